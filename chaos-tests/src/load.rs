@@ -1,0 +1,182 @@
+//! Continuous keep-alive traffic that counts every failure.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+
+use crate::{Connection, eventually};
+
+const CONNECTIONS: u64 = 4;
+/// Leaves a small machine enough time for the processes under test.
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// Nothing is retried. A connection that ends is a failure, unless its last response said `connection: close`.
+pub struct Load {
+    shared: Arc<Shared>,
+    workers: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    tally: Mutex<Tally>,
+    stop: AtomicBool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub sent: u64,
+    pub connections: u64,
+    /// Good answers, by backend.
+    pub answers: BTreeMap<String, u64>,
+    /// Failures, by cause.
+    pub failures: BTreeMap<String, u64>,
+}
+
+impl Load {
+    pub fn start(port: u16) -> Load {
+        let shared = Arc::<Shared>::default();
+        let workers = (0..CONNECTIONS).map(|_| work(port, shared.clone())).collect();
+        Load { shared, workers }
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.shared.tally().clone()
+    }
+
+    /// Waits until this backend has given more answers than can have been on their way already.
+    pub async fn wait_for_backend(&self, name: &str) {
+        let count = |tally: &Tally| tally.answers.get(name).copied().unwrap_or(0);
+        let enough = count(&self.tally()) + 2 * CONNECTIONS;
+        eventually(&format!("the load reaches {name}"), async || {
+            let tally = self.tally();
+            if count(&tally) >= enough { Ok(()) } else { Err(tally) }
+        })
+        .await;
+    }
+
+    /// Lets the requests under way finish.
+    pub async fn stop(self) -> Tally {
+        self.shared.stop.store(true, Ordering::Relaxed);
+        self.workers.join_all().await;
+        self.shared.tally().clone()
+    }
+}
+
+impl Shared {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Tally {
+    pub fn failed(&self) -> u64 {
+        self.failures.values().sum()
+    }
+
+    /// No request failed, and exactly these backends answered. Prints the figures, for `--show-output`.
+    #[track_caller]
+    pub fn assert_flawless(&self, backends: &[&str]) {
+        println!(
+            "load: {} sent, {} failed, {} connections",
+            self.sent,
+            self.failed(),
+            self.connections
+        );
+        assert_eq!(self.failed(), 0, "{self:#?}");
+        assert!(self.sent > 0, "no request was sent");
+        let mut expected = backends.to_vec();
+        expected.sort_unstable();
+        assert_eq!(self.answers.keys().collect::<Vec<_>>(), expected, "{self:#?}");
+    }
+}
+
+async fn work(port: u16, shared: Arc<Shared>) {
+    let mut kept = None;
+    while !shared.stop.load(Ordering::Relaxed) {
+        let connects = kept.is_none();
+        let outcome = request(port, &mut kept).await;
+        {
+            let mut tally = shared.tally();
+            tally.sent += 1;
+            tally.connections += u64::from(connects);
+            match outcome {
+                Ok(backend) => *tally.answers.entry(backend).or_default() += 1,
+                Err(error) => *tally.failures.entry(format!("{error:#}")).or_default() += 1,
+            }
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+async fn request(port: u16, kept: &mut Option<Connection>) -> Result<String> {
+    let mut connection = match kept.take() {
+        Some(connection) => connection,
+        None => Connection::open(port).await?,
+    };
+    let answer = connection.get("/", &[]).await?;
+    if !answer.header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close")) {
+        *kept = Some(connection);
+    }
+    answer.backend().map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::{Backend, free_addr};
+
+    /// Runs the load against a server that sends `response` once on each connection, and closes it.
+    async fn against_one_shot(response: &'static str) -> Tally {
+        let addr = free_addr();
+        let listener = TcpListener::bind(addr).await.unwrap();
+        tokio::spawn(async move {
+            loop {
+                let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+                while lines.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+                lines.get_mut().write_all(response.as_bytes()).await.unwrap();
+            }
+        });
+        let load = Load::start(addr.port());
+        eventually("requests are sent", async || load.tally().sent > 5 * CONNECTIONS).await;
+        load.stop().await
+    }
+
+    #[tokio::test]
+    async fn connections_are_kept_alive() {
+        let backend = Backend::http1("a").await;
+        let load = Load::start(backend.addr.port());
+        load.wait_for_backend("a").await;
+        let tally = load.stop().await;
+        tally.assert_flawless(&["a"]);
+        assert_eq!(tally.connections, CONNECTIONS);
+    }
+
+    #[tokio::test]
+    async fn an_announced_close_is_no_failure() {
+        let response =
+            "HTTP/1.1 200 OK\r\nx-backend: a\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+        against_one_shot(response).await.assert_flawless(&["a"]);
+    }
+
+    #[tokio::test]
+    async fn an_unannounced_close_is_a_failure() {
+        let tally =
+            against_one_shot("HTTP/1.1 200 OK\r\nx-backend: a\r\ncontent-length: 0\r\n\r\n").await;
+        assert!(tally.failed() > 0, "{tally:?}");
+    }
+
+    #[tokio::test]
+    async fn an_error_status_is_a_failure() {
+        let response =
+            "HTTP/1.1 503 No\r\nx-backend: a\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+        let tally = against_one_shot(response).await;
+        assert_eq!(tally.failures["503"], tally.sent);
+    }
+}
