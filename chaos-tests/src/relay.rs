@@ -43,6 +43,14 @@ impl Relay {
         self.target.send_replace(Some(target));
     }
 
+    /// Takes later connections to `target`, and leaves open ones alone.
+    pub fn redirect_new(&self, target: SocketAddr) {
+        self.target.send_if_modified(|current| {
+            *current = Some(target);
+            false
+        });
+    }
+
     /// How many connections it has put through so far.
     pub fn connections(&self) -> u64 {
         self.connections.load(Ordering::Relaxed)

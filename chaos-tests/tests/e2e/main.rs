@@ -1,0 +1,47 @@
+//! End-to-end tests: real `chancery` processes and real Envoys. `docs/testing.md` says how to run them.
+
+/// Makes a test for each protocol mode out of every named `async fn(Flavor)`.
+macro_rules! in_both_modes {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            flavor!($test, sotw, Sotw, Newest);
+            flavor!($test, delta, Delta, Newest);
+        }
+    )+};
+}
+
+/// The same, on the oldest supported Envoy as well as the newest.
+macro_rules! on_both_envoys {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            flavor!($test, sotw, Sotw, Newest);
+            flavor!($test, delta, Delta, Newest);
+            flavor!($test, sotw_oldest, Sotw, Oldest);
+            flavor!($test, delta_oldest, Delta, Oldest);
+        }
+    )+};
+}
+
+macro_rules! flavor {
+    ($test:ident, $name:ident, $mode:ident, $release:ident) => {
+        #[tokio::test]
+        async fn $name() {
+            use chancery_chaos_tests::{Flavor, Mode, Release};
+            super::$test(Flavor { mode: Mode::$mode, release: Release::$release }).await;
+        }
+    };
+}
+
+mod abuse;
+mod breadth;
+mod durability;
+mod failover;
+mod grpc;
+mod input;
+mod isolation;
+mod make_before_break;
+mod reconnect;
+mod rejection;
+mod status;
+mod traffic;
+mod transports;

@@ -1,0 +1,234 @@
+//! Changes under continuous keep-alive load, with no failed request.
+
+use std::time::Duration;
+
+use chancery_chaos_tests::config::*;
+use chancery_chaos_tests::*;
+use serde_json::{Value, json};
+
+const SWITCHES: usize = 100;
+/// Three in rotation, so that a late answer from the previous backend cannot pass for the next one's.
+const BACKENDS: [&str; 3] = ["a", "b", "c"];
+const RETIRE_AFTER: &str = "--retire-after=10s";
+
+on_both_envoys!(
+    a_route_switches_to_a_new_cluster,
+    a_route_switches_to_a_health_checked_cluster,
+    the_switch_goes_through_the_listener,
+    the_switch_happens_while_the_proxy_is_away,
+    port_and_protocol_change_together,
+    a_certificate_is_rotated,
+);
+
+struct Rig {
+    cluster: Cluster,
+    port: u16,
+    backends: [Backend; 3],
+}
+
+impl Rig {
+    async fn new(flags: &[&str]) -> Rig {
+        let [a, b, c] = BACKENDS;
+        let backends = [Backend::http1(a).await, Backend::http1(b).await, Backend::http1(c).await];
+        Rig { cluster: Cluster::start(3, flags).await, port: free_port(), backends }
+    }
+
+    /// The usual snapshot, with a cluster that no other step has.
+    fn parts(&self, step: usize) -> [Value; 4] {
+        site_parts(self.port, &cluster_name(step), &self.backends[step % 3])
+    }
+
+    async fn write(&self, step: usize, body: impl Into<Body>) {
+        self.cluster[step % 3].rest.apply("edge", body).await;
+    }
+
+    async fn start_load(&self) -> Load {
+        wait_for_backend(self.port, BACKENDS[0]).await;
+        let load = Load::start(self.port);
+        load.wait_for_backend(BACKENDS[0]).await;
+        load
+    }
+
+    /// Writes each step's snapshot once traffic has followed the one before.
+    async fn switch<B: Into<Body>>(
+        &self,
+        flavor: Flavor,
+        snapshot: impl Fn(usize) -> B,
+    ) -> (Envoy, Load) {
+        self.write(0, snapshot(0)).await;
+        let envoy = Envoy::start(flavor, "edge", &self.cluster.xds_addrs()).await;
+        let load = self.start_load().await;
+        for step in 1..=SWITCHES {
+            self.write(step, snapshot(step)).await;
+            load.wait_for_backend(BACKENDS[step % 3]).await;
+        }
+        (envoy, load)
+    }
+}
+
+fn cluster_name(step: usize) -> String {
+    format!("cluster-{step}")
+}
+
+/// The load goes on until the old clusters are gone, because removing them is what could fail a request.
+async fn finish(envoy: Envoy, load: Load, clusters: &[impl AsRef<str>]) {
+    let clusters: Vec<&str> = clusters.iter().map(AsRef::as_ref).collect();
+    eventually_eq("Envoy's clusters", clusters, async || envoy.clusters().await).await;
+    load.stop().await.assert_flawless(&BACKENDS);
+    assert_eq!(envoy.rejections().await, 0);
+    assert_eq!(
+        envoy.stats("init_fetch_timeout").await.values().sum::<u64>(),
+        0,
+        "something was left warming"
+    );
+}
+
+async fn a_route_switches_to_a_new_cluster(flavor: Flavor) {
+    let rig = Rig::new(&[]).await;
+    let (envoy, load) = rig.switch(flavor, |step| resources(rig.parts(step))).await;
+    finish(envoy, load, &[cluster_name(SWITCHES)]).await;
+}
+
+async fn a_route_switches_to_a_health_checked_cluster(flavor: Flavor) {
+    let rig = Rig::new(&[]).await;
+    let snapshot = |step| {
+        let mut parts = rig.parts(step);
+        parts[2]["health_checks"] = json!([{
+            "timeout": "60s",
+            "interval": "60s",
+            "healthy_threshold": 1,
+            "unhealthy_threshold": 1,
+            "http_health_check": {"path": "/healthz"},
+        }]);
+        resources(parts)
+    };
+    let (envoy, load) = rig.switch(flavor, snapshot).await;
+    finish(envoy, load, &[cluster_name(SWITCHES)]).await;
+    assert!(rig.backends.iter().map(Backend::health_checks).sum::<u64>() > SWITCHES as u64);
+}
+
+/// The first hundred switches change an inline route, and the next hundred the name of the route configuration.
+async fn the_switch_goes_through_the_listener(flavor: Flavor) {
+    let rig = Rig::new(&[RETIRE_AFTER]).await;
+    let inline = |step| {
+        let [_, routes, cluster, hosts] = rig.parts(step);
+        resources([
+            listener("web", rig.port, json!({"route_config": untyped(routes)})),
+            cluster,
+            hosts,
+        ])
+    };
+    let renamed = |step| {
+        let (name, [_, routes, cluster, hosts]) = (format!("routes-{step}"), rig.parts(step));
+        resources([
+            listener("web", rig.port, rds(&name)),
+            with(routes, json!({"name": name})),
+            cluster,
+            hosts,
+        ])
+    };
+    let (envoy, load) = rig.switch(flavor, inline).await;
+    let last = 2 * SWITCHES;
+    for step in SWITCHES + 1..last {
+        rig.write(step, renamed(step)).await;
+        load.wait_for_backend(BACKENDS[step % 3]).await;
+    }
+
+    // An idle connection stays with the old listener, well past the time when an unused cluster would have gone.
+    let mut idle = Connection::open(rig.port).await.unwrap();
+    let old = idle.get("/", &[]).await.unwrap();
+    rig.write(last, renamed(last)).await;
+    load.wait_for_backend(BACKENDS[last % 3]).await;
+    tokio::time::sleep(Duration::from_millis(2500)).await;
+    assert_eq!(idle.get("/", &[]).await.unwrap().backend().unwrap(), old.backend().unwrap());
+
+    finish(envoy, load, &[cluster_name(last)]).await;
+}
+
+async fn the_switch_happens_while_the_proxy_is_away(flavor: Flavor) {
+    let rig = Rig::new(&[]).await;
+    rig.write(0, resources(rig.parts(0))).await;
+    let relay = Relay::to(rig.cluster[0].xds).await;
+    let quick_retries = |bootstrap: &mut Value| {
+        let service =
+            &mut bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["envoy_grpc"];
+        service["retry_policy"] =
+            json!({"retry_back_off": {"base_interval": "0.01s", "max_interval": "0.1s"}});
+    };
+    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).edit(quick_retries).start().await;
+    let load = rig.start_load().await;
+    for step in 1..=SWITCHES {
+        relay.cut();
+        rig.write(step + 1, resources(rig.parts(step))).await;
+        relay.redirect(rig.cluster[step % 3].xds);
+        load.wait_for_backend(BACKENDS[step % 3]).await;
+    }
+    assert!(relay.connections() > SWITCHES as u64);
+    finish(envoy, load, &[cluster_name(SWITCHES)]).await;
+}
+
+async fn port_and_protocol_change_together(flavor: Flavor) {
+    let rig = Rig::new(&[]).await;
+    let [a, b, c] = BACKENDS;
+    let http2 = [Backend::http2(a).await, Backend::http2(b).await, Backend::http2(c).await];
+    let file = |step: usize| {
+        if step.is_multiple_of(2) {
+            return envoy_yaml(rig.port, rig.backends[step % 3].addr.port());
+        }
+        let file = envoy_yaml(rig.port, http2[step % 3].addr.port());
+        format!("{file}    typed_extension_protocol_options: {}\n", http2_options())
+    };
+    let (envoy, load) = rig.switch(flavor, file).await;
+    finish(envoy, load, &["web"]).await;
+}
+
+/// Envoy calls itself over mutual TLS, with new handshakes all the time. Both ends get their certificate by SDS, and
+/// an answer's "backend" is the name in the certificate that the server end presented.
+async fn a_certificate_is_rotated(flavor: Flavor) {
+    let (rig, tls_port) = (Rig::new(&[]).await, free_port());
+    let certificates = BACKENDS.map(Certificate::new);
+    let authorities: String = certificates.iter().map(|certificate| &*certificate.chain).collect();
+    let context = |secret: &str| {
+        json!({
+            "tls_certificate_sds_secret_configs": [{"name": secret, "sds_config": ads()}],
+            "validation_context_sds_secret_config": {"name": "trust", "sds_config": ads()},
+        })
+    };
+    let trust = json!({"trusted_ca": {"inline_string": authorities}});
+    let trust = json!({"@type": xds::SECRET, "name": "trust", "validation_context": trust});
+    let mut server = listener("tls", tls_port, rds("inner"));
+    server["filter_chains"][0]["transport_socket"] = tls(
+        "Downstream",
+        json!({"common_tls_context": context("server"), "require_client_certificate": true}),
+    );
+    let mut client = static_cluster("tls", loopback(tls_port));
+    client["transport_socket"] =
+        tls("Upstream", json!({"common_tls_context": context("client"), "max_session_keys": 0}));
+    client["max_requests_per_connection"] = 5.into();
+    let mut outer = routes("routes", "tls");
+    outer["response_headers_to_add"] = json!([{
+        "header": {"key": "x-backend", "value": "%UPSTREAM_PEER_SUBJECT%"},
+        "append_action": "OVERWRITE_IF_EXISTS_OR_ADD",
+    }]);
+    let inner = [routes("inner", "web"), static_cluster("web", rig.backends[0].addr)];
+    let fixed = [rds_listener(rig.port), outer, client, server, trust].into_iter().chain(inner);
+    let snapshot = |step: usize| {
+        let secrets =
+            ["server", "client"].map(|name| certificate_secret(name, &certificates[step % 3]));
+        resources(fixed.clone().chain(secrets))
+    };
+
+    let subjects = ["CN=a", "CN=b", "CN=c"];
+    rig.write(0, snapshot(0)).await;
+    let envoy = Envoy::start(flavor, "edge", &rig.cluster.xds_addrs()).await;
+    wait_for_backend(rig.port, subjects[0]).await;
+    let load = Load::start(rig.port);
+    for step in 1..=SWITCHES {
+        rig.write(step, snapshot(step)).await;
+        load.wait_for_backend(subjects[step % 3]).await;
+    }
+    load.stop().await.assert_flawless(&subjects);
+    assert_eq!(envoy.rejections().await, 0);
+    assert_eq!(envoy.stat("listener_manager.listener_modified").await, 0);
+    assert_eq!(envoy.stat("cluster_manager.cluster_modified").await, 0);
+}

@@ -1,0 +1,177 @@
+//! Proxies that reject what they are sent, or never answer.
+
+use std::time::Duration;
+
+use chancery_chaos_tests::config::*;
+use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS};
+use chancery_chaos_tests::*;
+use serde_json::{Value, json};
+
+on_both_envoys!(
+    a_rejected_listener_is_not_resent_and_a_rollback_heals,
+    a_rejected_route_is_not_resent_and_a_fix_heals,
+    a_rollback_heals_a_rejected_new_cluster,
+    a_rollback_heals_a_rejected_new_cluster_across_a_reconnect,
+    a_rollback_heals_a_half_applied_listener_update_across_a_reconnect,
+);
+in_both_modes!(a_proxy_that_never_acks_holds_up_only_itself);
+
+/// A proxy behind a relay that serves version 1: cluster `old`, with backend `a`.
+struct Rig {
+    envoy: Envoy,
+    cluster: Cluster,
+    relay: Relay,
+    port: u16,
+    a: Backend,
+    b: Backend,
+}
+
+impl Rig {
+    async fn new(flavor: Flavor) -> Rig {
+        let (cluster, port) = (Cluster::three().await, free_port());
+        let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
+        cluster.rest().apply("edge", site(port, "old", &a)).await;
+        let relay = Relay::to(cluster[1].xds).await;
+        let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
+        wait_for_backend(port, "a").await;
+        Rig { envoy, cluster, relay, port, a, b }
+    }
+
+    /// Writes a version that Envoy rejects, once, and whose writer hears Envoy's own words.
+    async fn reject(&self, snapshot: Value, words: &str) {
+        let delivery = self.cluster.rest().apply_and_wait("edge", snapshot).await;
+        assert_eq!(delivery["rejected"][0]["id"], "edge", "{delivery}");
+        assert!(delivery["rejected"][0]["error"].as_str().unwrap().contains(words), "{delivery}");
+        assert_eq!(
+            (&delivery["synced"], &delivery["pending"]),
+            (&json!(0), &json!([])),
+            "{delivery}"
+        );
+        stays_eq("Envoy's rejections", 1, Duration::from_millis(1500), async || {
+            self.envoy.rejections().await
+        })
+        .await;
+    }
+
+    async fn assert_healed(&self) {
+        let healed = |proxy: &Value| proxy["state"] == "synced" && proxy["version"] == 3;
+        let proxy = self
+            .cluster
+            .rest()
+            .wait_for_proxy_where("edge", "has accepted version 3", healed)
+            .await;
+        assert!(proxy["error"].is_null(), "{proxy}");
+        wait_for_backend(self.port, "a").await;
+        eventually_eq("Envoy's clusters", ["old"], async || self.envoy.clusters().await).await;
+        eventually_eq("Envoy's listeners", ["web"], async || self.envoy.listeners().await).await;
+        assert_eq!(self.envoy.rejections().await, 1, "what was rejected has been sent again");
+    }
+
+    async fn roll_back_while_away(&self) {
+        self.relay.cut();
+        self.cluster.rest().rollback("edge", 1).await;
+        self.relay.redirect(self.cluster[2].xds);
+    }
+
+    /// Replaces `old` by one cluster that Envoy takes and one that it does not.
+    fn with_a_bad_cluster(&self) -> Value {
+        let (good, bad) =
+            (static_cluster("good", self.b.addr), unacceptable_cluster("bad", self.b.addr));
+        resources([rds_listener(self.port), routes("routes", "bad"), good, bad])
+    }
+}
+
+async fn a_rejected_listener_is_not_resent_and_a_rollback_heals(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    let load = Load::start(rig.port);
+    let mut parts = site_parts(rig.port, "old", &rig.a);
+    parts[0] = unacceptable_listener(rig.port);
+    rig.reject(resources(parts), MISSING_FILE).await;
+
+    let proxy = rig.cluster.rest().wait_for_proxy("edge", "rejected").await;
+    assert_eq!(proxy["version"], 1, "{proxy}");
+    rig.cluster.rest().rollback("edge", 1).await;
+    rig.assert_healed().await;
+    load.stop().await.assert_flawless(&["a"]);
+}
+
+async fn a_rejected_route_is_not_resent_and_a_fix_heals(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    let load = Load::start(rig.port);
+    let mut parts = site_parts(rig.port, "new", &rig.b);
+    parts[1]["response_headers_to_add"] =
+        json!([{"header": {"key": "x-bad", "value": "%NO_SUCH_COMMAND%"}}]);
+    rig.reject(resources(parts), "NO_SUCH_COMMAND").await;
+    // The routes in force still use the cluster that this version removes.
+    assert_eq!(rig.envoy.clusters().await, ["new", "old"]);
+
+    rig.cluster.rest().apply("edge", site(rig.port, "new", &rig.b)).await;
+    load.wait_for_backend("b").await;
+    eventually_eq("Envoy's clusters", ["new"], async || rig.envoy.clusters().await).await;
+    load.stop().await.assert_flawless(&["a", "b"]);
+}
+
+async fn a_rollback_heals_a_rejected_new_cluster(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    rig.reject(rig.with_a_bad_cluster(), MISSING_FILE).await;
+    assert_eq!(rig.envoy.clusters().await, ["good", "old"], "nothing is removed after a rejection");
+    rig.cluster.rest().rollback("edge", 1).await;
+    rig.assert_healed().await;
+}
+
+async fn a_rollback_heals_a_rejected_new_cluster_across_a_reconnect(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    rig.reject(rig.with_a_bad_cluster(), MISSING_FILE).await;
+    rig.roll_back_while_away().await;
+    rig.assert_healed().await;
+}
+
+/// Envoy applies the good parts of an update that it rejects, and afterwards claims versions that it does not hold.
+async fn a_rollback_heals_a_half_applied_listener_update_across_a_reconnect(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    let [_, routes, cluster, hosts] = site_parts(rig.port, "old", &rig.a);
+    let good = listener("good", free_port(), rds("routes"));
+    let bad = with(unacceptable_listener(free_port()), json!({"name": "bad"}));
+    rig.reject(resources([good, bad, routes, cluster, hosts]), MISSING_FILE).await;
+    rig.roll_back_while_away().await;
+    rig.assert_healed().await;
+}
+
+async fn a_proxy_that_never_acks_holds_up_only_itself(flavor: Flavor) {
+    let (cluster, port) = (Cluster::three().await, free_port());
+    let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
+    let rest = cluster.rest();
+    let snapshot = |name, backend| {
+        resources(site_parts(port, name, backend).into_iter().chain([eds_cluster("live")]))
+    };
+    rest.apply("edge", snapshot("one", &a)).await;
+    let mut silent =
+        Client::connect(cluster[0].xds, flavor.mode, "silent").await.in_cluster("edge");
+    silent.subscribe_to_all(CLUSTER);
+    silent.expect(CLUSTER).await;
+    silent.subscribe(ENDPOINTS, &["live"]);
+    assert_eq!(silent.expect(ENDPOINTS).await.hosts("live"), 0);
+    let envoy = Envoy::start(flavor, "edge", &[cluster[0].xds]).await;
+    wait_for_backend(port, "a").await;
+
+    rest.apply("edge", snapshot("two", &b)).await;
+    wait_for_backend(port, "b").await;
+    eventually_eq("Envoy's clusters", ["live", "two"], async || envoy.clusters().await).await;
+    eventually("only the silent proxy is pending", async || {
+        let delivery = rest.get("/v1/snapshots/edge/delivery").await.ok();
+        if delivery["synced"] == 1 && delivery["pending"] == json!(["silent"]) {
+            Ok(())
+        } else {
+            Err(delivery)
+        }
+    })
+    .await;
+
+    let hosts = [a.addr, b.addr];
+    for count in [1, 2, 1] {
+        rest.put("/v1/snapshots/edge/endpoints/live", assignment("live", &hosts[..count]))
+            .await
+            .ok();
+        assert_eq!(silent.expect(ENDPOINTS).await.hosts("live"), count);
+    }
+}
