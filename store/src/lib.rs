@@ -1,1 +1,33 @@
-//! Placeholder
+//! A replicated, versioned store of opaque bodies.
+//!
+//! A [`Txn`] goes in at any member, Raft orders it, every member applies it, and each publishes an immutable [`View`].
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `format` | Every message that is stored or sent |
+//! | `state` | The apply step: pure logic over persistent maps |
+//! | `disk` | The data folder: identity, log, checkpoints, sled |
+//! | `raft` | openraft's storage and network traits, on top of the above |
+//! | `peer` | The gRPC transport between members |
+//! | `member` | The running member: formation, writes, reads, upkeep |
+
+mod config;
+mod disk;
+mod error;
+mod format;
+mod health;
+mod member;
+mod metrics;
+mod peer;
+mod raft;
+mod state;
+mod store;
+mod txn;
+mod view;
+
+pub use config::Config;
+pub use error::{AskError, OpenError, ReadError, WriteError};
+pub use member::status::{ClusterStatus, MemberStatus, Role};
+pub use store::{Handler, Store};
+pub use txn::{Committed, Condition, Idempotency, MAX_TXN_BYTES, NewVersion, Op, Put, Txn};
+pub use view::{BodyHash, Group, Item, Key, Record, VersionInfo, View};

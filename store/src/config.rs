@@ -1,0 +1,130 @@
+use std::{collections::HashSet, path::PathBuf, time::Duration};
+
+use tonic::transport::Uri;
+
+use crate::{OpenError, format::Seat};
+
+const MAX_MEMBERS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: String,
+    pub data_dir: PathBuf,
+    pub region: String,
+    /// `HOST:PORT` at which the others reach this member.
+    pub advertise: String,
+    /// Names and addresses of the founding members, this one included. Empty means a cluster of one.
+    pub initial_cluster: Vec<(String, String)>,
+    /// The leader's value is the one in force.
+    pub quota_bytes: u64,
+    /// A checkpoint is taken after this much log.
+    pub checkpoint_bytes: u64,
+    /// A checkpoint is also taken after this many log entries.
+    pub checkpoint_entries: u64,
+    /// Also a heartbeat's deadline, so it must be longer than the round trip between members.
+    pub heartbeat: Duration,
+    /// A follower campaigns after 1.6 to 2 times this much silence. At least twice the heartbeat.
+    pub election_timeout: Duration,
+    /// How long a write waits while no leader with a quorum is heard from.
+    pub leader_wait: Duration,
+    /// How long a write is retried in all. Large writes get longer.
+    pub write_deadline: Duration,
+}
+
+impl Config {
+    pub const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
+    pub const DEFAULT_CHECKPOINT_BYTES: u64 = 64 << 20;
+
+    pub fn new(
+        name: impl Into<String>,
+        data_dir: impl Into<PathBuf>,
+        advertise: impl Into<String>,
+    ) -> Config {
+        Config {
+            name: name.into(),
+            data_dir: data_dir.into(),
+            region: String::new(),
+            advertise: advertise.into(),
+            initial_cluster: Vec::new(),
+            quota_bytes: Config::DEFAULT_QUOTA_BYTES,
+            checkpoint_bytes: Config::DEFAULT_CHECKPOINT_BYTES,
+            checkpoint_entries: 100_000,
+            heartbeat: Duration::from_millis(250),
+            election_timeout: Duration::from_secs(1),
+            leader_wait: Duration::from_millis(3500),
+            write_deadline: Duration::from_secs(10),
+        }
+    }
+
+    /// The founding members. Ids follow the order of the names, so that all members agree on them.
+    pub(crate) fn seats(&self) -> Vec<Seat> {
+        let mut members = self.initial_cluster.clone();
+        if members.is_empty() {
+            members.push((self.name.clone(), self.advertise.clone()));
+        }
+        members.sort();
+        (1..)
+            .zip(members)
+            .map(|(id, (name, addr))| Seat { id, name, addr, instance: String::new() })
+            .collect()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), OpenError> {
+        let seats = self.seats();
+        let mut problems = Vec::new();
+        let (mut names, mut addrs) = (HashSet::new(), HashSet::new());
+        for Seat { name, addr, .. } in &seats {
+            if name.is_empty() || !is_label(name) {
+                problems.push(format!(
+                    "the member name {name:?} must be 1 to 253 bytes without control characters"
+                ));
+            }
+            if !is_address(addr) {
+                problems.push(format!("the address {addr:?} of member {name:?} is not HOST:PORT"));
+            }
+            if !names.insert(name) {
+                problems.push(format!("--initial-cluster has the name {name:?} twice"));
+            }
+            if !addrs.insert(addr) {
+                problems.push(format!("--initial-cluster has the address {addr:?} twice"));
+            }
+        }
+        if !names.contains(&self.name) {
+            problems.push(format!("--initial-cluster does not list this member, {:?}", self.name));
+        }
+        if seats.len() > MAX_MEMBERS {
+            problems.push(format!("--initial-cluster lists more than {MAX_MEMBERS} members"));
+        }
+        if !is_label(&self.region) {
+            problems.push("the region must be at most 253 bytes without control characters".into());
+        }
+        if self.data_dir.as_os_str().is_empty() || self.data_dir.to_str().is_none() {
+            problems.push("--data-dir must be a path in UTF-8".into());
+        }
+        if self.quota_bytes == 0 || self.checkpoint_bytes == 0 || self.checkpoint_entries == 0 {
+            problems.push("the quota and the checkpoint thresholds must be above 0".into());
+        }
+        if self.heartbeat < Duration::from_millis(10) || self.election_timeout / 2 < self.heartbeat
+        {
+            problems
+                .push("the heartbeat must be between 10 ms and half the election timeout".into());
+        }
+        if self.election_timeout.max(self.leader_wait).max(self.write_deadline)
+            > Duration::from_secs(3600)
+        {
+            problems.push("no timeout may be over an hour".into());
+        }
+        if problems.is_empty() { Ok(()) } else { Err(OpenError::Config(problems.join("; "))) }
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    text.len() <= 253 && !text.chars().any(char::is_control)
+}
+
+fn is_address(addr: &str) -> bool {
+    !addr.contains(['/', '@', '?', '#'])
+        && format!("http://{addr}").parse::<Uri>().is_ok_and(|uri| {
+            uri.port().is_some() && uri.host().is_some_and(|host| !host.is_empty())
+        })
+}

@@ -1,0 +1,138 @@
+//! The data folder's lock, and the file that says whose it is.
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use prost::Message;
+
+use super::{if_present, list, sync, write_atomically};
+use crate::{
+    BodyHash, Config, OpenError,
+    format::{Charter, FORMAT, Identity, Seat},
+};
+
+const IDENTITY: &str = "member";
+const LOCK: &str = "LOCK";
+/// The first line of the identity file, in every format there will be.
+const HEADING: &str = "chancery data folder, format ";
+/// What a mounted volume, or a first start that was cut short, leaves in a folder that is still empty.
+const HARMLESS: [&str; 3] = [LOCK, "member.tmp", "lost+found"];
+
+pub struct Folder {
+    pub path: PathBuf,
+    /// As of this start.
+    pub identity: Identity,
+}
+
+/// Holds the folder until it is dropped, or the process ends.
+pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
+
+impl Folder {
+    /// Creates or checks the folder, locks it, and counts this start.
+    pub fn open(config: &Config, now_ms: u64) -> Result<(Folder, Lock), OpenError> {
+        let path =
+            std::path::absolute(&config.data_dir).map_err(OpenError::io(&config.data_dir))?;
+        create(&path)?;
+        let names = list(&path)?;
+        if !names.iter().any(|name| name == IDENTITY)
+            && let Some(found) = names.into_iter().find(|name| !HARMLESS.contains(&name.as_str()))
+        {
+            return Err(OpenError::NotOurs { path, found });
+        }
+        let lock = lock(&path)?;
+        let mut identity = read_identity(&path)?.unwrap_or_else(|| Identity {
+            name: config.name.clone(),
+            instance: random_id(),
+            ..Identity::default()
+        });
+        if identity.name != config.name {
+            return Err(OpenError::OtherMember {
+                path,
+                found: identity.name,
+                wanted: config.name.clone(),
+            });
+        }
+        let seats = config.seats();
+        match &identity.charter {
+            None => {
+                identity.member =
+                    seats.iter().find(|seat| seat.name == config.name).map_or(0, |seat| seat.id)
+            }
+            Some(charter)
+                if !config.initial_cluster.is_empty()
+                    && seat_names(&charter.seats) != seat_names(&seats) =>
+            {
+                let (found, wanted) =
+                    (seat_names(&charter.seats).join(", "), seat_names(&seats).join(", "));
+                return Err(OpenError::OtherCluster { path, found, wanted });
+            }
+            Some(_) => {}
+        }
+        // The clock is only a second source: it keeps the count rising if the file is ever put back from a copy.
+        identity.boot = identity.boot.saturating_add(1).max(now_ms);
+        let folder = Folder { path, identity };
+        folder.write(&folder.identity)?;
+        Ok((folder, lock))
+    }
+
+    /// Ties the folder to a cluster for good.
+    pub fn bind(&self, charter: &Charter) -> Result<(), OpenError> {
+        self.write(&Identity { charter: Some(charter.clone()), ..self.identity.clone() })
+    }
+
+    fn write(&self, identity: &Identity) -> Result<(), OpenError> {
+        let mut content = format!("{HEADING}{FORMAT}\n").into_bytes();
+        content.extend(identity.encode_to_vec());
+        content.extend(BodyHash::of(&content).0);
+        write_atomically(&self.path.join(IDENTITY), &content)
+    }
+}
+
+pub fn random_id() -> String {
+    // The standard library seeds its hashers from the operating system, where fastrand would use the clock.
+    let draw = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+    format!("{:016x}{:016x}", draw(), draw())
+}
+
+pub fn seat_names(seats: &[Seat]) -> Vec<&str> {
+    seats.iter().map(|seat| seat.name.as_str()).collect()
+}
+
+/// Creates a folder and its parents, so that a power cut cannot take them away again.
+pub(super) fn create(path: &Path) -> Result<(), OpenError> {
+    let missing: Vec<&Path> = path.ancestors().take_while(|it| !it.exists()).collect();
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(OpenError::io(path))?;
+    missing.iter().filter_map(|it| it.parent()).try_for_each(sync)
+}
+
+fn lock(folder: &Path) -> Result<Lock, OpenError> {
+    let path = folder.join(LOCK);
+    let file =
+        File::options().create(true).append(true).open(&path).map_err(OpenError::io(&path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Lock(file)),
+        Err(TryLockError::WouldBlock) => Err(OpenError::Locked(folder.into())),
+        Err(TryLockError::Error(cause)) => Err(OpenError::Io { path, cause }),
+    }
+}
+
+fn read_identity(folder: &Path) -> Result<Option<Identity>, OpenError> {
+    let path = folder.join(IDENTITY);
+    let Some(content) = if_present(std::fs::read(&path), &path)? else { return Ok(None) };
+    let heading = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let format =
+        str::from_utf8(heading).ok().and_then(|line| line.strip_prefix(HEADING)?.parse().ok());
+    OpenError::check_format(
+        &path,
+        format.ok_or_else(|| OpenError::corrupt(&path, "its heading is missing"))?,
+    )?;
+    let checked =
+        content.split_last_chunk().filter(|(checked, sum)| BodyHash::of(checked).0 == **sum);
+    let message = checked.and_then(|(checked, _)| checked.get(heading.len() + 1..));
+    let message =
+        message.ok_or_else(|| OpenError::corrupt(&path, "its checksum does not match"))?;
+    Identity::decode(message).map(Some).map_err(|error| OpenError::corrupt(&path, error))
+}

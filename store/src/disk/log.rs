@@ -1,0 +1,323 @@
+//! Raft's log and vote.
+//!
+//! All entries since the last purge are in memory, so reading never blocks. Changes show there at once, and go in the
+//! same order to one thread, which writes whatever has queued up and syncs once for all of it.
+
+use std::{
+    collections::VecDeque,
+    io,
+    ops::Range,
+    path::Path,
+    sync::{Arc, mpsc},
+    thread::JoinHandle,
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use prometheus::Histogram;
+use prost::Message;
+use raft_log::api::raft_log_writer::RaftLogWriter;
+use tokio::sync::watch;
+
+use super::{
+    folder,
+    wal::{self, Wal, from_wal, to_wal},
+};
+use crate::{
+    OpenError,
+    format::{Entry, LogId, Vote},
+    health::Health,
+};
+
+/// Called once the change is on disk, or never will be.
+pub type Synced = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+enum Change {
+    Append(Vec<Entry>),
+    Vote(Vote),
+    Commit(LogId),
+    TruncateFrom(u64),
+    Purge(LogId),
+}
+
+pub struct Log {
+    memory: Mutex<Memory>,
+    /// The commit index that the operating system has, and that a kill therefore cannot take away.
+    commit_written: watch::Receiver<Option<u64>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// Each with the bytes of the log up to and including it.
+    entries: VecDeque<(Entry, u64)>,
+    vote: Option<Vote>,
+    committed: Option<LogId>,
+    purged: Option<LogId>,
+    /// As long as the writes in flight, which their senders bound.
+    queue: Option<mpsc::Sender<(Change, Option<Synced>)>>,
+}
+
+impl Memory {
+    fn push(&mut self, entry: Entry) {
+        let end = self.entries.back().map_or(0, |(_, end)| *end) + entry.encoded_len() as u64;
+        self.entries.push_back((entry, end));
+    }
+
+    /// How many entries lie before that index.
+    fn position(&self, index: u64) -> usize {
+        let first = self.entries.front().map_or(0, |(entry, _)| entry.id.index);
+        index.saturating_sub(first).min(self.entries.len() as u64) as usize
+    }
+
+    fn bytes_before(&self, position: usize) -> u64 {
+        match self.entries.get(position) {
+            Some((entry, end)) => end - entry.encoded_len() as u64,
+            None => self.entries.back().map_or(0, |(_, end)| *end),
+        }
+    }
+
+    fn last(&self) -> Option<LogId> {
+        self.entries.back().map(|(entry, _)| entry.id).or(self.purged)
+    }
+
+    fn send(&self, change: Change, synced: Option<Synced>) -> io::Result<()> {
+        self.queue.as_ref().and_then(|queue| queue.send((change, synced)).ok()).ok_or_else(closed)
+    }
+}
+
+pub fn closed() -> io::Error {
+    io::Error::other("the log is closed")
+}
+
+impl Log {
+    /// With `must_exist`, a missing log is damage: a member that has forgotten its votes must not cast more.
+    pub fn open(
+        data_dir: &Path,
+        must_exist: bool,
+        file_bytes: usize,
+        fsync_seconds: Histogram,
+        health: Arc<Health>,
+    ) -> Result<Log, OpenError> {
+        let path = data_dir.join("log");
+        if must_exist && wal::files(&path)?.is_empty() {
+            return Err(OpenError::corrupt(&path, "the log's files are missing"));
+        }
+        folder::create(&path)?;
+        let mut wal = wal::open(&path, file_bytes)?;
+        flush(&mut wal, true).and_then(wait).map_err(OpenError::io(&path))?;
+
+        let (queue, changes) = mpsc::channel();
+        let state = wal.log_state();
+        let mut memory = Memory {
+            entries: VecDeque::new(),
+            vote: state.vote().map(|&((term, leader), committed)| Vote { term, leader, committed }),
+            committed: state.committed().map(from_wal),
+            purged: state.purged().map(from_wal),
+            queue: Some(queue),
+        };
+        for read in wal.read(0, u64::MAX) {
+            let (_, entry) = read.map_err(|error| OpenError::corrupt(&path, error))?;
+            OpenError::check_format(&path, entry.format)?;
+            memory.push(entry);
+        }
+        let (written, commit_written) = watch::channel(memory.committed.map(|id| id.index));
+        let writer = Writer { wal, written, fsync_seconds };
+        let thread = std::thread::Builder::new().name("store-log".into()).spawn(move || {
+            writer.run(&changes, |error| {
+                health.fail(format!("cannot write the log in {path:?}: {error}"))
+            });
+        });
+        let thread = Mutex::new(Some(thread.map_err(OpenError::start)?));
+        Ok(Log { memory: Mutex::new(memory), commit_written, thread })
+    }
+
+    pub fn vote(&self) -> Option<Vote> {
+        self.memory.lock().vote
+    }
+
+    pub fn committed(&self) -> Option<LogId> {
+        self.memory.lock().committed
+    }
+
+    /// The last purged entry and the last of all.
+    pub fn bounds(&self) -> (Option<LogId>, Option<LogId>) {
+        let memory = self.memory.lock();
+        (memory.purged, memory.last())
+    }
+
+    /// The first of those entries, and as many more as fit into `max_bytes`.
+    pub fn read(&self, indexes: Range<u64>, max_bytes: u64) -> Vec<Entry> {
+        let memory = self.memory.lock();
+        let start = memory.position(indexes.start);
+        let limit = memory.bytes_before(start).saturating_add(max_bytes);
+        let entries =
+            memory.entries.range(start..memory.position(indexes.end).max(start)).enumerate();
+        entries
+            .take_while(|(nth, (_, end))| *nth == 0 || *end <= limit)
+            .map(|(_, (entry, _))| entry.clone())
+            .collect()
+    }
+
+    pub fn bytes(&self, indexes: Range<u64>) -> u64 {
+        let memory = self.memory.lock();
+        let before = |index| memory.bytes_before(memory.position(index));
+        before(indexes.end).saturating_sub(before(indexes.start))
+    }
+
+    /// The last entry that must go for those up to `index` to take at most `keep_bytes`.
+    pub fn excess(&self, index: u64, keep_bytes: u64) -> Option<u64> {
+        let memory = self.memory.lock();
+        let floor = memory.bytes_before(memory.position(index + 1)).saturating_sub(keep_bytes);
+        let doomed = memory
+            .entries
+            .partition_point(|(entry, end)| end - (entry.encoded_len() as u64) < floor);
+        Some(memory.entries.get(doomed.checked_sub(1)?)?.0.id.index)
+    }
+
+    pub fn append(&self, entries: Vec<Entry>, synced: Synced) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        entries.iter().for_each(|entry| memory.push(entry.clone()));
+        memory.send(Change::Append(entries), Some(synced))
+    }
+
+    pub fn save_vote(&self, vote: Vote, synced: Synced) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        memory.vote = Some(vote);
+        memory.send(Change::Vote(vote), Some(synced))
+    }
+
+    /// Written, but not synced: after a power cut the leader tells it again.
+    pub fn save_committed(&self, id: LogId) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        memory.committed = Some(id);
+        memory.send(Change::Commit(id), None)
+    }
+
+    /// Waits until a restart after a kill would replay the log up to that entry, or as far as it is known committed.
+    pub async fn commit_written(&self, index: u64) -> io::Result<()> {
+        let wanted = self.committed().map(|id| id.index.min(index));
+        self.commit_written
+            .clone()
+            .wait_for(|written| *written >= wanted)
+            .await
+            .map(drop)
+            .map_err(|_| closed())
+    }
+
+    pub fn truncate_from(&self, index: u64, synced: Synced) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        let position = memory.position(index);
+        let Some(first) = memory.entries.get(position).map(|(entry, _)| entry.id.index) else {
+            synced(Ok(()));
+            return Ok(());
+        };
+        memory.entries.truncate(position);
+        memory.send(Change::TruncateFrom(first), Some(synced))
+    }
+
+    /// A durable checkpoint must cover that entry.
+    pub fn purge(&self, upto: LogId) -> io::Result<()> {
+        let mut memory = self.memory.lock();
+        if memory.purged.is_some_and(|purged| purged.index >= upto.index) {
+            return Ok(());
+        }
+        let position = memory.position(upto.index + 1);
+        memory.entries.drain(..position);
+        memory.purged = Some(upto);
+        // `raft-log` removes files only after a sync.
+        memory.send(Change::Purge(upto), Some(Box::new(drop)))
+    }
+
+    /// Writes what is queued, syncs, and lets go of the files.
+    pub fn close(&self) {
+        self.memory.lock().queue = None;
+        if let Some(thread) = self.thread.lock().take() {
+            // A panic there has been reported already.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+struct Writer {
+    wal: Wal,
+    written: watch::Sender<Option<u64>>,
+    fsync_seconds: Histogram,
+}
+
+impl Writer {
+    /// Ends at the first error: after a failed sync nothing is known about what the file holds.
+    fn run(
+        mut self,
+        changes: &mpsc::Receiver<(Change, Option<Synced>)>,
+        fail: impl Fn(&io::Error),
+    ) {
+        while let Ok(first) = changes.recv() {
+            let (batch, waiting): (Vec<_>, Vec<_>) =
+                std::iter::once(first).chain(changes.try_iter()).unzip();
+            let result = self.write(batch, waiting.iter().any(Option::is_some)).inspect_err(&fail);
+            for synced in waiting.into_iter().flatten() {
+                synced(
+                    result
+                        .as_ref()
+                        .copied()
+                        .map_err(|error| io::Error::new(error.kind(), error.to_string())),
+                );
+            }
+            if result.is_err() {
+                return;
+            }
+        }
+        if let Err(error) = flush(&mut self.wal, true).and_then(wait) {
+            fail(&error);
+        }
+    }
+
+    fn write(&mut self, batch: Vec<Change>, sync: bool) -> io::Result<()> {
+        let started = Instant::now();
+        let mut committed = None;
+        for change in batch {
+            match change {
+                Change::Append(entries) => {
+                    self.wal.append(entries.into_iter().map(|it| (to_wal(it.id), it)))?
+                }
+                Change::Vote(vote) => {
+                    self.wal.save_vote(((vote.term, vote.leader), vote.committed))?
+                }
+                Change::TruncateFrom(index) => self.wal.truncate(index)?,
+                Change::Purge(upto) => self.wal.purge(to_wal(upto))?,
+                Change::Commit(id) => {
+                    committed = Some(id.index);
+                    self.wal.commit(to_wal(id))?
+                }
+            };
+        }
+        let written = committed.map(|_| flush(&mut self.wal, false)).transpose()?;
+        let synced = sync.then(|| flush(&mut self.wal, true)).transpose()?;
+        if let Some(written) = written {
+            wait(written)?;
+            self.written.send_replace(committed);
+        }
+        if let Some(synced) = synced {
+            wait(synced)?;
+            self.fsync_seconds.observe(started.elapsed().as_secs_f64());
+        }
+        Ok(())
+    }
+}
+
+fn flush(wal: &mut Wal, sync: bool) -> io::Result<mpsc::Receiver<io::Result<()>>> {
+    let (done, result) = mpsc::sync_channel(1);
+    wal.flush(sync, Some(done))?;
+    Ok(result)
+}
+
+fn wait(result: mpsc::Receiver<io::Result<()>>) -> io::Result<()> {
+    result.recv().map_err(|_| io::Error::other("an earlier write to it failed"))?
+}

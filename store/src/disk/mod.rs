@@ -1,0 +1,47 @@
+//! The data folder. Everything here blocks, so it is called from threads that may.
+//!
+//! Safety rests on the log and the checkpoint alone. sled is a cache of what they imply.
+
+pub mod checkpoint;
+pub mod folder;
+pub mod log;
+pub mod tables;
+mod wal;
+
+use std::{fs::File, io, path::Path};
+
+use crate::OpenError;
+
+/// Makes a file's content, or a folder's list of files, survive a power cut.
+fn sync(path: &Path) -> Result<(), OpenError> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(OpenError::io(path))
+}
+
+/// Durably puts a finished, synced file in its place.
+fn replace(from: &Path, to: &Path) -> Result<(), OpenError> {
+    std::fs::rename(from, to).map_err(OpenError::io(to))?;
+    to.parent().map_or(Ok(()), sync)
+}
+
+/// After a crash the file has its old content or its new one.
+fn write_atomically(path: &Path, content: &[u8]) -> Result<(), OpenError> {
+    let temporary = path.with_extension("tmp");
+    std::fs::write(&temporary, content).map_err(OpenError::io(&temporary))?;
+    sync(&temporary)?;
+    replace(&temporary, path)
+}
+
+fn if_present<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, OpenError> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(OpenError::io(path)),
+    }
+}
+
+fn list(folder: &Path) -> Result<Vec<String>, OpenError> {
+    let entries = if_present(std::fs::read_dir(folder), folder)?.into_iter().flatten();
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names: Vec<String> = names.collect::<io::Result<_>>().map_err(OpenError::io(folder))?;
+    names.sort();
+    Ok(names)
+}

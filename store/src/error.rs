@@ -1,0 +1,102 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::format::FORMAT;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    #[error("a condition of the write no longer holds")]
+    Conflict,
+    #[error("the idempotency key was already used for a different request")]
+    KeyReused,
+    #[error(
+        "the store would hold {needed} bytes, over its quota of {quota}; delete something or raise --quota-bytes"
+    )]
+    QuotaExceeded { needed: u64, quota: u64 },
+    #[error("{what} is {size} bytes, over the limit of {limit}")]
+    TooLarge { what: &'static str, size: u64, limit: u64 },
+    #[error("{0}")]
+    Invalid(String),
+    /// The write certainly did not happen, and never will.
+    #[error("the write was not applied: {0}")]
+    NotApplied(String),
+    /// The write may have happened, or may yet.
+    #[error("the outcome of the write is unknown: {0}")]
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("cannot read the store: {0}")]
+    Storage(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AskError {
+    #[error("no member is named {0:?}")]
+    NoSuchMember(String),
+    #[error("{0}")]
+    Unreachable(String),
+    /// The member has no handler for the topic, or its handler returned an error.
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{0}")]
+    Config(String),
+    #[error(
+        "the data folder {0:?} is in use by another process; stop that one, or choose another --data-dir"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "{path:?} is not a Chancery data folder and is not empty (it holds {found:?}); choose an empty --data-dir"
+    )]
+    NotOurs { path: PathBuf, found: String },
+    #[error(
+        "the data folder {path:?} belongs to member {found:?}, not {wanted:?}; correct --name or --data-dir"
+    )]
+    OtherMember { path: PathBuf, found: String, wanted: String },
+    #[error(
+        "the data folder {path:?} belongs to a cluster formed by [{found}], but --initial-cluster names [{wanted}]; \
+         correct --initial-cluster or --data-dir"
+    )]
+    OtherCluster { path: PathBuf, found: String, wanted: String },
+    #[error(
+        "{path:?} has format {found}, and this release reads up to format {FORMAT}; run the newer release"
+    )]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error("{path:?} is corrupt: {detail}; keep this member stopped, the others hold the data")]
+    Corrupt { path: PathBuf, detail: String },
+    #[error("cannot use {path:?}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("cannot start the store: {0}")]
+    Start(String),
+}
+
+impl OpenError {
+    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> OpenError + '_ {
+        move |cause| OpenError::Io { path: path.into(), cause }
+    }
+
+    pub(crate) fn corrupt(path: &Path, detail: impl ToString) -> OpenError {
+        OpenError::Corrupt { path: path.into(), detail: detail.to_string() }
+    }
+
+    pub(crate) fn start(cause: impl ToString) -> OpenError {
+        OpenError::Start(cause.to_string())
+    }
+
+    pub(crate) fn check_format(path: &Path, found: u32) -> Result<(), OpenError> {
+        if found > FORMAT {
+            Err(OpenError::NewerFormat { path: path.into(), found })
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Raft's log, and a member's identity.
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct LogId {
+    #[prost(uint64, tag = "1")]
+    pub term: u64,
+    #[prost(uint64, tag = "2")]
+    pub leader: u64,
+    #[prost(uint64, tag = "3")]
+    pub index: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct Vote {
+    #[prost(uint64, tag = "1")]
+    pub term: u64,
+    #[prost(uint64, tag = "2")]
+    pub leader: u64,
+    #[prost(bool, tag = "3")]
+    pub committed: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(uint32, tag = "1")]
+    pub format: u32,
+    #[prost(message, required, tag = "2")]
+    pub id: LogId,
+    /// Absent in the entry with which a leader opens its term.
+    #[prost(oneof = "Payload", tags = "3, 4")]
+    pub payload: Option<Payload>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Payload {
+    #[prost(message, tag = "3")]
+    Proposal(Proposal),
+    #[prost(message, tag = "4")]
+    Membership(Membership),
+}
+
+/// A command, stamped by the leader with all that applying it may know of the world outside the log.
+#[derive(Clone, PartialEq, Message)]
+pub struct Proposal {
+    #[prost(uint64, tag = "1")]
+    pub time_ms: u64,
+    #[prost(uint64, tag = "2")]
+    pub quota_bytes: u64,
+    /// An encoded [`super::Command`].
+    #[prost(bytes = "bytes", tag = "3")]
+    pub command: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Membership {
+    /// Two sets during a change of voters, else one.
+    #[prost(message, repeated, tag = "1")]
+    pub voters: Vec<Voters>,
+    #[prost(message, repeated, tag = "2")]
+    pub members: Vec<Seat>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Voters {
+    #[prost(uint64, repeated, tag = "1")]
+    pub ids: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Seat {
+    /// Never reused, not even for the same name.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub addr: String,
+    /// In a charter: the data folder that held this seat when the cluster formed, if any did.
+    #[prost(string, tag = "4")]
+    pub instance: String,
+}
+
+/// The founding of a cluster. It never changes.
+#[derive(Clone, PartialEq, Message)]
+pub struct Charter {
+    #[prost(string, tag = "1")]
+    pub cluster: String,
+    #[prost(message, repeated, tag = "2")]
+    pub seats: Vec<Seat>,
+}
+
+/// Who a data folder belongs to.
+#[derive(Clone, PartialEq, Message)]
+pub struct Identity {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Drawn when the folder is created: it tells a wiped folder from the one before.
+    #[prost(string, tag = "2")]
+    pub instance: String,
+    #[prost(uint64, tag = "3")]
+    pub boot: u64,
+    #[prost(uint64, tag = "4")]
+    pub member: u64,
+    /// Absent until the member has founded or joined a cluster.
+    #[prost(message, optional, tag = "5")]
+    pub charter: Option<Charter>,
+}

@@ -1,0 +1,234 @@
+//! Calls between members: one gRPC method, whose envelope says who is meant.
+
+use bytes::Bytes;
+use prost::{Enumeration, Message, Oneof};
+
+use super::{Charter, Empty, Entry, LogId, Outcome, Seat, Vote};
+
+pub const CALL_PATH: &str = "/chancery.store.Peer/Call";
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Request {
+    #[prost(uint32, tag = "1")]
+    pub format: u32,
+    /// Empty only in a hello.
+    #[prost(string, tag = "2")]
+    pub cluster: String,
+    #[prost(uint64, tag = "3")]
+    pub to: u64,
+    #[prost(oneof = "Call", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    pub call: Option<Call>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Call {
+    #[prost(message, tag = "10")]
+    Hello(Hello),
+    #[prost(message, tag = "11")]
+    Append(Append),
+    #[prost(message, tag = "12")]
+    Vote(Ballot),
+    #[prost(message, tag = "13")]
+    PreVote(Ballot),
+    #[prost(message, tag = "14")]
+    TransferLeader(TransferLeader),
+    #[prost(message, tag = "15")]
+    Checkpoint(Chunk),
+    /// An encoded [`super::Command`] for the leader to propose.
+    #[prost(bytes = "bytes", tag = "16")]
+    Propose(Bytes),
+    #[prost(message, tag = "17")]
+    ReadIndex(Empty),
+    #[prost(message, tag = "18")]
+    Status(Empty),
+    #[prost(message, tag = "19")]
+    Ask(Question),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Response {
+    #[prost(uint32, tag = "1")]
+    pub format: u32,
+    #[prost(oneof = "Reply", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    pub reply: Option<Reply>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Reply {
+    #[prost(message, tag = "10")]
+    Refused(Refusal),
+    #[prost(message, tag = "11")]
+    Greeting(Greeting),
+    #[prost(message, tag = "12")]
+    Appended(Appended),
+    #[prost(message, tag = "13")]
+    Voted(Voted),
+    #[prost(message, tag = "14")]
+    Done(Empty),
+    #[prost(message, tag = "15")]
+    Installed(Vote),
+    #[prost(message, tag = "16")]
+    Applied(Applied),
+    #[prost(uint64, tag = "17")]
+    ReadIndex(u64),
+    #[prost(message, tag = "18")]
+    Status(Status),
+    #[prost(bytes = "bytes", tag = "19")]
+    Answer(Bytes),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Refusal {
+    #[prost(enumeration = "Reason", tag = "1")]
+    pub reason: i32,
+    #[prost(string, tag = "2")]
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Reason {
+    /// The call was taken up and failed: it may have had an effect. No other reason leaves that doubt.
+    Failed = 0,
+    NewerFormat = 1,
+    NoCluster = 2,
+    OtherCluster = 3,
+    OtherMember = 4,
+    NotLeader = 5,
+}
+
+/// From a member that belongs to no cluster yet.
+#[derive(Clone, PartialEq, Message)]
+pub struct Hello {
+    #[prost(uint64, tag = "1")]
+    pub member: u64,
+    #[prost(string, tag = "2")]
+    pub instance: String,
+    /// Its `--initial-cluster`.
+    #[prost(message, repeated, tag = "3")]
+    pub seats: Vec<Seat>,
+    /// It wants to found the cluster, and asks for a pledge.
+    #[prost(bool, tag = "4")]
+    pub founding: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Greeting {
+    #[prost(enumeration = "Standing", tag = "1")]
+    pub standing: i32,
+    #[prost(string, tag = "2")]
+    pub instance: String,
+    /// Only when admitted.
+    #[prost(message, optional, tag = "3")]
+    pub charter: Option<Charter>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Standing {
+    /// The cluster exists and has yet to decide. Ask again.
+    Pending = 0,
+    /// The callee belongs to no cluster either.
+    Blank = 1,
+    /// As blank, and for a while it supports no other founder.
+    Pledged = 2,
+    Admitted = 3,
+    /// Another data folder has held the caller's seat.
+    SeatTaken = 4,
+    /// The two were given different members.
+    Stranger = 5,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Append {
+    #[prost(message, required, tag = "1")]
+    pub vote: Vote,
+    #[prost(message, optional, tag = "2")]
+    pub previous: Option<LogId>,
+    #[prost(message, repeated, tag = "3")]
+    pub entries: Vec<Entry>,
+    #[prost(message, optional, tag = "4")]
+    pub committed: Option<LogId>,
+    /// The highest index that the callee has confirmed to this leader.
+    #[prost(uint64, optional, tag = "5")]
+    pub confirmed: Option<u64>,
+    /// The leader has lately heard from a quorum.
+    #[prost(bool, tag = "6")]
+    pub has_quorum: bool,
+}
+
+/// Neither field set means success.
+#[derive(Clone, PartialEq, Message)]
+pub struct Appended {
+    #[prost(bool, tag = "1")]
+    pub conflict: bool,
+    #[prost(message, optional, tag = "2")]
+    pub higher_vote: Option<Vote>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Ballot {
+    #[prost(message, required, tag = "1")]
+    pub vote: Vote,
+    #[prost(message, optional, tag = "2")]
+    pub last: Option<LogId>,
+    #[prost(bool, tag = "3")]
+    pub transfer: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Voted {
+    #[prost(message, required, tag = "1")]
+    pub vote: Vote,
+    #[prost(message, optional, tag = "2")]
+    pub last: Option<LogId>,
+    #[prost(bool, tag = "3")]
+    pub granted: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TransferLeader {
+    #[prost(message, required, tag = "1")]
+    pub vote: Vote,
+    #[prost(uint64, tag = "2")]
+    pub to: u64,
+    #[prost(message, optional, tag = "3")]
+    pub last: Option<LogId>,
+}
+
+/// A piece of a checkpoint file. Pieces come in order, and offset 0 starts afresh.
+#[derive(Clone, PartialEq, Message)]
+pub struct Chunk {
+    #[prost(message, required, tag = "1")]
+    pub vote: Vote,
+    #[prost(uint64, tag = "2")]
+    pub transfer: u64,
+    #[prost(uint64, tag = "3")]
+    pub offset: u64,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub data: Bytes,
+    #[prost(bool, tag = "5")]
+    pub last: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Applied {
+    #[prost(uint64, tag = "1")]
+    pub index: u64,
+    #[prost(message, required, tag = "2")]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Status {
+    #[prost(uint64, optional, tag = "1")]
+    pub applied: Option<u64>,
+    #[prost(string, tag = "2")]
+    pub region: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Question {
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub body: Bytes,
+}

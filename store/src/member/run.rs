@@ -1,0 +1,192 @@
+//! The life of a member, on a thread of its own: recover, run, stop.
+
+use std::{net::TcpListener, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use openraft::{Instant as _, async_runtime::WatchReceiver};
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use super::{Member, now_ms, read};
+use crate::{
+    Config, OpenError,
+    disk::{folder::Folder, log::Log},
+    health::Health,
+    metrics::Metrics,
+    peer::{self, Peers},
+    raft::{self, Raft, machine::Machine, network::Network},
+};
+
+const WORKER_THREADS: usize = 3;
+const BLOCKING_THREADS: usize = 64;
+
+pub struct Start {
+    pub config: Config,
+    pub listener: TcpListener,
+    pub metrics: Metrics,
+    pub health: Arc<Health>,
+}
+
+type Opened = oneshot::Sender<Result<Arc<Member>, OpenError>>;
+
+/// Sends the member once its state is recovered, or an error once the data folder is free again.
+pub fn spawn(start: Start, opened: Opened) -> Result<(), OpenError> {
+    let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
+        let (health, mut opened) = (start.health.clone(), Some(opened));
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| live(start, &mut opened)));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(OpenError::start("its thread panicked")))
+        {
+            match opened {
+                Some(opened) => drop(opened.send(Err(error))),
+                None => health.fail(error),
+            }
+        }
+        health.stopped.cancel();
+    });
+    thread.map(drop).map_err(OpenError::start)
+}
+
+fn live(start: Start, opened: &mut Option<Opened>) -> Result<(), OpenError> {
+    let Start { config, metrics, health, .. } = &start;
+    let (folder, _lock) = Folder::open(config, now_ms())?;
+    let (path, health) = (folder.path.clone(), health.clone());
+    // Space comes back a file at a time, so a file is a fraction of what is purged at once.
+    let file_bytes = (config.checkpoint_bytes / 4).clamp(16 << 10, 16 << 20) as usize;
+    let is_bound = folder.identity.charter.is_some();
+    let log = Arc::new(Log::open(
+        &path,
+        is_bound,
+        file_bytes,
+        metrics.fsync_seconds.clone(),
+        health.clone(),
+    )?);
+    let machine = Arc::new(Machine::open(&path, log.clone(), metrics.clone())?);
+
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_name("store-raft")
+        .enable_all()
+        .build()
+        .map_err(OpenError::start)?;
+    let outcome = runtime.block_on(run(start, folder, machine.clone(), opened));
+    // Waits for blocking work, so that nothing touches the folder after the lock is gone.
+    drop(runtime);
+    log.close();
+    let tables = machine.tables();
+    if outcome.is_ok()
+        && health.is_clean()
+        && let Err(error) = tables.close_cleanly(&path)
+    {
+        tracing::warn!(%error, "the next start will rebuild the state from the checkpoint and the log");
+    }
+    tables.close();
+    outcome
+}
+
+async fn run(
+    start: Start,
+    folder: Folder,
+    machine: Arc<Machine>,
+    opened: &mut Option<Opened>,
+) -> Result<(), OpenError> {
+    let Start { config, listener, metrics, health } = start;
+    let listener = tokio::net::TcpListener::from_std(listener).map_err(OpenError::start)?;
+    let id = folder.identity.member;
+    let peers = Arc::new(Peers::new(&config, folder.identity.charter.clone()));
+    let network =
+        Network { peers: peers.clone(), health: health.clone(), metrics: metrics.clone() };
+    let (log, state) =
+        (raft::log::Handle(machine.log.clone()), raft::machine::Handle(machine.clone()));
+    // Returns only after replaying the committed entries.
+    let raft = Raft::new(id, Arc::new(raft::settings(&config)?), network, log, state)
+        .await
+        .map_err(OpenError::start)?;
+
+    let (reads, waiting_reads) = read::queue();
+    let member = Arc::new(Member {
+        config,
+        health,
+        machine,
+        peers,
+        runtime: tokio::runtime::Handle::current(),
+        handlers: Mutex::default(),
+        id,
+        folder,
+        raft,
+        metrics,
+        leader: watch::Sender::default(),
+        writes: Default::default(),
+        reads,
+        formation: Default::default(),
+        incoming: Default::default(),
+    });
+    let callee = member.clone();
+    let server = peer::server::serve(
+        listener,
+        Arc::new(move |request| callee.clone().take_call(request).boxed()),
+    );
+    member
+        .keep_running("the peer server", async { server.await.map_err(|error| error.to_string()) });
+    member.keep_running("the read barrier", member.clone().serve_reads(waiting_reads));
+    member.keep_running("the leader watch", member.clone().follow_leader());
+    member.keep_running("upkeep", member.clone().keep_up());
+    member.keep_running("the flush of sled", member.clone().keep_flushing());
+    member.keep_running("membership", member.clone().take_part());
+
+    if opened.take().is_some_and(|opened| opened.send(Ok(member.clone())).is_ok()) {
+        member.health.stopping.cancelled().await;
+    }
+    if member.health.is_clean() {
+        member.hand_over().await;
+        // Raft may have stopped already, which is as good.
+        let _ = tokio::time::timeout(Duration::from_secs(5), member.raft.shutdown()).await;
+    }
+    // Handlers may hold the store that holds them.
+    member.handlers.lock().clear();
+    *member.incoming.lock().await = None;
+    Ok(())
+}
+
+impl Member {
+    /// A member that has lost one of its tasks must not limp on.
+    fn keep_running(
+        &self,
+        name: &'static str,
+        task: impl Future<Output = Result<(), String>> + Send + 'static,
+    ) {
+        let health = self.health.clone();
+        tokio::spawn(async move {
+            let outcome = AssertUnwindSafe(task).catch_unwind().await;
+            if let Err(reason) = outcome.unwrap_or_else(|_| Err(format!("{name} panicked")))
+                && !health.stopping.is_cancelled()
+            {
+                health.fail(reason);
+            }
+        });
+    }
+
+    /// Lets writes in flight finish, then passes leadership to the voter that is furthest along.
+    async fn hand_over(&self) {
+        let patience = self.config.election_timeout;
+        self.raft.runtime_config().elect(false);
+        let _ = tokio::time::timeout(patience, self.writes.drained()).await;
+
+        let now = self.raft.metrics().borrow_watched().clone();
+        let (Some(progress), Some(heard)) = (now.replication, now.heartbeat) else { return };
+        let last_heard = |id: &u64| heard.get(id).copied().flatten().map(|when| *when);
+        let voters = now.membership_config.voter_ids();
+        let alive = voters.filter(|id| {
+            *id != self.id && last_heard(id).is_some_and(|when| when.elapsed() < patience)
+        });
+        let Some(heir) = alive.max_by_key(|id| (progress.get(id).copied(), last_heard(id))) else {
+            return;
+        };
+        if self.raft.trigger().transfer_leader(heir).await.is_ok() {
+            let mut leader = self.leader.subscribe();
+            let replaced =
+                leader.wait_for(|leader| leader.is_some_and(|leader| leader.id != self.id));
+            let _ = tokio::time::timeout(patience, replaced).await;
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Questions that bypass the log: the state of the members, and callers' own topics.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::Member;
+use crate::{
+    AskError,
+    format::{self as pb, Call, Reason, Reply},
+    peer::{CallError, Lane},
+};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterStatus {
+    /// Empty until this member has joined.
+    pub id: String,
+    /// `None` while this member is out of touch.
+    pub leader: Option<String>,
+    /// Sorted by name.
+    pub members: Vec<MemberStatus>,
+    pub epoch: u64,
+    pub revision: u64,
+    pub used_bytes: u64,
+    pub quota_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberStatus {
+    pub name: String,
+    pub role: Role,
+    pub voter: bool,
+    pub region: String,
+    pub peer_addr: String,
+    /// The last log index that it has applied.
+    pub applied: Option<u64>,
+    pub reachable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Leader,
+    Follower,
+    Learner,
+    Unreachable,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Role::Leader => "leader",
+            Role::Follower => "follower",
+            Role::Learner => "learner",
+            Role::Unreachable => "unreachable",
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl Member {
+    pub(super) fn own_status(&self) -> pb::Status {
+        pb::Status { applied: *self.machine.applied.borrow(), region: self.config.region.clone() }
+    }
+
+    pub(super) async fn probe(&self, seat: &pb::Seat) -> Result<pb::Status, CallError> {
+        match self
+            .peers
+            .call(seat, Lane::Control, Call::Status(pb::Empty {}), PROBE_DEADLINE)
+            .await?
+        {
+            Reply::Status(status) => Ok(status),
+            _ => Err(CallError::unexpected()),
+        }
+    }
+
+    /// The other members that answer.
+    pub async fn poll_others(&self) -> Vec<(u64, pb::Status)> {
+        let others = self.others();
+        let replies = join_all(others.iter().map(|seat| self.probe(seat))).await;
+        others
+            .iter()
+            .zip(replies)
+            .filter_map(|(seat, reply)| Some((seat.id, reply.ok()?)))
+            .collect()
+    }
+
+    pub fn in_touch(&self) -> bool {
+        if self.health.stopped.is_cancelled() {
+            return false;
+        }
+        self.refresh_contact();
+        self.peers.contact.is_recent()
+    }
+
+    pub fn status(&self, mut answers: Vec<(u64, pb::Status)>) -> ClusterStatus {
+        answers.push((self.id, self.own_status()));
+        let state = self.machine.state();
+        let leader = *self.leader.borrow();
+        let leader = leader.map(|leader| leader.id).filter(|_| self.in_touch());
+        let describe = |seat: &pb::Seat| {
+            let answer = answers.iter().find(|(id, _)| *id == seat.id).map(|(_, status)| status);
+            let voters = &state.membership.voters;
+            let voter = voters.is_empty() || voters.iter().any(|set| set.ids.contains(&seat.id));
+            let recorded = state.members.get(&seat.id).map(|row| &row.region);
+            MemberStatus {
+                name: seat.name.clone(),
+                role: match answer {
+                    None => Role::Unreachable,
+                    Some(_) if leader == Some(seat.id) => Role::Leader,
+                    Some(_) if voter => Role::Follower,
+                    Some(_) => Role::Learner,
+                },
+                voter,
+                region: answer
+                    .map(|status| &status.region)
+                    .or(recorded)
+                    .cloned()
+                    .unwrap_or_default(),
+                peer_addr: self.peers.address(seat).into(),
+                applied: answer.and_then(|status| status.applied),
+                reachable: answer.is_some(),
+            }
+        };
+        let mut members: Vec<_> = self.seats().iter().map(describe).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        ClusterStatus {
+            id: self.peers.cluster().into(),
+            leader: members
+                .iter()
+                .find(|member| member.role == Role::Leader)
+                .map(|member| member.name.clone()),
+            members,
+            epoch: state.epoch,
+            revision: state.revision,
+            used_bytes: state.usage.total(),
+            quota_bytes: if state.epoch == 0 { self.config.quota_bytes } else { state.quota },
+        }
+    }
+
+    pub(super) async fn handle(&self, topic: &str, body: Bytes) -> Result<Bytes, String> {
+        let handler = self.handlers.lock().get(topic).cloned();
+        handler.ok_or_else(|| format!("nothing answers the topic {topic:?}"))?(body).await
+    }
+
+    pub async fn ask(
+        &self,
+        name: &str,
+        topic: &str,
+        body: Bytes,
+        within: Duration,
+    ) -> Result<Bytes, AskError> {
+        let seat = self.seats().into_iter().find(|seat| seat.name == name);
+        let seat = seat.ok_or_else(|| AskError::NoSuchMember(name.into()))?;
+        if seat.id == self.id {
+            let late = |_| {
+                AskError::Unreachable(format!("member {name:?}: no answer within {within:.1?}"))
+            };
+            return tokio::time::timeout(within, self.handle(topic, body))
+                .await
+                .map_err(late)?
+                .map_err(AskError::Failed);
+        }
+        match self
+            .peers
+            .call(&seat, Lane::Bulk, Call::Ask(pb::Question { topic: topic.into(), body }), within)
+            .await
+        {
+            Ok(Reply::Answer(answer)) => Ok(answer),
+            Ok(_) => Err(AskError::Failed(CallError::unexpected().to_string())),
+            Err(CallError::Refused(Reason::Failed, detail)) => Err(AskError::Failed(detail)),
+            Err(error) => Err(AskError::Unreachable(error.to_string())),
+        }
+    }
+}

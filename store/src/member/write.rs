@@ -1,0 +1,237 @@
+//! Getting a write into the log: to the leader, again if need be, and applied at most once.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use openraft::errors::{ClientWriteError, RaftError};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Member, RETRY_PAUSE, failure, now_ms, refusal};
+use crate::{
+    Committed, Txn, WriteError,
+    format::{self as pb, Action, Call, Reason, Reply, Verdict},
+    peer::{CallError, Lane, allowance},
+    state::State,
+};
+
+/// A write takes one slot for each started [`SLOT_BYTES`]: at most 4,096 writes and 512 MiB are in flight.
+const SLOTS: u32 = 4096;
+const SLOT_BYTES: usize = 128 << 10;
+/// Larger writes are hashed and encoded off the async threads, and travel on the bulk lane.
+const SMALL_BYTES: usize = 32 << 10;
+
+pub struct InFlight {
+    slots: Arc<Semaphore>,
+    /// The last sequence given out, and those still waiting.
+    sequences: Mutex<(u64, BTreeSet<u64>)>,
+}
+
+impl Default for InFlight {
+    fn default() -> InFlight {
+        InFlight { slots: Arc::new(Semaphore::new(SLOTS as usize)), sequences: Mutex::default() }
+    }
+}
+
+impl InFlight {
+    pub(super) async fn drained(&self) {
+        drop(self.slots.acquire_many(SLOTS).await);
+    }
+}
+
+/// One request, through all its attempts.
+struct Request<'a> {
+    member: &'a Member,
+    sequence: u64,
+    started: Instant,
+    /// Some attempt may have reached a log.
+    is_in_doubt: bool,
+}
+
+impl Drop for Request<'_> {
+    fn drop(&mut self) {
+        self.member.writes.sequences.lock().1.remove(&self.sequence);
+    }
+}
+
+impl<'a> Request<'a> {
+    fn new(member: &'a Member) -> Request<'a> {
+        let (last, waiting) = &mut *member.writes.sequences.lock();
+        *last += 1;
+        waiting.insert(*last);
+        Request { member, sequence: *last, started: Instant::now(), is_in_doubt: false }
+    }
+
+    /// Without its action.
+    fn command(&self) -> pb::Command {
+        let settled =
+            self.member.writes.sequences.lock().1.first().copied().unwrap_or(self.sequence);
+        let (member, boot) = (self.member.id, self.member.folder.identity.boot);
+        pb::Command { member, boot, sequence: self.sequence, settled, action: None }
+    }
+
+    /// Returns once the outcome is known and, unless this member lags badly, visible here.
+    async fn send(&mut self, command: Bytes) -> Result<pb::Outcome, WriteError> {
+        let member = self.member;
+        let extra = allowance(command.len() as u64);
+        let (patience, deadline) =
+            (member.config.leader_wait, self.started + member.config.write_deadline + extra);
+        let waiting_since = Instant::now();
+        let mut leaders = member.leader.subscribe();
+        loop {
+            let leader = *leaders.borrow_and_update();
+            let error = match leader {
+                None => CallError::NotSent("no leader is elected".into()),
+                Some(leader) => tokio::select! {
+                    biased;
+                    result = member.attempt(leader.id, command.clone(), deadline) => match result {
+                        Ok(applied) => {
+                            let _ = tokio::time::timeout(patience + extra, member.machine.wait_applied(applied.index)).await;
+                            return Ok(applied.outcome);
+                        }
+                        Err(error) => error,
+                    },
+                    _ = leaders.changed() => CallError::Lost("the leader changed".into()),
+                    () = member.out_of_touch(waiting_since, patience + extra / 4, deadline) => {
+                        CallError::Lost("the leader did not confirm it in time".into())
+                    }
+                },
+            };
+            self.is_in_doubt |= error.may_have_had_effect();
+            // A write in doubt is worth waiting for as long as there is a leader that could tell.
+            let since =
+                member.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
+            if Instant::now() >= deadline || since.max(waiting_since).elapsed() >= patience {
+                let detail = match member.peers.contact.is_recent() {
+                    true => error.to_string(),
+                    false => {
+                        format!("no leader with a majority of the members can be reached ({error})")
+                    }
+                };
+                return Err(if self.is_in_doubt {
+                    WriteError::Unknown(detail)
+                } else {
+                    WriteError::NotApplied(detail)
+                });
+            }
+            if *leaders.borrow() == leader {
+                let _ = tokio::time::timeout(RETRY_PAUSE, leaders.changed()).await;
+            }
+        }
+    }
+}
+
+impl Member {
+    /// Waits for room among the writes in flight.
+    pub async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, WriteError> {
+        let slots = self.writes.slots.clone().acquire_many_owned(bytes.div_ceil(SLOT_BYTES) as u32);
+        let permit =
+            tokio::time::timeout(self.config.leader_wait, slots).await.ok().and_then(Result::ok);
+        if self.health.stopping.is_cancelled() {
+            return Err(WriteError::NotApplied(self.health.why_stopped()));
+        }
+        permit.ok_or_else(|| WriteError::NotApplied("too many writes are in flight".into()))
+    }
+
+    pub async fn write(&self, txn: Txn, bytes: usize) -> Result<Committed, WriteError> {
+        let _timer = self.metrics.write_seconds.start_timer();
+        let txn = Arc::new(txn);
+        let mut request = Request::new(self);
+        let command = encode(request.command(), self.machine.state(), txn.clone(), bytes).await?;
+        let mut outcome = request.send(command).await?;
+        if outcome.verdict() == Verdict::MissingBody {
+            // Measured against an empty state, the write carries every body.
+            let command = encode(request.command(), Arc::default(), txn.clone(), bytes).await;
+            outcome = request
+                .send(command.map_err(|error| WriteError::Unknown(error.to_string()))?)
+                .await?;
+        }
+        let mut committed = outcome.into_result()?;
+        if let Some(idempotency) = txn.idempotency.as_ref().filter(|_| !committed.replayed) {
+            committed.reply = idempotency.reply.clone();
+        }
+        Ok(committed)
+    }
+
+    /// For the store's own small commands.
+    pub(super) async fn submit(&self, action: Action) -> Result<Committed, WriteError> {
+        let mut request = Request::new(self);
+        let command = pb::Command { action: Some(action), ..request.command() };
+        request.send(command.encode_to_vec().into()).await?.into_result()
+    }
+
+    async fn attempt(
+        &self,
+        leader: u64,
+        command: Bytes,
+        deadline: Instant,
+    ) -> Result<pb::Applied, CallError> {
+        if leader == self.id {
+            return self
+                .propose(command)
+                .await
+                .map_err(|it| CallError::Refused(it.reason(), it.detail));
+        }
+        let seat = self
+            .seat(leader)
+            .ok_or_else(|| CallError::NotSent("the leader is not known here yet".into()))?;
+        let lane = if command.len() > SMALL_BYTES { Lane::Bulk } else { Lane::Control };
+        let within = deadline.saturating_duration_since(Instant::now());
+        match self.peers.call(&seat, lane, Call::Propose(command), within).await? {
+            Reply::Applied(applied) => Ok(applied),
+            _ => Err(CallError::unexpected()),
+        }
+    }
+
+    /// The leader's part.
+    pub(super) async fn propose(&self, command: Bytes) -> Result<pb::Applied, pb::Refusal> {
+        let proposal =
+            pb::Proposal { time_ms: now_ms(), quota_bytes: self.config.quota_bytes, command };
+        match self.raft.client_write(proposal).await {
+            Ok(response) => {
+                Ok(pb::Applied { index: response.log_id.index, outcome: response.data })
+            }
+            // Given only before the entry is appended. One that is dropped later has an error of its own.
+            Err(RaftError::APIError(ClientWriteError::ForwardToLeader(_))) => {
+                Err(refusal(Reason::NotLeader, "the last leader no longer leads a majority"))
+            }
+            Err(error) => Err(failure(error)),
+        }
+    }
+
+    /// Resolves when no leader with a quorum has been heard of for so long, or at the deadline.
+    async fn out_of_touch(&self, since: Instant, patience: Duration, deadline: Instant) {
+        loop {
+            let limit =
+                (self.peers.contact.last().unwrap_or(since).max(since) + patience).min(deadline);
+            if Instant::now() >= limit {
+                return;
+            }
+            tokio::time::sleep_until(limit.into()).await;
+        }
+    }
+}
+
+async fn encode(
+    command: pb::Command,
+    known: Arc<State>,
+    txn: Arc<Txn>,
+    bytes: usize,
+) -> Result<Bytes, WriteError> {
+    let work = move || {
+        pb::Command { action: Some(Action::Txn(known.prepare(&txn))), ..command }
+            .encode_to_vec()
+            .into()
+    };
+    if bytes <= SMALL_BYTES {
+        return Ok(work());
+    }
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| WriteError::NotApplied(error.to_string()))
+}

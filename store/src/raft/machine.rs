@@ -1,0 +1,237 @@
+//! The driver around the pure apply step: it fetches what the step needs, stores what it made, and publishes views.
+
+use std::{
+    collections::HashMap,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures_util::{Stream, StreamExt};
+use openraft::{
+    RaftSnapshotBuilder,
+    storage::{EntryResponder, RaftStateMachine},
+    type_config::alias,
+};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::watch;
+
+use super::{Checkpoint, CheckpointMeta, LogId, Types, blocking};
+use crate::{
+    OpenError, View,
+    disk::{
+        checkpoint::{self, Checkpoints},
+        log::Log,
+        tables::{Cut, Tables},
+    },
+    format as pb,
+    metrics::{self, Metrics},
+    state::{Effects, Stamp, State},
+};
+
+/// How many entries are applied before a view is published, at most.
+const MAX_APPLY_BATCH: usize = 1024;
+
+pub struct Machine {
+    data_dir: PathBuf,
+    pub log: Arc<Log>,
+    pub checkpoints: Checkpoints,
+    tables: Mutex<Arc<Tables>>,
+    /// Changes only with the epoch or the revision.
+    pub view: watch::Sender<Arc<View>>,
+    /// Sent after the view that includes the entry.
+    pub applied: watch::Sender<Option<u64>>,
+    metrics: Metrics,
+}
+
+impl Machine {
+    /// Recovers as far as sled or the checkpoint goes. openraft replays the committed entries beyond.
+    pub fn open(data_dir: &Path, log: Arc<Log>, metrics: Metrics) -> Result<Machine, OpenError> {
+        let checkpoints = Checkpoints::open(data_dir)?;
+        let covered = checkpoints.extent().map(|(index, _)| index);
+        if log.bounds().0.map(|purged| purged.index) > covered {
+            return Err(OpenError::corrupt(
+                &checkpoints.path(),
+                "it is missing, or older than the start of the log",
+            ));
+        }
+        let tables = match (Tables::reopen(data_dir)?, checkpoints.current()?) {
+            (Some(tables), checkpoint) if tables.state().applied_index() >= covered => {
+                // Unused now, but the only way back after a crash.
+                checkpoint.map(|(_, checkpoint)| checkpoint.verify()).transpose()?;
+                Arc::new(tables)
+            }
+            (outdated, checkpoint) => {
+                outdated.inspect(Tables::discard);
+                match checkpoint {
+                    Some((_, checkpoint)) => checkpoint.load(data_dir)?,
+                    None => Arc::new(Tables::create(data_dir)?),
+                }
+            }
+        };
+        let machine = Machine {
+            data_dir: data_dir.into(),
+            log,
+            checkpoints,
+            tables: Mutex::new(tables),
+            view: watch::Sender::default(),
+            applied: watch::Sender::default(),
+            metrics,
+        };
+        machine.publish();
+        Ok(machine)
+    }
+
+    pub fn tables(&self) -> Arc<Tables> {
+        self.tables.lock().clone()
+    }
+
+    pub fn state(&self) -> Arc<State> {
+        self.tables().state()
+    }
+
+    pub async fn wait_applied(&self, index: u64) {
+        // The sender is ours, so the channel cannot close.
+        let _ = self.applied.subscribe().wait_for(|applied| *applied >= Some(index)).await;
+    }
+
+    fn apply(&self, entries: Vec<pb::Entry>) -> Result<Vec<pb::Outcome>, OpenError> {
+        let tables = self.tables();
+        let mut state = State::clone(&tables.state());
+        let mut effects = Effects::default();
+        let mut outcomes = Vec::with_capacity(entries.len());
+        for entry in entries {
+            outcomes.push(match entry.payload {
+                None => pb::Outcome::default(),
+                Some(pb::Payload::Membership(membership)) => {
+                    (state.membership_id, state.membership) =
+                        (Some(entry.id), Arc::new(membership));
+                    pb::Outcome::default()
+                }
+                Some(pb::Payload::Proposal(proposal)) => {
+                    // Every member fails to decode the same bytes, and so skips the same command.
+                    let command = pb::Command::decode(proposal.command).unwrap_or_default();
+                    let cold = state.bodies_to_recall(&command);
+                    if !cold.is_empty() {
+                        // An earlier entry of this batch may have brought the body.
+                        tables.advance(Arc::new(state.clone()), std::mem::take(&mut effects))?;
+                    }
+                    let recalled = cold.into_iter().map(|hash| Ok((hash, tables.body(&hash)?)));
+                    let recalled = recalled.collect::<Result<HashMap<_, _>, OpenError>>()?;
+                    let stamp = Stamp { time_ms: proposal.time_ms, quota: proposal.quota_bytes };
+                    state.apply(stamp, &command, recalled, &mut effects)
+                }
+            });
+            state.applied = Some(entry.id);
+        }
+        tables.advance(Arc::new(state), effects)?;
+        self.publish();
+        Ok(outcomes)
+    }
+
+    fn install(&self, checkpoint: checkpoint::Checkpoint) -> Result<(), OpenError> {
+        let tables = checkpoint.load(&self.data_dir)?;
+        self.checkpoints.adopt(checkpoint, tables.state().head())?;
+        let replaced = std::mem::replace(&mut *self.tables.lock(), tables);
+        replaced.discard();
+        self.metrics.checkpoints_installed.inc();
+        self.publish();
+        Ok(())
+    }
+
+    fn publish(&self) {
+        let state = self.state();
+        metrics::set(&self.metrics.revision, state.revision);
+        metrics::set(&self.metrics.used_bytes, state.usage.total());
+        metrics::set(&self.metrics.quota_bytes, state.quota);
+        metrics::set(&self.metrics.applied_index, state.applied_index().unwrap_or(0));
+        let shown = self.view.borrow().clone();
+        if (shown.epoch, shown.revision) != (state.epoch, state.revision) {
+            self.view.send_replace(Arc::new(state.view()));
+        }
+        self.applied.send_replace(state.applied_index());
+    }
+}
+
+pub struct Handle(pub Arc<Machine>);
+
+impl RaftStateMachine<Types> for Handle {
+    type SnapshotData = checkpoint::Checkpoint;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogId>, alias::StoredMembershipOf<Types>)> {
+        let meta = self.0.state().head().to_raft()?;
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut batches = entries.ready_chunks(MAX_APPLY_BATCH);
+        while let Some(batch) = batches.next().await {
+            let batch = batch
+                .into_iter()
+                .map(|item| item.map(|(entry, responder)| (entry.into(), responder)));
+            let (entries, responders): (Vec<pb::Entry>, Vec<_>) =
+                batch.collect::<io::Result<_>>()?;
+            // Nothing is served that a restart without quorum would not serve again.
+            self.0.log.commit_written(entries.last().map_or(0, |entry| entry.id.index)).await?;
+            let machine = self.0.clone();
+            for (outcome, responder) in
+                blocking(move || machine.apply(entries)).await?.into_iter().zip(responders)
+            {
+                if let Some(responder) = responder {
+                    responder.send(outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        Builder { machine: self.0.clone(), cut: Arc::new(self.0.tables().cut()) }
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        _: &CheckpointMeta,
+        checkpoint: checkpoint::Checkpoint,
+    ) -> io::Result<()> {
+        let machine = self.0.clone();
+        blocking(move || machine.install(checkpoint)).await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Checkpoint>> {
+        let machine = self.0.clone();
+        let current = blocking(move || machine.checkpoints.current()).await?;
+        current
+            .map(|(head, snapshot)| Ok(Checkpoint { meta: head.to_raft()?, snapshot }))
+            .transpose()
+    }
+}
+
+pub struct Builder {
+    machine: Arc<Machine>,
+    cut: Arc<Cut>,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = checkpoint::Checkpoint;
+
+    async fn build_snapshot(&mut self) -> io::Result<Checkpoint> {
+        let (machine, cut) = (self.machine.clone(), self.cut.clone());
+        let snapshot = blocking(move || {
+            let checkpoint = machine.checkpoints.temporary()?;
+            checkpoint.write(&cut)?;
+            machine.checkpoints.adopt(checkpoint, cut.state.head())
+        });
+        let checkpoint =
+            Checkpoint { snapshot: snapshot.await?, meta: self.cut.state.head().to_raft()? };
+        self.machine.metrics.checkpoints_taken.inc();
+        Ok(checkpoint)
+    }
+}

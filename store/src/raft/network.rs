@@ -1,0 +1,225 @@
+//! openraft's calls to one other member.
+//!
+//! The deadlines that openraft suggests are ignored: they are a heartbeat long, and a large entry on a slow link would
+//! time out for ever. Each call's deadline follows its size instead.
+
+use std::{os::unix::fs::FileExt, sync::Arc, time::Duration};
+
+use openraft::{
+    RaftNetworkFactory, RaftNetworkV2,
+    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
+    network::RPCOption,
+    raft::{
+        AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+        TransferLeaderResponse, VoteRequest, VoteResponse,
+    },
+};
+use prost::Message;
+
+use super::{Checkpoint, Types, Vote, blocking};
+use crate::{
+    OpenError,
+    disk::checkpoint,
+    format::{self as pb, Call, Reason, Reply},
+    health::Health,
+    metrics::Metrics,
+    peer::{CallError, Lane, Peers, allowance},
+};
+
+const CHUNK_BYTES: u64 = 4 << 20;
+const BASE_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Network {
+    pub peers: Arc<Peers>,
+    pub health: Arc<Health>,
+    pub metrics: Metrics,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, id: u64, seat: &pb::Seat) -> Link {
+        Link {
+            network: self.clone(),
+            to: pb::Seat { id, ..seat.clone() },
+            is_heartbeat: false,
+            confirmed: None,
+        }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: u64, seat: &pb::Seat) -> Link {
+        Link { is_heartbeat: true, ..self.new_client(id, seat).await }
+    }
+}
+
+/// Lives for one term of one leader.
+pub struct Link {
+    network: Network,
+    to: pb::Seat,
+    is_heartbeat: bool,
+    /// The highest index that the member has confirmed on this link.
+    confirmed: Option<u64>,
+}
+
+fn unreachable(error: impl ToString) -> Unreachable<Types> {
+    Unreachable::from_string(error)
+}
+
+impl Link {
+    async fn call(&self, lane: Lane, call: Call, bytes: u64) -> Result<Reply, CallError> {
+        self.network.peers.call(&self.to, lane, call, BASE_DEADLINE + allowance(bytes)).await
+    }
+
+    async fn ballot(
+        &self,
+        request: VoteRequest<Types>,
+        kind: fn(pb::Ballot) -> Call,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let ballot = pb::Ballot {
+            vote: request.vote.into(),
+            last: request.last_log_id.map(Into::into),
+            transfer: request.leadership_transfer,
+        };
+        match self.call(Lane::Control, kind(ballot), 0).await.map_err(unreachable)? {
+            Reply::Voted(it) => {
+                Ok(VoteResponse::new(Vote::from(it.vote), it.last.map(Into::into), it.granted))
+            }
+            _ => Err(unreachable(CallError::unexpected()).into()),
+        }
+    }
+
+    async fn send_checkpoint(
+        &self,
+        vote: pb::Vote,
+        checkpoint: checkpoint::Checkpoint,
+    ) -> Result<pb::Vote, Unreachable<Types>> {
+        let checkpoint = Arc::new(checkpoint);
+        let size = checkpoint.file.metadata().map_err(unreachable)?.len();
+        tracing::info!(member = %self.to.name, bytes = size, "sending a checkpoint");
+        let (transfer, mut offset) = (fastrand::u64(..), 0);
+        loop {
+            let source = checkpoint.clone();
+            let data = blocking(move || {
+                let mut data = vec![0; CHUNK_BYTES.min(size - offset) as usize];
+                source
+                    .file
+                    .read_exact_at(&mut data, offset)
+                    .map_err(OpenError::io(&source.path))?;
+                Ok(data)
+            });
+            let data = data.await.map_err(unreachable)?;
+            let end = offset + data.len() as u64;
+            let chunk = pb::Chunk { vote, transfer, offset, data: data.into(), last: end == size };
+            // The last call also waits for the whole file to be checked and loaded.
+            match self
+                .call(
+                    Lane::Bulk,
+                    Call::Checkpoint(chunk),
+                    if end == size { size } else { CHUNK_BYTES },
+                )
+                .await
+            {
+                Ok(Reply::Installed(vote)) => return Ok(vote),
+                Ok(Reply::Done(_)) if end < size => offset = end,
+                Ok(_) => return Err(unreachable(CallError::unexpected())),
+                Err(error) => {
+                    // If the fault is in our own file, sending it again would never end.
+                    if matches!(error, CallError::Refused(Reason::Failed, _))
+                        && let Err(damage) = blocking(move || checkpoint.verify()).await
+                    {
+                        self.network.health.fail(damage);
+                    }
+                    return Err(unreachable(error));
+                }
+            }
+        }
+    }
+}
+
+impl RaftNetworkV2<Types> for Link {
+    type SnapshotData = checkpoint::Checkpoint;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id.map(|id| id.index);
+        let last = request.entries.last().map(|entry| entry.log_id.index).or(previous);
+        let append = pb::Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+            // A heartbeat follows the last entry that the member has confirmed.
+            confirmed: if self.is_heartbeat { previous } else { self.confirmed },
+            has_quorum: self.network.peers.contact.is_recent(),
+        };
+        let (lane, bytes) = (
+            if self.is_heartbeat { Lane::Control } else { Lane::Bulk },
+            append.encoded_len() as u64,
+        );
+        match self.call(lane, Call::Append(append), bytes).await.map_err(unreachable)? {
+            Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }) => {
+                Ok(AppendEntriesResponse::HigherVote(vote.into()))
+            }
+            Reply::Appended(pb::Appended { conflict: false, .. }) => {
+                self.confirmed = self.confirmed.max(last);
+                Ok(AppendEntriesResponse::Success)
+            }
+            Reply::Appended(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
+            _ => Err(unreachable(CallError::unexpected()).into()),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ballot(request, Call::Vote).await
+    }
+
+    /// The default grants every pre-vote without asking.
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.network.metrics.pre_votes.inc();
+        self.ballot(request, Call::PreVote).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        checkpoint: Checkpoint,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let send = async {
+            // Spares reading and encoding a chunk, over and over, for a member that is down.
+            self.call(Lane::Control, Call::Status(pb::Empty {}), 0).await.map_err(unreachable)?;
+            self.send_checkpoint(vote.into(), checkpoint.snapshot).await
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = send => Ok(SnapshotResponse::new(sent?.into())),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let transfer = pb::TransferLeader {
+            vote: (*request.from_leader()).into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        self.call(Lane::Control, Call::TransferLeader(transfer), 0).await.map_err(unreachable)?;
+        Ok(Ok(()))
+    }
+}

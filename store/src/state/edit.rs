@@ -1,0 +1,244 @@
+//! The ops of one transaction, applied to a draft of the state.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+
+use super::{
+    Effects, RowId, State, detach,
+    history::{Past, PastId, Version},
+    item_cost, record_cost,
+};
+use crate::{
+    BodyHash, Item, Key, Record, VersionInfo,
+    format::{self as pb, Outcome, Verdict},
+};
+
+/// A record's head is copied on every change, so its parts are bounded.
+pub(super) const MAX_GROUPS: usize = 256;
+pub(super) const MAX_PINS: usize = 64;
+pub(super) const MAX_DELETED: usize = 10_000;
+
+pub(super) struct Draft<'a> {
+    /// Lends bodies that an earlier op of this transaction has let go of.
+    before: &'a State,
+    supplied: HashMap<BodyHash, Bytes>,
+    time_ms: u64,
+    /// The revision that the transaction gets if it changes anything.
+    revision: u64,
+    pub state: State,
+    pub effects: Effects,
+    pub versions: Vec<pb::MadeVersion>,
+}
+
+pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
+    Outcome { detail: detail.into(), ..Verdict::Invalid.into() }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(before: &'a State, supplied: HashMap<BodyHash, Bytes>, time_ms: u64) -> Draft<'a> {
+        let (state, revision) = (before.clone(), before.revision + 1);
+        Draft {
+            before,
+            supplied,
+            time_ms,
+            revision,
+            state,
+            effects: Effects::default(),
+            versions: Vec::new(),
+        }
+    }
+
+    /// After an error the draft is half done, and must be dropped.
+    pub fn run(&mut self, op: &pb::Op) -> Result<(), Outcome> {
+        let key = Arc::new(Key::from(&op.key));
+        match &op.change {
+            Some(pb::Change::Edit(edit)) => self.edit(&key, edit),
+            Some(pb::Change::Pin(pin)) => self.pin(&key, pin),
+            Some(pb::Change::Delete(_)) => {
+                self.delete(&key);
+                Ok(())
+            }
+            None => Err(invalid("an op of an unknown kind")),
+        }
+    }
+
+    fn edit(&mut self, key: &Arc<Key>, edit: &pb::Edit) -> Result<(), Outcome> {
+        let existing = self.state.records.get(&**key);
+        let mut changed = existing.is_none();
+        let mut record = existing.map_or_else(
+            || Record { created: self.revision, ..Record::default() },
+            |r| (**r).clone(),
+        );
+        for pb::ItemName { group, name } in &edit.removes {
+            changed |= self.remove(key, &mut record, group, name);
+        }
+        for put in &edit.puts {
+            changed |= self.put(key, &mut record, put)?;
+        }
+        if let Some(meta) = edit.meta.as_ref().filter(|meta| **meta != record.meta) {
+            record.meta = detach(meta);
+            changed = true;
+        }
+        if !changed {
+            return Ok(());
+        }
+        if let Some(version) = &edit.version {
+            self.make_version(key, &mut record, version);
+        }
+        self.save(key, record);
+        Ok(())
+    }
+
+    fn put(&mut self, key: &Arc<Key>, record: &mut Record, put: &pb::Put) -> Result<bool, Outcome> {
+        let hash =
+            BodyHash::parse(&put.hash).ok_or_else(|| invalid("a body's hash is not 32 bytes"))?;
+        if record
+            .item(&put.group, &put.name)
+            .is_some_and(|item| item.hash == hash && item.meta == put.meta)
+        {
+            return Ok(false);
+        }
+        let (shared, supplied) = (self.before.body_in_memory(&hash), self.supplied.get(&hash));
+        let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
+        let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
+        let body = self.state.hold_body(hash, own, &mut self.effects);
+        self.state.usage.current += item_cost(key, &put.group, &put.name, &put.meta);
+
+        let name: Arc<str> = put.name.as_str().into();
+        let group = record.groups.entry(put.group.clone()).or_default();
+        group.revision = self.revision;
+        let old = group.items.insert(
+            name.clone(),
+            Item { hash, body, meta: detach(&put.meta), revision: self.revision },
+        );
+        if record.groups.len() > MAX_GROUPS {
+            return Err(invalid(format!("{key} would have more than {MAX_GROUPS} groups")));
+        }
+        match old {
+            Some(old) => self.supersede(key, record.version.as_ref(), &put.group, name, &old),
+            None => {
+                self.effects.rows.push(RowId::Item(key.clone(), put.group.as_str().into(), name))
+            }
+        }
+        Ok(true)
+    }
+
+    fn remove(
+        &mut self,
+        key: &Arc<Key>,
+        record: &mut Record,
+        group_name: &str,
+        name: &str,
+    ) -> bool {
+        let Some(group) = record.groups.get_mut(group_name) else { return false };
+        let Some((name, old)) = group.items.remove_with_key(name) else { return false };
+        group.revision = self.revision;
+        self.supersede(key, record.version.as_ref(), group_name, name, &old);
+        true
+    }
+
+    /// Lets go of a current item. It moves to history if the latest version has it.
+    fn supersede(
+        &mut self,
+        key: &Arc<Key>,
+        latest: Option<&VersionInfo>,
+        group: &str,
+        name: Arc<str>,
+        old: &Item,
+    ) {
+        let group: Arc<str> = group.into();
+        if latest.is_some_and(|version| version.revision >= old.revision) {
+            let id = PastId { superseded: self.revision, group: group.clone(), name: name.clone() };
+            let past = Past { hash: old.hash, meta: old.meta.clone(), revision: old.revision };
+            self.effects.rows.push(RowId::Past(key.clone(), id.clone()));
+            self.state.add_past(key, id, past, old.body.len() as u64, &mut self.effects);
+        }
+        self.state.usage.current -= item_cost(key, &group, &name, &old.meta);
+        self.state.recount(old.hash, &mut self.effects, |body| body.current -= 1);
+        self.effects.rows.push(RowId::Item(key.clone(), group, name));
+    }
+
+    fn make_version(&mut self, key: &Arc<Key>, record: &mut Record, new: &pb::NewVersion) {
+        let version = record.version.as_ref().map_or(1, |latest| latest.version + 1);
+        let info = VersionInfo {
+            version,
+            revision: self.revision,
+            hash: new.hash.clone(),
+            author: new.author.clone(),
+            message: new.message.clone(),
+            time_ms: self.time_ms,
+        };
+        record.version = Some(info.clone());
+        let groups =
+            record.groups.iter().map(|(name, group)| (name.clone(), group.revision)).collect();
+        self.state.add_version(key, Version { info, meta: record.meta.clone(), groups });
+        self.state.histories.entry(Key::clone(key)).or_default().keep = new.keep;
+        self.effects.rows.push(RowId::Version(key.clone(), version));
+        self.versions.push(pb::MadeVersion { key: (&**key).into(), version });
+    }
+
+    fn pin(&mut self, key: &Arc<Key>, pin: &pb::Pin) -> Result<(), Outcome> {
+        if let Some(version) = pin.version
+            && !self
+                .state
+                .histories
+                .get(&**key)
+                .is_some_and(|history| history.versions.contains_key(&version))
+        {
+            return Err(invalid(format!("{key} has no version {version} to pin")));
+        }
+        let Some(record) = self.state.records.get(&**key) else { return Ok(()) };
+        if record.pins.get(&pin.label).copied() == pin.version {
+            return Ok(());
+        }
+        let mut record = Record::clone(record);
+        match pin.version {
+            Some(version) => record.pins.insert(pin.label.clone(), version),
+            None => record.pins.remove(&pin.label),
+        };
+        if record.pins.len() > MAX_PINS {
+            return Err(invalid(format!("{key} would have more than {MAX_PINS} pins")));
+        }
+        self.save(key, record);
+        Ok(())
+    }
+
+    fn save(&mut self, key: &Arc<Key>, mut record: Record) {
+        record.revision = self.revision;
+        self.state.revision = self.revision;
+        self.state.usage.current += record_cost(key, &record);
+        match self.state.records.insert(Key::clone(key), Arc::new(record)) {
+            Some(old) => self.state.usage.current -= record_cost(key, &old),
+            None => self.forget_deletion(key),
+        }
+        self.effects.rows.push(RowId::Record(key.clone()));
+    }
+
+    fn delete(&mut self, key: &Arc<Key>) {
+        let Some(record) = self.state.records.remove(&**key) else { return };
+        self.state.revision = self.revision;
+        self.state.usage.current -= record_cost(key, &record);
+        for (group_name, group) in &record.groups {
+            for (name, item) in &group.items {
+                self.supersede(key, None, group_name, name.clone(), item);
+            }
+        }
+        self.state.drop_history(key, &mut self.effects);
+        self.state.deleted.insert(Key::clone(key), self.revision);
+        self.state.deletion_order.insert((self.revision, Key::clone(key)));
+        self.effects.rows.extend([RowId::Record(key.clone()), RowId::Deleted(key.clone())]);
+        if self.state.deleted.len() > MAX_DELETED
+            && let Some((_, oldest)) = self.state.deletion_order.get_min().cloned()
+        {
+            self.forget_deletion(&Arc::new(oldest));
+        }
+    }
+
+    fn forget_deletion(&mut self, key: &Arc<Key>) {
+        if let Some(revision) = self.state.deleted.remove(&**key) {
+            self.state.deletion_order.remove(&(revision, Key::clone(key)));
+            self.effects.rows.push(RowId::Deleted(key.clone()));
+        }
+    }
+}

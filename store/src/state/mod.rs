@@ -1,0 +1,112 @@
+//! The replicated state and the step that applies a log entry to it.
+//!
+//! Nothing here does IO, or reads a clock or a local setting: members must agree on every outcome. All maps are
+//! persistent, so a clone is a consistent cut at no cost. That is how a transaction is undone, and how a checkpoint is
+//! written while applying goes on.
+
+mod apply;
+mod bodies;
+mod edit;
+mod history;
+mod prepare;
+mod replies;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use imbl::{OrdMap, OrdSet};
+
+pub use self::{
+    apply::Stamp,
+    rows::{Loader, RowId},
+};
+use self::{
+    bodies::Body,
+    history::History,
+    replies::{Replies, Writer},
+};
+use crate::{BodyHash, Key, Record, View, format as pb};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    pub applied: Option<pb::LogId>,
+    pub membership_id: Option<pb::LogId>,
+    pub membership: Arc<pb::Membership>,
+    pub epoch: u64,
+    pub revision: u64,
+    pub quota: u64,
+    pub usage: Usage,
+    pub members: OrdMap<u64, pb::MemberRow>,
+    records: OrdMap<Key, Arc<Record>>,
+    histories: OrdMap<Key, History>,
+    /// Every version but each record's latest, by revision: the order in which they yield to the quota.
+    old_versions: OrdMap<(u64, Key), u64>,
+    deleted: OrdMap<Key, u64>,
+    deletion_order: OrdSet<(u64, Key)>,
+    bodies: OrdMap<BodyHash, Body>,
+    replies: Replies,
+    writers: OrdMap<u64, Writer>,
+}
+
+/// Bytes that count against the quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub current: u64,
+    /// What only history holds.
+    pub history: u64,
+}
+
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.current + self.history
+    }
+}
+
+/// What the disk has to catch up with after applying.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Rows that were written or removed.
+    pub rows: Vec<RowId>,
+    /// Bodies that are new to the state.
+    pub bodies: Vec<(BodyHash, Bytes)>,
+}
+
+impl State {
+    pub fn view(&self) -> View {
+        View {
+            epoch: self.epoch,
+            revision: self.revision,
+            records: self.records.clone(),
+            deleted: self.deleted.clone(),
+        }
+    }
+
+    pub fn applied_index(&self) -> Option<u64> {
+        self.applied.map(|id| id.index)
+    }
+}
+
+/// What a row costs beside its text. The cost functions decide outcomes, so they are part of the format.
+const ROW_COST: usize = 64;
+
+fn cost(key: &Key, bytes: usize) -> u64 {
+    (ROW_COST + key.kind.len() + key.name.len() + bytes) as u64
+}
+
+fn item_cost(key: &Key, group: &str, name: &str, meta: &[u8]) -> u64 {
+    cost(key, group.len() + name.len() + meta.len())
+}
+
+/// Without its items and versions.
+fn record_cost(key: &Key, record: &Record) -> u64 {
+    let labels = record.groups.keys().chain(record.pins.keys());
+    cost(key, record.meta.len() + labels.map(|label| label.len() + 8).sum::<usize>())
+}
+
+/// Decoded fields are slices of a whole log entry, which the state must not keep alive.
+fn detach(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}

@@ -1,0 +1,122 @@
+//! A caller's transaction on its way into the log, and the outcome on its way back.
+
+use std::collections::HashSet;
+
+use super::State;
+use crate::{
+    BodyHash, Committed, Condition, Key, Op, Put, Txn, WriteError,
+    format::{self as pb, Outcome, Verdict},
+};
+
+impl State {
+    /// Leaves out what this state shows to be needless. It may be stale; an empty one leaves out nothing.
+    pub fn prepare(&self, txn: &Txn) -> pb::Txn {
+        // Where a condition ties a record to the revision seen here, its items are known for certain.
+        let mut certain: HashSet<&Key> = HashSet::new();
+        let conditions = txn.conditions.iter().map(|condition| match condition {
+            Condition::Record { key, revision } => {
+                if self.records.get(key).map(|record| record.revision) == *revision {
+                    certain.insert(key);
+                }
+                pb::Condition { key: key.into(), item: None, revision: *revision }
+            }
+            Condition::Item { key, group, name, revision } => pb::Condition {
+                key: key.into(),
+                item: Some(item_name(group, name)),
+                revision: *revision,
+            },
+        });
+        let mut prepared = pb::Txn {
+            conditions: conditions.collect(),
+            time_ms: txn.time_ms,
+            ..Default::default()
+        };
+        prepared.idempotency = txn.idempotency.clone().map(|it| pb::Idempotency {
+            key: it.key,
+            fingerprint: it.fingerprint,
+            reply: it.reply,
+        });
+
+        let mut carried = HashSet::new();
+        for op in &txn.ops {
+            let (Op::Edit { key, .. } | Op::Delete { key } | Op::Pin { key, .. }) = op;
+            let record = certain.take(key).and_then(|key| self.records.get(key));
+            let change = match op {
+                Op::Delete { .. } => pb::Change::Delete(pb::Empty {}),
+                Op::Pin { label, version, .. } => {
+                    pb::Change::Pin(pb::Pin { label: label.clone(), version: *version })
+                }
+                Op::Edit { puts, removes, meta, version, .. } => {
+                    let mut edit = pb::Edit { meta: meta.clone(), ..Default::default() };
+                    edit.version = version.clone().map(|it| pb::NewVersion {
+                        hash: it.hash,
+                        author: it.author,
+                        message: it.message,
+                        keep: it.keep,
+                    });
+                    let mut named = HashSet::new();
+                    for Put { group, name, body, meta } in puts.iter().rev() {
+                        let current = record.and_then(|record| record.item(group, name));
+                        if !named.insert((group, name))
+                            || current.is_some_and(|it| it.meta == meta && it.body == body)
+                        {
+                            continue;
+                        }
+                        let hash = BodyHash::of(body);
+                        if !self.has_body(&hash) && carried.insert(hash) {
+                            prepared.bodies.push(pb::Body::plain(hash, body.clone()));
+                        }
+                        let (group, name) = (group.clone(), name.clone());
+                        edit.puts.push(pb::Put {
+                            group,
+                            name,
+                            hash: hash.to_bytes(),
+                            meta: meta.clone(),
+                        });
+                    }
+                    let removes =
+                        removes.iter().filter(|(group, name)| named.insert((group, name)));
+                    edit.removes = removes.map(|(group, name)| item_name(group, name)).collect();
+                    pb::Change::Edit(edit)
+                }
+            };
+            prepared.ops.push(pb::Op { key: key.into(), change: Some(change) });
+        }
+        prepared
+    }
+}
+
+fn item_name(group: &str, name: &str) -> pb::ItemName {
+    pb::ItemName { group: group.into(), name: name.into() }
+}
+
+impl Outcome {
+    pub fn into_result(self) -> Result<Committed, WriteError> {
+        match self.verdict() {
+            Verdict::Done => Ok(Committed {
+                revision: self.revision,
+                changed: self.changed,
+                versions: self
+                    .versions
+                    .iter()
+                    .map(|made| (Key::from(&made.key), made.version))
+                    .collect(),
+                replayed: self.replayed,
+                reply: self.reply,
+            }),
+            Verdict::Conflict => Err(WriteError::Conflict),
+            Verdict::KeyReused => Err(WriteError::KeyReused),
+            Verdict::OverQuota => Err(WriteError::QuotaExceeded {
+                needed: self.needed_bytes,
+                quota: self.quota_bytes,
+            }),
+            Verdict::Invalid => Err(WriteError::Invalid(self.detail)),
+            Verdict::MissingBody => {
+                Err(WriteError::Unknown("a body did not reach the leader".into()))
+            }
+            Verdict::Abandoned => {
+                Err(WriteError::Unknown("the cluster knows a later run of this member".into()))
+            }
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! The state as rows, and back. Counts, usage and indexes are not stored: loading derives them.
+
+use std::{collections::HashSet, sync::Arc};
+
+use bytes::Bytes;
+
+use super::{
+    Effects, State, detach,
+    history::{Past, PastId, Version},
+    item_cost, record_cost,
+    replies::Writer,
+};
+use crate::{
+    BodyHash, Group, Item, Key, Record, VersionInfo,
+    format::{self as pb, Content},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RowId {
+    Head,
+    Record(Arc<Key>),
+    Version(Arc<Key>, u64),
+    Item(Arc<Key>, Arc<str>, Arc<str>),
+    Past(Arc<Key>, PastId),
+    Deleted(Arc<Key>),
+    Reply(u64),
+    Writer(u64),
+    Member(u64),
+    Body(BodyHash),
+}
+
+impl RowId {
+    /// Sorts below every body's key, and above every other row's.
+    pub const BODIES: [u8; 1] = [0xff];
+
+    /// sled's key. Keys sort as [`Loader`] needs its rows: records before their parts, and versions ascending.
+    pub fn to_key(&self) -> Vec<u8> {
+        let key = |tag: u8, record: Option<&Key>, number: u64, names: &[&str]| {
+            let mut key = vec![tag];
+            for text in
+                record.iter().flat_map(|it| [&*it.kind, &*it.name]).chain(names.iter().copied())
+            {
+                prost::encoding::encode_varint(text.len() as u64, &mut key);
+                key.extend_from_slice(text.as_bytes());
+            }
+            key.extend_from_slice(&number.to_be_bytes());
+            key
+        };
+        match self {
+            RowId::Head => vec![0],
+            RowId::Record(record) => key(1, Some(record), 0, &[]),
+            RowId::Version(record, version) => key(2, Some(record), *version, &[]),
+            RowId::Item(record, group, name) => key(3, Some(record), 0, &[group, name]),
+            RowId::Past(record, id) => key(4, Some(record), id.superseded, &[&id.group, &id.name]),
+            RowId::Deleted(record) => key(5, Some(record), 0, &[]),
+            RowId::Reply(position) => key(6, None, *position, &[]),
+            RowId::Writer(member) => key(7, None, *member, &[]),
+            RowId::Member(member) => key(8, None, *member, &[]),
+            RowId::Body(hash) => [&RowId::BODIES[..], &hash.0].concat(),
+        }
+    }
+}
+
+fn named<'a>(pairs: impl Iterator<Item = (&'a String, u64)>) -> Vec<pb::Named> {
+    pairs.map(|(name, number)| pb::Named { name: name.clone(), number }).collect()
+}
+
+impl State {
+    pub fn head(&self) -> pb::HeadRow {
+        pb::HeadRow {
+            applied: self.applied,
+            membership_id: self.membership_id,
+            membership: (*self.membership).clone(),
+            epoch: self.epoch,
+            revision: self.revision,
+            quota_bytes: self.quota,
+        }
+    }
+
+    /// Every row but the bodies, in an order that [`Loader`] takes.
+    pub fn row_ids(&self) -> Vec<RowId> {
+        let mut ids = vec![RowId::Head];
+        for (key, record) in &self.records {
+            let key = Arc::new(key.clone());
+            ids.push(RowId::Record(key.clone()));
+            for (group_name, group) in &record.groups {
+                let group_name: Arc<str> = group_name.as_str().into();
+                ids.extend(
+                    group
+                        .items
+                        .keys()
+                        .map(|name| RowId::Item(key.clone(), group_name.clone(), name.clone())),
+                );
+            }
+            if let Some(history) = self.histories.get(&*key) {
+                ids.extend(
+                    history.versions.keys().map(|version| RowId::Version(key.clone(), *version)),
+                );
+                ids.extend(history.past.keys().map(|id| RowId::Past(key.clone(), id.clone())));
+            }
+        }
+        ids.extend(self.deleted.keys().map(|key| RowId::Deleted(Arc::new(key.clone()))));
+        ids.extend(self.replies.rows.keys().copied().map(RowId::Reply));
+        ids.extend(self.writers.keys().copied().map(RowId::Writer));
+        ids.extend(self.members.keys().copied().map(RowId::Member));
+        ids
+    }
+
+    /// `None` if there is no such row, and for every body.
+    pub fn row(&self, id: &RowId) -> Option<pb::Row> {
+        let item_row = |key: &Key, group: &str, name: &str, item: &Past, superseded| {
+            Some(Content::Item(pb::ItemRow {
+                key: key.into(),
+                group: group.into(),
+                name: name.into(),
+                hash: item.hash.to_bytes(),
+                size: self.bodies.get(&item.hash)?.size,
+                meta: item.meta.clone(),
+                revision: item.revision,
+                superseded,
+            }))
+        };
+        let content = match id {
+            RowId::Head => Content::Head(self.head()),
+            RowId::Record(key) => {
+                let record = self.records.get(&**key)?;
+                Content::Record(pb::RecordRow {
+                    key: (&**key).into(),
+                    revision: record.revision,
+                    created: record.created,
+                    meta: record.meta.clone(),
+                    groups: named(record.groups.iter().map(|(name, group)| (name, group.revision))),
+                    pins: named(record.pins.iter().map(|(label, version)| (label, *version))),
+                    keep: self.histories.get(&**key).map_or(0, |history| history.keep),
+                })
+            }
+            RowId::Version(key, number) => {
+                let Version { info, meta, groups } =
+                    &**self.histories.get(&**key)?.versions.get(number)?;
+                Content::Version(pb::VersionRow {
+                    key: (&**key).into(),
+                    version: info.version,
+                    revision: info.revision,
+                    hash: info.hash.clone(),
+                    author: info.author.clone(),
+                    message: info.message.clone(),
+                    time_ms: info.time_ms,
+                    meta: meta.clone(),
+                    groups: named(groups.iter().map(|(name, revision)| (name, *revision))),
+                })
+            }
+            RowId::Item(key, group, name) => {
+                let Item { hash, meta, revision, .. } =
+                    self.records.get(&**key)?.item(group, name)?;
+                item_row(
+                    key,
+                    group,
+                    name,
+                    &Past { hash: *hash, meta: meta.clone(), revision: *revision },
+                    0,
+                )?
+            }
+            RowId::Past(key, id) => item_row(
+                key,
+                &id.group,
+                &id.name,
+                self.histories.get(&**key)?.past.get(id)?,
+                id.superseded,
+            )?,
+            RowId::Deleted(key) => Content::Deleted(pb::DeletedRow {
+                key: (&**key).into(),
+                revision: *self.deleted.get(&**key)?,
+            }),
+            RowId::Reply(position) => Content::Reply((**self.replies.rows.get(position)?).clone()),
+            RowId::Writer(member) => {
+                let Writer { boot, settled, outcomes } = self.writers.get(member)?;
+                let outcomes = outcomes
+                    .iter()
+                    .map(|(sequence, it)| pb::PendingOutcome {
+                        sequence: *sequence,
+                        outcome: (**it).clone(),
+                    })
+                    .collect();
+                Content::Writer(pb::WriterRow {
+                    member: *member,
+                    boot: *boot,
+                    settled: *settled,
+                    outcomes,
+                })
+            }
+            RowId::Member(member) => Content::Member(self.members.get(member)?.clone()),
+            RowId::Body(_) => return None,
+        };
+        Some(pb::Row { content: Some(content) })
+    }
+}
+
+/// Builds a state from rows. Bodies come last. Errors say what is wrong with the rows.
+#[derive(Default)]
+pub struct Loader {
+    state: State,
+    /// Current items, waiting for their bodies.
+    items: Vec<(BodyHash, pb::ItemRow)>,
+    wanted: HashSet<BodyHash>,
+    bodies: std::collections::HashMap<BodyHash, Bytes>,
+}
+
+impl Loader {
+    /// Takes any row but a body.
+    pub fn add(&mut self, row: pb::Row) -> Result<(), String> {
+        let state = &mut self.state;
+        match row.content.ok_or("a row of an unknown kind")? {
+            Content::Head(head) => {
+                state.applied = head.applied;
+                state.membership_id = head.membership_id;
+                state.membership = Arc::new(head.membership);
+                (state.epoch, state.revision, state.quota) =
+                    (head.epoch, head.revision, head.quota_bytes);
+            }
+            Content::Record(row) => {
+                let key = Key::from(&row.key);
+                let group =
+                    |it: pb::Named| (it.name, Group { revision: it.number, ..Group::default() });
+                let record = Record {
+                    revision: row.revision,
+                    created: row.created,
+                    version: None,
+                    meta: detach(&row.meta),
+                    groups: row.groups.into_iter().map(group).collect(),
+                    pins: row.pins.into_iter().map(|it| (it.name, it.number)).collect(),
+                };
+                if row.keep > 0 {
+                    state.histories.entry(key.clone()).or_default().keep = row.keep;
+                }
+                state.usage.current += record_cost(&key, &record);
+                state.records.insert(key, Arc::new(record));
+            }
+            Content::Version(row) => {
+                let pb::VersionRow {
+                    key,
+                    version,
+                    revision,
+                    hash,
+                    author,
+                    message,
+                    time_ms,
+                    meta,
+                    groups,
+                } = row;
+                let (key, info) = (
+                    Key::from(&key),
+                    VersionInfo { version, revision, hash, author, message, time_ms },
+                );
+                record_mut(state, &key)?.version = Some(info.clone());
+                let groups = groups.into_iter().map(|it| (it.name, it.number)).collect();
+                state.add_version(&key, Version { info, meta: detach(&meta), groups });
+            }
+            Content::Item(row) => {
+                let hash = BodyHash::parse(&row.hash).ok_or("an item without a hash")?;
+                if row.superseded == 0 {
+                    self.wanted.insert(hash);
+                    self.items.push((hash, row));
+                } else {
+                    let id = PastId {
+                        superseded: row.superseded,
+                        group: row.group.into(),
+                        name: row.name.into(),
+                    };
+                    let past = Past { hash, meta: detach(&row.meta), revision: row.revision };
+                    state.add_past(
+                        &Key::from(&row.key),
+                        id,
+                        past,
+                        row.size,
+                        &mut Effects::default(),
+                    );
+                }
+            }
+            Content::Deleted(row) => {
+                state.deleted.insert(Key::from(&row.key), row.revision);
+                state.deletion_order.insert((row.revision, Key::from(&row.key)));
+            }
+            Content::Reply(row) => state.replies.insert(row),
+            Content::Writer(row) => {
+                let outcomes = row
+                    .outcomes
+                    .into_iter()
+                    .map(|it| (it.sequence, Arc::new(it.outcome)))
+                    .collect();
+                state
+                    .writers
+                    .insert(row.member, Writer { boot: row.boot, settled: row.settled, outcomes });
+            }
+            Content::Member(row) => drop(state.members.insert(row.id, row)),
+            Content::Body(_) => return Err("a body among the other rows".into()),
+        }
+        Ok(())
+    }
+
+    /// The bodies of current items that have not been offered yet.
+    pub fn wanted(&self) -> Vec<BodyHash> {
+        self.wanted.iter().copied().collect()
+    }
+
+    /// Keeps the body if a current item has it.
+    pub fn offer(&mut self, hash: BodyHash, bytes: &Bytes) {
+        if self.wanted.remove(&hash) {
+            self.bodies.insert(hash, bytes.clone());
+        }
+    }
+
+    pub fn finish(self) -> Result<State, String> {
+        let Loader { mut state, items, bodies, .. } = self;
+        let mut effects = Effects::default();
+        for (hash, row) in items {
+            let key = Key::from(&row.key);
+            let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
+            let body = state.hold_body(hash, || bytes.clone(), &mut effects);
+            state.usage.current += item_cost(&key, &row.group, &row.name, &row.meta);
+            let group = record_mut(&mut state, &key)?
+                .groups
+                .get_mut(&row.group)
+                .ok_or("an item without its group")?;
+            group.items.insert(
+                row.name.into(),
+                Item { hash, body, meta: detach(&row.meta), revision: row.revision },
+            );
+        }
+        Ok(state)
+    }
+}
+
+fn record_mut<'a>(state: &'a mut State, key: &Key) -> Result<&'a mut Record, String> {
+    state.records.get_mut(key).map(Arc::make_mut).ok_or_else(|| format!("record {key} is missing"))
+}

@@ -1,0 +1,229 @@
+//! The handle that callers hold.
+//!
+//! Methods that wait return boxed futures, which keeps openraft's and tonic's generics from being compiled again in
+//! every crate that awaits them.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use prometheus::Registry;
+use tokio::{
+    net::TcpListener,
+    runtime::Handle,
+    sync::{oneshot, watch},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    AskError, ClusterStatus, Committed, Config, Key, OpenError, ReadError, Record, Txn,
+    VersionInfo, View, WriteError,
+    health::{Exit, Health},
+    member::{Member, run},
+    metrics::Metrics,
+};
+
+/// Answers one topic of [`Store::ask`].
+pub type Handler = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Result<Bytes, String>> + Send + Sync>;
+
+/// One member of a replicated store. Dropping the last clone stops it as [`Store::halt`] does, without waiting.
+#[derive(Clone)]
+pub struct Store(Arc<Owner>);
+
+struct Owner {
+    member: Arc<Member>,
+    /// The runtime of whoever opened the store.
+    callers: Handle,
+    _stop: StopOnDrop,
+}
+
+struct StopOnDrop(Arc<Health>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop(Exit::Abrupt);
+    }
+}
+
+impl Store {
+    /// Returns once the local state is recovered, which needs no quorum.
+    pub fn open(
+        config: Config,
+        peer_listener: TcpListener,
+        registry: &Registry,
+    ) -> BoxFuture<'static, Result<Store, OpenError>> {
+        let registry = registry.clone();
+        Box::pin(async move {
+            config.check()?;
+            let listener = peer_listener.into_std().map_err(OpenError::start)?;
+            let (metrics, health) =
+                (Metrics::new().map_err(OpenError::start)?, Arc::<Health>::default());
+            let stop = StopOnDrop(health.clone());
+            let (opened, member) = oneshot::channel();
+            run::spawn(run::Start { config, listener, metrics: metrics.clone(), health }, opened)?;
+            let member = member.await.map_err(OpenError::start)??;
+            metrics.register(&registry).map_err(OpenError::start)?;
+            Ok(Store(Arc::new(Owner { member, callers: Handle::current(), _stop: stop })))
+        })
+    }
+
+    /// What this member has applied. It may be stale.
+    pub fn view(&self) -> Arc<View> {
+        self.member().machine.view.borrow().clone()
+    }
+
+    /// Changes whenever the epoch or the revision does. Do not hold a borrow for long: publishing waits for it.
+    pub fn watch(&self) -> watch::Receiver<Arc<View>> {
+        self.member().machine.view.subscribe()
+    }
+
+    /// A view with every write that was acknowledged, by any member, before the call. Concurrent calls share a barrier.
+    pub fn read(&self, within: Duration) -> BoxFuture<'_, Result<Arc<View>, ReadError>> {
+        self.member().read(within).boxed()
+    }
+
+    /// Forwards to the leader, rides out an election, and applies at most once. The outcome, a conflict too, then shows
+    /// in [`Store::view`] unless this member lags badly. Dropping the future does not call the write off.
+    pub fn write(&self, txn: Txn) -> BoxFuture<'_, Result<Committed, WriteError>> {
+        Box::pin(async move {
+            let bytes = txn.check()?;
+            let room = self.member().reserve(bytes).await?;
+            let member = self.member().clone();
+            let write = self.member().runtime.spawn(async move {
+                let _room = room;
+                member.write(txn, bytes).await
+            });
+            write
+                .await
+                .unwrap_or_else(|_| Err(WriteError::Unknown(self.member().health.why_stopped())))
+        })
+    }
+
+    /// Looks an idempotency key up locally. Call it after [`Store::read`].
+    pub fn replay(&self, key: &str, fingerprint: &[u8]) -> Result<Option<Committed>, WriteError> {
+        self.member()
+            .machine
+            .state()
+            .replay(key, fingerprint)
+            .map(|outcome| outcome.into_result())
+            .transpose()
+    }
+
+    /// The kept versions below `before`, newest first, as this member has them.
+    pub fn history(
+        &self,
+        key: &Key,
+        before: Option<u64>,
+        limit: usize,
+    ) -> BoxFuture<'static, Result<Vec<VersionInfo>, ReadError>> {
+        let (member, key) = (self.member().clone(), key.clone());
+        Box::pin(async move { Ok(member.machine.state().history(&key, before, limit)) })
+    }
+
+    /// The record as that version left it, with today's pins. `None` if the version is not kept.
+    pub fn record_at(
+        &self,
+        key: &Key,
+        version: u64,
+    ) -> BoxFuture<'static, Result<Option<Record>, ReadError>> {
+        let (member, key) = (self.member().clone(), key.clone());
+        Box::pin(async move {
+            let health = member.health.clone();
+            // On the caller's threads: many of these must not hold up applying.
+            let record = tokio::task::spawn_blocking(move || {
+                let cut = member.machine.tables().cut();
+                cut.state.record_at(&key, version, |hash| cut.body(hash))
+            });
+            match record.await {
+                Ok(Ok(record)) => Ok(record),
+                _ if health.stopping.is_cancelled() => {
+                    Err(ReadError::Unavailable(health.why_stopped()))
+                }
+                Ok(Err(error)) => Err(ReadError::Storage(error.to_string())),
+                Err(error) => Err(ReadError::Storage(error.to_string())),
+            }
+        })
+    }
+
+    /// Asks every member. Needs no quorum, and takes a second at most.
+    pub fn status(&self) -> BoxFuture<'_, ClusterStatus> {
+        Box::pin(async move {
+            let member = self.member().clone();
+            let answers = self.member().runtime.spawn(async move { member.poll_others().await });
+            self.member().status(answers.await.unwrap_or_default())
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.member().config.name
+    }
+
+    /// The names of all members, this one included, sorted.
+    pub fn members(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.member().seats().into_iter().map(|seat| seat.name).collect();
+        names.sort();
+        names
+    }
+
+    /// Whether this member has lately heard from a leader with a quorum, or, as the leader, from a quorum.
+    pub fn in_touch(&self) -> bool {
+        self.member().in_touch()
+    }
+
+    /// Sets the handler of a topic. It runs on the runtime that opened the store, never on Raft's, and is dropped when
+    /// the asker gives up.
+    pub fn answer(&self, topic: &'static str, handler: Handler) {
+        let callers = self.0.callers.clone();
+        let off_raft: Handler = Arc::new(move |body| {
+            let handler = handler.clone();
+            let answer = AbortOnDropHandle::new(callers.spawn(async move { handler(body).await }));
+            answer.map(|joined| joined.unwrap_or_else(|error| Err(error.to_string()))).boxed()
+        });
+        self.member().handlers.lock().insert(topic, off_raft);
+    }
+
+    /// Puts a question to a member, this one included, past the log. Needs no quorum.
+    pub fn ask(
+        &self,
+        member: &str,
+        topic: &'static str,
+        body: Bytes,
+        within: Duration,
+    ) -> BoxFuture<'_, Result<Bytes, AskError>> {
+        let (name, member) = (member.to_owned(), self.member().clone());
+        Box::pin(async move {
+            let answer = self
+                .member()
+                .runtime
+                .spawn(async move { member.ask(&name, topic, body, within).await });
+            let stopped = |_| Err(AskError::Unreachable(self.member().health.why_stopped()));
+            AbortOnDropHandle::new(answer).await.unwrap_or_else(stopped)
+        })
+    }
+
+    /// Resolves, with the reason and what to do, when the member has stopped for good. A shutdown is no failure.
+    pub fn failed(&self) -> BoxFuture<'_, String> {
+        self.member().health.failure().boxed()
+    }
+
+    /// Hands leadership over and stops cleanly. The data folder is free when this returns, and the last view stays.
+    pub fn shutdown(&self) -> BoxFuture<'_, ()> {
+        self.stop(Exit::Clean)
+    }
+
+    /// Stops without a word to the others, and leaves the data folder as a crash would.
+    pub fn halt(&self) -> BoxFuture<'_, ()> {
+        self.stop(Exit::Abrupt)
+    }
+
+    fn stop(&self, exit: Exit) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.member().health.stop(exit);
+            self.member().health.stopped.cancelled().await;
+        })
+    }
+
+    fn member(&self) -> &Arc<Member> {
+        &self.0.member
+    }
+}

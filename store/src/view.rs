@@ -1,0 +1,125 @@
+//! What readers see.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use bytes::Bytes;
+use imbl::OrdMap;
+use sha2::{Digest, Sha256};
+
+/// Names a record. Kinds are open-ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(kind: impl Into<String>, name: impl Into<String>) -> Key {
+        Key { kind: kind.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind.escape_debug(), self.name.escape_debug())
+    }
+}
+
+/// The SHA-256 of a body.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BodyHash(pub [u8; 32]);
+
+impl BodyHash {
+    pub fn of(body: &[u8]) -> BodyHash {
+        BodyHash(Sha256::digest(body).into())
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Option<BodyHash> {
+        bytes.try_into().ok().map(BodyHash)
+    }
+
+    pub(crate) fn to_bytes(self) -> Bytes {
+        Bytes::copy_from_slice(&self.0)
+    }
+}
+
+impl fmt::Display for BodyHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for BodyHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The whole store at one revision, in memory.
+///
+/// Equal bodies share one allocation. Unchanged records and groups keep their nodes, so `OrdMap::diff` between two
+/// views costs what changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    /// The Unix time at which the cluster formed; 0 until this member has learnt it.
+    pub epoch: u64,
+    /// Counts the transactions that changed something.
+    pub revision: u64,
+    pub records: OrdMap<Key, Arc<Record>>,
+    /// The most recent deletions, with their revisions. Creating a record again takes it off.
+    pub deleted: OrdMap<Key, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    /// When anything in the record last changed, pins included.
+    pub revision: u64,
+    /// The revision that created it.
+    pub created: u64,
+    /// The latest version, if it has history.
+    pub version: Option<VersionInfo>,
+    pub meta: Bytes,
+    pub groups: BTreeMap<String, Group>,
+    /// Versions that outlive the history limit, by label.
+    pub pins: BTreeMap<String, u64>,
+}
+
+impl Record {
+    pub fn item(&self, group: &str, name: &str) -> Option<&Item> {
+        self.groups.get(group)?.items.get(name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    /// The last put or removal. An emptied group stays, so that this is not lost.
+    pub revision: u64,
+    pub items: OrdMap<Arc<str>, Item>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub hash: BodyHash,
+    pub body: Bytes,
+    pub meta: Bytes,
+    /// When the body or the meta last changed.
+    pub revision: u64,
+}
+
+impl PartialEq for Item {
+    fn eq(&self, other: &Item) -> bool {
+        self.revision == other.revision && self.hash == other.hash && self.meta == other.meta
+    }
+}
+
+impl Eq for Item {}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct VersionInfo {
+    pub version: u64,
+    pub revision: u64,
+    pub hash: String,
+    pub author: String,
+    pub message: String,
+    pub time_ms: u64,
+}
