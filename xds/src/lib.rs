@@ -1,1 +1,29 @@
-//! Placeholder
+//! The xDS protocol: what each stream is sent and when, and the server that carries it.
+//!
+//! The owner publishes an immutable [`World`] to a [`Hub`] after every change. The logic that turns worlds and
+//! requests into responses (`stream`, `plan`, `admission::lanes`) does no IO and reads no clock; `transport` drives it.
+
+mod admission;
+mod hub;
+mod metrics;
+mod model;
+mod names;
+mod options;
+mod plan;
+mod services;
+mod shared;
+mod status;
+mod stream;
+mod subscription;
+mod time;
+mod transport;
+mod version;
+mod wire;
+
+pub use admission::Barrier;
+pub use hub::Hub;
+pub use model::{Content, Entry, Past, Retired, Snapshot, Table, World};
+pub use names::Name;
+pub use options::Options;
+pub use status::{Delivery, ProxyStatus, Rejected, SyncState, TypeStatus};
+pub use transport::serve;

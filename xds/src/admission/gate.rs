@@ -1,0 +1,136 @@
+//! What a new stream passes before it is answered: a tower layer that paces and sheds, then a read barrier.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tower::util::BoxCloneSyncService;
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
+
+use crate::hub::{Hub, Seat};
+use crate::model::Position;
+use crate::stream::Standing;
+
+/// How long the published world may trail a revision that the store has confirmed.
+const PUBLISH_WAIT: Duration = Duration::from_secs(5);
+
+/// The hub's only view of replication.
+pub trait Barrier: Send + Sync + 'static {
+    /// An epoch and revision that include everything committed before the call, if a leader says so in time.
+    fn confirm(&self) -> BoxFuture<'static, Option<(u64, u64)>>;
+
+    /// Whether the replica has heard from a leader lately.
+    fn in_touch(&self) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("this replica has as many streams as it may hold; try another")]
+    Full,
+    #[error("too many streams are waiting for this replica; try another")]
+    Queue,
+    #[error("this replica is overloaded; try another")]
+    Overloaded,
+    #[error("this replica is shutting down; try another")]
+    Stopping,
+}
+
+impl Refusal {
+    pub const ALL: [Refusal; 4] =
+        [Refusal::Full, Refusal::Queue, Refusal::Overloaded, Refusal::Stopping];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Refusal::Full => "full",
+            Refusal::Queue => "queue",
+            Refusal::Overloaded => "overloaded",
+            Refusal::Stopping => "stopping",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Gate(BoxCloneSyncService<(), (Seat, Standing), Refusal>);
+
+impl Gate {
+    pub fn new(hub: Arc<Hub>, barrier: Arc<dyn Barrier>) -> Gate {
+        let admission = AdmissionLayer(hub.clone());
+        let service = ServiceBuilder::new().layer(admission).service_fn(move |seat: Seat| {
+            let (hub, barrier) = (hub.clone(), barrier.clone());
+            async move { Ok((seat, standing(&hub, &*barrier).await)) }
+        });
+        Gate(BoxCloneSyncService::new(service))
+    }
+
+    pub fn admit(&self) -> BoxFuture<'static, Result<(Seat, Standing), Refusal>> {
+        Box::pin(self.0.clone().oneshot(()))
+    }
+}
+
+async fn standing(hub: &Hub, barrier: &dyn Barrier) -> Standing {
+    let mut confirmed = false;
+    if let Some((epoch, revision)) = barrier.confirm().await {
+        let mut worlds = hub.worlds();
+        let published = worlds.wait_for(|world| world.position() >= Position { epoch, revision });
+        confirmed = tokio::time::timeout(PUBLISH_WAIT, published).await.is_ok();
+    }
+    Standing { position: hub.world().position(), confirmed }
+}
+
+struct AdmissionLayer(Arc<Hub>);
+
+impl<S> Layer<S> for AdmissionLayer {
+    type Service = Admission<S>;
+
+    fn layer(&self, inner: S) -> Admission<S> {
+        Admission { hub: self.0.clone(), inner }
+    }
+}
+
+/// Refuses before anything is sent: any message would reset Envoy's backoff.
+#[derive(Clone)]
+struct Admission<S> {
+    hub: Arc<Hub>,
+    inner: S,
+}
+
+impl<S> Admission<S> {
+    fn reserve(&self) -> Result<(Seat, tokio::time::Instant), Refusal> {
+        let hub = &self.hub;
+        if hub.stopping.is_cancelled() {
+            return Err(Refusal::Stopping);
+        }
+        let seat = Seat::take(hub).ok_or(Refusal::Full)?;
+        let overloaded = hub.overloaded.load(Relaxed);
+        let start = hub.pace.lock().reserve(hub.clock.at(), overloaded);
+        let start = start.ok_or(if overloaded { Refusal::Overloaded } else { Refusal::Queue })?;
+        Ok((seat, hub.clock.instant(start)))
+    }
+}
+
+impl<S> Service<()> for Admission<S>
+where
+    S: Service<Seat, Error = Refusal, Future: Send> + Clone + Send + 'static,
+{
+    type Response = S::Response;
+    type Error = Refusal;
+    type Future = BoxFuture<'static, Result<S::Response, Refusal>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, (): ()) -> Self::Future {
+        let reserved = self.reserve().inspect_err(|refusal| self.hub.note_shed(*refusal));
+        let inner = self.inner.clone();
+        Box::pin(async move {
+            let (seat, start) = reserved?;
+            if start > tokio::time::Instant::now() {
+                tokio::time::sleep_until(start).await;
+            }
+            inner.oneshot(seat).await
+        })
+    }
+}

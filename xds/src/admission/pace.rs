@@ -1,0 +1,63 @@
+//! Spaces out new streams, so that a reconnect storm becomes a queue of bounded length.
+
+use crate::options::Options;
+use crate::time::{Micros, SECOND, micros};
+
+/// An overloaded replica admits this many times fewer. Never none, or a proxy could be locked out for good.
+const OVERLOAD_SLOWDOWN: Micros = 10;
+const BURST: Micros = SECOND / 2;
+
+pub struct Pace {
+    interval: Micros,
+    max_wait: Micros,
+    /// When everything admitted so far would be through at the steady rate.
+    clear_at: Micros,
+}
+
+impl Pace {
+    pub fn new(options: &Options) -> Pace {
+        let interval = SECOND / Micros::from(options.stream_rate.max(1));
+        Pace { interval, max_wait: micros(options.stream_max_wait), clear_at: 0 }
+    }
+
+    /// When the stream may start, in order of arrival, or `None` if that would be too late.
+    pub fn reserve(&mut self, now: Micros, overloaded: bool) -> Option<Micros> {
+        let (interval, max_wait) = if overloaded {
+            (self.interval * OVERLOAD_SLOWDOWN, 0)
+        } else {
+            (self.interval, self.max_wait)
+        };
+        let clear_at = self.clear_at.max(now);
+        let start = clear_at.saturating_sub(BURST).max(now);
+        (start - now <= max_wait).then(|| {
+            self.clear_at = clear_at + interval;
+            start
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pace() -> Pace {
+        Pace::new(&Options { stream_rate: 1000, ..Options::default() })
+    }
+
+    #[test]
+    fn a_storm_is_a_burst_then_a_steady_rate_then_refusals() {
+        let mut pace = pace();
+        let starts: Vec<_> = (0..20_000).map_while(|_| pace.reserve(SECOND, false)).collect();
+        assert_eq!(starts.iter().filter(|at| **at == SECOND).count(), 501);
+        assert_eq!((starts.len(), starts[1500], starts[10_500]), (10_501, 2 * SECOND, 11 * SECOND));
+        assert_eq!(pace.reserve(12 * SECOND, false), Some(12 * SECOND));
+    }
+
+    #[test]
+    fn overload_sheds_most_and_still_admits_some() {
+        let mut pace = pace();
+        let admitted =
+            (0..100_000).filter(|step| pace.reserve(SECOND + step * 100, true).is_some()).count();
+        assert_eq!(admitted, 1050);
+    }
+}

@@ -1,0 +1,55 @@
+//! The task that gives streams their turns, as the lanes decide.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lanes::{FullLane, Lane};
+use crate::hub::Hub;
+use crate::time::{Micros, SECOND};
+
+/// A fan-out that takes longer than this means that the replica is overloaded, and the next no longer waits for it.
+const SLOW_FAN_OUT: Micros = 2 * SECOND;
+
+pub async fn run(hub: Arc<Hub>) {
+    let mut full = FullLane::new(&hub.options);
+    let mut fan_out_started = 0;
+    loop {
+        let now = hub.clock.at();
+        // Waking a stream again before all have had their turn would let it overtake them. Changes merge meanwhile.
+        let busy = hub.backlog(Lane::Partial) > 0;
+        let slow = busy && now >= fan_out_started + SLOW_FAN_OUT;
+        hub.overloaded.store(slow || (busy && hub.overloaded.load(Relaxed)), Relaxed);
+        let changes = hub.take_changes(!busy || slow);
+        if changes.everyone.is_some() || !changes.partial.is_empty() {
+            fan_out_started = now;
+            hub.fan_out(changes.everyone, &changes.partial);
+        }
+
+        changes
+            .full
+            .into_iter()
+            .for_each(|(snapshot, (at, commits))| full.note(snapshot, at, commits));
+        let busy = hub.backlog(Lane::Partial) > 0;
+        let room = if busy {
+            0
+        } else {
+            hub.options.push_concurrency.saturating_sub(hub.backlog(Lane::Full))
+        };
+        let turns = full.poll(now, room, |snapshot| hub.links_named(snapshot));
+        turns.merged.iter().for_each(|commits| hub.metrics.batch_size.observe(*commits as f64));
+        hub.full_queued.store(turns.queued, Relaxed);
+        turns
+            .granted
+            .into_iter()
+            .for_each(|(link, committed)| link.give_turn(Lane::Full, committed, &hub));
+
+        let next =
+            turns.next_poll.into_iter().chain(busy.then_some(fan_out_started + SLOW_FAN_OUT)).min();
+        match next {
+            Some(at) => {
+                drop(tokio::time::timeout_at(hub.clock.instant(at), hub.work.notified()).await)
+            }
+            None => hub.work.notified().await,
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Reads the state of the open streams. Nothing here is kept up to date in advance, so pushes do not pay for it.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Hub, Link};
+use crate::admission::Lane;
+use crate::model::{Target, World};
+use crate::status::{Delivery, ProxyStatus, Rejected, SyncState, Verdict};
+use crate::stream::Stream;
+use crate::wire::{Mode, Node};
+
+impl Hub {
+    /// Visits each stream that has said who it is, or only those served from `snapshot`.
+    fn visit(
+        &self,
+        world: &World,
+        snapshot: Option<&str>,
+        mut visit: impl FnMut(&Link, &Stream, &Node, Option<Target>),
+    ) {
+        for link in snapshot.map_or_else(|| self.links(), |name| self.links_named(&name.into())) {
+            let stream = link.stream.lock();
+            let Some(node) = stream.node() else { continue };
+            let target = world.target(&node.id, &node.cluster);
+            if snapshot.is_none()
+                || snapshot == target.as_ref().map(|target| &*target.snapshot.name)
+            {
+                visit(&link, &stream, node, target);
+            }
+        }
+    }
+
+    /// This replica's proxies, by id. Streams with one id count as one proxy, in the worst of their states.
+    pub fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
+        let now = self.clock.at();
+        let mut proxies = BTreeMap::<String, ProxyStatus>::new();
+        self.visit(&self.world(), snapshot, |link, stream, node, target| {
+            let status = stream.status(node, target.as_ref(), now);
+            let status = ProxyStatus {
+                address: link.address.to_string(),
+                connected_ms: link.connected_ms,
+                ..status
+            };
+            match proxies.entry(node.id.clone()) {
+                Entry::Vacant(vacant) => drop(vacant.insert(status)),
+                Entry::Occupied(known) => known.into_mut().merge(status),
+            }
+        });
+        proxies.into_values().collect()
+    }
+
+    /// How many proxies a write to `snapshot` would reach, whether or not it exists yet.
+    pub fn proxy_count(&self, snapshot: &str) -> usize {
+        let world = self.world();
+        let nodes = self
+            .links_named(&snapshot.into())
+            .into_iter()
+            .filter_map(|link| link.stream.lock().node().cloned());
+        let reached = nodes
+            .filter(|node| node.id == snapshot || !world.snapshots.contains_key(node.id.as_str()));
+        reached.map(|node| node.id.clone()).collect::<std::collections::HashSet<_>>().len()
+    }
+
+    /// Where the proxies of `snapshot`, or of all, stand with store revision `revision` or a later one.
+    pub fn delivery(&self, snapshot: Option<&str>, revision: u64) -> Delivery {
+        let (world, now) = (self.world(), self.clock.at());
+        let seen = world.revision >= revision;
+        let mut verdicts = BTreeMap::<String, Verdict>::new();
+        self.visit(&world, snapshot, |_, stream, node, target| {
+            let Some(target) = target else { return };
+            let verdict =
+                if seen { stream.verdict(&target, revision, now) } else { Verdict::Pending };
+            let worst = verdicts.entry(node.id.clone()).or_insert(Verdict::Accepted);
+            if verdict > *worst {
+                *worst = verdict;
+            }
+        });
+        let mut delivery = Delivery { seen, ..Delivery::default() };
+        for (id, verdict) in verdicts {
+            match verdict {
+                Verdict::Accepted => delivery.synced.push(id),
+                Verdict::Pending => delivery.pending.push(id),
+                Verdict::Rejected(error) => delivery.rejected.push(Rejected { id, error }),
+            }
+        }
+        delivery
+    }
+
+    pub(crate) fn census(&self) -> impl Iterator<Item = (Mode, SyncState, usize)> + use<> {
+        let now = self.clock.at();
+        let mut counts = [[0; SyncState::ALL.len()]; 2];
+        self.visit(&self.world(), None, |_, stream, _, target| {
+            counts[stream.mode() as usize][stream.state(target.as_ref(), now) as usize] += 1;
+        });
+        let of = move |mode: Mode| {
+            SyncState::ALL.map(|state| (mode, state, counts[mode as usize][state as usize]))
+        };
+        [Mode::Sotw, Mode::Delta].into_iter().flat_map(of)
+    }
+
+    pub(crate) fn queue_depths(&self) -> [(&'static str, usize); 3] {
+        [
+            ("admission", self.seats.load(Relaxed).saturating_sub(self.links.read().all.len())),
+            (Lane::Partial.label(), self.backlog(Lane::Partial)),
+            (Lane::Full.label(), self.backlog(Lane::Full) + self.full_queued.load(Relaxed)),
+        ]
+    }
+}

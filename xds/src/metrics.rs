@@ -1,0 +1,152 @@
+//! The xDS server's metrics. Every label has a fixed set of values.
+
+use std::sync::Weak;
+
+use chancery_proto::Kind;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+};
+
+use crate::admission::{Lane, Refusal};
+use crate::hub::Hub;
+use crate::stream::Cause;
+use crate::time::{Micros, SECOND};
+
+const LATENCY_BUCKETS: [f64; 15] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60.];
+
+pub struct Metrics {
+    by_kind: [KindMetrics; Kind::ALL.len()],
+    pub batch_size: Histogram,
+    pub shed: IntCounterVec,
+}
+
+/// Looked up once: finding a series by its labels would cost more than the push that it counts.
+struct KindMetrics {
+    to_send: [Histogram; 2],
+    to_ack: [Histogram; 2],
+    responses: IntCounter,
+    bytes: IntCounter,
+    nacks: IntCounter,
+}
+
+fn registered<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: prometheus::Result<C>,
+) -> C {
+    let collector = collector.expect("metric names and labels are constants");
+    registry.register(Box::new(collector.clone())).expect("a registry serves one hub");
+    collector
+}
+
+impl Metrics {
+    pub fn new(registry: &Registry, hub: Weak<Hub>) -> Metrics {
+        let latency = |name, help| {
+            let opts = HistogramOpts::new(name, help).buckets(LATENCY_BUCKETS.into());
+            registered(registry, HistogramVec::new(opts, &["type", "lane"]))
+        };
+        let counter = |name, help, label| {
+            registered(registry, IntCounterVec::new(Opts::new(name, help), &[label]))
+        };
+        let to_send = latency(
+            "chancery_xds_commit_to_send_seconds",
+            "From a commit reaching this replica to its push.",
+        );
+        let to_ack = latency(
+            "chancery_xds_commit_to_ack_seconds",
+            "From a commit reaching this replica to its ACK.",
+        );
+        let responses =
+            counter("chancery_xds_responses_total", "Discovery responses sent.", "type");
+        let bytes = counter(
+            "chancery_xds_response_bytes_total",
+            "Bytes of discovery responses sent.",
+            "type",
+        );
+        let nacks = counter("chancery_xds_nacks_total", "Responses that a proxy rejected.", "type");
+        let shed = counter("chancery_xds_streams_shed_total", "New streams refused.", "reason");
+        for refusal in Refusal::ALL {
+            shed.with_label_values(&[refusal.label()]);
+        }
+        let batch = HistogramOpts::new(
+            "chancery_xds_push_batch_size",
+            "Commits merged into one full push.",
+        );
+        let batch = batch.buckets(vec![1., 2., 5., 10., 25., 50., 100., 250.]);
+        registered(registry, Census::new(hub));
+
+        let by_kind = Kind::ALL.map(|kind| {
+            let lanes = |family: &HistogramVec| {
+                Lane::ALL.map(|it| family.with_label_values(&[kind.label(), it.label()]))
+            };
+            KindMetrics {
+                to_send: lanes(&to_send),
+                to_ack: lanes(&to_ack),
+                responses: responses.with_label_values(&[kind.label()]),
+                bytes: bytes.with_label_values(&[kind.label()]),
+                nacks: nacks.with_label_values(&[kind.label()]),
+            }
+        });
+        Metrics { by_kind, batch_size: registered(registry, Histogram::with_opts(batch)), shed }
+    }
+
+    pub fn sent(&self, kind: Kind, bytes: usize, cause: Option<Cause>, now: Micros) {
+        let metrics = &self.by_kind[kind as usize];
+        metrics.responses.inc();
+        metrics.bytes.inc_by(bytes as u64);
+        observe(&metrics.to_send, cause, now);
+    }
+
+    pub fn accepted(&self, kind: Kind, cause: Option<Cause>, now: Micros) {
+        observe(&self.by_kind[kind as usize].to_ack, cause, now);
+    }
+
+    pub fn rejected(&self, kind: Kind) {
+        self.by_kind[kind as usize].nacks.inc();
+    }
+}
+
+fn observe(by_lane: &[Histogram; 2], cause: Option<Cause>, now: Micros) {
+    if let Some(cause) = cause {
+        by_lane[cause.lane as usize].observe(now.saturating_sub(cause.at) as f64 / SECOND as f64);
+    }
+}
+
+/// Gauges that are counted when they are scraped, so that pushes pay nothing for them.
+#[derive(Clone)]
+struct Census {
+    hub: Weak<Hub>,
+    streams: IntGaugeVec,
+    queued: IntGaugeVec,
+}
+
+impl Census {
+    fn new(hub: Weak<Hub>) -> prometheus::Result<Census> {
+        let streams = Opts::new("chancery_xds_streams", "Open discovery streams.");
+        let queued = Opts::new(
+            "chancery_xds_queue_depth",
+            "Streams waiting for admission, or for a turn in a lane.",
+        );
+        let streams = IntGaugeVec::new(streams, &["protocol", "state"])?;
+        Ok(Census { hub, streams, queued: IntGaugeVec::new(queued, &["queue"])? })
+    }
+}
+
+impl Collector for Census {
+    fn desc(&self) -> Vec<&Desc> {
+        [self.streams.desc(), self.queued.desc()].concat()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let Some(hub) = self.hub.upgrade() else { return Vec::new() };
+        for (mode, state, count) in hub.census() {
+            self.streams.with_label_values(&[mode.label(), state.label()]).set(count as i64);
+        }
+        for (queue, depth) in hub.queue_depths() {
+            self.queued.with_label_values(&[queue]).set(depth as i64);
+        }
+        [self.streams.collect(), self.queued.collect()].concat()
+    }
+}

@@ -1,0 +1,69 @@
+//! A stream's cursor for one kind: a few pointers that say what the proxy holds, or is to hold.
+
+use std::sync::Arc;
+
+use super::{Entry, Table};
+use crate::names::{Name, Names, combine};
+
+#[derive(Clone, Debug)]
+pub struct Holding {
+    pub table: Arc<Table>,
+    /// Endpoints only. They are layered, not merged, so that a shared change costs nothing for each snapshot.
+    pub live: Option<Live>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Live {
+    pub own: Arc<Table>,
+    pub shared: Arc<Table>,
+    pub wanted: Arc<Names>,
+}
+
+impl Holding {
+    pub fn nothing() -> Holding {
+        Holding { table: Table::empty(), live: None }
+    }
+
+    pub fn id(&self) -> u64 {
+        match &self.live {
+            None => self.table.id(),
+            Some(live) => {
+                combine([self.table.id(), live.own.id(), live.shared.id(), live.wanted.id()])
+            }
+        }
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Arc<Table>> {
+        std::iter::once(&self.table)
+            .chain(self.live.iter().flat_map(|live| [&live.own, &live.shared]))
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.layers().map(|layer| layer.revision).max().unwrap_or(0)
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.layers().fold(0, |sum, layer| sum.wrapping_add(layer.digest()))
+    }
+
+    pub fn get(&self, name: &Name) -> Option<Entry> {
+        let wanted = || self.live.as_ref().is_some_and(|live| live.wanted.contains(name));
+        self.layers()
+            .find_map(|layer| layer.get(name))
+            .cloned()
+            .or_else(|| wanted().then(|| Entry::blank(name)))
+    }
+
+    /// Every name that may resolve differently in `next`, some more than once.
+    pub fn touched<'a>(&'a self, next: &'a Holding) -> impl Iterator<Item = &'a Name> {
+        let layers = self.layers().zip(next.layers()).filter(|(old, new)| old.id() != new.id());
+        let wanted = self
+            .live
+            .iter()
+            .zip(&next.live)
+            .filter(|(old, new)| old.wanted.id() != new.wanted.id());
+        layers
+            .flat_map(|(old, new)| old.changes(new).map(|change| change.name))
+            .chain(wanted.flat_map(|(old, new)| old.wanted.differences(&new.wanted)))
+    }
+}

@@ -1,0 +1,111 @@
+//! One version of a snapshot, with what it recently replaced.
+
+use std::sync::Arc;
+
+use chancery_proto::Kind;
+use imbl::OrdMap;
+
+use super::{Entry, Step, Table, step};
+use crate::names::{Name, Names};
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub(crate) name: Name,
+    pub(crate) version: u64,
+    pub(crate) revision: u64,
+    tables: [Arc<Table>; Kind::ALL.len()],
+    /// Assignments that a cluster needs and the version does not hold. They come from live endpoints, or are empty.
+    pub(crate) wanted: Arc<Names>,
+    past: Past,
+}
+
+/// Worlds share the snapshots that did not change, so identity is equality enough to compare them.
+impl PartialEq for Snapshot {
+    fn eq(&self, other: &Snapshot) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Snapshot {
+    /// `tables` is indexed by kind. `revision` is the store revision that made this version.
+    pub fn new(
+        name: Name,
+        version: u64,
+        revision: u64,
+        tables: [Arc<Table>; Kind::ALL.len()],
+        external_clusters: &[String],
+        past: Past,
+    ) -> Snapshot {
+        let clusters = tables[Kind::Cluster as usize].entries();
+        let wanted = clusters
+            .flat_map(|cluster| cluster.content.references_to(Kind::Endpoints).cloned())
+            .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
+            .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
+            .collect();
+        Snapshot { name, version, revision, tables, wanted: Arc::new(wanted), past }
+    }
+
+    pub fn table(&self, kind: Kind) -> &Arc<Table> {
+        &self.tables[kind as usize]
+    }
+
+    pub fn past(&self) -> &Past {
+        &self.past
+    }
+
+    pub(crate) fn has_same(&self, other: &Snapshot, kind: Kind) -> bool {
+        self.table(kind).id() == other.table(kind).id()
+    }
+
+    /// Whether going from `self` to `next` takes the full lane.
+    pub(crate) fn needs_full_push(&self, next: &Snapshot) -> bool {
+        self.name != next.name
+            || Kind::ALL
+                .into_iter()
+                .any(|kind| step(kind) != Step::Leaves && !self.has_same(next, kind))
+    }
+}
+
+/// Replicated memory of recent changes, so that any replica can pick up a proxy that missed them.
+#[derive(Clone, Debug, Default)]
+pub struct Past {
+    /// Removed resources and replaced clusters, by kind, name and the revision that wrote them.
+    pub retired: OrdMap<(Kind, Name, u64), Retired>,
+    /// Until when (Unix milliseconds) a draining listener may use a resource that its successor does not.
+    pub drains: OrdMap<(Kind, Name), u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Retired {
+    pub entry: Entry,
+    /// The revision that removed or replaced it.
+    pub superseded: u64,
+}
+
+impl Retired {
+    pub(crate) fn was_current_at(&self, revision: u64) -> bool {
+        (self.entry.revision..self.superseded).contains(&revision)
+    }
+}
+
+impl Past {
+    pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Retired> {
+        let from = self.retired.range((kind, Name::default(), 0)..);
+        from.take_while(move |(key, _)| key.0 == kind).map(|(_, retired)| retired)
+    }
+
+    /// Oldest first.
+    pub(crate) fn of_name(
+        &self,
+        kind: Kind,
+        name: &Name,
+    ) -> impl DoubleEndedIterator<Item = &Retired> {
+        self.retired
+            .range((kind, name.clone(), 0)..=(kind, name.clone(), u64::MAX))
+            .map(|(_, retired)| retired)
+    }
+
+    pub(crate) fn drains_until(&self, kind: Kind, name: &Name) -> Option<u64> {
+        self.drains.get(&(kind, name.clone())).copied()
+    }
+}

@@ -1,0 +1,227 @@
+//! The resources of one kind, by name.
+
+use std::ops::Bound;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Resource};
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::names::{Name, combine, fingerprint};
+
+/// A resource's content, shared by every snapshot that has it.
+#[derive(Debug)]
+pub struct Content {
+    pub(crate) name: Name,
+    /// Equal on every replica and in every release, because it is part of the xDS version.
+    pub(crate) hash: u64,
+    /// `None` for something that a proxy says it holds and that must not be sent to it.
+    pub(crate) body: Option<Bytes>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) references: Box<[(Kind, Name)]>,
+    pub(crate) aliases: Box<[String]>,
+}
+
+impl Content {
+    /// `digest` is a cryptographic hash of the body.
+    pub fn new(resource: Resource, digest: &[u8; 32]) -> Content {
+        let ttl_ms = resource.ttl.map_or(0, |ttl| ttl.as_millis() as u64);
+        Content {
+            name: resource.name.into(),
+            hash: xxh3_64_with_seed(digest, ttl_ms),
+            body: Some(resource.body),
+            ttl: resource.ttl,
+            references: resource
+                .references
+                .into_iter()
+                .map(|to| (to.kind, to.name.into()))
+                .collect(),
+            aliases: resource.aliases.into(),
+        }
+    }
+
+    pub(crate) fn references_to(&self, kind: Kind) -> impl Iterator<Item = &Name> {
+        self.references.iter().filter(move |(to, _)| *to == kind).map(|(_, name)| name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub content: Arc<Content>,
+    /// The store revision that last wrote it.
+    pub revision: u64,
+}
+
+impl Entry {
+    /// An assignment without hosts, or a runtime layer without keys: both are a name in field 1 and nothing else.
+    pub(crate) fn blank(name: &Name) -> Entry {
+        let body = chancery_proto::empty_assignment(name);
+        Entry::synthetic(name, xxh3_64(&body), Some(body), Box::default(), 0)
+    }
+
+    /// Stands for this resource on a proxy that holds it already.
+    pub(crate) fn without_body(&self) -> Entry {
+        Entry::synthetic(
+            self.name(),
+            self.hash(),
+            None,
+            self.content.references.clone(),
+            self.revision,
+        )
+    }
+
+    /// Stands for whatever a proxy holds under `name`. It differs from every real resource, and may refer to any.
+    pub(crate) fn unknown(name: &Name) -> Entry {
+        Entry::synthetic(name, 0, None, Box::default(), 0)
+    }
+
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.content.body.is_none() && self.hash() == 0
+    }
+
+    fn synthetic(
+        name: &Name,
+        hash: u64,
+        body: Option<Bytes>,
+        references: Box<[(Kind, Name)]>,
+        revision: u64,
+    ) -> Entry {
+        let content = Content {
+            name: name.clone(),
+            hash,
+            body,
+            ttl: None,
+            references,
+            aliases: Box::default(),
+        };
+        Entry { content: Arc::new(content), revision }
+    }
+
+    pub(crate) fn name(&self) -> &Name {
+        &self.content.name
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        self.content.hash
+    }
+
+    /// Whether a proxy that holds `self` must be sent `next`.
+    pub(crate) fn differs_from(&self, next: &Entry) -> bool {
+        // It may have been deleted by a response that the proxy rejected, and claimed all the same.
+        let only_claimed = self.content.body.is_none();
+        // A heartbeat has to quote the version that the proxy holds.
+        let restamped = next.content.ttl.is_some() && self.revision != next.revision;
+        self.hash() != next.hash() || only_claimed || restamped
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        let sendable = self.content.body.is_some().into();
+        combine([fingerprint(self.name().as_bytes()), self.hash(), self.revision, sendable])
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Entry) -> bool {
+        self.revision == other.revision && self.hash() == other.hash()
+    }
+}
+
+/// A persistent map: a copy costs nothing, and comparing a table with its descendant costs only the changes.
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    entries: OrdMap<Name, Entry>,
+    with_ttl: OrdSet<Name>,
+    digest: u64,
+    entry_ids: u64,
+    /// The store revision that last added, changed or removed anything.
+    pub revision: u64,
+}
+
+impl PartialEq for Table {
+    fn eq(&self, other: &Table) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Table {
+    pub fn empty() -> Arc<Table> {
+        static EMPTY: LazyLock<Arc<Table>> = LazyLock::new(Arc::default);
+        EMPTY.clone()
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        self.remove(entry.name());
+        self.digest = self.digest.wrapping_add(entry.hash());
+        self.entry_ids = self.entry_ids.wrapping_add(entry.id());
+        if entry.content.ttl.is_some() {
+            self.with_ttl.insert(entry.name().clone());
+        }
+        self.entries.insert(entry.name().clone(), entry);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        let Some(old) = self.entries.remove(name) else { return };
+        self.digest = self.digest.wrapping_sub(old.hash());
+        self.entry_ids = self.entry_ids.wrapping_sub(old.id());
+        self.with_ttl.remove(name);
+    }
+
+    /// Equal for tables that serve alike, within this process.
+    pub(crate) fn id(&self) -> u64 {
+        self.entry_ids.wrapping_add(self.revision.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    /// The sum of the content hashes, equal on every replica.
+    pub(crate) fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(name)
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    pub(crate) fn with_ttl(&self) -> impl Iterator<Item = &Entry> {
+        self.with_ttl.iter().filter_map(|name| self.get(name))
+    }
+
+    pub(crate) fn has_ttl(&self) -> bool {
+        !self.with_ttl.is_empty()
+    }
+
+    pub(crate) fn starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {
+        let from = self.entries.range::<_, str>((Bound::Included(prefix), Bound::Unbounded));
+        from.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, entry)| entry)
+    }
+
+    /// Each name whose entry differs in `next`, with the entry on either side.
+    pub(crate) fn changes<'a>(&'a self, next: &'a Table) -> impl Iterator<Item = Change<'a>> {
+        self.entries.diff(&next.entries).map(|item| match item {
+            DiffItem::Add(name, new) => Change { name, old: None, new: Some(new) },
+            DiffItem::Remove(name, old) => Change { name, old: Some(old), new: None },
+            DiffItem::Update { old: (name, old), new: (_, new) } => {
+                Change { name, old: Some(old), new: Some(new) }
+            }
+        })
+    }
+}
+
+pub(crate) struct Change<'a> {
+    pub name: &'a Name,
+    pub old: Option<&'a Entry>,
+    pub new: Option<&'a Entry>,
+}

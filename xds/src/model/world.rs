@@ -1,0 +1,72 @@
+//! Everything that a replica serves at one store revision, and one proxy's part of it.
+
+use std::sync::Arc;
+
+use chancery_proto::Schema;
+use imbl::OrdMap;
+
+use super::{Snapshot, Table};
+use crate::names::Name;
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub epoch: u64,
+    pub revision: u64,
+    pub snapshots: OrdMap<Name, Arc<Snapshot>>,
+    /// Each snapshot's own live endpoints.
+    pub live: OrdMap<Name, Arc<Table>>,
+    pub shared_live: Arc<Table>,
+    /// The revision at which a snapshot was deleted.
+    pub deleted: OrdMap<Name, u64>,
+    /// `None` while no descriptors have been added to the built-in ones.
+    pub schema: Option<Schema>,
+}
+
+/// A place in a cluster's history. Later decisions compare greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub epoch: u64,
+    pub revision: u64,
+}
+
+impl World {
+    pub(crate) fn position(&self) -> Position {
+        Position { epoch: self.epoch, revision: self.revision }
+    }
+
+    /// What a proxy is to hold: the snapshot named by its id, else by its cluster.
+    pub(crate) fn target(&self, id: &str, cluster: &str) -> Option<Target> {
+        let (snapshot, floor) = match self.snapshots.get(id) {
+            Some(own) => (own, 0),
+            None => (self.snapshots.get(cluster)?, self.deleted.get(id).copied().unwrap_or(0)),
+        };
+        Some(Target {
+            epoch: self.epoch,
+            floor,
+            snapshot: snapshot.clone(),
+            own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
+            shared_live: self.shared_live.clone(),
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub epoch: u64,
+    /// When the proxy fell back to this snapshot. However old the content, that is a decision of this revision.
+    pub floor: u64,
+    pub snapshot: Arc<Snapshot>,
+    pub own_live: Arc<Table>,
+    pub shared_live: Arc<Table>,
+}
+
+impl Target {
+    /// The last store revision that changed any of it.
+    pub fn revision(&self) -> u64 {
+        self.snapshot
+            .revision
+            .max(self.floor)
+            .max(self.own_live.revision)
+            .max(self.shared_live.revision)
+    }
+}

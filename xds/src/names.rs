@@ -1,0 +1,89 @@
+//! Resource names, and sets of them that can be told apart without being compared.
+
+use std::sync::{Arc, LazyLock};
+
+use imbl::OrdSet;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub type Name = Arc<str>;
+
+/// Identifies a value within this process. The seed is secret, so a client cannot aim at another's fingerprint.
+pub fn fingerprint(bytes: &[u8]) -> u64 {
+    static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
+    xxh3_64_with_seed(bytes, *SEED)
+}
+
+pub fn combine<const N: usize>(parts: [u64; N]) -> u64 {
+    fingerprint(parts.map(u64::to_le_bytes).as_flattened())
+}
+
+/// A set whose `id` is the sum of its names' fingerprints: equal for equal sets, whatever the order of arrival.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    set: OrdSet<Name>,
+    id: u64,
+    bytes: usize,
+}
+
+impl Names {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn len(&self) -> usize {
+        self.set.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.set.contains(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Name> {
+        self.set.iter()
+    }
+
+    pub fn insert(&mut self, name: Name) {
+        let (id, bytes) = (fingerprint(name.as_bytes()), name.len());
+        if self.set.insert(name).is_none() {
+            self.id = self.id.wrapping_add(id);
+            self.bytes += bytes;
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) -> bool {
+        let removed = self.set.remove(name).is_some();
+        if removed {
+            self.id = self.id.wrapping_sub(fingerprint(name.as_bytes()));
+            self.bytes -= name.len();
+        }
+        removed
+    }
+
+    /// The names that are in one set only.
+    pub fn differences<'a>(&'a self, other: &'a Names) -> impl Iterator<Item = &'a Name> {
+        use imbl::ordset::DiffItem;
+        self.set.diff(&other.set).map(|(DiffItem::Add(name) | DiffItem::Remove(name))| name)
+    }
+}
+
+impl Extend<Name> for Names {
+    fn extend<I: IntoIterator<Item = Name>>(&mut self, names: I) {
+        names.into_iter().for_each(|name| self.insert(name));
+    }
+}
+
+impl FromIterator<Name> for Names {
+    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> Names {
+        let mut set = Names::default();
+        set.extend(names);
+        set
+    }
+}

@@ -1,0 +1,219 @@
+//! The client status discovery service: what this replica has sent to each of its proxies, resource by resource.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use chancery_proto::Kind;
+use futures_util::StreamExt;
+use prost::Message;
+use regex::{Regex, RegexBuilder};
+use tonic::server::Grpc;
+use tonic::{Status, Streaming};
+use tonic_prost::ProstCodec;
+use tower::service_fn;
+
+use crate::hub::Hub;
+use crate::status::SyncState;
+use crate::stream::ResourceReport;
+use crate::wire::Node;
+use crate::wire::response::Any;
+
+pub const SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+const MAX_MATCHERS: usize = 100;
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+#[derive(Clone, PartialEq, Message)]
+struct StatusRequest {
+    #[prost(message, repeated, tag = "1")]
+    node_matchers: Vec<NodeMatcher>,
+    #[prost(bool, tag = "3")]
+    exclude_resource_contents: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct NodeMatcher {
+    #[prost(message, optional, tag = "1")]
+    node_id: Option<StringMatcher>,
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    node_metadatas: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StringMatcher {
+    #[prost(string, optional, tag = "1")]
+    exact: Option<String>,
+    #[prost(string, optional, tag = "2")]
+    prefix: Option<String>,
+    #[prost(string, optional, tag = "3")]
+    suffix: Option<String>,
+    #[prost(message, optional, tag = "5")]
+    safe_regex: Option<RegexMatcher>,
+    #[prost(bool, tag = "6")]
+    ignore_case: bool,
+    #[prost(string, optional, tag = "7")]
+    contains: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct RegexMatcher {
+    #[prost(string, tag = "2")]
+    regex: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StatusResponse {
+    #[prost(message, repeated, tag = "1")]
+    config: Vec<ClientConfig>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ClientConfig {
+    #[prost(message, optional, tag = "1")]
+    node: Option<Node>,
+    #[prost(message, repeated, tag = "3")]
+    generic_xds_configs: Vec<ResourceStatus>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ResourceStatus {
+    #[prost(string, tag = "1")]
+    type_url: String,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(string, tag = "3")]
+    version_info: String,
+    #[prost(message, optional, tag = "4")]
+    xds_config: Option<Any>,
+    #[prost(int32, tag = "6")]
+    config_status: i32,
+    #[prost(int32, tag = "7")]
+    client_status: i32,
+    #[prost(message, optional, tag = "8")]
+    error_state: Option<FailureState>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct FailureState {
+    #[prost(string, tag = "3")]
+    details: String,
+}
+
+enum ConfigStatus {
+    Synced = 1,
+    NotSent = 2,
+    Stale = 3,
+    Error = 4,
+}
+
+enum ClientStatus {
+    Requested = 1,
+    DoesNotExist = 2,
+    Acked = 3,
+    Nacked = 4,
+}
+
+pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
+    let answer = service_fn(move |request: tonic::Request<StatusRequest>| {
+        let hub = hub.clone();
+        async move { answer(hub, request.into_inner()).await.map(tonic::Response::new) }
+    });
+    Grpc::new(ProstCodec::default()).unary(answer, request).await
+}
+
+pub async fn stream(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
+    let answers = service_fn(move |requests: tonic::Request<Streaming<StatusRequest>>| {
+        let hub = hub.clone();
+        let answers = requests.into_inner().then(move |request| {
+            let hub = hub.clone();
+            async move { answer(hub, request?).await }
+        });
+        std::future::ready(Ok::<_, Status>(tonic::Response::new(answers)))
+    });
+    Grpc::new(ProstCodec::default()).streaming(answers, request).await
+}
+
+async fn answer(hub: Arc<Hub>, request: StatusRequest) -> Result<StatusResponse, Status> {
+    let survey = tokio::task::spawn_blocking(move || survey(&hub, &request));
+    survey.await.map_err(|error| Status::internal(error.to_string()))?
+}
+
+fn survey(hub: &Hub, request: &StatusRequest) -> Result<StatusResponse, Status> {
+    if request.node_matchers.len() > MAX_MATCHERS {
+        return Err(Status::invalid_argument(format!(
+            "at most {MAX_MATCHERS} node matchers are allowed"
+        )));
+    }
+    let patterns = request.node_matchers.iter().map(pattern).collect::<Result<Vec<_>, _>>()?;
+    let (mut config, mut bytes) = (Vec::new(), 0);
+    for link in hub.links() {
+        let stream = link.stream.lock();
+        let selected = |node: &&Arc<Node>| {
+            patterns.is_empty() || patterns.iter().any(|it| it.is_match(&node.id))
+        };
+        let Some(node) = stream.node().filter(selected) else { continue };
+        let resources = stream
+            .resources()
+            .into_iter()
+            .map(|it| describe(it, !request.exclude_resource_contents));
+        let client = ClientConfig {
+            node: Some(Node::clone(node)),
+            generic_xds_configs: resources.collect(),
+        };
+        bytes += client.encoded_len();
+        if bytes > MAX_RESPONSE_BYTES {
+            let advice =
+                "the answer would exceed 64 MiB; set node_matchers or exclude_resource_contents";
+            return Err(Status::resource_exhausted(advice));
+        }
+        config.push(client);
+    }
+    Ok(StatusResponse { config })
+}
+
+fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
+    if !matcher.node_metadatas.is_empty() {
+        return Err(Status::unimplemented(
+            "nodes can be matched by id only: their metadata is not kept",
+        ));
+    }
+    let id = matcher.node_id.clone().unwrap_or_default();
+    let literal = |before, text: &Option<String>, after| {
+        text.as_ref().map(|it| format!("{before}{}{after}", regex::escape(it)))
+    };
+    let pattern = literal("^", &id.exact, "$")
+        .or(literal("^", &id.prefix, ""))
+        .or(literal("", &id.suffix, "$"))
+        .or(literal("", &id.contains, ""))
+        .or(id.safe_regex.map(|matcher| format!("^(?:{})$", matcher.regex)));
+    RegexBuilder::new(&pattern.unwrap_or_default())
+        .case_insensitive(id.ignore_case)
+        .size_limit(MAX_PATTERN_BYTES)
+        .build()
+        .map_err(|error| Status::invalid_argument(format!("node_id: {error}")))
+}
+
+fn describe(report: ResourceReport, with_contents: bool) -> ResourceStatus {
+    let (config_status, client_status) = match report.state {
+        SyncState::Waiting => (ConfigStatus::NotSent, ClientStatus::Requested),
+        _ if report.sent.is_none() => (ConfigStatus::NotSent, ClientStatus::DoesNotExist),
+        SyncState::Pending => (ConfigStatus::Stale, ClientStatus::Requested),
+        SyncState::Rejected => (ConfigStatus::Error, ClientStatus::Nacked),
+        SyncState::Synced => (ConfigStatus::Synced, ClientStatus::Acked),
+    };
+    let shown = report.sent.as_ref().filter(|_| with_contents && report.kind != Kind::Secret);
+    ResourceStatus {
+        type_url: report.kind.type_url().to_owned(),
+        name: report.name.to_string(),
+        version_info: report
+            .sent
+            .as_ref()
+            .map(|(_, version)| version.to_string())
+            .unwrap_or_default(),
+        xds_config: shown.and_then(|(entry, _)| Any::of(report.kind, entry)),
+        config_status: config_status as i32,
+        client_status: client_status as i32,
+        error_state: report.error.map(|details| FailureState { details }),
+    }
+}

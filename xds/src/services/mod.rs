@@ -1,0 +1,52 @@
+//! What the xDS port serves beside discovery streams.
+
+mod csds;
+mod reflection;
+mod rest;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use tonic_health::server::{HealthReporter, HealthService};
+
+use crate::admission::Gate;
+use crate::hub::Hub;
+
+pub fn router(hub: Arc<Hub>, gate: Gate) -> (HealthReporter, Router) {
+    let reporter = HealthReporter::new();
+    let health = tonic_health::pb::health_server::HealthServer::new(
+        HealthService::from_health_reporter(reporter.clone()),
+    );
+    let router = Router::new()
+        .route(
+            "/v3/{method}",
+            post(rest::poll).layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES)).with_state(gate),
+        )
+        .route_service("/grpc.health.v1.Health/{method}", health)
+        .route(&format!("/{}/FetchClientStatus", csds::SERVICE), post(csds::fetch))
+        .route(&format!("/{}/StreamClientStatus", csds::SERVICE), post(csds::stream))
+        .route("/grpc.reflection.v1.ServerReflection/{method}", post(reflection::v1))
+        .route("/grpc.reflection.v1alpha.ServerReflection/{method}", post(reflection::v1alpha))
+        .fallback(unknown)
+        .with_state(hub);
+    (reporter, router)
+}
+
+async fn unknown(request: Request) -> Response {
+    if request
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+    {
+        return tonic::Status::unimplemented("no such method; Chancery serves version 3 of xDS")
+            .into_http::<Body>();
+    }
+    (StatusCode::NOT_FOUND, "This is Chancery's xDS port. The REST API is on the admin port.\n")
+        .into_response()
+}

@@ -1,0 +1,86 @@
+//! REST-JSON polling. A poll may land on any replica, so each is answered as a new stream that ends at once.
+
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use chancery_proto::{Kind, Schema};
+use http::StatusCode;
+use prost::Message;
+
+use crate::admission::Gate;
+use crate::hub::Hub;
+use crate::stream::{Standing, Stream, StreamError};
+use crate::version::Version;
+use crate::wire::{FRAME_HEADER, Mode, Request, response};
+
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// `version_info: ""`. Appended to a request, it overrides the client's.
+const NO_VERSION: [u8; 2] = [0x0a, 0];
+
+type Failure = (StatusCode, String);
+
+fn kind_of(method: &str) -> Option<Kind> {
+    Some(match method.strip_prefix("discovery:")? {
+        "clusters" => Kind::Cluster,
+        "endpoints" => Kind::Endpoints,
+        "secrets" => Kind::Secret,
+        "runtime" => Kind::Runtime,
+        "listeners" => Kind::Listener,
+        "extension_configs" => Kind::Extension,
+        "scoped-routes" => Kind::ScopedRoute,
+        "routes" => Kind::Route,
+        _ => return None,
+    })
+}
+
+pub async fn poll(
+    State(gate): State<Gate>,
+    Path(method): Path<String>,
+    body: Bytes,
+) -> Result<Response, Failure> {
+    let kind =
+        kind_of(&method).ok_or((StatusCode::NOT_FOUND, "no such discovery method".to_owned()))?;
+    let (seat, standing) = gate.admit().await.map_err(failure(StatusCode::SERVICE_UNAVAILABLE))?;
+    let answer = tokio::task::spawn_blocking(move || answer(seat.hub(), kind, standing, &body));
+    answer.await.map_err(failure(StatusCode::INTERNAL_SERVER_ERROR))?
+}
+
+fn failure<E: ToString>(status: StatusCode) -> impl Fn(E) -> Failure {
+    move |error| (status, error.to_string())
+}
+
+fn answer(hub: &Hub, kind: Kind, standing: Standing, body: &[u8]) -> Result<Response, Failure> {
+    let (world, cx) = (hub.world(), hub.context());
+    let schema = world.schema.clone().unwrap_or_else(Schema::builtin);
+    let request = schema.message_from_json("envoy.service.discovery.v3.DiscoveryRequest", body);
+    let request = request.map_err(failure(StatusCode::BAD_REQUEST))?;
+    let held =
+        Request::parse(Mode::Sotw, &request).map_err(failure(StatusCode::BAD_REQUEST))?.version;
+    if Version::parse(held).is_some_and(|held| standing.is_behind(&held)) {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, StreamError::Behind.to_string()));
+    }
+
+    let mut stream = Stream::new(Mode::Sotw, Some(kind), standing, cx.now.at);
+    stream
+        .receive(&[&request[..], &NO_VERSION].concat(), &cx)
+        .map_err(failure(StatusCode::BAD_REQUEST))?;
+    let target = stream.node().and_then(|node| world.target(&node.id, &node.cluster));
+    let target = target.ok_or((
+        StatusCode::NOT_FOUND,
+        "no snapshot is named by this node's id or cluster".to_owned(),
+    ))?;
+    stream.retarget(Some(target));
+    let mut responses = Vec::new();
+    stream.poll(&cx, &mut responses);
+    let sent = responses
+        .pop()
+        .ok_or((StatusCode::NOT_FOUND, format!("the snapshot has no {kind} of those names")))?;
+
+    let message = sent.frame.slice(FRAME_HEADER..);
+    if response::Sotw::decode(message.clone()).is_ok_and(|response| response.version_info == held) {
+        return Ok(StatusCode::NOT_MODIFIED.into_response());
+    }
+    hub.metrics.sent(kind, message.len(), None, cx.now.at);
+    let json = schema.message_to_json("envoy.service.discovery.v3.DiscoveryResponse", &message);
+    Ok(axum::Json(json.map_err(failure(StatusCode::INTERNAL_SERVER_ERROR))?).into_response())
+}

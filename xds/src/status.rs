@@ -1,0 +1,95 @@
+//! What a replica can say about its proxies.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Ordered from best to worst: a proxy is in the worst state of any of its types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SyncState {
+    Synced,
+    Pending,
+    Rejected,
+    /// No snapshot is named by its id or cluster.
+    Waiting,
+}
+
+impl SyncState {
+    pub const ALL: [SyncState; 4] =
+        [SyncState::Synced, SyncState::Pending, SyncState::Rejected, SyncState::Waiting];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            SyncState::Synced => "synced",
+            SyncState::Pending => "pending",
+            SyncState::Rejected => "rejected",
+            SyncState::Waiting => "waiting",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TypeStatus {
+    pub state: SyncState,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProxyStatus {
+    pub id: String,
+    pub cluster: String,
+    pub snapshot: Option<String>,
+    /// The last version of that snapshot which it accepted whole.
+    pub version: Option<u64>,
+    pub region: String,
+    pub user_agent: String,
+    pub envoy_version: String,
+    pub protocol: String,
+    pub address: String,
+    /// Unix milliseconds.
+    pub connected_ms: u64,
+    pub state: SyncState,
+    pub error: Option<String>,
+    pub types: BTreeMap<String, TypeStatus>,
+}
+
+impl ProxyStatus {
+    /// Takes in another stream of the same proxy: one without ADS has a stream for each type, or for each resource.
+    pub(crate) fn merge(&mut self, other: ProxyStatus) {
+        self.version = self.version.min(other.version);
+        self.connected_ms = self.connected_ms.max(other.connected_ms);
+        if other.state > self.state {
+            (self.state, self.error) = (other.state, other.error);
+        }
+        for (kind, status) in other.types {
+            if self.types.get(&kind).is_none_or(|known| status.state > known.state) {
+                self.types.insert(kind, status);
+            }
+        }
+    }
+}
+
+/// Where proxies stand with one store revision.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// Whether this replica has the revision yet.
+    pub seen: bool,
+    pub synced: Vec<String>,
+    pub pending: Vec<String>,
+    pub rejected: Vec<Rejected>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejected {
+    pub id: String,
+    pub error: String,
+}
+
+/// One stream's answer to "is this revision live?". Ordered from best to worst.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Accepted,
+    Pending,
+    Rejected(String),
+}

@@ -1,0 +1,387 @@
+//! One resource type on one stream: what was sent, what was accepted, and what is still to be answered.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chancery_proto::Kind;
+
+use super::resume::Claim;
+use super::retire::Kept;
+use super::{Cause, Context, Response};
+use crate::model::{Entry, Holding, Step, Table, Target, is_listed_whole, step};
+use crate::names::{Name, Names, combine};
+use crate::plan::{self, Order, Owed, Plan, Summary};
+use crate::shared::Shared;
+use crate::subscription::Subscription;
+use crate::time::{MILLISECOND, Micros, micros};
+use crate::version::{self, Version};
+use crate::wire::{Mode, Request};
+
+/// Unanswered endpoint responses beyond which changes are merged instead of queued in the proxy's socket.
+const LEAF_WINDOW: usize = 2;
+/// A proxy that does not answer still gets its endpoints this often.
+const LEAF_PATIENCE: Micros = 500 * MILLISECOND;
+const MAX_FLIGHTS: usize = 8;
+const MIN_HEARTBEAT: Micros = 100 * MILLISECOND;
+
+pub struct Channel {
+    pub kind: Kind,
+    pub subscription: Arc<Subscription>,
+    /// Identifies the names of the last request; `None` before the first.
+    pub requested: Option<u64>,
+    /// The client has named something, so an empty list no longer means a wildcard.
+    pub explicit: bool,
+
+    /// What the proxy brought from an earlier stream, until there is a target to compare it with.
+    pub claim: Option<Box<Claim>>,
+    pub started: bool,
+
+    /// The target's resources.
+    pub base: Arc<Table>,
+    /// Removed from the target, but perhaps still in use on this proxy.
+    pub kept: BTreeMap<Name, Kept>,
+    /// `base` and `kept` together.
+    pub desired: Holding,
+    /// What the proxy holds once it has accepted every response, and has been sent what is `owed`.
+    pub sent: Holding,
+    pub accepted: Arc<Table>,
+    pub owed: Owed,
+    /// Some of `owed` is a new subscription, which is answered even with a response outstanding.
+    pub asked: bool,
+    /// The proxy may have hosts for names that we do not know, and a blank answer would take them away.
+    pub holds_unknown_hosts: bool,
+
+    flights: Vec<Flight>,
+    last_nonce: u64,
+    last_version: Version,
+    pub rejection: Option<Box<Rejection>>,
+    /// The store revision that `sent` carries out.
+    pub reached: u64,
+    /// The latest revision that a delta client's versions show.
+    pub shown: u64,
+    pub cause: Option<Cause>,
+    beat_at: Option<Micros>,
+}
+
+struct Flight {
+    summary: Arc<Summary>,
+    table: Arc<Table>,
+    /// The revision that stands judged for as long as this is unanswered.
+    before: u64,
+    sent_at: Micros,
+    cause: Option<Cause>,
+}
+
+pub struct Rejection {
+    pub error: String,
+    /// Envoy applies part of what it rejects, so for these names nothing is known until they are sent again.
+    pub doubt: Names,
+}
+
+pub struct Reply {
+    pub error: Option<String>,
+    pub cause: Option<Cause>,
+    pub changed_something: bool,
+}
+
+impl Channel {
+    pub fn new(kind: Kind, claim: Option<Claim>) -> Channel {
+        Channel {
+            kind,
+            subscription: Arc::default(),
+            requested: None,
+            explicit: false,
+            claim: claim.map(Box::new),
+            started: false,
+            base: Table::empty(),
+            kept: BTreeMap::new(),
+            desired: Holding::nothing(),
+            sent: Holding::nothing(),
+            accepted: Table::empty(),
+            owed: Owed::default(),
+            asked: false,
+            holds_unknown_hosts: false,
+            flights: Vec::new(),
+            last_nonce: 0,
+            last_version: Version::default(),
+            rejection: None,
+            reached: 0,
+            shown: 0,
+            cause: None,
+            beat_at: None,
+        }
+    }
+
+    /// Whether nothing remains to be sent.
+    pub fn is_idle(&self) -> bool {
+        self.owed.is_empty() && self.is_sent()
+    }
+
+    fn is_sent(&self) -> bool {
+        self.sent.id() == self.desired.id()
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        !self.flights.is_empty()
+    }
+
+    /// The names in responses that are unanswered.
+    pub fn in_flight(&self) -> impl Iterator<Item = &Name> {
+        self.flights.iter().flat_map(|flight| &flight.summary.names)
+    }
+
+    /// The latest store revision whose every response the proxy has answered.
+    pub fn judged(&self) -> u64 {
+        self.flights.iter().map(|flight| flight.before).fold(self.reached, u64::min)
+    }
+
+    pub fn is_in_doubt(&self, name: &str) -> bool {
+        self.rejection.as_ref().is_some_and(|rejection| rejection.doubt.contains(name))
+    }
+
+    pub fn owe(&mut self, names: &[Name]) {
+        self.owed.names.extend(names.iter().filter(|name| self.subscription.covers(name)).cloned());
+    }
+
+    /// The last resort for an Envoy that will not ask for clusters until an assignment that we do not know arrives.
+    pub fn answer_unknown_names(&mut self) {
+        if std::mem::take(&mut self.holds_unknown_hosts) {
+            let unknown =
+                self.subscription.names.iter().filter(|name| self.desired.get(name).is_none());
+            self.owed.names.extend(unknown.cloned());
+        }
+    }
+
+    /// Recomputes `desired` after `base` or `kept` has changed.
+    pub fn compose(&mut self, shared: &Shared) {
+        if self.kept.is_empty() {
+            self.desired.table = self.base.clone();
+            return;
+        }
+        let kept = || self.kept.values().map(|kept| &kept.entry);
+        let id =
+            combine([self.base.id(), kept().fold(0, |sum, entry| sum.wrapping_add(entry.id()))]);
+        self.desired.table = shared.tables.intern(id, || {
+            let mut table = Table::clone(&self.base);
+            kept().for_each(|entry| table.insert(entry.clone()));
+            table
+        });
+    }
+
+    /// Matches a request to the response that it answers, if any. A stale or missing nonce answers nothing.
+    pub fn settle(&mut self, request: &Request<'_>) -> Option<Reply> {
+        let nonce: u64 = request.nonce.parse().ok()?;
+        let index = self.flights.iter().position(|flight| flight.summary.nonce == nonce)?;
+        let error = request.error();
+        let mut reply = Reply { error, cause: None, changed_something: false };
+        // Envoy can answer several responses at once, and then the verdict covers them all.
+        for flight in self.flights.drain(..=index) {
+            let names = &flight.summary.names;
+            reply.cause = reply.cause.or(flight.cause);
+            reply.changed_something |= !names.is_empty();
+            if let Some(error) = &reply.error {
+                let mut doubt =
+                    self.rejection.take().map(|earlier| earlier.doubt).unwrap_or_default();
+                doubt.extend(names.iter().cloned());
+                self.rejection = Some(Box::new(Rejection { error: error.clone(), doubt }));
+                self.shown = 0;
+                continue;
+            }
+            if let Some(rejection) = &mut self.rejection {
+                names.iter().for_each(|name| _ = rejection.doubt.remove(name));
+            }
+            self.rejection.take_if(|rejection| rejection.doubt.is_empty());
+            if self.rejection.is_none() {
+                self.accepted = flight.table;
+            }
+        }
+        Some(reply)
+    }
+
+    pub fn forget_doubts(&mut self, still: impl Fn(&Channel, &Name) -> bool) {
+        let Some(mut rejection) = self.rejection.take() else { return };
+        let had_doubts = !rejection.doubt.is_empty();
+        rejection.doubt =
+            rejection.doubt.iter().filter(|name| still(self, name)).cloned().collect();
+        self.rejection = (!had_doubts || !rejection.doubt.is_empty()).then_some(rejection);
+    }
+
+    /// When the flow of responses lets the next one go. Only one of a kind is outstanding, leaves apart: two sent to
+    /// a warming Envoy get one reply, with the first's error on the second's nonce.
+    fn opens_at(&self) -> Option<Micros> {
+        let Some(last) = self.flights.last().filter(|_| !self.asked) else { return Some(0) };
+        let waits = self.flights.len() >= LEAF_WINDOW && self.owed.is_empty();
+        (step(self.kind) == Step::Leaves).then_some(if waits {
+            last.sent_at + LEAF_PATIENCE
+        } else {
+            0
+        })
+    }
+
+    pub fn deadlines(&self) -> [Option<Micros>; 2] {
+        [self.beat_at, self.opens_at().filter(|at| *at > 0 && !self.is_sent())]
+    }
+
+    /// Sends what the proxy lacks, if the flow allows, and says what that was.
+    pub fn advance(
+        &mut self,
+        mode: Mode,
+        goal: &Target,
+        cx: &Context<'_>,
+        out: &mut Vec<Response>,
+    ) -> Option<Arc<Summary>> {
+        let mut summary = None;
+        if !self.is_idle() {
+            if self.opens_at().is_none_or(|at| at > cx.now.at) {
+                return None;
+            }
+            summary = self.send_changes(mode, goal, cx, out);
+        }
+        self.reached = goal.revision();
+        self.cause = None;
+        if self.flights.is_empty()
+            && self.rejection.is_none()
+            && !Arc::ptr_eq(&self.accepted, &self.sent.table)
+        {
+            self.accepted = self.sent.table.clone();
+        }
+        summary
+    }
+
+    fn send_changes(
+        &mut self,
+        mode: Mode,
+        goal: &Target,
+        cx: &Context<'_>,
+        out: &mut Vec<Response>,
+    ) -> Option<Arc<Summary>> {
+        let mut owed = std::mem::take(&mut self.owed);
+        let mut plan = self.plan(mode, goal, &self.desired, &owed, cx.shared);
+        let moves = |name| {
+            self.sent.get(name).map(|it| it.hash()) != self.desired.get(name).map(|it| it.hash())
+        };
+        let may_be_mended =
+            self.rejection.as_ref().is_some_and(|rejection| rejection.doubt.iter().any(moves));
+        self.forget_doubts(|channel, name| match channel.desired.get(name) {
+            Some(entry) => entry.content.body.is_some(),
+            None => mode == Mode::Delta || is_listed_whole(channel.kind),
+        });
+
+        // What was rejected is tried again when something changes, and only then: resending on a NACK would loop.
+        let mut retry_apart = Owed::default();
+        match &self.rejection {
+            Some(rejection)
+                if step(self.kind) != Step::Leaves && (may_be_mended || plan.is_some()) =>
+            {
+                owed.names.extend(rejection.doubt.iter().cloned());
+                plan = self.plan(mode, goal, &self.desired, &owed, cx.shared);
+            }
+            // Envoy stops at the first bad assignment, so one that is still bad must not ride with good ones.
+            Some(rejection) if may_be_mended => {
+                retry_apart.names = rejection.doubt.clone();
+                plan.iter()
+                    .flat_map(|plan| &plan.summary.names)
+                    .for_each(|name| _ = retry_apart.names.remove(name));
+            }
+            _ => {}
+        }
+
+        self.sent = self.desired.clone();
+        self.asked = false;
+        if let Some(plan) = &plan {
+            self.launch(plan, cx, out);
+        }
+        if !retry_apart.is_empty()
+            && let Some(retry) = self.plan(mode, goal, &self.sent, &retry_apart, cx.shared)
+        {
+            self.launch(&retry, cx, out);
+        }
+        plan.map(|plan| plan.summary.clone())
+    }
+
+    fn plan(
+        &self,
+        mode: Mode,
+        goal: &Target,
+        to: &Holding,
+        owed: &Owed,
+        shared: &Shared,
+    ) -> Option<Arc<Plan>> {
+        let revision = to.revision().max(goal.floor);
+        let retiring = match (mode, self.kind) {
+            (Mode::Sotw, Kind::Cluster) => {
+                version::tags(self.kept.values().map(|kept| &kept.entry))
+            }
+            _ => Vec::new(),
+        };
+        let order = Order {
+            kind: self.kind,
+            mode,
+            epoch: goal.epoch,
+            revision,
+            subscription: &self.subscription,
+            from: &self.sent,
+            to,
+            owed,
+            holds_unknown_hosts: self.holds_unknown_hosts,
+            restamp: mode == Mode::Delta && revision > self.shown,
+            retiring: &retiring,
+        };
+        order.plan(shared, self.last_nonce)
+    }
+
+    fn launch(&mut self, plan: &Plan, cx: &Context<'_>, out: &mut Vec<Response>) {
+        if self.flights.len() == MAX_FLIGHTS {
+            let forgotten = self.flights.remove(0);
+            self.flights[0].before = self.flights[0].before.min(forgotten.before);
+        }
+        let cause = self.cause.take();
+        let (summary, table) = (plan.summary.clone(), self.sent.table.clone());
+        self.flights.reserve_exact(1);
+        self.flights.push(Flight {
+            summary,
+            table,
+            before: self.reached,
+            sent_at: cx.now.at,
+            cause,
+        });
+        self.last_nonce = plan.summary.nonce;
+        self.last_version.clone_from(&plan.summary.version);
+        self.shown = self.shown.max(plan.summary.version.position.revision);
+        out.push(Response { kind: self.kind, frame: plan.frame.clone(), cause });
+    }
+
+    /// Renews TTLs three times in the shortest of them.
+    pub fn beat(&mut self, mode: Mode, goal: &Target, cx: &Context<'_>, out: &mut Vec<Response>) {
+        if !self.sent.table.has_ttl() || self.last_nonce == 0 {
+            self.beat_at = None;
+            return;
+        }
+        let table = self.sent.table.clone();
+        let entries: Vec<&Entry> =
+            table.with_ttl().filter(|entry| self.subscription.covers(entry.name())).collect();
+        let period =
+            entries.iter().filter_map(|entry| entry.content.ttl).min().map(|ttl| micros(ttl) / 3);
+        let next = period.map(|period| cx.now.at.saturating_add(period.max(MIN_HEARTBEAT)));
+        let due = self.beat_at.is_some_and(|at| at <= cx.now.at);
+        self.beat_at =
+            if due { next } else { next.map(|next| self.beat_at.map_or(next, |at| at.min(next))) };
+        if !due || entries.is_empty() {
+            return;
+        }
+
+        // Envoy takes a list of heartbeats for a list of all clusters or listeners, and deletes the rest.
+        let needs_bodies = mode == Mode::Sotw && is_listed_whole(self.kind);
+        if !needs_bodies && self.flights.is_empty() && self.rejection.is_none() {
+            let plan = plan::heartbeat(self.kind, mode, &self.last_version, &entries, cx.shared);
+            self.launch(&plan, cx, out);
+        } else if self.flights.is_empty() || step(self.kind) == Step::Leaves {
+            let sound =
+                entries.iter().map(|entry| entry.name()).filter(|name| !self.is_in_doubt(name));
+            let owed = Owed { everything: false, names: sound.cloned().collect() };
+            if let Some(plan) = self.plan(mode, goal, &self.sent, &owed, cx.shared) {
+                self.launch(&plan, cx, out);
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Answers "is it live?" for one stream.
+
+use chancery_proto::Kind;
+
+use super::Stream;
+use super::channel::Channel;
+use crate::model::{Entry, Target};
+use crate::names::{Name, Names};
+use crate::status::{ProxyStatus, SyncState, TypeStatus, Verdict};
+use crate::time::Micros;
+use crate::version::Version;
+use crate::wire::Node;
+
+/// One resource as CSDS shows it.
+pub struct ResourceReport {
+    pub kind: Kind,
+    pub name: Name,
+    /// `None` if the proxy asks for something that does not exist.
+    pub sent: Option<(Entry, Version)>,
+    pub state: SyncState,
+    pub error: Option<String>,
+}
+
+impl Stream {
+    /// Where the proxy stands with `revision`, given what it should hold now.
+    pub fn verdict(&self, target: &Target, revision: u64, now: Micros) -> Verdict {
+        // A stream is not told of revisions that change nothing for it.
+        let needed = revision.min(target.revision());
+        let judged = |channel: &&Channel| channel.started && channel.judged() >= needed;
+        if let Some(rejection) =
+            self.channels.iter().filter(judged).find_map(|channel| channel.rejection.as_ref())
+        {
+            return Verdict::Rejected(rejection.error.clone());
+        }
+        let accepted = self.channels.iter().all(|channel| judged(&channel))
+            && !self.has_yet_to_ask(target, now);
+        if accepted { Verdict::Accepted } else { Verdict::Pending }
+    }
+
+    /// A starting Envoy asks for listeners only after its clusters are ready, and is not in sync in between.
+    fn has_yet_to_ask(&self, target: &Target, now: Micros) -> bool {
+        let missing =
+            |kind| self.channel(kind).is_none() && !target.snapshot.table(kind).is_empty();
+        let starting = self.is_envoy() && self.only.is_none() && now < self.patience_ends();
+        self.channels.is_empty()
+            || (starting && missing(Kind::Listener))
+            || self.awaits_clusters(now) && self.is_envoy()
+    }
+
+    pub(super) fn note_accepted_version(&mut self) {
+        let Some(goal) = &self.goal else { return };
+        let accepted = |channel: &Channel| {
+            channel.rejection.is_none() && channel.judged() >= goal.snapshot.revision
+        };
+        if self.accepted_version != Some(goal.snapshot.version)
+            && self.channels.iter().all(accepted)
+        {
+            self.accepted_version = Some(goal.snapshot.version);
+        }
+    }
+
+    fn type_state(&self, channel: &Channel, target: Option<&Target>) -> SyncState {
+        let (Some(target), Some(goal)) = (target, &self.goal) else {
+            return if target.is_some() { SyncState::Pending } else { SyncState::Waiting };
+        };
+        let live_is_current = channel.desired.live.as_ref().is_none_or(|live| {
+            live.own.id() == target.own_live.id() && live.shared.id() == target.shared_live.id()
+        });
+        let is_current = channel.base.digest() == target.snapshot.table(channel.kind).digest()
+            && live_is_current;
+        let answered = channel.judged() >= goal.revision();
+        match &channel.rejection {
+            _ if !(is_current && answered) => SyncState::Pending,
+            Some(_) => SyncState::Rejected,
+            None => SyncState::Synced,
+        }
+    }
+
+    pub fn state(&self, target: Option<&Target>, now: Micros) -> SyncState {
+        let Some(target) = target else { return SyncState::Waiting };
+        let least =
+            if self.has_yet_to_ask(target, now) { SyncState::Pending } else { SyncState::Synced };
+        self.channels
+            .iter()
+            .map(|channel| self.type_state(channel, Some(target)))
+            .fold(least, SyncState::max)
+    }
+
+    /// Everything but what only the transport knows.
+    pub fn status(&self, node: &Node, target: Option<&Target>, now: Micros) -> ProxyStatus {
+        let types = self.channels.iter().map(|channel| {
+            let state = self.type_state(channel, target);
+            let rejection = channel.rejection.as_ref().filter(|_| state == SyncState::Rejected);
+            (
+                channel.kind.label().to_owned(),
+                TypeStatus { state, error: rejection.map(|it| it.error.clone()) },
+            )
+        });
+        let types: std::collections::BTreeMap<_, _> = types.collect();
+        ProxyStatus {
+            id: node.id.clone(),
+            cluster: node.cluster.clone(),
+            snapshot: target.map(|target| target.snapshot.name.to_string()),
+            version: target.and(self.accepted_version),
+            region: node.region().to_owned(),
+            user_agent: node.user_agent_name.clone(),
+            envoy_version: node.version(),
+            protocol: self.mode.label().to_owned(),
+            address: String::new(),
+            connected_ms: 0,
+            state: self.state(target, now),
+            error: types.values().find_map(|status| status.error.clone()),
+            types,
+        }
+    }
+
+    pub fn resources(&self) -> Vec<ResourceReport> {
+        let epoch = self.goal.as_ref().map_or(0, |goal| goal.epoch);
+        let mut reports = Vec::new();
+        for channel in &self.channels {
+            let unanswered: Names = channel.in_flight().cloned().collect();
+            let sent = channel.subscription.entries(&channel.sent).into_iter();
+            let sent = sent.map(|entry| (entry.name().clone(), Some(entry)));
+            let absent =
+                channel.subscription.names.iter().filter(|name| channel.sent.get(name).is_none());
+            for (name, entry) in sent.chain(absent.map(|name| (name.clone(), None))) {
+                let rejection =
+                    channel.rejection.as_ref().filter(|rejection| rejection.doubt.contains(&name));
+                let is_due = channel.owed.everything || entry != channel.desired.get(&name);
+                let state = match rejection {
+                    _ if !channel.started => SyncState::Waiting,
+                    _ if is_due || unanswered.contains(&name) => SyncState::Pending,
+                    Some(_) => SyncState::Rejected,
+                    None => SyncState::Synced,
+                };
+                let sent = entry.map(|entry| {
+                    (entry.clone(), Version::new(epoch, entry.revision, entry.hash()))
+                });
+                let error = rejection.map(|rejection| rejection.error.clone());
+                reports.push(ResourceReport { kind: channel.kind, name, sent, state, error });
+            }
+        }
+        reports
+    }
+}

@@ -1,0 +1,200 @@
+//! The client's side of the wire: it builds requests, reads responses, and remembers versions as Envoy does.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use chancery_proto::Kind;
+use prost::Message;
+
+use crate::wire::response::{self, Any, Resource};
+use crate::wire::{FRAME_HEADER, Mode, Node};
+
+#[derive(Message)]
+struct ErrorDetail {
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+#[derive(Message)]
+struct SotwRequest {
+    #[prost(string, tag = "1")]
+    version_info: String,
+    #[prost(message, optional, tag = "2")]
+    node: Option<Node>,
+    #[prost(string, repeated, tag = "3")]
+    resource_names: Vec<String>,
+    #[prost(string, tag = "4")]
+    type_url: String,
+    #[prost(string, tag = "5")]
+    response_nonce: String,
+    #[prost(message, optional, tag = "6")]
+    error_detail: Option<ErrorDetail>,
+}
+
+#[derive(Message)]
+struct DeltaRequest {
+    #[prost(message, optional, tag = "1")]
+    node: Option<Node>,
+    #[prost(string, tag = "2")]
+    type_url: String,
+    #[prost(string, repeated, tag = "3")]
+    subscribe: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    unsubscribe: Vec<String>,
+    #[prost(map = "string, string", tag = "5")]
+    initial_resource_versions: HashMap<String, String>,
+    #[prost(string, tag = "6")]
+    response_nonce: String,
+    #[prost(message, optional, tag = "7")]
+    error_detail: Option<ErrorDetail>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Received {
+    pub kind: Kind,
+    pub version: String,
+    pub nonce: String,
+    pub items: Vec<Item>,
+    pub removed: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub name: String,
+    version: String,
+    /// `NAME=CONTENT` and its marks; `NAME=blank` for an empty assignment; `None` without a body.
+    pub body: Option<String>,
+    pub has_ttl: bool,
+}
+
+impl Item {
+    fn of(resource: Resource) -> Item {
+        let body = resource.resource.map(|any| match any.value.strip_prefix(b"\n") {
+            Some(name) => format!("{}=blank", String::from_utf8_lossy(&name[1..])),
+            None => String::from_utf8_lossy(&any.value).into_owned(),
+        });
+        let named = body
+            .as_ref()
+            .and_then(|body| Some(body.split('>').next()?.rsplit_once('=')?.0.to_owned()));
+        Item {
+            name: named.unwrap_or(resource.name),
+            version: resource.version,
+            body,
+            has_ttl: resource.ttl.is_some(),
+        }
+    }
+
+    fn unwrapped(any: Any) -> Item {
+        match any.type_url.ends_with(".Resource") {
+            true => Item::of(Resource::decode(any.value).unwrap()),
+            false => Item::of(Resource { resource: Some(any), ..Resource::default() }),
+        }
+    }
+}
+
+impl Received {
+    pub fn decode(mode: Mode, frame: &[u8]) -> Received {
+        let (type_url, version, nonce, items, removed) = match mode {
+            Mode::Sotw => {
+                let it = response::Sotw::decode(&frame[FRAME_HEADER..]).unwrap();
+                let items: Vec<Item> = it.resources.into_iter().map(Item::unwrapped).collect();
+                (it.type_url, it.version_info, it.nonce, items, Vec::new())
+            }
+            Mode::Delta => {
+                let it = response::Delta::decode(&frame[FRAME_HEADER..]).unwrap();
+                let items = it.resources.into_iter().map(Item::of).collect();
+                (it.type_url, it.system_version_info, it.nonce, items, it.removed_resources)
+            }
+        };
+        let names: Vec<_> = items.iter().map(|item| &item.name).chain(&removed).collect();
+        assert_eq!(
+            names.len(),
+            names.iter().collect::<BTreeSet<_>>().len(),
+            "a name twice in {names:?}"
+        );
+        Received { kind: Kind::from_type_url(&type_url).unwrap(), version, nonce, items, removed }
+    }
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// What the server has been told on this stream; `None` before the first request.
+    pub told: Option<BTreeSet<String>>,
+    pub version: String,
+    pub versions: BTreeMap<String, String>,
+    nonce: String,
+}
+
+pub struct Client {
+    pub mode: Mode,
+    node: Node,
+    introduced: bool,
+    pub memory: BTreeMap<Kind, Memory>,
+}
+
+impl Client {
+    pub fn new(mode: Mode, agent: &str) -> Client {
+        let mut node = Node::default();
+        (node.id, node.cluster, node.user_agent_name) = ("n1".into(), "web".into(), agent.into());
+        Client { mode, node, introduced: false, memory: BTreeMap::new() }
+    }
+
+    pub fn reconnect(&mut self) {
+        self.introduced = false;
+        self.memory
+            .values_mut()
+            .for_each(|memory| (memory.told, memory.nonce) = (None, String::new()));
+    }
+
+    pub fn accept(&mut self, response: &Received) {
+        let memory = self.memory.entry(response.kind).or_default();
+        memory.version.clone_from(&response.version);
+        memory
+            .versions
+            .extend(response.items.iter().map(|item| (item.name.clone(), item.version.clone())));
+        memory.versions.retain(|name, _| !response.removed.contains(name));
+    }
+
+    /// Asks for exactly `names`, and answers a response if one is given, with an error or without.
+    pub fn request(
+        &mut self,
+        kind: Kind,
+        names: BTreeSet<String>,
+        answer: Option<(&Received, Option<&str>)>,
+    ) -> Vec<u8> {
+        let node = (!std::mem::replace(&mut self.introduced, true)).then(|| self.node.clone());
+        let memory = self.memory.entry(kind).or_default();
+        let told = memory.told.replace(names.clone());
+        let nonce = answer.map(|(response, _)| response.nonce.clone());
+        memory.nonce = nonce.clone().unwrap_or(memory.nonce.clone());
+        let error_detail =
+            answer.and_then(|(_, error)| error).map(|error| ErrorDetail { message: error.into() });
+        let type_url = kind.type_url().to_owned();
+        if self.mode == Mode::Sotw {
+            let (version_info, response_nonce) = (memory.version.clone(), memory.nonce.clone());
+            let resource_names = names.into_iter().collect();
+            return SotwRequest {
+                version_info,
+                node,
+                resource_names,
+                type_url,
+                response_nonce,
+                error_detail,
+            }
+            .encode_to_vec();
+        }
+        let claims = memory.versions.clone().into_iter().filter(|_| told.is_none()).collect();
+        let told = told.unwrap_or_default();
+        let unsubscribe: Vec<String> = told.difference(&names).cloned().collect();
+        memory.versions.retain(|name, _| !unsubscribe.contains(name));
+        DeltaRequest {
+            node,
+            type_url,
+            subscribe: names.difference(&told).cloned().collect(),
+            unsubscribe,
+            initial_resource_versions: claims,
+            response_nonce: nonce.unwrap_or_default(),
+            error_detail,
+        }
+        .encode_to_vec()
+    }
+}

@@ -1,0 +1,6 @@
+//! The stream against scripted clients (`testdata/*.txt`) and against a model of Envoy under random changes.
+
+mod client;
+mod history;
+mod model;
+mod transcript;

@@ -1,0 +1,258 @@
+//! Runs the files in `testdata/`, each in both protocol modes. `testdata/README.md` describes them.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use chancery_proto::Kind;
+
+use super::client::{Client, Item, Received};
+use super::history::{History, RETIRE_AFTER_MS, kind};
+use crate::admission::Lane;
+use crate::model::World;
+use crate::shared::Shared;
+use crate::status::Verdict;
+use crate::stream::{Context, Standing, Stream};
+use crate::time::{MILLISECOND, Micros, Now, SECOND};
+use crate::wire::Mode;
+
+/// A replica with one stream, on virtual time.
+pub struct Replica {
+    pub history: History,
+    pub stream: Stream,
+    pub now: Micros,
+    shared: Shared,
+    /// The revision at which a replica without a leader is stuck.
+    stuck_at: Option<usize>,
+}
+
+impl Replica {
+    pub fn new(mode: Mode) -> Replica {
+        let history = History::new();
+        let stream = Stream::new(
+            mode,
+            None,
+            Standing { position: history.latest().position(), confirmed: true },
+            1,
+        );
+        Replica { history, stream, now: 1, shared: Shared::default(), stuck_at: None }
+    }
+
+    fn world(&self) -> &World {
+        self.stuck_at.map_or(self.history.latest(), |revision| &self.history.worlds[revision])
+    }
+
+    pub fn connect(&mut self, only: Option<Kind>, stuck_at: Option<usize>) {
+        self.stuck_at = stuck_at;
+        let standing =
+            Standing { position: self.world().position(), confirmed: stuck_at.is_none() };
+        self.stream = Stream::new(self.stream.mode(), only, standing, self.now);
+        self.turn(None);
+    }
+
+    pub fn turn(&mut self, lane: Option<Lane>) {
+        self.stream.retarget(self.world().target("n1", "web"));
+        lane.into_iter().for_each(|lane| self.stream.admit(lane, self.now));
+    }
+
+    fn with_context<T>(&mut self, act: impl FnOnce(&mut Stream, &Context<'_>) -> T) -> T {
+        let now = Now { at: self.now, unix_ms: self.now / MILLISECOND };
+        act(
+            &mut self.stream,
+            &Context { shared: &self.shared, now, retire_after: RETIRE_AFTER_MS * MILLISECOND },
+        )
+    }
+
+    pub fn receive(&mut self, request: &[u8]) -> Result<(), String> {
+        self.with_context(|stream, cx| {
+            stream.receive(request, cx).map(drop).map_err(|error| error.to_string())
+        })
+    }
+
+    pub fn poll(&mut self) -> Vec<Received> {
+        let mut out = Vec::new();
+        self.with_context(|stream, cx| stream.poll(cx, &mut out));
+        assert!(
+            self.stream.deadline(self.now).is_none_or(|at| at > self.now),
+            "the driver would spin"
+        );
+        out.iter().map(|response| Received::decode(self.stream.mode(), &response.frame)).collect()
+    }
+
+    /// Polls only at the deadlines that the stream asks for, as the driver does.
+    pub fn sleep(&mut self, duration: Micros) -> Vec<Received> {
+        let (end, mut received) = (self.now + duration, Vec::new());
+        while let Some(at) = self.stream.deadline(self.now).filter(|at| *at <= end) {
+            self.now = at.max(self.now);
+            received.extend(self.poll());
+        }
+        self.now = end;
+        received
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        Some(self.stream.verdict(
+            &self.world().target("n1", "web")?,
+            self.world().revision,
+            self.now,
+        ))
+    }
+}
+
+struct Run {
+    replica: Replica,
+    client: Client,
+    last: BTreeMap<Kind, Received>,
+    output: String,
+}
+
+impl Run {
+    fn line(&mut self, line: &str) {
+        let mut words = line.split_whitespace();
+        let first = words.next().unwrap();
+        let (command, argument) =
+            first.split_once('@').map_or((first, None), |(command, name)| (command, Some(name)));
+        let (unix_ms, replica) = (self.replica.now / MILLISECOND, &mut self.replica);
+        let mut lane = None;
+        match command {
+            "write" | "queue" => {
+                replica.history.write(argument.unwrap_or("web"), words, unix_ms);
+                lane = Some(if command == "write" { Lane::Full } else { Lane::Partial });
+            }
+            "grant" => lane = Some(Lane::Full),
+            "live" | "shared" => {
+                replica.history.live((command == "live").then(|| argument.unwrap_or("web")), words);
+                lane = Some(Lane::Partial);
+            }
+            "delete" => {
+                replica.history.delete(argument.unwrap());
+                lane = Some(Lane::Full);
+            }
+            "connect" | "reconnect" => {
+                match words.next() {
+                    Some(agent) => self.client = Client::new(self.client.mode, agent),
+                    None => self.client.reconnect(),
+                }
+                replica.connect(
+                    words.next().map(kind),
+                    argument.map(|revision| revision.parse().unwrap()),
+                );
+            }
+            "disconnect" => replica.connect(None, None),
+            "foreign" => {
+                for memory in self.client.memory.values_mut() {
+                    memory.version = "v42".into();
+                    memory.versions.values_mut().for_each(|version| *version = "v42".into());
+                }
+            }
+            "sleep" => {
+                let seconds: f64 = words.next().unwrap().parse().unwrap();
+                let received = replica.sleep((seconds * SECOND as f64) as Micros);
+                return self.show(received);
+            }
+            "status" => {
+                let verdict = replica
+                    .verdict()
+                    .map_or("waiting".to_owned(), |it| format!("{it:?}").to_lowercase());
+                return writeln!(self.output, "< {verdict}").unwrap();
+            }
+            ">" | ">>" => {
+                let request = self.request(kind(words.next().unwrap()), words.collect());
+                if let Err(error) = self.replica.receive(&request) {
+                    return writeln!(self.output, "< end: {error}").unwrap();
+                }
+                if command == ">>" {
+                    return;
+                }
+            }
+            _ => panic!("unknown command {line:?}"),
+        }
+        if lane.is_some() {
+            self.replica.turn(lane);
+        }
+        let received = self.replica.poll();
+        self.show(received);
+    }
+
+    fn request(&mut self, kind: Kind, words: Vec<&str>) -> Vec<u8> {
+        let told = self
+            .client
+            .memory
+            .get(&kind)
+            .and_then(|memory| memory.told.clone())
+            .unwrap_or_default();
+        match words[..] {
+            ["ack"] => {
+                self.client.accept(&self.last[&kind]);
+                self.client.request(kind, told, Some((&self.last[&kind], None)))
+            }
+            ["nack", error] => {
+                self.client.request(kind, told, Some((&self.last[&kind], Some(error))))
+            }
+            _ => self.client.request(kind, words.into_iter().map(str::to_owned).collect(), None),
+        }
+    }
+
+    fn show(&mut self, received: Vec<Received>) {
+        for response in received {
+            let item = |item: &Item| {
+                let body = item
+                    .body
+                    .as_ref()
+                    .map_or(item.name.as_str(), |body| body.split('>').next().unwrap());
+                format!(" {body}{}", if item.has_ttl { "~" } else { "" })
+            };
+            let items: String = response.items.iter().map(item).collect();
+            let removed: String = response.removed.iter().map(|name| format!(" -{name}")).collect();
+            writeln!(self.output, "< {}{items}{removed}", response.kind).unwrap();
+            self.last.insert(response.kind, response);
+        }
+    }
+}
+
+fn read(name: &str, mode: Mode) -> Vec<String> {
+    let text =
+        std::fs::read_to_string(format!("{}/testdata/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let for_mode = |line: &str| match line.split_once(": ") {
+        Some((only @ ("sotw" | "delta"), line)) => {
+            (only == mode.label()).then(|| line.trim().to_owned())
+        }
+        _ => Some(line.to_owned()),
+    };
+    let include = |line: String| {
+        line.strip_prefix("include ").map_or_else(|| vec![line.clone()], |it| read(it, mode))
+    };
+    lines.filter_map(for_mode).flat_map(include).collect()
+}
+
+#[test]
+fn transcripts() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata")).unwrap();
+    let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+    let names: Vec<_> = names.filter(|name| name.ends_with(".txt")).collect();
+    assert!(names.len() > 20);
+    let mut failures = String::new();
+    for (name, mode) in names.iter().flat_map(|name| [(name, Mode::Sotw), (name, Mode::Delta)]) {
+        let expected = read(name, mode);
+        let (replica, client) = (Replica::new(mode), Client::new(mode, "envoy"));
+        let mut run = Run { replica, client, last: BTreeMap::new(), output: String::new() };
+        for line in expected.iter().filter(|line| !line.starts_with('<')) {
+            writeln!(run.output, "{line}").unwrap();
+            run.line(line);
+        }
+        let actual: Vec<&str> = run.output.lines().collect();
+        let differs =
+            |at: &usize| actual.get(*at).copied() != expected.get(*at).map(String::as_str);
+        if let Some(at) = (0..=actual.len()).find(differs) {
+            let before = actual[at.saturating_sub(6)..at].join("\n");
+            let (wanted, got) = (expected.get(at), actual.get(at));
+            writeln!(
+                failures,
+                "{name} in {}:\n{before}\n  expected {wanted:?}\n  got {got:?}\n",
+                mode.label()
+            )
+            .unwrap();
+        }
+    }
+    assert!(failures.is_empty(), "\n{failures}");
+}

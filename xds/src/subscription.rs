@@ -1,0 +1,65 @@
+//! What a stream has asked for of one kind. Streams that ask for the same names share one of these.
+
+use crate::model::{Entry, Holding};
+use crate::names::{Name, Names};
+
+pub const WILDCARD: &str = "*";
+
+#[derive(Clone, Debug, Default)]
+pub struct Subscription {
+    pub wildcard: bool,
+    /// In canonical form, without the wildcard.
+    pub names: Names,
+}
+
+impl Subscription {
+    pub fn id_of(wildcard: bool, names_id: u64) -> u64 {
+        names_id.wrapping_add(wildcard.into())
+    }
+
+    pub fn id(&self) -> u64 {
+        Subscription::id_of(self.wildcard, self.names.id())
+    }
+
+    pub fn covers(&self, name: &str) -> bool {
+        self.wildcard
+            || self.names.contains(name)
+            || collection_of(name).is_some_and(|glob| self.names.contains(&glob))
+    }
+
+    /// Every entry of `holding` that is subscribed to, each once.
+    pub fn entries(&self, holding: &Holding) -> Vec<Entry> {
+        if self.wildcard {
+            return holding.table.entries().cloned().collect();
+        }
+        let mut entries: Vec<Entry> = Vec::new();
+        for name in self.names.iter() {
+            entries.extend(holding.get(name));
+            entries.extend(
+                members(name, holding).filter(|entry| !self.names.contains(entry.name())).cloned(),
+            );
+        }
+        entries
+    }
+}
+
+fn split_query(name: &str) -> (&str, &str) {
+    name.split_at(name.find('?').unwrap_or(name.len()))
+}
+
+/// The glob collection that an `xdstp://` name belongs to: its last segment becomes `*`, its parameters stay.
+fn collection_of(name: &str) -> Option<String> {
+    if !name.starts_with("xdstp://") {
+        return None;
+    }
+    let (path, query) = split_query(name);
+    Some(format!("{}/*{query}", path.rsplit_once('/')?.0))
+}
+
+/// The members of `name` if it is a glob collection, else nothing.
+pub fn members<'a>(name: &'a Name, holding: &'a Holding) -> impl Iterator<Item = &'a Entry> {
+    let folder =
+        split_query(name).0.strip_suffix('*').filter(|folder| folder.starts_with("xdstp://"));
+    let nearby = folder.into_iter().flat_map(|folder| holding.table.starting_with(folder));
+    nearby.filter(move |entry| collection_of(entry.name()).as_deref() == Some(name))
+}

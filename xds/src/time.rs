@@ -1,0 +1,49 @@
+//! Time as the protocol logic is handed it.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// Microseconds on this process's monotonic clock.
+pub type Micros = u64;
+
+pub const MILLISECOND: Micros = 1_000;
+pub const SECOND: Micros = 1_000_000;
+
+pub fn micros(duration: Duration) -> Micros {
+    duration.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub at: Micros,
+    /// Only for deadlines that were replicated, and so had to be written in wall-clock time.
+    pub unix_ms: u64,
+}
+
+impl Now {
+    pub fn at_unix_ms(self, unix_ms: u64) -> Micros {
+        self.at.saturating_add(unix_ms.saturating_sub(self.unix_ms).saturating_mul(MILLISECOND))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Clock {
+        Clock(Instant::now())
+    }
+
+    /// Never zero, so that zero can stand for "no time" in an atomic.
+    pub fn at(self) -> Micros {
+        micros(self.0.elapsed()) + 1
+    }
+
+    pub fn now(self) -> Now {
+        let unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Now { at: self.at(), unix_ms: micros(unix) / MILLISECOND }
+    }
+
+    pub fn instant(self, at: Micros) -> tokio::time::Instant {
+        (self.0 + Duration::from_micros(at)).into()
+    }
+}

@@ -1,0 +1,49 @@
+//! The discovery services and their methods.
+
+use chancery_proto::Kind;
+
+use crate::wire::Mode;
+
+/// Each service with its one kind, if it has one, and the noun in its `Stream…` and `Delta…` methods.
+const SERVICES: [(&str, Option<Kind>, &str); 10] = [
+    ("envoy.service.discovery.v3.AggregatedDiscoveryService", None, "AggregatedResources"),
+    ("envoy.service.cluster.v3.ClusterDiscoveryService", Some(Kind::Cluster), "Clusters"),
+    ("envoy.service.endpoint.v3.EndpointDiscoveryService", Some(Kind::Endpoints), "Endpoints"),
+    ("envoy.service.secret.v3.SecretDiscoveryService", Some(Kind::Secret), "Secrets"),
+    ("envoy.service.runtime.v3.RuntimeDiscoveryService", Some(Kind::Runtime), "Runtime"),
+    ("envoy.service.listener.v3.ListenerDiscoveryService", Some(Kind::Listener), "Listeners"),
+    (
+        "envoy.service.extension.v3.ExtensionConfigDiscoveryService",
+        Some(Kind::Extension),
+        "ExtensionConfigs",
+    ),
+    (
+        "envoy.service.route.v3.ScopedRoutesDiscoveryService",
+        Some(Kind::ScopedRoute),
+        "ScopedRoutes",
+    ),
+    ("envoy.service.route.v3.RouteDiscoveryService", Some(Kind::Route), "Routes"),
+    ("envoy.service.route.v3.VirtualHostDiscoveryService", Some(Kind::VirtualHost), "VirtualHosts"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Method {
+    pub mode: Mode,
+    pub only: Option<Kind>,
+}
+
+impl Method {
+    pub fn from_path(path: &str) -> Option<Method> {
+        let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+        let &(_, only, noun) = SERVICES.iter().find(|(name, ..)| *name == service)?;
+        match method.strip_suffix(noun)? {
+            "Stream" if only != Some(Kind::VirtualHost) => Some(Method { mode: Mode::Sotw, only }),
+            "Delta" => Some(Method { mode: Mode::Delta, only }),
+            _ => None,
+        }
+    }
+}
+
+pub fn service_names() -> impl Iterator<Item = &'static str> {
+    SERVICES.iter().map(|(name, ..)| *name)
+}

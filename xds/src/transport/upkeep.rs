@@ -1,0 +1,76 @@
+//! What the server does with no request asking for it: health, ageing, and sending proxies elsewhere.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use super::service_names;
+use crate::admission::Barrier;
+use crate::hub::{Dismissal, Hub};
+use crate::time::{Micros, SECOND, micros};
+
+const TICK: Duration = Duration::from_millis(250);
+const TICKS_A_GENERATION: u64 = 4;
+/// Longer than an election, which should move nobody.
+const OUT_OF_TOUCH_GRACE: Micros = 3 * SECOND;
+/// After that each stream is ended this often, so that it finds a current replica if there is one.
+const OUT_OF_TOUCH_PERIOD: Micros = 5 * SECOND;
+/// With many streams the period stretches, since without a quorum all of them come straight back.
+const DISMISSALS_A_SECOND: usize = 1_000;
+const MAX_DRAIN: Duration = Duration::from_secs(10);
+
+pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporter) {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let (mut last_in_touch, mut reported) = (hub.clock.at(), None);
+    for tick in 0_u64.. {
+        ticks.tick().await;
+        let now = hub.clock.at();
+        if tick % TICKS_A_GENERATION == 0 {
+            hub.age_caches();
+        }
+
+        let in_touch = barrier.in_touch();
+        if in_touch {
+            last_in_touch = now;
+        } else if now > last_in_touch + OUT_OF_TOUCH_GRACE {
+            let due_ms = hub.clock.now().unix_ms.saturating_sub(OUT_OF_TOUCH_PERIOD / 1000);
+            let oldest = hub.links().into_iter().filter(|link| link.connected_ms <= due_ms);
+            oldest
+                .take(per_tick(DISMISSALS_A_SECOND))
+                .for_each(|link| link.dismiss(Dismissal::OutOfTouch));
+        }
+
+        let last_shed = hub.last_shed.load(Relaxed);
+        let shedding = hub.overloaded.load(Relaxed) || (last_shed > 0 && now < last_shed + SECOND);
+        let serving = in_touch && !shedding && !hub.stopping.is_cancelled();
+        if reported.replace(serving) != Some(serving) {
+            let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+            for service in service_names().chain([""]) {
+                health.set_service_status(service, status).await;
+            }
+        }
+    }
+}
+
+fn per_tick(a_second: usize) -> usize {
+    a_second * micros(TICK) as usize / SECOND as usize
+}
+
+/// Ends every stream, slowly enough for the other replicas to take them in their stride.
+pub async fn dismiss_all(hub: &Hub) {
+    let links = hub.links();
+    let most_ticks = (micros(MAX_DRAIN) / micros(TICK)) as usize;
+    for (tick, links) in links
+        .chunks(per_tick(DISMISSALS_A_SECOND).max(links.len().div_ceil(most_ticks)))
+        .enumerate()
+    {
+        if tick > 0 {
+            tokio::time::sleep(TICK).await;
+        }
+        links.iter().for_each(|link| link.dismiss(Dismissal::Stopping));
+    }
+}
