@@ -1,0 +1,158 @@
+# Run with `promtool test rules alerts.test.yml`. Each case has one replica that should alert and one that should not.
+rule_files:
+  - alerts.yml
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="chancery",instance="a"}', values: 1 1 0x20}
+      - {series: 'up{job="chancery",instance="b"}', values: 1x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryReplicaDown, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryReplicaDown
+        exp_alerts:
+          - exp_labels: {job: chancery, instance: a, severity: warning}
+            exp_annotations: {summary: "Replica a cannot be scraped."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_raft_has_leader{instance="a"}', values: 1 1 0x20}
+      - {series: 'chancery_raft_has_leader{instance="b"}', values: 1x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryNoLeader, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryNoLeader
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "Replica a has no leader: it serves what it has, and refuses writes."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_raft_leader_changes_total{instance="a"}', values: 1 1 1+1x20}
+      - {series: 'chancery_raft_leader_changes_total{instance="b"}', values: 1x10 2x11}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryFrequentElections, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryFrequentElections
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "Replica a has seen over three elections in 15 minutes."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_raft_replication_lag_entries{member="c"}', values: 0 0 5000x20}
+      - {series: 'chancery_raft_replication_lag_entries{member="b"}', values: 3x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryMemberLagging, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryMemberLagging
+        exp_alerts:
+          - exp_labels: {member: c, severity: warning}
+            exp_annotations: {summary: "Member c is over 1,000 entries behind the leader."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_raft_fsync_seconds_bucket{instance="a",le="0.128"}', values: 0+50x22}
+      - {series: 'chancery_raft_fsync_seconds_bucket{instance="a",le="1.024"}', values: 0+100x22}
+      - {series: 'chancery_raft_fsync_seconds_bucket{instance="a",le="+Inf"}', values: 0+100x22}
+      - {series: 'chancery_raft_fsync_seconds_bucket{instance="b",le="0.128"}', values: 0+100x22}
+      - {series: 'chancery_raft_fsync_seconds_bucket{instance="b",le="1.024"}', values: 0+100x22}
+      - {series: 'chancery_raft_fsync_seconds_bucket{instance="b",le="+Inf"}', values: 0+100x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChancerySlowDisk, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChancerySlowDisk
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "One in a hundred log syncs on a takes over 250 ms."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_store_used_bytes{instance="a"}', values: 10 10 90x20}
+      - {series: 'chancery_store_quota_bytes{instance="a"}', values: 100x22}
+      - {series: 'chancery_store_used_bytes{instance="b"}', values: 80x22}
+      - {series: 'chancery_store_quota_bytes{instance="b"}', values: 100x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryStoreNearlyFull, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryStoreNearlyFull
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "The store on a uses over 85% of its quota."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_xds_streams{instance="a",state="rejected"}', values: 0 0 2x20}
+      - {series: 'chancery_xds_streams{instance="b",state="synced"}', values: 9x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryProxiesRejecting, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryProxiesRejecting
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "Proxies on a reject their configuration; `chancery proxies --state rejected` says why."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_xds_streams{instance="a",state="pending"}', values: 0 0 4x20}
+      - {series: 'chancery_xds_streams{instance="b",state="pending"}', values: 0 4 4 0 4 4 0 4 4 0 4 4 0 4 4 0 4 4 0 4 4 0 4}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryProxiesOutOfDate, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryProxiesOutOfDate
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a has had proxies out of date for 15 minutes without a break."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_xds_streams{instance="a",state="waiting"}', values: 0 0 1x20}
+      - {series: 'chancery_xds_streams{instance="b",state="waiting"}', values: 0x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryProxiesWithoutSnapshot, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryProxiesWithoutSnapshot
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "Proxies on a match no snapshot; `chancery proxies --state waiting` lists them."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_xds_commit_to_ack_seconds_bucket{instance="a",lane="partial",le="2.5"}', values: 0+50x22}
+      - {series: 'chancery_xds_commit_to_ack_seconds_bucket{instance="a",lane="partial",le="10"}', values: 0+100x22}
+      - {series: 'chancery_xds_commit_to_ack_seconds_bucket{instance="a",lane="partial",le="+Inf"}', values: 0+100x22}
+      - {series: 'chancery_xds_commit_to_ack_seconds_bucket{instance="b",lane="full",le="2.5"}', values: 0+50x22}
+      - {series: 'chancery_xds_commit_to_ack_seconds_bucket{instance="b",lane="full",le="10"}', values: 0+100x22}
+      - {series: 'chancery_xds_commit_to_ack_seconds_bucket{instance="b",lane="full",le="+Inf"}', values: 0+100x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChancerySlowEndpointPushes, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChancerySlowEndpointPushes
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "One in a hundred endpoint pushes from a takes over 2.5 s to be accepted."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_xds_streams_shed_total{instance="a",reason="full"}', values: 0 0 0+5x20}
+      - {series: 'chancery_xds_streams_shed_total{instance="b",reason="queue"}', values: 0 0 50x20}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChancerySheddingStreams, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChancerySheddingStreams
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a keeps refusing new xDS streams."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_writes_shed_total{instance="a",class="endpoints"}', values: 0 0 0+5x20}
+      - {series: 'chancery_writes_shed_total{instance="b",class="endpoints"}', values: 7x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChancerySheddingWrites, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChancerySheddingWrites
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a keeps answering writes with 429."}

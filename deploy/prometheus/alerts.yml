@@ -1,0 +1,85 @@
+groups:
+  - name: chancery
+    rules:
+      - alert: ChanceryReplicaDown
+        expr: up{job="chancery"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.instance }} cannot be scraped."
+
+      - alert: ChanceryNoLeader
+        expr: chancery_raft_has_leader == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Replica {{ $labels.instance }} has no leader: it serves what it has, and refuses writes."
+
+      - alert: ChanceryFrequentElections
+        expr: increase(chancery_raft_leader_changes_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.instance }} has seen over three elections in 15 minutes."
+
+      - alert: ChanceryMemberLagging
+        expr: chancery_raft_replication_lag_entries > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Member {{ $labels.member }} is over 1,000 entries behind the leader."
+
+      - alert: ChancerySlowDisk
+        expr: histogram_quantile(0.99, sum by (instance, le) (rate(chancery_raft_fsync_seconds_bucket[5m]))) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "One in a hundred log syncs on {{ $labels.instance }} takes over 250 ms."
+
+      - alert: ChanceryStoreNearlyFull
+        expr: chancery_store_used_bytes / chancery_store_quota_bytes > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store on {{ $labels.instance }} uses over 85% of its quota."
+
+      - alert: ChanceryProxiesRejecting
+        expr: sum by (instance) (chancery_xds_streams{state="rejected"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Proxies on {{ $labels.instance }} reject their configuration; `chancery proxies --state rejected` says why."
+
+      - alert: ChanceryProxiesOutOfDate
+        expr: min_over_time(sum by (instance) (chancery_xds_streams{state="pending"})[10m:]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has had proxies out of date for 15 minutes without a break."
+
+      - alert: ChanceryProxiesWithoutSnapshot
+        expr: sum by (instance) (chancery_xds_streams{state="waiting"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Proxies on {{ $labels.instance }} match no snapshot; `chancery proxies --state waiting` lists them."
+
+      - alert: ChancerySlowEndpointPushes
+        expr: histogram_quantile(0.99, sum by (instance, le) (rate(chancery_xds_commit_to_ack_seconds_bucket{lane="partial"}[5m]))) > 2.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "One in a hundred endpoint pushes from {{ $labels.instance }} takes over 2.5 s to be accepted."
+
+      - alert: ChancerySheddingStreams
+        expr: sum by (instance) (rate(chancery_xds_streams_shed_total{reason!="stopping"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing new xDS streams."
+
+      - alert: ChancerySheddingWrites
+        expr: sum by (instance) (rate(chancery_writes_shed_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps answering writes with 429."
