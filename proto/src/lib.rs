@@ -1,5 +1,28 @@
 //! Envoy's schema: YAML and JSON to protobuf and back, field rules, references and canonical bytes.
+//!
+//! Input passes three stages. `text` parses it into a tree that keeps lines. `message` types one resource of
+//! that tree by the descriptors in `schema`, checking field rules on the way. `document` lifts, inspects and
+//! encodes each resource, and checks the set as a whole.
 
+mod assignment;
+mod diff;
+mod document;
+mod hash;
+mod message;
+mod name;
+mod problem;
 mod resource;
+mod schema;
+mod suggest;
+mod text;
+mod wire;
 
+pub use assignment::empty_assignment;
+pub use diff::{Action, Change, Diff, FieldChange};
+pub use document::{Document, Patch, Source, XDS_CLUSTER};
+pub use hash::content_hash;
+pub use name::canonical_name;
+pub use problem::{Class, Problem, Problems};
 pub use resource::{Kind, Reference, Resource};
+pub use schema::Schema;
+pub use text::{MAX_INPUT_BYTES, read_value, to_text, to_yaml};

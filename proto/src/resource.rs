@@ -41,7 +41,9 @@ impl Kind {
             Kind::Runtime => "type.googleapis.com/envoy.service.runtime.v3.Runtime",
             Kind::Listener => "type.googleapis.com/envoy.config.listener.v3.Listener",
             Kind::Extension => "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig",
-            Kind::ScopedRoute => "type.googleapis.com/envoy.config.route.v3.ScopedRouteConfiguration",
+            Kind::ScopedRoute => {
+                "type.googleapis.com/envoy.config.route.v3.ScopedRouteConfiguration"
+            }
             Kind::Route => "type.googleapis.com/envoy.config.route.v3.RouteConfiguration",
             Kind::VirtualHost => "type.googleapis.com/envoy.config.route.v3.VirtualHost",
         }

@@ -1,0 +1,221 @@
+//! Faults within one resource that field rules do not express, but that Envoy rejects or silently ignores.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::{address, lift};
+use crate::Kind;
+use crate::message::{Message, Path};
+use crate::problem::{Report, Subject, quote};
+
+const ROUTE_CONFIGURATION: &str = "envoy.config.route.v3.RouteConfiguration";
+const LOCAL_RATE_LIMIT: &str = "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";
+
+/// Parts of a resource that is not `sound` were left out, so their absence is no fault.
+pub(super) fn resource(
+    kind: Kind,
+    message: &Message<'_>,
+    sound: bool,
+    subject: &Subject,
+    report: &mut Report,
+) {
+    match kind {
+        Kind::Listener => listener(message, sound, subject, report),
+        Kind::Cluster => cluster(message, sound, subject, report),
+        Kind::Endpoints => check_host_addresses(message, "", subject, report),
+        _ => {}
+    }
+    message.walk(&mut Path::default(), &mut |inner, path| {
+        match inner.ty.name.as_str() {
+            ROUTE_CONFIGURATION => domains(inner, path, subject, report),
+            LOCAL_RATE_LIMIT => rate_limit(inner, path, subject, report),
+            _ => {}
+        }
+        true
+    });
+}
+
+fn listener(listener: &Message<'_>, sound: bool, subject: &Subject, report: &mut Report) {
+    for (field, address) in address::addresses(listener) {
+        if let Some(socket) = unresolved(address) {
+            let message = format!(
+                "{} is not an IP address, which a listener needs",
+                quote(socket.string("address"))
+            );
+            report.error(|| {
+                subject.problem(
+                    &format!("{field}.socket_address.address"),
+                    socket.line_of("address"),
+                    &message,
+                )
+            });
+        }
+    }
+    if sound {
+        if !listener.has("address") && !address::has_no_socket(listener) {
+            report.error(|| {
+                subject.problem(
+                    "address",
+                    listener.line,
+                    "is required, except in an API or internal listener",
+                )
+            });
+        }
+        filter_chains(listener, subject, report);
+    }
+}
+
+fn cluster(cluster: &Message<'_>, sound: bool, subject: &Subject, report: &mut Report) {
+    if !sound {
+        return;
+    }
+    if let Some(assignment) = cluster.child("load_assignment").filter(|_| lift::is_static(cluster))
+    {
+        check_host_addresses(assignment, "load_assignment.", subject, report);
+    }
+    let (is_eds, config) = (cluster.int("type") == lift::EDS, cluster.child("eds_cluster_config"));
+    let by_authority = |name: &str| name.starts_with("xdstp://");
+    let has_source = config.is_some_and(|config| {
+        config.has("eds_config")
+            || by_authority(config.string("service_name"))
+            || by_authority(cluster.string("name"))
+    });
+    if is_eds && !has_source {
+        let message =
+            "an EDS cluster needs a source; write eds_cluster_config: {eds_config: {ads: {}}}";
+        report.error(|| subject.problem("eds_cluster_config", cluster.line_of("type"), message));
+    } else if config.is_some() && !is_eds && !cluster.has("cluster_type") {
+        let line = cluster.line_of("eds_cluster_config");
+        report.error(|| {
+            subject.problem("eds_cluster_config", line, "is only for EDS clusters; add type: EDS")
+        });
+    }
+}
+
+/// Envoy resolves no names in an assignment, unless its cluster is one of the DNS types.
+pub(crate) fn check_host_addresses(
+    assignment: &Message<'_>,
+    within: &str,
+    subject: &Subject,
+    report: &mut Report,
+) {
+    for (group_index, group) in assignment.children("endpoints").enumerate() {
+        for (index, host) in group.children("lb_endpoints").enumerate() {
+            let address = host.child("endpoint").and_then(|endpoint| endpoint.child("address"));
+            let Some(socket) = address.and_then(unresolved) else { continue };
+            report.error(|| {
+                let field = format!("{within}endpoints[{group_index}].lb_endpoints[{index}].endpoint.address.socket_address.address");
+                let message = format!(
+                    "{} is not an IP address; for host names, use a cluster of type STRICT_DNS or LOGICAL_DNS",
+                    quote(socket.string("address"))
+                );
+                subject.problem(&field, socket.line_of("address"), &message)
+            });
+        }
+    }
+}
+
+fn unresolved<'m, 's>(address: &'m Message<'s>) -> Option<&'m Message<'s>> {
+    address
+        .child("socket_address")
+        .filter(|socket| socket.has("address") && !address::is_ip_or_resolved(socket))
+}
+
+fn domains(route: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &mut Report) {
+    let mut owners = HashMap::new();
+    for (host_index, host) in route.children("virtual_hosts").enumerate() {
+        for (index, entry) in host.entries_of("domains").iter().enumerate() {
+            let domain = entry.value.as_str().unwrap_or_default();
+            if let Some((owner, line)) =
+                owners.insert(domain.to_ascii_lowercase(), (host.string("name"), entry.line))
+            {
+                report.error(|| {
+                    let field =
+                        path.join(format_args!("virtual_hosts[{host_index}].domains[{index}]"));
+                    let message = format!(
+                        "duplicate domain {}: virtual host {} has it on line {line}",
+                        quote(domain),
+                        quote(owner)
+                    );
+                    subject.problem(&field, entry.line, &message)
+                });
+            }
+        }
+    }
+}
+
+fn rate_limit(limit: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &mut Report) {
+    // Without a bucket the filter is only a place for routes to bring their own.
+    let missing: Vec<&str> =
+        ["filter_enabled", "filter_enforced"].into_iter().filter(|name| !limit.has(name)).collect();
+    if limit.has("token_bucket") && !missing.is_empty() {
+        report.warn(|| {
+            let message = format!(
+                "this local rate limit limits nothing without {}, which default to 0%; give each \
+                 {{default_value: {{numerator: 100}}}}",
+                missing.join(" and ")
+            );
+            subject.problem(&path.to_string(), limit.line, &message)
+        });
+    }
+}
+
+fn filter_chains(listener: &Message<'_>, subject: &Subject, report: &mut Report) {
+    let matched_by_name = listener.has("filter_chain_matcher");
+    let mut owners = HashMap::new();
+    for (index, chain) in listener.children("filter_chains").enumerate() {
+        let (field, keys) = if matched_by_name {
+            ("name", vec![digest(chain.string("name"))])
+        } else {
+            ("filter_chain_match", match_keys(chain.child("filter_chain_match")))
+        };
+        let rival = keys
+            .into_iter()
+            .map(|key| *owners.entry(key).or_insert(index))
+            .min()
+            .filter(|&owner| owner != index);
+        if let Some(rival) = rival {
+            let message = if matched_by_name {
+                format!(
+                    "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{rival}]"
+                )
+            } else {
+                format!(
+                    "duplicate filter chain match: filter_chains[{rival}] matches the same connections"
+                )
+            };
+            report.error(|| {
+                subject.problem(
+                    &format!("filter_chains[{index}].{field}"),
+                    chain.line_of(field),
+                    &message,
+                )
+            });
+        }
+    }
+}
+
+/// One key for each combination of a match's values: Envoy refuses two chains that share any. Where the
+/// combinations far outnumber the values, there is one key for the whole match.
+fn match_keys(chain_match: Option<&Message<'_>>) -> Vec<u64> {
+    let mut keys = vec![0];
+    let Some(chain_match) = chain_match else { return keys };
+    for run in chain_match.runs() {
+        if keys.len() * run.len() > 16 * chain_match.entries.len() {
+            return vec![digest(chain_match.encode())];
+        }
+        let values: Vec<u64> =
+            run.iter().map(|entry| digest((entry.field.number, entry.value.identity()))).collect();
+        keys = keys
+            .iter()
+            .flat_map(|key| values.iter().map(move |value| digest((key, value))))
+            .collect();
+    }
+    keys
+}
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

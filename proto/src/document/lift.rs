@@ -1,0 +1,155 @@
+//! Rewrites a bootstrap's static resources for delivery by xDS.
+//!
+//! Generated names are stored and reach proxies. Changing how one is made would drain listeners on the next write.
+
+use std::collections::HashSet;
+
+use super::address::{self, Binding};
+use super::references::SDS_TYPE;
+use crate::hash::short_hash;
+use crate::message::{Message, Value};
+use crate::{Kind, Schema};
+
+const HTTP_MANAGER: &str =
+    "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+pub(super) const STATIC: i128 = 0;
+pub(super) const EDS: i128 = 3;
+const API_V3: i128 = 2;
+
+/// A part of a listener or cluster that has become a resource.
+pub(super) struct Lifted<'s> {
+    pub kind: Kind,
+    pub message: Message<'s>,
+    /// Where it stood.
+    pub field: String,
+}
+
+pub(super) fn from_bootstrap<'s>(
+    schema: &'s Schema,
+    kind: Kind,
+    resource: &mut Message<'s>,
+) -> Vec<Lifted<'s>> {
+    fetch_secrets(schema, resource);
+    match kind {
+        Kind::Listener => routes(schema, resource),
+        Kind::Cluster => endpoints(schema, resource).into_iter().collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn ads_source(schema: &Schema) -> Message<'_> {
+    let source = Message::new(schema.known("envoy.config.core.v3.ConfigSource"), 0);
+    let ads = source.blank(schema, "ads");
+    source.with("ads", ads).with("resource_api_version", API_V3)
+}
+
+/// A secret named without a source is one of the bootstrap's own, and those now come by SDS.
+fn fetch_secrets<'s>(schema: &'s Schema, message: &mut Message<'s>) {
+    if message.ty.name == SDS_TYPE && message.has("name") && !message.has("sds_config") {
+        message.set("sds_config", ads_source(schema));
+    }
+    for child in message.entries.iter_mut().filter_map(|entry| entry.value.as_message_mut()) {
+        fetch_secrets(schema, child);
+    }
+}
+
+fn routes<'s>(schema: &'s Schema, listener: &mut Message<'s>) -> Vec<Lifted<'s>> {
+    let stem = format!("route_{}", address::listener_stem(listener));
+    let matched_by_name = listener.has("filter_chain_matcher");
+    let mut lifted = Vec::new();
+    for (index, chain) in listener.children_mut("filter_chains").enumerate() {
+        let identity = if matched_by_name {
+            chain.string("name").as_bytes().to_vec()
+        } else {
+            chain.child("filter_chain_match").map(Message::encode).unwrap_or_default()
+        };
+        let name = if identity.is_empty() {
+            stem.clone()
+        } else {
+            format!("{stem}_{}", short_hash(&identity))
+        };
+        lifted.extend(chain_route(schema, chain, &name, &format!("filter_chains[{index}]")));
+    }
+    for chain in listener.children_mut("default_filter_chain") {
+        lifted.extend(chain_route(
+            schema,
+            chain,
+            &format!("{stem}_default"),
+            "default_filter_chain",
+        ));
+    }
+    lifted
+}
+
+fn chain_route<'s>(
+    schema: &'s Schema,
+    chain: &mut Message<'s>,
+    name: &str,
+    field: &str,
+) -> Option<Lifted<'s>> {
+    let (index, manager) =
+        chain.children_mut("filters").enumerate().find_map(|(index, filter)| {
+            let config =
+                filter.children_mut("typed_config").next()?.children_mut("value").next()?;
+            (config.ty.name == HTTP_MANAGER).then_some((index, config))
+        })?;
+    // Virtual hosts that come by VHDS are found through the name that the user gave.
+    if manager.child("route_config")?.has("vhds") {
+        return None;
+    }
+    let route = manager.take("route_config").pop()?.with("name", name);
+    // An inline route is there from the first request on, so the listener must not go live without this one.
+    let source = ads_source(schema);
+    let for_ever = source.blank(schema, "initial_fetch_timeout");
+    let rds = manager
+        .blank(schema, "rds")
+        .with("config_source", source.with("initial_fetch_timeout", for_ever));
+    manager.set("rds", rds.with("route_config_name", name));
+    Some(Lifted {
+        kind: Kind::Route,
+        message: route,
+        field: format!("{field}.filters[{index}].typed_config.route_config"),
+    })
+}
+
+pub(super) fn is_static(cluster: &Message<'_>) -> bool {
+    cluster.int("type") == STATIC && !cluster.has("cluster_type")
+}
+
+fn endpoints<'s>(schema: &'s Schema, cluster: &mut Message<'s>) -> Option<Lifted<'s>> {
+    let named_plainly = cluster.has("name") && !cluster.string("name").starts_with("xdstp:");
+    if !is_static(cluster) || !named_plainly || cluster.has("eds_cluster_config") {
+        return None;
+    }
+    if !means_the_same_by_eds(cluster.child("load_assignment")?) {
+        return None;
+    }
+    let assignment = cluster.take("load_assignment").pop()?;
+    cluster.set("type", EDS);
+    // With the rest of the cluster in the name, hosts meant for a changed cluster never reach the old one.
+    let name = format!("{}_{}", cluster.string("name"), short_hash(&cluster.encode()));
+    let config = cluster.blank(schema, "eds_cluster_config").with("eds_config", ads_source(schema));
+    cluster.set("eds_cluster_config", config.with("service_name", name.as_str()));
+    let message = assignment.with("cluster_name", Value::String(name));
+    Some(Lifted { kind: Kind::Endpoints, message, field: "load_assignment".to_owned() })
+}
+
+/// EDS would expire hosts by `endpoint_stale_after` and merge repeated ones, where a static cluster does neither.
+/// Anything but a plain IP address and port is left alone too.
+fn means_the_same_by_eds(assignment: &Message<'_>) -> bool {
+    let mut seen = HashSet::new();
+    let mut is_plain_and_new = |host: &Message<'_>| {
+        let Some(address) = host.child("endpoint").and_then(|endpoint| endpoint.child("address"))
+        else {
+            return false;
+        };
+        address.child("socket_address").is_some_and(|socket| !socket.has("resolver_name"))
+            && Binding::of(address).is_some_and(|binding| seen.insert(binding))
+    };
+    !assignment.child("policy").is_some_and(|policy| policy.has("endpoint_stale_after"))
+        && assignment.children("endpoints").all(|group| {
+            !group.has("leds_cluster_locality_config")
+                && !group.has("load_balancer_endpoints")
+                && group.children("lb_endpoints").all(&mut is_plain_and_new)
+        })
+}

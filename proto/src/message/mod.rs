@@ -1,0 +1,283 @@
+//! A typed protobuf message that remembers its lines: read from text or bytes, written as JSON or bytes.
+
+mod any;
+mod binary;
+mod json;
+mod path;
+mod read;
+mod scalar;
+pub(crate) mod time;
+mod validate;
+mod well_known;
+
+pub(crate) use any::unknown_type;
+pub(crate) use path::{Path, Step};
+pub(crate) use read::Reader;
+
+use crate::schema::{Field, FieldType, MessageType, Schema, Shape};
+
+/// Envoy's protobuf decoder gives up beyond 100 levels, and the response around a resource takes some. Every
+/// pass over a message recurses at most this deep.
+const MAX_DEPTH: usize = 96;
+
+/// The tree follows the wire format: a repeated field has one entry for each item, and a map is a repeated
+/// field of key and value messages. The one exception is an `Any`, whose `value` holds its decoded message.
+#[derive(Clone)]
+pub(crate) struct Message<'s> {
+    pub ty: &'s MessageType,
+    /// 0 when it did not come from text.
+    pub line: u32,
+    /// In the order of field numbers; a map's entries in the order of their keys.
+    pub entries: Vec<Entry<'s>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry<'s> {
+    pub field: &'s Field,
+    pub line: u32,
+    pub value: Value<'s>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Value<'s> {
+    Bool(bool),
+    /// Any integer, or an enum's number.
+    Int(i128),
+    Float(f64),
+    String(String),
+    Bytes(Vec<u8>),
+    Message(Message<'s>),
+}
+
+// Methods that take a field's name are for names in this crate's source. Those that write panic on a wrong one.
+impl<'s> Message<'s> {
+    pub fn new(ty: &'s MessageType, line: u32) -> Message<'s> {
+        Message { ty, line, entries: Vec::new() }
+    }
+
+    pub fn entry(&self, name: &str) -> Option<&Entry<'s>> {
+        self.entries_of(name).first()
+    }
+
+    pub fn entries_of(&self, name: &str) -> &[Entry<'s>] {
+        self.ty.field(name).map_or(&[], |field| &self.entries[self.span(field)])
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value<'s>> {
+        self.entry(name).map(|entry| &entry.value)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.entry(name).is_some()
+    }
+
+    /// Empty when absent.
+    pub fn string(&self, name: &str) -> &str {
+        self.get(name).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// 0 when absent.
+    pub fn int(&self, name: &str) -> i128 {
+        self.get(name).and_then(Value::as_int).unwrap_or_default()
+    }
+
+    pub fn child(&self, name: &str) -> Option<&Message<'s>> {
+        self.get(name)?.as_message()
+    }
+
+    pub fn children(&self, name: &str) -> impl Iterator<Item = &Message<'s>> + use<'_, 's> {
+        self.entries_of(name).iter().filter_map(|entry| entry.value.as_message())
+    }
+
+    pub fn children_mut(
+        &mut self,
+        name: &str,
+    ) -> impl Iterator<Item = &mut Message<'s>> + use<'_, 's> {
+        let span = self.ty.field(name).map_or(0..0, |field| self.span(field));
+        self.entries[span].iter_mut().filter_map(|entry| entry.value.as_message_mut())
+    }
+
+    /// The line of a field, or else of the message.
+    pub fn line_of(&self, name: &str) -> u32 {
+        self.entry(name).map_or(self.line, |entry| entry.line)
+    }
+
+    /// Replaces a field. The caller sees to it that no other member of its oneof is set.
+    pub fn set(&mut self, name: &str, value: impl Into<Value<'s>>) {
+        let (field, line) = (self.field(name), self.line_of(name));
+        let entry = Entry { field, line, value: value.into() };
+        self.entries.splice(self.span(field), Some(entry).filter(Entry::is_significant));
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Value<'s>>) -> Message<'s> {
+        self.set(name, value);
+        self
+    }
+
+    /// Replaces a repeated field.
+    pub fn set_children(&mut self, name: &str, children: impl IntoIterator<Item = Message<'s>>) {
+        let field = self.field(name);
+        let entries = children.into_iter().map(|child| Entry {
+            field,
+            line: child.line,
+            value: child.into(),
+        });
+        self.entries.splice(self.span(field), entries);
+    }
+
+    /// Removes a field and returns the messages that it held.
+    pub fn take(&mut self, name: &str) -> Vec<Message<'s>> {
+        let taken = self.entries.drain(self.span(self.field(name)));
+        taken
+            .filter_map(
+                |entry| if let Value::Message(child) = entry.value { Some(child) } else { None },
+            )
+            .collect()
+    }
+
+    /// An empty message of the type that a field holds.
+    pub fn blank(&self, schema: &'s Schema, name: &str) -> Message<'s> {
+        let FieldType::Message(id) = self.field(name).ty else {
+            panic!("{name} does not hold a message")
+        };
+        Message::new(schema.message(id), self.line)
+    }
+
+    /// Calls `visit` on this message and every one within it, parents first, as far as it returns true. The
+    /// message in an `Any` has the path of the `Any`.
+    pub fn walk<'m>(
+        &'m self,
+        path: &mut Path<'m>,
+        visit: &mut dyn FnMut(&'m Message<'s>, &Path<'m>) -> bool,
+    ) {
+        match self.ty.shape {
+            Shape::Ordinary => {}
+            Shape::Any => {
+                return self.children("value").for_each(|payload| payload.walk(path, visit));
+            }
+            _ => return,
+        }
+        if !visit(self, path) {
+            return;
+        }
+        for run in self.runs() {
+            let field = run[0].field;
+            path.push(Step::Field(&field.name));
+            for (index, child) in
+                run.iter().filter_map(|entry| entry.value.as_message()).enumerate()
+            {
+                if field.is_map {
+                    path.push(
+                        child
+                            .get("key")
+                            .and_then(Value::as_str)
+                            .map_or(Step::Index(index), Step::Key),
+                    );
+                    child.children("value").for_each(|value| value.walk(path, visit));
+                    path.pop();
+                } else if field.repeated {
+                    path.push(Step::Index(index));
+                    child.walk(path, visit);
+                    path.pop();
+                } else {
+                    child.walk(path, visit);
+                }
+            }
+            path.pop();
+        }
+    }
+
+    /// The entries of each field that has any.
+    pub fn runs(&self) -> impl Iterator<Item = &[Entry<'s>]> {
+        self.entries.chunk_by(|a, b| a.field.number == b.field.number)
+    }
+
+    fn field(&self, name: &str) -> &'s Field {
+        self.ty.field(name).unwrap_or_else(|| panic!("{} has no field {name}", self.ty.name))
+    }
+
+    fn span(&self, field: &Field) -> std::ops::Range<usize> {
+        let start = self.entries.partition_point(|entry| entry.field.number < field.number);
+        start
+            ..start
+                + self.entries[start..].partition_point(|entry| entry.field.number == field.number)
+    }
+}
+
+impl Entry<'_> {
+    /// False for a value that protobuf cannot tell from its absence.
+    fn is_significant(&self) -> bool {
+        self.field.has_presence || self.field.repeated || !self.value.is_default()
+    }
+}
+
+impl<'s> Value<'s> {
+    pub fn default_of(schema: &'s Schema, ty: FieldType) -> Value<'s> {
+        match ty {
+            FieldType::Bool => Value::Bool(false),
+            FieldType::Int(_) | FieldType::Enum(_) => Value::Int(0),
+            FieldType::Float | FieldType::Double => Value::Float(0.0),
+            FieldType::String => Value::String(String::new()),
+            FieldType::Bytes => Value::Bytes(Vec::new()),
+            FieldType::Message(id) => Value::Message(Message::new(schema.message(id), 0)),
+        }
+    }
+
+    /// Never true of a message.
+    pub fn is_default(&self) -> bool {
+        match self {
+            Value::Bool(value) => !value,
+            Value::Int(value) => *value == 0,
+            Value::Float(value) => *value == 0.0,
+            Value::String(text) => text.is_empty(),
+            Value::Bytes(bytes) => bytes.is_empty(),
+            Value::Message(_) => false,
+        }
+    }
+
+    pub fn as_int(&self) -> Option<i128> {
+        if let Value::Int(value) = self { Some(*value) } else { None }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Value::String(text) = self { Some(text) } else { None }
+    }
+
+    pub fn as_message(&self) -> Option<&Message<'s>> {
+        if let Value::Message(message) = self { Some(message) } else { None }
+    }
+
+    pub fn as_message_mut(&mut self) -> Option<&mut Message<'s>> {
+        if let Value::Message(message) = self { Some(message) } else { None }
+    }
+
+    /// Bytes that are equal when two values of one type are.
+    pub fn identity(&self) -> Vec<u8> {
+        match self {
+            Value::Bool(value) => vec![u8::from(*value)],
+            Value::Int(value) => value.to_be_bytes().to_vec(),
+            Value::Float(value) => value.to_be_bytes().to_vec(),
+            Value::String(text) => text.clone().into_bytes(),
+            Value::Bytes(bytes) => bytes.clone(),
+            Value::Message(message) => message.encode(),
+        }
+    }
+}
+
+impl From<&str> for Value<'_> {
+    fn from(text: &str) -> Self {
+        Value::String(text.to_owned())
+    }
+}
+
+impl From<i128> for Value<'_> {
+    fn from(value: i128) -> Self {
+        Value::Int(value)
+    }
+}
+
+impl<'s> From<Message<'s>> for Value<'s> {
+    fn from(message: Message<'s>) -> Self {
+        Value::Message(message)
+    }
+}

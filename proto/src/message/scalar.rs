@@ -1,0 +1,147 @@
+//! Scalars of the text tree as field values, with the leniency of Envoy's loader and no more.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+
+use super::Value;
+use crate::problem::quote;
+use crate::schema::{EnumType, FieldType, Number, Schema};
+use crate::suggest;
+use crate::text::{Content, Node, Scalar, Style};
+
+/// Up to here a double holds every whole number.
+pub(super) const MAX_EXACT: i128 = 1 << 53;
+
+pub(super) fn read(schema: &Schema, ty: FieldType, node: &Node) -> Result<Value<'static>, String> {
+    let expected = |what: &str| format!("expected {what}, found {}", node.describe());
+    let scalar = node.scalar().unwrap_or(Scalar::Null);
+    match ty {
+        FieldType::Bool => {
+            boolean(scalar).map(Value::Bool).ok_or_else(|| expected("true or false"))
+        }
+        FieldType::Int(number) => {
+            in_range(integer(scalar).ok_or_else(|| expected("a whole number"))?, number)
+        }
+        FieldType::Double => float(scalar).map(Value::Float).ok_or_else(|| expected("a number")),
+        FieldType::Float => match float(scalar) {
+            Some(value) if value.is_finite() == (value as f32).is_finite() => {
+                Ok(Value::Float((value as f32).into()))
+            }
+            _ => Err(expected("a number that fits in 32 bits")),
+        },
+        FieldType::String => string(node).map(Value::from),
+        FieldType::Bytes => base64(string(node)?).map(Value::Bytes),
+        FieldType::Enum(id) => enumeration(schema.enumeration(id), node).map(Value::Int),
+        FieldType::Message(_) => Err(expected("a mapping")),
+    }
+}
+
+fn boolean(scalar: Scalar<'_>) -> Option<bool> {
+    match scalar {
+        Scalar::Bool(value) => Some(value),
+        Scalar::Text(text) => match text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "1" => Some(true),
+            "false" | "f" | "no" | "n" | "0" => Some(false),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// Also `"5"`, `"0x10"`, `10.0` and `1e3`.
+fn integer(scalar: Scalar<'_>) -> Option<i128> {
+    match scalar {
+        Scalar::Int(value) => return Some(value),
+        Scalar::Text(text) => {
+            if let Ok(value) = text.parse() {
+                return Some(value);
+            }
+            if let Scalar::Int(value) = Scalar::of(text, Style::Plain) {
+                return Some(value);
+            }
+        }
+        _ => {}
+    }
+    float(scalar).filter(|value| value.fract() == 0.0).map(|value| value as i128)
+}
+
+fn in_range(value: i128, number: Number) -> Result<Value<'static>, String> {
+    let range = number.range();
+    if range.contains(&value) {
+        Ok(Value::Int(value))
+    } else {
+        Err(format!("must be from {} to {}, but is {value}", range.start(), range.end()))
+    }
+}
+
+/// Adding zero turns -0 into 0, so that the two spellings give the same bytes.
+fn float(scalar: Scalar<'_>) -> Option<f64> {
+    match scalar {
+        Scalar::Int(value) => Some(value as f64),
+        Scalar::Float(value) => Some(value + 0.0),
+        Scalar::Text("NaN") => Some(f64::NAN),
+        Scalar::Text("Infinity") => Some(f64::INFINITY),
+        Scalar::Text("-Infinity") => Some(f64::NEG_INFINITY),
+        Scalar::Text(text) => {
+            text.parse::<f64>().ok().filter(|value| value.is_finite()).map(|value| value + 0.0)
+        }
+        Scalar::Null | Scalar::Bool(_) => None,
+    }
+}
+
+fn string(node: &Node) -> Result<&str, String> {
+    let (Content::Scalar(text, style), false) = (&node.content, node.is_null()) else {
+        return Err(format!("expected a string, found {}", node.describe()));
+    };
+    let taken_for = match Scalar::of(text, *style) {
+        // Envoy's YAML loader leaves an integer beyond 32 bits a string.
+        Scalar::Int(value) if *style == Style::Plain && i32::try_from(value).is_err() => {
+            return Ok(text);
+        }
+        Scalar::Int(_) | Scalar::Float(_) => "a number",
+        Scalar::Bool(_) => "a boolean",
+        Scalar::Text(_) | Scalar::Null => return Ok(text),
+    };
+    Err(format!(
+        "expected a string, but {text} is {taken_for}; write it in quotes: {}",
+        quote(text)
+    ))
+}
+
+/// Either alphabet, padded or not, on one line or several.
+fn base64(text: &str) -> Result<Vec<u8>, String> {
+    const CONFIG: GeneralPurposeConfig = GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true);
+    const ENGINE: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, CONFIG);
+    let standard = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).map(|byte| match byte {
+        b'-' => b'+',
+        b'_' => b'/',
+        other => other,
+    });
+    ENGINE.decode(standard.collect::<Vec<u8>>()).map_err(|_| "expected bytes in base64".to_owned())
+}
+
+fn enumeration(ty: &EnumType, node: &Node) -> Result<i128, String> {
+    if ty.is_null() && node.is_null() {
+        return Ok(0);
+    }
+    let text = node.text().unwrap_or_default();
+    let named = ty.values.iter().find(|(name, _)| name == text);
+    if let Some((_, number)) =
+        named.or_else(|| ty.values.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)))
+    {
+        return Ok((*number).into());
+    }
+    node.scalar().and_then(integer).filter(|&number| i32::try_from(number).is_ok()).ok_or_else(
+        || {
+            let hint =
+                suggest::hint_or_choices(text, ty.values.iter().map(|(name, _)| name.as_str()));
+            format!(
+                "{} is not a value of {}{hint}",
+                node.describe(),
+                ty.name.rsplit('.').next().unwrap_or_default()
+            )
+        },
+    )
+}

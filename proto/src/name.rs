@@ -1,0 +1,38 @@
+//! Resource names.
+
+use std::borrow::Cow;
+
+/// The one spelling of a name: the context parameters of an `xdstp://` name are sorted by key, because their
+/// order carries no meaning. Other names are unchanged.
+pub fn canonical_name(name: &str) -> Cow<'_, str> {
+    if !name.starts_with("xdstp://") {
+        return Cow::Borrowed(name);
+    }
+    let (locator, directives) = name.split_at(name.find('#').unwrap_or(name.len()));
+    let Some((path, query)) = locator.split_once('?') else {
+        return Cow::Borrowed(name);
+    };
+    let mut parameters: Vec<&str> =
+        query.split('&').filter(|parameter| !parameter.is_empty()).collect();
+    parameters.sort_by_key(|parameter| parameter.split_once('=').unwrap_or((parameter, "")));
+    let mark = if parameters.is_empty() { "" } else { "?" };
+    let sorted = format!("{path}{mark}{}{directives}", parameters.join("&"));
+    if sorted == name { Cow::Borrowed(name) } else { Cow::Owned(sorted) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sorts_only_xdstp_parameters() {
+        for (given, canonical) in [
+            ("xdstp://a/t/x?b=2&a=1", "xdstp://a/t/x?a=1&b=2"),
+            ("xdstp://a/t/x?a-b=2&a=1#alt=z?y", "xdstp://a/t/x?a=1&a-b=2#alt=z?y"),
+            ("xdstp://a/t/x?", "xdstp://a/t/x"),
+            ("plain?b=2&a=1", "plain?b=2&a=1"),
+        ] {
+            assert_eq!(canonical_name(given), canonical);
+        }
+    }
+}

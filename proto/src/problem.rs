@@ -1,0 +1,182 @@
+//! What is wrong with an input, and where.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How many errors, and how many warnings, are spelt out. The rest are counted.
+const MAX_REPORTED: usize = 100;
+/// How much of a user's value a message repeats.
+const MAX_QUOTED_CHARS: usize = 200;
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Not YAML or JSON at all, or empty.
+    Unreadable,
+    /// Readable, but not configuration that Envoy could use.
+    Invalid,
+    /// Beyond a limit on size, nesting or alias expansion.
+    TooLarge,
+}
+
+/// One fault. Its texts are bounded and hold no control characters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    /// Kind and name, such as `cluster backend`.
+    pub resource: Option<String>,
+    /// The path within the resource, such as `filter_chains[0].filters[0].name`.
+    pub field: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The cause and, where there is one, the likely fix.
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}: ")?,
+            (Some(file), None) => write!(f, "{file}: ")?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        for part in [&self.resource, &self.field].into_iter().flatten() {
+            write!(f, "{part}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// Every fault that was found in an input: at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problems {
+    pub class: Class,
+    pub errors: Vec<Problem>,
+}
+
+impl Problems {
+    /// One problem that has no position.
+    pub fn new(class: Class, message: impl AsRef<str>) -> Problems {
+        Problems::at(class, 0, message)
+    }
+
+    pub(crate) fn at(class: Class, line: u32, message: impl AsRef<str>) -> Problems {
+        Problems { class, errors: vec![Subject::default().problem("", line, message.as_ref())] }
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, problem) in self.errors.iter().enumerate() {
+            write!(f, "{}{problem}", if index == 0 { "" } else { "\n" })?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// The file and the resource that problems are being found in.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Subject {
+    pub file: Option<String>,
+    pub resource: Option<String>,
+}
+
+impl Subject {
+    pub fn named(&self, kind: impl fmt::Display, name: &str) -> Subject {
+        Subject {
+            file: self.file.clone(),
+            resource: Some(format!("{kind} {}", printable(name, MAX_QUOTED_CHARS))),
+        }
+    }
+
+    /// An empty `field` and line 0 stand for "none".
+    pub fn problem(&self, field: &str, line: u32, message: &str) -> Problem {
+        Problem {
+            resource: self.resource.clone(),
+            field: (!field.is_empty()).then(|| printable(field, MAX_MESSAGE_CHARS)),
+            file: self.file.as_deref().map(|file| printable(file, MAX_MESSAGE_CHARS)),
+            line: (line > 0).then_some(line),
+            message: printable(message, MAX_MESSAGE_CHARS),
+        }
+    }
+}
+
+/// Collects errors and warnings, up to a bound. Past it the closures are not called, so that a file with a
+/// million faults does not pay for a million suggestions.
+#[derive(Default)]
+pub(crate) struct Report {
+    errors: Vec<Problem>,
+    warnings: Vec<String>,
+    error_count: usize,
+    warning_count: usize,
+    class: Option<Class>,
+}
+
+impl Report {
+    pub fn error(&mut self, problem: impl FnOnce() -> Problem) {
+        self.error_count += 1;
+        if self.error_count <= MAX_REPORTED {
+            self.errors.push(problem());
+        }
+    }
+
+    /// Records an error that is more basic than an invalid value. The first one sets the class.
+    pub fn refuse(&mut self, class: Class, problem: Problem) {
+        self.class.get_or_insert(class);
+        self.error(|| problem);
+    }
+
+    pub fn warn(&mut self, problem: impl FnOnce() -> Problem) {
+        self.warning_count += 1;
+        if self.warning_count <= MAX_REPORTED {
+            self.warnings.push(problem().to_string());
+        }
+    }
+
+    pub fn error_count(&self) -> usize {
+        self.error_count
+    }
+
+    /// The warnings, or the errors in the order of their lines.
+    pub fn finish(mut self) -> Result<Vec<String>, Problems> {
+        if self.errors.is_empty() {
+            if self.warning_count > MAX_REPORTED {
+                self.warnings
+                    .push(format!("and {} more warnings", self.warning_count - MAX_REPORTED));
+            }
+            return Ok(self.warnings);
+        }
+        self.errors.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        if self.error_count > MAX_REPORTED {
+            let message = format!("and {} more problems", self.error_count - MAX_REPORTED);
+            self.errors.push(Problem { message, ..Problem::default() });
+        }
+        Err(Problems { class: self.class.unwrap_or(Class::Invalid), errors: self.errors })
+    }
+}
+
+/// A user's value, fit to be repeated in a message.
+pub(crate) fn quote(text: &str) -> String {
+    format!("\"{}\"", printable(text, MAX_QUOTED_CHARS))
+}
+
+pub(crate) fn printable(text: &str, max_chars: usize) -> String {
+    let mut out = String::new();
+    for (index, c) in text.chars().enumerate() {
+        if index == max_chars {
+            out.push_str("...");
+            break;
+        }
+        let invisible = matches!(c, '\u{a0}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}');
+        if c.is_control() || invisible {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}

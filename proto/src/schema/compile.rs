@@ -1,0 +1,214 @@
+//! From a type's descriptors to its compiled form. Numbers are those of `descriptor.proto`.
+
+use std::collections::{HashMap, HashSet};
+
+use super::index::{Index, Slot};
+use super::types::Oneof;
+use super::{EnumType, Field, FieldType, MessageType, Number, Rules, Shape};
+use crate::wire::{Malformed, Record, records};
+
+/// The option that holds `validate.rules` on a field, `required` on a oneof and `disabled` on a message.
+const VALIDATE: u32 = 1071;
+const VALIDATE_IGNORED: u32 = 1072;
+/// `udpa.annotations.versioning`.
+const VERSIONING: u32 = 7_881_811;
+
+/// The first definition of a field's number or name stands; later definitions only add fields.
+pub(super) fn message(index: &Index, slot: &Slot<MessageType>) -> Result<MessageType, Malformed> {
+    let mut ty = MessageType {
+        name: slot.name.clone(),
+        shape: shape(&slot.name),
+        fields: Vec::new(),
+        by_name: HashMap::new(),
+        oneofs: Vec::new(),
+        reserved: Vec::new(),
+    };
+    let (mut numbers, mut names, mut oneof_ids) = (HashSet::new(), HashSet::new(), HashMap::new());
+    for definition in &slot.definitions {
+        let descriptor = &definition.descriptor[..];
+        let checked =
+            !flag(descriptor, &[7, VALIDATE]) && !flag(descriptor, &[7, VALIDATE_IGNORED]);
+        let (mut oneofs, mut fields) = (Vec::new(), Vec::new());
+        for record in records(descriptor) {
+            let record = record?;
+            match record.number {
+                2 => fields.push(record.bytes()?),
+                8 => {
+                    let name = find(record.bytes()?, &[1]).map_or(Ok(""), |name| name.text())?;
+                    let id = *oneof_ids.entry(name).or_insert(ty.oneofs.len());
+                    if id == ty.oneofs.len() {
+                        let required = checked && flag(record.payload, &[2, VALIDATE]);
+                        ty.oneofs.push(Oneof { name: name.to_owned(), required });
+                    }
+                    oneofs.push(id);
+                }
+                10 => ty.reserved.push(record.text()?.to_owned()),
+                _ => {}
+            }
+        }
+        for descriptor in fields {
+            let field = field(index, descriptor, &oneofs, definition.proto3, checked)?;
+            if !numbers.contains(&field.number) && names.insert(field.name.clone()) {
+                numbers.insert(field.number);
+                ty.fields.push(field);
+            }
+        }
+    }
+    ty.fields.sort_by_key(|field| field.number);
+    ty.by_name
+        .extend(ty.fields.iter().enumerate().map(|(at, field)| (field.json_name.clone(), at)));
+    ty.by_name.extend(ty.fields.iter().enumerate().map(|(at, field)| (field.name.clone(), at)));
+
+    let is_entry = |key: &Field, value: &Field| {
+        matches!(key.ty, FieldType::String | FieldType::Int(_) | FieldType::Bool)
+            && (key.number, value.number, key.repeated, value.repeated) == (1, 2, false, false)
+    };
+    if is_map_entry(slot) && !matches!(&ty.fields[..], [key, value] if is_entry(key, value)) {
+        return Err(Malformed::new("a map entry needs exactly a key and a value"));
+    }
+    Ok(ty)
+}
+
+fn field(
+    index: &Index,
+    descriptor: &[u8],
+    oneofs: &[usize],
+    proto3: bool,
+    checked: bool,
+) -> Result<Field, Malformed> {
+    let (mut name, mut json_name, mut type_name) = ("", None, "");
+    let (mut number, mut code, mut repeated, mut oneof, mut rules) =
+        (0, 0, false, None, Vec::new());
+    for record in records(descriptor) {
+        let record = record?;
+        match record.number {
+            1 => name = record.text()?,
+            3 => number = record.uint()?,
+            4 => repeated = record.uint()? == 3,
+            5 => code = record.uint()?,
+            6 => type_name = record.text()?.trim_start_matches('.'),
+            8 if checked => {
+                // Options written one by one arrive as several records, which merge when joined.
+                for option in
+                    records(record.bytes()?).flatten().filter(|option| option.number == VALIDATE)
+                {
+                    rules.extend_from_slice(option.bytes()?);
+                }
+            }
+            9 => {
+                let id = oneofs.get(record.uint()? as usize);
+                oneof =
+                    Some(*id.ok_or_else(|| {
+                        Malformed::new("a field is in a oneof that does not exist")
+                    })?);
+            }
+            10 => json_name = Some(record.text()?.to_owned()),
+            _ => {}
+        }
+    }
+    if name.is_empty() || !(1..1 << 29).contains(&number) {
+        return Err(Malformed::new("a field lacks a name or a valid number"));
+    }
+    let int = |bits, signed, zigzag, fixed| FieldType::Int(Number { bits, signed, zigzag, fixed });
+    let ty = match code {
+        1 => FieldType::Double,
+        2 => FieldType::Float,
+        3 => int(64, true, false, false),
+        4 => int(64, false, false, false),
+        5 => int(32, true, false, false),
+        6 => int(64, false, false, true),
+        7 => int(32, false, false, true),
+        8 => FieldType::Bool,
+        9 => FieldType::String,
+        12 => FieldType::Bytes,
+        13 => int(32, false, false, false),
+        15 => int(32, true, false, true),
+        16 => int(64, true, false, true),
+        17 => int(32, true, true, false),
+        18 => int(64, true, true, false),
+        0 | 11 | 14 => match (index.message_ids.get(type_name), index.enum_ids.get(type_name)) {
+            (Some(&id), _) => FieldType::Message(id),
+            (_, Some(&id)) => FieldType::Enum(id),
+            _ => {
+                let fix = "build the set with --include_imports";
+                return Err(Malformed(format!(
+                    "field {name} has type {type_name}, which no set defines; {fix}"
+                )));
+            }
+        },
+        _ => return Err(Malformed(format!("field {name} is a group or has an unknown type"))),
+    };
+    Ok(Field {
+        name: name.to_owned(),
+        json_name: json_name.unwrap_or_else(|| camel_case(name)),
+        number: number as u32,
+        ty,
+        repeated,
+        is_map: repeated
+            && matches!(ty, FieldType::Message(id) if is_map_entry(&index.messages[id])),
+        has_presence: !repeated
+            && (!proto3 || oneof.is_some() || matches!(ty, FieldType::Message(_))),
+        oneof: oneof.filter(|_| !repeated),
+        rules: if rules.is_empty() { None } else { Some(Box::new(Rules::compile(&rules)?)) },
+    })
+}
+
+pub(super) fn enumeration(slot: &Slot<EnumType>) -> Result<EnumType, Malformed> {
+    let (mut values, mut names) = (Vec::new(), HashSet::new());
+    for record in slot.definitions.iter().flat_map(|definition| records(&definition.descriptor)) {
+        let record = record?;
+        if record.number == 2 {
+            let name = find(record.bytes()?, &[1])
+                .ok_or_else(|| Malformed::new("a value has no name"))?
+                .text()?;
+            let number = find(record.payload, &[2]).map_or(Ok(0), |number| number.uint())?;
+            if names.insert(name) {
+                values.push((name.to_owned(), number as i32));
+            }
+        }
+    }
+    Ok(EnumType { name: slot.name.clone(), values })
+}
+
+pub(super) fn previous_name(slot: &Slot<MessageType>) -> Option<String> {
+    Some(find(&slot.definitions.first()?.descriptor, &[7, VERSIONING, 1])?.text().ok()?.to_owned())
+}
+
+fn is_map_entry(slot: &Slot<MessageType>) -> bool {
+    slot.definitions.first().is_some_and(|definition| flag(&definition.descriptor, &[7, 7]))
+}
+
+/// Follows field numbers down through nested messages.
+fn find<'a>(message: &'a [u8], path: &[u32]) -> Option<Record<'a>> {
+    let (first, rest) = path.split_first()?;
+    let record = records(message).flatten().find(|record| record.number == *first)?;
+    if rest.is_empty() { Some(record) } else { find(record.bytes().ok()?, rest) }
+}
+
+fn flag(message: &[u8], path: &[u32]) -> bool {
+    find(message, path).is_some_and(|record| record.uint() == Ok(1))
+}
+
+fn shape(name: &str) -> Shape {
+    match name.strip_prefix("google.protobuf.").unwrap_or_default() {
+        "Any" => Shape::Any,
+        "Duration" => Shape::Duration,
+        "Timestamp" => Shape::Timestamp,
+        "Struct" => Shape::Struct,
+        "Value" => Shape::Value,
+        "ListValue" => Shape::ListValue,
+        "BoolValue" | "StringValue" | "BytesValue" | "FloatValue" | "DoubleValue"
+        | "Int32Value" | "Int64Value" | "UInt32Value" | "UInt64Value" => Shape::Wrapper,
+        _ => Shape::Ordinary,
+    }
+}
+
+fn camel_case(name: &str) -> String {
+    let mut words = name.split('_');
+    let mut out = words.next().unwrap_or_default().to_owned();
+    for mut chars in words.map(str::chars) {
+        out.extend(chars.next().map(|first| first.to_ascii_uppercase()));
+        out.extend(chars);
+    }
+    out
+}

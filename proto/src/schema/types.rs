@@ -1,0 +1,130 @@
+//! Compiled descriptors.
+
+use std::collections::HashMap;
+
+use super::Rules;
+use crate::wire::WireType;
+
+pub(crate) struct MessageType {
+    pub name: String,
+    pub shape: Shape,
+    /// In the order of their numbers.
+    pub fields: Vec<Field>,
+    /// From a field's name, and from its JSON name, to its place in `fields`.
+    pub(super) by_name: HashMap<String, usize>,
+    pub oneofs: Vec<Oneof>,
+    /// The names of fields that earlier versions had.
+    pub reserved: Vec<String>,
+}
+
+/// How a message is written in JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Ordinary,
+    Any,
+    Duration,
+    Timestamp,
+    Wrapper,
+    Struct,
+    Value,
+    ListValue,
+}
+
+pub(crate) struct Oneof {
+    pub name: String,
+    pub required: bool,
+}
+
+pub(crate) struct Field {
+    pub name: String,
+    pub json_name: String,
+    pub number: u32,
+    pub ty: FieldType,
+    /// A map is a repeated field of entries.
+    pub repeated: bool,
+    pub is_map: bool,
+    /// Whether being set to the default differs from being absent.
+    pub has_presence: bool,
+    pub oneof: Option<usize>,
+    pub rules: Option<Box<Rules>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FieldType {
+    Bool,
+    Int(Number),
+    Float,
+    Double,
+    String,
+    Bytes,
+    Enum(usize),
+    Message(usize),
+}
+
+/// One of protobuf's ten integer types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Number {
+    pub bits: u8,
+    pub signed: bool,
+    pub zigzag: bool,
+    pub fixed: bool,
+}
+
+pub(crate) struct EnumType {
+    pub name: String,
+    pub values: Vec<(String, i32)>,
+}
+
+impl MessageType {
+    /// By its name or its JSON name.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.by_name.get(name).map(|&index| &self.fields[index])
+    }
+
+    pub fn field_by_number(&self, number: u32) -> Option<&Field> {
+        self.fields
+            .binary_search_by_key(&number, |field| field.number)
+            .ok()
+            .map(|index| &self.fields[index])
+    }
+
+    pub fn short_name(&self) -> &str {
+        self.name.rsplit('.').next().unwrap_or_default()
+    }
+}
+
+impl FieldType {
+    pub fn wire_type(self) -> WireType {
+        match self {
+            FieldType::String | FieldType::Bytes | FieldType::Message(_) => WireType::Delimited,
+            FieldType::Float | FieldType::Int(Number { fixed: true, bits: 32, .. }) => {
+                WireType::Fixed32
+            }
+            FieldType::Double | FieldType::Int(Number { fixed: true, .. }) => WireType::Fixed64,
+            FieldType::Bool | FieldType::Int(_) | FieldType::Enum(_) => WireType::Varint,
+        }
+    }
+}
+
+impl Number {
+    pub fn range(self) -> std::ops::RangeInclusive<i128> {
+        if self.signed {
+            -(1 << (self.bits - 1))..=(1 << (self.bits - 1)) - 1
+        } else {
+            0..=(1 << self.bits) - 1
+        }
+    }
+}
+
+impl EnumType {
+    pub fn name_of(&self, number: i128) -> Option<&str> {
+        self.values
+            .iter()
+            .find(|(_, value)| i128::from(*value) == number)
+            .map(|(name, _)| name.as_str())
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.name == "google.protobuf.NullValue"
+    }
+}

@@ -1,0 +1,76 @@
+//! "Did you mean".
+
+use crate::problem::quote;
+
+/// Past this many differing characters two names are not alike, and comparing them would be quadratic.
+const MAX_COMPARED: usize = 48;
+
+/// The candidate nearest to `given`, if one is near enough to be what was meant. Case and `-` for `_` are free.
+pub(crate) fn closest<'a>(
+    given: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let allowed = (given.len() / 3).clamp(1, 3);
+    let scored =
+        candidates.into_iter().filter(|candidate| candidate.len().abs_diff(given.len()) <= allowed);
+    let scored = scored.filter_map(|candidate| {
+        Some((distance(given.as_bytes(), candidate.as_bytes())?, candidate))
+    });
+    scored.filter(|(distance, _)| *distance <= allowed).min().map(|(_, candidate)| candidate)
+}
+
+/// `; did you mean "x"?`, or nothing.
+pub(crate) fn hint<'a>(
+    given: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    closest(given, candidates).map(|candidate| format!("; did you mean {}?", quote(candidate)))
+}
+
+/// A suggestion, or else the first few of the choices.
+pub(crate) fn hint_or_choices<'a>(
+    given: &str,
+    choices: impl IntoIterator<Item = &'a str>,
+) -> String {
+    const SHOWN: usize = 16;
+    let choices: Vec<&str> = choices.into_iter().collect();
+    hint(given, choices.iter().copied()).unwrap_or_else(|| match choices.len() {
+        0 => "; nothing can be set here".to_owned(),
+        1..=SHOWN => format!("; expected one of: {}", choices.join(", ")),
+        _ => format!("; expected one of: {}, ...", choices[..SHOWN].join(", ")),
+    })
+}
+
+fn fold(byte: u8) -> u8 {
+    if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() }
+}
+
+fn distance(mut a: &[u8], mut b: &[u8]) -> Option<usize> {
+    while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b)
+        && fold(*x) == fold(*y)
+    {
+        (a, b) = (a_rest, b_rest);
+    }
+    while let ([a_rest @ .., x], [b_rest @ .., y]) = (a, b)
+        && fold(*x) == fold(*y)
+    {
+        (a, b) = (a_rest, b_rest);
+    }
+    let folded =
+        |bytes: &[u8]| bytes.iter().map(|&byte| char::from(fold(byte))).collect::<String>();
+    (a.len().max(b.len()) <= MAX_COMPARED).then(|| strsim::osa_distance(&folded(a), &folded(b)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_slips_but_not_strangers() {
+        let fields = ["name", "connect_timeout", "lb_policy"];
+        assert_eq!(closest("nmae", fields), Some("name"));
+        assert_eq!(closest("Connect-Timout", fields), Some("connect_timeout"));
+        assert_eq!(closest("port", fields), None);
+        assert_eq!(closest("", fields), None);
+    }
+}

@@ -1,0 +1,94 @@
+//! The bounds on one input, which may be several files.
+
+use crate::problem::{Class, Problems};
+
+/// The most that one write may hold, as sent and again with its aliases expanded.
+pub const MAX_INPUT_BYTES: usize = 64 << 20;
+/// Keys, scalars and collections, with aliases expanded.
+const MAX_NODES: u64 = 8_000_000;
+/// Levels of collections. Every pass over the tree recurses this deep, and serde_json stops at 128.
+const MAX_NESTING: usize = 120;
+/// Aliases may add this many nodes, and [`ALIAS_RATIO`] more for each node written, so that the work done
+/// stays proportional to the size of the input.
+const ALIAS_ALLOWANCE: u64 = 200_000;
+const ALIAS_RATIO: u64 = 100;
+
+/// An amount of tree.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    pub nodes: u64,
+    pub bytes: u64,
+}
+
+/// What an input has used so far.
+#[derive(Clone, Default)]
+pub(crate) struct Budget {
+    input_bytes: usize,
+    written_nodes: u64,
+    pub(super) expanded: Size,
+}
+
+impl Budget {
+    pub(super) fn add_input(&mut self, bytes: usize) -> Result<(), Problems> {
+        self.input_bytes = self.input_bytes.saturating_add(bytes);
+        check_input(self.input_bytes)
+    }
+
+    pub(super) fn add_node(&mut self, bytes: usize, line: u32) -> Result<(), Problems> {
+        self.written_nodes += 1;
+        self.expanded.nodes += 1;
+        self.expanded.bytes += bytes as u64;
+        if self.expanded.nodes > MAX_NODES {
+            return Err(too_large(
+                line,
+                format!("the input holds more than {MAX_NODES} keys and values"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_alias(&mut self, size: Size, line: u32) -> Result<(), Problems> {
+        self.written_nodes += 1;
+        self.expanded.nodes += size.nodes;
+        self.expanded.bytes += size.bytes;
+        let allowed = MAX_NODES.min(ALIAS_ALLOWANCE + ALIAS_RATIO * self.written_nodes);
+        if self.expanded.nodes > allowed {
+            return Err(too_large(
+                line,
+                format!("aliases expand the input to more than {allowed} keys and values"),
+            ));
+        }
+        if self.expanded.bytes > MAX_INPUT_BYTES as u64 {
+            return Err(too_large(
+                line,
+                format!("aliases expand the input beyond {} MiB", MAX_INPUT_BYTES >> 20),
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_input(bytes: usize) -> Result<(), Problems> {
+    if bytes > MAX_INPUT_BYTES {
+        return Err(too_large(
+            0,
+            format!("the input is larger than {} MiB", MAX_INPUT_BYTES >> 20),
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn check_nesting(levels: usize, line: u32) -> Result<(), Problems> {
+    if levels > MAX_NESTING {
+        return Err(too_deep(line));
+    }
+    Ok(())
+}
+
+pub(super) fn too_deep(line: u32) -> Problems {
+    too_large(line, format!("the input is nested more than {MAX_NESTING} levels deep"))
+}
+
+fn too_large(line: u32, message: String) -> Problems {
+    Problems::at(Class::TooLarge, line, message)
+}

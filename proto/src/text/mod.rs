@@ -1,0 +1,114 @@
+//! YAML and JSON text, as a tree that keeps lines. It knows nothing of Envoy's types.
+
+mod emit;
+mod encoding;
+mod json;
+mod limits;
+mod node;
+mod yaml;
+
+pub use emit::to_yaml;
+pub use encoding::to_text;
+pub(crate) use limits::Budget;
+pub use limits::MAX_INPUT_BYTES;
+pub(crate) use node::{Content, Member, Node, Scalar, Style};
+
+use crate::problem::{Class, Problems};
+
+/// What one file holds.
+#[derive(Default)]
+pub(crate) struct Parsed {
+    /// Without the empty ones.
+    pub documents: Vec<Node>,
+    /// The first few keys that a later one of the same name replaced.
+    pub replaced: Vec<Member>,
+}
+
+/// Reads a small body that holds one YAML or JSON document.
+pub fn read_value(bytes: &[u8]) -> Result<serde_json::Value, Problems> {
+    Ok(parse_one(bytes)?.to_json())
+}
+
+pub(crate) fn parse_one(bytes: &[u8]) -> Result<Node, Problems> {
+    let mut documents = parse(bytes, &mut Budget::default())?.documents.into_iter();
+    let first = documents.next().ok_or_else(empty_input)?;
+    match documents.next() {
+        Some(second) => {
+            Err(Problems::at(Class::Invalid, second.line, "expected one document, found a second"))
+        }
+        None => Ok(first),
+    }
+}
+
+pub(crate) fn empty_input() -> Problems {
+    Problems::new(Class::Unreadable, "the input is empty")
+}
+
+pub(crate) fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problems> {
+    budget.add_input(bytes.len())?;
+    let text = to_text(bytes)?;
+    let text = encoding::with_line_feeds(&text)?;
+    let mut parsed = Parsed::default();
+    for (first_line, document) in documents(&text) {
+        // JSON has its own parser, because YAML's is slower and trips over tabs and surrogate escapes.
+        let mut json_error = None;
+        if document.trim_start().starts_with(['{', '[']) {
+            let before = (budget.clone(), parsed.replaced.len());
+            match json::parse(document, first_line, budget, &mut parsed) {
+                Ok(()) => continue,
+                Err(error) if error.class == Class::TooLarge => return Err(error),
+                Err(error) => json_error = looks_like_json(document).then_some(error),
+            }
+            *budget = before.0;
+            parsed.replaced.truncate(before.1);
+        }
+        yaml::parse(document, first_line, budget, &mut parsed)
+            .map_err(|error| json_error.unwrap_or(error))?;
+    }
+    parsed.documents.retain(|document| !document.is_null());
+    Ok(parsed)
+}
+
+fn looks_like_json(document: &str) -> bool {
+    document
+        .trim_start_matches(|c: char| c.is_whitespace() || c == '{' || c == '[')
+        .starts_with('"')
+}
+
+/// Splits a stream at `---` and `...`, which YAML forbids at the start of any other line. Each part comes with
+/// its first line's number, and without the comments, directives and byte-order mark that lead it.
+fn documents(text: &str) -> impl Iterator<Item = (u32, &str)> {
+    fn has_marker(line: &str) -> bool {
+        (line.starts_with("---") || line.starts_with("..."))
+            && line[3..].chars().next().is_none_or(char::is_whitespace)
+    }
+    let (mut rest, mut number) = (text, 1);
+    std::iter::from_fn(move || {
+        loop {
+            rest = rest.trim_start_matches('\u{feff}');
+            if has_marker(rest) {
+                rest = rest[3..].trim_start_matches([' ', '\t']);
+            }
+            let line = rest.split_inclusive('\n').next()?;
+            if !(line.trim().is_empty()
+                || line.trim_start().starts_with('#')
+                || line.starts_with('%'))
+            {
+                break;
+            }
+            rest = &rest[line.len()..];
+            number += 1;
+        }
+        let (first_line, mut length) = (number, 0);
+        for line in rest.split_inclusive('\n') {
+            if length > 0 && has_marker(line.trim_start_matches('\u{feff}')) {
+                break;
+            }
+            length += line.len();
+            number += 1;
+        }
+        let (document, after) = rest.split_at(length);
+        rest = after;
+        Some((first_line, document))
+    })
+}

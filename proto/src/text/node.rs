@@ -1,0 +1,195 @@
+//! The tree, and what its scalars mean.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::problem::quote;
+
+/// Cloning is cheap, so an alias shares its anchor's tree.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub line: u32,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    Scalar(Rc<str>, Style),
+    List(Rc<[Node]>),
+    /// Keys are distinct.
+    Map(Rc<[Member]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Unquoted: its spelling decides its type.
+    Plain,
+    Quoted,
+    /// A JSON number, or one tagged as such.
+    Number,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub key: Rc<str>,
+    pub line: u32,
+    pub value: Node,
+}
+
+/// A scalar, typed as Envoy's loader types it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scalar<'a> {
+    Null,
+    Bool(bool),
+    Int(i128),
+    /// Anything else. Unquoted decimals are here too, because Envoy takes them for strings and numbers alike.
+    Text(&'a str),
+    Float(f64),
+}
+
+impl<'a> Scalar<'a> {
+    pub fn of(text: &'a str, style: Style) -> Scalar<'a> {
+        match (style, text) {
+            (Style::Quoted, _) => Scalar::Text(text),
+            (Style::Number, _) => match (integer(text), text.parse()) {
+                (Some(value), _) => Scalar::Int(value),
+                (None, Ok(value)) => Scalar::Float(value),
+                (None, Err(_)) => Scalar::Text(text),
+            },
+            (_, "" | "~" | "null" | "Null" | "NULL") => Scalar::Null,
+            (
+                _,
+                "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "y" | "Y",
+            ) => Scalar::Bool(true),
+            (
+                _,
+                "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "n"
+                | "N",
+            ) => Scalar::Bool(false),
+            _ => integer(text).map_or(Scalar::Text(text), Scalar::Int),
+        }
+    }
+}
+
+/// Decimal, `0x` hexadecimal, or octal with a leading zero.
+fn integer(text: &str) -> Option<i128> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (digits, radix) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&unsigned[2..], 16),
+        [b'0', ..] => (unsigned, 8),
+        [b'1'..=b'9', ..] => (unsigned, 10),
+        _ => return None,
+    };
+    let magnitude =
+        i128::from(u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?);
+    Some(if text.starts_with('-') { -magnitude } else { magnitude })
+}
+
+impl Node {
+    pub fn string(text: &str, line: u32) -> Node {
+        Node { line, content: Content::Scalar(text.into(), Style::Quoted) }
+    }
+
+    pub fn map(members: impl IntoIterator<Item = Member>, line: u32) -> Node {
+        Node { line, content: Content::Map(members.into_iter().collect()) }
+    }
+
+    pub fn scalar(&self) -> Option<Scalar<'_>> {
+        match &self.content {
+            Content::Scalar(text, style) => Some(Scalar::of(text, *style)),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Scalar(text, Style::Plain) if text.len() <= 4 && Scalar::of(text, Style::Plain) == Scalar::Null)
+    }
+
+    /// A scalar other than null, as it was written.
+    pub fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Scalar(text, _) if !self.is_null() => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn members(&self) -> Option<&[Member]> {
+        match &self.content {
+            Content::Map(members) => Some(members),
+            _ => None,
+        }
+    }
+
+    /// The value of a key, unless it is null.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let member = self.members()?.iter().find(|member| &*member.key == key)?;
+        (!member.value.is_null()).then_some(&member.value)
+    }
+
+    /// A list's items. As in Envoy, null stands for an empty list and any other value for a list of one.
+    pub fn items(&self) -> &[Node] {
+        match &self.content {
+            Content::List(items) => items,
+            _ if self.is_null() => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// What was found, for a message that says what was expected.
+    pub fn describe(&self) -> String {
+        match &self.content {
+            Content::List(_) => "a list".to_owned(),
+            Content::Map(_) => "a mapping".to_owned(),
+            Content::Scalar(..) => self.text().map_or("nothing".to_owned(), quote),
+        }
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        match &self.content {
+            Content::List(items) => items.iter().map(Node::to_json).collect(),
+            Content::Map(members) => {
+                members.iter().map(|member| (&*member.key, member.value.to_json())).collect()
+            }
+            Content::Scalar(text, style) => match Scalar::of(text, *style) {
+                Scalar::Null => Value::Null,
+                Scalar::Bool(value) => value.into(),
+                Scalar::Int(value) => serde_json::Number::from_i128(value)
+                    .map_or((value as f64).into(), Value::Number),
+                Scalar::Float(value) => value.into(),
+                Scalar::Text(text) => match text.parse::<f64>() {
+                    Ok(value) if *style == Style::Plain && value.is_finite() => value.into(),
+                    _ => text.into(),
+                },
+            },
+        }
+    }
+}
+
+impl Member {
+    pub fn new(key: &str, value: Node) -> Member {
+        Member { key: key.into(), line: value.line, value }
+    }
+}
+
+/// Keeps the last of each key, as Envoy does, and notes the first few that lose.
+pub(super) fn drop_duplicates(members: &mut Vec<Member>, replaced: &mut Vec<Member>) {
+    const SMALL: usize = 12;
+    const MAX_NOTED: usize = 20;
+    let repeats =
+        |index: usize| members[..index].iter().any(|earlier| earlier.key == members[index].key);
+    if members.len() <= SMALL && !(1..members.len()).any(repeats) {
+        return;
+    }
+    let mut seen = HashSet::new();
+    members.reverse();
+    members.retain(|member| {
+        let last = seen.insert(member.key.clone());
+        if !last && replaced.len() < MAX_NOTED {
+            replaced.push(member.clone());
+        }
+        last
+    });
+    members.reverse();
+}
