@@ -50,7 +50,7 @@ impl Config {
             checkpoint_bytes: Config::DEFAULT_CHECKPOINT_BYTES,
             checkpoint_entries: 100_000,
             heartbeat: Duration::from_millis(250),
-            election_timeout: Duration::from_secs(1),
+            election_timeout: Duration::from_millis(800),
             leader_wait: Duration::from_millis(3500),
             write_deadline: Duration::from_secs(10),
         }

@@ -6,6 +6,8 @@ pub mod checkpoint;
 pub mod folder;
 pub mod log;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 mod wal;
 
 use std::{fs::File, io, path::Path};

@@ -6,11 +6,13 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fs::File,
     path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -232,7 +234,16 @@ impl Tables {
     }
 
     pub fn close(&self) {
-        self.db.write().take();
+        if self.db.write().take().is_none() {
+            return;
+        }
+        // sled's background threads keep its file open, and locked, for a moment longer.
+        let is_held =
+            || File::open(self.path.join("db")).is_ok_and(|file| file.try_lock().is_err());
+        let started = Instant::now();
+        while is_held() && started.elapsed() < Duration::from_secs(2) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// Closes sled so that the next start can use it. sled's own flush does not reach the disk, so this syncs its files.

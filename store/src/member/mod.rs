@@ -5,13 +5,15 @@ mod formation;
 mod read;
 pub mod run;
 pub mod status;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 pub mod write;
 
 use std::{
     collections::HashMap,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use parking_lot::Mutex;
@@ -53,6 +55,8 @@ pub struct Member {
 struct Leader {
     id: u64,
     term: u64,
+    /// When this member learnt of it.
+    since: Instant,
 }
 
 impl Member {

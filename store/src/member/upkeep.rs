@@ -23,21 +23,27 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 impl Member {
     pub(super) async fn follow_leader(self: Arc<Member>) -> Result<(), String> {
         let mut changes = self.raft.server_metrics();
-        let mut last = None;
         loop {
             let now = changes.borrow_watched().clone();
-            let leader = now.current_leader.map(|id| Leader { id, term: now.vote.leader_id.term });
-            self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
-            if let Some(Leader { id, term }) =
-                leader.filter(|leader| leader.term > 0 && last != Some(*leader))
-            {
-                last = leader;
-                self.metrics.leader_changes.inc();
-                tracing::info!(
-                    leader = self.seat(id).map(|seat| seat.name),
+            let elected = now
+                .current_leader
+                .map(|id| (id, now.vote.leader_id.term))
+                .filter(|(_, term)| *term > 0);
+            let known = self.leader.borrow().map(|leader| (leader.id, leader.term));
+            if elected != known {
+                self.leader.send_replace(elected.map(|(id, term)| Leader {
+                    id,
                     term,
-                    "following a leader"
-                );
+                    since: Instant::now(),
+                }));
+                if let Some((id, term)) = elected {
+                    self.metrics.leader_changes.inc();
+                    tracing::info!(
+                        leader = self.seat(id).map(|seat| seat.name),
+                        term,
+                        "a leader is elected"
+                    );
+                }
             }
             if changes.changed().await.is_err() {
                 // Upkeep reports why Raft has stopped.

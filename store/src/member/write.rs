@@ -87,40 +87,47 @@ impl<'a> Request<'a> {
             let leader = *leaders.borrow_and_update();
             let error = match leader {
                 None => CallError::NotSent("no leader is elected".into()),
+                // Sending to it would only put the outcome in doubt.
+                Some(leader)
+                    if leader.since.elapsed() > 2 * member.config.election_timeout
+                        && !member.in_touch() =>
+                {
+                    CallError::NotSent("the last leader has no majority, or is gone".into())
+                }
                 Some(leader) => tokio::select! {
                     biased;
                     result = member.attempt(leader.id, command.clone(), deadline) => match result {
+                        Ok(applied) if applied.outcome.verdict() == Verdict::MissingBody => return Ok(applied.outcome),
                         Ok(applied) => {
-                            let _ = tokio::time::timeout(patience + extra, member.machine.wait_applied(applied.index)).await;
+                            let visible = member.machine.wait_applied(applied.index);
+                            let _ = tokio::time::timeout(patience + extra, visible).await;
                             return Ok(applied.outcome);
                         }
                         Err(error) => error,
                     },
                     _ = leaders.changed() => CallError::Lost("the leader changed".into()),
-                    () = member.out_of_touch(waiting_since, patience + extra / 4, deadline) => {
+                    () = member.out_of_touch(waiting_since.max(leader.since), patience + extra / 4, deadline) => {
                         CallError::Lost("the leader did not confirm it in time".into())
                     }
                 },
             };
             self.is_in_doubt |= error.may_have_had_effect();
+            if *leaders.borrow() == leader {
+                let _ = tokio::time::timeout(RETRY_PAUSE, leaders.changed()).await;
+            }
             // A write in doubt is worth waiting for as long as there is a leader that could tell.
             let since =
                 member.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
             if Instant::now() >= deadline || since.max(waiting_since).elapsed() >= patience {
                 let detail = match member.peers.contact.is_recent() {
                     true => error.to_string(),
-                    false => {
-                        format!("no leader with a majority of the members can be reached ({error})")
-                    }
+                    false => format!("a majority of the members cannot be reached ({error})"),
                 };
                 return Err(if self.is_in_doubt {
                     WriteError::Unknown(detail)
                 } else {
                     WriteError::NotApplied(detail)
                 });
-            }
-            if *leaders.borrow() == leader {
-                let _ = tokio::time::timeout(RETRY_PAUSE, leaders.changed()).await;
             }
         }
     }

@@ -45,6 +45,7 @@ impl RaftNetworkFactory<Types> for Network {
             to: pb::Seat { id, ..seat.clone() },
             is_heartbeat: false,
             confirmed: None,
+            is_failing: false,
         }
     }
 
@@ -60,6 +61,7 @@ pub struct Link {
     is_heartbeat: bool,
     /// The highest index that the member has confirmed on this link.
     confirmed: Option<u64>,
+    is_failing: bool,
 }
 
 fn unreachable(error: impl ToString) -> Unreachable<Types> {
@@ -69,6 +71,22 @@ fn unreachable(error: impl ToString) -> Unreachable<Types> {
 impl Link {
     async fn call(&self, lane: Lane, call: Call, bytes: u64) -> Result<Reply, CallError> {
         self.network.peers.call(&self.to, lane, call, BASE_DEADLINE + allowance(bytes)).await
+    }
+
+    /// Logs when replication stops and resumes, not every failed call.
+    fn report(&mut self, error: Option<&CallError>) {
+        if self.is_heartbeat
+            || std::mem::replace(&mut self.is_failing, error.is_some()) == error.is_some()
+        {
+            return;
+        }
+        match error {
+            Some(CallError::Refused(Reason::NoCluster, _)) => {
+                tracing::debug!(member = %self.to.name, "not joined yet")
+            }
+            Some(error) => tracing::warn!(%error, "cannot replicate to a member"),
+            None => tracing::info!(member = %self.to.name, "replicating to a member"),
+        }
     }
 
     async fn ballot(
@@ -160,7 +178,9 @@ impl RaftNetworkV2<Types> for Link {
             if self.is_heartbeat { Lane::Control } else { Lane::Bulk },
             append.encoded_len() as u64,
         );
-        match self.call(lane, Call::Append(append), bytes).await.map_err(unreachable)? {
+        let reply = self.call(lane, Call::Append(append), bytes).await;
+        self.report(reply.as_ref().err());
+        match reply.map_err(unreachable)? {
             Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }) => {
                 Ok(AppendEntriesResponse::HigherVote(vote.into()))
             }

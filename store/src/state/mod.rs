@@ -12,7 +12,7 @@ mod prepare;
 mod replies;
 mod rows;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::sync::Arc;
 

@@ -1,0 +1,231 @@
+//! A cluster to test with.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use chancery_store::{
+    Committed, Condition, Config, Key, NewVersion, Op, OpenError, Put, Store, Txn, View, WriteError,
+};
+use prometheus::Registry;
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+
+use crate::relay::Relay;
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Seat {
+    pub config: Config,
+    pub relay: Option<Relay>,
+    /// Bound but not listening: the port stays ours, and refuses connections while the member is down.
+    port: TcpSocket,
+    running: Option<(Store, Registry)>,
+}
+
+pub struct Cluster {
+    pub seats: Vec<Seat>,
+    folder: TempDir,
+}
+
+fn bind(addr: SocketAddr) -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseport(true).unwrap();
+    socket.bind(addr).unwrap();
+    socket
+}
+
+impl Cluster {
+    /// With a `delay`, every call to a member goes through a relay that holds each direction up for so long.
+    pub async fn plan(size: usize, delay: Option<Duration>) -> Cluster {
+        let mut cluster = Cluster { seats: Vec::new(), folder: TempDir::new().unwrap() };
+        for name in ["a", "b", "c"].into_iter().take(size) {
+            // Port 0 with SO_REUSEPORT could be one that another test holds, so the option is set after binding.
+            let port = TcpSocket::new_v4().unwrap();
+            port.bind(([127, 0, 0, 1], 0).into()).unwrap();
+            port.set_reuseport(true).unwrap();
+            let mut addr = port.local_addr().unwrap();
+            let mut relay = None;
+            if let Some(delay) = delay {
+                addr = relay.insert(Relay::start(addr, delay).await).addr;
+            }
+            let host = if name == "b" { "localhost" } else { "127.0.0.1" };
+            let mut config =
+                Config::new(name, cluster.scratch(name), format!("{host}:{}", addr.port()));
+            config.region = format!("region-{name}");
+            cluster.seats.push(Seat { config, relay, port, running: None });
+        }
+        let members: Vec<_> = cluster
+            .seats
+            .iter()
+            .map(|it| (it.config.name.clone(), it.config.advertise.clone()))
+            .collect();
+        cluster.with(|config| config.initial_cluster = members.clone())
+    }
+
+    pub async fn of(size: usize) -> Cluster {
+        Cluster::plan(size, None).await.started().await
+    }
+
+    pub fn with(mut self, change: impl Fn(&mut Config)) -> Cluster {
+        self.seats.iter_mut().for_each(|seat| change(&mut seat.config));
+        self
+    }
+
+    pub async fn started(mut self) -> Cluster {
+        for n in 0..self.seats.len() {
+            self.start(n).await;
+        }
+        self.settled().await;
+        self
+    }
+
+    pub async fn try_start(&mut self, n: usize) -> Result<Store, OpenError> {
+        let (seat, registry) = (&mut self.seats[n], Registry::new());
+        let listener = bind(seat.port.local_addr().unwrap()).listen(128).unwrap();
+        let store = Store::open(seat.config.clone(), listener, &registry).await?;
+        seat.running = Some((store.clone(), registry));
+        Ok(store)
+    }
+
+    pub async fn start(&mut self, n: usize) -> Store {
+        self.try_start(n).await.unwrap()
+    }
+
+    pub async fn stop(&mut self, n: usize) {
+        self.seats[n].running.take().unwrap().0.shutdown().await;
+    }
+
+    pub async fn kill(&mut self, n: usize) {
+        self.seats[n].running.take().unwrap().0.halt().await;
+    }
+
+    pub fn store(&self, n: usize) -> &Store {
+        &self.seats[n].running.as_ref().unwrap().0
+    }
+
+    pub fn relay(&self, n: usize) -> &Relay {
+        self.seats[n].relay.as_ref().unwrap()
+    }
+
+    pub fn dir(&self, n: usize) -> PathBuf {
+        self.seats[n].config.data_dir.clone()
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn running(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.seats.len()).filter(|n| self.seats[*n].running.is_some())
+    }
+
+    /// A gauge's or counter's value, or a histogram's count.
+    pub fn metric(&self, n: usize, name: &str) -> u64 {
+        let families = self.seats[n].running.as_ref().unwrap().1.gather();
+        let metric =
+            &families.iter().find(|family| family.name() == name).expect(name).get_metric()[0];
+        (metric.get_gauge().get_value() + metric.get_counter().get_value()) as u64
+            + metric.get_histogram().get_sample_count()
+    }
+
+    /// The leader, then the others.
+    pub async fn roles(&self) -> [usize; 3] {
+        let find = || self.running().find(|n| self.metric(*n, "chancery_raft_is_leader") == 1);
+        let mut leader = None;
+        until("there is a leader", || find().map(|found| leader = Some(found)).is_some()).await;
+        [0, 1, 2].map(|offset| (leader.unwrap() + offset) % 3)
+    }
+
+    /// Checks that all running members show the same, and returns it.
+    pub async fn settled(&self) -> Arc<View> {
+        let mut views = Vec::new();
+        for n in self.running() {
+            views.push(self.store(n).read(PATIENCE).await.unwrap());
+        }
+        assert!(views.iter().all(|view| *view == views[0]), "the members differ");
+        views.swap_remove(0)
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // The members must have let go of their folders before those are deleted.
+        for (store, _) in self.seats.iter_mut().filter_map(|seat| seat.running.take()) {
+            let halt = move || {
+                tokio::runtime::Builder::new_current_thread()
+                    .build()
+                    .unwrap()
+                    .block_on(store.halt())
+            };
+            std::thread::spawn(halt).join().unwrap();
+        }
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "timed out waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub async fn failure(store: &Store) -> String {
+    tokio::time::timeout(PATIENCE, store.failed()).await.expect("the member keeps running")
+}
+
+pub fn key(name: &str) -> Key {
+    Key::new("test", name)
+}
+
+/// A new version of the record, whose one item has that body.
+pub fn set(name: &str, body: impl Into<Bytes>) -> Txn {
+    let put = Put { group: "g".into(), name: "item".into(), body: body.into(), meta: Bytes::new() };
+    let version = Some(NewVersion { keep: 10, ..NewVersion::default() });
+    Txn {
+        ops: vec![Op::Edit {
+            key: key(name),
+            puts: vec![put],
+            removes: vec![],
+            meta: None,
+            version,
+        }],
+        ..Txn::default()
+    }
+}
+
+pub fn set_if(name: &str, revision: Option<u64>, body: impl Into<Bytes>) -> Txn {
+    Txn { conditions: vec![Condition::Record { key: key(name), revision }], ..set(name, body) }
+}
+
+pub fn body(view: &View, name: &str) -> Option<Bytes> {
+    Some(view.records.get(&key(name))?.item("g", "item")?.body.clone())
+}
+
+/// For writes that only set the scene: on a loaded machine an election may outlast a write's patience.
+pub async fn write(store: &Store, txn: Txn) -> Committed {
+    let started = Instant::now();
+    loop {
+        match store.write(txn.clone()).await {
+            Err(WriteError::NotApplied(_)) if started.elapsed() < PATIENCE => {}
+            outcome => return outcome.unwrap(),
+        }
+    }
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}

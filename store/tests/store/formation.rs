@@ -1,0 +1,106 @@
+use std::time::{Duration, SystemTime};
+
+use chancery_store::{Role, View};
+
+use crate::cluster::*;
+
+#[tokio::test]
+async fn a_cluster_forms_once_a_majority_is_there() {
+    let unix_time = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (before, mut cluster) = (unix_time(), Cluster::plan(3, None).await);
+    let first = cluster.start(2).await;
+    assert!(first.read(Duration::from_millis(200)).await.is_err());
+    assert_eq!((&*first.view(), first.in_touch()), (&View::default(), false));
+    assert_eq!(first.members(), ["a", "b", "c"]);
+
+    cluster.start(0).await;
+    assert!((before..=unix_time() + PATIENCE.as_secs()).contains(&cluster.settled().await.epoch));
+    cluster.start(1).await;
+    cluster.settled().await;
+    let [leader, follower, other] = cluster.roles().await;
+    let status = cluster.store(follower).status().await;
+    assert_eq!((status.id.len(), &status.id), (32, &cluster.store(other).status().await.id));
+    assert_eq!(status.leader.as_deref(), Some(cluster.store(leader).name()));
+    assert_eq!([leader, follower].map(|n| status.members[n].role), [Role::Leader, Role::Follower]);
+    assert!(status.members.iter().all(|it| it.voter && it.region == format!("region-{}", it.name)));
+    until("no member lags", || {
+        cluster.metric(leader, "chancery_raft_replication_lag_entries") == 0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn wiped_members_are_refused_and_form_no_second_cluster() {
+    let mut cluster = Cluster::plan(3, None).await;
+    // b is a founder and c a latecomer: the cluster remembers them in different places.
+    for members in [&[0, 1][..], &[2]] {
+        for n in members {
+            cluster.start(*n).await;
+        }
+        cluster.settled().await;
+    }
+    write(cluster.store(0), set("a", "kept")).await;
+    for n in [1, 2] {
+        cluster.kill(n).await;
+        std::fs::rename(cluster.dir(n), cluster.scratch(&format!("aside-{n}"))).unwrap();
+    }
+    for wiped in [cluster.start(1).await, cluster.start(2).await] {
+        let reason = failure(&wiped).await;
+        assert!(
+            reason.contains("has run in this cluster before") && reason.contains("--data-dir"),
+            "{reason}"
+        );
+        assert_eq!(wiped.view().epoch, 0);
+    }
+    cluster.kill(1).await;
+    cluster.kill(2).await;
+    cluster.seats[2].config.data_dir = cluster.scratch("aside-2");
+    cluster.start(2).await;
+    assert_eq!(body(&*cluster.settled().await, "a").unwrap(), "kept");
+}
+
+#[tokio::test]
+async fn an_old_copy_of_a_data_folder_is_refused() {
+    let mut cluster = Cluster::of(3).await;
+    let [leader, follower, other] = cluster.roles().await;
+    cluster.kill(follower).await;
+    copy_folder(&cluster.dir(follower), &cluster.scratch("copy"));
+    cluster.start(follower).await;
+    // With the third member away, an acknowledged write is one that the follower has confirmed.
+    cluster.kill(other).await;
+    write(cluster.store(leader), set("a", "1")).await;
+    cluster.start(other).await;
+    cluster.settled().await;
+    cluster.kill(follower).await;
+    cluster.seats[follower].config.data_dir = cluster.scratch("copy");
+    let reason = failure(&cluster.start(follower).await).await;
+    assert!(reason.contains("older copy"), "{reason}");
+    assert!(write(cluster.store(leader), set("a", "2")).await.changed);
+}
+
+#[tokio::test]
+async fn two_clusters_cannot_take_each_others_members() {
+    let (mut ours, mut theirs) = (Cluster::of(3).await, Cluster::of(3).await);
+    write(ours.store(0), set("owner", "us")).await;
+    write(theirs.store(0), set("owner", "them")).await;
+    theirs.settled().await;
+
+    // Their c, with its data, comes up at the address of ours.
+    ours.stop(2).await;
+    theirs.stop(2).await;
+    ours.seats[2].config.data_dir = theirs.dir(2);
+    let stray = ours.start(2).await;
+    let reason = failure(&stray).await;
+    assert!(reason.contains("a majority of the members refuse it"), "{reason}");
+    assert_eq!(body(&stray.view(), "owner").unwrap(), "them");
+    ours.kill(2).await;
+
+    // A new member of theirs is given our addresses for a and b.
+    let config = &mut theirs.seats[2].config;
+    config.initial_cluster[..2].clone_from_slice(&ours.seats[0].config.initial_cluster[..2]);
+    config.data_dir = ours.scratch("new");
+    let reason = failure(&theirs.start(2).await).await;
+    assert!(reason.contains("--initial-cluster differs"), "{reason}");
+    theirs.kill(2).await;
+    assert_eq!(body(&*ours.settled().await, "owner").unwrap(), "us");
+}
