@@ -1,0 +1,198 @@
+//! Turns each view of the store into the world that xDS serves, at a cost that follows what changed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use chancery_proto::Kind;
+use chancery_store::{BodyHash, Group, Item, Record, View};
+use chancery_xds::{Content, Entry, Name, Past, Retired, Snapshot, Table, World};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
+use crate::catalog::layout::{self, DrainMeta, PastMeta};
+
+#[derive(Default)]
+pub struct Feed {
+    view: Arc<View>,
+    world: World,
+    contents: Contents,
+}
+
+impl Feed {
+    /// The world for `view`, without its schema.
+    pub fn advance(&mut self, view: Arc<View>) -> World {
+        let old = std::mem::replace(&mut self.view, view.clone());
+        let mut snapshots = BTreeSet::new();
+        for (key, before, after) in changes(&old.records, &view.records) {
+            match key.kind.as_str() {
+                layout::SNAPSHOT | layout::PAST => drop(snapshots.insert(key.name.as_str())),
+                layout::ENDPOINTS => {
+                    self.live(&key.name, before.map(|it| &**it), after.map(|it| &**it))
+                }
+                _ => {}
+            }
+        }
+        snapshots.into_iter().for_each(|name| self.snapshot(name, &old, &view));
+        for (key, _, after) in
+            changes(&old.deleted, &view.deleted).filter(|(key, ..)| key.kind == layout::SNAPSHOT)
+        {
+            match after {
+                Some(revision) => self.world.deleted.insert(key.name.as_str().into(), *revision),
+                None => self.world.deleted.remove(key.name.as_str()),
+            };
+        }
+        (self.world.epoch, self.world.revision) = (view.epoch, view.revision);
+        self.world.clone()
+    }
+
+    fn live(&mut self, snapshot: &str, before: Option<&Record>, after: Option<&Record>) {
+        let is_shared = snapshot == layout::SHARED;
+        let old =
+            if is_shared { Some(&self.world.shared_live) } else { self.world.live.get(snapshot) };
+        let (before, after) =
+            (group(before, layout::ENDPOINTS_GROUP), group(after, layout::ENDPOINTS_GROUP));
+        let table = self.contents.table(Kind::Endpoints, old, before, after);
+        match after {
+            _ if is_shared => self.world.shared_live = table,
+            Some(_) => drop(self.world.live.insert(snapshot.into(), table)),
+            None => drop(self.world.live.remove(snapshot)),
+        }
+    }
+
+    fn snapshot(&mut self, name: &str, old: &View, new: &View) {
+        let previous = self.world.snapshots.remove(name);
+        let key = layout::snapshot_key(name);
+        let Some(record) = new.records.get(&key) else { return };
+        let Some(version) = &record.version else { return };
+        let before = previous.as_ref().and(old.records.get(&key));
+        let tables = Kind::ALL.map(|kind| {
+            let (before, after) =
+                (group(before.map(|it| &**it), kind.label()), record.groups.get(kind.label()));
+            self.contents.table(kind, previous.as_ref().map(|it| it.table(kind)), before, after)
+        });
+
+        let key = layout::past_key(name);
+        let before = previous.as_ref().and(old.records.get(&key)).map(|it| &**it);
+        let mut past = previous.map(|previous| previous.past().clone()).unwrap_or_default();
+        update_past(&mut past, before, new.records.get(&key).map(|it| &**it));
+
+        let externals = layout::external_clusters(record);
+        let snapshot =
+            Snapshot::new(name.into(), version.version, version.revision, tables, &externals, past);
+        self.world.snapshots.insert(name.into(), Arc::new(snapshot));
+    }
+}
+
+fn group<'a>(record: Option<&'a Record>, name: &str) -> Option<&'a Group> {
+    record?.groups.get(name)
+}
+
+/// Each key that differs, with its value before and after.
+fn changes<'a, K: Ord + Clone, V: PartialEq + Clone>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|change| match change {
+        DiffItem::Add(key, after) => (key, None, Some(after)),
+        DiffItem::Remove(key, before) => (key, Some(before), None),
+        DiffItem::Update { old: (key, before), new: (_, after) } => {
+            (key, Some(before), Some(after))
+        }
+    })
+}
+
+fn for_each_change(
+    before: Option<&Group>,
+    after: Option<&Group>,
+    mut each: impl FnMut(&Name, Option<&Item>, Option<&Item>),
+) {
+    let none = OrdMap::new();
+    let (before, after) =
+        (before.map_or(&none, |it| &it.items), after.map_or(&none, |it| &it.items));
+    changes(before, after).for_each(|(name, before, after)| each(name, before, after));
+}
+
+fn update_past(past: &mut Past, before: Option<&Record>, after: Option<&Record>) {
+    for kind in Kind::ALL {
+        for_each_change(
+            group(before, kind.label()),
+            group(after, kind.label()),
+            |_, before, after| {
+                let Some(item) = after.or(before) else { return };
+                let meta: PastMeta = layout::decode(&item.meta);
+                let key = (kind, Name::from(meta.name.as_str()), meta.written);
+                if after.is_none() {
+                    return drop(past.retired.remove(&key));
+                }
+                let content = Content::new(
+                    meta.item.into_resource(kind, &meta.name, item.body.clone()),
+                    &item.hash.0,
+                );
+                let entry = Entry { content: Arc::new(content), revision: meta.written };
+                past.retired.insert(key, Retired { entry, superseded: item.revision });
+            },
+        );
+    }
+    for_each_change(
+        group(before, layout::DRAIN_GROUP),
+        group(after, layout::DRAIN_GROUP),
+        |name, _, after| {
+            let Some(drained) = layout::drained(name) else { return };
+            let key = (drained.kind, Name::from(drained.name));
+            match after {
+                Some(item) => {
+                    past.drains.insert(key, layout::decode::<DrainMeta>(&item.meta).until_ms)
+                }
+                None => past.drains.remove(&key),
+            };
+        },
+    );
+}
+
+/// One `Content` for each distinct resource, however many snapshots hold it.
+#[derive(Default)]
+struct Contents {
+    known: HashMap<(Kind, BodyHash, Bytes), Weak<Content>>,
+    sweep_at: usize,
+}
+
+impl Contents {
+    /// `old` is the table that was made from `before`.
+    fn table(
+        &mut self,
+        kind: Kind,
+        old: Option<&Arc<Table>>,
+        before: Option<&Group>,
+        after: Option<&Group>,
+    ) -> Arc<Table> {
+        let Some(group) = after else { return Table::empty() };
+        let mut table = match old {
+            Some(old) if before.is_some_and(|before| before.revision == group.revision) => {
+                return old.clone();
+            }
+            Some(old) if before.is_some() => Table::clone(old),
+            _ => Table::default(),
+        };
+        for_each_change(old.and(before), after, |name, _, item| match item {
+            Some(item) => table
+                .insert(Entry { content: self.content(kind, name, item), revision: item.revision }),
+            None => table.remove(name),
+        });
+        table.revision = group.revision;
+        Arc::new(table)
+    }
+
+    fn content(&mut self, kind: Kind, name: &str, item: &Item) -> Arc<Content> {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, content| content.strong_count() > 0);
+            self.sweep_at = self.known.len() * 2 + 64;
+        }
+        let known = self.known.entry((kind, item.hash, item.meta.clone())).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let content = Arc::new(Content::new(layout::resource(kind, name, item), &item.hash.0));
+            *known = Arc::downgrade(&content);
+            content
+        })
+    }
+}

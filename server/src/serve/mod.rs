@@ -1,0 +1,204 @@
+//! Runs one replica: wires the store, xDS and the admin API together, and takes them apart in order.
+//!
+//! Raft, xDS and the admin API each have a runtime of their own, so that none can starve another.
+
+mod logs;
+mod options;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use axum::serve::ListenerExt;
+use chancery_store::Store;
+use chancery_xds::{Barrier, Hub};
+use futures_util::future::BoxFuture;
+use prometheus::Registry;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::{Builder, Handle};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+pub use self::options::{ServeOptions, duration};
+use crate::api;
+use crate::catalog::Catalog;
+use crate::feed::Feed;
+use crate::fleet::Fleet;
+
+/// How long a new stream waits for a leader before it is served what the replica has.
+const BARRIER_WAIT: Duration = Duration::from_secs(1);
+/// How long requests under way get to finish at shutdown.
+const ADMIN_GRACE: Duration = Duration::from_secs(10);
+/// A whole fleet may dial at once. The kernel lowers this to its own limit.
+const BACKLOG: u32 = 65_535;
+
+/// Blocks until the replica is told to stop, or cannot go on.
+pub fn run(options: ServeOptions) -> Result<()> {
+    logs::init(options.log_format, &options.log_level)?;
+    // Each proxy takes a file descriptor, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let runtime = |name| Builder::new_multi_thread().thread_name(name).enable_all().build();
+    let (admin, xds) = (runtime("admin")?, runtime("xds")?);
+    let outcome = admin.block_on(replica(&options, xds.handle()));
+    admin.shutdown_background();
+    xds.shutdown_background();
+    outcome
+}
+
+async fn replica(options: &ServeOptions, xds_runtime: &Handle) -> Result<()> {
+    let mut stop = Stop::listen(options.exit_with_stdin)?;
+    let registry = Registry::new();
+    let peer_listener = bind("--peer-addr", options.peer_addr)?;
+    let peer_addr = peer_listener.local_addr()?;
+    let store = Store::open(options.store(peer_addr)?, peer_listener, &registry).await?;
+    let outcome = serve(options, &store, registry, xds_runtime, &mut stop).await;
+    store.shutdown().await;
+    outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+async fn serve(
+    options: &ServeOptions,
+    store: &Store,
+    registry: Registry,
+    xds_runtime: &Handle,
+    stop: &mut Stop,
+) -> Result<()> {
+    let catalog = Catalog::new(store.clone(), options.catalog());
+    let hub = Hub::new(options.xds(), &registry);
+    let feed = start_feed(store, catalog.clone(), hub.clone())?;
+
+    // Bound only now: while the store recovers, a proxy should be refused and try elsewhere, not wait in a backlog.
+    let admin_listener = bind("--admin-addr", options.admin_addr)?;
+    let xds_listener = {
+        let _registers_with = xds_runtime.enter();
+        bind("--xds-addr", options.xds_addr)?
+    };
+    let (xds_addr, admin_addr) = (xds_listener.local_addr()?, admin_listener.local_addr()?);
+
+    let shutdown = CancellationToken::new();
+    let readiness = api::Readiness::default();
+    let fleet = Fleet::new(store.clone(), hub.clone());
+    let barrier = Arc::new(StoreBarrier(store.clone()));
+    let xds = xds_runtime.spawn(chancery_xds::serve(hub, xds_listener, barrier, shutdown.clone()));
+    let context = api::Context {
+        catalog,
+        fleet,
+        store: store.clone(),
+        registry,
+        readiness: readiness.clone(),
+    };
+    let admin = axum::serve(
+        admin_listener.tap_io(|socket| drop(socket.set_nodelay(true))),
+        api::router_with(context, options.write_limits()),
+    );
+    let admin = tokio::spawn(
+        admin.with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future(),
+    );
+    tracing::info!(name = options.name, %xds_addr, %admin_addr, version = env!("CARGO_PKG_VERSION"), "serving");
+
+    tokio::select! {
+        () = stop.requested() => {}
+        reason = store.failed() => bail!("{reason}"),
+        // Serving a world that no longer follows the store would be worse than not serving.
+        _ = feed => bail!("the thread that publishes changes to proxies has stopped"),
+    }
+    tracing::info!("stopping; a second signal skips the wait for proxies and requests");
+    readiness.block("shutting down");
+    shutdown.cancel();
+    tokio::select! {
+        _ = async { tokio::join!(xds, tokio::time::timeout(ADMIN_GRACE, admin)) } => {}
+        () = stop.signalled() => {}
+    }
+    Ok(())
+}
+
+fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+/// Publishes the store's view now, and every later one from a thread. The result resolves if that thread ends.
+fn start_feed(
+    store: &Store,
+    catalog: Catalog,
+    hub: Arc<Hub>,
+) -> Result<tokio::sync::oneshot::Receiver<()>> {
+    let (mut views, mut feed) = (store.watch(), Feed::default());
+    let mut publish = move |view: Arc<chancery_store::View>| {
+        let committed = Instant::now();
+        let has_descriptors = view.records.contains_key(&crate::catalog::layout::descriptors_key());
+        let schema = has_descriptors.then(|| catalog.schema(&view));
+        hub.publish(chancery_xds::World { schema, ..feed.advance(view) }, committed);
+    };
+    let first = views.borrow_and_update().clone();
+    publish(first);
+
+    let (alive, ended) = tokio::sync::oneshot::channel();
+    let runtime = Handle::current();
+    std::thread::Builder::new().name("feed".into()).spawn(move || {
+        let _alive = alive;
+        while runtime.block_on(views.changed()).is_ok() {
+            let view = views.borrow_and_update().clone();
+            publish(view);
+        }
+    })?;
+    Ok(ended)
+}
+
+struct StoreBarrier(Store);
+
+impl Barrier for StoreBarrier {
+    fn confirm(&self) -> BoxFuture<'static, Option<(u64, u64)>> {
+        let store = self.0.clone();
+        Box::pin(async move {
+            store.read(BARRIER_WAIT).await.ok().map(|view| (view.epoch, view.revision))
+        })
+    }
+
+    fn in_touch(&self) -> bool {
+        self.0.in_touch()
+    }
+}
+
+struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+    orphaned: CancellationToken,
+}
+
+impl Stop {
+    fn listen(exit_with_stdin: bool) -> Result<Stop> {
+        let orphaned = CancellationToken::new();
+        if exit_with_stdin {
+            let orphaned = orphaned.clone();
+            std::thread::spawn(move || {
+                let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+                orphaned.cancel();
+            });
+        }
+        Ok(Stop {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            orphaned,
+        })
+    }
+
+    async fn signalled(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+
+    async fn requested(&mut self) {
+        self.orphaned.clone().run_until_cancelled(self.signalled()).await;
+    }
+}

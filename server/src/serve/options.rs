@@ -1,0 +1,200 @@
+//! The flags of `chancery serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use chancery_store::Config;
+use clap::value_parser;
+
+use super::logs::LogFormat;
+use crate::{api, catalog};
+
+const LONGEST: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct ServeOptions {
+    /// This member's name, unique in its cluster
+    #[arg(long, env = "CHANCERY_NAME")]
+    pub name: String,
+    /// Where this member keeps its data; created if missing
+    #[arg(long, env = "CHANCERY_DATA_DIR", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Where proxies connect
+    #[arg(
+        long,
+        env = "CHANCERY_XDS_ADDR",
+        value_name = "IP:PORT",
+        default_value = "127.0.0.1:18000"
+    )]
+    pub xds_addr: SocketAddr,
+    /// Where the REST API, probes and metrics are served
+    #[arg(
+        long,
+        env = "CHANCERY_ADMIN_ADDR",
+        value_name = "IP:PORT",
+        default_value = "127.0.0.1:18080"
+    )]
+    pub admin_addr: SocketAddr,
+    /// Where the other members connect
+    #[arg(
+        long,
+        env = "CHANCERY_PEER_ADDR",
+        value_name = "IP:PORT",
+        default_value = "127.0.0.1:18100"
+    )]
+    pub peer_addr: SocketAddr,
+    /// The founding members, this one included; without it, a cluster of one
+    #[arg(long, env = "CHANCERY_INITIAL_CLUSTER", value_name = "NAME=HOST:PORT,...")]
+    #[arg(value_delimiter = ',', value_parser = member)]
+    pub initial_cluster: Vec<(String, String)>,
+    /// Where the other members reach this one [default: its entry in --initial-cluster, else --peer-addr]
+    #[arg(long, env = "CHANCERY_ADVERTISE_PEER_ADDR", value_name = "HOST:PORT")]
+    pub advertise_peer_addr: Option<String>,
+    /// The region that this member runs in
+    #[arg(long, env = "CHANCERY_REGION")]
+    pub region: Option<String>,
+    /// How long a removed cluster stays for listeners that drain; match Envoy's --drain-time-s
+    #[arg(long, env = "CHANCERY_RETIRE_AFTER", value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pub retire_after: Duration,
+    /// How logs are written to standard error
+    #[arg(long, env = "CHANCERY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// What is logged: a level, or directives such as info,chancery_xds=debug
+    #[arg(long, env = "CHANCERY_LOG_LEVEL", value_name = "FILTER", default_value = "info")]
+    pub log_level: String,
+    /// Stop when standard input closes
+    #[arg(long, env = "CHANCERY_EXIT_WITH_STDIN", hide = true)]
+    pub exit_with_stdin: bool,
+    #[command(flatten, next_help_heading = "Storage")]
+    storage: StorageOptions,
+    #[command(flatten, next_help_heading = "Admission")]
+    admission: AdmissionOptions,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+struct StorageOptions {
+    /// How many versions of each snapshot are kept
+    #[arg(long, env = "CHANCERY_HISTORY_LIMIT", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = catalog::Settings::default().history_limit)]
+    history_limit: u32,
+    /// The most that the store may hold, history included
+    #[arg(long, env = "CHANCERY_QUOTA_BYTES", value_name = "BYTES", default_value_t = Config::DEFAULT_QUOTA_BYTES)]
+    quota_bytes: u64,
+    /// How much log is written between checkpoints
+    #[arg(long, env = "CHANCERY_CHECKPOINT_BYTES", value_name = "BYTES")]
+    #[arg(default_value_t = Config::DEFAULT_CHECKPOINT_BYTES)]
+    checkpoint_bytes: u64,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+struct AdmissionOptions {
+    /// The least time between two pushes of a snapshot's clusters, listeners and routes; changes in between merge
+    #[arg(long, env = "CHANCERY_PUSH_INTERVAL", value_name = "DURATION", value_parser = duration)]
+    #[arg(default_value = shown(xds().push_interval))]
+    push_interval: Duration,
+    /// The longest that such a push is held back by endpoint pushes
+    #[arg(long, env = "CHANCERY_PUSH_MAX_DELAY", value_name = "DURATION", value_parser = duration)]
+    #[arg(default_value = shown(xds().push_max_delay))]
+    push_max_delay: Duration,
+    /// How many such pushes are under way at once
+    #[arg(long, env = "CHANCERY_PUSH_CONCURRENCY", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = xds().push_concurrency as u32)]
+    push_concurrency: u32,
+    /// The most xDS streams that this replica holds
+    #[arg(long, env = "CHANCERY_MAX_STREAMS", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = xds().max_streams as u32)]
+    max_streams: u32,
+    /// New xDS streams admitted a second; the default follows the number of cores
+    #[arg(long, env = "CHANCERY_STREAM_RATE", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = xds().stream_rate)]
+    stream_rate: u32,
+    /// The longest that a new stream waits to be admitted; beyond it the proxy is sent elsewhere
+    #[arg(long, env = "CHANCERY_STREAM_MAX_WAIT", value_name = "DURATION", value_parser = duration)]
+    #[arg(default_value = shown(xds().stream_max_wait))]
+    stream_max_wait: Duration,
+    /// The most writes under way or queued; further ones get 429
+    #[arg(long, env = "CHANCERY_MAX_WRITES", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = api::Limits::default().writes as u32)]
+    max_writes: u32,
+    /// Room beyond --max-writes that only endpoint writes may use
+    #[arg(long, env = "CHANCERY_MAX_ENDPOINT_WRITES", value_name = "N")]
+    #[arg(default_value_t = api::Limits::default().endpoint_writes as u32)]
+    max_endpoint_writes: u32,
+}
+
+fn xds() -> chancery_xds::Options {
+    chancery_xds::Options::default()
+}
+
+fn shown(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// Parses a flag's duration. The limit keeps `now + duration` from overflowing.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err("the longest is 24h".to_owned()),
+        Err(_) => Err("expected a duration with a unit, such as 500ms, 30s or 2m".to_owned()),
+    }
+}
+
+fn member(text: &str) -> Result<(String, String), String> {
+    let (name, address) =
+        text.split_once('=').ok_or("expected NAME=HOST:PORT, such as a=10.0.0.1:18100")?;
+    Ok((name.trim().to_owned(), address.trim().to_owned()))
+}
+
+impl ServeOptions {
+    /// `bound` is the peer address as bound, which differs from the flag's if that asked for any port.
+    pub(super) fn store(&self, bound: SocketAddr) -> Result<Config> {
+        let listed = self
+            .initial_cluster
+            .iter()
+            .find(|(name, _)| *name == self.name)
+            .map(|(_, address)| address);
+        let advertise = self.advertise_peer_addr.as_ref().or(listed).cloned();
+        ensure!(
+            advertise.is_some() || !self.initial_cluster.is_empty() || !bound.ip().is_unspecified(),
+            "other members could not reach {bound}: give --advertise-peer-addr"
+        );
+        Ok(Config {
+            region: self.region.clone().unwrap_or_default(),
+            initial_cluster: self.initial_cluster.clone(),
+            quota_bytes: self.storage.quota_bytes,
+            checkpoint_bytes: self.storage.checkpoint_bytes,
+            ..Config::new(
+                &self.name,
+                &self.data_dir,
+                advertise.unwrap_or_else(|| bound.to_string()),
+            )
+        })
+    }
+
+    pub(super) fn catalog(&self) -> catalog::Settings {
+        catalog::Settings {
+            history_limit: self.storage.history_limit,
+            retire_after: self.retire_after,
+        }
+    }
+
+    pub(super) fn write_limits(&self) -> api::Limits {
+        let (writes, endpoint_writes) = (self.admission.max_writes, self.admission.max_endpoint_writes);
+        api::Limits { writes: writes as usize, endpoint_writes: endpoint_writes as usize, ..api::Limits::default() }
+    }
+
+    pub(super) fn xds(&self) -> chancery_xds::Options {
+        let admission = &self.admission;
+        chancery_xds::Options {
+            retire_after: self.retire_after,
+            push_interval: admission.push_interval,
+            push_max_delay: admission.push_max_delay,
+            push_concurrency: admission.push_concurrency as usize,
+            max_streams: admission.max_streams as usize,
+            stream_rate: admission.stream_rate,
+            stream_max_wait: admission.stream_max_wait,
+        }
+    }
+}
