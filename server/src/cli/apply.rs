@@ -1,0 +1,270 @@
+//! The commands that make a version, or show what one would change: `apply`, `rollback` and `diff`.
+
+use std::path::PathBuf;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::args::Target;
+use super::client::{Client, Connection, Request};
+use super::delivery::{self, Wait};
+use super::failure::{Exit, Failure, Outcome};
+use super::input::Input;
+use super::output::{Output, cell, items, short_hash};
+use super::{changes, term, values};
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot
+    #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
+    file: Vec<PathBuf>,
+    /// The snapshot to write [default: the input's `name`, else its `node.cluster`, else its `node.id`]
+    #[arg(long, value_name = "NAME", value_parser = values::name)]
+    snapshot: Option<String>,
+    /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
+    #[arg(long, value_name = "NAME")]
+    external_cluster: Vec<String>,
+    #[command(flatten)]
+    write: Write,
+}
+
+#[derive(clap::Args)]
+pub struct Rollback {
+    #[command(flatten)]
+    target: Target,
+    /// The version to return to [default: the one before the current]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u64>,
+    #[command(flatten)]
+    write: Write,
+}
+
+#[derive(clap::Args)]
+pub struct Diff {
+    #[command(flatten)]
+    target: Target,
+    /// Compare the current version with these files, as `apply` would read them
+    #[arg(short, long, value_name = "FILE|DIR|-", conflicts_with_all = ["from", "to"])]
+    file: Vec<PathBuf>,
+    /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
+    #[arg(long, value_name = "NAME")]
+    external_cluster: Vec<String>,
+    /// The older version [default: the one before --to]
+    #[arg(long, value_name = "VERSION")]
+    from: Option<u64>,
+    /// The newer version [default: the current one]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// What every write of a version takes.
+#[derive(clap::Args)]
+struct Write {
+    /// Why, for the history
+    #[arg(short, long)]
+    message: Option<String>,
+    /// Who, for the history [default: your login name]
+    #[arg(long, value_name = "NAME")]
+    author: Option<String>,
+    /// Write only if this is still the current version; 0 means only if the snapshot does not exist
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<u64>,
+    /// Show what would change, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write even if that removes the last listener or over half of the resources
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    wait: Wait,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Apply {
+    pub async fn run(self) -> Outcome {
+        let client = self.write.connection.client()?;
+        let upload = Upload::read(&self.file, self.snapshot.as_deref())?;
+        let reply = upload
+            .send(&client, &self.external_cluster, |request| self.write.qualify(request))
+            .await?;
+        self.write.finish(&client, &upload.snapshot, reply).await
+    }
+}
+
+impl Rollback {
+    pub async fn run(self) -> Outcome {
+        let (client, name) = (self.write.connection.client()?, self.target.required()?);
+        let body = self.to.map_or(json!({}), |version| json!({"version": version}));
+        let request =
+            Request::write(Method::POST, &["snapshots", name, "rollback"], body.to_string());
+        let reply = client.send(&self.write.qualify(request)).await?;
+        self.write.finish(&client, name, reply).await
+    }
+}
+
+impl Diff {
+    pub async fn run(self) -> Outcome {
+        let client = self.connection.client()?;
+        if self.file.is_empty() {
+            return self.between_versions(&client).await;
+        }
+        let upload = Upload::read(&self.file, self.target.name())?;
+        // The guards stop writes, not looks.
+        let look = |request: Request| request.dry_run().switch("force", true);
+        let reply = upload.send(&client, &self.external_cluster, look).await?;
+        warnings(&reply);
+        let differs = reply["changed"] == true;
+        self.output.report(&reply, |page| {
+            if differs {
+                changes::show(page, &reply["diff"], &reply["proxies"]);
+            }
+        })?;
+        Ok(ending(differs))
+    }
+
+    async fn between_versions(&self, client: &Client) -> Outcome {
+        let name = self.target.name().ok_or_else(|| {
+            Failure::usage("nothing to compare")
+                .hint("use `chancery diff -f FILE`, or `chancery diff NAME` for its last change")
+        })?;
+        let request = Request::get(&["snapshots", name, "diff"])
+            .query("from", self.from)
+            .query("to", self.to);
+        let reply = client.send(&request).await?;
+        let differs = !items(&reply["changes"]).is_empty();
+        self.output.report(&reply, |page| {
+            if differs {
+                page.line(&format!(
+                    "Snapshot {name}, from version {} to {}",
+                    reply["from"], reply["to"]
+                ));
+                changes::show(page, &reply, &reply["proxies"]);
+            }
+        })?;
+        Ok(ending(differs))
+    }
+}
+
+fn ending(differs: bool) -> Exit {
+    if differs {
+        return Exit::Negative;
+    }
+    term::note("No differences");
+    Exit::Done
+}
+
+struct Upload {
+    input: Input,
+    snapshot: String,
+}
+
+impl Upload {
+    fn read(files: &[PathBuf], snapshot: Option<&str>) -> Result<Upload, Failure> {
+        let input = Input::read(files)?;
+        let snapshot =
+            snapshot.map_or_else(|| input.snapshot_name(), |name| Ok(name.to_owned()))?;
+        Ok(Upload { input, snapshot })
+    }
+
+    /// Positions in the answer are those of the user's files.
+    async fn send(
+        &self,
+        client: &Client,
+        external: &[String],
+        qualify: impl FnOnce(Request) -> Request,
+    ) -> Result<Value, Failure> {
+        let (body, lines) = self.input.join()?;
+        let request = Request::write(Method::PUT, &["snapshots", &self.snapshot], body);
+        let request = external
+            .iter()
+            .fold(request, |request, name| request.query("external_cluster", Some(name)));
+        let mut reply =
+            client.send(&qualify(request)).await.map_err(|failure| lines.restore(failure))?;
+        for warning in reply.get_mut("warnings").and_then(Value::as_array_mut).into_iter().flatten()
+        {
+            *warning = lines.restore_text(&cell(warning)).into();
+        }
+        Ok(reply)
+    }
+}
+
+impl Write {
+    fn qualify(&self, request: Request) -> Request {
+        let request = request
+            .query("message", self.message.as_ref())
+            .query("author", self.author.clone().or_else(login_name))
+            .switch("force", self.force)
+            .if_match(self.if_version);
+        if self.dry_run { request.dry_run() } else { request }
+    }
+
+    async fn finish(&self, client: &Client, name: &str, mut reply: Value) -> Outcome {
+        warnings(&reply);
+        let summary = self.summary(name, &reply);
+        let Some(timeout) = self.wait.timeout().filter(|_| !self.dry_run) else {
+            self.output.report(&reply, |page| {
+                if self.dry_run && reply["changed"] == true {
+                    changes::show(page, &reply["diff"], &reply["proxies"]);
+                }
+                page.line(&summary);
+            })?;
+            return Ok(Exit::Done);
+        };
+
+        // However the wait ends, the user must learn which version was committed.
+        if self.output.is_table() {
+            term::say(&summary)?;
+        }
+        let delivery = delivery::follow(client, name, &reply["revision"], timeout).await;
+        if let Ok(delivery) = &delivery {
+            reply["delivery"] = delivery.clone();
+        }
+        self.output.report(&reply, |_| {})?;
+        delivery::conclude(&delivery?, timeout, self.output.is_table()).map_err(|failure| {
+            match failure.exit {
+                Exit::Negative if reply["changed"] == true && reply["version"] != 1 => failure
+                    .hint(format!("`chancery rollback {name}` returns to the version before")),
+                _ => failure,
+            }
+        })
+    }
+
+    fn summary(&self, name: &str, reply: &Value) -> String {
+        let (version, hash) = (&reply["version"], short_hash(&reply["hash"]));
+        match (reply["changed"] == true, self.dry_run) {
+            (false, _) => {
+                format!("Snapshot {name} is unchanged at version {version} (hash {hash})")
+            }
+            (true, true) => format!(
+                "Snapshot {name} would be at version {version} (hash {hash}); nothing was stored"
+            ),
+            (true, false) => format!("Snapshot {name} is now at version {version} (hash {hash})"),
+        }
+    }
+}
+
+pub fn warnings(reply: &Value) {
+    for warning in items(&reply["warnings"]) {
+        term::warn(&cell(warning));
+    }
+}
+
+/// Containers and cron jobs often set none of the variables, so the password file is the last resort.
+fn login_name() -> Option<String> {
+    let from_variable = ["USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));
+    from_variable.or_else(|| {
+        let uid = rustix::process::getuid().as_raw().to_string();
+        let users = std::fs::read_to_string("/etc/passwd").ok()?;
+        let entry = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
+        entry.split(':').next().map(str::to_owned)
+    })
+}

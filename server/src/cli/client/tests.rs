@@ -1,0 +1,212 @@
+//! The client against scripted servers.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::*;
+
+#[derive(Clone)]
+enum Step {
+    Reply(u16, &'static str, Value),
+    HangUp,
+    Freeze,
+}
+
+fn ok(body: Value) -> Step {
+    Step::Reply(200, "", body)
+}
+
+fn problem(status: u16) -> Step {
+    Step::Reply(
+        status,
+        "",
+        json!({"type": "urn:test:kind", "detail": format!("said {status}"), "errors": [{"line": 3, "message": "m"}]}),
+    )
+}
+
+struct Scripted {
+    address: String,
+    /// The head of each request but the probes, and when it came.
+    seen: Arc<Mutex<Vec<(String, Instant)>>>,
+}
+
+impl Scripted {
+    /// Repeats its last step for ever.
+    async fn new(steps: &[Step]) -> Scripted {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server =
+            Scripted { address: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
+        let (seen, steps) = (server.seen.clone(), steps.to_vec());
+        tokio::spawn(async move {
+            let mut frozen = Vec::new();
+            loop {
+                let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+                let mut head = String::new();
+                while stream.read_line(&mut head).await.unwrap_or(0) > 2 {}
+                if head.contains("/livez") {
+                    frozen.push(stream);
+                    continue;
+                }
+                let step = steps[seen.lock().len().min(steps.len() - 1)].clone();
+                seen.lock().push((head, Instant::now()));
+                match step {
+                    Step::Reply(status, headers, body) => {
+                        let reply = format!(
+                            "HTTP/1.1 {status} X\r\n{headers}connection: close\r\n\r\n{body}"
+                        );
+                        stream.write_all(reply.as_bytes()).await.unwrap();
+                    }
+                    Step::HangUp => {}
+                    Step::Freeze => frozen.push(stream),
+                }
+            }
+        });
+        server
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let key = |head: &str| {
+            head.lines().find_map(|line| line.strip_prefix("idempotency-key: ")).unwrap().to_owned()
+        };
+        self.seen.lock().iter().map(|(head, _)| key(head)).collect()
+    }
+}
+
+/// A port that is ours, and refuses connections.
+fn closed() -> (TcpSocket, String) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = socket.local_addr().unwrap().to_string();
+    (socket, address)
+}
+
+fn client(servers: &[&String], retry_for: u64) -> Client {
+    let servers: Vec<String> = servers.iter().map(|&server| server.clone()).collect();
+    Connection {
+        retry_for: Some(Duration::from_secs(retry_for)),
+        ..Connection::to(&servers).unwrap()
+    }
+    .client()
+    .unwrap()
+}
+
+fn write() -> Request {
+    Request::delete(&["snapshots", "s"])
+}
+
+#[tokio::test]
+async fn a_write_keeps_its_key_through_every_kind_of_setback() {
+    let (_held, refusing) = closed();
+    let mut servers = Vec::new();
+    for step in [
+        problem(503),
+        problem(429),
+        problem(504),
+        Step::HangUp,
+        Step::Freeze,
+        ok(json!({"done": true})),
+    ] {
+        servers.push(Scripted::new(&[step]).await);
+    }
+    let addresses: Vec<_> =
+        std::iter::once(&refusing).chain(servers.iter().map(|server| &server.address)).collect();
+    let client = client(&addresses, 0);
+    assert_eq!(client.send(&write()).await.unwrap()["done"], true);
+    let keys: Vec<_> = servers.iter().flat_map(Scripted::keys).collect();
+    assert_eq!(keys, vec![keys[0].clone(); 6]);
+
+    client.send(&write()).await.unwrap();
+    assert_eq!(servers[0].keys().len(), 1, "the next request starts at the replica that answered");
+    assert_ne!(servers[5].keys()[1], keys[0]);
+}
+
+#[tokio::test]
+async fn the_outcome_is_unknown_only_if_a_write_may_have_arrived() {
+    for (first, request, exit) in [
+        (problem(503), write(), Exit::Unreachable),
+        (problem(429), write(), Exit::Unreachable),
+        (Step::Reply(404, "", json!("a web server")), write(), Exit::Unreachable),
+        (problem(504), write(), Exit::Unknown),
+        (problem(500), write(), Exit::Unknown),
+        (Step::HangUp, write(), Exit::Unknown),
+        (Step::HangUp, write().dry_run(), Exit::Unreachable),
+        (problem(504), Request::get(&["cluster"]), Exit::Unreachable),
+    ] {
+        let (first, second) = (Scripted::new(&[first]).await, Scripted::new(&[problem(503)]).await);
+        let (_held, refusing) = closed();
+        let failure = client(&[&first.address, &second.address, &refusing], 0)
+            .send(&request)
+            .await
+            .unwrap_err();
+        assert_eq!(failure.exit, exit, "{failure:?}");
+        assert_eq!(failure.findings[1].message, format!("http://{}: said 503", second.address));
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_is_final() {
+    let (first, second) =
+        (Scripted::new(&[problem(422)]).await, Scripted::new(&[ok(json!({}))]).await);
+    let failure = client(&[&first.address, &second.address], 60).send(&write()).await.unwrap_err();
+    assert_eq!(
+        (failure.exit, failure.is("kind"), failure.findings[0].line),
+        (Exit::Negative, true, Some(3))
+    );
+    assert!(second.keys().is_empty());
+}
+
+#[tokio::test]
+async fn retry_after_is_honoured_within_the_time_allowed() {
+    let server =
+        Scripted::new(&[Step::Reply(429, "retry-after: 1\r\n", json!({})), ok(json!({}))]).await;
+    client(&[&server.address], 60).send(&write()).await.unwrap();
+    let times: Vec<_> = server.seen.lock().iter().map(|(_, time)| *time).collect();
+    assert!(times[1] - times[0] >= Duration::from_secs(1));
+
+    let server =
+        Scripted::new(&[Step::Reply(429, "retry-after: 4000000000\r\n", json!({})), ok(json!({}))])
+            .await;
+    assert_eq!(
+        client(&[&server.address], 60).send(&write()).await.unwrap_err().exit,
+        Exit::Unreachable
+    );
+}
+
+#[tokio::test]
+async fn lists_follow_paging() {
+    let pages = [
+        ok(json!({"proxies": [1, 2], "unreachable": ["c"], "next": "b&b"})),
+        ok(json!({"proxies": [3], "unreachable": ["b", "c"], "next": null})),
+    ];
+    let server = Scripted::new(&pages).await;
+    let all = client(&[&server.address], 0)
+        .list(Request::get(&["proxies"]), "proxies", None)
+        .await
+        .unwrap();
+    assert_eq!(all, json!({"proxies": [1, 2, 3], "unreachable": ["b", "c"]}));
+    assert!(server.seen.lock()[1].0.contains("after=b%26b"));
+
+    let endless = Scripted::new(&pages[..1]).await;
+    let client = client(&[&endless.address], 0);
+    assert_eq!(
+        client.list(Request::get(&["proxies"]), "proxies", Some(1)).await.unwrap()["proxies"],
+        json!([1])
+    );
+    assert!(client.list(Request::get(&["proxies"]), "proxies", None).await.is_err());
+}
+
+#[test]
+fn servers_are_urls_or_bare_addresses() {
+    assert_eq!(server_url(" localhost:18080").unwrap().as_str(), "http://localhost:18080/");
+    for local in ["127.0.0.2:1", "[::1]:1", "http://LOCALHOST:1/", "[::ffff:127.0.0.1]:1"] {
+        assert!(is_loopback(&server_url(local).unwrap()), "{local}");
+    }
+    assert!(!is_loopback(&server_url("localhost.example.com:1").unwrap()));
+    for bad in ["", "https://a:1", "a:port", "http://a:1/?x", "http://user@a:1"] {
+        assert!(server_url(bad).is_err(), "{bad}");
+    }
+}

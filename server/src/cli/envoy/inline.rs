@@ -1,0 +1,353 @@
+//! Turns served resources back into one static bootstrap.
+//!
+//! `envoy --mode validate` fetches nothing, so whatever stayed behind RDS, EDS, SDS, ECDS, SRDS or VHDS would pass
+//! unseen. Each such resource is put where it is used, and one that nothing uses gets a user made for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use chancery_proto::Kind;
+use serde_json::{Map, Value, json};
+
+use crate::cli::bootstrap::XDS_CLUSTER;
+use crate::cli::output::{cell, items};
+
+const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+/// Extensions can refer to each other, even in a circle.
+const MAX_EXTENSION_DEPTH: usize = 8;
+
+pub struct Places<'a> {
+    /// What relative file names are relative to.
+    pub here: &'a Path,
+    /// Where Envoy may create files.
+    pub scratch: &'a Path,
+}
+
+pub fn bootstrap(
+    resources: Vec<Value>,
+    external_clusters: &[String],
+    places: &Places<'_>,
+) -> Value {
+    let mut all = BTreeMap::<Kind, BTreeMap<String, Value>>::new();
+    for mut resource in resources {
+        // A resource with a TTL is wrapped.
+        let mut resource = resource.get_mut("resource").map(Value::take).unwrap_or(resource);
+        let url = resource
+            .as_object_mut()
+            .and_then(|fields| fields.shift_remove("@type"))
+            .unwrap_or_default();
+        if let Some(kind) = Kind::from_type_url(&cell(&url)) {
+            let name = cell(resource.get("cluster_name").unwrap_or(&resource["name"]));
+            all.entry(kind).or_default().insert(name, resource);
+        }
+    }
+    let mut inliner = Inliner { all: &all, used: BTreeSet::new(), places };
+
+    let mut listeners: Vec<Value> =
+        inliner.each(Kind::Listener).map(|(_, listener)| with_socket(listener)).collect();
+    let mut clusters: Vec<Value> =
+        inliner.each(Kind::Cluster).map(|(_, cluster)| inliner.without_eds(cluster)).collect();
+    let mut secrets: Vec<Value> =
+        inliner.each(Kind::Secret).map(|(_, secret)| secret.clone()).collect();
+    for resource in listeners.iter_mut().chain(&mut clusters).chain(&mut secrets) {
+        inliner.walk(resource, 0);
+    }
+
+    for name in inliner.unused(Kind::Route) {
+        let mut listener =
+            http_listener(&format!("route {name}"), json!({"rds": {"route_config_name": name}}));
+        inliner.walk(&mut listener, 0);
+        listeners.push(listener);
+    }
+    for name in inliner.unused(Kind::Endpoints) {
+        let cluster = json!({"name": format!("endpoints {name}"), "eds_cluster_config": {"service_name": name}});
+        clusters.push(inliner.without_eds(&cluster));
+    }
+    for name in inliner.unused(Kind::Secret) {
+        clusters
+            .extend(inliner.find(Kind::Secret, &name).and_then(|secret| tls_user(&name, secret)));
+    }
+    for (index, listener) in listeners.iter_mut().enumerate() {
+        if listener["address"].is_null() && listener["internal_listener"].is_null() {
+            listener["address"] = json!({"pipe": {"path": format!("listener-{index}.sock")}});
+        }
+    }
+
+    let defined =
+        |name: &&str| all.get(&Kind::Cluster).is_some_and(|clusters| clusters.contains_key(*name));
+    let stubs: BTreeSet<&str> =
+        external_clusters.iter().map(String::as_str).chain([XDS_CLUSTER]).collect();
+    clusters
+        .extend(stubs.into_iter().filter(|name| !defined(name)).map(|name| json!({"name": name})));
+    let layers = inliner.each(Kind::Runtime).map(|(name, runtime)| {
+        json!({"name": name, "static_layer": runtime.get("layer").unwrap_or(&json!({}))})
+    });
+    let mut bootstrap = json!({
+        "node": {"id": "validate", "cluster": "validate"},
+        "dynamic_resources": {
+            "ads_config": {"api_type": "DELTA_GRPC", "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}]},
+        },
+        "layered_runtime": {"layers": layers.collect::<Value>()},
+    });
+    if listeners.iter().any(|listener| !listener["internal_listener"].is_null()) {
+        let config = json!({"@type": "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener"});
+        bootstrap["bootstrap_extensions"] =
+            json!([{"name": "envoy.bootstrap.internal_listener", "typed_config": config}]);
+    }
+    bootstrap["static_resources"] =
+        Value::from_iter([("listeners", listeners), ("clusters", clusters), ("secrets", secrets)]);
+    bootstrap
+}
+
+struct Inliner<'a> {
+    all: &'a BTreeMap<Kind, BTreeMap<String, Value>>,
+    used: BTreeSet<(Kind, String)>,
+    places: &'a Places<'a>,
+}
+
+impl<'a> Inliner<'a> {
+    fn each(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+        self.all.get(&kind).into_iter().flatten()
+    }
+
+    fn unused(&self, kind: Kind) -> Vec<String> {
+        self.each(kind)
+            .map(|(name, _)| name.clone())
+            .filter(|name| !self.used.contains(&(kind, name.clone())))
+            .collect()
+    }
+
+    fn find(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
+        let name = chancery_proto::canonical_name(name);
+        let resource = self.all.get(&kind)?.get(name.as_ref())?;
+        self.used.insert((kind, name.into_owned()));
+        Some(resource)
+    }
+
+    /// A cluster whose endpoints are live ones stays as it is: they are not part of the input.
+    fn without_eds(&mut self, cluster: &Value) -> Value {
+        let mut cluster = cluster.clone();
+        let Some(eds) = cluster.get("eds_cluster_config") else { return cluster };
+        let service = cell(eds.get("service_name").unwrap_or(&cluster["name"]));
+        if let (Some(assignment), Some(fields)) =
+            (self.find(Kind::Endpoints, &service), cluster.as_object_mut())
+        {
+            fields.shift_remove("eds_cluster_config");
+            fields.insert("type".into(), "STATIC".into());
+            fields.insert("load_assignment".into(), assignment.clone());
+        }
+        cluster
+    }
+
+    fn route(&mut self, name: &Value) -> Option<Value> {
+        let mut route = self.find(Kind::Route, name.as_str()?)?.as_object()?.clone();
+        // Off is the default for a route configuration that arrives by RDS.
+        route.entry("validate_clusters").or_insert(false.into());
+        if route.shift_remove("vhds").is_some() {
+            let prefix = format!("{}/", cell(name));
+            let on_demand = self
+                .each(Kind::VirtualHost)
+                .filter(|(name, _)| name.starts_with(&prefix))
+                .map(|(_, host)| host);
+            let hosts = route
+                .get("virtual_hosts")
+                .map_or(&[][..], items)
+                .iter()
+                .chain(on_demand)
+                .cloned()
+                .collect();
+            route.insert("virtual_hosts".into(), hosts);
+        }
+        Some(route.into())
+    }
+
+    fn walk(&mut self, value: &mut Value, mut extensions: usize) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, extensions)),
+            Value::Object(fields) => {
+                self.inline_routes(fields);
+                self.inline_secret(fields);
+                self.relocate_files(fields);
+                if extensions < MAX_EXTENSION_DEPTH && self.inline_extension(fields) {
+                    extensions += 1;
+                }
+                fields.values_mut().for_each(|field| self.walk(field, extensions));
+            }
+            _ => {}
+        }
+    }
+
+    fn inline_routes(&mut self, fields: &mut Map<String, Value>) {
+        if let Some(route) = fields.get("rds").and_then(|rds| self.route(&rds["route_config_name"]))
+        {
+            fields.shift_remove("rds");
+            fields.insert("route_config".into(), route);
+        }
+        if fields.contains_key("scoped_rds") && self.all.contains_key(&Kind::ScopedRoute) {
+            fields.shift_remove("scoped_rds");
+            let scopes: Value =
+                self.each(Kind::ScopedRoute).map(|(_, scope)| scope.clone()).collect();
+            fields.insert(
+                "scoped_route_configurations_list".into(),
+                json!({"scoped_route_configurations": scopes}),
+            );
+        }
+        if let Some(route) =
+            fields.get("route_configuration_name").and_then(|name| self.route(name))
+        {
+            fields.shift_remove("route_configuration_name");
+            fields.shift_remove("on_demand");
+            fields.insert("route_configuration".into(), route);
+        }
+    }
+
+    /// Without `sds_config`, a name refers to the bootstrap's static secrets.
+    fn inline_secret(&mut self, fields: &mut Map<String, Value>) {
+        if fields.contains_key("sds_config")
+            && fields.get("name").and_then(|name| self.find(Kind::Secret, &cell(name))).is_some()
+        {
+            fields.shift_remove("sds_config");
+        }
+    }
+
+    fn inline_extension(&mut self, fields: &mut Map<String, Value>) -> bool {
+        let name = fields.get("name").filter(|_| fields.contains_key("config_discovery"));
+        let Some(extension) = name.and_then(|name| self.find(Kind::Extension, &cell(name))) else {
+            return false;
+        };
+        fields.shift_remove("config_discovery");
+        fields.insert("typed_config".into(), extension["typed_config"].clone());
+        true
+    }
+
+    /// Envoy creates its log files while it validates, and reads data sources relative to its own directory.
+    fn relocate_files(&self, fields: &mut Map<String, Value>) {
+        let is_file_log = ["@type", "type_url"]
+            .iter()
+            .any(|key| fields.get(*key).is_some_and(|url| cell(url).ends_with(".FileAccessLog")));
+        let log = json!(self.places.scratch.join("redirected.log").to_string_lossy());
+        if is_file_log {
+            // In a TypedStruct the message's own fields are one level down.
+            let config = match fields.get_mut("value") {
+                Some(Value::Object(config)) => config,
+                _ => &mut *fields,
+            };
+            config.insert("path".into(), log.clone());
+        }
+        if let Some(path) = fields.get_mut("event_log_path") {
+            *path = log;
+        }
+        if let Some(Value::String(name)) = fields.get_mut("filename") {
+            *name = self.places.here.join(&*name).to_string_lossy().into_owned();
+        }
+    }
+}
+
+/// Envoy takes one API listener at most, and does not build it when it validates. On a socket, its routes are checked.
+fn with_socket(listener: &Value) -> Value {
+    match listener
+        .pointer("/api_listener/api_listener")
+        .filter(|manager| manager["@type"] == HTTP_MANAGER)
+    {
+        Some(manager) => http_listener(&cell(&listener["name"]), manager.clone()),
+        None => listener.clone(),
+    }
+}
+
+fn http_listener(name: &str, mut manager: Value) -> Value {
+    manager["@type"] = HTTP_MANAGER.into();
+    if manager["stat_prefix"].is_null() {
+        manager["stat_prefix"] = "validate".into();
+    }
+    json!({"name": name, "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}]})
+}
+
+/// Envoy parses a key or a certificate only when a TLS context uses it.
+fn tls_user(name: &str, secret: &Value) -> Option<Value> {
+    let context = if secret.get("tls_certificate").is_some() {
+        json!({"tls_certificate_sds_secret_configs": [{"name": name}]})
+    } else {
+        secret.pointer("/validation_context/trusted_ca")?;
+        json!({"validation_context_sds_secret_config": {"name": name}})
+    };
+    let config = json!({
+        "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+        "common_tls_context": context,
+    });
+    Some(
+        json!({"name": format!("secret {name}"), "transport_socket": {"name": "tls", "typed_config": config}}),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn inlined(resources: Vec<(Kind, Value)>) -> Value {
+        let typed = |(kind, mut resource): (Kind, Value)| {
+            resource["@type"] = kind.type_url().into();
+            resource
+        };
+        let places = Places { here: Path::new("/here"), scratch: Path::new("/scratch") };
+        bootstrap(resources.into_iter().map(typed).collect(), &["outside".into()], &places)["static_resources"].take()
+    }
+
+    #[test]
+    fn resources_go_where_they_are_used() {
+        let manager = json!({
+            "rds": {"route_config_name": "r"},
+            "http_filters": [{"name": "x", "config_discovery": {}}],
+            "access_log": [{"typed_config": {"@type": "t/a.FileAccessLog", "path": "/var/log/envoy.log"}}],
+        });
+        let all = inlined(vec![
+            (Kind::Listener, http_listener("l", manager)),
+            (Kind::Route, json!({"name": "r", "vhds": {}})),
+            (Kind::VirtualHost, json!({"name": "r/h"})),
+            (
+                Kind::Extension,
+                json!({"name": "x", "typed_config": {"code": {"filename": "a.lua"}}}),
+            ),
+            (
+                Kind::Cluster,
+                json!({"name": "c", "type": "EDS", "eds_cluster_config": {"service_name": "e"}, "tls": {"name": "s", "sds_config": {}}}),
+            ),
+            (Kind::Endpoints, json!({"cluster_name": "e"})),
+            (Kind::Secret, json!({"name": "s", "tls_certificate": {}})),
+        ]);
+        let manager = &all["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"];
+        assert_eq!(
+            manager["route_config"],
+            json!({"name": "r", "validate_clusters": false, "virtual_hosts": [{"name": "r/h"}]})
+        );
+        assert_eq!(
+            manager["http_filters"][0],
+            json!({"name": "x", "typed_config": {"code": {"filename": "/here/a.lua"}}})
+        );
+        assert_eq!(manager["access_log"][0]["typed_config"]["path"], "/scratch/redirected.log");
+        let cluster = json!({"name": "c", "type": "STATIC", "tls": {"name": "s"}, "load_assignment": {"cluster_name": "e"}});
+        assert_eq!(all["clusters"], json!([cluster, {"name": XDS_CLUSTER}, {"name": "outside"}]));
+        assert_eq!(items(&all["listeners"]).len(), 1);
+    }
+
+    #[test]
+    fn resources_that_nothing_uses_get_a_user() {
+        let all = inlined(vec![
+            (Kind::Route, json!({"name": "r"})),
+            (Kind::Endpoints, json!({"cluster_name": "e"})),
+            (Kind::Secret, json!({"name": "s", "tls_certificate": {}})),
+        ]);
+        let names = [&all["listeners"][0], &all["clusters"][0], &all["clusters"][1]]
+            .map(|resource| cell(&resource["name"]));
+        assert_eq!(names, ["route r", "endpoints e", "secret s"]);
+    }
+
+    #[test]
+    fn an_extension_that_names_itself_is_inlined_a_bounded_number_of_times() {
+        let filter = json!({"name": "x", "config_discovery": {}});
+        let all = inlined(vec![
+            (Kind::Listener, json!({"name": "l", "listener_filters": [filter]})),
+            (Kind::Extension, json!({"name": "x", "typed_config": {"inner": filter}})),
+        ]);
+        assert_eq!(all.to_string().matches("inner").count(), MAX_EXTENSION_DEPTH);
+    }
+}

@@ -1,0 +1,130 @@
+//! How a command ends.
+
+use std::fmt::Display;
+
+use serde::Deserialize;
+
+use super::term::{self, Colour};
+
+/// Exit codes. Scripts depend on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    /// Invalid, differs, rejected or not found.
+    Negative = 1,
+    Usage = 2,
+    /// Unreachable or timed out. A write that ends so was certainly not applied, unless only its wait timed out.
+    Unreachable = 3,
+    /// A write may or may not have been applied.
+    Unknown = 4,
+}
+
+pub type Outcome = Result<Exit, Failure>;
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+    pub findings: Vec<Finding>,
+    pub hint: Option<String>,
+    /// The last part of the problem's `type`, such as `not-found`, when a replica refused the request.
+    pub problem: Option<String>,
+}
+
+/// One of the things that are wrong, with as much of its position as is known.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Finding {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub resource: Option<String>,
+    pub field: Option<String>,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Into<String>) -> Failure {
+        Failure { exit, message: message.into(), findings: Vec::new(), hint: None, problem: None }
+    }
+
+    pub fn negative(message: impl Into<String>) -> Failure {
+        Failure::new(Exit::Negative, message)
+    }
+
+    pub fn usage(message: impl Into<String>) -> Failure {
+        Failure::new(Exit::Usage, message)
+    }
+
+    pub fn io(what: impl Display, error: impl Display) -> Failure {
+        Failure::negative(format!("{what}: {error}"))
+    }
+
+    pub fn is(&self, problem: &str) -> bool {
+        self.problem.as_deref() == Some(problem)
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Failure {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn details(mut self, details: impl IntoIterator<Item = String>) -> Failure {
+        self.findings
+            .extend(details.into_iter().map(|message| Finding { message, ..Finding::default() }));
+        self
+    }
+
+    /// Names the file of the findings that have none.
+    pub fn in_file(mut self, name: &str) -> Failure {
+        for finding in &mut self.findings {
+            finding.file.get_or_insert_with(|| name.to_owned());
+        }
+        self
+    }
+
+    pub fn print(&self) {
+        term::labelled("error", Colour::Red, &self.message);
+        for finding in &self.findings {
+            term::note(&format!("  {finding}"));
+        }
+        if let Some(hint) = &self.hint {
+            term::labelled("hint", Colour::Cyan, hint);
+        }
+    }
+}
+
+pub fn bad_input(problems: usize) -> String {
+    format!("the input has {}", term::count(problems, "problem"))
+}
+
+impl From<chancery_proto::Problems> for Failure {
+    fn from(problems: chancery_proto::Problems) -> Failure {
+        let mut failure = Failure::negative(bad_input(problems.errors.len()));
+        failure.findings.extend(problems.errors.into_iter().map(|problem| Finding {
+            file: problem.file,
+            line: problem.line,
+            resource: problem.resource,
+            field: problem.field,
+            message: problem.message,
+        }));
+        failure
+    }
+}
+
+/// `file:line: ...`, the form that editors and CI logs turn into links.
+impl Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}: ")?,
+            (Some(file), None) => write!(f, "{file}: ")?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        for part in
+            [&self.resource, &self.field].into_iter().flatten().filter(|part| !part.is_empty())
+        {
+            write!(f, "{part}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,69 @@
+//! The command line. Data goes to stdout and diagnostics to stderr, both through [`term`].
+
+mod apply;
+mod args;
+mod bootstrap;
+mod changes;
+mod client;
+mod config_file;
+mod delivery;
+mod descriptors;
+mod dev;
+mod endpoints;
+mod envoy;
+mod failure;
+mod input;
+mod offline;
+mod output;
+mod snapshots;
+mod status;
+mod term;
+mod values;
+
+use std::process::ExitCode;
+
+use args::Command;
+use failure::{Exit, Failure, Outcome};
+
+pub fn main() -> ExitCode {
+    let exit = args::parse(std::env::args_os().collect()).and_then(run).unwrap_or_else(|failure| {
+        failure.print();
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(command: Command) -> Outcome {
+    match command {
+        Command::Serve(serve) => match chancery::serve::run(serve.options) {
+            Ok(()) => Ok(Exit::Done),
+            Err(error) => Err(Failure::negative(format!("{error:#}"))),
+        },
+        Command::Dev(dev) => block_on(dev.run()),
+        Command::DevGuard(guard) => block_on(guard.run()),
+        Command::Apply(apply) => block_on(apply.run()),
+        Command::Diff(diff) => block_on(diff.run()),
+        Command::Rollback(rollback) => block_on(rollback.run()),
+        Command::Get(get) => block_on(get.run()),
+        Command::History(history) => block_on(history.run()),
+        Command::Delete(delete) => block_on(delete.run()),
+        Command::Endpoints(endpoints) => block_on(endpoints.run()),
+        Command::Descriptors(descriptors) => block_on(descriptors.run()),
+        Command::Proxies(proxies) => block_on(proxies.run()),
+        Command::Cluster(cluster) => block_on(cluster.run()),
+        Command::Validate(validate) => block_on(validate.run()),
+        Command::Render(render) => render.run(),
+        Command::Bootstrap(bootstrap) => bootstrap.run(),
+    }
+}
+
+fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::io("cannot start the runtime", error))?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for a DNS look-up that has already been given up on.
+    runtime.shutdown_background();
+    outcome
+}

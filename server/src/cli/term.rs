@@ -1,0 +1,179 @@
+//! The only place that writes to the terminal. Text from users, replicas and proxies is escaped here, and nothing
+//! here panics when a stream is closed.
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+
+use super::failure::Failure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Colour {
+    Bold = 1,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+/// Whether a character could move the cursor, start an escape sequence or reorder what the reader sees.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if is_unprintable(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    Cow::Owned(escaped)
+}
+
+pub fn is_interactive(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn wants_colour(stream: &impl IsTerminal) -> bool {
+    is_interactive(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+fn paint(text: &str, colour: Option<Colour>) -> Cow<'_, str> {
+    match colour {
+        Some(colour) => Cow::Owned(format!("\x1b[{}m{}\x1b[0m", colour as u8, escape(text))),
+        None => escape(text),
+    }
+}
+
+/// Text for stdout, escaped as it is added.
+#[derive(Default)]
+pub struct Page {
+    text: String,
+    coloured: bool,
+}
+
+impl Page {
+    pub fn new() -> Page {
+        Page { text: String::new(), coloured: !cfg!(test) && wants_colour(&io::stdout()) }
+    }
+
+    pub fn span(&mut self, text: &str, colour: Option<Colour>) {
+        self.text.push_str(&paint(text, colour.filter(|_| self.coloured)));
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.span(text, None);
+        self.text.push('\n');
+    }
+
+    pub fn coloured_line(&mut self, text: &str, colour: Colour) {
+        self.span(text, Some(colour));
+        self.text.push('\n');
+    }
+
+    pub fn print(self) -> Result<(), Failure> {
+        data(&self.text)
+    }
+
+    #[cfg(test)]
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+/// Writes text that is already safe to stdout. A reader that has left (`| head`) is no failure; a full disk is.
+pub fn data(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::io("cannot write the output", error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// One line on stdout.
+pub fn say(text: &str) -> Result<(), Failure> {
+    data(&format!("{}\n", escape(text)))
+}
+
+fn diagnostic(text: &str) {
+    // There is nowhere left to report that stderr is broken.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// One line on stderr.
+pub fn note(text: &str) {
+    diagnostic(&format!("{}\n", escape(text)));
+}
+
+pub fn labelled(label: &str, colour: Colour, text: &str) {
+    let label = paint(label, wants_colour(&io::stderr()).then_some(colour));
+    diagnostic(&format!("{label}: {}\n", escape(text)));
+}
+
+pub fn warn(text: &str) {
+    labelled("warning", Colour::Yellow, text);
+}
+
+/// A status on stderr: one line that is rewritten on a terminal, and a line for each change elsewhere.
+#[derive(Default)]
+pub struct Progress {
+    shown: String,
+}
+
+impl Progress {
+    pub fn show(&mut self, text: String) {
+        if text == self.shown {
+            return;
+        }
+        if is_interactive(&io::stderr()) {
+            diagnostic(&format!("\r\x1b[K{}", escape(&text)));
+        } else {
+            note(&text);
+        }
+        self.shown = text;
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if !self.shown.is_empty() && is_interactive(&io::stderr()) {
+            diagnostic("\r\x1b[K");
+        }
+    }
+}
+
+/// "1 proxy", "2 proxies".
+pub fn count(n: usize, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if n == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{n} {stem}ies"),
+        None => format!("{n} {noun}s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_what_a_terminal_would_act_on() {
+        assert_eq!(escape("a\x1b[2J\r\nb\u{9b}\u{202e}"), r"a\u{1b}[2J\r\nb\u{9b}\u{202e}");
+        assert_eq!(escape("naïve \"路由\" \\d"), "naïve \"路由\" \\d");
+    }
+
+    #[test]
+    fn colour_does_not_let_text_through_unescaped() {
+        assert_eq!(paint("\x07", Some(Colour::Red)), "\x1b[31m\\u{7}\x1b[0m");
+    }
+
+    #[test]
+    fn counts_agree_with_their_noun() {
+        assert_eq!(
+            [count(0, "proxy"), count(1, "proxy"), count(2, "host")],
+            ["0 proxies", "1 proxy", "2 hosts"]
+        );
+    }
+}

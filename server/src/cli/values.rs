@@ -1,0 +1,113 @@
+//! Parsers for flag values that several commands take.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+pub use chancery::serve::duration;
+
+pub fn show_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// The name of a snapshot, service or descriptor set. It becomes one segment of a URL's path, where a dot segment
+/// would select another route.
+pub fn name(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("a name cannot be empty".to_owned()),
+        "." | ".." => Err(format!("`{text}` cannot be a name")),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+/// An IP address or a DNS name, with a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    /// Without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl HostPort {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+}
+
+impl From<SocketAddr> for HostPort {
+    fn from(address: SocketAddr) -> HostPort {
+        HostPort { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl std::str::FromStr for HostPort {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<HostPort, String> {
+        const FORMS: &str =
+            "expected HOST:PORT, such as 10.0.0.1:18000, [fd00::1]:18000 or xds.example.com:18000";
+        let (host, port) = text.trim().rsplit_once(':').ok_or(FORMS)?;
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        let is_name = host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
+            && !host.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+        let host = match format!("{host}:1").parse::<SocketAddr>() {
+            Ok(address) => address.ip().to_string(),
+            Err(_) if is_name => host.to_owned(),
+            Err(_) => return Err(FORMS.to_owned()),
+        };
+        let port = port
+            .parse()
+            .ok()
+            .filter(|&port| port != 0)
+            .ok_or("the port must be from 1 to 65535")?;
+        Ok(HostPort { host, port })
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ip() {
+            Some(ip) => SocketAddr::new(ip, self.port).fmt(f),
+            None => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_read_back_as_written() {
+        for text in [
+            "127.0.0.1:1",
+            "[::1]:18000",
+            "xds.example.com:443",
+            "chancery_a:18000",
+            "example.com.:80",
+        ] {
+            assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn malformed_addresses_are_refused() {
+        for text in [
+            "",
+            "host",
+            ":80",
+            "::1:80",
+            "a b:80",
+            "http://a:80",
+            "a:0",
+            "a:70000",
+            "10.0.0.256:80",
+            "a..b:1",
+        ] {
+            assert!(text.parse::<HostPort>().is_err(), "{text}");
+        }
+    }
+}
