@@ -1,0 +1,118 @@
+//! Descriptor sets for extensions beyond the built-in ones.
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::App;
+use super::extract::{ListParams, NoParams, Path, Query, ReadParams, consistency};
+use super::gate::ConfigurationWrite;
+use super::reply::{Reply, with_etag, written};
+use super::snapshot_writes::Deleted;
+use crate::catalog::{Conditions, DescriptorSet};
+
+/// An encoded `google.protobuf.FileDescriptorSet`.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code)]
+struct FileDescriptorSet(Vec<u8>);
+
+#[derive(Serialize, ToSchema)]
+struct DescriptorsSummary {
+    name: String,
+    bytes: usize,
+    revision: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DescriptorsList {
+    descriptors: Vec<DescriptorsSummary>,
+    /// The `after` of the next page; null at the end.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DescriptorsWritten {
+    #[serde(flatten)]
+    set: DescriptorsSummary,
+    changed: bool,
+}
+
+/// List descriptor sets by name
+#[utoipa::path(get, path = "/v1/descriptors", tag = "descriptors", params(ListParams), responses(
+    (status = 200, description = "A page of descriptor sets", body = DescriptorsList),
+))]
+pub async fn list_descriptors(app: App, Query(list, format): Query<ListParams>) -> Reply {
+    let sets = app.catalog.descriptor_sets(consistency(list.stale)).await?;
+    let mut rest =
+        sets.into_iter().filter(|set| list.after.as_ref().is_none_or(|after| set.name > *after));
+    let summary = |DescriptorSet { name, body, revision }| DescriptorsSummary {
+        name,
+        bytes: body.len(),
+        revision,
+    };
+    let descriptors: Vec<_> = rest.by_ref().take(list.limit.0).map(summary).collect();
+    let next = rest.next().and(descriptors.last()).map(|last| last.name.clone());
+    format.reply(&DescriptorsList { descriptors, next })
+}
+
+/// Read a descriptor set
+#[utoipa::path(get, path = "/v1/descriptors/{name}", tag = "descriptors", params(("name" = String, Path), ReadParams), responses(
+    (status = 200, description = "The set as it was written", body = FileDescriptorSet, content_type = "application/octet-stream"),
+    (status = 404, description = "No such set"),
+))]
+pub async fn get_descriptors(
+    app: App,
+    Path(name): Path<String>,
+    Query(read, _): Query<ReadParams>,
+) -> Reply {
+    let set = app.catalog.descriptor_set(&name, consistency(read.stale)).await?;
+    Ok(with_etag(
+        ([(CONTENT_TYPE, "application/octet-stream")], set.body).into_response(),
+        set.revision,
+    ))
+}
+
+/// Add or replace a descriptor set
+#[utoipa::path(put, path = "/v1/descriptors/{name}", tag = "descriptors", params(("name" = String, Path)),
+    request_body(content = FileDescriptorSet, content_type = "application/octet-stream"),
+    responses(
+        (status = 200, description = "Written, or unchanged", body = DescriptorsWritten),
+        (status = 409, description = "Stored resources could no longer be decoded"),
+    ),
+)]
+pub async fn put_descriptors(
+    app: App,
+    Path(name): Path<String>,
+    Query(_, format): Query<NoParams>,
+    conditions: Conditions,
+    ConfigurationWrite(_slot, body): ConfigurationWrite,
+) -> Reply {
+    let bytes = body.len();
+    let outcome = app.catalog.put_descriptors(&name, body, conditions).await?;
+    let set = DescriptorsSummary { name, bytes, revision: outcome.revision };
+    let response = format.reply(&DescriptorsWritten { set, changed: outcome.changed })?;
+    Ok(written(with_etag(response, outcome.revision), &outcome, None))
+}
+
+/// Remove a descriptor set
+#[utoipa::path(delete, path = "/v1/descriptors/{name}", tag = "descriptors", params(("name" = String, Path)), responses(
+    (status = 200, description = "Removed", body = Deleted),
+    (status = 404, description = "No such set"),
+    (status = 409, description = "Stored resources could no longer be decoded"),
+))]
+pub async fn delete_descriptors(
+    app: App,
+    Path(name): Path<String>,
+    Query(_, format): Query<NoParams>,
+    conditions: Conditions,
+    _admitted: ConfigurationWrite,
+) -> Reply {
+    let outcome = app.catalog.delete_descriptors(&name, conditions).await?;
+    Ok(written(
+        format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?,
+        &outcome,
+        None,
+    ))
+}

@@ -1,0 +1,280 @@
+//! Live endpoints. Each operation has two routes: one for a snapshot's own services, and one for shared ones.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::extract::{ListParams, Path, Query, ReadParams, WaitParams, consistency};
+use super::gate::EndpointWrite;
+use super::problem::Failure;
+use super::proxies::{self, Delivery};
+use super::reply::{Reply, with_etag, written};
+use super::{App, Services};
+use crate::catalog::{Conditions, Page, Service, ServiceSummary};
+
+#[derive(Serialize, ToSchema)]
+struct EndpointsWritten {
+    service: String,
+    /// The revision of the change, or of the assignment that stands if there was none.
+    revision: u64,
+    changed: bool,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted: Option<bool>,
+    /// With `wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery: Option<Delivery>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct EndpointsSummary {
+    service: String,
+    revision: u64,
+    hosts: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+struct EndpointsList {
+    endpoints: Vec<EndpointsSummary>,
+    /// The `after` of the next page; null at the end.
+    next: Option<String>,
+}
+
+impl FromRequestParts<Arc<Services>> for Service {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Result<Self, Failure> {
+        #[derive(Deserialize)]
+        struct Names {
+            name: Option<String>,
+            service: String,
+        }
+        let Path(Names { name, service }) = Path::from_request_parts(parts, app).await?;
+        Ok(Service::new(name.as_deref(), &service)?)
+    }
+}
+
+async fn list(app: App, snapshot: Option<&str>, Query(list, format): Query<ListParams>) -> Reply {
+    let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
+    let Page { items, more } =
+        app.catalog.services(snapshot, after, list.limit.0, consistency).await?;
+    let next = items.last().filter(|_| more).map(|last| last.name.clone());
+    let summary = |ServiceSummary { name, revision, hosts }| EndpointsSummary {
+        service: name,
+        revision,
+        hosts,
+    };
+    format
+        .render(
+            &app.catalog,
+            EndpointsList { endpoints: items.into_iter().map(summary).collect(), next },
+        )
+        .await
+}
+
+async fn read(app: App, service: Service, Query(read, format): Query<ReadParams>) -> Reply {
+    let (assignment, revision) = app.catalog.endpoints(&service, consistency(read.stale)).await?;
+    Ok(with_etag(format.render(&app.catalog, assignment).await?, revision))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Edit {
+    Put,
+    Patch,
+    Delete,
+}
+
+async fn write(
+    edit: Edit,
+    app: App,
+    service: Service,
+    Query(params, format): Query<WaitParams>,
+    conditions: Conditions,
+    EndpointWrite(slot, body): EndpointWrite,
+) -> Reply {
+    let outcome = match edit {
+        Edit::Put => app.catalog.put_endpoints(&service, body, conditions).await?,
+        Edit::Patch => app.catalog.patch_endpoints(&service, body, conditions).await?,
+        Edit::Delete => {
+            drop(body);
+            app.catalog.delete_endpoints(&service, conditions).await?
+        }
+    };
+    drop(slot);
+    let delivery = match params.wait {
+        Some(wait) => Some(proxies::wait(&app, service.snapshot(), outcome.revision, wait).await),
+        None => None,
+    };
+    let large = delivery.as_ref().is_some_and(Delivery::is_large);
+    let body = EndpointsWritten {
+        service: service.name().to_owned(),
+        revision: outcome.revision,
+        changed: outcome.changed,
+        warnings: outcome.warnings.clone(),
+        deleted: (edit == Edit::Delete).then_some(true),
+        delivery,
+    };
+    let response = format.render_if(large, &app.catalog, body).await?;
+    let response =
+        if edit == Edit::Delete { response } else { with_etag(response, outcome.revision) };
+    Ok(written(response, &outcome, None))
+}
+
+/// List a snapshot's own live assignments
+#[utoipa::path(get, path = "/v1/snapshots/{name}/endpoints", tag = "endpoints",
+    params(("name" = String, Path), ListParams),
+    responses((status = 200, description = "A page of services", body = EndpointsList)),
+)]
+pub async fn list_endpoints(app: App, Path(name): Path<String>, query: Query<ListParams>) -> Reply {
+    list(app, Some(&name), query).await
+}
+
+/// Read one of a snapshot's own live assignments
+#[utoipa::path(get, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
+    params(("name" = String, Path), ("service" = String, Path), ReadParams),
+    responses(
+        (status = 200, description = "A ClusterLoadAssignment; its ETag is its revision", body = Object),
+        (status = 404, description = "No such assignment"),
+        (status = 409, description = "A descriptor set that it needs is missing"),
+    ),
+)]
+pub async fn get_endpoints(app: App, service: Service, query: Query<ReadParams>) -> Reply {
+    read(app, service, query).await
+}
+
+/// Replace or create one of a snapshot's own live assignments
+#[utoipa::path(put, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
+    params(("name" = String, Path), ("service" = String, Path), WaitParams),
+    request_body(
+        description = "A ClusterLoadAssignment",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+)]
+pub async fn put_endpoints(
+    app: App,
+    service: Service,
+    query: Query<WaitParams>,
+    conditions: Conditions,
+    body: EndpointWrite,
+) -> Reply {
+    write(Edit::Put, app, service, query, conditions, body).await
+}
+
+/// Add or remove hosts of one of a snapshot's own live assignments
+#[utoipa::path(patch, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
+    params(("name" = String, Path), ("service" = String, Path), WaitParams),
+    request_body(
+        description = "`{add: [HOST], remove: [HOST]}`, where a host is `ip:port` or an object",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+)]
+pub async fn patch_endpoints(
+    app: App,
+    service: Service,
+    query: Query<WaitParams>,
+    conditions: Conditions,
+    body: EndpointWrite,
+) -> Reply {
+    write(Edit::Patch, app, service, query, conditions, body).await
+}
+
+/// Delete one of a snapshot's own live assignments
+#[utoipa::path(delete, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
+    params(("name" = String, Path), ("service" = String, Path), WaitParams),
+    responses(
+        (status = 200, description = "Deleted", body = EndpointsWritten),
+        (status = 404, description = "No such assignment"),
+    ),
+)]
+pub async fn delete_endpoints(
+    app: App,
+    service: Service,
+    query: Query<WaitParams>,
+    conditions: Conditions,
+    body: EndpointWrite,
+) -> Reply {
+    write(Edit::Delete, app, service, query, conditions, body).await
+}
+
+/// List the shared live assignments
+#[utoipa::path(get, path = "/v1/endpoints", tag = "endpoints",
+    params(ListParams),
+    responses((status = 200, description = "A page of services", body = EndpointsList)),
+)]
+pub async fn list_shared_endpoints(app: App, query: Query<ListParams>) -> Reply {
+    list(app, None, query).await
+}
+
+/// Read a shared live assignment
+#[utoipa::path(get, path = "/v1/endpoints/{service}", tag = "endpoints",
+    params(("service" = String, Path), ReadParams),
+    responses(
+        (status = 200, description = "A ClusterLoadAssignment; its ETag is its revision", body = Object),
+        (status = 404, description = "No such assignment"),
+        (status = 409, description = "A descriptor set that it needs is missing"),
+    ),
+)]
+pub async fn get_shared_endpoints(app: App, service: Service, query: Query<ReadParams>) -> Reply {
+    read(app, service, query).await
+}
+
+/// Replace or create a shared live assignment
+#[utoipa::path(put, path = "/v1/endpoints/{service}", tag = "endpoints",
+    params(("service" = String, Path), WaitParams),
+    request_body(
+        description = "A ClusterLoadAssignment",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+)]
+pub async fn put_shared_endpoints(
+    app: App,
+    service: Service,
+    query: Query<WaitParams>,
+    conditions: Conditions,
+    body: EndpointWrite,
+) -> Reply {
+    write(Edit::Put, app, service, query, conditions, body).await
+}
+
+/// Add or remove hosts of a shared live assignment
+#[utoipa::path(patch, path = "/v1/endpoints/{service}", tag = "endpoints",
+    params(("service" = String, Path), WaitParams),
+    request_body(
+        description = "`{add: [HOST], remove: [HOST]}`, where a host is `ip:port` or an object",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+)]
+pub async fn patch_shared_endpoints(
+    app: App,
+    service: Service,
+    query: Query<WaitParams>,
+    conditions: Conditions,
+    body: EndpointWrite,
+) -> Reply {
+    write(Edit::Patch, app, service, query, conditions, body).await
+}
+
+/// Delete a shared live assignment
+#[utoipa::path(delete, path = "/v1/endpoints/{service}", tag = "endpoints",
+    params(("service" = String, Path), WaitParams),
+    responses(
+        (status = 200, description = "Deleted", body = EndpointsWritten),
+        (status = 404, description = "No such assignment"),
+    ),
+)]
+pub async fn delete_shared_endpoints(
+    app: App,
+    service: Service,
+    query: Query<WaitParams>,
+    conditions: Conditions,
+    body: EndpointWrite,
+) -> Reply {
+    write(Edit::Delete, app, service, query, conditions, body).await
+}

@@ -1,0 +1,103 @@
+//! The API's description, generated from the handlers. `docs/openapi.json` is a copy that a test keeps current.
+
+use std::sync::LazyLock;
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use super::problem::{self, Problem};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Chancery admin API",
+        description = "Any replica takes any request. Bodies are YAML or JSON, whatever their Content-Type says. \
+                       Names are percent-encoded in paths."
+    ),
+    components(schemas(Problem))
+)]
+struct Base;
+
+pub fn base() -> utoipa::openapi::OpenApi {
+    Base::openapi()
+}
+
+/// What every route under `/v1` can answer, by way of the shared extractors and the store.
+const ANY_REQUEST: [(&str, &str); 3] = [
+    ("400", "The path, a parameter, a header or the body cannot be read"),
+    ("422", "A name or the body is not valid, or the idempotency key was used for another request"),
+    ("503", "There is no quorum, or too much contention; nothing was changed"),
+];
+
+const ANY_WRITE: [(&str, &str); 6] = [
+    ("408", "The body did not arrive in time"),
+    ("412", "If-Match or If-None-Match does not hold"),
+    ("413", "The body is too large"),
+    ("429", "Too many writes; nothing was changed. Repeat it after Retry-After"),
+    ("504", "The outcome is unknown. Repeat it with the same Idempotency-Key"),
+    ("507", "The store's quota is used up"),
+];
+
+const WRITE_HEADERS: [(&str, &str); 3] = [
+    ("If-Match", "Write only if the ETag is one of these; `*` for any"),
+    ("If-None-Match", "`*` to write only if nothing is there yet"),
+    ("Idempotency-Key", "Up to 255 bytes. A repeat of the request gets the first one's reply"),
+];
+
+/// The OpenAPI document, as it is served.
+pub fn document() -> &'static str {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
+        let mut document = json!(super::described_routes().into_openapi());
+        for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+            for (method, operation) in item.as_object_mut().into_iter().flatten() {
+                complete(operation, path.starts_with("/v1/"), method != "get");
+            }
+        }
+        format!("{document:#}\n")
+    });
+    &DOCUMENT
+}
+
+/// Adds what all routes share, so that each handler describes only what is its own.
+fn complete(operation: &mut Value, versioned: bool, is_write: bool) {
+    let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
+    let mut errors = Vec::new();
+    if versioned {
+        let (description, schema) =
+            ("Overrides the Accept header", json!({"type": "string", "enum": ["json", "yaml"]}));
+        parameters.push(
+            json!({"name": "format", "in": "query", "description": description, "schema": schema}),
+        );
+        errors.extend(ANY_REQUEST);
+    }
+    if is_write {
+        let header = |(name, text)| json!({"name": name, "in": "header", "description": text, "schema": {"type": "string"}});
+        parameters.extend(WRITE_HEADERS.map(header));
+        errors.extend(ANY_WRITE);
+    }
+    operation["parameters"] = parameters.into();
+
+    let Some(responses) = operation["responses"].as_object_mut() else { return };
+    for (status, description) in errors {
+        responses.entry(status).or_insert_with(|| json!({"description": description}));
+    }
+    responses.sort_keys();
+    for (status, response) in responses {
+        if status.as_str() >= "400" {
+            response["content"] =
+                json!({problem::MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}});
+        } else if let Some(content) =
+            response["content"].get("application/json").filter(|_| versioned)
+        {
+            response["content"]["application/yaml"] = content.clone();
+        }
+    }
+}
+
+/// This description
+#[utoipa::path(get, path = "/openapi.json", tag = "status", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+pub async fn get_openapi() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], document())
+}

@@ -1,0 +1,256 @@
+//! Every error as an RFC 9457 problem. This is the one place that gives errors their status codes.
+
+use std::time::Duration;
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use chancery_proto::{Class, Problems};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::catalog::Error;
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+
+/// What is wrong with a request before the catalog sees it, or what the catalog said.
+#[derive(Debug)]
+pub enum Failure {
+    Catalog(Error),
+    /// `field` names the parameter or header.
+    BadRequest {
+        field: Option<String>,
+        message: String,
+    },
+    NoSuchRoute(String),
+    NoSuchMethod(Method),
+    BodyTooLarge {
+        limit: usize,
+    },
+    BodyTooSlow(Duration),
+    Overloaded(&'static str),
+    NotReady(Vec<&'static str>),
+}
+
+impl Failure {
+    pub fn bad(field: impl Into<String>, message: impl ToString) -> Failure {
+        Failure::BadRequest { field: Some(field.into()), message: message.to_string() }
+    }
+
+    pub fn internal(error: impl ToString) -> Failure {
+        Failure::Catalog(Error::Internal(error.to_string()))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Catalog(error)
+    }
+}
+
+/// An error, in the form of RFC 9457.
+#[derive(Serialize, ToSchema)]
+pub struct Problem {
+    /// Tells kinds of error apart, as in `urn:chancery:problem:guard`.
+    #[serde(rename = "type")]
+    kind: String,
+    title: &'static str,
+    status: u16,
+    detail: String,
+    /// Everything that was found to be wrong. Empty when `detail` is all there is to say.
+    errors: Vec<Finding>,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct Finding {
+    resource: Option<String>,
+    /// A path within the resource, or the name of a parameter or header.
+    field: Option<String>,
+    /// The line of the request's body.
+    line: Option<u32>,
+    /// What is wrong, and where there is one, the likely fix.
+    message: String,
+}
+
+/// Left in a response's extensions for the log.
+#[derive(Clone)]
+pub struct Cause(pub String);
+
+fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
+    use StatusCode as Status;
+    let unreadable = (Status::BAD_REQUEST, "unreadable", "The request cannot be read");
+    let invalid = (Status::UNPROCESSABLE_ENTITY, "invalid", "The request is not valid");
+    let too_large = (Status::PAYLOAD_TOO_LARGE, "too-large", "The request is too large");
+    let error = match failure {
+        Failure::Catalog(error) => error,
+        Failure::BadRequest { .. } => return unreadable,
+        Failure::NoSuchRoute(_) => return (Status::NOT_FOUND, "no-such-route", "No such route"),
+        Failure::NoSuchMethod(_) => {
+            return (Status::METHOD_NOT_ALLOWED, "no-such-method", "Method not allowed");
+        }
+        Failure::BodyTooLarge { .. } => return too_large,
+        Failure::BodyTooSlow(_) => {
+            return (Status::REQUEST_TIMEOUT, "too-slow", "The body did not arrive in time");
+        }
+        Failure::Overloaded(_) => {
+            return (Status::TOO_MANY_REQUESTS, "overloaded", "Too many writes");
+        }
+        Failure::NotReady(_) => return (Status::SERVICE_UNAVAILABLE, "not-ready", "Not ready"),
+    };
+    match error {
+        Error::Input(problems) => match problems.class {
+            Class::Unreadable => unreadable,
+            Class::Invalid => invalid,
+            Class::TooLarge => too_large,
+        },
+        Error::Invalid { .. } => invalid,
+        Error::NotFound(_) => (Status::NOT_FOUND, "not-found", "Not found"),
+        Error::Precondition { .. } => {
+            (Status::PRECONDITION_FAILED, "precondition", "A precondition does not hold")
+        }
+        Error::Guard(_) => (Status::CONFLICT, "guard", "Stopped by a guard"),
+        Error::DescriptorsInUse { .. } => {
+            (Status::CONFLICT, "descriptors-in-use", "The descriptor set is in use")
+        }
+        Error::Undecodable { .. } => {
+            (Status::CONFLICT, "descriptors-missing", "A descriptor set is missing")
+        }
+        Error::KeyReused => {
+            (Status::UNPROCESSABLE_ENTITY, "key-reused", "The idempotency key is taken")
+        }
+        Error::Quota(_) => (Status::INSUFFICIENT_STORAGE, "quota", "The store is full"),
+        Error::TooLarge(_) => too_large,
+        Error::Contended(_) => {
+            (Status::SERVICE_UNAVAILABLE, "contended", "Too many concurrent changes")
+        }
+        Error::Unavailable(_) => {
+            (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed")
+        }
+        Error::Unknown(_) => (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown"),
+        Error::Internal(_) => (Status::INTERNAL_SERVER_ERROR, "internal", "Internal error"),
+    }
+}
+
+fn describe(failure: Failure) -> (String, Vec<Finding>) {
+    let plain = |message: &str| Finding { message: message.to_owned(), ..Finding::default() };
+    let of_field =
+        |field: &str, message: &str| Finding { field: Some(field.to_owned()), ..plain(message) };
+    let detail = match failure {
+        Failure::Catalog(error) => match &error {
+            Error::Input(problems) => return (summary(problems), findings(problems)),
+            Error::Undecodable { problems, .. } => return (error.to_string(), findings(problems)),
+            Error::Invalid { field, message } => {
+                return (error.to_string(), vec![of_field(field, message)]);
+            }
+            Error::DescriptorsInUse { users, .. } => {
+                let user = |(user, why): &(_, String)| Finding {
+                    resource: Some(format!("{user}")),
+                    ..plain(why)
+                };
+                return (error.to_string(), users.iter().map(user).collect());
+            }
+            Error::Guard(_) => format!("{error} (force=true)"),
+            Error::Unknown(_) => {
+                format!("{error}; read to find out, or repeat it with the same Idempotency-Key")
+            }
+            _ => error.to_string(),
+        },
+        Failure::BadRequest { field: Some(field), message } => {
+            return (format!("{field}: {message}"), vec![of_field(&field, &message)]);
+        }
+        Failure::BadRequest { field: None, message } => message,
+        Failure::NoSuchRoute(path) => {
+            format!(
+                "nothing is served at {path:?}; /openapi.json lists the routes, and a \"/\" in a name is %2F"
+            )
+        }
+        Failure::NoSuchMethod(method) => {
+            format!("this route does not take {method}; see the Allow header")
+        }
+        Failure::BodyTooLarge { limit } => format!("the body is over the limit of {limit} bytes"),
+        Failure::BodyTooSlow(limit) => {
+            format!("the body did not arrive within {limit:?}; nothing was changed")
+        }
+        Failure::Overloaded(what) => {
+            format!("this replica holds too many {what}; nothing was changed, try again")
+        }
+        Failure::NotReady(blockers) => {
+            return (
+                format!("not ready: {}", blockers.join(", ")),
+                blockers.into_iter().map(plain).collect(),
+            );
+        }
+    };
+    (detail, Vec::new())
+}
+
+fn findings(problems: &Problems) -> Vec<Finding> {
+    let finding = |problem: &chancery_proto::Problem| Finding {
+        resource: problem.resource.clone(),
+        field: problem.field.clone(),
+        line: problem.line,
+        message: problem.message.clone(),
+    };
+    problems.errors.iter().map(finding).collect()
+}
+
+fn summary(problems: &Problems) -> String {
+    match &problems.errors[..] {
+        [_] | [] => problems.to_string(),
+        all => format!("{} problems were found; nothing was changed", all.len()),
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, slug, title) = kind(&self);
+        // Messages about input quote it, and it may hold keys: only their number goes to the log.
+        let counted = match &self {
+            Failure::Catalog(Error::Input(problems)) => {
+                Some(format!("{} in the body", problems.errors.len()))
+            }
+            _ => None,
+        };
+        let (detail, errors) = describe(self);
+        let cause = Cause(format!("{slug}: {}", counted.as_ref().unwrap_or(&detail)));
+        let kind = format!("urn:chancery:problem:{slug}");
+        let problem = Problem { kind, title, status: status.as_u16(), detail, errors };
+        let mut body = serde_json::to_vec(&problem).unwrap_or_default();
+        body.push(b'\n');
+
+        let mut response =
+            (status, [(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE))], body).into_response();
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response.extensions_mut().insert(cause);
+        response
+    }
+}
+
+pub async fn no_such_route(uri: Uri) -> Failure {
+    Failure::NoSuchRoute(uri.path().to_owned())
+}
+
+pub async fn no_such_method(method: Method) -> Failure {
+    Failure::NoSuchMethod(method)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Subject;
+
+    /// A cluster of one, which the integration tests use, never gives these.
+    #[test]
+    fn only_a_write_that_may_have_been_applied_is_a_504() {
+        let answer = |error| {
+            let response = Failure::Catalog(error).into_response();
+            (response.status().as_u16(), response.headers().contains_key(RETRY_AFTER))
+        };
+        assert_eq!(answer(Error::Unknown("the leader went away".into())), (504, false));
+        assert_eq!(answer(Error::Unavailable("no leader".into())), (503, true));
+        assert_eq!(answer(Error::Contended(Subject::Snapshot("web".into()))), (503, true));
+        assert_eq!(answer(Error::Internal("bug".into())), (500, false));
+    }
+}

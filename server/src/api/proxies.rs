@@ -1,0 +1,200 @@
+//! "Is it live?": the proxies of all replicas, and the delivery of a revision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chancery_xds::{ProxyStatus, SyncState};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{Limit, Path, Query, Wait, consistency};
+use super::reply::Reply;
+use super::{App, Services};
+use crate::catalog;
+use crate::fleet::{self, Filter, Listing, Report};
+
+/// Where the connected proxies stand with a revision, or a later one.
+#[derive(Serialize, ToSchema)]
+pub struct Delivery {
+    /// How many have accepted it.
+    synced: usize,
+    /// The ids of those that have not answered yet.
+    pending: Vec<String>,
+    rejected: Vec<Rejection>,
+    /// Replicas that did not answer. Their proxies are not counted.
+    unreachable: Vec<String>,
+    /// Replicas that do not have the revision yet. Left out when there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    behind: Vec<String>,
+}
+
+impl Delivery {
+    /// Whether the reply that holds it is worth rendering off the async threads.
+    pub fn is_large(&self) -> bool {
+        self.pending.len() + self.rejected.len() > 100
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Rejection {
+    id: String,
+    /// The proxy's own words.
+    error: String,
+}
+
+/// Ends early when the replica begins to shut down, with the state at that time.
+pub async fn wait(
+    app: &Services,
+    snapshot: Option<&str>,
+    revision: u64,
+    Wait(wait): Wait,
+) -> Delivery {
+    let report = app.fleet.delivery(snapshot, revision, wait, app.readiness.blocked()).await;
+    let Report { synced, pending, rejected, unreachable, behind } = report;
+    let rejected =
+        rejected.into_iter().map(|it| Rejection { id: it.id, error: it.error }).collect();
+    Delivery { synced, pending, rejected, unreachable, behind }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Proxy {
+    id: String,
+    /// Its `node.cluster`.
+    cluster: String,
+    /// Null while it is waiting for one.
+    snapshot: Option<String>,
+    /// The last version that it accepted whole.
+    version: Option<u64>,
+    replica: String,
+    /// `synced`, `pending`, `rejected` or `waiting`.
+    #[schema(value_type = String)]
+    state: SyncState,
+    /// The proxy's own words, when it has rejected something.
+    error: Option<String>,
+    region: String,
+    user_agent: String,
+    envoy_version: String,
+    /// `sotw`, `delta` or `rest`.
+    protocol: String,
+    address: String,
+    /// When it connected, in Unix milliseconds.
+    connected_ms: u64,
+    /// By resource type: `cluster`, `listener` and so on.
+    types: BTreeMap<String, TypeState>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TypeState {
+    #[schema(value_type = String)]
+    state: SyncState,
+    error: Option<String>,
+}
+
+impl From<fleet::Proxy> for Proxy {
+    fn from(fleet::Proxy { replica, status }: fleet::Proxy) -> Proxy {
+        let ProxyStatus {
+            id, cluster, snapshot, version, region, user_agent, envoy_version, ..
+        } = status;
+        let ProxyStatus { protocol, address, connected_ms, state, error, types, .. } = status;
+        let types = types
+            .into_iter()
+            .map(|(kind, it)| (kind, TypeState { state: it.state, error: it.error }))
+            .collect();
+        Proxy {
+            id,
+            cluster,
+            snapshot,
+            version,
+            replica,
+            state,
+            error,
+            region,
+            user_agent,
+            envoy_version,
+            protocol,
+            address,
+            connected_ms,
+            types,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct ProxyList {
+    proxies: Vec<Proxy>,
+    /// Replicas that did not answer. Their proxies are missing.
+    unreachable: Vec<String>,
+    /// The `after` of the next page; null at the end.
+    next: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ProxyParams {
+    /// Only proxies that get this snapshot.
+    snapshot: Option<String>,
+    /// `synced`, `pending`, `rejected` or `waiting`.
+    #[param(value_type = Option<String>)]
+    state: Option<SyncState>,
+    region: Option<String>,
+    /// Only proxies connected to this member.
+    replica: Option<String>,
+    /// Only proxies whose id starts with this.
+    id: Option<String>,
+    /// Proxies on a page: 500 by default, and at most 1000.
+    #[serde(default)]
+    #[param(value_type = u32, minimum = 1)]
+    limit: Limit,
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// Has no effect: this route never needs a quorum.
+    #[serde(default, rename = "stale")]
+    _stale: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeliveryParams {
+    /// The `revision` that a write answered with. By default that of the current version.
+    revision: Option<u64>,
+    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject it.
+    #[param(value_type = Option<String>)]
+    wait: Option<Wait>,
+    /// Take the current version from this replica's copy, without a quorum.
+    #[serde(default)]
+    stale: bool,
+}
+
+/// List the proxies of all replicas, by id
+#[utoipa::path(get, path = "/v1/proxies", tag = "proxies", params(ProxyParams), responses(
+    (status = 200, description = "A page of proxies", body = ProxyList),
+))]
+pub async fn list_proxies(app: App, Query(params, format): Query<ProxyParams>) -> Reply {
+    let ProxyParams { snapshot, state, region, replica, id, limit, after, .. } = params;
+    let filter = Filter { snapshot, state, region, replica, id_prefix: id };
+    let Listing { proxies, unreachable, next } = app.fleet.proxies(filter, after, limit.0).await;
+    let proxies = proxies.into_iter().map(Proxy::from).collect();
+    format.render(&app.catalog, ProxyList { proxies, unreachable, next }).await
+}
+
+/// Find out whether a change is live
+#[utoipa::path(get, path = "/v1/snapshots/{name}/delivery", tag = "proxies", params(("name" = String, Path), DeliveryParams), responses(
+    (status = 200, description = "Where the snapshot's proxies stand", body = Delivery),
+    (status = 404, description = "No revision was given, and there is no such snapshot"),
+))]
+pub async fn get_delivery(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<DeliveryParams>,
+) -> Reply {
+    catalog::check_name("name", &name)?;
+    let revision = match params.revision {
+        Some(revision) => revision,
+        None => app.catalog.snapshot(&name, None, consistency(params.stale)).await?.info.revision,
+    };
+    let delivery =
+        wait(&app, Some(&name), revision, params.wait.unwrap_or(Wait(Duration::ZERO))).await;
+    format.render_if(delivery.is_large(), &app.catalog, delivery).await
+}

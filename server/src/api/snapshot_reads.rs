@@ -1,0 +1,253 @@
+//! Reading snapshots and their history.
+
+use chancery_proto::Diff;
+use chancery_store::VersionInfo;
+use chrono::{DateTime, SecondsFormat};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::App;
+use super::extract::{ListParams, Path, Query, ReadParams, consistency};
+use super::problem::Failure;
+use super::reply::{Format, Reply, with_etag};
+use crate::catalog::{self, Catalog, Comparison, Page};
+
+#[derive(Serialize, ToSchema)]
+struct Version {
+    version: u64,
+    /// The store's revision when this version was written.
+    revision: u64,
+    /// Equal content has an equal hash, however it was spelled.
+    hash: String,
+    author: String,
+    #[schema(format = DateTime)]
+    time: String,
+    message: String,
+}
+
+impl From<VersionInfo> for Version {
+    fn from(
+        VersionInfo { version, revision, hash, author, message, time_ms }: VersionInfo,
+    ) -> Version {
+        let time = i64::try_from(time_ms)
+            .ok()
+            .and_then(DateTime::from_timestamp_millis)
+            .unwrap_or_default();
+        Version {
+            version,
+            revision,
+            hash,
+            author,
+            time: time.to_rfc3339_opts(SecondsFormat::Millis, true),
+            message,
+        }
+    }
+}
+
+/// One version of a snapshot. `PUT` takes it back as it is.
+#[derive(Serialize, ToSchema)]
+struct Snapshot {
+    name: String,
+    #[serde(flatten)]
+    version: Version,
+    /// Clusters that live in the proxies' bootstrap.
+    external_clusters: Vec<String>,
+    /// Envoy resources, each with its `@type`.
+    #[schema(value_type = Vec<Object>)]
+    resources: Vec<Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SnapshotSummary {
+    name: String,
+    #[serde(flatten)]
+    version: Version,
+    /// How many it has.
+    resources: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SnapshotList {
+    snapshots: Vec<SnapshotSummary>,
+    /// The `after` of the next page; null at the end.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct VersionList {
+    versions: Vec<Version>,
+    /// The `after` of the next page; null at the end.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct VersionDiff {
+    name: String,
+    from: u64,
+    to: u64,
+    #[serde(flatten)]
+    #[schema(value_type = shapes::Diff)]
+    diff: Diff,
+    /// How many proxies get this snapshot now.
+    proxies: usize,
+}
+
+/// Describes types of `chancery-proto`. The integration tests check every reply against its description.
+#[expect(dead_code)]
+pub mod shapes {
+    use serde_json::Value;
+    use utoipa::ToSchema;
+
+    #[derive(ToSchema)]
+    pub struct Diff {
+        changes: Vec<Change>,
+        /// Listeners whose connections the change drains.
+        draining_listeners: Vec<String>,
+        /// How many further resources differ, if `changes` was cut.
+        omitted: Option<usize>,
+    }
+
+    #[derive(ToSchema)]
+    pub struct Change {
+        /// `cluster`, `listener`, `route`, `endpoints` and so on.
+        r#type: String,
+        name: String,
+        /// `added`, `removed` or `changed`.
+        action: String,
+        fields: Vec<FieldChange>,
+        /// Set if more differs than `fields` shows.
+        truncated: Option<bool>,
+    }
+
+    #[derive(ToSchema)]
+    pub struct FieldChange {
+        path: String,
+        old: Option<Value>,
+        new: Option<Value>,
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DiffParams {
+    /// By default the version before `to`. Version 0 is the empty snapshot.
+    from: Option<u64>,
+    /// By default the current version.
+    to: Option<u64>,
+    /// Answer from this replica's copy, without a quorum.
+    #[serde(default)]
+    stale: bool,
+}
+
+/// List snapshots by name
+#[utoipa::path(get, path = "/v1/snapshots", tag = "snapshots", params(ListParams), responses(
+    (status = 200, description = "A page of snapshots", body = SnapshotList),
+))]
+pub async fn list_snapshots(app: App, Query(list, format): Query<ListParams>) -> Reply {
+    let Page { items, more } =
+        app.catalog.snapshots(list.after.as_deref(), list.limit.0, consistency(list.stale)).await?;
+    let next = items.last().filter(|_| more).map(|last| last.name.clone());
+    let summary = |it: catalog::Snapshot| SnapshotSummary {
+        resources: it.resource_count(),
+        name: it.name,
+        version: it.info.into(),
+    };
+    format
+        .render(
+            &app.catalog,
+            SnapshotList { snapshots: items.into_iter().map(summary).collect(), next },
+        )
+        .await
+}
+
+/// Read a snapshot's current version
+#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), ReadParams), responses(
+    (status = 200, description = "The snapshot; its ETag is the version", body = Snapshot),
+    (status = 404, description = "No such snapshot"),
+    (status = 409, description = "A descriptor set that it needs is missing"),
+))]
+pub async fn get_snapshot(
+    app: App,
+    Path(name): Path<String>,
+    Query(read, format): Query<ReadParams>,
+) -> Reply {
+    let snapshot = app.catalog.snapshot(&name, None, consistency(read.stale)).await?;
+    render(&app.catalog, snapshot, format).await
+}
+
+/// Read one version of a snapshot
+#[utoipa::path(get, path = "/v1/snapshots/{name}/versions/{version}", tag = "snapshots",
+    params(("name" = String, Path), ("version" = u64, Path), ReadParams),
+    responses(
+        (status = 200, description = "The snapshot as it was", body = Snapshot),
+        (status = 404, description = "No such snapshot, or the version is not in its history"),
+        (status = 409, description = "A descriptor set that it needs has been removed"),
+    ),
+)]
+pub async fn get_version(
+    app: App,
+    Path((name, version)): Path<(String, u64)>,
+    Query(read, format): Query<ReadParams>,
+) -> Reply {
+    let snapshot = app.catalog.snapshot(&name, Some(version), consistency(read.stale)).await?;
+    render(&app.catalog, snapshot, format).await
+}
+
+async fn render(catalog: &Catalog, snapshot: catalog::Snapshot, format: Format) -> Reply {
+    let decoder = catalog.clone();
+    let work = move || {
+        let (resources, external_clusters) =
+            (snapshot.resources(&decoder)?, snapshot.external_clusters());
+        let tag = snapshot.info.version;
+        let body = Snapshot {
+            name: snapshot.name,
+            version: snapshot.info.into(),
+            external_clusters,
+            resources,
+        };
+        Ok(with_etag(format.reply(&body)?, tag))
+    };
+    catalog.render(work).await?
+}
+
+/// List a snapshot's versions, newest first
+#[utoipa::path(get, path = "/v1/snapshots/{name}/versions", tag = "snapshots", params(("name" = String, Path), ListParams), responses(
+    (status = 200, description = "A page of versions", body = VersionList),
+    (status = 404, description = "No such snapshot"),
+))]
+pub async fn list_versions(
+    app: App,
+    Path(name): Path<String>,
+    Query(list, format): Query<ListParams>,
+) -> Reply {
+    let before =
+        list.after.filter(|after| !after.is_empty()).map(|after| after.parse()).transpose();
+    let before = before.map_err(|_| Failure::bad("after", "must be a version number"))?;
+    let Page { items, more } =
+        app.catalog.history(&name, before, list.limit.0, consistency(list.stale)).await?;
+    let next = items.last().filter(|_| more).map(|last| last.version.to_string());
+    format
+        .render(
+            &app.catalog,
+            VersionList { versions: items.into_iter().map(Version::from).collect(), next },
+        )
+        .await
+}
+
+/// Compare two versions, field by field
+#[utoipa::path(get, path = "/v1/snapshots/{name}/diff", tag = "snapshots", params(("name" = String, Path), DiffParams), responses(
+    (status = 200, description = "What differs", body = VersionDiff),
+    (status = 404, description = "No such snapshot, or a version is not in its history"),
+))]
+pub async fn diff_versions(
+    app: App,
+    Path(name): Path<String>,
+    Query(query, format): Query<DiffParams>,
+) -> Reply {
+    let Comparison { from, to, diff } =
+        app.catalog.compare(&name, query.from, query.to, consistency(query.stale)).await?;
+    let proxies = app.fleet.count(&name).await;
+    format.render(&app.catalog, VersionDiff { name, from, to, diff, proxies }).await
+}

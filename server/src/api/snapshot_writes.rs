@@ -1,0 +1,249 @@
+//! Writing snapshots.
+
+use axum::http::StatusCode;
+use bytes::Bytes;
+use chancery_proto::Diff;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::App;
+use super::extract::{NoParams, Path, Query, Wait};
+use super::gate::ConfigurationWrite;
+use super::problem::Failure;
+use super::proxies::{self, Delivery};
+use super::reply::{Format, Reply, with_etag, written};
+use super::snapshot_reads::shapes;
+use crate::catalog::{Conditions, Error, Outcome, WriteOptions};
+
+const MAX_ROLLBACK_BYTES: usize = 4096;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WriteParams {
+    /// Check the write and show what it would change, without making it.
+    #[serde(default)]
+    dry_run: bool,
+    /// Allow removing the last listener, or over half of ten or more resources.
+    #[serde(default)]
+    force: bool,
+    /// Why, for the history. Up to 4096 bytes.
+    #[serde(default)]
+    message: String,
+    /// Who, for the history. Up to 253 bytes.
+    #[serde(default)]
+    author: String,
+    /// A cluster that lives in the proxies' bootstrap, so that naming it is no error. May be repeated.
+    #[serde(default)]
+    external_cluster: Vec<String>,
+    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
+    #[param(value_type = Option<String>)]
+    wait: Option<Wait>,
+}
+
+impl WriteParams {
+    fn options(&self, conditions: Conditions) -> WriteOptions {
+        let (author, message) = (self.author.clone(), self.message.clone());
+        let external_clusters = self.external_cluster.clone();
+        WriteOptions {
+            conditions,
+            dry_run: self.dry_run,
+            force: self.force,
+            author,
+            message,
+            external_clusters,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct SnapshotWritten {
+    name: String,
+    /// The version that now stands; in a dry run, the one that would.
+    version: u64,
+    /// The store's revision when that version was written; in a dry run that changes something, its present one.
+    revision: u64,
+    hash: String,
+    /// False when the content equals what was there: no version was made.
+    changed: bool,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dry_run: Option<bool>,
+    /// In a dry run: what would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<shapes::Diff>)]
+    diff: Option<Diff>,
+    /// In a dry run: how many proxies get this snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proxies: Option<usize>,
+    /// With `wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery: Option<Delivery>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Deleted {
+    pub name: String,
+    pub revision: u64,
+    pub deleted: bool,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rollback {
+    /// By default the version before the current one.
+    version: Option<u64>,
+}
+
+/// Replace or create a snapshot
+#[utoipa::path(put, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), WriteParams),
+    request_body(
+        description = "An Envoy bootstrap with `static_resources`, or a `resources` list whose items carry `@type`",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses(
+        (status = 200, description = "Replaced, unchanged, or a dry run", body = SnapshotWritten),
+        (status = 201, description = "Created", body = SnapshotWritten),
+        (status = 409, description = "Stopped by a guard; `force` passes it"),
+    ),
+)]
+pub async fn put_snapshot(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<WriteParams>,
+    conditions: Conditions,
+    ConfigurationWrite(slot, body): ConfigurationWrite,
+) -> Reply {
+    let outcome = app.catalog.put_snapshot(&name, body, params.options(conditions)).await?;
+    drop(slot);
+    answer(app, name, params, format, outcome).await
+}
+
+/// Add, replace or remove some resources, atomically
+#[utoipa::path(patch, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), WriteParams),
+    request_body(
+        description = "Resources to add or replace in either form that PUT takes, and `remove: [{type, name}]`",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses(
+        (status = 200, description = "Changed, unchanged, or a dry run", body = SnapshotWritten),
+        (status = 404, description = "No such snapshot"),
+        (status = 409, description = "Stopped by a guard; `force` passes it"),
+    ),
+)]
+pub async fn patch_snapshot(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<WriteParams>,
+    conditions: Conditions,
+    ConfigurationWrite(slot, body): ConfigurationWrite,
+) -> Reply {
+    let outcome = app.catalog.patch_snapshot(&name, body, params.options(conditions)).await?;
+    drop(slot);
+    answer(app, name, params, format, outcome).await
+}
+
+/// Write an earlier version's content as a new version
+#[utoipa::path(post, path = "/v1/snapshots/{name}/rollback", tag = "snapshots", params(("name" = String, Path), WriteParams),
+    request_body = Option<Rollback>,
+    responses(
+        (status = 200, description = "Rolled back, unchanged, or a dry run", body = SnapshotWritten),
+        (status = 404, description = "No such snapshot, or the version is not in its history"),
+        (status = 409, description = "Stopped by a guard, or a descriptor set that the version needs has been removed"),
+    ),
+)]
+pub async fn roll_back(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<WriteParams>,
+    conditions: Conditions,
+    ConfigurationWrite(slot, body): ConfigurationWrite,
+) -> Reply {
+    // Only a YAML alias can make so small a body slow to read.
+    let Rollback { version } = match body.contains(&b'*') {
+        true => app.catalog.render(move || read_rollback(&body)).await??,
+        false => read_rollback(&body)?,
+    };
+    let outcome = app.catalog.rollback(&name, version, params.options(conditions)).await?;
+    drop(slot);
+    answer(app, name, params, format, outcome).await
+}
+
+fn read_rollback(body: &Bytes) -> Result<Rollback, Failure> {
+    if body.len() > MAX_ROLLBACK_BYTES {
+        return Err(Failure::BodyTooLarge { limit: MAX_ROLLBACK_BYTES });
+    }
+    if body.trim_ascii().is_empty() {
+        return Ok(Rollback::default());
+    }
+    let invalid = |why: String| Error::Invalid {
+        field: "body",
+        message: format!("must be {{\"version\": N}}: {why}"),
+    };
+    match chancery_proto::read_value(body).map_err(Error::from)? {
+        value if value.is_object() => {
+            Ok(serde_json::from_value(value).map_err(|error| invalid(error.to_string()))?)
+        }
+        _ => Err(invalid("it is not an object".to_owned()).into()),
+    }
+}
+
+async fn answer(
+    app: App,
+    name: String,
+    params: WriteParams,
+    format: Format,
+    outcome: Outcome,
+) -> Reply {
+    let Outcome { version, revision, changed, created, .. } = outcome;
+    let (mut proxies, mut delivery) = (None, None);
+    if params.dry_run {
+        proxies = Some(app.fleet.count(&name).await);
+    } else if let Some(wait) = params.wait {
+        delivery = Some(proxies::wait(&app, Some(&name), revision, wait).await);
+    }
+    let (hash, warnings, diff) =
+        (outcome.hash.clone(), outcome.warnings.clone(), outcome.diff.clone());
+    let large = params.dry_run || delivery.as_ref().is_some_and(Delivery::is_large);
+    let dry_run = params.dry_run.then_some(true);
+    let body = SnapshotWritten {
+        name,
+        version,
+        revision,
+        hash,
+        changed,
+        warnings,
+        dry_run,
+        diff,
+        proxies,
+        delivery,
+    };
+    let mut response = format.render_if(large, &app.catalog, body).await?;
+    if !params.dry_run {
+        *response.status_mut() = if created { StatusCode::CREATED } else { StatusCode::OK };
+        response = with_etag(response, version);
+    }
+    Ok(written(response, &outcome, Some(params.author)))
+}
+
+/// Delete a snapshot with its history and its own live endpoints
+///
+/// Proxies that no other snapshot is named for keep what they hold.
+#[utoipa::path(delete, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path)), responses(
+    (status = 200, description = "Deleted", body = Deleted),
+    (status = 404, description = "No such snapshot"),
+))]
+pub async fn delete_snapshot(
+    app: App,
+    Path(name): Path<String>,
+    Query(_, format): Query<NoParams>,
+    conditions: Conditions,
+    _admitted: ConfigurationWrite,
+) -> Reply {
+    let outcome = app.catalog.delete_snapshot(&name, conditions).await?;
+    Ok(written(
+        format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?,
+        &outcome,
+        None,
+    ))
+}

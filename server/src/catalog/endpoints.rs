@@ -1,0 +1,308 @@
+//! Live endpoints: assignments outside versions. A write of one depends on no other, so it conflicts with no other.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Resource, canonical_name};
+use chancery_store::{Condition, Item, Op, Put, Txn, View, WriteError};
+use prost::Message;
+use serde_json::Value;
+
+use super::layout::{self, ENDPOINTS_GROUP, SHARED};
+use super::plan::Plan;
+use super::schemas::SchemaId;
+use super::transact::{Input, now_ms};
+use super::workers::Lane;
+use super::{Catalog, Conditions, Consistency, Error, Outcome, Page, Subject, names};
+
+/// Names a live assignment.
+#[derive(Clone, Debug)]
+pub struct Service {
+    /// A snapshot's name, or [`SHARED`].
+    scope: String,
+    name: String,
+}
+
+pub struct ServiceSummary {
+    pub name: String,
+    pub revision: u64,
+    pub hosts: usize,
+}
+
+impl Service {
+    /// A snapshot's own service, or with `None` a shared one.
+    pub fn new(snapshot: Option<&str>, name: &str) -> Result<Service, Error> {
+        names::check_name("service", name)?;
+        Ok(Service { scope: scope(snapshot)?.to_owned(), name: canonical_name(name).into_owned() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn snapshot(&self) -> Option<&str> {
+        (self.scope != SHARED).then_some(&self.scope)
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::Service { snapshot: self.scope.clone(), service: self.name.clone() }
+    }
+
+    fn check_writable(&self) -> Result<(), Error> {
+        self.snapshot().map_or(Ok(()), |snapshot| names::check_writable_name("name", snapshot))?;
+        names::check_writable_name("service", &self.name)
+    }
+
+    fn stored<'a>(&self, view: &'a View) -> Option<&'a Item> {
+        layout::live(view, &self.scope, &self.name)
+    }
+
+    /// Stores `body`, or with `None` removes the assignment.
+    fn edit(&self, body: Option<Bytes>) -> Op {
+        let (group, name) = (ENDPOINTS_GROUP.to_owned(), self.name.clone());
+        let (puts, removes) = match body {
+            Some(body) => (vec![Put { group, name, body, meta: Bytes::new() }], Vec::new()),
+            None => (Vec::new(), vec![(group, name)]),
+        };
+        Op::Edit {
+            key: layout::endpoints_key(&self.scope),
+            puts,
+            removes,
+            meta: None,
+            version: None,
+        }
+    }
+
+    /// Plans to store `body`, or with `None` to remove the assignment.
+    pub(super) fn plan(
+        &self,
+        view: &View,
+        conditions: &Conditions,
+        body: Option<Bytes>,
+        warnings: Vec<String>,
+        now_ms: u64,
+    ) -> Result<Plan, Error> {
+        let current = self.stored(view);
+        if current.is_none() && body.is_none() {
+            return Err(Error::NotFound(self.subject()));
+        }
+        let revision = current.map(|item| item.revision);
+        conditions.check(&self.subject(), revision)?;
+        let changed = current.map(|item| &item.body) != body.as_ref();
+        let (key, group, name) =
+            (layout::endpoints_key(&self.scope), ENDPOINTS_GROUP.to_owned(), self.name.clone());
+        let txn = Txn {
+            conditions: vec![
+                Condition::Item { key, group, name, revision },
+                SchemaId::of(view).condition(),
+            ],
+            ops: changed.then(|| self.edit(body)).into_iter().collect(),
+            time_ms: now_ms,
+            idempotency: None,
+        };
+        Ok(Plan {
+            txn,
+            outcome: Outcome {
+                revision: revision.unwrap_or(0),
+                changed,
+                warnings,
+                ..Outcome::default()
+            },
+        })
+    }
+}
+
+fn scope(snapshot: Option<&str>) -> Result<&str, Error> {
+    snapshot.map_or(Ok(SHARED), |name| names::check_name("name", name).map(|()| name))
+}
+
+impl Catalog {
+    /// Replaces a live assignment, or creates it, from a `ClusterLoadAssignment`.
+    pub async fn put_endpoints(
+        &self,
+        service: &Service,
+        body: Bytes,
+        conditions: Conditions,
+    ) -> Result<Outcome, Error> {
+        service.check_writable()?;
+        let name = service.name.clone();
+        let input = Input::new(body.clone(), Lane::Endpoints, move |schema, bytes| {
+            schema.read_assignment(&name, bytes)
+        });
+        if conditions == Conditions::default()
+            && let Some(outcome) = self.put_blindly(service, &input).await?
+        {
+            return Ok(outcome);
+        }
+        let write = self.begin(service.subject(), &conditions, "put", &body).await?;
+        let conditions = &conditions;
+        let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
+            service.plan(
+                &view,
+                conditions,
+                Some(assignment.body.clone()),
+                self.warnings(service).await?,
+                now_ms(),
+            )
+        };
+        write.commit_input(&input, plan).await
+    }
+
+    /// An unconditional put does not depend on what is stored, so it needs no barrier and no turn: it is one trip
+    /// through the log. `None` means that this replica's descriptor sets may be out of date.
+    async fn put_blindly(
+        &self,
+        service: &Service,
+        input: &Input<Resource>,
+    ) -> Result<Option<Outcome>, Error> {
+        let view = self.store.view();
+        let Ok(assignment) = input.parsed(self, &view).await else { return Ok(None) };
+        let warnings = self.warnings(service).await?;
+        let txn = Txn {
+            conditions: vec![SchemaId::of(&view).condition()],
+            ops: vec![service.edit(Some(assignment.body.clone()))],
+            time_ms: now_ms(),
+            idempotency: None,
+        };
+        drop(view);
+        let committed = match self.store.write(txn).await {
+            Ok(committed) => committed,
+            Err(WriteError::Conflict) => return Ok(None),
+            Err(error) => return Err(Error::of_write(error, &service.subject())),
+        };
+        let mut revision = committed.revision;
+        if !committed.changed {
+            let view = self.store.view();
+            let standing = service.stored(&view).filter(|_| view.revision >= revision);
+            revision = standing.map_or(revision, |item| item.revision.min(revision));
+        }
+        Ok(Some(Outcome { revision, changed: committed.changed, warnings, ..Outcome::default() }))
+    }
+
+    /// Adds and removes single hosts. An assignment that does not exist yet counts as empty.
+    pub async fn patch_endpoints(
+        &self,
+        service: &Service,
+        body: Bytes,
+        conditions: Conditions,
+    ) -> Result<Outcome, Error> {
+        service.check_writable()?;
+        let write = self.begin(service.subject(), &conditions, "patch", &body).await?;
+        let (conditions, body) = (&conditions, &body);
+        let plan = |view: Arc<View>| async move {
+            let (schemas, at, target, body) =
+                (self.schemas.clone(), view.clone(), service.clone(), body.clone());
+            let patch = move || {
+                let current = target.stored(&at).map(|item| &item.body[..]);
+                schemas.get(&at).patch_assignment(&target.name, current, &body)
+            };
+            let assignment = self.workers.run(Lane::Endpoints, patch).await??;
+            service.plan(
+                &view,
+                conditions,
+                Some(assignment.body),
+                self.warnings(service).await?,
+                now_ms(),
+            )
+        };
+        write.commit(plan).await
+    }
+
+    pub async fn delete_endpoints(
+        &self,
+        service: &Service,
+        conditions: Conditions,
+    ) -> Result<Outcome, Error> {
+        service.check_writable()?;
+        let write = self.begin(service.subject(), &conditions, "delete", &Bytes::new()).await?;
+        write
+            .commit(|view| {
+                std::future::ready(service.plan(&view, &conditions, None, Vec::new(), now_ms()))
+            })
+            .await
+    }
+
+    /// A live assignment as JSON, and its revision.
+    pub async fn endpoints(
+        &self,
+        service: &Service,
+        consistency: Consistency,
+    ) -> Result<(Value, u64), Error> {
+        let view = self.view(consistency).await?;
+        let (schemas, service) = (self.schemas.clone(), service.clone());
+        self.render(move || {
+            let item = service.stored(&view).ok_or_else(|| Error::NotFound(service.subject()))?;
+            let json =
+                schemas.get(&view).to_json(&layout::resource(Kind::Endpoints, &service.name, item));
+            let undecodable = |problems| Error::Undecodable {
+                subject: service.subject(),
+                problems: Arc::new(problems),
+            };
+            Ok((json.map_err(undecodable)?, item.revision))
+        })
+        .await?
+    }
+
+    /// A snapshot's own live assignments, or with `None` the shared ones, sorted by name.
+    pub async fn services(
+        &self,
+        snapshot: Option<&str>,
+        after: Option<&str>,
+        limit: usize,
+        consistency: Consistency,
+    ) -> Result<Page<ServiceSummary>, Error> {
+        let key = layout::endpoints_key(scope(snapshot)?);
+        let view = self.view(consistency).await?;
+        let after = after.map_or(Bound::Unbounded, |name| Bound::Excluded(Arc::<str>::from(name)));
+        self.render(move || {
+            let group =
+                view.records.get(&key).and_then(|record| record.groups.get(ENDPOINTS_GROUP));
+            let items = group
+                .into_iter()
+                .flat_map(|group| group.items.range((after.clone(), Bound::Unbounded)));
+            let summary = |(name, item): (&Arc<str>, &Item)| ServiceSummary {
+                name: name.to_string(),
+                revision: item.revision,
+                hosts: count_hosts(&item.body),
+            };
+            Page::first(limit, items.map(summary))
+        })
+        .await
+    }
+
+    async fn warnings(&self, service: &Service) -> Result<Vec<String>, Error> {
+        let mut usage = self.usage.clone().lock_owned().await;
+        // Taken under the lock, so that the index only moves forward.
+        let view = self.store.view();
+        if usage.is_behind(&view) {
+            let view = view.clone();
+            let advance = move || {
+                usage.advance(&view);
+                usage
+            };
+            usage = self.workers.run(Lane::Endpoints, advance).await?;
+        } else {
+            usage.advance(&view);
+        }
+        Ok(usage.warning(&view, &service.scope, &service.name).into_iter().collect())
+    }
+}
+
+/// Just enough of a `ClusterLoadAssignment` to count its hosts.
+#[derive(Message)]
+struct Localities {
+    #[prost(message, repeated, tag = "2")]
+    endpoints: Vec<Hosts>,
+}
+
+#[derive(Message)]
+struct Hosts {
+    #[prost(message, repeated, tag = "2")]
+    lb_endpoints: Vec<()>,
+}
+
+fn count_hosts(assignment: &[u8]) -> usize {
+    Localities::decode(assignment)
+        .map_or(0, |it| it.endpoints.iter().map(|hosts| hosts.lb_endpoints.len()).sum())
+}

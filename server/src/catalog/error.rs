@@ -1,0 +1,114 @@
+//! Why the catalog refused or failed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use chancery_proto::Problems;
+use chancery_store::{ReadError, WriteError};
+
+use super::layout::SHARED;
+
+/// Only [`Error::Unknown`] leaves open whether a write was applied. After any other, it was not.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The body, or the snapshot that would result from it, is not valid.
+    #[error("{0}")]
+    Input(Arc<Problems>),
+    /// Something beside the body is not valid.
+    #[error("{field}: {message}")]
+    Invalid { field: &'static str, message: String },
+    #[error("{0} does not exist")]
+    NotFound(Subject),
+    #[error("{subject} {}", standing(.subject, *.current))]
+    Precondition { subject: Subject, current: Option<u64> },
+    #[error("this write {}; force it if that is meant", .0.join(" and "))]
+    Guard(Vec<String>),
+    /// Holds, for the first few users, who they are and what could no longer be decoded.
+    #[error("descriptor set {name:?} is in use by stored resources; change or delete those first")]
+    DescriptorsInUse { name: String, users: Vec<(Subject, String)> },
+    #[error(
+        "{subject} cannot be decoded with today's descriptor sets; add back the set that it was written with"
+    )]
+    Undecodable { subject: Subject, problems: Arc<Problems> },
+    #[error("this idempotency key was used for a different request")]
+    KeyReused,
+    #[error("{0}")]
+    Quota(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error(
+        "{0} is being changed by too many other writes; this one was not applied, and can be sent again"
+    )]
+    Contended(Subject),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Internal(String),
+}
+
+fn standing(subject: &Subject, current: Option<u64>) -> String {
+    match (subject, current) {
+        (_, None) => "does not exist".to_owned(),
+        (Subject::Snapshot(_), Some(version)) => format!("is at version {version}"),
+        (_, Some(revision)) => format!("is at revision {revision}"),
+    }
+}
+
+impl Error {
+    pub(super) fn of_write(error: WriteError, subject: &Subject) -> Error {
+        match error {
+            WriteError::Conflict => Error::Contended(subject.clone()),
+            WriteError::KeyReused => Error::KeyReused,
+            WriteError::QuotaExceeded { .. } => Error::Quota(error.to_string()),
+            WriteError::TooLarge { .. } => Error::TooLarge(error.to_string()),
+            WriteError::Invalid(_) => Error::Internal(error.to_string()),
+            WriteError::NotApplied(_) => Error::Unavailable(error.to_string()),
+            WriteError::Unknown(_) => Error::Unknown(error.to_string()),
+        }
+    }
+}
+
+impl From<Problems> for Error {
+    fn from(problems: Problems) -> Error {
+        Error::Input(Arc::new(problems))
+    }
+}
+
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Error {
+        match error {
+            ReadError::Unavailable(_) => Error::Unavailable(error.to_string()),
+            _ => Error::Internal(error.to_string()),
+        }
+    }
+}
+
+/// What a request is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Snapshot(String),
+    Version { snapshot: String, version: u64 },
+    Service { snapshot: String, service: String },
+    Descriptors(String),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Subject::Snapshot(name) => write!(f, "snapshot {name:?}"),
+            Subject::Version { snapshot, version } => {
+                write!(f, "version {version} of snapshot {snapshot:?}")
+            }
+            Subject::Service { snapshot, service } if snapshot == SHARED => {
+                write!(f, "the shared live assignment {service:?}")
+            }
+            Subject::Service { snapshot, service } => {
+                write!(f, "the live assignment {service:?} of snapshot {snapshot:?}")
+            }
+            Subject::Descriptors(name) => write!(f, "descriptor set {name:?}"),
+        }
+    }
+}

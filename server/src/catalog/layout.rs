@@ -1,0 +1,228 @@
+//! How snapshots, live endpoints and descriptors lie in the store.
+//!
+//! | Key kind, name | Versioned | Groups and items | Meta |
+//! |---|---|---|---|
+//! | `snapshot`, name | yes | a group for each [`Kind::label`], an item for each resource | [`ItemMeta`]; [`SnapshotMeta`] on the record |
+//! | `endpoints`, snapshot name or [`SHARED`] | no | group [`ENDPOINTS_GROUP`], an item for each service | none |
+//! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`PastMeta`], [`DrainMeta`] |
+//! | `descriptors`, empty | no | group [`SETS_GROUP`], an item for each descriptor set | none |
+//! | `descriptor-use`, empty | no | none | see [`descriptor_use_key`] |
+//!
+//! These names and field numbers are a stored format: add to them, never change them.
+
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Reference, Resource};
+use chancery_store::{Item, Key, Record, View};
+use prost::Message;
+
+pub const SNAPSHOT: &str = "snapshot";
+pub const ENDPOINTS: &str = "endpoints";
+pub const PAST: &str = "past";
+pub const DESCRIPTORS: &str = "descriptors";
+pub const DESCRIPTOR_USE: &str = "descriptor-use";
+
+/// The name of the `endpoints` record that all snapshots share.
+pub const SHARED: &str = "";
+
+pub const ENDPOINTS_GROUP: &str = "endpoints";
+pub const DRAIN_GROUP: &str = "drain";
+pub const SETS_GROUP: &str = "sets";
+
+pub fn snapshot_key(name: &str) -> Key {
+    Key::new(SNAPSHOT, name)
+}
+
+/// The live endpoints of a snapshot, or of [`SHARED`].
+pub fn endpoints_key(snapshot: &str) -> Key {
+    Key::new(ENDPOINTS, snapshot)
+}
+
+pub fn past_key(snapshot: &str) -> Key {
+    Key::new(PAST, snapshot)
+}
+
+pub fn descriptors_key() -> Key {
+    Key::new(DESCRIPTORS, "")
+}
+
+/// A record that every new version changes while descriptor sets exist. A condition on it says "no snapshot has
+/// been written since", which conditions on the known snapshots cannot say of one that is yet to be created.
+pub fn descriptor_use_key() -> Key {
+    Key::new(DESCRIPTOR_USE, "")
+}
+
+/// What is known of a resource without decoding its body.
+#[derive(Clone, PartialEq, Message)]
+pub struct ItemMeta {
+    #[prost(message, repeated, tag = "1")]
+    pub references: Vec<StoredReference>,
+    #[prost(message, optional, tag = "2")]
+    pub ttl: Option<StoredDuration>,
+    #[prost(string, repeated, tag = "3")]
+    pub aliases: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StoredReference {
+    /// A [`Kind::label`].
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    #[prost(string, tag = "2")]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct StoredDuration {
+    #[prost(uint64, tag = "1")]
+    pub seconds: u64,
+    #[prost(uint32, tag = "2")]
+    pub nanos: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SnapshotMeta {
+    /// Sorted and distinct.
+    #[prost(string, repeated, tag = "1")]
+    pub external_clusters: Vec<String>,
+}
+
+/// A resource as it was before a write removed or changed it. The revision of the item that carries this tells when.
+#[derive(Clone, PartialEq, Message)]
+pub struct PastMeta {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, required, tag = "2")]
+    pub item: ItemMeta,
+    /// The revision at which the superseded content was written.
+    #[prost(uint64, tag = "3")]
+    pub written: u64,
+    /// When it was superseded, in Unix milliseconds.
+    #[prost(uint64, tag = "4")]
+    pub time_ms: u64,
+}
+
+/// A resource that a draining listener may still use.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct DrainMeta {
+    #[prost(uint64, tag = "1")]
+    pub until_ms: u64,
+}
+
+impl ItemMeta {
+    pub fn of(resource: &Resource) -> ItemMeta {
+        let stored = |to: &Reference| StoredReference {
+            kind: to.kind.label().to_owned(),
+            name: to.name.clone(),
+        };
+        ItemMeta {
+            references: resource.references.iter().map(stored).collect(),
+            ttl: resource
+                .ttl
+                .map(|ttl| StoredDuration { seconds: ttl.as_secs(), nanos: ttl.subsec_nanos() }),
+            aliases: resource.aliases.clone(),
+        }
+    }
+
+    /// References to kinds that only a later release knows are left out.
+    pub fn into_resource(self, kind: Kind, name: &str, body: Bytes) -> Resource {
+        let known = |to: StoredReference| {
+            Some(Reference { kind: Kind::from_label(&to.kind)?, name: to.name })
+        };
+        Resource {
+            kind,
+            name: name.to_owned(),
+            body,
+            ttl: self.ttl.map(|ttl| Duration::new(ttl.seconds, ttl.nanos.min(999_999_999))),
+            references: self.references.into_iter().filter_map(known).collect(),
+            aliases: self.aliases,
+        }
+    }
+}
+
+pub fn encode(meta: &impl Message) -> Bytes {
+    meta.encode_to_vec().into()
+}
+
+/// Metas are written by this module alone and checksummed by the store, so a failure here is a bug. It is logged,
+/// and the resource is still served.
+pub fn decode<M: Message + Default>(meta: &[u8]) -> M {
+    M::decode(meta).unwrap_or_else(|error| {
+        tracing::error!(%error, meta = std::any::type_name::<M>(), "stored metadata cannot be decoded");
+        M::default()
+    })
+}
+
+/// An item of a `snapshot` or `endpoints` record as a resource.
+pub fn resource(kind: Kind, name: &str, item: &Item) -> Resource {
+    decode::<ItemMeta>(&item.meta).into_resource(kind, name, item.body.clone())
+}
+
+/// Every resource of a `snapshot` or `endpoints` record, sorted by kind and name.
+pub fn resources(record: &Record) -> Vec<Resource> {
+    let of_kind = |kind: Kind| {
+        items(record, kind.label()).map(move |(name, item)| resource(kind, name, item))
+    };
+    Kind::ALL.into_iter().flat_map(of_kind).collect()
+}
+
+pub fn resource_count(record: &Record) -> usize {
+    record.groups.values().map(|group| group.items.len()).sum()
+}
+
+pub fn external_clusters(record: &Record) -> Vec<String> {
+    decode::<SnapshotMeta>(&record.meta).external_clusters
+}
+
+/// The name of a superseded resource in a `past` record.
+pub fn past_name(name: &str, written: u64) -> String {
+    format!("{name}\0{written}")
+}
+
+/// The name of an item in [`DRAIN_GROUP`].
+pub fn drain_name(reference: &Reference) -> String {
+    format!("{}/{}", reference.kind.label(), reference.name)
+}
+
+/// The inverse of [`drain_name`].
+pub fn drained(name: &str) -> Option<Reference> {
+    let (label, name) = name.split_once('/')?;
+    Some(Reference { kind: Kind::from_label(label)?, name: name.to_owned() })
+}
+
+/// The items of a group, sorted by name.
+pub fn items<'a>(
+    record: &'a Record,
+    group: &str,
+) -> impl Iterator<Item = (&'a str, &'a Item)> + use<'a> {
+    record
+        .groups
+        .get(group)
+        .into_iter()
+        .flat_map(|group| &group.items)
+        .map(|(name, item)| (&**name, item))
+}
+
+/// The live assignment of a service in one scope, without falling back to the shared one.
+pub fn live<'a>(view: &'a View, snapshot: &str, service: &str) -> Option<&'a Item> {
+    view.records.get(&endpoints_key(snapshot))?.item(ENDPOINTS_GROUP, service)
+}
+
+/// The records of one key kind, sorted by name, from the first name past `after`.
+pub fn records<'a>(
+    view: &'a View,
+    kind: &'static str,
+    after: Option<&str>,
+) -> impl Iterator<Item = (&'a str, &'a Arc<Record>)> + use<'a> {
+    let start = match after {
+        Some(name) => Bound::Excluded(Key::new(kind, name)),
+        None => Bound::Included(Key::new(kind, "")),
+    };
+    view.records
+        .range((start, Bound::Unbounded))
+        .take_while(move |(key, _)| key.kind == kind)
+        .map(|(key, record)| (key.name.as_str(), record))
+}

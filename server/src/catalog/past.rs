@@ -1,0 +1,139 @@
+//! What a write leaves behind for proxies that are still on their way to it: the `past` record.
+//!
+//! It is written in the transaction of the version, so that any replica can keep a removed cluster for a proxy
+//! that was away, and tell a reconnecting proxy's resources from those that have been touched since.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Resource};
+use chancery_store::{Op, Put, Record};
+
+use super::layout::{self, DRAIN_GROUP, DrainMeta, PastMeta};
+
+const KEEP_AT_LEAST: Duration = Duration::from_secs(3600);
+pub(super) const MAX_FOR_A_RESOURCE: usize = 4;
+pub(super) const MAX_IN_ALL: usize = 50_000;
+
+/// One superseded resource, stored or about to be.
+struct Entry {
+    kind: Kind,
+    meta: PastMeta,
+    /// The revision that superseded it. Clocks of replicas differ, so this is what orders entries.
+    superseded: u64,
+    /// `None` when the entry is stored already.
+    body: Option<Bytes>,
+}
+
+/// The edit of `snapshot`'s past record that goes with replacing `old` by `new`, if there is anything to do.
+pub fn edit(
+    snapshot: &str,
+    old: &Record,
+    new: &[Resource],
+    past: Option<&Record>,
+    now_ms: u64,
+    retire_after: Duration,
+) -> Option<Op> {
+    let new: HashMap<(Kind, &str), &Resource> =
+        new.iter().map(|it| ((it.kind, it.name.as_str()), it)).collect();
+    let mut entries = past.map(stored).unwrap_or_default();
+    let mut drains = BTreeSet::new();
+
+    for kind in Kind::ALL {
+        for (name, item) in layout::items(old, kind.label()) {
+            let successor = new.get(&(kind, name));
+            if successor.is_some_and(|it| super::plan::is_stored_as(it, item)) {
+                continue;
+            }
+            if matches!(kind, Kind::Listener | Kind::Extension) {
+                let kept = successor.map_or(&[][..], |it| &it.references);
+                let used = layout::resource(kind, name, item).references;
+                drains.extend(
+                    used.iter()
+                        .filter(|to| kept.binary_search(to).is_err())
+                        .map(layout::drain_name),
+                );
+            }
+            if successor.is_none() || kind == Kind::Cluster {
+                let (name, written) = (name.to_owned(), item.revision);
+                let meta =
+                    PastMeta { name, item: layout::decode(&item.meta), written, time_ms: now_ms };
+                let body = if is_served_again(kind) { item.body.clone() } else { Bytes::new() };
+                entries.push(Entry { kind, meta, superseded: u64::MAX, body: Some(body) });
+            }
+        }
+    }
+
+    let (mut puts, mut removes) = (Vec::new(), Vec::new());
+    let oldest_ms = now_ms.saturating_sub(millis(retire_after.max(KEEP_AT_LEAST)));
+    entries.sort_by_key(|entry| Reverse((entry.superseded, entry.meta.written)));
+    let mut kept_of = BTreeMap::<(Kind, &str), usize>::new();
+    let mut kept = 0;
+    for entry in &entries {
+        let of_this = kept_of.entry((entry.kind, &entry.meta.name)).or_default();
+        let keep =
+            entry.meta.time_ms >= oldest_ms && *of_this < MAX_FOR_A_RESOURCE && kept < MAX_IN_ALL;
+        if keep {
+            *of_this += 1;
+            kept += 1;
+        }
+        let place = || {
+            (entry.kind.label().to_owned(), layout::past_name(&entry.meta.name, entry.meta.written))
+        };
+        match &entry.body {
+            Some(body) if keep => {
+                let (group, name) = place();
+                puts.push(Put {
+                    group,
+                    name,
+                    body: body.clone(),
+                    meta: layout::encode(&entry.meta),
+                });
+            }
+            None if !keep => removes.push(place()),
+            _ => {}
+        }
+    }
+
+    for (name, item) in past.into_iter().flat_map(|past| layout::items(past, DRAIN_GROUP)) {
+        if layout::decode::<DrainMeta>(&item.meta).until_ms <= now_ms && !drains.contains(name) {
+            removes.push((DRAIN_GROUP.to_owned(), name.to_owned()));
+        }
+    }
+    let meta = layout::encode(&DrainMeta { until_ms: now_ms.saturating_add(millis(retire_after)) });
+    let drain =
+        |name| Put { group: DRAIN_GROUP.to_owned(), name, body: Bytes::new(), meta: meta.clone() };
+    puts.extend(drains.into_iter().map(drain));
+
+    let key = layout::past_key(snapshot);
+    (!puts.is_empty() || !removes.is_empty()).then_some(Op::Edit {
+        key,
+        puts,
+        removes,
+        meta: None,
+        version: None,
+    })
+}
+
+fn stored(past: &Record) -> Vec<Entry> {
+    let of_kind = |kind: Kind| {
+        layout::items(past, kind.label()).map(move |(_, item)| Entry {
+            kind,
+            meta: layout::decode(&item.meta),
+            superseded: item.revision,
+            body: None,
+        })
+    };
+    Kind::ALL.into_iter().flat_map(of_kind).collect()
+}
+
+/// Whether a proxy may still be sent a resource of this kind after its removal. Of the others the name is enough.
+fn is_served_again(kind: Kind) -> bool {
+    !matches!(kind, Kind::Listener | Kind::ScopedRoute | Kind::VirtualHost | Kind::Runtime)
+}
+
+fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

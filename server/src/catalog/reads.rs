@@ -1,0 +1,181 @@
+//! Reads of snapshots and their history.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chancery_proto::Diff;
+use chancery_store::{Record, VersionInfo, View};
+use serde_json::Value;
+
+use super::{Catalog, Error, Subject, layout, names, plan};
+
+/// Long enough to ride out an election, short enough to tell the caller soon that there is no quorum.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consistency {
+    /// Sees every write that was acknowledged before the read began. Needs a quorum.
+    Linearizable,
+    /// Whatever this replica has.
+    Stale,
+}
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// There are further items after the last of these.
+    pub more: bool,
+}
+
+impl<T> Page<T> {
+    pub(super) fn first(limit: usize, mut all: impl Iterator<Item = T>) -> Page<T> {
+        Page { items: all.by_ref().take(limit).collect(), more: all.next().is_some() }
+    }
+}
+
+/// One version of a snapshot.
+pub struct Snapshot {
+    pub name: String,
+    pub info: VersionInfo,
+    record: Arc<Record>,
+    view: Arc<View>,
+}
+
+impl Snapshot {
+    fn new(view: &Arc<View>, name: &str, record: Arc<Record>) -> Result<Snapshot, Error> {
+        let info = record
+            .version
+            .clone()
+            .ok_or_else(|| Error::Internal(format!("{name:?} has no version")))?;
+        Ok(Snapshot { name: name.to_owned(), info, record, view: view.clone() })
+    }
+
+    pub fn resource_count(&self) -> usize {
+        layout::resource_count(&self.record)
+    }
+
+    pub fn external_clusters(&self) -> Vec<String> {
+        layout::external_clusters(&self.record)
+    }
+
+    /// Decodes every resource: call it inside [`Catalog::render`].
+    pub fn resources(&self, catalog: &Catalog) -> Result<Vec<Value>, Error> {
+        let schema = catalog.schema(&self.view);
+        let decoded: Result<_, _> =
+            layout::resources(&self.record).iter().map(|it| schema.to_json(it)).collect();
+        decoded.map_err(|problems| Error::Undecodable {
+            subject: Subject::Version { snapshot: self.name.clone(), version: self.info.version },
+            problems: problems.into(),
+        })
+    }
+}
+
+pub struct Comparison {
+    pub from: u64,
+    pub to: u64,
+    pub diff: Diff,
+}
+
+impl Catalog {
+    pub(super) async fn view(&self, consistency: Consistency) -> Result<Arc<View>, Error> {
+        match consistency {
+            Consistency::Linearizable => Ok(self.store.read(BARRIER_TIMEOUT).await?),
+            Consistency::Stale => Ok(self.store.view()),
+        }
+    }
+
+    /// Current versions, sorted by name.
+    pub async fn snapshots(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+        consistency: Consistency,
+    ) -> Result<Page<Snapshot>, Error> {
+        let view = self.view(consistency).await?;
+        let Page { items, more } =
+            Page::first(limit, layout::records(&view, layout::SNAPSHOT, after));
+        let items =
+            items.into_iter().map(|(name, record)| Snapshot::new(&view, name, record.clone()));
+        Ok(Page { items: items.collect::<Result<_, _>>()?, more })
+    }
+
+    /// The given version, or the current one.
+    pub async fn snapshot(
+        &self,
+        name: &str,
+        version: Option<u64>,
+        consistency: Consistency,
+    ) -> Result<Snapshot, Error> {
+        names::check_name("name", name)?;
+        let view = self.view(consistency).await?;
+        let current = plan::existing(&view, name)?;
+        match version {
+            Some(version) => {
+                Snapshot::new(&view, name, self.record_at(name, current, version).await?)
+            }
+            None => Snapshot::new(&view, name, current.clone()),
+        }
+    }
+
+    /// Newest first.
+    pub async fn history(
+        &self,
+        name: &str,
+        before: Option<u64>,
+        limit: usize,
+        consistency: Consistency,
+    ) -> Result<Page<VersionInfo>, Error> {
+        self.snapshot(name, None, consistency).await?;
+        let versions = self
+            .store
+            .history(&layout::snapshot_key(name), before, limit.saturating_add(1))
+            .await?;
+        Ok(Page::first(limit, versions.into_iter()))
+    }
+
+    /// `to` is by default the current version, and `from` the one before `to`. Version 0 is the empty snapshot.
+    pub async fn compare(
+        &self,
+        name: &str,
+        from: Option<u64>,
+        to: Option<u64>,
+        consistency: Consistency,
+    ) -> Result<Comparison, Error> {
+        let Snapshot { info, record, view, .. } = self.snapshot(name, None, consistency).await?;
+        let to = to.unwrap_or(info.version);
+        let from = from.unwrap_or(to.saturating_sub(1));
+        let mut sides = [None, None];
+        for (side, version) in sides.iter_mut().zip([to, from]).filter(|(_, version)| *version != 0)
+        {
+            *side = Some(self.record_at(name, &record, version).await?);
+        }
+        let schemas = self.schemas.clone();
+        self.render(move || {
+            let [new, old] =
+                sides.map(|side| side.as_deref().map(layout::resources).unwrap_or_default());
+            Comparison { from, to, diff: schemas.get(&view).diff(&old, &new) }
+        })
+        .await
+    }
+
+    /// A version of the snapshot whose record in the caller's view is `current`.
+    pub(super) async fn record_at(
+        &self,
+        name: &str,
+        current: &Arc<Record>,
+        version: u64,
+    ) -> Result<Arc<Record>, Error> {
+        if current.version.as_ref().is_some_and(|info| info.version == version) {
+            return Ok(current.clone());
+        }
+        // History is read later than the view. What has been written since is not of that view, and may belong to
+        // another snapshot that has taken the name.
+        let in_view = |record: &Record| {
+            record.version.as_ref().is_some_and(|info| info.revision <= current.revision)
+        };
+        let record =
+            self.store.record_at(&layout::snapshot_key(name), version).await?.filter(in_view);
+        record
+            .map(Arc::new)
+            .ok_or_else(|| Error::NotFound(Subject::Version { snapshot: name.to_owned(), version }))
+    }
+}

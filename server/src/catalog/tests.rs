@@ -1,0 +1,411 @@
+//! Plans, checked against views that a model of the store builds from earlier plans.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Reference, Resource, Schema, Source};
+use chancery_store::{BodyHash, Condition, Item, Op, Put, Record, VersionInfo, View};
+
+use super::layout::{self, DrainMeta, PastMeta};
+use super::plan::{self, Plan, Planner};
+use super::usage::Usage;
+use super::{Conditions, Error, Service, Settings, Tags, WriteOptions, past};
+
+const MINUTE: u64 = 60_000;
+
+fn cluster(name: &str, timeout: u32) -> String {
+    format!(
+        "- {{'@type': {}, name: {name}, connect_timeout: {timeout}s, type: EDS, eds_cluster_config: {{eds_config: {{ads: {{}}}}}}}}\n",
+        Kind::Cluster.type_url()
+    )
+}
+
+fn assignment(name: &str) -> String {
+    format!("- {{'@type': {}, cluster_name: {name}}}\n", Kind::Endpoints.type_url())
+}
+
+fn listener(to: &str) -> String {
+    format!(
+        "- {{'@type': {}, name: in, address: {{socket_address: {{address: 127.0.0.1, port_value: 10000}}}}, \
+         filter_chains: [{{filters: [{{name: tcp, typed_config: {{stat_prefix: tcp, cluster: {to}, \
+         '@type': type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy}}}}]}}]}}\n",
+        Kind::Listener.type_url()
+    )
+}
+
+fn clusters(count: usize) -> Vec<String> {
+    (0..count).map(|n| cluster(&format!("c{n}"), 1)).collect()
+}
+
+fn file(resources: &[String]) -> String {
+    format!("resources:\n{}", resources.concat())
+}
+
+fn bootstrap_cluster(timeout: u32) -> String {
+    format!(
+        "static_resources: {{clusters: [{{name: app, connect_timeout: {timeout}s, load_assignment: {{cluster_name: app, \
+         endpoints: [{{lb_endpoints: [{{endpoint: {{address: {{socket_address: {{address: 127.0.0.1, port_value: 80}}}}}}}}]}}]}}}}]}}"
+    )
+}
+
+#[derive(Default)]
+struct Model {
+    view: View,
+    now_ms: u64,
+    options: WriteOptions,
+}
+
+impl Model {
+    fn plan(&self, plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error>) -> Result<Plan, Error> {
+        let Model { view, now_ms, options } = self;
+        let (schema, settings) = (&Schema::builtin(), Settings::default());
+        plan(&Planner { view, schema, settings, now_ms: *now_ms, name: "web", options })
+    }
+
+    fn plan_put(&self, text: &str) -> Result<Plan, Error> {
+        let source = [Source { name: None, bytes: text.as_bytes() }];
+        self.plan(|it| it.put(&it.schema.read_checked(&source, &self.options.external_clusters)?))
+    }
+
+    fn plan_patch(&self, text: &str) -> Result<Plan, Error> {
+        self.plan(|it| it.patch(&it.schema.read_patch(text.as_bytes())?))
+    }
+
+    fn plan_live(&self, snapshot: Option<&str>, service: &str, body: &'static str) -> Plan {
+        let service = Service::new(snapshot, service).unwrap();
+        service.plan(&self.view, &Conditions::default(), Some(body.into()), Vec::new(), 0).unwrap()
+    }
+
+    fn put(&mut self, resources: &[String]) {
+        self.commit(self.plan_put(&file(resources)).unwrap());
+    }
+
+    fn holds(&self, plan: &Plan) -> bool {
+        plan.txn.conditions.iter().all(|condition| match condition {
+            Condition::Record { key, revision } => {
+                self.view.records.get(key).map(|it| it.revision) == *revision
+            }
+            Condition::Item { key, group, name, revision } => {
+                self.view.records.get(key).and_then(|it| it.item(group, name)).map(|it| it.revision)
+                    == *revision
+            }
+        })
+    }
+
+    fn commit(&mut self, plan: Plan) {
+        assert!(self.holds(&plan));
+        self.apply(plan.txn.ops);
+    }
+
+    fn apply(&mut self, ops: Vec<Op>) {
+        self.view.revision += 1;
+        let revision = self.view.revision;
+        for op in ops {
+            let Op::Edit { key, puts, removes, meta, version } = op else {
+                let Op::Delete { key } = op else { panic!("{op:?}") };
+                self.view.records.remove(&key);
+                continue;
+            };
+            let record = Arc::make_mut(self.view.records.entry(key).or_default());
+            record.revision = revision;
+            record.meta = meta.unwrap_or(record.meta.clone());
+            for (group, name) in removes {
+                assert!(
+                    record.groups.get_mut(&group).unwrap().items.remove(name.as_str()).is_some()
+                );
+            }
+            for Put { group, name, body, meta } in puts {
+                let item = Item { hash: BodyHash::of(&body), body, meta, revision };
+                record.groups.entry(group).or_default().items.insert(name.into(), item);
+            }
+            if let Some(new) = version {
+                let version = record.version.as_ref().map_or(1, |it| it.version + 1);
+                record.version = Some(VersionInfo {
+                    version,
+                    revision,
+                    hash: new.hash,
+                    ..VersionInfo::default()
+                });
+            }
+        }
+    }
+
+    fn snapshot(&self) -> Arc<Record> {
+        self.view.records[&layout::snapshot_key("web")].clone()
+    }
+
+    fn past(&self, group: &str) -> Vec<(&str, &Item)> {
+        self.view
+            .records
+            .get(&layout::past_key("web"))
+            .into_iter()
+            .flat_map(|it| layout::items(it, group))
+            .collect()
+    }
+
+    fn past_names(&self, group: &str) -> Vec<String> {
+        self.past(group).iter().map(|(name, _)| name.replace('\0', "@")).collect()
+    }
+}
+
+#[test]
+fn metadata_survives_storage() {
+    let references = vec![Reference { kind: Kind::Secret, name: "a/b".into() }];
+    let (ttl, aliases) = (Some(Duration::new(3, 7)), vec!["x".to_owned()]);
+    let resource = Resource {
+        kind: Kind::VirtualHost,
+        name: "v".into(),
+        body: "b".into(),
+        ttl,
+        references,
+        aliases,
+    };
+    let meta = layout::encode(&layout::ItemMeta::of(&resource));
+    // Stored bytes are for ever.
+    assert_eq!(meta, &b"\n\r\n\x06secret\x12\x03a/b\x12\x04\x08\x03\x10\x07\x1a\x01x"[..]);
+    let item = Item { hash: BodyHash::default(), body: "b".into(), meta, revision: 1 };
+    assert_eq!(layout::resource(Kind::VirtualHost, "v", &item), resource);
+    assert_eq!(
+        layout::drained(&layout::drain_name(&resource.references[0])).as_ref(),
+        resource.references.first()
+    );
+}
+
+#[test]
+fn only_what_changed_goes_into_the_transaction() {
+    let mut model = Model::default();
+    model.put(&[cluster("a", 1), cluster("b", 1), cluster("c", 1)]);
+    let same = model.plan_put(&file(&[cluster("c", 1), cluster("a", 1), cluster("b", 1)])).unwrap();
+    assert!(same.txn.ops.is_empty() && !same.outcome.changed && same.outcome.version == 1);
+
+    let plan = model.plan_put(&file(&[cluster("a", 1), cluster("b", 2), cluster("d", 1)])).unwrap();
+    let Op::Edit { puts, removes, .. } = &plan.txn.ops[0] else { panic!() };
+    assert_eq!(puts.iter().map(|put| &put.name).collect::<Vec<_>>(), ["b", "d"]);
+    assert_eq!(removes, &[("cluster".to_owned(), "c".to_owned())]);
+    assert_eq!((plan.outcome.version, plan.outcome.created), (2, false));
+}
+
+#[test]
+fn a_plan_conflicts_with_what_it_read_and_with_nothing_else() {
+    let mut model = Model::default();
+    model.put(&[cluster("a", 1), cluster("b", 1)]);
+    let use_b = model.plan_patch(&file(&[listener("b")])).unwrap();
+    let (own_a, own_b) =
+        (model.plan_live(Some("web"), "a", "1"), model.plan_live(Some("web"), "b", "1"));
+
+    model.commit(model.plan_live(Some("web"), "a", "2"));
+    model.commit(model.plan_live(None, "b", "2"));
+    assert_eq!([&use_b, &own_a, &own_b].map(|plan| model.holds(plan)), [true, false, true]);
+
+    model.commit(model.plan_patch("remove: [{type: cluster, name: b}]").unwrap());
+    assert_eq!([&use_b, &own_b].map(|plan| model.holds(plan)), [false, true]);
+    assert!(matches!(model.plan_patch(&file(&[listener("b")])), Err(Error::Input(_))));
+}
+
+#[test]
+fn versions_and_descriptor_sets_see_each_other() {
+    let mut model = Model::default();
+    let before = model.plan_put(&file(&clusters(1))).unwrap();
+    let puts = vec![Put { group: layout::SETS_GROUP.into(), name: "x".into(), ..Put::default() }];
+    model.apply(vec![Op::Edit {
+        key: layout::descriptors_key(),
+        puts,
+        removes: vec![],
+        meta: None,
+        version: None,
+    }]);
+    assert!(!model.holds(&before));
+
+    let mut marks = Vec::new();
+    for count in [1, 2] {
+        model.put(&clusters(count));
+        marks.push(model.view.records[&layout::descriptor_use_key()].meta.clone());
+    }
+    assert_ne!(marks[0], marks[1]);
+}
+
+#[test]
+fn guards_stop_every_kind_of_write_until_forced() {
+    let mut model = Model::default();
+    model.put(&clusters(9));
+    assert!(model.plan_put(&file(&clusters(1))).is_ok());
+    model.put(&clusters(10));
+    let without_listener = model.snapshot();
+    assert!(model.plan_put(&file(&clusters(5))).is_ok());
+    assert!(
+        matches!(model.plan_put(&file(&clusters(4))), Err(Error::Guard(reasons)) if reasons.len() == 1)
+    );
+
+    model.commit(model.plan_patch(&file(&[listener("c0")])).unwrap());
+    for force in [false, true] {
+        model.options.force = force;
+        let plans = [
+            model.plan_put(&file(&clusters(1))),
+            model.plan_patch("remove: [{type: listener, name: in}]"),
+            model.plan(|it| it.rollback(2, &without_listener)),
+        ];
+        assert_eq!(plans.map(|plan| matches!(plan, Err(Error::Guard(_)))), [!force; 3]);
+    }
+}
+
+#[test]
+fn preconditions_are_checked_even_when_nothing_changes() {
+    let mut model = Model::default();
+    let passes = |model: &mut Model, if_match, if_none_match| {
+        model.options.conditions = Conditions { if_match, if_none_match, idempotency_key: None };
+        let passed = model.plan_put(&file(&clusters(1))).is_ok();
+        model.options.conditions = Conditions::default();
+        passed
+    };
+    assert!(
+        !passes(&mut model, Some(Tags::Any), None) && passes(&mut model, None, Some(Tags::Any))
+    );
+    model.put(&clusters(1));
+    assert!(
+        passes(&mut model, Some(Tags::Any), None) && !passes(&mut model, None, Some(Tags::Any))
+    );
+    assert!(
+        passes(&mut model, Some(Tags::Of(vec![7, 1])), None)
+            && !passes(&mut model, Some(Tags::Of(vec![2])), None)
+    );
+}
+
+#[test]
+fn a_patch_keeps_external_clusters_and_a_put_replaces_them() {
+    let mut model = Model::default();
+    model.options.external_clusters = vec!["outside".into()];
+    model.put(&[listener("outside")]);
+    model.options.external_clusters.clear();
+    model.commit(
+        model.plan_patch(&format!("external_clusters: [also]\n{}", file(&clusters(1)))).unwrap(),
+    );
+    assert_eq!(layout::external_clusters(&model.snapshot()), ["also", "outside"]);
+    model.put(&[listener("c0"), cluster("c0", 1)]);
+    assert!(layout::external_clusters(&model.snapshot()).is_empty());
+}
+
+#[test]
+fn a_patch_takes_lifted_resources_away_with_their_owner() {
+    let mut model = Model::default();
+    let assignments = |model: &Model| layout::items(&model.snapshot(), "endpoints").count();
+    model.put(&[cluster("a", 1), assignment("a")]);
+    for timeout in [1, 2] {
+        model.commit(model.plan_patch(&bootstrap_cluster(timeout)).unwrap());
+        assert_eq!(assignments(&model), 2);
+    }
+    model.commit(
+        model.plan_patch("remove: [{type: cluster, name: app}, {type: cluster, name: a}]").unwrap(),
+    );
+    assert!(model.snapshot().item("endpoints", "a").is_some());
+    assert_eq!(assignments(&model), 1);
+}
+
+#[test]
+fn clusters_without_any_assignment_are_warned_of_within_a_bound() {
+    let mut model = Model::default();
+    model.commit(model.plan_live(Some("web"), "c1", "1"));
+    model.commit(model.plan_live(None, "c2", "1"));
+    model.commit(model.plan_live(Some("other"), "c3", "1"));
+    let warnings = model
+        .plan_put(&file(&[clusters(4), vec![assignment("c0")]].concat()))
+        .unwrap()
+        .outcome
+        .warnings;
+    assert!(matches!(&warnings[..], [only] if only.contains("\"c3\"")), "{warnings:?}");
+    let warnings = model.plan_put(&file(&clusters(62))).unwrap().outcome.warnings;
+    assert_eq!((warnings.len(), warnings[50].as_str()), (51, "and 10 more warnings"));
+}
+
+#[test]
+fn live_endpoints_that_reach_no_proxy_are_warned_of() {
+    let (mut model, mut usage) = (Model::default(), Usage::default());
+    let mut warning = |model: &Model, scope, service| {
+        usage.advance(&model.view);
+        assert!(!usage.is_behind(&model.view));
+        usage.warning(&model.view, scope, service).unwrap_or_default()
+    };
+    assert!(warning(&model, "web", "a").contains("does not exist yet"));
+    model.put(&[cluster("a", 1), cluster("b", 1), assignment("b")]);
+    model.commit(model.plan_patch(&bootstrap_cluster(1)).unwrap());
+    for scope in ["web", layout::SHARED] {
+        assert_eq!(warning(&model, scope, "a"), "");
+        assert!(warning(&model, scope, "b").contains("instead of this one"));
+        assert!(
+            warning(&model, scope, "app").contains("lifted")
+                && warning(&model, scope, "app").contains("type: EDS")
+        );
+        assert!(warning(&model, scope, "c").contains("no cluster"));
+    }
+    model.put(&[cluster("b", 2)]);
+    assert!(
+        warning(&model, "web", "a").contains("no cluster")
+            && warning(&model, "web", "b").is_empty()
+    );
+    model.commit(plan::delete(&model.view, "web", &Conditions::default(), 0).unwrap());
+    assert!(warning(&model, layout::SHARED, "b").contains("no cluster"));
+    assert!(model.view.records.is_empty());
+}
+
+#[test]
+fn the_past_holds_removed_resources_changed_clusters_and_what_listeners_drain() {
+    let mut model = Model { now_ms: MINUTE, ..Model::default() };
+    model.put(&[listener("a"), cluster("a", 1), assignment("a"), cluster("b", 1)]);
+    let old = model.snapshot();
+    model.commit(model.plan_patch(&file(&[cluster("new", 1)])).unwrap());
+    assert!(!model.view.records.contains_key(&layout::past_key("web")));
+
+    model.put(&[listener("b"), cluster("b", 2), cluster("new", 1)]);
+    assert_eq!(model.past_names("cluster"), ["a@1", "b@1"]);
+    assert_eq!(model.past_names("endpoints"), ["a@1"]);
+    assert!(model.past("listener").is_empty());
+    let (_, a) = model.past("cluster")[0];
+    let meta: PastMeta = layout::decode(&a.meta);
+    assert_eq!((meta.written, meta.time_ms, a.revision), (1, MINUTE, 3));
+    let was = layout::resource(Kind::Cluster, "a", old.item("cluster", "a").unwrap());
+    assert_eq!(meta.item.into_resource(Kind::Cluster, &meta.name, a.body.clone()), was);
+    assert_eq!(model.past_names("drain"), ["cluster/a"]);
+    assert_eq!(layout::decode::<DrainMeta>(&model.past("drain")[0].1.meta).until_ms, 11 * MINUTE);
+
+    (model.now_ms, model.options.force) = (11 * MINUTE, true);
+    model.put(&[cluster("b", 2), cluster("new", 1)]);
+    assert_eq!(model.past_names("drain"), ["cluster/b"]);
+    assert_eq!(model.past("listener")[0].1.body, Bytes::new());
+}
+
+#[test]
+fn the_past_is_pruned_by_age_and_for_each_resource() {
+    let mut model = Model::default();
+    for timeout in 1..=7 {
+        model.put(&[cluster("a", timeout)]);
+    }
+    assert_eq!(model.past_names("cluster"), ["a@3", "a@4", "a@5", "a@6"]);
+    model.now_ms = 60 * MINUTE;
+    model.put(&[cluster("a", 7), cluster("b", 1)]);
+    assert_eq!(model.past("cluster").len(), past::MAX_FOR_A_RESOURCE);
+    model.now_ms += 1;
+    model.put(&[cluster("a", 7)]);
+    assert_eq!(model.past_names("cluster"), ["b@8"]);
+}
+
+#[test]
+fn the_past_is_pruned_in_all_oldest_first() {
+    let mut model = Model::default();
+    model.put(&clusters(2));
+    model.put(&clusters(1));
+    let mut old = Record::default();
+    let item =
+        Item { hash: BodyHash::default(), body: Bytes::new(), meta: Bytes::new(), revision: 1 };
+    old.groups.entry("route".into()).or_default().items =
+        (0..=past::MAX_IN_ALL).map(|n| (Arc::<str>::from(n.to_string()), item.clone())).collect();
+    let stored = model.view.records.get(&layout::past_key("web")).map(|it| &**it);
+    let Some(Op::Edit { puts, removes, .. }) =
+        past::edit("web", &old, &[], stored, 0, Duration::ZERO)
+    else {
+        panic!()
+    };
+    assert_eq!(
+        (puts.len(), removes),
+        (past::MAX_IN_ALL, vec![("cluster".to_owned(), layout::past_name("c1", 1))])
+    );
+}

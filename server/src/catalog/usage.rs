@@ -1,0 +1,156 @@
+//! Which clusters use which live assignments, for the warnings of an endpoint write.
+//!
+//! Those writes are frequent, so they must not look through a snapshot's clusters, let alone through all snapshots.
+//! This index follows the store by the differences between views instead.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use chancery_proto::{Kind, Reference};
+use chancery_store::{Item, Key, Record, View};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
+use super::layout::{self, SHARED};
+
+/// What a snapshot can say about a name.
+#[derive(Clone, Copy, Hash)]
+enum Fact {
+    /// A cluster takes its endpoints from the service of this name.
+    Used,
+    /// The version holds an assignment of this name.
+    Held,
+    /// A cluster has this name.
+    Cluster,
+}
+
+#[derive(Default)]
+pub struct Usage {
+    records: OrdMap<Key, Arc<Record>>,
+    /// How often each (fact, snapshot, name) is true, with the sum over all snapshots under [`SHARED`]. Keys are
+    /// hashes, which keeps a large fleet's index small; a collision could only cost a warning.
+    counts: HashMap<u64, u32>,
+    hasher: RandomState,
+}
+
+impl Usage {
+    /// Whether [`Usage::advance`] has more to do than to note the view.
+    pub fn is_behind(&self, view: &View) -> bool {
+        self.records.diff(&view.records).any(|change| sides(change).0.kind == layout::SNAPSHOT)
+    }
+
+    pub fn advance(&mut self, view: &View) {
+        let before = std::mem::replace(&mut self.records, view.records.clone());
+        for (key, old, new) in
+            before.diff(&view.records).map(sides).filter(|(key, ..)| key.kind == layout::SNAPSHOT)
+        {
+            for kind in [Kind::Cluster, Kind::Endpoints] {
+                let [old, new] = [old, new].map(|record| {
+                    record
+                        .and_then(|it| it.groups.get(kind.label()))
+                        .map(|it| it.items.clone())
+                        .unwrap_or_default()
+                });
+                for (name, old, new) in old.diff(&new).map(sides) {
+                    for (item, step) in [(old, -1), (new, 1)] {
+                        if let Some(item) = item {
+                            self.count_item(&key.name, kind, name, item, step);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn count_item(&mut self, snapshot: &str, kind: Kind, name: &str, item: &Item, step: i32) {
+        if kind == Kind::Endpoints {
+            return self.count(Fact::Held, SHARED, name, step);
+        }
+        self.count(Fact::Cluster, SHARED, name, step);
+        if let Some(service) = service_of(name, item) {
+            self.count(Fact::Used, snapshot, &service.name, step);
+            self.count(Fact::Used, SHARED, &service.name, step);
+        }
+    }
+
+    fn count(&mut self, fact: Fact, scope: &str, name: &str, step: i32) {
+        let key = self.hasher.hash_one((fact, scope, name));
+        match self.counts.get(&key).unwrap_or(&0).saturating_add_signed(step) {
+            0 => self.counts.remove(&key),
+            count => self.counts.insert(key, count),
+        };
+    }
+
+    fn any(&self, fact: Fact, scope: &str, name: &str) -> bool {
+        self.counts.contains_key(&self.hasher.hash_one((fact, scope, name)))
+    }
+
+    /// Why a live assignment of `service` in `scope` would not reach the proxies that its writer expects. `view` is the
+    /// one last advanced to.
+    pub fn warning(&self, view: &View, scope: &str, service: &str) -> Option<String> {
+        // The first snapshot in scope with a resource of that name. The index spares a search that would find nothing.
+        let find = |fact, kind: Kind| {
+            let within = |record| Record::item(record, kind.label(), service);
+            if scope != SHARED {
+                let record = view.records.get(&layout::snapshot_key(scope))?;
+                return Some((scope, record, within(record)?));
+            }
+            self.any(fact, SHARED, service).then_some(())?;
+            layout::records(view, layout::SNAPSHOT, None)
+                .find_map(|(name, record)| Some((name, record, within(record)?)))
+        };
+
+        if self.any(Fact::Used, scope, service) {
+            let (snapshot, ..) = find(Fact::Held, Kind::Endpoints)?;
+            return Some(format!(
+                "snapshot {snapshot:?} has its own assignment {service:?} in its current version, which its proxies get \
+                 instead of this one; remove it from the snapshot to use live endpoints"
+            ));
+        }
+        let Some((snapshot, record, cluster)) = find(Fact::Cluster, Kind::Cluster) else {
+            return Some(match scope {
+                SHARED => format!("no cluster of any snapshot uses the service {service:?} yet"),
+                _ if view.records.contains_key(&layout::snapshot_key(scope)) => {
+                    format!("no cluster of snapshot {scope:?} uses the service {service:?} yet")
+                }
+                _ => format!(
+                    "snapshot {scope:?} does not exist yet, so no cluster uses the service {service:?}"
+                ),
+            });
+        };
+        let fix = "to use live endpoints, write it with `type: EDS`, `eds_cluster_config: {eds_config: {ads: {}}}` \
+                   and no `load_assignment`";
+        let why = match service_of(service, cluster) {
+            Some(used) if record.item(Kind::Endpoints.label(), &used.name).is_none() => {
+                format!("its service_name is {:?}; write the endpoints under that name", used.name)
+            }
+            Some(used) if super::lifted::is_lifted(service, &used) => {
+                format!(
+                    "its endpoints were lifted from its `load_assignment` and belong to the version; {fix}"
+                )
+            }
+            Some(used) => format!("it uses the version's assignment {:?}; {fix}", used.name),
+            None => format!("it does not take its endpoints from this control plane; {fix}"),
+        };
+        Some(format!(
+            "cluster {service:?} of snapshot {snapshot:?} will not get these endpoints: {why}"
+        ))
+    }
+}
+
+fn service_of(name: &str, cluster: &Item) -> Option<Reference> {
+    layout::resource(Kind::Cluster, name, cluster)
+        .references
+        .into_iter()
+        .find(|to| to.kind == Kind::Endpoints)
+}
+
+/// A difference as its key, its old value and its new value.
+fn sides<'a, K, V>(change: DiffItem<'a, 'a, K, V>) -> (&'a K, Option<&'a V>, Option<&'a V>) {
+    match change {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update { old, new } => (new.0, Some(old.1), Some(new.1)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    }
+}

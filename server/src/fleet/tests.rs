@@ -1,0 +1,192 @@
+//! The fleet over replicas whose proxies the tests set, with real questions and answers between them.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use chancery_xds::{Delivery, ProxyStatus, Rejected, SyncState};
+use parking_lot::Mutex;
+
+use super::questions::Local;
+use super::*;
+
+const FOR_EVER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+struct Replica {
+    proxies: Mutex<BTreeMap<String, ProxyStatus>>,
+    down: AtomicBool,
+    behind: AtomicBool,
+    looks: AtomicUsize,
+}
+
+impl Replica {
+    fn set(&self, id: &str, state: SyncState, connected_ms: u64) {
+        let status = serde_json::json!({
+            "id": id, "cluster": "", "snapshot": "web", "version": 1, "region": "eu", "user_agent": "envoy",
+            "envoy_version": "", "protocol": "delta", "address": "", "connected_ms": connected_ms, "state": state,
+            "error": null, "types": {},
+        });
+        self.proxies.lock().insert(id.to_owned(), serde_json::from_value(status).unwrap());
+    }
+
+    async fn looked_at_again(&self) {
+        let looks = self.looks.load(SeqCst);
+        while self.looks.load(SeqCst) < looks + 3 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+impl Local for Replica {
+    fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
+        self.proxies
+            .lock()
+            .values()
+            .filter(|it| snapshot.is_none() || it.snapshot.as_deref() == snapshot)
+            .cloned()
+            .collect()
+    }
+
+    fn proxy_count(&self, snapshot: &str) -> usize {
+        self.proxies(Some(snapshot)).len()
+    }
+
+    fn delivery(&self, snapshot: Option<&str>, _: u64) -> Delivery {
+        self.looks.fetch_add(1, SeqCst);
+        let mut delivery = Delivery { seen: !self.behind.load(SeqCst), ..Delivery::default() };
+        for ProxyStatus { id, state, .. } in self.proxies(snapshot) {
+            match state {
+                SyncState::Synced => delivery.synced.push(id),
+                SyncState::Rejected => {
+                    delivery.rejected.push(Rejected { id, error: "bad".to_owned() })
+                }
+                _ => delivery.pending.push(id),
+            }
+        }
+        delivery
+    }
+}
+
+impl Members for BTreeMap<String, Arc<Replica>> {
+    fn names(&self) -> Vec<String> {
+        self.keys().cloned().collect()
+    }
+
+    fn ask<'a>(
+        &'a self,
+        member: &'a str,
+        topic: &'static str,
+        body: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, String>> {
+        if self[member].down.load(SeqCst) {
+            return Box::pin(async { Err("down".to_owned()) });
+        }
+        Box::pin(Responder::new(self[member].clone()).answer(topic, body))
+    }
+}
+
+fn cluster() -> (Fleet, [Arc<Replica>; 3]) {
+    let replicas: [Arc<Replica>; 3] = Default::default();
+    let members: BTreeMap<_, _> =
+        ["a", "b", "c"].map(str::to_owned).into_iter().zip(replicas.clone()).collect();
+    (Fleet::over(Arc::new(members)), replicas)
+}
+
+fn places(listing: &Listing) -> Vec<String> {
+    listing.proxies.iter().map(|it| format!("{}@{}", it.status.id, it.replica)).collect()
+}
+
+#[tokio::test]
+async fn pages_hold_every_proxy_once_and_in_order() {
+    let (fleet, replicas) = cluster();
+    let ids: Vec<String> = (0..50).map(|n| format!("p{n:02}")).collect();
+    for (n, id) in ids.iter().enumerate() {
+        replicas[n * n % 3].set(id, SyncState::Synced, 1);
+        if n % 4 == 0 {
+            replicas[2].set(id, SyncState::Synced, 2);
+        }
+    }
+    for limit in [1, 7, 25, 50, 51] {
+        let (mut seen, mut after) = (Vec::new(), None);
+        loop {
+            let page = fleet.proxies(Filter::default(), after, limit).await;
+            assert!(!page.proxies.is_empty() && page.proxies.len() <= limit);
+            seen.extend(page.proxies.into_iter().map(|it| it.status.id));
+            after = page.next;
+            if after.is_none() {
+                break;
+            }
+        }
+        assert_eq!(seen, ids, "pages of {limit}");
+    }
+    assert_eq!(fleet.count("web").await, 50);
+    assert_eq!(fleet.count("other").await, 0);
+}
+
+#[tokio::test]
+async fn filters_see_only_a_proxys_newest_connection() {
+    let (fleet, [a, b, c]) = cluster();
+    a.set("moved", SyncState::Pending, 1);
+    b.set("moved", SyncState::Synced, 2);
+    a.set("slow", SyncState::Pending, 1);
+    c.down.store(true, SeqCst);
+    let list = async |filter| places(&fleet.proxies(filter, None, 10).await);
+
+    assert_eq!(list(Filter::default()).await, ["moved@b", "slow@a"]);
+    assert_eq!(
+        list(Filter { state: Some(SyncState::Pending), ..Filter::default() }).await,
+        ["slow@a"]
+    );
+    assert_eq!(list(Filter { replica: Some("a".into()), ..Filter::default() }).await, ["slow@a"]);
+    assert_eq!(
+        list(Filter { id_prefix: Some("mo".into()), ..Filter::default() }).await,
+        ["moved@b"]
+    );
+    assert_eq!(list(Filter { region: Some("eu".into()), ..Filter::default() }).await.len(), 2);
+    assert!(list(Filter { region: Some("us".into()), ..Filter::default() }).await.is_empty());
+    assert_eq!(fleet.proxies(Filter::default(), None, 10).await.unreachable, ["c"]);
+}
+
+#[tokio::test]
+async fn a_wait_ends_when_the_last_proxy_and_the_last_replica_have_the_revision() {
+    let (fleet, [a, b, c]) = cluster();
+    a.set("one", SyncState::Synced, 1);
+    b.set("two", SyncState::Pending, 1);
+    c.behind.store(true, SeqCst);
+    let events = async {
+        b.looked_at_again().await;
+        b.set("two", SyncState::Rejected, 1);
+        c.looked_at_again().await;
+        c.set("three", SyncState::Synced, 1);
+        c.behind.store(false, SeqCst);
+    };
+    let (report, ()) = tokio::join!(fleet.delivery(Some("web"), 5, FOR_EVER, pending()), events);
+    let rejected = vec![Rejected { id: "two".into(), error: "bad".into() }];
+    assert_eq!(report, Report { synced: 2, rejected, ..Report::default() });
+}
+
+#[tokio::test]
+async fn neither_a_dead_replica_nor_an_abandoned_connection_holds_a_wait_up() {
+    let (fleet, [a, b, c]) = cluster();
+    a.set("moved", SyncState::Pending, 1);
+    b.set("moved", SyncState::Synced, 2);
+    c.down.store(true, SeqCst);
+    let report = fleet.delivery(Some("web"), 5, FOR_EVER, pending()).await;
+    assert_eq!(report, Report { synced: 1, unreachable: vec!["c".into()], ..Report::default() });
+}
+
+#[tokio::test]
+async fn a_wait_that_runs_out_or_is_stopped_names_what_is_missing() {
+    let (fleet, [a, b, c]) = cluster();
+    a.set("moved", SyncState::Synced, 1);
+    b.set("moved", SyncState::Pending, 2);
+    c.behind.store(true, SeqCst);
+    let expected =
+        Report { pending: vec!["moved".into()], behind: vec!["c".into()], ..Report::default() };
+    assert_eq!(fleet.delivery(None, 5, Duration::from_millis(20), pending()).await, expected);
+    assert_eq!(fleet.delivery(None, 5, FOR_EVER, b.looked_at_again()).await, expected);
+
+    let _all = fleet.waiting.try_acquire_many(MAX_WAITING as u32).unwrap();
+    assert_eq!(fleet.delivery(None, 5, FOR_EVER, pending()).await, expected);
+}

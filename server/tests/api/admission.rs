@@ -1,0 +1,81 @@
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use chancery::api::Limits;
+use futures_util::stream;
+use tokio::sync::oneshot;
+
+use crate::files::{hosts, variant};
+use crate::harness::{Setup, says};
+
+/// A body that arrives when the test sends it.
+fn held_body() -> (oneshot::Sender<String>, Body) {
+    let (sender, receiver) = oneshot::channel::<String>();
+    (sender, Body::from_stream(stream::once(receiver)))
+}
+
+fn endless_body() -> Body {
+    Body::from_stream(stream::repeat(Ok::<_, Infallible>("# padding\n")))
+}
+
+#[tokio::test]
+async fn beyond_the_bound_writes_are_refused_and_endpoint_writes_last() {
+    let limits = Limits { writes: 1, endpoint_writes: 1, ..Limits::default() };
+    let api = Setup { limits, ..Setup::default() }.one().await;
+    let (finish, body) = held_body();
+    let first = tokio::spawn(api.put("/v1/snapshots/first", body).expect(201));
+    api.until_metric("chancery_writes_queued 1").await;
+
+    let refused = api.put("/v1/snapshots/refused", variant(1)).send().await;
+    assert_eq!((refused.status, refused.header("retry-after")), (429, "1"));
+    api.delete("/v1/snapshots/refused").expect(429).await;
+    api.put("/v1/endpoints/a", hosts([1])).expect(200).await;
+
+    let (_never, body) = held_body();
+    let abandoned = tokio::spawn(api.put("/v1/endpoints/b", body).send());
+    api.until_metric("chancery_writes_queued 2").await;
+    api.put("/v1/endpoints/refused", hosts([1])).expect(429).await;
+    api.get("/v1/snapshots/refused").expect(404).await;
+    api.get("/v1/endpoints/refused").expect(404).await;
+    api.until_metric(r#"chancery_writes_shed_total{class="configuration"} 2"#).await;
+    api.until_metric(r#"chancery_writes_shed_total{class="endpoints"} 1"#).await;
+
+    finish.send(variant(1)).unwrap();
+    first.await.unwrap();
+    api.put("/v1/snapshots/refused", variant(1)).expect(201).await;
+    abandoned.abort();
+    api.until_metric("chancery_writes_queued 0").await;
+}
+
+#[tokio::test]
+async fn bodies_are_bounded_alone_and_together() {
+    let limits =
+        Limits { body_bytes: 1000, bytes: 1100, endpoint_bytes: 1000, ..Limits::default() };
+    let api = Setup { limits, ..Setup::default() }.one().await;
+    let (_never, body) = held_body();
+    api.put("/v1/snapshots/web", body).header("content-length", "1001").expect(413).await;
+    api.put("/v1/snapshots/web", endless_body()).expect(413).await;
+    api.put("/v1/endpoints/a", endless_body()).expect(413).await;
+
+    let (cut, body) = held_body();
+    let large = tokio::spawn(
+        api.put("/v1/snapshots/web", body).header("content-length", "1000").expect(400),
+    );
+    api.until_metric("chancery_writes_queued 1").await;
+    assert!(says(&api.put("/v1/snapshots/web", variant(1)).expect(429).await["detail"], "bytes"));
+    api.put("/v1/snapshots/web", endless_body()).expect(429).await;
+    api.put("/v1/endpoints/a", hosts([1, 2, 3])).expect(200).await;
+    drop(cut);
+    large.await.unwrap();
+    api.put("/v1/snapshots/web", format!("{:1000}", variant(1))).expect(201).await;
+}
+
+#[tokio::test]
+async fn a_body_that_never_arrives_gives_its_slot_back() {
+    let limits = Limits { writes: 1, body_timeout: Duration::from_millis(20), ..Limits::default() };
+    let api = Setup { limits, ..Setup::default() }.one().await;
+    let (_never, body) = held_body();
+    api.put("/v1/snapshots/web", body).expect(408).await;
+    api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+}

@@ -1,0 +1,195 @@
+//! Replicas without their xDS and admin ports, and requests to their routers.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::{HeaderMap, Request};
+use bytes::Bytes;
+use chancery::api::{self, Limits, Readiness};
+use chancery::catalog::{Catalog, Settings};
+use chancery::fleet::Fleet;
+use chancery_store::{Config, Store};
+use chancery_xds::Hub;
+use futures_util::future::join_all;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tower::ServiceExt;
+
+use crate::description;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Default)]
+pub struct Setup {
+    pub settings: Settings,
+    pub limits: Limits,
+    pub quota_bytes: Option<u64>,
+}
+
+pub struct Replica {
+    router: Router,
+    pub store: Store,
+    pub readiness: Readiness,
+    _folder: TempDir,
+}
+
+impl Setup {
+    pub async fn one(self) -> Replica {
+        self.cluster(&["a"]).await.remove(0)
+    }
+
+    pub async fn cluster(self, names: &[&str]) -> Vec<Replica> {
+        let (mut listeners, mut members) = (Vec::new(), Vec::new());
+        for name in names {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            members.push((name.to_string(), listener.local_addr().unwrap().to_string()));
+            listeners.push(listener);
+        }
+        let start = |((name, address), listener): (&(String, String), TcpListener)| {
+            let folder = TempDir::new().unwrap();
+            let mut config = Config::new(name, folder.path(), address);
+            config.initial_cluster = if members.len() > 1 { members.clone() } else { Vec::new() };
+            config.quota_bytes = self.quota_bytes.unwrap_or(config.quota_bytes);
+            self.start(config, listener, folder)
+        };
+        join_all(members.iter().zip(listeners).map(start)).await
+    }
+
+    async fn start(self, config: Config, listener: TcpListener, folder: TempDir) -> Replica {
+        let (registry, readiness) = (prometheus::Registry::new(), Readiness::default());
+        let store = Store::open(config, listener, &registry).await.unwrap();
+        store.read(PATIENCE).await.unwrap();
+        let catalog = Catalog::new(store.clone(), self.settings);
+        let fleet =
+            Fleet::new(store.clone(), Hub::new(chancery_xds::Options::default(), &registry));
+        let context = api::Context {
+            catalog,
+            fleet,
+            store: store.clone(),
+            registry,
+            readiness: readiness.clone(),
+        };
+        Replica {
+            router: api::router_with(context, self.limits),
+            store,
+            readiness,
+            _folder: folder,
+        }
+    }
+}
+
+pub async fn replica() -> Replica {
+    Setup::default().one().await
+}
+
+impl Replica {
+    pub fn call(&self, method: &str, uri: &str, body: impl Into<Body>) -> Call {
+        // What `curl --data-binary` sends.
+        let request = Request::builder()
+            .method(method)
+            .uri(uri)
+            .header("content-type", "application/x-www-form-urlencoded");
+        Call { router: self.router.clone(), request: request.body(body.into()).unwrap() }
+    }
+
+    pub fn get(&self, uri: &str) -> Call {
+        self.call("GET", uri, ())
+    }
+
+    pub fn put(&self, uri: &str, body: impl Into<Body>) -> Call {
+        self.call("PUT", uri, body)
+    }
+
+    pub fn patch(&self, uri: &str, body: impl Into<Body>) -> Call {
+        self.call("PATCH", uri, body)
+    }
+
+    pub fn post(&self, uri: &str, body: impl Into<Body>) -> Call {
+        self.call("POST", uri, body)
+    }
+
+    pub fn delete(&self, uri: &str) -> Call {
+        self.call("DELETE", uri, ())
+    }
+
+    pub async fn metrics(&self) -> String {
+        self.get("/metrics").send().await.text()
+    }
+
+    pub async fn until_metric(&self, line: &str) {
+        until(async || self.metrics().await.lines().any(|it| it == line)).await;
+    }
+}
+
+pub async fn until(holds: impl AsyncFn() -> bool) {
+    let polling = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, polling).await.expect("the condition never held");
+}
+
+pub struct Call {
+    router: Router,
+    request: Request<Body>,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Call {
+    pub fn header(mut self, name: &'static str, value: &str) -> Call {
+        self.request.headers_mut().insert(name, value.parse().unwrap());
+        self
+    }
+
+    pub async fn send(self) -> Answer {
+        let (method, path) =
+            (self.request.method().as_str().to_lowercase(), self.request.uri().path().to_owned());
+        let response = tokio::time::timeout(PATIENCE, self.router.oneshot(self.request))
+            .await
+            .expect("no answer");
+        let (head, body) = response.unwrap().into_parts();
+        let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+        let answer = Answer { status: head.status.as_u16(), headers: head.headers, body };
+        description::check(&method, &path, &answer);
+        answer
+    }
+
+    /// The reply's JSON, which must come with this status.
+    pub async fn expect(self, status: u16) -> Value {
+        let request = format!("{} {}", self.request.method(), self.request.uri());
+        let answer = self.send().await;
+        assert_eq!(answer.status, status, "{request}: {}", answer.text());
+        answer.json()
+    }
+}
+
+impl Answer {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+}
+
+/// One field of every item of a list.
+pub fn column(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+pub fn says(text: &Value, words: &str) -> bool {
+    text.as_str().is_some_and(|text| text.contains(words))
+}
