@@ -4,6 +4,7 @@ mod descriptors;
 mod endpoints;
 mod extract;
 mod gate;
+mod linger;
 mod observe;
 mod openapi;
 mod problem;
@@ -61,6 +62,7 @@ pub fn router_with(context: Context, limits: Limits) -> Router {
     Router::from(described_routes())
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
+        .layer(axum::middleware::map_request(linger::linger))
         .layer(axum::middleware::from_fn_with_state(metrics, observe::observe))
         .with_state(Arc::new(Services { catalog, fleet, store, registry, readiness, gate }))
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 use axum::body::Body;
 use chancery::api::Limits;
 use futures_util::stream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 use crate::files::{hosts, variant};
@@ -78,4 +80,25 @@ async fn a_body_that_never_arrives_gives_its_slot_back() {
     let (_never, body) = held_body();
     api.put("/v1/snapshots/web", body).expect(408).await;
     api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+}
+
+#[tokio::test]
+async fn a_client_that_sends_everything_before_it_reads_still_gets_the_refusal() {
+    let limits = Limits { body_bytes: 1000, ..Limits::default() };
+    let api = Setup { limits, ..Setup::default() }.one().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    tokio::spawn(axum::serve(listener, api.router.clone()).into_future());
+
+    // More than the sockets' buffers hold.
+    let body = vec![b' '; 24 << 20];
+    let head = format!(
+        "PUT /v1/snapshots/web HTTP/1.1\r\nhost: a\r\ncontent-length: {}\r\n\r\n",
+        body.len()
+    );
+    client.write_all(head.as_bytes()).await.unwrap();
+    client.write_all(&body).await.unwrap();
+    let mut status = [0; 12];
+    client.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 413");
 }

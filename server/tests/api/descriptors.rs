@@ -59,6 +59,9 @@ async fn a_descriptor_set_adds_types_and_stays_while_they_are_used() {
 
     assert!(says(&api.delete(ACME).expect(409).await["errors"][0]["resource"], "web"));
     api.put(ACME, set(&["Other"])).expect(409).await;
+    let mut without_the_field = FileDescriptorSet::decode(&set(&["Filter"])[..]).unwrap();
+    without_the_field.file[0].message_type[0].field.clear();
+    api.put(ACME, without_the_field.encode_to_vec()).expect(409).await;
     api.put(ACME, set(&["Filter", "Other"])).header("if-match", "999").expect(412).await;
     api.put(ACME, set(&["Filter", "Other"])).expect(200).await;
 

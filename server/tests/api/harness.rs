@@ -29,7 +29,7 @@ pub struct Setup {
 }
 
 pub struct Replica {
-    router: Router,
+    pub router: Router,
     pub store: Store,
     pub readiness: Readiness,
     _folder: TempDir,
