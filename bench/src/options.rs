@@ -1,0 +1,121 @@
+//! The command line.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::value_parser;
+
+use crate::load::Mode;
+use crate::scenarios::Scenario;
+use crate::trial::Effort;
+
+/// The size that every other size is relative to.
+const FULL_PROXIES: usize = 5000;
+const QUICK_PROXIES: usize = 1000;
+
+/// Measures Chancery, and a go-control-plane server under the same load.
+#[derive(clap::Parser)]
+#[command(name = "bench/run", bin_name = "bench/run")]
+pub struct Options {
+    /// What to measure; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "compare")]
+    scenario: Vec<Scenario>,
+    /// Fewer proxies and shorter measurements
+    #[arg(long)]
+    quick: bool,
+    /// How many proxies; every scenario's sizes scale with this [default: 5000, or 1000 with --quick]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    proxies: Option<u32>,
+    /// Compare nothing: run one of the two servers
+    #[arg(long, value_name = "SERVER")]
+    pub only: Option<Contender>,
+    /// Run one form of the protocol, not both
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Print JSON; the tables then go to standard error
+    #[arg(long)]
+    pub json: bool,
+    /// Measure this build of Chancery
+    #[arg(long, env = "CHANCERY_BIN", value_name = "PATH")]
+    chancery_bin: Option<PathBuf>,
+    /// Measure this build of the peer
+    #[arg(long, env = "PEER_BIN", value_name = "PATH")]
+    peer_bin: Option<PathBuf>,
+    /// The etcd for the scenario `writes` [default: the one in PATH]
+    #[arg(long, env = "ETCD_BIN", value_name = "PATH")]
+    etcd_bin: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Contender {
+    Chancery,
+    Peer,
+}
+
+impl Options {
+    pub fn scenarios(&self) -> Vec<Scenario> {
+        let all = <Scenario as clap::ValueEnum>::value_variants().iter().copied();
+        let is_chosen =
+            |it: &Scenario| self.scenario.contains(it) || self.scenario.contains(&Scenario::All);
+        all.filter(|&it| it != Scenario::All).filter(is_chosen).collect()
+    }
+
+    pub fn proxies(&self) -> usize {
+        let default = if self.quick { QUICK_PROXIES } else { FULL_PROXIES };
+        self.proxies.map_or(default, |proxies| proxies as usize)
+    }
+
+    /// A size that is `full` in a full run.
+    pub fn scaled(&self, full: usize) -> usize {
+        (full * self.proxies()).div_ceil(FULL_PROXIES)
+    }
+
+    pub fn modes(&self) -> Vec<Mode> {
+        self.mode.map_or(vec![Mode::Sotw, Mode::Delta], |mode| vec![mode])
+    }
+
+    pub fn effort(&self) -> Effort {
+        let (repeats, seconds) = if self.quick { (8, [1, 2, 5]) } else { (20, [5, 10, 20]) };
+        let [repeat_for, churn, drain] = seconds.map(Duration::from_secs);
+        Effort { repeats, repeat_for, churn, drain }
+    }
+
+    /// Finds every program that the run needs, so that a missing one does not show up minutes into it.
+    pub fn check_programs(&self) -> Result<()> {
+        for scenario in self.scenarios() {
+            if scenario != Scenario::Compare || self.only != Some(Contender::Peer) {
+                self.chancery()?;
+            }
+            match scenario {
+                Scenario::Compare if self.only != Some(Contender::Chancery) => drop(self.peer()?),
+                Scenario::Writes => drop(self.etcd()?),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn chancery(&self) -> Result<PathBuf> {
+        existing(self.chancery_bin.as_deref().context("set CHANCERY_BIN, or use bench/run")?)
+    }
+
+    pub fn peer(&self) -> Result<PathBuf> {
+        existing(self.peer_bin.as_deref().context("set PEER_BIN, or use bench/run")?)
+    }
+
+    pub fn etcd(&self) -> Result<PathBuf> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let in_path =
+            || std::env::split_paths(&path).map(|it| it.join("etcd")).find(|it| it.is_file());
+        let etcd = self.etcd_bin.clone().or_else(in_path);
+        existing(
+            &etcd.context("the scenario `writes` needs etcd: put it in PATH, or set ETCD_BIN")?,
+        )
+    }
+}
+
+/// Absolute, because servers run in directories of their own.
+fn existing(program: &Path) -> Result<PathBuf> {
+    program.canonicalize().with_context(|| format!("cannot find {program:?}"))
+}

@@ -1,0 +1,153 @@
+//! Three replicas: failover, and writes.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::stream::{FuturesUnordered, TryStreamExt};
+
+use super::KIB_A_MIB;
+use crate::load::{Mode, Plan};
+use crate::mesh::{Id, Kind, Mesh, SNAPSHOT};
+use crate::options::Options;
+use crate::report::Finding;
+use crate::servers::etcd::Etcd;
+use crate::servers::{cluster, term};
+use crate::stats::Histogram;
+use crate::trial::{SYNC_LIMIT, Trial};
+
+/// A proxy that reconnects may rightly be sent nothing, so "synced again" means holding writes made after the kill.
+pub async fn failover(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+    let plan = Plan::new(mode, options.scaled(15_000));
+    let mut replicas = cluster(&options.chancery()?).await?;
+    let first_term = term(&replicas).await?;
+    let Trial { fleet, sync_seconds, .. } = Trial::start(&replicas, plan).await?;
+    let (synced_term, earlier_retries) = (term(&replicas).await?, fleet.retries());
+    fleet.take_delays();
+
+    let killed = Instant::now();
+    replicas[0].process.kill();
+    let survivors = &replicas[1..];
+    for id in [Id::endpoints(0), Id::ROUTES] {
+        survivors[0].admin.change(plan.mesh, id, fleet.book(id, killed)).await?;
+    }
+    let write_seconds = killed.elapsed().as_secs_f64();
+    let resync_seconds = (fleet.synced(SYNC_LIMIT).await? - killed).as_secs_f64();
+    let elections = term(survivors).await? - synced_term;
+    Ok(finding
+        .figure("proxies", plan.proxies)
+        .figure("first_sync_seconds", sync_seconds)
+        .figure("elections_before_the_kill", synced_term - first_term)
+        .figure("seconds_until_writes_succeed", write_seconds)
+        .figure("seconds_until_all_are_synced", resync_seconds)
+        .figure("retries", fleet.retries() - earlier_retries)
+        .figure("elections_after_the_kill", elections)
+        .target(
+            "no election but the one for the lost leader",
+            synced_term == first_term && elections == 1.0,
+        ))
+}
+
+/// The large snapshot has no proxies. Churn is repeated until it is written.
+pub async fn big_write(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+    const NAME: &str = "big";
+    let document = |mesh: Mesh| mesh.document(NAME, mesh.ids(), 1);
+    let sample = Mesh { clusters: 20_000 };
+    let clusters = options.scaled(60 << 20) * sample.clusters / document(sample).len();
+    let document = document(Mesh { clusters: clusters.max(1) });
+    let mib = document.len() as f64 / f64::from(1 << 20);
+
+    let replicas = cluster(&options.chancery()?).await?;
+    let first_term = term(&replicas).await?;
+    let trial = Trial::start(&replicas, Plan::new(mode, options.proxies())).await?;
+    let is_written = Cell::new(false);
+    let write = async {
+        let started = Instant::now();
+        trial.server.admin.put_document(NAME, document).await?;
+        is_written.set(true);
+        anyhow::Ok(started.elapsed().as_secs_f64())
+    };
+    let churn = async {
+        let mut worst_p99_ms = 0.0;
+        while !is_written.get() {
+            worst_p99_ms =
+                trial.churn(0, options.effort()).await?.endpoint_p99_ms().max(worst_p99_ms);
+        }
+        Ok(worst_p99_ms)
+    };
+    let (write_seconds, p99_ms) = tokio::try_join!(write, churn)?;
+    for replica in &replicas {
+        replica.process.settle().await?;
+    }
+    let elections = term(&replicas).await? - first_term;
+    Ok(finding
+        .figure("proxies", options.proxies())
+        .figure("write_mib", mib)
+        .figure("write_seconds", write_seconds)
+        .figure("endpoint_p99_ms", p99_ms)
+        .figure("leader_rss_mib", trial.server.process.rss_kib()? / KIB_A_MIB)
+        .figure("elections", elections)
+        .target("no election", elections == 0.0))
+}
+
+const WRITERS: usize = 64;
+
+/// Both take the same assignments at their leader: Chancery as JSON, which it validates, and etcd as protobuf.
+pub async fn writes(options: &Options, finding: Finding) -> Result<Finding> {
+    let (mesh, duration) = (Mesh::STANDARD, options.effort().churn);
+    let value = |id, generation| mesh.resource(SNAPSHOT, id, generation).encode();
+
+    let replicas = cluster(&options.chancery()?).await?;
+    let (first_term, leader) = (term(&replicas).await?, &replicas[0].admin);
+    leader.put_mesh(SNAPSHOT, mesh).await?;
+    let ours =
+        write_for(duration, async |id, generation| leader.change(mesh, id, generation).await)
+            .await?;
+    let elections = term(&replicas).await? - first_term;
+    drop(replicas);
+
+    let etcd = Etcd::start(&options.etcd()?).await?;
+    let put = async |id: Id, generation| etcd.put(&id.name(), &value(id, generation)).await;
+    let theirs = write_for(duration, put).await?;
+    Ok(finding
+        .figure("writers", WRITERS)
+        .figure("value_bytes", value(Id::endpoints(0), 1).len())
+        .figure("chancery_writes_a_second", ours.rate)
+        .figure("chancery_p99_ms", ours.p99_ms)
+        .figure("etcd_version", etcd.version.as_str())
+        .figure("etcd_puts_a_second", theirs.rate)
+        .figure("etcd_p99_ms", theirs.p99_ms)
+        .figure("ratio", ours.rate / theirs.rate)
+        .figure("elections", elections)
+        .target("at least etcd's rate", ours.rate >= theirs.rate)
+        .target("no election", elections == 0.0))
+}
+
+struct Throughput {
+    rate: f64,
+    p99_ms: f64,
+}
+
+/// A closed loop: each writer has a service of its own, and one write under way.
+async fn write_for(
+    duration: Duration,
+    write: impl AsyncFn(Id, u32) -> Result<()>,
+) -> Result<Throughput> {
+    let (started, write) = (Instant::now(), &write);
+    let writers = Mesh::STANDARD.ids_of(Kind::Endpoints).take(WRITERS).map(|id| async move {
+        let mut times = Vec::new();
+        while started.elapsed() < duration {
+            let sent = Instant::now();
+            write(id, times.len() as u32 + 2).await?;
+            times.push(sent.elapsed());
+        }
+        anyhow::Ok(times)
+    });
+    let times: Vec<Duration> = writers.collect::<FuturesUnordered<_>>().try_concat().await?;
+    let rate = times.len() as f64 / started.elapsed().as_secs_f64();
+    let mut latency = Histogram::default();
+    for time in times {
+        latency.record(time.as_micros() as u64, 1);
+    }
+    Ok(Throughput { rate, p99_ms: latency.millis(0.99) })
+}

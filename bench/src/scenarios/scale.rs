@@ -1,0 +1,126 @@
+//! How one replica's costs grow.
+
+use anyhow::Result;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+
+use super::{KIB_A_MIB, one_replica};
+use crate::load::{Mode, Plan, proxy_id};
+use crate::mesh::{Kind, Mesh, SNAPSHOT};
+use crate::options::Options;
+use crate::report::Finding;
+use crate::servers::term;
+use crate::trial::Trial;
+
+/// CPU microseconds a proxy, on a fresh server.
+async fn endpoint_cpu(options: &Options, plan: Plan) -> Result<f64> {
+    let server = one_replica(options).await?;
+    let trial = Trial::start(&server, plan).await?;
+    Ok(trial.change_cost(Kind::Endpoints, options.effort()).await?.server)
+}
+
+pub async fn clusters(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+    let plan = Plan::new(mode, options.proxies());
+    let few = endpoint_cpu(options, plan).await?;
+    let many = endpoint_cpu(options, Plan { mesh: Mesh { clusters: 2000 }, ..plan }).await?;
+    Ok(finding
+        .figure("proxies", plan.proxies)
+        .figure("endpoint_cpu_us_200_clusters", few)
+        .figure("endpoint_cpu_us_2000_clusters", many)
+        .figure("ratio", many / few)
+        .target("within 1.5x", many / few <= 1.5))
+}
+
+pub async fn linearity(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
+    let mut costs = Vec::new();
+    for proxies in [1250, 2500, 5000].map(|full| options.scaled(full)) {
+        let cost = endpoint_cpu(options, Plan::new(mode, proxies)).await?;
+        finding = finding.figure(format!("endpoint_cpu_us_a_proxy_at_{proxies}"), cost);
+        costs.push(cost);
+    }
+    let ratio = costs[1].max(costs[2]) / costs[0];
+    Ok(finding.figure("ratio", ratio).target("cost a proxy grows at most 1.5x", ratio <= 1.5))
+}
+
+/// The snapshots differ in their listener. There is no shared one, so a proxy that is synced has found its own.
+pub async fn snapshots(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+    const WRITERS: usize = 4;
+    let plan = Plan { own_snapshots: true, ..Plan::new(mode, options.proxies()) };
+    let server = one_replica(options).await?;
+    let (admin, process) = (&server[0].admin, &server[0].process);
+    let put = async |index| admin.put_mesh(&proxy_id(plan.name, index), plan.mesh).await;
+
+    // The first write loads what every write needs, such as Envoy's schema.
+    put(0).await?;
+    process.settle().await?;
+    let (first_kib, started) = (process.rss_kib()?, std::time::Instant::now());
+    stream::iter(1..plan.proxies).map(&put).buffer_unordered(WRITERS).try_collect::<()>().await?;
+    let write_seconds = started.elapsed().as_secs_f64();
+    process.settle().await?;
+    let growth_mib = (process.rss_kib()? - first_kib) / KIB_A_MIB;
+    let trial = Trial::connect(&server, plan).await?;
+
+    let bodies = plan.mesh.ids().map(|id| plan.mesh.resource(SNAPSHOT, id, 1).encode().len());
+    let unshared_mib = (bodies.sum::<usize>() * plan.proxies) as f64 / f64::from(1 << 20);
+    let rss_mib = process.rss_kib()? / KIB_A_MIB;
+    // Bodies that were copied for a snapshot only when a proxy asked would show here.
+    let connected_growth_mib = rss_mib - first_kib / KIB_A_MIB;
+    Ok(finding
+        .figure("snapshots_and_proxies", plan.proxies)
+        .figure("write_seconds", write_seconds)
+        .figure("unshared_bodies_mib", unshared_mib)
+        .figure("rss_growth_mib_stored", growth_mib)
+        .figure("rss_growth_mib_connected", connected_growth_mib)
+        .figure("rss_mib", rss_mib)
+        .figure("sync_cpu_us", trial.sync.server)
+        .target("RSS grows by less than the unshared bodies", connected_growth_mib < unshared_mib))
+}
+
+pub async fn streams(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+    const FULL: usize = 100_000;
+    let plan = Plan { streams_per_connection: 20, ..Plan::new(mode, options.scaled(FULL)) };
+    let server = one_replica(options).await?;
+    let first_term = term(&server).await?;
+    let trial = Trial::start(&server, plan).await?;
+    let endpoint = trial.change_cost(Kind::Endpoints, options.effort()).await?;
+    let (rss_kib, kib_each) = (trial.server.process.rss_kib()?, trial.kib_a_proxy()?);
+    let full_mib = (rss_kib + kib_each * (FULL as f64 - plan.proxies as f64)) / KIB_A_MIB;
+    let elections = term(&server).await? - first_term;
+    let finding = finding
+        .figure("streams", plan.proxies)
+        .figure("streams_a_connection", plan.streams_per_connection)
+        .figure("sync_seconds", trial.sync_seconds)
+        .figure("retries", trial.fleet.retries())
+        .figure("endpoint_cpu_us", endpoint.server)
+        .figure("kib_a_stream", kib_each)
+        .figure("rss_mib", rss_kib / KIB_A_MIB)
+        .figure("elections", elections)
+        .target("no election", elections == 0.0);
+    Ok(match plan.proxies {
+        FULL => finding.target("under 2 GiB", full_mib < 2048.0),
+        _ => finding
+            .figure("rss_mib_extrapolated_to_100000", full_mib)
+            .target("under 2 GiB, extrapolated", full_mib < 2048.0),
+    })
+}
+
+/// This has no target: it reports what leaving `set_node_on_first_message_only` off costs.
+pub async fn full_node(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
+    finding = finding.figure("proxies", options.proxies());
+    for (full_node, node) in [(false, "small_node_once"), (true, "full_node_always")] {
+        let (server, effort) = (one_replica(options).await?, options.effort());
+        let trial =
+            Trial::start(&server, Plan { full_node, ..Plan::new(mode, options.proxies()) }).await?;
+        let endpoint = trial.change_cost(Kind::Endpoints, effort).await?;
+        let route = trial.change_cost(Kind::Routes, effort).await?;
+        finding = finding
+            .figure(format!("{node}_sync_cpu_us"), trial.sync.server)
+            .figure(format!("{node}_endpoint_cpu_us"), endpoint.server)
+            .figure(format!("{node}_route_cpu_us"), route.server)
+            .figure(format!("{node}_kib_a_proxy"), trial.kib_a_proxy()?)
+            .figure(
+                format!("{node}_churn_p99_ms"),
+                trial.churn(0, effort).await?.endpoint_p99_ms(),
+            );
+    }
+    Ok(finding)
+}

@@ -1,0 +1,92 @@
+//! The HTTP side of a server: writes and metrics.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+
+use crate::mesh::{self, Id, Kind, Mesh, SNAPSHOT};
+
+/// How long one write may take, retries included.
+const WRITE_LIMIT: Duration = Duration::from_secs(300);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Admin {
+    client: reqwest::Client,
+    pub address: SocketAddr,
+}
+
+#[derive(Deserialize)]
+struct WriteReply {
+    changed: bool,
+}
+
+impl Admin {
+    pub fn new(address: SocketAddr) -> Result<Admin> {
+        Ok(Admin {
+            client: reqwest::Client::builder().no_proxy().timeout(WRITE_LIMIT).build()?,
+            address,
+        })
+    }
+
+    pub async fn call(&self, method: Method, path: &str) -> Result<String> {
+        let request = self.client.request(method, format!("http://{}{path}", self.address));
+        Ok(request.send().await?.error_for_status()?.text().await?)
+    }
+
+    /// The value of a Prometheus metric that has one series.
+    pub async fn metric(&self, name: &str) -> Result<f64> {
+        let metrics = self.call(Method::GET, "/metrics").await?;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("/metrics lacks {name}"))?.parse()?)
+    }
+
+    pub async fn put_mesh(&self, snapshot: &str, mesh: Mesh) -> Result<()> {
+        self.put_document(snapshot, mesh.document(snapshot, mesh.ids(), 1)).await
+    }
+
+    pub async fn put_document(&self, snapshot: &str, document: Vec<u8>) -> Result<()> {
+        self.write(Method::PUT, &format!("/v1/snapshots/{snapshot}"), document.into()).await
+    }
+
+    /// Writes a generation of one resource of the shared snapshot.
+    pub async fn change(&self, mesh: Mesh, id: Id, generation: u32) -> Result<()> {
+        let path = format!("/v1/snapshots/{SNAPSHOT}");
+        if id.kind == Kind::Endpoints {
+            let body = mesh::json(&mesh.resource(SNAPSHOT, id, generation));
+            self.write(Method::PUT, &format!("{path}/endpoints/{}", id.name()), body.into()).await
+        } else {
+            let body = mesh.document(SNAPSHOT, [id].into_iter(), generation);
+            self.write(Method::PATCH, &path, body.into()).await
+        }
+    }
+
+    /// Repeats a write that was shed, or that met an election. The time that takes counts as delay.
+    async fn write(&self, method: Method, path: &str, body: Bytes) -> Result<()> {
+        let deadline = Instant::now() + WRITE_LIMIT;
+        let mut may_be_applied = false;
+        loop {
+            let request =
+                self.client.request(method.clone(), format!("http://{}{path}", self.address));
+            let request = request.header("content-type", "application/json").body(body.clone());
+            let response = request.send().await?;
+            let (status, reply) = (response.status(), response.text().await?);
+            if status.is_success() {
+                let WriteReply { changed } = serde_json::from_str(&reply)?;
+                ensure!(changed || may_be_applied, "{method} {path} changed nothing");
+                return Ok(());
+            }
+            may_be_applied |= status == StatusCode::GATEWAY_TIMEOUT;
+            let is_transient = matches!(status.as_u16(), 429 | 503 | 504);
+            ensure!(
+                is_transient && Instant::now() < deadline,
+                "{method} {path}: {status}: {reply:.600}"
+            );
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}

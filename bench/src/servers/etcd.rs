@@ -1,0 +1,76 @@
+//! Three members of etcd with default settings, and puts over its gRPC API.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use h2::client::SendRequest;
+use reqwest::Method;
+use tokio::net::TcpStream;
+
+use super::process::{Process, free_address};
+use super::{Admin, MEMBERS, leader};
+use crate::load::grpc_call;
+use crate::load::wire::{put_field, put_frame_header};
+
+pub struct Etcd {
+    _members: Vec<Process>,
+    leader: SendRequest<Bytes>,
+    pub version: String,
+}
+
+impl Etcd {
+    pub async fn start(binary: &Path) -> Result<Etcd> {
+        let peers = [free_address()?, free_address()?, free_address()?];
+        let cluster: Vec<_> =
+            MEMBERS.iter().zip(peers).map(|(name, at)| format!("{name}=http://{at}")).collect();
+        let (mut members, mut admins) = (Vec::new(), Vec::new());
+        for (name, peer) in MEMBERS.iter().zip(peers) {
+            let client = free_address()?;
+            members.push(Process::spawn(Command::new(binary).args([
+                format!("--name={name}"),
+                format!("--listen-peer-urls=http://{peer}"),
+                format!("--initial-advertise-peer-urls=http://{peer}"),
+                format!("--listen-client-urls=http://{client}"),
+                format!("--advertise-client-urls=http://{client}"),
+                format!("--initial-cluster={}", cluster.join(",")),
+            ]))?);
+            admins.push(Admin::new(client)?);
+        }
+        for (member, admin) in members.iter_mut().zip(&admins) {
+            member.started(async || admin.call(Method::GET, "/health").await.is_ok()).await?;
+        }
+        let admin = &admins[leader(&admins, "etcd_server_is_leader").await?];
+        let version: serde_json::Value =
+            serde_json::from_str(&admin.call(Method::GET, "/version").await?)?;
+
+        let socket = TcpStream::connect(admin.address).await?;
+        socket.set_nodelay(true)?;
+        let (leader, connection) = h2::client::handshake(socket).await?;
+        tokio::spawn(connection);
+        let version = version["etcdserver"].as_str().unwrap_or_default().to_owned();
+        Ok(Etcd { _members: members, leader, version })
+    }
+
+    pub async fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        let (mut message, mut frame) = (Vec::new(), Vec::new());
+        put_field(&mut message, 1, key);
+        put_field(&mut message, 2, value);
+        put_frame_header(&mut frame, message.len());
+        frame.append(&mut message);
+
+        let mut client = self.leader.clone().ready().await?;
+        let (response, mut request) =
+            client.send_request(grpc_call("etcdserverpb.KV", "Put")?, false)?;
+        request.send_data(frame.into(), true)?;
+        let (head, mut body) = response.await?.into_parts();
+        while let Some(chunk) = body.data().await {
+            body.flow_control().release_capacity(chunk?.len())?;
+        }
+        let status = body.trailers().await?.unwrap_or(head.headers);
+        let is_ok = status.get("grpc-status").is_some_and(|code| code == "0");
+        ensure!(is_ok, "etcd refused a put: {:?}", status.get("grpc-message"));
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Starts the servers that are measured. All listen on loopback only.
+
+mod admin;
+pub mod etcd;
+mod process;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use reqwest::Method;
+
+pub use self::admin::Admin;
+pub use self::process::CpuMeter;
+use self::process::{Process, free_address};
+
+/// Chancery, or the peer.
+pub struct Server {
+    pub process: Process,
+    pub xds: SocketAddr,
+    pub admin: Admin,
+}
+
+impl Server {
+    pub async fn peer(binary: &Path, variant: &str) -> Result<Server> {
+        Server::spawn(Command::new(binary).args(["--variant", variant]))?.ready().await
+    }
+
+    /// A cluster of one.
+    pub async fn chancery(binary: &Path) -> Result<Server> {
+        let server = Server::spawn(&mut serve(binary, "a", free_address()?))?.ready().await?;
+        leader([&server.admin], IS_LEADER).await?;
+        Ok(server)
+    }
+
+    fn spawn(command: &mut Command) -> Result<Server> {
+        let (xds, admin) = (free_address()?, free_address()?);
+        command.args([format!("--xds-addr={xds}"), format!("--admin-addr={admin}")]);
+        // Then a benchmark that is killed leaves no server behind.
+        command.arg("--exit-with-stdin");
+        Ok(Server { process: Process::spawn(command)?, xds, admin: Admin::new(admin)? })
+    }
+
+    async fn ready(mut self) -> Result<Server> {
+        let is_ready = async || self.admin.call(Method::GET, "/readyz").await.is_ok();
+        self.process.started(is_ready).await?;
+        Ok(self)
+    }
+}
+
+const IS_LEADER: &str = "chancery_raft_is_leader";
+const MEMBERS: [&str; 3] = ["a", "b", "c"];
+
+fn serve(binary: &Path, name: &str, peer: SocketAddr) -> Command {
+    let mut command = Command::new(binary);
+    command.args(["serve", "--name", name, "--data-dir", "data", &format!("--peer-addr={peer}")]);
+    command
+}
+
+/// Three replicas of Chancery, the leader first.
+pub async fn cluster(binary: &Path) -> Result<Vec<Server>> {
+    let peers = [free_address()?, free_address()?, free_address()?];
+    let members: Vec<_> =
+        MEMBERS.iter().zip(peers).map(|(name, at)| format!("{name}={at}")).collect();
+    let mut spawned = Vec::new();
+    for (name, peer) in MEMBERS.iter().zip(peers) {
+        let mut command = serve(binary, name, peer);
+        spawned.push(Server::spawn(command.args(["--initial-cluster", &members.join(",")]))?);
+    }
+    let mut replicas = Vec::new();
+    for replica in spawned {
+        replicas.push(replica.ready().await?);
+    }
+    let leader = leader(replicas.iter().map(|it| &it.admin), IS_LEADER).await?;
+    replicas.swap(0, leader);
+    Ok(replicas)
+}
+
+/// The highest Raft term. Every election raises it by one, whether or not anyone wins.
+pub async fn term(replicas: &[Server]) -> Result<f64> {
+    let mut highest = 0.0;
+    for replica in replicas {
+        highest = replica.admin.metric("chancery_raft_term").await?.max(highest);
+    }
+    Ok(highest)
+}
+
+/// Waits for a member whose `metric` is 1, and returns its position.
+async fn leader(members: impl IntoIterator<Item = &Admin> + Clone, metric: &str) -> Result<usize> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    loop {
+        for (index, member) in members.clone().into_iter().enumerate() {
+            if member.metric(metric).await? == 1.0 {
+                return Ok(index);
+            }
+        }
+        ensure!(Instant::now() < deadline, "no member became the leader");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}

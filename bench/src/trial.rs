@@ -1,0 +1,166 @@
+//! A fleet on a server, and the measurements that can be taken of the two.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures_util::stream::{FuturesUnordered, TryStreamExt};
+
+use crate::load::{Delays, Fleet, Plan};
+use crate::mesh::{Id, Kind, SNAPSHOT};
+use crate::servers::{CpuMeter, Server};
+
+/// How long a change may take to reach every proxy before the run fails.
+pub const SYNC_LIMIT: Duration = Duration::from_secs(180);
+const ENDPOINT_RATE: u32 = 200;
+
+/// How long measurements go on.
+#[derive(Clone, Copy)]
+pub struct Effort {
+    /// Isolated changes are repeated up to this often, and no new one starts after `repeat_for`.
+    pub repeats: usize,
+    pub repeat_for: Duration,
+    pub churn: Duration,
+    /// How long a server has to catch up after churn.
+    pub drain: Duration,
+}
+
+pub struct Trial<'a> {
+    /// Takes the writes, and is the one measured.
+    pub server: &'a Server,
+    pub fleet: Fleet,
+    pub plan: Plan,
+    pub sync: Cost,
+    pub sync_seconds: f64,
+    idle_kib: f64,
+}
+
+/// Microseconds of CPU time a proxy.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub server: f64,
+    pub generator: f64,
+}
+
+pub struct Churn {
+    pub delays: Delays,
+    /// If not, the delays are lower bounds.
+    pub drained: bool,
+    /// From the first write being due to the last being answered.
+    pub writing: Duration,
+    pub responses: u64,
+    /// In cores.
+    pub server_load: f64,
+    pub generator_load: f64,
+}
+
+impl Churn {
+    pub fn endpoint_p99_ms(&self) -> f64 {
+        self.delays.of(Kind::Endpoints).millis(0.99)
+    }
+}
+
+impl<'a> Trial<'a> {
+    /// Writes the shared snapshot, and syncs a fleet with it.
+    pub async fn start(servers: &'a [Server], plan: Plan) -> Result<Trial<'a>> {
+        servers[0].admin.put_mesh(SNAPSHOT, plan.mesh).await?;
+        Trial::connect(servers, plan).await
+    }
+
+    /// Syncs a fleet, spread over `servers`, with what has been written.
+    pub async fn connect(servers: &'a [Server], plan: Plan) -> Result<Trial<'a>> {
+        let server = &servers[0];
+        server.process.settle().await?;
+        let (idle_kib, meters) = (server.process.rss_kib()?, Meters::start(server)?);
+        let fleet = Fleet::dial(plan, servers.iter().map(|it| it.xds).collect())?;
+        let sync_seconds = (fleet.synced(SYNC_LIMIT).await? - meters.started).as_secs_f64();
+        server.process.settle().await?;
+        let sync = meters.micros_each(plan.proxies)?;
+        Ok(Trial { server, fleet, plan, sync, sync_seconds, idle_kib })
+    }
+
+    /// RSS above idle.
+    pub fn kib_a_proxy(&self) -> Result<f64> {
+        Ok((self.server.process.rss_kib()? - self.idle_kib) / self.plan.proxies as f64)
+    }
+
+    /// The mean cost of a change that has the server to itself.
+    pub async fn change_cost(&self, kind: Kind, effort: Effort) -> Result<Cost> {
+        let meters = Meters::start(self.server)?;
+        let mut changes = 0;
+        for id in self.plan.mesh.ids_of(kind).collect::<Vec<_>>().into_iter().cycle() {
+            let generation = self.fleet.book(id, Instant::now());
+            self.server.admin.change(self.plan.mesh, id, generation).await?;
+            self.fleet.synced(SYNC_LIMIT).await?;
+            self.server.process.settle().await?;
+            changes += 1;
+            if changes >= effort.repeats || meters.started.elapsed() >= effort.repeat_for {
+                break;
+            }
+        }
+        meters.micros_each(changes * self.plan.proxies)
+    }
+
+    /// Endpoint changes round the services, with `route_rate` route changes a second beside them.
+    /// Unlike [`Trial::churn_bounded`], this fails if the server does not catch up.
+    pub async fn churn(&self, route_rate: u32, effort: Effort) -> Result<Churn> {
+        let churn = self.churn_bounded(route_rate, Effort { drain: SYNC_LIMIT, ..effort }).await?;
+        self.fleet.synced(Duration::ZERO).await?;
+        ensure!(churn.drained, "the server took more than {SYNC_LIMIT:?} to catch up");
+        Ok(churn)
+    }
+
+    /// The loop is open: writes are due at fixed times, whatever became of earlier ones. Only writes of one
+    /// resource wait for each other, since they could otherwise be applied out of order.
+    pub async fn churn_bounded(&self, route_rate: u32, effort: Effort) -> Result<Churn> {
+        let (mesh, responses) = (self.plan.mesh, self.fleet.responses());
+        self.fleet.take_delays();
+        let meters = Meters::start(self.server)?;
+        let times = |rate: u32| {
+            let count = (effort.churn.as_secs_f64() * f64::from(rate)) as u32;
+            (0..count).map(move |nth| meters.started + Duration::from_secs(nth.into()) / rate)
+        };
+        let mut schedule = BTreeMap::from([(Id::ROUTES, times(route_rate).collect::<Vec<_>>())]);
+        for (nth, due) in times(ENDPOINT_RATE).enumerate() {
+            schedule.entry(Id::endpoints(nth % mesh.clusters)).or_default().push(due);
+        }
+        let writers = schedule.into_iter().map(|(id, times)| async move {
+            for due in times {
+                tokio::time::sleep_until(due.into()).await;
+                self.server.admin.change(mesh, id, self.fleet.book(id, due)).await?;
+            }
+            anyhow::Ok(())
+        });
+        writers.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
+        let writing = meters.started.elapsed();
+
+        let drained = self.fleet.drain(effort.drain).await?.is_some();
+        let load = meters.micros_each(meters.started.elapsed().as_micros() as usize)?;
+        Ok(Churn {
+            delays: self.fleet.take_delays(),
+            drained,
+            writing,
+            responses: self.fleet.responses() - responses,
+            server_load: load.server,
+            generator_load: load.generator,
+        })
+    }
+}
+
+struct Meters {
+    started: Instant,
+    server: CpuMeter,
+    generator: CpuMeter,
+}
+
+impl Meters {
+    fn start(server: &Server) -> Result<Meters> {
+        let (server, generator) = (server.process.cpu()?, CpuMeter::start(std::process::id())?);
+        Ok(Meters { started: Instant::now(), server, generator })
+    }
+
+    fn micros_each(&self, count: usize) -> Result<Cost> {
+        let each = |meter: &CpuMeter| anyhow::Ok(meter.used()?.as_secs_f64() * 1e6 / count as f64);
+        Ok(Cost { server: each(&self.server)?, generator: each(&self.generator)? })
+    }
+}
