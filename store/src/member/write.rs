@@ -25,6 +25,8 @@ const SLOTS: u32 = 4096;
 const SLOT_BYTES: usize = 128 << 10;
 /// Larger writes are hashed and encoded off the async threads, and travel on the bulk lane.
 const SMALL_BYTES: usize = 32 << 10;
+/// Retries slow down to this, or thousands of waiting writes would keep an overloaded leader from recovering.
+const MAX_RETRY_PAUSE: Duration = Duration::from_millis(400);
 
 pub struct InFlight {
     slots: Arc<Semaphore>,
@@ -82,7 +84,7 @@ impl<'a> Request<'a> {
         let (patience, deadline) =
             (member.config.leader_wait, self.started + member.config.write_deadline + extra);
         let waiting_since = Instant::now();
-        let mut leaders = member.leader.subscribe();
+        let (mut leaders, mut pause) = (member.leader.subscribe(), RETRY_PAUSE);
         loop {
             let leader = *leaders.borrow_and_update();
             let error = match leader {
@@ -112,9 +114,11 @@ impl<'a> Request<'a> {
                 },
             };
             self.is_in_doubt |= error.may_have_had_effect();
-            if *leaders.borrow() == leader {
-                let _ = tokio::time::timeout(RETRY_PAUSE, leaders.changed()).await;
-            }
+            let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+            let is_same = *leaders.borrow() == leader;
+            let is_same =
+                is_same && tokio::time::timeout(jittered, leaders.changed()).await.is_err();
+            pause = if is_same { (2 * pause).min(MAX_RETRY_PAUSE) } else { RETRY_PAUSE };
             // A write in doubt is worth waiting for as long as there is a leader that could tell.
             let since =
                 member.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);

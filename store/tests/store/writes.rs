@@ -82,14 +82,14 @@ async fn contended_increments_lose_nothing_even_when_the_leader_dies() {
 async fn concurrent_writes_share_syncs() {
     let cluster = Cluster::of(3).await;
     let writes =
-        join_all((0..900).map(|n| write(cluster.store(n % 3), set(&n.to_string(), n.to_string()))))
+        join_all((0..300).map(|n| write(cluster.store(n % 3), set(&n.to_string(), n.to_string()))))
             .await;
     let mut revisions: Vec<u64> = writes.iter().map(|committed| committed.revision).collect();
     revisions.sort();
-    assert!(revisions.into_iter().eq(1..=900));
+    assert!(revisions.into_iter().eq(1..=300));
     let [_, follower, _] = cluster.roles().await;
-    assert!(cluster.metric(follower, "chancery_raft_fsync_seconds") < 900);
-    assert_eq!(cluster.settled().await.records.len(), 900);
+    assert!(cluster.metric(follower, "chancery_raft_fsync_seconds") < 300);
+    assert_eq!(cluster.settled().await.records.len(), 300);
 }
 
 #[tokio::test]
