@@ -261,26 +261,20 @@ pub fn digest(entries: &[Entry]) -> u64 {
     entries.iter().fold(0, |sum, entry| sum.wrapping_add(entry.hash()))
 }
 
-/// Renews the TTLs of `entries`, which the proxy has accepted under `version`, without sending them again.
+/// Renews the TTLs of `entries`, which a delta client has accepted, without sending them again.
 pub fn heartbeat(
     kind: Kind,
-    mode: Mode,
-    version: &Version,
+    epoch: u64,
+    revision: u64,
     entries: &[&Entry],
     shared: &Shared,
 ) -> Plan {
-    let summary =
-        Summary { nonce: shared.next_nonce(), version: version.clone(), ..Summary::default() };
-    let beats = entries.iter().map(|entry| {
-        Resource::heartbeat(
-            entry,
-            Version::new(version.position.epoch, entry.revision, entry.hash()).to_string(),
-        )
-    });
-    let frame = match mode {
-        Mode::Sotw => sotw_frame(kind, &summary, beats.map(|beat| beat.wrapped()).collect()),
-        Mode::Delta => delta_frame(kind, &summary, beats.collect(), Vec::new()),
+    let version = Version::new(epoch, revision, 0);
+    let summary = Summary { nonce: shared.next_nonce(), version, ..Summary::default() };
+    let beat = |entry: &&Entry| {
+        Resource::heartbeat(entry, Version::new(epoch, entry.revision, entry.hash()).to_string())
     };
+    let frame = delta_frame(kind, &summary, entries.iter().map(beat).collect(), Vec::new());
     Plan { frame, summary: Arc::new(summary) }
 }
 

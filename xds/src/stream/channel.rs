@@ -14,7 +14,7 @@ use crate::plan::{self, Order, Owed, Plan, Summary};
 use crate::shared::Shared;
 use crate::subscription::Subscription;
 use crate::time::{MILLISECOND, Micros, micros};
-use crate::version::{self, Version};
+use crate::version;
 use crate::wire::{Mode, Request};
 
 /// Unanswered endpoint responses beyond which changes are merged instead of queued in the proxy's socket.
@@ -53,7 +53,6 @@ pub struct Channel {
 
     flights: Vec<Flight>,
     last_nonce: u64,
-    last_version: Version,
     pub rejection: Option<Box<Rejection>>,
     /// The store revision that `sent` carries out.
     pub reached: u64,
@@ -103,7 +102,6 @@ impl Channel {
             holds_unknown_hosts: false,
             flights: Vec::new(),
             last_nonce: 0,
-            last_version: Version::default(),
             rejection: None,
             reached: 0,
             shown: 0,
@@ -346,7 +344,6 @@ impl Channel {
             cause,
         });
         self.last_nonce = plan.summary.nonce;
-        self.last_version.clone_from(&plan.summary.version);
         self.shown = self.shown.max(plan.summary.version.position.revision);
         out.push(Response { kind: self.kind, frame: plan.frame.clone(), cause });
     }
@@ -370,10 +367,9 @@ impl Channel {
             return;
         }
 
-        // Envoy takes a list of heartbeats for a list of all clusters or listeners, and deletes the rest.
-        let needs_bodies = mode == Mode::Sotw && is_listed_whole(self.kind);
-        if !needs_bodies && self.flights.is_empty() && self.rejection.is_none() {
-            let plan = plan::heartbeat(self.kind, mode, &self.last_version, &entries, cx.shared);
+        // In state of the world Envoy drops a heartbeat before it looks at the TTL, so there the body is sent again.
+        if mode == Mode::Delta && self.flights.is_empty() && self.rejection.is_none() {
+            let plan = plan::heartbeat(self.kind, goal.epoch, self.shown, &entries, cx.shared);
             self.launch(&plan, cx, out);
         } else if self.flights.is_empty() || step(self.kind) == Step::Leaves {
             let sound =

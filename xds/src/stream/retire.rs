@@ -220,8 +220,10 @@ impl Stream {
         let draining = self.goal.as_ref()?.snapshot.past().drains_until(channel.kind, name);
         let draining = draining.map(|until| cx.now.at_unix_ms(until));
         // A client that names its clusters, as gRPC does, says itself when it is done with one.
-        let named =
-            channel.kind == Kind::Cluster && has_listeners && !channel.subscription.wildcard;
+        let named = channel.kind == Kind::Cluster
+            && has_listeners
+            && !channel.subscription.wildcard
+            && channel.subscription.names.contains(name);
         let named = named.then(|| kept.since.saturating_add(cx.retire_after));
         [Some(free_at), draining, named].into_iter().flatten().max()
     }
