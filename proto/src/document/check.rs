@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::references::{self, Site, is_ours};
+use super::references::{self, MAX_SITE_BYTES, Site, is_ours};
 use super::{Document, Origin, XDS_CLUSTER, address};
 use crate::message::Message;
 use crate::problem::{Problem, Problems, Report, Subject, quote};
@@ -122,7 +122,7 @@ fn stored_sites(schema: &Schema, resource: &Resource) -> Vec<Site> {
     let message =
         Message::decode_known_fields(schema, schema.of_kind(resource.kind), &resource.body);
     let mut sites = message
-        .map(|message| references::find(resource.kind, &message, "").sites)
+        .map(|message| references::find(resource.kind, &message, "", MAX_SITE_BYTES).sites.list)
         .unwrap_or_default();
     let located: HashSet<Reference> = sites.iter().map(|site| site.target.clone()).collect();
     let others = resource.references.iter().filter(|target| !located.contains(target));

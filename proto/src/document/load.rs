@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::lift::{self, Lifted};
+use super::references::MAX_SITE_BYTES;
 use super::{Document, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references};
 use crate::message::{Message, Reader, Step, time, unknown_type};
-use crate::problem::{Problem, Problems, Report, Subject, quote};
+use crate::problem::{Class, Problem, Problems, Report, Subject, quote};
 use crate::schema::TYPE_URL_PREFIX;
 use crate::text::{self, Budget, Content, Member, Node};
 use crate::{Kind, Reference, Resource, Schema, canonical_name, suggest};
@@ -35,6 +36,8 @@ pub(super) struct Loader<'s> {
     clashes: Vec<Problem>,
     /// Clusters that an `api_config_source` names, each with the warning to give if it is in the snapshot.
     source_clusters: BTreeMap<String, Problem>,
+    /// What is left of [`MAX_SITE_BYTES`].
+    room: Option<usize>,
 }
 
 impl<'s> Loader<'s> {
@@ -49,6 +52,7 @@ impl<'s> Loader<'s> {
             has_content: false,
             clashes: Vec::new(),
             source_clusters: BTreeMap::new(),
+            room: Some(MAX_SITE_BYTES),
         };
         let (mut budget, mut documents) = (Budget::default(), 0);
         for file in files {
@@ -407,22 +411,38 @@ impl<'s> Loader<'s> {
         }
         message.set(field, name.as_str());
 
-        let found = references::find(kind, &message, lifted_from);
-        for site in found.source_clusters {
+        let Some(room) = self.room else { return };
+        let found = references::find(kind, &message, lifted_from, room);
+        let alias_bytes = if kind == Kind::VirtualHost {
+            message.entries_of("domains").len() * name.len()
+        } else {
+            0
+        };
+        self.room = found.sites.room.and_then(|room| room.checked_sub(alias_bytes));
+        if self.room.is_none() {
+            self.complete = false;
+            let fault = format!(
+                "the input's references and VHDS domains take more than {} MiB",
+                MAX_SITE_BYTES >> 20
+            );
+            return self.report.refuse(Class::TooLarge, subject.problem("", name_line, &fault));
+        }
+        for site in found.source_clusters.list {
             let fault = "Envoy takes the cluster of an api_config_source only from its own bootstrap, not from xDS; \
                          move it there and declare it external";
             self.source_clusters
                 .entry(site.target.name)
                 .or_insert_with(|| subject.problem(&site.field, site.line, fault));
         }
-        let distinct: HashSet<&Reference> = found.sites.iter().map(|site| &site.target).collect();
+        let distinct: HashSet<&Reference> =
+            found.sites.list.iter().map(|site| &site.target).collect();
         let mut references: Vec<Reference> = distinct.into_iter().cloned().collect();
         references.sort();
         let aliases = if kind == Kind::VirtualHost { aliases(&name, &message) } else { Vec::new() };
 
         let address_line = message.line_of("address");
         let origin =
-            Origin { subject: subject.clone(), name_line, address_line, sites: found.sites };
+            Origin { subject: subject.clone(), name_line, address_line, sites: found.sites.list };
         self.document.origins.entry(kind).or_default().insert(name.clone(), origin);
         let body = message.encode().into_boxed_slice().into();
         self.document.resources.push(Resource { kind, name, body, ttl, references, aliases });

@@ -53,16 +53,27 @@ pub(super) struct Site {
     pub optional: bool,
 }
 
-#[derive(Default)]
+/// A site's path can be far longer than the text that made it, so sites are collected within a number of bytes.
+pub(super) struct Sites {
+    pub list: Vec<Site>,
+    /// None once some did not fit.
+    pub room: Option<usize>,
+}
+
+/// The room for one input's sites and aliases: over half a million ordinary references.
+pub(super) const MAX_SITE_BYTES: usize = 128 << 20;
+
 pub(super) struct Found {
-    pub sites: Vec<Site>,
+    pub sites: Sites,
     /// The clusters of `api_config_source`s. They must be in the proxy's bootstrap, so they are no references.
-    pub source_clusters: Vec<Site>,
+    pub source_clusters: Sites,
 }
 
 /// `within` is put before every field's path.
-pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str) -> Found {
-    let mut found = Found::default();
+pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, room: usize) -> Found {
+    let sites = |room| Sites { list: Vec::new(), room: Some(room) };
+    // Source clusters only feed warnings, so a few will do.
+    let mut found = Found { sites: sites(room), source_clusters: sites(1024) };
     let mut path = Path::default();
     if !within.is_empty() {
         path.push(Step::Field(within));
@@ -133,7 +144,7 @@ fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bo
     true
 }
 
-fn clusters_within<'m>(message: &'m Message<'_>, path: &Path<'m>, sites: &mut Vec<Site>) {
+fn clusters_within<'m>(message: &'m Message<'_>, path: &Path<'m>, sites: &mut Sites) {
     message.walk(&mut path.clone(), &mut |inner, path| {
         if let Some(field) = inner.ty.name.strip_prefix("envoy.").and_then(cluster_field) {
             note(sites, Kind::Cluster, inner, field, path, false);
@@ -149,7 +160,7 @@ pub(super) fn is_ours(source: Option<&Message<'_>>) -> bool {
 
 /// An `api_config_source` counts here, because it may well lead to this server's own EDS service and a missing
 /// assignment is no error.
-fn assignment(cluster: &Message<'_>, path: &Path<'_>, sites: &mut Vec<Site>) {
+fn assignment(cluster: &Message<'_>, path: &Path<'_>, sites: &mut Sites) {
     let Some(config) = cluster.child("eds_cluster_config").filter(|_| cluster.int("type") == EDS)
     else {
         return;
@@ -170,7 +181,7 @@ fn assignment(cluster: &Message<'_>, path: &Path<'_>, sites: &mut Vec<Site>) {
 }
 
 fn note(
-    sites: &mut Vec<Site>,
+    sites: &mut Sites,
     kind: Kind,
     message: &Message<'_>,
     name: &str,
@@ -178,13 +189,15 @@ fn note(
     optional: bool,
 ) {
     for (index, Entry { field, line, value }) in message.entries_of(name).iter().enumerate() {
+        let Some(room) = sites.room else { return };
         let Some(target) = value.as_str().filter(|target| !target.is_empty()) else { continue };
         let field = if field.repeated {
             path.join(format_args!("{name}[{index}]"))
         } else {
             path.join(name)
         };
-        sites.push(Site {
+        sites.room = room.checked_sub(size_of::<Site>() + field.len() + target.len());
+        sites.list.push(Site {
             target: Reference { kind, name: canonical_name(target).into_owned() },
             field,
             line: *line,

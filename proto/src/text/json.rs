@@ -11,12 +11,18 @@ use super::node::drop_duplicates;
 use super::{Budget, Content, Member, Node, Parsed, Style, limits};
 use crate::problem::{Class, Problems};
 
+pub(super) enum Failure {
+    /// It may still be YAML.
+    NotJson(Problems),
+    Refused(Problems),
+}
+
 pub(super) fn parse(
     text: &str,
     first_line: u32,
     budget: &mut Budget,
     parsed: &mut Parsed,
-) -> Result<(), Problems> {
+) -> Result<(), Failure> {
     let mut builder =
         Builder { unseen: text, line: first_line, depth: 0, budget, parsed, refusal: None };
     let mut deserializer = serde_json::Deserializer::from_str(text);
@@ -28,18 +34,28 @@ pub(super) fn parse(
             parsed.documents.push(node);
             Ok(())
         }
-        Err(error) => Err(builder.refusal.unwrap_or_else(|| {
-            let message = error.to_string();
-            let cause =
-                message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            let line = first_line + error.line().saturating_sub(1) as u32;
-            Problems::at(
-                Class::Unreadable,
-                line,
-                format!("not valid JSON: {cause} (column {})", error.column()),
-            )
-        })),
+        Err(error) => Err(builder
+            .refusal
+            .map_or_else(|| syntax_error(text, first_line, &error), Failure::Refused)),
     }
+}
+
+fn syntax_error(text: &str, first_line: u32, error: &serde_json::Error) -> Failure {
+    let (index, column) = (error.line().saturating_sub(1), error.column());
+    let problem =
+        |message: &str| Problems::at(Class::Unreadable, first_line + index as u32, message);
+    let rest = text
+        .lines()
+        .nth(index)
+        .and_then(|line| line.get(column.saturating_sub(1)..))
+        .unwrap_or_default();
+    // YAML would take such a comment for part of the next key.
+    if rest.starts_with("//") || rest.starts_with("/*") {
+        return Failure::Refused(problem("JSON has no comments; remove this one, or write YAML"));
+    }
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    Failure::NotJson(problem(&format!("not valid JSON: {cause} (column {column})")))
 }
 
 struct Builder<'a> {

@@ -56,8 +56,10 @@ pub(crate) fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problem
             let before = (budget.clone(), parsed.replaced.len());
             match json::parse(document, first_line, budget, &mut parsed) {
                 Ok(()) => continue,
-                Err(error) if error.class == Class::TooLarge => return Err(error),
-                Err(error) => json_error = looks_like_json(document).then_some(error),
+                Err(json::Failure::Refused(error)) => return Err(error),
+                Err(json::Failure::NotJson(error)) => {
+                    json_error = looks_like_json(document).then_some(error)
+                }
             }
             *budget = before.0;
             parsed.replaced.truncate(before.1);

@@ -203,24 +203,34 @@ impl Builder<'_> {
         if cause.contains("recursion limit") {
             return limits::too_deep(line);
         }
-        let source = self.text.lines().nth(marker.line().saturating_sub(1)).unwrap_or_default();
-        let indent = &source[..source.len() - source.trim_start().len()];
-        let fix = if indent.contains('\t') {
-            "; indent with spaces, not tabs"
-        } else if !indent.is_ascii() {
-            "; indent with ordinary spaces, not non-breaking ones"
-        } else if source.trim_start_matches([' ', '-', '{']).starts_with("@type") {
-            "; write \"@type\" in quotes"
-        } else if source.contains("- *") || source.contains("[*") {
-            "; a value that starts with * needs quotes, unless it is an alias"
-        } else {
-            ""
+        let index = marker.line().saturating_sub(1);
+        let source = self.text.lines().nth(index).unwrap_or_default();
+        // A non-breaking space makes a scalar run on, so the scanner notices it a line late.
+        let mut nearby = self.text.lines().enumerate().skip(index.saturating_sub(1)).take(2);
+        let fix = match nearby.find(|(_, line)| line.contains('\u{a0}')) {
+            Some((at, _)) => format!("; line {} holds a non-breaking space", self.line(at + 1)),
+            None => likely_fix(source).to_owned(),
         };
         Problems::at(
             Class::Unreadable,
             line,
             format!("not valid YAML: {cause} (column {}){fix}", marker.col() + 1),
         )
+    }
+}
+
+fn likely_fix(line: &str) -> &'static str {
+    let content = line.trim_start();
+    if line[..line.len() - content.len()].contains('\t') {
+        "; indent with spaces, not tabs"
+    } else if content.starts_with("```") {
+        "; remove the Markdown fence"
+    } else if content.trim_start_matches([' ', '-', '{']).starts_with("@type") {
+        "; write \"@type\" in quotes"
+    } else if content.contains("- *") || content.contains("[*") {
+        "; a value that starts with * needs quotes, unless it is an alias"
+    } else {
+        ""
     }
 }
 

@@ -1,0 +1,97 @@
+//! Live endpoints.
+
+use chancery_proto::empty_assignment;
+
+use crate::*;
+
+fn patch(current: Option<&Resource>, body: &str) -> Result<Resource, Problems> {
+    Schema::builtin().patch_assignment(
+        "web",
+        current.map(|resource| &resource.body[..]),
+        body.as_bytes(),
+    )
+}
+
+/// Ports, by group.
+fn ports(resource: &Resource) -> Vec<Vec<u64>> {
+    let each = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let port = |host: &Value| {
+        host["endpoint"]["address"]["socket_address"]["port_value"].as_u64().unwrap()
+    };
+    each(&json_of(resource)["endpoints"])
+        .iter()
+        .map(|group| each(&group["lb_endpoints"]).iter().map(port).collect())
+        .collect()
+}
+
+#[test]
+fn an_assignment_takes_its_name_from_the_service() {
+    let put = |body: &str| Schema::builtin().read_assignment("web", body.as_bytes());
+    assert_eq!(put("endpoints: []").unwrap().body, empty_assignment("web"));
+    let stored = patch(None, "add: ['10.0.0.1:80']").unwrap();
+    let shown = json_of(&stored).to_string();
+    assert_eq!(put(&shown).unwrap(), stored);
+    for (body, cause) in [
+        (shown.replace("\"web\"", "\"api\""), "the service being written is \"web\""),
+        (shown.replace("10.0.0.1", "db.local"), "not an IP address"),
+        (shown.replace(":80", ":70000"), "at most 65535"),
+        (
+            shown.replace(Kind::Endpoints.type_url(), Kind::Cluster.type_url()),
+            "expected type.googleapis.com",
+        ),
+        (String::new(), "empty"),
+    ] {
+        assert!(put(&body).unwrap_err().to_string().contains(cause), "{body}");
+    }
+}
+
+#[test]
+fn patches_are_idempotent_and_keep_positions() {
+    let mut current = None;
+    for (body, expected) in [
+        ("add: ['10.0.0.1:1', '[::1]:2', '10.0.0.1:1']", vec![vec![2, 1]]),
+        ("add: [{address: '0::1', port: 2, weight: 5}]", vec![vec![2, 1]]),
+        ("add: [{address: 10.0.0.1, port: 3, zone: b, priority: 1}]", vec![vec![2, 1], vec![3]]),
+        (
+            "{add: [{address: 10.0.0.1, port: 1, zone: b, priority: 1}], remove: '[::1]:2'}",
+            vec![vec![], vec![3, 1]],
+        ),
+        ("add: ['10.0.0.1:3', '10.0.0.1:1']\nremove: ['10.9.9.9:9']", vec![vec![3, 1]]),
+        ("remove: ['10.0.0.1:3', {address: 10.0.0.1, port: 1}]", vec![]),
+    ] {
+        let next = patch(current.as_ref(), body).unwrap();
+        assert_eq!(ports(&next), expected, "{body}");
+        assert_eq!(patch(Some(&next), body).unwrap(), next, "{body}");
+        current = Some(next);
+    }
+    assert_eq!(current.unwrap().body, empty_assignment("web"));
+}
+
+#[test]
+fn added_hosts_suit_grpc_clients() {
+    let added =
+        patch(None, "add: {address: 10.0.0.1, port: 1, weight: 3, health_status: draining}")
+            .unwrap();
+    let group = &json_of(&added)["endpoints"][0];
+    assert_eq!((&group["locality"], &group["load_balancing_weight"]), (&json!({}), &json!(1)));
+    assert_eq!(group["lb_endpoints"][0]["load_balancing_weight"], 3);
+    assert_eq!(group["lb_endpoints"][0]["health_status"], "DRAINING");
+}
+
+#[test]
+fn bad_patches() {
+    for (body, cause) in [
+        ("add: [db:80]", "not an IP address"),
+        ("add: [10.0.0.1]", "IP:PORT"),
+        ("add: ['::1:80']", "[IPv6]:PORT"),
+        ("add: ['10.0.0.1:70000']", "from 1 to 65535"),
+        ("add: [{address: 10.0.0.1, port: 1, weight: 0}]", "at least 1"),
+        ("add: [{address: 10.0.0.1, port: 1, wieght: 2}]", "did you mean \"weight\"?"),
+        ("{add: '10.0.0.1:1', remove: '10.0.0.1:1'}", "both added and removed"),
+        ("delete: []", "add, remove"),
+        ("{}", "add or remove"),
+    ] {
+        let problems = patch(None, body).unwrap_err();
+        assert!(problems.to_string().contains(cause), "{problems}");
+    }
+}
