@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
 
 use crate::load::{Delays, Fleet, Plan};
-use crate::mesh::{Id, Kind, SNAPSHOT};
+use crate::mesh::{Id, Kind};
 use crate::servers::{CpuMeter, Server};
 
 /// How long a change may take to reach every proxy before the run fails.
@@ -63,7 +63,7 @@ impl Churn {
 impl<'a> Trial<'a> {
     /// Writes the shared snapshot, and syncs a fleet with it.
     pub async fn start(servers: &'a [Server], plan: Plan) -> Result<Trial<'a>> {
-        servers[0].admin.put_mesh(SNAPSHOT, plan.mesh).await?;
+        servers[0].admin.put_mesh(plan.mesh).await?;
         Trial::connect(servers, plan).await
     }
 

@@ -99,7 +99,7 @@ pub async fn writes(options: &Options, finding: Finding) -> Result<Finding> {
 
     let replicas = cluster(&options.chancery()?).await?;
     let (first_term, leader) = (term(&replicas).await?, &replicas[0].admin);
-    leader.put_mesh(SNAPSHOT, mesh).await?;
+    leader.put_mesh(mesh).await?;
     let ours =
         write_for(duration, async |id, generation| leader.change(mesh, id, generation).await)
             .await?;

@@ -47,7 +47,10 @@ pub async fn snapshots(options: &Options, mode: Mode, finding: Finding) -> Resul
     let plan = Plan { own_snapshots: true, ..Plan::new(mode, options.proxies()) };
     let server = one_replica(options).await?;
     let (admin, process) = (&server[0].admin, &server[0].process);
-    let put = async |index| admin.put_mesh(&proxy_id(plan.name, index), plan.mesh).await;
+    let put = async |index| {
+        let name = proxy_id(plan.name, index);
+        admin.put_document(&name, plan.mesh.document(&name, plan.mesh.ids(), 1)).await
+    };
 
     // The first write loads what every write needs, such as Envoy's schema.
     put(0).await?;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
@@ -45,8 +46,13 @@ impl Admin {
         Ok(value.with_context(|| format!("/metrics lacks {name}"))?.parse()?)
     }
 
-    pub async fn put_mesh(&self, snapshot: &str, mesh: Mesh) -> Result<()> {
-        self.put_document(snapshot, mesh.document(snapshot, mesh.ids(), 1)).await
+    /// Writes the shared snapshot. Its assignments go in as live endpoints: one in the version would hide later writes.
+    pub async fn put_mesh(&self, mesh: Mesh) -> Result<()> {
+        const WRITERS: usize = 16;
+        let writes = stream::iter(mesh.ids_of(Kind::Endpoints)).map(|id| self.change(mesh, id, 1));
+        writes.buffer_unordered(WRITERS).try_collect::<()>().await?;
+        let others = mesh.ids().filter(|id| id.kind != Kind::Endpoints);
+        self.put_document(SNAPSHOT, mesh.document(SNAPSHOT, others, 1)).await
     }
 
     pub async fn put_document(&self, snapshot: &str, document: Vec<u8>) -> Result<()> {
