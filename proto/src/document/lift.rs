@@ -124,6 +124,14 @@ fn endpoints<'s>(schema: &'s Schema, cluster: &mut Message<'s>) -> Option<Lifted
     if !means_the_same_by_eds(cluster.child("load_assignment")?) {
         return None;
     }
+    if cluster.has("health_checks") {
+        // New hosts count as unhealthy until checked. If they replace all the old, only panic mode carries traffic.
+        if cluster.child("common_lb_config").is_some_and(weakens_panic_mode) {
+            return None;
+        }
+        // EDS would go on using a host that was taken out of the file, for as long as it stays healthy.
+        cluster.set("ignore_health_on_host_removal", Value::Bool(true));
+    }
     let assignment = cluster.take("load_assignment").pop()?;
     cluster.set("type", EDS);
     // With the rest of the cluster in the name, hosts meant for a changed cluster never reach the old one.
@@ -132,6 +140,11 @@ fn endpoints<'s>(schema: &'s Schema, cluster: &mut Message<'s>) -> Option<Lifted
     cluster.set("eds_cluster_config", config.with("service_name", name.as_str()));
     let message = assignment.with("cluster_name", Value::String(name));
     Some(Lifted { kind: Kind::Endpoints, message, field: "load_assignment".to_owned() })
+}
+
+fn weakens_panic_mode(balancing: &Message<'_>) -> bool {
+    balancing.child("healthy_panic_threshold").is_some_and(|percent| !percent.has("value"))
+        || balancing.child("zone_aware_lb_config").is_some_and(|it| it.has("fail_traffic_on_panic"))
 }
 
 /// EDS would expire hosts by `endpoint_stale_after` and merge repeated ones, where a static cluster does neither.

@@ -80,11 +80,25 @@ fn route_names_follow_the_match_and_not_the_position() {
     assert!(only_problem(&file(["a", "a"])).message.contains("duplicate filter chain match"));
 }
 
+const CHECKED: &str = "health_checks: \
+    {timeout: 1s, interval: 1s, healthy_threshold: 1, unhealthy_threshold: 1, tcp_health_check: {}}";
+
+#[test]
+fn a_health_checked_cluster_lets_go_of_removed_hosts() {
+    let flag = |file| json_of(&read(file).resources[0])["ignore_health_on_host_removal"].as_bool();
+    assert_eq!(flag(edited("connect_timeout: 1s", CHECKED)), Some(true));
+    assert_eq!(flag(BOOTSTRAP.to_owned()), None);
+}
+
 #[test]
 fn what_eds_would_change_stays_in_its_cluster() {
     let host = "socket_address: {address: 127.0.0.1, port_value: 8080}";
     for (from, to) in [
         ("connect_timeout: 1s", "type: STRICT_DNS".to_owned()),
+        (
+            "connect_timeout: 1s",
+            format!("{CHECKED}\n    common_lb_config: {{healthy_panic_threshold: {{value: 0}}}}"),
+        ),
         (host, "pipe: {path: /run/app.sock}".to_owned()),
         (host, format!("{host}\n        - endpoint: {{address: {{{host}}}}}")),
         (
