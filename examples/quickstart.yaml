@@ -1,12 +1,11 @@
-# An ordinary Envoy bootstrap file, which Chancery takes as it is. `chancery dev` applies this one.
+# Configuration in the form of an Envoy bootstrap file. `chancery dev` applies this one.
 #
 #   chancery apply -f examples/quickstart.yaml --wait
 #
 # The inline routes are served by RDS and the endpoints by EDS, so editing them drains no connection.
 
-node:
-  # Names the snapshot. A proxy gets it if its own node.id or node.cluster is "example".
-  cluster: example
+# The snapshot, unless --snapshot says otherwise. A proxy gets it if its node.id or node.cluster is "example".
+name: example
 
 static_resources:
   listeners:

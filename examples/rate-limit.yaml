@@ -5,8 +5,7 @@
 # The limit is set on the virtual host, so a change to it travels by RDS and applies at once. Set on the listener's
 # filter, it would reach new connections only.
 
-node:
-  cluster: limited
+name: limited # the snapshot
 
 static_resources:
   listeners:

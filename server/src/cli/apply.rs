@@ -189,7 +189,7 @@ impl Upload {
             client.send(&qualify(request)).await.map_err(|failure| lines.restore(failure))?;
         for warning in reply.get_mut("warnings").and_then(Value::as_array_mut).into_iter().flatten()
         {
-            *warning = lines.restore_text(&cell(warning)).into();
+            *warning = lines.restore_warning(&cell(warning)).into();
         }
         Ok(reply)
     }

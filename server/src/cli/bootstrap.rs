@@ -1,15 +1,12 @@
 //! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to leave a dead or frozen one quickly.
 
-use std::net::IpAddr;
-
+use chancery_proto::XDS_CLUSTER;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::values::HostPort;
 use super::{output, term};
-
-pub const XDS_CLUSTER: &str = "chancery_xds";
 
 #[derive(Default, clap::Args)]
 pub struct Bootstrap {
@@ -53,9 +50,17 @@ impl Bootstrap {
             (true, Some("yaml")) => {
                 return Err(Failure::usage("gRPC reads its bootstrap only as JSON"));
             }
-            (true, _) => output::json(&self.for_grpc()),
+            (true, _) => {
+                if distinct(&self.xds).count() > 1 && !self.xds.iter().all(HostPort::is_ipv4) {
+                    term::warn(
+                        "a gRPC client that has its configuration does not move between names or IPv6 addresses; \
+                         for failover give IPv4 addresses, or one name that resolves to all replicas",
+                    );
+                }
+                output::json(&self.for_grpc())
+            }
             (false, Some("json")) => output::json(&self.for_envoy()),
-            (false, _) => chancery_proto::to_yaml(&self.for_envoy()),
+            (false, _) => output::yaml(&self.for_envoy()),
         };
         term::data(&text)?;
         Ok(Exit::Done)
@@ -137,33 +142,19 @@ impl Bootstrap {
     }
 
     /// gRPC moves to the next entry of `xds_servers` only while it lacks a resource, but a channel fails over among
-    /// the addresses of its own target at any time. So addresses share one target as far as its syntax allows.
+    /// the addresses of its own target at any time. So IPv4 addresses share the first target, and each address also
+    /// has an entry of its own, for clients that do not know that form.
     fn for_grpc(&self) -> Value {
-        let family = |scheme: &str, belongs: fn(&IpAddr) -> bool| {
-            let members =
-                distinct(&self.xds).filter(|replica| replica.ip().as_ref().is_some_and(belongs));
-            match &members.map(HostPort::to_string).collect::<Vec<_>>()[..] {
-                [] => None,
-                // The plain form is one that every implementation knows.
-                [only] => Some(only.clone()),
-                several => Some(format!("{scheme}:{}", several.join(","))),
-            }
-        };
-        let names = distinct(&self.xds)
-            .filter(|replica| replica.ip().is_none())
-            .map(|name| format!("dns:///{name}"));
-        let targets: Vec<String> = names
-            .chain(family("ipv4", IpAddr::is_ipv4))
-            .chain(family("ipv6", IpAddr::is_ipv6))
-            .collect();
-        if targets.len() > 1 {
-            term::warn(
-                "a gRPC client that has its configuration does not move between several names or address families; \
-                 for failover give IPs of one family, or one name that resolves to all replicas",
-            );
-        }
+        let ipv4 = distinct(&self.xds).filter(|replica| replica.is_ipv4());
+        let ipv4: Vec<String> = ipv4.map(HostPort::to_string).collect();
+        // The list is also sent as `:authority`, where a second colon makes HTTP/2 servers reset the stream. Before
+        // an `@` it is valid, and gRPC ignores what follows the last port. No such spelling exists for IPv6.
+        let shared = (ipv4.len() > 1).then(|| format!("ipv4:{}@chancery", ipv4.join(",")));
+        let targets = shared
+            .into_iter()
+            .chain(distinct(&self.xds).map(|replica| format!("dns:///{replica}")));
         let server = |target| json!({"server_uri": target, "channel_creds": [{"type": "insecure"}], "server_features": ["xds_v3"]});
-        json!({"xds_servers": targets.into_iter().map(server).collect::<Value>(), "node": self.node()})
+        json!({"xds_servers": targets.map(server).collect::<Value>(), "node": self.node()})
     }
 }
 
@@ -219,18 +210,20 @@ mod tests {
     }
 
     #[test]
-    fn grpc_gets_addresses_of_one_family_in_one_target() {
+    fn grpc_gets_ipv4_addresses_in_one_target_that_is_a_valid_authority() {
         let targets = |xds| {
             output::items(&with(xds).for_grpc()["xds_servers"])
                 .iter()
                 .map(|server| output::cell(&server["server_uri"]))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(targets("127.0.0.1:1"), ["127.0.0.1:1"]);
-        assert_eq!(targets("127.0.0.1:1,127.0.0.1:2"), ["ipv4:127.0.0.1:1,127.0.0.1:2"]);
+        assert_eq!(targets("127.0.0.1:1"), ["dns:///127.0.0.1:1"]);
+        assert_eq!(targets("[::1]:1,localhost:2"), ["dns:///[::1]:1", "dns:///localhost:2"]);
+        let several = targets("127.0.0.1:1,127.0.0.1:2");
         assert_eq!(
-            targets("[::1]:1,localhost:3,[::1]:2"),
-            ["dns:///localhost:3", "ipv6:[::1]:1,[::1]:2"]
+            several,
+            ["ipv4:127.0.0.1:1,127.0.0.1:2@chancery", "dns:///127.0.0.1:1", "dns:///127.0.0.1:2"]
         );
+        several[0].trim_start_matches("ipv4:").parse::<axum::http::uri::Authority>().unwrap();
     }
 }

@@ -28,8 +28,8 @@ pub fn show(page: &mut Page, diff: &Value, proxies: &Value) {
             page.line("    (more fields differ)");
         }
     }
-    if diff["truncated"] == true {
-        page.line("(more resources differ)");
+    if let omitted @ 1.. = number(&diff["omitted"]) {
+        page.line(&format!("(and {}, not counted below)", count(omitted, "more resource")));
     }
     if !changes.is_empty() {
         page.line("");

@@ -207,8 +207,17 @@ impl LineMap {
         failure
     }
 
+    /// A warning starts with its place, as "line 12: ".
+    pub fn restore_warning(&self, warning: &str) -> String {
+        let placed = warning.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
+        match placed.and_then(|(line, rest)| Some((self.locate(line.parse().ok()?)?, rest))) {
+            Some(((file, line), rest)) => format!("{file}:{line}: {}", self.restore_text(rest)),
+            None => self.restore_text(warning),
+        }
+    }
+
     /// A message may point at a second place, as "line 12".
-    pub fn restore_text(&self, text: &str) -> String {
+    fn restore_text(&self, text: &str) -> String {
         if self.starts.len() == 1 {
             return text.to_owned();
         }
@@ -256,6 +265,7 @@ mod tests {
             stream,
             b"---\na: 1\ra2: 2\n---\n---\nb: 1\r\nb2: 2\r\n...\n%YAML 1.2\n---\nc: 1\n"
         );
+        assert_eq!(map.restore_warning("line 6: odd"), "b:1: odd");
         let places = [3, 6, 7, 11].map(|line| map.locate(line).unwrap());
         assert_eq!(places, [("a", 2), ("b", 1), ("b", 2), ("c", 3)]);
         assert_eq!(

@@ -38,13 +38,19 @@ impl Output {
 fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
     match format {
         Format::Json => term::data(&json(value)),
-        Format::Yaml => term::data(&chancery_proto::to_yaml(value)),
+        Format::Yaml => term::data(&yaml(value)),
         Format::Table => {
             let mut page = Page::new();
             table(&mut page);
             page.print()
         }
     }
+}
+
+/// A block scalar has no escapes, so text that is unsafe in one is printed as JSON, which is YAML too.
+pub fn yaml(value: &Value) -> String {
+    let text = chancery_proto::to_yaml(value);
+    if text.contains(|c| c != '\n' && term::is_unprintable(c)) { json(value) } else { text }
 }
 
 /// JSON's own escaping leaves DEL, the C1 controls and the bidirectional overrides as they are. They can stand only
@@ -141,7 +147,7 @@ mod tests {
     #[test]
     fn documents_hold_no_raw_controls_and_read_back_equal() {
         let value = serde_json::json!({"k\u{9b}": "\x1b\x7f\u{85}\u{202e}\n"});
-        for text in [json(&value), chancery_proto::to_yaml(&value)] {
+        for text in [json(&value), yaml(&value)] {
             assert!(!text.contains(|c| c != '\n' && term::is_unprintable(c)), "{text:?}");
             assert_eq!(chancery_proto::read_value(text.as_bytes()).unwrap(), value);
         }

@@ -33,7 +33,7 @@ pub struct History {
     target: Target,
     /// Show only the newest N versions
     #[arg(long, value_name = "N")]
-    limit: Option<NonZeroUsize>,
+    last: Option<NonZeroUsize>,
     /// Read what the replica has, which works without a quorum but may be out of date
     #[arg(long)]
     stale: bool,
@@ -108,7 +108,7 @@ impl History {
         let list = self
             .connection
             .client()?
-            .list(request, "versions", self.limit.map(NonZeroUsize::get))
+            .list(request, "versions", self.last.map(NonZeroUsize::get))
             .await?;
         let rows = items(&list["versions"]).iter().map(|row| {
             [

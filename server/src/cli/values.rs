@@ -32,6 +32,10 @@ impl HostPort {
     pub fn ip(&self) -> Option<IpAddr> {
         self.host.parse().ok()
     }
+
+    pub fn is_ipv4(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_ipv4())
+    }
 }
 
 impl From<SocketAddr> for HostPort {

@@ -121,12 +121,17 @@ fn refusal(said: Option<&str>, problem: &Value) -> Failure {
     failure.problem =
         problem["type"].as_str().and_then(|urn| urn.rsplit(':').next()).map(str::to_owned);
     failure.findings = serde_json::from_value(problem["errors"].clone()).unwrap_or_default();
-    if !failure.findings.is_empty() && (failure.is("invalid") || failure.is("unreadable")) {
-        // The detail would repeat a lone finding.
-        failure.message = bad_input(failure.findings.len());
+    if failure.is("invalid") || failure.is("unreadable") {
+        // The detail repeats a lone finding: keep whichever says it better.
+        match &failure.findings[..] {
+            [] => {}
+            [only] if only.line.is_none() && only.resource.is_none() => failure.findings.clear(),
+            all => failure.message = bad_input(all.len()),
+        }
     } else if failure.is("guard") {
-        failure.message = failure.message.trim_end_matches(" (force=true)").to_owned();
-        failure = failure.hint("if that is what you want, repeat the command with --force");
+        failure.message = failure.message.replace("force=true", "--force");
+    } else if failure.is("precondition") {
+        failure.message = format!("nothing was written, because {}", failure.message);
     }
     failure
 }

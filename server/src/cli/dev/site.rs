@@ -126,6 +126,6 @@ mod tests {
             port("clusters/0/load_assignment/endpoints/0/lb_endpoints/0/endpoint"),
             EXAMPLE_LISTENER
         );
-        assert_eq!(example["node"]["cluster"], SNAPSHOT);
+        assert_eq!(example["name"], SNAPSHOT);
     }
 }

@@ -80,18 +80,23 @@ impl Running<'_> {
             chancery("apply -f - --wait -m 'Greet in French'")
         );
         let review = ["diff", "history"].map(|command| chancery(&format!("{command} {SNAPSHOT}")));
-        let undo = chancery(&format!("rollback {SNAPSHOT} --wait"));
         step(
-            "Change the x-greeting header, review the change, and undo it:",
-            &[&[change][..], &proxied, &review, &[undo]].concat(),
+            "Change the x-greeting header, and review the change:",
+            &[&[change][..], &proxied, &review].concat(),
         );
-        let survivors = format!("{} cluster --server {}", program(self.executable), all.join(","));
-        let title =
-            format!("Kill the leader ({}), and see the others carry on:", REPLICAS[self.leader]);
-        step(
-            &title,
-            &[vec![format!("kill -9 {}", pids[self.leader]), survivors], proxied].concat(),
+        let anywhere = |words: &str| {
+            format!("{} {words} --server {}", program(self.executable), all.join(","))
+        };
+        let undo = [
+            format!("kill -9 {}", pids[self.leader]),
+            anywhere(&format!("rollback {SNAPSHOT} --wait")),
+            anywhere("cluster"),
+        ];
+        let title = format!(
+            "Kill the leader ({}), and undo the change through the others:",
+            REPLICAS[self.leader]
         );
+        step(&title, &[&undo[..], &proxied].concat());
         if self.envoy_pid.is_none() {
             step(
                 "No Envoy is running. With one installed, this proxies to a built-in backend:",

@@ -1,20 +1,17 @@
 //! Turns served resources back into one static bootstrap.
 //!
 //! `envoy --mode validate` fetches nothing, so whatever stayed behind RDS, EDS, SDS, ECDS, SRDS or VHDS would pass
-//! unseen. Each such resource is put where it is used, and one that nothing uses gets a user made for it.
+//! unseen. Each such resource is put where it is first used, and one that nothing uses gets a user made for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use chancery_proto::Kind;
+use chancery_proto::{Kind, XDS_CLUSTER};
 use serde_json::{Map, Value, json};
 
-use crate::cli::bootstrap::XDS_CLUSTER;
 use crate::cli::output::{cell, items};
 
 const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
-/// Extensions can refer to each other, even in a circle.
-const MAX_EXTENSION_DEPTH: usize = 8;
 
 pub struct Places<'a> {
     /// What relative file names are relative to.
@@ -50,13 +47,13 @@ pub fn bootstrap(
     let mut secrets: Vec<Value> =
         inliner.each(Kind::Secret).map(|(_, secret)| secret.clone()).collect();
     for resource in listeners.iter_mut().chain(&mut clusters).chain(&mut secrets) {
-        inliner.walk(resource, 0);
+        inliner.walk(resource);
     }
 
     for name in inliner.unused(Kind::Route) {
         let mut listener =
             http_listener(&format!("route {name}"), json!({"rds": {"route_config_name": name}}));
-        inliner.walk(&mut listener, 0);
+        inliner.walk(&mut listener);
         listeners.push(listener);
     }
     for name in inliner.unused(Kind::Endpoints) {
@@ -124,13 +121,19 @@ impl<'a> Inliner<'a> {
         Some(resource)
     }
 
+    /// Gives a resource out once. A copy for every user would grow without bound, and show Envoy nothing new.
+    fn claim(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
+        let before = self.used.len();
+        self.find(kind, name).filter(|_| self.used.len() > before)
+    }
+
     /// A cluster whose endpoints are live ones stays as it is: they are not part of the input.
     fn without_eds(&mut self, cluster: &Value) -> Value {
         let mut cluster = cluster.clone();
         let Some(eds) = cluster.get("eds_cluster_config") else { return cluster };
         let service = cell(eds.get("service_name").unwrap_or(&cluster["name"]));
         if let (Some(assignment), Some(fields)) =
-            (self.find(Kind::Endpoints, &service), cluster.as_object_mut())
+            (self.claim(Kind::Endpoints, &service), cluster.as_object_mut())
         {
             fields.shift_remove("eds_cluster_config");
             fields.insert("type".into(), "STATIC".into());
@@ -140,7 +143,7 @@ impl<'a> Inliner<'a> {
     }
 
     fn route(&mut self, name: &Value) -> Option<Value> {
-        let mut route = self.find(Kind::Route, name.as_str()?)?.as_object()?.clone();
+        let mut route = self.claim(Kind::Route, name.as_str()?)?.as_object()?.clone();
         // Off is the default for a route configuration that arrives by RDS.
         route.entry("validate_clusters").or_insert(false.into());
         if route.shift_remove("vhds").is_some() {
@@ -161,17 +164,15 @@ impl<'a> Inliner<'a> {
         Some(route.into())
     }
 
-    fn walk(&mut self, value: &mut Value, mut extensions: usize) {
+    fn walk(&mut self, value: &mut Value) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, extensions)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item)),
             Value::Object(fields) => {
                 self.inline_routes(fields);
                 self.inline_secret(fields);
                 self.relocate_files(fields);
-                if extensions < MAX_EXTENSION_DEPTH && self.inline_extension(fields) {
-                    extensions += 1;
-                }
-                fields.values_mut().for_each(|field| self.walk(field, extensions));
+                self.inline_extension(fields);
+                fields.values_mut().for_each(|field| self.walk(field));
             }
             _ => {}
         }
@@ -210,14 +211,12 @@ impl<'a> Inliner<'a> {
         }
     }
 
-    fn inline_extension(&mut self, fields: &mut Map<String, Value>) -> bool {
+    fn inline_extension(&mut self, fields: &mut Map<String, Value>) {
         let name = fields.get("name").filter(|_| fields.contains_key("config_discovery"));
-        let Some(extension) = name.and_then(|name| self.find(Kind::Extension, &cell(name))) else {
-            return false;
-        };
-        fields.shift_remove("config_discovery");
-        fields.insert("typed_config".into(), extension["typed_config"].clone());
-        true
+        if let Some(extension) = name.and_then(|name| self.claim(Kind::Extension, &cell(name))) {
+            fields.shift_remove("config_discovery");
+            fields.insert("typed_config".into(), extension["typed_config"].clone());
+        }
     }
 
     /// Envoy creates its log files while it validates, and reads data sources relative to its own directory.
@@ -342,12 +341,12 @@ mod tests {
     }
 
     #[test]
-    fn an_extension_that_names_itself_is_inlined_a_bounded_number_of_times() {
+    fn an_extension_that_names_itself_is_inlined_once() {
         let filter = json!({"name": "x", "config_discovery": {}});
         let all = inlined(vec![
             (Kind::Listener, json!({"name": "l", "listener_filters": [filter]})),
             (Kind::Extension, json!({"name": "x", "typed_config": {"inner": filter}})),
         ]);
-        assert_eq!(all.to_string().matches("inner").count(), MAX_EXTENSION_DEPTH);
+        assert_eq!(all.to_string().matches("inner").count(), 1);
     }
 }

@@ -86,6 +86,10 @@ pub async fn validate(
         .stdin(Stdio::null())
         .stdout(output.try_clone().map_err(cannot_run)?)
         .stderr(output);
+    if std::env::var_os("LUA_PATH").is_none() {
+        // Lua looks for modules in the working directory, which is not the user's.
+        command.env("LUA_PATH", here.join("?.lua;;"));
+    }
     let mut envoy = Group::spawn(&mut command).map_err(cannot_run)?;
     let status = tokio::select! {
         status = envoy.wait() => status.map_err(cannot_run)?,
@@ -100,21 +104,30 @@ pub async fn validate(
     }
     let said = log_tail(&log);
     let preamble = format!("error initializing configuration '{}': ", config.display());
-    let lines = said.iter().map(|line| line.replace(&preamble, ""));
+    let lines = said.iter().map(|line| line.replace(&preamble, "").replace('\t', "  "));
+    let is_blamed = |file: &str| {
+        said.iter().any(|line| line.contains(file)) && std::fs::File::open(file).is_err()
+    };
     Err(match status.code() {
-        Some(1)
-            if said.iter().any(|line| {
-                ["Invalid path", "unable to read file"].iter().any(|sign| line.contains(sign))
-            }) =>
-        {
-            Failure::negative("Envoy cannot read a file that the configuration names").hint(
-                "Envoy opens such files while it validates, so they must exist on this machine too",
-            )
-        }
+        Some(1) if names_file(&bootstrap, &is_blamed) => Failure::negative(
+            "Envoy cannot read a file that the configuration names",
+        )
+        .hint("Envoy opens such files while it validates, so they must exist on this machine too"),
         Some(1) => Failure::negative("Envoy rejects the configuration"),
         _ => Failure::negative(format!("Envoy failed while validating ({status})")),
     }
     .details(lines))
+}
+
+fn names_file(value: &Value, wanted: &impl Fn(&str) -> bool) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| names_file(item, wanted)),
+        Value::Object(fields) => {
+            value["filename"].as_str().is_some_and(wanted)
+                || fields.values().any(|field| names_file(field, wanted))
+        }
+        _ => false,
+    }
 }
 
 /// The last lines of a log, without reading all of a large one.
