@@ -32,7 +32,7 @@ pub struct Validate {
     #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = "envoy")]
     envoy: Option<PathBuf>,
     /// How long Envoy may take
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = values::duration)]
     timeout: Duration,
     #[command(flatten)]
     output: Output,

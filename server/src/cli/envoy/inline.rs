@@ -81,6 +81,8 @@ pub fn bootstrap(
     });
     let mut bootstrap = json!({
         "node": {"id": "validate", "cluster": "validate"},
+        // With thousands of clusters, most of Envoy's time would go into making their statistics.
+        "stats_config": {"stats_matcher": {"reject_all": true}},
         "dynamic_resources": {
             "ads_config": {"api_type": "DELTA_GRPC", "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}]},
         },
