@@ -409,7 +409,7 @@ impl<'s> Loader<'s> {
             }
             return;
         }
-        message.set(field, name.as_str());
+        references::respell_names(&mut message);
 
         let Some(room) = self.room else { return };
         let found = references::find(kind, &message, lifted_from, room);

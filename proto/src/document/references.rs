@@ -1,7 +1,9 @@
 //! Finds the names of other resources in a resource.
 
+use std::borrow::Cow;
+
 use super::lift::EDS;
-use crate::message::{Entry, Message, Path, Step};
+use crate::message::{Entry, Message, Path, Step, Value};
 use crate::{Kind, Reference, canonical_name};
 
 pub(super) const SDS_TYPE: &str = "envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig";
@@ -41,6 +43,24 @@ fn cluster_field(ty: &str) -> Option<&'static str> {
         "extensions.router.cluster_specifiers.lua.v3.LuaConfig" => "default_cluster",
         _ => return None,
     })
+}
+
+/// Gives names and the references to them one spelling. Envoy subscribes to an `xdstp://` name with its parameters
+/// sorted, but then compares what arrives with the reference letter by letter.
+pub(super) fn respell_names(message: &mut Message<'_>) {
+    for Entry { field, value, .. } in &mut message.entries {
+        match value {
+            Value::Message(child) => respell_names(child),
+            Value::String(text)
+                if field.name.contains("name") || field.name.contains("cluster") =>
+            {
+                if let Cow::Owned(canonical) = canonical_name(text) {
+                    *text = canonical;
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 /// One place where a name is used.

@@ -81,7 +81,7 @@ fn pad(out: &mut String, spaces: usize) {
 
 fn needs_escape(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{a0}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+        || matches!(c, '\u{a0}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// Several lines that a literal block gives back exactly, without indentation or chomping indicators.

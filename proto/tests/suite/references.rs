@@ -243,3 +243,21 @@ fn patches() {
         assert!(patch(&body).unwrap_err().to_string().contains(cause), "{body}");
     }
 }
+
+#[test]
+fn a_reference_is_spelled_like_the_name_that_it_refers_to() {
+    let file = |cluster: &str, reference: &str| {
+        let routes = format!("{{match: {{prefix: /}}, route: {{cluster: '{reference}'}}}}");
+        resources(&[
+            (Kind::Cluster, &format!("name: '{cluster}'")),
+            (
+                Kind::Route,
+                &format!("name: r, virtual_hosts: {{name: v, domains: '*', routes: {routes}}}"),
+            ),
+        ])
+    };
+    let (sorted, unsorted) = ("xdstp://a/t/c?a=1&b=2", "xdstp://a/t/c?b=2&a=1");
+    let expected = read(file(sorted, sorted)).resources;
+    assert_eq!(read(file(sorted, unsorted)).resources, expected);
+    assert_eq!(read(file(unsorted, unsorted)).resources, expected);
+}

@@ -47,10 +47,8 @@ fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Result
     }
 }
 
-/// A block scalar has no escapes, so text that is unsafe in one is printed as JSON, which is YAML too.
 pub fn yaml(value: &Value) -> String {
-    let text = chancery_proto::to_yaml(value);
-    if text.contains(|c| c != '\n' && term::is_unprintable(c)) { json(value) } else { text }
+    chancery_proto::to_yaml(value)
 }
 
 /// JSON's own escaping leaves DEL, the C1 controls and the bidirectional overrides as they are. They can stand only

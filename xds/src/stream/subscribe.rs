@@ -61,7 +61,7 @@ impl Channel {
         let old = std::mem::replace(&mut self.subscription, next.clone());
         // What a first request is owed depends on what the proxy claims to hold.
         if earlier.is_some() {
-            if (next.wildcard && !old.wildcard) || (old.names.is_empty() && !old.wildcard) {
+            if !old.wildcard && (next.wildcard || old.names.is_empty()) {
                 self.owed.everything = true;
             } else {
                 self.owed

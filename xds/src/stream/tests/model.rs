@@ -17,7 +17,7 @@ use crate::wire::Mode;
 /// Bodies by name.
 type Bodies = BTreeMap<String, String>;
 
-fn references<'a>(body: &'a str, kind: Kind) -> impl Iterator<Item = &'a str> {
+fn references(body: &str, kind: Kind) -> impl Iterator<Item = &str> {
     body.split('>')
         .skip(1)
         .filter_map(move |mark| mark.strip_prefix(kind.label())?.strip_prefix('/'))
