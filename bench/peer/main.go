@@ -14,6 +14,7 @@ import (
 	"os"
 
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/server/sotw/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
 )
@@ -60,7 +61,9 @@ func serve(variant, xdsAddr, adminAddr string) error {
 		return err
 	}
 	xds := grpc.NewServer(options...)
-	discovery.RegisterAggregatedDiscoveryServiceServer(xds, server.NewServer(context.Background(), served.mux, nil))
+	// Ordered ADS waits on one channel for each stream, where the default goes through reflect.Select.
+	ads := server.NewServer(context.Background(), served.mux, nil, sotw.WithOrderedADS())
+	discovery.RegisterAggregatedDiscoveryServiceServer(xds, ads)
 
 	writes := newQueue()
 	failed := make(chan error)

@@ -31,13 +31,14 @@ const fn row(key: &'static str, label: &'static str, target: Option<[f64; 2]>) -
     Row { key, label, target }
 }
 
-const ROWS: [Row; 18] = [
+const ROWS: [Row; 19] = [
     row("endpoint_cpu", "Endpoint change, CPU µs a proxy", Some([10.0, 6.0])),
     row("route_cpu", "Route change, CPU µs a proxy", Some([1.0, 1.0])),
     row("sync_cpu", "First sync, CPU µs a proxy", Some([3.0, 3.0])),
     row("memory", "Memory, KiB a proxy", Some([5.0, 5.0])),
     row("churn_p99", "Churn, p99 delay in ms", Some([5.0, 5.0])),
     row("churn_p50", "Churn, median delay in ms", None),
+    row("churn_write_p99", "Churn, p99 until a write is answered, ms", None),
     row("churn_undrained", "Churn cut off (1: delays are lower bounds)", None),
     row("churn_responses", "Churn, responses a proxy", None),
     row("churn_load", "Churn, cores", None),
@@ -100,6 +101,7 @@ async fn measure(options: &Options, mode: Mode, name: &str) -> Result<Figures> {
         ("memory", memory),
         ("churn_p99", churn.endpoint_p99_ms()),
         ("churn_p50", churn.delays.of(Kind::Endpoints).millis(0.5)),
+        ("churn_write_p99", churn.answers.millis(0.99)),
         ("churn_undrained", f64::from(!churn.drained)),
         ("churn_responses", churn.responses as f64 / options.proxies() as f64),
         ("churn_load", churn.server_load),

@@ -17,6 +17,16 @@ impl Default for Histogram {
     }
 }
 
+impl FromIterator<Duration> for Histogram {
+    fn from_iter<I: IntoIterator<Item = Duration>>(delays: I) -> Histogram {
+        let mut histogram = Histogram::default();
+        for delay in delays {
+            histogram.record(delay.as_micros() as u64, 1);
+        }
+        histogram
+    }
+}
+
 impl Histogram {
     pub fn record(&mut self, micros: u64, times: u64) {
         let shift = (u64::BITS - micros.leading_zeros()).saturating_sub(PRECISION + 1);

@@ -9,6 +9,7 @@ use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use crate::load::{Delays, Fleet, Plan};
 use crate::mesh::{Id, Kind};
 use crate::servers::{CpuMeter, Server};
+use crate::stats::Histogram;
 
 /// How long a change may take to reach every proxy before the run fails.
 pub const SYNC_LIMIT: Duration = Duration::from_secs(180);
@@ -48,6 +49,8 @@ pub struct Churn {
     pub drained: bool,
     /// From the first write being due to the last being answered.
     pub writing: Duration,
+    /// From each write being due to its answer.
+    pub answers: Histogram,
     pub responses: u64,
     /// In cores.
     pub server_load: f64,
@@ -125,13 +128,15 @@ impl<'a> Trial<'a> {
             schedule.entry(Id::endpoints(nth % mesh.clusters)).or_default().push(due);
         }
         let writers = schedule.into_iter().map(|(id, times)| async move {
+            let mut waits = Vec::new();
             for due in times {
                 tokio::time::sleep_until(due.into()).await;
                 self.server.admin.change(mesh, id, self.fleet.book(id, due)).await?;
+                waits.push(due.elapsed());
             }
-            anyhow::Ok(())
+            anyhow::Ok(waits)
         });
-        writers.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
+        let waits = writers.collect::<FuturesUnordered<_>>().try_concat().await?;
         let writing = meters.started.elapsed();
 
         let drained = self.fleet.drain(effort.drain).await?.is_some();
@@ -140,6 +145,7 @@ impl<'a> Trial<'a> {
             delays: self.fleet.take_delays(),
             drained,
             writing,
+            answers: waits.into_iter().collect(),
             responses: self.fleet.responses() - responses,
             server_load: load.server,
             generator_load: load.generator,

@@ -18,9 +18,7 @@ use super::proxy::{Proxy, Request};
 use super::wire::Deframer;
 use super::{Mode, Shared};
 
-/// Envoy's defaults for HTTP/2 and for retrying an xDS stream.
-const STREAM_WINDOW: u32 = 16 << 20;
-const CONNECTION_WINDOW: u32 = 24 << 20;
+/// Envoy's defaults for retrying an xDS stream.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// Looking for a free port gets slow long before an address runs out of them.
@@ -63,7 +61,8 @@ async fn connect(
     // A reset leaves no port in TIME_WAIT to slow the next run down.
     socket.set_zero_linger()?;
     let mut http2 = h2::client::Builder::new();
-    http2.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+    let window = shared.script.plan.window;
+    http2.initial_window_size(window).initial_connection_window_size(window);
     let (client, mut connection) = Box::pin(http2.enable_push(false).handshake(socket)).await?;
 
     let streams = members.iter_mut().map(|member| keep_streaming(shared, &client, member));

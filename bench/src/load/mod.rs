@@ -53,6 +53,8 @@ pub struct Plan {
     pub mode: Mode,
     pub proxies: usize,
     pub streams_per_connection: usize,
+    /// The HTTP/2 receive window. By default it is so large, as in Envoy, that it never holds a server back.
+    pub window: u32,
     /// Whether every request carries a `Node` as large as Envoy's.
     pub full_node: bool,
     /// Whether each proxy expects a snapshot named by its id.
@@ -67,6 +69,7 @@ impl Plan {
             mode,
             proxies,
             streams_per_connection: 1,
+            window: 16 << 20,
             full_node: false,
             own_snapshots: false,
         }

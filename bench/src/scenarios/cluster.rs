@@ -145,9 +145,5 @@ async fn write_for(
     });
     let times: Vec<Duration> = writers.collect::<FuturesUnordered<_>>().try_concat().await?;
     let rate = times.len() as f64 / started.elapsed().as_secs_f64();
-    let mut latency = Histogram::default();
-    for time in times {
-        latency.record(time.as_micros() as u64, 1);
-    }
-    Ok(Throughput { rate, p99_ms: latency.millis(0.99) })
+    Ok(Throughput { rate, p99_ms: Histogram::from_iter(times).millis(0.99) })
 }

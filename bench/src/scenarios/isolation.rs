@@ -68,8 +68,9 @@ async fn churn_beside_stalled(options: &Options, mode: Mode, count: usize) -> Re
     const ROUTE_RATE: u32 = 10;
     let server = one_replica(options).await?;
     let trial = Trial::start(&server, Plan::new(mode, options.proxies())).await?;
-    let mut stalled =
-        Trial::connect(&server, Plan { name: "stalled", ..Plan::new(mode, count) }).await?;
+    // With a large window, the kernel's socket buffers would take the backlog and RSS would not show it.
+    let plan = Plan { name: "stalled", window: 64 << 10, ..Plan::new(mode, count) };
+    let mut stalled = Trial::connect(&server, plan).await?;
     stalled.fleet.stall();
     let before = trial.server.process.rss_kib()?;
     let p99_ms = trial.churn(ROUTE_RATE, options.effort()).await?.endpoint_p99_ms();
