@@ -46,6 +46,7 @@ pub struct EnvoyBuilder {
     release: Release,
     bootstrap: Cli,
     edits: Vec<Edit>,
+    flags: Vec<&'static str>,
 }
 
 impl Envoy {
@@ -59,11 +60,15 @@ impl Envoy {
         let xds = xds.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let bootstrap = Cli::new(["bootstrap", "--xds", &xds, "--node-id", id]);
         let bootstrap = if mode == Mode::Sotw { bootstrap.arg("--sotw") } else { bootstrap };
-        EnvoyBuilder { release, bootstrap, edits: Vec::new() }
+        EnvoyBuilder { release, bootstrap, edits: Vec::new(), flags: Vec::new() }
     }
 
     /// Runs a bootstrap, YAML or JSON, whose admin interface is at `admin`.
     pub async fn from_bootstrap(release: Release, bootstrap: &str, admin: SocketAddr) -> Envoy {
+        Envoy::spawn(release, bootstrap, admin, &[]).await
+    }
+
+    async fn spawn(release: Release, bootstrap: &str, admin: SocketAddr, flags: &[&str]) -> Envoy {
         let scratch = Scratch::new();
         let name = if bootstrap.starts_with('{') { "bootstrap.json" } else { "bootstrap.yaml" };
         let mut command = Command::new(programs::envoy(release));
@@ -78,7 +83,7 @@ impl Envoy {
             "--file-flush-interval-msec",
             "50",
         ]);
-        let process = Process::spawn(&mut command, &scratch.join("envoy.log"));
+        let process = Process::spawn(command.args(flags), &scratch.join("envoy.log"));
         let mut envoy = Envoy { process, admin: Rest::new(admin), scratch };
         eventually("Envoy's admin port answers", async || {
             envoy.process.assert_running();
@@ -157,6 +162,12 @@ impl EnvoyBuilder {
         self
     }
 
+    /// Adds to Envoy's command line.
+    pub fn flags(mut self, flags: &[&'static str]) -> EnvoyBuilder {
+        self.flags.extend(flags);
+        self
+    }
+
     /// Changes the bootstrap before Envoy reads it.
     pub fn edit(mut self, edit: impl FnOnce(&mut Value) + 'static) -> EnvoyBuilder {
         self.edits.push(Box::new(edit));
@@ -185,6 +196,6 @@ impl EnvoyBuilder {
             self.edits.into_iter().for_each(|edit| edit(&mut bootstrap));
             bootstrap.to_string()
         };
-        Envoy::from_bootstrap(self.release, &bootstrap, admin).await
+        Envoy::spawn(self.release, &bootstrap, admin, &self.flags).await
     }
 }

@@ -38,8 +38,17 @@ pub struct Tally {
 
 impl Load {
     pub fn start(port: u16) -> Load {
+        Load::spawn(port, true)
+    }
+
+    /// Opens a connection for each request, and so always meets the newest listener.
+    pub fn without_keep_alive(port: u16) -> Load {
+        Load::spawn(port, false)
+    }
+
+    fn spawn(port: u16, keep_alive: bool) -> Load {
         let shared = Arc::<Shared>::default();
-        let workers = (0..CONNECTIONS).map(|_| work(port, shared.clone())).collect();
+        let workers = (0..CONNECTIONS).map(|_| work(port, keep_alive, shared.clone())).collect();
         Load { shared, workers }
     }
 
@@ -94,9 +103,10 @@ impl Tally {
     }
 }
 
-async fn work(port: u16, shared: Arc<Shared>) {
+async fn work(port: u16, keep_alive: bool, shared: Arc<Shared>) {
     let mut kept = None;
     while !shared.stop.load(Ordering::Relaxed) {
+        kept = kept.filter(|_| keep_alive);
         let connects = kept.is_none();
         let outcome = request(port, &mut kept).await;
         {

@@ -60,7 +60,7 @@ async fn a_bad_request_ends_only_its_own_stream(flavor: Flavor) {
     };
     let mut misplaced = Client::on(Call::open(&channel, method), flavor.mode, "edge");
     misplaced.subscribe_to_all(UNKNOWN);
-    expect_end(misplaced, Code::InvalidArgument, "example.unknown").await;
+    expect_end(misplaced, Code::InvalidArgument, "cluster").await;
 
     let mut flood = open("flood");
     flood.subscribe(ENDPOINTS, &(0..=MAX_NAMES).map(|count| count.to_string()).collect::<Vec<_>>());

@@ -288,9 +288,9 @@ async fn xdstp_names(flavor: Flavor) {
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     let snapshot = |backend: &Backend| {
         resources([
-            // The order of context parameters is no part of a name.
+            // Envoy subscribes with the context parameters sorted, yet wants them in the body as they are here.
             listener("web", port, rds(&format!("{ROUTES}?zone=1&app=2"))),
-            routes(&format!("{ROUTES}?app=2&zone=1"), "web"),
+            routes(&format!("{ROUTES}?zone=1&app=2"), "web"),
             with(
                 eds_cluster("web"),
                 json!({"eds_cluster_config": {"eds_config": ads(), "service_name": SERVICE}}),
@@ -315,7 +315,7 @@ mod xdstp_globs {
 async fn xdstp_globs(flavor: Flavor) {
     const CLUSTERS: &str = "xdstp://chancery/envoy.config.cluster.v3.Cluster";
     const LISTENERS: &str = "xdstp://chancery/envoy.config.listener.v3.Listener";
-    let (cluster, port) = (Cluster::three().await, free_port());
+    let (cluster, port, other_port) = (Cluster::three().await, free_port(), free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     let (one, two, web) = (
         format!("{CLUSTERS}/edge/one"),
@@ -327,7 +327,7 @@ async fn xdstp_globs(flavor: Flavor) {
             listener(&web, port, rds("routes")),
             routes("routes", name),
             static_cluster(name, backend.addr),
-            listener(&format!("{LISTENERS}/elsewhere/web"), free_port(), rds("routes")),
+            listener(&format!("{LISTENERS}/elsewhere/web"), other_port, rds("routes")),
             static_cluster(&format!("{CLUSTERS}/elsewhere/one"), backend.addr),
         ])
     };

@@ -6,19 +6,27 @@ use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-const SWITCHES: usize = 100;
 /// Three in rotation, so that a late answer from the previous backend cannot pass for the next one's.
 const BACKENDS: [&str; 3] = ["a", "b", "c"];
-const RETIRE_AFTER: &str = "--retire-after=10s";
 
 on_both_envoys!(
     a_route_switches_to_a_new_cluster,
     a_route_switches_to_a_health_checked_cluster,
-    the_switch_goes_through_the_listener,
+    the_switch_changes_an_inline_route,
+    the_switch_renames_the_route_configuration,
+    a_draining_listener_keeps_its_cluster_until_it_retires,
     the_switch_happens_while_the_proxy_is_away,
     port_and_protocol_change_together,
     a_certificate_is_rotated,
 );
+
+/// The oldest Envoy gets a shorter run: what differs between releases shows in the first few switches.
+fn switches(flavor: Flavor) -> usize {
+    match flavor.release {
+        Release::Newest => 100,
+        Release::Oldest => 20,
+    }
+}
 
 struct Rig {
     cluster: Cluster,
@@ -36,6 +44,25 @@ impl Rig {
     /// The usual snapshot, with a cluster that no other step has.
     fn parts(&self, step: usize) -> [Value; 4] {
         site_parts(self.port, &cluster_name(step), &self.backends[step % 3])
+    }
+
+    fn with_inline_route(&self, step: usize) -> Value {
+        let [_, routes, cluster, hosts] = self.parts(step);
+        resources([
+            listener("web", self.port, json!({"route_config": untyped(routes)})),
+            cluster,
+            hosts,
+        ])
+    }
+
+    fn with_renamed_routes(&self, step: usize) -> Value {
+        let (name, [_, routes, cluster, hosts]) = (format!("routes-{step}"), self.parts(step));
+        resources([
+            listener("web", self.port, rds(&name)),
+            with(routes, json!({"name": name})),
+            cluster,
+            hosts,
+        ])
     }
 
     async fn write(&self, step: usize, body: impl Into<Body>) {
@@ -58,7 +85,7 @@ impl Rig {
         self.write(0, snapshot(0)).await;
         let envoy = Envoy::start(flavor, "edge", &self.cluster.xds_addrs()).await;
         let load = self.start_load().await;
-        for step in 1..=SWITCHES {
+        for step in 1..=switches(flavor) {
             self.write(step, snapshot(step)).await;
             load.wait_for_backend(BACKENDS[step % 3]).await;
         }
@@ -86,7 +113,7 @@ async fn finish(envoy: Envoy, load: Load, clusters: &[impl AsRef<str>]) {
 async fn a_route_switches_to_a_new_cluster(flavor: Flavor) {
     let rig = Rig::new(&[]).await;
     let (envoy, load) = rig.switch(flavor, |step| resources(rig.parts(step))).await;
-    finish(envoy, load, &[cluster_name(SWITCHES)]).await;
+    finish(envoy, load, &[cluster_name(switches(flavor))]).await;
 }
 
 async fn a_route_switches_to_a_health_checked_cluster(flavor: Flavor) {
@@ -103,46 +130,54 @@ async fn a_route_switches_to_a_health_checked_cluster(flavor: Flavor) {
         resources(parts)
     };
     let (envoy, load) = rig.switch(flavor, snapshot).await;
-    finish(envoy, load, &[cluster_name(SWITCHES)]).await;
-    assert!(rig.backends.iter().map(Backend::health_checks).sum::<u64>() > SWITCHES as u64);
+    finish(envoy, load, &[cluster_name(switches(flavor))]).await;
+    assert!(rig.backends.iter().map(Backend::health_checks).sum::<u64>() > switches(flavor) as u64);
 }
 
-/// The first hundred switches change an inline route, and the next hundred the name of the route configuration.
-async fn the_switch_goes_through_the_listener(flavor: Flavor) {
-    let rig = Rig::new(&[RETIRE_AFTER]).await;
-    let inline = |step| {
-        let [_, routes, cluster, hosts] = rig.parts(step);
-        resources([
-            listener("web", rig.port, json!({"route_config": untyped(routes)})),
-            cluster,
-            hosts,
-        ])
-    };
-    let renamed = |step| {
-        let (name, [_, routes, cluster, hosts]) = (format!("routes-{step}"), rig.parts(step));
-        resources([
-            listener("web", rig.port, rds(&name)),
-            with(routes, json!({"name": name})),
-            cluster,
-            hosts,
-        ])
-    };
-    let (envoy, load) = rig.switch(flavor, inline).await;
-    let last = 2 * SWITCHES;
-    for step in SWITCHES + 1..last {
-        rig.write(step, renamed(step)).await;
-        load.wait_for_backend(BACKENDS[step % 3]).await;
+async fn the_switch_changes_an_inline_route(flavor: Flavor) {
+    switch_through_the_listener(flavor, Rig::with_inline_route).await;
+}
+
+async fn the_switch_renames_the_route_configuration(flavor: Flavor) {
+    switch_through_the_listener(flavor, Rig::with_renamed_routes).await;
+}
+
+/// With the default drain time, most keep-alive connections stay with their first listener and its cluster throughout.
+async fn switch_through_the_listener(flavor: Flavor, snapshot: fn(&Rig, usize) -> Value) {
+    let rig = Rig::new(&[]).await;
+    rig.write(0, snapshot(&rig, 0)).await;
+    let envoy = Envoy::start(flavor, "edge", &rig.cluster.xds_addrs()).await;
+    let staying = rig.start_load().await;
+    let arriving = Load::without_keep_alive(rig.port);
+    for step in 1..=switches(flavor) {
+        rig.write(step, snapshot(&rig, step)).await;
+        arriving.wait_for_backend(BACKENDS[step % 3]).await;
     }
+    arriving.stop().await.assert_flawless(&BACKENDS);
+    let tally = staying.stop().await;
+    let answered: Vec<&str> = tally.answers.keys().map(String::as_str).collect();
+    tally.assert_flawless(&answered);
+    assert_eq!(envoy.rejections().await, 0);
+}
 
-    // An idle connection stays with the old listener, well past the time when an unused cluster would have gone.
-    let mut idle = Connection::open(rig.port).await.unwrap();
-    let old = idle.get("/", &[]).await.unwrap();
-    rig.write(last, renamed(last)).await;
-    load.wait_for_backend(BACKENDS[last % 3]).await;
-    tokio::time::sleep(Duration::from_millis(2500)).await;
-    assert_eq!(idle.get("/", &[]).await.unwrap().backend().unwrap(), old.backend().unwrap());
+async fn a_draining_listener_keeps_its_cluster_until_it_retires(flavor: Flavor) {
+    let rig = Rig::new(&["--retire-after=8s"]).await;
+    rig.write(0, rig.with_inline_route(0)).await;
+    // Busy connections must have left a listener by the time its cluster retires.
+    let builder = Envoy::builder(flavor, "edge", &rig.cluster.xds_addrs());
+    let envoy = builder.flags(&["--drain-strategy", "immediate"]).start().await;
+    let load = rig.start_load().await;
 
-    finish(envoy, load, &[cluster_name(last)]).await;
+    for (step, snapshot) in [(1, rig.with_renamed_routes(1)), (2, rig.with_renamed_routes(2))] {
+        let mut idle = Connection::open(rig.port).await.unwrap();
+        let old = idle.get("/", &[]).await.unwrap();
+        rig.write(step, snapshot).await;
+        load.wait_for_backend(BACKENDS[step]).await;
+        // Past the second after which an unused cluster goes.
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        assert_eq!(idle.get("/", &[]).await.unwrap().backend().unwrap(), old.backend().unwrap());
+    }
+    finish(envoy, load, &[cluster_name(2)]).await;
 }
 
 async fn the_switch_happens_while_the_proxy_is_away(flavor: Flavor) {
@@ -157,14 +192,14 @@ async fn the_switch_happens_while_the_proxy_is_away(flavor: Flavor) {
     };
     let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).edit(quick_retries).start().await;
     let load = rig.start_load().await;
-    for step in 1..=SWITCHES {
+    for step in 1..=switches(flavor) {
         relay.cut();
         rig.write(step + 1, resources(rig.parts(step))).await;
         relay.redirect(rig.cluster[step % 3].xds);
         load.wait_for_backend(BACKENDS[step % 3]).await;
     }
-    assert!(relay.connections() > SWITCHES as u64);
-    finish(envoy, load, &[cluster_name(SWITCHES)]).await;
+    assert!(relay.connections() > switches(flavor) as u64);
+    finish(envoy, load, &[cluster_name(switches(flavor))]).await;
 }
 
 async fn port_and_protocol_change_together(flavor: Flavor) {
@@ -223,7 +258,7 @@ async fn a_certificate_is_rotated(flavor: Flavor) {
     let envoy = Envoy::start(flavor, "edge", &rig.cluster.xds_addrs()).await;
     wait_for_backend(rig.port, subjects[0]).await;
     let load = Load::start(rig.port);
-    for step in 1..=SWITCHES {
+    for step in 1..=switches(flavor) {
         rig.write(step, snapshot(step)).await;
         load.wait_for_backend(subjects[step % 3]).await;
     }

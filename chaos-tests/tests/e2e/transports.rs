@@ -80,7 +80,10 @@ async fn follow_changes(flavor: Flavor, source: Value, edit: fn(&mut Value)) {
     })
     .await;
     eventually_eq("Envoy's clusters", ["secure", "two"], async || envoy.clusters().await).await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    // A proxy that polls holds no stream, and so has no status.
+    if source["api_config_source"]["api_type"] != "REST" {
+        cluster.rest().wait_for_proxy("edge", "synced").await;
+    }
     assert_eq!(envoy.rejections().await, 0);
     assert_eq!(envoy.stats("init_fetch_timeout").await.values().sum::<u64>(), 0);
 }
