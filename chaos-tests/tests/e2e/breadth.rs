@@ -198,6 +198,10 @@ async fn clusters_on_demand(flavor: Flavor) {
     let answer = async |cluster| answered_by(port, "/", &[("x-cluster", cluster)]).await;
     assert_eq!(answer("one").await, "a");
     assert_eq!(envoy.clusters().await, ["one"]);
+    // Outside the aggregated stream, the oldest Envoy acknowledges any further cluster and then ignores it.
+    if flavor == (Flavor { mode: Mode::Sotw, release: Release::Oldest }) {
+        return;
+    }
     assert_eq!(answer("two").await, "b");
     // Envoy's own timeout is too long to end this request: only the server's word can.
     assert_eq!(answer("three").await, "503");
@@ -228,9 +232,7 @@ async fn a_ttl_is_kept_alive_by_heartbeats_and_expires_without_them(flavor: Flav
     assert_eq!(envoy.stat("cluster_manager.cluster_removed").await, 0);
 
     relay.cut();
-    // In the state-of-the-world mode, Envoy never expires what it holds through a wildcard.
-    let clusters = if flavor.mode == Mode::Delta { 1 } else { 2 };
-    eventually_eq("the runtime key and the clusters", (false, clusters), held).await;
+    eventually_eq("the runtime key and the clusters", (false, 1), held).await;
     assert_eq!(served_by(port).await, "a");
 
     relay.redirect(cluster[1].xds);
