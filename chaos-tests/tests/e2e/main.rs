@@ -33,13 +33,19 @@ macro_rules! flavor {
 }
 
 mod abuse;
+mod admission;
 mod breadth;
+mod cli;
+mod dev;
+mod docs;
 mod durability;
 mod failover;
 mod grpc;
 mod input;
 mod isolation;
+mod lifting;
 mod make_before_break;
+mod monitoring;
 mod reconnect;
 mod rejection;
 mod status;
