@@ -30,4 +30,4 @@ pub use error::{AskError, OpenError, ReadError, WriteError};
 pub use member::status::{ClusterStatus, MemberStatus, Role};
 pub use store::{Handler, Store};
 pub use txn::{Committed, Condition, Idempotency, MAX_TXN_BYTES, NewVersion, Op, Put, Txn};
-pub use view::{BodyHash, Group, Item, Key, Record, VersionInfo, View};
+pub use view::{BodyHash, Content, Group, Item, Key, Record, VersionInfo, View};

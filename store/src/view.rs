@@ -97,13 +97,38 @@ pub struct Group {
     pub items: OrdMap<Arc<str>, Item>,
 }
 
+/// Dereferences to its content.
 #[derive(Clone, Debug)]
 pub struct Item {
+    pub(crate) content: Arc<Content>,
+    /// When the body or the meta last changed.
+    pub revision: u64,
+}
+
+/// Records that hold the same item share one of these, so a thousand similar records cost little more than their keys.
+#[derive(Debug)]
+pub struct Content {
+    pub(crate) name: Arc<str>,
     pub hash: BodyHash,
     pub body: Bytes,
     pub meta: Bytes,
-    /// When the body or the meta last changed.
-    pub revision: u64,
+}
+
+impl Item {
+    pub fn new(name: Arc<str>, body: Bytes, meta: Bytes, revision: u64) -> Item {
+        Item {
+            content: Arc::new(Content { name, hash: BodyHash::of(&body), body, meta }),
+            revision,
+        }
+    }
+}
+
+impl std::ops::Deref for Item {
+    type Target = Content;
+
+    fn deref(&self) -> &Content {
+        &self.content
+    }
 }
 
 impl PartialEq for Item {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Reference, Resource, Schema, Source};
-use chancery_store::{BodyHash, Condition, Item, Op, Put, Record, VersionInfo, View};
+use chancery_store::{Condition, Item, Op, Put, Record, VersionInfo, View};
 
 use super::layout::{self, DrainMeta, PastMeta};
 use super::plan::{self, Plan, Planner};
@@ -116,7 +116,7 @@ impl Model {
                 );
             }
             for Put { group, name, body, meta } in puts {
-                let item = Item { hash: BodyHash::of(&body), body, meta, revision };
+                let item = Item::new(name.as_str().into(), body, meta, revision);
                 record.groups.entry(group).or_default().items.insert(name.into(), item);
             }
             if let Some(new) = version {
@@ -164,7 +164,7 @@ fn metadata_survives_storage() {
     let meta = layout::encode(&layout::ItemMeta::of(&resource));
     // Stored bytes are for ever.
     assert_eq!(meta, &b"\n\r\n\x06secret\x12\x03a/b\x12\x04\x08\x03\x10\x07\x1a\x01x"[..]);
-    let item = Item { hash: BodyHash::default(), body: "b".into(), meta, revision: 1 };
+    let item = Item::new("name".into(), "b".into(), meta, 1);
     assert_eq!(layout::resource(Kind::VirtualHost, "v", &item), resource);
     assert_eq!(
         layout::drained(&layout::drain_name(&resource.references[0])).as_ref(),
@@ -394,8 +394,7 @@ fn the_past_is_pruned_in_all_oldest_first() {
     model.put(&clusters(2));
     model.put(&clusters(1));
     let mut old = Record::default();
-    let item =
-        Item { hash: BodyHash::default(), body: Bytes::new(), meta: Bytes::new(), revision: 1 };
+    let item = Item::new("name".into(), Bytes::new(), Bytes::new(), 1);
     old.groups.entry("route".into()).or_default().items =
         (0..=past::MAX_IN_ALL).map(|n| (Arc::<str>::from(n.to_string()), item.clone())).collect();
     let stored = model.view.records.get(&layout::past_key("web")).map(|it| &**it);

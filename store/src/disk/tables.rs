@@ -1,8 +1,8 @@
 //! The state in sled.
 //!
-//! sled is written behind: applying only notes which rows changed, and a flush puts their latest values and the applied
-//! index into one atomic batch. Nothing acknowledged rests on it. Its folder is trusted only when a clean stop vouches
-//! for it, and is otherwise deleted unopened.
+//! sled is written behind: applying only notes which rows changed, and a flush writes their latest values, with the
+//! applied index in its last batch. Nothing acknowledged rests on it. Its folder is trusted only when a clean stop
+//! vouches for it, and is otherwise deleted unopened.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -32,7 +32,9 @@ const ROOT: &str = "state";
 const CLEAN: &str = "clean-stop";
 /// Beyond these, whoever adds more has to flush first.
 const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
-const MAX_DIRTY_ROWS: usize = 1 << 20;
+const MAX_DIRTY_ROWS: usize = 1 << 18;
+/// sled holds some 25 KB of garbage for each row until its batch is done, and is slow to give that back.
+const BATCH_ROWS: usize = 256;
 
 pub struct Tables {
     path: PathBuf,
@@ -112,7 +114,7 @@ impl Tables {
     fn open(path: PathBuf) -> Result<Tables, OpenError> {
         let db = sled::Config::new()
             .path(&path)
-            .cache_capacity(32 << 20)
+            .cache_capacity(4 << 20)
             .open()
             .map_err(sled_error(&path))?;
         Ok(Tables {
@@ -189,26 +191,46 @@ impl Tables {
         }
 
         let has_readers = Arc::strong_count(&self.readers) > 1;
-        let mut batch = sled::Batch::default();
+        let encoded = |id: RowId| (id.to_key(), state.row(&id).map(|row| row.encode_to_vec()));
+        let mut rows = Vec::new();
         for id in dirty {
-            match (state.row(&id), id) {
-                (_, RowId::Body(hash)) => drop(collected.insert(hash)),
-                (Some(row), id) => batch.insert(id.to_key(), row.encode_to_vec()),
-                (None, id) => batch.remove(id.to_key()),
+            match id {
+                RowId::Body(hash) => drop(collected.insert(hash)),
+                RowId::Head => {}
+                id => rows.push(id),
             }
         }
-        for (hash, bytes) in
-            bodies.into_iter().filter(|(hash, _)| has_readers || state.has_body(hash))
-        {
+        let bodies = bodies.into_iter().filter(|(hash, _)| has_readers || state.has_body(hash));
+        let bodies = bodies.map(|(hash, bytes)| {
             let row = pb::Row { content: Some(Content::Body(pb::Body::plain(hash, bytes))) };
-            batch.insert(RowId::Body(hash).to_key(), row.encode_to_vec());
-        }
-        if !has_readers {
-            let garbage = collected.drain().filter(|hash| !state.has_body(hash));
-            garbage.for_each(|hash| batch.remove(RowId::Body(hash).to_key()));
-        }
-        self.with_db(|db| db.apply_batch(batch))?;
+            (RowId::Body(hash).to_key(), Some(row.encode_to_vec()))
+        });
+        let garbage = if has_readers { HashSet::new() } else { std::mem::take(&mut *collected) };
+        let garbage = garbage.into_iter().filter(|hash| !state.has_body(hash));
+        let garbage = garbage.map(|hash| (RowId::Body(hash).to_key(), None));
+        self.write(
+            bodies.chain(garbage).chain(rows.into_iter().chain([RowId::Head]).map(encoded)),
+        )?;
         self.latest.lock().unwritten.retain(|_, (flush, _)| *flush > this_flush);
+        Ok(())
+    }
+
+    /// Stores each value under its key, or removes the key if there is none.
+    fn write(
+        &self,
+        rows: impl Iterator<Item = (Vec<u8>, Option<Vec<u8>>)>,
+    ) -> Result<(), OpenError> {
+        let mut rows = rows.peekable();
+        while rows.peek().is_some() {
+            let mut batch = sled::Batch::default();
+            for (key, value) in rows.by_ref().take(BATCH_ROWS) {
+                match value {
+                    Some(value) => batch.insert(key, value),
+                    None => batch.remove(key),
+                }
+            }
+            self.with_db(|db| db.apply_batch(batch))?;
+        }
         Ok(())
     }
 

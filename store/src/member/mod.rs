@@ -2,6 +2,7 @@
 
 mod calls;
 mod formation;
+mod propose;
 mod read;
 pub mod run;
 pub mod status;
@@ -46,6 +47,7 @@ pub struct Member {
     /// The last elected leader that this member knows of. It may be dead.
     leader: watch::Sender<Option<Leader>>,
     writes: write::InFlight,
+    proposals: propose::Queue,
     reads: read::Queue,
     formation: formation::Formation,
     incoming: tokio::sync::Mutex<Option<calls::Incoming>>,

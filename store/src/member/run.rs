@@ -104,6 +104,7 @@ async fn run(
         .map_err(OpenError::start)?;
 
     let (reads, waiting_reads) = read::queue();
+    let (proposals, waiting_proposals) = super::propose::queue();
     let member = Arc::new(Member {
         config,
         health,
@@ -117,6 +118,7 @@ async fn run(
         metrics,
         leader: watch::Sender::default(),
         writes: Default::default(),
+        proposals,
         reads,
         formation: Default::default(),
         incoming: Default::default(),
@@ -129,6 +131,7 @@ async fn run(
     member
         .keep_running("the peer server", async { server.await.map_err(|error| error.to_string()) });
     member.keep_running("the read barrier", member.clone().serve_reads(waiting_reads));
+    member.keep_running("proposals", member.clone().serve_proposals(waiting_proposals));
     member.keep_running("the leader watch", member.clone().follow_leader());
     member.keep_running("upkeep", member.clone().keep_up());
     member.keep_running("the flush of sled", member.clone().keep_flushing());

@@ -7,15 +7,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use openraft::errors::{ClientWriteError, RaftError};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Member, RETRY_PAUSE, failure, now_ms, refusal};
+use super::{Member, RETRY_PAUSE};
 use crate::{
     Committed, Txn, WriteError,
-    format::{self as pb, Action, Call, Reason, Reply, Verdict},
+    format::{self as pb, Action, Call, Reply, Verdict},
     peer::{CallError, Lane, allowance},
     state::State,
 };
@@ -196,22 +195,6 @@ impl Member {
         match self.peers.call(&seat, lane, Call::Propose(command), within).await? {
             Reply::Applied(applied) => Ok(applied),
             _ => Err(CallError::unexpected()),
-        }
-    }
-
-    /// The leader's part.
-    pub(super) async fn propose(&self, command: Bytes) -> Result<pb::Applied, pb::Refusal> {
-        let proposal =
-            pb::Proposal { time_ms: now_ms(), quota_bytes: self.config.quota_bytes, command };
-        match self.raft.client_write(proposal).await {
-            Ok(response) => {
-                Ok(pb::Applied { index: response.log_id.index, outcome: response.data })
-            }
-            // Given only before the entry is appended. One that is dropped later has an error of its own.
-            Err(RaftError::APIError(ClientWriteError::ForwardToLeader(_))) => {
-                Err(refusal(Reason::NotLeader, "the last leader no longer leads a majority"))
-            }
-            Err(error) => Err(failure(error)),
         }
     }
 

@@ -30,7 +30,7 @@ impl State {
         });
         let hashes = edits.flat_map(|edit| &edit.puts).filter_map(|put| BodyHash::parse(&put.hash));
         let mut cold: Vec<_> = hashes
-            .filter(|hash| self.bodies.get(hash).is_some_and(|b| b.bytes.is_none()))
+            .filter(|hash| self.bodies.get(hash).is_some_and(|b| b.content.is_none()))
             .collect();
         cold.sort_unstable();
         cold.dedup();

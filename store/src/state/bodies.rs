@@ -1,19 +1,28 @@
 //! Bodies, stored once and counted. Those of current items are in memory; those that only history holds are on disk.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use super::{Effects, RowId, State};
-use crate::BodyHash;
+use super::{Effects, RowId, State, detach};
+use crate::{BodyHash, Content};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Body {
     pub size: u64,
     /// How many current items have it.
     pub current: u64,
     /// How many superseded items have it.
     pub past: u64,
-    /// Present while `current` is above 0.
-    pub bytes: Option<Bytes>,
+    /// The item that last took it, to be shared with the next if that is the same. Present while `current` is above 0.
+    pub content: Option<Arc<Content>>,
+}
+
+impl PartialEq for Body {
+    fn eq(&self, other: &Body) -> bool {
+        let parts = |body: &Body| (body.size, body.current, body.past, body.content.is_some());
+        parts(self) == parts(other)
+    }
 }
 
 impl State {
@@ -22,7 +31,7 @@ impl State {
     }
 
     pub fn body_in_memory(&self, hash: &BodyHash) -> Option<&Bytes> {
-        self.bodies.get(hash)?.bytes.as_ref()
+        Some(&self.bodies.get(hash)?.content.as_ref()?.body)
     }
 
     pub fn body_hashes(&self) -> impl Iterator<Item = BodyHash> + '_ {
@@ -47,29 +56,36 @@ impl State {
             return;
         }
         if body.current == 0 {
-            body.bytes = None;
+            body.content = None;
         }
-        if is_new && let Some(bytes) = &body.bytes {
-            effects.bodies.push((hash, bytes.clone()));
+        if is_new && let Some(content) = &body.content {
+            effects.bodies.push((hash, content.body.clone()));
         }
         *self.account_of(&body) += body.size;
         self.bodies.insert(hash, body);
     }
 
-    /// Counts one more current item with this body, and returns the allocation that they all share.
+    /// Counts one more current item with this body, and returns its content, sharing all that can be shared.
     pub(super) fn hold_body(
         &mut self,
         hash: BodyHash,
+        (name, meta): (&str, &[u8]),
         bytes: impl FnOnce() -> Bytes,
         effects: &mut Effects,
-    ) -> Bytes {
-        let shared = self.body_in_memory(&hash).cloned().unwrap_or_else(bytes);
+    ) -> Arc<Content> {
+        let content = match self.bodies.get(&hash).and_then(|body| body.content.as_ref()) {
+            Some(known) if *known.name == *name && known.meta == meta => known.clone(),
+            known => {
+                let body = known.map_or_else(bytes, |known| known.body.clone());
+                Arc::new(Content { name: name.into(), hash, body, meta: detach(meta) })
+            }
+        };
         self.recount(hash, effects, |body| {
             body.current += 1;
-            body.size = shared.len() as u64;
-            body.bytes = Some(shared.clone());
+            body.size = content.body.len() as u64;
+            body.content = Some(content.clone());
         });
-        shared
+        content
     }
 
     fn account_of(&mut self, body: &Body) -> &mut u64 {

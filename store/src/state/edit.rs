@@ -102,16 +102,13 @@ impl<'a> Draft<'a> {
         let (shared, supplied) = (self.before.body_in_memory(&hash), self.supplied.get(&hash));
         let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
         let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
-        let body = self.state.hold_body(hash, own, &mut self.effects);
+        let content = self.state.hold_body(hash, (&put.name, &put.meta), own, &mut self.effects);
         self.state.usage.current += item_cost(key, &put.group, &put.name, &put.meta);
 
-        let name: Arc<str> = put.name.as_str().into();
+        let name = content.name.clone();
         let group = record.groups.entry(put.group.clone()).or_default();
         group.revision = self.revision;
-        let old = group.items.insert(
-            name.clone(),
-            Item { hash, body, meta: detach(&put.meta), revision: self.revision },
-        );
+        let old = group.items.insert(name.clone(), Item { content, revision: self.revision });
         if record.groups.len() > MAX_GROUPS {
             return Err(invalid(format!("{key} would have more than {MAX_GROUPS} groups")));
         }

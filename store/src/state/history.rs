@@ -10,7 +10,7 @@ use bytes::Bytes;
 use imbl::OrdMap;
 
 use super::{Effects, RowId, State, cost, item_cost};
-use crate::{BodyHash, Group, Item, Key, Record, VersionInfo};
+use crate::{BodyHash, Content, Group, Item, Key, Record, VersionInfo};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct History {
@@ -100,8 +100,9 @@ impl State {
         for (id, past) in history.superseded_after(at).filter(|(_, past)| past.revision <= at) {
             let body =
                 self.body_in_memory(&past.hash).cloned().map_or_else(|| fetch(&past.hash), Ok)?;
-            let item =
-                Item { hash: past.hash, body, meta: past.meta.clone(), revision: past.revision };
+            let content =
+                Content { name: id.name.clone(), hash: past.hash, body, meta: past.meta.clone() };
+            let item = Item { content: Arc::new(content), revision: past.revision };
             groups.entry(id.group.to_string()).or_default().items.insert(id.name.clone(), item);
         }
         Ok(Some(Record {

@@ -150,15 +150,10 @@ impl State {
                 })
             }
             RowId::Item(key, group, name) => {
-                let Item { hash, meta, revision, .. } =
-                    self.records.get(&**key)?.item(group, name)?;
-                item_row(
-                    key,
-                    group,
-                    name,
-                    &Past { hash: *hash, meta: meta.clone(), revision: *revision },
-                    0,
-                )?
+                let item = self.records.get(&**key)?.item(group, name)?;
+                let stored =
+                    Past { hash: item.hash, meta: item.meta.clone(), revision: item.revision };
+                item_row(key, group, name, &stored, 0)?
             }
             RowId::Past(key, id) => item_row(
                 key,
@@ -315,16 +310,14 @@ impl Loader {
         for (hash, row) in items {
             let key = Key::from(&row.key);
             let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
-            let body = state.hold_body(hash, || bytes.clone(), &mut effects);
+            let content =
+                state.hold_body(hash, (&row.name, &row.meta), || bytes.clone(), &mut effects);
             state.usage.current += item_cost(&key, &row.group, &row.name, &row.meta);
             let group = record_mut(&mut state, &key)?
                 .groups
                 .get_mut(&row.group)
                 .ok_or("an item without its group")?;
-            group.items.insert(
-                row.name.into(),
-                Item { hash, body, meta: detach(&row.meta), revision: row.revision },
-            );
+            group.items.insert(content.name.clone(), Item { content, revision: row.revision });
         }
         Ok(state)
     }

@@ -92,12 +92,8 @@ impl Model {
             {
                 let group = kept.now.groups.entry(group.clone()).or_default();
                 (group.revision, changed) = (revision, true);
-                let item = content.map(|(body, meta)| Item {
-                    hash: BodyHash::of(&body),
-                    body,
-                    meta,
-                    revision,
-                });
+                let item = content
+                    .map(|(body, meta)| Item::new(name.as_str().into(), body, meta, revision));
                 group.items = group.items.alter(|_| item, name.as_str().into());
             }
         }
