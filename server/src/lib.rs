@@ -2,6 +2,6 @@
 
 pub mod api;
 pub mod catalog;
-pub mod fleet;
 mod feed;
+pub mod fleet;
 pub mod serve;

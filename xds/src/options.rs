@@ -4,6 +4,7 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Options {
+    pub threads: usize,
     /// The longest that a removed resource stays for the sake of a draining listener.
     pub retire_after: Duration,
     /// The least time between two full pushes of one snapshot. Changes that come sooner are merged.
@@ -21,14 +22,17 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Options {
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        // One core is left to Raft and the admin API.
+        let threads =
+            std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
         Options {
+            threads,
             retire_after: Duration::from_secs(600),
             push_interval: Duration::from_millis(25),
             push_max_delay: Duration::from_secs(3),
             push_concurrency: 128,
             max_streams: 200_000,
-            stream_rate: 1_500 * cores,
+            stream_rate: 2_500 * threads as u32,
             stream_max_wait: Duration::from_secs(10),
         }
     }

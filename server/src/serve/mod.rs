@@ -1,6 +1,6 @@
 //! Runs one replica: wires the store, xDS and the admin API together, and takes them apart in order.
 //!
-//! Raft, xDS and the admin API each have a runtime of their own, so that none can starve another.
+//! Raft, xDS and the admin API each have threads of their own, so that none can starve another.
 
 mod logs;
 mod options;
@@ -40,21 +40,19 @@ pub fn run(options: ServeOptions) -> Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let runtime = |name| Builder::new_multi_thread().thread_name(name).enable_all().build();
-    let (admin, xds) = (runtime("admin")?, runtime("xds")?);
-    let outcome = admin.block_on(replica(&options, xds.handle()));
-    admin.shutdown_background();
-    xds.shutdown_background();
+    let runtime = Builder::new_multi_thread().thread_name("admin").enable_all().build()?;
+    let outcome = runtime.block_on(replica(&options));
+    runtime.shutdown_background();
     outcome
 }
 
-async fn replica(options: &ServeOptions, xds_runtime: &Handle) -> Result<()> {
+async fn replica(options: &ServeOptions) -> Result<()> {
     let mut stop = Stop::listen(options.exit_with_stdin)?;
     let registry = Registry::new();
     let peer_listener = bind("--peer-addr", options.peer_addr)?;
     let peer_addr = peer_listener.local_addr()?;
     let store = Store::open(options.store(peer_addr)?, peer_listener, &registry).await?;
-    let outcome = serve(options, &store, registry, xds_runtime, &mut stop).await;
+    let outcome = serve(options, &store, registry, &mut stop).await;
     store.shutdown().await;
     outcome.inspect(|()| tracing::info!("stopped"))
 }
@@ -63,7 +61,6 @@ async fn serve(
     options: &ServeOptions,
     store: &Store,
     registry: Registry,
-    xds_runtime: &Handle,
     stop: &mut Stop,
 ) -> Result<()> {
     let catalog = Catalog::new(store.clone(), options.catalog());
@@ -72,17 +69,14 @@ async fn serve(
 
     // Bound only now: while the store recovers, a proxy should be refused and try elsewhere, not wait in a backlog.
     let admin_listener = bind("--admin-addr", options.admin_addr)?;
-    let xds_listener = {
-        let _registers_with = xds_runtime.enter();
-        bind("--xds-addr", options.xds_addr)?
-    };
+    let xds_listener = bind("--xds-addr", options.xds_addr)?;
     let (xds_addr, admin_addr) = (xds_listener.local_addr()?, admin_listener.local_addr()?);
 
     let shutdown = CancellationToken::new();
     let readiness = api::Readiness::default();
     let fleet = Fleet::new(store.clone(), hub.clone());
     let barrier = Arc::new(StoreBarrier(store.clone()));
-    let xds = xds_runtime.spawn(chancery_xds::serve(hub, xds_listener, barrier, shutdown.clone()));
+    let xds = tokio::spawn(chancery_xds::serve(hub, xds_listener, barrier, shutdown.clone())?);
     let context = api::Context {
         catalog,
         fleet,

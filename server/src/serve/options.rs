@@ -90,6 +90,10 @@ struct StorageOptions {
 
 #[derive(Clone, Debug, clap::Args)]
 struct AdmissionOptions {
+    /// Threads that serve proxies; by default all cores but one
+    #[arg(long, env = "CHANCERY_XDS_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(default_value_t = xds().threads as u16)]
+    xds_threads: u16,
     /// The least time between two pushes of a snapshot's clusters, listeners and routes; changes in between merge
     #[arg(long, env = "CHANCERY_PUSH_INTERVAL", value_name = "DURATION", value_parser = duration)]
     #[arg(default_value = shown(xds().push_interval))]
@@ -181,13 +185,19 @@ impl ServeOptions {
     }
 
     pub(super) fn write_limits(&self) -> api::Limits {
-        let (writes, endpoint_writes) = (self.admission.max_writes, self.admission.max_endpoint_writes);
-        api::Limits { writes: writes as usize, endpoint_writes: endpoint_writes as usize, ..api::Limits::default() }
+        let (writes, endpoint_writes) =
+            (self.admission.max_writes, self.admission.max_endpoint_writes);
+        api::Limits {
+            writes: writes as usize,
+            endpoint_writes: endpoint_writes as usize,
+            ..api::Limits::default()
+        }
     }
 
     pub(super) fn xds(&self) -> chancery_xds::Options {
         let admission = &self.admission;
         chancery_xds::Options {
+            threads: admission.xds_threads.into(),
             retire_after: self.retire_after,
             push_interval: admission.push_interval,
             push_max_delay: admission.push_max_delay,

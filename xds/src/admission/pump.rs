@@ -30,7 +30,8 @@ pub async fn run(hub: Arc<Hub>) {
             .into_iter()
             .for_each(|(snapshot, (at, commits))| full.note(snapshot, at, commits));
         let busy = hub.backlog(Lane::Partial) > 0;
-        let room = if busy {
+        let is_crowded = busy || hub.deferred.load(Relaxed) > hub.options.push_concurrency;
+        let room = if is_crowded {
             0
         } else {
             hub.options.push_concurrency.saturating_sub(hub.backlog(Lane::Full))

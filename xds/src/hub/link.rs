@@ -1,8 +1,8 @@
 //! The part of an open stream that the rest of the server can reach.
 
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::task::AtomicWaker;
@@ -15,6 +15,8 @@ use crate::time::Micros;
 
 const NO_TURN: u64 = 0;
 const CLOSED: u64 = u64::MAX;
+/// Marks a turn for which the stream was not woken.
+const DEFERRED: u64 = 1 << 62;
 
 pub struct Link {
     pub stream: Mutex<Stream>,
@@ -23,6 +25,8 @@ pub struct Link {
     pub connected_ms: u64,
     /// For each lane, the time of the oldest commit that the stream has not looked at. This is its whole queue.
     turns: [AtomicU64; 2],
+    /// The stream waits for an ACK, and will look for its turn when that comes. Waking it sooner would be for nothing.
+    awaits_answer: AtomicBool,
     dismissal: OnceLock<Dismissal>,
 }
 
@@ -37,31 +41,62 @@ pub enum Dismissal {
 
 impl Link {
     pub fn new(stream: Stream, address: SocketAddr, connected_ms: u64) -> Link {
-        let (waker, turns, dismissal) = Default::default();
-        Link { stream: Mutex::new(stream), waker, address, connected_ms, turns, dismissal }
-    }
-
-    pub fn give_turn(&self, lane: Lane, committed: Micros, hub: &Hub) {
-        // Counted first, so that the count never falls below zero.
-        hub.backlog[lane as usize].fetch_add(1, SeqCst);
-        match self.turns[lane as usize].compare_exchange(NO_TURN, committed, SeqCst, SeqCst) {
-            Ok(_) => self.waker.wake(),
-            Err(_) => uncount(lane, hub),
+        let (waker, turns, awaits_answer, dismissal) = Default::default();
+        Link {
+            stream: Mutex::new(stream),
+            waker,
+            address,
+            connected_ms,
+            turns,
+            awaits_answer,
+            dismissal,
         }
     }
 
-    pub fn take_turn(&self, lane: Lane, hub: &Hub) -> Option<Micros> {
-        let turn = &self.turns[lane as usize];
-        (turn.load(SeqCst) != NO_TURN)
-            .then(|| turn.swap(NO_TURN, SeqCst))
-            .inspect(|_| uncount(lane, hub))
+    pub fn give_turn(&self, lane: Lane, committed: Micros, hub: &Hub) {
+        let slot = &self.turns[lane as usize];
+        if slot.load(SeqCst) != NO_TURN {
+            return;
+        }
+        let defer = lane == Lane::Partial && self.awaits_answer.load(SeqCst);
+        let turn = if defer { committed | DEFERRED } else { committed };
+        // Counted first, so that the count never falls below zero.
+        counter(lane, turn, hub).fetch_add(1, SeqCst);
+        if slot.compare_exchange(NO_TURN, turn, SeqCst, SeqCst).is_err() {
+            uncount(lane, turn, hub);
+        } else if !defer || !self.awaits_answer.load(SeqCst) {
+            self.waker.wake();
+        }
+    }
+
+    /// Takes the turn in each lane. The stream must call `rest` before it next waits.
+    pub fn take_turns(&self, hub: &Hub) -> [Option<Micros>; 2] {
+        self.awaits_answer.store(false, SeqCst);
+        Lane::ALL.map(|lane| {
+            let slot = &self.turns[lane as usize];
+            let turn = (slot.load(SeqCst) != NO_TURN).then(|| slot.swap(NO_TURN, SeqCst))?;
+            uncount(lane, turn, hub);
+            Some(turn & !DEFERRED)
+        })
+    }
+
+    pub fn rest(&self, awaits_answer: bool) {
+        self.awaits_answer.store(awaits_answer, SeqCst);
+    }
+
+    /// For an answer that may never come.
+    pub fn wake_if_deferred(&self) {
+        if self.turns[Lane::Partial as usize].load(SeqCst) & DEFERRED != 0 {
+            self.waker.wake();
+        }
     }
 
     /// A round may still hold the link, and must not wait for it to take a turn.
     pub fn close(&self, hub: &Hub) {
         for lane in Lane::ALL {
-            if self.turns[lane as usize].swap(CLOSED, SeqCst) != NO_TURN {
-                uncount(lane, hub);
+            match self.turns[lane as usize].swap(CLOSED, SeqCst) {
+                NO_TURN => {}
+                turn => uncount(lane, turn, hub),
             }
         }
     }
@@ -76,8 +111,12 @@ impl Link {
     }
 }
 
-fn uncount(lane: Lane, hub: &Hub) {
-    if hub.backlog[lane as usize].fetch_sub(1, SeqCst) == 1 {
+fn counter(lane: Lane, turn: u64, hub: &Hub) -> &AtomicUsize {
+    if turn & DEFERRED == 0 { &hub.backlog[lane as usize] } else { &hub.deferred }
+}
+
+fn uncount(lane: Lane, turn: u64, hub: &Hub) {
+    if counter(lane, turn, hub).fetch_sub(1, SeqCst) == 1 {
         hub.work.notify_one();
     }
 }

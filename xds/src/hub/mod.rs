@@ -41,6 +41,8 @@ pub struct Hub {
     pub(crate) work: Notify,
     /// For each lane, the streams that have a turn and have not taken it.
     backlog: [AtomicUsize; 2],
+    /// Streams whose turn in the partial lane waits for their proxy's ACK.
+    pub(crate) deferred: AtomicUsize,
     pub(crate) full_queued: AtomicUsize,
 
     pub(crate) pace: Mutex<Pace>,
@@ -79,6 +81,7 @@ impl Hub {
             changes: Mutex::default(),
             work: Notify::new(),
             backlog: Default::default(),
+            deferred: AtomicUsize::new(0),
             full_queued: AtomicUsize::new(0),
             pace: Mutex::new(Pace::new(&options)),
             seats: AtomicUsize::new(0),

@@ -102,7 +102,7 @@ impl Hub {
     pub(crate) fn queue_depths(&self) -> [(&'static str, usize); 3] {
         [
             ("admission", self.seats.load(Relaxed).saturating_sub(self.links.read().all.len())),
-            (Lane::Partial.label(), self.backlog(Lane::Partial)),
+            (Lane::Partial.label(), self.backlog(Lane::Partial) + self.deferred.load(Relaxed)),
             (Lane::Full.label(), self.backlog(Lane::Full) + self.full_queued.load(Relaxed)),
         ]
     }

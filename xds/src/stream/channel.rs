@@ -17,8 +17,6 @@ use crate::time::{MILLISECOND, Micros, micros};
 use crate::version;
 use crate::wire::{Mode, Request};
 
-/// Unanswered endpoint responses beyond which changes are merged instead of queued in the proxy's socket.
-const LEAF_WINDOW: usize = 2;
 /// A proxy that does not answer still gets its endpoints this often.
 const LEAF_PATIENCE: Micros = 500 * MILLISECOND;
 const MAX_FLIGHTS: usize = 8;
@@ -204,16 +202,12 @@ impl Channel {
         self.rejection = (!had_doubts || !rejection.doubt.is_empty()).then_some(rejection);
     }
 
-    /// When the flow of responses lets the next one go. Only one of a kind is outstanding, leaves apart: two sent to
-    /// a warming Envoy get one reply, with the first's error on the second's nonce.
+    /// When the next response may go. One of a kind is outstanding: two sent to a warming Envoy get one reply, with
+    /// the first's error on the second's nonce, and changes are better merged here than queued in a slow proxy.
     fn opens_at(&self) -> Option<Micros> {
         let Some(last) = self.flights.last().filter(|_| !self.asked) else { return Some(0) };
-        let waits = self.flights.len() >= LEAF_WINDOW && self.owed.is_empty();
-        (step(self.kind) == Step::Leaves).then_some(if waits {
-            last.sent_at + LEAF_PATIENCE
-        } else {
-            0
-        })
+        let at = if self.owed.is_empty() { last.sent_at + LEAF_PATIENCE } else { 0 };
+        (step(self.kind) == Step::Leaves).then_some(at)
     }
 
     pub fn deadlines(&self) -> [Option<Micros>; 2] {

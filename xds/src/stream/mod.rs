@@ -275,6 +275,11 @@ impl Stream {
         self.note_accepted_version();
     }
 
+    /// Whether an endpoint change could not be sent now, because the last one is unanswered.
+    pub fn awaits_endpoints_answer(&self) -> bool {
+        self.channel(Kind::Endpoints).is_some_and(Channel::is_in_flight)
+    }
+
     /// When to poll again even if nothing happens.
     pub fn deadline(&self, now: Micros) -> Option<Micros> {
         self.goal.as_ref()?;

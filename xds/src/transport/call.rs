@@ -174,7 +174,7 @@ impl Call {
         })?;
 
         // Turns are taken even by a stream that cannot send, so that a slow client holds up no lane.
-        let turns = Lane::ALL.map(|lane| link.take_turn(lane, hub));
+        let turns = link.take_turns(hub);
         if let Some(node) = stream.node().filter(|_| !self.named || turns != [None; 2]) {
             if !std::mem::replace(&mut self.named, true) {
                 hub.name(self.id, link, node);
@@ -197,6 +197,7 @@ impl Call {
             }
             deadline = stream.deadline(cx.now.at);
         }
+        link.rest(stream.awaits_endpoints_answer());
         match finished {
             false => Ok(deadline),
             true if framer.is_between_messages() => Err(Some(Status::ok(""))),

@@ -31,7 +31,7 @@ const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
 const SEND_BUFFER: usize = 64 << 10;
 
-pub async fn serve(server: Arc<Server>, socket: TcpStream, address: SocketAddr) {
+pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: SocketAddr) {
     // Boxed, because a task is as large as its largest state and this one is over in a moment.
     let Some(mut connection) = Box::pin(open(&server, socket)).await else { return };
     let mut calls = FuturesUnordered::<BoxFuture<'_, Afterwards>>::new();
@@ -66,7 +66,11 @@ pub async fn serve(server: Arc<Server>, socket: TcpStream, address: SocketAddr) 
 }
 
 /// `None` if the connection failed, or spoke HTTP/1 and has been served.
-async fn open(server: &Server, socket: TcpStream) -> Option<Connection<TcpStream, Bytes>> {
+async fn open(
+    server: &Server,
+    socket: std::net::TcpStream,
+) -> Option<Connection<TcpStream, Bytes>> {
+    let socket = TcpStream::from_std(socket).ok()?;
     socket.set_nodelay(true).ok()?;
     // A host that vanishes must not count as a pending proxy for long.
     let keepalive = TcpKeepalive::new()

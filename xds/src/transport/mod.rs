@@ -8,15 +8,17 @@ mod connection;
 mod framing;
 mod methods;
 mod upkeep;
+mod workers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
 pub use self::methods::service_names;
+use self::workers::Workers;
 use crate::admission::{self, Barrier, Gate};
 use crate::hub::Hub;
 use crate::services;
@@ -29,24 +31,48 @@ struct Server {
     router: axum::Router,
 }
 
-/// Serves until `shutdown`, and then until the proxies have been sent elsewhere.
-pub async fn serve(
+/// Starts the server's threads. The result accepts connections until `shutdown`, and ends once the proxies have been
+/// sent elsewhere.
+pub fn serve(
     hub: Arc<Hub>,
     listener: TcpListener,
     barrier: Arc<dyn Barrier>,
     shutdown: CancellationToken,
-) {
+) -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
+    let workers = Workers::start(hub.options.threads)?;
     let gate = Gate::new(hub.clone(), barrier.clone());
     let (health, router) = services::router(hub.clone(), gate.clone());
-    let _pump = AbortOnDropHandle::new(tokio::spawn(admission::pump(hub.clone())));
-    let _upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(hub.clone(), barrier, health)));
+    workers.nth(0).spawn(admission::pump(hub.clone()));
+    workers.nth(0).spawn(upkeep::run(hub.clone(), barrier, health));
     let server = Arc::new(Server { gate, router });
-    let connections = TaskTracker::new();
 
-    while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
-        match accepted {
+    Ok(async move {
+        let connections = TaskTracker::new();
+        shutdown.run_until_cancelled(accept(listener, &server, &workers, &connections)).await;
+        hub.stopping.cancel();
+        upkeep::dismiss_all(&hub).await;
+        connections.close();
+        let _ = tokio::time::timeout(CLOSE_GRACE, connections.wait()).await;
+    })
+}
+
+async fn accept(
+    listener: TcpListener,
+    server: &Arc<Server>,
+    workers: &Workers,
+    connections: &TaskTracker,
+) {
+    for number in 0.. {
+        match listener
+            .accept()
+            .await
+            .and_then(|(socket, address)| Ok((socket.into_std()?, address)))
+        {
             Ok((socket, address)) => {
-                drop(connections.spawn(connection::serve(server.clone(), socket, address)))
+                connections.spawn_on(
+                    connection::serve(server.clone(), socket, address),
+                    workers.nth(number),
+                );
             }
             Err(error) => {
                 // Usually no file descriptors are left. Open streams carry on, and retrying at once would spin.
@@ -55,10 +81,4 @@ pub async fn serve(
             }
         }
     }
-
-    drop(listener);
-    hub.stopping.cancel();
-    upkeep::dismiss_all(&hub).await;
-    connections.close();
-    let _ = tokio::time::timeout(CLOSE_GRACE, connections.wait()).await;
 }

@@ -33,6 +33,10 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
             hub.age_caches();
         }
 
+        if hub.deferred.load(Relaxed) > 0 {
+            hub.links().iter().for_each(|link| link.wake_if_deferred());
+        }
+
         let in_touch = barrier.in_touch();
         if in_touch {
             last_in_touch = now;
