@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use chancery_chaos_tests::config::{assignment, eds_cluster, resources, route, route_table};
+use chancery_chaos_tests::config::{assignment, eds_cluster, resources, route, route_table, site};
 use chancery_chaos_tests::xds::{self, Client, ENDPOINTS, ROUTES};
-use chancery_chaos_tests::{Cluster, Flavor, Mode, Rest, eventually, eventually_eq, loopback};
+use chancery_chaos_tests::{Backend, Cluster, Envoy, Flavor, Mode, Relay, Rest};
+use chancery_chaos_tests::{eventually, eventually_eq, free_port, loopback, wait_for_backend};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -13,7 +14,8 @@ use tonic_health::pb::health_check_response::ServingStatus;
 
 in_both_modes!(
     endpoints_pass_a_held_batch_and_a_burst_arrives_as_one,
-    a_client_that_stops_answering_skips_to_the_latest
+    a_client_that_stops_answering_skips_to_the_latest,
+    behind_one_address_a_refused_envoy_finds_another_replica,
 );
 
 const HOSTS: &str = "/v1/snapshots/web/endpoints/app";
@@ -122,6 +124,28 @@ async fn a_full_replica_sheds_before_sending_and_serves_those_it_has() {
         xds::health(cluster[0].xds).await
     })
     .await;
+}
+
+/// Envoy retries a refused stream on the same connection, so only closing that lets a load balancer choose again.
+async fn behind_one_address_a_refused_envoy_finds_another_replica(flavor: Flavor) {
+    let cluster = Cluster::start(3, &["--max-streams=1"]).await;
+    let (backend, port) = (Backend::http1("a").await, free_port());
+    cluster.rest().apply("web", site(port, "app", &backend)).await;
+    let _occupant = subscribed(&cluster, flavor.mode, "occupant").await;
+
+    let balancer = Relay::to(cluster[0].xds).await;
+    let envoy = Envoy::builder(flavor, "web", &[balancer.addr]).patient().start().await;
+    let refusals = async || metric(cluster.rest(), "chancery_xds_streams_shed_total").await;
+    eventually("Envoy is refused", async || (refusals().await >= 2).then_some(())).await;
+    assert_eq!(
+        envoy.admin.get("/ready").await.status,
+        503,
+        "it has no listeners, and must not say otherwise"
+    );
+
+    balancer.redirect_new(cluster[1].xds);
+    wait_for_backend(port, "a").await;
+    assert_eq!(cluster.replica_of("web").await, 1);
 }
 
 #[tokio::test]
