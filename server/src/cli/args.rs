@@ -249,10 +249,11 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_flag() {
-        let manual = include_str!("../../../docs/cli.md");
+        let manual =
+            concat!(include_str!("../../../docs/cli.md"), include_str!("../../../docs/serve.md"));
         for (path, arg) in flags(&tree(), "").iter().filter(|(_, arg)| !arg.is_hide_set()) {
             let flag = format!("--{}", arg.get_long().unwrap());
-            assert!(manual.contains(&flag), "docs/cli.md lacks {path} {flag}");
+            assert!(manual.contains(&flag), "docs/cli.md and serve.md lack {path} {flag}");
         }
     }
 
