@@ -4,7 +4,9 @@ use tonic::transport::Uri;
 
 use crate::{OpenError, format::Seat};
 
-const MAX_MEMBERS: usize = 64;
+/// The leader sends every write to each of them.
+pub(crate) const MAX_MEMBERS: usize = 1024;
+pub(crate) const MAX_VOTERS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -15,6 +17,10 @@ pub struct Config {
     pub advertise: String,
     /// Names and addresses of the founding members, this one included. Empty means a cluster of one.
     pub initial_cluster: Vec<(String, String)>,
+    /// Peer addresses of members of a cluster that exists. With any, an empty folder joins that and founds none.
+    pub join: Vec<String>,
+    /// A member that joins is not promoted to voter unasked.
+    pub learner: bool,
     /// The leader's value is the one in force.
     pub quota_bytes: u64,
     /// A checkpoint is taken after this much log.
@@ -46,6 +52,8 @@ impl Config {
             region: String::new(),
             advertise: advertise.into(),
             initial_cluster: Vec::new(),
+            join: Vec::new(),
+            learner: false,
             quota_bytes: Config::DEFAULT_QUOTA_BYTES,
             checkpoint_bytes: Config::DEFAULT_CHECKPOINT_BYTES,
             checkpoint_entries: 100_000,
@@ -65,7 +73,7 @@ impl Config {
         members.sort();
         (1..)
             .zip(members)
-            .map(|(id, (name, addr))| Seat { id, name, addr, instance: String::new() })
+            .map(|(id, (name, addr))| Seat { id, name, addr, ..Seat::default() })
             .collect()
     }
 
@@ -74,11 +82,7 @@ impl Config {
         let mut problems = Vec::new();
         let (mut names, mut addrs) = (HashSet::new(), HashSet::new());
         for Seat { name, addr, .. } in &seats {
-            if name.is_empty() || !is_label(name) {
-                problems.push(format!(
-                    "the member name {name:?} must be 1 to 253 bytes without control characters"
-                ));
-            }
+            problems.extend(check_name(name).err());
             if !is_address(addr) {
                 problems.push(format!("the address {addr:?} of member {name:?} is not HOST:PORT"));
             }
@@ -89,15 +93,24 @@ impl Config {
                 problems.push(format!("--initial-cluster has the address {addr:?} twice"));
             }
         }
-        if !names.contains(&self.name) {
+        if !addrs.contains(&self.advertise) {
+            problems.extend(check_address(&self.advertise).err());
+        }
+        if !names.contains(&self.name) && self.join.is_empty() {
             problems.push(format!("--initial-cluster does not list this member, {:?}", self.name));
         }
-        if seats.len() > MAX_MEMBERS {
-            problems.push(format!("--initial-cluster lists more than {MAX_MEMBERS} members"));
+        if seats.len().max(self.join.len()) > MAX_VOTERS {
+            problems.push(format!("--initial-cluster and --join may list {MAX_VOTERS} members"));
         }
-        if !is_label(&self.region) {
-            problems.push("the region must be at most 253 bytes without control characters".into());
+        let joins = self.join.iter().filter_map(|addr| check_address(addr).err());
+        problems.extend(joins.map(|problem| format!("in --join, {problem}")));
+        if !self.join.is_empty() && self.join.iter().all(|addr| *addr == self.advertise) {
+            problems.push("--join names only this member's own address".into());
         }
+        if self.learner && self.join.is_empty() {
+            problems.push("--learner needs --join: founding members are voters".into());
+        }
+        problems.extend(check_region(&self.region).err());
         if self.data_dir.as_os_str().is_empty() || self.data_dir.to_str().is_none() {
             problems.push("--data-dir must be a path in UTF-8".into());
         }
@@ -118,12 +131,29 @@ impl Config {
     }
 }
 
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    let rule = "must be 1 to 253 bytes without control characters";
+    (!name.is_empty() && is_label(name))
+        .then_some(())
+        .ok_or_else(|| format!("the member name {name:?} {rule}"))
+}
+
+pub(crate) fn check_region(region: &str) -> Result<(), String> {
+    let rule = "the region must be at most 253 bytes without control characters";
+    is_label(region).then_some(()).ok_or_else(|| rule.into())
+}
+
+pub(crate) fn check_address(addr: &str) -> Result<(), String> {
+    is_address(addr).then_some(()).ok_or_else(|| format!("the address {addr:?} is not HOST:PORT"))
+}
+
 fn is_label(text: &str) -> bool {
     text.len() <= 253 && !text.chars().any(char::is_control)
 }
 
 fn is_address(addr: &str) -> bool {
-    !addr.contains(['/', '@', '?', '#'])
+    addr.len() <= 260
+        && !addr.contains(['/', '@', '?', '#'])
         && format!("http://{addr}").parse::<Uri>().is_ok_and(|uri| {
             uri.port().is_some() && uri.host().is_some_and(|host| !host.is_empty())
         })

@@ -46,6 +46,21 @@ pub enum AskError {
     Failed(String),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChangeError {
+    #[error("no member is named {0:?}")]
+    NoSuchMember(String),
+    #[error("{0}")]
+    Invalid(String),
+    /// The change is unsafe or impossible as things stand.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the change was not applied: {0}")]
+    NotApplied(String),
+    #[error("the outcome of the change is unknown, and it is safe to repeat: {0}")]
+    Unknown(String),
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("{0}")]
@@ -71,7 +86,12 @@ pub enum OpenError {
         "{path:?} has format {found}, and this release reads up to format {FORMAT}; run the newer release"
     )]
     NewerFormat { path: PathBuf, found: u32 },
-    #[error("{path:?} is corrupt: {detail}; keep this member stopped, the others hold the data")]
+    #[error("cannot use the data folder {path:?}: {}", crate::member::company::removed(name))]
+    Removed { path: PathBuf, name: String },
+    #[error(
+        "{path:?} is corrupt: {detail}. Replace this member: run `chancery member remove` for it, then start it with \
+         --join and an empty --data-dir. If no other member holds the data, restore a backup"
+    )]
     Corrupt { path: PathBuf, detail: String },
     #[error("cannot use {path:?}: {cause}")]
     Io { path: PathBuf, cause: io::Error },

@@ -9,7 +9,7 @@
 //! | `disk` | The data folder: identity, log, checkpoints, sled |
 //! | `raft` | openraft's storage and network traits, on top of the above |
 //! | `peer` | The gRPC transport between members |
-//! | `member` | The running member: formation, writes, reads, upkeep |
+//! | `member` | The running member: formation, membership, writes, reads, upkeep |
 
 mod config;
 mod disk;
@@ -26,8 +26,12 @@ mod txn;
 mod view;
 
 pub use config::Config;
-pub use error::{AskError, OpenError, ReadError, WriteError};
-pub use member::status::{ClusterStatus, MemberStatus, Role};
+pub use error::{AskError, ChangeError, OpenError, ReadError, WriteError};
+pub use member::{
+    change::Change,
+    status::{ClusterStatus, MemberStatus, Role},
+};
+pub use state::StateHash;
 pub use store::{Handler, Store};
 pub use txn::{Committed, Condition, Idempotency, MAX_TXN_BYTES, NewVersion, Op, Put, Txn};
 pub use view::{BodyHash, Content, Group, Item, Key, Record, VersionInfo, View};

@@ -21,6 +21,7 @@ pub struct Metrics {
     pub used_bytes: IntGauge,
     pub quota_bytes: IntGauge,
     pub revision: IntGauge,
+    pub disk_full: IntGauge,
 }
 
 impl Metrics {
@@ -80,6 +81,10 @@ impl Metrics {
                 "Bytes that count against the quota",
             )?,
             quota_bytes: IntGauge::new("chancery_store_quota_bytes", "The quota in force")?,
+            disk_full: IntGauge::new(
+                "chancery_store_disk_full",
+                "1 while this member refuses writes for lack of disk space",
+            )?,
             revision: IntGauge::new(
                 "chancery_store_revision",
                 "The revision that this member serves",
@@ -106,6 +111,7 @@ impl Metrics {
             Box::new(all.used_bytes),
             Box::new(all.quota_bytes),
             Box::new(all.revision),
+            Box::new(all.disk_full),
         ];
         collectors.into_iter().try_for_each(|collector| registry.register(collector))
     }

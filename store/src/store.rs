@@ -11,13 +11,14 @@ use prometheus::Registry;
 use tokio::{
     net::TcpListener,
     runtime::Handle,
-    sync::{oneshot, watch},
+    sync::{Mutex, oneshot, watch},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    AskError, ClusterStatus, Committed, Config, Key, OpenError, ReadError, Record, Txn,
-    VersionInfo, View, WriteError,
+    AskError, Change, ChangeError, ClusterStatus, Committed, Config, Key, OpenError, ReadError,
+    Record, StateHash, Txn, VersionInfo, View, WriteError,
+    disk::tables::Cut,
     health::{Exit, Health},
     member::{Member, run},
     metrics::Metrics,
@@ -34,6 +35,7 @@ struct Owner {
     member: Arc<Member>,
     /// The runtime of whoever opened the store.
     callers: Handle,
+    hashing: Arc<Mutex<()>>,
     _stop: StopOnDrop,
 }
 
@@ -63,7 +65,12 @@ impl Store {
             run::spawn(run::Start { config, listener, metrics: metrics.clone(), health }, opened)?;
             let member = member.await.map_err(OpenError::start)??;
             metrics.register(&registry).map_err(OpenError::start)?;
-            Ok(Store(Arc::new(Owner { member, callers: Handle::current(), _stop: stop })))
+            Ok(Store(Arc::new(Owner {
+                member,
+                callers: Handle::current(),
+                hashing: Arc::default(),
+                _stop: stop,
+            })))
         })
     }
 
@@ -127,22 +134,9 @@ impl Store {
         version: u64,
     ) -> BoxFuture<'static, Result<Option<Record>, ReadError>> {
         let (member, key) = (self.member().clone(), key.clone());
-        Box::pin(async move {
-            let health = member.health.clone();
-            // On the caller's threads: many of these must not hold up applying.
-            let record = tokio::task::spawn_blocking(move || {
-                let cut = member.machine.tables().cut();
-                cut.state.record_at(&key, version, |hash| cut.body(hash))
-            });
-            match record.await {
-                Ok(Ok(record)) => Ok(record),
-                _ if health.stopping.is_cancelled() => {
-                    Err(ReadError::Unavailable(health.why_stopped()))
-                }
-                Ok(Err(error)) => Err(ReadError::Storage(error.to_string())),
-                Err(error) => Err(ReadError::Storage(error.to_string())),
-            }
-        })
+        member
+            .read_disk(move |cut| cut.state.record_at(&key, version, |hash| cut.body(hash)))
+            .boxed()
     }
 
     /// Asks every member. Needs no quorum, and takes a second at most.
@@ -151,6 +145,39 @@ impl Store {
             let member = self.member().clone();
             let answers = self.member().runtime.spawn(async move { member.poll_others().await });
             self.member().status(answers.await.unwrap_or_default())
+        })
+    }
+
+    /// Changes the members or the leader, and says whether anything changed. Repeating a change is harmless, and
+    /// dropping the future does not call it off.
+    pub fn change(&self, change: Change) -> BoxFuture<'_, Result<bool, ChangeError>> {
+        Box::pin(async move {
+            let member = self.member().clone();
+            let changed = self.member().runtime.spawn(async move { member.change(change).await });
+            changed
+                .await
+                .unwrap_or_else(|_| Err(ChangeError::Unknown(self.member().health.why_stopped())))
+        })
+    }
+
+    /// The first step of stopping: hands leadership over, and declines it from then on. All else goes on working.
+    pub fn retire(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let member = self.member().clone();
+            // A member that has stopped leads no more either.
+            let _ = self.member().runtime.spawn(async move { member.retire().await }).await;
+        })
+    }
+
+    /// Equal on all members that are at the same epoch and revision. Needs no quorum, and reads every body.
+    pub fn state_hash(&self) -> BoxFuture<'_, Result<StateHash, ReadError>> {
+        Box::pin(async move {
+            let turn = self.0.hashing.clone().lock_owned().await;
+            let digest = move |cut: Cut| {
+                let _turn = turn;
+                cut.state.digest(|hash| cut.body(hash))
+            };
+            self.member().clone().read_disk(digest).await
         })
     }
 

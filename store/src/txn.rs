@@ -48,6 +48,9 @@ pub enum Op {
     Delete { key: Key },
     /// Sets or clears a pin. A pinned version outlives the history limit.
     Pin { key: Key, label: String, version: Option<u64> },
+    /// Adds a version to a record that has no content, if an earlier op of the transaction changed something. The
+    /// record's history is then a bounded trail of changes. The quota never refuses a transaction for its notes.
+    Note { key: Key, entry: NewVersion },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -125,6 +128,15 @@ impl Txn {
                 Op::Delete { key } => {
                     size += names(&[&key.kind, &key.name])?;
                     versioned.remove(key);
+                }
+                Op::Note { key, entry } => {
+                    if !versioned.insert(key) {
+                        return Err(WriteError::Invalid(format!(
+                            "{key} would get two new versions"
+                        )));
+                    }
+                    size += names(&[&key.kind, &key.name])?;
+                    size += entry.hash.len() + entry.author.len() + entry.message.len();
                 }
                 Op::Pin { key, label, .. } => size += names(&[&key.kind, &key.name, label])?,
             }

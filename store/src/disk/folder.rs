@@ -21,6 +21,7 @@ const HEADING: &str = "chancery data folder, format ";
 /// What a mounted volume, or a first start that was cut short, leaves in a folder that is still empty.
 const HARMLESS: [&str; 3] = [LOCK, "member.tmp", "lost+found"];
 
+#[derive(Clone)]
 pub struct Folder {
     pub path: PathBuf,
     /// As of this start.
@@ -57,12 +58,20 @@ impl Folder {
         }
         let seats = config.seats();
         match &identity.charter {
+            Some(_) if identity.removed => {
+                return Err(OpenError::Removed { path, name: identity.name });
+            }
+            None if !config.join.is_empty() => {
+                identity.member = id_of(&identity.instance);
+                identity.joined_through.clone_from(&config.join);
+            }
             None => {
                 identity.member =
                     seats.iter().find(|seat| seat.name == config.name).map_or(0, |seat| seat.id)
             }
             Some(charter)
                 if !config.initial_cluster.is_empty()
+                    && config.join.is_empty()
                     && seat_names(&charter.seats) != seat_names(&seats) =>
             {
                 let (found, wanted) =
@@ -83,6 +92,11 @@ impl Folder {
         self.write(&Identity { charter: Some(charter.clone()), ..self.identity.clone() })
     }
 
+    /// From then on the folder starts no member.
+    pub fn mark_removed(&self, charter: Option<Charter>) -> Result<(), OpenError> {
+        self.write(&Identity { charter, removed: true, ..self.identity.clone() })
+    }
+
     fn write(&self, identity: &Identity) -> Result<(), OpenError> {
         let mut content = format!("{HEADING}{FORMAT}\n").into_bytes();
         content.extend(identity.encode_to_vec());
@@ -95,6 +109,12 @@ pub fn random_id() -> String {
     // The standard library seeds its hashers from the operating system, where fastrand would use the clock.
     let draw = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
     format!("{:016x}{:016x}", draw(), draw())
+}
+
+/// The member id of a folder that joins. The top bit keeps it apart from the founders' small ones.
+pub fn id_of(instance: &str) -> u64 {
+    let hash = BodyHash::of(instance.as_bytes()).0;
+    hash.iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte)) | 1 << 63
 }
 
 pub fn seat_names(seats: &[Seat]) -> Vec<&str> {

@@ -5,6 +5,7 @@
 pub mod checkpoint;
 pub mod folder;
 pub mod log;
+pub mod space;
 pub mod tables;
 #[cfg(test)]
 mod tests;

@@ -16,7 +16,7 @@ pub struct Command {
     /// The member no longer waits for any request with a lower sequence.
     #[prost(uint64, tag = "4")]
     pub settled: u64,
-    #[prost(oneof = "Action", tags = "5, 6, 7")]
+    #[prost(oneof = "Action", tags = "5, 6, 7, 8")]
     pub action: Option<Action>,
 }
 
@@ -30,6 +30,9 @@ pub enum Action {
     /// Records the sender's region.
     #[prost(string, tag = "7")]
     Announce(String),
+    /// Sets the region in which the leader should be. Empty for none.
+    #[prost(string, tag = "8")]
+    Prefer(String),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -98,7 +101,7 @@ pub struct ItemName {
 pub struct Op {
     #[prost(message, required, tag = "1")]
     pub key: Key,
-    #[prost(oneof = "Change", tags = "2, 3, 4")]
+    #[prost(oneof = "Change", tags = "2, 3, 4, 5")]
     pub change: Option<Change>,
 }
 
@@ -110,6 +113,8 @@ pub enum Change {
     Delete(Empty),
     #[prost(message, tag = "4")]
     Pin(Pin),
+    #[prost(message, tag = "5")]
+    Note(NewVersion),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]

@@ -78,9 +78,12 @@ pub struct Seat {
     pub name: String,
     #[prost(string, tag = "3")]
     pub addr: String,
-    /// In a charter: the data folder that held this seat when the cluster formed, if any did.
+    /// The data folder that held this seat when the cluster formed (in a charter) or that joined to it, if any did.
     #[prost(string, tag = "4")]
     pub instance: String,
+    /// It is not promoted unasked.
+    #[prost(bool, tag = "5")]
+    pub learner: bool,
 }
 
 /// The founding of a cluster. It never changes.
@@ -90,6 +93,9 @@ pub struct Charter {
     pub cluster: String,
     #[prost(message, repeated, tag = "2")]
     pub seats: Vec<Seat>,
+    /// The log begins at a backup, and not with an entry that any founder could write.
+    #[prost(bool, tag = "3")]
+    pub restored: bool,
 }
 
 /// Who a data folder belongs to.
@@ -107,4 +113,9 @@ pub struct Identity {
     /// Absent until the member has founded or joined a cluster.
     #[prost(message, optional, tag = "5")]
     pub charter: Option<Charter>,
+    /// Its `--join` at the time.
+    #[prost(string, repeated, tag = "6")]
+    pub joined_through: Vec<String>,
+    #[prost(bool, tag = "7")]
+    pub removed: bool,
 }

@@ -11,12 +11,17 @@ pub const CALL_PATH: &str = "/chancery.store.Peer/Call";
 pub struct Request {
     #[prost(uint32, tag = "1")]
     pub format: u32,
-    /// Empty only in a hello.
+    /// Empty only in a hello or a join.
     #[prost(string, tag = "2")]
     pub cluster: String,
     #[prost(uint64, tag = "3")]
     pub to: u64,
-    #[prost(oneof = "Call", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(uint64, tag = "4")]
+    pub from: u64,
+    /// Where the caller can be reached now.
+    #[prost(string, tag = "5")]
+    pub from_addr: String,
+    #[prost(oneof = "Call", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22")]
     pub call: Option<Call>,
 }
 
@@ -43,6 +48,36 @@ pub enum Call {
     Status(Empty),
     #[prost(message, tag = "19")]
     Ask(Question),
+    /// From a member that belongs to no cluster yet, to any that does.
+    #[prost(message, tag = "20")]
+    Join(Seat),
+    #[prost(message, tag = "21")]
+    Manage(Manage),
+    /// Succeeds if the callee reaches a majority of the voters.
+    #[prost(message, tag = "22")]
+    Reach(Empty),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Manage {
+    #[prost(oneof = "Order", tags = "1, 2, 3, 4, 5")]
+    pub order: Option<Order>,
+}
+
+/// A change of members, for the leader to judge and make.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Order {
+    #[prost(message, tag = "1")]
+    Seat(Seat),
+    #[prost(uint64, tag = "2")]
+    Promote(u64),
+    #[prost(uint64, tag = "3")]
+    Remove(u64),
+    #[prost(uint64, tag = "4")]
+    Lead(u64),
+    /// Any voter but this one is to lead.
+    #[prost(uint64, tag = "5")]
+    Relieve(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -51,6 +86,9 @@ pub struct Response {
     pub format: u32,
     #[prost(oneof = "Reply", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     pub reply: Option<Reply>,
+    /// Of the callee.
+    #[prost(bool, tag = "2")]
+    pub disk_full: bool,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -94,6 +132,11 @@ pub enum Reason {
     OtherCluster = 3,
     OtherMember = 4,
     NotLeader = 5,
+    /// The caller has been removed from the cluster.
+    Removed = 6,
+    /// Asking again will not help. The detail is for the operator.
+    Denied = 7,
+    DiskFull = 8,
 }
 
 /// From a member that belongs to no cluster yet.
@@ -135,6 +178,8 @@ pub enum Standing {
     SeatTaken = 4,
     /// The two were given different members.
     Stranger = 5,
+    /// The caller's seat has been removed.
+    Removed = 6,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -207,6 +252,9 @@ pub struct Chunk {
     pub data: Bytes,
     #[prost(bool, tag = "5")]
     pub last: bool,
+    /// Of the whole file. A piece without data only asks whether there is room for it.
+    #[prost(uint64, tag = "6")]
+    pub size: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -223,6 +271,11 @@ pub struct Status {
     pub applied: Option<u64>,
     #[prost(string, tag = "2")]
     pub region: String,
+    #[prost(bool, tag = "3")]
+    pub disk_full: bool,
+    /// It is about to stop, and does not want to lead.
+    #[prost(bool, tag = "4")]
+    pub retiring: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -47,6 +47,8 @@ pub struct HeadRow {
     pub revision: u64,
     #[prost(uint64, tag = "6")]
     pub quota_bytes: u64,
+    #[prost(string, tag = "7")]
+    pub preferred_region: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -173,4 +175,6 @@ pub struct MemberRow {
     pub instance: String,
     #[prost(string, tag = "3")]
     pub region: String,
+    #[prost(bool, tag = "4")]
+    pub removed: bool,
 }

@@ -6,10 +6,12 @@ use bytes::Bytes;
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
+use prost::Message;
 
-use super::{Member, failure, refusal};
+use super::{Member, company, failure, refusal};
 use crate::{
     OpenError,
+    config::check_address,
     disk::checkpoint::Checkpoint,
     format::{self as pb, Call, FORMAT, Reason, Refusal, Reply},
     raft::{self, Types, blocking},
@@ -23,23 +25,36 @@ pub struct Incoming {
 }
 
 impl Member {
-    pub(super) async fn take_call(self: Arc<Member>, request: pb::Request) -> Reply {
-        self.dispatch(request).await.unwrap_or_else(Reply::Refused)
+    pub(super) async fn take_call(self: Arc<Member>, request: pb::Request) -> pb::Response {
+        let reply = Some(self.dispatch(request).await.unwrap_or_else(Reply::Refused));
+        pb::Response { format: FORMAT, reply, disk_full: self.has_full_disk() }
     }
 
     async fn dispatch(self: &Arc<Member>, request: pb::Request) -> Result<Reply, Refusal> {
-        let pb::Request { format, cluster, to, call } = request;
+        let pb::Request { format, cluster, to, from, from_addr, call } = request;
         let call = call.filter(|_| format <= FORMAT).ok_or_else(|| {
             refusal(
                 Reason::NewerFormat,
                 format!("it speaks up to format {FORMAT}, and was called in format {format}"),
             )
         })?;
-        if !matches!(call, Call::Hello(_)) {
-            self.check_addressee(&cluster, to)?;
+        if !matches!(call, Call::Hello(_) | Call::Join(_)) {
+            self.check_envelope(&cluster, from, to)?;
+            let mut book = self.peers.book.lock();
+            if book.heard(from) == Some(&from_addr) || check_address(&from_addr).is_ok() {
+                book.hear(from, &from_addr);
+            }
         }
         Ok(match call {
             Call::Hello(hello) => Reply::Greeting(self.answer_hello(to, hello)),
+            Call::Join(seat) => Reply::Greeting(self.answer_join(seat).await?),
+            Call::Manage(pb::Manage { order }) => {
+                let order =
+                    order.ok_or_else(|| refusal(Reason::NewerFormat, "an unknown order"))?;
+                Reply::Applied(self.carry_out(order).await?)
+            }
+            Call::Reach(_) if self.reaches_majority().await => Reply::Done(pb::Empty {}),
+            Call::Reach(_) => return Err(failure("it does not reach a majority")),
             Call::Append(append) => Reply::Appended(self.append(append).await?),
             Call::Vote(ballot) => {
                 voted(self.raft.vote(vote_request(ballot)).await.map_err(failure)?)
@@ -68,11 +83,14 @@ impl Member {
     }
 
     /// Raft itself would follow any leader with a higher term, of whatever cluster.
-    fn check_addressee(&self, cluster: &str, to: u64) -> Result<(), Refusal> {
+    fn check_envelope(&self, cluster: &str, from: u64, to: u64) -> Result<(), Refusal> {
         match self.peers.cluster() {
             "" => Err(refusal(Reason::NoCluster, "it has not joined the cluster yet")),
             ours if ours != cluster => {
                 Err(refusal(Reason::OtherCluster, format!("it belongs to cluster {ours}")))
+            }
+            _ if self.machine.state().is_removed(from) => {
+                Err(refusal(Reason::Removed, "it says that this member was removed"))
             }
             _ if to != self.id => {
                 Err(refusal(Reason::OtherMember, format!("that is member {:?}", self.config.name)))
@@ -82,6 +100,9 @@ impl Member {
     }
 
     async fn append(&self, append: pb::Append) -> Result<pb::Appended, Refusal> {
+        if !append.entries.is_empty() {
+            self.check_room_to_follow(append.encoded_len() as u64)?;
+        }
         let entries = append.entries.into_iter().map(|mut entry| {
             if let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload {
                 proposal.command = compact(std::mem::take(&mut proposal.command));
@@ -96,7 +117,7 @@ impl Member {
         };
         // Noted on arrival: the reply may wait for a long sync, by which time the leader has hung up.
         let is_current = self.machine.log.vote().is_none_or(|ours| ours.term <= append.vote.term);
-        if append.has_quorum && is_current {
+        if append.has_quorum && is_current && !self.is_starved() {
             self.peers.contact.note(Instant::now());
         }
         match self.raft.append_entries(request).await.map_err(failure)? {
@@ -112,9 +133,9 @@ impl Member {
             AppendEntriesResponse::Conflict => {
                 let reason = format!(
                     "the data folder {:?} lacks log entries that this member had confirmed, so it is an older copy or \
-                     its disk lost synced data: start the member with the folder that it last ran with, or keep it \
-                     stopped; the other members hold the data",
-                    self.folder.path
+                     its disk lost synced data: start the member with the folder that it last ran with, or {}",
+                    self.folder.path,
+                    company::replace(&self.config.name)
                 );
                 self.health.fail(&reason);
                 Err(failure(reason))
@@ -126,19 +147,23 @@ impl Member {
     }
 
     async fn receive(&self, chunk: pb::Chunk) -> Result<Reply, Refusal> {
-        let pb::Chunk { vote, transfer, offset, data, last } = chunk;
+        let pb::Chunk { vote, transfer, offset, data, last, size } = chunk;
         if let Some(ours) = self.machine.log.vote().filter(|ours| ours.term > vote.term) {
             return Ok(Reply::Installed(ours));
         }
         let mut slot = self.incoming.lock().await;
-        let earlier =
-            slot.take_if(|it| offset == 0 || (it.transfer, it.received) == (transfer, offset));
+        slot.take_if(|_| offset == 0);
+        self.check_room_to_follow(size.saturating_sub(offset)).inspect_err(|_| *slot = None)?;
+        if data.is_empty() && !last {
+            return Ok(Reply::Done(pb::Empty {}));
+        }
+        let earlier = slot.take_if(|it| (it.transfer, it.received) == (transfer, offset));
         if offset > 0 && earlier.is_none() {
             return Err(failure("a piece of a checkpoint came out of order"));
         }
         let (machine, received) = (self.machine.clone(), offset + data.len() as u64);
         let stored = blocking(move || {
-            let mut checkpoint = match earlier.filter(|_| offset > 0) {
+            let mut checkpoint = match earlier {
                 Some(earlier) => earlier.checkpoint,
                 None => machine.checkpoints.temporary()?,
             };

@@ -17,7 +17,7 @@ use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use openraft::errors::RaftError;
 use parking_lot::Mutex;
 
-use super::{Member, majority};
+use super::{Member, company, majority};
 use crate::{
     disk::folder::{random_id, seat_names},
     format::{self as pb, Call, Reply, Standing},
@@ -70,12 +70,15 @@ struct Round {
 }
 
 impl Member {
-    /// Returns when the folder is bound and the log has its first entry.
+    /// Returns when the folder is bound and, if it is a founder's, the log has its first entry.
     pub(super) async fn form(self: &Arc<Member>) -> Result<(), String> {
         let mut is_founder = false;
         if self.peers.charter.get().is_none() {
             let charter;
-            (charter, is_founder) = self.find_cluster().await?;
+            (charter, is_founder) = match self.config.join.is_empty() {
+                true => self.find_cluster().await?,
+                false => (self.join().await?, false),
+            };
             let (member, bound) = (self.clone(), charter.clone());
             blocking(move || member.folder.bind(&bound))
                 .await
@@ -83,7 +86,12 @@ impl Member {
             tracing::info!(cluster = %charter.cluster, founder = is_founder, "this member now belongs to a cluster");
             self.peers.charter.get_or_init(|| charter);
         }
-        self.start_log(is_founder).await
+        let may_begin =
+            |it: &pb::Charter| !it.restored && it.seats.iter().any(|it| it.id == self.id);
+        if self.peers.charter.get().is_some_and(may_begin) {
+            self.start_log(is_founder).await?;
+        }
+        Ok(())
     }
 
     async fn find_cluster(&self) -> Result<(pb::Charter, bool), String> {
@@ -117,6 +125,7 @@ impl Member {
                         pb::Charter {
                             cluster: random_id(),
                             seats: seats.into_iter().map(seat).collect(),
+                            restored: false,
                         },
                         true,
                     ));
@@ -165,17 +174,15 @@ impl Member {
                     self.formation.stance.lock().knows_of_cluster = true;
                     return Ok(Round { admission: greeting.charter, ..Round::default() });
                 }
-                Standing::SeatTaken => {
-                    return Err(format!(
-                        "member {:?} has run in this cluster before, but its data folder {:?} is empty or new. Having \
-                         forgotten its votes it cannot rejoin: point --data-dir at the folder that it last ran with, \
-                         or, if that is lost, keep it stopped; the other members hold the data",
-                        self.config.name, self.folder.path
-                    ));
-                }
+                Standing::SeatTaken => return Err(self.refused(company::wiped(&self.config.name))),
+                Standing::Removed => return Err(self.refused(company::removed(&self.config.name))),
             }
         }
         Ok(round)
+    }
+
+    fn refused(&self, why: String) -> String {
+        format!("cannot use the data folder {:?}: {why}", self.folder.path)
     }
 
     /// Any member may write the first entry, since it is the same for all. The others leave it to the founder for a
@@ -209,13 +216,13 @@ impl Member {
     pub(super) fn answer_hello(self: &Arc<Member>, to: u64, hello: pb::Hello) -> pb::Greeting {
         let charter = self.peers.charter.get();
         let standing = match charter {
-            _ if to != self.id
-                || hello.member == self.id
-                || !self.has_same_members(&hello.seats) =>
-            {
+            _ if hello.member == self.id || !self.has_same_members(&hello.seats) => {
                 Standing::Stranger
             }
+            // Whoever has taken over a founder's address speaks for the cluster.
             Some(charter) => self.admit(charter, hello),
+            None if !self.config.join.is_empty() => Standing::Pending,
+            None if to != self.id => Standing::Stranger,
             None if self.formation.stance.lock().knows_of_cluster => Standing::Pending,
             None if hello.founding && self.formation.pledge(hello.member) => Standing::Pledged,
             None => Standing::Blank,
@@ -239,13 +246,13 @@ impl Member {
 
     fn admit(self: &Arc<Member>, charter: &pb::Charter, hello: pb::Hello) -> Standing {
         let pb::Hello { member: id, instance, .. } = hello;
-        let Some(seat) = charter.seats.iter().find(|seat| seat.id == id) else {
+        if charter.seats.iter().all(|seat| seat.id != id) {
             return Standing::Stranger;
-        };
+        }
         let state = self.machine.state();
-        let holders = [Some(&seat.instance), state.members.get(&id).map(|row| &row.instance)];
-        match holders.into_iter().flatten().find(|holder| !holder.is_empty()) {
-            Some(holder) if *holder == instance => return Standing::Admitted,
+        match self.holder(&state, id) {
+            _ if state.is_removed(id) => return Standing::Removed,
+            Some(holder) if holder == instance => return Standing::Admitted,
             Some(_) => return Standing::SeatTaken,
             None => {}
         }

@@ -1,9 +1,16 @@
 //! The running member. Its tasks run on the store's own runtime, which callers' load cannot starve.
 
 mod calls;
+pub mod change;
+pub mod company;
+mod fitness;
 mod formation;
+mod join;
+mod lead;
 mod propose;
 mod read;
+mod room;
+mod roster;
 pub mod run;
 pub mod status;
 #[cfg(test)]
@@ -13,7 +20,7 @@ pub mod write;
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -28,6 +35,7 @@ use crate::{
     metrics::Metrics,
     peer::Peers,
     raft::{Raft, machine::Machine},
+    state::State,
 };
 
 /// The pause before a refused request is tried again, unless a new leader comes first.
@@ -51,6 +59,15 @@ pub struct Member {
     reads: read::Queue,
     formation: formation::Formation,
     incoming: tokio::sync::Mutex<Option<calls::Incoming>>,
+    started: Instant,
+    /// When the latest round of probes began that a majority did not answer.
+    isolated: watch::Sender<Option<Instant>>,
+    retiring: AtomicBool,
+    /// When this member last had no room for what the leader sent.
+    starved: Mutex<Option<Instant>>,
+    /// Held by the leader while it judges and makes a change of members.
+    changing: tokio::sync::Mutex<()>,
+    handing_over: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,19 +80,56 @@ struct Leader {
 
 impl Member {
     /// The members according to the log, or before there is one, to the charter or the settings.
-    pub fn seats(&self) -> Vec<pb::Seat> {
+    fn known_seats(&self) -> Vec<pb::Seat> {
         let state = self.machine.state();
         if !state.membership.members.is_empty() {
             return state.membership.members.clone();
         }
-        self.peers
-            .charter
-            .get()
-            .map_or_else(|| self.config.seats(), |charter| charter.seats.clone())
+        match self.peers.charter.get() {
+            Some(charter) => charter.seats.clone(),
+            None if self.config.join.is_empty() => self.config.seats(),
+            None => Vec::new(),
+        }
+    }
+
+    /// With this member, which is in its own log only once it has caught up. It displaces an earlier one of its name.
+    pub fn seats(&self) -> Vec<pb::Seat> {
+        let mut seats = self.known_seats();
+        if seats.iter().all(|seat| seat.id != self.id) && !self.machine.state().is_removed(self.id)
+        {
+            seats.retain(|seat| seat.name != self.config.name);
+            seats.push(self.own_seat());
+        }
+        seats
+    }
+
+    fn own_seat(&self) -> pb::Seat {
+        let Config { name, advertise, learner, .. } = self.config.clone();
+        pb::Seat { id: self.id, name, addr: advertise, learner, instance: String::new() }
+    }
+
+    fn voters(&self) -> Vec<pb::Seat> {
+        let membership = self.machine.state().membership.clone();
+        match membership.voters.is_empty() {
+            true => self.known_seats(),
+            false => membership.voter_seats().into_iter().cloned().collect(),
+        }
+    }
+
+    /// The data folder that has held a seat, if any has.
+    fn holder(&self, state: &State, id: u64) -> Option<String> {
+        let founder =
+            self.peers.charter.get().and_then(|it| it.seats.iter().find(|it| it.id == id));
+        let seats = founder.into_iter().chain(state.membership.seat(id)).map(|seat| &seat.instance);
+        seats
+            .chain(state.members.get(&id).map(|row| &row.instance))
+            .find(|it| !it.is_empty())
+            .cloned()
     }
 
     fn seat(&self, id: u64) -> Option<pb::Seat> {
-        self.seats().into_iter().find(|seat| seat.id == id)
+        let logged = self.machine.state().membership.seat(id).cloned();
+        logged.or_else(|| self.seats().into_iter().find(|seat| seat.id == id))
     }
 
     fn others(&self) -> Vec<pb::Seat> {

@@ -29,6 +29,7 @@ pub(super) fn queue() -> (Queue, mpsc::Receiver<Waiting>) {
 
 impl Member {
     pub(super) async fn propose(&self, command: Bytes) -> Result<pb::Applied, pb::Refusal> {
+        self.check_room_of_quorum(command.len())?;
         let (reply, result) = oneshot::channel();
         self.proposals.send((command, reply)).await.map_err(|_| failure("Raft has stopped"))?;
         match result.await.map_err(|_| failure("Raft has stopped"))? {

@@ -7,7 +7,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Leader, Member, RETRY_PAUSE, refusal};
 use crate::{
-    ReadError, View,
+    OpenError, ReadError, View,
+    disk::tables::Cut,
     format::{self as pb, Call, Reason, Reply},
     peer::Lane,
 };
@@ -25,6 +26,9 @@ pub(super) fn queue() -> (Queue, mpsc::Receiver<Waiter>) {
 impl Member {
     /// Only waits, so it runs on the caller's runtime.
     pub async fn read(&self, within: Duration) -> Result<Arc<View>, ReadError> {
+        if self.is_starved() && !self.machine.space.has_room(0) {
+            return Err(ReadError::Unavailable(self.disk_full().detail));
+        }
         let barrier = async {
             let (waiter, index) = oneshot::channel();
             self.reads.send(waiter).await.ok()?;
@@ -32,10 +36,18 @@ impl Member {
             let mut views = self.machine.view.subscribe();
             views.wait_for(|view| view.epoch > 0).await.ok().map(|view| view.clone())
         };
-        match tokio::time::timeout(within, self.health.stopped.run_until_cancelled(barrier)).await {
+        let barrier =
+            tokio::time::timeout(within, self.health.stopped.run_until_cancelled(barrier));
+        let outcome = tokio::select! {
+            biased;
+            outcome = barrier => outcome,
+            () = self.cut_off() => return Err(ReadError::Unavailable(self.why_cut_off())),
+        };
+        match outcome {
             Ok(view) => {
                 view.flatten().ok_or_else(|| ReadError::Unavailable(self.health.why_stopped()))
             }
+            Err(_) if self.is_starved() => Err(ReadError::Unavailable(self.disk_full().detail)),
             Err(_) if self.peers.contact.is_recent() => Err(ReadError::Unavailable(format!(
                 "this member did not catch up with the leader within {within:?}"
             ))),
@@ -43,6 +55,29 @@ impl Member {
                 "no leader with a majority of the members can be reached".into(),
             )),
         }
+    }
+
+    /// Runs on the caller's threads: many of these must not hold up applying.
+    pub async fn read_disk<T: Send + 'static>(
+        self: Arc<Member>,
+        read: impl FnOnce(Cut) -> Result<T, OpenError> + Send + 'static,
+    ) -> Result<T, ReadError> {
+        let cut = self.machine.tables().cut();
+        match tokio::task::spawn_blocking(move || read(cut)).await {
+            Ok(result) => result.map_err(|error| self.read_error(error)),
+            Err(error) => Err(ReadError::Storage(error.to_string())),
+        }
+    }
+
+    /// A member that finds one of its files corrupt stops.
+    pub fn read_error(&self, error: OpenError) -> ReadError {
+        if self.health.stopping.is_cancelled() {
+            return ReadError::Unavailable(self.health.why_stopped());
+        }
+        if matches!(error, OpenError::Corrupt { .. }) {
+            self.health.fail(&error);
+        }
+        ReadError::Storage(error.to_string())
     }
 
     /// One barrier at a time. It serves only reads that came before it began: a later one might miss a write.

@@ -1,9 +1,13 @@
 //! The life of a member, on a thread of its own: recover, run, stop.
 
-use std::{net::TcpListener, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    net::TcpListener,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::FutureExt;
-use openraft::{Instant as _, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
@@ -93,7 +97,7 @@ async fn run(
     let Start { config, listener, metrics, health } = start;
     let listener = tokio::net::TcpListener::from_std(listener).map_err(OpenError::start)?;
     let id = folder.identity.member;
-    let peers = Arc::new(Peers::new(&config, folder.identity.charter.clone()));
+    let peers = Arc::new(Peers::new(&config, id, folder.identity.charter.clone()));
     let network =
         Network { peers: peers.clone(), health: health.clone(), metrics: metrics.clone() };
     let (log, state) =
@@ -122,6 +126,12 @@ async fn run(
         reads,
         formation: Default::default(),
         incoming: Default::default(),
+        started: Instant::now(),
+        isolated: watch::Sender::default(),
+        starved: Mutex::default(),
+        retiring: Default::default(),
+        changing: Default::default(),
+        handing_over: Default::default(),
     });
     let callee = member.clone();
     let server = peer::server::serve(
@@ -135,7 +145,12 @@ async fn run(
     member.keep_running("the leader watch", member.clone().follow_leader());
     member.keep_running("upkeep", member.clone().keep_up());
     member.keep_running("the flush of sled", member.clone().keep_flushing());
+    member.keep_running("the watch on the disk", member.clone().keep_room());
     member.keep_running("membership", member.clone().take_part());
+    member.keep_running("the roster", member.clone().keep_roster());
+    member.keep_running("leadership", member.clone().keep_leadership());
+    member.keep_running("the watch on the others", member.clone().keep_company());
+    member.keep_running("the check of --join", member.clone().check_join_addresses());
 
     if opened.take().is_some_and(|opened| opened.send(Ok(member.clone())).is_ok()) {
         member.health.stopping.cancelled().await;
@@ -169,27 +184,13 @@ impl Member {
         });
     }
 
-    /// Lets writes in flight finish, then passes leadership to the voter that is furthest along.
+    /// Passes leadership on, then lets the writes in flight finish while there is a leader to finish them.
     async fn hand_over(&self) {
-        let patience = self.config.election_timeout;
-        self.raft.runtime_config().elect(false);
-        let _ = tokio::time::timeout(patience, self.writes.drained()).await;
-
-        let now = self.raft.metrics().borrow_watched().clone();
-        let (Some(progress), Some(heard)) = (now.replication, now.heartbeat) else { return };
-        let last_heard = |id: &u64| heard.get(id).copied().flatten().map(|when| *when);
-        let voters = now.membership_config.voter_ids();
-        let alive = voters.filter(|id| {
-            *id != self.id && last_heard(id).is_some_and(|when| when.elapsed() < patience)
-        });
-        let Some(heir) = alive.max_by_key(|id| (progress.get(id).copied(), last_heard(id))) else {
-            return;
+        self.retire().await;
+        let patience = match self.in_touch() {
+            true => self.config.leader_wait,
+            false => self.config.election_timeout,
         };
-        if self.raft.trigger().transfer_leader(heir).await.is_ok() {
-            let mut leader = self.leader.subscribe();
-            let replaced =
-                leader.wait_for(|leader| leader.is_some_and(|leader| leader.id != self.id));
-            let _ = tokio::time::timeout(patience, replaced).await;
-        }
+        let _ = tokio::time::timeout(patience, self.writes.drained()).await;
     }
 }

@@ -1,6 +1,6 @@
 //! Questions that bypass the log: the state of the members, and callers' own topics.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -26,6 +26,7 @@ pub struct ClusterStatus {
     pub revision: u64,
     pub used_bytes: u64,
     pub quota_bytes: u64,
+    pub preferred_region: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +39,8 @@ pub struct MemberStatus {
     /// The last log index that it has applied.
     pub applied: Option<u64>,
     pub reachable: bool,
+    /// It serves what it has, and takes no writes.
+    pub disk_full: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +70,12 @@ impl fmt::Display for Role {
 
 impl Member {
     pub(super) fn own_status(&self) -> pb::Status {
-        pb::Status { applied: *self.machine.applied.borrow(), region: self.config.region.clone() }
+        pb::Status {
+            applied: *self.machine.applied.borrow(),
+            region: self.config.region.clone(),
+            disk_full: self.has_full_disk(),
+            retiring: self.retiring.load(Relaxed),
+        }
     }
 
     pub(super) async fn probe(&self, seat: &pb::Seat) -> Result<pb::Status, CallError> {
@@ -105,10 +113,10 @@ impl Member {
         let state = self.machine.state();
         let leader = *self.leader.borrow();
         let leader = leader.map(|leader| leader.id).filter(|_| self.in_touch());
+        let voters = self.voters();
         let describe = |seat: &pb::Seat| {
             let answer = answers.iter().find(|(id, _)| *id == seat.id).map(|(_, status)| status);
-            let voters = &state.membership.voters;
-            let voter = voters.is_empty() || voters.iter().any(|set| set.ids.contains(&seat.id));
+            let voter = voters.iter().any(|it| it.id == seat.id);
             let recorded = state.members.get(&seat.id).map(|row| &row.region);
             MemberStatus {
                 name: seat.name.clone(),
@@ -124,9 +132,10 @@ impl Member {
                     .or(recorded)
                     .cloned()
                     .unwrap_or_default(),
-                peer_addr: self.peers.address(seat).into(),
+                peer_addr: seat.addr.clone(),
                 applied: answer.and_then(|status| status.applied),
                 reachable: answer.is_some(),
+                disk_full: answer.is_some_and(|status| status.disk_full),
             }
         };
         let mut members: Vec<_> = self.seats().iter().map(describe).collect();
@@ -142,6 +151,7 @@ impl Member {
             revision: state.revision,
             used_bytes: state.usage.total(),
             quota_bytes: if state.epoch == 0 { self.config.quota_bytes } else { state.quota },
+            preferred_region: Some(state.preferred_region.clone()).filter(|it| !it.is_empty()),
         }
     }
 

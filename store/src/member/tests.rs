@@ -38,7 +38,13 @@ async fn calls_for_another_cluster_member_or_format_never_reach_raft() {
 
     let vote = pb::Vote { term: 99, leader: 2, committed: true };
     let call = Some(Call::Append(pb::Append { vote, ..Default::default() }));
-    let takeover = pb::Request { format: FORMAT, cluster: store.status().await.id, to: 1, call };
+    let takeover = pb::Request {
+        format: FORMAT,
+        cluster: store.status().await.id,
+        to: 1,
+        call,
+        ..Default::default()
+    };
     for (request, reason) in [
         (pb::Request { cluster: "another".into(), ..takeover.clone() }, Reason::OtherCluster),
         (pb::Request { cluster: String::new(), ..takeover.clone() }, Reason::OtherCluster),
@@ -48,8 +54,14 @@ async fn calls_for_another_cluster_member_or_format_never_reach_raft() {
         assert_eq!(refusal(&addr, request).await.reason(), reason);
     }
 
-    let garbage =
-        pb::Chunk { vote, transfer: 1, offset: 0, data: "not a checkpoint".into(), last: true };
+    let garbage = pb::Chunk {
+        vote,
+        transfer: 1,
+        offset: 0,
+        data: "not a checkpoint".into(),
+        last: true,
+        size: 16,
+    };
     for chunk in [pb::Chunk { offset: 7, ..garbage.clone() }, garbage] {
         let request = pb::Request { call: Some(Call::Checkpoint(chunk)), ..takeover.clone() };
         assert_eq!(refusal(&addr, request).await.reason(), Reason::Failed);

@@ -5,14 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::future::join_all;
 use openraft::{Instant as _, RaftMetrics, async_runtime::WatchReceiver};
 
-use super::{Leader, Member, RETRY_PAUSE, majority};
+use super::{Leader, Member, RETRY_PAUSE};
 use crate::{
-    format::{Action, Reason},
+    format::{self as pb, Action},
     metrics::set,
-    peer::CallError,
     raft::{Types, blocking},
 };
 
@@ -53,10 +51,15 @@ impl Member {
     }
 
     pub(super) async fn keep_up(self: Arc<Member>) -> Result<(), String> {
-        let mut requested = None;
+        let (mut requested, mut members) = (None, None);
         loop {
             let now = self.raft.metrics().borrow_watched().clone();
             now.running_state.clone().map_err(|error| format!("Raft has stopped: {error}"))?;
+            let membership = &now.membership_config;
+            if members.replace(*membership.log_id()) != Some(*membership.log_id()) {
+                self.peers.update(&pb::Membership::from(membership.membership()).members);
+                self.metrics.replication_lag.reset();
+            }
             self.note_quorum(&now);
             self.report(&now);
             self.compact(&now, &mut requested).await?;
@@ -141,11 +144,21 @@ impl Member {
         }
     }
 
-    /// Joins the cluster, then keeps it informed, and stops the member if it finds itself among strangers.
+    pub(super) async fn keep_room(self: Arc<Member>) -> Result<(), String> {
+        loop {
+            tokio::time::sleep(4 * TICK).await;
+            let space = self.machine.space.clone();
+            tokio::task::spawn_blocking(move || space.review())
+                .await
+                .map_err(|error| error.to_string())?;
+            set(&self.metrics.disk_full, self.has_full_disk().into());
+        }
+    }
+
+    /// Joins the cluster, then keeps it informed.
     pub(super) async fn take_part(self: Arc<Member>) -> Result<(), String> {
         self.form().await?;
         let mut leaders = self.leader.subscribe();
-        let mut checked: Option<Instant> = None;
         loop {
             let leader = *leaders.borrow_and_update();
             let state = self.machine.state();
@@ -161,42 +174,7 @@ impl Member {
             {
                 tracing::debug!(%error, "cannot announce this member yet");
             }
-            if !self.peers.contact.is_recent()
-                && checked.is_none_or(|at| at.elapsed() > self.config.election_timeout)
-            {
-                let member = self.clone();
-                tokio::spawn(async move { member.check_company().await });
-                checked = Some(Instant::now());
-            }
             let _ = tokio::time::timeout(2 * RETRY_PAUSE, leaders.changed()).await;
-        }
-    }
-
-    async fn check_company(&self) {
-        let others = self.others();
-        let errors = join_all(others.iter().map(|seat| self.probe(seat)))
-            .await
-            .into_iter()
-            .filter_map(Result::err);
-        let refusals = errors.filter(|error| {
-            matches!(
-                error,
-                CallError::Refused(
-                    Reason::OtherCluster | Reason::OtherMember | Reason::NewerFormat,
-                    _
-                )
-            )
-        });
-        let refusals: Vec<String> = refusals.map(|error| error.to_string()).collect();
-        let members = others.len() + 1;
-        if members - refusals.len() < majority(members) {
-            self.health.fail(format!(
-                "the data folder {:?} belongs to cluster {}, but a majority of the members refuse it ({}): check \
-                 --data-dir and the addresses in --initial-cluster",
-                self.folder.path,
-                self.peers.cluster(),
-                refusals.join("; ")
-            ));
         }
     }
 }

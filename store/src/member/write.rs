@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -84,6 +85,7 @@ impl<'a> Request<'a> {
             (member.config.leader_wait, self.started + member.config.write_deadline + extra);
         let waiting_since = Instant::now();
         let (mut leaders, mut pause) = (member.leader.subscribe(), RETRY_PAUSE);
+        let mut cut_off = pin!(member.cut_off());
         loop {
             let leader = *leaders.borrow_and_update();
             let error = match leader {
@@ -115,8 +117,13 @@ impl<'a> Request<'a> {
             self.is_in_doubt |= error.may_have_had_effect();
             let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
             let is_same = *leaders.borrow() == leader;
-            let is_same =
-                is_same && tokio::time::timeout(jittered, leaders.changed()).await.is_err();
+            let is_same = is_same
+                && tokio::select! {
+                    changed = tokio::time::timeout(jittered, leaders.changed()) => changed.is_err(),
+                    () = &mut cut_off, if !self.is_in_doubt => {
+                        return Err(WriteError::NotApplied(member.why_cut_off()));
+                    }
+                };
             pause = if is_same { (2 * pause).min(MAX_RETRY_PAUSE) } else { RETRY_PAUSE };
             // A write in doubt is worth waiting for as long as there is a leader that could tell.
             let since =
@@ -149,6 +156,7 @@ impl Member {
     }
 
     pub async fn write(&self, txn: Txn, bytes: usize) -> Result<Committed, WriteError> {
+        self.check_room(bytes).map_err(|refusal| WriteError::NotApplied(refusal.detail))?;
         let _timer = self.metrics.write_seconds.start_timer();
         let txn = Arc::new(txn);
         let mut request = Request::new(self);
@@ -182,10 +190,7 @@ impl Member {
         deadline: Instant,
     ) -> Result<pb::Applied, CallError> {
         if leader == self.id {
-            return self
-                .propose(command)
-                .await
-                .map_err(|it| CallError::Refused(it.reason(), it.detail));
+            return self.propose(command).await.map_err(CallError::from);
         }
         let seat = self
             .seat(leader)

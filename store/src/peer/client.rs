@@ -1,6 +1,11 @@
 //! Calling another member.
 
-use std::{collections::HashMap, error::Error, sync::OnceLock, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    error::Error,
+    sync::OnceLock,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tonic::{
@@ -10,13 +15,15 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use super::{Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
+use super::{Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, book::Book};
 use crate::{
     Config,
     format::{self as pb, CALL_PATH, Call, FORMAT, Reason, Reply},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Short, since a dead connection hides a member that is back, or whose name has moved. Nothing large is in the way.
+const CONTROL_PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Each lane is a connection of its own, so that a heartbeat never queues behind a large entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,22 +53,30 @@ impl CallError {
     }
 }
 
+impl From<pb::Refusal> for CallError {
+    fn from(refusal: pb::Refusal) -> CallError {
+        CallError::Refused(refusal.reason(), refusal.detail)
+    }
+}
+
 pub struct Peers {
     /// Set once the data folder is bound to a cluster.
     pub charter: OnceLock<pb::Charter>,
     pub contact: Contact,
-    /// Addresses from this member's own settings, which go before those in the log.
-    addresses: HashMap<String, String>,
+    pub book: Mutex<Book>,
+    /// This member's id and address.
+    from: (u64, String),
     /// A channel resolves its name afresh whenever it reconnects.
     channels: Mutex<HashMap<(String, Lane), Channel>>,
 }
 
 impl Peers {
-    pub fn new(config: &Config, charter: Option<pb::Charter>) -> Peers {
+    pub fn new(config: &Config, id: u64, charter: Option<pb::Charter>) -> Peers {
         Peers {
             charter: charter.map_or_else(OnceLock::new, OnceLock::from),
             contact: Contact::new(config.election_timeout * 2),
-            addresses: config.seats().into_iter().map(|seat| (seat.name, seat.addr)).collect(),
+            book: Mutex::new(Book::new(config.seats())),
+            from: (id, config.advertise.clone()),
             channels: Mutex::default(),
         }
     }
@@ -70,8 +85,12 @@ impl Peers {
         self.charter.get().map_or("", |charter| &charter.cluster)
     }
 
-    pub fn address<'a>(&'a self, seat: &'a pb::Seat) -> &'a str {
-        self.addresses.get(&seat.name).unwrap_or(&seat.addr)
+    /// Takes the log's members, and lets go of the connections to all others.
+    pub fn update(&self, seats: &[pb::Seat]) {
+        let mut book = self.book.lock();
+        book.update(seats);
+        let used: HashSet<&str> = seats.iter().map(|seat| book.address(seat)).collect();
+        self.channels.lock().retain(|(addr, _), _| used.contains(addr.as_str()));
     }
 
     pub async fn call(
@@ -81,8 +100,35 @@ impl Peers {
         call: Call,
         within: Duration,
     ) -> Result<Reply, CallError> {
-        let addr = self.address(to);
-        let about = |cause: &str| format!("member {:?} at {addr}: {cause}", to.name);
+        let addr = self.book.lock().address(to).to_owned();
+        let reply = self.call_at(&addr, to, lane, call, within).await;
+        match &reply {
+            Err(CallError::Refused(reason @ (Reason::OtherMember | Reason::OtherCluster), _)) => {
+                // A name that led to someone else may lead to the right member next time.
+                self.hang_up(to, lane);
+                if *reason == Reason::OtherMember {
+                    self.book.lock().miss(to, &addr);
+                }
+            }
+            Err(CallError::NotSent(_)) => self.book.lock().miss(to, &addr),
+            Err(CallError::Lost(_)) if lane == Lane::Control => self.book.lock().miss(to, &addr),
+            _ => {}
+        }
+        reply
+    }
+
+    async fn call_at(
+        &self,
+        addr: &str,
+        to: &pb::Seat,
+        lane: Lane,
+        call: Call,
+        within: Duration,
+    ) -> Result<Reply, CallError> {
+        let about = |cause: &str| match to.name.as_str() {
+            "" => format!("the member at {addr}: {cause}"),
+            name => format!("member {name:?} at {addr}: {cause}"),
+        };
         let channel = self
             .channel(addr, lane)
             .map_err(|error| CallError::NotSent(about(&root_cause(&error))))?;
@@ -91,6 +137,8 @@ impl Peers {
             format: FORMAT,
             cluster: self.cluster().into(),
             to: to.id,
+            from: self.from.0,
+            from_addr: self.from.1.clone(),
             call: Some(call),
         };
         let exchange = async {
@@ -106,15 +154,24 @@ impl Peers {
         let response = tokio::time::timeout(within, exchange).await;
         let response: tonic::Response<pb::Response> = response
             .map_err(|_| CallError::Lost(about(&format!("no answer within {within:.1?}"))))??;
+        self.book.lock().note_disk(to.id, response.get_ref().disk_full);
         match response.into_inner() {
             pb::Response { format, .. } if format > FORMAT => Err(CallError::Lost(about(
                 &format!("it speaks format {format}, and this release up to {FORMAT}"),
             ))),
             pb::Response { reply: Some(Reply::Refused(it)), .. } => {
-                Err(CallError::Refused(it.reason(), about(&it.detail)))
+                let is_for_operator = matches!(it.reason(), Reason::Denied | Reason::DiskFull);
+                let detail = if is_for_operator { it.detail.clone() } else { about(&it.detail) };
+                Err(CallError::Refused(it.reason(), detail))
             }
             pb::Response { reply, .. } => reply.ok_or_else(CallError::unexpected),
         }
+    }
+
+    /// Makes the next call connect afresh. Calls under way go on.
+    pub fn hang_up(&self, to: &pb::Seat, lane: Lane) {
+        let addr = self.book.lock().address(to).to_owned();
+        self.channels.lock().remove(&(addr, lane));
     }
 
     fn channel(&self, addr: &str, lane: Lane) -> Result<Channel, tonic::transport::Error> {
@@ -129,7 +186,11 @@ impl Peers {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_timeout(if lane == Lane::Control {
+                CONTROL_PING_TIMEOUT
+            } else {
+                PING_TIMEOUT
+            })
             .keep_alive_while_idle(true)
             .connect_lazy();
         channels.insert(key, channel.clone());

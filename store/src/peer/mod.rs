@@ -1,5 +1,6 @@
 //! The transport between members: gRPC with one method, and hand-written messages.
 
+mod book;
 mod client;
 pub mod server;
 

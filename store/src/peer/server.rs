@@ -15,12 +15,12 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
-use crate::format::{self as pb, CALL_PATH, FORMAT};
+use crate::format::{self as pb, CALL_PATH};
 
 /// Above all the writes that one member may have in flight, so that they cannot crowd out its heartbeats.
 const MAX_CALLS_PER_CONNECTION: u32 = 8192;
 
-pub type Callee = Arc<dyn Fn(pb::Request) -> BoxFuture<'static, pb::Reply> + Send + Sync>;
+pub type Callee = Arc<dyn Fn(pb::Request) -> BoxFuture<'static, pb::Response> + Send + Sync>;
 
 /// Runs until it is dropped.
 pub async fn serve(listener: TcpListener, callee: Callee) -> Result<(), Error> {
@@ -63,10 +63,7 @@ fn respond(
                 .into_http());
         }
         let method = service_fn(move |request: tonic::Request<pb::Request>| {
-            let response = |reply| {
-                Ok(tonic::Response::new(pb::Response { format: FORMAT, reply: Some(reply) }))
-            };
-            callee(request.into_inner()).map(response)
+            callee(request.into_inner()).map(|response| Ok(tonic::Response::new(response)))
         });
         Ok(Grpc::new(ProstCodec::default())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)

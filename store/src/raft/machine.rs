@@ -23,6 +23,7 @@ use crate::{
     disk::{
         checkpoint::{self, Checkpoints},
         log::Log,
+        space::Space,
         tables::{Cut, Tables},
     },
     format as pb,
@@ -36,6 +37,7 @@ const MAX_APPLY_BATCH: usize = 1024;
 pub struct Machine {
     data_dir: PathBuf,
     pub log: Arc<Log>,
+    pub space: Arc<Space>,
     pub checkpoints: Checkpoints,
     tables: Mutex<Arc<Tables>>,
     /// Changes only with the epoch or the revision.
@@ -73,6 +75,7 @@ impl Machine {
         let machine = Machine {
             data_dir: data_dir.into(),
             log,
+            space: Arc::new(Space::open(data_dir)),
             checkpoints,
             tables: Mutex::new(tables),
             view: watch::Sender::default(),
@@ -105,8 +108,7 @@ impl Machine {
             outcomes.push(match entry.payload {
                 None => pb::Outcome::default(),
                 Some(pb::Payload::Membership(membership)) => {
-                    (state.membership_id, state.membership) =
-                        (Some(entry.id), Arc::new(membership));
+                    state.set_membership(entry.id, membership, &mut effects);
                     pb::Outcome::default()
                 }
                 Some(pb::Payload::Proposal(proposal)) => {

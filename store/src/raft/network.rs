@@ -70,7 +70,12 @@ fn unreachable(error: impl ToString) -> Unreachable<Types> {
 
 impl Link {
     async fn call(&self, lane: Lane, call: Call, bytes: u64) -> Result<Reply, CallError> {
-        self.network.peers.call(&self.to, lane, call, BASE_DEADLINE + allowance(bytes)).await
+        let peers = &self.network.peers;
+        let reply = peers.call(&self.to, lane, call, BASE_DEADLINE + allowance(bytes)).await;
+        if matches!(reply, Err(CallError::Lost(_))) {
+            peers.hang_up(&self.to, lane);
+        }
+        reply
     }
 
     /// Logs when replication stops and resumes, not every failed call.
@@ -114,6 +119,13 @@ impl Link {
     ) -> Result<pb::Vote, Unreachable<Types>> {
         let checkpoint = Arc::new(checkpoint);
         let size = checkpoint.file.metadata().map_err(unreachable)?.len();
+        // Spares reading and sending a piece, over and over, for a member that is down or has no room.
+        let offer = Call::Checkpoint(pb::Chunk { vote, size, ..Default::default() });
+        if let Reply::Installed(higher) =
+            self.call(Lane::Bulk, offer, 0).await.map_err(unreachable)?
+        {
+            return Ok(higher);
+        }
         tracing::info!(member = %self.to.name, bytes = size, "sending a checkpoint");
         let (transfer, mut offset) = (fastrand::u64(..), 0);
         loop {
@@ -128,7 +140,8 @@ impl Link {
             });
             let data = data.await.map_err(unreachable)?;
             let end = offset + data.len() as u64;
-            let chunk = pb::Chunk { vote, transfer, offset, data: data.into(), last: end == size };
+            let chunk =
+                pb::Chunk { vote, transfer, offset, data: data.into(), last: end == size, size };
             // The last call also waits for the whole file to be checked and loaded.
             match self
                 .call(
@@ -218,11 +231,7 @@ impl RaftNetworkV2<Types> for Link {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let send = async {
-            // Spares reading and encoding a chunk, over and over, for a member that is down.
-            self.call(Lane::Control, Call::Status(pb::Empty {}), 0).await.map_err(unreachable)?;
-            self.send_checkpoint(vote.into(), checkpoint.snapshot).await
-        };
+        let send = self.send_checkpoint(vote.into(), checkpoint.snapshot);
         tokio::select! {
             closed = cancel => Err(closed.into()),
             sent = send => Ok(SnapshotResponse::new(sent?.into())),

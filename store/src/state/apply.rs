@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    Effects, RowId, State, Usage,
+    Effects, State, Usage,
     edit::{Draft, invalid},
 };
 use crate::{
@@ -67,6 +67,11 @@ impl State {
                 self.member(command.member, effects).region.clone_from(region);
                 Verdict::Done.into()
             }
+            Some(Action::Prefer(region)) => {
+                let changed =
+                    std::mem::replace(&mut self.preferred_region, region.clone()) != *region;
+                Outcome { changed, ..Verdict::Done.into() }
+            }
             None => invalid("a command of an unknown kind"),
         };
         // After a missing body the writer sends the same request again, whole.
@@ -74,11 +79,6 @@ impl State {
             self.keep_outcome(command, &outcome);
         }
         outcome
-    }
-
-    fn member(&mut self, id: u64, effects: &mut Effects) -> &mut pb::MemberRow {
-        effects.rows.push(RowId::Member(id));
-        self.members.entry(id).or_insert_with(|| pb::MemberRow { id, ..Default::default() })
     }
 
     fn transact(
@@ -105,12 +105,15 @@ impl State {
         for op in &txn.ops {
             draft.run(op)?;
         }
-        let Draft { mut state, effects: mut made, versions, .. } = draft;
+        let Draft { mut state, effects: mut made, versions, noted_bytes, .. } = draft;
         // Only now, so that a transaction can pin the version that its own edit would push out.
         for op in &txn.ops {
             state.trim(&Arc::new(Key::from(&op.key)), &mut made);
         }
-        state.fit_quota(self.usage, &mut made)?;
+        state.fit_quota(
+            Usage { current: self.usage.current + noted_bytes, ..self.usage },
+            &mut made,
+        )?;
 
         let changed = state.revision != self.revision;
         let outcome =

@@ -29,6 +29,8 @@ pub(super) struct Draft<'a> {
     pub state: State,
     pub effects: Effects,
     pub versions: Vec<pb::MadeVersion>,
+    /// What the records that notes created add to the current content.
+    pub noted_bytes: u64,
 }
 
 pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
@@ -46,6 +48,7 @@ impl<'a> Draft<'a> {
             state,
             effects: Effects::default(),
             versions: Vec::new(),
+            noted_bytes: 0,
         }
     }
 
@@ -59,17 +62,17 @@ impl<'a> Draft<'a> {
                 self.delete(&key);
                 Ok(())
             }
+            Some(pb::Change::Note(entry)) => {
+                self.note(&key, entry);
+                Ok(())
+            }
             None => Err(invalid("an op of an unknown kind")),
         }
     }
 
     fn edit(&mut self, key: &Arc<Key>, edit: &pb::Edit) -> Result<(), Outcome> {
-        let existing = self.state.records.get(&**key);
-        let mut changed = existing.is_none();
-        let mut record = existing.map_or_else(
-            || Record { created: self.revision, ..Record::default() },
-            |r| (**r).clone(),
-        );
+        let mut changed = !self.state.records.contains_key(&**key);
+        let mut record = self.record_or_new(key);
         for pb::ItemName { group, name } in &edit.removes {
             changed |= self.remove(key, &mut record, group, name);
         }
@@ -173,6 +176,21 @@ impl<'a> Draft<'a> {
         self.state.histories.entry(Key::clone(key)).or_default().keep = new.keep;
         self.effects.rows.push(RowId::Version(key.clone(), version));
         self.versions.push(pb::MadeVersion { key: (&**key).into(), version });
+    }
+
+    fn note(&mut self, key: &Arc<Key>, entry: &pb::NewVersion) {
+        if self.state.revision != self.revision {
+            return;
+        }
+        let (before, mut record) = (self.state.usage.current, self.record_or_new(key));
+        self.make_version(key, &mut record, entry);
+        self.save(key, record);
+        self.noted_bytes += self.state.usage.current - before;
+    }
+
+    fn record_or_new(&self, key: &Key) -> Record {
+        let new = || Record { created: self.revision, ..Record::default() };
+        self.state.records.get(key).map_or_else(new, |record| Record::clone(record))
     }
 
     fn pin(&mut self, key: &Arc<Key>, pin: &pb::Pin) -> Result<(), Outcome> {

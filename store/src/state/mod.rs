@@ -6,8 +6,10 @@
 
 mod apply;
 mod bodies;
+mod digest;
 mod edit;
 mod history;
+mod members;
 mod prepare;
 mod replies;
 mod rows;
@@ -21,6 +23,7 @@ use imbl::{OrdMap, OrdSet};
 
 pub use self::{
     apply::Stamp,
+    digest::StateHash,
     rows::{Loader, RowId},
 };
 use self::{
@@ -38,6 +41,8 @@ pub struct State {
     pub epoch: u64,
     pub revision: u64,
     pub quota: u64,
+    /// Empty for none.
+    pub preferred_region: String,
     pub usage: Usage,
     pub members: OrdMap<u64, pb::MemberRow>,
     records: OrdMap<Key, Arc<Record>>,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::State;
 use crate::{
-    BodyHash, Committed, Condition, Key, Op, Put, Txn, WriteError,
+    BodyHash, Committed, Condition, Key, NewVersion, Op, Put, Txn, WriteError,
     format::{self as pb, Outcome, Verdict},
 };
 
@@ -39,21 +39,20 @@ impl State {
 
         let mut carried = HashSet::new();
         for op in &txn.ops {
-            let (Op::Edit { key, .. } | Op::Delete { key } | Op::Pin { key, .. }) = op;
+            let (Op::Edit { key, .. }
+            | Op::Delete { key }
+            | Op::Pin { key, .. }
+            | Op::Note { key, .. }) = op;
             let record = certain.take(key).and_then(|key| self.records.get(key));
             let change = match op {
                 Op::Delete { .. } => pb::Change::Delete(pb::Empty {}),
+                Op::Note { entry, .. } => pb::Change::Note(new_version(entry.clone())),
                 Op::Pin { label, version, .. } => {
                     pb::Change::Pin(pb::Pin { label: label.clone(), version: *version })
                 }
                 Op::Edit { puts, removes, meta, version, .. } => {
                     let mut edit = pb::Edit { meta: meta.clone(), ..Default::default() };
-                    edit.version = version.clone().map(|it| pb::NewVersion {
-                        hash: it.hash,
-                        author: it.author,
-                        message: it.message,
-                        keep: it.keep,
-                    });
+                    edit.version = version.clone().map(new_version);
                     let mut named = HashSet::new();
                     for Put { group, name, body, meta } in puts.iter().rev() {
                         let current = record.and_then(|record| record.item(group, name));
@@ -84,6 +83,10 @@ impl State {
         }
         prepared
     }
+}
+
+fn new_version(NewVersion { hash, author, message, keep }: NewVersion) -> pb::NewVersion {
+    pb::NewVersion { hash, author, message, keep }
 }
 
 fn item_name(group: &str, name: &str) -> pb::ItemName {

@@ -74,6 +74,7 @@ impl State {
             epoch: self.epoch,
             revision: self.revision,
             quota_bytes: self.quota,
+            preferred_region: self.preferred_region.clone(),
         }
     }
 
@@ -207,6 +208,7 @@ impl Loader {
         match row.content.ok_or("a row of an unknown kind")? {
             Content::Head(head) => {
                 state.applied = head.applied;
+                state.preferred_region = head.preferred_region;
                 state.membership_id = head.membership_id;
                 state.membership = Arc::new(head.membership);
                 (state.epoch, state.revision, state.quota) =

@@ -30,6 +30,7 @@ pub struct Seat {
 
 pub struct Cluster {
     pub seats: Vec<Seat>,
+    left: Vec<TcpSocket>,
     folder: TempDir,
 }
 
@@ -40,25 +41,21 @@ fn bind(addr: SocketAddr) -> TcpSocket {
     socket
 }
 
+/// Port 0 with SO_REUSEPORT could be one that another test holds, so the option is set after binding.
+fn reserve_port() -> TcpSocket {
+    let port = TcpSocket::new_v4().unwrap();
+    port.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    port.set_reuseport(true).unwrap();
+    port
+}
+
 impl Cluster {
     /// With a `delay`, every call to a member goes through a relay that holds each direction up for so long.
     pub async fn plan(size: usize, delay: Option<Duration>) -> Cluster {
-        let mut cluster = Cluster { seats: Vec::new(), folder: TempDir::new().unwrap() };
-        for name in ["a", "b", "c"].into_iter().take(size) {
-            // Port 0 with SO_REUSEPORT could be one that another test holds, so the option is set after binding.
-            let port = TcpSocket::new_v4().unwrap();
-            port.bind(([127, 0, 0, 1], 0).into()).unwrap();
-            port.set_reuseport(true).unwrap();
-            let mut addr = port.local_addr().unwrap();
-            let mut relay = None;
-            if let Some(delay) = delay {
-                addr = relay.insert(Relay::start(addr, delay).await).addr;
-            }
-            let host = if name == "b" { "localhost" } else { "127.0.0.1" };
-            let mut config =
-                Config::new(name, cluster.scratch(name), format!("{host}:{}", addr.port()));
-            config.region = format!("region-{name}");
-            cluster.seats.push(Seat { config, relay, port, running: None });
+        let mut cluster =
+            Cluster { seats: Vec::new(), left: Vec::new(), folder: TempDir::new().unwrap() };
+        for name in ["a", "b", "c", "d", "e"].into_iter().take(size) {
+            cluster.add_seat(name, delay).await;
         }
         let members: Vec<_> = cluster
             .seats
@@ -66,6 +63,55 @@ impl Cluster {
             .map(|it| (it.config.name.clone(), it.config.advertise.clone()))
             .collect();
         cluster.with(|config| config.initial_cluster = members.clone())
+    }
+
+    /// A member with a port and an empty folder of its own, not yet started.
+    pub async fn add_seat(&mut self, name: &str, delay: Option<Duration>) -> usize {
+        let (n, port) = (self.seats.len(), reserve_port());
+        let mut addr = port.local_addr().unwrap();
+        let mut relay = None;
+        if let Some(delay) = delay {
+            addr = relay.insert(Relay::start(addr, delay).await).addr;
+        }
+        let host = if name == "b" { "localhost" } else { "127.0.0.1" };
+        let folder = self.scratch(&format!("{name}-{n}"));
+        let mut config = Config::new(name, folder, format!("{host}:{}", addr.port()));
+        config.region = format!("region-{name}");
+        self.seats.push(Seat { config, relay, port, running: None });
+        n
+    }
+
+    /// A member that will join through that one.
+    pub async fn add_joiner(&mut self, name: &str, through: usize) -> usize {
+        let n = self.add_seat(name, None).await;
+        self.seats[n].config.join = vec![self.seats[through].config.advertise.clone()];
+        n
+    }
+
+    /// Gives a stopped member another address. The old one refuses connections from then on.
+    pub fn move_seat(&mut self, n: usize) {
+        let port = reserve_port();
+        self.seats[n].config.advertise = port.local_addr().unwrap().to_string();
+        self.left.push(std::mem::replace(&mut self.seats[n].port, port));
+    }
+
+    /// Waits until that member lists these, sorted, with a `?` behind each learner.
+    pub async fn expect_members(&self, n: usize, expected: &str) {
+        let started = Instant::now();
+        loop {
+            let members = self.store(n).status().await.members.into_iter();
+            let found: Vec<_> =
+                members.map(|it| it.name + if it.voter { "" } else { "?" }).collect();
+            if found.join(" ") == expected {
+                return;
+            }
+            assert!(started.elapsed() < PATIENCE, "the members are {found:?}, not {expected}");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    pub fn name(&self, n: usize) -> String {
+        self.seats[n].config.name.clone()
     }
 
     pub async fn of(size: usize) -> Cluster {
@@ -134,20 +180,27 @@ impl Cluster {
             + metric.get_histogram().get_sample_count()
     }
 
-    /// The leader, then the others.
+    /// Of the first three: the leader, then the others.
     pub async fn roles(&self) -> [usize; 3] {
+        let leader = self.leader().await;
+        [0, 1, 2].map(|offset| (leader + offset) % 3)
+    }
+
+    pub async fn leader(&self) -> usize {
         let find = || self.running().find(|n| self.metric(*n, "chancery_raft_is_leader") == 1);
         let mut leader = None;
         until("there is a leader", || find().map(|found| leader = Some(found)).is_some()).await;
-        [0, 1, 2].map(|offset| (leader.unwrap() + offset) % 3)
+        leader.unwrap()
     }
 
     /// Checks that all running members show the same, and returns it.
     pub async fn settled(&self) -> Arc<View> {
-        let mut views = Vec::new();
+        let (mut views, mut hashes) = (Vec::new(), Vec::new());
         for n in self.running() {
             views.push(self.store(n).read(PATIENCE).await.unwrap());
+            hashes.push(self.store(n).state_hash().await.unwrap());
         }
+        assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
         assert!(views.iter().all(|view| *view == views[0]), "the members differ");
         views.swap_remove(0)
     }

@@ -3,6 +3,8 @@
 mod cluster;
 mod folder;
 mod formation;
+mod leadership;
+mod members;
 mod network;
 mod recovery;
 mod relay;

@@ -250,3 +250,38 @@ fn transactions_beyond_the_bounds_are_refused() {
         bench.run([Op::Edit { key: key("a"), puts, removes: vec![], meta: None, version: None }]);
     assert!(matches!(large, Err(WriteError::TooLarge { what: "the transaction", .. })));
 }
+
+#[test]
+fn a_note_follows_a_change_only_and_never_fails_it() {
+    let mut bench = Bench::new(ROOMY);
+    let note =
+        |name| Op::Note { key: key(name), entry: NewVersion { keep: 2, ..Default::default() } };
+    for body in ["1", "2", "2", "3", "3"] {
+        bench.run([edit("a", &[("x", body)], &[], 1), note("trail")]).unwrap();
+    }
+    assert_eq!((bench.versions("trail"), bench.state.revision), (vec![3, 2], 3));
+    assert!(matches!(bench.run([note("trail"), note("trail")]), Err(WriteError::Invalid(_))));
+    bench.stamp.quota = 1;
+    bench.run([edit("a", &[("x", "4")], &[], 1), note("new")]).unwrap();
+    assert_eq!(bench.versions("new"), [1]);
+    assert_eq!(bench.state_from_disk(), bench.state);
+}
+
+#[test]
+fn the_hash_covers_history_and_bodies_but_not_what_varies_within_a_revision() {
+    let after = |first: &str| {
+        let mut bench = Bench::new(ROOMY);
+        bench.run([edit("a", &[("x", first)], &[], 5)]).unwrap();
+        bench.run([edit("a", &[("x", "same")], &[], 5)]).unwrap();
+        bench
+    };
+    let hash =
+        |bench: &Bench| bench.state.digest(|it| bench.bodies.get(it).cloned().ok_or(())).unwrap();
+    let (mut bench, original) = (after("one"), hash(&after("one")));
+    assert_ne!(hash(&after("two")), original);
+    bench.stamp.quota -= 1;
+    bench.write(&keyed("key", "f", [])).unwrap();
+    assert_eq!(hash(&bench), original);
+    bench.bodies.insert(BodyHash::of(b"one"), "rot".into());
+    assert_ne!(hash(&bench), original);
+}

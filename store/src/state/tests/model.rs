@@ -47,6 +47,7 @@ impl Model {
                     .map(|_| next.deleted.insert(key.clone(), revision))
                     .is_some(),
                 Op::Pin { key, label, version } => next.pin(key, label, *version, revision)?,
+                Op::Note { .. } => unreachable!("not generated"),
                 Op::Edit { .. } => next.edit(op, revision),
             };
             next.revision = if changed { revision } else { next.revision };

@@ -1,0 +1,105 @@
+//! How much room the data folder's disk has.
+//!
+//! A reserve file is kept while there is room, and given up when there is none. That leaves enough for votes, commit
+//! marks and the writes already under way, so that a cluster on full disks still elects a leader and answers reads.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use rustix::fs::FallocateFlags;
+
+const RESERVE: &str = "reserve";
+const RESERVE_BYTES: u64 = 2 << 20;
+/// With less than this free, the disk counts as full.
+const LOW_BYTES: u64 = 2 << 20;
+/// Replicated entries may use the reserve down to this. The rest is for votes and commit marks.
+const FLOOR_BYTES: u64 = 256 << 10;
+
+pub struct Space {
+    folder: PathBuf,
+    is_full: AtomicBool,
+    /// Whether the reserve file is in place. Held while that changes.
+    has_reserve: Mutex<bool>,
+}
+
+pub fn is_no_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+impl Space {
+    pub fn open(folder: &Path) -> Space {
+        let has_reserve = folder.join(RESERVE).metadata().is_ok_and(|it| it.len() == RESERVE_BYTES);
+        let space = Space {
+            folder: folder.into(),
+            is_full: AtomicBool::new(false),
+            has_reserve: Mutex::new(has_reserve),
+        };
+        space.review();
+        space
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Relaxed)
+    }
+
+    /// Whether so many bytes fit without making the disk full.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        !self.is_full() && self.free() >= bytes.saturating_add(LOW_BYTES)
+    }
+
+    /// Whether so many bytes fit if the reserve is used up.
+    pub fn can_squeeze(&self, bytes: u64) -> bool {
+        self.free() >= bytes.saturating_add(FLOOR_BYTES)
+    }
+
+    /// Gives the reserve up, or takes it back. The two thresholds lie apart, so that this does not flap.
+    pub fn review(&self) {
+        let free = self.free();
+        if free < LOW_BYTES {
+            return self.ran_out();
+        }
+        let mut has_reserve = self.has_reserve.lock();
+        if *has_reserve {
+            return;
+        }
+        // A user's quota does not show as free space. It shows here.
+        *has_reserve = free >= RESERVE_BYTES + 2 * LOW_BYTES
+            && !self.make_reserve().is_err_and(|error| is_no_room(&error));
+        if *has_reserve {
+            if self.is_full.swap(false, Relaxed) {
+                tracing::info!(folder = ?self.folder, "the disk has room again");
+            }
+        } else {
+            drop(has_reserve);
+            self.ran_out();
+        }
+    }
+
+    /// For whoever was refused room by the operating system.
+    pub fn ran_out(&self) {
+        let mut has_reserve = self.has_reserve.lock();
+        if !self.is_full.swap(true, Relaxed) {
+            tracing::error!(folder = ?self.folder, "the disk is full: this member refuses writes until there is room");
+        }
+        *has_reserve = false;
+        // It is mostly gone already.
+        let _ = std::fs::remove_file(self.folder.join(RESERVE));
+    }
+
+    fn make_reserve(&self) -> io::Result<()> {
+        let mut file = File::create(self.folder.join(RESERVE))?;
+        rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, RESERVE_BYTES)
+            .or_else(|_| file.write_all(&vec![0xff; RESERVE_BYTES as usize]))
+    }
+
+    /// A file system that does not say counts as roomy.
+    fn free(&self) -> u64 {
+        let known = rustix::fs::statvfs(&self.folder).ok().filter(|disk| disk.f_blocks > 0);
+        known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}

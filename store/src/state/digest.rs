@@ -1,0 +1,39 @@
+//! A hash of all that members must agree on at one revision.
+
+use bytes::Bytes;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use super::{RowId, State};
+use crate::BodyHash;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StateHash {
+    pub epoch: u64,
+    pub revision: u64,
+    /// SHA-256, in hexadecimal.
+    pub hash: String,
+}
+
+impl State {
+    /// Covers records, items, versions, deletions and the content of every body. Leaves out what changes without a new
+    /// revision: the log's position, members, the quota, and remembered outcomes.
+    pub fn digest<E>(&self, body: impl Fn(&BodyHash) -> Result<Bytes, E>) -> Result<StateHash, E> {
+        let mut sum = Sha256::new();
+        let mut put = |bytes: &[u8]| {
+            sum.update((bytes.len() as u64).to_be_bytes());
+            sum.update(bytes);
+        };
+        let counts = |id: &RowId| {
+            !matches!(id, RowId::Head | RowId::Reply(_) | RowId::Writer(_) | RowId::Member(_))
+        };
+        for row in self.row_ids().into_iter().filter(counts).filter_map(|id| self.row(&id)) {
+            put(&row.encode_to_vec());
+        }
+        for hash in self.body_hashes() {
+            put(&body(&hash)?);
+        }
+        let hash = BodyHash(sum.finalize().into()).to_string();
+        Ok(StateHash { epoch: self.epoch, revision: self.revision, hash })
+    }
+}

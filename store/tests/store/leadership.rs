@@ -1,0 +1,128 @@
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use chancery_store::{Change, ChangeError, Store, WriteError};
+
+use crate::cluster::*;
+
+async fn led_by(cluster: &Cluster, n: usize) {
+    until("that member leads", || cluster.metric(n, "chancery_raft_is_leader") == 1).await;
+}
+
+fn lead(name: impl Into<Option<String>>) -> Change {
+    Change::Lead { name: name.into() }
+}
+
+#[tokio::test]
+async fn leadership_moves_on_request_to_a_fit_voter_only() {
+    let mut cluster = Cluster::of(3).await;
+    let [old, heir, other] = cluster.roles().await;
+    for changed in [true, false] {
+        assert_eq!(cluster.store(other).change(lead(cluster.name(heir))).await, Ok(changed));
+        assert_eq!(cluster.store(other).status().await.leader, Some(cluster.name(heir)));
+    }
+    cluster.kill(old).await;
+    let refusal = cluster.store(heir).change(lead(cluster.name(old))).await;
+    assert!(
+        matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("unreachable")),
+        "{refusal:?}"
+    );
+    assert_eq!(cluster.store(heir).change(lead(None)).await, Ok(true));
+    led_by(&cluster, other).await;
+
+    cluster.store(heir).retire().await;
+    let refusal = cluster.store(heir).change(lead(None)).await;
+    assert!(
+        matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("shutting down")),
+        "{refusal:?}"
+    );
+}
+
+#[tokio::test]
+async fn the_leader_follows_the_preferred_region() {
+    let mut cluster = Cluster::of(3).await;
+    let [old, preferred, _] = cluster.roles().await;
+    let region = Some(cluster.seats[preferred].config.region.clone());
+    for changed in [true, false] {
+        assert_eq!(
+            cluster.store(old).change(Change::PreferRegion(region.clone())).await,
+            Ok(changed)
+        );
+    }
+    led_by(&cluster, preferred).await;
+    let refusal = cluster.store(old).change(lead(cluster.name(old))).await;
+    assert!(
+        matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("preferred region")),
+        "{refusal:?}"
+    );
+
+    cluster.stop(preferred).await;
+    write(cluster.store(old), set("a", "elsewhere")).await;
+    assert_eq!(cluster.start(preferred).await.status().await.preferred_region, region);
+    led_by(&cluster, preferred).await;
+    assert_eq!(cluster.store(old).change(Change::PreferRegion(None)).await, Ok(true));
+    assert_eq!(cluster.store(old).status().await.preferred_region, None);
+}
+
+async fn write_until(store: Store, name: String, is_done: &AtomicBool) -> u64 {
+    let (mut count, mut revision) = (0, None);
+    while count == 0 || !is_done.load(Relaxed) {
+        revision =
+            Some(store.write(set_if(&name, revision, count.to_string())).await.unwrap().revision);
+        count += 1;
+    }
+    count
+}
+
+#[tokio::test]
+async fn a_rolling_restart_fails_no_write() {
+    let (mut cluster, mut written) = (Cluster::of(3).await, 0);
+    for round in 0..3 {
+        let [leader, follower, _] = cluster.roles().await;
+        let (has_retired, has_restarted) = (AtomicBool::new(false), AtomicBool::new(false));
+        let (near, far, ()) = tokio::join!(
+            write_until(cluster.store(leader).clone(), format!("near-{round}"), &has_retired),
+            write_until(cluster.store(follower).clone(), format!("far-{round}"), &has_restarted),
+            async {
+                write(cluster.store(leader), set("before", round.to_string())).await;
+                cluster.store(leader).retire().await;
+                assert_ne!(cluster.store(leader).status().await.leader, Some(cluster.name(leader)));
+                write(cluster.store(leader), set("retired", round.to_string())).await;
+                has_retired.store(true, Relaxed);
+                tokio::task::yield_now().await;
+                cluster.stop(leader).await;
+                cluster.start(leader).await.read(PATIENCE).await.unwrap();
+                has_restarted.store(true, Relaxed);
+            }
+        );
+        written += near + far + 2;
+    }
+    assert_eq!(cluster.settled().await.revision, written);
+}
+
+#[tokio::test]
+async fn a_member_that_is_cut_off_says_so_without_waiting() {
+    let mut cluster = Cluster::plan(3, None)
+        .await
+        .with(|it| it.leader_wait = Duration::from_secs(2))
+        .started()
+        .await;
+    let [leader, alone, other] = cluster.roles().await;
+    cluster.kill(leader).await;
+    cluster.kill(other).await;
+    let error = cluster.store(alone).read(10 * PATIENCE).await.unwrap_err().to_string();
+    assert!(error.contains("has been cut off"), "{error}");
+    let error = cluster.store(alone).write(set("a", "1")).await;
+    assert!(
+        matches!(&error, Err(WriteError::NotApplied(why)) if why.contains("has been cut off")),
+        "{error:?}"
+    );
+    assert!(matches!(
+        cluster.store(alone).change(lead(None)).await,
+        Err(ChangeError::NotApplied(_))
+    ));
+    cluster.start(other).await;
+    assert_eq!(cluster.settled().await.revision, 0);
+}
