@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
+use tonic::Status;
 use tonic::transport::Channel;
 
 use super::messages::{
@@ -99,6 +100,9 @@ impl Client {
         let names: BTreeSet<String> = names.iter().map(|name| name.as_ref().to_owned()).collect();
         let subscription = self.types.entry(type_url.into()).or_default();
         let before = std::mem::replace(&mut subscription.names, names);
+        for dropped in before.difference(&subscription.names) {
+            subscription.held.remove(dropped);
+        }
         let first = !std::mem::replace(&mut subscription.opened, true);
         if self.mode == Mode::Sotw {
             return self.send_state(type_url, None);
@@ -142,14 +146,17 @@ impl Client {
 
     /// The next response, unanswered; `None` if none comes in time. Panics if the stream ends.
     pub async fn next_within(&mut self, period: Duration) -> Option<Response> {
-        let message = self
-            .call
-            .receive(period)
-            .await?
-            .unwrap_or_else(|status| panic!("the stream ended: {status}"));
-        let response = Response::decode(self.mode, message);
-        self.types.entry(response.type_url.clone()).or_default().nonce = response.nonce.clone();
-        Some(response)
+        let next = self.try_next_within(period).await?;
+        Some(next.unwrap_or_else(|status| panic!("the stream ended: {status}")))
+    }
+
+    /// The same for a stream that may end.
+    pub async fn try_next_within(&mut self, period: Duration) -> Option<Result<Response, Status>> {
+        Some(self.call.receive(period).await?.map(|message| {
+            let response = Response::decode(self.mode, message);
+            self.types.entry(response.type_url.clone()).or_default().nonce = response.nonce.clone();
+            response
+        }))
     }
 
     /// The next response, unanswered, which must be of this type.

@@ -57,6 +57,11 @@ impl Call {
         let _ = self.requests.send(message.into());
     }
 
+    /// Cancels the stream.
+    pub fn hang_up(&self) {
+        self.task.abort();
+    }
+
     /// The next message, or the status that ended the stream; `None` if neither comes in time.
     pub async fn receive(&mut self, within: Duration) -> Option<Result<Bytes, Status>> {
         let next = tokio::time::timeout(within, self.responses.recv()).await.ok()?;
@@ -76,7 +81,7 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.task.abort();
+        self.hang_up();
     }
 }
 

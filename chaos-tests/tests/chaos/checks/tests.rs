@@ -1,0 +1,197 @@
+//! Each check passes a good history, and catches the fault that is planted in it.
+
+use super::violations;
+use crate::history::Outcome::{Acknowledged, Refused, Unknown};
+use crate::history::*;
+
+fn call(sent: i64, answered: i64, step: Step) -> RegisterCall {
+    RegisterCall { register: 0, member: "a".into(), sent, answered, step }
+}
+
+fn entry(name: &str, deletes: bool, outcome: Outcome, revision: Option<u64>) -> LedgerWrite {
+    let (name, member) = (name.into(), "a".into());
+    LedgerWrite { name, deletes, member, sent: 0, answered: 1, outcome, revision }
+}
+
+fn sighting(generation: Option<u64>) -> Sighting {
+    let (proxy, subject, member) = ("p".into(), "site".into(), "a".into());
+    Sighting { proxy, subject, part: "routes", member, at: 0, generation }
+}
+
+/// It has what a correct cluster may do: overlapping calls, and unknown outcomes that go either way.
+fn good() -> History {
+    let generation = |(number, outcome, committed)| Generation {
+        subject: "site".into(),
+        number,
+        sent: 0,
+        outcome,
+        committed,
+    };
+    let hash = |(member, revision, hash): (&str, u64, &str)| StateHash {
+        member: member.into(),
+        epoch: 1,
+        revision,
+        hash: hash.into(),
+    };
+    let ledger = [("kept".into(), 1), ("landed".into(), 4)].into();
+    let replica = Some(Replica { leader: Some("a".into()), revision: 9, ledger });
+    History {
+        faults: Vec::new(),
+        registers: vec![
+            call(0, 10, Step::Wrote { value: 7, if_version: None, version: 1 }),
+            call(1, 9, Step::Read { version: 0, value: 0 }),
+            call(11, 12, Step::MayHaveWritten { value: 8, if_version: Some(1) }),
+            call(11, 12, Step::MayHaveWritten { value: 9, if_version: None }),
+            call(13, 14, Step::Read { version: 1, value: 7 }),
+            call(15, 16, Step::Read { version: 2, value: 8 }),
+            call(17, 18, Step::Mismatched { if_version: 1 }),
+        ],
+        ledger: vec![
+            entry("kept", false, Acknowledged, Some(1)),
+            entry("kept", true, Refused, None),
+            entry("deleted", false, Acknowledged, Some(2)),
+            entry("deleted", true, Acknowledged, Some(3)),
+            entry("landed", false, Unknown, None),
+            entry("vanished", false, Unknown, None),
+            entry("refused", false, Refused, None),
+        ],
+        generations: [
+            (1, Acknowledged, true),
+            (2, Unknown, false),
+            (3, Unknown, true),
+            (4, Refused, false),
+            (5, Acknowledged, true),
+        ]
+        .map(generation)
+        .into(),
+        sightings: [1, 3, 3, 5].map(Some).map(sighting).into(),
+        hashes: [("a", 8, "x"), ("a", 9, "y"), ("b", 9, "y")].map(hash).into(),
+        traffic: [("p".into(), Traffic { sent: 10, failures: Vec::new() })].into(),
+        end: End {
+            members: [("a".into(), replica.clone()), ("b".into(), replica)].into(),
+            proxies: [("p".into(), Holding { site: "site".into(), clusters: [5].into() })].into(),
+        },
+    }
+}
+
+fn b(history: &mut History) -> &mut Replica {
+    history.end.members.get_mut("b").unwrap().as_mut().unwrap()
+}
+
+/// Each planted fault fails this check and no other.
+#[track_caller]
+fn catches(check: &str, plants: &[fn(&mut History)]) {
+    for (nth, plant) in plants.iter().enumerate() {
+        let mut history = good();
+        plant(&mut history);
+        let failed: Vec<_> = violations(&history).into_iter().map(|(name, _)| name).collect();
+        assert_eq!(failed, [check], "planted fault {nth}");
+    }
+}
+
+#[test]
+fn a_good_history_passes_and_an_empty_one_does_not() {
+    assert_eq!(violations(&good()), []);
+    assert_eq!(violations(&History::default()).len(), 6);
+}
+
+#[test]
+fn stale_reads_double_applies_and_wrong_conditions_are_not_linearizable() {
+    fn then(history: &mut History, step: Step) {
+        history.registers.push(call(20, 21, step));
+    }
+    catches(
+        "histories_are_linearizable",
+        &[
+            |it| then(it, Step::Read { version: 1, value: 7 }),
+            |it| then(it, Step::Read { version: 3, value: 66 }),
+            |it| then(it, Step::Read { version: 3, value: 8 }),
+            |it| then(it, Step::Wrote { value: 10, if_version: None, version: 2 }),
+            |it| then(it, Step::Wrote { value: 10, if_version: Some(1), version: 3 }),
+            |it| it.registers.push(call(11, 12, Step::Mismatched { if_version: 1 })),
+        ],
+    );
+}
+
+#[test]
+fn a_lost_write_is_caught() {
+    catches(
+        "no_acknowledged_write_is_lost",
+        &[
+            |it| b(it).ledger.retain(|name, _| name != "kept"),
+            |it| b(it).ledger.extend([("kept".into(), 5)]),
+            |it| b(it).ledger.extend([("deleted".into(), 2)]),
+            |it| it.ledger[3].revision = Some(1),
+        ],
+    );
+}
+
+#[test]
+fn a_refused_write_that_appears_is_caught() {
+    catches(
+        "no_refused_write_appears",
+        &[
+            |it| b(it).ledger.extend([("refused".into(), 5)]),
+            |it| b(it).ledger.extend([("invented".into(), 5)]),
+            |it| it.generations[3].committed = true,
+        ],
+    );
+}
+
+#[test]
+fn divergence_is_caught() {
+    catches(
+        "equal_revision_means_equal_state",
+        &[|it| it.hashes[2].hash = "z".into(), |it| it.hashes[2].revision = 7],
+    );
+}
+
+#[test]
+fn uncommitted_configuration_is_caught() {
+    catches(
+        "proxies_see_only_committed_configuration",
+        &[|it| it.sightings[1] = sighting(Some(2)), |it| it.sightings[2] = sighting(Some(4))],
+    );
+}
+
+#[test]
+fn older_configuration_is_caught() {
+    catches("proxies_never_go_backwards", &[|it| it.sightings[2] = sighting(Some(1))]);
+}
+
+#[test]
+fn empty_configuration_is_caught() {
+    catches("proxies_are_never_emptied", &[|it| it.sightings[2] = sighting(None)]);
+}
+
+#[test]
+fn a_missed_deletion_is_caught() {
+    catches("deletions_arrive", &[|it| it.end.proxies.get_mut("p").unwrap().clusters.extend([3])]);
+}
+
+#[test]
+fn a_failed_request_is_caught() {
+    catches(
+        "no_request_fails",
+        &[
+            |it| it.traffic.get_mut("p").unwrap().failures.push((0, "503".into())),
+            |it| it.traffic.get_mut("p").unwrap().sent = 0,
+        ],
+    );
+}
+
+#[test]
+fn a_straggler_is_caught() {
+    catches(
+        "all_converges",
+        &[
+            |it| b(it).revision = 8,
+            |it| b(it).leader = None,
+            |it| b(it).leader = Some("b".into()),
+            |it| it.end.members.extend([("c".into(), None)]),
+            |it| it.sightings.truncate(3),
+            |it| it.sightings.push(Sighting { part: "clusters", ..sighting(Some(3)) }),
+            |it| it.end.proxies.get_mut("p").unwrap().clusters.clear(),
+        ],
+    );
+}

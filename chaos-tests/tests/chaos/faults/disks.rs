@@ -1,0 +1,164 @@
+//! Power cuts, and damaged and full disks.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use chancery_chaos_tests::{config, eventually, loopback};
+
+use super::{crashes, leader_and_other, victim};
+use crate::lab::{Stall, When};
+use crate::run::Run;
+use crate::workload::{ask, attempt, clients};
+
+/// All members at once. Their syncs hang for a moment first, so a write that is acknowledged early is surely lost.
+pub async fn cut_all_power(run: &mut Run) {
+    let (all, mut stalls) = (run.lab.all(), Vec::new());
+    for &member in &all {
+        stalls.push(Stall::set(&run.lab[member], When::Before, "fdatasync").await);
+    }
+    eventually("a sync hangs", async || stalls.iter().find_map(|it| it.holding(".wal"))).await;
+    run.hold(300..800).await;
+    run.note("cut all power");
+    all.iter().zip(stalls).for_each(|(&it, stall)| run.lab[it].kill_at(stall));
+    all.iter().for_each(|&it| run.lab[it].disk().lose_power());
+    run.lab.restart(&all).await;
+}
+
+/// The leader loses an entry that its followers have, and is back before they miss it. Were it to go on leading in
+/// its old term, it would give that entry's place to another.
+pub async fn leader_forgets_an_entry(run: &mut Run) {
+    eventually("the leader loses an entry that a follower has", async || {
+        run.writes_pass(&run.lab.all()).await;
+        let leader = run.lab.leader().await;
+        let (followers, term) =
+            (run.lab.except(&[leader]), run.lab[leader].metric("raft_term").await);
+        let stall = Stall::set(&run.lab[leader], When::Before, "fdatasync").await;
+        let (shared, rest) = (run.shared.clone(), run.lab[leader].rest());
+        let (name, entry) = (run.lab[leader].name.clone(), format!("forgotten-{}", shared.now()));
+        let sent = entry.clone();
+        let write =
+            tokio::spawn(async move { clients::enter(&shared, &rest, &name, sent, false).await });
+        stall.reached(".wal").await;
+        run.hold(400..600).await;
+        followers.iter().for_each(|&it| run.lab[it].freeze());
+        run.lab[leader].kill_at(stall);
+        run.lab[leader].disk().lose_power();
+        write.await.expect("the write does not panic");
+        let is_forgotten = followers.iter().any(|&it| run.lab[it].wal_holds(&entry))
+            && !run.lab[leader].wal_holds(&entry);
+        run.note(format!(
+            "the leader {} loses power; {entry} forgotten: {is_forgotten}",
+            run.lab[leader].name
+        ));
+        run.lab[leader].start().await;
+        run.hold(400..600).await;
+        followers.iter().for_each(|&it| run.lab[it].thaw());
+        run.writes_pass(&[leader]).await;
+        assert!(run.lab[leader].metric("raft_term").await > term, "it went on in its old term");
+        is_forgotten
+    })
+    .await;
+}
+
+/// What a power cut can leave of a record that was never synced: its start, with or without zeros behind it.
+pub async fn tear_log(run: &mut Run) {
+    for zeros in [0, 4096] {
+        let member = victim(run).await;
+        run.lab[member].kill();
+        let last = run.lab[member].wal_files().pop().expect("the log has a file");
+        // A file begins with a whole record, whose first bytes are thus those of a valid one.
+        let content = fs::read(&last).expect("the log can be read");
+        let mut torn = content[..run.rng.usize(5..24).min(content.len())].to_vec();
+        torn.resize(torn.len() + zeros, 0);
+        let file = fs::File::options().append(true).open(&last);
+        file.and_then(|mut file| file.write_all(&torn)).expect("the log can be written");
+        run.note(format!("tear the log of {}: {} bytes", run.lab[member].name, torn.len()));
+        run.lab[member].start().await;
+        run.writes_pass(&[member]).await;
+    }
+}
+
+/// One flipped bit in each kind of file stops the member, which names the file. Repaired, it starts.
+pub async fn corrupt_files(run: &mut Run) {
+    let (_, member) = leader_and_other(run).await;
+    crashes::purge_past(run, &[member], 0).await;
+    run.lab[member].kill();
+    let folder = run.lab[member].data_dir.clone();
+    let log = run.lab[member].wal_files().into_iter().max_by_key(|path| size(path));
+    for path in [folder.join("checkpoint"), folder.join("member"), log.expect("the log has a file")]
+    {
+        let intact = fs::read(&path).expect("the file can be read");
+        let mut damaged = intact.clone();
+        // Early in the file: a damaged last record of the log cannot be told from a torn one.
+        damaged[intact.len().min(80) / 2] ^= 1;
+        fs::write(&path, damaged).expect("the file can be written");
+        run.note(format!("flip a bit in {}", path.display()));
+        refused_start(run, member, &["is corrupt", &path.display().to_string()]).await;
+        fs::write(&path, intact).expect("the file can be written");
+    }
+    run.lab[member].start().await;
+}
+
+/// Starts a member, which must end with a failure that says all of this.
+pub async fn refused_start(run: &mut Run, member: usize, says: &[&str]) {
+    let earlier = run.lab[member].log().len();
+    run.lab[member].spawn();
+    assert!(!run.lab[member].ended().await, "it ended as if all were well");
+    let log = run.lab[member].log().split_off(earlier);
+    assert!(says.iter().all(|part| log.contains(part)), "expected {says:?} in {log}");
+}
+
+/// The others go on writing, whether it led or not.
+pub async fn fill_one_disk(run: &mut Run) {
+    let member = victim(run).await;
+    let others = run.lab.except(&[member]);
+    run.note(format!("fill the disk of {}", run.lab[member].name));
+    eventually("the member reports its full disk", async || {
+        run.lab[member].disk().fill();
+        crashes::pad(run, &others, 16 << 10).await;
+        let status = run.lab[member].status().await;
+        let mut members = status["members"].as_array().into_iter().flatten();
+        members.any(|it| it["name"] == run.lab[member].name && it["disk_full"] == true)
+    })
+    .await;
+    run.writes_pass(&others).await;
+    run.changes_arrive().await;
+    run.lab[member].assert_alive();
+    run.lab[member].disk().make_room();
+}
+
+/// Writes are refused, and everything is still served, also after a restart.
+pub async fn fill_all_disks(run: &mut Run) {
+    let all = run.lab.all();
+    run.note("fill all disks");
+    for &member in &all {
+        eventually("a write is refused for the disk's sake", async || {
+            all.iter().for_each(|&it| run.lab[it].disk().fill());
+            let body =
+                config::assignment("no-room", &[loopback(1 + (run.shared.now() % 1000) as u16)]);
+            let (_, reply) =
+                attempt(run.lab[member].rest().put("/v1/endpoints/no-room", body)).await;
+            let is_refused =
+                reply.as_ref().is_some_and(|it| it.status == 503 && it.text.contains("disk"));
+            if is_refused { Ok(()) } else { Err(reply) }
+        })
+        .await;
+    }
+    let restarted = run.pick(&all);
+    run.note(format!("kill -9 {} on its full disk", run.lab[restarted].name));
+    run.lab[restarted].kill();
+    run.lab[restarted].start().await;
+    for &member in &all {
+        eventually("the member still serves", async || {
+            let read = run.lab[member].rest().get("/v1/snapshots/envoy-delta?stale=true");
+            ask(read).await.is_some_and(|reply| reply.is_ok())
+        })
+        .await;
+    }
+    all.iter().for_each(|&it| run.lab[it].disk().make_room());
+}
+
+fn size(path: &Path) -> u64 {
+    path.metadata().map_or(0, |it| it.len())
+}

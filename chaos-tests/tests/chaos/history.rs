@@ -1,0 +1,145 @@
+//! All that clients and proxies saw in one run. Times are microseconds since its start.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct History {
+    /// What the test did to the cluster.
+    pub faults: Vec<(i64, String)>,
+    pub registers: Vec<RegisterCall>,
+    pub ledger: Vec<LedgerWrite>,
+    pub generations: Vec<Generation>,
+    pub sightings: Vec<Sighting>,
+    pub hashes: Vec<StateHash>,
+    /// By Envoy.
+    pub traffic: BTreeMap<String, Traffic>,
+    pub end: End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Outcome {
+    Acknowledged,
+    /// Said not to be applied, or never sent.
+    Refused,
+    Unknown,
+}
+
+/// A register is a snapshot. Its content is a value that no other write has; version 0 means that it does not exist.
+#[derive(Clone, Debug, Serialize)]
+pub struct RegisterCall {
+    pub register: u8,
+    pub member: String,
+    pub sent: i64,
+    pub answered: i64,
+    pub step: Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Step {
+    Read {
+        version: u64,
+        value: u64,
+    },
+    Wrote {
+        value: u64,
+        if_version: Option<u64>,
+        version: u64,
+    },
+    /// The condition was said not to hold.
+    Mismatched {
+        if_version: u64,
+    },
+    MayHaveWritten {
+        value: u64,
+        if_version: Option<u64>,
+    },
+}
+
+/// The ledger is a set of live assignments. Each is written once, and deleted at most once, without retries.
+#[derive(Clone, Debug, Serialize)]
+pub struct LedgerWrite {
+    pub name: String,
+    pub deletes: bool,
+    pub member: String,
+    pub sent: i64,
+    pub answered: i64,
+    pub outcome: Outcome,
+    /// Of an acknowledged write.
+    pub revision: Option<u64>,
+}
+
+/// One attempt to write something that proxies get. A subject has one writer, whose numbers rise.
+#[derive(Clone, Debug, Serialize)]
+pub struct Generation {
+    pub subject: String,
+    pub number: u64,
+    pub sent: i64,
+    pub outcome: Outcome,
+    /// Acknowledged, or found by a linearizable read.
+    pub committed: bool,
+}
+
+/// What a proxy held of one subject, after a response.
+#[derive(Clone, Debug, Serialize)]
+pub struct Sighting {
+    pub proxy: String,
+    pub subject: String,
+    /// Where the proxy holds it, such as in `routes`. Each part advances on its own.
+    pub part: &'static str,
+    pub member: String,
+    pub at: i64,
+    /// `None` if something is missing that every generation has.
+    pub generation: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct StateHash {
+    pub member: String,
+    pub epoch: u64,
+    pub revision: u64,
+    pub hash: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Traffic {
+    pub sent: u64,
+    pub failures: Vec<(i64, String)>,
+}
+
+/// How things stood after healing: when all had converged, or else at the deadline.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct End {
+    /// `None` for one that did not answer.
+    pub members: BTreeMap<String, Option<Replica>>,
+    pub proxies: BTreeMap<String, Holding>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Replica {
+    pub leader: Option<String>,
+    pub revision: u64,
+    /// The revision of each entry in its own copy.
+    pub ledger: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Holding {
+    pub site: String,
+    /// The generations whose clusters it has.
+    pub clusters: BTreeSet<u64>,
+}
+
+impl History {
+    /// The last committed generation of a subject.
+    pub fn latest(&self, subject: &str) -> Option<u64> {
+        let mut newest_first = self.generations.iter().rev();
+        newest_first.find(|it| it.committed && it.subject == subject).map(|it| it.number)
+    }
+
+    /// The last generation that a proxy has in its routes.
+    pub fn routed(&self, proxy: &str) -> Option<u64> {
+        self.sightings.iter().rev().find(|it| it.proxy == proxy && it.part == "routes")?.generation
+    }
+}

@@ -1,0 +1,187 @@
+//! One `chancery serve` on a host of its own.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use chancery_chaos_tests::{Process, Rest, eventually, programs};
+use serde_json::Value;
+
+use super::dns::DOMAIN;
+use super::{Disk, Host, Stall, sandbox};
+use crate::workload::ask;
+
+pub const XDS_PORT: u16 = 18000;
+pub const ADMIN_PORT: u16 = 18080;
+pub const PEER_PORT: u16 = 18100;
+
+pub struct Member {
+    pub name: String,
+    pub region: String,
+    pub host: Host,
+    pub disk: Option<Disk>,
+    pub data_dir: PathBuf,
+    pub flags: Vec<String>,
+    /// Whether it is meant to be in the cluster. Only those get clients, and must converge.
+    pub belongs: bool,
+    process: Option<Process>,
+    frozen: bool,
+}
+
+impl Member {
+    pub(super) fn new(name: &str, region: &str, host: Host, has_disk: bool) -> Member {
+        let disk = has_disk.then(|| Disk::new(name));
+        let data_dir =
+            disk.as_ref().map_or_else(sandbox::folder, |disk| disk.root.clone()).join(name);
+        let (name, region, flags) = (name.to_owned(), region.to_owned(), Vec::new());
+        Member {
+            name,
+            region,
+            host,
+            disk,
+            data_dir,
+            flags,
+            belongs: true,
+            process: None,
+            frozen: false,
+        }
+    }
+
+    pub fn peer_addr(&self) -> String {
+        format!("{}.{DOMAIN}:{PEER_PORT}", self.name)
+    }
+
+    pub fn admin_addr(&self) -> SocketAddr {
+        (self.host.ip, ADMIN_PORT).into()
+    }
+
+    pub fn rest(&self) -> Rest {
+        Rest::new(self.admin_addr())
+    }
+
+    pub fn disk(&self) -> &Disk {
+        self.disk.as_ref().expect("the layout has disks")
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().expect("the member runs").id()
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.process.is_none()
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    /// Over all its starts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_file()).unwrap_or_default()).into_owned()
+    }
+
+    /// Raft's log files, oldest first.
+    pub fn wal_files(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.data_dir.join("log")).expect("the member has a log");
+        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|path| path.extension().is_some_and(|it| it == "wal"));
+        files.sort();
+        files
+    }
+
+    pub fn wal_holds(&self, text: &str) -> bool {
+        let mut contents = self.wal_files().into_iter().filter_map(|path| fs::read(path).ok());
+        contents.any(|content| String::from_utf8_lossy(&content).contains(text))
+    }
+
+    /// Its own `/v1/cluster`; `Null` if it does not answer.
+    pub async fn status(&self) -> Value {
+        ask(self.rest().get("/v1/cluster")).await.map(|reply| reply.json).unwrap_or_default()
+    }
+
+    /// A metric without labels, named without its prefix.
+    pub async fn metric(&self, name: &str) -> u64 {
+        let prefix = format!("chancery_{name} ");
+        eventually(&format!("{} shows {name}", self.name), async || {
+            let text = ask(self.rest().get("/metrics")).await?.text;
+            text.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+        })
+        .await
+    }
+
+    pub fn spawn(&mut self) {
+        assert!(self.is_down(), "{} is still running", self.name);
+        let mut command = programs::chancery_command();
+        command
+            .args(["serve", "--name", &self.name, "--region", &self.region])
+            .args(["--data-dir", sandbox::text(&self.data_dir)])
+            .arg(format!("--xds-addr=0.0.0.0:{XDS_PORT}"))
+            .arg(format!("--admin-addr=0.0.0.0:{ADMIN_PORT}"))
+            .arg(format!("--peer-addr=0.0.0.0:{PEER_PORT}"))
+            .args(["--advertise-peer-addr", &self.peer_addr()])
+            .args(&self.flags)
+            .env("CHANCERY_INSECURE", "true");
+        self.process = Some(Process::spawn(&mut self.host.enter(&command), &self.log_file()));
+    }
+
+    /// Waits for `/readyz`, which needs no quorum.
+    pub async fn ready(&mut self) {
+        eventually(&format!("{} is ready", self.name), async || {
+            self.process().assert_running();
+            ask(self.rest().get("/readyz")).await.is_some_and(|reply| reply.is_ok())
+        })
+        .await;
+    }
+
+    pub async fn start(&mut self) {
+        self.spawn();
+        self.ready().await;
+    }
+
+    /// kill -9. A member that has ended by itself fails the test here, or at its end.
+    pub fn kill(&mut self) {
+        self.process().assert_running();
+        (self.process, self.frozen) = (None, false);
+    }
+
+    /// kill -9, before the held threads can take another step.
+    pub fn kill_at(&mut self, stall: Stall) {
+        self.signal("KILL");
+        // Only once its tracer is gone can the member be waited for.
+        drop(stall);
+        self.process = None;
+    }
+
+    pub fn signal(&mut self, name: &str) {
+        self.process().signal(name);
+    }
+
+    /// Waits until it ends by itself; whether with success.
+    pub async fn ended(&mut self) -> bool {
+        let status = self.process().wait().await;
+        self.process = None;
+        status.success()
+    }
+
+    pub fn freeze(&mut self) {
+        self.signal("STOP");
+        self.frozen = true;
+    }
+
+    pub fn thaw(&mut self) {
+        self.signal("CONT");
+        self.frozen = false;
+    }
+
+    pub fn assert_alive(&mut self) {
+        self.process().assert_running();
+    }
+
+    fn process(&mut self) -> &mut Process {
+        self.process.as_mut().unwrap_or_else(|| panic!("{} is down", self.name))
+    }
+
+    fn log_file(&self) -> PathBuf {
+        sandbox::folder().join(format!("{}.log", self.name))
+    }
+}

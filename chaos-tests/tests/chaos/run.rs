@@ -1,0 +1,242 @@
+//! One run: a lab under the whole workload, from a healthy start to the verdict.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chancery_chaos_tests::{
+    Backend, DEADLINE, Envoy, Mode, eventually, free_port, wait_for_backend,
+};
+use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+
+use crate::checks;
+use crate::history::{History, Holding, Outcome, Replica};
+use crate::lab::{Lab, Layout, Member, sandbox};
+use crate::workload::simulated::Proxy;
+use crate::workload::{Shared, ask, clients, marked, pause, sites, traffic};
+
+pub struct Run {
+    pub lab: Lab,
+    /// For choosing faults. The workload draws from another, so that its timing changes no choice.
+    pub rng: Rng,
+    pub shared: Arc<Shared>,
+    /// By id, which is also the name of the site.
+    pub envoys: BTreeMap<String, Envoy>,
+    workload_rng: Rng,
+    backend: Backend,
+    /// These end when the run settles; the observers go on.
+    writers: JoinSet<()>,
+    observers: JoinSet<()>,
+}
+
+impl Run {
+    pub async fn start(layout: Layout) -> Run {
+        let (lab, mut rng) = (Lab::start(layout).await, Rng::with_seed(sandbox::seed()));
+        let mut run = Run {
+            shared: Arc::new(Shared::new(lab.roster.clone())),
+            lab,
+            workload_rng: rng.fork(),
+            rng,
+            envoys: BTreeMap::new(),
+            backend: Backend::http1("backend").await,
+            writers: JoinSet::new(),
+            observers: JoinSet::new(),
+        };
+        let (shared, rng) = (run.shared.clone(), run.workload_rng.fork());
+        run.writers.spawn(sites::write_live_endpoints(shared, run.backend.addr, rng));
+        run.until("the live endpoints exist", |history| history.latest(sites::LIVE).is_some())
+            .await;
+        for (name, mode) in [("sotw", Mode::Sotw), ("delta", Mode::Delta)] {
+            let site = format!("envoy-{name}");
+            let port = run.add_site(&site).await;
+            run.add_envoy(&site, port, mode, "xds", None).await;
+            for (kind, restless) in [("steady", false), ("restless", true)] {
+                let proxy = Proxy::new(run.shared.clone(), &format!("{kind}-{name}"), &site, mode);
+                run.observers.spawn(proxy.run(restless, run.workload_rng.fork()));
+            }
+        }
+        run.lab.all().into_iter().for_each(|member| run.add_clients(member));
+        run.writes_pass(&run.lab.all()).await;
+        run
+    }
+
+    /// Gives its listener's port, once the first generation is written.
+    pub async fn add_site(&mut self, site: &str) -> u16 {
+        let (port, rng) = (free_port(), self.workload_rng.fork());
+        let shared = self.shared.clone();
+        self.writers.spawn(sites::write_site(shared, site.into(), port, self.backend.addr, rng));
+        self.until("the site exists", |history| history.latest(site).is_some()).await;
+        port
+    }
+
+    /// Returns once it serves. From then on none of its requests may fail.
+    pub async fn add_envoy(
+        &mut self,
+        site: &str,
+        port: u16,
+        mode: Mode,
+        xds: &str,
+        fallback: Option<&str>,
+    ) {
+        self.envoys.insert(site.into(), self.lab.envoy(mode, site, xds, fallback).await);
+        wait_for_backend(port, &self.backend.name).await;
+        self.observers.spawn(traffic::send(self.shared.clone(), site.into(), port));
+    }
+
+    pub fn add_clients(&mut self, member: usize) {
+        let (shared, name, rng) = (&self.shared, &self.lab[member].name, &mut self.workload_rng);
+        self.writers.spawn(clients::read_registers(shared.clone(), name.clone(), rng.fork()));
+        self.writers.spawn(clients::write_registers(shared.clone(), name.clone(), rng.fork()));
+        self.writers.spawn(clients::keep_ledger(shared.clone(), name.clone(), rng.fork()));
+        self.writers.spawn(clients::sample_hashes(shared.clone(), name.clone()));
+    }
+
+    pub fn note(&self, what: impl Into<String>) {
+        let (at, what) = (self.shared.now(), what.into());
+        eprintln!("{:7.2} s  {what}", at as f64 / 1e6);
+        self.shared.history.lock().faults.push((at, what));
+    }
+
+    pub async fn hold(&mut self, milliseconds: Range<u64>) {
+        pause(&mut self.rng, milliseconds).await;
+    }
+
+    pub fn pick(&mut self, among: &[usize]) -> usize {
+        *self.rng.choice(among).expect("there is a member to choose")
+    }
+
+    pub async fn until(&self, what: &str, holds: impl Fn(&History) -> bool) {
+        eventually(what, async || holds(&self.shared.history.lock())).await;
+    }
+
+    /// Waits until each of these has acknowledged a write that is sent from now on.
+    pub async fn writes_pass(&self, side: &[usize]) {
+        let since = self.shared.now();
+        let what = format!("writes pass through {}", self.lab.names(side));
+        self.until(&what, |history| {
+            side.iter()
+                .all(|&it| self.outcomes(history, it, since).contains(&Outcome::Acknowledged))
+        })
+        .await;
+    }
+
+    /// Waits until each of these has refused a write that is sent from now on. None may be acknowledged meanwhile.
+    pub async fn writes_fail(&self, side: &[usize]) {
+        let since = self.shared.now();
+        let what = format!("{} refuse writes", self.lab.names(side));
+        self.until(&what, |history| {
+            side.iter().all(|&it| {
+                let outcomes = self.outcomes(history, it, since);
+                assert!(!outcomes.contains(&Outcome::Acknowledged), "{what}, but one passed");
+                outcomes.contains(&Outcome::Refused)
+            })
+        })
+        .await;
+    }
+
+    /// Waits until every proxy has routes that are written from now on.
+    pub async fn changes_arrive(&self) {
+        let since = self.shared.now();
+        eventually("new routes reach every proxy", async || {
+            let history = self.shared.history.lock();
+            let is_new = |number| {
+                history.generations.iter().any(|it| it.number == number && it.sent > since)
+            };
+            let mut proxies = history.end.proxies.keys().chain(self.envoys.keys());
+            let behind = proxies.find(|proxy| !history.routed(proxy).is_some_and(is_new));
+            behind.map_or(Ok(()), |proxy| Err(format!("{proxy} behind")))
+        })
+        .await;
+    }
+
+    /// Everything must have been healed. Waits for convergence, and checks every invariant.
+    pub async fn finish(mut self) {
+        self.note("healed");
+        self.writes_pass(&self.lab.all()).await;
+        self.shared.settle();
+        let writers = tokio::time::timeout(DEADLINE, std::mem::take(&mut self.writers).join_all());
+        writers.await.expect("every writer gets its last write through");
+        let deadline = Instant::now() + DEADLINE;
+        let history = loop {
+            self.survey().await;
+            let history = self.shared.history.lock().clone();
+            let is_over = checks::all_converges(&history).and(checks::deletions_arrive(&history));
+            if is_over.is_ok() || Instant::now() > deadline {
+                break history;
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        };
+        let violations = checks::violations(&history);
+        assert!(violations.is_empty(), "{violations:#?}");
+        assert!(self.observers.try_join_next().is_none(), "a proxy or its traffic has panicked");
+        for member in &mut self.lab.members {
+            assert!(!member.log().contains("panicked"), "{} has panicked", member.name);
+            if member.belongs {
+                member.assert_alive();
+            }
+        }
+        sandbox::report(figures(&history));
+    }
+
+    fn outcomes(&self, history: &History, member: usize, since: i64) -> Vec<Outcome> {
+        let recent = history.ledger.iter().rev().take_while(|it| it.answered > since);
+        let own = recent.filter(|it| it.sent > since && it.member == self.lab[member].name);
+        own.map(|it| it.outcome).collect()
+    }
+
+    /// Records how the members and the real Envoys stand now. Simulated proxies keep their own record.
+    async fn survey(&self) {
+        let members = self.lab.members.iter().filter(|member| member.belongs);
+        let surveys = members.map(async |it| (it.name.clone(), self.survey_member(it).await));
+        let members = join_all(surveys).await;
+        self.shared.history.lock().end.members = members.into_iter().collect();
+        for (site, envoy) in &self.envoys {
+            let clusters = envoy.clusters().await.iter().filter_map(marked).collect();
+            let holding = Holding { site: site.clone(), clusters };
+            self.shared.history.lock().end.proxies.insert(site.clone(), holding);
+        }
+    }
+
+    async fn survey_member(&self, member: &Member) -> Option<Replica> {
+        // The revision first: the ledger that is read afterwards is then at least as new.
+        let revision = clients::sample_hash(&self.shared, &member.rest(), &member.name).await?;
+        let leader = member.status().await["leader"].as_str().map(str::to_owned);
+        let (mut ledger, mut after) = (BTreeMap::new(), String::new());
+        loop {
+            let path = format!("{}?stale=true&limit=1000{after}", clients::LEDGER);
+            let page = ask(member.rest().get(&path)).await?.json;
+            for entry in page["endpoints"].as_array()? {
+                ledger.insert(entry["service"].as_str()?.to_owned(), entry["revision"].as_u64()?);
+            }
+            match page["next"].as_str() {
+                Some(next) => after = format!("&after={next}"),
+                None => return Some(Replica { leader, revision, ledger }),
+            }
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let history = serde_json::to_vec(&*self.shared.history.lock()).unwrap_or_default();
+            let _ = std::fs::write(sandbox::folder().join("history.json"), history);
+        }
+    }
+}
+
+fn figures(history: &History) -> String {
+    let count = |outcome| history.ledger.iter().filter(|it| it.outcome == outcome).count();
+    format!(
+        "{} register calls; ledger writes: {} acknowledged, {} refused, {} unknown; {} changes at proxies; {} requests",
+        history.registers.len(),
+        count(Outcome::Acknowledged),
+        count(Outcome::Refused),
+        count(Outcome::Unknown),
+        history.sightings.len(),
+        history.traffic.values().map(|traffic| traffic.sent).sum::<u64>(),
+    )
+}

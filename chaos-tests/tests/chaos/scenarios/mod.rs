@@ -1,0 +1,47 @@
+//! The short set. Every scenario runs the whole workload, and ends with every check.
+
+mod regions;
+mod strangers;
+
+use crate::faults::crashes::Spot;
+use crate::faults::{crashes, disks, members, partitions, processes, replies};
+use crate::lab::Layout;
+use crate::run::Run;
+
+/// `name: layout => faults`, with the cluster taking writes at every member before each.
+macro_rules! scenarios {
+    ($($name:ident: $layout:expr => [$($module:ident::$fault:ident$(($spot:expr))?),+ $(,)?];)+) => {$(
+        async fn $name() {
+            let mut run = Run::start($layout).await;
+            $(
+                run.writes_pass(&run.lab.all()).await;
+                $module::$fault(&mut run $(, $spot)?).await;
+            )+
+            run.finish().await;
+        }
+        in_sandbox!($name);
+    )+};
+}
+
+scenarios! {
+    kills: Layout::THREE => [processes::kill_leader, processes::kill_majority, processes::kill_all];
+    pause_and_new_address: Layout::THREE => [processes::freeze_leader, partitions::change_address];
+    rolling_restart: Layout::THREE => [processes::rolling_restart];
+    full_partitions: Layout::THREE => [partitions::isolate_leader, partitions::isolate_follower];
+    one_way_partitions: Layout::THREE => [partitions::deafen_leader, partitions::mute_leader];
+    flapping_and_partial_partitions: Layout::THREE => [partitions::flap, partitions::cut_one_link];
+    lost_replies: Layout::THREE => [replies::lose_reply_to_client, replies::lose_reply_to_follower];
+    interrupted_transfer: Layout::THREE => [crashes::interrupt_transfer];
+    membership: Layout::THREE => [members::replace_member, members::transfer_leadership];
+    crash_spots: Layout::THREE.with_disks() => [
+        crashes::crash_at(Spot::BeforeLogSync),
+        crashes::crash_at(Spot::AfterLogSync),
+        crashes::crash_at(Spot::BeforeCheckpointRename),
+        crashes::crash_at(Spot::AfterCheckpointRename),
+        crashes::crash_at(Spot::BeforePurge),
+        crashes::crash_at(Spot::AfterPurge),
+    ];
+    power_cuts: Layout::THREE.with_disks() => [disks::cut_all_power, disks::leader_forgets_an_entry];
+    damaged_files: Layout::THREE => [disks::tear_log, disks::corrupt_files];
+    full_disks: Layout::THREE.with_disks() => [disks::fill_one_disk, disks::fill_all_disks];
+}

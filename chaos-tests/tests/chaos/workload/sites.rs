@@ -1,0 +1,91 @@
+//! The configuration that proxies get, rewritten again and again.
+//!
+//! Each generation of a site moves `/` to a new cluster and deletes the old one. `/live` goes to a cluster with shared
+//! live endpoints, which have generations of their own.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use chancery_chaos_tests::config;
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{Shared, admin, ask, attempt, mark, marked, pause};
+use crate::history::{Generation, Outcome};
+
+/// The name of the lasting cluster, and of its endpoints as a subject.
+pub const LIVE: &str = "live";
+pub const GENERATION_HEADER: &str = "x-generation";
+
+pub async fn write_site(
+    shared: Arc<Shared>,
+    site: String,
+    port: u16,
+    backend: SocketAddr,
+    rng: Rng,
+) {
+    let body = |number| {
+        let cluster = mark(number);
+        let routes = [config::route("/live", LIVE), config::route("/", &cluster)];
+        let header = json!({"header": {"key": GENERATION_HEADER, "value": cluster}});
+        let headers = json!({"response_headers_to_add": [header]});
+        config::resources([
+            config::rds_listener(port),
+            config::with(config::route_table("routes", &routes), headers),
+            config::eds_cluster(LIVE),
+            config::eds_cluster(&cluster),
+            config::assignment(&cluster, &[backend]),
+        ])
+    };
+    write(&shared, &site, &format!("/v1/snapshots/{site}"), body, rng).await;
+}
+
+pub async fn write_live_endpoints(shared: Arc<Shared>, backend: SocketAddr, rng: Rng) {
+    let body = |number| {
+        let mut assignment = config::assignment(LIVE, &[backend]);
+        assignment["endpoints"][0]["locality"]["zone"] = mark(number).into();
+        assignment
+    };
+    write(&shared, LIVE, &format!("/v1/endpoints/{LIVE}"), body, rng).await;
+}
+
+/// Every attempt has new content, and is conditional on what the writer last knew. So it cannot get past a generation
+/// without learning of it, and once its last write is acknowledged, the committed ones are known exactly.
+async fn write(
+    shared: &Shared,
+    subject: &str,
+    path: &str,
+    body: impl Fn(u64) -> Value,
+    mut rng: Rng,
+) {
+    let (mut etag, mut is_behind) = (None::<String>, false);
+    loop {
+        let (rest, is_last) = (admin(shared.any_member(&mut rng).1), shared.is_settling());
+        if is_behind {
+            if let Some(reply) = ask(rest.get(path)).await.filter(|reply| reply.is_ok()) {
+                let number = marked(&reply.text).expect("what was written is marked");
+                let generations = &mut shared.history.lock().generations;
+                let found = generations.iter_mut().rfind(|it| it.number == number);
+                found.expect("only this writer writes the subject").committed = true;
+                (etag, is_behind) = (reply.header("etag").map(str::to_owned), false);
+            }
+            pause(&mut rng, 20..100).await;
+            continue;
+        }
+        let (number, sent) = (shared.unique(), shared.now());
+        let request = match &etag {
+            Some(etag) => rest.put(path, body(number)).header("if-match", etag),
+            None => rest.put(path, body(number)).header("if-none-match", "*"),
+        };
+        let (outcome, reply) = attempt(request).await;
+        let (subject, committed) = (subject.to_owned(), outcome == Outcome::Acknowledged);
+        let generation = Generation { subject, number, sent, outcome, committed };
+        shared.history.lock().generations.push(generation);
+        match reply {
+            Some(_) if committed && is_last => return,
+            Some(reply) if committed => etag = reply.header("etag").map(str::to_owned),
+            reply => is_behind = reply.is_some_and(|reply| reply.status == 412),
+        }
+        pause(&mut rng, if committed { 100..1400 } else { 50..150 }).await;
+    }
+}
