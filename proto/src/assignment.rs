@@ -77,7 +77,7 @@ impl Schema {
             .unwrap_or(Message::new(ty, 0));
         check_host_addresses(&assignment, "", &subject, &mut report);
         report.finish()?;
-        Ok(resource(service, &assignment))
+        self.without_placeholders(resource(service, &assignment))
     }
 
     /// Applies `{add: [HOST], remove: [HOST]}` to an assignment. A host is identified by its address and port:
@@ -132,7 +132,13 @@ impl Schema {
         assignment.set("cluster_name", service.as_str());
         let groups = apply(assignment.take("endpoints"), added, &removed);
         assignment.set_children("endpoints", groups);
-        Ok(resource(service, &assignment))
+        self.without_placeholders(resource(service, &assignment))
+    }
+
+    /// An assignment is written without a look at the stored one, so there is nothing to take a secret from.
+    fn without_placeholders(&self, assignment: Resource) -> Result<Resource, Problems> {
+        self.restore(std::slice::from_ref(&assignment), |_| None)?;
+        Ok(assignment)
     }
 
     fn host<'s>(

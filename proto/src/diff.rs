@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::message::time::format_duration;
 use crate::problem::{printable, quote};
+use crate::redact::Marks;
 use crate::{Kind, Resource, Schema};
 
 const MAX_CHANGES: usize = 50_000;
@@ -84,6 +85,15 @@ impl Diff {
 impl Schema {
     /// Decodes only the resources whose bytes differ.
     pub fn diff(&self, old: &[Resource], new: &[Resource]) -> Diff {
+        self.differences(old, new, true)
+    }
+
+    /// Tells that a sensitive value has changed, but neither from what nor to what.
+    pub fn redacted_diff(&self, old: &[Resource], new: &[Resource]) -> Diff {
+        self.differences(old, new, false)
+    }
+
+    fn differences(&self, old: &[Resource], new: &[Resource], reveal: bool) -> Diff {
         let mut pairs: BTreeMap<(Kind, &str), [Option<&Resource>; 2]> = BTreeMap::new();
         for (side, resources) in [old, new].into_iter().enumerate() {
             for resource in resources {
@@ -110,7 +120,7 @@ impl Schema {
             let mut found =
                 Fields { list: Vec::new(), room: room.min(MAX_FIELDS), truncated: false };
             if let (Some(old), Some(new)) = (old, new) {
-                self.compare(old, new, &mut found);
+                self.compare(old, new, reveal, &mut found);
             }
             room -= found.list.len();
             let (kind, name) = (kind.label().to_owned(), name.to_owned());
@@ -125,13 +135,21 @@ impl Schema {
         diff
     }
 
-    fn compare(&self, old: &Resource, new: &Resource, found: &mut Fields) {
+    fn compare(&self, old: &Resource, new: &Resource, reveal: bool, found: &mut Fields) {
         let [old_ttl, new_ttl] = [old, new]
             .map(|side| side.ttl.map(|ttl| format_duration(ttl.as_nanos() as i128).into()));
         found.value("ttl", old_ttl.as_ref(), new_ttl.as_ref());
         if old.body != new.body {
-            match (found.room > 0).then(|| (self.body_to_json(old), self.body_to_json(new))) {
-                Some((Ok(old), Ok(new))) => found.object("", &old, &new),
+            let mut marks = Marks::default();
+            let mut json = |resource| {
+                let mut message = self.decode(resource).ok()?;
+                if !reveal {
+                    marks.apply(self, &mut message)?;
+                }
+                Some(self.fields_to_json(&message))
+            };
+            match (found.room > 0).then(|| (json(old), json(new))) {
+                Some((Some(old), Some(new))) => found.object("", &old, &new),
                 _ => found.truncated = true,
             }
         }
@@ -242,10 +260,8 @@ fn by_name(items: &[Value]) -> Option<Names<'_>> {
 }
 
 fn abridge(value: &Value) -> Value {
+    let mut value = value.clone();
+    Marks::remove(&mut value);
     let text = value.to_string();
-    if text.len() <= MAX_VALUE_CHARS {
-        value.clone()
-    } else {
-        printable(&text, MAX_VALUE_CHARS).into()
-    }
+    if text.len() <= MAX_VALUE_CHARS { value } else { printable(&text, MAX_VALUE_CHARS).into() }
 }

@@ -161,6 +161,8 @@ impl Report {
 
 /// A user's value, fit to be repeated in a message.
 pub(crate) fn quote(text: &str) -> String {
+    // Wherever it stands: a key file given in place of the configuration ends up here.
+    let text = if text.contains("PRIVATE KEY") { crate::PLACEHOLDER } else { text };
     format!("\"{}\"", printable(text, MAX_QUOTED_CHARS))
 }
 

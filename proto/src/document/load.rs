@@ -449,7 +449,7 @@ impl<'s> Loader<'s> {
     }
 }
 
-fn name_field(kind: Kind) -> &'static str {
+pub(crate) fn name_field(kind: Kind) -> &'static str {
     if kind == Kind::Endpoints { "cluster_name" } else { "name" }
 }
 

@@ -10,7 +10,7 @@ mod references;
 use std::collections::HashMap;
 
 pub(crate) use inspect::check_host_addresses;
-pub(crate) use load::name_fault;
+pub(crate) use load::{name_fault, name_field};
 
 use crate::problem::{Problems, Subject};
 use crate::{Kind, Reference, Resource, Schema};

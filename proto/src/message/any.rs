@@ -6,7 +6,7 @@ use crate::schema::{MessageType, Schema, Shape, TYPE_URL_PREFIX};
 use crate::suggest;
 use crate::text::Node;
 
-const TYPED_STRUCTS: [&str; 2] = ["xds.type.v3.TypedStruct", "udpa.type.v1.TypedStruct"];
+pub(crate) const TYPED_STRUCTS: [&str; 2] = ["xds.type.v3.TypedStruct", "udpa.type.v1.TypedStruct"];
 
 impl<'s: 'a, 'a> Reader<'s, 'a> {
     pub(super) fn any(&mut self, any: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
@@ -28,7 +28,8 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
             None if self.lenient => return Some(empty),
             None => {
                 return self.at(Step::Field("@type"), |reader| {
-                    reader.fail(url.line, || unknown_type(schema, text))
+                    reader.discreet_error(url.line, || unknown_type(schema, text));
+                    None
                 });
             }
         };

@@ -15,24 +15,32 @@ use crate::{Resource, text};
 impl Schema {
     /// A resource as an item of `resources:`, in snake_case and with `"@type"` first. It reads back to the same bytes.
     pub fn to_json(&self, resource: &Resource) -> Result<Json, Problems> {
+        Ok(self.item(resource, &self.decode(resource)?))
+    }
+
+    /// `message` stands for the resource's body.
+    pub(crate) fn item(&self, resource: &Resource, message: &Message<'_>) -> Json {
         let mut object = Map::new();
         object.insert("@type".to_owned(), resource.kind.type_url().into());
-        object.extend(self.body_to_json(resource)?);
-        let Some(ttl) = resource.ttl else { return Ok(object.into()) };
+        object.extend(self.fields_to_json(message));
+        let Some(ttl) = resource.ttl else { return object.into() };
         let mut wrapper = json!({
             "@type": format!("{TYPE_URL_PREFIX}{WRAPPER_TYPE}"),
             "name": resource.name,
             "ttl": time::format_duration(ttl.as_nanos() as i128),
         });
         wrapper["resource"] = object.into();
-        Ok(wrapper)
+        wrapper
     }
 
-    pub(crate) fn body_to_json(&self, resource: &Resource) -> Result<Map<String, Json>, Problems> {
-        let message = Message::decode(self, self.of_kind(resource.kind), &resource.body).map_err(
-            |cause| undecodable(&Subject::default().named(resource.kind, &resource.name), &cause),
-        )?;
-        Ok(Writer { schema: self, canonical: false }.fields(&message, Map::new()))
+    pub(crate) fn decode(&self, resource: &Resource) -> Result<Message<'_>, Problems> {
+        Message::decode(self, self.of_kind(resource.kind), &resource.body).map_err(|cause| {
+            undecodable(&Subject::default().named(resource.kind, &resource.name), &cause)
+        })
+    }
+
+    pub(crate) fn fields_to_json(&self, message: &Message<'_>) -> Map<String, Json> {
+        Writer { schema: self, canonical: false }.fields(message, Map::new())
     }
 
     /// Any message as canonical proto3 JSON.

@@ -10,7 +10,7 @@ pub(crate) mod time;
 mod validate;
 mod well_known;
 
-pub(crate) use any::unknown_type;
+pub(crate) use any::{TYPED_STRUCTS, unknown_type};
 pub(crate) use path::{Path, Step};
 pub(crate) use read::Reader;
 
@@ -196,7 +196,7 @@ impl<'s> Message<'s> {
         self.ty.field(name).unwrap_or_else(|| panic!("{} has no field {name}", self.ty.name))
     }
 
-    fn span(&self, field: &Field) -> std::ops::Range<usize> {
+    pub fn span(&self, field: &Field) -> std::ops::Range<usize> {
         let start = self.entries.partition_point(|entry| entry.field.number < field.number);
         start
             ..start

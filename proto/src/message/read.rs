@@ -13,6 +13,7 @@ use crate::text::{Content, Member, Node};
 
 /// One resource is in memory as a whole while it is read, at about 150 bytes a value.
 const MAX_VALUES: usize = 2_000_000;
+const NOT_SHOWN: &str = " (what was found may be secret, and is not shown)";
 
 /// Where fields of Envoy's v2 API went, for those that old tutorials are full of.
 const REPLACED_FIELDS: &[(&str, &str)] = &[
@@ -34,6 +35,8 @@ pub(crate) struct Reader<'s, 'a> {
     pub(super) checking: bool,
     /// For protocol messages: unknown fields and types are dropped.
     pub(super) lenient: bool,
+    /// Within a sensitive field, where no message may repeat the input.
+    pub(super) secret: bool,
 }
 
 impl<'s: 'a, 'a> Reader<'s, 'a> {
@@ -47,6 +50,7 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
             values: 0,
             checking: true,
             lenient: false,
+            secret: false,
         }
     }
 
@@ -107,7 +111,17 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
         None
     }
 
+    /// For a message that may repeat the input.
     pub(super) fn error(&mut self, line: u32, message: impl FnOnce() -> String) {
+        if self.secret {
+            self.discreet_error(line, || format!("is not valid here{NOT_SHOWN}"));
+        } else {
+            self.discreet_error(line, message);
+        }
+    }
+
+    /// For a message that repeats nothing of the input.
+    pub(super) fn discreet_error(&mut self, line: u32, message: impl FnOnce() -> String) {
         self.report.error(|| self.subject.problem(&self.path.to_string(), line, &message()));
     }
 
@@ -131,7 +145,15 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
         node: &'a Node,
         typed: bool,
     ) -> Option<Message<'s>> {
+        // A slip in punctuation puts a secret one level too high.
+        let holds_secrets = || ty.fields.iter().any(|field| field.sensitive);
         let Some(members) = node.members().or(node.is_null().then_some(&[])) else {
+            if self.secret || holds_secrets() {
+                self.discreet_error(node.line, || {
+                    format!("expected a mapping with the fields of {}{NOT_SHOWN}", ty.short_name())
+                });
+                return None;
+            }
             return self.fail(node.line, || not_a_mapping(ty, node));
         };
         // Fields that were meant to be given, and so are not also reported as missing.
@@ -147,9 +169,18 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
                     }
                 }
                 None if self.lenient || (typed && &*member.key == "@type") => {}
+                None if (self.secret && !is_misspelt(ty, &member.key))
+                    || (member.key.contains([':', '=', ' ']) && holds_secrets()) =>
+                {
+                    self.discreet_error(member.line, || {
+                        let names: Vec<_> = ty.fields.iter().map(|it| it.name.as_str()).collect();
+                        let (ty, names) = (ty.short_name(), names.join(", "));
+                        format!("{ty} has no such field{NOT_SHOWN}; it has {names}")
+                    })
+                }
                 None => self.at(Step::Field(&member.key), |reader| {
                     let schema = reader.schema;
-                    reader.error(member.line, || {
+                    reader.discreet_error(member.line, || {
                         let (message, meant) = unknown_field(schema, ty, &member.key);
                         faulty.extend(meant);
                         message
@@ -162,12 +193,14 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
 
         let mut message = Message { ty, line: node.line, entries: Vec::with_capacity(given.len()) };
         for (field, member) in given {
-            let out = &mut message.entries;
+            let (out, around) = (&mut message.entries, self.secret);
+            self.secret |= field.sensitive;
             if !self.at(Step::Field(&field.name), |reader| {
                 reader.field(field, member.line, &member.value, out)
             }) {
                 faulty.push(field);
             }
+            self.secret = around;
         }
         if self.checking && !self.exhausted() {
             self.check_message(&message, &faulty);
@@ -302,9 +335,19 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
                 self.check_value(ty, rules, line, &value);
                 Some(value)
             }
+            Err(_) if self.secret && matches!(ty, FieldType::String | FieldType::Bytes) => {
+                let what = if ty == FieldType::String { "a string" } else { "bytes in base64" };
+                self.discreet_error(line, || format!("expected {what}, in quotes{NOT_SHOWN}"));
+                None
+            }
             Err(message) => self.fail(line, || message),
         }
     }
+}
+
+fn is_misspelt(ty: &MessageType, key: &str) -> bool {
+    let is_word = key.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    is_word && suggest::closest(key, ty.fields.iter().map(|field| field.name.as_str())).is_some()
 }
 
 fn not_a_mapping(ty: &MessageType, node: &Node) -> String {

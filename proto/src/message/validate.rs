@@ -17,7 +17,12 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
         if self.checking
             && let Some(violation) = rules.and_then(|rules| rules.violation(self.schema, ty, value))
         {
-            self.error(line, || violation);
+            // An empty value gives nothing away.
+            if value.is_default() {
+                self.discreet_error(line, || violation);
+            } else {
+                self.error(line, || violation);
+            }
         }
     }
 
@@ -30,7 +35,9 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
             {
                 let message =
                     || format!("cannot be set together with {}; keep one of them", rival.name);
-                self.at(Step::Field(&field.name), |reader| reader.error(member.line, message));
+                self.at(Step::Field(&field.name), |reader| {
+                    reader.discreet_error(member.line, message)
+                });
             }
         }
     }
@@ -54,14 +61,16 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
                 None
             };
             if let Some((line, violation)) = violation {
-                self.at(Step::Field(&field.name), |reader| reader.error(line, || violation));
+                self.at(Step::Field(&field.name), |reader| {
+                    reader.discreet_error(line, || violation)
+                });
             }
         }
         for (id, _) in ty.oneofs.iter().enumerate().filter(|(_, oneof)| oneof.required) {
             let mut given =
                 message.entries.iter().map(|entry| entry.field).chain(faulty.iter().copied());
             if !given.any(|field| field.oneof == Some(id)) {
-                self.error(message.line, || {
+                self.discreet_error(message.line, || {
                     let members = ty.fields.iter().filter(|field| field.oneof == Some(id));
                     let names: Vec<&str> = members.map(|field| field.name.as_str()).collect();
                     format!(

@@ -105,6 +105,7 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
                 .filter(|value: &f64| value.is_finite() && value.to_string() == text)?,
             _ => return None,
         };
+        let text = if self.secret { "this" } else { text };
         self.warn(line, || {
             format!("{text} is served as a number, though Envoy's own YAML loader makes it a string; quote it for a string")
         });

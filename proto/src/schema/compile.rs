@@ -12,12 +12,15 @@ const VALIDATE: u32 = 1071;
 const VALIDATE_IGNORED: u32 = 1072;
 /// `udpa.annotations.versioning`.
 const VERSIONING: u32 = 7_881_811;
+/// The field options `udpa.annotations.sensitive`, `xds.annotations.v3.sensitive` and protobuf's own `debug_redact`.
+const SENSITIVE: [u32; 3] = [76_569_463, 61_008_053, 16];
 
 /// The first definition of a field's number or name stands; later definitions only add fields.
 pub(super) fn message(index: &Index, slot: &Slot<MessageType>) -> Result<MessageType, Malformed> {
     let mut ty = MessageType {
         name: slot.name.clone(),
         shape: shape(&slot.name),
+        is_map_entry: is_map_entry(slot),
         fields: Vec::new(),
         by_name: HashMap::new(),
         oneofs: Vec::new(),
@@ -63,7 +66,7 @@ pub(super) fn message(index: &Index, slot: &Slot<MessageType>) -> Result<Message
         matches!(key.ty, FieldType::String | FieldType::Int(_) | FieldType::Bool)
             && (key.number, value.number, key.repeated, value.repeated) == (1, 2, false, false)
     };
-    if is_map_entry(slot) && !matches!(&ty.fields[..], [key, value] if is_entry(key, value)) {
+    if ty.is_map_entry && !matches!(&ty.fields[..], [key, value] if is_entry(key, value)) {
         return Err(Malformed::new("a map entry needs exactly a key and a value"));
     }
     Ok(ty)
@@ -150,6 +153,9 @@ fn field(
             && (!proto3 || oneof.is_some() || matches!(ty, FieldType::Message(_))),
         oneof: oneof.filter(|_| !repeated),
         rules: if rules.is_empty() { None } else { Some(Box::new(Rules::compile(&rules)?)) },
+        sensitive: records(descriptor).flatten().any(|record| {
+            record.number == 8 && SENSITIVE.iter().any(|option| flag(record.payload, &[*option]))
+        }),
     })
 }
 

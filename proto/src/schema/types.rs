@@ -8,6 +8,7 @@ use crate::wire::WireType;
 pub(crate) struct MessageType {
     pub name: String,
     pub shape: Shape,
+    pub is_map_entry: bool,
     /// In the order of their numbers.
     pub fields: Vec<Field>,
     /// From a field's name, and from its JSON name, to its place in `fields`.
@@ -47,6 +48,8 @@ pub(crate) struct Field {
     pub has_presence: bool,
     pub oneof: Option<usize>,
     pub rules: Option<Box<Rules>>,
+    /// Marked as holding a key, a password or the like.
+    pub sensitive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

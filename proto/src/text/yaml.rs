@@ -109,7 +109,8 @@ impl Builder<'_> {
                 self.budget.add_node(text.len(), line)?;
                 let tag = tag.as_deref();
                 let ignored = tag.is_some_and(|tag| tag.handle == "!" && tag.suffix == "ignore");
-                let style = if ignored { Style::Quoted } else { scalar_style(style, tag, line)? };
+                let style =
+                    if ignored { Style::Quoted } else { scalar_style(style, tag, &text, line)? };
                 let size = Size { nodes: 1, bytes: text.len() as u64 };
                 let node = Node { line, content: Content::Scalar(Rc::from(&*text), style) };
                 self.finish(Anchored { node, size, height: 0 }, anchor, ignored)
@@ -234,7 +235,12 @@ fn likely_fix(line: &str) -> &'static str {
     }
 }
 
-fn scalar_style(written: ScalarStyle, tag: Option<&Tag>, line: u32) -> Result<Style, Problems> {
+fn scalar_style(
+    written: ScalarStyle,
+    tag: Option<&Tag>,
+    text: &str,
+    line: u32,
+) -> Result<Style, Problems> {
     let Some(tag) = tag else {
         return Ok(if written == ScalarStyle::Plain { Style::Plain } else { Style::Quoted });
     };
@@ -242,6 +248,12 @@ fn scalar_style(written: ScalarStyle, tag: Option<&Tag>, line: u32) -> Result<St
         (true, "int" | "float") => Ok(Style::Number),
         (true, "bool" | "null" | "merge") => Ok(Style::Plain),
         (true, _) | (false, "" | "!") => Ok(Style::Quoted),
+        // More likely a password than a tag, so it is not repeated.
+        _ if text.is_empty() => Err(Problems::at(
+            Class::Unreadable,
+            line,
+            "a YAML tag without a value; a value that starts with ! needs quotes",
+        )),
         // Such a tag asks another tool to put something here. Taking its argument for the value would be a misread.
         _ => Err(Problems::at(
             Class::Unreadable,

@@ -4,10 +4,12 @@ mod assignments;
 mod descriptors;
 mod diff;
 mod errors;
+mod fuzz;
 mod lifting;
 mod limits;
 mod properties;
 mod public_files;
+mod redaction;
 mod references;
 mod spellings;
 

@@ -99,30 +99,6 @@ fn mutate(original: &[u8], rng: &mut Rng) -> Vec<u8> {
 }
 
 #[test]
-fn damaged_text_is_refused_or_reads_back() {
-    let json = read_value(BOOTSTRAP.as_bytes()).unwrap().to_string();
-    let mut accepted = 0;
-    for seed in 0..1500 {
-        let input = mutate(
-            if seed % 3 == 0 { &json } else { BOOTSTRAP }.as_bytes(),
-            &mut Rng::with_seed(seed),
-        );
-        match try_read(&input) {
-            Ok(document) => {
-                accepted += 1;
-                assert_eq!(
-                    read(to_yaml(&render(&document))).resources,
-                    document.resources,
-                    "seed {seed}"
-                );
-            }
-            Err(problems) => assert!(!problems.errors[0].message.is_empty(), "seed {seed}"),
-        }
-    }
-    assert!(accepted > 10);
-}
-
-#[test]
 fn damaged_bytes_never_panic() {
     let (schema, stored) = (Schema::builtin(), read(BOOTSTRAP).resources);
     for seed in 0..1500 {

@@ -1,0 +1,86 @@
+//! Takes secrets out of free text, such as the reason that a proxy gives for rejecting a resource.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use regex::Regex;
+
+use super::{PLACEHOLDER, each_secret};
+use crate::message::Value;
+use crate::{Resource, Schema};
+
+/// A shorter piece of a secret would match ordinary words.
+const MIN_PIECE_BYTES: usize = 6;
+/// Fields of a `DataSource` that say where a secret is. "No such file" is of no use without the file.
+const POINTERS: [&str; 3] = ["filename", "environment_variable", "path"];
+
+/// Hides what looks like a secret: a private key in PEM, or the inline data of a dumped message. Either may be cut off.
+pub fn scrub(text: &str) -> Cow<'_, str> {
+    static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
+        let key = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|$)";
+        let inline = r#"(inline_?(?:[sS]tring|[bB]ytes)"?: ?")(?:[^"\\]|\\.)*"#;
+        Regex::new(&format!("{key}|{inline}")).expect("the pattern is a constant")
+    });
+    SUSPECT.replace_all(text, format!("${{1}}{PLACEHOLDER}"))
+}
+
+/// The secrets of some resources, in the spellings in which a proxy may repeat them.
+#[derive(Default)]
+pub struct Secrets {
+    /// The longest first, so that none is broken up by a piece of itself.
+    pieces: Vec<String>,
+}
+
+impl Schema {
+    /// Decodes every resource.
+    pub fn secrets(&self, resources: &[Resource]) -> Secrets {
+        let mut pieces = Vec::new();
+        for mut message in resources.iter().filter_map(|resource| self.decode(resource).ok()) {
+            each_secret(&mut message, false, &mut |field, secret| {
+                if !POINTERS.contains(&field.name.as_str()) {
+                    collect(secret, &mut pieces);
+                }
+            });
+        }
+        pieces.retain(|piece| piece.len() >= MIN_PIECE_BYTES);
+        pieces.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        pieces.dedup();
+        Secrets { pieces }
+    }
+}
+
+/// Line by line, because every format spells a line break in its own way.
+fn collect(secret: &Value<'_>, pieces: &mut Vec<String>) {
+    let text = match secret {
+        Value::String(text) => Cow::Borrowed(text.as_str()),
+        Value::Bytes(bytes) => {
+            pieces.push(STANDARD.encode(bytes));
+            String::from_utf8_lossy(bytes)
+        }
+        Value::Message(message) => {
+            let is_name =
+                |name: &str| name == "type_url" || (message.ty.is_map_entry && name == "key");
+            let values = message.entries.iter().filter(|entry| !is_name(&entry.field.name));
+            return values.for_each(|entry| collect(&entry.value, pieces));
+        }
+        _ => return,
+    };
+    for line in text.lines().map(str::trim) {
+        pieces.extend([line.to_owned(), line.replace('\\', "\\\\").replace('"', "\\\"")]);
+    }
+}
+
+impl Secrets {
+    /// Hides these secrets, and what [`scrub`] hides.
+    pub fn scrub(&self, text: &str) -> String {
+        let mut text = scrub(text).into_owned();
+        for piece in &self.pieces {
+            if text.contains(piece) {
+                text = text.replace(piece, PLACEHOLDER);
+            }
+        }
+        text
+    }
+}
