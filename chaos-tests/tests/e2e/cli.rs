@@ -1,5 +1,6 @@
 //! The `chancery` command as scripts and people use it.
 
+mod access;
 mod offline;
 
 use chancery_chaos_tests::{

@@ -7,13 +7,13 @@ use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::extract::{ListParams, Path, Query, ReadParams, WaitParams, consistency};
+use super::extract::{DocumentParams, ListParams, Path, Query, WaitParams, consistency};
 use super::gate::EndpointWrite;
 use super::problem::Failure;
 use super::proxies::{self, Delivery};
 use super::reply::{Reply, with_etag, written};
-use super::{App, Services};
-use crate::catalog::{Conditions, Page, Service, ServiceSummary};
+use super::{App, Services, access};
+use crate::catalog::{Caller, Conditions, Page, Service, ServiceSummary};
 
 #[derive(Serialize, ToSchema)]
 struct EndpointsWritten {
@@ -75,8 +75,15 @@ async fn list(app: App, snapshot: Option<&str>, Query(list, format): Query<ListP
         .await
 }
 
-async fn read(app: App, service: Service, Query(read, format): Query<ReadParams>) -> Reply {
-    let (assignment, revision) = app.catalog.endpoints(&service, consistency(read.stale)).await?;
+async fn read(
+    app: App,
+    caller: Caller,
+    service: Service,
+    Query(read, format): Query<DocumentParams>,
+) -> Reply {
+    let reveal = access::reveal(&caller, read.reveal, service.name())?;
+    let (assignment, revision) =
+        app.catalog.endpoints(&service, reveal, consistency(read.stale)).await?;
     Ok(with_etag(format.render(&app.catalog, assignment).await?, revision))
 }
 
@@ -134,15 +141,20 @@ pub async fn list_endpoints(app: App, Path(name): Path<String>, query: Query<Lis
 
 /// Read one of a snapshot's own live assignments
 #[utoipa::path(get, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), ReadParams),
+    params(("name" = String, Path), ("service" = String, Path), DocumentParams),
     responses(
         (status = 200, description = "A ClusterLoadAssignment; its ETag is its revision", body = Object),
         (status = 404, description = "No such assignment"),
         (status = 409, description = "A descriptor set that it needs is missing"),
     ),
 )]
-pub async fn get_endpoints(app: App, service: Service, query: Query<ReadParams>) -> Reply {
-    read(app, service, query).await
+pub async fn get_endpoints(
+    app: App,
+    caller: Caller,
+    service: Service,
+    query: Query<DocumentParams>,
+) -> Reply {
+    read(app, caller, service, query).await
 }
 
 /// Replace or create one of a snapshot's own live assignments
@@ -212,15 +224,20 @@ pub async fn list_shared_endpoints(app: App, query: Query<ListParams>) -> Reply 
 
 /// Read a shared live assignment
 #[utoipa::path(get, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), ReadParams),
+    params(("service" = String, Path), DocumentParams),
     responses(
         (status = 200, description = "A ClusterLoadAssignment; its ETag is its revision", body = Object),
         (status = 404, description = "No such assignment"),
         (status = 409, description = "A descriptor set that it needs is missing"),
     ),
 )]
-pub async fn get_shared_endpoints(app: App, service: Service, query: Query<ReadParams>) -> Reply {
-    read(app, service, query).await
+pub async fn get_shared_endpoints(
+    app: App,
+    caller: Caller,
+    service: Service,
+    query: Query<DocumentParams>,
+) -> Reply {
+    read(app, caller, service, query).await
 }
 
 /// Replace or create a shared live assignment

@@ -6,18 +6,21 @@ use axum::extract::FromRequestParts;
 use axum::http::header::{ACCEPT, IF_MATCH, IF_NONE_MATCH};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName};
+use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use utoipa::IntoParams;
 
+use super::Services;
 use super::problem::Failure;
 use super::reply::Format;
-use crate::catalog::{Conditions, Consistency, Tags};
+use crate::catalog::{Caller, Conditions, Consistency, Error, Tags};
 
 const MAX_WAIT: Duration = Duration::from_secs(600);
 const DEFAULT_PAGE: usize = 500;
 const MAX_PAGE: usize = 1000;
+const MAX_SMALL_BODY_BYTES: usize = 4096;
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -126,6 +129,18 @@ pub struct ReadParams {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
+pub struct DocumentParams {
+    /// Answer from this replica's copy, without a quorum.
+    #[serde(default)]
+    pub stale: bool,
+    /// Show sensitive values. Needs an admin token.
+    #[serde(default)]
+    pub reveal: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct ListParams {
     /// Items on a page: 500 by default, and at most 1000.
     #[serde(default)]
@@ -193,10 +208,39 @@ impl TryFrom<String> for Wait {
     }
 }
 
+/// Reads a body of a few fields. An empty one has none. `form` shows what is expected.
+pub async fn small_body<T: DeserializeOwned>(
+    app: &Services,
+    body: Bytes,
+    form: &str,
+) -> Result<T, Failure> {
+    if body.len() > MAX_SMALL_BODY_BYTES {
+        return Err(Failure::BodyTooLarge { limit: MAX_SMALL_BODY_BYTES });
+    }
+    let value = match body.trim_ascii() {
+        [] => Ok(serde_json::json!({})),
+        // Only a YAML alias can make so small a body slow to read.
+        text if text.contains(&b'*') => {
+            app.catalog.render(move || chancery_proto::read_value(&body)).await?
+        }
+        _ => chancery_proto::read_value(&body),
+    };
+    let invalid =
+        |why: String| Error::Invalid { field: "body", message: format!("must be {form}: {why}") };
+    match value.map_err(Error::from)? {
+        value if value.is_object() => {
+            Ok(serde_path_to_error::deserialize(value)
+                .map_err(|error| invalid(error.to_string()))?)
+        }
+        _ => Err(invalid("it is not an object".to_owned()).into()),
+    }
+}
+
 impl<S: Sync> FromRequestParts<S> for Conditions {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let caller = Caller::from_request_parts(parts, state).await?;
         let tags = |name: HeaderName| {
             let parse = |text: String| {
                 parse_tags(&text).ok_or_else(|| {
@@ -210,6 +254,7 @@ impl<S: Sync> FromRequestParts<S> for Conditions {
             if_match: tags(IF_MATCH)?,
             if_none_match: tags(IF_NONE_MATCH)?,
             idempotency_key,
+            caller,
         })
     }
 }

@@ -1,19 +1,27 @@
 //! The admin REST API. Handlers translate between HTTP and the [`Catalog`] or the [`Fleet`], and decide nothing.
 
+mod access;
+mod audit;
+mod cluster;
 mod descriptors;
 mod endpoints;
 mod extract;
 mod gate;
 mod linger;
+mod members;
+mod needs;
 mod observe;
 mod openapi;
+mod origin;
 mod problem;
 mod proxies;
 mod readiness;
+mod regions;
 mod reply;
 mod snapshot_reads;
 mod snapshot_writes;
 mod status;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -23,8 +31,10 @@ use chancery_store::Store;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use self::access::{Access, RootToken, check_token, read_token};
 pub use self::gate::Limits;
 pub use self::openapi::document as openapi;
+pub use self::origin::NOT_A_PAGE;
 pub use self::readiness::Readiness;
 use crate::catalog::Catalog;
 use crate::fleet::Fleet;
@@ -46,25 +56,29 @@ struct Services {
     registry: prometheus::Registry,
     readiness: Readiness,
     gate: Arc<gate::Gate>,
+    door: access::Door,
 }
 
 type App = State<Arc<Services>>;
 
-/// The API with default [`Limits`].
-pub fn router(context: Context) -> Router {
-    router_with(context, Limits::default())
+/// The API with default [`Access`].
+pub fn router_with(context: Context, limits: Limits) -> Router {
+    router(context, limits, Access::default())
 }
 
-pub fn router_with(context: Context, limits: Limits) -> Router {
+pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
     let metrics = observe::Metrics::register(&registry);
     let gate = gate::Gate::new(limits, &metrics);
+    let door = access::Door::new(access, &store, &catalog);
+    let services = Arc::new(Services { catalog, fleet, store, registry, readiness, gate, door });
     Router::from(described_routes())
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
+        .layer(axum::middleware::from_fn_with_state(services.clone(), access::admit))
         .layer(axum::middleware::map_request(linger::linger))
         .layer(axum::middleware::from_fn_with_state(metrics, observe::observe))
-        .with_state(Arc::new(Services { catalog, fleet, store, registry, readiness, gate }))
+        .with_state(services)
 }
 
 /// Every route. Its method and path come from the handler's description, so neither exists without the other.
@@ -95,7 +109,18 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(descriptors::delete_descriptors))
         .routes(routes!(proxies::list_proxies))
         .routes(routes!(proxies::get_delivery))
-        .routes(routes!(status::get_cluster))
+        .routes(routes!(tokens::list_tokens))
+        .routes(routes!(tokens::create_token))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(audit::list_changes))
+        .routes(routes!(cluster::get_cluster))
+        .routes(routes!(cluster::get_state_hash))
+        .routes(routes!(cluster::list_members))
+        .routes(routes!(members::add_member))
+        .routes(routes!(members::promote_member))
+        .routes(routes!(members::remove_member))
+        .routes(routes!(members::move_leader))
+        .routes(routes!(members::patch_cluster))
         .routes(routes!(status::index))
         .routes(routes!(status::livez))
         .routes(routes!(status::readyz))

@@ -62,6 +62,10 @@ pub struct Written {
     pub author: Option<String>,
 }
 
+/// The name of the token that a request came with, left in its response's extensions for the log.
+#[derive(Clone)]
+pub struct Identity(pub String);
+
 pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
     // Clients can make up methods and paths; labels come from fixed sets.
     let method = match *request.method() {
@@ -101,12 +105,13 @@ impl Pending {
         let (method, path, status) = (self.method, self.uri.path(), response.status().as_u16());
         let ms = self.started.elapsed().as_millis() as u64;
         let cause = response.extensions().get::<Cause>().map(|cause| cause.0.as_str());
+        let identity = response.extensions().get::<Identity>().map(|it| it.0.as_str());
         let is_write = std::mem::take(&mut self.is_write);
         if let Some(Written { revision, version, changed, replayed, dry_run, author }) =
             response.extensions().get()
         {
             let (author, replayed, dry_run) =
-                (author.as_deref(), replayed.then_some(true), dry_run.then_some(true));
+                (identity.or(author.as_deref()), replayed.then_some(true), dry_run.then_some(true));
             tracing::info!(
                 method, path, status, revision, version, changed, replayed, dry_run, author, ms,
                 "write"
@@ -116,7 +121,9 @@ impl Pending {
         } else if is_write && status > 500 {
             tracing::warn!(method, path, status, cause, ms, "write failed");
         } else if is_write {
-            tracing::info!(method, path, status, cause, ms, "write refused");
+            tracing::info!(method, path, status, cause, identity, ms, "write refused");
+        } else if matches!(status, 401 | 403) {
+            tracing::info!(method, path, status, cause, identity, ms, "read refused");
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::LazyLock;
 
+use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
+use super::needs;
 use super::problem::{self, Problem};
 
 #[derive(OpenApi)]
@@ -25,8 +27,13 @@ pub fn base() -> utoipa::openapi::OpenApi {
 }
 
 /// What every route under `/v1` can answer, by way of the shared extractors and the store.
-const ANY_REQUEST: [(&str, &str); 3] = [
+const ANY_REQUEST: [(&str, &str); 5] = [
     ("400", "The path, a parameter, a header or the body cannot be read"),
+    ("401", "The API is protected, and the token is missing, unknown, revoked or expired"),
+    (
+        "403",
+        "The token does not allow this, or the API is open and the request may come from a web page",
+    ),
     ("422", "A name or the body is not valid, or the idempotency key was used for another request"),
     ("503", "There is no quorum, or too much contention; nothing was changed"),
 ];
@@ -52,16 +59,22 @@ pub fn document() -> &'static str {
         let mut document = json!(super::described_routes().into_openapi());
         for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
             for (method, operation) in item.as_object_mut().into_iter().flatten() {
-                complete(operation, path.starts_with("/v1/"), method != "get");
+                complete(operation, path, method != "get");
             }
         }
+        document["components"]["securitySchemes"] =
+            json!({"token": {"type": "http", "scheme": "bearer"}});
         format!("{document:#}\n")
     });
     &DOCUMENT
 }
 
 /// Adds what all routes share, so that each handler describes only what is its own.
-fn complete(operation: &mut Value, versioned: bool, is_write: bool) {
+fn complete(operation: &mut Value, path: &str, is_write: bool) {
+    let versioned = path.starts_with("/v1/");
+    if let Some(need) = needs::of(if is_write { &Method::PUT } else { &Method::GET }, path) {
+        operation["security"] = need.roles.iter().map(|role| json!({"token": [role]})).collect();
+    }
     let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
     let mut errors = Vec::new();
     if versioned {
@@ -71,10 +84,18 @@ fn complete(operation: &mut Value, versioned: bool, is_write: bool) {
             json!({"name": "format", "in": "query", "description": description, "schema": schema}),
         );
         errors.extend(ANY_REQUEST);
+    } else if !needs::is_probe(path) {
+        errors.push(("403", "The API is open, and the request may come from a web page"));
     }
     if is_write {
         let header = |(name, text)| json!({"name": name, "in": "header", "description": text, "schema": {"type": "string"}});
-        parameters.extend(WRITE_HEADERS.map(header));
+        // Members and tokens have no ETag, and a change of members can be repeated without a key.
+        let taken = match operation["tags"][0].as_str() {
+            Some("cluster") => &[][..],
+            Some("access") => &WRITE_HEADERS[2..],
+            _ => &WRITE_HEADERS[..],
+        };
+        parameters.extend(taken.iter().copied().map(header));
         errors.extend(ANY_WRITE);
     }
     operation["parameters"] = parameters.into();

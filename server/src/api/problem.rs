@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use chancery_proto::{Class, Problems};
+use chancery_store::ChangeError;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -17,11 +18,14 @@ pub const MEDIA_TYPE: &str = "application/problem+json";
 #[derive(Debug)]
 pub enum Failure {
     Catalog(Error),
+    Change(ChangeError),
     /// `field` names the parameter or header.
     BadRequest {
         field: Option<String>,
         message: String,
     },
+    Forbidden(String),
+    ForeignOrigin(String),
     NoSuchRoute(String),
     NoSuchMethod(Method),
     BodyTooLarge {
@@ -81,9 +85,30 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
     let unreadable = (Status::BAD_REQUEST, "unreadable", "The request cannot be read");
     let invalid = (Status::UNPROCESSABLE_ENTITY, "invalid", "The request is not valid");
     let too_large = (Status::PAYLOAD_TOO_LARGE, "too-large", "The request is too large");
+    let not_found = (Status::NOT_FOUND, "not-found", "Not found");
+    let unavailable =
+        (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed");
+    let unknown = (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown");
     let error = match failure {
         Failure::Catalog(error) => error,
+        Failure::Change(error) => {
+            return match error {
+                ChangeError::NoSuchMember(_) => not_found,
+                ChangeError::Invalid(_) => invalid,
+                ChangeError::Refused(_) => {
+                    (Status::CONFLICT, "refused", "The change is unsafe or impossible")
+                }
+                ChangeError::NotApplied(_) => unavailable,
+                ChangeError::Unknown(_) => unknown,
+            };
+        }
         Failure::BadRequest { .. } => return unreadable,
+        Failure::Forbidden(_) => {
+            return (Status::FORBIDDEN, "forbidden", "The token does not allow this");
+        }
+        Failure::ForeignOrigin(_) => {
+            return (Status::FORBIDDEN, "foreign-origin", "The request may come from a web page");
+        }
         Failure::NoSuchRoute(_) => return (Status::NOT_FOUND, "no-such-route", "No such route"),
         Failure::NoSuchMethod(_) => {
             return (Status::METHOD_NOT_ALLOWED, "no-such-method", "Method not allowed");
@@ -93,7 +118,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
             return (Status::REQUEST_TIMEOUT, "too-slow", "The body did not arrive in time");
         }
         Failure::Overloaded(_) => {
-            return (Status::TOO_MANY_REQUESTS, "overloaded", "Too many writes");
+            return (Status::TOO_MANY_REQUESTS, "overloaded", "Too many requests");
         }
         Failure::NotReady(_) => return (Status::SERVICE_UNAVAILABLE, "not-ready", "Not ready"),
     };
@@ -104,7 +129,11 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
             Class::TooLarge => too_large,
         },
         Error::Invalid { .. } => invalid,
-        Error::NotFound(_) => (Status::NOT_FOUND, "not-found", "Not found"),
+        Error::NotFound(_) => not_found,
+        Error::Exists(_) => (Status::CONFLICT, "exists", "The name is taken"),
+        Error::Unauthenticated(_) => {
+            (Status::UNAUTHORIZED, "unauthenticated", "A valid token is needed")
+        }
         Error::Precondition { .. } => {
             (Status::PRECONDITION_FAILED, "precondition", "A precondition does not hold")
         }
@@ -123,10 +152,8 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         Error::Contended(_) => {
             (Status::SERVICE_UNAVAILABLE, "contended", "Too many concurrent changes")
         }
-        Error::Unavailable(_) => {
-            (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed")
-        }
-        Error::Unknown(_) => (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown"),
+        Error::Unavailable(_) => unavailable,
+        Error::Unknown(_) => unknown,
         Error::Internal(_) => (Status::INTERNAL_SERVER_ERROR, "internal", "Internal error"),
     }
 }
@@ -155,10 +182,13 @@ fn describe(failure: Failure) -> (String, Vec<Finding>) {
             }
             _ => error.to_string(),
         },
+        Failure::Change(error) => error.to_string(),
         Failure::BadRequest { field: Some(field), message } => {
             return (format!("{field}: {message}"), vec![of_field(&field, &message)]);
         }
-        Failure::BadRequest { field: None, message } => message,
+        Failure::BadRequest { field: None, message }
+        | Failure::Forbidden(message)
+        | Failure::ForeignOrigin(message) => message,
         Failure::NoSuchRoute(path) => {
             format!(
                 "nothing is served at {path:?}; /openapi.json lists the routes, and a \"/\" in a name is %2F"
@@ -222,6 +252,11 @@ impl IntoResponse for Failure {
             (status, [(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE))], body).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"chancery\""));
         }
         response.extensions_mut().insert(cause);
         response

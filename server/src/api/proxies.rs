@@ -1,6 +1,6 @@
 //! "Is it live?": the proxies of all replicas, and the delivery of a revision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use chancery_xds::{ProxyStatus, SyncState};
@@ -9,9 +9,12 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Limit, Path, Query, Wait, consistency};
 use super::reply::Reply;
-use super::{App, Services};
-use crate::catalog;
+use super::{App, Services, access};
+use crate::catalog::{self, Caller};
 use crate::fleet::{self, Filter, Listing, Report};
+
+/// Rejecting proxies whose snapshots are looked up for one reply.
+const MAX_TRACED: usize = 1000;
 
 /// Where the connected proxies stand with a revision, or a later one.
 #[derive(Serialize, ToSchema)]
@@ -51,8 +54,21 @@ pub async fn wait(
 ) -> Delivery {
     let report = app.fleet.delivery(snapshot, revision, wait, app.readiness.blocked()).await;
     let Report { synced, pending, rejected, unreachable, behind } = report;
-    let rejected =
+    let mut rejected: Vec<_> =
         rejected.into_iter().map(|it| Rejection { id: it.id, error: it.error }).collect();
+    let mut snapshots = HashMap::new();
+    if snapshot.is_none() && !rejected.is_empty() {
+        let filter = Filter { state: Some(SyncState::Rejected), ..Filter::default() };
+        let found = app.fleet.proxies(filter, None, MAX_TRACED).await.proxies;
+        snapshots
+            .extend(found.into_iter().filter_map(|it| Some((it.status.id, it.status.snapshot?))));
+    }
+    let of = |id: &String| snapshot.map(str::to_owned).or_else(|| snapshots.get(id).cloned());
+    // The write is committed, so this must not fail the request. A failure leaves the texts empty.
+    _ = app
+        .catalog
+        .scrub(rejected.iter_mut().map(|it| (of(&it.id), &mut it.error)).collect())
+        .await;
     Delivery { synced, pending, rejected, unreachable, behind }
 }
 
@@ -88,6 +104,13 @@ struct TypeState {
     #[schema(value_type = String)]
     state: SyncState,
     error: Option<String>,
+}
+
+impl Proxy {
+    fn errors(&mut self) -> impl Iterator<Item = (Option<String>, &mut String)> {
+        let of_types = self.types.values_mut().flat_map(|it| &mut it.error);
+        self.error.iter_mut().chain(of_types).map(|error| (self.snapshot.clone(), error))
+    }
 }
 
 impl From<fleet::Proxy> for Proxy {
@@ -151,6 +174,9 @@ pub struct ProxyParams {
     /// Has no effect: this route never needs a quorum.
     #[serde(default, rename = "stale")]
     _stale: bool,
+    /// Leave sensitive values in the proxies' errors. Needs an admin token.
+    #[serde(default)]
+    reveal: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -171,11 +197,20 @@ pub struct DeliveryParams {
 #[utoipa::path(get, path = "/v1/proxies", tag = "proxies", params(ProxyParams), responses(
     (status = 200, description = "A page of proxies", body = ProxyList),
 ))]
-pub async fn list_proxies(app: App, Query(params, format): Query<ProxyParams>) -> Reply {
-    let ProxyParams { snapshot, state, region, replica, id, limit, after, .. } = params;
-    let filter = Filter { snapshot, state, region, replica, id_prefix: id };
+pub async fn list_proxies(
+    app: App,
+    caller: Caller,
+    Query(params, format): Query<ProxyParams>,
+) -> Reply {
+    let ProxyParams { snapshot, state, region, replica, id, limit, after, reveal, .. } = params;
+    let reveal = access::reveal(&caller, reveal, "the proxies' errors")?;
+    let filter =
+        Filter { snapshot, state, region, replica, id_prefix: id, scope: caller.scope().clone() };
     let Listing { proxies, unreachable, next } = app.fleet.proxies(filter, after, limit.0).await;
-    let proxies = proxies.into_iter().map(Proxy::from).collect();
+    let mut proxies: Vec<_> = proxies.into_iter().map(Proxy::from).collect();
+    if !reveal {
+        app.catalog.scrub(proxies.iter_mut().flat_map(Proxy::errors).collect()).await?;
+    }
     format.render(&app.catalog, ProxyList { proxies, unreachable, next }).await
 }
 

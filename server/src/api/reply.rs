@@ -3,6 +3,7 @@
 use axum::http::header::{CONTENT_TYPE, ETAG};
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
+use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
 
 use super::observe::Written;
@@ -50,6 +51,13 @@ impl Format {
     ) -> Reply {
         if large { self.render(catalog, body).await } else { self.reply(&body) }
     }
+}
+
+/// RFC 3339, which ends with the year 9999.
+pub fn time(unix_ms: u64) -> String {
+    const LATEST_MS: u64 = 253_402_300_799_999;
+    let time = DateTime::from_timestamp_millis(unix_ms.min(LATEST_MS) as i64).unwrap_or_default();
+    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 pub fn with_etag(mut response: Response, tag: u64) -> Response {

@@ -2,16 +2,15 @@
 
 use chancery_proto::Diff;
 use chancery_store::VersionInfo;
-use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::App;
-use super::extract::{ListParams, Path, Query, ReadParams, consistency};
+use super::extract::{DocumentParams, ListParams, Path, Query, consistency};
 use super::problem::Failure;
-use super::reply::{Format, Reply, with_etag};
-use crate::catalog::{self, Catalog, Comparison, Page};
+use super::reply::{Format, Reply, time, with_etag};
+use super::{App, access};
+use crate::catalog::{self, Caller, Catalog, Comparison, Page};
 
 #[derive(Serialize, ToSchema)]
 struct Version {
@@ -30,18 +29,7 @@ impl From<VersionInfo> for Version {
     fn from(
         VersionInfo { version, revision, hash, author, message, time_ms }: VersionInfo,
     ) -> Version {
-        let time = i64::try_from(time_ms)
-            .ok()
-            .and_then(DateTime::from_timestamp_millis)
-            .unwrap_or_default();
-        Version {
-            version,
-            revision,
-            hash,
-            author,
-            time: time.to_rfc3339_opts(SecondsFormat::Millis, true),
-            message,
-        }
+        Version { version, revision, hash, author, time: time(time_ms), message }
     }
 }
 
@@ -53,7 +41,7 @@ struct Snapshot {
     version: Version,
     /// Clusters that live in the proxies' bootstrap.
     external_clusters: Vec<String>,
-    /// Envoy resources, each with its `@type`.
+    /// Envoy resources, each with its `@type`. Sensitive values read `[redacted]`.
     #[schema(value_type = Vec<Object>)]
     resources: Vec<Value>,
 }
@@ -139,15 +127,24 @@ pub struct DiffParams {
     /// Answer from this replica's copy, without a quorum.
     #[serde(default)]
     stale: bool,
+    /// Show sensitive values. Needs an admin token.
+    #[serde(default)]
+    reveal: bool,
 }
 
 /// List snapshots by name
 #[utoipa::path(get, path = "/v1/snapshots", tag = "snapshots", params(ListParams), responses(
     (status = 200, description = "A page of snapshots", body = SnapshotList),
 ))]
-pub async fn list_snapshots(app: App, Query(list, format): Query<ListParams>) -> Reply {
-    let Page { items, more } =
-        app.catalog.snapshots(list.after.as_deref(), list.limit.0, consistency(list.stale)).await?;
+pub async fn list_snapshots(
+    app: App,
+    caller: Caller,
+    Query(list, format): Query<ListParams>,
+) -> Reply {
+    let Page { items, more } = app
+        .catalog
+        .snapshots(caller.scope(), list.after.as_deref(), list.limit.0, consistency(list.stale))
+        .await?;
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
     let summary = |it: catalog::Snapshot| SnapshotSummary {
         resources: it.resource_count(),
@@ -163,23 +160,25 @@ pub async fn list_snapshots(app: App, Query(list, format): Query<ListParams>) ->
 }
 
 /// Read a snapshot's current version
-#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), ReadParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), DocumentParams), responses(
     (status = 200, description = "The snapshot; its ETag is the version", body = Snapshot),
     (status = 404, description = "No such snapshot"),
     (status = 409, description = "A descriptor set that it needs is missing"),
 ))]
 pub async fn get_snapshot(
     app: App,
+    caller: Caller,
     Path(name): Path<String>,
-    Query(read, format): Query<ReadParams>,
+    Query(read, format): Query<DocumentParams>,
 ) -> Reply {
+    let reveal = access::reveal(&caller, read.reveal, &name)?;
     let snapshot = app.catalog.snapshot(&name, None, consistency(read.stale)).await?;
-    render(&app.catalog, snapshot, format).await
+    render(&app.catalog, snapshot, reveal, format).await
 }
 
 /// Read one version of a snapshot
 #[utoipa::path(get, path = "/v1/snapshots/{name}/versions/{version}", tag = "snapshots",
-    params(("name" = String, Path), ("version" = u64, Path), ReadParams),
+    params(("name" = String, Path), ("version" = u64, Path), DocumentParams),
     responses(
         (status = 200, description = "The snapshot as it was", body = Snapshot),
         (status = 404, description = "No such snapshot, or the version is not in its history"),
@@ -188,18 +187,25 @@ pub async fn get_snapshot(
 )]
 pub async fn get_version(
     app: App,
+    caller: Caller,
     Path((name, version)): Path<(String, u64)>,
-    Query(read, format): Query<ReadParams>,
+    Query(read, format): Query<DocumentParams>,
 ) -> Reply {
+    let reveal = access::reveal(&caller, read.reveal, &name)?;
     let snapshot = app.catalog.snapshot(&name, Some(version), consistency(read.stale)).await?;
-    render(&app.catalog, snapshot, format).await
+    render(&app.catalog, snapshot, reveal, format).await
 }
 
-async fn render(catalog: &Catalog, snapshot: catalog::Snapshot, format: Format) -> Reply {
+async fn render(
+    catalog: &Catalog,
+    snapshot: catalog::Snapshot,
+    reveal: bool,
+    format: Format,
+) -> Reply {
     let decoder = catalog.clone();
     let work = move || {
         let (resources, external_clusters) =
-            (snapshot.resources(&decoder)?, snapshot.external_clusters());
+            (snapshot.resources(&decoder, reveal)?, snapshot.external_clusters());
         let tag = snapshot.info.version;
         let body = Snapshot {
             name: snapshot.name,
@@ -243,11 +249,13 @@ pub async fn list_versions(
 ))]
 pub async fn diff_versions(
     app: App,
+    caller: Caller,
     Path(name): Path<String>,
     Query(query, format): Query<DiffParams>,
 ) -> Reply {
+    let reveal = access::reveal(&caller, query.reveal, &name)?;
     let Comparison { from, to, diff } =
-        app.catalog.compare(&name, query.from, query.to, consistency(query.stale)).await?;
+        app.catalog.compare(&name, query.from, query.to, reveal, consistency(query.stale)).await?;
     let proxies = app.fleet.count(&name).await;
     format.render(&app.catalog, VersionDiff { name, from, to, diff, proxies }).await
 }

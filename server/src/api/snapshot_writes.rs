@@ -1,21 +1,18 @@
 //! Writing snapshots.
 
 use axum::http::StatusCode;
-use bytes::Bytes;
 use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::App;
-use super::extract::{NoParams, Path, Query, Wait};
+use super::extract::{NoParams, Path, Query, Wait, small_body};
 use super::gate::ConfigurationWrite;
 use super::problem::Failure;
 use super::proxies::{self, Delivery};
 use super::reply::{Format, Reply, with_etag, written};
 use super::snapshot_reads::shapes;
-use crate::catalog::{Conditions, Error, Outcome, WriteOptions};
-
-const MAX_ROLLBACK_BYTES: usize = 4096;
+use super::{App, access};
+use crate::catalog::{Conditions, Outcome, WriteOptions};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +27,7 @@ pub struct WriteParams {
     /// Why, for the history. Up to 4096 bytes.
     #[serde(default)]
     message: String,
-    /// Who, for the history. Up to 253 bytes.
+    /// Who, for the history. Up to 253 bytes. With a token it is the token's name instead.
     #[serde(default)]
     author: String,
     /// A cluster that lives in the proxies' bootstrap, so that naming it is no error. May be repeated.
@@ -39,20 +36,22 @@ pub struct WriteParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// Show sensitive values in a dry run's diff. Needs an admin token.
+    #[serde(default)]
+    reveal: bool,
 }
 
 impl WriteParams {
-    fn options(&self, conditions: Conditions) -> WriteOptions {
-        let (author, message) = (self.author.clone(), self.message.clone());
-        let external_clusters = self.external_cluster.clone();
-        WriteOptions {
-            conditions,
+    fn options(&self, name: &str, conditions: Conditions) -> Result<WriteOptions, Failure> {
+        Ok(WriteOptions {
             dry_run: self.dry_run,
             force: self.force,
-            author,
-            message,
-            external_clusters,
-        }
+            author: conditions.caller.name().unwrap_or(&self.author).to_owned(),
+            message: self.message.clone(),
+            external_clusters: self.external_cluster.clone(),
+            reveal: access::reveal(&conditions.caller, self.reveal, name)?,
+            conditions,
+        })
     }
 }
 
@@ -88,7 +87,7 @@ pub struct Deleted {
     pub deleted: bool,
 }
 
-#[derive(Default, Deserialize, ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rollback {
     /// By default the version before the current one.
@@ -114,7 +113,7 @@ pub async fn put_snapshot(
     conditions: Conditions,
     ConfigurationWrite(slot, body): ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.put_snapshot(&name, body, params.options(conditions)).await?;
+    let outcome = app.catalog.put_snapshot(&name, body, params.options(&name, conditions)?).await?;
     drop(slot);
     answer(app, name, params, format, outcome).await
 }
@@ -138,7 +137,8 @@ pub async fn patch_snapshot(
     conditions: Conditions,
     ConfigurationWrite(slot, body): ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.patch_snapshot(&name, body, params.options(conditions)).await?;
+    let outcome =
+        app.catalog.patch_snapshot(&name, body, params.options(&name, conditions)?).await?;
     drop(slot);
     answer(app, name, params, format, outcome).await
 }
@@ -159,33 +159,11 @@ pub async fn roll_back(
     conditions: Conditions,
     ConfigurationWrite(slot, body): ConfigurationWrite,
 ) -> Reply {
-    // Only a YAML alias can make so small a body slow to read.
-    let Rollback { version } = match body.contains(&b'*') {
-        true => app.catalog.render(move || read_rollback(&body)).await??,
-        false => read_rollback(&body)?,
-    };
-    let outcome = app.catalog.rollback(&name, version, params.options(conditions)).await?;
+    let options = params.options(&name, conditions)?;
+    let Rollback { version } = small_body(&app, body, r#"{"version": N}"#).await?;
+    let outcome = app.catalog.rollback(&name, version, options).await?;
     drop(slot);
     answer(app, name, params, format, outcome).await
-}
-
-fn read_rollback(body: &Bytes) -> Result<Rollback, Failure> {
-    if body.len() > MAX_ROLLBACK_BYTES {
-        return Err(Failure::BodyTooLarge { limit: MAX_ROLLBACK_BYTES });
-    }
-    if body.trim_ascii().is_empty() {
-        return Ok(Rollback::default());
-    }
-    let invalid = |why: String| Error::Invalid {
-        field: "body",
-        message: format!("must be {{\"version\": N}}: {why}"),
-    };
-    match chancery_proto::read_value(body).map_err(Error::from)? {
-        value if value.is_object() => {
-            Ok(serde_json::from_value(value).map_err(|error| invalid(error.to_string()))?)
-        }
-        _ => Err(invalid("it is not an object".to_owned()).into()),
-    }
 }
 
 async fn answer(

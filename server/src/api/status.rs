@@ -1,44 +1,14 @@
-//! The cluster's members, probes and metrics. None of these needs a quorum.
+//! Probes and metrics. None of these needs a quorum.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use chancery_store::{ClusterStatus, MemberStatus};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::App;
-use super::extract::{Query, ReadParams};
 use super::problem::Failure;
 use super::reply::{Format, Reply};
-
-#[derive(Serialize, ToSchema)]
-struct Cluster {
-    id: String,
-    /// A member's name; null when there is none, or this replica has lost touch with it.
-    leader: Option<String>,
-    /// The member that answered.
-    replica: String,
-    members: Vec<Member>,
-    epoch: u64,
-    /// Counts changes to the whole store, as this replica has it.
-    revision: u64,
-    used_bytes: u64,
-    quota_bytes: u64,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Member {
-    name: String,
-    /// `leader`, `follower`, `learner` or `unreachable`.
-    role: &'static str,
-    region: String,
-    /// The index of the last log entry that it has applied.
-    applied: Option<u64>,
-    voter: bool,
-    reachable: bool,
-    peer_addr: String,
-}
 
 #[derive(Serialize, ToSchema)]
 struct Index {
@@ -47,37 +17,6 @@ struct Index {
     replica: String,
     /// Where to go on from here.
     links: Vec<&'static str>,
-}
-
-/// Show the cluster's members
-#[utoipa::path(get, path = "/v1/cluster", tag = "status", params(ReadParams), responses(
-    (status = 200, description = "The cluster as this replica sees it, with or without a quorum", body = Cluster),
-))]
-pub async fn get_cluster(app: App, Query(_, format): Query<ReadParams>) -> Reply {
-    let ClusterStatus { id, leader, members, epoch, revision, used_bytes, quota_bytes, .. } =
-        app.store.status().await;
-    let member =
-        |MemberStatus { name, role, region, applied, voter, reachable, peer_addr, .. }| Member {
-            name,
-            role: role.as_str(),
-            region,
-            applied,
-            voter,
-            reachable,
-            peer_addr,
-        };
-    let (replica, members) =
-        (app.store.name().to_owned(), members.into_iter().map(member).collect());
-    format.reply(&Cluster {
-        id,
-        leader,
-        replica,
-        members,
-        epoch,
-        revision,
-        used_bytes,
-        quota_bytes,
-    })
 }
 
 /// Say what is served here

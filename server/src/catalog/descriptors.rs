@@ -8,6 +8,7 @@ use chancery_proto::{Kind, Schema};
 use chancery_store::{Item, Op, Put, Txn, View};
 use parking_lot::Mutex;
 
+use super::audit::{Action, Event};
 use super::layout::{self, SETS_GROUP};
 use super::plan::{Plan, as_read};
 use super::schemas::{self, SchemaId};
@@ -82,10 +83,15 @@ impl Catalog {
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
         names::check_writable_name("name", name)?;
-        let operation = if body.is_some() { "put" } else { "delete" };
+        let (action, operation) = match body {
+            Some(_) => (Action::DescriptorsPut, "put"),
+            None => (Action::DescriptorsDelete, "delete"),
+        };
         let subject = Subject::Descriptors(name.to_owned());
-        let write =
-            self.begin(subject, &conditions, operation, &body.clone().unwrap_or_default()).await?;
+        let event = Event::new(action, &subject);
+        let write = self
+            .begin(subject, event, &conditions, operation, &body.clone().unwrap_or_default())
+            .await?;
         let change =
             Arc::new(Mutex::new(Change { name: name.to_owned(), body, conditions, trial: None }));
         let plan = |view: Arc<View>| {

@@ -9,12 +9,13 @@ use chancery_store::{Condition, Item, Op, Put, Txn, View, WriteError};
 use prost::Message;
 use serde_json::Value;
 
+use super::audit::{Action, Event};
 use super::layout::{self, ENDPOINTS_GROUP, SHARED};
 use super::plan::Plan;
 use super::schemas::SchemaId;
 use super::transact::{Input, now_ms};
 use super::workers::Lane;
-use super::{Catalog, Conditions, Consistency, Error, Outcome, Page, Subject, names};
+use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Page, Subject, names};
 
 /// Names a live assignment.
 #[derive(Clone, Debug)]
@@ -47,6 +48,10 @@ impl Service {
 
     fn subject(&self) -> Subject {
         Subject::Service { snapshot: self.scope.clone(), service: self.name.clone() }
+    }
+
+    fn event(&self, action: Action) -> Event {
+        Event::new(action, &self.subject())
     }
 
     fn check_writable(&self) -> Result<(), Error> {
@@ -130,12 +135,20 @@ impl Catalog {
         let input = Input::new(body.clone(), Lane::Endpoints, move |schema, bytes| {
             schema.read_assignment(&name, bytes)
         });
-        if conditions == Conditions::default()
-            && let Some(outcome) = self.put_blindly(service, &input).await?
+        if conditions.are_none()
+            && let Some(outcome) = self.put_blindly(service, &input, &conditions.caller).await?
         {
             return Ok(outcome);
         }
-        let write = self.begin(service.subject(), &conditions, "put", &body).await?;
+        let write = self
+            .begin(
+                service.subject(),
+                service.event(Action::EndpointsPut),
+                &conditions,
+                "put",
+                &body,
+            )
+            .await?;
         let conditions = &conditions;
         let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
             service.plan(
@@ -150,18 +163,25 @@ impl Catalog {
     }
 
     /// An unconditional put does not depend on what is stored, so it needs no barrier and no turn: it is one trip
-    /// through the log. `None` means that this replica's descriptor sets may be out of date.
+    /// through the log. `None` means that this replica's descriptor sets or tokens may be out of date.
     async fn put_blindly(
         &self,
         service: &Service,
         input: &Input<Resource>,
+        caller: &Caller,
     ) -> Result<Option<Outcome>, Error> {
         let view = self.store.view();
         let Ok(assignment) = input.parsed(self, &view).await else { return Ok(None) };
         let warnings = self.warnings(service).await?;
         let txn = Txn {
-            conditions: vec![SchemaId::of(&view).condition()],
-            ops: vec![service.edit(Some(assignment.body.clone()))],
+            conditions: [SchemaId::of(&view).condition()]
+                .into_iter()
+                .chain(caller.condition())
+                .collect(),
+            ops: vec![
+                service.edit(Some(assignment.body.clone())),
+                service.event(Action::EndpointsPut).note(caller),
+            ],
             time_ms: now_ms(),
             idempotency: None,
         };
@@ -188,7 +208,15 @@ impl Catalog {
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        let write = self.begin(service.subject(), &conditions, "patch", &body).await?;
+        let write = self
+            .begin(
+                service.subject(),
+                service.event(Action::EndpointsPatch),
+                &conditions,
+                "patch",
+                &body,
+            )
+            .await?;
         let (conditions, body) = (&conditions, &body);
         let plan = |view: Arc<View>| async move {
             let (schemas, at, target, body) =
@@ -215,7 +243,15 @@ impl Catalog {
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        let write = self.begin(service.subject(), &conditions, "delete", &Bytes::new()).await?;
+        let write = self
+            .begin(
+                service.subject(),
+                service.event(Action::EndpointsDelete),
+                &conditions,
+                "delete",
+                &Bytes::new(),
+            )
+            .await?;
         write
             .commit(|view| {
                 std::future::ready(service.plan(&view, &conditions, None, Vec::new(), now_ms()))
@@ -227,14 +263,15 @@ impl Catalog {
     pub async fn endpoints(
         &self,
         service: &Service,
+        reveal: bool,
         consistency: Consistency,
     ) -> Result<(Value, u64), Error> {
         let view = self.view(consistency).await?;
         let (schemas, service) = (self.schemas.clone(), service.clone());
         self.render(move || {
             let item = service.stored(&view).ok_or_else(|| Error::NotFound(service.subject()))?;
-            let json =
-                schemas.get(&view).to_json(&layout::resource(Kind::Endpoints, &service.name, item));
+            let assignment = layout::resource(Kind::Endpoints, &service.name, item);
+            let json = super::reads::to_json(&schemas.get(&view), &assignment, reveal);
             let undecodable = |problems| Error::Undecodable {
                 subject: service.subject(),
                 problems: Arc::new(problems),

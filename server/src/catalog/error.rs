@@ -19,6 +19,10 @@ pub enum Error {
     Invalid { field: &'static str, message: String },
     #[error("{0} does not exist")]
     NotFound(Subject),
+    #[error("{0} exists already")]
+    Exists(Subject),
+    #[error("{0}")]
+    Unauthenticated(String),
     #[error("{subject} {}", standing(.subject, *.current))]
     Precondition { subject: Subject, current: Option<u64> },
     #[error("this write {}; force it if that is meant", .0.join(" and "))]
@@ -57,6 +61,12 @@ fn standing(subject: &Subject, current: Option<u64>) -> String {
 }
 
 impl Error {
+    pub fn no_token() -> Error {
+        Error::Unauthenticated(
+            "this API needs a token, as `Authorization: Bearer TOKEN`".to_owned(),
+        )
+    }
+
     pub(super) fn of_write(error: WriteError, subject: &Subject) -> Error {
         match error {
             WriteError::Conflict => Error::Contended(subject.clone()),
@@ -93,6 +103,7 @@ pub enum Subject {
     Version { snapshot: String, version: u64 },
     Service { snapshot: String, service: String },
     Descriptors(String),
+    Token(String),
 }
 
 impl fmt::Display for Subject {
@@ -109,6 +120,7 @@ impl fmt::Display for Subject {
                 write!(f, "the live assignment {service:?} of snapshot {snapshot:?}")
             }
             Subject::Descriptors(name) => write!(f, "descriptor set {name:?}"),
+            Subject::Token(name) => write!(f, "token {name:?}"),
         }
     }
 }

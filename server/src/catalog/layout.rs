@@ -1,4 +1,4 @@
-//! How snapshots, live endpoints and descriptors lie in the store.
+//! How snapshots, live endpoints, descriptors and tokens lie in the store.
 //!
 //! | Key kind, name | Versioned | Groups and items | Meta |
 //! |---|---|---|---|
@@ -7,6 +7,8 @@
 //! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`PastMeta`], [`DrainMeta`] |
 //! | `descriptors`, empty | no | group [`SETS_GROUP`], an item for each descriptor set | none |
 //! | `descriptor-use`, empty | no | none | see [`descriptor_use_key`] |
+//! | `tokens`, empty | no | group [`TOKENS_GROUP`], an empty item for each token, named by its hash | the token as JSON |
+//! | `audit`, a trail's name | yes: a version is an entry | none | none |
 //!
 //! These names and field numbers are a stored format: add to them, never change them.
 
@@ -24,6 +26,8 @@ pub const ENDPOINTS: &str = "endpoints";
 pub const PAST: &str = "past";
 pub const DESCRIPTORS: &str = "descriptors";
 pub const DESCRIPTOR_USE: &str = "descriptor-use";
+pub const TOKENS: &str = "tokens";
+pub const AUDIT: &str = "audit";
 
 /// The name of the `endpoints` record that all snapshots share.
 pub const SHARED: &str = "";
@@ -31,6 +35,7 @@ pub const SHARED: &str = "";
 pub const ENDPOINTS_GROUP: &str = "endpoints";
 pub const DRAIN_GROUP: &str = "drain";
 pub const SETS_GROUP: &str = "sets";
+pub const TOKENS_GROUP: &str = "tokens";
 
 pub fn snapshot_key(name: &str) -> Key {
     Key::new(SNAPSHOT, name)
@@ -47,6 +52,10 @@ pub fn past_key(snapshot: &str) -> Key {
 
 pub fn descriptors_key() -> Key {
     Key::new(DESCRIPTORS, "")
+}
+
+pub fn tokens_key() -> Key {
+    Key::new(TOKENS, "")
 }
 
 /// A record that every new version changes while descriptor sets exist. A condition on it says "no snapshot has

@@ -1,12 +1,15 @@
-//! The write path, and reads that match it: snapshots, live endpoints and descriptor sets. Nothing here knows HTTP.
+//! The write path, and reads that match it: snapshots, live endpoints, descriptor sets and tokens. Nothing here
+//! knows HTTP.
 //!
 //! A write parses its input once, off the async threads. It then plans a transaction as a pure function of a view,
 //! the request and the time (`plan`), with a condition on everything that decided its outcome, and plans again when
 //! one of those fails (`transact`). Warnings decide nothing, so what they read carries no condition.
 
+pub mod audit;
 mod descriptors;
 mod endpoints;
 mod error;
+mod identity;
 pub mod layout;
 mod lifted;
 mod names;
@@ -15,9 +18,11 @@ mod plan;
 mod reads;
 mod request;
 mod schemas;
+mod secrets;
 mod snapshots;
 #[cfg(test)]
 mod tests;
+pub mod tokens;
 mod transact;
 mod turns;
 mod usage;
@@ -32,9 +37,11 @@ use chancery_store::{Store, View};
 pub use self::descriptors::DescriptorSet;
 pub use self::endpoints::{Service, ServiceSummary};
 pub use self::error::{Error, Subject};
+pub use self::identity::{Caller, Role, Scope, is_protected};
 pub use self::names::check_name;
 pub use self::reads::{Comparison, Consistency, Page, Snapshot};
 pub use self::request::{Conditions, Outcome, Tags, WriteOptions};
+pub use self::transact::now_ms;
 use self::workers::Lane;
 
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +64,7 @@ pub struct Catalog {
     store: Store,
     settings: Settings,
     schemas: Arc<schemas::Schemas>,
+    secrets: Arc<secrets::Recent>,
     turns: Arc<turns::Turns>,
     usage: Arc<tokio::sync::Mutex<usage::Usage>>,
     workers: Arc<workers::Workers>,
@@ -70,6 +78,7 @@ impl Catalog {
             settings,
             turns,
             schemas: Arc::default(),
+            secrets: Arc::default(),
             usage: Arc::default(),
             workers: Arc::default(),
         }

@@ -1,5 +1,6 @@
 //! Snapshot writes as pure functions from a view, a request and the time to a transaction.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chancery_proto::{Document, Kind, Patch, Resource, Schema, canonical_name, content_hash};
@@ -8,7 +9,7 @@ use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, Ver
 use super::layout::{self, ItemMeta, SnapshotMeta};
 use super::lifted::is_lifted;
 use super::schemas::{self, SchemaId};
-use super::{Conditions, Error, Outcome, Settings, Subject, WriteOptions, names, past};
+use super::{Conditions, Error, Outcome, Settings, Subject, WriteOptions, names, past, reads};
 
 /// Below this many resources, any share of them may go without `force`.
 const GUARDED_SIZE: usize = 10;
@@ -37,18 +38,27 @@ impl Planner<'_> {
     pub fn put(&self, document: &Document) -> Result<Plan, Error> {
         self.check_conditions()?;
         let external = self.external_clusters(document.external_clusters.clone())?;
-        self.version(
-            &document.resources,
-            external,
-            document.warnings.clone(),
-            &self.options.message,
-        )
+        let (resources, warnings) = self.with_secrets(document)?;
+        self.version(&resources, external, warnings, &self.options.message)
+    }
+
+    /// The document's resources with the current version's secrets in place of placeholders, and its warnings.
+    fn with_secrets<'d>(
+        &self,
+        document: &'d Document,
+    ) -> Result<(Cow<'d, [Resource]>, Vec<String>), Error> {
+        let stored = |new: &Resource| {
+            let item = self.current()?.item(new.kind.label(), &new.name)?;
+            Some(layout::resource(new.kind, &new.name, item))
+        };
+        let (resources, warnings) = self.schema.restore(&document.resources, stored)?;
+        Ok((resources, [document.warnings.clone(), warnings].concat()))
     }
 
     pub fn patch(&self, patch: &Patch) -> Result<Plan, Error> {
         let current = existing(self.view, self.name)?;
         self.check_conditions()?;
-        let mut warnings = patch.put.warnings.clone();
+        let (put, mut warnings) = self.with_secrets(&patch.put)?;
         let place = |resource: &Resource| (resource.kind, resource.name.clone());
         let mut merged: BTreeMap<_, _> =
             layout::resources(current).into_iter().map(|it| (place(&it), it)).collect();
@@ -60,9 +70,7 @@ impl Planner<'_> {
                     .push(format!("there is no {} {:?} to remove", target.kind, target.name)),
             }
         }
-        gone.extend(
-            patch.put.resources.iter().filter_map(|it| merged.insert(place(it), it.clone())),
-        );
+        gone.extend(put.iter().filter_map(|it| merged.insert(place(it), it.clone())));
 
         // What was lifted out of a listener or cluster goes with it: the user never wrote that name.
         let mut orphans: BTreeSet<_> = gone
@@ -148,8 +156,8 @@ impl Planner<'_> {
         txn.conditions = vec![as_read(view, key.clone()), SchemaId::of(view).condition()];
         let mut outcome = Outcome { warnings: bounded(warnings), ..Outcome::default() };
         if options.dry_run {
-            outcome.diff =
-                Some(schema.diff(&current.map(layout::resources).unwrap_or_default(), resources));
+            let before = current.map(layout::resources).unwrap_or_default();
+            outcome.diff = Some(reads::diff(schema, &before, resources, options.reveal));
         }
 
         let meta = layout::encode(&SnapshotMeta { external_clusters });

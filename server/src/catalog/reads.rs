@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chancery_proto::Diff;
+use chancery_proto::{Diff, Problems, Resource, Schema};
 use chancery_store::{Record, VersionInfo, View};
 use serde_json::Value;
 
-use super::{Catalog, Error, Subject, layout, names, plan};
+use super::{Catalog, Error, Scope, Subject, layout, names, plan};
 
 /// Long enough to ride out an election, short enough to tell the caller soon that there is no quorum.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -58,15 +58,27 @@ impl Snapshot {
     }
 
     /// Decodes every resource: call it inside [`Catalog::render`].
-    pub fn resources(&self, catalog: &Catalog) -> Result<Vec<Value>, Error> {
+    pub fn resources(&self, catalog: &Catalog, reveal: bool) -> Result<Vec<Value>, Error> {
         let schema = catalog.schema(&self.view);
         let decoded: Result<_, _> =
-            layout::resources(&self.record).iter().map(|it| schema.to_json(it)).collect();
+            layout::resources(&self.record).iter().map(|it| to_json(&schema, it, reveal)).collect();
         decoded.map_err(|problems| Error::Undecodable {
             subject: Subject::Version { snapshot: self.name.clone(), version: self.info.version },
             problems: problems.into(),
         })
     }
+}
+
+pub(super) fn to_json(
+    schema: &Schema,
+    resource: &Resource,
+    reveal: bool,
+) -> Result<Value, Problems> {
+    if reveal { schema.to_json(resource) } else { schema.to_redacted_json(resource) }
+}
+
+pub(super) fn diff(schema: &Schema, old: &[Resource], new: &[Resource], reveal: bool) -> Diff {
+    if reveal { schema.diff(old, new) } else { schema.redacted_diff(old, new) }
 }
 
 pub struct Comparison {
@@ -86,13 +98,14 @@ impl Catalog {
     /// Current versions, sorted by name.
     pub async fn snapshots(
         &self,
+        scope: &Scope,
         after: Option<&str>,
         limit: usize,
         consistency: Consistency,
     ) -> Result<Page<Snapshot>, Error> {
         let view = self.view(consistency).await?;
-        let Page { items, more } =
-            Page::first(limit, layout::records(&view, layout::SNAPSHOT, after));
+        let all = layout::records(&view, layout::SNAPSHOT, after);
+        let Page { items, more } = Page::first(limit, all.filter(|(name, _)| scope.covers(name)));
         let items =
             items.into_iter().map(|(name, record)| Snapshot::new(&view, name, record.clone()));
         Ok(Page { items: items.collect::<Result<_, _>>()?, more })
@@ -138,6 +151,7 @@ impl Catalog {
         name: &str,
         from: Option<u64>,
         to: Option<u64>,
+        reveal: bool,
         consistency: Consistency,
     ) -> Result<Comparison, Error> {
         let Snapshot { info, record, view, .. } = self.snapshot(name, None, consistency).await?;
@@ -152,7 +166,7 @@ impl Catalog {
         self.render(move || {
             let [new, old] =
                 sides.map(|side| side.as_deref().map(layout::resources).unwrap_or_default());
-            Comparison { from, to, diff: schemas.get(&view).diff(&old, &new) }
+            Comparison { from, to, diff: diff(&schemas.get(&view), &old, &new, reveal) }
         })
         .await
     }

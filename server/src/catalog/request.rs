@@ -5,7 +5,7 @@ use chancery_proto::Diff;
 use chancery_store::Committed;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Subject, names};
+use super::{Caller, Error, Subject, names};
 
 /// A set of versions of a snapshot, or of revisions of anything else.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,9 +31,17 @@ pub struct Conditions {
     /// Of the writes with this key only the first is applied; the others get its outcome.
     #[serde(skip)]
     pub idempotency_key: Option<String>,
+    /// Must still be let in when the write is applied.
+    #[serde(skip)]
+    pub caller: Caller,
 }
 
 impl Conditions {
+    /// Whether the write can be made without a look at what is stored.
+    pub(super) fn are_none(&self) -> bool {
+        self.if_match.is_none() && self.if_none_match.is_none() && self.idempotency_key.is_none()
+    }
+
     pub(super) fn validate(&self) -> Result<(), Error> {
         match self.idempotency_key.as_deref() {
             Some("") => Err(Error::Invalid {
@@ -66,6 +74,9 @@ pub struct WriteOptions {
     pub message: String,
     /// Clusters that live in the proxies' bootstrap, beside those that the body declares.
     pub external_clusters: Vec<String>,
+    /// A dry run's diff is to show sensitive values.
+    #[serde(skip)]
+    pub reveal: bool,
 }
 
 impl WriteOptions {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use chancery_proto::Source;
 use chancery_store::View;
 
+use super::audit::{Action, Event};
 use super::plan::{self, Plan, Planner};
 use super::transact::{Input, Write, now_ms};
 use super::workers::Lane;
@@ -19,7 +20,7 @@ impl Catalog {
         body: Bytes,
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
-        let write = self.begin_version(name, "put", &body, &options).await?;
+        let write = self.begin_version(name, Action::SnapshotPut, "put", &body, &options).await?;
         let external = options.external_clusters.clone();
         let input = Input::new(body, Lane::Configuration, move |schema, bytes| {
             schema.read_checked(&[Source { name: None, bytes }], &external)
@@ -41,7 +42,8 @@ impl Catalog {
         body: Bytes,
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
-        let write = self.begin_version(name, "patch", &body, &options).await?;
+        let write =
+            self.begin_version(name, Action::SnapshotPatch, "patch", &body, &options).await?;
         let input = Input::new(body, Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
         let plan = |view, patch: Arc<_>| {
             self.plan(view, name, &options, move |planner| planner.patch(&patch))
@@ -60,7 +62,15 @@ impl Catalog {
         to: Option<u64>,
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
-        let write = self.begin_version(name, ("rollback", to), &Bytes::new(), &options).await?;
+        let write = self
+            .begin_version(
+                name,
+                Action::SnapshotRollback,
+                ("rollback", to),
+                &Bytes::new(),
+                &options,
+            )
+            .await?;
         let options = &options;
         let plan = |view: Arc<View>| async move {
             let current = plan::existing(&view, name)?;
@@ -90,9 +100,9 @@ impl Catalog {
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
         names::check_writable_name("name", name)?;
-        let write = self
-            .begin(Subject::Snapshot(name.to_owned()), &conditions, "delete", &Bytes::new())
-            .await?;
+        let subject = Subject::Snapshot(name.to_owned());
+        let event = Event::new(Action::SnapshotDelete, &subject);
+        let write = self.begin(subject, event, &conditions, "delete", &Bytes::new()).await?;
         write
             .commit(|view| std::future::ready(plan::delete(&view, name, &conditions, now_ms())))
             .await
@@ -101,19 +111,19 @@ impl Catalog {
     async fn begin_version(
         &self,
         name: &str,
+        action: Action,
         operation: impl serde::Serialize,
         body: &Bytes,
         options: &WriteOptions,
     ) -> Result<Write<'_>, Error> {
         names::check_writable_name("name", name)?;
         options.validate()?;
-        self.begin(
-            Subject::Snapshot(name.to_owned()),
-            &options.conditions,
-            (operation, options),
-            body,
-        )
-        .await
+        let subject = Subject::Snapshot(name.to_owned());
+        let mut event = Event::new(action, &subject).saying(&options.message);
+        if options.conditions.caller.name().is_none() {
+            event.details.author.clone_from(&options.author);
+        }
+        self.begin(subject, event, &options.conditions, (operation, options), body).await
     }
 
     /// Planning is linear in the size of the snapshot, so it too runs off the async threads.

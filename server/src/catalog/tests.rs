@@ -253,7 +253,7 @@ fn guards_stop_every_kind_of_write_until_forced() {
 fn preconditions_are_checked_even_when_nothing_changes() {
     let mut model = Model::default();
     let passes = |model: &mut Model, if_match, if_none_match| {
-        model.options.conditions = Conditions { if_match, if_none_match, idempotency_key: None };
+        model.options.conditions = Conditions { if_match, if_none_match, ..Conditions::default() };
         let passed = model.plan_put(&file(&clusters(1))).is_ok();
         model.options.conditions = Conditions::default();
         passed

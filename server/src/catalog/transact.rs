@@ -11,10 +11,11 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
+use super::audit::Event;
 use super::plan::Plan;
 use super::schemas::SchemaId;
 use super::workers::Lane;
-use super::{Catalog, Conditions, Consistency, Error, Outcome, Subject};
+use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject};
 
 const MAX_ATTEMPTS: u32 = 50;
 /// No attempt begins later than this after a write began to queue.
@@ -36,6 +37,8 @@ pub fn now_ms() -> u64 {
 pub struct Write<'a> {
     catalog: &'a Catalog,
     subject: Subject,
+    caller: Caller,
+    event: Event,
     /// The idempotency key and the request's fingerprint.
     once: Option<(String, Bytes)>,
 }
@@ -45,6 +48,7 @@ impl Catalog {
     pub(super) async fn begin(
         &self,
         subject: Subject,
+        event: Event,
         conditions: &Conditions,
         request: impl Serialize,
         body: &Bytes,
@@ -61,10 +65,15 @@ impl Catalog {
             };
             let fingerprint =
                 if small { digest() } else { self.workers.run(lane(&subject), digest).await? };
-            once = Some((key.clone(), fingerprint));
+            once = Some((conditions.caller.own_key(key), fingerprint));
         }
-        self.view(Consistency::Linearizable).await?;
-        Ok(Write { catalog: self, subject, once })
+        self.confirm(&conditions.caller).await?;
+        Ok(Write { catalog: self, subject, caller: conditions.caller.clone(), event, once })
+    }
+
+    /// Passes a read barrier, and checks that the caller has not been shut out.
+    pub async fn confirm(&self, caller: &Caller) -> Result<(), Error> {
+        caller.check(&*self.view(Consistency::Linearizable).await?)
     }
 }
 
@@ -128,11 +137,16 @@ impl Write<'_> {
             if let Some(outcome) = self.replay()? {
                 return Ok(outcome);
             }
-            let Plan { txn, outcome } = plan(view).await?;
+            self.caller.check(&view)?;
+            let Plan { mut txn, outcome } = plan(view).await?;
             // A keyed write that changes nothing is still recorded, or its repeat would undo whatever came between.
             if txn.ops.is_empty() && self.once.is_none() {
                 return Ok(outcome);
             }
+            let mut event = self.event.clone();
+            event.details.version = (outcome.version > 0).then_some(outcome.version);
+            txn.ops.push(event.note(&self.caller));
+            txn.conditions.extend(self.caller.condition());
             let idempotency = match self.once.clone() {
                 Some((key, fingerprint)) => {
                     Some(Idempotency { key, fingerprint, reply: outcome.to_stored()? })

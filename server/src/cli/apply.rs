@@ -55,6 +55,9 @@ pub struct Diff {
     /// The newer version [default: the current one]
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
+    /// Show sensitive values, such as private keys; needs an admin token
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -67,7 +70,7 @@ struct Write {
     /// Why, for the history
     #[arg(short, long)]
     message: Option<String>,
-    /// Who, for the history [default: your login name]
+    /// Who, for the history [default: your login name]; with a token, it is the token's name
     #[arg(long, value_name = "NAME")]
     author: Option<String>,
     /// Write only if this is still the current version; 0 means only if the snapshot does not exist
@@ -117,7 +120,9 @@ impl Diff {
         }
         let upload = Upload::read(&self.file, self.target.name())?;
         // The guards stop writes, not looks.
-        let look = |request: Request| request.dry_run().switch("force", true);
+        let look = |request: Request| {
+            request.dry_run().switch("force", true).switch("reveal", self.reveal)
+        };
         let reply = upload.send(&client, &self.external_cluster, look).await?;
         warnings(&reply);
         let differs = reply["changed"] == true;
@@ -136,7 +141,8 @@ impl Diff {
         })?;
         let request = Request::get(&["snapshots", name, "diff"])
             .query("from", self.from)
-            .query("to", self.to);
+            .query("to", self.to)
+            .switch("reveal", self.reveal);
         let reply = client.send(&request).await?;
         let differs = !items(&reply["changes"]).is_empty();
         self.output.report(&reply, |page| {

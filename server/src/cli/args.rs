@@ -9,12 +9,21 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 
 use super::failure::{Exit, Failure};
 use super::{
-    apply, bootstrap, config_file, descriptors, dev, endpoints, offline, snapshots, status, term,
-    values,
+    apply, audit, bootstrap, cluster, config_file, descriptors, dev, endpoints, manual, offline,
+    snapshots, status, term, tokens, values,
 };
 
 /// Flags that mean the same to every command that takes them, and so share a variable.
-const SHARED: [&str; 5] = ["server", "request-timeout", "retry-for", "output", "author"];
+const SHARED: [&str; 8] = [
+    "server",
+    "request-timeout",
+    "retry-for",
+    "token",
+    "token-file",
+    "ca-cert",
+    "output",
+    "author",
+];
 
 const AFTER_HELP: &str = "\
 Start with `chancery dev`, which runs a local cluster and says what to try.
@@ -48,14 +57,24 @@ pub enum Command {
     Descriptors(descriptors::Descriptors),
     /// Show connected proxies and whether they have accepted their configuration
     Proxies(status::Proxies),
-    /// Show the replicas and their leader
-    Cluster(status::Cluster),
+    /// Show the replicas, their leader, and whether they would survive losing a region
+    Cluster(cluster::Cluster),
+    /// Add, promote and remove replicas, and move the leader
+    Member(cluster::Member),
+    /// Manage the tokens of the admin API
+    Token(tokens::Tokens),
+    /// List who changed what, newest first
+    Audit(audit::Audit),
     /// Check files without a server
     Validate(offline::Validate),
     /// Print the resources that files would be served as, without a server
     Render(offline::Render),
     /// Print a bootstrap that points Envoy or a gRPC client at the replicas
     Bootstrap(bootstrap::Bootstrap),
+    /// Print completions for a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man(manual::Man),
     #[command(hide = true)]
     DevGuard(dev::Guard),
 }
@@ -94,7 +113,10 @@ impl Target {
 
 /// Exits by itself for `--help`, `--version` and the usage errors that clap finds.
 pub fn parse(argv: Vec<OsString>) -> Result<Command, Failure> {
-    let command = without_empty_variables(tree());
+    let types_token =
+        |word: &OsString| word == "--token" || word.as_encoded_bytes().starts_with(b"--token=");
+    let command = without_idle_variables(tree(), argv.iter().any(types_token));
+
     let argv = config_file::extend(&command, shared_flags_last(argv))?;
     let matches =
         command.try_get_matches_from(&argv).unwrap_or_else(|error| exit_with(&error, &argv));
@@ -117,7 +139,7 @@ fn exit_with(error: &clap::Error, argv: &[OsString]) -> ! {
     error.exit()
 }
 
-fn tree() -> clap::Command {
+pub fn tree() -> clap::Command {
     Command::command().mut_subcommands(|command| with_variables(command, "CHANCERY"))
 }
 
@@ -148,13 +170,16 @@ pub fn is_switch(arg: &Arg) -> bool {
     matches!(arg.get_action(), ArgAction::SetTrue)
 }
 
-/// Templates and Compose files leave unused variables empty; clap would take that as a value.
-fn without_empty_variables(command: clap::Command) -> clap::Command {
-    let is_empty =
-        |arg: &Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+/// Templates and Compose files leave unused variables empty; clap would take that as a value. And a token on the command
+/// line wins over the variable that names a token's file.
+fn without_idle_variables(command: clap::Command, types_token: bool) -> clap::Command {
+    let is_idle = |arg: &Arg| {
+        arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty())
+            || (types_token && arg.get_long() == Some("token-file"))
+    };
     command
-        .mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg })
-        .mut_subcommands(without_empty_variables)
+        .mut_args(|arg| if is_idle(&arg) { arg.env(None) } else { arg })
+        .mut_subcommands(|command| without_idle_variables(command, types_token))
 }
 
 /// Lets `chancery --server URL get` mean `chancery get --server URL`. Declaring such flags on the root would make

@@ -43,6 +43,9 @@ enum Action {
         /// Read what the replica has, which works without a quorum but may be out of date
         #[arg(long)]
         stale: bool,
+        /// Show sensitive values, such as private keys; needs an admin token
+        #[arg(long)]
+        reveal: bool,
     },
     /// Replace all of a service's hosts
     Set {
@@ -136,8 +139,10 @@ impl Endpoints {
     pub async fn run(self) -> Outcome {
         match &self.action {
             Action::List { stale } => self.list(*stale).await,
-            Action::Get { service, stale } => {
-                let request = Request::get(&self.path(Some(service))).switch("stale", *stale);
+            Action::Get { service, stale, reveal } => {
+                let request = Request::get(&self.path(Some(service)))
+                    .switch("stale", *stale)
+                    .switch("reveal", *reveal);
                 let assignment = self.connection.client()?.send(&request).await?;
                 self.output.report(&assignment, |page| host_table(page, &assignment))?;
                 Ok(Exit::Done)

@@ -29,6 +29,8 @@ pub struct Failure {
     pub hint: Option<String>,
     /// The last part of the problem's `type`, such as `not-found`, when a replica refused the request.
     pub problem: Option<String>,
+    /// An earlier try of the refused write went unanswered.
+    pub after_doubt: bool,
 }
 
 /// One of the things that are wrong, with as much of its position as is known.
@@ -44,7 +46,14 @@ pub struct Finding {
 
 impl Failure {
     pub fn new(exit: Exit, message: impl Into<String>) -> Failure {
-        Failure { exit, message: message.into(), findings: Vec::new(), hint: None, problem: None }
+        Failure {
+            exit,
+            message: message.into(),
+            findings: Vec::new(),
+            hint: None,
+            problem: None,
+            after_doubt: false,
+        }
     }
 
     pub fn negative(message: impl Into<String>) -> Failure {

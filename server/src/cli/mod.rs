@@ -2,9 +2,11 @@
 
 mod apply;
 mod args;
+mod audit;
 mod bootstrap;
 mod changes;
 mod client;
+mod cluster;
 mod config_file;
 mod delivery;
 mod descriptors;
@@ -13,11 +15,13 @@ mod endpoints;
 mod envoy;
 mod failure;
 mod input;
+mod manual;
 mod offline;
 mod output;
 mod snapshots;
 mod status;
 mod term;
+mod tokens;
 mod values;
 
 use std::process::ExitCode;
@@ -51,6 +55,11 @@ fn run(command: Command) -> Outcome {
         Command::Descriptors(descriptors) => block_on(descriptors.run()),
         Command::Proxies(proxies) => block_on(proxies.run()),
         Command::Cluster(cluster) => block_on(cluster.run()),
+        Command::Member(member) => block_on(member.run()),
+        Command::Token(tokens) => block_on(tokens.run()),
+        Command::Audit(audit) => block_on(audit.run()),
+        Command::Completions(completions) => completions.run(),
+        Command::Man(man) => man.run(),
         Command::Validate(validate) => block_on(validate.run()),
         Command::Render(render) => render.run(),
         Command::Bootstrap(bootstrap) => bootstrap.run(),

@@ -88,6 +88,13 @@ pub fn short_hash(value: &Value) -> String {
     cell(value).chars().take(12).collect()
 }
 
+/// An RFC 3339 time to the second.
+pub fn time(value: &Value) -> String {
+    let text = cell(value);
+    humantime::parse_rfc3339(&text)
+        .map_or(text, |time| humantime::format_rfc3339_seconds(time).to_string())
+}
+
 /// Adds aligned columns to the page. An empty cell shows as `-`, so that `awk` counts columns correctly.
 pub fn table<const N: usize>(
     page: &mut Page,
@@ -106,7 +113,7 @@ pub fn table<const N: usize>(
         for (column, cell) in row.iter().enumerate() {
             let colour = match header[column] {
                 _ if index == 0 => Some(Colour::Bold),
-                "STATE" | "ROLE" => state_colour(cell),
+                "STATE" | "ROLE" | "DISK" => state_colour(cell),
                 _ => None,
             };
             page.span(cell, colour);
@@ -122,7 +129,7 @@ fn state_colour(state: &str) -> Option<Colour> {
     match state {
         "synced" | "leader" => Some(Colour::Green),
         "pending" | "waiting" => Some(Colour::Yellow),
-        "rejected" | "unreachable" => Some(Colour::Red),
+        "rejected" | "unreachable" | "full" | "expired" => Some(Colour::Red),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::args::Target;
 use super::client::{Connection, Request};
 use super::failure::{Exit, Outcome};
-use super::output::{Output, cell, items, short_hash, table};
+use super::output::{Output, cell, items, short_hash, table, time};
 use super::term::{self, Page};
 
 #[derive(clap::Args)]
@@ -21,6 +21,9 @@ pub struct Get {
     /// Read what the replica has, which works without a quorum but may be out of date
     #[arg(long)]
     stale: bool,
+    /// Show sensitive values, such as private keys; needs an admin token
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -68,7 +71,8 @@ impl Get {
                 &version.to_string(),
             ]),
         };
-        let snapshot = self.connection.client()?.send(&request.switch("stale", self.stale)).await?;
+        let request = request.switch("stale", self.stale).switch("reveal", self.reveal);
+        let snapshot = self.connection.client()?.send(&request).await?;
         self.output.document(&snapshot, |page| resource_table(page, &snapshot))?;
         Ok(Exit::Done)
     }
@@ -134,13 +138,6 @@ impl Delete {
         self.output.report(&reply, |page| page.line(&format!("Snapshot {name} is deleted")))?;
         Ok(Exit::Done)
     }
-}
-
-/// An RFC 3339 time to the second.
-fn time(value: &Value) -> String {
-    let text = cell(value);
-    humantime::parse_rfc3339(&text)
-        .map_or(text, |time| humantime::format_rfc3339_seconds(time).to_string())
 }
 
 /// One row for each of a document's `resources`.

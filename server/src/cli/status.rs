@@ -1,4 +1,4 @@
-//! `proxies` and `cluster`.
+//! `proxies`.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, SystemTime};
@@ -30,14 +30,9 @@ pub struct Proxies {
     /// Show only the first N proxies
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroUsize>,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-#[derive(clap::Args)]
-pub struct Cluster {
+    /// Show sensitive values, such as private keys; needs an admin token
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -59,7 +54,11 @@ impl Proxies {
         let list = self
             .connection
             .client()?
-            .list(request, "proxies", self.limit.map(NonZeroUsize::get))
+            .list(
+                request.switch("reveal", self.reveal),
+                "proxies",
+                self.limit.map(NonZeroUsize::get),
+            )
             .await?;
         self.output.report(&list, |page| match items(&list["proxies"]) {
             [] if filters.iter().any(|(_, value)| value.is_some()) => term::note("No connected proxy matches"),
@@ -154,26 +153,6 @@ fn age(age: Duration) -> String {
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
-impl Cluster {
-    pub async fn run(self) -> Outcome {
-        let cluster = self.connection.client()?.send(&Request::get(&["cluster"])).await?;
-        let row = |member: &Value| {
-            ["name", "role", "region", "peer_addr", "applied"].map(|field| cell(&member[field]))
-        };
-        let mut rows: Vec<_> = items(&cluster["members"]).iter().map(row).collect();
-        rows.sort();
-        self.output.report(&cluster, |page| {
-            table(page, ["NAME", "ROLE", "REGION", "PEER", "APPLIED"], rows)
-        })?;
-        if cluster["leader"].is_null() {
-            term::warn(
-                "there is no leader: proxies are still served, but writes need a majority of the replicas",
-            );
-        }
-        Ok(Exit::Done)
     }
 }
 

@@ -20,6 +20,16 @@ pub fn name(text: &str) -> Result<String, String> {
     }
 }
 
+/// The text as one word of a command that the user is told to run.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@+".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
 /// An IP address or a DNS name, with a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
@@ -35,6 +45,14 @@ impl HostPort {
 
     pub fn is_ipv4(&self) -> bool {
         self.ip().is_some_and(|ip| ip.is_ipv4())
+    }
+
+    /// The flags with which `serve` is reached here by the other members.
+    pub fn serve_flags(&self) -> String {
+        match self.ip() {
+            Some(_) => format!("--peer-addr {}", shell_word(&self.to_string())),
+            None => format!("--peer-addr 0.0.0.0:{} --advertise-peer-addr {self}", self.port),
+        }
     }
 }
 

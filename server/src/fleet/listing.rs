@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fleet;
 use super::questions::Proxies;
+use crate::catalog::Scope;
 
 /// A proxy passes if it matches every field that is set.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +17,9 @@ pub struct Filter {
     pub state: Option<SyncState>,
     pub region: Option<String>,
     pub id_prefix: Option<String>,
+    /// Covers the proxy's snapshot, or a name under which it waits for one.
+    #[serde(default)]
+    pub scope: Scope,
     /// Applied by the replica that asks.
     #[serde(skip)]
     pub replica: Option<String>,
@@ -27,6 +31,10 @@ impl Filter {
             && self.state.is_none_or(|state| state == proxy.state)
             && self.region.as_ref().is_none_or(|region| *region == proxy.region)
             && self.id_prefix.as_ref().is_none_or(|prefix| proxy.id.starts_with(prefix))
+            && match &proxy.snapshot {
+                Some(snapshot) => self.scope.covers(snapshot),
+                None => self.scope.covers(&proxy.id) || self.scope.covers(&proxy.cluster),
+            }
     }
 
     /// Whether it could pass a proxy's old connection and not its new one.
@@ -35,6 +43,7 @@ impl Filter {
             || self.state.is_some()
             || self.region.is_some()
             || self.replica.is_some()
+            || self.scope.is_limited()
     }
 }
 

@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 
 pub use self::delivery::Report;
 pub use self::listing::{Filter, Listing, Proxy};
-use self::questions::{Audience, Question, Responder, Sightings};
+use self::questions::{Audience, Question, Responder, Sightings, Streams};
 
 /// What a member that does not answer costs.
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -93,6 +93,13 @@ impl Fleet {
             total += count.saturating_sub(repeated);
         }
         total
+    }
+
+    /// How many xDS streams each member that answers holds.
+    pub async fn streams(&self) -> HashMap<String, usize> {
+        let ask =
+            async |member: String| Some((member.clone(), self.ask(&member, &Streams {}).await?));
+        join_all(self.members.names().into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     /// `None` if the member gives no usable answer in time.

@@ -26,7 +26,8 @@ pub trait Question: Serialize + DeserializeOwned {
     type Answer: Serialize + DeserializeOwned;
 }
 
-pub const TOPICS: [&str; 4] = [Audience::TOPIC, Proxies::TOPIC, Sightings::TOPIC, Progress::TOPIC];
+pub const TOPICS: [&str; 5] =
+    [Audience::TOPIC, Streams::TOPIC, Proxies::TOPIC, Sightings::TOPIC, Progress::TOPIC];
 
 /// How many proxies a write of the snapshot would reach, and the ids of those that get it already.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +38,15 @@ pub struct Audience {
 impl Question for Audience {
     const TOPIC: &'static str = "fleet.audience.v1";
     type Answer = (usize, Vec<String>);
+}
+
+/// How many xDS streams are open.
+#[derive(Serialize, Deserialize)]
+pub struct Streams {}
+
+impl Question for Streams {
+    const TOPIC: &'static str = "fleet.streams.v1";
+    type Answer = usize;
 }
 
 /// The first `limit` proxies past `after` that pass the filter.
@@ -108,6 +118,9 @@ pub trait Local: Send + Sync {
     /// Sorted by id.
     fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus>;
     fn proxy_count(&self, snapshot: &str) -> usize;
+    fn stream_count(&self) -> usize {
+        self.proxies(None).len()
+    }
     fn delivery(&self, snapshot: Option<&str>, revision: u64) -> Delivery;
 }
 
@@ -151,6 +164,7 @@ impl Responder {
                 })
                 .await?
             }
+            Streams::TOPIC => self.scan(|local| encode(&local.stream_count())).await?,
             Proxies::TOPIC => {
                 let Proxies { filter, after, limit } = decode(&body)?;
                 self.scan(move |local| {

@@ -190,3 +190,22 @@ async fn a_wait_that_runs_out_or_is_stopped_names_what_is_missing() {
     let _all = fleet.waiting.try_acquire_many(MAX_WAITING as u32).unwrap();
     assert_eq!(fleet.delivery(None, 5, FOR_EVER, pending()).await, expected);
 }
+
+#[test]
+fn a_limited_token_sees_the_proxies_that_get_or_await_its_snapshots() {
+    let replica = Replica::default();
+    replica.set("p", SyncState::Synced, 1);
+    let filter = Filter { scope: crate::catalog::Scope(vec!["shop".into()]), ..Filter::default() };
+    let filter: Filter = serde_json::from_value(serde_json::json!(filter)).unwrap();
+    for (id, cluster, snapshot, is_seen) in [
+        ("p", "c", Some("shop-eu"), true),
+        ("shop-1", "bank", Some("bank"), false),
+        ("shop-1", "c", None, true),
+        ("p", "shop", None, true),
+        ("p", "shopping", None, false),
+    ] {
+        let (id, cluster, snapshot) = (id.into(), cluster.into(), snapshot.map(Into::into));
+        let proxy = ProxyStatus { id, cluster, snapshot, ..replica.proxies(None).remove(0) };
+        assert_eq!(filter.passes(&proxy), is_seen, "{proxy:?}");
+    }
+}

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::harness::{Answer, replica};
 
-static DOCUMENT: LazyLock<Value> =
+pub static DOCUMENT: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(chancery::api::openapi()).unwrap());
 
 #[test]
@@ -37,6 +37,7 @@ async fn every_described_operation_is_routed_and_takes_its_described_parameters(
             ) {
                 ("format", _) => "format=json".to_owned(),
                 ("state", _) => "state=synced".to_owned(),
+                ("trail", _) => "trail=endpoints".to_owned(),
                 ("wait", _) => "wait=0".to_owned(),
                 (name, kind) => format!("{name}={}", if kind == "boolean" { "true" } else { "1" }),
             };

@@ -10,7 +10,7 @@ const ACME: &str = "/v1/descriptors/acme";
 const WEB: &str = "/v1/snapshots/web";
 
 /// Declares messages of package `acme`, each with one string field.
-fn set(messages: &[&str]) -> Vec<u8> {
+pub fn set(messages: &[&str]) -> Vec<u8> {
     let field = FieldDescriptorProto {
         name: Some("greeting".into()),
         number: Some(1),

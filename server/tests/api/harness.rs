@@ -1,18 +1,19 @@
 //! Replicas without their xDS and admin ports, and requests to their routers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, Request};
 use bytes::Bytes;
-use chancery::api::{self, Limits, Readiness};
+use chancery::api::{self, Access, Limits, Readiness, RootToken};
 use chancery::catalog::{Catalog, Settings};
 use chancery::fleet::Fleet;
 use chancery_store::{Config, Store};
 use chancery_xds::Hub;
 use futures_util::future::join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tower::ServiceExt;
@@ -20,19 +21,24 @@ use tower::ServiceExt;
 use crate::description;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+pub const ROOT: &str = "the-root-token-of-tests";
 
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
     pub settings: Settings,
     pub limits: Limits,
     pub quota_bytes: Option<u64>,
+    /// The first replica, and no other, knows the token [`ROOT`].
+    pub root_token: bool,
 }
 
+#[derive(Clone)]
 pub struct Replica {
     pub router: Router,
     pub store: Store,
     pub readiness: Readiness,
-    _folder: TempDir,
+    token: Option<String>,
+    _folder: Arc<TempDir>,
 }
 
 impl Setup {
@@ -59,6 +65,8 @@ impl Setup {
 
     async fn start(self, config: Config, listener: TcpListener, folder: TempDir) -> Replica {
         let (registry, readiness) = (prometheus::Registry::new(), Readiness::default());
+        let root_token =
+            (self.root_token && config.name == "a").then(|| RootToken::new(ROOT).unwrap());
         let store = Store::open(config, listener, &registry).await.unwrap();
         store.read(PATIENCE).await.unwrap();
         let catalog = Catalog::new(store.clone(), self.settings);
@@ -72,10 +80,11 @@ impl Setup {
             readiness: readiness.clone(),
         };
         Replica {
-            router: api::router_with(context, self.limits),
+            router: api::router(context, self.limits, Access { root_token, ..Access::default() }),
             store,
             readiness,
-            _folder: folder,
+            token: None,
+            _folder: Arc::new(folder),
         }
     }
 }
@@ -84,14 +93,57 @@ pub async fn replica() -> Replica {
     Setup::default().one().await
 }
 
+/// Root's way into a cluster whose other replicas have learnt that it is protected.
+pub async fn protected(names: &[&str]) -> Vec<Replica> {
+    let replicas = Setup { root_token: true, ..Setup::default() }.cluster(names).await;
+    until(async || replicas.iter().all(|it| Access::default().protects(&it.store.view()))).await;
+    replicas.iter().map(|it| it.with_token(ROOT)).collect()
+}
+
 impl Replica {
+    pub fn with_token(&self, token: &str) -> Replica {
+        Replica { token: Some(token.to_owned()), ..self.clone() }
+    }
+
+    pub fn without_token(&self) -> Replica {
+        Replica { token: None, ..self.clone() }
+    }
+
+    /// Creates a token and gives its secret.
+    pub async fn token(&self, name: &str, role: &str, prefixes: &[&str]) -> String {
+        let grant = json!({"name": name, "role": role, "prefixes": prefixes}).to_string();
+        self.post("/v1/tokens", grant).expect(201).await["token"].as_str().unwrap().to_owned()
+    }
+
+    /// The same replica, as the holder of a new token sees it.
+    pub async fn holder(&self, name: &str, role: &str, prefixes: &[&str]) -> Replica {
+        self.with_token(&self.token(name, role, prefixes).await)
+    }
+
+    /// Another API over the same store.
+    pub fn with_access(&self, access: Access) -> Replica {
+        let (store, registry) = (self.store.clone(), prometheus::Registry::new());
+        let context = api::Context {
+            catalog: Catalog::new(store.clone(), Settings::default()),
+            fleet: Fleet::new(store.clone(), Hub::new(chancery_xds::Options::default(), &registry)),
+            store,
+            registry,
+            readiness: self.readiness.clone(),
+        };
+        Replica { router: api::router(context, Limits::default(), access), ..self.clone() }
+    }
+
     pub fn call(&self, method: &str, uri: &str, body: impl Into<Body>) -> Call {
         // What `curl --data-binary` sends.
         let request = Request::builder()
             .method(method)
             .uri(uri)
             .header("content-type", "application/x-www-form-urlencoded");
-        Call { router: self.router.clone(), request: request.body(body.into()).unwrap() }
+        let call =
+            Call { router: self.router.clone(), request: request.body(body.into()).unwrap() };
+        self.token
+            .iter()
+            .fold(call, |call, token| call.header("authorization", &format!("Bearer {token}")))
     }
 
     pub fn get(&self, uri: &str) -> Call {

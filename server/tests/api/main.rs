@@ -1,11 +1,17 @@
 //! The admin API, driven in process over real stores. Every reply is also checked against the OpenAPI document.
 
+mod access;
 mod admission;
+mod audit;
+mod cluster;
 mod concurrency;
 mod description;
 mod descriptors;
 mod endpoints;
 mod files;
 mod harness;
+mod origin;
 mod protocol;
+mod redaction;
+mod routes;
 mod snapshots;

@@ -244,7 +244,7 @@ async fn deleting_takes_history_and_own_endpoints_along() {
         api.delete(WEB).expect(200).await,
         json!({"name": "web", "revision": 4, "deleted": true})
     );
-    assert!(api.store.view().records.is_empty());
+    assert!(api.store.view().records.keys().all(|key| key.kind == "audit"));
     api.get(&format!("{WEB}/versions")).expect(404).await;
     assert_eq!(api.put(WEB, variant(2)).expect(201).await["version"], 1);
 }

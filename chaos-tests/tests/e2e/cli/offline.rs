@@ -33,7 +33,7 @@ async fn usage_errors_exit_2_and_bad_input_exits_1() {
         ("delete a --snapshot b", 2, "different"),
         ("delete ..", 2, "cannot be a name"),
         ("get -o xml", 2, "yaml"),
-        ("get --server https://127.0.0.1:1", 2, "http://"),
+        ("get --server ftp://127.0.0.1:1", 2, "http://"),
         ("endpoints add s localhost", 2, "IP:PORT"),
         ("bootstrap --node-id n --xds ::1:18000", 2, "[fd00::1]"),
         ("validate -f nameless.json --envoy=./none", 2, "cannot find Envoy"),

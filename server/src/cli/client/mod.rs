@@ -4,20 +4,25 @@ mod attempt;
 mod request;
 #[cfg(test)]
 mod tests;
+mod transport;
 
-use std::cell::Cell;
-use std::net::IpAddr;
+use std::cell::RefCell;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use chancery::api::{check_token, read_token};
+use futures_util::future::join_all;
+use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
 use super::output::{cell, items};
-use super::values;
+use super::{term, values};
 use attempt::{Attempt, CONNECT_TIMEOUT, Reach, attempt};
 pub use request::Request;
+use transport::{Target, Transport, is_loopback};
 
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:18080";
 /// When nothing listens at any address the likely cause is a wrong address, and waiting only delays the news.
@@ -25,7 +30,7 @@ const RETRY_ABSENT_FOR: Duration = Duration::from_secs(1);
 const PAGE: usize = 500;
 const MAX_PAGES: usize = 10_000;
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Connection {
     /// Admin addresses of the replicas, tried in order
     #[arg(long, value_name = "URL,...", default_value = DEFAULT_SERVER, value_delimiter = ',', value_parser = server_url)]
@@ -38,6 +43,15 @@ pub struct Connection {
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
     #[arg(global = true, display_order = 903)]
     request_timeout: Duration,
+    /// The token to send; other users can see a command line, so prefer the variable or --token-file
+    #[arg(long, value_name = "TOKEN", global = true, display_order = 904)]
+    token: Option<String>,
+    /// A file that holds the token to send
+    #[arg(long, value_name = "FILE", global = true, display_order = 905)]
+    token_file: Option<PathBuf>,
+    /// The CA certificates, in PEM, that https:// replicas are checked against [default: the system's]
+    #[arg(long, value_name = "FILE", global = true, display_order = 906)]
+    ca_cert: Option<PathBuf>,
 }
 
 impl Connection {
@@ -47,26 +61,38 @@ impl Connection {
             .map(|text| server_url(text))
             .collect::<Result<_, _>>()
             .map_err(Failure::usage)?;
-        Ok(Connection { server, retry_for: None, request_timeout: Duration::from_secs(60) })
+        let request_timeout = Duration::from_secs(60);
+        Ok(Connection {
+            server,
+            retry_for: None,
+            request_timeout,
+            token: None,
+            token_file: None,
+            ca_cert: None,
+        })
     }
 
     pub fn client(&self) -> Result<Client, Failure> {
-        let connect = |url: &Url| {
-            let builder = reqwest::Client::builder()
-                .user_agent(concat!("chancery/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_TIMEOUT.min(self.request_timeout / 2))
-                .redirect(reqwest::redirect::Policy::none())
-                // On a kept connection, a replica that died earlier looks like one that died holding the request.
-                .pool_max_idle_per_host(0);
-            let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
-            builder
-                .build()
-                .map(|http| (url.clone(), http))
-                .map_err(|error| Failure::io("cannot set up HTTP", error))
+        let token = match (&self.token_file, &self.token) {
+            (Some(file), _) => Some(read_token(file)),
+            (None, token) => token.as_deref().map(|token| check_token(token).map(str::to_owned)),
+        };
+        let token = token.transpose().map_err(Failure::usage)?;
+        let is_exposed = |url: &&Url| url.scheme() == "http" && !is_loopback(url);
+        if let Some(url) = self.server.iter().find(is_exposed).filter(|_| token.is_some()) {
+            term::warn(&format!("the token goes to {url} unencrypted; use https://"));
+        }
+        let needs_tls = self.server.iter().any(|url| url.scheme() == "https");
+        let transport = Transport {
+            tls: needs_tls.then(|| transport::tls(self.ca_cert.as_deref())).transpose()?,
+            proxies: Matcher::from_env(),
+            connect_timeout: CONNECT_TIMEOUT.min(self.request_timeout / 2),
         };
         Ok(Client {
-            servers: self.server.iter().map(connect).collect::<Result<_, _>>()?,
-            first: Cell::new(0),
+            servers: self.server.clone(),
+            transport,
+            token,
+            targets: RefCell::default(),
             retry_for: self.retry_for.unwrap_or(Duration::from_secs(10)),
             retry_absent_for: self.retry_for.unwrap_or(RETRY_ABSENT_FOR),
             request_timeout: self.request_timeout,
@@ -81,8 +107,8 @@ fn server_url(text: &str) -> Result<Url, String> {
     let url = url.map_err(|error| {
         format!("{error}; expected a URL or HOST:PORT, such as {DEFAULT_SERVER}")
     })?;
-    if url.scheme() != "http" {
-        return Err("the admin API speaks plain HTTP: use http://".to_owned());
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err("the admin API speaks HTTP: use http:// or https://".to_owned());
     }
     if url.query().is_some()
         || url.fragment().is_some()
@@ -94,56 +120,88 @@ fn server_url(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
-    match host.parse::<IpAddr>() {
-        Ok(ip) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
-        Err(_) => host == "localhost" || host.ends_with(".localhost"),
-    }
-}
-
 pub struct Client {
-    servers: Vec<(Url, reqwest::Client)>,
-    /// The one that answered last, so that later requests do not wait for a dead one again.
-    first: Cell<usize>,
+    servers: Vec<Url>,
+    transport: Transport,
+    token: Option<String>,
+    /// From the one that answered last on, so that later requests do not wait for a dead one again.
+    targets: RefCell<Vec<Target>>,
     retry_for: Duration,
     retry_absent_for: Duration,
     request_timeout: Duration,
 }
 
+/// A replica, during one request.
+struct Candidate {
+    target: Target,
+    not_before: Instant,
+    /// Why its last try failed.
+    reason: Option<String>,
+}
+
 impl Client {
+    pub fn with_token(self, token: &str) -> Client {
+        Client { token: Some(token.to_owned()), ..self }
+    }
+
     /// Tries every replica at least once, and then goes round until one takes the request or time is up.
     pub async fn send(&self, request: &Request) -> Result<Value, Failure> {
+        self.send_to(async || self.resolve().await, request).await
+    }
+
+    async fn resolve(&self) -> Vec<Target> {
+        join_all(self.servers.iter().map(|url| self.transport.targets(url))).await.concat()
+    }
+
+    async fn send_to(
+        &self,
+        resolve: impl AsyncFn() -> Vec<Target>,
+        request: &Request,
+    ) -> Result<Value, Failure> {
         let started = Instant::now();
-        let count = self.servers.len();
-        let mut not_before = vec![started; count];
-        let mut reasons = vec![String::new(); count];
+        let mut targets = self.targets.take();
+        if targets.is_empty() {
+            targets = resolve().await;
+        }
+        let mut candidates = renewed(Vec::new(), targets, started);
         let (mut reached, mut in_doubt) = (false, false);
-        for tries in 0.. {
-            // Ties go to the order of the list, which is thus the order of the first round.
-            let order = (0..count).map(|offset| (self.first.get() + offset) % count);
-            let Some(index) = order.min_by_key(|&index| not_before[index]) else { break };
-            let deadline = started + if reached { self.retry_for } else { self.retry_absent_for };
-            if tries >= count && not_before[index].max(Instant::now()) >= deadline {
+        'rounds: for round in 0.. {
+            for _ in 0..candidates.len() {
+                // Ties go to the order of the list, which is thus the order of the first round.
+                let index =
+                    (0..candidates.len()).min_by_key(|&at| candidates[at].not_before).unwrap_or(0);
+                let Candidate { target, not_before, reason } = &mut candidates[index];
+                let deadline =
+                    started + if reached { self.retry_for } else { self.retry_absent_for };
+                if round > 0 && Instant::now().max(*not_before) >= deadline {
+                    break 'rounds;
+                }
+                tokio::time::sleep_until(*not_before).await;
+                let setback = match attempt(self, target, request).await {
+                    Attempt::Answered(reply) => {
+                        candidates.rotate_left(index);
+                        self.targets.replace(candidates.into_iter().map(|it| it.target).collect());
+                        return Ok(reply);
+                    }
+                    Attempt::Refused(failure) => {
+                        return Err(refused(failure, in_doubt && request.is_write()));
+                    }
+                    Attempt::Failed(setback) => setback,
+                };
+                reached |= setback.reach != Reach::Nothing;
+                // Only a success settles the doubt: a later 503 speaks for its own try alone.
+                in_doubt |= setback.reach == Reach::InDoubt;
+                *not_before =
+                    Instant::now() + backoff(round).max(setback.retry_after.unwrap_or_default());
+                *reason = Some(format!("{target}: {}", setback.why));
+            }
+            if candidates.is_empty() || started.elapsed() >= self.retry_for {
                 break;
             }
-            tokio::time::sleep_until(not_before[index]).await;
-            let (url, http) = &self.servers[index];
-            let setback = match attempt(http, url, request, self.request_timeout).await {
-                Attempt::Answered(reply) => {
-                    self.first.set(index);
-                    return Ok(reply);
-                }
-                Attempt::Refused(failure) => return Err(failure),
-                Attempt::Failed(setback) => setback,
-            };
-            reached |= setback.reach != Reach::Nothing;
-            // Only a success settles the doubt: a later 503 speaks for its own try alone.
-            in_doubt |= setback.reach == Reach::InDoubt;
-            not_before[index] = Instant::now()
-                + backoff(tries / count).max(setback.retry_after.unwrap_or_default());
-            reasons[index] = format!("{}: {}", url.as_str().trim_end_matches('/'), setback.why);
+            // A replica that restarts may come back at another address.
+            candidates = renewed(candidates, resolve().await, Instant::now() + backoff(round));
         }
+        let reasons = candidates.into_iter().filter_map(|it| it.reason);
         Err(give_up(request.is_write(), reached, in_doubt).details(reasons))
     }
 
@@ -180,6 +238,24 @@ impl Client {
             after = next;
         }
         Err(Failure::new(Exit::Unreachable, format!("the server's list of {field} does not end")))
+    }
+}
+
+/// The candidates for `targets`: those that there are, and new ones.
+fn renewed(mut old: Vec<Candidate>, targets: Vec<Target>, not_before: Instant) -> Vec<Candidate> {
+    let candidate = |target| match old.iter().position(|it| it.target == target) {
+        Some(index) => old.swap_remove(index),
+        None => Candidate { target, not_before, reason: None },
+    };
+    targets.into_iter().map(candidate).collect()
+}
+
+/// A replica that turns the caller away has not looked at the idempotency key, and so settles no doubt.
+fn refused(failure: Failure, in_doubt: bool) -> Failure {
+    if in_doubt && failure.is("unauthenticated") {
+        give_up(true, true, true).details([failure.message])
+    } else {
+        Failure { after_doubt: in_doubt, ..failure }
     }
 }
 

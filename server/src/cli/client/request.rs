@@ -1,9 +1,14 @@
 //! A request to the admin API, in a form that can be sent again to another replica.
 
+use std::fs::File;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::Full;
 use reqwest::{Method, Url};
+
+type Built = hyper::http::Result<hyper::Request<Full<Bytes>>>;
 
 #[derive(Clone)]
 pub struct Request {
@@ -17,6 +22,8 @@ pub struct Request {
     idempotency_key: Option<String>,
     /// How long the replica was asked to hold its answer back.
     pub(super) held: Duration,
+    /// Where a reply that is not JSON goes.
+    pub(super) download: Option<Rc<File>>,
 }
 
 impl Request {
@@ -29,6 +36,7 @@ impl Request {
             if_match: None,
             idempotency_key: None,
             held: Duration::ZERO,
+            download: None,
         }
     }
 
@@ -68,18 +76,29 @@ impl Request {
         Request { held, ..self.query("wait", Some(format!("{}ms", held.as_millis()))) }
     }
 
+    #[cfg(test)]
+    pub fn download(self, file: File) -> Request {
+        Request { download: Some(file.into()), ..self }
+    }
+
     pub(super) fn is_write(&self) -> bool {
         self.idempotency_key.is_some()
     }
 
-    pub(super) fn build(&self, http: &reqwest::Client, server: &Url) -> reqwest::RequestBuilder {
+    pub(super) fn build(&self, server: &Url, token: Option<&str>) -> Built {
         let mut url =
             below(server, std::iter::once("v1").chain(self.path.iter().map(String::as_str)));
         if !self.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&self.query);
         }
-        let mut builder =
-            http.request(self.method.clone(), url).header("accept", "application/json");
+        let mut builder = hyper::Request::builder()
+            .method(self.method.clone())
+            .uri(url.as_str())
+            .header("accept", "application/json")
+            .header(chancery::api::NOT_A_PAGE, "cli");
+        if let Some(token) = token {
+            builder = builder.header("authorization", format!("Bearer {token}"));
+        }
         if let Some(key) = &self.idempotency_key {
             builder = builder.header("idempotency-key", key);
         }
@@ -88,12 +107,16 @@ impl Request {
             Some(0) => builder.header("if-none-match", "*"),
             Some(version) => builder.header("if-match", format!("\"{version}\"")),
         };
-        builder.body(self.body.clone())
+        builder.body(self.body.clone().into())
     }
 }
 
+pub(super) fn probe(server: &Url) -> Built {
+    hyper::Request::get(below(server, ["livez"]).as_str()).body(Full::default())
+}
+
 /// Appends segments to the server's path, which is not empty behind a gateway that adds a prefix.
-pub(super) fn below<'a>(server: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
+fn below<'a>(server: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
     // `Url`'s own segment encoder drops tabs and newlines, which would address another name.
     let mut path = server.path().trim_end_matches('/').to_owned();
     for segment in segments {

@@ -199,6 +199,74 @@ async fn lists_follow_paging() {
     assert!(client.list(Request::get(&["proxies"]), "proxies", None).await.is_err());
 }
 
+/// The first address takes connections, which is as far as an ordinary client looks.
+#[tokio::test]
+async fn each_address_of_a_name_is_tried_and_the_name_is_resolved_again() {
+    let (_held, refusing) = closed();
+    let (draining, dying) =
+        (Scripted::new(&[problem(503)]).await, Scripted::new(&[Step::HangUp]).await);
+    let moved = Scripted::new(&[ok(json!({"done": true}))]).await;
+    let answers = RefCell::new(vec![
+        vec![&draining.address, &moved.address],
+        vec![&draining.address, &dying.address, &refusing],
+    ]);
+    let resolve = async || {
+        let target = |address: &String| Target {
+            url: server_url("replicas.localhost:1").unwrap(),
+            way: transport::Way::Direct(address.parse().unwrap()),
+        };
+        let mut answers = answers.borrow_mut();
+        let answer = if answers.len() > 1 { answers.pop().unwrap() } else { answers[0].clone() };
+        answer.into_iter().map(target).collect()
+    };
+    assert_eq!(client(&[], 60).send_to(resolve, &write()).await.unwrap()["done"], true);
+    assert_eq!((&draining.keys()[..1], dying.keys()), (&moved.keys()[..], moved.keys()));
+    assert!(moved.seen.lock()[0].0.contains("host: replicas.localhost:1"));
+}
+
+#[tokio::test]
+async fn being_turned_away_settles_no_doubt() {
+    let turned_away =
+        Step::Reply(401, "", json!({"type": "urn:x:unauthenticated", "detail": "no"}));
+    for (first, exit) in [(problem(503), Exit::Negative), (Step::HangUp, Exit::Unknown)] {
+        let server = Scripted::new(&[first, turned_away.clone()]).await;
+        let client = client(&[&server.address], 60).with_token("t0ken");
+        assert_eq!(client.send(&write()).await.unwrap_err().exit, exit);
+        assert!(server.seen.lock()[1].0.contains("authorization: Bearer t0ken"));
+    }
+}
+
+#[tokio::test]
+async fn a_download_that_is_cut_short_starts_over_at_the_next_replica() {
+    let binary = "content-type: application/octet-stream\r\n";
+    let promised = "content-type: application/octet-stream\r\ncontent-length: 99\r\n";
+    let cut = Scripted::new(&[Step::Reply(200, promised, json!(1111111))]).await;
+    let whole = Scripted::new(&[Step::Reply(200, binary, json!(22))]).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let request = Request::get(&["backup"]).download(file.reopen().unwrap());
+    client(&[&cut.address, &whole.address], 0).send(&request).await.unwrap();
+    assert_eq!(std::fs::read(file.path()).unwrap(), b"22");
+}
+
+#[tokio::test]
+async fn a_proxy_forwards_plain_requests_and_is_asked_for_a_tunnel_for_tls() {
+    let proxy = Scripted::new(&[ok(json!({})), problem(403)]).await;
+    for (url, start, works) in [
+        ("http://replicas.invalid:1", "GET http://replicas.invalid:1/v1/cluster ", true),
+        ("https://replicas.invalid", "CONNECT replicas.invalid:443 ", false),
+    ] {
+        let mut client = client(&[&url.to_owned()], 0);
+        client.transport.proxies =
+            Matcher::builder().all(format!("http://u:p@{}", proxy.address)).build();
+        assert_eq!(client.send(&Request::get(&["cluster"])).await.is_ok(), works);
+        let head = proxy.seen.lock().last().unwrap().0.clone();
+        assert!(
+            head.starts_with(start) && head.contains("proxy-authorization: Basic dTpw"),
+            "{head}"
+        );
+    }
+}
+
 #[test]
 fn servers_are_urls_or_bare_addresses() {
     assert_eq!(server_url(" localhost:18080").unwrap().as_str(), "http://localhost:18080/");
@@ -206,7 +274,7 @@ fn servers_are_urls_or_bare_addresses() {
         assert!(is_loopback(&server_url(local).unwrap()), "{local}");
     }
     assert!(!is_loopback(&server_url("localhost.example.com:1").unwrap()));
-    for bad in ["", "https://a:1", "a:port", "http://a:1/?x", "http://user@a:1"] {
+    for bad in ["", "ftp://a:1", "a:port", "http://a:1/?x", "http://user@a:1"] {
         assert!(server_url(bad).is_err(), "{bad}");
     }
 }

@@ -8,6 +8,7 @@ use crate::cli::client::DEFAULT_SERVER;
 use crate::cli::envoy;
 use crate::cli::output::table;
 use crate::cli::term::{Colour, Page};
+use crate::cli::values::shell_word;
 
 pub struct Running<'a> {
     pub site: &'a Site,
@@ -120,23 +121,13 @@ pub fn program(executable: &Path) -> String {
 }
 
 pub fn quoted_path(path: &Path) -> String {
-    quote(&path.display().to_string())
+    shell_word(&path.display().to_string())
 }
 
 pub fn command_line(program: &str, arguments: &[String]) -> String {
     arguments
         .iter()
-        .fold(program.to_owned(), |line, argument| format!("{line} {}", quote(argument)))
-}
-
-fn quote(word: &str) -> String {
-    if !word.is_empty()
-        && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./:,=@+".contains(&b))
-    {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
+        .fold(program.to_owned(), |line, argument| format!("{line} {}", shell_word(argument)))
 }
 
 #[cfg(test)]

@@ -1,0 +1,147 @@
+//! What the members' regions and health mean for the cluster.
+
+use std::collections::BTreeMap;
+
+use chancery_store::{ClusterStatus, MemberStatus};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Region {
+    /// Empty for the members that name none.
+    name: String,
+    voters: usize,
+    learners: usize,
+}
+
+/// Sorted by name.
+pub fn regions(members: &[MemberStatus]) -> Vec<Region> {
+    let mut regions = BTreeMap::<&str, Region>::new();
+    for member in members {
+        let region = regions.entry(&member.region).or_default();
+        region.name.clone_from(&member.region);
+        *if member.voter { &mut region.voters } else { &mut region.learners } += 1;
+    }
+    regions.into_values().collect()
+}
+
+fn majority(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+/// Why losing some region would stop writes, even with every member up before.
+pub fn weakness(regions: &[Region]) -> Option<String> {
+    let voters: usize = regions.iter().map(|region| region.voters).sum();
+    // Voters without a region may all be in the largest.
+    let unplaced = regions.iter().find(|region| region.name.is_empty()).map_or(0, |it| it.voters);
+    let named = regions.iter().filter(|region| !region.name.is_empty() && region.voters > 0);
+    let Some(largest) = named.rev().max_by_key(|region| region.voters) else {
+        return Some("no voter names its region; give each its `serve --region`".to_owned());
+    };
+    let (name, held, needed) = (&largest.name, largest.voters, majority(voters));
+    if voters - held < needed {
+        Some(format!(
+            "losing {name:?} would leave {} of {voters} voters, and writes need {needed}; spread the voters over three \
+             or more regions, with fewer than half in each",
+            voters - held
+        ))
+    } else if voters - held - unplaced < needed {
+        Some(format!(
+            "the region of {unplaced} of the voters is not known; give each its `serve --region`"
+        ))
+    } else {
+        None
+    }
+}
+
+/// What an operator should look into. `weakness` is that of the layout.
+pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let voters: Vec<_> = cluster.members.iter().filter(|member| member.voter).collect();
+    let up = |outside: Option<&str>| {
+        voters.iter().filter(|it| it.reachable && Some(it.region.as_str()) != outside).count()
+    };
+    let needed = majority(voters.len());
+    if cluster.leader.is_none() {
+        warnings.push(format!(
+            "there is no leader: proxies are still served, but writes need a majority of the replicas ({needed} of {} \
+             voters; {} can be reached)",
+            voters.len(),
+            up(None)
+        ));
+    } else if up(None) == needed && needed < voters.len() {
+        warnings.push("losing one more voter would stop writes".to_owned());
+    }
+    for member in &cluster.members {
+        if !member.reachable {
+            warnings.push(format!(
+                "member {:?} cannot be reached at {}",
+                member.name, member.peer_addr
+            ));
+        } else if member.disk_full {
+            warnings.push(format!("the disk of member {:?} is full; it serves proxies, but stores no write until there is room", member.name));
+        }
+    }
+    if voters.len() % 2 == 0 && !voters.is_empty() {
+        warnings.push(format!(
+            "{} voters survive no more failures than {}; add or remove one",
+            voters.len(),
+            voters.len() - 1
+        ));
+    }
+    if let Some(region) = &cluster.preferred_region
+        && !voters.iter().any(|it| it.reachable && it.region == *region)
+    {
+        warnings.push(format!("no voter can be reached in the preferred region, {region:?}"));
+    }
+    match weakness {
+        // A cluster in one place has not set out to survive that.
+        Some(why) if voters.iter().any(|it| it.region != voters[0].region) => {
+            warnings.push(format!("the layout does not survive losing a region: {why}"));
+        }
+        None if up(None) > needed => {
+            let critical = voters.iter().find(|it| up(Some(&it.region)) < needed);
+            warnings.extend(critical.map(|it| {
+                format!(
+                    "until the unreachable voters are back, losing region {:?} would stop writes",
+                    it.region
+                )
+            }));
+        }
+        _ => {}
+    }
+    warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One letter for each voter's region, and `?` for none. There is also a learner far away.
+    fn weakness_of(layout: &str) -> Option<String> {
+        let mut counts = BTreeMap::from([("z".to_owned(), 0)]);
+        for region in layout.chars() {
+            *counts.entry(region.to_string().replace('?', "")).or_default() += 1;
+        }
+        let region = |(name, voters)| Region { name, voters, learners: 1 };
+        weakness(&counts.into_iter().map(region).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_layout_survives_if_a_majority_lies_outside_each_region() {
+        for layout in ["abc", "aabbc", "abcd", "aabbcc", "aaabbcc", "abcd?"] {
+            assert_eq!(weakness_of(layout), None, "{layout}");
+        }
+        for (layout, why) in [
+            ("a", "\"a\" would leave 0 of 1"),
+            ("ab", "\"a\" would leave 1 of 2 voters, and writes need 2"),
+            ("abb", "\"b\" would leave 1 of 3"),
+            ("aabc", "\"a\" would leave 2 of 4 voters, and writes need 3"),
+            ("aaabc", "\"a\" would leave 2 of 5"),
+            ("???", "no voter names its region"),
+            ("ab?", "1 of the voters is not known"),
+        ] {
+            assert!(weakness_of(layout).is_some_and(|it| it.contains(why)), "{layout}");
+        }
+    }
+}

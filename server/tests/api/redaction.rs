@@ -1,0 +1,96 @@
+//! Sensitive values through the API. What counts as one is tested in `chancery-proto`.
+
+use chancery::catalog::{Catalog, Settings};
+use chancery_proto::Kind;
+use serde_json::{Value, json};
+
+use crate::files::{cluster, file};
+use crate::harness::{protected, replica, says};
+
+fn secret(name: &str, key: &str) -> Value {
+    let certificate = json!({"certificate_chain": {"inline_string": "chain"}, "private_key": {"inline_string": key}});
+    json!({"@type": Kind::Secret.type_url(), "name": name, "tls_certificate": certificate})
+}
+
+#[tokio::test]
+async fn no_read_shows_a_key_unless_an_admin_asks() {
+    let api = protected(&["a"]).await.remove(0).holder("shop", "admin", &["shop"]).await;
+    for key in ["hunter-1", "hunter-2"] {
+        assert!(api.put("/v1/snapshots/shop", file([secret("s", key)])).send().await.status < 300);
+    }
+    let metadata = json!({"typed_filter_metadata": {"k": secret("s", "hunter-3")}});
+    let live = "/v1/snapshots/shop/endpoints/a";
+    api.put(live, json!({"endpoints": [{"metadata": metadata}]}).to_string()).expect(200).await;
+    for (method, rest) in [
+        ("GET", "?"),
+        ("GET", "?format=yaml&stale=true"),
+        ("GET", "/versions/1?"),
+        ("GET", "/diff?"),
+        ("GET", "/endpoints/a?"),
+        ("PUT", "?dry_run=true"),
+        ("PATCH", "?dry_run=true"),
+    ] {
+        for reveal in [false, true] {
+            let uri = format!("/v1/snapshots/shop{rest}&reveal={reveal}");
+            let answer = api.call(method, &uri, file([secret("s", "other")])).send().await;
+            let text = answer.text();
+            assert_eq!(
+                (text.contains("hunter"), text.contains("[redacted]")),
+                (reveal, !reveal),
+                "{uri}: {text}"
+            );
+            assert_eq!(answer.header("cache-control"), "no-store");
+        }
+    }
+    api.put(live, api.get(live).send().await.body).expect(422).await;
+}
+
+#[tokio::test]
+async fn writing_a_redacted_document_back_keeps_the_key_or_is_refused() {
+    let api = replica().await;
+    let real = file([cluster("a", 1), secret("s", "hunter")]);
+    api.put("/v1/snapshots/web", real).expect(201).await;
+    let shown = api.get("/v1/snapshots/web?format=yaml").send().await.text();
+    assert_eq!(api.put("/v1/snapshots/web", shown.clone()).expect(200).await["changed"], false);
+
+    let edited = api.put("/v1/snapshots/web", shown.replace("1s", "2s")).expect(200).await;
+    let same = api
+        .put("/v1/snapshots/web", file([cluster("a", 2), secret("s", "hunter")]))
+        .expect(200)
+        .await;
+    assert_eq!([&edited["version"], &same["version"]], [2, 2]);
+    let patch = file([cluster("a", 3), secret("s", "[redacted]")]);
+    assert_eq!(api.patch("/v1/snapshots/web", patch).expect(200).await["version"], 3);
+    assert_eq!(
+        api.get("/v1/snapshots/web?reveal=true").expect(200).await["resources"][1],
+        secret("s", "hunter")
+    );
+
+    for call in [
+        api.put("/v1/snapshots/other", shown),
+        api.patch("/v1/snapshots/web", file([secret("copy", "[redacted]")])),
+    ] {
+        let error = &call.expect(422).await["errors"][0];
+        assert_eq!(error["field"], "tls_certificate.private_key.inline_string");
+        assert!(says(&error["message"], "placeholder"));
+    }
+}
+
+#[tokio::test]
+async fn a_proxys_error_loses_the_current_secrets_of_its_snapshot() {
+    let api = replica().await;
+    let catalog = Catalog::new(api.store.clone(), Settings::default());
+    for key in ["hunter-1", "hunter-2"] {
+        api.put("/v1/snapshots/web", file([secret("s", key)])).send().await;
+        let (mut known, mut unknown) =
+            (format!("bad {key} for chain"), r#"inline_string: "x""#.to_owned());
+        catalog
+            .scrub(vec![(Some("web".to_owned()), &mut known), (None, &mut unknown)])
+            .await
+            .unwrap();
+        assert_eq!(
+            [known, unknown],
+            ["bad [redacted] for chain", r#"inline_string: "[redacted]""#]
+        );
+    }
+}

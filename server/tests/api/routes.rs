@@ -1,0 +1,133 @@
+//! Walks the OpenAPI document, and tries each operation with every kind of token and with none.
+
+use serde_json::Value;
+
+use crate::description::DOCUMENT;
+use crate::harness::{Replica, protected};
+
+/// The roles that may use an operation, by their initials, and `*` if a limited token may not. It is written out apart
+/// from the server's own table, and a new route fails the test until it is here.
+const ALLOWED: &str = "
+    get    /                                         open
+    get    /livez                                    open
+    get    /readyz                                   open
+    get    /metrics                                  open
+    get    /openapi.json                             open
+    get    /v1/snapshots                             rwa
+    get    /v1/snapshots/{name}                      rwa
+    put    /v1/snapshots/{name}                      wa
+    patch  /v1/snapshots/{name}                      wa
+    delete /v1/snapshots/{name}                      wa
+    get    /v1/snapshots/{name}/versions             rwa
+    get    /v1/snapshots/{name}/versions/{version}   rwa
+    get    /v1/snapshots/{name}/diff                 rwa
+    post   /v1/snapshots/{name}/rollback             wa
+    get    /v1/snapshots/{name}/delivery             rewa
+    get    /v1/snapshots/{name}/endpoints            rewa
+    get    /v1/snapshots/{name}/endpoints/{service}  rewa
+    put    /v1/snapshots/{name}/endpoints/{service}  ewa
+    patch  /v1/snapshots/{name}/endpoints/{service}  ewa
+    delete /v1/snapshots/{name}/endpoints/{service}  ewa
+    get    /v1/endpoints                             rewa
+    get    /v1/endpoints/{service}                   rewa
+    put    /v1/endpoints/{service}                   ewa*
+    patch  /v1/endpoints/{service}                   ewa*
+    delete /v1/endpoints/{service}                   ewa*
+    get    /v1/descriptors                           rwa
+    get    /v1/descriptors/{name}                    rwa
+    put    /v1/descriptors/{name}                    wa*
+    delete /v1/descriptors/{name}                    wa*
+    get    /v1/proxies                               rwa
+    get    /v1/audit                                 rwa
+    get    /v1/tokens                                a*
+    post   /v1/tokens                                a*
+    delete /v1/tokens/{name}                         a*
+    get    /v1/cluster                               rewa
+    patch  /v1/cluster                               a*
+    get    /v1/cluster/hash                          rwa*
+    post   /v1/cluster/leader                        a*
+    get    /v1/members                               rewa
+    post   /v1/members                               a*
+    delete /v1/members/{name}                        a*
+    post   /v1/members/{name}/promote                a*
+";
+
+fn allowed(method: &str, template: &str) -> &'static str {
+    let mut rows = ALLOWED.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let row = rows.find(|row| row.starts_with(&[method, template]));
+    row.unwrap_or_else(|| panic!("say who may {method} {template}"))[2]
+}
+
+#[tokio::test]
+async fn every_operation_takes_the_tokens_that_it_should_and_no_others() {
+    let root = protected(&["a"]).await.remove(0);
+    let revoked = root.holder("gone", "admin", &[]).await;
+    root.delete("/v1/tokens/gone").expect(200).await;
+    let strangers = [root.without_token(), root.with_token("wrong"), revoked];
+    let mut holders = Vec::new();
+    for role in ["read", "endpoints", "write", "admin"] {
+        let limited = root.holder(&format!("{role}-of-shop"), role, &["shop"]).await;
+        holders.push((role, root.holder(role, role, &[]).await, limited));
+    }
+    let revision = root.store.view().revision;
+
+    let mut operations = 0;
+    for (template, item) in DOCUMENT["paths"].as_object().unwrap() {
+        for (method, operation) in item.as_object().unwrap() {
+            operations += 1;
+            let allowed = allowed(method, template);
+            // No write takes this body, and nothing has these names, so whoever gets in changes nothing.
+            let status = async |api: &Replica, name: &str, query: &str| {
+                let path = template
+                    .replace("{name}", name)
+                    .replace("{service}", "s")
+                    .replace("{version}", "1");
+                api.call(&method.to_uppercase(), &(path + query), "[").send().await.status
+            };
+            let is_let_in = |status: u16| {
+                assert!(status != 401 && status < 500, "{method} {template}: {status}");
+                status != 403
+            };
+            for stranger in &strangers {
+                let expected = if allowed == "open" { 200 } else { 401 };
+                assert_eq!(status(stranger, "shop", "").await, expected, "{method} {template}");
+            }
+            assert_eq!(operation["security"].is_null(), allowed == "open", "{method} {template}");
+            if allowed == "open" {
+                continue;
+            }
+            let names = operation["parameters"].as_array().unwrap().iter().map(|it| &it["name"]);
+            let can_reveal = names.into_iter().any(|name| name == "reveal");
+            for (role, unlimited, limited) in &holders {
+                let case = format!("{role}: {method} {template}");
+                let may = allowed.contains(&role[..1]);
+                let may_if_limited = may && !allowed.contains('*');
+                let described = |it: &Value| it["token"][0] == *role;
+                assert_eq!(
+                    operation["security"].as_array().unwrap().iter().any(described),
+                    may,
+                    "{case}"
+                );
+                assert_eq!(is_let_in(status(unlimited, "shop", "").await), may, "{case}");
+                for name in ["shop", "shop-eu", "shop%2Fx", "%73hop"] {
+                    assert_eq!(
+                        is_let_in(status(limited, name, "").await),
+                        may_if_limited,
+                        "{case} {name}"
+                    );
+                }
+                if template.starts_with("/v1/snapshots/{name}") {
+                    for name in ["shopping", "shop%70ing", "bank", "bank%2F..%2Fshop"] {
+                        assert_eq!(status(limited, name, "").await, 403, "{case} {name}");
+                    }
+                }
+                if can_reveal {
+                    let status = status(unlimited, "shop", "?reveal=true").await;
+                    assert_eq!(is_let_in(status), *role == "admin", "{case}");
+                }
+            }
+        }
+    }
+    assert_eq!(operations, ALLOWED.trim().lines().count());
+    assert_eq!(root.store.view().revision, revision);
+}
