@@ -75,7 +75,8 @@ impl<'a> Trial<'a> {
         let server = &servers[0];
         server.process.settle().await?;
         let (idle_kib, meters) = (server.process.rss_kib()?, Meters::start(server)?);
-        let fleet = Fleet::dial(plan, servers.iter().map(|it| it.xds).collect())?;
+        let tls = server.tls.as_ref().map(|(tls, _)| tls.clone());
+        let fleet = Fleet::dial(plan, servers.iter().map(|it| it.xds).collect(), tls)?;
         let sync_seconds = (fleet.synced(SYNC_LIMIT).await? - meters.started).as_secs_f64();
         server.process.settle().await?;
         let sync = meters.micros_each(plan.proxies)?;

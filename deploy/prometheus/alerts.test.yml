@@ -156,3 +156,32 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: "a keeps answering writes with 429."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_tls_certificate_expiry_seconds{instance="a"}', values: 1209900x20}
+      - {series: 'chancery_tls_files_usable{instance="a"}', values: 1 0x20}
+      - {series: 'chancery_tls_files_usable{instance="b"}', values: 1 0 1x20}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: ChanceryCertificateExpiring, exp_alerts: []}
+      - eval_time: 10m
+        alertname: ChanceryCertificateExpiring
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "The certificate of a expires within 14 days."}
+      - eval_time: 10m
+        alertname: ChanceryCertificateFilesUnusable
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot load its certificate files, and would not start again."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_store_disk_full{instance="a"}', values: 0 0 1 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryDiskFull, exp_alerts: []}
+      - eval_time: 3m
+        alertname: ChanceryDiskFull
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "The disk of a is full: it serves what it has, and takes no writes."}

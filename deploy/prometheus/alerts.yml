@@ -42,6 +42,12 @@ groups:
         annotations:
           summary: "The store on {{ $labels.instance }} uses over 85% of its quota."
 
+      - alert: ChanceryDiskFull
+        expr: chancery_store_disk_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full: it serves what it has, and takes no writes."
+
       - alert: ChanceryProxiesRejecting
         expr: sum by (instance) (chancery_xds_streams{state="rejected"}) > 0
         for: 2m
@@ -83,3 +89,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps answering writes with 429."
+
+      - alert: ChanceryCertificateExpiring
+        expr: chancery_tls_certificate_expiry_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within 14 days."
+
+      - alert: ChanceryCertificateFilesUnusable
+        expr: chancery_tls_files_usable == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load its certificate files, and would not start again."

@@ -3,7 +3,9 @@
 //! The owner publishes an immutable [`World`] to a [`Hub`] after every change. The logic that turns worlds and
 //! requests into responses (`stream`, `plan`, `admission::lanes`) does no IO and reads no clock; `transport` drives it.
 
+mod access;
 mod admission;
+mod balance;
 mod hub;
 mod metrics;
 mod model;
@@ -21,9 +23,10 @@ mod version;
 mod wire;
 
 pub use admission::Barrier;
+pub use balance::{Balancer, Load, Pool};
 pub use hub::Hub;
 pub use model::{Content, Entry, Past, Retired, Snapshot, Table, World};
 pub use names::Name;
 pub use options::Options;
 pub use status::{Delivery, ProxyStatus, Rejected, SyncState, TypeStatus};
-pub use transport::serve;
+pub use transport::{HOME_HEADER, serve};

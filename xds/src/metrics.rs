@@ -10,7 +10,7 @@ use prometheus::{
 };
 
 use crate::admission::{Lane, Refusal};
-use crate::hub::Hub;
+use crate::hub::{Dismissal, Hub};
 use crate::stream::Cause;
 use crate::time::{Micros, SECOND};
 
@@ -21,6 +21,8 @@ pub struct Metrics {
     by_kind: [KindMetrics; Kind::ALL.len()],
     pub batch_size: Histogram,
     pub shed: IntCounterVec,
+    pub dismissed: IntCounterVec,
+    pub denied: IntCounter,
 }
 
 /// Looked up once: finding a series by its labels would cost more than the push that it counts.
@@ -70,6 +72,19 @@ impl Metrics {
         for refusal in Refusal::ALL {
             shed.with_label_values(&[refusal.label()]);
         }
+        let dismissed = counter(
+            "chancery_xds_streams_dismissed_total",
+            "Streams ended so that their proxy tries another replica.",
+            "reason",
+        );
+        for dismissal in Dismissal::ALL {
+            dismissed.with_label_values(&[dismissal.label()]);
+        }
+        let denied = IntCounter::new(
+            "chancery_xds_denied_total",
+            "Streams and polls whose certificate does not cover their snapshot.",
+        );
+        let denied = registered(registry, denied);
         let batch = HistogramOpts::new(
             "chancery_xds_push_batch_size",
             "Commits merged into one full push.",
@@ -89,7 +104,13 @@ impl Metrics {
                 nacks: nacks.with_label_values(&[kind.label()]),
             }
         });
-        Metrics { by_kind, batch_size: registered(registry, Histogram::with_opts(batch)), shed }
+        Metrics {
+            by_kind,
+            batch_size: registered(registry, Histogram::with_opts(batch)),
+            shed,
+            dismissed,
+            denied,
+        }
     }
 
     pub fn sent(&self, kind: Kind, bytes: usize, cause: Option<Cause>, now: Micros) {

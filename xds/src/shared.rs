@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::model::Table;
+use crate::model::{Regional, Table};
 use crate::plan::Plan;
 use crate::subscription::Subscription;
 
@@ -20,6 +20,7 @@ const ENTRY_BYTES: usize = 256;
 pub struct Shared {
     pub subscriptions: Interner<Subscription>,
     pub tables: Interner<Table>,
+    pub regions: Interner<Regional>,
     plans: [Mutex<Generations>; SHARDS],
     nonce: AtomicU64,
 }

@@ -10,6 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use chancery_net::Socket;
 use futures_util::future::try_join_all;
 use h2::client::SendRequest;
 use tokio::net::TcpSocket;
@@ -60,6 +61,10 @@ async fn connect(
     socket.set_nodelay(true)?;
     // A reset leaves no port in TIME_WAIT to slow the next run down.
     socket.set_zero_linger()?;
+    let socket = match &shared.tls {
+        Some(tls) => Box::pin(tls.connect(socket)).await?,
+        None => Socket::Plain(socket),
+    };
     let mut http2 = h2::client::Builder::new();
     let window = shared.script.plan.window;
     http2.initial_window_size(window).initial_connection_window_size(window);

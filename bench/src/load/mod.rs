@@ -15,6 +15,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use chancery_net::Tls;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -83,6 +84,7 @@ pub fn proxy_id(fleet: &str, index: usize) -> String {
 struct Shared {
     script: Script,
     servers: Vec<SocketAddr>,
+    tls: Option<Tls>,
     ledger: Mutex<Ledger>,
     /// The first wrong response. It fails the run.
     fault: OnceLock<String>,
@@ -110,7 +112,7 @@ pub struct Fleet {
 
 impl Fleet {
     /// All proxies dial at once, spread evenly over `servers`.
-    pub fn dial(plan: Plan, servers: Vec<SocketAddr>) -> Result<Fleet> {
+    pub fn dial(plan: Plan, servers: Vec<SocketAddr>, tls: Option<Tls>) -> Result<Fleet> {
         let needed = plan.proxies.div_ceil(plan.streams_per_connection) as u64 + SPARE_FILES;
         let limit = rlimit::increase_nofile_limit(u64::MAX)?;
         ensure!(limit >= needed, "this needs {needed} open files and the hard limit is {limit}");
@@ -123,6 +125,7 @@ impl Fleet {
         let shared = Arc::new(Shared {
             script: Script::new(plan),
             servers,
+            tls,
             ledger: Mutex::new(Ledger::new(plan.mesh, plan.mode, plan.proxies, Instant::now())),
             fault: OnceLock::new(),
             responses: AtomicU64::new(0),

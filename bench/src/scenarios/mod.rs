@@ -34,8 +34,8 @@ pub enum Scenario {
     Stalled,
     /// Durable writes a second on three replicas, against etcd
     Writes,
-    /// A 61 KB Node on every request
-    FullNode,
+    /// A 61 KB Node on every request, and mutual TLS
+    Overheads,
     /// A 60 MiB write during churn on three replicas
     BigWrite,
     /// Every one of these
@@ -67,7 +67,7 @@ impl Scenario {
             (Scenario::Linearity, Some(mode)) => scale::linearity(options, mode, finding).await,
             (Scenario::Snapshots, Some(mode)) => scale::snapshots(options, mode, finding).await,
             (Scenario::Streams, Some(mode)) => scale::streams(options, mode, finding).await,
-            (Scenario::FullNode, Some(mode)) => scale::full_node(options, mode, finding).await,
+            (Scenario::Overheads, Some(mode)) => scale::overheads(options, mode, finding).await,
             (Scenario::Failover, Some(mode)) => cluster::failover(options, mode, finding).await,
             (Scenario::BigWrite, Some(mode)) => cluster::big_write(options, mode, finding).await,
             (Scenario::Writes, None) => cluster::writes(options, finding).await,

@@ -8,7 +8,7 @@ use crate::load::{Mode, Plan, proxy_id};
 use crate::mesh::{Kind, Mesh, SNAPSHOT};
 use crate::options::Options;
 use crate::report::Finding;
-use crate::servers::term;
+use crate::servers::{Server, term};
 use crate::trial::Trial;
 
 /// CPU microseconds a proxy, on a fresh server.
@@ -106,22 +106,29 @@ pub async fn streams(options: &Options, mode: Mode, finding: Finding) -> Result<
     })
 }
 
-/// This has no target: it reports what leaving `set_node_on_first_message_only` off costs.
-pub async fn full_node(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
+/// This has no target. It reports what TLS costs, and what leaving `set_node_on_first_message_only` off does.
+pub async fn overheads(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
     finding = finding.figure("proxies", options.proxies());
-    for (full_node, node) in [(false, "small_node_once"), (true, "full_node_always")] {
-        let (server, effort) = (one_replica(options).await?, options.effort());
+    for (full_node, tls, case) in
+        [(false, false, "plain"), (true, false, "full_node"), (false, true, "tls")]
+    {
+        let server = if tls {
+            [Server::chancery_with_tls(&options.chancery()?).await?]
+        } else {
+            one_replica(options).await?
+        };
+        let effort = options.effort();
         let trial =
             Trial::start(&server, Plan { full_node, ..Plan::new(mode, options.proxies()) }).await?;
         let endpoint = trial.change_cost(Kind::Endpoints, effort).await?;
         let route = trial.change_cost(Kind::Routes, effort).await?;
         finding = finding
-            .figure(format!("{node}_sync_cpu_us"), trial.sync.server)
-            .figure(format!("{node}_endpoint_cpu_us"), endpoint.server)
-            .figure(format!("{node}_route_cpu_us"), route.server)
-            .figure(format!("{node}_kib_a_proxy"), trial.kib_a_proxy()?)
+            .figure(format!("{case}_sync_cpu_us"), trial.sync.server)
+            .figure(format!("{case}_endpoint_cpu_us"), endpoint.server)
+            .figure(format!("{case}_route_cpu_us"), route.server)
+            .figure(format!("{case}_kib_a_proxy"), trial.kib_a_proxy()?)
             .figure(
-                format!("{node}_churn_p99_ms"),
+                format!("{case}_churn_p99_ms"),
                 trial.churn(0, effort).await?.endpoint_p99_ms(),
             );
     }

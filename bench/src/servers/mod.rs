@@ -3,6 +3,7 @@
 mod admin;
 pub mod etcd;
 mod process;
+mod secured;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -10,7 +11,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use chancery_net::Tls;
 use reqwest::Method;
+use tempfile::TempDir;
 
 pub use self::admin::Admin;
 pub use self::process::CpuMeter;
@@ -21,6 +24,8 @@ pub struct Server {
     pub process: Process,
     pub xds: SocketAddr,
     pub admin: Admin,
+    /// What proxies connect with, and the folder of its files.
+    pub tls: Option<(Tls, TempDir)>,
 }
 
 impl Server {
@@ -40,7 +45,7 @@ impl Server {
         command.args([format!("--xds-addr={xds}"), format!("--admin-addr={admin}")]);
         // Then a benchmark that is killed leaves no server behind.
         command.arg("--exit-with-stdin");
-        Ok(Server { process: Process::spawn(command)?, xds, admin: Admin::new(admin)? })
+        Ok(Server { process: Process::spawn(command)?, xds, admin: Admin::new(admin)?, tls: None })
     }
 
     async fn ready(mut self) -> Result<Server> {

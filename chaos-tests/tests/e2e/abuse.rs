@@ -5,7 +5,10 @@ use chancery_chaos_tests::xds::{CLUSTER, Call, Client, ENDPOINTS};
 use chancery_chaos_tests::*;
 use tonic::Code;
 
-in_both_modes!(a_bad_request_ends_only_its_own_stream);
+in_both_modes!(
+    a_bad_request_ends_only_its_own_stream,
+    a_request_beyond_the_usual_grpc_limit_is_answered
+);
 
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 const MAX_NAMES: usize = 200_000;
@@ -75,4 +78,15 @@ async fn a_bad_request_ends_only_its_own_stream(flavor: Flavor) {
     assert!(bystander.accept(CLUSTER).await.names().contains(&"two"));
     wait_for_backend(port, "b").await;
     assert_eq!(envoy.stat("cluster.chancery_xds.upstream_rq_total").await, 1, "streams opened");
+}
+
+/// A proxy whose reconnect request is refused for its size would repeat it for ever.
+async fn a_request_beyond_the_usual_grpc_limit_is_answered(flavor: Flavor) {
+    let (cluster, a) = (Cluster::one().await, Backend::http1("a").await);
+    cluster.rest().apply("edge", site(free_port(), "web", &a)).await;
+    let mut names: Vec<_> = (0..3000).map(|count| format!("{count:02000}")).collect();
+    names.push("web".into());
+    let mut client = Client::connect(cluster[0].xds, flavor.mode, "edge").await;
+    client.subscribe(ENDPOINTS, &names);
+    assert_eq!(client.accept(ENDPOINTS).await.hosts("web"), 1);
 }

@@ -4,7 +4,7 @@ use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-fn service(cluster: &str, backend: &Backend) -> Value {
+pub fn service(cluster: &str, backend: &Backend) -> Value {
     let manager = connection_manager("greeter", rds("routes"))["typed_config"].take();
     resources([
         json!({"@type": xds::LISTENER, "name": "greeter", "api_listener": {"api_listener": manager}}),

@@ -16,6 +16,9 @@ in_both_modes!(
     csds_shows_each_resource,
 );
 
+pub const FETCH: &str = "/envoy.service.status.v3.ClientStatusDiscoveryService/FetchClientStatus";
+const STREAM: &str = "/envoy.service.status.v3.ClientStatusDiscoveryService/StreamClientStatus";
+
 /// A scripted proxy of snapshot `edge` that has accepted its clusters.
 async fn follower_of_clusters(replica: &Replica, mode: Mode, id: &str) -> Client {
     let mut client = Client::connect(replica.xds, mode, id).await.in_cluster("edge");
@@ -220,8 +223,6 @@ async fn a_dry_run_tells_what_would_happen(flavor: Flavor) {
 }
 
 async fn csds_shows_each_resource(flavor: Flavor) {
-    const FETCH: &str = "/envoy.service.status.v3.ClientStatusDiscoveryService/FetchClientStatus";
-    const STREAM: &str = "/envoy.service.status.v3.ClientStatusDiscoveryService/StreamClientStatus";
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     cluster.rest().apply("edge", site(port, "web", &a)).await;
     let _envoy = Envoy::builder(flavor, "edge", &[cluster[0].xds]).patient().start().await;
@@ -260,4 +261,25 @@ async fn csds_shows_each_resource(flavor: Flavor) {
     let listener = fetch().await.remove(2);
     assert_eq!(listener.config_status, messages::ERROR);
     assert!(listener.error_state.unwrap().details.contains(MISSING_FILE));
+}
+
+#[tokio::test]
+async fn csds_does_not_show_a_key_inside_a_listener() {
+    let (cluster, a) = (Cluster::one().await, Backend::http1("a").await);
+    let certificate = Certificate { chain: "public chain".into(), key: "private key".into() };
+    let certificates = json!([certificate_secret("s", &certificate)["tls_certificate"]]);
+    let mut parts = site_parts(free_port(), "web", &a);
+    parts[0]["filter_chains"][0]["transport_socket"] =
+        tls("Downstream", json!({"common_tls_context": {"tls_certificates": certificates}}));
+    cluster.rest().apply("edge", resources(parts)).await;
+    let mut client = Client::connect(cluster[0].xds, Mode::Delta, "edge").await;
+    client.subscribe_to_all(LISTENER);
+    let sent = client.accept(LISTENER).await;
+    assert!(String::from_utf8_lossy(&sent.resources["web"].body).contains(&certificate.key));
+
+    let mut call = xds::Call::open(&xds::connect(cluster[0].xds).await, STREAM);
+    call.send(Vec::new());
+    let shown = call.receive(DEADLINE).await.unwrap().unwrap();
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(shown.contains(&certificate.chain) && !shown.contains(&certificate.key), "{shown}");
 }

@@ -7,6 +7,7 @@ use super::{address, lift};
 use crate::Kind;
 use crate::message::{Message, Path};
 use crate::problem::{Report, Subject, quote};
+use crate::region::{self, NAMESPACE, SETTING};
 
 const ROUTE_CONFIGURATION: &str = "envoy.config.route.v3.RouteConfiguration";
 const LOCAL_RATE_LIMIT: &str = "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";
@@ -89,6 +90,29 @@ fn cluster(cluster: &Message<'_>, sound: bool, subject: &Subject, report: &mut R
         report.error(|| {
             subject.problem("eds_cluster_config", line, "is only for EDS clusters; add type: EDS")
         });
+    }
+}
+
+/// Envoy takes any metadata, so a slip in the part that is meant for us would go unnoticed. Call it after lifting.
+pub(super) fn own_settings(cluster: &Message<'_>, subject: &Subject, report: &mut Report) {
+    if !cluster.has("metadata") {
+        return;
+    }
+    let is_eds = cluster.int("type") == lift::EDS;
+    for (name, value) in region::settings(&cluster.encode()) {
+        let name = String::from_utf8_lossy(name);
+        let message = match value {
+            _ if name != SETTING => {
+                format!("unknown setting {}; did you mean {SETTING}?", quote(&name))
+            }
+            None => format!("{SETTING} must be true or false"),
+            Some(true) if !is_eds => format!(
+                "{SETTING} needs an EDS cluster, or a STATIC one in a bootstrap file, which becomes one"
+            ),
+            Some(_) => continue,
+        };
+        let field = format!("metadata.filter_metadata.{NAMESPACE}");
+        report.error(|| subject.problem(&field, cluster.line_of("metadata"), &message));
     }
 }
 

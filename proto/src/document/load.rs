@@ -410,6 +410,9 @@ impl<'s> Loader<'s> {
             return;
         }
         references::respell_names(&mut message);
+        if kind == Kind::Cluster && sound {
+            inspect::own_settings(&message, subject, &mut self.report);
+        }
 
         let Some(room) = self.room else { return };
         let found = references::find(kind, &message, lifted_from, room);

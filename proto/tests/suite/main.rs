@@ -11,6 +11,7 @@ mod properties;
 mod public_files;
 mod redaction;
 mod references;
+mod region;
 mod spellings;
 
 use chancery_proto::{Document, Kind, Problem, Problems, Resource, Schema, Source, content_hash};

@@ -61,11 +61,6 @@ struct Services {
 
 type App = State<Arc<Services>>;
 
-/// The API with default [`Access`].
-pub fn router_with(context: Context, limits: Limits) -> Router {
-    router(context, limits, Access::default())
-}
-
 pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
     let metrics = observe::Metrics::register(&registry);

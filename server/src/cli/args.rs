@@ -9,8 +9,8 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 
 use super::failure::{Exit, Failure};
 use super::{
-    apply, audit, bootstrap, cluster, config_file, descriptors, dev, endpoints, manual, offline,
-    snapshots, status, term, tokens, values,
+    apply, audit, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints, manual,
+    offline, snapshots, status, term, tokens, values,
 };
 
 /// Flags that mean the same to every command that takes them, and so share a variable.
@@ -75,6 +75,8 @@ pub enum Command {
     Completions(manual::Completions),
     /// Print the manual page
     Man(manual::Man),
+    /// Make a CA, and certificates for replicas and proxies
+    Certs(certs::Certs),
     #[command(hide = true)]
     DevGuard(dev::Guard),
 }

@@ -1,6 +1,8 @@
 //! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to leave a dead or frozen one quickly.
 
+use chancery_net::MEMBER_NAME;
 use chancery_proto::XDS_CLUSTER;
+use chancery_xds::HOME_HEADER;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
@@ -18,6 +20,9 @@ pub struct Bootstrap {
         default_value = "127.0.0.1:18000"
     )]
     pub xds: Vec<HostPort>,
+    /// Replicas of other regions, used only while none of --xds is healthy
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    pub fallback_xds: Vec<HostPort>,
     /// The proxy's id; it gets the snapshot of this name if there is one
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     pub node_id: String,
@@ -27,6 +32,15 @@ pub struct Bootstrap {
     /// The proxy's region
     #[arg(long)]
     pub region: Option<String>,
+    /// The proxy's certificate, as a path on the proxy's machine; switches TLS on
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    pub tls_cert: Option<String>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<String>,
+    /// The CA of the replicas' certificates
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_ca: Option<String>,
     /// Use state-of-the-world xDS instead of delta
     #[arg(long)]
     pub sotw: bool,
@@ -51,7 +65,11 @@ impl Bootstrap {
                 return Err(Failure::usage("gRPC reads its bootstrap only as JSON"));
             }
             (true, _) => {
-                if distinct(&self.xds).count() > 1 && !self.xds.iter().all(HostPort::is_ipv4) {
+                if self.replicas().count() > 1 && self.tls_cert.is_some() {
+                    term::warn(
+                        "with TLS, a gRPC client fails over only under one name that resolves to all replicas",
+                    );
+                } else if self.replicas().count() > 1 && !self.replicas().all(HostPort::is_ipv4) {
                     term::warn(
                         "a gRPC client that has its configuration does not move between names or IPv6 addresses; \
                          for failover give IPv4 addresses, or one name that resolves to all replicas",
@@ -64,6 +82,15 @@ impl Bootstrap {
         };
         term::data(&text)?;
         Ok(Exit::Done)
+    }
+
+    fn fallbacks(&self) -> impl Iterator<Item = &HostPort> {
+        distinct(&self.fallback_xds).filter(|replica| !self.xds.contains(replica))
+    }
+
+    /// The preferred ones first.
+    fn replicas(&self) -> impl Iterator<Item = &HostPort> {
+        distinct(&self.xds).chain(self.fallbacks())
     }
 
     fn node(&self) -> Value {
@@ -95,6 +122,11 @@ impl Bootstrap {
             },
             "static_resources": {"clusters": [self.xds_cluster()]},
         });
+        // With this a replica of another region sends the proxy home again when it can.
+        if let (Some(region), Some(_)) = (&self.region, self.fallbacks().next()) {
+            bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["initial_metadata"] =
+                json!([{"key": HOME_HEADER, "value": region}]);
+        }
         if !self.runtime.is_empty() {
             // These keep Envoy's default time-out: a snapshot that lacks the layer must not hold a proxy back for ever.
             let layer = |name: &String| {
@@ -113,10 +145,10 @@ impl Bootstrap {
         bootstrap
     }
 
-    /// One priority and round robin: each retry goes to the next replica, with no health check to wait for.
+    /// Round robin: each retry goes to the next replica.
     fn xds_cluster(&self) -> Value {
         let endpoint = |replica: &HostPort| json!({"endpoint": {"address": {"socket_address": {"address": replica.host, "port_value": replica.port}}}});
-        let has_names = self.xds.iter().any(|replica| replica.ip().is_none());
+        let has_names = self.replicas().any(|replica| replica.ip().is_none());
         let mut cluster = json!({
             "name": XDS_CLUSTER,
             "type": if has_names { "STRICT_DNS" } else { "STATIC" },
@@ -138,22 +170,67 @@ impl Bootstrap {
             // The default asks for IPv6 alone whenever a name has both, and replicas often listen on IPv4 only.
             cluster["dns_lookup_family"] = "V4_PREFERRED".into();
         }
+        if self.tls_cert.is_some() {
+            cluster["transport_socket"] = self.transport_socket();
+        }
+        if self.fallbacks().next().is_some() {
+            let assignment = &mut cluster["load_assignment"];
+            let fallbacks = json!({"priority": 1, "lb_endpoints": self.fallbacks().map(endpoint).collect::<Value>()});
+            assignment["endpoints"] = json!([assignment["endpoints"][0], fallbacks]);
+            // So that one healthy replica among a hundred keeps all proxies in the region.
+            assignment["policy"] = json!({"overprovisioning_factor": 10_000});
+            // Only a failed check moves Envoy to another priority. It checks an idle cluster once a minute by default.
+            cluster["health_checks"] = json!([{
+                "grpc_health_check": {},
+                "timeout": "1s",
+                "interval": "1s",
+                "no_traffic_interval": "1s",
+                "unhealthy_threshold": 1,
+                "healthy_threshold": 1,
+            }]);
+        }
         cluster
+    }
+
+    fn transport_socket(&self) -> Value {
+        json!({"name": "envoy.transport_sockets.tls", "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+            "sni": MEMBER_NAME,
+            "common_tls_context": {
+                "alpn_protocols": ["h2"],
+                "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+                "tls_certificates": [{"certificate_chain": {"filename": self.tls_cert}, "private_key": {"filename": self.tls_key}}],
+                "validation_context": {
+                    "trusted_ca": {"filename": self.tls_ca},
+                    // Otherwise another proxy's certificate would pass for a replica's.
+                    "match_typed_subject_alt_names": [{"san_type": "DNS", "matcher": {"exact": MEMBER_NAME}}],
+                },
+            },
+        }})
     }
 
     /// gRPC moves to the next entry of `xds_servers` only while it lacks a resource, but a channel fails over among
     /// the addresses of its own target at any time. So IPv4 addresses share the first target, and each address also
     /// has an entry of its own, for clients that do not know that form.
     fn for_grpc(&self) -> Value {
-        let ipv4 = distinct(&self.xds).filter(|replica| replica.is_ipv4());
+        let ipv4 = self.replicas().filter(|replica| replica.is_ipv4());
         let ipv4: Vec<String> = ipv4.map(HostPort::to_string).collect();
         // The list is also sent as `:authority`, where a second colon makes HTTP/2 servers reset the stream. Before
         // an `@` it is valid, and gRPC ignores what follows the last port. No such spelling exists for IPv6.
-        let shared = (ipv4.len() > 1).then(|| format!("ipv4:{}@chancery", ipv4.join(",")));
-        let targets = shared
-            .into_iter()
-            .chain(distinct(&self.xds).map(|replica| format!("dns:///{replica}")));
-        let server = |target| json!({"server_uri": target, "channel_creds": [{"type": "insecure"}], "server_features": ["xds_v3"]});
+        // With TLS that authority would be the name that a certificate must have.
+        let shared = (ipv4.len() > 1 && self.tls_cert.is_none())
+            .then(|| format!("ipv4:{}@chancery", ipv4.join(",")));
+        let targets =
+            shared.into_iter().chain(self.replicas().map(|replica| format!("dns:///{replica}")));
+        let credentials = match &self.tls_cert {
+            None => json!({"type": "insecure"}),
+            Some(certificate) => json!({"type": "tls", "config": {
+                "certificate_file": certificate,
+                "private_key_file": self.tls_key,
+                "ca_certificate_file": self.tls_ca,
+            }}),
+        };
+        let server = |target| json!({"server_uri": target, "channel_creds": [credentials], "server_features": ["xds_v3"]});
         json!({"xds_servers": targets.map(server).collect::<Value>(), "node": self.node()})
     }
 }

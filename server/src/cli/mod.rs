@@ -4,6 +4,7 @@ mod apply;
 mod args;
 mod audit;
 mod bootstrap;
+mod certs;
 mod changes;
 mod client;
 mod cluster;
@@ -62,6 +63,7 @@ fn run(command: Command) -> Outcome {
         Command::Man(man) => man.run(),
         Command::Validate(validate) => block_on(validate.run()),
         Command::Render(render) => render.run(),
+        Command::Certs(certs) => certs.run(),
         Command::Bootstrap(bootstrap) => bootstrap.run(),
     }
 }

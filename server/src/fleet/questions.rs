@@ -125,6 +125,11 @@ pub trait Local: Send + Sync {
 }
 
 impl Local for Hub {
+    fn stream_count(&self) -> usize {
+        let load = self.load();
+        load.free + load.homed.values().sum::<usize>()
+    }
+
     fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
         Hub::proxies(self, snapshot)
     }

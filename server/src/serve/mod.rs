@@ -2,15 +2,17 @@
 //!
 //! Raft, xDS and the admin API each have threads of their own, so that none can starve another.
 
+mod balance;
 mod logs;
 mod options;
+mod security;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use axum::serve::ListenerExt;
+use chancery_net::{Http, Ports};
 use chancery_store::Store;
 use chancery_xds::{Barrier, Hub};
 use futures_util::future::BoxFuture;
@@ -49,10 +51,17 @@ pub fn run(options: ServeOptions) -> Result<()> {
 async fn replica(options: &ServeOptions) -> Result<()> {
     let mut stop = Stop::listen(options.exit_with_stdin)?;
     let registry = Registry::new();
+    let ports = options.security.ports(&registry)?;
+    options.security.check_tls([
+        ("--xds-addr", options.xds_addr),
+        ("--admin-addr", options.admin_addr),
+        ("--peer-addr", options.peer_addr),
+    ])?;
+    let access = options.security.access()?;
     let peer_listener = bind("--peer-addr", options.peer_addr)?;
     let peer_addr = peer_listener.local_addr()?;
     let store = Store::open(options.store(peer_addr)?, peer_listener, &registry).await?;
-    let outcome = serve(options, &store, registry, &mut stop).await;
+    let outcome = serve(options, &store, ports, access, registry, &mut stop).await;
     store.shutdown().await;
     outcome.inspect(|()| tracing::info!("stopped"))
 }
@@ -60,9 +69,15 @@ async fn replica(options: &ServeOptions) -> Result<()> {
 async fn serve(
     options: &ServeOptions,
     store: &Store,
+    ports: Ports,
+    access: api::Access,
     registry: Registry,
     stop: &mut Stop,
 ) -> Result<()> {
+    let view = store.view();
+    let has_tokens = access.protects(&view) || (!options.join.is_empty() && view.revision == 0);
+    let access = options.security.guard(access, options.admin_addr, has_tokens)?;
+    drop(view);
     let catalog = Catalog::new(store.clone(), options.catalog());
     let hub = Hub::new(options.xds(), &registry);
     let feed = start_feed(store, catalog.clone(), hub.clone())?;
@@ -75,8 +90,10 @@ async fn serve(
     let shutdown = CancellationToken::new();
     let readiness = api::Readiness::default();
     let fleet = Fleet::new(store.clone(), hub.clone());
+    tokio::spawn(balance::run(store.clone(), hub.clone(), options.clone()));
     let barrier = Arc::new(StoreBarrier(store.clone()));
-    let xds = tokio::spawn(chancery_xds::serve(hub, xds_listener, barrier, shutdown.clone())?);
+    let xds =
+        tokio::spawn(chancery_xds::serve(hub, xds_listener, ports.xds, barrier, shutdown.clone())?);
     let context = api::Context {
         catalog,
         fleet,
@@ -84,13 +101,9 @@ async fn serve(
         registry,
         readiness: readiness.clone(),
     };
-    let admin = axum::serve(
-        admin_listener.tap_io(|socket| drop(socket.set_nodelay(true))),
-        api::router_with(context, options.write_limits()),
-    );
-    let admin = tokio::spawn(
-        admin.with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future(),
-    );
+    let admin_shutdown = CancellationToken::new();
+    let admin = Http::new(ports.admin, api::router(context, options.write_limits(), access));
+    let admin = tokio::spawn(admin.listen(admin_listener, admin_shutdown.clone()));
     tracing::info!(name = options.name, %xds_addr, %admin_addr, version = env!("CARGO_PKG_VERSION"), "serving");
 
     tokio::select! {
@@ -102,8 +115,14 @@ async fn serve(
     tracing::info!("stopping; a second signal skips the wait for proxies and requests");
     readiness.block("shutting down");
     shutdown.cancel();
+    let drain = async {
+        // The admin port stays open meanwhile, so that a load balancer sees /readyz fail before it sees a refusal.
+        let _ = tokio::join!(xds, store.retire());
+        admin_shutdown.cancel();
+        let _ = tokio::time::timeout(ADMIN_GRACE, admin).await;
+    };
     tokio::select! {
-        _ = async { tokio::join!(xds, tokio::time::timeout(ADMIN_GRACE, admin)) } => {}
+        () = drain => {}
         () = stop.signalled() => {}
     }
     Ok(())

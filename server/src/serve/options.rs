@@ -9,6 +9,7 @@ use chancery_store::Config;
 use clap::value_parser;
 
 use super::logs::LogFormat;
+use super::security::SecurityOptions;
 use crate::{api, catalog};
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
@@ -45,10 +46,16 @@ pub struct ServeOptions {
         default_value = "127.0.0.1:18100"
     )]
     pub peer_addr: SocketAddr,
-    /// The founding members, this one included; without it, a cluster of one
+    /// The founding members, this one included; without it or --join, a cluster of one
     #[arg(long, env = "CHANCERY_INITIAL_CLUSTER", value_name = "NAME=HOST:PORT,...")]
     #[arg(value_delimiter = ',', value_parser = member)]
     pub initial_cluster: Vec<(String, String)>,
+    /// Peer addresses of a running cluster, which this member joins if its data folder is empty
+    #[arg(long, env = "CHANCERY_JOIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    pub join: Vec<String>,
+    /// Join without a vote, and stay so until promoted
+    #[arg(long, env = "CHANCERY_LEARNER", requires = "join")]
+    pub learner: bool,
     /// Where the other members reach this one [default: its entry in --initial-cluster, else --peer-addr]
     #[arg(long, env = "CHANCERY_ADVERTISE_PEER_ADDR", value_name = "HOST:PORT")]
     pub advertise_peer_addr: Option<String>,
@@ -67,6 +74,8 @@ pub struct ServeOptions {
     /// Stop when standard input closes
     #[arg(long, env = "CHANCERY_EXIT_WITH_STDIN", hide = true)]
     pub exit_with_stdin: bool,
+    #[command(flatten, next_help_heading = "Security")]
+    pub(super) security: SecurityOptions,
     #[command(flatten, next_help_heading = "Storage")]
     storage: StorageOptions,
     #[command(flatten, next_help_heading = "Admission")]
@@ -118,6 +127,10 @@ struct AdmissionOptions {
     #[arg(long, env = "CHANCERY_STREAM_MAX_WAIT", value_name = "DURATION", value_parser = duration)]
     #[arg(default_value = shown(xds().stream_max_wait))]
     stream_max_wait: Duration,
+    /// The share of its streams that a replica ends each second to even them out after another returns; 0 for none
+    #[arg(long, env = "CHANCERY_REBALANCE_PERCENT", value_name = "N", value_parser = value_parser!(u8).range(..=100))]
+    #[arg(default_value_t = 3)]
+    rebalance_percent: u8,
     /// The most writes under way or queued; further ones get 429
     #[arg(long, env = "CHANCERY_MAX_WRITES", value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = api::Limits::default().writes as u32)]
@@ -132,7 +145,7 @@ fn xds() -> chancery_xds::Options {
     chancery_xds::Options::default()
 }
 
-fn shown(duration: Duration) -> String {
+pub(super) fn shown(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
@@ -161,12 +174,16 @@ impl ServeOptions {
             .map(|(_, address)| address);
         let advertise = self.advertise_peer_addr.as_ref().or(listed).cloned();
         ensure!(
-            advertise.is_some() || !self.initial_cluster.is_empty() || !bound.ip().is_unspecified(),
+            advertise.is_some()
+                || (!self.initial_cluster.is_empty() && self.join.is_empty())
+                || !bound.ip().is_unspecified(),
             "other members could not reach {bound}: give --advertise-peer-addr"
         );
         Ok(Config {
             region: self.region.clone().unwrap_or_default(),
             initial_cluster: self.initial_cluster.clone(),
+            join: self.join.iter().map(|address| address.trim().to_owned()).collect(),
+            learner: self.learner,
             quota_bytes: self.storage.quota_bytes,
             checkpoint_bytes: self.storage.checkpoint_bytes,
             ..Config::new(
@@ -192,6 +209,10 @@ impl ServeOptions {
             endpoint_writes: endpoint_writes as usize,
             ..api::Limits::default()
         }
+    }
+
+    pub(super) fn rebalance_percent(&self) -> usize {
+        self.admission.rebalance_percent.into()
     }
 
     pub(super) fn xds(&self) -> chancery_xds::Options {

@@ -23,6 +23,8 @@ pub struct Link {
     pub waker: AtomicWaker,
     pub address: SocketAddr,
     pub connected_ms: u64,
+    /// The region whose replicas the proxy prefers.
+    pub home: Option<Box<str>>,
     /// For each lane, the time of the oldest commit that the stream has not looked at. This is its whole queue.
     turns: [AtomicU64; 2],
     /// The stream waits for an ACK, and will look for its turn when that comes. Waking it sooner would be for nothing.
@@ -37,16 +39,37 @@ pub enum Dismissal {
     Stopping,
     #[error("this replica is out of touch with the leader; another may be more current")]
     OutOfTouch,
+    #[error("this replica has more than its share of proxies")]
+    Rebalancing,
+}
+
+impl Dismissal {
+    pub const ALL: [Dismissal; 3] =
+        [Dismissal::Stopping, Dismissal::OutOfTouch, Dismissal::Rebalancing];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Dismissal::Stopping => "stopping",
+            Dismissal::OutOfTouch => "out_of_touch",
+            Dismissal::Rebalancing => "rebalancing",
+        }
+    }
 }
 
 impl Link {
-    pub fn new(stream: Stream, address: SocketAddr, connected_ms: u64) -> Link {
+    pub fn new(
+        stream: Stream,
+        address: SocketAddr,
+        home: Option<Box<str>>,
+        connected_ms: u64,
+    ) -> Link {
         let (waker, turns, awaits_answer, dismissal) = Default::default();
         Link {
             stream: Mutex::new(stream),
             waker,
             address,
             connected_ms,
+            home,
             turns,
             awaits_answer,
             dismissal,

@@ -1,6 +1,7 @@
 //! Where published worlds meet open streams.
 
 mod link;
+mod load;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -50,6 +51,8 @@ pub struct Hub {
     seats: AtomicUsize,
     pub(crate) overloaded: AtomicBool,
     pub(crate) last_shed: AtomicU64,
+    /// What gRPC health reports.
+    pub(crate) serving: AtomicBool,
     pub(crate) stopping: CancellationToken,
     /// Bytes of large requests that have partly arrived.
     pub(crate) buffered: AtomicUsize,
@@ -87,6 +90,7 @@ impl Hub {
             seats: AtomicUsize::new(0),
             overloaded: AtomicBool::new(false),
             last_shed: AtomicU64::new(0),
+            serving: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             buffered: AtomicUsize::new(0),
             next_log: AtomicU64::new(0),

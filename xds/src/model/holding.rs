@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Table};
+use super::{Entry, Regional, Table};
 use crate::names::{Name, Names, combine};
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,13 @@ pub struct Live {
     pub own: Arc<Table>,
     pub shared: Arc<Table>,
     pub wanted: Arc<Names>,
+    pub regional: Option<Arc<Regional>>,
+}
+
+impl Live {
+    fn regional_id(&self) -> u64 {
+        self.regional.as_ref().map_or(0, |regional| regional.id())
+    }
 }
 
 impl Holding {
@@ -27,9 +34,13 @@ impl Holding {
     pub fn id(&self) -> u64 {
         match &self.live {
             None => self.table.id(),
-            Some(live) => {
-                combine([self.table.id(), live.own.id(), live.shared.id(), live.wanted.id()])
-            }
+            Some(live) => combine([
+                self.table.id(),
+                live.own.id(),
+                live.shared.id(),
+                live.wanted.id(),
+                live.regional_id(),
+            ]),
         }
     }
 
@@ -38,19 +49,26 @@ impl Holding {
             .chain(self.live.iter().flat_map(|live| [&live.own, &live.shared]))
     }
 
+    fn regional(&self) -> Option<&Regional> {
+        self.live.as_ref()?.regional.as_deref()
+    }
+
     pub fn revision(&self) -> u64 {
         self.layers().map(|layer| layer.revision).max().unwrap_or(0)
     }
 
     pub fn digest(&self) -> u64 {
-        self.layers().fold(0, |sum, layer| sum.wrapping_add(layer.digest()))
+        let regional = self.regional().map_or(0, Regional::digest);
+        self.layers().fold(regional, |sum, layer| sum.wrapping_add(layer.digest()))
     }
 
     pub fn get(&self, name: &Name) -> Option<Entry> {
         let wanted = || self.live.as_ref().is_some_and(|live| live.wanted.contains(name));
         self.layers()
             .find_map(|layer| layer.get(name))
-            .cloned()
+            .map(|entry| {
+                self.regional().and_then(|it| it.variant(entry)).unwrap_or_else(|| entry.clone())
+            })
             .or_else(|| wanted().then(|| Entry::blank(name)))
     }
 
@@ -62,8 +80,12 @@ impl Holding {
             .iter()
             .zip(&next.live)
             .filter(|(old, new)| old.wanted.id() != new.wanted.id());
+        let reordered = self.regional().map(Regional::id) != next.regional().map(Regional::id);
+        let regional =
+            self.regional().into_iter().chain(next.regional()).filter(move |_| reordered);
         layers
             .flat_map(|(old, new)| old.changes(new).map(|change| change.name))
+            .chain(regional.flat_map(Regional::names))
             .chain(wanted.flat_map(|(old, new)| old.wanted.differences(&new.wanted)))
     }
 }

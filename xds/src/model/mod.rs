@@ -1,11 +1,13 @@
 //! The immutable configuration that streams are served from.
 
 mod holding;
+mod regional;
 mod snapshot;
 mod table;
 mod world;
 
 pub use holding::{Holding, Live};
+pub use regional::Regional;
 pub use snapshot::{Past, Retired, Snapshot};
 pub use table::{Content, Entry, Table};
 pub use world::{Position, Target, World};

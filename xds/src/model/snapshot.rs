@@ -16,6 +16,8 @@ pub struct Snapshot {
     tables: [Arc<Table>; Kind::ALL.len()],
     /// Assignments that a cluster needs and the version does not hold. They come from live endpoints, or are empty.
     pub(crate) wanted: Arc<Names>,
+    /// Assignments that go to each proxy with its own region first.
+    pub(crate) regional: Arc<Names>,
     past: Past,
 }
 
@@ -42,7 +44,8 @@ impl Snapshot {
             .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
             .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
             .collect();
-        Snapshot { name, version, revision, tables, wanted: Arc::new(wanted), past }
+        let regional = Arc::new(regional(&tables[Kind::Cluster as usize], &past));
+        Snapshot { name, version, revision, tables, wanted: Arc::new(wanted), regional, past }
     }
 
     pub fn table(&self, kind: Kind) -> &Arc<Table> {
@@ -64,6 +67,21 @@ impl Snapshot {
                 .into_iter()
                 .any(|kind| step(kind) != Step::Leaves && !self.has_same(next, kind))
     }
+}
+
+/// A cluster that is retiring keeps its preference, unless a current one has taken over its assignment.
+fn regional(clusters: &Table, past: &Past) -> Names {
+    let assignments = |cluster: &Entry| {
+        cluster.content.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
+    };
+    let prefers = |cluster: &&Entry| cluster.content.prefers_own_region;
+    let retired = past.of_kind(Kind::Cluster).map(|retired| &retired.entry);
+    let mut names: Names = retired.filter(prefers).flat_map(assignments).collect();
+    if !names.is_empty() {
+        clusters.entries().flat_map(assignments).for_each(|name| _ = names.remove(&name));
+    }
+    names.extend(clusters.entries().filter(prefers).flat_map(assignments));
+    names
 }
 
 /// Replicated memory of recent changes, so that any replica can pick up a proxy that missed them.

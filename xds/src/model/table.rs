@@ -10,6 +10,7 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::regional::Variants;
 use crate::names::{Name, combine, fingerprint};
 
 /// A resource's content, shared by every snapshot that has it.
@@ -23,6 +24,9 @@ pub struct Content {
     pub(crate) ttl: Option<Duration>,
     pub(crate) references: Box<[(Kind, Name)]>,
     pub(crate) aliases: Box<[String]>,
+    /// A cluster whose assignment goes to each proxy with that proxy's region first.
+    pub(crate) prefers_own_region: bool,
+    pub(super) variants: Variants,
 }
 
 impl Content {
@@ -32,6 +36,9 @@ impl Content {
         Content {
             name: resource.name.into(),
             hash: xxh3_64_with_seed(digest, ttl_ms),
+            prefers_own_region: resource.kind == Kind::Cluster
+                && chancery_proto::prefers_own_region(&resource.body),
+            variants: Variants::new(),
             body: Some(resource.body),
             ttl: resource.ttl,
             references: resource
@@ -40,6 +47,20 @@ impl Content {
                 .map(|to| (to.kind, to.name.into()))
                 .collect(),
             aliases: resource.aliases.into(),
+        }
+    }
+
+    pub(super) fn bare(name: &Name, hash: u64, body: Option<Bytes>) -> Content {
+        let (ttl, references, aliases, prefers_own_region, variants) = Default::default();
+        Content {
+            name: name.clone(),
+            hash,
+            body,
+            ttl,
+            references,
+            aliases,
+            prefers_own_region,
+            variants,
         }
     }
 
@@ -89,14 +110,7 @@ impl Entry {
         references: Box<[(Kind, Name)]>,
         revision: u64,
     ) -> Entry {
-        let content = Content {
-            name: name.clone(),
-            hash,
-            body,
-            ttl: None,
-            references,
-            aliases: Box::default(),
-        };
+        let content = Content { references, ..Content::bare(name, hash, body) };
         Entry { content: Arc::new(content), revision }
     }
 

@@ -1,10 +1,13 @@
 //! The client status discovery service: what this replica has sent to each of its proxies, resource by resource.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
-use chancery_proto::Kind;
+use bytes::Bytes;
+use chancery_net::Identity;
+use chancery_proto::{Kind, Schema, scrub};
 use futures_util::StreamExt;
 use prost::Message;
 use regex::{Regex, RegexBuilder};
@@ -13,6 +16,7 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
+use crate::access;
 use crate::hub::Hub;
 use crate::status::SyncState;
 use crate::stream::ResourceReport;
@@ -117,7 +121,8 @@ enum ClientStatus {
 pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
     let answer = service_fn(move |request: tonic::Request<StatusRequest>| {
         let hub = hub.clone();
-        async move { answer(hub, request.into_inner()).await.map(tonic::Response::new) }
+        let identity = request.extensions().get().cloned();
+        async move { answer(hub, identity, request.into_inner()).await.map(tonic::Response::new) }
     });
     Grpc::new(ProstCodec::default()).unary(answer, request).await
 }
@@ -125,42 +130,58 @@ pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoRe
 pub async fn stream(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
     let answers = service_fn(move |requests: tonic::Request<Streaming<StatusRequest>>| {
         let hub = hub.clone();
+        let identity: Option<Arc<Identity>> = requests.extensions().get().cloned();
         let answers = requests.into_inner().then(move |request| {
-            let hub = hub.clone();
-            async move { answer(hub, request?).await }
+            let (hub, identity) = (hub.clone(), identity.clone());
+            async move { answer(hub, identity, request?).await }
         });
         std::future::ready(Ok::<_, Status>(tonic::Response::new(answers)))
     });
     Grpc::new(ProstCodec::default()).streaming(answers, request).await
 }
 
-async fn answer(hub: Arc<Hub>, request: StatusRequest) -> Result<StatusResponse, Status> {
-    let survey = tokio::task::spawn_blocking(move || survey(&hub, &request));
+async fn answer(
+    hub: Arc<Hub>,
+    identity: Option<Arc<Identity>>,
+    request: StatusRequest,
+) -> Result<StatusResponse, Status> {
+    let survey = tokio::task::spawn_blocking(move || survey(&hub, identity.as_deref(), &request));
     survey.await.map_err(|error| Status::internal(error.to_string()))?
 }
 
-fn survey(hub: &Hub, request: &StatusRequest) -> Result<StatusResponse, Status> {
+/// A client with a certificate sees only the proxies that it could be itself.
+fn survey(
+    hub: &Hub,
+    identity: Option<&Identity>,
+    request: &StatusRequest,
+) -> Result<StatusResponse, Status> {
     if request.node_matchers.len() > MAX_MATCHERS {
         return Err(Status::invalid_argument(format!(
             "at most {MAX_MATCHERS} node matchers are allowed"
         )));
     }
     let patterns = request.node_matchers.iter().map(pattern).collect::<Result<Vec<_>, _>>()?;
-    let (mut config, mut bytes) = (Vec::new(), 0);
+    let (world, mut config, mut bytes) = (hub.world(), Vec::new(), 0);
+    let schema = (!request.exclude_resource_contents)
+        .then(|| world.schema.clone().unwrap_or_else(Schema::builtin));
+    let mut contents = Contents { schema, redacted: HashMap::new() };
     for link in hub.links() {
         let stream = link.stream.lock();
         let selected = |node: &&Arc<Node>| {
             patterns.is_empty() || patterns.iter().any(|it| it.is_match(&node.id))
         };
         let Some(node) = stream.node().filter(selected) else { continue };
-        let resources = stream
-            .resources()
-            .into_iter()
-            .map(|it| describe(it, !request.exclude_resource_contents));
-        let client = ClientConfig {
-            node: Some(Node::clone(node)),
-            generic_xds_configs: resources.collect(),
-        };
+        // The snapshot that it is moving to, and the one that it still holds, may differ.
+        let target = world.target(&node.id, &node.cluster);
+        let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
+        if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
+            continue;
+        }
+        let (node, reports) = (Node::clone(node), stream.resources());
+        // Redacting takes time, and the stream's own thread may be waiting.
+        drop(stream);
+        let resources = reports.into_iter().map(|report| describe(report, &mut contents));
+        let client = ClientConfig { node: Some(node), generic_xds_configs: resources.collect() };
         bytes += client.encoded_len();
         if bytes > MAX_RESPONSE_BYTES {
             let advice =
@@ -194,7 +215,24 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
         .map_err(|error| Status::invalid_argument(format!("node_id: {error}")))
 }
 
-fn describe(report: ResourceReport, with_contents: bool) -> ResourceStatus {
+/// Bodies without their sensitive fields, each worked out once for an answer.
+struct Contents {
+    /// `None` if the client wants no contents.
+    schema: Option<Schema>,
+    redacted: HashMap<(Kind, u64), Bytes>,
+}
+
+impl Contents {
+    fn of(&mut self, report: &ResourceReport) -> Option<Any> {
+        let (schema, (entry, _)) = (self.schema.as_ref()?, report.sent.as_ref()?);
+        let mut any = Any::of(report.kind, entry).filter(|_| report.kind != Kind::Secret)?;
+        let redact = || schema.redact_body(report.kind, &report.name, &any.value).into();
+        any.value = self.redacted.entry((report.kind, entry.hash())).or_insert_with(redact).clone();
+        Some(any)
+    }
+}
+
+fn describe(report: ResourceReport, contents: &mut Contents) -> ResourceStatus {
     let (config_status, client_status) = match report.state {
         SyncState::Waiting => (ConfigStatus::NotSent, ClientStatus::Requested),
         _ if report.sent.is_none() => (ConfigStatus::NotSent, ClientStatus::DoesNotExist),
@@ -202,7 +240,6 @@ fn describe(report: ResourceReport, with_contents: bool) -> ResourceStatus {
         SyncState::Rejected => (ConfigStatus::Error, ClientStatus::Nacked),
         SyncState::Synced => (ConfigStatus::Synced, ClientStatus::Acked),
     };
-    let shown = report.sent.as_ref().filter(|_| with_contents && report.kind != Kind::Secret);
     ResourceStatus {
         type_url: report.kind.type_url().to_owned(),
         name: report.name.to_string(),
@@ -211,9 +248,11 @@ fn describe(report: ResourceReport, with_contents: bool) -> ResourceStatus {
             .as_ref()
             .map(|(_, version)| version.to_string())
             .unwrap_or_default(),
-        xds_config: shown.and_then(|(entry, _)| Any::of(report.kind, entry)),
+        xds_config: contents.of(&report),
         config_status: config_status as i32,
         client_status: client_status as i32,
-        error_state: report.error.map(|details| FailureState { details }),
+        error_state: report
+            .error
+            .map(|details| FailureState { details: scrub(&details).into_owned() }),
     }
 }

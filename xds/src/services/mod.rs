@@ -5,6 +5,7 @@ mod reflection;
 mod rest;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -18,7 +19,8 @@ use tonic_health::server::{HealthReporter, HealthService};
 use crate::admission::Gate;
 use crate::hub::Hub;
 
-pub fn router(hub: Arc<Hub>, gate: Gate) -> (HealthReporter, Router) {
+/// `patience` is how long the body of a poll may take.
+pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter, Router) {
     let reporter = HealthReporter::new();
     let health = tonic_health::pb::health_server::HealthServer::new(
         HealthService::from_health_reporter(reporter.clone()),
@@ -26,7 +28,9 @@ pub fn router(hub: Arc<Hub>, gate: Gate) -> (HealthReporter, Router) {
     let router = Router::new()
         .route(
             "/v3/{method}",
-            post(rest::poll).layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES)).with_state(gate),
+            post(rest::poll)
+                .layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES))
+                .with_state((gate, patience)),
         )
         .route_service("/grpc.health.v1.Health/{method}", health)
         .route(&format!("/{}/FetchClientStatus", csds::SERVICE), post(csds::fetch))

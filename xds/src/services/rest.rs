@@ -1,12 +1,17 @@
 //! REST-JSON polling. A poll may land on any replica, so each is answered as a new stream that ends at once.
 
-use axum::extract::{Path, State};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Path, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use chancery_net::Identity;
 use chancery_proto::{Kind, Schema};
 use http::StatusCode;
 use prost::Message;
 
+use crate::access;
 use crate::admission::Gate;
 use crate::hub::Hub;
 use crate::stream::{Standing, Stream, StreamError};
@@ -34,14 +39,21 @@ fn kind_of(method: &str) -> Option<Kind> {
 }
 
 pub async fn poll(
-    State(gate): State<Gate>,
+    State((gate, patience)): State<(Gate, Duration)>,
     Path(method): Path<String>,
-    body: Bytes,
+    request: axum::extract::Request,
 ) -> Result<Response, Failure> {
     let kind =
         kind_of(&method).ok_or((StatusCode::NOT_FOUND, "no such discovery method".to_owned()))?;
+    let identity = request.extensions().get::<Arc<Identity>>().cloned();
+    let body = tokio::time::timeout(patience, Bytes::from_request(request, &())).await;
+    let body = body
+        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".to_owned()))?;
+    let body = body.map_err(|rejection| (rejection.status(), rejection.body_text()))?;
     let (seat, standing) = gate.admit().await.map_err(failure(StatusCode::SERVICE_UNAVAILABLE))?;
-    let answer = tokio::task::spawn_blocking(move || answer(seat.hub(), kind, standing, &body));
+    let answer = tokio::task::spawn_blocking(move || {
+        answer(seat.hub(), identity.as_deref(), kind, standing, &body)
+    });
     answer.await.map_err(failure(StatusCode::INTERNAL_SERVER_ERROR))?
 }
 
@@ -49,7 +61,13 @@ fn failure<E: ToString>(status: StatusCode) -> impl Fn(E) -> Failure {
     move |error| (status, error.to_string())
 }
 
-fn answer(hub: &Hub, kind: Kind, standing: Standing, body: &[u8]) -> Result<Response, Failure> {
+fn answer(
+    hub: &Hub,
+    identity: Option<&Identity>,
+    kind: Kind,
+    standing: Standing,
+    body: &[u8],
+) -> Result<Response, Failure> {
     let (world, cx) = (hub.world(), hub.context());
     let schema = world.schema.clone().unwrap_or_else(Schema::builtin);
     let request = schema.message_from_json("envoy.service.discovery.v3.DiscoveryRequest", body);
@@ -64,7 +82,12 @@ fn answer(hub: &Hub, kind: Kind, standing: Standing, body: &[u8]) -> Result<Resp
     stream
         .receive(&[&request[..], &NO_VERSION].concat(), &cx)
         .map_err(failure(StatusCode::BAD_REQUEST))?;
-    let target = stream.node().and_then(|node| world.target(&node.id, &node.cluster));
+    let node =
+        stream.node().ok_or(StreamError::NoNode).map_err(failure(StatusCode::BAD_REQUEST))?;
+    let target = world.target(&node.id, &node.cluster);
+    access::check(identity, node, target.as_ref())
+        .inspect_err(|_| hub.metrics.denied.inc())
+        .map_err(failure(StatusCode::FORBIDDEN))?;
     let target = target.ok_or((
         StatusCode::NOT_FOUND,
         "no snapshot is named by this node's id or cluster".to_owned(),

@@ -7,7 +7,7 @@ use chancery_proto::Kind;
 
 use super::{Cause, Context, Stream};
 use crate::admission::Lane;
-use crate::model::{Live, Snapshot, Step, Table, Target, step};
+use crate::model::{Live, Regional, Snapshot, Step, Table, Target, step};
 use crate::names::combine;
 use crate::shared::Shared;
 use crate::time::Micros;
@@ -59,8 +59,10 @@ impl Stream {
             if channel.kind == Kind::Endpoints {
                 let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
                 let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
+                let region = self.node.as_ref().map_or("", |node| node.region());
+                let regional = regional(region, &goal.snapshot, cx.shared);
                 channel.desired.live =
-                    Some(Live { own, shared, wanted: goal.snapshot.wanted.clone() });
+                    Some(Live { own, shared, wanted: goal.snapshot.wanted.clone(), regional });
             }
             if channel.started {
                 retiring |= channel.rebase(
@@ -134,6 +136,16 @@ impl Stream {
 struct Adopted {
     other_snapshot: bool,
     other_version: bool,
+}
+
+/// `None` where the region makes no difference, so that proxies of all regions share their responses.
+fn regional(region: &str, snapshot: &Snapshot, shared: &Shared) -> Option<Arc<Regional>> {
+    let names = &snapshot.regional;
+    (!region.is_empty() && !names.is_empty()).then(|| {
+        shared
+            .regions
+            .intern(Regional::id_of(region, names), || Regional::new(region, names.clone()))
+    })
 }
 
 /// `from`, with those of the latest version's endpoints, secrets or runtime layers that need not wait for the rest.

@@ -166,6 +166,10 @@ impl Stream {
         self.node.as_ref()
     }
 
+    pub fn goal(&self) -> Option<&Target> {
+        self.goal.as_ref()
+    }
+
     /// Takes one request. The caller should hand over all that have arrived before it polls.
     pub fn receive(&mut self, message: &[u8], cx: &Context<'_>) -> Result<Heard, StreamError> {
         let request = Request::parse(self.mode, message)?;

@@ -1,26 +1,29 @@
 //! Drives one discovery stream: bytes and turns in, frames out.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use chancery_net::Stage;
 use futures_util::future::{Either, select};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::time::Sleep;
 use tonic::{Code, Status};
 
 use super::framing::Framer;
 use super::methods::Method;
-use crate::admission::{Gate, Lane, Refusal};
+use super::{Client, HOME_HEADER, MAX_HOME_BYTES, Server};
+use crate::access;
+use crate::admission::{Lane, Refusal};
 use crate::hub::{Dismissal, Hub, Link, Seat};
 use crate::stream::{self, Heard, Stream, StreamError};
-use crate::time::Micros;
+use crate::time::{Micros, micros};
 
 /// After this much a stream is sent nothing more until `h2` confirms that the client is reading.
 const UNCONFIRMED_BYTES: usize = 32 << 10;
@@ -35,14 +38,28 @@ pub enum Afterwards {
     CloseConnection,
 }
 
-pub async fn serve(
-    gate: &Gate,
+/// Not `async`, or the request's headers would be part of the stream's state for all its life.
+pub fn serve<'a>(
+    server: &'a Server,
     method: Method,
-    address: SocketAddr,
+    client: &'a Client,
+    request: Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+) -> impl Future<Output = Afterwards> + 'a {
+    let home = request.headers().get(HOME_HEADER).filter(|home| home.len() <= MAX_HOME_BYTES);
+    let home = home.and_then(|home| str::from_utf8(home.as_bytes()).ok()).map(Box::from);
+    run(server, method, client, home, request.into_body(), respond)
+}
+
+async fn run(
+    server: &Server,
+    method: Method,
+    client: &Client,
+    home: Option<Box<str>>,
     body: RecvStream,
     mut respond: SendResponse<Bytes>,
 ) -> Afterwards {
-    let admitted = match select(gate.admit(), poll_fn(|cx| respond.poll_reset(cx))).await {
+    let admitted = match select(server.gate.admit(), poll_fn(|cx| respond.poll_reset(cx))).await {
         Either::Left((admitted, _)) => admitted,
         Either::Right(_) => return Afterwards::KeepConnection,
     };
@@ -54,7 +71,8 @@ pub async fn serve(
             let now = seat.hub().clock.now();
             let link = Link::new(
                 Stream::new(method.mode, method.only, standing, now.at),
-                address,
+                client.address,
+                home,
                 now.unix_ms,
             );
             Call::new(seat, link, body, send)
@@ -72,14 +90,16 @@ pub async fn serve(
             return Afterwards::CloseConnection;
         }
     };
-    let Some(status) = poll_fn(|cx| call.poll(cx)).await else { return Afterwards::KeepConnection };
+    let Some(status) = poll_fn(|cx| call.poll(server, client, cx)).await else {
+        return Afterwards::KeepConnection;
+    };
     let _ = call.send.send_trailers(trailers(&status));
     if status.code() == Code::Unavailable {
         return Afterwards::CloseConnection;
     }
     let hub = call.seat.hub();
     if status.code() != Code::Ok && hub.may_log(hub.clock.at()) {
-        tracing::warn!(%address, reason = status.message(), "ended an xDS stream");
+        tracing::warn!(address = %client.address, reason = status.message(), "ended an xDS stream");
     }
     Afterwards::KeepConnection
 }
@@ -91,10 +111,13 @@ fn grpc_response(mut headers: HeaderMap) -> Response<()> {
     response
 }
 
+/// Envoy logs the message as it is sent, so only what must be is escaped. tonic would escape spaces too.
 fn trailers(status: &Status) -> HeaderMap {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let mut trailers = HeaderMap::new();
-    // It percent-encodes the message, so it cannot fail on one.
-    let _ = status.add_header(&mut trailers);
+    trailers.insert(Status::GRPC_STATUS, i32::from(status.code()).into());
+    let message = utf8_percent_encode(status.message().trim(), ESCAPED).to_string();
+    trailers.extend(message.try_into().ok().map(|message| (Status::GRPC_MESSAGE, message)));
     trailers
 }
 
@@ -118,6 +141,8 @@ struct Call {
     send: SendStream<Bytes>,
     framer: Framer,
     unconfirmed: usize,
+    /// Since when a request is awaited: the first, or the rest of a later one.
+    awaited: Option<Micros>,
     timer: Option<(Micros, Pin<Box<Sleep>>)>,
 }
 
@@ -140,16 +165,18 @@ impl Call {
             send,
             framer: Framer::default(),
             unconfirmed: 0,
+            awaited: None,
             timer: None,
         }
     }
 
-    fn poll(&mut self, task: &mut Context<'_>) -> Poll<End> {
+    fn poll(&mut self, server: &Server, client: &Client, task: &mut Context<'_>) -> Poll<End> {
         self.link.waker.register(task.waker());
         if let Some(why) = self.link.dismissal() {
+            self.seat.hub().metrics.dismissed.with_label_values(&[why.label()]).inc();
             return Poll::Ready(Some(Status::unavailable(why.to_string())));
         }
-        match self.step(task) {
+        match self.step(server, client, task) {
             Ok(deadline) => {
                 self.wake_at(deadline, task);
                 Poll::Pending
@@ -159,8 +186,13 @@ impl Call {
     }
 
     /// Returns when to come back.
-    fn step(&mut self, task: &mut Context<'_>) -> Result<Option<Micros>, End> {
-        let Call { seat, link, body, send, framer, unconfirmed, .. } = self;
+    fn step(
+        &mut self,
+        server: &Server,
+        client: &Client,
+        task: &mut Context<'_>,
+    ) -> Result<Option<Micros>, End> {
+        let Call { seat, link, body, send, framer, unconfirmed, awaited, .. } = self;
         let hub = seat.hub();
         let cx = hub.context();
         let mut stream = link.stream.lock();
@@ -169,9 +201,16 @@ impl Call {
             framer.feed(chunk, &hub.buffered, |message| {
                 let heard = stream.receive(message, &cx)?;
                 record(heard, &stream, hub, cx.now.at);
+                *awaited = None;
                 Ok(())
             })
         })?;
+        let overdue = (stream.node().is_none() || !framer.is_between_messages())
+            .then(|| *awaited.get_or_insert(cx.now.at) + micros(server.port.idle()));
+        if overdue.is_some_and(|at| at <= cx.now.at) {
+            server.port.count_timeout(Stage::Request);
+            return Err(Some(Status::deadline_exceeded("a whole request did not arrive in time")));
+        }
 
         // Turns are taken even by a stream that cannot send, so that a slow client holds up no lane.
         let turns = link.take_turns(hub);
@@ -180,6 +219,10 @@ impl Call {
                 hub.name(self.id, link, node);
             }
             let target = hub.world().target(&node.id, &node.cluster);
+            if let Err(denied) = access::check(client.identity.as_deref(), node, target.as_ref()) {
+                hub.metrics.denied.inc();
+                return Err(Some(Status::permission_denied(denied.to_string())));
+            }
             stream.retarget(target);
             for (lane, committed) in Lane::ALL.into_iter().zip(turns) {
                 committed.into_iter().for_each(|at| stream.admit(lane, at));
@@ -199,7 +242,7 @@ impl Call {
         }
         link.rest(stream.awaits_endpoints_answer());
         match finished {
-            false => Ok(deadline),
+            false => Ok(deadline.into_iter().chain(overdue).min()),
             true if framer.is_between_messages() => Err(Some(Status::ok(""))),
             true => Err(Some(Status::invalid_argument(
                 "the request body ended in the middle of a message",
@@ -284,7 +327,7 @@ fn record(heard: Heard, stream: &Stream, hub: &Hub, now: Micros) {
                 tracing::warn!(
                     proxy = proxy(),
                     r#type = kind.label(),
-                    error,
+                    error = &*chancery_proto::scrub(&error),
                     "a proxy rejected its configuration"
                 );
             }

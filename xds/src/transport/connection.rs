@@ -2,29 +2,30 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::Duration;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use chancery_net::{Identity, Port, Socket, Stage};
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use h2::RecvStream;
 use h2::server::{Connection, SendResponse};
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
+use tokio::time::Sleep;
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::Server;
 use super::call::{self, Afterwards};
 use super::methods::Method;
+use super::{Client, Server};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 4096;
 /// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
 const STREAM_WINDOW: u32 = 256 << 10;
@@ -33,45 +34,76 @@ const SEND_BUFFER: usize = 64 << 10;
 
 pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: SocketAddr) {
     // Boxed, because a task is as large as its largest state and this one is over in a moment.
-    let Some(mut connection) = Box::pin(open(&server, socket)).await else { return };
-    let mut calls = FuturesUnordered::<BoxFuture<'_, Afterwards>>::new();
+    let Some((mut connection, identity)) = Box::pin(open(&server, socket, address)).await else {
+        return;
+    };
+    let mut lifetime = Lifetime::of(identity.as_deref());
+    let client = Client { address, identity };
+    let mut calls = FuturesUnordered::<BoxFuture<'_, Option<Afterwards>>>::new();
+    let mut streams = 0_usize;
     poll_fn(|task| {
         // Read, run the streams, then write what they produced.
         for run_streams in [true, false] {
             while let Poll::Ready(accepted) = connection.poll_accept(task) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                lifetime.idle = None;
                 calls.push(match Method::from_path(request.uri().path()) {
-                    Some(method) => Box::pin(call::serve(
-                        &server.gate,
-                        method,
-                        address,
-                        request.into_body(),
-                        respond,
-                    )),
-                    None => Box::pin(route(server.router.clone(), request, respond)),
+                    Some(method) => {
+                        streams += 1;
+                        Box::pin(call::serve(&server, method, &client, request, respond).map(Some))
+                    }
+                    None => Box::pin(
+                        route(server.router.clone(), &client, request, respond).map(|()| None),
+                    ),
                 });
                 if !run_streams {
                     task.waker().wake_by_ref();
                 }
             }
             while run_streams && let Poll::Ready(Some(afterwards)) = calls.poll_next_unpin(task) {
-                if afterwards == Afterwards::CloseConnection {
+                streams -= usize::from(afterwards.is_some());
+                if afterwards == Some(Afterwards::CloseConnection) {
                     connection.graceful_shutdown();
                 }
             }
         }
-        Poll::Pending
+        lifetime.poll_end(&server.port, streams > 0, task)
     })
     .await
+}
+
+/// A connection ends with its client's certificate, and when it has long had no discovery stream and no new request.
+struct Lifetime {
+    expiry: Option<Pin<Box<Sleep>>>,
+    idle: Option<Pin<Box<Sleep>>>,
+}
+
+impl Lifetime {
+    fn of(identity: Option<&Identity>) -> Lifetime {
+        let left =
+            identity.map(|it| it.expires.duration_since(SystemTime::now()).unwrap_or_default());
+        Lifetime { expiry: left.map(|left| Box::pin(tokio::time::sleep(left))), idle: None }
+    }
+
+    fn poll_end(&mut self, port: &Port, has_streams: bool, task: &mut Context<'_>) -> Poll<()> {
+        if !has_streams {
+            let idle = self.idle.get_or_insert_with(|| Box::pin(tokio::time::sleep(port.idle())));
+            if idle.as_mut().poll(task).is_ready() {
+                port.count_timeout(Stage::Idle);
+                return Poll::Ready(());
+            }
+        }
+        self.expiry.as_mut().map_or(Poll::Pending, |expiry| expiry.as_mut().poll(task))
+    }
 }
 
 /// `None` if the connection failed, or spoke HTTP/1 and has been served.
 async fn open(
     server: &Server,
     socket: std::net::TcpStream,
-) -> Option<Connection<TcpStream, Bytes>> {
+    address: SocketAddr,
+) -> Option<(Connection<Socket, Bytes>, Option<Arc<Identity>>)> {
     let socket = TcpStream::from_std(socket).ok()?;
-    socket.set_nodelay(true).ok()?;
     // A host that vanishes must not count as a pending proxy for long.
     let keepalive = TcpKeepalive::new()
         .with_time(Duration::from_secs(15))
@@ -80,14 +112,10 @@ async fn open(
     #[cfg(target_os = "linux")]
     SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(45))).ok()?;
 
-    let mut start = [0; 2];
-    let peeked =
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, socket.peek(&mut start)).await.ok()?.ok()?;
-    if !b"PR".starts_with(&start[..peeked]) {
-        let mut http1 = hyper::server::conn::http1::Builder::new();
-        http1.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(300));
-        let service = TowerToHyperService::new(server.router.clone());
-        let _ = Box::pin(http1.serve_connection(TokioIo::new(socket), service)).await;
+    let port = &server.port;
+    let (mut socket, identity) = port.secure(socket, address).await?;
+    if !port.in_time(async { socket.starts_http2().await.ok() }).await? {
+        Box::pin(server.http1.serve(socket, identity, &CancellationToken::new())).await;
         return None;
     }
     let mut http2 = h2::server::Builder::new();
@@ -96,15 +124,19 @@ async fn open(
         .max_header_list_size(64 << 10)
         .max_send_buffer_size(SEND_BUFFER);
     http2.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-    tokio::time::timeout(HANDSHAKE_TIMEOUT, http2.handshake(socket)).await.ok()?.ok()
+    Some((port.in_time(async { http2.handshake(socket).await.ok() }).await?, identity))
 }
 
 /// Serves a request that is no discovery stream.
 async fn route(
     router: axum::Router,
-    request: Request<RecvStream>,
+    client: &Client,
+    mut request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
-) -> Afterwards {
+) {
+    if let Some(identity) = &client.identity {
+        request.extensions_mut().insert(identity.clone());
+    }
     let request = request.map(|mut body| {
         Body::from_stream(futures_util::stream::poll_fn(move |task| {
             let chunk = std::task::ready!(body.poll_data(task));
@@ -117,7 +149,6 @@ async fn route(
         Ok(response) = router.oneshot(request) => drop(relay(response, respond).await),
         _ = poll_fn(|task| respond.poll_reset(task)) => {}
     }
-    Afterwards::KeepConnection
 }
 
 async fn relay(response: Response<Body>, mut respond: SendResponse<Bytes>) -> Option<()> {

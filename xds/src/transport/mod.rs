@@ -10,9 +10,11 @@ mod methods;
 mod upkeep;
 mod workers;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chancery_net::{Http, Identity, Port};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -23,12 +25,23 @@ use crate::admission::{self, Barrier, Gate};
 use crate::hub::Hub;
 use crate::services;
 
+/// Sent by a proxy that prefers the replicas of a region, with that region's name.
+pub const HOME_HEADER: &str = "chancery-home-region";
+const MAX_HOME_BYTES: usize = 253;
 /// How long dismissed connections get to close by themselves.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
 struct Server {
     gate: Gate,
+    port: Port,
     router: axum::Router,
+    http1: Http,
+}
+
+struct Client {
+    address: SocketAddr,
+    /// There whenever the port has TLS.
+    identity: Option<Arc<Identity>>,
 }
 
 /// Starts the server's threads. The result accepts connections until `shutdown`, and ends once the proxies have been
@@ -36,15 +49,17 @@ struct Server {
 pub fn serve(
     hub: Arc<Hub>,
     listener: TcpListener,
+    port: Port,
     barrier: Arc<dyn Barrier>,
     shutdown: CancellationToken,
 ) -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
     let workers = Workers::start(hub.options.threads)?;
     let gate = Gate::new(hub.clone(), barrier.clone());
-    let (health, router) = services::router(hub.clone(), gate.clone());
+    let (health, router) = services::router(hub.clone(), gate.clone(), port.idle());
     workers.nth(0).spawn(admission::pump(hub.clone()));
     workers.nth(0).spawn(upkeep::run(hub.clone(), barrier, health));
-    let server = Arc::new(Server { gate, router });
+    let http1 = Http::new(port.clone(), router.clone());
+    let server = Arc::new(Server { gate, port, router, http1 });
 
     Ok(async move {
         let connections = TaskTracker::new();
@@ -63,22 +78,10 @@ async fn accept(
     connections: &TaskTracker,
 ) {
     for number in 0.. {
-        match listener
-            .accept()
-            .await
-            .and_then(|(socket, address)| Ok((socket.into_std()?, address)))
-        {
-            Ok((socket, address)) => {
-                connections.spawn_on(
-                    connection::serve(server.clone(), socket, address),
-                    workers.nth(number),
-                );
-            }
-            Err(error) => {
-                // Usually no file descriptors are left. Open streams carry on, and retrying at once would spin.
-                tracing::warn!(%error, "cannot accept an xDS connection");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
+        let (socket, address) = server.port.next(&listener).await;
+        if let Ok(socket) = socket.into_std() {
+            connections
+                .spawn_on(connection::serve(server.clone(), socket, address), workers.nth(number));
         }
     }
 }

@@ -20,6 +20,8 @@ const OUT_OF_TOUCH_GRACE: Micros = 3 * SECOND;
 const OUT_OF_TOUCH_PERIOD: Micros = 5 * SECOND;
 /// With many streams the period stretches, since without a quorum all of them come straight back.
 const DISMISSALS_A_SECOND: usize = 1_000;
+/// A drain takes the shorter time even with few streams, and the longer one at most.
+const MIN_DRAIN: Duration = Duration::from_secs(2);
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 
 pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporter) {
@@ -51,6 +53,7 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
         let last_shed = hub.last_shed.load(Relaxed);
         let shedding = hub.overloaded.load(Relaxed) || (last_shed > 0 && now < last_shed + SECOND);
         let serving = in_touch && !shedding && !hub.stopping.is_cancelled();
+        hub.serving.store(serving, Relaxed);
         if reported.replace(serving) != Some(serving) {
             let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
             for service in service_names().chain([""]) {
@@ -67,11 +70,9 @@ fn per_tick(a_second: usize) -> usize {
 /// Ends every stream, slowly enough for the other replicas to take them in their stride.
 pub async fn dismiss_all(hub: &Hub) {
     let links = hub.links();
-    let most_ticks = (micros(MAX_DRAIN) / micros(TICK)) as usize;
-    for (tick, links) in links
-        .chunks(per_tick(DISMISSALS_A_SECOND).max(links.len().div_ceil(most_ticks)))
-        .enumerate()
-    {
+    let within = |time| links.len().div_ceil((micros(time) / micros(TICK)) as usize);
+    let at_once = per_tick(DISMISSALS_A_SECOND).clamp(within(MAX_DRAIN), within(MIN_DRAIN));
+    for (tick, links) in links.chunks(at_once.max(1)).enumerate() {
         if tick > 0 {
             tokio::time::sleep(TICK).await;
         }

@@ -87,11 +87,9 @@ pub fn tls(ca_file: Option<&Path>) -> Result<TlsConnector, Failure> {
     } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
-    #[allow(deprecated)]
-    let config =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Failure::io("cannot set up TLS", error))?;
+    let config = ClientConfig::builder_with_provider(chancery_net::crypto_provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Failure::io("cannot set up TLS", error))?;
     Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }
 

@@ -1,0 +1,202 @@
+//! Serves HTTP/1 and HTTP/2, and ends connections that get nowhere.
+//!
+//! Progress is a request that arrives whole as far as its headers, or a piece of an answer that the client takes.
+//! Bytes alone are none: neither trickled headers nor pings keep a connection. While a handler runs the clock stands
+//! still, so a handler that reads a body must limit that itself.
+
+use std::convert::Infallible;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::body::Body;
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use http_body::{Frame, SizeHint};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::{Identity, Port, Socket, Stage};
+
+/// Further ones wait in the kernel's backlog.
+const MAX_CONNECTIONS: u32 = 8192;
+/// The most of an answer that a client must take in one idle period, beyond what buffers hold.
+const PIECE: usize = 64 << 10;
+const CLOSE_GRACE: Duration = Duration::from_secs(1);
+
+/// Requests carry the client's `Arc<Identity>` as an extension, if it has one.
+#[derive(Clone)]
+pub struct Http {
+    port: Port,
+    router: Router,
+    pub builder: auto::Builder<TokioExecutor>,
+}
+
+impl Http {
+    pub fn new(port: Port, router: Router) -> Http {
+        Http { port, router, builder: auto::Builder::new(TokioExecutor::new()) }
+    }
+
+    /// Accepts connections until `shutdown`, and returns when the requests under way then are answered.
+    pub async fn listen(self, listener: TcpListener, shutdown: CancellationToken) {
+        let (http, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
+        let accept = async {
+            while let Ok(place) = places.clone().acquire_owned().await {
+                let (socket, address) = http.port.next(&listener).await;
+                let (http, shutdown) = (http.clone(), shutdown.clone());
+                tokio::spawn(async move {
+                    let secured =
+                        shutdown.run_until_cancelled(http.port.secure(socket, address)).await;
+                    if let Some((socket, identity)) = secured.flatten() {
+                        http.serve(socket, identity, &shutdown).await;
+                    }
+                    drop(place);
+                });
+            }
+        };
+        shutdown.run_until_cancelled(accept).await;
+        drop(listener);
+        let _ = places.acquire_many(MAX_CONNECTIONS).await;
+    }
+
+    /// Serves one connection, at most until the client's certificate expires.
+    pub async fn serve(
+        &self,
+        socket: Socket,
+        identity: Option<Arc<Identity>>,
+        shutdown: &CancellationToken,
+    ) {
+        let activity = Arc::new(Activity(Mutex::new((0, Instant::now()))));
+        let expires = identity.as_ref().map(|identity| identity.expires);
+        let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
+            if let Some(identity) = &identity {
+                request.extensions_mut().insert(identity.clone());
+            }
+            let (handling, port) = (Handling::start(&activity), self.port.clone());
+            let response = self.router.clone().oneshot(request);
+            async move {
+                let Ok(response) = response.await;
+                if response.status() == StatusCode::REQUEST_TIMEOUT {
+                    port.count_timeout(Stage::Request);
+                }
+                let activity = handling.0.clone();
+                Ok::<_, Infallible>(response.map(|body| Watched {
+                    body,
+                    rest: Bytes::new(),
+                    activity,
+                }))
+            }
+        });
+        let mut connection = pin!(self.builder.serve_connection(TokioIo::new(socket), service));
+        let mut is_closing = false;
+        loop {
+            tokio::select! {
+                _ = connection.as_mut() => return,
+                () = shutdown.cancelled(), if !is_closing => {
+                    is_closing = true;
+                    connection.as_mut().graceful_shutdown();
+                }
+                () = activity.lapse(self.port.idle()) => break self.port.count_timeout(Stage::Idle),
+                () = until(expires) => break,
+            }
+        }
+        connection.as_mut().graceful_shutdown();
+        let _ = tokio::time::timeout(CLOSE_GRACE, connection).await;
+    }
+}
+
+async fn until(time: Option<SystemTime>) {
+    match time {
+        Some(time) => {
+            tokio::time::sleep(time.duration_since(SystemTime::now()).unwrap_or_default()).await
+        }
+        None => std::future::pending().await,
+    }
+}
+
+/// How many handlers are running, and when the connection last made progress.
+struct Activity(Mutex<(usize, Instant)>);
+
+impl Activity {
+    fn note(&self, handlers: isize) {
+        let mut state = self.0.lock();
+        *state = (state.0.saturating_add_signed(handlers), Instant::now());
+    }
+
+    async fn lapse(&self, idle: Duration) {
+        loop {
+            let (handlers, last) = *self.0.lock();
+            let deadline = if handlers > 0 { Instant::now() } else { last } + idle;
+            if deadline <= Instant::now() {
+                return;
+            }
+            tokio::time::sleep_until(deadline).await;
+        }
+    }
+}
+
+struct Handling(Arc<Activity>);
+
+impl Handling {
+    fn start(activity: &Arc<Activity>) -> Handling {
+        activity.note(1);
+        Handling(activity.clone())
+    }
+}
+
+impl Drop for Handling {
+    fn drop(&mut self) {
+        self.0.note(-1);
+    }
+}
+
+/// An answer in pieces. hyper asks for the next one when the client has made room for it.
+struct Watched {
+    body: Body,
+    rest: Bytes,
+    activity: Arc<Activity>,
+}
+
+impl http_body::Body for Watched {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        if self.rest.is_empty() {
+            match ready!(Pin::new(&mut self.body).poll_frame(task))
+                .map(|frame| frame.map(Frame::into_data))
+            {
+                Some(Ok(Ok(data))) => self.rest = data,
+                Some(Ok(Err(trailers))) => return Poll::Ready(Some(Ok(trailers))),
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
+        self.activity.note(0);
+        let length = self.rest.len().min(PIECE);
+        Poll::Ready(Some(Ok(Frame::data(self.rest.split_to(length)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.rest.is_empty() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let exact = self.body.size_hint().exact();
+        exact
+            .map(|length| SizeHint::with_exact(length + self.rest.len() as u64))
+            .unwrap_or_default()
+    }
+}

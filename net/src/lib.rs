@@ -1,0 +1,18 @@
+//! What a connection passes on any of the three ports: TLS, who is at the other end, and time-outs.
+
+mod authority;
+mod http;
+mod identity;
+mod metrics;
+mod port;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use authority::{Authority, Pem, Subject};
+pub use http::Http;
+pub use identity::{Identity, MEMBER_NAME};
+pub use port::{Port, Ports, Stage};
+pub use socket::Socket;
+pub use tls::{Files, Tls, TlsError, crypto_provider};

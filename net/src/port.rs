@@ -1,0 +1,209 @@
+//! Who may connect to each port, and how long they may take.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus::Registry;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+use crate::metrics::Metrics;
+use crate::{Identity, MEMBER_NAME, Socket, Tls};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Anyone who reaches a port can fail a handshake.
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const PLAIN_HTTP_REPLY: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 35\r\n\r\nThis port speaks TLS: use https://\n";
+
+pub struct Ports {
+    pub admin: Port,
+    pub xds: Port,
+    pub peer: Port,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    /// Takes anyone: tokens say who it is.
+    Admin,
+    /// Takes any certificate of the CA.
+    Xds,
+    /// Takes only replicas' certificates.
+    Peer,
+}
+
+/// What a client was too slow at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Finishing TLS, or sending its first bytes.
+    Handshake,
+    /// Finishing a request that it had begun.
+    Request,
+    /// Sending the next request, or reading the last answer.
+    Idle,
+}
+
+impl Stage {
+    fn label(self) -> &'static str {
+        match self {
+            Stage::Handshake => "handshake",
+            Stage::Request => "request",
+            Stage::Idle => "idle",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Port {
+    role: Role,
+    tls: Option<Tls>,
+    idle: Duration,
+    metrics: Metrics,
+    logged: Arc<Mutex<Option<Instant>>>,
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Port")
+            .field("role", &self.role)
+            .field("tls", &self.tls)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Ports {
+    pub const DEFAULT_IDLE: Duration = Duration::from_secs(120);
+
+    /// From here on the certificates follow their files.
+    pub fn new(tls: Option<Tls>, idle: Duration, registry: &Registry) -> io::Result<Ports> {
+        let metrics = Metrics::new(registry).map_err(io::Error::other)?;
+        if let Some(tls) = &tls {
+            tls.watch(metrics.clone())?;
+        }
+        let port = |role| {
+            let port = Port {
+                role,
+                tls: tls.clone(),
+                idle,
+                metrics: metrics.clone(),
+                logged: Arc::default(),
+            };
+            metrics.refused.with_label_values(&[port.name()]);
+            for stage in [Stage::Handshake, Stage::Request, Stage::Idle] {
+                metrics.timed_out.with_label_values(&[port.name(), stage.label()]);
+            }
+            port
+        };
+        Ok(Ports { admin: port(Role::Admin), xds: port(Role::Xds), peer: port(Role::Peer) })
+    }
+}
+
+/// Without TLS, and with metrics that nobody reads.
+impl Default for Ports {
+    fn default() -> Ports {
+        Ports::new(None, Ports::DEFAULT_IDLE, &Registry::new())
+            .expect("the registry is new, and no thread starts")
+    }
+}
+
+impl Port {
+    fn name(&self) -> &'static str {
+        match self.role {
+            Role::Admin => "admin",
+            Role::Xds => "xds",
+            Role::Peer => "peer",
+        }
+    }
+
+    pub fn tls(&self) -> Option<&Tls> {
+        self.tls.as_ref()
+    }
+
+    /// How long a connection may do nothing useful.
+    pub fn idle(&self) -> Duration {
+        self.idle
+    }
+
+    pub fn count_timeout(&self, stage: Stage) {
+        self.metrics.timed_out.with_label_values(&[self.name(), stage.label()]).inc();
+    }
+
+    /// The next connection. Errors are logged and outlasted.
+    pub async fn next(&self, listener: &TcpListener) -> (TcpStream, SocketAddr) {
+        loop {
+            match listener.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => {
+                    // Usually no file descriptors are left. Open connections carry on, and retrying at once would spin.
+                    tracing::warn!(%error, port = self.name(), "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+    }
+
+    /// Runs one of a connection's first steps within the time for those.
+    pub async fn in_time<T>(&self, step: impl Future<Output = Option<T>>) -> Option<T> {
+        let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT.min(self.idle), step).await;
+        outcome.inspect_err(|_| self.count_timeout(Stage::Handshake)).ok()?
+    }
+
+    /// `None` if the client is gone, refused or too slow. The identity is there if the port asks for certificates.
+    pub async fn secure(
+        &self,
+        mut socket: TcpStream,
+        address: SocketAddr,
+    ) -> Option<(Socket, Option<Arc<Identity>>)> {
+        socket.set_nodelay(true).ok()?;
+        let Some(tls) = &self.tls else { return Some((Socket::Plain(socket), None)) };
+        self.in_time(async {
+            // A load balancer's check connects and says nothing. That is no failure.
+            let mut first = [0];
+            socket.peek(&mut first).await.ok().filter(|count| *count > 0)?;
+            if first != [TLS_HANDSHAKE_RECORD] {
+                self.note_refusal(address, "the client does not speak TLS");
+                let _ = socket.write_all(PLAIN_HTTP_REPLY).await;
+                // Closing with its request unread would reset the connection, and lose the reply.
+                let _ = socket.try_read(&mut vec![0; 16 << 10]);
+                return None;
+            }
+            self.handshake(tls, socket)
+                .await
+                .inspect_err(|error| self.note_refusal(address, error))
+                .ok()
+        })
+        .await
+    }
+
+    async fn handshake(
+        &self,
+        tls: &Tls,
+        socket: TcpStream,
+    ) -> io::Result<(Socket, Option<Arc<Identity>>)> {
+        let loaded = tls.current();
+        let config = if self.role == Role::Admin { &loaded.open } else { &loaded.mutual };
+        let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let identity =
+            certificate.map(|it| Identity::of(it)).transpose().map_err(io::Error::other)?;
+        if self.role == Role::Peer && !identity.as_ref().is_some_and(Identity::is_member) {
+            return Err(io::Error::other(format!("its certificate lacks the name {MEMBER_NAME}")));
+        }
+        Ok((Socket::Tls(Box::new(stream.into())), identity.map(Arc::new)))
+    }
+
+    fn note_refusal(&self, address: SocketAddr, error: impl Display) {
+        self.metrics.refused.with_label_values(&[self.name()]).inc();
+        let mut logged = self.logged.lock();
+        if logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            *logged = Some(Instant::now());
+            tracing::warn!(port = self.name(), %address, %error, "a TLS handshake failed");
+        }
+    }
+}

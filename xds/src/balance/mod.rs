@@ -1,0 +1,190 @@
+//! Decides how many proxies to send away, so that a replica that has returned gets its share.
+//!
+//! A replica cannot say where a proxy should go, only end its stream, and some proxies can reach no other. So nothing
+//! moves but after a replica has returned, only a little each round, and it stops when it does not help.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A replica gets this long to settle, and a rolling restart to move on.
+const SETTLE: Duration = Duration::from_secs(3);
+/// Founders that appear this soon after the replica started have not been away.
+const FORMING: Duration = Duration::from_secs(10);
+/// DNS and load balancers may take minutes to notice a replica. Each rest is twice the one before.
+const FIRST_REST: Duration = Duration::from_secs(10);
+const MAX_RESTS: u32 = 6;
+/// A try has failed after this many rounds and this many streams that brought no progress.
+const FUTILE_ROUNDS: u32 = 5;
+const FUTILE_STREAMS: usize = 12;
+const MAX_A_ROUND: usize = 250;
+
+/// What a replica tells the others. Fields may be added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Load {
+    /// Differs each time that the replica starts.
+    pub run: u64,
+    /// It is one of the first members, and started with no data.
+    pub founding: bool,
+    pub region: String,
+    /// It is current, and takes new streams.
+    pub serving: bool,
+    /// Streams that prefer no region.
+    pub free: usize,
+    /// The other streams, by the region that they prefer.
+    pub homed: BTreeMap<String, usize>,
+}
+
+impl Load {
+    fn count(&self, pool: &Pool) -> usize {
+        let at_home = |region| self.homed.get(region).copied().unwrap_or(0);
+        match pool {
+            Pool::Strays(region) => at_home(region),
+            Pool::Region(region) => self.free + at_home(region),
+            Pool::Free => self.free,
+        }
+    }
+}
+
+/// A set of streams that is evened out by itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pool {
+    /// Those that prefer this other region, and should all go back.
+    Strays(String),
+    /// Those that are no strays, among the replicas of this one's region.
+    Region(String),
+    /// Those that prefer no region, among all replicas.
+    Free,
+}
+
+impl Pool {
+    /// Whether a stream that prefers `home` belongs to it.
+    pub fn holds(&self, home: Option<&str>) -> bool {
+        match (self, home) {
+            (Pool::Strays(region) | Pool::Region(region), Some(home)) => region == home,
+            (Pool::Strays(_), None) => false,
+            (Pool::Region(_) | Pool::Free, None) => true,
+            (Pool::Free, Some(_)) => false,
+        }
+    }
+}
+
+pub struct Balancer {
+    /// The share of its streams that a replica ends in one round.
+    percent: usize,
+    /// The runs of the replicas that were serving in the last round.
+    seen: BTreeSet<u64>,
+    starts_at: Option<Duration>,
+    efforts: BTreeMap<Pool, Effort>,
+}
+
+struct Effort {
+    resumes_at: Duration,
+    rests: u32,
+    /// The least unevenness so far, and what has been tried since.
+    best: usize,
+    rounds: u32,
+    streams: usize,
+}
+
+/// How far a pool is from even, and how much of that is this replica's to mend.
+struct Gap {
+    shortfall: usize,
+    surplus: usize,
+}
+
+impl Balancer {
+    pub fn new(percent: usize) -> Balancer {
+        Balancer { percent, seen: BTreeSet::new(), starts_at: None, efforts: BTreeMap::new() }
+    }
+
+    /// One round, at `now` since the replica started. Returns how many streams of which pool to end.
+    pub fn step(&mut self, now: Duration, own: &Load, others: &[Load]) -> Option<(Pool, usize)> {
+        let others: Vec<_> = others.iter().filter(|load| load.serving).collect();
+        let mut arrivals = others.iter().filter(|load| !self.seen.contains(&load.run));
+        if arrivals.any(|load| !load.founding || now > FORMING) {
+            self.starts_at = Some(now + SETTLE);
+            self.efforts.clear();
+        }
+        self.seen = others.iter().map(|load| load.run).collect();
+        if self.starts_at.take_if(|at| *at <= now).is_some() {
+            let strays = own.homed.keys().filter(|home| **home != own.region).cloned();
+            let pools =
+                strays.map(Pool::Strays).chain([Pool::Region(own.region.clone()), Pool::Free]);
+            self.efforts = pools.map(|pool| (pool, Effort::starting_at(now))).collect();
+        }
+        self.efforts.retain(|_, effort| effort.rests <= MAX_RESTS);
+        if !own.serving || self.percent == 0 {
+            return None;
+        }
+
+        let mut chosen = None;
+        self.efforts.retain(|pool, effort| {
+            if chosen.is_some() || now < effort.resumes_at {
+                return true;
+            }
+            let Some(gap) = gap(pool, own, &others) else { return false };
+            let held = own.count(pool);
+            let count = (held * self.percent / 100).clamp(1, MAX_A_ROUND).min(gap.surplus);
+            if effort.goes_on(now, gap.shortfall, count, held) && count > 0 {
+                chosen = Some((pool.clone(), count));
+            }
+            true
+        });
+        chosen
+    }
+}
+
+/// `None` when the pool is as even as it need be.
+fn gap(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Gap> {
+    let held = own.count(pool);
+    let counts: Vec<usize> = match pool {
+        Pool::Strays(home) => {
+            let can_return = held > 0 && others.iter().any(|load| load.region == *home);
+            return can_return.then_some(Gap { shortfall: held, surplus: held });
+        }
+        // With one region this is all replicas, and `Free` would try the same a second time.
+        Pool::Free if others.iter().all(|load| load.region == own.region) => return None,
+        Pool::Free => others.iter().map(|load| load.count(pool)).chain([held]).collect(),
+        Pool::Region(region) => {
+            let near = others.iter().filter(|load| load.region == *region);
+            near.map(|load| load.count(pool)).chain([held]).collect()
+        }
+    };
+    let (total, least, most) =
+        (counts.iter().sum::<usize>(), counts.iter().min()?, counts.iter().max()?);
+    let (low, high) = (total / counts.len(), total.div_ceil(counts.len()));
+    let tolerance = (low / 10).max(1);
+    let is_over = held > low && held - least > tolerance;
+    (most - least > tolerance).then(|| Gap {
+        shortfall: counts.iter().map(|count| high.saturating_sub(*count)).sum(),
+        surplus: if is_over { held.saturating_sub(high).max(1) } else { 0 },
+    })
+}
+
+impl Effort {
+    fn starting_at(at: Duration) -> Effort {
+        Effort { resumes_at: at, rests: 0, best: usize::MAX, rounds: 0, streams: 0 }
+    }
+
+    /// Books a round in which `count` of `held` streams would be ended, or starts a rest.
+    fn goes_on(&mut self, now: Duration, shortfall: usize, count: usize, held: usize) -> bool {
+        if shortfall < self.best {
+            (self.best, self.rounds, self.streams) = (shortfall, 0, 0);
+        }
+        let has_tried = count == 0 || self.streams >= FUTILE_STREAMS.min(3 * held);
+        if self.rounds >= FUTILE_ROUNDS && has_tried {
+            let resumes_at = now + FIRST_REST * (1 << self.rests);
+            *self = Effort { rests: self.rests + 1, ..Effort::starting_at(resumes_at) };
+            return false;
+        }
+        self.rounds += 1;
+        self.streams += count;
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests;

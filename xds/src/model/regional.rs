@@ -1,0 +1,66 @@
+//! The assignments that a proxy gets with its own region first.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Content, Entry};
+use crate::names::{Name, Names, combine, fingerprint};
+
+/// Shared by the streams of one region on one snapshot.
+#[derive(Debug)]
+pub struct Regional {
+    region: Name,
+    names: Arc<Names>,
+    id: u64,
+    digest: u64,
+}
+
+/// An assignment for each region that it names, each made when a proxy of that region first needs it.
+pub type Variants = OnceLock<Box<HashMap<Name, OnceLock<Arc<Content>>>>>;
+
+impl Regional {
+    pub fn id_of(region: &str, names: &Names) -> u64 {
+        combine([fingerprint(region.as_bytes()), names.id()])
+    }
+
+    pub fn new(region: &str, names: Arc<Names>) -> Regional {
+        let seed = xxh3_64(region.as_bytes());
+        let hashes = names.iter().map(|name| xxh3_64_with_seed(name.as_bytes(), seed));
+        let (id, digest) = (Regional::id_of(region, &names), hashes.fold(0, u64::wrapping_add));
+        Regional { region: region.into(), names, id, digest }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Unlike the id, equal on every replica.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.names.iter()
+    }
+
+    /// `None` where the proxy gets the assignment as it was written.
+    pub fn variant(&self, entry: &Entry) -> Option<Entry> {
+        let written = &entry.content;
+        let body = written.body.as_ref().filter(|_| self.names.contains(&written.name))?;
+        let variants = written.variants.get_or_init(|| {
+            let regions = chancery_proto::regions(body).into_iter();
+            Box::new(regions.map(|region| (region.into(), OnceLock::new())).collect())
+        });
+        let content = variants.get(&self.region)?.get_or_init(|| {
+            let variant = chancery_proto::with_region_first(body, &self.region);
+            let is_same = variant == *body;
+            let hash =
+                if is_same { written.hash } else { xxh3_64_with_seed(&variant, written.hash) };
+            let body = if is_same { body.clone() } else { variant };
+            Arc::new(Content { ttl: written.ttl, ..Content::bare(&written.name, hash, Some(body)) })
+        });
+        Some(Entry { content: content.clone(), revision: entry.revision })
+    }
+}
