@@ -26,7 +26,13 @@ pub async fn run(store: Store, hub: Arc<Hub>, options: ServeOptions) {
     let (mut balancer, started, run) =
         (Balancer::new(options.rebalance_percent()), Instant::now(), fastrand::u64(..));
     loop {
-        let own = Load { run, founding, region: region.clone(), ..hub.load() };
+        let own = Load {
+            run,
+            founding,
+            returns: balancer.returns(),
+            region: region.clone(),
+            ..hub.load()
+        };
         *told.lock() = serde_json::to_vec(&own).unwrap_or_default().into();
         let members = store.members();
         let others = members.iter().filter(|member| *member != store.name());

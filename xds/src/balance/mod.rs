@@ -3,7 +3,7 @@
 //! A replica cannot say where a proxy should go, only end its stream, and some proxies can reach no other. So nothing
 //! moves but after a replica has returned, only a little each round, and it stops when it does not help.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ const MAX_RESTS: u32 = 6;
 /// A try has failed after this many rounds and this many streams that brought no progress.
 const FUTILE_ROUNDS: u32 = 5;
 const FUTILE_STREAMS: usize = 12;
+/// The others' counts are a round old, and proxies that were sent away take a moment to arrive.
+const EVEN_ROUNDS: u32 = 5;
 const MAX_A_ROUND: usize = 250;
 
 /// What a replica tells the others. Fields may be added.
@@ -28,6 +30,8 @@ pub struct Load {
     pub run: u64,
     /// It is one of the first members, and started with no data.
     pub founding: bool,
+    /// How often it has seen a replica return. All take part then: the one that returned may be sent too many.
+    pub returns: u64,
     pub region: String,
     /// It is current, and takes new streams.
     pub serving: bool,
@@ -74,8 +78,9 @@ impl Pool {
 pub struct Balancer {
     /// The share of its streams that a replica ends in one round.
     percent: usize,
-    /// The runs of the replicas that were serving in the last round.
-    seen: BTreeSet<u64>,
+    /// The `returns` of the replicas that were serving in the last round, by run.
+    seen: BTreeMap<u64, u64>,
+    returns: u64,
     starts_at: Option<Duration>,
     efforts: BTreeMap<Pool, Effort>,
 }
@@ -83,6 +88,7 @@ pub struct Balancer {
 struct Effort {
     resumes_at: Duration,
     rests: u32,
+    even_rounds: u32,
     /// The least unevenness so far, and what has been tried since.
     best: usize,
     rounds: u32,
@@ -97,18 +103,34 @@ struct Gap {
 
 impl Balancer {
     pub fn new(percent: usize) -> Balancer {
-        Balancer { percent, seen: BTreeSet::new(), starts_at: None, efforts: BTreeMap::new() }
+        Balancer {
+            percent,
+            seen: BTreeMap::new(),
+            returns: 0,
+            starts_at: None,
+            efforts: BTreeMap::new(),
+        }
+    }
+
+    pub fn returns(&self) -> u64 {
+        self.returns
     }
 
     /// One round, at `now` since the replica started. Returns how many streams of which pool to end.
     pub fn step(&mut self, now: Duration, own: &Load, others: &[Load]) -> Option<(Pool, usize)> {
         let others: Vec<_> = others.iter().filter(|load| load.serving).collect();
-        let mut arrivals = others.iter().filter(|load| !self.seen.contains(&load.run));
-        if arrivals.any(|load| !load.founding || now > FORMING) {
+        let mut arrivals = others.iter().filter(|load| !self.seen.contains_key(&load.run));
+        let has_returned = arrivals.any(|load| !load.founding || now > FORMING);
+        self.returns += u64::from(has_returned);
+        if has_returned
+            || others
+                .iter()
+                .any(|load| load.returns > self.seen.get(&load.run).copied().unwrap_or(0))
+        {
             self.starts_at = Some(now + SETTLE);
             self.efforts.clear();
         }
-        self.seen = others.iter().map(|load| load.run).collect();
+        self.seen = others.iter().map(|load| (load.run, load.returns)).collect();
         if self.starts_at.take_if(|at| *at <= now).is_some() {
             let strays = own.homed.keys().filter(|home| **home != own.region).cloned();
             let pools =
@@ -125,7 +147,11 @@ impl Balancer {
             if chosen.is_some() || now < effort.resumes_at {
                 return true;
             }
-            let Some(gap) = gap(pool, own, &others) else { return false };
+            let Some(gap) = gap(pool, own, &others) else {
+                effort.even_rounds += 1;
+                return effort.even_rounds < EVEN_ROUNDS;
+            };
+            effort.even_rounds = 0;
             let held = own.count(pool);
             let count = (held * self.percent / 100).clamp(1, MAX_A_ROUND).min(gap.surplus);
             if effort.goes_on(now, gap.shortfall, count, held) && count > 0 {
@@ -166,7 +192,7 @@ fn gap(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Gap> {
 
 impl Effort {
     fn starting_at(at: Duration) -> Effort {
-        Effort { resumes_at: at, rests: 0, best: usize::MAX, rounds: 0, streams: 0 }
+        Effort { resumes_at: at, rests: 0, even_rounds: 0, best: usize::MAX, rounds: 0, streams: 0 }
     }
 
     /// Books a round in which `count` of `held` streams would be ended, or starts a rest.

@@ -12,6 +12,8 @@ struct Fleet {
     up: Vec<bool>,
     balancers: Vec<Balancer>,
     proxies: Vec<Proxy>,
+    /// What the replicas told each other in the last round.
+    told: Vec<Load>,
     now: u64,
     ended: usize,
     most_in_a_round: usize,
@@ -26,6 +28,7 @@ impl Fleet {
             up: (0..size).map(|at| at + 1 < size).collect(),
             balancers: regions.iter().map(|_| Balancer::new(3)).collect(),
             proxies: (0..each * (size - 1)).map(|n| Proxy { at: n % (size - 1), home }).collect(),
+            told: vec![Load::default(); size],
             now: 0,
             ended: 0,
             most_in_a_round: 0,
@@ -41,7 +44,14 @@ impl Fleet {
 
     fn load(&self, at: usize) -> Load {
         let (region, serving) = (self.regions[at].to_owned(), self.up[at]);
-        let mut load = Load { run: at as u64, founding: true, region, serving, ..Load::default() };
+        let mut load = Load {
+            run: at as u64,
+            founding: true,
+            returns: self.balancers[at].returns(),
+            region,
+            serving,
+            ..Load::default()
+        };
         for proxy in self.proxies.iter().filter(|proxy| proxy.at == at) {
             *proxy
                 .home
@@ -56,16 +66,17 @@ impl Fleet {
             self.now += 1;
             let loads: Vec<_> = (0..self.up.len()).map(|at| self.load(at)).collect();
             for (at, balancer) in self.balancers.iter_mut().enumerate() {
-                let mut others = loads.clone();
-                let own = others.remove(at);
+                let (own, mut others) = (&loads[at], self.told.clone());
+                others.remove(at);
                 let now = Duration::from_secs(self.now);
-                let Some((pool, count)) = balancer.step(now, &own, &others) else { continue };
+                let Some((pool, count)) = balancer.step(now, own, &others) else { continue };
                 let chosen =
                     self.proxies.iter_mut().filter(|it| it.at == at && pool.holds(it.home));
                 chosen.take(count).for_each(|proxy| proxy.at = next(at));
                 self.ended += count;
                 self.most_in_a_round = self.most_in_a_round.max(count);
             }
+            self.told = loads;
         }
     }
 
@@ -89,14 +100,25 @@ fn a_returned_replica_gets_its_share_gradually_behind_dns_and_behind_a_load_bala
         let mut random = fastrand::Rng::with_seed(seed);
         let (size, each) = (regions.len(), [2, 3, 10, 150, 1000][seed as usize / 4 % 5]);
         let mut fleet = Fleet::after_a_return(regions, each, None);
-        fleet.run(120, |at| if seed < 20 { (at + 1) % size } else { random.usize(..size) });
+        if seed % 3 == 0 {
+            fleet.proxies.iter_mut().for_each(|proxy| proxy.at = size - 2);
+        }
+        fleet.run(240, |at| if seed < 20 { (at + 1) % size } else { random.usize(..size) });
         fleet.assert_even(0..);
-        assert!(fleet.most_in_a_round <= (each / 20).max(1), "seed {seed}");
+        assert!(fleet.most_in_a_round <= (fleet.proxies.len() * 3 / 100).max(1), "seed {seed}");
 
         let ended = fleet.ended;
         fleet.run(30, |at| at);
         assert_eq!(fleet.ended, ended, "seed {seed}: an even fleet is left alone");
     }
+}
+
+#[test]
+fn the_replica_that_returned_passes_on_what_is_too_much_for_it() {
+    let mut fleet = Fleet::after_a_return(&["a", "b", "c"], 3, None);
+    fleet.proxies.iter_mut().for_each(|proxy| proxy.at = 1);
+    fleet.run(30, |at| (at + 1) % 3);
+    assert_eq!(fleet.counts(), [2, 2, 2]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::balance::{Load, Pool};
 const MAX_HOMES: usize = 64;
 
 impl Hub {
-    /// Everything but what only the owner knows: the run, the region and whether it is a founder.
+    /// Whether it serves, and its streams. The owner knows the rest.
     pub fn load(&self) -> Load {
         let mut load = Load { serving: self.serving.load(Relaxed), ..Load::default() };
         for link in self.links.read().all.values() {
