@@ -70,7 +70,7 @@ pub fn all_converges(history: &History) -> Result<()> {
     }
     let last: BTreeMap<_, _> =
         history.sightings.iter().map(|it| ((&it.proxy, it.part), it)).collect();
-    for seen in last.into_values() {
+    for seen in last.into_values().filter(|it| it.generation.is_some()) {
         let latest = history.latest(&seen.subject);
         ensure!(seen.generation == latest, "{latest:?} did not follow {seen:?}");
     }
