@@ -1,8 +1,9 @@
 use std::{collections::HashSet, path::PathBuf, time::Duration};
 
+use chancery_net::{Port, Ports};
 use tonic::transport::Uri;
 
-use crate::{OpenError, format::Seat};
+use crate::{Keys, OpenError, format::Seat};
 
 /// The leader sends every write to each of them.
 pub(crate) const MAX_MEMBERS: usize = 1024;
@@ -21,6 +22,10 @@ pub struct Config {
     pub join: Vec<String>,
     /// A member that joins is not promoted to voter unasked.
     pub learner: bool,
+    /// The peer port's TLS and time-outs. With TLS, members are called with it too.
+    pub port: Port,
+    /// With keys, bodies are encrypted in the data folder and in backups. All members need the same.
+    pub keys: Option<Keys>,
     /// The leader's value is the one in force.
     pub quota_bytes: u64,
     /// A checkpoint is taken after this much log.
@@ -54,6 +59,8 @@ impl Config {
             initial_cluster: Vec::new(),
             join: Vec::new(),
             learner: false,
+            port: Ports::default().peer,
+            keys: None,
             quota_bytes: Config::DEFAULT_QUOTA_BYTES,
             checkpoint_bytes: Config::DEFAULT_CHECKPOINT_BYTES,
             checkpoint_entries: 100_000,

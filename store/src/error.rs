@@ -93,6 +93,10 @@ pub enum OpenError {
          --join and an empty --data-dir. If no other member holds the data, restore a backup"
     )]
     Corrupt { path: PathBuf, detail: String },
+    #[error("{path:?} is not a usable backup: {detail}; take it again, or choose another")]
+    BadBackup { path: PathBuf, detail: String },
+    #[error("{path:?} is encrypted with key {key:?}, {problem}")]
+    Key { path: PathBuf, key: String, problem: &'static str },
     #[error("cannot use {path:?}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
     #[error("cannot start the store: {0}")]
@@ -110,6 +114,10 @@ impl OpenError {
 
     pub(crate) fn start(cause: impl ToString) -> OpenError {
         OpenError::Start(cause.to_string())
+    }
+
+    pub(crate) fn is_no_room(&self) -> bool {
+        matches!(self, OpenError::Io { cause, .. } if crate::disk::space::is_no_room(cause))
     }
 
     pub(crate) fn check_format(path: &Path, found: u32) -> Result<(), OpenError> {

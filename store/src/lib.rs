@@ -11,6 +11,7 @@
 //! | `peer` | The gRPC transport between members |
 //! | `member` | The running member: formation, membership, writes, reads, upkeep |
 
+pub mod backup;
 mod config;
 mod disk;
 mod error;
@@ -26,6 +27,7 @@ mod txn;
 mod view;
 
 pub use config::Config;
+pub use disk::keys::Keys;
 pub use error::{AskError, ChangeError, OpenError, ReadError, WriteError};
 pub use member::{
     change::Change,

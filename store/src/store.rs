@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     AskError, Change, ChangeError, ClusterStatus, Committed, Config, Key, OpenError, ReadError,
     Record, StateHash, Txn, VersionInfo, View, WriteError,
+    backup::Backup,
     disk::tables::Cut,
     health::{Exit, Health},
     member::{Member, run},
@@ -179,6 +180,11 @@ impl Store {
             };
             self.member().clone().read_disk(digest).await
         })
+    }
+
+    /// The store at one revision, while writes go on. Unless `stale`, it has every write that was acknowledged before.
+    pub fn backup(&self, stale: bool) -> BoxFuture<'_, Result<Backup, ReadError>> {
+        self.member().clone().backup(stale).boxed()
     }
 
     pub fn name(&self) -> &str {

@@ -60,7 +60,8 @@ async fn replica(options: &ServeOptions) -> Result<()> {
     let access = options.security.access()?;
     let peer_listener = bind("--peer-addr", options.peer_addr)?;
     let peer_addr = peer_listener.local_addr()?;
-    let store = Store::open(options.store(peer_addr)?, peer_listener, &registry).await?;
+    let config = options.store(peer_addr, ports.peer.clone())?;
+    let store = Store::open(config, peer_listener, &registry).await?;
     let outcome = serve(options, &store, ports, access, registry, &mut stop).await;
     store.shutdown().await;
     outcome.inspect(|()| tracing::info!("stopped"))

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use chancery_net::Port;
 use chancery_store::Config;
 use clap::value_parser;
 
@@ -166,7 +167,7 @@ fn member(text: &str) -> Result<(String, String), String> {
 
 impl ServeOptions {
     /// `bound` is the peer address as bound, which differs from the flag's if that asked for any port.
-    pub(super) fn store(&self, bound: SocketAddr) -> Result<Config> {
+    pub(super) fn store(&self, bound: SocketAddr, port: Port) -> Result<Config> {
         let listed = self
             .initial_cluster
             .iter()
@@ -184,6 +185,8 @@ impl ServeOptions {
             initial_cluster: self.initial_cluster.clone(),
             join: self.join.iter().map(|address| address.trim().to_owned()).collect(),
             learner: self.learner,
+            port,
+            keys: self.security.keys()?,
             quota_bytes: self.storage.quota_bytes,
             checkpoint_bytes: self.storage.checkpoint_bytes,
             ..Config::new(

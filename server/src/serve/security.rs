@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use chancery_net::{Files, Ports, Tls};
+use chancery_store::Keys;
 use prometheus::Registry;
 
 use super::options::{duration, shown};
@@ -25,6 +26,9 @@ pub struct SecurityOptions {
     /// A file with the first admin token; switches authentication on for the whole cluster, for good
     #[arg(long, env = "CHANCERY_ROOT_TOKEN_FILE", value_name = "FILE")]
     root_token_file: Option<PathBuf>,
+    /// Keys that encrypt configuration in the data folder and in backups; give every replica the same
+    #[arg(long, env = "CHANCERY_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
     /// Listen beyond loopback although whoever reaches a port could take over every proxy
     #[arg(long, env = "CHANCERY_INSECURE")]
     insecure: bool,
@@ -40,6 +44,10 @@ impl SecurityOptions {
         let files = self.tls_cert.clone().zip(self.tls_key.clone()).zip(self.tls_ca.clone());
         let tls = files.map(|((cert, key), ca)| Tls::load(Files { cert, key, ca })).transpose();
         Ok(Ports::new(tls.context("cannot use the TLS files")?, self.idle_timeout, registry)?)
+    }
+
+    pub fn keys(&self) -> Result<Option<Keys>> {
+        Ok(self.key_file.as_deref().map(Keys::load).transpose()?)
     }
 
     pub fn check_tls(&self, addresses: [(&str, SocketAddr); 3]) -> Result<()> {

@@ -1,33 +1,29 @@
-//! The checkpoint: the whole state at one log index, in one checksummed file.
-//!
-//! Layout: [`MAGIC`], the format (u32), rows each behind its length (u32), a length of 0, and the SHA-256 of all that.
-//! Numbers are big-endian. The head is the first row, and bodies are the last.
+//! The checkpoint: an image of the state at one log index. It is also where old bodies are read from.
 
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, Read, Seek, Write},
-    path::{Path, PathBuf},
+    io::{self, Seek, Write},
+    path::PathBuf,
     sync::Arc,
 };
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use prost::Message;
-use sha2::{Digest, Sha256};
 
 use super::{
-    folder, if_present, list, replace,
-    tables::{Cut, Tables},
+    Disk,
+    archive::{Archive, Reader},
+    folder, if_present,
+    image::{Encoder, Kind},
+    list,
+    log::Log,
+    replace,
+    tables::Cut,
 };
-use crate::{
-    OpenError,
-    format::{self as pb, Content, FORMAT},
-    state::{Effects, Loader},
-};
+use crate::{OpenError, format as pb, state::State};
 
-const MAGIC: &[u8; 8] = b"CHANCKPT";
 const NAME: &str = "checkpoint";
-const BUFFER_BYTES: usize = 1 << 20;
+/// One sync at the end would hold up the log's syncs behind a gigabyte of dirty pages.
+const SYNC_BYTES: usize = 16 << 20;
 
 /// An open checkpoint file. It stays readable after a newer one has taken its name.
 pub struct Checkpoint {
@@ -35,6 +31,7 @@ pub struct Checkpoint {
     pub path: PathBuf,
     /// Deleted on drop, unless it has been adopted.
     temporary: bool,
+    unsynced: usize,
 }
 
 impl Drop for Checkpoint {
@@ -47,135 +44,24 @@ impl Drop for Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn write(&self, cut: &Cut) -> Result<(), OpenError> {
-        let (mut file, mut sum) =
-            (BufWriter::with_capacity(BUFFER_BYTES, &self.file), Sha256::new());
-        let mut put = |bytes: &[u8]| {
-            sum.update(bytes);
-            file.write_all(bytes).map_err(OpenError::io(&self.path))
-        };
-        put(MAGIC)?;
-        put(&FORMAT.to_be_bytes())?;
-        let rows = cut.state.row_ids().into_iter().filter_map(|id| cut.state.row(&id)).map(Ok);
-        let bodies = cut.state.body_hashes().map(|hash| {
-            cut.body(&hash)
-                .map(|bytes| pb::Row { content: Some(Content::Body(pb::Body::plain(hash, bytes))) })
-        });
-        for row in rows.chain(bodies) {
-            let row = row?.encode_to_vec();
-            put(&u32::try_from(row.len())
-                .map_err(|error| OpenError::corrupt(&self.path, error))?
-                .to_be_bytes())?;
-            put(&row)?;
+    pub fn reader(&self) -> Result<Reader<'_>, OpenError> {
+        Reader::new(Kind::Checkpoint, &self.file, &self.path)
+    }
+
+    pub fn append(&mut self, piece: &[u8]) -> Result<(), OpenError> {
+        self.file.write_all(piece).map_err(OpenError::io(&self.path))?;
+        self.unsynced += piece.len();
+        if self.unsynced >= SYNC_BYTES {
+            self.unsynced = 0;
+            self.file.sync_data().map_err(OpenError::io(&self.path))?;
         }
-        put(&[0; 4])?;
-        file.write_all(&sum.finalize())
-            .and_then(|()| file.flush())
-            .map_err(OpenError::io(&self.path))
-    }
-
-    /// Reads the whole file, checks it, and returns its head.
-    pub fn verify(&self) -> Result<pb::HeadRow, OpenError> {
-        self.scan(|_| Ok(()))
-    }
-
-    /// Fills new tables with the checkpoint's state.
-    pub fn load(&self, data_dir: &Path) -> Result<Arc<Tables>, OpenError> {
-        let corrupt = |detail: String| OpenError::corrupt(&self.path, detail);
-        let tables = Arc::new(Tables::create(data_dir)?);
-        let _keeps_bodies = tables.cut();
-        let mut loader = Loader::default();
-        self.scan(|row| {
-            let row = pb::Row::decode(row).map_err(|error| corrupt(error.to_string()))?;
-            let Some(Content::Body(body)) = row.content else {
-                return loader.add(row).map_err(corrupt);
-            };
-            let (hash, bytes) =
-                body.open().ok_or_else(|| corrupt("a body in an unknown envelope".into()))?;
-            loader.offer(hash, &bytes);
-            tables.preload(hash, bytes)
-        })?;
-        let state = loader.finish().map_err(corrupt)?;
-        let effects = Effects { rows: state.row_ids(), bodies: Vec::new() };
-        tables.advance(Arc::new(state), effects)?;
-        Ok(tables)
-    }
-
-    /// The rows are to be trusted only once this has returned `Ok`.
-    fn scan(
-        &self,
-        mut each: impl FnMut(Bytes) -> Result<(), OpenError>,
-    ) -> Result<pb::HeadRow, OpenError> {
-        let mut reader = Reader::new(self)?;
-        let (head, first) = reader.head()?;
-        each(first)?;
-        while let Some(row) = reader.row()? {
-            each(row)?;
-        }
-        let sum = reader.sum.clone().finalize();
-        if reader.take(32)? != sum[..] || reader.left != 0 {
-            return Err(OpenError::corrupt(&self.path, "its checksum does not match"));
-        }
-        Ok(head)
-    }
-}
-
-struct Reader<'a> {
-    path: &'a Path,
-    file: BufReader<&'a File>,
-    left: u64,
-    sum: Sha256,
-}
-
-impl<'a> Reader<'a> {
-    fn new(checkpoint: &'a Checkpoint) -> Result<Reader<'a>, OpenError> {
-        let (mut file, path) = (&checkpoint.file, &*checkpoint.path);
-        let left = file.rewind().and_then(|()| file.metadata()).map_err(OpenError::io(path))?.len();
-        let mut reader = Reader {
-            path,
-            file: BufReader::with_capacity(BUFFER_BYTES, file),
-            left,
-            sum: Sha256::new(),
-        };
-        if reader.take(8)? != MAGIC {
-            return Err(OpenError::corrupt(path, "it does not begin as a checkpoint does"));
-        }
-        OpenError::check_format(path, reader.number()?)?;
-        Ok(reader)
-    }
-
-    fn take(&mut self, length: u32) -> Result<Vec<u8>, OpenError> {
-        let left = self.left.checked_sub(length.into());
-        self.left = left.ok_or_else(|| OpenError::corrupt(self.path, "it ends too early"))?;
-        let mut bytes = vec![0; length as usize];
-        self.file.read_exact(&mut bytes).map_err(OpenError::io(self.path))?;
-        self.sum.update(&bytes);
-        Ok(bytes)
-    }
-
-    fn number(&mut self) -> Result<u32, OpenError> {
-        Ok(self.take(4)?.iter().fold(0, |number, byte| number << 8 | u32::from(*byte)))
-    }
-
-    fn row(&mut self) -> Result<Option<Bytes>, OpenError> {
-        match self.number()? {
-            0 => Ok(None),
-            length => Ok(Some(self.take(length)?.into())),
-        }
-    }
-
-    fn head(&mut self) -> Result<(pb::HeadRow, Bytes), OpenError> {
-        let row = self.row()?.unwrap_or_default();
-        match pb::Row::decode(row.clone()) {
-            Ok(pb::Row { content: Some(Content::Head(head)) }) => Ok((head, row)),
-            _ => Err(OpenError::corrupt(self.path, "its head is missing")),
-        }
+        Ok(())
     }
 }
 
 /// The data folder's one durable checkpoint.
 pub struct Checkpoints {
-    data_dir: PathBuf,
+    disk: Arc<Disk>,
     /// Held while the file is replaced or opened, so that file and head agree.
     head: Mutex<Option<pb::HeadRow>>,
     /// Apart from `head`, so that asking never waits for the disk.
@@ -183,29 +69,31 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn open(data_dir: &Path) -> Result<Checkpoints, OpenError> {
+    pub fn open(disk: Arc<Disk>, log: &Log) -> Result<Checkpoints, OpenError> {
         for name in
-            list(data_dir)?.iter().filter(|name| name.starts_with(NAME) && name.ends_with(".tmp"))
+            list(&disk.path)?.iter().filter(|name| name.starts_with(NAME) && name.ends_with(".tmp"))
         {
-            let path = data_dir.join(name);
+            let path = disk.path.join(name);
             std::fs::remove_file(&path).map_err(OpenError::io(&path))?;
         }
-        let checkpoints = Checkpoints {
-            data_dir: data_dir.into(),
-            head: Mutex::default(),
-            extent: Mutex::default(),
-        };
+        let checkpoints = Checkpoints { disk, head: Mutex::default(), extent: Mutex::default() };
         if let Some(checkpoint) = checkpoints.open_file()? {
-            let mut reader = Reader::new(&checkpoint)?;
-            let (bytes, (head, _)) = (reader.left, reader.head()?);
-            *checkpoints.extent.lock() = head.applied.map(|id| (id.index, bytes));
+            let Reader { head, size, .. } = checkpoint.reader()?;
+            *checkpoints.extent.lock() = head.applied.map(|id| (id.index, size));
             *checkpoints.head.lock() = Some(head);
+        }
+        if log.bounds().0.map(|purged| purged.index) > checkpoints.extent().map(|(index, _)| index)
+        {
+            return Err(OpenError::corrupt(
+                &checkpoints.path(),
+                "it is missing, or older than the start of the log",
+            ));
         }
         Ok(checkpoints)
     }
 
     pub fn path(&self) -> PathBuf {
-        self.data_dir.join(NAME)
+        self.disk.path.join(NAME)
     }
 
     /// The last log index that it covers, and its size.
@@ -215,21 +103,48 @@ impl Checkpoints {
 
     pub fn current(&self) -> Result<Option<(pb::HeadRow, Checkpoint)>, OpenError> {
         let head = self.head.lock();
-        Ok(head.clone().zip(self.open_file()?))
+        match (head.clone(), self.open_file()?) {
+            (Some(_), None) => Err(OpenError::corrupt(&self.path(), "it has been deleted")),
+            (head, file) => Ok(head.zip(file)),
+        }
+    }
+
+    pub fn load(&self) -> Result<Option<(State, Archive)>, OpenError> {
+        self.open_file()?.map(|it| it.reader()?.load(&self.disk.keys)).transpose()
+    }
+
+    pub fn index(&self) -> Result<Option<Archive>, OpenError> {
+        self.open_file()?.map(|it| it.reader()?.index(&self.disk.keys)).transpose()
     }
 
     pub fn temporary(&self) -> Result<Checkpoint, OpenError> {
-        let path = self.data_dir.join(format!("{NAME}-{}.tmp", folder::random_id()));
+        let path = self.disk.path.join(format!("{NAME}-{}.tmp", folder::random_id()));
         let file = File::create_new(&path).map_err(OpenError::io(&path))?;
-        Ok(Checkpoint { file, path, temporary: true })
+        Ok(Checkpoint { file, path, temporary: true, unsynced: 0 })
+    }
+
+    /// Writes and adopts a checkpoint, unless it stops being wanted.
+    pub fn take(
+        &self,
+        cut: Cut,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Option<Archive>, OpenError> {
+        let (head, keys, mut checkpoint) =
+            (cut.state.head(), self.disk.keys.clone(), self.temporary()?);
+        let mut encoder = Encoder::new(Kind::Checkpoint, cut, head.clone(), keys.clone());
+        while let Some(piece) = encoder.piece()? {
+            if !is_wanted() {
+                return Ok(None);
+            }
+            checkpoint.append(&piece)?;
+        }
+        let file = checkpoint.file.try_clone().map_err(OpenError::io(&checkpoint.path))?;
+        self.adopt(checkpoint, head)?;
+        Ok(Some(Archive { file, path: self.path(), keys, places: encoder.places, is_stale: false }))
     }
 
     /// Makes this the durable checkpoint, unless a later one is that already.
-    pub fn adopt(
-        &self,
-        mut checkpoint: Checkpoint,
-        head: pb::HeadRow,
-    ) -> Result<Checkpoint, OpenError> {
+    pub fn adopt(&self, mut checkpoint: Checkpoint, head: pb::HeadRow) -> Result<(), OpenError> {
         if !checkpoint.temporary {
             let mut copy = self.temporary()?;
             let copied = checkpoint
@@ -245,11 +160,11 @@ impl Checkpoints {
         let mut current = self.head.lock();
         if index >= self.extent().map(|(index, _)| index) {
             replace(&checkpoint.path, &self.path())?;
-            (checkpoint.path, checkpoint.temporary) = (self.path(), false);
+            checkpoint.temporary = false;
             *current = Some(head);
             *self.extent.lock() = index.map(|index| (index, bytes));
         }
-        Ok(checkpoint)
+        Ok(())
     }
 
     fn open_file(&self) -> Result<Option<Checkpoint>, OpenError> {
@@ -258,6 +173,7 @@ impl Checkpoints {
             file,
             path,
             temporary: false,
+            unsynced: 0,
         }))
     }
 }

@@ -4,13 +4,14 @@ use std::{
     fs::{DirBuilder, File, TryLockError},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use prost::Message;
 
-use super::{if_present, list, sync, write_atomically};
+use super::{Disk, if_present, list, space::RESERVE, sync, write_atomically};
 use crate::{
-    BodyHash, Config, OpenError,
+    BodyHash, Config, Keys, OpenError,
     format::{Charter, FORMAT, Identity, Seat},
 };
 
@@ -19,11 +20,12 @@ const LOCK: &str = "LOCK";
 /// The first line of the identity file, in every format there will be.
 const HEADING: &str = "chancery data folder, format ";
 /// What a mounted volume, or a first start that was cut short, leaves in a folder that is still empty.
-const HARMLESS: [&str; 3] = [LOCK, "member.tmp", "lost+found"];
+const HARMLESS: [&str; 4] = [LOCK, RESERVE, "member.tmp", "lost+found"];
 
 #[derive(Clone)]
 pub struct Folder {
     pub path: PathBuf,
+    pub disk: Arc<Disk>,
     /// As of this start.
     pub identity: Identity,
 }
@@ -39,9 +41,14 @@ impl Folder {
         create(&path)?;
         let names = list(&path)?;
         if !names.iter().any(|name| name == IDENTITY)
-            && let Some(found) = names.into_iter().find(|name| !HARMLESS.contains(&name.as_str()))
+            && let Some(found) = first_of_note(names)
         {
-            return Err(OpenError::NotOurs { path, found });
+            return Err(
+                match super::wal::files(&path.join("log")).is_ok_and(|it| !it.is_empty()) {
+                    true => OpenError::corrupt(&path.join(IDENTITY), "it is missing"),
+                    false => OpenError::NotOurs { path, found },
+                },
+            );
         }
         let lock = lock(&path)?;
         let mut identity = read_identity(&path)?.unwrap_or_else(|| Identity {
@@ -65,10 +72,7 @@ impl Folder {
                 identity.member = id_of(&identity.instance);
                 identity.joined_through.clone_from(&config.join);
             }
-            None => {
-                identity.member =
-                    seats.iter().find(|seat| seat.name == config.name).map_or(0, |seat| seat.id)
-            }
+            None => identity.member = founder_id(config),
             Some(charter)
                 if !config.initial_cluster.is_empty()
                     && config.join.is_empty()
@@ -82,9 +86,54 @@ impl Folder {
         }
         // The clock is only a second source: it keeps the count rising if the file is ever put back from a copy.
         identity.boot = identity.boot.saturating_add(1).max(now_ms);
-        let folder = Folder { path, identity };
-        folder.write(&folder.identity)?;
-        Ok((folder, lock))
+        let folder = Folder { disk: Disk::open(&path, config.keys.as_ref()), path, identity };
+        match folder.write(&folder.identity) {
+            // On a full disk the clock has to do, so that the member can serve.
+            Err(error) if !error.is_no_room() || folder.identity.charter.is_none() => Err(error),
+            _ => Ok((folder, lock)),
+        }
+    }
+
+    /// Locks a stopped member's folder, whoever's it is.
+    pub fn inspect(data_dir: &Path, keys: Option<&Keys>) -> Result<(Folder, Lock), OpenError> {
+        let path = std::path::absolute(data_dir).map_err(OpenError::io(data_dir))?;
+        let missing = || {
+            OpenError::Config(format!("{path:?} is not a Chancery data folder: correct --data-dir"))
+        };
+        let identity = read_identity(&path)?.ok_or_else(missing)?;
+        let lock = lock(&path)?;
+        Ok((Folder { disk: Disk::open(&path, keys), path, identity }, lock))
+    }
+
+    /// Locks an empty folder for a founder. It is nobody's until it is bound.
+    pub fn create(config: &Config) -> Result<(Folder, Lock), OpenError> {
+        let path =
+            std::path::absolute(&config.data_dir).map_err(OpenError::io(&config.data_dir))?;
+        create(&path)?;
+        let check = || match first_of_note(list(&path)?) {
+            Some(found) => Err(OpenError::Config(format!(
+                "the data folder {path:?} is not empty (it holds {found:?}): choose an empty --data-dir"
+            ))),
+            None => Ok(()),
+        };
+        // Before, to leave no lock file among a stranger's files, and after, to be sure.
+        let lock = check().and_then(|()| lock(&path))?;
+        check()?;
+        let identity = Identity {
+            name: config.name.clone(),
+            instance: random_id(),
+            member: founder_id(config),
+            ..Identity::default()
+        };
+        Ok((Folder { disk: Disk::open(&path, config.keys.as_ref()), path, identity }, lock))
+    }
+
+    /// Undoes what was written to a folder from [`Folder::create`], as far as it can.
+    pub fn empty(&self) {
+        let _ = std::fs::remove_dir_all(self.path.join("log"));
+        for name in ["checkpoint", IDENTITY, RESERVE] {
+            let _ = std::fs::remove_file(self.path.join(name));
+        }
     }
 
     /// Ties the folder to a cluster for good.
@@ -103,6 +152,14 @@ impl Folder {
         content.extend(BodyHash::of(&content).0);
         write_atomically(&self.path.join(IDENTITY), &content)
     }
+}
+
+fn founder_id(config: &Config) -> u64 {
+    config.seats().iter().find(|seat| seat.name == config.name).map_or(0, |seat| seat.id)
+}
+
+fn first_of_note(names: Vec<String>) -> Option<String> {
+    names.into_iter().find(|name| !HARMLESS.contains(&name.as_str()))
 }
 
 pub fn random_id() -> String {

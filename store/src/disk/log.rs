@@ -1,27 +1,25 @@
 //! Raft's log and vote.
 //!
 //! All entries since the last purge are in memory, so reading never blocks. Changes show there at once, and go in the
-//! same order to one thread, which writes whatever has queued up and syncs once for all of it.
+//! same order to the [`Writer`].
 
 use std::{
     collections::VecDeque,
     io,
     ops::Range,
-    path::Path,
     sync::{Arc, mpsc},
     thread::JoinHandle,
-    time::Instant,
 };
 
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use prost::Message;
-use raft_log::api::raft_log_writer::RaftLogWriter;
 use tokio::sync::watch;
 
 use super::{
-    folder,
-    wal::{self, Wal, from_wal, to_wal},
+    Disk, folder,
+    wal::{self, flush, from_wal, wait},
+    writer::{Change, Writer},
 };
 use crate::{
     OpenError,
@@ -32,15 +30,9 @@ use crate::{
 /// Called once the change is on disk, or never will be.
 pub type Synced = Box<dyn FnOnce(io::Result<()>) + Send>;
 
-enum Change {
-    Append(Vec<Entry>),
-    Vote(Vote),
-    Commit(LogId),
-    TruncateFrom(u64),
-    Purge(LogId),
-}
-
 pub struct Log {
+    /// Up to here, the files may hold entries that are not under the key that now encrypts.
+    pub stale_upto: Option<u64>,
     memory: Mutex<Memory>,
     /// The commit index that the operating system has, and that a kill therefore cannot take away.
     commit_written: watch::Receiver<Option<u64>>,
@@ -93,13 +85,13 @@ pub fn closed() -> io::Error {
 impl Log {
     /// With `must_exist`, a missing log is damage: a member that has forgotten its votes must not cast more.
     pub fn open(
-        data_dir: &Path,
+        disk: &Arc<Disk>,
         must_exist: bool,
         file_bytes: usize,
         fsync_seconds: Histogram,
         health: Arc<Health>,
     ) -> Result<Log, OpenError> {
-        let path = data_dir.join("log");
+        let path = disk.path.join("log");
         if must_exist && wal::files(&path)?.is_empty() {
             return Err(OpenError::corrupt(&path, "the log's files are missing"));
         }
@@ -116,20 +108,36 @@ impl Log {
             purged: state.purged().map(from_wal),
             queue: Some(queue),
         };
+        let (last, mut is_stale) = (state.last().map(from_wal), false);
         for read in wal.read(0, u64::MAX) {
             let (_, entry) = read.map_err(|error| OpenError::corrupt(&path, error))?;
             OpenError::check_format(&path, entry.format)?;
+            if entry.id.index != memory.last().map_or(0, |id| id.index + 1) {
+                break;
+            }
+            let (entry, has_other_key) =
+                wal::unseal(entry, &disk.keys).map_err(|it| it.at(&path))?;
+            is_stale |= has_other_key;
             memory.push(entry);
         }
+        if memory.last() != last {
+            return Err(OpenError::corrupt(&path, "one of the log's files is missing"));
+        }
+        let stale_upto = last.map(|id| id.index).filter(|_| is_stale && !disk.space.is_full());
+        if stale_upto.is_some() {
+            drop(wal);
+            wal::roll_over(&path)?;
+            wal = wal::open(&path, file_bytes)?;
+        }
+
         let (written, commit_written) = watch::channel(memory.committed.map(|id| id.index));
-        let writer = Writer { wal, written, fsync_seconds };
-        let thread = std::thread::Builder::new().name("store-log".into()).spawn(move || {
-            writer.run(&changes, |error| {
-                health.fail(format!("cannot write the log in {path:?}: {error}"))
-            });
-        });
+        let (disk, end) = (disk.clone(), wal::end(&wal));
+        let writer = Writer { disk, path, file_bytes, end, written, fsync_seconds, health };
+        let thread = std::thread::Builder::new()
+            .name("store-log".into())
+            .spawn(move || writer.run(wal, &changes));
         let thread = Mutex::new(Some(thread.map_err(OpenError::start)?));
-        Ok(Log { memory: Mutex::new(memory), commit_written, thread })
+        Ok(Log { stale_upto, memory: Mutex::new(memory), commit_written, thread })
     }
 
     pub fn vote(&self) -> Option<Vote> {
@@ -243,81 +251,4 @@ impl Drop for Log {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-struct Writer {
-    wal: Wal,
-    written: watch::Sender<Option<u64>>,
-    fsync_seconds: Histogram,
-}
-
-impl Writer {
-    /// Ends at the first error: after a failed sync nothing is known about what the file holds.
-    fn run(
-        mut self,
-        changes: &mpsc::Receiver<(Change, Option<Synced>)>,
-        fail: impl Fn(&io::Error),
-    ) {
-        while let Ok(first) = changes.recv() {
-            let (batch, waiting): (Vec<_>, Vec<_>) =
-                std::iter::once(first).chain(changes.try_iter()).unzip();
-            let result = self.write(batch, waiting.iter().any(Option::is_some)).inspect_err(&fail);
-            for synced in waiting.into_iter().flatten() {
-                synced(
-                    result
-                        .as_ref()
-                        .copied()
-                        .map_err(|error| io::Error::new(error.kind(), error.to_string())),
-                );
-            }
-            if result.is_err() {
-                return;
-            }
-        }
-        if let Err(error) = flush(&mut self.wal, true).and_then(wait) {
-            fail(&error);
-        }
-    }
-
-    fn write(&mut self, batch: Vec<Change>, sync: bool) -> io::Result<()> {
-        let started = Instant::now();
-        let mut committed = None;
-        for change in batch {
-            match change {
-                Change::Append(entries) => {
-                    self.wal.append(entries.into_iter().map(|it| (to_wal(it.id), it)))?
-                }
-                Change::Vote(vote) => {
-                    self.wal.save_vote(((vote.term, vote.leader), vote.committed))?
-                }
-                Change::TruncateFrom(index) => self.wal.truncate(index)?,
-                Change::Purge(upto) => self.wal.purge(to_wal(upto))?,
-                Change::Commit(id) => {
-                    committed = Some(id.index);
-                    self.wal.commit(to_wal(id))?
-                }
-            };
-        }
-        let written = committed.map(|_| flush(&mut self.wal, false)).transpose()?;
-        let synced = sync.then(|| flush(&mut self.wal, true)).transpose()?;
-        if let Some(written) = written {
-            wait(written)?;
-            self.written.send_replace(committed);
-        }
-        if let Some(synced) = synced {
-            wait(synced)?;
-            self.fsync_seconds.observe(started.elapsed().as_secs_f64());
-        }
-        Ok(())
-    }
-}
-
-fn flush(wal: &mut Wal, sync: bool) -> io::Result<mpsc::Receiver<io::Result<()>>> {
-    let (done, result) = mpsc::sync_channel(1);
-    wal.flush(sync, Some(done))?;
-    Ok(result)
-}
-
-fn wait(result: mpsc::Receiver<io::Result<()>>) -> io::Result<()> {
-    result.recv().map_err(|_| io::Error::other("an earlier write to it failed"))?
 }

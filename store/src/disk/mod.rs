@@ -2,18 +2,44 @@
 //!
 //! Safety rests on the log and the checkpoint alone. sled is a cache of what they imply.
 
+pub mod archive;
+mod cache;
 pub mod checkpoint;
 pub mod folder;
+pub mod image;
+pub mod keys;
 pub mod log;
+#[cfg(test)]
+mod mutations;
 pub mod space;
 pub mod tables;
 #[cfg(test)]
 mod tests;
 mod wal;
+mod writer;
 
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+use self::{keys::Keys, space::Space};
 use crate::OpenError;
+
+/// What all the parts of one data folder share.
+pub struct Disk {
+    pub path: PathBuf,
+    pub keys: Keys,
+    pub space: Space,
+}
+
+impl Disk {
+    pub fn open(path: &Path, keys: Option<&Keys>) -> Arc<Disk> {
+        Arc::new(Disk { path: path.into(), keys: Keys::or_none(keys), space: Space::open(path) })
+    }
+}
 
 /// Makes a file's content, or a folder's list of files, survive a power cut.
 fn sync(path: &Path) -> Result<(), OpenError> {
@@ -21,7 +47,7 @@ fn sync(path: &Path) -> Result<(), OpenError> {
 }
 
 /// Durably puts a finished, synced file in its place.
-fn replace(from: &Path, to: &Path) -> Result<(), OpenError> {
+pub fn replace(from: &Path, to: &Path) -> Result<(), OpenError> {
     std::fs::rename(from, to).map_err(OpenError::io(to))?;
     to.parent().map_or(Ok(()), sync)
 }

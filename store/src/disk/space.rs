@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use rustix::fs::FallocateFlags;
 
-const RESERVE: &str = "reserve";
+pub const RESERVE: &str = "reserve";
 const RESERVE_BYTES: u64 = 2 << 20;
 /// With less than this free, the disk counts as full.
 const LOW_BYTES: u64 = 2 << 20;
@@ -23,6 +23,7 @@ const FLOOR_BYTES: u64 = 256 << 10;
 pub struct Space {
     folder: PathBuf,
     is_full: AtomicBool,
+    is_log_waiting: AtomicBool,
     /// Whether the reserve file is in place. Held while that changes.
     has_reserve: Mutex<bool>,
 }
@@ -37,6 +38,7 @@ impl Space {
         let space = Space {
             folder: folder.into(),
             is_full: AtomicBool::new(false),
+            is_log_waiting: AtomicBool::new(false),
             has_reserve: Mutex::new(has_reserve),
         };
         space.review();
@@ -44,7 +46,22 @@ impl Space {
     }
 
     pub fn is_full(&self) -> bool {
-        self.is_full.load(Relaxed)
+        self.is_full.load(Relaxed) || self.is_log_waiting()
+    }
+
+    /// Whether a write to the log has found no room, and is being repeated.
+    pub fn is_log_waiting(&self) -> bool {
+        self.is_log_waiting.load(Relaxed)
+    }
+
+    /// Returns what it was.
+    pub fn set_log_waiting(&self, is_waiting: bool) -> bool {
+        self.is_log_waiting.swap(is_waiting, Relaxed)
+    }
+
+    /// Whether so many bytes fit at all.
+    pub fn fits(&self, bytes: u64) -> bool {
+        self.free() > bytes
     }
 
     /// Whether so many bytes fit without making the disk full.
@@ -54,13 +71,13 @@ impl Space {
 
     /// Whether so many bytes fit if the reserve is used up.
     pub fn can_squeeze(&self, bytes: u64) -> bool {
-        self.free() >= bytes.saturating_add(FLOOR_BYTES)
+        !self.is_log_waiting() && self.fits(bytes.saturating_add(FLOOR_BYTES))
     }
 
     /// Gives the reserve up, or takes it back. The two thresholds lie apart, so that this does not flap.
     pub fn review(&self) {
         let free = self.free();
-        if free < LOW_BYTES {
+        if free < LOW_BYTES || self.is_log_waiting() {
             return self.ran_out();
         }
         let mut has_reserve = self.has_reserve.lock();

@@ -3,7 +3,10 @@
 use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
-    sync::{Arc, mpsc::SyncSender},
+    sync::{
+        Arc,
+        mpsc::{self, SyncSender},
+    },
     time::Duration,
 };
 
@@ -11,10 +14,16 @@ use bytes::Bytes;
 use prost::Message;
 use raft_log::{
     Dump, DumpApi, RaftLog,
+    api::raft_log_writer::RaftLogWriter,
     codeq::{Decode, Encode},
 };
 
-use super::list;
+use super::{
+    keys::{Keys, Locked},
+    list,
+    space::is_no_room,
+    sync,
+};
 use crate::{OpenError, format as pb};
 
 pub type Wal = RaftLog<Types>;
@@ -67,8 +76,11 @@ impl Decode for pb::Entry {
         if <u32 as Decode>::decode(&mut reader)? != !length {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "an entry's length is damaged"));
         }
-        let mut bytes = vec![0; length as usize];
-        reader.read_exact(&mut bytes)?;
+        // Grows with what is there, whatever the length claims.
+        let mut bytes = Vec::with_capacity((length as usize).min(4 << 20));
+        if reader.take(length.into()).read_to_end(&mut bytes)? < length as usize {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         Message::decode(Bytes::from(bytes))
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
@@ -93,6 +105,10 @@ pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
     let config = Arc::new(config);
 
     let mut opened = Wal::open(config.clone());
+    // After cutting a torn tail off it starts a new file. The second time it finds none, and needs no room.
+    if opened.as_ref().is_err_and(is_no_room) {
+        opened = Wal::open(config.clone());
+    }
     if opened.as_ref().is_err_and(is_damage) && cut_trailing_zeros(folder)? {
         opened = Wal::open(config.clone());
     }
@@ -100,6 +116,89 @@ pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
         true => OpenError::corrupt(&first_damaged(config).unwrap_or_else(|| folder.into()), cause),
         false => OpenError::Io { path: folder.into(), cause },
     })
+}
+
+/// Starts a new file, so that all that is in the log now can be deleted by a purge.
+pub fn roll_over(folder: &Path) -> Result<(), OpenError> {
+    let mut wal = open(folder, 1)?;
+    let Some(vote) = wal.log_state().vote().copied() else { return Ok(()) };
+    wal.save_vote(vote)
+        .and_then(|_| flush(&mut wal, true))
+        .and_then(wait)
+        .map_err(OpenError::io(folder))
+}
+
+pub fn flush(wal: &mut Wal, sync: bool) -> io::Result<mpsc::Receiver<io::Result<()>>> {
+    let (done, result) = mpsc::sync_channel(1);
+    wal.flush(sync, Some(done))?;
+    Ok(result)
+}
+
+pub fn wait(result: mpsc::Receiver<io::Result<()>>) -> io::Result<()> {
+    result.recv().map_err(|_| io::Error::other("an earlier write to it failed"))?
+}
+
+/// How much has been given to the log since it began. A file is named after the offset at which it starts.
+pub fn end(wal: &Wal) -> u64 {
+    wal.stat().open_chunk.global_end
+}
+
+/// Where each file starts, and its length.
+fn spans(folder: &Path) -> Result<Vec<(PathBuf, u64, u64)>, OpenError> {
+    let mut spans = Vec::new();
+    for path in files(folder)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if let Ok(start) = name.replace(|it: char| !it.is_ascii_digit(), "").parse() {
+            let length = path.metadata().map_err(OpenError::io(&path))?.len();
+            spans.push((path, start, length));
+        }
+    }
+    Ok(spans)
+}
+
+/// Whether a write fell short of `end`, or the next file could not be made. If neither, what failed was a sync.
+pub fn fell_short(folder: &Path, end: u64, file_bytes: usize) -> Result<bool, OpenError> {
+    let spans = spans(folder)?;
+    let ends = spans.iter().skip(1).map(|(_, start, _)| *start).chain([end]);
+    let is_short = spans.iter().zip(ends).any(|((_, start, length), end)| start + length < end);
+    Ok(is_short || spans.last().is_some_and(|(_, _, length)| *length >= file_bytes as u64))
+}
+
+/// Durably drops all from that offset on.
+pub fn cut_back(folder: &Path, end: u64) -> Result<(), OpenError> {
+    for (path, start, length) in spans(folder)?.into_iter().rev() {
+        if start >= end {
+            std::fs::remove_file(&path).map_err(OpenError::io(&path))?;
+            sync(folder)?;
+        } else if start + length > end {
+            let file = std::fs::File::options().write(true).open(&path);
+            let cut =
+                file.and_then(|file| file.set_len(end - start).and_then(|()| file.sync_all()));
+            cut.map_err(OpenError::io(&path))?;
+        }
+    }
+    Ok(())
+}
+
+/// Encrypts the whole command, bound to its place in the log.
+pub fn seal(mut entry: pb::Entry, keys: &Keys) -> pb::Entry {
+    if let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload {
+        let command = std::mem::take(&mut proposal.command);
+        proposal.command = keys.seal(&Message::encode_to_vec(&entry.id), command);
+        proposal.key_id = keys.current().into();
+    }
+    entry
+}
+
+/// Also says whether it was not under the key that now encrypts.
+pub fn unseal(mut entry: pb::Entry, keys: &Keys) -> Result<(pb::Entry, bool), Locked> {
+    let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload else {
+        return Ok((entry, false));
+    };
+    let (name, command) =
+        (std::mem::take(&mut proposal.key_id), std::mem::take(&mut proposal.command));
+    proposal.command = keys.open(&name, &Message::encode_to_vec(&entry.id), command)?;
+    Ok((entry, name != keys.current()))
 }
 
 fn is_damage(error: &io::Error) -> bool {

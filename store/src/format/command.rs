@@ -180,10 +180,10 @@ pub struct Body {
     /// Of the plain content.
     #[prost(bytes = "bytes", tag = "1")]
     pub hash: Bytes,
-    /// 0: `data` is the plain content. Format 1 has no other codec.
+    /// 0: the content as it is. Format 1 has no other codec.
     #[prost(uint32, tag = "2")]
     pub codec: u32,
-    /// Names the key that `data` is encrypted with. Empty in format 1.
+    /// Names the key that `data` is encrypted with. Empty if it is not, as in every command.
     #[prost(string, tag = "3")]
     pub key_id: String,
     #[prost(bytes = "bytes", tag = "4")]
@@ -195,7 +195,7 @@ impl Body {
         Body { hash: hash.to_bytes(), codec: 0, key_id: String::new(), data }
     }
 
-    /// `None` if the envelope is not one of this format.
+    /// `None` unless the content is in plain.
     pub fn open(&self) -> Option<(crate::BodyHash, Bytes)> {
         let hash = crate::BodyHash::parse(&self.hash)?;
         (self.codec == 0 && self.key_id.is_empty()).then(|| (hash, self.data.clone()))

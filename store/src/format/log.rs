@@ -52,6 +52,9 @@ pub struct Proposal {
     /// An encoded [`super::Command`].
     #[prost(bytes = "bytes", tag = "3")]
     pub command: Bytes,
+    /// Only in the log's files: names the key that `command` is encrypted with.
+    #[prost(string, tag = "4")]
+    pub key_id: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -49,6 +49,12 @@ pub struct HeadRow {
     pub quota_bytes: u64,
     #[prost(string, tag = "7")]
     pub preferred_region: String,
+    /// In a backup: the cluster that it is of.
+    #[prost(string, tag = "8")]
+    pub cluster: String,
+    /// In a backup: when it was taken.
+    #[prost(uint64, tag = "9")]
+    pub time_ms: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

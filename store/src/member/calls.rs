@@ -1,6 +1,6 @@
 //! Answering other members.
 
-use std::{io::Write, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use openraft::raft::{
@@ -14,7 +14,7 @@ use crate::{
     config::check_address,
     disk::checkpoint::Checkpoint,
     format::{self as pb, Call, FORMAT, Reason, Refusal, Reply},
-    raft::{self, Types, blocking},
+    raft::{self, Types},
 };
 
 /// A checkpoint on its way in. There is at most one: a new transfer replaces it.
@@ -146,6 +146,18 @@ impl Member {
         }
     }
 
+    fn cannot_receive(&self, error: OpenError) -> Refusal {
+        if error.is_no_room() {
+            *self.starved.lock() = Some(Instant::now());
+            return self.disk_full();
+        }
+        if let OpenError::Key { key, problem, .. } = &error {
+            self.health
+                .fail(format!("the leader's checkpoint is encrypted with key {key:?}, {problem}"));
+        }
+        failure(error)
+    }
+
     async fn receive(&self, chunk: pb::Chunk) -> Result<Reply, Refusal> {
         let pb::Chunk { vote, transfer, offset, data, last, size } = chunk;
         if let Some(ours) = self.machine.log.vote().filter(|ours| ours.term > vote.term) {
@@ -162,17 +174,23 @@ impl Member {
             return Err(failure("a piece of a checkpoint came out of order"));
         }
         let (machine, received) = (self.machine.clone(), offset + data.len() as u64);
-        let stored = blocking(move || {
+        let keys = self.folder.disk.keys.clone();
+        let stored = tokio::task::spawn_blocking(move || {
             let mut checkpoint = match earlier {
                 Some(earlier) => earlier.checkpoint,
                 None => machine.checkpoints.temporary()?,
             };
-            checkpoint.file.write_all(&data).map_err(OpenError::io(&checkpoint.path))?;
+            checkpoint.append(&data)?;
             // Checked here, because an error while installing would stop the member.
-            let head = last.then(|| checkpoint.verify()).transpose()?;
+            let mut head = None;
+            if last {
+                let reader = checkpoint.reader()?;
+                head = Some(reader.head.clone());
+                reader.index(&keys)?;
+            }
             Ok((checkpoint, head))
         });
-        match stored.await.map_err(failure)? {
+        match stored.await.map_err(failure)?.map_err(|error| self.cannot_receive(error))? {
             (checkpoint, None) => {
                 *slot = Some(Incoming { transfer, received, checkpoint });
                 Ok(Reply::Done(pb::Empty {}))

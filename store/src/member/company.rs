@@ -81,8 +81,9 @@ impl Member {
                 Err(CallError::Refused(Reason::OtherCluster | Reason::NewerFormat, why)) => {
                     strangers.push(why)
                 }
+                // One that is still being admitted is about to count.
+                Ok(_) | Err(CallError::Refused(Reason::NoCluster, _)) => {}
                 Err(_) => silent += 1,
-                Ok(_) => {}
             }
         }
         let needed = majority(voters.len());

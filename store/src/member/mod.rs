@@ -1,7 +1,9 @@
 //! The running member. Its tasks run on the store's own runtime, which callers' load cannot starve.
 
+mod backup;
 mod calls;
 pub mod change;
+mod compact;
 pub mod company;
 mod fitness;
 mod formation;
@@ -63,6 +65,7 @@ pub struct Member {
     /// When the latest round of probes began that a majority did not answer.
     isolated: watch::Sender<Option<Instant>>,
     retiring: AtomicBool,
+    backups: Arc<tokio::sync::Semaphore>,
     /// When this member last had no room for what the leader sent.
     starved: Mutex<Option<Instant>>,
     /// Held by the leader while it judges and makes a change of members.
@@ -141,7 +144,7 @@ fn majority(members: usize) -> usize {
     members / 2 + 1
 }
 
-fn now_ms() -> u64 {
+pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 

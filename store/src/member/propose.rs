@@ -53,8 +53,12 @@ impl Member {
             let wanted = group.drain(..).filter(|(_, reply)| !reply.is_closed());
             let (commands, replies): (Vec<_>, Vec<_>) = wanted.unzip();
             let (time_ms, quota_bytes) = (now_ms(), self.config.quota_bytes);
-            let proposals =
-                commands.into_iter().map(|command| pb::Proposal { time_ms, quota_bytes, command });
+            let proposals = commands.into_iter().map(|command| pb::Proposal {
+                time_ms,
+                quota_bytes,
+                command,
+                key_id: String::new(),
+            });
             // If Raft has stopped, dropping the replies tells the writers.
             let Ok(mut results) = self.raft.client_write_many(proposals).await else { continue };
             let answering = tokio::spawn(async move {

@@ -26,7 +26,7 @@ pub(super) fn queue() -> (Queue, mpsc::Receiver<Waiter>) {
 impl Member {
     /// Only waits, so it runs on the caller's runtime.
     pub async fn read(&self, within: Duration) -> Result<Arc<View>, ReadError> {
-        if self.is_starved() && !self.machine.space.has_room(0) {
+        if self.is_starved() && !self.machine.space().has_room(0) {
             return Err(ReadError::Unavailable(self.disk_full().detail));
         }
         let barrier = async {

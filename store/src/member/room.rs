@@ -7,12 +7,13 @@ use crate::format::{Reason, Refusal, Seat};
 
 impl Member {
     pub(super) fn has_full_disk(&self) -> bool {
-        self.machine.space.is_full() || self.is_starved()
+        self.machine.space().is_full() || self.is_starved()
     }
 
     /// Whether it falls behind because it cannot store what the leader sends.
     pub(super) fn is_starved(&self) -> bool {
-        self.starved.lock().is_some_and(|when| when.elapsed() < self.config.election_timeout)
+        self.machine.space().is_log_waiting()
+            || self.starved.lock().is_some_and(|when| when.elapsed() < self.config.election_timeout)
     }
 
     pub(super) fn disk_full(&self) -> Refusal {
@@ -25,7 +26,7 @@ impl Member {
     }
 
     pub(super) fn check_room(&self, bytes: usize) -> Result<(), Refusal> {
-        let space = &self.machine.space;
+        let space = self.machine.space();
         if space.is_full() {
             // Whoever has just made room expects the next write to pass.
             space.review();
@@ -60,7 +61,7 @@ impl Member {
 
     /// For what the leader sends, which may use the reserve.
     pub(super) fn check_room_to_follow(&self, bytes: u64) -> Result<(), Refusal> {
-        let space = &self.machine.space;
+        let space = self.machine.space();
         if !space.has_room(bytes) {
             space.review();
             if !space.can_squeeze(bytes) {

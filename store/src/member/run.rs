@@ -3,19 +3,19 @@
 use std::{
     net::TcpListener,
     panic::AssertUnwindSafe,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::{Member, now_ms, read};
 use crate::{
     Config, OpenError,
     disk::{folder::Folder, log::Log},
-    health::Health,
+    health::{Exit, Health},
     metrics::Metrics,
     peer::{self, Peers},
     raft::{self, Raft, machine::Machine, network::Network},
@@ -53,18 +53,18 @@ pub fn spawn(start: Start, opened: Opened) -> Result<(), OpenError> {
 fn live(start: Start, opened: &mut Option<Opened>) -> Result<(), OpenError> {
     let Start { config, metrics, health, .. } = &start;
     let (folder, _lock) = Folder::open(config, now_ms())?;
-    let (path, health) = (folder.path.clone(), health.clone());
+    let health = health.clone();
     // Space comes back a file at a time, so a file is a fraction of what is purged at once.
     let file_bytes = (config.checkpoint_bytes / 4).clamp(16 << 10, 16 << 20) as usize;
     let is_bound = folder.identity.charter.is_some();
     let log = Arc::new(Log::open(
-        &path,
+        &folder.disk,
         is_bound,
         file_bytes,
         metrics.fsync_seconds.clone(),
         health.clone(),
     )?);
-    let machine = Arc::new(Machine::open(&path, log.clone(), metrics.clone())?);
+    let machine = Arc::new(Machine::open(folder.disk.clone(), log.clone(), metrics.clone())?);
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(WORKER_THREADS)
@@ -74,13 +74,15 @@ fn live(start: Start, opened: &mut Option<Opened>) -> Result<(), OpenError> {
         .build()
         .map_err(OpenError::start)?;
     let outcome = runtime.block_on(run(start, folder, machine.clone(), opened));
+    // If it was not told to stop, the log's writer may still be waiting for room.
+    health.stop(Exit::Abrupt);
     // Waits for blocking work, so that nothing touches the folder after the lock is gone.
     drop(runtime);
     log.close();
     let tables = machine.tables();
     if outcome.is_ok()
         && health.is_clean()
-        && let Err(error) = tables.close_cleanly(&path)
+        && let Err(error) = tables.close_cleanly()
     {
         tracing::warn!(%error, "the next start will rebuild the state from the checkpoint and the log");
     }
@@ -107,6 +109,8 @@ async fn run(
         .await
         .map_err(OpenError::start)?;
 
+    machine.is_recovered.store(true, Relaxed);
+
     let (reads, waiting_reads) = read::queue();
     let (proposals, waiting_proposals) = super::propose::queue();
     let member = Arc::new(Member {
@@ -129,6 +133,7 @@ async fn run(
         started: Instant::now(),
         isolated: watch::Sender::default(),
         starved: Mutex::default(),
+        backups: Arc::new(Semaphore::new(super::backup::MAX_BACKUPS)),
         retiring: Default::default(),
         changing: Default::default(),
         handing_over: Default::default(),
@@ -136,16 +141,17 @@ async fn run(
     let callee = member.clone();
     let server = peer::server::serve(
         listener,
+        member.config.port.clone(),
         Arc::new(move |request| callee.clone().take_call(request).boxed()),
     );
-    member
-        .keep_running("the peer server", async { server.await.map_err(|error| error.to_string()) });
+    member.keep_running("the peer server", server.map(Ok));
     member.keep_running("the read barrier", member.clone().serve_reads(waiting_reads));
     member.keep_running("proposals", member.clone().serve_proposals(waiting_proposals));
     member.keep_running("the leader watch", member.clone().follow_leader());
     member.keep_running("upkeep", member.clone().keep_up());
     member.keep_running("the flush of sled", member.clone().keep_flushing());
     member.keep_running("the watch on the disk", member.clone().keep_room());
+    member.keep_running("compaction", member.clone().keep_compact());
     member.keep_running("membership", member.clone().take_part());
     member.keep_running("the roster", member.clone().keep_roster());
     member.keep_running("leadership", member.clone().keep_leadership());

@@ -116,7 +116,11 @@ impl Member {
         let voters = self.voters();
         let describe = |seat: &pb::Seat| {
             let answer = answers.iter().find(|(id, _)| *id == seat.id).map(|(_, status)| status);
-            let voter = voters.iter().any(|it| it.id == seat.id);
+            // A change of voters shows once it is complete.
+            let voter = match state.membership.voters.first() {
+                Some(set) => set.ids.contains(&seat.id),
+                None => voters.iter().any(|it| it.id == seat.id),
+            };
             let recorded = state.members.get(&seat.id).map(|row| &row.region);
             MemberStatus {
                 name: seat.name.clone(),

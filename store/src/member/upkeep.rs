@@ -11,7 +11,7 @@ use super::{Leader, Member, RETRY_PAUSE};
 use crate::{
     format::{self as pb, Action},
     metrics::set,
-    raft::{Types, blocking},
+    raft::Types,
 };
 
 const TICK: Duration = Duration::from_millis(50);
@@ -51,7 +51,7 @@ impl Member {
     }
 
     pub(super) async fn keep_up(self: Arc<Member>) -> Result<(), String> {
-        let (mut requested, mut members) = (None, None);
+        let mut members = None;
         loop {
             let now = self.raft.metrics().borrow_watched().clone();
             now.running_state.clone().map_err(|error| format!("Raft has stopped: {error}"))?;
@@ -62,7 +62,6 @@ impl Member {
             }
             self.note_quorum(&now);
             self.report(&now);
-            self.compact(&now, &mut requested).await?;
             // Also fails if Raft's task is gone without a word, as after a panic.
             self.raft
                 .with_raft_state(|_| ())
@@ -105,50 +104,21 @@ impl Member {
         }
     }
 
-    /// Takes a checkpoint when enough log has been applied, and purges what the durable one covers.
-    async fn compact(
-        &self,
-        now: &RaftMetrics<Types>,
-        requested: &mut Option<(u64, Instant)>,
-    ) -> Result<(), String> {
-        let (log, config) = (&self.machine.log, &self.config);
-        let (start, size) =
-            self.machine.checkpoints.extent().map_or((0, 0), |(index, size)| (index + 1, size));
-        let end = now.last_applied.map_or(0, |id| id.index + 1);
-        // A large state is not rewritten for little log: that keeps the cost of a write independent of its size.
-        let is_due = log.bytes(start..end) >= config.checkpoint_bytes.max(size / 8)
-            || end.saturating_sub(start) >= config.checkpoint_entries.max(size / 2048);
-        // Raft ignores a request while it is building, so an unanswered one is repeated.
-        let is_awaited =
-            requested.is_some_and(|(since, when)| since == start && when.elapsed() < 20 * TICK);
-        if is_due && !is_awaited {
-            *requested = Some((start, Instant::now()));
-            self.raft.trigger().snapshot().await.map_err(|error| error.to_string())?;
-        }
-
-        // Some log stays, so that a member that is a little behind needs no checkpoint.
-        let Some(covered) = now.snapshot.map(|id| id.index) else { return Ok(()) };
-        let by_count = covered.checked_sub(config.checkpoint_entries / 4);
-        let upto = log.excess(covered, config.checkpoint_bytes / 4).max(by_count);
-        if let Some(upto) = upto.filter(|upto| Some(*upto) > now.purged.map(|id| id.index)) {
-            self.raft.trigger().purge_log(upto).await.map_err(|error| error.to_string())?;
-        }
-        Ok(())
-    }
-
     pub(super) async fn keep_flushing(self: Arc<Member>) -> Result<(), String> {
         loop {
             tokio::time::sleep(FLUSH_INTERVAL).await;
             let tables = self.machine.tables();
-            blocking(move || tables.flush()).await.map_err(|error| error.to_string())?;
+            tokio::task::spawn_blocking(move || tables.flush())
+                .await
+                .map_err(|error| error.to_string())?;
         }
     }
 
     pub(super) async fn keep_room(self: Arc<Member>) -> Result<(), String> {
         loop {
             tokio::time::sleep(4 * TICK).await;
-            let space = self.machine.space.clone();
-            tokio::task::spawn_blocking(move || space.review())
+            let machine = self.machine.clone();
+            tokio::task::spawn_blocking(move || machine.space().review())
                 .await
                 .map_err(|error| error.to_string())?;
             set(&self.metrics.disk_full, self.has_full_disk().into());

@@ -7,6 +7,9 @@ use std::{
     time::Duration,
 };
 
+use chancery_net::Port;
+use futures_util::TryFutureExt;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tonic::{
     client::Grpc,
@@ -14,14 +17,16 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 use tonic_prost::ProstCodec;
+use tower::service_fn;
 
-use super::{Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, book::Book};
+use super::{
+    Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, book::Book, dial::dial,
+};
 use crate::{
     Config,
     format::{self as pb, CALL_PATH, Call, FORMAT, Reason, Reply},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Short, since a dead connection hides a member that is back, or whose name has moved. Nothing large is in the way.
 const CONTROL_PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -66,6 +71,7 @@ pub struct Peers {
     pub book: Mutex<Book>,
     /// This member's id and address.
     from: (u64, String),
+    port: Port,
     /// A channel resolves its name afresh whenever it reconnects.
     channels: Mutex<HashMap<(String, Lane), Channel>>,
 }
@@ -77,6 +83,7 @@ impl Peers {
             contact: Contact::new(config.election_timeout * 2),
             book: Mutex::new(Book::new(config.seats())),
             from: (id, config.advertise.clone()),
+            port: config.port.clone(),
             channels: Mutex::default(),
         }
     }
@@ -180,9 +187,10 @@ impl Peers {
         if let Some(channel) = channels.get(&key) {
             return Ok(channel.clone());
         }
+        let (target, port) = (addr.to_owned(), self.port.clone());
+        let connector =
+            service_fn(move |_| dial(target.clone(), port.clone()).map_ok(TokioIo::new));
         let channel = Endpoint::from_shared(format!("http://{addr}"))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_nodelay(true)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES)
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -192,7 +200,7 @@ impl Peers {
                 PING_TIMEOUT
             })
             .keep_alive_while_idle(true)
-            .connect_lazy();
+            .connect_with_connector_lazy(connector);
         channels.insert(key, channel.clone());
         Ok(channel)
     }

@@ -2,6 +2,7 @@
 
 mod book;
 mod client;
+mod dial;
 pub mod server;
 
 use std::time::{Duration, Instant};

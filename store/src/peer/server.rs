@@ -1,20 +1,30 @@
-//! Taking calls from other members.
+//! Taking calls from other members. Who may connect, and for how long, is the port's business.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
-
-use futures_util::{FutureExt, future::BoxFuture, stream};
-use tokio::net::TcpListener;
-use tonic::{
-    Status,
-    body::Body,
-    codegen::http,
-    server::Grpc,
-    transport::{Error, Server},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
+
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use chancery_net::{Http, Port};
+use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
+use hyper_util::rt::TokioTimer;
+use tokio::{net::TcpListener, time::Instant};
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
+use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, allowance};
 use crate::format::{self as pb, CALL_PATH};
 
 /// Above all the writes that one member may have in flight, so that they cannot crowd out its heartbeats.
@@ -23,51 +33,52 @@ const MAX_CALLS_PER_CONNECTION: u32 = 8192;
 pub type Callee = Arc<dyn Fn(pb::Request) -> BoxFuture<'static, pb::Response> + Send + Sync>;
 
 /// Runs until it is dropped.
-pub async fn serve(listener: TcpListener, callee: Callee) -> Result<(), Error> {
-    let connections = stream::unfold(listener, |listener| async {
-        loop {
-            match listener
-                .accept()
-                .await
-                .and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket))
-            {
-                Ok(socket) => return Some((Ok::<_, Infallible>(socket), listener)),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a member's connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
-    });
-    Server::builder()
+pub async fn serve(listener: TcpListener, port: Port, callee: Callee) {
+    let idle = port.idle();
+    let router = Router::new().fallback(move |request| respond(callee.clone(), idle, request));
+    let mut http = Http::new(port, router);
+    http.builder
+        .http2()
+        .timer(TokioTimer::new())
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(2 * WINDOW_BYTES)
         .max_frame_size(256 << 10)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .serve_with_incoming(
-            service_fn(move |request| respond(callee.clone(), request)),
-            connections,
-        )
-        .await
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    http.listen(listener, CancellationToken::new()).await;
 }
 
-fn respond(
-    callee: Callee,
-    request: http::Request<Body>,
-) -> BoxFuture<'static, Result<http::Response<Body>, Infallible>> {
+/// A call has `idle` to arrive, and longer for every byte that does. Once it is whole, its caller sets the deadline.
+fn respond(callee: Callee, idle: Duration, request: Request) -> BoxFuture<'static, Response> {
     Box::pin(async move {
         if request.uri().path() != CALL_PATH {
-            return Ok(Status::unimplemented("this port is for the members of a Chancery cluster")
-                .into_http());
+            let status =
+                Status::unimplemented("this port is for the members of a Chancery cluster");
+            return status.into_http::<Body>();
         }
+        let (started, received, whole) =
+            (Instant::now(), Arc::new(AtomicU64::new(0)), CancellationToken::new());
+        let (counter, arrived) = (received.clone(), whole.clone());
+        let count = move |piece: &bytes::Bytes| _ = counter.fetch_add(piece.len() as u64, Relaxed);
+        let request =
+            request.map(|body| Body::from_stream(body.into_data_stream().inspect_ok(count)));
         let method = service_fn(move |request: tonic::Request<pb::Request>| {
+            arrived.cancel();
             callee(request.into_inner()).map(|response| Ok(tonic::Response::new(response)))
         });
-        Ok(Grpc::new(ProstCodec::default())
-            .max_decoding_message_size(MAX_MESSAGE_BYTES)
-            .unary(method, request)
-            .await)
+        let overdue = whole.run_until_cancelled(async {
+            let deadline = || started + idle + allowance(received.load(Relaxed));
+            while Instant::now() < deadline() {
+                tokio::time::sleep_until(deadline()).await;
+            }
+        });
+        let mut grpc =
+            Grpc::new(ProstCodec::default()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        tokio::select! {
+            biased;
+            response = grpc.unary(method, request) => response.into_response(),
+            Some(()) = overdue => StatusCode::REQUEST_TIMEOUT.into_response(),
+        }
     })
 }

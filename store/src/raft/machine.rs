@@ -3,8 +3,10 @@
 use std::{
     collections::HashMap,
     io,
-    path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use futures_util::{Stream, StreamExt};
@@ -21,10 +23,12 @@ use super::{Checkpoint, CheckpointMeta, LogId, Types, blocking};
 use crate::{
     OpenError, View,
     disk::{
+        Disk,
+        archive::Archive,
         checkpoint::{self, Checkpoints},
         log::Log,
         space::Space,
-        tables::{Cut, Tables},
+        tables::Tables,
     },
     format as pb,
     metrics::{self, Metrics},
@@ -35,11 +39,12 @@ use crate::{
 const MAX_APPLY_BATCH: usize = 1024;
 
 pub struct Machine {
-    data_dir: PathBuf,
+    disk: Arc<Disk>,
     pub log: Arc<Log>,
-    pub space: Arc<Space>,
     pub checkpoints: Checkpoints,
     tables: Mutex<Arc<Tables>>,
+    /// Until then the log is being replayed, which does not wait for sled.
+    pub is_recovered: AtomicBool,
     /// Changes only with the epoch or the revision.
     pub view: watch::Sender<Arc<View>>,
     /// Sent after the view that includes the entry.
@@ -49,35 +54,22 @@ pub struct Machine {
 
 impl Machine {
     /// Recovers as far as sled or the checkpoint goes. openraft replays the committed entries beyond.
-    pub fn open(data_dir: &Path, log: Arc<Log>, metrics: Metrics) -> Result<Machine, OpenError> {
-        let checkpoints = Checkpoints::open(data_dir)?;
+    pub fn open(disk: Arc<Disk>, log: Arc<Log>, metrics: Metrics) -> Result<Machine, OpenError> {
+        let checkpoints = Checkpoints::open(disk.clone(), &log)?;
         let covered = checkpoints.extent().map(|(index, _)| index);
-        if log.bounds().0.map(|purged| purged.index) > covered {
-            return Err(OpenError::corrupt(
-                &checkpoints.path(),
-                "it is missing, or older than the start of the log",
-            ));
-        }
-        let tables = match (Tables::reopen(data_dir)?, checkpoints.current()?) {
-            (Some(tables), checkpoint) if tables.state().applied_index() >= covered => {
-                // Unused now, but the only way back after a crash.
-                checkpoint.map(|(_, checkpoint)| checkpoint.verify()).transpose()?;
-                Arc::new(tables)
-            }
-            (outdated, checkpoint) => {
+        let tables = match Tables::reopen(&disk, &log, || checkpoints.index())? {
+            Some(tables) if tables.state().applied_index() >= covered => tables,
+            outdated => {
                 outdated.inspect(Tables::discard);
-                match checkpoint {
-                    Some((_, checkpoint)) => checkpoint.load(data_dir)?,
-                    None => Arc::new(Tables::create(data_dir)?),
-                }
+                Tables::new(disk.clone(), log.clone(), checkpoints.load()?)
             }
         };
         let machine = Machine {
-            data_dir: data_dir.into(),
+            disk,
             log,
-            space: Arc::new(Space::open(data_dir)),
             checkpoints,
-            tables: Mutex::new(tables),
+            tables: Mutex::new(Arc::new(tables)),
+            is_recovered: AtomicBool::new(false),
             view: watch::Sender::default(),
             applied: watch::Sender::default(),
             metrics,
@@ -99,42 +91,35 @@ impl Machine {
         let _ = self.applied.subscribe().wait_for(|applied| *applied >= Some(index)).await;
     }
 
+    pub fn space(&self) -> &Space {
+        &self.disk.space
+    }
+
+    pub fn take_checkpoint(&self, is_wanted: impl Fn() -> bool) -> Result<(), OpenError> {
+        let tables = self.tables();
+        let _keeps_bodies = tables.cut();
+        if let Some(archive) = self.checkpoints.take(tables.cut(), is_wanted)? {
+            tables.rebase(archive);
+            self.metrics.checkpoints_taken.inc();
+        }
+        Ok(())
+    }
+
     fn apply(&self, entries: Vec<pb::Entry>) -> Result<Vec<pb::Outcome>, OpenError> {
         let tables = self.tables();
-        let mut state = State::clone(&tables.state());
-        let mut effects = Effects::default();
-        let mut outcomes = Vec::with_capacity(entries.len());
-        for entry in entries {
-            outcomes.push(match entry.payload {
-                None => pb::Outcome::default(),
-                Some(pb::Payload::Membership(membership)) => {
-                    state.set_membership(entry.id, membership, &mut effects);
-                    pb::Outcome::default()
-                }
-                Some(pb::Payload::Proposal(proposal)) => {
-                    // Every member fails to decode the same bytes, and so skips the same command.
-                    let command = pb::Command::decode(proposal.command).unwrap_or_default();
-                    let cold = state.bodies_to_recall(&command);
-                    if !cold.is_empty() {
-                        // An earlier entry of this batch may have brought the body.
-                        tables.advance(Arc::new(state.clone()), std::mem::take(&mut effects))?;
-                    }
-                    let recalled = cold.into_iter().map(|hash| Ok((hash, tables.body(&hash)?)));
-                    let recalled = recalled.collect::<Result<HashMap<_, _>, OpenError>>()?;
-                    let stamp = Stamp { time_ms: proposal.time_ms, quota: proposal.quota_bytes };
-                    state.apply(stamp, &command, recalled, &mut effects)
-                }
-            });
-            state.applied = Some(entry.id);
-        }
-        tables.advance(Arc::new(state), effects)?;
+        let outcomes = replay(&tables, entries)?;
         self.publish();
+        if self.is_recovered.load(Relaxed) {
+            tables.relieve();
+        }
         Ok(outcomes)
     }
 
     fn install(&self, checkpoint: checkpoint::Checkpoint) -> Result<(), OpenError> {
-        let tables = checkpoint.load(&self.data_dir)?;
-        self.checkpoints.adopt(checkpoint, tables.state().head())?;
+        let (state, archive) = checkpoint.reader()?.load(&self.disk.keys)?;
+        self.checkpoints.adopt(checkpoint, state.head())?;
+        let image = Some((state, Archive { path: self.checkpoints.path(), ..archive }));
+        let tables = Arc::new(Tables::new(self.disk.clone(), self.log.clone(), image));
         let replaced = std::mem::replace(&mut *self.tables.lock(), tables);
         replaced.discard();
         self.metrics.checkpoints_installed.inc();
@@ -154,6 +139,43 @@ impl Machine {
         }
         self.applied.send_replace(state.applied_index());
     }
+}
+
+/// Applies entries to the tables' state.
+pub fn replay(
+    tables: &Arc<Tables>,
+    entries: Vec<pb::Entry>,
+) -> Result<Vec<pb::Outcome>, OpenError> {
+    let mut state = State::clone(&tables.state());
+    let mut effects = Effects::default();
+    let mut outcomes = Vec::with_capacity(entries.len());
+    for entry in entries {
+        outcomes.push(match entry.payload {
+            None => pb::Outcome::default(),
+            Some(pb::Payload::Membership(membership)) => {
+                state.set_membership(entry.id, membership, &mut effects);
+                pb::Outcome::default()
+            }
+            Some(pb::Payload::Proposal(proposal)) => {
+                // Every member fails to decode the same bytes, and so skips the same command.
+                let command = pb::Command::decode(proposal.command).unwrap_or_default();
+                let (cold, mut recalled) = (state.bodies_to_recall(&command), HashMap::new());
+                if !cold.is_empty() {
+                    // An earlier entry of this batch may have brought the body.
+                    tables.advance(Arc::new(state.clone()), std::mem::take(&mut effects));
+                    let cut = tables.cut();
+                    for hash in cold {
+                        recalled.insert(hash, cut.body(&hash)?);
+                    }
+                }
+                let stamp = Stamp { time_ms: proposal.time_ms, quota: proposal.quota_bytes };
+                state.apply(stamp, &command, recalled, &mut effects)
+            }
+        });
+        state.applied = Some(entry.id);
+    }
+    tables.advance(Arc::new(state), effects);
+    Ok(outcomes)
 }
 
 pub struct Handle(pub Arc<Machine>);
@@ -195,7 +217,13 @@ impl RaftStateMachine<Types> for Handle {
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
-        Builder { machine: self.0.clone(), cut: Arc::new(self.0.tables().cut()) }
+        Builder(self.0.clone(), None)
+    }
+
+    /// Unless Raft insists, it is shown the checkpoint that the member has just taken.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+        let taken = if force { None } else { Some(self.get_current_snapshot().await.ok()??) };
+        Some(Builder(self.0.clone(), taken))
     }
 
     async fn install_snapshot(
@@ -216,24 +244,19 @@ impl RaftStateMachine<Types> for Handle {
     }
 }
 
-pub struct Builder {
-    machine: Arc<Machine>,
-    cut: Arc<Cut>,
-}
+/// Without a checkpoint, it takes one.
+pub struct Builder(Arc<Machine>, Option<Checkpoint>);
 
 impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = checkpoint::Checkpoint;
 
     async fn build_snapshot(&mut self) -> io::Result<Checkpoint> {
-        let (machine, cut) = (self.machine.clone(), self.cut.clone());
-        let snapshot = blocking(move || {
-            let checkpoint = machine.checkpoints.temporary()?;
-            checkpoint.write(&cut)?;
-            machine.checkpoints.adopt(checkpoint, cut.state.head())
-        });
-        let checkpoint =
-            Checkpoint { snapshot: snapshot.await?, meta: self.cut.state.head().to_raft()? };
-        self.machine.metrics.checkpoints_taken.inc();
-        Ok(checkpoint)
+        if let Some(checkpoint) = self.1.take() {
+            return Ok(checkpoint);
+        }
+        let machine = self.0.clone();
+        blocking(move || machine.take_checkpoint(|| true)).await?;
+        let taken = Handle(self.0.clone()).get_current_snapshot().await?;
+        taken.ok_or_else(|| io::Error::other("the checkpoint is gone"))
     }
 }

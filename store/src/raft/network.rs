@@ -157,7 +157,7 @@ impl Link {
                 Err(error) => {
                     // If the fault is in our own file, sending it again would never end.
                     if matches!(error, CallError::Refused(Reason::Failed, _))
-                        && let Err(damage) = blocking(move || checkpoint.verify()).await
+                        && let Err(damage) = blocking(move || checkpoint.reader()?.verify()).await
                     {
                         self.network.health.fail(damage);
                     }

@@ -7,17 +7,20 @@ use openraft::{
 use tempfile::TempDir;
 
 use super::{Types, log, machine};
-use crate::{disk::log::Log, metrics::Metrics};
+use crate::{
+    disk::{Disk, log::Log},
+    metrics::Metrics,
+};
 
 struct InTemporaryFolder;
 
 impl StoreBuilder<Types, log::Handle, machine::Handle, TempDir> for InTemporaryFolder {
     async fn build(&self) -> Result<(TempDir, log::Handle, machine::Handle), StorageError<Types>> {
         let (folder, metrics) = (TempDir::new().unwrap(), Metrics::new().unwrap());
-        let log =
-            Log::open(folder.path(), false, 1 << 20, metrics.fsync_seconds.clone(), Arc::default());
+        let disk = Disk::open(folder.path(), None);
+        let log = Log::open(&disk, false, 1 << 20, metrics.fsync_seconds.clone(), Arc::default());
         let log = Arc::new(log.unwrap());
-        let machine = machine::Machine::open(folder.path(), log.clone(), metrics).unwrap();
+        let machine = machine::Machine::open(disk, log.clone(), metrics).unwrap();
         Ok((folder, log::Handle(log), machine::Handle(Arc::new(machine))))
     }
 }

@@ -34,8 +34,8 @@ impl State {
         Some(&self.bodies.get(hash)?.content.as_ref()?.body)
     }
 
-    pub fn body_hashes(&self) -> impl Iterator<Item = BodyHash> + '_ {
-        self.bodies.keys().copied()
+    pub fn body_sizes(&self) -> impl Iterator<Item = (BodyHash, u64)> + Send + use<> {
+        self.bodies.clone().into_iter().map(|(hash, body)| (hash, body.size))
     }
 
     /// Changes a body's counts, keeping the usage in step, and collects the body when nothing has it any more.

@@ -27,10 +27,10 @@ impl State {
         let counts = |id: &RowId| {
             !matches!(id, RowId::Head | RowId::Reply(_) | RowId::Writer(_) | RowId::Member(_))
         };
-        for row in self.row_ids().into_iter().filter(counts).filter_map(|id| self.row(&id)) {
+        for row in self.row_ids().filter(counts).filter_map(|id| self.row(&id)) {
             put(&row.encode_to_vec());
         }
-        for hash in self.body_hashes() {
+        for (hash, _) in self.body_sizes() {
             put(&body(&hash)?);
         }
         let hash = BodyHash(sum.finalize().into()).to_string();

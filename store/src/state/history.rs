@@ -43,7 +43,9 @@ pub(super) struct Past {
 
 impl History {
     fn superseded_after(&self, revision: u64) -> impl Iterator<Item = (&PastId, &Past)> {
-        self.past.range(PastId { superseded: revision + 1, group: "".into(), name: "".into() }..)
+        self.past.range(
+            PastId { superseded: revision.saturating_add(1), group: "".into(), name: "".into() }..,
+        )
     }
 }
 

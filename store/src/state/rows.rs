@@ -75,36 +75,37 @@ impl State {
             revision: self.revision,
             quota_bytes: self.quota,
             preferred_region: self.preferred_region.clone(),
+            ..Default::default()
         }
     }
 
     /// Every row but the bodies, in an order that [`Loader`] takes.
-    pub fn row_ids(&self) -> Vec<RowId> {
-        let mut ids = vec![RowId::Head];
-        for (key, record) in &self.records {
-            let key = Arc::new(key.clone());
-            ids.push(RowId::Record(key.clone()));
-            for (group_name, group) in &record.groups {
-                let group_name: Arc<str> = group_name.as_str().into();
+    pub fn row_ids(&self) -> impl Iterator<Item = RowId> + Send + use<> {
+        let State { records, histories, deleted, replies, writers, members, .. } = self.clone();
+        let of_record = move |(key, record): (Key, Arc<Record>)| {
+            let (history, key) = (histories.get(&key).cloned().unwrap_or_default(), Arc::new(key));
+            let mut ids = vec![RowId::Record(key.clone())];
+            for (name, group) in &record.groups {
+                let group_name: Arc<str> = name.as_str().into();
                 ids.extend(
                     group
                         .items
                         .keys()
-                        .map(|name| RowId::Item(key.clone(), group_name.clone(), name.clone())),
+                        .map(|it| RowId::Item(key.clone(), group_name.clone(), it.clone())),
                 );
             }
-            if let Some(history) = self.histories.get(&*key) {
-                ids.extend(
-                    history.versions.keys().map(|version| RowId::Version(key.clone(), *version)),
-                );
-                ids.extend(history.past.keys().map(|id| RowId::Past(key.clone(), id.clone())));
-            }
-        }
-        ids.extend(self.deleted.keys().map(|key| RowId::Deleted(Arc::new(key.clone()))));
-        ids.extend(self.replies.rows.keys().copied().map(RowId::Reply));
-        ids.extend(self.writers.keys().copied().map(RowId::Writer));
-        ids.extend(self.members.keys().copied().map(RowId::Member));
-        ids
+            ids.extend(
+                history.versions.keys().map(|version| RowId::Version(key.clone(), *version)),
+            );
+            ids.into_iter()
+                .chain(history.past.into_iter().map(move |(id, _)| RowId::Past(key.clone(), id)))
+        };
+        std::iter::once(RowId::Head)
+            .chain(records.into_iter().flat_map(of_record))
+            .chain(deleted.into_iter().map(|(key, _)| RowId::Deleted(Arc::new(key))))
+            .chain(replies.rows.into_iter().map(|(position, _)| RowId::Reply(position)))
+            .chain(writers.into_iter().map(|(member, _)| RowId::Writer(member)))
+            .chain(members.into_iter().map(|(member, _)| RowId::Member(member)))
     }
 
     /// `None` if there is no such row, and for every body.
@@ -254,6 +255,9 @@ impl Loader {
             }
             Content::Item(row) => {
                 let hash = BodyHash::parse(&row.hash).ok_or("an item without a hash")?;
+                if row.size > crate::MAX_TXN_BYTES as u64 {
+                    return Err("an item of an impossible size".into());
+                }
                 if row.superseded == 0 {
                     self.wanted.insert(hash);
                     self.items.push((hash, row));
@@ -297,6 +301,10 @@ impl Loader {
     /// The bodies of current items that have not been offered yet.
     pub fn wanted(&self) -> Vec<BodyHash> {
         self.wanted.iter().copied().collect()
+    }
+
+    pub fn wants(&self, hash: &BodyHash) -> bool {
+        self.wanted.contains(hash)
     }
 
     /// Keeps the body if a current item has it.

@@ -14,6 +14,7 @@ use chancery_store::{
 use prometheus::Registry;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::relay::Relay;
 
@@ -52,6 +53,14 @@ fn reserve_port() -> TcpSocket {
 impl Cluster {
     /// With a `delay`, every call to a member goes through a relay that holds each direction up for so long.
     pub async fn plan(size: usize, delay: Option<Duration>) -> Cluster {
+        // Shown when a test fails.
+        let ours = Targets::new().with_target("chancery_store", tracing::Level::DEBUG);
+        let _ = tracing_subscriber::fmt()
+            .with_test_writer()
+            .with_ansi(false)
+            .finish()
+            .with(ours)
+            .try_init();
         let mut cluster =
             Cluster { seats: Vec::new(), left: Vec::new(), folder: TempDir::new().unwrap() };
         for name in ["a", "b", "c", "d", "e"].into_iter().take(size) {

@@ -90,7 +90,7 @@ impl Bench {
     }
 
     fn state_from_checkpoint(&self) -> State {
-        self.load(self.state.row_ids().iter().map(|id| self.state.row(id).unwrap()))
+        self.load(self.state.row_ids().map(|id| self.state.row(&id).unwrap()))
     }
 }
 

@@ -142,7 +142,7 @@ fn assert_same(bench: &Bench, model: &Model) {
         }
     }
     assert!(
-        bench.state.body_hashes().eq(needed.iter().copied()),
+        bench.state.body_sizes().map(|(hash, _)| hash).eq(needed.iter().copied()),
         "the bodies kept are those needed"
     );
     assert_eq!(bench.bodies.keys().copied().collect::<BTreeSet<_>>(), needed);

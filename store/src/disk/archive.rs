@@ -1,0 +1,195 @@
+//! Reading an image. Its bodies stay where they are, and are read from it when needed: a start copies no history.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::File,
+    io::{self, BufReader, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use super::{
+    image::Kind,
+    keys::{Keys, Locked},
+};
+use crate::{
+    BodyHash, MAX_TXN_BYTES, OpenError,
+    format::{self as pb, Content},
+    state::{Loader, State},
+};
+
+const BUFFER_BYTES: usize = 256 << 10;
+const MAX_ROW_BYTES: usize = MAX_TXN_BYTES + (1 << 20);
+
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub offset: u64,
+    pub length: u32,
+}
+
+/// The bodies of one image. It stays readable after another file has taken its name.
+pub struct Archive {
+    pub file: File,
+    pub path: PathBuf,
+    pub keys: Keys,
+    pub places: HashMap<BodyHash, Place>,
+    /// Some body is not under the key that now encrypts.
+    pub is_stale: bool,
+}
+
+impl Archive {
+    pub fn has(&self, hash: &BodyHash) -> bool {
+        self.places.contains_key(hash)
+    }
+
+    pub fn body(&self, hash: &BodyHash) -> Option<Result<Bytes, OpenError>> {
+        let Place { offset, length } = *self.places.get(hash)?;
+        let mut row = vec![0; length as usize];
+        let damaged = || OpenError::corrupt(&self.path, format!("body {hash} is damaged"));
+        Some(match self.file.read_exact_at(&mut row, offset) {
+            Ok(()) => self.keys.read_body(hash, row.into()).ok_or_else(damaged),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(damaged()),
+            Err(cause) => Err(OpenError::Io { path: self.path.clone(), cause }),
+        })
+    }
+}
+
+/// An image's file, read once from front to back.
+pub struct Reader<'a> {
+    path: &'a Path,
+    file: BufReader<FromOffset<'a>>,
+    pub size: u64,
+    offset: u64,
+    sum: Sha256,
+    pub head: pb::HeadRow,
+}
+
+/// Leaves the file's own position alone, which its clones share.
+struct FromOffset<'a>(&'a File, u64);
+
+impl Read for FromOffset<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|count| self.1 += *count as u64)
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// Reads as far as the head, which is unchecked until the rest has been read.
+    pub fn new(kind: Kind, file: &'a File, path: &'a Path) -> Result<Reader<'a>, OpenError> {
+        let size = file.metadata().map_err(OpenError::io(path))?.len();
+        let file = BufReader::with_capacity(BUFFER_BYTES, FromOffset(file, 0));
+        let mut reader =
+            Reader { path, file, size, offset: 0, sum: Sha256::new(), head: Default::default() };
+        if size < 8 || reader.take(8)? != kind.magic() {
+            let kind = if kind == Kind::Backup { "backup" } else { "checkpoint" };
+            return Err(OpenError::corrupt(path, format!("it does not begin as a {kind} does")));
+        }
+        OpenError::check_format(path, reader.number()?)?;
+        let length = reader.number()?;
+        match pb::Row::decode(&*reader.take(length)?) {
+            Ok(pb::Row { content: Some(Content::Head(head)) }) => Ok(Reader { head, ..reader }),
+            _ => Err(OpenError::corrupt(path, "its head is missing")),
+        }
+    }
+
+    /// Checks the checksum, which needs no key.
+    pub fn verify(mut self) -> Result<pb::HeadRow, OpenError> {
+        while self.row()?.is_some() {}
+        Ok(self.head)
+    }
+
+    /// Also checks that the keys fit, and finds the bodies.
+    pub fn index(self, keys: &Keys) -> Result<Archive, OpenError> {
+        self.scan(keys, None)
+    }
+
+    pub fn load(self, keys: &Keys) -> Result<(State, Archive), OpenError> {
+        let (path, mut loader) = (self.path, Loader::default());
+        let corrupt = |detail| OpenError::corrupt(path, detail);
+        self.head.to_raft().map_err(|error| corrupt(error.to_string()))?;
+        loader.add(pb::Row { content: Some(Content::Head(self.head.clone())) }).map_err(corrupt)?;
+        let archive = self.scan(keys, Some(&mut loader))?;
+        let state = loader.finish().map_err(corrupt)?;
+        let is_short = |(hash, size): &(BodyHash, u64)| {
+            archive.places.get(hash).is_none_or(|place| u64::from(place.length) < *size)
+        };
+        match state.body_sizes().find(is_short) {
+            Some((hash, _)) => Err(corrupt(format!("body {hash} is missing"))),
+            None => Ok((state, archive)),
+        }
+    }
+
+    fn scan(mut self, keys: &Keys, mut loader: Option<&mut Loader>) -> Result<Archive, OpenError> {
+        let path = self.path;
+        let corrupt = |detail: String| OpenError::corrupt(path, detail);
+        let (mut places, mut tried, mut locked) = (HashMap::new(), HashSet::new(), None::<Locked>);
+        while let Some(row) = self.row()? {
+            if locked.is_some() {
+                // Only the checksum tells a wrong key from damage.
+                continue;
+            }
+            let place = Place { offset: self.offset - row.len() as u64, length: row.len() as u32 };
+            let row = pb::Row::decode(row).map_err(|error| corrupt(error.to_string()))?;
+            let body = match row.content {
+                Some(Content::Body(body)) => body,
+                Some(Content::Head(_)) => return Err(corrupt("it has two heads".into())),
+                _ => {
+                    loader.as_mut().map_or(Ok(()), |loader| loader.add(row)).map_err(corrupt)?;
+                    continue;
+                }
+            };
+            let hash = BodyHash::parse(&body.hash)
+                .ok_or_else(|| corrupt("a body without a hash".into()))?;
+            places.insert(hash, place);
+            let is_new_key = !tried.contains(&body.key_id) && tried.insert(body.key_id.clone());
+            let taker = loader.as_mut().filter(|loader| loader.wants(&hash));
+            if is_new_key || taker.is_some() {
+                match (keys.open_body(&body), taker) {
+                    (Ok(bytes), Some(loader)) => loader.offer(hash, &bytes),
+                    (opened, _) => locked = opened.err(),
+                }
+            }
+        }
+        if let Some(locked) = locked {
+            return Err(locked.at(path));
+        }
+        let file = self.file.get_ref().0.try_clone().map_err(OpenError::io(path))?;
+        let is_stale = tried.iter().any(|name| name != keys.current());
+        Ok(Archive { file, path: path.into(), keys: keys.clone(), places, is_stale })
+    }
+
+    /// `None` at the end, once the checksum has been found right.
+    fn row(&mut self) -> Result<Option<Bytes>, OpenError> {
+        let length = self.number()?;
+        if length > 0 {
+            return Ok(Some(self.take(length)?.into()));
+        }
+        let sum = self.sum.clone().finalize();
+        if self.take(32)? != sum[..] || self.offset != self.size {
+            return Err(OpenError::corrupt(self.path, "its checksum does not match"));
+        }
+        Ok(None)
+    }
+
+    fn take(&mut self, length: u32) -> Result<Vec<u8>, OpenError> {
+        self.offset += u64::from(length);
+        if self.offset > self.size || length as usize > MAX_ROW_BYTES {
+            return Err(OpenError::corrupt(
+                self.path,
+                "it ends too early, or a length in it is damaged",
+            ));
+        }
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact(&mut bytes).map_err(OpenError::io(self.path))?;
+        self.sum.update(&bytes);
+        Ok(bytes)
+    }
+
+    fn number(&mut self) -> Result<u32, OpenError> {
+        Ok(self.take(4)?.iter().fold(0, |number, byte| number << 8 | u32::from(*byte)))
+    }
+}

@@ -1,0 +1,167 @@
+//! Encryption at rest: AES-256-GCM under named keys, with a random nonce in front of every message.
+
+use std::{fmt, fs::File, io::Read, path::Path, sync::Arc};
+
+use bytes::Bytes;
+use ring::{
+    aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
+    rand::{SecureRandom, SystemRandom},
+};
+
+use crate::{BodyHash, OpenError, format as pb};
+
+const MAX_FILE_BYTES: u64 = 64 << 10;
+const TAG_LEN: usize = 16;
+
+/// The keys of a key file. The first encrypts, and all decrypt.
+#[derive(Clone)]
+pub struct Keys(Arc<[(String, LessSafeKey)]>);
+
+/// Why something could not be decrypted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Locked {
+    MissingKey(String),
+    /// Or the data is damaged, if no checksum has ruled that out.
+    WrongKey(String),
+    UnknownEnvelope,
+}
+
+impl Locked {
+    pub fn at(self, path: &Path) -> OpenError {
+        let (key, problem) = match self {
+            Locked::MissingKey(key) => {
+                (key, "and no --key-file has a key of that name: give the key file that does")
+            }
+            Locked::WrongKey(key) => {
+                (key, "but the key of that name in --key-file is another: give the right key file")
+            }
+            Locked::UnknownEnvelope => {
+                return OpenError::corrupt(path, "a body in an unknown envelope");
+            }
+        };
+        OpenError::Key { path: path.into(), key, problem }
+    }
+}
+
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+impl Keys {
+    /// Each line is a name, a space and 64 hexadecimal digits. Empty lines and those that begin with `#` are skipped.
+    pub fn load(path: &Path) -> Result<Keys, OpenError> {
+        let mut content = Vec::new();
+        let read =
+            File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut content));
+        read.map_err(OpenError::io(path))?;
+        Keys::parse(&content).map_err(|problem| {
+            OpenError::Config(format!(
+                "the key file {path:?} {problem}; add a key with: echo \"NAME $(openssl rand -hex 32)\" >> FILE"
+            ))
+        })
+    }
+
+    /// Errors never quote the file: any part of a bad line may be a key.
+    pub(crate) fn parse(content: &[u8]) -> Result<Keys, String> {
+        if content.len() as u64 > MAX_FILE_BYTES {
+            return Err("is over 64 KiB".into());
+        }
+        let mut keys: Vec<(String, LessSafeKey)> = Vec::new();
+        for (number, line) in (1..).zip(String::from_utf8_lossy(content).lines().map(str::trim)) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let (name, key) = parse_line(line).ok_or_else(|| {
+                format!("must have in line {number} a name of up to 32 letters, digits and -_. and 64 hexadecimal digits")
+            })?;
+            if keys.iter().any(|(known, _)| known == name) {
+                return Err(format!("repeats in line {number} the name of an earlier key"));
+            }
+            keys.push((name.into(), key));
+        }
+        if keys.is_empty() { Err("has no key".into()) } else { Ok(Keys(keys.into())) }
+    }
+
+    pub(crate) fn or_none(keys: Option<&Keys>) -> Keys {
+        keys.cloned().unwrap_or_else(|| Keys(Arc::new([])))
+    }
+
+    /// The name of the key that encrypts. Empty if nothing is encrypted.
+    pub(crate) fn current(&self) -> &str {
+        self.0.first().map_or("", |(name, _)| name)
+    }
+
+    /// What sealing adds to a length.
+    pub(crate) fn overhead(&self) -> u64 {
+        if self.0.is_empty() { 0 } else { (NONCE_LEN + TAG_LEN) as u64 }
+    }
+
+    /// `context` binds the result to its place, so that it cannot be moved to another.
+    pub(crate) fn seal(&self, context: &[u8], plain: Bytes) -> Bytes {
+        let Some((_, key)) = self.0.first() else { return plain };
+        let mut nonce = [0; NONCE_LEN];
+        SystemRandom::new().fill(&mut nonce).expect("the operating system has random numbers");
+        let mut sealed = Vec::with_capacity(NONCE_LEN + plain.len() + TAG_LEN);
+        sealed.extend_from_slice(&nonce);
+        sealed.extend_from_slice(&plain);
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        let tag =
+            key.seal_in_place_separate_tag(nonce, Aad::from(context), &mut sealed[NONCE_LEN..]);
+        sealed.extend_from_slice(tag.expect("no message is near 64 GiB").as_ref());
+        sealed.into()
+    }
+
+    pub(crate) fn open(&self, name: &str, context: &[u8], sealed: Bytes) -> Result<Bytes, Locked> {
+        if name.is_empty() {
+            return Ok(sealed);
+        }
+        let key = self.0.iter().find(|(known, _)| known == name);
+        let (_, key) = key.ok_or_else(|| Locked::MissingKey(name.chars().take(64).collect()))?;
+        let wrong = || Locked::WrongKey(name.into());
+        let (nonce, rest) = sealed.split_first_chunk().ok_or_else(wrong)?;
+        let (nonce, mut plain) = (Nonce::assume_unique_for_key(*nonce), rest.to_vec());
+        let length =
+            key.open_in_place(nonce, Aad::from(context), &mut plain).map_err(|_| wrong())?.len();
+        plain.truncate(length);
+        Ok(plain.into())
+    }
+
+    pub(crate) fn seal_body(&self, hash: BodyHash, plain: Bytes) -> pb::Row {
+        let body = pb::Body {
+            key_id: self.current().into(),
+            ..pb::Body::plain(hash, self.seal(&hash.0, plain))
+        };
+        pb::Row { content: Some(pb::Content::Body(body)) }
+    }
+
+    pub(crate) fn open_body(&self, body: &pb::Body) -> Result<Bytes, Locked> {
+        if body.codec != 0 {
+            return Err(Locked::UnknownEnvelope);
+        }
+        self.open(&body.key_id, &body.hash, body.data.clone())
+    }
+
+    /// The content of a stored row, if it is that body and undamaged.
+    pub(crate) fn read_body(&self, hash: &BodyHash, row: Bytes) -> Option<Bytes> {
+        let pb::Content::Body(body) = <pb::Row as prost::Message>::decode(row).ok()?.content?
+        else {
+            return None;
+        };
+        self.open_body(&body).ok().filter(|bytes| BodyHash::of(bytes) == *hash)
+    }
+}
+
+fn parse_line(line: &str) -> Option<(&str, LessSafeKey)> {
+    let (name, digits) = line.split_once(char::is_whitespace)?;
+    let is_name = name.len() <= 32
+        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+    let digits: Vec<u32> =
+        digits.trim().chars().map(|it| it.to_digit(16)).collect::<Option<_>>()?;
+    if !is_name || digits.len() != 64 {
+        return None;
+    }
+    let bytes: Vec<u8> = digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect();
+    Some((name, LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &bytes).ok()?)))
+}

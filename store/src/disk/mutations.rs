@@ -1,0 +1,205 @@
+//! Every reader of a stored file, on seeded mutations of a sound one: none may panic or ask for much memory.
+//!
+//! Where a file has a checksum it is made right again half of the time, so that the damage reaches the parser.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+    path::Path,
+    sync::Arc,
+};
+
+use prost::Message;
+use tempfile::TempDir;
+
+use super::{
+    Disk,
+    archive::Reader,
+    folder::Folder,
+    image::{Encoder, Kind},
+    list,
+    log::Log,
+    tables::Cut,
+    tests::Rig,
+    wal,
+};
+use crate::{
+    BodyHash, Config, Keys, OpenError, backup, format as pb,
+    metrics::Metrics,
+    state::tests::{Bench, edit, txn},
+};
+
+const MAX_ALLOCATION: usize = 16 << 20;
+const KEY_FILE: &[u8] = include_bytes!("../../tests/backups/keys");
+
+thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
+
+struct Watchful;
+
+#[global_allocator]
+static ALLOCATOR: Watchful = Watchful;
+
+// SAFETY: both methods pass their arguments on to the system's allocator unchanged.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Watchful {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST.set(LARGEST.get().max(layout.size()));
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn mutate(sound: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = sound.to_vec();
+    for _ in 0..random.usize(1..=2) {
+        let at = random.usize(..=bytes.len());
+        let end = (at + random.usize(1..=10)).min(bytes.len());
+        match random.u8(..9) {
+            0..4 => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte ^= 1 << random.u8(..8)),
+            4 => bytes[at..end].fill(0xff),
+            5 => bytes[at..end].fill(0),
+            6 => drop(bytes.drain(at..end)),
+            7 => drop(
+                bytes.splice(at..at, sound[random.usize(..sound.len())..].iter().take(60).copied()),
+            ),
+            _ => bytes.truncate(at),
+        }
+    }
+    bytes
+}
+
+/// `read` is told whether the checksum was repaired. Some mutations must be refused, and the sound file must not be.
+fn check(sound: &[u8], rounds: u64, has_sum: bool, mut read: impl FnMut(&[u8], bool) -> bool) {
+    assert!(read(sound, true));
+    let mut refused = 0;
+    for seed in 0..rounds {
+        let mut bytes = mutate(sound, &mut fastrand::Rng::with_seed(seed));
+        let repair = has_sum && seed % 2 == 0;
+        if let Some((content, sum)) = bytes.split_last_chunk_mut().filter(|_| repair) {
+            *sum = BodyHash::of(content).0;
+        }
+        LARGEST.set(0);
+        let is_taken = read(&bytes, repair);
+        assert!(LARGEST.get() <= MAX_ALLOCATION, "seed {seed} allocated {} bytes", LARGEST.get());
+        assert!(!is_taken || !has_sum || repair || bytes == sound, "seed {seed} went unnoticed");
+        refused += u64::from(!is_taken);
+    }
+    assert!(refused > 0);
+}
+
+fn use_all_of(cut: Cut, keys: &Keys) -> Result<(), OpenError> {
+    cut.state.digest(|hash| cut.body(hash))?;
+    for key in cut.state.view().records.keys() {
+        for info in cut.state.history(key, None, 100) {
+            cut.state.record_at(key, info.version, |hash| cut.body(hash))?;
+        }
+    }
+    let head = cut.state.head();
+    let mut encoder = Encoder::new(Kind::Checkpoint, cut, head, keys.clone());
+    while encoder.piece()?.is_some() {}
+    Ok(())
+}
+
+#[test]
+fn checkpoints_and_backups() {
+    let (file, keys) = (tempfile::NamedTempFile::new().unwrap(), Keys::parse(KEY_FILE).unwrap());
+    let samples: [(Kind, &[u8]); 3] = [
+        (Kind::Checkpoint, include_bytes!("../../tests/format-1/checkpoint")),
+        (Kind::Backup, include_bytes!("../../tests/backups/format-1")),
+        (Kind::Backup, include_bytes!("../../tests/backups/format-1-encrypted")),
+    ];
+    for (kind, sound) in samples {
+        check(sound, 1500, true, |bytes, _| {
+            std::fs::write(&file, bytes).unwrap();
+            let _ = backup::verify(file.path());
+            let loaded =
+                Reader::new(kind, file.as_file(), file.path()).and_then(|it| it.load(&keys));
+            loaded
+                .and_then(|(state, archive)| use_all_of(Cut::of_image(state, archive), &keys))
+                .is_ok()
+        });
+    }
+}
+
+#[test]
+fn the_member_file() {
+    let folder = TempDir::new().unwrap();
+    check(include_bytes!("../../tests/format-1/member"), 400, true, |bytes, _| {
+        std::fs::write(folder.path().join("member"), bytes).unwrap();
+        Folder::open(&Config::new("a", folder.path(), "127.0.0.1:1"), 0).is_ok()
+    });
+}
+
+#[test]
+fn the_log() {
+    let (folder, name) = (TempDir::new().unwrap(), "log/r-00_000_000_000_000_000_000.wal");
+    let sound =
+        std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1").join(name))
+            .unwrap();
+    let (disk, mut seen) = (Disk::open(folder.path(), None), Vec::new());
+    std::fs::create_dir(folder.path().join("log")).unwrap();
+    check(&sound, 400, false, |bytes, is_sound| {
+        wal::files(&folder.path().join("log"))
+            .unwrap()
+            .iter()
+            .for_each(|it| std::fs::remove_file(it).unwrap());
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+        let opened =
+            Log::open(&disk, true, 1 << 20, Metrics::new().unwrap().fsync_seconds, Arc::default());
+        let Ok(entries) = opened.map(|log| log.read(0..u64::MAX, u64::MAX)) else { return false };
+        if is_sound {
+            seen = entries.clone();
+        }
+        // With its tail cut off, the log may lack a purge too, and so begin earlier.
+        let is_known =
+            |entry: &pb::Entry| entry.id.index < seen[0].id.index || seen.contains(entry);
+        assert!(entries.iter().all(is_known), "an entry was changed");
+        true
+    });
+}
+
+#[test]
+fn commands() {
+    let mut bench = Bench::new(u64::MAX);
+    let first = bench.command(&txn([edit("a", &[("x", "1"), ("y", "2")], &[], 2)]));
+    bench.apply(&first);
+    let second = bench
+        .command(&txn([edit("a", &[("x", "3")], &["y"], 2), edit("b", &[("x", "1")], &[], 0)]));
+    check(&second.encode_to_vec(), 3000, false, |bytes, _| {
+        pb::Command::decode(bytes)
+            .is_ok_and(|it| bench.clone().apply(&it).0.verdict() == pb::Verdict::Done)
+    });
+}
+
+#[test]
+fn the_key_file() {
+    check(KEY_FILE, 2000, false, |bytes, _| Keys::parse(bytes).is_ok());
+}
+
+#[test]
+fn what_a_clean_stop_leaves() {
+    let mut outcomes = Vec::new();
+    for (seed, name) in (0..).zip(["db", "db", "db", "conf", "clean-stop"].repeat(4)) {
+        let mut rig = Rig::new(None);
+        ["1", "2", "3"].into_iter().for_each(|body| rig.set(body));
+        rig.tables.close_cleanly().unwrap();
+        let state = rig.disk.path.join("state");
+        let folder = if name == "clean-stop" {
+            rig.disk.path.clone()
+        } else {
+            state.join(&list(&state).unwrap()[0])
+        };
+        let sound = std::fs::read(folder.join(name)).unwrap();
+        let used = sound.iter().take(4096).rposition(|byte| *byte != 0).unwrap() + 1;
+        let damaged =
+            [&mutate(&sound[..used], &mut fastrand::Rng::with_seed(seed)), &sound[used..]].concat();
+        std::fs::write(folder.join(name), damaged).unwrap();
+        let reopened = rig.reopen().map(|tables| (tables.state(), tables.close()).0);
+        assert!(reopened.as_ref().is_none_or(|state| *state == rig.tables.state()), "seed {seed}");
+        outcomes.push(reopened.is_some());
+    }
+    assert!(outcomes.contains(&false));
+}

@@ -1,0 +1,122 @@
+use std::path::Path;
+
+use chancery_store::{Keys, OpenError, backup};
+
+use crate::{backup::save, cluster::*};
+
+const SECRET: &str = "-----BEGIN A SECRET-----";
+
+/// Each key is a name and the digit that it repeats.
+fn keys(keys: &[(&str, &str)]) -> Option<Keys> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let lines: Vec<_> =
+        keys.iter().map(|(name, digit)| format!("{name} {}", digit.repeat(64))).collect();
+    std::fs::write(&file, lines.join("\n")).unwrap();
+    Some(Keys::load(file.path()).unwrap())
+}
+
+fn holds(path: &Path, text: &str) -> bool {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flatten().any(|entry| holds(&entry.path(), text)),
+        // A file may be purged while this looks.
+        Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(text),
+    }
+}
+
+fn assert_refused<T>(outcome: Result<T, OpenError>, name: &str, expected: &str) {
+    let message = outcome.err().expect("it was not refused").to_string();
+    assert!(
+        message.contains(&format!("key \"{name}\"")) && message.contains(expected),
+        "{message}"
+    );
+}
+
+#[tokio::test]
+async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
+    let mut cluster =
+        Cluster::plan(1, None).await.with(|it| it.checkpoint_entries = 4).started().await;
+    let dir = cluster.dir(0);
+    let mut round = 0;
+    let mut run = async |cluster: &mut Cluster, with: Option<Keys>, gone: &str| {
+        cluster.stop(0).await;
+        cluster.seats[0].config.keys = with;
+        let store = cluster.start(0).await;
+        cluster.seats[0].config.checkpoint_entries = 1000;
+        until("the files are rewritten", || !holds(&dir, gone)).await;
+        for _ in 0..3 {
+            round += 1;
+            write(&store, set("a", format!("{SECRET}{round}"))).await;
+        }
+    };
+    run(&mut cluster, None, SECRET).await;
+    run(&mut cluster, None, "nothing").await;
+    assert!(holds(&dir, SECRET));
+    run(&mut cluster, keys(&[("first-key", "1")]), SECRET).await;
+    let file = cluster.scratch("backup");
+    save(cluster.store(0).backup(false).await.unwrap(), &file).await;
+    let hash = cluster.store(0).state_hash().await.unwrap();
+    cluster.stop(0).await;
+    assert!(!holds(&dir, SECRET) && !holds(&file, SECRET));
+
+    let mut new = Cluster::plan(1, None).await;
+    for (with, expected) in
+        [(None, "no --key-file has"), (keys(&[("first-key", "2")]), "is another")]
+    {
+        assert_refused(
+            backup::from_folder(&dir, &new.scratch("out"), with.as_ref()),
+            "first-key",
+            expected,
+        );
+        new.seats[0].config.keys = with.clone();
+        assert_refused(backup::restore(&file, &new.seats[0].config), "first-key", expected);
+        cluster.seats[0].config.keys = with;
+        assert_refused(cluster.try_start(0).await, "first-key", expected);
+    }
+    let both = keys(&[("second-key", "2"), ("first-key", "1")]);
+    new.seats[0].config.keys = both.clone();
+    backup::restore(&file, &new.seats[0].config).unwrap();
+    new.seats[0].config.keys = keys(&[("second-key", "2")]);
+    assert_eq!(new.start(0).await.state_hash().await.unwrap().hash, hash.hash);
+
+    cluster.seats[0].config.keys = keys(&[("first-key", "1")]);
+    assert_eq!(cluster.start(0).await.state_hash().await.unwrap(), hash);
+    run(&mut cluster, both, "first-key").await;
+    run(&mut cluster, keys(&[("second-key", "2")]), SECRET).await;
+    let oldest = cluster.store(0).record_at(&key("a"), 6).await.unwrap().unwrap();
+    assert_eq!(oldest.item("g", "item").unwrap().body, format!("{SECRET}6"));
+}
+
+#[tokio::test]
+async fn a_member_that_cannot_read_the_leaders_checkpoint_names_the_key() {
+    let cluster = Cluster::plan(1, None).await.with(|config| {
+        (config.checkpoint_entries, config.keys) = (2, keys(&[("k", "a")]));
+    });
+    let mut cluster = cluster.started().await;
+    while cluster.metric(0, "chancery_raft_purged_index") < 5 {
+        write(cluster.store(0), set("a", SECRET)).await;
+    }
+    let b = cluster.add_joiner("b", 0).await;
+    let reason = failure(&cluster.start(b).await).await;
+    assert!(reason.contains("checkpoint is encrypted with key \"k\""), "{reason}");
+    cluster.kill(b).await;
+    cluster.seats[b].config.keys = keys(&[("k", "a")]);
+    cluster.start(b).await;
+    assert_eq!(body(&*cluster.settled().await, "a").unwrap(), SECRET);
+    assert!(!holds(&cluster.dir(b), SECRET));
+}
+
+#[test]
+fn a_bad_key_file_is_explained_without_quoting_it() {
+    let (file, key) = (tempfile::NamedTempFile::new().unwrap(), "ab".repeat(32));
+    for (content, expected) in [
+        ("# none\n".into(), "has no key"),
+        (key.clone(), "in line 1 a name"),
+        (format!("a {key}\n\nb {key}0"), "in line 3 a name"),
+        (format!("a {key}\na {key}"), "repeats in line 2"),
+        (key.repeat(2000), "over 64 KiB"),
+    ] {
+        std::fs::write(&file, content).unwrap();
+        let message = Keys::load(file.path()).unwrap_err().to_string();
+        assert!(message.contains(expected) && !message.contains("abab"), "{message}");
+    }
+}

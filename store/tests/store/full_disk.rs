@@ -1,0 +1,172 @@
+//! Real full disks: each test runs itself again in a mount namespace of its own, where members get a small tmpfs.
+
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use chancery_store::{Store, WriteError};
+
+use crate::cluster::*;
+
+const INSIDE: &str = "CHANCERY_TEST_HAS_OWN_MOUNTS";
+
+/// If not, the test has now passed there.
+fn is_inside() -> bool {
+    if std::env::var_os(INSIDE).is_some() {
+        return true;
+    }
+    let mut again = Command::new("unshare");
+    again.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().unwrap());
+    again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1");
+    let output = again.output().expect("these tests need unshare, from util-linux");
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    false
+}
+
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn under(cluster: &mut Cluster, n: usize) -> SmallDisk {
+        let path = cluster.dir(n);
+        std::fs::create_dir(&path).unwrap();
+        let mounted = Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=48m", "tmpfs"])
+            .arg(&path)
+            .status();
+        assert!(mounted.unwrap().success());
+        cluster.seats[n].config.data_dir = path.join("data");
+        SmallDisk(path)
+    }
+
+    fn fill(&self) {
+        fill(&self.0);
+    }
+
+    fn free(&self) {
+        std::fs::remove_file(self.0.join("filler")).unwrap();
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+fn fill(disk: &Path) {
+    let mut file = File::options().create(true).append(true).open(disk.join("filler")).unwrap();
+    while file.write_all(&[0; 1 << 16]).is_ok() {}
+}
+
+async fn assert_refuses(store: &Store, expected: &str) {
+    let outcome = store.write(set("refused", "never")).await;
+    assert!(
+        matches!(&outcome, Err(WriteError::NotApplied(why)) if why.contains(expected)),
+        "{outcome:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_writes_serves_on_through_restarts_and_recovers() {
+    if !is_inside() {
+        return;
+    }
+    let mut cluster = Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 5);
+    let disk = SmallDisk::under(&mut cluster, 0);
+    let mut cluster = cluster.started().await;
+    for round in 0..8 {
+        write(cluster.store(0), set("a", vec![round; 50_000])).await;
+    }
+    let hash = cluster.store(0).state_hash().await.unwrap();
+    disk.fill();
+    for is_clean in [false, true, false] {
+        assert_refuses(cluster.store(0), "the disk of member \"a\" is full").await;
+        assert_eq!(cluster.settled().await.revision, 8);
+        assert!(cluster.store(0).status().await.members[0].disk_full);
+        if is_clean {
+            cluster.stop(0).await
+        } else {
+            cluster.kill(0).await
+        }
+        // Something else takes what the reserve left, too.
+        std::fs::remove_dir_all(cluster.dir(0).join("state")).ok();
+        disk.fill();
+        assert_eq!(cluster.start(0).await.state_hash().await.unwrap(), hash);
+    }
+    disk.free();
+    assert_eq!(write(cluster.store(0), set("a", "on")).await.revision, 9);
+    until("the gauge is down", || cluster.metric(0, "chancery_store_disk_full") == 0).await;
+}
+
+#[tokio::test]
+async fn a_disk_that_fills_in_the_middle_of_writes_loses_none() {
+    if !is_inside() {
+        return;
+    }
+    let mut cluster = Cluster::plan(1, None).await.with(|config| config.checkpoint_bytes = 2 << 20);
+    let disk = SmallDisk::under(&mut cluster, 0);
+    let mut cluster = cluster.started().await;
+    let (mut acknowledged, mut refused) = (Vec::new(), Vec::new());
+    for round in 0..12 {
+        let names: Vec<_> = (0..24).map(|nth| format!("{round}-{nth}")).collect();
+        let content = |nth: usize| vec![(nth % 3) as u8 + 3 * (round % 2); 200_000];
+        let writes = names
+            .iter()
+            .enumerate()
+            .map(|(nth, name)| cluster.store(0).write(set(name, content(nth))));
+        let path = disk.0.clone();
+        let hog = tokio::task::spawn_blocking(move || (0..2000).for_each(|_| fill(&path)));
+        let (outcomes, ()) = tokio::join!(futures_util::future::join_all(writes), async {
+            hog.await.unwrap();
+            disk.free();
+        });
+        for (name, outcome) in names.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(_) => acknowledged.push(name),
+                Err(WriteError::NotApplied(_)) => refused.push(name),
+                Err(error) => panic!("{error}"),
+            }
+        }
+        write(cluster.store(0), set("between", vec![round; 100_000])).await;
+    }
+    let hash = cluster.store(0).state_hash().await.unwrap();
+    cluster.kill(0).await;
+    let store = cluster.start(0).await;
+    assert_eq!(store.state_hash().await.unwrap(), hash);
+    assert!(acknowledged.iter().all(|name| body(&store.view(), name).is_some()));
+    assert!(refused.iter().all(|name| body(&store.view(), name).is_none()));
+}
+
+#[tokio::test]
+async fn a_cluster_goes_on_past_a_full_leader_and_stops_at_a_full_majority() {
+    if !is_inside() {
+        return;
+    }
+    let mut cluster = Cluster::plan(3, None).await.with(|config| config.checkpoint_bytes = 1 << 20);
+    let disks = [0, 1, 2].map(|n| SmallDisk::under(&mut cluster, n));
+    let cluster = cluster.started().await;
+    let [first, other, _] = cluster.roles().await;
+    disks[first].fill();
+    assert_refuses(cluster.store(first), "is full").await;
+    for round in 0..5 {
+        write(cluster.store(other), set("a", vec![round; 1 << 20])).await;
+    }
+    until("the full member knows that it is stale", || !cluster.store(first).in_touch()).await;
+    assert!(cluster.store(first).read(PATIENCE).await.unwrap_err().to_string().contains("is full"));
+
+    let leader = cluster.leader().await;
+    let second = 3 - first - leader;
+    disks[second].fill();
+    while !cluster.store(leader).status().await.members[second].disk_full {}
+    assert_refuses(cluster.store(leader), "no majority can store it").await;
+    assert_eq!(cluster.store(second).read(PATIENCE).await.unwrap().revision, 5);
+
+    disks[first].free();
+    disks[second].free();
+    write(cluster.store(first), set("a", "on")).await;
+    assert_eq!(cluster.settled().await.revision, 6);
+}
