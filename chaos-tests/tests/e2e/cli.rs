@@ -1,6 +1,9 @@
 //! The `chancery` command as scripts and people use it.
 
 mod access;
+mod backup;
+mod members;
+mod node;
 mod offline;
 
 use chancery_chaos_tests::{

@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod backup;
 mod cluster;
 mod descriptors;
 mod endpoints;
@@ -57,6 +58,7 @@ struct Services {
     readiness: Readiness,
     gate: Arc<gate::Gate>,
     door: access::Door,
+    backups: Arc<tokio::sync::Semaphore>,
 }
 
 type App = State<Arc<Services>>;
@@ -65,8 +67,10 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
     let metrics = observe::Metrics::register(&registry);
     let gate = gate::Gate::new(limits, &metrics);
+    let backups = Arc::new(tokio::sync::Semaphore::new(backup::MAX_AT_ONCE));
     let door = access::Door::new(access, &store, &catalog);
-    let services = Arc::new(Services { catalog, fleet, store, registry, readiness, gate, door });
+    let services =
+        Arc::new(Services { catalog, fleet, store, registry, readiness, gate, door, backups });
     Router::from(described_routes())
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
@@ -116,6 +120,7 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(members::remove_member))
         .routes(routes!(members::move_leader))
         .routes(routes!(members::patch_cluster))
+        .routes(routes!(backup::get_backup))
         .routes(routes!(status::index))
         .routes(routes!(status::livez))
         .routes(routes!(status::readyz))

@@ -9,7 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 
 use super::failure::{Exit, Failure};
 use super::{
-    apply, audit, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints, manual,
+    apply, audit, backup, restore, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints, manual,
     offline, snapshots, status, term, tokens, values,
 };
 
@@ -61,6 +61,10 @@ pub enum Command {
     Cluster(cluster::Cluster),
     /// Add, promote and remove replicas, and move the leader
     Member(cluster::Member),
+    /// Write the whole store to a file, from a running cluster or a stopped member
+    Backup(backup::Backup),
+    /// Make the first member of a new cluster from a backup, without a server
+    Restore(restore::Restore),
     /// Manage the tokens of the admin API
     Token(tokens::Tokens),
     /// List who changed what, newest first

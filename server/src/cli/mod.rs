@@ -3,6 +3,7 @@
 mod apply;
 mod args;
 mod audit;
+mod backup;
 mod bootstrap;
 mod certs;
 mod changes;
@@ -19,6 +20,7 @@ mod input;
 mod manual;
 mod offline;
 mod output;
+mod restore;
 mod snapshots;
 mod status;
 mod term;
@@ -57,6 +59,8 @@ fn run(command: Command) -> Outcome {
         Command::Proxies(proxies) => block_on(proxies.run()),
         Command::Cluster(cluster) => block_on(cluster.run()),
         Command::Member(member) => block_on(member.run()),
+        Command::Backup(backup) => block_on(backup.run()),
+        Command::Restore(restore) => restore.run(),
         Command::Token(tokens) => block_on(tokens.run()),
         Command::Audit(audit) => block_on(audit.run()),
         Command::Completions(completions) => completions.run(),

@@ -80,3 +80,25 @@ async fn any_member_moves_the_leader_and_all_hash_alike() {
     );
     replicas[0].delete("/v1/members/b").expect(503).await;
 }
+
+#[tokio::test]
+async fn a_backup_is_whole_and_only_a_few_are_sent_at_once() {
+    let api = replica().await;
+    api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+    let answer = api.get("/v1/backup").send().await;
+    assert_eq!(answer.header("content-length"), answer.body.len().to_string());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &answer.body).unwrap();
+    assert_eq!(chancery_store::backup::verify(file.path()).unwrap().revision, 1);
+
+    let mut unread = Vec::new();
+    for _ in 0..4 {
+        let request =
+            axum::http::Request::get("/v1/backup").body(axum::body::Body::empty()).unwrap();
+        unread.push(tower::ServiceExt::oneshot(api.router.clone(), request).await.unwrap());
+    }
+    api.get("/v1/backup").expect(429).await;
+    api.put("/v1/snapshots/web", variant(2)).expect(200).await;
+    unread.pop();
+    assert_eq!(api.get("/v1/backup?stale=true").send().await.status, 200);
+}

@@ -50,6 +50,7 @@ const ALLOWED: &str = "
     post   /v1/members                               a*
     delete /v1/members/{name}                        a*
     post   /v1/members/{name}/promote                a*
+    get    /v1/backup                                a*
 ";
 
 fn allowed(method: &str, template: &str) -> &'static str {

@@ -76,7 +76,6 @@ impl Request {
         Request { held, ..self.query("wait", Some(format!("{}ms", held.as_millis()))) }
     }
 
-    #[cfg(test)]
     pub fn download(self, file: File) -> Request {
         Request { download: Some(file.into()), ..self }
     }

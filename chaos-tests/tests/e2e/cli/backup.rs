@@ -1,0 +1,186 @@
+//! `backup` and `restore`.
+
+use std::cell::Cell;
+use std::os::unix::fs::PermissionsExt;
+
+use chancery_chaos_tests::config::site;
+use chancery_chaos_tests::*;
+
+use super::node::Node;
+use super::{clusters, has, run};
+
+in_both_modes!(a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state);
+
+/// The `serve` commands that `restore` printed.
+fn advice(restored: &Output) -> Vec<&str> {
+    restored.stdout.lines().filter_map(|line| line.strip_prefix("  chancery ")).collect()
+}
+
+fn files(scratch: &Scratch, folder: &str) -> Vec<String> {
+    let entries = std::fs::read_dir(scratch.join(folder)).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(flavor: Flavor) {
+    let (mut cluster, port) = (Cluster::one().await, free_port());
+    let [saved, lost, new] =
+        [Backend::http1("saved").await, Backend::http1("lost").await, Backend::http1("new").await];
+    cluster.rest().apply("edge", site(port, "saved", &saved)).await;
+    let envoy = Envoy::start(flavor, "edge", &cluster.xds_addrs()).await;
+    let before = run(&cluster, "backup -f saved.backup -o json").await.success().json();
+
+    // Envoy gets well ahead of every revision that the new cluster will reach here.
+    for round in 0..10 {
+        cluster.rest().apply("edge", site(port, &format!("lost-{round}"), &lost)).await;
+    }
+    wait_for_backend(port, "lost").await;
+    cluster.rest().wait_for_proxy("edge", "synced").await;
+    let load = Load::start(port);
+    load.wait_for_backend("lost").await;
+    cluster[0].kill();
+
+    let restore = format!(
+        "restore -f saved.backup --name n --data-dir n --advertise-peer-addr {}",
+        free_addr()
+    );
+    let restored = run(&cluster, &restore).await.success();
+    let node =
+        Node::spawn(cluster.scratch.path(), advice(&restored)[0], free_addr(), cluster[0].xds)
+            .ready()
+            .await;
+    load.wait_for_backend("saved").await;
+    let delivery = node.rest.apply_and_wait("edge", site(port, "new", &new)).await;
+    assert_eq!(delivery["rejected"], serde_json::json!([]));
+    load.wait_for_backend("new").await;
+    load.stop().await.assert_flawless(&["lost", "new", "saved"]);
+    assert_eq!(envoy.rejections().await, 0);
+
+    let after = node.rest.get("/v1/cluster").await.ok();
+    assert!(after["id"] != before["cluster"] && after["epoch"].as_u64() > before["epoch"].as_u64());
+    assert_eq!(node.rest.get("/v1/snapshots/edge").await.ok()["version"], 2);
+}
+
+#[tokio::test]
+async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing() {
+    let mut cluster = Cluster::one().await;
+    let (done, written) = (Cell::new(false), Cell::new(0));
+    cluster.scratch.write("out/b", "the one before");
+    let writes = async {
+        while !done.get() {
+            cluster.rest().apply("web", clusters(&[&format!("c{}", written.get() + 1)])).await;
+            written.set(written.get() + 1);
+        }
+    };
+    let backup = async {
+        eventually("writes are under way", async || written.get() > 5).await;
+        let acknowledged = written.get();
+        let info = run(&cluster, "backup -f out/b -o json").await.success().json();
+        done.set(true);
+        assert!(info["revision"].as_u64().unwrap() >= acknowledged);
+        info
+    };
+    let ((), info) = tokio::join!(writes, backup);
+    let whole = std::fs::read(cluster.scratch.join("out/b")).unwrap();
+    assert_eq!(info["bytes"], whole.len());
+    assert_eq!(
+        cluster.scratch.join("out/b").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+
+    has(&run(&cluster, "backup -f out/b --data-dir a").await.expect_code(1).stderr, &["in use"]);
+    has(&run(&cluster, "backup -f out").await.expect_code(2).stderr, &["not a regular file"]);
+    run(&cluster, "backup -f nowhere/b").await.expect_code(1);
+    cluster[0].kill();
+    has(
+        &run(&cluster, "backup -f out/b --retry-for 0s").await.expect_code(3).stderr,
+        &["--data-dir"],
+    );
+    assert_eq!(files(&cluster.scratch, "out"), ["b"]);
+    assert_eq!(std::fs::read(cluster.scratch.join("out/b")).unwrap(), whole);
+
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    for damaged in [&whole[..whole.len() - 1], &flipped, b"resources: []", b""] {
+        cluster.scratch.write("damaged", damaged);
+        has(
+            &run(&cluster, "restore -f damaged --name n --data-dir n").await.expect_code(1).stderr,
+            &["damaged"],
+        );
+    }
+    has(
+        &run(&cluster, "restore -f out/b --name a --data-dir a").await.expect_code(1).stderr,
+        &["empty"],
+    );
+    let restore =
+        format!("restore -f out/b --name n --data-dir n --advertise-peer-addr {}", free_addr());
+    let restored = run(&cluster, &restore).await.success();
+    let node = Node::anywhere(&cluster.scratch, advice(&restored)[0]).ready().await;
+    let (web, revision) = (node.rest.get("/v1/snapshots/web").await.ok(), &info["revision"]);
+    assert_eq!(
+        (&web["version"], &web["resources"][0]["name"]),
+        (revision, &format!("c{revision}").into())
+    );
+    assert_eq!(node.rest.get("/v1/audit?limit=1").await.ok()["entries"][0]["version"], *revision);
+    assert_eq!(
+        node.rest.get("/v1/snapshots/web/versions/5").await.ok()["resources"][0]["name"],
+        "c5"
+    );
+}
+
+#[tokio::test]
+async fn the_way_back_from_a_lost_quorum() {
+    let mut cluster = Cluster::three().await;
+    cluster.rest().apply("web", clusters(&["kept"])).await;
+    let token = run(&cluster, "token create boss --role admin").await.success().stdout;
+    cluster.scratch.write("token", &token);
+    let survivor = format!("--token-file token --server {}", cluster[0].admin);
+    run(&cluster, &format!("get web {survivor}")).await.success();
+    cluster[1].kill();
+    cluster[2].kill();
+
+    eventually("the survivor has no leader", async || {
+        run(&cluster, &format!("cluster {survivor}")).await.success().stderr.contains("no leader")
+    })
+    .await;
+    has(
+        &run(&cluster, &format!("backup -f b1 --retry-for 0s {survivor}"))
+            .await
+            .expect_code(3)
+            .stderr,
+        &["--stale"],
+    );
+    let live =
+        run(&cluster, &format!("backup -f b1 --stale -o json {survivor}")).await.success().json();
+    cluster[0].kill();
+    let stopped = run(&cluster, "backup -f b2 --data-dir a -o json").await.success().json();
+    assert_eq!([&live["cluster"], &live["revision"]], [&stopped["cluster"], &stopped["revision"]]);
+
+    let members = ["x", "y", "z"].map(|name| format!("{name}={}", free_addr())).join(",");
+    let restored =
+        run(&cluster, &format!("restore -f b2 --name x --data-dir x --initial-cluster {members}"))
+            .await
+            .success();
+    let mut nodes = Vec::new();
+    // The empty ones first, which must not found a cluster of their own.
+    for (index, line) in advice(&restored).into_iter().enumerate().rev() {
+        nodes.push(Node::anywhere(
+            &cluster.scratch,
+            &line.replace("EMPTY_DIR", &format!("new-{index}")),
+        ));
+    }
+    let x = nodes.pop().unwrap().ready().await;
+    x.rest.get("/v1/snapshots/web").await.expect_status(401);
+    eventually("all three vote", async || {
+        let list =
+            run(&cluster, &format!("member list --token-file token --server {}", x.admin)).await;
+        if list.stdout.matches(" yes ").count() == 3 { Ok(()) } else { Err(list) }
+    })
+    .await;
+    drop(x);
+    let others = format!(
+        "--token-file token --retry-for 60s --server {},{}",
+        nodes[0].admin, nodes[1].admin
+    );
+    has(&run(&cluster, &format!("get web {others}")).await.success().stdout, &["kept"]);
+    run(&cluster, &format!("delete web --if-version 1 {others}")).await.success();
+}

@@ -1,0 +1,170 @@
+//! `member` and `cluster`, and writes through a rolling restart.
+
+use std::cell::Cell;
+
+use chancery_chaos_tests::config::site;
+use chancery_chaos_tests::*;
+
+use super::node::{Node, wait_for_one_hash, wait_for_voters};
+use super::{clusters, has, rows, run};
+
+/// Leadership may move by itself on a busy machine, which can refuse a command for the moment.
+async fn succeeds(cluster: &Cluster, line: &str) -> Output {
+    eventually(line, async || {
+        let output = run(cluster, line).await;
+        if output.code == Some(0) { Ok(output) } else { Err(output) }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
+    let (cluster, port, backend) = (Cluster::one().await, free_port(), Backend::http1("one").await);
+    let (scratch, first) = (&cluster.scratch, cluster[0].peer);
+    cluster.rest().apply("edge", site(port, "app", &backend)).await;
+    has(&run(&cluster, "cluster").await.success().stderr, &["does not survive", "0 of 1 voters"]);
+    has(&run(&cluster, "member remove a").await.expect_code(1).stderr, &["voter"]);
+
+    let join = format!(
+        "serve --name b --data-dir b --region us --peer-addr {} --join {first}",
+        free_addr()
+    );
+    let b = Node::anywhere(scratch, &join).ready().await;
+    wait_for_voters(cluster.rest(), &["a", "b"]).await;
+    let added =
+        succeeds(&cluster, &format!("member add c --peer-addr {} --learner", free_addr())).await;
+    assert_eq!(run(&cluster, "member promote c").await.expect_code(1).stdout, "");
+    let advice = added.stderr.split_once("chancery ").unwrap().1.trim().replace("DIR", "c");
+    let c = Node::anywhere(scratch, &format!("{advice} --region asia")).ready().await;
+
+    // A learner serves proxies, and has no vote.
+    let _envoy = Envoy::builder(Mode::Delta, "edge", &[c.xds]).patient().start().await;
+    wait_for_backend(port, "one").await;
+    eventually("c shows as a learner with a stream", async || {
+        let list = run(&cluster, "member list").await.success();
+        let row = &rows(&list)[2];
+        if [row[1], row[2], row[5], row[6], row[7]] == ["learner", "asia", "no", "1", "ok"] {
+            Ok(())
+        } else {
+            Err(list)
+        }
+    })
+    .await;
+    has(
+        &run(&cluster, "cluster").await.success().stderr,
+        &["asia (0 voters, 1 learner)", "1 of 2 voters"],
+    );
+    run(&cluster, "member lead c").await.expect_code(1);
+
+    has(&succeeds(&cluster, "member promote c").await.stdout, &["Member c is", "a voter"]);
+    has(&succeeds(&cluster, "member promote c").await.stdout, &["already"]);
+    has(&run(&cluster, "cluster").await.success().stderr, &["survives losing any one region"]);
+    has(&succeeds(&cluster, "member lead c").await.stdout, &["The leader is"]);
+    succeeds(&cluster, "member prefer-region us").await;
+    eventually_eq("the leader", "b", async || {
+        run(&cluster, "cluster -o json").await.success().json()["leader"].take()
+    })
+    .await;
+    succeeds(&cluster, "member prefer-region --none").await;
+    wait_for_one_hash(&[cluster.rest(), &b.rest, &c.rest]).await;
+
+    // The leader is asked to remove itself.
+    succeeds(&cluster, &format!("member remove b --server {},{}", b.admin, cluster[0].admin)).await;
+    has(&b.last_words().await, &["was removed from the cluster"]);
+    has(&Node::anywhere(scratch, &join).last_words().await, &["was removed from the cluster"]);
+    has(
+        &run(&cluster, "member remove b").await.expect_code(1).stderr,
+        &["no member is named", "member list"],
+    );
+    let other = Backend::http1("two").await;
+    scratch.write("two.json", site(port, "app", &other).to_string());
+    run(&cluster, "apply -f two.json --snapshot edge --retry-for 60s").await.success();
+    wait_for_backend(port, "two").await;
+}
+
+#[tokio::test]
+async fn a_wiped_member_is_refused_and_then_replaced() {
+    let mut cluster = Cluster::three().await;
+    cluster.rest().apply("web", clusters(&["kept"])).await;
+    let peers: Vec<_> = cluster.replicas.iter().map(|it| it.peer).collect();
+    let [a, b, c] = peers[..] else { unreachable!() };
+    cluster[2].kill();
+    std::fs::remove_dir_all(&cluster[2].data_dir).unwrap();
+    cluster.leader().await;
+    has(
+        &run(&cluster, "cluster").await.success().stderr,
+        &["\"c\" cannot be reached", "one more voter"],
+    );
+    has(&run(&cluster, "member remove b").await.expect_code(1).stderr, &["would lose quorum"]);
+
+    let serve = |folder: &str, how: &str| {
+        Node::anywhere(
+            &cluster.scratch,
+            &format!("serve --name c --data-dir {folder} --peer-addr {c} {how}"),
+        )
+    };
+    let (as_before, join) =
+        (format!("--initial-cluster a={a},b={b},c={c}"), format!("--join {a},{b}"));
+    for (folder, how) in [("c1", &as_before), ("c2", &join)] {
+        has(
+            &serve(folder, how).last_words().await,
+            &["has run in this cluster before", "member remove"],
+        );
+    }
+    succeeds(&cluster, "member remove c").await;
+
+    // The folder of another cluster does not get in under the free name.
+    drop(serve("foreign", "--region x").ready().await);
+    has(&serve("foreign", &join).last_words().await, &["--join names another"]);
+
+    let replacement = serve("c3", &join).ready().await;
+    wait_for_voters(cluster.rest(), &["a", "b", "c"]).await;
+    cluster[0].kill();
+    let through_it =
+        format!("delete web --if-version 1 --retry-for 60s --server {}", replacement.admin);
+    run(&cluster, &through_it).await.success();
+}
+
+/// Each write is conditional on the one before, so one that was lost or applied twice fails too.
+#[tokio::test]
+async fn no_write_fails_during_a_rolling_restart() {
+    let mut cluster = Cluster::three().await;
+    let (servers, done, written) = (cluster.servers(), Cell::new(false), Cell::new(0));
+    let cli = |line: String| Cli::new(super::words(&line)).env("CHANCERY_SERVER", &servers);
+    let versions = async {
+        while !done.get() {
+            let version = written.get();
+            let apply =
+                cli(format!("apply -f - --snapshot web --wait --if-version {version} -o json"));
+            let reply =
+                apply.stdin(clusters(&[&format!("c{version}")])).run().await.success().json();
+            assert_eq!(reply["version"], version + 1);
+            written.set(version + 1);
+        }
+    };
+    let endpoints = async {
+        while !done.get() {
+            cli("endpoints set app 127.0.0.1:1".into()).run().await.success();
+            cli("endpoints delete app".into()).run().await.success();
+        }
+    };
+    let restarts = async {
+        let some_writes = async || {
+            let before = written.get();
+            eventually("writes go on", async || written.get() > before + 1).await;
+        };
+        // Every replica in turn, and once more whichever leads then.
+        for step in 0..4 {
+            let position = if step < 3 { step } else { cluster.leader().await };
+            some_writes().await;
+            assert!(cluster[position].terminate().await.success());
+            some_writes().await;
+            cluster[position].restart().await;
+            cluster[position].rest.get("/v1/snapshots/web").await;
+            cluster.leader().await;
+        }
+        done.set(true);
+    };
+    tokio::join!(versions, endpoints, restarts);
+    wait_for_one_hash(&cluster.replicas.iter().map(|it| &it.rest).collect::<Vec<_>>()).await;
+}
