@@ -1,8 +1,10 @@
 //! Tokens, the audit trail and redaction, through the commands.
 
+use chancery_chaos_tests::xds::{Client, SECRET};
 use chancery_chaos_tests::*;
 
-use super::{has, rows, run, words};
+use super::node::Node;
+use super::{has, offline, rows, run, words};
 
 #[tokio::test]
 async fn products_with_their_own_tokens() {
@@ -45,6 +47,21 @@ async fn products_with_their_own_tokens() {
     as_ci("get shop --reveal").await.expect_code(1);
     has(&as_boss("get shop --reveal").await.success().stdout, &[key_line]);
 
+    let mut own = Client::connect(cluster[0].xds, Mode::Delta, "p1").await.in_cluster("shop");
+    own.subscribe(SECRET, &["site"]);
+    let response = own.expect(SECRET).await;
+    own.nack(&response, &format!("cannot load {key_line}"));
+    let mut foreign = Client::connect(cluster[0].xds, Mode::Delta, "p2").await.in_cluster("shopping");
+    foreign.subscribe(SECRET, &["site"]);
+    eventually("both proxies are listed, and one has rejected", async || {
+        let all = as_boss("proxies --reveal").await.success();
+        if all.stdout.contains(key_line) && all.stdout.contains("p2") { Ok(()) } else { Err(all) }
+    })
+    .await;
+    let listed = as_ci("proxies").await.success().stdout;
+    assert!(listed.contains("p1: cannot load [redacted]") && !listed.contains("p2"), "{listed}");
+    has(&as_ci("apply -f shown.yaml --wait").await.expect_code(1).stderr, &["cannot load [redacted]"]);
+
     // A flag wins over the other flag's variable.
     as_ci("token list --token-file boss").await.success();
     with("CHANCERY_TOKEN_FILE", "boss", &format!("token list --token {ci}")).await.expect_code(1);
@@ -62,6 +79,30 @@ async fn products_with_their_own_tokens() {
     let log = cluster[0].log();
     has(&log, &["sensitive values were asked for", "read refused"]);
     assert!(![boss.trim(), &ci, key_line].iter().any(|secret| log.contains(secret)));
+}
+
+#[tokio::test]
+async fn https_with_a_root_token() {
+    let scratch = Scratch::new();
+    for folder in ["ours", "theirs"] {
+        offline(&scratch, &format!("certs --dir {folder} --member a")).await.success();
+    }
+    scratch.write("root", "sixteen-or-more-characters\n");
+    let security = "--tls-cert ours/member-a.pem --tls-key ours/member-a.key --tls-ca ours/ca.pem --root-token-file root";
+    let node = Node::anywhere(&scratch, &format!("serve --name a --data-dir a --peer-addr {} {security}", free_addr()));
+    let port = node.admin.port();
+    let write = format!("token create ci --role read --token-file root --server https://localhost:{port}");
+    offline(&scratch, &format!("{write} --ca-cert ours/ca.pem --retry-for 60s")).await.success();
+
+    for (line, code, says) in [
+        (format!("{write} --retry-for 0s"), 3, "--ca-cert"),
+        (format!("{write} --retry-for 0s --ca-cert theirs/ca.pem"), 3, "invalid peer certificate"),
+        (format!("{write} --ca-cert root"), 2, "no certificate"),
+        (format!("delete web --retry-for 0s --server 127.0.0.1:{port}"), 3, "https://"),
+        (format!("get --ca-cert ours/ca.pem --server https://127.0.0.1:{port}"), 1, "needs a token"),
+    ] {
+        has(&offline(&scratch, &line).await.expect_code(code).stderr, &[says]);
+    }
 }
 
 #[tokio::test]
