@@ -59,18 +59,32 @@ fn shape(text: &str) -> Vec<&str> {
 
 /// In a `console` block, a line that starts with `$ ` is a command, and the lines after it are what it prints. A
 /// command must exit 0 unless it ends in `# exits N`.
-#[tokio::test]
-async fn the_cli_page_prints_what_it_shows() {
+async fn prints_what_it_shows(page: &str, least_steps: usize) {
     let cluster = workplace().await;
-    let session = format!("\n{}", blocks("cli.md", "console").concat());
+    let session = format!("\n{}", blocks(page, "console").concat());
     let steps: Vec<&str> = session.split("\n$ ").skip(1).collect();
-    assert!(steps.len() > 20);
+    assert!(steps.len() >= least_steps);
     for step in steps {
         let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
         let code = command.rsplit_once("# exits ").map_or(0, |(_, code)| code.parse().unwrap());
         let printed = bash(&cluster, command, code).await;
         assert_eq!(shape(&printed), shape(shown), "{command}\n{printed}");
     }
+}
+
+#[tokio::test]
+async fn the_cli_page_prints_what_it_shows() {
+    prints_what_it_shows("cli.md", 20).await;
+}
+
+#[tokio::test]
+async fn the_security_page_prints_what_it_shows() {
+    prints_what_it_shows("security.md", 2).await;
+}
+
+#[tokio::test]
+async fn the_regions_page_prints_what_it_shows() {
+    prints_what_it_shows("regions.md", 2).await;
 }
 
 /// Each block starts from the state that the page assumes: a snapshot `edge` with five versions, and the files that

@@ -9,8 +9,8 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 
 use super::failure::{Exit, Failure};
 use super::{
-    apply, audit, backup, restore, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints, manual,
-    offline, snapshots, status, term, tokens, values,
+    apply, audit, backup, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints,
+    manual, offline, restore, snapshots, status, term, tokens, values,
 };
 
 /// Flags that mean the same to every command that takes them, and so share a variable.

@@ -51,7 +51,8 @@ async fn products_with_their_own_tokens() {
     own.subscribe(SECRET, &["site"]);
     let response = own.expect(SECRET).await;
     own.nack(&response, &format!("cannot load {key_line}"));
-    let mut foreign = Client::connect(cluster[0].xds, Mode::Delta, "p2").await.in_cluster("shopping");
+    let mut foreign =
+        Client::connect(cluster[0].xds, Mode::Delta, "p2").await.in_cluster("shopping");
     foreign.subscribe(SECRET, &["site"]);
     eventually("both proxies are listed, and one has rejected", async || {
         let all = as_boss("proxies --reveal").await.success();
@@ -60,7 +61,10 @@ async fn products_with_their_own_tokens() {
     .await;
     let listed = as_ci("proxies").await.success().stdout;
     assert!(listed.contains("p1: cannot load [redacted]") && !listed.contains("p2"), "{listed}");
-    has(&as_ci("apply -f shown.yaml --wait").await.expect_code(1).stderr, &["cannot load [redacted]"]);
+    has(
+        &as_ci("apply -f shown.yaml --wait").await.expect_code(1).stderr,
+        &["cannot load [redacted]"],
+    );
 
     // A flag wins over the other flag's variable.
     as_ci("token list --token-file boss").await.success();
@@ -89,9 +93,13 @@ async fn https_with_a_root_token() {
     }
     scratch.write("root", "sixteen-or-more-characters\n");
     let security = "--tls-cert ours/member-a.pem --tls-key ours/member-a.key --tls-ca ours/ca.pem --root-token-file root";
-    let node = Node::anywhere(&scratch, &format!("serve --name a --data-dir a --peer-addr {} {security}", free_addr()));
+    let node = Node::anywhere(
+        &scratch,
+        &format!("serve --name a --data-dir a --peer-addr {} {security}", free_addr()),
+    );
     let port = node.admin.port();
-    let write = format!("token create ci --role read --token-file root --server https://localhost:{port}");
+    let write =
+        format!("token create ci --role read --token-file root --server https://localhost:{port}");
     offline(&scratch, &format!("{write} --ca-cert ours/ca.pem --retry-for 60s")).await.success();
 
     for (line, code, says) in [
@@ -99,7 +107,11 @@ async fn https_with_a_root_token() {
         (format!("{write} --retry-for 0s --ca-cert theirs/ca.pem"), 3, "invalid peer certificate"),
         (format!("{write} --ca-cert root"), 2, "no certificate"),
         (format!("delete web --retry-for 0s --server 127.0.0.1:{port}"), 3, "https://"),
-        (format!("get --ca-cert ours/ca.pem --server https://127.0.0.1:{port}"), 1, "needs a token"),
+        (
+            format!("get --ca-cert ours/ca.pem --server https://127.0.0.1:{port}"),
+            1,
+            "needs a token",
+        ),
     ] {
         has(&offline(&scratch, &line).await.expect_code(code).stderr, &[says]);
     }
