@@ -242,6 +242,8 @@ fn a_proxys_words_lose_the_secrets_in_them() {
         ("cut -----BEGIN PRIVATE KEY-----\\nxx", "cut [redacted]"),
         (r#"{ inline_string: "x\"x" } b"#, r#"{ inline_string: "[redacted]" } b"#),
         (r#"{"inlineBytes":"eHg"#, r#"{"inlineBytes":"[redacted]"#),
+        (&format!("a {}= b", "Zm9v".repeat(16)), "a [redacted] b"),
+        (&"0f".repeat(32), &"0f".repeat(32)),
         ("Invalid path: /etc/key.pem", "Invalid path: /etc/key.pem"),
     ] {
         assert_eq!(scrub(text), expected);

@@ -166,9 +166,11 @@ async fn judge(response: Response) -> Attempt {
         _ if said.is_some() => return Attempt::Refused(refusal(said, &problem)),
         // Whatever answers without a problem document is not a replica, and the next address may be one.
         _ => {
+            // That is also how a TLS port answers plain HTTP.
+            let hint = if status == StatusCode::BAD_REQUEST { "; is it https://?" } else { "" };
             return failed(
                 Reach::Nothing,
-                format!("HTTP {status}, and not from Chancery's admin API"),
+                format!("HTTP {status}, and not from Chancery's admin API{hint}"),
             );
         }
     };
