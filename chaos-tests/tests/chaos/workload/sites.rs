@@ -3,19 +3,23 @@
 //! Each generation of a site moves `/` to a new cluster and deletes the old one. `/live` goes to a cluster with shared
 //! live endpoints, which have generations of their own.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use chancery_chaos_tests::config;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Shared, admin, ask, attempt, mark, marked, pause};
+use super::{PATIENCE, Shared, admin, ask, attempt, mark, marked, pause};
 use crate::history::{Generation, Outcome};
 
 /// The name of the lasting cluster, and of its endpoints as a subject.
 pub const LIVE: &str = "live";
 pub const GENERATION_HEADER: &str = "x-generation";
+/// A member that let a call time out is left alone this long, or one frozen member would all but stop the changes.
+const SHUNNED: Duration = Duration::from_secs(10);
 
 pub async fn write_site(
     shared: Arc<Shared>,
@@ -59,8 +63,19 @@ async fn write(
     mut rng: Rng,
 ) {
     let (mut etag, mut is_behind) = (None::<String>, false);
+    let mut silent = BTreeMap::new();
     loop {
-        let (rest, is_last) = (admin(shared.any_member(&mut rng).1), shared.is_settling());
+        let (member, ip) = shared.any_member(&mut rng);
+        if silent.get(&member).is_some_and(|since: &Instant| since.elapsed() < SHUNNED) {
+            pause(&mut rng, 5..20).await;
+            continue;
+        }
+        let (rest, is_last, began) = (admin(ip), shared.is_settling(), Instant::now());
+        let mut shun_if_silent = || {
+            if began.elapsed() >= PATIENCE {
+                silent.insert(member.clone(), Instant::now());
+            }
+        };
         if is_behind {
             if let Some(reply) = ask(rest.get(path)).await.filter(|reply| reply.is_ok()) {
                 let number = marked(&reply.text).expect("what was written is marked");
@@ -69,6 +84,7 @@ async fn write(
                 found.expect("only this writer writes the subject").committed = true;
                 (etag, is_behind) = (reply.header("etag").map(str::to_owned), false);
             }
+            shun_if_silent();
             pause(&mut rng, 20..100).await;
             continue;
         }
@@ -78,6 +94,7 @@ async fn write(
             None => rest.put(path, body(number)).header("if-none-match", "*"),
         };
         let (outcome, reply) = attempt(request).await;
+        shun_if_silent();
         let (subject, committed) = (subject.to_owned(), outcome == Outcome::Acknowledged);
         let generation = Generation { subject, number, sent, outcome, committed };
         shared.history.lock().generations.push(generation);
