@@ -9,12 +9,13 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::faults::members;
 use crate::lab::{Lab, Layout, XDS_PORT, sandbox};
 use crate::workload::ask;
 
 in_sandbox!(proxy_failover, writes_resume, writes_resume_far_apart, restart_with_a_gigabyte);
 
-const TRIES: usize = 11;
+const TRIES: usize = 7;
 const DEFAULTS: Layout = Layout { checkpoint_bytes: None, ..Layout::THREE };
 const POLL: Duration = Duration::from_millis(10);
 
@@ -87,10 +88,14 @@ async fn proxy_failover() {
     ] {
         let (mut connected, mut answered) = (Vec::new(), Vec::new());
         for nth in 0..TRIES {
-            let mode = if nth % 2 == 0 { Mode::Delta } else { Mode::Sotw };
+            let mode = if nth / 2 % 2 == 0 { Mode::Delta } else { Mode::Sotw };
             let envoy =
                 lab.envoy(mode, "edge", fallback.map_or("xds", |_| "in-east"), fallback).await;
             wait_for_backend(port, "backend").await;
+            // Every other time, the replica that is lost is also the leader.
+            let first = holder(&lab, &lab.all()).await;
+            let leader = if nth % 2 == 0 { first } else { lab.except(&[first])[0] };
+            members::command(&lab, &["lead", &lab[leader].name]).await;
             rest_a_while().await;
             let lost = holder(&lab, &lab.all()).await;
             // Assignments are sent on every new stream.
