@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use chancery_chaos_tests::{
-    Backend, DEADLINE, Mode, config, eventually, free_port, loopback, wait_for_backend, xds,
+    Backend, DEADLINE, Envoy, Mode, config, eventually, free_port, loopback, wait_for_backend, xds,
 };
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -15,7 +15,7 @@ use crate::workload::ask;
 
 in_sandbox!(proxy_failover, writes_resume, writes_resume_far_apart, restart_with_a_gigabyte);
 
-const TRIES: usize = 7;
+const TRIES: usize = 9;
 const DEFAULTS: Layout = Layout { checkpoint_bytes: None, ..Layout::THREE };
 const POLL: Duration = Duration::from_millis(10);
 
@@ -54,19 +54,16 @@ async fn rest_a_while() {
     sleep(Duration::from_millis(fastrand::u64(1500..2500))).await;
 }
 
-async fn streams(lab: &Lab, member: usize) -> u64 {
-    let text = ask(lab[member].rest().get("/metrics")).await.map(|it| it.text).unwrap_or_default();
-    let counts = text.lines().filter(|line| line.starts_with("chancery_xds_streams{"));
-    counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
-}
-
-async fn holder(lab: &Lab, among: &[usize]) -> usize {
+/// The one of these to which the Envoy has its stream open, by the Envoy's own account.
+async fn holder(lab: &Lab, envoy: &Envoy, among: &[usize]) -> usize {
     let search = async {
         loop {
-            for &member in among {
-                if streams(lab, member).await > 0 {
-                    return member;
-                }
+            let hosts = envoy.admin.get("/clusters").await.text;
+            let has_stream = |&&member: &&usize| {
+                hosts.contains(&format!("::{}:{XDS_PORT}::rq_active::1", lab[member].host.ip))
+            };
+            if let Some(&member) = among.iter().find(has_stream) {
+                return member;
             }
             sleep(POLL).await;
         }
@@ -74,7 +71,7 @@ async fn holder(lab: &Lab, among: &[usize]) -> usize {
     timeout(DEADLINE, search).await.expect("the Envoy finds a replica")
 }
 
-/// Two figures: until another replica holds the Envoy's stream, and until that replica has answered it. They differ
+/// Until the Envoy has opened its stream to another replica, and until that replica has answered it. The two differ
 /// when the lost replica led, since a new stream waits up to a second for a leader.
 async fn proxy_failover() {
     let mut lab = Lab::start(DEFAULTS).await;
@@ -86,34 +83,36 @@ async fn proxy_failover() {
         ("kill -9, with --fallback-xds", false, Some("outside-east"), 5.0),
         ("a freeze, with --fallback-xds", true, Some("outside-east"), 5.0),
     ] {
-        let (mut connected, mut answered) = (Vec::new(), Vec::new());
+        let (mut connected, mut answered) = (Vec::new(), [Vec::new(), Vec::new()]);
         for nth in 0..TRIES {
             let mode = if nth / 2 % 2 == 0 { Mode::Delta } else { Mode::Sotw };
             let envoy =
                 lab.envoy(mode, "edge", fallback.map_or("xds", |_| "in-east"), fallback).await;
             wait_for_backend(port, "backend").await;
             // Every other time, the replica that is lost is also the leader.
-            let first = holder(&lab, &lab.all()).await;
+            let first = holder(&lab, &envoy, &lab.all()).await;
             let leader = if nth % 2 == 0 { first } else { lab.except(&[first])[0] };
             members::command(&lab, &["lead", &lab[leader].name]).await;
             rest_a_while().await;
-            let lost = holder(&lab, &lab.all()).await;
+            let lost = holder(&lab, &envoy, &lab.all()).await;
             // Assignments are sent on every new stream.
             let updates = async || envoy.stat("cluster.web.update_success").await;
             let before = updates().await;
             let at = strike(&mut lab, lost, freezes);
-            holder(&lab, &lab.except(&[lost])).await;
+            holder(&lab, &envoy, &lab.except(&[lost])).await;
             connected.push(at.elapsed());
             while updates().await == before {
                 assert!(at.elapsed() < DEADLINE, "the new replica does not answer");
                 sleep(POLL).await;
             }
-            answered.push(at.elapsed());
+            answered[nth % 2].push(at.elapsed());
             drop(envoy);
             revive(&mut lab, lost).await;
         }
         report(&format!("Envoy on another replica after {what}"), target, connected);
-        report("  and answered by it", target, answered);
+        let [as_leader, as_follower] = answered;
+        report("  and answered by it, when a follower was lost", target, as_follower);
+        report("  and answered by it, when the leader was lost", target, as_leader);
     }
 }
 

@@ -67,9 +67,9 @@ pub async fn tear_log(run: &mut Run) {
         let member = victim(run).await;
         run.lab[member].kill();
         let last = run.lab[member].wal_files().pop().expect("the log has a file");
-        // A file begins with a whole record, whose first bytes are thus those of a valid one.
+        // A file begins with a record, and the shortest has 18 bytes.
         let content = fs::read(&last).expect("the log can be read");
-        let mut torn = content[..run.rng.usize(5..24).min(content.len())].to_vec();
+        let mut torn = content[..run.rng.usize(5..18).min(content.len())].to_vec();
         torn.resize(torn.len() + zeros, 0);
         let file = fs::File::options().append(true).open(&last);
         file.and_then(|mut file| file.write_all(&torn)).expect("the log can be written");
