@@ -80,7 +80,9 @@ class Lab:
         """The folder that `scripts/package` has filled, once for all suites."""
         out = self.shared / "packages"
         if not (out / "SHA256SUMS").exists():
-            run([ROOT / "scripts/package", "--binary", self.binary, "--out", out])
+            # A debug build's symbols would be a third of what is compressed.
+            run(["strip", "-o", self.dir / "chancery", self.binary])
+            run([ROOT / "scripts/package", "--binary", self.dir / "chancery", "--out", out])
         return out
 
     def backend(self, address: str, reply: str) -> None:

@@ -113,7 +113,11 @@ def main(lab: Lab) -> None:
         lab.start("envoy", client.shell("exec envoy -c envoy.yaml --disable-hot-restart --concurrency 1"))
         eventually(lambda: equal(run(client.command(get("http://127.0.0.1:10001"))), "the catalog"))
 
-    with check("the disruption budget lets one pod go"):
+    with check("pods start together, find each other before they are ready, and are evicted one at a time"):
+        both = "jsonpath={.items[*].spec.podManagementPolicy} {.items[*].spec.publishNotReadyAddresses}"
+        equal(
+            release.kubelets.kubectl("get", "statefulset/chancery", "svc/chancery-peers", "-o", both), "Parallel true"
+        )
         allowed = ["get", "pdb/chancery", "-o", "jsonpath={.status.disruptionsAllowed} of {.status.currentHealthy}"]
         eventually(lambda: equal(release.kubelets.kubectl(*allowed), "1 of 3"))
 
