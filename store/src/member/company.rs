@@ -9,8 +9,8 @@ use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
 use super::{Member, majority};
 use crate::{
-    format::{self as pb, Reason},
-    peer::CallError,
+    format::{self as pb, Call, Reason},
+    peer::{CallError, Lane},
     raft::blocking,
 };
 
@@ -72,7 +72,10 @@ impl Member {
             seats.extend(self.join_seats());
         }
         seats.retain(|seat| seat.id != self.id);
-        let answers = join_all(seats.iter().map(|seat| self.probe(seat))).await;
+        let warm = |seat| self.peers.call(seat, Lane::Bulk, Call::Status(pb::Empty {}), TICK * 4);
+        let warming = join_all(seats.iter().filter(|_| self.in_touch()).map(warm));
+        let (answers, _) =
+            tokio::join!(join_all(seats.iter().map(|seat| self.probe(seat))), warming);
         let (mut silent, mut strangers) = (0, Vec::new());
         for (seat, answer) in seats.iter().zip(answers) {
             match answer {

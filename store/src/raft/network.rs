@@ -46,6 +46,7 @@ impl RaftNetworkFactory<Types> for Network {
             is_heartbeat: false,
             confirmed: None,
             is_failing: false,
+            lacks_earlier_terms: false,
         }
     }
 
@@ -62,6 +63,7 @@ pub struct Link {
     /// The highest index that the member has confirmed on this link.
     confirmed: Option<u64>,
     is_failing: bool,
+    lacks_earlier_terms: bool,
 }
 
 fn unreachable(error: impl ToString) -> Unreachable<Types> {
@@ -91,6 +93,40 @@ impl Link {
             }
             Some(error) => tracing::warn!(%error, "cannot replicate to a member"),
             None => tracing::info!(member = %self.to.name, "replicating to a member"),
+        }
+    }
+
+    async fn append(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id.map(|id| id.index);
+        let last = request.entries.last().map(|entry| entry.log_id.index).or(previous);
+        let append = pb::Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+            // A heartbeat follows the last entry that the member has confirmed.
+            confirmed: if self.is_heartbeat { previous } else { self.confirmed },
+            has_quorum: self.network.peers.contact.is_recent(),
+        };
+        let (lane, bytes) = (
+            if self.is_heartbeat { Lane::Control } else { Lane::Bulk },
+            append.encoded_len() as u64,
+        );
+        let reply = self.call(lane, Call::Append(append), bytes).await;
+        self.report(reply.as_ref().err());
+        match reply.map_err(unreachable)? {
+            Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }) => {
+                Ok(AppendEntriesResponse::HigherVote(vote.into()))
+            }
+            Reply::Appended(pb::Appended { conflict: false, .. }) => {
+                self.confirmed = self.confirmed.max(last);
+                Ok(AppendEntriesResponse::Success)
+            }
+            Reply::Appended(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
+            _ => Err(unreachable(CallError::unexpected()).into()),
         }
     }
 
@@ -176,34 +212,22 @@ impl RaftNetworkV2<Types> for Link {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let previous = request.prev_log_id.map(|id| id.index);
-        let last = request.entries.last().map(|entry| entry.log_id.index).or(previous);
-        let append = pb::Append {
-            vote: request.vote.into(),
-            previous: request.prev_log_id.map(Into::into),
-            entries: request.entries.into_iter().map(Into::into).collect(),
-            committed: request.leader_commit.map(Into::into),
-            // A heartbeat follows the last entry that the member has confirmed.
-            confirmed: if self.is_heartbeat { previous } else { self.confirmed },
-            has_quorum: self.network.peers.contact.is_recent(),
-        };
-        let (lane, bytes) = (
-            if self.is_heartbeat { Lane::Control } else { Lane::Bulk },
-            append.encoded_len() as u64,
-        );
-        let reply = self.call(lane, Call::Append(append), bytes).await;
-        self.report(reply.as_ref().err());
-        match reply.map_err(unreachable)? {
-            Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }) => {
-                Ok(AppendEntriesResponse::HigherVote(vote.into()))
+        // A new leader starts in the middle of its log. Most likely the member has all of the earlier terms, and
+        // sending that again over a long link would hold the first write up.
+        let leader = request.vote.leader_id;
+        let known = request.entries.partition_point(|entry| entry.log_id.leader_id != leader);
+        if known > 0 && !self.lacks_earlier_terms {
+            let rest = AppendEntriesRequest {
+                prev_log_id: Some(request.entries[known - 1].log_id),
+                entries: request.entries[known..].to_vec(),
+                ..request
+            };
+            match self.append(rest).await? {
+                AppendEntriesResponse::Conflict => self.lacks_earlier_terms = true,
+                other => return Ok(other),
             }
-            Reply::Appended(pb::Appended { conflict: false, .. }) => {
-                self.confirmed = self.confirmed.max(last);
-                Ok(AppendEntriesResponse::Success)
-            }
-            Reply::Appended(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
-            _ => Err(unreachable(CallError::unexpected()).into()),
         }
+        self.append(request).await
     }
 
     async fn vote(
