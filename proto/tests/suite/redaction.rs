@@ -94,6 +94,37 @@ fn reads_hide_secrets_and_nothing_else() {
     }
 }
 
+/// A set with `acme.Tool { TYPE pin = 1 [OPTION = true]; string label = 2; }`.
+fn tool(ty: u8, option: u32) -> Schema {
+    let record = |tag: u8, content: &[u8]| [&[tag, content.len() as u8], content].concat();
+    let mut options = Vec::new();
+    prost::encoding::bool::encode(option, &true, &mut options);
+    let pin = [record(0x0a, b"pin"), vec![0x18, 1, 0x28, ty], record(0x42, &options)].concat();
+    let label = [record(0x0a, b"label"), vec![0x18, 2, 0x28, 9]].concat();
+    let message = [record(0x0a, b"Tool"), record(0x12, &pin), record(0x12, &label)].concat();
+    let file = [record(0x0a, b"acme.proto"), record(0x12, b"acme"), record(0x22, &message)];
+    Schema::with_descriptors([&record(0x0a, &file.concat())[..]]).unwrap()
+}
+
+#[test]
+fn added_types_have_secrets_too_and_a_secret_number_hides_its_whole_message() {
+    const STRING: u8 = 9;
+    const UINT32: u8 = 13;
+    let file = cluster(
+        "filters: {name: f, typed_config: {'@type': a/acme.Tool, pin: '4242', label: public}}",
+    );
+    for (ty, option) in [(STRING, 76_569_463), (STRING, 61_008_053), (STRING, 16), (UINT32, 16)] {
+        let schema = tool(ty, option);
+        let stored = schema.read(&[source(&file)]).unwrap().resources;
+        let shown = schema.to_redacted_json(&stored[0]).unwrap().to_string();
+        assert_no_secret(&shown);
+        assert_eq!(shown.contains("public"), ty == STRING, "{shown}");
+        let back = schema.read(&[source(&shown)]).unwrap().resources;
+        assert_eq!(schema.restore(&back, |_| Some(stored[0].clone())).unwrap().0, stored);
+        assert!(schema.restore(&back, |_| None).is_err());
+    }
+}
+
 #[test]
 fn of_a_body_that_cannot_be_decoded_only_the_name_is_left() {
     let secret = read(sample().to_string()).resources.remove(1);

@@ -44,20 +44,24 @@ async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(
         free_addr()
     );
     let restored = run(&cluster, &restore).await.success();
-    load.stop().await.assert_flawless(&["lost"]);
-
-    // The backup knows nothing of the cluster that Envoy's route names, and so cannot keep it while the route changes.
     let node =
         Node::spawn(cluster.scratch.path(), advice(&restored)[0], free_addr(), cluster[0].xds)
             .ready()
             .await;
-    wait_for_backend(port, "saved").await;
-    let load = Load::start(port);
+    load.wait_for_backend("saved").await;
+    // The backup lacks the cluster that Envoy's route names. Only delta xDS can keep it without sending it again.
+    let (load, backends) = match flavor.mode {
+        Mode::Delta => (load, &["lost", "new", "saved"][..]),
+        Mode::Sotw => {
+            load.stop().await;
+            (Load::start(port), &["new", "saved"][..])
+        }
+    };
     load.wait_for_backend("saved").await;
     let delivery = node.rest.apply_and_wait("edge", site(port, "new", &new)).await;
     assert_eq!(delivery["rejected"], serde_json::json!([]));
     load.wait_for_backend("new").await;
-    load.stop().await.assert_flawless(&["new", "saved"]);
+    load.stop().await.assert_flawless(backends);
     assert_eq!(envoy.rejections().await, 0);
 
     let after = node.rest.get("/v1/cluster").await.ok();

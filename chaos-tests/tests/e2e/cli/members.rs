@@ -168,3 +168,60 @@ async fn no_write_fails_during_a_rolling_restart() {
     tokio::join!(versions, endpoints, restarts);
     wait_for_one_hash(&cluster.replicas.iter().map(|it| &it.rest).collect::<Vec<_>>()).await;
 }
+
+/// The name is in an `/etc/hosts` that only the command sees.
+#[tokio::test]
+async fn one_name_for_all_replicas_rides_out_restarts_and_a_freeze() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    let peers = ["a", "b", "c"].map(|name| (name, free_addr()));
+    let members = peers.map(|(name, peer)| format!("{name}={peer}")).join(",");
+    let start = |index: usize| {
+        let (name, peer) = peers[index];
+        let line = format!(
+            "serve --name {name} --data-dir {name} --peer-addr {peer} --initial-cluster {members}"
+        );
+        Node::spawn(scratch.path(), &line, ([127, 0, 0, 1 + index as u8], port).into(), free_addr())
+    };
+    let mut nodes = [0, 1, 2].map(start);
+    let hosts =
+        scratch.write("hosts", [1, 2, 3].map(|n| format!("127.0.0.{n} replicas.test\n")).concat());
+    let written = Cell::new(0);
+    let write = async || {
+        written.set(written.get() + 1);
+        let mut command = tokio::process::Command::new("unshare");
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).kill_on_drop(true);
+        command.args(["-rm", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]);
+        command.arg(&hosts).arg(programs::chancery());
+        let line = format!(
+            "endpoints add app 127.0.0.1:{} -o json --server replicas.test:{port}",
+            written.get()
+        );
+        let output =
+            command.args(super::words(&line)).output().await.expect("this test needs unshare");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let reply: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((&reply["revision"], &reply["changed"]), (&written.get().into(), &true.into()));
+    };
+    let caught_up = async |node: &Node| {
+        let read =
+            async || node.rest.get("/v1/endpoints").try_send().await.is_ok_and(|it| it.is_ok());
+        eventually("the replica has caught up", read).await;
+    };
+
+    for node in &nodes {
+        caught_up(node).await;
+    }
+    for (index, node) in nodes.iter_mut().enumerate() {
+        node.process.signal("TERM");
+        while node.process.exit_status().is_none() {
+            write().await;
+        }
+        write().await;
+        *node = start(index);
+        write().await;
+        caught_up(node).await;
+    }
+    // It still takes connections, and comes first.
+    nodes[0].process.signal("STOP");
+    write().await;
+}
