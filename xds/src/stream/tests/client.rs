@@ -93,6 +93,19 @@ impl Item {
 
 impl Received {
     pub fn decode(mode: Mode, frame: &[u8]) -> Received {
+        let received = Received::decode_unchecked(mode, frame);
+        let names: Vec<_> =
+            received.items.iter().map(|item| &item.name).chain(&received.removed).collect();
+        assert_eq!(
+            names.len(),
+            names.iter().collect::<BTreeSet<_>>().len(),
+            "a name twice in {names:?}"
+        );
+        received
+    }
+
+    /// For names that cannot be read back out of a body.
+    pub fn decode_unchecked(mode: Mode, frame: &[u8]) -> Received {
         let (type_url, version, nonce, items, removed) = match mode {
             Mode::Sotw => {
                 let it = response::Sotw::decode(&frame[FRAME_HEADER..]).unwrap();
@@ -105,12 +118,6 @@ impl Received {
                 (it.type_url, it.system_version_info, it.nonce, items, it.removed_resources)
             }
         };
-        let names: Vec<_> = items.iter().map(|item| &item.name).chain(&removed).collect();
-        assert_eq!(
-            names.len(),
-            names.iter().collect::<BTreeSet<_>>().len(),
-            "a name twice in {names:?}"
-        );
         Received { kind: Kind::from_type_url(&type_url).unwrap(), version, nonce, items, removed }
     }
 }
@@ -136,6 +143,13 @@ impl Client {
         let mut node = Node::default();
         (node.id, node.cluster, node.user_agent_name) = ("n1".into(), "web".into(), agent.into());
         Client { mode, node, introduced: false, memory: BTreeMap::new() }
+    }
+
+    pub fn in_region(mut self, region: &str) -> Client {
+        let length = region.len() as u8;
+        let locality = [&[0x22, length + 2, 0x0a, length], region.as_bytes()].concat();
+        self.node.merge(&*locality).unwrap();
+        self
     }
 
     pub fn reconnect(&mut self) {

@@ -1,6 +1,8 @@
 //! The stream against scripted clients (`testdata/*.txt`) and against a model of Envoy under random changes.
 
 mod client;
+mod fuzz;
 mod history;
 mod model;
+mod regions;
 mod transcript;

@@ -11,7 +11,7 @@ use crate::admission::Lane;
 use crate::model::World;
 use crate::shared::Shared;
 use crate::status::Verdict;
-use crate::stream::{Context, Standing, Stream};
+use crate::stream::{Context, Response, Standing, Stream};
 use crate::time::{MILLISECOND, Micros, Now, SECOND};
 use crate::wire::Mode;
 
@@ -68,14 +68,19 @@ impl Replica {
         })
     }
 
-    pub fn poll(&mut self) -> Vec<Received> {
+    pub fn poll_frames(&mut self) -> Vec<Response> {
         let mut out = Vec::new();
         self.with_context(|stream, cx| stream.poll(cx, &mut out));
         assert!(
             self.stream.deadline(self.now).is_none_or(|at| at > self.now),
             "the driver would spin"
         );
-        out.iter().map(|response| Received::decode(self.stream.mode(), &response.frame)).collect()
+        out
+    }
+
+    pub fn poll(&mut self) -> Vec<Received> {
+        let mode = self.stream.mode();
+        self.poll_frames().iter().map(|response| Received::decode(mode, &response.frame)).collect()
     }
 
     /// Polls only at the deadlines that the stream asks for, as the driver does.

@@ -1,0 +1,73 @@
+//! What the proxies of several regions share.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Schema, Source};
+
+use super::client::{Client, Received};
+use crate::model::{Content, Entry, Past, Snapshot, Table, World};
+use crate::shared::Shared;
+use crate::stream::{Context, Standing, Stream};
+use crate::time::Now;
+use crate::wire::Mode;
+
+fn world(prefers: bool) -> World {
+    let (cluster, endpoints) = (Kind::Cluster.type_url(), Kind::Endpoints.type_url());
+    let file = format!(
+        "resources:
+        - '@type': {cluster}
+          name: a
+          type: EDS
+          eds_cluster_config: {{eds_config: {{ads: {{}}}}}}
+          metadata: {{filter_metadata: {{chancery: {{prefer_own_region: {prefers}}}}}}}
+        - '@type': {endpoints}
+          cluster_name: a
+          endpoints: [{{locality: {{region: eu}}}}, {{locality: {{region: us}}}}]"
+    );
+    let document =
+        Schema::builtin().read_checked(&[Source { name: None, bytes: file.as_bytes() }], &[]);
+    let mut tables = Kind::ALL.map(|_| Table::default());
+    for resource in document.unwrap().resources {
+        let table = &mut tables[resource.kind as usize];
+        table.insert(Entry { content: Arc::new(Content::new(resource, &[0; 32])), revision: 1 });
+    }
+    let snapshot = Snapshot::new("web".into(), 1, 1, tables.map(Arc::new), &[], Past::default());
+    World {
+        epoch: 1,
+        revision: 1,
+        snapshots: [("web", Arc::new(snapshot))].into_iter().collect(),
+        ..World::default()
+    }
+}
+
+fn assignment_for(region: &str, mode: Mode, world: &World, shared: &Shared) -> Bytes {
+    let cx = Context { shared, now: Now { at: 1, unix_ms: 1 }, retire_after: 1 };
+    let mut stream =
+        Stream::new(mode, None, Standing { position: world.position(), confirmed: true }, 1);
+    let request = Client::new(mode, "envoy").in_region(region).request(
+        Kind::Endpoints,
+        ["a".into()].into(),
+        None,
+    );
+    stream.receive(&request, &cx).unwrap();
+    stream.retarget(world.target("n1", "web"));
+    let mut responses = Vec::new();
+    stream.poll(&cx, &mut responses);
+    responses.remove(0).frame
+}
+
+#[test]
+fn a_region_shares_one_buffer_under_a_version_of_its_own() {
+    for mode in [Mode::Sotw, Mode::Delta] {
+        let (preferring, shared) = (world(true), Shared::default());
+        let [eu, us, eu_again] =
+            ["eu", "us", "eu"].map(|it| assignment_for(it, mode, &preferring, &shared));
+        assert_eq!(eu.as_ptr(), eu_again.as_ptr());
+        assert_ne!(Received::decode(mode, &eu).version, Received::decode(mode, &us).version);
+
+        let (indifferent, shared) = (world(false), Shared::default());
+        let [eu, us] = ["eu", "us"].map(|it| assignment_for(it, mode, &indifferent, &shared));
+        assert_eq!(eu.as_ptr(), us.as_ptr());
+    }
+}
