@@ -88,6 +88,8 @@ pub enum OpenError {
     NewerFormat { path: PathBuf, found: u32 },
     #[error("cannot use the data folder {path:?}: {}", crate::member::company::removed(name))]
     Removed { path: PathBuf, name: String },
+    #[error("cannot use the data folder {path:?}: {}", crate::member::company::wiped(name))]
+    Wiped { path: PathBuf, name: String },
     #[error(
         "{path:?} is corrupt: {detail}. Replace this member: run `chancery member remove` for it, then start it with \
          --join and an empty --data-dir. If no other member holds the data, restore a backup"

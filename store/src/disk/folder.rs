@@ -65,6 +65,7 @@ impl Folder {
         }
         let seats = config.seats();
         match &identity.charter {
+            _ if identity.wiped => return Err(OpenError::Wiped { path, name: identity.name }),
             Some(_) if identity.removed => {
                 return Err(OpenError::Removed { path, name: identity.name });
             }
@@ -141,9 +142,9 @@ impl Folder {
         self.write(&Identity { charter: Some(charter.clone()), ..self.identity.clone() })
     }
 
-    /// From then on the folder starts no member.
-    pub fn mark_removed(&self, charter: Option<Charter>) -> Result<(), OpenError> {
-        self.write(&Identity { charter, removed: true, ..self.identity.clone() })
+    /// From then on the folder starts no member: it was removed, or else it replaced a wiped one.
+    pub fn bar(&self, charter: Option<Charter>, removed: bool) -> Result<(), OpenError> {
+        self.write(&Identity { charter, removed, wiped: !removed, ..self.identity.clone() })
     }
 
     fn write(&self, identity: &Identity) -> Result<(), OpenError> {

@@ -121,4 +121,7 @@ pub struct Identity {
     pub joined_through: Vec<String>,
     #[prost(bool, tag = "7")]
     pub removed: bool,
+    /// It took the place of a folder that a running cluster still counts on.
+    #[prost(bool, tag = "8")]
+    pub wiped: bool,
 }

@@ -38,6 +38,11 @@ impl Member {
                 format!("it speaks up to format {FORMAT}, and was called in format {format}"),
             )
         })?;
+        let ours = self.peers.cluster();
+        if matches!(&call, Call::Append(it) if it.has_quorum) && !ours.is_empty() && ours != cluster
+        {
+            self.note_foreign_leader(to);
+        }
         if !matches!(call, Call::Hello(_) | Call::Join(_)) {
             self.check_envelope(&cluster, from, to)?;
             let mut book = self.peers.book.lock();

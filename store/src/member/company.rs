@@ -1,7 +1,7 @@
 //! Whether this member still belongs, and whether it is cut off.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -9,6 +9,7 @@ use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
 use super::{Member, majority};
 use crate::{
+    OpenError,
     format::{self as pb, Call, Reason},
     peer::{CallError, Lane},
     raft::blocking,
@@ -17,6 +18,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(250);
 /// Voters call each other at this pace, so that an election finds its connections open and its addresses current.
 const WARM_INTERVAL: Duration = Duration::from_secs(2);
+/// Longer than an election and a reconnect. After it, no other cluster can stop a cluster of one by calling it.
+const NEWBORN: Duration = Duration::from_secs(20);
 /// Lets the member answer the request that removed it.
 const PARTING: Duration = Duration::from_millis(500);
 
@@ -48,8 +51,9 @@ impl Member {
         let mut warmed = Instant::now();
         loop {
             let state = self.machine.state();
-            if state.is_removed(self.id) {
-                self.leave().await;
+            let is_removed = state.is_removed(self.id) || self.is_dismissed.load(Relaxed);
+            if is_removed || self.is_impostor.load(Relaxed) {
+                self.leave(is_removed).await;
                 return Ok(());
             }
             let is_due = state.membership.is_voter(self.id) && warmed.elapsed() >= WARM_INTERVAL;
@@ -79,7 +83,9 @@ impl Member {
         let (mut silent, mut strangers) = (0, Vec::new());
         for (seat, answer) in seats.iter().zip(answers) {
             match answer {
-                Err(CallError::Refused(Reason::Removed, _)) => return self.leave().await,
+                Err(CallError::Refused(Reason::Removed, _)) => {
+                    return self.is_dismissed.store(true, Relaxed);
+                }
                 _ if seat.id == 0 => {}
                 Err(CallError::Refused(Reason::OtherCluster | Reason::NewerFormat, why)) => {
                     strangers.push(why)
@@ -104,13 +110,27 @@ impl Member {
         }
     }
 
-    async fn leave(&self) {
-        let (folder, charter) = (self.folder.clone(), self.peers.charter.get().cloned());
-        if let Err(error) = blocking(move || folder.mark_removed(charter)).await {
-            tracing::warn!(%error, "cannot note in the data folder that this member was removed");
+    /// A first member has no list by which to ask whether it has run before, so with an empty folder it founds a new
+    /// cluster. Only the leader of the old one, still calling it, shows the mistake.
+    pub(super) fn note_foreign_leader(&self, to: u64) {
+        let is_newborn = self.folder.identity.charter.is_none() && self.started.elapsed() < NEWBORN;
+        if is_newborn && to == self.id && self.seats().len() == 1 {
+            self.is_impostor.store(true, Relaxed);
         }
-        tokio::time::sleep(PARTING).await;
-        self.health.fail(removed(&self.config.name));
+    }
+
+    async fn leave(&self, is_removed: bool) {
+        let (folder, charter) = (self.folder.clone(), self.peers.charter.get().cloned());
+        if let Err(error) = blocking(move || folder.bar(charter, is_removed)).await {
+            tracing::warn!(%error, "cannot note in the data folder that it is of no more use");
+        }
+        let (path, name) = (self.folder.path.clone(), self.config.name.clone());
+        if is_removed {
+            tokio::time::sleep(PARTING).await;
+            self.health.fail(removed(&name));
+        } else {
+            self.health.fail(OpenError::Wiped { path, name });
+        }
     }
 
     /// Whether a majority of the voters answer this member.

@@ -65,6 +65,9 @@ pub struct Member {
     /// When the latest round of probes began that a majority did not answer.
     isolated: watch::Sender<Option<Instant>>,
     retiring: AtomicBool,
+    /// Another member has said that this one was removed.
+    is_dismissed: AtomicBool,
+    is_impostor: AtomicBool,
     backups: Arc<tokio::sync::Semaphore>,
     /// When this member last had no room for what the leader sent.
     starved: Mutex<Option<Instant>>,

@@ -134,6 +134,8 @@ async fn run(
         isolated: watch::Sender::default(),
         starved: Mutex::default(),
         backups: Arc::new(Semaphore::new(super::backup::MAX_BACKUPS)),
+        is_dismissed: Default::default(),
+        is_impostor: Default::default(),
         retiring: Default::default(),
         changing: Default::default(),
         handing_over: Default::default(),

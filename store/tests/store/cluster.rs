@@ -104,6 +104,12 @@ impl Cluster {
         self.left.push(std::mem::replace(&mut self.seats[n].port, port));
     }
 
+    /// Moves a stopped member to the same port of another loopback address, and tells nobody.
+    pub fn move_host(&mut self, n: usize, host: [u8; 4]) {
+        let port = bind((host, self.seats[n].port.local_addr().unwrap().port()).into());
+        self.left.push(std::mem::replace(&mut self.seats[n].port, port));
+    }
+
     /// Waits until that member lists these, sorted, with a `?` behind each learner.
     pub async fn expect_members(&self, n: usize, expected: &str) {
         let started = Instant::now();

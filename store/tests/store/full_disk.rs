@@ -1,31 +1,16 @@
-//! Real full disks: each test runs itself again in a mount namespace of its own, where members get a small tmpfs.
+//! Real full disks: members get a small tmpfs each.
 
 use std::{
     fs::File,
     io::Write,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use chancery_store::{Store, WriteError};
 
-use crate::cluster::*;
-
-const INSIDE: &str = "CHANCERY_TEST_HAS_OWN_MOUNTS";
-
-/// If not, the test has now passed there.
-fn is_inside() -> bool {
-    if std::env::var_os(INSIDE).is_some() {
-        return true;
-    }
-    let mut again = Command::new("unshare");
-    again.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().unwrap());
-    again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1");
-    let output = again.output().expect("these tests need unshare, from util-linux");
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && text.contains("1 passed"), "{text}");
-    false
-}
+use crate::{cluster::*, mounts::is_inside};
 
 struct SmallDisk(PathBuf);
 
@@ -146,7 +131,9 @@ async fn a_cluster_goes_on_past_a_full_leader_and_stops_at_a_full_majority() {
     if !is_inside() {
         return;
     }
-    let mut cluster = Cluster::plan(3, None).await.with(|config| config.checkpoint_bytes = 1 << 20);
+    let mut cluster = Cluster::plan(3, None).await.with(|config| {
+        (config.checkpoint_bytes, config.election_timeout) = (1 << 20, Duration::from_secs(2))
+    });
     let disks = [0, 1, 2].map(|n| SmallDisk::under(&mut cluster, n));
     let cluster = cluster.started().await;
     let [first, other, _] = cluster.roles().await;

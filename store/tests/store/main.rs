@@ -8,6 +8,7 @@ mod formation;
 mod full_disk;
 mod leadership;
 mod members;
+mod mounts;
 mod network;
 mod port;
 mod recovery;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use chancery_store::{Change, ChangeError, OpenError};
 
-use crate::cluster::*;
+use crate::{cluster::*, mounts::is_inside};
 
 fn remove(name: &str) -> Change {
     Change::Remove { name: name.into() }
@@ -221,4 +221,46 @@ async fn members_move_to_new_addresses_even_when_the_quorum_needs_them() {
         (0..3).map(|n| (cluster.name(n), cluster.seats[n].config.advertise.clone())).collect();
     let cluster = cluster.with(|config| config.initial_cluster = list.clone()).started().await;
     assert_eq!(write(cluster.store(0), set("a", "2")).await.revision, 2);
+}
+
+#[tokio::test]
+async fn a_member_is_found_again_when_its_name_leads_elsewhere() {
+    if !is_inside() {
+        return;
+    }
+    let mut cluster = Cluster::of(1).await;
+    let (b, hosts) = (cluster.add_joiner("b", 0).await, cluster.scratch("hosts"));
+    std::fs::write(&hosts, "127.0.0.1 b.test\n").unwrap();
+    let mounted =
+        std::process::Command::new("mount").arg("--bind").arg(&hosts).arg("/etc/hosts").status();
+    assert!(mounted.unwrap().success());
+    cluster.seats[b].config.advertise =
+        cluster.seats[b].config.advertise.replace("localhost", "b.test");
+    cluster.start(b).await;
+    cluster.expect_members(0, "a b").await;
+
+    cluster.kill(b).await;
+    cluster.move_host(b, [127, 0, 0, 2]);
+    std::fs::write(&hosts, "127.0.0.2 b.test\n").unwrap();
+    cluster.start(b).await;
+    cluster.settled().await;
+    write(cluster.store(0), set("a", "needs both")).await;
+    assert!(cluster.store(0).status().await.members[b].reachable);
+}
+
+#[tokio::test]
+async fn a_wiped_first_member_does_not_stay_a_cluster_of_its_own() {
+    let mut cluster = Cluster::of(1).await;
+    for name in ["b", "c"] {
+        let n = cluster.add_joiner(name, 0).await;
+        cluster.start(n).await;
+    }
+    cluster.expect_members(1, "a b c").await;
+    cluster.stop(0).await;
+    write(cluster.store(1), set("a", "kept")).await;
+    cluster.seats[0].config.data_dir = cluster.scratch("wiped");
+    cluster.start(0).await;
+    stops_with(&mut cluster, 0, &["has run in this cluster before", "member remove a"]).await;
+    assert!(matches!(cluster.try_start(0).await, Err(OpenError::Wiped { .. })));
+    assert_eq!(body(&*cluster.settled().await, "a").unwrap(), "kept");
 }
