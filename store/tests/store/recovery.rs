@@ -37,7 +37,8 @@ async fn a_member_alone_serves_what_it_served_before_it_stopped() {
     cluster.kill(0).await;
     cluster.kill(1).await;
     cluster.stop(2).await;
-    // After an unclean stop sled is not even opened.
+    // After an unclean stop sled is not even opened. It may have had no folder yet.
+    std::fs::create_dir_all(cluster.dir(1).join("state/0")).unwrap();
     for folder in std::fs::read_dir(cluster.dir(1).join("state")).unwrap() {
         std::fs::write(folder.unwrap().path().join("conf"), "garbage").unwrap();
     }
