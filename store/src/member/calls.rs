@@ -151,9 +151,9 @@ impl Member {
         }
     }
 
-    fn cannot_receive(&self, error: OpenError) -> Refusal {
+    fn cannot_receive(&self, error: OpenError, size: u64) -> Refusal {
         if error.is_no_room() {
-            *self.starved.lock() = Some(Instant::now());
+            *self.starved.lock() = Some(size);
             return self.disk_full();
         }
         if let OpenError::Key { key, problem, .. } = &error {
@@ -195,7 +195,7 @@ impl Member {
             }
             Ok((checkpoint, head))
         });
-        match stored.await.map_err(failure)?.map_err(|error| self.cannot_receive(error))? {
+        match stored.await.map_err(failure)?.map_err(|error| self.cannot_receive(error, size))? {
             (checkpoint, None) => {
                 *slot = Some(Incoming { transfer, received, checkpoint });
                 Ok(Reply::Done(pb::Empty {}))

@@ -69,8 +69,8 @@ pub struct Member {
     is_dismissed: AtomicBool,
     is_impostor: AtomicBool,
     backups: Arc<tokio::sync::Semaphore>,
-    /// When this member last had no room for what the leader sent.
-    starved: Mutex<Option<Instant>>,
+    /// How many bytes the leader last sent or offered, if there was no room for them.
+    starved: Mutex<Option<u64>>,
     /// Held by the leader while it judges and makes a change of members.
     changing: tokio::sync::Mutex<()>,
     handing_over: tokio::sync::Mutex<()>,

@@ -1,7 +1,5 @@
 //! What a member refuses when a disk is full. It refuses before Raft sees the request, so the outcome is certain.
 
-use std::time::Instant;
-
 use super::{Member, majority, refusal};
 use crate::format::{Reason, Refusal, Seat};
 
@@ -12,8 +10,15 @@ impl Member {
 
     /// Whether it falls behind because it cannot store what the leader sends.
     pub(super) fn is_starved(&self) -> bool {
-        self.machine.space().is_log_waiting()
-            || self.starved.lock().is_some_and(|when| when.elapsed() < self.config.election_timeout)
+        self.machine.space().is_log_waiting() || self.starved.lock().is_some()
+    }
+
+    /// It stays starved until there is room, however rarely the leader tries again. A leader is sent nothing.
+    pub(super) fn review_room(&self) {
+        let space = self.machine.space();
+        space.review();
+        let is_leader = self.leader.borrow().is_some_and(|leader| leader.id == self.id);
+        self.starved.lock().take_if(|bytes| is_leader || space.has_room(*bytes));
     }
 
     pub(super) fn disk_full(&self) -> Refusal {
@@ -27,9 +32,9 @@ impl Member {
 
     pub(super) fn check_room(&self, bytes: usize) -> Result<(), Refusal> {
         let space = self.machine.space();
-        if space.is_full() {
+        if self.has_full_disk() {
             // Whoever has just made room expects the next write to pass.
-            space.review();
+            self.review_room();
         }
         if space.has_room(bytes as u64) && !self.is_starved() {
             return Ok(());
@@ -65,7 +70,7 @@ impl Member {
         if !space.has_room(bytes) {
             space.review();
             if !space.can_squeeze(bytes) {
-                *self.starved.lock() = Some(Instant::now());
+                *self.starved.lock() = Some(bytes);
                 return Err(self.disk_full());
             }
         }

@@ -117,8 +117,8 @@ impl Member {
     pub(super) async fn keep_room(self: Arc<Member>) -> Result<(), String> {
         loop {
             tokio::time::sleep(4 * TICK).await;
-            let machine = self.machine.clone();
-            tokio::task::spawn_blocking(move || machine.space().review())
+            let member = self.clone();
+            tokio::task::spawn_blocking(move || member.review_room())
                 .await
                 .map_err(|error| error.to_string())?;
             set(&self.metrics.disk_full, self.has_full_disk().into());

@@ -116,7 +116,10 @@ impl Link {
             append.encoded_len() as u64,
         );
         let reply = self.call(lane, Call::Append(append), bytes).await;
-        self.report(reply.as_ref().err());
+        // A member with a full disk still takes an append without entries. That is no recovery.
+        if reply.is_err() || !self.network.peers.book.lock().has_full_disk(self.to.id) {
+            self.report(reply.as_ref().err());
+        }
         match reply.map_err(unreachable)? {
             Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }) => {
                 Ok(AppendEntriesResponse::HigherVote(vote.into()))
