@@ -64,7 +64,7 @@ async fn a_backup_is_one_revision_and_restores_into_a_new_cluster() {
 async fn the_last_member_of_a_lost_quorum_gives_its_data_running_or_stopped() {
     let mut cluster = Cluster::of(3).await;
     let [leader, last, other] = cluster.roles().await;
-    cluster.store(last).change(Change::PreferRegion(Some("gone".into()))).await.unwrap();
+    changed(cluster.store(last), Change::PreferRegion(Some("gone".into()))).await;
     let idempotency = Some(Idempotency { key: "k".into(), ..Default::default() });
     write(cluster.store(last), Txn { idempotency, ..set("a", "kept") }).await;
     cluster.kill(leader).await;

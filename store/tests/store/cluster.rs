@@ -9,7 +9,8 @@ use std::{
 
 use bytes::Bytes;
 use chancery_store::{
-    Committed, Condition, Config, Key, NewVersion, Op, OpenError, Put, Store, Txn, View, WriteError,
+    Change, ChangeError, Committed, Condition, Config, Key, NewVersion, Op, OpenError, Put, Store,
+    Txn, View, WriteError,
 };
 use prometheus::Registry;
 use tempfile::TempDir;
@@ -212,7 +213,7 @@ impl Cluster {
     pub async fn settled(&self) -> Arc<View> {
         let (mut views, mut hashes) = (Vec::new(), Vec::new());
         for n in self.running() {
-            views.push(self.store(n).read(PATIENCE).await.unwrap());
+            views.push(read(self.store(n)).await);
             hashes.push(self.store(n).state_hash().await.unwrap());
         }
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
@@ -282,6 +283,34 @@ pub async fn write(store: &Store, txn: Txn) -> Committed {
     loop {
         match store.write(txn.clone()).await {
             Err(WriteError::NotApplied(_)) if started.elapsed() < PATIENCE => {}
+            outcome => return outcome.unwrap(),
+        }
+    }
+}
+
+/// A member that has been out of touch fails reads at once, until it hears from the others.
+pub async fn read(store: &Store) -> Arc<View> {
+    let started = Instant::now();
+    loop {
+        match store.read(PATIENCE).await {
+            Err(_) if started.elapsed() < PATIENCE => {
+                tokio::time::sleep(Duration::from_millis(20)).await
+            }
+            outcome => return outcome.unwrap(),
+        }
+    }
+}
+
+/// For a change that must pass: on a loaded machine a member may seem unfit for a moment.
+pub async fn changed(store: &Store, change: Change) -> bool {
+    let started = Instant::now();
+    loop {
+        match store.change(change.clone()).await {
+            Err(ChangeError::NotApplied(_) | ChangeError::Refused(_))
+                if started.elapsed() < PATIENCE =>
+            {
+                tokio::time::sleep(Duration::from_millis(20)).await
+            }
             outcome => return outcome.unwrap(),
         }
     }

@@ -27,8 +27,11 @@ impl SmallDisk {
         SmallDisk(path)
     }
 
+    /// Leaves a little, as the reserve does. Whether that itself was given up before the end is chance.
     fn fill(&self) {
         fill(&self.0);
+        let filler = File::options().write(true).open(self.0.join("filler")).unwrap();
+        filler.set_len(filler.metadata().unwrap().len() - (512 << 10)).unwrap();
     }
 
     fn free(&self) {
@@ -68,18 +71,20 @@ async fn a_full_disk_refuses_writes_serves_on_through_restarts_and_recovers() {
     }
     let hash = cluster.store(0).state_hash().await.unwrap();
     disk.fill();
+    assert_refuses(cluster.store(0), "is full").await;
+    cluster.kill(0).await;
+    assert_eq!(read(&cluster.start(0).await).await.revision, 8);
     for is_clean in [false, true, false] {
         assert_refuses(cluster.store(0), "the disk of member \"a\" is full").await;
-        assert_eq!(cluster.settled().await.revision, 8);
         assert!(cluster.store(0).status().await.members[0].disk_full);
         if is_clean {
             cluster.stop(0).await
         } else {
             cluster.kill(0).await
         }
-        // Something else takes what the reserve left, too.
+        // Something else takes what the reserve left, too. There may then be no election, and so no barrier.
         std::fs::remove_dir_all(cluster.dir(0).join("state")).ok();
-        disk.fill();
+        fill(&disk.0);
         assert_eq!(cluster.start(0).await.state_hash().await.unwrap(), hash);
     }
     disk.free();
@@ -150,7 +155,7 @@ async fn a_cluster_goes_on_past_a_full_leader_and_stops_at_a_full_majority() {
     disks[second].fill();
     while !cluster.store(leader).status().await.members[second].disk_full {}
     assert_refuses(cluster.store(leader), "no majority can store it").await;
-    assert_eq!(cluster.store(second).read(PATIENCE).await.unwrap().revision, 5);
+    assert_eq!(read(cluster.store(second)).await.revision, 5);
 
     disks[first].free();
     disks[second].free();

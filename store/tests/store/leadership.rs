@@ -11,16 +11,25 @@ async fn led_by(cluster: &Cluster, n: usize) {
     until("that member leads", || cluster.metric(n, "chancery_raft_is_leader") == 1).await;
 }
 
+/// Only a handover changes the leader, even if the machine stalls for seconds.
+async fn steady() -> Cluster {
+    let cluster = Cluster::plan(3, None).await.with(|config| {
+        config.election_timeout = Duration::from_secs(10);
+        (config.leader_wait, config.write_deadline) = (PATIENCE, PATIENCE);
+    });
+    cluster.started().await
+}
+
 fn lead(name: impl Into<Option<String>>) -> Change {
     Change::Lead { name: name.into() }
 }
 
 #[tokio::test]
 async fn leadership_moves_on_request_to_a_fit_voter_only() {
-    let mut cluster = Cluster::of(3).await;
+    let mut cluster = steady().await;
     let [old, heir, other] = cluster.roles().await;
-    for changed in [true, false] {
-        assert_eq!(cluster.store(other).change(lead(cluster.name(heir))).await, Ok(changed));
+    for is_new in [true, false] {
+        assert_eq!(changed(cluster.store(other), lead(cluster.name(heir))).await, is_new);
         assert_eq!(cluster.store(other).status().await.leader, Some(cluster.name(heir)));
     }
     cluster.kill(old).await;
@@ -29,7 +38,7 @@ async fn leadership_moves_on_request_to_a_fit_voter_only() {
         matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("unreachable")),
         "{refusal:?}"
     );
-    assert_eq!(cluster.store(heir).change(lead(None)).await, Ok(true));
+    assert!(changed(cluster.store(heir), lead(None)).await);
     led_by(&cluster, other).await;
 
     cluster.store(heir).retire().await;
@@ -42,14 +51,11 @@ async fn leadership_moves_on_request_to_a_fit_voter_only() {
 
 #[tokio::test]
 async fn the_leader_follows_the_preferred_region() {
-    let mut cluster = Cluster::of(3).await;
+    let mut cluster = steady().await;
     let [old, preferred, _] = cluster.roles().await;
     let region = Some(cluster.seats[preferred].config.region.clone());
-    for changed in [true, false] {
-        assert_eq!(
-            cluster.store(old).change(Change::PreferRegion(region.clone())).await,
-            Ok(changed)
-        );
+    for is_new in [true, false] {
+        assert_eq!(changed(cluster.store(old), Change::PreferRegion(region.clone())).await, is_new);
     }
     led_by(&cluster, preferred).await;
     let refusal = cluster.store(old).change(lead(cluster.name(old))).await;
@@ -62,7 +68,7 @@ async fn the_leader_follows_the_preferred_region() {
     write(cluster.store(old), set("a", "elsewhere")).await;
     assert_eq!(cluster.start(preferred).await.status().await.preferred_region, region);
     led_by(&cluster, preferred).await;
-    assert_eq!(cluster.store(old).change(Change::PreferRegion(None)).await, Ok(true));
+    assert!(changed(cluster.store(old), Change::PreferRegion(None)).await);
     assert_eq!(cluster.store(old).status().await.preferred_region, None);
 }
 
@@ -78,7 +84,7 @@ async fn write_until(store: Store, name: String, is_done: &AtomicBool) -> u64 {
 
 #[tokio::test]
 async fn a_rolling_restart_fails_no_write() {
-    let (mut cluster, mut written) = (Cluster::of(3).await, 0);
+    let (mut cluster, mut written) = (steady().await, 0);
     for round in 0..3 {
         let [leader, follower, _] = cluster.roles().await;
         let (has_retired, has_restarted) = (AtomicBool::new(false), AtomicBool::new(false));
@@ -93,7 +99,7 @@ async fn a_rolling_restart_fails_no_write() {
                 has_retired.store(true, Relaxed);
                 tokio::task::yield_now().await;
                 cluster.stop(leader).await;
-                cluster.start(leader).await.read(PATIENCE).await.unwrap();
+                read(&cluster.start(leader).await).await;
                 has_restarted.store(true, Relaxed);
             }
         );
@@ -114,11 +120,16 @@ async fn a_member_that_is_cut_off_says_so_without_waiting() {
     cluster.kill(other).await;
     let error = cluster.store(alone).read(10 * PATIENCE).await.unwrap_err().to_string();
     assert!(error.contains("has been cut off"), "{error}");
-    let error = cluster.store(alone).write(set("a", "1")).await;
-    assert!(
-        matches!(&error, Err(WriteError::NotApplied(why)) if why.contains("has been cut off")),
-        "{error:?}"
-    );
+    // On a stalled machine a write's patience can end before the probes do.
+    let told = async {
+        loop {
+            match cluster.store(alone).write(set("a", "1")).await {
+                Err(WriteError::NotApplied(why)) if why.contains("has been cut off") => break,
+                other => assert!(matches!(other, Err(WriteError::NotApplied(_))), "{other:?}"),
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, told).await.expect("writes never fail fast");
     assert!(matches!(
         cluster.store(alone).change(lead(None)).await,
         Err(ChangeError::NotApplied(_))

@@ -13,6 +13,7 @@ fn promote(name: &str) -> Change {
 }
 
 async fn refused(cluster: &Cluster, n: usize, change: Change, expected: &str) {
+    read(cluster.store(n)).await;
     match cluster.store(n).change(change).await {
         Err(ChangeError::Refused(why)) => assert!(why.contains(expected), "{why}"),
         other => panic!("not refused: {other:?}"),
@@ -51,8 +52,8 @@ async fn members_join_at_once_catch_up_and_restart_with_the_same_settings() {
     }
     assert_eq!(cluster.settled().await.revision, 21);
     cluster.expect_members(1, "a b c d?").await;
-    for changed in [true, false] {
-        assert_eq!(cluster.store(2).change(promote("d")).await, Ok(changed));
+    for is_new in [true, false] {
+        assert_eq!(changed(cluster.store(2), promote("d")).await, is_new);
     }
     cluster.expect_members(2, "a b c d").await;
 }
@@ -67,8 +68,8 @@ async fn a_reserved_seat_is_taken_by_name() {
         peer_addr: peer_addr.into(),
         learner: true,
     };
-    for changed in [true, false] {
-        assert_eq!(cluster.store(0).change(add("b", &peer_addr)).await, Ok(changed));
+    for is_new in [true, false] {
+        assert_eq!(changed(cluster.store(0), add("b", &peer_addr)).await, is_new);
     }
     refused(&cluster, 0, add("b", "127.0.0.1:1"), "remove it first").await;
     refused(&cluster, 0, add("c", &peer_addr), "has the address").await;
@@ -87,7 +88,7 @@ async fn a_reserved_seat_is_taken_by_name() {
     write(&cluster.start(b).await, set("a", "1")).await;
     cluster.expect_members(b, "a b?").await;
     refused(&cluster, b, Change::Lead { name: Some("b".into()) }, "promote it first").await;
-    assert_eq!(cluster.store(b).change(remove("b")).await, Ok(true));
+    assert!(changed(cluster.store(b), remove("b")).await);
     stops_with(&mut cluster, b, &["was removed"]).await;
     cluster.expect_members(0, "a").await;
 }
@@ -156,7 +157,7 @@ async fn a_wiped_member_is_told_how_to_come_back_and_does() {
         cluster.start(lost).await;
         stops_with(&mut cluster, lost, &[&format!("member remove {name}"), "--join"]).await;
     }
-    assert_eq!(cluster.store(other).change(remove(&name)).await, Ok(true));
+    assert!(changed(cluster.store(other), remove(&name)).await);
     let new = std::mem::replace(&mut cluster.seats[lost].config, old.clone());
 
     // The old folder turns up. It was down when it was removed.
@@ -179,7 +180,7 @@ async fn the_leader_can_be_removed_down_to_one_voter() {
     let mut cluster = Cluster::of(3).await;
     for _ in 0..2 {
         let leader = cluster.leader().await;
-        assert_eq!(cluster.store(leader).change(remove(&cluster.name(leader))).await, Ok(true));
+        assert!(changed(cluster.store(leader), remove(&cluster.name(leader))).await);
         stops_with(&mut cluster, leader, &["was removed"]).await;
     }
     let last = cluster.leader().await;
@@ -245,7 +246,8 @@ async fn a_member_is_found_again_when_its_name_leads_elsewhere() {
     cluster.start(b).await;
     cluster.settled().await;
     write(cluster.store(0), set("a", "needs both")).await;
-    assert!(cluster.store(0).status().await.members[b].reachable);
+    let found = async { while !cluster.store(0).status().await.members[b].reachable {} };
+    tokio::time::timeout(PATIENCE, found).await.expect("a never finds b");
 }
 
 #[tokio::test]

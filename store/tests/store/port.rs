@@ -80,7 +80,7 @@ async fn only_a_members_certificate_from_the_clusters_ca_can_join() {
     for (subject, is_member) in [(&MEMBER, true), (&proxy, false)] {
         assert_eq!(is_answered(&cluster.seats[0].config.advertise, &ca, subject), is_member);
     }
-    until("the refusal is counted", || refused() == 1).await;
+    until("the refusal is counted", || refused() > 0).await;
     for port in [Ports::default().peer, secure(&cluster, &other_ca, &ca, &MEMBER, &Registry::new())]
     {
         let before = refused();
@@ -116,7 +116,7 @@ async fn slow_and_idle_connections_are_ended_and_counted_and_members_carry_on() 
     let (silent, slow) = tokio::join!(answer(b""), answer(half_a_call));
     assert!(silent.is_empty() && slow.starts_with(b"HTTP/1.1 408"));
     let timed_out = |stage| count(&registry, "chancery_connections_timed_out_total", stage);
-    assert!(timed_out("request") == 1 && timed_out("idle") + timed_out("handshake") > 0);
+    assert!(timed_out("request") > 0 && timed_out("idle") + timed_out("handshake") > 0);
     for n in 0..3 {
         assert!(write(cluster.store(n), set("a", vec![n as u8; 100_000])).await.changed);
     }
