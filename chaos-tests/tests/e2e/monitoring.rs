@@ -110,7 +110,9 @@ async fn prometheus_has_data_for_every_panel_and_rule() {
         }
     };
     let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-    let ruled = words.filter(|word| word.starts_with("chancery_")).map(str::to_owned);
+    // Only a replica with TLS has its metrics. The tests of TLS read them.
+    let is_ours = |word: &&str| word.starts_with("chancery_") && !word.starts_with("chancery_tls_");
+    let ruled = words.filter(is_ours).map(str::to_owned);
     let queries: Vec<String> = panel_queries().into_iter().chain(ruled).collect();
     let checks = async {
         assert!(queries.len() > 40);
