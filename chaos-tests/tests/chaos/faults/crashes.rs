@@ -6,7 +6,6 @@ use serde_json::json;
 use super::{leader_and_other, partitions, victim};
 use crate::lab::{PEER_PORT, Stall, When};
 use crate::run::Run;
-use crate::workload::ask;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Spot {
@@ -65,7 +64,7 @@ pub async fn pad(run: &Run, through: &[usize], bytes: usize) -> bool {
     let layer = json!({"@type": xds::RUNTIME, "name": "padding", "layer": {"text": text}});
     let rest = run.lab[through[rng.usize(..through.len())]].rest();
     let request = rest.put("/v1/snapshots/padding", json!({"resources": [layer]}));
-    ask(request).await.is_some_and(|reply| reply.is_ok())
+    request.try_send().await.is_ok_and(|reply| reply.is_ok())
 }
 
 /// Waits until each of these has purged what a member that stopped at `index` would need.

@@ -3,11 +3,13 @@
 use std::fs;
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
-use chancery_chaos_tests::{config, eventually, loopback};
+use chancery_chaos_tests::{config, eventually, eventually_eq, loopback, stays_eq, xds};
+use tonic_health::pb::health_check_response::ServingStatus;
 
 use super::{crashes, leader_and_other, victim};
-use crate::lab::{Stall, When};
+use crate::lab::{Stall, When, XDS_PORT};
 use crate::run::Run;
 use crate::workload::{ask, attempt, clients};
 
@@ -109,7 +111,8 @@ pub async fn refused_start(run: &mut Run, member: usize, says: &[&str]) {
     assert!(says.iter().all(|part| log.contains(part)), "expected {says:?} in {log}");
 }
 
-/// The others go on writing, whether it led or not.
+/// The others go on writing, whether it led or not. Once it is behind a checkpoint that it has no room for, it hears
+/// only heartbeats, and must not take those for being current.
 pub async fn fill_one_disk(run: &mut Run) {
     let member = victim(run).await;
     let others = run.lab.except(&[member]);
@@ -123,6 +126,16 @@ pub async fn fill_one_disk(run: &mut Run) {
     })
     .await;
     run.writes_pass(&others).await;
+    eventually("the member is behind the others' logs", async || {
+        run.lab[member].disk().fill();
+        let applied = run.lab[member].metric("raft_applied_index").await;
+        crashes::purge_past(run, &others, applied + 5).await;
+        run.lab[member].metric("raft_applied_index").await == applied
+    })
+    .await;
+    let health = async || xds::health((run.lab[member].host.ip, XDS_PORT).into()).await;
+    eventually_eq("its health", ServingStatus::NotServing, health).await;
+    stays_eq("its health", ServingStatus::NotServing, Duration::from_secs(4), health).await;
     run.changes_arrive().await;
     run.lab[member].assert_alive();
     run.lab[member].disk().make_room();

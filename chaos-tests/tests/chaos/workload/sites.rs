@@ -18,7 +18,7 @@ use crate::history::{Generation, Outcome};
 /// The name of the lasting cluster, and of its endpoints as a subject.
 pub const LIVE: &str = "live";
 pub const GENERATION_HEADER: &str = "x-generation";
-/// A member that let a call time out is left alone this long, or one frozen member would all but stop the changes.
+/// A member that kept a call waiting is left alone this long, or one frozen member would all but stop the changes.
 const SHUNNED: Duration = Duration::from_secs(10);
 
 pub async fn write_site(
@@ -72,7 +72,7 @@ async fn write(
         }
         let (rest, is_last, began) = (admin(ip), shared.is_settling(), Instant::now());
         let mut shun_if_silent = || {
-            if began.elapsed() >= PATIENCE {
+            if began.elapsed() >= PATIENCE / 2 {
                 silent.insert(member.clone(), Instant::now());
             }
         };
