@@ -30,3 +30,10 @@ pub use region::{prefers_own_region, regions, with_region_first};
 pub use resource::{Kind, Reference, Resource};
 pub use schema::Schema;
 pub use text::{MAX_INPUT_BYTES, read_value, to_text, to_yaml};
+
+/// What a reader of another YAML or JSON format needs to have the same bounds, lines and messages.
+pub mod reading {
+    pub use crate::problem::{Report, Subject, printable, quote};
+    pub use crate::suggest::{hint, hint_or_choices};
+    pub use crate::text::{Budget, Content, Member, Node, Parsed, Scalar, Style, parse};
+}

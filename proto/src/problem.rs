@@ -80,7 +80,7 @@ impl std::error::Error for Problems {}
 
 /// The file and the resource that problems are being found in.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Subject {
+pub struct Subject {
     pub file: Option<String>,
     pub resource: Option<String>,
 }
@@ -108,7 +108,7 @@ impl Subject {
 /// Collects errors and warnings, up to a bound. Past it the closures are not called, so that a file with a
 /// million faults does not pay for a million suggestions.
 #[derive(Default)]
-pub(crate) struct Report {
+pub struct Report {
     errors: Vec<Problem>,
     warnings: Vec<String>,
     error_count: usize,
@@ -160,13 +160,14 @@ impl Report {
 }
 
 /// A user's value, fit to be repeated in a message.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     // Wherever it stands: a key file given in place of the configuration ends up here.
     let text = if text.contains("PRIVATE KEY") { crate::PLACEHOLDER } else { text };
     format!("\"{}\"", printable(text, MAX_QUOTED_CHARS))
 }
 
-pub(crate) fn printable(text: &str, max_chars: usize) -> String {
+/// `text` cut short, with control and invisible characters escaped.
+pub fn printable(text: &str, max_chars: usize) -> String {
     let mut out = String::new();
     for (index, c) in text.chars().enumerate() {
         if index == max_chars {

@@ -20,18 +20,12 @@ pub(crate) fn closest<'a>(
 }
 
 /// `; did you mean "x"?`, or nothing.
-pub(crate) fn hint<'a>(
-    given: &str,
-    candidates: impl IntoIterator<Item = &'a str>,
-) -> Option<String> {
+pub fn hint<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     closest(given, candidates).map(|candidate| format!("; did you mean {}?", quote(candidate)))
 }
 
 /// A suggestion, or else the first few of the choices.
-pub(crate) fn hint_or_choices<'a>(
-    given: &str,
-    choices: impl IntoIterator<Item = &'a str>,
-) -> String {
+pub fn hint_or_choices<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 16;
     let choices: Vec<&str> = choices.into_iter().collect();
     hint(given, choices.iter().copied()).unwrap_or_else(|| match choices.len() {

@@ -22,7 +22,7 @@ pub(super) struct Size {
 
 /// What an input has used so far.
 #[derive(Clone, Default)]
-pub(crate) struct Budget {
+pub struct Budget {
     input_bytes: usize,
     written_nodes: u64,
     pub(super) expanded: Size,

@@ -9,15 +9,14 @@ mod yaml;
 
 pub use emit::to_yaml;
 pub use encoding::to_text;
-pub(crate) use limits::Budget;
-pub use limits::MAX_INPUT_BYTES;
-pub(crate) use node::{Content, Member, Node, Scalar, Style};
+pub use limits::{Budget, MAX_INPUT_BYTES};
+pub use node::{Content, Member, Node, Scalar, Style};
 
 use crate::problem::{Class, Problems};
 
 /// What one file holds.
 #[derive(Default)]
-pub(crate) struct Parsed {
+pub struct Parsed {
     /// Without the empty ones.
     pub documents: Vec<Node>,
     /// The first few keys that a later one of the same name replaced.
@@ -44,7 +43,8 @@ pub(crate) fn empty_input() -> Problems {
     Problems::new(Class::Unreadable, "the input is empty")
 }
 
-pub(crate) fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problems> {
+/// Reads every document of a file, and charges them to `budget`.
+pub fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problems> {
     budget.add_input(bytes.len())?;
     let text = to_text(bytes)?;
     let text = encoding::with_line_feeds(&text)?;

@@ -9,13 +9,13 @@ use crate::problem::quote;
 
 /// Cloning is cheap, so an alias shares its anchor's tree.
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub struct Node {
     pub line: u32,
     pub content: Content,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Content {
+pub enum Content {
     Scalar(Rc<str>, Style),
     List(Rc<[Node]>),
     /// Keys are distinct.
@@ -23,7 +23,7 @@ pub(crate) enum Content {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Style {
+pub enum Style {
     /// Unquoted: its spelling decides its type.
     Plain,
     Quoted,
@@ -32,7 +32,7 @@ pub(crate) enum Style {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Member {
+pub struct Member {
     pub key: Rc<str>,
     pub line: u32,
     pub value: Node,
@@ -40,7 +40,7 @@ pub(crate) struct Member {
 
 /// A scalar, typed as Envoy's loader types it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scalar<'a> {
+pub enum Scalar<'a> {
     Null,
     Bool(bool),
     Int(i128),
@@ -146,7 +146,7 @@ impl Node {
         }
     }
 
-    pub(super) fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         match &self.content {
             Content::List(items) => items.iter().map(Node::to_json).collect(),
             Content::Map(members) => {

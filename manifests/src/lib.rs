@@ -1,0 +1,1 @@
+//! Gateway API and Istio objects, compiled to Envoy resources and status.
