@@ -5,10 +5,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::extract::{Query, ReadParams};
+use super::freeze::Freeze;
 use super::regions::{self, Region};
 use super::reply::Reply;
 use super::{App, Services};
-use crate::catalog::Error;
+use crate::catalog::{Consistency, Error};
 
 #[derive(Serialize, ToSchema)]
 struct Cluster {
@@ -30,6 +31,8 @@ struct Cluster {
     survives_region_loss: bool,
     /// Why it does not, and what to do.
     region_weakness: Option<String>,
+    /// Null unless configuration is frozen.
+    freeze: Option<Freeze>,
     warnings: Vec<String>,
 }
 
@@ -103,6 +106,7 @@ pub async fn get_cluster(app: App, Query(_, format): Query<ReadParams>) -> Reply
         regions,
         survives_region_loss: region_weakness.is_none(),
         region_weakness,
+        freeze: app.catalog.frozen(Consistency::Stale).await?.map(Freeze::from),
     })
 }
 

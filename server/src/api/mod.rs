@@ -7,6 +7,7 @@ mod cluster;
 mod descriptors;
 mod endpoints;
 mod extract;
+mod freeze;
 mod gate;
 mod linger;
 mod members;
@@ -66,6 +67,7 @@ type App = State<Arc<Services>>;
 pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
     let metrics = observe::Metrics::register(&registry);
+    freeze::register_metric(&registry, &store);
     let gate = gate::Gate::new(limits, &metrics);
     let backups = Arc::new(tokio::sync::Semaphore::new(backup::MAX_AT_ONCE));
     let door = access::Door::new(access, &store, &catalog);
@@ -112,6 +114,9 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(tokens::create_token))
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(audit::list_changes))
+        .routes(routes!(freeze::get_freeze))
+        .routes(routes!(freeze::put_freeze))
+        .routes(routes!(freeze::lift_freeze))
         .routes(routes!(cluster::get_cluster))
         .routes(routes!(cluster::get_state_hash))
         .routes(routes!(cluster::list_members))

@@ -22,6 +22,7 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
             true,
             "/v1/cluster"
             | "/v1/members"
+            | "/v1/freeze"
             | "/v1/endpoints"
             | "/v1/endpoints/{service}"
             | "/v1/snapshots/{name}/endpoints"

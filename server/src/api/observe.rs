@@ -43,7 +43,10 @@ impl Metrics {
     }
 }
 
-fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> C {
+pub fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<C>,
+) -> C {
     let metric = metric.expect("metric names and labels are constants");
     if let Err(error) = registry.register(Box::new(metric.clone())) {
         tracing::warn!(%error, "a metric of the admin API is not exported");

@@ -92,11 +92,18 @@ fn complete(operation: &mut Value, path: &str, is_write: bool) {
         // Members and tokens have no ETag, and a change of members can be repeated without a key.
         let taken = match operation["tags"][0].as_str() {
             Some("cluster") => &[][..],
-            Some("access") => &WRITE_HEADERS[2..],
+            Some("access" | "freeze") => &WRITE_HEADERS[2..],
             _ => &WRITE_HEADERS[..],
         };
         parameters.extend(taken.iter().copied().map(header));
         errors.extend(ANY_WRITE);
+        if (operation["tags"][0] == "snapshots" || operation["tags"][0] == "descriptors")
+            && !path.ends_with("/rollback")
+        {
+            let conflict = &mut operation["responses"]["409"]["description"];
+            let own = conflict.as_str().map_or(String::new(), |own| format!("{own}. Or: "));
+            *conflict = format!("{own}Configuration is frozen").into();
+        }
     }
     operation["parameters"] = parameters.into();
 

@@ -180,8 +180,11 @@ async fn answer(
     } else if let Some(wait) = params.wait {
         delivery = Some(proxies::wait(&app, Some(&name), revision, wait).await);
     }
-    let (hash, warnings, diff) =
+    let (hash, mut warnings, diff) =
         (outcome.hash.clone(), outcome.warnings.clone(), outcome.diff.clone());
+    if params.dry_run {
+        warnings.extend(crate::catalog::Freeze::of(&app.store.view()).map(|it| it.to_string()));
+    }
     let large = params.dry_run || delivery.as_ref().is_some_and(Delivery::is_large);
     let dry_run = params.dry_run.then_some(true);
     let body = SnapshotWritten {

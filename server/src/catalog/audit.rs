@@ -23,7 +23,7 @@ pub enum Trail {
     /// Snapshots and descriptor sets.
     Configuration,
     Endpoints,
-    /// Tokens and members.
+    /// Tokens, members and the freeze.
     Administration,
 }
 
@@ -54,6 +54,8 @@ pub enum Action {
     TokenCreate,
     TokenRevoke,
     Protect,
+    Freeze,
+    Thaw,
     MemberAdd,
     MemberPromote,
     MemberRemove,
@@ -77,6 +79,8 @@ impl Action {
             Action::TokenCreate => (Trail::Administration, "token.create"),
             Action::TokenRevoke => (Trail::Administration, "token.revoke"),
             Action::Protect => (Trail::Administration, "cluster.protect"),
+            Action::Freeze => (Trail::Administration, "freeze.set"),
+            Action::Thaw => (Trail::Administration, "freeze.lift"),
             Action::MemberAdd => (Trail::Administration, "member.add"),
             Action::MemberPromote => (Trail::Administration, "member.promote"),
             Action::MemberRemove => (Trail::Administration, "member.remove"),
@@ -139,6 +143,7 @@ impl Event {
             Subject::Service { snapshot, service } => {
                 (Some(snapshot).filter(|it| it != SHARED), Some(service))
             }
+            Subject::Freeze => (None, None),
             Subject::Descriptors(name) | Subject::Token(name) => (None, Some(name)),
         };
         Event { action, details: Details { snapshot, name, ..Details::default() } }

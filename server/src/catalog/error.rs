@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chancery_proto::Problems;
 use chancery_store::{ReadError, WriteError};
 
+use super::Freeze;
 use super::layout::SHARED;
 
 /// Only [`Error::Unknown`] leaves open whether a write was applied. After any other, it was not.
@@ -27,6 +28,8 @@ pub enum Error {
     Precondition { subject: Subject, current: Option<u64> },
     #[error("this write {}; force it if that is meant", .0.join(" and "))]
     Guard(Vec<String>),
+    #[error("{0}; only endpoints and rollbacks pass until an admin lifts the freeze")]
+    Frozen(Freeze),
     /// Holds, for the first few users, who they are and what could no longer be decoded.
     #[error("descriptor set {name:?} is in use by stored resources; change or delete those first")]
     DescriptorsInUse { name: String, users: Vec<(Subject, String)> },
@@ -103,6 +106,7 @@ pub enum Subject {
     Version { snapshot: String, version: u64 },
     Service { snapshot: String, service: String },
     Descriptors(String),
+    Freeze,
     Token(String),
 }
 
@@ -120,6 +124,7 @@ impl fmt::Display for Subject {
                 write!(f, "the live assignment {service:?} of snapshot {snapshot:?}")
             }
             Subject::Descriptors(name) => write!(f, "descriptor set {name:?}"),
+            Subject::Freeze => f.write_str("the freeze"),
             Subject::Token(name) => write!(f, "token {name:?}"),
         }
     }

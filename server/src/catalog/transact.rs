@@ -15,7 +15,7 @@ use super::audit::Event;
 use super::plan::Plan;
 use super::schemas::SchemaId;
 use super::workers::Lane;
-use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject};
+use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, freeze};
 
 const MAX_ATTEMPTS: u32 = 50;
 /// No attempt begins later than this after a write began to queue.
@@ -41,6 +41,7 @@ pub struct Write<'a> {
     event: Event,
     /// The idempotency key and the request's fingerprint.
     once: Option<(String, Bytes)>,
+    passes_freeze: bool,
 }
 
 impl Catalog {
@@ -68,7 +69,8 @@ impl Catalog {
             once = Some((conditions.caller.own_key(key), fingerprint));
         }
         self.confirm(&conditions.caller).await?;
-        Ok(Write { catalog: self, subject, caller: conditions.caller.clone(), event, once })
+        let (caller, passes_freeze) = (conditions.caller.clone(), freeze::lets_pass(event.action));
+        Ok(Write { catalog: self, subject, caller, event, once, passes_freeze })
     }
 
     /// Passes a read barrier, and checks that the caller has not been shut out.
@@ -82,6 +84,12 @@ fn lane(subject: &Subject) -> Lane {
 }
 
 impl Write<'_> {
+    /// Lets the write pass a freeze. A plan that turns out to change configuration adds [`freeze::thawed`] itself.
+    #[allow(dead_code)]
+    pub fn despite_freeze(self) -> Self {
+        Write { passes_freeze: true, ..self }
+    }
+
     /// The outcome of an earlier write with this idempotency key. Look after taking the view to plan on: a plan must
     /// never see the effects of its own first copy.
     pub fn replay(&self) -> Result<Option<Outcome>, Error> {
@@ -138,7 +146,11 @@ impl Write<'_> {
                 return Ok(outcome);
             }
             self.caller.check(&view)?;
+            let thawed = (!self.passes_freeze).then(|| freeze::thawed(&view));
             let Plan { mut txn, outcome } = plan(view).await?;
+            if !txn.ops.is_empty() {
+                txn.conditions.extend(thawed.transpose()?);
+            }
             // A keyed write that changes nothing is still recorded, or its repeat would undo whatever came between.
             if txn.ops.is_empty() && self.once.is_none() {
                 return Ok(outcome);

@@ -263,7 +263,7 @@ pub fn warnings(reply: &Value) {
 }
 
 /// Containers and cron jobs often set none of the variables, so the password file is the last resort.
-fn login_name() -> Option<String> {
+pub fn login_name() -> Option<String> {
     let from_variable = ["USER", "LOGNAME"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));

@@ -57,6 +57,8 @@ pub enum Command {
     Descriptors(descriptors::Descriptors),
     /// Show connected proxies and whether they have accepted their configuration
     Proxies(status::Proxies),
+    /// Stop all changes of configuration but endpoints and rollbacks, until `freeze lift`
+    Freeze(super::freeze::Freeze),
     /// Show the replicas, their leader, and whether they would survive losing a region
     Cluster(cluster::Cluster),
     /// Add, promote and remove replicas, and move the leader

@@ -3,12 +3,12 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::apply;
 use super::client::{Client, Connection, Request};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{Output, cell, items, number, table};
 use super::term::{self, Page, count};
 use super::values::{self, HostPort, shell_word};
+use super::{apply, freeze};
 
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -124,8 +124,10 @@ fn summary(cluster: &Value) -> Vec<String> {
     let is_warned_of = |line: &String| {
         items(&cluster["warnings"]).iter().any(|warning| cell(warning).eq_ignore_ascii_case(line))
     };
+    let freeze = freeze::describe(&cluster["freeze"]).map(|it| format!("Configuration is {it}"));
     [format!("Regions: {}", regions.join(", ")), verdict]
         .into_iter()
+        .chain(freeze)
         .filter(|it| !is_warned_of(it))
         .collect()
 }

@@ -16,6 +16,7 @@ mod dev;
 mod endpoints;
 mod envoy;
 mod failure;
+mod freeze;
 mod input;
 mod manual;
 mod offline;
@@ -57,6 +58,7 @@ fn run(command: Command) -> Outcome {
         Command::Endpoints(endpoints) => block_on(endpoints.run()),
         Command::Descriptors(descriptors) => block_on(descriptors.run()),
         Command::Proxies(proxies) => block_on(proxies.run()),
+        Command::Freeze(freeze) => block_on(freeze.run()),
         Command::Cluster(cluster) => block_on(cluster.run()),
         Command::Member(member) => block_on(member.run()),
         Command::Backup(backup) => block_on(backup.run()),

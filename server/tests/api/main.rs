@@ -9,6 +9,7 @@ mod description;
 mod descriptors;
 mod endpoints;
 mod files;
+mod freeze;
 mod harness;
 mod origin;
 mod protocol;

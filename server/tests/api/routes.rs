@@ -42,6 +42,9 @@ const ALLOWED: &str = "
     get    /v1/tokens                                a*
     post   /v1/tokens                                a*
     delete /v1/tokens/{name}                         a*
+    get    /v1/freeze                                rewa
+    put    /v1/freeze                                a*
+    delete /v1/freeze                                a*
     get    /v1/cluster                               rewa
     patch  /v1/cluster                               a*
     get    /v1/cluster/hash                          rwa*

@@ -1,0 +1,76 @@
+//! `freeze`.
+
+use bytes::Bytes;
+use reqwest::Method;
+use serde_json::Value;
+
+use super::apply::login_name;
+use super::client::{Connection, Request};
+use super::failure::{Exit, Outcome};
+use super::output::{Output, cell, time};
+use super::term;
+
+#[derive(clap::Args)]
+pub struct Freeze {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Why, for the audit trail and for the writers who are refused
+    #[arg(short, long, value_name = "TEXT", global = true)]
+    message: Option<String>,
+    /// Who, for the history [default: your login name]; with a token, it is the token's name
+    #[arg(long, value_name = "NAME", global = true)]
+    author: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show whether configuration is frozen, by whom and why
+    Status {
+        /// Read what the replica has, which works without a quorum but may be out of date
+        #[arg(long)]
+        stale: bool,
+    },
+    /// Let configuration change again
+    Lift,
+}
+
+impl Freeze {
+    pub async fn run(self) -> Outcome {
+        let write = |method| {
+            Request::write(method, &["freeze"], Bytes::new())
+                .query("message", self.message.as_ref())
+                .query("author", self.author.clone().or_else(login_name))
+        };
+        let request = match self.action {
+            None => write(Method::PUT),
+            Some(Action::Lift) => write(Method::DELETE),
+            Some(Action::Status { stale }) => Request::get(&["freeze"]).switch("stale", stale),
+        };
+        let reply = self.connection.client()?.send(&request).await?;
+        let line = match (describe(&reply["freeze"]), reply["changed"].as_bool()) {
+            (Some(freeze), Some(false)) => format!("Configuration was already {freeze}"),
+            (Some(freeze), _) => format!("Configuration is {freeze}"),
+            (None, Some(true)) => "The freeze is lifted".to_owned(),
+            (None, _) => "Configuration is not frozen".to_owned(),
+        };
+        self.output.report(&reply, |page| page.line(&line))?;
+        if self.action.is_none() && self.output.is_table() {
+            term::note("Endpoints and rollbacks still pass. `chancery freeze lift` ends it");
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// `None` if there is no freeze.
+pub fn describe(freeze: &Value) -> Option<String> {
+    let part = |lead: &str, field: &str| match cell(&freeze[field]) {
+        text if text.is_empty() => text,
+        text => format!("{lead}{text}"),
+    };
+    let (by, why) = (part(" by ", "author"), part(": ", "message"));
+    freeze.is_object().then(|| format!("frozen{by} since {}{why}", time(&freeze["time"])))
+}

@@ -1,0 +1,108 @@
+//! The freeze: what it stops, what passes, and that no write slips in behind it.
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::files::{cluster, file, hosts, variant};
+use crate::harness::{Setup, column, protected, replica, says};
+
+#[tokio::test]
+async fn a_freeze_stops_configuration_at_every_replica_and_says_who_and_why() {
+    let replicas = protected(&["a", "b", "c"]).await;
+    let (ops, other) = (replicas[0].holder("ops", "admin", &[]).await, &replicas[1]);
+    let ci = other.with_token(&ops.token("ci", "write", &[]).await);
+    ci.put("/v1/snapshots/web", variant(1)).expect(201).await;
+    ci.put("/v1/freeze", ()).expect(403).await;
+
+    let frozen = ops.put("/v1/freeze?message=incident%20in%20eu&author=x", ()).expect(200).await;
+    assert_eq!((&frozen["changed"], &frozen["freeze"]["author"]), (&json!(true), &json!("ops")));
+    for call in [
+        ci.put("/v1/snapshots/web?force=true", variant(2)),
+        ci.put("/v1/snapshots/new", variant(1)),
+        ci.patch("/v1/snapshots/web", file([cluster("b", 1)])),
+        ci.delete("/v1/snapshots/web"),
+        ci.put("/v1/descriptors/own", crate::descriptors::set(&["Filter"])),
+        ops.put("/v1/snapshots/web", variant(2)),
+    ] {
+        let problem = call.expect(409).await;
+        assert_eq!(problem["type"], "urn:chancery:problem:frozen");
+        assert!(says(&problem["detail"], r#"by "ops""#), "{problem}");
+        assert!(says(&problem["detail"], "incident in eu"), "{problem}");
+    }
+    assert_eq!(ci.get("/v1/freeze").expect(200).await["freeze"], frozen["freeze"]);
+    assert_eq!(ci.get("/v1/cluster").expect(200).await["freeze"], frozen["freeze"]);
+    other.until_metric("chancery_frozen 1").await;
+
+    let again = ops.put("/v1/freeze?message=other", ()).expect(200).await;
+    assert_eq!((&again["changed"], &again["freeze"]), (&json!(false), &frozen["freeze"]));
+    assert_eq!(ops.delete("/v1/freeze?message=over").expect(200).await["changed"], true);
+    assert_eq!(ops.delete("/v1/freeze").expect(200).await["changed"], false);
+    assert_eq!(ci.put("/v1/snapshots/web", variant(2)).expect(200).await["version"], 2);
+    other.until_metric("chancery_frozen 0").await;
+
+    let trail = ops.get("/v1/audit?identity=ops&limit=2").expect(200).await;
+    assert_eq!(column(&trail["entries"], "action"), json!(["freeze.lift", "freeze.set"]));
+    assert_eq!(column(&trail["entries"], "message"), json!(["over", "incident in eu"]));
+}
+
+#[tokio::test]
+async fn what_an_incident_calls_for_passes_a_freeze() {
+    let api = protected(&["a"]).await.remove(0);
+    api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+    api.put("/v1/snapshots/web", variant(2)).expect(200).await;
+    api.put("/v1/freeze", ()).expect(200).await;
+
+    for path in ["/v1/endpoints/a", "/v1/snapshots/web/endpoints/a"] {
+        assert_eq!(api.put(path, hosts([1])).expect(200).await["changed"], true);
+        let keyed = api.put(path, hosts([2])).header("idempotency-key", path);
+        assert_eq!(keyed.expect(200).await["changed"], true);
+        api.delete(path).expect(200).await;
+    }
+    assert_eq!(api.post("/v1/snapshots/web/rollback", ()).expect(200).await["version"], 3);
+    api.token("leaked", "write", &[]).await;
+    api.delete("/v1/tokens/leaked").expect(200).await;
+    api.patch("/v1/cluster", r#"{"preferred_region": null}"#).expect(200).await;
+
+    let same = api.put("/v1/snapshots/web", variant(1)).header("idempotency-key", "sync");
+    assert_eq!(same.expect(200).await["changed"], false);
+    let dry = api.put("/v1/snapshots/web?dry_run=true", variant(5)).expect(200).await;
+    assert!(dry["warnings"].as_array().unwrap().iter().any(|it| says(it, "frozen")), "{dry}");
+}
+
+#[tokio::test]
+async fn a_write_that_was_applied_before_a_freeze_is_still_replayed() {
+    let api = replica().await;
+    let write = || api.put("/v1/snapshots/web", variant(1)).header("idempotency-key", "k");
+    let first = write().expect(201).await;
+    api.put("/v1/freeze", r#"{"message": "lost"}"#).expect(422).await;
+    api.put("/v1/freeze", ()).expect(200).await;
+    assert_eq!(write().expect(201).await, first);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_write_in_flight_is_applied_after_the_freeze() {
+    let replicas = Setup::default().cluster(&["a", "b", "c"]).await;
+    for round in 0..3 {
+        let writer = async |n: usize| {
+            let (api, path) = (&replicas[n % 3], format!("/v1/snapshots/s{round}-{n}"));
+            let mut last = 0;
+            for version in 1..10_000 {
+                let answer = api.put(&path, variant(version)).send().await;
+                match answer.status {
+                    200 | 201 => last = answer.json()["revision"].as_u64().unwrap(),
+                    409 => return last,
+                    status => panic!("{status}: {}", answer.text()),
+                }
+            }
+            panic!("the freeze never stopped {path}");
+        };
+        let freezer = async {
+            let (api, start) = (&replicas[round], replicas[round].store.view().revision);
+            crate::harness::until(async || api.store.view().revision > start + 12).await;
+            api.put("/v1/freeze", ()).expect(200).await["revision"].as_u64().unwrap()
+        };
+        let (written, frozen_at) = tokio::join!(join_all((0..12).map(writer)), freezer);
+        assert!(written.iter().all(|it| *it < frozen_at), "{written:?} against {frozen_at}");
+        replicas[round].delete("/v1/freeze").expect(200).await;
+    }
+}
