@@ -1,1 +1,46 @@
-//! Gateway API and Istio objects, compiled to Envoy resources and status.
+//! Gateway API and Istio objects, compiled to Envoy resources and status. Nothing here does IO or reads a clock.
+//!
+//! ```text
+//! files ─ read ─▶ Objects ─┬─ gateway ─┬─▶ model ─ generate ─▶ a snapshot for each Role
+//!                          ├─ istio ───┤     └──── conflicts, explain
+//!                          ├─ mesh ────┘
+//!                          └─ services ───▶ live endpoints
+//! ```
+//!
+//! Each translator also says what became of its objects, as [`Status`]. Workloads reach only the live endpoints, so
+//! a change to them compiles no route.
+
+#![allow(dead_code, unused_imports)]
+
+mod compile;
+mod conflicts;
+mod explain;
+mod gateway;
+mod generate;
+mod istio;
+mod kind;
+mod kube;
+mod mesh;
+mod model;
+mod object;
+mod objects;
+mod read;
+mod role;
+mod services;
+mod status;
+
+pub use compile::{Compiled, Compiler, Snapshot};
+pub use explain::{ExplainError, Explanation, Outcome, Request, Rule, Target, explain};
+pub use gateway::CONTROLLER_NAME;
+pub use kind::Kind;
+pub use object::{Object, ObjectId, Written};
+pub use objects::Objects;
+pub use read::{Batch, holds_manifests, read};
+pub use role::Role;
+pub use services::{Assignment, Assignments, assignments};
+pub use status::{Condition, ParentRef, Place, Status, Truth};
+
+/// The runtime settings that a proxy needs for compiled routes. Envoy's default limit on the size of a regular
+/// expression is so low that an ordinary one would make it reject the whole route table.
+pub const RUNTIME: [(&str, u32); 2] =
+    [("re2.max_program_size.error_level", 32_768), ("re2.max_program_size.warn_level", 32_768)];

@@ -1,0 +1,156 @@
+//! Objects to snapshots and status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chancery_proto::Resource;
+
+use crate::conflicts::{self, Hidden};
+use crate::generate::{Generated, Generator};
+use crate::mesh::Mesh;
+use crate::model::Proxy;
+use crate::services::Services;
+use crate::status::{ACCEPTED, Condition, Statuses};
+use crate::{Kind, ObjectId, Objects, Role, Status, gateway, istio};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    /// Sorted by kind and name.
+    pub resources: Vec<Resource>,
+    /// The objects that made it, sorted. Workloads are not among them.
+    pub sources: Vec<ObjectId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Compiled {
+    /// For each role that the objects call for, and each wanted one for which there is anything to serve. A role
+    /// that is as it was in this compiler's last run has the same `Arc`.
+    pub snapshots: BTreeMap<Role, Arc<Snapshot>>,
+    /// Sorted, and without times: see [`Status::follow`]. Objects that are not ours, and core kinds, have none.
+    pub statuses: Vec<(ObjectId, Status)>,
+}
+
+/// Its result depends on its arguments alone. It keeps its last run only so as not to encode that again.
+#[derive(Default)]
+pub struct Compiler {
+    generator: Generator,
+    gateways: BTreeMap<Role, (Proxy, Built)>,
+    mesh: Mesh,
+    sidecars: BTreeMap<Role, Built>,
+}
+
+struct Built {
+    generated: Generated,
+    hidden: Vec<Hidden>,
+}
+
+/// The objects in the route model.
+pub(crate) struct Translation {
+    pub gateways: BTreeMap<Role, Proxy>,
+    pub mesh: Mesh,
+    statuses: Statuses,
+}
+
+pub(crate) fn translate(objects: &Objects, wanted: &BTreeSet<Role>) -> Translation {
+    let mut statuses = Statuses::default();
+    let services = Services::new(objects, &mut statuses);
+    let gateway::Translation { proxies: mut gateways, mut claims } =
+        gateway::translate(objects, &services, &mut statuses);
+    let istio = istio::translate(objects, &services, wanted, &mut statuses);
+    gateways.extend(istio.proxies);
+    claims.extend(istio.claims);
+    let has_sidecars = wanted.iter().any(|role| matches!(role, Role::Sidecar(_)));
+    let mesh = Mesh::new(&services, claims, has_sidecars, &mut statuses);
+    Translation { gateways, mesh, statuses }
+}
+
+impl Compiler {
+    /// `wanted` are roles that proxies have beside those that the objects call for: a sidecar's namespace without a
+    /// route, or more labels than a selector asks for.
+    pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<Role>) -> Compiled {
+        let Translation { gateways, mesh, mut statuses } = translate(objects, wanted);
+        conflicts::note_shared_hosts(objects, &gateways, &mut statuses);
+        self.build_gateways(gateways);
+        self.build_sidecars(mesh, wanted);
+        self.generator.sweep();
+
+        let gateways = self.gateways.iter().map(|(role, (_, built))| (role, built));
+        let all: Vec<_> = gateways.chain(&self.sidecars).collect();
+        conflicts::note_hidden(all.iter().flat_map(|(_, built)| &built.hidden), &mut statuses);
+        let mut snapshots = BTreeMap::new();
+        for (role, Built { generated, .. }) in all {
+            for (id, fault) in &generated.faults {
+                let message = format!("Envoy would not take what it compiles to: {fault}");
+                statuses.note(id, Condition::new(ACCEPTED, false, "UnsupportedValue", message));
+            }
+            for (id, assignment) in &generated.assignments {
+                if let Some(status) = statuses.of_object.get_mut(id) {
+                    status.assignments.push(assignment.clone());
+                }
+            }
+            snapshots.insert(role.clone(), generated.snapshot.clone());
+        }
+        Compiled { snapshots, statuses: finish(statuses, objects) }
+    }
+
+    fn build(&mut self, proxy: &Proxy) -> Built {
+        Built { generated: self.generator.generate(proxy), hidden: conflicts::hidden(proxy) }
+    }
+
+    fn build_gateways(&mut self, proxies: BTreeMap<Role, Proxy>) {
+        let mut last = std::mem::take(&mut self.gateways);
+        for (role, proxy) in proxies {
+            let same = last.remove(&role).filter(|(before, _)| *before == proxy);
+            let built = same.map_or_else(|| self.build(&proxy), |(_, built)| built);
+            self.gateways.insert(role, (proxy, built));
+        }
+    }
+
+    fn build_sidecars(&mut self, mesh: Mesh, wanted: &BTreeSet<Role>) {
+        let mut last = std::mem::take(&mut self.sidecars);
+        if mesh != self.mesh {
+            last.clear();
+        }
+        let mut roles: BTreeSet<Role> = mesh.namespaces().into_iter().map(Role::Sidecar).collect();
+        roles.extend(wanted.iter().cloned());
+        for role in roles {
+            let Role::Sidecar(namespace) = &role else { continue };
+            if let Some(built) =
+                last.remove(&role).or_else(|| Some(self.build(&mesh.proxy(namespace)?)))
+            {
+                self.sidecars.insert(role, built);
+            }
+        }
+        self.mesh = mesh;
+    }
+}
+
+fn finish(
+    Statuses { mut of_object, notes }: Statuses,
+    objects: &Objects,
+) -> Vec<(ObjectId, Status)> {
+    for (id, fault) in &notes {
+        if let Some(status) = of_object.get_mut(id) {
+            status.note(fault);
+        }
+    }
+    let mut statuses = Vec::with_capacity(of_object.len());
+    for object in Kind::ALL
+        .into_iter()
+        .filter(|kind| kind.has_status())
+        .flat_map(|kind| objects.of_kind(kind))
+    {
+        let Some(mut status) = of_object.remove(&object.id) else { continue };
+        if !object.unsupported.is_empty() {
+            let message = format!("these fields have no effect: {}", object.unsupported.join(", "));
+            status.note(&Condition::new("UnsupportedFields", true, "UnsupportedField", message));
+        }
+        for condition in status.places_mut().flat_map(|(_, conditions)| conditions) {
+            condition.observed_generation = object.generation;
+        }
+        status.assignments.sort_unstable();
+        status.assignments.dedup();
+        statuses.push((object.id.clone(), status));
+    }
+    statuses
+}

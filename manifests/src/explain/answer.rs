@@ -1,0 +1,114 @@
+//! What `explain` says. Its JSON is part of the API.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    /// The address that takes the connection.
+    pub listener: Option<String>,
+    pub virtual_host: Option<String>,
+    /// The route that wins. Absent if there is none, or if it is one that nobody wrote.
+    pub route: Option<Rule>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Later routes that match too; at most ten.
+    pub also_matched: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    /// Such as `HTTPRoute shop/cart`.
+    pub object: String,
+    /// Under its `spec`.
+    pub field: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Outcome {
+    Forward {
+        /// As the backend gets it, with the query.
+        path: String,
+        backends: Vec<Target>,
+        /// Time limits, retries, mirrors, header edits, faults and CORS, in words.
+        policies: Vec<String>,
+    },
+    Redirect {
+        status: u16,
+        location: String,
+    },
+    Respond {
+        status: u16,
+        reason: String,
+    },
+    /// The connection is passed on whole.
+    Connect {
+        backends: Vec<Target>,
+    },
+    /// The connection is refused or closed.
+    Close {
+        reason: String,
+    },
+}
+
+impl Default for Outcome {
+    fn default() -> Outcome {
+        Outcome::Close { reason: String::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub cluster: Option<String>,
+    /// Why there is no cluster. This share fails.
+    pub error: Option<String>,
+    pub weight: u32,
+    pub percent: f64,
+    /// The `Host` that it gets.
+    pub host: Option<String>,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.object, self.field)
+    }
+}
+
+impl Explanation {
+    /// Labelled lines for a terminal. The texts are users', and are not escaped.
+    pub fn lines(&self) -> Vec<(&'static str, String)> {
+        let mut lines = Vec::new();
+        lines.extend(self.listener.clone().map(|it| ("Listener", it)));
+        lines.extend(self.virtual_host.clone().map(|it| ("Virtual host", it)));
+        lines.extend(self.route.as_ref().map(|it| ("Route", it.to_string())));
+        let target = |Target { cluster, error, percent, host, .. }: &Target| {
+            let host = host.as_ref().map_or(String::new(), |host| format!(", as {host}"));
+            match (cluster, error) {
+                (Some(cluster), _) => ("Backend", format!("{percent}% to {cluster}{host}")),
+                (None, error) => (
+                    "Backend",
+                    format!("{percent}% fail: {}", error.as_deref().unwrap_or_default()),
+                ),
+            }
+        };
+        match &self.outcome {
+            Outcome::Forward { path, backends, policies } => {
+                lines.push(("Forward", path.clone()));
+                lines.extend(backends.iter().map(target));
+                lines.extend(policies.iter().map(|it| ("Policy", it.clone())));
+            }
+            Outcome::Redirect { status, location } => {
+                lines.push(("Redirect", format!("{status} to {location}")))
+            }
+            Outcome::Respond { status, reason } => {
+                lines.push(("Respond", format!("{status}: {reason}")))
+            }
+            Outcome::Connect { backends } => lines.extend(backends.iter().map(target)),
+            Outcome::Close { reason } => lines.push(("Close", reason.clone())),
+        }
+        lines.extend(self.also_matched.iter().map(|it| ("Also matches", it.to_string())));
+        lines
+    }
+}

@@ -1,0 +1,201 @@
+//! Follows one request through the route model, as Envoy would through what is generated from it.
+
+mod action;
+mod answer;
+mod request;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+pub use self::answer::{Explanation, Outcome, Rule, Target};
+pub use self::request::Request;
+use self::request::{Seen, split_port};
+use crate::compile::translate;
+use crate::model::{Chain, Listener, Manner, Origin, Proxy, Serve, Table};
+use crate::{Objects, Role};
+
+const MAX_ALSO_MATCHED: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ExplainError {
+    #[error("{0}")]
+    Request(String),
+    #[error("no object gives {0} anything to serve")]
+    NoSuchRole(Role),
+}
+
+/// At a sidecar, an `http` URL goes to its HTTP proxy unless its host is an IP address; all else is redirected traffic.
+pub fn explain(
+    objects: &Objects,
+    role: &Role,
+    request: &Request,
+) -> Result<Explanation, ExplainError> {
+    let request = Seen::of(request).map_err(ExplainError::Request)?;
+    let mut translation = translate(objects, &BTreeSet::from([role.clone()]));
+    let proxy = match role {
+        Role::Sidecar(namespace) => translation.mesh.proxy(namespace),
+        _ => translation.gateways.remove(role),
+    };
+    let proxy = proxy.ok_or_else(|| ExplainError::NoSuchRole(role.clone()))?;
+    let mut explanation = Explanation::default();
+    match follow(&proxy, &request, &mut explanation) {
+        Ok(outcome) => explanation.outcome = outcome,
+        Err(reason) => explanation.outcome = Outcome::Close { reason },
+    }
+    Ok(explanation)
+}
+
+/// The error says why the connection gets no answer.
+fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Result<Outcome, String> {
+    let listener = listener(proxy, request)?;
+    explanation.listener = Some(listener.address.to_string());
+    let is_tls = matches!(request.scheme.as_str(), "https" | "tls");
+    let server_name = (is_tls && request.address().is_none()).then_some(request.host.as_str());
+    let chain = chain(listener, request, server_name).ok_or_else(|| match server_name {
+        Some(name) => format!("nothing on this port serves the TLS server name {name}"),
+        None => "this port serves only TLS with a known server name".to_owned(),
+    })?;
+    match &chain.serve {
+        _ if chain.tls.is_some() && !is_tls => Err("this port expects TLS".to_owned()),
+        Serve::Tcp(backends) => {
+            explanation.route = chain.origin.as_ref().map(rule);
+            let backends = action::targets(backends, None);
+            if backends.is_empty() {
+                Err("it has no backend".to_owned())
+            } else {
+                Ok(Outcome::Connect { backends })
+            }
+        }
+        Serve::Http { .. } if is_tls && chain.tls.is_none() => {
+            Err("this port does not take TLS".to_owned())
+        }
+        Serve::Http { table, .. } => {
+            let table = proxy.tables.iter().find(|it| it.name == *table);
+            Ok(route(table.ok_or("its route table is missing")?, request, explanation))
+        }
+    }
+}
+
+fn listener<'a>(proxy: &'a Proxy, request: &Seen) -> Result<&'a Listener, String> {
+    let open = || proxy.listeners.iter().filter(|listener| !listener.chains.is_empty());
+    let is_http_proxy = |it: &&Listener| {
+        it.chains.iter().any(|it| matches!(it.serve, Serve::Http { manner: Manner::HttpProxy, .. }))
+    };
+    let by_name = request.scheme == "http" && request.address().is_none();
+    let on_port = || open().filter(|it| it.address.port() == request.port);
+    (open().find(is_http_proxy).filter(|_| by_name))
+        .or_else(|| open().find(|it| it.intercepts))
+        .or_else(|| on_port().find(|it| Some(it.address.ip()) == request.address()))
+        .or_else(|| on_port().next())
+        .ok_or_else(|| {
+            let ports: BTreeSet<_> = open().map(|it| it.address.port()).collect();
+            let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
+            let open = if ports.is_empty() { "none".to_owned() } else { ports.join(", ") };
+            format!("nothing listens on port {}; open ports: {open}", request.port)
+        })
+}
+
+fn chain<'a>(
+    listener: &'a Listener,
+    request: &Seen,
+    server_name: Option<&str>,
+) -> Option<&'a Chain> {
+    /// `fit` is `None` for a chain that does not match, and greater for a closer match.
+    fn narrow(chains: &mut Vec<&Chain>, fit: impl Fn(&Chain) -> Option<usize>) {
+        let best = chains.iter().filter_map(|chain| fit(chain)).max();
+        chains.retain(|chain| best.is_some() && fit(chain) == best);
+    }
+    let mut chains = listener.chains.iter().filter(|chain| !chain.is_default()).collect();
+    narrow(&mut chains, |it| it.port.map_or(Some(0), |port| (port == request.port).then_some(1)));
+    narrow(&mut chains, |it| match &it.addresses[..] {
+        [] => Some(0),
+        ranges => {
+            let within = ranges
+                .iter()
+                .filter(|range| request.address().is_some_and(|it| is_within(it, range)));
+            within.map(|(_, length)| usize::from(*length) + 1).max()
+        }
+    });
+    narrow(&mut chains, |it| match &it.server_names[..] {
+        [] => Some(0),
+        names => name_fit(names, server_name?),
+    });
+    chains.first().copied().or_else(|| listener.chains.iter().find(|chain| chain.is_default()))
+}
+
+fn is_within(address: IpAddr, (network, length): &(IpAddr, u8)) -> bool {
+    let same_bits = match (address, network) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        _ => return false,
+    };
+    same_bits >= u32::from(*length)
+}
+
+/// How closely the best of some exact or wildcard names fits a host.
+fn name_fit(names: &[String], host: &str) -> Option<usize> {
+    let fit = |name: &String| match name.strip_prefix('*') {
+        Some(suffix) => (host.len() > suffix.len() && host.ends_with(suffix)).then_some(name.len()),
+        None => (name == host).then_some(usize::MAX),
+    };
+    names.iter().filter_map(fit).max()
+}
+
+fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcome {
+    let not_found = |reason| Outcome::Respond { status: 404, reason };
+    let authority = request.authority.to_ascii_lowercase();
+    let name = if table.ignore_port { split_port(&authority).0 } else { &authority };
+    let hosts = table.hosts.iter().filter_map(|host| Some((name_fit(&host.domains, name)?, host)));
+    let Some((_, host)) = hosts.max_by_key(|(fit, _)| *fit) else {
+        return not_found(format!("no route is for the host {name}"));
+    };
+    explanation.virtual_host = Some(host.name.clone());
+    let mut matching = host.routes.iter().filter(|route| request.matches(&route.matcher));
+    let Some(winner) = matching.next() else {
+        return not_found(format!("none of this host's {} routes matches", host.routes.len()));
+    };
+    explanation.route = winner.origin.as_ref().map(rule);
+    explanation.also_matched =
+        matching.flat_map(|it| &it.origin).map(rule).take(MAX_ALSO_MATCHED).collect();
+    action::outcome(winner, request)
+}
+
+fn rule(origin: &Origin) -> Rule {
+    Rule { object: origin.object.to_string(), field: origin.field.to_string() }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::model::Match;
+
+    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<Seen, String> {
+        let headers =
+            headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+        Seen::of(&Request { url: url.to_owned(), headers, ..Request::default() })
+    }
+
+    pub fn takes(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
+        seen(&format!("http://host{path}"), headers).unwrap().matches(matcher)
+    }
+
+    #[test]
+    fn urls_are_read_as_envoy_would_get_them() {
+        let request =
+            seen("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
+                .unwrap();
+        assert_eq!(
+            (&*request.host, request.port, &*request.authority),
+            ("shop.example", 443, "other:1")
+        );
+        assert_eq!((&*request.path, &*request.query), ("/a/", "?x=%41"));
+        let request = seen("[::1]:8080", &[]).unwrap();
+        assert_eq!(
+            (request.address(), request.port, &*request.path),
+            ("::1".parse().ok(), 8080, "/")
+        );
+        for bad in ["ftp://a", "tcp://a", "http:///a", "http://a:99999", "http://a/b c"] {
+            assert!(seen(bad, &[]).is_err(), "{bad}");
+        }
+    }
+}

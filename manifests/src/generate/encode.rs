@@ -1,0 +1,65 @@
+//! From Envoy's JSON form to checked, canonical resources, and not twice for the same thing.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chancery_proto::{Kind, Resource, Schema, Source};
+use serde_json::{Value, json};
+
+use crate::model::{HashMap, Share};
+
+/// Passes the same field rules as a user's file.
+pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {
+    json["@type"] = kind.type_url().into();
+    let file = json!({"resources": [json]}).to_string();
+    match Schema::builtin().read(&[Source { name: None, bytes: file.as_bytes() }]) {
+        Ok(mut document) => document.resources.pop().ok_or_else(|| "it is empty".to_owned()),
+        Err(problems) => {
+            let fault = |it: chancery_proto::Problem| {
+                format!("{}: {}", it.field.unwrap_or_default(), it.message)
+            };
+            Err(problems.errors.into_iter().map(fault).collect::<Vec<_>>().join("; "))
+        }
+    }
+}
+
+/// Holds a value for as long as something else does, and so no more than the latest snapshots need.
+pub struct Cache<K, V>(HashMap<K, Arc<V>>);
+
+impl<K, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Cache(HashMap::default())
+    }
+}
+
+impl<K: Hash + Eq + Clone, V> Cache<K, V> {
+    pub fn get(&mut self, key: &K, make: impl FnOnce() -> V) -> Arc<V> {
+        if let Some(known) = self.0.get(key) {
+            return known.clone();
+        }
+        self.0.entry(key.clone()).or_insert(Arc::new(make())).clone()
+    }
+
+    pub fn sweep(&mut self) {
+        self.0.retain(|_, value| Arc::strong_count(value) > 1);
+    }
+}
+
+/// The body of an `Any`. `name` is the message's, after `envoy.extensions.`.
+pub fn typed(name: &str, mut json: Value) -> Value {
+    json["@type"] = format!("type.googleapis.com/envoy.extensions.{name}").into();
+    json
+}
+
+pub fn ads() -> Value {
+    json!({"ads": {}, "resource_api_version": "V3"})
+}
+
+pub fn duration(duration: Duration) -> Value {
+    format!("{}.{:09}s", duration.as_secs(), duration.subsec_nanos()).into()
+}
+
+pub fn fraction(share: Share) -> Value {
+    json!({"numerator": share.millionths(), "denominator": "MILLION"})
+}

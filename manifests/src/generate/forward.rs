@@ -1,0 +1,117 @@
+//! A route that forwards, in Envoy's JSON form.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::encode::{duration, fraction, typed};
+use super::route::{edit_headers, rewrite};
+use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
+
+/// Envoy's default for a stream on which nothing moves.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Adds the action to `json`. At least one backend is usable.
+pub fn route(route: &Route, mut json: Value, forward: &Forward) -> Value {
+    let mut action = json!({
+        "timeout": duration(forward.timeout),
+        "retry_policy": retry_policy(forward),
+        "request_mirror_policies": forward.mirrors.iter().map(mirror).collect::<Value>(),
+    });
+    let patience = forward.timeout.max(forward.try_timeout);
+    if patience >= IDLE_TIMEOUT {
+        action["idle_timeout"] = duration(patience + Duration::from_secs(1));
+    }
+    if let Some(path) = &forward.path {
+        rewrite(&mut action, &route.matcher.path, path);
+    }
+    let backends: Vec<_> = forward.usable().collect();
+    action["hash_policy"] =
+        backends.iter().find_map(|(_, it)| it.hash_key.as_ref()).map(hash_policy).into();
+
+    // Envoy applies a route's edits after those of its weighted cluster. To have them first, they move down.
+    let has_edits = |it: &Backend| {
+        it.host.is_some() || !it.request_headers.is_empty() || !it.response_headers.is_empty()
+    };
+    let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
+    if !moves_down {
+        action["host_rewrite_literal"] = forward.host.as_deref().into();
+        edit_headers(&mut json, "request", &[&route.request_headers]);
+        edit_headers(&mut json, "response", &[&route.response_headers]);
+    }
+    if let ([(_, only)], false) = (&backends[..], moves_down) {
+        action["cluster"] = only.name.as_str().into();
+    } else {
+        let weighted = backends.iter().map(|(backend, cluster)| {
+            let mut json = json!({"name": cluster.name, "weight": backend.weight});
+            if moves_down {
+                json["host_rewrite_literal"] =
+                    backend.host.as_deref().or(forward.host.as_deref()).into();
+                edit_headers(
+                    &mut json,
+                    "request",
+                    &[&route.request_headers, &backend.request_headers],
+                );
+                edit_headers(
+                    &mut json,
+                    "response",
+                    &[&route.response_headers, &backend.response_headers],
+                );
+            }
+            json
+        });
+        action["weighted_clusters"] = json!({"clusters": weighted.collect::<Value>()});
+    }
+    json["route"] = action;
+    json
+}
+
+fn retry_policy(forward: &Forward) -> Option<Value> {
+    let retry = forward.retry.as_ref().filter(|retry| retry.retries > 0);
+    let mut policy = retry.map(retries);
+    if !forward.try_timeout.is_zero() {
+        let policy = policy.get_or_insert_with(|| json!({"num_retries": 0}));
+        policy["per_try_timeout"] = duration(forward.try_timeout);
+    }
+    policy
+}
+
+fn retries(retry: &Retry) -> Value {
+    let mut policy = json!({"retry_on": retry.on, "num_retries": retry.retries, "retriable_status_codes": retry.codes});
+    if !retry.backoff.is_zero() {
+        policy["retry_back_off"] = json!({"base_interval": duration(retry.backoff)});
+    }
+    if retry.avoid_previous_hosts {
+        let config = typed("retry.host.previous_hosts.v3.PreviousHostsPredicate", json!({}));
+        policy["retry_host_predicate"] =
+            json!([{"name": "envoy.retry_host_predicates.previous_hosts", "typed_config": config}]);
+        policy["host_selection_retry_max_attempts"] = 5.into();
+    }
+    if retry.other_priorities {
+        let config = json!({"update_frequency": 2});
+        let config =
+            typed("retry.priority.previous_priorities.v3.PreviousPrioritiesConfig", config);
+        policy["retry_priority"] =
+            json!({"name": "envoy.retry_priorities.previous_priorities", "typed_config": config});
+    }
+    policy
+}
+
+fn mirror(mirror: &Mirror) -> Value {
+    json!({
+        "cluster": mirror.cluster.name,
+        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(mirror.share)})),
+        "disable_shadow_host_suffix_append": true,
+    })
+}
+
+fn hash_policy(key: &HashKey) -> Value {
+    match key {
+        HashKey::Header(name) => json!([{"header": {"header_name": name}}]),
+        HashKey::Cookie { name, path, ttl } => {
+            json!([{"cookie": {"name": name, "path": path, "ttl": ttl.map(duration)}}])
+        }
+        HashKey::QueryParameter(name) => json!([{"query_parameter": {"name": name}}]),
+        HashKey::SourceAddress => json!([{"connection_properties": {"source_ip": true}}]),
+    }
+}

@@ -1,0 +1,129 @@
+//! A listener in Envoy's JSON form.
+//!
+//! Changing a filter chain drains its connections. So nothing about routes is in it, and every HTTP filter that a
+//! route may need is always there.
+
+use std::sync::{Arc, LazyLock};
+
+use serde_json::{Value, json};
+
+use super::encode::{ads, typed};
+use super::tls;
+use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve};
+
+pub const CORS_FILTER: &str = "envoy.filters.http.cors";
+pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
+
+/// Takes the connections that are to be closed.
+static NOWHERE: LazyLock<Arc<Cluster>> =
+    LazyLock::new(|| Arc::new(Cluster::new("nowhere".to_owned(), Hosts::None)));
+
+/// The clusters to which connections are passed, with their weights.
+pub fn tcp_clusters(backends: &[Backend]) -> Vec<(&Arc<Cluster>, u32)> {
+    let weighted = backends.iter().filter(|it| it.weight > 0);
+    let clusters: Vec<_> =
+        weighted.map(|it| (it.cluster.as_ref().unwrap_or(&NOWHERE), it.weight)).collect();
+    if clusters.is_empty() { vec![(&NOWHERE, 1)] } else { clusters }
+}
+
+pub fn listener(listener: &Listener) -> Value {
+    let Listener { address, intercepts, chains } = listener;
+    let mut filters = Vec::new();
+    if *intercepts {
+        filters.push(filter("listener.original_dst", "OriginalDst", json!({})));
+    }
+    if chains.iter().any(|it| it.tls.is_some() || !it.server_names.is_empty()) {
+        let mut inspector = filter("listener.tls_inspector", "TlsInspector", json!({}));
+        if *intercepts {
+            // It waits for the client to speak, which on other ports may never happen.
+            let named = chains.iter().filter(|it| !it.server_names.is_empty());
+            let mut ports: Vec<u32> = named.filter_map(|it| it.port).map(u32::from).collect();
+            ports.sort_unstable();
+            ports.dedup();
+            let is_port =
+                |port: &u32| json!({"destination_port_range": {"start": port, "end": port + 1}});
+            inspector["filter_disabled"] = match &ports[..] {
+                [] => Value::Null,
+                [port] => json!({"not_match": is_port(port)}),
+                _ => {
+                    json!({"not_match": {"or_match": {"rules": ports.iter().map(is_port).collect::<Value>()}}})
+                }
+            };
+        }
+        filters.push(inspector);
+    }
+    let chain = |it| chain(it, address.port());
+    json!({
+        "name": address.to_string(),
+        "address": {"socket_address": {"address": address.ip(), "port_value": address.port()}},
+        "listener_filters": filters,
+        "filter_chains": chains.iter().filter(|it| !it.is_default()).map(chain).collect::<Value>(),
+        "default_filter_chain": chains.iter().find(|it| it.is_default()).map(chain),
+    })
+}
+
+fn filter(name: &str, message: &str, config: Value) -> Value {
+    let config = typed(&format!("filters.{name}.v3.{message}"), config);
+    json!({"name": format!("envoy.filters.{name}"), "typed_config": config})
+}
+
+fn chain(chain: &Chain, port: u16) -> Value {
+    let (network, protocols): (_, &[&str]) = match &chain.serve {
+        Serve::Http { table, manner } => (http(table, *manner), &["h2", "http/1.1"]),
+        Serve::Tcp(backends) => (tcp(backends, chain.port.unwrap_or(port)), &[]),
+    };
+    let range =
+        |(address, length): &(_, u8)| json!({"address_prefix": address, "prefix_len": length});
+    let matcher = json!({
+        "destination_port": chain.port,
+        "prefix_ranges": chain.addresses.iter().map(range).collect::<Value>(),
+        "server_names": chain.server_names,
+    });
+    json!({
+        "filter_chain_match": (!chain.is_default()).then_some(matcher),
+        "filters": [network],
+        "transport_socket": chain.tls.as_ref().map(|server| tls::server(server, protocols)),
+    })
+}
+
+fn http(table: &str, manner: Manner) -> Value {
+    let mut manager = json!({
+        "stat_prefix": table,
+        "rds": {"route_config_name": table, "config_source": ads()},
+        "http_filters": [
+            filter("http.cors", "Cors", json!({})),
+            filter("http.fault", "HTTPFault", json!({})),
+            filter("http.router", "Router", json!({})),
+        ],
+        "upgrade_configs": [{"upgrade_type": "websocket"}],
+        // Or `/public/../admin` would be routed as one path and served as another.
+        "normalize_path": true,
+        "server_header_transformation": "APPEND_IF_ABSENT",
+    });
+    match manner {
+        Manner::Edge => manager["use_remote_address"] = true.into(),
+        Manner::Sidecar | Manner::HttpProxy => manager["stream_idle_timeout"] = "0s".into(),
+    }
+    if manner == Manner::HttpProxy {
+        manager["http_protocol_options"] = json!({"allow_absolute_url": true});
+    }
+    filter("network.http_connection_manager", "HttpConnectionManager", manager)
+}
+
+fn tcp(backends: &[Backend], port: u16) -> Value {
+    let mut proxy = json!({"stat_prefix": format!("tcp.{port}")});
+    let clusters = tcp_clusters(backends);
+    // A connection has nothing else to hash.
+    if clusters.iter().any(|(cluster, _)| cluster.hash_key.is_some()) {
+        proxy["hash_policy"] = json!([{"source_ip": {}}]);
+    }
+    match &clusters[..] {
+        [(only, _)] => proxy["cluster"] = only.name.as_str().into(),
+        _ => {
+            let weighted =
+                clusters.iter().map(|(it, weight)| json!({"name": it.name, "weight": weight}));
+            proxy["weighted_clusters"] = json!({"clusters": weighted.collect::<Value>()});
+        }
+    }
+    filter("network.tcp_proxy", "TcpProxy", proxy)
+}

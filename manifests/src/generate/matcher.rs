@@ -1,0 +1,46 @@
+//! A route's match in Envoy's JSON form.
+
+use serde_json::{Value, json};
+
+use crate::model::{Match, Path, Test, Text};
+
+pub fn route_match(matcher: &Match) -> Value {
+    let mut json = match &matcher.path {
+        Path::Any => json!({"prefix": "/"}),
+        Path::Exact(path) => json!({"path": path}),
+        Path::Prefix(prefix) => json!({"prefix": prefix}),
+        Path::Segments(prefix) => json!({"path_separated_prefix": prefix}),
+        Path::Regex(pattern) => json!({"safe_regex": {"regex": pattern.as_str()}}),
+    };
+    json["case_sensitive"] = matcher.ignore_case.then_some(false).into();
+    json["headers"] = matcher.headers.iter().map(header).collect();
+    json["query_parameters"] = matcher.query.iter().map(|it| test(&it.name, &it.value)).collect();
+    json["grpc"] = matcher.grpc.then(|| json!({})).into();
+    json
+}
+
+pub fn header(header: &Test) -> Value {
+    let mut json = test(header.header_name(), &header.value);
+    if header.invert {
+        json["invert_match"] = true.into();
+        json["treat_missing_header_as_empty"] = (header.value != Text::Present).into();
+    }
+    json
+}
+
+fn test(name: &str, value: &Text) -> Value {
+    match value {
+        Text::Present => json!({"name": name, "present_match": true}),
+        _ => json!({"name": name, "string_match": string(value)}),
+    }
+}
+
+pub fn string(text: &Text) -> Value {
+    match text {
+        Text::Exact(value) => json!({"exact": value}),
+        Text::Prefix(value) if !value.is_empty() => json!({"prefix": value}),
+        // Envoy takes no empty prefix.
+        Text::Prefix(_) | Text::Present => json!({"safe_regex": {"regex": ".*"}}),
+        Text::Regex(pattern) => json!({"safe_regex": {"regex": pattern.as_str()}}),
+    }
+}

@@ -1,0 +1,172 @@
+//! The route model to Envoy's resources. Equal models give equal bytes; the caches change only how long it takes.
+
+mod cluster;
+mod encode;
+mod forward;
+mod listener;
+mod matcher;
+mod route;
+mod table;
+mod tls;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Reference, Resource};
+
+use self::encode::Cache;
+use self::table::EncodedRoute;
+use crate::model::{Cluster, HashMap, Hosts, Listener, Origin, Proxy, Route, Secret, Serve, Table};
+use crate::{ObjectId, Snapshot};
+
+type Encoded = Result<Resource, String>;
+
+#[derive(Default)]
+pub struct Generator {
+    routes: Cache<Arc<Route>, EncodedRoute>,
+    clusters: Cache<Arc<Cluster>, Encoded>,
+    secrets: Cache<Arc<Secret>, Encoded>,
+    listeners: Cache<Listener, Encoded>,
+}
+
+/// What one proxy's model became.
+pub struct Generated {
+    pub snapshot: Arc<Snapshot>,
+    /// The live endpoints that each object's routes send to.
+    pub assignments: Vec<(ObjectId, Arc<str>)>,
+    /// What Envoy's own field rules refused, by the object to blame. A translator should have caught it.
+    pub faults: Vec<(ObjectId, String)>,
+    /// Keeps its parts in the caches.
+    _parts: Vec<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Generator {
+    pub fn generate(&mut self, proxy: &Proxy) -> Generated {
+        let mut run = Run { sources: proxy.sources.iter().collect(), ..Run::default() };
+        proxy
+            .listeners
+            .iter()
+            .filter(|it| !it.chains.is_empty())
+            .for_each(|it| run.listener(self, it));
+        proxy.tables.iter().for_each(|table| run.table(self, table));
+        for cluster in std::mem::take(&mut run.clusters).into_values() {
+            let encode = || encode::resource(Kind::Cluster, cluster::cluster(cluster));
+            run.add(self.clusters.get(cluster, encode), &cluster.sources);
+            let secrets =
+                cluster.tls.iter().flat_map(|tls| tls.trust.iter().chain(&tls.certificate));
+            run.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
+        }
+        for secret in std::mem::take(&mut run.secrets).into_values() {
+            let encode = || encode::resource(Kind::Secret, tls::secret(secret));
+            run.add(self.secrets.get(secret, encode), &secret.sources);
+        }
+
+        let Run { mut resources, mut sources, assignments, mut faults, parts, .. } = run;
+        resources.sort_unstable_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
+        sources.sort_unstable();
+        sources.dedup();
+        faults.sort();
+        let snapshot = Snapshot { resources, sources: sources.into_iter().cloned().collect() };
+        Generated { snapshot: Arc::new(snapshot), assignments, faults, _parts: parts }
+    }
+
+    /// Forgets what no [`Generated`] has any more.
+    pub fn sweep(&mut self) {
+        self.routes.sweep();
+        self.clusters.sweep();
+        self.secrets.sweep();
+        self.listeners.sweep();
+    }
+}
+
+#[derive(Default)]
+struct Run<'a> {
+    resources: Vec<Resource>,
+    sources: Vec<&'a ObjectId>,
+    assignments: Vec<(ObjectId, Arc<str>)>,
+    faults: Vec<(ObjectId, String)>,
+    parts: Vec<Arc<dyn Any + Send + Sync>>,
+    clusters: HashMap<&'a str, &'a Arc<Cluster>>,
+    secrets: BTreeMap<&'a str, &'a Arc<Secret>>,
+    /// By address: one route often stands in many virtual hosts.
+    routes: HashMap<*const Route, Arc<EncodedRoute>>,
+}
+
+impl<'a> Run<'a> {
+    fn add(&mut self, encoded: Arc<Encoded>, sources: impl IntoIterator<Item = &'a ObjectId>) {
+        for source in sources {
+            self.sources.push(source);
+            self.faults.extend(
+                encoded.as_ref().as_ref().err().map(|fault| (source.clone(), fault.clone())),
+            );
+        }
+        self.resources.extend(encoded.as_ref().as_ref().ok().cloned());
+        self.parts.push(encoded);
+    }
+
+    fn send_to(&mut self, cluster: &'a Arc<Cluster>, origin: Option<&Origin>) {
+        let known = self.clusters.entry(&cluster.name).or_insert(cluster);
+        debug_assert_eq!(*known, cluster, "two clusters have one name");
+        if let (Some(origin), Hosts::Live(assignment)) = (origin, &cluster.hosts) {
+            self.assignments.push((origin.object.clone(), assignment.clone()));
+        }
+    }
+
+    fn listener(&mut self, generator: &mut Generator, listener: &'a Listener) {
+        let encode = || encode::resource(Kind::Listener, listener::listener(listener));
+        let origins = listener.chains.iter().flat_map(|chain| &chain.origin);
+        self.add(generator.listeners.get(listener, encode), origins.map(|origin| &origin.object));
+        for chain in &listener.chains {
+            if let Serve::Tcp(backends) = &chain.serve {
+                for (cluster, _) in listener::tcp_clusters(backends) {
+                    self.send_to(cluster, chain.origin.as_ref());
+                }
+            }
+            let Some(tls) = &chain.tls else { continue };
+            let secrets = tls.certificates.iter().chain(tls.clients.as_ref().map(|it| &it.trust));
+            self.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
+        }
+    }
+
+    fn table(&mut self, generator: &mut Generator, table: &'a Table) {
+        let (mut hosts, mut clusters) = (Vec::new(), Vec::new());
+        for host in &table.hosts {
+            let mut routes: Vec<Bytes> = Vec::new();
+            for route in &host.routes {
+                routes.extend_from_slice(&self.route(generator, route).routes);
+                clusters.extend(route.clusters().map(|cluster| cluster.name.as_str()));
+            }
+            hosts.push(routes);
+        }
+        clusters.sort_unstable();
+        clusters.dedup();
+        let reference = |name: &str| Reference { kind: Kind::Cluster, name: name.to_owned() };
+        self.resources.push(Resource {
+            kind: Kind::Route,
+            name: table.name.clone(),
+            body: table::assemble(table, hosts),
+            ttl: None,
+            references: clusters.into_iter().map(reference).collect(),
+            aliases: Vec::new(),
+        });
+    }
+
+    fn route(&mut self, generator: &mut Generator, route: &'a Arc<Route>) -> Arc<EncodedRoute> {
+        if let Some(known) = self.routes.get(&Arc::as_ptr(route)) {
+            return known.clone();
+        }
+        let encoded = generator.routes.get(route, || table::encode_route(route));
+        if let Some(Origin { object, field }) = &route.origin {
+            self.sources.push(object);
+            self.faults.extend(
+                encoded.fault.iter().map(|fault| (object.clone(), format!("{field}: {fault}"))),
+            );
+        }
+        route.clusters().for_each(|cluster| self.send_to(cluster, route.origin.as_ref()));
+        self.parts.push(encoded.clone());
+        self.routes.insert(Arc::as_ptr(route), encoded.clone());
+        encoded
+    }
+}

@@ -1,0 +1,185 @@
+//! A route in Envoy's JSON form.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Map, Value, json};
+
+use super::encode::{duration, fraction, typed};
+use super::forward;
+use super::listener::{CORS_FILTER, FAULT_FILTER};
+use super::matcher::{self, route_match};
+use crate::model::{
+    Abort, Action, Cors, Faults, Forward, HeaderEdits, Path, Pattern, Redirect, RedirectPort,
+    Rewrite, Route, Share, Test, Text,
+};
+
+/// One route of the model may take two of Envoy's.
+pub fn routes(route: &Route) -> Vec<Value> {
+    let mut base = bare(route);
+    base["typed_per_filter_config"] = filters(route).into();
+    match &route.action {
+        Action::Respond { status, body } => vec![respond(route, base, *status, body)],
+        Action::Redirect(redirect) => redirects(route, base, redirect),
+        Action::Forward(forward) => forwards(route, base, forward),
+    }
+}
+
+/// What stands in for a route that cannot be encoded, so that its requests do not fall to another.
+pub fn refusal(route: &Route) -> Value {
+    let mut json = bare(route);
+    json["direct_response"] = json!({"status": route.matcher.failure_status()});
+    json
+}
+
+fn bare(route: &Route) -> Value {
+    let name = route.origin.as_ref().map(|it| format!("{}/{}", it.object.path(), it.field));
+    json!({"name": name, "match": route_match(&route.matcher)})
+}
+
+fn respond(route: &Route, mut json: Value, status: u16, body: &[u8]) -> Value {
+    let body = (!body.is_empty()).then(|| match str::from_utf8(body) {
+        Ok(text) => json!({"inline_string": text}),
+        Err(_) => json!({"inline_bytes": STANDARD.encode(body)}),
+    });
+    json["direct_response"] = json!({"status": status, "body": body});
+    edit_headers(&mut json, "response", &[&route.response_headers]);
+    json
+}
+
+fn forwards(route: &Route, base: Value, forward: &Forward) -> Vec<Value> {
+    let weight = |is_usable| {
+        let backends = forward.backends.iter().filter(|it| it.cluster.is_ok() == is_usable);
+        backends.map(|it| u64::from(it.weight)).sum::<u64>()
+    };
+    let (usable, broken) = (weight(true), weight(false));
+    let mut routes = Vec::new();
+    if broken > 0 || usable == 0 {
+        let mut failing = respond(route, base.clone(), route.matcher.failure_status(), &[]);
+        if usable > 0 {
+            let share = Share::fraction(broken, broken + usable);
+            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(share)});
+        }
+        routes.push(failing);
+    }
+    if usable > 0 {
+        routes.push(forward::route(route, base, forward));
+    }
+    routes
+}
+
+fn redirects(route: &Route, mut json: Value, redirect: &Redirect) -> Vec<Value> {
+    let code = match redirect.status {
+        301 => "MOVED_PERMANENTLY",
+        303 => "SEE_OTHER",
+        307 => "TEMPORARY_REDIRECT",
+        308 => "PERMANENT_REDIRECT",
+        _ => "FOUND",
+    };
+    let mut action = json!({"response_code": code, "scheme_redirect": redirect.scheme, "host_redirect": redirect.host});
+    match &redirect.path {
+        Some(Rewrite::Whole(path)) => action["path_redirect"] = path.as_str().into(),
+        Some(other) => rewrite(&mut action, &route.matcher.path, other),
+        None => {}
+    }
+    json["redirect"] = action;
+    edit_headers(&mut json, "response", &[&route.response_headers]);
+    match redirect.port {
+        RedirectPort::Number(port) => json["redirect"]["port_redirect"] = port.into(),
+        // Envoy cannot drop a port that the request's host has, so for such a request the default is written out.
+        RedirectPort::Default(port) if redirect.host.is_none() => {
+            let mut spelt_out = json.clone();
+            spelt_out["redirect"]["port_redirect"] = port.into();
+            let has_port = Test::new(":authority", Text::Regex(Pattern::trusted(".*:[0-9]+")));
+            if let Some(headers) = spelt_out["match"]["headers"].as_array_mut() {
+                headers.push(matcher::header(&has_port));
+            }
+            return vec![spelt_out, json];
+        }
+        RedirectPort::Default(_) | RedirectPort::Unchanged => {}
+    }
+    vec![json]
+}
+
+/// Sets the rewrite of a forwarding or a redirecting action.
+pub fn rewrite(action: &mut Value, matched: &Path, rewrite: &Rewrite) {
+    let literal = |text: &str| text.replace('\\', "\\\\");
+    let (pattern, substitution) = match rewrite {
+        Rewrite::Matched(with) => return action["prefix_rewrite"] = with.as_str().into(),
+        Rewrite::Whole(path) => ("^.*$".to_owned(), literal(path)),
+        Rewrite::Regex(pattern, with) => (pattern.as_str().to_owned(), with.clone()),
+        Rewrite::Segments(with) => match (matched, with.trim_end_matches('/')) {
+            // A plain prefix rewrite to `/` would turn `/a/b` into `//b`.
+            (Path::Segments(prefix), "") => {
+                (format!("^{}/?", Pattern::escape(prefix)), "/".to_owned())
+            }
+            (Path::Segments(_), with) => return action["prefix_rewrite"] = with.into(),
+            (_, with) => return action["prefix_rewrite"] = format!("{with}/").into(),
+        },
+    };
+    action["regex_rewrite"] = json!({"pattern": {"regex": pattern}, "substitution": substitution});
+}
+
+/// `side` is `request` or `response`. Each of the edits has its effect after those before it.
+pub fn edit_headers(json: &mut Value, side: &str, edits: &[&HeaderEdits]) {
+    let mut added: Vec<(&String, String, &str)> = Vec::new();
+    for edit in edits {
+        // Envoy removes, then sets, then adds, whatever the order of the list.
+        added.retain(|(name, ..)| {
+            !edit.remove.contains(name) && edit.set.iter().all(|(set, _)| set != *name)
+        });
+        for (pairs, action) in
+            [(&edit.set, "OVERWRITE_IF_EXISTS_OR_ADD"), (&edit.add, "APPEND_IF_EXISTS_OR_ADD")]
+        {
+            let text = |value: &String| {
+                if edit.substitutes { value.clone() } else { value.replace('%', "%%") }
+            };
+            added.extend(pairs.iter().map(|(name, value)| (name, text(value), action)));
+        }
+    }
+    let option = |(name, value, action): (&String, String, &str)| json!({"keep_empty_value": value.is_empty(), "header": {"key": name, "value": value}, "append_action": action});
+    json[format!("{side}_headers_to_add")] = added.into_iter().map(option).collect();
+    json[format!("{side}_headers_to_remove")] =
+        edits.iter().flat_map(|edit| edit.remove.clone()).collect();
+}
+
+fn filters(route: &Route) -> Map<String, Value> {
+    let mut filters = Map::new();
+    if let Some(policy) = route.cors.as_deref() {
+        filters
+            .insert(CORS_FILTER.to_owned(), typed("filters.http.cors.v3.CorsPolicy", cors(policy)));
+    }
+    if route.faults != Faults::default() {
+        filters.insert(
+            FAULT_FILTER.to_owned(),
+            typed("filters.http.fault.v3.HTTPFault", faults(&route.faults)),
+        );
+    }
+    filters
+}
+
+fn cors(cors: &Cors) -> Value {
+    let mut origins: Vec<_> = cors.origins.iter().map(matcher::string).collect();
+    // Envoy passes over a policy without origins, which would let every preflight request through.
+    if origins.is_empty() {
+        origins.push(json!({"exact": ""}));
+    }
+    json!({
+        "allow_origin_string_match": origins,
+        "allow_methods": cors.methods.join(", "),
+        "allow_headers": cors.headers.join(", "),
+        "expose_headers": cors.exposed.join(", "),
+        "max_age": cors.max_age_seconds.map(|seconds| seconds.to_string()),
+        "allow_credentials": cors.credentials,
+        "forward_not_matching_preflights": cors.forward_other_preflights,
+    })
+}
+
+fn faults(faults: &Faults) -> Value {
+    let delay =
+        |(delay, share)| json!({"fixed_delay": duration(delay), "percentage": fraction(share)});
+    let abort = |(abort, share)| match abort {
+        Abort::Http(status) => json!({"http_status": status, "percentage": fraction(share)}),
+        Abort::Grpc(status) => json!({"grpc_status": status, "percentage": fraction(share)}),
+    };
+    json!({"delay": faults.delay.map(delay), "abort": faults.abort.map(abort)})
+}

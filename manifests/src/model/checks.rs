@@ -1,0 +1,216 @@
+//! Values that Envoy takes apart only when it loads a table, and that would make it reject all of it.
+
+use std::sync::Arc;
+
+use chancery_proto::reading::quote;
+use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetItem, Flag, FlagsItemKind, LiteralKind};
+
+const MAX_PATTERN_BYTES: usize = 4096;
+/// RE2's limit on a counted repetition, and on the product of nested ones.
+const MAX_REPEAT: u64 = 1000;
+/// In estimated instructions. Well under the limit in [`crate::RUNTIME`], since the estimate is rough.
+const MAX_PROGRAM: u64 = 24_000;
+/// Instructions for a class that may match any character, in UTF-8.
+const WIDE_CLASS: u64 = 12;
+/// The same for a Unicode property; the largest come near it.
+const UNICODE_CLASS: u64 = 1500;
+
+/// A regular expression that RE2, which Envoy uses, compiles.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern(Arc<str>);
+
+impl Pattern {
+    pub fn new(text: &str) -> Result<Pattern, String> {
+        let refuse =
+            |why: &str| format!("{} is not a usable regular expression: {why}", quote(text));
+        if text.is_empty() || text.len() > MAX_PATTERN_BYTES {
+            return Err(refuse(&format!("it must have 1 to {MAX_PATTERN_BYTES} bytes")));
+        }
+        let tree =
+            ast::parse::Parser::new().parse(text).map_err(|it| refuse(&it.kind().to_string()))?;
+        if size(&tree, 1).map_err(refuse)? > MAX_PROGRAM {
+            return Err(refuse("it compiles to too large a program"));
+        }
+        let mut translator = regex_syntax::hir::translate::Translator::new();
+        translator.translate(text, &tree).map_err(|it| refuse(&it.kind().to_string()))?;
+        Ok(Pattern(text.into()))
+    }
+
+    /// For an expression that the compiler puts together from fixed parts and [`Pattern::escape`]d text.
+    pub fn trusted(text: impl Into<Arc<str>>) -> Pattern {
+        Pattern(text.into())
+    }
+
+    pub fn escape(literal: &str) -> String {
+        regex_syntax::escape(literal)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Compiles it, which takes far longer than a match. `whole` anchors it at both ends, as Envoy's matchers do.
+    pub fn compile(&self, whole: bool) -> Option<regex::Regex> {
+        regex::Regex::new(&if whole { format!("^(?:{})$", self.0) } else { self.0.to_string() })
+            .ok()
+    }
+}
+
+/// Estimates the size of RE2's program, and refuses the syntax that only Rust's parser knows. `repeats` is the
+/// product of the counted repetitions around this node.
+fn size(tree: &Ast, repeats: u64) -> Result<u64, &'static str> {
+    let sum = |parts: &[Ast]| parts.iter().map(|part| size(part, repeats)).sum::<Result<u64, _>>();
+    match tree {
+        Ast::Empty(_) => Ok(1),
+        Ast::Flags(set) => flags(&set.flags).map(|()| 0),
+        Ast::Literal(it) => literal(it),
+        Ast::Dot(_) | Ast::ClassPerl(_) => Ok(WIDE_CLASS),
+        Ast::ClassUnicode(it) => unicode_class(it),
+        Ast::ClassBracketed(it) => match &it.kind {
+            ast::ClassSet::Item(item) => Ok(class_item(item)? + u64::from(it.negated) * WIDE_CLASS),
+            ast::ClassSet::BinaryOp(_) => Err("RE2 has no operations on classes"),
+        },
+        Ast::Assertion(it) => match it.kind {
+            AssertionKind::StartLine
+            | AssertionKind::EndLine
+            | AssertionKind::StartText
+            | AssertionKind::EndText
+            | AssertionKind::WordBoundary
+            | AssertionKind::NotWordBoundary => Ok(1),
+            _ => Err("RE2 has no such word boundary"),
+        },
+        Ast::Repetition(it) => {
+            let count = match it.op.kind {
+                ast::RepetitionKind::Range(
+                    ast::RepetitionRange::Exactly(count)
+                    | ast::RepetitionRange::AtLeast(count)
+                    | ast::RepetitionRange::Bounded(_, count),
+                ) => u64::from(count).max(1),
+                _ => 1,
+            };
+            if matches!(*it.ast, Ast::Repetition(_)) {
+                Err("a repetition cannot follow another")
+            } else if repeats * count > MAX_REPEAT {
+                Err("it repeats more than 1000 times")
+            } else {
+                Ok((size(&it.ast, repeats * count)? + 1) * count)
+            }
+        }
+        Ast::Group(it) => {
+            match &it.kind {
+                ast::GroupKind::NonCapturing(set) => flags(set)?,
+                ast::GroupKind::CaptureName { name, .. } if name.name.contains(['.', '[', ']']) => {
+                    return Err("a group's name may hold only letters, digits and `_`");
+                }
+                _ => {}
+            }
+            Ok(size(&it.ast, repeats)? + 2)
+        }
+        Ast::Alternation(it) => Ok(sum(&it.asts)? + it.asts.len() as u64),
+        Ast::Concat(it) => sum(&it.asts),
+    }
+}
+
+fn flags(flags: &ast::Flags) -> Result<(), &'static str> {
+    let foreign = [Flag::Unicode, Flag::CRLF, Flag::IgnoreWhitespace].map(FlagsItemKind::Flag);
+    match flags.items.iter().any(|item| foreign.contains(&item.kind)) {
+        true => Err("RE2 has only the flags i, m, s and U"),
+        false => Ok(()),
+    }
+}
+
+fn literal(literal: &ast::Literal) -> Result<u64, &'static str> {
+    match &literal.kind {
+        LiteralKind::HexFixed(kind) | LiteralKind::HexBrace(kind)
+            if *kind != ast::HexLiteralKind::X =>
+        {
+            Err("RE2 writes a code point as \\x{...}")
+        }
+        // Enough for the other cases of a letter.
+        _ => Ok(literal.c.len_utf8() as u64 + 3),
+    }
+}
+
+/// Rust also knows long and loosely spelt names. RE2's others, the scripts, cannot be told from those.
+fn unicode_class(class: &ast::ClassUnicode) -> Result<u64, &'static str> {
+    let name = match &class.kind {
+        ast::ClassUnicodeKind::OneLetter(letter) => letter.to_string(),
+        ast::ClassUnicodeKind::Named(name) => name.clone(),
+        ast::ClassUnicodeKind::NamedValue { .. } => String::new(),
+    };
+    match name.as_bytes() {
+        [b'A'..=b'Z'] | [b'A'..=b'Z', b'a'..=b'z'] if name != "Cn" => Ok(UNICODE_CLASS),
+        _ => Err("only general categories, such as \\p{Lu}, can follow \\p"),
+    }
+}
+
+fn class_item(item: &ClassSetItem) -> Result<u64, &'static str> {
+    match item {
+        ClassSetItem::Empty(_) => Ok(0),
+        ClassSetItem::Literal(it) => literal(it),
+        ClassSetItem::Range(it) if it.end.c.is_ascii() => {
+            literal(&it.start).and(literal(&it.end)).map(|_| 2)
+        }
+        ClassSetItem::Range(it) => literal(&it.start).and(literal(&it.end)).map(|_| 4 * WIDE_CLASS),
+        ClassSetItem::Ascii(_) | ClassSetItem::Perl(_) => Ok(WIDE_CLASS),
+        ClassSetItem::Unicode(it) => unicode_class(it),
+        ClassSetItem::Bracketed(_) => Err("write `\\[` for a bracket inside a class"),
+        ClassSetItem::Union(it) => it.items.iter().map(class_item).sum(),
+    }
+}
+
+/// Whether a header of this name can be matched on.
+pub fn is_header_name(name: &str) -> bool {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_token)
+}
+
+/// Whether Envoy lets a route set, add or remove this header. For a removal the value is empty.
+pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
+    const MAX_VALUE_BYTES: usize = 8000;
+    if name.eq_ignore_ascii_case("host") || name.starts_with(':') {
+        Err(format!("the header {} can be changed only by a rewrite", quote(name)))
+    } else if !is_header_name(name) {
+        Err(format!("{} is not a header's name", quote(name)))
+    } else if value.len() > MAX_VALUE_BYTES || value.contains(['\0', '\r', '\n']) {
+        Err(format!(
+            "the value of {} must be one line of at most {MAX_VALUE_BYTES} bytes",
+            quote(name)
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_are_those_of_re2() {
+        for good in
+            [r"/a/[0-9]{1,4}(/.*)?", r"(?i)\w+\.x\-y\/", r"[^/]{1,255}", r"\pL+", r"(?P<id>\d+)"]
+        {
+            assert_eq!(Pattern::new(good).err(), None);
+        }
+        let bad = [
+            "",
+            "(",
+            r"(?=a)",
+            r"(a)\1",
+            "a{1001}",
+            "(a{100}){11}",
+            "a**",
+            "[a&&b]",
+            "[a[b]]",
+            "(?x)a",
+            r"\u0041",
+            r"\<a",
+            r"\p{Letter}",
+            r"\pL{100}",
+        ];
+        for bad in bad {
+            assert!(Pattern::new(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Ports, and what becomes of a connection to them.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::{AltName, Backend, Origin, Secret};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Listener {
+    pub address: SocketAddr,
+    /// Connections are redirected to it, and chains match on where they were going.
+    pub intercepts: bool,
+    /// No two may match the same port, address and server name. Without any the port stays closed.
+    pub chains: Vec<Chain>,
+}
+
+/// Envoy narrows chains down by port, then address, then server name, keeping the most specific at each step, and
+/// never goes back. The chain that sets none of the three takes whatever is left without one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chain {
+    /// What asked for it: for a connection that is passed on whole, the route. `None` if Chancery did.
+    pub origin: Option<Origin>,
+    pub port: Option<u16>,
+    /// Addresses with their prefix lengths.
+    pub addresses: Vec<(IpAddr, u8)>,
+    /// In lower case: exact, or `*.suffix`.
+    pub server_names: Vec<String>,
+    /// Present if TLS ends here.
+    pub tls: Option<ServerTls>,
+    pub serve: Serve,
+}
+
+impl Chain {
+    /// Matches every connection, without TLS.
+    pub fn new(origin: Option<Origin>, serve: Serve) -> Chain {
+        let (addresses, server_names) = (Vec::new(), Vec::new());
+        Chain { origin, port: None, addresses, server_names, tls: None, serve }
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.port.is_none() && self.addresses.is_empty() && self.server_names.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Serve {
+    Http {
+        table: String,
+        manner: Manner,
+    },
+    /// Only weights and clusters count. A share that has no cluster is closed, and so is all if there is none.
+    Tcp(Vec<Backend>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Manner {
+    /// Clients are strangers: their forwarding headers are not believed, and idle streams end.
+    Edge,
+    /// The client is the local workload, and does not know of the proxy.
+    Sidecar,
+    /// The client is the local workload, and sends absolute URLs.
+    HttpProxy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ServerTls {
+    /// At least one.
+    pub certificates: Vec<Arc<Secret>>,
+    pub clients: Option<Clients>,
+    /// In Envoy's spelling, such as `TLSv1_2`.
+    pub min_version: Option<&'static str>,
+    pub max_version: Option<&'static str>,
+    pub ciphers: Vec<String>,
+}
+
+/// How clients' certificates are checked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Clients {
+    pub trust: Arc<Secret>,
+    pub demand: Demand,
+    /// If there are any, the certificate must have one of them.
+    pub names: Vec<AltName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Demand {
+    Valid,
+    ValidOrNone,
+    /// A certificate is asked for, and the connection goes on whatever comes.
+    Anything,
+}

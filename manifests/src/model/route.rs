@@ -1,0 +1,275 @@
+//! One match, and what is done with the requests that it takes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Cluster, Pattern, Share};
+use crate::ObjectId;
+
+/// Where something was written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub object: ObjectId,
+    /// Under `spec`, such as `rules[0].matches[1]`.
+    pub field: Arc<str>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.object, self.field)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    /// `None` for a route that nobody wrote, such as a service's default one.
+    pub origin: Option<Origin>,
+    pub matcher: Match,
+    pub action: Action,
+    pub request_headers: HeaderEdits,
+    pub response_headers: HeaderEdits,
+    pub cors: Option<Arc<Cors>>,
+    pub faults: Faults,
+}
+
+impl Route {
+    pub fn new(origin: Option<Origin>, matcher: Match, action: Action) -> Route {
+        let (request_headers, response_headers, faults) = Default::default();
+        Route { origin, matcher, action, request_headers, response_headers, cors: None, faults }
+    }
+
+    /// Those that it sends to, mirrors included. One may come twice.
+    pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
+        let forward = match &self.action {
+            Action::Forward(forward) if forward.usable().next().is_some() => Some(forward),
+            _ => None,
+        };
+        forward.into_iter().flat_map(|forward| {
+            let mirrors = forward.mirrors.iter().map(|mirror| &mirror.cluster);
+            forward.usable().map(|(_, cluster)| cluster).chain(mirrors)
+        })
+    }
+}
+
+/// Takes a request that satisfies all of it. The default takes every request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Match {
+    pub path: Path,
+    /// For every kind of path but a regular expression.
+    pub ignore_case: bool,
+    /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
+    pub headers: Vec<Test>,
+    pub query: Vec<Test>,
+    /// Only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
+    pub grpc: bool,
+}
+
+impl Match {
+    /// The answer to a request that it takes and that has no backend. Envoy makes UNAVAILABLE of a 503.
+    pub fn failure_status(&self) -> u16 {
+        if self.grpc { 503 } else { 500 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Path {
+    #[default]
+    Any,
+    Exact(String),
+    /// Of the string: `/a` takes `/ab`.
+    Prefix(String),
+    /// Of whole segments: `/a` takes `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
+    Segments(String),
+    Regex(Pattern),
+}
+
+impl Path {
+    pub fn segments(prefix: &str) -> Path {
+        match prefix.trim_end_matches('/') {
+            "" => Path::Any,
+            prefix => Path::Segments(prefix.to_owned()),
+        }
+    }
+}
+
+/// On a header, whose name is in lower case, or on a query parameter.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Test {
+    pub name: String,
+    pub value: Text,
+    /// Headers only. Passes when the plain test fails; for a test of the value, a missing header counts as empty.
+    pub invert: bool,
+}
+
+impl Test {
+    pub fn new(name: impl Into<String>, value: Text) -> Test {
+        Test { name: name.into(), value, invert: false }
+    }
+
+    /// Envoy keeps HTTP/1's `Host` under HTTP/2's name.
+    pub fn header_name(&self) -> &str {
+        if self.name == "host" { ":authority" } else { &self.name }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Text {
+    /// Any value, but there must be one.
+    Present,
+    Exact(String),
+    Prefix(String),
+    /// Must match the whole value.
+    Regex(Pattern),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Forward(Forward),
+    Redirect(Redirect),
+    /// A status from 200 to 599, and a body of at most [`MAX_BODY_BYTES`].
+    Respond {
+        status: u16,
+        body: Vec<u8>,
+    },
+}
+
+pub const MAX_BODY_BYTES: usize = 1 << 20;
+
+impl Action {
+    pub fn status(status: u16) -> Action {
+        Action::Respond { status, body: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Forward {
+    /// Those of weight 0 are left out. With none left the answer is 500. The weights add up to at most `u32::MAX`.
+    pub backends: Vec<Backend>,
+    pub host: Option<String>,
+    pub path: Option<Rewrite>,
+    /// For the whole request. Zero, the default, is no limit.
+    pub timeout: Duration,
+    /// For each try. Zero is no limit of its own.
+    pub try_timeout: Duration,
+    pub retry: Option<Retry>,
+    pub mirrors: Vec<Mirror>,
+}
+
+impl Forward {
+    /// The backends that get requests, with their clusters.
+    pub fn usable(&self) -> impl Iterator<Item = (&Backend, &Arc<Cluster>)> {
+        let weighted = self.backends.iter().filter(|backend| backend.weight > 0);
+        weighted.filter_map(|backend| Some((backend, backend.cluster.as_ref().ok()?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Backend {
+    /// Or why there is none, in which case this share of requests is answered 500.
+    pub cluster: Result<Arc<Cluster>, Arc<str>>,
+    pub weight: u32,
+    /// Goes before [`Forward::host`].
+    pub host: Option<String>,
+    /// Applied after the route's.
+    pub request_headers: HeaderEdits,
+    pub response_headers: HeaderEdits,
+}
+
+impl Backend {
+    pub fn new(cluster: Result<Arc<Cluster>, Arc<str>>, weight: u32) -> Backend {
+        let (request_headers, response_headers) = Default::default();
+        Backend { cluster, weight, host: None, request_headers, response_headers }
+    }
+}
+
+/// A change to the path. The query stays.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Rewrite {
+    Whole(String),
+    /// Replaces the segments that the route's [`Path::Segments`] or [`Path::Any`] matched, and doubles no slash.
+    Segments(String),
+    /// Replaces the characters that the route's path matched: for an exact path or a regular expression, all.
+    Matched(String),
+    /// Replaces every match. `\1` in the replacement is a group.
+    Regex(Pattern, String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Retry {
+    /// After the first try.
+    pub retries: u32,
+    /// Envoy's `retry_on` conditions, with commas between them. The codes need `retriable-status-codes` here.
+    pub on: String,
+    pub codes: Vec<u32>,
+    /// The base of an exponential back-off with jitter. Zero is Envoy's default.
+    pub backoff: Duration,
+    pub avoid_previous_hosts: bool,
+    pub other_priorities: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Mirror {
+    pub cluster: Arc<Cluster>,
+    pub share: Share,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Redirect {
+    /// 301, 302, 303, 307 or 308.
+    pub status: u16,
+    pub scheme: Option<String>,
+    pub host: Option<String>,
+    pub port: RedirectPort,
+    pub path: Option<Rewrite>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RedirectPort {
+    /// Whatever the host has.
+    Unchanged,
+    Number(u16),
+    /// This one, which is the scheme's default and so need not be written.
+    Default(u16),
+}
+
+/// Names are in lower case, and pass [`super::check_header_edit`]. Removals come first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HeaderEdits {
+    pub set: Vec<(String, String)>,
+    pub add: Vec<(String, String)>,
+    pub remove: Vec<String>,
+    /// Whether `%...%` in a value is one of Envoy's substitutions. If so the translator has checked them all.
+    pub substitutes: bool,
+}
+
+impl HeaderEdits {
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cors {
+    pub origins: Vec<Text>,
+    /// A lone `*` repeats what the preflight request asked for. The same goes for `headers`.
+    pub methods: Vec<String>,
+    pub headers: Vec<String>,
+    pub exposed: Vec<String>,
+    pub max_age_seconds: Option<u64>,
+    pub credentials: bool,
+    /// Whether a preflight request from another origin goes to the backend. If not, the proxy answers it.
+    pub forward_other_preflights: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Faults {
+    pub delay: Option<(Duration, Share)>,
+    pub abort: Option<(Abort, Share)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Abort {
+    Http(u16),
+    Grpc(u32),
+}

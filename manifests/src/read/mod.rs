@@ -1,0 +1,201 @@
+//! Files to objects: what a Kubernetes API server would check and fill in.
+
+mod names;
+mod object;
+mod schema;
+mod walk;
+
+use std::collections::BTreeMap;
+
+use chancery_proto::reading::{self, Budget, Member, Node, Report, Subject, printable, quote};
+use chancery_proto::{Class, Problems, Source};
+use serde_json::Value;
+
+pub(crate) use self::names::{is_label, is_name, is_namespace};
+use crate::kind::{GATEWAY_API, ISTIO};
+use crate::{Kind, ObjectId, Written};
+
+/// What some files hold.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// In the order of the files. No two have the same id.
+    pub objects: Vec<Written>,
+    pub warnings: Vec<String>,
+}
+
+/// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. It need not parse.
+pub fn holds_manifests(bytes: &[u8]) -> bool {
+    let Ok(text) = chancery_proto::to_text(bytes) else { return false };
+    let has_line =
+        |key: &str| text.lines().any(|line| line.trim_start_matches('\u{feff}').starts_with(key));
+    if has_line("apiVersion:") {
+        return true;
+    }
+    if !text.contains("apiVersion") && !has_line("kind:") {
+        return false;
+    }
+    let is_object = |node: &Node| node.get("kind").is_some() || node.get("apiVersion").is_some();
+    match reading::parse(bytes, &mut Budget::default()) {
+        Ok(parsed) => parsed.documents.iter().flat_map(Node::items).any(is_object),
+        Err(_) => text.contains("\"apiVersion\""),
+    }
+}
+
+/// Reads every object of the files, or reports all their faults. Objects that name no namespace get `namespace`.
+pub fn read(files: &[Source<'_>], namespace: &str) -> Result<Batch, Problems> {
+    if !is_namespace(namespace) {
+        return Err(Problems::new(
+            Class::Invalid,
+            format!("{} is not a namespace", quote(namespace)),
+        ));
+    }
+    let mut reader = Reader { namespace, ..Reader::default() };
+    let (mut budget, mut is_empty) = (Budget::default(), true);
+    for file in files {
+        reader.file = Subject { file: file.name.map(str::to_owned), resource: None };
+        match reading::parse(file.bytes, &mut budget) {
+            Ok(parsed) => {
+                for Member { key, line, .. } in &parsed.replaced {
+                    reader.error("", *line, &format!("{} is given again further on", quote(key)));
+                }
+                is_empty &= parsed.documents.is_empty();
+                parsed
+                    .documents
+                    .iter()
+                    .flat_map(Node::items)
+                    .for_each(|node| reader.document(node, None));
+            }
+            Err(Problems { class, errors }) => {
+                is_empty = false;
+                for it in errors {
+                    reader
+                        .report
+                        .refuse(class, reader.file.problem("", it.line.unwrap_or(0), &it.message));
+                }
+            }
+        }
+    }
+    if is_empty {
+        return Err(Problems::new(Class::Unreadable, "the input is empty"));
+    }
+    for (kind, (count, first)) in reader.skipped {
+        let more = if count > 1 { format!(", with {} more", count - 1) } else { String::new() };
+        let message = format!("skipped{more}: Chancery does not use the kind {kind}");
+        reader.report.warn(|| chancery_proto::Problem { message, ..first });
+    }
+    Ok(Batch { warnings: reader.report.finish()?, objects: reader.objects })
+}
+
+/// The paths of the real fields that a stored object sets and that have no effect.
+pub(crate) fn unsupported(kind: Kind, json: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    walk::find_unsupported(schema::record(kind.label()), json, "", &mut found);
+    found
+}
+
+#[derive(Default)]
+struct Reader<'a> {
+    namespace: &'a str,
+    file: Subject,
+    report: Report,
+    objects: Vec<Written>,
+    /// Each object's place in `objects`, and where it was written.
+    seen: BTreeMap<ObjectId, (usize, String)>,
+    /// For each kind that is not ours: how many, and the first.
+    skipped: BTreeMap<String, (usize, chancery_proto::Problem)>,
+}
+
+impl Reader<'_> {
+    fn error(&mut self, field: &str, line: u32, message: &str) {
+        self.report.error(|| self.file.problem(field, line, message));
+    }
+
+    /// `implied` is the API version and kind of the typed list that the document stands in.
+    fn document(&mut self, node: &Node, implied: Option<(&str, &str)>) {
+        let Some(members) = node.members() else {
+            // Not quoted: it may be a stray piece of a Secret.
+            return self.error("", node.line, "expected an object with apiVersion and kind");
+        };
+        let text = |key| node.get(key).and_then(Node::text);
+        let Some((api_version, name)) = text("apiVersion").zip(text("kind")).or(implied) else {
+            let missing = if text("kind").is_none() { "kind" } else { "apiVersion" };
+            let is_envoys = node.get("static_resources").or(node.get("resources")).is_some();
+            let why = if is_envoys {
+                "; Envoy's own configuration must be applied apart from manifests"
+            } else {
+                ""
+            };
+            return self.error(missing, node.line, &format!("is required{why}"));
+        };
+        if let Some(item) =
+            name.strip_suffix("List").filter(|_| members.iter().any(|it| &*it.key == "items"))
+        {
+            let implied = (!item.is_empty()).then_some((api_version, item));
+            let items = node.get("items").map_or(&[][..], Node::items);
+            return items
+                .iter()
+                .filter(|it| !it.is_null())
+                .for_each(|it| self.document(it, implied));
+        }
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let line = |key| node.get(key).map_or(node.line, |it| it.line);
+        match Kind::find(group, name) {
+            Some(kind) if kind.versions().contains(&version) => {
+                self.object(kind, api_version, node)
+            }
+            Some(kind) => {
+                let known = kind.versions().join(", ");
+                let message =
+                    format!("{kind} has no version {}; expected one of: {known}", quote(version));
+                self.error("apiVersion", line("apiVersion"), &message);
+            }
+            None => match misspelling(group, name) {
+                Some((field, message)) => self.error(field, line(field), &message),
+                None => self.skip(api_version, name, node),
+            },
+        }
+    }
+
+    fn object(&mut self, kind: Kind, api_version: &str, node: &Node) {
+        let read =
+            object::read(kind, api_version, node, self.namespace, &self.file, &mut self.report);
+        let Some(written) = read else { return };
+        match self.seen.get(&written.id) {
+            // Files of one folder often each declare their Namespace.
+            Some((index, _)) if self.objects[*index].json == written.json => {}
+            Some((_, place)) => {
+                let message =
+                    format!("{} is given twice, with different content; first {place}", written.id);
+                self.error("metadata.name", node.line, &message);
+            }
+            None => {
+                let file =
+                    self.file.file.as_ref().map_or(String::new(), |name| format!("in {name} "));
+                let place = format!("{file}on line {}", node.line);
+                self.seen.insert(written.id.clone(), (self.objects.len(), place));
+                self.objects.push(written);
+            }
+        }
+    }
+
+    fn skip(&mut self, api_version: &str, kind: &str, node: &Node) {
+        let name = node.get("metadata").and_then(|it| it.get("name")).and_then(Node::text);
+        let kind = printable(kind, 100);
+        let first = || self.file.named(&kind, name.unwrap_or_default()).problem("", node.line, "");
+        let key = format!("{kind} of {}", printable(api_version, 100));
+        self.skipped.entry(key).or_insert_with(|| (0, first())).0 += 1;
+    }
+}
+
+/// Skipping a route because of a slip in its kind or group would lose it with only a warning.
+fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
+    const REAL: [&str; 3] = ["UDPRoute", "Endpoints", "Node"];
+    let kinds = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name);
+    if let Some(hint) = reading::hint(name, kinds).filter(|_| !REAL.contains(&name)) {
+        return Some(("kind", format!("{} is not a kind{hint}", quote(name))));
+    }
+    let groups = Kind::ALL.into_iter().filter(|kind| kind.name() == name).map(Kind::group);
+    let ours = groups.filter(|group| [GATEWAY_API, ISTIO].contains(group));
+    let hint = reading::hint(group, ours)?;
+    Some(("apiVersion", format!("the group {} has no {name}{hint}", quote(group))))
+}

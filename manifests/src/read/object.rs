@@ -1,0 +1,176 @@
+//! One object of a known kind.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use chancery_proto::PLACEHOLDER;
+use chancery_proto::reading::{Node, Report, Subject, quote};
+use serde_json::{Map, Value};
+
+use super::walk::Walker;
+use super::{is_label, is_name, is_namespace, schema};
+use crate::object::{self, Fault};
+use crate::{Kind, ObjectId, Written};
+
+/// As Kubernetes has it.
+const MAX_OBJECT_BYTES: usize = 3 << 19;
+/// A copy of the object that kubectl keeps. For a Secret it holds the values.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// `None` if it has faults, which are then in the report.
+pub fn read(
+    kind: Kind,
+    api_version: &str,
+    node: &Node,
+    default_namespace: &str,
+    file: &Subject,
+    report: &mut Report,
+) -> Option<Written> {
+    let id_of = |namespace: Option<&str>, name: Option<&str>| {
+        let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(default_namespace);
+        ObjectId::new(
+            kind,
+            if kind.is_namespaced() { namespace } else { "" },
+            name.unwrap_or_default(),
+        )
+    };
+    let given = |key| node.get("metadata")?.get(key)?.text();
+    let ObjectId { namespace, name, .. } = id_of(given("namespace"), given("name"));
+    let subject = &file.named(kind, format!("{namespace}/{name}").trim_start_matches('/'));
+
+    let errors = report.error_count();
+    let mut walker =
+        Walker { report, subject, is_secret: kind == Kind::Secret, path: String::new() };
+    let fields = walker.record(node, &[schema::record("Object"), schema::record(kind.label())]);
+    if report.error_count() > errors {
+        return None;
+    }
+
+    let id = id_of(fields["metadata"]["namespace"].as_str(), fields["metadata"]["name"].as_str());
+    let mut faults = Vec::new();
+    let (metadata, created_ms) = metadata(&id, &fields["metadata"], &mut faults);
+    let mut json = serde_json::json!({"apiVersion": api_version, "kind": kind.name()});
+    json.as_object_mut()?.extend(fields.as_object()?.clone());
+    json["metadata"] = metadata;
+    if kind == Kind::Secret {
+        secret_data(json.as_object_mut()?, &mut faults);
+    }
+    let size = json.to_string().len();
+    if size > MAX_OBJECT_BYTES {
+        faults.push(fault("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
+    } else if let Err(error) = object::typed(kind, &json, Some(&mut faults)) {
+        faults.push(fault("", error.to_string()));
+    }
+    for Fault { field, message } in &faults {
+        report.error(|| subject.problem(field, line_of(node, field), message));
+    }
+    faults.is_empty().then_some(Written { id, json, created_ms })
+}
+
+fn fault(field: &str, message: impl Into<String>) -> Fault {
+    Fault { field: field.to_owned(), message: message.into() }
+}
+
+/// What is stored of the metadata, and the creation time that it gives.
+fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Option<u64>) {
+    const NAME_RULE: &str = "lower-case letters, digits and `-`";
+    // These become labels of a host name.
+    let is_short = matches!(id.kind, Kind::Namespace | Kind::Service);
+    if is_short && !is_namespace(&id.name) {
+        faults.push(fault("metadata.name", format!("must be 1 to 63 {NAME_RULE}")));
+    } else if !is_name(&id.name) {
+        faults.push(fault("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`")));
+    }
+    let mut stored = serde_json::json!({"name": id.name});
+    if id.kind.is_namespaced() {
+        if !is_namespace(&id.namespace) {
+            faults.push(fault("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}")));
+        }
+        stored["namespace"] = (*id.namespace).into();
+    }
+
+    let mapping = |key: &str| given[key].as_object().cloned().unwrap_or_default();
+    let (mut labels, mut annotations) = (mapping("labels"), mapping("annotations"));
+    for (key, value) in &labels {
+        let value = value.as_str().unwrap_or_default();
+        if !is_label(key, value) {
+            let message = format!(
+                "{} with the value {} is not a label: each part is up to 63 letters, digits, `-`, `_` and `.`",
+                quote(key),
+                quote(value)
+            );
+            faults.push(fault("metadata.labels", message));
+        }
+    }
+    if id.kind == Kind::Namespace {
+        labels.insert(NAMESPACE_LABEL.to_owned(), (*id.name).into());
+        labels.sort_keys();
+    }
+    annotations.shift_remove(LAST_APPLIED);
+    for (key, entries) in [("labels", labels), ("annotations", annotations)] {
+        if !entries.is_empty() {
+            stored[key] = entries.into();
+        }
+    }
+
+    let created = given["creationTimestamp"].as_str().map(object::parse_time);
+    if created == Some(None) {
+        faults
+            .push(fault("metadata.creationTimestamp", "expected a time like 2026-01-31T12:00:00Z"));
+    }
+    (stored, created.flatten())
+}
+
+/// Folds `stringData` into `data`, so that there is one place to redact.
+fn secret_data(secret: &mut Map<String, Value>, faults: &mut Vec<Fault>) {
+    let mut take = |key| match secret.shift_remove(key) {
+        Some(Value::Object(entries)) => entries,
+        _ => Map::new(),
+    };
+    let (mut data, plain) = (take("data"), take("stringData"));
+    for (key, value) in data.iter_mut().filter(|(_, value)| *value != PLACEHOLDER) {
+        let text: String = value.as_str().unwrap_or_default().split_ascii_whitespace().collect();
+        if STANDARD.decode(&text).is_err() {
+            faults.push(fault(
+                &format!("data.{key}"),
+                "is not base64; plain text goes under stringData",
+            ));
+        }
+        *value = text.into();
+    }
+    for (key, value) in plain {
+        let text = value.as_str().unwrap_or_default();
+        data.insert(
+            key,
+            if text == PLACEHOLDER { value.clone() } else { STANDARD.encode(text).into() },
+        );
+    }
+    data.sort_keys();
+    secret.insert("data".to_owned(), data.into());
+}
+
+/// The line of a field such as `spec.rules[0].name`, or of as much of that path as was written.
+fn line_of(mut node: &Node, field: &str) -> u32 {
+    let (mut line, mut rest) = (node.line, field);
+    while !rest.is_empty() {
+        if let Some((index, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            let Some(item) = index.parse().ok().and_then(|index: usize| node.items().get(index))
+            else {
+                break;
+            };
+            (node, line, rest) = (item, item.line, after);
+        } else {
+            // A key may hold dots itself, as `tls.crt` does.
+            let after = |key: &str| {
+                rest.strip_prefix(key).filter(|it| it.is_empty() || it.starts_with(['.', '[']))
+            };
+            let mut members = node.members().unwrap_or_default().iter();
+            let Some((member, after)) = members.find_map(|it| Some((it, after(&it.key)?))) else {
+                break;
+            };
+            (node, line, rest) = (&member.value, member.line, after);
+        }
+        rest = rest.strip_prefix('.').unwrap_or(rest);
+    }
+    line
+}

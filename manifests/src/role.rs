@@ -1,0 +1,91 @@
+//! What a proxy is for, and the snapshot that serves it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::read::{is_label, is_name, is_namespace};
+
+/// Its text form is the name of its snapshot, and the `node.cluster` of its proxies. That is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// Serves a Gateway API Gateway: `@gateway/NAMESPACE/NAME`.
+    Gateway { namespace: String, name: String },
+    /// Has these labels, and serves every Istio Gateway whose selector they satisfy: `@selector/KEY=VALUE,...`.
+    Selector(BTreeMap<String, String>),
+    /// Carries the outbound traffic of a workload in this namespace: `@sidecar/NAMESPACE`.
+    Sidecar(String),
+}
+
+impl Role {
+    /// From `NAMESPACE/NAME`.
+    pub fn gateway(text: &str) -> Result<Role, String> {
+        match text.split_once('/') {
+            Some((namespace, name)) if is_namespace(namespace) && is_name(name) => {
+                Ok(Role::Gateway { namespace: namespace.to_owned(), name: name.to_owned() })
+            }
+            _ => Err("expected NAMESPACE/NAME, in lower case".to_owned()),
+        }
+    }
+
+    /// From `KEY=VALUE`, or several with commas between them.
+    pub fn selector(text: &str) -> Result<Role, String> {
+        let mut labels = BTreeMap::new();
+        for pair in text.split(',') {
+            let Some((key, value)) = pair.split_once('=').filter(|(k, v)| is_label(k, v)) else {
+                return Err("expected labels as KEY=VALUE, with commas between them".to_owned());
+            };
+            if labels.insert(key.to_owned(), value.to_owned()).is_some() {
+                return Err(format!("the label {key} is given twice"));
+            }
+        }
+        Ok(Role::Selector(labels))
+    }
+
+    pub fn sidecar(namespace: &str) -> Result<Role, String> {
+        match is_namespace(namespace) {
+            true => Ok(Role::Sidecar(namespace.to_owned())),
+            false => Err("expected a namespace: lower-case letters, digits and `-`".to_owned()),
+        }
+    }
+
+    /// The role whose snapshot has exactly this name.
+    pub fn of_snapshot(name: &str) -> Option<Role> {
+        let role = match name.split_once('/')? {
+            ("@gateway", rest) => Role::gateway(rest),
+            ("@selector", rest) => Role::selector(rest),
+            ("@sidecar", rest) => Role::sidecar(rest),
+            _ => return None,
+        };
+        role.ok().filter(|role| role.to_string() == name)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Role::Gateway { namespace, name } => write!(f, "@gateway/{namespace}/{name}"),
+            Role::Selector(labels) => {
+                let pairs: Vec<_> = labels.iter().map(|(k, v)| format!("{k}={v}")).collect();
+                write!(f, "@selector/{}", pairs.join(","))
+            }
+            Role::Sidecar(namespace) => write!(f, "@sidecar/{namespace}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_role_has_one_snapshot_name() {
+        let role = Role::selector("istio=ingress,app.kubernetes.io/name=edge").unwrap();
+        assert_eq!(role.to_string(), "@selector/app.kubernetes.io/name=edge,istio=ingress");
+        assert_eq!(Role::of_snapshot(&role.to_string()), Some(role));
+        assert_eq!(Role::of_snapshot("@gateway/infra/edge"), Role::gateway("infra/edge").ok());
+        assert_eq!(Role::of_snapshot("@sidecar/shop"), Some(Role::Sidecar("shop".to_owned())));
+        for name in ["@selector/b=1,a=2", "@selector/", "@gateway/edge", "@sidecar/A", "edge"] {
+            assert_eq!(Role::of_snapshot(name), None, "{name}");
+        }
+    }
+}

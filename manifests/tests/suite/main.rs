@@ -1,0 +1,17 @@
+//! The crate through its public functions.
+
+mod golden;
+mod reading;
+
+use chancery_manifests::{Batch, Objects, read};
+use chancery_proto::{Problems, Source};
+
+fn read_text(text: &str) -> Result<Batch, Problems> {
+    read(&[Source { name: None, bytes: text.as_bytes() }], "default")
+}
+
+/// Each object is a second younger than the one before it, unless it gives its own `creationTimestamp`.
+fn admit(batch: &Batch) -> Objects {
+    let times = (1_700_000_000_000..).step_by(1000);
+    batch.objects.iter().zip(times).map(|(it, now_ms)| it.admit(None, now_ms).unwrap()).collect()
+}
