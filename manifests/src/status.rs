@@ -23,6 +23,8 @@ pub(crate) const RESOLVED_REFS: &str = "ResolvedRefs";
 pub(crate) const PROGRAMMED: &str = "Programmed";
 /// Another object claims the same thing.
 pub(crate) const CONFLICTED: &str = "Conflicted";
+/// Something that goes first takes all of a route's traffic.
+pub(crate) const SHADOWED: &str = "Shadowed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Truth {

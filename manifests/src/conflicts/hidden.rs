@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{HashMap, Match, Origin, Path, Proxy, Test, Text, VirtualHost};
-use crate::status::{Condition, Statuses};
+use crate::status::{Condition, SHADOWED, Statuses};
 
 /// How many earlier routes with a fitting path and header one route is compared with.
 const MAX_COMPARED: usize = 64;
@@ -30,7 +30,7 @@ pub fn note_hidden<'a>(all: impl Iterator<Item = &'a Hidden>, statuses: &mut Sta
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
         );
         statuses
-            .note(&route.object, Condition::new("Shadowed", true, "HiddenByEarlierRoute", message));
+            .note(&route.object, Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message));
     }
 }
 

@@ -1,15 +1,56 @@
 //! Gateway API objects to the route model.
+//!
+//! Each Gateway of ours becomes a [`Site`]. Routes are then attached oldest first, so that wherever two conflict or
+//! room runs out, the one that was there keeps working.
+
+mod attach;
+mod backend_tls;
+mod backends;
+mod class;
+mod filters;
+mod hostname;
+mod hosts;
+mod listener;
+mod matching;
+mod mesh;
+mod plan;
+mod ports;
+mod problem;
+mod references;
+mod site;
+mod spec;
+mod streams;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
+use self::backends::{Backends, Client, Traffic};
+use self::filters::Entrance;
+use self::hostname::Host;
+use self::mesh::Frontends;
+use self::plan::Plan;
+use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
+use self::references::References;
+use self::site::Site;
+pub use self::spec::{
+    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant, TcpRoute,
+    TlsRoute,
+};
+use self::spec::{RouteSpec, Scope, names_kind};
 use crate::mesh::Claim;
 use crate::model::Proxy;
 use crate::services::Services;
-use crate::status::Statuses;
-use crate::{Objects, Role};
+use crate::status::{ParentStatus, Statuses};
+use crate::{Condition, Kind, Object, ObjectId, Objects, ParentRef, Role};
 
 /// The `controllerName` of the GatewayClasses that are served.
 pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
+
+/// How many routes and filter chains one Gateway, or the mesh, may come to. A match counts once for each listener
+/// and hostname that it serves, so a few objects could otherwise ask for millions.
+const MAX_ENTRIES: usize = 100_000;
+/// As many as the specification's status holds.
+const MAX_PARENTS: usize = 32;
 
 #[derive(Default)]
 pub struct Translation {
@@ -19,66 +60,212 @@ pub struct Translation {
     pub claims: Vec<Claim>,
 }
 
+/// A route of any kind.
+struct Routed<'a> {
+    object: &'a Object,
+    plan: &'a Plan,
+    /// At least one, and no two the same.
+    hostnames: Vec<Host<'a>>,
+}
+
+/// What became of a route at one parent.
+#[derive(Default)]
+struct Outcome {
+    refusal: Option<Problem>,
+    /// Whether its backends were looked up.
+    is_resolved: bool,
+    unresolved: Vec<Problem>,
+    remark: Option<Condition>,
+}
+
+struct Translator<'a, 's> {
+    objects: &'a Objects,
+    sites: BTreeMap<(&'a str, &'a str), Site<'a>>,
+    /// The Gateways that take the routes which ask for a default one.
+    defaults: Vec<ParentRef>,
+    frontends: Frontends<'a>,
+    backends: Backends<'a, 's>,
+    statuses: &'s mut Statuses,
+}
+
 pub fn translate(
-    _objects: &Objects,
-    _services: &Services<'_>,
-    _statuses: &mut Statuses,
+    objects: &Objects,
+    services: &Services<'_>,
+    statuses: &mut Statuses,
 ) -> Translation {
-    Translation::default()
+    class::report(objects, statuses);
+    let references = References::new(objects);
+    let mut translator = Translator {
+        objects,
+        sites: BTreeMap::new(),
+        defaults: Vec::new(),
+        frontends: Frontends::default(),
+        backends: Backends::new(&references, services),
+        statuses,
+    };
+    objects.all::<Gateway>().for_each(|gateway| translator.add_gateway(&references, gateway));
+
+    let mut routes: Vec<(&Object, &RouteSpec)> = Vec::new();
+    routes.extend(objects.all::<HttpRoute>().map(|(object, it)| (object, &it.0)));
+    routes.extend(objects.all::<GrpcRoute>().map(|(object, it)| (object, &it.0)));
+    routes.extend(objects.all::<TlsRoute>().map(|(object, it)| (object, &it.0)));
+    routes.extend(objects.all::<TcpRoute>().map(|(object, it)| (object, &it.0)));
+    routes.sort_by_key(|(object, _)| object.seniority());
+    // At a Service the kind decides before age does.
+    for (object, spec) in routes.iter().filter(|(object, _)| object.id.kind == Kind::GrpcRoute) {
+        translator.add_route(object, spec, is_service);
+    }
+    for (object, spec) in routes {
+        translator
+            .add_route(object, spec, |it| object.id.kind != Kind::GrpcRoute || !is_service(it));
+    }
+
+    let Translator { sites, frontends, backends, statuses, .. } = translator;
+    backends.policies.report(statuses);
+    let proxies = sites.into_values().map(|site| site.finish(statuses)).collect();
+    Translation { proxies, claims: frontends.claims() }
 }
 
-#[derive(serde::Deserialize)]
-pub struct GatewayClass {}
+impl<'a> Translator<'a, '_> {
+    fn add_gateway(
+        &mut self,
+        references: &References<'_>,
+        (object, spec): (&'a Object, &'a Gateway),
+    ) {
+        let (id, class_name) = (&object.id, &spec.gateway_class_name);
+        match self.objects.find::<GatewayClass>("", class_name) {
+            Some(class) if class.1.is_ours() => {
+                self.sites.insert(
+                    (&id.namespace, &id.name),
+                    Site::new(references, (object, spec), class),
+                );
+                if spec.default_scope == Scope::All {
+                    self.defaults.push(parent_ref(id));
+                }
+            }
+            Some(_) => {}
+            None => {
+                let message = format!(
+                    "there is no GatewayClass {class_name}; apply one with the controllerName {CONTROLLER_NAME}"
+                );
+                self.statuses
+                    .of(object)
+                    .conditions
+                    .push(accepted([&Problem::new("Pending", message)]));
+            }
+        }
+    }
 
-impl crate::object::Spec for GatewayClass {
-    const KIND: crate::Kind = crate::Kind::GatewayClass;
+    fn add_route(
+        &mut self,
+        object: &'a Object,
+        spec: &'a RouteSpec,
+        is_due: impl Fn(&ParentRef) -> bool,
+    ) {
+        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|it| Host::new(it)).collect();
+        hostnames.sort_unstable();
+        hostnames.dedup();
+        if hostnames.is_empty() {
+            hostnames.push(Host::ANY);
+        }
+        let route = Routed { object, plan: spec.plan(object), hostnames };
+
+        let mut defaults = Vec::new();
+        if spec.use_default_gateways == Scope::All {
+            let key = |it: &ParentRef| {
+                (
+                    it.kind.clone(),
+                    it.namespace.as_ref().unwrap_or(&object.id.namespace).clone(),
+                    it.name.clone(),
+                )
+            };
+            let is_new =
+                |default: &&ParentRef| spec.parent_refs.iter().all(|it| key(it) != key(default));
+            defaults.extend(self.defaults.iter().filter(is_new).take(MAX_PARENTS).cloned());
+        }
+        for parent in
+            spec.parent_refs.iter().chain(&defaults).take(MAX_PARENTS).filter(|it| is_due(it))
+        {
+            if let Some(outcome) = self.attach(&route, parent) {
+                let conditions = self.conditions(&route, parent, outcome);
+                let (parent_ref, controller_name) = (parent.clone(), CONTROLLER_NAME.into());
+                let parents = &mut self.statuses.of(object).parents;
+                parents.reserve_exact(1);
+                parents.push(ParentStatus { parent_ref, controller_name, conditions });
+            }
+        }
+    }
+
+    /// `None` if the parent is another controller's.
+    fn attach(&mut self, route: &Routed<'a>, parent: &ParentRef) -> Option<Outcome> {
+        let Translator { objects, sites, frontends, backends, statuses, .. } = self;
+        let ParentRef { group, kind, name, .. } = parent;
+        let namespace = parent.namespace.as_ref().unwrap_or(&route.object.id.namespace);
+        let result = if is_service(parent) {
+            frontends.attach(objects, route, parent, backends)
+        } else if !names_kind(group, kind, Kind::Gateway) {
+            let message = format!(
+                "the parent is a {kind} of the group \"{group}\"; it must be a Gateway, or a Service of the group \"\""
+            );
+            Err(Problem::new(UNSUPPORTED_VALUE, message))
+        } else if let Some((Object { id, .. }, _)) = objects.find::<Gateway>(namespace, name) {
+            let site = sites.get_mut(&(&*id.namespace, &*id.name))?;
+            Ok(attach::attach(objects, site, route, parent, backends, statuses))
+        } else {
+            Err(Problem::new("NoMatchingParent", format!("there is no Gateway {namespace}/{name}")))
+        };
+        Some(
+            result
+                .unwrap_or_else(|refusal| Outcome { refusal: Some(refusal), ..Outcome::default() }),
+        )
+    }
+
+    fn conditions(
+        &mut self,
+        route: &Routed<'a>,
+        parent: &ParentRef,
+        mut outcome: Outcome,
+    ) -> Vec<Condition> {
+        let (id, plan) = (&route.object.id, route.plan);
+        // A route that is not attached is still told of its backends.
+        if !outcome.is_resolved {
+            let needs_grants = !is_service(parent);
+            let client =
+                Client { parent: None, namespace: &id.namespace, needs_grants, certificate: None };
+            let mut resolve =
+                self.backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved);
+            plan.routes(Entrance { is_https: false, port: None }, &mut resolve);
+        }
+        let refusal = outcome.refusal.as_ref().or(plan.refusal());
+        let mut conditions =
+            vec![accepted(refusal), resolved_refs(plan.barriers.iter().chain(&outcome.unresolved))];
+        if refusal.is_none() {
+            conditions.extend(plan.partially_invalid().into_iter().chain(outcome.remark));
+        }
+        conditions
+    }
 }
 
-#[derive(serde::Deserialize)]
-pub struct Gateway {}
-
-impl crate::object::Spec for Gateway {
-    const KIND: crate::Kind = crate::Kind::Gateway;
+fn is_service(parent: &ParentRef) -> bool {
+    names_kind(&parent.group, &parent.kind, Kind::Service)
 }
 
-#[derive(serde::Deserialize)]
-pub struct HttpRoute {}
-
-impl crate::object::Spec for HttpRoute {
-    const KIND: crate::Kind = crate::Kind::HttpRoute;
+fn parent_ref(ObjectId { kind, namespace, name }: &ObjectId) -> ParentRef {
+    let (namespace, name) = (Some(namespace.clone()), name.clone());
+    ParentRef {
+        group: kind.group().into(),
+        kind: kind.name().into(),
+        namespace,
+        name,
+        section_name: None,
+        port: None,
+    }
 }
 
-#[derive(serde::Deserialize)]
-pub struct GrpcRoute {}
-
-impl crate::object::Spec for GrpcRoute {
-    const KIND: crate::Kind = crate::Kind::GrpcRoute;
-}
-
-#[derive(serde::Deserialize)]
-pub struct TlsRoute {}
-
-impl crate::object::Spec for TlsRoute {
-    const KIND: crate::Kind = crate::Kind::TlsRoute;
-}
-
-#[derive(serde::Deserialize)]
-pub struct TcpRoute {}
-
-impl crate::object::Spec for TcpRoute {
-    const KIND: crate::Kind = crate::Kind::TcpRoute;
-}
-
-#[derive(serde::Deserialize)]
-pub struct ReferenceGrant {}
-
-impl crate::object::Spec for ReferenceGrant {
-    const KIND: crate::Kind = crate::Kind::ReferenceGrant;
-}
-
-#[derive(serde::Deserialize)]
-pub struct BackendTlsPolicy {}
-
-impl crate::object::Spec for BackendTlsPolicy {
-    const KIND: crate::Kind = crate::Kind::BackendTlsPolicy;
+fn no_room(parent: impl Display) -> Problem {
+    let message = format!(
+        "it would take {parent} beyond {MAX_ENTRIES} routes, counting each match once for every listener and \
+         hostname that it serves"
+    );
+    Problem::new("TooManyRoutes", message)
 }

@@ -1,0 +1,160 @@
+//! BackendTLSPolicies: which one governs a Service's port, and their status.
+
+use std::sync::Arc;
+
+use super::CONTROLLER_NAME;
+use super::problem::{INVALID_KIND, Problem, accepted, resolved_refs};
+use super::references::References;
+use super::spec::{BackendTlsPolicy, PolicyTarget, ServerValidation};
+use crate::model::{AltName, ClientTls, HashMap, Secret};
+use crate::status::{AncestorStatus, Statuses};
+use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
+
+/// As many as the specification's status holds.
+const MAX_ANCESTORS: usize = 16;
+
+/// A Service's namespace and name, and one of its ports' names or `None` for all.
+type Section<'a> = (&'a str, &'a str, Option<&'a str>);
+
+pub struct Policy<'a> {
+    pub object: &'a Object,
+    spec: &'a BackendTlsPolicy,
+    /// Lacks a client certificate. With an error, nothing may be sent to the policy's targets.
+    pub tls: Result<ClientTls, Problem>,
+    /// Why it has no hold on some of its targets.
+    misses: Vec<Problem>,
+    unresolved: Vec<Problem>,
+}
+
+#[derive(Default)]
+pub struct Policies<'a> {
+    all: Vec<Policy<'a>>,
+    winners: HashMap<Section<'a>, usize>,
+    /// For each Service that a policy names, the parents whose routes send to it.
+    users: HashMap<(&'a str, &'a str), Vec<&'a ObjectId>>,
+}
+
+impl<'a> Policies<'a> {
+    pub fn new(references: &References<'a>) -> Policies<'a> {
+        let mut policies = Policies::default();
+        for (object, spec) in references.objects.oldest_first::<BackendTlsPolicy>() {
+            let mut unresolved = Vec::new();
+            let tls = client_tls(references, &object.id, &spec.validation, &mut unresolved);
+            let claim = |target| policies.claim(references.objects, object, target).err();
+            let misses = spec.target_refs.iter().filter_map(claim).collect();
+            policies.all.push(Policy { object, spec, tls, misses, unresolved });
+        }
+        policies
+    }
+
+    /// For the policy that is added next.
+    fn claim(
+        &mut self,
+        objects: &Objects,
+        policy: &'a Object,
+        target: &'a PolicyTarget,
+    ) -> Result<(), Problem> {
+        if !target.to.is(Kind::Service) {
+            return Err(Problem::new(
+                "Invalid",
+                format!("{} is not a Service", target.to.describe()),
+            ));
+        }
+        let (namespace, name, port) =
+            (&*policy.id.namespace, &*target.to.name, target.section_name.as_deref());
+        self.users.entry((namespace, name)).or_default();
+        let not_found = |message| Problem::new("TargetNotFound", message);
+        let (object, service) = (objects.find::<kube::Service>(namespace, name))
+            .ok_or_else(|| not_found(format!("there is no Service {namespace}/{name}")))?;
+        if let Some(port) = port.filter(|port| service.ports.iter().all(|it| it.name != *port)) {
+            return Err(not_found(format!("{} has no port named {port}", object.id)));
+        }
+        let winner = *self.winners.entry((namespace, name, port)).or_insert(self.all.len());
+        match self.all.get(winner) {
+            Some(older) => Err(Problem::new(
+                "Conflicted",
+                format!("{} already governs {}", older.object.id, object.id),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The policy for the named port goes before that for the whole Service. `user` becomes an ancestor of all
+    /// that name the Service.
+    pub fn consult(
+        &mut self,
+        namespace: &'a str,
+        service: &'a str,
+        port: &'a str,
+        user: Option<&'a ObjectId>,
+    ) -> Option<&Policy<'a>> {
+        let users = self.users.get_mut(&(namespace, service))?;
+        users.extend(user.filter(|user| users.len() < MAX_ANCESTORS && !users.contains(user)));
+        let mut sections = [Some(port), None].into_iter();
+        sections
+            .find_map(|port| self.winners.get(&(namespace, service, port)))
+            .map(|at| &self.all[*at])
+    }
+
+    pub fn report(&self, statuses: &mut Statuses) {
+        for Policy { object, spec, tls, misses, unresolved } in &self.all {
+            let targets = || spec.target_refs.iter().map(|target| &target.to);
+            let users =
+                targets().filter_map(|to| self.users.get(&(&*object.id.namespace, &*to.name)));
+            let mut users: Vec<_> = users.flatten().collect();
+            users.sort();
+            users.dedup();
+            let mut ancestors: Vec<_> =
+                users.iter().take(MAX_ANCESTORS).map(|id| super::parent_ref(id)).collect();
+            // A fault should show before any route depends on the policy.
+            if ancestors.is_empty() {
+                ancestors.extend(targets().take(1).map(|to| ParentRef {
+                    group: to.group.as_str().into(),
+                    kind: to.kind.as_str().into(),
+                    ..super::parent_ref(&ObjectId::new(
+                        Kind::Service,
+                        &object.id.namespace,
+                        &to.name,
+                    ))
+                }));
+            }
+            let conditions =
+                [accepted(tls.as_ref().err().into_iter().chain(misses)), resolved_refs(unresolved)];
+            statuses.of(object).ancestors.extend(ancestors.into_iter().map(|ancestor_ref| {
+                AncestorStatus {
+                    ancestor_ref,
+                    controller_name: CONTROLLER_NAME.into(),
+                    conditions: conditions.to_vec(),
+                }
+            }));
+        }
+    }
+}
+
+fn client_tls(
+    references: &References<'_>,
+    policy: &ObjectId,
+    validation: &ServerValidation,
+    unresolved: &mut Vec<Problem>,
+) -> Result<ClientTls, Problem> {
+    let trust: Arc<Secret> = match validation.well_known.as_deref() {
+        Some("System") => Secret::system_roots(),
+        Some(other) => {
+            let message = format!("wellKnownCACertificates can only be System, not {other}");
+            return Err(Problem::new("Invalid", message));
+        }
+        None => references
+            .authorities(policy, &validation.ca_certificate_refs, INVALID_KIND, unresolved)
+            .ok_or_else(|| {
+                Problem::new("NoValidCACertificate", "none of its CA certificates is usable")
+            })?,
+    };
+    let mut names: Vec<_> = (validation.subject_alt_names.iter())
+        .filter_map(|it| it.hostname.clone().map(AltName::Dns).or(it.uri.clone().map(AltName::Uri)))
+        .collect();
+    if names.is_empty() {
+        names.push(AltName::Dns(validation.hostname.clone()));
+    }
+    let server_name = Some(validation.hostname.clone());
+    Ok(ClientTls { server_name, trust: Some(trust), names, ..ClientTls::default() })
+}

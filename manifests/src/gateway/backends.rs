@@ -1,0 +1,167 @@
+//! A route's backend references to clusters.
+
+use std::sync::Arc;
+
+use super::backend_tls::Policies;
+use super::problem::{INVALID_KIND, Problem};
+use super::references::References;
+use super::spec::Target;
+use crate::model::{ClientTls, Cluster, HashMap, Protocol, Secret};
+use crate::services::Services;
+use crate::{Kind, ObjectId, kube};
+
+/// The proxies that will send to a backend.
+#[derive(Clone)]
+pub struct Client<'a> {
+    /// The Gateway or Service that the route is attached to, if that exists.
+    pub parent: Option<&'a ObjectId>,
+    pub namespace: &'a str,
+    /// In the mesh a route exposes nothing new, and so needs no ReferenceGrant.
+    pub needs_grants: bool,
+    /// The same for all clients with this parent.
+    pub certificate: Option<Arc<Secret>>,
+}
+
+/// What is sent to a backend.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Traffic {
+    Http,
+    Grpc,
+    Bytes,
+    /// The client's own TLS, which no policy wraps again.
+    Passthrough,
+}
+
+impl Traffic {
+    pub fn of(route: Kind) -> Traffic {
+        match route {
+            Kind::HttpRoute => Traffic::Http,
+            Kind::GrpcRoute => Traffic::Grpc,
+            _ => Traffic::Bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Wish<'a> {
+    parent: Option<&'a ObjectId>,
+    client_namespace: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+    port: u16,
+    traffic: Traffic,
+}
+
+pub struct Backends<'a, 's> {
+    references: &'s References<'a>,
+    services: &'s Services<'s>,
+    pub policies: Policies<'a>,
+    known: HashMap<Wish<'a>, Result<Arc<Cluster>, Problem>>,
+}
+
+impl<'a, 's> Backends<'a, 's> {
+    pub fn new(references: &'s References<'a>, services: &'s Services<'s>) -> Backends<'a, 's> {
+        Backends {
+            references,
+            services,
+            policies: Policies::new(references),
+            known: HashMap::default(),
+        }
+    }
+
+    /// A function from the references of `route` to clusters, which adds its failures to `unresolved`.
+    pub fn resolver(
+        &mut self,
+        route: &'a ObjectId,
+        client: &Client<'a>,
+        traffic: Traffic,
+        unresolved: &mut Vec<Problem>,
+    ) -> impl FnMut(&'a Target) -> Result<Arc<Cluster>, Arc<str>> {
+        move |target| {
+            self.resolve(route, client, traffic, target).map_err(|problem| {
+                if !unresolved.contains(&problem) {
+                    unresolved.push(problem.clone());
+                }
+                problem.message
+            })
+        }
+    }
+
+    fn resolve(
+        &mut self,
+        route: &'a ObjectId,
+        client: &Client<'a>,
+        traffic: Traffic,
+        Target { to, port }: &'a Target,
+    ) -> Result<Arc<Cluster>, Problem> {
+        if !to.is(Kind::Service) {
+            return Err(Problem::new(
+                INVALID_KIND,
+                format!("the backend {} is not a Service", to.describe()),
+            ));
+        }
+        if client.needs_grants {
+            self.references.permit(route, Kind::Service, to)?;
+        }
+        let wish = Wish {
+            parent: client.parent,
+            client_namespace: client.namespace,
+            namespace: to.namespace(&route.namespace),
+            name: &to.name,
+            port: port.unwrap_or_default(),
+            traffic,
+        };
+        if let Some(known) = self.known.get(&wish) {
+            return known.clone();
+        }
+        let cluster = self.cluster(wish, client);
+        self.known.insert(wish, cluster.clone());
+        cluster
+    }
+
+    fn cluster(&mut self, wish: Wish<'a>, client: &Client<'a>) -> Result<Arc<Cluster>, Problem> {
+        let Wish { namespace, name, port, traffic, .. } = wish;
+        let mut cluster = (self.services.backend(client.namespace, namespace, name, port))
+            .map_err(|why| Problem::new("BackendNotFound", why))?;
+        let service = self.references.objects.find::<kube::Service>(namespace, name);
+        let declared =
+            service.and_then(|(_, service)| service.ports.iter().find(|it| it.port == port));
+        let Some(declared) = declared.filter(|_| traffic != Traffic::Passthrough) else {
+            return Ok(cluster);
+        };
+
+        if traffic == Traffic::Grpc && cluster.protocol != Protocol::Http2 {
+            variant(&mut cluster, "h2").protocol = Protocol::Http2;
+        }
+        if let Some(policy) = self.policies.consult(namespace, name, &declared.name, client.parent)
+        {
+            let id = &policy.object.id;
+            let tls = policy.tls.clone().map_err(|problem| {
+                Problem::new(
+                    "InvalidBackendTLS",
+                    format!("{id} cannot be met: {}", problem.message),
+                )
+            })?;
+            let cluster = variant(&mut cluster, "tls");
+            cluster.tls = Some(ClientTls { certificate: client.certificate.clone(), ..tls });
+            cluster.sources.push(id.clone());
+        }
+        match declared.app_protocol.as_deref() {
+            Some(protocol @ ("https" | "kubernetes.io/wss"))
+                if traffic != Traffic::Bytes && cluster.tls.is_none() =>
+            {
+                let message = format!(
+                    "port {port} of Service {namespace}/{name} speaks {protocol}, and no BackendTLSPolicy names it"
+                );
+                Err(Problem::new("UnsupportedProtocol", message))
+            }
+            _ => Ok(cluster),
+        }
+    }
+}
+
+fn variant<'c>(cluster: &'c mut Arc<Cluster>, suffix: &str) -> &'c mut Cluster {
+    let cluster = Arc::make_mut(cluster);
+    cluster.name = format!("{}|{suffix}", cluster.name);
+    cluster
+}

@@ -1,0 +1,84 @@
+//! GatewayClasses: which are ours, and what they offer.
+
+use super::CONTROLLER_NAME;
+use super::problem::{Problem, accepted};
+use super::spec::{GatewayClass, Reference};
+use crate::status::{Feature, Statuses};
+use crate::{Object, Objects};
+
+/// The specification's names, sorted as it demands.
+const FEATURES: [&str; 44] = [
+    "BackendTLSPolicy",
+    "BackendTLSPolicySANValidation",
+    "GRPCRoute",
+    "GRPCRouteNamedRouteRule",
+    "Gateway",
+    "GatewayBackendClientCertificate",
+    "GatewayFrontendClientCertificateValidation",
+    "GatewayFrontendClientCertificateValidationInsecureFallback",
+    "GatewayHTTPListenerIsolation",
+    "GatewayHTTPSListenerDetectMisdirectedRequests",
+    "GatewayPort8080",
+    "GatewayStaticAddresses",
+    "HTTPRoute",
+    "HTTPRoute303RedirectStatusCode",
+    "HTTPRoute307RedirectStatusCode",
+    "HTTPRoute308RedirectStatusCode",
+    "HTTPRouteBackendProtocolH2C",
+    "HTTPRouteBackendProtocolWebSocket",
+    "HTTPRouteBackendRequestHeaderModification",
+    "HTTPRouteBackendTimeout",
+    "HTTPRouteCORS",
+    "HTTPRouteDestinationPortMatching",
+    "HTTPRouteHostRewrite",
+    "HTTPRouteMethodMatching",
+    "HTTPRouteNamedRouteRule",
+    "HTTPRouteParentRefPort",
+    "HTTPRoutePathRedirect",
+    "HTTPRoutePathRewrite",
+    "HTTPRoutePortRedirect",
+    "HTTPRouteQueryParamMatching",
+    "HTTPRouteRequestMirror",
+    "HTTPRouteRequestMultipleMirrors",
+    "HTTPRouteRequestPercentageMirror",
+    "HTTPRouteRequestTimeout",
+    "HTTPRouteResponseHeaderModification",
+    "HTTPRouteRetry",
+    "HTTPRouteRetryBackendTimeout",
+    "HTTPRouteRetryConnectionError",
+    "HTTPRouteSchemeRedirect",
+    "ReferenceGrant",
+    "TCPRoute",
+    "TLSRoute",
+    "TLSRouteModeMixed",
+    "TLSRouteModeTerminate",
+];
+
+impl GatewayClass {
+    pub fn is_ours(&self) -> bool {
+        self.controller_name == CONTROLLER_NAME
+    }
+}
+
+pub fn report(objects: &Objects, statuses: &mut Statuses) {
+    for (object, class) in objects.all::<GatewayClass>().filter(|(_, class)| class.is_ours()) {
+        let status = statuses.of(object);
+        status.conditions.push(accepted(&refuse_parameters(object, &class.parameters_ref)));
+        status.supported_features = FEATURES.map(|name| Feature { name: name.into() }).into();
+    }
+}
+
+pub fn refuse_parameters(holder: &Object, parameters: &Option<Reference>) -> Option<Problem> {
+    let parameters = parameters.as_ref()?.describe();
+    let message =
+        format!("{} has the parametersRef {parameters}, and Chancery takes none", holder.id);
+    Some(Problem::new("InvalidParameters", message))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn features_are_sorted() {
+        assert!(super::FEATURES.is_sorted());
+    }
+}

@@ -1,0 +1,195 @@
+//! What a list of filters does to a request.
+
+use std::sync::Arc;
+
+use chancery_proto::reading::quote;
+
+use super::problem::{INVALID_KIND, Problem, UNSUPPORTED_VALUE};
+use super::spec::{CorsFilter, Filter, Header, HeaderFilter, PathModifier, RedirectFilter, Target};
+use crate::model::{
+    Cors, HeaderEdits, Pattern, Redirect, RedirectPort, Rewrite, Share, Text, check_header_edit,
+};
+
+/// The effects that can differ between the backends of one rule.
+#[derive(Default)]
+pub struct Edits {
+    pub request: HeaderEdits,
+    pub response: HeaderEdits,
+    pub host: Option<String>,
+}
+
+/// The effects that Envoy can have only on a whole route.
+#[derive(Default)]
+pub struct Handling {
+    pub path: Option<Rewrite>,
+    pub redirect: Option<Redirection>,
+    pub cors: Option<Arc<Cors>>,
+    pub mirrors: Vec<(Target, Share)>,
+}
+
+impl Handling {
+    pub fn is_empty(&self) -> bool {
+        self.path.is_none()
+            && self.redirect.is_none()
+            && self.cors.is_none()
+            && self.mirrors.is_empty()
+    }
+}
+
+/// Where requests come in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Entrance {
+    pub is_https: bool,
+    /// `None` if there are several.
+    pub port: Option<u16>,
+}
+
+/// A redirect whose port may still depend on the entrance.
+pub struct Redirection(Redirect);
+
+impl Redirection {
+    fn new(filter: &RedirectFilter) -> Result<Redirection, String> {
+        Ok(Redirection(Redirect {
+            status: filter.status_code,
+            scheme: filter.scheme.clone(),
+            host: filter.hostname.clone(),
+            port: filter.port.map_or(RedirectPort::Unchanged, RedirectPort::Number),
+            path: filter.path.as_ref().map(rewrite).transpose()?,
+        }))
+    }
+
+    pub fn at(&self, entrance: Entrance) -> Redirect {
+        let scheme = self.0.scheme.as_deref();
+        let usual = if scheme.map_or(entrance.is_https, |it| it == "https") { 443 } else { 80 };
+        let port = match self.0.port {
+            RedirectPort::Number(port) => Some(port),
+            _ if scheme.is_some() => Some(usual),
+            _ => entrance.port,
+        };
+        let port = match port {
+            Some(port) if port == usual => RedirectPort::Default(port),
+            Some(port) => RedirectPort::Number(port),
+            None => RedirectPort::Unchanged,
+        };
+        Redirect { port, ..self.0.clone() }
+    }
+}
+
+/// The first filter that may be there to keep requests out, and that cannot be run. It must not be skipped.
+pub fn barrier(filters: &[Filter], field: &str) -> Option<Problem> {
+    filters.iter().find_map(|filter| {
+        let (reason, what) = match (&filter.extension_ref, filter.external_auth) {
+            (Some(extension), _) => (INVALID_KIND, extension.describe()),
+            (None, Some(_)) => (UNSUPPORTED_VALUE, filter.r#type.clone()),
+            (None, None) => return None,
+        };
+        let message =
+            format!("the filter {what} is not supported, so {field} refuses its requests");
+        Some(Problem::new(reason, message))
+    })
+}
+
+/// Adds to `handling`, where a later filter takes the place of an earlier one of its type.
+pub fn translate(filters: &[Filter], handling: &mut Handling) -> Result<Edits, String> {
+    let mut edits = Edits::default();
+    for filter in filters {
+        if let Some(headers) = &filter.request_header_modifier {
+            edits.request = header_edits(headers, Some(&mut edits.host))?;
+        }
+        if let Some(headers) = &filter.response_header_modifier {
+            edits.response = header_edits(headers, None)?;
+        }
+        if let Some(url) = &filter.url_rewrite {
+            edits.host = url.hostname.clone().or(edits.host);
+            handling.path = url.path.as_ref().map(rewrite).transpose()?.or(handling.path.take());
+        }
+        if let Some(redirect) = &filter.request_redirect {
+            handling.redirect = Some(Redirection::new(redirect)?);
+        }
+        if let Some(filter) = &filter.cors {
+            handling.cors = Some(Arc::new(cors(filter)));
+        }
+        if let Some(mirror) = &filter.request_mirror {
+            let share = match &mirror.fraction {
+                Some(fraction) => Share::fraction(fraction.numerator, fraction.denominator),
+                None => Share::fraction(mirror.percent.unwrap_or(100), 100),
+            };
+            handling.mirrors.push((mirror.backend_ref.clone(), share));
+        }
+    }
+    Ok(edits)
+}
+
+/// Envoy cannot set `Host` as a header, so that goes to `host`, if there is one. In each list only the first of a
+/// name counts.
+fn header_edits(
+    filter: &HeaderFilter,
+    host: Option<&mut Option<String>>,
+) -> Result<HeaderEdits, String> {
+    fn pairs<'a>(
+        headers: impl Iterator<Item = &'a Header>,
+    ) -> Result<Vec<(String, String)>, String> {
+        let mut pairs: Vec<(String, String)> = Vec::new();
+        for Header { name, value } in headers {
+            check_header_edit(name, value)?;
+            if !pairs.iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) {
+                pairs.push((name.to_ascii_lowercase(), value.clone()));
+            }
+        }
+        Ok(pairs)
+    }
+    let is_host = |header: &&Header| header.name.eq_ignore_ascii_case("host");
+    let set = match host.zip(filter.set.iter().find(is_host)) {
+        Some((host, Header { value, .. })) => {
+            if !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte))
+            {
+                return Err(format!("{} is not a host", quote(value)));
+            }
+            *host = Some(value.clone());
+            pairs(filter.set.iter().filter(|it| !is_host(it)))?
+        }
+        None => pairs(filter.set.iter())?,
+    };
+    let removal = |name: &String| check_header_edit(name, "").map(|()| name.to_ascii_lowercase());
+    let remove = filter.remove.iter().map(removal).collect::<Result<_, _>>()?;
+    Ok(HeaderEdits { set, add: pairs(filter.add.iter())?, remove, ..HeaderEdits::default() })
+}
+
+fn rewrite(modifier: &PathModifier) -> Result<Rewrite, String> {
+    let whole = modifier.replace_full_path.as_deref();
+    let text = whole.or(modifier.replace_prefix_match.as_deref()).unwrap_or_default();
+    if !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\') {
+        return Err(format!("{} has a character that a path cannot hold", quote(text)));
+    }
+    let path = format!("/{}", text.strip_prefix('/').unwrap_or(text));
+    Ok(if whole.is_some() { Rewrite::Whole(path) } else { Rewrite::Segments(path) })
+}
+
+fn cors(filter: &CorsFilter) -> Cors {
+    // With credentials a browser would take `*` for a header's name.
+    let is_exposed = |name: &&String| *name != "*" || !filter.allow_credentials;
+    Cors {
+        origins: filter.allow_origins.iter().map(|it| origin(it)).collect(),
+        methods: filter.allow_methods.clone(),
+        headers: filter.allow_headers.clone(),
+        exposed: filter.expose_headers.iter().filter(is_exposed).cloned().collect(),
+        max_age_seconds: Some(filter.max_age),
+        credentials: filter.allow_credentials,
+        forward_other_preflights: false,
+    }
+}
+
+/// Browsers send an origin in lower case, and without its scheme's usual port.
+fn origin(written: &str) -> Text {
+    let origin = written.to_ascii_lowercase();
+    let usual_port = if origin.starts_with("https:") { ":443" } else { ":80" };
+    let origin = origin.strip_suffix(usual_port).unwrap_or(&origin);
+    match origin.split_once('*') {
+        None => Text::Exact(origin.to_owned()),
+        Some(("", "")) => Text::Regex(Pattern::trusted(".*")),
+        Some((before, after)) => {
+            let (before, after) = (Pattern::escape(before), Pattern::escape(after));
+            Text::Regex(Pattern::trusted(format!("{before}[a-z0-9._-]+{after}")))
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! One listener of a Gateway: whether it can serve, and which routes it allows.
+
+use super::hostname::Host;
+use super::hosts::Hosts;
+use super::problem::{Problem, accepted, resolved_refs, verdict};
+use super::references::{References, usable};
+use super::spec::{self, FromNamespaces, Gateway, TlsMode};
+use super::streams::Streams;
+use crate::model::{Clients, Demand, ServerTls};
+use crate::status::{CONFLICTED, GroupKind, ListenerStatus, PROGRAMMED};
+use crate::{Condition, Kind, Object, ObjectId, Objects, kube};
+
+const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Http,
+    Https,
+    Terminate,
+    Passthrough,
+    Tcp,
+}
+
+impl Protocol {
+    fn of(spec: &spec::Listener) -> Option<Protocol> {
+        match (&*spec.protocol, spec.tls.as_ref().map(|tls| tls.mode)) {
+            ("HTTP", _) => Some(Protocol::Http),
+            ("HTTPS", _) => Some(Protocol::Https),
+            ("TLS", Some(TlsMode::Passthrough)) => Some(Protocol::Passthrough),
+            ("TLS", _) => Some(Protocol::Terminate),
+            ("TCP", _) => Some(Protocol::Tcp),
+            _ => None,
+        }
+    }
+
+    fn kinds(self) -> &'static [Kind] {
+        match self {
+            Protocol::Http | Protocol::Https => &[Kind::HttpRoute, Kind::GrpcRoute],
+            Protocol::Terminate => &[Kind::TlsRoute, Kind::TcpRoute],
+            Protocol::Passthrough => &[Kind::TlsRoute],
+            Protocol::Tcp => &[Kind::TcpRoute],
+        }
+    }
+
+    /// Such listeners can share a port, for the server name tells them apart.
+    fn is_tls(self) -> bool {
+        !matches!(self, Protocol::Http | Protocol::Tcp)
+    }
+}
+
+pub struct Listener<'a> {
+    pub spec: &'a spec::Listener,
+    /// `None` if it is not supported.
+    pub protocol: Option<Protocol>,
+    pub host: Host<'a>,
+    /// The other listeners' hostnames on its port. They are kept even by a listener that cannot serve, so that a
+    /// lost certificate does not hand a host to a wider listener.
+    pub neighbours: Vec<Host<'a>>,
+    pub tls: Option<ServerTls>,
+    pub refusal: Option<Problem>,
+    pub unresolved: Vec<Problem>,
+    pub attached: u32,
+    /// A route may select a listener through several references.
+    pub last_attached: Option<&'a ObjectId>,
+    pub hosts: Hosts<'a>,
+    pub streams: Streams<'a>,
+    kinds: Vec<Kind>,
+    /// The conditions that come of sharing a port.
+    remarks: Vec<Condition>,
+}
+
+impl<'a> Listener<'a> {
+    pub fn new(
+        references: &References<'_>,
+        object: &Object,
+        gateway: &'a Gateway,
+        spec: &'a spec::Listener,
+    ) -> Listener<'a> {
+        let host = host_of(spec);
+        let mut listener = Listener {
+            spec,
+            protocol: Protocol::of(spec),
+            host,
+            neighbours: Vec::new(),
+            tls: None,
+            refusal: None,
+            unresolved: Vec::new(),
+            attached: 0,
+            last_attached: None,
+            hosts: Hosts::new(host),
+            streams: Streams::default(),
+            kinds: Vec::new(),
+            remarks: Vec::new(),
+        };
+        let Some(protocol) = listener.protocol else {
+            let message = format!("the protocol {} is not HTTP, HTTPS, TLS or TCP", spec.protocol);
+            return Listener {
+                refusal: Some(Problem::new("UnsupportedProtocol", message)),
+                ..listener
+            };
+        };
+        listener.meet_neighbours(protocol, gateway);
+        if listener.ends_tls() {
+            listener.load_tls(references, &object.id, gateway);
+        }
+        listener.choose_kinds(protocol);
+        listener
+    }
+
+    fn ends_tls(&self) -> bool {
+        matches!(self.protocol, Some(Protocol::Https | Protocol::Terminate))
+    }
+
+    fn meet_neighbours(&mut self, protocol: Protocol, gateway: &'a Gateway) {
+        let port = self.spec.port;
+        let mut overlapping = Vec::new();
+        for other in
+            gateway.listeners.iter().filter(|it| it.port == port && it.name != self.spec.name)
+        {
+            let Some(theirs) = Protocol::of(other) else { continue };
+            let (host, name) = (host_of(other), &*other.name);
+            if protocol != theirs && !(protocol.is_tls() && theirs.is_tls()) {
+                let message = format!("listener {name} takes {} on port {port}", other.protocol);
+                self.refusal = Some(Problem::new("ProtocolConflict", message));
+            } else if host == self.host {
+                let message = format!("listener {name} has the same hostname on port {port}");
+                self.refusal.get_or_insert(Problem::new("HostnameConflict", message));
+            } else if !self.neighbours.contains(&host) {
+                self.neighbours.push(host);
+                overlapping.extend(self.host.intersect(host).map(|_| name));
+            }
+        }
+        if let Some(conflict) = &self.refusal {
+            self.remarks.push(conflict.condition(CONFLICTED, true));
+        } else if protocol.is_tls() && !overlapping.is_empty() {
+            let message = format!(
+                "its hostname overlaps with that of {}; each host is served by the most specific listener alone",
+                overlapping.join(", ")
+            );
+            self.remarks.push(Condition::new(
+                "OverlappingTLSConfig",
+                true,
+                "OverlappingHostnames",
+                message,
+            ));
+        }
+    }
+
+    fn load_tls(&mut self, references: &References<'_>, id: &ObjectId, gateway: &Gateway) {
+        let written = self.spec.tls.as_ref().map_or(&[][..], |tls| &tls.certificate_refs);
+        if written.is_empty() {
+            self.unresolved
+                .push(Problem::new(INVALID_CERTIFICATE, "it has no tls.certificateRefs"));
+        }
+        let loaded = written.iter().map(|to| references.certificate(id, to, INVALID_CERTIFICATE));
+        let certificates = usable(loaded, &mut self.unresolved);
+
+        let mut clients = None;
+        let validation = gateway.tls.frontend.validation(self.spec.port);
+        if let Some(validation) = validation.filter(|_| self.protocol == Some(Protocol::Https)) {
+            let (written, wrong_kind) =
+                (&validation.ca_certificate_refs, "InvalidCACertificateKind");
+            let Some(trust) = references.authorities(id, written, wrong_kind, &mut self.unresolved)
+            else {
+                let message = "none of the CA certificates for checking clients is usable";
+                self.refusal.get_or_insert(Problem::new("NoValidCACertificate", message));
+                return;
+            };
+            let demand = if validation.is_insecure() { Demand::Anything } else { Demand::Valid };
+            clients = Some(Clients { trust, demand, names: Vec::new() });
+        }
+        if !certificates.is_empty() {
+            self.tls = Some(ServerTls { certificates, clients, ..ServerTls::default() });
+        }
+    }
+
+    fn choose_kinds(&mut self, protocol: Protocol) {
+        let written = &self.spec.allowed_routes.kinds;
+        let names = |it: &GroupKind, kind: &Kind| spec::names_kind(&it.group, &it.kind, *kind);
+        let is_wanted =
+            |kind: &Kind| written.is_empty() || written.iter().any(|it| names(it, kind));
+        self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
+        for unfit in written.iter().filter(|it| !self.kinds.iter().any(|kind| names(it, kind))) {
+            let message =
+                format!("this listener cannot take a {} of the group {}", unfit.kind, unfit.group);
+            self.unresolved.push(Problem::new("InvalidRouteKinds", message));
+        }
+    }
+
+    pub fn can_serve(&self) -> bool {
+        self.refusal.is_none() && (self.tls.is_some() || !self.ends_tls())
+    }
+
+    pub fn allows_kind(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind)
+    }
+
+    /// A namespace that was never applied has only the label with its name.
+    pub fn allows_namespace(&self, objects: &Objects, gateway: &ObjectId, namespace: &str) -> bool {
+        let allowed = &self.spec.allowed_routes.namespaces;
+        match allowed.from {
+            FromNamespaces::All => true,
+            FromNamespaces::Same => namespace == &*gateway.namespace,
+            FromNamespaces::Selector => allowed.selector.as_ref().is_some_and(|selector| {
+                let stored = objects.find::<kube::Namespace>("", namespace);
+                selector.selects(|key| match stored {
+                    Some((object, _)) => object.labels.get(key).map(String::as_str),
+                    None => (key == "kubernetes.io/metadata.name").then_some(namespace),
+                })
+            }),
+        }
+    }
+
+    /// Whether a more specific listener takes all that a route with this hostname could get here.
+    pub fn yields(&self, hostname: Host<'a>) -> bool {
+        self.neighbours.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
+    }
+
+    /// `outage` is why the whole Gateway serves nothing.
+    pub fn status(&self, outage: Option<&Problem>) -> ListenerStatus {
+        let cause = match self.can_serve() {
+            true => outage,
+            false => self.refusal.as_ref().or(self.unresolved.first()),
+        };
+        let idle = cause.map(|cause| Problem::new("Invalid", cause.message.clone()));
+        let mut conditions = vec![
+            accepted(&self.refusal),
+            resolved_refs(&self.unresolved),
+            verdict(PROGRAMMED, "it is in the Gateway's snapshot", &idle),
+        ];
+        conditions.extend_from_slice(&self.remarks);
+        let name_of =
+            |kind: &Kind| GroupKind { group: kind.group().into(), kind: kind.name().into() };
+        ListenerStatus {
+            name: self.spec.name.clone(),
+            supported_kinds: self.kinds.iter().map(name_of).collect(),
+            attached_routes: self.attached,
+            conditions,
+        }
+    }
+}
+
+fn host_of(spec: &spec::Listener) -> Host<'_> {
+    spec.hostname.as_deref().map_or(Host::ANY, Host::new)
+}

@@ -1,0 +1,95 @@
+//! A rule's matches, and where each stands in the order of precedence.
+
+use super::spec::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
+use crate::model::{Match, Path, Pattern, Test, Text};
+
+/// The greater goes first. Fields are compared in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    target: TargetRank,
+    has_method: bool,
+    headers: usize,
+    query: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum TargetRank {
+    Prefix(usize),
+    /// Behind a prefix, a rule for `/` would hide every expression.
+    Regex,
+    Exact,
+    /// The lengths of service and method. These take only gRPC requests, so they hide nothing else.
+    Grpc(usize, usize),
+}
+
+pub fn translate(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match), String> {
+    let (target, path) = match (&written.method, &written.path) {
+        (Some(Method::Grpc { r#type, service, method }), _) => {
+            (TargetRank::Grpc(service.len(), method.len()), grpc_path(*r#type, service, method)?)
+        }
+        _ if grpc => (TargetRank::Grpc(0, 0), Path::Any),
+        (_, Some(path)) => http_path(path)?,
+        (_, None) => (TargetRank::Prefix(0), Path::Any),
+    };
+    let mut headers = tests(&written.headers, |name| match name.to_ascii_lowercase() {
+        name if name == "host" => ":authority".to_owned(),
+        name => name,
+    })?;
+    let query = tests(&written.query_params, str::to_owned)?;
+    let mut rank = Rank { target, has_method: false, headers: headers.len(), query: query.len() };
+    if let Some(Method::Http(method)) = &written.method {
+        rank.has_method = true;
+        headers.insert(0, Test::new(":method", Text::Exact(method.clone())));
+    }
+    Ok((rank, Match { path, headers, query, grpc, ..Match::default() }))
+}
+
+fn http_path(PathMatch { r#type, value }: &PathMatch) -> Result<(TargetRank, Path), String> {
+    Ok(match r#type {
+        MatchType::Exact => (TargetRank::Exact, Path::Exact(value.clone())),
+        MatchType::RegularExpression => (TargetRank::Regex, Path::Regex(Pattern::new(value)?)),
+        MatchType::PathPrefix => {
+            (TargetRank::Prefix(value.trim_end_matches('/').len()), Path::segments(value))
+        }
+    })
+}
+
+fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, String> {
+    const ANY: &str = "[^/]+";
+    if r#type == MatchType::RegularExpression {
+        let part = |text: &str| -> Result<String, String> {
+            if text.is_empty() {
+                return Ok(ANY.to_owned());
+            }
+            Pattern::new(text)?;
+            // Each part has to match whole anyway, and in the middle of the path an anchor would never match.
+            let text = text.strip_prefix('^').unwrap_or(text);
+            let text = text.strip_suffix('$').filter(|it| !it.ends_with('\\')).unwrap_or(text);
+            Ok(format!("(?:{text})"))
+        };
+        return Pattern::new(&format!("/{}/{}", part(service)?, part(method)?)).map(Path::Regex);
+    }
+    Ok(match (service.trim_start_matches('.'), method) {
+        ("", method) => {
+            Path::Regex(Pattern::trusted(format!("/{ANY}/{}", Pattern::escape(method))))
+        }
+        (service, "") => Path::Segments(format!("/{service}")),
+        (service, method) => Path::Exact(format!("/{service}/{method}")),
+    })
+}
+
+/// Only the first of each name counts.
+fn tests(written: &[ValueMatch], name_of: fn(&str) -> String) -> Result<Vec<Test>, String> {
+    let mut tests: Vec<Test> = Vec::new();
+    for ValueMatch { r#type, name, value } in written {
+        let name = name_of(name);
+        if tests.iter().all(|test| test.name != name) {
+            let value = match r#type {
+                MatchType::RegularExpression => Text::Regex(Pattern::new(value)?),
+                _ => Text::Exact(value.clone()),
+            };
+            tests.push(Test::new(name, value));
+        }
+    }
+    Ok(tests)
+}

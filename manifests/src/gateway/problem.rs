@@ -1,0 +1,47 @@
+//! Why something is refused or unresolved, on its way into a condition.
+
+use std::sync::Arc;
+
+use crate::Condition;
+use crate::status::{ACCEPTED, RESOLVED_REFS, merge};
+
+pub const UNSUPPORTED_VALUE: &str = "UnsupportedValue";
+pub const INVALID_KIND: &str = "InvalidKind";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: Arc<str>,
+}
+
+impl Problem {
+    pub fn new(reason: &'static str, message: impl Into<Arc<str>>) -> Problem {
+        Problem { reason, message: message.into() }
+    }
+
+    pub fn condition(&self, r#type: &'static str, status: bool) -> Condition {
+        Condition::new(r#type, status, self.reason, self.message.to_string())
+    }
+}
+
+/// A condition of a type that is good when true, and whose reason is then the type's own name. Otherwise it has the
+/// first problem's reason, and the messages of all.
+pub fn verdict<'a>(
+    r#type: &'static str,
+    all_is_well: &'static str,
+    problems: impl IntoIterator<Item = &'a Problem>,
+) -> Condition {
+    let mut found = Vec::new();
+    for problem in problems {
+        merge(&mut found, &problem.condition(r#type, false));
+    }
+    found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, all_is_well))
+}
+
+pub fn accepted<'a>(refusals: impl IntoIterator<Item = &'a Problem>) -> Condition {
+    verdict(ACCEPTED, "it is accepted", refusals)
+}
+
+pub fn resolved_refs<'a>(unresolved: impl IntoIterator<Item = &'a Problem>) -> Condition {
+    verdict(RESOLVED_REFS, "all references are resolved", unresolved)
+}

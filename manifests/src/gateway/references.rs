@@ -1,0 +1,146 @@
+//! ReferenceGrants, and the references to certificates that they govern.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::problem::Problem;
+use super::spec::{Reference, ReferenceGrant, names_kind};
+use crate::kind::GATEWAY_API;
+use crate::model::{Material, Pem, Secret};
+use crate::{Kind, ObjectId, Objects, kube};
+
+const INVALID_CA: &str = "InvalidCACertificateRef";
+
+#[derive(PartialEq, Eq, Hash)]
+struct Grant<'a> {
+    from: (Kind, &'a str),
+    to: (Kind, &'a str),
+    name: Option<&'a str>,
+}
+
+pub struct References<'a> {
+    pub objects: &'a Objects,
+    grants: HashSet<Grant<'a>, foldhash::fast::RandomState>,
+}
+
+impl<'a> References<'a> {
+    pub fn new(objects: &'a Objects) -> References<'a> {
+        let mut grants = HashSet::default();
+        for (object, grant) in objects.all::<ReferenceGrant>() {
+            for from in grant.from.iter().filter(|from| from.group == GATEWAY_API) {
+                let Some(holder) = Kind::find(GATEWAY_API, &from.kind) else { continue };
+                grants.extend(grant.to.iter().filter_map(|to| {
+                    let mut kinds = [Kind::Service, Kind::Secret, Kind::ConfigMap].into_iter();
+                    let target = kinds.find(|kind| names_kind(&to.group, &to.kind, *kind))?;
+                    let name = to.name.as_deref();
+                    Some(Grant {
+                        from: (holder, &from.namespace),
+                        to: (target, &object.id.namespace),
+                        name,
+                    })
+                }));
+            }
+        }
+        References { objects, grants }
+    }
+
+    /// Ask this before looking the target up, so that status does not show what another namespace holds.
+    pub fn permit(&self, from: &ObjectId, kind: Kind, to: &Reference) -> Result<(), Problem> {
+        let namespace = to.namespace(&from.namespace);
+        let is_granted = |name| {
+            self.grants.contains(&Grant {
+                from: (from.kind, &from.namespace),
+                to: (kind, namespace),
+                name,
+            })
+        };
+        if namespace == &*from.namespace || is_granted(None) || is_granted(Some(&to.name)) {
+            return Ok(());
+        }
+        let message = format!(
+            "no ReferenceGrant in {namespace} lets {}s of {} refer to {kind} {namespace}/{}",
+            from.kind, from.namespace, to.name
+        );
+        Err(Problem::new("RefNotPermitted", message))
+    }
+
+    /// `invalid` is the reason for all but a missing grant.
+    pub fn certificate(
+        &self,
+        from: &ObjectId,
+        to: &Reference,
+        invalid: &'static str,
+    ) -> Result<Arc<Secret>, Problem> {
+        if !to.is(Kind::Secret) {
+            return Err(Problem::new(invalid, format!("{} is not a Secret", to.describe())));
+        }
+        self.permit(from, Kind::Secret, to)?;
+        let found = self.objects.find::<kube::Secret>(to.namespace(&from.namespace), &to.name);
+        let loaded = found.map(|(object, secret)| secret.certificate(object));
+        loaded.unwrap_or_else(|| Err(missing(from, to))).map_err(|why| Problem::new(invalid, why))
+    }
+
+    /// The usable authorities as one bundle, or `None` if there is none. `wrong_kind` is the reason for a reference
+    /// to neither a ConfigMap nor a Secret.
+    pub fn authorities(
+        &self,
+        from: &ObjectId,
+        all: &[Reference],
+        wrong_kind: &'static str,
+        unresolved: &mut Vec<Problem>,
+    ) -> Option<Arc<Secret>> {
+        let load = |to: &Reference| {
+            let namespace = to.namespace(&from.namespace);
+            let loaded = if to.is(Kind::ConfigMap) {
+                self.permit(from, Kind::ConfigMap, to)?;
+                let found = self.objects.find::<kube::ConfigMap>(namespace, &to.name);
+                found.map(|(object, map)| map.trust(object))
+            } else if to.is(Kind::Secret) {
+                self.permit(from, Kind::Secret, to)?;
+                let found = self.objects.find::<kube::Secret>(namespace, &to.name);
+                found.map(|(object, secret)| secret.trust(object))
+            } else {
+                let message = format!("{} is neither a ConfigMap nor a Secret", to.describe());
+                return Err(Problem::new(wrong_kind, message));
+            };
+            loaded
+                .unwrap_or_else(|| Err(missing(from, to)))
+                .map_err(|why| Problem::new(INVALID_CA, why))
+        };
+        let mut parts = usable(all.iter().map(load), unresolved);
+        if parts.len() > 1 { Some(bundle(&parts)) } else { parts.pop() }
+    }
+}
+
+/// Without repeats.
+pub fn usable(
+    loaded: impl Iterator<Item = Result<Arc<Secret>, Problem>>,
+    unresolved: &mut Vec<Problem>,
+) -> Vec<Arc<Secret>> {
+    let mut secrets: Vec<Arc<Secret>> = Vec::new();
+    for result in loaded {
+        match result {
+            Ok(secret) if secrets.iter().any(|known| known.name == secret.name) => {}
+            Ok(secret) => secrets.push(secret),
+            Err(problem) => unresolved.push(problem),
+        }
+    }
+    secrets
+}
+
+fn missing(from: &ObjectId, to: &Reference) -> String {
+    format!("there is no {} {}/{}", to.kind, to.namespace(&from.namespace), to.name)
+}
+
+fn bundle(parts: &[Arc<Secret>]) -> Arc<Secret> {
+    let names: Vec<&str> = parts.iter().map(|part| &*part.name).collect();
+    let texts = parts.iter().filter_map(|part| match &part.material {
+        Material::Trust(Pem::Inline(text)) => Some(&**text),
+        _ => None,
+    });
+    Arc::new(Secret {
+        name: names.join("+"),
+        material: Material::Trust(Pem::Inline(texts.collect::<Vec<_>>().join("\n").into())),
+        sources: parts.iter().flat_map(|part| part.sources.clone()).collect(),
+    })
+}

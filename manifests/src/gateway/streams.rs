@@ -1,0 +1,63 @@
+//! The TLSRoutes and TCPRoutes of one listener. Each server name goes to one route.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::hostname::Host;
+use crate::model::{Backend, Origin};
+use crate::status::{SHADOWED, Statuses};
+use crate::{Condition, ObjectId};
+
+pub struct Stream<'a> {
+    route: &'a ObjectId,
+    /// As the route wrote it, which may be wider than the listener's.
+    hostname: Host<'a>,
+    pub backends: Vec<Backend>,
+}
+
+impl Stream<'_> {
+    pub fn origin(&self) -> Origin {
+        Origin { object: self.route.clone(), field: "rules[0]".into() }
+    }
+}
+
+#[derive(Default)]
+pub struct Streams<'a>(pub BTreeMap<Host<'a>, Stream<'a>>);
+
+impl<'a> Streams<'a> {
+    /// Routes must come oldest first. The more specific hostname wins, then the older route; the loser is told.
+    pub fn add(
+        &mut self,
+        listener: Host<'a>,
+        route: &'a ObjectId,
+        hostnames: &[Host<'a>],
+        backends: &[Backend],
+        statuses: &mut Statuses,
+    ) {
+        for &hostname in hostnames {
+            let Some(domain) = listener.intersect(hostname) else { continue };
+            let mut loser = Stream { route, hostname, backends: backends.to_vec() };
+            let winner = match self.0.entry(domain) {
+                Entry::Vacant(vacant) => {
+                    vacant.insert(loser);
+                    continue;
+                }
+                Entry::Occupied(occupied) => occupied.into_mut(),
+            };
+            if !hostname.covers(winner.hostname) {
+                std::mem::swap(winner, &mut loser);
+            }
+            if winner.route != loser.route {
+                let (domain, winner) = (domain.domain(), winner.route);
+                let message = format!(
+                    "{} is hidden by {winner}, which takes the connections for {domain}",
+                    loser.route
+                );
+                statuses.note(
+                    loser.route,
+                    Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message),
+                );
+            }
+        }
+    }
+}
