@@ -5,6 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use crate::object::Spec;
+use crate::services::Links;
 use crate::{Kind, Object, ObjectId};
 
 type Namespaces = OrdMap<Arc<str>, OrdMap<Arc<str>, Arc<Object>>>;
@@ -13,12 +14,17 @@ type Namespaces = OrdMap<Arc<str>, OrdMap<Arc<str>, Arc<Object>>>;
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     kinds: [Namespaces; Kind::ALL.len()],
+    pub(crate) links: Links,
 }
 
 impl Objects {
     pub fn insert(&mut self, object: Arc<Object>) {
         let ObjectId { kind, namespace, name } = object.id.clone();
-        self.kinds[kind as usize].entry(namespace).or_default().insert(name, object);
+        let names = self.kinds[kind as usize].entry(namespace).or_default();
+        if let Some(replaced) = names.insert(name, object.clone()) {
+            self.links.remove(&replaced);
+        }
+        self.links.add(&object);
     }
 
     pub fn remove(&mut self, id: &ObjectId) -> Option<Arc<Object>> {
@@ -28,7 +34,7 @@ impl Objects {
         if names.is_empty() {
             namespaces.remove(&id.namespace);
         }
-        removed
+        removed.inspect(|it| self.links.remove(it))
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<&Arc<Object>> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use super::encode::{ads, typed};
+use super::encode::{ads, duration, typed};
 use super::tls;
 use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve};
 
@@ -117,6 +117,10 @@ fn tcp(backends: &[Backend], port: u16) -> Value {
     if clusters.iter().any(|(cluster, _)| cluster.hash_key.is_some()) {
         proxy["hash_policy"] = json!([{"source_ip": {}}]);
     }
+    // Envoy has these for the listener's side alone, so the first cluster speaks for all.
+    let pool = &clusters[0].0.tuning.pool;
+    proxy["idle_timeout"] = pool.tcp_idle_timeout.map(duration).into();
+    proxy["max_downstream_connection_duration"] = pool.lifetime.map(duration).into();
     match &clusters[..] {
         [(only, _)] => proxy["cluster"] = only.name.as_str().into(),
         _ => {

@@ -1,7 +1,10 @@
 //! Istio's Gateways and VirtualServices to the route model.
 
+pub mod spec;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::spec::{DestinationRule, ServiceEntry, WorkloadEntry};
 use crate::mesh::Claim;
 use crate::model::Proxy;
 use crate::services::Services;
@@ -37,25 +40,4 @@ pub struct VirtualService {}
 
 impl crate::object::Spec for VirtualService {
     const KIND: crate::Kind = crate::Kind::VirtualService;
-}
-
-#[derive(serde::Deserialize)]
-pub struct DestinationRule {}
-
-impl crate::object::Spec for DestinationRule {
-    const KIND: crate::Kind = crate::Kind::DestinationRule;
-}
-
-#[derive(serde::Deserialize)]
-pub struct ServiceEntry {}
-
-impl crate::object::Spec for ServiceEntry {
-    const KIND: crate::Kind = crate::Kind::ServiceEntry;
-}
-
-#[derive(serde::Deserialize)]
-pub struct WorkloadEntry {}
-
-impl crate::object::Spec for WorkloadEntry {
-    const KIND: crate::Kind = crate::Kind::WorkloadEntry;
 }

@@ -1,10 +1,14 @@
 //! Kubernetes' own kinds.
 
 mod keys;
+mod service;
+mod slice;
 
 use serde::Deserialize;
 
 pub use self::keys::{ConfigMap, Secret};
+pub use self::service::{Service, ServicePort, TargetPort};
+pub use self::slice::EndpointSlice;
 use crate::Kind;
 use crate::object::Spec;
 
@@ -24,28 +28,7 @@ impl Spec for Pod {
     const KIND: Kind = Kind::Pod;
 }
 
-#[derive(Deserialize)]
-pub struct Service {
-    #[serde(default)]
-    pub ports: Vec<ServicePort>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ServicePort {
-    #[serde(default)]
-    pub name: String,
-    pub port: u16,
-    pub app_protocol: Option<String>,
-}
-
-impl Spec for Service {
-    const KIND: Kind = Kind::Service;
-}
-
-#[derive(Deserialize)]
-pub struct EndpointSlice {}
-
-impl Spec for EndpointSlice {
-    const KIND: Kind = Kind::EndpointSlice;
+/// Of a port's `protocol` field.
+fn is_tcp(protocol: Option<&str>) -> bool {
+    protocol.is_none_or(|it| it == "TCP")
 }

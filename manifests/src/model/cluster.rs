@@ -1,8 +1,9 @@
 //! Where requests go, and how they get there.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{AltName, Secret};
+use super::{AltName, Secret, Share};
 use crate::ObjectId;
 
 /// Within one proxy, equal names must mean equal clusters: a variant needs a name of its own.
@@ -14,14 +15,15 @@ pub struct Cluster {
     pub tls: Option<ClientTls>,
     /// What picks the host, if the cluster balances by hash. Routes to it compute the hash.
     pub hash_key: Option<HashKey>,
+    pub tuning: Tuning,
     /// The objects that shaped it.
     pub sources: Vec<ObjectId>,
 }
 
 impl Cluster {
     pub fn new(name: String, hosts: Hosts) -> Cluster {
-        let protocol = Protocol::Http1;
-        Cluster { name, hosts, protocol, tls: None, hash_key: None, sources: Vec::new() }
+        let (protocol, tuning) = (Protocol::Http1, Tuning::default());
+        Cluster { name, hosts, protocol, tls: None, hash_key: None, tuning, sources: Vec::new() }
     }
 }
 
@@ -29,9 +31,21 @@ impl Cluster {
 pub enum Hosts {
     /// The shared live endpoints of this name.
     Live(Arc<str>),
+    /// Every address of these names.
+    Dns(Vec<DnsHost>),
+    /// The first address of this name when a connection is made. A new answer ends no connection.
+    FirstOfDns(DnsHost),
     /// Wherever the connection was going before it was redirected.
     OriginalDestination,
     None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DnsHost {
+    pub name: String,
+    pub port: u16,
+    /// At least 1.
+    pub weight: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +60,7 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HashKey {
     Header(String),
-    Cookie { name: String, path: String, ttl: Option<std::time::Duration> },
+    Cookie { name: String, path: String, ttl: Option<Duration> },
     QueryParameter(String),
     SourceAddress,
 }
@@ -59,4 +73,78 @@ pub struct ClientTls {
     /// If there are any, the server's certificate must have one of them.
     pub names: Vec<AltName>,
     pub certificate: Option<Arc<Secret>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tuning {
+    pub balance: Balance,
+    /// Only for round robin and least request.
+    pub warmup: Option<Warmup>,
+    pub pool: Pool,
+    pub outliers: Option<Outliers>,
+    /// Whether a request's host takes the place of [`ClientTls::server_name`]. Unless [`ClientTls::names`] has any,
+    /// the server's certificate must then be for the name that was sent.
+    pub names_from_host: bool,
+}
+
+/// A cluster with a [`HashKey`] uses a ring unless this says Maglev.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Balance {
+    #[default]
+    LeastRequest,
+    RoundRobin,
+    Random,
+    /// With its least size.
+    Ring(Option<u32>),
+    /// With its size, a prime.
+    Maglev(Option<u32>),
+}
+
+/// How a new host comes up to its full share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Warmup {
+    pub duration: Duration,
+    pub least: Share,
+    /// 1000 is linear.
+    pub aggression_thousandths: u32,
+}
+
+/// Counts that are not set have no limit; times have their defaults.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub connect_timeout: Option<Duration>,
+    pub max_connections: Option<u32>,
+    pub max_pending: Option<u32>,
+    pub max_requests: Option<u32>,
+    pub max_retries: Option<u32>,
+    /// The share of active requests that may be retries, and the number that always may.
+    pub retry_budget: Option<(Share, u32)>,
+    pub requests_per_connection: Option<u32>,
+    pub streams_per_connection: Option<u32>,
+    /// Zero is no limit, here and in the next.
+    pub http_idle_timeout: Option<Duration>,
+    pub tcp_idle_timeout: Option<Duration>,
+    pub lifetime: Option<Duration>,
+    pub keepalive: Option<Keepalive>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Keepalive {
+    pub probes: Option<u32>,
+    pub after_seconds: Option<u32>,
+    pub every_seconds: Option<u32>,
+}
+
+/// When a host is left out for a while. The first three are runs of failures; one that is not set ejects nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Outliers {
+    pub server_errors: Option<u32>,
+    pub gateway_errors: Option<u32>,
+    /// If set, failures to connect and time-outs count here alone.
+    pub local_failures: Option<u32>,
+    pub interval: Option<Duration>,
+    pub ejection_time: Option<Duration>,
+    pub max_ejected_percent: Option<u32>,
+    /// With fewer healthy hosts than this, all are used.
+    pub min_healthy_percent: u32,
 }

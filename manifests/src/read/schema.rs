@@ -19,6 +19,7 @@
 //! | `oneof=a,b`, `pattern=` | On a string. `like=` gives an example for the message |
 //! | `required`, `default=JSON` | A default gets the defaults of its own fields too |
 //! | `unsupported` | A real field without effect here. It is stored and reported |
+//! | `unsupported_if=` | The same, for the strings in which this pattern is found |
 //! | `dropped` | Belongs to the cluster that the object came from, and is not stored |
 
 use std::collections::HashMap;
@@ -51,6 +52,7 @@ pub struct Field {
     pub ty: Type,
     pub required: bool,
     pub unsupported: bool,
+    unsupported_if: Option<Regex>,
     pub dropped: bool,
     pub default: Option<&'static str>,
 }
@@ -77,6 +79,13 @@ pub enum Shape {
     List(Box<Type>),
     Map(Box<Type>),
     Named(&'static str),
+}
+
+impl Field {
+    pub fn refuses(&self, value: &serde_json::Value) -> bool {
+        let given = self.unsupported_if.as_ref().zip(value.as_str());
+        self.unsupported || given.is_some_and(|(pattern, text)| pattern.is_match(text))
+    }
 }
 
 impl Type {
@@ -132,13 +141,23 @@ fn parse() -> HashMap<&'static str, Definition> {
 
 fn field(name: &'static str, shape: &'static str, rules: &[&'static str]) -> Field {
     let ty = plain(shape);
-    let mut field =
-        Field { name, ty, required: false, unsupported: false, dropped: false, default: None };
+    let mut field = Field {
+        name,
+        ty,
+        required: false,
+        unsupported: false,
+        unsupported_if: None,
+        dropped: false,
+        default: None,
+    };
     for rule in rules {
         let number = |text: &str| Some(text.parse().expect("a bound is an integer"));
         match rule.split_once('=').unwrap_or((rule, "")) {
             ("required", "") => field.required = true,
             ("unsupported", "") => field.unsupported = true,
+            ("unsupported_if", text) => {
+                field.unsupported_if = Some(Regex::new(text).expect("a schema's pattern is valid"))
+            }
             ("dropped", "") => field.dropped = true,
             ("default", json) => field.default = Some(json),
             ("min", bound) => field.ty.min = number(bound),

@@ -82,8 +82,10 @@ impl Walker<'_> {
             return Some(self.value(parsed.documents.first()?, &field.ty));
         };
         let value = self.value(&member.value, &field.ty);
-        if field.unsupported && has_effect(&value) {
-            let message = "is not supported; it is stored, and has no effect";
+        if field.refuses(&value) && has_effect(&value) {
+            let which = value.as_str().filter(|_| !field.unsupported).map(|it| quote(it) + " ");
+            let message =
+                &(which.unwrap_or_default() + "is not supported; it is stored, and has no effect");
             self.report.warn(|| self.subject.problem(&self.path, member.line, message));
         }
         Some(value)
@@ -209,7 +211,7 @@ pub fn find_unsupported(record: &Record, json: &Value, path: &str, found: &mut V
     for field in &record.fields {
         let path = || format!("{path}{}", field.name);
         match json.get(field.name) {
-            Some(json) if field.unsupported && has_effect(json) => found.push(path()),
+            Some(json) if field.refuses(json) && has_effect(json) => found.push(path()),
             Some(json) => within(&field.ty, json, &path, found),
             None => {}
         }

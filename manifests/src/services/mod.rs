@@ -1,68 +1,131 @@
 //! The services that routes can send to, as clusters and live endpoints.
 
+mod assignments;
+mod cluster;
+pub mod credentials;
+pub mod hosts;
+mod links;
+pub mod report;
+mod rules;
+mod service;
+mod tuning;
+mod wire;
+mod workloads;
+
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use chancery_proto::Resource;
-
-use crate::model::{Cluster, Hosts, Protocol};
-use crate::status::Statuses;
-use crate::{ObjectId, Objects, kube};
+pub use self::assignments::{Assignment, Assignments, assignments};
+pub use self::hosts::host_name;
+pub use self::links::Links;
+pub use self::rules::ROOT_NAMESPACE;
+pub use self::service::{Service, Speech, hosts_under};
+use crate::model::{Cluster, HashMap};
+use crate::status::{Condition, RESOLVED_REFS, Statuses};
+use crate::{Objects, kube};
 
 /// Never looks at workloads. Making one costs nothing for a Service that no route names.
 pub struct Services<'a> {
-    objects: &'a Objects,
+    pub objects: &'a Objects,
+    clusters: RefCell<HashMap<Target, Result<Arc<Cluster>, Missing>>>,
 }
 
-pub fn host_name(namespace: &str, service: &str) -> String {
-    format!("{service}.{namespace}.svc.cluster.local")
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Gateway,
+    Sidecar,
+}
+
+/// Who asks for which cluster.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub side: Side,
+    /// The namespace that the proxy acts for.
+    pub client: String,
+    /// Fully qualified.
+    pub host: String,
+    pub port: u16,
+    /// Empty for the whole service.
+    pub subset: String,
+}
+
+/// Why there is no cluster.
+#[derive(Clone, Debug)]
+pub struct Missing {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Missing {
+    pub fn backend(message: String) -> Missing {
+        Missing { reason: "BackendNotFound", message }
+    }
+
+    fn unusable(message: String) -> Missing {
+        Missing { reason: "BackendNotUsable", message }
+    }
+
+    /// For a host that `client` cannot see.
+    pub fn service(objects: &Objects, host: &str, client: &str) -> Missing {
+        if let Some(hidden) = Service::all_of(objects, host).first() {
+            let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
+            return Missing { reason: "RefNotPermitted", message };
+        }
+        let meant = host.strip_suffix(".svc").unwrap_or(host).split_once('.');
+        let meant = meant
+            .filter(|(name, namespace)| objects.find::<kube::Service>(namespace, name).is_some());
+        Missing::backend(match (hosts::service_of(host), meant) {
+            (Some((namespace, name)), _) => {
+                format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
+            }
+            (None, Some((name, namespace))) => {
+                format!(
+                    "no service has the host {host}; write {} in full",
+                    host_name(namespace, name)
+                )
+            }
+            (None, None) => format!("there is no ServiceEntry for {host}"),
+        })
+    }
+
+    pub fn condition(&self) -> Condition {
+        Condition::new(RESOLVED_REFS, false, self.reason, self.message.clone())
+    }
 }
 
 impl<'a> Services<'a> {
     /// Gives DestinationRules and ServiceEntries their status.
-    pub fn new(objects: &'a Objects, _statuses: &mut Statuses) -> Services<'a> {
-        Services { objects }
+    pub fn new(objects: &'a Objects, statuses: &mut Statuses) -> Services<'a> {
+        report::entries(objects, statuses);
+        report::rules(objects, statuses);
+        Services::without_status(objects)
+    }
+
+    pub fn without_status(objects: &'a Objects) -> Services<'a> {
+        Services { objects, clusters: RefCell::default() }
     }
 
     /// The cluster by which proxies of namespace `client` reach a Service's port, or what is missing.
     pub fn backend(
         &self,
-        _client: &str,
+        client: &str,
         namespace: &str,
         name: &str,
         port: u16,
     ) -> Result<Arc<Cluster>, String> {
-        let (object, service) = (self.objects.find::<kube::Service>(namespace, name))
-            .ok_or_else(|| format!("there is no Service {namespace}/{name}"))?;
-        let found = service.ports.iter().find(|it| it.port == port);
-        let found = found.ok_or_else(|| format!("{} has no port {port}", object.id))?;
-        let name = format!("outbound|{port}||{}", host_name(namespace, name));
-        let mut cluster = Cluster::new(name.clone(), Hosts::Live(format!("@{name}").into()));
-        if found.app_protocol.as_deref() == Some("kubernetes.io/h2c") {
-            cluster.protocol = Protocol::Http2;
+        if self.objects.find::<kube::Service>(namespace, name).is_none() {
+            return Err(format!("there is no Service {namespace}/{name}"));
         }
-        cluster.sources.push(object.id.clone());
-        Ok(Arc::new(cluster))
+        let (client, host) = (client.to_owned(), host_name(namespace, name));
+        let target = Target { side: Side::Gateway, client, host, port, subset: String::new() };
+        self.cluster(target).map_err(|missing| missing.message)
     }
-}
 
-/// Shared live endpoints. The resource's name starts with `@`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    pub resource: Resource,
-    /// If it has no hosts: what is missing, as a whole sentence that names the service.
-    pub vacancy: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Assignments {
-    /// Every assignment that may have changed, sorted by name. Some may be as they were.
-    pub current: Vec<Assignment>,
-    /// Those that the objects no longer call for. Proxies may still be using them.
-    pub orphaned: Vec<String>,
-}
-
-/// The live endpoints that follow from a change to the `changed` objects, at a cost that follows that change. It
-/// reads no object unless one of them is a workload, a Service, a ServiceEntry or a DestinationRule.
-pub fn assignments(_before: &Objects, _after: &Objects, _changed: &[ObjectId]) -> Assignments {
-    Assignments::default()
+    pub fn cluster(&self, target: Target) -> Result<Arc<Cluster>, Missing> {
+        let mut clusters = self.clusters.borrow_mut();
+        clusters
+            .entry(target)
+            .or_insert_with_key(|it| cluster::build(self.objects, it).map(Arc::new))
+            .clone()
+    }
 }

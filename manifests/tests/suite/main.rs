@@ -1,5 +1,6 @@
 //! The crate through its public functions.
 
+mod endpoints;
 mod golden;
 mod reading;
 

@@ -1,0 +1,90 @@
+//! The certificates that Istio's TLS settings name, and a DestinationRule's settings in the model's terms.
+
+use std::sync::Arc;
+
+use crate::istio::spec::{ClientTlsMode, ClientTlsSettings, given};
+use crate::model::{AltName, ClientTls, Material, Pem, Secret};
+use crate::{Objects, kube};
+
+/// Finds what a `credentialName` names, in the first of some namespaces that has it.
+pub struct Credentials<'a> {
+    pub objects: &'a Objects,
+    pub namespaces: &'a [&'a str],
+}
+
+impl Credentials<'_> {
+    fn find(&self, name: &str) -> Result<(&crate::Object, &kube::Secret), String> {
+        let found = self.namespaces.iter().find_map(|namespace| self.objects.find(namespace, name));
+        found.ok_or_else(|| {
+            format!("there is no Secret {name} in the namespace {}", self.namespaces.join(" or "))
+        })
+    }
+
+    pub fn certificate(&self, name: &str) -> Result<Arc<Secret>, String> {
+        self.find(name).and_then(|(object, secret)| secret.certificate(object))
+    }
+
+    /// The authorities are in the Secret itself, or in one whose name adds `-cacert`.
+    pub fn trust(&self, name: &str) -> Result<Arc<Secret>, String> {
+        let load = |name: &str| self.find(name).and_then(|(object, secret)| secret.trust(object));
+        load(name).or_else(|why| load(&format!("{name}-cacert")).map_err(|_| why))
+    }
+}
+
+pub fn certificate_files(chain: &str, key: &str) -> Arc<Secret> {
+    let material = Material::Certificate {
+        chain: Pem::File(chain.to_owned()),
+        key: Pem::File(key.to_owned()),
+    };
+    Arc::new(Secret { name: format!("file-cert:{chain:?}:{key:?}"), material, sources: Vec::new() })
+}
+
+pub fn trust_file(path: &str) -> Arc<Secret> {
+    let material = Material::Trust(Pem::File(path.to_owned()));
+    Arc::new(Secret { name: format!("file-root:{path}"), material, sources: Vec::new() })
+}
+
+pub fn alt_names(names: &[String]) -> Vec<AltName> {
+    let typed = |name: &String| {
+        if name.contains(':') { AltName::Uri(name.clone()) } else { AltName::Dns(name.clone()) }
+    };
+    names.iter().map(typed).collect()
+}
+
+/// `None` for plain text. Settings that cannot be honoured are an error, so that nothing is sent with less.
+pub fn client_tls(
+    objects: &Objects,
+    namespace: &str,
+    tls: &ClientTlsSettings,
+) -> Result<Option<ClientTls>, String> {
+    let credentials = Credentials { objects, namespaces: &[namespace] };
+    let credential = given(&tls.credential_name);
+    let certificate = match (tls.mode, credential) {
+        (ClientTlsMode::Disable, _) => return Ok(None),
+        (ClientTlsMode::IstioMutual, _) => {
+            return Err(
+                "ISTIO_MUTUAL is not supported, because Chancery issues no certificates".to_owned()
+            );
+        }
+        _ if !tls.ca_crl.is_empty() => return Err("caCrl is not supported".to_owned()),
+        (ClientTlsMode::Simple, _) => None,
+        (ClientTlsMode::Mutual, Some(name)) => Some(credentials.certificate(name)?),
+        (ClientTlsMode::Mutual, None) => {
+            Some(certificate_files(&tls.client_certificate, &tls.private_key))
+        }
+    };
+    let trust =
+        match (given(&tls.ca_cert_credential_name).or(credential), given(&tls.ca_certificates)) {
+            _ if tls.insecure_skip_verify => None,
+            (Some(name), _) => Some(credentials.trust(name)?),
+            (None, Some(path)) if path != "system" => Some(trust_file(path)),
+            (None, _) => Some(Secret::system_roots()),
+        };
+    let server_name = given(&tls.sni).map(str::to_owned);
+    Ok(Some(ClientTls {
+        server_name,
+        trust,
+        names: alt_names(&tls.subject_alt_names),
+        certificate,
+    }))
+}

@@ -1,0 +1,55 @@
+//! Host names and their wildcards.
+
+const SUFFIX: &str = ".svc.cluster.local";
+
+pub fn host_name(namespace: &str, service: &str) -> String {
+    [service, ".", namespace, SUFFIX].concat()
+}
+
+/// The inverse of [`host_name`]: the namespace and the name.
+pub fn service_of(host: &str) -> Option<(&str, &str)> {
+    let (name, namespace) = host.strip_suffix(SUFFIX)?.split_once('.')?;
+    (name != "*" && !namespace.contains('.')).then_some((namespace, name))
+}
+
+/// In lower case. A host without a dot is a Service of the namespace in which it was written.
+pub fn qualify(host: &str, namespace: &str) -> String {
+    let host = host.to_ascii_lowercase();
+    if host == "*" || host.contains('.') { host } else { host_name(namespace, &host) }
+}
+
+/// Whether every name that `host` stands for is one that `pattern` stands for.
+pub fn covers(pattern: &str, host: &str) -> bool {
+    pattern.strip_prefix('*').map_or(pattern == host, |suffix| host.ends_with(suffix))
+}
+
+/// Every pattern that covers the host, from the host itself to `*`.
+pub fn patterns_over(host: &str) -> impl Iterator<Item = String> {
+    let suffixes = host.match_indices('.').map(|(at, _)| &host[at..]).chain([""]);
+    let wider = suffixes.map(|suffix| ["*", suffix].concat()).filter(move |it| it != host);
+    std::iter::once(host.to_owned()).chain(wider)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_host_without_a_dot_expands() {
+        assert_eq!(qualify("Reviews", "shop"), "reviews.shop.svc.cluster.local");
+        assert_eq!(service_of(&qualify("reviews", "shop")), Some(("shop", "reviews")));
+        for host in ["reviews.shop", "*", "*.shop.svc.cluster.local", "a.b.c.svc.cluster.local"] {
+            assert_eq!(qualify(host, "shop"), host);
+            assert_eq!(service_of(host), None);
+        }
+    }
+
+    #[test]
+    fn the_patterns_over_a_host_are_those_that_cover_it() {
+        let all = ["a.b.c", "*.b.c", "b.c", "ab.c", "*.c", "c", "*"];
+        for host in all {
+            let covering: Vec<_> = all.into_iter().filter(|it| covers(it, host)).collect();
+            assert_eq!(patterns_over(host).collect::<Vec<_>>(), covering, "{host}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Which DestinationRules apply to a service, and what they say together.
+
+use super::hosts::patterns_over;
+use super::service::Service;
+use crate::istio::spec::{
+    ClientTlsSettings, ConnectionPool, DestinationRule, LoadBalancer, OutlierDetection,
+    RetryBudget, Subset, TrafficPolicy,
+};
+use crate::{Kind, Object, Objects};
+
+/// Its rules are the defaults of every namespace.
+pub const ROOT_NAMESPACE: &str = "istio-system";
+
+pub type Rule<'a> = (&'a Object, &'a DestinationRule);
+
+/// The rules of all namespaces for each pattern over a host, from the most specific pattern on.
+pub fn covering<'a>(objects: &'a Objects, host: &str) -> Vec<Vec<Rule<'a>>> {
+    if objects.of_kind(Kind::DestinationRule).next().is_none() {
+        return Vec::new();
+    }
+    let of_pattern = |pattern| {
+        let mut rules = objects.links.to::<DestinationRule>(pattern);
+        rules.retain(|(_, rule)| !rule.selects_clients());
+        rules
+    };
+    patterns_over(host).map(of_pattern).filter(|rules| !rules.is_empty()).collect()
+}
+
+/// The rules that the proxies of `client` follow, oldest first. They are of one host and one namespace: the client's
+/// own, else the service's, else the root. No other namespace has a say.
+pub fn chosen<'a>(
+    covering: &[Vec<Rule<'a>>],
+    service: &Service<'_>,
+    client: &str,
+) -> Vec<Rule<'a>> {
+    // What the root exports is a default even for its own proxies, or it would hide each service's subsets.
+    let steps =
+        [(client, client == ROOT_NAMESPACE), (service.namespace(), false), (ROOT_NAMESPACE, false)];
+    for (namespace, must_be_private) in steps {
+        let applies = |(object, rule): &&Rule<'a>| {
+            *object.id.namespace == *namespace
+                && rule.export_to.reaches(namespace, client)
+                && !(must_be_private && rule.export_to.is_public())
+        };
+        for rules in covering {
+            let mut found: Vec<_> = rules.iter().filter(applies).copied().collect();
+            if !found.is_empty() {
+                found.sort_by_key(|(object, _)| object.seniority());
+                return found;
+            }
+        }
+    }
+    Vec::new()
+}
+
+/// The settings for one port of one subset.
+#[derive(Default)]
+pub struct Policy<'a> {
+    pub balancer: Option<&'a LoadBalancer>,
+    pub pool: Option<&'a ConnectionPool>,
+    pub outliers: Option<&'a OutlierDetection>,
+    pub budget: Option<&'a RetryBudget>,
+    /// With the rule that has it.
+    pub tls: Option<(&'a Object, &'a ClientTlsSettings)>,
+}
+
+impl<'a> Policy<'a> {
+    /// A subset inherits each section that it does not set. The settings for a port inherit nothing.
+    pub fn new(
+        rules: &[Rule<'a>],
+        subset: Option<(&'a Object, &'a Subset)>,
+        port: u16,
+    ) -> Policy<'a> {
+        let of_service =
+            rules.iter().find_map(|&(object, rule)| Some((object, rule.traffic_policy.as_ref()?)));
+        let of_subset =
+            subset.and_then(|(object, subset)| Some((object, subset.traffic_policy.as_ref()?)));
+        let mut policy = Policy::default();
+        for (object, level) in [of_service, of_subset].into_iter().flatten() {
+            policy = match level.port_level_settings.iter().find(|it| it.port.number == port) {
+                Some(of_port) => Policy::default().under(object, of_port),
+                None => policy.under(object, level),
+            };
+        }
+        policy
+    }
+
+    fn under(self, object: &'a Object, level: &'a TrafficPolicy) -> Policy<'a> {
+        Policy {
+            balancer: level.load_balancer.as_ref().or(self.balancer),
+            pool: level.connection_pool.as_ref().or(self.pool),
+            outliers: level.outlier_detection.as_ref().or(self.outliers),
+            budget: level.retry_budget.as_ref().or(self.budget),
+            tls: level.tls.as_ref().map(|tls| (object, tls)).or(self.tls),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! What a host name stands for: a Service, or the ServiceEntries of one namespace.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use sha2::{Digest, Sha256};
+
+use super::hosts::{covers, service_of};
+use super::links;
+use crate::istio::spec::{EntryPort, Labels, Resolution, ServiceEntry, subnet};
+use crate::{Kind, Object, Objects, kube};
+
+/// Beyond this, an assignment's name has a hash in place of its labels.
+const MAX_LABELS_BYTES: usize = 200;
+
+#[derive(Clone)]
+pub struct Service<'a> {
+    pub host: String,
+    /// The Service, or the oldest of the ServiceEntries.
+    pub object: &'a Object,
+    pub ports: Vec<Port<'a>>,
+    pub source: Source<'a>,
+}
+
+#[derive(Clone)]
+pub enum Source<'a> {
+    Kubernetes(&'a kube::Service),
+    /// At least one, oldest first. They agree in resolution and in `exportTo`.
+    Entries(Vec<(&'a Object, &'a ServiceEntry)>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Port<'a> {
+    pub name: &'a str,
+    pub number: u16,
+    pub speech: Speech,
+}
+
+/// What is spoken on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speech {
+    Http1,
+    Http2,
+    /// Begins with a TLS handshake, which names the server.
+    Tls,
+    Opaque,
+    Unknown,
+}
+
+impl Speech {
+    /// From an `appProtocol`, one of Istio's protocols, or a port's name, of which what follows a `-` is free.
+    pub fn of(word: &str) -> Speech {
+        let word = word.strip_prefix("kubernetes.io/").unwrap_or(word);
+        match &*word.split('-').next().unwrap_or_default().to_ascii_lowercase() {
+            "http" | "ws" => Speech::Http1,
+            "http2" | "h2c" | "grpc" => Speech::Http2,
+            "https" | "tls" | "wss" => Speech::Tls,
+            "tcp" | "mongo" | "mysql" | "redis" => Speech::Opaque,
+            _ => Speech::Unknown,
+        }
+    }
+}
+
+impl<'a> Service<'a> {
+    /// A Service has its host alone. Otherwise there is one for each namespace with a ServiceEntry, oldest first.
+    pub fn all_of(objects: &'a Objects, host: &str) -> Vec<Service<'a>> {
+        let found = service_of(host)
+            .and_then(|(namespace, name)| objects.find::<kube::Service>(namespace, name));
+        if let Some((object, service)) = found {
+            let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|it| {
+                let speech = Speech::of(it.app_protocol.as_deref().unwrap_or(&it.name));
+                Port { name: &it.name, number: it.port, speech }
+            });
+            let source = Source::Kubernetes(service);
+            return vec![Service { host: host.to_owned(), object, ports: ports.collect(), source }];
+        }
+        let entries = objects.links.to::<ServiceEntry>(host.to_owned());
+        let mut all: Vec<_> = (entries.chunk_by(|a, b| a.0.id.namespace == b.0.id.namespace))
+            .map(|entries| Service::merged(host, entries.to_vec()))
+            .collect();
+        all.sort_by_key(|it| it.object.seniority());
+        all
+    }
+
+    fn merged(host: &str, mut entries: Vec<(&'a Object, &'a ServiceEntry)>) -> Service<'a> {
+        entries.sort_by_key(|(object, _)| object.seniority());
+        let (object, first) = entries[0];
+        entries.retain(|(_, it)| {
+            it.resolution() == first.resolution() && it.export_to == first.export_to
+        });
+        let mut numbers = BTreeSet::new();
+        let ports = (entries.iter().flat_map(|(_, entry)| &entry.ports))
+            .filter(|it| !it.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(it.number))
+            .map(|it| Port { name: &it.name, number: it.number, speech: Speech::of(&it.protocol) })
+            .collect();
+        Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
+    }
+
+    /// The one that the proxies of a namespace use: its own, or else the oldest that it can see.
+    pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
+        let visible = Service::all_of(objects, host).into_iter().filter(|it| {
+            it.entries()
+                .first()
+                .is_none_or(|(_, entry)| entry.export_to.reaches(it.namespace(), client))
+        });
+        visible.min_by_key(|it| it.namespace() != client)
+    }
+
+    pub fn namespace(&self) -> &'a str {
+        &self.object.id.namespace
+    }
+
+    pub fn entries(&self) -> &[(&'a Object, &'a ServiceEntry)] {
+        match &self.source {
+            Source::Kubernetes(_) => &[],
+            Source::Entries(entries) => entries,
+        }
+    }
+
+    /// The entries that have a port, each with its own definition of it.
+    pub fn entries_on(
+        &self,
+        number: u16,
+    ) -> impl Iterator<Item = (&'a Object, &'a ServiceEntry, &'a EntryPort)> {
+        self.entries().iter().filter_map(move |&(object, entry)| {
+            Some((object, entry, entry.ports.iter().find(|it| it.number == number)?))
+        })
+    }
+
+    pub fn port(&self, number: u16) -> Option<Port<'a>> {
+        let declared = self.ports.iter().find(|it| it.number == number).copied();
+        // Such a Service is only a name, and need not list its ports.
+        let any = self.external_name().map(|_| Port { name: "", number, speech: Speech::Unknown });
+        declared.or(any)
+    }
+
+    pub fn external_name(&self) -> Option<&'a str> {
+        match self.source {
+            Source::Kubernetes(service) => service.external_name(),
+            Source::Entries(_) => None,
+        }
+    }
+
+    pub fn resolution(&self) -> Resolution {
+        match self.entries().first() {
+            Some((_, entry)) => entry.resolution(),
+            None if self.external_name().is_some() => Resolution::Dns,
+            None => Resolution::Static,
+        }
+    }
+
+    /// The addresses that clients dial to reach it.
+    pub fn addresses(&self) -> BTreeSet<(IpAddr, u8)> {
+        match &self.source {
+            Source::Kubernetes(service) => {
+                service.addresses().map(|ip| (ip, if ip.is_ipv4() { 32 } else { 128 })).collect()
+            }
+            Source::Entries(entries) => entries
+                .iter()
+                .flat_map(|(_, it)| &it.addresses)
+                .filter_map(|it| subnet(it))
+                .collect(),
+        }
+    }
+
+    /// The name of the live endpoints that have these labels. This is a stored format.
+    ///
+    /// It has the labels and not the subset's name, so that two rules cannot mean different hosts by it, and so that
+    /// renaming a subset moves no host.
+    pub fn assignment(&self, port: u16, labels: &Labels) -> String {
+        let mut labels = spell(labels);
+        if labels.len() > MAX_LABELS_BYTES {
+            labels =
+                Sha256::digest(&labels)[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        }
+        match self.source {
+            Source::Kubernetes(_) => format!("@outbound|{port}|{labels}|{}", self.host),
+            Source::Entries(_) => {
+                format!("@outbound|{port}|{labels}|{}|{}", self.host, self.namespace())
+            }
+        }
+    }
+}
+
+pub fn spell(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// The hosts under a pattern that something may define. Only a wildcard costs a look at every service.
+pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
+    if !pattern.starts_with('*') {
+        return BTreeSet::from([pattern.to_owned()]);
+    }
+    let defining = objects.of_kind(Kind::Service).chain(objects.of_kind(Kind::ServiceEntry));
+    defining.flat_map(|it| links::hosts(it)).filter(|host| covers(pattern, host)).collect()
+}

@@ -1,0 +1,161 @@
+//! The hosts behind one port of a service.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use super::links;
+use super::service::{Port, Service, Source};
+use crate::istio::spec::{Labels, WorkloadEntry};
+use crate::kube::{self, EndpointSlice, TargetPort};
+use crate::{Object, Objects};
+
+pub struct Workload<'a> {
+    pub address: SocketAddr,
+    /// Region, zone and sub-zone.
+    pub locality: [&'a str; 3],
+    pub weight: u32,
+    /// To be used only while no other is there.
+    pub is_draining: bool,
+    /// The first that has a key gives its value.
+    labels: [Option<&'a Labels>; 2],
+}
+
+impl<'a> Workload<'a> {
+    fn of_entry(
+        object: Option<&'a Object>,
+        entry: &'a WorkloadEntry,
+        port: u16,
+    ) -> Option<Workload<'a>> {
+        let mut places = entry.locality.splitn(3, '/');
+        Some(Workload {
+            address: SocketAddr::new(entry.address.parse().ok()?, port),
+            locality: std::array::from_fn(|_| places.next().unwrap_or_default()),
+            weight: entry.weight.max(1),
+            is_draining: false,
+            labels: [object.map(|it| &it.labels), Some(&entry.labels)],
+        })
+    }
+
+    pub fn has(&self, wanted: &Labels) -> bool {
+        wanted.iter().all(|(key, value)| {
+            self.labels.iter().flatten().find_map(|it| it.get(key)) == Some(value)
+        })
+    }
+
+    /// False for an endpoint of a slice whose Pod is not stored.
+    pub fn has_known_labels(&self) -> bool {
+        self.labels.iter().any(Option::is_some)
+    }
+}
+
+pub fn labels_of(object: &Object, entry: &WorkloadEntry) -> Labels {
+    entry
+        .labels
+        .iter()
+        .chain(&object.labels)
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}
+
+/// At least one, in a fixed order; an address may come twice. The error says why there is none.
+pub fn behind<'a>(
+    objects: &'a Objects,
+    service: &Service<'a>,
+    port: Port<'_>,
+) -> Result<Vec<Workload<'a>>, String> {
+    let namespace = service.namespace();
+    let mut all = Vec::new();
+    let why = match service.source {
+        Source::Kubernetes(spec) => {
+            let slices = objects.links.to::<EndpointSlice>(service.host.clone());
+            all = of_slices(objects, &slices, port.name, spec.prefers_ipv6());
+            let target = |entry| target_port(spec, port, entry);
+            all.extend(selected(objects, namespace, &spec.selector, target));
+            if !all.is_empty() {
+                return Ok(all);
+            } else if slices.is_empty() {
+                let (label, name) = (EndpointSlice::SERVICE_LABEL, &service.object.id.name);
+                format!(
+                    "no EndpointSlice has the label {label}={name}, and it selects no WorkloadEntry"
+                )
+            } else if slices.iter().all(|(_, slice)| slice.endpoints.is_empty()) {
+                "its EndpointSlices are empty".to_owned()
+            } else if slices.iter().all(|(_, slice)| slice.port(port.name).is_none()) {
+                format!("none of its EndpointSlices has a port named {:?}", port.name)
+            } else {
+                "no IP address in its EndpointSlices is ready".to_owned()
+            }
+        }
+        Source::Entries(_) => {
+            for (_, entry, port) in service.entries_on(port.number) {
+                let listed = entry.endpoints.iter();
+                all.extend(
+                    listed.filter_map(|it| Workload::of_entry(None, it, port.target(Some(it)))),
+                );
+                if let Some(selector) = entry.selector() {
+                    all.extend(selected(objects, namespace, selector, |it| {
+                        Some(port.target(Some(it)))
+                    }));
+                }
+            }
+            "it lists no IP address, and selects no WorkloadEntry that has one".to_owned()
+        }
+    };
+    if all.is_empty() { Err(why) } else { Ok(all) }
+}
+
+fn of_slices<'a>(
+    objects: &'a Objects,
+    slices: &[(&'a Object, &'a EndpointSlice)],
+    port: &str,
+    prefers_ipv6: bool,
+) -> Vec<Workload<'a>> {
+    let mut found = Vec::new();
+    for &(object, slice) in slices {
+        let Some(port) = slice.port(port) else { continue };
+        for endpoint in slice.endpoints.iter().filter(|it| it.is_ready() || it.is_draining()) {
+            let Some(ip) = endpoint.address() else { continue };
+            let pod = endpoint.pod(&object.id.namespace);
+            let stored =
+                pod.and_then(|(namespace, name)| objects.find::<kube::Pod>(namespace, name));
+            let workload = Workload {
+                address: SocketAddr::new(ip, port),
+                locality: ["", &endpoint.zone, ""],
+                weight: 1,
+                is_draining: !endpoint.is_ready(),
+                labels: [stored.map(|(pod, _)| &pod.labels), None],
+            };
+            found.push((pod, workload));
+        }
+    }
+    // A dual-stack Pod stands in a slice of each family, and is still one host.
+    let is_preferred = |it: &Workload<'_>| it.address.is_ipv6() == prefers_ipv6;
+    let reached: HashSet<_> =
+        found.iter().filter(|(_, it)| is_preferred(it)).filter_map(|(pod, _)| *pod).collect();
+    found.retain(|(pod, it)| is_preferred(it) || pod.is_none_or(|pod| !reached.contains(&pod)));
+    found.into_iter().map(|(_, workload)| workload).collect()
+}
+
+/// An empty selector picks nothing.
+fn selected<'a>(
+    objects: &'a Objects,
+    namespace: &str,
+    selector: &Labels,
+    port: impl Fn(&'a WorkloadEntry) -> Option<u16>,
+) -> Vec<Workload<'a>> {
+    let Some(first) = selector.first_key_value() else { return Vec::new() };
+    (objects.links.to::<WorkloadEntry>(links::label(namespace, first)).into_iter())
+        .filter_map(|(object, entry)| Workload::of_entry(Some(object), entry, port(entry)?))
+        .filter(|it| it.has(selector))
+        .collect()
+}
+
+/// Where a WorkloadEntry serves a Service's port. It does not if it lacks the named port that the Service targets.
+fn target_port(service: &kube::Service, port: Port<'_>, entry: &WorkloadEntry) -> Option<u16> {
+    let named = entry.ports.get(port.name).copied();
+    match &service.ports.iter().find(|it| it.name == port.name)?.target_port {
+        Some(TargetPort::Name(name)) => entry.ports.get(name).copied().or(named),
+        Some(TargetPort::Number(number @ 1..)) => named.or(u16::try_from(*number).ok()),
+        _ => named.or(Some(port.number)),
+    }
+}

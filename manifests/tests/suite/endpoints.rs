@@ -1,0 +1,166 @@
+//! Live endpoints that follow changes one by one are those that the last objects call for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chancery_manifests::{Assignment, Object, ObjectId, Objects, assignments};
+use chancery_proto::Schema;
+use fastrand::Rng;
+
+use crate::read_text;
+
+fn object(text: &str, now_ms: u64) -> Object {
+    let batch = read_text(text).unwrap_or_else(|problems| panic!("{problems}\n{text}"));
+    batch.objects[0].admit(None, now_ms).unwrap()
+}
+
+/// From so few names and labels that objects meet often.
+fn random_object(rng: &mut Rng) -> Object {
+    let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
+    let (name, other, namespace) = (pick(&["a", "b"]), pick(&["a", "b"]), pick(&["x", "y"]));
+    let labels = pick(&["{}", "{app: a}", "{app: a, v: '1'}", "{v: '1'}", "{app: b, v: '2'}"]);
+    let host = pick(&["a", "b", "a.x.svc.cluster.local", "e.example.com"]);
+    let (port, ip) = (pick(&["80", "81"]), pick(&["127.0.0.1", "127.0.0.2", "127.0.0.3"]));
+    let (istio, mut own_labels) = ("networking.istio.io/v1", "{}".to_owned());
+    let kind = pick(&[
+        "Service",
+        "EndpointSlice",
+        "Pod",
+        "WorkloadEntry",
+        "ServiceEntry",
+        "DestinationRule",
+    ]);
+    let (version, rest) = match kind {
+        "Service" => {
+            ("v1", format!("spec: {{selector: {labels}, ports: [{{name: p, port: {port}}}]}}"))
+        }
+        "EndpointSlice" => {
+            own_labels = format!("{{kubernetes.io/service-name: {other}}}");
+            let target = format!(
+                "{{kind: Pod, name: {}, namespace: {}}}",
+                pick(&["a", "b"]),
+                pick(&["x", "y"])
+            );
+            let ready = pick(&["true", "true", "false"]);
+            let endpoint = format!(
+                "{{addresses: [{ip}], conditions: {{ready: {ready}}}, targetRef: {target}}}"
+            );
+            let ports = format!("[{{name: p, port: {port}}}]");
+            (
+                "discovery.k8s.io/v1",
+                format!("addressType: IPv4\nports: {ports}\nendpoints: [{endpoint}]"),
+            )
+        }
+        "Pod" => {
+            own_labels = labels.to_owned();
+            ("v1", String::new())
+        }
+        "WorkloadEntry" => {
+            own_labels = pick(&["{}", "{v: '2'}", "{app: a}"]).to_owned();
+            let place = pick(&["''", "r/z", "r/z/s"]);
+            (
+                istio,
+                format!(
+                    "spec: {{address: {ip}, labels: {labels}, locality: {place}, weight: {port}}}"
+                ),
+            )
+        }
+        "ServiceEntry" => {
+            let hosts = match pick(&["listed", "selected"]) {
+                "listed" => format!("endpoints: [{{address: {ip}, labels: {labels}}}]"),
+                _ => format!("workloadSelector: {{labels: {labels}}}"),
+            };
+            let (resolution, ports) =
+                (pick(&["STATIC", "STATIC", "DNS"]), format!("[{{name: p, number: {port}}}]"));
+            (
+                istio,
+                format!(
+                    "spec: {{hosts: [{host}], resolution: {resolution}, ports: {ports}, {hosts}}}"
+                ),
+            )
+        }
+        _ => {
+            let host = pick(&[host, host, "*.local", "*"]);
+            (istio, format!("spec: {{host: '{host}', subsets: [{{name: s, labels: {labels}}}]}}"))
+        }
+    };
+    let metadata = format!("{{name: {name}, namespace: {namespace}, labels: {own_labels}}}");
+    object(
+        &format!("apiVersion: {version}\nkind: {kind}\nmetadata: {metadata}\n{rest}"),
+        rng.u64(..5),
+    )
+}
+
+/// Indexes the objects anew too.
+fn from_nothing(objects: &Objects) -> BTreeMap<String, Assignment> {
+    let mut fresh = Objects::default();
+    objects.iter().for_each(|it| fresh.insert(it.clone()));
+    let all: Vec<_> = fresh.iter().map(|it| it.id.clone()).collect();
+    let current = assignments(&Objects::default(), &fresh, &all).current;
+    current.into_iter().map(|it| (it.resource.name.clone(), it)).collect()
+}
+
+#[test]
+fn following_each_change_equals_starting_from_nothing() {
+    let (mut filled, mut orphans) = (0, 0);
+    for seed in 0..20 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut objects, mut live) = (Objects::default(), BTreeMap::new());
+        for step in 0..60 {
+            let before = objects.clone();
+            let mut changed: Vec<ObjectId> = Vec::new();
+            for _ in 0..rng.usize(1..4) {
+                let object = random_object(&mut rng);
+                changed.push(object.id.clone());
+                match rng.u8(..4) {
+                    0 => drop(objects.remove(&object.id)),
+                    _ => objects.insert(Arc::new(object)),
+                }
+            }
+            let change = assignments(&before, &objects, &changed);
+            for name in &change.orphaned {
+                assert!(live.remove(name).is_some(), "seed {seed}, step {step}: {name} never was");
+            }
+            orphans += change.orphaned.len();
+            live.extend(change.current.into_iter().map(|it| (it.resource.name.clone(), it)));
+            assert_eq!(live, from_nothing(&objects), "seed {seed}, step {step}, after {changed:?}");
+        }
+        for Assignment { resource, vacancy } in live.values() {
+            let json = Schema::builtin().to_json(resource).unwrap();
+            assert_eq!(json.get("endpoints").is_none(), vacancy.is_some());
+            let canonical =
+                Schema::builtin().read_assignment(&resource.name, json.to_string().as_bytes());
+            assert_eq!(&canonical.unwrap(), resource);
+            filled += usize::from(vacancy.is_none());
+        }
+    }
+    assert!(
+        filled > 20 && orphans > 20,
+        "{filled} with hosts and {orphans} orphans show too little"
+    );
+}
+
+#[test]
+fn a_change_to_one_pod_concerns_only_its_service() {
+    let texts = |at: u32| {
+        let metadata =
+            format!("metadata: {{name: s{at}, labels: {{kubernetes.io/service-name: s{at}}}}}");
+        let endpoints =
+            format!("endpoints: [{{addresses: [127.0.0.1], targetRef: {{name: s{at}}}}}]");
+        [
+            format!(
+                "{{apiVersion: v1, kind: Service, {metadata}, spec: {{ports: [{{port: 80}}]}}}}"
+            ),
+            format!(
+                "{{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, {metadata}, addressType: IPv4, {endpoints}}}"
+            ),
+        ]
+    };
+    let before: Objects = (0..50).flat_map(texts).map(|text| object(&text, 0)).collect();
+    let pod = Arc::new(object("{apiVersion: v1, kind: Pod, metadata: {name: s7}}", 0));
+    let mut after = before.clone();
+    after.insert(pod.clone());
+    let change = assignments(&before, &after, std::slice::from_ref(&pod.id));
+    let names: Vec<_> = change.current.iter().map(|it| &it.resource.name).collect();
+    assert_eq!(names, ["@outbound|80||s7.default.svc.cluster.local"]);
+}
