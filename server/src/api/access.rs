@@ -23,7 +23,7 @@ use super::needs::{self, Need};
 use super::observe::Identity;
 use super::problem::Failure;
 use super::reply::Reply;
-use super::{App, Services, extract, origin};
+use super::{App, Services, console, extract, origin};
 use crate::catalog::tokens::{self, Token};
 use crate::catalog::{Caller, Catalog, Error, Role, is_protected};
 
@@ -172,7 +172,7 @@ pub async fn admit(app: App, request: Request, next: Next) -> Reply {
     let Services { door, store, .. } = &**app;
     let route = parts.extensions.get::<MatchedPath>().cloned();
     let route = route.as_ref().map_or("", MatchedPath::as_str);
-    if door.is_open(store) && !needs::is_probe(route) {
+    if door.is_open(store) && !needs::is_probe(route) && !console::serves(&parts, route) {
         origin::check(&parts, door.access.any_host)?;
     }
     let Some(need) = needs::of(&parts.method, route) else {

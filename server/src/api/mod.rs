@@ -3,12 +3,15 @@
 mod access;
 mod audit;
 mod backup;
+mod census;
 mod cluster;
+mod console;
 mod descriptors;
 mod endpoints;
 mod extract;
 mod freeze;
 mod gate;
+mod latency;
 mod linger;
 mod members;
 mod needs;
@@ -68,12 +71,14 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
     let metrics = observe::Metrics::register(&registry);
     freeze::register_metric(&registry, &store);
+    latency::answer_members(&store, &registry);
     let gate = gate::Gate::new(limits, &metrics);
     let backups = Arc::new(tokio::sync::Semaphore::new(backup::MAX_AT_ONCE));
     let door = access::Door::new(access, &store, &catalog);
     let services =
         Arc::new(Services { catalog, fleet, store, registry, readiness, gate, door, backups });
     Router::from(described_routes())
+        .route(console::FILES_ROUTE, axum::routing::get(console::file))
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
         .layer(axum::middleware::from_fn_with_state(services.clone(), access::admit))
@@ -110,6 +115,8 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(descriptors::delete_descriptors))
         .routes(routes!(proxies::list_proxies))
         .routes(routes!(proxies::get_delivery))
+        .routes(routes!(census::count_proxies))
+        .routes(routes!(tokens::get_identity))
         .routes(routes!(tokens::list_tokens))
         .routes(routes!(tokens::create_token))
         .routes(routes!(tokens::revoke_token))
@@ -119,6 +126,7 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(freeze::lift_freeze))
         .routes(routes!(cluster::get_cluster))
         .routes(routes!(cluster::get_state_hash))
+        .routes(routes!(latency::get_latency))
         .routes(routes!(cluster::list_members))
         .routes(routes!(members::add_member))
         .routes(routes!(members::promote_member))

@@ -18,10 +18,13 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
     const READERS: &[Role] = &[Read, Write, Admin];
     let (roles, unlimited): (&[Role], bool) = match (method.is_safe(), route) {
         (_, "" | "/" | "/livez" | "/readyz" | "/metrics" | "/openapi.json") => return None,
+        (_, super::console::FILES_ROUTE) => return None,
         (
             true,
             "/v1/cluster"
             | "/v1/members"
+            | "/v1/cluster/latency"
+            | "/v1/identity"
             | "/v1/freeze"
             | "/v1/endpoints"
             | "/v1/endpoints/{service}"
@@ -39,6 +42,7 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
             | "/v1/descriptors"
             | "/v1/descriptors/{name}"
             | "/v1/proxies"
+            | "/v1/proxies/counts"
             | "/v1/audit",
         ) => (READERS, false),
         (true, "/v1/cluster/hash") => (READERS, true),
@@ -63,5 +67,12 @@ pub fn is_probe(route: &str) -> bool {
 
 /// Whether a read of the route passes on what other members know, without a read barrier.
 pub fn asks_members(route: &str) -> bool {
-    matches!(route, "/v1/cluster" | "/v1/members" | "/v1/proxies" | "/v1/snapshots/{name}/delivery")
+    matches!(
+        route,
+        "/v1/cluster"
+            | "/v1/members"
+            | "/v1/proxies"
+            | "/v1/proxies/counts"
+            | "/v1/snapshots/{name}/delivery"
+    )
 }

@@ -11,7 +11,7 @@ use super::extract::{Limit, Path, Query, Wait, consistency};
 use super::reply::Reply;
 use super::{App, Services, access};
 use crate::catalog::{self, Caller};
-use crate::fleet::{self, Filter, Listing, Report};
+use crate::fleet::{self, Filter, Listing, Report, Search};
 
 /// Rejecting proxies whose snapshots are looked up for one reply.
 const MAX_TRACED: usize = 1000;
@@ -165,6 +165,10 @@ pub struct ProxyParams {
     replica: Option<String>,
     /// Only proxies whose id starts with this.
     id: Option<String>,
+    /// Words that must each occur in the id, cluster, snapshot, region, address or Envoy version, in either case.
+    #[serde(default)]
+    #[param(value_type = String)]
+    search: Search,
     /// Proxies on a page: 500 by default, and at most 1000.
     #[serde(default)]
     #[param(value_type = u32, minimum = 1)]
@@ -204,8 +208,8 @@ pub async fn list_proxies(
 ) -> Reply {
     let ProxyParams { snapshot, state, region, replica, id, limit, after, reveal, .. } = params;
     let reveal = access::reveal(&caller, reveal, "the proxies' errors")?;
-    let filter =
-        Filter { snapshot, state, region, replica, id_prefix: id, scope: caller.scope().clone() };
+    let (search, scope) = (params.search, caller.scope().clone());
+    let filter = Filter { snapshot, state, region, replica, id_prefix: id, search, scope };
     let Listing { proxies, unreachable, next } = app.fleet.proxies(filter, after, limit.0).await;
     let mut proxies: Vec<_> = proxies.into_iter().map(Proxy::from).collect();
     if !reveal {

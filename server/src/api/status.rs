@@ -1,14 +1,15 @@
 //! Probes and metrics. None of these needs a quorum.
 
-use axum::http::header::CONTENT_TYPE;
+use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_TYPE, VARY};
 use axum::response::IntoResponse;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::App;
 use super::problem::Failure;
 use super::reply::{Format, Reply};
+use super::{App, console};
 
 #[derive(Serialize, ToSchema)]
 struct Index {
@@ -19,9 +20,17 @@ struct Index {
     links: Vec<&'static str>,
 }
 
-/// Say what is served here
-#[utoipa::path(get, path = "/", tag = "status", responses((status = 200, description = "An index", body = Index)))]
-pub async fn index(app: App) -> Reply {
+/// Say what is served here, or open the console
+#[utoipa::path(get, path = "/", tag = "status", responses(
+    (status = 200, description = "An index; the console if `Accept` names `text/html`",
+        content((Index = "application/json"), (String = "text/html"))),
+))]
+pub async fn index(app: App, headers: HeaderMap) -> Reply {
+    let response = if console::wants_page(&headers) { console::page() } else { links(&app)? };
+    Ok(([(VARY, "accept")], response).into_response())
+}
+
+fn links(app: &App) -> Reply {
     let links = vec![
         "/v1/snapshots",
         "/v1/endpoints",

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::App;
-use super::extract::{ListParams, Path, Query, consistency, small_body};
+use super::extract::{ListParams, Path, Query, ReadParams, consistency, small_body};
 use super::gate::ConfigurationWrite;
 use super::problem::Failure;
 use super::reply::{Reply, time, written};
 use super::snapshot_writes::Deleted;
 use crate::catalog::tokens::{self, Grant};
-use crate::catalog::{Conditions, Error, Role, Scope, now_ms};
+use crate::catalog::{Caller, Conditions, Error, Role, Scope, now_ms};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,6 +65,24 @@ pub struct ForceParams {
     /// Allow leaving the cluster without an admin token.
     #[serde(default)]
     force: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Identity {
+    /// The token's name; null while the API is open.
+    name: Option<String>,
+    role: &'static str,
+    /// Empty unless the token is limited to some snapshots.
+    prefixes: Vec<String>,
+}
+
+/// Show what the caller's token allows
+#[utoipa::path(get, path = "/v1/identity", tag = "access", params(ReadParams), responses(
+    (status = 200, description = "The caller as this replica knows it, with or without a quorum", body = Identity),
+))]
+pub async fn get_identity(caller: Caller, Query(_, format): Query<ReadParams>) -> Reply {
+    let (name, prefixes) = (caller.name().map(str::to_owned), caller.scope().0.clone());
+    format.reply(&Identity { name, role: caller.role().as_str(), prefixes })
 }
 
 /// Create a token

@@ -6,8 +6,8 @@ use chancery_xds::{ProxyStatus, SyncState};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::Fleet;
 use super::questions::Proxies;
+use super::{Fleet, Search};
 use crate::catalog::Scope;
 
 /// A proxy passes if it matches every field that is set.
@@ -17,6 +17,8 @@ pub struct Filter {
     pub state: Option<SyncState>,
     pub region: Option<String>,
     pub id_prefix: Option<String>,
+    #[serde(default)]
+    pub search: Search,
     /// Covers the proxy's snapshot, or a name under which it waits for one.
     #[serde(default)]
     pub scope: Scope,
@@ -31,6 +33,7 @@ impl Filter {
             && self.state.is_none_or(|state| state == proxy.state)
             && self.region.as_ref().is_none_or(|region| *region == proxy.region)
             && self.id_prefix.as_ref().is_none_or(|prefix| proxy.id.starts_with(prefix))
+            && self.search.finds(proxy)
             && match &proxy.snapshot {
                 Some(snapshot) => self.scope.covers(snapshot),
                 None => self.scope.covers(&proxy.id) || self.scope.covers(&proxy.cluster),
@@ -43,6 +46,7 @@ impl Filter {
             || self.state.is_some()
             || self.region.is_some()
             || self.replica.is_some()
+            || !self.search.is_empty()
             || self.scope.is_limited()
     }
 }
@@ -96,6 +100,8 @@ impl Fleet {
         let more = proxies.len() > limit;
         proxies.truncate(limit);
         let next = proxies.last().filter(|_| more).map(|last| last.status.id.clone());
+        // A replica of an earlier release ignores the search.
+        proxies.retain(|it| filter.search.finds(&it.status));
 
         if filter.can_hide_a_move() {
             let ids = proxies.iter().map(|it| it.status.id.clone()).collect();

@@ -4,9 +4,11 @@
 //! merges the answers. A proxy that has moved can show on two replicas until the first notices; it counts once, by its
 //! newest connection.
 
+mod census;
 mod delivery;
 mod listing;
 mod questions;
+mod search;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +22,11 @@ use chancery_xds::Hub;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Semaphore;
 
+pub use self::census::{Census, Counts};
 pub use self::delivery::Report;
 pub use self::listing::{Filter, Listing, Proxy};
 use self::questions::{Audience, Question, Responder, Sightings, Streams};
+pub use self::search::Search;
 
 /// What a member that does not answer costs.
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::Filter;
+use super::census::Roll;
 
 /// The longest that a replica holds an answer back for delivery to finish. Well under the time-out of a question.
 pub const MAX_HOLD: Duration = Duration::from_millis(250);
@@ -26,8 +27,14 @@ pub trait Question: Serialize + DeserializeOwned {
     type Answer: Serialize + DeserializeOwned;
 }
 
-pub const TOPICS: [&str; 5] =
-    [Audience::TOPIC, Streams::TOPIC, Proxies::TOPIC, Sightings::TOPIC, Progress::TOPIC];
+pub const TOPICS: [&str; 6] = [
+    Audience::TOPIC,
+    Streams::TOPIC,
+    Proxies::TOPIC,
+    Sightings::TOPIC,
+    Progress::TOPIC,
+    Roll::TOPIC,
+];
 
 /// How many proxies a write of the snapshot would reach, and the ids of those that get it already.
 #[derive(Serialize, Deserialize)]
@@ -181,6 +188,11 @@ impl Responder {
                     encode(&proxies)
                 })
                 .await?
+            }
+            Roll::TOPIC => {
+                let roll: Roll = decode(&body)?;
+                self.scan(move |it| encode(&roll.call(it.proxies(roll.filter.snapshot.as_deref()))))
+                    .await?
             }
             Sightings::TOPIC => {
                 let Sightings { ids } = decode(&body)?;

@@ -209,3 +209,45 @@ fn a_limited_token_sees_the_proxies_that_get_or_await_its_snapshots() {
         assert_eq!(filter.passes(&proxy), is_seen, "{proxy:?}");
     }
 }
+
+#[tokio::test]
+async fn a_census_counts_each_proxy_once_by_its_newest_connection() {
+    let (fleet, [a, b, c]) = cluster();
+    a.set("moved", SyncState::Synced, 2);
+    b.set("moved", SyncState::Pending, 1);
+    b.set("bad", SyncState::Rejected, 1);
+    c.set("unseen", SyncState::Synced, 1);
+    c.down.store(true, SeqCst);
+
+    let census = fleet.census(Filter { snapshot: Some("web".into()), ..Filter::default() }).await;
+    assert_eq!(census.all, [1, 0, 1, 0]);
+    assert_eq!(
+        [census.snapshots["web"], census.versions[&1], census.regions["eu"]],
+        [census.all; 3]
+    );
+    assert_eq!([census.replicas["a"], census.replicas["b"]], [[1, 0, 0, 0], [0, 0, 1, 0]]);
+    assert_eq!(census.unreachable, ["c"]);
+
+    let scope = crate::catalog::Scope(vec!["shop".into()]);
+    assert_eq!(fleet.census(Filter { scope, ..Filter::default() }).await.all, [0; 4]);
+}
+
+#[tokio::test]
+async fn a_search_needs_every_word_in_some_field_and_never_looks_at_errors() {
+    let (fleet, [a, b, _]) = cluster();
+    a.set("Edge-1", SyncState::Synced, 1);
+    b.set("edge-12", SyncState::Rejected, 1);
+    b.proxies.lock().get_mut("edge-12").unwrap().error = Some("hunter2".into());
+    for (words, found) in [
+        (" ", &["Edge-1@a", "edge-12@b"][..]),
+        ("EDGE eu web", &["Edge-1@a", "edge-12@b"]),
+        ("ge-12", &["edge-12@b"]),
+        ("edge us", &[]),
+        ("webeu", &[]),
+        ("hunter", &[]),
+    ] {
+        let filter = Filter { search: words.to_owned().try_into().unwrap(), ..Filter::default() };
+        assert_eq!(places(&fleet.proxies(filter.clone(), None, 10).await), found, "{words}");
+        assert_eq!(fleet.census(filter).await.all.iter().sum::<usize>(), found.len(), "{words}");
+    }
+}

@@ -5,6 +5,7 @@ mod admission;
 mod audit;
 mod cluster;
 mod concurrency;
+mod console;
 mod description;
 mod descriptors;
 mod endpoints;

@@ -38,6 +38,9 @@ const ALLOWED: &str = "
     put    /v1/descriptors/{name}                    wa*
     delete /v1/descriptors/{name}                    wa*
     get    /v1/proxies                               rwa
+    get    /v1/proxies/counts                        rwa
+    get    /v1/identity                              rewa
+    get    /v1/cluster/latency                       rewa
     get    /v1/audit                                 rwa
     get    /v1/tokens                                a*
     post   /v1/tokens                                a*

@@ -38,6 +38,7 @@ impl Running<'_> {
         };
         table(&mut page, ["REPLICA", "PID", "ADMIN", "XDS"], (0..3).map(row));
         page.line("");
+        page.line(&format!("The console is at http://{}/", local(ports.admin[0])));
         if let Some(pid) = self.envoy_pid {
             let (listener, admin) = (local(ports.listener), local(ports.envoy_admin));
             page.line(&format!("Envoy (pid {pid}) proxies http://{listener} to a built-in backend; its admin is http://{admin}"));

@@ -1,0 +1,53 @@
+// @ts-check
+// Who is looking, and at which cluster. The server decides what is allowed; this only spares a refusal.
+
+/** @import { Census, Cluster, Identity } from "../types.js" */
+import { get, link, token } from "./api.js";
+import { forget, watch } from "./live.js";
+
+/** @typedef {{ identity: Identity, cluster: Cluster }} Session */
+
+/** A replica answers these two by itself. If it hangs, the page must soon stop calling itself live. */
+const PATIENCE_MS = 8000;
+
+export function watchSession() {
+  return watch(["session"], async (cancel) => {
+    const signal = AbortSignal.any([cancel, AbortSignal.timeout(PATIENCE_MS)]);
+    /** @type {[Identity, Cluster]} */
+    const [identity, cluster] = await Promise.all([get(["identity"], signal), get(["cluster"], signal)]);
+    link.quorum = cluster.leader !== null;
+    return { identity, cluster };
+  });
+}
+
+/** @param {string} [snapshot] Without one, the whole fleet. */
+export function watchCensus(snapshot) {
+  /** @type {(signal: AbortSignal) => Promise<Census>} */
+  const load = (signal) => get(["proxies", "counts"], signal, { snapshot });
+  return watch(["census", snapshot], load);
+}
+
+/** @param {string | null} secret */
+export function useToken(secret) {
+  token.set(secret);
+  forget();
+}
+
+/** @param {Session} session */
+export function mayRead({ identity }) {
+  return identity.role !== "endpoints";
+}
+
+/**
+ * Why an action is out of reach, or null if it is not.
+ * @param {Session} session
+ * @param {"undo" | "advance" | "freeze"} kind What undoes or halts a change passes a freeze.
+ */
+export function obstacle({ identity, cluster }, kind) {
+  if (kind === "freeze" && (identity.role !== "admin" || identity.prefixes.length > 0)) {
+    return "This needs an admin token that is not limited to some snapshots.";
+  }
+  if (identity.role !== "admin" && identity.role !== "write") return "This needs a token with the role write or admin.";
+  if (!link.quorum) return "Nothing can be changed without a quorum.";
+  return kind === "advance" && cluster.freeze ? "Configuration is frozen." : null;
+}

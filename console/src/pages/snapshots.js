@@ -1,0 +1,73 @@
+// @ts-check
+// The list of snapshots.
+
+/** @import { Counts, SnapshotSummary } from "../types.js" */
+import { list } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { watch } from "../core/live.js";
+import { current, href } from "../core/route.js";
+import { watchCensus } from "../core/session.js";
+import { matcher, number, own } from "../logic/format.js";
+import {
+  ago,
+  badge,
+  empty,
+  heading,
+  loaded,
+  paged,
+  searchBox,
+  snapshotLink,
+  stateBar,
+  table,
+  total,
+} from "../parts/widgets.js";
+
+export function snapshots() {
+  /** @type {(signal: AbortSignal) => Promise<SnapshotSummary[]>} */
+  const load = (signal) => list(["snapshots"], "snapshots", signal);
+  const census = watchCensus().data;
+  /** @param {SnapshotSummary[]} all */
+  const view = (all) => {
+    if (all.length === 0)
+      return empty("No snapshot yet. ", h("code", {}, "chancery apply -f envoy.yaml"), " writes one.");
+    const finds = matcher(current().query.q);
+    const [shown, pages] = paged(all.filter((it) => finds(it.name, it.author, it.message)));
+    const columns = ["Name", "#Version", "#Resources", "#Proxies", "Sync", "Rollout", "Changed", "Message"];
+    return h(
+      "section.card",
+      {},
+      h("div.toolbar", {}, searchBox("Search snapshots"), pages),
+      shown.length === 0
+        ? empty("No snapshot matches.")
+        : table(
+            columns,
+            shown.map((it) => row(it, own(census?.snapshots, it.name))),
+          ),
+    );
+  };
+  return [heading("Snapshots"), loaded(watch(["snapshots"], load), view)];
+}
+
+/**
+ * @param {SnapshotSummary} snapshot
+ * @param {Counts} [proxies]
+ */
+function row({ name, version, resources, rollout, time, author, message }, proxies) {
+  return h(
+    "tr",
+    { key: name },
+    h("td", {}, snapshotLink(name)),
+    h("td.number", {}, version),
+    h("td.number", {}, number(resources)),
+    h("td.number", {}, proxies ? h("a", { href: href(["proxies"], { snapshot: name }) }, number(total(proxies))) : "–"),
+    h(
+      "td.sync",
+      {},
+      stateBar(proxies),
+      proxies?.rejected ? h("span.failing", {}, `${number(proxies.rejected)} rejected`) : null,
+    ),
+    h("td", {}, rollout && h("a", { href: href(["snapshots", name, "rollout"]) }, badge(rollout))),
+    h("td.muted", {}, ago(time), author && ` by ${author}`),
+    h("td.muted", {}, h("span.clamp", { title: message }, message)),
+  );
+}

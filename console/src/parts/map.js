@@ -1,0 +1,251 @@
+// @ts-check
+// The picture of a snapshot: listeners, routes, clusters and endpoints in columns, with lines between them.
+
+/** @import { Child } from "../core/dom.js" */
+/** @import { Box, Graph, Upstream } from "../logic/graph.js" */
+/** @import { Message, Version } from "../types.js" */
+import { get, list } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { watch } from "../core/live.js";
+import { amend, current } from "../core/route.js";
+import { count, number } from "../logic/format.js";
+import { graphOf, narrow } from "../logic/graph.js";
+import { hostsOf } from "../logic/resources.js";
+import { badge, button, card, code, empty, loaded, searchBox, table } from "./widgets.js";
+
+/** @typedef {Map<string, { hosts: number, path: string[], origin: string }>} Services Live endpoints, by service. */
+
+/** Boxes in a column at first. More would be a wall of lines; searching and choosing a box narrow it instead. */
+const BOXES = 25;
+const MAX_BOXES = 400;
+const MAX_HOSTS = 200;
+
+/** @type {WeakMap<Graph, { wanted: string, part: Graph }>} */
+const narrowed = new WeakMap();
+
+/**
+ * @param {string} name
+ * @param {Version} version
+ */
+export function map(name, { version, revision }) {
+  /** @type {(signal: AbortSignal) => Promise<Graph>} */
+  const load = async (signal) => graphOf(await get(["snapshots", name, "versions", version], signal));
+  const live = watch(["services", name], (signal) => services(name, signal), { every: 4000 });
+  const graph = watch(["graph", name], load, { variant: revision, every: Infinity });
+  return loaded(graph, (graph) => loaded(live, (live) => explorer(graph, live)));
+}
+
+/**
+ * @param {string} name
+ * @param {AbortSignal} signal
+ * @returns {Promise<Services>}
+ */
+async function services(name, signal) {
+  /** @type {(path: string[], origin: string) => Promise<[string, any][]>} */
+  const of = async (path, origin) =>
+    (await list(path, "endpoints", signal)).map((it) => [
+      it.service,
+      { hosts: it.hosts, path: [...path, it.service], origin },
+    ]);
+  // A snapshot's own come last, since they win.
+  return new Map(
+    (await Promise.all([of(["endpoints"], "live, shared"), of(["snapshots", name, "endpoints"], "live")])).flat(),
+  );
+}
+
+/**
+ * @param {Graph} graph
+ * @param {Services} live
+ */
+function explorer(graph, live) {
+  const { focus, q: search, boxes } = current().query;
+  const wanted = JSON.stringify([focus, search]);
+  const known = narrowed.get(graph);
+  const part = known?.wanted === wanted ? known.part : narrow(graph, { focus, search });
+  narrowed.set(graph, { wanted, part });
+
+  const limit = Math.max(BOXES, Math.min(MAX_BOXES, Number(boxes) || 0));
+  const longest = Math.max(part.listeners.length, part.routes.length, part.clusters.length);
+  const chosen = [...part.listeners, ...part.routes, ...part.clusters].find((it) => it.id === focus);
+  const cluster = part.clusters.find((it) => it.id === focus);
+  const tools = [
+    searchBox("Search listeners, domains, paths and clusters"),
+    button("Show all paths", () => amend({ focus: null, q: null }), {
+      obstacle: !focus && !search && "Choose a box to see only its paths.",
+    }),
+    longest > BOXES &&
+      button("Show more", () => amend({ boxes: limit * 2 }), {
+        obstacle: limit >= Math.min(longest, MAX_BOXES) && "Search, or choose a box.",
+      }),
+  ];
+  return [
+    h(
+      "section.card",
+      { "aria-label": "Map" },
+      h("div.toolbar", {}, tools),
+      longest > 0 ? picture(part, live, limit) : empty("No listener, route or cluster matches."),
+    ),
+    cluster?.source && hosts(cluster, live),
+    chosen?.source && card(chosen.title, chosen.detail, code(chosen.source)),
+  ];
+}
+
+/**
+ * Every box has one height, so lines are drawn in units of rows and nothing needs measuring.
+ * @param {Graph} graph
+ * @param {Services} live
+ * @param {number} limit
+ */
+function picture(graph, live, limit) {
+  const [listeners, routes, clusters] = [
+    graph.listeners.slice(0, limit),
+    graph.routes.slice(0, limit),
+    graph.clusters.slice(0, limit),
+  ];
+  const rows = new Map([listeners, routes, clusters].flatMap((boxes) => boxes.map((it, row) => [it.id, row])));
+  const height = Math.max(listeners.length, routes.length, clusters.length);
+  /** @type {(from: string, to: string, note?: string) => Child} */
+  const line = (from, to, note) => {
+    const [a, b] = [rows.get(from), rows.get(to)];
+    if (a === undefined || b === undefined) return null;
+    return h("path", { d: `M0 ${a + 0.5}C.5 ${a + 0.5} .5 ${b + 0.5} 1 ${b + 0.5}`, "data-note": note });
+  };
+  /** @param {Child} lines */
+  const gutter = (lines) =>
+    h(
+      "svg.gutter",
+      {
+        viewBox: `0 0 1 ${height}`,
+        preserveAspectRatio: "none",
+        "aria-hidden": true,
+        style: { "--rows": String(height) },
+      },
+      lines,
+    );
+  /** @type {(title: string, all: unknown[] | null, boxes: Child) => Child} */
+  const column = (title, all, boxes) => {
+    const size = all && all.length > limit ? `${limit} of ${number(all.length)}` : all?.length;
+    return h(
+      "div.column",
+      { role: "group", "aria-label": title },
+      h("h2", {}, title, " ", h("span.muted", {}, size)),
+      boxes,
+    );
+  };
+  const shares = (/** @type {Map<string, string>} */ targets) => [...targets.values()].filter(Boolean).join(" / ");
+  return h(
+    "div.scroller",
+    {},
+    h(
+      "div.map",
+      {},
+      column(
+        "Listeners",
+        graph.listeners,
+        listeners.map((it) => box(it)),
+      ),
+      gutter(routes.map((route) => route.listeners.slice(0, limit).map((id) => line(id, route.id)))),
+      column(
+        "Routes",
+        graph.routes,
+        routes.map((it) => box(it, shares(it.targets))),
+      ),
+      gutter(routes.map((route) => [...route.targets].map(([id, note]) => line(route.id, id, note)))),
+      column(
+        "Clusters",
+        graph.clusters,
+        clusters.map((it) => box(it)),
+      ),
+      gutter(clusters.map((it) => line(it.id, it.id))),
+      column(
+        "Endpoints",
+        null,
+        clusters.map((it) => endpoints(it, live)),
+      ),
+    ),
+  );
+}
+
+/**
+ * @param {Box} box
+ * @param {string} [note]
+ */
+function box({ id, title, detail, source }, note) {
+  const isChosen = current().query.focus === id;
+  const onclick = () => amend({ focus: isChosen ? null : id });
+  const props = {
+    key: id,
+    type: "button",
+    title: `${title}\n${detail}`,
+    "aria-pressed": isChosen,
+    "data-absent": !source,
+    onclick,
+  };
+  return h("button.box", props, h("b", {}, title), h("span", {}, note && `${note} · `, detail));
+}
+
+/**
+ * @param {Upstream} cluster
+ * @param {Services} live
+ */
+function endpoints({ id, service, assignment, source }, live) {
+  const own = assignment && hostsOf(assignment);
+  const found = service === null ? undefined : live.get(service);
+  if (!own && service === null) {
+    return h("div.box", { key: id, "data-absent": true }, h("span", {}, source ? "Found by the proxy" : "Unknown"));
+  }
+  const size = own?.length ?? found?.hosts ?? 0;
+  const detail = own
+    ? own
+        .slice(0, 3)
+        .map((it) => it.address)
+        .join(", ")
+    : (found?.origin ?? "no assignment");
+  return h(
+    "div.box",
+    { key: id, "data-tone": size === 0 && "bad" },
+    h("b", {}, size === 0 ? "No hosts" : count(size, "host")),
+    h("span", {}, detail),
+  );
+}
+
+/**
+ * @param {Upstream} cluster
+ * @param {Services} live
+ */
+function hosts({ service, assignment }, live) {
+  /** @param {Message} assignment */
+  const view = (assignment) => {
+    const all = hostsOf(assignment);
+    const rows = all
+      .slice(0, MAX_HOSTS)
+      .map(({ address, locality, health, priority, weight }) =>
+        h(
+          "tr",
+          {},
+          h("td.mono", {}, address),
+          h("td", {}, locality),
+          h("td", {}, health && badge(health)),
+          h("td.number", {}, priority),
+          h("td.number", {}, weight),
+        ),
+      );
+    return [
+      table(["Address", "Locality", "Health", "#Priority", "#Weight"], rows),
+      all.length > MAX_HOSTS && empty(`and ${number(all.length - MAX_HOSTS)} more`),
+    ];
+  };
+  if (assignment) return card("Hosts", "in this version", view(assignment));
+  const found = service === null ? undefined : live.get(service);
+  return (
+    found &&
+    card(
+      "Hosts",
+      found.origin,
+      loaded(
+        watch(found.path, (signal) => get(found.path, signal)),
+        view,
+      ),
+    )
+  );
+}

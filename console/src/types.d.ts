@@ -1,0 +1,167 @@
+// The replies of the admin API, as far as the console reads them. docs/openapi.json has them whole.
+
+/** An Envoy message, whose schema the server has checked. */
+export type Message = { [key: string]: any };
+
+export interface Identity {
+  name: string | null;
+  role: "read" | "endpoints" | "write" | "admin";
+  prefixes: string[];
+}
+
+export interface Member {
+  name: string;
+  role: string;
+  region: string;
+  applied: number | null;
+  voter: boolean;
+  reachable: boolean;
+  peer_addr: string;
+  disk_full: boolean;
+  streams: number | null;
+}
+
+export interface Cluster {
+  leader: string | null;
+  replica: string;
+  members: Member[];
+  revision: number;
+  used_bytes: number;
+  quota_bytes: number;
+  preferred_region: string | null;
+  survives_region_loss: boolean;
+  freeze: { author: string; message: string; time: string } | null;
+  warnings: string[];
+}
+
+export interface Histogram {
+  bounds_us: number[];
+  within: number[];
+  count: number;
+}
+
+export interface Latency {
+  replicas: Record<string, Record<string, Histogram>>;
+  unreachable: string[];
+}
+
+export type SyncState = "synced" | "pending" | "rejected" | "waiting";
+export type Counts = Record<SyncState, number>;
+
+export interface Census {
+  all: Counts;
+  snapshots: Record<string, Counts>;
+  versions: Record<string, Counts>;
+  regions: Record<string, Counts>;
+  replicas: Record<string, Counts>;
+  unreachable: string[];
+}
+
+export interface Proxy {
+  id: string;
+  cluster: string;
+  snapshot: string | null;
+  version: number | null;
+  wave?: number | null;
+  replica: string;
+  state: SyncState;
+  error: string | null;
+  region: string;
+  user_agent: string;
+  envoy_version: string;
+  protocol: string;
+  address: string;
+  connected_ms: number;
+  types: Record<string, { state: SyncState; error: string | null }>;
+}
+
+export interface Version {
+  version: number;
+  revision: number;
+  hash: string;
+  author: string;
+  time: string;
+  message: string;
+}
+
+export interface SnapshotSummary extends Version {
+  name: string;
+  resources: number;
+  rollout?: string | null;
+}
+
+export interface Snapshot extends Version {
+  external_clusters: string[];
+  resources: Message[];
+}
+
+export interface Change {
+  type: string;
+  name: string;
+  action: "added" | "removed" | "changed";
+  fields: { path: string; old?: unknown; new?: unknown }[];
+}
+
+export interface Diff {
+  from: number;
+  to: number;
+  changes: Change[];
+  draining_listeners: string[];
+  omitted?: number;
+}
+
+export interface AuditEntry {
+  revision: number;
+  time: string;
+  identity: string | null;
+  author: string | null;
+  action: string;
+  snapshot: string | null;
+  name: string | null;
+  version: number | null;
+  message: string;
+}
+
+export interface Wave {
+  wave: string;
+  state: string;
+  proxies: number | null;
+  accepted: number | null;
+  sample: string[];
+  traffic: { successes: number; errors: number } | null;
+}
+
+export interface Rollout {
+  name: string;
+  state: "running" | "paused" | "completed" | "reverted" | "aborted";
+  version: number;
+  last_good_version: number;
+  undo_version: number | null;
+  author: string;
+  started: string;
+  ended: string | null;
+  policy: { waves: string[]; bake: string };
+  wave: number;
+  waves: Wave[];
+  waiting_for: string | null;
+  bake_remaining_ms: number | null;
+  cause: string | null;
+  reason: string | null;
+  proxy: string | null;
+  error: string | null;
+}
+
+export interface Condition {
+  type: string;
+  status: string;
+  reason: string;
+  message: string;
+  lastTransitionTime?: string;
+}
+
+export interface Manifest {
+  /** `KIND/NAMESPACE/NAME`. */
+  id: string;
+  faults: string[];
+  object: Message;
+}

@@ -1,0 +1,44 @@
+//! Finding proxies by words.
+
+use chancery_xds::ProxyStatus;
+use serde::{Deserialize, Serialize};
+
+const MAX_BYTES: usize = 512;
+const MAX_WORDS: usize = 8;
+
+/// Words that must each occur in some field of a proxy, whatever their ASCII case.
+///
+/// Errors are not searched. They may quote a secret, which a reader who is shown them scrubbed could otherwise guess
+/// letter by letter.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Search(String);
+
+impl TryFrom<String> for Search {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Search, String> {
+        if text.len() > MAX_BYTES || text.split_whitespace().count() > MAX_WORDS {
+            return Err(format!("takes at most {MAX_WORDS} words and {MAX_BYTES} bytes"));
+        }
+        Ok(Search(text.trim().to_ascii_lowercase()))
+    }
+}
+
+impl Search {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn finds(&self, proxy: &ProxyStatus) -> bool {
+        if self.is_empty() {
+            return true;
+        }
+        let ProxyStatus { id, cluster, region, address, envoy_version, .. } = proxy;
+        let snapshot = proxy.snapshot.as_deref().unwrap_or_default();
+        // No word holds a space, so none matches across two fields.
+        let mut text = [id, cluster, snapshot, region, address, envoy_version].join(" ");
+        text.make_ascii_lowercase();
+        self.0.split_whitespace().all(|word| text.contains(word))
+    }
+}
