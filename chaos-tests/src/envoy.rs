@@ -162,6 +162,12 @@ impl EnvoyBuilder {
         self
     }
 
+    /// Adds to the command line of `chancery bootstrap`.
+    pub fn bootstrap_flag(mut self, flag: &str) -> EnvoyBuilder {
+        self.bootstrap = self.bootstrap.arg(flag);
+        self
+    }
+
     /// Adds to Envoy's command line.
     pub fn flags(mut self, flags: &[&'static str]) -> EnvoyBuilder {
         self.flags.extend(flags);

@@ -45,6 +45,7 @@ mod input;
 mod isolation;
 mod lifting;
 mod make_before_break;
+mod manifests;
 mod monitoring;
 mod rebalance;
 mod reconnect;

@@ -1,0 +1,16 @@
+//! Gateway API and Istio objects, through the real binary and real Envoys.
+
+// Not every test uses every part of the harness.
+#![allow(dead_code, unused_imports)]
+
+mod client;
+mod echo;
+mod objects;
+mod pki;
+mod world;
+
+use self::client::Call;
+use self::echo::Echo;
+use self::objects::*;
+use self::pki::Authority;
+use self::world::*;
