@@ -218,8 +218,7 @@ async fn authorize(
         name: String,
     }
     let (name, scope) = (caller.name().unwrap_or_default(), caller.scope());
-    let limits =
-        || format!("the token {name:?} is limited to snapshots named {}", scope.0.join(", "));
+    let limits = || format!("the token {name:?} {}", caller.limits());
     if !need.roles.contains(&caller.role()) {
         let roles: Vec<_> = need.roles.iter().map(|role| role.as_str()).collect();
         let (has, needs) = (caller.role().as_str(), roles.join(" or "));
@@ -229,6 +228,9 @@ async fn authorize(
     }
     if scope.is_limited() && need.unlimited {
         return Err(Failure::Forbidden(format!("{}, and this concerns all of them", limits())));
+    }
+    if scope.is_limited() && needs::is_of_manifests(route) && caller.namespaces().is_empty() {
+        return Err(Failure::Forbidden(format!("{}, and to no namespace of manifests", limits())));
     }
     if scope.is_limited() && needs::names_snapshot(route) {
         let extract::Path(Named { name }) = extract::Path::from_request_parts(parts, &()).await?;

@@ -17,6 +17,7 @@ use prometheus::{IntCounter, IntGauge};
 use super::Services;
 use super::observe::Metrics;
 use super::problem::Failure;
+use crate::catalog::manifests::SMALL_BODY_BYTES;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -105,6 +106,17 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Gives up any claim to the endpoints' headroom.
+    pub fn into_configuration(self) -> Result<Slot, Failure> {
+        let (gate, class, bytes) = (self.gate.clone(), Class::Configuration, self.bytes);
+        if self.class == class {
+            return Ok(self);
+        }
+        drop(self);
+        gate.take(class, Load { writes: 1, bytes })?;
+        Ok(Slot { gate, class, bytes })
+    }
+
     fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
         if bytes > self.bytes {
             self.gate.take(self.class, Load { writes: 0, bytes: bytes - self.bytes })?;
@@ -159,6 +171,20 @@ pub struct ConfigurationWrite(pub Slot, pub Bytes);
 
 /// An admitted write of live endpoints, and its body.
 pub struct EndpointWrite(pub Slot, pub Bytes);
+
+/// An admitted write of manifests. Until a small one is read it counts as one of endpoints, which it may be.
+pub struct ManifestWrite(pub Slot, pub Bytes);
+
+impl FromRequest<Arc<Services>> for ManifestWrite {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &Arc<Services>) -> Result<Self, Failure> {
+        let size = request.body().size_hint().upper();
+        let is_small = size.is_some_and(|bytes| bytes <= SMALL_BODY_BYTES as u64);
+        let class = if is_small { Class::Endpoints } else { Class::Configuration };
+        admit(&app.gate, class, request).await.map(|(slot, body)| ManifestWrite(slot, body))
+    }
+}
 
 impl FromRequest<Arc<Services>> for ConfigurationWrite {
     type Rejection = Failure;

@@ -13,6 +13,8 @@ mod freeze;
 mod gate;
 mod latency;
 mod linger;
+mod manifest_reads;
+mod manifest_writes;
 mod members;
 mod needs;
 mod observe;
@@ -72,6 +74,7 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let metrics = observe::Metrics::register(&registry);
     freeze::register_metric(&registry, &store);
     latency::answer_members(&store, &registry);
+    observe::add(&registry, Ok(catalog.compile_seconds()));
     let gate = gate::Gate::new(limits, &metrics);
     let backups = Arc::new(tokio::sync::Semaphore::new(backup::MAX_AT_ONCE));
     let door = access::Door::new(access, &store, &catalog);
@@ -109,6 +112,13 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(endpoints::put_shared_endpoints))
         .routes(routes!(endpoints::patch_shared_endpoints))
         .routes(routes!(endpoints::delete_shared_endpoints))
+        .routes(routes!(manifest_reads::list_manifests))
+        .routes(routes!(manifest_reads::get_manifest))
+        .routes(routes!(manifest_reads::get_manifests_delivery))
+        .routes(routes!(manifest_reads::explain_request))
+        .routes(routes!(manifest_writes::apply_manifests))
+        .routes(routes!(manifest_writes::delete_manifests))
+        .routes(routes!(manifest_writes::delete_manifest))
         .routes(routes!(descriptors::list_descriptors))
         .routes(routes!(descriptors::get_descriptors))
         .routes(routes!(descriptors::put_descriptors))

@@ -45,6 +45,10 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
             | "/v1/proxies/counts"
             | "/v1/audit",
         ) => (READERS, false),
+        (true, "/v1/snapshots/{name}/explain") => (READERS, false),
+        // The catalog checks each object against the token's role and namespaces.
+        (true, _) if is_of_manifests(route) => (ANY, false),
+        (false, _) if is_of_manifests(route) => (&[Endpoints, Write, Admin], false),
         (true, "/v1/cluster/hash") => (READERS, true),
         (false, "/v1/snapshots/{name}/endpoints/{service}") => (&[Endpoints, Write, Admin], false),
         (false, "/v1/endpoints/{service}") => (&[Endpoints, Write, Admin], true),
@@ -61,6 +65,10 @@ pub fn names_snapshot(route: &str) -> bool {
     route.starts_with("/v1/snapshots/{name}")
 }
 
+pub fn is_of_manifests(route: &str) -> bool {
+    route.starts_with("/v1/manifests")
+}
+
 pub fn is_probe(route: &str) -> bool {
     matches!(route, "/livez" | "/readyz")
 }
@@ -74,5 +82,5 @@ pub fn asks_members(route: &str) -> bool {
             | "/v1/proxies"
             | "/v1/proxies/counts"
             | "/v1/snapshots/{name}/delivery"
-    )
+    ) || is_of_manifests(route)
 }

@@ -86,6 +86,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
     let invalid = (Status::UNPROCESSABLE_ENTITY, "invalid", "The request is not valid");
     let too_large = (Status::PAYLOAD_TOO_LARGE, "too-large", "The request is too large");
     let not_found = (Status::NOT_FOUND, "not-found", "Not found");
+    let forbidden = (Status::FORBIDDEN, "forbidden", "The token does not allow this");
     let unavailable =
         (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed");
     let unknown = (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown");
@@ -103,9 +104,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
             };
         }
         Failure::BadRequest { .. } => return unreadable,
-        Failure::Forbidden(_) => {
-            return (Status::FORBIDDEN, "forbidden", "The token does not allow this");
-        }
+        Failure::Forbidden(_) => return forbidden,
         Failure::ForeignOrigin(_) => {
             return (Status::FORBIDDEN, "foreign-origin", "The request may come from a web page");
         }
@@ -130,6 +129,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         },
         Error::Invalid { .. } => invalid,
         Error::NotFound(_) => not_found,
+        Error::Forbidden(_) => forbidden,
         Error::Exists(_) => (Status::CONFLICT, "exists", "The name is taken"),
         Error::Unauthenticated(_) => {
             (Status::UNAUTHORIZED, "unauthenticated", "A valid token is needed")

@@ -17,7 +17,7 @@ use crate::fleet::{self, Filter, Listing, Report, Search};
 const MAX_TRACED: usize = 1000;
 
 /// Where the connected proxies stand with a revision, or a later one.
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Delivery {
     /// How many have accepted it.
     synced: usize,
@@ -70,6 +70,39 @@ pub async fn wait(
         .scrub(rejected.iter_mut().map(|it| (of(&it.id), &mut it.error)).collect())
         .await;
     Delivery { synced, pending, rejected, unreachable, behind }
+}
+
+/// Like [`wait`], for the proxies of several snapshots and no others.
+pub async fn wait_for_each(
+    app: &Services,
+    mut snapshots: Vec<String>,
+    revision: u64,
+    Wait(limit): Wait,
+) -> Delivery {
+    use futures_util::StreamExt;
+    const AT_ONCE: usize = 64;
+    snapshots.sort();
+    snapshots.dedup();
+    let started = std::time::Instant::now();
+    let one = |name: String| async move {
+        wait(app, Some(&name), revision, Wait(limit.saturating_sub(started.elapsed()))).await
+    };
+    let mut each = futures_util::stream::iter(snapshots).map(one).buffer_unordered(AT_ONCE);
+    let mut all = Delivery::default();
+    while let Some(Delivery { synced, pending, rejected, unreachable, behind }) = each.next().await
+    {
+        all.synced += synced;
+        all.pending.extend(pending);
+        all.rejected.extend(rejected);
+        all.unreachable.extend(unreachable);
+        all.behind.extend(behind);
+    }
+    all.rejected.sort_by(|a, b| a.id.cmp(&b.id));
+    for names in [&mut all.pending, &mut all.unreachable, &mut all.behind] {
+        names.sort();
+        names.dedup();
+    }
+    all
 }
 
 #[derive(Serialize, ToSchema)]

@@ -41,6 +41,9 @@ struct Snapshot {
     version: Version,
     /// Clusters that live in the proxies' bootstrap.
     external_clusters: Vec<String>,
+    /// For the current version of a compiled snapshot: the objects that made it, as `KIND/NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sources: Option<Vec<String>>,
     /// Envoy resources, each with its `@type`. Sensitive values read `[redacted]`.
     #[schema(value_type = Vec<Object>)]
     resources: Vec<Value>,
@@ -208,6 +211,7 @@ async fn render(
             (snapshot.resources(&decoder, reveal)?, snapshot.external_clusters());
         let tag = snapshot.info.version;
         let body = Snapshot {
+            sources: snapshot.sources(),
             name: snapshot.name,
             version: snapshot.info.into(),
             external_clusters,

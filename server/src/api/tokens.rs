@@ -24,6 +24,9 @@ struct NewToken {
     /// Limits it to the snapshots that one of these covers: `shop` covers `shop` and `shop-eu`, and not `shopping`.
     #[serde(default)]
     prefixes: Vec<String>,
+    /// Limits it to the manifests of these namespaces, and to the snapshots that `prefixes` cover, if any.
+    #[serde(default)]
+    namespaces: Vec<String>,
     /// How long it is valid, as in `12h` or `90d`. By default for ever.
     ttl: Option<String>,
     /// For a client that makes the secret itself, as `chancery_` and 64 random hexadecimal digits: its SHA-256.
@@ -43,6 +46,7 @@ struct Token {
     name: String,
     role: &'static str,
     prefixes: Vec<String>,
+    namespaces: Vec<String>,
     #[schema(format = DateTime)]
     created: String,
     created_by: Option<String>,
@@ -98,7 +102,7 @@ pub async fn create_token(
     conditions: Conditions,
     ConfigurationWrite(_slot, body): ConfigurationWrite,
 ) -> Reply {
-    let NewToken { name, role, prefixes, ttl, sha256 } =
+    let NewToken { name, role, prefixes, namespaces, ttl, sha256 } =
         small_body(&app, body, r#"{"name": NAME, "role": ROLE}"#).await?;
     let ttl = ttl.as_deref().map(humantime::parse_duration).transpose().map_err(|_| {
         Error::Invalid { field: "ttl", message: "must be a duration such as 12h or 90d".to_owned() }
@@ -110,7 +114,7 @@ pub async fn create_token(
             (Some(secret.clone()), tokens::hash_secret(&secret))
         }
     };
-    let grant = Grant { name, role, prefixes: Scope(prefixes), ttl };
+    let grant = Grant { name, role, prefixes: Scope(prefixes), namespaces, ttl };
     let outcome = app
         .catalog
         .create_token(&grant, (&sha256, secret.is_none()), params.force, conditions)
@@ -135,6 +139,7 @@ pub async fn list_tokens(app: App, Query(list, format): Query<ListParams>) -> Re
         name: token.name,
         role: token.role.as_str(),
         prefixes: token.prefixes.0,
+        namespaces: token.namespaces,
         created: time(token.created_ms),
         created_by: token.created_by,
         expires: token.expires_ms.map(time),

@@ -51,6 +51,11 @@ pub enum Action {
     EndpointsDelete,
     DescriptorsPut,
     DescriptorsDelete,
+    ManifestsApply,
+    ManifestsDelete,
+    ManifestsCompile,
+    WorkloadsApply,
+    WorkloadsDelete,
     TokenCreate,
     TokenRevoke,
     Protect,
@@ -76,6 +81,11 @@ impl Action {
             Action::EndpointsDelete => (Trail::Endpoints, "endpoints.delete"),
             Action::DescriptorsPut => (Trail::Configuration, "descriptors.put"),
             Action::DescriptorsDelete => (Trail::Configuration, "descriptors.delete"),
+            Action::ManifestsApply => (Trail::Configuration, "manifests.apply"),
+            Action::ManifestsDelete => (Trail::Configuration, "manifests.delete"),
+            Action::ManifestsCompile => (Trail::Configuration, "manifests.compile"),
+            Action::WorkloadsApply => (Trail::Endpoints, "workloads.apply"),
+            Action::WorkloadsDelete => (Trail::Endpoints, "workloads.delete"),
             Action::TokenCreate => (Trail::Administration, "token.create"),
             Action::TokenRevoke => (Trail::Administration, "token.revoke"),
             Action::Protect => (Trail::Administration, "cluster.protect"),
@@ -145,6 +155,8 @@ impl Event {
             }
             Subject::Freeze => (None, None),
             Subject::Descriptors(name) | Subject::Token(name) => (None, Some(name)),
+            Subject::Object(name) => (None, Some(name)),
+            Subject::Manifests | Subject::Workloads => (None, None),
         };
         Event { action, details: Details { snapshot, name, ..Details::default() } }
     }

@@ -24,6 +24,8 @@ pub enum Error {
     Exists(Subject),
     #[error("{0}")]
     Unauthenticated(String),
+    #[error("{0}")]
+    Forbidden(String),
     #[error("{subject} {}", standing(.subject, *.current))]
     Precondition { subject: Subject, current: Option<u64> },
     #[error("this write {}; force it if that is meant", .0.join(" and "))]
@@ -103,11 +105,22 @@ impl From<ReadError> for Error {
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
     Snapshot(String),
-    Version { snapshot: String, version: u64 },
-    Service { snapshot: String, service: String },
+    Version {
+        snapshot: String,
+        version: u64,
+    },
+    Service {
+        snapshot: String,
+        service: String,
+    },
     Descriptors(String),
     Freeze,
     Token(String),
+    /// One manifest, as a message names it.
+    Object(String),
+    /// All manifests but workloads. Their writers share one queue.
+    Manifests,
+    Workloads,
 }
 
 impl fmt::Display for Subject {
@@ -126,6 +139,9 @@ impl fmt::Display for Subject {
             Subject::Descriptors(name) => write!(f, "descriptor set {name:?}"),
             Subject::Freeze => f.write_str("the freeze"),
             Subject::Token(name) => write!(f, "token {name:?}"),
+            Subject::Object(name) => f.write_str(name),
+            Subject::Manifests => f.write_str("the set of manifests"),
+            Subject::Workloads => f.write_str("the set of workloads"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Who is asking, and what that allows.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use chancery_store::{Condition, View};
 use serde::{Deserialize, Serialize};
@@ -61,13 +61,15 @@ pub enum Caller {
     #[default]
     Anonymous,
     Root,
+    /// A replica that acts by itself.
+    Replica,
     Holder(Arc<Token>),
 }
 
 impl Caller {
     pub fn name(&self) -> Option<&str> {
         match self {
-            Caller::Anonymous => None,
+            Caller::Anonymous | Caller::Replica => None,
             Caller::Root => Some(ROOT),
             Caller::Holder(token) => Some(&token.name),
         }
@@ -79,7 +81,29 @@ impl Caller {
 
     pub fn scope(&self) -> &Scope {
         static ALL: Scope = Scope(Vec::new());
-        if let Caller::Holder(token) = self { &token.prefixes } else { &ALL }
+        // No snapshot's name holds a control character.
+        static NONE: LazyLock<Scope> = LazyLock::new(|| Scope(vec!["\0".to_owned()]));
+        match self {
+            Caller::Holder(token) if token.prefixes.is_limited() => &token.prefixes,
+            Caller::Holder(token) if !token.namespaces.is_empty() => &NONE,
+            _ => &ALL,
+        }
+    }
+
+    /// Those whose manifests a limited token reaches.
+    pub fn namespaces(&self) -> &[String] {
+        if let Caller::Holder(token) = self { &token.namespaces } else { &[] }
+    }
+
+    /// What a limited token is limited to, as the end of a sentence about it.
+    pub fn limits(&self) -> String {
+        let Caller::Holder(token) = self else { return String::new() };
+        let limits =
+            [("snapshots named", &token.prefixes.0), ("the manifests in", &token.namespaces)];
+        let limits = limits.iter().filter(|(_, names)| !names.is_empty());
+        let limits: Vec<_> =
+            limits.map(|(what, names)| format!("{what} {}", names.join(", "))).collect();
+        format!("is limited to {}", limits.join(" and "))
     }
 
     /// Whether the caller is still let in. It was admitted on a view that may have been out of date.
@@ -101,7 +125,7 @@ impl Caller {
         let key = layout::tokens_key();
         match self {
             Caller::Anonymous => Some(Condition::Record { key, revision: None }),
-            Caller::Root => None,
+            Caller::Root | Caller::Replica => None,
             Caller::Holder(token) => Some(Condition::Item {
                 key,
                 group: TOKENS_GROUP.to_owned(),
@@ -114,7 +138,7 @@ impl Caller {
     /// The caller's own idempotency key, which nobody else can replay or use up. Keys hold no line break.
     pub(super) fn own_key(&self, key: &str) -> String {
         match self {
-            Caller::Anonymous => key.to_owned(),
+            Caller::Anonymous | Caller::Replica => key.to_owned(),
             Caller::Root => format!("{ROOT}\n{key}"),
             Caller::Holder(token) => format!("{}\n{key}", token.revision),
         }

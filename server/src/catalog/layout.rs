@@ -9,6 +9,7 @@
 //! | `descriptor-use`, empty | no | none | see [`descriptor_use_key`] |
 //! | `tokens`, empty | no | group [`TOKENS_GROUP`], an empty item for each token, named by its hash | the token as JSON |
 //! | `freeze`, empty | no | none | a format byte, then the freeze as JSON |
+//! | `manifests`, three names | no | see `manifests::stored` | a format |
 //! | `audit`, a trail's name | yes: a version is an entry | none | none |
 //!
 //! These names and field numbers are a stored format: add to them, never change them.
@@ -29,6 +30,7 @@ pub const DESCRIPTORS: &str = "descriptors";
 pub const DESCRIPTOR_USE: &str = "descriptor-use";
 pub const TOKENS: &str = "tokens";
 pub const FREEZE: &str = "freeze";
+pub const MANIFESTS: &str = "manifests";
 pub const AUDIT: &str = "audit";
 
 /// The name of the `endpoints` record that all snapshots share.

@@ -13,6 +13,7 @@ pub mod freeze;
 mod identity;
 pub mod layout;
 mod lifted;
+pub mod manifests;
 mod names;
 pub mod past;
 mod plan;
@@ -65,6 +66,7 @@ impl Default for Settings {
 pub struct Catalog {
     store: Store,
     settings: Settings,
+    manifests: Arc<manifests::State>,
     schemas: Arc<schemas::Schemas>,
     secrets: Arc<secrets::Recent>,
     turns: Arc<turns::Turns>,
@@ -79,6 +81,7 @@ impl Catalog {
             store,
             settings,
             turns,
+            manifests: Arc::default(),
             schemas: Arc::default(),
             secrets: Arc::default(),
             usage: Arc::default(),

@@ -112,6 +112,11 @@ impl Planner<'_> {
         self.version(&resources, external, Vec::new(), &message)
     }
 
+    /// What manifests compile to is whole and checked already.
+    pub fn compiled(&self, resources: &[Resource]) -> Result<Plan, Error> {
+        self.version(resources, Vec::new(), Vec::new(), &self.options.message)
+    }
+
     fn current(&self) -> Option<&Record> {
         self.view.records.get(&layout::snapshot_key(self.name)).map(|record| &**record)
     }
@@ -315,7 +320,7 @@ fn unassigned(view: &View, name: &str, resources: &[Resource]) -> Vec<String> {
 }
 
 /// Warnings are replicated with an idempotency key, so there is a bound on them.
-fn bounded(mut warnings: Vec<String>) -> Vec<String> {
+pub(super) fn bounded(mut warnings: Vec<String>) -> Vec<String> {
     let mut seen = HashSet::new();
     warnings.retain(|warning| seen.insert(warning.clone()));
     let left_out = warnings.len().saturating_sub(MAX_WARNINGS);

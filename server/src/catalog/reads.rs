@@ -57,6 +57,13 @@ impl Snapshot {
         layout::external_clusters(&self.record)
     }
 
+    /// For a compiled snapshot as it stands: the objects that made it.
+    pub fn sources(&self) -> Option<Vec<String>> {
+        let current = self.view.records.get(&layout::snapshot_key(&self.name))?;
+        super::manifests::sources(&self.view, &self.name)
+            .filter(|_| current.version == self.record.version)
+    }
+
     /// Decodes every resource: call it inside [`Catalog::render`].
     pub fn resources(&self, catalog: &Catalog, reveal: bool) -> Result<Vec<Value>, Error> {
         let schema = catalog.schema(&self.view);

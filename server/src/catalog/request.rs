@@ -108,6 +108,8 @@ pub struct Outcome {
     /// What a dry run would change.
     #[serde(skip)]
     pub diff: Option<Diff>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<super::manifests::Applied>,
 }
 
 const OUTCOME_FORMAT: u8 = 1;

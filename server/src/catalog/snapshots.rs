@@ -99,6 +99,9 @@ impl Catalog {
         name: &str,
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
+        if let Some(role) = chancery_manifests::Role::of_snapshot(name) {
+            return self.delete_role(role, conditions).await;
+        }
         names::check_writable_name("name", name)?;
         let subject = Subject::Snapshot(name.to_owned());
         let event = Event::new(Action::SnapshotDelete, &subject);

@@ -32,6 +32,8 @@ pub struct Token {
     pub name: String,
     pub role: Role,
     pub prefixes: Scope,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
     pub created_ms: u64,
     pub created_by: Option<String>,
     pub expires_ms: Option<u64>,
@@ -48,6 +50,8 @@ pub struct Grant {
     pub name: String,
     pub role: Role,
     pub prefixes: Scope,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
     pub ttl: Option<Duration>,
 }
 
@@ -97,7 +101,8 @@ impl Token {
     }
 
     fn manages_tokens(&self, now_ms: u64) -> bool {
-        self.role == Role::Admin && !self.prefixes.is_limited() && !self.is_expired(now_ms)
+        let is_limited = self.prefixes.is_limited() || !self.namespaces.is_empty();
+        self.role == Role::Admin && !is_limited && !self.is_expired(now_ms)
     }
 }
 
@@ -112,6 +117,12 @@ impl Grant {
             invalid("name", "could not be used in a path; choose another")
         } else if self.prefixes.0.len() > MAX_PREFIXES {
             invalid("prefixes", &format!("there can be at most {MAX_PREFIXES}"))
+        } else if self.namespaces.len() > MAX_PREFIXES {
+            invalid("namespaces", &format!("there can be at most {MAX_PREFIXES}"))
+        } else if let Some(why) =
+            self.namespaces.iter().find_map(|it| chancery_manifests::Role::sidecar(it).err())
+        {
+            invalid("namespaces", &why)
         } else if self.prefixes.0.iter().any(|prefix| prefix.ends_with('*')) {
             invalid("prefixes", "a prefix is no pattern; leave out the *")
         } else if self.ttl.is_some_and(|ttl| ttl.as_millis() == 0) {
@@ -126,6 +137,9 @@ impl Grant {
         let mut text = self.role.as_str().to_owned();
         if self.prefixes.is_limited() {
             text += &format!(" on {}", self.prefixes.0.join(", "));
+        }
+        if !self.namespaces.is_empty() {
+            text += &format!(" in namespaces {}", self.namespaces.join(", "));
         }
         text + &self
             .ttl
@@ -208,7 +222,7 @@ fn create(
     force: bool,
     caller: &Caller,
 ) -> Result<Plan, Error> {
-    let (now, Grant { name, role, prefixes, ttl }) = (now_ms(), grant);
+    let (now, Grant { name, role, prefixes, namespaces, ttl }) = (now_ms(), grant);
     let (gone, kept): (Vec<_>, Vec<_>) = Token::all(view).into_iter().partition(|it| {
         it.is_expired(if it.name == name { now } else { now.saturating_sub(KEEP_EXPIRED_MS) })
     });
@@ -222,6 +236,7 @@ fn create(
         name,
         role,
         prefixes,
+        namespaces,
         created_ms: now,
         created_by: caller.name().map(str::to_owned),
         expires_ms: ttl

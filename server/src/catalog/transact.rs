@@ -80,12 +80,15 @@ impl Catalog {
 }
 
 fn lane(subject: &Subject) -> Lane {
-    if matches!(subject, Subject::Service { .. }) { Lane::Endpoints } else { Lane::Configuration }
+    if matches!(subject, Subject::Service { .. } | Subject::Workloads) {
+        Lane::Endpoints
+    } else {
+        Lane::Configuration
+    }
 }
 
 impl Write<'_> {
     /// Lets the write pass a freeze. A plan that turns out to change configuration adds [`freeze::thawed`] itself.
-    #[allow(dead_code)]
     pub fn despite_freeze(self) -> Self {
         Write { passes_freeze: true, ..self }
     }

@@ -86,6 +86,11 @@ impl Usage {
         self.counts.contains_key(&self.hasher.hash_one((fact, scope, name)))
     }
 
+    /// Whether a cluster of the snapshot, or with [`SHARED`] of any, takes its endpoints from the service.
+    pub fn is_used(&self, scope: &str, service: &str) -> bool {
+        self.any(Fact::Used, scope, service)
+    }
+
     /// Why a live assignment of `service` in `scope` would not reach the proxies that its writer expects. `view` is the
     /// one last advanced to.
     pub fn warning(&self, view: &View, scope: &str, service: &str) -> Option<String> {
@@ -147,7 +152,9 @@ fn service_of(name: &str, cluster: &Item) -> Option<Reference> {
 }
 
 /// A difference as its key, its old value and its new value.
-fn sides<'a, K, V>(change: DiffItem<'a, 'a, K, V>) -> (&'a K, Option<&'a V>, Option<&'a V>) {
+pub(super) fn sides<'a, K, V>(
+    change: DiffItem<'a, 'a, K, V>,
+) -> (&'a K, Option<&'a V>, Option<&'a V>) {
     match change {
         DiffItem::Add(key, new) => (key, None, Some(new)),
         DiffItem::Update { old, new } => (new.0, Some(old.1), Some(new.1)),

@@ -10,12 +10,13 @@ use super::client::{Client, Connection, Request};
 use super::delivery::{self, Wait};
 use super::failure::{Exit, Failure, Outcome};
 use super::input::Input;
+use super::manifests::{self, NOT_FOR_MANIFESTS, Namespace, ONLY_FOR_MANIFESTS, refuse_flags};
 use super::output::{Output, cell, items, short_hash};
 use super::{changes, term, values};
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot
+    /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot, or are manifests
     #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
     file: Vec<PathBuf>,
     /// The snapshot to write [default: the input's `name`, else its `node.cluster`, else its `node.id`]
@@ -24,6 +25,8 @@ pub struct Apply {
     /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
     #[arg(long, value_name = "NAME")]
     external_cluster: Vec<String>,
+    #[command(flatten)]
+    namespace: Namespace,
     #[command(flatten)]
     write: Write,
 }
@@ -49,6 +52,8 @@ pub struct Diff {
     /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
     #[arg(long, value_name = "NAME")]
     external_cluster: Vec<String>,
+    #[command(flatten)]
+    namespace: Namespace,
     /// The older version [default: the one before --to]
     #[arg(long, value_name = "VERSION")]
     from: Option<u64>,
@@ -66,7 +71,7 @@ pub struct Diff {
 
 /// What every write of a version takes.
 #[derive(clap::Args)]
-struct Write {
+pub struct Write {
     /// Why, for the history
     #[arg(short, long)]
     message: Option<String>,
@@ -75,25 +80,33 @@ struct Write {
     author: Option<String>,
     /// Write only if this is still the current version; 0 means only if the snapshot does not exist
     #[arg(long, value_name = "VERSION")]
-    if_version: Option<u64>,
+    pub if_version: Option<u64>,
     /// Show what would change, and store nothing
     #[arg(long)]
-    dry_run: bool,
-    /// Write even if that removes the last listener or over half of the resources
+    pub dry_run: bool,
+    /// Write even if that removes the last listener or over half of the resources; compile manifests even if none changes
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    wait: Wait,
+    pub wait: Wait,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Apply {
     pub async fn run(self) -> Outcome {
-        let client = self.write.connection.client()?;
-        let upload = Upload::read(&self.file, self.snapshot.as_deref())?;
+        let (client, input) = (self.write.connection.client()?, Input::read(&self.file)?);
+        if holds_manifests(
+            &input,
+            self.snapshot.as_deref(),
+            &self.external_cluster,
+            &self.namespace,
+        )? {
+            return manifests::write::apply(&input, &self.namespace, &self.write).await;
+        }
+        let upload = Upload::new(input, self.snapshot.as_deref())?;
         let reply = upload
             .send(&client, &self.external_cluster, |request| self.write.qualify(request))
             .await?;
@@ -118,7 +131,13 @@ impl Diff {
         if self.file.is_empty() {
             return self.between_versions(&client).await;
         }
-        let upload = Upload::read(&self.file, self.target.name())?;
+        let input = Input::read(&self.file)?;
+        if holds_manifests(&input, self.target.name(), &self.external_cluster, &self.namespace)? {
+            let differs =
+                manifests::write::diff(&client, &input, &self.namespace, self.reveal, self.output);
+            return Ok(ending(differs.await?));
+        }
+        let upload = Upload::new(input, self.target.name())?;
         // The guards stop writes, not looks.
         let look = |request: Request| {
             request.dry_run().switch("force", true).switch("reveal", self.reveal)
@@ -166,43 +185,74 @@ fn ending(differs: bool) -> Exit {
     Exit::Done
 }
 
+/// Tells the two kinds of input apart, and refuses the flags of the other.
+pub fn holds_manifests(
+    input: &Input,
+    snapshot: Option<&str>,
+    external: &[String],
+    namespace: &Namespace,
+) -> Result<bool, Failure> {
+    if !input.holds_manifests() {
+        refuse_flags([("--namespace", namespace.given().is_some())], ONLY_FOR_MANIFESTS)?;
+        return Ok(false);
+    }
+    let flags = [("--snapshot", snapshot.is_some()), ("--external-cluster", !external.is_empty())];
+    refuse_flags(flags, NOT_FOR_MANIFESTS).map(|()| true)
+}
+
 struct Upload {
     input: Input,
     snapshot: String,
 }
 
 impl Upload {
-    fn read(files: &[PathBuf], snapshot: Option<&str>) -> Result<Upload, Failure> {
-        let input = Input::read(files)?;
+    fn new(input: Input, snapshot: Option<&str>) -> Result<Upload, Failure> {
         let snapshot =
             snapshot.map_or_else(|| input.snapshot_name(), |name| Ok(name.to_owned()))?;
         Ok(Upload { input, snapshot })
     }
 
-    /// Positions in the answer are those of the user's files.
     async fn send(
         &self,
         client: &Client,
         external: &[String],
         qualify: impl FnOnce(Request) -> Request,
     ) -> Result<Value, Failure> {
-        let (body, lines) = self.input.join()?;
-        let request = Request::write(Method::PUT, &["snapshots", &self.snapshot], body);
-        let request = external
-            .iter()
-            .fold(request, |request, name| request.query("external_cluster", Some(name)));
-        let mut reply =
-            client.send(&qualify(request)).await.map_err(|failure| lines.restore(failure))?;
-        for warning in reply.get_mut("warnings").and_then(Value::as_array_mut).into_iter().flatten()
-        {
-            *warning = lines.restore_warning(&cell(warning)).into();
-        }
-        Ok(reply)
+        let request = |body| {
+            let request = Request::write(Method::PUT, &["snapshots", &self.snapshot], body);
+            let with = |request: Request, name| request.query("external_cluster", Some(name));
+            qualify(external.iter().fold(request, with))
+        };
+        upload(client, &self.input, request).await
     }
 }
 
+/// Sends files as one body. Positions in the answer are those of the user's files.
+pub async fn upload(
+    client: &Client,
+    input: &Input,
+    request: impl FnOnce(Vec<u8>) -> Request,
+) -> Result<Value, Failure> {
+    let (body, lines) = input.join()?;
+    let mut reply = client.send(&request(body)).await.map_err(|failure| lines.restore(failure))?;
+    for warning in reply.get_mut("warnings").and_then(Value::as_array_mut).into_iter().flatten() {
+        *warning = lines.restore_warning(&cell(warning)).into();
+    }
+    Ok(reply)
+}
+
 impl Write {
-    fn qualify(&self, request: Request) -> Request {
+    /// The flags that the deletion of a snapshot has no use for, and whether each is given.
+    pub fn beyond_deletion(&self) -> [(&'static str, bool); 4] {
+        [
+            ("--dry-run", self.dry_run),
+            ("--wait", self.wait.timeout().is_some()),
+            ("--message", self.message.is_some()),
+            ("--force", self.force),
+        ]
+    }
+
+    pub fn qualify(&self, request: Request) -> Request {
         let request = request
             .query("message", self.message.as_ref())
             .query("author", self.author.clone().or_else(login_name))

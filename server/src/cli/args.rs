@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 use super::failure::{Exit, Failure};
 use super::{
     apply, audit, backup, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints,
-    manual, offline, restore, snapshots, status, term, tokens, values,
+    manifests, manual, offline, restore, snapshots, status, term, tokens, values,
 };
 
 /// Flags that mean the same to every command that takes them, and so share a variable.
@@ -39,9 +39,9 @@ pub enum Command {
     Dev(dev::Dev),
     /// Run a replica
     Serve(Box<Serve>),
-    /// Write Envoy configuration as the next version of a snapshot
+    /// Write Envoy configuration as the next version of a snapshot, or apply Gateway API and Istio manifests
     Apply(apply::Apply),
-    /// List snapshots, or print one in a form that `apply` takes back
+    /// List snapshots, or print one in a form that `apply` takes back; `get KIND` shows manifests with their status
     Get(snapshots::Get),
     /// Compare files with a snapshot, or two of its versions; exits 1 if they differ
     Diff(apply::Diff),
@@ -49,7 +49,7 @@ pub enum Command {
     History(snapshots::History),
     /// Write an earlier version's content as a new version
     Rollback(apply::Rollback),
-    /// Delete a snapshot with its history and its live endpoints
+    /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
     Delete(snapshots::Delete),
     /// Manage live endpoints, which change without making versions
     Endpoints(endpoints::Endpoints),
@@ -75,6 +75,8 @@ pub enum Command {
     Validate(offline::Validate),
     /// Print the resources that files would be served as, without a server
     Render(offline::Render),
+    /// Say which route of the manifests takes a request, and where it sends it
+    Explain(manifests::explain::Explain),
     /// Print a bootstrap that points Envoy or a gRPC client at the replicas
     Bootstrap(bootstrap::Bootstrap),
     /// Print completions for a shell
@@ -110,6 +112,10 @@ pub struct Target {
 impl Target {
     pub fn name(&self) -> Option<&str> {
         self.positional_name.as_deref().or(self.snapshot.as_deref())
+    }
+
+    pub fn argument(&self) -> Option<&str> {
+        self.positional_name.as_deref()
     }
 
     pub fn required(&self) -> Result<&str, Failure> {

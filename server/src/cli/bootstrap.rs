@@ -7,6 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure, Outcome};
+use super::manifests::{self, RoleFlags};
 use super::values::HostPort;
 use super::{output, term};
 
@@ -27,8 +28,10 @@ pub struct Bootstrap {
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     pub node_id: String,
     /// The proxy's group; otherwise it gets the snapshot of this name [default: the id]
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), conflicts_with = "role")]
     pub node_cluster: Option<String>,
+    #[command(flatten)]
+    pub role: RoleFlags,
     /// The proxy's region
     #[arg(long)]
     pub region: Option<String>,
@@ -51,7 +54,7 @@ pub struct Bootstrap {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub runtime: Vec<String>,
     /// Print a bootstrap for proxyless gRPC instead of Envoy
-    #[arg(long, conflicts_with_all = ["admin_port", "runtime"])]
+    #[arg(long, conflicts_with_all = ["admin_port", "runtime", "role"])]
     pub grpc: bool,
     /// Output format [default: yaml, or json with --grpc]
     #[arg(short = 'o', long = "output", value_name = "FORMAT", value_parser = ["yaml", "json"], env = "CHANCERY_BOOTSTRAP_OUTPUT")]
@@ -94,7 +97,10 @@ impl Bootstrap {
     }
 
     fn node(&self) -> Value {
-        let mut node = json!({"id": self.node_id, "cluster": self.node_cluster.as_ref().unwrap_or(&self.node_id)});
+        let cluster =
+            self.role.get().map(ToString::to_string).or_else(|| self.node_cluster.clone());
+        let mut node =
+            json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});
         if let Some(region) = &self.region {
             node["locality"] = json!({"region": region});
         }
@@ -127,16 +133,20 @@ impl Bootstrap {
             bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["initial_metadata"] =
                 json!([{"key": HOME_HEADER, "value": region}]);
         }
-        if !self.runtime.is_empty() {
+        if !self.runtime.is_empty() || self.role.get().is_some() {
             // These keep Envoy's default time-out: a snapshot that lacks the layer must not hold a proxy back for ever.
             let layer = |name: &String| {
                 let source = json!({"ads": {}, "resource_api_version": "V3"});
                 json!({"name": format!("rtds:{name}"), "rtds_layer": {"name": name, "rtds_config": source}})
             };
             // Naming any layer drops the admin layer that Envoy has by default.
-            let layers = distinct(&self.runtime)
-                .map(layer)
-                .chain([json!({"name": "admin", "admin_layer": {}})]);
+            let layers = (self
+                .role
+                .get()
+                .map(|_| json!({"name": "manifests", "static_layer": manifests::runtime()}))
+                .into_iter())
+            .chain(distinct(&self.runtime).map(layer))
+            .chain([json!({"name": "admin", "admin_layer": {}})]);
             bootstrap["layered_runtime"] = json!({"layers": layers.collect::<Value>()});
         }
         if let Some(port) = self.admin_port {

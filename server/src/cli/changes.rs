@@ -10,8 +10,12 @@ const INLINE: usize = 60;
 
 /// Adds each change, field by field, and then what the changes mean for the proxies.
 pub fn show(page: &mut Page, diff: &Value, proxies: &Value) {
-    let changes = items(&diff["changes"]);
-    for change in changes {
+    list(page, diff);
+    consequences(page, diff, proxies);
+}
+
+pub fn list(page: &mut Page, diff: &Value) {
+    for change in items(&diff["changes"]) {
         let (sign, colour) = match change["action"].as_str() {
             Some("added") => ('+', Colour::Green),
             Some("removed") => ('-', Colour::Red),
@@ -31,6 +35,10 @@ pub fn show(page: &mut Page, diff: &Value, proxies: &Value) {
     if let omitted @ 1.. = number(&diff["omitted"]) {
         page.line(&format!("(and {}, not counted below)", count(omitted, "more resource")));
     }
+}
+
+fn consequences(page: &mut Page, diff: &Value, proxies: &Value) {
+    let changes = items(&diff["changes"]);
     if !changes.is_empty() {
         page.line("");
     }
@@ -54,7 +62,7 @@ pub fn show(page: &mut Page, diff: &Value, proxies: &Value) {
     }
 }
 
-fn show_field(page: &mut Page, field: &Value) {
+pub fn show_field(page: &mut Page, field: &Value) {
     page.line(&format!("    {}", cell(&field["path"])));
     for (side, sign, colour) in [("old", '-', Colour::Red), ("new", '+', Colour::Green)] {
         let Some(value) = field.get(side).filter(|value| !value.is_null()) else { continue };

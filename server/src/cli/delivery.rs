@@ -39,13 +39,22 @@ pub async fn follow(
     revision: &Value,
     timeout: Duration,
 ) -> Result<Value, Failure> {
+    follow_at(client, Request::get(&["snapshots", snapshot, "delivery"]), revision, timeout).await
+}
+
+/// Like [`follow`], at any route that reports delivery.
+pub async fn follow_at(
+    client: &Client,
+    route: Request,
+    revision: &Value,
+    timeout: Duration,
+) -> Result<Value, Failure> {
     let deadline = Instant::now() + timeout;
     let mut progress = Progress::default();
     loop {
         let asked = Instant::now();
-        let request = Request::get(&["snapshots", snapshot, "delivery"])
-            .query("revision", revision.as_u64())
-            .wait(POLL.min(deadline - asked));
+        let request =
+            route.clone().query("revision", revision.as_u64()).wait(POLL.min(deadline - asked));
         let delivery = client.send(&request).await.map_err(|failure| Failure {
             message: format!(
                 "the write is committed, but its delivery is not known: {}",

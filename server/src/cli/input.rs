@@ -86,6 +86,10 @@ impl Input {
         Ok(Input { files })
     }
 
+    pub fn holds_manifests(&self) -> bool {
+        self.files.iter().any(|file| chancery_manifests::holds_manifests(&file.bytes))
+    }
+
     pub fn sources(&self) -> Vec<Source<'_>> {
         self.files
             .iter()

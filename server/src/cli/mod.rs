@@ -18,6 +18,7 @@ mod envoy;
 mod failure;
 mod freeze;
 mod input;
+mod manifests;
 mod manual;
 mod offline;
 mod output;
@@ -69,6 +70,7 @@ fn run(command: Command) -> Outcome {
         Command::Man(man) => man.run(),
         Command::Validate(validate) => block_on(validate.run()),
         Command::Render(render) => render.run(),
+        Command::Explain(explain) => block_on(explain.run()),
         Command::Certs(certs) => certs.run(),
         Command::Bootstrap(bootstrap) => bootstrap.run(),
     }

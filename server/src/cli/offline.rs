@@ -3,17 +3,20 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chancery_manifests::Role;
 use chancery_proto::{Document, Schema};
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::input::{self, Input};
+use super::manifests::offline::World;
+use super::manifests::{Namespace, ONLY_FOR_MANIFESTS, RoleFlags, refuse_flags};
 use super::output::Output;
-use super::{envoy, snapshots, term, values};
+use super::{apply, envoy, snapshots, term, values};
 
 #[derive(clap::Args)]
 struct Files {
-    /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot
+    /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot, or are manifests
     #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
     file: Vec<PathBuf>,
     /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
@@ -22,12 +25,17 @@ struct Files {
     /// A binary FileDescriptorSet with types that are not built in
     #[arg(long, value_name = "FILE")]
     descriptors: Vec<PathBuf>,
+    #[command(flatten)]
+    namespace: Namespace,
 }
 
 #[derive(clap::Args)]
 pub struct Validate {
     #[command(flatten)]
     files: Files,
+    /// Exit 1 if a manifest has any fault, such as a conflict, a hidden route or a missing backend
+    #[arg(long)]
+    strict: bool,
     /// Also ask a local Envoy: the one on PATH, or the one given
     #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = "envoy")]
     envoy: Option<PathBuf>,
@@ -43,6 +51,8 @@ pub struct Render {
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
+    role: RoleFlags,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -53,8 +63,16 @@ struct Checked {
 }
 
 impl Files {
-    fn check(&self) -> Result<Checked, Failure> {
+    /// The input, and its manifests compiled if that is what it holds.
+    fn read(&self, role: Option<&Role>) -> Result<(Input, Option<World>), Failure> {
         let input = Input::read(&self.file)?;
+        let world = apply::holds_manifests(&input, None, &self.external_cluster, &self.namespace)?
+            .then(|| World::compile(&input, &self.namespace, role))
+            .transpose()?;
+        Ok((input, world))
+    }
+
+    fn check(&self, input: &Input) -> Result<Checked, Failure> {
         let sets = self
             .descriptors
             .iter()
@@ -85,7 +103,12 @@ impl Checked {
 
 impl Validate {
     pub async fn run(self) -> Outcome {
-        let checked = self.files.check()?;
+        let (input, world) = self.files.read(None)?;
+        if let Some(world) = world {
+            let envoy = self.envoy.as_deref().map(|program| (program, self.timeout));
+            return world.validate(self.strict, envoy, self.output).await;
+        }
+        let checked = self.files.check(&input)?;
         let Checked { document, hash, .. } = &checked;
         if let Some(program) = &self.envoy {
             envoy::validate(
@@ -113,7 +136,13 @@ impl Validate {
 
 impl Render {
     pub fn run(self) -> Outcome {
-        let checked = self.files.check()?;
+        let role = self.role.get();
+        let (input, world) = self.files.read(role)?;
+        if let Some(world) = world {
+            return world.render(role, self.output);
+        }
+        refuse_flags([("a role", role.is_some())], ONLY_FOR_MANIFESTS)?;
+        let checked = self.files.check(&input)?;
         let mut rendered =
             json!({"hash": checked.hash, "external_clusters": checked.document.external_clusters});
         rendered["resources"] = checked.resources()?.into();

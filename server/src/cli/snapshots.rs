@@ -1,20 +1,28 @@
 //! `get`, `history` and `delete`.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use chancery_proto::Kind;
 use serde_json::Value;
 
+use super::apply::Write;
 use super::args::Target;
 use super::client::{Connection, Request};
 use super::failure::{Exit, Outcome};
+use super::input::Input;
+use super::manifests::get::{Which, could_be_kind};
+use super::manifests::{self, Namespace, ONLY_FOR_MANIFESTS, refuse_flags};
 use super::output::{Output, cell, items, short_hash, table, time};
 use super::term::{self, Page};
+use super::values;
 
 #[derive(clap::Args)]
 pub struct Get {
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    which: Which,
     /// Print this version instead of the current one
     #[arg(long, value_name = "VERSION")]
     version: Option<u64>,
@@ -50,17 +58,26 @@ pub struct History {
 pub struct Delete {
     #[command(flatten)]
     target: Target,
-    /// Delete only if this is still the current version
-    #[arg(long, value_name = "VERSION")]
-    if_version: Option<u64>,
+    /// With a kind of manifest as the first argument: the object, as NAME or NAMESPACE/NAME
+    #[arg(value_name = "OBJECT", value_parser = values::name)]
+    object: Option<String>,
+    /// Delete the manifests that these hold: a file, a directory, or - for stdin
+    #[arg(short, long, value_name = "FILE|DIR|-", conflicts_with_all = ["positional_name", "snapshot"])]
+    file: Vec<PathBuf>,
     #[command(flatten)]
-    output: Output,
+    namespace: Namespace,
     #[command(flatten)]
-    connection: Connection,
+    write: Write,
 }
 
 impl Get {
     pub async fn run(self) -> Outcome {
+        let qualify = |it: Request| it.switch("stale", self.stale).switch("reveal", self.reveal);
+        let (client, word) = (self.connection.client()?, self.target.argument());
+        if self.which.is_given() {
+            refuse_flags([("--version", self.version.is_some())], "is only for snapshots")?;
+            return self.which.show(&client, word, qualify, self.output, None).await;
+        }
         let request = match (self.target.name(), self.version) {
             (None, None) => return self.list().await,
             (Some(name), None) => Request::get(&["snapshots", name]),
@@ -71,8 +88,17 @@ impl Get {
                 &version.to_string(),
             ]),
         };
-        let request = request.switch("stale", self.stale).switch("reveal", self.reveal);
-        let snapshot = self.connection.client()?.send(&request).await?;
+        // A snapshot may well be called `gateway`, so it comes before the kind of that name.
+        let could_be_kind = word.is_some_and(could_be_kind) && self.version.is_none();
+        let snapshot = match client.send(&qualify(request)).await {
+            Err(failure)
+                if could_be_kind && (failure.is("not-found") || failure.is("forbidden")) =>
+            {
+                let if_none = failure.is("not-found").then_some(failure);
+                return self.which.show(&client, word, qualify, self.output, if_none).await;
+            }
+            snapshot => snapshot?,
+        };
         self.output.document(&snapshot, |page| resource_table(page, &snapshot))?;
         Ok(Exit::Done)
     }
@@ -132,10 +158,19 @@ impl History {
 
 impl Delete {
     pub async fn run(self) -> Outcome {
-        let name = self.target.required()?;
-        let request = Request::delete(&["snapshots", name]).if_match(self.if_version);
-        let reply = self.connection.client()?.send(&request).await?;
-        self.output.report(&reply, |page| page.line(&format!("Snapshot {name} is deleted")))?;
+        let Delete { target, object, file, namespace, write } = &self;
+        if !file.is_empty() {
+            return manifests::write::delete_files(&Input::read(file)?, namespace, write).await;
+        }
+        let name = target.required()?;
+        if let Some(object) = object {
+            return manifests::write::delete(name, object, namespace, write).await;
+        }
+        refuse_flags(write.beyond_deletion(), ONLY_FOR_MANIFESTS)?;
+        refuse_flags([("--namespace", namespace.given().is_some())], "needs a kind and a name")?;
+        let request = Request::delete(&["snapshots", name]).if_match(write.if_version);
+        let reply = write.connection.client()?.send(&request).await?;
+        write.output.report(&reply, |page| page.line(&format!("Snapshot {name} is deleted")))?;
         Ok(Exit::Done)
     }
 }

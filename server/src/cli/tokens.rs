@@ -53,6 +53,9 @@ struct Create {
     /// Limit it to the snapshots that this covers: shop covers shop and shop-eu, and not shopping
     #[arg(long, value_name = "PREFIX", value_parser = values::name)]
     prefix: Vec<String>,
+    /// Limit it to the manifests of this namespace, and to the snapshots of any --prefix
+    #[arg(long, value_name = "NAMESPACE")]
+    namespace: Vec<String>,
     /// How long it is valid, such as 12h or 90d [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ttl: Option<Duration>,
@@ -90,7 +93,16 @@ impl Tokens {
                     }
                     tokens => table(
                         page,
-                        ["NAME", "ROLE", "PREFIXES", "STATE", "EXPIRES", "CREATED", "BY"],
+                        [
+                            "NAME",
+                            "ROLE",
+                            "PREFIXES",
+                            "STATE",
+                            "EXPIRES",
+                            "CREATED",
+                            "BY",
+                            "NAMESPACES",
+                        ],
                         tokens.iter().map(row),
                     ),
                 })?;
@@ -100,7 +112,7 @@ impl Tokens {
     }
 }
 
-fn row(token: &Value) -> [String; 7] {
+fn row(token: &Value) -> [String; 8] {
     let [name, role, by] = ["name", "role", "created_by"].map(|field| cell(&token[field]));
     let prefixes: Vec<_> = items(&token["prefixes"]).iter().map(cell).collect();
     let state = if token["expired"] == true { "expired" } else { "valid" };
@@ -112,6 +124,7 @@ fn row(token: &Value) -> [String; 7] {
         time(&token["expires"]),
         time(&token["created"]),
         by,
+        items(&token["namespaces"]).iter().map(cell).collect::<Vec<_>>().join(","),
     ]
 }
 
@@ -119,10 +132,14 @@ impl Create {
     /// The secret is made here and only its hash is sent, so a reply that is lost does not take the secret with it.
     async fn send(&self, client: Client) -> Result<Value, Failure> {
         let secret = new_secret().map_err(Failure::negative)?;
-        let body = json!({
+        let mut body = json!({
             "name": self.name, "role": self.role, "prefixes": self.prefix,
             "ttl": self.ttl.map(values::show_duration), "sha256": hash_secret(&secret),
         });
+        // Replicas of earlier releases refuse the field.
+        if !self.namespace.is_empty() {
+            body["namespaces"] = json!(self.namespace);
+        }
         let request =
             Request::write(Method::POST, &["tokens"], body.to_string()).switch("force", self.force);
         let mut reply = match client.send(&request).await {

@@ -92,6 +92,8 @@ async fn serve(
     let readiness = api::Readiness::default();
     let fleet = Fleet::new(store.clone(), hub.clone());
     tokio::spawn(balance::run(store.clone(), hub.clone(), options.clone()));
+    let awaiting = hub.clone();
+    tokio::spawn(catalog.clone().keep_manifests(move || awaiting.awaited("@s")));
     let barrier = Arc::new(StoreBarrier(store.clone()));
     let xds =
         tokio::spawn(chancery_xds::serve(hub, xds_listener, ports.xds, barrier, shutdown.clone())?);

@@ -33,6 +33,13 @@ const ALLOWED: &str = "
     put    /v1/endpoints/{service}                   ewa*
     patch  /v1/endpoints/{service}                   ewa*
     delete /v1/endpoints/{service}                   ewa*
+    get    /v1/snapshots/{name}/explain              rwa
+    get    /v1/manifests                             rewa*
+    post   /v1/manifests                             ewa*
+    post   /v1/manifests/delete                      ewa*
+    get    /v1/manifests/delivery                    rewa*
+    get    /v1/manifests/{kind}/{namespace}/{name}   rewa*
+    delete /v1/manifests/{kind}/{namespace}/{name}   ewa*
     get    /v1/descriptors                           rwa
     get    /v1/descriptors/{name}                    rwa
     put    /v1/descriptors/{name}                    wa*
@@ -88,6 +95,7 @@ async fn every_operation_takes_the_tokens_that_it_should_and_no_others() {
                 let path = template
                     .replace("{name}", name)
                     .replace("{service}", "s")
+                    .replace("{kind}/{namespace}", "pod/shop")
                     .replace("{version}", "1");
                 api.call(&method.to_uppercase(), &(path + query), "[").send().await.status
             };

@@ -1,5 +1,6 @@
 //! Where published worlds meet open streams.
 
+mod awaited;
 mod link;
 mod load;
 mod survey;

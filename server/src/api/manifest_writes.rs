@@ -1,0 +1,220 @@
+//! Applying and deleting manifests.
+
+use bytes::Bytes;
+use chancery_proto::Diff;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{Path, Query, Wait};
+use super::gate::{ManifestWrite, Slot};
+use super::manifest_reads::object_id;
+use super::problem::Failure;
+use super::proxies::{self, Delivery};
+use super::reply::{Format, Reply, written};
+use super::snapshot_reads::shapes;
+use super::{App, access};
+use crate::catalog::manifests::{Applied, Change, Counts, ObjectChange, SnapshotChange};
+use crate::catalog::{Conditions, WriteOptions};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ManifestParams {
+    /// For the objects of the body that name none; by default `default`.
+    namespace: Option<String>,
+    /// Check the write and show what it would change, without making it.
+    #[serde(default)]
+    dry_run: bool,
+    /// Compile even if no object changes, and release again what a rollout has undone.
+    #[serde(default)]
+    force: bool,
+    /// Why, for the history of the snapshots. Up to 4096 bytes.
+    #[serde(default)]
+    message: String,
+    /// Who, for the history. Up to 253 bytes. With a token it is the token's name instead.
+    #[serde(default)]
+    author: String,
+    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for the proxies of the reply's `snapshots`.
+    #[param(value_type = Option<String>)]
+    wait: Option<Wait>,
+    /// Show sensitive values in a dry run's diff. Needs an admin token.
+    #[serde(default)]
+    reveal: bool,
+}
+
+impl ManifestParams {
+    fn options(&self, conditions: Conditions) -> Result<WriteOptions, Failure> {
+        Ok(WriteOptions {
+            dry_run: self.dry_run,
+            force: self.force,
+            author: conditions.caller.name().unwrap_or(&self.author).to_owned(),
+            message: self.message.clone(),
+            reveal: access::reveal(&conditions.caller, self.reveal, "manifests")?,
+            conditions,
+            ..WriteOptions::default()
+        })
+    }
+
+    fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct ManifestsWritten {
+    /// The store's revision after the write.
+    revision: u64,
+    /// False when every object is as it was.
+    changed: bool,
+    warnings: Vec<String>,
+    counts: Counts,
+    /// The first 1000, with those that change in front.
+    objects: Vec<ObjectChange>,
+    /// Those that got a version or whose live endpoints changed; if none did, those that the objects went into.
+    snapshots: Vec<CompiledSnapshot>,
+    /// How many live assignments changed.
+    endpoints: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dry_run: Option<bool>,
+    /// In a dry run: how the live assignments would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<shapes::Diff>)]
+    endpoints_diff: Option<Diff>,
+    /// With `wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery: Option<Delivery>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct CompiledSnapshot {
+    name: String,
+    version: u64,
+    hash: String,
+    /// Whether this write made the version.
+    changed: bool,
+    /// In a dry run, if the token covers the snapshot: what would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<shapes::Diff>)]
+    diff: Option<Diff>,
+    /// With `diff`, for the first 50 snapshots: how many proxies get it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proxies: Option<usize>,
+}
+
+/// Counting a snapshot's proxies takes a question to every replica.
+const MAX_COUNTED: usize = 50;
+
+/// Apply Gateway API, Istio and core objects, atomically
+///
+/// `If-Match` and `If-None-Match` must hold for each object of the body.
+#[utoipa::path(post, path = "/v1/manifests", tag = "manifests", params(ManifestParams),
+    request_body(
+        description = "Kubernetes objects: a YAML stream, or a `List`",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses(
+        (status = 200, description = "Applied, unchanged, or a dry run", body = ManifestsWritten),
+        (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
+    ),
+)]
+pub async fn apply_manifests(
+    app: App,
+    Query(params, format): Query<ManifestParams>,
+    conditions: Conditions,
+    ManifestWrite(slot, body): ManifestWrite,
+) -> Reply {
+    let options = params.options(conditions)?;
+    let batch = app.catalog.read_manifests(body.clone(), params.namespace()).await?;
+    write(app, Change::Apply(batch), (slot, body), params, options, format).await
+}
+
+/// Delete the objects that a file holds, atomically
+#[utoipa::path(post, path = "/v1/manifests/delete", tag = "manifests", params(ManifestParams),
+    request_body(
+        description = "Kubernetes objects, as for an apply. Those that are not stored are passed over with a warning",
+        content((Object = "application/yaml"), (Object = "application/json")),
+    ),
+    responses(
+        (status = 200, description = "Deleted, or a dry run", body = ManifestsWritten),
+        (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
+    ),
+)]
+pub async fn delete_manifests(
+    app: App,
+    Query(params, format): Query<ManifestParams>,
+    conditions: Conditions,
+    ManifestWrite(slot, body): ManifestWrite,
+) -> Reply {
+    let options = params.options(conditions)?;
+    let batch = app.catalog.read_manifests(body.clone(), params.namespace()).await?;
+    write(app, Change::DeleteAll(batch), (slot, body), params, options, format).await
+}
+
+/// Delete one object
+#[utoipa::path(delete, path = "/v1/manifests/{kind}/{namespace}/{name}", tag = "manifests",
+    params(("kind" = String, Path), ("namespace" = String, Path), ("name" = String, Path), ManifestParams),
+    responses(
+        (status = 200, description = "Deleted, or a dry run", body = ManifestsWritten),
+        (status = 404, description = "No such object"),
+        (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
+    ),
+)]
+pub async fn delete_manifest(
+    app: App,
+    Path(path): Path<(String, String, String)>,
+    Query(params, format): Query<ManifestParams>,
+    conditions: Conditions,
+    ManifestWrite(slot, _): ManifestWrite,
+) -> Reply {
+    let options = params.options(conditions)?;
+    let change = Change::Delete(object_id(path)?);
+    write(app, change, (slot, Bytes::new()), params, options, format).await
+}
+
+async fn write(
+    app: App,
+    change: Change,
+    (slot, body): (Slot, Bytes),
+    params: ManifestParams,
+    options: WriteOptions,
+    format: Format,
+) -> Reply {
+    let slot = if change.is_of_workloads() { slot } else { slot.into_configuration()? };
+    let mut outcome = app.catalog.write_manifests(change, &body, options).await?;
+    drop((slot, body));
+
+    let Applied { counts, objects, snapshots, endpoints, endpoints_diff } =
+        outcome.manifests.take().unwrap_or_default();
+    let mut delivery = None;
+    if let Some(wait) = params.wait.filter(|_| !params.dry_run) {
+        let names = snapshots.iter().map(|it| it.name.clone()).collect();
+        delivery = Some(proxies::wait_for_each(&app, names, outcome.revision, wait).await);
+    }
+    let describe = async |(index, snapshot)| {
+        let SnapshotChange { name, version, hash, changed, diff } = snapshot;
+        let is_counted = diff.is_some() && index < MAX_COUNTED;
+        let proxies = if is_counted { Some(app.fleet.count(&name).await) } else { None };
+        CompiledSnapshot { name, version, hash, changed, diff, proxies }
+    };
+    let snapshots =
+        futures_util::future::join_all(snapshots.into_iter().enumerate().map(describe)).await;
+    let large = params.dry_run
+        || objects.len() + snapshots.len() > 100
+        || delivery.as_ref().is_some_and(Delivery::is_large);
+    // The log tells a dry run by its diff.
+    outcome.diff = params.dry_run.then(Diff::default);
+    let body = ManifestsWritten {
+        revision: outcome.revision,
+        changed: outcome.changed,
+        warnings: std::mem::take(&mut outcome.warnings),
+        counts,
+        objects,
+        snapshots,
+        endpoints,
+        dry_run: params.dry_run.then_some(true),
+        endpoints_diff,
+        delivery,
+    };
+    let response = format.render_if(large, &app.catalog, body).await?;
+    Ok(written(response, &outcome, Some(params.author)))
+}

@@ -1,0 +1,104 @@
+//! What a request does to the stored objects themselves.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_manifests::{Object, ObjectId, Objects};
+use chancery_proto::{Class, Problems};
+use chancery_store::{Op, View};
+
+use super::stored::{self, Edit, Shelf};
+use super::{Action, Change};
+use crate::catalog::Error;
+
+/// Bounds the time of a compilation, and with the next the memory of the mirrors.
+const MAX_OBJECTS: usize = 50_000;
+const MAX_WORKLOADS: usize = 200_000;
+
+/// One object that a request names.
+#[derive(Clone)]
+pub struct Edited {
+    pub id: ObjectId,
+    pub before: Option<Arc<Object>>,
+    pub after: Option<Arc<Object>>,
+}
+
+impl Edited {
+    pub fn action(&self) -> Action {
+        match (&self.before, &self.after) {
+            (None, None) => Action::Absent,
+            (None, Some(_)) => Action::Created,
+            (Some(_), None) => Action::Deleted,
+            (Some(before), Some(after)) if before == after => Action::Unchanged,
+            (Some(_), Some(_)) => Action::Changed,
+        }
+    }
+
+    pub fn is_change(&self) -> bool {
+        self.before != self.after
+    }
+
+    pub fn shelf(&self) -> Shelf {
+        Shelf::of(self.id.kind)
+    }
+}
+
+/// The request's workloads, or with `false` all its other objects, against those that are stored.
+pub fn edits(
+    change: &Change,
+    workloads: bool,
+    stored: &Objects,
+    now_ms: u64,
+) -> Result<Vec<Edited>, Error> {
+    let is_wanted = |id: &ObjectId| id.kind.is_workload() == workloads;
+    let edited =
+        |id: &ObjectId, after| Edited { id: id.clone(), before: stored.get(id).cloned(), after };
+    let Change::Apply(batch) = change else {
+        return Ok(change.ids().filter(|id| is_wanted(id)).map(|id| edited(id, None)).collect());
+    };
+    let admit = |written: &chancery_manifests::Written| {
+        let object = written.admit(stored.get(&written.id).map(|it| &**it), now_ms);
+        let invalid = |why| Problems::new(Class::Invalid, format!("{}: {why}", written.id));
+        Ok(edited(&written.id, Some(Arc::new(object.map_err(invalid)?))))
+    };
+    batch.objects.iter().filter(|it| is_wanted(&it.id)).map(admit).collect()
+}
+
+/// An unchanged object keeps its identity, which is what caches go by.
+pub fn after<'a>(stored: &Objects, edits: impl IntoIterator<Item = &'a Edited>) -> Objects {
+    let mut objects = stored.clone();
+    for edited in edits.into_iter().filter(|it| it.is_change()) {
+        match &edited.after {
+            Some(object) => objects.insert(object.clone()),
+            None => drop(objects.remove(&edited.id)),
+        }
+    }
+    objects
+}
+
+/// Stores the edits that belong on `shelves`, which share one bound.
+pub fn store(view: &View, shelves: &[Shelf], edits: &[Edited]) -> Result<Vec<Op>, Error> {
+    let (mut ops, mut before, mut growth) = (Vec::new(), 0, 0);
+    for &shelf in shelves {
+        before += shelf.read(view)?.count_objects();
+        let mut edit = Edit::default();
+        for edited in edits.iter().filter(|it| it.shelf() == shelf && it.is_change()) {
+            let (group, name) = (edited.id.kind.label(), stored::item_name(&edited.id));
+            match &edited.after {
+                Some(object) => edit.put(group, &name, object.stored().clone(), Bytes::new()),
+                None => edit.remove(group, &name),
+            }
+            growth += usize::from(edited.before.is_none());
+        }
+        ops.extend(edit.on(shelf));
+    }
+    let (limit, what) = match shelves {
+        [Shelf::Workloads] => (MAX_WORKLOADS, "workloads"),
+        _ => (MAX_OBJECTS, "objects beside workloads"),
+    };
+    if growth > 0 && before + growth > limit {
+        let total = before + growth;
+        return Err(Error::Quota(format!("there would be {total} {what}; the limit is {limit}")));
+    }
+    Ok(ops)
+}

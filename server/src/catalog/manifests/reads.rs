@@ -1,0 +1,226 @@
+//! Reading objects, with the conditions that no compilation can know: they change without a write.
+
+use std::collections::HashMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use chancery_manifests::{Condition, Kind, ObjectId, Objects, Status};
+use chancery_store::{Item, View};
+use serde_json::Value;
+
+use super::stored::{self, ROLE, STATUS, Shelf, Stored, VACANCY};
+use crate::catalog::{Caller, Catalog, Consistency, Error, Page, Subject, layout};
+
+/// A page ends early once its objects take this much.
+const MAX_PAGE_BYTES: usize = 16 << 20;
+
+/// An object as it is shown.
+pub struct Manifest {
+    pub id: ObjectId,
+    /// When it was last written.
+    pub revision: u64,
+    /// With its `status`, if it has one.
+    pub json: Value,
+    pub faults: Vec<String>,
+}
+
+/// A proxy that has refused its snapshot.
+pub struct Rejection {
+    pub snapshot: String,
+    pub proxy: String,
+    pub error: String,
+}
+
+/// An object passes if it matches every field that is set.
+#[derive(Default)]
+pub struct Selection {
+    pub kind: Option<Kind>,
+    pub namespace: Option<String>,
+    pub faulty: bool,
+    pub after: Option<ObjectId>,
+}
+
+impl Catalog {
+    pub async fn manifest(
+        &self,
+        id: ObjectId,
+        caller: &Caller,
+        rejections: Vec<Rejection>,
+        reveal: bool,
+        consistency: Consistency,
+    ) -> Result<Manifest, Error> {
+        caller.check_reach(&id)?;
+        let view = self.view(consistency).await?;
+        self.render(move || {
+            let shelf = Shelf::of(id.kind).read(&view)?;
+            let item = shelf
+                .object(&id)
+                .ok_or_else(|| Error::NotFound(Subject::Object(id.to_string())))?;
+            let status = Present::new(&view, &rejections)?.status(&id)?;
+            Manifest::new(id, item, status, reveal)
+        })
+        .await?
+    }
+
+    /// The objects that the caller may see, by kind, namespace and name.
+    pub async fn manifests(
+        &self,
+        selection: Selection,
+        limit: usize,
+        caller: Caller,
+        (rejections, reveal): (Vec<Rejection>, bool),
+        consistency: Consistency,
+    ) -> Result<Page<Manifest>, Error> {
+        let view = self.view(consistency).await?;
+        self.render(move || {
+            let present = Present::new(&view, &rejections)?;
+            let (mut items, mut bytes) = (Vec::new(), 0);
+            for kind in
+                Kind::ALL.into_iter().filter(|kind| selection.kind.is_none_or(|it| it == *kind))
+            {
+                for (id, item) in selection.within(&Shelf::of(kind).read(&view)?, kind) {
+                    if !caller.reaches(kind, &id.namespace) {
+                        continue;
+                    }
+                    let status = present.status(&id)?;
+                    if selection.faulty && status.as_ref().is_none_or(|it| it.faults().is_empty()) {
+                        continue;
+                    }
+                    if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                        return Ok(Page { items, more: true });
+                    }
+                    bytes += item.body.len();
+                    items.push(Manifest::new(id, item, status, reveal)?);
+                }
+            }
+            Ok(Page { items, more: false })
+        })
+        .await?
+    }
+
+    /// Gives `work` every object but the workloads, off the async threads.
+    pub async fn with_objects<T: Send + 'static>(
+        &self,
+        consistency: Consistency,
+        work: impl FnOnce(&Objects) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (view, state) = (self.view(consistency).await?, self.manifests.clone());
+        self.render(move || Ok(work(&state.routing.at(&view)?.objects))).await?
+    }
+
+    /// The names of the compiled snapshots.
+    pub async fn compiled_snapshots(&self) -> Result<Vec<String>, Error> {
+        let routing = Shelf::Routing.read(&*self.view(Consistency::Linearizable).await?)?;
+        Ok(layout::items(&routing, ROLE).map(|(name, _)| name.to_owned()).collect())
+    }
+}
+
+impl Selection {
+    fn within<'a>(
+        &self,
+        shelf: &'a Stored,
+        kind: Kind,
+    ) -> impl Iterator<Item = (ObjectId, &'a Item)> + use<'a> {
+        let prefix = self.namespace.as_ref().map_or(String::new(), |it| format!("{it}/"));
+        let after = self.after.as_ref();
+        let start = match after.filter(|it| it.kind == kind).map(stored::item_name) {
+            Some(last) if last >= prefix => Bound::Excluded(Arc::<str>::from(last)),
+            _ => Bound::Included(prefix.as_str().into()),
+        };
+        let group =
+            shelf.groups.get(kind.label()).filter(|_| after.is_none_or(|it| it.kind <= kind));
+        let items = group.map(|group| group.items.range((start, Bound::Unbounded)));
+        let items =
+            items.into_iter().flatten().take_while(move |(name, _)| name.starts_with(&prefix));
+        items.map(move |(name, item)| (stored::id_of(kind, name), item))
+    }
+}
+
+impl Manifest {
+    fn new(
+        id: ObjectId,
+        item: &Item,
+        status: Option<Status>,
+        reveal: bool,
+    ) -> Result<Manifest, Error> {
+        let mut json = stored::object(&id, item)?.json(reveal);
+        json["metadata"]["resourceVersion"] = item.revision.to_string().into();
+        let faults = status.as_ref().map(Status::faults).unwrap_or_default();
+        if let Some(status) = status {
+            json["status"] = serde_json::json!(Status { assignments: Vec::new(), ..status });
+        }
+        Ok(Manifest { id, revision: item.revision, json, faults })
+    }
+}
+
+/// What stands between the compiled configuration and traffic.
+struct Present {
+    routing: Stored,
+    workloads: Stored,
+    /// The faults of snapshots, by the path of each object that went into them.
+    of_snapshots: HashMap<String, Vec<Arc<Condition>>>,
+}
+
+impl Present {
+    fn new(view: &View, rejections: &[Rejection]) -> Result<Present, Error> {
+        let (routing, workloads) = (Shelf::Routing.read(view)?, Shelf::Workloads.read(view)?);
+        let mut of_snapshots = HashMap::<_, Vec<_>>::new();
+        for (role, item) in layout::items(&routing, ROLE) {
+            for fault in
+                undone(view, &routing, role).into_iter().chain(rejected(view, role, rejections))
+            {
+                let fault = Arc::new(fault);
+                for path in stored::text(&item.body).lines() {
+                    of_snapshots.entry(path.to_owned()).or_default().push(fault.clone());
+                }
+            }
+        }
+        Ok(Present { routing, workloads, of_snapshots })
+    }
+
+    fn status(&self, id: &ObjectId) -> Result<Option<Status>, Error> {
+        let path = id.path();
+        let Some(item) = self.routing.item(STATUS, &path) else { return Ok(None) };
+        let mut status = stored::status(&path, item)?;
+        let vacancies = status.assignments.iter().filter_map(|it| self.workloads.item(VACANCY, it));
+        let vacant = |item: &Item| {
+            let why = stored::text(&item.body).to_owned();
+            Condition::new("NoEndpoints", true, "NoReadyEndpoints", why)
+                .since(stored::time_ms(item))
+        };
+        let of_snapshots =
+            self.of_snapshots.get(&path).into_iter().flatten().map(|it| Condition::clone(it));
+        let faults: Vec<_> = of_snapshots.chain(vacancies.map(vacant)).collect();
+        let compiled = status.places().flat_map(|(_, conditions)| conditions).next();
+        let observed_generation = compiled.map_or(0, |it| it.observed_generation);
+        for fault in faults {
+            status.note(&Condition { observed_generation, ..fault });
+        }
+        Ok(Some(status))
+    }
+}
+
+/// Only a rollout gives a compiled snapshot a version that is not what was last compiled.
+pub(super) fn undone(view: &View, routing: &Stored, role: &str) -> Option<Condition> {
+    let info = view.records.get(&layout::snapshot_key(role))?.version.as_ref()?;
+    if routing.item(ROLE, role)?.meta == info.hash.as_bytes() {
+        return None;
+    }
+    let message = format!(
+        "a rollout undid what was last compiled for {role} ({}); change the objects, or apply them with force",
+        info.message
+    );
+    Some(Condition::new("Programmed", false, "RolloutUndone", message).since(info.time_ms))
+}
+
+fn rejected(view: &View, role: &str, rejections: &[Rejection]) -> Option<Condition> {
+    let mut own = rejections.iter().filter(|it| it.snapshot == role);
+    let Rejection { proxy, error, .. } = own.next()?;
+    let others = match own.count() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    let message = format!("proxy {proxy}{others} rejected {role}: {}", error.trim_end());
+    let since_ms = view.records.get(&layout::snapshot_key(role))?.version.as_ref()?.time_ms;
+    Some(Condition::new("Programmed", false, "Rejected", message).since(since_ms))
+}

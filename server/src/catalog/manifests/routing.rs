@@ -1,0 +1,239 @@
+//! The half of a write that compiles: objects to statuses and snapshots.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_manifests::{Compiled, Compiler, ObjectId, Objects, Role, Snapshot, Status};
+use chancery_proto::{Resource, content_hash};
+use chancery_store::{Txn, View};
+
+use super::edits::{self, Edited};
+use super::mirror::Mirror;
+use super::stored::{self, Edit, ROLE, STATUS, Shelf, Stored};
+use super::{Change, SnapshotChange};
+use crate::catalog::plan::{Plan, Planner};
+use crate::catalog::{Catalog, Error, Outcome, WriteOptions, layout, names};
+
+/// Compiled snapshots. Each is compiled again by every write, and has a history of its own.
+pub const MAX_ROLES: usize = 2000;
+
+/// The compiler, and what has been worked out from each snapshot of its last output.
+#[derive(Default)]
+pub struct Cache {
+    compiler: Compiler,
+    outputs: BTreeMap<Role, Output>,
+}
+
+#[derive(Clone)]
+struct Output {
+    /// `None` is the explicitly empty snapshot of a role that nothing is left of.
+    snapshot: Option<Arc<Snapshot>>,
+    hash: Bytes,
+    sources: Bytes,
+}
+
+impl Output {
+    fn new(snapshot: Option<Arc<Snapshot>>) -> Output {
+        let mut output = Output { snapshot, hash: Bytes::new(), sources: Bytes::new() };
+        output.hash = content_hash(output.resources(), &[]).into();
+        let sources = output.snapshot.iter().flat_map(|it| &it.sources);
+        output.sources = sources.map(|id| id.path() + "\n").collect::<String>().into();
+        output
+    }
+
+    fn resources(&self) -> &[Resource] {
+        self.snapshot.as_ref().map_or(&[], |it| &it.resources)
+    }
+}
+
+#[derive(Default)]
+pub struct Routing {
+    pub txn: Txn,
+    pub edits: Vec<Edited>,
+    pub snapshots: Vec<SnapshotChange>,
+    /// The statuses as they are, and those that will differ.
+    pub before: Mirror,
+    pub restated: BTreeMap<ObjectId, Status>,
+}
+
+pub struct Compilation<'a> {
+    pub catalog: &'a Catalog,
+    pub view: &'a View,
+    pub options: &'a WriteOptions,
+    pub now_ms: u64,
+}
+
+impl Compilation<'_> {
+    /// Compiles only if an object changes, or if the write is forced.
+    pub fn change(&self, change: &Change) -> Result<Routing, Error> {
+        let (state, view) = (&self.catalog.manifests, self.view);
+        let before = state.routing.at(view)?;
+        let edits = edits::edits(change, false, &before.objects, self.now_ms)?;
+        let mut routing = self.begin(before);
+        if self.options.force || edits.iter().any(Edited::is_change) {
+            routing.txn.ops = edits::store(view, &[Shelf::Routing, Shelf::Services], &edits)?;
+            let objects = edits::after(&routing.before.objects, &edits);
+            state.routing.expect(&objects);
+            let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
+            self.release(&outputs, &mut routing)?;
+        }
+        Ok(Routing { edits, ..routing })
+    }
+
+    /// Gives a snapshot to each of these roles that the stored objects have something for, and changes no other.
+    pub fn add_roles(&self, asked: &BTreeSet<Role>) -> Result<Routing, Error> {
+        let mut routing = self.begin(self.catalog.manifests.routing.at(self.view)?);
+        let (known, objects) = (self.roles()?, routing.before.objects.clone());
+        let mut outputs = self.compile(&objects, &(&known | asked), &mut routing)?;
+        outputs.retain(|role, it| !known.contains(role) && !it.resources().is_empty());
+        if outputs.is_empty() {
+            return Ok(Routing::default());
+        }
+        self.release(&outputs, &mut routing)?;
+        Ok(routing)
+    }
+
+    /// What goes with the deletion of a compiled snapshot, which is refused while objects call for it.
+    pub fn remove_role(&self, role: &Role) -> Result<Txn, Error> {
+        let mut routing = self.begin(self.catalog.manifests.routing.at(self.view)?);
+        let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
+        roles.remove(role);
+        if let Some(output) = self.compile(&objects, &roles, &mut routing)?.get(role) {
+            let first = stored::text(&output.sources).lines().next().unwrap_or("the objects");
+            let message = format!(
+                "{role} is compiled from manifests, such as {first}; delete those, and then the snapshot"
+            );
+            return Err(Error::Invalid { field: "name", message });
+        }
+        let mut edit = Edit::default();
+        edit.remove(ROLE, &role.to_string());
+        routing.txn.ops.extend(edit.on(Shelf::Routing));
+        Ok(routing.txn)
+    }
+
+    fn begin(&self, before: Mirror) -> Routing {
+        let conditions = [Shelf::Routing, Shelf::Services].map(|it| it.as_read(self.view)).into();
+        let txn = Txn { conditions, time_ms: self.now_ms, ..Txn::default() };
+        Routing { txn, before, ..Routing::default() }
+    }
+
+    fn roles(&self) -> Result<BTreeSet<Role>, Error> {
+        let routing = Shelf::Routing.read(self.view)?;
+        Ok(layout::items(&routing, ROLE).filter_map(|(name, _)| Role::of_snapshot(name)).collect())
+    }
+
+    /// Plans the statuses, and gives the snapshot of each role that is wanted or that objects call for.
+    fn compile(
+        &self,
+        objects: &Objects,
+        wanted: &BTreeSet<Role>,
+        routing: &mut Routing,
+    ) -> Result<BTreeMap<Role, Output>, Error> {
+        let state = &self.catalog.manifests;
+        let mut cache = state.compiler.lock();
+        let timer = state.compile_seconds.start_timer();
+        let Compiled { snapshots, statuses } = cache.compiler.compile(objects, wanted);
+        timer.observe_duration();
+        let output = |role: &Role| {
+            let snapshot = snapshots.get(role);
+            let known = cache.outputs.get(role).filter(|known| {
+                known.snapshot.as_ref().map(Arc::as_ptr) == snapshot.map(Arc::as_ptr)
+            });
+            (role.clone(), known.cloned().unwrap_or_else(|| Output::new(snapshot.cloned())))
+        };
+        let roles: BTreeSet<_> = snapshots.keys().chain(wanted).collect();
+        let outputs: BTreeMap<_, _> = roles.into_iter().map(output).collect();
+        cache.outputs = outputs.clone();
+        drop(cache);
+
+        let (mut edit, before) = (Edit::default(), &routing.before.statuses);
+        let kept = statuses.iter().filter(|(id, _)| before.contains_key(id)).count();
+        let is_gone = |id: &&ObjectId| statuses.binary_search_by(|(it, _)| it.cmp(id)).is_err();
+        for id in before.keys().filter(is_gone).take(before.len() - kept) {
+            edit.remove(STATUS, &id.path());
+        }
+        for (id, mut status) in statuses {
+            let previous = before.get(&id).map(|it| &**it);
+            status.follow(previous, self.now_ms);
+            if previous != Some(&status) {
+                let json =
+                    serde_json::to_vec(&status).map_err(|it| Error::Internal(it.to_string()))?;
+                edit.put(STATUS, &id.path(), json, Bytes::new());
+                routing.restated.insert(id, status);
+            }
+        }
+        routing.txn.ops.extend(edit.on(Shelf::Routing));
+        Ok(outputs)
+    }
+
+    /// Plans a version of each snapshot that differs from what was last compiled. Its current version is not the
+    /// measure: if a rollout undid that content, only a change or `force` may release it again.
+    fn release(
+        &self,
+        outputs: &BTreeMap<Role, Output>,
+        routing: &mut Routing,
+    ) -> Result<(), Error> {
+        let Compilation { catalog, view, now_ms, .. } = *self;
+        let stored = Shelf::Routing.read(view)?;
+        let mut edit = Edit::default();
+        // The guards are against a truncated file. Here the last listener goes only with its Gateway.
+        let options =
+            &WriteOptions { force: true, conditions: Default::default(), ..self.options.clone() };
+        let mut count = stored.count(ROLE);
+        for (role, output) in outputs {
+            let name = &role.to_string();
+            let known = stored.item(ROLE, name);
+            if known.is_none() {
+                count += 1;
+                check_new(name, count)?;
+            }
+            if known.is_none_or(|item| item.meta != output.hash || item.body != output.sources) {
+                edit.put(ROLE, name, output.sources.clone(), output.hash.clone());
+            }
+            if known.is_some_and(|item| item.meta == output.hash) && !self.options.force {
+                continue;
+            }
+            let (schema, settings) = (&catalog.schema(view), catalog.settings);
+            let planner = Planner { view, schema, settings, now_ms, name, options };
+            let Plan { txn, outcome } = planner.compiled(output.resources())?;
+            routing.txn.conditions.extend(txn.conditions);
+            routing.txn.ops.extend(txn.ops);
+            let Outcome { version, hash, changed, diff, .. } = outcome;
+            if changed {
+                routing.snapshots.push(SnapshotChange {
+                    name: name.clone(),
+                    version,
+                    hash,
+                    changed,
+                    diff,
+                });
+            }
+        }
+        routing.txn.ops.extend(edit.on(Shelf::Routing));
+        Ok(())
+    }
+}
+
+fn check_new(name: &str, count: usize) -> Result<(), Error> {
+    if count > MAX_ROLES {
+        return Err(Error::Quota(format!(
+            "there can be {MAX_ROLES} compiled snapshots; delete some that are no longer used"
+        )));
+    }
+    if name.len() > names::MAX_NAME_BYTES {
+        let message = format!(
+            "the snapshot {name} would have a name of over {} bytes",
+            names::MAX_NAME_BYTES
+        );
+        return Err(Error::Invalid { field: "body", message });
+    }
+    Ok(())
+}
+
+/// The compiled snapshots that one of these objects went into.
+pub fn made_from<'a>(routing: &'a Stored, paths: &HashSet<String>) -> Vec<&'a str> {
+    let is_made = |sources: &[u8]| stored::text(sources).lines().any(|path| paths.contains(path));
+    let roles = layout::items(routing, ROLE).filter(|_| !paths.is_empty());
+    roles.filter(|(_, item)| is_made(&item.body)).map(|(name, _)| name).collect()
+}

@@ -1,0 +1,313 @@
+//! Applying and deleting objects: the two halves, planned in their lanes and committed together.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use chancery_manifests::{Batch, ObjectId, Status};
+use chancery_proto::Source;
+use chancery_store::View;
+
+use super::edits::Edited;
+use super::hosts::{self, Hosts};
+use super::routing::{self, Compilation, Routing};
+use super::stored::{self, ROLE, Shelf, VACANCY};
+use super::{Action, Applied, SnapshotChange};
+use crate::catalog::audit::{self, Event};
+use crate::catalog::plan::{Plan, bounded};
+use crate::catalog::workers::Lane;
+use crate::catalog::{
+    Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, now_ms, reads,
+};
+
+/// A body up to this size is read in the endpoints' lane, since it may hold nothing but workloads.
+pub const SMALL_BODY_BYTES: usize = 256 << 10;
+
+pub enum Change {
+    Apply(Batch),
+    /// Those that do not exist are passed over.
+    DeleteAll(Batch),
+    Delete(ObjectId),
+}
+
+impl Change {
+    pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
+        let (many, one) = match self {
+            Change::Apply(batch) | Change::DeleteAll(batch) => (&batch.objects[..], None),
+            Change::Delete(id) => (&[][..], Some(id)),
+        };
+        many.iter().map(|it| &it.id).chain(one)
+    }
+
+    /// Whether it is a change of endpoints and nothing more.
+    pub fn is_of_workloads(&self) -> bool {
+        self.ids().all(|id| id.kind.is_workload())
+    }
+
+    fn event(&self, options: &WriteOptions) -> Event {
+        let action = match (self, self.is_of_workloads()) {
+            (Change::Apply(_), false) => audit::Action::ManifestsApply,
+            (Change::Apply(_), true) => audit::Action::WorkloadsApply,
+            (_, false) => audit::Action::ManifestsDelete,
+            (_, true) => audit::Action::WorkloadsDelete,
+        };
+        let mut event = Event::named(action, Some(&self.summary())).saying(&options.message);
+        if options.conditions.caller.name().is_none() {
+            event.details.author.clone_from(&options.author);
+        }
+        event
+    }
+
+    fn summary(&self) -> String {
+        let first = self.ids().next().map(ObjectId::path).unwrap_or_default();
+        match self.ids().count() {
+            0 | 1 => first,
+            count => format!("{first} and {} more", count - 1),
+        }
+    }
+
+    fn check_conditions(&self, view: &View, conditions: &Conditions) -> Result<(), Error> {
+        let is_conditional = conditions.if_match.is_some() || conditions.if_none_match.is_some();
+        let must_exist = matches!(self, Change::Delete(_));
+        for id in self.ids().filter(|_| is_conditional || must_exist) {
+            let revision = Shelf::of(id.kind).read(view)?.object(id).map(|item| item.revision);
+            let subject = Subject::Object(id.to_string());
+            if must_exist && revision.is_none() {
+                return Err(Error::NotFound(subject));
+            }
+            conditions.check(&subject, revision)?;
+        }
+        Ok(())
+    }
+}
+
+impl Catalog {
+    /// Objects that name no namespace get `namespace`.
+    pub async fn read_manifests(&self, body: Bytes, namespace: &str) -> Result<Batch, Error> {
+        // A YAML alias can make a small body slow to read.
+        let is_quick = body.len() <= SMALL_BODY_BYTES && !body.contains(&b'*');
+        let lane = if is_quick { Lane::Endpoints } else { Lane::Configuration };
+        let namespace = namespace.to_owned();
+        let read =
+            move || chancery_manifests::read(&[Source { name: None, bytes: &body }], &namespace);
+        Ok(self.workers.run(lane, read).await??)
+    }
+
+    /// `body` is what the change was read from.
+    pub async fn write_manifests(
+        &self,
+        mut change: Change,
+        body: &Bytes,
+        mut options: WriteOptions,
+    ) -> Result<Outcome, Error> {
+        options.validate()?;
+        let caller = &options.conditions.caller;
+        change.ids().try_for_each(|id| caller.check_reach(id))?;
+        if let (Change::Apply(batch), true) = (&mut change, caller.scope().is_limited()) {
+            // The oldest object wins a conflict, so a date of its own choosing would let a team take any host.
+            batch.objects = batch.objects.drain(..).map(|it| it.undated()).collect();
+        }
+        let subject =
+            if change.is_of_workloads() { Subject::Workloads } else { Subject::Manifests };
+        let verb = if matches!(change, Change::Apply(_)) { "Apply" } else { "Delete" };
+        let namespaces: BTreeSet<_> = change.ids().map(|id| &*id.namespace).collect();
+        let request = (verb, change.summary(), namespaces, &options);
+        let write = self.begin(subject, change.event(&options), &options.conditions, request, body);
+        let write = write.await?.despite_freeze();
+        if options.message.is_empty() {
+            options.message = format!("{verb} {}", change.summary());
+        }
+
+        let request = Arc::new(Request { catalog: self.clone(), change, options });
+        let (turn, is_retry) = (tokio::sync::Mutex::new(None), AtomicBool::new(false));
+        // A change to a service must not lose to host churn for ever. So once it is compiled, it joins the queue
+        // of workloads, and plans their half on the view that it has then.
+        let join_workloads = || async {
+            let mut turn = turn.lock().await;
+            if turn.is_none() {
+                *turn = Some(self.turns.take(&Subject::Workloads, self.store.name()).await);
+            }
+            if let (Some(turn), true) = (&mut *turn, is_retry.swap(true, Ordering::Relaxed)) {
+                turn.claim(&self.store);
+            }
+        };
+        let plan = |view: Arc<View>| {
+            let (request, join_workloads) = (request.clone(), &join_workloads);
+            async move {
+                let Request { change, options, .. } = &*request;
+                change.check_conditions(&view, &options.conditions)?;
+                let (mut routing, mut later, mut lane) =
+                    (Routing::default(), view.clone(), Lane::Endpoints);
+                if !change.is_of_workloads() {
+                    let (request, view) = (request.clone(), view.clone());
+                    routing = self
+                        .workers
+                        .run(Lane::Configuration, move || request.routing(&view))
+                        .await??;
+                    let moves_hosts = change.ids().any(|id| id.kind.is_workload())
+                        || routing
+                            .edits
+                            .iter()
+                            .any(|it| it.shelf() == Shelf::Services && it.is_change());
+                    if moves_hosts && !options.dry_run {
+                        join_workloads().await;
+                        later = self.store.view();
+                        change.check_conditions(&later, &options.conditions)?;
+                    } else {
+                        lane = Lane::Configuration;
+                    }
+                }
+                self.workers.run(lane, move || request.finish(&view, &later, routing)).await?
+            }
+        };
+        if request.options.dry_run {
+            return Ok(plan(self.store.view()).await?.outcome);
+        }
+        write.commit(plan).await
+    }
+}
+
+struct Request {
+    catalog: Catalog,
+    change: Change,
+    options: WriteOptions,
+}
+
+impl Request {
+    fn routing(&self, view: &View) -> Result<Routing, Error> {
+        let Request { catalog, change, options } = self;
+        Compilation { catalog, view, options, now_ms: now_ms() }.change(change)
+    }
+
+    /// `routing` was planned on `view`, and the other half is planned on `later`.
+    fn finish(&self, view: &View, later: &View, mut routing: Routing) -> Result<Plan, Error> {
+        let (Request { catalog, change, options }, now_ms) = (self, now_ms());
+        let mut hosts = Hosts::default();
+        if change.ids().any(|id| Shelf::of(id.kind) != Shelf::Routing) {
+            let services = routing.edits.iter().filter(|it| it.shelf() == Shelf::Services);
+            let services: Vec<_> = services.cloned().collect();
+            hosts = hosts::plan(&catalog.manifests, later, change, &services, now_ms)?;
+        }
+
+        let mut txn = std::mem::take(&mut routing.txn);
+        let mut warnings = self.warnings(later, &routing, &hosts)?;
+        match freeze::thawed(view) {
+            _ if txn.ops.is_empty() => {}
+            Err(frozen) if options.dry_run => warnings.insert(0, frozen.to_string()),
+            thawed => txn.conditions.push(thawed?),
+        }
+        txn.conditions.append(&mut hosts.txn.conditions);
+        txn.ops.append(&mut hosts.txn.ops);
+        txn.time_ms = now_ms;
+
+        let snapshots = self.concerned(later, &mut routing, &hosts)?;
+        let mut edits = [routing.edits, hosts.edits].concat();
+        let shown = options.dry_run.then_some(options.reveal);
+        let endpoints_diff = shown
+            .map(|reveal| reads::diff(&catalog.schema(view), &hosts.before, &hosts.after, reveal));
+        let endpoints = hosts.after.len();
+        let applied =
+            Applied { snapshots, endpoints, endpoints_diff, ..Applied::of(&mut edits, shown) };
+        let outcome = Outcome {
+            revision: later.revision,
+            changed: !txn.ops.is_empty(),
+            warnings: bounded(warnings),
+            manifests: Some(applied),
+            ..Outcome::default()
+        };
+        Ok(Plan { txn, outcome })
+    }
+
+    /// The snapshots whose proxies tell whether the request's objects are live.
+    fn concerned(
+        &self,
+        view: &View,
+        routing: &mut Routing,
+        hosts: &Hosts,
+    ) -> Result<Vec<SnapshotChange>, Error> {
+        let stored = Shelf::Routing.read(view)?;
+        let mut names = BTreeSet::new();
+        if routing.snapshots.is_empty() {
+            let paths: HashSet<_> = routing.edits.iter().map(|it| it.id.path()).collect();
+            names.extend(routing::made_from(&stored, &paths));
+        }
+        let assignments: Vec<&str> = match &hosts.after[..] {
+            [] if routing.snapshots.is_empty() => hosts.concerned.keys().map(|it| &**it).collect(),
+            changed => changed.iter().map(|it| &*it.name).collect(),
+        };
+        if !assignments.is_empty() {
+            let mut usage = self.catalog.usage.blocking_lock();
+            usage.advance(&self.catalog.store.view());
+            let roles = layout::items(&stored, ROLE).map(|(name, _)| name);
+            names.extend(roles.filter(|role| assignments.iter().any(|it| usage.is_used(role, it))));
+        }
+
+        let mut snapshots = std::mem::take(&mut routing.snapshots);
+        for snapshot in &mut snapshots {
+            names.remove(snapshot.name.as_str());
+            // It shows what other namespaces have put there.
+            snapshot
+                .diff
+                .take_if(|_| !self.options.conditions.caller.scope().covers(&snapshot.name));
+        }
+        snapshots.extend(names.into_iter().filter_map(|name| {
+            let info = view.records.get(&layout::snapshot_key(name))?.version.as_ref()?;
+            let (name, hash) = (name.to_owned(), info.hash.clone());
+            Some(SnapshotChange { name, version: info.version, hash, changed: false, diff: None })
+        }));
+        snapshots.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(snapshots)
+    }
+
+    /// Every fault of the request's objects, and those that it newly causes in others.
+    fn warnings(
+        &self,
+        view: &View,
+        routing: &Routing,
+        hosts: &Hosts,
+    ) -> Result<Vec<String>, Error> {
+        let mut warnings = match &self.change {
+            Change::Apply(batch) => batch.warnings.clone(),
+            _ => Vec::new(),
+        };
+        let absent =
+            routing.edits.iter().chain(&hosts.edits).filter(|it| it.action() == Action::Absent);
+        warnings.extend(absent.map(|Edited { id, .. }| format!("there is no {id} to delete")));
+
+        let before = |id: &ObjectId| routing.before.statuses.get(id).map(|it| &**it);
+        let named: BTreeSet<_> =
+            routing.edits.iter().filter(|it| it.after.is_some()).map(|it| &it.id).collect();
+        let mut backends = BTreeSet::new();
+        for &id in &named {
+            let Some(status) = routing.restated.get(id).or(before(id)) else { continue };
+            warnings.extend(status.faults().iter().map(|fault| format!("{id}: {fault}")));
+            backends.extend(&status.assignments);
+        }
+        let caller = &self.options.conditions.caller;
+        for (id, status) in routing.restated.iter().filter(|(id, _)| !named.contains(id)) {
+            let known = before(id).map(Status::faults).unwrap_or_default();
+            let new = status.faults().into_iter().filter(|fault| !known.contains(fault));
+            let visible = new.filter(|_| caller.reaches(id.kind, &id.namespace));
+            warnings
+                .extend(visible.map(|fault| format!("{id}, which is not in this write: {fault}")));
+        }
+
+        let workloads = Shelf::Workloads.read(view)?;
+        let vacant =
+            |name: &str| workloads.item(VACANCY, name).map(|it| stored::text(&it.body).to_owned());
+        warnings.extend(backends.into_iter().filter_map(|name| {
+            hosts.concerned.get(&**name).cloned().unwrap_or_else(|| vacant(name))
+        }));
+        let emptied = hosts.before.iter().filter(|it| vacant(&it.name).is_none());
+        warnings.extend(emptied.filter_map(|it| hosts.concerned.get(&it.name)?.clone()));
+        if !routing.edits.iter().any(Edited::is_change) && !self.options.force {
+            let paths = named.iter().map(|id| id.path()).collect();
+            let stored = Shelf::Routing.read(view)?;
+            let undone = routing::made_from(&stored, &paths).into_iter();
+            let undone = undone.filter_map(|role| super::reads::undone(view, &stored, role));
+            warnings.extend(undone.map(|it| it.message.into_owned()));
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,90 @@
+//! `explain`.
+
+use std::path::PathBuf;
+
+use chancery_manifests::{ExplainError, Explanation};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Namespace, RoleFlags, offline};
+use crate::cli::client::{Connection, Request};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::input::Input;
+use crate::cli::output::Output;
+use crate::cli::term::{self, Colour};
+
+#[derive(clap::Args)]
+pub struct Explain {
+    /// The request's URL; its port picks the listener, and tls:// or tcp:// is a connection that is passed on whole
+    url: String,
+    #[command(flatten)]
+    role: RoleFlags,
+    /// The request's method
+    #[arg(short = 'X', long, default_value = "GET")]
+    method: String,
+    /// A header of the request
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
+    /// Ask these manifests, without a server: a file, a directory, or - for stdin
+    #[arg(short, long, value_name = "FILE|DIR|-")]
+    file: Vec<PathBuf>,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// Read what the replica has, which works without a quorum but may be out of date
+    #[arg(long)]
+    stale: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn header(line: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = line
+        .split_once(':')
+        .filter(|(name, _)| !name.trim().is_empty())
+        .ok_or("expected NAME: VALUE")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl Explain {
+    pub async fn run(self) -> Outcome {
+        let role = self.role.get().ok_or_else(|| {
+            Failure::usage("a proxy's role is required")
+                .hint("pass --gateway NAMESPACE/NAME, --selector KEY=VALUE or --sidecar NAMESPACE")
+        })?;
+        let reply = if self.file.is_empty() {
+            let request = Request::get(&["snapshots", &role.to_string(), "explain"])
+                .query("url", Some(&self.url))
+                .query("method", Some(&self.method))
+                .switch("stale", self.stale);
+            let request = self.header.iter().fold(request, |request, (name, value)| {
+                request.query("header", Some(format!("{name}: {value}")))
+            });
+            self.connection.client()?.send(&request).await?
+        } else {
+            let (objects, warnings) = offline::read(&Input::read(&self.file)?, &self.namespace)?;
+            warnings.iter().for_each(|warning| term::warn(warning));
+            let request = chancery_manifests::Request {
+                url: self.url,
+                method: self.method,
+                headers: self.header,
+            };
+            let explained = chancery_manifests::explain(&objects, role, &request);
+            json!(explained.map_err(|error: ExplainError| Failure::negative(error.to_string()))?)
+        };
+        let lines = Explanation::deserialize(&reply).map(|it| it.lines());
+        self.output.report(&reply, |page| match lines {
+            Ok(lines) => {
+                let width = lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+                for (label, text) in lines {
+                    page.span(&format!("{label:width$}  "), Some(Colour::Bold));
+                    page.line(&text);
+                }
+            }
+            // A later release may know of other actions.
+            Err(_) => chancery_proto::to_yaml(&reply).lines().for_each(|line| page.line(line)),
+        })?;
+        Ok(Exit::Done)
+    }
+}

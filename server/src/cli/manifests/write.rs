@@ -1,0 +1,169 @@
+//! Applying, deleting and comparing manifests.
+
+use chancery_manifests::ObjectId;
+use reqwest::Method;
+use serde_json::Value;
+
+use super::{Namespace, kind, path_of};
+use crate::cli::apply::{self, Write};
+use crate::cli::client::{Client, Request};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::input::Input;
+use crate::cli::output::{Output, cell, items, number, short_hash};
+use crate::cli::term::{self, Colour, Page, count};
+use crate::cli::{changes, delivery};
+
+/// With more snapshots than fit in a URL, the wait is for all compiled ones.
+const MAX_NAMED_SNAPSHOTS: usize = 50;
+
+pub async fn apply(input: &Input, namespace: &Namespace, write: &Write) -> Outcome {
+    let client = write.connection.client()?;
+    let reply = upload(&client, &["manifests"], input, namespace, |it| write.qualify(it)).await?;
+    finish(&client, write, reply).await
+}
+
+pub async fn delete_files(input: &Input, namespace: &Namespace, write: &Write) -> Outcome {
+    let (client, path) = (write.connection.client()?, ["manifests", "delete"]);
+    let reply = upload(&client, &path, input, namespace, |it| write.qualify(it)).await?;
+    let found_none = reply["counts"]["deleted"] == 0;
+    let exit = finish(&client, write, reply).await?;
+    Ok(if found_none { Exit::Negative } else { exit })
+}
+
+pub async fn delete(kind_word: &str, name: &str, namespace: &Namespace, write: &Write) -> Outcome {
+    let (id, client) = (namespace.id(kind(kind_word)?, name)?, write.connection.client()?);
+    let reply = client.send(&write.qualify(Request::delete(&path_of(&id)))).await?;
+    finish(&client, write, reply).await
+}
+
+/// Tells whether anything differs.
+pub async fn diff(
+    client: &Client,
+    input: &Input,
+    namespace: &Namespace,
+    reveal: bool,
+    output: Output,
+) -> Result<bool, Failure> {
+    let look = |request: Request| request.dry_run().switch("reveal", reveal);
+    let reply = upload(client, &["manifests"], input, namespace, look).await?;
+    apply::warnings(&reply);
+    output.report(&reply, |page| differences(page, &reply))?;
+    Ok(reply["changed"] == true)
+}
+
+async fn upload(
+    client: &Client,
+    path: &[&str],
+    input: &Input,
+    namespace: &Namespace,
+    qualify: impl FnOnce(Request) -> Request,
+) -> Result<Value, Failure> {
+    apply::upload(client, input, |body| {
+        qualify(Request::write(Method::POST, path, body).query("namespace", namespace.given()))
+    })
+    .await
+}
+
+async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
+    apply::warnings(&reply);
+    let Some(timeout) = write.wait.timeout().filter(|_| !write.dry_run) else {
+        write.output.report(&reply, |page| match write.dry_run {
+            true => {
+                differences(page, &reply);
+                page.line(&format!("{}; nothing was stored", totals(&reply, "would be ")));
+            }
+            false => summary(page, &reply),
+        })?;
+        return Ok(Exit::Done);
+    };
+    // However the wait ends, the user must learn what was committed.
+    if write.output.is_table() {
+        write.output.report(&reply, |page| summary(page, &reply))?;
+    }
+    let snapshots = items(&reply["snapshots"]);
+    let named = if snapshots.len() > MAX_NAMED_SNAPSHOTS { &[] } else { snapshots };
+    let request = named.iter().fold(Request::get(&["manifests", "delivery"]), |request, it| {
+        request.query("snapshot", Some(cell(&it["name"])))
+    });
+    let state = match snapshots {
+        [] => {
+            Ok(serde_json::json!({"synced": 0, "pending": [], "rejected": [], "unreachable": []}))
+        }
+        _ => delivery::follow_at(client, request, &reply["revision"], timeout).await,
+    };
+    if !write.output.is_table() {
+        if let Ok(state) = &state {
+            reply["delivery"] = state.clone();
+        }
+        write.output.report(&reply, |_| {})?;
+    }
+    delivery::conclude(&state?, timeout, write.output.is_table())
+}
+
+fn title(object: &Value) -> String {
+    let path = cell(&object["id"]);
+    ObjectId::from_path(&path).map_or(path, |id| id.to_string())
+}
+
+fn totals(reply: &Value, verb: &str) -> String {
+    let counted =
+        ["created", "changed", "deleted", "unchanged"].map(|it| (number(&reply["counts"][it]), it));
+    let parts = counted.iter().filter(|(n, _)| *n > 0);
+    let parts: Vec<_> =
+        parts.map(|(n, what)| format!("{} {verb}{what}", count(*n, "object"))).collect();
+    if parts.is_empty() { "No objects".to_owned() } else { parts.join(", ") }
+}
+
+fn summary(page: &mut Page, reply: &Value) {
+    let objects = items(&reply["objects"]);
+    for object in objects.iter().filter(|it| it["action"] != "absent") {
+        page.line(&format!("{} {}", title(object), cell(&object["action"])));
+    }
+    let all: usize =
+        reply["counts"].as_object().into_iter().flatten().map(|(_, n)| number(n)).sum();
+    if all > objects.len() {
+        page.line(&format!("In all: {}", totals(reply, "")));
+    } else if all == 0 {
+        term::note("The input holds no object of a kind that Chancery uses");
+    }
+    for snapshot in items(&reply["snapshots"]).iter().filter(|it| it["changed"] == true) {
+        let (name, hash) = (cell(&snapshot["name"]), short_hash(&snapshot["hash"]));
+        page.line(&format!(
+            "Snapshot {name} is now at version {} (hash {hash})",
+            snapshot["version"]
+        ));
+    }
+    if let changed @ 1.. = number(&reply["endpoints"]) {
+        page.line(&format!("Live endpoints changed: {}", count(changed, "assignment")));
+    }
+}
+
+/// The objects that would change, and then what that would do to proxies.
+fn differences(page: &mut Page, reply: &Value) {
+    for object in items(&reply["objects"]) {
+        let (sign, colour) = match object["action"].as_str() {
+            Some("created") => ('+', Colour::Green),
+            Some("deleted") => ('-', Colour::Red),
+            Some("changed") => ('~', Colour::Yellow),
+            _ => continue,
+        };
+        page.coloured_line(&format!("{sign} {}", title(object)), colour);
+        items(&object["fields"]).iter().for_each(|field| changes::show_field(page, field));
+    }
+    for snapshot in items(&reply["snapshots"]).iter().filter(|it| it["changed"] == true) {
+        page.line("");
+        page.line(&format!(
+            "Snapshot {} would be at version {}",
+            cell(&snapshot["name"]),
+            snapshot["version"]
+        ));
+        if snapshot["diff"].is_object() {
+            changes::show(page, &snapshot["diff"], &snapshot["proxies"]);
+        }
+    }
+    if reply["endpoints"] != 0 {
+        page.line("");
+        page.line("Live endpoints");
+        changes::list(page, &reply["endpoints_diff"]);
+    }
+}
