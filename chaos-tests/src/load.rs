@@ -38,17 +38,23 @@ pub struct Tally {
 
 impl Load {
     pub fn start(port: u16) -> Load {
-        Load::spawn(port, true)
+        Load::spawn(port, true, PAUSE)
+    }
+
+    /// For tests that load several proxies at once. Its rate also depends less on how busy the machine is.
+    pub fn light(port: u16) -> Load {
+        Load::spawn(port, true, 10 * PAUSE)
     }
 
     /// Opens a connection for each request, and so always meets the newest listener.
     pub fn without_keep_alive(port: u16) -> Load {
-        Load::spawn(port, false)
+        Load::spawn(port, false, PAUSE)
     }
 
-    fn spawn(port: u16, keep_alive: bool) -> Load {
+    fn spawn(port: u16, keep_alive: bool, pause: Duration) -> Load {
         let shared = Arc::<Shared>::default();
-        let workers = (0..CONNECTIONS).map(|_| work(port, keep_alive, shared.clone())).collect();
+        let workers =
+            (0..CONNECTIONS).map(|_| work(port, keep_alive, pause, shared.clone())).collect();
         Load { shared, workers }
     }
 
@@ -103,7 +109,7 @@ impl Tally {
     }
 }
 
-async fn work(port: u16, keep_alive: bool, shared: Arc<Shared>) {
+async fn work(port: u16, keep_alive: bool, pause: Duration, shared: Arc<Shared>) {
     let mut kept = None;
     while !shared.stop.load(Ordering::Relaxed) {
         kept = kept.filter(|_| keep_alive);
@@ -118,7 +124,7 @@ async fn work(port: u16, keep_alive: bool, shared: Arc<Shared>) {
                 Err(error) => *tally.failures.entry(format!("{error:#}")).or_default() += 1,
             }
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(pause).await;
     }
 }
 

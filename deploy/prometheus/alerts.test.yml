@@ -185,3 +185,22 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations: {summary: "The disk of a is full: it serves what it has, and takes no writes."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_rollouts_ended_total{instance="a",state="reverted",cause="errors"}', values: 0x5 1x30}
+      - {series: 'chancery_rollouts_ended_total{instance="a",state="aborted",cause="operator"}', values: 0x5 1x30}
+      - {series: 'chancery_rollout_overdue_seconds{instance="a"}', values: 0+60x35}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: ChanceryRolloutReverted, exp_alerts: []}
+      - eval_time: 10m
+        alertname: ChanceryRolloutReverted
+        exp_alerts:
+          - exp_labels: {cause: errors, severity: warning}
+            exp_annotations: {summary: "A rollout failed (errors) and was undone; `chancery rollout status` says which."}
+      - {eval_time: 15m, alertname: ChanceryRolloutStuck, exp_alerts: []}
+      - eval_time: 30m
+        alertname: ChanceryRolloutStuck
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A rollout is far past its bake time; `chancery rollout status NAME` says what it waits for."}

@@ -102,3 +102,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot load its certificate files, and would not start again."
+
+      - alert: ChanceryRolloutReverted
+        expr: max by (cause) (increase(chancery_rollouts_ended_total{state="reverted"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A rollout failed ({{ $labels.cause }}) and was undone; `chancery rollout status` says which."
+
+      - alert: ChanceryRolloutStuck
+        expr: max(chancery_rollout_overdue_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A rollout is far past its bake time; `chancery rollout status NAME` says what it waits for."

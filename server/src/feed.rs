@@ -4,13 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use chancery_proto::Kind;
+use chancery_proto::{Kind, Resource};
 use chancery_store::{BodyHash, Group, Item, Record, View};
 use chancery_xds::{Content, Entry, Name, Past, Retired, Snapshot, Table, World};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use crate::catalog::layout::{self, DrainMeta, PastMeta};
+use crate::catalog::rollouts::{self, Stored};
+use crate::rollout::LastGood;
 
 #[derive(Default)]
 pub struct Feed {
@@ -26,7 +28,9 @@ impl Feed {
         let mut snapshots = BTreeSet::new();
         for (key, before, after) in changes(&old.records, &view.records) {
             match key.kind.as_str() {
-                layout::SNAPSHOT | layout::PAST => drop(snapshots.insert(key.name.as_str())),
+                layout::SNAPSHOT | layout::PAST | layout::ROLLOUT => {
+                    _ = snapshots.insert(key.name.as_str())
+                }
                 layout::ENDPOINTS => {
                     self.live(&key.name, before.map(|it| &**it), after.map(|it| &**it))
                 }
@@ -65,11 +69,28 @@ impl Feed {
         let key = layout::snapshot_key(name);
         let Some(record) = new.records.get(&key) else { return };
         let Some(version) = &record.version else { return };
+        // Proxies keep what they have, which is safer than a version that may be meant for one of them.
+        let Ok(rollout) = rollouts::read(new, name).inspect_err(
+            |error| tracing::error!(snapshot = name, %error, "a snapshot is not served"),
+        ) else {
+            return;
+        };
         let before = previous.as_ref().and(old.records.get(&key));
         let tables = Kind::ALL.map(|kind| {
             let (before, after) =
                 (group(before.map(|it| &**it), kind.label()), record.groups.get(kind.label()));
-            self.contents.table(kind, previous.as_ref().map(|it| it.table(kind)), before, after)
+            let mut table = self.contents.table(
+                kind,
+                previous.as_ref().map(|it| it.table(kind)),
+                before,
+                after,
+            );
+            if let Some(settled) =
+                rollout.as_ref().map(|it| it.settled(kind)).filter(|it| *it > table.revision)
+            {
+                Arc::make_mut(&mut table).revision = settled;
+            }
+            table
         });
 
         let key = layout::past_key(name);
@@ -78,9 +99,31 @@ impl Feed {
         update_past(&mut past, before, new.records.get(&key).map(|it| &**it));
 
         let externals = layout::external_clusters(record);
-        let snapshot =
+        let mut snapshot =
             Snapshot::new(name.into(), version.version, version.revision, tables, &externals, past);
+        if let Some(stored) = rollout.filter(Stored::is_current) {
+            let is_active = stored.rollout.phase.is_active();
+            let last_good = is_active.then(|| self.last_good(name, &snapshot, &stored));
+            snapshot = snapshot.staged(stored.cohorts(), last_good);
+        }
         self.world.snapshots.insert(name.into(), Arc::new(snapshot));
+    }
+
+    /// The version before `staged`, just as it was served.
+    fn last_good(&mut self, name: &str, staged: &Snapshot, stored: &Stored<'_>) -> Snapshot {
+        let mut tables = Kind::ALL.map(|kind| Table::clone(staged.table(kind)));
+        stored.added().for_each(|added| tables[added.kind as usize].remove(&added.name));
+        for (kind, table) in Kind::ALL.into_iter().zip(&mut tables) {
+            for (resource, item, revision) in stored.replaced(kind) {
+                let meta = layout::encode(&layout::ItemMeta::of(&resource));
+                let content = self.contents.intern((kind, item.hash, meta), || resource);
+                table.insert(Entry { content, revision });
+            }
+            table.revision = stored.last_good_revision(kind);
+        }
+        let LastGood { version, revision, external_clusters, .. } = &stored.rollout.last_good;
+        let (tables, past) = (tables.map(Arc::new), staged.past().clone());
+        Snapshot::new(name.into(), *version, *revision, tables, external_clusters, past)
     }
 }
 
@@ -184,13 +227,22 @@ impl Contents {
     }
 
     fn content(&mut self, kind: Kind, name: &str, item: &Item) -> Arc<Content> {
+        self.intern((kind, item.hash, item.meta.clone()), || layout::resource(kind, name, item))
+    }
+
+    fn intern(
+        &mut self,
+        key: (Kind, BodyHash, Bytes),
+        resource: impl FnOnce() -> Resource,
+    ) -> Arc<Content> {
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, content| content.strong_count() > 0);
             self.sweep_at = self.known.len() * 2 + 64;
         }
-        let known = self.known.entry((kind, item.hash, item.meta.clone())).or_default();
+        let hash = key.1;
+        let known = self.known.entry(key).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let content = Arc::new(Content::new(layout::resource(kind, name, item), &item.hash.0));
+            let content = Arc::new(Content::new(resource(), &hash.0));
             *known = Arc::downgrade(&content);
             content
         })

@@ -4,4 +4,5 @@ pub mod api;
 pub mod catalog;
 mod feed;
 pub mod fleet;
+pub mod rollout;
 pub mod serve;

@@ -24,8 +24,8 @@ mod wire;
 
 pub use admission::Barrier;
 pub use balance::{Balancer, Load, Pool};
-pub use hub::Hub;
-pub use model::{Content, Entry, Past, Retired, Snapshot, Table, World};
+pub use hub::{Hub, LoadReport, Sighting, Survey, Traffic};
+pub use model::{Cohort, Content, Entry, Past, Retired, Snapshot, Table, World, proxy_key};
 pub use names::Name;
 pub use options::Options;
 pub use status::{Delivery, ProxyStatus, Rejected, SyncState, TypeStatus};

@@ -23,6 +23,7 @@ pub struct Metrics {
     pub shed: IntCounterVec,
     pub dismissed: IntCounterVec,
     pub denied: IntCounter,
+    pub load_reports: IntCounter,
 }
 
 /// Looked up once: finding a series by its labels would cost more than the push that it counts.
@@ -85,6 +86,10 @@ impl Metrics {
             "Streams and polls whose certificate does not cover their snapshot.",
         );
         let denied = registered(registry, denied);
+        let load_reports = IntCounter::new(
+            "chancery_xds_load_reports_total",
+            "Load reports taken from proxies during rollouts.",
+        );
         let batch = HistogramOpts::new(
             "chancery_xds_push_batch_size",
             "Commits merged into one full push.",
@@ -110,6 +115,7 @@ impl Metrics {
             shed,
             dismissed,
             denied,
+            load_reports: registered(registry, load_reports),
         }
     }
 

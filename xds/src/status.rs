@@ -42,6 +42,9 @@ pub struct ProxyStatus {
     pub snapshot: Option<String>,
     /// The last version of that snapshot which it accepted whole.
     pub version: Option<u64>,
+    /// The wave that has given it the new version, from 1, while a rollout runs.
+    #[serde(default)]
+    pub wave: Option<usize>,
     pub region: String,
     pub user_agent: String,
     pub envoy_version: String,

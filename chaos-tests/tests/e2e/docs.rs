@@ -87,6 +87,11 @@ async fn the_regions_page_prints_what_it_shows() {
     prints_what_it_shows("regions.md", 2).await;
 }
 
+#[tokio::test]
+async fn the_rollouts_page_prints_what_it_shows() {
+    prints_what_it_shows("rollouts.md", 5).await;
+}
+
 /// Each block starts from the state that the page assumes: a snapshot `edge` with five versions, and the files that
 /// it names. Every request must succeed.
 #[tokio::test]
@@ -100,6 +105,7 @@ async fn the_rest_page_sends_requests_that_succeed() {
     cluster.scratch.write("envoy.yaml", config::envoy_yaml(10000, 8000));
     cluster.scratch.write("acme.pb", crate::cli::acme_descriptors());
     let mut scripts = blocks("rest.md", "sh");
+    scripts.extend(blocks("rollouts.md", "sh"));
     scripts.retain(|script| script.contains("curl "));
     assert!(scripts.len() > 5);
     for script in scripts {

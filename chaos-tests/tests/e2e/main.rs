@@ -51,6 +51,7 @@ mod rebalance;
 mod reconnect;
 mod regions;
 mod rejection;
+mod rollouts;
 mod status;
 mod tls;
 mod traffic;

@@ -25,6 +25,7 @@ mod proxies;
 mod readiness;
 mod regions;
 mod reply;
+mod rollouts;
 mod snapshot_reads;
 mod snapshot_writes;
 mod status;
@@ -102,6 +103,15 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(snapshot_writes::patch_snapshot))
         .routes(routes!(snapshot_writes::delete_snapshot))
         .routes(routes!(snapshot_writes::roll_back))
+        .routes(routes!(rollouts::list_rollouts))
+        .routes(routes!(rollouts::get_rollout))
+        .routes(routes!(rollouts::pause_rollout))
+        .routes(routes!(rollouts::resume_rollout))
+        .routes(routes!(rollouts::promote_rollout))
+        .routes(routes!(rollouts::abort_rollout))
+        .routes(routes!(rollouts::get_rollout_policy))
+        .routes(routes!(rollouts::put_rollout_policy))
+        .routes(routes!(rollouts::delete_rollout_policy))
         .routes(routes!(endpoints::list_endpoints))
         .routes(routes!(endpoints::get_endpoints))
         .routes(routes!(endpoints::put_endpoints))

@@ -16,6 +16,7 @@ pub struct Need {
 pub fn of(method: &Method, route: &str) -> Option<Need> {
     const ANY: &[Role] = &[Read, Endpoints, Write, Admin];
     const READERS: &[Role] = &[Read, Write, Admin];
+    let is_rollout = route.starts_with("/v1/snapshots/{name}/rollout");
     let (roles, unlimited): (&[Role], bool) = match (method.is_safe(), route) {
         (_, "" | "/" | "/livez" | "/readyz" | "/metrics" | "/openapi.json") => return None,
         (_, super::console::FILES_ROUTE) => return None,
@@ -49,6 +50,8 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
         // The catalog checks each object against the token's role and namespaces.
         (true, _) if is_of_manifests(route) => (ANY, false),
         (false, _) if is_of_manifests(route) => (&[Endpoints, Write, Admin], false),
+        (true, _) if route == "/v1/rollouts" || is_rollout => (READERS, false),
+        (false, _) if is_rollout => (&[Write, Admin], false),
         (true, "/v1/cluster/hash") => (READERS, true),
         (false, "/v1/snapshots/{name}/endpoints/{service}") => (&[Endpoints, Write, Admin], false),
         (false, "/v1/endpoints/{service}") => (&[Endpoints, Write, Admin], true),

@@ -138,6 +138,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
             (Status::PRECONDITION_FAILED, "precondition", "A precondition does not hold")
         }
         Error::Guard(_) => (Status::CONFLICT, "guard", "Stopped by a guard"),
+        Error::Rollout(_) => (Status::CONFLICT, "rollout", "A rollout stands in the way"),
         Error::Frozen(_) => (Status::CONFLICT, "frozen", "Configuration is frozen"),
         Error::DescriptorsInUse { .. } => {
             (Status::CONFLICT, "descriptors-in-use", "The descriptor set is in use")

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use chancery_xds::{ProxyStatus, SyncState};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Limit, Path, Query, Wait, consistency};
@@ -52,8 +53,12 @@ pub async fn wait(
     revision: u64,
     Wait(wait): Wait,
 ) -> Delivery {
+    let deadline = Instant::now() + wait;
+    let undone = super::rollouts::outlast(app, snapshot, revision, deadline).await;
+    let revision = undone.iter().map(|(.., ended)| *ended).fold(revision, u64::max);
+    let wait = deadline.saturating_duration_since(Instant::now());
     let report = app.fleet.delivery(snapshot, revision, wait, app.readiness.blocked()).await;
-    let Report { synced, pending, rejected, unreachable, behind } = report;
+    let Report { mut synced, pending, rejected, unreachable, behind } = report;
     let mut rejected: Vec<_> =
         rejected.into_iter().map(|it| Rejection { id: it.id, error: it.error }).collect();
     let mut snapshots = HashMap::new();
@@ -69,6 +74,14 @@ pub async fn wait(
         .catalog
         .scrub(rejected.iter_mut().map(|it| (of(&it.id), &mut it.error)).collect())
         .await;
+    // Its proxies have accepted a later revision, which must not pass for the staged one being live.
+    for (name, ending, _) in undone {
+        let error = format!("the rollout of snapshot {name:?} has ended: {}", ending.in_full());
+        let id = ending.proxy.unwrap_or(name);
+        rejected.retain(|it| it.id != id);
+        rejected.push(Rejection { id, error });
+        synced = if snapshot.is_some() { 0 } else { synced };
+    }
     Delivery { synced, pending, rejected, unreachable, behind }
 }
 
@@ -114,6 +127,8 @@ struct Proxy {
     snapshot: Option<String>,
     /// The last version that it accepted whole.
     version: Option<u64>,
+    /// The wave that has given it the new version, from 1, while a rollout is under way.
+    wave: Option<usize>,
     replica: String,
     /// `synced`, `pending`, `rejected` or `waiting`.
     #[schema(value_type = String)]
@@ -151,7 +166,7 @@ impl From<fleet::Proxy> for Proxy {
         let ProxyStatus {
             id, cluster, snapshot, version, region, user_agent, envoy_version, ..
         } = status;
-        let ProxyStatus { protocol, address, connected_ms, state, error, types, .. } = status;
+        let ProxyStatus { protocol, address, connected_ms, state, error, types, wave, .. } = status;
         let types = types
             .into_iter()
             .map(|(kind, it)| (kind, TypeState { state: it.state, error: it.error }))
@@ -161,6 +176,7 @@ impl From<fleet::Proxy> for Proxy {
             cluster,
             snapshot,
             version,
+            wave,
             replica,
             state,
             error,

@@ -56,6 +56,9 @@ struct SnapshotSummary {
     version: Version,
     /// How many it has.
     resources: usize,
+    /// The state of its latest rollout, if it has had one.
+    #[schema(value_type = Option<String>)]
+    rollout: Option<crate::rollout::Phase>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -151,6 +154,7 @@ pub async fn list_snapshots(
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
     let summary = |it: catalog::Snapshot| SnapshotSummary {
         resources: it.resource_count(),
+        rollout: it.rollout(),
         name: it.name,
         version: it.info.into(),
     };

@@ -10,9 +10,11 @@ use super::gate::ConfigurationWrite;
 use super::problem::Failure;
 use super::proxies::{self, Delivery};
 use super::reply::{Format, Reply, with_etag, written};
+use super::rollouts::Rollout;
 use super::snapshot_reads::shapes;
 use super::{App, access};
-use crate::catalog::{Conditions, Outcome, WriteOptions};
+use crate::catalog::{Conditions, Intent, Outcome, WriteOptions};
+use crate::rollout::{Request, Share, Span, Stages};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +38,19 @@ pub struct WriteParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// Release in these waves, such as `1,25%,100%` or `region:eu`; `none` overrides the snapshot's policy. `wait` then
+    /// waits for the rollout to end.
+    #[param(value_type = Option<String>)]
+    rollout: Option<Stages>,
+    /// How long each wave must stay healthy; by default `30s`.
+    #[param(value_type = Option<String>)]
+    bake: Option<Span>,
+    /// How long a proxy of a wave may be silent; by default the bake time, within `20s` and `2m`.
+    #[param(value_type = Option<String>)]
+    patience: Option<Span>,
+    /// The share of the proxies reached so far that may fail; by default `0%`.
+    #[param(value_type = Option<String>)]
+    tolerate: Option<Share>,
     /// Show sensitive values in a dry run's diff. Needs an admin token.
     #[serde(default)]
     reveal: bool,
@@ -43,7 +58,10 @@ pub struct WriteParams {
 
 impl WriteParams {
     fn options(&self, name: &str, conditions: Conditions) -> Result<WriteOptions, Failure> {
+        let WriteParams { bake, patience, tolerate, .. } = *self;
         Ok(WriteOptions {
+            rollout: Request { stages: self.rollout.clone(), bake, patience, tolerate },
+            intent: Intent::default(),
             dry_run: self.dry_run,
             force: self.force,
             author: conditions.caller.name().unwrap_or(&self.author).to_owned(),
@@ -78,6 +96,12 @@ struct SnapshotWritten {
     /// With `wait`.
     #[serde(skip_serializing_if = "Option::is_none")]
     delivery: Option<Delivery>,
+    /// True if the version goes out in waves; in a dry run, if it would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    staged: Option<bool>,
+    /// Its rollout, as that stands at the end of the wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollout: Option<Rollout>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -103,7 +127,7 @@ struct Rollback {
     responses(
         (status = 200, description = "Replaced, unchanged, or a dry run", body = SnapshotWritten),
         (status = 201, description = "Created", body = SnapshotWritten),
-        (status = 409, description = "Stopped by a guard; `force` passes it"),
+        (status = 409, description = "Stopped by a guard, which `force` passes, or by a rollout that is under way"),
     ),
 )]
 pub async fn put_snapshot(
@@ -127,7 +151,7 @@ pub async fn put_snapshot(
     responses(
         (status = 200, description = "Changed, unchanged, or a dry run", body = SnapshotWritten),
         (status = 404, description = "No such snapshot"),
-        (status = 409, description = "Stopped by a guard; `force` passes it"),
+        (status = 409, description = "Stopped by a guard, which `force` passes, or by a rollout that is under way"),
     ),
 )]
 pub async fn patch_snapshot(
@@ -188,6 +212,8 @@ async fn answer(
     let large = params.dry_run || delivery.as_ref().is_some_and(Delivery::is_large);
     let dry_run = params.dry_run.then_some(true);
     let body = SnapshotWritten {
+        staged: outcome.staged.then_some(true),
+        rollout: Rollout::of_version(&app, &name, version).filter(|_| outcome.staged),
         name,
         version,
         revision,

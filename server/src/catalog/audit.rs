@@ -46,6 +46,14 @@ pub enum Action {
     SnapshotPatch,
     SnapshotRollback,
     SnapshotDelete,
+    RolloutPause,
+    RolloutResume,
+    RolloutPromote,
+    RolloutAbort,
+    RolloutPolicy,
+    RolloutWave,
+    RolloutComplete,
+    RolloutRevert,
     EndpointsPut,
     EndpointsPatch,
     EndpointsDelete,
@@ -76,6 +84,14 @@ impl Action {
             Action::SnapshotPatch => (Trail::Configuration, "snapshot.patch"),
             Action::SnapshotRollback => (Trail::Configuration, "snapshot.rollback"),
             Action::SnapshotDelete => (Trail::Configuration, "snapshot.delete"),
+            Action::RolloutPause => (Trail::Configuration, "rollout.pause"),
+            Action::RolloutResume => (Trail::Configuration, "rollout.resume"),
+            Action::RolloutPromote => (Trail::Configuration, "rollout.promote"),
+            Action::RolloutAbort => (Trail::Configuration, "rollout.abort"),
+            Action::RolloutPolicy => (Trail::Configuration, "rollout.policy"),
+            Action::RolloutWave => (Trail::Configuration, "rollout.wave"),
+            Action::RolloutComplete => (Trail::Configuration, "rollout.complete"),
+            Action::RolloutRevert => (Trail::Configuration, "rollout.revert"),
             Action::EndpointsPut => (Trail::Endpoints, "endpoints.put"),
             Action::EndpointsPatch => (Trail::Endpoints, "endpoints.patch"),
             Action::EndpointsDelete => (Trail::Endpoints, "endpoints.delete"),
@@ -147,9 +163,10 @@ pub struct Selection {
 impl Event {
     pub fn new(action: Action, subject: &Subject) -> Event {
         let (snapshot, name) = match subject.clone() {
-            Subject::Snapshot(snapshot) | Subject::Version { snapshot, .. } => {
-                (Some(snapshot), None)
-            }
+            Subject::Snapshot(snapshot)
+            | Subject::Rollout(snapshot)
+            | Subject::RolloutPolicy(snapshot)
+            | Subject::Version { snapshot, .. } => (Some(snapshot), None),
             Subject::Service { snapshot, service } => {
                 (Some(snapshot).filter(|it| it != SHARED), Some(service))
             }

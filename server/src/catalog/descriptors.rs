@@ -230,6 +230,21 @@ impl Trial {
                     .map(|why| (Subject::Snapshot(snapshot.into()), why)),
             );
         }
+        // An undo makes these current again.
+        for (snapshot, _) in layout::records(view, layout::ROLLOUT, None) {
+            let Some(stored) = super::rollouts::active(view, snapshot) else { continue };
+            let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
+            let why = replaced.find_map(|(it, item, _)| {
+                let meta = layout::encode(&layout::ItemMeta::of(&it));
+                fails(
+                    it.kind,
+                    &it.name,
+                    &Item::new(it.name.as_str().into(), item.body.clone(), meta, 0),
+                )
+            });
+            let (snapshot, version) = (snapshot.to_owned(), stored.rollout.last_good.version);
+            found.extend(why.map(|why| (Subject::Version { snapshot, version }, why)));
+        }
         for (snapshot, record) in layout::records(view, layout::ENDPOINTS, None) {
             for (service, item) in layout::items(record, layout::ENDPOINTS_GROUP) {
                 let subject =

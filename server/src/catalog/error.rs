@@ -30,6 +30,9 @@ pub enum Error {
     Precondition { subject: Subject, current: Option<u64> },
     #[error("this write {}; force it if that is meant", .0.join(" and "))]
     Guard(Vec<String>),
+    /// The state of a rollout does not allow it.
+    #[error("{0}")]
+    Rollout(String),
     #[error("{0}; only endpoints and rollbacks pass until an admin lifts the freeze")]
     Frozen(Freeze),
     /// Holds, for the first few users, who they are and what could no longer be decoded.
@@ -113,6 +116,8 @@ pub enum Subject {
         snapshot: String,
         service: String,
     },
+    Rollout(String),
+    RolloutPolicy(String),
     Descriptors(String),
     Freeze,
     Token(String),
@@ -136,6 +141,8 @@ impl fmt::Display for Subject {
             Subject::Service { snapshot, service } => {
                 write!(f, "the live assignment {service:?} of snapshot {snapshot:?}")
             }
+            Subject::Rollout(name) => write!(f, "a rollout of snapshot {name:?}"),
+            Subject::RolloutPolicy(name) => write!(f, "the rollout policy of snapshot {name:?}"),
             Subject::Descriptors(name) => write!(f, "descriptor set {name:?}"),
             Subject::Freeze => f.write_str("the freeze"),
             Subject::Token(name) => write!(f, "token {name:?}"),

@@ -87,6 +87,8 @@ pub(super) fn lets_pass(action: Action) -> bool {
     matches!(
         action,
         Action::SnapshotRollback
+            | Action::RolloutPause
+            | Action::RolloutAbort
             | Action::EndpointsPut
             | Action::EndpointsPatch
             | Action::EndpointsDelete

@@ -5,6 +5,7 @@
 //! | `snapshot`, name | yes | a group for each [`Kind::label`], an item for each resource | [`ItemMeta`]; [`SnapshotMeta`] on the record |
 //! | `endpoints`, snapshot name or [`SHARED`] | no | group [`ENDPOINTS_GROUP`], an item for each service | none |
 //! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`PastMeta`], [`DrainMeta`] |
+//! | `rollout` and `rollout-policy`, snapshot name | no | see [`super::rollouts`] | the state, or the policy, as JSON |
 //! | `descriptors`, empty | no | group [`SETS_GROUP`], an item for each descriptor set | none |
 //! | `descriptor-use`, empty | no | none | see [`descriptor_use_key`] |
 //! | `tokens`, empty | no | group [`TOKENS_GROUP`], an empty item for each token, named by its hash | the token as JSON |
@@ -32,6 +33,8 @@ pub const TOKENS: &str = "tokens";
 pub const FREEZE: &str = "freeze";
 pub const MANIFESTS: &str = "manifests";
 pub const AUDIT: &str = "audit";
+pub const ROLLOUT: &str = "rollout";
+pub const ROLLOUT_POLICY: &str = "rollout-policy";
 
 /// The name of the `endpoints` record that all snapshots share.
 pub const SHARED: &str = "";

@@ -19,9 +19,12 @@ pub mod past;
 mod plan;
 mod reads;
 mod request;
+pub mod rollouts;
 mod schemas;
 mod secrets;
 mod snapshots;
+mod staging;
+mod steering;
 #[cfg(test)]
 mod tests;
 pub mod tokens;
@@ -43,7 +46,8 @@ pub use self::freeze::Freeze;
 pub use self::identity::{Caller, Role, Scope, is_protected};
 pub use self::names::check_name;
 pub use self::reads::{Comparison, Consistency, Page, Snapshot};
-pub use self::request::{Conditions, Outcome, Tags, WriteOptions};
+pub use self::request::{Conditions, Intent, Outcome, Tags, WriteOptions};
+pub use self::steering::Command;
 pub use self::transact::now_ms;
 use self::workers::Lane;
 

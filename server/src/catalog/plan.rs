@@ -9,7 +9,11 @@ use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, Ver
 use super::layout::{self, ItemMeta, SnapshotMeta};
 use super::lifted::is_lifted;
 use super::schemas::{self, SchemaId};
-use super::{Conditions, Error, Outcome, Settings, Subject, WriteOptions, names, past, reads};
+use super::staging::Staging;
+use super::{
+    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, names, past, reads,
+    rollouts,
+};
 
 /// Below this many resources, any share of them may go without `force`.
 const GUARDED_SIZE: usize = 10;
@@ -109,7 +113,8 @@ impl Planner<'_> {
             "" => format!("Roll back to version {version}"),
             given => given.to_owned(),
         };
-        self.version(&resources, external, Vec::new(), &message)
+        let options = &WriteOptions { intent: Intent::Rollback, ..self.options.clone() };
+        Planner { options, ..*self }.version(&resources, external, Vec::new(), &message)
     }
 
     /// What manifests compile to is whole and checked already.
@@ -144,7 +149,7 @@ impl Planner<'_> {
         Ok(declared)
     }
 
-    fn version(
+    pub(super) fn version(
         &self,
         resources: &[Resource],
         external_clusters: Vec<String>,
@@ -159,7 +164,7 @@ impl Planner<'_> {
 
         let mut txn = Txn { time_ms: now_ms, ..Txn::default() };
         txn.conditions = vec![as_read(view, key.clone()), SchemaId::of(view).condition()];
-        let mut outcome = Outcome { warnings: bounded(warnings), ..Outcome::default() };
+        let mut outcome = Outcome::default();
         if options.dry_run {
             let before = current.map(layout::resources).unwrap_or_default();
             outcome.diff = Some(reads::diff(schema, &before, resources, options.reveal));
@@ -172,16 +177,27 @@ impl Planner<'_> {
             && current.is_some_and(|record| record.meta == meta);
         if let Some(info) = info.filter(|info| same_items || info.hash == hash) {
             let VersionInfo { version, revision, hash, .. } = info.clone();
+            (outcome.warnings, outcome.staged) =
+                (bounded(warnings), rollouts::active(view, name).is_some());
             return Ok(Plan { txn, outcome: Outcome { version, revision, hash, ..outcome } });
         }
-        if let Some(current) = current.filter(|_| !options.force) {
+        let mut about_staging = Vec::new();
+        let staging = Staging::of(self, &hash, &mut about_staging)?;
+        if let Some(current) = current.filter(|_| !options.force && !staging.undoes(&hash)) {
             guard(current, resources)?;
         }
+        outcome.warnings = bounded([about_staging, warnings].concat());
+        outcome.staged = matches!(staging, Staging::Begin(..));
+        let staging = staging.ops(self, &hash, &puts, &removes)?;
+        txn.conditions.extend(
+            [rollouts::key(name), rollouts::policy_key(name)].map(|key| as_read(view, key)),
+        );
 
         let (author, message, keep) =
             (options.author.clone(), message.to_owned(), settings.history_limit);
         let version = Some(NewVersion { hash: hash.clone(), author, message, keep });
         txn.ops.push(Op::Edit { key, puts, removes, meta: Some(meta), version });
+        txn.ops.extend(staging);
         if let Some(current) = current {
             let past = view.records.get(&layout::past_key(name)).map(|record| &**record);
             txn.conditions.push(as_read(view, layout::past_key(name)));
@@ -224,9 +240,10 @@ pub fn delete(
     let version = existing(view, name)?.version.as_ref().map(|info| info.version);
     conditions.check(&Subject::Snapshot(name.to_owned()), version)?;
     let keys = [layout::snapshot_key(name), layout::past_key(name), layout::endpoints_key(name)];
+    let keys = keys.into_iter().chain([rollouts::key(name), rollouts::policy_key(name)]);
     let txn = Txn {
         conditions: vec![as_read(view, layout::snapshot_key(name))],
-        ops: keys.into_iter().map(|key| Op::Delete { key }).collect(),
+        ops: keys.map(|key| Op::Delete { key }).collect(),
         time_ms: now_ms,
         idempotency: None,
     };

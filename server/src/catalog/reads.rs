@@ -49,6 +49,11 @@ impl Snapshot {
         Ok(Snapshot { name: name.to_owned(), info, record, view: view.clone() })
     }
 
+    /// The state of its latest rollout.
+    pub fn rollout(&self) -> Option<crate::rollout::Phase> {
+        Some(super::rollouts::read(&self.view, &self.name).ok()??.rollout.phase)
+    }
+
     pub fn resource_count(&self) -> usize {
         layout::resource_count(&self.record)
     }

@@ -6,6 +6,7 @@ use chancery_store::Committed;
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Error, Subject, names};
+use crate::rollout::{self, Counts, Ending};
 
 /// A set of versions of a snapshot, or of revisions of anything else.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +78,21 @@ pub struct WriteOptions {
     /// A dry run's diff is to show sensitive values.
     #[serde(skip)]
     pub reveal: bool,
+    #[serde(skip_serializing_if = "rollout::Request::is_empty")]
+    pub rollout: rollout::Request,
+    /// The catalog sets it.
+    #[serde(skip)]
+    pub intent: Intent,
+}
+
+/// Why a version is written, which decides what it does about rollouts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Intent {
+    #[default]
+    Release,
+    Rollback,
+    /// It ends a rollout, whose latest wave had these counts.
+    Undo(Ending, Option<Counts>),
 }
 
 impl WriteOptions {
@@ -102,6 +118,9 @@ pub struct Outcome {
     /// Snapshots only.
     pub hash: String,
     pub warnings: Vec<String>,
+    /// The version goes out in waves.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub staged: bool,
     /// An earlier write with the same idempotency key had this outcome.
     #[serde(skip)]
     pub replayed: bool,

@@ -47,7 +47,9 @@ impl Catalog {
         if let Some((.., secrets)) = self.secrets.0.lock().iter().find(is_it) {
             return Some(Arc::clone(secrets));
         }
-        let secrets = Arc::new(self.schema(view).secrets(&layout::resources(record)));
+        let mut served = layout::resources(record);
+        served.extend(super::rollouts::last_good(view, snapshot).into_iter().flatten());
+        let secrets = Arc::new(self.schema(view).secrets(&served));
         let mut recent = self.secrets.0.lock();
         recent.push_front((snapshot.to_owned(), record.revision, secrets.clone()));
         recent.truncate(KEPT);

@@ -8,9 +8,10 @@ use chancery_store::View;
 
 use super::audit::{Action, Event};
 use super::plan::{self, Plan, Planner};
+use super::rollouts::Standing;
 use super::transact::{Input, Write, now_ms};
 use super::workers::Lane;
-use super::{Catalog, Conditions, Error, Outcome, Subject, WriteOptions, names};
+use super::{Catalog, Conditions, Error, Outcome, Subject, WriteOptions, names, rollouts};
 
 impl Catalog {
     /// Replaces a snapshot, or creates it, from a file in one of Envoy's forms.
@@ -81,6 +82,15 @@ impl Catalog {
                         format!("snapshot {name:?} has no version before its current one");
                     return Err(Error::Invalid { field: "version", message });
                 }
+                // That would give all proxies the version that has just been kept from them.
+                (None, current)
+                    if matches!(rollouts::standing(&view, name), Some(Standing::Undone { .. })) =>
+                {
+                    let undone = current - 1;
+                    return Err(Error::Rollout(format!(
+                        "version {current} of snapshot {name:?} has undone version {undone} already; to go to that or any other, name it"
+                    )));
+                }
                 (None, current) => current - 1,
             };
             let target = self.record_at(name, current, version).await?;
@@ -120,6 +130,17 @@ impl Catalog {
         options: &WriteOptions,
     ) -> Result<Write<'_>, Error> {
         names::check_writable_name("name", name)?;
+        self.begin_change(name, action, operation, body, options).await
+    }
+
+    pub(super) async fn begin_change(
+        &self,
+        name: &str,
+        action: Action,
+        operation: impl serde::Serialize,
+        body: &Bytes,
+        options: &WriteOptions,
+    ) -> Result<Write<'_>, Error> {
         options.validate()?;
         let subject = Subject::Snapshot(name.to_owned());
         let mut event = Event::new(action, &subject).saying(&options.message);
@@ -130,7 +151,7 @@ impl Catalog {
     }
 
     /// Planning is linear in the size of the snapshot, so it too runs off the async threads.
-    async fn plan(
+    pub(super) async fn plan(
         &self,
         view: Arc<View>,
         name: &str,

@@ -154,6 +154,11 @@ impl Write<'_> {
             if !txn.ops.is_empty() {
                 txn.conditions.extend(thawed.transpose()?);
             }
+            if super::staging::begins(&txn)
+                && let Some(reason) = crate::fleet::lacks_rollouts(store).await
+            {
+                return Err(Error::Rollout(format!("{reason}; upgrade it first")));
+            }
             // A keyed write that changes nothing is still recorded, or its repeat would undo whatever came between.
             if txn.ops.is_empty() && self.once.is_none() {
                 return Ok(outcome);

@@ -12,7 +12,7 @@ use super::failure::{Exit, Failure, Outcome};
 use super::input::Input;
 use super::manifests::{self, NOT_FOR_MANIFESTS, Namespace, ONLY_FOR_MANIFESTS, refuse_flags};
 use super::output::{Output, cell, items, short_hash};
-use super::{changes, term, values};
+use super::{changes, rollout, term, values};
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -87,6 +87,8 @@ pub struct Write {
     /// Write even if that removes the last listener or over half of the resources; compile manifests even if none changes
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    staging: rollout::Staging,
     #[command(flatten)]
     pub wait: Wait,
     #[command(flatten)]
@@ -253,7 +255,9 @@ impl Write {
     }
 
     pub fn qualify(&self, request: Request) -> Request {
-        let request = request
+        let request = self
+            .staging
+            .query(request)
             .query("message", self.message.as_ref())
             .query("author", self.author.clone().or_else(login_name))
             .switch("force", self.force)
@@ -270,6 +274,7 @@ impl Write {
                     changes::show(page, &reply["diff"], &reply["proxies"]);
                 }
                 page.line(&summary);
+                rollout::announce(&reply).into_iter().for_each(|line| page.line(&line));
             })?;
             return Ok(Exit::Done);
         };
@@ -277,6 +282,9 @@ impl Write {
         // However the wait ends, the user must learn which version was committed.
         if self.output.is_table() {
             term::say(&summary)?;
+        }
+        if reply["staged"] == true {
+            return rollout::wait(client, name, reply, self.wait.limit(), self.output).await;
         }
         let delivery = delivery::follow(client, name, &reply["revision"], timeout).await;
         if let Ok(delivery) = &delivery {

@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches};
 use super::failure::{Exit, Failure};
 use super::{
     apply, audit, backup, bootstrap, certs, cluster, config_file, descriptors, dev, endpoints,
-    manifests, manual, offline, restore, snapshots, status, term, tokens, values,
+    manifests, manual, offline, restore, rollout, snapshots, status, term, tokens, values,
 };
 
 /// Flags that mean the same to every command that takes them, and so share a variable.
@@ -49,6 +49,8 @@ pub enum Command {
     History(snapshots::History),
     /// Write an earlier version's content as a new version
     Rollback(apply::Rollback),
+    /// Watch and steer versions that go out in waves, and set default waves
+    Rollout(rollout::Rollout),
     /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
     Delete(snapshots::Delete),
     /// Manage live endpoints, which change without making versions

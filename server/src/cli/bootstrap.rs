@@ -126,6 +126,12 @@ impl Bootstrap {
                 "cds_config": until_served,
                 "lds_config": until_served,
             },
+            // Replicas ask for load reports only during a rollout.
+            "cluster_manager": {"load_stats_config": {
+                "api_type": "GRPC",
+                "transport_api_version": "V3",
+                "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}],
+            }},
             "static_resources": {"clusters": [self.xds_cluster()]},
         });
         // With this a replica of another region sends the proxy home again when it can.

@@ -12,6 +12,7 @@ use super::output::{cell, items, number};
 use super::term::{self, Progress, count};
 use super::values;
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_secs(1);
 /// How many proxies, and how many different errors, a message names.
 const NAMED: usize = 10;
@@ -21,14 +22,19 @@ pub struct Wait {
     /// Return only when every connected proxy has accepted or rejected the change
     #[arg(long)]
     wait: bool,
-    /// How long --wait waits
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
-    timeout: Duration,
+    /// How long --wait waits [default: 30s; for a rollout, no limit]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    timeout: Option<Duration>,
 }
 
 impl Wait {
     pub fn timeout(&self) -> Option<Duration> {
-        self.wait.then_some(self.timeout)
+        self.wait.then_some(self.timeout.unwrap_or(DEFAULT_TIMEOUT))
+    }
+
+    /// The time-out, if the user has given one.
+    pub fn limit(&self) -> Option<Duration> {
+        self.timeout
     }
 }
 

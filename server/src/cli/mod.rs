@@ -23,6 +23,7 @@ mod manual;
 mod offline;
 mod output;
 mod restore;
+mod rollout;
 mod snapshots;
 mod status;
 mod term;
@@ -53,6 +54,7 @@ fn run(command: Command) -> Outcome {
         Command::Apply(apply) => block_on(apply.run()),
         Command::Diff(diff) => block_on(diff.run()),
         Command::Rollback(rollback) => block_on(rollback.run()),
+        Command::Rollout(rollout) => block_on(rollout.run()),
         Command::Get(get) => block_on(get.run()),
         Command::History(history) => block_on(history.run()),
         Command::Delete(delete) => block_on(delete.run()),

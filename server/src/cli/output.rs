@@ -127,9 +127,11 @@ pub fn table<const N: usize>(
 
 fn state_colour(state: &str) -> Option<Colour> {
     match state {
-        "synced" | "leader" => Some(Colour::Green),
+        "synced" | "leader" | "passed" | "completed" => Some(Colour::Green),
         "pending" | "waiting" => Some(Colour::Yellow),
-        "rejected" | "unreachable" | "full" | "expired" => Some(Colour::Red),
+        "rejected" | "failed" | "reverted" | "unreachable" | "full" | "expired" => {
+            Some(Colour::Red)
+        }
         _ => None,
     }
 }

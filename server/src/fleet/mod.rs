@@ -11,6 +11,7 @@ mod questions;
 mod search;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub use self::delivery::Report;
 pub use self::listing::{Filter, Listing, Proxy};
 use self::questions::{Audience, Question, Responder, Sightings, Streams};
 pub use self::search::Search;
+pub(crate) use self::trial::lacks_rollouts;
 
 /// What a member that does not answer costs.
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -66,11 +68,14 @@ impl Members for Store {
 pub struct Fleet {
     members: Arc<dyn Members>,
     waiting: Arc<Semaphore>,
+    board: trial::Board,
 }
 
 impl Fleet {
     /// Also makes this replica answer the others' questions about the proxies of `hub`.
     pub fn new(store: Store, hub: Arc<Hub>) -> Fleet {
+        let fleet = Fleet::over(Arc::new(store.clone()));
+        trial::answer_questions(&store, hub.clone(), fleet.board.clone());
         let responder = Responder::new(hub);
         for topic in questions::TOPICS {
             let responder = responder.clone();
@@ -79,11 +84,11 @@ impl Fleet {
                 Arc::new(move |body| Box::pin(responder.clone().answer(topic, body))),
             );
         }
-        Fleet::over(Arc::new(store))
+        fleet
     }
 
     fn over(members: Arc<dyn Members>) -> Fleet {
-        Fleet { members, waiting: Arc::new(Semaphore::new(MAX_WAITING)) }
+        Fleet { members, waiting: Arc::new(Semaphore::new(MAX_WAITING)), board: Arc::default() }
     }
 
     /// How many proxies a write of the snapshot would reach, on the replicas that answer.

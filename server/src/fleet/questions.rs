@@ -238,11 +238,11 @@ impl Responder {
     }
 }
 
-fn decode<Q: Question>(body: &[u8]) -> Result<Q, String> {
+pub(super) fn decode<Q: Question>(body: &[u8]) -> Result<Q, String> {
     serde_json::from_slice(body)
         .map_err(|error| format!("unreadable question on {}: {error}", Q::TOPIC))
 }
 
-fn encode(answer: &impl Serialize) -> Result<Bytes, String> {
+pub(super) fn encode(answer: &impl Serialize) -> Result<Bytes, String> {
     serde_json::to_vec(answer).map(Bytes::from).map_err(|error| error.to_string())
 }

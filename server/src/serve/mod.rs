@@ -94,6 +94,7 @@ async fn serve(
     tokio::spawn(balance::run(store.clone(), hub.clone(), options.clone()));
     let awaiting = hub.clone();
     tokio::spawn(catalog.clone().keep_manifests(move || awaiting.awaited("@s")));
+    tokio::spawn(crate::rollout::run(store.clone(), catalog.clone(), fleet.clone(), &registry)?);
     let barrier = Arc::new(StoreBarrier(store.clone()));
     let xds =
         tokio::spawn(chancery_xds::serve(hub, xds_listener, ports.xds, barrier, shutdown.clone())?);

@@ -15,5 +15,6 @@ mod harness;
 mod origin;
 mod protocol;
 mod redaction;
+mod rollouts;
 mod routes;
 mod snapshots;

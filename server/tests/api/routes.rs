@@ -22,6 +22,15 @@ const ALLOWED: &str = "
     get    /v1/snapshots/{name}/versions/{version}   rwa
     get    /v1/snapshots/{name}/diff                 rwa
     post   /v1/snapshots/{name}/rollback             wa
+    get    /v1/rollouts                              rwa
+    get    /v1/snapshots/{name}/rollout              rwa
+    post   /v1/snapshots/{name}/rollout/pause        wa
+    post   /v1/snapshots/{name}/rollout/resume       wa
+    post   /v1/snapshots/{name}/rollout/promote      wa
+    post   /v1/snapshots/{name}/rollout/abort        wa
+    get    /v1/snapshots/{name}/rollout/policy       rwa
+    put    /v1/snapshots/{name}/rollout/policy       wa
+    delete /v1/snapshots/{name}/rollout/policy       wa
     get    /v1/snapshots/{name}/delivery             rewa
     get    /v1/snapshots/{name}/endpoints            rewa
     get    /v1/snapshots/{name}/endpoints/{service}  rewa

@@ -59,6 +59,12 @@ impl Changes {
         for change in old.snapshots.diff(&new.snapshots) {
             let (name, full, partial) = match change {
                 DiffItem::Add(name, _) | DiffItem::Remove(name, _) => (name, true, false),
+                // What each proxy gets may have changed although the newest version has not.
+                DiffItem::Update { old: (name, old), new: (_, new) }
+                    if old.staging.is_some() || new.staging.is_some() =>
+                {
+                    (name, true, true)
+                }
                 DiffItem::Update { old: (name, old), new: (_, new) } => {
                     let full = old.needs_full_push(new);
                     let leaves = Kind::ALL

@@ -23,7 +23,7 @@ impl Hub {
         // The proxy's other name may select a snapshot.
         let waits = |link: &std::sync::Arc<super::Link>| {
             let stream = link.stream.lock();
-            stream.node().is_some_and(|node| world.target(&node.id, &node.cluster).is_none())
+            stream.node().is_some_and(|node| world.target(node).is_none())
         };
         names.retain(|name| self.links_named(name).iter().any(waits));
         names.iter().map(ToString::to_string).collect()

@@ -3,7 +3,9 @@
 mod awaited;
 mod link;
 mod load;
+mod reports;
 mod survey;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +19,9 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::link::{Dismissal, Link, Seat};
+pub(crate) use self::reports::Reporter;
+pub use self::reports::{LoadReport, Traffic};
+pub use self::trial::{Sighting, Survey};
 use crate::admission::{Changes, Lane, Pace, Refusal};
 use crate::metrics::Metrics;
 use crate::model::World;
@@ -58,6 +63,12 @@ pub struct Hub {
     /// Bytes of large requests that have partly arrived.
     pub(crate) buffered: AtomicUsize,
     next_log: AtomicU64,
+
+    departures: Mutex<trial::Departures>,
+    pub(crate) reports: Mutex<reports::Reports>,
+    /// Streams of load reports that are open or waiting for admission.
+    pub(crate) load_streams: AtomicUsize,
+    pub(crate) load_pace: Mutex<Pace>,
 }
 
 #[derive(Default)]
@@ -95,6 +106,10 @@ impl Hub {
             stopping: CancellationToken::new(),
             buffered: AtomicUsize::new(0),
             next_log: AtomicU64::new(0),
+            departures: Mutex::default(),
+            reports: Mutex::default(),
+            load_streams: AtomicUsize::new(0),
+            load_pace: Mutex::new(Pace::new(&options)),
             options,
         })
     }

@@ -22,7 +22,7 @@ impl Hub {
         for link in snapshot.map_or_else(|| self.links(), |name| self.links_named(&name.into())) {
             let stream = link.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let target = world.target(&node.id, &node.cluster);
+            let target = world.target(node);
             if snapshot.is_none()
                 || snapshot == target.as_ref().map(|target| &*target.snapshot.name)
             {

@@ -3,12 +3,14 @@
 mod holding;
 mod regional;
 mod snapshot;
+mod staging;
 mod table;
 mod world;
 
 pub use holding::{Holding, Live};
 pub use regional::Regional;
 pub use snapshot::{Past, Retired, Snapshot};
+pub use staging::{Cohort, proxy_key};
 pub use table::{Content, Entry, Table};
 pub use world::{Position, Target, World};
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 use imbl::OrdMap;
 
+use super::staging::{Side, Staging};
 use super::{Entry, Step, Table, step};
 use crate::names::{Name, Names};
 
@@ -19,6 +20,8 @@ pub struct Snapshot {
     /// Assignments that go to each proxy with its own region first.
     pub(crate) regional: Arc<Names>,
     past: Past,
+    pub(crate) side: Side,
+    pub(crate) staging: Option<Box<Staging>>,
 }
 
 /// Worlds share the snapshots that did not change, so identity is equality enough to compare them.
@@ -45,7 +48,39 @@ impl Snapshot {
             .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
             .collect();
         let regional = Arc::new(regional(&tables[Kind::Cluster as usize], &past));
-        Snapshot { name, version, revision, tables, wanted: Arc::new(wanted), regional, past }
+        let (wanted, side) = (Arc::new(wanted), Side::default());
+        Snapshot { name, version, revision, tables, wanted, regional, past, side, staging: None }
+    }
+
+    /// The same content, with all that this version changed or removed moved to a later revision.
+    pub(super) fn as_if_written_at(&self, revision: u64) -> Snapshot {
+        let move_table = |table: &Arc<Table>| {
+            if table.revision != self.revision {
+                return table.clone();
+            }
+            let mut moved = Table::clone(table);
+            for entry in table.entries().filter(|entry| entry.revision == self.revision) {
+                moved.insert(Entry { revision, ..entry.clone() });
+            }
+            moved.revision = revision;
+            Arc::new(moved)
+        };
+        let mut past = self.past.clone();
+        for (key, retired) in self.past.retired.iter().filter(|it| it.1.superseded == self.revision)
+        {
+            past.retired.insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
+        }
+        Snapshot {
+            name: self.name.clone(),
+            version: self.version,
+            revision,
+            tables: self.tables.each_ref().map(move_table),
+            wanted: self.wanted.clone(),
+            regional: self.regional.clone(),
+            past,
+            side: self.side,
+            staging: None,
+        }
     }
 
     pub fn table(&self, kind: Kind) -> &Arc<Table> {

@@ -7,6 +7,7 @@ use imbl::OrdMap;
 
 use super::{Snapshot, Table};
 use crate::names::Name;
+use crate::wire::Node;
 
 #[derive(Clone, Default)]
 pub struct World {
@@ -35,7 +36,8 @@ impl World {
     }
 
     /// What a proxy is to hold: the snapshot named by its id, else by its cluster.
-    pub(crate) fn target(&self, id: &str, cluster: &str) -> Option<Target> {
+    pub(crate) fn target(&self, node: &Node) -> Option<Target> {
+        let (id, cluster) = (node.id.as_str(), node.cluster.as_str());
         let (snapshot, floor) = match self.snapshots.get(id) {
             Some(own) => (own, 0),
             None => (self.snapshots.get(cluster)?, self.deleted.get(id).copied().unwrap_or(0)),
@@ -43,7 +45,7 @@ impl World {
         Some(Target {
             epoch: self.epoch,
             floor,
-            snapshot: snapshot.clone(),
+            snapshot: snapshot.for_proxy(id, node.region()).clone(),
             own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
             shared_live: self.shared_live.clone(),
         })

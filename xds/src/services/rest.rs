@@ -84,7 +84,7 @@ fn answer(
         .map_err(failure(StatusCode::BAD_REQUEST))?;
     let node =
         stream.node().ok_or(StreamError::NoNode).map_err(failure(StatusCode::BAD_REQUEST))?;
-    let target = world.target(&node.id, &node.cluster);
+    let target = world.target(node);
     access::check(identity, node, target.as_ref())
         .inspect_err(|_| hub.metrics.denied.inc())
         .map_err(failure(StatusCode::FORBIDDEN))?;

@@ -24,6 +24,13 @@ pub struct ResourceReport {
 impl Stream {
     /// Where the proxy stands with `revision`, given what it should hold now.
     pub fn verdict(&self, target: &Target, revision: u64, now: Micros) -> Verdict {
+        // A staged version is live on a proxy from the revision that gave it to that proxy.
+        let side = target.snapshot.side;
+        let revision = match revision > 0 && revision == side.staged {
+            true if side.held_back => return Verdict::Pending,
+            true => target.snapshot.revision,
+            false => revision,
+        };
         // A stream is not told of revisions that change nothing for it.
         let needed = revision.min(target.revision());
         let judged = |channel: &&Channel| channel.started && channel.judged() >= needed;
@@ -35,6 +42,21 @@ impl Stream {
         let accepted = self.channels.iter().all(|channel| judged(&channel))
             && !self.has_yet_to_ask(target, now);
         if accepted { Verdict::Accepted } else { Verdict::Pending }
+    }
+
+    /// Other streams of one type come and go with the resources that they are for.
+    pub fn lasts_as_long_as_its_proxy(&self) -> bool {
+        matches!(self.only, None | Some(Kind::Cluster | Kind::Listener))
+    }
+
+    /// Whether the proxy came with no configuration, at a time when `target` was its version already.
+    pub fn started_afresh(&self, target: &Target, verdict: &Verdict) -> bool {
+        // Its first requests may be for types of which there is nothing to claim.
+        let could_have_claimed =
+            |kind| self.channel(kind).is_some() && !target.snapshot.table(kind).is_empty();
+        let has_told = could_have_claimed(Kind::Listener)
+            || (could_have_claimed(Kind::Cluster) && *verdict != Verdict::Pending);
+        !self.resumed && has_told && self.standing.position.revision >= target.snapshot.revision
     }
 
     /// A starting Envoy asks for listeners only after its clusters are ready, and is not in sync in between.
@@ -102,6 +124,7 @@ impl Stream {
             cluster: node.cluster.clone(),
             snapshot: target.map(|target| target.snapshot.name.to_string()),
             version: target.and(self.accepted_version),
+            wave: target.and_then(|target| target.snapshot.side.on_trial),
             region: node.region().to_owned(),
             user_agent: node.user_agent_name.clone(),
             envoy_version: node.version(),

@@ -104,7 +104,7 @@ async fn run(
     Afterwards::KeepConnection
 }
 
-fn grpc_response(mut headers: HeaderMap) -> Response<()> {
+pub(super) fn grpc_response(mut headers: HeaderMap) -> Response<()> {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     let mut response = Response::new(());
     *response.headers_mut() = headers;
@@ -112,7 +112,7 @@ fn grpc_response(mut headers: HeaderMap) -> Response<()> {
 }
 
 /// Envoy logs the message as it is sent, so only what must be is escaped. tonic would escape spaces too.
-fn trailers(status: &Status) -> HeaderMap {
+pub(super) fn trailers(status: &Status) -> HeaderMap {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let mut trailers = HeaderMap::new();
     trailers.insert(Status::GRPC_STATUS, i32::from(status.code()).into());
@@ -218,7 +218,7 @@ impl Call {
             if !std::mem::replace(&mut self.named, true) {
                 hub.name(self.id, link, node);
             }
-            let target = hub.world().target(&node.id, &node.cluster);
+            let target = hub.world().target(node);
             if let Err(denied) = access::check(client.identity.as_deref(), node, target.as_ref()) {
                 hub.metrics.denied.inc();
                 return Err(Some(Status::permission_denied(denied.to_string())));
@@ -268,7 +268,12 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         let hub = self.seat.hub();
-        let node = self.link.stream.lock().node().cloned();
+        let stream = self.link.stream.lock();
+        if self.link.dismissal().is_none() {
+            hub.note_departure(&stream);
+        }
+        let node = stream.node().cloned();
+        drop(stream);
         hub.remove(self.id, node.as_deref());
         self.link.close(hub);
         self.framer.release(&hub.buffered);

@@ -24,7 +24,7 @@ use tower::ServiceExt;
 
 use super::call::{self, Afterwards};
 use super::methods::Method;
-use super::{Client, Server};
+use super::{Client, Server, loads};
 
 const MAX_STREAMS: u32 = 4096;
 /// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
@@ -51,6 +51,11 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                     Some(method) => {
                         streams += 1;
                         Box::pin(call::serve(&server, method, &client, request, respond).map(Some))
+                    }
+                    None if loads::is_path(request.uri().path()) => {
+                        streams += 1;
+                        let call = loads::serve(&server, &client, request.into_body(), respond);
+                        Box::pin(call.map(|()| Some(Afterwards::KeepConnection)))
                     }
                     None => Box::pin(
                         route(server.router.clone(), &client, request, respond).map(|()| None),

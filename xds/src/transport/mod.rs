@@ -6,6 +6,7 @@
 mod call;
 mod connection;
 mod framing;
+mod loads;
 mod methods;
 mod upkeep;
 mod workers;
@@ -19,6 +20,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::loads::SERVICE as LOAD_SERVICE;
 pub use self::methods::service_names;
 use self::workers::Workers;
 use crate::admission::{self, Barrier, Gate};
@@ -32,6 +34,7 @@ const MAX_HOME_BYTES: usize = 253;
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
 struct Server {
+    hub: Arc<Hub>,
     gate: Gate,
     port: Port,
     router: axum::Router,
@@ -59,7 +62,7 @@ pub fn serve(
     workers.nth(0).spawn(admission::pump(hub.clone()));
     workers.nth(0).spawn(upkeep::run(hub.clone(), barrier, health));
     let http1 = Http::new(port.clone(), router.clone());
-    let server = Arc::new(Server { gate, port, router, http1 });
+    let server = Arc::new(Server { hub: hub.clone(), gate, port, router, http1 });
 
     Ok(async move {
         let connections = TaskTracker::new();

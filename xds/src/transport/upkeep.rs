@@ -48,6 +48,8 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
             oldest
                 .take(per_tick(DISMISSALS_A_SECOND))
                 .for_each(|link| link.dismiss(Dismissal::OutOfTouch));
+            let opened_by = now.saturating_sub(OUT_OF_TOUCH_PERIOD);
+            hub.reports.lock().dismiss(opened_by, per_tick(DISMISSALS_A_SECOND));
         }
 
         let last_shed = hub.last_shed.load(Relaxed);

@@ -1,5 +1,6 @@
 //! Discovery messages on the wire. Only the fields that Chancery reads or writes are described.
 
+pub mod load;
 mod request;
 pub mod response;
 

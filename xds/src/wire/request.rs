@@ -130,7 +130,7 @@ fn field(message: &[u8], wanted: u32) -> Result<&[u8], Malformed> {
 }
 
 /// The length-delimited fields of a message. Others are skipped: no field that we read is one.
-struct Fields<'a>(&'a [u8]);
+pub(super) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     fn take(&mut self, length: u64) -> Option<&'a [u8]> {
@@ -226,6 +226,12 @@ impl Node {
             text.shrink_to_fit();
         }
         Ok(node)
+    }
+
+    #[cfg(test)]
+    pub fn named(id: &str, cluster: &str) -> Node {
+        let (id, cluster, user_agent_name) = (id.into(), cluster.into(), "envoy".into());
+        Node { id, cluster, user_agent_name, ..Node::default() }
     }
 
     pub fn is_envoy(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use chancery_proto::{Kind, Reference, Resource};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::{Content, Entry, Retired, Snapshot, Table, World};
+use crate::model::{Cohort, Content, Entry, Retired, Snapshot, Table, World};
 use crate::names::Name;
 
 pub const RETIRE_AFTER_MS: u64 = 600_000;
@@ -60,11 +60,13 @@ fn edit(tables: &mut [Arc<Table>], spec: &str, revision: u64) {
 pub struct History {
     /// Indexed by revision.
     pub worlds: Vec<World>,
+    /// The two sides of `web` while its rollout is active.
+    sides: Option<[Arc<Snapshot>; 2]>,
 }
 
 impl History {
     pub fn new() -> History {
-        History { worlds: vec![World { epoch: 7, ..World::default() }] }
+        History { worlds: vec![World { epoch: 7, ..World::default() }], sides: None }
     }
 
     pub fn latest(&self) -> &World {
@@ -111,6 +113,31 @@ impl History {
         let snapshot = Snapshot::new(name.into(), version, world.revision, tables, &[], past);
         world.snapshots.insert(name.into(), Arc::new(snapshot));
         world.deleted.remove(name);
+    }
+
+    /// Writes a version of `web` that no proxy gets yet.
+    pub fn stage<'a>(&mut self, specs: impl IntoIterator<Item = &'a str>, unix_ms: u64) {
+        let last_good = self.latest().snapshots["web"].clone();
+        self.write("web", specs, unix_ms);
+        self.sides = Some([last_good, self.latest().snapshots["web"].clone()]);
+        self.serve(Vec::new());
+    }
+
+    /// Opens a wave of the active rollout for everyone.
+    pub fn open_wave(&mut self) {
+        let revision = self.next().revision;
+        self.serve(vec![(Cohort::Everyone, revision)]);
+    }
+
+    fn serve(&mut self, waves: Vec<(Cohort, u64)>) {
+        let [last_good, staged] = self.sides.as_ref().unwrap();
+        let copy = |of: &Snapshot| {
+            let (tables, past) =
+                (Kind::ALL.map(|kind| of.table(kind).clone()), staged.past().clone());
+            Snapshot::new("web".into(), of.version, of.revision, tables, &[], past)
+        };
+        let snapshot = copy(staged).staged(waves, Some(copy(last_good)));
+        self.worlds.last_mut().unwrap().snapshots.insert("web".into(), Arc::new(snapshot));
     }
 
     /// Writes live endpoints of a snapshot, or the shared ones.

@@ -161,12 +161,38 @@ struct Run {
     proxy: Proxy,
     inbox: VecDeque<Received>,
     current: Vec<String>,
+    /// During a rollout: the version before it, and whether the proxy's wave is open.
+    last_good: Option<(Vec<String>, bool)>,
     log: Vec<String>,
 }
 
 impl Run {
     fn write(&mut self, specs: Vec<String>) {
-        self.log.push(format!("write {}", specs.join(" ")));
+        self.write_or_stage(specs, false);
+    }
+
+    /// Begins a rollout, opens the proxy's wave of the active one, or undoes that.
+    fn roll(&mut self, rng: &mut Rng) {
+        match self.last_good.take() {
+            Some((last_good, false)) if rng.u8(..4) > 0 => {
+                self.log.push("wave".into());
+                self.replica.history.open_wave();
+                self.last_good = Some((last_good, true));
+                self.replica.turn(Some(Lane::Partial));
+                self.inbox.extend(self.replica.poll());
+            }
+            Some((last_good, _)) => self.write(last_good),
+            None => {
+                let last_good = self.current.clone();
+                self.write_or_stage(version(rng, true), true);
+                self.last_good = Some((last_good, false));
+            }
+        }
+    }
+
+    fn write_or_stage(&mut self, specs: Vec<String>, staged: bool) {
+        self.last_good = None;
+        self.log.push(format!("{} {}", if staged { "stage" } else { "write" }, specs.join(" ")));
         let key = |spec: &String| spec.split('=').next().unwrap().to_owned();
         let kept: Vec<String> = specs.iter().map(key).collect();
         let removed: Vec<_> = self
@@ -177,11 +203,11 @@ impl Run {
             .map(|it| format!("-{it}"))
             .collect();
         let unix_ms = self.replica.now / MILLISECOND;
-        self.replica.history.write(
-            "web",
-            specs.iter().chain(&removed).map(String::as_str),
-            unix_ms,
-        );
+        let changes = specs.iter().chain(&removed).map(String::as_str);
+        match staged {
+            true => self.replica.history.stage(changes, unix_ms),
+            false => self.replica.history.write("web", changes, unix_ms),
+        }
         self.current = specs;
         self.replica.turn(Some(Lane::Partial));
         self.inbox.extend(self.replica.poll());
@@ -237,7 +263,7 @@ impl Drop for Run {
     }
 }
 
-fn run(mode: Mode, seed: u64) {
+fn run(mode: Mode, seed: u64, with_rollouts: bool) {
     let mut rng = Rng::with_seed(seed);
     let (outbox, active, warming, hosts, held, listeners, routes) = Default::default();
     let proxy = Proxy {
@@ -256,6 +282,7 @@ fn run(mode: Mode, seed: u64) {
         proxy,
         inbox: VecDeque::new(),
         current: Vec::new(),
+        last_good: None,
         log,
     };
     run.write(version(&mut rng, false));
@@ -264,6 +291,7 @@ fn run(mode: Mode, seed: u64) {
 
     for _ in 0..120 {
         match rng.u8(..40) {
+            0..=1 | 39 if with_rollouts => run.roll(&mut rng),
             0..=2 => run.write(version(&mut rng, true)),
             3..=6 => run.grant(),
             7 => run.reconnect(),
@@ -306,7 +334,16 @@ fn a_proxy_never_routes_into_a_hole_and_converges() {
     let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
     // The last two reach claims that a rejected response had made false, which few seeds do.
     for seed in (0..seeds).chain([2362, 7390]) {
-        run(Mode::Sotw, seed);
-        run(Mode::Delta, seed);
+        run(Mode::Sotw, seed, false);
+        run(Mode::Delta, seed, false);
+    }
+}
+
+#[test]
+fn the_same_holds_when_versions_are_staged_and_undone() {
+    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        run(Mode::Sotw, seed, true);
+        run(Mode::Delta, seed, true);
     }
 }

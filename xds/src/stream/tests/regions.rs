@@ -10,7 +10,7 @@ use crate::model::{Content, Entry, Past, Snapshot, Table, World};
 use crate::shared::Shared;
 use crate::stream::{Context, Standing, Stream};
 use crate::time::Now;
-use crate::wire::Mode;
+use crate::wire::{Mode, Node};
 
 fn world(prefers: bool) -> World {
     let (cluster, endpoints) = (Kind::Cluster.type_url(), Kind::Endpoints.type_url());
@@ -51,7 +51,7 @@ fn assignment_for(region: &str, mode: Mode, world: &World, shared: &Shared) -> B
         None,
     );
     stream.receive(&request, &cx).unwrap();
-    stream.retarget(world.target("n1", "web"));
+    stream.retarget(world.target(&Node::named("n1", "web")));
     let mut responses = Vec::new();
     stream.poll(&cx, &mut responses);
     responses.remove(0).frame

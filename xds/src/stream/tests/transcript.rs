@@ -13,7 +13,7 @@ use crate::shared::Shared;
 use crate::status::Verdict;
 use crate::stream::{Context, Response, Standing, Stream};
 use crate::time::{MILLISECOND, Micros, Now, SECOND};
-use crate::wire::Mode;
+use crate::wire::{Mode, Node};
 
 /// A replica with one stream, on virtual time.
 pub struct Replica {
@@ -50,7 +50,7 @@ impl Replica {
     }
 
     pub fn turn(&mut self, lane: Option<Lane>) {
-        self.stream.retarget(self.world().target("n1", "web"));
+        self.stream.retarget(self.world().target(&Node::named("n1", "web")));
         lane.into_iter().for_each(|lane| self.stream.admit(lane, self.now));
     }
 
@@ -95,9 +95,13 @@ impl Replica {
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
+        self.verdict_on(self.world().revision)
+    }
+
+    fn verdict_on(&self, revision: u64) -> Option<Verdict> {
         Some(self.stream.verdict(
-            &self.world().target("n1", "web")?,
-            self.world().revision,
+            &self.world().target(&Node::named("n1", "web"))?,
+            revision,
             self.now,
         ))
     }
@@ -122,6 +126,14 @@ impl Run {
             "write" | "queue" => {
                 replica.history.write(argument.unwrap_or("web"), words, unix_ms);
                 lane = Some(if command == "write" { Lane::Full } else { Lane::Partial });
+            }
+            "stage" => {
+                replica.history.stage(words, unix_ms);
+                lane = Some(Lane::Full);
+            }
+            "wave" => {
+                replica.history.open_wave();
+                lane = Some(Lane::Full);
             }
             "grant" => lane = Some(Lane::Full),
             "live" | "shared" => {
@@ -155,8 +167,9 @@ impl Run {
                 return self.show(received);
             }
             "status" => {
+                let revision = argument.map_or(replica.world().revision, |it| it.parse().unwrap());
                 let verdict = replica
-                    .verdict()
+                    .verdict_on(revision)
                     .map_or("waiting".to_owned(), |it| format!("{it:?}").to_lowercase());
                 return writeln!(self.output, "< {verdict}").unwrap();
             }

@@ -1,0 +1,177 @@
+//! Rollouts to real Envoys that are spread over three replicas and carry traffic.
+
+use std::net::SocketAddr;
+
+use chancery_chaos_tests::config::*;
+use chancery_chaos_tests::*;
+use serde_json::{Value, json};
+
+mod scripted;
+
+in_both_modes!(bad_versions_stop_at_the_canary, a_good_version_outlives_the_leader);
+
+const LUA: &str = "envoy.filters.http.lua";
+const ROLLOUT: &str = "/v1/snapshots/edge/rollout";
+
+struct Proxy {
+    id: String,
+    port: u16,
+    envoy: Envoy,
+}
+
+impl Proxy {
+    /// Envoys on one machine cannot share a listener, so each has its own, and the snapshot has the rest.
+    async fn start(flavor: Flavor, id: String, port: u16, xds: SocketAddr) -> Proxy {
+        let lua = extension(LUA, "envoy.extensions.filters.http.lua.v3.Lua", json!({}));
+        let fields = with(rds("routes"), json!({"http_filters": [lua, router()]}));
+        let own = json!([untyped(listener("web", port, fields))]);
+        let builder = Envoy::builder(flavor, &id, &[xds]).node_cluster("edge").patient();
+        let envoy = builder.edit(|it| it["static_resources"]["listeners"] = own).start().await;
+        wait_for_backend(port, "a").await;
+        Proxy { id, port, envoy }
+    }
+
+    /// How many responses it has had about clusters and routes.
+    async fn updates(&self) -> u64 {
+        let stats = self.envoy.stats("ds.*update_attempt").await;
+        assert!(stats.len() >= 2, "{stats:?}");
+        stats.values().sum()
+    }
+}
+
+fn version(routes: &[Value], clusters: &[(&str, &[SocketAddr])]) -> Value {
+    let parts =
+        clusters.iter().flat_map(|(name, hosts)| [eds_cluster(name), assignment(name, hosts)]);
+    resources(parts.chain([route_table("routes", routes)]))
+}
+
+async fn until(rest: &Rest, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(what, async || {
+        let rollout = rest.get(ROLLOUT).await.json;
+        if holds(&rollout) { Ok(rollout) } else { Err(rollout) }
+    })
+    .await
+}
+
+async fn ended(rest: &Rest) -> Value {
+    until(rest, "the rollout ends", |it| it["ended"].is_string()).await
+}
+
+async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
+    let cluster = Cluster::three().await;
+    let (a, failing) = (Backend::http1("a").await, Backend::http1("failing").await);
+    failing.set_healthy(false);
+    let one = ("one", &[a.addr][..]);
+    let quiet = route("/quiet", "one");
+    let good = version(&[quiet.clone(), route("/", "one")], &[one]);
+    let good_hash = cluster.rest().apply("edge", good.clone()).await["hash"].clone();
+    let mut fleet = Vec::new();
+    for n in 0..4 {
+        let proxy =
+            Proxy::start(flavor, format!("edge-{n}"), free_port(), cluster[n % 3].xds).await;
+        let load = Load::light(proxy.port);
+        load.wait_for_backend("a").await;
+        cluster.rest().wait_for_proxy(&proxy.id, "synced").await;
+        fleet.push((proxy.updates().await, proxy, load));
+    }
+
+    let mut rejected = good;
+    rejected["resources"].as_array_mut().unwrap().push(unacceptable_cluster("two", a.addr));
+    let mut to_failing = route("/", "two");
+    to_failing["route"]["prefix_rewrite"] = "/healthz".into();
+    let exit = json!({LUA: {
+        "@type": type_url("envoy.extensions.filters.http.lua.v3.LuaPerRoute"),
+        "source_code": {"inline_string": "function envoy_on_request() os.exit(1) end"},
+    }});
+    let deadly = with(route("/", "one"), json!({"typed_per_filter_config": exit}));
+    let cases = [
+        ("rejected", MISSING_FILE, rejected),
+        ("errors", "100.0% of", version(&[to_failing], &[("two", &[failing.addr])])),
+        ("collapse", "to 0.0 a second", version(&[route("/", "two")], &[one, ("two", &[])])),
+        ("collapse", "to 0.0 a second", version(&[quiet], &[one])),
+        ("vanished", "vanished", version(&[deadly], &[one])),
+    ];
+
+    let mut canaries = Vec::new();
+    for (cause, words, bad) in cases {
+        let file = cluster.scratch.write("bad.json", bad.to_string());
+        let apply = [
+            "apply",
+            "--snapshot",
+            "edge",
+            "--rollout",
+            "1,50%,100%",
+            "--bake",
+            "2s",
+            "--wait",
+            "-f",
+        ];
+        let output = cluster.cli(apply).arg(file).run().await.expect_code(1);
+        let rollout = ended(cluster.rest()).await;
+        assert_eq!([&rollout["state"], &rollout["cause"]], ["reverted", cause], "{rollout:#}");
+        assert_eq!([&rollout["wave"], &rollout["waves"][0]["proxies"]], [1, 1], "{rollout:#}");
+        let canary = rollout["proxy"].as_str().unwrap().to_owned();
+        assert_eq!(rollout["waves"][0]["sample"], json!([canary]));
+
+        let undo = &cluster.rest().get("/v1/snapshots/edge/versions").await.ok()["versions"][0];
+        assert_eq!([&undo["version"], &undo["hash"]], [&rollout["undo_version"], &good_hash]);
+        for text in [undo["message"].as_str().unwrap(), &output.stderr] {
+            assert!(text.contains(&canary) && text.contains(words), "{text}");
+        }
+        if cause != "vanished" {
+            let (_, proxy, load) = fleet.iter().find(|it| it.1.id == canary).unwrap();
+            let is_back = |it: &Value| it["state"] == "synced" && it["version"] == undo["version"];
+            cluster.rest().wait_for_proxy_where(&canary, "is back", is_back).await;
+            load.wait_for_backend("a").await;
+            eventually_eq("the canary's clusters", ["one"], async || proxy.envoy.clusters().await)
+                .await;
+        }
+        canaries.push(canary);
+    }
+
+    fleet.retain(|(_, proxy, _)| !canaries.contains(&proxy.id));
+    assert!(fleet.len() >= 2, "{canaries:?}");
+    for (updates, proxy, load) in fleet {
+        load.stop().await.assert_flawless(&["a"]);
+        assert_eq!(proxy.updates().await, updates, "{} was sent something", proxy.id);
+    }
+}
+
+async fn a_good_version_outlives_the_leader(flavor: Flavor) {
+    let mut cluster = Cluster::three().await;
+    let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
+    cluster.rest().apply("edge", version(&[route("/", "one")], &[("one", &[a.addr])])).await;
+    let mut fleet = Vec::new();
+    for n in 0..4 {
+        let relay = Relay::to(cluster[n % 3].xds).await;
+        let proxy = Proxy::start(flavor, format!("edge-{n}"), free_port(), relay.addr).await;
+        assert_eq!(cluster.replica_of(&proxy.id).await, n % 3);
+        fleet.push((Load::light(proxy.port), relay, proxy));
+    }
+
+    let next = version(&[route("/", "two")], &[("two", &[b.addr])]);
+    let path = "/v1/snapshots/edge?rollout=1,75%25,100%25&bake=2s";
+    assert_eq!(cluster.rest().put(path, next).await.ok()["rollout"]["state"], "running");
+    let rollout =
+        until(cluster.rest(), "the second wave opens", |it| it["wave"].as_u64() >= Some(2)).await;
+    assert!(rollout["waves"][0]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
+    let leader = cluster.leader().await;
+    let heir = cluster[cluster.other_than(leader)].xds;
+    fleet.iter().for_each(|(_, relay, _)| relay.redirect_new(heir));
+    cluster[leader].kill();
+
+    let rollout = ended(cluster.rest()).await;
+    let waves =
+        rollout["waves"].as_array().unwrap().iter().map(|it| json!([it["state"], it["proxies"]]));
+    assert_eq!(
+        waves.collect::<Value>(),
+        json!([["passed", 1], ["passed", 2], ["passed", 1]]),
+        "{rollout:#}"
+    );
+    assert_eq!(rollout["state"], "completed");
+    for (load, _relay, proxy) in fleet {
+        load.wait_for_backend("b").await;
+        eventually_eq("its clusters", ["two"], async || proxy.envoy.clusters().await).await;
+        load.stop().await.assert_flawless(&["a", "b"]);
+    }
+}

@@ -1,0 +1,181 @@
+//! Rollouts to scripted clients, which show exactly what is sent, and can fail on cue.
+
+use chancery_chaos_tests::config::*;
+use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS};
+use chancery_chaos_tests::*;
+use serde_json::{Value, json};
+
+use super::{ended, until};
+
+in_both_modes!(
+    both_sides_are_served_even_without_a_quorum,
+    a_canary_that_restarts_or_is_silent_fails
+);
+
+/// Versions differ in the name of one cluster. Both have `live`, which takes live endpoints.
+fn version(name: &str) -> Value {
+    resources([eds_cluster("live"), static_cluster(name, loopback(1))])
+}
+
+/// A proxy that starts, and the clusters that it is given.
+async fn start(replica: &Replica, mode: Mode, id: &str) -> (Client, Vec<String>) {
+    let mut client = Client::connect(replica.xds, mode, id).await.in_cluster("edge");
+    client.subscribe_to_all(CLUSTER);
+    let response = client.accept(CLUSTER).await;
+    (client, response.names().into_iter().map(str::to_owned).collect())
+}
+
+/// Starts `p0` to `p2`, one on each replica, and a rollout. Returns them with the canary first, and its id.
+async fn begin(cluster: &Cluster, mode: Mode) -> (Vec<Client>, String) {
+    let mut clients = Vec::new();
+    for n in 0..3 {
+        clients.push(start(&cluster[n % cluster.replicas.len()], mode, &format!("p{n}")).await.0);
+        cluster.rest().wait_for_proxy(&format!("p{n}"), "synced").await;
+    }
+    cluster.rest().put("/v1/snapshots/edge?rollout=1,2&bake=1h", version("new")).await.ok();
+    let rollout = until(cluster.rest(), "the first wave opens", |it| it["wave"] == 1).await;
+    let canary = rollout["waves"][0]["sample"][0].as_str().unwrap().to_owned();
+    clients.swap(0, canary[1..].parse().unwrap());
+    (clients, canary)
+}
+
+async fn both_sides_are_served_even_without_a_quorum(Flavor { mode, .. }: Flavor) {
+    let mut cluster = Cluster::three().await;
+    cluster.rest().apply("edge", version("old")).await;
+    let (mut clients, canary) = begin(&cluster, mode).await;
+    assert!(clients[0].accept(CLUSTER).await.names().contains(&"new"));
+    clients[0].accept(CLUSTER).await;
+    cluster
+        .rest()
+        .wait_for_proxy_where(&canary, "is in its wave", |it| it["wave"] == 1 && it["version"] == 2)
+        .await;
+    let delivery = cluster.rest().get("/v1/snapshots/edge/delivery").await.ok();
+    assert_eq!(
+        (&delivery["synced"], delivery["pending"].as_array().unwrap().len()),
+        (&json!(1), 2)
+    );
+
+    for client in &mut clients {
+        client.subscribe(ENDPOINTS, &["live"]);
+        client.accept(ENDPOINTS).await;
+    }
+    cluster
+        .rest()
+        .put("/v1/snapshots/edge/endpoints/live", assignment("live", &[loopback(2)]))
+        .await
+        .ok();
+    for client in &mut clients {
+        assert_eq!(client.accept(ENDPOINTS).await.hosts("live"), 1);
+    }
+    for (n, replica) in cluster.replicas.iter().enumerate() {
+        assert_eq!(start(replica, mode, &format!("newcomer-{n}")).await.1, ["live", "old"]);
+    }
+
+    // A replica on its own, after a restart.
+    cluster[0].rest.get("/v1/snapshots/edge").await.ok();
+    cluster.replicas.iter_mut().for_each(Replica::kill);
+    cluster[0].restart().await;
+    assert_eq!(start(&cluster[0], mode, "newcomer").await.1, ["live", "old"]);
+    assert_eq!(start(&cluster[0], mode, &canary).await.1, ["live", "new"]);
+}
+
+async fn a_canary_that_restarts_or_is_silent_fails(Flavor { mode, .. }: Flavor) {
+    let cluster = Cluster::one().await;
+    cluster.rest().apply("edge", version("old")).await;
+    let (mut clients, canary) = begin(&cluster, mode).await;
+    clients.remove(0).accept(CLUSTER).await;
+    let restarted = start(&cluster[0], mode, &canary).await;
+    let rollout = ended(cluster.rest()).await;
+    assert_eq!([&rollout["cause"], &rollout["proxy"]], ["restarted", &canary]);
+    drop((clients, restarted));
+
+    // The undo is accepted, which a wait must not take for the version being live.
+    eventually_eq("the proxies", json!([]), async || {
+        cluster.rest().get("/v1/proxies").await.ok()["proxies"].clone()
+    })
+    .await;
+    let (mut mute, _) = start(&cluster[0], mode, "mute").await;
+    let write =
+        cluster.rest().put("/v1/snapshots/edge?rollout=1&patience=1s&wait=1m", version("new"));
+    let answer_late = async {
+        let response = mute.expect(CLUSTER).await;
+        ended(cluster.rest()).await;
+        mute.ack(&response);
+        loop {
+            mute.accept(CLUSTER).await;
+        }
+    };
+    let reply = tokio::select! {
+        reply = async { write.await.ok() } => reply,
+        reply = answer_late => reply,
+    };
+    assert_eq!(
+        [&reply["rollout"]["cause"], &reply["delivery"]["rejected"][0]["id"]],
+        ["silent", "mute"]
+    );
+    assert_eq!(reply["delivery"]["synced"], 0);
+    let counted = r#"chancery_rollouts_ended_total{cause="silent",state="reverted"} 1"#;
+    eventually("it is counted", async || {
+        cluster.rest().get("/metrics").await.text.contains(counted)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
+    let cluster = Cluster::one().await;
+    let rest = cluster.rest();
+    let run = async |line: &str| cluster.cli(line.split(' ')).run().await;
+    rest.apply("edge", version("old")).await;
+    let mut envoys = Vec::new();
+    for region in ["eu", "us"] {
+        let builder = Envoy::builder(Mode::Delta, region, &cluster.xds_addrs()).patient();
+        envoys.push(builder.node_cluster("edge").region(region).start().await);
+        rest.wait_for_proxy(region, "synced").await;
+    }
+    run("rollout policy edge --waves region:us --bake 1h").await.success();
+    rest.apply("edge", version("new")).await;
+    until(rest, "the region bakes", |it| it["waves"][0]["state"] == "baking").await;
+    assert_eq!(
+        [envoys[0].clusters().await, envoys[1].clusters().await]
+            .map(|it| it.contains(&"new".into())),
+        [false, true]
+    );
+    assert!(run("rollout pause edge").await.success().stdout.contains("paused"));
+    run("rollout status edge --wait --timeout 1ms").await.expect_code(3);
+
+    run("rollout promote edge --next").await.success();
+    let rollout = until(rest, "the last wave opens", |it| it["wave"] == 2).await;
+    assert_eq!(
+        [&rollout["state"], &rollout["waves"][1]["sample"]],
+        [&json!("paused"), &json!(["eu"])]
+    );
+    run("rollout resume edge").await.success();
+    run("rollout promote edge").await.success();
+    run("rollout status edge --wait").await.success();
+    eventually_eq("the clusters in eu", ["live", "new"], async || envoys[0].clusters().await).await;
+
+    // Idle proxies pass, but not under a freeze.
+    rest.put("/v1/snapshots/edge?bake=1s", version("newer")).await.ok();
+    rest.put("/v1/freeze", "").await.ok();
+    until(rest, "it waits", |it| it["waiting_for"] == "the freeze to be lifted").await;
+    run("freeze lift").await.success();
+    run("rollout status edge --wait").await.success();
+}
+
+#[tokio::test]
+async fn a_rollout_that_comes_out_of_a_backup_is_undone() {
+    let mut cluster = Cluster::one().await;
+    let good = cluster.rest().apply("edge", version("old")).await["hash"].clone();
+    let _clients = begin(&cluster, Mode::Delta).await;
+    let (file, folder) = (cluster.scratch.join("saved.backup"), cluster[0].data_dir.clone());
+    cluster.cli(["backup", "-f"]).arg(&file).run().await.success();
+    cluster[0].kill();
+    std::fs::remove_dir_all(&folder).unwrap();
+    let restore =
+        ["restore", "--name", "a", "--advertise-peer-addr", &cluster[0].peer.to_string(), "-f"];
+    Cli::new(restore).arg(file).arg("--data-dir").arg(folder).run().await.success();
+    cluster.restart_all().await;
+    assert_eq!(ended(cluster.rest()).await["cause"], "restored");
+    assert_eq!(cluster.rest().get("/v1/snapshots/edge").await.ok()["hash"], good);
+}

@@ -1,0 +1,196 @@
+//! A snapshot's latest rollout and its default policy, as they lie in the store.
+//!
+//! While a rollout is active the snapshot's record holds the new version, and the rollout's record holds the way back:
+//! each resource of the last good version that the new one replaces or removes, and the name of each that it adds. So
+//! both sides are in every view, and need neither a quorum nor the disk.
+//!
+//! The record is created by the transaction that writes the version, and a wave is an item that is never written
+//! twice. The store's own revisions therefore say when each of them happened.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Reference, Resource};
+use chancery_store::{Item, Key, Record, View};
+use chancery_xds::Cohort;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+use super::layout::{self, PastMeta};
+use crate::rollout::{Cause, Ending, Phase, Policy, Rollout, Wave};
+
+/// The first byte of either record's meta. JSON follows it.
+const FORMAT: u8 = 1;
+pub(super) const ADDED_GROUP: &str = "added";
+/// An item for each open wave. Its body is its members' keys, eight bytes each, little-endian and sorted.
+pub(super) const WAVES_GROUP: &str = "waves";
+
+pub fn key(snapshot: &str) -> Key {
+    Key::new(layout::ROLLOUT, snapshot)
+}
+
+pub fn policy_key(snapshot: &str) -> Key {
+    Key::new(layout::ROLLOUT_POLICY, snapshot)
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
+    let mut meta = vec![FORMAT];
+    serde_json::to_writer(&mut meta, value).map_err(|it| Error::Internal(it.to_string()))?;
+    Ok(meta.into())
+}
+
+fn decode<T: DeserializeOwned>(key: &Key, record: &Record) -> Result<T, Error> {
+    let read = match record.meta.split_first() {
+        Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|it| it.to_string()),
+        Some((format, _)) => {
+            Err(format!("it has format {format}, and this release reads {FORMAT}"))
+        }
+        None => Err("it is empty".to_owned()),
+    };
+    read.map_err(|why| Error::Internal(format!("the record {key} cannot be read: {why}")))
+}
+
+pub fn policy(view: &View, snapshot: &str) -> Result<Option<Policy>, Error> {
+    let key = policy_key(snapshot);
+    view.records.get(&key).map(|record| decode(&key, record)).transpose()
+}
+
+pub struct Stored<'a> {
+    pub rollout: Rollout,
+    pub(super) record: &'a Record,
+    pub(super) snapshot: &'a Record,
+}
+
+/// The snapshot's latest rollout.
+pub fn read<'a>(view: &'a View, name: &str) -> Result<Option<Stored<'a>>, Error> {
+    let (key, snapshot) = (key(name), view.records.get(&layout::snapshot_key(name)));
+    // A release without rollouts deletes and writes snapshots without a look at this record.
+    let (Some(record), Some(snapshot)) = (view.records.get(&key), snapshot) else {
+        return Ok(None);
+    };
+    if record.created < snapshot.created {
+        return Ok(None);
+    }
+    let mut stored = Stored { rollout: decode(&key, record)?, record, snapshot };
+    if stored.rollout.phase.is_active() && !stored.is_current() {
+        let reason = "a replica without rollouts wrote another version over it";
+        let time_ms = snapshot.version.as_ref().map_or(0, |info| info.time_ms);
+        stored.rollout.end(Ending::new(Cause::Unsupported, reason), time_ms);
+    }
+    Ok(Some(stored))
+}
+
+/// The snapshot's rollout, if one is running or paused.
+pub fn active<'a>(view: &'a View, name: &str) -> Option<Stored<'a>> {
+    read(view, name).ok()?.filter(|stored| stored.rollout.phase.is_active())
+}
+
+impl<'a> Stored<'a> {
+    /// The revision that wrote its version.
+    pub fn began(&self) -> u64 {
+        self.record.created
+    }
+
+    /// Whether its version is still the snapshot's newest.
+    pub fn is_current(&self) -> bool {
+        self.snapshot.version.as_ref().is_some_and(|info| info.revision == self.began())
+    }
+
+    /// The latest revision at which it changed what some proxy gets.
+    pub fn released(&self) -> u64 {
+        match self.rollout.phase {
+            Phase::Reverted | Phase::Aborted => self.record.revision,
+            _ => self.waves().last().map_or(self.began(), |wave| wave.revision),
+        }
+    }
+
+    /// When the snapshot's present resources of a kind became the target of the last proxy. A version that says less
+    /// would let a replica that is behind take a proxy back.
+    pub fn settled(&self, kind: Kind) -> u64 {
+        let written = self.snapshot.groups.get(kind.label()).map_or(0, |group| group.revision);
+        match written == self.began() {
+            true if self.is_current() => written,
+            true => self.released(),
+            false => written.max(self.last_good_revision(kind)),
+        }
+    }
+
+    pub fn last_good_revision(&self, kind: Kind) -> u64 {
+        self.rollout.last_good.revisions.get(kind.label()).copied().unwrap_or(0)
+    }
+
+    fn waves(&self) -> impl Iterator<Item = &'a Item> + use<'a> {
+        layout::items(self.record, WAVES_GROUP).map(|(_, item)| item)
+    }
+
+    /// For each open wave, the keys of the proxies that were connected when it took them.
+    pub fn members(&self) -> Vec<Vec<u64>> {
+        let keys =
+            |wave: &Item| wave.body.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        self.waves().map(keys).collect()
+    }
+
+    /// Who is in each open wave, and the revision that opened it.
+    pub fn cohorts(&self) -> Vec<(Cohort, u64)> {
+        let cohort = |(wave, members): (&Wave, Vec<u64>)| match wave {
+            Wave::Region(name) => Cohort::Region(name.clone()),
+            _ if *wave == Wave::EVERYONE => Cohort::Everyone,
+            _ => Cohort::Listed(members),
+        };
+        let cohorts = self.rollout.policy.waves.iter().zip(self.members()).map(cohort);
+        cohorts.zip(self.waves().map(|wave| wave.revision)).collect()
+    }
+
+    /// What the new version has and the last good one has not.
+    pub fn added(&self) -> impl Iterator<Item = Reference> + use<'a> {
+        layout::items(self.record, ADDED_GROUP).filter_map(|(name, _)| layout::drained(name))
+    }
+
+    /// What the new version replaces or removes, each with its item and the revision that wrote it.
+    pub fn replaced(
+        &self,
+        kind: Kind,
+    ) -> impl Iterator<Item = (Resource, &'a Item, u64)> + use<'a> {
+        layout::items(self.record, kind.label()).map(move |(name, item)| {
+            let meta: PastMeta = layout::decode(&item.meta);
+            (meta.item.into_resource(kind, name, item.body.clone()), item, meta.written)
+        })
+    }
+
+    /// Sorted by kind and name. Only an active rollout has them.
+    pub fn last_good(&self) -> Vec<Resource> {
+        let replaced = Kind::ALL.into_iter().flat_map(|kind| self.replaced(kind)).map(|it| it.0);
+        let all = layout::resources(self.snapshot).into_iter().chain(replaced);
+        let mut all: BTreeMap<_, _> = all.map(|it| ((it.kind, it.name.clone()), it)).collect();
+        self.added().for_each(|added| _ = all.remove(&(added.kind, added.name)));
+        all.into_values().collect()
+    }
+}
+
+/// What a writer that works from desired state must know of a snapshot. `hash` is that of the staged content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Running {
+        hash: String,
+    },
+    /// The snapshot's current version is the one that undid it.
+    Undone {
+        hash: String,
+        reason: String,
+    },
+}
+
+pub fn standing(view: &View, name: &str) -> Option<Standing> {
+    let Stored { rollout, snapshot, .. } = read(view, name).ok()??;
+    if rollout.phase.is_active() {
+        return Some(Standing::Running { hash: rollout.hash });
+    }
+    let is_undone = rollout.undo_version? == snapshot.version.as_ref()?.version;
+    is_undone.then_some(Standing::Undone { reason: rollout.ending?.in_full(), hash: rollout.hash })
+}
+
+/// What the proxies outside the waves are served, while a rollout is active.
+pub fn last_good(view: &View, name: &str) -> Option<Vec<Resource>> {
+    Some(active(view, name)?.last_good())
+}

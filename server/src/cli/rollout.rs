@@ -1,0 +1,348 @@
+//! `rollout`, and the flags with which a write asks for one.
+
+use std::time::Duration;
+
+use chancery::rollout::{Share, Span, Stages, Waves};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::args::Target;
+use super::client::{Client, Connection, Request};
+use super::failure::{Exit, Failure, Outcome};
+use super::output::{Output, cell, items, number, table, time};
+use super::term::{self, Page, Progress};
+use super::values::{self, shell_word};
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// What a write says about its rollout.
+#[derive(clap::Args)]
+pub struct Staging {
+    /// Release in waves, such as 1,25%,100% or region:eu; `none` overrides the snapshot's policy
+    #[arg(long, value_name = "WAVES")]
+    rollout: Option<Stages>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(clap::Args)]
+struct Limits {
+    /// How long each wave must stay healthy [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    bake: Option<Span>,
+    /// How long a proxy of a wave may be silent [default: the bake time, within 20s and 2m]
+    #[arg(long, value_name = "DURATION")]
+    patience: Option<Span>,
+    /// The share of the proxies reached so far that may fail without ending the rollout [default: 0%]
+    #[arg(long, value_name = "SHARE")]
+    tolerate: Option<Share>,
+}
+
+impl Staging {
+    pub fn query(&self, request: Request) -> Request {
+        let Limits { bake, patience, tolerate } = self.limits;
+        let request = request.query("rollout", self.rollout.as_ref()).query("bake", bake);
+        request.query("patience", patience).query("tolerate", tolerate)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Rollout {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show a snapshot's latest rollout, or list those of all
+    Status {
+        #[command(flatten)]
+        target: Target,
+        /// Return only when it has ended; exits 1 unless it completed
+        #[arg(long)]
+        wait: bool,
+        /// How long --wait waits [default: no limit]
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        timeout: Option<Duration>,
+        /// Read what the replica has, which works without a quorum but may be out of date
+        #[arg(long, conflicts_with = "wait")]
+        stale: bool,
+    },
+    /// Open no further wave; those that are open are still judged
+    Pause(Steer),
+    /// Let a paused rollout go on
+    Resume(Steer),
+    /// Give the version to all proxies now
+    Promote {
+        #[command(flatten)]
+        steer: Steer,
+        /// Pass only the current wave, and go on with the next
+        #[arg(long)]
+        next: bool,
+    },
+    /// Return the proxies to the last good version
+    Abort(Steer),
+    /// Show, set or remove the waves that a snapshot's versions get by default
+    Policy {
+        #[command(flatten)]
+        target: Target,
+        /// Set these waves, such as 1,25%,100%
+        #[arg(long, value_name = "WAVES")]
+        waves: Option<Waves>,
+        #[command(flatten)]
+        limits: Limits,
+        /// Remove the policy
+        #[arg(long, conflicts_with_all = ["waves", "bake", "patience", "tolerate"])]
+        remove: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Steer {
+    #[command(flatten)]
+    target: Target,
+    /// Why, for the audit trail
+    #[arg(short, long)]
+    message: Option<String>,
+    /// Who, for the history [default: your login name]; with a token, it is the token's name
+    #[arg(long, value_name = "NAME")]
+    author: Option<String>,
+    /// Act only if the rollout is still that of this version
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<u64>,
+}
+
+impl Rollout {
+    pub async fn run(self) -> Outcome {
+        let (client, output) = (self.connection.client()?, self.output);
+        let (steer, verb, next) = match &self.action {
+            Action::Status { target, wait: true, timeout, .. } => {
+                let rollout = follow(&client, target.required()?, None, *timeout).await?;
+                output.report(&rollout, |page| show(page, &rollout))?;
+                return conclude(&rollout, false);
+            }
+            Action::Status { target, stale, .. } => {
+                return status(&client, target.name(), *stale, output).await;
+            }
+            Action::Policy { target, waves, limits, remove } => {
+                return policy(
+                    &client,
+                    target.required()?,
+                    waves.as_ref(),
+                    limits,
+                    *remove,
+                    output,
+                )
+                .await;
+            }
+            Action::Pause(steer) => (steer, "pause", false),
+            Action::Resume(steer) => (steer, "resume", false),
+            Action::Promote { steer, next } => (steer, "promote", *next),
+            Action::Abort(steer) => (steer, "abort", false),
+        };
+        let path = ["snapshots", steer.target.required()?, "rollout", verb];
+        let request = Request::write(Method::POST, &path, "")
+            .query("message", steer.message.as_ref())
+            .query("author", steer.author.clone().or_else(super::apply::login_name))
+            .switch("next", next)
+            .if_match(steer.if_version);
+        let rollout = client.send(&request).await?;
+        output.report(&rollout, |page| show(page, &rollout))?;
+        Ok(Exit::Done)
+    }
+}
+
+async fn status(client: &Client, name: Option<&str>, stale: bool, output: Output) -> Outcome {
+    if let Some(name) = name {
+        let request = Request::get(&["snapshots", name, "rollout"]).switch("stale", stale);
+        let rollout = client.send(&request).await?;
+        output.report(&rollout, |page| show(page, &rollout))?;
+        return Ok(Exit::Done);
+    }
+    let list =
+        client.list(Request::get(&["rollouts"]).switch("stale", stale), "rollouts", None).await?;
+    let row = |it: &Value| {
+        let [name, version, state, reason] =
+            ["name", "version", "state", "reason"].map(|field| cell(&it[field]));
+        let wave = format!("{}/{}", it["wave"], items(&it["waves"]).len());
+        [name, version, state, wave, time(&it["started"]), reason]
+    };
+    output.report(&list, |page| match items(&list["rollouts"]) {
+        [] => term::note("No rollouts yet; `chancery apply --rollout 1,25%,100%` starts one"),
+        all => table(
+            page,
+            ["NAME", "VERSION", "STATE", "WAVE", "STARTED", "REASON"],
+            all.iter().map(row),
+        ),
+    })?;
+    Ok(Exit::Done)
+}
+
+async fn policy(
+    client: &Client,
+    name: &str,
+    waves: Option<&Waves>,
+    &Limits { bake, patience, tolerate }: &Limits,
+    remove: bool,
+    output: Output,
+) -> Outcome {
+    let path = ["snapshots", name, "rollout", "policy"];
+    let request = match waves {
+        _ if remove => Request::delete(&path),
+        Some(waves) => {
+            let body =
+                json!({"waves": waves, "bake": bake, "patience": patience, "tolerate": tolerate});
+            Request::write(Method::PUT, &path, body.to_string())
+        }
+        None if bake.or(patience).is_some() || tolerate.is_some() => {
+            return Err(Failure::usage("a policy is set as a whole, so --waves is required"));
+        }
+        None => Request::get(&path),
+    };
+    let reply = client.send(&request).await?;
+    output.report(&reply, |page| match remove {
+        true => page.line(&format!("New versions of {name} go to all proxies at once")),
+        false => page.line(&format!("New versions of {name} go out in {}", describe(&reply))),
+    })?;
+    Ok(Exit::Done)
+}
+
+fn describe(policy: &Value) -> String {
+    let waves = items(&policy["waves"]).iter().map(cell).collect::<Vec<_>>().join(",");
+    let [bake, patience, tolerate] = ["bake", "patience", "tolerate"].map(|it| cell(&policy[it]));
+    format!("waves {waves} (bake {bake}, patience {patience}, tolerate {tolerate})")
+}
+
+fn show(page: &mut Page, rollout: &Value) {
+    let [name, version, state, good] =
+        ["name", "version", "state", "last_good_version"].map(|it| cell(&rollout[it]));
+    page.line(&format!(
+        "Rollout of version {version} of {name}: {state}; the last good version was {good}"
+    ));
+    let row = |(index, wave): (usize, &Value)| {
+        let [size, state, proxies] = ["wave", "state", "proxies"].map(|it| cell(&wave[it]));
+        let [successes, errors] = ["successes", "errors"].map(|it| cell(&wave["traffic"][it]));
+        let accepted = if proxies.is_empty() { String::new() } else { cell(&wave["accepted"]) };
+        let mut ids: Vec<_> = items(&wave["sample"]).iter().take(3).map(cell).collect();
+        ids.extend((number(&wave["proxies"]) > ids.len()).then(|| "...".to_owned()));
+        [(index + 1).to_string(), size, state, proxies, accepted, successes, errors, ids.join(",")]
+    };
+    let header = ["WAVE", "SIZE", "STATE", "PROXIES", "ACCEPTED", "SUCCESSES", "ERRORS", "IDS"];
+    table(page, header, items(&rollout["waves"]).iter().enumerate().map(row));
+    waiting(rollout).into_iter().for_each(|line| page.line(&line));
+    for (label, field) in
+        [("Reason", "reason"), ("Error", "error"), ("Undone by version", "undo_version")]
+    {
+        if !rollout[field].is_null() {
+            page.line(&format!("{label}: {}", cell(&rollout[field]).trim_end()));
+        }
+    }
+}
+
+fn waiting(rollout: &Value) -> Option<String> {
+    let what = rollout["waiting_for"].as_str()?;
+    Some(match number(&rollout["bake_remaining_ms"]).div_ceil(1000) {
+        0 => format!("Waiting for {what}"),
+        seconds => format!("Waiting for {what} ({seconds}s of bake time left)"),
+    })
+}
+
+/// What to tell the writer of a version that is being rolled out.
+pub fn announce(reply: &Value) -> Option<String> {
+    if reply["staged"] == true && reply["dry_run"] == true {
+        return Some("It would go out in waves".to_owned());
+    }
+    let rollout = &reply["rollout"];
+    let name = shell_word(rollout["name"].as_str().filter(|_| is_active(rollout))?);
+    Some(format!(
+        "It goes out in {}; see `chancery rollout status {name}`",
+        describe(&rollout["policy"])
+    ))
+}
+
+/// `--wait` for a write whose version is being rolled out.
+pub async fn wait(
+    client: &Client,
+    name: &str,
+    mut reply: Value,
+    timeout: Option<Duration>,
+    output: Output,
+) -> Outcome {
+    let rollout = follow(client, name, reply["version"].as_u64(), timeout).await;
+    if let Ok(rollout) = &rollout {
+        reply["rollout"] = rollout.clone();
+        // Scripts read this after any wait. The ending is the rollout's, with or without it.
+        let delivery = super::delivery::follow(client, name, &reply["revision"], Duration::ZERO);
+        reply["delivery"] = delivery.await.unwrap_or_default();
+    }
+    output.report(&reply, |_| {})?;
+    conclude(&rollout?, output.is_table())
+}
+
+fn is_active(rollout: &Value) -> bool {
+    rollout["state"] == "running" || rollout["state"] == "paused"
+}
+
+/// Polls until the rollout (by default the latest) has ended or the time is up, and returns its last state.
+pub async fn follow(
+    client: &Client,
+    name: &str,
+    mut version: Option<u64>,
+    timeout: Option<Duration>,
+) -> Result<Value, Failure> {
+    let (deadline, mut progress) = (timeout.map(|it| Instant::now() + it), Progress::default());
+    loop {
+        let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        match client.send(&Request::get(&["snapshots", name, "rollout"])).await {
+            Ok(rollout) => {
+                let found = number(&rollout["version"]) as u64;
+                if *version.get_or_insert(found) != found {
+                    let message = "the rollout has ended, and another has begun";
+                    let hint = format!(
+                        "`chancery history {}` shows whether it was undone",
+                        shell_word(name)
+                    );
+                    return Err(Failure::new(Exit::Negative, message).hint(hint));
+                }
+                if !is_active(&rollout) || is_late {
+                    return Ok(rollout);
+                }
+                if let Some(what) = rollout["waiting_for"].as_str() {
+                    progress.show(format!("Waiting for {what}"));
+                }
+            }
+            Err(failure) => {
+                let message = format!("the state of the rollout is not known: {}", failure.message);
+                return Err(if version.is_some() {
+                    Failure { message, ..failure }
+                } else {
+                    failure
+                });
+            }
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Turns the last state into the command's ending. `speak` is false when stdout has shown the state.
+pub fn conclude(rollout: &Value, speak: bool) -> Outcome {
+    let [version, state, reason] = ["version", "state", "reason"].map(|it| cell(&rollout[it]));
+    if is_active(rollout) {
+        let message = format!("the rollout of version {version} is still {state}");
+        return Err(Failure::new(Exit::Unreachable, message).details(waiting(rollout)));
+    }
+    if state != "completed" {
+        let message = format!("the rollout of version {version} was {state}: {reason}");
+        let error = rollout["error"].as_str().map(|error| error.trim_end().to_owned());
+        return Err(Failure::negative(message).details(error));
+    }
+    if speak {
+        term::say(&format!("The rollout of version {version} is completed"))?;
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,315 @@
+//! The waves of a rollout and its times. Their text is both the public and the stored form.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const MAX_WAVES: usize = 16;
+const MAX_REGION_BYTES: usize = 253;
+const DEFAULT_BAKE: Span = Span(30_000);
+/// Envoy holds its answer for up to 15 seconds while a cluster warms.
+const DEFAULT_PATIENCE: (Span, Span) = (Span(20_000), Span(120_000));
+
+macro_rules! as_text {
+    ($($name:ident),+) => {$(
+        impl TryFrom<String> for $name {
+            type Error = String;
+            fn try_from(text: String) -> Result<$name, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> String {
+                value.to_string()
+            }
+        }
+    )+};
+}
+as_text!(Span, Share, Wave, Stages);
+
+/// Milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Span(pub u64);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Span, String> {
+        crate::serve::duration(text).map(|duration| Span(duration.as_millis() as u64))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = humantime::format_duration(Duration::from_millis(self.0)).to_string();
+        f.write_str(&text.replace(' ', ""))
+    }
+}
+
+/// Hundredths of a percent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Share(u16);
+
+impl Share {
+    const ALL: Share = Share(10_000);
+
+    pub fn at_least(self, of: usize) -> usize {
+        (of * usize::from(self.0)).div_ceil(Share::ALL.0.into())
+    }
+
+    pub fn at_most(self, of: usize) -> usize {
+        of * usize::from(self.0) / usize::from(Share::ALL.0)
+    }
+}
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Share, String> {
+        let hundredths = |number: &str| {
+            let (whole, part) = number.split_once('.').unwrap_or((number, ""));
+            let digits = format!("{whole}{part:0<2}");
+            let is_plain = !whole.is_empty() && digits.bytes().all(|it| it.is_ascii_digit());
+            digits.parse().ok().filter(|_| is_plain && part.len() <= 2)
+        };
+        let share = text.strip_suffix('%').and_then(hundredths).map(Share);
+        share.filter(|share| *share <= Share::ALL).ok_or_else(|| {
+            format!("{text:?} is not a share from 0% to 100% with at most two decimals")
+        })
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", f64::from(self.0) / 100.0)
+    }
+}
+
+/// A count or a share is of all that have the version once the wave is open, the earlier waves included.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Wave {
+    Count(usize),
+    Share(Share),
+    Region(String),
+}
+
+impl Wave {
+    pub const EVERYONE: Wave = Wave::Share(Share::ALL);
+
+    fn may_follow(&self, earlier: &Wave) -> bool {
+        match (earlier, self) {
+            (Wave::Share(Share::ALL), _) => false,
+            (Wave::Count(earlier), Wave::Count(this)) => earlier < this,
+            (Wave::Share(earlier), Wave::Share(this)) => earlier < this,
+            _ => earlier != self,
+        }
+    }
+}
+
+impl FromStr for Wave {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Wave, String> {
+        let wave = match text.strip_prefix("region:") {
+            Some(name) => (!name.is_empty()
+                && name.len() <= MAX_REGION_BYTES
+                && !name.contains(|c: char| c.is_control() || c == ','))
+            .then(|| Wave::Region(name.to_owned())),
+            None if text.ends_with('%') => {
+                Some(text.parse()?).filter(|it| *it > Share(0)).map(Wave::Share)
+            }
+            None => text.parse().ok().filter(|count| *count > 0).map(Wave::Count),
+        };
+        wave.ok_or_else(|| {
+            format!(
+                "{text:?} is not a wave: give a count (1), a share (25%) or a region (region:eu)"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Wave {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Wave::Count(count) => count.fmt(f),
+            Wave::Share(share) => share.fmt(f),
+            Wave::Region(name) => write!(f, "region:{name}"),
+        }
+    }
+}
+
+/// The last one is always `100%`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<Wave>")]
+pub struct Waves(Vec<Wave>);
+
+impl std::ops::Deref for Waves {
+    type Target = [Wave];
+
+    fn deref(&self) -> &[Wave] {
+        &self.0
+    }
+}
+
+impl TryFrom<Vec<Wave>> for Waves {
+    type Error = String;
+
+    fn try_from(mut waves: Vec<Wave>) -> Result<Waves, String> {
+        if waves.is_empty() {
+            return Err("there must be a wave".to_owned());
+        }
+        if !waves.contains(&Wave::EVERYONE) {
+            waves.push(Wave::EVERYONE);
+        }
+        if waves.len() > MAX_WAVES {
+            return Err(format!("there are {} waves; the limit is {MAX_WAVES}", waves.len()));
+        }
+        for (index, wave) in waves.iter().enumerate() {
+            if let Some(earlier) = waves[..index].iter().find(|it| !wave.may_follow(it)) {
+                return Err(format!("{wave} adds no proxy after {earlier}: waves must grow"));
+            }
+        }
+        Ok(Waves(waves))
+    }
+}
+
+impl FromStr for Waves {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Waves, String> {
+        text.split(',').map(|wave| wave.trim().parse()).collect::<Result<Vec<_>, _>>()?.try_into()
+    }
+}
+
+impl fmt::Display for Waves {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.iter().map(Wave::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub waves: Waves,
+    /// How long a wave must stay healthy.
+    pub bake: Span,
+    /// How long a proxy may be silent.
+    pub patience: Span,
+    /// The share of the proxies reached so far that may fail, rounded down.
+    pub tolerate: Share,
+}
+
+/// What a write says of its waves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Stages {
+    /// To all proxies at once, whatever the snapshot's policy.
+    None,
+    In(Waves),
+}
+
+impl FromStr for Stages {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Stages, String> {
+        if text == "none" { Ok(Stages::None) } else { text.parse().map(Stages::In) }
+    }
+}
+
+impl fmt::Display for Stages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Stages::None => f.write_str("none"),
+            Stages::In(waves) => waves.fmt(f),
+        }
+    }
+}
+
+/// What a write asks for. What it leaves out comes from the snapshot's policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Request {
+    pub stages: Option<Stages>,
+    pub bake: Option<Span>,
+    pub patience: Option<Span>,
+    pub tolerate: Option<Share>,
+}
+
+impl Request {
+    pub fn is_empty(&self) -> bool {
+        *self == Request::default()
+    }
+
+    /// `None` if the version is to go to all proxies at once.
+    pub fn over(&self, default: Option<&Policy>) -> Result<Option<Policy>, &'static str> {
+        let waves = match (&self.stages, default) {
+            (Some(Stages::In(waves)), _) | (None, Some(Policy { waves, .. })) => waves.clone(),
+            _ if (Request { stages: None, ..*self }).is_empty() => return Ok(None),
+            _ => return Err("bake, patience and tolerate need waves, and there are none"),
+        };
+        let bake = self.bake.or(default.map(|it| it.bake)).unwrap_or(DEFAULT_BAKE);
+        let patience = self.patience.or(default.map(|it| it.patience));
+        let patience = patience.unwrap_or(bake.clamp(DEFAULT_PATIENCE.0, DEFAULT_PATIENCE.1));
+        let tolerate = self.tolerate.or(default.map(|it| it.tolerate)).unwrap_or_default();
+        if patience < Span(1000) {
+            return Err("patience must be at least 1s");
+        }
+        if tolerate == Share::ALL {
+            return Err("tolerate must be below 100%");
+        }
+        Ok(Some(Policy { waves, bake, patience, tolerate }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waves_read_back_as_written_and_end_with_everyone() {
+        for (written, read) in [
+            ("1,25%,100%", "1,25%,100%"),
+            ("1, 0.5% ,region:eu-west", "1,0.5%,region:eu-west,100%"),
+            ("100%", "100%"),
+            ("10%,3,12.34%", "10%,3,12.34%,100%"),
+        ] {
+            assert_eq!(written.parse::<Waves>().unwrap().to_string(), read);
+        }
+        for text in ["0s", "1m30s", "250ms", "1day"] {
+            assert_eq!(text.parse::<Span>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn waves_that_cannot_be_meant_are_refused() {
+        let many = (1..20).map(|n| n.to_string()).collect::<Vec<_>>().join(",");
+        let malformed = [
+            "", "0", "0%", "101%", "-1", "1,,2", "%", ".5%", "+5%", "0.001%", "1e1%", "eu",
+            "region:",
+        ];
+        let shrinking = ["5,2", "50%,25%", "100%,1", "region:a,region:a", "1,1", "9999999%", &many];
+        for text in malformed.into_iter().chain(shrinking) {
+            assert!(text.parse::<Waves>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_request_overrides_the_default_field_by_field() {
+        let waves = |text: &str| Request { stages: text.parse().ok(), ..Request::default() };
+        let default = Request { bake: Some(Span(600_000)), ..waves("1") }.over(None).unwrap();
+        let policy = |request: Request| request.over(default.as_ref()).unwrap();
+        assert_eq!(default.as_ref().unwrap().patience, Span(120_000));
+        assert_eq!(policy(Request::default()), default);
+        assert_eq!(policy(waves("none")), None);
+        assert_eq!(
+            policy(waves("2")).map(|it| (it.waves[0].clone(), it.bake)),
+            Some((Wave::Count(2), Span(600_000)))
+        );
+        assert_eq!(Request::default().over(None), Ok(None));
+        assert!(Request { bake: Some(Span(1)), ..Request::default() }.over(None).is_err());
+    }
+}

@@ -1,0 +1,194 @@
+//! The simulation. Each proxy's streams are on one replica, and its load reports go to the next.
+
+use chancery_xds::{LoadReport, Sighting, Survey, Traffic, proxy_key};
+use fastrand::Rng;
+
+use crate::rollout::watch::{Input, Watch};
+use crate::rollout::{Cause, LastGood, Phase, Request, Rollout, Step, Verdict, Wave};
+
+const TICK_MS: u64 = 250;
+
+/// What a proxy does once it is given the new version.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Reaction {
+    #[default]
+    Accepts,
+    Rejects,
+    Ignores,
+    Dies,
+    /// It dies, and its supervisor starts it again, which takes it to another replica.
+    Restarts,
+    Hangs,
+}
+
+/// One second's successes to each of two clusters, and its errors, given the time and whether on the new version.
+pub type Demand = Box<dyn Fn(&mut Rng, u64, bool) -> ([u64; 2], u64)>;
+
+#[derive(Clone, Default)]
+pub struct Proxy {
+    pub id: String,
+    pub region: String,
+    pub replica: usize,
+    pub reports: bool,
+    pub reaction: Reaction,
+    /// It is connected to no replica, and none saw it leave.
+    pub is_away: bool,
+    pub given_at: Option<u64>,
+}
+
+pub struct Fleet {
+    pub proxies: Vec<Proxy>,
+    pub rollout: Rollout,
+    pub watch: Watch,
+    pub down: [bool; 3],
+    pub frozen: bool,
+    pub demand: Demand,
+    pub now: u64,
+    pub members: Vec<Vec<u64>>,
+    rng: Rng,
+}
+
+/// A draw of the number of independent events with this mean.
+pub fn poisson(rng: &mut Rng, mean: f64) -> u64 {
+    let mut time = 0.0;
+    let arrives = |_: &u64| {
+        time -= (1.0 - rng.f64()).ln();
+        time < mean
+    };
+    (0..).take_while(arrives).count() as u64
+}
+
+impl Fleet {
+    /// The proxies report 50 successes a second.
+    pub fn new(size: usize, waves: &str, bake: &str, seed: u64) -> Fleet {
+        let request =
+            Request { stages: waves.parse().ok(), bake: bake.parse().ok(), ..Request::default() };
+        let proxy =
+            |n| Proxy { id: format!("p{n}"), replica: n % 3, reports: true, ..Proxy::default() };
+        let rollout = Rollout::new(request.over(None).unwrap().unwrap(), LastGood::default());
+        Fleet {
+            proxies: (0..size).map(proxy).collect(),
+            rollout,
+            watch: Watch::default(),
+            down: [false; 3],
+            frozen: false,
+            demand: Box::new(|_, _, _| ([50, 0], 0)),
+            now: 1_000_000,
+            members: Vec::new(),
+            rng: Rng::with_seed(seed),
+        }
+    }
+
+    pub fn all(mut self, change: impl FnMut(&mut Proxy)) -> Fleet {
+        self.proxies.iter_mut().for_each(change);
+        self
+    }
+
+    pub fn touched(&mut self) -> Vec<&mut Proxy> {
+        self.proxies.iter_mut().filter(|it| it.given_at.is_some()).collect()
+    }
+
+    pub fn waiting_for(&self) -> &str {
+        self.watch.progress.waiting_for.as_deref().unwrap_or_default()
+    }
+
+    /// Runs for that many seconds, or until the rollout ends.
+    pub fn run(&mut self, seconds: u64) -> Phase {
+        for _ in 0..seconds * 1000 / TICK_MS {
+            if self.rollout.phase.is_active() {
+                self.tick();
+            }
+        }
+        self.rollout.phase
+    }
+
+    pub fn run_to_wave(&mut self, wave: usize) {
+        for _ in 0..10_000 {
+            self.tick();
+            if self.rollout.waves.len() >= wave {
+                return self.tick();
+            }
+        }
+        panic!("wave {wave} never opens: {}", self.waiting_for());
+    }
+
+    /// Why it ended, or `None` if it completed.
+    pub fn outcome(&mut self) -> Option<Cause> {
+        assert!(!self.run(3600).is_active(), "it waits for {}", self.waiting_for());
+        self.rollout.ending.as_ref().map(|ending| ending.cause)
+    }
+
+    fn tick(&mut self) {
+        self.now += TICK_MS;
+        let now = self.now;
+        let mut surveys = [(); 3].map(|()| Survey { report_every_ms: 1000, ..Survey::default() });
+        for proxy in self.proxies.iter_mut().filter(|it| !it.is_away) {
+            let covers = |(wave, keys): (&Wave, &Vec<u64>)| match wave {
+                Wave::Region(name) => *name == proxy.region,
+                _ => *wave == Wave::EVERYONE || keys.binary_search(&proxy_key(&proxy.id)).is_ok(),
+            };
+            let wave = self.rollout.policy.waves.iter().zip(&self.members).position(covers);
+            let age = wave.map(|_| now - *proxy.given_at.get_or_insert(now));
+            let does = |reaction| proxy.reaction == reaction && age >= Some(2 * TICK_MS);
+            let (id, mut replica) = (proxy.id.clone(), proxy.replica);
+            if does(Reaction::Dies) || does(Reaction::Restarts) {
+                surveys[replica].departures.push((id.clone(), age.unwrap() - 2 * TICK_MS));
+                replica = (replica + 1) % 3;
+            }
+            if does(Reaction::Dies) {
+                continue;
+            }
+            let refuses = matches!(proxy.reaction, Reaction::Rejects | Reaction::Ignores);
+            surveys[replica].proxies.push(Sighting {
+                id: id.clone(),
+                region: proxy.region.clone(),
+                connected_ms: 0,
+                wave: wave.map(|index| index + 1),
+                accepted: age.is_none_or(|age| age > 0 && !refuses),
+                rejected: does(Reaction::Rejects).then(|| "no such file".to_owned()),
+                started_afresh: does(Reaction::Restarts),
+            });
+            let Some(survey) = surveys.get_mut((replica + 1) % 3).filter(|_| proxy.reports) else {
+                continue;
+            };
+            survey.reporters.push(id.clone());
+            if now.is_multiple_of(1000) && !does(Reaction::Hangs) {
+                let ([a, b], errors) = (self.demand)(&mut self.rng, now / 1000, age.is_some());
+                let clusters =
+                    [("a".to_owned(), a), ("b".to_owned(), b)].into_iter().filter(|it| it.1 > 0);
+                let traffic = Traffic {
+                    millis: 1000,
+                    successes: a + b,
+                    errors,
+                    clusters: clusters.collect(),
+                };
+                survey.reports.push(LoadReport { id, age_ms: 0, traffic });
+            }
+        }
+        let answer = |(n, survey): (usize, Survey)| {
+            (format!("r{n}"), Some(survey).filter(|_| !self.down[n]))
+        };
+        let surveys = surveys.into_iter().enumerate().map(answer).collect();
+        let (rollout, members, frozen) = (&self.rollout, &self.members[..], self.frozen);
+        match self.watch.step(Input {
+            rollout,
+            members,
+            revision: 0,
+            frozen,
+            surveys,
+            asked: now,
+            now,
+        }) {
+            None => {}
+            Some(Step::Undo(ending)) => self.rollout.end(ending, now),
+            Some(Step::Complete) => self.rollout.complete(now),
+            Some(Step::Open(opening)) => {
+                self.rollout.judge(Verdict::Passed);
+                self.rollout.skip_to(opening.index, now);
+                self.rollout.waves.push(opening.wave);
+                self.members.resize(opening.index, Vec::new());
+                self.members.push(opening.members);
+            }
+        }
+    }
+}

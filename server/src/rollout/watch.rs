@@ -1,0 +1,403 @@
+//! The judge of one rollout: the replicas' surveys and the time go in, and what to do next comes out.
+//!
+//! All that it remembers can be lost. A new leader starts a new watch from the replicated state, and that bakes the
+//! open wave again.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use chancery_xds::{Sighting, Survey, proxy_key};
+use serde::{Deserialize, Serialize};
+
+use super::proxy::{Proxy, Round};
+use super::traffic::{self, Baseline, Finding, LASTING_SECONDS, Sample, Tally};
+use super::{Cause, Counts, Ending, Opened, Phase, Rollout, Wave};
+
+/// After a replica falls silent no wave is chosen for this long, while its proxies and their reports find another.
+const SETTLE_MS: u64 = 6_000;
+/// The least traffic that a baseline covers, and about the most that is waited for.
+const BASELINE_SECONDS: f64 = 2.5;
+const BASELINE_WAIT_MS: u64 = 11_000;
+/// How long past its bake time a wave is held while its traffic looks worse and could still be chance.
+const DOUBT_MS: u64 = 30_000;
+const SAMPLE_SIZE: usize = 20;
+
+/// What one round found. Times are milliseconds on any monotonic clock.
+pub struct Input<'a> {
+    pub rollout: &'a Rollout,
+    /// For each open wave the keys of its members.
+    pub members: &'a [Vec<u64>],
+    /// The revision that opened the latest wave. A replica that lacks it knows nothing of use.
+    pub revision: u64,
+    pub frozen: bool,
+    /// Each member's survey, if it answered.
+    pub surveys: Vec<(String, Option<Survey>)>,
+    pub asked: u64,
+    pub now: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// The latest wave has passed, and this one is to open. Any between them are empty.
+    Open(Box<Opening>),
+    Complete,
+    Undo(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Opening {
+    pub index: usize,
+    /// Sorted.
+    pub members: Vec<u64>,
+    pub wave: Opened,
+}
+
+/// How the latest wave is doing. Replicas ask the leader for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub version: u64,
+    pub wave: usize,
+    pub counts: Counts,
+    pub bake_remaining_ms: Option<u64>,
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    proxies: HashMap<u64, Proxy>,
+    /// How many waves are open, and since when this watch has known that.
+    open: Option<(usize, u64)>,
+    /// When the whole of the latest wave had accepted the version.
+    bake_began: Option<u64>,
+    has_passed: bool,
+    silent_replicas: BTreeSet<String>,
+    settled_at: u64,
+    report_every_ms: u64,
+    pub progress: Progress,
+}
+
+/// A step, or why there is none yet.
+type Decision = Result<Step, String>;
+
+impl Watch {
+    pub fn step(&mut self, mut input: Input<'_>) -> Option<Step> {
+        let rollout = input.rollout;
+        self.follow(&input);
+        self.observe(&mut input);
+        let wave = rollout.waves.len();
+        let sample = self.sample(|it| it.listed && it.wave == Some(wave));
+        let counts = Counts {
+            accepted: self.members(wave).filter(|it| it.accepted_at.is_some()).count(),
+            requests: (sample.proxies > 0)
+                .then_some((sample.successes as u64, sample.errors as u64)),
+        };
+        let decision = self.decide(&input);
+        let bake_ends = self.bake_began.map(|began| began + rollout.policy.bake.0);
+        self.progress = Progress {
+            version: rollout.version,
+            wave,
+            counts,
+            bake_remaining_ms: bake_ends.map(|end| end.saturating_sub(input.now)),
+            waiting_for: decision.as_ref().err().cloned(),
+        };
+        decision.ok()
+    }
+
+    /// Takes in waves that have opened.
+    fn follow(&mut self, input: &Input<'_>) {
+        let waves = &input.rollout.waves;
+        let known = self.open.map(|(open, _)| open);
+        if known == Some(waves.len()) {
+            return;
+        }
+        (self.open, self.bake_began, self.has_passed) =
+            (Some((waves.len(), input.now)), None, false);
+        self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
+        for (index, (wave, keys)) in
+            waves.iter().zip(input.members).enumerate().skip(known.unwrap_or(0))
+        {
+            for key in keys {
+                let proxy = self.proxies.entry(*key).or_default();
+                (proxy.wave, proxy.listed) = (Some(index + 1), true);
+            }
+            for id in &wave.sample {
+                self.proxies.entry(proxy_key(id)).or_default().id = Some(id.clone());
+            }
+        }
+    }
+
+    fn observe(&mut self, input: &mut Input<'_>) {
+        let (surveys, now) = (std::mem::take(&mut input.surveys), input.now);
+        let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
+        let silent: BTreeSet<_> = silent.map(|(replica, _)| replica.clone()).collect();
+        if !silent.is_subset(&self.silent_replicas) {
+            self.settled_at = now + SETTLE_MS;
+        }
+        self.silent_replicas = silent;
+
+        let asked = surveys.len();
+        let is_current = |survey: &Survey| survey.revision >= input.revision;
+        let surveys =
+            surveys.into_iter().filter_map(|(it, survey)| Some((it, survey.filter(is_current)?)));
+        let mut surveys: BTreeMap<String, Survey> = surveys.collect();
+        self.report_every_ms = surveys.values().map(|it| it.report_every_ms).max().unwrap_or(0);
+        let round = Round {
+            now,
+            all_answered: surveys.len() == asked,
+            patience: input.rollout.policy.patience,
+            report_every_ms: self.report_every_ms,
+        };
+
+        // A proxy that has moved counts by its newest connection.
+        let mut sightings = HashMap::<u64, (Sighting, &str)>::new();
+        let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), HashSet::new());
+        let (wave, mut reports) = (input.rollout.waves.len(), Vec::new());
+        let answered: BTreeSet<String> = surveys.keys().cloned().collect();
+        for (replica, survey) in &mut surveys {
+            for sighting in survey.proxies.drain(..) {
+                let key = proxy_key(&sighting.id);
+                if sightings.get(&key).is_none_or(|(it, _)| it.connected_ms < sighting.connected_ms)
+                {
+                    sightings.insert(key, (sighting, replica));
+                }
+            }
+            for (id, age) in survey.departures.drain(..) {
+                let key = proxy_key(&id);
+                departures
+                    .entry(key)
+                    .and_modify(|newest| *newest = age.min(*newest))
+                    .or_insert(age);
+                let proxy = self.proxies.entry(key).or_default();
+                (proxy.id, proxy.wave) = (Some(id), proxy.wave.or(Some(wave)));
+            }
+            reporters.extend(survey.reporters.iter().map(|id| proxy_key(id)));
+            reports.append(&mut survey.reports);
+            survey.elsewhere.iter().for_each(|id| _ = self.proxies.remove(&proxy_key(id)));
+        }
+
+        self.proxies.retain(|key, proxy| {
+            if sightings.contains_key(key) {
+                return true;
+            }
+            let is_awaited = proxy.listed && proxy.wave == Some(wave);
+            proxy.missed(departures.get(key).copied(), is_awaited, round);
+            // One that went with its replica is still owed its wave.
+            let is_unknown = proxy.wave.is_none() && !answered.contains(&proxy.replica);
+            proxy.listed || proxy.gone_since.is_some() || proxy.fault.is_some() || is_unknown
+        });
+        for (key, (sighting, replica)) in sightings {
+            let departed = departures.contains_key(&key);
+            self.proxies.entry(key).or_default().seen(sighting, replica, departed, round);
+        }
+        for report in &reports {
+            if let Some(proxy) = self.proxies.get_mut(&proxy_key(&report.id)) {
+                proxy.reported(report, input.asked);
+            }
+        }
+        for (key, proxy) in &mut self.proxies {
+            proxy.has_report_stream(reporters.contains(key), round);
+        }
+    }
+
+    fn decide(&mut self, input: &Input<'_>) -> Decision {
+        let rollout = input.rollout;
+        let listed = self.proxies.values().filter(|it| it.listed).count();
+        let tolerated = rollout.policy.tolerate.at_most(listed);
+        let faulty = self.proxies.values().filter(|it| it.fault.is_some()).count();
+        if let Some(ending) = self.worst_fault(faulty).filter(|_| faulty > tolerated) {
+            return Ok(Step::Undo(ending));
+        }
+        let is_doubtful = match self.judge_traffic(rollout) {
+            Ok(is_doubtful) => is_doubtful,
+            Err(ending) => return Ok(Step::Undo(ending)),
+        };
+        if !rollout.waves.is_empty() && !rollout.waved_through {
+            self.bake(input, tolerated - faulty, is_doubtful)?;
+        }
+        if rollout.phase == Phase::Paused && !rollout.waved_through {
+            return Err("the rollout to be resumed".to_owned());
+        }
+        if rollout.waves.len() == rollout.policy.waves.len() {
+            return Ok(Step::Complete);
+        }
+        if input.frozen {
+            return Err("the freeze to be lifted".to_owned());
+        }
+        self.next_wave(input)
+    }
+
+    fn worst_fault(&self, faulty: usize) -> Option<Ending> {
+        let faults = self.proxies.values().filter_map(|proxy| Some((proxy, proxy.fault.as_ref()?)));
+        let (proxy, fault) = faults.min_by_key(|(proxy, fault)| {
+            (fault.cause, fault.error.is_none(), proxy.id.is_none(), &proxy.id)
+        })?;
+        let (wave, name) = (proxy.wave.unwrap_or_default(), proxy.describe());
+        let among =
+            if faulty > 1 { format!(", one of {faulty} that failed,") } else { String::new() };
+        Some(Ending {
+            cause: fault.cause,
+            reason: format!("in wave {wave}, {name}{among} {}", fault.what),
+            proxy: proxy.id.clone(),
+            error: fault.error.clone(),
+        })
+    }
+
+    /// Whether traffic is in doubt, or why it has failed.
+    fn judge_traffic(&self, rollout: &Rollout) -> Result<bool, Ending> {
+        let control = self.sample(|it| it.wave.is_none());
+        let mut is_doubtful = false;
+        for (wave, Opened { baseline, .. }) in (1..).zip(&rollout.waves) {
+            let now = self.sample(|it| it.listed && it.wave == Some(wave));
+            let mut findings =
+                vec![(Cause::Errors, traffic::errors(&baseline.own, &now, &control))];
+            // A baseline ages, so only the wave under test is held to it.
+            let is_whole = now.proxies
+                >= baseline.own.proxies - rollout.policy.tolerate.at_most(baseline.own.proxies);
+            let is_tested = wave == rollout.waves.len() && !self.has_passed;
+            if is_tested && is_whole && now.duration() >= least_seconds(rollout) {
+                let earlier = || self.sample(|it| it.listed && it.wave < Some(wave));
+                let others = if baseline.controlled { control.clone() } else { earlier() };
+                findings.push((Cause::Collapse, traffic::collapse(baseline, &now, &others)));
+            }
+            for (cause, finding) in findings {
+                is_doubtful |= finding == Finding::Doubtful;
+                let Finding::Worse(what) = finding else { continue };
+                let harm = |it: &Proxy| match cause {
+                    Cause::Errors => it.tally.errors,
+                    _ => -it.tally.successes / it.tally.seconds,
+                };
+                let reporting = self.members(wave).filter(|it| it.tally.seconds > 0.0);
+                let worst =
+                    reporting.max_by(|a, b| harm(a).total_cmp(&harm(b)).then(b.id.cmp(&a.id)));
+                let name = worst.map(Proxy::describe).unwrap_or_default();
+                let place = if now.proxies > 1 { "worst on" } else { "on" };
+                let ending = Ending::new(cause, format!("in wave {wave}, {what}, {place} {name}"));
+                return Err(Ending { proxy: worst.and_then(|it| it.id.clone()), ..ending });
+            }
+        }
+        Ok(is_doubtful)
+    }
+
+    /// `Ok` once the latest wave has passed. It need not wait for `spare` of its proxies.
+    fn bake(&mut self, input: &Input<'_>, spare: usize, is_doubtful: bool) -> Result<(), String> {
+        let (rollout, now) = (input.rollout, input.now);
+        let (wave, bake) = (rollout.waves.len(), rollout.policy.bake.0);
+        let hold = |late: &mut dyn Iterator<Item = &Proxy>, what: &str| {
+            let late: Vec<_> = late.filter(|it| it.fault.is_none()).collect();
+            let first = late.iter().min_by_key(|it| (it.id.is_none(), &it.id));
+            match first.filter(|_| late.len() > spare).map(|it| it.describe()) {
+                None => Ok(()),
+                Some(name) if late.len() == 1 => Err(format!("{name} to {what}")),
+                Some(name) => Err(format!("{name} and {} more to {what}", late.len() - 1)),
+            }
+        };
+        hold(&mut self.proxies.values().filter(|it| it.gone_since.is_some()), "come back")?;
+        if self.has_passed {
+            return Ok(());
+        }
+        hold(&mut self.members(wave).filter(|it| it.accepted_at.is_none()), "accept the version")?;
+        let ends = *self.bake_began.get_or_insert(now) + bake;
+        if now < ends {
+            return Err(format!("wave {wave} to bake"));
+        }
+        let is_unknown = |it: &&Proxy| it.seen_at < Some(ends);
+        hold(&mut self.members(wave).filter(is_unknown), "be seen on a replica that answers")?;
+        if bake > 0 {
+            let lags = |it: &&Proxy| {
+                it.reports
+                    && (it.reported_at < Some(ends) || it.tally.seconds < least_seconds(rollout))
+            };
+            hold(&mut self.members(wave).filter(lags), "report load")?;
+            let before = rollout.waves[wave - 1].baseline.own.proxies;
+            let heard = self.members(wave).filter(|it| it.reports || it.fault.is_some()).count();
+            if heard + spare < before.min(self.members(wave).count()) {
+                return Err("load reports from proxies that sent them before".to_owned());
+            }
+            if is_doubtful && now < ends + DOUBT_MS {
+                return Err(
+                    "more traffic: it looks worse, and that could still be chance".to_owned()
+                );
+            }
+        }
+        self.has_passed = true;
+        Ok(())
+    }
+
+    fn next_wave(&self, input: &Input<'_>) -> Decision {
+        let (rollout, now) = (input.rollout, input.now);
+        if now < self.settled_at {
+            return Err("the proxies of a replica that does not answer to find another".to_owned());
+        }
+        if self.proxies.is_empty() && !rollout.waved_through {
+            return Err("a proxy that gets this snapshot to connect".to_owned());
+        }
+        // The canary that tells most is healthy and has traffic to judge. Nothing here depends on a proxy's replica.
+        let mut rest: Vec<_> = self.proxies.iter().filter(|(_, it)| it.wave.is_none()).collect();
+        rest.sort_by_key(|(key, it)| {
+            (!it.is_synced, it.tally.successes == 0.0, !it.reports, **key)
+        });
+        let fleet = rest.len()
+            + self.proxies.values().filter(|it| it.wave.is_some() && it.is_present).count();
+        let up_to = |total: usize| (total + rest.len()).saturating_sub(fleet);
+
+        for (index, wave) in rollout.policy.waves.iter().enumerate().skip(rollout.waves.len()) {
+            let mut chosen = rest.clone();
+            match wave {
+                Wave::Count(count) => chosen.truncate(up_to(fleet.min(*count))),
+                Wave::Share(share) => chosen.truncate(up_to(share.at_least(fleet))),
+                Wave::Region(name) => {
+                    // Passing it unseen would let a misspelt region release the version to all.
+                    if !self.proxies.values().any(|it| it.region == *name) && !rollout.waved_through
+                    {
+                        return Err(format!("a proxy of region {name:?} to connect"));
+                    }
+                    chosen.retain(|(_, it)| it.region == *name);
+                }
+            }
+            if !chosen.is_empty() {
+                return self.open(index, &chosen, input);
+            }
+        }
+        Ok(Step::Complete)
+    }
+
+    fn open(&self, index: usize, chosen: &[(&u64, &Proxy)], input: &Input<'_>) -> Decision {
+        let own = Sample::of(chosen.iter().map(|(_, it)| &it.tally));
+        let waited = self.open.map_or(0, |(_, since)| input.now - since);
+        let is_measured = own.is_telling()
+            && chosen.iter().all(|(_, it)| !it.reports || it.tally.seconds >= BASELINE_SECONDS);
+        let may_wait =
+            input.rollout.policy.bake.0 > 0 && waited < BASELINE_WAIT_MS + 2 * self.report_every_ms;
+        if may_wait && !is_measured {
+            return Err(format!("load reports, to know the traffic before wave {}", index + 1));
+        }
+
+        let mut members: Vec<u64> = chosen.iter().map(|(key, _)| **key).collect();
+        members.sort_unstable();
+        let stays =
+            |(key, it): &(&u64, &Proxy)| it.wave.is_none() && members.binary_search(key).is_err();
+        let control = Sample::of(self.proxies.iter().filter(stays).map(|(_, it)| &it.tally));
+        let controlled = control.proxies > 0;
+        let others = if controlled { control } else { self.sample(|it| it.listed) };
+        let wave = Opened {
+            proxies: members.len(),
+            sample: chosen.iter().filter_map(|(_, it)| it.id.clone()).take(SAMPLE_SIZE).collect(),
+            baseline: Baseline { own, others, controlled },
+            ..Opened::default()
+        };
+        Ok(Step::Open(Box::new(Opening { index, members, wave })))
+    }
+
+    fn members(&self, wave: usize) -> impl Iterator<Item = &Proxy> {
+        self.proxies.values().filter(move |it| it.listed && it.wave == Some(wave))
+    }
+
+    fn sample(&self, include: impl Fn(&Proxy) -> bool) -> Sample {
+        Sample::of(self.proxies.values().filter(|it| include(it)).map(|it| &it.tally))
+    }
+}
+
+/// How much of a wave's traffic must be known before it passes, or is found to have collapsed.
+fn least_seconds(rollout: &Rollout) -> f64 {
+    (rollout.policy.bake.0 as f64 / 1000.0 - 0.5).clamp(1.5, LASTING_SECONDS)
+}

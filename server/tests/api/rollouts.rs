@@ -1,0 +1,250 @@
+//! What writes and commands do to a rollout. No leader drives these, and no proxy is connected.
+
+use std::sync::Arc;
+
+use chancery::catalog::rollouts::{self, Standing};
+use chancery::catalog::{Settings, layout};
+use chancery_store::{Op, Txn};
+use serde_json::{Value, json};
+
+use crate::files::{cluster, file, hosts, variant};
+use crate::harness::{Replica, Setup, column, protected, replica, says};
+
+const WEB: &str = "/v1/snapshots/web";
+const STAGED: &str = "/v1/snapshots/web?rollout=1,25%25&bake=1m";
+const ROLLOUT: &str = "/v1/snapshots/web/rollout";
+const POLICY: &str = "/v1/snapshots/web/rollout/policy";
+
+/// Version 1 is `variant(1)`, and `variant(2)` is being rolled out. Returns the first one's hash.
+async fn begin(api: &Replica) -> Value {
+    let hash = api.put(WEB, variant(1)).expect(201).await["hash"].clone();
+    let reply = api.put(STAGED, variant(2)).expect(200).await;
+    assert_eq!([&reply["staged"], &reply["rollout"]["state"]], [&json!(true), &json!("running")]);
+    hash
+}
+
+async fn steer(api: &Replica, verb: &str, status: u16) -> Value {
+    api.post(&format!("{ROLLOUT}/{verb}"), "").expect(status).await
+}
+
+async fn state(api: &Replica) -> Value {
+    api.get(ROLLOUT).expect(200).await["state"].clone()
+}
+
+#[tokio::test]
+async fn commands_move_a_rollout_and_are_audited() {
+    let api = replica().await;
+    api.get(ROLLOUT).expect(404).await;
+    let good = begin(&api).await;
+    let rollout = api.get(ROLLOUT).expect(200).await;
+    let policy =
+        json!({"waves": ["1", "25%", "100%"], "bake": "1m", "patience": "1m", "tolerate": "0%"});
+    assert_eq!(rollout["policy"], policy);
+    assert_eq!([&rollout["version"], &rollout["last_good_version"], &rollout["wave"]], [2, 1, 0]);
+    assert_eq!(api.get("/v1/snapshots").expect(200).await["snapshots"][0]["rollout"], "running");
+
+    for (verb, state) in [("pause", "paused"), ("pause", "paused"), ("resume", "running")] {
+        assert_eq!(steer(&api, verb, 200).await["state"], state);
+    }
+    steer(&api, "pause?next=true", 400).await;
+    api.post(&format!("{ROLLOUT}/abort"), "").header("if-match", "1").expect(412).await;
+    let aborted = steer(&api, "abort?author=ada&message=no", 200).await;
+    assert_eq!([&aborted["state"], &aborted["cause"]], ["aborted", "operator"]);
+    let undo = api.get(WEB).expect(200).await;
+    assert_eq!([&undo["version"], &undo["hash"]], [&aborted["undo_version"], &good]);
+    assert_eq!(undo["message"], r#"Undo version 2, back to 1: it was aborted by "ada": no"#);
+    assert!(matches!(rollouts::standing(&api.store.view(), "web"), Some(Standing::Undone { .. })));
+    for verb in ["pause", "resume", "promote", "abort"] {
+        assert!(says(&steer(&api, verb, 409).await["detail"], "it is aborted"));
+    }
+    assert!(says(&api.post(&format!("{WEB}/rollback"), "").expect(409).await["detail"], "undone"));
+
+    api.put(STAGED, variant(3)).expect(200).await;
+    let promoted = steer(&api, "promote", 200).await;
+    assert_eq!(promoted["state"], "completed");
+    assert_eq!(column(&promoted["waves"], "state"), json!(["skipped", "skipped", "skipped"]));
+    assert_eq!(rollouts::standing(&api.store.view(), "web"), None);
+    let actions = column(&api.get("/v1/audit?limit=5").expect(200).await["entries"], "action");
+    let expected =
+        ["rollout.promote", "snapshot.put", "rollout.abort", "rollout.resume", "rollout.pause"];
+    assert_eq!(actions, json!(expected));
+}
+
+#[tokio::test]
+async fn every_write_during_a_rollout_has_its_result() {
+    let api = replica().await;
+    begin(&api).await;
+    let same = api.put(WEB, variant(2)).expect(200).await;
+    assert_eq!([&same["changed"], &same["staged"]], [false, true]);
+    for refused in
+        [api.put(WEB, variant(3)), api.put(STAGED, variant(3)), api.patch(WEB, variant(3))]
+    {
+        assert_eq!(refused.expect(409).await["type"], "urn:chancery:problem:rollout");
+    }
+    let look = api.put(&format!("{WEB}?dry_run=true"), variant(3)).expect(200).await;
+    assert!(says(&look["warnings"][0], "would be refused"));
+    api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
+    assert_eq!(state(&api).await, "running");
+
+    let rollback = format!("{WEB}/rollback");
+    let endings = [
+        (api.put(WEB, variant(1)), true),
+        (api.post(&rollback, ""), true),
+        (api.put(&format!("{WEB}?rollout=none"), variant(9)), false),
+        (api.post(&rollback, r#"{"version": 1}"#), false),
+    ];
+    for (n, (write, undoes)) in (10..).zip(endings) {
+        let reply = write.expect(200).await;
+        let rollout = api.get(ROLLOUT).expect(200).await;
+        assert_eq!([&rollout["state"], &reply["staged"]], [&json!("aborted"), &Value::Null]);
+        assert_eq!(rollout["undo_version"] == reply["version"], undoes, "{rollout}");
+        api.put(STAGED, variant(n)).expect(200).await;
+    }
+
+    api.delete(WEB).expect(200).await;
+    let first = api.put(STAGED, variant(1)).expect(201).await;
+    assert!(first["staged"].is_null() && says(&first["warnings"][0], "first version"));
+    api.get(ROLLOUT).expect(404).await;
+}
+
+#[tokio::test]
+async fn the_last_good_version_is_pinned_and_comes_back_whole_past_the_guards() {
+    let settings = Settings { history_limit: 1, ..Settings::default() };
+    let api = Setup { settings, ..Setup::default() }.one().await;
+    let good = file([cluster("kept", 1), cluster("changed", 1), cluster("removed", 1)]);
+    let good = api.put(&format!("{WEB}?external_cluster=x"), good).expect(201).await;
+    let more = (0..20).map(|n| cluster(&format!("added-{n}"), 1));
+    api.put(STAGED, file(more.chain([cluster("kept", 1), cluster("changed", 2)])))
+        .expect(200)
+        .await;
+    api.get(&format!("{WEB}/versions/1")).expect(200).await;
+    assert_eq!(rollouts::last_good(&api.store.view(), "web").unwrap().len(), 3);
+
+    steer(&api, "abort", 200).await;
+    let now = api.get(WEB).expect(200).await;
+    assert_eq!([&now["hash"], &now["external_clusters"]], [&good["hash"], &json!(["x"])]);
+    api.get(&format!("{WEB}/versions/1")).expect(404).await;
+    assert_eq!(layout::resource_count(&api.store.view().records[&rollouts::key("web")]), 0);
+}
+
+#[tokio::test]
+async fn a_policy_stages_later_versions_but_not_rollbacks() {
+    let api = replica().await;
+    api.get(POLICY).expect(404).await;
+    let policy =
+        api.put(POLICY, "waves: [1, 'region:eu']\nbake: 5m\ntolerate: 2%").expect(200).await;
+    assert_eq!(policy["waves"], json!(["1", "region:eu", "100%"]));
+    assert_eq!(api.put(POLICY, policy.to_string()).expect(200).await, policy);
+    assert_eq!(api.get(POLICY).expect(200).await, policy);
+    api.put("/v1/snapshots/%40gateway%2Fa%2Fb/rollout/policy", "waves: 1").expect(200).await;
+
+    api.put(WEB, variant(1)).expect(201).await;
+    let staged = api.patch(&format!("{WEB}?bake=1s"), variant(2)).expect(200).await;
+    assert_eq!(
+        [&staged["rollout"]["policy"]["bake"], &staged["rollout"]["policy"]["tolerate"]],
+        ["1s", "2%"]
+    );
+    steer(&api, "promote", 200).await;
+    assert!(api.post(&format!("{WEB}/rollback"), "").expect(200).await["staged"].is_null());
+    assert!(
+        api.put(&format!("{WEB}?rollout=none"), variant(3)).expect(200).await["staged"].is_null()
+    );
+    api.delete(POLICY).expect(200).await;
+    assert!(api.put(WEB, variant(4)).expect(200).await["staged"].is_null());
+}
+
+#[tokio::test]
+async fn bad_waves_are_refused_and_change_nothing() {
+    let api = replica().await;
+    api.put(WEB, variant(1)).expect(201).await;
+    let queries = [
+        ("rollout=", 400),
+        ("rollout=5,2", 400),
+        ("rollout=25%", 400),
+        ("rollout=1&bake=soon", 400),
+        ("rollout=1&tolerate=2", 400),
+        ("rollout=1&patience=0s", 422),
+        ("bake=1s", 422),
+    ];
+    for (query, status) in queries {
+        api.put(&format!("{WEB}?{query}"), variant(2)).expect(status).await;
+    }
+    for body in
+        ["", "waves: []", "waves: none", "waves: {}", "{waves: 1, bake: 5}", "{waves: 1, wave: 2}"]
+    {
+        api.put(POLICY, body).expect(422).await;
+    }
+    assert_eq!(api.store.view().revision, 1);
+}
+
+#[tokio::test]
+async fn a_freeze_lets_a_rollout_stop_but_not_go_on() {
+    let api = replica().await;
+    begin(&api).await;
+    api.put("/v1/freeze", "").expect(200).await;
+    steer(&api, "pause", 200).await;
+    for verb in ["resume", "promote", "promote?next=true"] {
+        assert_eq!(steer(&api, verb, 409).await["type"], "urn:chancery:problem:frozen");
+    }
+    assert_eq!(steer(&api, "abort", 200).await["state"], "aborted");
+}
+
+#[tokio::test]
+async fn the_list_is_paged_and_keeps_to_a_tokens_snapshots() {
+    let root = protected(&["a"]).await.remove(0);
+    for name in ["bank", "shop-eu", "shop-us"] {
+        root.put(&format!("/v1/snapshots/{name}"), variant(1)).expect(201).await;
+        root.put(&format!("/v1/snapshots/{name}?rollout=1"), variant(2)).expect(200).await;
+    }
+    let shop = root.holder("shop", "write", &["shop"]).await;
+    shop.post("/v1/snapshots/shop-us/rollout/pause", "").expect(200).await;
+    for (query, names, next) in [
+        ("limit=1", json!(["shop-eu"]), json!("shop-eu")),
+        ("after=shop-eu", json!(["shop-us"]), Value::Null),
+        ("state=running", json!(["shop-eu"]), Value::Null),
+    ] {
+        let page = shop.get(&format!("/v1/rollouts?{query}")).expect(200).await;
+        assert_eq!((column(&page["rollouts"], "name"), &page["next"]), (names, &next));
+    }
+}
+
+#[tokio::test]
+async fn none_starts_while_a_member_would_ignore_it() {
+    let replicas = Setup::default().cluster(&["a", "b"]).await;
+    let api = &replicas[0];
+    api.put(WEB, variant(1)).expect(201).await;
+    let unknown = |_| Box::pin(async { Err("nothing answers the topic".to_owned()) }) as _;
+    replicas[1].store.answer("rollout.progress.v1", Arc::new(unknown));
+    assert!(says(&api.put(STAGED, variant(2)).expect(409).await["detail"], r#"member "b""#));
+    assert_eq!(api.put(WEB, variant(2)).expect(200).await["version"], 2);
+}
+
+#[tokio::test]
+async fn the_stored_state_is_read_for_good_and_a_newer_one_is_refused_by_name() {
+    const STORED: &str = r#"{"phase":"paused","policy":{"waves":["1","100%"],"bake":"1m","patience":"1m",
+        "tolerate":"0%"},"version":2,"hash":"h2","author":"ada","started_ms":1,"epoch":1,"last_good":{"version":1,
+        "revision":1,"hash":"h1","external_clusters":[],"revisions":{"cluster":1}},"waves":[{"time_ms":2,"proxies":1,
+        "sample":["p"],"baseline":{"own":SAMPLE,"others":SAMPLE,"controlled":true},"verdict":"passed",
+        "counts":{"accepted":1,"requests":[9,0]}}],"waved_through":false,"ended_ms":null,"ending":null,
+        "undo_version":null}"#;
+    const SAMPLE: &str = r#"{"proxies":1,"seconds":3.0,"successes":9.0,"errors":0.0,"rate":3.0,
+        "clusters":{"a":3.0},"burstiness":1.0}"#;
+    let api = replica().await;
+    begin(&api).await;
+    let store = async |format: char| {
+        let meta = Some(format!("{format}{}", STORED.replace("SAMPLE", SAMPLE)).into());
+        let edit = Op::Edit {
+            key: rollouts::key("web"),
+            puts: vec![],
+            removes: vec![],
+            meta,
+            version: None,
+        };
+        api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
+    };
+    store('\x01').await;
+    assert_eq!(api.get(ROLLOUT).expect(200).await["waves"][0]["traffic"]["successes"], 9);
+    store('\x02').await;
+    let refusal = rollouts::read(&api.store.view(), "web").err().unwrap().to_string();
+    assert!(refusal.contains("format 2, and this release reads 1"), "{refusal}");
+}

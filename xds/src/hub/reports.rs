@@ -1,0 +1,196 @@
+//! Streams of the load reporting service, and what they have lately reported.
+//!
+//! Envoy puts its whole node, some 60 KB, into every report. So a proxy is asked to report only while a rollout of its
+//! snapshot is being watched, and less often the more proxies do.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::keys;
+use crate::model::World;
+use crate::names::Name;
+use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::wire::Node;
+
+/// How long proxies go on reporting after the last survey. It outlasts a change of leader.
+const LEASE: Micros = 20 * SECOND;
+/// What one replica asks for in all.
+const REPORTS_A_SECOND: usize = 256;
+const MAX_KEPT: usize = 16 * REPORTS_A_SECOND;
+
+/// A proxy's upstream requests over some time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub millis: u64,
+    pub successes: u64,
+    /// Answers of 5xx, failures to connect, and requests that a circuit breaker dropped.
+    pub errors: u64,
+    /// The successes of the busiest clusters.
+    pub clusters: Vec<(String, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadReport {
+    pub id: String,
+    /// How long ago it arrived.
+    pub age_ms: u64,
+    pub traffic: Traffic,
+}
+
+pub struct Reporter {
+    pub node: Node,
+    pub opened: Micros,
+    pub changed: Notify,
+    pub dismissed: AtomicBool,
+    order: Mutex<Order>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Order {
+    pub every_seconds: u64,
+    pub until: Micros,
+}
+
+impl Reporter {
+    pub fn new(node: Node, opened: Micros) -> Reporter {
+        let (changed, dismissed, order) = Default::default();
+        Reporter { node, opened, changed, dismissed, order }
+    }
+
+    pub fn order(&self, now: Micros) -> Option<Order> {
+        Some(*self.order.lock()).filter(|order| order.until > now)
+    }
+}
+
+#[derive(Default)]
+pub struct Reports {
+    next_id: u64,
+    /// Under both the node's id and its cluster.
+    reporters: BTreeMap<(Name, u64), Arc<Reporter>>,
+    /// For each watched snapshot, how many report and until when.
+    leases: HashMap<Name, (usize, Micros)>,
+    /// Oldest first, each with its time, which no two share.
+    kept: VecDeque<(Micros, Name, String, Traffic)>,
+}
+
+impl Reports {
+    pub fn add(&mut self, reporter: &Arc<Reporter>) -> u64 {
+        self.next_id += 1;
+        self.reporters.extend(keys(self.next_id, &reporter.node).map(|it| (it, reporter.clone())));
+        self.next_id
+    }
+
+    pub fn remove(&mut self, id: u64, node: &Node) {
+        keys(id, node).for_each(|key| _ = self.reporters.remove(&key));
+    }
+
+    pub fn record(&mut self, snapshot: Name, id: &str, traffic: Traffic, now: Micros) {
+        if self.kept.len() == MAX_KEPT {
+            self.kept.pop_front();
+        }
+        let at = self.kept.back().map_or(now, |(last, ..)| now.max(last + 1));
+        self.kept.push_back((at, snapshot, id.to_owned(), traffic));
+    }
+
+    /// Has the snapshot's Envoys report for a while. Returns their ids, and the seconds between reports.
+    pub fn order(&mut self, snapshot: &Name, world: &World, now: Micros) -> (Vec<String>, u64) {
+        let named = self.reporters.range((snapshot.clone(), 0)..=(snapshot.clone(), u64::MAX));
+        // gRPC leaves out reports without traffic, so its silence could not be told from a hang.
+        let gets_it = |reporter: &&Arc<Reporter>| {
+            reporter.node.is_envoy()
+                && world
+                    .target(&reporter.node)
+                    .is_some_and(|target| target.snapshot.name == *snapshot)
+        };
+        let reporters: Vec<_> = named.map(|(_, reporter)| reporter).filter(gets_it).collect();
+        self.leases.retain(|_, (_, until)| *until > now);
+        self.leases.insert(snapshot.clone(), (reporters.len(), now + LEASE));
+        let in_all: usize = self.leases.values().map(|(count, _)| count).sum();
+        // A new order starts Envoy's period afresh, so it must not change with every proxy that comes or goes.
+        let every_seconds = in_all.div_ceil(REPORTS_A_SECOND).next_power_of_two() as u64;
+        for reporter in &reporters {
+            let order = Order { every_seconds, until: now + LEASE };
+            let old = std::mem::replace(&mut *reporter.order.lock(), order);
+            if old.every_seconds != every_seconds || old.until <= now {
+                reporter.changed.notify_one();
+            }
+        }
+        (reporters.iter().map(|reporter| reporter.node.id.clone()).collect(), every_seconds)
+    }
+
+    /// The snapshot's reports past `cursor`, and the cursor to ask with next time. Without one it starts from now.
+    pub fn since(
+        &self,
+        snapshot: &str,
+        cursor: Option<u64>,
+        now: Micros,
+    ) -> (Vec<LoadReport>, u64) {
+        let end = self.kept.back().map_or(0, |(at, ..)| *at);
+        // One that lies ahead is from before this process started.
+        let cursor = cursor.map_or(end, |cursor| if cursor > end { 0 } else { cursor });
+        let fresh = self.kept.range(self.kept.partition_point(|(at, ..)| *at <= cursor)..);
+        let reports = fresh.filter(|(_, of, ..)| **of == *snapshot).map(|(at, _, id, traffic)| {
+            let age_ms = now.saturating_sub(*at) / MILLISECOND;
+            LoadReport { id: id.clone(), age_ms, traffic: traffic.clone() }
+        });
+        (reports.collect(), end)
+    }
+
+    /// Ends at most `limit` of the streams that were open at `opened_by`.
+    pub fn dismiss(&self, opened_by: Micros, limit: usize) {
+        let is_due =
+            |it: &&Arc<Reporter>| it.opened <= opened_by && !it.dismissed.swap(true, Relaxed);
+        self.reporters.values().filter(is_due).take(limit).for_each(|it| it.changed.notify_one());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Snapshot, Table};
+
+    #[test]
+    fn each_report_is_handed_over_once_and_few_are_kept() {
+        let mut reports = Reports::default();
+        let ids = |(found, _): (Vec<LoadReport>, u64)| -> Vec<String> {
+            found.into_iter().map(|it| it.id).collect()
+        };
+        reports.record("web".into(), "old", Traffic::default(), 5);
+        let (found, cursor) = reports.since("web", None, 5);
+        assert_eq!(found, []);
+        for (snapshot, id) in [("web", "a"), ("other", "b"), ("web", "c")] {
+            reports.record(snapshot.into(), id, Traffic::default(), 5);
+        }
+        assert_eq!(ids(reports.since("web", Some(cursor), 5)), ["a", "c"]);
+        let (_, cursor) = reports.since("web", Some(cursor), 5);
+        assert_eq!(reports.since("web", Some(cursor), 5).0, []);
+        (0..2 * MAX_KEPT).for_each(|_| reports.record("web".into(), "d", Traffic::default(), 6));
+        assert_eq!(reports.since("web", Some(u64::MAX), 6).0.len(), MAX_KEPT);
+    }
+
+    #[test]
+    fn only_a_watched_snapshot_reports_and_a_large_fleet_seldom() {
+        let (mut reports, mut world) = (Reports::default(), World::default());
+        let mut fleet = |name: &str, size: usize| {
+            let tables = std::array::from_fn(|_| Table::empty());
+            let snapshot = Snapshot::new(name.into(), 1, 1, tables, &[], Default::default());
+            world.snapshots.insert(name.into(), Arc::new(snapshot));
+            let reporter = |n| Arc::new(Reporter::new(Node::named(&format!("{name}{n}"), name), 0));
+            let all: Vec<_> = (0..size).map(reporter).collect();
+            all.iter().for_each(|reporter| _ = reports.add(reporter));
+            all[0].clone()
+        };
+        let (small, large) = (fleet("small", 3), fleet("large", 5000));
+        assert_eq!(reports.order(&"small".into(), &world, SECOND).1, 1);
+        assert!(small.order(SECOND).is_some() && large.order(SECOND).is_none());
+        assert!(small.order(SECOND + LEASE).is_none());
+        let (ids, every_seconds) = reports.order(&"large".into(), &world, SECOND);
+        assert_eq!((ids.len(), every_seconds), (5000, 32));
+    }
+}

@@ -1,0 +1,197 @@
+//! Drives one stream of the load reporting service.
+//!
+//! It shares its connection with the proxy's discovery stream, so however it ends, the connection stays.
+
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use chancery_net::Stage;
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::HeaderMap;
+use tonic::Status;
+
+use super::call::{grpc_response, trailers};
+use super::framing::Framer;
+use super::{Client, Server};
+use crate::access;
+use crate::admission::Refusal;
+use crate::hub::{Dismissal, Hub, Reporter};
+use crate::stream::StreamError;
+use crate::time::{MILLISECOND, Micros, micros};
+use crate::wire::load::{Interval, LoadStatsResponse, read_load};
+use crate::wire::{Node, response};
+
+pub const SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
+/// The protocol cannot say "do not report", only "no clusters, and seldom".
+const QUIET_SECONDS: u64 = 24 * 3600;
+
+pub fn is_path(path: &str) -> bool {
+    path.strip_prefix('/').and_then(|it| it.strip_prefix(SERVICE)) == Some("/StreamLoadStats")
+}
+
+pub async fn serve(
+    server: &Server,
+    client: &Client,
+    body: RecvStream,
+    mut respond: SendResponse<Bytes>,
+) {
+    let mut call = Call::new(&server.hub, client);
+    let admitted = tokio::select! {
+        admitted = call.admit() => admitted,
+        _ = poll_fn(|task| respond.poll_reset(task)) => return,
+    };
+    if let Err(refusal) = admitted {
+        let status = Status::resource_exhausted(refusal.to_string());
+        return drop(respond.send_response(grpc_response(trailers(&status)), true));
+    }
+    let Ok(mut send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
+        return;
+    };
+    if let Err(status) = call.run(server, body, &mut send).await {
+        let _ = send.send_trailers(trailers(&status));
+    }
+}
+
+struct Call<'a> {
+    hub: &'a Hub,
+    client: &'a Client,
+    /// How many streams there were before it.
+    place: usize,
+    framer: Framer,
+    reporter: Option<(u64, Arc<Reporter>)>,
+    /// When the present report began to be gathered.
+    period_began: Micros,
+}
+
+impl<'a> Call<'a> {
+    fn new(hub: &'a Hub, client: &'a Client) -> Call<'a> {
+        let place = hub.load_streams.fetch_add(1, Relaxed);
+        Call { hub, client, place, framer: Framer::default(), reporter: None, period_began: 0 }
+    }
+
+    /// The limits of discovery streams, counted apart, so that reports never take a proxy's place or turn.
+    async fn admit(&self) -> Result<(), Refusal> {
+        let hub = self.hub;
+        if self.place >= hub.options.max_streams {
+            return Err(Refusal::Full);
+        }
+        let start = hub.load_pace.lock().reserve(hub.clock.at(), hub.overloaded.load(Relaxed));
+        tokio::time::sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
+        Ok(())
+    }
+
+    /// Returns `Ok` if the client is gone.
+    async fn run(
+        &mut self,
+        server: &Server,
+        mut body: RecvStream,
+        send: &mut SendStream<Bytes>,
+    ) -> Result<(), Status> {
+        let (hub, mut told, mut awaited) = (self.hub, None, None);
+        loop {
+            let (now, reporter) = (hub.clock.at(), self.reporter.clone().map(|(_, it)| it));
+            let order = reporter.as_ref().and_then(|it| it.order(now));
+            if let Some(reporter) = &reporter {
+                if reporter.dismissed.load(Relaxed) {
+                    return Err(Status::unavailable(Dismissal::OutOfTouch.to_string()));
+                }
+                let seconds = order.map_or(QUIET_SECONDS, |order| order.every_seconds);
+                if told.replace(seconds) != Some(seconds) {
+                    let interval = Some(Interval { seconds, nanos: 0 });
+                    let message =
+                        LoadStatsResponse { interval, send_all_clusters: order.is_some() };
+                    self.period_began = now;
+                    if send.send_data(response::frame(&message), false).is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            let overdue = (reporter.is_none() || !self.framer.is_between_messages())
+                .then(|| *awaited.get_or_insert(now) + micros(server.port.idle()));
+            if overdue.is_some_and(|at| at <= now) {
+                server.port.count_timeout(Stage::Request);
+                return Err(Status::deadline_exceeded("a whole report did not arrive in time"));
+            }
+            let alarm = async {
+                match overdue.into_iter().chain(order.map(|order| order.until)).min() {
+                    Some(at) => Box::pin(tokio::time::sleep_until(hub.clock.instant(at))).await,
+                    None => pending().await,
+                }
+            };
+            let ordered = async {
+                match &reporter {
+                    Some(reporter) => reporter.changed.notified().await,
+                    None => pending().await,
+                }
+            };
+            let chunk = tokio::select! {
+                chunk = body.data() => chunk,
+                () = alarm => continue,
+                () = ordered => continue,
+                () = hub.stopping.cancelled() => {
+                    return Err(Status::unavailable(Dismissal::Stopping.to_string()));
+                }
+            };
+            let Ok(chunk) = chunk.ok_or(Status::ok(""))? else { return Ok(()) };
+            let _ = body.flow_control().release_capacity(chunk.len());
+            let mut framer = std::mem::take(&mut self.framer);
+            let fed = framer.feed(&chunk, &hub.buffered, |message| {
+                awaited = None;
+                self.take(message)
+            });
+            self.framer = framer;
+            fed?;
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn take(&mut self, message: &[u8]) -> Result<(), Status> {
+        let (hub, now) = (self.hub, self.hub.clock.at());
+        let (node, mut traffic) = read_load(message).map_err(StreamError::from)?;
+        let reporter = match &self.reporter {
+            Some((_, reporter)) => reporter.clone(),
+            None => {
+                let node = Node::parse(node.unwrap_or_default()).map_err(StreamError::from)?;
+                if node.id.is_empty() && node.cluster.is_empty() {
+                    return Err(StreamError::NoNode.into());
+                }
+                Arc::new(Reporter::new(node, now))
+            }
+        };
+        let target = hub.world().target(&reporter.node);
+        access::check(self.client.identity.as_deref(), &reporter.node, target.as_ref())
+            .inspect_err(|_| hub.metrics.denied.inc())
+            .map_err(|denied| Status::permission_denied(denied.to_string()))?;
+        if self.reporter.is_none() {
+            self.reporter = Some((hub.reports.lock().add(&reporter), reporter));
+            return Ok(());
+        }
+        let waited = now - std::mem::replace(&mut self.period_began, now);
+        if traffic.millis == 0 {
+            traffic.millis = waited / MILLISECOND;
+        }
+        if let Some(target) = target.filter(|_| reporter.order(now).is_some()) {
+            hub.metrics.load_reports.inc();
+            hub.reports.lock().record(
+                target.snapshot.name.clone(),
+                &reporter.node.id,
+                traffic,
+                now,
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let Some((id, reporter)) = &self.reporter {
+            self.hub.reports.lock().remove(*id, &reporter.node);
+        }
+        self.framer.release(&self.hub.buffered);
+        self.hub.load_streams.fetch_sub(1, Relaxed);
+    }
+}
