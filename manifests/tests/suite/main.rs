@@ -1,6 +1,7 @@
 //! The crate through its public functions.
 
 mod endpoints;
+mod gateway;
 mod golden;
 mod reading;
 

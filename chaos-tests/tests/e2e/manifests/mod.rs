@@ -5,8 +5,11 @@
 
 mod client;
 mod echo;
+mod gateway_http;
+mod gateway_tls;
 mod objects;
 mod pki;
+mod public_files;
 mod world;
 
 use self::client::Call;
