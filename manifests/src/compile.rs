@@ -54,11 +54,9 @@ pub(crate) struct Translation {
 pub(crate) fn translate(objects: &Objects, wanted: &BTreeSet<Role>) -> Translation {
     let mut statuses = Statuses::default();
     let services = Services::new(objects, &mut statuses);
-    let gateway::Translation { proxies: mut gateways, mut claims } =
+    let gateway::Translation { proxies: mut gateways, claims } =
         gateway::translate(objects, &services, &mut statuses);
-    let istio = istio::translate(objects, &services, wanted, &mut statuses);
-    gateways.extend(istio.proxies);
-    claims.extend(istio.claims);
+    gateways.extend(istio::translate(&services, wanted, &mut statuses));
     let has_sidecars = wanted.iter().any(|role| matches!(role, Role::Sidecar(_)));
     let mesh = Mesh::new(&services, claims, has_sidecars, &mut statuses);
     Translation { gateways, mesh, statuses }
@@ -115,11 +113,8 @@ impl Compiler {
         roles.extend(wanted.iter().cloned());
         for role in roles {
             let Role::Sidecar(namespace) = &role else { continue };
-            if let Some(built) =
-                last.remove(&role).or_else(|| Some(self.build(&mesh.proxy(namespace)?)))
-            {
-                self.sidecars.insert(role, built);
-            }
+            let built = last.remove(&role).unwrap_or_else(|| self.build(&mesh.proxy(namespace)));
+            self.sidecars.insert(role, built);
         }
         self.mesh = mesh;
     }

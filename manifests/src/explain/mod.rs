@@ -33,7 +33,7 @@ pub fn explain(
     let request = Seen::of(request).map_err(ExplainError::Request)?;
     let mut translation = translate(objects, &BTreeSet::from([role.clone()]));
     let proxy = match role {
-        Role::Sidecar(namespace) => translation.mesh.proxy(namespace),
+        Role::Sidecar(namespace) => Some(translation.mesh.proxy(namespace)),
         _ => translation.gateways.remove(role),
     };
     let proxy = proxy.ok_or_else(|| ExplainError::NoSuchRole(role.clone()))?;

@@ -1,43 +1,160 @@
-//! Istio's Gateways and VirtualServices to the route model.
+//! Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
 
+mod attach;
+mod place;
+mod plan;
+mod proxy;
+mod routes;
+mod server;
 pub mod spec;
+mod streams;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::spec::{DestinationRule, ServiceEntry, WorkloadEntry};
-use crate::mesh::Claim;
-use crate::model::Proxy;
-use crate::services::Services;
-use crate::status::Statuses;
-use crate::{Objects, Role};
+use self::attach::Front;
+pub use self::place::Place;
+pub use self::routes::{default_route, routes};
+pub use self::spec::{DestinationRule, Gateway, ServiceEntry, VirtualService, WorkloadEntry};
+use self::spec::{Labels, gateway_named};
+pub use self::streams::{Stream, note_hidden, streams};
+use crate::model::{HashMap, Proxy};
+use crate::services::{Services, report};
+use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
+use crate::{Object, Role};
 
-#[derive(Default)]
-pub struct Translation {
-    /// One for each Gateway's selector, and for each wanted set of labels that satisfies one.
-    pub proxies: BTreeMap<Role, Proxy>,
-    /// The VirtualServices that apply in the mesh.
-    pub claims: Vec<Claim>,
-}
-
+/// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
-    _objects: &Objects,
-    _services: &Services<'_>,
-    _wanted: &BTreeSet<Role>,
-    _statuses: &mut Statuses,
-) -> Translation {
-    Translation::default()
+    services: &Services<'_>,
+    wanted: &BTreeSet<Role>,
+    statuses: &mut Statuses,
+) -> BTreeMap<Role, Proxy> {
+    let gateways = services.objects.oldest_first::<Gateway>();
+    let mut fronts: Vec<_> = gateways
+        .iter()
+        .map(|(object, spec)| Front::new(services, object, spec, statuses))
+        .collect();
+    let places = (gateways.iter().enumerate())
+        .map(|(at, (it, _))| ((&*it.id.namespace, &*it.id.name), at))
+        .collect();
+    let virtual_services = services.objects.oldest_first::<VirtualService>();
+    for (rank, &(object, spec)) in virtual_services.iter().enumerate() {
+        statuses.of(object).conditions = report::sound();
+        let plan = spec.plan();
+        plan.cautions.iter().for_each(|it| statuses.note(&object.id, it.clone()));
+        for fault in &plan.faults {
+            let message = format!("{}: {}", fault.field, fault.message);
+            statuses.note(
+                &object.id,
+                Condition::new("PartiallyInvalid", true, "UnsupportedValue", message),
+            );
+        }
+        bind(services, (rank, object, spec), &mut fronts, &places, statuses);
+    }
+    note_idle_delegates(services, &virtual_services, statuses);
+    proxies(&fronts, wanted, statuses)
 }
 
-#[derive(serde::Deserialize)]
-pub struct Gateway {}
-
-impl crate::object::Spec for Gateway {
-    const KIND: crate::Kind = crate::Kind::IstioGateway;
+/// Attaches a VirtualService to each Gateway that it names. `places` finds one in `fronts` by namespace and name.
+fn bind(
+    services: &Services<'_>,
+    (rank, object, spec): (usize, &Object, &VirtualService),
+    fronts: &mut [Front<'_>],
+    places: &HashMap<(&str, &str), usize>,
+    statuses: &mut Statuses,
+) {
+    let id = &object.id;
+    let named: BTreeSet<_> =
+        spec.gateways.iter().filter_map(|it| gateway_named(it, &id.namespace)).collect();
+    let (mut refusals, mut is_served) = (Vec::new(), spec.is_for_mesh());
+    for &(namespace, name) in &named {
+        let outcome = match places.get(&(namespace, name)) {
+            Some(at) => fronts[*at].attach(services, (rank, object, spec), statuses),
+            None => {
+                Err(("NoMatchingParent", format!("there is no Istio Gateway {namespace}/{name}")))
+            }
+        };
+        is_served |= outcome == Ok(true);
+        refusals.extend(outcome.err());
+    }
+    if named.is_empty() || (is_served && refusals.is_empty()) {
+        return;
+    }
+    let is_accepted = spec.is_for_mesh() || refusals.len() < named.len();
+    for (reason, message) in refusals {
+        statuses.note(
+            id,
+            Condition::new(
+                if is_accepted { RESOLVED_REFS } else { ACCEPTED },
+                false,
+                reason,
+                message,
+            ),
+        );
+    }
+    if !is_served {
+        statuses.note(id, Condition::new(PROGRAMMED, false, "Invalid", "no Gateway serves it"));
+    }
+    if !is_accepted {
+        Place::in_mesh(services, &id.namespace, 0).probe(object, spec, statuses);
+    }
 }
 
-#[derive(serde::Deserialize)]
-pub struct VirtualService {}
+fn note_idle_delegates(
+    services: &Services<'_>,
+    all: &[(&Object, &VirtualService)],
+    statuses: &mut Statuses,
+) {
+    let mut used = BTreeSet::new();
+    for (root, spec) in all {
+        let named = spec.http.iter().filter_map(|rule| rule.delegate.as_ref());
+        used.extend(
+            named
+                .flat_map(|it| routes::find_delegate(services.objects, root, it))
+                .map(|(it, _)| &it.id),
+        );
+    }
+    for (object, _) in
+        all.iter().filter(|(object, spec)| spec.is_delegate() && !used.contains(&object.id))
+    {
+        let message = "it has no hosts, and no VirtualService delegates to it".to_owned();
+        report::refuse(statuses, object, "NoMatchingParent", message);
+    }
+}
 
-impl crate::object::Spec for VirtualService {
-    const KIND: crate::Kind = crate::Kind::VirtualService;
+fn proxies(
+    fronts: &[Front<'_>],
+    wanted: &BTreeSet<Role>,
+    statuses: &mut Statuses,
+) -> BTreeMap<Role, Proxy> {
+    let mut by_selector: BTreeMap<&Labels, Vec<usize>> = BTreeMap::new();
+    for (at, front) in fronts.iter().enumerate() {
+        by_selector.entry(&front.spec.selector).or_default().push(at);
+    }
+    let mut by_first_label: HashMap<_, Vec<_>> = HashMap::default();
+    for (selector, places) in &by_selector {
+        by_first_label.entry(selector.first_key_value()).or_default().push((*selector, places));
+    }
+    let asked = wanted
+        .iter()
+        .filter_map(|role| if let Role::Selector(labels) = role { Some(labels) } else { None });
+    let all: BTreeSet<_> =
+        by_selector.keys().copied().chain(asked).filter(|it| !it.is_empty()).collect();
+    let mut proxies = BTreeMap::new();
+    for labels in all {
+        let candidates = labels
+            .iter()
+            .map(Some)
+            .chain([None])
+            .filter_map(|it| by_first_label.get(&it))
+            .flatten();
+        let fitting = candidates.filter(|(selector, _)| {
+            selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+        });
+        let places: BTreeSet<_> = fitting.flat_map(|(_, places)| places.iter()).collect();
+        let selecting: Vec<_> = places.into_iter().map(|at| &fronts[*at]).collect();
+        if !selecting.is_empty() {
+            proxies.insert(Role::Selector(labels.clone()), proxy::proxy(&selecting, statuses));
+        }
+    }
+    proxies
 }

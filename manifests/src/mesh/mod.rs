@@ -1,26 +1,30 @@
 //! What sidecars are sent: every service, with the routes that claim it.
 
+mod contest;
+mod hosts;
+mod report;
+mod sidecar;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::ObjectId;
+use self::contest::Contest;
+use crate::istio::VirtualService;
 use crate::model::{Proxy, Route};
 use crate::services::Services;
 use crate::status::Statuses;
+use crate::{Kind, Object, ObjectId, Objects};
 
-/// The port of a sidecar's HTTP proxy.
-pub const PROXY_PORT: u16 = 15002;
-
-/// Routes that take the place of a service's default one.
+/// Routes of the Gateway API that take the place of a service's default one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
-    /// One VirtualService, or the Gateway API routes that were merged. The oldest comes first.
+    /// The routes that were merged. The oldest comes first.
     pub objects: Vec<ObjectId>,
     /// When the oldest was created.
     pub created_ms: u64,
     /// Fully qualified.
     pub host: String,
-    /// `None` for all of the service's ports.
+    /// `None` for all of the service's ports that have no claim of their own.
     pub port: Option<u16>,
     /// If set, only that namespace's sidecars get the routes, and there they go before any other claim.
     pub only_for: Option<Arc<str>>,
@@ -29,28 +33,72 @@ pub struct Claim {
 }
 
 /// Equal meshes give equal proxies, so that sidecars cost nothing when only a gateway's route changes.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Mesh {}
+#[derive(Debug, Default)]
+pub struct Mesh {
+    objects: Objects,
+    /// Those of `objects` that can bear on a sidecar, beside the ones that made the claims.
+    basis: Vec<Arc<Object>>,
+    claims: Vec<Claim>,
+    namespaces: BTreeSet<String>,
+}
+
+impl PartialEq for Mesh {
+    fn eq(&self, other: &Mesh) -> bool {
+        self.basis == other.basis && self.claims == other.claims
+    }
+}
 
 impl Mesh {
-    /// Settles the claims, and tells the losers. `has_sidecars` says whether any namespace is wanted beside those of
-    /// [`Mesh::namespaces`]; if there is none at all, this should cost nothing.
+    /// Tells the routes that lose a host, and mesh VirtualServices what they lack. `has_sidecars` says whether any
+    /// namespace is wanted beside those of [`Mesh::namespaces`]; if there is none at all, this costs nothing.
     pub fn new(
-        _services: &Services<'_>,
-        _claims: Vec<Claim>,
-        _has_sidecars: bool,
-        _statuses: &mut Statuses,
+        services: &Services<'_>,
+        claims: Vec<Claim>,
+        has_sidecars: bool,
+        statuses: &mut Statuses,
     ) -> Mesh {
-        Mesh {}
+        let objects = services.objects;
+        let in_mesh = objects
+            .all::<VirtualService>()
+            .filter(|(_, spec)| spec.is_for_mesh())
+            .map(|(it, _)| &it.id);
+        let routes = claims.iter().flat_map(|it| &it.objects).chain(in_mesh);
+        let namespaces: BTreeSet<_> = routes.map(|id| &*id.namespace).collect();
+        if namespaces.is_empty() && !has_sidecars {
+            return Mesh::default();
+        }
+        report::report(services, &Contest::new(objects, &claims), statuses);
+        let kinds = [
+            Kind::Service,
+            Kind::ServiceEntry,
+            Kind::DestinationRule,
+            Kind::Secret,
+            Kind::VirtualService,
+        ];
+        let bears = |it: &&Arc<Object>| {
+            it.spec::<VirtualService>().is_none_or(|it| it.is_for_mesh() || it.is_delegate())
+        };
+        Mesh {
+            objects: objects.clone(),
+            basis: kinds
+                .into_iter()
+                .flat_map(|kind| objects.of_kind(kind))
+                .filter(bears)
+                .cloned()
+                .collect(),
+            namespaces: namespaces.into_iter().map(str::to_owned).collect(),
+            claims,
+        }
     }
 
     /// Those that get a snapshot before any sidecar asks: the ones that hold a mesh route.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        BTreeSet::new()
+        self.namespaces.clone()
     }
 
-    /// `None` if there is no service to reach.
-    pub fn proxy(&self, _namespace: &str) -> Option<Proxy> {
-        None
+    /// With no service at all, it still passes redirected traffic on.
+    pub fn proxy(&self, namespace: &str) -> Proxy {
+        let contest = Contest::new(&self.objects, &self.claims);
+        sidecar::proxy(&Services::without_status(&self.objects), &contest, namespace)
     }
 }

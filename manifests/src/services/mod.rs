@@ -71,19 +71,11 @@ impl Missing {
             let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
             return Missing { reason: "RefNotPermitted", message };
         }
-        let meant = host.strip_suffix(".svc").unwrap_or(host).split_once('.');
-        let meant = meant
-            .filter(|(name, namespace)| objects.find::<kube::Service>(namespace, name).is_some());
-        Missing::backend(match (hosts::service_of(host), meant) {
+        Missing::backend(match (hosts::service_of(host), abbreviated(objects, host)) {
             (Some((namespace, name)), _) => {
                 format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
             }
-            (None, Some((name, namespace))) => {
-                format!(
-                    "no service has the host {host}; write {} in full",
-                    host_name(namespace, name)
-                )
-            }
+            (None, Some(full)) => format!("no service has the host {host}; write {full} in full"),
             (None, None) => format!("there is no ServiceEntry for {host}"),
         })
     }
@@ -91,6 +83,12 @@ impl Missing {
     pub fn condition(&self) -> Condition {
         Condition::new(RESOLVED_REFS, false, self.reason, self.message.clone())
     }
+}
+
+/// The host of the Service that `NAME.NAMESPACE` means to a resolver, though not to Istio.
+pub fn abbreviated(objects: &Objects, host: &str) -> Option<String> {
+    let (name, namespace) = host.strip_suffix(".svc").unwrap_or(host).split_once('.')?;
+    objects.find::<kube::Service>(namespace, name).map(|_| host_name(namespace, name))
 }
 
 impl<'a> Services<'a> {

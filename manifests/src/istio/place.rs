@@ -1,0 +1,105 @@
+//! Where a VirtualService is applied, and what its destinations mean there.
+
+use std::sync::Arc;
+
+use super::plan::{self, Deed};
+use super::spec::{Destination, Scope, VirtualService, gateway_named};
+use crate::model::{Backend, Cluster};
+use crate::services::hosts::qualify;
+use crate::services::{Missing, Service, Services, Side, Target};
+use crate::status::Statuses;
+use crate::{Object, ObjectId};
+
+/// One port of a Gateway, or of a service as the sidecars of one namespace see it.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub services: &'a Services<'a>,
+    /// `None` in the mesh.
+    pub gateway: Option<&'a ObjectId>,
+    /// The Gateway's namespace, or the sidecars'.
+    pub client: &'a str,
+    /// Zero if it is not known.
+    pub port: u16,
+    pub is_https: bool,
+}
+
+impl<'a> Place<'a> {
+    pub fn in_mesh(services: &'a Services<'a>, client: &'a str, port: u16) -> Place<'a> {
+        Place { services, gateway: None, client, port, is_https: false }
+    }
+
+    /// Whether a match that `owner` has applies here.
+    pub fn admits(&self, owner: &Object, scope: &Scope) -> bool {
+        let here = self.gateway.map(|it| (&*it.namespace, &*it.name));
+        let is_named = |name: &String| gateway_named(name, &owner.id.namespace) == here;
+        plan::unsupported(scope).is_none()
+            && (scope.port == 0 || scope.port == self.port)
+            && (scope.gateways.is_empty() || scope.gateways.iter().any(is_named))
+            && (scope.source_namespace.is_empty() || scope.source_namespace == self.client)
+    }
+
+    /// Tells `owner` if there is none.
+    pub fn cluster(
+        &self,
+        owner: &Object,
+        to: &Destination,
+        statuses: &mut Statuses,
+    ) -> Result<Arc<Cluster>, Arc<str>> {
+        let host = qualify(&to.host, &owner.id.namespace);
+        let side = if self.gateway.is_some() { Side::Gateway } else { Side::Sidecar };
+        let found = self.port_of(&host, to.port.number).and_then(|port| {
+            let (client, subset) = (self.client.to_owned(), to.subset.clone());
+            self.services.cluster(Target { side, client, host, port, subset })
+        });
+        found.map_err(|missing| {
+            statuses.note(&owner.id, missing.condition());
+            missing.message.into()
+        })
+    }
+
+    pub fn backend(
+        &self,
+        owner: &Object,
+        to: &Destination,
+        weight: u32,
+        statuses: &mut Statuses,
+    ) -> Backend {
+        Backend::new(self.cluster(owner, to, statuses), weight)
+    }
+
+    /// The one that is written, else the service's only one, else the one that the traffic came in on.
+    fn port_of(&self, host: &str, written: u16) -> Result<u16, Missing> {
+        if written != 0 {
+            return Ok(written);
+        }
+        let objects = self.services.objects;
+        let service = Service::seen_by(objects, host, self.client);
+        let service = service.ok_or_else(|| Missing::service(objects, host, self.client))?;
+        match (&service.ports[..], service.port(self.port)) {
+            ([only], _) => Ok(only.number),
+            (_, Some(same)) if self.port != 0 => Ok(same.number),
+            (ports, _) => Err(Missing::backend(format!(
+                "{} has {} ports, so the destination must name one",
+                service.object.id,
+                ports.len()
+            ))),
+        }
+    }
+
+    /// For a VirtualService that applies nowhere: says what else it lacks, so that all can be mended at once.
+    pub fn probe(&self, owner: &Object, spec: &VirtualService, statuses: &mut Statuses) {
+        let mut destinations = Vec::new();
+        for rule in &spec.plan().rules {
+            destinations.extend(rule.settings.mirrors.iter().map(|(to, _)| to));
+            if let Deed::Forward(shares) = &rule.deed {
+                destinations.extend(shares.iter().map(|(to, ..)| to));
+            }
+        }
+        destinations.extend(
+            spec.stream_rules().flat_map(|(_, rule)| &rule.route).map(|it| &it.destination),
+        );
+        for to in destinations {
+            _ = self.cluster(owner, to, statuses);
+        }
+    }
+}

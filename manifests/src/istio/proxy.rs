@@ -1,0 +1,251 @@
+//! The servers of all the Gateways that select a proxy, as its listeners and tables.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::attach::Front;
+use super::server::{Mode, Server};
+use super::streams::note_hidden;
+use crate::model::{
+    Action, Chain, HashMap, Listener, Manner, Match, Origin, Path, Proxy, Redirect, RedirectPort,
+    Route, Serve, Table, VirtualHost,
+};
+use crate::services::hosts::covers;
+use crate::status::{CONFLICTED, Condition, Statuses};
+
+/// `fronts` come oldest first, and where servers clash the first wins.
+pub fn proxy(fronts: &[&Front<'_>], statuses: &mut Statuses) -> Proxy {
+    let mut ports: BTreeMap<SocketAddr, Vec<&Server<'_>>> = BTreeMap::new();
+    for server in fronts.iter().flat_map(|front| &front.servers) {
+        let sharing = ports.entry(server.address).or_default();
+        match sharing.first() {
+            Some(first)
+                if first.mode.outer_protocol() != server.mode.outer_protocol()
+                    || first.mode == Mode::Tcp =>
+            {
+                let (port, protocol) = (server.address.port(), first.mode.outer_protocol());
+                let message = format!(
+                    "{} serves nothing: {} has port {port} for {protocol}",
+                    server.origin, first.origin
+                );
+                statuses.note(
+                    &server.origin.object,
+                    Condition::new(CONFLICTED, true, "ProtocolConflict", message),
+                );
+            }
+            _ => sharing.push(server),
+        }
+    }
+    let mut proxy = Proxy {
+        sources: fronts.iter().map(|it| it.object.id.clone()).collect(),
+        ..Proxy::default()
+    };
+    let mut names = HashSet::new();
+    for (address, servers) in ports {
+        let mut port = Port {
+            address,
+            tables: &mut proxy.tables,
+            names: &mut names,
+            owners: HashMap::default(),
+            chains: Vec::new(),
+            statuses,
+        };
+        match servers[0].mode {
+            Mode::Http | Mode::Redirect => port.plain_http(&servers),
+            _ => servers.iter().for_each(|server| port.add(server)),
+        }
+        let chains = port.chains;
+        proxy.listeners.push(Listener { address, intercepts: false, chains });
+        proxy
+            .sources
+            .extend(servers.iter().flat_map(|it| &it.attached).map(|it| it.source.clone()));
+    }
+    proxy
+}
+
+struct Port<'a> {
+    address: SocketAddr,
+    tables: &'a mut Vec<Table>,
+    /// Of all the proxy's tables.
+    names: &'a mut HashSet<String>,
+    /// Who has each TLS server name, or `*`.
+    owners: HashMap<String, Origin>,
+    chains: Vec<Chain>,
+    statuses: &'a mut Statuses,
+}
+
+impl Port<'_> {
+    fn plain_http(&mut self, servers: &[&Server<'_>]) {
+        let serve = self.table(format!("http.{}", self.address.port()), servers);
+        self.chains.push(Chain::new(Some(servers[0].origin.clone()), serve));
+    }
+
+    /// A server that has connections to itself.
+    fn add(&mut self, server: &Server<'_>) {
+        if server.mode == Mode::Passthrough {
+            return self.passthrough(server);
+        }
+        let hosts = server.hosts.iter().map(|(_, host)| host.as_str());
+        let hosts = if server.mode == Mode::Tcp { BTreeSet::from(["*"]) } else { hosts.collect() };
+        let (owned, lost) = self.claim(hosts, &server.origin);
+        for (host, owner) in lost {
+            let (origin, port) = (&server.origin, self.address.port());
+            let message =
+                format!("{origin} does not serve {host} on port {port}: {owner} comes first");
+            self.statuses.note(
+                &origin.object,
+                Condition::new(CONFLICTED, true, "HostnameConflict", message),
+            );
+        }
+        let mut streams = server.attached.iter().flat_map(|it| &it.streams);
+        let (origin, serve) = match streams.next() {
+            _ if owned.is_empty() => return,
+            _ if server.is_refused => (&server.origin, Serve::Tcp(Vec::new())),
+            None if server.mode == Mode::Https => {
+                let (id, port) = (&server.origin.object, self.address.port());
+                let name =
+                    format!("https.{port}.{}.{}.{}", server.port_name, id.name, id.namespace);
+                (&server.origin, self.table(name, &[server]))
+            }
+            None => (&server.origin, Serve::Tcp(Vec::new())),
+            Some(first) => {
+                let what = format!("port {}", self.address.port());
+                streams.for_each(|it| note_hidden(&it.origin, &first.origin, &what, self.statuses));
+                (&first.origin, Serve::Tcp(first.backends.clone()))
+            }
+        };
+        self.push(
+            owned,
+            Chain { tls: server.tls.clone(), ..Chain::new(Some(origin.clone()), serve) },
+        );
+    }
+
+    fn passthrough(&mut self, server: &Server<'_>) {
+        for attachment in &server.attached {
+            for stream in &attachment.streams {
+                let pairs = stream
+                    .server_names
+                    .iter()
+                    .flat_map(|name| attachment.hosts.iter().map(move |it| (name, it)));
+                let narrower = pairs
+                    .filter_map(|(a, b)| covers(a, b).then_some(b).or(covers(b, a).then_some(a)));
+                let (owned, lost) =
+                    self.claim(narrower.map(String::as_str).collect(), &stream.origin);
+                for (name, owner) in lost {
+                    note_hidden(
+                        &stream.origin,
+                        &owner,
+                        &format!("the server name {name}"),
+                        self.statuses,
+                    );
+                }
+                self.push(
+                    owned,
+                    Chain::new(Some(stream.origin.clone()), Serve::Tcp(stream.backends.clone())),
+                );
+            }
+        }
+    }
+
+    /// The names that were free, and the others with their owners.
+    fn claim(
+        &mut self,
+        names: BTreeSet<&str>,
+        by: &Origin,
+    ) -> (Vec<String>, Vec<(String, Origin)>) {
+        let (mut owned, mut lost) = (Vec::new(), Vec::new());
+        for name in names.into_iter().map(str::to_owned) {
+            match self.owners.get(&name) {
+                Some(owner) => lost.push((name, owner.clone())),
+                None => {
+                    self.owners.insert(name.clone(), by.clone());
+                    owned.push(name);
+                }
+            }
+        }
+        (owned, lost)
+    }
+
+    fn push(&mut self, mut server_names: Vec<String>, chain: Chain) {
+        if let Some(at) = server_names.iter().position(|it| it == "*") {
+            server_names.remove(at);
+            self.chains.push(chain.clone());
+        }
+        if !server_names.is_empty() {
+            self.chains.push(Chain { server_names, ..chain });
+        }
+    }
+
+    fn table(&mut self, mut name: String, servers: &[&Server<'_>]) -> Serve {
+        // The same port on another address, or a server without a name.
+        while !self.names.insert(name.clone()) {
+            name = format!("{name}.{}.{}", self.address.ip(), servers[0].origin.field);
+        }
+        let hosts = routes_by_host(servers).into_iter().map(|(host, routes)| {
+            let name = format!("{host}:{}", self.address.port());
+            Arc::new(VirtualHost { name, domains: vec![host.to_owned()], routes, inherited: 0 })
+        });
+        self.tables.push(Table { name: name.clone(), ignore_port: true, hosts: hosts.collect() });
+        Serve::Http { table: name, manner: Manner::Edge }
+    }
+}
+
+fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> BTreeMap<&'a str, Vec<Arc<Route>>> {
+    let mut parts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for attachment in
+        servers.iter().filter(|it| it.mode != Mode::Redirect).flat_map(|it| &it.attached)
+    {
+        for host in &attachment.hosts {
+            parts.entry(host).or_default().push((attachment.rank, &attachment.routes[..]));
+        }
+    }
+    let mut hosts: BTreeMap<_, _> =
+        parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
+    for server in servers.iter().rev().filter(|it| it.mode == Mode::Redirect) {
+        let scheme = Some("https".to_owned());
+        let redirect =
+            Redirect { status: 301, scheme, host: None, port: RedirectPort::Unchanged, path: None };
+        let route = Arc::new(Route::new(
+            Some(server.origin.clone()),
+            Match::default(),
+            Action::Redirect(redirect),
+        ));
+        let own = server.hosts.iter().map(|(_, host)| host);
+        for host in own.chain(server.attached.iter().flat_map(|it| &it.hosts)) {
+            hosts.insert(host, vec![route.clone()]);
+        }
+    }
+    hosts
+}
+
+/// Oldest first, but a route that takes every request waits for the other VirtualServices' routes.
+fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
+    if let [(_, only)] = parts[..] {
+        return only.to_vec();
+    }
+    parts.sort_by_key(|(rank, _)| *rank);
+    let split = parts.iter().map(|(_, routes)| {
+        routes.split_at(routes.iter().position(|it| takes_all(&it.matcher)).unwrap_or(routes.len()))
+    });
+    let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
+    // One VirtualService can come by way of several servers.
+    let mut seen = HashSet::new();
+    heads
+        .into_iter()
+        .chain(tails)
+        .flatten()
+        .filter(|it| seen.insert((&it.origin, &it.matcher)))
+        .cloned()
+        .collect()
+}
+
+fn takes_all(matcher: &Match) -> bool {
+    let is_every_path = match &matcher.path {
+        Path::Any => true,
+        Path::Prefix(prefix) => prefix == "/",
+        Path::Regex(pattern) => pattern.as_str() == ".*",
+        Path::Exact(_) | Path::Segments(_) => false,
+    };
+    is_every_path && matcher.headers.is_empty() && matcher.query.is_empty()
+}

@@ -1,0 +1,202 @@
+//! A VirtualService's HTTP routes at one place.
+
+use std::sync::Arc;
+
+use super::Place;
+use super::plan::{self, Case, Deed, Rule, Settings, default_retry};
+use super::spec::{Delegate, RedirectSpec, VirtualService, given};
+use crate::model::{
+    Action, Backend, Cluster, Forward, Match, Mirror, Origin, Redirect, RedirectPort, Rewrite,
+    Route,
+};
+use crate::status::{Condition, RESOLVED_REFS, Statuses};
+use crate::{Object, Objects};
+
+/// How many pairs of a delegating match and a delegate's one VirtualService may make.
+const MAX_DELEGATED: usize = 20_000;
+
+pub fn routes(
+    place: Place<'_>,
+    object: &Object,
+    spec: &VirtualService,
+    statuses: &mut Statuses,
+) -> Vec<Arc<Route>> {
+    let mut builder = Builder { place, statuses, routes: Vec::new(), room: MAX_DELEGATED };
+    for rule in &spec.plan().rules {
+        let cases: Vec<_> =
+            rule.cases.iter().filter(|it| place.admits(object, &it.scope)).collect();
+        let outcome = match &rule.deed {
+            Deed::Delegate(name) if !cases.is_empty() => {
+                builder.delegate(object, name, rule, &cases)
+            }
+            _ => Ok(()),
+        };
+        if outcome.is_err() || !matches!(rule.deed, Deed::Delegate(_)) {
+            let cases = cases.iter().map(|it| (&it.field, it.matcher.clone())).collect();
+            builder.add(object, &rule.deed, &rule.settings, cases);
+        }
+        if let Err(message) = outcome {
+            builder
+                .statuses
+                .note(&object.id, Condition::new(RESOLVED_REFS, false, "InvalidDelegate", message));
+        }
+    }
+    builder.routes
+}
+
+/// The route of a service that nothing claims.
+pub fn default_route(cluster: Result<Arc<Cluster>, Arc<str>>) -> Arc<Route> {
+    let retry = Some(default_retry(cluster.as_ref().is_ok_and(|it| it.hash_key.is_some())));
+    let forward = Forward { backends: vec![Backend::new(cluster, 1)], retry, ..Forward::default() };
+    Arc::new(Route::new(None, Match::default(), Action::Forward(forward)))
+}
+
+pub fn find_delegate<'a>(
+    objects: &'a Objects,
+    root: &Object,
+    Delegate { name, namespace }: &Delegate,
+) -> Result<(&'a Object, &'a VirtualService), String> {
+    let namespace = given(namespace).unwrap_or(&root.id.namespace);
+    match objects.find::<VirtualService>(namespace, name) {
+        None => Err(format!("there is no VirtualService {namespace}/{name} to delegate to")),
+        Some((object, spec)) if !spec.is_delegate() => {
+            Err(format!("{} has hosts, so it is no delegate", object.id))
+        }
+        Some((object, spec)) if !spec.export_to.reaches(namespace, &root.id.namespace) => {
+            Err(format!("{} is not exported to the namespace {}", object.id, root.id.namespace))
+        }
+        Some(found) => Ok(found),
+    }
+}
+
+struct Builder<'a, 's> {
+    place: Place<'a>,
+    statuses: &'s mut Statuses,
+    routes: Vec<Arc<Route>>,
+    room: usize,
+}
+
+impl Builder<'_, '_> {
+    fn delegate(
+        &mut self,
+        root: &Object,
+        name: &Delegate,
+        rule: &Rule,
+        cases: &[&Case],
+    ) -> Result<(), String> {
+        let (place, (object, spec)) =
+            (self.place, find_delegate(self.place.services.objects, root, name)?);
+        let pairs = cases.len() * spec.plan().rules.iter().map(|it| it.cases.len()).sum::<usize>();
+        self.room = (self.room.checked_sub(pairs)).ok_or_else(|| {
+            format!("with {} it would delegate more than {MAX_DELEGATED} matches", object.id)
+        })?;
+        for inner in &spec.plan().rules {
+            let mut merged = Vec::new();
+            for case in inner.cases.iter().filter(|it| place.admits(object, &it.scope)) {
+                let known = merged.len();
+                merged.extend(
+                    cases.iter().filter_map(|it| {
+                        Some((&case.field, plan::both(&it.matcher, &case.matcher)?))
+                    }),
+                );
+                if merged.len() == known {
+                    let (field, by) = (&case.field, &cases[0].field);
+                    let message = format!(
+                        "{field} is left out: its path is not within that of {} {by}",
+                        root.id
+                    );
+                    self.statuses.note(
+                        &object.id,
+                        Condition::new("PartiallyInvalid", true, "OutsideDelegation", message),
+                    );
+                }
+            }
+            self.add(object, &inner.deed, &inner.settings.under(&rule.settings), merged);
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        object: &Object,
+        deed: &Deed,
+        settings: &Settings,
+        cases: Vec<(&Arc<str>, Match)>,
+    ) {
+        if cases.is_empty() {
+            return;
+        }
+        let actions = std::iter::repeat_n(self.action(object, deed, settings), cases.len());
+        self.routes.extend(cases.into_iter().zip(actions).map(|((field, matcher), action)| {
+            Arc::new(Route {
+                origin: Some(Origin { object: object.id.clone(), field: field.clone() }),
+                matcher,
+                action,
+                request_headers: settings.edits.request.clone(),
+                response_headers: settings.edits.response.clone(),
+                cors: settings.cors.clone(),
+                faults: settings.faults.clone().unwrap_or_default(),
+            })
+        }));
+    }
+
+    fn action(&mut self, object: &Object, deed: &Deed, settings: &Settings) -> Action {
+        let shares = match deed {
+            Deed::Forward(shares) => shares,
+            Deed::Redirect(spec) => return Action::Redirect(redirect(spec, self.place)),
+            Deed::Respond(action) => return action.clone(),
+            // One that is not there. Its requests must not fall to a later rule.
+            Deed::Delegate(_) => return Action::status(500),
+        };
+        let backends: Vec<_> = (shares.iter())
+            .map(|(to, weight, edits)| Backend {
+                host: edits.host.clone(),
+                request_headers: edits.request.clone(),
+                response_headers: edits.response.clone(),
+                ..self.place.backend(object, to, *weight, self.statuses)
+            })
+            .collect();
+        let mirrors = settings.mirrors.iter().filter_map(|(to, share)| {
+            Some(Mirror {
+                cluster: self.place.cluster(object, to, self.statuses).ok()?,
+                share: *share,
+            })
+        });
+        let is_hashed = backends.iter().flat_map(|it| &it.cluster).any(|it| it.hash_key.is_some());
+        let (retry, try_timeout) = settings
+            .retry
+            .clone()
+            .unwrap_or_else(|| (default_retry(is_hashed), Default::default()));
+        Action::Forward(Forward {
+            backends,
+            host: settings.edits.host.clone(),
+            path: settings.path.clone(),
+            timeout: settings.timeout.unwrap_or_default(),
+            try_timeout,
+            retry: Some(retry).filter(|it| it.retries > 0),
+            mirrors: mirrors.collect(),
+        })
+    }
+}
+
+fn redirect(spec: &RedirectSpec, place: Place<'_>) -> Redirect {
+    let scheme = given(&spec.scheme).map(str::to_ascii_lowercase);
+    let default =
+        if scheme.as_deref().map_or(place.is_https, |it| it == "https") { 443 } else { 80 };
+    let port = match spec.derive_port.as_str() {
+        "FROM_REQUEST_PORT" => place.port,
+        "FROM_PROTOCOL_DEFAULT" => default,
+        _ => spec.port,
+    };
+    Redirect {
+        status: if spec.redirect_code == 0 { 301 } else { spec.redirect_code },
+        scheme,
+        host: given(&spec.authority).map(str::to_owned),
+        port: match port {
+            0 => RedirectPort::Unchanged,
+            _ if port == default => RedirectPort::Default(port),
+            _ => RedirectPort::Number(port),
+        },
+        path: given(&spec.uri).map(|it| Rewrite::Whole(it.to_owned())),
+    }
+}

@@ -1,0 +1,193 @@
+//! One server of a Gateway, with its certificates.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use super::Stream;
+use super::spec::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
+use crate::model::{Clients, Demand, Origin, Route, ServerTls};
+use crate::services::ROOT_NAMESPACE;
+use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
+use crate::status::{Condition, RESOLVED_REFS, Statuses};
+use crate::{Object, ObjectId, Objects};
+
+pub struct Server<'a> {
+    pub origin: Origin,
+    pub address: SocketAddr,
+    pub port_name: &'a str,
+    /// In lower case, each with the namespace that may use it, or `*`.
+    pub hosts: Vec<(&'a str, String)>,
+    pub mode: Mode,
+    /// Whether it serves nothing. It keeps its hosts all the same, so that no laxer server gets their traffic.
+    pub is_refused: bool,
+    pub tls: Option<ServerTls>,
+    /// Oldest first.
+    pub attached: Vec<Attachment>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Http,
+    /// Plain HTTP that is sent on to HTTPS.
+    Redirect,
+    Tcp,
+    Https,
+    /// TLS ends here, and what is inside is passed on whole.
+    Tls,
+    Passthrough,
+}
+
+/// What one VirtualService gives a server.
+pub struct Attachment {
+    pub source: ObjectId,
+    /// Its place among all VirtualServices, from the oldest.
+    pub rank: usize,
+    /// Those that both have.
+    pub hosts: Vec<String>,
+    pub routes: Vec<Arc<Route>>,
+    pub streams: Vec<Stream>,
+}
+
+impl Mode {
+    /// Servers can share a port only if this is the same.
+    pub fn outer_protocol(self) -> &'static str {
+        match self {
+            Mode::Http | Mode::Redirect => "HTTP",
+            Mode::Tcp => "TCP",
+            Mode::Https | Mode::Tls | Mode::Passthrough => "TLS",
+        }
+    }
+}
+
+impl<'a> Server<'a> {
+    /// `None` if it cannot have a port at all.
+    pub fn new(
+        objects: &Objects,
+        gateway: &'a Object,
+        at: usize,
+        spec: &'a ServerSpec,
+        statuses: &mut Statuses,
+    ) -> Option<Server<'a>> {
+        let origin = Origin { object: gateway.id.clone(), field: format!("servers[{at}]").into() };
+        let mut note = |flaw: Flaw| statuses.note(&gateway.id, flaw.condition(&origin.field));
+        let settings = spec.tls.as_ref();
+        let mode = match spec.port.protocol() {
+            PortProtocol::Udp => Err("UDP"),
+            PortProtocol::Http if settings.is_some_and(|it| it.https_redirect) => {
+                Ok(Mode::Redirect)
+            }
+            PortProtocol::Http => Ok(Mode::Http),
+            PortProtocol::Tcp => Ok(Mode::Tcp),
+            _ if settings.is_none_or(|it| it.mode == ServerTlsMode::Passthrough) => {
+                Ok(Mode::Passthrough)
+            }
+            PortProtocol::Https => Ok(Mode::Https),
+            PortProtocol::Tls => Ok(Mode::Tls),
+        };
+        let ip = given(&spec.bind).map_or(Ok(Ipv4Addr::UNSPECIFIED.into()), str::parse);
+        let both = mode.and_then(|mode| Ok((mode, ip.map_err(|_| "binding a socket file")?)));
+        let (mode, ip) = both.map_err(|what| note(Flaw::Unsupported(what))).ok()?;
+
+        let ending = settings.filter(|_| matches!(mode, Mode::Https | Mode::Tls));
+        let tls = ending
+            .map(|it| termination(objects, &gateway.id.namespace, it))
+            .transpose()
+            .map_err(&mut note);
+        if let Some(unknown) = ending.map(|it| it.ciphers().1).filter(|it| !it.is_empty()) {
+            note(Flaw::Ciphers(unknown));
+        }
+        let host = |written: &'a String| match written.split_once('/').unwrap_or(("*", written)) {
+            (".", host) => (&*gateway.id.namespace, host.to_ascii_lowercase()),
+            (namespace, host) => (namespace, host.to_ascii_lowercase()),
+        };
+        Some(Server {
+            origin,
+            address: SocketAddr::new(ip, spec.port.number),
+            port_name: &spec.port.name,
+            hosts: spec.hosts.iter().map(host).collect(),
+            mode,
+            is_refused: tls.is_err(),
+            tls: tls.ok().flatten(),
+            attached: Vec::new(),
+        })
+    }
+}
+
+enum Flaw {
+    Unsupported(&'static str),
+    Certificate(String),
+    Ciphers(Vec<String>),
+}
+
+impl Flaw {
+    fn condition(self, field: &str) -> Condition {
+        let message = match self {
+            Flaw::Certificate(why) => {
+                let message = format!("{field} serves nothing: {why}");
+                return Condition::new(RESOLVED_REFS, false, "InvalidCertificateRef", message);
+            }
+            Flaw::Unsupported(what) => {
+                format!("{field} serves nothing, because {what} is not supported")
+            }
+            Flaw::Ciphers(names) => {
+                format!("{field} does not offer these, which Envoy lacks: {}", names.join(", "))
+            }
+        };
+        Condition::new("PartiallyInvalid", true, "UnsupportedValue", message)
+    }
+}
+
+fn termination(
+    objects: &Objects,
+    namespace: &str,
+    tls: &ServerTlsSettings,
+) -> Result<ServerTls, Flaw> {
+    let is_pinned =
+        !tls.verify_certificate_hash.is_empty() || !tls.verify_certificate_spki.is_empty();
+    let demand = match tls.mode {
+        ServerTlsMode::IstioMutual => return Err(Flaw::Unsupported("ISTIO_MUTUAL")),
+        ServerTlsMode::AutoPassthrough => return Err(Flaw::Unsupported("AUTO_PASSTHROUGH")),
+        ServerTlsMode::Simple | ServerTlsMode::Passthrough => None,
+        _ if is_pinned => return Err(Flaw::Unsupported("pinning clients' certificates")),
+        _ if !tls.ca_crl.is_empty() => return Err(Flaw::Unsupported("caCrl")),
+        ServerTlsMode::Mutual => Some(Demand::Valid),
+        ServerTlsMode::OptionalMutual => Some(Demand::ValidOrNone),
+    };
+    // Istio looks where the proxies run, which is most often its own namespace.
+    let namespaces = [namespace, ROOT_NAMESPACE];
+    let namespaces = &namespaces[usize::from(namespace == ROOT_NAMESPACE)..];
+    let credentials = Credentials { objects, namespaces };
+    let named = tls.credentials().map(|name| credentials.certificate(name));
+    let mut certificates = named.collect::<Result<Vec<_>, _>>().map_err(Flaw::Certificate)?;
+    if certificates.is_empty() {
+        certificates.extend(tls.files().map(|(chain, key)| certificate_files(chain, key)));
+    }
+    certificates.dedup();
+    if certificates.is_empty() {
+        return Err(Flaw::Certificate("it names no certificate".to_owned()));
+    }
+    let clients = |demand| {
+        let trust = match (given(&tls.ca_cert_credential_name), given(&tls.ca_certificates)) {
+            (Some(name), _) => credentials.trust(name),
+            (None, Some(path)) if tls.credentials().next().is_none() => Ok(trust_file(path)),
+            (None, _) => credentials.trust(tls.credentials().next().unwrap_or_default()),
+        };
+        Ok(Clients {
+            trust: trust.map_err(Flaw::Certificate)?,
+            demand,
+            names: alt_names(&tls.subject_alt_names),
+        })
+    };
+    let version = |name: &str| {
+        ["TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"]
+            .into_iter()
+            .find(|it| it.eq_ignore_ascii_case(name))
+    };
+    Ok(ServerTls {
+        certificates,
+        clients: demand.map(clients).transpose()?,
+        min_version: version(&tls.min_protocol_version),
+        max_version: version(&tls.max_protocol_version),
+        ciphers: tls.ciphers().0,
+    })
+}

@@ -1,0 +1,72 @@
+//! A VirtualService's rules for whole connections at one place.
+
+use std::net::IpAddr;
+
+use super::spec::{StreamMatch, VirtualService, subnet, weight};
+use super::{Place, plan};
+use crate::Object;
+use crate::model::{Backend, Origin};
+use crate::status::{Condition, SHADOWED, Statuses};
+
+#[derive(Clone)]
+pub struct Stream {
+    pub origin: Origin,
+    /// Where the connection must have been going. Empty at a gateway.
+    pub subnets: Vec<(IpAddr, u8)>,
+    /// In lower case. A rule under `tls` has some, and one under `tcp` has none.
+    pub server_names: Vec<String>,
+    pub backends: Vec<Backend>,
+}
+
+/// Those under `tls` if `is_tls`, else those under `tcp`, in order.
+pub fn streams(
+    place: Place<'_>,
+    object: &Object,
+    spec: &VirtualService,
+    is_tls: bool,
+    statuses: &mut Statuses,
+) -> Vec<Stream> {
+    let (mut streams, any) = (Vec::new(), StreamMatch::default());
+    for (rule, written) in
+        spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)
+    {
+        let numbered =
+            written.r#match.iter().enumerate().map(|(at, it)| (format!("{rule}.match[{at}]"), it));
+        let cases = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
+        for (field, case) in cases.filter(|(_, it)| place.admits(object, &it.scope)) {
+            let subnets: Vec<_> =
+                case.destination_subnets.iter().filter_map(|it| subnet(it)).collect();
+            if !case.destination_subnets.is_empty()
+                && (place.gateway.is_some() || subnets.is_empty())
+            {
+                statuses
+                    .note(&object.id, plan::left_out(&field, "destinationSubnets at a gateway"));
+                continue;
+            }
+            let shares = written
+                .route
+                .iter()
+                .map(|it| (it, weight(&written.route, it)))
+                .filter(|it| it.1 > 0);
+            streams.push(Stream {
+                origin: Origin { object: object.id.clone(), field: field.into() },
+                subnets,
+                server_names: case.sni_hosts.iter().map(|it| it.to_ascii_lowercase()).collect(),
+                backends: shares
+                    .map(|(it, weight)| place.backend(object, &it.destination, weight, statuses))
+                    .collect(),
+            });
+        }
+    }
+    streams
+}
+
+/// `what` names the connections that both would take.
+pub fn note_hidden(stream: &Origin, by: &Origin, what: &str, statuses: &mut Statuses) {
+    if stream != by {
+        let message =
+            format!("{stream} is hidden for {what}: {by} comes first and takes those connections");
+        statuses
+            .note(&stream.object, Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message));
+    }
+}

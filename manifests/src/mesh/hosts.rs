@@ -1,0 +1,64 @@
+//! A host as the sidecars of one namespace see it: its ports, its addresses and its other names.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use crate::Objects;
+use crate::services::hosts::service_of;
+use crate::services::{Service, Speech, abbreviated};
+
+pub struct Host {
+    pub name: String,
+    pub ports: Vec<(u16, Speech)>,
+    pub addresses: BTreeSet<(IpAddr, u8)>,
+    pub nature: Nature,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Nature {
+    Service,
+    Entry,
+    /// Only a VirtualService knows of it.
+    Virtual,
+}
+
+impl Host {
+    pub fn seen_by(objects: &Objects, name: &str, client: &str) -> Option<Host> {
+        let service = Service::seen_by(objects, name, client)?;
+        Some(Host {
+            ports: service.ports.iter().map(|it| (it.number, it.speech)).collect(),
+            addresses: service.addresses(),
+            nature: if service.entries().is_empty() { Nature::Service } else { Nature::Entry },
+            name: service.host,
+        })
+    }
+
+    /// For a VirtualService's host that is no service, which Istio serves on port 80. `None` if it looks like one.
+    pub fn invented(objects: &Objects, name: &str) -> Option<Host> {
+        let is_free = !name.starts_with('*')
+            && service_of(name).is_none()
+            && abbreviated(objects, name).is_none();
+        let (ports, addresses) = (vec![(80, Speech::Http1)], BTreeSet::new());
+        is_free.then(|| Host { name: name.to_owned(), ports, addresses, nature: Nature::Virtual })
+    }
+
+    /// What else a request's host may be, without its port.
+    pub fn aliases(&self, client: &str) -> Vec<String> {
+        let mut aliases = Vec::new();
+        if let Some((namespace, name)) = service_of(&self.name) {
+            aliases.extend([format!("{name}.{namespace}.svc"), format!("{name}.{namespace}")]);
+            aliases.extend((namespace == client).then(|| name.to_owned()));
+        }
+        aliases.extend(self.addresses.iter().filter_map(|address| match address {
+            (IpAddr::V4(ip), 32) => Some(ip.to_string()),
+            (IpAddr::V6(ip), 128) => Some(format!("[{ip}]")),
+            _ => None,
+        }));
+        aliases
+    }
+}
+
+/// Whether HTTP routes can apply to a port.
+pub fn may_be_http(speech: Speech) -> bool {
+    !matches!(speech, Speech::Tls | Speech::Opaque)
+}

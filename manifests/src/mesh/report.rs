@@ -1,0 +1,162 @@
+//! What mesh routes are told: that another has their host, or that something they name is missing.
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
+use super::contest::{Contender, Contest, EVERYONE, for_http};
+use super::hosts::{Host, may_be_http};
+use crate::Object;
+use crate::istio::{self, Place, VirtualService};
+use crate::model::HashMap;
+use crate::services::hosts::{patterns_over, qualify};
+use crate::services::{Missing, Services, Speech, hosts_under};
+use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses};
+
+pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Statuses) {
+    let objects = services.objects;
+    // One service under each wildcard stands for all.
+    let samples = LazyCell::new(|| {
+        let hosts = hosts_under(objects, "*").into_iter().rev();
+        let pairs = hosts
+            .flat_map(|host| patterns_over(&host).map(|it| (it, host.clone())).collect::<Vec<_>>());
+        pairs.collect::<HashMap<_, _>>()
+    });
+    let find = |name: &str, client: &str| {
+        let sample = if name.starts_with('*') {
+            samples.get(name).map_or(name, String::as_str)
+        } else {
+            name
+        };
+        let found =
+            Host::seen_by(objects, sample, client).or_else(|| Host::invented(objects, name));
+        found.map(|host| Host { name: name.to_owned(), ..host })
+    };
+    for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh()) {
+        let namespace = &*object.id.namespace;
+        let mut applies = false;
+        for name in spec.hosts.iter().map(|it| qualify(it, namespace)) {
+            match find(&name, namespace) {
+                Some(host) => applies |= resolve(services, object, spec, &host, statuses),
+                None => statuses
+                    .note(&object.id, Missing::service(objects, &name, namespace).condition()),
+            }
+        }
+        if !applies {
+            Place::in_mesh(services, namespace, 0).probe(object, spec, statuses);
+        }
+        if !applies && spec.gateways.iter().all(|it| it == "mesh") {
+            let message =
+                "none of its hosts is a service with a port whose protocol fits its rules";
+            statuses.note(&object.id, Condition::new(PROGRAMMED, false, "Invalid", message));
+        }
+    }
+    for (name, clients) in &contest.hosts {
+        for client in clients.keys() {
+            let viewer =
+                clients[client].first().and_then(|it| it.ids().first()).map(|id| &*id.namespace);
+            let viewer = if *client == EVERYONE { viewer.unwrap_or(client) } else { client };
+            let Some(host) = find(name, viewer) else { continue };
+            for &(port, speech) in &host.ports {
+                let ranked = contest.ranked(name, port, client);
+                note_losers(name, client, &ranked, clients, statuses);
+                note_hidden_streams(
+                    Place::in_mesh(services, viewer, port),
+                    speech,
+                    &ranked,
+                    statuses,
+                );
+            }
+        }
+    }
+}
+
+/// Resolves the destinations on each port, for what that notes. Says whether there is a port for its kinds of rule.
+fn resolve(
+    services: &Services<'_>,
+    object: &Object,
+    spec: &VirtualService,
+    host: &Host,
+    statuses: &mut Statuses,
+) -> bool {
+    let mut applies = false;
+    for &(port, speech) in &host.ports {
+        let place = Place::in_mesh(services, &object.id.namespace, port);
+        if may_be_http(speech) {
+            istio::routes(place, object, spec, statuses);
+            applies |= !spec.http.is_empty();
+        }
+        if !matches!(speech, Speech::Http1 | Speech::Http2) {
+            istio::streams(place, object, spec, true, statuses);
+            istio::streams(place, object, spec, false, statuses);
+            applies |= spec.stream_rules().next().is_some();
+        }
+    }
+    applies
+}
+
+/// `exact` has those that name this very host. That a wildcard gives way is what its author expects.
+fn note_losers(
+    host: &str,
+    client: &str,
+    ranked: &[Contender<'_>],
+    exact: &BTreeMap<&str, Vec<Contender<'_>>>,
+    statuses: &mut Statuses,
+) {
+    let count: usize = [client, EVERYONE][usize::from(client == EVERYONE)..]
+        .iter()
+        .filter_map(|it| exact.get(it))
+        .map(Vec::len)
+        .sum();
+    if count < 2 {
+        return;
+    }
+    let names_host = |it: &Contender<'_>| match it {
+        Contender::Istio(object, spec) => {
+            spec.hosts.iter().any(|it| qualify(it, &object.id.namespace) == host)
+        }
+        Contender::Gamma(_) => true,
+    };
+    let mut contenders = for_http(ranked).filter(names_host);
+    let Some((winner, first)) = contenders.next().and_then(|it| Some((it, it.ids().first()?)))
+    else {
+        return;
+    };
+    for loser in contenders {
+        let is_override = winner.is_private() && !loser.is_private();
+        // Within one API that is how a namespace is meant to override a service's own routes.
+        if is_override && winner.is_gamma() == loser.is_gamma() {
+            continue;
+        }
+        let why = match winner.is_private() {
+            true => format!("{first} goes first for the sidecars of {client}"),
+            false => format!("the older {first} takes it"),
+        };
+        for id in loser.ids() {
+            let message = format!("{id} does not get the host {host} in the mesh: {why}");
+            statuses.note(id, Condition::new(CONFLICTED, true, "HostClaimedTwice", message));
+        }
+    }
+}
+
+fn note_hidden_streams(
+    place: Place<'_>,
+    speech: Speech,
+    ranked: &[Contender<'_>],
+    statuses: &mut Statuses,
+) {
+    if matches!(speech, Speech::Http1 | Speech::Http2) {
+        return;
+    }
+    let mut owners = HashMap::default();
+    for stream in super::sidecar::streams(place, ranked) {
+        let owner = owners
+            .entry((stream.subnets, stream.server_names))
+            .or_insert_with(|| stream.origin.clone());
+        istio::note_hidden(
+            &stream.origin,
+            owner,
+            &format!("port {} in the mesh", place.port),
+            statuses,
+        );
+    }
+}
