@@ -30,7 +30,7 @@ mod services;
 mod status;
 
 pub use compile::{Compiled, Compiler, Snapshot};
-pub use explain::{ExplainError, Explanation, Outcome, Request, Rule, Target, explain};
+pub use explain::{ExplainError, Explanation, Outcome, Portion, Request, Rule, Target, explain};
 pub use gateway::CONTROLLER_NAME;
 pub use kind::Kind;
 pub use object::{Object, ObjectId, Written};

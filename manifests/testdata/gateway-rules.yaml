@@ -78,10 +78,13 @@ spec:
   - matches: [{path: {value: /private}}]
     filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: web, port: 80}}}]
     backendRefs: [{name: web, port: 80}]
-  - matches: [{path: {value: /dropped}}]
+  - matches: [{path: {value: /shared}}]
     backendRefs:
     - {name: web, port: 80}
     - {name: canary, port: 80, filters: [{type: RequestRedirect, requestRedirect: {}}]}
+    - {name: web, port: 80, weight: 0, filters: [{type: CORS, cors: {}}]}
+  - matches: [{path: {value: /dropped}}]
+    filters: [{type: ResponseHeaderModifier, responseHeaderModifier: {remove: [':status']}}]
 ---
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute

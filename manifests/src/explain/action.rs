@@ -2,7 +2,7 @@
 
 use humantime::format_duration;
 
-use super::answer::{Outcome, Target};
+use super::answer::{Outcome, Portion, Target};
 use super::request::{Seen, split_port};
 use crate::model::{
     Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Share,
@@ -22,6 +22,14 @@ pub fn outcome(route: &Route, request: &Seen) -> Outcome {
             let query = if path.contains('?') { "" } else { &request.query };
             let location = format!("{}{path}{query}", redirect_origin(redirect, request));
             Outcome::Redirect { status: redirect.status, location }
+        }
+        Action::Split(shares) => {
+            let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
+            let portion = |(weight, route): &(u32, Route)| Portion {
+                percent: percent(Share::fraction((*weight).into(), total)),
+                outcome: outcome(route, request),
+            };
+            Outcome::Split { portions: shares.iter().map(portion).collect() }
         }
         Action::Forward(forward) if forward.usable().next().is_none() => {
             let errors =

@@ -43,6 +43,10 @@ pub enum Outcome {
         status: u16,
         reason: String,
     },
+    /// Backends whose filters differ in more than headers.
+    Split {
+        portions: Vec<Portion>,
+    },
     /// The connection is passed on whole.
     Connect {
         backends: Vec<Target>,
@@ -51,6 +55,12 @@ pub enum Outcome {
     Close {
         reason: String,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Portion {
+    pub percent: f64,
+    pub outcome: Outcome,
 }
 
 impl Default for Outcome {
@@ -83,6 +93,14 @@ impl Explanation {
         lines.extend(self.listener.clone().map(|it| ("Listener", it)));
         lines.extend(self.virtual_host.clone().map(|it| ("Virtual host", it)));
         lines.extend(self.route.as_ref().map(|it| ("Route", it.to_string())));
+        self.outcome.describe(&mut lines);
+        lines.extend(self.also_matched.iter().map(|it| ("Also matches", it.to_string())));
+        lines
+    }
+}
+
+impl Outcome {
+    fn describe(&self, lines: &mut Vec<(&'static str, String)>) {
         let target = |Target { cluster, error, percent, host, .. }: &Target| {
             let host = host.as_ref().map_or(String::new(), |host| format!(", as {host}"));
             match (cluster, error) {
@@ -93,7 +111,7 @@ impl Explanation {
                 ),
             }
         };
-        match &self.outcome {
+        match self {
             Outcome::Forward { path, backends, policies } => {
                 lines.push(("Forward", path.clone()));
                 lines.extend(backends.iter().map(target));
@@ -105,10 +123,14 @@ impl Explanation {
             Outcome::Respond { status, reason } => {
                 lines.push(("Respond", format!("{status}: {reason}")))
             }
+            Outcome::Split { portions } => {
+                for Portion { percent, outcome } in portions {
+                    lines.push(("Share", format!("{percent}% of the requests:")));
+                    outcome.describe(lines);
+                }
+            }
             Outcome::Connect { backends } => lines.extend(backends.iter().map(target)),
             Outcome::Close { reason } => lines.push(("Close", reason.clone())),
         }
-        lines.extend(self.also_matched.iter().map(|it| ("Also matches", it.to_string())));
-        lines
     }
 }

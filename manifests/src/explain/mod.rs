@@ -7,7 +7,7 @@ mod request;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-pub use self::answer::{Explanation, Outcome, Rule, Target};
+pub use self::answer::{Explanation, Outcome, Portion, Rule, Target};
 pub use self::request::Request;
 use self::request::{Seen, split_port};
 use crate::compile::translate;

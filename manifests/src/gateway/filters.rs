@@ -27,13 +27,12 @@ pub struct Handling {
     pub mirrors: Vec<(Target, Share)>,
 }
 
-impl Handling {
-    pub fn is_empty(&self) -> bool {
-        self.path.is_none()
-            && self.redirect.is_none()
-            && self.cors.is_none()
-            && self.mirrors.is_empty()
-    }
+/// Whether the filter adds to a [`Handling`].
+pub fn needs_route(filter: &Filter) -> bool {
+    filter.url_rewrite.as_ref().is_some_and(|it| it.path.is_some())
+        || filter.request_redirect.is_some()
+        || filter.cors.is_some()
+        || filter.request_mirror.is_some()
 }
 
 /// Where requests come in.

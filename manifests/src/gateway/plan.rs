@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::filters::{self, Edits, Entrance, Handling};
 use super::matching::{self, Rank};
 use super::problem::{Problem, UNSUPPORTED_VALUE};
-use super::spec::{RetryRule, RouteMatch, Rule, Span, Target, Timeouts};
+use super::spec::{BackendRef, RetryRule, RouteMatch, Rule, Span, Target, Timeouts};
 use crate::model::{Action, Backend, Cluster, Forward, Match, Mirror, Origin, Retry, Route};
 use crate::{Condition, Kind, ObjectId};
 
@@ -29,6 +29,12 @@ pub struct Plan {
 
 struct RulePlan {
     matches: Vec<(Rank, Origin, Match)>,
+    /// With their weights. One serves all backends, unless a backend has filters that need a route of their own.
+    treatments: Vec<(u32, Treatment)>,
+}
+
+#[derive(Default)]
+struct Treatment {
     edits: Edits,
     handling: Handling,
     /// Lacks its backends and mirrors.
@@ -68,37 +74,50 @@ impl Plan {
         self.dropped.as_ref().map(|it| it.condition("PartiallyInvalid", true))
     }
 
-    /// How many routes [`Plan::routes`] gives.
+    /// How many routes it adds to a virtual host.
     pub fn size(&self) -> usize {
-        self.rules.iter().map(|rule| rule.matches.len()).sum()
+        self.rules.iter().map(|rule| rule.matches.len() * rule.treatments.len()).sum()
+    }
+
+    fn treatments(&self) -> impl Iterator<Item = &Treatment> {
+        self.rules.iter().flat_map(|rule| &rule.treatments).map(|(_, treatment)| treatment)
     }
 
     /// Whether [`Plan::routes`] depends on the entrance.
     pub fn redirects(&self) -> bool {
-        self.rules.iter().any(|rule| rule.handling.redirect.is_some())
+        self.treatments().any(|it| it.handling.redirect.is_some())
     }
 
     /// In the order in which they were written.
     pub fn routes<'a>(&'a self, entrance: Entrance, resolve: Resolve<'_, 'a>) -> Vec<Ranked> {
         let mut routes = Vec::with_capacity(self.size());
-        for rule in &self.rules {
-            let actions = std::iter::repeat_n(rule.action(entrance, resolve), rule.matches.len());
-            routes.extend(rule.matches.iter().zip(actions).map(
-                |((rank, origin, matcher), action)| {
-                    let mut route = Route::new(Some(origin.clone()), matcher.clone(), action);
-                    route.request_headers = rule.edits.request.clone();
-                    route.response_headers = rule.edits.response.clone();
-                    route.cors = rule.handling.cors.clone();
-                    (*rank, Arc::new(route))
-                },
-            ));
+        for RulePlan { matches, treatments } in &self.rules {
+            for (rank, origin, matcher) in matches {
+                let blank = |action| Route::new(Some(origin.clone()), matcher.clone(), action);
+                let mut treat = |it: &'a Treatment| Route {
+                    request_headers: it.edits.request.clone(),
+                    response_headers: it.edits.response.clone(),
+                    cors: it.handling.cors.clone(),
+                    ..blank(it.action(entrance, resolve))
+                };
+                let route = match &treatments[..] {
+                    [(_, only)] => treat(only),
+                    several => {
+                        let mut shares: Vec<_> =
+                            several.iter().map(|(weight, it)| (*weight, treat(it))).collect();
+                        shares.retain(|(weight, _)| *weight > 0);
+                        blank(Action::Split(shares))
+                    }
+                };
+                routes.push((*rank, Arc::new(route)));
+            }
         }
         routes
     }
 
     /// Those of all rules together: rules for whole connections have no match to tell them apart.
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
-        self.rules.iter().flat_map(|rule| &rule.backends).map(|it| it.resolve(resolve)).collect()
+        self.treatments().flat_map(|it| &it.backends).map(|it| it.resolve(resolve)).collect()
     }
 }
 
@@ -121,49 +140,61 @@ impl RulePlan {
             matches.push(translate(field.to_owned(), &RouteMatch::default())?);
         }
 
-        let (edits, handling, forward, backends) = Default::default();
-        let mut plan = RulePlan { matches, edits, handling, forward, backends };
-        let mut bar = |barrier: Problem, weight| {
-            let target = Err(barrier.message.clone());
-            barriers.push(barrier);
-            BackendPlan { target, weight, edits: Edits::default() }
-        };
         // Whatever else is wrong with this rule, dropping it would hand its requests to a wider one.
         if let Some(barrier) = filters::barrier(&rule.filters, field) {
-            plan.backends.push(bar(barrier, 1));
-            return Ok(plan);
-        }
-        plan.edits = filters::translate(&rule.filters, &mut plan.handling)?;
-        for (index, backend) in rule.backend_refs.iter().enumerate() {
-            let field = format!("{field}.backendRefs[{index}]");
-            if let Some(barrier) = filters::barrier(&backend.filters, &field) {
-                plan.backends.push(bar(barrier, backend.weight));
-                continue;
-            }
-            // The filters of a lone backend see all of the rule's requests, and so can be the rule's.
-            let mut own = Handling::default();
-            let is_lone = rule.backend_refs.len() == 1;
-            let edits = filters::translate(
-                &backend.filters,
-                if is_lone { &mut plan.handling } else { &mut own },
-            )?;
-            if !own.is_empty() {
-                return Err(format!(
-                    "{field} is one of several backends, so its filters can change only headers and the host"
-                ));
-            }
-            plan.backends.push(BackendPlan {
-                target: Ok(backend.target.clone()),
-                weight: backend.weight,
-                edits,
+            let backends = vec![BackendPlan::barred(barrier, 1, barriers)];
+            return Ok(RulePlan {
+                matches,
+                treatments: vec![(1, Treatment { backends, ..Treatment::default() })],
             });
         }
-        plan.forward = Forward {
-            host: plan.edits.host.take(),
-            path: plan.handling.path.take(),
+        let backends: Vec<_> = rule.backend_refs.iter().enumerate().collect();
+        let splits = (rule.backend_refs.iter().filter(|it| it.weight > 0))
+            .any(|it| it.filters.iter().any(filters::needs_route));
+        let mut treatments = Vec::new();
+        if splits {
+            for lone in &backends {
+                treatments.push((lone.1.weight, Treatment::new(field, rule, &[*lone], barriers)?));
+            }
+        } else {
+            treatments.push((1, Treatment::new(field, rule, &backends, barriers)?));
+        }
+        Ok(RulePlan { matches, treatments })
+    }
+}
+
+impl Treatment {
+    /// `backends` come with their places in the rule.
+    fn new(
+        field: &str,
+        rule: &Rule,
+        backends: &[(usize, &BackendRef)],
+        barriers: &mut Vec<Problem>,
+    ) -> Result<Treatment, String> {
+        let (mut handling, mut plans) = (Handling::default(), Vec::new());
+        let mut edits = filters::translate(&rule.filters, &mut handling)?;
+        for (index, BackendRef { target, weight, filters }) in backends {
+            let plan = match filters::barrier(filters, &format!("{field}.backendRefs[{index}]")) {
+                Some(barrier) => BackendPlan::barred(barrier, *weight, barriers),
+                None => {
+                    let filters = if *weight > 0 { &filters[..] } else { &[] };
+                    let edits = filters::translate(filters, &mut handling)?;
+                    BackendPlan { target: Ok(target.clone()), weight: *weight, edits }
+                }
+            };
+            plans.push(plan);
+        }
+        // A backend that redirects is never reached, so the route has to make its edits.
+        if let ([lone], Some(_)) = (&mut plans[..], &handling.redirect) {
+            edits.response.set.append(&mut lone.edits.response.set);
+            edits.response.add.append(&mut lone.edits.response.add);
+        }
+        let forward = Forward {
+            host: edits.host.take(),
+            path: handling.path.take(),
             ..timing(&rule.timeouts, rule.retry.as_ref())
         };
-        Ok(plan)
+        Ok(Treatment { edits, handling, forward, backends: plans })
     }
 
     fn action<'a>(&'a self, entrance: Entrance, resolve: Resolve<'_, 'a>) -> Action {
@@ -181,6 +212,12 @@ impl RulePlan {
 }
 
 impl BackendPlan {
+    fn barred(barrier: Problem, weight: u32, barriers: &mut Vec<Problem>) -> BackendPlan {
+        let target = Err(barrier.message.clone());
+        barriers.push(barrier);
+        BackendPlan { target, weight, edits: Edits::default() }
+    }
+
     fn resolve<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Backend {
         let cluster = self.target.as_ref().map_err(Arc::clone).and_then(resolve);
         let mut backend = Backend::new(cluster, self.weight);

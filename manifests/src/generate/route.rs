@@ -13,7 +13,7 @@ use crate::model::{
     Rewrite, Route, Share, Test, Text,
 };
 
-/// One route of the model may take two of Envoy's.
+/// One route of the model may take several of Envoy's.
 pub fn routes(route: &Route) -> Vec<Value> {
     let mut base = bare(route);
     base["typed_per_filter_config"] = filters(route).into();
@@ -21,7 +21,25 @@ pub fn routes(route: &Route) -> Vec<Value> {
         Action::Respond { status, body } => vec![respond(route, base, *status, body)],
         Action::Redirect(redirect) => redirects(route, base, redirect),
         Action::Forward(forward) => forwards(route, base, forward),
+        Action::Split(shares) => split(shares),
     }
+}
+
+/// Envoy draws one number for a request and holds it against each route's fraction, so the fractions add up.
+fn split(shares: &[(u32, Route)]) -> Vec<Value> {
+    let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
+    let (mut all, mut reached) = (Vec::new(), 0);
+    for (weight, route) in shares {
+        reached += u64::from(*weight);
+        for mut json in routes(route) {
+            if reached < total {
+                let share = Share::fraction(reached, total);
+                json["match"]["runtime_fraction"] = json!({"default_value": fraction(share)});
+            }
+            all.push(json);
+        }
+    }
+    all
 }
 
 /// What stands in for a route that cannot be encoded, so that its requests do not fall to another.

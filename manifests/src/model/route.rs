@@ -41,11 +41,13 @@ impl Route {
 
     /// Those that it sends to, mirrors included. One may come twice.
     pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
-        let forward = match &self.action {
+        let shares = if let Action::Split(shares) = &self.action { &shares[..] } else { &[] };
+        let routes = shares.iter().map(|(_, route)| route).chain([self]);
+        let forwards = routes.filter_map(|route| match &route.action {
             Action::Forward(forward) if forward.usable().next().is_some() => Some(forward),
             _ => None,
-        };
-        forward.into_iter().flat_map(|forward| {
+        });
+        forwards.flat_map(|forward| {
             let mirrors = forward.mirrors.iter().map(|mirror| &mirror.cluster);
             forward.usable().map(|(_, cluster)| cluster).chain(mirrors)
         })
@@ -127,6 +129,9 @@ pub enum Text {
 pub enum Action {
     Forward(Forward),
     Redirect(Redirect),
+    /// Each request goes to one of these routes, by weight. There is at least one, and no weight is 0. They have this
+    /// route's match, at most one backend each, and no split of their own.
+    Split(Vec<(u32, Route)>),
     /// A status from 200 to 599, and a body of at most [`MAX_BODY_BYTES`].
     Respond {
         status: u16,

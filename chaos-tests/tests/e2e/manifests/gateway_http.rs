@@ -245,6 +245,43 @@ rules:
     assert_eq!(edge.proxy.rejections().await, 0);
 }
 
+#[tokio::test]
+async fn each_backend_has_its_own_filters_and_its_share() {
+    let edge = Edge::start(Mode::Delta).await;
+    let prefix =
+        |with| format!("{{path: {{type: ReplacePrefixMatch, replacePrefixMatch: {with}}}}}");
+    let rules = format!(
+        "rules:
+- backendRefs:
+  - {{name: one, port: 80, filters: [{{type: URLRewrite, urlRewrite: {}}}]}}
+  - {{name: two, port: 80, filters: [{{type: URLRewrite, urlRewrite: {}}}]}}
+  - {{name: two, port: 80, weight: 2, filters: [{{type: RequestRedirect, requestRedirect: {{}}}}]}}",
+        prefix("/v1"),
+        prefix("/v2"),
+    );
+    edge.route("HTTPRoute", "versions", &rules).await;
+    edge.get("/ready").until("302").await;
+    let mut redirected = 0_usize;
+    for _ in 0..1000 {
+        redirected += usize::from(edge.get("/x").outcome().await == "302");
+    }
+    let counts = [edge.one.seen("/v1/x").len(), edge.two.seen("/v2/x").len(), redirected];
+    assert_eq!(counts.iter().sum::<usize>(), 1000);
+    // Five standard deviations. Fractions that were drawn one by one would give the second 375.
+    assert!(
+        counts.iter().zip([250, 250, 500]).all(|(it, mean)| it.abs_diff(mean) < 80),
+        "{counts:?}"
+    );
+
+    let url = format!("http://example.com:{}/x", edge.port);
+    let explained = edge.world.cluster.cli(["explain", "--gateway=app/edge", &url, "-o", "json"]);
+    let portions = explained.run().await.success().json()["portions"].take();
+    assert_eq!(
+        (&portions[1]["percent"], &portions[1]["outcome"]["path"]),
+        (&json!(25.0), &json!("/v2/x"))
+    );
+}
+
 /// The specification's table for `ReplacePrefixMatch`, in rewrites and in redirects.
 #[tokio::test]
 async fn prefixes_are_replaced_by_whole_segments() {
