@@ -64,3 +64,39 @@ metadata: {name: bytes}
 spec:
   parentRefs: [{group: '', kind: Service, name: web}]
   rules: [{backendRefs: [{name: web, port: 80}]}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: db}
+spec:
+  clusterIP: 10.0.0.1
+  ports: [{name: tcp, port: 5432}, {name: tls, port: 5433}]
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: TCPRoute
+metadata: {name: older}
+spec:
+  parentRefs: [{group: '', kind: Service, name: db}]
+  rules: [{backendRefs: [{name: db, port: 5432}, {name: db, port: 5433}]}]
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: TCPRoute
+metadata: {name: newer}
+spec:
+  parentRefs: [{group: '', kind: Service, name: db}]
+  rules: [{backendRefs: [{name: db, port: 5432}]}]
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: TLSRoute
+metadata: {name: replica}
+spec:
+  parentRefs: [{group: '', kind: Service, name: db, port: 5433}]
+  hostnames: [replica.test]
+  rules: [{backendRefs: [{name: db, port: 5432}]}]
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: not-http}
+spec:
+  parentRefs: [{group: '', kind: Service, name: db}]
+  rules: [{backendRefs: [{name: db, port: 5432}]}]

@@ -46,11 +46,10 @@ pub fn attach<'a>(
             continue;
         }
         let traffic = match listener.protocol {
-            Some(Protocol::Passthrough) => Traffic::Passthrough,
+            Some(Protocol::Terminate) => Traffic::Bytes,
             _ => Traffic::of(id.kind),
         };
-        let is_http = matches!(traffic, Traffic::Http | Traffic::Grpc);
-        let cost = match is_http {
+        let cost = match traffic.is_http() {
             true => listener.hosts.cost(&hostnames, route.plan.size()),
             false => hostnames.len() * site.addresses.len(),
         };
@@ -75,9 +74,9 @@ pub fn attach<'a>(
 
         let mut resolve = backends.resolver(id, &site.client, traffic, &mut outcome.unresolved);
         outcome.is_resolved = true;
-        if is_http {
+        if traffic.is_http() {
             let is_https = listener.protocol == Some(Protocol::Https);
-            let entrance = Entrance { is_https, port: Some(listener.spec.port) };
+            let entrance = Entrance { is_https, port: listener.spec.port };
             built.take_if(|(before, _)| *before != entrance && route.plan.redirects());
             let (_, routes) =
                 built.get_or_insert_with(|| (entrance, route.plan.routes(entrance, &mut resolve)));

@@ -33,12 +33,18 @@ pub enum Traffic {
 }
 
 impl Traffic {
+    /// Unless a listener ends its TLS.
     pub fn of(route: Kind) -> Traffic {
         match route {
             Kind::HttpRoute => Traffic::Http,
             Kind::GrpcRoute => Traffic::Grpc,
+            Kind::TlsRoute => Traffic::Passthrough,
             _ => Traffic::Bytes,
         }
+    }
+
+    pub fn is_http(self) -> bool {
+        matches!(self, Traffic::Http | Traffic::Grpc)
     }
 }
 
@@ -124,8 +130,9 @@ impl<'a, 's> Backends<'a, 's> {
         let mut cluster = (self.services.backend(client.namespace, namespace, name, port))
             .map_err(|why| Problem::new("BackendNotFound", why))?;
         let service = self.references.objects.find::<kube::Service>(namespace, name);
-        let declared =
-            service.and_then(|(_, service)| service.ports.iter().find(|it| it.port == port));
+        let declared = service.and_then(|(_, service)| {
+            service.ports.iter().find(|it| it.port == port && it.is_tcp())
+        });
         let Some(declared) = declared.filter(|_| traffic != Traffic::Passthrough) else {
             return Ok(cluster);
         };
@@ -144,11 +151,12 @@ impl<'a, 's> Backends<'a, 's> {
             })?;
             let cluster = variant(&mut cluster, "tls");
             cluster.tls = Some(ClientTls { certificate: client.certificate.clone(), ..tls });
+            cluster.tuning.names_from_host = false;
             cluster.sources.push(id.clone());
         }
         match declared.app_protocol.as_deref() {
             Some(protocol @ ("https" | "kubernetes.io/wss"))
-                if traffic != Traffic::Bytes && cluster.tls.is_none() =>
+                if traffic.is_http() && cluster.tls.is_none() =>
             {
                 let message = format!(
                     "port {port} of Service {namespace}/{name} speaks {protocol}, and no BackendTLSPolicy names it"

@@ -39,8 +39,7 @@ pub fn needs_route(filter: &Filter) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entrance {
     pub is_https: bool,
-    /// `None` if there are several.
-    pub port: Option<u16>,
+    pub port: u16,
 }
 
 /// A redirect whose port may still depend on the entrance.
@@ -61,15 +60,12 @@ impl Redirection {
         let scheme = self.0.scheme.as_deref();
         let usual = if scheme.map_or(entrance.is_https, |it| it == "https") { 443 } else { 80 };
         let port = match self.0.port {
-            RedirectPort::Number(port) => Some(port),
-            _ if scheme.is_some() => Some(usual),
+            RedirectPort::Number(port) => port,
+            _ if scheme.is_some() => usual,
             _ => entrance.port,
         };
-        let port = match port {
-            Some(port) if port == usual => RedirectPort::Default(port),
-            Some(port) => RedirectPort::Number(port),
-            None => RedirectPort::Unchanged,
-        };
+        let port =
+            if port == usual { RedirectPort::Default(port) } else { RedirectPort::Number(port) };
         Redirect { port, ..self.0.clone() }
     }
 }

@@ -1,49 +1,41 @@
-//! Routes whose parent is a Service (GAMMA), as claims on that service's host.
+//! Routes whose parent is a Service (GAMMA), as claims on that service's ports.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::backends::{Backends, Client, Traffic};
 use super::filters::Entrance;
+use super::hostname::Host;
 use super::plan::Ranked;
 use super::problem::{Problem, UNSUPPORTED_VALUE};
-use super::{MAX_ENTRIES, Outcome, Routed, no_room};
+use super::{MAX_ENTRIES, Outcome, Routed, no_room, streams};
+use crate::istio::Stream;
 use crate::mesh::Claim;
-use crate::services::host_name;
+use crate::services::{Speech, host_name};
 use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
 
-/// A Service, and the namespace whose sidecars alone are meant, if the routes are not the Service's own.
-type Audience<'a> = (&'a ObjectId, Option<&'a Arc<str>>);
+/// A port takes routes of one kind only: the first of these that asks for it.
+pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];
 
-struct Member<'a> {
-    object: &'a Object,
-    /// `None` for all.
-    port: Option<u16>,
-    routes: Vec<Ranked>,
-}
+/// A Service, the namespace whose sidecars alone are meant if that is not the Service's own, and a port.
+type Frontend<'a> = (&'a ObjectId, Option<&'a Arc<str>>, u16);
 
 #[derive(Default)]
-struct Members<'a> {
-    all: Vec<Member<'a>>,
-    /// The first GRPCRoute on each port that a route names, and under `None` the first that names none.
-    grpc: BTreeMap<Option<u16>, &'a ObjectId>,
-}
-
-impl<'a> Members<'a> {
-    fn grpc_on(&self, port: Option<u16>) -> Option<&'a ObjectId> {
-        self.grpc.get(&port).or(self.grpc.get(&None)).copied()
-    }
+struct Attached<'a> {
+    objects: Vec<&'a Object>,
+    routes: Vec<Ranked>,
+    streams: Vec<Stream>,
 }
 
 #[derive(Default)]
 pub struct Frontends<'a> {
-    services: BTreeMap<Audience<'a>, Members<'a>>,
+    all: BTreeMap<Frontend<'a>, Attached<'a>>,
     entries: usize,
 }
 
 impl<'a> Frontends<'a> {
-    /// GRPCRoutes must come before HTTPRoutes: a port that has one takes no HTTPRoute.
+    /// Routes must come in the order of [`KINDS`], and within a kind oldest first.
     pub fn attach(
         &mut self,
         objects: &'a Objects,
@@ -52,89 +44,115 @@ impl<'a> Frontends<'a> {
         backends: &mut Backends<'a, '_>,
     ) -> Result<Outcome, Problem> {
         let id = &route.object.id;
-        if !matches!(id.kind, Kind::HttpRoute | Kind::GrpcRoute) {
-            return Err(Problem::new(
-                UNSUPPORTED_VALUE,
-                format!("a Service cannot be a {}'s parent", id.kind),
-            ));
-        }
-        let (namespace, name) = (parent.namespace.as_ref().unwrap_or(&id.namespace), &parent.name);
-        let no_parent = |message| Problem::new("NoMatchingParent", message);
-        let (object, service) = (objects.find::<kube::Service>(namespace, name))
-            .ok_or_else(|| no_parent(format!("there is no Service {namespace}/{name}")))?;
-        let is_selected = |it: &&kube::ServicePort| {
-            parent.port.is_none_or(|port| port == it.port)
-                && parent.section_name.as_deref().is_none_or(|name| name == it.name)
-        };
-        let selected = (service.ports.iter().find(is_selected))
-            .ok_or_else(|| no_parent(format!("{} has no such port", object.id)))?;
-        let port =
-            (parent.port.is_some() || parent.section_name.is_some()).then_some(selected.port);
+        let (service, mut ports) = select(objects, id, parent)?;
         if let Some(refusal) = route.plan.refusal() {
             return Err(refusal.clone());
         }
+        let consumer = (service.namespace != id.namespace).then_some(&id.namespace);
+        let rival = |port: u16| {
+            let first = self.all.get(&(service, consumer, port))?.objects.first()?;
+            (first.id.kind != id.kind).then_some(&first.id)
+        };
+        if let Some(rival) = rival(ports[0]).filter(|_| ports.iter().all(|it| rival(*it).is_some()))
+        {
+            let message = format!(
+                "{rival} has port {} of {service}, and its kind goes before that of {id}",
+                ports[0]
+            );
+            return Err(Problem::new("Conflicted", message));
+        }
+        ports.retain(|port| rival(*port).is_none());
 
-        let cost = route.plan.size() * if port.is_some() { 1 } else { service.ports.len() };
+        let traffic = Traffic::of(id.kind);
+        let cost =
+            ports.len() * if traffic.is_http() { route.plan.size() } else { route.hostnames.len() };
         if self.entries + cost > MAX_ENTRIES {
             return Err(no_room("the mesh"));
         }
-        let consumer = (*namespace != id.namespace).then_some(&id.namespace);
-        let members = self.services.entry((&object.id, consumer)).or_default();
-        if id.kind == Kind::GrpcRoute {
-            members.grpc.entry(port).or_insert(id);
-        } else {
-            let mut ports = service.ports.iter().filter(is_selected);
-            let has_a_port = ports.any(|it| members.grpc_on(Some(it.port)).is_none());
-            if let Some(rival) = members.grpc_on(Some(selected.port)).filter(|_| !has_a_port) {
-                let message =
-                    format!("{rival} has this port of {}, and goes before {id}", object.id);
-                return Err(Problem::new("Conflicted", message));
-            }
-        }
         self.entries += cost;
 
-        let mut outcome = Outcome { is_resolved: true, ..Outcome::default() };
+        let mut outcome = Outcome::default();
         let client = Client {
-            parent: Some(&object.id),
+            parent: Some(service),
             namespace: &id.namespace,
             needs_grants: false,
             certificate: None,
         };
-        let only_port = (service.ports.len() == 1).then_some(selected.port);
-        let routes = route.plan.routes(
-            Entrance { is_https: false, port: port.or(only_port) },
-            &mut backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved),
-        );
-        members.all.push(Member { object: route.object, port, routes });
-        Ok(outcome)
-    }
-
-    /// One for each port that a route names, with the routes that name none merged in, and one for the other ports.
-    pub fn claims(self) -> Vec<Claim> {
-        let mut claims = Vec::new();
-        for ((service, consumer), mut members) in self.services {
-            members.all.sort_by_key(|member| member.object.seniority());
-            for port in members.all.iter().map(|member| member.port).collect::<BTreeSet<_>>() {
-                let kind =
-                    if members.grpc_on(port).is_some() { Kind::GrpcRoute } else { Kind::HttpRoute };
-                let applies = |it: &&Member| {
-                    it.object.id.kind == kind && (it.port.is_none() || it.port == port)
-                };
-                let mut merged: Vec<_> = members.all.iter().filter(applies).collect();
-                merged.dedup_by_key(|member| &member.object.id);
-                let Some(oldest) = merged.first() else { continue };
-                let mut routes: Vec<_> = merged.iter().flat_map(|member| &member.routes).collect();
-                routes.sort_by_key(|(rank, _)| Reverse(*rank));
-                claims.push(Claim {
-                    objects: merged.iter().map(|member| member.object.id.clone()).collect(),
-                    created_ms: oldest.object.created_ms,
-                    host: host_name(&service.namespace, &service.name),
-                    port,
-                    only_for: consumer.cloned(),
-                    routes: routes.into_iter().map(|(_, route)| route.clone()).collect(),
+        for port in ports {
+            let attached = self.all.entry((service, consumer, port)).or_default();
+            // It may select a port through several references.
+            if attached.objects.last().is_some_and(|last| last.id == *id) {
+                continue;
+            }
+            attached.objects.push(route.object);
+            outcome.is_resolved = true;
+            let mut resolve = backends.resolver(id, &client, traffic, &mut outcome.unresolved);
+            if traffic.is_http() {
+                attached
+                    .routes
+                    .extend(route.plan.routes(Entrance { is_https: false, port }, &mut resolve));
+            } else {
+                let named = route.hostnames.iter().filter(|it| **it != Host::ANY);
+                attached.streams.push(Stream {
+                    origin: streams::origin(id),
+                    subnets: Vec::new(),
+                    server_names: named.map(|it| it.domain()).collect(),
+                    backends: route.plan.backends(&mut resolve),
                 });
             }
         }
-        claims
+        Ok(outcome)
     }
+
+    pub fn claims(self) -> Vec<Claim> {
+        let claim = |((service, consumer, port), mut attached): (Frontend<'a>, Attached<'a>)| {
+            attached.routes.sort_by_key(|(rank, _)| Reverse(*rank));
+            Claim {
+                objects: attached.objects.iter().map(|object| object.id.clone()).collect(),
+                created_ms: attached.objects.first().map_or(0, |oldest| oldest.created_ms),
+                host: host_name(&service.namespace, &service.name),
+                port,
+                only_for: consumer.cloned(),
+                routes: attached.routes.into_iter().map(|(_, route)| route).collect(),
+                streams: attached.streams,
+            }
+        };
+        self.all.into_iter().map(claim).collect()
+    }
+}
+
+/// The Service, and those of its ports that the reference selects and that the route can serve: at least one.
+fn select<'a>(
+    objects: &'a Objects,
+    route: &ObjectId,
+    parent: &ParentRef,
+) -> Result<(&'a ObjectId, Vec<u16>), Problem> {
+    let (namespace, name) = (parent.namespace.as_ref().unwrap_or(&route.namespace), &parent.name);
+    let no_parent = |message| Problem::new("NoMatchingParent", message);
+    let (Object { id, .. }, service) = (objects.find::<kube::Service>(namespace, name))
+        .ok_or_else(|| no_parent(format!("there is no Service {namespace}/{name}")))?;
+    let selected = service.ports.iter().filter(|it| {
+        it.is_tcp()
+            && parent.port.is_none_or(|port| port == it.port)
+            && parent.section_name.as_deref().is_none_or(|name| name == it.name)
+    });
+    if selected.clone().next().is_none() {
+        return Err(no_parent(format!("{id} has no such TCP port")));
+    }
+    let fits = |port: &&kube::ServicePort| match Speech::of(
+        port.app_protocol.as_deref().unwrap_or(&port.name),
+    ) {
+        Speech::Unknown => true,
+        Speech::Http1 | Speech::Http2 => Traffic::of(route.kind).is_http(),
+        Speech::Tls | Speech::Opaque => !Traffic::of(route.kind).is_http(),
+    };
+    let ports: Vec<_> = selected.filter(fits).map(|it| it.port).collect();
+    let unfit = if ports.is_empty() {
+        format!("by its name or appProtocol, no selected port of {id} is for {}s", route.kind)
+    } else if route.kind == Kind::TcpRoute && service.addresses().next().is_none() {
+        format!("{id} has no clusterIP by which a sidecar could tell its connections")
+    } else {
+        return Ok((id, ports));
+    };
+    Err(Problem::new(UNSUPPORTED_VALUE, unfit))
 }

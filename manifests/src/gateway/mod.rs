@@ -111,14 +111,13 @@ pub fn translate(
     routes.extend(objects.all::<TlsRoute>().map(|(object, it)| (object, &it.0)));
     routes.extend(objects.all::<TcpRoute>().map(|(object, it)| (object, &it.0)));
     routes.sort_by_key(|(object, _)| object.seniority());
+    routes
+        .iter()
+        .for_each(|(object, spec)| translator.add_route(object, spec, |it| !is_service(it)));
     // At a Service the kind decides before age does.
-    for (object, spec) in routes.iter().filter(|(object, _)| object.id.kind == Kind::GrpcRoute) {
-        translator.add_route(object, spec, is_service);
-    }
-    for (object, spec) in routes {
-        translator
-            .add_route(object, spec, |it| object.id.kind != Kind::GrpcRoute || !is_service(it));
-    }
+    routes.retain(|(_, spec)| spec.parent_refs.iter().any(is_service));
+    routes.sort_by_key(|(object, _)| mesh::KINDS.iter().position(|kind| *kind == object.id.kind));
+    routes.iter().for_each(|(object, spec)| translator.add_route(object, spec, is_service));
 
     let Translator { sites, frontends, backends, statuses, .. } = translator;
     backends.policies.report(statuses);
@@ -234,7 +233,7 @@ impl<'a> Translator<'a, '_> {
                 Client { parent: None, namespace: &id.namespace, needs_grants, certificate: None };
             let mut resolve =
                 self.backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved);
-            plan.routes(Entrance { is_https: false, port: None }, &mut resolve);
+            plan.routes(Entrance { is_https: false, port: 80 }, &mut resolve);
         }
         let refusal = outcome.refusal.as_ref().or(plan.refusal());
         let mut conditions =

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::hostname::Host;
 use super::listener::{Listener, Protocol};
+use super::streams;
 use crate::ObjectId;
 use crate::model::{
     self, Action, Chain, Manner, Match, Origin, Proxy, Route, Serve, Table, VirtualHost,
@@ -80,7 +81,12 @@ fn by_server_name(
             add(listener.host, origin, listener.tls.clone(), serve(name, hosts, tables));
         }
         for (domain, stream) in listener.streams.0 {
-            add(domain, stream.origin(), listener.tls.clone(), Serve::Tcp(stream.backends));
+            add(
+                domain,
+                streams::origin(stream.route),
+                listener.tls.clone(),
+                Serve::Tcp(stream.backends),
+            );
         }
     }
     chains.into_values().collect()

@@ -9,16 +9,14 @@ use crate::status::{SHADOWED, Statuses};
 use crate::{Condition, ObjectId};
 
 pub struct Stream<'a> {
-    route: &'a ObjectId,
+    pub route: &'a ObjectId,
     /// As the route wrote it, which may be wider than the listener's.
     hostname: Host<'a>,
     pub backends: Vec<Backend>,
 }
 
-impl Stream<'_> {
-    pub fn origin(&self) -> Origin {
-        Origin { object: self.route.clone(), field: "rules[0]".into() }
-    }
+pub fn origin(route: &ObjectId) -> Origin {
+    Origin { object: route.clone(), field: "rules[0]".into() }
 }
 
 #[derive(Default)]

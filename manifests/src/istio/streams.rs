@@ -8,7 +8,7 @@ use crate::Object;
 use crate::model::{Backend, Origin};
 use crate::status::{Condition, SHADOWED, Statuses};
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stream {
     pub origin: Origin,
     /// Where the connection must have been going. Empty at a gateway.

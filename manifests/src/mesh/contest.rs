@@ -93,11 +93,9 @@ impl<'a> Contest<'a> {
         {
             let own = clients.get(client).filter(|_| client != EVERYONE);
             for contenders in own.into_iter().chain(clients.get(EVERYONE)) {
-                let claims_port = |it: &Contender<'_>| matches!(it, Contender::Gamma(claim) if claim.port == Some(port));
-                let meant = contenders.iter().any(claims_port).then_some(port);
                 let applying = contenders
                     .iter()
-                    .filter(|it| !matches!(it, Contender::Gamma(claim) if claim.port != meant));
+                    .filter(|it| !matches!(it, Contender::Gamma(claim) if claim.port != port));
                 ranked.extend(applying);
             }
         }
@@ -108,8 +106,8 @@ impl<'a> Contest<'a> {
 
 /// Those that have HTTP routes. Rules for whole connections do not compete with them.
 pub fn for_http<'a>(ranked: &[Contender<'a>]) -> impl Iterator<Item = Contender<'a>> {
-    ranked
-        .iter()
-        .copied()
-        .filter(|it| !matches!(it, Contender::Istio(_, spec) if spec.http.is_empty()))
+    ranked.iter().copied().filter(|it| match it {
+        Contender::Istio(_, spec) => !spec.http.is_empty(),
+        Contender::Gamma(claim) => claim.streams.is_empty(),
+    })
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::contest::Contest;
-use crate::istio::VirtualService;
+use crate::istio::{Stream, VirtualService};
 use crate::model::{Proxy, Route};
 use crate::services::Services;
 use crate::status::Statuses;
@@ -24,12 +24,13 @@ pub struct Claim {
     pub created_ms: u64,
     /// Fully qualified.
     pub host: String,
-    /// `None` for all of the service's ports that have no claim of their own.
-    pub port: Option<u16>,
+    pub port: u16,
     /// If set, only that namespace's sidecars get the routes, and there they go before any other claim.
     pub only_for: Option<Arc<str>>,
     /// In order. A request that matches none is answered 404.
     pub routes: Vec<Arc<Route>>,
+    /// For whole connections, oldest first. A claim that has any has no `routes`.
+    pub streams: Vec<Stream>,
 }
 
 /// Equal meshes give equal proxies, so that sidecars cost nothing when only a gateway's route changes.

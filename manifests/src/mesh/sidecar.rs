@@ -48,20 +48,21 @@ pub fn proxy(services: &Services<'_>, contest: &Contest<'_>, client: &str) -> Pr
     sidecar.finish(client)
 }
 
-/// Those of all the VirtualServices, with the rules that name a server first.
+/// Those of all the contenders, with the rules that name a server first.
 pub fn streams(place: Place<'_>, ranked: &[Contender<'_>]) -> Vec<Stream> {
     let mut streams = Vec::new();
     for is_tls in [true, false] {
         for contender in ranked {
-            if let Contender::Istio(object, spec) = contender {
-                streams.extend(istio::streams(
-                    place,
-                    object,
-                    spec,
-                    is_tls,
-                    &mut Statuses::default(),
-                ));
-            }
+            streams.extend(match contender {
+                Contender::Istio(object, spec) => {
+                    istio::streams(place, object, spec, is_tls, &mut Statuses::default())
+                }
+                Contender::Gamma(claim) => {
+                    let due =
+                        claim.streams.iter().filter(|it| it.server_names.is_empty() != is_tls);
+                    due.cloned().collect()
+                }
+            });
         }
     }
     streams
