@@ -78,6 +78,11 @@ async fn the_cli_page_prints_what_it_shows() {
 }
 
 #[tokio::test]
+async fn the_gateway_api_page_prints_what_it_shows() {
+    prints_what_it_shows("gateway-api.md", 2).await;
+}
+
+#[tokio::test]
 async fn the_security_page_prints_what_it_shows() {
     prints_what_it_shows("security.md", 2).await;
 }
