@@ -9,7 +9,7 @@ use crate::Object;
 use crate::model::HashMap;
 use crate::services::hosts::{covers, patterns_over, qualify};
 use crate::services::{Services, report};
-use crate::status::{Condition, PROGRAMMED, Statuses};
+use crate::status::Statuses;
 
 /// How many routes one Gateway takes, each counted for every host and server that it stands under.
 const MAX_ENTRIES: usize = 100_000;
@@ -38,12 +38,6 @@ impl<'a> Front<'a> {
         let servers: Vec<_> = (spec.servers.iter().enumerate())
             .filter_map(|(at, server)| Server::new(services.objects, object, at, server, statuses))
             .collect();
-        if servers.iter().all(|it| it.is_refused) {
-            statuses.note(
-                &object.id,
-                Condition::new(PROGRAMMED, false, "Invalid", "none of its servers can serve"),
-            );
-        }
         let mut by_host: HashMap<_, Vec<_>> = HashMap::default();
         for (at, server) in servers.iter().enumerate() {
             for (namespace, host) in &server.hosts {
@@ -53,13 +47,13 @@ impl<'a> Front<'a> {
         Front { object, spec, servers, by_host, entries: 0 }
     }
 
-    /// VirtualServices must come oldest first. Says whether a server that works has it.
+    /// VirtualServices must come oldest first.
     pub fn attach(
         &mut self,
         services: &Services<'_>,
         (rank, object, spec): (usize, &Object, &VirtualService),
         statuses: &mut Statuses,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<(), Refusal> {
         let gateway = &self.object.id;
         if !spec.export_to.reaches(&object.id.namespace, &gateway.namespace) {
             return Err((
@@ -103,9 +97,8 @@ impl<'a> Front<'a> {
             return Err(("NoMatchingParent", message));
         }
         self.entries = entries;
-        let is_served = found.iter().any(|(at, _)| !self.servers[*at].is_refused);
         found.into_iter().for_each(|(at, attachment)| self.servers[at].attached.push(attachment));
-        Ok(is_served)
+        Ok(())
     }
 
     /// For each server, the narrower of each pair of its hosts and the VirtualService's that meet.

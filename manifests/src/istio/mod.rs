@@ -1,6 +1,7 @@
 //! Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
 
 mod attach;
+mod hosts;
 mod place;
 mod plan;
 mod proxy;
@@ -9,7 +10,7 @@ mod server;
 pub mod spec;
 mod streams;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use self::attach::Front;
 pub use self::place::Place;
@@ -20,7 +21,7 @@ pub use self::streams::{Stream, note_hidden, streams};
 use crate::model::{HashMap, Proxy};
 use crate::services::{Services, report};
 use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
-use crate::{Object, Role};
+use crate::{Object, ObjectId, Role};
 
 /// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
@@ -51,7 +52,29 @@ pub fn translate(
         bind(services, (rank, object, spec), &mut fronts, &places, statuses);
     }
     note_idle_delegates(services, &virtual_services, statuses);
-    proxies(&fronts, wanted, statuses)
+    let mut served = HashSet::new();
+    let proxies = proxies(&fronts, wanted, &mut served, statuses);
+    let mut note_idle = |object: &Object, reason, message: &'static str| {
+        if !served.contains(&object.id) {
+            statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message));
+        }
+    };
+    for (object, spec) in gateways {
+        match spec.selector.is_empty() && proxies.is_empty() {
+            true => note_idle(
+                object,
+                "Pending",
+                "it has no selector, and waits for any proxy that has labels",
+            ),
+            false => note_idle(object, "Invalid", "none of its servers serves anything"),
+        }
+    }
+    for (object, _) in
+        virtual_services.iter().filter(|(_, it)| !it.is_delegate() && !it.is_for_mesh())
+    {
+        note_idle(object, "Invalid", "no Gateway serves it");
+    }
+    proxies
 }
 
 /// Attaches a VirtualService to each Gateway that it names. `places` finds one in `fronts` by namespace and name.
@@ -65,18 +88,16 @@ fn bind(
     let id = &object.id;
     let named: BTreeSet<_> =
         spec.gateways.iter().filter_map(|it| gateway_named(it, &id.namespace)).collect();
-    let (mut refusals, mut is_served) = (Vec::new(), spec.is_for_mesh());
+    let mut refusals = Vec::new();
     for &(namespace, name) in &named {
-        let outcome = match places.get(&(namespace, name)) {
-            Some(at) => fronts[*at].attach(services, (rank, object, spec), statuses),
+        refusals.extend(match places.get(&(namespace, name)) {
+            Some(at) => fronts[*at].attach(services, (rank, object, spec), statuses).err(),
             None => {
-                Err(("NoMatchingParent", format!("there is no Istio Gateway {namespace}/{name}")))
+                Some(("NoMatchingParent", format!("there is no Istio Gateway {namespace}/{name}")))
             }
-        };
-        is_served |= outcome == Ok(true);
-        refusals.extend(outcome.err());
+        });
     }
-    if named.is_empty() || (is_served && refusals.is_empty()) {
+    if refusals.is_empty() {
         return;
     }
     let is_accepted = spec.is_for_mesh() || refusals.len() < named.len();
@@ -90,9 +111,6 @@ fn bind(
                 message,
             ),
         );
-    }
-    if !is_served {
-        statuses.note(id, Condition::new(PROGRAMMED, false, "Invalid", "no Gateway serves it"));
     }
     if !is_accepted {
         Place::in_mesh(services, &id.namespace, 0).probe(object, spec, statuses);
@@ -124,6 +142,7 @@ fn note_idle_delegates(
 fn proxies(
     fronts: &[Front<'_>],
     wanted: &BTreeSet<Role>,
+    served: &mut HashSet<ObjectId>,
     statuses: &mut Statuses,
 ) -> BTreeMap<Role, Proxy> {
     let mut by_selector: BTreeMap<&Labels, Vec<usize>> = BTreeMap::new();
@@ -153,7 +172,8 @@ fn proxies(
         let places: BTreeSet<_> = fitting.flat_map(|(_, places)| places.iter()).collect();
         let selecting: Vec<_> = places.into_iter().map(|at| &fronts[*at]).collect();
         if !selecting.is_empty() {
-            proxies.insert(Role::Selector(labels.clone()), proxy::proxy(&selecting, statuses));
+            proxies
+                .insert(Role::Selector(labels.clone()), proxy::proxy(&selecting, served, statuses));
         }
     }
     proxies

@@ -1,10 +1,11 @@
 //! Where a VirtualService is applied, and what its destinations mean there.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use super::plan::{self, Deed};
 use super::spec::{Destination, Scope, VirtualService, gateway_named};
-use crate::model::{Backend, Cluster};
+use crate::model::{Backend, Cluster, HashMap};
 use crate::services::hosts::qualify;
 use crate::services::{Missing, Service, Services, Side, Target};
 use crate::status::Statuses;
@@ -101,5 +102,36 @@ impl<'a> Place<'a> {
         for to in destinations {
             _ = self.cluster(owner, to, statuses);
         }
+    }
+}
+
+/// The matches so far that are for certain ports, gateways or clients. Such a match is meant to override a general
+/// one after it, which is then left out here rather than reported as hidden.
+pub struct Overrides<'a, M> {
+    of_all: Option<&'a Scope>,
+    of_match: HashMap<M, &'a Scope>,
+}
+
+impl<M> Default for Overrides<'_, M> {
+    fn default() -> Self {
+        Overrides { of_all: None, of_match: HashMap::default() }
+    }
+}
+
+impl<'a, M: Hash + Eq> Overrides<'a, M> {
+    /// Whether they leave the next match anything.
+    pub fn leave(&mut self, matcher: M, takes_all: bool, scope: &'a Scope) -> bool {
+        if self
+            .of_all
+            .or(self.of_match.get(&matcher).copied())
+            .is_some_and(|earlier| earlier != scope)
+        {
+            return false;
+        }
+        if *scope != Scope::default() {
+            self.of_all = self.of_all.or(takes_all.then_some(scope));
+            self.of_match.insert(matcher, scope);
+        }
+        true
     }
 }

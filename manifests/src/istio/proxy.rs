@@ -5,17 +5,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::attach::Front;
+use super::hosts::{Guarded, RoutesByHost, routes_by_host};
 use super::server::{Mode, Server};
 use super::streams::note_hidden;
-use crate::model::{
-    Action, Chain, HashMap, Listener, Manner, Match, Origin, Path, Proxy, Redirect, RedirectPort,
-    Route, Serve, Table, VirtualHost,
-};
+use crate::ObjectId;
+use crate::model::{Chain, HashMap, Listener, Manner, Origin, Proxy, Serve, Table, VirtualHost};
 use crate::services::hosts::covers;
 use crate::status::{CONFLICTED, Condition, Statuses};
 
-/// `fronts` come oldest first, and where servers clash the first wins.
-pub fn proxy(fronts: &[&Front<'_>], statuses: &mut Statuses) -> Proxy {
+/// `fronts` come oldest first, and where servers clash the first wins. The Gateways and VirtualServices that have a
+/// working server are added to `served`.
+pub fn proxy(
+    fronts: &[&Front<'_>],
+    served: &mut HashSet<ObjectId>,
+    statuses: &mut Statuses,
+) -> Proxy {
     let mut ports: BTreeMap<SocketAddr, Vec<&Server<'_>>> = BTreeMap::new();
     for server in fronts.iter().flat_map(|front| &front.servers) {
         let sharing = ports.entry(server.address).or_default();
@@ -42,7 +46,8 @@ pub fn proxy(fronts: &[&Front<'_>], statuses: &mut Statuses) -> Proxy {
         ..Proxy::default()
     };
     let mut names = HashSet::new();
-    for (address, servers) in ports {
+    for (address, mut servers) in ports {
+        let guarded = Guarded::new(&servers);
         let mut port = Port {
             address,
             tables: &mut proxy.tables,
@@ -53,7 +58,12 @@ pub fn proxy(fronts: &[&Front<'_>], statuses: &mut Statuses) -> Proxy {
         };
         match servers[0].mode {
             Mode::Http | Mode::Redirect => port.plain_http(&servers),
-            _ => servers.iter().for_each(|server| port.add(server)),
+            _ => servers.retain(|server| port.add(server, &guarded) && !server.is_refused),
+        }
+        for server in &servers {
+            served.extend(
+                server.attached.iter().map(|it| &it.source).chain([&server.origin.object]).cloned(),
+            );
         }
         let chains = port.chains;
         proxy.listeners.push(Listener { address, intercepts: false, chains });
@@ -77,14 +87,16 @@ struct Port<'a> {
 
 impl Port<'_> {
     fn plain_http(&mut self, servers: &[&Server<'_>]) {
-        let serve = self.table(format!("http.{}", self.address.port()), servers);
+        let serve =
+            self.table(format!("http.{}", self.address.port()), servers, routes_by_host(servers));
         self.chains.push(Chain::new(Some(servers[0].origin.clone()), serve));
     }
 
-    /// A server that has connections to itself.
-    fn add(&mut self, server: &Server<'_>) {
+    /// A server that has connections to itself. Says whether it has any of its hosts.
+    fn add(&mut self, server: &Server<'_>, guarded: &Guarded<'_>) -> bool {
         if server.mode == Mode::Passthrough {
-            return self.passthrough(server);
+            self.passthrough(server);
+            return true;
         }
         let hosts = server.hosts.iter().map(|(_, host)| host.as_str());
         let hosts = if server.mode == Mode::Tcp { BTreeSet::from(["*"]) } else { hosts.collect() };
@@ -100,13 +112,16 @@ impl Port<'_> {
         }
         let mut streams = server.attached.iter().flat_map(|it| &it.streams);
         let (origin, serve) = match streams.next() {
-            _ if owned.is_empty() => return,
+            _ if owned.is_empty() => return false,
             _ if server.is_refused => (&server.origin, Serve::Tcp(Vec::new())),
             None if server.mode == Mode::Https => {
                 let (id, port) = (&server.origin.object, self.address.port());
                 let name =
                     format!("https.{port}.{}.{}.{}", server.port_name, id.name, id.namespace);
-                (&server.origin, self.table(name, &[server]))
+                (
+                    &server.origin,
+                    self.table(name, &[server], guarded.shield(server, routes_by_host(&[server]))),
+                )
             }
             None => (&server.origin, Serve::Tcp(Vec::new())),
             Some(first) => {
@@ -119,6 +134,7 @@ impl Port<'_> {
             owned,
             Chain { tls: server.tls.clone(), ..Chain::new(Some(origin.clone()), serve) },
         );
+        true
     }
 
     fn passthrough(&mut self, server: &Server<'_>) {
@@ -177,75 +193,21 @@ impl Port<'_> {
         }
     }
 
-    fn table(&mut self, mut name: String, servers: &[&Server<'_>]) -> Serve {
+    fn table(
+        &mut self,
+        mut name: String,
+        servers: &[&Server<'_>],
+        hosts: RoutesByHost<'_>,
+    ) -> Serve {
         // The same port on another address, or a server without a name.
         while !self.names.insert(name.clone()) {
             name = format!("{name}.{}.{}", self.address.ip(), servers[0].origin.field);
         }
-        let hosts = routes_by_host(servers).into_iter().map(|(host, routes)| {
+        let hosts = hosts.into_iter().map(|(host, routes)| {
             let name = format!("{host}:{}", self.address.port());
             Arc::new(VirtualHost { name, domains: vec![host.to_owned()], routes, inherited: 0 })
         });
         self.tables.push(Table { name: name.clone(), ignore_port: true, hosts: hosts.collect() });
         Serve::Http { table: name, manner: Manner::Edge }
     }
-}
-
-fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> BTreeMap<&'a str, Vec<Arc<Route>>> {
-    let mut parts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for attachment in
-        servers.iter().filter(|it| it.mode != Mode::Redirect).flat_map(|it| &it.attached)
-    {
-        for host in &attachment.hosts {
-            parts.entry(host).or_default().push((attachment.rank, &attachment.routes[..]));
-        }
-    }
-    let mut hosts: BTreeMap<_, _> =
-        parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
-    for server in servers.iter().rev().filter(|it| it.mode == Mode::Redirect) {
-        let scheme = Some("https".to_owned());
-        let redirect =
-            Redirect { status: 301, scheme, host: None, port: RedirectPort::Unchanged, path: None };
-        let route = Arc::new(Route::new(
-            Some(server.origin.clone()),
-            Match::default(),
-            Action::Redirect(redirect),
-        ));
-        let own = server.hosts.iter().map(|(_, host)| host);
-        for host in own.chain(server.attached.iter().flat_map(|it| &it.hosts)) {
-            hosts.insert(host, vec![route.clone()]);
-        }
-    }
-    hosts
-}
-
-/// Oldest first, but a route that takes every request waits for the other VirtualServices' routes.
-fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
-    if let [(_, only)] = parts[..] {
-        return only.to_vec();
-    }
-    parts.sort_by_key(|(rank, _)| *rank);
-    let split = parts.iter().map(|(_, routes)| {
-        routes.split_at(routes.iter().position(|it| takes_all(&it.matcher)).unwrap_or(routes.len()))
-    });
-    let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
-    // One VirtualService can come by way of several servers.
-    let mut seen = HashSet::new();
-    heads
-        .into_iter()
-        .chain(tails)
-        .flatten()
-        .filter(|it| seen.insert((&it.origin, &it.matcher)))
-        .cloned()
-        .collect()
-}
-
-fn takes_all(matcher: &Match) -> bool {
-    let is_every_path = match &matcher.path {
-        Path::Any => true,
-        Path::Prefix(prefix) => prefix == "/",
-        Path::Regex(pattern) => pattern.as_str() == ".*",
-        Path::Exact(_) | Path::Segments(_) => false,
-    };
-    is_every_path && matcher.headers.is_empty() && matcher.query.is_empty()
 }

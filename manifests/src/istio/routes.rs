@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Place;
+use super::place::{Overrides, Place};
 use super::plan::{self, Case, Deed, Rule, Settings, default_retry};
 use super::spec::{Delegate, RedirectSpec, VirtualService, given};
 use crate::model::{
@@ -22,16 +22,22 @@ pub fn routes(
     statuses: &mut Statuses,
 ) -> Vec<Arc<Route>> {
     let mut builder = Builder { place, statuses, routes: Vec::new(), room: MAX_DELEGATED };
+    let mut overrides = Overrides::default();
     for rule in &spec.plan().rules {
-        let cases: Vec<_> =
-            rule.cases.iter().filter(|it| place.admits(object, &it.scope)).collect();
+        let is_delegating = matches!(rule.deed, Deed::Delegate(_));
+        let cases: Vec<_> = (rule.cases.iter().filter(|it| place.admits(object, &it.scope)))
+            .filter(|it| {
+                is_delegating
+                    || overrides.leave(&it.matcher, plan::takes_all(&it.matcher), &it.scope)
+            })
+            .collect();
         let outcome = match &rule.deed {
             Deed::Delegate(name) if !cases.is_empty() => {
                 builder.delegate(object, name, rule, &cases)
             }
             _ => Ok(()),
         };
-        if outcome.is_err() || !matches!(rule.deed, Deed::Delegate(_)) {
+        if outcome.is_err() || !is_delegating {
             let cases = cases.iter().map(|it| (&it.field, it.matcher.clone())).collect();
             builder.add(object, &rule.deed, &rule.settings, cases);
         }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::place::Overrides;
 use super::spec::{StreamMatch, VirtualService, subnet, weight};
 use super::{Place, plan};
 use crate::Object;
@@ -27,6 +28,7 @@ pub fn streams(
     statuses: &mut Statuses,
 ) -> Vec<Stream> {
     let (mut streams, any) = (Vec::new(), StreamMatch::default());
+    let mut overrides = Overrides::default();
     for (rule, written) in
         spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)
     {
@@ -41,6 +43,9 @@ pub fn streams(
             {
                 statuses
                     .note(&object.id, plan::left_out(&field, "destinationSubnets at a gateway"));
+                continue;
+            }
+            if !overrides.leave((&case.destination_subnets, &case.sni_hosts), false, &case.scope) {
                 continue;
             }
             let shares = written

@@ -1,6 +1,7 @@
 //! The short set. Every scenario runs the whole workload, and ends with every check.
 
 mod regions;
+mod sidecars;
 mod strangers;
 
 use crate::faults::crashes::Spot;

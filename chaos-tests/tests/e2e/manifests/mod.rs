@@ -7,6 +7,8 @@ mod client;
 mod echo;
 mod gateway_http;
 mod gateway_tls;
+mod istio;
+mod mesh;
 mod objects;
 mod pki;
 mod public_files;
@@ -14,6 +16,7 @@ mod world;
 
 use self::client::Call;
 use self::echo::Echo;
+use self::mesh::sidecar_ports;
 use self::objects::*;
 use self::pki::Authority;
 use self::world::*;

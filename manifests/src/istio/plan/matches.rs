@@ -82,3 +82,13 @@ pub fn both(root: &Match, delegate: &Match) -> Option<Match> {
         ..narrower.clone()
     })
 }
+
+pub fn takes_all(matcher: &Match) -> bool {
+    let is_every_path = match &matcher.path {
+        Path::Any => true,
+        Path::Prefix(prefix) => prefix == "/",
+        Path::Regex(pattern) => pattern.as_str() == ".*",
+        Path::Exact(_) | Path::Segments(_) => false,
+    };
+    is_every_path && matcher.headers.is_empty() && matcher.query.is_empty()
+}

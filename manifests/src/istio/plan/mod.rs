@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 pub use self::headers::Edits;
-pub use self::matches::both;
+pub use self::matches::{both, takes_all};
 pub use self::settings::{Settings, default_retry};
 use super::spec::{
     Delegate, Destination, DirectResponse, HttpMatch, HttpRule, RedirectSpec, Scope,

@@ -63,7 +63,7 @@ pub struct HttpMatch {
 }
 
 /// The part of a match that is about the proxy and not the request.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Scope {
     /// Zero is any.
