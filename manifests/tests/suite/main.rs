@@ -3,6 +3,7 @@
 mod endpoints;
 mod gateway;
 mod golden;
+mod istio;
 mod reading;
 
 use chancery_manifests::{Batch, Objects, read};
