@@ -45,6 +45,9 @@ pub struct Options {
     /// The etcd for the scenario `writes` [default: the one in PATH]
     #[arg(long, env = "ETCD_BIN", value_name = "PATH")]
     etcd_bin: Option<PathBuf>,
+    /// The Envoy for the scenario `routes` [default: the one in PATH]
+    #[arg(long, env = "ENVOY_BIN", value_name = "PATH")]
+    envoy_bin: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -90,6 +93,7 @@ impl Options {
             match scenario {
                 Scenario::Compare if self.only != Some(Contender::Chancery) => drop(self.peer()?),
                 Scenario::Writes => drop(self.etcd()?),
+                Scenario::Routes => drop(self.envoy()?),
                 _ => {}
             }
         }
@@ -105,14 +109,24 @@ impl Options {
     }
 
     pub fn etcd(&self) -> Result<PathBuf> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let in_path =
-            || std::env::split_paths(&path).map(|it| it.join("etcd")).find(|it| it.is_file());
-        let etcd = self.etcd_bin.clone().or_else(in_path);
+        let etcd = self.etcd_bin.clone().or_else(|| in_path("etcd"));
         existing(
             &etcd.context("the scenario `writes` needs etcd: put it in PATH, or set ETCD_BIN")?,
         )
     }
+
+    pub fn envoy(&self) -> Result<PathBuf> {
+        let envoy = self.envoy_bin.clone().or_else(|| in_path("envoy"));
+        existing(
+            &envoy
+                .context("the scenario `routes` needs Envoy: put it in PATH, or set ENVOY_BIN")?,
+        )
+    }
+}
+
+fn in_path(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|it| it.join(program)).find(|it| it.is_file())
 }
 
 /// Absolute, because servers run in directories of their own.

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod isolation;
+mod routes;
 mod scale;
 
 use anyhow::{Result, bail};
@@ -38,6 +39,8 @@ pub enum Scenario {
     Overheads,
     /// A 60 MiB write during churn on three replicas
     BigWrite,
+    /// From changing one of 500 and of 5,000 HTTPRoutes to traffic, through a real Envoy
+    Routes,
     /// Every one of these
     All,
 }
@@ -70,6 +73,7 @@ impl Scenario {
             (Scenario::Overheads, Some(mode)) => scale::overheads(options, mode, finding).await,
             (Scenario::Failover, Some(mode)) => cluster::failover(options, mode, finding).await,
             (Scenario::BigWrite, Some(mode)) => cluster::big_write(options, mode, finding).await,
+            (Scenario::Routes, Some(mode)) => routes::routes(options, mode, finding).await,
             (Scenario::Writes, None) => cluster::writes(options, finding).await,
             _ => bail!("not a scenario of its own"),
         }

@@ -59,6 +59,10 @@ impl Admin {
         self.write(Method::PUT, &format!("/v1/snapshots/{snapshot}"), document.into()).await
     }
 
+    pub async fn apply_manifests(&self, file: String) -> Result<()> {
+        self.write(Method::POST, "/v1/manifests", file.into()).await
+    }
+
     /// Writes a generation of one resource of the shared snapshot.
     pub async fn change(&self, mesh: Mesh, id: Id, generation: u32) -> Result<()> {
         let path = format!("/v1/snapshots/{SNAPSHOT}");

@@ -16,8 +16,7 @@ use reqwest::Method;
 use tempfile::TempDir;
 
 pub use self::admin::Admin;
-pub use self::process::CpuMeter;
-use self::process::{Process, free_address};
+pub use self::process::{CpuMeter, Process, free_address};
 
 /// Chancery, or the peer.
 pub struct Server {

@@ -83,6 +83,11 @@ async fn the_gateway_api_page_prints_what_it_shows() {
 }
 
 #[tokio::test]
+async fn the_manifests_page_prints_what_it_shows() {
+    prints_what_it_shows("manifests.md", 10).await;
+}
+
+#[tokio::test]
 async fn the_security_page_prints_what_it_shows() {
     prints_what_it_shows("security.md", 2).await;
 }

@@ -78,6 +78,10 @@ struct Identity {
     role: &'static str,
     /// Empty unless the token is limited to some snapshots.
     prefixes: Vec<String>,
+    /// Left out if it is limited to none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    namespaces: Vec<String>,
 }
 
 /// Show what the caller's token allows
@@ -85,8 +89,10 @@ struct Identity {
     (status = 200, description = "The caller as this replica knows it, with or without a quorum", body = Identity),
 ))]
 pub async fn get_identity(caller: Caller, Query(_, format): Query<ReadParams>) -> Reply {
-    let (name, prefixes) = (caller.name().map(str::to_owned), caller.scope().0.clone());
-    format.reply(&Identity { name, role: caller.role().as_str(), prefixes })
+    let (name, namespaces) = (caller.name().map(str::to_owned), caller.namespaces().to_vec());
+    let prefixes =
+        if let Caller::Holder(token) = &caller { token.prefixes.0.clone() } else { Vec::new() };
+    format.reply(&Identity { name, role: caller.role().as_str(), prefixes, namespaces })
 }
 
 /// Create a token

@@ -12,6 +12,7 @@ mod endpoints;
 mod files;
 mod freeze;
 mod harness;
+mod manifests;
 mod origin;
 mod protocol;
 mod redaction;

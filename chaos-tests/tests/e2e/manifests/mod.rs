@@ -4,6 +4,8 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+mod commands;
+mod delivery;
 mod echo;
 mod gateway_http;
 mod gateway_tls;

@@ -104,6 +104,12 @@ impl Catalog {
         options.validate()?;
         let caller = &options.conditions.caller;
         change.ids().try_for_each(|id| caller.check_reach(id))?;
+        if options.force && caller.scope().is_limited() {
+            let (name, limits) = (caller.name().unwrap_or_default(), caller.limits());
+            return Err(Error::Forbidden(format!(
+                "the token {name:?} {limits}, and force concerns all snapshots"
+            )));
+        }
         if let (Change::Apply(batch), true) = (&mut change, caller.scope().is_limited()) {
             // The oldest object wins a conflict, so a date of its own choosing would let a team take any host.
             batch.objects = batch.objects.drain(..).map(|it| it.undated()).collect();

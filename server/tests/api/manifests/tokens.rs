@@ -1,0 +1,83 @@
+use super::*;
+use crate::harness::{column, protected, says};
+
+async fn of_shop(root: &Replica, role: &str) -> Replica {
+    let grant = json!({"name": format!("shop-{role}"), "role": role, "namespaces": ["shop"]});
+    root.with_token(
+        root.post("/v1/tokens", grant.to_string()).expect(201).await["token"].as_str().unwrap(),
+    )
+}
+
+#[tokio::test]
+async fn a_token_of_a_namespace_reaches_its_objects_and_nothing_else() {
+    let root = protected(&["a"]).await.remove(0);
+    apply(&root, shop() + &route("bank/pay", "/pay")).await;
+    root.put("/v1/snapshots/shop", crate::files::variant(1)).expect(201).await;
+    let team = of_shop(&root, "admin").await;
+    let reply = team.post("/v1/manifests?wait=1s", route("shop/new", "/new")).expect(200).await;
+    assert_eq!(reply["delivery"]["pending"], json!([]));
+    let dry =
+        team.post("/v1/manifests?dry_run=true", route("shop/new", "/newer")).expect(200).await;
+    assert!(dry["snapshots"][0]["changed"] == true && dry["snapshots"][0]["diff"].is_null());
+
+    let revision = root.store.view().revision;
+    for call in [
+        team.post(APPLY, route("shop/a", "/a") + &route("bank/a", "/b")),
+        team.post(APPLY, object("v1", "Namespace", "/shop", "")),
+        team.post("/v1/manifests/delete", gateway()),
+        team.delete("/v1/manifests/httproute/bank/pay"),
+        team.get("/v1/manifests/httproute/bank/pay"),
+        team.get("/v1/manifests/httproute/bank/none"),
+        team.get(EDGE),
+        team.get("/v1/snapshots/shop"),
+        team.put("/v1/endpoints/a", "{}"),
+        team.get("/v1/tokens"),
+        team.get("/v1/backup"),
+    ] {
+        assert!(says(&call.expect(403).await["detail"], "is limited to the manifests in shop"));
+    }
+    assert_eq!(root.store.view().revision, revision);
+    let listed =
+        column(&team.get("/v1/manifests?kind=httproute").expect(200).await["manifests"], "id");
+    assert_eq!(listed, json!(["httproute/shop/cart", "httproute/shop/new"]));
+    assert_eq!(team.get("/v1/snapshots").expect(200).await["snapshots"], json!([]));
+    root.post("/v1/tokens", "{name: x, role: read, namespaces: ['']}").expect(422).await;
+}
+
+#[tokio::test]
+async fn a_limited_token_cannot_take_a_route_by_backdating() {
+    let root = protected(&["a"]).await.remove(0);
+    apply(&root, shop() + &route("bank/pay", "/pay")).await;
+    let old = |name| {
+        route(name, "/pay").replace("spec:", "  creationTimestamp: 2001-01-01T00:00:00Z\nspec:")
+    };
+    let winner = async || {
+        root.get(&format!("{EDGE}/explain?url=a:8080/pay")).expect(200).await["route"]["object"]
+            .take()
+    };
+    apply(&of_shop(&root, "write").await, old("shop/thief")).await;
+    assert_eq!(winner().await, "HTTPRoute bank/pay");
+    apply(&root, old("shop/moved")).await;
+    assert_eq!(winner().await, "HTTPRoute shop/moved");
+}
+
+#[tokio::test]
+async fn other_limits_give_no_power_over_routes() {
+    let root = protected(&["a"]).await.remove(0);
+    apply(&root, shop()).await;
+    for hosts in [root.holder("hosts", "endpoints", &[]).await, of_shop(&root, "endpoints").await] {
+        apply(&hosts, slice("shop/cart", [1, 2])).await;
+        hosts.post(APPLY, slice("shop/cart", [3]) + &service("shop/cart")).expect(403).await;
+        hosts.get("/v1/manifests/httproute/shop/cart").expect(403).await;
+        let listed = hosts.get(APPLY).expect(200).await;
+        assert_eq!(column(&listed["manifests"], "id"), json!(["endpointslice/shop/cart"]));
+    }
+    // Forcing would compile, and release what a rollout has undone.
+    let team = of_shop(&root, "write").await;
+    team.post("/v1/manifests?force=true", route("shop/cart", "/cart")).expect(403).await;
+
+    let of_snapshots = root.holder("old", "admin", &["shop", "@"]).await;
+    of_snapshots.post(APPLY, route("shop/cart", "/")).expect(403).await;
+    of_snapshots.get(APPLY).expect(403).await;
+    assert_eq!((version(&root).await, host_count(&root).await), (json!(1), 2));
+}

@@ -1,0 +1,231 @@
+use std::time::Duration;
+
+use chancery::catalog::{Catalog, Settings};
+use chancery_store::{Key, Op, Txn};
+use futures_util::future::join_all;
+
+use super::*;
+use crate::harness::{Setup, column, replica, says, until};
+
+#[tokio::test]
+async fn objects_status_snapshots_and_endpoints_share_one_revision() {
+    let api = replica().await;
+    let reply = apply(&api, shop()).await;
+    assert_eq!((&reply["revision"], &reply["warnings"]), (&json!(1), &json!([])));
+    assert_eq!((&reply["counts"]["created"], &reply["endpoints"]), (&json!(5), &json!(1)));
+    assert_eq!(column(&reply["snapshots"], "name"), json!(["@gateway/infra/edge"]));
+    assert_eq!((api.store.view().revision, host_count(&api).await), (1, 1));
+
+    let snapshot = api.get(EDGE).expect(200).await;
+    for id in ["gateway/infra/edge", "httproute/shop/cart", "service/shop/cart"] {
+        assert!(snapshot["sources"].as_array().unwrap().contains(&json!(id)), "{snapshot}");
+    }
+    let route = get(&api, "httproute/shop/cart").await;
+    let accepted = &route["status"]["parents"][0]["conditions"][0];
+    assert_eq!((&accepted["status"], &accepted["observedGeneration"]), (&json!("True"), &json!(1)));
+
+    // What a read gives is taken back as it is.
+    for file in [shop(), route.to_string()] {
+        let again = apply(&api, file).await;
+        assert_eq!((&again["changed"], api.store.view().revision), (&json!(false), 1));
+        assert_eq!(column(&again["snapshots"], "changed"), json!([false]));
+    }
+    let forced = api.post("/v1/manifests?force=true", shop()).expect(200).await;
+    assert_eq!(forced["changed"], false);
+}
+
+#[tokio::test]
+async fn nothing_of_a_refused_file_is_stored() {
+    let api = replica().await;
+    let misspelt = route("shop/other", "/x").replace("backendRefs", "backendRef");
+    let problem = api.post(APPLY, shop() + &misspelt).expect(422).await;
+    assert_eq!(problem["errors"][0]["line"], (shop() + &misspelt).lines().count());
+    let unknown = object("v1", "Secret", "shop/key", "stringData: {a: '[redacted]'}");
+    assert!(says(
+        &api.post(APPLY, shop() + &unknown).expect(422).await["detail"],
+        "no value is stored"
+    ));
+    let long = gateway().replace("name: edge", &format!("name: {}", ["abc"; 62].join(".")));
+    assert!(says(&api.post(APPLY, long).expect(422).await["detail"], "over 253 bytes"));
+    assert_eq!(api.store.view().revision, 0);
+
+    let small = Setup { quota_bytes: Some(3000), ..Setup::default() }.one().await;
+    small.post(APPLY, shop()).expect(507).await;
+    assert_eq!(small.store.view().revision, 0);
+}
+
+#[tokio::test]
+async fn a_change_of_workloads_compiles_nothing_and_passes_a_freeze() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    api.put("/v1/freeze", ()).expect(200).await;
+    let moved = apply(&api, slice("shop/cart", [1, 2])).await;
+    assert_eq!(column(&moved["snapshots"], "changed"), json!([false]));
+    // So does a file in which nothing else differs.
+    apply(&api, shop().replace(&slice("shop/cart", [1]), &slice("shop/cart", [1, 2, 3]))).await;
+    assert_eq!((host_count(&api).await, version(&api).await), (3, json!(1)));
+    let emptied = api.delete("/v1/manifests/endpointslice/shop/cart").expect(200).await;
+    assert!(warns(&emptied, &["cart"]), "{emptied}");
+    assert!(api.metrics().await.contains("chancery_manifest_compile_seconds_count 1\n"));
+    let trail = api.get("/v1/audit?trail=endpoints").expect(200).await;
+    assert_eq!(column(&trail["entries"], "action"), json!(["workloads.delete", "workloads.apply"]));
+
+    let change = route("shop/cart", "/new") + &slice("shop/cart", [9]);
+    assert_eq!(
+        api.post(APPLY, change.clone()).expect(409).await["type"],
+        "urn:chancery:problem:frozen"
+    );
+    assert!(warns(&api.post("/v1/manifests?dry_run=true", change).expect(200).await, &["frozen"]));
+    assert_eq!(host_count(&api).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn concurrent_writes_at_all_replicas_end_as_one_apply_would() {
+    let replicas = Setup::default().cluster(&["a", "b", "c"]).await;
+    apply(&replicas[0], gateway()).await;
+    let mut files = Vec::new();
+    for n in 0..9 {
+        files.push(route(&format!("shop/r{n}"), &format!("/{}", "r".repeat(n + 1))));
+        files.push(slice(&format!("shop/s{n}"), [n as u8 + 1]));
+    }
+    files.insert(9, service("shop/cart"));
+    join_all(files.iter().zip(replicas.iter().cycle()).map(|(file, api)| apply(api, file.clone())))
+        .await;
+
+    let fresh = replica().await;
+    apply(&fresh, gateway() + &files.concat()).await;
+    let expected = fresh.get(EDGE).expect(200).await;
+    assert_eq!(host_count(&fresh).await, 9);
+    for api in &replicas {
+        let snapshot = api.get(EDGE).expect(200).await;
+        assert_eq!(
+            (&snapshot["hash"], &snapshot["sources"]),
+            (&expected["hash"], &expected["sources"])
+        );
+        assert_eq!(api.get(HOSTS).expect(200).await, fresh.get(HOSTS).expect(200).await);
+        // Each replica's compiler has seen other states on the way.
+        assert_eq!(
+            api.post("/v1/manifests?force=true", gateway()).expect(200).await["changed"],
+            false
+        );
+    }
+}
+
+#[tokio::test]
+async fn faults_are_told_to_the_writer_that_has_or_causes_them() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    for _ in 0..2 {
+        let hidden = apply(&api, route("shop/late", "/cart")).await;
+        assert!(warns(&hidden, &["HTTPRoute shop/late", "HTTPRoute shop/cart"]), "{hidden}");
+    }
+    assert_eq!(apply(&api, route("shop/other", "/other")).await["warnings"], json!([]));
+    let deleted = api.delete("/v1/manifests/service/shop/cart").expect(200).await;
+    assert!(
+        warns(&deleted, &["HTTPRoute shop/other", "not in this write", "BackendNotFound"]),
+        "{deleted}"
+    );
+    let many: String = (0..60).map(|n| route(&format!("shop/r{n}"), &format!("/r{n}"))).collect();
+    let warnings = apply(&api, many).await["warnings"].take();
+    assert_eq!(
+        (warnings.as_array().unwrap().len(), &warnings[50]),
+        (51, &json!("and 10 more warnings"))
+    );
+}
+
+#[tokio::test]
+async fn a_dry_run_shows_objects_snapshots_and_endpoints_and_stores_nothing() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let file = route("shop/cart", "/basket") + &slice("shop/cart", [2]) + &service("shop/cart");
+    let reply = api.post("/v1/manifests?dry_run=true", file).expect(200).await;
+    assert_eq!(column(&reply["objects"], "action"), json!(["changed", "changed", "unchanged"]));
+    let field =
+        json!({"path": "spec.rules[0].matches[0].path.value", "old": "/cart", "new": "/basket"});
+    assert_eq!(reply["objects"][0]["fields"], json!([field]));
+    assert_eq!(column(&reply["snapshots"][0]["diff"]["changes"], "type"), json!(["route"]));
+    assert_eq!(column(&reply["endpoints_diff"]["changes"], "action"), json!(["changed"]));
+    assert_eq!(api.store.view().revision, 1);
+    assert_eq!(apply(&api, shop()).await["changed"], false);
+}
+
+#[tokio::test]
+async fn writes_take_preconditions_and_idempotency_keys() {
+    let api = replica().await;
+    let create = || api.post(APPLY, shop()).header("if-none-match", "*");
+    create().expect(200).await;
+    create().expect(412).await;
+    let tag = api.get("/v1/manifests/httproute/shop/cart").send().await.header("etag").to_owned();
+    let edit = |path| api.post(APPLY, route("shop/cart", path)).header("if-match", &tag);
+    let first = edit("/a").header("idempotency-key", "k").expect(200).await;
+    edit("/b").expect(412).await;
+    api.delete("/v1/manifests/httproute/shop/cart").header("if-match", &tag).expect(412).await;
+
+    apply(&api, route("shop/cart", "/c")).await;
+    assert_eq!(edit("/a").header("idempotency-key", "k").expect(200).await, first);
+    edit("/d").header("idempotency-key", "k").expect(422).await;
+    assert_eq!(version(&api).await, 3);
+}
+
+#[tokio::test]
+async fn a_compiled_snapshot_follows_its_objects_and_nothing_else() {
+    let api = replica().await;
+    api.post("/v1/manifests?message=Open&author=ada", shop()).expect(200).await;
+    for call in [api.put(EDGE, "resources: []"), api.patch(EDGE, "{}"), api.put(HOSTS, "{}")] {
+        assert!(says(&call.expect(422).await["detail"], "apply or delete the objects"));
+    }
+    api.post(&format!("{EDGE}/rollback"), ()).expect(422).await;
+    assert!(says(&api.delete(EDGE).expect(422).await["detail"], "delete those"));
+
+    let file = gateway() + &route("shop/never", "/");
+    let deleted = api.post("/v1/manifests/delete", file).expect(200).await;
+    assert_eq!(column(&deleted["objects"], "action"), json!(["deleted", "deleted", "absent"]));
+    assert_eq!(api.get(EDGE).expect(200).await["resources"], json!([]));
+    let history = api.get(&format!("{EDGE}/versions")).expect(200).await;
+    let messages = json!(["Delete gatewayclass/-/chancery and 2 more", "Open"]);
+    assert_eq!(column(&history["versions"], "message"), messages);
+    api.delete("/v1/manifests/gateway/infra/edge").expect(404).await;
+
+    api.delete(EDGE).expect(200).await;
+    apply(&api, route("shop/cart", "/other")).await;
+    api.get(EDGE).expect(404).await;
+    apply(&api, gateway()).await;
+    assert_eq!(version(&api).await, 1);
+}
+
+#[tokio::test]
+async fn an_orphaned_assignment_keeps_its_hosts_until_nothing_has_used_it_for_a_while() {
+    let api = replica().await;
+    let settings = Settings { retire_after: Duration::from_millis(100), ..Settings::default() };
+    let other = |file: String| file.replace("'shop'", "'bank'");
+    apply(&api, shop() + &other(service("shop/cart") + &slice("shop/cart", [1]))).await;
+    let user = "resources: [{'@type': type.googleapis.com/envoy.config.cluster.v3.Cluster, name: a, type: EDS, \
+        eds_cluster_config: {eds_config: {ads: {}}, service_name: '@outbound|80||cart.shop.svc.cluster.local'}}]";
+    api.put("/v1/snapshots/own", user).expect(201).await;
+    api.post("/v1/manifests/delete", service("shop/cart") + &service("bank/cart"))
+        .expect(200)
+        .await;
+    let unused = HOSTS.replace("shop", "bank");
+    api.get(&unused).expect(200).await;
+
+    tokio::spawn(Catalog::new(api.store.clone(), settings).keep_manifests(Vec::new));
+    until(async || api.get(&unused).send().await.status == 404).await;
+    assert_eq!(host_count(&api).await, 1);
+    api.delete("/v1/snapshots/own").expect(200).await;
+    until(async || api.get(HOSTS).send().await.status == 404).await;
+    apply(&api, service("shop/cart")).await;
+    assert_eq!(host_count(&api).await, 1);
+}
+
+#[tokio::test]
+async fn manifests_of_a_later_format_are_refused_by_name() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let (key, meta) = (Key::new("manifests", "routing"), Some(vec![2].into()));
+    let edit = Op::Edit { key, puts: Vec::new(), removes: Vec::new(), meta, version: None };
+    api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
+    for call in [api.post(APPLY, route("shop/new", "/")), api.get(APPLY)] {
+        assert!(says(&call.expect(503).await["detail"], "format 2, and this release reads 1"));
+    }
+    assert_eq!(version(&api).await, 1);
+}
