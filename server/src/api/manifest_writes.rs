@@ -15,6 +15,7 @@ use super::snapshot_reads::shapes;
 use super::{App, access};
 use crate::catalog::manifests::{Applied, Change, Counts, ObjectChange, SnapshotChange};
 use crate::catalog::{Conditions, WriteOptions};
+use crate::rollout::{Request, Share, Span, Stages};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -37,6 +38,19 @@ pub struct ManifestParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for the proxies of the reply's `snapshots`.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// Release each snapshot that changes in these waves; `none` overrides its policy. Needs an unlimited token, as
+    /// `force` does.
+    #[param(value_type = Option<String>)]
+    rollout: Option<Stages>,
+    /// As for a snapshot.
+    #[param(value_type = Option<String>)]
+    bake: Option<Span>,
+    /// As for a snapshot.
+    #[param(value_type = Option<String>)]
+    patience: Option<Span>,
+    /// As for a snapshot.
+    #[param(value_type = Option<String>)]
+    tolerate: Option<Share>,
     /// Show sensitive values in a dry run's diff. Needs an admin token.
     #[serde(default)]
     reveal: bool,
@@ -44,7 +58,9 @@ pub struct ManifestParams {
 
 impl ManifestParams {
     fn options(&self, conditions: Conditions) -> Result<WriteOptions, Failure> {
+        let ManifestParams { bake, patience, tolerate, .. } = *self;
         Ok(WriteOptions {
+            rollout: Request { stages: self.rollout.clone(), bake, patience, tolerate },
             dry_run: self.dry_run,
             force: self.force,
             author: conditions.caller.name().unwrap_or(&self.author).to_owned(),
@@ -92,6 +108,12 @@ struct CompiledSnapshot {
     hash: String,
     /// Whether this write made the version.
     changed: bool,
+    /// True if the version goes out in waves; in a dry run, if it would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    staged: Option<bool>,
+    /// Present if the objects are unchanged, and a rollout has undone them there: why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undone: Option<String>,
     /// In a dry run, if the token covers the snapshot: what would change.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<shapes::Diff>)]
@@ -188,13 +210,25 @@ async fn write(
     let mut delivery = None;
     if let Some(wait) = params.wait.filter(|_| !params.dry_run) {
         let names = snapshots.iter().map(|it| it.name.clone()).collect();
-        delivery = Some(proxies::wait_for_each(&app, names, outcome.revision, wait).await);
+        let undone = snapshots.iter().filter_map(|it| Some((it.name.clone(), it.undone.clone()?)));
+        delivery = Some(
+            proxies::wait_for_each(&app, names, outcome.revision, wait).await.rejected_by(undone),
+        );
     }
     let describe = async |(index, snapshot)| {
-        let SnapshotChange { name, version, hash, changed, diff } = snapshot;
+        let SnapshotChange { name, version, hash, changed, staged, undone, diff } = snapshot;
         let is_counted = diff.is_some() && index < MAX_COUNTED;
         let proxies = if is_counted { Some(app.fleet.count(&name).await) } else { None };
-        CompiledSnapshot { name, version, hash, changed, diff, proxies }
+        CompiledSnapshot {
+            name,
+            version,
+            hash,
+            changed,
+            staged: staged.then_some(true),
+            undone,
+            diff,
+            proxies,
+        }
     };
     let snapshots =
         futures_util::future::join_all(snapshots.into_iter().enumerate().map(describe)).await;

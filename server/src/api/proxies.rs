@@ -33,6 +33,12 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// Adds rejections, as ids and errors.
+    pub fn rejected_by(mut self, more: impl Iterator<Item = (String, String)>) -> Delivery {
+        self.rejected.extend(more.map(|(id, error)| Rejection { id, error }));
+        self
+    }
+
     /// Whether the reply that holds it is worth rendering off the async threads.
     pub fn is_large(&self) -> bool {
         self.pending.len() + self.rejected.len() > 100

@@ -8,7 +8,7 @@ pub const MAX_KEY_BYTES: usize = 255;
 pub const MAX_EXTERNAL_CLUSTERS: usize = 1000;
 
 /// Names that start with this belong to what manifests compile to.
-const RESERVED_PREFIX: char = '@';
+pub const RESERVED_PREFIX: char = '@';
 
 /// A name to read by. Snapshots are named after node ids, which can be any text.
 pub fn check_name(field: &'static str, name: &str) -> Result<(), Error> {

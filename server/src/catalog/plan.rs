@@ -160,7 +160,10 @@ impl Planner<'_> {
         let (key, current) = (layout::snapshot_key(name), self.current());
         let info = current.and_then(|record| record.version.as_ref());
         let hash = content_hash(resources, &external_clusters);
-        warnings.extend(unassigned(view, name, resources));
+        // The assignments of a compiled snapshot may come in the same transaction.
+        if !name.starts_with(names::RESERVED_PREFIX) {
+            warnings.extend(unassigned(view, name, resources));
+        }
 
         let mut txn = Txn { time_ms: now_ms, ..Txn::default() };
         txn.conditions = vec![as_read(view, key.clone()), SchemaId::of(view).condition()];

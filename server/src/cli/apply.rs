@@ -245,12 +245,13 @@ pub async fn upload(
 
 impl Write {
     /// The flags that the deletion of a snapshot has no use for, and whether each is given.
-    pub fn beyond_deletion(&self) -> [(&'static str, bool); 4] {
+    pub fn beyond_deletion(&self) -> [(&'static str, bool); 5] {
         [
             ("--dry-run", self.dry_run),
             ("--wait", self.wait.timeout().is_some()),
             ("--message", self.message.is_some()),
             ("--force", self.force),
+            ("a rollout", self.staging.is_given()),
         ]
     }
 

@@ -40,6 +40,11 @@ struct Limits {
 }
 
 impl Staging {
+    pub fn is_given(&self) -> bool {
+        let Limits { bake, patience, tolerate } = self.limits;
+        self.rollout.is_some() || bake.is_some() || patience.is_some() || tolerate.is_some()
+    }
+
     pub fn query(&self, request: Request) -> Request {
         let Limits { bake, patience, tolerate } = self.limits;
         let request = request.query("rollout", self.rollout.as_ref()).query("bake", bake);

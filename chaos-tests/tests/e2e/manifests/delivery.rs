@@ -10,13 +10,13 @@ use super::*;
 
 in_both_modes!(a_change_pushes_only_the_types_that_it_affects);
 
-const EDGE: &str = "--gateway=shop/edge";
+pub const EDGE: &str = "--gateway=shop/edge";
 
-fn edge(listener: &str) -> String {
+pub fn edge(listener: &str) -> String {
     gateway_class() + &gateway("shop/edge", &format!("listeners: [{{name: web, {listener}}}]"))
 }
 
-fn route(name: &str, path: &str, backend: &str) -> String {
+pub fn route(name: &str, path: &str, backend: &str) -> String {
     let rule = format!(
         "{{matches: [{{path: {{value: {path}}}}}], backendRefs: [{{name: {backend}, port: 80}}]}}"
     );
@@ -166,6 +166,10 @@ async fn a_proxy_gets_the_role_that_it_asks_for_once_objects_have_something_for_
         names,
         ["@selector/istio=ingress", "@selector/istio=ingress,zone=a", "@sidecar/new"]
     );
+
+    let status =
+        cluster.rest().get("/v1/manifests/istio-gateway/shop/edge").await.ok()["status"].take();
+    assert_eq!(condition_in(&status, "Accepted").unwrap()["status"], "True");
 
     // It is kept up to date with nobody connected, until it is deleted.
     drop(sidecar);

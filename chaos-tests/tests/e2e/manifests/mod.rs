@@ -14,6 +14,7 @@ mod mesh;
 mod objects;
 mod pki;
 mod public_files;
+mod staged;
 mod world;
 
 use self::client::Call;

@@ -9,6 +9,7 @@ use chancery_store::{Item, View};
 use serde_json::Value;
 
 use super::stored::{self, ROLE, STATUS, Shelf, Stored, VACANCY};
+use crate::catalog::rollouts::{self, Standing};
 use crate::catalog::{Caller, Catalog, Consistency, Error, Page, Subject, layout};
 
 /// A page ends early once its objects take this much.
@@ -206,9 +207,12 @@ pub(super) fn undone(view: &View, routing: &Stored, role: &str) -> Option<Condit
     if routing.item(ROLE, role)?.meta == info.hash.as_bytes() {
         return None;
     }
+    let reason = match rollouts::standing(view, role) {
+        Some(Standing::Undone { reason, .. }) => reason,
+        _ => info.message.clone(),
+    };
     let message = format!(
-        "a rollout undid what was last compiled for {role} ({}); change the objects, or apply them with force",
-        info.message
+        "{role} was returned to its last good content, so mend or revert what was applied: {reason}"
     );
     Some(Condition::new("Programmed", false, "RolloutUndone", message).since(info.time_ms))
 }

@@ -60,13 +60,18 @@ pub struct ObjectChange {
     pub fields: Vec<Value>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SnapshotChange {
     pub name: String,
     pub version: u64,
     pub hash: String,
     /// False if it is concerned without getting a version: its endpoints changed, or nothing did.
     pub changed: bool,
+    /// The version goes out in waves.
+    pub staged: bool,
+    /// Why the request's objects are not live there, although they are stored as they were.
+    pub undone: Option<String>,
     #[serde(skip)]
     pub diff: Option<Diff>,
 }

@@ -13,7 +13,8 @@ use super::mirror::Mirror;
 use super::stored::{self, Edit, ROLE, STATUS, Shelf, Stored};
 use super::{Change, SnapshotChange};
 use crate::catalog::plan::{Plan, Planner};
-use crate::catalog::{Catalog, Error, Outcome, WriteOptions, layout, names};
+use crate::catalog::{Catalog, Error, Outcome, WriteOptions, layout, names, rollouts};
+use crate::rollout::{self, Policy, Stages};
 
 /// Compiled snapshots. Each is compiled again by every write, and has a history of its own.
 pub const MAX_ROLES: usize = 2000;
@@ -52,6 +53,7 @@ pub struct Routing {
     pub txn: Txn,
     pub edits: Vec<Edited>,
     pub snapshots: Vec<SnapshotChange>,
+    pub warnings: Vec<String>,
     /// The statuses as they are, and those that will differ.
     pub before: Mirror,
     pub restated: BTreeMap<ObjectId, Status>,
@@ -177,9 +179,6 @@ impl Compilation<'_> {
         let Compilation { catalog, view, now_ms, .. } = *self;
         let stored = Shelf::Routing.read(view)?;
         let mut edit = Edit::default();
-        // The guards are against a truncated file. Here the last listener goes only with its Gateway.
-        let options =
-            &WriteOptions { force: true, conditions: Default::default(), ..self.options.clone() };
         let mut count = stored.count(ROLE);
         for (role, output) in outputs {
             let name = &role.to_string();
@@ -194,24 +193,57 @@ impl Compilation<'_> {
             if known.is_some_and(|item| item.meta == output.hash) && !self.options.force {
                 continue;
             }
+            let inherited = self.waves_undone(&stored, name)?;
+            let options = &WriteOptions {
+                // The guards are against a truncated file. Here the last listener goes only with its Gateway.
+                force: true,
+                conditions: Default::default(),
+                rollout: inherited.clone().unwrap_or_else(|| self.options.rollout.clone()),
+                ..self.options.clone()
+            };
             let (schema, settings) = (&catalog.schema(view), catalog.settings);
             let planner = Planner { view, schema, settings, now_ms, name, options };
             let Plan { txn, outcome } = planner.compiled(output.resources())?;
             routing.txn.conditions.extend(txn.conditions);
             routing.txn.ops.extend(txn.ops);
-            let Outcome { version, hash, changed, diff, .. } = outcome;
+            let Outcome { version, hash, changed, staged, diff, warnings, .. } = outcome;
             if changed {
+                let again = inherited.map(|_| {
+                    "it holds what a rollout undid, so it goes out in the same waves".to_owned()
+                });
+                routing.warnings.extend(
+                    again.iter().chain(&warnings).map(|it| format!("snapshot {name}: {it}")),
+                );
+                let name = name.clone();
                 routing.snapshots.push(SnapshotChange {
-                    name: name.clone(),
+                    name,
                     version,
                     hash,
                     changed,
+                    staged,
+                    undone: None,
                     diff,
                 });
             }
         }
         routing.txn.ops.extend(edit.on(Shelf::Routing));
         Ok(())
+    }
+
+    /// The objects of an undone rollout are still stored. Unless something else is asked for, the next version gets
+    /// that rollout's waves, or anyone's unrelated change would give them to all proxies at once.
+    fn waves_undone(&self, stored: &Stored, name: &str) -> Result<Option<rollout::Request>, Error> {
+        if !self.options.rollout.is_empty()
+            || super::reads::undone(self.view, stored, name).is_none()
+            || rollouts::policy(self.view, name)?.is_some()
+        {
+            return Ok(None);
+        }
+        Ok(rollouts::read(self.view, name)?.map(|undone| {
+            let Policy { waves, bake, patience, tolerate } = undone.rollout.policy;
+            let (bake, patience, tolerate) = (Some(bake), Some(patience), Some(tolerate));
+            rollout::Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }
+        }))
     }
 }
 

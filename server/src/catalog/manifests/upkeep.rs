@@ -1,11 +1,12 @@
 //! What happens to manifests without a write: roles that proxies ask for, and assignments that nothing uses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_manifests::Role;
+use chancery_proto::Kind;
 use chancery_store::{Txn, View};
 use tokio::time::{Instant, sleep};
 
@@ -17,6 +18,7 @@ use crate::catalog::plan::{self, Plan};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
     Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, names, now_ms,
+    rollouts,
 };
 
 const ITSELF: &str = "chancery";
@@ -35,6 +37,12 @@ impl Catalog {
         let (mut next_sweep, mut next_compile) = (Instant::now() + sweep_every, Instant::now());
         // The roles that were compiled for in vain, which stands until an object changes.
         let (mut tried, mut tried_at) = (BTreeSet::new(), [0; 2]);
+        // Most clusters that have no manifests never will.
+        let has_any =
+            |view: &Arc<View>| layout::records(view, layout::MANIFESTS, None).next().is_some();
+        if self.store.watch().wait_for(has_any).await.is_err() {
+            return;
+        }
         loop {
             sleep(TICK).await;
             let view = self.store.view();
@@ -166,10 +174,15 @@ impl Catalog {
         let workloads = Shelf::Workloads.read(view)?;
         let mut usage = self.usage.blocking_lock();
         usage.advance(&self.store.view());
+        let staged = layout::records(view, layout::ROLLOUT, None)
+            .filter_map(|(name, _)| rollouts::last_good(view, name));
+        let references = staged.flatten().flat_map(|it| it.references);
+        let last_good: HashSet<_> =
+            references.filter(|to| to.kind == Kind::Endpoints).map(|to| to.name).collect();
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         for (name, item) in layout::items(&workloads, ORPHAN) {
             let unused_for = Duration::from_millis(now_ms.saturating_sub(stored::time_ms(item)));
-            match (usage.is_used(SHARED, name), stored::time_ms(item)) {
+            match (usage.is_used(SHARED, name) || last_good.contains(name), stored::time_ms(item)) {
                 (true, 0) => {}
                 (true, _) => notes.put(ORPHAN, name, Bytes::new(), "0"),
                 (false, 0) => notes.put(ORPHAN, name, Bytes::new(), now_ms.to_string()),

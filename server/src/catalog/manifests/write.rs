@@ -104,10 +104,10 @@ impl Catalog {
         options.validate()?;
         let caller = &options.conditions.caller;
         change.ids().try_for_each(|id| caller.check_reach(id))?;
-        if options.force && caller.scope().is_limited() {
+        if (options.force || !options.rollout.is_empty()) && caller.scope().is_limited() {
             let (name, limits) = (caller.name().unwrap_or_default(), caller.limits());
             return Err(Error::Forbidden(format!(
-                "the token {name:?} {limits}, and force concerns all snapshots"
+                "the token {name:?} {limits}, and force or waves of its own would bear on snapshots that others share"
             )));
         }
         if let (Change::Apply(batch), true) = (&mut change, caller.scope().is_limited()) {
@@ -208,6 +208,10 @@ impl Request {
         txn.time_ms = now_ms;
 
         let snapshots = self.concerned(later, &mut routing, &hosts)?;
+        warnings.splice(
+            ..0,
+            snapshots.iter().filter_map(|it| it.undone.clone()).chain(routing.warnings),
+        );
         let mut edits = [routing.edits, hosts.edits].concat();
         let shown = options.dry_run.then_some(options.reveal);
         let endpoints_diff = shown
@@ -238,6 +242,12 @@ impl Request {
             let paths: HashSet<_> = routing.edits.iter().map(|it| it.id.path()).collect();
             names.extend(routing::made_from(&stored, &paths));
         }
+        // Applying the same objects again must not pass for their being live.
+        let repeated = if routing.edits.iter().any(Edited::is_change) {
+            BTreeSet::new()
+        } else {
+            names.clone()
+        };
         let assignments: Vec<&str> = match &hosts.after[..] {
             [] if routing.snapshots.is_empty() => hosts.concerned.keys().map(|it| &**it).collect(),
             changed => changed.iter().map(|it| &*it.name).collect(),
@@ -259,8 +269,17 @@ impl Request {
         }
         snapshots.extend(names.into_iter().filter_map(|name| {
             let info = view.records.get(&layout::snapshot_key(name))?.version.as_ref()?;
+            let undone =
+                super::reads::undone(view, &stored, name).filter(|_| repeated.contains(name));
+            let undone = undone.map(|it| it.message.into_owned());
             let (name, hash) = (name.to_owned(), info.hash.clone());
-            Some(SnapshotChange { name, version: info.version, hash, changed: false, diff: None })
+            Some(SnapshotChange {
+                name,
+                version: info.version,
+                hash,
+                undone,
+                ..SnapshotChange::default()
+            })
         }));
         snapshots.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(snapshots)
@@ -307,13 +326,6 @@ impl Request {
         }));
         let emptied = hosts.before.iter().filter(|it| vacant(&it.name).is_none());
         warnings.extend(emptied.filter_map(|it| hosts.concerned.get(&it.name)?.clone()));
-        if !routing.edits.iter().any(Edited::is_change) && !self.options.force {
-            let paths = named.iter().map(|id| id.path()).collect();
-            let stored = Shelf::Routing.read(view)?;
-            let undone = routing::made_from(&stored, &paths).into_iter();
-            let undone = undone.filter_map(|role| super::reads::undone(view, &stored, role));
-            warnings.extend(undone.map(|it| it.message.into_owned()));
-        }
         Ok(warnings)
     }
 }

@@ -1,8 +1,10 @@
 //! Applying, deleting and comparing manifests.
 
+use std::time::{Duration, Instant};
+
 use chancery_manifests::ObjectId;
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Namespace, kind, path_of};
 use crate::cli::apply::{self, Write};
@@ -11,7 +13,8 @@ use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::input::Input;
 use crate::cli::output::{Output, cell, items, number, short_hash};
 use crate::cli::term::{self, Colour, Page, count};
-use crate::cli::{changes, delivery};
+use crate::cli::values::shell_word;
+use crate::cli::{changes, delivery, rollout};
 
 /// With more snapshots than fit in a URL, the wait is for all compiled ones.
 const MAX_NAMED_SNAPSHOTS: usize = 50;
@@ -80,24 +83,60 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
     if write.output.is_table() {
         write.output.report(&reply, |page| summary(page, &reply))?;
     }
-    let snapshots = items(&reply["snapshots"]);
-    let named = if snapshots.len() > MAX_NAMED_SNAPSHOTS { &[] } else { snapshots };
+    let (snapshots, speak) = (items(&reply["snapshots"]).to_vec(), write.output.is_table());
+    let staged = outlast(client, &snapshots, write.wait.limit(), speak).await;
+    let timeout = if staged.is_ok() { timeout } else { Duration::ZERO };
+    let named = if snapshots.len() > MAX_NAMED_SNAPSHOTS { &[] } else { &snapshots[..] };
     let request = named.iter().fold(Request::get(&["manifests", "delivery"]), |request, it| {
         request.query("snapshot", Some(cell(&it["name"])))
     });
-    let state = match snapshots {
-        [] => {
-            Ok(serde_json::json!({"synced": 0, "pending": [], "rejected": [], "unreachable": []}))
-        }
+    let state = match snapshots[..] {
+        [] => Ok(json!({"synced": 0, "pending": [], "rejected": [], "unreachable": []})),
         _ => delivery::follow_at(client, request, &reply["revision"], timeout).await,
     };
-    if !write.output.is_table() {
+    if !speak {
         if let Ok(state) = &state {
             reply["delivery"] = state.clone();
         }
         write.output.report(&reply, |_| {})?;
     }
-    delivery::conclude(&state?, timeout, write.output.is_table())
+    staged?;
+    delivery::conclude(&state?, timeout, speak)
+}
+
+/// Waits for the rollouts that the write began, and fails unless all of them complete.
+async fn outlast(
+    client: &Client,
+    snapshots: &[Value],
+    limit: Option<Duration>,
+    speak: bool,
+) -> Result<(), Failure> {
+    let started = Instant::now();
+    for snapshot in snapshots {
+        let name = cell(&snapshot["name"]);
+        if snapshot["undone"].is_string() {
+            let hint = "`apply --force` releases them again as they are";
+            return Err(Failure::negative(format!(
+                "the objects are stored, but a rollout of {name} has undone them"
+            ))
+            .hint(hint));
+        }
+        if snapshot["staged"] != true {
+            continue;
+        }
+        let left = limit.map(|limit| limit.saturating_sub(started.elapsed()));
+        match rollout::follow(client, &name, snapshot["version"].as_u64(), left).await {
+            Err(failure) if failure.is("forbidden") => term::warn(&format!(
+                "this token cannot read the rollout of {name}, so the wait ends when all proxies have the version"
+            )),
+            ended => {
+                let ending = rollout::conclude(&ended?, speak);
+                ending
+                    .map_err(|it| Failure { message: format!("{name}: {}", it.message), ..it })?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn title(object: &Value) -> String {
@@ -132,6 +171,10 @@ fn summary(page: &mut Page, reply: &Value) {
             "Snapshot {name} is now at version {} (hash {hash})",
             snapshot["version"]
         ));
+    }
+    for snapshot in items(&reply["snapshots"]).iter().filter(|it| it["staged"] == true) {
+        let name = shell_word(&cell(&snapshot["name"]));
+        page.line(&format!("{name} goes out in waves; see `chancery rollout status {name}`"));
     }
     if let changed @ 1.. = number(&reply["endpoints"]) {
         page.line(&format!("Live endpoints changed: {}", count(changed, "assignment")));

@@ -72,9 +72,11 @@ async fn other_limits_give_no_power_over_routes() {
         let listed = hosts.get(APPLY).expect(200).await;
         assert_eq!(column(&listed["manifests"], "id"), json!(["endpointslice/shop/cart"]));
     }
-    // Forcing would compile, and release what a rollout has undone.
+    // These would get past the policy of a snapshot that other teams share.
     let team = of_shop(&root, "write").await;
-    team.post("/v1/manifests?force=true", route("shop/cart", "/cart")).expect(403).await;
+    for query in ["force=true", "rollout=none", "bake=0s"] {
+        team.post(&format!("{APPLY}?{query}"), route("shop/cart", "/new")).expect(403).await;
+    }
 
     let of_snapshots = root.holder("old", "admin", &["shop", "@"]).await;
     of_snapshots.post(APPLY, route("shop/cart", "/")).expect(403).await;
