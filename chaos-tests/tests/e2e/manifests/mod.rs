@@ -7,6 +7,7 @@ mod client;
 mod commands;
 mod delivery;
 mod echo;
+mod explain;
 mod gateway_http;
 mod gateway_tls;
 mod istio;

@@ -1,0 +1,264 @@
+//! `explain` against a real Envoy, on generated routes and generated requests.
+
+use std::collections::BTreeMap;
+
+use chancery_chaos_tests::{Mode, free_port};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::*;
+
+const ISTIO: &str = "networking.istio.io/v1";
+const SERVICES: [&str; 3] = ["a", "b", "c"];
+const HOSTNAMES: [&str; 4] =
+    ["x.example.com", "y.x.example.com", "*.example.com", "*.x.example.com"];
+const PATHS: [&str; 7] = ["/", "/a", "/a/", "/ab", "/a/b", "/A", "/b.c"];
+const PATTERNS: [&str; 3] = ["/a/.*", "/[ab]+", "(?i)/a/b/?"];
+const REPLACEMENTS: [&str; 4] = ["/", "/n", "/n/", "/n/m"];
+const VALUES: [&str; 3] = ["1", "12", "2"];
+const ROUNDS: u64 = 4;
+const REQUESTS: usize = 80;
+
+#[tokio::test]
+async fn agrees_on_httproutes() {
+    let port = free_port();
+    let listeners = format!(
+        "listeners: [{{name: any, port: {port}, protocol: HTTP}}, \
+         {{name: x, port: {port}, protocol: HTTP, hostname: '*.x.example.com'}}]"
+    );
+    let edge = gateway_class() + &gateway("default/edge", &listeners);
+    compare("--gateway=default/edge", "@gateway/default/edge", port, &edge, http_route).await;
+}
+
+#[tokio::test]
+async fn agrees_on_virtual_services() {
+    let port = free_port();
+    let server = json!({"port": {"number": port, "name": "http", "protocol": "HTTP"}, "bind": "127.0.0.1", "hosts": ["*"]});
+    let edge = object(
+        ISTIO,
+        "Gateway",
+        "default/edge",
+        json!({"spec": {"selector": {"app": "edge"}, "servers": [server]}}),
+    );
+    compare("--selector=app=edge", "@selector/app=edge", port, &edge, virtual_service).await;
+}
+
+async fn compare(
+    flag: &str,
+    role: &str,
+    port: u16,
+    edge: &str,
+    route: fn(&mut Rng, &str) -> String,
+) {
+    let (world, mut backends, mut base) = (World::start().await, Vec::new(), edge.to_owned());
+    for name in SERVICES {
+        backends.push(Echo::start(name).await);
+        base += &service(&format!("default/{name}"), 80, &backends[backends.len() - 1]);
+    }
+    world.apply(&base).await;
+    let _envoy = world.proxy(Mode::Delta, flag).await;
+
+    let mut actions = BTreeMap::new();
+    for seed in 0..ROUNDS {
+        let random = &mut Rng::with_seed(seed);
+        let routes: String = (0..6).map(|index| route(random, &format!("r{index}"))).collect();
+        // A last route that shows when Envoy's worker has the new table, which is a moment after its ACK.
+        world.apply(&(routes.clone() + &marker(role, seed))).await;
+        Call::get(port, "marker.test", &format!("/marker/{seed}/x/y/z")).until("a").await;
+        for _ in 0..REQUESTS {
+            let (call, mut question) = request(random, port);
+            question["role"] = role.into();
+            let explained = world.cluster.rest().post("/v1/explain", &question).await.ok();
+            let reply = call.send().await.unwrap();
+            let context = format!("seed {seed}: {question}\n{explained}\n{reply:?}\n{routes}");
+
+            // Each rule names itself in a response header.
+            let winner =
+                explained["route"]["object"].as_str().zip(explained["route"]["field"].as_str());
+            let winner = winner.map(|(object, field)| {
+                format!(
+                    "{} {}",
+                    object.rsplit('/').next().unwrap(),
+                    field.split('.').next().unwrap()
+                )
+            });
+            assert_eq!(winner.as_ref(), reply.headers.get("x-rule"), "{context}");
+            let action = explained["action"].as_str().unwrap();
+            if action == "forward" {
+                let seen = reply.seen.expect(&context);
+                let cluster = format!("outbound|80||{}.default.svc.cluster.local", seen.backend);
+                let backend =
+                    items(&explained["backends"]).iter().find(|it| it["cluster"] == cluster);
+                assert_eq!(backend.expect(&context)["host"], seen.host, "{context}");
+                assert_eq!(explained["path"], seen.path, "{context}");
+            } else {
+                assert_eq!(explained["status"], reply.status, "{context}");
+                assert_eq!(
+                    explained["location"],
+                    json!(reply.headers.get("location")),
+                    "{context}"
+                );
+            }
+            let is_unrouted = reply.status == 404;
+            *actions
+                .entry(if is_unrouted { "404".to_owned() } else { action.to_owned() })
+                .or_insert(0) += 1;
+        }
+    }
+    assert!(
+        actions.len() == 4 && actions.values().all(|count| *count >= 5),
+        "too little variety: {actions:?}"
+    );
+}
+
+fn marker(role: &str, seed: u64) -> String {
+    let path = format!("/marker/{seed}/x/y/z");
+    if role.starts_with("@gateway") {
+        let rule = format!(
+            "{{matches: [{{path: {{value: {path}}}}}], backendRefs: [{{name: a, port: 80}}]}}"
+        );
+        api(
+            "HTTPRoute",
+            "default/marker",
+            &format!("{{parentRefs: [{{name: edge}}], hostnames: [marker.test], rules: [{rule}]}}"),
+        )
+    } else {
+        let rule =
+            json!({"match": [{"uri": {"exact": path}}], "route": [{"destination": {"host": "a"}}]});
+        let spec = json!({"gateways": ["edge"], "hosts": ["marker.test"], "http": [rule]});
+        object(ISTIO, "VirtualService", "default/marker", json!({"spec": spec}))
+    }
+}
+
+fn pick<'a>(random: &mut Rng, from: &[&'a str]) -> &'a str {
+    from[random.usize(..from.len())]
+}
+
+/// `value` once in `times`, and else null.
+fn sometimes(random: &mut Rng, times: u8, value: impl FnOnce(&mut Rng) -> Value) -> Value {
+    if random.u8(..times) == 0 { value(random) } else { Value::Null }
+}
+
+fn request(random: &mut Rng, port: u16) -> (Call, Value) {
+    let host = pick(
+        random,
+        &[
+            "x.example.com",
+            "X.example.com",
+            "y.x.example.com",
+            "z.x.example.com",
+            "w.example.com",
+            "other.org",
+        ],
+    );
+    let host = if random.bool() { format!("{host}:{port}") } else { host.to_owned() };
+    let tail = pick(random, &["", "", "", "/", "/b", "b", "//b", "/../a/b", "/%62", "%2Fb", "/./"]);
+    let query = pick(random, &["", "", "?q=1", "?q=12&q=1", "?r=1&q=2", "?q", "?q=%31"]);
+    let path = format!("{}{tail}{query}", pick(random, &PATHS));
+    let method = pick(random, &["GET", "GET", "POST"]);
+    let (mut call, mut headers) =
+        (Call::get(port, &host, &path).method(method), json!({"host": host}));
+    for name in ["X-One", "x-two"] {
+        if random.bool() {
+            let value = pick(random, &VALUES);
+            (call, headers[name]) = (call.header(name, value), value.into());
+        }
+    }
+    (
+        call,
+        json!({"url": format!("http://127.0.0.1:{port}{path}"), "method": method, "headers": headers}),
+    )
+}
+
+fn http_route(random: &mut Rng, name: &str) -> String {
+    let rules: Value =
+        (0..3).map(|index| http_rule(random, &format!("{name} rules[{index}]"))).collect();
+    let hostnames = sometimes(random, 2, |it| json!([pick(it, &HOSTNAMES)]));
+    let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": hostnames, "rules": rules});
+    object(GATEWAY_API, "HTTPRoute", &format!("default/{name}"), json!({"spec": spec}))
+}
+
+fn http_rule(random: &mut Rng, name: &str) -> Value {
+    let kind = pick(random, &["PathPrefix", "PathPrefix", "Exact", "RegularExpression"]);
+    let path = pick(random, if kind == "RegularExpression" { &PATTERNS } else { &PATHS });
+    let test = |random: &mut Rng, name| match random.bool() {
+        true => json!([{"name": name, "value": pick(random, &VALUES)}]),
+        false => json!([{"name": name, "type": "RegularExpression", "value": "1.?"}]),
+    };
+    let matcher = json!({
+        "path": {"type": kind, "value": path},
+        "method": sometimes(random, 4, |_| "POST".into()),
+        "headers": sometimes(random, 3, |it| test(it, "x-ONE")),
+        "queryParams": sometimes(random, 4, |it| test(it, "q")),
+    });
+    let new_path = match (random.u8(..3), pick(random, &REPLACEMENTS)) {
+        (0, with) => json!({"type": "ReplaceFullPath", "replaceFullPath": with}),
+        (_, with) if kind == "PathPrefix" => {
+            json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": with})
+        }
+        _ => Value::Null,
+    };
+    let mut change =
+        json!({"path": new_path, "hostname": sometimes(random, 3, |_| "new.org".into())});
+    let backend = |name| json!({"name": name, "port": 80});
+    let (filter, backends) = match random.u8(..6) {
+        0 | 1 => {
+            change["scheme"] = sometimes(random, 2, |_| "https".into());
+            change["port"] = sometimes(random, 3, |it| json!(it.choice([80, 443, 8443])));
+            change["statusCode"] = json!(random.choice([301, 302, 308]));
+            (json!({"type": "RequestRedirect", "requestRedirect": change}), Value::Null)
+        }
+        choice => {
+            let first = backend(if choice == 2 { "missing" } else { pick(random, &SERVICES) });
+            let backends = if choice == 3 { json!([first, backend("c")]) } else { json!([first]) };
+            (json!({"type": "URLRewrite", "urlRewrite": change}), backends)
+        }
+    };
+    let label = json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": {"set": [{"name": "x-rule", "value": name}]}});
+    json!({"matches": [matcher], "filters": [label, filter], "backendRefs": backends})
+}
+
+fn virtual_service(random: &mut Rng, name: &str) -> String {
+    let rules: Value =
+        (0..3).map(|index| istio_rule(random, &format!("{name} http[{index}]"))).collect();
+    let spec = json!({"gateways": ["edge"], "hosts": [pick(random, &HOSTNAMES)], "http": rules});
+    object(ISTIO, "VirtualService", &format!("default/{name}"), json!({"spec": spec}))
+}
+
+fn istio_rule(random: &mut Rng, name: &str) -> Value {
+    let kind = pick(random, &["prefix", "prefix", "exact", "regex"]);
+    let text = |random: &mut Rng| match random.u8(..4) {
+        0 => json!({"regex": "1.?"}),
+        1 => json!({"prefix": "1"}),
+        _ => json!({"exact": pick(random, &VALUES)}),
+    };
+    let matcher = json!({
+        "uri": {kind: pick(random, if kind == "regex" { &PATTERNS } else { &PATHS })},
+        "ignoreUriCase": random.u8(..4) == 0,
+        "method": sometimes(random, 5, |_| json!({"exact": "POST"})),
+        "headers": sometimes(random, 4, |it| json!({"x-one": text(it)})),
+        "withoutHeaders": sometimes(random, 4, |it| json!({"x-two": if it.bool() { text(it) } else { json!({}) }})),
+        "queryParams": sometimes(random, 5, |it| json!({"q": text(it)})),
+    });
+    let mut rule = json!({"match": [matcher], "headers": {"response": {"set": {"x-rule": name}}}});
+    let authority = sometimes(random, 3, |_| "new.org".into());
+    let uri = pick(random, &REPLACEMENTS);
+    match random.u8(..7) {
+        0 | 1 => {
+            let (scheme, port) =
+                (sometimes(random, 2, |_| "https".into()), sometimes(random, 3, |_| 8443.into()));
+            rule["redirect"] =
+                json!({"uri": uri, "authority": authority, "scheme": scheme, "port": port});
+        }
+        2 => rule["directResponse"] = json!({"status": 418}),
+        choice => {
+            rule["route"] = json!([{"destination": {"host": pick(random, &SERVICES)}}]);
+            rule["rewrite"] = match choice {
+                3 => json!({"uriRegexRewrite": {"match": "/(a)(/?)", "rewrite": "/\\1\\1\\2"}}),
+                4 => Value::Null,
+                _ => json!({"uri": uri, "authority": authority}),
+            };
+        }
+    }
+    rule
+}
