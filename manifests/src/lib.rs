@@ -10,8 +10,6 @@
 //! Each translator also says what became of its objects, as [`Status`]. Workloads reach only the live endpoints, so
 //! a change to them compiles no route.
 
-#![allow(dead_code, unused_imports)]
-
 mod compile;
 mod conflicts;
 mod explain;

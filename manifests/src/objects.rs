@@ -58,14 +58,6 @@ impl Objects {
         self.of_kind(T::KIND).filter_map(with_spec)
     }
 
-    pub(crate) fn within<'a, T: Spec>(
-        &'a self,
-        namespace: &str,
-    ) -> impl Iterator<Item = (&'a Object, &'a T)> + use<'a, T> {
-        let names = self.kinds[T::KIND as usize].get(namespace);
-        names.into_iter().flat_map(OrdMap::values).filter_map(with_spec)
-    }
-
     /// All of a kind, in the order in which they win conflicts.
     pub(crate) fn oldest_first<T: Spec>(&self) -> Vec<(&Object, &T)> {
         let mut all: Vec<_> = self.all().collect();

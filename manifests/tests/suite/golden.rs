@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chancery_manifests::{Compiled, Compiler, Objects, Place, Role, assignments};
-use chancery_proto::{Kind, Resource, Schema, Source};
+use chancery_proto::{Kind, Problems, Resource, Schema, Source};
 use serde_json::json;
 
 use crate::{admit, read_text};
@@ -114,7 +114,7 @@ fn write_endpoints(out: &mut String, objects: &Objects) -> std::fmt::Result {
 /// One line for each resource, filter chain and route, so that a diff shows what changed.
 fn write_snapshots(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
     for (role, snapshot) in &compiled.snapshots {
-        check(&snapshot.resources);
+        check(&snapshot.resources).unwrap_or_else(|problems| panic!("{role}: {problems}"));
         writeln!(out, "\n== {role}\nfrom {}", json!(snapshot.sources))?;
         for resource in &snapshot.resources {
             let mut json = Schema::builtin().to_json(resource).unwrap();
@@ -144,10 +144,11 @@ fn short(json: &str) -> String {
 }
 
 /// The resources are what reading their own JSON gives, byte for byte, and nothing that they name is missing.
-pub fn check(resources: &[Resource]) {
+pub fn check(resources: &[Resource]) -> Result<(), Problems> {
     let schema = Schema::builtin();
     let all: Vec<_> = resources.iter().map(|it| schema.to_json(it).unwrap()).collect();
     let file = json!({"resources": all}).to_string();
     let read = schema.read_checked(&[Source { name: None, bytes: file.as_bytes() }], &[]);
-    assert_eq!(read.unwrap_or_else(|problems| panic!("{problems}")).resources, resources);
+    assert_eq!(read?.resources, resources);
+    Ok(())
 }

@@ -4,6 +4,7 @@ mod endpoints;
 mod gateway;
 mod golden;
 mod istio;
+mod properties;
 mod reading;
 
 use chancery_manifests::{Batch, Objects, read};

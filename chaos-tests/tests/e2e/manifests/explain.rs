@@ -66,9 +66,9 @@ async fn compare(
         world.apply(&(routes.clone() + &marker(role, seed))).await;
         Call::get(port, "marker.test", &format!("/marker/{seed}/x/y/z")).until("a").await;
         for _ in 0..REQUESTS {
-            let (call, mut question) = request(random, port);
-            question["role"] = role.into();
-            let explained = world.cluster.rest().post("/v1/explain", &question).await.ok();
+            let (call, question) = request(random, port);
+            let path = format!("/v1/snapshots/{}/explain?{question}", role.replace('/', "%2F"));
+            let explained = world.cluster.rest().get(&path).await.ok();
             let reply = call.send().await.unwrap();
             let context = format!("seed {seed}: {question}\n{explained}\n{reply:?}\n{routes}");
 
@@ -139,7 +139,8 @@ fn sometimes(random: &mut Rng, times: u8, value: impl FnOnce(&mut Rng) -> Value)
     if random.u8(..times) == 0 { value(random) } else { Value::Null }
 }
 
-fn request(random: &mut Rng, port: u16) -> (Call, Value) {
+/// A request, and the query that asks `explain` about it.
+fn request(random: &mut Rng, port: u16) -> (Call, String) {
     let host = pick(
         random,
         &[
@@ -156,18 +157,21 @@ fn request(random: &mut Rng, port: u16) -> (Call, Value) {
     let query = pick(random, &["", "", "?q=1", "?q=12&q=1", "?r=1&q=2", "?q", "?q=%31"]);
     let path = format!("{}{tail}{query}", pick(random, &PATHS));
     let method = pick(random, &["GET", "GET", "POST"]);
-    let (mut call, mut headers) =
-        (Call::get(port, &host, &path).method(method), json!({"host": host}));
-    for name in ["X-One", "x-two"] {
-        if random.bool() {
+    let mut call = Call::get(port, &host, &path).method(method);
+    let mut question = vec![
+        ("url", format!("http://127.0.0.1:{port}{path}")),
+        ("method", method.to_owned()),
+        ("header", format!("Host: {host}")),
+    ];
+    for name in ["X-One", "x-two", "X-One"] {
+        if random.u8(..3) == 0 {
             let value = pick(random, &VALUES);
-            (call, headers[name]) = (call.header(name, value), value.into());
+            call = call.header(name, value);
+            question.push(("header", format!("{name}: {value}")));
         }
     }
-    (
-        call,
-        json!({"url": format!("http://127.0.0.1:{port}{path}"), "method": method, "headers": headers}),
-    )
+    let url = reqwest::Url::parse_with_params("http://localhost", question).unwrap();
+    (call, url.query().unwrap().to_owned())
 }
 
 fn http_route(random: &mut Rng, name: &str) -> String {
