@@ -75,14 +75,11 @@ impl Seen {
     }
 
     pub fn matches(&self, matcher: &Match) -> bool {
-        let is_grpc = |it: String| it == "application/grpc" || it.starts_with("application/grpc+");
+        let is_grpc = |it: &&str| *it == "application/grpc" || it.starts_with("application/grpc+");
         self.matches_path(matcher)
-            && (!matcher.grpc || self.header("content-type").is_some_and(is_grpc))
-            && matcher
-                .headers
-                .iter()
-                .all(|test| passes(test, self.header(test.header_name()).as_deref()))
-            && matcher.query.iter().all(|test| passes(test, self.parameter(&test.name)))
+            && (!matcher.grpc || self.header("content-type").iter().any(is_grpc))
+            && matcher.headers.iter().all(|test| passes(test, &self.header(test.header_name())))
+            && matcher.query.iter().all(|test| passes(test, self.parameter(&test.name).as_slice()))
     }
 
     fn matches_path(&self, matcher: &Match) -> bool {
@@ -102,11 +99,9 @@ impl Seen {
         }
     }
 
-    /// Repeated headers count as one.
-    fn header(&self, name: &str) -> Option<String> {
-        let values: Vec<_> =
-            self.headers.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect();
-        (!values.is_empty()).then(|| values.join(","))
+    /// Envoy 1.40 tries each value of a repeated header. Envoy 1.36 tries them joined with commas.
+    fn header(&self, name: &str) -> Vec<&str> {
+        self.headers.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect()
     }
 
     /// The first of that name, not decoded.
@@ -117,9 +112,10 @@ impl Seen {
     }
 }
 
-fn passes(test: &Test, value: Option<&str>) -> bool {
-    let value = value.or((test.invert && test.value != Text::Present).then_some(""));
-    let holds = value.is_some_and(|value| match &test.value {
+fn passes(test: &Test, values: &[&str]) -> bool {
+    let counts_as_empty = values.is_empty() && test.invert && test.value != Text::Present;
+    let values = if counts_as_empty { &[""] } else { values };
+    let holds = values.iter().any(|value| match &test.value {
         Text::Present => true,
         Text::Exact(exact) => value == exact,
         Text::Prefix(prefix) => value.starts_with(prefix),
