@@ -269,7 +269,7 @@ fn clashing_objects_never_repeat_a_domain_or_a_chain() {
         let statuses = format!("{:?}", compiled.statuses);
         assert!(!statuses.contains("Envoy would not take"), "seed {seed}: {statuses}");
         for (role, snapshot) in &compiled.snapshots {
-            golden::check(&snapshot.resources);
+            golden::check(&snapshot.resources).unwrap();
             for resource in snapshot
                 .resources
                 .iter()
