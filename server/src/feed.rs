@@ -77,6 +77,11 @@ impl Feed {
         };
         let before = previous.as_ref().and(old.records.get(&key));
         let tables = Kind::ALL.map(|kind| {
+            // The waves of a current version say for themselves when they got what it changed.
+            let is_staged = |it: &Stored<'_>| {
+                it.is_current() && it.settled(kind) > it.rollout.last_good.revision
+            };
+            let settling = rollout.as_ref().filter(|it| !is_staged(it));
             let (before, after) =
                 (group(before.map(|it| &**it), kind.label()), record.groups.get(kind.label()));
             let mut table = self.contents.table(
@@ -85,9 +90,8 @@ impl Feed {
                 before,
                 after,
             );
-            if let Some(settled) =
-                rollout.as_ref().map(|it| it.settled(kind)).filter(|it| *it > table.revision)
-            {
+            let settled = settling.map_or(0, |rollout| rollout.settled(kind));
+            if settled > table.revision {
                 Arc::make_mut(&mut table).revision = settled;
             }
             table
@@ -104,7 +108,8 @@ impl Feed {
         if let Some(stored) = rollout.filter(Stored::is_current) {
             let is_active = stored.rollout.phase.is_active();
             let last_good = is_active.then(|| self.last_good(name, &snapshot, &stored));
-            snapshot = snapshot.staged(stored.cohorts(), last_good);
+            snapshot =
+                snapshot.staged(stored.rollout.last_good.revision, stored.cohorts(), last_good);
         }
         self.world.snapshots.insert(name.into(), Arc::new(snapshot));
     }

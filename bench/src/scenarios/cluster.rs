@@ -1,10 +1,12 @@
-//! Three replicas: failover, and writes.
+//! Three replicas: failover, rollouts and writes.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
+use reqwest::Method;
+use serde_json::Value;
 
 use super::KIB_A_MIB;
 use crate::load::{Mode, Plan};
@@ -46,6 +48,41 @@ pub async fn failover(options: &Options, mode: Mode, finding: Finding) -> Result
             "no election but the one for the lost leader",
             synced_term == first_term && elections == 1.0,
         ))
+}
+
+/// The simulated proxies send no load reports, so this is the cost of choosing, serving and watching the waves.
+pub async fn rollout(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+    const WAVES: &str = "rollout=1,10%25,50%25,100%25&bake=5s";
+    const BAKE_SECONDS: f64 = 4.0 * 5.0;
+    let plan = Plan::new(mode, options.scaled(15_000));
+    let replicas = cluster(&options.chancery()?).await?;
+    let Trial { fleet, server: leader, .. } = Trial::start(&replicas, plan).await?;
+    let (first_term, responses) = (term(&replicas).await?, fleet.responses());
+    let meters = [leader.process.cpu()?, replicas[1].process.cpu()?];
+
+    let started = Instant::now();
+    leader.admin.change_routes(plan.mesh, fleet.book(Id::ROUTES, started), WAVES).await?;
+    let path = format!("/v1/snapshots/{SNAPSHOT}/rollout");
+    let state = loop {
+        let rollout: Value = serde_json::from_str(&leader.admin.call(Method::GET, &path).await?)?;
+        if rollout["state"] != "running" || started.elapsed() > SYNC_LIMIT {
+            break rollout["state"].clone();
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    };
+    let seconds = started.elapsed().as_secs_f64();
+    let [leader_cores, follower_cores] =
+        [meters[0].used()?, meters[1].used()?].map(|it| it.as_secs_f64() / seconds);
+    let (sent, elections) = (fleet.responses() - responses, term(&replicas).await? - first_term);
+    Ok(finding
+        .figure("proxies", plan.proxies)
+        .figure("seconds_a_wave_beyond_its_bake", (seconds - BAKE_SECONDS) / 4.0)
+        .figure("leader_cores", leader_cores)
+        .figure("follower_cores", follower_cores)
+        .figure("responses", sent)
+        .target("it completes", state == "completed")
+        .target("one response for each proxy", sent == plan.proxies as u64)
+        .target("no election", elections == 0.0))
 }
 
 /// The large snapshot has no proxies. Churn is repeated until it is written.

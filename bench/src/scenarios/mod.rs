@@ -31,6 +31,8 @@ pub enum Scenario {
     Streams,
     /// The leader of three replicas is killed under 15,000 proxies
     Failover,
+    /// A route change goes to 15,000 proxies on three replicas in four waves
+    Rollout,
     /// 100 proxies stop reading
     Stalled,
     /// Durable writes a second on three replicas, against etcd
@@ -72,6 +74,7 @@ impl Scenario {
             (Scenario::Streams, Some(mode)) => scale::streams(options, mode, finding).await,
             (Scenario::Overheads, Some(mode)) => scale::overheads(options, mode, finding).await,
             (Scenario::Failover, Some(mode)) => cluster::failover(options, mode, finding).await,
+            (Scenario::Rollout, Some(mode)) => cluster::rollout(options, mode, finding).await,
             (Scenario::BigWrite, Some(mode)) => cluster::big_write(options, mode, finding).await,
             (Scenario::Routes, Some(mode)) => routes::routes(options, mode, finding).await,
             (Scenario::Writes, None) => cluster::writes(options, finding).await,

@@ -75,6 +75,12 @@ impl Admin {
         }
     }
 
+    /// Writes a generation of the shared snapshot's routes, with these query parameters.
+    pub async fn change_routes(&self, mesh: Mesh, generation: u32, query: &str) -> Result<()> {
+        let body = mesh.document(SNAPSHOT, [Id::ROUTES].into_iter(), generation);
+        self.write(Method::PATCH, &format!("/v1/snapshots/{SNAPSHOT}?{query}"), body.into()).await
+    }
+
     /// Repeats a write that was shed, or that met an election. The time that takes counts as delay.
     async fn write(&self, method: Method, path: &str, body: Bytes) -> Result<()> {
         let deadline = Instant::now() + WRITE_LIMIT;

@@ -77,7 +77,7 @@ async fn a_bad_request_ends_only_its_own_stream(flavor: Flavor) {
     cluster.rest().apply("edge", site(port, "two", &b)).await;
     assert!(bystander.accept(CLUSTER).await.names().contains(&"two"));
     wait_for_backend(port, "b").await;
-    assert_eq!(envoy.stat("cluster.chancery_xds.upstream_rq_total").await, 1, "streams opened");
+    assert_eq!(envoy.stat("cluster.chancery_xds.upstream_rq_total").await, 2, "ADS and LRS");
 }
 
 /// A proxy whose reconnect request is refused for its size would repeat it for ever.

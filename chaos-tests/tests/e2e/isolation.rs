@@ -139,5 +139,5 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
     })
     .await;
     load.stop().await.assert_flawless(&["a", "b"]);
-    assert_eq!(envoy.stat("cluster.chancery_xds.upstream_rq_total").await, 1, "streams opened");
+    assert_eq!(envoy.stat("cluster.chancery_xds.upstream_rq_total").await, 2, "ADS and LRS");
 }

@@ -3,6 +3,7 @@
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
+use tonic_health::pb::health_check_response::ServingStatus::Serving;
 
 in_both_modes!(
     a_proxy_gets_the_hosts_of_its_region_first,
@@ -78,6 +79,8 @@ async fn a_proxy_prefers_its_replicas_and_returns_to_them(flavor: Flavor) {
     let (mut cluster, port) = (Cluster::three().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "one", &a)).await;
+    // It says so up to a quarter of a second after it has a leader.
+    eventually_eq("its health", Serving, async || xds::health(cluster[2].xds).await).await;
     let admin = free_addr();
     let bootstrap = Cli::new(["bootstrap", "--node-id=edge", "--region=region-c"])
         .args([format!("--xds={}", cluster[2].xds), format!("--admin-port={}", admin.port())])

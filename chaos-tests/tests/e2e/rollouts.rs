@@ -3,15 +3,29 @@
 use std::net::SocketAddr;
 
 use chancery_chaos_tests::config::*;
+use chancery_chaos_tests::xds::messages::{DeltaDiscoveryRequest, Node};
 use chancery_chaos_tests::*;
+use prost::Message;
 use serde_json::{Value, json};
 
+mod faults;
 mod scripted;
 
 in_both_modes!(bad_versions_stop_at_the_canary, a_good_version_outlives_the_leader);
 
 const LUA: &str = "envoy.filters.http.lua";
 const ROLLOUT: &str = "/v1/snapshots/edge/rollout";
+
+/// Opens a stream of the load reporting service. A report begins as a delta request does.
+pub fn report_load(channel: &tonic::transport::Channel, id: &str, cluster: &str) -> xds::Call {
+    let call = xds::Call::open(
+        channel,
+        "/envoy.service.load_stats.v3.LoadReportingService/StreamLoadStats",
+    );
+    let node = Some(Node { id: id.into(), cluster: cluster.into() });
+    call.send(DeltaDiscoveryRequest { node, ..Default::default() }.encode_to_vec());
+    call
+}
 
 struct Proxy {
     id: String,

@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::Code;
 
+use crate::rollouts::report_load;
 use crate::status::FETCH;
 
 on_both_envoys!(a_secured_cluster_configures_envoy_and_fails_over);
@@ -175,6 +176,8 @@ async fn a_certificate_decides_which_snapshots_a_client_gets(flavor: Flavor) {
             let first = client.call.receive(DEADLINE).await.unwrap();
             assert_eq!(first.unwrap_err().code(), Code::PermissionDenied, "{id} of {group}");
         }
+        let mut reports = report_load(&channel, id, group);
+        assert_eq!(reports.status().await.code(), Code::PermissionDenied, "{id} of {group}");
         let poll = json!({"node": {"id": id, "cluster": group}});
         Rest::new(edge).post("/v3/discovery:clusters", poll).await.expect_status(403);
     }
@@ -327,7 +330,7 @@ async fn clients_that_stall_are_timed_out_and_counted() {
     }
     assert_eq!(
         envoy.stat("cluster.chancery_xds.upstream_rq_total").await,
-        1,
-        "a quiet proxy is not idle"
+        2,
+        "a quiet proxy's ADS and LRS streams are not idle"
     );
 }

@@ -25,6 +25,7 @@ mod proxies;
 mod readiness;
 mod regions;
 mod reply;
+mod rollout_policies;
 mod rollouts;
 mod snapshot_reads;
 mod snapshot_writes;
@@ -109,9 +110,9 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(rollouts::resume_rollout))
         .routes(routes!(rollouts::promote_rollout))
         .routes(routes!(rollouts::abort_rollout))
-        .routes(routes!(rollouts::get_rollout_policy))
-        .routes(routes!(rollouts::put_rollout_policy))
-        .routes(routes!(rollouts::delete_rollout_policy))
+        .routes(routes!(rollout_policies::get_rollout_policy))
+        .routes(routes!(rollout_policies::put_rollout_policy))
+        .routes(routes!(rollout_policies::delete_rollout_policy))
         .routes(routes!(endpoints::list_endpoints))
         .routes(routes!(endpoints::get_endpoints))
         .routes(routes!(endpoints::put_endpoints))

@@ -1,72 +1,20 @@
-//! Watching and steering rollouts, and default policies.
+//! Watching and steering rollouts.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{Limit, NoParams, Path, Query, ReadParams, consistency, small_body};
-use super::gate::ConfigurationWrite;
+use super::extract::{Limit, Path, Query, ReadParams, consistency};
 use super::problem::Failure;
 use super::reply::{Format, Reply, time, with_etag, written};
-use super::snapshot_writes::Deleted;
+use super::rollout_policies::Policy;
 use super::{App, Services};
-use crate::catalog::{Caller, Command, Conditions, Error, Page, WriteOptions, layout, rollouts};
-use crate::rollout::{self, Cause, Phase, Progress, Request, Share, Span, Stages, Verdict};
+use crate::catalog::{Caller, Command, Conditions, Page, WriteOptions, layout, rollouts};
+use crate::rollout::{self, Cause, Phase, Progress, Verdict};
 
 const GLANCE: Duration = Duration::from_millis(50);
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = RolloutPolicy)]
-struct Policy {
-    /// Each a count, a share or `region:NAME`. The last is `100%`.
-    waves: Vec<String>,
-    /// How long a wave must stay healthy.
-    bake: String,
-    /// How long a proxy may be silent.
-    patience: String,
-    /// The share of the proxies reached so far that may fail.
-    tolerate: String,
-}
-
-impl From<&rollout::Policy> for Policy {
-    fn from(policy: &rollout::Policy) -> Policy {
-        Policy {
-            waves: policy.waves.iter().map(ToString::to_string).collect(),
-            bake: policy.bake.to_string(),
-            patience: policy.patience.to_string(),
-            tolerate: policy.tolerate.to_string(),
-        }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-struct DefaultPolicy {
-    name: String,
-    #[serde(flatten)]
-    policy: Policy,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct NewPolicy {
-    /// `1,25%,100%`, or a list of the same.
-    waves: Value,
-    /// By default `30s`.
-    #[schema(value_type = Option<String>)]
-    bake: Option<Span>,
-    /// By default the bake time, within `20s` and `2m`.
-    #[schema(value_type = Option<String>)]
-    patience: Option<Span>,
-    /// By default `0%`.
-    #[schema(value_type = Option<String>)]
-    tolerate: Option<Share>,
-    /// Ignored, so that a reply can be sent back.
-    #[serde(default, rename = "name")]
-    _name: Option<String>,
-}
 
 /// A snapshot's latest rollout.
 #[derive(Serialize, ToSchema)]
@@ -212,7 +160,7 @@ pub async fn outlast(
         Some(name) => vec![name.to_owned()],
         None => {
             let all = layout::records(&view, layout::ROLLOUT, None);
-            all.filter(|(_, it)| it.created == revision).map(|(name, _)| name.to_owned()).collect()
+            all.filter(|(_, it)| it.created >= revision).map(|(name, _)| name.to_owned()).collect()
         }
     };
     drop(view);
@@ -222,7 +170,7 @@ pub async fn outlast(
         loop {
             let view = app.store.view();
             let Ok(Some(stored)) = rollouts::read(&view, &name) else { break };
-            if stored.began() != revision {
+            if !stored.carries(revision) {
                 break;
             }
             if !stored.rollout.phase.is_active() || stopped || Instant::now() >= deadline {
@@ -360,63 +308,4 @@ async fn steer(
     let outcome = app.catalog.steer_rollout(&name, command, options).await?;
     let rollout = app.catalog.rollout(&name, consistency(true)).await?;
     Ok(written(format.reply(&Rollout::live(app, name, rollout).await)?, &outcome, Some(author)))
-}
-
-/// Read a snapshot's default rollout policy
-#[utoipa::path(get, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), ReadParams), responses(
-    (status = 200, description = "The policy", body = DefaultPolicy),
-    (status = 404, description = "It has none"),
-))]
-pub async fn get_rollout_policy(
-    app: App,
-    Path(name): Path<String>,
-    Query(read, format): Query<ReadParams>,
-) -> Reply {
-    let policy = app.catalog.rollout_policy(&name, consistency(read.stale)).await?;
-    format.reply(&DefaultPolicy { name, policy: (&policy).into() })
-}
-
-/// Release a snapshot's later versions in waves
-///
-/// The snapshot need not exist yet, and may be a compiled one.
-#[utoipa::path(put, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path)),
-    request_body = NewPolicy,
-    responses((status = 200, description = "The policy, with its defaults filled in", body = DefaultPolicy)),
-)]
-pub async fn put_rollout_policy(
-    app: App,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    conditions: Conditions,
-    ConfigurationWrite(_slot, body): ConfigurationWrite,
-) -> Reply {
-    let form = r#"{"waves": "1,25%,100%", "bake": "30s"}"#;
-    let NewPolicy { waves, bake, patience, tolerate, .. } = small_body(&app, body, form).await?;
-    let text = |wave: &Value| wave.as_str().map_or_else(|| wave.to_string(), str::to_owned);
-    let list = |waves: &Vec<Value>| waves.iter().map(text).collect::<Vec<_>>().join(",");
-    let waves = waves.as_array().map_or_else(|| text(&waves), list).parse();
-    let stages =
-        Some(Stages::In(waves.map_err(|message| Error::Invalid { field: "waves", message })?));
-    let policy = Request { stages, bake, patience, tolerate }.over(None);
-    let policy = policy.map_err(|why| Error::Invalid { field: "body", message: why.to_owned() })?;
-    let outcome = app.catalog.set_rollout_policy(&name, policy.as_ref(), conditions).await?;
-    let reply = policy.map(|policy| DefaultPolicy { name, policy: (&policy).into() });
-    Ok(written(format.reply(&reply)?, &outcome, None))
-}
-
-/// Remove a snapshot's default rollout policy
-#[utoipa::path(delete, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path)), responses(
-    (status = 200, description = "Removed; a rollout that is under way goes on", body = Deleted),
-    (status = 404, description = "It has none"),
-))]
-pub async fn delete_rollout_policy(
-    app: App,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    conditions: Conditions,
-    _admitted: ConfigurationWrite,
-) -> Reply {
-    let outcome = app.catalog.set_rollout_policy(&name, None, conditions).await?;
-    let deleted = Deleted { name, revision: outcome.revision, deleted: true };
-    Ok(written(format.reply(&deleted)?, &outcome, None))
 }

@@ -36,6 +36,20 @@ pub fn edit(
     now_ms: u64,
     retire_after: Duration,
 ) -> Option<Op> {
+    edit_sparing(snapshot, old, new, past, now_ms, retire_after, None)
+}
+
+/// The same, and nothing expires that was superseded past revision `spared`.
+pub(super) fn edit_sparing(
+    snapshot: &str,
+    old: &Record,
+    new: &[Resource],
+    past: Option<&Record>,
+    now_ms: u64,
+    retire_after: Duration,
+    spared: Option<u64>,
+) -> Option<Op> {
+    let is_spared = |revision: u64| spared.is_some_and(|spared| revision > spared);
     let new: HashMap<(Kind, &str), &Resource> =
         new.iter().map(|it| ((it.kind, it.name.as_str()), it)).collect();
     let mut entries = past.map(stored).unwrap_or_default();
@@ -73,8 +87,9 @@ pub fn edit(
     let mut kept = 0;
     for entry in &entries {
         let of_this = kept_of.entry((entry.kind, &entry.meta.name)).or_default();
-        let keep =
-            entry.meta.time_ms >= oldest_ms && *of_this < MAX_FOR_A_RESOURCE && kept < MAX_IN_ALL;
+        let keep = (entry.meta.time_ms >= oldest_ms || is_spared(entry.superseded))
+            && *of_this < MAX_FOR_A_RESOURCE
+            && kept < MAX_IN_ALL;
         if keep {
             *of_this += 1;
             kept += 1;
@@ -98,7 +113,10 @@ pub fn edit(
     }
 
     for (name, item) in past.into_iter().flat_map(|past| layout::items(past, DRAIN_GROUP)) {
-        if layout::decode::<DrainMeta>(&item.meta).until_ms <= now_ms && !drains.contains(name) {
+        if layout::decode::<DrainMeta>(&item.meta).until_ms <= now_ms
+            && !is_spared(item.revision)
+            && !drains.contains(name)
+        {
             removes.push((DRAIN_GROUP.to_owned(), name.to_owned()));
         }
     }

@@ -204,13 +204,14 @@ impl Planner<'_> {
         if let Some(current) = current {
             let past = view.records.get(&layout::past_key(name)).map(|record| &**record);
             txn.conditions.push(as_read(view, layout::past_key(name)));
-            txn.ops.extend(past::edit(
+            txn.ops.extend(past::edit_sparing(
                 name,
                 current,
                 resources,
                 past,
                 now_ms,
                 settings.retire_after,
+                super::staging::unexpired(view, name, now_ms, settings.retire_after),
             ));
         }
         if schemas::sets(view).next().is_some() {

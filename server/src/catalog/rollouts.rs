@@ -109,11 +109,13 @@ impl<'a> Stored<'a> {
     /// would let a replica that is behind take a proxy back.
     pub fn settled(&self, kind: Kind) -> u64 {
         let written = self.snapshot.groups.get(kind.label()).map_or(0, |group| group.revision);
-        match written == self.began() {
-            true if self.is_current() => written,
-            true => self.released(),
-            false => written.max(self.last_good_revision(kind)),
-        }
+        let was_staged = written > self.rollout.last_good.revision && written <= self.began();
+        if was_staged { self.released() } else { written.max(self.last_good_revision(kind)) }
+    }
+
+    /// Whether the version that `revision` wrote is its own, or one whose place that took.
+    pub fn carries(&self, revision: u64) -> bool {
+        revision == self.began() || self.rollout.replaces.contains(&revision)
     }
 
     pub fn last_good_revision(&self, kind: Kind) -> u64 {

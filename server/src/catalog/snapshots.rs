@@ -75,6 +75,7 @@ impl Catalog {
         let options = &options;
         let plan = |view: Arc<View>| async move {
             let current = plan::existing(&view, name)?;
+            let to = to.or_else(|| Some(rollouts::active(&view, name)?.rollout.last_good.version));
             let version = match (to, current.version.as_ref().map_or(1, |info| info.version)) {
                 (Some(version), _) => version,
                 (None, 1) => {

@@ -13,10 +13,12 @@ use super::{Error, Intent};
 use crate::rollout::{Cause, Ending, LastGood, Phase, Policy, Rollout, Stages};
 
 const PIN: &str = "last-good";
+const MAX_REPLACED: usize = 16;
 
 /// What a new version does about rollouts.
 pub enum Staging<'a> {
     AtOnce,
+    /// With the snapshot's latest rollout. If that is active it has no wave yet, and this one takes its place.
     Begin(Policy, Option<Stored<'a>>),
     /// It ends the active rollout, and goes to all proxies at once.
     End(Stored<'a>, Ending),
@@ -31,13 +33,20 @@ impl<'a> Staging<'a> {
     ) -> Result<Staging<'a>, Error> {
         let Planner { view, name, options, .. } = *planner;
         let is_return = options.intent != Intent::Release;
+        let latest = rollouts::read(view, name)?;
         let follows_default = !is_return || !options.rollout.is_empty();
-        let default = if follows_default { rollouts::policy(view, name)? } else { None };
+        let unopened = latest.as_ref().map(|it| &it.rollout);
+        let unopened = unopened.filter(|it| it.phase.is_active() && it.waves.is_empty());
+        let default = match unopened {
+            _ if !follows_default => None,
+            Some(replaced) => Some(replaced.policy.clone()),
+            None => rollouts::policy(view, name)?,
+        };
         let policy = options.rollout.over(default.as_ref());
         let policy =
             policy.map_err(|why| Error::Invalid { field: "rollout", message: why.into() })?;
 
-        let stored = match rollouts::read(view, name)? {
+        let stored = match latest {
             Some(stored) if stored.rollout.phase.is_active() => stored,
             _ if !view.records.contains_key(&layout::snapshot_key(name)) => {
                 let warning =
@@ -61,6 +70,10 @@ impl<'a> Staging<'a> {
                 by(&format!("it was replaced with version {}", version + 1))
             }
             _ => {
+                if let Some(policy) = policy.filter(|_| stored.rollout.waves.is_empty()) {
+                    warnings.push(format!("no proxy of {name:?} has version {version} yet, so this one takes its place"));
+                    return Ok(Staging::Begin(policy, Some(stored)));
+                }
                 let message = format!(
                     "the rollout of version {version} of snapshot {name:?} is {}; let it end, or promote or abort it",
                     phase.label()
@@ -105,23 +118,28 @@ impl<'a> Staging<'a> {
             }
             Staging::Begin(policy, earlier) => {
                 let current = super::plan::existing(view, name)?;
-                let last_good = last_good(current, earlier.as_ref());
-                let pin = pin(name, Some(last_good.version));
-                let rollout = Rollout {
+                let mut rollout = Rollout {
+                    version: current.version.as_ref().map_or(1, |info| info.version + 1),
                     hash: hash.to_owned(),
                     author: options.author.clone(),
                     started_ms: now_ms,
                     epoch: view.epoch,
-                    ..Rollout::new(policy, last_good)
+                    ..Rollout::new(policy, last_good(current, earlier.as_ref()))
                 };
+                let replaced = earlier.filter(|it| it.rollout.phase.is_active());
                 let touched = puts.iter().map(|put| (&put.group, &put.name));
                 let touched = touched.chain(removes.iter().map(|(group, name)| (group, name)));
-                let puts =
-                    touched.filter_map(|(group, name)| way_back(current, group, name)).collect();
+                let puts = ways_back(current, replaced.as_ref().map(|it| it.record), touched);
+                if let Some(replaced) = replaced {
+                    let earlier = [replaced.began()].into_iter().chain(replaced.rollout.replaces);
+                    rollout.replaces = earlier.take(MAX_REPLACED).collect();
+                    (rollout.phase, rollout.last_good) =
+                        (replaced.rollout.phase, replaced.rollout.last_good);
+                }
                 let (key, meta) = (rollouts::key(name), Some(rollouts::encode(&rollout)?));
                 let edit =
                     Op::Edit { key: key.clone(), puts, removes: Vec::new(), meta, version: None };
-                Ok(vec![Op::Delete { key }, edit, pin])
+                Ok(vec![Op::Delete { key }, edit, pin(name, Some(rollout.last_good.version))])
             }
         }
     }
@@ -131,11 +149,7 @@ fn last_good(current: &Record, earlier: Option<&Stored<'_>>) -> LastGood {
     let info = current.version.clone().unwrap_or_default();
     let revision = |kind: Kind| {
         let written = current.groups.get(kind.label())?.revision;
-        let settled = match earlier {
-            Some(earlier) if written == earlier.began() => earlier.released(),
-            Some(earlier) => earlier.settled(kind),
-            None => written,
-        };
+        let settled = earlier.map_or(written, |earlier| earlier.settled(kind));
         Some((kind.label().to_owned(), settled))
     };
     let revisions: std::collections::BTreeMap<_, _> =
@@ -149,20 +163,49 @@ fn last_good(current: &Record, earlier: Option<&Stored<'_>>) -> LastGood {
     }
 }
 
-fn way_back(current: &Record, group: &str, name: &str) -> Option<Put> {
-    let Some(old) = current.item(group, name) else {
-        let name =
-            layout::drain_name(&Reference { kind: Kind::from_label(group)?, name: name.into() });
-        return Some(Put { group: ADDED_GROUP.to_owned(), name, ..Put::default() });
-    };
-    let meta =
-        PastMeta { item: layout::decode(&old.meta), written: old.revision, ..PastMeta::default() };
-    Some(Put {
+/// How to get from the new version to the last good one. `known` is the record of the rollout whose place it takes.
+fn ways_back<'a>(
+    current: &Record,
+    known: Option<&Record>,
+    touched: impl Iterator<Item = (&'a String, &'a String)>,
+) -> Vec<Put> {
+    let put = |group: &str, name: &str, body, meta| Put {
         group: group.into(),
         name: name.into(),
-        body: old.body.clone(),
-        meta: layout::encode(&meta),
-    })
+        body,
+        meta,
+    };
+    let is_known = |group: &str, name: &str| known.is_some_and(|it| it.item(group, name).is_some());
+    let mut puts = Vec::new();
+    for (group, items) in known.iter().flat_map(|record| &record.groups) {
+        puts.extend(
+            items.items.iter().map(|(name, it)| put(group, name, it.body.clone(), it.meta.clone())),
+        );
+    }
+    for (group, name) in touched {
+        let Some(kind) = Kind::from_label(group) else { continue };
+        let added = layout::drain_name(&Reference { kind, name: name.clone() });
+        if is_known(group, name) || is_known(ADDED_GROUP, &added) {
+            continue;
+        }
+        puts.push(match current.item(group, name) {
+            None => put(ADDED_GROUP, &added, Bytes::new(), Bytes::new()),
+            Some(old) => {
+                let (item, written) = (layout::decode(&old.meta), old.revision);
+                let meta = layout::encode(&PastMeta { item, written, ..PastMeta::default() });
+                put(group, name, old.body.clone(), meta)
+            }
+        });
+    }
+    puts
+}
+
+/// The revision past which the snapshot's `past` must not expire yet: what a staged version displaces is displaced
+/// for a proxy only when its wave opens.
+pub fn unexpired(view: &View, name: &str, now_ms: u64, keep: Duration) -> Option<u64> {
+    let rollout = rollouts::read(view, name).ok()??.rollout;
+    let is_recent = |ended_ms: u64| u128::from(now_ms.saturating_sub(ended_ms)) < keep.as_millis();
+    rollout.ended_ms.is_none_or(is_recent).then_some(rollout.last_good.revision)
 }
 
 fn pin(name: &str, version: Option<u64>) -> Op {
@@ -229,8 +272,10 @@ pub fn update(
         body: Bytes::new(),
         meta: meta.clone(),
     };
-    let puts: Vec<_> =
-        drains.filter(|(_, item)| item.revision >= stored.began()).map(renew).collect();
+    let puts: Vec<_> = drains
+        .filter(|(_, item)| item.revision > stored.rollout.last_good.revision)
+        .map(renew)
+        .collect();
     if !puts.is_empty() {
         txn.ops.push(Op::Edit { key, puts, removes: Vec::new(), meta: None, version: None });
     }

@@ -306,7 +306,8 @@ pub async fn follow(
         match client.send(&Request::get(&["snapshots", name, "rollout"])).await {
             Ok(rollout) => {
                 let found = number(&rollout["version"]) as u64;
-                if *version.get_or_insert(found) != found {
+                // A version that no proxy had yet may have given its place to a later one.
+                if *version.get_or_insert(found) <= number(&rollout["last_good_version"]) as u64 {
                     let message = "the rollout has ended, and another has begun";
                     let hint = format!(
                         "`chancery history {}` shows whether it was undone",

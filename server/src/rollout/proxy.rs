@@ -47,7 +47,6 @@ pub struct Proxy {
     pub listed: bool,
 
     pub seen_at: Option<u64>,
-    pub is_present: bool,
     /// It has accepted the version that it gets, as of the last sighting.
     pub is_synced: bool,
     /// When it was first seen to have accepted the new version.
@@ -79,7 +78,7 @@ impl Proxy {
         let Sighting { id, region, wave, accepted, rejected, started_afresh, .. } = sighting;
         (self.id, self.region, self.wave, self.is_synced) = (Some(id), region, wave, accepted);
         replica.clone_into(&mut self.replica);
-        (self.seen_at, self.is_present) = (Some(round.now), true);
+        self.seen_at = Some(round.now);
         (self.gone_since, self.lost_since) = (None, None);
         if wave.is_none() {
             return;
@@ -104,7 +103,7 @@ impl Proxy {
     /// `departed` is how long ago a replica last saw it leave. A wave waits for it if `is_awaited`.
     pub fn missed(&mut self, departed: Option<u64>, is_awaited: bool, round: Round) {
         let now = round.now;
-        (self.is_present, self.is_synced) = (false, false);
+        self.is_synced = false;
         let is_news = |age: u64| self.seen_at.is_none_or(|seen| age <= now - seen + SKEW_MS);
         if self.wave.is_some() && departed.is_some_and(is_news) {
             self.has_departed = true;
@@ -123,13 +122,14 @@ impl Proxy {
         }
     }
 
-    /// `asked` is the earliest time at which the survey can have been made.
-    pub fn reported(&mut self, report: &LoadReport, asked: u64) {
+    /// `asked` is the earliest time at which the survey can have been made. Traffic before `from` is left out.
+    pub fn reported(&mut self, report: &LoadReport, asked: u64, from: u64) {
         let ended = asked.saturating_sub(report.age_ms);
         let began = ended.saturating_sub(report.traffic.millis);
         (self.reported_at, self.mute_since) = (self.reported_at.max(Some(ended)), None);
         // Envoy leaves a new cluster out of the report during which it came, which would look like a collapse.
-        if self.wave.is_none() || self.accepted_at.is_some_and(|accepted| accepted <= began) {
+        let is_settled = self.wave.is_none() || self.accepted_at.is_some_and(|at| at <= began);
+        if is_settled && began >= from {
             self.tally.add(&report.traffic);
         }
     }

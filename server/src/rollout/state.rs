@@ -51,6 +51,9 @@ pub struct Rollout {
     pub waves: Vec<Opened>,
     /// An operator has passed the latest wave, and the next is to open.
     pub waved_through: bool,
+    /// The revisions that wrote the latest few versions whose place this one took before any proxy had them.
+    #[serde(default)]
+    pub replaces: Vec<u64>,
     pub ended_ms: Option<u64>,
     /// Why it did not complete.
     pub ending: Option<Ending>,
@@ -61,6 +64,7 @@ pub struct Rollout {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastGood {
     pub version: u64,
+    /// All that the snapshot has of a later revision is staged.
     pub revision: u64,
     pub hash: String,
     pub external_clusters: Vec<String>,
@@ -167,6 +171,7 @@ impl Rollout {
             last_good,
             waves: Vec::new(),
             waved_through: false,
+            replaces: Vec::new(),
             ended_ms: None,
             ending: None,
             undo_version: None,

@@ -1,14 +1,16 @@
 //! What writes and commands do to a rollout. No leader drives these, and no proxy is connected.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chancery::catalog::rollouts::{self, Standing};
-use chancery::catalog::{Settings, layout};
+use chancery::catalog::{Settings, layout, now_ms};
+use chancery::rollout::Opened;
 use chancery_store::{Op, Txn};
 use serde_json::{Value, json};
 
-use crate::files::{cluster, file, hosts, variant};
-use crate::harness::{Replica, Setup, column, protected, replica, says};
+use crate::files::{cluster, file, hosts, listener, variant};
+use crate::harness::{Replica, Setup, column, protected, replica, says, until};
 
 const WEB: &str = "/v1/snapshots/web";
 const STAGED: &str = "/v1/snapshots/web?rollout=1,25%25&bake=1m";
@@ -25,6 +27,19 @@ async fn begin(api: &Replica) -> Value {
 
 async fn steer(api: &Replica, verb: &str, status: u16) -> Value {
     api.post(&format!("{ROLLOUT}/{verb}"), "").expect(status).await
+}
+
+/// What the leader's driver would write.
+async fn open_wave(api: &Replica) {
+    let mut rollout = rollouts::active(&api.store.view(), "web").unwrap().rollout;
+    rollout.waves.push(Opened::default());
+    write_state(api, format!("\x01{}", json!(rollout))).await;
+}
+
+async fn write_state(api: &Replica, meta: String) {
+    let (key, meta) = (rollouts::key("web"), Some(meta.into()));
+    let edit = Op::Edit { key, puts: vec![], removes: vec![], meta, version: None };
+    api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
 }
 
 async fn state(api: &Replica) -> Value {
@@ -74,6 +89,7 @@ async fn commands_move_a_rollout_and_are_audited() {
 async fn every_write_during_a_rollout_has_its_result() {
     let api = replica().await;
     begin(&api).await;
+    open_wave(&api).await;
     let same = api.put(WEB, variant(2)).expect(200).await;
     assert_eq!([&same["changed"], &same["staged"]], [false, true]);
     for refused in
@@ -125,6 +141,52 @@ async fn the_last_good_version_is_pinned_and_comes_back_whole_past_the_guards() 
     assert_eq!([&now["hash"], &now["external_clusters"]], [&good["hash"], &json!(["x"])]);
     api.get(&format!("{WEB}/versions/1")).expect(404).await;
     assert_eq!(layout::resource_count(&api.store.view().records[&rollouts::key("web")]), 0);
+}
+
+#[tokio::test]
+async fn a_version_that_no_proxy_has_gives_way_and_the_last_good_one_stays() {
+    let api = replica().await;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut content = |n| {
+        let some: Vec<_> = ["a", "b", "c", "d"].into_iter().filter(|_| rng.bool()).collect();
+        file(some.into_iter().map(|name| cluster(name, rng.u32(1..3))).chain([cluster("n", n)]))
+    };
+    api.put(WEB, content(1)).expect(201).await;
+    for round in 1..6 {
+        let good = api.put(WEB, content(round * 10)).expect(200).await;
+        api.put(STAGED, content(round * 10 + 1)).expect(200).await;
+        for n in 2..6 {
+            let reply = api.put(WEB, content(round * 10 + n)).expect(200).await;
+            let rollout = &reply["rollout"];
+            assert!(says(&reply["warnings"][0], "takes its place"), "{reply}");
+            assert_eq!(
+                [&rollout["last_good_version"], &rollout["policy"]["bake"]],
+                [&good["version"], &json!("1m")]
+            );
+        }
+        let undo =
+            if round % 2 == 0 { format!("{ROLLOUT}/abort") } else { format!("{WEB}/rollback") };
+        api.post(&undo, "").expect(200).await;
+        assert_eq!(api.get(WEB).expect(200).await["hash"], good["hash"]);
+    }
+}
+
+#[tokio::test]
+async fn what_a_replaced_listener_uses_is_kept_from_when_the_wave_opens() {
+    let settings = Settings { retire_after: Duration::ZERO, ..Settings::default() };
+    let api = Setup { settings, ..Setup::default() }.one().await;
+    let site = |to: &str| file([listener("in", 1, to), cluster(to, 1)]);
+    api.put(WEB, site("a")).expect(201).await;
+    for to in ["b", "c"] {
+        api.put(STAGED, site(to)).expect(200).await;
+    }
+    let before = now_ms();
+    until(async || now_ms() > before).await;
+    steer(&api, "promote", 200).await;
+    let view = api.store.view();
+    let drain =
+        view.records[&layout::past_key("web")].item(layout::DRAIN_GROUP, "cluster/a").unwrap();
+    assert!(layout::decode::<layout::DrainMeta>(&drain.meta).until_ms > before);
 }
 
 #[tokio::test]
@@ -231,17 +293,7 @@ async fn the_stored_state_is_read_for_good_and_a_newer_one_is_refused_by_name() 
         "clusters":{"a":3.0},"burstiness":1.0}"#;
     let api = replica().await;
     begin(&api).await;
-    let store = async |format: char| {
-        let meta = Some(format!("{format}{}", STORED.replace("SAMPLE", SAMPLE)).into());
-        let edit = Op::Edit {
-            key: rollouts::key("web"),
-            puts: vec![],
-            removes: vec![],
-            meta,
-            version: None,
-        };
-        api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
-    };
+    let store = |format| write_state(&api, format!("{format}{}", STORED.replace("SAMPLE", SAMPLE)));
     store('\x01').await;
     assert_eq!(api.get(ROLLOUT).expect(200).await["waves"][0]["traffic"]["successes"], 9);
     store('\x02').await;

@@ -52,22 +52,21 @@ impl Snapshot {
         Snapshot { name, version, revision, tables, wanted, regional, past, side, staging: None }
     }
 
-    /// The same content, with all that this version changed or removed moved to a later revision.
-    pub(super) fn as_if_written_at(&self, revision: u64) -> Snapshot {
+    /// The same content, with all that was changed or removed past revision `after` moved to `revision`.
+    pub(super) fn as_if_written_at(&self, revision: u64, after: u64) -> Snapshot {
         let move_table = |table: &Arc<Table>| {
-            if table.revision != self.revision {
+            if table.revision <= after {
                 return table.clone();
             }
             let mut moved = Table::clone(table);
-            for entry in table.entries().filter(|entry| entry.revision == self.revision) {
+            for entry in table.entries().filter(|entry| entry.revision > after) {
                 moved.insert(Entry { revision, ..entry.clone() });
             }
             moved.revision = revision;
             Arc::new(moved)
         };
         let mut past = self.past.clone();
-        for (key, retired) in self.past.retired.iter().filter(|it| it.1.superseded == self.revision)
-        {
+        for (key, retired) in self.past.retired.iter().filter(|it| it.1.superseded > after) {
             past.retired.insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
         }
         Snapshot {

@@ -54,10 +54,16 @@ pub struct Staging {
 impl Snapshot {
     /// Gives this version only to `waves`, each with the revision that opened it, and `last_good` to all others.
     /// Without that the rollout is over, and the waves only say since when each proxy has had the version.
-    pub fn staged(mut self, waves: Vec<(Cohort, u64)>, last_good: Option<Snapshot>) -> Snapshot {
+    /// What is staged is all that was written past revision `after`.
+    pub fn staged(
+        mut self,
+        after: u64,
+        waves: Vec<(Cohort, u64)>,
+        last_good: Option<Snapshot>,
+    ) -> Snapshot {
         let side = Side { staged: self.revision, ..Side::default() };
         let wave = |(index, (cohort, opened)): (usize, (Cohort, u64))| {
-            let mut snapshot = self.as_if_written_at(opened);
+            let mut snapshot = self.as_if_written_at(opened, after);
             snapshot.side = Side { on_trial: last_good.is_some().then_some(index + 1), ..side };
             (cohort, Arc::new(snapshot))
         };

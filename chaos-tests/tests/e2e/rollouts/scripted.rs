@@ -5,7 +5,9 @@ use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS};
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-use super::{ended, until};
+use tonic::Code;
+
+use super::{ROLLOUT, ended, report_load, until};
 
 in_both_modes!(
     both_sides_are_served_even_without_a_quorum,
@@ -178,4 +180,53 @@ async fn a_rollout_that_comes_out_of_a_backup_is_undone() {
     cluster.restart_all().await;
     assert_eq!(ended(cluster.rest()).await["cause"], "restored");
     assert_eq!(cluster.rest().get("/v1/snapshots/edge").await.ok()["hash"], good);
+}
+
+/// The revision in the version of the clusters that a proxy starts with.
+async fn revision_at_start(replica: &Replica, id: &str) -> u64 {
+    let mut client = Client::connect(replica.xds, Mode::Sotw, id).await.in_cluster("edge");
+    client.subscribe_to_all(CLUSTER);
+    client.accept(CLUSTER).await.version.split('-').nth(1).unwrap().parse().unwrap()
+}
+
+/// An earlier revision would let a replica that is behind give a late proxy the version before.
+#[tokio::test]
+async fn versions_say_when_a_rollout_reached_everyone_long_after_it() {
+    let cluster = Cluster::one().await;
+    let (rest, replica) = (cluster.rest(), &cluster[0]);
+    rest.apply("edge", version("old")).await;
+    let (mut clients, canary) = begin(&cluster, Mode::Sotw).await;
+    clients[0].accept(CLUSTER).await;
+    clients[0].accept(CLUSTER).await;
+    assert_eq!(revision_at_start(replica, "late").await, 1);
+    rest.post(&format!("{ROLLOUT}/promote"), "").await.ok();
+    let promoted = rest.get("/v1/cluster").await.ok()["revision"].as_u64().unwrap();
+    assert_eq!(revision_at_start(replica, "late").await, promoted);
+
+    let mut again = Client::connect(replica.xds, Mode::Sotw, &canary)
+        .await
+        .in_cluster("edge")
+        .resuming(clients.remove(0));
+    again.subscribe_to_all(CLUSTER);
+    again.expect_silence().await;
+
+    for query in ["", "?rollout=region:none"] {
+        let routes = resources([routes(&format!("r{}", query.len()), "new")]);
+        rest.patch(&format!("/v1/snapshots/edge{query}"), routes).await.ok();
+        assert_eq!(revision_at_start(replica, "late").await, promoted);
+    }
+}
+
+#[tokio::test]
+async fn load_reports_have_the_limits_of_discovery_streams_and_take_no_proxys_place() {
+    let cluster = Cluster::start(1, &["--max-streams=1"]).await;
+    cluster.rest().apply("edge", version("old")).await;
+    let channel = xds::connect(cluster[0].xds).await;
+    assert_eq!(report_load(&channel, "", "").status().await.code(), Code::InvalidArgument);
+    let mut first = report_load(&channel, "p", "edge");
+    first.receive(DEADLINE).await.unwrap().unwrap();
+    assert_eq!(report_load(&channel, "q", "edge").status().await.code(), Code::ResourceExhausted);
+    assert_eq!(start(&cluster[0], Mode::Delta, "p").await.1, ["live", "old"]);
+    first.send(vec![0x12, 0x05, 0xff]);
+    assert_eq!(first.status().await.code(), Code::InvalidArgument);
 }

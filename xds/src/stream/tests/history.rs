@@ -84,6 +84,7 @@ impl History {
         specs: impl IntoIterator<Item = &'a str>,
         unix_ms: u64,
     ) {
+        self.sides = None;
         let world = self.next();
         let old = world.snapshots.get(name).cloned();
         let before = Kind::ALL
@@ -115,9 +116,10 @@ impl History {
         world.deleted.remove(name);
     }
 
-    /// Writes a version of `web` that no proxy gets yet.
+    /// Writes a version of `web` that no proxy gets yet, perhaps in place of another.
     pub fn stage<'a>(&mut self, specs: impl IntoIterator<Item = &'a str>, unix_ms: u64) {
-        let last_good = self.latest().snapshots["web"].clone();
+        let current = self.latest().snapshots["web"].clone();
+        let last_good = self.sides.take().map_or(current, |[last_good, _]| last_good);
         self.write("web", specs, unix_ms);
         self.sides = Some([last_good, self.latest().snapshots["web"].clone()]);
         self.serve(Vec::new());
@@ -136,7 +138,7 @@ impl History {
                 (Kind::ALL.map(|kind| of.table(kind).clone()), staged.past().clone());
             Snapshot::new("web".into(), of.version, of.revision, tables, &[], past)
         };
-        let snapshot = copy(staged).staged(waves, Some(copy(last_good)));
+        let snapshot = copy(staged).staged(last_good.revision, waves, Some(copy(last_good)));
         self.worlds.last_mut().unwrap().snapshots.insert("web".into(), Arc::new(snapshot));
     }
 

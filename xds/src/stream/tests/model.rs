@@ -171,15 +171,19 @@ impl Run {
         self.write_or_stage(specs, false);
     }
 
-    /// Begins a rollout, opens the proxy's wave of the active one, or undoes that.
+    /// Begins a rollout, opens the proxy's wave of the active one, or replaces or undoes that.
     fn roll(&mut self, rng: &mut Rng) {
         match self.last_good.take() {
-            Some((last_good, false)) if rng.u8(..4) > 0 => {
+            Some((last_good, false)) if rng.bool() => {
                 self.log.push("wave".into());
                 self.replica.history.open_wave();
                 self.last_good = Some((last_good, true));
                 self.replica.turn(Some(Lane::Partial));
                 self.inbox.extend(self.replica.poll());
+            }
+            Some((last_good, false)) if rng.bool() => {
+                self.write_or_stage(version(rng, true), true);
+                self.last_good = Some((last_good, false));
             }
             Some((last_good, _)) => self.write(last_good),
             None => {

@@ -3,23 +3,20 @@
 //! All that it remembers can be lost. A new leader starts a new watch from the replicated state, and that bakes the
 //! open wave again.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod choose;
+mod observe;
 
-use chancery_xds::{Sighting, Survey, proxy_key};
+use std::collections::{BTreeSet, HashMap};
+
+use chancery_xds::Survey;
 use serde::{Deserialize, Serialize};
 
-use super::proxy::{Proxy, Round};
-use super::traffic::{self, Baseline, Finding, LASTING_SECONDS, Sample, Tally};
-use super::{Cause, Counts, Ending, Opened, Phase, Rollout, Wave};
+use super::proxy::Proxy;
+use super::traffic::{self, Finding, LASTING_SECONDS, Sample};
+use super::{Cause, Counts, Ending, Opened, Phase, Rollout};
 
-/// After a replica falls silent no wave is chosen for this long, while its proxies and their reports find another.
-const SETTLE_MS: u64 = 6_000;
-/// The least traffic that a baseline covers, and about the most that is waited for.
-const BASELINE_SECONDS: f64 = 2.5;
-const BASELINE_WAIT_MS: u64 = 11_000;
 /// How long past its bake time a wave is held while its traffic looks worse and could still be chance.
 const DOUBT_MS: u64 = 30_000;
-const SAMPLE_SIZE: usize = 20;
 
 /// What one round found. Times are milliseconds on any monotonic clock.
 pub struct Input<'a> {
@@ -67,6 +64,8 @@ pub struct Watch {
     proxies: HashMap<u64, Proxy>,
     /// How many waves are open, and since when this watch has known that.
     open: Option<(usize, u64)>,
+    /// When the first of the latest wave had accepted the version. All traffic is compared from then on.
+    trial_began: Option<u64>,
     /// When the whole of the latest wave had accepted the version.
     bake_began: Option<u64>,
     has_passed: bool,
@@ -101,102 +100,6 @@ impl Watch {
             waiting_for: decision.as_ref().err().cloned(),
         };
         decision.ok()
-    }
-
-    /// Takes in waves that have opened.
-    fn follow(&mut self, input: &Input<'_>) {
-        let waves = &input.rollout.waves;
-        let known = self.open.map(|(open, _)| open);
-        if known == Some(waves.len()) {
-            return;
-        }
-        (self.open, self.bake_began, self.has_passed) =
-            (Some((waves.len(), input.now)), None, false);
-        self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
-        for (index, (wave, keys)) in
-            waves.iter().zip(input.members).enumerate().skip(known.unwrap_or(0))
-        {
-            for key in keys {
-                let proxy = self.proxies.entry(*key).or_default();
-                (proxy.wave, proxy.listed) = (Some(index + 1), true);
-            }
-            for id in &wave.sample {
-                self.proxies.entry(proxy_key(id)).or_default().id = Some(id.clone());
-            }
-        }
-    }
-
-    fn observe(&mut self, input: &mut Input<'_>) {
-        let (surveys, now) = (std::mem::take(&mut input.surveys), input.now);
-        let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
-        let silent: BTreeSet<_> = silent.map(|(replica, _)| replica.clone()).collect();
-        if !silent.is_subset(&self.silent_replicas) {
-            self.settled_at = now + SETTLE_MS;
-        }
-        self.silent_replicas = silent;
-
-        let asked = surveys.len();
-        let is_current = |survey: &Survey| survey.revision >= input.revision;
-        let surveys =
-            surveys.into_iter().filter_map(|(it, survey)| Some((it, survey.filter(is_current)?)));
-        let mut surveys: BTreeMap<String, Survey> = surveys.collect();
-        self.report_every_ms = surveys.values().map(|it| it.report_every_ms).max().unwrap_or(0);
-        let round = Round {
-            now,
-            all_answered: surveys.len() == asked,
-            patience: input.rollout.policy.patience,
-            report_every_ms: self.report_every_ms,
-        };
-
-        // A proxy that has moved counts by its newest connection.
-        let mut sightings = HashMap::<u64, (Sighting, &str)>::new();
-        let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), HashSet::new());
-        let (wave, mut reports) = (input.rollout.waves.len(), Vec::new());
-        let answered: BTreeSet<String> = surveys.keys().cloned().collect();
-        for (replica, survey) in &mut surveys {
-            for sighting in survey.proxies.drain(..) {
-                let key = proxy_key(&sighting.id);
-                if sightings.get(&key).is_none_or(|(it, _)| it.connected_ms < sighting.connected_ms)
-                {
-                    sightings.insert(key, (sighting, replica));
-                }
-            }
-            for (id, age) in survey.departures.drain(..) {
-                let key = proxy_key(&id);
-                departures
-                    .entry(key)
-                    .and_modify(|newest| *newest = age.min(*newest))
-                    .or_insert(age);
-                let proxy = self.proxies.entry(key).or_default();
-                (proxy.id, proxy.wave) = (Some(id), proxy.wave.or(Some(wave)));
-            }
-            reporters.extend(survey.reporters.iter().map(|id| proxy_key(id)));
-            reports.append(&mut survey.reports);
-            survey.elsewhere.iter().for_each(|id| _ = self.proxies.remove(&proxy_key(id)));
-        }
-
-        self.proxies.retain(|key, proxy| {
-            if sightings.contains_key(key) {
-                return true;
-            }
-            let is_awaited = proxy.listed && proxy.wave == Some(wave);
-            proxy.missed(departures.get(key).copied(), is_awaited, round);
-            // One that went with its replica is still owed its wave.
-            let is_unknown = proxy.wave.is_none() && !answered.contains(&proxy.replica);
-            proxy.listed || proxy.gone_since.is_some() || proxy.fault.is_some() || is_unknown
-        });
-        for (key, (sighting, replica)) in sightings {
-            let departed = departures.contains_key(&key);
-            self.proxies.entry(key).or_default().seen(sighting, replica, departed, round);
-        }
-        for report in &reports {
-            if let Some(proxy) = self.proxies.get_mut(&proxy_key(&report.id)) {
-                proxy.reported(report, input.asked);
-            }
-        }
-        for (key, proxy) in &mut self.proxies {
-            proxy.has_report_stream(reporters.contains(key), round);
-        }
     }
 
     fn decide(&mut self, input: &Input<'_>) -> Decision {
@@ -245,14 +148,17 @@ impl Watch {
     /// Whether traffic is in doubt, or why it has failed.
     fn judge_traffic(&self, rollout: &Rollout) -> Result<bool, Ending> {
         let control = self.sample(|it| it.wave.is_none());
+        // With none left on the last good version, the freshest word of it is from just before the last wave.
+        let latest = rollout.waves.last().map(|wave| &wave.baseline.own);
+        let last_good = latest.filter(|_| control.proxies == 0).unwrap_or(&control);
         let mut is_doubtful = false;
         for (wave, Opened { baseline, .. }) in (1..).zip(&rollout.waves) {
             let now = self.sample(|it| it.listed && it.wave == Some(wave));
             let mut findings =
-                vec![(Cause::Errors, traffic::errors(&baseline.own, &now, &control))];
+                vec![(Cause::Errors, traffic::errors(&baseline.own, &now, last_good))];
             // A baseline ages, so only the wave under test is held to it.
-            let is_whole = now.proxies
-                >= baseline.own.proxies - rollout.policy.tolerate.at_most(baseline.own.proxies);
+            let due = baseline.own.proxies.min(self.members(wave).count());
+            let is_whole = now.proxies >= due - rollout.policy.tolerate.at_most(due);
             let is_tested = wave == rollout.waves.len() && !self.has_passed;
             if is_tested && is_whole && now.duration() >= least_seconds(rollout) {
                 let earlier = || self.sample(|it| it.listed && it.wave < Some(wave));
@@ -321,71 +227,6 @@ impl Watch {
         }
         self.has_passed = true;
         Ok(())
-    }
-
-    fn next_wave(&self, input: &Input<'_>) -> Decision {
-        let (rollout, now) = (input.rollout, input.now);
-        if now < self.settled_at {
-            return Err("the proxies of a replica that does not answer to find another".to_owned());
-        }
-        if self.proxies.is_empty() && !rollout.waved_through {
-            return Err("a proxy that gets this snapshot to connect".to_owned());
-        }
-        // The canary that tells most is healthy and has traffic to judge. Nothing here depends on a proxy's replica.
-        let mut rest: Vec<_> = self.proxies.iter().filter(|(_, it)| it.wave.is_none()).collect();
-        rest.sort_by_key(|(key, it)| {
-            (!it.is_synced, it.tally.successes == 0.0, !it.reports, **key)
-        });
-        let fleet = rest.len()
-            + self.proxies.values().filter(|it| it.wave.is_some() && it.is_present).count();
-        let up_to = |total: usize| (total + rest.len()).saturating_sub(fleet);
-
-        for (index, wave) in rollout.policy.waves.iter().enumerate().skip(rollout.waves.len()) {
-            let mut chosen = rest.clone();
-            match wave {
-                Wave::Count(count) => chosen.truncate(up_to(fleet.min(*count))),
-                Wave::Share(share) => chosen.truncate(up_to(share.at_least(fleet))),
-                Wave::Region(name) => {
-                    // Passing it unseen would let a misspelt region release the version to all.
-                    if !self.proxies.values().any(|it| it.region == *name) && !rollout.waved_through
-                    {
-                        return Err(format!("a proxy of region {name:?} to connect"));
-                    }
-                    chosen.retain(|(_, it)| it.region == *name);
-                }
-            }
-            if !chosen.is_empty() {
-                return self.open(index, &chosen, input);
-            }
-        }
-        Ok(Step::Complete)
-    }
-
-    fn open(&self, index: usize, chosen: &[(&u64, &Proxy)], input: &Input<'_>) -> Decision {
-        let own = Sample::of(chosen.iter().map(|(_, it)| &it.tally));
-        let waited = self.open.map_or(0, |(_, since)| input.now - since);
-        let is_measured = own.is_telling()
-            && chosen.iter().all(|(_, it)| !it.reports || it.tally.seconds >= BASELINE_SECONDS);
-        let may_wait =
-            input.rollout.policy.bake.0 > 0 && waited < BASELINE_WAIT_MS + 2 * self.report_every_ms;
-        if may_wait && !is_measured {
-            return Err(format!("load reports, to know the traffic before wave {}", index + 1));
-        }
-
-        let mut members: Vec<u64> = chosen.iter().map(|(key, _)| **key).collect();
-        members.sort_unstable();
-        let stays =
-            |(key, it): &(&u64, &Proxy)| it.wave.is_none() && members.binary_search(key).is_err();
-        let control = Sample::of(self.proxies.iter().filter(stays).map(|(_, it)| &it.tally));
-        let controlled = control.proxies > 0;
-        let others = if controlled { control } else { self.sample(|it| it.listed) };
-        let wave = Opened {
-            proxies: members.len(),
-            sample: chosen.iter().filter_map(|(_, it)| it.id.clone()).take(SAMPLE_SIZE).collect(),
-            baseline: Baseline { own, others, controlled },
-            ..Opened::default()
-        };
-        Ok(Step::Open(Box::new(Opening { index, members, wave })))
     }
 
     fn members(&self, wave: usize) -> impl Iterator<Item = &Proxy> {

@@ -1,0 +1,114 @@
+//! Merges the replicas' surveys into what the watch knows of each proxy.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use chancery_xds::{Sighting, Survey, proxy_key};
+
+use super::{Input, Watch};
+use crate::rollout::proxy::Round;
+use crate::rollout::traffic::Tally;
+
+/// After a replica falls silent no wave is chosen for this long, while its proxies and their reports find another.
+const SETTLE_MS: u64 = 6_000;
+
+impl Watch {
+    /// Takes in waves that have opened.
+    pub(super) fn follow(&mut self, input: &Input<'_>) {
+        let waves = &input.rollout.waves;
+        let known = self.open.map(|(open, _)| open);
+        if known == Some(waves.len()) {
+            return;
+        }
+        self.open = Some((waves.len(), input.now));
+        (self.trial_began, self.bake_began, self.has_passed) = (None, None, false);
+        self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
+        for (index, (wave, keys)) in
+            waves.iter().zip(input.members).enumerate().skip(known.unwrap_or(0))
+        {
+            for key in keys {
+                let proxy = self.proxies.entry(*key).or_default();
+                (proxy.wave, proxy.listed) = (Some(index + 1), true);
+            }
+            for id in &wave.sample {
+                self.proxies.entry(proxy_key(id)).or_default().id = Some(id.clone());
+            }
+        }
+    }
+
+    pub(super) fn observe(&mut self, input: &mut Input<'_>) {
+        let (surveys, now) = (std::mem::take(&mut input.surveys), input.now);
+        let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
+        let silent: BTreeSet<_> = silent.map(|(replica, _)| replica.clone()).collect();
+        if !silent.is_subset(&self.silent_replicas) {
+            self.settled_at = now + SETTLE_MS;
+        }
+        self.silent_replicas = silent;
+
+        let asked = surveys.len();
+        let is_current = |survey: &Survey| survey.revision >= input.revision;
+        let surveys =
+            surveys.into_iter().filter_map(|(it, survey)| Some((it, survey.filter(is_current)?)));
+        let mut surveys: BTreeMap<String, Survey> = surveys.collect();
+        self.report_every_ms = surveys.values().map(|it| it.report_every_ms).max().unwrap_or(0);
+        let round = Round {
+            now,
+            all_answered: surveys.len() == asked,
+            patience: input.rollout.policy.patience,
+            report_every_ms: self.report_every_ms,
+        };
+
+        // A proxy that has moved counts by its newest connection.
+        let mut sightings = HashMap::<u64, (Sighting, &str)>::new();
+        let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), HashSet::new());
+        let (wave, mut reports) = (input.rollout.waves.len(), Vec::new());
+        let answered: BTreeSet<String> = surveys.keys().cloned().collect();
+        for (replica, survey) in &mut surveys {
+            for sighting in survey.proxies.drain(..) {
+                let key = proxy_key(&sighting.id);
+                if sightings.get(&key).is_none_or(|(it, _)| it.connected_ms < sighting.connected_ms)
+                {
+                    sightings.insert(key, (sighting, replica));
+                }
+            }
+            for (id, age) in survey.departures.drain(..) {
+                let key = proxy_key(&id);
+                departures
+                    .entry(key)
+                    .and_modify(|newest| *newest = age.min(*newest))
+                    .or_insert(age);
+                let proxy = self.proxies.entry(key).or_default();
+                (proxy.id, proxy.wave) = (Some(id), proxy.wave.or(Some(wave)));
+            }
+            reporters.extend(survey.reporters.iter().map(|id| proxy_key(id)));
+            reports.append(&mut survey.reports);
+            survey.elsewhere.iter().for_each(|id| _ = self.proxies.remove(&proxy_key(id)));
+        }
+
+        self.proxies.retain(|key, proxy| {
+            if sightings.contains_key(key) {
+                return true;
+            }
+            let is_awaited = proxy.listed && proxy.wave == Some(wave);
+            proxy.missed(departures.get(key).copied(), is_awaited, round);
+            // One that went with its replica is still owed its wave.
+            let is_unknown = proxy.wave.is_none() && !answered.contains(&proxy.replica);
+            proxy.listed || proxy.gone_since.is_some() || proxy.fault.is_some() || is_unknown
+        });
+        for (key, (sighting, replica)) in sightings {
+            let departed = departures.contains_key(&key);
+            self.proxies.entry(key).or_default().seen(sighting, replica, departed, round);
+        }
+        if self.trial_began.is_none() && self.members(wave).any(|it| it.accepted_at.is_some()) {
+            self.trial_began = Some(now);
+            self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
+        }
+        for report in &reports {
+            if let Some(proxy) = self.proxies.get_mut(&proxy_key(&report.id)) {
+                proxy.reported(report, input.asked, self.trial_began.unwrap_or(0));
+            }
+        }
+        for (key, proxy) in &mut self.proxies {
+            proxy.has_report_stream(reporters.contains(key), round);
+        }
+    }
+}
