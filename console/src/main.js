@@ -53,13 +53,28 @@ function app() {
   const section = SECTIONS.find((it) => it.id === id);
   const subject = id === "snapshots" ? rest[0] : rest.join("/");
   document.title = printable([subject, section?.title, "Chancery"].filter(Boolean).join(" · "));
-  const page = section ? section.view(data, rest) : [heading("Not found"), empty("The console has no such page.")];
+  const page = section
+    ? guarded(() => section.view(data, rest))
+    : [heading("Not found"), empty("The console has no such page.")];
   return [
     h("button.button.skip", { type: "button", onclick: focusPage }, "Skip to the page"),
     topBar(data, section?.id, Boolean(error)),
     h("main", { tabindex: -1 }, banners(data, error), h("div.page", { key: `${id}/${subject}` }, page)),
     dialog(),
   ];
+}
+
+/**
+ * A view that throws must not leave its last picture standing under a bar that says "live".
+ * @param {() => Child} view
+ */
+function guarded(view) {
+  try {
+    return view();
+  } catch (error) {
+    reportError(error);
+    return notice("bad", `This page cannot be drawn: ${error}`);
+  }
 }
 
 /**

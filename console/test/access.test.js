@@ -64,7 +64,13 @@ test("a token is asked for, kept for the tab alone, and dropped when it is revok
 test("a limited token sees its own snapshots and proxies, and signing out leaves nothing behind", async (t) => {
   const page = await openAs(t, { name: "team", role: "read", prefixes: ["shop"] });
   const main = page.getByRole("main");
-  for (const [keys, text] of Object.entries({ go: /Proxies 1 .* shop snapshot.put/, gs: /shop 2 1 1/, gp: /shop-1/ })) {
+  for (const [keys, text] of Object.entries({
+    go: /Proxies 1 .* shop snapshot.put/,
+    gs: /shop 2 1 1/,
+    gp: /shop-1/,
+    gr: /No rollout yet/,
+    gm: /No manifest yet/,
+  })) {
     await page.keyboard.type(keys);
     await shows(main, text);
     assert.doesNotMatch(await page.content(), /bank|role="alert"/);

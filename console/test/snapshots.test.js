@@ -2,6 +2,8 @@
 // The map, history, diffs and rollback; themes; and text that must stay text.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer, request } from "node:http";
 import { after, test } from "node:test";
 import { assertAccessible, confirm, hasFocus, launch, open, press, shows } from "./support/browser.js";
 import { Cluster, freePort } from "./support/cluster.js";
@@ -89,7 +91,7 @@ test("versions are compared side by side without their secrets, and rolled back 
 test("a rollback that a guard stops needs a second confirmation", async (t) => {
   await replicas.apply("guarded", [cluster("app")]);
   await replicas.apply("guarded", [cluster("app"), tcpListener("in", 10_000, "app")]);
-  const page = await open(t, browser, `${replicas.url}/#/snapshots/guarded/history?to=1`);
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/guarded/history`);
   await confirm(page, "Roll back to v1");
   await shows(page.getByRole("dialog"), "removes the snapshot's last listener");
   await press(page.getByRole("button", { name: "Roll back anyway" }));
@@ -136,6 +138,21 @@ test("names, messages and Envoy's errors stay text on every page", async (t) => 
   await showsAsText("does not exist");
   await page.goto(`${replicas.url}/#/snapshots/%ZZ/history?to=constructor`);
   await showsAsText('snapshot "%ZZ" does not exist');
+});
+
+test("the console works behind a gateway that adds a prefix", async (t) => {
+  const gateway = createServer(({ url = "", headers }, response) => {
+    if (!url.startsWith("/ops/")) return void response.writeHead(404).end();
+    request(replicas.url + url.slice("/ops".length), { headers }, (reply) =>
+      reply.pipe(response.writeHead(reply.statusCode ?? 502, reply.headers)),
+    )
+      .on("error", () => response.destroy())
+      .end();
+  });
+  const port = await freePort();
+  await once(gateway.listen(port, "127.0.0.1").unref(), "listening");
+  const page = await open(t, browser, `http://127.0.0.1:${port}/ops/#/snapshots/shop`);
+  await shows(page.getByRole("group", { name: "Listeners" }), "web 127.0.0.1:10000");
 });
 
 test("the theme follows the system unless it is chosen, and the page fits a phone", async (t) => {

@@ -167,6 +167,7 @@ async fn it_needs_no_other_program_and_cleans_up() {
     let scratch = Scratch::new();
     let dev = Dev::start(&scratch, &[]).await;
     assert!(dev.tour.contains("No Envoy is running"), "{}", dev.tour);
+    assert!(dev.tour.contains(&format!("The console is at {}/\n", dev.replicas()[0][2])));
     assert!(dev.cli(&["get"]).run().await.success().stdout.contains("example"));
     let directory = dev.directory();
     assert!(directory.is_dir());

@@ -12,6 +12,11 @@ export function printable(text) {
   return text.replace(UNPRINTABLE, (char) => `\\u{${char.charCodeAt(0).toString(16)}}`);
 }
 
+/** @param {string} clause As the API words it, in lower case and without a full stop. */
+export function sentence(clause) {
+  return clause.charAt(0).toUpperCase() + clause.slice(1) + (/[.!?]$/.test(clause) ? "" : ".");
+}
+
 /** @param {number} value */
 export function number(value) {
   return GROUPED.format(value);

@@ -9,7 +9,7 @@ import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { href } from "../core/route.js";
 import { mayRead, watchCensus } from "../core/session.js";
-import { bytes, number } from "../logic/format.js";
+import { bytes, number, sentence } from "../logic/format.js";
 import { latencyCard } from "../parts/latency.js";
 import { membersCard } from "../parts/members.js";
 import {
@@ -27,7 +27,7 @@ import {
   toneOf,
   total,
 } from "../parts/widgets.js";
-import { rolloutsUnderWay, watchRollouts } from "./rollouts.js";
+import { rolloutCards, watchRollouts } from "./rollouts.js";
 
 /** @param {Session} session */
 export function overview(session) {
@@ -48,14 +48,14 @@ export function overview(session) {
   const reads = mayRead(session);
   return [
     heading("Overview"),
-    cluster.warnings.map((warning) => notice("warn", warning.charAt(0).toUpperCase() + warning.slice(1))),
+    cluster.warnings.map((warning) => notice("warn", sentence(warning))),
     h(
       "div.split.wide-first",
       {},
       reads && h("section.card.summary", { "aria-label": "Fleet" }, loaded(watchCensus(), fleet)),
       store,
     ),
-    reads && rolloutsUnderWay(session, watchRollouts().data ?? [], 3),
+    reads && rolloutCards(session, watchRollouts().data ?? [], 3),
     membersCard(cluster),
     h("div.split", {}, latencyCard("partial", "Endpoint pushes"), latencyCard("full", "Configuration pushes")),
     reads && card("Recent changes", null, recent()),

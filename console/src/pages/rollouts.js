@@ -7,12 +7,21 @@ import { list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { href } from "../core/route.js";
-import { number } from "../logic/format.js";
+import { number, sentence } from "../logic/format.js";
 import { isUnderWay, rolloutCard, watchRollout } from "../parts/waves.js";
 import { ago, badge, card, empty, heading, loaded, paged, snapshotLink, table } from "../parts/widgets.js";
 
 /** Each costs a request a second. */
 const MAX_FOLLOWED = 5;
+const NEWS_MS = 900_000;
+
+/**
+ * One that undid itself stays in view for a while, or it would just vanish from the screen of whoever looked away.
+ * @param {Rollout} rollout
+ */
+function isNews({ state, ended }) {
+  return isUnderWay(state) || (state === "reverted" && Date.now() - Date.parse(ended ?? "") < NEWS_MS);
+}
 
 export function watchRollouts() {
   /** @type {(signal: AbortSignal) => Promise<Rollout[]>} */
@@ -28,14 +37,13 @@ export function watchRollouts() {
  * @param {Rollout[]} rollouts
  * @param {number} most
  */
-export function rolloutsUnderWay(session, rollouts, most) {
-  const open = rollouts.filter((it) => isUnderWay(it.state));
+export function rolloutCards(session, rollouts, most) {
+  const open = rollouts.filter(isNews);
   // The list has what is stored; only a rollout's own route has its live figures.
-  const cards = open.slice(0, most).map((it) => rolloutCard(session, watchRollout(it.name).data ?? it));
-  return [
-    cards,
-    open.length > most && h("a", { href: href(["rollouts"]) }, `${number(open.length - most)} more under way`),
-  ];
+  const cards = open
+    .slice(0, most)
+    .map((it) => rolloutCard(session, (isUnderWay(it.state) && watchRollout(it.name).data) || it));
+  return [cards, open.length > most && h("a", { href: href(["rollouts"]) }, `${number(open.length - most)} more`)];
 }
 
 /** @param {Session} session */
@@ -47,7 +55,7 @@ export function rollouts(session) {
     const [shown, pages] = paged(all);
     const columns = ["Snapshot", "State", "Versions", "Wave", "Started", "Why"];
     return [
-      rolloutsUnderWay(session, all, MAX_FOLLOWED),
+      rolloutCards(session, all, MAX_FOLLOWED),
       card("Latest of each snapshot", pages, table(columns, shown.map(row))),
     ];
   };
@@ -64,6 +72,6 @@ function row({ name, state, version, last_good_version: good, wave, waves, start
     h("td.tight", {}, `v${good} → v${version}`),
     h("td.tight", {}, `${wave} of ${waves.length}`),
     h("td.muted.tight", {}, ago(started)),
-    h("td.muted", {}, reason),
+    h("td.muted", {}, reason && sentence(reason)),
   );
 }

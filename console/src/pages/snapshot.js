@@ -88,13 +88,15 @@ function history(session, name, versions, newest, census) {
   const from = Number(query.from ?? versions.find((it) => it.version < to.version)?.version) || 0;
   /** @type {[string, string][]} */
   const options = versions.map((it) => [String(it.version), `Version ${it.version}`]);
+  // Who looks at the newest change most likely wants to undo it.
+  const target = to === newest ? versions.find((it) => it.version === from && it !== newest) : to;
   const header = h(
     "header",
     {},
     choice("Compare from", "from", [...options, ["0", "Nothing"]], String(from)),
     "→",
     choice("Compare to", "to", options, String(to.version)),
-    h("div.aside", {}, to !== newest && rollbackButton(session, name, { from: newest.version, to: to.version })),
+    h("div.aside", {}, target && rollbackButton(session, name, { from: newest.version, to: target.version })),
   );
   const message = to.message && h("p.message", {}, to.message);
   return h(

@@ -66,6 +66,7 @@ export function rolloutButtons(session, { name, state, version, last_good_versio
       done: `${verb}: done for ${name}.`,
       dangerous: action === "abort",
       path: ["snapshots", name, "rollout", action],
+      query: AUTHOR,
       ifMatch: version,
       ...more,
     };
@@ -76,7 +77,9 @@ export function rolloutButtons(session, { name, state, version, last_good_versio
     state === "paused"
       ? offer("resume", "advance", "Resume", "Waves open again as they pass.")
       : offer("pause", "undo", "Pause", "No further wave opens until it is resumed."),
-    offer("promote", "advance", "Next wave", "The open wave passes without a verdict.", { query: { next: true } }),
+    offer("promote", "advance", "Next wave", "The open wave passes without a verdict.", {
+      query: { ...AUTHOR, next: true },
+    }),
     offer("promote", "advance", "Promote", "All proxies get this version now, without further checks."),
     offer("abort", "undo", "Abort", `The proxies that have it return to version ${good}.`),
   ];

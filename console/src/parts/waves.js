@@ -8,7 +8,7 @@ import { find } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { href } from "../core/route.js";
-import { count, number, span } from "../logic/format.js";
+import { count, number, sentence, span } from "../logic/format.js";
 import { rolloutButtons } from "./actions.js";
 import { ago, badge, meter, notice, snapshotLink, toneOf } from "./widgets.js";
 
@@ -57,7 +57,7 @@ export function rolloutCard(session, rollout, afterwards) {
       {},
       rollout.waves.map((it, index) => wave(rollout, it, index + 1)),
     ),
-    rollout.waiting_for && h("p.muted.footnote", {}, rollout.waiting_for),
+    rollout.waiting_for && h("p.muted.footnote", {}, sentence(`waiting for ${rollout.waiting_for}`)),
     rollout.reason && verdict(rollout),
   );
 }
@@ -69,12 +69,14 @@ export function rolloutCard(session, rollout, afterwards) {
  */
 function wave(rollout, { wave: size, state, proxies, accepted, traffic, sample }, position) {
   const remaining = position === rollout.wave && state === "baking" ? rollout.bake_remaining_ms : null;
+  const label = /^\d+$/.test(size) ? count(Number(size), "proxy") : size.replace(/^region:/, "region ");
+  const shown = state === "waiting" && !isUnderWay(rollout.state) ? "not reached" : state;
   const progress = proxies === null ? "Not opened" : `${number(accepted ?? 0)} of ${count(proxies, "proxy")} accepted`;
   const share = state === "passed" || state === "failed" ? 1 : (accepted ?? 0) / (proxies || 1);
   return h(
     "li.wave",
     { "data-tone": toneOf(state) },
-    h("div.row", {}, h("span.muted", {}, `Wave ${position}`), h("b.name", {}, size), badge(state)),
+    h("div.row", {}, h("span.muted", {}, `Wave ${position}`), h("b.name", {}, label), badge(shown)),
     meter(share, progress, toneOf(state)),
     h(
       "div.row",
@@ -86,7 +88,7 @@ function wave(rollout, { wave: size, state, proxies, accepted, traffic, sample }
       h(
         "div.muted",
         {},
-        `${number(traffic.successes)} requests succeeded, `,
+        `Recent requests: ${number(traffic.successes)} succeeded, `,
         h(traffic.errors > 0 ? "b.failing" : "span", {}, `${number(traffic.errors)} failed`),
       ),
   );
@@ -96,7 +98,7 @@ function wave(rollout, { wave: size, state, proxies, accepted, traffic, sample }
 function verdict({ state, reason, proxy, error, undo_version: undo, last_good_version: good }) {
   return notice(
     state === "reverted" ? "bad" : "plain",
-    h("p", {}, h("b", {}, reason), undo !== null && ` Version ${undo} restores version ${good}.`),
+    h("p", {}, h("b", {}, sentence(reason ?? state)), undo !== null && ` Version ${undo} restores version ${good}.`),
     proxy && h("p", {}, "Proxy ", h("a.name", { href: href(["proxies"], { q: proxy, open: proxy }) }, proxy)),
     error && h("p.error", {}, error),
   );

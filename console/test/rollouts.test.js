@@ -1,0 +1,100 @@
+// @ts-check
+// A rollout's waves as they move, and steering it by keyboard.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { assertAccessible, confirm, hasFocus, launch, open, press, shows } from "./support/browser.js";
+import { Cluster, eventually, freePort } from "./support/cluster.js";
+import { connectFleet } from "./support/fleet.js";
+import { cluster, clusterWithoutItsFile, tcpListener } from "./support/resources.js";
+
+const [replicas, browser] = await Promise.all([Cluster.start({ a: "eu" }), launch()]);
+after(() => browser.close());
+
+/**
+ * Gives eight proxies a first version, and starts to roll out a second, whose waves bake for longer than any test.
+ * @param {string} name
+ */
+async function startRollout(name) {
+  await replicas.apply(name, [cluster("app")]);
+  connectFleet(
+    replicas,
+    Array.from({ length: 8 }, (_, n) => ({ id: `${name}-${n}`, cluster: name })),
+  );
+  await holding(name, { 1: 8 });
+  await replicas.apply(name, [cluster("app", { connect_timeout: "2s" })], { rollout: "1,50%,100%", bake: "10m" });
+}
+
+/**
+ * Waits until the proxies hold these versions.
+ * @param {string} name
+ * @param {Record<number, number>} expected
+ */
+function holding(name, expected) {
+  return eventually(async () => {
+    const { versions } = await replicas.call("GET", `proxies/counts?snapshot=${name}`);
+    assert.deepEqual(
+      Object.fromEntries(Object.entries(versions).map(([version, it]) => [version, it.synced])),
+      expected,
+    );
+  });
+}
+
+test("a rollout is paused, resumed, widened and aborted from the overview", async (t) => {
+  await startRollout("web");
+  const page = await open(t, browser, replicas.url);
+  const card = page.getByRole("region", { name: "Rollout of web" });
+  const wave = (/** @type {number} */ n) => card.getByRole("listitem").nth(n - 1);
+  await shows(wave(1), /baking 1 of 1 proxy accepted \d+m left/);
+  await shows(wave(2), "50% waiting");
+
+  await confirm(page, "Pause", "Looking into it");
+  await shows(card, /web paused .* Waiting for /);
+  assert.ok(await hasFocus(page.getByRole("button", { name: "Resume" })));
+  await confirm(page, "Resume");
+  await shows(card, "web running");
+  await confirm(page, "Next wave");
+  await shows(wave(2), "3 of 3 proxies accepted");
+  await holding("web", { 1: 4, 2: 4 });
+  await assertAccessible(page);
+
+  await replicas.call("PUT", "freeze");
+  t.after(() => replicas.call("DELETE", "freeze"));
+  await page.getByRole("button", { name: "Promote", disabled: true }).waitFor();
+  await confirm(page, "Abort", "Latency is up");
+  await card.waitFor({ state: "detached" });
+  await page.keyboard.type("gr");
+  await shows(page.getByRole("table").filter({ hasText: "Wave" }), /web aborted v1 → v2 2 of 3 .*Latency is up/);
+  await holding("web", { 3: 8 });
+});
+
+test("a rollout is promoted, and then rolled back", async (t) => {
+  await startRollout("api");
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/api/rollout`);
+  await confirm(page, "Promote");
+  await shows(page.getByRole("region", { name: "Rollout of api" }), "api completed");
+  await holding("api", { 2: 8 });
+  await confirm(page, "Roll back to v1");
+  await holding("api", { 3: 8 });
+});
+
+test("a rollout that Envoy rejects shows why it was undone, as text", async (t) => {
+  const good = [tcpListener("in", await freePort(), "app"), cluster("app")];
+  await replicas.apply("edge", good);
+  await replicas.envoy("<b>canary</b>", "edge");
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/edge/rollout`);
+  const main = page.getByRole("main");
+  await shows(main, "This snapshot has had no rollout");
+
+  await replicas.apply("edge", [...good, clusterWithoutItsFile("pay", "/<i>no</i>")], {
+    rollout: "1,100%",
+    bake: "10m",
+  });
+  await shows(main, /edge reverted .* Wave 1 1 proxy failed .* 100% not reached/);
+  await shows(page.getByRole("alert"), /Version 3 restores version 1\. .*Invalid path: \/<i>no<\/i>/);
+  await assertAccessible(page);
+  await press(page.getByRole("link", { name: "<b>canary</b>" }));
+  await shows(main, "<b>canary</b> synced edge 3");
+  await page.keyboard.type("go");
+  await shows(page.getByRole("region", { name: "Rollout of edge" }), "edge reverted");
+});
