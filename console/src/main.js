@@ -7,7 +7,7 @@ import { link, token } from "./core/api.js";
 import { h, render } from "./core/dom.js";
 import { redraw, start } from "./core/live.js";
 import { current, href } from "./core/route.js";
-import { mayRead, useToken, watchSession } from "./core/session.js";
+import { limits, mayRead, useToken, watchSession } from "./core/session.js";
 import { printable } from "./logic/format.js";
 import { login } from "./pages/login.js";
 import { manifest, manifests } from "./pages/manifests.js";
@@ -92,7 +92,7 @@ function topBar(session, shown, isCutOff) {
     ),
   );
   const [tone, health] = isCutOff ? ["bad", "no answer"] : link.quorum ? ["good", "live"] : ["warn", "stale"];
-  const scope = identity.prefixes.length > 0 && ` on ${identity.prefixes.join(", ")}`;
+  const scope = limits(identity).length > 0 && ` on ${limits(identity).join(", ")}`;
   return h(
     "header.top",
     {},

@@ -7,6 +7,7 @@ export interface Identity {
   name: string | null;
   role: "read" | "endpoints" | "write" | "admin";
   prefixes: string[];
+  namespaces?: string[];
 }
 
 export interface Member {

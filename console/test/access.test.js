@@ -29,7 +29,7 @@ async function signIn(page, secret) {
 
 /**
  * @param {import("node:test").TestContext} t
- * @param {{ name: string, role: string, prefixes?: string[] }} grant
+ * @param {{ name: string, role: string, prefixes?: string[], namespaces?: string[] }} grant
  */
 async function openAs(t, grant, hash = "") {
   const { token } = await replicas.call("POST", "tokens", grant);
@@ -69,7 +69,6 @@ test("a limited token sees its own snapshots and proxies, and signing out leaves
     gs: /shop 2 1 1/,
     gp: /shop-1/,
     gr: /No rollout yet/,
-    gm: /No manifest yet/,
   })) {
     await page.keyboard.type(keys);
     await shows(main, text);
@@ -83,6 +82,22 @@ test("a limited token sees its own snapshots and proxies, and signing out leaves
   await press(page.getByRole("button", { name: "Sign out" }));
   await shows(main, /^Chancery This cluster needs a token/);
   assert.equal(await page.evaluate(() => sessionStorage.length), 0);
+});
+
+test("a token for a namespace sees its own manifests, and cannot freeze even as an admin", async (t) => {
+  for (const namespace of ["shop", "bank"]) {
+    const service = {
+      apiVersion: "v1",
+      kind: "Service",
+      metadata: { name: "web", namespace },
+      spec: { ports: [{ port: 80 }] },
+    };
+    await replicas.call("POST", "manifests", service);
+  }
+  const page = await openAs(t, { name: "owner", role: "admin", namespaces: ["shop"] }, "#/manifests");
+  await shows(page.getByRole("table"), /Conditions web Service shop ?$/);
+  await shows(page.getByRole("banner"), "owner (admin on namespace shop)");
+  assert.ok(await page.getByRole("button", { name: "Freeze" }).isDisabled());
 });
 
 test("a token for endpoints gets the members and no error", async (t) => {

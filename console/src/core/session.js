@@ -33,6 +33,14 @@ export function useToken(secret) {
   forget();
 }
 
+/**
+ * What a token is limited to, if anything.
+ * @param {Identity} identity
+ */
+export function limits({ prefixes, namespaces = [] }) {
+  return [...prefixes, ...namespaces.map((it) => `namespace ${it}`)];
+}
+
 /** @param {Session} session */
 export function mayRead({ identity }) {
   return identity.role !== "endpoints";
@@ -44,8 +52,8 @@ export function mayRead({ identity }) {
  * @param {"undo" | "advance" | "freeze"} kind What undoes or halts a change passes a freeze.
  */
 export function obstacle({ identity, cluster }, kind) {
-  if (kind === "freeze" && (identity.role !== "admin" || identity.prefixes.length > 0)) {
-    return "This needs an admin token that is not limited to some snapshots.";
+  if (kind === "freeze" && (identity.role !== "admin" || limits(identity).length > 0)) {
+    return "This needs an admin token that is not limited.";
   }
   if (identity.role !== "admin" && identity.role !== "write") return "This needs a token with the role write or admin.";
   if (!link.quorum) return "Nothing can be changed without a quorum.";
