@@ -7,6 +7,7 @@ use crate::Objects;
 use crate::services::hosts::service_of;
 use crate::services::{Service, Speech, abbreviated};
 
+#[derive(Debug)]
 pub struct Host {
     pub name: String,
     pub ports: Vec<(u16, Speech)>,
@@ -14,7 +15,7 @@ pub struct Host {
     pub nature: Nature,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nature {
     Service,
     Entry,

@@ -1,19 +1,26 @@
 //! What sidecars are sent: every service, with the routes that claim it.
 
+mod chains;
 mod contest;
 mod hosts;
+mod particular;
 mod report;
 mod sidecar;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, OnceLock};
 
-use self::contest::Contest;
+use self::contest::{Contest, EVERYONE};
+use self::sidecar::Sidecar;
 use crate::istio::{Stream, VirtualService};
 use crate::model::{Proxy, Route};
 use crate::services::Services;
 use crate::status::Statuses;
 use crate::{Kind, Object, ObjectId, Objects};
+
+/// Every sidecar's snapshot holds every service. This bounds those that no sidecar has asked for, times the objects in
+/// the mesh, or a large mesh would pay for all its namespaces on each write.
+const MAX_UNASKED: usize = 10_000;
 
 /// Routes of the Gateway API that take the place of a service's default one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +48,9 @@ pub struct Mesh {
     basis: Vec<Arc<Object>>,
     claims: Vec<Claim>,
     namespaces: BTreeSet<String>,
+    particular: OnceLock<HashSet<String>>,
+    /// For the namespaces that are not particular.
+    common: OnceLock<Sidecar>,
 }
 
 impl PartialEq for Mesh {
@@ -89,17 +99,24 @@ impl Mesh {
                 .collect(),
             namespaces: namespaces.into_iter().map(str::to_owned).collect(),
             claims,
+            ..Mesh::default()
         }
     }
 
-    /// Those that get a snapshot before any sidecar asks: the ones that hold a mesh route.
+    /// Those that get a snapshot before any sidecar asks: the ones that hold a mesh route, as far as there is room.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        self.namespaces.clone()
+        let room = (MAX_UNASKED / self.basis.len().max(1)).max(1);
+        self.namespaces.iter().take(room).cloned().collect()
     }
 
     /// With no service at all, it still passes redirected traffic on.
     pub fn proxy(&self, namespace: &str) -> Proxy {
-        let contest = Contest::new(&self.objects, &self.claims);
-        sidecar::proxy(&Services::without_status(&self.objects), &contest, namespace)
+        let seen_by = |client| Sidecar::new(&self.objects, &self.claims, client);
+        let particular =
+            self.particular.get_or_init(|| particular::namespaces(&self.objects, &self.claims));
+        match particular.contains(namespace) {
+            true => seen_by(namespace).proxy(namespace),
+            false => self.common.get_or_init(|| seen_by(EVERYONE)).proxy(namespace),
+        }
     }
 }

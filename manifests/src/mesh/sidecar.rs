@@ -1,12 +1,12 @@
 //! The two listeners of a namespace's sidecars, and their tables.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use super::contest::{Contender, Contest, for_http};
 use super::hosts::{Host, Nature, may_be_http};
-use crate::ObjectId;
+use super::{Claim, chains};
 use crate::istio::{self, Place, Stream};
 use crate::model::{
     Action, Backend, Chain, Cluster, Forward, Hosts, Listener, Manner, Match, Protocol, Proxy,
@@ -14,39 +14,14 @@ use crate::model::{
 };
 use crate::services::{Services, Side, Speech, Target, hosts_under};
 use crate::status::Statuses;
+use crate::{ObjectId, Objects};
 
 const REDIRECT_PORT: u16 = 15001;
 const PROXY_PORT: u16 = 15002;
 const PROXY_TABLE: &str = "http_proxy";
 
 type Subnet = (IpAddr, u8);
-type Routed<'a> = (&'a Host, Vec<Arc<Route>>);
-
-pub fn proxy(services: &Services<'_>, contest: &Contest<'_>, client: &str) -> Proxy {
-    let objects = services.objects;
-    let names = hosts_under(objects, "*");
-    let mut hosts: Vec<_> =
-        names.iter().filter_map(|name| Host::seen_by(objects, name, client)).collect();
-    let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
-    hosts.extend(
-        contest
-            .hosts
-            .keys()
-            .filter(|it| !known.contains(*it))
-            .filter_map(|it| Host::invented(objects, it)),
-    );
-    // Where two want one address, a Service has it: anyone may write a ServiceEntry for any address.
-    hosts.sort_by_key(|host| host.nature != Nature::Service);
-
-    let mut sidecar = Sidecar::default();
-    for host in &hosts {
-        for &(port, speech) in &host.ports {
-            let ranked = contest.ranked(&host.name, port, client);
-            sidecar.add(Place::in_mesh(services, client, port), host, speech, &ranked);
-        }
-    }
-    sidecar.finish(client)
-}
+type Routed = (Arc<Host>, Vec<Arc<Route>>);
 
 /// Those of all the contenders, with the rules that name a server first.
 pub fn streams(place: Place<'_>, ranked: &[Contender<'_>]) -> Vec<Stream> {
@@ -68,21 +43,49 @@ pub fn streams(place: Place<'_>, ranked: &[Contender<'_>]) -> Vec<Stream> {
     streams
 }
 
-#[derive(Default)]
-struct Sidecar<'a> {
+/// All that a sidecar has but the short names of its own namespace's services.
+#[derive(Debug, Default)]
+pub struct Sidecar {
     /// By port: the hosts that HTTP can reach, with their routes.
-    http: BTreeMap<u16, Vec<Routed<'a>>>,
-    /// The ports on which redirected traffic is read as HTTP.
-    intercepted: BTreeSet<u16>,
-    /// In the order in which they get what they match. Each service has its own, so that adding one drains no other.
+    http: BTreeMap<u16, Vec<Routed>>,
+    /// In the order in which they get what they match.
     chains: Vec<Chain>,
     /// Chains that take a whole port for one ServiceEntry, and so come after all others.
     greedy: Vec<Chain>,
     sources: Vec<ObjectId>,
 }
 
-impl<'a> Sidecar<'a> {
-    fn add(&mut self, place: Place<'_>, host: &'a Host, speech: Speech, ranked: &[Contender<'_>]) {
+impl Sidecar {
+    pub fn new(objects: &Objects, claims: &[Claim], client: &str) -> Sidecar {
+        let (services, contest) =
+            (Services::without_status(objects), Contest::new(objects, claims));
+        let names = hosts_under(objects, "*");
+        let mut hosts: Vec<_> =
+            names.iter().filter_map(|name| Host::seen_by(objects, name, client)).collect();
+        let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
+        let others = contest.hosts.keys().filter(|it| !known.contains(*it));
+        hosts.extend(others.filter_map(|it| Host::invented(objects, it)));
+        // Where two want one address, a Service has it: anyone may write a ServiceEntry for any address.
+        hosts.sort_by_key(|host| host.nature != Nature::Service);
+
+        let mut sidecar = Sidecar::default();
+        for host in hosts.into_iter().map(Arc::new) {
+            for &(port, speech) in &host.ports {
+                let ranked = contest.ranked(&host.name, port, client);
+                sidecar.add(Place::in_mesh(&services, client, port), &host, speech, &ranked);
+            }
+        }
+        sidecar.chains = chains::settle(sidecar.chains.drain(..).chain(sidecar.greedy.drain(..)));
+        sidecar
+    }
+
+    fn add(
+        &mut self,
+        place: Place<'_>,
+        host: &Arc<Host>,
+        speech: Speech,
+        ranked: &[Contender<'_>],
+    ) {
         let (client, port) = (place.client.to_owned(), place.port);
         let target = Target {
             side: Side::Sidecar,
@@ -118,14 +121,13 @@ impl<'a> Sidecar<'a> {
         let is_http = claimed.is_some() || matches!(speech, Speech::Http1 | Speech::Http2);
         if may_be_http(speech) {
             let routes = claimed.unwrap_or_else(|| vec![istio::default_route(cluster())]);
-            self.http.entry(port).or_default().push((host, routes));
+            self.http.entry(port).or_default().push((host.clone(), routes));
         }
         if port == REDIRECT_PORT {
             return;
         } else if is_http {
             let serve = Serve::Http { table: port.to_string(), manner: Manner::Sidecar };
             self.chains.push(chain(None, serve, &[], Vec::new()));
-            self.intercepted.insert(port);
             return;
         }
 
@@ -144,7 +146,7 @@ impl<'a> Sidecar<'a> {
         }
     }
 
-    fn finish(self, client: &str) -> Proxy {
+    pub fn proxy(&self, client: &str) -> Proxy {
         let onward = Cluster::new("PassthroughCluster".to_owned(), Hosts::OriginalDestination);
         let onward =
             vec![Backend::new(Ok(Arc::new(Cluster { protocol: Protocol::Client, ..onward })), 1)];
@@ -158,23 +160,24 @@ impl<'a> Sidecar<'a> {
         });
 
         let (mut tables, mut proxied) = (Vec::new(), Vec::new());
+        let is_http = |it: &&Chain| matches!(it.serve, Serve::Http { .. });
+        let intercepted: HashSet<_> =
+            self.chains.iter().filter(is_http).filter_map(|it| it.port).collect();
         for (port, hosts) in &self.http {
             let hosts = virtual_hosts(*port, hosts, client);
             proxied.extend(hosts.iter().map(|host| Arc::new(with_port(host, *port))));
-            if self.intercepted.contains(port) {
+            if intercepted.contains(port) {
                 let hosts = hosts.into_iter().map(Arc::new).chain([others.clone()]).collect();
                 tables.push(Table { name: port.to_string(), ignore_port: true, hosts });
             }
         }
         tables.push(Table { name: PROXY_TABLE.to_owned(), ignore_port: false, hosts: proxied });
 
-        let mut chains = distinct(self.chains.into_iter().chain(self.greedy));
+        let mut chains = self.chains.clone();
         // A connection that was not redirected would be passed on to this listener, again and again.
         chains
             .push(Chain { port: Some(REDIRECT_PORT), ..Chain::new(None, Serve::Tcp(Vec::new())) });
         chains.push(Chain::new(None, Serve::Tcp(onward)));
-        let used: HashSet<_> = chains.iter().filter_map(table_of).chain([PROXY_TABLE]).collect();
-        tables.retain(|table| used.contains(table.name.as_str()));
         let explicit = Chain::new(
             None,
             Serve::Http { table: PROXY_TABLE.to_owned(), manner: Manner::HttpProxy },
@@ -191,21 +194,14 @@ impl<'a> Sidecar<'a> {
                 chains: vec![explicit],
             },
         ];
-        Proxy { listeners, tables, sources: self.sources }
-    }
-}
-
-fn table_of(chain: &Chain) -> Option<&str> {
-    match &chain.serve {
-        Serve::Http { table, .. } => Some(table),
-        Serve::Tcp(_) => None,
+        Proxy { listeners, tables, sources: self.sources.clone() }
     }
 }
 
 /// Each host has its own name. Of the aliases it gets those that are left.
-fn virtual_hosts(port: u16, hosts: &[Routed<'_>], client: &str) -> Vec<VirtualHost> {
+fn virtual_hosts(port: u16, hosts: &[Routed], client: &str) -> Vec<VirtualHost> {
     let mut taken: HashSet<_> = hosts.iter().map(|(host, _)| host.name.clone()).collect();
-    let virtual_host = |(host, routes): &Routed<'_>| {
+    let virtual_host = |(host, routes): &Routed| {
         let mut domains = vec![host.name.clone()];
         domains.extend(host.aliases(client).into_iter().filter(|it| taken.insert(it.clone())));
         VirtualHost {
@@ -223,26 +219,4 @@ fn with_port(host: &VirtualHost, port: u16) -> VirtualHost {
     let bare = host.domains.iter().filter(|_| port == 80).cloned();
     let domains = bare.chain(host.domains.iter().map(|it| format!("{it}:{port}"))).collect();
     VirtualHost { name: host.name.clone(), domains, routes: host.routes.clone(), inherited: 0 }
-}
-
-/// Envoy rejects a listener in which two chains match the same. Each keeps what no earlier one has.
-fn distinct(wishes: impl Iterator<Item = Chain>) -> Vec<Chain> {
-    let (mut chains, mut taken) = (Vec::new(), HashSet::new());
-    for wish in wishes {
-        let addresses = wish.addresses.iter().map(|it| Some(*it).filter(|(_, length)| *length > 0));
-        for address in addresses.chain(wish.addresses.is_empty().then_some(None)) {
-            let names = wish.server_names.iter().map(|it| Some(it.clone()).filter(|it| it != "*"));
-            let names = names.chain(wish.server_names.is_empty().then_some(None));
-            for name in names.filter(|name| taken.insert((wish.port, address, name.clone()))) {
-                let (addresses, server_names) = (Vec::from_iter(address), Vec::from_iter(name));
-                chains.push(Chain {
-                    port: wish.port,
-                    addresses,
-                    server_names,
-                    ..Chain::new(wish.origin.clone(), wish.serve.clone())
-                });
-            }
-        }
-    }
-    chains
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use chancery_manifests::{Compiler, Role};
+use chancery_manifests::{Batch, Compiler, Objects, Role};
 use chancery_proto::{Kind, Schema};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -202,7 +202,10 @@ fn random_object(rng: &mut Rng, number: usize) -> String {
             let tls = format!(
                 "{{match: [{{sniHosts: ['{host}'], destinationSubnets: [{address}]}}], {route}}}"
             );
-            let tcp = format!("{{match: [{{destinationSubnets: [{address}]}}], {route}}}");
+            let source = pick(&["''", "''", "y"]);
+            let tcp = format!(
+                "{{match: [{{destinationSubnets: [{address}], sourceNamespace: {source}}}], {route}}}"
+            );
             let http = [String::new(), format!("{{{route}}}")];
             let http = &http[usize::from(pick(&["", "http"]) == "http")];
             let rules = format!("http: [{http}], tls: [{tls}], tcp: [{tcp}]");
@@ -248,22 +251,42 @@ fn values(list: &Value) -> &[Value] {
     if items(list).is_empty() { &[Value::Null] } else { items(list) }
 }
 
+fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
+    let service = "---\n{apiVersion: v1, kind: Service, metadata: {name: s, namespace: x},
+        spec: {clusterIP: 127.0.0.9, ports: [{name: http, port: 80}, {name: other, port: 443}]}}\n";
+    let mut rng = Rng::with_seed(seed);
+    let texts =
+        (0..count).map(|number| random_object(&mut rng, number)).chain([service.to_owned() + more]);
+    // Read one by one, since two may have one name.
+    let batches =
+        texts.map(|text| read_text(&text).unwrap_or_else(|problems| panic!("{text}{problems}")));
+    admit(&Batch { objects: batches.flat_map(|it| it.objects).collect(), warnings: Vec::new() })
+}
+
+/// A rule for no service changes nothing, except that its namespace cannot share the others' translation.
+#[test]
+fn sidecars_that_share_a_translation_get_what_their_own_would_be() {
+    let namespaces = ["x", "y", "istio-system"];
+    let wanted = BTreeSet::from(namespaces.map(|it| Role::Sidecar(it.to_owned())));
+    let idle = namespaces
+        .map(|it| istio("DestinationRule", "idle", it, "host: none.invalid, exportTo: [.]"))
+        .concat();
+    let mut compiler = Compiler::default();
+    for seed in 0..120 {
+        let [shared, own] =
+            ["", &idle].map(|more| compiler.compile(&random_objects(seed, 4, more), &wanted));
+        assert!(shared.snapshots == own.snapshots, "seed {seed}");
+    }
+}
+
 /// The generator also asserts that clusters of one name are equal.
 #[test]
 fn clashing_objects_never_repeat_a_domain_or_a_chain() {
-    let service = "---\n{apiVersion: v1, kind: Service, metadata: {name: s, namespace: x},
-        spec: {clusterIP: 127.0.0.9, ports: [{name: http, port: 80}, {name: other, port: 443}]}}\n";
     let wanted =
         BTreeSet::from([Role::Sidecar("x".to_owned()), Role::selector("a=b,c=d").unwrap()]);
     let (mut compiler, mut chains_seen) = (Compiler::default(), 0);
     for seed in 0..40 {
-        let mut rng = Rng::with_seed(seed);
-        let texts =
-            (0..14).map(|number| random_object(&mut rng, number)).chain([service.to_owned()]);
-        let batches = texts
-            .map(|text| read_text(&text).unwrap_or_else(|problems| panic!("{text}{problems}")));
-        let objects = batches.flat_map(|it| it.objects).collect();
-        let objects = admit(&chancery_manifests::Batch { objects, warnings: Vec::new() });
+        let objects = random_objects(seed, 14, "");
         let compiled = compiler.compile(&objects, &wanted);
         assert_eq!(compiled, Compiler::default().compile(&objects, &wanted), "seed {seed}");
         let statuses = format!("{:?}", compiled.statuses);

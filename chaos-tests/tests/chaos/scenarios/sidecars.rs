@@ -92,6 +92,10 @@ async fn redirected_traffic() {
         service("web", "10.96.0.10", "http", 80, web.addr.port()),
         service("next", "None", "http", outside.addr.port(), next.addr.port()),
         service("db", "10.96.0.11", "sql", 5432, 5432),
+        service("old-db", "10.96.0.12", "tcp", 5432, 1),
+        "---\n{apiVersion: gateway.networking.k8s.io/v1, kind: TCPRoute, metadata: {name: moved}, spec: {
+            parentRefs: [{group: '', kind: Service, name: old-db}], rules: [{backendRefs: [{name: db, port: 5432}]}]}}\n"
+            .to_owned(),
         // Puts a TLS inspector on the listener, which must not hold up the other ports.
         service("sealed", "None", "tls", 443, 443),
         "---\n{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: web}, spec: {hosts: [web], http: [
@@ -108,6 +112,7 @@ async fn redirected_traffic() {
     .await;
     assert_eq!(answered_by("10.96.0.10:80", "10.96.0.10:80", "/next").await, "next");
     assert_eq!(dial("10.96.0.11:5432", "").await, "db");
+    assert_eq!(dial("10.96.0.12:5432", "").await, "db");
     // A headless service has its name on any address, and other names there go where they were going.
     let shared = outside.addr.to_string();
     assert_eq!(answered_by(&shared, "next.default", "/").await, "next");
