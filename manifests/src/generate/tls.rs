@@ -1,5 +1,6 @@
 //! Transport sockets, and the secrets that they name.
 
+use chancery_proto::XDS_CLUSTER;
 use serde_json::{Value, json};
 
 use super::encode::{ads, typed};
@@ -63,8 +64,20 @@ fn socket(context: &str, json: Value) -> Value {
     json!({"name": "envoy.transport_sockets.tls", "typed_config": config})
 }
 
+/// Only the proxy can tell whether a file is there. If it is not, Envoy drops whatever else came in that response, so
+/// such a secret has a stream of its own.
 fn by_sds(secret: &Secret) -> Value {
-    json!({"name": secret.name, "sds_config": ads()})
+    let (Material::Certificate { chain: pem, .. } | Material::Trust(pem)) = &secret.material;
+    let source = match pem {
+        Pem::Inline(_) => ads(),
+        Pem::File(_) => json!({"resource_api_version": "V3", "api_config_source": {
+            "api_type": "GRPC",
+            "transport_api_version": "V3",
+            "set_node_on_first_message_only": true,
+            "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}],
+        }}),
+    };
+    json!({"name": secret.name, "sds_config": source})
 }
 
 fn validation(trust: &Secret, names: &[AltName]) -> Value {

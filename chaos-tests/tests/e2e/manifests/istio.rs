@@ -382,6 +382,33 @@ tcp: [{route: [{destination: {host: web}}]}]",
 }
 
 #[tokio::test]
+async fn a_file_that_a_proxy_lacks_keeps_no_other_certificate_from_it() {
+    let (world, authority, port) = (World::start().await, Authority::new("ours"), free_port());
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let server = |name: &str| {
+        let lost = world.cluster.scratch.join("lost").join(name);
+        let source = match name {
+            "b" | "e" => format!("serverCertificate: {lost:?}, privateKey: {lost:?}"),
+            _ => format!("credentialName: {name}"),
+        };
+        format!("hosts: [{name}.example.com], tls: {{mode: SIMPLE, {source}}}")
+    };
+    let (servers, identity) = (names.map(server), authority.issue(&["*.example.com"]));
+    let secrets = names.map(|name| tls_secret(&format!("default/{name}"), &identity)).concat();
+    let gateway = edge(&servers.each_ref().map(|it| (port, "HTTPS", it.as_str())));
+    world.apply(&(gateway + &secrets + &at_edge("http: [{directResponse: {status: 204}}]"))).await;
+    let builder = Envoy::builder(Mode::Delta, "edge", &world.cluster.xds_addrs());
+    let _envoy = builder.bootstrap_flag(INGRESS).patient().start().await;
+    for (name, outcome) in [("a", "204"), ("c", "204"), ("d", "204"), ("f", "204"), ("b", "closed")]
+    {
+        let host = format!("{name}.example.com");
+        Call::get(port, &host, "/").tls(&host, &authority).until(outcome).await;
+    }
+    let proxy = world.cluster.rest().wait_for_proxy("edge", "rejected").await;
+    assert!(proxy["error"].as_str().unwrap().contains("/lost/"), "{proxy}");
+}
+
+#[tokio::test]
 async fn destination_rules_originate_tls_and_never_fall_back_to_plain_text() {
     let (world, authority) = (World::start().await, Authority::new("ours"));
     let backend = Echo::tls("api", &authority.issue(&["api.example.com"]), Some(&authority)).await;
