@@ -135,7 +135,7 @@ async fn golden_files() {
         cluster.scratch.write(name, pem);
     }
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../manifests/testdata");
-    for name in ["istio-http", "istio-servers", "istio-destinations", "mesh"] {
+    for name in ["istio-http", "istio-servers", "istio-destinations", "istio-extremes", "mesh"] {
         let read = |extension| {
             std::fs::read_to_string(folder.join(name).with_extension(extension)).unwrap()
         };
