@@ -1,6 +1,6 @@
 //! HTTPRoutes and GRPCRoutes at a Gateway.
 
-use chancery_chaos_tests::{Envoy, Flavor, Mode, Release, free_port};
+use chancery_chaos_tests::{Envoy, Flavor, Mode, Release, eventually, free_port};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -177,10 +177,14 @@ rules:
     assert_eq!(edge.get("/limited?delay=600s").outcome().await, "504");
     assert!(edge.two.seen("/limited").len() <= 3);
 
+    let refused = edge.get("/limited");
     drop(edge.two);
-    let call = Call::get(edge.port, "example.com", "/limited");
-    assert_ne!(call.outcome().await, "two");
-    assert!(edge.proxy.stats("two.*upstream_rq_retry$").await.values().sum::<u64>() > 3);
+    let retries = async || edge.proxy.stats("two.*upstream_rq_retry$").await.values().sum::<u64>();
+    let before = retries().await;
+    eventually("a refused connection is retried", async || {
+        refused.outcome().await != "two" && retries().await > before
+    })
+    .await;
 }
 
 /// Each of these would make Envoy reject the whole table, or let a guarded request through, if it were passed on.
@@ -229,6 +233,7 @@ rules:
 
     let reply =
         edge.get("/long/a?x=1").header("origin", "https://a.b.example.com").send().await.unwrap();
+    assert_eq!(reply.body, "two");
     let seen = reply.seen.unwrap();
     assert_eq!(
         [&seen.host, &seen.path, &seen.headers["x-share"]],

@@ -171,7 +171,9 @@ validation: {{caCertificateRefs: [{{group: '', kind: ConfigMap, name: ca}}], {na
         world.apply(&policy(&names)).await;
         call.until(outcome).await;
     }
-    world.apply(&(policy("hostname: inner.test") + &ca_config_map("app/ca", &clients))).await;
+    // In this order no connection is made under the old authority, which a new one would leave open.
+    world.apply(&ca_config_map("app/ca", &clients)).await;
+    world.apply(&policy("hostname: inner.test")).await;
     assert_eq!(call.outcome().await, "503");
     world.apply(&ca_config_map("app/ca", &servers)).await;
     call.until("inner").await;

@@ -1,8 +1,5 @@
 //! Gateway API and Istio objects, through the real binary and real Envoys.
 
-// Not every test uses every part of the harness.
-#![allow(dead_code, unused_imports)]
-
 mod client;
 mod commands;
 mod delivery;
@@ -20,7 +17,6 @@ mod world;
 
 use self::client::Call;
 use self::echo::Echo;
-use self::mesh::sidecar_ports;
 use self::objects::*;
 use self::pki::Authority;
 use self::world::*;
