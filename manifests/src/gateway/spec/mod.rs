@@ -40,7 +40,12 @@ impl Reference {
 }
 
 pub fn names_kind(group: &str, name: &str, kind: Kind) -> bool {
-    name == kind.name() && (group == kind.group() || group == "core" && kind.group().is_empty())
+    name == kind.name()
+        && if kind.group().is_empty() {
+            group.is_empty() || group == "core"
+        } else {
+            group == kind.group()
+        }
 }
 
 fn fault(faults: &mut Vec<Fault>, field: impl Into<String>, message: impl Into<String>) {
