@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 mod faults;
 mod scripted;
 
-in_both_modes!(bad_versions_stop_at_the_canary, a_good_version_outlives_the_leader);
+in_both_modes!(bad_versions_stop_at_the_canary);
 
 const LUA: &str = "envoy.filters.http.lua";
 const ROLLOUT: &str = "/v1/snapshots/edge/rollout";
@@ -151,12 +151,17 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
     }
 }
 
-async fn a_good_version_outlives_the_leader(flavor: Flavor) {
+/// Its proxies are of both modes and both releases.
+#[tokio::test]
+async fn a_good_version_outlives_the_leader() {
     let mut cluster = Cluster::three().await;
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", version(&[route("/", "one")], &[("one", &[a.addr])])).await;
     let mut fleet = Vec::new();
     for n in 0..4 {
+        let (mode, release) =
+            ([Mode::Sotw, Mode::Delta][n % 2], [Release::Newest, Release::Oldest][n / 2]);
+        let flavor = Flavor { mode, release };
         let relay = Relay::to(cluster[n % 3].xds).await;
         let proxy = Proxy::start(flavor, format!("edge-{n}"), free_port(), relay.addr).await;
         assert_eq!(cluster.replica_of(&proxy.id).await, n % 3);
@@ -183,6 +188,7 @@ async fn a_good_version_outlives_the_leader(flavor: Flavor) {
         "{rollout:#}"
     );
     assert_eq!(rollout["state"], "completed");
+    assert!(rollout["waves"][2]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
     for (load, _relay, proxy) in fleet {
         load.wait_for_backend("b").await;
         eventually_eq("its clusters", ["two"], async || proxy.envoy.clusters().await).await;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use chancery_xds::Traffic;
 use serde::{Deserialize, Serialize};
 
-/// Chance gives this G less than once in a million looks.
+/// Independent requests give this G by chance less than once in a million looks.
 const CERTAIN: f64 = 25.0;
 /// From here on it is worth waiting for more evidence.
 const SUSPECT: f64 = 6.0;
@@ -22,6 +22,8 @@ const FEW_REQUESTS: f64 = 20.0;
 const ENOUGH_REQUESTS: f64 = 60.0;
 /// Below this share of the expected successes a collapse needs no second look.
 const SEVERE: f64 = 0.2;
+/// A severe fall is in doubt, however uneven the traffic, once this many successes were expected.
+const MISSED_REQUESTS: f64 = 4.0;
 /// A smaller collapse must last this long, since load has dips.
 pub const LASTING_SECONDS: f64 = 9.5;
 /// A cluster with this share of the successes is judged by itself.
@@ -189,8 +191,17 @@ pub fn collapse(baseline: &Baseline, now: &Sample, others: &Sample) -> Finding {
     let fell = |expected: f64, rate: f64, what: &str| {
         let evidence =
             g(rate * now.seconds, now.seconds, expected * before.seconds, before.seconds);
-        let is_early = now.rate > SEVERE * before.rate && now.duration() < LASTING_SECONDS;
-        weigh((evidence / before.burstiness).min(if is_early { SUSPECT } else { f64::MAX }), || {
+        let evidence = if now.rate > SEVERE * before.rate {
+            // A short baseline can be high and even by luck.
+            let bursts = [before, now, &baseline.others].map(|it| it.burstiness);
+            let most = if now.duration() < LASTING_SECONDS { SUSPECT } else { f64::MAX };
+            (evidence / bursts.into_iter().fold(1.0, f64::max)).min(most)
+        } else if expected * now.seconds >= MISSED_REQUESTS {
+            (evidence / before.burstiness).max(SUSPECT)
+        } else {
+            evidence / before.burstiness
+        };
+        weigh(evidence, || {
             format!("{what} fell from {expected:.1} to {rate:.1} a second for each proxy")
         })
     };

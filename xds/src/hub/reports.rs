@@ -1,6 +1,6 @@
 //! Streams of the load reporting service, and what they have lately reported.
 //!
-//! Envoy puts its whole node, some 60 KB, into every report. So a proxy is asked to report only while a rollout of its
+//! Envoy puts its whole node, some 70 KB, into every report. So a proxy is asked to report only while a rollout of its
 //! snapshot is being watched, and less often the more proxies do.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
