@@ -58,7 +58,7 @@ pub(crate) fn translate(objects: &Objects, wanted: &BTreeSet<Role>) -> Translati
         gateway::translate(objects, &services, &mut statuses);
     gateways.extend(istio::translate(&services, wanted, &mut statuses));
     let has_sidecars = wanted.iter().any(|role| matches!(role, Role::Sidecar(_)));
-    let mesh = Mesh::new(&services, claims, has_sidecars, &mut statuses);
+    let mesh = Mesh::new(objects, claims, has_sidecars, &mut statuses);
     Translation { gateways, mesh, statuses }
 }
 

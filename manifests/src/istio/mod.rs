@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use self::attach::Front;
 pub use self::place::Place;
-pub use self::routes::{default_route, routes};
+pub use self::routes::{default_route, find_delegate, routes};
 pub use self::spec::{DestinationRule, Gateway, ServiceEntry, VirtualService, WorkloadEntry};
 use self::spec::{Labels, gateway_named};
 pub use self::streams::{Stream, note_hidden, streams};

@@ -5,6 +5,7 @@ mod contest;
 mod hosts;
 mod particular;
 mod report;
+mod room;
 mod sidecar;
 
 use std::collections::{BTreeSet, HashSet};
@@ -63,12 +64,12 @@ impl Mesh {
     /// Tells the routes that lose a host, and mesh VirtualServices what they lack. `has_sidecars` says whether any
     /// namespace is wanted beside those of [`Mesh::namespaces`]; if there is none at all, this costs nothing.
     pub fn new(
-        services: &Services<'_>,
+        objects: &Objects,
         claims: Vec<Claim>,
         has_sidecars: bool,
         statuses: &mut Statuses,
     ) -> Mesh {
-        let objects = services.objects;
+        let objects = &room::fitting(objects, statuses);
         let in_mesh = objects
             .all::<VirtualService>()
             .filter(|(_, spec)| spec.is_for_mesh())
@@ -78,7 +79,11 @@ impl Mesh {
         if namespaces.is_empty() && !has_sidecars {
             return Mesh::default();
         }
-        report::report(services, &Contest::new(objects, &claims), statuses);
+        report::report(
+            &Services::without_status(objects),
+            &Contest::new(objects, &claims),
+            statuses,
+        );
         let kinds = [
             Kind::Service,
             Kind::ServiceEntry,

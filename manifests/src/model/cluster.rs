@@ -1,5 +1,6 @@
 //! Where requests go, and how they get there.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use super::{AltName, Secret, Share};
 use crate::ObjectId;
 
 /// Within one proxy, equal names must mean equal clusters: a variant needs a name of its own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
     pub name: String,
     pub hosts: Hosts,
@@ -18,6 +19,13 @@ pub struct Cluster {
     pub tuning: Tuning,
     /// The objects that shaped it.
     pub sources: Vec<ObjectId>,
+}
+
+/// Every compilation hashes every route with its clusters, and the name tells those apart.
+impl Hash for Cluster {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
 }
 
 impl Cluster {

@@ -6,7 +6,7 @@ use chancery_proto::PLACEHOLDER;
 use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
-use super::walk::Walker;
+use super::walk::{NO_EFFECT, Walker};
 use super::{is_label, is_name, is_namespace, schema};
 use crate::object::{self, Fault};
 use crate::{Kind, ObjectId, Written};
@@ -15,6 +15,8 @@ use crate::{Kind, ObjectId, Written};
 const MAX_OBJECT_BYTES: usize = 3 << 19;
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The one annotation by which Istio changes routing.
+const EXPORT_TO: &str = "networking.istio.io/exportTo";
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// `None` if it has faults, which are then in the report.
@@ -52,6 +54,10 @@ pub fn read(
     let mut json = serde_json::json!({"apiVersion": api_version, "kind": kind.name()});
     json.as_object_mut()?.extend(fields.as_object()?.clone());
     json["metadata"] = metadata;
+    if json["metadata"]["annotations"].get(EXPORT_TO).is_some_and(|scope| scope != "*") {
+        let field = &format!("metadata.annotations.{EXPORT_TO}");
+        report.warn(|| subject.problem(field, line_of(node, field), NO_EFFECT));
+    }
     if kind == Kind::Secret {
         secret_data(json.as_object_mut()?, &mut faults);
     }

@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 
 use super::schema::{self, Definition, Field, Record, Shape, Type};
 
+pub const NO_EFFECT: &str = "is not supported; it is stored, and has no effect";
+
 pub struct Walker<'a> {
     pub report: &'a mut Report,
     pub subject: &'a Subject,
@@ -84,8 +86,7 @@ impl Walker<'_> {
         let value = self.value(&member.value, &field.ty);
         if field.refuses(&value) && has_effect(&value) {
             let which = value.as_str().filter(|_| !field.unsupported).map(|it| quote(it) + " ");
-            let message =
-                &(which.unwrap_or_default() + "is not supported; it is stored, and has no effect");
+            let message = &(which.unwrap_or_default() + NO_EFFECT);
             self.report.warn(|| self.subject.problem(&self.path, member.line, message));
         }
         Some(value)

@@ -146,3 +146,33 @@ fn damage(random: &mut Rng, json: &mut Value) {
         other => *other = json!(other.as_bool().map(|it| !it)),
     }
 }
+
+#[test]
+fn a_wildcard_cannot_multiply_the_mesh_without_bound() {
+    let object = |api: &str, kind: &str, name: &str, spec: Value| {
+        format!(
+            "---\n{}\n",
+            json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec})
+        )
+    };
+    let routes = |name: &str, host: &str, count: usize| {
+        let matches: Value =
+            (0..count).map(|it| json!({"uri": {"exact": format!("/{it}")}})).collect();
+        let spec = json!({"hosts": [host], "http": [{"match": matches, "directResponse": {"status": 200}}]});
+        object("networking.istio.io/v1", "VirtualService", name, spec)
+    };
+    let services = (0..101)
+        .map(|it| object("v1", "Service", &format!("s{it}"), json!({"ports": [{"port": 80}]})));
+    let text = services.collect::<String>()
+        + &routes("huge", "*.svc.cluster.local", 1000)
+        + &routes("small", "s0", 1);
+    let compiled =
+        Compiler::default().compile(&admit(&read_text(&text).unwrap()), &BTreeSet::new());
+    let faults: Vec<_> =
+        compiled.statuses.iter().map(|(_, status)| status.faults().concat()).collect();
+    assert!(faults[0].starts_with("TooManyRoutes") && faults[1].is_empty(), "{faults:?}");
+    let sources = &compiled.snapshots.values().next().unwrap().sources;
+    let names: Vec<_> =
+        sources.iter().filter(|it| it.kind.has_status()).map(|it| &*it.name).collect();
+    assert_eq!(names, ["small"]);
+}
