@@ -8,7 +8,7 @@ import { stage } from "./support/scene.js";
 const PICTURE = fileURLToPath(new URL("../../docs/console.png", import.meta.url));
 
 const [{ replicas, edge, churn }, browser] = await Promise.all([stage(), launch()]);
-const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, deviceScaleFactor: 1.25 });
 await page.goto(replicas.url);
 await replicas.apply("edge", edge(25), { rollout: "1,25%,100%", bake: "40s", author: "ci" });
 for (let [round, end] = [1, Date.now() + 57_000]; Date.now() < end; round++) {
