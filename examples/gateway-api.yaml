@@ -2,6 +2,9 @@
 #
 #   chancery apply -f examples/gateway-api.yaml
 #   chancery bootstrap --node-id edge-1 --gateway infra/edge > envoy.yaml && envoy -c envoy.yaml
+#   curl -H 'Host: shop.example.com' http://127.0.0.1:10080/api/items
+#
+# It expects the two versions on 127.0.0.1:8001 and 127.0.0.1:8002.
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata:
