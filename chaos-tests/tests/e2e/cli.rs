@@ -5,6 +5,7 @@ mod backup;
 mod members;
 mod node;
 mod offline;
+mod released;
 
 use chancery_chaos_tests::{
     Backend, Cli, Cluster, Envoy, Mode, Output, Process, Release, Rest, Scratch, config,
