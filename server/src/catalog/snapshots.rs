@@ -89,7 +89,7 @@ impl Catalog {
                 {
                     let undone = current - 1;
                     return Err(Error::Rollout(format!(
-                        "version {current} of snapshot {name:?} has undone version {undone} already; to go to that or any other, name it"
+                        "version {current} of snapshot {name:?} has undone version {undone} already; to go to that or any other, name it (`--to`, or `version` in the body)"
                     )));
                 }
                 (None, current) => current - 1,
