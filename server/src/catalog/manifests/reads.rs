@@ -171,7 +171,9 @@ impl Present {
                 undone(view, &routing, role).into_iter().chain(rejected(view, role, rejections))
             {
                 let fault = Arc::new(fault);
-                for path in stored::text(&item.body).lines() {
+                // A class has no `Programmed`, and one Gateway's trouble is not that of the others.
+                let is_class = |path: &&str| path.starts_with(Kind::GatewayClass.label());
+                for path in stored::text(&item.body).lines().filter(|path| !is_class(path)) {
                     of_snapshots.entry(path.to_owned()).or_default().push(fault.clone());
                 }
             }
