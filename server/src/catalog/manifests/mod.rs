@@ -4,6 +4,7 @@
 //! `hosts` turns workloads into live endpoints. They read different records and queue apart, so a change of hosts
 //! neither waits for a compilation nor makes one run again. Only the kinds that define services concern both.
 
+mod demands;
 mod edits;
 mod hosts;
 mod mirror;
@@ -15,7 +16,7 @@ mod upkeep;
 mod write;
 
 use chancery_manifests::Kind;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use prometheus::{Histogram, HistogramOpts};
 
 pub use self::reads::{Manifest, Rejection, Selection};
@@ -23,6 +24,7 @@ pub use self::report::{Action, Applied, Counts, ObjectChange, SnapshotChange};
 pub(super) use self::stored::sources;
 pub use self::write::{Change, SMALL_BODY_BYTES};
 use self::{mirror::Follower, stored::Shelf};
+use super::usage::Usage;
 use super::{Caller, Error, Role};
 
 pub(super) struct State {
@@ -30,6 +32,8 @@ pub(super) struct State {
     compiler: Mutex<routing::Cache>,
     routing: Follower,
     hosts: Follower,
+    /// Not the index of endpoint writes: they wait for a worker while they hold its lock, and workers take this one.
+    usage: Mutex<Usage>,
     compile_seconds: Histogram,
 }
 
@@ -40,6 +44,7 @@ impl Default for State {
         let buckets = vec![0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
         State {
             compiler: Mutex::default(),
+            usage: Mutex::default(),
             routing: Follower::new([Shelf::Routing, Shelf::Services]),
             hosts: Follower::new([Shelf::Workloads, Shelf::Services]),
             compile_seconds: Histogram::with_opts(options.buckets(buckets))
@@ -49,6 +54,13 @@ impl Default for State {
 }
 
 impl super::Catalog {
+    /// Which snapshots use which assignments now. Call it off the async threads.
+    fn current_usage(&self) -> MutexGuard<'_, Usage> {
+        let mut usage = self.manifests.usage.lock();
+        usage.advance(&self.store.view());
+        usage
+    }
+
     /// For the owner of a registry to export.
     pub fn compile_seconds(&self) -> Histogram {
         self.manifests.compile_seconds.clone()

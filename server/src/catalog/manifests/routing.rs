@@ -135,7 +135,7 @@ impl Compilation<'_> {
         let state = &self.catalog.manifests;
         let mut cache = state.compiler.lock();
         let timer = state.compile_seconds.start_timer();
-        let Compiled { snapshots, statuses } = cache.compiler.compile(objects, wanted);
+        let Compiled { snapshots, mut statuses } = cache.compiler.compile(objects, wanted);
         timer.observe_duration();
         let output = |role: &Role| {
             let snapshot = snapshots.get(role);
@@ -150,20 +150,21 @@ impl Compilation<'_> {
         drop(cache);
 
         let (mut edit, before) = (Edit::default(), &routing.before.statuses);
-        let kept = statuses.iter().filter(|(id, _)| before.contains_key(id)).count();
-        let is_gone = |id: &&ObjectId| statuses.binary_search_by(|(it, _)| it.cmp(id)).is_err();
-        for id in before.keys().filter(is_gone).take(before.len() - kept) {
-            edit.remove(STATUS, &id.path());
-        }
-        for (id, mut status) in statuses {
-            let previous = before.get(&id).map(|it| &**it);
+        let mut kept = 0;
+        for (id, status) in &mut statuses {
+            let previous = before.get(id).map(|it| &**it);
+            kept += usize::from(previous.is_some());
             status.follow(previous, self.now_ms);
-            if previous != Some(&status) {
+            if previous != Some(&*status) {
                 let json =
                     serde_json::to_vec(&status).map_err(|it| Error::Internal(it.to_string()))?;
                 edit.put(STATUS, &id.path(), json, Bytes::new());
-                routing.restated.insert(id, status);
+                routing.restated.insert(id.clone(), status.clone());
             }
+        }
+        let is_gone = |id: &&ObjectId| statuses.binary_search_by(|(it, _)| it.cmp(id)).is_err();
+        for id in before.keys().filter(is_gone).take(before.len() - kept) {
+            edit.remove(STATUS, &id.path());
         }
         routing.txn.ops.extend(edit.on(Shelf::Routing));
         Ok(outputs)

@@ -10,6 +10,7 @@ use chancery_proto::Kind;
 use chancery_store::{Txn, View};
 use tokio::time::{Instant, sleep};
 
+use super::demands::Demands;
 use super::routing::{Compilation, MAX_ROLES};
 use super::stored::{self, Edit, ORPHAN, ROLE, Shelf, VACANCY};
 use crate::catalog::audit::{Action, Event};
@@ -17,7 +18,7 @@ use crate::catalog::layout::{self, ENDPOINTS_GROUP, SHARED};
 use crate::catalog::plan::{self, Plan};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
-    Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, names, now_ms,
+    Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, now_ms,
     rollouts,
 };
 
@@ -27,7 +28,6 @@ const TICK: Duration = Duration::from_millis(100);
 const REST: Duration = Duration::from_millis(500);
 /// Proxies cannot use up the room that objects need.
 const MAX_ROLES_ON_DEMAND: usize = MAX_ROLES / 2;
-const MAX_ROLES_AT_ONCE: usize = 64;
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 impl Catalog {
@@ -35,8 +35,7 @@ impl Catalog {
     pub async fn keep_manifests(self, awaited: impl Fn() -> Vec<String>) {
         let sweep_every = self.settings.retire_after.clamp(TICK, SWEEP_EVERY);
         let (mut next_sweep, mut next_compile) = (Instant::now() + sweep_every, Instant::now());
-        // The roles that were compiled for in vain, which stands until an object changes.
-        let (mut tried, mut tried_at) = (BTreeSet::new(), [0; 2]);
+        let mut demands = Demands::default();
         // Most clusters that have no manifests never will.
         let has_any =
             |view: &Arc<View>| layout::records(view, layout::MANIFESTS, None).next().is_some();
@@ -58,37 +57,35 @@ impl Catalog {
             if revisions == [0; 2] || Instant::now() < next_compile {
                 continue;
             }
-            let awaited: BTreeSet<_> =
-                awaited().iter().filter_map(|name| on_demand(name)).collect();
-            tried.retain(|role| awaited.contains(role) && tried_at == revisions);
-            let asked: BTreeSet<_> =
-                awaited.difference(&tried).take(MAX_ROLES_AT_ONCE).cloned().collect();
+            let asked = demands.next(&awaited(), revisions);
             if asked.is_empty() {
                 continue;
             }
             let started = Instant::now();
             match self.add_roles(&asked).await {
-                Ok(_) => tried.extend(asked),
+                Ok(_) => demands.tried(asked, revisions),
                 Err(error @ Error::Quota(_)) => {
                     tracing::warn!(%error, "proxies wait for a snapshot that cannot be made");
-                    tried.extend(asked);
+                    demands.tried(asked, revisions);
                 }
                 Err(error) => {
                     tracing::debug!(%error, "no snapshot was made for waiting proxies yet")
                 }
             }
-            (tried_at, next_compile) = (revisions, Instant::now() + REST.max(started.elapsed()));
+            next_compile = Instant::now() + REST.max(started.elapsed());
         }
     }
 
     /// So that a write finds the mirrors nearly current, whichever replica took the ones before it.
     async fn warm(&self, view: Arc<View>) {
-        let state = self.manifests.clone();
+        let (state, catalog) = (self.manifests.clone(), self.clone());
         if state.routing.is_behind(&view) || state.hosts.is_behind(&view) {
-            // A failure is reported to the next write, which meets it too.
-            _ = self
-                .render(move || [&state.routing, &state.hosts].map(|it| it.at(&view).is_ok()))
-                .await;
+            let advance = move || {
+                // A failure is reported to the next write, which meets it too.
+                _ = (state.hosts.at(&view), state.routing.at(&view));
+                drop(catalog.current_usage());
+            };
+            _ = self.render(advance).await;
         }
     }
 
@@ -172,13 +169,12 @@ impl Catalog {
 
     fn plan_sweep(&self, view: &View, now_ms: u64) -> Result<Txn, Error> {
         let workloads = Shelf::Workloads.read(view)?;
-        let mut usage = self.usage.blocking_lock();
-        usage.advance(&self.store.view());
         let staged = layout::records(view, layout::ROLLOUT, None)
             .filter_map(|(name, _)| rollouts::last_good(view, name));
         let references = staged.flatten().flat_map(|it| it.references);
         let last_good: HashSet<_> =
             references.filter(|to| to.kind == Kind::Endpoints).map(|to| to.name).collect();
+        let usage = self.current_usage();
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         for (name, item) in layout::items(&workloads, ORPHAN) {
             let unused_for = Duration::from_millis(now_ms.saturating_sub(stored::time_ms(item)));
@@ -201,10 +197,4 @@ impl Catalog {
             idempotency: None,
         })
     }
-}
-
-/// A Gateway's snapshot comes with the Gateway, so only the other roles can be asked for.
-fn on_demand(name: &str) -> Option<Role> {
-    Role::of_snapshot(name)
-        .filter(|role| !matches!(role, Role::Gateway { .. }) && name.len() <= names::MAX_NAME_BYTES)
 }

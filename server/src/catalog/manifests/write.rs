@@ -253,8 +253,7 @@ impl Request {
             changed => changed.iter().map(|it| &*it.name).collect(),
         };
         if !assignments.is_empty() {
-            let mut usage = self.catalog.usage.blocking_lock();
-            usage.advance(&self.catalog.store.view());
+            let usage = self.catalog.current_usage();
             let roles = layout::items(&stored, ROLE).map(|(name, _)| name);
             names.extend(roles.filter(|role| assignments.iter().any(|it| usage.is_used(role, it))));
         }

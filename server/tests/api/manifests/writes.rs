@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use chancery::catalog::{Catalog, Settings};
@@ -111,6 +112,35 @@ async fn concurrent_writes_at_all_replicas_end_as_one_apply_would() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_to_a_service_gets_through_host_churn_at_other_replicas() {
+    let replicas = Setup::default().cluster(&["a", "b", "c"]).await;
+    apply(&replicas[0], shop()).await;
+    let done = AtomicBool::new(false);
+    let churn = async |api: &Replica, name: &str| {
+        for host in (1..=250).cycle().take(100_000).take_while(|_| !done.load(Relaxed)) {
+            apply(api, slice(name, [host])).await;
+            api.put("/v1/endpoints/own", crate::files::hosts([host.into()])).expect(200).await;
+        }
+    };
+    let change = async {
+        for port in 81..84 {
+            let reply =
+                apply(&replicas[0], service("shop/cart").replace("80", &port.to_string())).await;
+            assert_eq!(reply["changed"], true);
+        }
+        apply(&replicas[0], service("shop/cart")).await;
+        done.store(true, Relaxed);
+    };
+    tokio::join!(change, churn(&replicas[1], "shop/cart"), churn(&replicas[2], "shop/more"));
+
+    // No assignment was left as a write had planned it on an older view.
+    let fresh = replica().await;
+    let objects = column(&replicas[0].get(APPLY).expect(200).await["manifests"], "object");
+    apply(&fresh, objects.to_string()).await;
+    assert_eq!(replicas[0].get(HOSTS).expect(200).await, fresh.get(HOSTS).expect(200).await);
+}
+
 #[tokio::test]
 async fn faults_are_told_to_the_writer_that_has_or_causes_them() {
     let api = replica().await;
@@ -185,6 +215,8 @@ async fn a_compiled_snapshot_follows_its_objects_and_nothing_else() {
     let messages = json!(["Delete gatewayclass/-/chancery and 2 more", "Open"]);
     assert_eq!(column(&history["versions"], "message"), messages);
     api.delete("/v1/manifests/gateway/infra/edge").expect(404).await;
+    let stored = api.store.view().records[&Key::new("manifests", "routing")].clone();
+    assert!(stored.item("status", "gateway/infra/edge").is_none());
 
     api.delete(EDGE).expect(200).await;
     apply(&api, route("shop/cart", "/other")).await;
