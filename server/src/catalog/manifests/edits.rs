@@ -102,3 +102,12 @@ pub fn store(view: &View, shelves: &[Shelf], edits: &[Edited]) -> Result<Vec<Op>
     }
     Ok(ops)
 }
+
+/// Names the first, and counts the rest.
+pub fn summary<'a>(mut ids: impl Iterator<Item = &'a ObjectId>) -> String {
+    let first = ids.next().map(ObjectId::path).unwrap_or_default();
+    match ids.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}

@@ -78,7 +78,16 @@ impl Compilation<'_> {
             let objects = edits::after(&routing.before.objects, &edits);
             state.routing.expect(&objects);
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
-            self.release(&outputs, &mut routing)?;
+            let mut options = self.options.clone();
+            if options.message.is_empty() {
+                options.message =
+                    match edits::summary(edits.iter().filter(|it| it.is_change()).map(|it| &it.id))
+                    {
+                        none if none.is_empty() => "Compile again".to_owned(),
+                        changed => format!("{} {changed}", change.verb()),
+                    };
+            }
+            Compilation { options: &options, ..*self }.release(&outputs, &mut routing)?;
         }
         Ok(Routing { edits, ..routing })
     }

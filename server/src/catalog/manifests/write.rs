@@ -9,7 +9,7 @@ use chancery_manifests::{Batch, ObjectId, Status};
 use chancery_proto::Source;
 use chancery_store::View;
 
-use super::edits::Edited;
+use super::edits::{Edited, summary};
 use super::hosts::{self, Hosts};
 use super::routing::{self, Compilation, Routing};
 use super::stored::{self, ROLE, Shelf, VACANCY};
@@ -52,19 +52,15 @@ impl Change {
             (_, false) => audit::Action::ManifestsDelete,
             (_, true) => audit::Action::WorkloadsDelete,
         };
-        let mut event = Event::named(action, Some(&self.summary())).saying(&options.message);
+        let mut event = Event::named(action, Some(&summary(self.ids()))).saying(&options.message);
         if options.conditions.caller.name().is_none() {
             event.details.author.clone_from(&options.author);
         }
         event
     }
 
-    fn summary(&self) -> String {
-        let first = self.ids().next().map(ObjectId::path).unwrap_or_default();
-        match self.ids().count() {
-            0 | 1 => first,
-            count => format!("{first} and {} more", count - 1),
-        }
+    pub(super) fn verb(&self) -> &'static str {
+        if matches!(self, Change::Apply(_)) { "Apply" } else { "Delete" }
     }
 
     fn check_conditions(&self, view: &View, conditions: &Conditions) -> Result<(), Error> {
@@ -99,7 +95,7 @@ impl Catalog {
         &self,
         mut change: Change,
         body: &Bytes,
-        mut options: WriteOptions,
+        options: WriteOptions,
     ) -> Result<Outcome, Error> {
         options.validate()?;
         let caller = &options.conditions.caller;
@@ -116,14 +112,10 @@ impl Catalog {
         }
         let subject =
             if change.is_of_workloads() { Subject::Workloads } else { Subject::Manifests };
-        let verb = if matches!(change, Change::Apply(_)) { "Apply" } else { "Delete" };
         let namespaces: BTreeSet<_> = change.ids().map(|id| &*id.namespace).collect();
-        let request = (verb, change.summary(), namespaces, &options);
+        let request = (change.verb(), summary(change.ids()), namespaces, &options);
         let write = self.begin(subject, change.event(&options), &options.conditions, request, body);
         let write = write.await?.despite_freeze();
-        if options.message.is_empty() {
-            options.message = format!("{verb} {}", change.summary());
-        }
 
         let request = Arc::new(Request { catalog: self.clone(), change, options });
         let (turn, is_retry) = (tokio::sync::Mutex::new(None), AtomicBool::new(false));

@@ -212,7 +212,7 @@ async fn a_compiled_snapshot_follows_its_objects_and_nothing_else() {
     assert_eq!(column(&deleted["objects"], "action"), json!(["deleted", "deleted", "absent"]));
     assert_eq!(api.get(EDGE).expect(200).await["resources"], json!([]));
     let history = api.get(&format!("{EDGE}/versions")).expect(200).await;
-    let messages = json!(["Delete gatewayclass/-/chancery and 2 more", "Open"]);
+    let messages = json!(["Delete gatewayclass/-/chancery and 1 more", "Open"]);
     assert_eq!(column(&history["versions"], "message"), messages);
     api.delete("/v1/manifests/gateway/infra/edge").expect(404).await;
     let stored = api.store.view().records[&Key::new("manifests", "routing")].clone();
