@@ -20,8 +20,8 @@ use crate::servers::{Process, free_address};
 use crate::stats::median;
 use crate::trial::SYNC_LIMIT;
 
-/// Even ones lead to the first of [`BACKENDS`], and odd ones to the second.
-const SERVICES: usize = 50;
+const SHARED_SERVICES: usize = 50;
+/// Services with even numbers lead to the first, and the others to the second.
 const BACKENDS: [&str; 2] = ["even", "odd"];
 const TARGET_MS: f64 = 100.0;
 const PROBE_PAUSE: Duration = Duration::from_millis(1);
@@ -31,6 +31,8 @@ const LOAD_PAUSE: Duration = Duration::from_millis(5);
 enum Shape {
     OneHost,
     HostEach,
+    /// And a host each.
+    ServiceEach,
 }
 
 impl Shape {
@@ -38,7 +40,9 @@ impl Shape {
     fn place(self, route: usize) -> (String, String) {
         match self {
             Shape::OneHost => ("shop.example.com".to_owned(), format!("/r{route}")),
-            Shape::HostEach => (format!("r{route}.example.com"), "/".to_owned()),
+            Shape::HostEach | Shape::ServiceEach => {
+                (format!("r{route}.example.com"), "/".to_owned())
+            }
         }
     }
 }
@@ -55,7 +59,11 @@ struct Timings {
 pub async fn routes(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
     let sizes = [options.scaled(500).max(2), options.scaled(5000).max(2)];
     let traffic = Arc::new(Tally::default());
-    for (shape, label) in [(Shape::OneHost, "one_host"), (Shape::HostEach, "host_each")] {
+    for (shape, label) in [
+        (Shape::OneHost, "one_host"),
+        (Shape::HostEach, "host_each"),
+        (Shape::ServiceEach, "service_each"),
+    ] {
         let mut medians = Vec::new();
         for size in sizes {
             let timings = measure(options, mode, shape, size, &traffic).await?;
@@ -100,8 +108,9 @@ async fn measure(
         ports.push(listener.local_addr()?.port());
         tasks.spawn(backend(listener, name));
     }
-    file.extend((0..SERVICES).map(|service| service_objects(service, ports[service % 2])));
-    file.extend((0..size).map(|route| route_object(shape, route, route % SERVICES)));
+    let services = if matches!(shape, Shape::ServiceEach) { size } else { SHARED_SERVICES };
+    file.extend((0..services).map(|service| service_objects(service, ports[service % 2])));
+    file.extend((0..size).map(|route| route_object(shape, route, route % services)));
     let started = Instant::now();
     server.admin.apply_manifests(file).await?;
     let mut timings = Timings { first_apply: millis(started), ..Timings::default() };

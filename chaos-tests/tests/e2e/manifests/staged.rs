@@ -31,14 +31,18 @@ async fn a_policy_stages_a_route_change_and_the_last_good_side_keeps_its_hosts()
         .await;
     world.cluster.cli(["rollout", "policy", NAME, "--waves=1", "--bake=1h"]).run().await.success();
 
-    // With no proxy, the rollout waits. Deleting the old Service changes nothing more in the snapshot.
+    let _envoy = world.proxy(Mode::Delta, EDGE).await;
+    let call = Call::get(port, "test", "/");
+
     let staged = apply(&world, route("all", "/", "two"), &[]).await.success();
     assert!(staged.stdout.contains("goes out in waves"), "{staged:?}");
+    call.until("two").await;
     let refused =
         apply(&world, route("other", "/x", "two") + &service("shop/new", 80, &one), &[]).await;
     assert!(refused.expect_code(1).stderr.contains(NAME));
     let rest = world.cluster.rest();
     rest.get("/v1/manifests/service/shop/new").await.expect_status(404);
+    // Neither Service is in the staged version, so the rollout lets them go.
     rest.post("/v1/manifests/delete", service("shop/spare", 80, &two)).await.ok();
     rest.delete("/v1/manifests/service/shop/one").await.ok();
     let hosts = async |name| {
@@ -52,9 +56,10 @@ async fn a_policy_stages_a_route_change_and_the_last_good_side_keeps_its_hosts()
     })
     .await;
 
-    world.cluster.cli(["rollout", "promote", NAME]).run().await.success();
-    let _envoy = world.proxy(Mode::Delta, EDGE).await;
-    Call::get(port, "test", "/").until("two").await;
+    world.cluster.cli(["rollout", "abort", NAME]).run().await.success();
+    call.until("one").await;
+    apply(&world, route("all", "/", "two"), &["--force", "--rollout=none"]).await.success();
+    call.until("two").await;
     eventually_eq("the old assignment", 404, async || hosts("one").await).await;
 }
 
