@@ -16,7 +16,8 @@ const MAX_NAME_BYTES: usize = 4096;
 const BOOTSTRAP_TYPE: &str = "envoy.config.bootstrap.v3.Bootstrap";
 const RESPONSE_TYPE: &str = "envoy.service.discovery.v3.DiscoveryResponse";
 /// What the API adds when it returns a snapshot.
-const REPLY_KEYS: [&str; 7] = ["name", "version", "revision", "hash", "author", "time", "message"];
+const REPLY_KEYS: [&str; 8] =
+    ["name", "version", "revision", "hash", "author", "time", "message", "sources"];
 const STATIC_SECTIONS: [(&str, Kind); 3] =
     [("listeners", Kind::Listener), ("clusters", Kind::Cluster), ("secrets", Kind::Secret)];
 

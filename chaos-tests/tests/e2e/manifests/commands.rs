@@ -22,6 +22,7 @@ async fn equal_input_gives_equal_bytes_offline_after_a_restart_and_after_a_resto
         assert_eq!(stored[field], rendered[field]);
     }
     assert_eq!(items(&rendered["endpoints"]).len(), 2);
+    assert_eq!(cluster.rest().apply("copy", &stored).await["hash"], stored["hash"]);
     let objects = run(&cluster, "get manifests -o yaml").await.success().stdout;
     cluster.scratch.write("all.yaml", &objects);
     run(&cluster, "backup -f saved").await.success();
