@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::App;
-use super::extract::{NoParams, Path, Query, ReadParams, consistency, small_body};
+use super::extract::{Path, Query, ReadParams, consistency, small_body};
 use super::gate::ConfigurationWrite;
 use super::reply::{Reply, written};
 use super::snapshot_writes::Deleted;
-use crate::catalog::{Conditions, Error};
+use crate::catalog::{Conditions, Error, WriteOptions};
 use crate::rollout::{self, Request, Share, Span, Stages};
 
 #[derive(Serialize, ToSchema)]
@@ -62,6 +62,25 @@ struct NewPolicy {
     _name: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PolicyParams {
+    /// Why, for the audit trail.
+    #[serde(default)]
+    message: String,
+    /// Who. With a token it is the token's name instead.
+    #[serde(default)]
+    author: String,
+}
+
+impl PolicyParams {
+    fn options(&self, conditions: Conditions) -> WriteOptions {
+        let (author, message) = (self.author.clone(), self.message.clone());
+        WriteOptions { conditions, author, message, ..WriteOptions::default() }
+    }
+}
+
 /// Read a snapshot's default rollout policy
 #[utoipa::path(get, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), ReadParams), responses(
     (status = 200, description = "The policy", body = DefaultPolicy),
@@ -79,14 +98,14 @@ pub async fn get_rollout_policy(
 /// Release a snapshot's later versions in waves
 ///
 /// The snapshot need not exist yet, and may be a compiled one.
-#[utoipa::path(put, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path)),
+#[utoipa::path(put, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), PolicyParams),
     request_body = NewPolicy,
     responses((status = 200, description = "The policy, with its defaults filled in", body = DefaultPolicy)),
 )]
 pub async fn put_rollout_policy(
     app: App,
     Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
+    Query(params, format): Query<PolicyParams>,
     conditions: Conditions,
     ConfigurationWrite(_slot, body): ConfigurationWrite,
 ) -> Reply {
@@ -99,24 +118,25 @@ pub async fn put_rollout_policy(
         Some(Stages::In(waves.map_err(|message| Error::Invalid { field: "waves", message })?));
     let policy = Request { stages, bake, patience, tolerate }.over(None);
     let policy = policy.map_err(|why| Error::Invalid { field: "body", message: why.to_owned() })?;
-    let outcome = app.catalog.set_rollout_policy(&name, policy.as_ref(), conditions).await?;
+    let outcome =
+        app.catalog.set_rollout_policy(&name, policy.as_ref(), params.options(conditions)).await?;
     let reply = policy.map(|policy| DefaultPolicy { name, policy: (&policy).into() });
-    Ok(written(format.reply(&reply)?, &outcome, None))
+    Ok(written(format.reply(&reply)?, &outcome, Some(params.author)))
 }
 
 /// Remove a snapshot's default rollout policy
-#[utoipa::path(delete, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path)), responses(
+#[utoipa::path(delete, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), PolicyParams), responses(
     (status = 200, description = "Removed; a rollout that is under way goes on", body = Deleted),
     (status = 404, description = "It has none"),
 ))]
 pub async fn delete_rollout_policy(
     app: App,
     Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
+    Query(params, format): Query<PolicyParams>,
     conditions: Conditions,
     _admitted: ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.set_rollout_policy(&name, None, conditions).await?;
+    let outcome = app.catalog.set_rollout_policy(&name, None, params.options(conditions)).await?;
     let deleted = Deleted { name, revision: outcome.revision, deleted: true };
-    Ok(written(format.reply(&deleted)?, &outcome, None))
+    Ok(written(format.reply(&deleted)?, &outcome, Some(params.author)))
 }

@@ -187,6 +187,14 @@ impl Event {
         self
     }
 
+    /// The author is a claim, and counts only where the caller has no token.
+    pub fn by(mut self, caller: &Caller, author: &str) -> Event {
+        if caller.name().is_none() {
+            author.clone_into(&mut self.details.author);
+        }
+        self
+    }
+
     /// Goes last in a transaction, and adds an entry if that changes something.
     pub(super) fn note(&self, caller: &Caller) -> Op {
         let (key, entry) = self.entry(caller);

@@ -115,12 +115,9 @@ impl Catalog {
         names::check_line("author", author, names::MAX_NAME_BYTES)?;
         names::check_message(message)?;
         let action = if frozen { Action::Freeze } else { Action::Thaw };
-        let mut event = Event::new(action, &Subject::Freeze).saying(message);
-        let identity = conditions.caller.name();
-        if identity.is_none() {
-            author.clone_into(&mut event.details.author);
-        }
-        let author = identity.unwrap_or(author);
+        let caller = &conditions.caller;
+        let event = Event::new(action, &Subject::Freeze).saying(message).by(caller, author);
+        let author = caller.name().unwrap_or(author);
         let request = (frozen, author, message);
         let write = self.begin(Subject::Freeze, event, &conditions, request, &Bytes::new()).await?;
         write

@@ -21,8 +21,8 @@ pub fn check_name(field: &'static str, name: &str) -> Result<(), Error> {
 pub fn check_writable_name(field: &'static str, name: &str) -> Result<(), Error> {
     if name.starts_with(RESERVED_PREFIX) {
         let message = format!(
-            "names that start with {RESERVED_PREFIX:?} are reserved for what manifests compile to; apply or delete \
-             the objects instead (`chancery apply -f`, POST /v1/manifests)"
+            "{RESERVED_PREFIX:?} at the start is reserved for what manifests compile to; apply or delete the \
+             objects instead (`chancery apply -f`, POST /v1/manifests)"
         );
         return Err(Error::Invalid { field, message });
     }

@@ -144,10 +144,8 @@ impl Catalog {
     ) -> Result<Write<'_>, Error> {
         options.validate()?;
         let subject = Subject::Snapshot(name.to_owned());
-        let mut event = Event::new(action, &subject).saying(&options.message);
-        if options.conditions.caller.name().is_none() {
-            event.details.author.clone_from(&options.author);
-        }
+        let event = Event::new(action, &subject).saying(&options.message);
+        let event = event.by(&options.conditions.caller, &options.author);
         self.begin(subject, event, &options.conditions, (operation, options), body).await
     }
 

@@ -10,8 +10,8 @@ use super::audit::{Action, Event};
 use super::plan::{self, Plan, as_read};
 use super::transact::now_ms;
 use super::{
-    Caller, Catalog, Conditions, Consistency, Error, Intent, Outcome, Page, Scope, Subject,
-    WriteOptions, layout, names, rollouts, staging,
+    Caller, Catalog, Consistency, Error, Intent, Outcome, Page, Scope, Subject, WriteOptions,
+    layout, names, rollouts, staging,
 };
 use crate::rollout::{Cause, Counts, Ending, Opened, Phase, Policy, Rollout, Step, Verdict};
 
@@ -70,17 +70,22 @@ impl Catalog {
         policy.ok_or_else(|| Error::NotFound(Subject::RolloutPolicy(name.to_owned())))
     }
 
-    /// Sets or removes the default for a snapshot's later versions. The snapshot need not exist yet.
+    /// Sets or removes the default for a snapshot's later versions. The snapshot need not exist yet. Of
+    /// `options` it heeds the conditions, the author and the message.
     pub async fn set_rollout_policy(
         &self,
         name: &str,
         policy: Option<&Policy>,
-        conditions: Conditions,
+        options: WriteOptions,
     ) -> Result<Outcome, Error> {
         names::check_name("name", name)?;
+        options.validate()?;
+        let WriteOptions { conditions, author, message, .. } = options;
         let (subject, key) = (Subject::RolloutPolicy(name.to_owned()), rollouts::policy_key(name));
         let said = policy.map_or("none".to_owned(), |it| format!("{}, bake {}", it.waves, it.bake));
+        let said = if message.is_empty() { said } else { format!("{said}: {message}") };
         let event = Event::new(Action::RolloutPolicy, &subject).saying(&said);
+        let event = event.by(&conditions.caller, &author);
         let write = self.begin(subject.clone(), event, &conditions, policy, &Bytes::new()).await?;
         let plan = |view: &View| {
             let (current, meta) =

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::args::Target;
+use super::args::{Target, reword};
+use super::attribution::Attribution;
 use super::client::{Client, Connection, Request};
 use super::delivery::{self, Wait};
 use super::failure::{Exit, Failure, Outcome};
@@ -32,6 +33,10 @@ pub struct Apply {
 }
 
 #[derive(clap::Args)]
+#[command(mut_args(reword(
+    "force",
+    "Write even if that removes the last listener or over half of the resources"
+)))]
 pub struct Rollback {
     #[command(flatten)]
     target: Target,
@@ -72,12 +77,8 @@ pub struct Diff {
 /// What every write of a version takes.
 #[derive(clap::Args)]
 pub struct Write {
-    /// Why, for the history
-    #[arg(short, long)]
-    message: Option<String>,
-    /// Who, for the history [default: your login name]; with a token, it is the token's name
-    #[arg(long, value_name = "NAME")]
-    author: Option<String>,
+    #[command(flatten)]
+    attribution: Attribution,
     /// Write only if this is still the current version; 0 means only if the snapshot does not exist
     #[arg(long, value_name = "VERSION")]
     pub if_version: Option<u64>,
@@ -249,7 +250,7 @@ impl Write {
         [
             ("--dry-run", self.dry_run),
             ("--wait", self.wait.timeout().is_some()),
-            ("--message", self.message.is_some()),
+            ("--message", self.attribution.message.is_some()),
             ("--force", self.force),
             ("a rollout", self.staging.is_given()),
         ]
@@ -258,9 +259,7 @@ impl Write {
     pub fn qualify(&self, request: Request) -> Request {
         let request = self
             .staging
-            .query(request)
-            .query("message", self.message.as_ref())
-            .query("author", self.author.clone().or_else(login_name))
+            .query(self.attribution.query(request))
             .switch("force", self.force)
             .if_match(self.if_version);
         if self.dry_run { request.dry_run() } else { request }
@@ -319,17 +318,4 @@ pub fn warnings(reply: &Value) {
     for warning in items(&reply["warnings"]) {
         term::warn(&cell(warning));
     }
-}
-
-/// Containers and cron jobs often set none of the variables, so the password file is the last resort.
-pub fn login_name() -> Option<String> {
-    let from_variable = ["USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));
-    from_variable.or_else(|| {
-        let uid = rustix::process::getuid().as_raw().to_string();
-        let users = std::fs::read_to_string("/etc/passwd").ok()?;
-        let entry = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
-        entry.split(':').next().map(str::to_owned)
-    })
 }

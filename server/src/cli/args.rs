@@ -182,6 +182,11 @@ fn with_variables(command: clap::Command, parent: &str) -> clap::Command {
         .mut_subcommands(|command| with_variables(command, &prefix))
 }
 
+/// Gives an argument that several commands share another help in one of them.
+pub fn reword(id: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
+    move |arg| if arg.get_id() == id { arg.help(help) } else { arg }
+}
+
 pub fn is_switch(arg: &Arg) -> bool {
     matches!(arg.get_action(), ArgAction::SetTrue)
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use reqwest::Method;
 use serde_json::Value;
 
-use super::apply::login_name;
+use super::attribution::login_name;
 use super::client::{Connection, Request};
 use super::failure::{Exit, Outcome};
 use super::output::{Output, cell, time};

@@ -2,6 +2,7 @@
 
 mod apply;
 mod args;
+mod attribution;
 mod audit;
 mod backup;
 mod bootstrap;

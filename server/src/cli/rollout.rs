@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::args::Target;
+use super::attribution::Attribution;
 use super::client::{Client, Connection, Request};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{Output, cell, items, number, table, time};
@@ -93,30 +94,31 @@ enum Action {
     /// Return the proxies to the last good version
     Abort(Steer),
     /// Show, set or remove the waves that a snapshot's versions get by default
-    Policy {
-        #[command(flatten)]
-        target: Target,
-        /// Set these waves, such as 1,25%,100%
-        #[arg(long, value_name = "WAVES")]
-        waves: Option<Waves>,
-        #[command(flatten)]
-        limits: Limits,
-        /// Remove the policy
-        #[arg(long, conflicts_with_all = ["waves", "bake", "patience", "tolerate"])]
-        remove: bool,
-    },
+    Policy(Policy),
+}
+
+#[derive(clap::Args)]
+struct Policy {
+    #[command(flatten)]
+    target: Target,
+    /// Set these waves, such as 1,25%,100%
+    #[arg(long, value_name = "WAVES")]
+    waves: Option<Waves>,
+    #[command(flatten)]
+    limits: Limits,
+    /// Remove the policy
+    #[arg(long, conflicts_with_all = ["waves", "bake", "patience", "tolerate"])]
+    remove: bool,
+    #[command(flatten)]
+    attribution: Attribution,
 }
 
 #[derive(clap::Args)]
 struct Steer {
     #[command(flatten)]
     target: Target,
-    /// Why, for the audit trail
-    #[arg(short, long)]
-    message: Option<String>,
-    /// Who, for the history [default: your login name]; with a token, it is the token's name
-    #[arg(long, value_name = "NAME")]
-    author: Option<String>,
+    #[command(flatten)]
+    attribution: Attribution,
     /// Act only if the rollout is still that of this version
     #[arg(long, value_name = "VERSION")]
     if_version: Option<u64>,
@@ -134,28 +136,15 @@ impl Rollout {
             Action::Status { target, stale, .. } => {
                 return status(&client, target.name(), *stale, output).await;
             }
-            Action::Policy { target, waves, limits, remove } => {
-                return policy(
-                    &client,
-                    target.required()?,
-                    waves.as_ref(),
-                    limits,
-                    *remove,
-                    output,
-                )
-                .await;
-            }
+            Action::Policy(flags) => return policy(&client, flags, output).await,
             Action::Pause(steer) => (steer, "pause", false),
             Action::Resume(steer) => (steer, "resume", false),
             Action::Promote { steer, next } => (steer, "promote", *next),
             Action::Abort(steer) => (steer, "abort", false),
         };
         let path = ["snapshots", steer.target.required()?, "rollout", verb];
-        let request = Request::write(Method::POST, &path, "")
-            .query("message", steer.message.as_ref())
-            .query("author", steer.author.clone().or_else(super::apply::login_name))
-            .switch("next", next)
-            .if_match(steer.if_version);
+        let request = steer.attribution.query(Request::write(Method::POST, &path, ""));
+        let request = request.switch("next", next).if_match(steer.if_version);
         let rollout = client.send(&request).await?;
         output.report(&rollout, |page| show(page, &rollout))?;
         Ok(Exit::Done)
@@ -188,21 +177,16 @@ async fn status(client: &Client, name: Option<&str>, stale: bool, output: Output
     Ok(Exit::Done)
 }
 
-async fn policy(
-    client: &Client,
-    name: &str,
-    waves: Option<&Waves>,
-    &Limits { bake, patience, tolerate }: &Limits,
-    remove: bool,
-    output: Output,
-) -> Outcome {
+async fn policy(client: &Client, flags: &Policy, output: Output) -> Outcome {
+    let Policy { target, waves, limits, remove, attribution } = flags;
+    let (name, &Limits { bake, patience, tolerate }) = (target.required()?, limits);
     let path = ["snapshots", name, "rollout", "policy"];
     let request = match waves {
-        _ if remove => Request::delete(&path),
+        _ if *remove => attribution.query(Request::delete(&path)),
         Some(waves) => {
             let body =
                 json!({"waves": waves, "bake": bake, "patience": patience, "tolerate": tolerate});
-            Request::write(Method::PUT, &path, body.to_string())
+            attribution.query(Request::write(Method::PUT, &path, body.to_string()))
         }
         None if bake.or(patience).is_some() || tolerate.is_some() => {
             return Err(Failure::usage("a policy is set as a whole, so --waves is required"));

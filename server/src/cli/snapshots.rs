@@ -7,7 +7,7 @@ use chancery_proto::Kind;
 use serde_json::Value;
 
 use super::apply::Write;
-use super::args::Target;
+use super::args::{Target, reword};
 use super::client::{Connection, Request};
 use super::failure::{Exit, Outcome};
 use super::input::Input;
@@ -17,7 +17,10 @@ use super::output::{Output, cell, items, short_hash, table, time};
 use super::term::{self, Page};
 use super::values;
 
+const NAME_OR_KIND: &str = "A snapshot's name, or a kind of manifest such as httproute";
+
 #[derive(clap::Args)]
+#[command(mut_args(reword("positional_name", NAME_OR_KIND)))]
 pub struct Get {
     #[command(flatten)]
     target: Target,
@@ -55,6 +58,7 @@ pub struct History {
 }
 
 #[derive(clap::Args)]
+#[command(mut_args(reword("positional_name", NAME_OR_KIND)))]
 pub struct Delete {
     #[command(flatten)]
     target: Target,

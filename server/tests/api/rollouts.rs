@@ -211,7 +211,12 @@ async fn a_policy_stages_later_versions_but_not_rollbacks() {
     assert!(
         api.put(&format!("{WEB}?rollout=none"), variant(3)).expect(200).await["staged"].is_null()
     );
-    api.delete(POLICY).expect(200).await;
+    api.delete(&format!("{POLICY}?author=ada&message=slow")).expect(200).await;
+    let audit = api.get("/v1/audit?limit=1").expect(200).await;
+    assert_eq!(
+        [&audit["entries"][0]["author"], &audit["entries"][0]["message"]],
+        ["ada", "none: slow"]
+    );
     assert!(api.put(WEB, variant(4)).expect(200).await["staged"].is_null());
 }
 

@@ -52,11 +52,8 @@ impl Change {
             (_, false) => audit::Action::ManifestsDelete,
             (_, true) => audit::Action::WorkloadsDelete,
         };
-        let mut event = Event::named(action, Some(&summary(self.ids()))).saying(&options.message);
-        if options.conditions.caller.name().is_none() {
-            event.details.author.clone_from(&options.author);
-        }
-        event
+        let event = Event::named(action, Some(&summary(self.ids()))).saying(&options.message);
+        event.by(&options.conditions.caller, &options.author)
     }
 
     pub(super) fn verb(&self) -> &'static str {

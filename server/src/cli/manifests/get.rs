@@ -1,6 +1,6 @@
 //! `get KIND [NAME]`.
 
-use chancery_manifests::{Kind, ObjectId, Status, Truth};
+use chancery_manifests::{Kind, ObjectId, Place, Status, Truth};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -93,6 +93,25 @@ impl Which {
     }
 }
 
+/// `False` if the object's own condition is; else for how many of its parents or listeners it holds.
+fn truth(status: &Status, name: &str) -> String {
+    let (mut own, mut good, mut all) = (None, 0, 0);
+    for (place, conditions) in status.places() {
+        let Some(condition) = conditions.iter().find(|it| it.r#type == name) else { continue };
+        let holds = condition.status == Truth::True;
+        match place {
+            Place::Object => own = Some(holds),
+            _ => (good, all) = (good + usize::from(holds), all + 1),
+        }
+    }
+    match (own, good, all) {
+        (None, _, 0) => String::new(),
+        (Some(false), ..) | (_, 0, 1..) => "False".to_owned(),
+        _ if good == all => "True".to_owned(),
+        _ => format!("{good}/{all}"),
+    }
+}
+
 /// A row for each object, and below the table each fault in full.
 fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
     let statuses: Vec<_> = found
@@ -101,16 +120,6 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
         .collect();
     let row = |((id, object), status): (&(ObjectId, &Value), &Status)| {
         let conditions = || status.places().flat_map(|(_, conditions)| conditions);
-        // For several parents or listeners: how many of them.
-        let truth = |name: &str| {
-            let all = || conditions().filter(|it| it.r#type == name);
-            match (all().filter(|it| it.status == Truth::True).count(), all().count()) {
-                (_, 0) => String::new(),
-                (0, _) => "False".to_owned(),
-                (good, all) if good == all => "True".to_owned(),
-                (good, all) => format!("{good}/{all}"),
-            }
-        };
         let mut reasons: Vec<_> =
             conditions().filter(|it| it.is_fault()).map(|it| &*it.reason).collect();
         reasons.sort_unstable();
@@ -120,9 +129,9 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
             id.namespace.to_string(),
             id.name.to_string(),
             cell(&object["metadata"]["generation"]),
-            truth("Accepted"),
-            truth("ResolvedRefs"),
-            truth("Programmed"),
+            truth(status, "Accepted"),
+            truth(status, "ResolvedRefs"),
+            truth(status, "Programmed"),
             reasons.join(","),
         ]
     };
@@ -145,5 +154,33 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
             page.line("");
         }
         page.line(&fault);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateways_own_condition_is_not_counted_as_a_listener() {
+        let conditions = |holds: &bool| {
+            let status = if *holds { "True" } else { "False" };
+            json!([{"type": "Programmed", "status": status, "reason": "", "message": "", "observedGeneration": 1}])
+        };
+        let cases: [(bool, &[bool], &str); 5] = [
+            (true, &[], "True"),
+            (true, &[true, true], "True"),
+            (true, &[true, false], "1/2"),
+            (true, &[false], "False"),
+            (false, &[true], "False"),
+        ];
+        for (own, listeners, expected) in cases {
+            let listener = |holds| json!({"name": "", "supportedKinds": [], "attachedRoutes": 0, "conditions": conditions(holds)});
+            let listeners: Vec<_> = listeners.iter().map(listener).collect();
+            let status = json!({"conditions": conditions(&own), "listeners": listeners});
+            let status = Status::deserialize(status).unwrap();
+            assert_eq!(truth(&status, "Programmed"), expected, "{status:?}");
+            assert_eq!(truth(&status, "Accepted"), "");
+        }
     }
 }
