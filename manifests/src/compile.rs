@@ -10,7 +10,7 @@ use crate::generate::{Generated, Generator};
 use crate::mesh::Mesh;
 use crate::model::Proxy;
 use crate::services::Services;
-use crate::status::{ACCEPTED, Condition, Statuses};
+use crate::status::{ACCEPTED, Condition, Statuses, unsupported};
 use crate::{Kind, ObjectId, Objects, Role, Status, gateway, istio};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -138,7 +138,7 @@ fn finish(
         let Some(mut status) = of_object.remove(&object.id) else { continue };
         if !object.unsupported.is_empty() {
             let message = format!("these fields have no effect: {}", object.unsupported.join(", "));
-            status.note(&Condition::new("UnsupportedFields", true, "UnsupportedField", message));
+            status.note(&unsupported(message));
         }
         for condition in status.places_mut().flat_map(|(_, conditions)| conditions) {
             condition.observed_generation = object.generation;

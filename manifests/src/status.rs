@@ -78,6 +78,11 @@ impl Condition {
     }
 }
 
+/// Says what is stored and has no effect.
+pub(crate) fn unsupported(message: String) -> Condition {
+    Condition::new("UnsupportedFields", true, "UnsupportedField", message)
+}
+
 fn timestamp(time_ms: u64) -> Arc<str> {
     let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms);
     humantime::format_rfc3339_seconds(time).to_string().into()

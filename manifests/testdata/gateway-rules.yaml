@@ -62,7 +62,7 @@ spec:
     - type: CORS
       cors: {allowOrigins: ['https://*.A.test:443', 'http://b.test:8080'], allowCredentials: true, exposeHeaders: ['*']}
     timeouts: {backendRequest: 2s}
-    sessionPersistence: {}
+    sessionPersistence: {idleTimeout: 1m, absoluteTimeout: 1h}
     backendRefs: [{name: web, port: 80}]
   - matches: [{path: {value: /moved}}]
     filters: [{type: RequestRedirect, requestRedirect: {hostname: new.test}}]
@@ -78,6 +78,15 @@ spec:
   - matches: [{path: {value: /private}}]
     filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: web, port: 80}}}]
     backendRefs: [{name: web, port: 80}]
+  - matches: [{path: {value: /staff}}]
+    filters:
+    - type: ExternalAuth
+      externalAuth: {protocol: GRPC, grpc: {allowedHeaders: [X-Badge]}, forwardBody: {maxSize: 9}, backendRef: {name: web, port: 80}}
+    sessionPersistence: {type: Header, sessionName: X-Desk}
+    backendRefs: [{name: web, port: 80}, {name: canary, port: 80}]
+  - matches: [{path: {value: /twice}}]
+    filters: &guard [{type: ExternalAuth, externalAuth: {protocol: HTTP, backendRef: {name: web, port: 80}}}]
+    backendRefs: [{name: web, port: 80, filters: *guard}]
   - matches: [{path: {value: /shared}}]
     backendRefs:
     - {name: web, port: 80}

@@ -5,7 +5,7 @@ use humantime::format_duration;
 use super::answer::{Outcome, Portion, Target};
 use super::request::{Seen, split_port};
 use crate::model::{
-    Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Share,
+    Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Session, Share,
 };
 
 pub fn outcome(route: &Route, request: &Seen) -> Outcome {
@@ -122,6 +122,11 @@ fn redirect_origin(redirect: &Redirect, request: &Seen) -> String {
 
 fn policies(route: &Route, forward: &Forward) -> Vec<String> {
     let mut all = Vec::new();
+    all.extend(route.guard.as_ref().map(|it| format!("only if {} allows it", it.cluster.name)));
+    all.extend(forward.session.as_deref().map(|session| match session {
+        Session::Cookie { name, .. } => format!("the cookie {name} keeps a client with one host"),
+        Session::Header { name } => format!("the header {name} keeps a client with one host"),
+    }));
     for (limit, of) in [(forward.timeout, "the request"), (forward.try_timeout, "each try")] {
         all.extend((!limit.is_zero()).then(|| format!("{} for {of}", format_duration(limit))));
     }

@@ -32,7 +32,7 @@ pub enum Outcome {
         /// As the backend gets it, with the query.
         path: String,
         backends: Vec<Target>,
-        /// Time limits, retries, mirrors, header edits, faults and CORS, in words.
+        /// Authorization, sessions, time limits, retries, mirrors, header edits, faults and CORS, in words.
         policies: Vec<String>,
     },
     Redirect {

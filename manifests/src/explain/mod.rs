@@ -155,8 +155,10 @@ fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcom
         return not_found(format!("none of this host's {} routes matches", host.routes.len()));
     };
     explanation.route = winner.origin.as_ref().map(rule);
-    explanation.also_matched =
-        matching.flat_map(|it| &it.origin).map(rule).take(MAX_ALSO_MATCHED).collect();
+    // One match can stand for several routes in a row.
+    let mut last = winner.origin.as_ref();
+    let others = matching.flat_map(|it| &it.origin).filter(|it| last.replace(*it) != Some(*it));
+    explanation.also_matched = others.map(rule).take(MAX_ALSO_MATCHED).collect();
     action::outcome(winner, request)
 }
 

@@ -98,7 +98,7 @@ impl<'a, 's> Backends<'a, 's> {
         route: &'a ObjectId,
         client: &Client<'a>,
         traffic: Traffic,
-        Target { to, port }: &'a Target,
+        Target { to, port, speaks_grpc }: &'a Target,
     ) -> Result<Arc<Cluster>, Problem> {
         if !to.is(Kind::Service) {
             return Err(Problem::new(
@@ -115,7 +115,7 @@ impl<'a, 's> Backends<'a, 's> {
             namespace: to.namespace(&route.namespace),
             name: &to.name,
             port: port.unwrap_or_default(),
-            traffic,
+            traffic: if *speaks_grpc { Traffic::Grpc } else { traffic },
         };
         if let Some(known) = self.known.get(&wish) {
             return known.clone();

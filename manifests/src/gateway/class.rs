@@ -7,7 +7,7 @@ use crate::status::{Feature, Statuses};
 use crate::{Object, Objects};
 
 /// The specification's names, sorted as it demands.
-const FEATURES: [&str; 44] = [
+const FEATURES: [&str; 48] = [
     "BackendTLSPolicy",
     "BackendTLSPolicySANValidation",
     "GRPCRoute",
@@ -30,6 +30,10 @@ const FEATURES: [&str; 44] = [
     "HTTPRouteBackendTimeout",
     "HTTPRouteCORS",
     "HTTPRouteDestinationPortMatching",
+    "HTTPRouteExternalAuth",
+    "HTTPRouteExternalAuthForwardBody",
+    "HTTPRouteExternalAuthGRPC",
+    "HTTPRouteExternalAuthHTTP",
     "HTTPRouteHostRewrite",
     "HTTPRouteMethodMatching",
     "HTTPRouteNamedRouteRule",

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use chancery_proto::reading::quote;
 
-use super::problem::{INVALID_KIND, Problem, UNSUPPORTED_VALUE};
-use super::spec::{CorsFilter, Filter, Header, HeaderFilter, PathModifier, RedirectFilter, Target};
+use super::problem::{INVALID_KIND, Problem};
+use super::spec::{
+    AuthFilter, AuthSettings, CorsFilter, Filter, Header, HeaderFilter, PathModifier,
+    RedirectFilter, Target,
+};
 use crate::model::{
-    Cors, HeaderEdits, Pattern, Redirect, RedirectPort, Rewrite, Share, Text, check_header_edit,
+    Cors, Dialect, HeaderEdits, Pattern, Question, Redirect, RedirectPort, Rewrite, Share, Text,
+    check_header_edit,
 };
 
 /// The effects that can differ between the backends of one rule.
@@ -25,6 +29,7 @@ pub struct Handling {
     pub redirect: Option<Redirection>,
     pub cors: Option<Arc<Cors>>,
     pub mirrors: Vec<(Target, Share)>,
+    pub guard: Option<(Target, Question)>,
 }
 
 /// Whether the filter adds to a [`Handling`].
@@ -33,6 +38,7 @@ pub fn needs_route(filter: &Filter) -> bool {
         || filter.request_redirect.is_some()
         || filter.cors.is_some()
         || filter.request_mirror.is_some()
+        || filter.external_auth.is_some()
 }
 
 /// Where requests come in.
@@ -72,19 +78,12 @@ impl Redirection {
 
 /// The first filter that may be there to keep requests out, and that cannot be run. It must not be skipped.
 pub fn barrier(filters: &[Filter], field: &str) -> Option<Problem> {
-    filters.iter().find_map(|filter| {
-        let (reason, what) = match (&filter.extension_ref, filter.external_auth) {
-            (Some(extension), _) => (INVALID_KIND, extension.describe()),
-            (None, Some(_)) => (UNSUPPORTED_VALUE, filter.r#type.clone()),
-            (None, None) => return None,
-        };
-        let message =
-            format!("the filter {what} is not supported, so {field} refuses its requests");
-        Some(Problem::new(reason, message))
-    })
+    let what = filters.iter().find_map(|filter| filter.extension_ref.as_ref())?.describe();
+    let message = format!("the filter {what} is not supported, so {field} refuses its requests");
+    Some(Problem::new(INVALID_KIND, message))
 }
 
-/// Adds to `handling`, where a later filter takes the place of an earlier one of its type.
+/// Adds to `handling`, where a later filter takes the place of an earlier one of its type, unless that is a guard.
 pub fn translate(filters: &[Filter], handling: &mut Handling) -> Result<Edits, String> {
     let mut edits = Edits::default();
     for filter in filters {
@@ -103,6 +102,11 @@ pub fn translate(filters: &[Filter], handling: &mut Handling) -> Result<Edits, S
         }
         if let Some(filter) = &filter.cors {
             handling.cors = Some(Arc::new(cors(filter)));
+        }
+        if let Some(auth) = &filter.external_auth
+            && handling.guard.replace(guard(auth)).is_some()
+        {
+            return Err("a request can pass only one ExternalAuth filter".to_owned());
         }
         if let Some(mirror) = &filter.request_mirror {
             let share = match &mirror.fraction {
@@ -158,6 +162,25 @@ fn rewrite(modifier: &PathModifier) -> Result<Rewrite, String> {
     }
     let path = format!("/{}", text.strip_prefix('/').unwrap_or(text));
     Ok(if whole.is_some() { Rewrite::Whole(path) } else { Rewrite::Segments(path) })
+}
+
+fn guard(filter: &AuthFilter) -> (Target, Question) {
+    let defaults = AuthSettings::default();
+    let settings = filter.grpc.as_ref().or(filter.http.as_ref()).unwrap_or(&defaults);
+    let lower = |names: &[String]| names.iter().map(|it| it.to_ascii_lowercase()).collect();
+    let target = Target { speaks_grpc: filter.is_grpc(), ..filter.backend_ref.clone() };
+    let dialect = if filter.is_grpc() {
+        Dialect::Grpc {
+            authority: format!("{}:{}", target.to.name, target.port.unwrap_or_default()),
+        }
+    } else {
+        let segments = settings.path.split('/').filter(|it| !matches!(*it, "" | "." | ".."));
+        let path_prefix = segments.flat_map(|segment| ["/", segment]).collect();
+        Dialect::Http { path_prefix, copied: lower(&settings.allowed_response_headers) }
+    };
+    let (headers, max_body_bytes) =
+        (lower(&settings.allowed_headers), filter.forward_body.max_size);
+    (target, Question { dialect, headers, max_body_bytes })
 }
 
 fn cors(filter: &CorsFilter) -> Cors {

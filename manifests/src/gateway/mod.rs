@@ -17,9 +17,11 @@ mod plan;
 mod ports;
 mod problem;
 mod references;
+mod session;
 mod site;
 mod spec;
 mod streams;
+mod treatment;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -239,7 +241,7 @@ impl<'a> Translator<'a, '_> {
         let mut conditions =
             vec![accepted(refusal), resolved_refs(plan.barriers.iter().chain(&outcome.unresolved))];
         if refusal.is_none() {
-            conditions.extend(plan.partially_invalid().into_iter().chain(outcome.remark));
+            conditions.extend(plan.remarks().chain(outcome.remark));
         }
         conditions
     }

@@ -1,67 +1,51 @@
 //! A route's rules, translated as far as the route alone decides. A plan lasts as long as its object.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::filters::{self, Edits, Entrance, Handling};
+use super::filters::{self, Entrance};
 use super::matching::{self, Rank};
 use super::problem::{Problem, UNSUPPORTED_VALUE};
-use super::spec::{BackendRef, RetryRule, RouteMatch, Rule, Span, Target, Timeouts};
-use crate::model::{Action, Backend, Cluster, Forward, Match, Mirror, Origin, Retry, Route};
+use super::session;
+use super::spec::{RouteMatch, Rule};
+use super::treatment::{Resolve, Treatment};
+use crate::model::{Action, Backend, Match, Origin, Route, Test};
+use crate::status::unsupported;
 use crate::{Condition, Kind, ObjectId};
-
-const DEFAULT_RETRIES: u32 = 2;
-/// `reset` covers a try that timed out, too.
-const RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
-
-/// Gives a reference's cluster, and keeps the problem for the route's status if there is none.
-pub type Resolve<'r, 'a> = &'r mut dyn FnMut(&'a Target) -> Result<Arc<Cluster>, Arc<str>>;
 
 pub type Ranked = (Rank, Arc<Route>);
 
+#[derive(Default)]
 pub struct Plan {
     rules: Vec<RulePlan>,
     /// Says which rules are left out, and why.
     dropped: Option<Problem>,
     /// The filters whose requests are refused.
     pub barriers: Vec<Problem>,
+    /// What has no effect because of the fields beside it.
+    ignored: Vec<String>,
 }
 
+#[derive(Default)]
 struct RulePlan {
     matches: Vec<(Rank, Origin, Match)>,
     /// With their weights. One serves all backends, unless a backend has filters that need a route of their own.
     treatments: Vec<(u32, Treatment)>,
-}
-
-#[derive(Default)]
-struct Treatment {
-    edits: Edits,
-    handling: Handling,
-    /// Lacks its backends and mirrors.
-    forward: Forward,
-    backends: Vec<BackendPlan>,
-}
-
-struct BackendPlan {
-    /// Or why its requests are refused.
-    target: Result<Target, Arc<str>>,
-    weight: u32,
-    edits: Edits,
+    /// For each backend, what takes the requests of its sessions before any weight is looked at.
+    sessions: Vec<(Test, Treatment)>,
 }
 
 impl Plan {
     pub fn new(id: &ObjectId, written: &[Rule]) -> Plan {
-        let (mut rules, mut dropped, mut barriers) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut plan, mut dropped) = (Plan::default(), Vec::new());
         for (index, rule) in written.iter().enumerate() {
             let field = format!("rules[{index}]");
-            match RulePlan::new(id, &field, rule, &mut barriers) {
-                Ok(rule) => rules.push(rule),
-                Err(why) => dropped.push(format!("Dropped Rule {field}: {why}")),
+            if let Err(why) = plan.add_rule(id, &field, rule) {
+                dropped.push(format!("Dropped Rule {field}: {why}"));
             }
         }
         let dropped =
             (!dropped.is_empty()).then(|| Problem::new(UNSUPPORTED_VALUE, dropped.join("; ")));
-        Plan { rules, dropped, barriers }
+        Plan { dropped, ..plan }
     }
 
     /// Present if no rule is left.
@@ -70,13 +54,17 @@ impl Plan {
     }
 
     /// For a route that is accepted.
-    pub fn partially_invalid(&self) -> Option<Condition> {
-        self.dropped.as_ref().map(|it| it.condition("PartiallyInvalid", true))
+    pub fn remarks(&self) -> impl Iterator<Item = Condition> {
+        let dropped = self.dropped.iter().map(|it| it.condition("PartiallyInvalid", true));
+        dropped.chain((!self.ignored.is_empty()).then(|| unsupported(self.ignored.join("; "))))
     }
 
     /// How many routes it adds to a virtual host.
     pub fn size(&self) -> usize {
-        self.rules.iter().map(|rule| rule.matches.len() * rule.treatments.len()).sum()
+        self.rules
+            .iter()
+            .map(|rule| rule.matches.len() * (rule.treatments.len() + rule.sessions.len()))
+            .sum()
     }
 
     fn treatments(&self) -> impl Iterator<Item = &Treatment> {
@@ -85,28 +73,32 @@ impl Plan {
 
     /// Whether [`Plan::routes`] depends on the entrance.
     pub fn redirects(&self) -> bool {
-        self.treatments().any(|it| it.handling.redirect.is_some())
+        self.treatments().any(Treatment::redirects)
     }
 
     /// In the order in which they were written.
     pub fn routes<'a>(&'a self, entrance: Entrance, resolve: Resolve<'_, 'a>) -> Vec<Ranked> {
         let mut routes = Vec::with_capacity(self.size());
-        for RulePlan { matches, treatments } in &self.rules {
+        for RulePlan { matches, treatments, sessions } in &self.rules {
             for (rank, origin, matcher) in matches {
-                let blank = |action| Route::new(Some(origin.clone()), matcher.clone(), action);
-                let mut treat = |it: &'a Treatment| Route {
-                    request_headers: it.edits.request.clone(),
-                    response_headers: it.edits.response.clone(),
-                    cors: it.handling.cors.clone(),
-                    ..blank(it.action(entrance, resolve))
-                };
+                let case = || (origin.clone(), matcher.clone());
+                for (test, treatment) in sessions {
+                    let mut route = treatment.route(case(), entrance, resolve);
+                    route.matcher.headers.push(test.clone());
+                    // A session whose backend is gone starts again.
+                    if matches!(&route.action, Action::Forward(it) if it.usable().next().is_some())
+                    {
+                        routes.push((*rank, Arc::new(route)));
+                    }
+                }
+                let mut treat = |it: &'a Treatment| it.route(case(), entrance, resolve);
                 let route = match &treatments[..] {
                     [(_, only)] => treat(only),
                     several => {
                         let mut shares: Vec<_> =
                             several.iter().map(|(weight, it)| (*weight, treat(it))).collect();
                         shares.retain(|(weight, _)| *weight > 0);
-                        blank(Action::Split(shares))
+                        Route::new(Some(origin.clone()), matcher.clone(), Action::Split(shares))
                     }
                 };
                 routes.push((*rank, Arc::new(route)));
@@ -117,129 +109,69 @@ impl Plan {
 
     /// Those of all rules together: rules for whole connections have no match to tell them apart.
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
-        self.treatments().flat_map(|it| &it.backends).map(|it| it.resolve(resolve)).collect()
+        self.treatments().flat_map(|it| it.backends(resolve)).collect()
     }
-}
 
-impl RulePlan {
-    fn new(
+    fn add_rule(&mut self, id: &ObjectId, field: &str, rule: &Rule) -> Result<(), String> {
+        let mut plan = RulePlan { matches: matches(id, field, rule)?, ..RulePlan::default() };
+        // Whatever else is wrong with a rule that keeps requests out, dropping it would hand them to a wider one.
+        let barrier = match filters::barrier(&rule.filters, field) {
+            None => match self.treat(id, field, rule, &mut plan) {
+                Err(why) if rule.has_external_auth() => Some(Problem::new(
+                    UNSUPPORTED_VALUE,
+                    format!("{field} refuses its requests: {why}"),
+                )),
+                treated => treated.map(|()| None)?,
+            },
+            barrier => barrier,
+        };
+        if let Some(barrier) = barrier {
+            plan.treatments = vec![(1, Treatment::barred(barrier, &mut self.barriers))];
+            plan.sessions.clear();
+        }
+        self.rules.push(plan);
+        Ok(())
+    }
+
+    fn treat(
+        &mut self,
         id: &ObjectId,
         field: &str,
         rule: &Rule,
-        barriers: &mut Vec<Problem>,
-    ) -> Result<RulePlan, String> {
-        let translate = |field: String, written: &RouteMatch| {
-            let (rank, matcher) = matching::translate(written, id.kind == Kind::GrpcRoute)?;
-            Ok::<_, String>((rank, Origin { object: id.clone(), field: field.into() }, matcher))
-        };
-        let mut matches = Vec::new();
-        for (index, written) in rule.matches.iter().enumerate() {
-            matches.push(translate(format!("{field}.matches[{index}]"), written)?);
-        }
-        if matches.is_empty() {
-            matches.push(translate(field.to_owned(), &RouteMatch::default())?);
-        }
-
-        // Whatever else is wrong with this rule, dropping it would hand its requests to a wider one.
-        if let Some(barrier) = filters::barrier(&rule.filters, field) {
-            let backends = vec![BackendPlan::barred(barrier, 1, barriers)];
-            return Ok(RulePlan {
-                matches,
-                treatments: vec![(1, Treatment { backends, ..Treatment::default() })],
-            });
-        }
+        plan: &mut RulePlan,
+    ) -> Result<(), String> {
+        let session = session::translate(id, field, rule, &mut self.ignored)?.map(Arc::new);
         let backends: Vec<_> = rule.backend_refs.iter().enumerate().collect();
-        let splits = (rule.backend_refs.iter().filter(|it| it.weight > 0))
-            .any(|it| it.filters.iter().any(filters::needs_route));
-        let mut treatments = Vec::new();
-        if splits {
-            for lone in &backends {
-                treatments.push((lone.1.weight, Treatment::new(field, rule, &[*lone], barriers)?));
-            }
-        } else {
-            treatments.push((1, Treatment::new(field, rule, &backends, barriers)?));
-        }
-        Ok(RulePlan { matches, treatments })
-    }
-}
-
-impl Treatment {
-    /// `backends` come with their places in the rule.
-    fn new(
-        field: &str,
-        rule: &Rule,
-        backends: &[(usize, &BackendRef)],
-        barriers: &mut Vec<Problem>,
-    ) -> Result<Treatment, String> {
-        let (mut handling, mut plans) = (Handling::default(), Vec::new());
-        let mut edits = filters::translate(&rule.filters, &mut handling)?;
-        for (index, BackendRef { target, weight, filters }) in backends {
-            let plan = match filters::barrier(filters, &format!("{field}.backendRefs[{index}]")) {
-                Some(barrier) => BackendPlan::barred(barrier, *weight, barriers),
-                None => {
-                    let filters = if *weight > 0 { &filters[..] } else { &[] };
-                    let edits = filters::translate(filters, &mut handling)?;
-                    BackendPlan { target: Ok(target.clone()), weight: *weight, edits }
-                }
+        let weighted = || backends.iter().filter(|(_, it)| it.weight > 0);
+        let groups: Vec<_> =
+            match weighted().any(|(_, it)| it.filters.iter().any(filters::needs_route)) {
+                true => backends.chunks(1).map(|lone| (lone[0].1.weight, lone)).collect(),
+                false => vec![(1, &backends[..])],
             };
-            plans.push(plan);
+        for (weight, group) in groups {
+            let mut treatment = Treatment::new(field, rule, group, &mut self.barriers)?;
+            if let Some(session) = &session {
+                treatment = treatment.starting(session, &id.namespace);
+            }
+            plan.treatments.push((weight, treatment));
         }
-        // A backend that redirects is never reached, so the route has to make its edits.
-        if let ([lone], Some(_)) = (&mut plans[..], &handling.redirect) {
-            edits.response.set.append(&mut lone.edits.response.set);
-            edits.response.add.append(&mut lone.edits.response.add);
+        let Some(session) = session else { return Ok(()) };
+        for lone in weighted() {
+            let treatment = Treatment::new(field, rule, &[*lone], &mut Vec::new())?;
+            plan.sessions.extend(treatment.continuing(&session, &id.namespace));
         }
-        let forward = Forward {
-            host: edits.host.take(),
-            path: handling.path.take(),
-            ..timing(&rule.timeouts, rule.retry.as_ref())
-        };
-        Ok(Treatment { edits, handling, forward, backends: plans })
-    }
-
-    fn action<'a>(&'a self, entrance: Entrance, resolve: Resolve<'_, 'a>) -> Action {
-        let mut forward = self.forward.clone();
-        forward.backends = self.backends.iter().map(|it| it.resolve(resolve)).collect();
-        for (target, share) in &self.handling.mirrors {
-            let cluster = resolve(target).ok().filter(|_| share.millionths() > 0);
-            forward.mirrors.extend(cluster.map(|cluster| Mirror { cluster, share: *share }));
-        }
-        match &self.handling.redirect {
-            Some(redirect) => Action::Redirect(redirect.at(entrance)),
-            None => Action::Forward(forward),
-        }
+        Ok(())
     }
 }
 
-impl BackendPlan {
-    fn barred(barrier: Problem, weight: u32, barriers: &mut Vec<Problem>) -> BackendPlan {
-        let target = Err(barrier.message.clone());
-        barriers.push(barrier);
-        BackendPlan { target, weight, edits: Edits::default() }
+fn matches(id: &ObjectId, field: &str, rule: &Rule) -> Result<Vec<(Rank, Origin, Match)>, String> {
+    let translate = |field: String, written: &RouteMatch| {
+        let (rank, matcher) = matching::translate(written, id.kind == Kind::GrpcRoute)?;
+        Ok((rank, Origin { object: id.clone(), field: field.into() }, matcher))
+    };
+    if rule.matches.is_empty() {
+        return Ok(vec![translate(field.to_owned(), &RouteMatch::default())?]);
     }
-
-    fn resolve<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Backend {
-        let cluster = self.target.as_ref().map_err(Arc::clone).and_then(resolve);
-        let mut backend = Backend::new(cluster, self.weight);
-        backend.host = self.edits.host.clone();
-        backend.request_headers = self.edits.request.clone();
-        backend.response_headers = self.edits.response.clone();
-        backend
-    }
-}
-
-fn timing(timeouts: &Timeouts, retry: Option<&RetryRule>) -> Forward {
-    let Timeouts { request: Span(request), backend_request: Span(each) } = *timeouts;
-    let retry = retry.filter(|it| it.attempts != Some(0)).map(|it| Retry {
-        retries: it.attempts.unwrap_or(DEFAULT_RETRIES),
-        on: RETRY_ON.to_owned(),
-        codes: it.codes.clone(),
-        backoff: it.backoff.0,
-        avoid_previous_hosts: true,
-        ..Retry::default()
-    });
-    // Envoy's limit for one try ends with the response's headers, and its limit for the whole with the body.
-    let (timeout, try_timeout) =
-        if retry.is_none() && !each.is_zero() { (each, Duration::ZERO) } else { (request, each) };
-    Forward { timeout, try_timeout, retry, ..Forward::default() }
+    let numbered = rule.matches.iter().enumerate();
+    numbered.map(|(index, it)| translate(format!("{field}.matches[{index}]"), it)).collect()
 }

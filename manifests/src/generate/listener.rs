@@ -8,11 +8,12 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
-use super::tls;
+use super::{guard, tls};
 use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve};
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
+pub const SESSION_FILTER: &str = "envoy.filters.http.stateful_session";
 
 /// Takes the connections that are to be closed.
 static NOWHERE: LazyLock<Arc<Cluster>> =
@@ -87,12 +88,16 @@ fn chain(chain: &Chain, port: u16) -> Value {
 }
 
 fn http(table: &str, manner: Manner) -> Value {
+    let mut sessions = filter("http.stateful_session", "StatefulSession", json!({}));
+    sessions["disabled"] = true.into();
     let mut manager = json!({
         "stat_prefix": table,
         "rds": {"route_config_name": table, "config_source": ads()},
         "http_filters": [
             filter("http.cors", "Cors", json!({})),
+            guard::vacant_filter(),
             filter("http.fault", "HTTPFault", json!({})),
+            sessions,
             filter("http.router", "Router", json!({})),
         ],
         "upgrade_configs": [{"upgrade_type": "websocket"}],

@@ -3,6 +3,7 @@
 mod cluster;
 mod encode;
 mod forward;
+mod guard;
 mod listener;
 mod matcher;
 mod route;

@@ -5,12 +5,12 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::encode::{duration, fraction, typed};
-use super::forward;
-use super::listener::{CORS_FILTER, FAULT_FILTER};
+use super::listener::{CORS_FILTER, FAULT_FILTER, SESSION_FILTER};
 use super::matcher::{self, route_match};
+use super::{forward, guard};
 use crate::model::{
     Abort, Action, Cors, Faults, Forward, HeaderEdits, Path, Pattern, Redirect, RedirectPort,
-    Rewrite, Route, Share, Test, Text,
+    Rewrite, Route, Session, Share, Test, Text,
 };
 
 /// One route of the model may take several of Envoy's.
@@ -172,7 +172,32 @@ fn filters(route: &Route) -> Map<String, Value> {
             typed("filters.http.fault.v3.HTTPFault", faults(&route.faults)),
         );
     }
+    if let Some(guard) = &route.guard {
+        filters.insert(guard::FILTER.to_owned(), guard::per_route(guard));
+    }
+    if let Action::Forward(Forward { session: Some(kept), .. }) = &route.action {
+        filters.insert(SESSION_FILTER.to_owned(), session(kept));
+    }
     filters
+}
+
+fn session(session: &Session) -> Value {
+    let (kind, message, config) = match session {
+        Session::Cookie { name, seconds } => {
+            let ttl = seconds.map(|it| format!("{it}s"));
+            (
+                "cookie",
+                "CookieBasedSessionState",
+                json!({"cookie": {"name": name, "path": "/", "ttl": ttl}}),
+            )
+        }
+        Session::Header { name } => ("header", "HeaderBasedSessionState", json!({"name": name})),
+    };
+    let config = typed(&format!("http.stateful_session.{kind}.v3.{message}"), config);
+    let state =
+        json!({"name": format!("envoy.http.stateful_session.{kind}"), "typed_config": config});
+    let per_route = json!({"stateful_session": {"session_state": state}});
+    typed("filters.http.stateful_session.v3.StatefulSessionPerRoute", per_route)
 }
 
 fn cors(cors: &Cors) -> Value {

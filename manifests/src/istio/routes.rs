@@ -142,6 +142,7 @@ impl Builder<'_, '_> {
                 response_headers: settings.edits.response.clone(),
                 cors: settings.cors.clone(),
                 faults: settings.faults.clone().unwrap_or_default(),
+                guard: None,
             })
         }));
     }
@@ -181,6 +182,7 @@ impl Builder<'_, '_> {
             try_timeout,
             retry: Some(retry).filter(|it| it.retries > 0),
             mirrors: mirrors.collect(),
+            session: None,
         })
     }
 }

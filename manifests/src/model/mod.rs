@@ -6,6 +6,7 @@
 
 mod checks;
 mod cluster;
+mod guard;
 mod listener;
 mod route;
 mod secret;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 pub use checks::*;
 pub use cluster::*;
+pub use guard::*;
 pub use listener::*;
 pub use route::*;
 pub use secret::*;

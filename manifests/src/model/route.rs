@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cluster, Pattern, Share};
+use super::{Cluster, Guard, Pattern, Share};
 use crate::ObjectId;
 
 /// Where something was written.
@@ -31,26 +31,30 @@ pub struct Route {
     pub response_headers: HeaderEdits,
     pub cors: Option<Arc<Cors>>,
     pub faults: Faults,
+    /// Asked before the action is taken, and before any header is edited.
+    pub guard: Option<Arc<Guard>>,
 }
 
 impl Route {
     pub fn new(origin: Option<Origin>, matcher: Match, action: Action) -> Route {
-        let (request_headers, response_headers, faults) = Default::default();
-        Route { origin, matcher, action, request_headers, response_headers, cors: None, faults }
+        let (request_headers, response_headers, cors, faults, guard) = Default::default();
+        Route { origin, matcher, action, request_headers, response_headers, cors, faults, guard }
     }
 
-    /// Those that it sends to, mirrors included. One may come twice.
+    /// Those that it sends to, mirrors and guards included. One may come twice.
     pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
         let shares = if let Action::Split(shares) = &self.action { &shares[..] } else { &[] };
         let routes = shares.iter().map(|(_, route)| route).chain([self]);
+        let guards = routes.clone().flat_map(|route| &route.guard).map(|guard| &guard.cluster);
         let forwards = routes.filter_map(|route| match &route.action {
             Action::Forward(forward) if forward.usable().next().is_some() => Some(forward),
             _ => None,
         });
-        forwards.flat_map(|forward| {
+        let backends = forwards.flat_map(|forward| {
             let mirrors = forward.mirrors.iter().map(|mirror| &mirror.cluster);
             forward.usable().map(|(_, cluster)| cluster).chain(mirrors)
-        })
+        });
+        backends.chain(guards)
     }
 }
 
@@ -159,6 +163,7 @@ pub struct Forward {
     pub try_timeout: Duration,
     pub retry: Option<Retry>,
     pub mirrors: Vec<Mirror>,
+    pub session: Option<Arc<Session>>,
 }
 
 impl Forward {
@@ -186,6 +191,20 @@ impl Backend {
         let (request_headers, response_headers) = Default::default();
         Backend { cluster, weight, host: None, request_headers, response_headers }
     }
+}
+
+/// Where a client is told which host answered it. A request that repeats that goes to the same host, if that is a
+/// healthy one of the backend that was chosen.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Session {
+    /// Without `seconds` the cookie lasts until the browser is closed.
+    Cookie {
+        name: String,
+        seconds: Option<u64>,
+    },
+    Header {
+        name: String,
+    },
 }
 
 /// A change to the path. The query stays.

@@ -70,6 +70,10 @@ impl Call {
         self
     }
 
+    pub fn post(self, body: &'static str) -> Call {
+        Call { body: body.into(), ..self }.method("POST")
+    }
+
     /// By ALPN with TLS, and else by prior knowledge.
     pub fn http2(self) -> Call {
         Call { http2: true, ..self }

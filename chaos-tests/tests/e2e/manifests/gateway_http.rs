@@ -1,62 +1,13 @@
 //! HTTPRoutes and GRPCRoutes at a Gateway.
 
-use chancery_chaos_tests::{Envoy, Flavor, Mode, Release, eventually, free_port};
+use chancery_chaos_tests::{Flavor, Mode, Release, eventually, free_port};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::edge::Edge;
 use super::*;
 
 in_both_modes!(a_route_across_three_namespaces_needs_both_consents);
-
-/// The Gateway `app/edge` with one HTTP listener, its proxy, and the Services `app/one` and `app/two` on port 80.
-struct Edge {
-    world: World,
-    port: u16,
-    proxy: Envoy,
-    one: Echo,
-    two: Echo,
-}
-
-impl Edge {
-    async fn start(flavor: impl Into<Flavor>) -> Edge {
-        let (world, port) = (World::start().await, free_port());
-        let (one, two) = (Echo::start("one").await, Echo::start("two").await);
-        let edge = gateway(
-            "app/edge",
-            &format!("listeners: [{{name: http, protocol: HTTP, port: {port}}}]"),
-        );
-        world
-            .apply(
-                &[
-                    gateway_class(),
-                    edge,
-                    service("app/one", 80, &one),
-                    service("app/two", 80, &two),
-                ]
-                .concat(),
-            )
-            .await;
-        let edge =
-            Edge { proxy: world.proxy(flavor, "--gateway=app/edge").await, world, port, one, two };
-        edge.get("/").until("404").await;
-        edge
-    }
-
-    /// `rest` is the route's spec without its parent.
-    async fn route(&self, kind: &str, name: &str, rest: &str) {
-        self.world
-            .apply(&api(
-                kind,
-                &format!("app/{name}"),
-                &format!("parentRefs: [{{name: edge}}]\n{rest}"),
-            ))
-            .await;
-    }
-
-    fn get(&self, path: &str) -> Call {
-        Call::get(self.port, "example.com", path)
-    }
-}
 
 async fn a_route_across_three_namespaces_needs_both_consents(flavor: Flavor) {
     const ROUTE: &str = "httproute/team/shop";

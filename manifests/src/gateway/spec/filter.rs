@@ -1,7 +1,6 @@
 //! The filters of HTTPRoutes and GRPCRoutes.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::{Reference, Target, distinct, fault};
 use crate::object::Fault;
@@ -17,7 +16,7 @@ pub struct Filter {
     pub request_redirect: Option<RedirectFilter>,
     pub url_rewrite: Option<RewriteFilter>,
     pub cors: Option<CorsFilter>,
-    pub external_auth: Option<IgnoredAny>,
+    pub external_auth: Option<AuthFilter>,
     pub extension_ref: Option<Reference>,
 }
 
@@ -84,6 +83,38 @@ pub struct CorsFilter {
     pub max_age: u64,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthFilter {
+    protocol: String,
+    pub backend_ref: Target,
+    pub grpc: Option<AuthSettings>,
+    pub http: Option<AuthSettings>,
+    #[serde(default)]
+    pub forward_body: ForwardBody,
+}
+
+/// gRPC has only the allowed headers.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AuthSettings {
+    pub path: String,
+    pub allowed_headers: Vec<String>,
+    pub allowed_response_headers: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ForwardBody {
+    pub max_size: u16,
+}
+
+impl AuthFilter {
+    pub fn is_grpc(&self) -> bool {
+        self.protocol == "GRPC"
+    }
+}
+
 /// `has_one_prefix` says whether the rule's only match is a `PathPrefix`.
 pub(super) fn check_filters(
     faults: &mut Vec<Fault>,
@@ -140,6 +171,16 @@ impl Filter {
             }
             if mirror.fraction.as_ref().is_some_and(|it| it.numerator > it.denominator) {
                 fault("requestMirror.fraction", "must not be more than 1");
+            }
+        }
+        if let Some(auth) = &self.external_auth {
+            if auth.backend_ref.lacks_port() {
+                fault("externalAuth.backendRef.port", "is required for a Service");
+            }
+            match (auth.is_grpc(), &auth.http, &auth.grpc) {
+                (true, Some(_), _) => fault("externalAuth.http", "is only for the protocol HTTP"),
+                (false, _, Some(_)) => fault("externalAuth.grpc", "is only for the protocol GRPC"),
+                _ => {}
             }
         }
         if let Some(redirect) = &self.request_redirect {

@@ -43,12 +43,13 @@ route_kinds!(HttpRoute, GrpcRoute, TlsRoute, TcpRoute);
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rule {
-    name: Option<String>,
+    pub name: Option<String>,
     pub matches: Vec<RouteMatch>,
     pub filters: Vec<Filter>,
     pub backend_refs: Vec<BackendRef>,
     pub timeouts: Timeouts,
     pub retry: Option<RetryRule>,
+    pub session_persistence: Option<Persistence>,
 }
 
 #[derive(Default, Deserialize)]
@@ -99,6 +100,9 @@ pub struct Target {
     #[serde(flatten)]
     pub to: Reference,
     pub port: Option<u16>,
+    /// Whatever the kind of its route.
+    #[serde(skip)]
+    pub speaks_grpc: bool,
 }
 
 impl Target {
@@ -129,6 +133,33 @@ pub struct RetryRule {
     pub codes: Vec<u32>,
     pub attempts: Option<u32>,
     pub backoff: Span,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Persistence {
+    pub session_name: Option<String>,
+    pub absolute_timeout: Option<Span>,
+    pub r#type: PersistenceType,
+    pub cookie_config: Option<CookieConfig>,
+}
+
+#[derive(PartialEq, Deserialize)]
+pub enum PersistenceType {
+    Cookie,
+    Header,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CookieConfig {
+    pub lifetime_type: Lifetime,
+}
+
+#[derive(PartialEq, Deserialize)]
+pub enum Lifetime {
+    Permanent,
+    Session,
 }
 
 /// Zero if it was not given.
@@ -174,6 +205,11 @@ impl RouteSpec {
 }
 
 impl Rule {
+    pub fn has_external_auth(&self) -> bool {
+        let of_backends = self.backend_refs.iter().flat_map(|it| &it.filters);
+        self.filters.iter().chain(of_backends).any(|it| it.external_auth.is_some())
+    }
+
     fn check(&self, faults: &mut Vec<Fault>, field: &str) {
         for (index, RouteMatch { path, method, .. }) in self.matches.iter().enumerate() {
             if let Some(message) = path.as_ref().and_then(PathMatch::fault) {
@@ -200,6 +236,11 @@ impl Rule {
             }
             check_filters(faults, &format!("{field}.filters"), &backend.filters, has_one_prefix);
         }
+        if let Some((member, message)) =
+            self.session_persistence.as_ref().and_then(Persistence::fault)
+        {
+            fault(faults, format!("{field}.sessionPersistence.{member}"), message);
+        }
         let Timeouts { request: Span(request), backend_request: Span(each) } = self.timeouts;
         if !request.is_zero() && each > request {
             fault(
@@ -207,6 +248,18 @@ impl Rule {
                 format!("{field}.timeouts.backendRequest"),
                 "is longer than timeouts.request",
             );
+        }
+    }
+}
+
+impl Persistence {
+    fn fault(&self) -> Option<(&'static str, &'static str)> {
+        let lifetime = &self.cookie_config.as_ref()?.lifetime_type;
+        if self.r#type != PersistenceType::Cookie {
+            Some(("cookieConfig", "is only for the type Cookie"))
+        } else {
+            (*lifetime == Lifetime::Permanent && self.absolute_timeout.is_none())
+                .then_some(("absoluteTimeout", "is required for a Permanent cookie"))
         }
     }
 }

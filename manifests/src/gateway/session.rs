@@ -1,0 +1,72 @@
+//! A rule's `sessionPersistence`.
+//!
+//! Envoy remembers a host, but only looks for it in the backend that the weights chose. So a second cookie names the
+//! backend, and a route of its own takes the requests that have it.
+
+use sha2::{Digest, Sha256};
+
+use super::spec::{Lifetime, Persistence, PersistenceType, Rule, Target};
+use crate::ObjectId;
+use crate::model::{Pattern, Session, Test, Text, check_header_edit};
+
+/// What keeps a session with one backend of its rule.
+pub struct Pin {
+    pub test: Test,
+    pub set_cookie: String,
+}
+
+/// What cannot be had is added to `ignored`.
+pub fn translate(
+    id: &ObjectId,
+    field: &str,
+    rule: &Rule,
+    ignored: &mut Vec<String>,
+) -> Result<Option<Session>, String> {
+    let Some(Persistence { session_name, absolute_timeout, r#type, cookie_config }) =
+        &rule.session_persistence
+    else {
+        return Ok(None);
+    };
+    let own =
+        || format!("session-{}", digest(&[&id.path(), rule.name.as_deref().unwrap_or(field)]));
+    let name = session_name.clone().filter(|it| !it.is_empty()).unwrap_or_else(own);
+    check_header_edit(&name, "").map_err(|why| format!("sessionName: {why}"))?;
+
+    let is_permanent =
+        cookie_config.as_ref().is_some_and(|it| it.lifetime_type == Lifetime::Permanent);
+    if absolute_timeout.is_some() && !is_permanent {
+        ignored.push(format!("{field}: only a Permanent cookie has an absoluteTimeout"));
+    }
+    Ok(Some(match r#type {
+        PersistenceType::Cookie => {
+            let lifetime = absolute_timeout.filter(|_| is_permanent);
+            let seconds = lifetime.map(|it| (it.0.as_secs_f64().ceil() as u64).max(1));
+            Session::Cookie { name, seconds }
+        }
+        PersistenceType::Header => {
+            if rule.backend_refs.iter().filter(|it| it.weight > 0).count() > 1 {
+                ignored.push(format!(
+                    "{field}: only a cookie keeps a session with one of several backends"
+                ));
+            }
+            Session::Header { name: name.to_ascii_lowercase() }
+        }
+    }))
+}
+
+/// `namespace` is the route's.
+pub fn pin(session: &Session, namespace: &str, Target { to, port, .. }: &Target) -> Option<Pin> {
+    let Session::Cookie { name, seconds } = session else { return None };
+    let backend =
+        digest(&[to.namespace(namespace), &to.name, &port.unwrap_or_default().to_string()]);
+    let cookie = format!("{name}-backend={backend}");
+    let among_others = Pattern::trusted(format!("(.*; *)?{}(;.*)?", Pattern::escape(&cookie)));
+    let age = seconds.map(|it| format!("; Max-Age={it}")).unwrap_or_default();
+    let set_cookie = format!("{cookie}{age}; Path=/; HttpOnly");
+    Some(Pin { test: Test::new("cookie", Text::Regex(among_others)), set_cookie })
+}
+
+/// Clients hold these, so another formula would end their sessions.
+fn digest(parts: &[&str]) -> String {
+    Sha256::digest(parts.join(" "))[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}
