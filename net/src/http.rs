@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -76,7 +76,6 @@ impl Http {
         shutdown: &CancellationToken,
     ) {
         let activity = Arc::new(Activity(Mutex::new((0, Instant::now()))));
-        let expires = identity.as_ref().map(|identity| identity.expires);
         let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
             if let Some(identity) = &identity {
                 request.extensions_mut().insert(identity.clone());
@@ -106,7 +105,7 @@ impl Http {
                     connection.as_mut().graceful_shutdown();
                 }
                 () = activity.lapse(self.port.idle()) => break self.port.count_timeout(Stage::Idle),
-                () = until(expires) => break,
+                () = expiry(identity.as_deref()) => break,
             }
         }
         connection.as_mut().graceful_shutdown();
@@ -114,11 +113,9 @@ impl Http {
     }
 }
 
-async fn until(time: Option<SystemTime>) {
-    match time {
-        Some(time) => {
-            tokio::time::sleep(time.duration_since(SystemTime::now()).unwrap_or_default()).await
-        }
+async fn expiry(identity: Option<&Identity>) {
+    match identity {
+        Some(identity) => tokio::time::sleep(identity.time_left()).await,
         None => std::future::pending().await,
     }
 }

@@ -49,6 +49,11 @@ impl Identity {
         })
     }
 
+    /// Until the certificate expires.
+    pub fn time_left(&self) -> Duration {
+        self.expires.duration_since(SystemTime::now()).unwrap_or_default()
+    }
+
     pub fn is_member(&self) -> bool {
         self.is_member
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -85,9 +85,8 @@ struct Lifetime {
 
 impl Lifetime {
     fn of(identity: Option<&Identity>) -> Lifetime {
-        let left =
-            identity.map(|it| it.expires.duration_since(SystemTime::now()).unwrap_or_default());
-        Lifetime { expiry: left.map(|left| Box::pin(tokio::time::sleep(left))), idle: None }
+        let expiry = identity.map(|it| Box::pin(tokio::time::sleep(it.time_left())));
+        Lifetime { expiry, idle: None }
     }
 
     fn poll_end(&mut self, port: &Port, has_streams: bool, task: &mut Context<'_>) -> Poll<()> {
