@@ -85,7 +85,7 @@ function fleet({ all, unreachable }) {
       figure([h("i.dot", { "data-tone": toneOf(state) }), state], number(all[state])),
     ),
   );
-  const missing = unreachable.length > 0 ? `without ${unreachable.join(", ")}` : undefined;
+  const missing = unreachable.length > 0 ? `not counting those on ${unreachable.join(", ")}` : undefined;
   return [
     h("div.figures", {}, h("a", { href: href(["proxies"]) }, figure("Proxies", number(total(all)), missing)), states),
     stateBar(all),
