@@ -6,12 +6,23 @@ use chancery_chaos_tests::{Mode, free_port};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::mesh::{PROXY_PORT, sidecar_ports};
 use super::*;
 
 const ISTIO: &str = "networking.istio.io/v1";
 const SERVICES: [&str; 3] = ["a", "b", "c"];
 const HOSTNAMES: [&str; 4] =
     ["x.example.com", "y.x.example.com", "*.example.com", "*.x.example.com"];
+const GATEWAY_HOSTS: [&str; 6] = [
+    "x.example.com",
+    "X.example.com",
+    "y.x.example.com",
+    "z.x.example.com",
+    "w.example.com",
+    "other.org",
+];
+const MESH_HOSTS: [&str; 6] =
+    ["a", "A.default", "b", "b.default.svc", "c.default.svc.cluster.local", "d"];
 const PATHS: [&str; 7] = ["/", "/a", "/a/", "/ab", "/a/b", "/A", "/b.c"];
 const PATTERNS: [&str; 3] = ["/a/.*", "/[ab]+", "(?i)/a/b/?"];
 const REPLACEMENTS: [&str; 4] = ["/", "/n", "/n/", "/n/m"];
@@ -43,6 +54,15 @@ async fn agrees_on_virtual_services() {
     compare("--selector=app=edge", "@selector/app=edge", port, &edge, virtual_service).await;
 }
 
+/// Both APIs claim the same few Services.
+#[tokio::test]
+async fn agrees_in_the_mesh() {
+    let _ports = sidecar_ports().await;
+    let marked =
+        object("v1", "Service", "default/marker", json!({"spec": {"ports": [{"port": 80}]}}));
+    compare("--sidecar=default", "@sidecar/default", PROXY_PORT, &marked, mesh_route).await;
+}
+
 async fn compare(
     flag: &str,
     role: &str,
@@ -64,7 +84,8 @@ async fn compare(
         let routes: String = (0..6).map(|index| route(random, &format!("r{index}"))).collect();
         // A last route that shows when Envoy's worker has the new table, which is a moment after its ACK.
         world.apply(&(routes.clone() + &marker(role, seed))).await;
-        Call::get(port, "marker.test", &format!("/marker/{seed}/x/y/z")).until("a").await;
+        let host = if port == PROXY_PORT { "marker" } else { "marker.test" };
+        Call::get(port, host, &format!("/marker/{seed}/x/y/z")).until("a").await;
         for _ in 0..REQUESTS {
             let (call, question) = request(random, port);
             let path = format!("/v1/snapshots/{}/explain?{question}", role.replace('/', "%2F"));
@@ -87,8 +108,9 @@ async fn compare(
             if action == "forward" {
                 let seen = reply.seen.expect(&context);
                 let cluster = format!("outbound|80||{}.default.svc.cluster.local", seen.backend);
-                let backend =
-                    items(&explained["backends"]).iter().find(|it| it["cluster"] == cluster);
+                let is_it =
+                    |it: &&Value| it["cluster"].as_str().is_some_and(|it| it.starts_with(&cluster));
+                let backend = items(&explained["backends"]).iter().find(is_it);
                 assert_eq!(backend.expect(&context)["host"], seen.host, "{context}");
                 assert_eq!(explained["path"], seen.path, "{context}");
             } else {
@@ -125,7 +147,9 @@ fn marker(role: &str, seed: u64) -> String {
     } else {
         let rule =
             json!({"match": [{"uri": {"exact": path}}], "route": [{"destination": {"host": "a"}}]});
-        let spec = json!({"gateways": ["edge"], "hosts": ["marker.test"], "http": [rule]});
+        let (gateway, host) =
+            if role.starts_with("@sidecar") { ("mesh", "marker") } else { ("edge", "marker.test") };
+        let spec = json!({"gateways": [gateway], "hosts": [host], "http": [rule]});
         object(ISTIO, "VirtualService", "default/marker", json!({"spec": spec}))
     }
 }
@@ -141,25 +165,20 @@ fn sometimes(random: &mut Rng, times: u8, value: impl FnOnce(&mut Rng) -> Value)
 
 /// A request, and the query that asks `explain` about it.
 fn request(random: &mut Rng, port: u16) -> (Call, String) {
-    let host = pick(
-        random,
-        &[
-            "x.example.com",
-            "X.example.com",
-            "y.x.example.com",
-            "z.x.example.com",
-            "w.example.com",
-            "other.org",
-        ],
-    );
-    let host = if random.bool() { format!("{host}:{port}") } else { host.to_owned() };
+    let in_mesh = port == PROXY_PORT;
+    let (host, dialled) = match in_mesh {
+        true => (pick(random, &MESH_HOSTS), 80),
+        false => (pick(random, &GATEWAY_HOSTS), port),
+    };
+    let host = if random.bool() { format!("{host}:{dialled}") } else { host.to_owned() };
+    let authority = if in_mesh { host.clone() } else { format!("127.0.0.1:{port}") };
     let tail = pick(random, &["", "", "", "/", "/b", "b", "//b", "/../a/b", "/%62", "%2Fb", "/./"]);
     let query = pick(random, &["", "", "?q=1", "?q=12&q=1", "?r=1&q=2", "?q", "?q=%31"]);
     let path = format!("{}{tail}{query}", pick(random, &PATHS));
     let method = pick(random, &["GET", "GET", "POST"]);
     let mut call = Call::get(port, &host, &path).method(method);
     let mut question = vec![
-        ("url", format!("http://127.0.0.1:{port}{path}")),
+        ("url", format!("http://{authority}{path}")),
         ("method", method.to_owned()),
         ("header", format!("Host: {host}")),
     ];
@@ -174,9 +193,30 @@ fn request(random: &mut Rng, port: u16) -> (Call, String) {
     (call, url.query().unwrap().to_owned())
 }
 
+fn rules(random: &mut Rng, count: usize, list: &str, rule: fn(&mut Rng, &str) -> Value) -> Value {
+    (0..count).map(|index| rule(random, &format!("{list}[{index}]"))).collect()
+}
+
+/// Only one claim gets a host, so each has many rules.
+fn mesh_route(random: &mut Rng, name: &str) -> String {
+    let (id, service) = (format!("default/{name}"), pick(random, &SERVICES));
+    // A name keeps its kind, or the clock would decide which claim is the oldest.
+    if name.ends_with(['0', '3', '4']) {
+        let rules = rules(random, 12, &format!("{name} http"), istio_rule);
+        return object(
+            ISTIO,
+            "VirtualService",
+            &id,
+            json!({"spec": {"hosts": [service], "http": rules}}),
+        );
+    }
+    let rules = rules(random, 12, &format!("{name} rules"), http_rule);
+    let parent = json!({"group": "", "kind": "Service", "name": service});
+    object(GATEWAY_API, "HTTPRoute", &id, json!({"spec": {"parentRefs": [parent], "rules": rules}}))
+}
+
 fn http_route(random: &mut Rng, name: &str) -> String {
-    let rules: Value =
-        (0..3).map(|index| http_rule(random, &format!("{name} rules[{index}]"))).collect();
+    let rules = rules(random, 3, &format!("{name} rules"), http_rule);
     let hostnames = sometimes(random, 2, |it| json!([pick(it, &HOSTNAMES)]));
     let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": hostnames, "rules": rules});
     object(GATEWAY_API, "HTTPRoute", &format!("default/{name}"), json!({"spec": spec}))
@@ -223,8 +263,7 @@ fn http_rule(random: &mut Rng, name: &str) -> Value {
 }
 
 fn virtual_service(random: &mut Rng, name: &str) -> String {
-    let rules: Value =
-        (0..3).map(|index| istio_rule(random, &format!("{name} http[{index}]"))).collect();
+    let rules = rules(random, 3, &format!("{name} http"), istio_rule);
     let spec = json!({"gateways": ["edge"], "hosts": [pick(random, &HOSTNAMES)], "http": rules});
     object(ISTIO, "VirtualService", &format!("default/{name}"), json!({"spec": spec}))
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::*;
 
 const INGRESS: &str = "--selector=istio=ingressgateway";
-const HOST: &str = "bookinfo.example.com";
+pub const HOST: &str = "bookinfo.example.com";
 const REVIEWS: &str = "virtualservice/default/reviews";
 
 /// `spec` is YAML.
@@ -49,12 +49,12 @@ fn edge(servers: &[(u16, &str, &str)]) -> String {
 }
 
 /// The VirtualService `default/all`, for every host of `default/edge`.
-fn at_edge(rules: &str) -> String {
+pub fn at_edge(rules: &str) -> String {
     istio("VirtualService", "default/all", &format!("hosts: ['*']\ngateways: [edge]\n{rules}"))
 }
 
 /// A proxy with a plain HTTP port for every host.
-async fn ingress(world: &World, objects: &str) -> (Envoy, u16) {
+pub async fn ingress(world: &World, objects: &str) -> (Envoy, u16) {
     let port = free_port();
     world.apply(&(edge(&[(port, "HTTP", "hosts: ['*']")]) + objects)).await;
     (world.proxy(Mode::Delta, INGRESS).await, port)
@@ -406,113 +406,4 @@ async fn a_file_that_a_proxy_lacks_keeps_no_other_certificate_from_it() {
     }
     let proxy = world.cluster.rest().wait_for_proxy("edge", "rejected").await;
     assert!(proxy["error"].as_str().unwrap().contains("/lost/"), "{proxy}");
-}
-
-#[tokio::test]
-async fn destination_rules_originate_tls_and_never_fall_back_to_plain_text() {
-    let (world, authority) = (World::start().await, Authority::new("ours"));
-    let backend = Echo::tls("api", &authority.issue(&["api.example.com"]), Some(&authority)).await;
-    let (client, plain) = (authority.issue(&["client"]), Echo::start("plain").await);
-    let data = json!({"tls.crt": client.chain, "tls.key": client.key, "ca.crt": authority.pem()});
-    let port =
-        format!("{{number: 80, name: http, protocol: HTTP, targetPort: {}}}", backend.addr.port());
-    let objects = [
-        object("v1", "Secret", "default/client", json!({"stringData": data})),
-        istio(
-            "ServiceEntry",
-            "default/api",
-            &format!(
-                "{{hosts: [api.example.com], resolution: DNS, ports: [{port}], endpoints: [{{address: localhost}}]}}"
-            ),
-        ),
-        service("default/plain", 80, &plain),
-        istio(
-            "DestinationRule",
-            "default/plain",
-            "{host: plain, trafficPolicy: {tls: {mode: ISTIO_MUTUAL}}}",
-        ),
-        at_edge(
-            "http: [{match: [{uri: {exact: /plain}}], route: [{destination: {host: plain}}]}, {route: [{destination: {host: api.example.com}}]}]",
-        ),
-    ];
-    let rule = |rest: &str| {
-        let spec = format!(
-            "{{host: api.example.com, trafficPolicy: {{tls: {{mode: MUTUAL, credentialName: client{rest}}}}}}}"
-        );
-        istio("DestinationRule", "default/api", &spec)
-    };
-    let (_envoy, port) = ingress(&world, &(objects.concat() + &rule(""))).await;
-    let call = |host: &str| Call::get(port, host, "/");
-    call("api.example.com").until("api").await;
-    assert_eq!(backend.seen("/")[0].server_name.as_deref(), Some("api.example.com"));
-    assert_eq!(call(HOST).outcome().await, "503", "the certificate is not for the request's host");
-    world.apply(&rule(", sni: api.example.com")).await;
-    call(HOST).until("api").await;
-    world.apply(&rule(", sni: api.example.com, subjectAltNames: [other.example.com]")).await;
-    call(HOST).until("503").await;
-
-    assert_eq!(Call::get(port, HOST, "/plain").outcome().await, "500");
-    assert!(plain.seen("/").is_empty());
-    assert_eq!(
-        world.condition("destinationrule/default/plain", "Accepted").await,
-        "False UnsupportedValue"
-    );
-}
-
-#[tokio::test]
-async fn destination_rules_hash_limit_and_eject() {
-    let world = World::start().await;
-    let (a, b) = (Echo::start("a").await, Echo::start("b").await);
-    let rule = |name: &str, policy: &str| {
-        istio(
-            "DestinationRule",
-            name,
-            &format!("{{host: web.default.svc.cluster.local, trafficPolicy: {policy}}}"),
-        )
-    };
-    let objects = [
-        selecting_service("default/web"),
-        workload("default/a", "{app: web}", &a),
-        workload("default/b", "{app: web}", &b),
-        rule("stranger/web", "{tls: {mode: SIMPLE}}"),
-        rule("default/web", "{loadBalancer: {consistentHash: {httpHeaderName: x-user}}}"),
-        at_edge("http: [{route: [{destination: {host: web}}]}]"),
-    ];
-    let (envoy, port) = ingress(&world, &objects.concat()).await;
-    let call = |path: &str| Call::get(port, HOST, path);
-    let answers = async |call: Call| {
-        let mut names = std::collections::BTreeSet::new();
-        for _ in 0..12 {
-            names.insert(call.outcome().await);
-        }
-        Vec::from_iter(names).join(" ")
-    };
-    call("/").until("a").await;
-    call("/").until("b").await;
-    for user in ["ann", "bob", "cy"] {
-        assert!(["a", "b"].contains(&&*answers(call("/").header("x-user", user)).await));
-    }
-
-    let policy =
-        "{loadBalancer: {simple: ROUND_ROBIN}, connectionPool: {http: {http2MaxRequests: 1}},
-        outlierDetection: {consecutive5xxErrors: 1, baseEjectionTime: 5m, maxEjectionPercent: 50}}";
-    world.apply(&rule("default/web", policy)).await;
-    eventually("hosts take turns", async || {
-        answers(call("/").header("x-user", "ann")).await == "a b"
-    })
-    .await;
-    let failed = call("/?responseCode=500").send().await.unwrap().seen.unwrap().backend;
-    let other = if failed == "a" { "b" } else { "a" };
-    eventually("the host that failed is left out", async || answers(call("/")).await == other)
-        .await;
-
-    let slow = call("/?delay=60s");
-    let pending = tokio::spawn(async move { slow.outcome().await });
-    eventually("the slow request arrives", async || {
-        a.seen("delay").len() + b.seen("delay").len() == 1
-    })
-    .await;
-    assert_eq!(call("/").send().await.unwrap().headers["x-envoy-overloaded"], "true");
-    pending.abort();
-    assert_eq!(envoy.rejections().await, 0);
 }

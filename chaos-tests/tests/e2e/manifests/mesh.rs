@@ -7,7 +7,7 @@ use chancery_chaos_tests::Mode;
 use super::istio::{istio, selecting_service, workload};
 use super::*;
 
-const PROXY_PORT: u16 = 15002;
+pub const PROXY_PORT: u16 = 15002;
 
 /// Hold it from before a sidecar starts until it has ended. The ports are fixed, and two Envoys would share them
 /// without a word.

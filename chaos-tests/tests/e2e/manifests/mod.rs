@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod delivery;
+mod destinations;
 mod echo;
 mod edge;
 mod explain;
