@@ -1,5 +1,6 @@
 //! A client for the admin API. It never retries.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 
@@ -77,6 +78,13 @@ impl Rest {
         self.put(&path, body).await.ok()["delivery"].take()
     }
 
+    /// The sum of the series that start with `prefix`. Panics if there is none, so that a misspelt name is no zero.
+    pub async fn metric(&self, prefix: &str) -> u64 {
+        let series = self.get("/metrics").await.series(prefix);
+        assert!(!series.is_empty(), "no series starts with {prefix}");
+        series.values().sum()
+    }
+
     pub async fn rollback(&self, snapshot: &str, version: u64) -> Value {
         self.post(&format!("/v1/snapshots/{snapshot}/rollback"), json!({"version": version}))
             .await
@@ -147,6 +155,15 @@ impl Reply {
     pub fn expect_status(self, status: u16) -> Value {
         assert!(self.status == status, "expected {status}, got {self:?}");
         self.json
+    }
+
+    /// Of a page of metrics, the whole numbers whose series start with `prefix`, by what follows that.
+    pub fn series(&self, prefix: &str) -> BTreeMap<String, u64> {
+        let read = |line: &str| {
+            let (rest, value) = line.strip_prefix(prefix)?.rsplit_once(' ')?;
+            Some((rest.to_owned(), value.parse().ok()?))
+        };
+        self.text.lines().filter_map(read).collect()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chancery_chaos_tests::config::{assignment, eds_cluster, resources, route, route_table, site};
 use chancery_chaos_tests::xds::{self, Client, ENDPOINTS, ROUTES};
-use chancery_chaos_tests::{Backend, Cluster, Envoy, Flavor, Mode, Relay, Rest};
+use chancery_chaos_tests::{Backend, Cluster, Envoy, Flavor, Mode, Relay};
 use chancery_chaos_tests::{eventually, eventually_eq, free_port, loopback, wait_for_backend};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -26,13 +26,6 @@ fn routes(step: usize) -> Value {
 
 fn hosts(count: u16) -> Value {
     assignment("app", &(1..=count).map(loopback).collect::<Vec<_>>())
-}
-
-/// The sum of the series that start with `prefix`.
-async fn metric(rest: &Rest, prefix: &str) -> u64 {
-    let text = rest.get("/metrics").await.text;
-    let series = text.lines().filter(|line| line.starts_with(prefix));
-    series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
 async fn subscribed(cluster: &Cluster, mode: Mode, id: &str) -> Client {
@@ -114,7 +107,7 @@ async fn a_full_replica_sheds_before_sending_and_serves_those_it_has() {
         xds::health(cluster[0].xds).await
     })
     .await;
-    assert!(metric(rest, r#"chancery_xds_streams_shed_total{reason="full"}"#).await > 0);
+    assert!(rest.metric(r#"chancery_xds_streams_shed_total{reason="full"}"#).await > 0);
     rest.put(HOSTS, hosts(2)).await.ok();
     assert_eq!(first.accept(ENDPOINTS).await.hosts("app"), 2);
 
@@ -135,7 +128,7 @@ async fn behind_one_address_a_refused_envoy_finds_another_replica(flavor: Flavor
 
     let balancer = Relay::to(cluster[0].xds).await;
     let envoy = Envoy::builder(flavor, "web", &[balancer.addr]).patient().start().await;
-    let refusals = async || metric(cluster.rest(), "chancery_xds_streams_shed_total").await;
+    let refusals = async || cluster.rest().metric("chancery_xds_streams_shed_total").await;
     eventually("Envoy is refused", async || (refusals().await >= 2).then_some(())).await;
     assert_eq!(
         envoy.admin.get("/ready").await.status,
@@ -164,8 +157,8 @@ async fn a_storm_is_queued_and_what_is_shed_gets_in_on_retrying() {
         .await
     };
     let _clients = futures_util::future::join_all((0..60).map(join)).await;
-    assert!(metric(cluster.rest(), r#"chancery_xds_streams_shed_total{reason="queue"}"#).await > 0);
-    assert_eq!(metric(cluster.rest(), "chancery_xds_streams{").await, 60);
+    assert!(cluster.rest().metric(r#"chancery_xds_streams_shed_total{reason="queue"}"#).await > 0);
+    assert_eq!(cluster.rest().metric("chancery_xds_streams{").await, 60);
 }
 
 #[tokio::test]
@@ -180,7 +173,7 @@ async fn writes_beyond_the_queue_get_429_and_endpoint_writes_last() {
             format!("PUT {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n{{");
         socket.write_all(start.as_bytes()).await.unwrap();
         eventually_eq("the queued writes", queued, async || {
-            metric(rest, "chancery_writes_queued").await
+            rest.metric("chancery_writes_queued").await
         })
         .await;
         socket
@@ -194,7 +187,7 @@ async fn writes_beyond_the_queue_get_429_and_endpoint_writes_last() {
     rest.put(HOSTS, hosts(2)).await.expect_status(429);
 
     drop((first, second));
-    eventually_eq("the queued writes", 0, async || metric(rest, "chancery_writes_queued").await)
+    eventually_eq("the queued writes", 0, async || rest.metric("chancery_writes_queued").await)
         .await;
     rest.get("/v1/snapshots/web").await.expect_status(404);
     assert_eq!(

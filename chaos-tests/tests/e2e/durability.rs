@@ -148,11 +148,7 @@ async fn a_replica_that_missed_a_compacted_log_catches_up_by_checkpoint() {
         first["hash"]
     );
     eventually("it reports an installed checkpoint", async || {
-        let metrics = cluster[late].rest.get("/metrics").await.text;
-        let installed = metrics
-            .lines()
-            .find_map(|line| line.strip_prefix("chancery_raft_checkpoints_installed_total "));
-        installed.is_some_and(|count| count != "0")
+        cluster[late].rest.metric("chancery_raft_checkpoints_installed_total").await > 0
     })
     .await;
 

@@ -122,12 +122,6 @@ impl Secured {
     }
 }
 
-async fn metric(rest: &Rest, series: &str) -> f64 {
-    let text = rest.get("/metrics").await.text;
-    let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
-}
-
 async fn a_secured_cluster_configures_envoy_and_fails_over(flavor: Flavor) {
     let (mut cluster, port) = (Secured::start(&["a", "b", "c"]).await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
@@ -220,16 +214,15 @@ async fn certificates_and_their_ca_are_replaced_without_a_restart() {
         (Secured::start(&["a"]).await, free_port(), Backend::http1("a").await);
     let (rest, scratch) = (&cluster.rest[0], &cluster.scratch);
     rest.apply("edge", site(port, "web", &a)).await;
-    let expiry = metric(rest, EXPIRY).await;
+    let expiry = rest.metric(EXPIRY).await;
 
     scratch.write("member-a.pem", "half a file");
-    eventually_eq("usable files", 0., async || metric(rest, "chancery_tls_files_usable").await)
-        .await;
+    eventually_eq("usable files", 0, async || rest.metric("chancery_tls_files_usable").await).await;
     for name in ["ca.pem", "ca.key"] {
         std::fs::remove_file(scratch.join(name)).unwrap();
     }
     certs(scratch, &["--member=a", "--proxy=edge", "--days=1000"]).await;
-    eventually("the new certificate is in use", async || metric(rest, EXPIRY).await > expiry).await;
+    eventually("the new certificate is in use", async || rest.metric(EXPIRY).await > expiry).await;
     let _envoy = cluster.envoy(Mode::Delta.into(), "proxy-edge", "edge").await;
     wait_for_backend(port, "a").await;
     cluster.replicas[0].assert_running();
@@ -318,15 +311,12 @@ async fn clients_that_stall_are_timed_out_and_counted() {
         stall(replica.admin, b"GET /v1/clu"),
     );
     assert_eq!(ended.0.code(), Code::DeadlineExceeded);
-    for (port, stage, least) in [
-        ("xds", "handshake", 1.),
-        ("xds", "request", 2.),
-        ("xds", "idle", 1.),
-        ("admin", "idle", 1.),
-    ] {
+    for (port, stage, least) in
+        [("xds", "handshake", 1), ("xds", "request", 2), ("xds", "idle", 1), ("admin", "idle", 1)]
+    {
         let series =
             format!("chancery_connections_timed_out_total{{port=\"{port}\",stage=\"{stage}\"}}");
-        assert!(metric(&Rest::new(replica.admin), &series).await >= least, "{series}");
+        assert!(Rest::new(replica.admin).metric(&series).await >= least, "{series}");
     }
     assert_eq!(
         envoy.stat("cluster.chancery_xds.upstream_rq_total").await,

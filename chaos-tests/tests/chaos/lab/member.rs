@@ -101,10 +101,8 @@ impl Member {
 
     /// A metric without labels, named without its prefix.
     pub async fn metric(&self, name: &str) -> u64 {
-        let prefix = format!("chancery_{name} ");
         eventually(&format!("{} shows {name}", self.name), async || {
-            let text = ask(self.rest().get("/metrics")).await?.text;
-            text.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+            ask(self.rest().get("/metrics")).await?.series(&format!("chancery_{name}")).remove("")
         })
         .await
     }

@@ -1,7 +1,5 @@
 //! What a write of manifests pushes, what proxies say back, and the roles that they ask for.
 
-use std::collections::BTreeMap;
-
 use chancery_chaos_tests::xds::{CLUSTER, Client};
 use chancery_chaos_tests::*;
 use serde_json::json;
@@ -27,23 +25,14 @@ pub fn route(name: &str, path: &str, backend: &str) -> String {
     )
 }
 
-/// The series of a metric, by their labels.
-async fn series(world: &World, name: &str) -> BTreeMap<String, u64> {
-    let text = world.cluster.rest().get("/metrics").await.text;
-    let read = |line: &str| {
-        let (labels, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
-        Some((labels.to_owned(), value.parse().ok()?))
-    };
-    text.lines().filter_map(read).collect()
-}
-
 /// The lane and type of each push that an apply causes.
 async fn pushes(world: &World, file: &str) -> Vec<String> {
     const METRIC: &str = "chancery_xds_commit_to_send_seconds_count";
-    let before = series(world, METRIC).await;
+    let series = async || world.cluster.rest().get("/metrics").await.series(METRIC);
+    let before = series().await;
     let reply = world.cluster.rest().post("/v1/manifests?wait=60s", file).await.ok();
     assert_eq!(reply["delivery"]["synced"], 1, "{reply}");
-    let after = series(world, METRIC).await.into_iter();
+    let after = series().await.into_iter();
     after
         .filter(|(labels, n)| before.get(labels).unwrap_or(&0) < n)
         .map(|(labels, _)| labels)
@@ -69,7 +58,7 @@ async fn a_change_pushes_only_the_types_that_it_affects(flavor: Flavor) {
     let moved = pushes(&world, &endpoint_slice("shop/cart", &[("", &two)])).await;
     assert_eq!(moved, [r#"{lane="partial",type="endpoints"}"#]);
     call(&old, "/").until("two").await;
-    assert_eq!(series(&world, "chancery_manifest_compile_seconds_count").await[""], 1);
+    assert_eq!(world.cluster.rest().metric("chancery_manifest_compile_seconds_count").await, 1);
     let snapshot = world.cluster.rest().get("/v1/snapshots/%40gateway%2Fshop%2Fedge").await.ok();
     assert_eq!(snapshot["version"], 1);
 
