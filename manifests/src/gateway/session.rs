@@ -3,6 +3,7 @@
 //! Envoy remembers a host, but only looks for it in the backend that the weights chose. So a second cookie names the
 //! backend, and a route of its own takes the requests that have it.
 
+use chancery_proto::reading::quote;
 use sha2::{Digest, Sha256};
 
 use super::spec::{Lifetime, Persistence, PersistenceType, Rule, Target};
@@ -30,7 +31,9 @@ pub fn translate(
     let own =
         || format!("session-{}", digest(&[&id.path(), rule.name.as_deref().unwrap_or(field)]));
     let name = session_name.clone().filter(|it| !it.is_empty()).unwrap_or_else(own);
-    check_header_edit(&name, "").map_err(|why| format!("sessionName: {why}"))?;
+    check_header_edit(&name, "").map_err(|_| {
+        format!("the sessionName {} cannot name a cookie or a header", quote(&name))
+    })?;
 
     let is_permanent =
         cookie_config.as_ref().is_some_and(|it| it.lifetime_type == Lifetime::Permanent);

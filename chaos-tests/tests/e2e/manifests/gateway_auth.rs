@@ -5,7 +5,7 @@ use chancery_chaos_tests::{Flavor, Load};
 use super::edge::Edge;
 use super::*;
 
-on_both_envoys!(a_request_passes_only_if_the_service_allows_it);
+on_both_envoys!(a_request_passes_only_if_the_service_allows_it, guards_change_under_load);
 
 const RULES: &str = "
 rules:
@@ -42,13 +42,8 @@ async fn a_request_passes_only_if_the_service_allows_it(flavor: Flavor) {
     edge.world
         .apply(&(service("app/judge", 80, &judge) + &service("other/judge", 80, &judge)))
         .await;
-    edge.route("HTTPRoute", "site", "rules: [{backendRefs: [{name: one, port: 80}]}]").await;
-    let load = Load::light(edge.port);
-    load.wait_for_backend("one").await;
     edge.route("HTTPRoute", "site", RULES).await;
     edge.get("/listed").until("two").await;
-    load.stop().await.assert_flawless(&["one"]);
-    assert_eq!(edge.proxy.stat("listener_manager.listener_modified").await, 0);
 
     let call = edge.get("/listed/a?b").header("x-user", "eve").header("x-other", "1");
     let call =
@@ -91,4 +86,26 @@ async fn a_request_passes_only_if_the_service_allows_it(flavor: Flavor) {
     edge.get("/all/refused").until("500").await;
     assert_eq!(edge.get("/").outcome().await, "one");
     assert!(edge.one.seen("refused").is_empty() && edge.two.seen("refused").is_empty());
+}
+
+async fn guards_change_under_load(flavor: Flavor) {
+    let (edge, judge) = (Edge::start(flavor).await, Echo::start("judge").await);
+    edge.world.apply(&(service("app/j0", 80, &judge) + &service("app/j1", 80, &judge))).await;
+    let rules = |filters: &str| {
+        format!("rules: [{{filters: [{filters}], backendRefs: [{{name: one, port: 80}}]}}]")
+    };
+    edge.route("HTTPRoute", "site", &rules("")).await;
+    edge.get("/").until("one").await;
+
+    let load = Load::start(edge.port);
+    for round in 0..12 {
+        let (protocol, name) = (["HTTP", "GRPC"][round / 2 % 2], round % 2);
+        let settings = format!("{{protocol: {protocol}, backendRef: {{name: j{name}, port: 80}}}}");
+        let filter = format!("{{type: ExternalAuth, externalAuth: {settings}}}");
+        edge.route("HTTPRoute", "site", &rules(&filter)).await;
+        load.wait_for_backend("one").await;
+    }
+    load.stop().await.assert_flawless(&["one"]);
+    assert!(judge.seen("").iter().any(|it| it.http2) && judge.seen("").iter().any(|it| !it.http2));
+    assert_eq!(edge.proxy.stat("listener_manager.listener_modified").await, 0);
 }
