@@ -2,13 +2,15 @@
 
 use super::client::Request;
 
+pub const AUTHOR_HELP: &str =
+    "Who, for the history [default: your login name]; with a token, it is the token's name";
+
 #[derive(clap::Args)]
 pub struct Attribution {
     /// Why, for the history and the audit trail
     #[arg(short, long)]
     pub message: Option<String>,
-    /// Who [default: your login name]; with a token, it is the token's name
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = AUTHOR_HELP)]
     author: Option<String>,
 }
 

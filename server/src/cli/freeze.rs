@@ -4,7 +4,7 @@ use bytes::Bytes;
 use reqwest::Method;
 use serde_json::Value;
 
-use super::attribution::login_name;
+use super::attribution::{AUTHOR_HELP, login_name};
 use super::client::{Connection, Request};
 use super::failure::{Exit, Outcome};
 use super::output::{Output, cell, time};
@@ -17,8 +17,7 @@ pub struct Freeze {
     /// Why, for the audit trail and for the writers who are refused
     #[arg(short, long, value_name = "TEXT", global = true)]
     message: Option<String>,
-    /// Who, for the history [default: your login name]; with a token, it is the token's name
-    #[arg(long, value_name = "NAME", global = true)]
+    #[arg(long, value_name = "NAME", global = true, help = AUTHOR_HELP)]
     author: Option<String>,
     #[command(flatten)]
     output: Output,
