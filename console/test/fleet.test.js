@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { assertAccessible, hasFocus, launch, open, press, shows } from "./support/browser.js";
+import { assertAccessible, expectOutage, hasFocus, launch, open, press, shows } from "./support/browser.js";
 import { Cluster, eventually, freePort } from "./support/cluster.js";
 import { connectFleet } from "./support/fleet.js";
 import { cluster, clusterWithoutItsFile, hosts, tcpListener } from "./support/resources.js";
@@ -84,6 +84,7 @@ test("a proxy that rejects a version shows with Envoy's own error", async (t) =>
 });
 
 test("without a quorum the console still answers and says that it may be out of date", async (t) => {
+  await replicas.apply("mesh", [cluster("app", { connect_timeout: "3s" })]);
   const page = await open(t, browser, `${replicas.url}/#/snapshots`);
   const main = page.getByRole("main");
   await shows(main, "edge");
@@ -100,6 +101,9 @@ test("without a quorum the console still answers and says that it may be out of 
   await page.keyboard.type("go");
   await shows(page.getByRole("group", { name: "Region us" }), "c unreachable");
 
+  expectOutage(page);
   replicas.kill("a");
   await shows(main, /The replica does not answer. This page is out of date.* Members/);
+  await page.keyboard.type("gs");
+  await shows(main, /This page is out of date.* Snapshots .*The replica does not answer/);
 });

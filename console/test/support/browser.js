@@ -9,13 +9,16 @@ import { DEADLINE_MS, eventually, program } from "./cluster.js";
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {import("playwright-core").Locator} Locator */
 
+/** @type {WeakSet<Page>} */
+const cutOff = new WeakSet();
+
 export function launch() {
   return chromium.launch({ executablePath: program("CHANCERY_CHROMIUM"), args: ["--disable-gpu", "--disable-quic"] });
 }
 
 /**
- * Opens the console in a fresh profile. The test fails if the page throws, breaks its content security policy, or asks
- * for anything of another origin.
+ * Opens the console in a fresh profile. The test fails if the page throws, breaks its content security policy, misses
+ * a file, or asks for anything of another origin.
  * @param {Pick<import("node:test").TestContext, "after">} test
  * @param {import("playwright-core").Browser} browser
  * @param {string} url
@@ -30,7 +33,8 @@ export async function open(test, browser, url, options) {
   page.on("pageerror", (error) => faults.push(String(error.stack)));
   page.on("console", (message) => {
     // Chromium logs each refusal of the API, and each request to a replica that is down.
-    const isExpected = /^Failed to load/.test(message.text()) && message.location().url.includes("/v1/");
+    const mayFail = cutOff.has(page) || message.location().url.includes("/v1/");
+    const isExpected = mayFail && /^Failed to load/.test(message.text());
     if (message.type() === "error" && !isExpected) faults.push(`${message.text()} ${message.location().url}`);
   });
   page.on("request", (request) => {
@@ -42,6 +46,14 @@ export async function open(test, browser, url, options) {
   });
   await page.goto(url);
   return page;
+}
+
+/**
+ * Call it before the page's replica is stopped. Chromium fetches the icon when it likes, so that request can fail too.
+ * @param {Page} page
+ */
+export function expectOutage(page) {
+  cutOff.add(page);
 }
 
 /**
@@ -81,7 +93,8 @@ export async function press(locator) {
 }
 
 /**
- * Presses a button that proposes a write, and confirms it, by keyboard.
+ * Presses a button that proposes a write, and confirms it, by keyboard. Returns once the page has the answer: a refresh
+ * can show the write's effect while the dialog still holds the focus.
  * @param {Page} page
  * @param {string | RegExp} name
  */
@@ -90,6 +103,7 @@ export async function confirm(page, name, reason = "") {
   await page.getByRole("dialog").waitFor();
   await page.keyboard.type(reason);
   await page.keyboard.press("Enter");
+  await page.locator("dialog[open] [aria-disabled=true]").waitFor({ state: "detached" });
 }
 
 /**

@@ -35,17 +35,41 @@ export async function eventually(check) {
   }
 }
 
-/** Below the range that outgoing connections take their ports from, so none can take it before its server does. */
-let nextPort = 20_000 + (process.pid % 120) * 100;
+/** Below the range that outgoing connections take their ports from, so none can take one before its server does. */
+const PORTS = { first: 20_000, end: 32_000, block: 100 };
 
-/** @returns {Promise<number>} */
-export async function freePort() {
-  for (;;) {
-    const [server, port] = [createServer(), nextPort++];
-    const isFree = await once(server.listen(port, "127.0.0.1"), "listening").then(Boolean, () => false);
-    await new Promise((closed) => server.close(closed));
-    if (isFree) return port;
+/**
+ * @param {number} port
+ * @returns {Promise<import("node:net").Server | null>} Null if the port is taken.
+ */
+function hold(port) {
+  const server = createServer().listen(port, "127.0.0.1").unref();
+  return once(server, "listening").then(
+    () => server,
+    () => null,
+  );
+}
+
+/**
+ * Test files run side by side. Each takes its ports from a block, which is its own while it holds the first. The Rust
+ * tests fill the same range from the other end.
+ */
+async function* unusedPorts() {
+  for (let first = PORTS.end - PORTS.block; first >= PORTS.first; first -= PORTS.block) {
+    if (!(await hold(first))) continue;
+    for (let port = first + 1; port < first + PORTS.block; port++) {
+      const server = await hold(port);
+      if (server) yield await once(server.close(), "close").then(() => port);
+    }
   }
+}
+
+const ports = unusedPorts();
+
+export async function freePort() {
+  const { value } = await ports.next();
+  if (!value) throw new Error(`no port between ${PORTS.first} and ${PORTS.end} is free`);
+  return value;
 }
 
 export class Cluster {
@@ -54,7 +78,7 @@ export class Cluster {
   processes = new Map();
   /** @type {{ name: string, url: string, xds: string }[]} */
   replicas = [];
-  /** The first replica's admin address, which tests never stop. */
+  /** The first replica's admin address. */
   url = "";
   /** @type {string | undefined} */
   token;
