@@ -237,6 +237,16 @@ async fn authorize(
         if !scope.covers(&name) {
             return Err(Failure::Forbidden(format!("{}, which does not cover {name:?}", limits())));
         }
+        let steers = needs::is_of_rollout(route) && !parts.method.is_safe();
+        if steers
+            && !caller.namespaces().is_empty()
+            && chancery_manifests::Role::of_snapshot(&name).is_some()
+        {
+            return Err(Failure::Forbidden(format!(
+                "{}, and others share the rollouts of {name:?}",
+                limits()
+            )));
+        }
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ pub struct Need {
 pub fn of(method: &Method, route: &str) -> Option<Need> {
     const ANY: &[Role] = &[Read, Endpoints, Write, Admin];
     const READERS: &[Role] = &[Read, Write, Admin];
-    let is_rollout = route.starts_with("/v1/snapshots/{name}/rollout");
+    let is_rollout = is_of_rollout(route);
     let (roles, unlimited): (&[Role], bool) = match (method.is_safe(), route) {
         (_, "" | "/" | "/livez" | "/readyz" | "/metrics" | "/openapi.json") => return None,
         (_, super::console::FILES_ROUTE) => return None,
@@ -66,6 +66,10 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
 
 pub fn names_snapshot(route: &str) -> bool {
     route.starts_with("/v1/snapshots/{name}")
+}
+
+pub fn is_of_rollout(route: &str) -> bool {
+    route.starts_with("/v1/snapshots/{name}/rollout")
 }
 
 pub fn is_of_manifests(route: &str) -> bool {

@@ -114,7 +114,7 @@ pub struct Deleted {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rollback {
-    /// By default the version before the current one.
+    /// By default the version before the current one, or after a rollout its last good version.
     version: Option<u64>,
 }
 

@@ -192,6 +192,16 @@ pub fn standing(view: &View, name: &str) -> Option<Standing> {
     is_undone.then_some(Standing::Undone { reason: rollout.ending?.in_full(), hash: rollout.hash })
 }
 
+/// The last good version, if the current one is a rollout's or has taken its place. Those between them were never
+/// released to all.
+pub fn way_back(view: &View, name: &str) -> Option<u64> {
+    let stored = read(view, name).ok()??;
+    let Rollout { phase, version, undo_version, ref last_good, .. } = stored.rollout;
+    let is_replaced = phase == Phase::Aborted && undo_version.is_none();
+    let is_next = stored.snapshot.version.as_ref()?.version == version + 1;
+    (stored.is_current() || (is_replaced && is_next)).then_some(last_good.version)
+}
+
 /// What the proxies outside the waves are served, while a rollout is active.
 pub fn last_good(view: &View, name: &str) -> Option<Vec<Resource>> {
     Some(active(view, name)?.last_good())

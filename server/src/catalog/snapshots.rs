@@ -56,7 +56,7 @@ impl Catalog {
         write.commit_input(&input, plan).await
     }
 
-    /// Writes the content of an earlier version (by default the previous one) as a new version.
+    /// Writes the content of an earlier version (by default the last one that all proxies had) as a new version.
     pub async fn rollback(
         &self,
         name: &str,
@@ -75,7 +75,7 @@ impl Catalog {
         let options = &options;
         let plan = |view: Arc<View>| async move {
             let current = plan::existing(&view, name)?;
-            let to = to.or_else(|| Some(rollouts::active(&view, name)?.rollout.last_good.version));
+            let to = to.or_else(|| rollouts::way_back(&view, name));
             let version = match (to, current.version.as_ref().map_or(1, |info| info.version)) {
                 (Some(version), _) => version,
                 (None, 1) => {

@@ -172,6 +172,23 @@ async fn a_version_that_no_proxy_has_gives_way_and_the_last_good_one_stays() {
 }
 
 #[tokio::test]
+async fn a_rollback_passes_over_versions_that_never_reached_everyone() {
+    let api = replica().await;
+    let rollback =
+        async || api.post(&format!("{WEB}/rollback"), "").expect(200).await["hash"].take();
+    let good = begin(&api).await;
+    let promoted = api.put(STAGED, variant(3)).expect(200).await["hash"].take();
+    steer(&api, "promote", 200).await;
+    assert_eq!([rollback().await, rollback().await], [good, promoted.clone()]);
+
+    api.put(STAGED, variant(4)).expect(200).await;
+    open_wave(&api).await;
+    let urgent =
+        api.put(&format!("{WEB}?rollout=none"), variant(5)).expect(200).await["hash"].take();
+    assert_eq!([rollback().await, rollback().await], [promoted, urgent]);
+}
+
+#[tokio::test]
 async fn what_a_replaced_listener_uses_is_kept_from_when_the_wave_opens() {
     let settings = Settings { retire_after: Duration::ZERO, ..Settings::default() };
     let api = Setup { settings, ..Setup::default() }.one().await;

@@ -33,6 +33,8 @@ pub struct Proxy {
     pub reaction: Reaction,
     /// It is connected to no replica, and none saw it leave.
     pub is_away: bool,
+    /// It has moved to a snapshot of its own.
+    pub is_elsewhere: bool,
     pub given_at: Option<u64>,
 }
 
@@ -41,6 +43,9 @@ pub struct Fleet {
     pub rollout: Rollout,
     pub watch: Watch,
     pub down: [bool; 3],
+    /// They answer, and do not have the version yet.
+    pub behind: [bool; 3],
+    pub removed: [bool; 3],
     pub frozen: bool,
     pub demand: Demand,
     pub now: u64,
@@ -71,6 +76,8 @@ impl Fleet {
             rollout,
             watch: Watch::default(),
             down: [false; 3],
+            behind: [false; 3],
+            removed: [false; 3],
             frozen: false,
             demand: Box::new(|_, _, _| ([50, 0], 0)),
             now: 1_000_000,
@@ -121,8 +128,16 @@ impl Fleet {
     fn tick(&mut self) {
         self.now += TICK_MS;
         let now = self.now;
-        let mut surveys = [(); 3].map(|()| Survey { report_every_ms: 1000, ..Survey::default() });
+        let mut surveys = self.behind.map(|it| Survey {
+            revision: u64::from(!it),
+            report_every_ms: 1000,
+            ..Survey::default()
+        });
         for proxy in self.proxies.iter_mut().filter(|it| !it.is_away) {
+            if proxy.is_elsewhere {
+                surveys[proxy.replica].elsewhere.push(proxy.id.clone());
+                continue;
+            }
             let covers = |(wave, keys): (&Wave, &Vec<u64>)| match wave {
                 Wave::Region(name) => *name == proxy.region,
                 _ => *wave == Wave::EVERYONE || keys.binary_search(&proxy_key(&proxy.id)).is_ok(),
@@ -168,12 +183,17 @@ impl Fleet {
         let answer = |(n, survey): (usize, Survey)| {
             (format!("r{n}"), Some(survey).filter(|_| !self.down[n]))
         };
-        let surveys = surveys.into_iter().enumerate().map(answer).collect();
+        let surveys = surveys
+            .into_iter()
+            .enumerate()
+            .filter(|(n, _)| !self.removed[*n])
+            .map(answer)
+            .collect();
         let (rollout, members, frozen) = (&self.rollout, &self.members[..], self.frozen);
         match self.watch.step(Input {
             rollout,
             members,
-            revision: 0,
+            revision: 1,
             frozen,
             surveys,
             asked: now,

@@ -99,6 +99,58 @@ fn the_last_wave_waits_for_the_proxies_of_a_replica_that_died_before_it() {
 }
 
 #[test]
+fn the_proxies_of_a_removed_replica_are_owed_no_wave() {
+    let mut fleet = Fleet::new(6, "1", "5s", 0).all(|it| it.reports = false);
+    fleet.run_to_wave(1);
+    let other = (fleet.touched()[0].replica + 1) % 3;
+    fleet.down[other] = true;
+    fleet.run(2);
+    fleet.removed[other] = true;
+    assert_eq!((fleet.outcome(), sizes(&fleet)), (None, vec![1, 3]));
+}
+
+#[test]
+fn the_canary_has_a_baseline_although_its_reports_go_to_a_replica_that_is_behind() {
+    let mut fleet = Fleet::new(4, "1", "10s", 0).all(|it| it.replica = 0);
+    fleet.demand = Box::new(|_, _, is_new| ([if is_new { 0 } else { 50 }, 0], 0));
+    fleet.behind[1] = true;
+    fleet.run(1);
+    fleet.behind[1] = false;
+    assert_eq!((fleet.outcome(), sizes(&fleet)), (Some(Cause::Collapse), vec![1]));
+}
+
+#[test]
+fn a_replica_that_stays_behind_does_not_hold_a_rollout() {
+    let mut fleet = Fleet::new(4, "1", "5s", 0).all(|it| it.replica = 0);
+    fleet.behind[2] = true;
+    assert_eq!((fleet.outcome(), sizes(&fleet)), (None, vec![1, 3]));
+}
+
+#[test]
+fn a_wave_whose_proxies_have_all_moved_to_other_snapshots_waits_for_one() {
+    let mut fleet = Fleet::new(3, "1", "5s", 0);
+    fleet.run_to_wave(1);
+    fleet.touched()[0].is_elsewhere = true;
+    assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1]));
+    fleet.touched()[0].is_elsewhere = false;
+    fleet.run(4);
+    assert_eq!(sizes(&fleet), [1]);
+    fleet.run_to_wave(2);
+    // Nobody is left to protect from the last wave.
+    fleet.proxies.iter_mut().for_each(|it| it.is_elsewhere = true);
+    assert_eq!(fleet.outcome(), None);
+}
+
+#[test]
+fn passing_one_wave_releases_nothing_to_a_fleet_that_is_yet_to_connect() {
+    let mut fleet = Fleet::new(3, "1,50%", "1h", 0).all(|it| it.is_away = true);
+    fleet.rollout.waved_through = true;
+    assert_eq!((fleet.run(60), sizes(&fleet)), (Phase::Running, vec![]));
+    fleet.proxies.iter_mut().for_each(|it| it.is_away = false);
+    assert_eq!((fleet.run(60), sizes(&fleet)), (Phase::Running, vec![1]));
+}
+
+#[test]
 fn a_proxy_that_nobody_saw_leave_has_a_minute_once_all_replicas_answer() {
     let mut fleet = Fleet::new(3, "1", "5s", 0);
     fleet.run_to_wave(1);

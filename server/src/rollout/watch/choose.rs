@@ -16,7 +16,11 @@ impl Watch {
         if now < self.settled_at {
             return Err("the proxies of a replica that does not answer to find another".to_owned());
         }
-        if self.proxies.is_empty() && !rollout.waved_through {
+        // It may be the one that has the canary's load reports, and without those the wave would have no baseline.
+        if self.awaits_replica {
+            return Err("a replica to catch up".to_owned());
+        }
+        if self.proxies.is_empty() {
             return Err("a proxy that gets this snapshot to connect".to_owned());
         }
         // The canary that tells most is healthy and has traffic to judge. Nothing here depends on a proxy's replica.

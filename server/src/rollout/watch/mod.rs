@@ -71,6 +71,8 @@ pub struct Watch {
     has_passed: bool,
     silent_replicas: BTreeSet<String>,
     settled_at: u64,
+    /// A replica has answered from before the latest wave opened, or the version was written.
+    awaits_replica: bool,
     report_every_ms: u64,
     pub progress: Progress,
 }
@@ -200,6 +202,10 @@ impl Watch {
         hold(&mut self.proxies.values().filter(|it| it.gone_since.is_some()), "come back")?;
         if self.has_passed {
             return Ok(());
+        }
+        if self.members(wave).next().is_none() && wave < rollout.policy.waves.len() {
+            self.bake_began = None;
+            return Err(format!("a proxy of wave {wave} to get this snapshot again"));
         }
         hold(&mut self.members(wave).filter(|it| it.accepted_at.is_none()), "accept the version")?;
         let ends = *self.bake_began.get_or_insert(now) + bake;

@@ -9,6 +9,7 @@ use crate::rollout::proxy::Round;
 use crate::rollout::traffic::Tally;
 
 /// After a replica falls silent no wave is chosen for this long, while its proxies and their reports find another.
+/// One that is behind has as long to catch up.
 const SETTLE_MS: u64 = 6_000;
 
 impl Watch {
@@ -44,15 +45,17 @@ impl Watch {
         }
         self.silent_replicas = silent;
 
-        let asked = surveys.len();
+        let asked: BTreeSet<String> = surveys.iter().map(|(replica, _)| replica.clone()).collect();
         let is_current = |survey: &Survey| survey.revision >= input.revision;
         let surveys =
             surveys.into_iter().filter_map(|(it, survey)| Some((it, survey.filter(is_current)?)));
         let mut surveys: BTreeMap<String, Survey> = surveys.collect();
+        let is_early = self.open.is_some_and(|(_, since)| now < since + SETTLE_MS);
+        self.awaits_replica = is_early && surveys.len() + self.silent_replicas.len() < asked.len();
         self.report_every_ms = surveys.values().map(|it| it.report_every_ms).max().unwrap_or(0);
         let round = Round {
             now,
-            all_answered: surveys.len() == asked,
+            all_answered: surveys.len() == asked.len(),
             patience: input.rollout.policy.patience,
             report_every_ms: self.report_every_ms,
         };
@@ -90,13 +93,19 @@ impl Watch {
             }
             let is_awaited = proxy.listed && proxy.wave == Some(wave);
             proxy.missed(departures.get(key).copied(), is_awaited, round);
-            // One that went with its replica is still owed its wave.
-            let is_unknown = proxy.wave.is_none() && !answered.contains(&proxy.replica);
+            // One that went with its replica is still owed its wave, until that replica is removed.
+            let is_unknown = proxy.wave.is_none()
+                && asked.contains(&proxy.replica)
+                && !answered.contains(&proxy.replica);
             proxy.listed || proxy.gone_since.is_some() || proxy.fault.is_some() || is_unknown
         });
         for (key, (sighting, replica)) in sightings {
             let departed = departures.contains_key(&key);
-            self.proxies.entry(key).or_default().seen(sighting, replica, departed, round);
+            // A member that had another snapshot for a while was forgotten meanwhile.
+            let members = sighting.wave.and_then(|wave| input.members.get(wave.checked_sub(1)?));
+            let proxy = self.proxies.entry(key).or_default();
+            proxy.listed |= members.is_some_and(|keys| keys.binary_search(&key).is_ok());
+            proxy.seen(sighting, replica, departed, round);
         }
         if self.trial_began.is_none() && self.members(wave).any(|it| it.accepted_at.is_some()) {
             self.trial_began = Some(now);

@@ -62,6 +62,28 @@ async fn a_limited_token_cannot_take_a_route_by_backdating() {
 }
 
 #[tokio::test]
+async fn a_team_that_may_read_a_gateway_cannot_steer_its_rollouts() {
+    let root = protected(&["a"]).await.remove(0);
+    apply(&root, shop()).await;
+    let (rollout, policy) = (format!("{EDGE}/rollout"), format!("{EDGE}/rollout/policy"));
+    root.put(&policy, "waves: 1").expect(200).await;
+    let grant = json!({"name": "shop", "role": "write", "namespaces": ["shop"], "prefixes": ["@gateway/infra/edge"]});
+    let team = root.with_token(
+        root.post("/v1/tokens", grant.to_string()).expect(201).await["token"].as_str().unwrap(),
+    );
+    apply(&team, route("shop/cart", "/new")).await;
+    let steering =
+        ["promote", "pause", "abort"].map(|verb| team.post(&format!("{rollout}/{verb}"), ""));
+    for call in steering.into_iter().chain([team.delete(&policy), team.put(&policy, "waves: 100%")])
+    {
+        assert!(says(&call.expect(403).await["detail"], "others share"));
+    }
+    assert_eq!(team.get(&rollout).expect(200).await["state"], "running");
+    let operator = root.holder("edge", "write", &["@gateway/infra/edge"]).await;
+    operator.post(&format!("{rollout}/promote"), "").expect(200).await;
+}
+
+#[tokio::test]
 async fn other_limits_give_no_power_over_routes() {
     let root = protected(&["a"]).await.remove(0);
     apply(&root, shop()).await;
