@@ -35,7 +35,7 @@ pub use object::{Object, ObjectId, Written};
 pub use objects::Objects;
 pub use read::{Batch, holds_manifests, read};
 pub use role::Role;
-pub use services::{Assignment, Assignments, assignments};
+pub use services::{Assignment, Assignments, Orphan, assignments};
 pub use status::{Condition, ParentRef, Place, Status, Truth};
 
 /// The runtime settings that a proxy needs for compiled routes. Envoy's default limit on the size of a regular

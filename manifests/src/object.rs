@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::kind::ISTIO;
 use crate::{Kind, gateway, istio, kube, read};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +24,12 @@ pub struct ObjectId {
 }
 
 impl ObjectId {
+    /// Among objects of one age the Gateway API goes by namespace first, and Istio by name.
+    pub(crate) fn precedence(&self) -> (&str, &str) {
+        let ObjectId { kind, namespace, name } = self;
+        if kind.group() == ISTIO { (name, namespace) } else { (namespace, name) }
+    }
+
     pub fn new(kind: Kind, namespace: &str, name: &str) -> ObjectId {
         ObjectId { kind, namespace: namespace.into(), name: name.into() }
     }
@@ -235,9 +242,9 @@ impl Object {
         self.spec.downcast_ref()
     }
 
-    /// Where objects conflict the least of these wins: the oldest, then the first by namespace and name.
-    pub(crate) fn seniority(&self) -> (u64, &str, &str) {
-        (self.created_ms, &self.id.namespace, &self.id.name)
+    /// Where objects conflict the least of these wins: the oldest, then by [`ObjectId::precedence`].
+    pub(crate) fn seniority(&self) -> (u64, (&str, &str)) {
+        (self.created_ms, self.id.precedence())
     }
 }
 

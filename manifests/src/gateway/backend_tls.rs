@@ -85,12 +85,12 @@ impl<'a> Policies<'a> {
         &mut self,
         namespace: &'a str,
         service: &'a str,
-        port: &'a str,
+        port: Option<&'a str>,
         user: Option<&'a ObjectId>,
     ) -> Option<&Policy<'a>> {
         let users = self.users.get_mut(&(namespace, service))?;
         users.extend(user.filter(|user| users.len() < MAX_ANCESTORS && !users.contains(user)));
-        let mut sections = [Some(port), None].into_iter();
+        let mut sections = [port, None].into_iter();
         sections
             .find_map(|port| self.winners.get(&(namespace, service, port)))
             .map(|at| &self.all[*at])

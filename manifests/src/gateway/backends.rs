@@ -7,7 +7,7 @@ use super::problem::{INVALID_KIND, Problem};
 use super::references::References;
 use super::spec::Target;
 use crate::model::{ClientTls, Cluster, HashMap, Protocol, Secret};
-use crate::services::Services;
+use crate::services::{Services, Side};
 use crate::{Kind, ObjectId, kube};
 
 /// The proxies that will send to a backend.
@@ -16,8 +16,7 @@ pub struct Client<'a> {
     /// The Gateway or Service that the route is attached to, if that exists.
     pub parent: Option<&'a ObjectId>,
     pub namespace: &'a str,
-    /// In the mesh a route exposes nothing new, and so needs no ReferenceGrant.
-    pub needs_grants: bool,
+    pub side: Side,
     /// The same for all clients with this parent.
     pub certificate: Option<Arc<Secret>>,
 }
@@ -51,6 +50,7 @@ impl Traffic {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Wish<'a> {
     parent: Option<&'a ObjectId>,
+    side: Side,
     client_namespace: &'a str,
     namespace: &'a str,
     name: &'a str,
@@ -106,11 +106,13 @@ impl<'a, 's> Backends<'a, 's> {
                 format!("the backend {} is not a Service", to.describe()),
             ));
         }
-        if client.needs_grants {
+        // In the mesh a route exposes nothing new, and so needs no ReferenceGrant.
+        if client.side == Side::Gateway {
             self.references.permit(route, Kind::Service, to)?;
         }
         let wish = Wish {
             parent: client.parent,
+            side: client.side,
             client_namespace: client.namespace,
             namespace: to.namespace(&route.namespace),
             name: &to.name,
@@ -127,21 +129,23 @@ impl<'a, 's> Backends<'a, 's> {
 
     fn cluster(&mut self, wish: Wish<'a>, client: &Client<'a>) -> Result<Arc<Cluster>, Problem> {
         let Wish { namespace, name, port, traffic, .. } = wish;
-        let mut cluster = (self.services.backend(client.namespace, namespace, name, port))
-            .map_err(|why| Problem::new("BackendNotFound", why))?;
+        let mut cluster =
+            (self.services.backend(client.side, client.namespace, namespace, name, port))
+                .map_err(|why| Problem::new("BackendNotFound", why))?;
+        if traffic == Traffic::Passthrough {
+            return Ok(cluster);
+        }
+        // An ExternalName Service need not list the port.
         let service = self.references.objects.find::<kube::Service>(namespace, name);
         let declared = service.and_then(|(_, service)| {
             service.ports.iter().find(|it| it.port == port && it.is_tcp())
         });
-        let Some(declared) = declared.filter(|_| traffic != Traffic::Passthrough) else {
-            return Ok(cluster);
-        };
 
         if traffic == Traffic::Grpc && cluster.protocol != Protocol::Http2 {
             variant(&mut cluster, "h2").protocol = Protocol::Http2;
         }
-        if let Some(policy) = self.policies.consult(namespace, name, &declared.name, client.parent)
-        {
+        let port_name = declared.map(|it| &*it.name);
+        if let Some(policy) = self.policies.consult(namespace, name, port_name, client.parent) {
             let id = &policy.object.id;
             let tls = policy.tls.clone().map_err(|problem| {
                 Problem::new(
@@ -154,7 +158,7 @@ impl<'a, 's> Backends<'a, 's> {
             cluster.tuning.names_from_host = false;
             cluster.sources.push(id.clone());
         }
-        match declared.app_protocol.as_deref() {
+        match declared.and_then(|it| it.app_protocol.as_deref()) {
             Some(protocol @ ("https" | "kubernetes.io/wss"))
                 if traffic.is_http() && cluster.tls.is_none() =>
             {

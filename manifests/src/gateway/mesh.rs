@@ -9,10 +9,13 @@ use super::filters::Entrance;
 use super::hostname::Host;
 use super::plan::Ranked;
 use super::problem::{Problem, UNSUPPORTED_VALUE};
+use super::references::References;
+use super::spec::RouteSpec;
+use super::treatment::Resolve;
 use super::{MAX_ENTRIES, Outcome, Routed, no_room, streams};
 use crate::istio::Stream;
 use crate::mesh::Claim;
-use crate::services::{Speech, host_name};
+use crate::services::{Services, Side, Speech, host_name};
 use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
 
 /// A port takes routes of one kind only: the first of these that asks for it.
@@ -75,7 +78,7 @@ impl<'a> Frontends<'a> {
         let client = Client {
             parent: Some(service),
             namespace: &id.namespace,
-            needs_grants: false,
+            side: Side::Sidecar,
             certificate: None,
         };
         for port in ports {
@@ -84,41 +87,81 @@ impl<'a> Frontends<'a> {
             if attached.objects.last().is_some_and(|last| last.id == *id) {
                 continue;
             }
-            attached.objects.push(route.object);
             outcome.is_resolved = true;
-            let mut resolve = backends.resolver(id, &client, traffic, &mut outcome.unresolved);
-            if traffic.is_http() {
-                attached
-                    .routes
-                    .extend(route.plan.routes(Entrance { is_https: false, port }, &mut resolve));
-            } else {
-                let named = route.hostnames.iter().filter(|it| **it != Host::ANY);
-                attached.streams.push(Stream {
-                    origin: streams::origin(id),
-                    subnets: Vec::new(),
-                    server_names: named.map(|it| it.domain()).collect(),
-                    backends: route.plan.backends(&mut resolve),
-                });
-            }
+            attached.add(
+                route,
+                port,
+                &mut backends.resolver(id, &client, traffic, &mut outcome.unresolved),
+            );
         }
         Ok(outcome)
     }
 
+    /// With the backends that each route's own namespace sees.
     pub fn claims(self) -> Vec<Claim> {
-        let claim = |((service, consumer, port), mut attached): (Frontend<'a>, Attached<'a>)| {
-            attached.routes.sort_by_key(|(rank, _)| Reverse(*rank));
-            Claim {
-                objects: attached.objects.iter().map(|object| object.id.clone()).collect(),
-                created_ms: attached.objects.first().map_or(0, |oldest| oldest.created_ms),
-                host: host_name(&service.namespace, &service.name),
+        let claim = |((service, consumer, port), attached): (Frontend<'a>, Attached<'a>)| {
+            attached.into_claim(
+                host_name(&service.namespace, &service.name),
                 port,
-                only_for: consumer.cloned(),
-                routes: attached.routes.into_iter().map(|(_, route)| route).collect(),
-                streams: attached.streams,
-            }
+                consumer.cloned(),
+            )
         };
         self.all.into_iter().map(claim).collect()
     }
+}
+
+impl<'a> Attached<'a> {
+    fn add(&mut self, route: &Routed<'a>, port: u16, resolve: Resolve<'_, 'a>) {
+        let id = &route.object.id;
+        self.objects.push(route.object);
+        if Traffic::of(id.kind).is_http() {
+            self.routes.extend(route.plan.routes(Entrance { is_https: false, port }, resolve));
+        } else {
+            let named = route.hostnames.iter().filter(|it| **it != Host::ANY);
+            self.streams.push(Stream {
+                origin: streams::origin(id),
+                subnets: Vec::new(),
+                server_names: named.map(|it| it.domain()).collect(),
+                backends: route.plan.backends(resolve),
+            });
+        }
+    }
+
+    fn into_claim(mut self, host: String, port: u16, only_for: Option<Arc<str>>) -> Claim {
+        self.routes.sort_by_key(|(rank, _)| Reverse(*rank));
+        Claim {
+            objects: self.objects.iter().map(|object| object.id.clone()).collect(),
+            created_ms: self.objects.first().map_or(0, |oldest| oldest.created_ms),
+            host,
+            port,
+            only_for,
+            routes: self.routes.into_iter().map(|(_, route)| route).collect(),
+            streams: self.streams,
+        }
+    }
+}
+
+/// The claims that concern the sidecars of a namespace, with the backends that these see. A route's author does not
+/// choose which DestinationRules, and so which keys, other namespaces get.
+pub fn claims_seen_by(services: &Services<'_>, claims: &[Claim], namespace: &str) -> Vec<Claim> {
+    let references = References::new(services.objects);
+    let mut backends = Backends::new(&references, services);
+    let client = Client { parent: None, namespace, side: Side::Sidecar, certificate: None };
+    let again = |Claim { objects, host, port, only_for, .. }: &Claim| {
+        let mut attached = Attached::default();
+        for object in objects.iter().filter_map(|id| services.objects.get(id)) {
+            let (id, mut unresolved) = (&object.id, Vec::new());
+            let Some(spec) = RouteSpec::of(object) else { continue };
+            let mut resolve = backends.resolver(id, &client, Traffic::of(id.kind), &mut unresolved);
+            attached.add(&Routed::new(object, spec), *port, &mut resolve);
+        }
+        attached.into_claim(host.clone(), *port, only_for.clone())
+    };
+    claims
+        .iter()
+        .filter(|it| it.only_for.as_deref().is_none_or(|it| it == namespace))
+        .map(again)
+        .collect()
 }
 
 /// The Service, and those of its ports that the reference selects and that the route can serve: at least one.

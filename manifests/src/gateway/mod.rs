@@ -30,6 +30,7 @@ use self::backends::{Backends, Client, Traffic};
 use self::filters::Entrance;
 use self::hostname::Host;
 use self::mesh::Frontends;
+pub use self::mesh::claims_seen_by;
 use self::plan::Plan;
 use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
@@ -41,7 +42,7 @@ pub use self::spec::{
 use self::spec::{RouteSpec, Scope, names_kind};
 use crate::mesh::Claim;
 use crate::model::Proxy;
-use crate::services::Services;
+use crate::services::{Services, Side};
 use crate::status::{ParentStatus, Statuses};
 use crate::{Condition, Kind, Object, ObjectId, Objects, ParentRef, Role};
 
@@ -68,6 +69,18 @@ struct Routed<'a> {
     plan: &'a Plan,
     /// At least one, and no two the same.
     hostnames: Vec<Host<'a>>,
+}
+
+impl<'a> Routed<'a> {
+    fn new(object: &'a Object, spec: &'a RouteSpec) -> Routed<'a> {
+        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|it| Host::new(it)).collect();
+        hostnames.sort_unstable();
+        hostnames.dedup();
+        if hostnames.is_empty() {
+            hostnames.push(Host::ANY);
+        }
+        Routed { object, plan: spec.plan(object), hostnames }
+    }
 }
 
 /// What became of a route at one parent.
@@ -107,11 +120,9 @@ pub fn translate(
     };
     objects.all::<Gateway>().for_each(|gateway| translator.add_gateway(&references, gateway));
 
-    let mut routes: Vec<(&Object, &RouteSpec)> = Vec::new();
-    routes.extend(objects.all::<HttpRoute>().map(|(object, it)| (object, &it.0)));
-    routes.extend(objects.all::<GrpcRoute>().map(|(object, it)| (object, &it.0)));
-    routes.extend(objects.all::<TlsRoute>().map(|(object, it)| (object, &it.0)));
-    routes.extend(objects.all::<TcpRoute>().map(|(object, it)| (object, &it.0)));
+    let kinds = [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute];
+    let routes = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
+    let mut routes: Vec<_> = routes.filter_map(|it| Some((&**it, RouteSpec::of(it)?))).collect();
     routes.sort_by_key(|(object, _)| object.seniority());
     routes
         .iter()
@@ -163,14 +174,7 @@ impl<'a> Translator<'a, '_> {
         spec: &'a RouteSpec,
         is_due: impl Fn(&ParentRef) -> bool,
     ) {
-        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|it| Host::new(it)).collect();
-        hostnames.sort_unstable();
-        hostnames.dedup();
-        if hostnames.is_empty() {
-            hostnames.push(Host::ANY);
-        }
-        let route = Routed { object, plan: spec.plan(object), hostnames };
-
+        let route = Routed::new(object, spec);
         let mut defaults = Vec::new();
         if spec.use_default_gateways == Scope::All {
             let key = |it: &ParentRef| {
@@ -230,9 +234,8 @@ impl<'a> Translator<'a, '_> {
         let (id, plan) = (&route.object.id, route.plan);
         // A route that is not attached is still told of its backends.
         if !outcome.is_resolved {
-            let needs_grants = !is_service(parent);
-            let client =
-                Client { parent: None, namespace: &id.namespace, needs_grants, certificate: None };
+            let side = if is_service(parent) { Side::Sidecar } else { Side::Gateway };
+            let client = Client { parent: None, namespace: &id.namespace, side, certificate: None };
             let mut resolve =
                 self.backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved);
             plan.routes(Entrance { is_https: false, port: 80 }, &mut resolve);

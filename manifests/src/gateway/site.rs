@@ -10,6 +10,7 @@ use super::references::References;
 use super::spec::{Gateway, GatewayClass, IP_ADDRESS};
 use super::{MAX_ENTRIES, ports};
 use crate::model::Proxy;
+use crate::services::Side;
 use crate::status::{ACCEPTED, Address, PROGRAMMED, Statuses};
 use crate::{Condition, Object, Role};
 
@@ -51,7 +52,7 @@ impl<'a> Site<'a> {
             client: Client {
                 parent: Some(id),
                 namespace: &id.namespace,
-                needs_grants: true,
+                side: Side::Gateway,
                 certificate,
             },
             addresses: Vec::new(),

@@ -11,12 +11,31 @@ use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
 /// Envoy's default for a stream on which nothing moves.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Adds the action to `json`. At least one backend is usable.
-pub fn route(route: &Route, mut json: Value, forward: &Forward) -> Value {
+/// Envoy draws one number for a request, and holds it against the fractions of routes and of mirrors alike. These are
+/// the numbers that reach a route.
+#[derive(Clone, Copy)]
+pub struct Draws {
+    pub from: Share,
+    pub to: Share,
+}
+
+impl Draws {
+    pub const ALL: Draws = Draws { from: Share::NONE, to: Share::ALL };
+
+    /// The fraction that takes this share of them.
+    fn first(self, share: Share) -> Share {
+        let [from, to, share, all] =
+            [self.from, self.to, share, Share::ALL].map(|it| u64::from(it.millionths()));
+        Share::fraction(from * all + (to - from) * share, all * all)
+    }
+}
+
+/// Adds the action to `json`. At least one backend is usable, and those that hash have one key.
+pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) -> Value {
     let mut action = json!({
         "timeout": duration(forward.timeout),
         "retry_policy": retry_policy(forward),
-        "request_mirror_policies": forward.mirrors.iter().map(mirror).collect::<Value>(),
+        "request_mirror_policies": forward.mirrors.iter().map(|it| mirror(it, draws)).collect::<Value>(),
     });
     let patience = forward.timeout.max(forward.try_timeout);
     if patience >= IDLE_TIMEOUT {
@@ -97,10 +116,10 @@ fn retries(retry: &Retry) -> Value {
     policy
 }
 
-fn mirror(mirror: &Mirror) -> Value {
+fn mirror(mirror: &Mirror, draws: Draws) -> Value {
     json!({
         "cluster": mirror.cluster.name,
-        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(mirror.share)})),
+        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(draws.first(mirror.share))})),
         "disable_shadow_host_suffix_append": true,
     })
 }

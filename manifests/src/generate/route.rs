@@ -5,36 +5,58 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::encode::{duration, fraction, typed};
+use super::forward::Draws;
 use super::listener::{CORS_FILTER, FAULT_FILTER, SESSION_FILTER};
 use super::matcher::{self, route_match};
 use super::{forward, guard};
 use crate::model::{
-    Abort, Action, Cors, Faults, Forward, HeaderEdits, Path, Pattern, Redirect, RedirectPort,
-    Rewrite, Route, Session, Share, Test, Text,
+    Abort, Action, Backend, Cors, Faults, Forward, HeaderEdits, Path, Pattern, Redirect,
+    RedirectPort, Rewrite, Route, Session, Share, Test, Text,
 };
 
 /// One route of the model may take several of Envoy's.
 pub fn routes(route: &Route) -> Vec<Value> {
+    routes_for(route, Draws::ALL)
+}
+
+fn routes_for(route: &Route, draws: Draws) -> Vec<Value> {
     let mut base = bare(route);
     base["typed_per_filter_config"] = filters(route).into();
     match &route.action {
         Action::Respond { status, body } => vec![respond(route, base, *status, body)],
         Action::Redirect(redirect) => redirects(route, base, redirect),
-        Action::Forward(forward) => forwards(route, base, forward),
+        Action::Forward(forward) if hashes_differ(forward) => split(&by_backend(route, forward)),
+        Action::Forward(forward) => forwards(route, base, forward, draws),
         Action::Split(shares) => split(shares),
     }
 }
 
-/// Envoy draws one number for a request and holds it against each route's fraction, so the fractions add up.
+fn hashes_differ(forward: &Forward) -> bool {
+    let mut keys = forward.usable().filter_map(|(_, cluster)| cluster.hash_key.as_ref());
+    keys.next().is_some_and(|first| keys.any(|key| key != first))
+}
+
+/// A route has one hash for all its clusters.
+fn by_backend(route: &Route, forward: &Forward) -> Vec<(u32, Route)> {
+    let alone = |backend: &Backend| {
+        let action =
+            Action::Forward(Forward { backends: vec![backend.clone()], ..forward.clone() });
+        (backend.weight, Route { action, ..route.clone() })
+    };
+    forward.backends.iter().filter(|it| it.weight > 0).map(alone).collect()
+}
+
+/// The fractions add up: see [`Draws`].
 fn split(shares: &[(u32, Route)]) -> Vec<Value> {
     let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
     let (mut all, mut reached) = (Vec::new(), 0);
     for (weight, route) in shares {
+        let from = Share::fraction(reached, total);
         reached += u64::from(*weight);
-        for mut json in routes(route) {
+        let to = Share::fraction(reached, total);
+        for mut json in routes_for(route, Draws { from, to }) {
             if reached < total {
-                let share = Share::fraction(reached, total);
-                json["match"]["runtime_fraction"] = json!({"default_value": fraction(share)});
+                json["match"]["runtime_fraction"] = json!({"default_value": fraction(to)});
             }
             all.push(json);
         }
@@ -64,7 +86,7 @@ fn respond(route: &Route, mut json: Value, status: u16, body: &[u8]) -> Value {
     json
 }
 
-fn forwards(route: &Route, base: Value, forward: &Forward) -> Vec<Value> {
+fn forwards(route: &Route, base: Value, forward: &Forward, mut draws: Draws) -> Vec<Value> {
     let weight = |is_usable| {
         let backends = forward.backends.iter().filter(|it| it.cluster.is_ok() == is_usable);
         backends.map(|it| u64::from(it.weight)).sum::<u64>()
@@ -74,13 +96,13 @@ fn forwards(route: &Route, base: Value, forward: &Forward) -> Vec<Value> {
     if broken > 0 || usable == 0 {
         let mut failing = respond(route, base.clone(), route.matcher.failure_status(), &[]);
         if usable > 0 {
-            let share = Share::fraction(broken, broken + usable);
-            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(share)});
+            draws.from = Share::fraction(broken, broken + usable);
+            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(draws.from)});
         }
         routes.push(failing);
     }
     if usable > 0 {
-        routes.push(forward::route(route, base, forward));
+        routes.push(forward::route(route, base, forward, draws));
     }
     routes
 }

@@ -8,7 +8,7 @@ use super::spec::{Destination, Scope, VirtualService, gateway_named};
 use crate::model::{Backend, Cluster, HashMap};
 use crate::services::hosts::qualify;
 use crate::services::{Missing, Service, Services, Side, Target};
-use crate::status::Statuses;
+use crate::status::{Statuses, unsupported};
 use crate::{Object, ObjectId};
 
 /// One port of a Gateway, or of a service as the sidecars of one namespace see it.
@@ -50,7 +50,16 @@ impl<'a> Place<'a> {
         let side = if self.gateway.is_some() { Side::Gateway } else { Side::Sidecar };
         let found = self.port_of(&host, to.port.number).and_then(|port| {
             let (client, subset) = (self.client.to_owned(), to.subset.clone());
-            self.services.cluster(Target { side, client, host, port, subset })
+            let policy = self.services.tls_policy(&host, port);
+            let cluster = self.services.cluster(Target { side, client, host, port, subset })?;
+            if let Some(policy) = policy.filter(|_| cluster.tls.is_none()) {
+                let message = format!(
+                    "{} applies only to Gateway API routes, so this begins no TLS to {}; a DestinationRule can",
+                    policy.id, to.host
+                );
+                statuses.note(&owner.id, unsupported(message));
+            }
+            Ok(cluster)
         });
         found.map_err(|missing| {
             statuses.note(&owner.id, missing.condition());

@@ -29,7 +29,7 @@ impl<'a> Contender<'a> {
             Contender::Istio(object, _) => object.created_ms,
             Contender::Gamma(claim) => claim.created_ms,
         };
-        (created_ms, self.ids().first().map(|id| (&*id.namespace, &*id.name)))
+        (created_ms, self.ids().first().map(ObjectId::precedence))
     }
 
     pub fn is_gamma(self) -> bool {

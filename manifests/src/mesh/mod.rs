@@ -45,7 +45,7 @@ pub struct Claim {
 #[derive(Debug, Default)]
 pub struct Mesh {
     objects: Objects,
-    /// Those of `objects` that can bear on a sidecar, beside the ones that made the claims.
+    /// Those of `objects` that can bear on a sidecar.
     basis: Vec<Arc<Object>>,
     claims: Vec<Claim>,
     namespaces: BTreeSet<String>,
@@ -84,13 +84,11 @@ impl Mesh {
             &Contest::new(objects, &claims),
             statuses,
         );
-        let kinds = [
-            Kind::Service,
-            Kind::ServiceEntry,
-            Kind::DestinationRule,
-            Kind::Secret,
-            Kind::VirtualService,
-        ];
+        let mut kinds = [&Services::KINDS[..], &[Kind::VirtualService]].concat();
+        if !claims.is_empty() && objects.of_kind(Kind::BackendTlsPolicy).next().is_some() {
+            kinds.extend([Kind::BackendTlsPolicy, Kind::ConfigMap]);
+        }
+        let claimants = claims.iter().flat_map(|it| &it.objects).filter_map(|id| objects.get(id));
         let bears = |it: &&Arc<Object>| {
             it.spec::<VirtualService>().is_none_or(|it| it.is_for_mesh() || it.is_delegate())
         };
@@ -100,6 +98,7 @@ impl Mesh {
                 .into_iter()
                 .flat_map(|kind| objects.of_kind(kind))
                 .filter(bears)
+                .chain(claimants)
                 .cloned()
                 .collect(),
             namespaces: namespaces.into_iter().map(str::to_owned).collect(),

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use super::contest::{Contender, Contest, EVERYONE, for_http};
 use super::hosts::{Host, may_be_http};
+use super::sidecar;
 use crate::Object;
-use crate::istio::{self, Place, VirtualService};
+use crate::istio::{self, Place, Stream, VirtualService};
 use crate::model::HashMap;
 use crate::services::hosts::{patterns_over, qualify};
 use crate::services::{Missing, Services, Speech, hosts_under};
@@ -147,8 +148,25 @@ fn note_hidden_streams(
     if matches!(speech, Speech::Http1 | Speech::Http2) {
         return;
     }
+    let streams = sidecar::streams(place, ranked);
+    let winner = for_http(ranked).next().filter(|_| may_be_http(speech) && !streams.is_empty());
+    if let Some([first, ..]) =
+        winner.filter(|it| sidecar::http_routes(place, *it).is_some()).map(Contender::ids)
+    {
+        for Stream { origin, .. } in streams.iter().filter(|it| it.origin.object != *first) {
+            let message = format!(
+                "{origin} gets no connections to port {} in the mesh: {first} has HTTP routes for it, and the port names no protocol",
+                place.port
+            );
+            statuses.note(
+                &origin.object,
+                Condition::new(CONFLICTED, true, "HostClaimedTwice", message),
+            );
+        }
+        return;
+    }
     let mut owners = HashMap::default();
-    for stream in super::sidecar::streams(place, ranked) {
+    for stream in streams {
         let owner = owners
             .entry((stream.subnets, stream.server_names))
             .or_insert_with(|| stream.origin.clone());

@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::services::{Services, Side, Speech, Target, hosts_under};
 use crate::status::Statuses;
-use crate::{ObjectId, Objects};
+use crate::{ObjectId, Objects, gateway};
 
 const REDIRECT_PORT: u16 = 15001;
 const PROXY_PORT: u16 = 15002;
@@ -43,6 +43,17 @@ pub fn streams(place: Place<'_>, ranked: &[Contender<'_>]) -> Vec<Stream> {
     streams
 }
 
+/// `None` if it has none for this place, and so leaves the port as it is.
+pub fn http_routes(place: Place<'_>, winner: Contender<'_>) -> Option<Vec<Arc<Route>>> {
+    match winner {
+        Contender::Gamma(claim) => Some(claim.routes.clone()),
+        Contender::Istio(object, spec) => {
+            Some(istio::routes(place, object, spec, &mut Statuses::default()))
+                .filter(|it| !it.is_empty())
+        }
+    }
+}
+
 /// All that a sidecar has but the short names of its own namespace's services.
 #[derive(Debug, Default)]
 pub struct Sidecar {
@@ -57,8 +68,9 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub fn new(objects: &Objects, claims: &[Claim], client: &str) -> Sidecar {
-        let (services, contest) =
-            (Services::without_status(objects), Contest::new(objects, claims));
+        let services = Services::without_status(objects);
+        let claims = gateway::claims_seen_by(&services, claims, client);
+        let contest = Contest::new(objects, &claims);
         let names = hosts_under(objects, "*");
         let mut hosts: Vec<_> =
             names.iter().filter_map(|name| Host::seen_by(objects, name, client)).collect();
@@ -106,13 +118,7 @@ impl Sidecar {
 
         let claimed = for_http(ranked).next().filter(|_| may_be_http(speech)).and_then(|winner| {
             self.sources.extend_from_slice(winner.ids());
-            match winner {
-                Contender::Gamma(claim) => Some(claim.routes.clone()),
-                Contender::Istio(object, spec) => {
-                    Some(istio::routes(place, object, spec, &mut Statuses::default()))
-                        .filter(|it| !it.is_empty())
-                }
-            }
+            http_routes(place, winner)
         });
         if host.nature == Nature::Virtual && claimed.is_none() {
             return;

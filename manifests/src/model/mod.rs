@@ -2,21 +2,24 @@
 //! resolved: no precedence, default or consent is left to decide.
 //!
 //! A translator must hand over nothing that Envoy would reject, because Envoy rejects a whole table for one route.
-//! The constructors and checks in `checks` and `secret` are there for that.
+//! The constructors and checks in `headers`, `pattern` and `secret` are there for that.
 
-mod checks;
 mod cluster;
 mod guard;
+mod headers;
 mod listener;
+mod pattern;
+mod re2;
 mod route;
 mod secret;
 
 use std::sync::Arc;
 
-pub use checks::*;
 pub use cluster::*;
 pub use guard::*;
+pub use headers::*;
 pub use listener::*;
+pub use pattern::*;
 pub use route::*;
 pub use secret::*;
 
@@ -67,6 +70,7 @@ impl VirtualHost {
 pub struct Share(u32);
 
 impl Share {
+    pub const NONE: Share = Share(0);
     pub const ALL: Share = Share(1_000_000);
 
     pub fn percent(percent: f64) -> Share {

@@ -3,14 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use rustls::SignatureAlgorithm;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_parser::prelude::X509Certificate;
 
 use crate::ObjectId;
 
 /// Where Debian, Ubuntu and Alpine, and so Envoy's own images, keep the public authorities.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// The extension that demands a stapled OCSP response.
+const TLS_FEATURE: &str = "1.3.6.1.5.5.7.1.24";
+const CERTIFICATE: &str = "CERTIFICATE";
 
 /// Delivered by SDS, so that new content under the same name touches no listener or cluster. Within one proxy, equal
 /// names must mean equal secrets.
@@ -65,21 +71,48 @@ impl Material {
             .filter(|signer| signer.algorithm() != SignatureAlgorithm::ED25519)
             .ok_or("the key is neither RSA of 2048 to 4096 bits nor ECDSA on P-256 or P-384")?;
         let leaf = certificates.first().map(|der| x509_parser::parse_x509_certificate(der));
-        let matches = leaf.and_then(Result::ok).zip(signer.public_key());
-        if matches.is_none_or(|((_, leaf), public)| leaf.public_key().raw != &*public) {
-            return Err("the key does not belong to the first certificate".to_owned());
-        }
-        Ok(Material::Certificate { chain: inline(chain), key: inline(key) })
+        let pair = leaf.and_then(Result::ok).zip(signer.public_key());
+        let ((_, leaf), _) = pair
+            .filter(|((_, leaf), public)| leaf.public_key().raw == &**public)
+            .ok_or("the key does not belong to the first certificate")?;
+        check_leaf(&leaf)?;
+        let label = match der {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        Ok(Material::Certificate {
+            chain: inline(CERTIFICATE, &certificates),
+            key: inline(label, &[der.secret_der()]),
+        })
     }
 
     pub fn trust(authorities: &[u8]) -> Result<Material, String> {
-        certificates(authorities).map_err(|why| format!("the CA certificate {why}"))?;
-        Ok(Material::Trust(inline(authorities)))
+        let all = certificates(authorities).map_err(|why| format!("the CA certificate {why}"))?;
+        Ok(Material::Trust(inline(CERTIFICATE, &all)))
     }
 }
 
-fn inline(pem: &[u8]) -> Pem {
-    Pem::Inline(String::from_utf8_lossy(pem).into())
+fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
+    let names = leaf.subject_alternative_name().ok().flatten();
+    let has_names = names.is_some_and(|it| !it.value.general_names.is_empty());
+    if !has_names && leaf.subject().iter_common_name().next().is_none() {
+        Err("the certificate has neither a common name nor a subject alternative name")
+    } else if leaf.extensions().iter().any(|it| it.oid.to_id_string() == TLS_FEATURE) {
+        Err("the certificate demands OCSP stapling, which is not supported")
+    } else {
+        Ok(())
+    }
+}
+
+/// Written anew, since Envoy's reader of PEM is stricter than the one that has checked these.
+fn inline(label: &str, sections: &[impl AsRef<[u8]>]) -> Pem {
+    const BYTES_A_LINE: usize = 48;
+    let section = |der: &[u8]| {
+        let lines: String = der.chunks(BYTES_A_LINE).map(|it| STANDARD.encode(it) + "\n").collect();
+        format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
+    };
+    Pem::Inline(sections.iter().map(|it| section(it.as_ref())).collect::<String>().into())
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
@@ -87,6 +120,9 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str
         CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(|_| "is not PEM")?;
     if all.is_empty() {
         return Err("is not PEM");
+    }
+    if String::from_utf8_lossy(pem).matches("-----BEGIN CERTIFICATE-----").count() != all.len() {
+        return Err("has a BEGIN line that does not start a line");
     }
     match all.iter().all(|der| x509_parser::parse_x509_certificate(der).is_ok()) {
         true => Ok(all),
@@ -117,5 +153,42 @@ mod tests {
         assert!(fault(&chain, &chain).unwrap().contains("private key"));
         assert!(Material::trust(chain.as_bytes()).is_ok());
         assert!(Material::trust(key.as_bytes()).is_err());
+        assert!(
+            fault(&(chain.trim_end().to_owned() + &edwards), &key).unwrap().contains("BEGIN line")
+        );
+
+        let issue = |change: fn(&mut rcgen::CertificateParams)| {
+            let mut params = rcgen::CertificateParams::default();
+            change(&mut params);
+            fault(
+                &params.self_signed(&rcgen::KeyPair::from_pem(&key).unwrap()).unwrap().pem(),
+                &key,
+            )
+        };
+        assert_eq!(issue(|_| {}), None);
+        let nameless = issue(|it| it.distinguished_name = rcgen::DistinguishedName::new());
+        assert!(nameless.unwrap().contains("neither a common name"));
+        let stapled = issue(|it| {
+            let status_request = vec![0x30, 3, 2, 1, 5];
+            let extension = rcgen::CustomExtension::from_oid_content(
+                &[1, 3, 6, 1, 5, 5, 7, 1, 24],
+                status_request,
+            );
+            it.custom_extensions.push(extension);
+        });
+        assert!(stapled.unwrap().contains("OCSP"));
+    }
+
+    #[test]
+    fn a_proxy_gets_the_sections_that_were_checked_and_nothing_else() {
+        let pair = rcgen::generate_simple_self_signed(["a.example".to_owned()]).unwrap();
+        let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
+        let both = format!("Bag Attributes\n{key}\n{chain}the end").replace('\n', "\r\n");
+        let [chain, key] = [chain, key].map(|it| Pem::Inline(it.into()));
+        assert!(Material::trust(both.as_bytes()) == Ok(Material::Trust(chain.clone())));
+        assert!(
+            Material::certificate(both.as_bytes(), both.as_bytes())
+                == Ok(Material::Certificate { chain, key })
+        );
     }
 }

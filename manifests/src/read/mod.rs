@@ -189,7 +189,7 @@ impl Reader<'_> {
 
 /// Skipping a route because of a slip in its kind or group would lose it with only a warning.
 fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
-    const REAL: [&str; 3] = ["UDPRoute", "Endpoints", "Node"];
+    const REAL: [&str; 4] = ["BackendLBPolicy", "UDPRoute", "Endpoints", "Node"];
     let kinds = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name);
     if let Some(hint) = reading::hint(name, kinds).filter(|_| !REAL.contains(&name)) {
         return Some(("kind", format!("{} is not a kind{hint}", quote(name))));

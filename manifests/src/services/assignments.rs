@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chancery_proto::Resource;
+use serde::{Deserialize, Serialize};
 
-use super::service::{Service, hosts_under, spell};
+use super::service::{Port, Service, Speech, hosts_under, spell};
 use super::workloads::{self, Workload};
 use super::{links, rules, wire};
 use crate::istio::spec::{Labels, Resolution, ServiceEntry, WorkloadEntry};
@@ -22,8 +23,48 @@ pub struct Assignment {
 pub struct Assignments {
     /// Every assignment that may have changed, sorted by name. Some may be as they were.
     pub current: Vec<Assignment>,
-    /// Those that the objects no longer call for. Proxies may still be using them.
-    pub orphaned: Vec<String>,
+    /// Sorted by name.
+    pub orphaned: Vec<Orphan>,
+    /// The hosts that the change bears on.
+    hosts: BTreeSet<String>,
+}
+
+/// An assignment that the objects no longer call for. Proxies may still be using it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Orphan {
+    pub name: String,
+    /// For [`Assignments::of_orphan`].
+    pub recipe: Vec<u8>,
+}
+
+/// Its JSON is a stored format.
+#[derive(Serialize, Deserialize)]
+struct Recipe {
+    host: String,
+    port: u16,
+    port_name: String,
+    labels: Labels,
+}
+
+impl Assignments {
+    /// The hosts that an orphan has after the change: proxies that a rollout holds back, or has taken back, go on using
+    /// a port or a subset that the objects have dropped. `None` if it is to stay as it is, as when none would be left.
+    pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
+        let is_concerned = name.rsplit('|').take(2).any(|it| self.hosts.contains(it));
+        if !is_concerned
+            || self.current.binary_search_by(|it| (*it.resource.name).cmp(name)).is_ok()
+        {
+            return None;
+        }
+        let Recipe { host, port: number, port_name, labels } =
+            serde_json::from_slice(recipe).ok()?;
+        let (service, _) =
+            live(after, &host).find(|(it, _)| it.assignment(number, &labels) == name)?;
+        let port = Port { name: &port_name, number, speech: Speech::Unknown };
+        let Assignment { resource, vacancy } =
+            assign(&service, number, &labels, &workloads::behind(after, &service, port));
+        vacancy.is_none().then_some(resource)
+    }
 }
 
 /// The live endpoints that follow from a change to the `changed` objects, at a cost that follows that change. It
@@ -48,14 +89,25 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
         }
         for (service, subsets) in live(before, host) {
             for port in &service.ports {
-                let names = subsets.iter().map(|labels| service.assignment(port.number, labels));
-                orphaned.extend(names.filter(|name| !current.contains_key(name)));
+                for &labels in &subsets {
+                    let name = service.assignment(port.number, labels);
+                    if !current.contains_key(&name) {
+                        let (host, port_name, labels) =
+                            (host.clone(), port.name.to_owned(), labels.clone());
+                        let recipe = Recipe { host, port: port.number, port_name, labels };
+                        orphaned.insert(Orphan {
+                            name,
+                            recipe: serde_json::to_vec(&recipe).unwrap_or_default(),
+                        });
+                    }
+                }
             }
         }
     }
     Assignments {
         current: current.into_values().collect(),
         orphaned: orphaned.into_iter().collect(),
+        hosts,
     }
 }
 

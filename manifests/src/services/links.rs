@@ -6,6 +6,7 @@ use imbl::OrdMap;
 
 use super::hosts::{host_name, qualify};
 use super::workloads::labels_of;
+use crate::gateway::BackendTlsPolicy;
 use crate::istio::spec::{DestinationRule, ServiceEntry, WorkloadEntry};
 use crate::kube::{EndpointSlice, Service};
 use crate::object::Spec;
@@ -57,6 +58,9 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
         mentions.extend(pods.map(|(namespace, name)| pod(namespace, name)));
     } else if let Some(entry) = object.spec::<WorkloadEntry>() {
         mentions.extend(labels_of(object, entry).iter().map(|it| label(namespace, it)));
+    } else if let Some(policy) = object.spec::<BackendTlsPolicy>() {
+        let services = policy.target_refs.iter().filter(|it| it.to.is(Kind::Service));
+        mentions.extend(services.map(|it| host_name(namespace, &it.to.name)));
     }
     mentions
         .into_iter()

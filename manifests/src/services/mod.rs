@@ -15,19 +15,31 @@ mod workloads;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-pub use self::assignments::{Assignment, Assignments, assignments};
+pub use self::assignments::{Assignment, Assignments, Orphan, assignments};
 pub use self::hosts::host_name;
 pub use self::links::Links;
 pub use self::rules::ROOT_NAMESPACE;
 pub use self::service::{Service, Speech, hosts_under};
+use crate::gateway::BackendTlsPolicy;
 use crate::model::{Cluster, HashMap};
 use crate::status::{Condition, RESOLVED_REFS, Statuses};
-use crate::{Objects, kube};
+use crate::{Kind, Object, Objects, kube};
 
 /// Never looks at workloads. Making one costs nothing for a Service that no route names.
 pub struct Services<'a> {
     pub objects: &'a Objects,
-    clusters: RefCell<HashMap<Target, Result<Arc<Cluster>, Missing>>>,
+    clusters: RefCell<Clusters>,
+    /// From the compilation before. Each moves to `clusters` when it is asked for.
+    inherited: RefCell<Clusters>,
+}
+
+type Clusters = HashMap<Target, Result<Arc<Cluster>, Missing>>;
+
+/// The clusters that one compilation asked for, and the objects that they can have been made from.
+#[derive(Default)]
+pub struct Memory {
+    basis: Vec<Arc<Object>>,
+    clusters: Clusters,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,20 +104,36 @@ pub fn abbreviated(objects: &Objects, host: &str) -> Option<String> {
 }
 
 impl<'a> Services<'a> {
+    /// All that a cluster depends on.
+    pub const KINDS: [Kind; 4] =
+        [Kind::Service, Kind::ServiceEntry, Kind::DestinationRule, Kind::Secret];
+
     /// Gives DestinationRules and ServiceEntries their status.
-    pub fn new(objects: &'a Objects, statuses: &mut Statuses) -> Services<'a> {
+    pub fn new(objects: &'a Objects, memory: &mut Memory, statuses: &mut Statuses) -> Services<'a> {
         report::entries(objects, statuses);
         report::rules(objects, statuses);
-        Services::without_status(objects)
+        let basis = || Services::KINDS.into_iter().flat_map(|kind| objects.of_kind(kind));
+        if !basis().eq(&memory.basis) {
+            *memory = Memory { basis: basis().cloned().collect(), ..Memory::default() };
+        }
+        let inherited = std::mem::take(&mut memory.clusters);
+        let clusters = Clusters::with_capacity_and_hasher(inherited.len(), Default::default());
+        Services { objects, clusters: clusters.into(), inherited: inherited.into() }
+    }
+
+    /// `memory` is the one that these were made with.
+    pub fn leave_to(self, memory: &mut Memory) {
+        memory.clusters = self.clusters.into_inner();
     }
 
     pub fn without_status(objects: &'a Objects) -> Services<'a> {
-        Services { objects, clusters: RefCell::default() }
+        Services { objects, clusters: RefCell::default(), inherited: RefCell::default() }
     }
 
     /// The cluster by which proxies of namespace `client` reach a Service's port, or what is missing.
     pub fn backend(
         &self,
+        side: Side,
         client: &str,
         namespace: &str,
         name: &str,
@@ -115,15 +143,34 @@ impl<'a> Services<'a> {
             return Err(format!("there is no Service {namespace}/{name}"));
         }
         let (client, host) = (client.to_owned(), host_name(namespace, name));
-        let target = Target { side: Side::Gateway, client, host, port, subset: String::new() };
+        let target = Target { side, client, host, port, subset: String::new() };
         self.cluster(target).map_err(|missing| missing.message)
+    }
+
+    /// A BackendTLSPolicy that names this port of a host.
+    pub fn tls_policy(&self, host: &str, port: u16) -> Option<&'a Object> {
+        self.objects.of_kind(Kind::BackendTlsPolicy).next()?;
+        let (namespace, name) = hosts::service_of(host)?;
+        let (_, service) = self.objects.find::<kube::Service>(namespace, name)?;
+        let is_port = |section: &String| {
+            service.ports.iter().any(|it| it.port == port && it.name == *section)
+        };
+        let mut policies = self.objects.links.to::<BackendTlsPolicy>(host.to_owned()).into_iter();
+        let found = policies.find(|(_, policy)| {
+            policy
+                .target_refs
+                .iter()
+                .any(|it| it.to.name == name && it.section_name.as_ref().is_none_or(is_port))
+        });
+        found.map(|(object, _)| object)
     }
 
     pub fn cluster(&self, target: Target) -> Result<Arc<Cluster>, Missing> {
         let mut clusters = self.clusters.borrow_mut();
-        clusters
-            .entry(target)
-            .or_insert_with_key(|it| cluster::build(self.objects, it).map(Arc::new))
-            .clone()
+        let build = |target: &Target| {
+            let known = self.inherited.borrow_mut().remove(target);
+            known.unwrap_or_else(|| cluster::build(self.objects, target).map(Arc::new))
+        };
+        clusters.entry(target).or_insert_with_key(build).clone()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use chancery_manifests::{Assignment, Object, ObjectId, Objects, assignments};
+use chancery_manifests::{Assignment, Kind, Object, ObjectId, Objects, Orphan, assignments};
 use chancery_proto::Schema;
 use fastrand::Rng;
 
@@ -118,7 +118,7 @@ fn following_each_change_equals_starting_from_nothing() {
                 }
             }
             let change = assignments(&before, &objects, &changed);
-            for name in &change.orphaned {
+            for Orphan { name, .. } in &change.orphaned {
                 assert!(live.remove(name).is_some(), "seed {seed}, step {step}: {name} never was");
             }
             orphans += change.orphaned.len();
@@ -138,6 +138,29 @@ fn following_each_change_equals_starting_from_nothing() {
         filled > 20 && orphans > 20,
         "{filled} with hosts and {orphans} orphans show too little"
     );
+}
+
+#[test]
+fn an_orphaned_subset_has_the_hosts_that_it_would_have_if_its_rule_were_there() {
+    let mut followed = 0;
+    for seed in 0..100 {
+        let mut rng = Rng::with_seed(seed);
+        let with: Objects = (0..20).map(|_| random_object(&mut rng)).collect();
+        let rules: Vec<_> = with.of_kind(Kind::DestinationRule).map(|it| it.id.clone()).collect();
+        let mut without = with.clone();
+        rules.iter().for_each(|id| _ = without.remove(id));
+        let (change, expected) = (assignments(&with, &without, &rules), from_nothing(&with));
+        for Orphan { name, recipe } in &change.orphaned {
+            let Assignment { resource, vacancy } = &expected[name];
+            assert_eq!(
+                change.of_orphan(&without, name, recipe).as_ref(),
+                vacancy.is_none().then_some(resource),
+                "seed {seed}"
+            );
+            followed += usize::from(vacancy.is_none());
+        }
+    }
+    assert!(followed > 10, "{followed}");
 }
 
 #[test]

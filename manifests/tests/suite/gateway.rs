@@ -241,6 +241,16 @@ fn what_a_cluster_would_refuse_is_refused_at_its_field() {
         ("{matches: [{path: {value: '/%4'}}]}", "matches[0].path.value: has a character"),
         ("{matches: [{path: {value: /a/../b}}]}", "matches[0].path.value: must not hold"),
         ("{backendRefs: [{name: a}]}", "backendRefs[0].port: is required"),
+        (
+            "{matches: [{}, {path: {type: RegularExpression, value: '('}}], \
+             filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: a, port: 1}}}]}",
+            "matches[1]: \"(\" is not a usable regular expression",
+        ),
+        (
+            "{matches: [{headers: [{type: RegularExpression, name: a, value: '('}]}], \
+             filters: [{type: ExtensionRef, extensionRef: {group: a, kind: A, name: a}}]}",
+            "matches[0]: \"(\" is not a usable regular expression",
+        ),
         ("{backendRef: []}", "backendRef: unknown field"),
         ("{filters: [{type: CORS}]}", "filters[0].cors: is required"),
         (

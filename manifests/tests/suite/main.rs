@@ -1,5 +1,6 @@
 //! The crate through its public functions.
 
+mod both;
 mod endpoints;
 mod gateway;
 mod golden;

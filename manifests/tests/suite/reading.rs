@@ -51,6 +51,16 @@ items:
 }
 
 #[test]
+fn a_real_kind_is_not_taken_for_a_misspelling() {
+    for kind in ["BackendLBPolicy", "UDPRoute", "ListenerSet"] {
+        let text = format!(
+            "{{apiVersion: gateway.networking.k8s.io/v1alpha2, kind: {kind}, metadata: {{name: a}}}}"
+        );
+        assert!(read_text(&text).unwrap().warnings[0].contains("skipped"), "{kind}");
+    }
+}
+
+#[test]
 fn every_fault_is_reported_with_its_line() {
     let text = "apiVersion: v1
 kind: ConfigMap

@@ -176,6 +176,9 @@ pub struct ManifestDeliveryParams {
     /// One of its `snapshots`. May be repeated; by default every compiled snapshot.
     #[serde(default)]
     snapshot: Vec<String>,
+    /// One of those that it said were `staged`, whose rollout is then waited for. May be repeated.
+    #[serde(default)]
+    staged: Vec<String>,
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject it.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
@@ -189,7 +192,7 @@ pub async fn get_manifests_delivery(
     app: App,
     Query(params, format): Query<ManifestDeliveryParams>,
 ) -> Reply {
-    let ManifestDeliveryParams { revision, snapshot: mut names, wait } = params;
+    let ManifestDeliveryParams { revision, snapshot: mut names, staged, wait } = params;
     if names.iter().any(|name| Role::of_snapshot(name).is_none()) {
         return Err(Failure::bad("snapshot", "must be the name of a compiled snapshot"));
     }
@@ -197,7 +200,7 @@ pub async fn get_manifests_delivery(
         names = app.catalog.compiled_snapshots().await?;
     }
     let wait = wait.unwrap_or(Wait(Duration::ZERO));
-    let delivery = proxies::wait_for_each(&app, names, revision, wait).await;
+    let delivery = proxies::wait_for_each(&app, names, &staged, revision, wait).await;
     format.render_if(delivery.is_large(), &app.catalog, delivery).await
 }
 

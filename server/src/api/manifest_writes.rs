@@ -108,7 +108,7 @@ struct CompiledSnapshot {
     hash: String,
     /// Whether this write made the version.
     changed: bool,
-    /// True if the version goes out in waves; in a dry run, if it would.
+    /// True if the version goes out in waves, whichever write made it; in a dry run, if it would.
     #[serde(skip_serializing_if = "Option::is_none")]
     staged: Option<bool>,
     /// Present if the objects are unchanged, and a rollout has undone them there: why.
@@ -210,9 +210,13 @@ async fn write(
     let mut delivery = None;
     if let Some(wait) = params.wait.filter(|_| !params.dry_run) {
         let names = snapshots.iter().map(|it| it.name.clone()).collect();
+        let staged: Vec<_> =
+            snapshots.iter().filter(|it| it.staged).map(|it| it.name.clone()).collect();
         let undone = snapshots.iter().filter_map(|it| Some((it.name.clone(), it.undone.clone()?)));
         delivery = Some(
-            proxies::wait_for_each(&app, names, outcome.revision, wait).await.rejected_by(undone),
+            proxies::wait_for_each(&app, names, &staged, outcome.revision, wait)
+                .await
+                .rejected_by(undone),
         );
     }
     let describe = async |(index, snapshot)| {

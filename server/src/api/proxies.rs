@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::{Limit, Path, Query, Wait, consistency};
 use super::reply::Reply;
 use super::{App, Services, access};
+use crate::catalog::rollouts;
 use crate::catalog::{self, Caller};
 use crate::fleet::{self, Filter, Listing, Report, Search};
 
@@ -91,10 +92,12 @@ pub async fn wait(
     Delivery { synced, pending, rejected, unreachable, behind }
 }
 
-/// Like [`wait`], for the proxies of several snapshots and no others.
+/// Like [`wait`], for the proxies of several snapshots and no others. For those that are `staged` it waits for the
+/// rollout too, which an earlier write may have begun.
 pub async fn wait_for_each(
     app: &Services,
     mut snapshots: Vec<String>,
+    staged: &[String],
     revision: u64,
     Wait(limit): Wait,
 ) -> Delivery {
@@ -104,7 +107,19 @@ pub async fn wait_for_each(
     snapshots.dedup();
     let started = std::time::Instant::now();
     let one = |name: String| async move {
-        wait(app, Some(&name), revision, Wait(limit.saturating_sub(started.elapsed()))).await
+        let at = |revision| {
+            wait(app, Some(&name), revision, Wait(limit.saturating_sub(started.elapsed())))
+        };
+        let began = || Some(rollouts::read(&app.store.view(), &name).ok()??.began());
+        if let Some(began) =
+            staged.contains(&name).then(began).flatten().filter(|it| *it < revision)
+        {
+            let delivery = at(began).await;
+            if !delivery.pending.is_empty() || !delivery.rejected.is_empty() {
+                return delivery;
+            }
+        }
+        at(revision).await
     };
     let mut each = futures_util::stream::iter(snapshots).map(one).buffer_unordered(AT_ONCE);
     let mut all = Delivery::default();

@@ -58,6 +58,40 @@ async fn destination_rules_originate_tls_and_never_fall_back_to_plain_text() {
 }
 
 #[tokio::test]
+async fn each_destination_of_a_split_hashes_by_its_own_key() {
+    let (world, mut hosts) = (World::start().await, Vec::new());
+    let mut file = at_edge(
+        "http: [{route: [{destination: {host: a}, weight: 1}, {destination: {host: b}, weight: 1}]}]",
+    );
+    for service in ["a", "b"] {
+        let spec = format!(
+            "{{host: {service}, trafficPolicy: {{loadBalancer: {{consistentHash: {{httpHeaderName: x-{service}}}}}}}}}"
+        );
+        file += &(selecting_service(&format!("default/{service}"))
+            + &istio("DestinationRule", &format!("default/{service}"), &spec));
+        for name in [1, 2].map(|n| format!("{service}{n}")) {
+            let host = Echo::start(&name).await;
+            file += &workload(&format!("default/{name}"), &format!("{{app: {service}}}"), &host);
+            hosts.push(host);
+        }
+    }
+    let (_envoy, port) = ingress(&world, &file).await;
+    for host in &hosts {
+        Call::get(port, HOST, "/").until(&host.name).await;
+    }
+    for (same, varied, hosts) in [("x-a", "x-b", &hosts[..2]), ("x-b", "x-a", &hosts[2..])] {
+        for n in 0..60 {
+            Call::get(port, HOST, &format!("/{same}"))
+                .header(same, "ann")
+                .header(varied, &n.to_string())
+                .outcome()
+                .await;
+        }
+        assert_eq!(hosts.iter().filter(|it| !it.seen(same).is_empty()).count(), 1, "{same}");
+    }
+}
+
+#[tokio::test]
 async fn destination_rules_hash_limit_and_eject() {
     let world = World::start().await;
     let (a, b) = (Echo::start("a").await, Echo::start("b").await);

@@ -238,6 +238,28 @@ async fn each_backend_has_its_own_filters_and_its_share() {
     );
 }
 
+#[tokio::test]
+async fn a_mirror_gets_its_share_of_a_backends_share() {
+    let edge = Edge::start(Mode::Delta).await;
+    let mirror = "filters: [{type: RequestMirror, requestMirror: {backendRef: {name: two, port: 80}, percent: 50}}]";
+    let rules = format!(
+        "rules:
+- {{matches: [{{path: {{value: /first}}}}], backendRefs: [{{name: one, port: 80, {mirror}}}, {{name: gone, port: 80}}]}}
+- {{matches: [{{path: {{value: /last}}}}], backendRefs: [{{name: gone, port: 80}}, {{name: one, port: 80, {mirror}}}]}}
+- {{{mirror}, backendRefs: [{{name: gone, port: 80}}, {{name: one, port: 80}}]}}"
+    );
+    edge.route("HTTPRoute", "mirrors", &rules).await;
+    edge.get("/ready").until("one").await;
+    for path in ["/first", "/last", "/rule"] {
+        // A threshold that ignored the split would mirror all of them, or none.
+        while edge.one.seen(path).len() < 100 {
+            edge.get(path).until("one").await;
+        }
+        eventually("about half are mirrored", async || edge.two.seen(path).len() > 20).await;
+        assert!(edge.two.seen(path).len() < 80, "{path}");
+    }
+}
+
 /// The specification's table for `ReplacePrefixMatch`, in rewrites and in redirects.
 #[tokio::test]
 async fn prefixes_are_replaced_by_whole_segments() {

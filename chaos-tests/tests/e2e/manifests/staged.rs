@@ -37,6 +37,23 @@ async fn a_policy_stages_a_route_change_and_the_last_good_side_keeps_its_hosts()
     let staged = apply(&world, route("all", "/", "two"), &[]).await.success();
     assert!(staged.stdout.contains("goes out in waves"), "{staged:?}");
     call.until("two").await;
+    // Applying the same again does not pass for its being live, and new hosts wait for no wave.
+    let mut late =
+        xds::Client::connect(world.cluster[0].xds, Mode::Delta, "late").await.in_cluster(NAME);
+    late.subscribe_to_all(xds::CLUSTER);
+    late.accept(xds::CLUSTER).await;
+    world.cluster.rest().wait_for_proxy("late", "synced").await;
+    let again = apply(&world, route("all", "/", "two"), &["--wait", "--timeout=1ms", "-ojson"])
+        .await
+        .expect_code(3);
+    assert!(again.stdout.contains(r#""late""#), "{again:?}");
+    let again =
+        world.cluster.rest().post("/v1/manifests?wait=1ms", route("all", "/", "two")).await.ok();
+    assert!(items(&again["delivery"]["pending"]).contains(&"late".into()), "{again}");
+    world.apply(&endpoint_slice("shop/two", &[("", &one)])).await;
+    world.apply(&endpoint_slice("shop/two", &[("", &two)])).await;
+    drop(late);
+
     let refused =
         apply(&world, route("other", "/x", "two") + &service("shop/new", 80, &one), &[]).await;
     assert!(refused.expect_code(1).stderr.contains(NAME));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{Filter, Reference, Scope, check_filters, distinct, fault};
+use crate::gateway::matching;
 use crate::gateway::plan::Plan;
 use crate::object::{Fault, Spec};
 use crate::{Kind, Object, ParentRef};
@@ -32,7 +33,7 @@ macro_rules! route_kinds {
             const KIND: Kind = Kind::$kind;
 
             fn check(&self, faults: &mut Vec<Fault>) {
-                self.0.check(faults);
+                self.0.check(Self::KIND, faults);
             }
         }
     )+};
@@ -176,12 +177,22 @@ impl TryFrom<String> for Span {
 }
 
 impl RouteSpec {
+    /// `None` unless it is a route.
+    pub fn of(object: &Object) -> Option<&RouteSpec> {
+        match object.id.kind {
+            Kind::HttpRoute => object.spec::<HttpRoute>().map(|it| &it.0),
+            Kind::GrpcRoute => object.spec::<GrpcRoute>().map(|it| &it.0),
+            Kind::TlsRoute => object.spec::<TlsRoute>().map(|it| &it.0),
+            _ => object.spec::<TcpRoute>().map(|it| &it.0),
+        }
+    }
+
     /// `object` is the one that this is the spec of.
     pub fn plan(&self, object: &Object) -> &Plan {
         self.plan.get_or_init(|| Plan::new(&object.id, &self.rules))
     }
 
-    fn check(&self, faults: &mut Vec<Fault>) {
+    fn check(&self, kind: Kind, faults: &mut Vec<Fault>) {
         distinct(
             faults,
             "spec.parentRefs",
@@ -199,15 +210,34 @@ impl RouteSpec {
             );
         }
         for (index, rule) in self.rules.iter().enumerate() {
-            rule.check(faults, &format!("spec.rules[{index}]"));
+            let field = format!("spec.rules[{index}]");
+            rule.check(faults, &field);
+            rule.check_guarded_matches(kind, faults, &field);
         }
     }
 }
 
 impl Rule {
+    fn all_filters(&self) -> impl Iterator<Item = &Filter> {
+        self.filters.iter().chain(self.backend_refs.iter().flat_map(|it| &it.filters))
+    }
+
     pub fn has_external_auth(&self) -> bool {
-        let of_backends = self.backend_refs.iter().flat_map(|it| &it.filters);
-        self.filters.iter().chain(of_backends).any(|it| it.external_auth.is_some())
+        self.all_filters().any(|it| it.external_auth.is_some())
+    }
+
+    /// An unusable match drops its rule. If the rule keeps requests out, they would then reach a wider one unchecked.
+    fn check_guarded_matches(&self, kind: Kind, faults: &mut Vec<Fault>, field: &str) {
+        if !self.has_external_auth() && self.all_filters().all(|it| it.extension_ref.is_none()) {
+            return;
+        }
+        for (index, written) in self.matches.iter().enumerate() {
+            if let Err(why) = matching::translate(written, kind == Kind::GrpcRoute) {
+                let message =
+                    format!("{why}; the requests that it means would pass the rule's filters by");
+                fault(faults, format!("{field}.matches[{index}]"), message);
+            }
+        }
     }
 
     fn check(&self, faults: &mut Vec<Fault>, field: &str) {

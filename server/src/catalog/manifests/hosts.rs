@@ -1,9 +1,9 @@
 //! The half of a write that turns workloads into live endpoints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
-use chancery_manifests::{Assignment, Assignments, ObjectId, assignments};
+use chancery_manifests::{Assignment, Assignments, ObjectId, Objects, Orphan, assignments};
 use chancery_proto::{Kind, Resource};
 use chancery_store::{Txn, View};
 
@@ -22,6 +22,8 @@ pub struct Hosts {
     /// Those that change, as they were and as they will be.
     pub before: Vec<Resource>,
     pub after: Vec<Resource>,
+    /// Those of them that had hosts, and whose service the request changes.
+    pub redefined: Vec<String>,
 }
 
 /// `services` are the request's edits of that shelf, which the other half stores.
@@ -39,7 +41,7 @@ pub fn plan(
     state.hosts.expect(&after);
 
     let named: Vec<ObjectId> = all().map(|it| it.id.clone()).collect();
-    let Assignments { current, orphaned } = assignments(&before, &after, &named);
+    let change = assignments(&before, &after, &named);
     let mut hosts = Hosts::default();
     let is_change = all().any(Edited::is_change);
     if is_change || !edits.is_empty() {
@@ -47,9 +49,20 @@ pub fn plan(
     }
     if is_change {
         hosts.txn.ops = edits::store(view, &[Shelf::Workloads], &edits)?;
-        hosts.assign(view, &current, &orphaned, now_ms)?;
+        hosts.assign(view, &change, &after, now_ms)?;
     }
-    hosts.concerned = current.into_iter().map(|it| (it.resource.name, it.vacancy)).collect();
+    let replaced = services.iter().filter(|it| it.is_change() && it.before.is_some());
+    let replaced: Vec<_> = replaced.map(|it| it.id.clone()).collect();
+    if !hosts.before.is_empty() && !replaced.is_empty() {
+        let workloads = Shelf::Workloads.read(view)?;
+        let changed: HashSet<_> = hosts.before.iter().map(|it| &it.name).collect();
+        let names =
+            assignments(&before, &after, &replaced).current.into_iter().map(|it| it.resource.name);
+        hosts.redefined = names
+            .filter(|it| changed.contains(it) && workloads.item(VACANCY, it).is_none())
+            .collect();
+    }
+    hosts.concerned = change.current.into_iter().map(|it| (it.resource.name, it.vacancy)).collect();
     Ok(Hosts { edits, ..hosts })
 }
 
@@ -58,21 +71,16 @@ impl Hosts {
     fn assign(
         &mut self,
         view: &View,
-        current: &[Assignment],
-        orphaned: &[String],
+        change: &Assignments,
+        objects: &Objects,
         now_ms: u64,
     ) -> Result<(), Error> {
         let workloads = Shelf::Workloads.read(view)?;
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         let now = Bytes::from(now_ms.to_string());
-        for Assignment { resource, vacancy } in current {
+        for Assignment { resource, vacancy } in &change.current {
             let name = resource.name.as_str();
-            let stored = layout::live(view, SHARED, name);
-            if stored.is_none_or(|item| item.body != resource.body) {
-                live.put(ENDPOINTS_GROUP, name, resource.body.clone(), Bytes::new());
-                self.before.extend(stored.map(|it| layout::resource(Kind::Endpoints, name, it)));
-                self.after.push(resource.clone());
-            }
+            self.put(view, resource, &mut live);
             match (vacancy, workloads.item(VACANCY, name)) {
                 (Some(why), known) if known.is_none_or(|item| item.body != why.as_bytes()) => {
                     notes.put(
@@ -90,12 +98,29 @@ impl Hosts {
             }
         }
         // Emptying one now would fail the requests of proxies that still have the routes to it.
-        for name in orphaned {
-            notes.put(ORPHAN, name, Bytes::new(), now.clone());
+        for Orphan { name, recipe } in &change.orphaned {
+            notes.put(ORPHAN, name, recipe.clone(), now.clone());
+        }
+        let new = change.orphaned.iter().map(|it| (&*it.name, &it.recipe[..]));
+        let old = layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.body[..]));
+        for resource in
+            new.chain(old).filter_map(|(name, recipe)| change.of_orphan(objects, name, recipe))
+        {
+            self.put(view, &resource, &mut live);
         }
         self.txn
             .ops
             .extend(live.on_shared_endpoints().into_iter().chain(notes.on(Shelf::Workloads)));
         Ok(())
+    }
+
+    fn put(&mut self, view: &View, resource: &Resource, live: &mut Edit) {
+        let name = resource.name.as_str();
+        let stored = layout::live(view, SHARED, name);
+        if stored.is_none_or(|item| item.body != resource.body) {
+            live.put(ENDPOINTS_GROUP, name, resource.body.clone(), Bytes::new());
+            self.before.extend(stored.map(|it| layout::resource(Kind::Endpoints, name, it)));
+            self.after.push(resource.clone());
+        }
     }
 }

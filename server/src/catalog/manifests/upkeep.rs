@@ -180,8 +180,8 @@ impl Catalog {
             let unused_for = Duration::from_millis(now_ms.saturating_sub(stored::time_ms(item)));
             match (usage.is_used(SHARED, name) || last_good.contains(name), stored::time_ms(item)) {
                 (true, 0) => {}
-                (true, _) => notes.put(ORPHAN, name, Bytes::new(), "0"),
-                (false, 0) => notes.put(ORPHAN, name, Bytes::new(), now_ms.to_string()),
+                (true, _) => notes.put(ORPHAN, name, item.body.clone(), "0"),
+                (false, 0) => notes.put(ORPHAN, name, item.body.clone(), now_ms.to_string()),
                 (false, _) if unused_for > self.settings.retire_after => {
                     live.remove(ENDPOINTS_GROUP, name);
                     notes.remove(ORPHAN, name);

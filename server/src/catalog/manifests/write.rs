@@ -19,7 +19,9 @@ use crate::catalog::plan::{Plan, bounded};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
     Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, now_ms, reads,
+    rollouts,
 };
+use crate::rollout::Stages;
 
 /// A body up to this size is read in the endpoints' lane, since it may hold nothing but workloads.
 pub const SMALL_BODY_BYTES: usize = 256 << 10;
@@ -197,6 +199,7 @@ impl Request {
         txn.time_ms = now_ms;
 
         let snapshots = self.concerned(later, &mut routing, &hosts)?;
+        warnings.splice(..0, self.unstaged(later, &snapshots, &hosts)?);
         warnings.splice(
             ..0,
             snapshots.iter().filter_map(|it| it.undone.clone()).chain(routing.warnings),
@@ -232,11 +235,7 @@ impl Request {
             names.extend(routing::made_from(&stored, &paths));
         }
         // Applying the same objects again must not pass for their being live.
-        let repeated = if routing.edits.iter().any(Edited::is_change) {
-            BTreeSet::new()
-        } else {
-            names.clone()
-        };
+        let (holders, is_repeat) = (names.clone(), !routing.edits.iter().any(Edited::is_change));
         let assignments: Vec<&str> = match &hosts.after[..] {
             [] if routing.snapshots.is_empty() => hosts.concerned.keys().map(|it| &**it).collect(),
             changed => changed.iter().map(|it| &*it.name).collect(),
@@ -257,20 +256,58 @@ impl Request {
         }
         snapshots.extend(names.into_iter().filter_map(|name| {
             let info = view.records.get(&layout::snapshot_key(name))?.version.as_ref()?;
-            let undone =
-                super::reads::undone(view, &stored, name).filter(|_| repeated.contains(name));
+            let undone = super::reads::undone(view, &stored, name)
+                .filter(|_| is_repeat && holders.contains(name));
+            let staged = holders.contains(name) && rollouts::active(view, name).is_some();
             let undone = undone.map(|it| it.message.into_owned());
             let (name, hash) = (name.to_owned(), info.hash.clone());
             Some(SnapshotChange {
                 name,
                 version: info.version,
                 hash,
+                staged,
                 undone,
                 ..SnapshotChange::default()
             })
         }));
         snapshots.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(snapshots)
+    }
+
+    /// Where versions go out in waves, a writer expects that of a changed Service too. But its hosts are live
+    /// endpoints, which both sides share. So that is warned of, and taking them all away needs `force`.
+    fn unstaged(
+        &self,
+        view: &View,
+        snapshots: &[SnapshotChange],
+        hosts: &Hosts,
+    ) -> Result<Vec<String>, Error> {
+        let stages = &self.options.rollout.stages;
+        let has_waves = |it: &SnapshotChange| {
+            matches!(stages, Some(Stages::In(_)))
+                || rollouts::active(view, &it.name).is_some()
+                || view.records.contains_key(&rollouts::policy_key(&it.name))
+        };
+        if hosts.redefined.is_empty()
+            || *stages == Some(Stages::None)
+            || !snapshots.iter().any(has_waves)
+        {
+            return Ok(Vec::new());
+        }
+        let vacancy = |name: &String| hosts.concerned.get(name)?.as_ref();
+        if let Some(why) = hosts.redefined.iter().find_map(vacancy).filter(|_| !self.options.force)
+        {
+            let reason = format!(
+                "takes a service's last hosts from all proxies at once, not in waves ({why})"
+            );
+            return Err(Error::Guard(vec![reason]));
+        }
+        let warning = |name| {
+            format!(
+                "the hosts of {name} change on all proxies at once, and no undo brings them back"
+            )
+        };
+        Ok(hosts.redefined.iter().map(warning).collect())
     }
 
     /// Every fault of the request's objects, and those that it newly causes in others.

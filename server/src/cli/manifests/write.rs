@@ -90,6 +90,10 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
     let request = named.iter().fold(Request::get(&["manifests", "delivery"]), |request, it| {
         request.query("snapshot", Some(cell(&it["name"])))
     });
+    let earlier = snapshots.iter().filter(|it| it["staged"] == true && it["changed"] == false);
+    let request = earlier
+        .take(MAX_NAMED_SNAPSHOTS)
+        .fold(request, |request, it| request.query("staged", Some(cell(&it["name"]))));
     let state = match snapshots[..] {
         [] => Ok(json!({"synced": 0, "pending": [], "rejected": [], "unreachable": []})),
         _ => delivery::follow_at(client, request, &reply["revision"], timeout).await,
@@ -104,7 +108,7 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
     delivery::conclude(&state?, timeout, speak)
 }
 
-/// Waits for the rollouts that the write began, and fails unless all of them complete.
+/// Waits for the rollouts that release the objects, and fails unless all of them complete.
 async fn outlast(
     client: &Client,
     snapshots: &[Value],

@@ -1,9 +1,11 @@
-//! Values that Envoy takes apart only when it loads a table, and that would make it reject all of it.
+//! Regular expressions. Envoy compiles them only when it loads a table, and a bad one makes it reject all of it.
 
 use std::sync::Arc;
 
 use chancery_proto::reading::quote;
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetItem, Flag, FlagsItemKind, LiteralKind};
+
+use super::re2::respell;
 
 const MAX_PATTERN_BYTES: usize = 4096;
 /// RE2's limit on a counted repetition, and on the product of nested ones.
@@ -14,6 +16,7 @@ const MAX_PROGRAM: u64 = 24_000;
 const WIDE_CLASS: u64 = 12;
 /// The same for a Unicode property; the largest come near it.
 const UNICODE_CLASS: u64 = 1500;
+const CATEGORIES: &str = "C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps S Sc Sk Sm So Z Zl Zp Zs";
 
 /// A regular expression that RE2, which Envoy uses, compiles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,13 +29,14 @@ impl Pattern {
         if text.is_empty() || text.len() > MAX_PATTERN_BYTES {
             return Err(refuse(&format!("it must have 1 to {MAX_PATTERN_BYTES} bytes")));
         }
+        let plain = respell(text);
         let tree =
-            ast::parse::Parser::new().parse(text).map_err(|it| refuse(&it.kind().to_string()))?;
+            ast::parse::Parser::new().parse(&plain).map_err(|it| refuse(&it.kind().to_string()))?;
         if size(&tree, 1).map_err(refuse)? > MAX_PROGRAM {
             return Err(refuse("it compiles to too large a program"));
         }
         let mut translator = regex_syntax::hir::translate::Translator::new();
-        translator.translate(text, &tree).map_err(|it| refuse(&it.kind().to_string()))?;
+        translator.translate(&plain, &tree).map_err(|it| refuse(&it.kind().to_string()))?;
         Ok(Pattern(text.into()))
     }
 
@@ -51,8 +55,8 @@ impl Pattern {
 
     /// Compiles it, which takes far longer than a match. `whole` anchors it at both ends, as Envoy's matchers do.
     pub fn compile(&self, whole: bool) -> Option<regex::Regex> {
-        regex::Regex::new(&if whole { format!("^(?:{})$", self.0) } else { self.0.to_string() })
-            .ok()
+        let plain = respell(&self.0);
+        regex::Regex::new(&if whole { format!("^(?:{plain})$") } else { plain }).ok()
     }
 }
 
@@ -138,9 +142,9 @@ fn unicode_class(class: &ast::ClassUnicode) -> Result<u64, &'static str> {
         ast::ClassUnicodeKind::Named(name) => name.clone(),
         ast::ClassUnicodeKind::NamedValue { .. } => String::new(),
     };
-    match name.as_bytes() {
-        [b'A'..=b'Z'] | [b'A'..=b'Z', b'a'..=b'z'] if name != "Cn" => Ok(UNICODE_CLASS),
-        _ => Err("only general categories, such as \\p{Lu}, can follow \\p"),
+    match CATEGORIES.split(' ').any(|known| known == name) {
+        true => Ok(UNICODE_CLASS),
+        false => Err("only general categories, such as \\p{Lu}, can follow \\p"),
     }
 }
 
@@ -154,31 +158,8 @@ fn class_item(item: &ClassSetItem) -> Result<u64, &'static str> {
         ClassSetItem::Range(it) => literal(&it.start).and(literal(&it.end)).map(|_| 4 * WIDE_CLASS),
         ClassSetItem::Ascii(_) | ClassSetItem::Perl(_) => Ok(WIDE_CLASS),
         ClassSetItem::Unicode(it) => unicode_class(it),
-        ClassSetItem::Bracketed(_) => Err("write `\\[` for a bracket inside a class"),
+        ClassSetItem::Bracketed(_) => Err("RE2 has no class of that name"),
         ClassSetItem::Union(it) => it.items.iter().map(class_item).sum(),
-    }
-}
-
-/// Whether a header of this name can be matched on.
-pub fn is_header_name(name: &str) -> bool {
-    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    !name.is_empty() && name.bytes().all(is_token)
-}
-
-/// Whether Envoy lets a route set, add or remove this header. For a removal the value is empty.
-pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
-    const MAX_VALUE_BYTES: usize = 8000;
-    if name.eq_ignore_ascii_case("host") || name.starts_with(':') {
-        Err(format!("the header {} can be changed only by a rewrite", quote(name)))
-    } else if !is_header_name(name) {
-        Err(format!("{} is not a header's name", quote(name)))
-    } else if value.len() > MAX_VALUE_BYTES || value.contains(['\0', '\r', '\n']) {
-        Err(format!(
-            "the value of {} must be one line of at most {MAX_VALUE_BYTES} bytes",
-            quote(name)
-        ))
-    } else {
-        Ok(())
     }
 }
 
@@ -201,16 +182,35 @@ mod tests {
             "a{1001}",
             "(a{100}){11}",
             "a**",
-            "[a&&b]",
-            "[a[b]]",
+            r"[a-\d]",
+            "[[:letter:]]",
             "(?x)a",
             r"\u0041",
-            r"\<a",
+            r"\p{Lc}",
             r"\p{Letter}",
             r"\pL{100}",
         ];
         for bad in bad {
             assert!(Pattern::new(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn what_only_re2_reads_as_text_is_text() {
+        for (pattern, taken, left) in [
+            (r"[\w-.]+", "a-b.c", "a,b"),
+            ("/users/{id}", "/users/{id}", "/users/7"),
+            ("a{,2}b{1, 2}c{2}", "a{,2}b{1, 2}cc", "abcc"),
+            (r"/\Qa.b[\E+", "/a.b[[", "/axb["),
+            (r"\Q(a", "(a", "a"),
+            ("[^[]+", "a]", "a["),
+            ("[a&&b~~]", "&", "c"),
+            ("[a[b]]", "[]", "a"),
+            ("[]+--[:digit:]]+", "],-7", "."),
+            (r"\<a\>\x{41}\pL", "<a>Ab", "aAb"),
+        ] {
+            let regex = Pattern::new(pattern).unwrap().compile(true).unwrap();
+            assert!(regex.is_match(taken) && !regex.is_match(left), "{pattern}");
         }
     }
 }

@@ -1,0 +1,26 @@
+//! The headers that Envoy lets a route match and edit. Any other would make it reject the whole table.
+
+use chancery_proto::reading::quote;
+
+/// Whether a header of this name can be matched on.
+pub fn is_header_name(name: &str) -> bool {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_token)
+}
+
+/// Whether Envoy lets a route set, add or remove this header. For a removal the value is empty.
+pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
+    const MAX_VALUE_BYTES: usize = 8000;
+    if name.eq_ignore_ascii_case("host") || name.starts_with(':') {
+        Err(format!("the header {} can be changed only by a rewrite", quote(name)))
+    } else if !is_header_name(name) {
+        Err(format!("{} is not a header's name", quote(name)))
+    } else if value.len() > MAX_VALUE_BYTES || value.contains(['\0', '\r', '\n']) {
+        Err(format!(
+            "the value of {} must be one line of at most {MAX_VALUE_BYTES} bytes",
+            quote(name)
+        ))
+    } else {
+        Ok(())
+    }
+}

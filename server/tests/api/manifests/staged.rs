@@ -1,0 +1,60 @@
+//! What the proxies that a rollout holds back are left with when services change.
+
+use std::time::Duration;
+
+use chancery::catalog::{Catalog, Settings};
+use chancery_store::Key;
+
+use super::*;
+use crate::harness::{replica, says, until};
+
+const STAGED: &str = "/v1/manifests?rollout=1";
+
+#[tokio::test]
+async fn a_port_that_only_the_last_good_version_has_still_follows_its_hosts() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let moved =
+        (service("shop/cart") + &route("shop/cart", "/cart")).replace("port: 80", "port: 81");
+    api.post(STAGED, moved + &slice("shop/cart", [1, 2])).expect(200).await;
+    assert_eq!(host_count(&api).await, 2);
+
+    // The sweep notes that it is in use, and must not lose what it follows from.
+    let settings = Settings { retire_after: Duration::ZERO, ..Settings::default() };
+    tokio::spawn(Catalog::new(api.store.clone(), settings).keep_manifests(Vec::new));
+    until(async || {
+        let workloads = api.store.view().records[&Key::new("manifests", "workloads")].clone();
+        workloads.item("orphan", "@outbound|80||cart.shop.svc.cluster.local").unwrap().meta == "0"
+    })
+    .await;
+    apply(&api, slice("shop/cart", [1, 2, 3])).await;
+    assert_eq!(host_count(&api).await, 3);
+
+    api.post(&format!("{EDGE}/rollout/abort"), "").expect(200).await;
+    apply(&api, slice("shop/cart", [4])).await;
+    assert_eq!(host_count(&api).await, 1);
+    api.delete("/v1/manifests/endpointslice/shop/cart").expect(200).await;
+    assert_eq!(host_count(&api).await, 1);
+}
+
+#[tokio::test]
+async fn a_service_does_not_lose_its_hosts_behind_the_back_of_a_rollout() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let named = |file: String| file.replace("[{port:", "[{name: web, port:");
+    let renamed = || named(service("shop/cart"));
+    let refusal = api.post(STAGED, renamed() + &route("shop/cart", "/new")).expect(409).await;
+    assert!(says(&refusal["detail"], r#"a port named "web""#), "{refusal}");
+    api.put(&format!("{EDGE}/rollout/policy"), "waves: 1").expect(200).await;
+    api.post(APPLY, renamed()).expect(409).await;
+    assert_eq!((version(&api).await, host_count(&api).await), (json!(1), 1));
+
+    let both = apply(&api, renamed() + &named(slice("shop/cart", [1, 2]))).await;
+    assert!(warns(&both, &["cart.shop", "on all proxies at once"]), "{both}");
+    assert_eq!(
+        apply(&api, renamed() + &named(slice("shop/cart", [3]))).await["warnings"],
+        json!([])
+    );
+    api.post(&format!("{APPLY}?force=true"), service("shop/cart")).expect(200).await;
+    assert_eq!(host_count(&api).await, 0);
+}
