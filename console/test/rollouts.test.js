@@ -70,12 +70,29 @@ test("a rollout is paused, resumed, widened and aborted from the overview", asyn
 
 test("a rollout is promoted, and then rolled back", async (t) => {
   await startRollout("api");
+  await holding("api", { 1: 7, 2: 1 });
   const page = await open(t, browser, `${replicas.url}/#/snapshots/api/rollout`);
   await confirm(page, "Promote");
   await shows(page.getByRole("region", { name: "Rollout of api" }), "api completed");
+  await shows(page.getByRole("listitem").first(), /^Wave 1 1 proxy skipped 1 proxy$/);
   await holding("api", { 2: 8 });
   await confirm(page, "Roll back to v1");
   await holding("api", { 3: 8 });
+});
+
+test("the history offers the last good version to go back to, and not one that was undone", async (t) => {
+  await startRollout("db");
+  await replicas.apply("db", [cluster("app", { connect_timeout: "3s" })], { rollout: "none" });
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/db/history`);
+  await page.getByRole("button", { name: "Roll back to v1" }).waitFor();
+
+  await replicas.apply("db", [cluster("app", { connect_timeout: "4s" })], { rollout: "1", bake: "10m" });
+  await replicas.call("POST", "snapshots/db/rollout/abort");
+  await shows(page.getByRole("region", { name: "Differences" }), "Undo version 4");
+  await page.getByRole("button", { name: /^Roll back/ }).waitFor({ state: "detached" });
+  await press(page.getByRole("link", { name: /^v4/ }));
+  await press(page.getByRole("button", { name: "Roll back to v4" }));
+  await shows(page.getByRole("dialog"), "The rollout of version 4 was undone.");
 });
 
 test("a rollout that Envoy rejects shows why it was undone, as text", async (t) => {

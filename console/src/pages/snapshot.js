@@ -2,7 +2,7 @@
 // One snapshot: its map, its history, and its rollout.
 
 /** @import { Session } from "../core/session.js" */
-/** @import { Census, Version } from "../types.js" */
+/** @import { Census, Rollout, Version } from "../types.js" */
 import { list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
@@ -85,18 +85,31 @@ function history(session, name, versions, newest, census) {
   const entries = h("ol.card.versions", { "aria-label": "Versions" }, versions.map(entry));
   if (!to) return h("div.history", {}, entries, empty(`Version ${query.to} is not in the history.`));
 
-  const from = Number(query.from ?? versions.find((it) => it.version < to.version)?.version) || 0;
+  const { data: latest, busy } = watchRollout(name);
+  const before = (to === newest && wayBack(latest, newest)) || versions.find((it) => it.version < to.version)?.version;
+  const from = Number(query.from ?? before) || 0;
   /** @type {[string, string][]} */
   const options = versions.map((it) => [String(it.version), `Version ${it.version}`]);
-  // Who looks at the newest change most likely wants to undo it.
-  const target = to === newest ? versions.find((it) => it.version === from && it !== newest) : to;
+  // Who looks at the newest change most likely wants to undo it, unless it is itself the undoing of a bad version.
+  const undone = latest?.undo_version ? latest.version : null;
+  const isOffered = !busy && (from !== undone || query.from !== undefined);
+  const target = to === newest ? versions.find((it) => isOffered && it.version === from && it !== newest) : to;
   const header = h(
     "header",
     {},
     choice("Compare from", "from", [...options, ["0", "Nothing"]], String(from)),
     "→",
     choice("Compare to", "to", options, String(to.version)),
-    h("div.aside", {}, target && rollbackButton(session, name, { from: newest.version, to: target.version })),
+    h(
+      "div.aside",
+      {},
+      target &&
+        rollbackButton(session, name, {
+          from: newest.version,
+          to: target.version,
+          wasUndone: target.version === undone,
+        }),
+    ),
   );
   const message = to.message && h("p.message", {}, to.message);
   return h(
@@ -105,6 +118,16 @@ function history(session, name, versions, newest, census) {
     entries,
     h("section.card", { "aria-label": "Differences" }, header, message, comparison(name, from, to)),
   );
+}
+
+/**
+ * The last good version, if the newest is this rollout's or has taken its place. Those between them never reached all.
+ * @param {Rollout | null | undefined} rollout
+ * @param {Version} newest
+ */
+function wayBack(rollout, { version }) {
+  const isReplaced = rollout?.state === "aborted" && rollout.undo_version === null && rollout.version + 1 === version;
+  return rollout && (rollout.version === version || isReplaced) ? rollout.last_good_version : null;
 }
 
 /**

@@ -34,12 +34,13 @@ export function freezeButton(session) {
 /**
  * @param {Session} session
  * @param {string} name
- * @param {{ from: number, to: number }} versions
+ * @param {{ from: number, to: number, wasUndone?: boolean }} versions
  */
-export function rollbackButton(session, name, { from, to }) {
+export function rollbackButton(session, name, { from, to, wasUndone = false }) {
+  const caution = wasUndone ? `The rollout of version ${to} was undone. ` : "";
   const proposal = {
     title: `Roll ${name} back to version ${to}?`,
-    effect: `Its content becomes version ${from + 1} and goes to all proxies at once. A rollout under way ends.`,
+    effect: `${caution}Its content becomes version ${from + 1} and goes to all proxies at once. A rollout under way ends.`,
     verb: "Roll back",
     done: `${name} is rolled back to version ${to}.`,
     dangerous: true,

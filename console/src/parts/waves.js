@@ -71,7 +71,8 @@ function wave(rollout, { wave: size, state, proxies, accepted, traffic, sample }
   const remaining = position === rollout.wave && state === "baking" ? rollout.bake_remaining_ms : null;
   const label = /^\d+$/.test(size) ? count(Number(size), "proxy") : size.replace(/^region:/, "region ");
   const shown = state === "waiting" && !isUnderWay(rollout.state) ? "not reached" : state;
-  const progress = proxies === null ? "Not opened" : `${number(accepted ?? 0)} of ${count(proxies, "proxy")} accepted`;
+  const all = count(proxies ?? 0, "proxy");
+  const progress = proxies === null ? "Not opened" : accepted === null ? all : `${number(accepted)} of ${all} accepted`;
   const share = state === "passed" || state === "failed" ? 1 : (accepted ?? 0) / (proxies || 1);
   return h(
     "li.wave",
