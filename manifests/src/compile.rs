@@ -43,6 +43,7 @@ pub struct Compiler {
 struct Built {
     generated: Generated,
     hidden: Vec<Hidden>,
+    faults: Vec<(ObjectId, Condition)>,
 }
 
 /// The objects in the route model.
@@ -83,7 +84,8 @@ impl Compiler {
         let all: Vec<_> = gateways.chain(&self.sidecars).collect();
         conflicts::note_hidden(all.iter().flat_map(|(_, built)| &built.hidden), &mut statuses);
         let mut snapshots = BTreeMap::new();
-        for (role, Built { generated, .. }) in all {
+        for (role, Built { generated, faults, .. }) in all {
+            statuses.notes.extend_from_slice(faults);
             for (id, fault) in &generated.faults {
                 let message = format!("Envoy would not take what it compiles to: {fault}");
                 statuses.note(id, Condition::new(ACCEPTED, false, "UnsupportedValue", message));
@@ -99,7 +101,11 @@ impl Compiler {
     }
 
     fn build(&mut self, proxy: &Proxy) -> Built {
-        Built { generated: self.generator.generate(proxy), hidden: conflicts::hidden(proxy) }
+        Built {
+            generated: self.generator.generate(proxy),
+            hidden: conflicts::hidden(proxy),
+            faults: proxy.faults.clone(),
+        }
     }
 
     fn build_gateways(&mut self, proxies: BTreeMap<Role, Proxy>) {

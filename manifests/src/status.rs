@@ -25,6 +25,7 @@ pub(crate) const PROGRAMMED: &str = "Programmed";
 pub(crate) const CONFLICTED: &str = "Conflicted";
 /// Something that goes first takes all of a route's traffic.
 pub(crate) const SHADOWED: &str = "Shadowed";
+pub(crate) const PARTIALLY_INVALID: &str = "PartiallyInvalid";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Truth {

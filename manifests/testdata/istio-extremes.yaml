@@ -66,7 +66,7 @@ spec:
   - {match: [{uri: {exact: /r}}], redirect: {}}
   - {match: [{uri: {exact: /b}}], directResponse: {status: 599, body: {bytes: /w==}}}
   - match: [{uri: {prefix: ""}}]
-    rewrite: {uriRegexRewrite: {match: a, rewrite: '\9\'}}
+    rewrite: {uriRegexRewrite: {match: a, rewrite: '\0\\'}}
     headers:
       request: {set: {x-empty: "", x-joined: "%%%PROTOCOL%%REQ(a#b|c')%%%"}}
       response:

@@ -24,7 +24,7 @@ enum Step {
 }
 
 pub fn attach<'a>(
-    objects: &Objects,
+    objects: &'a Objects,
     site: &mut Site<'a>,
     route: &Routed<'a>,
     parent: &ParentRef,
@@ -36,6 +36,8 @@ pub fn attach<'a>(
     let mut furthest = Step::NotSelected;
     // What was built for the last listener, which the next can mostly share.
     let mut built = None;
+    // What was looked up only for a status is no source.
+    backends.references.take_used();
     for listener in &mut site.listeners {
         let (step, hostnames) = consider(objects, gateway, listener, route, parent);
         if step < Step::Yielded
@@ -68,6 +70,7 @@ pub fn attach<'a>(
             continue;
         }
         site.room -= cost;
+        site.consents.extend(listener.consulted(objects, &id.namespace));
         listener.attached += 1;
         listener.last_attached = Some(id);
         furthest = furthest.max(step);
@@ -86,6 +89,8 @@ pub fn attach<'a>(
             listener.streams.add(listener.host, id, &hostnames, &backends, statuses);
         }
     }
+
+    site.consents.extend(backends.references.take_used());
 
     let refusal = |reason, message: String| Some(Problem::new(reason, message));
     let not_allowed =

@@ -59,7 +59,7 @@ struct Wish<'a> {
 }
 
 pub struct Backends<'a, 's> {
-    references: &'s References<'a>,
+    pub references: &'s References<'a>,
     services: &'s Services<'s>,
     pub policies: Policies<'a>,
     known: HashMap<Wish<'a>, Result<Arc<Cluster>, Problem>>,
@@ -158,10 +158,11 @@ impl<'a, 's> Backends<'a, 's> {
             cluster.tuning.names_from_host = false;
             cluster.sources.push(id.clone());
         }
+        let needs_tls = |protocol: &str| {
+            ["https", "kubernetes.io/wss"].iter().any(|it| it.eq_ignore_ascii_case(protocol))
+        };
         match declared.and_then(|it| it.app_protocol.as_deref()) {
-            Some(protocol @ ("https" | "kubernetes.io/wss"))
-                if traffic.is_http() && cluster.tls.is_none() =>
-            {
+            Some(protocol) if needs_tls(protocol) && traffic.is_http() && cluster.tls.is_none() => {
                 let message = format!(
                     "port {port} of Service {namespace}/{name} speaks {protocol}, and no BackendTLSPolicy names it"
                 );

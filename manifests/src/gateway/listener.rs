@@ -6,7 +6,7 @@ use super::problem::{Problem, accepted, resolved_refs, verdict};
 use super::references::{References, usable};
 use super::spec::{self, FromNamespaces, Gateway, TlsMode};
 use super::streams::Streams;
-use crate::model::{Clients, Demand, ServerTls};
+use crate::model::{Clients, Demand, End, ServerTls};
 use crate::status::{CONFLICTED, GroupKind, ListenerStatus, PROGRAMMED};
 use crate::{Condition, Kind, Object, ObjectId, Objects, kube};
 
@@ -152,7 +152,9 @@ impl<'a> Listener<'a> {
             self.unresolved
                 .push(Problem::new(INVALID_CERTIFICATE, "it has no tls.certificateRefs"));
         }
-        let loaded = written.iter().map(|to| references.certificate(id, to, INVALID_CERTIFICATE));
+        let loaded = written
+            .iter()
+            .map(|to| references.certificate(id, to, End::Server, INVALID_CERTIFICATE));
         let certificates = usable(loaded, &mut self.unresolved);
 
         let mut clients = None;
@@ -209,6 +211,15 @@ impl<'a> Listener<'a> {
                 })
             }),
         }
+    }
+
+    /// The Namespace whose labels it goes by.
+    pub fn consulted<'o>(&self, objects: &'o Objects, namespace: &str) -> Option<&'o ObjectId> {
+        let selects = matches!(self.spec.allowed_routes.namespaces.from, FromNamespaces::Selector);
+        selects
+            .then(|| objects.find::<kube::Namespace>("", namespace))
+            .flatten()
+            .map(|(it, _)| &it.id)
     }
 
     /// Whether a more specific listener takes all that a route with this hostname could get here.

@@ -141,7 +141,7 @@ pub fn translate(
 impl<'a> Translator<'a, '_> {
     fn add_gateway(
         &mut self,
-        references: &References<'_>,
+        references: &References<'a>,
         (object, spec): (&'a Object, &'a Gateway),
     ) {
         let (id, class_name) = (&object.id, &spec.gateway_class_name);

@@ -9,7 +9,7 @@ use super::session;
 use super::spec::{RouteMatch, Rule};
 use super::treatment::{Resolve, Treatment};
 use crate::model::{Action, Backend, Match, Origin, Route, Test};
-use crate::status::unsupported;
+use crate::status::{PARTIALLY_INVALID, unsupported};
 use crate::{Condition, Kind, ObjectId};
 
 pub type Ranked = (Rank, Arc<Route>);
@@ -55,7 +55,7 @@ impl Plan {
 
     /// For a route that is accepted.
     pub fn remarks(&self) -> impl Iterator<Item = Condition> {
-        let dropped = self.dropped.iter().map(|it| it.condition("PartiallyInvalid", true));
+        let dropped = self.dropped.iter().map(|it| it.condition(PARTIALLY_INVALID, true));
         dropped.chain((!self.ignored.is_empty()).then(|| unsupported(self.ignored.join("; "))))
     }
 

@@ -1,12 +1,12 @@
 //! ReferenceGrants, and the references to certificates that they govern.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::problem::Problem;
 use super::spec::{Reference, ReferenceGrant, names_kind};
 use crate::kind::GATEWAY_API;
-use crate::model::{Material, Pem, Secret};
+use crate::model::{End, HashMap, Material, Pem, Secret};
 use crate::{Kind, ObjectId, Objects, kube};
 
 const INVALID_CA: &str = "InvalidCACertificateRef";
@@ -20,16 +20,18 @@ struct Grant<'a> {
 
 pub struct References<'a> {
     pub objects: &'a Objects,
-    grants: HashSet<Grant<'a>, foldhash::fast::RandomState>,
+    /// With the first ReferenceGrant that gives each.
+    grants: HashMap<Grant<'a>, &'a ObjectId>,
+    used: RefCell<Vec<&'a ObjectId>>,
 }
 
 impl<'a> References<'a> {
     pub fn new(objects: &'a Objects) -> References<'a> {
-        let mut grants = HashSet::default();
+        let mut grants = HashMap::default();
         for (object, grant) in objects.all::<ReferenceGrant>() {
             for from in grant.from.iter().filter(|from| from.group == GATEWAY_API) {
                 let Some(holder) = Kind::find(GATEWAY_API, &from.kind) else { continue };
-                grants.extend(grant.to.iter().filter_map(|to| {
+                let given = grant.to.iter().filter_map(|to| {
                     let mut kinds = [Kind::Service, Kind::Secret, Kind::ConfigMap].into_iter();
                     let target = kinds.find(|kind| names_kind(&to.group, &to.kind, *kind))?;
                     let name = to.name.as_deref();
@@ -38,23 +40,32 @@ impl<'a> References<'a> {
                         to: (target, &object.id.namespace),
                         name,
                     })
-                }));
+                });
+                given.for_each(|it| _ = grants.entry(it).or_insert(&object.id));
             }
         }
-        References { objects, grants }
+        References { objects, grants, used: RefCell::default() }
+    }
+
+    /// The ReferenceGrants that have permitted something since the last call.
+    pub fn take_used(&self) -> Vec<&'a ObjectId> {
+        self.used.take()
     }
 
     /// Ask this before looking the target up, so that status does not show what another namespace holds.
     pub fn permit(&self, from: &ObjectId, kind: Kind, to: &Reference) -> Result<(), Problem> {
         let namespace = to.namespace(&from.namespace);
-        let is_granted = |name| {
-            self.grants.contains(&Grant {
-                from: (from.kind, &from.namespace),
-                to: (kind, namespace),
-                name,
-            })
+        if namespace == &*from.namespace {
+            return Ok(());
+        }
+        let grants: &HashMap<Grant<'_>, &'a ObjectId> = &self.grants;
+        let find = |name| {
+            grants
+                .get(&Grant { from: (from.kind, &from.namespace), to: (kind, namespace), name })
+                .copied()
         };
-        if namespace == &*from.namespace || is_granted(None) || is_granted(Some(&to.name)) {
+        if let Some(grant) = find(None).or_else(|| find(Some(&to.name))) {
+            self.used.borrow_mut().push(grant);
             return Ok(());
         }
         let message = format!(
@@ -69,6 +80,7 @@ impl<'a> References<'a> {
         &self,
         from: &ObjectId,
         to: &Reference,
+        end: End,
         invalid: &'static str,
     ) -> Result<Arc<Secret>, Problem> {
         if !to.is(Kind::Secret) {
@@ -76,7 +88,7 @@ impl<'a> References<'a> {
         }
         self.permit(from, Kind::Secret, to)?;
         let found = self.objects.find::<kube::Secret>(to.namespace(&from.namespace), &to.name);
-        let loaded = found.map(|(object, secret)| secret.certificate(object));
+        let loaded = found.map(|(object, secret)| secret.certificate(object, end));
         loaded.unwrap_or_else(|| Err(missing(from, to))).map_err(|why| Problem::new(invalid, why))
     }
 

@@ -1,5 +1,6 @@
 //! One Gateway of ours while it is compiled: its addresses, its listeners and its status.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::backends::Client;
@@ -9,10 +10,10 @@ use super::problem::{Problem, accepted, resolved_refs, verdict};
 use super::references::References;
 use super::spec::{Gateway, GatewayClass, IP_ADDRESS};
 use super::{MAX_ENTRIES, ports};
-use crate::model::Proxy;
+use crate::model::{End, Proxy};
 use crate::services::Side;
 use crate::status::{ACCEPTED, Address, PROGRAMMED, Statuses};
-use crate::{Condition, Object, Role};
+use crate::{Condition, Object, ObjectId, Role};
 
 pub struct Site<'a> {
     pub object: &'a Object,
@@ -22,6 +23,8 @@ pub struct Site<'a> {
     pub addresses: Vec<IpAddr>,
     /// How much of [`MAX_ENTRIES`] is left.
     pub room: usize,
+    /// The ReferenceGrants and Namespaces without which it would serve less.
+    pub consents: BTreeSet<&'a ObjectId>,
     spec: &'a Gateway,
     class: &'a Object,
     refusal: Option<Problem>,
@@ -32,14 +35,14 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub fn new(
-        references: &References<'_>,
+        references: &References<'a>,
         (object, spec): (&'a Object, &'a Gateway),
         (class, class_spec): (&'a Object, &GatewayClass),
     ) -> Site<'a> {
         let id = &object.id;
         let mut unresolved = Vec::new();
         let certificate = spec.tls.backend.client_certificate_ref.as_ref().and_then(|to| {
-            let loaded = references.certificate(id, to, "InvalidClientCertificateRef");
+            let loaded = references.certificate(id, to, End::Client, "InvalidClientCertificateRef");
             loaded.map_err(|problem| unresolved.push(problem)).ok()
         });
         let mut site = Site {
@@ -57,6 +60,7 @@ impl<'a> Site<'a> {
             },
             addresses: Vec::new(),
             room: MAX_ENTRIES,
+            consents: BTreeSet::new(),
             spec,
             class,
             refusal: refuse_parameters(class, &class_spec.parameters_ref)
@@ -64,6 +68,7 @@ impl<'a> Site<'a> {
             unbound: None,
             unresolved,
         };
+        site.consents.extend(references.take_used());
         site.choose_addresses();
         site
     }
@@ -118,7 +123,7 @@ impl<'a> Site<'a> {
 
         let id = &self.object.id;
         let mut proxy = ports::assemble(id, self.listeners, &self.addresses);
-        proxy.sources = vec![self.class.id.clone(), id.clone()];
+        proxy.sources = [&self.class.id, id].into_iter().chain(self.consents).cloned().collect();
         (Role::Gateway { namespace: id.namespace.to_string(), name: id.name.to_string() }, proxy)
     }
 

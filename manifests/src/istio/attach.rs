@@ -65,8 +65,14 @@ impl<'a> Front<'a> {
         for (at, hosts) in self.shared_hosts(object, spec)? {
             let Server { mode, address, .. } = self.servers[at];
             let (client, is_https) = (&*gateway.namespace, mode == Mode::Https);
-            let place =
-                Place { services, gateway: Some(gateway), client, port: address.port(), is_https };
+            let place = Place {
+                services,
+                gateway: Some(gateway),
+                client,
+                port: address.port(),
+                is_https,
+                is_passthrough: false,
+            };
             let (routes, streams) = match mode {
                 Mode::Http | Mode::Https | Mode::Redirect => {
                     (routes(place, object, spec, statuses), Vec::new())

@@ -20,7 +20,7 @@ use self::spec::{Labels, gateway_named};
 pub use self::streams::{Stream, note_hidden, streams};
 use crate::model::{HashMap, Proxy};
 use crate::services::{Services, report};
-use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
+use crate::status::{ACCEPTED, Condition, PARTIALLY_INVALID, PROGRAMMED, RESOLVED_REFS, Statuses};
 use crate::{Object, ObjectId, Role};
 
 /// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
@@ -46,7 +46,7 @@ pub fn translate(
             let message = format!("{}: {}", fault.field, fault.message);
             statuses.note(
                 &object.id,
-                Condition::new("PartiallyInvalid", true, "UnsupportedValue", message),
+                Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message),
             );
         }
         bind(services, (rank, object, spec), &mut fronts, &places, statuses);

@@ -22,11 +22,13 @@ pub struct Place<'a> {
     /// Zero if it is not known.
     pub port: u16,
     pub is_https: bool,
+    /// The client's own TLS is passed on.
+    pub is_passthrough: bool,
 }
 
 impl<'a> Place<'a> {
     pub fn in_mesh(services: &'a Services<'a>, client: &'a str, port: u16) -> Place<'a> {
-        Place { services, gateway: None, client, port, is_https: false }
+        Place { services, gateway: None, client, port, is_https: false, is_passthrough: false }
     }
 
     /// Whether a match that `owner` has applies here.
@@ -52,7 +54,7 @@ impl<'a> Place<'a> {
             let (client, subset) = (self.client.to_owned(), to.subset.clone());
             let policy = self.services.tls_policy(&host, port);
             let cluster = self.services.cluster(Target { side, client, host, port, subset })?;
-            if let Some(policy) = policy.filter(|_| cluster.tls.is_none()) {
+            if let Some(policy) = policy.filter(|_| cluster.tls.is_none() && !self.is_passthrough) {
                 let message = format!(
                     "{} applies only to Gateway API routes, so this begins no TLS to {}; a DestinationRule can",
                     policy.id, to.host
@@ -108,8 +110,10 @@ impl<'a> Place<'a> {
         destinations.extend(
             spec.stream_rules().flat_map(|(_, rule)| &rule.route).map(|it| &it.destination),
         );
+        // How it would connect is of no account while nothing is sent.
+        let place = Place { is_passthrough: true, ..*self };
         for to in destinations {
-            _ = self.cluster(owner, to, statuses);
+            _ = place.cluster(owner, to, statuses);
         }
     }
 }

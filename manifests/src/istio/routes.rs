@@ -9,7 +9,7 @@ use crate::model::{
     Action, Backend, Cluster, Forward, Match, Mirror, Origin, Redirect, RedirectPort, Rewrite,
     Route,
 };
-use crate::status::{Condition, RESOLVED_REFS, Statuses};
+use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 use crate::{Object, Objects};
 
 /// How many pairs of a delegating match and a delegate's one VirtualService may make.
@@ -113,7 +113,7 @@ impl Builder<'_, '_> {
                     );
                     self.statuses.note(
                         &object.id,
-                        Condition::new("PartiallyInvalid", true, "OutsideDelegation", message),
+                        Condition::new(PARTIALLY_INVALID, true, "OutsideDelegation", message),
                     );
                 }
             }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::Stream;
 use super::spec::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
-use crate::model::{Clients, Demand, Origin, Route, ServerTls};
+use crate::model::{Clients, Demand, End, Origin, Route, ServerTls};
 use crate::services::ROOT_NAMESPACE;
 use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
-use crate::status::{Condition, RESOLVED_REFS, Statuses};
+use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 use crate::{Object, ObjectId, Objects};
 
 pub struct Server<'a> {
@@ -133,7 +133,7 @@ impl Flaw {
                 format!("{field} does not offer these, which Envoy lacks: {}", names.join(", "))
             }
         };
-        Condition::new("PartiallyInvalid", true, "UnsupportedValue", message)
+        Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
     }
 }
 
@@ -157,7 +157,7 @@ fn termination(
     let namespaces = [namespace, ROOT_NAMESPACE];
     let namespaces = &namespaces[usize::from(namespace == ROOT_NAMESPACE)..];
     let credentials = Credentials { objects, namespaces };
-    let named = tls.credentials().map(|name| credentials.certificate(name));
+    let named = tls.credentials().map(|name| credentials.certificate(name, End::Server));
     let mut certificates = named.collect::<Result<Vec<_>, _>>().map_err(Flaw::Certificate)?;
     if certificates.is_empty() {
         certificates.extend(tls.files().map(|(chain, key)| certificate_files(chain, key)));

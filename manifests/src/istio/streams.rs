@@ -28,6 +28,7 @@ pub fn streams(
     statuses: &mut Statuses,
 ) -> Vec<Stream> {
     let (mut streams, any) = (Vec::new(), StreamMatch::default());
+    let place = Place { is_passthrough: is_tls, ..place };
     let mut overrides = Overrides::default();
     for (rule, written) in
         spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)

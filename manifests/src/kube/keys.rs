@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
-use crate::model::{self, Material};
+use crate::model::{self, End, Material};
 use crate::object::Spec;
 use crate::{Kind, Object};
 
@@ -21,7 +21,7 @@ pub struct Secret {
     data: BTreeMap<String, String>,
     // Checking a key takes milliseconds, and every compilation asks.
     #[serde(skip)]
-    certificate: OnceLock<Loaded>,
+    certificate: [OnceLock<Loaded>; 2],
     #[serde(skip)]
     trust: OnceLock<Loaded>,
 }
@@ -38,14 +38,15 @@ impl Secret {
     }
 
     /// `object` is the one that this is the spec of.
-    pub fn certificate(&self, object: &Object) -> Loaded {
+    pub fn certificate(&self, object: &Object, end: End) -> Loaded {
         let material = || {
             Material::certificate(
                 &self.value(["tls.crt", "cert"])?,
                 &self.value(["tls.key", "key"])?,
+                end,
             )
         };
-        self.certificate.get_or_init(|| loaded(object, "", material())).clone()
+        self.certificate[end as usize].get_or_init(|| loaded(object, "", material())).clone()
     }
 
     pub fn trust(&self, object: &Object) -> Loaded {

@@ -1,23 +1,36 @@
 //! The filter chains of the listener for redirected traffic.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use crate::model::{Chain, Serve};
+use super::hosts::Host;
+use crate::model::{Chain, HashMap, Hosts, Serve};
+use crate::status::CONFLICTED;
+use crate::{Condition, ObjectId};
+
+/// A chain, and the host that it is for.
+pub type Wish = (Arc<Host>, Chain);
 
 /// Envoy rejects a listener in which two chains match the same, so each keeps what no earlier one has.
 ///
 /// A chain that changes drains its connections, and an HTTP chain is large. So the HTTP services of a port share up to
 /// 256, by the last byte of their address: the listener stays small, and a new service disturbs few others.
-pub fn settle(wishes: impl Iterator<Item = Chain>) -> Vec<Chain> {
-    let (mut chains, mut taken) = (Vec::new(), HashSet::new());
+pub fn settle(wishes: &[Wish], faults: &mut Vec<(ObjectId, Condition)>) -> Vec<Chain> {
+    let (mut chains, mut taken) = (Vec::new(), HashMap::<_, &Wish>::default());
     let mut shared: BTreeMap<_, Chain> = BTreeMap::new();
-    for wish in wishes {
+    for whole @ (_, wish) in wishes {
         let addresses = wish.addresses.iter().map(|it| Some(*it).filter(|(_, length)| *length > 0));
         for address in addresses.chain(wish.addresses.is_empty().then_some(None)) {
             let names = wish.server_names.iter().map(|it| Some(it.clone()).filter(|it| it != "*"));
             let names = names.chain(wish.server_names.is_empty().then_some(None));
-            for name in names.filter(|name| taken.insert((wish.port, address, name.clone()))) {
+            for name in names {
+                let key = (wish.port, address, name.clone());
+                if let Some(winner) = taken.get(&key) {
+                    faults.extend(clash(whole, winner));
+                    continue;
+                }
+                taken.insert(key, whole);
                 let blank = || Chain {
                     port: wish.port,
                     ..Chain::new(wish.origin.clone(), wish.serve.clone())
@@ -41,6 +54,30 @@ pub fn settle(wishes: impl Iterator<Item = Chain>) -> Vec<Chain> {
     }
     chains.extend(shared.into_values());
     chains
+}
+
+/// `None` if the loser's connections go where they should all the same.
+fn clash((host, chain): &Wish, (rival, rivals): &Wish) -> Option<(ObjectId, Condition)> {
+    let is_http = |it: &Chain| matches!(it.serve, Serve::Http { .. });
+    let goes_on = |it: &Chain| match &it.serve {
+        Serve::Tcp(backends) => backends
+            .iter()
+            .flat_map(|it| &it.cluster)
+            .any(|it| it.hosts == Hosts::OriginalDestination),
+        _ => false,
+    };
+    if host.name == rival.name
+        || (is_http(chain) && is_http(rivals))
+        || (goes_on(chain) && goes_on(rivals))
+    {
+        return None;
+    }
+    let owner = rival.object.as_ref().map(|id| format!(" of {id}")).unwrap_or_default();
+    let message = format!(
+        "sidecars cannot tell connections to port {} of {} from those to {}{owner}, which gets them; give each an address of its own",
+        chain.port?, host.name, rival.name
+    );
+    Some((host.object.clone()?, Condition::new(CONFLICTED, true, "PortClaimedTwice", message)))
 }
 
 fn last_byte(address: IpAddr) -> u8 {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::Objects;
 use crate::services::hosts::service_of;
 use crate::services::{Service, Speech, abbreviated};
+use crate::{ObjectId, Objects};
 
 #[derive(Debug)]
 pub struct Host {
@@ -13,6 +13,8 @@ pub struct Host {
     pub ports: Vec<(u16, Speech)>,
     pub addresses: BTreeSet<(IpAddr, u8)>,
     pub nature: Nature,
+    /// The Service, or the oldest ServiceEntry.
+    pub object: Option<ObjectId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,7 @@ impl Host {
             ports: service.ports.iter().map(|it| (it.number, it.speech)).collect(),
             addresses: service.addresses(),
             nature: if service.entries().is_empty() { Nature::Service } else { Nature::Entry },
+            object: Some(service.object.id.clone()),
             name: service.host,
         })
     }
@@ -40,7 +43,13 @@ impl Host {
             && service_of(name).is_none()
             && abbreviated(objects, name).is_none();
         let (ports, addresses) = (vec![(80, Speech::Http1)], BTreeSet::new());
-        is_free.then(|| Host { name: name.to_owned(), ports, addresses, nature: Nature::Virtual })
+        is_free.then(|| Host {
+            name: name.to_owned(),
+            ports,
+            addresses,
+            nature: Nature::Virtual,
+            object: None,
+        })
     }
 
     /// What else a request's host may be, without its port.

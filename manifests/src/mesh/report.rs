@@ -4,14 +4,14 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use super::contest::{Contender, Contest, EVERYONE, for_http};
-use super::hosts::{Host, may_be_http};
+use super::hosts::{Host, Nature, may_be_http};
 use super::sidecar;
-use crate::Object;
 use crate::istio::{self, Place, Stream, VirtualService};
 use crate::model::HashMap;
 use crate::services::hosts::{patterns_over, qualify};
 use crate::services::{Missing, Services, Speech, hosts_under};
-use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses};
+use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID, PROGRAMMED, Statuses};
+use crate::{Object, Objects};
 
 pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Statuses) {
     let objects = services.objects;
@@ -37,7 +37,10 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
         let mut applies = false;
         for name in spec.hosts.iter().map(|it| qualify(it, namespace)) {
             match find(&name, namespace) {
-                Some(host) => applies |= resolve(services, object, spec, &host, statuses),
+                Some(host) => {
+                    applies |= resolve(services, object, spec, &host, statuses);
+                    note_wildcard_entry(objects, object, &host, statuses);
+                }
                 None => statuses
                     .note(&object.id, Missing::service(objects, &name, namespace).condition()),
             }
@@ -68,6 +71,23 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
                 );
             }
         }
+    }
+}
+
+/// A host under a ServiceEntry's wildcard looks like a service to its author, and is none.
+fn note_wildcard_entry(objects: &Objects, object: &Object, host: &Host, statuses: &mut Statuses) {
+    if host.nature != Nature::Virtual {
+        return;
+    }
+    let wider =
+        patterns_over(&host.name).find_map(|it| Host::seen_by(objects, &it, &object.id.namespace));
+    if let Some(wider) = wider.filter(|it| it.ports.iter().any(|(port, _)| *port != 80)) {
+        let message = format!(
+            "only its HTTP rules apply to {}, on port 80; for the other ports of {} that host needs a ServiceEntry of its own",
+            host.name, wider.name
+        );
+        statuses
+            .note(&object.id, Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message));
     }
 }
 
@@ -153,7 +173,7 @@ fn note_hidden_streams(
     if let Some([first, ..]) =
         winner.filter(|it| sidecar::http_routes(place, *it).is_some()).map(Contender::ids)
     {
-        for Stream { origin, .. } in streams.iter().filter(|it| it.origin.object != *first) {
+        for Stream { origin, .. } in &streams {
             let message = format!(
                 "{origin} gets no connections to port {} in the mesh: {first} has HTTP routes for it, and the port names no protocol",
                 place.port

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use super::chains::Wish;
 use super::contest::{Contender, Contest, for_http};
 use super::hosts::{Host, Nature, may_be_http};
 use super::{Claim, chains};
 use crate::istio::{self, Place, Stream};
 use crate::model::{
-    Action, Backend, Chain, Cluster, Forward, Hosts, Listener, Manner, Match, Protocol, Proxy,
-    Route, Serve, Table, VirtualHost,
+    Action, Backend, Chain, Cluster, Forward, Hosts, Listener, Manner, Match, Origin, Protocol,
+    Proxy, Route, Serve, Table, VirtualHost,
 };
 use crate::services::{Services, Side, Speech, Target, hosts_under};
-use crate::status::Statuses;
-use crate::{ObjectId, Objects, gateway};
+use crate::status::{PARTIALLY_INVALID, Statuses};
+use crate::{Condition, ObjectId, Objects, gateway};
 
 const REDIRECT_PORT: u16 = 15001;
 const PROXY_PORT: u16 = 15002;
@@ -60,10 +61,12 @@ pub struct Sidecar {
     /// By port: the hosts that HTTP can reach, with their routes.
     http: BTreeMap<u16, Vec<Routed>>,
     /// In the order in which they get what they match.
+    wishes: Vec<Wish>,
+    /// Those that take a whole port for one ServiceEntry, and so come after all others.
+    greedy: Vec<Wish>,
     chains: Vec<Chain>,
-    /// Chains that take a whole port for one ServiceEntry, and so come after all others.
-    greedy: Vec<Chain>,
     sources: Vec<ObjectId>,
+    faults: Vec<(ObjectId, Condition)>,
 }
 
 impl Sidecar {
@@ -87,7 +90,8 @@ impl Sidecar {
                 sidecar.add(Place::in_mesh(&services, client, port), &host, speech, &ranked);
             }
         }
-        sidecar.chains = chains::settle(sidecar.chains.drain(..).chain(sidecar.greedy.drain(..)));
+        let wishes: Vec<_> = sidecar.wishes.drain(..).chain(sidecar.greedy.drain(..)).collect();
+        sidecar.chains = chains::settle(&wishes, &mut sidecar.faults);
         sidecar
     }
 
@@ -133,7 +137,7 @@ impl Sidecar {
             return;
         } else if is_http {
             let serve = Serve::Http { table: port.to_string(), manner: Manner::Sidecar };
-            self.chains.push(chain(None, serve, &[], Vec::new()));
+            self.wishes.push((host.clone(), chain(None, serve, &[], Vec::new())));
             return;
         }
 
@@ -145,9 +149,18 @@ impl Sidecar {
         chains.push(chain(None, Serve::Tcp(vec![Backend::new(cluster(), 1)]), &[], server_names));
         for chain in chains {
             if !chain.addresses.is_empty() || !chain.server_names.is_empty() {
-                self.chains.push(chain);
+                self.wishes.push((host.clone(), chain));
             } else if host.nature == Nature::Entry {
-                self.greedy.push(chain);
+                self.greedy.push((host.clone(), chain));
+            } else if let Some(Origin { object, field }) = chain.origin {
+                let why = format!(
+                    "{field} is left out of the mesh: {} has no clusterIP by which a sidecar could tell its connections",
+                    host.name
+                );
+                self.faults.push((
+                    object,
+                    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", why),
+                ));
             }
         }
     }
@@ -200,7 +213,7 @@ impl Sidecar {
                 chains: vec![explicit],
             },
         ];
-        Proxy { listeners, tables, sources: self.sources.clone() }
+        Proxy { listeners, tables, sources: self.sources.clone(), faults: self.faults.clone() }
     }
 }
 

@@ -23,7 +23,7 @@ pub use pattern::*;
 pub use route::*;
 pub use secret::*;
 
-use crate::ObjectId;
+use crate::{Condition, ObjectId};
 
 /// Its order of iteration differs from run to run, and so must never reach an output.
 pub type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
@@ -37,6 +37,8 @@ pub struct Proxy {
     pub tables: Vec<Table>,
     /// Objects that shaped it, beside those that its chains, routes, clusters and secrets name.
     pub sources: Vec<ObjectId>,
+    /// What is wrong with objects as this proxy has them, and may not be for another.
+    pub faults: Vec<(ObjectId, Condition)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

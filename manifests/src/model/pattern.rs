@@ -53,6 +53,25 @@ impl Pattern {
         &self.0
     }
 
+    /// RE2 cuts a replacement short at an escape that it does not know, and skips one that names no group.
+    pub fn check_replacement(&self, with: &str) -> Result<(), String> {
+        let groups = self.compile(false).map_or(10, |it| it.captures_len());
+        let is_known = |after: &str| {
+            after
+                .chars()
+                .next()
+                .and_then(|it| it.to_digit(10))
+                .is_some_and(|it| (it as usize) < groups)
+        };
+        match with.split("\\\\").all(|part| part.split('\\').skip(1).all(is_known)) {
+            true => Ok(()),
+            false => Err(format!(
+                "in {} a backslash must come before another, or before the number of a group",
+                quote(with)
+            )),
+        }
+    }
+
     /// Compiles it, which takes far longer than a match. `whole` anchors it at both ends, as Envoy's matchers do.
     pub fn compile(&self, whole: bool) -> Option<regex::Regex> {
         let plain = respell(&self.0);

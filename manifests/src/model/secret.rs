@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use rustls::SignatureAlgorithm;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use x509_parser::prelude::X509Certificate;
+use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use crate::ObjectId;
 
@@ -60,9 +60,16 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Which end of a connection presents a certificate. Envoy asks more of a server's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Server,
+    Client,
+}
+
 impl Material {
     /// The error never repeats the input.
-    pub fn certificate(chain: &[u8], key: &[u8]) -> Result<Material, String> {
+    pub fn certificate(chain: &[u8], key: &[u8], end: End) -> Result<Material, String> {
         let certificates = certificates(chain).map_err(|why| format!("the certificate {why}"))?;
         let der = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "the key is not an unencrypted private key in PEM")?;
@@ -75,7 +82,9 @@ impl Material {
         let ((_, leaf), _) = pair
             .filter(|((_, leaf), public)| leaf.public_key().raw == &**public)
             .ok_or("the key does not belong to the first certificate")?;
-        check_leaf(&leaf)?;
+        if end == End::Server {
+            check_leaf(&leaf)?;
+        }
         let label = match der {
             PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
@@ -95,9 +104,12 @@ impl Material {
 
 fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
     let names = leaf.subject_alternative_name().ok().flatten();
-    let has_names = names.is_some_and(|it| !it.value.general_names.is_empty());
+    let counts = |name: &GeneralName<'_>| {
+        matches!(name, GeneralName::DNSName(_) | GeneralName::URI(_) | GeneralName::IPAddress(_))
+    };
+    let has_names = names.is_some_and(|it| it.value.general_names.iter().any(counts));
     if !has_names && leaf.subject().iter_common_name().next().is_none() {
-        Err("the certificate has neither a common name nor a subject alternative name")
+        Err("the certificate has neither a common name nor a DNS name, a URI or an IP address")
     } else if leaf.extensions().iter().any(|it| it.oid.to_id_string() == TLS_FEATURE) {
         Err("the certificate demands OCSP stapling, which is not supported")
     } else {
@@ -141,8 +153,9 @@ mod tests {
             let params = rcgen::CertificateParams::new(["a.example".to_owned()]).unwrap();
             (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
         };
-        let fault =
-            |chain: &str, key: &str| Material::certificate(chain.as_bytes(), key.as_bytes()).err();
+        let fault = |chain: &str, key: &str| {
+            Material::certificate(chain.as_bytes(), key.as_bytes(), End::Server).err()
+        };
         let (chain, key) = make(&rcgen::PKCS_ECDSA_P256_SHA256);
         let (_, other_key) = make(&rcgen::PKCS_ECDSA_P256_SHA256);
         let (edwards, edwards_key) = make(&rcgen::PKCS_ED25519);
@@ -160,13 +173,16 @@ mod tests {
         let issue = |change: fn(&mut rcgen::CertificateParams)| {
             let mut params = rcgen::CertificateParams::default();
             change(&mut params);
-            fault(
-                &params.self_signed(&rcgen::KeyPair::from_pem(&key).unwrap()).unwrap().pem(),
-                &key,
-            )
+            let chain = params.self_signed(&rcgen::KeyPair::from_pem(&key).unwrap()).unwrap().pem();
+            assert!(Material::certificate(chain.as_bytes(), key.as_bytes(), End::Client).is_ok());
+            fault(&chain, &key)
         };
         assert_eq!(issue(|_| {}), None);
-        let nameless = issue(|it| it.distinguished_name = rcgen::DistinguishedName::new());
+        let nameless = issue(|it| {
+            it.distinguished_name = rcgen::DistinguishedName::new();
+            it.subject_alt_names
+                .push(rcgen::SanType::Rfc822Name("a@a.example".try_into().unwrap()));
+        });
         assert!(nameless.unwrap().contains("neither a common name"));
         let stapled = issue(|it| {
             let status_request = vec![0x30, 3, 2, 1, 5];
@@ -187,7 +203,7 @@ mod tests {
         let [chain, key] = [chain, key].map(|it| Pem::Inline(it.into()));
         assert!(Material::trust(both.as_bytes()) == Ok(Material::Trust(chain.clone())));
         assert!(
-            Material::certificate(both.as_bytes(), both.as_bytes())
+            Material::certificate(both.as_bytes(), both.as_bytes(), End::Server)
                 == Ok(Material::Certificate { chain, key })
         );
     }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chancery_proto::Resource;
-use serde::{Deserialize, Serialize};
 
-use super::service::{Port, Service, Speech, hosts_under, spell};
+use super::orphan::Orphan;
+use super::service::{Service, hosts_under, spell};
 use super::workloads::{self, Workload};
 use super::{links, rules, wire};
 use crate::istio::spec::{Labels, Resolution, ServiceEntry, WorkloadEntry};
@@ -26,45 +26,7 @@ pub struct Assignments {
     /// Sorted by name.
     pub orphaned: Vec<Orphan>,
     /// The hosts that the change bears on.
-    hosts: BTreeSet<String>,
-}
-
-/// An assignment that the objects no longer call for. Proxies may still be using it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Orphan {
-    pub name: String,
-    /// For [`Assignments::of_orphan`].
-    pub recipe: Vec<u8>,
-}
-
-/// Its JSON is a stored format.
-#[derive(Serialize, Deserialize)]
-struct Recipe {
-    host: String,
-    port: u16,
-    port_name: String,
-    labels: Labels,
-}
-
-impl Assignments {
-    /// The hosts that an orphan has after the change: proxies that a rollout holds back, or has taken back, go on using
-    /// a port or a subset that the objects have dropped. `None` if it is to stay as it is, as when none would be left.
-    pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
-        let is_concerned = name.rsplit('|').take(2).any(|it| self.hosts.contains(it));
-        if !is_concerned
-            || self.current.binary_search_by(|it| (*it.resource.name).cmp(name)).is_ok()
-        {
-            return None;
-        }
-        let Recipe { host, port: number, port_name, labels } =
-            serde_json::from_slice(recipe).ok()?;
-        let (service, _) =
-            live(after, &host).find(|(it, _)| it.assignment(number, &labels) == name)?;
-        let port = Port { name: &port_name, number, speech: Speech::Unknown };
-        let Assignment { resource, vacancy } =
-            assign(&service, number, &labels, &workloads::behind(after, &service, port));
-        vacancy.is_none().then_some(resource)
-    }
+    pub(super) hosts: BTreeSet<String>,
 }
 
 /// The live endpoints that follow from a change to the `changed` objects, at a cost that follows that change. It
@@ -92,13 +54,7 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
                 for &labels in &subsets {
                     let name = service.assignment(port.number, labels);
                     if !current.contains_key(&name) {
-                        let (host, port_name, labels) =
-                            (host.clone(), port.name.to_owned(), labels.clone());
-                        let recipe = Recipe { host, port: port.number, port_name, labels };
-                        orphaned.insert(Orphan {
-                            name,
-                            recipe: serde_json::to_vec(&recipe).unwrap_or_default(),
-                        });
+                        orphaned.insert(Orphan::new(name, &service, port.number, labels));
                     }
                 }
             }
@@ -132,7 +88,7 @@ fn touched(objects: &Objects, object: &Object) -> Vec<String> {
 }
 
 /// Each service of the host that has live endpoints, with every set of labels by which a rule picks among them.
-fn live<'a>(
+pub(super) fn live<'a>(
     objects: &'a Objects,
     host: &str,
 ) -> impl Iterator<Item = (Service<'a>, BTreeSet<&'a Labels>)> {
@@ -145,7 +101,7 @@ fn live<'a>(
     })
 }
 
-fn assign(
+pub(super) fn assign(
     service: &Service<'_>,
     port: u16,
     labels: &Labels,

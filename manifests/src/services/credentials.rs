@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::istio::spec::{ClientTlsMode, ClientTlsSettings, given};
-use crate::model::{AltName, ClientTls, Material, Pem, Secret};
+use crate::model::{AltName, ClientTls, End, Material, Pem, Secret};
 use crate::{Objects, kube};
 
 /// Finds what a `credentialName` names, in the first of some namespaces that has it.
@@ -20,8 +20,8 @@ impl Credentials<'_> {
         })
     }
 
-    pub fn certificate(&self, name: &str) -> Result<Arc<Secret>, String> {
-        self.find(name).and_then(|(object, secret)| secret.certificate(object))
+    pub fn certificate(&self, name: &str, end: End) -> Result<Arc<Secret>, String> {
+        self.find(name).and_then(|(object, secret)| secret.certificate(object, end))
     }
 
     /// The authorities are in the Secret itself, or in one whose name adds `-cacert`.
@@ -68,7 +68,7 @@ pub fn client_tls(
         }
         _ if !tls.ca_crl.is_empty() => return Err("caCrl is not supported".to_owned()),
         (ClientTlsMode::Simple, _) => None,
-        (ClientTlsMode::Mutual, Some(name)) => Some(credentials.certificate(name)?),
+        (ClientTlsMode::Mutual, Some(name)) => Some(credentials.certificate(name, End::Client)?),
         (ClientTlsMode::Mutual, None) => {
             Some(certificate_files(&tls.client_certificate, &tls.private_key))
         }

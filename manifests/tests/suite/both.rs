@@ -13,7 +13,7 @@ fn object(id: &str, spec: &str) -> String {
     let (namespace, name) = path.split_once('/').unwrap();
     let version = match kind {
         "Service" => "v1",
-        "VirtualService" | "DestinationRule" => "networking.istio.io/v1",
+        "VirtualService" | "DestinationRule" | "ServiceEntry" => "networking.istio.io/v1",
         _ => "gateway.networking.k8s.io/v1",
     };
     format!(
@@ -136,6 +136,16 @@ fn a_virtual_service_is_told_that_a_backend_tls_policy_does_not_cover_it() {
     let rule =
         object("DestinationRule shop/cart", "host: cart, trafficPolicy: {tls: {mode: SIMPLE}}");
     assert!(!is_told(tls_policy("") + &rule));
+    let passthrough =
+        "hosts: [cart], tls: [{match: [{sniHosts: [cart]}], route: [{destination: {host: cart}}]}]";
+    assert_eq!(
+        faults(&compile(&[
+            cart(),
+            tls_policy(""),
+            object("VirtualService shop/cart", passthrough)
+        ])),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -147,6 +157,56 @@ fn a_tcp_route_is_told_when_http_routes_take_its_port() {
             && fault.contains("VirtualService shop/http"),
         "{fault}"
     );
+}
+
+#[test]
+fn what_a_sidecar_cannot_carry_is_reported() {
+    let entry = |name: &str, host: &str, protocol: &str, resolution: &str| {
+        let ports = format!("ports: [{{name: p, number: 3306, protocol: {protocol}}}]");
+        object(
+            &format!("ServiceEntry shop/{name}"),
+            &format!("hosts: ['{host}'], resolution: {resolution}, {ports}"),
+        )
+    };
+    let rules = |host: &str, rules: &str| {
+        object("VirtualService shop/a", &format!("hosts: [{host}], {rules}"))
+    };
+    let (http, tcp) = (
+        "http: [{directResponse: {status: 403}}]",
+        "tcp: [{route: [{destination: {host: cart}}]}]",
+    );
+    let pair = |first, second, resolution| {
+        entry("a", "a.test", first, resolution) + &entry("b", "b.test", second, resolution)
+    };
+    for (file, expected) in [
+        (pair("TCP", "TCP", "DNS"), "ServiceEntry shop/b: PortClaimedTwice"),
+        (pair("TCP", "HTTP", "DNS"), "ServiceEntry shop/a: PortClaimedTwice"),
+        (pair("HTTP", "HTTP", "DNS"), ""),
+        (pair("TLS", "TLS", "DNS"), ""),
+        (pair("TCP", "TCP", "NONE"), ""),
+        (cart().replace("clusterIP: 127.0.0.9,", "") + &rules("cart", tcp), "has no clusterIP"),
+        (cart() + &rules("cart", &format!("{http}, {tcp}")), "the port names no protocol"),
+        (
+            entry("a", "*.test", "HTTP", "NONE") + &rules("a.test", http),
+            "a ServiceEntry of its own",
+        ),
+    ] {
+        let faults = faults(&compile(std::slice::from_ref(&file)));
+        assert!(
+            faults.len() == usize::from(!expected.is_empty()) && faults.concat().contains(expected),
+            "{file}{faults:?}"
+        );
+    }
+}
+
+#[test]
+fn a_port_that_speaks_tls_is_sent_no_plain_text_however_that_is_spelt() {
+    for protocol in ["https", "HTTPS"] {
+        let service = cart().replace("name: api", &format!("appProtocol: {protocol}"));
+        let spec = "parentRefs: [{name: edge}], rules: [{backendRefs: [{name: cart, port: 80}]}]";
+        let faults = faults(&compile(&[service, object("HTTPRoute shop/cart", spec)]));
+        assert!(faults.concat().contains("UnsupportedProtocol"), "{faults:?}");
+    }
 }
 
 #[test]

@@ -164,6 +164,37 @@ fn an_orphaned_subset_has_the_hosts_that_it_would_have_if_its_rule_were_there() 
 }
 
 #[test]
+fn a_dropped_port_follows_its_workloads_and_keeps_its_target() {
+    let istio = "apiVersion: networking.istio.io/v1, metadata: {name: a}";
+    let service = "{apiVersion: v1, kind: Service, metadata: {name: a}, \
+        spec: {selector: {app: a}, ports: [{name: p, port: PORT, targetPort: 80PORT}]}}";
+    let entry = format!(
+        "{{{istio}, kind: ServiceEntry, spec: {{hosts: [a.test], resolution: STATIC, \
+         workloadSelector: {{labels: {{app: a}}}}, ports: [{{name: p, number: PORT, targetPort: 80PORT}}]}}}}"
+    );
+    for definition in [service, &entry] {
+        let world = |port: &str, ip: &str| -> Objects {
+            let workload = format!(
+                "{{{istio}, kind: WorkloadEntry, spec: {{address: {ip}, labels: {{app: a}}}}}}"
+            );
+            [definition.replace("PORT", port), workload].iter().map(|it| object(it, 0)).collect()
+        };
+        let (first, second, third) =
+            (world("80", "127.0.0.1"), world("81", "127.0.0.1"), world("81", "127.0.0.2"));
+        let (workloads, others): (Vec<_>, Vec<_>) =
+            first.iter().map(|it| it.id.clone()).partition(|it| it.kind.is_workload());
+        let [Orphan { name, recipe }] = &assignments(&first, &second, &others).orphaned[..] else {
+            panic!("{definition}")
+        };
+        let followed = assignments(&second, &third, &workloads).of_orphan(&third, name, recipe);
+        assert_eq!(
+            followed.as_ref(),
+            Some(&from_nothing(&world("80", "127.0.0.2"))[name].resource)
+        );
+    }
+}
+
+#[test]
 fn a_change_to_one_pod_concerns_only_its_service() {
     let texts = |at: u32| {
         let metadata =

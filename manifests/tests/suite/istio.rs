@@ -43,6 +43,11 @@ fn rules_that_envoy_or_istio_would_refuse_are_errors() {
         ),
         ("headers: {request: {remove: [host]}}", "can be changed only by a rewrite"),
         ("fault: {abort: {grpcStatus: UNAVAILBLE}}", "did you mean \"UNAVAILABLE\"?"),
+        (r"rewrite: {uriRegexRewrite: {match: '(a)', rewrite: '\2'}}", "the number of a group"),
+        (
+            r"rewrite: {uriRegexRewrite: {match: '(a)', rewrite: '\1\\\.a'}}",
+            "the number of a group",
+        ),
         ("redirect: {uri: /}", "route: excludes redirect"),
     ] {
         refused(

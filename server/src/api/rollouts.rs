@@ -60,7 +60,8 @@ struct Wave {
     state: &'static str,
     /// How many connected proxies it added; null until it opens.
     proxies: Option<usize>,
-    accepted: usize,
+    /// Null if an operator ended the wave before it was counted.
+    accepted: Option<usize>,
     /// The ids of at most 20 of them.
     sample: Vec<String>,
     #[schema(format = DateTime)]
@@ -98,11 +99,14 @@ impl Rollout {
                 Some((Some(Verdict::Skipped), counts)) => ("skipped", counts),
                 Some((Some(Verdict::Stopped), counts)) => ("stopped", counts),
             };
+            let is_uncounted = matches!(state, "skipped" | "stopped")
+                && counts.accepted == 0
+                && opened.is_some_and(|it| it.proxies > 0);
             Wave {
                 wave: wave.to_string(),
                 state,
                 proxies: opened.map(|it| it.proxies),
-                accepted: counts.accepted,
+                accepted: Some(counts.accepted).filter(|_| !is_uncounted),
                 sample: opened.map(|it| it.sample.clone()).unwrap_or_default(),
                 opened: opened.map(|it| time(it.time_ms)),
                 traffic: counts.requests.map(|(successes, errors)| Traffic { successes, errors }),

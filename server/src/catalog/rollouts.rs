@@ -92,6 +92,11 @@ impl<'a> Stored<'a> {
         self.record.created
     }
 
+    /// Nothing that was written before this revision depends on it for its release.
+    pub fn unreleased_since(&self) -> u64 {
+        self.rollout.first_tried.unwrap_or(self.began())
+    }
+
     /// Whether its version is still the snapshot's newest.
     pub fn is_current(&self) -> bool {
         self.snapshot.version.as_ref().is_some_and(|info| info.revision == self.began())

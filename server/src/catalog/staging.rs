@@ -126,6 +126,12 @@ impl<'a> Staging<'a> {
                     epoch: view.epoch,
                     ..Rollout::new(policy, last_good(current, earlier.as_ref()))
                 };
+                let is_unreleased = |it: &&Stored<'_>| {
+                    it.rollout.phase.is_active()
+                        || it.rollout.undo_version == Some(rollout.version - 1)
+                };
+                rollout.first_tried =
+                    earlier.as_ref().filter(is_unreleased).map(Stored::unreleased_since);
                 let replaced = earlier.filter(|it| it.rollout.phase.is_active());
                 let touched = puts.iter().map(|put| (&put.group, &put.name));
                 let touched = touched.chain(removes.iter().map(|(group, name)| (group, name)));

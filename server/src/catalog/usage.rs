@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use chancery_proto::{Kind, Reference};
+use chancery_proto::{Kind, Reference, Resource};
 use chancery_store::{Item, Key, Record, View};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
-use super::layout::{self, SHARED};
+use super::layout::{self, PastMeta, SHARED};
 
 /// What a snapshot can say about a name.
 #[derive(Clone, Copy, Hash)]
@@ -37,13 +37,13 @@ pub struct Usage {
 impl Usage {
     /// Whether [`Usage::advance`] has more to do than to note the view.
     pub fn is_behind(&self, view: &View) -> bool {
-        self.records.diff(&view.records).any(|change| sides(change).0.kind == layout::SNAPSHOT)
+        self.records.diff(&view.records).any(|change| is_indexed(sides(change).0))
     }
 
     pub fn advance(&mut self, view: &View) {
         let before = std::mem::replace(&mut self.records, view.records.clone());
         for (key, old, new) in
-            before.diff(&view.records).map(sides).filter(|(key, ..)| key.kind == layout::SNAPSHOT)
+            before.diff(&view.records).map(sides).filter(|(key, ..)| is_indexed(key))
         {
             for kind in [Kind::Cluster, Kind::Endpoints] {
                 let [old, new] = [old, new].map(|record| {
@@ -55,7 +55,7 @@ impl Usage {
                 for (name, old, new) in old.diff(&new).map(sides) {
                     for (item, step) in [(old, -1), (new, 1)] {
                         if let Some(item) = item {
-                            self.count_item(&key.name, kind, name, item, step);
+                            self.count_item(key, kind, name, item, step);
                         }
                     }
                 }
@@ -63,13 +63,18 @@ impl Usage {
         }
     }
 
-    fn count_item(&mut self, snapshot: &str, kind: Kind, name: &str, item: &Item, step: i32) {
-        if kind == Kind::Endpoints {
+    fn count_item(&mut self, key: &Key, kind: Kind, name: &str, item: &Item, step: i32) {
+        let service = if key.kind == layout::ROLLOUT {
+            let PastMeta { item: meta, .. } = layout::decode(&item.meta);
+            service_among(meta.into_resource(kind, name, item.body.clone()))
+        } else if kind == Kind::Endpoints {
             return self.count(Fact::Held, SHARED, name, step);
-        }
-        self.count(Fact::Cluster, SHARED, name, step);
-        if let Some(service) = service_of(name, item) {
-            self.count(Fact::Used, snapshot, &service.name, step);
+        } else {
+            self.count(Fact::Cluster, SHARED, name, step);
+            service_of(name, item)
+        };
+        if let Some(service) = service {
+            self.count(Fact::Used, &key.name, &service.name, step);
             self.count(Fact::Used, SHARED, &service.name, step);
         }
     }
@@ -145,10 +150,16 @@ impl Usage {
 }
 
 fn service_of(name: &str, cluster: &Item) -> Option<Reference> {
-    layout::resource(Kind::Cluster, name, cluster)
-        .references
-        .into_iter()
-        .find(|to| to.kind == Kind::Endpoints)
+    service_among(layout::resource(Kind::Cluster, name, cluster))
+}
+
+fn service_among(resource: Resource) -> Option<Reference> {
+    resource.references.into_iter().find(|to| to.kind == Kind::Endpoints)
+}
+
+/// While a rollout is active, its record has the clusters that only the last good side is served.
+fn is_indexed(key: &Key) -> bool {
+    key.kind == layout::SNAPSHOT || key.kind == layout::ROLLOUT
 }
 
 /// A difference as its key, its old value and its new value.

@@ -54,6 +54,9 @@ pub struct Rollout {
     /// The revisions that wrote the latest few versions whose place this one took before any proxy had them.
     #[serde(default)]
     pub replaces: Vec<u64>,
+    /// If it follows one that was replaced or undone: the revision that began the first of those.
+    #[serde(default)]
+    pub first_tried: Option<u64>,
     pub ended_ms: Option<u64>,
     /// Why it did not complete.
     pub ending: Option<Ending>,
@@ -172,6 +175,7 @@ impl Rollout {
             waves: Vec::new(),
             waved_through: false,
             replaces: Vec::new(),
+            first_tried: None,
             ended_ms: None,
             ending: None,
             undo_version: None,

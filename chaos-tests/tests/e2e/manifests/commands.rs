@@ -58,6 +58,15 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
         let output = run(&cluster, &format!("{command} -f in -f c.yaml")).await.expect_code(1);
         assert!(output.stderr.contains("c.yaml:5: Service"), "{output:?}");
     }
+    let name = format!("shop/{}", "a".repeat(253));
+    cluster.scratch.write(
+        "long.yaml",
+        gateway_class() + &gateway(&name, "listeners: [{name: a, port: 80, protocol: HTTP}]"),
+    );
+    for command in ["apply", "validate"] {
+        let output = run(&cluster, &format!("{command} -f long.yaml")).await.expect_code(1);
+        assert!(output.stderr.contains("253"), "{output:?}");
+    }
     run(&cluster, "get httproute").await.expect_code(1);
     let applied = run(&cluster, "apply -f in").await.success();
     assert!(

@@ -19,7 +19,7 @@ use super::spec::{
 };
 use crate::model::{Action, MAX_BODY_BYTES, Match, Path, Rewrite};
 use crate::object::Fault;
-use crate::status::Condition;
+use crate::status::{Condition, PARTIALLY_INVALID};
 
 #[derive(Default)]
 pub struct Plan {
@@ -126,7 +126,7 @@ impl Plan {
 
 pub fn left_out(field: &str, what: &str) -> Condition {
     let message = format!("{field} takes no traffic, because {what} is not supported");
-    Condition::new("PartiallyInvalid", true, "UnsupportedValue", message)
+    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
 }
 
 /// Ignoring one of these would give the match more traffic than its author meant.

@@ -147,7 +147,11 @@ fn retry(spec: &Retries) -> Result<(Retry, Duration), String> {
 
 fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
     Ok(match &spec.uri_regex_rewrite {
-        Some(regex) => Some(Rewrite::Regex(Pattern::new(&regex.r#match)?, regex.rewrite.clone())),
+        Some(regex) => {
+            let pattern = Pattern::new(&regex.r#match)?;
+            pattern.check_replacement(&regex.rewrite)?;
+            Some(Rewrite::Regex(pattern, regex.rewrite.clone()))
+        }
         None => given(&spec.uri).map(|uri| Rewrite::Matched(uri.to_owned())),
     })
 }

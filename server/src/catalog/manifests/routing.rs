@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_manifests::{Compiled, Compiler, ObjectId, Objects, Role, Snapshot, Status};
 use chancery_proto::{Resource, content_hash};
-use chancery_store::{Txn, View};
+use chancery_store::{Item, Txn, View};
 
 use super::edits::{self, Edited};
 use super::mirror::Mirror;
@@ -18,6 +18,8 @@ use crate::rollout::{self, Policy, Stages};
 
 /// Compiled snapshots. Each is compiled again by every write, and has a history of its own.
 pub const MAX_ROLES: usize = 2000;
+const EMPTIED_IN_WAVES: &str = "it is emptied in waves, which is undone if its proxies have traffic, and they then go on \
+    serving; `apply --force --rollout none` of any stored object stops them, and releases all else that was undone";
 
 /// The compiler, and what has been worked out from each snapshot of its last output.
 #[derive(Default)]
@@ -221,8 +223,14 @@ impl Compilation<'_> {
                 let again = inherited.map(|_| {
                     "it holds what a rollout undid, so it goes out in the same waves".to_owned()
                 });
+                let emptied =
+                    (staged && output.resources().is_empty()).then(|| EMPTIED_IN_WAVES.to_owned());
                 routing.warnings.extend(
-                    again.iter().chain(&warnings).map(|it| format!("snapshot {name}: {it}")),
+                    again
+                        .iter()
+                        .chain(&emptied)
+                        .chain(&warnings)
+                        .map(|it| format!("snapshot {name}: {it}")),
                 );
                 let name = name.clone();
                 routing.snapshots.push(SnapshotChange {
@@ -275,7 +283,10 @@ fn check_new(name: &str, count: usize) -> Result<(), Error> {
 
 /// The compiled snapshots that one of these objects went into.
 pub fn made_from<'a>(routing: &'a Stored, paths: &HashSet<String>) -> Vec<&'a str> {
-    let is_made = |sources: &[u8]| stored::text(sources).lines().any(|path| paths.contains(path));
     let roles = layout::items(routing, ROLE).filter(|_| !paths.is_empty());
-    roles.filter(|(_, item)| is_made(&item.body)).map(|(name, _)| name).collect()
+    roles.filter(|(_, role)| is_made_from(role, paths)).map(|(name, _)| name).collect()
+}
+
+pub fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
+    stored::text(&role.body).lines().any(|path| paths.contains(path))
 }

@@ -1,12 +1,11 @@
 //! What happens to manifests without a write: roles that proxies ask for, and assignments that nothing uses.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_manifests::Role;
-use chancery_proto::Kind;
 use chancery_store::{Txn, View};
 use tokio::time::{Instant, sleep};
 
@@ -19,7 +18,6 @@ use crate::catalog::plan::{self, Plan};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
     Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, now_ms,
-    rollouts,
 };
 
 const ITSELF: &str = "chancery";
@@ -169,16 +167,11 @@ impl Catalog {
 
     fn plan_sweep(&self, view: &View, now_ms: u64) -> Result<Txn, Error> {
         let workloads = Shelf::Workloads.read(view)?;
-        let staged = layout::records(view, layout::ROLLOUT, None)
-            .filter_map(|(name, _)| rollouts::last_good(view, name));
-        let references = staged.flatten().flat_map(|it| it.references);
-        let last_good: HashSet<_> =
-            references.filter(|to| to.kind == Kind::Endpoints).map(|to| to.name).collect();
         let usage = self.current_usage();
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         for (name, item) in layout::items(&workloads, ORPHAN) {
             let unused_for = Duration::from_millis(now_ms.saturating_sub(stored::time_ms(item)));
-            match (usage.is_used(SHARED, name) || last_good.contains(name), stored::time_ms(item)) {
+            match (usage.is_used(SHARED, name), stored::time_ms(item)) {
                 (true, 0) => {}
                 (true, _) => notes.put(ORPHAN, name, item.body.clone(), "0"),
                 (false, 0) => notes.put(ORPHAN, name, item.body.clone(), now_ms.to_string()),

@@ -234,8 +234,20 @@ impl Request {
             let paths: HashSet<_> = routing.edits.iter().map(|it| it.id.path()).collect();
             names.extend(routing::made_from(&stored, &paths));
         }
-        // Applying the same objects again must not pass for their being live.
-        let (holders, is_repeat) = (names.clone(), !routing.edits.iter().any(Edited::is_change));
+        // Applying the same objects again must not pass for their being live, nor wait for others' objects.
+        let services = Shelf::Services.read(view)?;
+        let awaits_release = |name: &str| {
+            let since =
+                rollouts::read(view, name).ok().flatten().map_or(0, |it| it.unreleased_since());
+            let is_recent = |id: &&ObjectId| {
+                stored.object(id).or(services.object(id)).is_some_and(|it| it.revision >= since)
+            };
+            let paths = routing.edits.iter().map(|it| &it.id).filter(is_recent).map(ObjectId::path);
+            stored
+                .item(ROLE, name)
+                .is_some_and(|role| routing::is_made_from(role, &paths.collect()))
+        };
+        let is_repeat = !routing.edits.iter().any(Edited::is_change);
         let assignments: Vec<&str> = match &hosts.after[..] {
             [] if routing.snapshots.is_empty() => hosts.concerned.keys().map(|it| &**it).collect(),
             changed => changed.iter().map(|it| &*it.name).collect(),
@@ -257,8 +269,8 @@ impl Request {
         snapshots.extend(names.into_iter().filter_map(|name| {
             let info = view.records.get(&layout::snapshot_key(name))?.version.as_ref()?;
             let undone = super::reads::undone(view, &stored, name)
-                .filter(|_| is_repeat && holders.contains(name));
-            let staged = holders.contains(name) && rollouts::active(view, name).is_some();
+                .filter(|_| is_repeat && awaits_release(name));
+            let staged = rollouts::active(view, name).is_some() && awaits_release(name);
             let undone = undone.map(|it| it.message.into_owned());
             let (name, hash) = (name.to_owned(), info.hash.clone());
             Some(SnapshotChange {

@@ -45,6 +45,10 @@ impl World {
     ) -> Result<World, Failure> {
         let (objects, warnings) = read(input, namespace)?;
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
+        compiled.snapshots.keys().try_for_each(|role| {
+            chancery::catalog::check_name("name", &role.to_string())
+                .map_err(|why| Failure::negative(format!("snapshot {role}: {why}")))
+        })?;
         let faults = compiled.statuses.iter().flat_map(|(id, status)| {
             status.faults().into_iter().map(move |fault| (id.clone(), fault))
         });

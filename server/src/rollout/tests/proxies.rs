@@ -151,6 +151,14 @@ fn passing_one_wave_releases_nothing_to_a_fleet_that_is_yet_to_connect() {
 }
 
 #[test]
+fn passing_one_wave_does_not_pass_a_misspelt_region() {
+    let mut fleet = Fleet::new(3, "1,region:ue", "1h", 0);
+    fleet.run_to_wave(1);
+    fleet.rollout.waved_through = true;
+    assert_eq!((fleet.run(60), sizes(&fleet)), (Phase::Running, vec![1]));
+}
+
+#[test]
 fn a_proxy_that_nobody_saw_leave_has_a_minute_once_all_replicas_answer() {
     let mut fleet = Fleet::new(3, "1", "5s", 0);
     fleet.run_to_wave(1);

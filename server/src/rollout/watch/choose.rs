@@ -39,8 +39,7 @@ impl Watch {
                 Wave::Share(share) => chosen.truncate(up_to(share.at_least(fleet))),
                 Wave::Region(name) => {
                     // Passing it unseen would let a misspelt region release the version to all.
-                    if !self.proxies.values().any(|it| it.region == *name) && !rollout.waved_through
-                    {
+                    if !self.proxies.values().any(|it| it.region == *name) {
                         return Err(format!("a proxy of region {name:?} to connect"));
                     }
                     chosen.retain(|(_, it)| it.region == *name);

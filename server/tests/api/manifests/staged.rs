@@ -38,6 +38,51 @@ async fn a_port_that_only_the_last_good_version_has_still_follows_its_hosts() {
 }
 
 #[tokio::test]
+async fn a_service_that_only_the_last_good_version_uses_is_in_use() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let elsewhere = route("shop/cart", "/cart").replace("{name: cart, port", "{name: next, port");
+    api.post(STAGED, elsewhere + &service("shop/next")).expect(200).await;
+    let reply = apply(&api, slice("shop/cart", [2])).await;
+    assert_eq!(reply["snapshots"][0]["name"], "@gateway/infra/edge");
+    api.post(APPLY, service("shop/cart").replace("[{port:", "[{name: web, port:"))
+        .expect(409)
+        .await;
+    api.post(&format!("{EDGE}/rollout/promote"), "").expect(200).await;
+    assert_eq!(apply(&api, slice("shop/cart", [3])).await["snapshots"], json!([]));
+}
+
+#[tokio::test]
+async fn only_the_objects_of_a_rollout_wait_for_it_or_fail_with_it() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let standing = async |file: String| {
+        let snapshot = apply(&api, file).await["snapshots"][0].take();
+        assert!(snapshot.is_object());
+        (snapshot["staged"] == true, snapshot["undone"].is_string())
+    };
+    let (new, old) = (|| route("bank/pay", "/pay"), shop);
+    api.post(STAGED, new()).expect(200).await;
+    assert_eq!([standing(new()).await, standing(old()).await], [(true, false), (false, false)]);
+    api.post(&format!("{EDGE}/rollout/abort"), "").expect(200).await;
+    assert_eq!([standing(new()).await, standing(old()).await], [(false, true), (false, false)]);
+    // It takes the undone route along.
+    apply(&api, route("shop/more", "/more")).await;
+    assert_eq!([standing(new()).await, standing(old()).await], [(true, false), (false, false)]);
+}
+
+#[tokio::test]
+async fn a_gateway_that_goes_in_waves_says_how_to_stop_its_proxies() {
+    let api = replica().await;
+    apply(&api, shop()).await;
+    let reply = api.delete("/v1/manifests/gateway/infra/edge?rollout=1").expect(200).await;
+    assert!(warns(&reply, &["emptied in waves", "--force --rollout none"]), "{reply}");
+    api.post(&format!("{EDGE}/rollout/abort"), "").expect(200).await;
+    api.post(&format!("{APPLY}?force=true&rollout=none"), service("shop/cart")).expect(200).await;
+    assert_eq!(api.get(EDGE).expect(200).await["resources"], json!([]));
+}
+
+#[tokio::test]
 async fn a_service_does_not_lose_its_hosts_behind_the_back_of_a_rollout() {
     let api = replica().await;
     apply(&api, shop()).await;
