@@ -9,7 +9,7 @@ use crate::conflicts::{self, Hidden};
 use crate::generate::{Generated, Generator};
 use crate::mesh::Mesh;
 use crate::model::Proxy;
-use crate::services::{Memory, Services};
+use crate::services::Services;
 use crate::status::{ACCEPTED, Condition, Statuses, unsupported};
 use crate::{Kind, ObjectId, Objects, Role, Status, gateway, istio};
 
@@ -30,10 +30,9 @@ pub struct Compiled {
     pub statuses: Vec<(ObjectId, Status)>,
 }
 
-/// Its result depends on its arguments alone. It keeps its last run only so as not to build and encode that again.
+/// Its result depends on its arguments alone. It keeps its last run only so as not to encode that again.
 #[derive(Default)]
 pub struct Compiler {
-    clusters: Memory,
     generator: Generator,
     gateways: BTreeMap<Role, (Proxy, Built)>,
     mesh: Mesh,
@@ -53,17 +52,12 @@ pub(crate) struct Translation {
     statuses: Statuses,
 }
 
-pub(crate) fn translate(
-    objects: &Objects,
-    wanted: &BTreeSet<Role>,
-    clusters: &mut Memory,
-) -> Translation {
+pub(crate) fn translate(objects: &Objects, wanted: &BTreeSet<Role>) -> Translation {
     let mut statuses = Statuses::default();
-    let services = Services::new(objects, clusters, &mut statuses);
+    let services = Services::new(objects, &mut statuses);
     let gateway::Translation { proxies: mut gateways, claims } =
         gateway::translate(objects, &services, &mut statuses);
     gateways.extend(istio::translate(&services, wanted, &mut statuses));
-    services.leave_to(clusters);
     let has_sidecars = wanted.iter().any(|role| matches!(role, Role::Sidecar(_)));
     let mesh = Mesh::new(objects, claims, has_sidecars, &mut statuses);
     Translation { gateways, mesh, statuses }
@@ -73,8 +67,7 @@ impl Compiler {
     /// `wanted` are roles that proxies have beside those that the objects call for: a sidecar's namespace without a
     /// route, or more labels than a selector asks for.
     pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<Role>) -> Compiled {
-        let Translation { gateways, mesh, mut statuses } =
-            translate(objects, wanted, &mut self.clusters);
+        let Translation { gateways, mesh, mut statuses } = translate(objects, wanted);
         conflicts::note_shared_hosts(objects, &gateways, &mut statuses);
         self.build_gateways(gateways);
         self.build_sidecars(mesh, wanted);

@@ -31,8 +31,7 @@ pub fn explain(
     request: &Request,
 ) -> Result<Explanation, ExplainError> {
     let request = Seen::of(request).map_err(ExplainError::Request)?;
-    let mut translation =
-        translate(objects, &BTreeSet::from([role.clone()]), &mut Default::default());
+    let mut translation = translate(objects, &BTreeSet::from([role.clone()]));
     let proxy = match role {
         Role::Sidecar(namespace) => Some(translation.mesh.proxy(namespace)),
         _ => translation.gateways.remove(role),

@@ -30,18 +30,7 @@ use crate::{Kind, Object, Objects, kube};
 /// Never looks at workloads. Making one costs nothing for a Service that no route names.
 pub struct Services<'a> {
     pub objects: &'a Objects,
-    clusters: RefCell<Clusters>,
-    /// From the compilation before. Each moves to `clusters` when it is asked for.
-    inherited: RefCell<Clusters>,
-}
-
-type Clusters = HashMap<Target, Result<Arc<Cluster>, Missing>>;
-
-/// The clusters that one compilation asked for, and the objects that they can have been made from.
-#[derive(Default)]
-pub struct Memory {
-    basis: Vec<Arc<Object>>,
-    clusters: Clusters,
+    clusters: RefCell<HashMap<Target, Result<Arc<Cluster>, Missing>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -111,25 +100,14 @@ impl<'a> Services<'a> {
         [Kind::Service, Kind::ServiceEntry, Kind::DestinationRule, Kind::Secret];
 
     /// Gives DestinationRules and ServiceEntries their status.
-    pub fn new(objects: &'a Objects, memory: &mut Memory, statuses: &mut Statuses) -> Services<'a> {
+    pub fn new(objects: &'a Objects, statuses: &mut Statuses) -> Services<'a> {
         report::entries(objects, statuses);
         report::rules(objects, statuses);
-        let basis = || Services::KINDS.into_iter().flat_map(|kind| objects.of_kind(kind));
-        if !basis().eq(&memory.basis) {
-            *memory = Memory { basis: basis().cloned().collect(), ..Memory::default() };
-        }
-        let inherited = std::mem::take(&mut memory.clusters);
-        let clusters = Clusters::with_capacity_and_hasher(inherited.len(), Default::default());
-        Services { objects, clusters: clusters.into(), inherited: inherited.into() }
-    }
-
-    /// `memory` is the one that these were made with.
-    pub fn leave_to(self, memory: &mut Memory) {
-        memory.clusters = self.clusters.into_inner();
+        Services::without_status(objects)
     }
 
     pub fn without_status(objects: &'a Objects) -> Services<'a> {
-        Services { objects, clusters: RefCell::default(), inherited: RefCell::default() }
+        Services { objects, clusters: RefCell::default() }
     }
 
     /// The cluster by which proxies of namespace `client` reach a Service's port, or what is missing.
@@ -169,10 +147,9 @@ impl<'a> Services<'a> {
 
     pub fn cluster(&self, target: Target) -> Result<Arc<Cluster>, Missing> {
         let mut clusters = self.clusters.borrow_mut();
-        let build = |target: &Target| {
-            let known = self.inherited.borrow_mut().remove(target);
-            known.unwrap_or_else(|| cluster::build(self.objects, target).map(Arc::new))
-        };
-        clusters.entry(target).or_insert_with_key(build).clone()
+        clusters
+            .entry(target)
+            .or_insert_with_key(|it| cluster::build(self.objects, it).map(Arc::new))
+            .clone()
     }
 }

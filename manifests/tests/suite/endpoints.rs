@@ -195,6 +195,28 @@ fn a_dropped_port_follows_its_workloads_and_keeps_its_target() {
 }
 
 #[test]
+fn a_stored_recipe_is_read_for_good() {
+    const RECIPE: &str = r#"{"host":"a.x.svc.cluster.local","port":80,"labels":{"v":"1"},"is_entry":false,"definition":[
+        "{\"metadata\":{\"name\":\"a\",\"namespace\":\"x\",\"generation\":1,\"creationTimestamp\":\"2026-01-01T00:00:00Z\"},\"spec\":{\"selector\":{\"v\":\"1\"},\"ports\":[{\"port\":80,\"protocol\":\"TCP\"}]}}"]}"#;
+    let metadata = "metadata: {name: a, namespace: x}";
+    let texts = [
+        format!("{{apiVersion: v1, kind: Service, {metadata}, spec: {{ports: [{{port: 81}}]}}}}"),
+        format!(
+            "{{apiVersion: networking.istio.io/v1, kind: WorkloadEntry, {metadata}, spec: {{address: 127.0.0.7, labels: {{v: '1'}}}}}}"
+        ),
+    ];
+    let objects: Objects = texts.iter().map(|it| object(it, 0)).collect();
+    let all: Vec<_> = objects.iter().map(|it| it.id.clone()).collect();
+    let (change, name) = (
+        assignments(&Objects::default(), &objects, &all),
+        "@outbound|80|v=1|a.x.svc.cluster.local",
+    );
+    let followed = change.of_orphan(&objects, name, RECIPE.as_bytes()).unwrap();
+    assert!(Schema::builtin().to_json(&followed).unwrap().to_string().contains("127.0.0.7"));
+    assert_eq!(change.of_orphan(&objects, name, b""), None);
+}
+
+#[test]
 fn a_change_to_one_pod_concerns_only_its_service() {
     let texts = |at: u32| {
         let metadata =

@@ -45,6 +45,10 @@ to: [{group: '', kind: Service, name: store}]";
     assert!(backend.seen("").is_empty());
     world.apply(&grant).await;
     expect("store", "True Accepted", "True ResolvedRefs").await;
+    let snapshot = world.cluster.rest().get("/v1/snapshots/%40gateway%2Finfra%2Fedge").await.ok();
+    for consent in ["namespace/-/team", "referencegrant/data/team"] {
+        assert!(items(&snapshot["sources"]).contains(&consent.into()), "{}", snapshot["sources"]);
+    }
 
     world.apply(&team("no")).await;
     expect("404", "False NotAllowedByListeners", "True ResolvedRefs").await;
