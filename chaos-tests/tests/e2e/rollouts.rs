@@ -175,6 +175,8 @@ async fn a_good_version_outlives_the_leader() {
         until(cluster.rest(), "the second wave opens", |it| it["wave"].as_u64() >= Some(2)).await;
     assert!(rollout["waves"][0]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
     let leader = cluster.leader().await;
+    let is_left = |n: &usize| !rollout["waves"].to_string().contains(&format!("edge-{n}"));
+    let last_is_cut_off = (0..4).find(is_left).is_some_and(|n| n % 3 == leader);
     let heir = cluster[cluster.other_than(leader)].xds;
     fleet.iter().for_each(|(_, relay, _)| relay.redirect_new(heir));
     cluster[leader].kill();
@@ -182,13 +184,17 @@ async fn a_good_version_outlives_the_leader() {
     let rollout = ended(cluster.rest()).await;
     let waves =
         rollout["waves"].as_array().unwrap().iter().map(|it| json!([it["state"], it["proxies"]]));
+    // The new leader has never seen a proxy that went with the old one, and waits only 6 s for such to connect.
+    let is_late = last_is_cut_off && rollout["waves"][2]["proxies"] == 0;
+    let last = if is_late { json!(["skipped", 0]) } else { json!(["passed", 1]) };
     assert_eq!(
         waves.collect::<Value>(),
-        json!([["passed", 1], ["passed", 2], ["passed", 1]]),
+        json!([["passed", 1], ["passed", 2], last]),
         "{rollout:#}"
     );
     assert_eq!(rollout["state"], "completed");
-    assert!(rollout["waves"][2]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
+    let judged = &rollout["waves"][if is_late { 1 } else { 2 }];
+    assert!(judged["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
     for (load, _relay, proxy) in fleet {
         load.wait_for_backend("b").await;
         eventually_eq("its clusters", ["two"], async || proxy.envoy.clusters().await).await;
