@@ -48,6 +48,8 @@ pub struct AuditParams {
     snapshot: Option<String>,
     /// Only changes made with this token.
     identity: Option<String>,
+    /// Only actions that start with this, such as `freeze` or `snapshot.rollback`.
+    action: Option<String>,
     /// Entries on a page: 500 by default, and at most 1000.
     #[serde(default)]
     #[param(value_type = u32, minimum = 1)]
@@ -69,7 +71,7 @@ impl From<audit::Entry> for AuditEntry {
 
 /// List changes, newest first
 ///
-/// A limited token sees those of its snapshots. Only an admin sees those of tokens and members.
+/// A limited token sees those of its snapshots, and freezes. Only an admin sees those of tokens and members.
 #[utoipa::path(get, path = "/v1/audit", tag = "access", params(AuditParams), responses(
     (status = 200, description = "A page of changes", body = AuditList),
 ))]
@@ -78,10 +80,10 @@ pub async fn list_changes(
     caller: Caller,
     Query(params, format): Query<AuditParams>,
 ) -> Reply {
-    let AuditParams { trail, snapshot, identity, limit, after, stale } = params;
+    let AuditParams { trail, snapshot, identity, action, limit, after, stale } = params;
     let before = after.filter(|after| !after.is_empty()).map(|after| after.parse()).transpose();
     let before = before.map_err(|_| Failure::bad("after", "must be a revision"))?;
-    let selection = Selection { trail, snapshot, identity, before };
+    let selection = Selection { trail, snapshot, identity, action, before };
     let Page { items, more } =
         app.catalog.audit(&caller, selection, limit.0, consistency(stale)).await?;
     let next = items.last().filter(|_| more).map(|last| last.revision.to_string());

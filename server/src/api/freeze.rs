@@ -9,8 +9,7 @@ use super::App;
 use super::extract::{Query, ReadParams, consistency, small_body};
 use super::gate::EndpointWrite;
 use super::observe;
-use super::problem::Failure;
-use super::reply::{Format, Reply, time, written};
+use super::reply::{Format, Reply, time, with_etag, written};
 use crate::catalog::{self, Conditions};
 
 #[derive(Serialize, ToSchema)]
@@ -19,11 +18,13 @@ pub struct Freeze {
     message: String,
     #[schema(format = DateTime)]
     time: String,
+    /// The revision that set it, which is its ETag.
+    revision: u64,
 }
 
 impl From<catalog::Freeze> for Freeze {
-    fn from(catalog::Freeze { author, message, time_ms }: catalog::Freeze) -> Freeze {
-        Freeze { author, message, time: time(time_ms) }
+    fn from(catalog::Freeze { author, message, time_ms, revision }: catalog::Freeze) -> Freeze {
+        Freeze { author, message, time: time(time_ms), revision }
     }
 }
 
@@ -74,10 +75,15 @@ pub fn register_metric(registry: &Registry, store: &Store) {
 
 /// Show whether configuration is frozen
 #[utoipa::path(get, path = "/v1/freeze", tag = "freeze", params(ReadParams), responses(
-    (status = 200, description = "The freeze, if there is one", body = FreezeState),
+    (status = 200, description = "The freeze, if there is one; its ETag is the revision that set it", body = FreezeState),
 ))]
 pub async fn get_freeze(app: App, Query(read, format): Query<ReadParams>) -> Reply {
-    format.reply(&FreezeState::from(app.catalog.frozen(consistency(read.stale)).await?))
+    let state = FreezeState::from(app.catalog.frozen(consistency(read.stale)).await?);
+    let response = format.reply(&state)?;
+    Ok(match state.freeze {
+        Some(freeze) => with_etag(response, freeze.revision),
+        None => response,
+    })
 }
 
 /// Freeze configuration
@@ -96,6 +102,8 @@ pub async fn put_freeze(
 }
 
 /// Lift the freeze
+///
+/// With `If-Match`, only if it is still the one that was read.
 #[utoipa::path(delete, path = "/v1/freeze", tag = "freeze", params(FreezeParams), responses(
     (status = 200, description = "Lifted, or there was none", body = FreezeWritten),
 ))]
@@ -118,9 +126,6 @@ async fn set(
     EndpointWrite(_slot, body): EndpointWrite,
 ) -> Reply {
     let NoFields {} = small_body(&app, body, "empty, since the reason goes in ?message=").await?;
-    if conditions.if_match.is_some() || conditions.if_none_match.is_some() {
-        return Err(Failure::bad("if-match", "the freeze has no ETag"));
-    }
     let outcome = app.catalog.set_frozen(frozen, &author, &message, conditions).await?;
     let state = app.catalog.frozen(consistency(true)).await?.into();
     let body = FreezeWritten { state, changed: outcome.changed, revision: outcome.revision };

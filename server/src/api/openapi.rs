@@ -92,7 +92,7 @@ fn complete(operation: &mut Value, path: &str, is_write: bool) {
         // Members and tokens have no ETag, and a change of members can be repeated without a key.
         let taken = match operation["tags"][0].as_str() {
             Some("cluster") => &[][..],
-            Some("access" | "freeze") => &WRITE_HEADERS[2..],
+            Some("access") => &WRITE_HEADERS[2..],
             _ => &WRITE_HEADERS[..],
         };
         parameters.extend(taken.iter().copied().map(header));

@@ -26,6 +26,8 @@ pub struct Rollout {
     /// The version that it releases.
     version: u64,
     last_good_version: u64,
+    /// The store's revision at its last step: a wave that opened, or a command.
+    revision: u64,
     /// The version that brought the last good content back.
     undo_version: Option<u64>,
     author: String,
@@ -60,7 +62,8 @@ struct Wave {
     state: &'static str,
     /// How many connected proxies it added; null until it opens.
     proxies: Option<usize>,
-    /// Null if an operator ended the wave before it was counted.
+    /// Null if it is not known: no leader has given the progress of an open wave, or an operator ended the wave before
+    /// it was counted.
     accepted: Option<usize>,
     /// The ids of at most 20 of them.
     sample: Vec<String>,
@@ -85,7 +88,12 @@ struct RolloutList {
 }
 
 impl Rollout {
-    fn new(name: String, rollout: rollout::Rollout, progress: Progress) -> Rollout {
+    fn new(
+        name: String,
+        (rollout, revision): (rollout::Rollout, u64),
+        progress: Option<Progress>,
+    ) -> Rollout {
+        let (is_watched, progress) = (progress.is_some(), progress.unwrap_or_default());
         let describe = |(index, wave): (usize, &rollout::Wave)| {
             let opened = rollout.waves.get(index);
             let (state, counts) = match opened.map(|it| (it.verdict, it.counts)) {
@@ -99,9 +107,13 @@ impl Rollout {
                 Some((Some(Verdict::Skipped), counts)) => ("skipped", counts),
                 Some((Some(Verdict::Stopped), counts)) => ("stopped", counts),
             };
-            let is_uncounted = matches!(state, "skipped" | "stopped")
-                && counts.accepted == 0
-                && opened.is_some_and(|it| it.proxies > 0);
+            let is_uncounted = match state {
+                "delivering" => !is_watched,
+                "skipped" | "stopped" => {
+                    counts.accepted == 0 && opened.is_some_and(|it| it.proxies > 0)
+                }
+                _ => false,
+            };
             Wave {
                 wave: wave.to_string(),
                 state,
@@ -118,6 +130,7 @@ impl Rollout {
             state: rollout.phase,
             version: rollout.version,
             last_good_version: rollout.last_good.version,
+            revision,
             undo_version: rollout.undo_version,
             started: time(rollout.started_ms),
             ended: rollout.ended_ms.map(time),
@@ -134,20 +147,23 @@ impl Rollout {
         }
     }
 
-    async fn live(app: &Services, name: String, rollout: rollout::Rollout) -> Rollout {
+    async fn live(
+        app: &Services,
+        name: String,
+        (rollout, revision): (rollout::Rollout, u64),
+    ) -> Rollout {
         let mut progress = None;
         if rollout.phase.is_active() {
             progress =
                 app.fleet.rollout_progress(&name, rollout.version, rollout.waves.len()).await;
         }
-        Rollout::new(name, rollout, progress.unwrap_or_default())
+        Rollout::new(name, (rollout, revision), progress)
     }
 
     /// For the reply to a write, which must not wait for the leader or fail.
     pub fn of_version(app: &Services, name: &str, version: u64) -> Option<Rollout> {
-        let rollout = rollouts::read(&app.store.view(), name).ok()??.rollout;
-        (rollout.version == version)
-            .then(|| Rollout::new(name.to_owned(), rollout, Progress::default()))
+        let rollout = rollouts::read(&app.store.view(), name).ok()??.with_revision();
+        (rollout.0.version == version).then(|| Rollout::new(name.to_owned(), rollout, None))
     }
 }
 
@@ -221,6 +237,8 @@ pub struct SteerParams {
     /// With `promote` only: pass the current wave, and go on with the next.
     #[serde(default)]
     next: bool,
+    /// Act only if the rollout's `revision` is still this: no wave has opened, and nobody has steered it.
+    if_revision: Option<u64>,
 }
 
 /// List each snapshot's latest rollout, by name
@@ -238,7 +256,7 @@ pub async fn list_rollouts(
     let Page { items, more } =
         app.catalog.rollouts(caller.scope(), list.state, after, list.limit.0, consistency).await?;
     let next = items.last().filter(|_| more).map(|(name, _)| name.clone());
-    let rollouts = items.into_iter().map(|(name, it)| Rollout::new(name, it, Progress::default()));
+    let rollouts = items.into_iter().map(|(name, it)| Rollout::new(name, it, None));
     format.render(&app.catalog, RolloutList { rollouts: rollouts.collect(), next }).await
 }
 
@@ -253,7 +271,7 @@ pub async fn get_rollout(
     Query(read, format): Query<ReadParams>,
 ) -> Reply {
     let rollout = app.catalog.rollout(&name, consistency(read.stale)).await?;
-    let version = rollout.version;
+    let version = rollout.0.version;
     Ok(with_etag(format.reply(&Rollout::live(&app, name, rollout).await)?, version))
 }
 
@@ -298,7 +316,7 @@ async fn steer(
     app: &Services,
     name: String,
     command: Command,
-    SteerParams { message, author, next }: SteerParams,
+    SteerParams { message, author, next, if_revision }: SteerParams,
     format: Format,
     conditions: Conditions,
 ) -> Reply {
@@ -309,7 +327,7 @@ async fn steer(
     };
     let by = conditions.caller.name().unwrap_or(&author).to_owned();
     let options = WriteOptions { conditions, author: by, message, ..WriteOptions::default() };
-    let outcome = app.catalog.steer_rollout(&name, command, options).await?;
+    let outcome = app.catalog.steer_rollout(&name, command, if_revision, options).await?;
     let rollout = app.catalog.rollout(&name, consistency(true)).await?;
     Ok(written(format.reply(&Rollout::live(app, name, rollout).await)?, &outcome, Some(author)))
 }

@@ -156,6 +156,8 @@ pub struct Selection {
     pub trail: Option<Trail>,
     pub snapshot: Option<String>,
     pub identity: Option<String>,
+    /// The start of the action's name.
+    pub action: Option<String>,
     /// Only entries of earlier revisions.
     pub before: Option<u64>,
 }
@@ -221,6 +223,11 @@ impl From<VersionInfo> for Entry {
     }
 }
 
+/// A freeze stops every writer and tells them who set it, so every reader sees these entries.
+fn is_of_freeze(action: &str) -> bool {
+    action.starts_with("freeze.")
+}
+
 impl Catalog {
     /// Records a change that no transaction makes.
     pub async fn record(&self, event: &Event, caller: &Caller) -> Result<(), Error> {
@@ -246,14 +253,14 @@ impl Catalog {
         let administers = caller.role() == Role::Admin && !scope.is_limited();
         let mut all = Vec::new();
         for trail in Trail::ALL {
-            if selection.trail.is_none_or(|it| it == trail)
-                && (administers || trail != Trail::Administration)
-            {
-                all.extend(self.store.history(&trail.key(), None, usize::MAX).await?);
+            if selection.trail.is_none_or(|it| it == trail) {
+                let is_open = administers || trail != Trail::Administration;
+                let entries = self.store.history(&trail.key(), None, usize::MAX).await?;
+                all.extend(entries.into_iter().filter(|it| is_open || is_of_freeze(&it.hash)));
             }
         }
         self.render(move || {
-            let Selection { snapshot, identity, before, .. } = selection;
+            let Selection { snapshot, identity, action, before, .. } = selection;
             // The trails are read one after another; past the view, one may have entries that another still lacks.
             all.retain(|it| {
                 it.revision <= view.revision && before.is_none_or(|end| it.revision < end)
@@ -261,7 +268,9 @@ impl Catalog {
             all.sort_by_key(|it| Reverse(it.revision));
             let wanted = |entry: &Entry| {
                 let about = &entry.details.snapshot;
-                about.as_ref().map_or(!scope.is_limited(), |name| scope.covers(name))
+                let is_for_all = is_of_freeze(&entry.action);
+                about.as_ref().map_or(is_for_all || !scope.is_limited(), |name| scope.covers(name))
+                    && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
                     && (snapshot.is_none() || snapshot == *about)
                     && (identity.is_none() || identity == entry.identity)
             };

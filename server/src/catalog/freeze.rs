@@ -24,11 +24,15 @@ pub struct Freeze {
     pub author: String,
     pub message: String,
     pub time_ms: u64,
+    /// The revision that set it, which tells it from every other freeze.
+    #[serde(skip)]
+    pub revision: u64,
 }
 
 impl Freeze {
     pub fn of(view: &View) -> Option<Freeze> {
-        view.records.get(&key()).map(|record| Freeze::decode(&record.meta))
+        let record = view.records.get(&key())?;
+        Some(Freeze { revision: record.revision, ..Freeze::decode(&record.meta) })
     }
 
     /// A freeze whose details cannot be read still holds, and can still be lifted.
@@ -123,15 +127,21 @@ impl Catalog {
         write
             .commit(|view| {
                 let (author, message) = (author.to_owned(), message.to_owned());
-                let freeze = Freeze { author, message, time_ms: now_ms() };
-                std::future::ready(plan(&view, frozen, &freeze))
+                let freeze = Freeze { author, message, time_ms: now_ms(), revision: 0 };
+                std::future::ready(plan(&view, frozen, &freeze, &conditions))
             })
             .await
     }
 }
 
-fn plan(view: &View, frozen: bool, freeze: &Freeze) -> Result<Plan, Error> {
+fn plan(
+    view: &View,
+    frozen: bool,
+    freeze: &Freeze,
+    conditions: &Conditions,
+) -> Result<Plan, Error> {
     let standing = view.records.get(&key());
+    conditions.check(&Subject::Freeze, standing.map(|record| record.revision))?;
     let op = match (standing, frozen) {
         (None, true) => Some(Op::Edit {
             key: key(),

@@ -32,10 +32,14 @@ pub enum Command {
 }
 
 impl Catalog {
-    /// The snapshot's latest rollout.
-    pub async fn rollout(&self, name: &str, consistency: Consistency) -> Result<Rollout, Error> {
+    /// The snapshot's latest rollout, with the revision of its last step.
+    pub async fn rollout(
+        &self,
+        name: &str,
+        consistency: Consistency,
+    ) -> Result<(Rollout, u64), Error> {
         names::check_name("name", name)?;
-        Ok(latest(&*self.view(consistency).await?, name)?.rollout)
+        Ok(latest(&*self.view(consistency).await?, name)?.with_revision())
     }
 
     /// The latest rollout of each snapshot that has had one, by name.
@@ -46,16 +50,20 @@ impl Catalog {
         after: Option<&str>,
         limit: usize,
         consistency: Consistency,
-    ) -> Result<Page<(String, Rollout)>, Error> {
+    ) -> Result<Page<(String, (Rollout, u64))>, Error> {
         let (view, scope, after) =
             (self.view(consistency).await?, scope.clone(), after.map(str::to_owned));
         self.render(move || {
             let names =
                 layout::records(&view, layout::ROLLOUT, after.as_deref()).map(|(name, _)| name);
-            let read =
-                |name: &str| Some((name.to_owned(), rollouts::read(&view, name).ok()??.rollout));
+            let read = |name: &str| {
+                Some((name.to_owned(), rollouts::read(&view, name).ok()??.with_revision()))
+            };
             let all = names.filter(|name| scope.covers(name)).filter_map(read);
-            Page::first(limit, all.filter(|(_, it)| phase.is_none_or(|phase| it.phase == phase)))
+            Page::first(
+                limit,
+                all.filter(|(_, (it, _))| phase.is_none_or(|phase| it.phase == phase)),
+            )
         })
         .await
     }
@@ -114,11 +122,13 @@ impl Catalog {
         write.commit(|view| std::future::ready(plan(&view))).await
     }
 
-    /// Of `options` it heeds the conditions, the author and the message.
+    /// With `if_revision`, only if the rollout has taken no step since. Of `options` it heeds the conditions, the
+    /// author and the message.
     pub async fn steer_rollout(
         &self,
         name: &str,
         command: Command,
+        if_revision: Option<u64>,
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
         names::check_name("name", name)?;
@@ -128,9 +138,11 @@ impl Catalog {
             Command::Promote | Command::PromoteWave => Action::RolloutPromote,
             Command::Abort => Action::RolloutAbort,
         };
-        let write = self.begin_change(name, action, command, &Bytes::new(), &options).await?;
+        // As the body, it leaves the fingerprint of a request without it as every release computes it.
+        let body = Bytes::from(if_revision.map(|it| it.to_string()).unwrap_or_default());
+        let write = self.begin_change(name, action, command, &body, &options).await?;
         let options = &options;
-        write.commit(|view| self.plan_command(view, name, command, options)).await
+        write.commit(|view| self.plan_command(view, name, command, if_revision, options)).await
     }
 
     async fn plan_command(
@@ -138,6 +150,7 @@ impl Catalog {
         view: Arc<View>,
         name: &str,
         command: Command,
+        if_revision: Option<u64>,
         options: &WriteOptions,
     ) -> Result<Plan, Error> {
         let (mut stored, now_ms) = (latest(&view, name)?, now_ms());
@@ -148,6 +161,10 @@ impl Catalog {
             return Err(Error::Rollout(format!(
                 "the rollout of version {version} of snapshot {name:?} has ended: it is {phase}"
             )));
+        }
+        if if_revision.is_some_and(|seen| seen != stored.record.revision) {
+            let (subject, current) = (Subject::Rollout(name.to_owned()), stored.record.revision);
+            return Err(Error::Precondition { subject, current: Some(current) });
         }
         let rollout = &mut stored.rollout;
         match command {
@@ -267,6 +284,13 @@ impl Catalog {
             (Err(error), _) => return Err(Error::of_write(error, &subject)),
         }
         Ok(())
+    }
+}
+
+impl rollouts::Stored<'_> {
+    /// The rollout, and the revision of its last step.
+    pub fn with_revision(self) -> (Rollout, u64) {
+        (self.rollout, self.record.revision)
     }
 }
 

@@ -34,7 +34,11 @@ enum Action {
         stale: bool,
     },
     /// Let configuration change again
-    Lift,
+    Lift {
+        /// Lift it only if it is still the freeze of this revision, which `freeze status -o json` gives
+        #[arg(long, value_name = "REVISION")]
+        if_revision: Option<u64>,
+    },
 }
 
 impl Freeze {
@@ -46,7 +50,7 @@ impl Freeze {
         };
         let request = match self.action {
             None => write(Method::PUT),
-            Some(Action::Lift) => write(Method::DELETE),
+            Some(Action::Lift { if_revision }) => write(Method::DELETE).if_match(if_revision),
             Some(Action::Status { stale }) => Request::get(&["freeze"]).switch("stale", stale),
         };
         let reply = self.connection.client()?.send(&request).await?;

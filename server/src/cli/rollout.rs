@@ -122,6 +122,24 @@ struct Steer {
     /// Act only if the rollout is still that of this version
     #[arg(long, value_name = "VERSION")]
     if_version: Option<u64>,
+    /// Act only if this is still the latest open wave; 0 before the first
+    #[arg(long, value_name = "N")]
+    if_wave: Option<usize>,
+}
+
+impl Steer {
+    /// For `--if-wave`: the revision at which the rollout was seen in that wave, which the write is then held to.
+    async fn revision(&self, client: &Client) -> Result<Option<u64>, Failure> {
+        let Some(wave) = self.if_wave else { return Ok(None) };
+        let name = self.target.required()?;
+        let rollout = client.send(&Request::get(&["snapshots", name, "rollout"])).await?;
+        match number(&rollout["wave"]) {
+            open if open == wave => Ok(Some(number(&rollout["revision"]) as u64)),
+            open => Err(Failure::negative(format!(
+                "the rollout of {name:?} is at wave {open}, not {wave}"
+            ))),
+        }
+    }
 }
 
 impl Rollout {
@@ -145,6 +163,7 @@ impl Rollout {
         let path = ["snapshots", steer.target.required()?, "rollout", verb];
         let request = steer.attribution.query(Request::write(Method::POST, &path, ""));
         let request = request.switch("next", next).if_match(steer.if_version);
+        let request = request.query("if_revision", steer.revision(&client).await?);
         let rollout = client.send(&request).await?;
         output.report(&rollout, |page| show(page, &rollout))?;
         Ok(Exit::Done)
@@ -216,7 +235,11 @@ fn show(page: &mut Page, rollout: &Value) {
     let row = |(index, wave): (usize, &Value)| {
         let [size, state, proxies] = ["wave", "state", "proxies"].map(|it| cell(&wave[it]));
         let [successes, errors] = ["successes", "errors"].map(|it| cell(&wave["traffic"][it]));
-        let accepted = if proxies.is_empty() { String::new() } else { cell(&wave["accepted"]) };
+        let accepted = match &wave["accepted"] {
+            Value::Null if state == "delivering" => "unknown".to_owned(),
+            _ if proxies.is_empty() => String::new(),
+            known => cell(known),
+        };
         let mut ids: Vec<_> = items(&wave["sample"]).iter().take(3).map(cell).collect();
         ids.extend((number(&wave["proxies"]) > ids.len()).then(|| "...".to_owned()));
         [(index + 1).to_string(), size, state, proxies, accepted, successes, errors, ids.join(",")]

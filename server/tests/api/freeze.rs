@@ -46,6 +46,40 @@ async fn a_freeze_stops_configuration_at_every_replica_and_says_who_and_why() {
 }
 
 #[tokio::test]
+async fn a_lift_can_be_held_to_the_freeze_that_was_read() {
+    let api = replica().await;
+    let freeze = |why: &str| api.put(&format!("/v1/freeze?message={why}"), ());
+    let lift = |tag: &str| api.delete("/v1/freeze").header("if-match", tag);
+    assert_eq!(api.get("/v1/freeze").send().await.header("etag"), "");
+    let first = freeze("first").header("if-none-match", "*").expect(200).await;
+    let seen = api.get("/v1/freeze").send().await.header("etag").to_owned();
+    assert_eq!(seen, format!("\"{}\"", first["freeze"]["revision"]));
+    freeze("again").header("if-none-match", "*").expect(412).await;
+
+    lift(&seen).expect(200).await;
+    lift(&seen).expect(412).await;
+    let second = freeze("second").expect(200).await["freeze"].clone();
+    lift(&seen).expect(412).await;
+    assert_eq!(api.get("/v1/cluster").expect(200).await["freeze"], second);
+    assert_eq!(lift(&second["revision"].to_string()).expect(200).await["frozen"], false);
+}
+
+#[tokio::test]
+async fn every_reader_sees_freezes_in_the_audit_trail_and_nothing_else_of_administration() {
+    let root = protected(&["a"]).await.remove(0);
+    root.put("/v1/freeze?message=incident", ()).expect(200).await;
+    let readers =
+        [root.holder("all", "read", &[]).await, root.holder("team", "read", &["web"]).await];
+    root.delete("/v1/freeze").expect(200).await;
+    let asked =
+        [(&root, "?action=freeze"), (&readers[0], ""), (&readers[1], "?trail=administration")];
+    for (api, query) in asked {
+        let trail = api.get(&format!("/v1/audit{query}")).expect(200).await;
+        assert_eq!(column(&trail["entries"], "action"), json!(["freeze.lift", "freeze.set"]));
+    }
+}
+
+#[tokio::test]
 async fn what_an_incident_calls_for_passes_a_freeze() {
     let api = protected(&["a"]).await.remove(0);
     api.put("/v1/snapshots/web", variant(1)).expect(201).await;

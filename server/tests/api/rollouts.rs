@@ -86,6 +86,49 @@ async fn commands_move_a_rollout_and_are_audited() {
 }
 
 #[tokio::test]
+async fn a_command_can_be_held_to_the_step_that_was_read() {
+    let api = replica().await;
+    begin(&api).await;
+    let read = async || api.get(ROLLOUT).expect(200).await;
+    let refuses_all = async |seen: &Value| {
+        let before = read().await;
+        for verb in ["promote?next=true&", "promote?", "pause?", "resume?", "abort?"] {
+            steer(&api, &format!("{verb}if_revision={}", seen["revision"]), 412).await;
+        }
+        assert_eq!(read().await, before);
+    };
+    let unopened = read().await;
+    open_wave(&api).await;
+    refuses_all(&unopened).await;
+
+    // A newer pause looks just like the one that was read.
+    let paused = steer(&api, "pause", 200).await;
+    steer(&api, "resume", 200).await;
+    let again = steer(&api, "pause", 200).await;
+    refuses_all(&paused).await;
+
+    let resume = |revision: &Value| {
+        let path = format!("{ROLLOUT}/resume?if_revision={revision}");
+        api.post(&path, "").header("idempotency-key", "k")
+    };
+    for _ in 0..2 {
+        assert_eq!(resume(&again["revision"]).expect(200).await["state"], "running");
+    }
+    resume(&paused["revision"]).expect(422).await;
+}
+
+#[tokio::test]
+async fn an_open_wave_that_no_leader_watches_has_no_count() {
+    let api = replica().await;
+    begin(&api).await;
+    open_wave(&api).await;
+    let listed = api.get("/v1/rollouts").expect(200).await["rollouts"][0].clone();
+    for rollout in [listed, api.get(ROLLOUT).expect(200).await] {
+        assert_eq!(column(&rollout["waves"], "accepted"), json!([null, 0, 0]));
+    }
+}
+
+#[tokio::test]
 async fn every_write_during_a_rollout_has_its_result() {
     let api = replica().await;
     begin(&api).await;

@@ -146,8 +146,9 @@ async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
     assert!(run("rollout pause edge").await.success().stdout.contains("paused"));
     run("rollout status edge --wait --timeout 1ms").await.expect_code(3);
 
-    run("rollout promote edge --next").await.success();
+    run("rollout promote edge --next --if-wave 1").await.success();
     let rollout = until(rest, "the last wave opens", |it| it["wave"] == 2).await;
+    run("rollout promote edge --next --if-wave 1").await.expect_code(1);
     assert_eq!(
         [&rollout["state"], &rollout["waves"][1]["sample"]],
         [&json!("paused"), &json!(["eu"])]
@@ -159,9 +160,10 @@ async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
 
     // Idle proxies pass, but not under a freeze.
     rest.put("/v1/snapshots/edge?bake=1s", version("newer")).await.ok();
-    rest.put("/v1/freeze", "").await.ok();
+    let frozen = rest.put("/v1/freeze", "").await.ok()["revision"].clone();
     until(rest, "it waits", |it| it["waiting_for"] == "the freeze to be lifted").await;
-    run("freeze lift").await.success();
+    run("freeze lift --if-revision 1").await.expect_code(1);
+    run(&format!("freeze lift --if-revision {frozen}")).await.success();
     run("rollout status edge --wait").await.success();
 }
 

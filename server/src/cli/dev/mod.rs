@@ -290,13 +290,14 @@ impl Session {
 async fn form_cluster(client: &Client, example: String) -> Result<usize, Failure> {
     let write = Request::write(Method::PUT, &["snapshots", SNAPSHOT], example)
         .query("author", Some("chancery dev"))
-        .query("message", Some("The built-in example"));
+        .query("message", Some("The built-in example"))
+        .if_match(Some(0));
     let once = async || {
         // Data that was kept has the user's own versions.
-        match client.send(&Request::get(&["snapshots", SNAPSHOT])).await {
-            Err(failure) if failure.is("not-found") => client.send(&write).await?,
-            other => other?,
-        };
+        match client.send(&write).await {
+            Err(failure) if !failure.is("precondition") => return Err(failure),
+            _ => {}
+        }
         let cluster = client.send(&Request::get(&["cluster"])).await?;
         let all_there =
             items(&cluster["members"]).iter().filter(|member| member["reachable"] == true).count()
