@@ -59,8 +59,9 @@ impl BackupInfo {
 }
 
 pub(crate) fn begin(cut: Cut, cluster: String, keys: Keys) -> (BackupInfo, Encoder) {
-    let (epoch, revision) = (cut.state.epoch, cut.state.revision);
-    let head = pb::HeadRow { cluster, epoch, revision, time_ms: now_ms(), ..Default::default() };
+    let pb::HeadRow { epoch, revision, version, .. } = cut.state.head();
+    let head =
+        pb::HeadRow { cluster, epoch, revision, version, time_ms: now_ms(), ..Default::default() };
     let info = BackupInfo::of(head.clone(), Kind::Backup.size(&cut.state, head.clone(), &keys));
     (info, Encoder::new(Kind::Backup, cut, head, keys))
 }

@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::format::FORMAT;
+use crate::format::NEWEST_VERSION;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WriteError {
@@ -83,7 +83,7 @@ pub enum OpenError {
     )]
     OtherCluster { path: PathBuf, found: String, wanted: String },
     #[error(
-        "{path:?} has format {found}, and this release reads up to format {FORMAT}; run the newer release"
+        "{path:?} has format {found}, and this release reads up to format {NEWEST_VERSION}; run the newer release"
     )]
     NewerFormat { path: PathBuf, found: u32 },
     #[error("cannot use the data folder {path:?}: {}", crate::member::company::removed(name))]
@@ -123,7 +123,7 @@ impl OpenError {
     }
 
     pub(crate) fn check_format(path: &Path, found: u32) -> Result<(), OpenError> {
-        if found > FORMAT {
+        if found > NEWEST_VERSION {
             Err(OpenError::NewerFormat { path: path.into(), found })
         } else {
             Ok(())

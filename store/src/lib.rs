@@ -29,6 +29,7 @@ mod view;
 pub use config::Config;
 pub use disk::keys::Keys;
 pub use error::{AskError, ChangeError, OpenError, ReadError, WriteError};
+pub use format::NEWEST_VERSION;
 pub use member::{
     change::Change,
     status::{ClusterStatus, MemberStatus, Role},

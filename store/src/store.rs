@@ -80,7 +80,7 @@ impl Store {
         self.member().machine.view.borrow().clone()
     }
 
-    /// Changes whenever the epoch or the revision does. Do not hold a borrow for long: publishing waits for it.
+    /// Changes whenever the epoch, the revision or the version does. Do not hold a borrow for long: publishing waits for it.
     pub fn watch(&self) -> watch::Receiver<Arc<View>> {
         self.member().machine.view.subscribe()
     }
@@ -196,6 +196,11 @@ impl Store {
         let mut names: Vec<_> = self.member().seats().into_iter().map(|seat| seat.name).collect();
         names.sort();
         names
+    }
+
+    /// Whether this member leads, and has lately heard from a quorum.
+    pub fn is_leader(&self) -> bool {
+        self.member().is_leading()
     }
 
     /// Whether this member has lately heard from a leader with a quorum, or, as the leader, from a quorum.

@@ -46,6 +46,9 @@ pub enum Op {
     },
     /// Removes the record with its history; its versions restart at 1.
     Delete { key: Key },
+    /// Moves the record, if there is one, with its history and pins to the key `to`, and deletes what was there. The
+    /// quota never refuses a transaction for it. Needs cluster version 2.
+    Rename { key: Key, to: Key },
     /// Sets or clears a pin. A pinned version outlives the history limit.
     Pin { key: Key, label: String, version: Option<u64> },
     /// Adds a version to a record that has no content, if an earlier op of the transaction changed something. The
@@ -128,6 +131,15 @@ impl Txn {
                 Op::Delete { key } => {
                     size += names(&[&key.kind, &key.name])?;
                     versioned.remove(key);
+                }
+                Op::Rename { key, to } => {
+                    size += names(&[&key.kind, &key.name, &to.kind, &to.name])?;
+                    if key == to || versioned.contains(key) {
+                        return Err(WriteError::Invalid(format!(
+                            "{key} is renamed to itself, or after its new version"
+                        )));
+                    }
+                    versioned.insert(to);
                 }
                 Op::Note { key, entry } => {
                     if !versioned.insert(key) {

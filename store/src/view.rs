@@ -65,6 +65,8 @@ pub struct View {
     pub epoch: u64,
     /// Counts the transactions that changed something.
     pub revision: u64,
+    /// The cluster's version: every member can apply what it allows. It never falls.
+    pub version: u32,
     pub records: OrdMap<Key, Arc<Record>>,
     /// The most recent deletions, with their revisions. Creating a record again takes it off.
     pub deleted: OrdMap<Key, u64>,

@@ -12,7 +12,7 @@ use prost::Message;
 use super::{Disk, if_present, list, space::RESERVE, sync, write_atomically};
 use crate::{
     BodyHash, Config, Keys, OpenError,
-    format::{Charter, FORMAT, Identity, Seat},
+    format::{Charter, IDENTITY_FORMAT, Identity, Seat},
 };
 
 const IDENTITY: &str = "member";
@@ -148,7 +148,7 @@ impl Folder {
     }
 
     fn write(&self, identity: &Identity) -> Result<(), OpenError> {
-        let mut content = format!("{HEADING}{FORMAT}\n").into_bytes();
+        let mut content = format!("{HEADING}{IDENTITY_FORMAT}\n").into_bytes();
         content.extend(identity.encode_to_vec());
         content.extend(BodyHash::of(&content).0);
         write_atomically(&self.path.join(IDENTITY), &content)

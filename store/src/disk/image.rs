@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::{archive::Place, keys::Keys, tables::Cut};
 use crate::{
     BodyHash, OpenError,
-    format::{self as pb, Content, FORMAT},
+    format::{self as pb, Content},
     state::{RowId, State},
 };
 
@@ -100,7 +100,7 @@ impl Encoder {
         let Some(mut sum) = self.sum.take() else { return Ok(None) };
         let (mut piece, mut is_last) = (Vec::new(), false);
         if self.offset == 0 {
-            piece.extend(self.kind.magic().iter().chain(&FORMAT.to_be_bytes()));
+            piece.extend(self.kind.magic().iter().chain(&self.cut.state.version().to_be_bytes()));
         }
         while piece.len() < PIECE_BYTES && !is_last {
             let (row, hash) = match self.rows.next() {

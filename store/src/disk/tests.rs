@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     BodyHash, Op, OpenError,
-    format::{self as pb, FORMAT},
+    format::{self as pb, NEWEST_VERSION},
     health::Health,
     metrics::Metrics,
     state::tests::{Bench, edit, key, txn},
@@ -35,7 +35,7 @@ fn open_log(folder: &Path, health: Arc<Health>) -> Result<Log, OpenError> {
 fn entry(index: u64) -> pb::Entry {
     let proposal = pb::Proposal { command: vec![0xab; 1000].into(), ..Default::default() };
     pb::Entry {
-        format: FORMAT,
+        format: 1,
         id: pb::LogId { term: 1, leader: 1, index },
         payload: Some(pb::Payload::Proposal(proposal)),
     }
@@ -96,7 +96,7 @@ fn an_entry_of_a_newer_format_is_refused() {
     let folder = TempDir::new().unwrap();
     append(
         &open_log(folder.path(), Arc::default()).unwrap(),
-        [pb::Entry { format: FORMAT + 1, ..entry(0) }],
+        [pb::Entry { format: NEWEST_VERSION + 1, ..entry(0) }],
     )
     .unwrap();
     assert!(matches!(open_log(folder.path(), Arc::default()), Err(OpenError::NewerFormat { .. })));

@@ -101,7 +101,7 @@ pub struct ItemName {
 pub struct Op {
     #[prost(message, required, tag = "1")]
     pub key: Key,
-    #[prost(oneof = "Change", tags = "2, 3, 4, 5")]
+    #[prost(oneof = "Change", tags = "2, 3, 4, 5, 6")]
     pub change: Option<Change>,
 }
 
@@ -115,6 +115,9 @@ pub enum Change {
     Pin(Pin),
     #[prost(message, tag = "5")]
     Note(NewVersion),
+    /// To this key. Needs cluster version 2.
+    #[prost(message, tag = "6")]
+    Rename(Key),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]

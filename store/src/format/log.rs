@@ -55,6 +55,9 @@ pub struct Proposal {
     /// Only in the log's files: names the key that `command` is encrypted with.
     #[prost(string, tag = "4")]
     pub key_id: String,
+    /// The cluster's version is at least this from here on. Absent in version 1.
+    #[prost(uint32, tag = "5")]
+    pub version: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,7 +1,7 @@
 //! Every message that is stored or sent. None of openraft's types is, so upgrading it changes neither.
 //!
 //! Released formats are for ever: never reuse or retype a tag. Whatever an older release would misread by ignoring it
-//! (a new op, condition or row) needs a higher [`FORMAT`].
+//! (a new op, condition or row) needs a higher [`NEWEST_VERSION`], and is used only once the cluster has reached it.
 
 mod command;
 mod log;
@@ -13,5 +13,16 @@ pub use log::*;
 pub use peer::*;
 pub use rows::*;
 
-/// The version of the data folder, log entries, checkpoints and peer calls.
-pub const FORMAT: u32 = 1;
+/// The newest cluster version that this release can apply. Log entries, checkpoints and backups state the version
+/// that the cluster had as their format.
+pub const NEWEST_VERSION: u32 = 2;
+/// The format of the `member` file.
+pub const IDENTITY_FORMAT: u32 = 1;
+/// The newest format of peer calls.
+pub const WIRE_FORMAT: u32 = 2;
+
+/// The format of the calls in a cluster of that version. A member that speaks only format 1 takes log entries without
+/// a look at their own format, so it must be made to refuse the call.
+pub fn wire_format(cluster_version: u32) -> u32 {
+    if cluster_version > 1 { WIRE_FORMAT } else { 1 }
+}

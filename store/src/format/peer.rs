@@ -21,6 +21,9 @@ pub struct Request {
     /// Where the caller can be reached now.
     #[prost(string, tag = "5")]
     pub from_addr: String,
+    /// The newest cluster version that the caller can apply. Absent if that is 1.
+    #[prost(uint32, tag = "6")]
+    pub newest_version: u32,
     #[prost(oneof = "Call", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22")]
     pub call: Option<Call>,
 }
@@ -89,6 +92,9 @@ pub struct Response {
     /// Of the callee.
     #[prost(bool, tag = "2")]
     pub disk_full: bool,
+    /// The newest cluster version that the callee can apply. Absent if that is 1.
+    #[prost(uint32, tag = "3")]
+    pub newest_version: u32,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -276,6 +282,9 @@ pub struct Status {
     /// It is about to stop, and does not want to lead.
     #[prost(bool, tag = "4")]
     pub retiring: bool,
+    /// Absent from release 0.1.0.
+    #[prost(string, optional, tag = "5")]
+    pub release: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

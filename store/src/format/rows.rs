@@ -55,6 +55,9 @@ pub struct HeadRow {
     /// In a backup: when it was taken.
     #[prost(uint64, tag = "9")]
     pub time_ms: u64,
+    /// The cluster's version. Absent in version 1.
+    #[prost(uint32, tag = "10")]
+    pub version: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

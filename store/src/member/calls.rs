@@ -13,7 +13,7 @@ use crate::{
     OpenError,
     config::check_address,
     disk::checkpoint::Checkpoint,
-    format::{self as pb, Call, FORMAT, Reason, Refusal, Reply},
+    format::{self as pb, Call, NEWEST_VERSION, Reason, Refusal, Reply, WIRE_FORMAT},
     raft::{self, Types},
 };
 
@@ -26,18 +26,26 @@ pub struct Incoming {
 
 impl Member {
     pub(super) async fn take_call(self: Arc<Member>, request: pb::Request) -> pb::Response {
+        // In the caller's own format, so that it can read why it is refused.
+        let format = request.format.min(WIRE_FORMAT);
         let reply = Some(self.dispatch(request).await.unwrap_or_else(Reply::Refused));
-        pb::Response { format: FORMAT, reply, disk_full: self.has_full_disk() }
+        pb::Response {
+            format,
+            reply,
+            disk_full: self.has_full_disk(),
+            newest_version: NEWEST_VERSION,
+        }
     }
 
     async fn dispatch(self: &Arc<Member>, request: pb::Request) -> Result<Reply, Refusal> {
-        let pb::Request { format, cluster, to, from, from_addr, call } = request;
-        let call = call.filter(|_| format <= FORMAT).ok_or_else(|| {
+        let pb::Request { format, cluster, to, from, from_addr, newest_version, call } = request;
+        let call = call.filter(|_| format <= WIRE_FORMAT).ok_or_else(|| {
             refusal(
                 Reason::NewerFormat,
-                format!("it speaks up to format {FORMAT}, and was called in format {format}"),
+                format!("it speaks up to format {WIRE_FORMAT}, and was called in format {format}"),
             )
         })?;
+        self.check_version(newest_version)?;
         let ours = self.peers.cluster();
         if matches!(&call, Call::Append(it) if it.has_quorum) && !ours.is_empty() && ours != cluster
         {
@@ -49,6 +57,7 @@ impl Member {
             if book.heard(from) == Some(&from_addr) || check_address(&from_addr).is_ok() {
                 book.hear(from, &from_addr);
             }
+            book.note_version(from, newest_version);
         }
         Ok(match call {
             Call::Hello(hello) => Reply::Greeting(self.answer_hello(to, hello)),
@@ -107,6 +116,13 @@ impl Member {
     async fn append(&self, append: pb::Append) -> Result<pb::Appended, Refusal> {
         if !append.entries.is_empty() {
             self.check_room_to_follow(append.encoded_len() as u64)?;
+        }
+        if let Some(entry) = append.entries.iter().find(|entry| entry.format > NEWEST_VERSION) {
+            let detail = format!(
+                "it can apply up to cluster version {NEWEST_VERSION}, and was sent version {}",
+                entry.format
+            );
+            return Err(refusal(Reason::NewerFormat, detail));
         }
         let entries = append.entries.into_iter().map(|mut entry| {
             if let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload {

@@ -13,7 +13,7 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(10);
 
 impl Member {
-    pub(super) fn is_leading(&self) -> bool {
+    pub fn is_leading(&self) -> bool {
         self.leader.borrow().is_some_and(|leader| leader.id == self.id) && self.in_touch()
     }
 

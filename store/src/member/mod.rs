@@ -18,6 +18,7 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod version;
 pub mod write;
 
 use std::{

@@ -53,10 +53,13 @@ impl Member {
             let wanted = group.drain(..).filter(|(_, reply)| !reply.is_closed());
             let (commands, replies): (Vec<_>, Vec<_>) = wanted.unzip();
             let (time_ms, quota_bytes) = (now_ms(), self.config.quota_bytes);
+            // A release of version 1 drops the field, and its log must equal ours.
+            let version = Some(self.common_version()).filter(|it| *it > 1).unwrap_or_default();
             let proposals = commands.into_iter().map(|command| pb::Proposal {
                 time_ms,
                 quota_bytes,
                 command,
+                version,
                 key_id: String::new(),
             });
             // If Raft has stopped, dropping the replies tells the writers.

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+/// The one release that does not state its own.
+const FIRST_RELEASE: &str = "0.1.0";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterStatus {
@@ -24,6 +26,8 @@ pub struct ClusterStatus {
     pub members: Vec<MemberStatus>,
     pub epoch: u64,
     pub revision: u64,
+    /// The cluster's version.
+    pub version: u32,
     pub used_bytes: u64,
     pub quota_bytes: u64,
     pub preferred_region: Option<String>,
@@ -41,6 +45,10 @@ pub struct MemberStatus {
     pub reachable: bool,
     /// It serves what it has, and takes no writes.
     pub disk_full: bool,
+    /// `None` if it did not answer.
+    pub release: Option<String>,
+    /// The newest cluster version that it can apply; `None` if it has not been heard.
+    pub version: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +82,7 @@ impl Member {
             applied: *self.machine.applied.borrow(),
             region: self.config.region.clone(),
             disk_full: self.has_full_disk(),
+            release: Some(env!("CARGO_PKG_VERSION").into()),
             retiring: self.retiring.load(Relaxed),
         }
     }
@@ -140,6 +149,8 @@ impl Member {
                 applied: answer.and_then(|status| status.applied),
                 reachable: answer.is_some(),
                 disk_full: answer.is_some_and(|status| status.disk_full),
+                release: answer.map(|it| it.release.as_deref().unwrap_or(FIRST_RELEASE).to_owned()),
+                version: self.newest_version_of(seat.id),
             }
         };
         let mut members: Vec<_> = self.seats().iter().map(describe).collect();
@@ -153,6 +164,7 @@ impl Member {
             members,
             epoch: state.epoch,
             revision: state.revision,
+            version: state.version(),
             used_bytes: state.usage.total(),
             quota_bytes: if state.epoch == 0 { self.config.quota_bytes } else { state.quota },
             preferred_region: Some(state.preferred_region.clone()).filter(|it| !it.is_empty()),

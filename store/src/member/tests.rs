@@ -9,7 +9,7 @@ use tonic::{client::Grpc, codegen::http::uri::PathAndQuery, transport::Endpoint}
 
 use crate::{
     Config, Store, Txn,
-    format::{self as pb, CALL_PATH, Call, FORMAT, Reason, Reply},
+    format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
 async fn refusal(addr: &str, request: pb::Request) -> pb::Refusal {
@@ -35,11 +35,16 @@ async fn calls_for_another_cluster_member_or_format_never_reach_raft() {
         .await
         .unwrap();
     store.read(Duration::from_secs(60)).await.unwrap();
+    store.write(Txn::default()).await.unwrap();
+    assert_eq!(store.view().version, NEWEST_VERSION);
 
     let vote = pb::Vote { term: 99, leader: 2, committed: true };
     let call = Some(Call::Append(pb::Append { vote, ..Default::default() }));
+    let entries = vec![pb::Entry { format: NEWEST_VERSION + 1, ..Default::default() }];
+    let newer = pb::Append { vote, entries, ..Default::default() };
     let takeover = pb::Request {
-        format: FORMAT,
+        format: WIRE_FORMAT,
+        newest_version: NEWEST_VERSION,
         cluster: store.status().await.id,
         to: 1,
         call,
@@ -49,7 +54,9 @@ async fn calls_for_another_cluster_member_or_format_never_reach_raft() {
         (pb::Request { cluster: "another".into(), ..takeover.clone() }, Reason::OtherCluster),
         (pb::Request { cluster: String::new(), ..takeover.clone() }, Reason::OtherCluster),
         (pb::Request { to: 3, ..takeover.clone() }, Reason::OtherMember),
-        (pb::Request { format: FORMAT + 1, ..takeover.clone() }, Reason::NewerFormat),
+        (pb::Request { format: WIRE_FORMAT + 1, ..takeover.clone() }, Reason::NewerFormat),
+        (pb::Request { format: 1, newest_version: 0, ..takeover.clone() }, Reason::NewerFormat),
+        (pb::Request { call: Some(Call::Append(newer)), ..takeover.clone() }, Reason::NewerFormat),
     ] {
         assert_eq!(refusal(&addr, request).await.reason(), reason);
     }

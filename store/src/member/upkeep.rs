@@ -1,7 +1,7 @@
 //! What a member does unasked.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -60,6 +60,7 @@ impl Member {
                 self.peers.update(&pb::Membership::from(membership.membership()).members);
                 self.metrics.replication_lag.reset();
             }
+            self.peers.version.store(self.machine.state().version(), Relaxed);
             self.note_quorum(&now);
             self.report(&now);
             // Also fails if Raft's task is gone without a word, as after a panic.
@@ -134,12 +135,13 @@ impl Member {
             let state = self.machine.state();
             let is_announced =
                 state.members.get(&self.id).is_some_and(|row| row.region == self.config.region);
-            // Every command brings the leader's quota with it, and the very first one the epoch.
-            let has_new_quota =
-                leader.is_some_and(|it| it.id == self.id) && state.quota != self.config.quota_bytes;
+            // Every command brings the leader's quota and version with it, and the very first one the epoch.
+            let has_news = leader.is_some_and(|it| it.id == self.id)
+                && (state.quota != self.config.quota_bytes
+                    || state.version() < self.common_version());
             drop(state);
             if leader.is_some()
-                && (has_new_quota || !is_announced)
+                && (has_news || !is_announced)
                 && let Err(error) = self.submit(Action::Announce(self.config.region.clone())).await
             {
                 tracing::debug!(%error, "cannot announce this member yet");

@@ -21,6 +21,7 @@ struct Page {
     /// Which of the candidate addresses is in use.
     turn: usize,
     disk_full: bool,
+    newest_version: Option<u32>,
 }
 
 impl Book {
@@ -76,6 +77,17 @@ impl Book {
         if let Some(page) = self.pages.get_mut(&id) {
             page.disk_full = is_full;
         }
+    }
+
+    pub fn note_version(&mut self, id: u64, newest: u32) {
+        if let Some(page) = self.pages.get_mut(&id) {
+            page.newest_version = Some(newest.max(1));
+        }
+    }
+
+    /// The newest cluster version that the member can apply, if it has been heard since this process started.
+    pub fn newest_version(&self, id: u64) -> Option<u32> {
+        self.pages.get(&id)?.newest_version
     }
 
     pub fn knows_full_disk(&self) -> bool {

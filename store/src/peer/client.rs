@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Config,
-    format::{self as pb, CALL_PATH, Call, FORMAT, Reason, Reply},
+    format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
 /// Short, since a dead connection hides a member that is back, or whose name has moved. Nothing large is in the way.
@@ -69,6 +69,8 @@ pub struct Peers {
     pub charter: OnceLock<pb::Charter>,
     pub contact: Contact,
     pub book: Mutex<Book>,
+    /// The cluster's version, which decides the format of calls.
+    pub version: std::sync::atomic::AtomicU32,
     /// This member's id and address.
     from: (u64, String),
     port: Port,
@@ -82,6 +84,7 @@ impl Peers {
             charter: charter.map_or_else(OnceLock::new, OnceLock::from),
             contact: Contact::new(config.election_timeout * 2),
             book: Mutex::new(Book::new(config.seats())),
+            version: 1.into(),
             from: (id, config.advertise.clone()),
             port: config.port.clone(),
             channels: Mutex::default(),
@@ -140,8 +143,14 @@ impl Peers {
             .channel(addr, lane)
             .map_err(|error| CallError::NotSent(about(&root_cause(&error))))?;
         let mut grpc = Grpc::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let entries = match &call {
+            Call::Append(append) => &append.entries[..],
+            _ => &[],
+        };
+        let applied = self.version.load(std::sync::atomic::Ordering::Relaxed);
         let request = pb::Request {
-            format: FORMAT,
+            format: pb::wire_format(entries.iter().map(|it| it.format).fold(applied, u32::max)),
+            newest_version: NEWEST_VERSION,
             cluster: self.cluster().into(),
             to: to.id,
             from: self.from.0,
@@ -163,15 +172,18 @@ impl Peers {
             .map_err(|_| CallError::Lost(about(&format!("no answer within {within:.1?}"))))??;
         self.book.lock().note_disk(to.id, response.get_ref().disk_full);
         match response.into_inner() {
-            pb::Response { format, .. } if format > FORMAT => Err(CallError::Lost(about(
-                &format!("it speaks format {format}, and this release up to {FORMAT}"),
+            pb::Response { format, .. } if format > WIRE_FORMAT => Err(CallError::Lost(about(
+                &format!("it speaks format {format}, and this release up to {WIRE_FORMAT}"),
             ))),
             pb::Response { reply: Some(Reply::Refused(it)), .. } => {
                 let is_for_operator = matches!(it.reason(), Reason::Denied | Reason::DiskFull);
                 let detail = if is_for_operator { it.detail.clone() } else { about(&it.detail) };
                 Err(CallError::Refused(it.reason(), detail))
             }
-            pb::Response { reply, .. } => reply.ok_or_else(CallError::unexpected),
+            pb::Response { reply, newest_version, .. } => {
+                self.book.lock().note_version(to.id, newest_version);
+                reply.ok_or_else(CallError::unexpected)
+            }
         }
     }
 

@@ -45,7 +45,7 @@ pub struct Machine {
     tables: Mutex<Arc<Tables>>,
     /// Until then the log is being replayed, which does not wait for sled.
     pub is_recovered: AtomicBool,
-    /// Changes only with the epoch or the revision.
+    /// Changes only with the epoch, the revision or the version.
     pub view: watch::Sender<Arc<View>>,
     /// Sent after the view that includes the entry.
     pub applied: watch::Sender<Option<u64>>,
@@ -134,7 +134,9 @@ impl Machine {
         metrics::set(&self.metrics.quota_bytes, state.quota);
         metrics::set(&self.metrics.applied_index, state.applied_index().unwrap_or(0));
         let shown = self.view.borrow().clone();
-        if (shown.epoch, shown.revision) != (state.epoch, state.revision) {
+        if (shown.epoch, shown.revision, shown.version)
+            != (state.epoch, state.revision, state.version())
+        {
             self.view.send_replace(Arc::new(state.view()));
         }
         self.applied.send_replace(state.applied_index());
@@ -168,7 +170,8 @@ pub fn replay(
                         recalled.insert(hash, cut.body(&hash)?);
                     }
                 }
-                let stamp = Stamp { time_ms: proposal.time_ms, quota: proposal.quota_bytes };
+                let pb::Proposal { time_ms, quota_bytes: quota, version, .. } = proposal;
+                let stamp = Stamp { time_ms, quota, version };
                 state.apply(stamp, &command, recalled, &mut effects)
             }
         });

@@ -10,10 +10,7 @@ use std::{collections::BTreeMap, fmt, io};
 
 use openraft::{EntryPayload, SnapshotPolicy, impls::leader_id_adv::LeaderId, type_config::alias};
 
-use crate::{
-    Config, OpenError,
-    format::{self as pb, FORMAT},
-};
+use crate::{Config, OpenError, format as pb};
 
 openraft::declare_raft_types!(pub Types: D = pb::Proposal, R = pb::Outcome, Node = pb::Seat);
 
@@ -125,7 +122,11 @@ impl From<Entry> for pb::Entry {
                 Some(pb::Payload::Membership((&membership).into()))
             }
         };
-        pb::Entry { format: FORMAT, id: entry.log_id.into(), payload }
+        let format = match &payload {
+            Some(pb::Payload::Proposal(proposal)) => proposal.version.max(1),
+            _ => 1,
+        };
+        pb::Entry { format, id: entry.log_id.into(), payload }
     }
 }
 

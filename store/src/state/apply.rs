@@ -13,11 +13,12 @@ use crate::{
     format::{self as pb, Action, Outcome, Verdict},
 };
 
-/// The leader's clock and quota when it proposed a command.
+/// The leader's clock, quota and cluster version when it proposed a command.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
     pub time_ms: u64,
     pub quota: u64,
+    pub version: u32,
 }
 
 impl State {
@@ -48,6 +49,7 @@ impl State {
             self.epoch = (stamp.time_ms / 1000).max(1);
         }
         self.quota = stamp.quota;
+        self.version = self.version.max(stamp.version);
         self.replies.expire(stamp.time_ms, effects);
         if let Some(outcome) = self.earlier_outcome(command, effects) {
             return outcome;
@@ -105,13 +107,13 @@ impl State {
         for op in &txn.ops {
             draft.run(op)?;
         }
-        let Draft { mut state, effects: mut made, versions, noted_bytes, .. } = draft;
+        let Draft { mut state, effects: mut made, versions, exempt_bytes, .. } = draft;
         // Only now, so that a transaction can pin the version that its own edit would push out.
         for op in &txn.ops {
             state.trim(&Arc::new(Key::from(&op.key)), &mut made);
         }
         state.fit_quota(
-            Usage { current: self.usage.current + noted_bytes, ..self.usage },
+            Usage { current: self.usage.current + exempt_bytes, ..self.usage },
             &mut made,
         )?;
 

@@ -29,8 +29,8 @@ pub(super) struct Draft<'a> {
     pub state: State,
     pub effects: Effects,
     pub versions: Vec<pb::MadeVersion>,
-    /// What the records that notes created add to the current content.
-    pub noted_bytes: u64,
+    /// What notes and longer keys add to the current content.
+    pub exempt_bytes: u64,
 }
 
 pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
@@ -48,7 +48,7 @@ impl<'a> Draft<'a> {
             state,
             effects: Effects::default(),
             versions: Vec::new(),
-            noted_bytes: 0,
+            exempt_bytes: 0,
         }
     }
 
@@ -66,6 +66,7 @@ impl<'a> Draft<'a> {
                 self.note(&key, entry);
                 Ok(())
             }
+            Some(pb::Change::Rename(to)) => self.rename(&key, &Arc::new(to.into())),
             None => Err(invalid("an op of an unknown kind")),
         }
     }
@@ -185,7 +186,7 @@ impl<'a> Draft<'a> {
         let (before, mut record) = (self.state.usage.current, self.record_or_new(key));
         self.make_version(key, &mut record, entry);
         self.save(key, record);
-        self.noted_bytes += self.state.usage.current - before;
+        self.exempt_bytes += self.state.usage.current - before;
     }
 
     fn record_or_new(&self, key: &Key) -> Record {
@@ -240,6 +241,34 @@ impl<'a> Draft<'a> {
             }
         }
         self.state.drop_history(key, &mut self.effects);
+        self.remember_deletion(key);
+    }
+
+    fn rename(&mut self, from: &Arc<Key>, to: &Arc<Key>) -> Result<(), Outcome> {
+        if self.state.version() < 2 {
+            return Err(invalid("renaming a record needs cluster version 2"));
+        }
+        let Some(record) = self.state.records.remove(&**from) else { return Ok(()) };
+        self.delete(to);
+        let before = self.state.usage.current;
+        self.state.usage.current -= record_cost(from, &record);
+        for (group_name, group) in &record.groups {
+            let label: Arc<str> = group_name.as_str().into();
+            for (name, item) in &group.items {
+                self.state.usage.current += item_cost(to, group_name, name, &item.meta);
+                self.state.usage.current -= item_cost(from, group_name, name, &item.meta);
+                let row = |key: &Arc<Key>| RowId::Item(key.clone(), label.clone(), name.clone());
+                self.effects.rows.extend([from, to].map(row));
+            }
+        }
+        self.state.rename_history(from, to, &mut self.effects);
+        self.save(to, Record::clone(&record));
+        self.remember_deletion(from);
+        self.exempt_bytes += self.state.usage.current.saturating_sub(before);
+        Ok(())
+    }
+
+    fn remember_deletion(&mut self, key: &Arc<Key>) {
         self.state.deleted.insert(Key::clone(key), self.revision);
         self.state.deletion_order.insert((self.revision, Key::clone(key)));
         self.effects.rows.extend([RowId::Record(key.clone()), RowId::Deleted(key.clone())]);

@@ -176,6 +176,25 @@ impl State {
         }
     }
 
+    /// `to` must have no history.
+    pub(super) fn rename_history(&mut self, from: &Arc<Key>, to: &Arc<Key>, effects: &mut Effects) {
+        let Some(history) = self.histories.remove(&**from) else { return };
+        for (number, version) in &history.versions {
+            let revision = version.info.revision;
+            if self.old_versions.remove(&(revision, Key::clone(from))).is_some() {
+                self.old_versions.insert((revision, Key::clone(to)), *number);
+            }
+            self.usage.history = self.usage.history + version.cost(to) - version.cost(from);
+            effects.rows.extend([from, to].map(|key| RowId::Version(key.clone(), *number)));
+        }
+        for (id, past) in &history.past {
+            let cost = |key| item_cost(key, &id.group, &id.name, &past.meta);
+            self.usage.history = self.usage.history + cost(to) - cost(from);
+            effects.rows.extend([from, to].map(|key| RowId::Past(key.clone(), id.clone())));
+        }
+        self.histories.insert(Key::clone(to), history);
+    }
+
     fn is_pinned(&self, key: &Key, version: u64) -> bool {
         self.records
             .get(key)

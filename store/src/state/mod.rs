@@ -41,6 +41,8 @@ pub struct State {
     pub epoch: u64,
     pub revision: u64,
     pub quota: u64,
+    /// As it is stored: 0 stands for 1.
+    version: u32,
     /// Empty for none.
     pub preferred_region: String,
     pub usage: Usage,
@@ -84,9 +86,15 @@ impl State {
         View {
             epoch: self.epoch,
             revision: self.revision,
+            version: self.version(),
             records: self.records.clone(),
             deleted: self.deleted.clone(),
         }
+    }
+
+    /// The cluster's version.
+    pub fn version(&self) -> u32 {
+        self.version.max(1)
     }
 
     pub fn applied_index(&self) -> Option<u64> {

@@ -41,11 +41,16 @@ impl State {
         for op in &txn.ops {
             let (Op::Edit { key, .. }
             | Op::Delete { key }
+            | Op::Rename { key, .. }
             | Op::Pin { key, .. }
             | Op::Note { key, .. }) = op;
             let record = certain.take(key).and_then(|key| self.records.get(key));
             let change = match op {
                 Op::Delete { .. } => pb::Change::Delete(pb::Empty {}),
+                Op::Rename { to, .. } => {
+                    certain.remove(to);
+                    pb::Change::Rename(to.into())
+                }
                 Op::Note { entry, .. } => pb::Change::Note(new_version(entry.clone())),
                 Op::Pin { label, version, .. } => {
                     pb::Change::Pin(pb::Pin { label: label.clone(), version: *version })

@@ -74,6 +74,7 @@ impl State {
             epoch: self.epoch,
             revision: self.revision,
             quota_bytes: self.quota,
+            version: self.version,
             preferred_region: self.preferred_region.clone(),
             ..Default::default()
         }
@@ -209,6 +210,7 @@ impl Loader {
         match row.content.ok_or("a row of an unknown kind")? {
             Content::Head(head) => {
                 state.applied = head.applied;
+                state.version = head.version;
                 state.preferred_region = head.preferred_region;
                 state.membership_id = head.membership_id;
                 state.membership = Arc::new(head.membership);

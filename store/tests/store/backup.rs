@@ -48,6 +48,7 @@ async fn a_backup_is_one_revision_and_restores_into_a_new_cluster() {
         (first.view().epoch, first.state_hash().await.unwrap().hash),
         (restored.epoch, hash.hash)
     );
+    assert_eq!(first.view().version, chancery_store::NEWEST_VERSION);
     new.expect_members(1, "a? b c?").await;
     assert_eq!(write(&first, set("a", "on")).await.versions, [(key("a"), 5)]);
     new.seats[2].config.join = vec![new.seats[1].config.advertise.clone()];
@@ -152,8 +153,8 @@ async fn a_bad_backup_is_named_and_leaves_no_folder() {
             assert!(matches!(outcome, Err(OpenError::BadBackup { path, .. }) if path == file));
         }
     }
-    std::fs::write(&file, b"CHANBKUP\0\0\0\x02").unwrap();
-    assert!(matches!(backup::verify(&file), Err(OpenError::NewerFormat { found: 2, .. })));
+    std::fs::write(&file, b"CHANBKUP\0\0\0\x03").unwrap();
+    assert!(matches!(backup::verify(&file), Err(OpenError::NewerFormat { found: 3, .. })));
     assert!(backup::from_folder(&cluster.dir(0), &file, None).is_err());
     assert!(!cluster.dir(0).exists());
 }

@@ -211,6 +211,9 @@ impl Cluster {
 
     /// Checks that all running members show the same, and returns it.
     pub async fn settled(&self) -> Arc<View> {
+        // The version rises without a write, and must not do so between two reads.
+        let newest = |n| self.store(n).view().version == chancery_store::NEWEST_VERSION;
+        until("the cluster has the newest version", || self.running().all(newest)).await;
         let (mut views, mut hashes) = (Vec::new(), Vec::new());
         for n in self.running() {
             views.push(read(self.store(n)).await);

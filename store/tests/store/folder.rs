@@ -30,15 +30,15 @@ async fn a_folder_serves_one_process_member_cluster_and_format() {
     ));
 
     let checkpoint = cluster.dir(0).join("checkpoint");
-    std::fs::write(&checkpoint, b"CHANCKPT\0\0\0\x02").unwrap();
+    std::fs::write(&checkpoint, b"CHANCKPT\0\0\0\x03").unwrap();
     assert!(
-        matches!(refusal(config.clone()).await, OpenError::NewerFormat { path, found: 2 } if path == checkpoint)
+        matches!(refusal(config.clone()).await, OpenError::NewerFormat { path, found: 3 } if path == checkpoint)
     );
-    std::fs::write(cluster.dir(0).join("member"), "chancery data folder, format 2\nanything")
+    std::fs::write(cluster.dir(0).join("member"), "chancery data folder, format 3\nanything")
         .unwrap();
     let message = refusal(config).await.to_string();
     assert!(
-        message.contains("member\" has format 2, and this release reads up to format 1"),
+        message.contains("member\" has format 3, and this release reads up to format 2"),
         "{message}"
     );
 }

@@ -10,7 +10,10 @@ async fn a_cluster_forms_once_a_majority_is_there() {
     let (before, mut cluster) = (unix_time(), Cluster::plan(3, None).await);
     let first = cluster.start(2).await;
     assert!(first.read(Duration::from_millis(200)).await.is_err());
-    assert_eq!((&*first.view(), first.in_touch()), (&View::default(), false));
+    assert_eq!(
+        (&*first.view(), first.in_touch()),
+        (&View { version: 1, ..View::default() }, false)
+    );
     assert_eq!(first.members(), ["a", "b", "c"]);
 
     cluster.start(0).await;
@@ -19,6 +22,8 @@ async fn a_cluster_forms_once_a_majority_is_there() {
     cluster.settled().await;
     let [leader, follower, other] = cluster.roles().await;
     let status = cluster.store(follower).status().await;
+    assert_eq!(status.version, chancery_store::NEWEST_VERSION);
+    assert!(status.members.iter().all(|it| it.version == Some(status.version)));
     assert_eq!((status.id.len(), &status.id), (32, &cluster.store(other).status().await.id));
     assert_eq!(status.leader.as_deref(), Some(cluster.store(leader).name()));
     assert_eq!([leader, follower].map(|n| status.members[n].role), [Role::Leader, Role::Follower]);

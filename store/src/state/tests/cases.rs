@@ -285,3 +285,27 @@ fn the_hash_covers_history_and_bodies_but_not_what_varies_within_a_revision() {
     bench.bodies.insert(BodyHash::of(b"one"), "rot".into());
     assert_ne!(hash(&bench), original);
 }
+
+#[test]
+fn the_version_only_rises_and_gates_renaming() {
+    let mut bench = Bench::new(ROOMY);
+    let rename = || [Op::Rename { key: key("a"), to: key("b") }];
+    bench.stamp.version = 0;
+    bench.run([edit("a", &[("x", "1")], &[], 5)]).unwrap();
+    assert_eq!(bench.state.view().version, 1);
+    assert!(matches!(bench.run(rename()), Err(WriteError::Invalid(_))));
+    bench.stamp.version = 2;
+    bench.run([]).unwrap();
+    bench.stamp.version = 0;
+    assert!(bench.run(rename()).unwrap().changed);
+    assert_eq!((bench.state.view().version, bench.versions("b")), (2, vec![1]));
+    assert_eq!(bench.state_from_checkpoint(), bench.state);
+}
+
+#[test]
+fn a_full_store_takes_a_longer_key() {
+    let mut bench = Bench::new(ROOMY);
+    bench.run([edit("a", &[("x", "1")], &[], 5)]).unwrap();
+    bench.stamp.quota = bench.state.usage.total();
+    assert!(bench.run([Op::Rename { key: key("a"), to: key("a longer key") }]).unwrap().changed);
+}

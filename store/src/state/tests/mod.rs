@@ -21,7 +21,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(quota: u64) -> Bench {
-        let stamp = Stamp { time_ms: 1_700_000_000_000, quota };
+        let stamp = Stamp { time_ms: 1_700_000_000_000, quota, version: pb::NEWEST_VERSION };
         Bench {
             state: State::default(),
             stamp,

@@ -46,6 +46,13 @@ impl Model {
                     .remove(key)
                     .map(|_| next.deleted.insert(key.clone(), revision))
                     .is_some(),
+                Op::Rename { key, to } => next.records.remove(key).is_some_and(|mut kept| {
+                    kept.now.revision = revision;
+                    next.records.insert(to.clone(), kept);
+                    next.deleted.remove(to);
+                    next.deleted.insert(key.clone(), revision);
+                    true
+                }),
                 Op::Pin { key, label, version } => next.pin(key, label, *version, revision)?,
                 Op::Note { .. } => unreachable!("not generated"),
                 Op::Edit { .. } => next.edit(op, revision),
@@ -181,6 +188,7 @@ fn any_op() -> impl Strategy<Value = Op> {
         6 => (any_key(), text(&["p", "q"]), option::weighted(0.7, 1..8u64))
             .prop_map(|(key, label, version)| Op::Pin { key, label, version }),
         1 => any_key().prop_map(|key| Op::Delete { key }),
+        2 => (any_key(), any_key()).prop_map(|(key, to)| Op::Rename { key, to }),
     ]
 }
 
