@@ -22,6 +22,8 @@ struct Cluster {
     epoch: u64,
     /// Counts changes to the whole store, as this replica has it.
     revision: u64,
+    /// Decides which features can be used. It rises once every member's `version` is higher.
+    version: u32,
     used_bytes: u64,
     quota_bytes: u64,
     /// Where the leader is kept, while a voter there is fit to lead.
@@ -50,6 +52,10 @@ struct Member {
     disk_full: bool,
     /// Its open xDS streams; null if it did not answer.
     streams: Option<usize>,
+    /// Such as `0.2.0`; null if it did not answer.
+    release: Option<String>,
+    /// The newest cluster version that it can apply; null if this replica has not heard from it.
+    version: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -79,6 +85,8 @@ async fn survey(app: &Services) -> (ClusterStatus, Vec<Member>) {
         peer_addr: member.peer_addr.clone(),
         disk_full: member.disk_full,
         streams: streams.get(&member.name).copied(),
+        release: member.release.clone(),
+        version: member.version,
     };
     let members = status.members.iter().map(member).collect();
     (status, members)
@@ -100,6 +108,7 @@ pub async fn get_cluster(app: App, Query(_, format): Query<ReadParams>) -> Reply
         members,
         epoch: status.epoch,
         revision: status.revision,
+        version: status.version,
         used_bytes: status.used_bytes,
         quota_bytes: status.quota_bytes,
         preferred_region: status.preferred_region,

@@ -139,6 +139,9 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         }
         Error::Guard(_) => (Status::CONFLICT, "guard", "Stopped by a guard"),
         Error::Rollout(_) => (Status::CONFLICT, "rollout", "A rollout stands in the way"),
+        Error::Upgrade(..) => {
+            (Status::CONFLICT, "upgrade-needed", "A member runs an earlier release")
+        }
         Error::Frozen(_) => (Status::CONFLICT, "frozen", "Configuration is frozen"),
         Error::DescriptorsInUse { .. } => {
             (Status::CONFLICT, "descriptors-in-use", "The descriptor set is in use")

@@ -8,6 +8,7 @@ use chancery_store::{ReadError, WriteError};
 
 use super::Freeze;
 use super::layout::SHARED;
+use super::version::Feature;
 
 /// Only [`Error::Unknown`] leaves open whether a write was applied. After any other, it was not.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,6 +34,9 @@ pub enum Error {
     /// The state of a rollout does not allow it.
     #[error("{0}")]
     Rollout(String),
+    /// With the members that are known to lack the feature, or have not been heard.
+    #[error("{}; {}", .0, whom_to_upgrade(.1))]
+    Upgrade(Feature, Vec<String>),
     #[error("{0}; only endpoints and rollbacks pass until an admin lifts the freeze")]
     Frozen(Freeze),
     /// Holds, for the first few users, who they are and what could no longer be decoded.
@@ -66,6 +70,14 @@ fn standing(subject: &Subject, current: Option<u64>) -> String {
         (Subject::Snapshot(_), Some(version)) => format!("is at version {version}"),
         (_, Some(revision)) => format!("is at revision {revision}"),
     }
+}
+
+fn whom_to_upgrade(members: &[String]) -> String {
+    if members.is_empty() {
+        return "every member has it, so try again in a moment".to_owned();
+    }
+    let names: Vec<_> = members.iter().map(|name| format!("{name:?}")).collect();
+    format!("upgrade, start or remove these members first: {}", names.join(", "))
 }
 
 impl Error {

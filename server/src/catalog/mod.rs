@@ -31,6 +31,7 @@ pub mod tokens;
 mod transact;
 mod turns;
 mod usage;
+pub mod version;
 mod workers;
 
 use std::sync::Arc;

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use super::Error;
 use super::layout::{self, PastMeta};
-use crate::rollout::{Cause, Ending, Phase, Policy, Rollout, Wave};
+use crate::rollout::{Phase, Policy, Rollout, Wave};
 
 /// The first byte of either record's meta. JSON follows it.
 const FORMAT: u8 = 1;
@@ -65,20 +65,10 @@ pub struct Stored<'a> {
 /// The snapshot's latest rollout.
 pub fn read<'a>(view: &'a View, name: &str) -> Result<Option<Stored<'a>>, Error> {
     let (key, snapshot) = (key(name), view.records.get(&layout::snapshot_key(name)));
-    // A release without rollouts deletes and writes snapshots without a look at this record.
     let (Some(record), Some(snapshot)) = (view.records.get(&key), snapshot) else {
         return Ok(None);
     };
-    if record.created < snapshot.created {
-        return Ok(None);
-    }
-    let mut stored = Stored { rollout: decode(&key, record)?, record, snapshot };
-    if stored.rollout.phase.is_active() && !stored.is_current() {
-        let reason = "a replica without rollouts wrote another version over it";
-        let time_ms = snapshot.version.as_ref().map_or(0, |info| info.time_ms);
-        stored.rollout.end(Ending::new(Cause::Unsupported, reason), time_ms);
-    }
-    Ok(Some(stored))
+    Ok(Some(Stored { rollout: decode(&key, record)?, record, snapshot }))
 }
 
 /// The snapshot's rollout, if one is running or paused.

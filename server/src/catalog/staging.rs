@@ -218,11 +218,6 @@ fn pin(name: &str, version: Option<u64>) -> Op {
     Op::Pin { key: layout::snapshot_key(name), label: PIN.to_owned(), version }
 }
 
-/// Whether the transaction begins a rollout.
-pub fn begins(txn: &Txn) -> bool {
-    txn.ops.iter().any(|op| matches!(op, Op::Pin { label, version: Some(_), .. } if label == PIN))
-}
-
 /// Writes the changed state of an active rollout. `members` are those of its latest wave, if that is new.
 fn save(name: &str, stored: &Stored<'_>, members: Option<&[u64]>) -> Result<Vec<Op>, Error> {
     let Stored { rollout, record, .. } = stored;

@@ -150,14 +150,12 @@ impl Write<'_> {
             }
             self.caller.check(&view)?;
             let thawed = (!self.passes_freeze).then(|| freeze::thawed(&view));
-            let Plan { mut txn, outcome } = plan(view).await?;
+            let Plan { mut txn, outcome } = match plan(view).await {
+                Ok(plan) => plan,
+                Err(error) => return Err(self.catalog.naming_members(error).await),
+            };
             if !txn.ops.is_empty() {
                 txn.conditions.extend(thawed.transpose()?);
-            }
-            if super::staging::begins(&txn)
-                && let Some(reason) = crate::fleet::lacks_rollouts(store).await
-            {
-                return Err(Error::Rollout(format!("{reason}; upgrade it first")));
             }
             // A keyed write that changes nothing is still recorded, or its repeat would undo whatever came between.
             if txn.ops.is_empty() && self.once.is_none() {

@@ -88,8 +88,8 @@ impl Cluster {
 
 fn member_table(page: &mut Page, reply: &Value) {
     let row = |member: &Value| {
-        let [name, role, region, peer, applied, streams] =
-            ["name", "role", "region", "peer_addr", "applied", "streams"]
+        let [name, role, region, peer, applied, streams, release] =
+            ["name", "role", "region", "peer_addr", "applied", "streams", "release"]
                 .map(|field| cell(&member[field]));
         let voter = if member["voter"] == true { "yes" } else { "no" };
         let disk = match member["disk_full"] == true {
@@ -97,9 +97,10 @@ fn member_table(page: &mut Page, reply: &Value) {
             false if member["reachable"] == true => "ok",
             false => "",
         };
-        [name, role, region, peer, applied, voter.to_owned(), streams, disk.to_owned()]
+        [name, role, region, peer, applied, voter.to_owned(), streams, disk.to_owned(), release]
     };
-    let header = ["NAME", "ROLE", "REGION", "PEER", "APPLIED", "VOTER", "STREAMS", "DISK"];
+    let header =
+        ["NAME", "ROLE", "REGION", "PEER", "APPLIED", "VOTER", "STREAMS", "DISK", "RELEASE"];
     table(page, header, items(&reply["members"]).iter().map(row));
 }
 

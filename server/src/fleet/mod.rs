@@ -28,7 +28,6 @@ pub use self::delivery::Report;
 pub use self::listing::{Filter, Listing, Proxy};
 use self::questions::{Audience, Question, Responder, Sightings, Streams};
 pub use self::search::Search;
-pub(crate) use self::trial::lacks_rollouts;
 
 /// What a member that does not answer costs.
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);

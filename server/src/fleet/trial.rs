@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_store::{AskError, Store};
+use chancery_store::Store;
 use chancery_xds::{Hub, Survey};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -12,8 +12,8 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::questions::{Question, Streams, decode, encode};
-use super::{ASK_TIMEOUT, Fleet};
+use super::Fleet;
+use super::questions::{Question, decode, encode};
 use crate::rollout::Progress;
 
 /// The progress of the rollouts that this replica drives, by snapshot.
@@ -40,7 +40,6 @@ impl Question for Posted {
     type Answer = Option<Progress>;
 }
 
-/// Must come before the fleet's other topics: see [`lacks_rollouts`].
 pub fn answer_questions(store: &Store, hub: Arc<Hub>, board: Board) {
     let survey = move |body: Bytes| {
         let hub = hub.clone();
@@ -61,19 +60,6 @@ pub fn answer_questions(store: &Store, hub: Arc<Hub>, board: Board) {
         encode(&board.lock().get(&snapshot))
     };
     store.answer(Posted::TOPIC, Arc::new(move |body| Box::pin(std::future::ready(progress(body)))));
-}
-
-/// Says which member runs a release from before rollouts, if one that answers does. It would give a staged version to
-/// all its proxies.
-pub async fn lacks_rollouts(store: &Store) -> Option<String> {
-    let lacks = async |member: String| {
-        let ask = |topic| store.ask(&member, topic, r#"{"snapshot":""}"#.into(), ASK_TIMEOUT);
-        let refuses = async || matches!(ask(Posted::TOPIC).await, Err(AskError::Failed(_)));
-        // A replica that is starting refuses every topic.
-        let is_old = refuses().await && ask(Streams::TOPIC).await.is_ok() && refuses().await;
-        is_old.then(|| format!("member {member:?} runs a release without rollouts"))
-    };
-    join_all(store.members().into_iter().map(lacks)).await.into_iter().flatten().next()
 }
 
 impl Fleet {

@@ -16,7 +16,7 @@ use super::metrics::Metrics;
 use super::watch::{Input, Watch};
 use super::{Cause, Ending, Step};
 use crate::catalog::{Catalog, Freeze, layout, now_ms, rollouts};
-use crate::fleet::{self, Fleet};
+use crate::fleet::Fleet;
 
 /// The store can change thousands of times a second, and is looked at no more often than this.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -26,7 +26,6 @@ const ROUND: Duration = Duration::from_millis(200);
 const REST_FACTOR: u32 = 4;
 const MAX_REST: Duration = Duration::from_secs(1);
 const ROUNDS_AT_ONCE: usize = 32;
-const SUPPORT_CHECK: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Driver {
@@ -121,7 +120,7 @@ impl Driver {
         // Far from zero, so that nothing that happened before the watch began is at or after its start.
         let started = Instant::now();
         let clock = move || started.elapsed().as_millis() as u64 + 3_600_000;
-        let (mut failure, mut support_checked) = (None, None::<Instant>);
+        let mut failure = None;
         loop {
             let permit = self.rounds.acquire().await;
             let (round_began, asked) = (Instant::now(), clock());
@@ -132,7 +131,6 @@ impl Driver {
             else {
                 return;
             };
-            let someone_is_silent = surveys.iter().any(|(_, survey)| survey.is_none());
             let (rollout, members) = (stored.rollout.clone(), stored.members());
             let (revision, frozen) = (stored.released(), Freeze::of(&view).is_some());
             let judge = move || {
@@ -149,12 +147,6 @@ impl Driver {
                 let reason =
                     "it was restored from a backup, and what became of it since is not known";
                 failure = Some(Ending::new(Cause::Restored, reason));
-            } else if someone_is_silent
-                && support_checked.is_none_or(|at| at.elapsed() >= SUPPORT_CHECK)
-            {
-                support_checked = Some(Instant::now());
-                let reason = fleet::lacks_rollouts(&self.store).await;
-                failure = failure.or(reason.map(|reason| Ending::new(Cause::Unsupported, reason)));
             }
             // A failure stands until it is written, however long that takes.
             if let Some(step) = failure.clone().map(Step::Undo).or(step) {
