@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use chancery_proto::PLACEHOLDER;
+use chancery_proto::{PLACEHOLDER, hide_keys, restore_keys};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -137,7 +137,7 @@ impl Written {
 
     /// The object to store in place of `previous`. If nothing differs, it has the same [`Object::stored`] bytes.
     ///
-    /// Placeholders in a Secret take the stored values; it is an error if there is none.
+    /// Placeholders take the stored values; it is an error if there is none.
     pub fn admit(&self, previous: Option<&Object>, now_ms: u64) -> Result<Object, String> {
         let mut json = self.json.clone();
         let before = previous.map(|previous| previous.json(true));
@@ -149,6 +149,9 @@ impl Written {
                 })?;
             }
         }
+        restore_keys(&mut json, before.as_ref().unwrap_or(&Value::Null)).map_err(|field| {
+            format!("{field} is {PLACEHOLDER}, and no stored value is certainly the one that it stands for")
+        })?;
         let (generation, created_ms) = match previous.zip(before.as_ref()) {
             Some((previous, before)) => {
                 let changed = !content(before).eq(content(&json));
@@ -229,11 +232,14 @@ impl Object {
         &self.stored
     }
 
-    /// Without `reveal`, a Secret's values are placeholders.
+    /// Without `reveal`, a Secret's values are placeholders, and so is any other that holds a private key.
     pub fn json(&self, reveal: bool) -> Value {
         let mut json = serde_json::from_slice(&self.stored).unwrap_or_default();
         if self.id.kind == Kind::Secret && !reveal {
             secret_data(&mut json).for_each(|(_, value)| *value = PLACEHOLDER.into());
+        }
+        if !reveal {
+            hide_keys(&mut json);
         }
         json
     }

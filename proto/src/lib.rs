@@ -5,6 +5,7 @@
 //! encodes each resource, and checks the set as a whole.
 
 mod assignment;
+mod certificate;
 mod diff;
 mod document;
 mod hash;
@@ -20,12 +21,15 @@ mod text;
 mod wire;
 
 pub use assignment::empty_assignment;
+pub use certificate::{authorities_fault, certificate_fault};
 pub use diff::{Action, Change, Diff, FieldChange};
-pub use document::{Document, Patch, Source, XDS_CLUSTER};
+pub use document::{Document, FILES_CLUSTER, Patch, Source, XDS_CLUSTER};
 pub use hash::content_hash;
 pub use name::canonical_name;
 pub use problem::{Class, Problem, Problems};
-pub use redact::{PLACEHOLDER, Secrets, scrub};
+pub use redact::{
+    KEY_PLACEHOLDER, PLACEHOLDER, Secrets, hide_keys, holds_key, restore_keys, scrub, without_keys,
+};
 pub use region::{prefers_own_region, regions, with_region_first};
 pub use resource::{Kind, Reference, Resource};
 pub use schema::Schema;

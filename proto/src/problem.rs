@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::redact::without_keys;
+
 /// How many errors, and how many warnings, are spelt out. The rest are counted.
 const MAX_REPORTED: usize = 100;
 /// How much of a user's value a message repeats.
@@ -20,7 +22,7 @@ pub enum Class {
     TooLarge,
 }
 
-/// One fault. Its texts are bounded and hold no control characters.
+/// One fault. Its texts are bounded and hold no control characters and no private key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     /// Kind and name, such as `cluster backend`.
@@ -89,7 +91,7 @@ impl Subject {
     pub fn named(&self, kind: impl fmt::Display, name: &str) -> Subject {
         Subject {
             file: self.file.clone(),
-            resource: Some(format!("{kind} {}", printable(name, MAX_QUOTED_CHARS))),
+            resource: Some(format!("{kind} {}", printable(&without_keys(name), MAX_QUOTED_CHARS))),
         }
     }
 
@@ -97,10 +99,10 @@ impl Subject {
     pub fn problem(&self, field: &str, line: u32, message: &str) -> Problem {
         Problem {
             resource: self.resource.clone(),
-            field: (!field.is_empty()).then(|| printable(field, MAX_MESSAGE_CHARS)),
+            field: (!field.is_empty()).then(|| printable(&without_keys(field), MAX_MESSAGE_CHARS)),
             file: self.file.as_deref().map(|file| printable(file, MAX_MESSAGE_CHARS)),
             line: (line > 0).then_some(line),
-            message: printable(message, MAX_MESSAGE_CHARS),
+            message: printable(&without_keys(message), MAX_MESSAGE_CHARS),
         }
     }
 }
@@ -163,7 +165,7 @@ impl Report {
 pub fn quote(text: &str) -> String {
     // Wherever it stands: a key file given in place of the configuration ends up here.
     let text = if text.contains("PRIVATE KEY") { crate::PLACEHOLDER } else { text };
-    format!("\"{}\"", printable(text, MAX_QUOTED_CHARS))
+    format!("\"{}\"", printable(&without_keys(text), MAX_QUOTED_CHARS))
 }
 
 /// `text` cut short, with control and invisible characters escaped.

@@ -1,6 +1,7 @@
 //! Whole inputs: Envoy's two file forms, read as one set of resources.
 
 mod address;
+mod certificates;
 mod check;
 mod inspect;
 mod lift;
@@ -19,6 +20,9 @@ use references::Site;
 
 /// The cluster through which a generated bootstrap reaches Chancery. It always counts as external.
 pub const XDS_CLUSTER: &str = "chancery_xds";
+/// The cluster through which a generated bootstrap reads its certificate files. Envoy starts clusters in the order of
+/// their names, and [`XDS_CLUSTER`] needs this one.
+pub const FILES_CLUSTER: &str = "chancery_files";
 
 /// The message that lends a resource a `ttl`.
 pub(crate) const WRAPPER_TYPE: &str = "envoy.service.discovery.v3.Resource";

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{Entry, MAX_DEPTH, Message, Path, Step, Value, scalar};
 use crate::problem::{Class, Report, Subject, quote};
+use crate::redact::holds_key;
 use crate::schema::{Field, FieldType, MessageType, Rules, Schema, Shape};
 use crate::suggest;
 use crate::text::{Content, Member, Node};
@@ -266,6 +267,11 @@ impl<'s: 'a, 'a> Reader<'s, 'a> {
         let (mut sorted, mut whole) = (BTreeMap::new(), true);
         for Member { key: text, line, value } in members {
             let line = *line;
+            if self.checking && holds_key(text.as_bytes()) {
+                self.discreet_error(line, || "has a private key in place of a name".to_owned());
+                whole = false;
+                continue;
+            }
             let read = self.at(Step::Key(text), |reader| {
                 let key =
                     reader.scalar(key_field.ty, key_rules, line, &Node::string(text, line))?;

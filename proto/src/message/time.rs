@@ -117,7 +117,7 @@ pub(super) fn parse_timestamp(text: &str) -> Option<i128> {
     })
 }
 
-pub(super) fn format_timestamp(nanoseconds: i128) -> String {
+pub(crate) fn format_timestamp(nanoseconds: i128) -> String {
     let seconds = nanoseconds.clamp(TIMESTAMPS.start, TIMESTAMPS.end - 1).div_euclid(SECOND);
     let (days, clock) = (seconds.div_euclid(DAY), seconds.rem_euclid(DAY));
     let year = (1..=1971 + days / 365 + 2).rfind(|&year| days_before(year, 1) <= days).unwrap_or(1);

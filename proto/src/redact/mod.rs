@@ -1,12 +1,16 @@
-//! Hides the values of fields that their descriptors mark as sensitive.
+//! Hides the values of fields that their descriptors mark as sensitive, and private keys in any other field.
 //!
 //! The smallest thing that is hidden is a *secret*. Each leaves [`PLACEHOLDER`] in its place, so that a document which
 //! is written back shows where the stored values belong (`restore`). A secret is one of:
 //!
 //! - text or bytes within a sensitive field;
 //! - an `Any` within a sensitive field, or around a sensitive value that has no room for the placeholder;
-//! - the value of a `TypedStruct`, which is stored as such only if its type was unknown, so that any of it may be secret.
+//! - the value of a `TypedStruct`, which is stored as such only if its type was unknown, so that any of it may be secret;
+//! - any other text, bytes or `Struct` that holds a private key. That leaves [`KEY_PLACEHOLDER`].
 
+mod json;
+mod keys;
+mod pairing;
 mod restore;
 mod text;
 
@@ -14,6 +18,8 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
+pub use self::json::{hide_keys, restore_keys};
+pub use self::keys::{holds_key, without_keys};
 pub use self::text::{Secrets, scrub};
 use crate::document::name_field;
 use crate::message::{Entry, Message, TYPED_STRUCTS, Value};
@@ -23,6 +29,9 @@ use crate::{Kind, Resource, Schema};
 
 /// What stands for a hidden value, as in Envoy's own configuration dump.
 pub const PLACEHOLDER: &str = "[redacted]";
+/// What stands for a value that is hidden only for the key in it. It differs from [`PLACEHOLDER`], which is a value
+/// that people give to a header, and it starts with that, so that one search finds both.
+pub const KEY_PLACEHOLDER: &str = "[redacted] (holds a private key)";
 
 const STRING_VALUE: &str = "google.protobuf.StringValue";
 
@@ -33,7 +42,7 @@ impl Schema {
         conceal(self, &mut message).ok_or_else(|| {
             let subject = Subject::default().named(resource.kind, &resource.name);
             let message =
-                "holds a sensitive number, so only an admin who asks to reveal it can read it";
+                "holds a sensitive number, or a private key as a name, so only an admin who asks to reveal it can read it";
             Problems { class: Class::Invalid, errors: vec![subject.problem("", 0, message)] }
         })?;
         Ok(self.item(resource, &message))
@@ -54,6 +63,8 @@ impl Schema {
 enum Part {
     Public,
     Secret,
+    /// Secret for its content, in a field that is not sensitive.
+    Key,
     /// A message to look into, and whether it lies within a sensitive field.
     Mixed {
         sensitive: bool,
@@ -71,17 +82,30 @@ fn part(parent: &Message<'_>, entry: &Entry<'_>, sensitive: bool) -> Part {
         Value::Message(message) => match message.ty.shape {
             Shape::Any | Shape::Struct if sensitive => Part::Secret,
             Shape::Any if holds_rigid(message, false) => Part::Secret,
-            Shape::Struct | Shape::ListValue | Shape::Value if !sensitive => Part::Public,
+            Shape::Struct if is_key(message) => Part::Key,
             _ => Part::Mixed { sensitive },
         },
-        _ if !sensitive => Part::Public,
         // A map's keys say which secrets there are, and tell them apart when they are written back.
-        _ if field.number == 1 && parent.ty.is_map_entry => Part::Public,
+        _ if field.number == 1 && parent.ty.is_map_entry => match value {
+            Value::String(name) if holds_key(name.as_bytes()) => Part::Rigid,
+            _ => Part::Public,
+        },
+        _ if parent.ty.shape == Shape::Any => Part::Public,
+        Value::String(text) if !sensitive && holds_key(text.as_bytes()) => Part::Key,
+        Value::Bytes(bytes) if !sensitive && holds_key(bytes) => Part::Key,
+        _ if !sensitive => Part::Public,
         Value::String(_) | Value::Bytes(_) => Part::Secret,
         Value::Int(_) if matches!(field.ty, FieldType::Enum(_)) => Part::Public,
         Value::Bool(_) => Part::Public,
         Value::Int(_) | Value::Float(_) => Part::Rigid,
     }
+}
+
+/// Whether a `Struct` is a private JSON Web Key, or has a key among the names of its members.
+fn is_key(members: &Message<'_>) -> bool {
+    let names = || members.children("fields").map(|member| member.string("key"));
+    names().any(|name| holds_key(name.as_bytes()))
+        || (names().any(|name| name == "kty") && names().any(|name| matches!(name, "d" | "k")))
 }
 
 fn is_unknown_payload(parent: &Message<'_>, field: &Field) -> bool {
@@ -101,18 +125,19 @@ fn holds_rigid(message: &Message<'_>, sensitive: bool) -> bool {
     })
 }
 
-/// Calls `visit` on each secret. `None` if something that is secret could not be handed over.
+/// Calls `visit` on each secret, with its placeholder. `None` if something that is secret could not be handed over.
 fn each_secret<'s>(
     message: &mut Message<'s>,
     sensitive: bool,
-    visit: &mut dyn FnMut(&Field, &mut Value<'s>),
+    visit: &mut dyn FnMut(&Field, &mut Value<'s>, &str),
 ) -> Option<()> {
     for index in 0..message.entries.len() {
         let part = part(message, &message.entries[index], sensitive);
         let Entry { field, value, .. } = &mut message.entries[index];
         match part {
             Part::Public => {}
-            Part::Secret => visit(field, value),
+            Part::Secret => visit(field, value, PLACEHOLDER),
+            Part::Key => visit(field, value, KEY_PLACEHOLDER),
             Part::Mixed { sensitive } => each_secret(value.as_message_mut()?, sensitive, visit)?,
             Part::Rigid => return None,
         }
@@ -122,7 +147,7 @@ fn each_secret<'s>(
 
 /// After `None` the message must not be shown.
 fn conceal<'s>(schema: &'s Schema, message: &mut Message<'s>) -> Option<()> {
-    each_secret(message, false, &mut |_, secret| *secret = mask(schema, secret, PLACEHOLDER))
+    each_secret(message, false, &mut |_, secret, text| *secret = mask(schema, secret, text))
 }
 
 /// A value of the secret's type that holds nothing but `text`.
@@ -150,10 +175,9 @@ pub(crate) struct Marks(HashMap<Vec<u8>, usize>);
 impl Marks {
     /// The message is then fit only to be written as JSON, and after `None` not even for that.
     pub fn apply<'s>(&mut self, schema: &'s Schema, message: &mut Message<'s>) -> Option<()> {
-        each_secret(message, false, &mut |_, secret| {
+        each_secret(message, false, &mut |_, secret, text| {
             let next = self.0.len();
-            let mark =
-                format!("{PLACEHOLDER}\0{}", self.0.entry(secret.identity()).or_insert(next));
+            let mark = format!("{text}\0{}", self.0.entry(secret.identity()).or_insert(next));
             *secret = match secret {
                 Value::Message(_) => mask(schema, secret, &mark),
                 _ => Value::String(mark),
@@ -163,10 +187,8 @@ impl Marks {
 
     pub fn remove(json: &mut Json) {
         match json {
-            Json::String(text)
-                if text.strip_prefix(PLACEHOLDER).is_some_and(|rest| rest.starts_with('\0')) =>
-            {
-                text.truncate(PLACEHOLDER.len())
+            Json::String(text) if text.starts_with(PLACEHOLDER) => {
+                text.truncate(text.find('\0').unwrap_or(text.len()))
             }
             Json::Array(items) => items.iter_mut().for_each(Marks::remove),
             Json::Object(fields) => fields.values_mut().for_each(Marks::remove),

@@ -4,9 +4,9 @@
 //! secret is hidden where it lands, as it was where it came from. A placeholder whose place is in doubt is an error.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
-use super::{PLACEHOLDER, Part, conceal, is_unknown_payload, mask, part};
+use super::pairing::{Item, partners};
+use super::{KEY_PLACEHOLDER, PLACEHOLDER, Part, conceal, is_unknown_payload, mask, part};
 use crate::message::{Entry, Message, Path, Step, Value};
 use crate::problem::{Problems, Report, Subject};
 use crate::schema::Shape;
@@ -95,7 +95,7 @@ impl<'s> Restorer<'s, '_> {
                 (&old.entries[old.span(field)], &shown.entries[shown.span(field)])
             });
             let partners = match field.repeated {
-                true => partners(&new.entries[run.clone()], shown),
+                true => partners(&describe(&new.entries[run.clone()]), &describe(shown)),
                 false => vec![(!old.is_empty()).then_some(0)],
             };
             if let Some(stored) = stored.filter(|_| field.name == "private_key") {
@@ -149,13 +149,15 @@ impl<'s> Restorer<'s, '_> {
         }
     }
 
-    /// Whether there is a placeholder in the entry where a secret belongs. Elsewhere it is text like any other.
+    /// Whether there is a placeholder in the entry where a secret belongs. Elsewhere only that of a key counts, and
+    /// the other is text like any other.
     fn wants(&self, parent: &Message<'s>, entry: &Entry<'s>, sensitive: bool) -> bool {
         match (part(parent, entry, sensitive), &entry.value) {
-            (Part::Secret, Value::Message(message)) => self.mentions_mask(message),
+            (_, value) if self.is_masked_as(value, KEY_PLACEHOLDER) => true,
+            (Part::Secret | Part::Key, Value::Message(message)) => self.mentions_mask(message),
             (Part::Secret, value) => self.is_mask(value),
             (Part::Mixed { sensitive }, value @ Value::Message(child)) => {
-                self.is_mask(value)
+                (child.ty.shape == Shape::Any && self.is_mask(value))
                     || child.entries.iter().any(|it| self.wants(child, it, sensitive))
             }
             _ => false,
@@ -170,17 +172,25 @@ impl<'s> Restorer<'s, '_> {
     }
 
     fn is_mask(&self, value: &Value<'s>) -> bool {
+        [PLACEHOLDER, KEY_PLACEHOLDER].iter().any(|it| self.is_masked_as(value, it))
+    }
+
+    fn is_masked_as(&self, value: &Value<'s>, placeholder: &str) -> bool {
         match value {
-            Value::String(text) => text.trim() == PLACEHOLDER,
-            Value::Bytes(bytes) => bytes.trim_ascii() == PLACEHOLDER.as_bytes(),
+            Value::String(text) => text.trim() == placeholder,
+            Value::Bytes(bytes) => bytes.trim_ascii() == placeholder.as_bytes(),
             Value::Message(message) => {
                 let could_be = match message.ty.shape {
                     Shape::Any => {
                         message.child("value").is_some_and(|it| it.ty.shape == Shape::Wrapper)
                     }
-                    shape => shape == Shape::Struct && message.entries.len() == 1,
+                    Shape::Struct => {
+                        message.entries.len() == 1
+                            && message.children("fields").all(|it| it.string("key") == "redacted")
+                    }
+                    _ => false,
                 };
-                could_be && value.identity() == mask(self.schema, value, PLACEHOLDER).identity()
+                could_be && value.identity() == mask(self.schema, value, placeholder).identity()
             }
             _ => false,
         }
@@ -197,35 +207,10 @@ impl<'s> Restorer<'s, '_> {
     }
 }
 
-/// For each item of a list, the stored one that it certainly is.
-fn partners(new: &[Entry<'_>], shown: &[Entry<'_>]) -> Vec<Option<usize>> {
-    type Groups = HashMap<Vec<u8>, [Vec<usize>; 2]>;
-    let (mut by_content, mut by_label) = (Groups::new(), Groups::new());
-    let sides = [new, shown];
-    for (side, items) in sides.iter().enumerate() {
-        for (index, item) in items.iter().enumerate() {
-            by_content.entry(item.value.identity()).or_default()[side].push(index);
-        }
-    }
-    let mut partners = vec![None; new.len()];
-    for group in by_content.into_values() {
-        // Items that look alike keep their order, unless one has come or gone: then nobody can tell which.
-        if group[0].len() == group[1].len() {
-            group[0].iter().zip(&group[1]).for_each(|(new, old)| partners[*new] = Some(*old));
-            continue;
-        }
-        for (side, indices) in group.into_iter().enumerate() {
-            for index in indices {
-                by_label.entry(label(&sides[side][index].value)).or_default()[side].push(index);
-            }
-        }
-    }
-    for [new, old] in by_label.values() {
-        if let ([new], [old]) = (&new[..], &old[..]) {
-            partners[*new] = Some(*old);
-        }
-    }
-    partners
+fn describe(items: &[Entry<'_>]) -> Vec<Option<Item>> {
+    let item =
+        |it: &Entry<'_>| Some(Item { content: it.value.identity(), label: label(&it.value) });
+    items.iter().map(item).collect()
 }
 
 fn label(item: &Value<'_>) -> Vec<u8> {

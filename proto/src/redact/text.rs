@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use regex::{Captures, Regex};
 
-use super::{PLACEHOLDER, each_secret};
+use super::{PLACEHOLDER, each_secret, without_keys};
 use crate::message::Value;
 use crate::{Resource, Schema};
 
@@ -16,19 +16,22 @@ const MIN_PIECE_BYTES: usize = 6;
 /// Fields of a `DataSource` that say where a secret is. "No such file" is of no use without the file.
 const POINTERS: [&str; 3] = ["filename", "environment_variable", "path"];
 
-/// Hides what looks like a secret: a private key in PEM, the inline data of a dumped message, or as much base64 as a
+/// Hides what looks like a secret: a private key, the inline data of a dumped message, or as much base64 as a
 /// line of PEM holds. The first two may be cut off.
 pub fn scrub(text: &str) -> Cow<'_, str> {
     static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
-        let key = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|$)";
         let inline = r#"(inline_?(?:[sS]tring|[bB]ytes)"?: ?")(?:[^"\\]|\\.)*"#;
-        Regex::new(&format!("{key}|{inline}|([A-Za-z0-9+/]{{64,}}=*)"))
+        Regex::new(&format!("{inline}|([A-Za-z0-9+/]{{64,}}=*)"))
             .expect("the pattern is a constant")
     });
-    SUSPECT.replace_all(text, |found: &Captures<'_>| match found.get(2).map(|run| run.as_str()) {
+    let hide = |found: &Captures<'_>| match found.get(2).map(|run| run.as_str()) {
         Some(hash) if hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => hash.to_owned(),
         _ => format!("{}{PLACEHOLDER}", found.get(1).map_or("", |field| field.as_str())),
-    })
+    };
+    match without_keys(text) {
+        Cow::Borrowed(text) => SUSPECT.replace_all(text, hide),
+        Cow::Owned(text) => SUSPECT.replace_all(&text, hide).into_owned().into(),
+    }
 }
 
 /// The secrets of some resources, in the spellings in which a proxy may repeat them.
@@ -43,7 +46,7 @@ impl Schema {
     pub fn secrets(&self, resources: &[Resource]) -> Secrets {
         let mut pieces = Vec::new();
         for mut message in resources.iter().filter_map(|resource| self.decode(resource).ok()) {
-            each_secret(&mut message, false, &mut |field, secret| {
+            each_secret(&mut message, false, &mut |field, secret, _| {
                 if !POINTERS.contains(&field.name.as_str()) {
                     collect(secret, &mut pieces);
                 }

@@ -1,5 +1,8 @@
 //! Secrets stay out of reads, diffs and errors, and come back only where they were.
 
+mod certificates;
+mod keys;
+
 use chancery_proto::{PLACEHOLDER, scrub, to_yaml};
 
 use crate::*;
