@@ -22,6 +22,13 @@ const HOST_KEYS: [&str; 9] = [
     "health_status",
     "metadata",
 ];
+/// Our keys for the fields of an `LbEndpoint`, with Envoy's.
+const ENTRY_KEYS: [(&str, &str); 3] = [
+    ("weight", "load_balancing_weight"),
+    ("health_status", "health_status"),
+    ("metadata", "metadata"),
+];
+const LOCALITY_KEYS: [&str; 3] = ["region", "zone", "sub_zone"];
 
 /// An assignment without hosts, which ends its cluster's warming.
 pub fn empty_assignment(service: &str) -> Bytes {
@@ -81,7 +88,7 @@ impl Schema {
     }
 
     /// Applies `{add: [HOST], remove: [HOST]}` to an assignment. A host is identified by its address and port:
-    /// adding one that is there replaces it, and removing one that is not does nothing.
+    /// adding one that is there changes only the fields that are named, and removing one that is not does nothing.
     pub fn patch_assignment(
         &self,
         service: &str,
@@ -180,14 +187,9 @@ impl Schema {
         ]);
         let endpoint =
             map(vec![Member::new("address", map(vec![Member::new("socket_address", socket)]))]);
-        let mut entry = given(&[
-            ("weight", "load_balancing_weight"),
-            ("health_status", "health_status"),
-            ("metadata", "metadata"),
-        ]);
+        let mut entry = given(&ENTRY_KEYS);
         entry.push(Member::new("endpoint", endpoint));
-        let locality =
-            map(given(&[("region", "region"), ("zone", "zone"), ("sub_zone", "sub_zone")]));
+        let locality = map(given(&LOCALITY_KEYS.map(|key| (key, key))));
         let mut group = given(&[("priority", "priority")]);
         // gRPC ignores a group that lacks a locality or a weight. To Envoy, neither makes a difference by default.
         group.extend([
@@ -200,15 +202,41 @@ impl Schema {
         let entry = reader.message(self.known("envoy.config.endpoint.v3.LbEndpoint"), &entry);
         let group =
             reader.message(self.known("envoy.config.endpoint.v3.LocalityLbEndpoints"), &group);
-        Some(Host { address, entry: entry?, group: group? })
+        let named = HOST_KEYS.into_iter().filter(|key| {
+            node.members().unwrap_or_default().iter().any(|member| &*member.key == *key)
+        });
+        Some(Host { address, named: named.collect(), entry: entry?, group: group? })
     }
 }
 
 struct Host<'s> {
     address: SocketAddr,
+    /// The keys that the patch has for it. One that is null takes its field back to the default.
+    named: Vec<&'static str>,
     entry: Message<'s>,
     /// The group to make for it, if there is none of its locality and priority.
     group: Message<'s>,
+}
+
+impl<'s> Host<'s> {
+    /// Takes all that the patch does not name from the host's stored entry and group.
+    fn complete(&mut self, entry: &Message<'s>, group: &Message<'s>) {
+        let given = std::mem::replace(&mut self.entry, entry.clone());
+        for (_, envoys) in ENTRY_KEYS.into_iter().filter(|(ours, _)| self.named.contains(ours)) {
+            match given.get(envoys) {
+                Some(value) => self.entry.set(envoys, value.clone()),
+                None => drop(self.entry.take(envoys)),
+            }
+        }
+        if !self.named.contains(&"priority") {
+            self.group.set("priority", group.int("priority"));
+        }
+        for locality in self.group.children_mut("locality") {
+            for part in LOCALITY_KEYS.into_iter().filter(|part| !self.named.contains(part)) {
+                locality.set(part, group.child("locality").map_or("", |it| it.string(part)));
+            }
+        }
+    }
 }
 
 fn begin(service: &str) -> (String, Subject, Report) {
@@ -295,29 +323,44 @@ fn apply<'s>(
 
     // Each group with its hosts, and whether it had any.
     let mut split: Vec<(Message<'s>, Vec<Message<'s>>, bool)> = Vec::new();
-    let mut places = HashMap::new();
+    let (mut places, mut completed) = (HashMap::new(), HashSet::new());
+    // For each priority that has hosts, whether any of their groups has a weight.
+    let mut weighted = HashMap::<i128, bool>::new();
     for mut group in groups {
         let (place, before) = (place_of(&group), group.take("lb_endpoints"));
         let had_hosts = !before.is_empty();
         let kept = before.into_iter().filter_map(|entry| match address_of(&entry) {
             Some(address) if removed.contains(&address) => None,
-            Some(address) if last.contains_key(&address) => pending[last[&address]]
-                .take_if(|host| place_of(&host.group) == place)
-                .map(|host| host.entry),
+            Some(address) if last.contains_key(&address) => {
+                let host = &mut pending[last[&address]];
+                // Of stored hosts with one address, proxies use the first.
+                if let Some(host) = host.as_mut().filter(|_| completed.insert(address)) {
+                    host.complete(&entry, &group);
+                }
+                host.take_if(|host| place_of(&host.group) == place).map(|host| host.entry)
+            }
             _ => Some(entry),
         });
-        split.push((group, kept.collect(), had_hosts));
+        let kept = kept.collect();
+        if had_hosts {
+            *weighted.entry(place.0).or_default() |= group.has("load_balancing_weight");
+        }
+        split.push((group, kept, had_hosts));
         places.entry(place).or_insert(split.len() - 1);
     }
-    for Host { entry, group, .. } in pending.into_iter().flatten() {
+    for Host { entry, mut group, .. } in pending.into_iter().flatten() {
         let index = *places.entry(place_of(&group)).or_insert(split.len());
         if index == split.len() {
+            // As the only one with a weight, it would get all of gRPC's requests.
+            if weighted.get(&group.int("priority")) == Some(&false) {
+                group.take("load_balancing_weight");
+            }
             split.push((group, Vec::new(), false));
         }
         split[index].1.push(entry);
     }
 
-    // An emptied group goes, unless it holds settings of its own or its priority would leave a gap, which gRPC refuses.
+    // An emptied group goes, unless it holds settings of its own or the hosts behind it would change priority.
     let used: HashSet<i128> = split
         .iter()
         .filter(|(_, hosts, _)| !hosts.is_empty())

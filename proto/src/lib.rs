@@ -8,7 +8,9 @@ mod assignment;
 mod certificate;
 mod diff;
 mod document;
+mod encoded;
 mod hash;
+mod hosts;
 mod message;
 mod name;
 mod problem;
@@ -16,6 +18,7 @@ mod redact;
 mod region;
 mod resource;
 mod schema;
+mod served;
 mod suggest;
 mod text;
 mod wire;
@@ -25,6 +28,7 @@ pub use certificate::{authorities_fault, certificate_fault};
 pub use diff::{Action, Change, Diff, FieldChange};
 pub use document::{Document, FILES_CLUSTER, Patch, Source, XDS_CLUSTER};
 pub use hash::content_hash;
+pub use hosts::{Host, hosts};
 pub use name::canonical_name;
 pub use problem::{Class, Problem, Problems};
 pub use redact::{
@@ -33,6 +37,7 @@ pub use redact::{
 pub use region::{prefers_own_region, regions, with_region_first};
 pub use resource::{Kind, Reference, Resource};
 pub use schema::Schema;
+pub use served::{as_served, for_grpc, has_expiry};
 pub use text::{MAX_INPUT_BYTES, read_value, to_text, to_yaml};
 
 /// What a reader of another YAML or JSON format needs to have the same bounds, lines and messages.

@@ -2,12 +2,15 @@
 //!
 //! A plan depends on nothing but its [`Order`], so streams in the same situation share it, nonce and all.
 
+mod named;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_proto::Kind;
 
+pub use self::named::Named;
 use crate::model::{Entry, Holding, is_listed_whole};
 use crate::names::{Name, Names, combine};
 use crate::shared::Shared;
@@ -57,8 +60,8 @@ pub struct Summary {
     pub version: Version,
     /// What the response adds, changes or removes: all that is in doubt if it is rejected.
     pub names: Vec<Name>,
-    /// The assignments that the clusters among them will warm on.
-    pub assignments: Vec<Name>,
+    /// What the proxy may wait for once it has taken them.
+    pub named: Named,
 }
 
 #[derive(Default)]
@@ -111,14 +114,13 @@ impl Order<'_> {
             return None;
         }
 
-        let sent = difference.send.values();
+        let mut named = Named::default();
+        difference.send.values().for_each(|entry| named.add(self.kind, entry));
         let mut summary = Summary {
             nonce: shared.next_nonce(),
             version: Version::new(self.epoch, self.revision, 0),
             names: difference.send.keys().chain(&difference.missing).cloned().collect(),
-            assignments: sent
-                .flat_map(|entry| entry.content.references_to(Kind::Endpoints).cloned())
-                .collect(),
+            named,
         };
         let frame = match self.mode {
             Mode::Sotw => self.encode_sotw(difference, &mut summary),

@@ -15,7 +15,7 @@ pub fn service(cluster: &str, backend: &Backend) -> Value {
 }
 
 #[tokio::test]
-async fn a_proxyless_client_follows_a_route_change_and_a_failover() {
+async fn a_proxyless_client_follows_routes_a_failover_and_any_assignment() {
     let mut cluster = Cluster::three().await;
     let (a, b, c) =
         (Backend::http2("a").await, Backend::http2("b").await, Backend::http2("c").await);
@@ -50,6 +50,22 @@ async fn a_proxyless_client_follows_a_route_change_and_a_failover() {
     wait_for("c").await;
     assert_ne!(cluster.replica_of("app").await, used);
     assert_eq!(answers(), ["a", "b", "c"], "a call failed, or went back");
+
+    // As written, gRPC would reject each of these, or find no host in it.
+    let group = |backend: &Backend, fields: Value| {
+        with(json!({"lb_endpoints": [{"endpoint": {"address": address(backend.addr)}}]}), fields)
+    };
+    let weighted = json!({"locality": {}, "load_balancing_weight": 1});
+    let third = with(weighted.clone(), json!({"priority": 2}));
+    for (groups, answer) in [
+        (vec![group(&a, weighted.clone()), group(&c, third.clone())], "a"),
+        (vec![group(&b, json!({})), group(&c, third)], "b"),
+        (vec![group(&c, weighted), group(&c, json!({"load_balancing_weight": 1}))], "c"),
+    ] {
+        let hosts = with(assignment("three", &[]), json!({"endpoints": groups}));
+        cluster.rest().patch("/v1/snapshots/app", resources([hosts])).await.ok();
+        wait_for(answer).await;
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! What a proxy is sent, and is not sent, when it comes back or when little has changed.
 
+mod respelling;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

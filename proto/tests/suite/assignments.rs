@@ -1,5 +1,7 @@
 //! Live endpoints.
 
+mod served;
+
 use chancery_proto::empty_assignment;
 
 use crate::*;
@@ -56,7 +58,8 @@ fn patches_are_idempotent_and_keep_positions() {
             "{add: [{address: 10.0.0.1, port: 1, zone: b, priority: 1}], remove: '[::1]:2'}",
             vec![vec![], vec![3, 1]],
         ),
-        ("add: ['10.0.0.1:3', '10.0.0.1:1']\nremove: ['10.9.9.9:9']", vec![vec![3, 1]]),
+        ("add: ['10.0.0.1:3', '10.0.0.1:1']\nremove: ['10.9.9.9:9']", vec![vec![], vec![3, 1]]),
+        ("add: {address: 10.0.0.1, port: 3, zone: null, priority: 0}", vec![vec![3], vec![1]]),
         ("remove: ['10.0.0.1:3', {address: 10.0.0.1, port: 1}]", vec![]),
     ] {
         let next = patch(current.as_ref(), body).unwrap();
@@ -65,6 +68,43 @@ fn patches_are_idempotent_and_keep_positions() {
         current = Some(next);
     }
     assert_eq!(current.unwrap().body, empty_assignment("web"));
+}
+
+#[test]
+fn adding_a_host_again_changes_only_what_is_named() {
+    let socket = json!({"address": "10.0.0.1", "port_value": 1});
+    let mut group = json!({
+        "locality": {"region": "eu", "zone": "a", "sub_zone": "rack"},
+        "load_balancing_weight": 1,
+        "priority": 1,
+        "lb_endpoints": [{
+            "endpoint": {
+                "address": {"socket_address": socket},
+                "health_check_config": {"port_value": 2},
+                "hostname": "one",
+            },
+            "health_status": "DRAINING",
+            "metadata": {"filter_metadata": {"envoy.lb": {"canary": true}}},
+            "load_balancing_weight": 7,
+        }],
+    });
+    let written = json!({"endpoints": [group]}).to_string();
+    let mut current = Schema::builtin().read_assignment("web", written.as_bytes()).unwrap();
+    assert_eq!(patch(Some(&current), "add: '10.0.0.1:1'").unwrap(), current);
+    for (named, pointer, value) in [
+        ("weight: 2", "/lb_endpoints/0/load_balancing_weight", json!(2)),
+        ("health_status: healthy", "/lb_endpoints/0/health_status", json!("HEALTHY")),
+        ("zone: b", "/locality/zone", json!("b")),
+        ("priority: 2", "/priority", json!(2)),
+        ("region: null, sub_zone: ''", "/locality", json!({"zone": "b"})),
+    ] {
+        let body = format!("add: {{address: 10.0.0.1, port: 1, {named}}}");
+        current = patch(Some(&current), &body).unwrap();
+        *group.pointer_mut(pointer).unwrap() = value;
+        assert_eq!(json_of(&current)["endpoints"].as_array().unwrap().last(), Some(&group));
+    }
+    let reset = patch(Some(&current), "add: {address: 10.0.0.1, port: 1, weight: null}").unwrap();
+    assert!(!json_of(&reset).to_string().contains("\"load_balancing_weight\":2"));
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub struct Live {
     pub shared: Arc<Table>,
     pub wanted: Arc<Names>,
     pub regional: Option<Arc<Regional>>,
+    /// The client is gRPC, which takes less than Envoy does.
+    pub for_grpc: bool,
 }
 
 impl Live {
@@ -40,6 +42,7 @@ impl Holding {
                 live.shared.id(),
                 live.wanted.id(),
                 live.regional_id(),
+                live.for_grpc.into(),
             ]),
         }
     }
@@ -53,13 +56,18 @@ impl Holding {
         self.live.as_ref()?.regional.as_deref()
     }
 
+    fn is_for_grpc(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.for_grpc)
+    }
+
     pub fn revision(&self) -> u64 {
         self.layers().map(|layer| layer.revision).max().unwrap_or(0)
     }
 
     pub fn digest(&self) -> u64 {
         let regional = self.regional().map_or(0, Regional::digest);
-        self.layers().fold(regional, |sum, layer| sum.wrapping_add(layer.digest()))
+        let form = regional.wrapping_add(self.is_for_grpc().into());
+        self.layers().fold(form, |sum, layer| sum.wrapping_add(layer.digest()))
     }
 
     pub fn get(&self, name: &Name) -> Option<Entry> {
@@ -69,6 +77,7 @@ impl Holding {
             .map(|entry| {
                 self.regional().and_then(|it| it.variant(entry)).unwrap_or_else(|| entry.clone())
             })
+            .map(|entry| if self.is_for_grpc() { entry.for_grpc() } else { entry })
             .or_else(|| wanted().then(|| Entry::blank(name)))
     }
 

@@ -53,14 +53,9 @@ impl Regional {
             let regions = chancery_proto::regions(body).into_iter();
             Box::new(regions.map(|region| (region.into(), OnceLock::new())).collect())
         });
-        let content = variants.get(&self.region)?.get_or_init(|| {
-            let variant = chancery_proto::with_region_first(body, &self.region);
-            let is_same = variant == *body;
-            let hash =
-                if is_same { written.hash } else { xxh3_64_with_seed(&variant, written.hash) };
-            let body = if is_same { body.clone() } else { variant };
-            Arc::new(Content { ttl: written.ttl, ..Content::bare(&written.name, hash, Some(body)) })
-        });
+        let content = variants
+            .get(&self.region)?
+            .get_or_init(|| written.variant(chancery_proto::with_region_first(body, &self.region)));
         Some(Entry { content: content.clone(), revision: entry.revision })
     }
 }

@@ -1,7 +1,7 @@
 //! The resources of one kind, by name.
 
 use std::ops::Bound;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,19 +27,25 @@ pub struct Content {
     /// A cluster whose assignment goes to each proxy with that proxy's region first.
     pub(crate) prefers_own_region: bool,
     pub(super) variants: Variants,
+    /// An assignment as gRPC clients get it, made when the first needs it.
+    for_grpc: OnceLock<Arc<Content>>,
 }
 
 impl Content {
     /// `digest` is a cryptographic hash of the body.
     pub fn new(resource: Resource, digest: &[u8; 32]) -> Content {
         let ttl_ms = resource.ttl.map_or(0, |ttl| ttl.as_millis() as u64);
+        let served = chancery_proto::as_served(&resource);
+        // Other bytes need another version. The low half stays, since it tags a cluster that a proxy is retiring.
+        let rewritten = served.as_ref().map_or(0, |body| (xxh3_64(body) | 1) << 32);
         Content {
             name: resource.name.into(),
-            hash: xxh3_64_with_seed(digest, ttl_ms),
+            hash: xxh3_64_with_seed(digest, ttl_ms) ^ rewritten,
             prefers_own_region: resource.kind == Kind::Cluster
                 && chancery_proto::prefers_own_region(&resource.body),
             variants: Variants::new(),
-            body: Some(resource.body),
+            for_grpc: OnceLock::new(),
+            body: Some(served.unwrap_or(resource.body)),
             ttl: resource.ttl,
             references: resource
                 .references
@@ -50,8 +56,8 @@ impl Content {
         }
     }
 
-    pub(super) fn bare(name: &Name, hash: u64, body: Option<Bytes>) -> Content {
-        let (ttl, references, aliases, prefers_own_region, variants) = Default::default();
+    fn bare(name: &Name, hash: u64, body: Option<Bytes>) -> Content {
+        let (ttl, references, aliases, prefers_own_region, variants, for_grpc) = Default::default();
         Content {
             name: name.clone(),
             hash,
@@ -61,7 +67,17 @@ impl Content {
             aliases,
             prefers_own_region,
             variants,
+            for_grpc,
         }
+    }
+
+    /// The same assignment in another form, with a hash of its own unless the bytes are equal.
+    pub(super) fn variant(&self, body: Bytes) -> Arc<Content> {
+        let (hash, body) = match &self.body {
+            Some(own) if *own == body => (self.hash, own.clone()),
+            _ => (xxh3_64_with_seed(&body, self.hash), body),
+        };
+        Arc::new(Content { ttl: self.ttl, ..Content::bare(&self.name, hash, Some(body)) })
     }
 
     pub(crate) fn references_to(&self, kind: Kind) -> impl Iterator<Item = &Name> {
@@ -97,6 +113,12 @@ impl Entry {
     /// Stands for whatever a proxy holds under `name`. It differs from every real resource, and may refer to any.
     pub(crate) fn unknown(name: &Name) -> Entry {
         Entry::synthetic(name, 0, None, Box::default(), 0)
+    }
+
+    pub(super) fn for_grpc(self) -> Entry {
+        let Some(body) = &self.content.body else { return self };
+        let make = || self.content.variant(chancery_proto::for_grpc(body));
+        Entry { content: self.content.for_grpc.get_or_init(make).clone(), revision: self.revision }
     }
 
     pub(crate) fn is_unknown(&self) -> bool {

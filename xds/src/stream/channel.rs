@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::resume::Claim;
+use super::resend::named_at;
+use super::resume::{Claim, emptied_at};
 use super::retire::Kept;
 use super::{Cause, Context, Response};
 use crate::model::{Entry, Holding, Step, Table, Target, is_listed_whole, step};
 use crate::names::{Name, Names, combine};
-use crate::plan::{self, Order, Owed, Plan, Summary};
+use crate::plan::{self, Named, Order, Owed, Plan, Summary};
 use crate::shared::Shared;
 use crate::subscription::Subscription;
 use crate::time::{MILLISECOND, Micros, micros};
@@ -44,7 +45,7 @@ pub struct Channel {
     pub sent: Holding,
     pub accepted: Arc<Table>,
     pub owed: Owed,
-    /// Some of `owed` is a new subscription, which is answered even with a response outstanding.
+    /// Some of `owed` may be a new subscription, which is answered even with a response outstanding.
     pub asked: bool,
     /// The proxy may have hosts for names that we do not know, and a blank answer would take them away.
     pub holds_unknown_hosts: bool,
@@ -123,7 +124,11 @@ impl Channel {
 
     /// The names in responses that are unanswered.
     pub fn in_flight(&self) -> impl Iterator<Item = &Name> {
-        self.flights.iter().flat_map(|flight| &flight.summary.names)
+        self.unanswered().flat_map(|summary| &summary.names)
+    }
+
+    pub fn unanswered(&self) -> impl Iterator<Item = &Arc<Summary>> {
+        self.flights.iter().map(|flight| &flight.summary)
     }
 
     /// The latest store revision whose every response the proxy has answered.
@@ -137,6 +142,48 @@ impl Channel {
 
     pub fn owe(&mut self, names: &[Name]) {
         self.owed.names.extend(names.iter().filter(|name| self.subscription.covers(name)).cloned());
+    }
+
+    /// Owes its part of `named`, and returns whether there is any. Until the proxy has answered that, no revision past
+    /// `judged` is live on it.
+    pub fn owe_again(&mut self, named: &Named, judged: u64) -> bool {
+        let mut owes = named.covers_all(self.kind);
+        self.owed.everything |= owes;
+        for name in named.of(self.kind).filter(|name| self.subscription.covers(name)) {
+            self.owed.names.insert(name.clone());
+            owes = true;
+        }
+        if owes {
+            (self.asked, self.reached) = (true, self.reached.min(judged));
+        }
+        owes
+    }
+
+    /// Sends those of `names` that are owed, while the channel's other changes have to wait.
+    pub fn send_ahead<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a Name>,
+        mode: Mode,
+        goal: &Target,
+        cx: &Context<'_>,
+        out: &mut Vec<Response>,
+    ) {
+        if std::mem::take(&mut self.owed.everything) {
+            self.owed.names.extend(self.subscription.names.iter().cloned());
+        }
+        let names = names.filter(|name| self.owed.names.remove(name)).cloned().collect();
+        let owed = Owed { everything: false, names };
+        if owed.is_empty() {
+            return;
+        }
+        let mut table = Table::clone(&self.sent.table);
+        owed.names.iter().filter_map(|name| self.desired.get(name)).for_each(|it| table.insert(it));
+        let to = Holding { table: Arc::new(table), live: None };
+        let plan = self.plan(mode, goal, &to, &owed, cx.shared);
+        self.sent = to;
+        if let Some(plan) = plan {
+            self.launch(&plan, cx, out);
+        }
     }
 
     /// The last resort for an Envoy that will not ask for clusters until an assignment that we do not know arrives.
@@ -248,6 +295,13 @@ impl Channel {
         out: &mut Vec<Response>,
     ) -> Option<Arc<Summary>> {
         let mut owed = std::mem::take(&mut self.owed);
+        // Envoy stops at the first bad assignment or secret, so one that is still bad must not ride with good ones.
+        let mut retry_apart = Owed::default();
+        if let Some(rejection) = self.rejection.as_ref().filter(|_| step(self.kind) == Step::Leaves)
+        {
+            let doubted = rejection.doubt.iter().filter(|name| owed.names.remove(name));
+            retry_apart.names = doubted.cloned().collect();
+        }
         let mut plan = self.plan(mode, goal, &self.desired, &owed, cx.shared);
         let moves = |name| {
             self.sent.get(name).map(|it| it.hash()) != self.desired.get(name).map(|it| it.hash())
@@ -260,7 +314,6 @@ impl Channel {
         });
 
         // What was rejected is tried again when something changes, and only then: resending on a NACK would loop.
-        let mut retry_apart = Owed::default();
         match &self.rejection {
             Some(rejection)
                 if step(self.kind) != Step::Leaves && (may_be_mended || plan.is_some()) =>
@@ -268,14 +321,13 @@ impl Channel {
                 owed.names.extend(rejection.doubt.iter().cloned());
                 plan = self.plan(mode, goal, &self.desired, &owed, cx.shared);
             }
-            // Envoy stops at the first bad assignment, so one that is still bad must not ride with good ones.
             Some(rejection) if may_be_mended => {
-                retry_apart.names = rejection.doubt.clone();
-                plan.iter()
-                    .flat_map(|plan| &plan.summary.names)
-                    .for_each(|name| _ = retry_apart.names.remove(name));
+                retry_apart.names.extend(rejection.doubt.iter().cloned())
             }
             _ => {}
+        }
+        if let Some(plan) = plan.as_ref().filter(|_| !retry_apart.is_empty()) {
+            plan.summary.names.iter().for_each(|name| _ = retry_apart.names.remove(name));
         }
 
         self.sent = self.desired.clone();
@@ -299,7 +351,11 @@ impl Channel {
         owed: &Owed,
         shared: &Shared,
     ) -> Option<Arc<Plan>> {
-        let revision = to.revision().max(goal.floor);
+        let at_least = match (mode, self.kind) {
+            (Mode::Delta, Kind::Cluster) => emptied_at(&goal.snapshot),
+            (_, kind) => named_at(kind, &goal.snapshot),
+        };
+        let revision = to.revision().max(goal.floor).max(at_least);
         let retiring = match (mode, self.kind) {
             (Mode::Sotw, Kind::Cluster) => {
                 version::tags(self.kept.values().map(|kept| &kept.entry))

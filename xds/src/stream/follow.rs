@@ -11,6 +11,7 @@ use crate::model::{Live, Regional, Snapshot, Step, Table, Target, step};
 use crate::names::combine;
 use crate::shared::Shared;
 use crate::time::Micros;
+use crate::wire::Mode;
 
 /// Clusters that change faster than a proxy accepts them may push its routes back this many times in a row.
 const MAX_DEFERRALS: u8 = 2;
@@ -43,8 +44,9 @@ impl Stream {
         let adopted = self.adopt_latest();
         let (Some(goal), Some(latest)) = (&self.goal, &self.latest) else { return false };
         let moved = std::mem::take(&mut self.retargeted) | adopted.is_some();
-        let mut retiring = false;
-        for channel in self.channels.iter_mut().filter(|channel| moved || !channel.started) {
+        let (mut retiring, mut resumed) = (false, Vec::new());
+        let channels = self.channels.iter_mut().enumerate();
+        for (index, channel) in channels.filter(|(_, channel)| moved || !channel.started) {
             let base = match step(channel.kind) {
                 Step::Leaves if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
                     let from = if channel.started {
@@ -61,8 +63,9 @@ impl Stream {
                 let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
                 let region = self.node.as_ref().map_or("", |node| node.region());
                 let regional = regional(region, &goal.snapshot, cx.shared);
-                channel.desired.live =
-                    Some(Live { own, shared, wanted: goal.snapshot.wanted.clone(), regional });
+                let agent = self.node.as_ref().map_or("", |node| &node.user_agent_name);
+                let (wanted, for_grpc) = (goal.snapshot.wanted.clone(), agent.starts_with("gRPC"));
+                channel.desired.live = Some(Live { own, shared, wanted, regional, for_grpc });
             }
             if channel.started {
                 retiring |= channel.rebase(
@@ -73,9 +76,14 @@ impl Stream {
                 );
             } else {
                 channel.start(base, goal, cx);
+                if self.resumed && self.mode == Mode::Delta {
+                    channel.recall_unclaimed(goal);
+                }
                 retiring |= !channel.kept.is_empty();
+                resumed.extend((!channel.owed.everything).then_some(index));
             }
         }
+        resumed.into_iter().for_each(|index| self.owe_named_in_flight(index));
         if retiring || adopted.is_some_and(|adopted| adopted.other_version) {
             self.look_at_retiring(cx.now.at);
         }

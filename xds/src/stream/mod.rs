@@ -6,11 +6,14 @@
 //! 2. once the clusters are accepted, listeners and routes follow;
 //! 3. once those are accepted and nothing can use a removed resource, it goes (`retire`).
 //!
+//! Whatever a delivered resource names is sent again behind it (`resend`).
+//!
 //! The stream works toward one version at a time, its `goal`, and then skips to the latest.
 
 mod channel;
 mod follow;
 mod report;
+mod resend;
 mod resume;
 mod retire;
 mod subscribe;
@@ -24,7 +27,8 @@ use chancery_proto::Kind;
 
 use self::channel::Channel;
 pub use self::report::ResourceReport;
-use self::resume::Claim;
+use self::resend::Reminder;
+use self::resume::{Claim, emptied_at};
 use crate::admission::Lane;
 use crate::model::{Position, Step, Target, step};
 use crate::names::{Names, fingerprint};
@@ -131,6 +135,7 @@ pub struct Stream {
     listeners_replaced_at: Option<Micros>,
     /// When retiring resources should next be looked at.
     sweep_at: Option<Micros>,
+    reminder: Option<Reminder>,
 }
 
 impl Stream {
@@ -155,6 +160,7 @@ impl Stream {
             last_route_activity: opened,
             listeners_replaced_at: None,
             sweep_at: None,
+            reminder: None,
         }
     }
 
@@ -232,6 +238,9 @@ impl Stream {
         if step(kind) == Step::Routes {
             self.last_route_activity = cx.now.at;
         }
+        if matches!(kind, Kind::Secret | Kind::Extension) && self.lacks_clusters() {
+            self.reminder = Some(Reminder::first(cx.now.at));
+        }
         Ok(Channel::new(kind, claim))
     }
 
@@ -291,7 +300,7 @@ impl Stream {
         self.channels
             .iter()
             .flat_map(Channel::deadlines)
-            .chain([self.sweep_at, patience])
+            .chain([self.sweep_at, patience, self.reminder.map(|reminder| reminder.at)])
             .flatten()
             .min()
     }
@@ -302,36 +311,42 @@ impl Stream {
         {
             endpoints.answer_unknown_names();
         }
+        self.remind(cx.now.at);
+        // Routes never overtake the listeners that name them, or their version would say that they came after.
+        let (mut held_up, mut passed) = (false, Vec::new());
         for index in 0..self.channels.len() {
             let kind = self.channels[index].kind;
             self.recall_for_retiring_clusters(index, cx);
             let open = step(kind) != Step::Routes
                 || self.channels[index].is_idle()
-                || self.routes_may_go(cx.now.at);
+                || (!held_up && self.routes_may_go(cx.now.at));
+            if !open && kind == Kind::Extension {
+                self.send_filters_of_clusters(index, cx, out);
+            }
             let Some(goal) = &self.goal else { return };
             let channel = &mut self.channels[index];
             let replaces = !channel.accepted.is_empty();
             let sent = if open { channel.advance(self.mode, goal, cx, out) } else { None };
             channel.beat(self.mode, goal, cx, out);
+            held_up |= step(kind) == Step::Routes && !channel.is_idle();
 
-            match (kind, sent) {
-                // Envoy warms a changed cluster until its assignment arrives again, and in delta never asks for it.
-                (Kind::Cluster, Some(sent)) => {
-                    self.channel_mut(Kind::Endpoints)
-                        .into_iter()
-                        .for_each(|channel| channel.owe(&sent.assignments));
-                }
-                // Envoy drops virtual hosts that arrive before their route configuration.
-                (Kind::Route, Some(_)) => {
-                    self.channel_mut(Kind::VirtualHost)
-                        .into_iter()
-                        .for_each(|channel| channel.owed.everything = true);
-                }
-                (Kind::Listener, Some(_)) if replaces => {
-                    self.listeners_replaced_at = Some(cx.now.at)
-                }
-                _ => {}
+            let Some(sent) = sent else { continue };
+            if self.mode == Mode::Delta && step(kind) == Step::Routes && channel.base.is_empty() {
+                let first = &mut self.channels[0];
+                let stamped = first.kind == Kind::Cluster
+                    && first.is_idle()
+                    && first.owe_stamp(emptied_at(&goal.snapshot));
+                passed.extend(stamped.then_some(0));
             }
+            passed.extend(self.owe_named(index, &sent.named, cx.now.at));
+            if kind == Kind::Listener && replaces {
+                self.listeners_replaced_at = Some(cx.now.at);
+            }
+        }
+        // These are unchanged since their turn, so what they name in turn has its subscriptions already.
+        let Some(goal) = &self.goal else { return };
+        for index in passed {
+            self.channels[index].advance(self.mode, goal, cx, out);
         }
     }
 

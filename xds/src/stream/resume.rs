@@ -1,7 +1,7 @@
 //! Picks a proxy up from what it says it holds.
 //!
 //! Its claims are wrong after a NACK, since Envoy applies part of what it rejects. So a resource is skipped only if
-//! its hash matches and no later revision has touched it.
+//! its hash matches and no later revision has touched it, or anything that names it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,8 +9,9 @@ use std::sync::Arc;
 use chancery_proto::{Kind, canonical_name};
 
 use super::channel::Channel;
+use super::resend::named_since;
 use super::{Context, Standing, StreamError};
-use crate::model::{Entry, Past, Table, Target, is_listed_whole, retires};
+use crate::model::{Entry, Past, Snapshot, Table, Target, is_listed_whole, retires};
 use crate::names::Name;
 use crate::plan::digest;
 use crate::subscription::{WILDCARD, members};
@@ -57,7 +58,26 @@ fn is_untouched(entry: &Entry, claimed: Option<&Version>) -> bool {
     })
 }
 
+/// When the snapshot lost its last listener, scope or virtual host. In delta nothing of that kind is left to show it,
+/// so clusters carry this revision, and a stale replica does not bring back what was removed.
+pub fn emptied_at(snapshot: &Snapshot) -> u64 {
+    let tables =
+        [Kind::Listener, Kind::ScopedRoute, Kind::VirtualHost].map(|it| snapshot.table(it));
+    tables.iter().filter(|table| table.is_empty()).map(|table| table.revision).max().unwrap_or(0)
+}
+
 impl Channel {
+    /// Owes one resource, if the versions of a delta proxy do not show `revision` yet. Returns whether it does.
+    pub fn owe_stamp(&mut self, revision: u64) -> bool {
+        if self.shown >= revision || self.rejection.is_some() || self.is_in_flight() {
+            return false;
+        }
+        let fit = |it: &&Entry| it.content.ttl.is_none() && self.subscription.covers(it.name());
+        let name = self.base.entries().find(fit).map(|entry| entry.name().clone());
+        self.owe(name.as_slice());
+        name.is_some()
+    }
+
     /// Takes the first target, and works out what the proxy is owed of it.
     pub fn start(&mut self, base: Arc<Table>, goal: &Target, cx: &Context<'_>) {
         self.started = true;
@@ -79,8 +99,18 @@ impl Channel {
             }
             Some(Claim::Each(claims)) => self.resume_each(&claims, goal, cx),
         }
+        // Clusters warm on these too, and no version shows whether they came after the cluster or before.
+        self.owed.everything |= matches!(self.kind, Kind::Secret | Kind::Extension);
         self.compose(cx.shared);
         self.sent = self.desired.clone();
+    }
+
+    /// A returning delta proxy that claims no listener or scope may have rejected its only response, and taken a part.
+    pub fn recall_unclaimed(&mut self, goal: &Target) {
+        if self.owed.everything && matches!(self.kind, Kind::Listener | Kind::ScopedRoute) {
+            let removed = goal.snapshot.past().of_kind(self.kind);
+            self.owe(&removed.map(|retired| retired.entry.name().clone()).collect::<Vec<_>>());
+        }
     }
 
     /// Keeps the removed resources that the proxy still asks for by name.
@@ -140,6 +170,9 @@ impl Channel {
             false
         };
         self.owed.everything |= !current;
+        if current {
+            self.owe_again(&named_since(kind, seen, &goal.snapshot), 0);
+        }
     }
 
     /// Rebuilds the clusters that a state-of-the-world proxy accepted. Leaving one out of the first response would
@@ -220,5 +253,6 @@ impl Channel {
         let is_answered_glob = |name: &Name| members(name, &self.desired).next().is_some();
         let absent: Vec<Name> = unclaimed.filter(|name| !is_answered_glob(name)).cloned().collect();
         self.owe(&absent);
+        self.owe_again(&named_since(self.kind, self.shown, &goal.snapshot), 0);
     }
 }

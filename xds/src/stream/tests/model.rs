@@ -1,5 +1,6 @@
 //! A model of Envoy, under random writes, rejections, delays and reconnects. It must never route to a cluster that
-//! it lacks or that has no hosts, and must end up with exactly the last version.
+//! it lacks or that has no hosts, must not pass for synced while it waits for something, and must end up with
+//! exactly the last version.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -35,6 +36,11 @@ struct Proxy {
     /// Every listener body since the start: connections to the old ones drain for the whole run.
     listeners: Vec<String>,
     routes: Bodies,
+    secrets: Bodies,
+    /// The assignments of clusters that warm on their secrets, to which they subscribe only once they have hosts.
+    half_warm: Bodies,
+    /// What the newest listener waits for. Its sources may all be spelt anew, so it shares nothing with the old one.
+    awaited: BTreeSet<(Kind, String)>,
 }
 
 impl Proxy {
@@ -42,6 +48,10 @@ impl Proxy {
         let bodies: Vec<&String> = match kind {
             Kind::Endpoints => self.active.values().chain(self.warming.values()).collect(),
             Kind::Route => self.listeners.iter().collect(),
+            Kind::Secret => {
+                let half_warm = self.half_warm.keys().map(|name| &self.warming[name]);
+                self.active.values().chain(half_warm).chain(&self.listeners).collect()
+            }
             _ => Vec::new(),
         };
         bodies.into_iter().flat_map(|body| references(body, kind)).map(str::to_owned).collect()
@@ -61,15 +71,18 @@ impl Proxy {
             let held = self.held.take();
             self.send(Kind::Cluster, held.as_ref().map(|(response, error)| (response, *error)));
         }
-        for kind in [Kind::Endpoints, Kind::Route] {
-            if self.told(kind).unwrap_or_default() != self.wanted(kind) {
-                self.send(kind, None);
-            }
-        }
+        [Kind::Secret, Kind::Endpoints].into_iter().for_each(|kind| self.subscribe(kind));
         let started =
             !self.listeners.is_empty() || (!self.active.is_empty() && self.warming.is_empty());
         if started && self.told(Kind::Listener).is_none() {
             self.send(Kind::Listener, None);
+        }
+        self.subscribe(Kind::Route);
+    }
+
+    fn subscribe(&mut self, kind: Kind) {
+        if self.told(kind).unwrap_or_default() != self.wanted(kind) {
+            self.send(kind, None);
         }
     }
 
@@ -80,6 +93,7 @@ impl Proxy {
         if error.is_none() {
             self.client.accept(&response);
         }
+        self.awaited.retain(|(kind, name)| *kind != response.kind || !bodies.contains_key(name));
         match response.kind {
             Kind::Cluster => {
                 assert!(self.held.is_none(), "two cluster responses in flight");
@@ -92,7 +106,10 @@ impl Proxy {
                 let is_new = |name: &String, body: &String| {
                     !body.contains("=bad") && self.active.get(name) != Some(body)
                 };
-                self.warming.extend(bodies.into_iter().filter(|(name, body)| is_new(name, body)));
+                let new: Bodies = bodies.into_iter().filter(|it| is_new(&it.0, &it.1)).collect();
+                self.half_warm
+                    .retain(|name, _| self.warming.contains_key(name) && !new.contains_key(name));
+                self.warming.extend(new);
                 self.held = Some((response, error));
                 return self.catch_up();
             }
@@ -100,20 +117,45 @@ impl Proxy {
                 let assignment = |cluster: &String| {
                     bodies.get(references(cluster, Kind::Endpoints).next()?).cloned()
                 };
-                self.active.extend(
-                    self.warming.extract_if(.., |_, cluster| assignment(cluster).is_some()),
+                self.half_warm.extend(
+                    self.warming
+                        .iter()
+                        .filter_map(|(name, it)| Some((name.clone(), assignment(it)?))),
                 );
                 self.hosts.extend(
                     self.active
                         .iter()
                         .filter_map(|(name, it)| Some((name.clone(), assignment(it)?))),
                 );
+                self.finish_warming(&Bodies::new());
             }
-            Kind::Listener => self.listeners.extend(bodies.into_values()),
+            Kind::Secret => {
+                self.finish_warming(&bodies);
+                self.secrets.extend(bodies);
+            }
+            Kind::Listener => {
+                for body in bodies.into_values() {
+                    if self.listeners.last() != Some(&body) {
+                        let named =
+                            |kind| references(&body, kind).map(move |it| (kind, it.to_owned()));
+                        self.awaited = named(Kind::Route).chain(named(Kind::Secret)).collect();
+                    }
+                    self.listeners.push(body);
+                }
+            }
             _ => self.routes.extend(bodies),
         }
         self.catch_up();
         self.send(response.kind, Some((&response, error)));
+    }
+
+    fn finish_warming(&mut self, secrets: &Bodies) {
+        let is_warm = |name: &String, _: &mut String| {
+            references(&self.warming[name], Kind::Secret).all(|it| secrets.contains_key(it))
+        };
+        let warm: Bodies = self.half_warm.extract_if(.., is_warm).collect();
+        self.active.extend(self.warming.extract_if(.., |name, _| warm.contains_key(name)));
+        self.hosts.extend(warm);
     }
 
     fn check(&self) {
@@ -156,7 +198,20 @@ fn version(rng: &mut Rng, may_be_bad: bool) -> Vec<String> {
     specs
 }
 
+/// The same with listeners that change though they name the same, and with a secret that much of it names.
+fn respelt(mut specs: Vec<String>, rng: &mut Rng) -> Vec<String> {
+    for spec in &mut specs {
+        *spec = spec.replace("listener/l=1", &format!("listener/l={}", rng.u8(..3)));
+        if spec.starts_with("listener/") || spec.starts_with("cluster/a") {
+            spec.push_str(">secret/s");
+        }
+    }
+    specs.push(format!("secret/s={}", u8::from(rng.u8(..8) == 0)));
+    specs
+}
+
 struct Run {
+    respells: bool,
     replica: Replica,
     proxy: Proxy,
     inbox: VecDeque<Received>,
@@ -167,6 +222,17 @@ struct Run {
 }
 
 impl Run {
+    fn version(&self, rng: &mut Rng, may_be_bad: bool) -> Vec<String> {
+        let specs = version(rng, may_be_bad);
+        if self.respells { respelt(specs, rng) } else { specs }
+    }
+
+    fn check_verdict(&self) {
+        if self.replica.verdict() == Some(Verdict::Accepted) {
+            assert_eq!(self.proxy.awaited, BTreeSet::new(), "it passes for synced");
+        }
+    }
+
     fn write(&mut self, specs: Vec<String>) {
         self.write_or_stage(specs, false);
     }
@@ -182,13 +248,13 @@ impl Run {
                 self.inbox.extend(self.replica.poll());
             }
             Some((last_good, false)) if rng.bool() => {
-                self.write_or_stage(version(rng, true), true);
+                self.write_or_stage(self.version(rng, true), true);
                 self.last_good = Some((last_good, false));
             }
             Some((last_good, _)) => self.write(last_good),
             None => {
                 let last_good = self.current.clone();
-                self.write_or_stage(version(rng, true), true);
+                self.write_or_stage(self.version(rng, true), true);
                 self.last_good = Some((last_good, false));
             }
         }
@@ -257,6 +323,18 @@ impl Run {
         let exchanges = (0..1000).take_while(|_| self.serve() | self.deliver()).count();
         assert!(exchanges < 1000, "the exchange never ends");
     }
+
+    /// Gives warming clusters the time that Envoy would, and no more.
+    fn warm(&mut self) {
+        for _ in 0..150 {
+            self.settle();
+            if self.proxy.warming.is_empty() {
+                return;
+            }
+            self.inbox.extend(self.replica.sleep(100 * MILLISECOND));
+        }
+        panic!("{:?} never get warm", self.proxy.warming);
+    }
 }
 
 impl Drop for Run {
@@ -267,9 +345,10 @@ impl Drop for Run {
     }
 }
 
-fn run(mode: Mode, seed: u64, with_rollouts: bool) {
+fn run(mode: Mode, seed: u64, with_rollouts: bool, respells: bool) {
     let mut rng = Rng::with_seed(seed);
     let (outbox, active, warming, hosts, held, listeners, routes) = Default::default();
+    let (secrets, half_warm, awaited) = Default::default();
     let proxy = Proxy {
         client: Client::new(mode, "envoy"),
         outbox,
@@ -279,9 +358,13 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool) {
         held,
         listeners,
         routes,
+        secrets,
+        half_warm,
+        awaited,
     };
     let log = vec![format!("{mode:?}, seed {seed}")];
     let mut run = Run {
+        respells,
         replica: Replica::new(mode),
         proxy,
         inbox: VecDeque::new(),
@@ -289,26 +372,28 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool) {
         last_good: None,
         log,
     };
-    run.write(version(&mut rng, false));
+    run.write(run.version(&mut rng, false));
     run.reconnect();
-    run.settle();
+    run.warm();
 
     for _ in 0..120 {
         match rng.u8(..40) {
             0..=1 | 39 if with_rollouts => run.roll(&mut rng),
-            0..=2 => run.write(version(&mut rng, true)),
+            0..=2 => run.write(run.version(&mut rng, true)),
             3..=6 => run.grant(),
             7 => run.reconnect(),
             8..=9 => run.inbox.extend(run.replica.sleep(700 * MILLISECOND)),
             10..=24 => _ = run.serve(),
             _ => _ = run.deliver(),
         }
+        run.check_verdict();
     }
 
-    run.write(version(&mut rng, false));
+    run.write(run.version(&mut rng, false));
     run.grant();
-    run.settle();
+    run.warm();
     assert_eq!(run.replica.verdict(), Some(Verdict::Accepted));
+    run.check_verdict();
 
     // The old listeners finish draining, and whatever was kept for them goes.
     run.proxy.listeners.drain(..run.proxy.listeners.len() - 1);
@@ -327,6 +412,7 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool) {
         .chain(hosts)
         .chain(&proxy.listeners)
         .chain(proxy.routes.values())
+        .chain(proxy.secrets.values())
         .collect();
     let written: Vec<String> =
         run.current.iter().map(|spec| spec.split_once('/').unwrap().1.to_owned()).collect();
@@ -338,8 +424,8 @@ fn a_proxy_never_routes_into_a_hole_and_converges() {
     let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
     // The last two reach claims that a rejected response had made false, which few seeds do.
     for seed in (0..seeds).chain([2362, 7390]) {
-        run(Mode::Sotw, seed, false);
-        run(Mode::Delta, seed, false);
+        run(Mode::Sotw, seed, false, false);
+        run(Mode::Delta, seed, false, false);
     }
 }
 
@@ -347,7 +433,16 @@ fn a_proxy_never_routes_into_a_hole_and_converges() {
 fn the_same_holds_when_versions_are_staged_and_undone() {
     let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
-        run(Mode::Sotw, seed, true);
-        run(Mode::Delta, seed, true);
+        run(Mode::Sotw, seed, true, false);
+        run(Mode::Delta, seed, true, false);
+    }
+}
+
+#[test]
+fn nothing_is_left_waiting_when_sources_are_respelt() {
+    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        run(Mode::Sotw, seed, seed % 2 == 1, true);
+        run(Mode::Delta, seed, seed % 2 == 1, true);
     }
 }

@@ -1,4 +1,4 @@
-//! What the proxies of several regions share.
+//! What the proxies of several regions share, and gRPC clients.
 
 use std::sync::Arc;
 
@@ -42,14 +42,15 @@ fn world(prefers: bool) -> World {
 }
 
 fn assignment_for(region: &str, mode: Mode, world: &World, shared: &Shared) -> Bytes {
+    assignment_of(Client::new(mode, "envoy").in_region(region), world, shared)
+}
+
+fn assignment_of(mut client: Client, world: &World, shared: &Shared) -> Bytes {
+    let mode = client.mode;
     let cx = Context { shared, now: Now { at: 1, unix_ms: 1 }, retire_after: 1 };
     let mut stream =
         Stream::new(mode, None, Standing { position: world.position(), confirmed: true }, 1);
-    let request = Client::new(mode, "envoy").in_region(region).request(
-        Kind::Endpoints,
-        ["a".into()].into(),
-        None,
-    );
+    let request = client.request(Kind::Endpoints, ["a".into()].into(), None);
     stream.receive(&request, &cx).unwrap();
     stream.retarget(world.target(&Node::named("n1", "web")));
     let mut responses = Vec::new();
@@ -70,4 +71,22 @@ fn a_region_shares_one_buffer_under_a_version_of_its_own() {
         let [eu, us] = ["eu", "us"].map(|it| assignment_for(it, mode, &indifferent, &shared));
         assert_eq!(eu.as_ptr(), us.as_ptr());
     }
+}
+
+#[test]
+fn other_bytes_than_were_written_have_another_version() {
+    for mode in [Mode::Sotw, Mode::Delta] {
+        let (world, shared) = (world(false), Shared::default());
+        let [envoy, go, java] = ["envoy", "gRPC Go", "gRPC Java"]
+            .map(|agent| assignment_of(Client::new(mode, agent), &world, &shared));
+        assert_eq!(go.as_ptr(), java.as_ptr());
+        assert_ne!(Received::decode(mode, &envoy).version, Received::decode(mode, &go).version);
+    }
+    let content = |priority: u8| {
+        let body = format!("endpoints: [{{priority: {priority}}}]");
+        Content::new(Schema::builtin().read_assignment("a", body.as_bytes()).unwrap(), &[0; 32])
+    };
+    let (as_written, gap_closed) = (content(0), content(2));
+    assert_eq!(as_written.body, gap_closed.body);
+    assert_ne!(as_written.hash, gap_closed.hash);
 }

@@ -1,0 +1,58 @@
+//! The hosts of an encoded assignment.
+
+use std::net::SocketAddr;
+
+use crate::encoded::{
+    ASSIGNMENT_GROUPS, GROUP_HOSTS, GROUP_LOCALITY, GROUP_PRIORITY, all, child, uint,
+};
+
+const HOST_ENDPOINT: u32 = 1;
+/// Of an `Endpoint`, and of an `AdditionalAddress`.
+const ADDRESS: u32 = 1;
+const ENDPOINT_ADDITIONAL_ADDRESSES: u32 = 4;
+const ADDRESS_SOCKET: u32 = 1;
+const ADDRESS_PIPE: u32 = 2;
+const SOCKET_IP: u32 = 2;
+const SOCKET_PORT: u32 = 3;
+const PIPE_PATH: u32 = 1;
+
+/// Two are equal if all their settings are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Host<'a> {
+    entry: &'a [u8],
+    locality: &'a [u8],
+    priority: u64,
+}
+
+/// Every host of an encoded assignment, as written.
+pub fn hosts(assignment: &[u8]) -> impl Iterator<Item = Host<'_>> {
+    all(assignment, ASSIGNMENT_GROUPS).flat_map(|group| {
+        let (locality, priority) = (child(group, GROUP_LOCALITY), uint(group, GROUP_PRIORITY));
+        all(group, GROUP_HOSTS).map(move |entry| Host { entry, locality, priority })
+    })
+}
+
+impl Host<'_> {
+    /// `IP:PORT` in its usual spelling, or the path of a Unix socket.
+    pub fn name(&self) -> String {
+        let address = child(child(self.entry, HOST_ENDPOINT), ADDRESS);
+        match (socket(address), child(child(address, ADDRESS_PIPE), PIPE_PATH)) {
+            (Some(socket), _) => socket.to_string(),
+            (None, []) => "a host without an IP address".to_owned(),
+            (None, path) => String::from_utf8_lossy(path).escape_debug().to_string(),
+        }
+    }
+}
+
+/// All addresses of an encoded `LbEndpoint`; `None` unless each is an IP address and a port.
+pub(crate) fn sockets(entry: &[u8]) -> Option<Vec<SocketAddr>> {
+    let endpoint = child(entry, HOST_ENDPOINT);
+    let holders = [endpoint].into_iter().chain(all(endpoint, ENDPOINT_ADDITIONAL_ADDRESSES));
+    holders.map(|holder| socket(child(holder, ADDRESS))).collect()
+}
+
+fn socket(address: &[u8]) -> Option<SocketAddr> {
+    let socket = child(address, ADDRESS_SOCKET);
+    let ip = str::from_utf8(child(socket, SOCKET_IP)).ok()?.parse().ok()?;
+    Some(SocketAddr::new(ip, uint(socket, SOCKET_PORT).try_into().ok()?))
+}

@@ -1,0 +1,45 @@
+//! What Envoy subscribes to on behalf of some resources.
+
+use chancery_proto::Kind;
+
+use crate::model::Entry;
+use crate::names::Name;
+
+const HTTP_MANAGER: &[u8] = b".HttpConnectionManager";
+
+#[derive(Debug, Default)]
+pub struct Named {
+    /// Some more than once. Clusters are never among them: a route only looks its cluster up.
+    pub names: Vec<(Kind, Name)>,
+    /// These two come by wildcard, so nothing names a single one.
+    scopes: bool,
+    virtual_hosts: bool,
+}
+
+impl Named {
+    pub fn add(&mut self, kind: Kind, entry: &Entry) {
+        let content = &entry.content;
+        self.names.extend(content.references.iter().filter(|to| to.0 != Kind::Cluster).cloned());
+        match kind {
+            Kind::Listener | Kind::Extension if !self.scopes => {
+                let body = content.body.as_deref().unwrap_or_default();
+                self.scopes = body.windows(HTTP_MANAGER.len()).any(|part| part == HTTP_MANAGER);
+            }
+            // Envoy also drops virtual hosts that arrive before their route configuration.
+            Kind::Route => self.virtual_hosts = true,
+            _ => {}
+        }
+    }
+
+    pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Name> {
+        self.names.iter().filter(move |to| to.0 == kind).map(|to| &to.1)
+    }
+
+    pub fn covers_all(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::ScopedRoute => self.scopes,
+            Kind::VirtualHost => self.virtual_hosts,
+            _ => false,
+        }
+    }
+}
