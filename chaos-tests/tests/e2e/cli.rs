@@ -399,7 +399,7 @@ async fn live_endpoints_steer_traffic() {
     run(
         &cluster,
         &format!(
-            "endpoints add --snapshot s a/b {},[::1]:1 --weight 3 --zone z --health healthy",
+            "endpoints add --snapshot s a/b {},[::1]:1 --weight 3 --zone z --health healthy --force",
             two.addr
         ),
     )

@@ -42,7 +42,7 @@ async fn equal_names_in_two_snapshots_stay_apart(flavor: Flavor) {
 
     rest.put("/v1/snapshots/left/endpoints/web", assignment("web", &[c.addr])).await.ok();
     wait_for_backend(left_port, "c").await;
-    rest.delete("/v1/snapshots/left/endpoints/web").await.ok();
+    rest.delete("/v1/snapshots/left/endpoints/web?force=true").await.ok();
     wait_for_backend(left_port, "503 no healthy upstream").await;
 
     load.wait_for_backend("b").await;

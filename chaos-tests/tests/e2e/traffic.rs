@@ -101,7 +101,7 @@ async fn live_endpoints_change_traffic_without_a_version(flavor: Flavor) {
     rest.put("/v1/endpoints/web", assignment("web", &[a.addr])).await.ok();
     wait_for_backend(port, "a").await;
     let own = "/v1/snapshots/edge/endpoints/web";
-    rest.put(own, assignment("web", &[b.addr])).await.ok();
+    rest.put(&format!("{own}?force=true"), assignment("web", &[b.addr])).await.ok();
     wait_for_backend(port, "b").await;
     rest.patch(own, json!({"add": [c.addr.to_string()], "remove": [b.addr.to_string()]}))
         .await
@@ -231,4 +231,35 @@ async fn a_rate_limit_is_switched_on_and_off(flavor: Flavor) {
         wait_for_backend(port, expected).await;
         assert_eq!(served_by(port).await, expected);
     }
+}
+
+#[tokio::test]
+async fn a_host_gets_traffic_until_it_is_removed_and_no_longer() {
+    let (mut cluster, port) = (Cluster::one().await, free_port());
+    let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
+    let check = json!({
+        "timeout": "60s",
+        "interval": "1s",
+        "healthy_threshold": 1,
+        "unhealthy_threshold": 1,
+        "http_health_check": {"path": "/healthz"},
+    });
+    let checked = with(eds_cluster("web"), json!({"health_checks": [check]}));
+    let snapshot = resources([rds_listener(port), routes("routes", "web"), checked]);
+    cluster.rest().apply("edge", snapshot).await;
+    let expiry = json!({"policy": {"endpoint_stale_after": "0.2s"}});
+    let hosts = with(assignment("web", &[a.addr, b.addr]), expiry);
+    cluster.rest().put("/v1/endpoints/web", hosts).await.ok();
+    let envoy = Envoy::start(Mode::Delta, "edge", &cluster.xds_addrs()).await;
+    wait_for_backend(port, "a").await;
+
+    let endpoints = |words: &str| cluster.cli(format!("endpoints {words}").split(' '));
+    endpoints(&format!("remove web {}", a.addr)).run().await.success();
+    eventually_eq("the hosts", 1, async || envoy.stat("cluster.web.membership_total").await).await;
+    let refused = endpoints(&format!("remove web {}", b.addr)).run().await.expect_code(1);
+    assert!(refused.stderr.contains("--force"), "{}", refused.stderr);
+
+    cluster[0].kill();
+    let period = Duration::from_secs(1);
+    stays_eq("the backend", "b", period, async || served_by(port).await).await;
 }

@@ -5,15 +5,27 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{DocumentParams, ListParams, Path, Query, WaitParams, consistency};
+use super::extract::{DocumentParams, ListParams, Path, Query, Wait, consistency};
 use super::gate::EndpointWrite;
 use super::problem::Failure;
 use super::proxies::{self, Delivery};
 use super::reply::{Reply, with_etag, written};
 use super::{App, Services, access};
 use crate::catalog::{Caller, Conditions, Page, Service, ServiceSummary};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct EditParams {
+    /// Allow hiding shared hosts from a snapshot, or leaving a service that is in use without hosts.
+    #[serde(default)]
+    force: bool,
+    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the change.
+    #[param(value_type = Option<String>)]
+    wait: Option<Wait>,
+}
 
 #[derive(Serialize, ToSchema)]
 struct EndpointsWritten {
@@ -98,16 +110,18 @@ async fn write(
     edit: Edit,
     app: App,
     service: Service,
-    Query(params, format): Query<WaitParams>,
+    Query(params, format): Query<EditParams>,
     conditions: Conditions,
     EndpointWrite(slot, body): EndpointWrite,
 ) -> Reply {
     let outcome = match edit {
-        Edit::Put => app.catalog.put_endpoints(&service, body, conditions).await?,
-        Edit::Patch => app.catalog.patch_endpoints(&service, body, conditions).await?,
+        Edit::Put => app.catalog.put_endpoints(&service, body, conditions, params.force).await?,
+        Edit::Patch => {
+            app.catalog.patch_endpoints(&service, body, conditions, params.force).await?
+        }
         Edit::Delete => {
             drop(body);
-            app.catalog.delete_endpoints(&service, conditions).await?
+            app.catalog.delete_endpoints(&service, conditions, params.force).await?
         }
     };
     drop(slot);
@@ -159,17 +173,20 @@ pub async fn get_endpoints(
 
 /// Replace or create one of a snapshot's own live assignments
 #[utoipa::path(put, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), WaitParams),
+    params(("name" = String, Path), ("service" = String, Path), EditParams),
     request_body(
         description = "A ClusterLoadAssignment",
         content((Object = "application/yaml"), (Object = "application/json")),
     ),
-    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+    responses(
+        (status = 200, description = "Written, or unchanged", body = EndpointsWritten),
+        (status = 409, description = "Stopped by a guard, which `force` passes"),
+    ),
 )]
 pub async fn put_endpoints(
     app: App,
     service: Service,
-    query: Query<WaitParams>,
+    query: Query<EditParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -178,17 +195,20 @@ pub async fn put_endpoints(
 
 /// Add or remove hosts of one of a snapshot's own live assignments
 #[utoipa::path(patch, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), WaitParams),
+    params(("name" = String, Path), ("service" = String, Path), EditParams),
     request_body(
         description = "`{add: [HOST], remove: [HOST]}`, where a host is `ip:port` or an object",
         content((Object = "application/yaml"), (Object = "application/json")),
     ),
-    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+    responses(
+        (status = 200, description = "Written, or unchanged", body = EndpointsWritten),
+        (status = 409, description = "Stopped by a guard, which `force` passes"),
+    ),
 )]
 pub async fn patch_endpoints(
     app: App,
     service: Service,
-    query: Query<WaitParams>,
+    query: Query<EditParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -197,16 +217,17 @@ pub async fn patch_endpoints(
 
 /// Delete one of a snapshot's own live assignments
 #[utoipa::path(delete, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), WaitParams),
+    params(("name" = String, Path), ("service" = String, Path), EditParams),
     responses(
         (status = 200, description = "Deleted", body = EndpointsWritten),
         (status = 404, description = "No such assignment"),
+        (status = 409, description = "Stopped by a guard, which `force` passes"),
     ),
 )]
 pub async fn delete_endpoints(
     app: App,
     service: Service,
-    query: Query<WaitParams>,
+    query: Query<EditParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -242,17 +263,20 @@ pub async fn get_shared_endpoints(
 
 /// Replace or create a shared live assignment
 #[utoipa::path(put, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), WaitParams),
+    params(("service" = String, Path), EditParams),
     request_body(
         description = "A ClusterLoadAssignment",
         content((Object = "application/yaml"), (Object = "application/json")),
     ),
-    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+    responses(
+        (status = 200, description = "Written, or unchanged", body = EndpointsWritten),
+        (status = 409, description = "Stopped by a guard, which `force` passes"),
+    ),
 )]
 pub async fn put_shared_endpoints(
     app: App,
     service: Service,
-    query: Query<WaitParams>,
+    query: Query<EditParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -261,17 +285,20 @@ pub async fn put_shared_endpoints(
 
 /// Add or remove hosts of a shared live assignment
 #[utoipa::path(patch, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), WaitParams),
+    params(("service" = String, Path), EditParams),
     request_body(
         description = "`{add: [HOST], remove: [HOST]}`, where a host is `ip:port` or an object",
         content((Object = "application/yaml"), (Object = "application/json")),
     ),
-    responses((status = 200, description = "Written, or unchanged", body = EndpointsWritten)),
+    responses(
+        (status = 200, description = "Written, or unchanged", body = EndpointsWritten),
+        (status = 409, description = "Stopped by a guard, which `force` passes"),
+    ),
 )]
 pub async fn patch_shared_endpoints(
     app: App,
     service: Service,
-    query: Query<WaitParams>,
+    query: Query<EditParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -280,16 +307,17 @@ pub async fn patch_shared_endpoints(
 
 /// Delete a shared live assignment
 #[utoipa::path(delete, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), WaitParams),
+    params(("service" = String, Path), EditParams),
     responses(
         (status = 200, description = "Deleted", body = EndpointsWritten),
         (status = 404, description = "No such assignment"),
+        (status = 409, description = "Stopped by a guard, which `force` passes"),
     ),
 )]
 pub async fn delete_shared_endpoints(
     app: App,
     service: Service,
-    query: Query<WaitParams>,
+    query: Query<EditParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {

@@ -153,15 +153,6 @@ pub struct ListParams {
     pub stale: bool,
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct WaitParams {
-    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the change.
-    #[param(value_type = Option<String>)]
-    pub wait: Option<Wait>,
-}
-
 pub fn consistency(stale: bool) -> Consistency {
     if stale { Consistency::Stale } else { Consistency::Linearizable }
 }

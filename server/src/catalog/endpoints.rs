@@ -1,19 +1,23 @@
-//! Live endpoints: assignments outside versions. A write of one depends on no other, so it conflicts with no other.
+//! Live endpoints: assignments outside versions. Writes of different services never conflict.
+
+mod guard;
+mod summary;
 
 use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_proto::{Kind, Resource, canonical_name};
+use chancery_proto::{Kind, Resource, canonical_name, has_expiry, hosts};
 use chancery_store::{Condition, Item, Op, Put, Txn, View, WriteError};
-use prost::Message;
 use serde_json::Value;
+use tokio::sync::OwnedMutexGuard;
 
 use super::audit::{Action, Event};
 use super::layout::{self, ENDPOINTS_GROUP, SHARED};
 use super::plan::Plan;
 use super::schemas::SchemaId;
 use super::transact::{Input, now_ms};
+use super::usage::Usage;
 use super::workers::Lane;
 use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Page, Subject, names};
 
@@ -63,6 +67,21 @@ impl Service {
         layout::live(view, &self.scope, &self.name)
     }
 
+    /// The service of the same name in another scope.
+    fn within(&self, scope: &str) -> Service {
+        Service { scope: scope.to_owned(), name: self.name.clone() }
+    }
+
+    /// Holds while the assignment is as the view has it, or is still absent.
+    fn as_read(&self, view: &View) -> Condition {
+        Condition::Item {
+            key: layout::endpoints_key(&self.scope),
+            group: ENDPOINTS_GROUP.to_owned(),
+            name: self.name.clone(),
+            revision: self.stored(view).map(|item| item.revision),
+        }
+    }
+
     /// Stores `body`, or with `None` removes the assignment.
     fn edit(&self, body: Option<Bytes>) -> Op {
         let (group, name) = (ENDPOINTS_GROUP.to_owned(), self.name.clone());
@@ -95,13 +114,8 @@ impl Service {
         let revision = current.map(|item| item.revision);
         conditions.check(&self.subject(), revision)?;
         let changed = current.map(|item| &item.body) != body.as_ref();
-        let (key, group, name) =
-            (layout::endpoints_key(&self.scope), ENDPOINTS_GROUP.to_owned(), self.name.clone());
         let txn = Txn {
-            conditions: vec![
-                Condition::Item { key, group, name, revision },
-                SchemaId::of(view).condition(),
-            ],
+            conditions: vec![self.as_read(view), SchemaId::of(view).condition()],
             ops: changed.then(|| self.edit(body)).into_iter().collect(),
             time_ms: now_ms,
             idempotency: None,
@@ -122,13 +136,23 @@ fn scope(snapshot: Option<&str>) -> Result<&str, Error> {
     snapshot.map_or(Ok(SHARED), |name| names::check_name("name", name).map(|()| name))
 }
 
+/// What a write makes of an assignment.
+struct Change {
+    /// `None` deletes it.
+    body: Option<Bytes>,
+    is_patch: bool,
+    summary: String,
+}
+
 impl Catalog {
-    /// Replaces a live assignment, or creates it, from a `ClusterLoadAssignment`.
+    /// Replaces a live assignment, or creates it, from a `ClusterLoadAssignment`. Here and below, `force` passes the
+    /// guards against hiding shared hosts and against emptying a service that is in use.
     pub async fn put_endpoints(
         &self,
         service: &Service,
         body: Bytes,
         conditions: Conditions,
+        force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
         let name = service.name.clone();
@@ -136,7 +160,8 @@ impl Catalog {
             schema.read_assignment(&name, bytes)
         });
         if conditions.are_none()
-            && let Some(outcome) = self.put_blindly(service, &input, &conditions.caller).await?
+            && let Some(outcome) =
+                self.put_blindly(service, &input, &conditions.caller, force).await?
         {
             return Ok(outcome);
         }
@@ -151,36 +176,41 @@ impl Catalog {
             .await?;
         let conditions = &conditions;
         let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
-            service.plan(
-                &view,
-                conditions,
-                Some(assignment.body.clone()),
-                self.warnings(service).await?,
-                now_ms(),
-            )
+            let (body, summary) = (assignment.body.clone(), summary::of_put(&assignment.body));
+            let change = Change { body: Some(body), is_patch: false, summary };
+            self.plan_change(&view, service, conditions, change, force).await
         };
         write.commit_input(&input, plan).await
     }
 
     /// An unconditional put does not depend on what is stored, so it needs no barrier and no turn: it is one trip
-    /// through the log. `None` means that this replica's descriptor sets or tokens may be out of date.
+    /// through the log. `None` means that a guard has to look closer, or that this replica's view may be out of date.
     async fn put_blindly(
         &self,
         service: &Service,
         input: &Input<Resource>,
         caller: &Caller,
+        force: bool,
     ) -> Result<Option<Outcome>, Error> {
         let view = self.store.view();
         let Ok(assignment) = input.parsed(self, &view).await else { return Ok(None) };
-        let warnings = self.warnings(service).await?;
+        let body = &assignment.body;
+        let passes =
+            if force { Some(Vec::new()) } else { guard::plainly_passes(&view, service, body) };
+        let Some(guarded) = passes else { return Ok(None) };
+        let warnings = {
+            let (usage, latest) = self.indexed_usage().await?;
+            warnings(&usage, &latest, service, body)
+        };
         let txn = Txn {
             conditions: [SchemaId::of(&view).condition()]
                 .into_iter()
                 .chain(caller.condition())
+                .chain(guarded)
                 .collect(),
             ops: vec![
-                service.edit(Some(assignment.body.clone())),
-                service.event(Action::EndpointsPut).note(caller),
+                service.edit(Some(body.clone())),
+                service.event(Action::EndpointsPut).saying(&summary::of_put(body)).note(caller),
             ],
             time_ms: now_ms(),
             idempotency: None,
@@ -206,6 +236,7 @@ impl Catalog {
         service: &Service,
         body: Bytes,
         conditions: Conditions,
+        force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
         let write = self
@@ -223,16 +254,13 @@ impl Catalog {
                 (self.schemas.clone(), view.clone(), service.clone(), body.clone());
             let patch = move || {
                 let current = target.stored(&at).map(|item| &item.body[..]);
-                schemas.get(&at).patch_assignment(&target.name, current, &body)
+                schemas.get(&at).patch_assignment(&target.name, current, &body).map(|patched| {
+                    let summary = summary::of_change(current.unwrap_or_default(), &patched.body);
+                    Change { body: Some(patched.body), is_patch: true, summary }
+                })
             };
-            let assignment = self.workers.run(Lane::Endpoints, patch).await??;
-            service.plan(
-                &view,
-                conditions,
-                Some(assignment.body),
-                self.warnings(service).await?,
-                now_ms(),
-            )
+            let change = self.workers.run(Lane::Endpoints, patch).await??;
+            self.plan_change(&view, service, conditions, change, force).await
         };
         write.commit(plan).await
     }
@@ -241,6 +269,7 @@ impl Catalog {
         &self,
         service: &Service,
         conditions: Conditions,
+        force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
         let write = self
@@ -252,11 +281,45 @@ impl Catalog {
                 &Bytes::new(),
             )
             .await?;
-        write
-            .commit(|view| {
-                std::future::ready(service.plan(&view, &conditions, None, Vec::new(), now_ms()))
-            })
-            .await
+        let conditions = &conditions;
+        let plan = |view: Arc<View>| async move {
+            let current = service.stored(&view).map(|item| item.body.clone()).unwrap_or_default();
+            let change =
+                Change { body: None, is_patch: false, summary: summary::of_change(&current, &[]) };
+            self.plan_change(&view, service, conditions, change, force).await
+        };
+        write.commit(plan).await
+    }
+
+    async fn plan_change(
+        &self,
+        view: &View,
+        service: &Service,
+        conditions: &Conditions,
+        Change { body, is_patch, summary }: Change,
+        force: bool,
+    ) -> Result<Plan, Error> {
+        let (usage, latest) = self.indexed_usage().await?;
+        let warnings = body.as_ref().map(|body| warnings(&usage, &latest, service, body));
+        let mut plan =
+            service.plan(view, conditions, body.clone(), warnings.unwrap_or_default(), now_ms())?;
+        if plan.outcome.changed && !force {
+            plan.txn.conditions.extend(guard::check(
+                view,
+                &usage,
+                service,
+                body.as_deref(),
+                is_patch,
+            )?);
+            // Removing a host that is not there must not leave an empty assignment, to hide shared hosts of the future.
+            let is_empty = body.is_some_and(|body| hosts(&body).next().is_none());
+            if is_patch && is_empty && service.stored(view).is_none() {
+                plan.txn.ops.clear();
+                plan.outcome.changed = false;
+            }
+        }
+        plan.outcome.summary = Some(summary);
+        Ok(plan)
     }
 
     /// A live assignment as JSON, and its revision.
@@ -301,14 +364,15 @@ impl Catalog {
             let summary = |(name, item): (&Arc<str>, &Item)| ServiceSummary {
                 name: name.to_string(),
                 revision: item.revision,
-                hosts: count_hosts(&item.body),
+                hosts: hosts(&item.body).count(),
             };
             Page::first(limit, items.map(summary))
         })
         .await
     }
 
-    async fn warnings(&self, service: &Service) -> Result<Vec<String>, Error> {
+    /// The index, and the view that it has advanced to.
+    async fn indexed_usage(&self) -> Result<(OwnedMutexGuard<Usage>, Arc<View>), Error> {
         let mut usage = self.usage.clone().lock_owned().await;
         // Taken under the lock, so that the index only moves forward.
         let view = self.store.view();
@@ -322,24 +386,12 @@ impl Catalog {
         } else {
             usage.advance(&view);
         }
-        Ok(usage.warning(&view, &service.scope, &service.name).into_iter().collect())
+        Ok((usage, view))
     }
 }
 
-/// Just enough of a `ClusterLoadAssignment` to count its hosts.
-#[derive(Message)]
-struct Localities {
-    #[prost(message, repeated, tag = "2")]
-    endpoints: Vec<Hosts>,
-}
-
-#[derive(Message)]
-struct Hosts {
-    #[prost(message, repeated, tag = "2")]
-    lb_endpoints: Vec<()>,
-}
-
-fn count_hosts(assignment: &[u8]) -> usize {
-    Localities::decode(assignment)
-        .map_or(0, |it| it.endpoints.iter().map(|hosts| hosts.lb_endpoints.len()).sum())
+fn warnings(usage: &Usage, view: &View, service: &Service, body: &[u8]) -> Vec<String> {
+    let expiry = "policy.endpoint_stale_after is not sent to proxies: they keep their hosts until those are removed";
+    let unused = usage.warning(view, &service.scope, &service.name);
+    unused.into_iter().chain(has_expiry(body).then(|| expiry.to_owned())).collect()
 }

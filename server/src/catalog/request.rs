@@ -127,6 +127,9 @@ pub struct Outcome {
     /// What a dry run would change.
     #[serde(skip)]
     pub diff: Option<Diff>,
+    /// What the audit trail says of a change that only its plan can describe.
+    #[serde(skip)]
+    pub summary: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<super::manifests::Applied>,
 }

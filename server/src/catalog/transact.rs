@@ -163,6 +163,9 @@ impl Write<'_> {
             }
             let mut event = self.event.clone();
             event.details.version = (outcome.version > 0).then_some(outcome.version);
+            if let Some(summary) = &outcome.summary {
+                event = event.saying(summary);
+            }
             txn.ops.push(event.note(&self.caller));
             txn.conditions.extend(self.caller.condition());
             let idempotency = match self.once.clone() {

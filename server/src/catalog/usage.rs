@@ -1,4 +1,4 @@
-//! Which clusters use which live assignments, for the warnings of an endpoint write.
+//! Which clusters use which live assignments, for the warnings and guards of an endpoint write.
 //!
 //! Those writes are frequent, so they must not look through a snapshot's clusters, let alone through all snapshots.
 //! This index follows the store by the differences between views instead.
@@ -29,7 +29,7 @@ enum Fact {
 pub struct Usage {
     records: OrdMap<Key, Arc<Record>>,
     /// How often each (fact, snapshot, name) is true, with the sum over all snapshots under [`SHARED`]. Keys are
-    /// hashes, which keeps a large fleet's index small; a collision could only cost a warning.
+    /// hashes, which keeps a large fleet's index small; a collision could only cost a warning or a `force`.
     counts: HashMap<u64, u32>,
     hasher: RandomState,
 }

@@ -60,7 +60,7 @@ enum Action {
         #[command(flatten)]
         traits: Traits,
     },
-    /// Add hosts, or update ones that are there, and leave the others
+    /// Add hosts, or change what the flags name of ones that are there, and leave the others
     Add {
         #[command(flatten)]
         change: Change,
@@ -93,6 +93,9 @@ struct Change {
     /// Write only if the service's endpoints are still at this revision
     #[arg(long, value_name = "REVISION")]
     if_revision: Option<u64>,
+    /// Write even if that hides shared hosts from the snapshot, or leaves a service that is in use without hosts
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     wait: Wait,
 }
@@ -207,6 +210,7 @@ impl Endpoints {
     async fn write(&self, method: Method, change: &Change, body: Vec<u8>) -> Result<Exit, Failure> {
         let deletes = method == Method::DELETE;
         let mut request = Request::write(method, &self.path(Some(&change.service)), body)
+            .switch("force", change.force)
             .if_match(change.if_revision);
         if let Some(timeout) = change.wait.timeout() {
             request = request.wait(timeout);

@@ -31,7 +31,9 @@ async fn every_change_is_listed_once_and_nothing_else_is() {
             .expect(200)
             .await;
         api.put("/v1/endpoints/a", hosts([1])).expect(200).await;
-        api.patch("/v1/snapshots/web/endpoints/a", "add: ['127.0.0.1:2']").expect(200).await;
+        api.patch("/v1/snapshots/web/endpoints/a?force=true", "add: ['127.0.0.1:2']")
+            .expect(200)
+            .await;
         api.put("/v1/descriptors/acme", crate::descriptors::set(&["Filter"])).expect(200).await;
         boss.patch("/v1/cluster", "preferred_region: eu").expect(200).await;
     }
@@ -57,12 +59,12 @@ async fn every_change_is_listed_once_and_nothing_else_is() {
             "token.create boss admin",
             "boss token.create ci write",
             "ci snapshot.patch web 2",
-            "ci endpoints.put a",
-            "ci endpoints.patch web a",
+            "ci endpoints.put a Set to 127.0.0.1:1",
+            "ci endpoints.patch web a Added 127.0.0.1:2",
             "ci descriptors.put acme",
             "boss cluster.prefer-region eu",
             "ci snapshot.rollback web 3",
-            "ci endpoints.delete a",
+            "ci endpoints.delete a Removed 127.0.0.1:1",
             "ci descriptors.delete acme",
             "ci snapshot.delete web",
             "boss token.revoke ci",

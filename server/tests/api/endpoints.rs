@@ -89,3 +89,107 @@ async fn endpoints_stay_out_of_versions_and_warn_when_they_reach_nobody() {
         "lifted"
     ));
 }
+
+const OWN: &str = "/v1/snapshots/web/endpoints/a";
+const SHARED: &str = "/v1/endpoints/a";
+
+fn forced(path: &str) -> String {
+    format!("{path}?force=true")
+}
+
+#[tokio::test]
+async fn hiding_shared_hosts_needs_force() {
+    let api = replica().await;
+    // With nothing to remove it leaves nothing, which would hide the hosts that come next.
+    assert_eq!(api.patch(OWN, "remove: '127.0.0.1:1'").expect(200).await["changed"], false);
+    api.put(SHARED, hosts([1, 2])).expect(200).await;
+    api.patch(OWN, "add: '127.0.0.1:3'").expect(409).await;
+    api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+    for (request, hidden) in [
+        (api.patch(OWN, "add: '127.0.0.1:3'"), "(127.0.0.1:1, 127.0.0.1:2)"),
+        (api.patch(OWN, "remove: '127.0.0.1:1'"), "(127.0.0.1:1, 127.0.0.1:2)"),
+        (api.put(OWN, hosts([1, 3])), "(127.0.0.1:2)"),
+        (api.put(OWN, hosts([3])).header("idempotency-key", "k"), "(127.0.0.1:1, 127.0.0.1:2)"),
+    ] {
+        let problem = request.expect(409).await;
+        assert_eq!(problem["type"], "urn:chancery:problem:guard");
+        assert!(says(&problem["detail"], hidden), "{problem}");
+    }
+    api.get(OWN).expect(404).await;
+
+    api.put(OWN, hosts([1, 2, 3])).expect(200).await;
+    api.delete(OWN).expect(200).await;
+    api.patch(&forced(OWN), "add: '127.0.0.1:3'").expect(200).await;
+    // What is hidden already needs no second decision.
+    api.patch(OWN, "add: '127.0.0.1:4'").expect(200).await;
+    api.put(OWN, hosts([5])).expect(200).await;
+}
+
+#[tokio::test]
+async fn emptying_a_service_in_use_needs_force() {
+    let api = replica().await;
+    api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+    for path in [OWN, SHARED] {
+        let emptying = |path: &str| {
+            [api.put(path, hosts([])), api.patch(path, "remove: '127.0.0.1:1'"), api.delete(path)]
+        };
+        for (plain, with_force) in emptying(path).into_iter().zip(emptying(&forced(path))) {
+            api.put(path, hosts([1])).expect(200).await;
+            let problem = plain.expect(409).await;
+            assert!(says(&problem["detail"], "without hosts in snapshot \"web\""), "{problem}");
+            assert_eq!(with_force.expect(200).await["changed"], true);
+        }
+    }
+
+    // Shared hosts that no snapshot gets may go, and so may a snapshot's own while shared ones take over.
+    api.put(OWN, hosts([1])).expect(200).await;
+    for emptying in [api.put(SHARED, hosts([])), api.delete(SHARED)] {
+        api.put(SHARED, hosts([2])).expect(200).await;
+        emptying.expect(200).await;
+        api.delete(OWN).expect(409).await;
+    }
+    api.put(SHARED, hosts([2])).expect(200).await;
+    api.delete(OWN).expect(200).await;
+    api.put("/v1/snapshots/web", BOOTSTRAP).expect(200).await;
+    api.put("/v1/snapshots/b?external_cluster=a", BOOTSTRAP).expect(201).await;
+    api.delete(SHARED).expect(409).await;
+    api.delete("/v1/snapshots/b").expect(200).await;
+    api.delete(SHARED).expect(200).await;
+}
+
+#[tokio::test]
+async fn the_audit_trail_names_the_hosts() {
+    let api = replica().await;
+    let many = |from: u16| -> Vec<String> {
+        (from..from + 50)
+            .map(|port| format!("[fd00:1111:2222:3333:4444:5555:6666:7777]:{port}"))
+            .collect()
+    };
+    let heavier = |port: u16| json!({"address": "127.0.0.1", "port": port, "weight": 2});
+    let mixed = json!({"add": ["127.0.0.1:3", heavier(2)], "remove": "127.0.0.1:1"});
+    let mut all_three = json!({"add": many(20000), "remove": many(10000)});
+    all_three["add"].as_array_mut().unwrap().push(heavier(3));
+    for (request, message) in [
+        (api.put(SHARED, hosts([1, 2])), "Set to 127.0.0.1:1, 127.0.0.1:2"),
+        (
+            api.patch(SHARED, mixed.to_string()),
+            "Added 127.0.0.1:3. Removed 127.0.0.1:1. Changed 127.0.0.1:2",
+        ),
+        (api.patch(SHARED, json!({"add": many(10000)}).to_string()), ":10002 and 47 more"),
+        (api.patch(SHARED, all_three.to_string()), ":10000 and 49 more. Changed 127.0.0.1:3"),
+        (api.put(SHARED, hosts([9])).header("idempotency-key", "k"), "Set to 127.0.0.1:9"),
+        (api.delete(SHARED), "Removed 127.0.0.1:9"),
+    ] {
+        request.expect(200).await;
+        let entry = api.get("/v1/audit?limit=1").expect(200).await["entries"][0].take();
+        assert!(entry["message"].as_str().unwrap().ends_with(message), "{entry}");
+    }
+}
+
+#[tokio::test]
+async fn an_expiry_that_proxies_do_not_get_is_pointed_out() {
+    let api = replica().await;
+    api.put("/v1/snapshots/web", variant(1)).expect(201).await;
+    let written = api.put(SHARED, "policy: {endpoint_stale_after: 5s}").expect(200).await;
+    assert!(says(&written["warnings"][0], "endpoint_stale_after is not sent"), "{written}");
+}

@@ -90,7 +90,7 @@ async fn what_an_incident_calls_for_passes_a_freeze() {
         assert_eq!(api.put(path, hosts([1])).expect(200).await["changed"], true);
         let keyed = api.put(path, hosts([2])).header("idempotency-key", path);
         assert_eq!(keyed.expect(200).await["changed"], true);
-        api.delete(path).expect(200).await;
+        api.delete(&format!("{path}?force=true")).expect(200).await;
     }
     assert_eq!(api.post("/v1/snapshots/web/rollback", ()).expect(200).await["version"], 3);
     api.token("leaked", "write", &[]).await;

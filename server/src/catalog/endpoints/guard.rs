@@ -1,0 +1,99 @@
+//! Stops the endpoint writes that take all of a service's hosts away, which is far more often a slip than a decision.
+
+use std::collections::HashSet;
+
+use chancery_proto::{Kind, hosts};
+use chancery_store::{Condition, Item, Record, View};
+
+use super::Service;
+use super::summary::list;
+use crate::catalog::layout::{self, SHARED};
+use crate::catalog::usage::Usage;
+use crate::catalog::{Error, rollouts};
+
+const MAX_LIST_BYTES: usize = 200;
+
+fn has_hosts(assignment: &[u8]) -> bool {
+    hosts(assignment).next().is_some()
+}
+
+/// The conditions under which storing `body` passes whoever uses the service, if there are any.
+pub fn plainly_passes(view: &View, service: &Service, body: &[u8]) -> Option<Vec<Condition>> {
+    let shared = service.within(SHARED);
+    match service.snapshot() {
+        _ if !has_hosts(body) => None,
+        None => Some(Vec::new()),
+        Some(_) if shared.stored(view).is_none() => Some(vec![shared.as_read(view)]),
+        Some(_) => service.stored(view).map(|_| vec![service.as_read(view)]),
+    }
+}
+
+/// Judges storing `body`, or with `None` deleting the assignment. Returns conditions on the other assignments that
+/// let it pass. One that passes because nothing uses the service counts as made before anything does.
+pub fn check(
+    view: &View,
+    usage: &Usage,
+    service: &Service,
+    body: Option<&[u8]>,
+    is_patch: bool,
+) -> Result<Vec<Condition>, Error> {
+    if let Some(conditions) = body.and_then(|body| plainly_passes(view, service, body)) {
+        return Ok(conditions);
+    }
+    let name = service.name();
+    let uses = |snapshot: &str, record: &Record| {
+        let is_named = usage.is_used(snapshot, name)
+            || layout::external_clusters(record).iter().any(|cluster| cluster == name);
+        // The last good side of a rollout may lack the version's assignment.
+        let is_live = || {
+            record.item(Kind::Endpoints.label(), name).is_none()
+                || rollouts::active(view, snapshot).is_some()
+        };
+        is_named && is_live()
+    };
+    let empties = |users: &[&str]| {
+        let users = list(users.iter().map(|it| format!("{it:?}")), users.len(), MAX_LIST_BYTES);
+        Error::Guard(vec![format!("leaves service {name:?} without hosts in snapshot {users}")])
+    };
+    let stored = service.stored(view).map(body_of);
+
+    let Some(snapshot) = service.snapshot() else {
+        let snapshots = layout::records(view, layout::SNAPSHOT, None);
+        let users = snapshots.filter(|it| stored.is_some_and(has_hosts) && uses(it.0, it.1));
+        let (spared, emptied): (Vec<&str>, Vec<&str>) =
+            users.map(|it| it.0).partition(|it| layout::live(view, it, name).is_some());
+        if !emptied.is_empty() {
+            return Err(empties(&emptied));
+        }
+        return Ok(spared.into_iter().map(|it| service.within(it).as_read(view)).collect());
+    };
+
+    let record = view.records.get(&layout::snapshot_key(snapshot));
+    let is_used = record.is_some_and(|record| uses(snapshot, record));
+    let shared = service.within(SHARED);
+    let fallback = shared.stored(view).map(body_of);
+    // A patch reads as a change to the hosts that the snapshot has, so it is a slip even before a cluster uses them.
+    if let (None, Some(fallback), Some(body)) = (stored, fallback, body)
+        && (is_patch || is_used)
+    {
+        let kept: HashSet<String> = hosts(body).map(|host| host.name()).collect();
+        let hidden: Vec<_> =
+            hosts(fallback).map(|host| host.name()).filter(|it| !kept.contains(it)).collect();
+        if !hidden.is_empty() {
+            let hidden = list(hidden.iter().cloned(), hidden.len(), MAX_LIST_BYTES);
+            return Err(Error::Guard(vec![format!(
+                "hides the shared hosts of service {name:?} ({hidden}) from snapshot {snapshot:?}, whose own \
+                 endpoints replace the shared ones; to change those, name no snapshot"
+            )]));
+        }
+    }
+    let (before, after) = (stored.or(fallback), body.or(fallback));
+    if is_used && before.is_some_and(has_hosts) && !after.is_some_and(has_hosts) {
+        return Err(empties(&[snapshot]));
+    }
+    Ok(vec![shared.as_read(view)])
+}
+
+fn body_of(item: &Item) -> &[u8] {
+    &item.body
+}

@@ -1,0 +1,48 @@
+//! Names the hosts of an endpoint write, within the length of a message of the audit trail.
+
+use std::collections::{BTreeSet, HashSet};
+
+use chancery_proto::hosts;
+
+/// Leaves room for the verbs and for each list's "and N more".
+const MAX_NAME_BYTES: usize = 168;
+
+/// Of `count` names, as many as fit in `room` bytes, and the number of the others.
+pub fn list(names: impl Iterator<Item = String>, count: usize, room: usize) -> String {
+    let mut used = 0;
+    let fits = |name: &String| {
+        used += name.len() + ", ".len();
+        used <= room
+    };
+    let shown: Vec<String> = names.take_while(fits).collect();
+    match (shown.len(), count - shown.len()) {
+        (_, 0) => shown.join(", "),
+        (0, left_out) => format!("{left_out} with long names"),
+        (_, left_out) => format!("{} and {left_out} more", shown.join(", ")),
+    }
+}
+
+/// A put is made without a look at what it replaces.
+pub fn of_put(assignment: &[u8]) -> String {
+    match hosts(assignment).count() {
+        0 => "Set to no hosts".to_owned(),
+        count => {
+            let names = hosts(assignment).map(|host| host.name());
+            format!("Set to {}", list(names, count, MAX_NAME_BYTES))
+        }
+    }
+}
+
+pub fn of_change(before: &[u8], after: &[u8]) -> String {
+    let [before, after] = [before, after].map(|it| hosts(it).collect::<HashSet<_>>());
+    let [old, new] = [before.difference(&after), after.difference(&before)]
+        .map(|only| only.map(|host| host.name()).collect::<BTreeSet<_>>());
+    let mut parts =
+        vec![("Added", &new - &old), ("Removed", &old - &new), ("Changed", &old & &new)];
+    parts.retain(|(_, names)| !names.is_empty());
+    let room = MAX_NAME_BYTES / parts.len().max(1);
+    let sentence = |(verb, names): (&str, BTreeSet<String>)| {
+        format!("{verb} {}", list(names.iter().cloned(), names.len(), room))
+    };
+    parts.into_iter().map(sentence).collect::<Vec<_>>().join(". ")
+}
