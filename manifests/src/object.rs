@@ -137,7 +137,8 @@ impl Written {
 
     /// The object to store in place of `previous`. If nothing differs, it has the same [`Object::stored`] bytes.
     ///
-    /// Placeholders take the stored values; it is an error if there is none.
+    /// Placeholders take the stored values; it is an error if there is none. So is a certificate that could not serve
+    /// now, unless it is stored already.
     pub fn admit(&self, previous: Option<&Object>, now_ms: u64) -> Result<Object, String> {
         let mut json = self.json.clone();
         let before = previous.map(|previous| previous.json(true));
@@ -163,7 +164,8 @@ impl Written {
         let created = SystemTime::UNIX_EPOCH + Duration::from_millis(created_ms);
         json["metadata"]["creationTimestamp"] =
             humantime::format_rfc3339_millis(created).to_string().into();
-        Object::new(self.id.kind, &json, json.to_string().into())
+        let object = Object::new(self.id.kind, &json, json.to_string().into())?;
+        object.certificate_fault(previous, now_ms).map_or(Ok(object), Err)
     }
 }
 

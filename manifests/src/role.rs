@@ -11,7 +11,8 @@ pub enum Role {
     /// Serves a Gateway API Gateway: `@gateway/NAMESPACE/NAME`.
     Gateway { namespace: String, name: String },
     /// Has these labels, and serves every Istio Gateway whose selector they satisfy: `@selector/KEY=VALUE,...`.
-    Selector(BTreeMap<String, String>),
+    /// `@NAMESPACE` at the end says where it runs, if that is not to follow from its labels and Gateways.
+    Selector { labels: BTreeMap<String, String>, namespace: Option<String> },
     /// Carries the outbound traffic of a workload in this namespace: `@sidecar/NAMESPACE`.
     Sidecar(String),
 }
@@ -27,8 +28,12 @@ impl Role {
         }
     }
 
-    /// From `KEY=VALUE`, or several with commas between them.
+    /// From `KEY=VALUE`, or several with commas between them, and then perhaps `@NAMESPACE`.
     pub fn selector(text: &str) -> Result<Role, String> {
+        let (text, namespace) = match text.split_once('@') {
+            Some((text, namespace)) => (text, Some(Role::namespace(namespace)?)),
+            None => (text, None),
+        };
         let mut labels = BTreeMap::new();
         for pair in text.split(',') {
             let Some((key, value)) = pair.split_once('=').filter(|(k, v)| is_label(k, v)) else {
@@ -38,12 +43,16 @@ impl Role {
                 return Err(format!("the label {key} is given twice"));
             }
         }
-        Ok(Role::Selector(labels))
+        Ok(Role::Selector { labels, namespace })
     }
 
     pub fn sidecar(namespace: &str) -> Result<Role, String> {
-        match is_namespace(namespace) {
-            true => Ok(Role::Sidecar(namespace.to_owned())),
+        Role::namespace(namespace).map(Role::Sidecar)
+    }
+
+    pub fn namespace(text: &str) -> Result<String, String> {
+        match is_namespace(text) {
+            true => Ok(text.to_owned()),
             false => Err("expected a namespace: lower-case letters, digits and `-`".to_owned()),
         }
     }
@@ -64,9 +73,10 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Role::Gateway { namespace, name } => write!(f, "@gateway/{namespace}/{name}"),
-            Role::Selector(labels) => {
+            Role::Selector { labels, namespace } => {
                 let pairs: Vec<_> = labels.iter().map(|(k, v)| format!("{k}={v}")).collect();
-                write!(f, "@selector/{}", pairs.join(","))
+                write!(f, "@selector/{}", pairs.join(","))?;
+                namespace.iter().try_for_each(|namespace| write!(f, "@{namespace}"))
             }
             Role::Sidecar(namespace) => write!(f, "@sidecar/{namespace}"),
         }
@@ -84,7 +94,18 @@ mod tests {
         assert_eq!(Role::of_snapshot(&role.to_string()), Some(role));
         assert_eq!(Role::of_snapshot("@gateway/infra/edge"), Role::gateway("infra/edge").ok());
         assert_eq!(Role::of_snapshot("@sidecar/shop"), Some(Role::Sidecar("shop".to_owned())));
-        for name in ["@selector/b=1,a=2", "@selector/", "@gateway/edge", "@sidecar/A", "edge"] {
+        assert_eq!(
+            Role::of_snapshot("@selector/a=1@infra").unwrap().to_string(),
+            "@selector/a=1@infra"
+        );
+        for name in [
+            "@selector/a=1@",
+            "@selector/b=1,a=2",
+            "@selector/",
+            "@gateway/edge",
+            "@sidecar/A",
+            "edge",
+        ] {
             assert_eq!(Role::of_snapshot(name), None, "{name}");
         }
     }

@@ -3,7 +3,7 @@
 # wanted: @selector/istio=unknown
 apiVersion: v1
 kind: Secret
-metadata: {name: shop, namespace: istio-system}
+metadata: {name: shop}
 data: {tls.crt: "{CERTIFICATE}", tls.key: "{KEY}"}
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: shop-cacert}, data: {cacert: "{CERTIFICATE}"}}

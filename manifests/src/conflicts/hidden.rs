@@ -37,7 +37,7 @@ pub fn note_hidden<'a>(all: impl Iterator<Item = &'a Hidden>, statuses: &mut Sta
 fn within(host: &VirtualHost) -> Vec<Hidden> {
     let routes: Vec<_> = (host.own_routes().iter())
         .filter_map(|route| Some((route.origin.as_ref()?, &route.matcher)))
-        .map(|(origin, matcher)| (origin, matcher, stem(&matcher.path).0.to_ascii_lowercase()))
+        .map(|(origin, matcher)| (origin, matcher, matcher.path.stem().0.to_ascii_lowercase()))
         .collect();
     // A route can hide only those whose stem starts with its own, and that repeat its exact headers.
     let mut earlier: HashMap<(&[u8], Option<&Test>), Vec<usize>> = HashMap::default();
@@ -63,26 +63,6 @@ fn within(host: &VirtualHost) -> Vec<Hidden> {
     found
 }
 
-/// What every matching path starts with, and whether every path that starts with it matches.
-fn stem(path: &Path) -> (&str, bool) {
-    let (stem, is_all) = match path {
-        Path::Any => ("", true),
-        Path::Prefix(prefix) => (prefix.as_str(), true),
-        Path::Exact(path) | Path::Segments(path) => (path.as_str(), false),
-        Path::Regex(pattern) if pattern.as_str().contains('|') => ("", false),
-        Path::Regex(pattern) => {
-            let text = pattern.as_str().trim_start_matches('^');
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-~%:@,;=".contains(c);
-            let (stem, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
-            match rest.starts_with(['?', '*', '{']) {
-                true => (&stem[..stem.len().saturating_sub(1)], false),
-                false => (stem, matches!(rest, ".*" | ".*$" | "(.*)" | "(.*)$")),
-            }
-        }
-    };
-    if stem == "/" && is_all { ("", true) } else { (stem, is_all) }
-}
-
 /// Whether `wide` takes every request that `narrow` takes.
 fn covers(wide: &Match, narrow: &Match) -> bool {
     let implied = |wide: &[Test], narrow: &[Test]| {
@@ -96,7 +76,7 @@ fn covers(wide: &Match, narrow: &Match) -> bool {
 
 fn covers_path(wide: &Match, narrow: &Match) -> bool {
     let ignores_case = |it: &Match| it.ignore_case && !matches!(it.path, Path::Regex(_));
-    let ((outer, is_all), (inner, _)) = (stem(&wide.path), stem(&narrow.path));
+    let ((outer, is_all), (inner, _)) = (wide.path.stem(), narrow.path.stem());
     if outer.is_empty() && is_all {
         return true;
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::gateway::{GrpcRoute, HttpRoute};
 use crate::istio::VirtualService;
 use crate::model::{HashMap, Proxy};
-use crate::services::hosts::{host_name, patterns_over, qualify};
+use crate::services::hosts::{every_pattern_over, host_name, qualify};
 use crate::status::{CONFLICTED, Condition, Statuses};
 use crate::{Kind, ObjectId, Objects, Role};
 
@@ -38,7 +38,8 @@ pub fn note_shared_hosts(
     let mut pairs = BTreeMap::new();
     for (narrow, wide) in [(&istio, &gateway_api), (&gateway_api, &istio)] {
         for (host, ours) in &narrow.0 {
-            let Some(other) = patterns_over(host).find_map(|it| wide.0.get(it.as_str())?.first())
+            let Some(other) =
+                every_pattern_over(host).find_map(|it| wide.0.get(it.as_str())?.first())
             else {
                 continue;
             };

@@ -14,8 +14,13 @@ pub fn outcome(route: &Route, request: &Seen) -> Outcome {
         None => request.path.clone(),
     };
     match &route.action {
-        Action::Respond { status, .. } => {
-            Outcome::Respond { status: *status, reason: "the proxy answers by itself".to_owned() }
+        Action::Respond { status, body } => {
+            let reason = match (&route.origin, status) {
+                (None, 421) => "the host needs a connection with its own TLS server name".into(),
+                (None, _) if !body.is_empty() => String::from_utf8_lossy(body),
+                _ => "the proxy answers by itself".into(),
+            };
+            Outcome::Respond { status: *status, reason: reason.into_owned() }
         }
         Action::Redirect(redirect) => {
             let path = path(&redirect.path);
@@ -113,7 +118,7 @@ fn redirect_origin(redirect: &Redirect, request: &Seen) -> String {
         matches!((request.scheme.as_str(), port), ("http", Some("80")) | ("https", Some("443")));
     let port = match redirect.port {
         RedirectPort::Number(number) => Some(number.to_string()),
-        RedirectPort::Default(number) => port.map(|_| number.to_string()),
+        RedirectPort::Default(_) => None,
         RedirectPort::Unchanged if was_default && *scheme != request.scheme => None,
         RedirectPort::Unchanged => port.map(str::to_owned),
     };

@@ -118,7 +118,7 @@ fn chain<'a>(
     });
     narrow(&mut chains, |it| match &it.server_names[..] {
         [] => Some(0),
-        names => name_fit(names, server_name?),
+        names => name_fit(names, server_name?, 0),
     });
     chains.first().copied().or_else(|| listener.chains.iter().find(|chain| chain.is_default()))
 }
@@ -132,10 +132,12 @@ fn is_within(address: IpAddr, (network, length): &(IpAddr, u8)) -> bool {
     same_bits >= u32::from(*length)
 }
 
-/// How closely the best of some exact or wildcard names fits a host.
-fn name_fit(names: &[String], host: &str) -> Option<usize> {
+/// How closely the best of some exact or wildcard names fits a host. A star stands for at least `least` bytes.
+fn name_fit(names: &[String], host: &str, least: usize) -> Option<usize> {
     let fit = |name: &String| match name.strip_prefix('*') {
-        Some(suffix) => (host.len() > suffix.len() && host.ends_with(suffix)).then_some(name.len()),
+        Some(suffix) => {
+            (host.len() >= suffix.len() + least && host.ends_with(suffix)).then_some(name.len())
+        }
         None => (name == host).then_some(usize::MAX),
     };
     names.iter().filter_map(fit).max()
@@ -145,14 +147,18 @@ fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcom
     let not_found = |reason| Outcome::Respond { status: 404, reason };
     let authority = request.authority.to_ascii_lowercase();
     let name = if table.ignore_port { split_port(&authority).0 } else { &authority };
-    let hosts = table.hosts.iter().filter_map(|host| Some((name_fit(&host.domains, name)?, host)));
+    let hosts =
+        table.hosts.iter().filter_map(|host| Some((name_fit(&host.domains, name, 1)?, host)));
     let Some((_, host)) = hosts.max_by_key(|(fit, _)| *fit) else {
         return not_found(format!("no route is for the host {name}"));
     };
     explanation.virtual_host = Some(host.name.clone());
     let mut matching = host.routes.iter().filter(|route| request.matches(&route.matcher));
     let Some(winner) = matching.next() else {
-        return not_found(format!("none of this host's {} routes matches", host.routes.len()));
+        return not_found(match host.routes.iter().filter(|it| it.origin.is_some()).count() {
+            0 => format!("no route is for the host {name}"),
+            written => format!("none of this host's {written} routes matches"),
+        });
     };
     explanation.route = winner.origin.as_ref().map(rule);
     // One match can stand for several routes in a row.

@@ -61,12 +61,17 @@ impl Seen {
             .extract_if(.., |(name, _)| matches!(name.as_str(), "host" | ":authority"))
             .last();
         let authority = given.map_or(authority.to_owned(), |(_, value)| value);
+        let authority = match split_port(&authority) {
+            (host, Some(port)) => format!("{}:{port}", host.strip_suffix('.').unwrap_or(host)),
+            (host, None) => host.strip_suffix('.').unwrap_or(host).to_owned(),
+        };
+        let (host, path, query) = (host.to_ascii_lowercase(), normalise(path), query.to_owned());
+        headers.push((":path".to_owned(), format!("{path}{query}")));
         let method = if request.method.is_empty() { "GET" } else { &request.method };
         for (name, value) in [(":method", method), (":scheme", &scheme), (":authority", &authority)]
         {
             headers.push((name.to_owned(), value.to_owned()));
         }
-        let (host, path, query) = (host.to_ascii_lowercase(), normalise(path), query.to_owned());
         Ok(Seen { scheme, host, port, authority, path, query, headers })
     }
 
@@ -145,6 +150,9 @@ fn normalise(path: &str) -> String {
     let mut kept = Vec::new();
     let mut segments = decoded.split(['/', '\\']).skip(1).peekable();
     while let Some(segment) = segments.next() {
+        // Envoy 1.40 does this too, and Envoy 1.36 does not.
+        let bare = segment.split(';').next().filter(|it| matches!(*it, "." | ".."));
+        let segment = bare.unwrap_or(segment);
         if segment == ".." {
             kept.pop();
         }

@@ -22,6 +22,7 @@ mod site;
 mod spec;
 mod streams;
 mod treatment;
+mod trusted;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::hostname::Host;
 use super::listener::{Listener, Protocol};
-use super::streams;
+use super::{streams, trusted};
 use crate::ObjectId;
 use crate::model::{
     self, Action, Chain, Manner, Match, Origin, Proxy, Route, Serve, Table, VirtualHost,
+    fence_hosts,
 };
 
 pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[IpAddr]) -> Proxy {
@@ -38,11 +39,12 @@ pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[I
             chains: chains.clone(),
         }));
     }
+    trusted::remove_forgeries(&mut proxy.tables);
     proxy
 }
 
 fn serve(name: String, hosts: Vec<Arc<VirtualHost>>, tables: &mut Vec<Table>) -> Serve {
-    tables.push(Table { name: name.clone(), ignore_port: true, hosts });
+    tables.push(Table { name: name.clone(), ignore_port: true, hosts: fence_hosts(hosts) });
     Serve::Http { table: name, manner: Manner::Edge }
 }
 

@@ -120,7 +120,7 @@ impl<'a> References<'a> {
                 .map_err(|why| Problem::new(INVALID_CA, why))
         };
         let mut parts = usable(all.iter().map(load), unresolved);
-        if parts.len() > 1 { Some(bundle(&parts)) } else { parts.pop() }
+        if parts.len() > 1 { Some(bundle(&parts, unresolved)) } else { parts.pop() }
     }
 }
 
@@ -144,15 +144,29 @@ fn missing(from: &ObjectId, to: &Reference) -> String {
     format!("there is no {} {}/{}", to.kind, to.namespace(&from.namespace), to.name)
 }
 
-fn bundle(parts: &[Arc<Secret>]) -> Arc<Secret> {
+fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
+    let (mut all, mut lists, mut unlisted) = (String::new(), String::new(), Vec::new());
+    for part in parts {
+        let Material::Trust { authorities: Pem::Inline(text), revoked } = &part.material else {
+            continue;
+        };
+        all += text;
+        match revoked {
+            Some(Pem::Inline(text)) => lists += text,
+            _ => unlisted.extend(&part.sources),
+        }
+    }
+    let revoked = (!lists.is_empty()).then(|| Pem::Inline(lists.into()));
+    for id in unlisted.into_iter().filter(|_| revoked.is_some()) {
+        let message = format!(
+            "{id} has no ca.crl although another CA has, so Envoy refuses the certificates that it issued"
+        );
+        unresolved.push(Problem::new(INVALID_CA, message));
+    }
     let names: Vec<&str> = parts.iter().map(|part| &*part.name).collect();
-    let texts = parts.iter().filter_map(|part| match &part.material {
-        Material::Trust(Pem::Inline(text)) => Some(&**text),
-        _ => None,
-    });
     Arc::new(Secret {
         name: names.join("+"),
-        material: Material::Trust(Pem::Inline(texts.collect::<Vec<_>>().join("\n").into())),
+        material: Material::Trust { authorities: Pem::Inline(all.into()), revoked },
         sources: parts.iter().flat_map(|part| part.sources.clone()).collect(),
     })
 }

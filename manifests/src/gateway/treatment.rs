@@ -115,6 +115,7 @@ impl Treatment {
             request_headers: self.edits.request.clone(),
             response_headers: self.edits.response.clone(),
             cors: self.handling.cors.clone(),
+            is_barrier: self.backends.iter().any(|it| it.target.is_err()),
             ..Route::new(Some(origin), matcher, self.action(entrance, resolve))
         };
         if let Some((target, question)) = &self.handling.guard {
@@ -125,6 +126,7 @@ impl Treatment {
                 missing => {
                     let backends = vec![Backend::new(missing, 1)];
                     route.action = Action::Forward(Forward { backends, ..Forward::default() });
+                    route.is_barrier = true;
                 }
             }
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::encode::{duration, fraction, typed};
+use super::guard;
 use super::route::{edit_headers, rewrite};
 use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
 
@@ -53,9 +54,10 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) ->
         it.host.is_some() || !it.request_headers.is_empty() || !it.response_headers.is_empty()
     };
     let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
+    let vouched = guard::vouched(route.guard.as_deref());
     if !moves_down {
         action["host_rewrite_literal"] = forward.host.as_deref().into();
-        edit_headers(&mut json, "request", &[&route.request_headers]);
+        edit_headers(&mut json, "request", &[&vouched, &route.request_headers]);
         edit_headers(&mut json, "response", &[&route.response_headers]);
     }
     if let ([(_, only)], false) = (&backends[..], moves_down) {
@@ -69,7 +71,7 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) ->
                 edit_headers(
                     &mut json,
                     "request",
-                    &[&route.request_headers, &backend.request_headers],
+                    &[&vouched, &route.request_headers, &backend.request_headers],
                 );
                 edit_headers(
                     &mut json,

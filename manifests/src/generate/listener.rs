@@ -3,13 +3,14 @@
 //! Changing a filter chain drains its connections. So nothing about routes is in it, and every HTTP filter that a
 //! route may need is always there.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
 use super::{guard, tls};
-use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve};
+use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve, is_partial_wildcard};
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
@@ -53,14 +54,38 @@ pub fn listener(listener: &Listener) -> Value {
         }
         filters.push(inspector);
     }
-    let chain = |it| chain(it, address.port());
+    let is_by_matcher =
+        chains.iter().flat_map(|it| &it.server_names).any(|it| is_partial_wildcard(it));
+    let chain = |it| chain(it, address.port(), is_by_matcher);
     json!({
         "name": address.to_string(),
         "address": {"socket_address": {"address": address.ip(), "port_value": address.port()}},
         "listener_filters": filters,
         "filter_chains": chains.iter().filter(|it| !it.is_default()).map(chain).collect::<Value>(),
         "default_filter_chain": chains.iter().find(|it| it.is_default()).map(chain),
+        "filter_chain_matcher": is_by_matcher.then(|| by_server_name(chains)),
     })
+}
+
+/// Picks a chain by its name, which is its first server name: exact names go first, then the longest suffix.
+fn by_server_name(chains: &[Chain]) -> Value {
+    let all = chains.iter().map(|it| &it.server_names);
+    let mut names: Vec<_> = all.flat_map(|all| all.iter().map(move |it| (it, &all[0]))).collect();
+    names.sort_by_key(|(name, _)| (name.starts_with('*'), Reverse(name.len())));
+    let input = typed("matching.common_inputs.network.v3.ServerNameInput", json!({}));
+    let case = |(name, chain): (&String, &String)| {
+        let (kind, text) = name.strip_prefix('*').map_or(("exact", &**name), |it| ("suffix", it));
+        let chosen =
+            json!({"@type": "type.googleapis.com/google.protobuf.StringValue", "value": chain});
+        json!({
+            "predicate": {"single_predicate": {
+                "input": {"name": "server_name", "typed_config": input},
+                "value_match": {kind: text, "ignore_case": true},
+            }},
+            "on_match": {"action": {"name": "chain", "typed_config": chosen}},
+        })
+    };
+    json!({"matcher_list": {"matchers": names.into_iter().map(case).collect::<Value>()}})
 }
 
 fn filter(name: &str, message: &str, config: Value) -> Value {
@@ -68,7 +93,7 @@ fn filter(name: &str, message: &str, config: Value) -> Value {
     json!({"name": format!("envoy.filters.{name}"), "typed_config": config})
 }
 
-fn chain(chain: &Chain, port: u16) -> Value {
+fn chain(chain: &Chain, port: u16, is_by_matcher: bool) -> Value {
     let (network, protocols): (_, &[&str]) = match &chain.serve {
         Serve::Http { table, manner } => (http(table, *manner), &["h2", "http/1.1"]),
         Serve::Tcp(backends) => (tcp(backends, chain.port.unwrap_or(port)), &[]),
@@ -81,7 +106,8 @@ fn chain(chain: &Chain, port: u16) -> Value {
         "server_names": chain.server_names,
     });
     json!({
-        "filter_chain_match": (!chain.is_default()).then_some(matcher),
+        "name": chain.server_names.first().filter(|_| is_by_matcher),
+        "filter_chain_match": (!chain.is_default() && !is_by_matcher).then_some(matcher),
         "filters": [network],
         "transport_socket": chain.tls.as_ref().map(|server| tls::server(server, protocols)),
     })
@@ -103,10 +129,21 @@ fn http(table: &str, manner: Manner) -> Value {
         "upgrade_configs": [{"upgrade_type": "websocket"}],
         // Or `/public/../admin` would be routed as one path and served as another.
         "normalize_path": true,
+        // Or `admin.example.` would get the routes of a wider host.
+        "strip_trailing_host_dot": true,
         "server_header_transformation": "APPEND_IF_ABSENT",
     });
     match manner {
         Manner::Edge => manager["use_remote_address"] = true.into(),
+        Manner::IstioEdge => {
+            manager["use_remote_address"] = true.into();
+            manager["stream_idle_timeout"] = "0s".into();
+            // Without the former, nothing would end a request whose headers never do.
+            manager["request_headers_timeout"] = "300s".into();
+            manager["forward_client_cert_details"] = "SANITIZE_SET".into();
+            manager["set_current_client_cert_details"] =
+                json!({"subject": true, "cert": true, "dns": true, "uri": true});
+        }
         Manner::Sidecar | Manner::HttpProxy => manager["stream_idle_timeout"] = "0s".into(),
     }
     if manner == Manner::HttpProxy {

@@ -14,6 +14,9 @@ use crate::model::{
     RedirectPort, Rewrite, Route, Session, Share, Test, Text,
 };
 
+const WITHOUT_PORT: &str =
+    r"%CEL(re.extract(response.headers['location'], '^([a-z]+://[^/]*):[0-9]+(/.*)$', '\\1\\2'))%";
+
 /// One route of the model may take several of Envoy's.
 pub fn routes(route: &Route) -> Vec<Value> {
     routes_for(route, Draws::ALL)
@@ -125,15 +128,18 @@ fn redirects(route: &Route, mut json: Value, redirect: &Redirect) -> Vec<Value> 
     edit_headers(&mut json, "response", &[&route.response_headers]);
     match redirect.port {
         RedirectPort::Number(port) => json["redirect"]["port_redirect"] = port.into(),
-        // Envoy cannot drop a port that the request's host has, so for such a request the default is written out.
+        // A redirect cannot drop a port that the request's host has, so it is taken out of the finished header.
         RedirectPort::Default(port) if redirect.host.is_none() => {
-            let mut spelt_out = json.clone();
-            spelt_out["redirect"]["port_redirect"] = port.into();
+            let mut ported = json.clone();
+            ported["redirect"]["port_redirect"] = port.into();
+            let set = vec![("location".to_owned(), WITHOUT_PORT.to_owned())];
+            let drop_port = HeaderEdits { set, substitutes: true, ..HeaderEdits::default() };
+            edit_headers(&mut ported, "response", &[&drop_port, &route.response_headers]);
             let has_port = Test::new(":authority", Text::Regex(Pattern::trusted(".*:[0-9]+")));
-            if let Some(headers) = spelt_out["match"]["headers"].as_array_mut() {
+            if let Some(headers) = ported["match"]["headers"].as_array_mut() {
                 headers.push(matcher::header(&has_port));
             }
-            return vec![spelt_out, json];
+            return vec![ported, json];
         }
         RedirectPort::Default(_) | RedirectPort::Unchanged => {}
     }

@@ -16,9 +16,10 @@ pub fn secret(secret: &Secret) -> Value {
             "name": secret.name,
             "tls_certificate": {"certificate_chain": source(chain), "private_key": source(key)},
         }),
-        Material::Trust(pem) => {
-            json!({"name": secret.name, "validation_context": {"trusted_ca": source(pem)}})
-        }
+        Material::Trust { authorities, revoked } => json!({
+            "name": secret.name,
+            "validation_context": {"trusted_ca": source(authorities), "crl": revoked.as_ref().map(source)},
+        }),
     }
 }
 
@@ -67,7 +68,8 @@ fn socket(context: &str, json: Value) -> Value {
 /// Only the proxy can tell whether a file is there. If it is not, Envoy drops whatever else came in that response, so
 /// such a secret has a stream of its own.
 fn by_sds(secret: &Secret) -> Value {
-    let (Material::Certificate { chain: pem, .. } | Material::Trust(pem)) = &secret.material;
+    let (Material::Certificate { chain: pem, .. } | Material::Trust { authorities: pem, .. }) =
+        &secret.material;
     let source = match pem {
         Pem::Inline(_) => ads(),
         Pem::File(_) => json!({"resource_api_version": "V3", "api_config_source": {

@@ -7,7 +7,7 @@ use super::spec::{Gateway, VirtualService};
 use super::{Place, routes, streams};
 use crate::Object;
 use crate::model::HashMap;
-use crate::services::hosts::{covers, patterns_over, qualify};
+use crate::services::hosts::{covers, every_pattern_over, qualify};
 use crate::services::{Services, report};
 use crate::status::Statuses;
 
@@ -28,15 +28,10 @@ pub struct Front<'a> {
 pub type Refusal = (&'static str, String);
 
 impl<'a> Front<'a> {
-    pub fn new(
-        services: &Services<'_>,
-        object: &'a Object,
-        spec: &'a Gateway,
-        statuses: &mut Statuses,
-    ) -> Front<'a> {
+    pub fn new(object: &'a Object, spec: &'a Gateway, statuses: &mut Statuses) -> Front<'a> {
         statuses.of(object).conditions = report::sound();
         let servers: Vec<_> = (spec.servers.iter().enumerate())
-            .filter_map(|(at, server)| Server::new(services.objects, object, at, server, statuses))
+            .filter_map(|(at, server)| Server::new(object, at, server, statuses))
             .collect();
         let mut by_host: HashMap<_, Vec<_>> = HashMap::default();
         for (at, server) in servers.iter().enumerate() {
@@ -117,8 +112,8 @@ impl<'a> Front<'a> {
         let (mut shared, mut has_met) = (BTreeMap::<_, BTreeSet<_>>::new(), false);
         let hosts: Vec<_> = spec.hosts.iter().map(|host| qualify(host, namespace)).collect();
         for host in &hosts {
-            let wider =
-                patterns_over(host).filter_map(|pattern| Some((host, self.by_host.get(&pattern)?)));
+            let wider = every_pattern_over(host)
+                .filter_map(|pattern| Some((host, self.by_host.get(&pattern)?)));
             let all = host.starts_with('*').then_some(&self.by_host).into_iter().flatten();
             for (narrower, servers) in wider.chain(all.filter(|(other, _)| covers(host, other))) {
                 has_met = true;

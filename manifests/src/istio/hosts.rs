@@ -1,12 +1,12 @@
 //! The routes that each host of a port has.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::plan::takes_all;
-use super::server::{Mode, Server};
-use crate::model::{Action, Match, Origin, Redirect, RedirectPort, Route};
-use crate::services::hosts::{covers, patterns_over};
+use super::server::{Mode, Running, Server};
+use crate::model::{Action, Match, Redirect, RedirectPort, Route};
+use crate::services::hosts::{covers, every_pattern_over};
 
 pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 
@@ -22,9 +22,9 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     let mut hosts: BTreeMap<_, _> =
         parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
     for server in servers.iter().rev().filter(|it| it.mode == Mode::Redirect) {
-        let scheme = Some("https".to_owned());
-        let redirect =
-            Redirect { status: 301, scheme, host: None, port: RedirectPort::Unchanged, path: None };
+        // The port that the request came to takes no TLS.
+        let (scheme, port) = (Some("https".to_owned()), RedirectPort::Default(443));
+        let redirect = Redirect { status: 301, scheme, host: None, port, path: None };
         let route = Arc::new(Route::new(
             Some(server.origin.clone()),
             Match::default(),
@@ -59,38 +59,72 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
         .collect()
 }
 
-/// The hosts of a port whose server checks clients, or would if it worked. A client must not reach one of them by
-/// naming a laxer server in its handshake.
-pub struct Guarded<'a> {
-    /// Every host's server, if that is such a one.
-    owners: BTreeMap<&'a str, Option<&'a Origin>>,
+/// The servers that share a TLS port. A browser reuses a connection for every host that its certificate covers, and
+/// any client can name a laxer server in its handshake. So a request may come to another server than its host's.
+pub struct Neighbours<'a> {
+    servers: &'a [Running<'a>],
+    /// For each of the servers.
+    routes: Vec<RoutesByHost<'a>>,
+    /// The first server that has each name.
+    owners: BTreeMap<&'a str, usize>,
+    /// Those of `owners`, and all that have routes.
+    names: BTreeSet<&'a str>,
 }
 
-impl<'a> Guarded<'a> {
-    pub fn new(servers: &[&'a Server<'_>]) -> Guarded<'a> {
+impl<'a> Neighbours<'a> {
+    pub fn new(servers: &'a [Running<'a>]) -> Neighbours<'a> {
         let mut owners = BTreeMap::new();
-        for server in servers {
-            let checks =
-                server.is_refused || server.tls.as_ref().is_some_and(|it| it.clients.is_some());
-            for (_, host) in &server.hosts {
-                owners.entry(host.as_str()).or_insert(checks.then_some(&server.origin));
+        for (at, server) in servers.iter().enumerate() {
+            let mut own = |name| _ = owners.entry(name).or_insert(at);
+            if server.mode == Mode::Passthrough {
+                for attachment in &server.attached {
+                    let streams = attachment.streams.iter();
+                    streams.flat_map(|it| attachment.server_names(it)).for_each(&mut own);
+                }
+            } else {
+                server.hosts.iter().for_each(|(_, host)| own(host.as_str()));
             }
         }
-        Guarded { owners }
+        let routes: Vec<_> = servers.iter().map(|it| routes_by_host(&[&**it])).collect();
+        let names = owners.keys().chain(routes.iter().flat_map(BTreeMap::keys)).copied().collect();
+        Neighbours { servers, routes, owners, names }
     }
 
-    /// Answers 421 for those of a server's hosts that another guards, so that a browser opens a new connection.
-    pub fn shield(&self, server: &Server<'_>, mut hosts: RoutesByHost<'a>) -> RoutesByHost<'a> {
-        let is_foreign = |host: &str| {
-            let owner = patterns_over(host).find_map(|it| self.owners.get(&*it));
-            owner.copied().flatten().is_some_and(|it| *it != server.origin)
+    /// With 421, which makes a browser open a new connection, wherever another server would answer differently.
+    pub fn routes_of(&self, server: &'a Running<'a>) -> RoutesByHost<'a> {
+        let mut hosts = routes_by_host(&[&**server]);
+        if self.servers.len() == 1 {
+            return hosts;
+        }
+        let misdirected = |is_barrier| {
+            let route = Route::new(None, Match::default(), Action::status(421));
+            vec![Arc::new(Route { is_barrier, ..route })]
+        };
+        // Its own hosts must not fall to a wider 421, which no new connection would mend.
+        let own = server.hosts.iter().map(|(_, it)| (it.as_str(), serving(&hosts, it).to_vec()));
+        let own: Vec<_> = own.collect();
+        hosts.extend(own);
+
+        let refusal = |host: &'a str| {
+            let at = *every_pattern_over(host).find_map(|it| self.owners.get(&*it))?;
+            let owner = &self.servers[at];
+            let checks =
+                owner.is_refused || owner.tls.as_ref().is_some_and(|it| it.clients.is_some());
+            let (ours, theirs) = (serving(&hosts, host), serving(&self.routes[at], host));
+            let is_alike = owner.mode == Mode::Https && (theirs.is_empty() || ours == theirs);
+            (owner.origin != server.origin && (checks || !is_alike))
+                .then(|| (host, misdirected(checks)))
         };
         let wildcards = hosts.keys().filter(|it| it.starts_with('*'));
-        let within = wildcards.flat_map(|wide| self.owners.keys().filter(|it| covers(wide, it)));
-        let foreign: Vec<_> =
-            hosts.keys().chain(within).copied().filter(|it| is_foreign(it)).collect();
-        let misdirected = Arc::new(Route::new(None, Match::default(), Action::status(421)));
-        hosts.extend(foreign.into_iter().map(|host| (host, vec![misdirected.clone()])));
+        let within = wildcards.flat_map(|wide| self.names.iter().filter(|it| covers(wide, it)));
+        let foreign: Vec<_> = hosts.keys().chain(within).copied().filter_map(refusal).collect();
+        hosts.extend(foreign);
+        // To list the other servers' hosts would put each of them in every table.
+        hosts.entry("*").or_insert_with(|| misdirected(false));
         hosts
     }
+}
+
+fn serving<'r>(hosts: &'r RoutesByHost<'_>, host: &str) -> &'r [Arc<Route>] {
+    every_pattern_over(host).find_map(|it| hosts.get(&*it)).map_or(&[], Vec::as_slice)
 }

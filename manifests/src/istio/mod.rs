@@ -5,6 +5,7 @@ mod hosts;
 mod place;
 mod plan;
 mod proxy;
+mod roles;
 mod routes;
 mod server;
 pub mod spec;
@@ -15,13 +16,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use self::attach::Front;
 pub use self::place::Place;
 pub use self::routes::{default_route, find_delegate, routes};
+use self::spec::gateway_named;
 pub use self::spec::{DestinationRule, Gateway, ServiceEntry, VirtualService, WorkloadEntry};
-use self::spec::{Labels, gateway_named};
 pub use self::streams::{Stream, note_hidden, streams};
 use crate::model::{HashMap, Proxy};
 use crate::services::{Services, report};
 use crate::status::{ACCEPTED, Condition, PARTIALLY_INVALID, PROGRAMMED, RESOLVED_REFS, Statuses};
-use crate::{Object, ObjectId, Role};
+use crate::{Object, Role};
 
 /// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
@@ -30,10 +31,8 @@ pub fn translate(
     statuses: &mut Statuses,
 ) -> BTreeMap<Role, Proxy> {
     let gateways = services.objects.oldest_first::<Gateway>();
-    let mut fronts: Vec<_> = gateways
-        .iter()
-        .map(|(object, spec)| Front::new(services, object, spec, statuses))
-        .collect();
+    let mut fronts: Vec<_> =
+        gateways.iter().map(|(object, spec)| Front::new(object, spec, statuses)).collect();
     let places = (gateways.iter().enumerate())
         .map(|(at, (it, _))| ((&*it.id.namespace, &*it.id.name), at))
         .collect();
@@ -53,7 +52,7 @@ pub fn translate(
     }
     note_idle_delegates(services, &virtual_services, statuses);
     let mut served = HashSet::new();
-    let proxies = proxies(&fronts, wanted, &mut served, statuses);
+    let proxies = roles::proxies(services.objects, &fronts, wanted, &mut served, statuses);
     let mut note_idle = |object: &Object, reason, message: &'static str| {
         if !served.contains(&object.id) {
             statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message));
@@ -137,44 +136,4 @@ fn note_idle_delegates(
         let message = "it has no hosts, and no VirtualService delegates to it".to_owned();
         report::refuse(statuses, object, "NoMatchingParent", message);
     }
-}
-
-fn proxies(
-    fronts: &[Front<'_>],
-    wanted: &BTreeSet<Role>,
-    served: &mut HashSet<ObjectId>,
-    statuses: &mut Statuses,
-) -> BTreeMap<Role, Proxy> {
-    let mut by_selector: BTreeMap<&Labels, Vec<usize>> = BTreeMap::new();
-    for (at, front) in fronts.iter().enumerate() {
-        by_selector.entry(&front.spec.selector).or_default().push(at);
-    }
-    let mut by_first_label: HashMap<_, Vec<_>> = HashMap::default();
-    for (selector, places) in &by_selector {
-        by_first_label.entry(selector.first_key_value()).or_default().push((*selector, places));
-    }
-    let asked = wanted
-        .iter()
-        .filter_map(|role| if let Role::Selector(labels) = role { Some(labels) } else { None });
-    let all: BTreeSet<_> =
-        by_selector.keys().copied().chain(asked).filter(|it| !it.is_empty()).collect();
-    let mut proxies = BTreeMap::new();
-    for labels in all {
-        let candidates = labels
-            .iter()
-            .map(Some)
-            .chain([None])
-            .filter_map(|it| by_first_label.get(&it))
-            .flatten();
-        let fitting = candidates.filter(|(selector, _)| {
-            selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-        });
-        let places: BTreeSet<_> = fitting.flat_map(|(_, places)| places.iter()).collect();
-        let selecting: Vec<_> = places.into_iter().map(|at| &fronts[*at]).collect();
-        if !selecting.is_empty() {
-            proxies
-                .insert(Role::Selector(labels.clone()), proxy::proxy(&selecting, served, statuses));
-        }
-    }
-    proxies
 }

@@ -5,18 +5,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::attach::Front;
-use super::hosts::{Guarded, RoutesByHost, routes_by_host};
-use super::server::{Mode, Server};
+use super::hosts::{Neighbours, RoutesByHost, routes_by_host};
+use super::server::{Mode, Running, Server};
 use super::streams::note_hidden;
-use crate::ObjectId;
-use crate::model::{Chain, HashMap, Listener, Manner, Origin, Proxy, Serve, Table, VirtualHost};
-use crate::services::hosts::covers;
+use crate::model::{
+    Chain, HashMap, Listener, Manner, Origin, Proxy, Serve, Table, VirtualHost, fence_hosts,
+};
 use crate::status::{CONFLICTED, Condition, Statuses};
+use crate::{ObjectId, Objects};
 
 /// `fronts` come oldest first, and where servers clash the first wins. The Gateways and VirtualServices that have a
-/// working server are added to `served`.
+/// working server are added to `served`. `home` is the namespace in which the proxy runs.
 pub fn proxy(
+    objects: &Objects,
     fronts: &[&Front<'_>],
+    home: &str,
     served: &mut HashSet<ObjectId>,
     statuses: &mut Statuses,
 ) -> Proxy {
@@ -47,7 +50,6 @@ pub fn proxy(
     };
     let mut names = HashSet::new();
     for (address, mut servers) in ports {
-        let guarded = Guarded::new(&servers);
         let mut port = Port {
             address,
             tables: &mut proxy.tables,
@@ -58,7 +60,13 @@ pub fn proxy(
         };
         match servers[0].mode {
             Mode::Http | Mode::Redirect => port.plain_http(&servers),
-            _ => servers.retain(|server| port.add(server, &guarded) && !server.is_refused),
+            _ => {
+                let running: Vec<_> = servers.iter().map(|&it| it.run_in(objects, home)).collect();
+                let neighbours = Neighbours::new(&running);
+                let mut works =
+                    running.iter().map(|it| port.add(it, &neighbours) && !it.is_refused);
+                servers.retain(|_| works.next() == Some(true));
+            }
         }
         for server in &servers {
             served.extend(
@@ -87,13 +95,16 @@ struct Port<'a> {
 
 impl Port<'_> {
     fn plain_http(&mut self, servers: &[&Server<'_>]) {
-        let serve =
-            self.table(format!("http.{}", self.address.port()), servers, routes_by_host(servers));
+        let serve = self.table(
+            format!("http.{}", self.address.port()),
+            &servers[0].origin,
+            routes_by_host(servers),
+        );
         self.chains.push(Chain::new(Some(servers[0].origin.clone()), serve));
     }
 
     /// A server that has connections to itself. Says whether it has any of its hosts.
-    fn add(&mut self, server: &Server<'_>, guarded: &Guarded<'_>) -> bool {
+    fn add<'s>(&mut self, server: &'s Running<'s>, neighbours: &Neighbours<'s>) -> bool {
         if server.mode == Mode::Passthrough {
             self.passthrough(server);
             return true;
@@ -118,10 +129,7 @@ impl Port<'_> {
                 let (id, port) = (&server.origin.object, self.address.port());
                 let name =
                     format!("https.{port}.{}.{}.{}", server.port_name, id.name, id.namespace);
-                (
-                    &server.origin,
-                    self.table(name, &[server], guarded.shield(server, routes_by_host(&[server]))),
-                )
+                (&server.origin, self.table(name, &server.origin, neighbours.routes_of(server)))
             }
             None => (&server.origin, Serve::Tcp(Vec::new())),
             Some(first) => {
@@ -140,14 +148,8 @@ impl Port<'_> {
     fn passthrough(&mut self, server: &Server<'_>) {
         for attachment in &server.attached {
             for stream in &attachment.streams {
-                let pairs = stream
-                    .server_names
-                    .iter()
-                    .flat_map(|name| attachment.hosts.iter().map(move |it| (name, it)));
-                let narrower = pairs
-                    .filter_map(|(a, b)| covers(a, b).then_some(b).or(covers(b, a).then_some(a)));
                 let (owned, lost) =
-                    self.claim(narrower.map(String::as_str).collect(), &stream.origin);
+                    self.claim(attachment.server_names(stream).collect(), &stream.origin);
                 for (name, owner) in lost {
                     note_hidden(
                         &stream.origin,
@@ -193,21 +195,17 @@ impl Port<'_> {
         }
     }
 
-    fn table(
-        &mut self,
-        mut name: String,
-        servers: &[&Server<'_>],
-        hosts: RoutesByHost<'_>,
-    ) -> Serve {
+    fn table(&mut self, mut name: String, server: &Origin, hosts: RoutesByHost<'_>) -> Serve {
         // The same port on another address, or a server without a name.
         while !self.names.insert(name.clone()) {
-            name = format!("{name}.{}.{}", self.address.ip(), servers[0].origin.field);
+            name = format!("{name}.{}.{}", self.address.ip(), server.field);
         }
         let hosts = hosts.into_iter().map(|(host, routes)| {
             let name = format!("{host}:{}", self.address.port());
             Arc::new(VirtualHost { name, domains: vec![host.to_owned()], routes, inherited: 0 })
         });
-        self.tables.push(Table { name: name.clone(), ignore_port: true, hosts: hosts.collect() });
-        Serve::Http { table: name, manner: Manner::Edge }
+        let hosts = fence_hosts(hosts.collect());
+        self.tables.push(Table { name: name.clone(), ignore_port: true, hosts });
+        Serve::Http { table: name, manner: Manner::IstioEdge }
     }
 }

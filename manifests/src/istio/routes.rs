@@ -143,6 +143,7 @@ impl Builder<'_, '_> {
                 cors: settings.cors.clone(),
                 faults: settings.faults.clone().unwrap_or_default(),
                 guard: None,
+                is_barrier: false,
             })
         }));
     }

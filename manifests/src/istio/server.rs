@@ -1,13 +1,14 @@
 //! One server of a Gateway, with its certificates.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Stream;
 use super::spec::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
 use crate::model::{Clients, Demand, End, Origin, Route, ServerTls};
-use crate::services::ROOT_NAMESPACE;
 use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
+use crate::services::hosts::covers;
 use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 use crate::{Object, ObjectId, Objects};
 
@@ -18,11 +19,26 @@ pub struct Server<'a> {
     /// In lower case, each with the namespace that may use it, or `*`.
     pub hosts: Vec<(&'a str, String)>,
     pub mode: Mode,
+    /// Present if TLS ends here.
+    ending: Option<&'a ServerTlsSettings>,
+    /// Oldest first.
+    pub attached: Vec<Attachment>,
+}
+
+/// A server on the proxies of one role, which decides what Secrets it can have.
+pub struct Running<'a> {
+    server: &'a Server<'a>,
     /// Whether it serves nothing. It keeps its hosts all the same, so that no laxer server gets their traffic.
     pub is_refused: bool,
     pub tls: Option<ServerTls>,
-    /// Oldest first.
-    pub attached: Vec<Attachment>,
+}
+
+impl<'a> Deref for Running<'a> {
+    type Target = Server<'a>;
+
+    fn deref(&self) -> &Server<'a> {
+        self.server
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +64,15 @@ pub struct Attachment {
     pub streams: Vec<Stream>,
 }
 
+impl Attachment {
+    /// The TLS server names that one of its streams takes: the narrower of each pair that meets.
+    pub fn server_names<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a str> {
+        let names = stream.server_names.iter();
+        let pairs = names.flat_map(|name| self.hosts.iter().map(move |host| (&**name, &**host)));
+        pairs.filter_map(|(a, b)| covers(a, b).then_some(b).or(covers(b, a).then_some(a)))
+    }
+}
+
 impl Mode {
     /// Servers can share a port only if this is the same.
     pub fn outer_protocol(self) -> &'static str {
@@ -62,7 +87,6 @@ impl Mode {
 impl<'a> Server<'a> {
     /// `None` if it cannot have a port at all.
     pub fn new(
-        objects: &Objects,
         gateway: &'a Object,
         at: usize,
         spec: &'a ServerSpec,
@@ -89,10 +113,6 @@ impl<'a> Server<'a> {
         let (mode, ip) = both.map_err(|what| note(Flaw::Unsupported(what))).ok()?;
 
         let ending = settings.filter(|_| matches!(mode, Mode::Https | Mode::Tls));
-        let tls = ending
-            .map(|it| termination(objects, &gateway.id.namespace, it))
-            .transpose()
-            .map_err(&mut note);
         if let Some(unknown) = ending.map(|it| it.ciphers().1).filter(|it| !it.is_empty()) {
             note(Flaw::Ciphers(unknown));
         }
@@ -106,10 +126,26 @@ impl<'a> Server<'a> {
             port_name: &spec.port.name,
             hosts: spec.hosts.iter().map(host).collect(),
             mode,
-            is_refused: tls.is_err(),
-            tls: tls.ok().flatten(),
+            ending,
             attached: Vec::new(),
         })
+    }
+
+    /// `home` is the namespace in which the proxies run.
+    pub fn run_in(&'a self, objects: &Objects, home: &str) -> Running<'a> {
+        let tls = self.tls(objects, home);
+        Running { server: self, is_refused: tls.is_err(), tls: tls.ok().flatten() }
+    }
+
+    /// Why it serves nothing on proxies that run in `home`.
+    pub fn fault_in(&self, objects: &Objects, home: &str) -> Option<Condition> {
+        self.tls(objects, home).err().map(|flaw| flaw.condition(&self.origin.field))
+    }
+
+    fn tls(&self, objects: &Objects, home: &str) -> Result<Option<ServerTls>, Flaw> {
+        let own = &*self.origin.object.namespace;
+        let namespaces = &[own, home][usize::from(own == home)..];
+        self.ending.map(|it| termination(&Credentials { objects, namespaces }, it)).transpose()
     }
 }
 
@@ -137,26 +173,18 @@ impl Flaw {
     }
 }
 
-fn termination(
-    objects: &Objects,
-    namespace: &str,
-    tls: &ServerTlsSettings,
-) -> Result<ServerTls, Flaw> {
-    let is_pinned =
-        !tls.verify_certificate_hash.is_empty() || !tls.verify_certificate_spki.is_empty();
+fn termination(credentials: &Credentials<'_>, tls: &ServerTlsSettings) -> Result<ServerTls, Flaw> {
     let demand = match tls.mode {
         ServerTlsMode::IstioMutual => return Err(Flaw::Unsupported("ISTIO_MUTUAL")),
         ServerTlsMode::AutoPassthrough => return Err(Flaw::Unsupported("AUTO_PASSTHROUGH")),
         ServerTlsMode::Simple | ServerTlsMode::Passthrough => None,
-        _ if is_pinned => return Err(Flaw::Unsupported("pinning clients' certificates")),
-        _ if !tls.ca_crl.is_empty() => return Err(Flaw::Unsupported("caCrl")),
+        _ if tls.is_pinned() => return Err(Flaw::Unsupported("pinning clients' certificates")),
+        _ if !tls.ca_crl.is_empty() && tls.trust_file().is_none() => {
+            return Err(Flaw::Unsupported("caCrl beside a Secret"));
+        }
         ServerTlsMode::Mutual => Some(Demand::Valid),
         ServerTlsMode::OptionalMutual => Some(Demand::ValidOrNone),
     };
-    // Istio looks where the proxies run, which is most often its own namespace.
-    let namespaces = [namespace, ROOT_NAMESPACE];
-    let namespaces = &namespaces[usize::from(namespace == ROOT_NAMESPACE)..];
-    let credentials = Credentials { objects, namespaces };
     let named = tls.credentials().map(|name| credentials.certificate(name, End::Server));
     let mut certificates = named.collect::<Result<Vec<_>, _>>().map_err(Flaw::Certificate)?;
     if certificates.is_empty() {
@@ -167,10 +195,10 @@ fn termination(
         return Err(Flaw::Certificate("it names no certificate".to_owned()));
     }
     let clients = |demand| {
-        let trust = match (given(&tls.ca_cert_credential_name), given(&tls.ca_certificates)) {
+        let trust = match (given(&tls.ca_cert_credential_name), tls.trust_file()) {
             (Some(name), _) => credentials.trust(name),
-            (None, Some(path)) if tls.credentials().next().is_none() => Ok(trust_file(path)),
-            (None, _) => credentials.trust(tls.credentials().next().unwrap_or_default()),
+            (None, Some(path)) => Ok(trust_file(path, given(&tls.ca_crl))),
+            (None, None) => credentials.trust(tls.credentials().next().unwrap_or_default()),
         };
         Ok(Clients {
             trust: trust.map_err(Flaw::Certificate)?,

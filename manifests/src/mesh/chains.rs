@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::hosts::Host;
-use crate::model::{Chain, HashMap, Hosts, Serve};
-use crate::status::CONFLICTED;
+use crate::model::{Chain, HashMap, Hosts, Serve, is_partial_wildcard};
+use crate::status::{CONFLICTED, PARTIALLY_INVALID};
 use crate::{Condition, ObjectId};
 
 /// A chain, and the host that it is for.
@@ -25,6 +25,10 @@ pub fn settle(wishes: &[Wish], faults: &mut Vec<(ObjectId, Condition)>) -> Vec<C
             let names = wish.server_names.iter().map(|it| Some(it.clone()).filter(|it| it != "*"));
             let names = names.chain(wish.server_names.is_empty().then_some(None));
             for name in names {
+                if let Some(name) = name.as_deref().filter(|it| is_partial_wildcard(it)) {
+                    faults.extend(unmatchable(whole, name));
+                    continue;
+                }
                 let key = (wish.port, address, name.clone());
                 if let Some(winner) = taken.get(&key) {
                     faults.extend(clash(whole, winner));
@@ -54,6 +58,14 @@ pub fn settle(wishes: &[Wish], faults: &mut Vec<(ObjectId, Condition)>) -> Vec<C
     }
     chains.extend(shared.into_values());
     chains
+}
+
+fn unmatchable((host, chain): &Wish, name: &str) -> Option<(ObjectId, Condition)> {
+    let object = chain.origin.as_ref().map(|it| &it.object).or(host.object.as_ref())?;
+    let message = format!(
+        "sidecars cannot match the TLS server name {name}, whose wildcard is only part of a label"
+    );
+    Some((object.clone(), Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)))
 }
 
 /// `None` if the loser's connections go where they should all the same.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Claim;
 use crate::istio::VirtualService;
-use crate::services::hosts::{patterns_over, qualify};
+use crate::services::hosts::{every_pattern_over, qualify};
 use crate::{Object, ObjectId, Objects};
 
 /// Stands for every namespace where one is expected.
@@ -86,7 +86,8 @@ impl<'a> Contest<'a> {
     /// Those that apply to a port for a namespace's sidecars, the winner first: the most specific host, then what is
     /// for that namespace alone (a consumer's route first), then the oldest.
     pub fn ranked(&self, host: &str, port: u16, client: &str) -> Vec<Contender<'a>> {
-        let wider = self.has_wildcards.then(|| patterns_over(host).skip(1)).into_iter().flatten();
+        let wider =
+            self.has_wildcards.then(|| every_pattern_over(host).skip(1)).into_iter().flatten();
         let mut ranked = Vec::new();
         for clients in
             self.hosts.get(host).into_iter().chain(wider.filter_map(|it| self.hosts.get(&it)))

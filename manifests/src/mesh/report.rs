@@ -8,7 +8,7 @@ use super::hosts::{Host, Nature, may_be_http};
 use super::sidecar;
 use crate::istio::{self, Place, Stream, VirtualService};
 use crate::model::HashMap;
-use crate::services::hosts::{patterns_over, qualify};
+use crate::services::hosts::{every_pattern_over, qualify};
 use crate::services::{Missing, Services, Speech, hosts_under};
 use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID, PROGRAMMED, Statuses};
 use crate::{Object, Objects};
@@ -18,8 +18,9 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
     // One service under each wildcard stands for all.
     let samples = LazyCell::new(|| {
         let hosts = hosts_under(objects, "*").into_iter().rev();
-        let pairs = hosts
-            .flat_map(|host| patterns_over(&host).map(|it| (it, host.clone())).collect::<Vec<_>>());
+        let pairs = hosts.flat_map(|host| {
+            every_pattern_over(&host).map(|it| (it, host.clone())).collect::<Vec<_>>()
+        });
         pairs.collect::<HashMap<_, _>>()
     });
     let find = |name: &str, client: &str| {
@@ -79,8 +80,8 @@ fn note_wildcard_entry(objects: &Objects, object: &Object, host: &Host, statuses
     if host.nature != Nature::Virtual {
         return;
     }
-    let wider =
-        patterns_over(&host.name).find_map(|it| Host::seen_by(objects, &it, &object.id.namespace));
+    let wider = every_pattern_over(&host.name)
+        .find_map(|it| Host::seen_by(objects, &it, &object.id.namespace));
     if let Some(wider) = wider.filter(|it| it.ports.iter().any(|(port, _)| *port != 80)) {
         let message = format!(
             "only its HTTP rules apply to {}, on port 80; for the other ports of {} that host needs a ServiceEntry of its own",

@@ -11,7 +11,7 @@ use super::{Claim, chains};
 use crate::istio::{self, Place, Stream};
 use crate::model::{
     Action, Backend, Chain, Cluster, Forward, Hosts, Listener, Manner, Match, Origin, Protocol,
-    Proxy, Route, Serve, Table, VirtualHost,
+    Proxy, Route, Serve, Table, VirtualHost, fence_paths,
 };
 use crate::services::{Services, Side, Speech, Target, hosts_under};
 use crate::status::{PARTIALLY_INVALID, Statuses};
@@ -122,7 +122,7 @@ impl Sidecar {
 
         let claimed = for_http(ranked).next().filter(|_| may_be_http(speech)).and_then(|winner| {
             self.sources.extend_from_slice(winner.ids());
-            http_routes(place, winner)
+            http_routes(place, winner).map(|routes| fence_paths(&routes))
         });
         if host.nature == Nature::Virtual && claimed.is_none() {
             return;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Cluster;
+use super::{Cluster, check_header_edit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Guard {
@@ -32,4 +32,22 @@ pub enum Dialect {
         /// the answer's own body or connection.
         copied: Vec<String>,
     },
+}
+
+/// What to remove so that a backend does not get this header. To a CGI, PHP or WSGI backend, `x_user` is `x-user`.
+pub fn header_spellings(name: &str) -> Vec<String> {
+    /// How many dashes are tried as underscores in every combination.
+    const MAX_DASHES: usize = 6;
+    if check_header_edit(name, "").is_err() {
+        return Vec::new();
+    }
+    let mut all = vec![name.to_owned(), name.replace('-', "_"), name.replace('_', "-")];
+    for (at, _) in name.match_indices(['-', '_']).take(MAX_DASHES) {
+        let both = |it: &String| ["-", "_"].map(|with| [&it[..at], with, &it[at + 1..]].concat());
+        all = all.iter().flat_map(both).collect();
+        all.sort_unstable();
+        all.dedup();
+    }
+    all.dedup();
+    all
 }

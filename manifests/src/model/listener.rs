@@ -23,7 +23,7 @@ pub struct Chain {
     pub port: Option<u16>,
     /// Addresses with their prefix lengths.
     pub addresses: Vec<(IpAddr, u8)>,
-    /// In lower case: exact, or `*.suffix`.
+    /// In lower case: exact, or `*suffix`. On a listener that intercepts, a suffix starts with a dot.
     pub server_names: Vec<String>,
     /// Present if TLS ends here.
     pub tls: Option<ServerTls>,
@@ -42,6 +42,11 @@ impl Chain {
     }
 }
 
+/// Such as `*-dev.example.com`, which a filter chain's own match cannot hold.
+pub fn is_partial_wildcard(name: &str) -> bool {
+    name.strip_prefix('*').is_some_and(|suffix| !suffix.is_empty() && !suffix.starts_with('.'))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Serve {
     Http {
@@ -56,6 +61,8 @@ pub enum Serve {
 pub enum Manner {
     /// Clients are strangers: their forwarding headers are not believed, and idle streams end.
     Edge,
+    /// As [`Manner::Edge`], but a quiet stream stays open, and backends are told of a client's certificate.
+    IstioEdge,
     /// The client is the local workload, and does not know of the proxy.
     Sidecar,
     /// The client is the local workload, and sends absolute URLs.

@@ -5,6 +5,7 @@
 //! The constructors and checks in `headers`, `pattern` and `secret` are there for that.
 
 mod cluster;
+mod fence;
 mod guard;
 mod headers;
 mod listener;
@@ -16,6 +17,7 @@ mod secret;
 use std::sync::Arc;
 
 pub use cluster::*;
+pub use fence::*;
 pub use guard::*;
 pub use headers::*;
 pub use listener::*;
@@ -52,7 +54,7 @@ pub struct Table {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VirtualHost {
     pub name: String,
-    /// In lower case: exact, `*.suffix` or `*`. No domain may stand twice in a table. An exact one wins, then the
+    /// In lower case: exact, `*suffix` or `*`. No domain may stand twice in a table. An exact one wins, then the
     /// longest suffix; a request that finds no route in that virtual host tries no other.
     pub domains: Vec<String>,
     /// The first that matches wins.

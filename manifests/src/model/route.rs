@@ -33,12 +33,34 @@ pub struct Route {
     pub faults: Faults,
     /// Asked before the action is taken, and before any header is edited.
     pub guard: Option<Arc<Guard>>,
+    /// It stands in for a check that cannot be made here.
+    pub is_barrier: bool,
 }
 
 impl Route {
     pub fn new(origin: Option<Origin>, matcher: Match, action: Action) -> Route {
-        let (request_headers, response_headers, cors, faults, guard) = Default::default();
-        Route { origin, matcher, action, request_headers, response_headers, cors, faults, guard }
+        let (request_headers, response_headers, cors, faults, guard, is_barrier) =
+            Default::default();
+        Route {
+            origin,
+            matcher,
+            action,
+            request_headers,
+            response_headers,
+            cors,
+            faults,
+            guard,
+            is_barrier,
+        }
+    }
+
+    /// Whether it is there to keep requests out, so that they must not reach another route instead.
+    pub fn guards(&self) -> bool {
+        match &self.action {
+            Action::Split(shares) => shares.iter().any(|(_, route)| route.guards()),
+            Action::Respond { status: 401 | 403, .. } => true,
+            _ => self.is_barrier || self.guard.is_some(),
+        }
     }
 
     /// Those that it sends to, mirrors and guards included. One may come twice.
@@ -96,6 +118,26 @@ impl Path {
             "" => Path::Any,
             prefix => Path::Segments(prefix.to_owned()),
         }
+    }
+
+    /// What every matching path starts with, and whether every path that starts with it matches.
+    pub fn stem(&self) -> (&str, bool) {
+        let (stem, is_all) = match self {
+            Path::Any => ("", true),
+            Path::Prefix(prefix) => (prefix.as_str(), true),
+            Path::Exact(path) | Path::Segments(path) => (path.as_str(), false),
+            Path::Regex(pattern) if pattern.as_str().contains('|') => ("", false),
+            Path::Regex(pattern) => {
+                let text = pattern.as_str().trim_start_matches('^');
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-~%:@,;=".contains(c);
+                let (stem, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
+                match rest.starts_with(['?', '*', '{']) {
+                    true => (&stem[..stem.len().saturating_sub(1)], false),
+                    false => (stem, matches!(rest, ".*" | ".*$" | "(.*)" | "(.*)$")),
+                }
+            }
+        };
+        if stem == "/" && is_all { ("", true) } else { (stem, is_all) }
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustls::SignatureAlgorithm;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use crate::ObjectId;
@@ -29,8 +30,15 @@ pub struct Secret {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Material {
-    Certificate { chain: Pem, key: Pem },
-    Trust(Pem),
+    Certificate {
+        chain: Pem,
+        key: Pem,
+    },
+    /// With revocation lists, Envoy refuses a certificate unless each authority above it has a current one.
+    Trust {
+        authorities: Pem,
+        revoked: Option<Pem>,
+    },
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,7 +56,8 @@ pub enum AltName {
 
 impl Secret {
     pub fn system_roots() -> Arc<Secret> {
-        let material = Material::Trust(Pem::File(SYSTEM_ROOTS.to_owned()));
+        let material =
+            Material::Trust { authorities: Pem::File(SYSTEM_ROOTS.to_owned()), revoked: None };
         Arc::new(Secret { name: "system-roots".to_owned(), material, sources: Vec::new() })
     }
 }
@@ -96,10 +105,36 @@ impl Material {
         })
     }
 
-    pub fn trust(authorities: &[u8]) -> Result<Material, String> {
+    pub fn trust(authorities: &[u8], revoked: Option<&[u8]>) -> Result<Material, String> {
         let all = certificates(authorities).map_err(|why| format!("the CA certificate {why}"))?;
-        Ok(Material::Trust(inline(CERTIFICATE, &all)))
+        let revoked = revoked.map(Pem::revocation_lists).transpose()?;
+        Ok(Material::Trust { authorities: inline(CERTIFICATE, &all), revoked })
     }
+}
+
+impl Pem {
+    pub fn revocation_lists(pem: &[u8]) -> Result<Pem, String> {
+        let all: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(pem).collect();
+        let written = String::from_utf8_lossy(pem).matches("-----BEGIN X509 CRL-----").count();
+        let all = all.ok().filter(|all| written > 0 && all.len() == written);
+        let all = all.ok_or("the revocation list is not PEM")?;
+        match all.iter().all(|der| x509_parser::parse_x509_crl(der).is_ok()) {
+            true => Ok(inline("X509 CRL", &all)),
+            false => Err("the revocation list is not valid X.509".to_owned()),
+        }
+    }
+}
+
+/// Envoy refuses every certificate of an authority whose list is out of date.
+pub fn revocation_fault(pem: &[u8], now_ms: u64) -> Option<String> {
+    CertificateRevocationListDer::pem_slice_iter(pem).map_while(Result::ok).find_map(|der| {
+        let until = x509_parser::parse_x509_crl(&der).ok()?.1.next_update()?.timestamp();
+        let until = Duration::from_secs(until.try_into().unwrap_or(0));
+        (until < Duration::from_millis(now_ms)).then(|| {
+            let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + until);
+            format!("the revocation list expired at {time}")
+        })
+    })
 }
 
 fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
@@ -164,8 +199,13 @@ mod tests {
         assert!(fault(&edwards, &edwards_key).unwrap().contains("neither RSA"));
         assert!(fault("hello", &key).unwrap().contains("not PEM"));
         assert!(fault(&chain, &chain).unwrap().contains("private key"));
-        assert!(Material::trust(chain.as_bytes()).is_ok());
-        assert!(Material::trust(key.as_bytes()).is_err());
+        assert!(Material::trust(chain.as_bytes(), None).is_ok());
+        let empty = "-----BEGIN X509 CRL-----\nMAA=\n-----END X509 CRL-----\n";
+        for list in [&chain, "hello", empty] {
+            let fault = Material::trust(chain.as_bytes(), Some(list.as_bytes())).err();
+            assert!(fault.unwrap().contains("revocation list"));
+        }
+        assert!(Material::trust(key.as_bytes(), None).is_err());
         assert!(
             fault(&(chain.trim_end().to_owned() + &edwards), &key).unwrap().contains("BEGIN line")
         );
@@ -201,7 +241,8 @@ mod tests {
         let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
         let both = format!("Bag Attributes\n{key}\n{chain}the end").replace('\n', "\r\n");
         let [chain, key] = [chain, key].map(|it| Pem::Inline(it.into()));
-        assert!(Material::trust(both.as_bytes()) == Ok(Material::Trust(chain.clone())));
+        let trust = Material::Trust { authorities: chain.clone(), revoked: None };
+        assert!(Material::trust(both.as_bytes(), None) == Ok(trust));
         assert!(
             Material::certificate(both.as_bytes(), both.as_bytes(), End::Server)
                 == Ok(Material::Certificate { chain, key })

@@ -24,10 +24,30 @@ impl Credentials<'_> {
         self.find(name).and_then(|(object, secret)| secret.certificate(object, end))
     }
 
-    /// The authorities are in the Secret itself, or in one whose name adds `-cacert`.
+    /// A Secret whose name adds `-cacert` wins, even if it is unusable: `ca.crt` beside a certificate is most often
+    /// that certificate's own issuer.
     pub fn trust(&self, name: &str) -> Result<Arc<Secret>, String> {
-        let load = |name: &str| self.find(name).and_then(|(object, secret)| secret.trust(object));
-        load(name).or_else(|why| load(&format!("{name}-cacert")).map_err(|_| why))
+        let named = self.find(name);
+        let Ok((object, holder)) = self.find(&format!("{name}-cacert")) else {
+            return named.and_then(|(object, secret)| secret.trust(object));
+        };
+        let trust = holder.trust(object)?;
+        let beside = named.ok().and_then(|(object, it)| Some((object, it.revoked_for(holder)?)));
+        match (&trust.material, beside) {
+            (Material::Trust { authorities, revoked: None }, Some((object, revoked))) => {
+                let revoked =
+                    revoked.map_err(|why| format!("{} cannot be used: {why}", object.id))?;
+                Ok(Arc::new(Secret {
+                    name: format!("{}+{}/crl", trust.name, object.id.path()),
+                    material: Material::Trust {
+                        authorities: authorities.clone(),
+                        revoked: Some(revoked),
+                    },
+                    sources: trust.sources.iter().chain([&object.id]).cloned().collect(),
+                }))
+            }
+            _ => Ok(trust),
+        }
     }
 }
 
@@ -39,9 +59,14 @@ pub fn certificate_files(chain: &str, key: &str) -> Arc<Secret> {
     Arc::new(Secret { name: format!("file-cert:{chain:?}:{key:?}"), material, sources: Vec::new() })
 }
 
-pub fn trust_file(path: &str) -> Arc<Secret> {
-    let material = Material::Trust(Pem::File(path.to_owned()));
-    Arc::new(Secret { name: format!("file-root:{path}"), material, sources: Vec::new() })
+pub fn trust_file(path: &str, revoked: Option<&str>) -> Arc<Secret> {
+    let name = match revoked {
+        None => format!("file-root:{path}"),
+        Some(revoked) => format!("file-root-crl:{path:?}:{revoked:?}"),
+    };
+    let file = |path: &str| Pem::File(path.to_owned());
+    let material = Material::Trust { authorities: file(path), revoked: revoked.map(file) };
+    Arc::new(Secret { name, material, sources: Vec::new() })
 }
 
 pub fn alt_names(names: &[String]) -> Vec<AltName> {
@@ -77,7 +102,7 @@ pub fn client_tls(
         match (given(&tls.ca_cert_credential_name).or(credential), given(&tls.ca_certificates)) {
             _ if tls.insecure_skip_verify => None,
             (Some(name), _) => Some(credentials.trust(name)?),
-            (None, Some(path)) if path != "system" => Some(trust_file(path)),
+            (None, Some(path)) if path != "system" => Some(trust_file(path, None)),
             (None, _) => Some(Secret::system_roots()),
         };
     let server_name = given(&tls.sni).map(str::to_owned);

@@ -9,7 +9,7 @@ pub fn host_name(namespace: &str, service: &str) -> String {
 /// The inverse of [`host_name`]: the namespace and the name.
 pub fn service_of(host: &str) -> Option<(&str, &str)> {
     let (name, namespace) = host.strip_suffix(SUFFIX)?.split_once('.')?;
-    (name != "*" && !namespace.contains('.')).then_some((namespace, name))
+    (!name.starts_with('*') && !namespace.contains('.')).then_some((namespace, name))
 }
 
 /// In lower case. A host without a dot is a Service of the namespace in which it was written.
@@ -24,8 +24,17 @@ pub fn covers(pattern: &str, host: &str) -> bool {
 }
 
 /// Every pattern that covers the host, from the host itself to `*`.
+pub fn every_pattern_over(host: &str) -> impl Iterator<Item = String> {
+    patterns(host, |it| it != '*')
+}
+
+/// Those that a service or a DestinationRule can have, where a dot or a dash follows the star. They are far fewer.
 pub fn patterns_over(host: &str) -> impl Iterator<Item = String> {
-    let suffixes = host.match_indices('.').map(|(at, _)| &host[at..]).chain([""]);
+    patterns(host, |it| it == '.' || it == '-')
+}
+
+fn patterns(host: &str, starts_suffix: fn(char) -> bool) -> impl Iterator<Item = String> {
+    let suffixes = host.match_indices(starts_suffix).map(|(at, _)| &host[at..]).chain([""]);
     let wider = suffixes.map(|suffix| ["*", suffix].concat()).filter(move |it| it != host);
     std::iter::once(host.to_owned()).chain(wider)
 }
@@ -46,10 +55,11 @@ mod tests {
 
     #[test]
     fn the_patterns_over_a_host_are_those_that_cover_it() {
-        let all = ["a.b.c", "*.b.c", "b.c", "ab.c", "*.c", "c", "*"];
+        let all = ["a.b.c", "*.b.c", "a-b.c", "*-b.c", "b.c", "ab.c", "*.c", "c", "*"];
         for host in all {
             let covering: Vec<_> = all.into_iter().filter(|it| covers(it, host)).collect();
             assert_eq!(patterns_over(host).collect::<Vec<_>>(), covering, "{host}");
         }
+        assert_eq!(every_pattern_over("*b.c").collect::<Vec<_>>(), ["*b.c", "*.c", "*c", "*"]);
     }
 }

@@ -236,7 +236,7 @@ pub async fn explain_request(
     let ExplainParams { url, method, header, stale } = params;
     let role = Role::of_snapshot(&name).ok_or_else(|| Error::Invalid {
         field: "name",
-        message: "must be @gateway/NAMESPACE/NAME, @selector/KEY=VALUE,... with sorted keys, or @sidecar/NAMESPACE".to_owned(),
+        message: "must be @gateway/NAMESPACE/NAME, @selector/KEY=VALUE,...[@NAMESPACE] with sorted keys, or @sidecar/NAMESPACE".to_owned(),
     })?;
     let split = |line: &String| {
         let (name, value) =

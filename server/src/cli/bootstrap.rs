@@ -1,5 +1,6 @@
 //! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to leave a dead or frozen one quickly.
 
+use chancery_manifests::Role;
 use chancery_net::MEMBER_NAME;
 use chancery_proto::XDS_CLUSTER;
 use chancery_xds::HOME_HEADER;
@@ -32,6 +33,10 @@ pub struct Bootstrap {
     pub node_cluster: Option<String>,
     #[command(flatten)]
     pub role: RoleFlags,
+    /// The namespace that a proxy with --selector runs in, whose Secrets its Gateways may use [default: istio-system
+    /// for istio=ingressgateway, else that of its oldest Gateway]
+    #[arg(long, value_name = "NAMESPACE", value_parser = Role::namespace, requires = "selector", conflicts_with_all = ["gateway", "sidecar"])]
+    pub namespace: Option<String>,
     /// The proxy's region
     #[arg(long)]
     pub region: Option<String>,
@@ -63,6 +68,11 @@ pub struct Bootstrap {
 
 impl Bootstrap {
     pub fn run(self) -> Outcome {
+        if let (Some(Role::Selector { namespace: Some(_), .. }), Some(_)) =
+            (self.role.get(), &self.namespace)
+        {
+            return Err(Failure::usage("--selector names a namespace already"));
+        }
         let text = match (self.grpc, self.format.as_deref()) {
             (true, Some("yaml")) => {
                 return Err(Failure::usage("gRPC reads its bootstrap only as JSON"));
@@ -97,8 +107,13 @@ impl Bootstrap {
     }
 
     fn node(&self) -> Value {
-        let cluster =
-            self.role.get().map(ToString::to_string).or_else(|| self.node_cluster.clone());
+        let role = self.role.get().map(|role| match (role.clone(), self.namespace.clone()) {
+            (Role::Selector { labels, .. }, namespace @ Some(_)) => {
+                Role::Selector { labels, namespace }
+            }
+            (role, _) => role,
+        });
+        let cluster = role.map(|it| it.to_string()).or_else(|| self.node_cluster.clone());
         let mut node =
             json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});
         if let Some(region) = &self.region {

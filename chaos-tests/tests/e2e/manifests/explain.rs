@@ -13,7 +13,9 @@ const ISTIO: &str = "networking.istio.io/v1";
 const SERVICES: [&str; 3] = ["a", "b", "c"];
 const HOSTNAMES: [&str; 4] =
     ["x.example.com", "y.x.example.com", "*.example.com", "*.x.example.com"];
-const GATEWAY_HOSTS: [&str; 6] = [
+const GATEWAY_HOSTS: [&str; 8] = [
+    "x.example.com.",
+    "x.example.com..",
     "x.example.com",
     "X.example.com",
     "y.x.example.com",
@@ -24,6 +26,8 @@ const GATEWAY_HOSTS: [&str; 6] = [
 const MESH_HOSTS: [&str; 6] =
     ["a", "A.default", "b", "b.default.svc", "c.default.svc.cluster.local", "d"];
 const PATHS: [&str; 7] = ["/", "/a", "/a/", "/ab", "/a/b", "/A", "/b.c"];
+const TAILS: [&str; 9] = ["", "", "", "/", "/b", "b", "/../a/b", "/%62", "/./"];
+const ODD_TAILS: [&str; 8] = ["//b", "%2Fb", "%5cb", ";p", ";p/b", "/..%2Fb", "/..;p/b", "/.;"];
 const PATTERNS: [&str; 3] = ["/a/.*", "/[ab]+", "(?i)/a/b/?"];
 const REPLACEMENTS: [&str; 4] = ["/", "/n", "/n/", "/n/m"];
 const VALUES: [&str; 3] = ["1", "12", "2"];
@@ -172,7 +176,8 @@ fn request(random: &mut Rng, port: u16) -> (Call, String) {
     };
     let host = if random.bool() { format!("{host}:{dialled}") } else { host.to_owned() };
     let authority = if in_mesh { host.clone() } else { format!("127.0.0.1:{port}") };
-    let tail = pick(random, &["", "", "", "/", "/b", "b", "//b", "/../a/b", "/%62", "%2Fb", "/./"]);
+    let tails: &[&str] = if random.u8(..4) == 0 { &ODD_TAILS } else { &TAILS };
+    let tail = pick(random, tails);
     let query = pick(random, &["", "", "?q=1", "?q=12&q=1", "?r=1&q=2", "?q", "?q=%31"]);
     let path = format!("{}{tail}{query}", pick(random, &PATHS));
     let method = pick(random, &["GET", "GET", "POST"]);
@@ -259,7 +264,12 @@ fn http_rule(random: &mut Rng, name: &str) -> Value {
         }
     };
     let label = json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": {"set": [{"name": "x-rule", "value": name}]}});
-    json!({"matches": [matcher], "filters": [label, filter], "backendRefs": backends})
+    let mut filters = vec![label, filter];
+    if random.u8(..8) == 0 {
+        let service = json!({"protocol": "HTTP", "backendRef": backend("a")});
+        filters.push(json!({"type": "ExternalAuth", "externalAuth": service}));
+    }
+    json!({"matches": [matcher], "filters": filters, "backendRefs": backends})
 }
 
 fn virtual_service(random: &mut Rng, name: &str) -> String {
@@ -293,7 +303,7 @@ fn istio_rule(random: &mut Rng, name: &str) -> Value {
             rule["redirect"] =
                 json!({"uri": uri, "authority": authority, "scheme": scheme, "port": port});
         }
-        2 => rule["directResponse"] = json!({"status": 418}),
+        2 => rule["directResponse"] = json!({"status": random.choice([403, 418])}),
         choice => {
             rule["route"] = json!([{"destination": {"host": pick(random, &SERVICES)}}]);
             rule["rewrite"] = match choice {

@@ -241,3 +241,42 @@ tls:
     assert_eq!(anonymous(strict).outcome().await, "closed");
     assert_eq!(anonymous(open).outcome().await, "web");
 }
+
+#[tokio::test]
+async fn http_is_sent_to_https_where_a_revoked_client_is_closed() {
+    let (world, http, https) = (World::start().await, free_port(), free_port());
+    let (authority, web) = (Authority::new("ours"), Echo::start("web").await);
+    let (revoked, list) = authority.issue_revoked(&["eve"], 4000);
+    let spec = format!(
+        "tls: {{frontend: {{default: {{validation: {{caCertificateRefs: [{{group: '', kind: ConfigMap, name: ca}}]}}}}}}}}
+listeners:
+- {{name: http, protocol: HTTP, port: {http}}}
+- {{name: a, protocol: HTTPS, port: {https}, hostname: a.web.test, tls: {{certificateRefs: [{{name: wild}}]}}}}
+- {{name: b, protocol: HTTPS, port: {https}, hostname: b.web.test, tls: {{certificateRefs: [{{name: wild}}]}}}}"
+    );
+    let redirect = "parentRefs: [{name: edge, sectionName: http}]
+rules: [{filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}]";
+    let data = serde_json::json!({"data": {"ca.crt": authority.pem(), "ca.crl": list}});
+    let objects = [
+        gateway_class(),
+        gateway("app/edge", &spec),
+        tls_secret("app/wild", &authority.issue(&["*.web.test"])),
+        object("v1", "ConfigMap", "app/ca", data),
+        api("HTTPRoute", "app/redirect", redirect),
+        route("HTTPRoute", "a", "a", "", "web"),
+        service("app/web", 80, &web),
+    ];
+    world.apply(&objects.concat()).await;
+    let flavor = Flavor { mode: Mode::Delta, release: Release::Oldest };
+    let _proxy = world.proxy(flavor, "--gateway=app/edge").await;
+
+    let call = |host| Call::get(https, host, "/").tls("a.web.test", &authority);
+    let ada = authority.issue(&["ada"]);
+    call("a.web.test").identity(&ada).until("web").await;
+    assert_eq!(call("b.web.test").identity(&ada).outcome().await, "421");
+    assert_eq!(call("a.web.test").identity(&revoked).outcome().await, "closed");
+    for (host, port) in [("a.web.test", ""), ("a.web.test", ":8080"), ("[::1]", ":80")] {
+        let reply = Call::get(http, &format!("{host}{port}"), "/x:1/?to=//y:443/").send().await;
+        assert_eq!(reply.unwrap().headers["location"], format!("https://{host}/x:1/?to=//y:443/"));
+    }
+}

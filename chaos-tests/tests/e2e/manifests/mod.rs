@@ -12,6 +12,7 @@ mod gateway_http;
 mod gateway_sessions;
 mod gateway_tls;
 mod istio;
+mod istio_tls;
 mod mesh;
 mod objects;
 mod pki;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
+    IsCa, KeyIdMethod, KeyPair, RevokedCertParams, SanType, date_time_ymd,
+};
 use rustls::RootCertStore;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -37,7 +40,38 @@ impl Authority {
 
     /// For DNS names and URIs. It serves a client as well as a server.
     pub fn issue(&self, names: &[&str]) -> Identity {
+        self.sign(CertificateParams::default(), names)
+    }
+
+    /// Valid until the start of a year.
+    pub fn issue_until(&self, names: &[&str], year: i32) -> Identity {
         let mut params = CertificateParams::default();
+        params.not_after = date_time_ymd(year, 1, 1);
+        self.sign(params, names)
+    }
+
+    /// With a list in PEM that revokes it, and that is current until the start of a year.
+    pub fn issue_revoked(&self, names: &[&str], year: i32) -> (Identity, String) {
+        let (mut params, since) = (CertificateParams::default(), date_time_ymd(2000, 1, 1));
+        params.serial_number = Some(7.into());
+        let entry = RevokedCertParams {
+            serial_number: 7.into(),
+            revocation_time: since,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: since,
+            next_update: date_time_ymd(year, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![entry],
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        (self.sign(params, names), list.signed_by(&self.0).unwrap().pem().unwrap())
+    }
+
+    fn sign(&self, mut params: CertificateParams, names: &[&str]) -> Identity {
         params.subject_alt_names.extend(names.iter().map(|name| match name.contains("://") {
             true => SanType::URI((*name).try_into().unwrap()),
             false => SanType::DnsName((*name).try_into().unwrap()),

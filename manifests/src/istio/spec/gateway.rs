@@ -68,11 +68,11 @@ pub struct ServerTlsSettings {
     pub https_redirect: bool,
     pub mode: ServerTlsMode,
     pub ca_cert_credential_name: String,
-    pub ca_certificates: String,
+    ca_certificates: String,
     pub ca_crl: String,
     pub subject_alt_names: Vec<String>,
-    pub verify_certificate_spki: Vec<String>,
-    pub verify_certificate_hash: Vec<String>,
+    verify_certificate_spki: Vec<String>,
+    verify_certificate_hash: Vec<String>,
     pub min_protocol_version: String,
     pub max_protocol_version: String,
     cipher_suites: Vec<String>,
@@ -125,6 +125,16 @@ impl ServerTlsSettings {
         all.filter_map(|it| given(&it.server_certificate).zip(given(&it.private_key)))
     }
 
+    /// The path of the clients' authorities, unless a Secret has them.
+    pub fn trust_file(&self) -> Option<&str> {
+        let by_secret = self.credentials().chain(given(&self.ca_cert_credential_name)).next();
+        given(&self.ca_certificates).filter(|_| by_secret.is_none())
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        !self.verify_certificate_hash.is_empty() || !self.verify_certificate_spki.is_empty()
+    }
+
     /// Those that Envoy has, and the others. Files often list some that it has since dropped.
     pub fn ciphers(&self) -> (Vec<String>, Vec<String>) {
         let mut seen = HashSet::new();
@@ -160,6 +170,14 @@ impl ServerTlsSettings {
                 "this mode needs credentialName, or serverCertificate and privateKey"
             }
             (_, Mutual | OptionalMutual) if !has_trust => "this mode needs caCertificates",
+            (_, Mutual | OptionalMutual) if self.is_pinned() => {
+                "verifyCertificateHash and verifyCertificateSpki are not supported; admit clients by subjectAltNames"
+            }
+            (_, Mutual | OptionalMutual)
+                if !self.ca_crl.is_empty() && self.trust_file().is_none() =>
+            {
+                "caCrl goes only with caCertificates; in a Secret the revocation list is the key ca.crl"
+            }
             _ if min.starts_with("TLSV") && max.starts_with("TLSV") && min > max => {
                 "minProtocolVersion is above maxProtocolVersion"
             }
