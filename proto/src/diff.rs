@@ -24,6 +24,9 @@ pub struct Diff {
     pub changes: Vec<Change>,
     /// The listeners that are changed or removed, so that connections on them may be drained.
     pub draining_listeners: Vec<String>,
+    /// Those among them whose sockets are closed and bound anew, so that connections arriving meanwhile may be reset.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rebound_listeners: Vec<String>,
     /// How many further resources differ.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omitted: usize,
@@ -101,6 +104,13 @@ impl Schema {
             }
         }
         let (mut diff, mut room) = (Diff::default(), MAX_TOTAL_FIELDS);
+        let [before, after] = [0, 1].map(|side| {
+            let listeners = pairs.iter().filter(|((kind, _), [old, new])| {
+                *kind == Kind::Listener && old.map(|it| &it.body) != new.map(|it| &it.body)
+            });
+            listeners.filter_map(|(_, pair)| pair[side]).collect::<Vec<_>>()
+        });
+        diff.rebound_listeners = self.update(&before, &after).rebound.into_iter().collect();
         for ((kind, name), [old, new]) in pairs {
             let action = match (old, new) {
                 (Some(old), Some(new)) if old.body == new.body && old.ttl == new.ttl => continue,

@@ -26,7 +26,7 @@ mod wire;
 pub use assignment::empty_assignment;
 pub use certificate::{authorities_fault, certificate_fault};
 pub use diff::{Action, Change, Diff, FieldChange};
-pub use document::{Document, FILES_CLUSTER, Patch, Source, XDS_CLUSTER};
+pub use document::{Document, FILES_CLUSTER, Patch, Source, Update, XDS_CLUSTER};
 pub use hash::content_hash;
 pub use hosts::{Host, hosts};
 pub use name::canonical_name;
@@ -44,5 +44,5 @@ pub use text::{MAX_INPUT_BYTES, read_value, to_text, to_yaml};
 pub mod reading {
     pub use crate::problem::{Report, Subject, printable, quote};
     pub use crate::suggest::{hint, hint_or_choices};
-    pub use crate::text::{Budget, Content, Member, Node, Parsed, Scalar, Style, parse};
+    pub use crate::text::{Budget, Content, Member, Node, Parsed, Scalar, Style, parse, respell};
 }

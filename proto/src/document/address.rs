@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::hash::short_hash;
 use crate::message::Message;
 
-const UDP: i128 = 1;
+pub(super) const UDP: i128 = 1;
 
 /// The fields of a listener that [`bindings`] reads.
 pub(super) const LISTENER_FIELDS: &[&str] =

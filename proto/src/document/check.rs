@@ -1,12 +1,13 @@
 //! Checks that need the whole set of resources.
 //!
 //! This runs on every patch of a snapshot, however large. It decodes the addresses of listeners, the route
-//! configurations that have VHDS hosts, and resources whose references dangle; nothing else.
+//! configurations that have VHDS hosts, users of DNS caches, the secrets and extensions that the input names, and
+//! resources whose references dangle; nothing else.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::references::{self, MAX_SITE_BYTES, Site, is_ours};
-use super::{Document, Origin, XDS_CLUSTER, address};
+use super::{Document, Origin, XDS_CLUSTER, address, agreement};
 use crate::message::Message;
 use crate::problem::{Problem, Problems, Report, Subject, quote};
 use crate::{Kind, Reference, Resource, Schema, canonical_name, suggest};
@@ -53,14 +54,17 @@ pub(super) fn all(
         };
         report.error(|| at_name(resource, lines, "name", fault));
     }
+    agreement::source_clusters(resources, &names[Kind::Cluster as usize], &external, lines, report);
     names[Kind::Cluster as usize].extend(external);
 
     dangling(schema, resources, &names, lines, report);
     listener_addresses(schema, resources, lines, report);
     virtual_hosts(schema, resources, lines, report);
+    agreement::targets(schema, resources, lines, report);
+    agreement::dns_caches(schema, resources, lines, report);
 }
 
-fn origin<'d>(resource: &Resource, lines: Option<&'d Document>) -> Option<&'d Origin> {
+pub(super) fn origin<'d>(resource: &Resource, lines: Option<&'d Document>) -> Option<&'d Origin> {
     lines?.origin(resource.kind, &resource.name)
 }
 
@@ -69,7 +73,12 @@ fn subject(resource: &Resource, lines: Option<&Document>) -> Subject {
     written.unwrap_or_else(|| Subject::default().named(resource.kind, &resource.name))
 }
 
-fn at_name(resource: &Resource, lines: Option<&Document>, field: &str, message: &str) -> Problem {
+pub(super) fn at_name(
+    resource: &Resource,
+    lines: Option<&Document>,
+    field: &str,
+    message: &str,
+) -> Problem {
     subject(resource, lines).problem(
         field,
         origin(resource, lines).map_or(0, |origin| origin.name_line),
@@ -94,7 +103,7 @@ fn dangling(
         let subject = subject(resource, lines);
         let sites = origin(resource, lines)
             .map_or_else(|| stored_sites(schema, resource), |origin| origin.sites.clone());
-        for Site { target, field, line, optional } in
+        for Site { target, field, line, optional, .. } in
             sites.iter().filter(|site| is_missing(&site.target))
         {
             let missing =
@@ -131,6 +140,7 @@ fn stored_sites(schema: &Schema, resource: &Resource) -> Vec<Site> {
         field: String::new(),
         line: 0,
         optional: false,
+        types: Vec::new(),
     }));
     sites
 }

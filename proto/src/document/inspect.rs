@@ -1,13 +1,13 @@
 //! Faults within one resource that field rules do not express, but that Envoy rejects or silently ignores.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::rejections::SKIP_SETTING;
 use super::{address, lift};
-use crate::Kind;
 use crate::message::{Message, Path};
 use crate::problem::{Report, Subject, quote};
 use crate::region::{self, NAMESPACE, SETTING};
+use crate::{Kind, suggest};
 
 const ROUTE_CONFIGURATION: &str = "envoy.config.route.v3.RouteConfiguration";
 const LOCAL_RATE_LIMIT: &str = "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";
@@ -21,7 +21,7 @@ pub(super) fn resource(
     report: &mut Report,
 ) {
     match kind {
-        Kind::Listener => listener(message, sound, subject, report),
+        Kind::Listener => listener(message, subject, report),
         Kind::Cluster => cluster(message, sound, subject, report),
         Kind::Endpoints => check_host_addresses(message, "", subject, report),
         _ => {}
@@ -36,7 +36,7 @@ pub(super) fn resource(
     });
 }
 
-fn listener(listener: &Message<'_>, sound: bool, subject: &Subject, report: &mut Report) {
+fn listener(listener: &Message<'_>, subject: &Subject, report: &mut Report) {
     for (field, address) in address::addresses(listener) {
         if let Some(socket) = unresolved(address) {
             let message = format!(
@@ -51,18 +51,6 @@ fn listener(listener: &Message<'_>, sound: bool, subject: &Subject, report: &mut
                 )
             });
         }
-    }
-    if sound {
-        if !listener.has("address") && !address::has_no_socket(listener) {
-            report.error(|| {
-                subject.problem(
-                    "address",
-                    listener.line,
-                    "is required, except in an API or internal listener",
-                )
-            });
-        }
-        filter_chains(listener, subject, report);
     }
 }
 
@@ -102,11 +90,12 @@ pub(super) fn own_settings(cluster: &Message<'_>, subject: &Subject, report: &mu
     for (name, value) in region::settings(&cluster.encode()) {
         let name = String::from_utf8_lossy(name);
         let message = match value {
-            _ if name != SETTING => {
-                format!("unknown setting {}; did you mean {SETTING}?", quote(&name))
+            _ if name != SETTING && name != SKIP_SETTING => {
+                let meant = suggest::closest(&name, [SKIP_SETTING]).unwrap_or(SETTING);
+                format!("unknown setting {}; did you mean {meant}?", quote(&name))
             }
-            None => format!("{SETTING} must be true or false"),
-            Some(true) if !is_eds => format!(
+            None => format!("{name} must be true or false"),
+            Some(true) if name == SETTING && !is_eds => format!(
                 "{SETTING} needs an EDS cluster, or a STATIC one in a bootstrap file, which becomes one"
             ),
             Some(_) => continue,
@@ -182,64 +171,4 @@ fn rate_limit(limit: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &
             subject.problem(&path.to_string(), limit.line, &message)
         });
     }
-}
-
-fn filter_chains(listener: &Message<'_>, subject: &Subject, report: &mut Report) {
-    let matched_by_name = listener.has("filter_chain_matcher");
-    let mut owners = HashMap::new();
-    for (index, chain) in listener.children("filter_chains").enumerate() {
-        let (field, keys) = if matched_by_name {
-            ("name", vec![digest(chain.string("name"))])
-        } else {
-            ("filter_chain_match", match_keys(chain.child("filter_chain_match")))
-        };
-        let rival = keys
-            .into_iter()
-            .map(|key| *owners.entry(key).or_insert(index))
-            .min()
-            .filter(|&owner| owner != index);
-        if let Some(rival) = rival {
-            let message = if matched_by_name {
-                format!(
-                    "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{rival}]"
-                )
-            } else {
-                format!(
-                    "duplicate filter chain match: filter_chains[{rival}] matches the same connections"
-                )
-            };
-            report.error(|| {
-                subject.problem(
-                    &format!("filter_chains[{index}].{field}"),
-                    chain.line_of(field),
-                    &message,
-                )
-            });
-        }
-    }
-}
-
-/// One key for each combination of a match's values: Envoy refuses two chains that share any. Where the
-/// combinations far outnumber the values, there is one key for the whole match.
-fn match_keys(chain_match: Option<&Message<'_>>) -> Vec<u64> {
-    let mut keys = vec![0];
-    let Some(chain_match) = chain_match else { return keys };
-    for run in chain_match.runs() {
-        if keys.len() * run.len() > 16 * chain_match.entries.len() {
-            return vec![digest(chain_match.encode())];
-        }
-        let values: Vec<u64> =
-            run.iter().map(|entry| digest((entry.field.number, entry.value.identity()))).collect();
-        keys = keys
-            .iter()
-            .flat_map(|key| values.iter().map(move |value| digest((key, value))))
-            .collect();
-    }
-    keys
-}
-
-fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

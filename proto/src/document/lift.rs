@@ -8,12 +8,13 @@ use super::address::{self, Binding};
 use super::references::SDS_TYPE;
 use crate::hash::short_hash;
 use crate::message::{Message, Value};
-use crate::{Kind, Schema};
+use crate::{Kind, PLACEHOLDER, Schema};
 
 const HTTP_MANAGER: &str =
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 pub(super) const STATIC: i128 = 0;
 pub(super) const EDS: i128 = 3;
+const MAX_FILE_NAME_BYTES: usize = 255;
 const API_V3: i128 = 2;
 
 /// A part of a listener or cluster that has become a resource.
@@ -50,6 +51,19 @@ fn fetch_secrets<'s>(schema: &'s Schema, message: &mut Message<'s>) {
     }
     for child in message.entries.iter_mut().filter_map(|entry| entry.value.as_message_mut()) {
         fetch_secrets(schema, child);
+    }
+}
+
+/// Envoy watches the directory of a file that comes by SDS, and rejects a name that has none.
+pub(super) fn spell_directories(message: &mut Message<'_>) {
+    let name = message.string("filename");
+    let is_bare = (1..=MAX_FILE_NAME_BYTES).contains(&name.len()) && !name.contains('/');
+    if is_bare && message.ty.short_name() == "DataSource" && !name.starts_with(PLACEHOLDER) {
+        message.set("filename", Value::String(format!("./{name}")));
+    }
+    if !message.has("watched_directory") {
+        let children = message.entries.iter_mut().filter_map(|entry| entry.value.as_message_mut());
+        children.for_each(spell_directories);
     }
 }
 

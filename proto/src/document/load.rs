@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::lift::{self, Lifted};
 use super::references::MAX_SITE_BYTES;
-use super::{Document, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references};
+use super::{
+    Document, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references, rejections,
+};
 use crate::message::{Message, Reader, Step, time, unknown_type};
 use crate::problem::{Class, Problem, Problems, Report, Subject, quote};
 use crate::schema::TYPE_URL_PREFIX;
@@ -35,8 +37,6 @@ pub(super) struct Loader<'s> {
     has_content: bool,
     /// Clashes of generated names. They follow from other faults, so they are shown only when there is none.
     clashes: Vec<Problem>,
-    /// Clusters that an `api_config_source` names, each with the warning to give if it is in the snapshot.
-    source_clusters: BTreeMap<String, Problem>,
     /// What is left of [`MAX_SITE_BYTES`].
     room: Option<usize>,
 }
@@ -52,7 +52,6 @@ impl<'s> Loader<'s> {
             file: Subject::default(),
             has_content: false,
             clashes: Vec::new(),
-            source_clusters: BTreeMap::new(),
             room: Some(MAX_SITE_BYTES),
         };
         let (mut budget, mut documents) = (Budget::default(), 0);
@@ -102,11 +101,6 @@ impl<'s> Loader<'s> {
         }
         if self.report.error_count() == 0 {
             self.clashes.into_iter().for_each(|clash| self.report.error(|| clash));
-        }
-        for (name, warning) in self.source_clusters {
-            if self.document.origin(Kind::Cluster, &name).is_some() {
-                self.report.warn(|| warning);
-            }
         }
         self.document.warnings = self.report.finish()?;
         Ok(Patch { put: self.document, remove: remove.into_keys().collect() })
@@ -258,6 +252,9 @@ impl<'s> Loader<'s> {
             message.set("name", address::listener_name(&message).as_str());
         }
         inspect::resource(kind, &message, sound, &subject, &mut self.report);
+        if sound {
+            rejections::check(&message, true, &subject, &mut self.report);
+        }
         let lifted = lift::from_bootstrap(self.schema, kind, &mut message);
         self.add(kind, message, None, &subject, "", sound);
         for Lifted { kind, message, field } in lifted {
@@ -313,6 +310,9 @@ impl<'s> Loader<'s> {
         let Some(message) = message else { return };
         let sound = self.report.error_count() == errors;
         inspect::resource(kind, &message, sound, &subject, &mut self.report);
+        if sound {
+            rejections::check(&message, false, &subject, &mut self.report);
+        }
         let ttl = wrapper
             .and_then(|wrapper| self.wrapper(wrapper, message.string(name_field(kind)), &subject));
         self.add(kind, message, ttl, &subject, "", sound);
@@ -411,6 +411,9 @@ impl<'s> Loader<'s> {
             return;
         }
         references::respell_names(&mut message);
+        if kind == Kind::Secret {
+            lift::spell_directories(&mut message);
+        }
         if kind == Kind::Cluster && sound {
             inspect::own_settings(&message, subject, &mut self.report);
         }
@@ -431,13 +434,6 @@ impl<'s> Loader<'s> {
             );
             return self.report.refuse(Class::TooLarge, subject.problem("", name_line, &fault));
         }
-        for site in found.source_clusters.list {
-            let fault = "Envoy takes the cluster of an api_config_source only from its own bootstrap, not from xDS; \
-                         move it there and declare it external";
-            self.source_clusters
-                .entry(site.target.name)
-                .or_insert_with(|| subject.problem(&site.field, site.line, fault));
-        }
         let distinct: HashSet<&Reference> =
             found.sites.list.iter().map(|site| &site.target).collect();
         let mut references: Vec<Reference> = distinct.into_iter().cloned().collect();
@@ -445,8 +441,9 @@ impl<'s> Loader<'s> {
         let aliases = if kind == Kind::VirtualHost { aliases(&name, &message) } else { Vec::new() };
 
         let address_line = message.line_of("address");
+        let (sites, source_clusters) = (found.sites.list, found.source_clusters.list);
         let origin =
-            Origin { subject: subject.clone(), name_line, address_line, sites: found.sites.list };
+            Origin { subject: subject.clone(), name_line, address_line, sites, source_clusters };
         self.document.origins.entry(kind).or_default().insert(name.clone(), origin);
         let body = message.encode().into_boxed_slice().into();
         self.document.resources.push(Resource { kind, name, body, ttl, references, aliases });

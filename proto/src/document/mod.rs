@@ -1,17 +1,21 @@
 //! Whole inputs: Envoy's two file forms, read as one set of resources.
 
 mod address;
+mod agreement;
 mod certificates;
 mod check;
 mod inspect;
 mod lift;
 mod load;
 mod references;
+mod rejections;
+mod update;
 
 use std::collections::HashMap;
 
 pub(crate) use inspect::check_host_addresses;
 pub(crate) use load::{name_fault, name_field};
+pub use update::Update;
 
 use crate::problem::{Problems, Subject};
 use crate::{Kind, Reference, Resource, Schema};
@@ -62,6 +66,8 @@ struct Origin {
     /// For a listener.
     address_line: u32,
     sites: Vec<Site>,
+    /// The clusters that its `api_config_source`s name.
+    source_clusters: Vec<Site>,
 }
 
 impl Document {

@@ -69,8 +69,10 @@ pub(super) struct Site {
     pub target: Reference,
     pub field: String,
     pub line: u32,
-    /// The proxy works without the target: it has a default, or asks for it on demand.
+    /// The proxy works without the target: it has a default, asks for it on demand, or is told not to mind.
     pub optional: bool,
+    /// For an extension, the full names of the types that its user takes.
+    pub types: Vec<String>,
 }
 
 /// A site's path can be far longer than the text that made it, so sites are collected within a number of bytes.
@@ -87,13 +89,15 @@ pub(super) struct Found {
     pub sites: Sites,
     /// The clusters of `api_config_source`s. They must be in the proxy's bootstrap, so they are no references.
     pub source_clusters: Sites,
+    /// Whether the walk is within a route table that says `validate_clusters: false`.
+    unvalidated: bool,
 }
 
 /// `within` is put before every field's path.
 pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, room: usize) -> Found {
     let sites = |room| Sites { list: Vec::new(), room: Some(room) };
-    // Source clusters only feed warnings, so a few will do.
-    let mut found = Found { sites: sites(room), source_clusters: sites(1024) };
+    // A resource's sources are nearly always one and the same, so a few will do.
+    let mut found = Found { sites: sites(room), source_clusters: sites(1024), unvalidated: false };
     let mut path = Path::default();
     if !within.is_empty() {
         path.push(Step::Field(within));
@@ -112,6 +116,15 @@ pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, room: usize
 
 fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bool {
     let Some(ty) = message.ty.name.strip_prefix("envoy.") else { return true };
+    if ty == "config.route.v3.RouteConfiguration"
+        && !found.unvalidated
+        && message.child("validate_clusters").is_some_and(|wrapper| !wrapper.has("value"))
+    {
+        found.unvalidated = true;
+        message.walk(&mut path.clone(), &mut |inner, path| visit(inner, path, found));
+        found.unvalidated = false;
+        return false;
+    }
     let sites = &mut found.sites;
     match ty {
         "config.core.v3.ApiConfigSource" => {
@@ -153,13 +166,19 @@ fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bo
         _ => {}
     }
     if let Some(field) = cluster_field(ty) {
-        note(sites, Kind::Cluster, message, field, path, false);
+        let optional = found.unvalidated && ty.starts_with("config.route.v3.");
+        note(sites, Kind::Cluster, message, field, path, optional);
     }
     // Every kind of filter asks for its configuration by its own name.
     if let Some(discovery) = message.child("config_discovery")
         && is_ours(discovery.child("config_source"))
     {
+        let index = sites.list.len();
         note(sites, Kind::Extension, message, "name", path, discovery.has("default_config"));
+        if let Some(site) = sites.list.get_mut(index) {
+            let urls = discovery.entries_of("type_urls").iter().filter_map(|it| it.value.as_str());
+            site.types = urls.filter_map(|url| url.rsplit('/').next()).map(str::to_owned).collect();
+        }
     }
     true
 }
@@ -222,6 +241,7 @@ fn note(
             field,
             line: *line,
             optional,
+            types: Vec::new(),
         });
     }
 }

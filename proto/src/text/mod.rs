@@ -5,12 +5,14 @@ mod encoding;
 mod json;
 mod limits;
 mod node;
+mod re2;
 mod yaml;
 
 pub use emit::to_yaml;
 pub use encoding::to_text;
 pub use limits::{Budget, MAX_INPUT_BYTES};
 pub use node::{Content, Member, Node, Scalar, Style};
+pub use re2::respell;
 
 use crate::problem::{Class, Problems};
 

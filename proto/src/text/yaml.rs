@@ -206,10 +206,17 @@ impl Builder<'_> {
         }
         let index = marker.line().saturating_sub(1);
         let source = self.text.lines().nth(index).unwrap_or_default();
-        // A non-breaking space makes a scalar run on, so the scanner notices it a line late.
-        let mut nearby = self.text.lines().enumerate().skip(index.saturating_sub(1)).take(2);
-        let fix = match nearby.find(|(_, line)| line.contains('\u{a0}')) {
-            Some((at, _)) => format!("; line {} holds a non-breaking space", self.line(at + 1)),
+        // A non-breaking space makes a scalar run on, so the scanner notices it only at the next key.
+        let mut suspect = None;
+        for (at, text) in self.text.lines().enumerate().take(index + 1) {
+            if text.contains('\u{a0}') {
+                suspect = Some(at);
+            } else if at < index && (text.contains(": ") || text.ends_with(':')) {
+                suspect = None;
+            }
+        }
+        let fix = match suspect {
+            Some(at) => format!("; line {} holds a non-breaking space", self.line(at + 1)),
             None => likely_fix(source).to_owned(),
         };
         Problems::at(

@@ -38,8 +38,14 @@ fn changed_and_removed_listeners_drain() {
 
 #[test]
 fn list_items_go_by_name_or_else_by_position() {
-    let filters =
-        |names: &[&str]| cluster(&format!("filters: [{{name: {}}}]", names.join("}, {name: ")));
+    let filters = |names: &[&str]| {
+        let filter = |name| {
+            format!(
+                "{{name: {name}, typed_config: {{'@type': type.googleapis.com/google.protobuf.Empty}}}}"
+            )
+        };
+        cluster(&format!("filters: [{}]", names.iter().map(filter).collect::<Vec<_>>().join(", ")))
+    };
     assert_eq!(
         paths(&diff(&filters(&["a", "b"]), &filters(&["b", "c"]))),
         ["filters[a]", "filters[c]"]

@@ -92,6 +92,7 @@ fn unreadable_text_names_its_line() {
         (b"```yaml\nresources: []\n```\n", 1, "Markdown"),
         (b"{\n// note\n\"a\": 1}", 2, "JSON has no comments"),
         ("a:\u{a0}b\nc: d\n".as_bytes(), 2, "line 1 holds a non-breaking space"),
+        ("a:\u{a0}b\n\n\nc: d\n".as_bytes(), 4, "line 1 holds a non-breaking space"),
     ] {
         let problems = try_read(input).unwrap_err();
         assert_eq!(

@@ -12,7 +12,9 @@ mod public_files;
 mod redaction;
 mod references;
 mod region;
+mod rejections;
 mod spellings;
+mod updates;
 
 use chancery_proto::{Document, Kind, Problem, Problems, Resource, Schema, Source, content_hash};
 use serde_json::{Value, json};

@@ -46,7 +46,7 @@ fn what_counts_as_a_reference() {
     #[rustfmt::skip]
     let cases = [
         ((Kind::Route, route("cluster: a, request_mirror_policies: {cluster: m}")), "cluster a, cluster m"),
-        ((Kind::Route, route("weighted_clusters: {clusters: [{name: b}, {name: a}, {name: b}, {cluster_header: h}]}")), "cluster a, cluster b"),
+        ((Kind::Route, route("weighted_clusters: {clusters: [{name: b, weight: 1}, {name: a, weight: 1}, {name: b, weight: 1}, {cluster_header: h, weight: 1}]}")), "cluster a, cluster b"),
         ((Kind::Route, route("cluster_header: h")), ""),
         (http("rds: {route_config_name: r, config_source: {ads: {}}}"), "route r"),
         (http("rds: {route_config_name: 'xdstp://a/t/r?b=1&a=1', config_source: {self: {}}}"), "route xdstp://a/t/r?a=1&b=1"),
@@ -59,7 +59,7 @@ fn what_counts_as_a_reference() {
         (extension("extensions.filters.udp.udp_proxy.v3.Route", "cluster: a"), "cluster a"),
         (extension("extensions.filters.http.ext_authz.v3.ExtAuthz", "grpc_service: {envoy_grpc: {cluster_name: a}}"), "cluster a"),
         (extension("config.core.v3.HttpUri", "uri: u, cluster: a, timeout: 1s"), "cluster a"),
-        (extension("config.trace.v3.ZipkinConfig", "collector_cluster: a, collector_endpoint: /"), "cluster a"),
+        (extension("config.trace.v3.ZipkinConfig", "collector_cluster: a, collector_endpoint: /, collector_endpoint_version: HTTP_JSON"), "cluster a"),
         (extension("extensions.clusters.aggregate.v3.ClusterConfig", "clusters: [a, b]"), "cluster a, cluster b"),
         (extension("extensions.filters.http.fault.v3.HTTPFault", "upstream_cluster: a"), ""),
         (extension(tls, "validation_context_sds_secret_config: {name: s, sds_config: {ads: {}}}"), "secret s"),
@@ -115,13 +115,35 @@ fn what_a_proxy_can_do_without_is_only_a_warning() {
 }
 
 #[test]
-fn a_config_source_that_needs_a_static_cluster_is_pointed_out() {
+fn the_cluster_of_a_config_source_must_be_in_the_bootstrap() {
     let source = "{api_config_source: {api_type: GRPC, grpc_services: {envoy_grpc: {cluster_name: backend}}}}";
     let file = edited(
         "            - name: site\n  clusters",
         &format!("            - {{name: x, sds_config: {source}}}\n  clusters"),
     );
-    assert!(read(file).warnings[1].contains("only from its own bootstrap"));
+    let problem = only_problem(&file);
+    assert_eq!(problem.line, Some(32));
+    assert!(
+        problem.message.contains("move cluster \"backend\" to the static_resources"),
+        "{problem}"
+    );
+
+    let file = file.replace("cluster_name: backend}", "cluster_name: agent}");
+    assert!(only_problem(&file).message.contains("add cluster \"agent\""));
+    let stored = read(format!("{file}external_clusters: [agent]")).resources;
+    assert_eq!(Schema::builtin().check(&stored, &[], None), Ok(Vec::new()));
+}
+
+#[test]
+fn a_table_that_does_not_validate_clusters_may_name_a_missing_one() {
+    let file = |validates: bool| {
+        edited("{cluster: backend,", "{cluster: later,")
+            .replace("name: local_route", &format!("validate_clusters: {validates}"))
+    };
+    assert_eq!(only_problem(&file(true)).line, Some(21));
+    let document = read(file(false));
+    assert!(document.warnings[1].ends_with("cluster \"later\" is not in the snapshot"));
+    assert_eq!(Schema::builtin().check(&document.resources, &[], None).unwrap().len(), 1);
 }
 
 #[test]
@@ -149,8 +171,8 @@ fn listener_addresses() {
     let at = |socket: &str| format!("address: {{socket_address: {{{socket}}}}}");
     let pair = |a: &str, b: &str| {
         resources(&[
-            (Kind::Listener, &format!("name: b, {a}")),
-            (Kind::Listener, &format!("name: a, {b}")),
+            (Kind::Listener, &format!("name: b, {a}, filter_chains: [{{}}]")),
+            (Kind::Listener, &format!("name: a, {b}, filter_chains: [{{}}]")),
         ])
     };
     let (tcp, any_port) =
@@ -167,13 +189,11 @@ fn listener_addresses() {
         assert_eq!(problem.line, Some(3));
     }
     let udp = at("address: '::1', port_value: 80, protocol: UDP");
+    assert_eq!(read(pair(&udp, &tcp).replacen(", filter_chains: [{}]", "", 1)).resources.len(), 2);
     let api = format!("{tcp}, api_listener: {{}}");
-    for (a, b) in [
-        (&*tcp, &*udp),
-        (&any_port, &any_port),
-        (&tcp, &api),
-        ("internal_listener: {}", "internal_listener: {}"),
-    ] {
+    for (a, b) in
+        [(&*any_port, &*any_port), (&tcp, &api), ("internal_listener: {}", "internal_listener: {}")]
+    {
         assert_eq!(read(pair(a, b)).resources.len(), 2);
     }
 }

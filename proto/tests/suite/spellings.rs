@@ -6,7 +6,9 @@ use crate::*;
 
 #[test]
 fn the_hash_of_a_known_file_never_changes() {
-    assert_eq!(hash(BOOTSTRAP), "4341f138cd4939cd7c1362884b5e56d04ef9dde6e3135cc847b3d5f48433f3f0");
+    let known = hash(edited("site.pem", "./site.pem"));
+    assert_eq!(known, "da430bd2710f0ca8b705b8590fcc83d01679d87a32bf6d32a05a2aecc3fbb0f8");
+    assert_eq!(hash(BOOTSTRAP), known, "a secret's file is served with its directory");
 }
 
 #[test]
@@ -57,7 +59,10 @@ fn what_envoys_loader_takes() {
             "lb_policy: RANDOM",
             &["lb_policy: MAGLEV, lb_policy: RANDOM", "!ignore x: &p RANDOM, lb_policy: *p"],
         ),
-        ("filters: [{name: f}]", &["filters: {name: f}"]),
+        (
+            "circuit_breakers: {thresholds: [{priority: HIGH}]}",
+            &["circuit_breakers: {thresholds: {priority: HIGH}}"],
+        ),
         (
             "connect_timeout: 1.5s",
             &["connect_timeout: {seconds: 1, nanos: 500000000}", "connect_timeout: 1.500s"],

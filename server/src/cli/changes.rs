@@ -60,6 +60,18 @@ fn consequences(page: &mut Page, diff: &Value, proxies: &Value) {
             );
         }
     }
+    rebound(page, diff);
+}
+
+fn rebound(page: &mut Page, diff: &Value) {
+    let names: Vec<String> = items(&diff["rebound_listeners"]).iter().map(cell).collect();
+    if !names.is_empty() {
+        let names = names.join(", ");
+        let line = format!(
+            "Listeners whose sockets are rebound, which may reset new connections: {names}"
+        );
+        page.coloured_line(&line, Colour::Red);
+    }
 }
 
 pub fn show_field(page: &mut Page, field: &Value) {
@@ -96,6 +108,7 @@ mod tests {
                 ]},
             ],
             "draining_listeners": ["web"],
+            "rebound_listeners": ["web"],
         });
         let mut page = Page::new();
         show(&mut page, &diff, &json!(1));
@@ -109,6 +122,7 @@ mod tests {
 
 1 added, 1 changed, 0 removed; 1 proxy affected
 Listeners that will drain: web
+Listeners whose sockets are rebound, which may reset new connections: web
 "#;
         assert_eq!(page.text(), expected);
     }

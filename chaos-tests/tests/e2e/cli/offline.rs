@@ -128,8 +128,16 @@ async fn validate_shows_envoy_what_xds_would_bring() {
     assert!(!scratch.join("access.log").exists());
 
     let faults: [(&str, Value, &str); 6] = [
-        ("1/virtual_hosts/0/routes/0/match/safe_regex/regex", "(a".into(), "missing )"),
-        ("2/virtual_hosts/0/routes/0/match/safe_regex/regex", "(a".into(), "missing )"),
+        (
+            "1/virtual_hosts/0/routes/0/match/safe_regex/regex",
+            r"\p{Nope}".into(),
+            "invalid character class",
+        ),
+        (
+            "2/virtual_hosts/0/routes/0/match/safe_regex/regex",
+            r"\p{Nope}".into(),
+            "invalid character class",
+        ),
         (
             "4/endpoints/0/lb_endpoints/0/endpoint/address/socket_address",
             json!({"address": "a", "port_value": 1, "resolver_name": "none"}),
@@ -179,8 +187,11 @@ async fn validate_shows_envoy_scoped_routes_and_virtual_hosts() {
     ])
     .to_string();
     ask_envoy(&scratch, scratch.write("good.json", &snapshot)).await.success();
-    let bad = scratch.write("bad.json", snapshot.replace("REGEX", "(a"));
-    has(&ask_envoy(&scratch, bad).await.expect_code(1).stderr, &["Envoy rejects", "missing )"]);
+    let bad = scratch.write("bad.json", snapshot.replace("REGEX", r"\\p{Nope}"));
+    has(
+        &ask_envoy(&scratch, bad).await.expect_code(1).stderr,
+        &["Envoy rejects", "invalid character class"],
+    );
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ fn some_key(rng: &mut Rng, certificate: &str) -> String {
 fn file_with(texts: &[String]) -> Value {
     let bytes = |text: &str| json!({"inline_bytes": STANDARD.encode(text)});
     let context = json!({"@type": format!("{TLS}.UpstreamTlsContext"), "common_tls_context": {
-        "tls_certificates": [{"certificate_chain": {"inline_string": texts[0]}}],
+        "tls_certificates": [{"certificate_chain": {"inline_string": texts[0]}, "private_key_provider": {"provider_name": "p"}}],
         "validation_context": {"trusted_ca": bytes(&texts[1]), "crl": {"filename": texts[2]}},
     }});
     let wrapped =

@@ -1,0 +1,114 @@
+//! How a listener chooses among its filter chains.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+
+use super::{Faults, number, strings};
+use crate::message::{Entry, Message, Value};
+use crate::problem::quote;
+
+pub(super) fn matches(listener: &Message<'_>, faults: &mut Faults) {
+    let matched_by_name = listener.has("filter_chain_matcher");
+    let mut owners = HashMap::new();
+    for (index, chain) in listener.children("filter_chains").enumerate() {
+        let chain_match = chain.child("filter_chain_match");
+        for field in ["address_suffix", "suffix_len"] {
+            if let Some(chain_match) = chain_match.filter(|it| it.has(field)) {
+                faults.add(chain_match, field, "Envoy does not implement this; remove it");
+            }
+        }
+        let keys = if !matched_by_name {
+            chain_match.map_or(vec![0], |it| match_keys(it, faults))
+        } else if chain.has("name") {
+            vec![digest(chain.string("name"))]
+        } else {
+            faults.add(chain, "name", "is required with a filter_chain_matcher");
+            continue;
+        };
+        let first = keys.into_iter().map(|key| *owners.entry(key).or_insert(index)).min();
+        match first.filter(|&owner| owner != index) {
+            Some(rival) if matched_by_name => {
+                let text = format_args!(
+                    "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{rival}]"
+                );
+                faults.add(chain, "name", text);
+            }
+            Some(rival) => {
+                let text = format_args!(
+                    "duplicate filter chain match: filter_chains[{rival}] matches the same connections"
+                );
+                faults.add(chain, "filter_chain_match", text);
+            }
+            None => {}
+        }
+    }
+}
+
+/// One key for each combination of a match's values: Envoy refuses two chains that share any. Where the
+/// combinations far outnumber the values, there is one key for the whole match.
+fn match_keys(chain_match: &Message<'_>, faults: &mut Faults) -> Vec<u64> {
+    for (index, name) in strings(chain_match, "server_names").enumerate() {
+        if name.contains('*') && !name.starts_with("*.") {
+            let fix = if name == "*" { "; to match all names, list none" } else { "" };
+            let text = format_args!(
+                "in {} the * must be the whole first label, as in *.example.com{fix}",
+                quote(name)
+            );
+            faults.add_item(chain_match, "server_names", index, text);
+        }
+    }
+    let mut keys = vec![0];
+    for run in chain_match.runs() {
+        let mut values = HashSet::new();
+        for (index, entry) in run.iter().enumerate() {
+            if !values.insert(digest((entry.field.number, meaning(entry)))) {
+                let text = "matches the same as an earlier item; remove one of them";
+                faults.add_item(chain_match, &entry.field.name, index, text);
+            }
+        }
+        if keys.len() * run.len() > 16 * chain_match.entries.len() {
+            return vec![digest(chain_match.encode())];
+        }
+        keys = keys
+            .iter()
+            .flat_map(|key| values.iter().map(move |value| digest((key, value))))
+            .collect();
+    }
+    keys
+}
+
+/// Bytes that are equal for the spellings of one server name, or of one range of addresses.
+fn meaning(entry: &Entry<'_>) -> Vec<u8> {
+    match &entry.value {
+        Value::String(name) if entry.field.name == "server_names" => {
+            name.strip_prefix('*').unwrap_or(name).to_ascii_lowercase().into_bytes()
+        }
+        Value::Message(range) if range.has("address_prefix") => {
+            let (bits, width) = match range.string("address_prefix").parse() {
+                Ok(IpAddr::V4(ip)) => (u128::from(ip.to_bits()), 32),
+                Ok(IpAddr::V6(ip)) => (ip.to_bits(), 128),
+                Err(_) => return range.encode(),
+            };
+            let length = number(range, "prefix_len").unwrap_or(0).clamp(0, width);
+            let network = bits.checked_shr((width - length) as u32).unwrap_or(0);
+            format!("{width} {length} {network}").into_bytes()
+        }
+        other => other.identity(),
+    }
+}
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+pub(super) fn range(range: &Message<'_>, faults: &mut Faults) {
+    let prefix = range.string("address_prefix");
+    if prefix.split('%').next().is_some_and(|ip| ip.parse::<IpAddr>().is_err()) {
+        let fix = if prefix.contains('/') { "; the length goes in prefix_len" } else { "" };
+        let text = format_args!("{} is not an IP address{fix}", quote(prefix));
+        faults.add(range, "address_prefix", text);
+    }
+}

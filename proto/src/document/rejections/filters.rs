@@ -1,0 +1,225 @@
+//! Filters: Envoy finds each by its type, takes it only in its own kind of list, and wants one to end each chain.
+
+use super::{Faults, config};
+use crate::message::Message;
+use crate::problem::quote;
+use crate::schema::{MessageType, TYPE_URL_PREFIX};
+use crate::{Schema, suggest};
+
+const FILTERS: &str = "envoy.extensions.filters.";
+const ROUTER: &str = "envoy.extensions.filters.http.router.v3.Router";
+const CODEC: &str = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec";
+
+/// `http`, `network`, `listener` or `udp`. None for what is no filter, or not built in and so may be anything.
+pub(super) fn family<'s>(config: &Message<'s>) -> Option<&'s str> {
+    let ty: &'s MessageType = config.ty;
+    let family = ty.name.strip_prefix(FILTERS)?.split('.').next()?;
+    Schema::builtin().find(&ty.name).and(Some(family))
+}
+
+/// Whether the filter ends a chain, if its type tells.
+fn is_terminal(config: &Message<'_>) -> Option<bool> {
+    match (family(config)?, config.ty.name.split('.').nth(4)?) {
+        (_, "dynamic_modules" | "reverse_tunnel") => None,
+        ("http", name) => Some(["mcp_router", "router", "upstream_codec"].contains(&name)),
+        (_, name) => Some(matches!(
+            name,
+            "direct_response"
+                | "dubbo_proxy"
+                | "echo"
+                | "generic_proxy"
+                | "http_connection_manager"
+                | "redis_proxy"
+                | "tcp_proxy"
+                | "thrift_proxy"
+        )),
+    }
+}
+
+/// For any extension that Envoy looks up by its type alone.
+pub(super) fn typed(extension: &Message<'_>, faults: &mut Faults) {
+    if config(extension).is_some()
+        || ["config_discovery", "is_optional"].iter().any(|it| extension.has(it))
+    {
+        return;
+    }
+    // The search is slow, so it is left out where no one would see it.
+    let meant = (faults.room > 0).then(|| type_for(extension)).flatten();
+    let text = format_args!(
+        "is required, as Envoy finds an extension by its type and not by its name; add typed_config: \
+         {{\"@type\": {TYPE_URL_PREFIX}{}}}",
+        meant.as_deref().unwrap_or("...")
+    );
+    faults.add(extension, "typed_config", text);
+}
+
+/// The type that goes with a customary name such as `envoy.filters.http.router`.
+fn type_for(extension: &Message<'_>) -> Option<String> {
+    let name = extension.string("name");
+    let word = name.rsplit('.').next().filter(|word| word.len() < 100)?;
+    let package = match extension.ty.short_name() {
+        "HttpFilter" => format!("{FILTERS}http.{word}.v3."),
+        "Filter" => format!("{FILTERS}network.{word}.v3."),
+        "AccessLog" if word.starts_with("std") => {
+            "envoy.extensions.access_loggers.stream.v3.".into()
+        }
+        "TransportSocket" if word == "tls" => {
+            return Some("envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext in a cluster, or DownstreamTlsContext in a listener".into());
+        }
+        _ => format!("envoy.extensions.{}.v3.", name.strip_prefix("envoy.")?),
+    };
+    let (schema, word) = (Schema::builtin(), word.replace('_', ""));
+    let types = schema.message_names().filter_map(|it| it.strip_prefix(&package));
+    let types: Vec<&str> = types.filter(|it| !it.contains('.')).collect();
+    let namesakes = types.iter().copied().filter(|it| it.to_ascii_lowercase().contains(&word));
+    let meant = namesakes
+        .min_by_key(|it| (it.len(), *it))
+        .or_else(|| suggest::closest("Config", types.iter().copied()))
+        .or_else(|| types.iter().copied().find(|it| *it == "FilterConfig"))?;
+    Some(format!("{package}{meant}"))
+}
+
+/// Refuses a filter of another family than its list's.
+pub(super) fn belongs(filter: &Message<'_>, expected: &str, faults: &mut Faults) {
+    let Some(config) = config(filter).filter(|_| !filter.has("is_optional")) else { return };
+    if let Some(found) = family(config).filter(|found| *found != expected) {
+        let text = format_args!("{} belongs in {}", config.ty.name, place_of(found));
+        faults.add(filter, "typed_config", text);
+    }
+}
+
+fn place_of(family: &str) -> &'static str {
+    match family {
+        "http" => "the http_filters of an HttpConnectionManager",
+        "network" => "the filters of a filter chain",
+        "listener" => "the listener_filters of a TCP listener",
+        "udp" => "the listener_filters of a UDP listener",
+        _ => "another filter's settings",
+    }
+}
+
+/// `ending` says what may come last.
+fn chain(owner: &Message<'_>, field: &str, expected: &str, ending: &str, faults: &mut Faults) {
+    let count = owner.entries_of(field).len();
+    for (index, filter) in owner.children(field).enumerate() {
+        belongs(filter, expected, faults);
+        let Some(config) = config(filter).filter(|it| family(it) == Some(expected)) else {
+            continue;
+        };
+        let name = || quote(filter.string("name"));
+        match (is_terminal(config), index + 1 == count) {
+            (Some(true), false) => {
+                let text = format_args!(
+                    "{} ends the chain, so it must be the last filter; move it to the end",
+                    name()
+                );
+                faults.add_item(owner, field, index, text);
+            }
+            // An earlier fault may be this one's cause.
+            (Some(false), true)
+                if !owner
+                    .children(field)
+                    .filter_map(super::config)
+                    .any(|it| is_terminal(it) == Some(true)) =>
+            {
+                let text = format_args!(
+                    "{} cannot be the last filter; end the list with {ending}",
+                    name()
+                );
+                faults.add_item(owner, field, index, text);
+            }
+            (Some(true), true) if expected == "http" && filter.has("disabled") => {
+                faults.add(filter, "disabled", "the last filter cannot be disabled; remove this");
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn network_chain(filter_chain: &Message<'_>, faults: &mut Faults) {
+    chain(
+        filter_chain,
+        "filters",
+        "network",
+        "an HttpConnectionManager, a TcpProxy or another proxy",
+        faults,
+    );
+}
+
+pub(super) fn http_chain(owner: &Message<'_>, field: &str, faults: &mut Faults) {
+    http_filters(owner, field, ROUTER, CODEC, faults);
+}
+
+pub(super) fn upstream_chain(owner: &Message<'_>, field: &str, faults: &mut Faults) {
+    http_filters(owner, field, CODEC, ROUTER, faults);
+}
+
+pub(super) fn router(router: &Message<'_>, faults: &mut Faults) {
+    upstream_chain(router, "upstream_http_filters", faults);
+}
+
+/// `last` ends this kind of chain, and `other` the other kind.
+fn http_filters(owner: &Message<'_>, field: &str, last: &str, other: &str, faults: &mut Faults) {
+    if !owner.has(field) {
+        return;
+    }
+    let ending = format!("{{name: last, typed_config: {{\"@type\": {TYPE_URL_PREFIX}{last}}}}}");
+    chain(owner, field, "http", &ending, faults);
+    for filter in owner.children(field) {
+        let Some(config) = config(filter).filter(|it| family(it) == Some("http")) else { continue };
+        if config.ty.name == other {
+            faults.add(
+                filter,
+                "typed_config",
+                format_args!("this list must end with {last}, and cannot hold {other}"),
+            );
+        } else if is_per_route(config.ty) && !config.entries.is_empty() {
+            let text = format_args!(
+                "{} belongs in a route's typed_per_filter_config",
+                config.ty.short_name()
+            );
+            faults.add(filter, "typed_config", text);
+        }
+    }
+}
+
+fn is_per_route(ty: &MessageType) -> bool {
+    ty.short_name().contains("PerRoute") || ty.short_name() == "CorsPolicy"
+}
+
+/// The `typed_per_filter_config` of a route table, a virtual host, a route or a weighted cluster.
+pub(super) fn overrides(owner: &Message<'_>, faults: &mut Faults) {
+    for entry in owner.children("typed_per_filter_config") {
+        let fault = entry.child("value").and_then(|any| override_fault(any.child("value")?));
+        if let Some(fault) = fault {
+            let field = format_args!("typed_per_filter_config[{}]", quote(entry.string("key")));
+            faults.add_on(owner, field, entry.line, fault);
+        }
+    }
+}
+
+fn override_fault(config: &Message<'_>) -> Option<String> {
+    let name = config.ty.name.as_str();
+    if name == "envoy.config.route.v3.FilterConfig" {
+        return match config.child("config") {
+            _ if config.has("disabled") || config.has("is_optional") => None,
+            Some(any) => override_fault(any.child("value")?),
+            None => Some("a FilterConfig needs a config, or disabled: true".into()),
+        };
+    }
+    let (package, short) = name.rsplit_once('.')?;
+    if family(config)? != "http" || name == ROUTER {
+        return Some(format!("{name} cannot be set for a route"));
+    }
+    if short == "LocalRateLimit" && !config.has("token_bucket") {
+        return Some("a local rate limit for a route needs a token_bucket".into());
+    }
+    let schema = Schema::builtin();
+    let names = [&format!("{short}PerRoute"), "PerRouteConfig", "ExtProcPerRoute", "CorsPolicy"];
+    let wanted = names.iter().find_map(|it| schema.find(&format!("{package}.{it}")))?;
+    // Envoy does not look at the type of an empty message.
+    let passes = config.entries.is_empty() && !wanted.oneofs.iter().any(|it| it.required);
+    (wanted.name != name && !passes).then(|| {
+        format!("a route takes this filter's settings as {TYPE_URL_PREFIX}{}", wanted.name)
+    })
+}
