@@ -5,7 +5,7 @@ use chancery_chaos_tests::xds::{EXTENSION, SCOPED_ROUTES};
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-in_both_modes!(whatever_is_named_comes_again);
+on_both_envoys!(whatever_is_named_comes_again);
 
 const MUTATION: &str = "envoy.extensions.filters.http.header_mutation.v3.HeaderMutation";
 
@@ -14,6 +14,7 @@ struct Site {
     ports: [u16; 2],
     backend: Backend,
     certificate: Certificate,
+    release: Release,
 }
 
 impl Site {
@@ -32,11 +33,13 @@ impl Site {
             "rds": {"route_config_name": outer, "config_source": source},
             "http_filters": [discovered(&down), router()],
         });
+        // The oldest Envoy starts no SRDS subscription once it is running.
+        let scope_source = if self.release == Release::Oldest { &ads() } else { source };
         let scopes = json!({"scoped_routes": {
             "name": "tenants",
             "scope_key_builder": {"fragments": [{"header_value_extractor": {"name": "x-forwarded-proto", "index": 0}}]},
-            "rds_config_source": source,
-            "scoped_rds": {"scoped_rds_config_source": source},
+            "rds_config_source": scope_source,
+            "scoped_rds": {"scoped_rds_config_source": scope_source},
         }});
         let mut back = listener("back", self.ports[1], scopes);
         back["filter_chains"][0]["transport_socket"] = secured("Downstream");
@@ -70,7 +73,8 @@ impl Site {
 async fn whatever_is_named_comes_again(flavor: Flavor) {
     let cluster = Cluster::one().await;
     let (backend, certificate) = (Backend::http1("a").await, Certificate::new("test"));
-    let site = Site { ports: [free_port(), free_port()], backend, certificate };
+    let site =
+        Site { ports: [free_port(), free_port()], backend, certificate, release: flavor.release };
     // Envoy never gives up on these, so what is not sent again leaves something warming.
     let spelt = |version: &str, timeout: &str| json!({"ads": {}, "resource_api_version": version, "initial_fetch_timeout": timeout});
     let rest = cluster.rest();
