@@ -4,6 +4,8 @@
 //! for afterwards: a write is conditional on its caller's standing, and a read is checked again on a view at least as
 //! new as the one that it was answered from.
 
+mod discreet;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -179,6 +181,7 @@ pub async fn admit(app: App, request: Request, next: Next) -> Reply {
         return Ok(next.run(Request::from_parts(parts, body)).await);
     };
     let caller = door.identify(store, &parts.headers).await?;
+    let reveals = discreet::reveals(&caller, &parts);
     let reply = async {
         authorize(&caller, need, route, &mut parts).await?;
         let is_read = parts.method.is_safe();
@@ -200,6 +203,9 @@ pub async fn admit(app: App, request: Request, next: Next) -> Reply {
         Reply::Ok(response)
     };
     let mut response = axum::response::IntoResponse::into_response(reply.await);
+    if !reveals {
+        response = discreet::without_keys(&app.catalog, response).await?;
+    }
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if let Some(name) = caller.name() {
         response.extensions_mut().insert(Identity(name.to_owned()));

@@ -1,7 +1,8 @@
 //! Sensitive values through the API. What counts as one is tested in `chancery-proto`.
 
 use chancery::catalog::{Catalog, Settings};
-use chancery_proto::Kind;
+use chancery_net::Authority;
+use chancery_proto::{KEY_PLACEHOLDER, Kind};
 use serde_json::{Value, json};
 
 use crate::files::{cluster, file};
@@ -93,4 +94,65 @@ async fn a_proxys_error_loses_the_current_secrets_of_its_snapshot() {
             ["bad [redacted] for chain", r#"inline_string: "[redacted]""#]
         );
     }
+}
+
+/// A ConfigMap whose CA has its key beside it, and a Service that has the key in an annotation.
+fn manifests_with(pem: &str) -> String {
+    let items = [
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": {"ca.crt": pem, "note": "one"}}),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s", "annotations": {"original": pem}}, "spec": {}}),
+    ];
+    json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()
+}
+
+#[tokio::test]
+async fn a_key_in_any_other_place_is_shown_to_no_reader_and_survives_being_written_back() {
+    let admin = protected(&["a"]).await.remove(0);
+    let reader = admin.holder("reader", "read", &[]).await;
+    let [ca, other] = [(); 2].map(|()| Authority::create().unwrap());
+    let (both, bare) = (ca.certificate.clone() + &ca.key, ca.key.lines().nth(1).unwrap());
+    let snapshot = |pem: &str| {
+        let pair = json!({"certificate_chain": {"inline_string": pem}, "private_key": {"inline_string": pem}});
+        file([json!({"@type": Kind::Secret.type_url(), "name": "s", "tls_certificate": pair})])
+    };
+    let other = other.certificate + &other.key;
+    let message = format!("message={0}&author={0}", bare.replace('+', "%2B"));
+    admin.put("/v1/snapshots/web", snapshot(&other)).expect(201).await;
+    admin.put(&format!("/v1/snapshots/web?{message}"), snapshot(&both)).expect(200).await;
+    admin.post(&format!("/v1/manifests?{message}"), manifests_with(&both)).expect(200).await;
+    let live = json!({"endpoints": [{"metadata": {"filter_metadata": {"a": {"b": ca.key}}}}]});
+    admin.put("/v1/endpoints/a", live.to_string()).expect(200).await;
+
+    let reads = [
+        "snapshots",
+        "snapshots/web",
+        "snapshots/web/versions",
+        "snapshots/web/diff",
+        "endpoints/a",
+        "manifests",
+        "audit",
+    ];
+    let reads = reads
+        .iter()
+        .flat_map(|path| ["json", "yaml"].map(|it| reader.get(&format!("/v1/{path}?format={it}"))));
+    let dry_runs = [
+        admin.put("/v1/snapshots/web?dry_run=true", snapshot(&other)),
+        admin.post("/v1/manifests?dry_run=true", manifests_with(&other)),
+    ];
+    for call in reads.chain(dry_runs) {
+        let text = call.send().await.text();
+        assert!(text.contains(KEY_PLACEHOLDER) && !text.contains(bare), "{text}");
+    }
+
+    let shown = reader.get("/v1/snapshots/web?format=yaml").send().await.text();
+    assert_eq!(admin.put("/v1/snapshots/web", shown).expect(200).await["changed"], false);
+    let path = "/v1/manifests/configmap/default/ca";
+    let mut shown = reader.get(path).expect(200).await;
+    shown["data"]["note"] = "two".into();
+    admin.post("/v1/manifests", shown.to_string()).expect(200).await;
+    let stored = admin.get(&format!("{path}?reveal=true")).expect(200).await;
+    assert_eq!(stored["data"], json!({"ca.crt": both, "note": "two"}));
+    shown["metadata"]["name"] = "copy".into();
+    let refused = admin.post("/v1/manifests", shown.to_string()).expect(422).await;
+    assert!(says(&refused["detail"], "data.ca.crt"), "{refused}");
 }
