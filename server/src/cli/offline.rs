@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chancery::catalog::now_ms;
 use chancery_manifests::Role;
 use chancery_proto::{Document, Schema};
 use serde_json::{Value, json};
@@ -109,7 +110,8 @@ impl Validate {
             return world.validate(self.strict, envoy, self.output).await;
         }
         let checked = self.files.check(&input)?;
-        let Checked { document, hash, .. } = &checked;
+        let Checked { schema, document, hash } = &checked;
+        schema.check_certificates(&document.resources, Some(document), Vec::new, now_ms())?;
         if let Some(program) = &self.envoy {
             envoy::validate(
                 program,
