@@ -177,6 +177,20 @@ tests:
 
   - interval: 1m
     input_series:
+      # Fourteen days and five minutes, until it is renewed.
+      - {series: 'chancery_tls_proxy_certificate_expiry_seconds{instance="a"}', values: 1209900x11 31536000x9}
+      - {series: 'chancery_tls_proxy_certificate_expiry_seconds{instance="b"}', values: 31536000x20}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: ChanceryProxyCertificateExpiring, exp_alerts: []}
+      - eval_time: 10m
+        alertname: ChanceryProxyCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A proxy's certificate expires within 14 days; `chancery proxies` says whose."}
+      - {eval_time: 15m, alertname: ChanceryProxyCertificateExpiring, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
       - {series: 'chancery_store_disk_full{instance="a"}', values: 0 0 1 1}
     alert_rule_test:
       - {eval_time: 1m, alertname: ChanceryDiskFull, exp_alerts: []}

@@ -96,6 +96,12 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} expires within 14 days."
 
+      - alert: ChanceryProxyCertificateExpiring
+        expr: min(chancery_tls_proxy_certificate_expiry_seconds) - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A proxy's certificate expires within 14 days; `chancery proxies` says whose."
+
       - alert: ChanceryCertificateFilesUnusable
         expr: chancery_tls_files_usable == 0
         for: 5m

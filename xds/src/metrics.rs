@@ -147,6 +147,8 @@ struct Census {
     hub: Weak<Hub>,
     streams: IntGaugeVec,
     queued: IntGaugeVec,
+    /// Without labels, but absent while no proxy has a certificate.
+    first_expiry: IntGaugeVec,
 }
 
 impl Census {
@@ -157,13 +159,18 @@ impl Census {
             "Streams waiting for admission, or for a turn in a lane.",
         );
         let streams = IntGaugeVec::new(streams, &["protocol", "state"])?;
-        Ok(Census { hub, streams, queued: IntGaugeVec::new(queued, &["queue"])? })
+        let first_expiry = Opts::new(
+            "chancery_tls_proxy_certificate_expiry_seconds",
+            "When the first certificate of this replica's proxies expires, in Unix time.",
+        );
+        let first_expiry = IntGaugeVec::new(first_expiry, &[])?;
+        Ok(Census { hub, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
     }
 }
 
 impl Collector for Census {
     fn desc(&self) -> Vec<&Desc> {
-        [self.streams.desc(), self.queued.desc()].concat()
+        [self.streams.desc(), self.queued.desc(), self.first_expiry.desc()].concat()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
@@ -174,6 +181,11 @@ impl Collector for Census {
         for (queue, depth) in hub.queue_depths() {
             self.queued.with_label_values(&[queue]).set(depth as i64);
         }
-        [self.streams.collect(), self.queued.collect()].concat()
+        let first = hub.links().iter().filter_map(|link| link.certificate_expires_ms).min();
+        let first_expiry = first.map(|ms| {
+            self.first_expiry.with_label_values(&[""; 0]).set((ms / 1000) as i64);
+            self.first_expiry.collect()
+        });
+        [self.streams.collect(), self.queued.collect(), first_expiry.unwrap_or_default()].concat()
     }
 }

@@ -52,6 +52,9 @@ pub struct ProxyStatus {
     pub address: String,
     /// Unix milliseconds.
     pub connected_ms: u64,
+    /// Likewise. Only with TLS.
+    #[serde(default)]
+    pub certificate_expires_ms: Option<u64>,
     pub state: SyncState,
     pub error: Option<String>,
     pub types: BTreeMap<String, TypeStatus>,
@@ -62,6 +65,7 @@ impl ProxyStatus {
     pub(crate) fn merge(&mut self, other: ProxyStatus) {
         self.version = self.version.min(other.version);
         self.connected_ms = self.connected_ms.max(other.connected_ms);
+        self.certificate_expires_ms = self.certificate_expires_ms.min(other.certificate_expires_ms);
         if other.state > self.state {
             (self.state, self.error) = (other.state, other.error);
         }

@@ -164,6 +164,9 @@ struct Proxy {
     address: String,
     /// When it connected, in Unix milliseconds.
     connected_ms: u64,
+    /// When the certificate that it connected with expires, in RFC 3339. Only with TLS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate_expires: Option<String>,
     /// By resource type: `cluster`, `listener` and so on.
     types: BTreeMap<String, TypeState>,
 }
@@ -207,6 +210,7 @@ impl From<fleet::Proxy> for Proxy {
             protocol,
             address,
             connected_ms,
+            certificate_expires: status.certificate_expires_ms.map(super::reply::time),
             types,
         }
     }

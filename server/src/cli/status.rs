@@ -92,6 +92,9 @@ fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
         let connected = proxy["connected_ms"]
             .as_u64()
             .map(|ms| age(since_epoch.saturating_sub(Duration::from_millis(ms))));
+        let expires =
+            proxy["certificate_expires"].as_str().and_then(|it| humantime::parse_rfc3339(it).ok());
+        let time_left = expires.map(|it| age(it.duration_since(now).unwrap_or_default()));
         let client = format!("{} {envoy}", cell(&proxy["user_agent"]))
             .split_whitespace()
             .collect::<Vec<_>>()
@@ -106,6 +109,7 @@ fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
             client,
             protocol,
             connected.unwrap_or_default(),
+            time_left.unwrap_or_default(),
             behind(proxy),
         ]
     };
@@ -119,6 +123,7 @@ fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
         "CLIENT",
         "PROTOCOL",
         "AGE",
+        "CERT-LEFT",
         "NOT-SYNCED",
     ];
     table(page, header, proxies.iter().map(row));
@@ -167,6 +172,7 @@ mod tests {
         let proxy = json!({
             "id": "p\x1b", "snapshot": "s", "version": 2, "state": "rejected", "replica": "a", "region": "",
             "user_agent": "envoy", "envoy_version": "1.40.2", "protocol": "delta", "connected_ms": 1000, "error": "bad\nworse\n",
+            "certificate_expires": "1970-01-10T01:00:00.000Z",
             "types": {"cluster": {"state": "synced"}, "listener": {"state": "rejected"}},
         });
         let mut page = Page::new();
@@ -179,7 +185,7 @@ mod tests {
         assert_eq!(
             lines[1..],
             [
-                r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m listener:rejected",
+                r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m 9d listener:rejected",
                 "",
                 r"p\u{1b}: bad\nworse"
             ]

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ pub struct Link {
     pub waker: AtomicWaker,
     pub address: SocketAddr,
     pub connected_ms: u64,
+    /// When the client's certificate expires, in Unix milliseconds.
+    pub certificate_expires_ms: Option<u64>,
     /// The region whose replicas the proxy prefers.
     pub home: Option<Box<str>>,
     /// For each lane, the time of the oldest commit that the stream has not looked at. This is its whole queue.
@@ -62,13 +65,17 @@ impl Link {
         address: SocketAddr,
         home: Option<Box<str>>,
         connected_ms: u64,
+        certificate_expires: Option<SystemTime>,
     ) -> Link {
+        let since_epoch =
+            certificate_expires.and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
         let (waker, turns, awaits_answer, dismissal) = Default::default();
         Link {
             stream: Mutex::new(stream),
             waker,
             address,
             connected_ms,
+            certificate_expires_ms: since_epoch.map(|it| it.as_millis() as u64),
             home,
             turns,
             awaits_answer,

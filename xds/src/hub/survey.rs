@@ -40,6 +40,7 @@ impl Hub {
             let status = ProxyStatus {
                 address: link.address.to_string(),
                 connected_ms: link.connected_ms,
+                certificate_expires_ms: link.certificate_expires_ms,
                 ..status
             };
             match proxies.entry(node.id.clone()) {

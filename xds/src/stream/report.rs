@@ -131,6 +131,7 @@ impl Stream {
             protocol: self.mode.label().to_owned(),
             address: String::new(),
             connected_ms: 0,
+            certificate_expires_ms: None,
             state: self.state(target, now),
             error: types.values().find_map(|status| status.error.clone()),
             types,

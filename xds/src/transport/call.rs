@@ -74,6 +74,7 @@ async fn run(
                 client.address,
                 home,
                 now.unix_ms,
+                client.identity.as_ref().map(|it| it.expires),
             );
             Call::new(seat, link, body, send)
         }

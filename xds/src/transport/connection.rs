@@ -24,7 +24,7 @@ use tower::ServiceExt;
 
 use super::call::{self, Afterwards};
 use super::methods::Method;
-use super::{Client, Server, loads};
+use super::{Client, Server, loads, renewal};
 
 const MAX_STREAMS: u32 = 4096;
 /// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
@@ -85,7 +85,9 @@ struct Lifetime {
 
 impl Lifetime {
     fn of(identity: Option<&Identity>) -> Lifetime {
-        let expiry = identity.map(|it| Box::pin(tokio::time::sleep(it.time_left())));
+        let lasts =
+            identity.map(|it| renewal::connection_lifetime(it.time_left(), fastrand::f64()));
+        let expiry = lasts.map(|it| Box::pin(tokio::time::sleep(it)));
         Lifetime { expiry, idle: None }
     }
 

@@ -8,6 +8,7 @@ mod connection;
 mod framing;
 mod loads;
 mod methods;
+mod renewal;
 mod upkeep;
 mod workers;
 

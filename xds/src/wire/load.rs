@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use chancery_proto::XDS_CLUSTER;
+use chancery_proto::{FILES_CLUSTER, XDS_CLUSTER};
 use prost::Message;
 
 use super::Malformed;
@@ -69,7 +69,7 @@ fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), Malformed> {
         ClusterStats::decode(message).map_err(broken)?;
     let millis = |it: Interval| add(it.seconds.saturating_mul(1000), (it.nanos / 1_000_000).into());
     traffic.millis = traffic.millis.max(interval.map_or(0, millis));
-    if name == XDS_CLUSTER {
+    if name == XDS_CLUSTER || name == FILES_CLUSTER {
         return Ok(());
     }
     let mut successes = 0;
@@ -112,6 +112,7 @@ mod tests {
             {"cluster_name": "a", "upstream_locality_stats": [locality(1, 2), locality(3, 0)]},
             {"cluster_name": "b", "upstream_locality_stats": [locality(9, 0)], "total_dropped_requests": 5},
             {"cluster_name": XDS_CLUSTER, "upstream_locality_stats": [locality(7, 7)], "load_report_interval": "1.5s"},
+            {"cluster_name": FILES_CLUSTER, "upstream_locality_stats": [locality(0, 7)]},
         ]));
         let (node, traffic) = read_load(&message).unwrap();
         let clusters = vec![("b".to_owned(), 9), ("a".to_owned(), 4)];

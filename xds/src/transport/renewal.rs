@@ -1,0 +1,33 @@
+//! When a connection ends for its client's certificate.
+//!
+//! A proxy shows a renewed certificate only on its next connection. Left alone it would keep the old one until that
+//! expires, and until then nobody could tell a fleet that has renewed from one that is about to be shut out.
+
+use std::time::Duration;
+
+/// A day more than the alert on expiry allows, so that it does not fire for a proxy that has renewed.
+const LAST_DAYS: Duration = Duration::from_secs(15 * 86_400);
+const INTERVAL: Duration = Duration::from_secs(3600);
+
+/// How long a connection lasts whose certificate has `time_left`. `chance`, from 0 to 1, keeps a fleet that shares a
+/// certificate from reconnecting at one moment.
+pub fn connection_lifetime(time_left: Duration, chance: f64) -> Duration {
+    let spread = INTERVAL.mul_f64(0.5 + chance / 2.0);
+    (time_left.saturating_sub(LAST_DAYS) + spread).min(time_left)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_is_made_anew_hourly_in_the_last_days_and_never_outlasts_its_certificate() {
+        let minutes = |left: u64, chance| {
+            connection_lifetime(Duration::from_secs(left * 60), chance).as_secs() / 60
+        };
+        let day = 24 * 60;
+        assert_eq!(minutes(365 * day, 1.0), 350 * day + 60);
+        assert_eq!([minutes(3 * day, 0.0), minutes(3 * day, 1.0)], [30, 60]);
+        assert_eq!([minutes(10, 0.0), minutes(0, 1.0)], [10, 0]);
+    }
+}
