@@ -7,6 +7,9 @@ use crate::encoded::{
 };
 
 const HOST_ENDPOINT: u32 = 1;
+const HOST_HEALTH: u32 = 2;
+/// `UNHEALTHY`, `DRAINING` and `TIMEOUT`.
+const OUT_OF_SERVICE: [u64; 3] = [2, 3, 4];
 /// Of an `Endpoint`, and of an `AdditionalAddress`.
 const ADDRESS: u32 = 1;
 const ENDPOINT_ADDITIONAL_ADDRESSES: u32 = 4;
@@ -33,6 +36,11 @@ pub fn hosts(assignment: &[u8]) -> impl Iterator<Item = Host<'_>> {
 }
 
 impl Host<'_> {
+    /// Whether its `health_status` lets it take traffic.
+    pub fn is_healthy(&self) -> bool {
+        !OUT_OF_SERVICE.contains(&uint(self.entry, HOST_HEALTH))
+    }
+
     /// `IP:PORT` in its usual spelling, or the path of a Unix socket.
     pub fn name(&self) -> String {
         let address = child(child(self.entry, HOST_ENDPOINT), ADDRESS);

@@ -46,6 +46,8 @@ struct EndpointsSummary {
     service: String,
     revision: u64,
     hosts: usize,
+    /// Those that are not marked as unhealthy, draining or timed out.
+    healthy: usize,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -74,10 +76,11 @@ async fn list(app: App, snapshot: Option<&str>, Query(list, format): Query<ListP
     let Page { items, more } =
         app.catalog.services(snapshot, after, list.limit.0, consistency).await?;
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
-    let summary = |ServiceSummary { name, revision, hosts }| EndpointsSummary {
+    let summary = |ServiceSummary { name, revision, hosts, healthy }| EndpointsSummary {
         service: name,
         revision,
         hosts,
+        healthy,
     };
     format
         .render(

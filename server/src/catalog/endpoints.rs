@@ -33,6 +33,7 @@ pub struct ServiceSummary {
     pub name: String,
     pub revision: u64,
     pub hosts: usize,
+    pub healthy: usize,
 }
 
 impl Service {
@@ -365,6 +366,7 @@ impl Catalog {
                 name: name.to_string(),
                 revision: item.revision,
                 hosts: hosts(&item.body).count(),
+                healthy: hosts(&item.body).filter(|host| host.is_healthy()).count(),
             };
             Page::first(limit, items.map(summary))
         })

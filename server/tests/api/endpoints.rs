@@ -54,6 +54,25 @@ async fn own_and_shared_endpoints_are_written_read_patched_and_deleted() {
 }
 
 #[tokio::test]
+async fn the_list_counts_the_hosts_that_may_take_traffic() {
+    let api = replica().await;
+    let host = |(port, health): (u16, &str)| {
+        let address = json!({"socket_address": {"address": "127.0.0.1", "port_value": port}});
+        json!({"endpoint": {"address": address}, "health_status": health})
+    };
+    for (service, states) in
+        [("down", ["UNHEALTHY", "DRAINING", "TIMEOUT"]), ("up", ["UNKNOWN", "HEALTHY", "DEGRADED"])]
+    {
+        let hosts: Vec<_> = (1..).zip(states).map(host).collect();
+        let body = json!({"endpoints": [{"lb_endpoints": hosts}]}).to_string();
+        api.put(&format!("/v1/endpoints/{service}"), body).expect(200).await;
+    }
+    let list = api.get("/v1/endpoints").expect(200).await;
+    let counts = ["hosts", "healthy"].map(|field| column(&list["endpoints"], field));
+    assert_eq!(counts, [json!([3, 3]), json!([0, 3])]);
+}
+
+#[tokio::test]
 async fn bad_endpoints_are_refused() {
     let api = replica().await;
     api.put("/v1/endpoints/a", "cluster_name: b").expect(422).await;
