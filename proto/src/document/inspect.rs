@@ -23,7 +23,7 @@ pub(super) fn resource(
     match kind {
         Kind::Listener => listener(message, subject, report),
         Kind::Cluster => cluster(message, sound, subject, report),
-        Kind::Endpoints => check_host_addresses(message, "", subject, report),
+        Kind::Endpoints => assignment(message, subject, report),
         _ => {}
     }
     message.walk(&mut Path::default(), &mut |inner, path| {
@@ -102,6 +102,15 @@ pub(super) fn own_settings(cluster: &Message<'_>, subject: &Subject, report: &mu
         };
         let field = format!("metadata.filter_metadata.{NAMESPACE}");
         report.error(|| subject.problem(&field, cluster.line_of("metadata"), &message));
+    }
+}
+
+fn assignment(assignment: &Message<'_>, subject: &Subject, report: &mut Report) {
+    check_host_addresses(assignment, "", subject, report);
+    if let Some(expiry) = assignment.child("policy").and_then(|it| it.entry("endpoint_stale_after"))
+    {
+        let message = "is not sent to proxies: they keep their hosts until those are removed";
+        report.warn(|| subject.problem("policy.endpoint_stale_after", expiry.line, message));
     }
 }
 

@@ -126,6 +126,9 @@ impl Stream {
         if self.channel(Kind::Cluster).is_some_and(|clusters| clusters.is_in_flight()) {
             return false;
         }
+        if self.may_have_warming_listeners() && !self.routes_need_rejected_clusters() {
+            return false;
+        }
         let routes_due = self
             .channels
             .iter()

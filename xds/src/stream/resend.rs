@@ -84,6 +84,23 @@ impl Stream {
         }
     }
 
+    /// Whether Envoy has asked for routes or filters, or is about to, that it has yet to be sent. Behind the next
+    /// clusters they could wait for longer than a listener does.
+    pub(super) fn may_have_warming_listeners(&self) -> bool {
+        let is_unasked = |(kind, name): &(Kind, Name)| {
+            step(*kind) == Step::Routes
+                && self.channel(*kind).is_none_or(|channel| !channel.subscription.covers(name))
+        };
+        let waits = |channel: &Channel| {
+            (channel.asked && !channel.is_idle())
+                || channel.unanswered().flat_map(|it| &it.named.names).any(is_unasked)
+        };
+        self.warm
+            && self.is_envoy()
+            && self.only.is_none()
+            && self.channels.iter().filter(|it| step(it.kind) == Step::Routes).any(waits)
+    }
+
     /// The secrets and filters that clusters may be warming on.
     fn awaited_by_clusters(&self, now: Micros) -> Named {
         let (mut named, clusters) = (Named::default(), self.channel(Kind::Cluster));

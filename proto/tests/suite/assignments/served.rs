@@ -49,6 +49,16 @@ fn hosts_do_not_expire_and_priorities_have_no_gaps() {
 }
 
 #[test]
+fn an_expiry_in_a_file_is_pointed_out() {
+    let fields = "cluster_name: c, policy: {endpoint_stale_after: 5s}";
+    let warnings = read(resources(&[(Kind::Endpoints, fields)])).warnings.join("\n");
+    assert!(
+        warnings.contains("endpoint_stale_after") && warnings.contains("not sent"),
+        "{warnings}"
+    );
+}
+
+#[test]
 fn grpc_gets_the_hosts_that_envoy_would_use() {
     let socket = json!({"endpoint": {"address": {"pipe": {"path": "/run/a\n"}}}});
     let written = assignment(json!({"endpoints": [
