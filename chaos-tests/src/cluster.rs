@@ -22,6 +22,8 @@ pub struct Replica {
     pub peer: SocketAddr,
     pub data_dir: PathBuf,
     pub rest: Rest,
+    /// The binary that its next start runs.
+    pub program: PathBuf,
     flags: Vec<String>,
     log: PathBuf,
     process: Option<Process>,
@@ -39,10 +41,14 @@ impl Cluster {
 
     /// Returns once every replica is ready and knows the leader. `flags` go to each `serve`.
     pub async fn start(size: u8, flags: &[&str]) -> Cluster {
+        Cluster::of_program(programs::chancery(), size, flags).await
+    }
+
+    pub async fn of_program(program: PathBuf, size: u8, flags: &[&str]) -> Cluster {
         let scratch = Scratch::new();
         let replicas = (b'a'..)
             .take(size.into())
-            .map(|name| Replica::new(char::from(name), &scratch))
+            .map(|name| Replica::new(char::from(name), program.clone(), &scratch))
             .collect();
         let mut cluster = Cluster { replicas, scratch };
         let members: Vec<_> =
@@ -148,7 +154,7 @@ impl IndexMut<usize> for Cluster {
 }
 
 impl Replica {
-    fn new(name: char, scratch: &Scratch) -> Replica {
+    fn new(name: char, program: PathBuf, scratch: &Scratch) -> Replica {
         let (xds, admin, peer) = (free_addr(), free_addr(), free_addr());
         let data_dir = scratch.join(name.to_string());
         let flags = vec![
@@ -167,6 +173,7 @@ impl Replica {
             peer,
             data_dir,
             rest,
+            program,
             flags,
             log,
             process: None,
@@ -222,7 +229,7 @@ impl Replica {
 
     fn spawn(&mut self) {
         self.process = Some(Process::spawn(
-            programs::chancery_command().arg("serve").args(&self.flags),
+            programs::command_of(self.program.clone()).arg("serve").args(&self.flags),
             &self.log,
         ));
     }

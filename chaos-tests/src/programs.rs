@@ -43,7 +43,19 @@ pub fn python(script: &str) -> Command {
 
 /// Runs `chancery` without the caller's `CHANCERY_*` variables, each of which could act as a flag.
 pub fn chancery_command() -> Command {
-    let mut command = Command::new(chancery());
+    command_of(chancery())
+}
+
+/// The `chancery` of the last release.
+pub fn last_release() -> PathBuf {
+    named_by(
+        "CHANCERY_LAST_RELEASE",
+        "the last release's binary, which scripts/test-upgrade builds",
+    )
+}
+
+pub fn command_of(chancery: PathBuf) -> Command {
+    let mut command = Command::new(chancery);
     for (name, _) in
         env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CHANCERY_"))
     {

@@ -11,24 +11,33 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use crate::catalog::layout::{self, DrainMeta, PastMeta};
+use crate::catalog::rejections;
 use crate::catalog::rollouts::{self, Stored};
 use crate::rollout::LastGood;
 
-#[derive(Default)]
+/// Reads an earlier version of a snapshot from this replica's disk.
+type History = Box<dyn Fn(&str, u64) -> Option<Record> + Send>;
+
 pub struct Feed {
+    history: History,
     view: Arc<View>,
     world: World,
     contents: Contents,
 }
 
 impl Feed {
+    pub fn new(history: History) -> Feed {
+        let (view, world, contents) = Default::default();
+        Feed { history, view, world, contents }
+    }
+
     /// The world for `view`, without its schema.
     pub fn advance(&mut self, view: Arc<View>) -> World {
         let old = std::mem::replace(&mut self.view, view.clone());
         let mut snapshots = BTreeSet::new();
         for (key, before, after) in changes(&old.records, &view.records) {
             match key.kind.as_str() {
-                layout::SNAPSHOT | layout::PAST | layout::ROLLOUT => {
+                layout::SNAPSHOT | layout::PAST | layout::ROLLOUT | layout::REJECTIONS => {
                     _ = snapshots.insert(key.name.as_str())
                 }
                 layout::ENDPOINTS => {
@@ -66,6 +75,7 @@ impl Feed {
 
     fn snapshot(&mut self, name: &str, old: &View, new: &View) {
         let previous = self.world.snapshots.remove(name);
+        self.world.undeleted.remove(name);
         let key = layout::snapshot_key(name);
         let Some(record) = new.records.get(&key) else { return };
         let Some(version) = &record.version else { return };
@@ -100,11 +110,17 @@ impl Feed {
         let key = layout::past_key(name);
         let before = previous.as_ref().and(old.records.get(&key)).map(|it| &**it);
         let mut past = previous.map(|previous| previous.past().clone()).unwrap_or_default();
-        update_past(&mut past, before, new.records.get(&key).map(|it| &**it));
+        let after = new.records.get(&key).map(|it| &**it);
+        update_past(&mut past, before, after);
+        let undeleted = after.and_then(|it| it.item(layout::UNDELETED_GROUP, ""));
+        self.world.undeleted.extend(undeleted.map(|item| (Name::from(name), item.revision)));
 
         let externals = layout::external_clusters(record);
         let mut snapshot =
             Snapshot::new(name.into(), version.version, version.revision, tables, &externals, past);
+        snapshot.fallback = rejections::fallback(new, name)
+            .and_then(|version| (self.history)(name, version))
+            .and_then(|earlier| self.earlier(name, &earlier, record, &snapshot));
         if let Some(stored) = rollout.filter(Stored::is_current) {
             let is_active = stored.rollout.phase.is_active();
             let last_good = is_active.then(|| self.last_good(name, &snapshot, &stored));
@@ -112,6 +128,30 @@ impl Feed {
                 snapshot.staged(stored.rollout.last_good.revision, stored.cohorts(), last_good);
         }
         self.world.snapshots.insert(name.into(), Arc::new(snapshot));
+    }
+
+    /// An earlier version, which shares with `current` all that is the same. `record` is that of `current`.
+    fn earlier(
+        &mut self,
+        name: &str,
+        earlier: &Record,
+        record: &Record,
+        current: &Snapshot,
+    ) -> Option<Arc<Snapshot>> {
+        let tables = Kind::ALL.map(|kind| {
+            let [from, to] = [record, earlier].map(|it| it.groups.get(kind.label()));
+            self.contents.table(kind, Some(current.table(kind)), from, to)
+        });
+        let (info, past) = (earlier.version.as_ref()?, current.past().clone());
+        let externals = layout::external_clusters(earlier);
+        Some(Arc::new(Snapshot::new(
+            name.into(),
+            info.version,
+            info.revision,
+            tables,
+            &externals,
+            past,
+        )))
     }
 
     /// The version before `staged`, just as it was served.

@@ -139,7 +139,7 @@ impl Txn {
                             "{key} is renamed to itself, or after its new version"
                         )));
                     }
-                    versioned.insert(to);
+                    versioned.remove(to);
                 }
                 Op::Note { key, entry } => {
                     if !versioned.insert(key) {

@@ -24,7 +24,7 @@ mod wire;
 
 pub use admission::Barrier;
 pub use balance::{Balancer, Load, Pool};
-pub use hub::{Hub, LoadReport, Sighting, Survey, Traffic};
+pub use hub::{Hub, LoadReport, Sighting, Survey, Traffic, VersionRejected};
 pub use model::{Cohort, Content, Entry, Past, Retired, Snapshot, Table, World, proxy_key};
 pub use names::Name;
 pub use options::Options;

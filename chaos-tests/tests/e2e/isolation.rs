@@ -127,12 +127,18 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
     .await;
     eventually_eq("Envoy's clusters", ["special"], async || envoy.clusters().await).await;
 
-    rest.delete("/v1/snapshots/canary").await.ok();
-    load.wait_for_backend("a").await;
+    let refusal = cluster.cli(["delete", "canary"]).run().await.expect_code(1).stderr;
+    assert!(refusal.contains("which 1 proxy gets") && refusal.contains("--force"), "{refusal}");
+    cluster.cli(["delete", "canary", "--force"]).run().await.success();
+    wait_for_backend(port, "a").await;
+    cluster.cli(["undelete", "canary", "--wait"]).run().await.success();
+    wait_for_backend(port, "b").await;
+    rest.delete("/v1/snapshots/canary?force=true").await.ok();
+    wait_for_backend(port, "a").await;
     eventually_eq("Envoy's clusters", ["common"], async || envoy.clusters().await).await;
 
     // With no snapshot left, it keeps what it holds.
-    rest.delete("/v1/snapshots/fleet").await.ok();
+    rest.delete("/v1/snapshots/fleet?force=true").await.ok();
     rest.wait_for_proxy("canary", "waiting").await;
     stays_eq("Envoy's clusters", ["common"], Duration::from_millis(1500), async || {
         envoy.clusters().await

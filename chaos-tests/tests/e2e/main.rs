@@ -56,3 +56,4 @@ mod status;
 mod tls;
 mod traffic;
 mod transports;
+mod upgrade;

@@ -1,5 +1,7 @@
 //! Proxies that reject what they are sent, or never answer.
 
+mod restart;
+
 use std::time::Duration;
 
 use chancery_chaos_tests::config::*;

@@ -27,6 +27,7 @@ mod regions;
 mod reply;
 mod rollout_policies;
 mod rollouts;
+mod snapshot_deletes;
 mod snapshot_reads;
 mod snapshot_writes;
 mod status;
@@ -102,7 +103,9 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(snapshot_reads::diff_versions))
         .routes(routes!(snapshot_writes::put_snapshot))
         .routes(routes!(snapshot_writes::patch_snapshot))
-        .routes(routes!(snapshot_writes::delete_snapshot))
+        .routes(routes!(snapshot_deletes::delete_snapshot))
+        .routes(routes!(snapshot_deletes::list_deleted))
+        .routes(routes!(snapshot_writes::undelete))
         .routes(routes!(snapshot_writes::roll_back))
         .routes(routes!(rollouts::list_rollouts))
         .routes(routes!(rollouts::get_rollout))

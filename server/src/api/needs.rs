@@ -40,6 +40,7 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
             | "/v1/snapshots/{name}/versions"
             | "/v1/snapshots/{name}/versions/{version}"
             | "/v1/snapshots/{name}/diff"
+            | "/v1/deleted-snapshots"
             | "/v1/descriptors"
             | "/v1/descriptors/{name}"
             | "/v1/proxies"
@@ -55,9 +56,12 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
         (true, "/v1/cluster/hash") => (READERS, true),
         (false, "/v1/snapshots/{name}/endpoints/{service}") => (&[Endpoints, Write, Admin], false),
         (false, "/v1/endpoints/{service}") => (&[Endpoints, Write, Admin], true),
-        (false, "/v1/snapshots/{name}" | "/v1/snapshots/{name}/rollback") => {
-            (&[Write, Admin], false)
-        }
+        (
+            false,
+            "/v1/snapshots/{name}"
+            | "/v1/snapshots/{name}/rollback"
+            | "/v1/snapshots/{name}/undelete",
+        ) => (&[Write, Admin], false),
         (false, "/v1/descriptors/{name}") => (&[Write, Admin], true),
         _ => (&[Admin], true),
     };

@@ -99,6 +99,7 @@ fn complete(operation: &mut Value, path: &str, is_write: bool) {
         errors.extend(ANY_WRITE);
         if (operation["tags"][0] == "snapshots" || operation["tags"][0] == "descriptors")
             && !path.ends_with("/rollback")
+            && !path.ends_with("/undelete")
         {
             let conflict = &mut operation["responses"]["409"]["description"];
             let own = conflict.as_str().map_or(String::new(), |own| format!("{own}. Or: "));

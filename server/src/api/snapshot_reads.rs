@@ -10,6 +10,7 @@ use super::extract::{DocumentParams, ListParams, Path, Query, consistency};
 use super::problem::Failure;
 use super::reply::{Format, Reply, time, with_etag};
 use super::{App, access};
+use crate::catalog::rejections::Mark;
 use crate::catalog::{self, Caller, Catalog, Comparison, Page};
 
 #[derive(Serialize, ToSchema)]
@@ -33,6 +34,21 @@ impl From<VersionInfo> for Version {
     }
 }
 
+#[derive(Serialize, ToSchema)]
+struct ListedVersion {
+    #[serde(flatten)]
+    version: Version,
+    /// Set if a proxy has rejected it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rejected: Option<Mark>,
+}
+
+impl From<(VersionInfo, Option<Mark>)> for ListedVersion {
+    fn from((info, rejected): (VersionInfo, Option<Mark>)) -> ListedVersion {
+        ListedVersion { version: info.into(), rejected }
+    }
+}
+
 /// One version of a snapshot. `PUT` takes it back as it is.
 #[derive(Serialize, ToSchema)]
 struct Snapshot {
@@ -53,7 +69,7 @@ struct Snapshot {
 struct SnapshotSummary {
     name: String,
     #[serde(flatten)]
-    version: Version,
+    version: ListedVersion,
     /// How many it has.
     resources: usize,
     /// The state of its latest rollout, if it has had one.
@@ -70,7 +86,7 @@ struct SnapshotList {
 
 #[derive(Serialize, ToSchema)]
 struct VersionList {
-    versions: Vec<Version>,
+    versions: Vec<ListedVersion>,
     /// The `after` of the next page; null at the end.
     next: Option<String>,
 }
@@ -80,6 +96,11 @@ struct VersionDiff {
     name: String,
     from: u64,
     to: u64,
+    /// Set if a proxy has rejected that version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from_rejected: Option<Mark>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to_rejected: Option<Mark>,
     #[serde(flatten)]
     #[schema(value_type = shapes::Diff)]
     diff: Diff,
@@ -155,8 +176,8 @@ pub async fn list_snapshots(
     let summary = |it: catalog::Snapshot| SnapshotSummary {
         resources: it.resource_count(),
         rollout: it.rollout(),
+        version: (it.info.clone(), it.rejected()).into(),
         name: it.name,
-        version: it.info.into(),
     };
     format
         .render(
@@ -241,11 +262,11 @@ pub async fn list_versions(
     let before = before.map_err(|_| Failure::bad("after", "must be a version number"))?;
     let Page { items, more } =
         app.catalog.history(&name, before, list.limit.0, consistency(list.stale)).await?;
-    let next = items.last().filter(|_| more).map(|last| last.version.to_string());
+    let next = items.last().filter(|_| more).map(|(last, _)| last.version.to_string());
     format
         .render(
             &app.catalog,
-            VersionList { versions: items.into_iter().map(Version::from).collect(), next },
+            VersionList { versions: items.into_iter().map(Into::into).collect(), next },
         )
         .await
 }
@@ -262,8 +283,13 @@ pub async fn diff_versions(
     Query(query, format): Query<DiffParams>,
 ) -> Reply {
     let reveal = access::reveal(&caller, query.reveal, &name)?;
-    let Comparison { from, to, diff } =
+    let Comparison { from, to, rejected: [from_rejected, to_rejected], diff } =
         app.catalog.compare(&name, query.from, query.to, reveal, consistency(query.stale)).await?;
     let proxies = app.fleet.count(&name).await;
-    format.render(&app.catalog, VersionDiff { name, from, to, diff, proxies }).await
+    format
+        .render(
+            &app.catalog,
+            VersionDiff { name, from, to, from_rejected, to_rejected, diff, proxies },
+        )
+        .await
 }

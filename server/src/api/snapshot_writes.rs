@@ -5,7 +5,7 @@ use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{NoParams, Path, Query, Wait, small_body};
+use super::extract::{Path, Query, Wait, small_body};
 use super::gate::ConfigurationWrite;
 use super::problem::Failure;
 use super::proxies::{self, Delivery};
@@ -83,6 +83,9 @@ struct SnapshotWritten {
     hash: String,
     /// False when the content equals what was there: no version was made.
     changed: bool,
+    /// Of a rollback: the version whose content it writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restored_version: Option<u64>,
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dry_run: Option<bool>,
@@ -114,7 +117,8 @@ pub struct Deleted {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rollback {
-    /// By default the version before the current one, or after a rollout its last good version.
+    /// By default the version before the current one, or after a rollout its last good version; never one that a
+    /// proxy has rejected.
     version: Option<u64>,
 }
 
@@ -190,6 +194,26 @@ pub async fn roll_back(
     answer(app, name, params, format, outcome).await
 }
 
+/// Bring a deleted snapshot back, with its history and its own live endpoints
+#[utoipa::path(post, path = "/v1/snapshots/{name}/undelete", tag = "snapshots", params(("name" = String, Path), WriteParams),
+    responses(
+        (status = 200, description = "Undeleted at the version that it had, or a dry run", body = SnapshotWritten),
+        (status = 404, description = "No deleted snapshot of this name is kept"),
+        (status = 409, description = "A snapshot has taken the name, or a member must be upgraded"),
+    ),
+)]
+pub async fn undelete(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<WriteParams>,
+    conditions: Conditions,
+    ConfigurationWrite(slot, _): ConfigurationWrite,
+) -> Reply {
+    let outcome = app.catalog.undelete(&name, params.options(&name, conditions)?).await?;
+    drop(slot);
+    answer(app, name, params, format, outcome).await
+}
+
 async fn answer(
     app: App,
     name: String,
@@ -219,6 +243,7 @@ async fn answer(
         revision,
         hash,
         changed,
+        restored_version: outcome.restored_version,
         warnings,
         dry_run,
         diff,
@@ -231,26 +256,4 @@ async fn answer(
         response = with_etag(response, version);
     }
     Ok(written(response, &outcome, Some(params.author)))
-}
-
-/// Delete a snapshot with its history and its own live endpoints
-///
-/// Proxies that no other snapshot is named for keep what they hold.
-#[utoipa::path(delete, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path)), responses(
-    (status = 200, description = "Deleted", body = Deleted),
-    (status = 404, description = "No such snapshot"),
-))]
-pub async fn delete_snapshot(
-    app: App,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    conditions: Conditions,
-    _admitted: ConfigurationWrite,
-) -> Reply {
-    let outcome = app.catalog.delete_snapshot(&name, conditions).await?;
-    Ok(written(
-        format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?,
-        &outcome,
-        None,
-    ))
 }

@@ -46,6 +46,8 @@ pub enum Action {
     SnapshotPatch,
     SnapshotRollback,
     SnapshotDelete,
+    SnapshotUndelete,
+    SnapshotPurge,
     RolloutPause,
     RolloutResume,
     RolloutPromote,
@@ -84,6 +86,8 @@ impl Action {
             Action::SnapshotPatch => (Trail::Configuration, "snapshot.patch"),
             Action::SnapshotRollback => (Trail::Configuration, "snapshot.rollback"),
             Action::SnapshotDelete => (Trail::Configuration, "snapshot.delete"),
+            Action::SnapshotUndelete => (Trail::Configuration, "snapshot.undelete"),
+            Action::SnapshotPurge => (Trail::Configuration, "snapshot.purge"),
             Action::RolloutPause => (Trail::Configuration, "rollout.pause"),
             Action::RolloutResume => (Trail::Configuration, "rollout.resume"),
             Action::RolloutPromote => (Trail::Configuration, "rollout.promote"),
@@ -166,6 +170,7 @@ impl Event {
     pub fn new(action: Action, subject: &Subject) -> Event {
         let (snapshot, name) = match subject.clone() {
             Subject::Snapshot(snapshot)
+            | Subject::Deleted(snapshot)
             | Subject::Rollout(snapshot)
             | Subject::RolloutPolicy(snapshot)
             | Subject::Version { snapshot, .. } => (Some(snapshot), None),

@@ -91,7 +91,9 @@ impl Error {
         match error {
             WriteError::Conflict => Error::Contended(subject.clone()),
             WriteError::KeyReused => Error::KeyReused,
-            WriteError::QuotaExceeded { .. } => Error::Quota(error.to_string()),
+            WriteError::QuotaExceeded { .. } => {
+                Error::Quota(format!("{error}; a deleted snapshot counts until it is purged"))
+            }
             WriteError::TooLarge { .. } => Error::TooLarge(error.to_string()),
             WriteError::Invalid(_) => Error::Internal(error.to_string()),
             WriteError::NotApplied(_) => Error::Unavailable(error.to_string()),
@@ -128,6 +130,7 @@ pub enum Subject {
         snapshot: String,
         service: String,
     },
+    Deleted(String),
     Rollout(String),
     RolloutPolicy(String),
     Descriptors(String),
@@ -153,6 +156,7 @@ impl fmt::Display for Subject {
             Subject::Service { snapshot, service } => {
                 write!(f, "the live assignment {service:?} of snapshot {snapshot:?}")
             }
+            Subject::Deleted(name) => write!(f, "a deleted snapshot {name:?}"),
             Subject::Rollout(name) => write!(f, "a rollout of snapshot {name:?}"),
             Subject::RolloutPolicy(name) => write!(f, "the rollout policy of snapshot {name:?}"),
             Subject::Descriptors(name) => write!(f, "descriptor set {name:?}"),

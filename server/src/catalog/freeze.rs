@@ -91,6 +91,7 @@ pub(super) fn lets_pass(action: Action) -> bool {
     matches!(
         action,
         Action::SnapshotRollback
+            | Action::SnapshotUndelete
             | Action::RolloutPause
             | Action::RolloutAbort
             | Action::EndpointsPut

@@ -6,6 +6,9 @@
 //! | `endpoints`, snapshot name or [`SHARED`] | no | group [`ENDPOINTS_GROUP`], an item for each service | none |
 //! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`PastMeta`], [`DrainMeta`] |
 //! | `rollout` and `rollout-policy`, snapshot name | no | see [`super::rollouts`] | the state, or the policy, as JSON |
+//! | `rejections`, snapshot name | no | an item for each version that a proxy rejected, with JSON | none |
+//! | `deleted-KIND`, snapshot name | as `KIND` | each record of a deleted snapshot, as it was | as `KIND` |
+//! | `deletion`, snapshot name | yes: one version, for its time | none | none |
 //! | `descriptors`, empty | no | group [`SETS_GROUP`], an item for each descriptor set | none |
 //! | `descriptor-use`, empty | no | none | see [`descriptor_use_key`] |
 //! | `tokens`, empty | no | group [`TOKENS_GROUP`], an empty item for each token, named by its hash | the token as JSON |
@@ -35,12 +38,19 @@ pub const MANIFESTS: &str = "manifests";
 pub const AUDIT: &str = "audit";
 pub const ROLLOUT: &str = "rollout";
 pub const ROLLOUT_POLICY: &str = "rollout-policy";
+pub const REJECTIONS: &str = "rejections";
+pub const DELETION: &str = "deletion";
+
+/// The kinds of the records that make up a snapshot.
+pub const PARTS: [&str; 6] = [SNAPSHOT, PAST, ENDPOINTS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS];
 
 /// The name of the `endpoints` record that all snapshots share.
 pub const SHARED: &str = "";
 
 pub const ENDPOINTS_GROUP: &str = "endpoints";
 pub const DRAIN_GROUP: &str = "drain";
+/// In the `past` of a snapshot that has been undeleted: one item, written by the last transaction that did so.
+pub const UNDELETED_GROUP: &str = "undeleted";
 pub const SETS_GROUP: &str = "sets";
 pub const TOKENS_GROUP: &str = "tokens";
 

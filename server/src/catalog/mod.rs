@@ -6,6 +6,7 @@
 //! one of those fails (`transact`). Warnings decide nothing, so what they read carries no condition.
 
 pub mod audit;
+pub mod deleted;
 mod descriptors;
 mod endpoints;
 mod error;
@@ -18,6 +19,7 @@ mod names;
 pub mod past;
 mod plan;
 mod reads;
+pub mod rejections;
 mod request;
 pub mod rollouts;
 mod schemas;

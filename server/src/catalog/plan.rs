@@ -200,7 +200,7 @@ impl Planner<'_> {
             (options.author.clone(), message.to_owned(), settings.history_limit);
         let version = Some(NewVersion { hash: hash.clone(), author, message, keep });
         txn.ops.push(Op::Edit { key, puts, removes, meta: Some(meta), version });
-        txn.ops.extend(staging);
+        txn.ops.extend(staging.into_iter().chain(super::rejections::unpin(view, name)));
         if let Some(current) = current {
             let past = view.records.get(&layout::past_key(name)).map(|record| &**record);
             txn.conditions.push(as_read(view, layout::past_key(name)));
@@ -243,11 +243,9 @@ pub fn delete(
 ) -> Result<Plan, Error> {
     let version = existing(view, name)?.version.as_ref().map(|info| info.version);
     conditions.check(&Subject::Snapshot(name.to_owned()), version)?;
-    let keys = [layout::snapshot_key(name), layout::past_key(name), layout::endpoints_key(name)];
-    let keys = keys.into_iter().chain([rollouts::key(name), rollouts::policy_key(name)]);
     let txn = Txn {
         conditions: vec![as_read(view, layout::snapshot_key(name))],
-        ops: keys.map(|key| Op::Delete { key }).collect(),
+        ops: layout::PARTS.map(|kind| Op::Delete { key: Key::new(kind, name) }).into(),
         time_ms: now_ms,
         idempotency: None,
     };

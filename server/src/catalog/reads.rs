@@ -7,6 +7,7 @@ use chancery_proto::{Diff, Problems, Resource, Schema};
 use chancery_store::{Record, VersionInfo, View};
 use serde_json::Value;
 
+use super::rejections::{self, Mark};
 use super::{Catalog, Error, Scope, Subject, layout, names, plan};
 
 /// Long enough to ride out an election, short enough to tell the caller soon that there is no quorum.
@@ -54,6 +55,10 @@ impl Snapshot {
         Some(super::rollouts::read(&self.view, &self.name).ok()??.rollout.phase)
     }
 
+    pub fn rejected(&self) -> Option<Mark> {
+        rejections::mark(&self.view, &self.name, self.info.version)
+    }
+
     pub fn resource_count(&self) -> usize {
         layout::resource_count(&self.record)
     }
@@ -96,6 +101,8 @@ pub(super) fn diff(schema: &Schema, old: &[Resource], new: &[Resource], reveal: 
 pub struct Comparison {
     pub from: u64,
     pub to: u64,
+    /// The marks of `from` and of `to`.
+    pub rejected: [Option<Mark>; 2],
     pub diff: Diff,
 }
 
@@ -148,13 +155,14 @@ impl Catalog {
         before: Option<u64>,
         limit: usize,
         consistency: Consistency,
-    ) -> Result<Page<VersionInfo>, Error> {
-        self.snapshot(name, None, consistency).await?;
+    ) -> Result<Page<(VersionInfo, Option<Mark>)>, Error> {
+        let Snapshot { view, .. } = self.snapshot(name, None, consistency).await?;
         let versions = self
             .store
             .history(&layout::snapshot_key(name), before, limit.saturating_add(1))
             .await?;
-        Ok(Page::first(limit, versions.into_iter()))
+        let marks = versions.iter().map(|info| rejections::mark(&view, name, info.version));
+        Ok(Page::first(limit, versions.iter().cloned().zip(marks)))
     }
 
     /// `to` is by default the current version, and `from` the one before `to`. Version 0 is the empty snapshot.
@@ -174,11 +182,12 @@ impl Catalog {
         {
             *side = Some(self.record_at(name, &record, version).await?);
         }
+        let rejected = [from, to].map(|version| rejections::mark(&view, name, version));
         let schemas = self.schemas.clone();
         self.render(move || {
             let [new, old] =
                 sides.map(|side| side.as_deref().map(layout::resources).unwrap_or_default());
-            Comparison { from, to, diff: diff(&schemas.get(&view), &old, &new, reveal) }
+            Comparison { from, to, rejected, diff: diff(&schemas.get(&view), &old, &new, reveal) }
         })
         .await
     }

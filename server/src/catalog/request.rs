@@ -121,6 +121,9 @@ pub struct Outcome {
     /// The version goes out in waves.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub staged: bool,
+    /// The version whose content a rollback wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_version: Option<u64>,
     /// An earlier write with the same idempotency key had this outcome.
     #[serde(skip)]
     pub replayed: bool,

@@ -11,7 +11,14 @@ use super::plan::{self, Plan, Planner};
 use super::rollouts::Standing;
 use super::transact::{Input, Write, now_ms};
 use super::workers::Lane;
-use super::{Catalog, Conditions, Error, Outcome, Subject, WriteOptions, names, rollouts};
+use super::{Catalog, Error, Outcome, Subject, WriteOptions, layout, names, rejections, rollouts};
+
+const NAME_ONE: &str = "to go to that or any other, name it (`--to`, or `version` in the body)";
+
+fn rejected(view: &View, name: &str, version: u64) -> Option<String> {
+    let rejections::Mark { proxy, message } = rejections::mark(view, name, version)?;
+    Some(format!("proxy {proxy:?} has rejected version {version}: {message}"))
+}
 
 impl Catalog {
     /// Replaces a snapshot, or creates it, from a file in one of Envoy's forms.
@@ -56,7 +63,7 @@ impl Catalog {
         write.commit_input(&input, plan).await
     }
 
-    /// Writes the content of an earlier version (by default the last one that all proxies had) as a new version.
+    /// Writes the content of an earlier version (by default the last one that all proxies had and none rejected) as a new version.
     pub async fn rollback(
         &self,
         name: &str,
@@ -75,27 +82,16 @@ impl Catalog {
         let options = &options;
         let plan = |view: Arc<View>| async move {
             let current = plan::existing(&view, name)?;
-            let to = to.or_else(|| rollouts::way_back(&view, name));
-            let version = match (to, current.version.as_ref().map_or(1, |info| info.version)) {
-                (Some(version), _) => version,
-                (None, 1) => {
-                    let message =
-                        format!("snapshot {name:?} has no version before its current one");
-                    return Err(Error::Invalid { field: "version", message });
-                }
-                // That would give all proxies the version that has just been kept from them.
-                (None, current)
-                    if matches!(rollouts::standing(&view, name), Some(Standing::Undone { .. })) =>
-                {
-                    let undone = current - 1;
-                    return Err(Error::Rollout(format!(
-                        "version {current} of snapshot {name:?} has undone version {undone} already; to go to that or any other, name it (`--to`, or `version` in the body)"
-                    )));
-                }
-                (None, current) => current - 1,
+            let (version, warning) = match to {
+                Some(version) => (version, rejected(&view, name, version)),
+                None => self.rollback_target(&view, name).await?,
             };
             let target = self.record_at(name, current, version).await?;
-            self.plan(view, name, options, move |planner| planner.rollback(version, &target)).await
+            let roll_back = move |planner: &Planner<'_>| planner.rollback(version, &target);
+            let mut plan = self.plan(view, name, options, roll_back).await?;
+            plan.outcome.restored_version = Some(version);
+            plan.outcome.warnings.splice(..0, warning);
+            Ok::<_, Error>(plan)
         };
         if options.dry_run {
             Ok(plan(self.store.view()).await?.outcome)
@@ -104,22 +100,44 @@ impl Catalog {
         }
     }
 
-    /// Deletes a snapshot with its history and its own live endpoints.
-    pub async fn delete_snapshot(
+    /// Where a rollback goes by default, and why that is not the version before, if it passes one over.
+    async fn rollback_target(
         &self,
+        view: &View,
         name: &str,
-        conditions: Conditions,
-    ) -> Result<Outcome, Error> {
-        if let Some(role) = chancery_manifests::Role::of_snapshot(name) {
-            return self.delete_role(role, conditions).await;
+    ) -> Result<(u64, Option<String>), Error> {
+        let current = plan::existing(view, name)?.version.as_ref().map_or(1, |info| info.version);
+        let invalid = |message| Error::Invalid { field: "version", message };
+        let before = match rollouts::way_back(view, name) {
+            Some(version) => version,
+            None if current == 1 => {
+                return Err(invalid(format!(
+                    "snapshot {name:?} has no version before its current one"
+                )));
+            }
+            // That would give all proxies the version that has just been kept from them.
+            None if matches!(rollouts::standing(view, name), Some(Standing::Undone { .. })) => {
+                let undone = current - 1;
+                return Err(Error::Rollout(format!(
+                    "version {current} of snapshot {name:?} has undone version {undone} already; {NAME_ONE}"
+                )));
+            }
+            None => current - 1,
+        };
+        let history = self.store.history(&layout::snapshot_key(name), None, usize::MAX).await?;
+        if history.iter().all(|info| info.version != before) {
+            return Ok((before, None));
         }
-        names::check_writable_name("name", name)?;
-        let subject = Subject::Snapshot(name.to_owned());
-        let event = Event::new(Action::SnapshotDelete, &subject);
-        let write = self.begin(subject, event, &conditions, "delete", &Bytes::new()).await?;
-        write
-            .commit(|view| std::future::ready(plan::delete(&view, name, &conditions, now_ms())))
-            .await
+        let is_marked = |version| rejections::mark(view, name, version).is_some();
+        let sound = rejections::newest_sound(&history, before, is_marked).ok_or_else(|| {
+            invalid(format!(
+                "proxies have rejected every earlier version of snapshot {name:?} that is kept; {NAME_ONE}"
+            ))
+        })?;
+        let passed_over = format!(
+            "this returns to version {sound}, since proxies have rejected what came after it"
+        );
+        Ok((sound, (sound != before).then_some(passed_over)))
     }
 
     async fn begin_version(

@@ -40,7 +40,7 @@ pub struct Apply {
 pub struct Rollback {
     #[command(flatten)]
     target: Target,
-    /// The version to return to [default: the one before the current]
+    /// The version to return to [default: the latest before the current that no proxy rejected]
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
     #[command(flatten)]
@@ -87,7 +87,7 @@ pub struct Write {
     pub dry_run: bool,
     /// Write even if that removes the last listener or over half of the resources; compile manifests even if none changes
     #[arg(long)]
-    force: bool,
+    pub force: bool,
     #[command(flatten)]
     staging: rollout::Staging,
     #[command(flatten)]
@@ -173,6 +173,14 @@ impl Diff {
                     "Snapshot {name}, from version {} to {}",
                     reply["from"], reply["to"]
                 ));
+                for side in ["from", "to"] {
+                    if let Some(mark) = reply.get(format!("{side}_rejected")) {
+                        let [proxy, message] = ["proxy", "message"].map(|it| cell(&mark[it]));
+                        let line =
+                            format!("Version {} was rejected by {proxy}: {message}", reply[side]);
+                        page.coloured_line(line.trim_end(), term::Colour::Red);
+                    }
+                }
                 changes::show(page, &reply, &reply["proxies"]);
             }
         })?;
@@ -246,12 +254,11 @@ pub async fn upload(
 
 impl Write {
     /// The flags that the deletion of a snapshot has no use for, and whether each is given.
-    pub fn beyond_deletion(&self) -> [(&'static str, bool); 5] {
+    pub fn beyond_deletion(&self) -> [(&'static str, bool); 4] {
         [
             ("--dry-run", self.dry_run),
             ("--wait", self.wait.timeout().is_some()),
             ("--message", self.attribution.message.is_some()),
-            ("--force", self.force),
             ("a rollout", self.staging.is_given()),
         ]
     }
@@ -265,7 +272,7 @@ impl Write {
         if self.dry_run { request.dry_run() } else { request }
     }
 
-    async fn finish(&self, client: &Client, name: &str, mut reply: Value) -> Outcome {
+    pub async fn finish(&self, client: &Client, name: &str, mut reply: Value) -> Outcome {
         warnings(&reply);
         let summary = self.summary(name, &reply);
         let Some(timeout) = self.wait.timeout().filter(|_| !self.dry_run) else {
@@ -294,7 +301,9 @@ impl Write {
         delivery::conclude(&delivery?, timeout, self.output.is_table()).map_err(|failure| {
             match failure.exit {
                 Exit::Negative if reply["changed"] == true && reply["version"] != 1 => failure
-                    .hint(format!("`chancery rollback {name}` returns to the version before")),
+                    .hint(format!(
+                        "`chancery rollback {name}` returns to the last accepted version"
+                    )),
                 _ => failure,
             }
         })

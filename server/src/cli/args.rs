@@ -53,6 +53,8 @@ pub enum Command {
     Rollout(rollout::Rollout),
     /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
     Delete(snapshots::Delete),
+    /// Bring back a snapshot that was deleted in the last week, or list those
+    Undelete(super::undelete::Undelete),
     /// Manage live endpoints, which change without making versions
     Endpoints(endpoints::Endpoints),
     /// Manage protobuf descriptor sets for extensions that are not built in

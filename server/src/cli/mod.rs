@@ -29,6 +29,7 @@ mod snapshots;
 mod status;
 mod term;
 mod tokens;
+mod undelete;
 mod values;
 
 use std::process::ExitCode;
@@ -59,6 +60,7 @@ fn run(command: Command) -> Outcome {
         Command::Get(get) => block_on(get.run()),
         Command::History(history) => block_on(history.run()),
         Command::Delete(delete) => block_on(delete.run()),
+        Command::Undelete(undelete) => block_on(undelete.run()),
         Command::Endpoints(endpoints) => block_on(endpoints.run()),
         Command::Descriptors(descriptors) => block_on(descriptors.run()),
         Command::Proxies(proxies) => block_on(proxies.run()),

@@ -59,6 +59,10 @@ pub struct History {
 
 #[derive(clap::Args)]
 #[command(mut_args(reword("positional_name", NAME_OR_KIND)))]
+#[command(mut_args(reword(
+    "force",
+    "Delete a snapshot that proxies get, or manifests that a guard would keep"
+)))]
 pub struct Delete {
     #[command(flatten)]
     target: Target,
@@ -70,6 +74,9 @@ pub struct Delete {
     file: Vec<PathBuf>,
     #[command(flatten)]
     namespace: Namespace,
+    /// Keep nothing of the snapshot to undelete; this also works on one that is deleted already
+    #[arg(long, conflicts_with_all = ["file", "object"])]
+    purge: bool,
     #[command(flatten)]
     write: Write,
 }
@@ -116,9 +123,8 @@ impl Get {
                 page,
                 ["NAME", "VERSION", "RESOURCES", "HASH", "TIME", "AUTHOR", "MESSAGE"],
                 snapshots.iter().map(|row| {
-                    let [name, version, resources, author, message] =
-                        ["name", "version", "resources", "author", "message"]
-                            .map(|field| cell(&row[field]));
+                    let [name, version, resources, author] =
+                        ["name", "version", "resources", "author"].map(|field| cell(&row[field]));
                     [
                         name,
                         version,
@@ -126,7 +132,7 @@ impl Get {
                         short_hash(&row["hash"]),
                         time(&row["time"]),
                         author,
-                        message,
+                        message(row),
                     ]
                 }),
             ),
@@ -150,7 +156,7 @@ impl History {
                 short_hash(&row["hash"]),
                 time(&row["time"]),
                 cell(&row["author"]),
-                cell(&row["message"]),
+                message(row),
             ]
         });
         self.output.report(&list, |page| {
@@ -162,7 +168,7 @@ impl History {
 
 impl Delete {
     pub async fn run(self) -> Outcome {
-        let Delete { target, object, file, namespace, write } = &self;
+        let Delete { target, object, file, namespace, purge, write } = &self;
         if !file.is_empty() {
             return manifests::write::delete_files(&Input::read(file)?, namespace, write).await;
         }
@@ -173,9 +179,29 @@ impl Delete {
         refuse_flags(write.beyond_deletion(), ONLY_FOR_MANIFESTS)?;
         refuse_flags([("--namespace", namespace.given().is_some())], "needs a kind and a name")?;
         let request = Request::delete(&["snapshots", name]).if_match(write.if_version);
+        let request = request.switch("force", write.force).switch("purge", *purge);
         let reply = write.connection.client()?.send(&request).await?;
         write.output.report(&reply, |page| page.line(&format!("Snapshot {name} is deleted")))?;
+        if write.output.is_table() {
+            term::note(&match &reply["kept_until"] {
+                Value::Null => "It cannot be undeleted".to_owned(),
+                until => format!(
+                    "`chancery undelete {}` brings it back until {}",
+                    values::shell_word(name),
+                    time(until)
+                ),
+            });
+        }
         Ok(Exit::Done)
+    }
+}
+
+/// A version's message, behind the mark of a rejected one.
+fn message(version: &Value) -> String {
+    let message = cell(&version["message"]);
+    match &version["rejected"]["proxy"] {
+        Value::Null => message,
+        proxy => format!("[rejected by {}] {message}", cell(proxy)).trim_end().to_owned(),
     }
 }
 

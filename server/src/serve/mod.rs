@@ -5,6 +5,7 @@
 mod balance;
 mod logs;
 mod options;
+mod rejections;
 mod security;
 
 use std::net::SocketAddr;
@@ -95,6 +96,14 @@ async fn serve(
     let awaiting = hub.clone();
     tokio::spawn(catalog.clone().keep_manifests(move || awaiting.awaited("@s")));
     tokio::spawn(crate::rollout::run(store.clone(), catalog.clone(), fleet.clone(), &registry)?);
+    tokio::spawn(catalog.clone().purge_in_time());
+    let recorder = rejections::Recorder {
+        store: store.clone(),
+        catalog: catalog.clone(),
+        fleet: fleet.clone(),
+        hub: hub.clone(),
+    };
+    tokio::spawn(recorder.run());
     let barrier = Arc::new(StoreBarrier(store.clone()));
     let xds =
         tokio::spawn(chancery_xds::serve(hub, xds_listener, ports.xds, barrier, shutdown.clone())?);
@@ -148,7 +157,13 @@ fn start_feed(
     catalog: Catalog,
     hub: Arc<Hub>,
 ) -> Result<tokio::sync::oneshot::Receiver<()>> {
-    let (mut views, mut feed) = (store.watch(), Feed::default());
+    let (reader, runtime) = (store.clone(), Handle::current());
+    let history = move |name: &str, version| {
+        let read = reader.record_at(&crate::catalog::layout::snapshot_key(name), version);
+        let record = tokio::task::block_in_place(|| runtime.block_on(read));
+        record.inspect_err(|error| tracing::warn!(%error, "cannot read a version")).ok()?
+    };
+    let (mut views, mut feed) = (store.watch(), Feed::new(Box::new(history)));
     let mut publish = move |view: Arc<chancery_store::View>| {
         let committed = Instant::now();
         let has_descriptors = view.records.contains_key(&crate::catalog::layout::descriptors_key());

@@ -22,6 +22,8 @@ const ALLOWED: &str = "
     get    /v1/snapshots/{name}/versions/{version}   rwa
     get    /v1/snapshots/{name}/diff                 rwa
     post   /v1/snapshots/{name}/rollback             wa
+    post   /v1/snapshots/{name}/undelete             wa
+    get    /v1/deleted-snapshots                     rwa
     get    /v1/rollouts                              rwa
     get    /v1/snapshots/{name}/rollout              rwa
     post   /v1/snapshots/{name}/rollout/pause        wa

@@ -234,15 +234,15 @@ async fn a_repeated_request_gets_the_first_reply_whatever_happened_since() {
 }
 
 #[tokio::test]
-async fn deleting_takes_history_and_own_endpoints_along() {
+async fn purging_takes_history_and_own_endpoints_along() {
     let api = replica().await;
     api.delete(WEB).expect(404).await;
     api.put(WEB, variant(1)).expect(201).await;
     api.put(WEB, variant(2)).expect(200).await;
     api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
     assert_eq!(
-        api.delete(WEB).expect(200).await,
-        json!({"name": "web", "revision": 4, "deleted": true})
+        api.delete(&format!("{WEB}?purge=true")).expect(200).await,
+        json!({"name": "web", "revision": 4, "deleted": true, "kept_until": null})
     );
     assert!(api.store.view().records.keys().all(|key| key.kind == "audit"));
     api.get(&format!("{WEB}/versions")).expect(404).await;

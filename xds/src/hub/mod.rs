@@ -3,6 +3,7 @@
 mod awaited;
 mod link;
 mod load;
+mod rejections;
 mod reports;
 mod survey;
 mod trial;
@@ -19,6 +20,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::link::{Dismissal, Link, Seat};
+pub use self::rejections::VersionRejected;
 pub(crate) use self::reports::Reporter;
 pub use self::reports::{LoadReport, Traffic};
 pub use self::trial::{Sighting, Survey};
@@ -65,6 +67,7 @@ pub struct Hub {
     next_log: AtomicU64,
 
     departures: Mutex<trial::Departures>,
+    rejections: rejections::Rejections,
     pub(crate) reports: Mutex<reports::Reports>,
     /// Streams of load reports that are open or waiting for admission.
     pub(crate) load_streams: AtomicUsize,
@@ -107,6 +110,7 @@ impl Hub {
             buffered: AtomicUsize::new(0),
             next_log: AtomicU64::new(0),
             departures: Mutex::default(),
+            rejections: Default::default(),
             reports: Mutex::default(),
             load_streams: AtomicUsize::new(0),
             load_pace: Mutex::new(Pace::new(&options)),

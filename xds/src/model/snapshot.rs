@@ -20,6 +20,8 @@ pub struct Snapshot {
     /// Assignments that go to each proxy with its own region first.
     pub(crate) regional: Arc<Names>,
     past: Past,
+    /// The last accepted version, if a proxy has rejected this one.
+    pub fallback: Option<Arc<Snapshot>>,
     pub(crate) side: Side,
     pub(crate) staging: Option<Box<Staging>>,
 }
@@ -49,11 +51,22 @@ impl Snapshot {
             .collect();
         let regional = Arc::new(regional(&tables[Kind::Cluster as usize], &past));
         let (wanted, side) = (Arc::new(wanted), Side::default());
-        Snapshot { name, version, revision, tables, wanted, regional, past, side, staging: None }
+        Snapshot {
+            name,
+            version,
+            revision,
+            tables,
+            wanted,
+            regional,
+            past,
+            fallback: None,
+            side,
+            staging: None,
+        }
     }
 
     /// The same content, with all that was changed or removed past revision `after` moved to `revision`.
-    pub(super) fn as_if_written_at(&self, revision: u64, after: u64) -> Snapshot {
+    pub(crate) fn as_if_written_at(&self, revision: u64, after: u64) -> Snapshot {
         let move_table = |table: &Arc<Table>| {
             if table.revision <= after {
                 return table.clone();
@@ -77,6 +90,7 @@ impl Snapshot {
             wanted: self.wanted.clone(),
             regional: self.regional.clone(),
             past,
+            fallback: self.fallback.clone(),
             side: self.side,
             staging: None,
         }

@@ -19,6 +19,8 @@ pub struct World {
     pub shared_live: Arc<Table>,
     /// The revision at which a snapshot was deleted.
     pub deleted: OrdMap<Name, u64>,
+    /// The revision at which a snapshot that exists was undeleted.
+    pub undeleted: OrdMap<Name, u64>,
     /// `None` while no descriptors have been added to the built-in ones.
     pub schema: Option<Schema>,
 }
@@ -44,7 +46,7 @@ impl World {
         };
         Some(Target {
             epoch: self.epoch,
-            floor,
+            floor: floor.max(self.undeleted.get(&snapshot.name).copied().unwrap_or(0)),
             snapshot: snapshot.for_proxy(id, node.region()).clone(),
             own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
             shared_live: self.shared_live.clone(),
@@ -55,7 +57,7 @@ impl World {
 #[derive(Clone, Debug)]
 pub struct Target {
     pub epoch: u64,
-    /// When the proxy fell back to this snapshot. However old the content, that is a decision of this revision.
+    /// When the proxy fell back to this snapshot, or that was undeleted. However old the content, that is a decision of this revision.
     pub floor: u64,
     pub snapshot: Arc<Snapshot>,
     pub own_live: Arc<Table>,

@@ -11,6 +11,7 @@
 //! The stream works toward one version at a time, its `goal`, and then skips to the latest.
 
 mod channel;
+mod fallback;
 mod follow;
 mod report;
 mod resend;
@@ -26,6 +27,7 @@ use bytes::Bytes;
 use chancery_proto::Kind;
 
 use self::channel::Channel;
+use self::fallback::Start;
 pub use self::report::ResourceReport;
 use self::resend::Reminder;
 use self::resume::{Claim, emptied_at};
@@ -126,6 +128,9 @@ pub struct Stream {
     /// Caches `routes_need_rejected_clusters` for this goal and this answer from the proxy.
     blocked: Option<bool>,
     accepted_version: Option<u64>,
+    start: Start,
+    /// The revision of the last version whose rejection has been handed on.
+    reported_revision: u64,
 
     /// The proxy has listeners or routes that carry traffic, so the order of delivery matters.
     warm: bool,
@@ -155,6 +160,8 @@ impl Stream {
             deferrals: 0,
             blocked: None,
             accepted_version: None,
+            start: Start::default(),
+            reported_revision: 0,
             warm: false,
             resumed: false,
             last_route_activity: opened,
@@ -275,6 +282,7 @@ impl Stream {
 
     /// Appends whatever may be sent now. Call it only when the transport can take more.
     pub fn poll(&mut self, cx: &Context<'_>, out: &mut Vec<Response>) {
+        self.fall_back(cx.now.at);
         self.follow(cx);
         if self.goal.is_none() {
             return;

@@ -24,6 +24,9 @@ pub struct ResourceReport {
 impl Stream {
     /// Where the proxy stands with `revision`, given what it should hold now.
     pub fn verdict(&self, target: &Target, revision: u64, now: Micros) -> Verdict {
+        if let Some(fallback) = self.fallback_from(target) {
+            return Verdict::Rejected(fallback.error.clone());
+        }
         // A staged version is live on a proxy from the revision that gave it to that proxy.
         let side = target.snapshot.side;
         let revision = match revision > 0 && revision == side.staged {
@@ -74,10 +77,10 @@ impl Stream {
         let accepted = |channel: &Channel| {
             channel.rejection.is_none() && channel.judged() >= goal.snapshot.revision
         };
-        if self.accepted_version != Some(goal.snapshot.version)
-            && self.channels.iter().all(accepted)
-        {
+        let is_news = self.accepted_version != Some(goal.snapshot.version) || self.is_cold();
+        if is_news && self.channels.iter().all(accepted) {
             self.accepted_version = Some(goal.snapshot.version);
+            self.note_whole_version();
         }
     }
 
@@ -85,11 +88,16 @@ impl Stream {
         let (Some(target), Some(goal)) = (target, &self.goal) else {
             return if target.is_some() { SyncState::Pending } else { SyncState::Waiting };
         };
+        let snapshot = match self.fallback_from(target) {
+            Some(fallback) if fallback.kind == channel.kind => return SyncState::Rejected,
+            Some(fallback) => &fallback.served,
+            None => &target.snapshot,
+        };
         let live_is_current = channel.desired.live.as_ref().is_none_or(|live| {
             live.own.id() == target.own_live.id() && live.shared.id() == target.shared_live.id()
         });
-        let is_current = channel.base.digest() == target.snapshot.table(channel.kind).digest()
-            && live_is_current;
+        let is_current =
+            channel.base.digest() == snapshot.table(channel.kind).digest() && live_is_current;
         let answered = channel.judged() >= goal.revision();
         match &channel.rejection {
             _ if !(is_current && answered) => SyncState::Pending,
@@ -112,11 +120,10 @@ impl Stream {
     pub fn status(&self, node: &Node, target: Option<&Target>, now: Micros) -> ProxyStatus {
         let types = self.channels.iter().map(|channel| {
             let state = self.type_state(channel, target);
-            let rejection = channel.rejection.as_ref().filter(|_| state == SyncState::Rejected);
-            (
-                channel.kind.label().to_owned(),
-                TypeStatus { state, error: rejection.map(|it| it.error.clone()) },
-            )
+            let error = self.fallback().filter(|it| it.kind == channel.kind).map(|it| &it.error);
+            let error = error.or(channel.rejection.as_ref().map(|it| &it.error));
+            let error = error.filter(|_| state == SyncState::Rejected).cloned();
+            (channel.kind.label().to_owned(), TypeStatus { state, error })
         });
         let types: std::collections::BTreeMap<_, _> = types.collect();
         ProxyStatus {

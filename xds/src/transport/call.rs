@@ -239,6 +239,9 @@ impl Call {
                 *unconfirmed += frame.len();
                 send.send_data(frame, false).map_err(|_| None)?;
             }
+            if let Some(rejected) = stream.take_rejection() {
+                hub.queue_rejection(rejected);
+            }
             deadline = stream.deadline(cx.now.at);
         }
         link.rest(stream.awaits_endpoints_answer());

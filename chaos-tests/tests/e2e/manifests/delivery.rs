@@ -165,5 +165,5 @@ async fn a_proxy_gets_the_role_that_it_asks_for_once_objects_have_something_for_
     let service = object("v1", "Service", "shop/cart", json!({"spec": {"ports": [{"port": 80}]}}));
     let reply = cluster.rest().post("/v1/manifests", service).await.ok();
     assert!(items(&reply["snapshots"]).iter().any(|it| it["name"] == "@sidecar/new"), "{reply}");
-    cluster.cli(["delete", "@sidecar/new"]).run().await.success();
+    cluster.cli(["delete", "@sidecar/new", "--force"]).run().await.success();
 }

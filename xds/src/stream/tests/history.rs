@@ -142,6 +142,16 @@ impl History {
         self.worlds.last_mut().unwrap().snapshots.insert("web".into(), Arc::new(snapshot));
     }
 
+    /// Marks the current version of `web` as rejected, with that of `revision` as the last accepted one.
+    pub fn mark(&mut self, revision: usize) {
+        let earlier = self.worlds[revision].snapshots["web"].clone();
+        let snapshots = &mut self.next().snapshots;
+        let current = &snapshots["web"];
+        let mut marked = current.as_if_written_at(current.revision, u64::MAX);
+        marked.fallback = Some(earlier);
+        snapshots.insert("web".into(), Arc::new(marked));
+    }
+
     /// Writes live endpoints of a snapshot, or the shared ones.
     pub fn live<'a>(&mut self, snapshot: Option<&str>, specs: impl IntoIterator<Item = &'a str>) {
         let world = self.next();

@@ -135,6 +135,14 @@ impl Run {
                 replica.history.open_wave();
                 lane = Some(Lane::Full);
             }
+            "mark" => {
+                replica.history.mark(argument.unwrap().parse().unwrap());
+                lane = Some(Lane::Partial);
+            }
+            "rejected" => {
+                let taken = replica.stream.take_rejection().map(|it| (it.version, it.accepted));
+                return writeln!(self.output, "< {taken:?}").unwrap();
+            }
             "grant" => lane = Some(Lane::Full),
             "live" | "shared" => {
                 replica.history.live((command == "live").then(|| argument.unwrap_or("web")), words);

@@ -1,0 +1,102 @@
+//! Deleted snapshots, and bringing them back.
+
+use chancery::catalog::deleted::Deletion;
+use chancery::catalog::{Catalog, Conditions, Error, Settings, now_ms};
+use serde_json::json;
+
+use crate::files::{hosts, variant};
+use crate::harness::{Replica, column, protected, replica, says};
+
+const WEB: &str = "/v1/snapshots/web";
+const UNDELETE: &str = "/v1/snapshots/web/undelete";
+const DAY_MS: u64 = 24 * 3600 * 1000;
+
+async fn deleted_names(api: &Replica) -> serde_json::Value {
+    column(&api.get("/v1/deleted-snapshots").expect(200).await["snapshots"], "name")
+}
+
+#[tokio::test]
+async fn a_snapshot_comes_back_whole() {
+    let api = replica().await;
+    for n in 1..=3 {
+        assert_eq!(api.put(WEB, variant(n)).send().await.json()["version"], n);
+    }
+    api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
+    api.put(&format!("{WEB}/rollout/policy"), r#"{"waves": ["1", "100%"]}"#).expect(200).await;
+    api.put(WEB, variant(4)).expect(200).await;
+    let parts = ["", "/versions", "/versions/2", "/endpoints/a", "/rollout/policy"];
+    let mut before = Vec::new();
+    for part in parts {
+        before.push(api.get(&format!("{WEB}{part}")).expect(200).await);
+    }
+
+    assert!(api.delete(WEB).expect(200).await["kept_until"].is_string());
+    for part in parts {
+        api.get(&format!("{WEB}{part}")).expect(404).await;
+    }
+    assert_eq!(deleted_names(&api).await, json!(["web"]));
+    let dry = api.post(&format!("{UNDELETE}?dry_run=true"), ()).expect(200).await;
+    assert_eq!(column(&dry["diff"]["changes"], "action"), json!(["added"]));
+    api.post(UNDELETE, ()).header("if-match", "3").expect(412).await;
+    api.put("/v1/freeze", r#"{"message": "incident"}"#).expect(200).await;
+
+    for _ in 0..2 {
+        let reply = api.post(UNDELETE, ()).header("idempotency-key", "k").expect(200).await;
+        assert_eq!(reply["version"], 4);
+    }
+    for (part, before) in parts.into_iter().zip(before) {
+        assert_eq!(api.get(&format!("{WEB}{part}")).expect(200).await, before, "{part}");
+    }
+    // A version that was on trial does not come back as released.
+    assert_eq!(api.get(&format!("{WEB}/rollout")).expect(200).await["state"], "running");
+    assert_eq!(deleted_names(&api).await, json!([]));
+    let audit = api.get("/v1/audit?snapshot=web&limit=2").expect(200).await;
+    assert_eq!(
+        column(&audit["entries"], "action"),
+        json!(["snapshot.undelete", "snapshot.delete"])
+    );
+}
+
+#[tokio::test]
+async fn the_last_deletion_of_a_name_is_kept_and_replaces_nothing() {
+    let api = replica().await;
+    api.put(WEB, variant(1)).expect(201).await;
+    api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
+    api.delete(WEB).expect(200).await;
+    let second = api.put(WEB, variant(2)).expect(201).await;
+    assert!(says(&api.post(UNDELETE, ()).expect(409).await["detail"], "exists already"));
+    api.delete(WEB).expect(200).await;
+    assert_eq!(api.post(UNDELETE, ()).expect(200).await["hash"], second["hash"]);
+    api.get(&format!("{WEB}/endpoints/a")).expect(404).await;
+
+    api.delete(WEB).expect(200).await;
+    api.delete(WEB).expect(404).await;
+    api.delete(&format!("{WEB}?purge=true")).expect(200).await;
+    api.post(UNDELETE, ()).expect(404).await;
+    assert!(api.store.view().records.keys().all(|key| key.kind == "audit"));
+}
+
+#[tokio::test]
+async fn it_is_kept_for_a_week() {
+    let api = replica().await;
+    let catalog = Catalog::new(api.store.clone(), Settings::default());
+    api.put(WEB, variant(1)).expect(201).await;
+    let in_use = Deletion { proxies: 1, purge: false };
+    let refused = catalog.delete_snapshot("web", Conditions::default(), in_use).await;
+    assert!(matches!(refused, Err(Error::Guard(_))));
+    api.delete(WEB).expect(200).await;
+    catalog.purge_expired(now_ms() + 6 * DAY_MS).await.unwrap();
+    assert_eq!(deleted_names(&api).await, json!(["web"]));
+    catalog.purge_expired(now_ms() + 7 * DAY_MS).await.unwrap();
+    assert!(api.store.view().records.keys().all(|key| key.kind == "audit"));
+}
+
+#[tokio::test]
+async fn a_limited_token_sees_only_its_own() {
+    let root = protected(&["a"]).await.remove(0);
+    for name in ["bank", "shop"] {
+        root.put(&format!("/v1/snapshots/{name}"), variant(1)).expect(201).await;
+        root.delete(&format!("/v1/snapshots/{name}")).expect(200).await;
+    }
+    assert_eq!(deleted_names(&root.holder("t", "read", &["shop"]).await).await, json!(["shop"]));
+}
