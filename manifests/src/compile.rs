@@ -7,6 +7,7 @@ use chancery_proto::Resource;
 
 use crate::conflicts::{self, Hidden};
 use crate::generate::{Generated, Generator};
+use crate::idle::Idleness;
 use crate::mesh::Mesh;
 use crate::model::Proxy;
 use crate::services::Services;
@@ -26,7 +27,8 @@ pub struct Compiled {
     /// For each role that the objects call for, and each wanted one for which there is anything to serve. A role
     /// that is as it was in this compiler's last run has the same `Arc`.
     pub snapshots: BTreeMap<Role, Arc<Snapshot>>,
-    /// Sorted, and without times: see [`Status::follow`]. Objects that are not ours, and core kinds, have none.
+    /// Sorted, and without times: see [`Status::follow`]. Core kinds have none, and another controller's objects
+    /// only [`Status::idle`].
     pub statuses: Vec<(ObjectId, Status)>,
 }
 
@@ -135,13 +137,19 @@ fn finish(
             status.note(fault);
         }
     }
-    let mut statuses = Vec::with_capacity(of_object.len());
-    for object in Kind::ALL
-        .into_iter()
-        .filter(|kind| kind.has_status())
-        .flat_map(|kind| objects.of_kind(kind))
-    {
-        let Some(mut status) = of_object.remove(&object.id) else { continue };
+    let idleness = Idleness { objects, statuses: &of_object };
+    let kinds = Kind::ALL.into_iter().filter(|kind| kind.has_status());
+    let all: Vec<_> =
+        kinds.flat_map(|kind| objects.of_kind(kind)).map(|it| (it, idleness.why(it))).collect();
+    let mut statuses = Vec::with_capacity(all.len());
+    for (object, idle) in all {
+        let Some(mut status) = of_object.remove(&object.id) else {
+            if idle.is_some() {
+                statuses.push((object.id.clone(), Status { idle, ..Status::default() }));
+            }
+            continue;
+        };
+        status.idle = idle;
         if !object.unsupported.is_empty() {
             let message = format!("these fields have no effect: {}", object.unsupported.join(", "));
             status.note(&unsupported(message));

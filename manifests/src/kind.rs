@@ -20,6 +20,7 @@ pub enum Kind {
     Namespace,
     Service,
     EndpointSlice,
+    Endpoints,
     Secret,
     ConfigMap,
     Pod,
@@ -29,7 +30,7 @@ pub(crate) const GATEWAY_API: &str = "gateway.networking.k8s.io";
 pub(crate) const ISTIO: &str = "networking.istio.io";
 
 impl Kind {
-    pub const ALL: [Kind; 19] = [
+    pub const ALL: [Kind; 20] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::HttpRoute,
@@ -46,6 +47,7 @@ impl Kind {
         Kind::Namespace,
         Kind::Service,
         Kind::EndpointSlice,
+        Kind::Endpoints,
         Kind::Secret,
         Kind::ConfigMap,
         Kind::Pod,
@@ -70,6 +72,7 @@ impl Kind {
             Kind::Namespace => ("", "Namespace", "namespace"),
             Kind::Service => ("", "Service", "service"),
             Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslice"),
+            Kind::Endpoints => ("", "Endpoints", "endpoints"),
             Kind::Secret => ("", "Secret", "secret"),
             Kind::ConfigMap => ("", "ConfigMap", "configmap"),
             Kind::Pod => ("", "Pod", "pod"),
@@ -118,7 +121,7 @@ impl Kind {
 
     /// Whether objects of this kind bear on live endpoints alone. [`crate::Compiler`] never looks at them.
     pub fn is_workload(self) -> bool {
-        matches!(self, Kind::EndpointSlice | Kind::Pod | Kind::WorkloadEntry)
+        matches!(self, Kind::EndpointSlice | Kind::Endpoints | Kind::Pod | Kind::WorkloadEntry)
     }
 
     pub fn has_status(self) -> bool {

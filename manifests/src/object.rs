@@ -12,8 +12,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::istio::spec::Export;
 use crate::kind::ISTIO;
 use crate::{Kind, gateway, istio, kube, read};
+
+/// The one annotation by which Istio changes routing.
+pub(crate) const EXPORT_TO: &str = "networking.istio.io/exportTo";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId {
@@ -113,6 +117,7 @@ pub(crate) fn typed(
         Kind::Namespace => of::<kube::Namespace>,
         Kind::Service => of::<kube::Service>,
         Kind::EndpointSlice => of::<kube::EndpointSlice>,
+        Kind::Endpoints => of::<kube::Endpoints>,
         Kind::Secret => of::<kube::Secret>,
         Kind::ConfigMap => of::<kube::ConfigMap>,
         Kind::Pod => of::<kube::Pod>,
@@ -193,6 +198,8 @@ pub struct Object {
     pub created_ms: u64,
     /// The real fields that it sets and that have no effect here.
     pub(crate) unsupported: Vec<String>,
+    /// By its annotation. Only a Service goes by this.
+    pub(crate) export_to: Export,
     stored: Bytes,
     spec: Typed,
 }
@@ -223,6 +230,7 @@ impl Object {
             labels: meta.labels,
             generation: meta.generation,
             created_ms: parse_time(&meta.creation_timestamp).ok_or("it has no creation time")?,
+            export_to: Export::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
             unsupported: read::unsupported(kind, json),
             spec: typed(kind, json, None).map_err(|error| error.to_string())?,
             stored,

@@ -26,6 +26,18 @@ pub(crate) const CONFLICTED: &str = "Conflicted";
 /// Something that goes first takes all of a route's traffic.
 pub(crate) const SHADOWED: &str = "Shadowed";
 pub(crate) const PARTIALLY_INVALID: &str = "PartiallyInvalid";
+pub(crate) const HIDDEN_BY_LISTENER: &str = "HiddenByListener";
+/// These say that a parent or a port is lost, also where that leaves the object `Accepted`, as for one of the two
+/// gateways of a VirtualService.
+const REFUSALS: [&str; 7] = [
+    "NoMatchingParent",
+    "NoMatchingListenerHostname",
+    "NotAllowedByListeners",
+    "TooManyRoutes",
+    "InvalidCertificateRef",
+    "ProtocolConflict",
+    HIDDEN_BY_LISTENER,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Truth {
@@ -76,6 +88,12 @@ impl Condition {
     /// Whether the object's owner should be told.
     pub fn is_fault(&self) -> bool {
         GOOD.contains(&&*self.r#type) != (self.status == Truth::True)
+    }
+
+    fn is_refusal(&self) -> bool {
+        self.is_fault()
+            && ([ACCEPTED, PROGRAMMED].contains(&&*self.r#type)
+                || REFUSALS.contains(&&*self.reason))
     }
 }
 
@@ -161,6 +179,10 @@ pub struct Status {
     pub ancestors: Vec<AncestorStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub supported_features: Vec<Feature>,
+    /// Why the object serves nothing at all. No part of the specification's status, which is silent about another
+    /// controller's objects, and about a route whose Gateway cannot serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<String>,
     /// The live endpoints that its routes send to, sorted. No part of the specification's status: with these, a
     /// reader can tell that a backend has no hosts, although a change of workloads compiles nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -225,10 +247,19 @@ impl Status {
 
     /// One line for each distinct fault, to follow the object's name in a warning.
     pub fn faults(&self) -> Vec<String> {
+        self.lines(Condition::is_fault)
+    }
+
+    /// The first fault by which the object, or one of its parents or listeners, is not accepted.
+    pub fn refusal(&self) -> Option<String> {
+        self.lines(Condition::is_refusal).into_iter().next()
+    }
+
+    fn lines(&self, is_wanted: fn(&Condition) -> bool) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         let mut said = Vec::new();
         for (place, conditions) in self.places() {
-            for Condition { reason, message, .. } in conditions.iter().filter(|it| it.is_fault()) {
+            for Condition { reason, message, .. } in conditions.iter().filter(|it| is_wanted(it)) {
                 let listener = match place {
                     Place::Listener(name) => format!("listener {name}: "),
                     _ => String::new(),
@@ -239,6 +270,8 @@ impl Status {
                 }
             }
         }
+        let unsaid = |why: &&String| said.iter().all(|(_, message)| **message != **why);
+        lines.extend(self.idle.iter().filter(unsaid).map(|why| format!("ServesNothing: {why}")));
         lines
     }
 

@@ -54,10 +54,10 @@ spec:
   - name: sticky
     labels: {version: v1}
     trafficPolicy:
-      loadBalancer: {consistentHash: {httpCookie: {name: user, ttl: 0s}, ringHash: {minimumRingSize: 64}}}
+      loadBalancer: {consistentHash: {httpCookie: {name: user, ttl: 0s, attributes: [{name: Secure}, {name: SameSite, value: Strict}]}, ringHash: {minimumRingSize: 64}}}
       connectionPool: {http: {useClientProtocol: true}}
       outlierDetection: {}
-  - {name: meshed, trafficPolicy: {tls: {mode: ISTIO_MUTUAL}}}
+  - {name: meshed, trafficPolicy: {tls: {mode: MUTUAL, credentialName: lost}}}
 ---
 apiVersion: networking.istio.io/v1
 kind: DestinationRule

@@ -30,8 +30,6 @@ spec:
       gateways: [default/edge]
     - {uri: {prefix: /other-port}, port: 9}
     - {uri: {prefix: /mesh-only}, gateways: [mesh]}
-    - sourceLabels: {app: ratings}
-    - headers: {"@request.auth.claims.group": {exact: admin}}
     route: [{destination: {host: two}}]
     retries: {attempts: 0}
   - match: [{uri: {prefix: /strip/}}, {uri: {prefix: /strip}}]

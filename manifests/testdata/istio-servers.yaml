@@ -28,7 +28,7 @@ spec:
   - {port: {number: 8443, name: passed, protocol: TLS}, bind: 127.0.0.1, hosts: ["*.db.example.com"], tls: {mode: PASSTHROUGH}}
   - {port: {number: 8443, name: ended, protocol: TLS}, bind: 127.0.0.1, hosts: [sql.example.com], tls: {mode: SIMPLE, credentialName: shop}}
   - {port: {number: 8443, name: lost, protocol: HTTPS}, bind: 127.0.0.1, hosts: [lost.example.com], tls: {mode: SIMPLE, credentialName: lost}}
-  - {port: {number: 8443, name: mesh, protocol: HTTPS}, bind: 127.0.0.1, hosts: [mesh.example.com], tls: {mode: ISTIO_MUTUAL}}
+  - {port: {number: 8443, name: mesh, protocol: HTTPS}, bind: 127.0.0.1, hosts: [mesh.example.com], tls: {mode: SIMPLE, credentialName: lost}}
   - {port: {number: 8432, name: tcp, protocol: TCP}, bind: 127.0.0.1, hosts: [sql.example.com]}
   - {port: {number: 8053, name: dns, protocol: UDP}, hosts: ["*"]}
 ---
@@ -74,7 +74,7 @@ spec:
   - {match: [{sniHosts: [a.db.example.com, b.db.example.com]}], route: [{destination: {host: db}}]}
   - {match: [{sniHosts: [b.db.example.com, "*.db.example.com"]}], route: [{destination: {host: db}, weight: 9}, {destination: {host: gone}, weight: 1}]}
   tcp:
-  - {match: [{destinationSubnets: [10.0.0.0/8]}, {port: 8432}, {port: 8443}], route: [{destination: {host: db}}]}
+  - {match: [{port: 8432}, {port: 8443}], route: [{destination: {host: db}}]}
 ---
 apiVersion: networking.istio.io/v1
 kind: VirtualService

@@ -37,10 +37,10 @@ use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
 use self::site::Site;
 pub use self::spec::{
-    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant, TcpRoute,
-    TlsRoute,
+    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant, RouteSpec,
+    TcpRoute, TlsRoute,
 };
-use self::spec::{RouteSpec, Scope, names_kind};
+use self::spec::{Scope, names_kind};
 use crate::mesh::Claim;
 use crate::model::Proxy;
 use crate::services::{Services, Side};

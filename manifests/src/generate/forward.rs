@@ -129,8 +129,13 @@ fn mirror(mirror: &Mirror, draws: Draws) -> Value {
 fn hash_policy(key: &HashKey) -> Value {
     match key {
         HashKey::Header(name) => json!([{"header": {"header_name": name}}]),
-        HashKey::Cookie { name, path, ttl } => {
-            json!([{"cookie": {"name": name, "path": path, "ttl": ttl.map(duration)}}])
+        HashKey::Cookie { name, path, ttl, attributes } => {
+            let mut cookie = json!({"name": name, "path": path, "ttl": ttl.map(duration)});
+            cookie["attributes"] = attributes
+                .iter()
+                .map(|(name, value)| json!({"name": name, "value": value}))
+                .collect();
+            json!([{"cookie": cookie}])
         }
         HashKey::QueryParameter(name) => json!([{"query_parameter": {"name": name}}]),
         HashKey::SourceAddress => json!([{"connection_properties": {"source_ip": true}}]),

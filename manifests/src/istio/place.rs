@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::plan::{self, Deed};
+use super::plan::Deed;
 use super::spec::{Destination, Scope, VirtualService, gateway_named};
 use crate::model::{Backend, Cluster, HashMap};
 use crate::services::hosts::qualify;
@@ -35,8 +35,7 @@ impl<'a> Place<'a> {
     pub fn admits(&self, owner: &Object, scope: &Scope) -> bool {
         let here = self.gateway.map(|it| (&*it.namespace, &*it.name));
         let is_named = |name: &String| gateway_named(name, &owner.id.namespace) == here;
-        plan::unsupported(scope).is_none()
-            && (scope.port == 0 || scope.port == self.port)
+        (scope.port == 0 || scope.port == self.port)
             && (scope.gateways.is_empty() || scope.gateways.iter().any(is_named))
             && (scope.source_namespace.is_empty() || scope.source_namespace == self.client)
     }

@@ -143,7 +143,7 @@ impl Builder<'_, '_> {
                 cors: settings.cors.clone(),
                 faults: settings.faults.clone().unwrap_or_default(),
                 guard: None,
-                is_barrier: false,
+                is_barrier: matches!(deed, Deed::Close),
             })
         }));
     }
@@ -153,8 +153,8 @@ impl Builder<'_, '_> {
             Deed::Forward(shares) => shares,
             Deed::Redirect(spec) => return Action::Redirect(redirect(spec, self.place)),
             Deed::Respond(action) => return action.clone(),
-            // One that is not there. Its requests must not fall to a later rule.
-            Deed::Delegate(_) => return Action::status(500),
+            // The delegate is not there. Their requests must not fall to a later rule.
+            Deed::Delegate(_) | Deed::Close => return Action::status(500),
         };
         let backends: Vec<_> = (shares.iter())
             .map(|(to, weight, edits)| Backend {

@@ -16,6 +16,7 @@ pub struct Stream {
     pub subnets: Vec<(IpAddr, u8)>,
     /// In lower case. A rule under `tls` has some, and one under `tcp` has none.
     pub server_names: Vec<String>,
+    /// Without any, the connection is closed.
     pub backends: Vec<Backend>,
 }
 
@@ -37,14 +38,13 @@ pub fn streams(
             written.r#match.iter().enumerate().map(|(at, it)| (format!("{rule}.match[{at}]"), it));
         let cases = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
         for (field, case) in cases.filter(|(_, it)| place.admits(object, &it.scope)) {
-            let subnets: Vec<_> =
+            let mut subnets: Vec<_> =
                 case.destination_subnets.iter().filter_map(|it| subnet(it)).collect();
-            if !case.destination_subnets.is_empty()
-                && (place.gateway.is_some() || subnets.is_empty())
-            {
-                statuses
-                    .note(&object.id, plan::left_out(&field, "destinationSubnets at a gateway"));
-                continue;
+            let mut is_closed = plan::unsupported(&case.scope).is_some();
+            if !subnets.is_empty() && place.gateway.is_some() {
+                statuses.note(&object.id, plan::closes(&field, "destinationSubnets at a gateway"));
+                subnets.clear();
+                is_closed = true;
             }
             if !overrides.leave((&case.destination_subnets, &case.sni_hosts), false, &case.scope) {
                 continue;
@@ -53,7 +53,7 @@ pub fn streams(
                 .route
                 .iter()
                 .map(|it| (it, weight(&written.route, it)))
-                .filter(|it| it.1 > 0);
+                .filter(|it| it.1 > 0 && !is_closed);
             streams.push(Stream {
                 origin: Origin { object: object.id.clone(), field: field.into() },
                 subnets,

@@ -128,7 +128,7 @@ mod tests {
             let data = json!({"tls.crt": chain, "tls.key": key.serialize_pem(), "note": note});
             let text = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": data});
             let text = text.to_string();
-            crate::read(&[Source { name: None, bytes: text.as_bytes() }], "a")
+            crate::read(&[Source { name: None, bytes: text.as_bytes() }], Default::default())
                 .unwrap()
                 .objects
                 .remove(0)

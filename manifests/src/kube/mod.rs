@@ -1,11 +1,13 @@
 //! Kubernetes' own kinds.
 
+mod endpoints;
 mod keys;
 mod service;
 mod slice;
 
 use serde::Deserialize;
 
+pub use self::endpoints::Endpoints;
 pub use self::keys::{ConfigMap, Secret};
 pub use self::service::{Service, ServicePort, TargetPort};
 pub use self::slice::EndpointSlice;

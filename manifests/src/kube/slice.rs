@@ -12,21 +12,21 @@ use crate::{Kind, Object};
 #[serde(rename_all = "camelCase", default)]
 pub struct EndpointSlice {
     pub endpoints: Vec<Endpoint>,
-    address_type: String,
-    ports: Vec<Port>,
+    pub(super) address_type: String,
+    pub(super) ports: Vec<Port>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Endpoint {
     pub zone: String,
-    addresses: Vec<String>,
-    conditions: Conditions,
-    target_ref: Target,
+    pub(super) addresses: Vec<String>,
+    pub(super) conditions: Conditions,
+    pub(super) target_ref: Target,
 }
 
 #[derive(Default, Deserialize)]
-struct Conditions {
+pub(super) struct Conditions {
     ready: Option<bool>,
     serving: Option<bool>,
     terminating: Option<bool>,
@@ -34,7 +34,7 @@ struct Conditions {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Target {
+pub(super) struct Target {
     kind: String,
     namespace: String,
     name: String,
@@ -42,7 +42,7 @@ struct Target {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Port {
+pub(super) struct Port {
     name: String,
     port: Option<u16>,
     protocol: Option<String>,

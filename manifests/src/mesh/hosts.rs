@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::services::hosts::service_of;
+use crate::services::hosts::{patterns_over, service_of};
 use crate::services::{Service, Speech, abbreviated};
 use crate::{ObjectId, Objects};
 
@@ -38,11 +38,20 @@ impl Host {
     }
 
     /// For a VirtualService's host that is no service, which Istio serves on port 80. `None` if it looks like one.
-    pub fn invented(objects: &Objects, name: &str) -> Option<Host> {
+    ///
+    /// Under a ServiceEntry's wildcard it also has the ports on which a client names it, or that entry would pass on
+    /// what the VirtualService is there to stop.
+    pub fn invented(objects: &Objects, name: &str, client: &str) -> Option<Host> {
         let is_free = !name.starts_with('*')
             && service_of(name).is_none()
             && abbreviated(objects, name).is_none();
-        let (ports, addresses) = (vec![(80, Speech::Http1)], BTreeSet::new());
+        let (mut ports, addresses) = Host::over(objects, name, client)
+            .map(|it| (it.ports, it.addresses))
+            .unwrap_or_default();
+        ports.retain(|(_, speech)| names_host(*speech));
+        if ports.iter().all(|(port, _)| *port != 80) {
+            ports.push((80, Speech::Http1));
+        }
         is_free.then(|| Host {
             name: name.to_owned(),
             ports,
@@ -50,6 +59,11 @@ impl Host {
             nature: Nature::Virtual,
             object: None,
         })
+    }
+
+    /// The most specific service that covers a name.
+    pub fn over(objects: &Objects, name: &str, client: &str) -> Option<Host> {
+        patterns_over(name).find_map(|it| Host::seen_by(objects, &it, client))
     }
 
     /// What else a request's host may be, without its port.
@@ -71,4 +85,9 @@ impl Host {
 /// Whether HTTP routes can apply to a port.
 pub fn may_be_http(speech: Speech) -> bool {
     !matches!(speech, Speech::Tls | Speech::Opaque)
+}
+
+/// Whether a client says on such a port which host it means.
+pub fn names_host(speech: Speech) -> bool {
+    matches!(speech, Speech::Http1 | Speech::Http2 | Speech::Tls)
 }

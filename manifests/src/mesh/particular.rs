@@ -8,7 +8,7 @@ use crate::istio::spec::Export;
 use crate::istio::{DestinationRule, ServiceEntry, VirtualService};
 use crate::services::Service;
 use crate::services::hosts::qualify;
-use crate::{Object, Objects};
+use crate::{Kind, Object, Objects};
 
 /// It may name too many, and must not name too few.
 pub fn namespaces(objects: &Objects, claims: &[Claim]) -> HashSet<String> {
@@ -35,6 +35,11 @@ pub fn namespaces(objects: &Objects, claims: &[Claim]) -> HashSet<String> {
     for (object, spec) in objects.all::<VirtualService>() {
         note(object, &spec.export_to, &[]);
     }
+    for object in objects.of_kind(Kind::Service) {
+        note(object, &object.export_to, &[]);
+    }
+    let selective = objects.all::<DestinationRule>().filter(|(_, rule)| rule.selects_clients());
+    found.extend(selective.map(|(object, _)| object.id.namespace.to_string()));
     for (_, spec) in objects.all::<VirtualService>() {
         let of_requests = spec.http.iter().flat_map(|it| &it.r#match).map(|it| &it.scope);
         let of_streams =

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use super::contest::{Contender, Contest, EVERYONE, for_http};
-use super::hosts::{Host, Nature, may_be_http};
+use super::hosts::{Host, Nature, may_be_http, names_host};
 use super::sidecar;
 use crate::istio::{self, Place, Stream, VirtualService};
 use crate::model::HashMap;
@@ -29,8 +29,8 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
         } else {
             name
         };
-        let found =
-            Host::seen_by(objects, sample, client).or_else(|| Host::invented(objects, name));
+        let found = Host::seen_by(objects, sample, client)
+            .or_else(|| Host::invented(objects, name, client));
         found.map(|host| Host { name: name.to_owned(), ..host })
     };
     for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh()) {
@@ -80,11 +80,12 @@ fn note_wildcard_entry(objects: &Objects, object: &Object, host: &Host, statuses
     if host.nature != Nature::Virtual {
         return;
     }
-    let wider = every_pattern_over(&host.name)
-        .find_map(|it| Host::seen_by(objects, &it, &object.id.namespace));
-    if let Some(wider) = wider.filter(|it| it.ports.iter().any(|(port, _)| *port != 80)) {
+    let wider = Host::over(objects, &host.name, &object.id.namespace);
+    let has_tcp = object.spec::<VirtualService>().is_some_and(|it| !it.tcp.is_empty());
+    let is_partial = |it: &Host| has_tcp || it.ports.iter().any(|it| !names_host(it.1));
+    if let Some(wider) = wider.filter(is_partial) {
         let message = format!(
-            "only its HTTP rules apply to {}, on port 80; for the other ports of {} that host needs a ServiceEntry of its own",
+            "only its http and tls rules apply to {}, on the HTTP and TLS ports of {}; for more, that host needs a ServiceEntry of its own",
             host.name, wider.name
         );
         statuses
@@ -132,13 +133,13 @@ fn note_losers(
     if count < 2 {
         return;
     }
-    let names_host = |it: &Contender<'_>| match it {
+    let is_exact = |it: &Contender<'_>| match it {
         Contender::Istio(object, spec) => {
             spec.hosts.iter().any(|it| qualify(it, &object.id.namespace) == host)
         }
         Contender::Gamma(_) => true,
     };
-    let mut contenders = for_http(ranked).filter(names_host);
+    let mut contenders = for_http(ranked).filter(is_exact);
     let Some((winner, first)) = contenders.next().and_then(|it| Some((it, it.ids().first()?)))
     else {
         return;

@@ -79,7 +79,7 @@ impl Sidecar {
             names.iter().filter_map(|name| Host::seen_by(objects, name, client)).collect();
         let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
         let others = contest.hosts.keys().filter(|it| !known.contains(*it));
-        hosts.extend(others.filter_map(|it| Host::invented(objects, it)));
+        hosts.extend(others.filter_map(|it| Host::invented(objects, it, client)));
         // Where two want one address, a Service has it: anyone may write a ServiceEntry for any address.
         hosts.sort_by_key(|host| host.nature != Nature::Service);
 
@@ -124,7 +124,7 @@ impl Sidecar {
             self.sources.extend_from_slice(winner.ids());
             http_routes(place, winner).map(|routes| fence_paths(&routes))
         });
-        if host.nature == Nature::Virtual && claimed.is_none() {
+        if host.nature == Nature::Virtual && claimed.is_none() && speech != Speech::Tls {
             return;
         }
         // Nothing is sniffed: a port that does not say what it speaks is HTTP only if it has HTTP routes.
@@ -146,7 +146,13 @@ impl Sidecar {
             .collect();
         let by_name = speech == Speech::Tls && host.addresses.is_empty();
         let server_names = if by_name { vec![host.name.clone()] } else { Vec::new() };
-        chains.push(chain(None, Serve::Tcp(vec![Backend::new(cluster(), 1)]), &[], server_names));
+        if host.nature == Nature::Virtual {
+            // All other connections are those of the entry that covers it.
+            chains.retain(|it| !it.server_names.is_empty());
+        } else {
+            let serve = Serve::Tcp(vec![Backend::new(cluster(), 1)]);
+            chains.push(chain(None, serve, &[], server_names));
+        }
         for chain in chains {
             if !chain.addresses.is_empty() || !chain.server_names.is_empty() {
                 self.wishes.push((host.clone(), chain));

@@ -68,7 +68,7 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HashKey {
     Header(String),
-    Cookie { name: String, path: String, ttl: Option<Duration> },
+    Cookie { name: String, path: String, ttl: Option<Duration>, attributes: Vec<(String, String)> },
     QueryParameter(String),
     SourceAddress,
 }

@@ -1,8 +1,10 @@
 //! Files to objects: what a Kubernetes API server would check and fill in.
 
+mod foreign;
 mod names;
 mod object;
 mod schema;
+mod unenforced;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -23,6 +25,22 @@ pub struct Batch {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions<'a> {
+    /// For the objects that name none.
+    pub namespace: &'a str,
+    /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
+    pub skip_kinds: &'a [String],
+    /// Takes whatever fits the schema, and so all that any release has stored, and skips every other kind.
+    pub for_deletion: bool,
+}
+
+impl Default for ReadOptions<'_> {
+    fn default() -> Self {
+        ReadOptions { namespace: "default", skip_kinds: &[], for_deletion: false }
+    }
+}
+
 /// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. It need not parse.
 pub fn holds_manifests(bytes: &[u8]) -> bool {
     let Ok(text) = chancery_proto::to_text(bytes) else { return false };
@@ -41,15 +59,16 @@ pub fn holds_manifests(bytes: &[u8]) -> bool {
     }
 }
 
-/// Reads every object of the files, or reports all their faults. Objects that name no namespace get `namespace`.
-pub fn read(files: &[Source<'_>], namespace: &str) -> Result<Batch, Problems> {
+/// Reads every object of the files, or reports all their faults.
+pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Problems> {
+    let namespace = options.namespace;
     if !is_namespace(namespace) {
         return Err(Problems::new(
             Class::Invalid,
             format!("{} is not a namespace", quote(namespace)),
         ));
     }
-    let mut reader = Reader { namespace, ..Reader::default() };
+    let mut reader = Reader { options, ..Reader::default() };
     let (mut budget, mut is_empty) = (Budget::default(), true);
     for file in files {
         reader.file = Subject { file: file.name.map(str::to_owned), resource: None };
@@ -78,9 +97,9 @@ pub fn read(files: &[Source<'_>], namespace: &str) -> Result<Batch, Problems> {
     if is_empty {
         return Err(Problems::new(Class::Unreadable, "the input is empty"));
     }
-    for (kind, (count, first)) in reader.skipped {
+    for (why, (count, first)) in reader.skipped {
         let more = if count > 1 { format!(", with {} more", count - 1) } else { String::new() };
-        let message = format!("skipped{more}: Chancery does not use the kind {kind}");
+        let message = format!("skipped{more}: {why}");
         reader.report.warn(|| chancery_proto::Problem { message, ..first });
     }
     Ok(Batch { warnings: reader.report.finish()?, objects: reader.objects })
@@ -95,13 +114,13 @@ pub(crate) fn unsupported(kind: Kind, json: &Value) -> Vec<String> {
 
 #[derive(Default)]
 struct Reader<'a> {
-    namespace: &'a str,
+    options: ReadOptions<'a>,
     file: Subject,
     report: Report,
     objects: Vec<Written>,
     /// Each object's place in `objects`, and where it was written.
     seen: BTreeMap<ObjectId, (usize, String)>,
-    /// For each kind that is not ours: how many, and the first.
+    /// By the reason, which names the kind: how many, and the first.
     skipped: BTreeMap<String, (usize, chancery_proto::Problem)>,
 }
 
@@ -139,7 +158,14 @@ impl Reader<'_> {
         }
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let line = |key| node.get(key).map_or(node.line, |it| it.line);
-        match Kind::find(group, name) {
+        let known = Kind::find(group, name);
+        let is_named = |word: &String| {
+            word.eq_ignore_ascii_case(name) || known.is_some_and(|it| it.label() == word.as_str())
+        };
+        if self.options.skip_kinds.iter().any(is_named) {
+            return self.skip("the request leaves out", api_version, name, node);
+        }
+        match known {
             Some(kind) if kind.versions().contains(&version) => {
                 self.object(kind, api_version, node)
             }
@@ -151,14 +177,17 @@ impl Reader<'_> {
             }
             None => match misspelling(group, name) {
                 Some((field, message)) => self.error(field, line(field), &message),
-                None => self.skip(api_version, name, node),
+                None => match foreign::objection(group, name, node) {
+                    Some(why) if !self.options.for_deletion => self.refuse(&why, name, node),
+                    _ => self.skip("Chancery does not use", api_version, name, node),
+                },
             },
         }
     }
 
     fn object(&mut self, kind: Kind, api_version: &str, node: &Node) {
         let read =
-            object::read(kind, api_version, node, self.namespace, &self.file, &mut self.report);
+            object::read(kind, api_version, node, self.options, &self.file, &mut self.report);
         let Some(written) = read else { return };
         match self.seen.get(&written.id) {
             // Files of one folder often each declare their Namespace.
@@ -178,18 +207,30 @@ impl Reader<'_> {
         }
     }
 
-    fn skip(&mut self, api_version: &str, kind: &str, node: &Node) {
-        let name = node.get("metadata").and_then(|it| it.get("name")).and_then(Node::text);
+    fn skip(&mut self, verb: &str, api_version: &str, kind: &str, node: &Node) {
         let kind = printable(kind, 100);
-        let first = || self.file.named(&kind, name.unwrap_or_default()).problem("", node.line, "");
-        let key = format!("{kind} of {}", printable(api_version, 100));
-        self.skipped.entry(key).or_insert_with(|| (0, first())).0 += 1;
+        let first = || subject_of(&self.file, &kind, node).problem("", node.line, "");
+        let why = format!("{verb} the kind {kind} of {}", printable(api_version, 100));
+        self.skipped.entry(why).or_insert_with(|| (0, first())).0 += 1;
     }
+
+    fn refuse(&mut self, why: &str, kind: &str, node: &Node) {
+        let kind = printable(kind, 100);
+        let message = format!(
+            "{why}; to serve the rest without it, pass --skip-kind {kind} (skip_kind in the API)"
+        );
+        self.report.error(|| subject_of(&self.file, &kind, node).problem("", node.line, &message));
+    }
+}
+
+fn subject_of(file: &Subject, kind: &str, node: &Node) -> Subject {
+    let name = node.get("metadata").and_then(|it| it.get("name")).and_then(Node::text);
+    file.named(kind, name.unwrap_or_default())
 }
 
 /// Skipping a route because of a slip in its kind or group would lose it with only a warning.
 fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
-    const REAL: [&str; 4] = ["BackendLBPolicy", "UDPRoute", "Endpoints", "Node"];
+    const REAL: [&str; 3] = ["BackendLBPolicy", "UDPRoute", "Node"];
     let kinds = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name);
     if let Some(hint) = reading::hint(name, kinds).filter(|_| !REAL.contains(&name)) {
         return Some(("kind", format!("{} is not a kind{hint}", quote(name))));

@@ -7,16 +7,14 @@ use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
 use super::walk::{NO_EFFECT, Walker};
-use super::{is_label, is_name, is_namespace, schema};
-use crate::object::{self, Fault};
+use super::{ReadOptions, is_label, is_name, is_namespace, schema, unenforced};
+use crate::object::{self, EXPORT_TO, Fault};
 use crate::{Kind, ObjectId, Written};
 
 /// As Kubernetes has it.
 const MAX_OBJECT_BYTES: usize = 3 << 19;
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// The one annotation by which Istio changes routing.
-const EXPORT_TO: &str = "networking.istio.io/exportTo";
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// `None` if it has faults, which are then in the report.
@@ -24,12 +22,12 @@ pub fn read(
     kind: Kind,
     api_version: &str,
     node: &Node,
-    default_namespace: &str,
+    options: ReadOptions<'_>,
     file: &Subject,
     report: &mut Report,
 ) -> Option<Written> {
     let id_of = |namespace: Option<&str>, name: Option<&str>| {
-        let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(default_namespace);
+        let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(options.namespace);
         ObjectId::new(
             kind,
             if kind.is_namespaced() { namespace } else { "" },
@@ -54,7 +52,8 @@ pub fn read(
     let mut json = serde_json::json!({"apiVersion": api_version, "kind": kind.name()});
     json.as_object_mut()?.extend(fields.as_object()?.clone());
     json["metadata"] = metadata;
-    if json["metadata"]["annotations"].get(EXPORT_TO).is_some_and(|scope| scope != "*") {
+    let scope = json["metadata"]["annotations"].get(EXPORT_TO);
+    if kind != Kind::Service && scope.is_some_and(|scope| scope != "*") {
         let field = &format!("metadata.annotations.{EXPORT_TO}");
         report.warn(|| subject.problem(field, line_of(node, field), NO_EFFECT));
     }
@@ -64,8 +63,11 @@ pub fn read(
     let size = json.to_string().len();
     if size > MAX_OBJECT_BYTES {
         faults.push(fault("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
-    } else if let Err(error) = object::typed(kind, &json, Some(&mut faults)) {
-        faults.push(fault("", error.to_string()));
+    } else if !options.for_deletion {
+        match object::typed(kind, &json, Some(&mut faults)) {
+            Ok(spec) => unenforced::check(&*spec, &mut faults),
+            Err(error) => faults.push(fault("", error.to_string())),
+        }
     }
     for Fault { field, message } in &faults {
         report.error(|| subject.problem(field, line_of(node, field), message));

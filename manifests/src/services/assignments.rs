@@ -74,6 +74,8 @@ fn touched(objects: &Objects, object: &Object) -> Vec<String> {
     if *kind == Kind::Pod {
         let slices = objects.links.to::<kube::EndpointSlice>(links::pod(namespace, name));
         through.extend(slices.into_iter().map(|it| it.0));
+        let lists = objects.links.to::<kube::Endpoints>(links::pod(namespace, name));
+        through.extend(lists.into_iter().map(|it| it.0));
     } else if let Some(entry) = object.spec::<WorkloadEntry>() {
         for label in
             workloads::labels_of(object, entry).iter().map(|it| links::label(namespace, it))

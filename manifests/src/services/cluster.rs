@@ -30,6 +30,12 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
         Some(find_subset(&rules, subset, target, &covering)?)
     };
     let policy = Policy::new(&rules, found, port.number);
+    let selective = rules::selective_tls(objects, &service, target);
+    if let Some((rule, what)) =
+        selective.map(|it| (it, "TLS with a workloadSelector")).or(policy.preamble)
+    {
+        return Err(Missing::unusable(format!("{}: {what} is not supported", rule.id)));
+    }
 
     let hosts = match policy.balancer {
         Some(balancer) if balancer.simple == "PASSTHROUGH" => Hosts::OriginalDestination,

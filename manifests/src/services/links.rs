@@ -8,7 +8,7 @@ use super::hosts::{host_name, qualify};
 use super::workloads::labels_of;
 use crate::gateway::BackendTlsPolicy;
 use crate::istio::spec::{DestinationRule, ServiceEntry, WorkloadEntry};
-use crate::kube::{EndpointSlice, Service};
+use crate::kube::{EndpointSlice, Endpoints, Service};
 use crate::object::Spec;
 use crate::{Kind, Object};
 
@@ -18,7 +18,7 @@ type Key = (Kind, String, Option<(Arc<str>, Arc<str>)>);
 #[derive(Clone, Debug, Default)]
 pub struct Links(OrdMap<Key, Arc<Object>>);
 
-/// What an EndpointSlice mentions for each of its Pods. No host has this form.
+/// What an EndpointSlice or Endpoints mentions for each of its Pods. No host has this form.
 pub fn pod(namespace: &str, name: &str) -> String {
     [namespace, "/", name].concat()
 }
@@ -38,7 +38,7 @@ pub fn hosts(object: &Object) -> Vec<String> {
         return hosts;
     }
     Vec::from_iter(match object.id.kind {
-        Kind::Service => Some(host_name(namespace, &object.id.name)),
+        Kind::Service | Kind::Endpoints => Some(host_name(namespace, &object.id.name)),
         Kind::EndpointSlice => {
             EndpointSlice::service(object).map(|name| host_name(namespace, name))
         }
@@ -53,10 +53,12 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let selector = object.spec::<Service>().map(|it| &it.selector);
     let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
     mentions.extend(selector.and_then(|it| it.first_key_value()).map(|it| label(namespace, it)));
-    if let Some(slice) = object.spec::<EndpointSlice>() {
+    let subsets = object.spec::<Endpoints>().into_iter().flat_map(|it| &it.subsets);
+    for slice in subsets.map(|it| &it.0).chain(object.spec::<EndpointSlice>()) {
         let pods = slice.endpoints.iter().filter_map(|it| it.pod(namespace));
         mentions.extend(pods.map(|(namespace, name)| pod(namespace, name)));
-    } else if let Some(entry) = object.spec::<WorkloadEntry>() {
+    }
+    if let Some(entry) = object.spec::<WorkloadEntry>() {
         mentions.extend(labels_of(object, entry).iter().map(|it| label(namespace, it)));
     } else if let Some(policy) = object.spec::<BackendTlsPolicy>() {
         let services = policy.target_refs.iter().filter(|it| it.to.is(Kind::Service));

@@ -65,7 +65,12 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
     for (object, rule) in objects.oldest_first::<DestinationRule>() {
         statuses.of(object).conditions = sound();
         if rule.selects_clients() {
-            let message = "workloadSelector is not supported, so the rule applies to no proxy";
+            let message = match rule.begins_tls() {
+                true => {
+                    "workloadSelector is not supported, so what the rule asks TLS for gets no traffic"
+                }
+                false => "workloadSelector is not supported, so the rule applies to no proxy",
+            };
             refuse(statuses, object, "UnsupportedValue", message.to_owned());
             continue;
         }
@@ -75,6 +80,12 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
             scope(objects, (object, rule), &host, statuses);
         }
         for (field, policy) in rule.policies() {
+            if let Some(name) = policy.preamble() {
+                let message =
+                    format!("{field}.{name} is not supported; what it covers gets no traffic");
+                statuses
+                    .note(&object.id, Condition::new(ACCEPTED, false, "UnsupportedValue", message));
+            }
             let Some(tls) = &policy.tls else { continue };
             let Err(why) = client_tls(objects, namespace, tls) else { continue };
             let message = format!("{field}.tls: {why}; what it covers gets no traffic");

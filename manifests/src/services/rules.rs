@@ -2,9 +2,10 @@
 
 use super::hosts::patterns_over;
 use super::service::Service;
+use super::{Side, Target};
 use crate::istio::spec::{
-    ClientTlsSettings, ConnectionPool, DestinationRule, LoadBalancer, OutlierDetection,
-    RetryBudget, Subset, TrafficPolicy,
+    ClientTlsMode, ClientTlsSettings, ConnectionPool, DestinationRule, LoadBalancer,
+    OutlierDetection, RetryBudget, Subset, TrafficPolicy,
 };
 use crate::{Kind, Object, Objects};
 
@@ -53,6 +54,31 @@ pub fn chosen<'a>(
     Vec::new()
 }
 
+/// A rule that asks some of the target's clients for TLS, by their labels. No proxy can tell whether it is one of them.
+pub fn selective_tls<'a>(
+    objects: &'a Objects,
+    service: &Service<'_>,
+    Target { side, client, host, port, subset }: &Target,
+) -> Option<&'a Object> {
+    objects.of_kind(Kind::DestinationRule).next()?;
+    // It is for the Pods of its own namespace, and a gateway's need not run where their Gateway is.
+    let has_say = |namespace: &str| {
+        namespace == client.as_str()
+            || (*side == Side::Gateway
+                && [service.namespace(), ROOT_NAMESPACE].contains(&namespace))
+    };
+    let demands_tls = |&(object, rule): &Rule<'a>| {
+        let subset = rule.subsets.iter().find(|it| it.name == *subset).map(|it| (object, it));
+        let tls = Policy::new(&[(object, rule)], subset, *port).tls;
+        tls.is_some_and(|(_, it)| it.mode != ClientTlsMode::Disable)
+    };
+    patterns_over(host)
+        .flat_map(|pattern| objects.links.to::<DestinationRule>(pattern))
+        .filter(|(object, rule)| rule.selects_clients() && has_say(&object.id.namespace))
+        .find(demands_tls)
+        .map(|(object, _)| object)
+}
+
 /// The settings for one port of one subset.
 #[derive(Default)]
 pub struct Policy<'a> {
@@ -62,6 +88,8 @@ pub struct Policy<'a> {
     pub budget: Option<&'a RetryBudget>,
     /// With the rule that has it.
     pub tls: Option<(&'a Object, &'a ClientTlsSettings)>,
+    /// See [`TrafficPolicy::preamble`].
+    pub preamble: Option<(&'a Object, &'static str)>,
 }
 
 impl<'a> Policy<'a> {
@@ -92,6 +120,7 @@ impl<'a> Policy<'a> {
             outliers: level.outlier_detection.as_ref().or(self.outliers),
             budget: level.retry_budget.as_ref().or(self.budget),
             tls: level.tls.as_ref().map(|tls| (object, tls)).or(self.tls),
+            preamble: level.preamble().map(|field| (object, field)).or(self.preamble),
         }
     }
 }

@@ -99,9 +99,8 @@ impl<'a> Service<'a> {
     /// The one that the proxies of a namespace use: its own, or else the oldest that it can see.
     pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
         let visible = Service::all_of(objects, host).into_iter().filter(|it| {
-            it.entries()
-                .first()
-                .is_none_or(|(_, entry)| entry.export_to.reaches(it.namespace(), client))
+            let export = it.entries().first().map_or(&it.object.export_to, |it| &it.1.export_to);
+            export.reaches(it.namespace(), client)
         });
         visible.min_by_key(|it| it.namespace() != client)
     }

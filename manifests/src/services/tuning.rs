@@ -45,6 +45,7 @@ fn hash_key(hash: &ConsistentHash) -> HashKey {
             name: cookie.name.clone(),
             path: cookie.path.clone(),
             ttl: cookie.ttl.map(|it| it.0),
+            attributes: cookie.attributes(),
         }
     } else if let Some(name) = &hash.http_query_parameter_name {
         HashKey::QueryParameter(name.clone())

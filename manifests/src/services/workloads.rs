@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use super::links;
 use super::service::{Port, Service, Source};
 use crate::istio::spec::{Labels, WorkloadEntry};
-use crate::kube::{self, EndpointSlice, TargetPort};
+use crate::kube::{self, EndpointSlice, Endpoints, TargetPort};
 use crate::{Object, Objects};
 
 pub struct Workload<'a> {
@@ -67,23 +67,29 @@ pub fn behind<'a>(
     let mut all = Vec::new();
     let why = match service.source {
         Source::Kubernetes(spec) => {
-            let slices = objects.links.to::<EndpointSlice>(service.host.clone());
+            let mut slices = objects.links.to::<EndpointSlice>(service.host.clone());
+            let list = (objects.find::<Endpoints>(namespace, &service.object.id.name))
+                .filter(|(it, _)| !slices.iter().any(|(by, _)| Endpoints::is_superseded(it, by)));
+            let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
+            if let Some((object, list)) = list {
+                slices.extend(list.subsets.iter().map(|it| (object, &it.0)));
+            }
             all = of_slices(objects, &slices, port.name, spec.prefers_ipv6());
             let target = |entry| target_port(spec, port, entry);
             all.extend(selected(objects, namespace, &spec.selector, target));
             if !all.is_empty() {
                 return Ok(all);
-            } else if slices.is_empty() {
+            } else if slices.is_empty() && list.is_none() {
                 let (label, name) = (EndpointSlice::SERVICE_LABEL, &service.object.id.name);
                 format!(
                     "no EndpointSlice has the label {label}={name}, and it selects no WorkloadEntry"
                 )
             } else if slices.iter().all(|(_, slice)| slice.endpoints.is_empty()) {
-                "its EndpointSlices are empty".to_owned()
+                format!("its {what} are empty")
             } else if slices.iter().all(|(_, slice)| slice.port(port.name).is_none()) {
-                format!("none of its EndpointSlices has a port named {:?}", port.name)
+                format!("none of its {what} has a port named {:?}", port.name)
             } else {
-                "no IP address in its EndpointSlices is ready".to_owned()
+                format!("no IP address in its {what} is ready")
             }
         }
         Source::Entries(_) => {

@@ -183,13 +183,11 @@ fn what_a_sidecar_cannot_carry_is_reported() {
         (pair("TCP", "HTTP", "DNS"), "ServiceEntry shop/a: PortClaimedTwice"),
         (pair("HTTP", "HTTP", "DNS"), ""),
         (pair("TLS", "TLS", "DNS"), ""),
+        (entry("a", "*.test", "HTTP", "NONE") + &rules("a.test", http), ""),
         (pair("TCP", "TCP", "NONE"), ""),
         (cart().replace("clusterIP: 127.0.0.9,", "") + &rules("cart", tcp), "has no clusterIP"),
         (cart() + &rules("cart", &format!("{http}, {tcp}")), "the port names no protocol"),
-        (
-            entry("a", "*.test", "HTTP", "NONE") + &rules("a.test", http),
-            "a ServiceEntry of its own",
-        ),
+        (entry("a", "*.test", "TCP", "NONE") + &rules("a.test", http), "a ServiceEntry of its own"),
     ] {
         let faults = faults(&compile(std::slice::from_ref(&file)));
         assert!(

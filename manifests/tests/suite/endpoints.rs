@@ -25,6 +25,7 @@ fn random_object(rng: &mut Rng) -> Object {
     let kind = pick(&[
         "Service",
         "EndpointSlice",
+        "Endpoints",
         "Pod",
         "WorkloadEntry",
         "ServiceEntry",
@@ -50,6 +51,11 @@ fn random_object(rng: &mut Rng) -> Object {
                 "discovery.k8s.io/v1",
                 format!("addressType: IPv4\nports: {ports}\nendpoints: [{endpoint}]"),
             )
+        }
+        "Endpoints" => {
+            let address = format!("{{ip: {ip}, targetRef: {{kind: Pod, name: {other}}}}}");
+            let ports = format!("[{{name: p, port: {port}}}]");
+            ("v1", format!("subsets: [{{addresses: [{address}], ports: {ports}}}]"))
         }
         "Pod" => {
             own_labels = labels.to_owned();

@@ -66,6 +66,9 @@ fn inputs_compile_to_their_golden_files() {
 fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
     for (id, status) in &compiled.statuses {
         writeln!(out, "\n== {id}")?;
+        if let Some(line) = status.faults().last().filter(|it| it.starts_with("ServesNothing")) {
+            writeln!(out, "{line}")?;
+        }
         for (place, conditions) in status.places().filter(|(_, conditions)| !conditions.is_empty())
         {
             match place {

@@ -7,7 +7,7 @@ use chancery_proto::{Kind, Schema};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{admit, golden, read_text};
+use crate::{admit, golden, read_stored, read_text};
 
 fn istio(kind: &str, name: &str, namespace: &str, spec: &str) -> String {
     let metadata = format!("{{name: {name}, namespace: {namespace}}}");
@@ -263,8 +263,7 @@ fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
     let texts =
         (0..count).map(|number| random_object(&mut rng, number)).chain([service.to_owned() + more]);
     // Read one by one, since two may have one name.
-    let batches =
-        texts.map(|text| read_text(&text).unwrap_or_else(|problems| panic!("{text}{problems}")));
+    let batches = texts.map(|text| read_stored(&text));
     admit(&Batch { objects: batches.flat_map(|it| it.objects).collect(), warnings: Vec::new() })
 }
 

@@ -167,7 +167,7 @@ fn manifests_are_told_from_envoys_files() {
 
 #[test]
 fn istios_export_annotation_is_not_passed_over_in_silence() {
-    let service = "apiVersion: v1\nkind: Service\nmetadata:\n  name: a\n  annotations:\n    networking.istio.io/exportTo: .\nspec: {ports: [{port: 80}]}";
-    let warning = "line 6: Service default/a: metadata.annotations.networking.istio.io/exportTo: is not supported; it is stored, and has no effect";
-    assert_eq!(read_text(service).unwrap().warnings, [warning]);
+    let text = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: a\n  annotations:\n    networking.istio.io/exportTo: .";
+    let warning = "line 6: Namespace a: metadata.annotations.networking.istio.io/exportTo: is not supported; it is stored, and has no effect";
+    assert_eq!(read_text(text).unwrap().warnings, [warning]);
 }

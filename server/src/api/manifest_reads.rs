@@ -43,7 +43,7 @@ fn kind_of(label: &str) -> Result<Kind, Error> {
 }
 
 /// The proxies that have rejected a compiled snapshot, and the replicas that did not say.
-async fn rejections(
+pub(super) async fn rejections(
     app: &Services,
     kind: Option<Kind>,
 ) -> Result<(Vec<Rejection>, Vec<String>), Error> {

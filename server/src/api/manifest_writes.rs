@@ -1,19 +1,22 @@
 //! Applying and deleting manifests.
 
 use bytes::Bytes;
+use chancery_manifests::ReadOptions;
 use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Path, Query, Wait};
 use super::gate::{ManifestWrite, Slot};
-use super::manifest_reads::object_id;
+use super::manifest_reads::{object_id, rejections};
 use super::problem::Failure;
 use super::proxies::{self, Delivery};
 use super::reply::{Format, Reply, written};
 use super::snapshot_reads::shapes;
 use super::{App, access};
-use crate::catalog::manifests::{Applied, Change, Counts, ObjectChange, SnapshotChange};
+use crate::catalog::manifests::{
+    Applied, Change, Counts, ObjectChange, SnapshotChange, Unaccepted,
+};
 use crate::catalog::{Conditions, WriteOptions};
 use crate::rollout::{Request, Share, Span, Stages};
 
@@ -23,6 +26,9 @@ use crate::rollout::{Request, Share, Span, Stages};
 pub struct ManifestParams {
     /// For the objects of the body that name none; by default `default`.
     namespace: Option<String>,
+    /// A kind to leave out of the body, even if it is a policy that nothing then enforces. May be repeated.
+    #[serde(default)]
+    skip_kind: Vec<String>,
     /// Check the write and show what it would change, without making it.
     #[serde(default)]
     dry_run: bool,
@@ -71,8 +77,9 @@ impl ManifestParams {
         })
     }
 
-    fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or("default")
+    fn reading(&self, for_deletion: bool) -> ReadOptions<'_> {
+        let namespace = self.namespace.as_deref().unwrap_or("default");
+        ReadOptions { namespace, skip_kinds: &self.skip_kind, for_deletion }
     }
 }
 
@@ -86,6 +93,8 @@ struct ManifestsWritten {
     counts: Counts,
     /// The first 1000, with those that change in front.
     objects: Vec<ObjectChange>,
+    /// The first 100 of the applied objects that are not accepted. The write is live only if there is none.
+    unaccepted: Vec<Unaccepted>,
     /// Those that got a version or whose live endpoints changed; if none did, those that the objects went into.
     snapshots: Vec<CompiledSnapshot>,
     /// How many live assignments changed.
@@ -146,7 +155,7 @@ pub async fn apply_manifests(
     ManifestWrite(slot, body): ManifestWrite,
 ) -> Reply {
     let options = params.options(conditions)?;
-    let batch = app.catalog.read_manifests(body.clone(), params.namespace()).await?;
+    let batch = app.catalog.read_manifests(body.clone(), params.reading(false)).await?;
     write(app, Change::Apply(batch), (slot, body), params, options, format).await
 }
 
@@ -168,7 +177,7 @@ pub async fn delete_manifests(
     ManifestWrite(slot, body): ManifestWrite,
 ) -> Reply {
     let options = params.options(conditions)?;
-    let batch = app.catalog.read_manifests(body.clone(), params.namespace()).await?;
+    let batch = app.catalog.read_manifests(body.clone(), params.reading(true)).await?;
     write(app, Change::DeleteAll(batch), (slot, body), params, options, format).await
 }
 
@@ -201,12 +210,17 @@ async fn write(
     options: WriteOptions,
     format: Format,
 ) -> Reply {
-    let slot = if change.is_of_workloads() { slot } else { slot.into_configuration()? };
+    let is_of_workloads = change.is_of_workloads();
+    let slot = if is_of_workloads { slot } else { slot.into_configuration()? };
     let mut outcome = app.catalog.write_manifests(change, &body, options).await?;
     drop((slot, body));
 
-    let Applied { counts, objects, snapshots, endpoints, endpoints_diff } =
+    let Applied { counts, objects, snapshots, endpoints, unaccepted, endpoints_diff } =
         outcome.manifests.take().unwrap_or_default();
+    let kept: Vec<_> = snapshots.iter().filter(|it| !it.changed).map(|it| &*it.name).collect();
+    if !is_of_workloads && !kept.is_empty() && params.wait.is_none() {
+        outcome.warnings.extend(standing_rejections(&app, &kept).await);
+    }
     let mut delivery = None;
     if let Some(wait) = params.wait.filter(|_| !params.dry_run) {
         let names = snapshots.iter().map(|it| it.name.clone()).collect();
@@ -247,6 +261,7 @@ async fn write(
         warnings: std::mem::take(&mut outcome.warnings),
         counts,
         objects,
+        unaccepted,
         snapshots,
         endpoints,
         dry_run: params.dry_run.then_some(true),
@@ -255,4 +270,15 @@ async fn write(
     };
     let response = format.render_if(large, &app.catalog, body).await?;
     Ok(written(response, &outcome, Some(params.author)))
+}
+
+/// A warning for each of these snapshots that a proxy still rejects.
+async fn standing_rejections(app: &App, snapshots: &[&str]) -> Vec<String> {
+    // The write is committed, so this must not fail the request.
+    let (found, _) = rejections(app, None).await.unwrap_or_default();
+    let warning = |name: &&str| {
+        let first = found.iter().find(|it| it.snapshot == *name)?;
+        Some(format!("proxy {} still rejects {name}: {}", first.proxy, first.error.trim_end()))
+    };
+    snapshots.iter().filter_map(warning).collect()
 }

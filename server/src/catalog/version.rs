@@ -9,6 +9,8 @@ use super::{Catalog, Error};
 /// Something that is stored only once every member understands it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
+    EndpointsObjects,
+    Recompiling,
     Undelete,
     RejectedVersions,
 }
@@ -17,6 +19,8 @@ impl Feature {
     /// The cluster version that it needs, and its name in a message.
     fn describe(self) -> (u32, &'static str) {
         match self {
+            Feature::EndpointsObjects => (2, "storing the kind Endpoints"),
+            Feature::Recompiling => (2, "compiling the stored manifests again"),
             Feature::Undelete => (2, "undeleting a snapshot"),
             Feature::RejectedVersions => (2, "marking rejected versions"),
         }

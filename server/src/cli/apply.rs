@@ -11,7 +11,7 @@ use super::client::{Client, Connection, Request};
 use super::delivery::{self, Wait};
 use super::failure::{Exit, Failure, Outcome};
 use super::input::Input;
-use super::manifests::{self, NOT_FOR_MANIFESTS, Namespace, ONLY_FOR_MANIFESTS, refuse_flags};
+use super::manifests::{self, NOT_FOR_MANIFESTS, ONLY_FOR_MANIFESTS, Reading, refuse_flags};
 use super::output::{Output, cell, items, short_hash};
 use super::{changes, rollout, term, values};
 
@@ -27,7 +27,7 @@ pub struct Apply {
     #[arg(long, value_name = "NAME")]
     external_cluster: Vec<String>,
     #[command(flatten)]
-    namespace: Namespace,
+    reading: Reading,
     #[command(flatten)]
     write: Write,
 }
@@ -58,7 +58,7 @@ pub struct Diff {
     #[arg(long, value_name = "NAME")]
     external_cluster: Vec<String>,
     #[command(flatten)]
-    namespace: Namespace,
+    reading: Reading,
     /// The older version [default: the one before --to]
     #[arg(long, value_name = "VERSION")]
     from: Option<u64>,
@@ -100,14 +100,14 @@ pub struct Write {
 
 impl Apply {
     pub async fn run(self) -> Outcome {
-        let (client, input) = (self.write.connection.client()?, Input::read(&self.file)?);
+        let (client, input) = (self.write.connection.client()?, self.reading.input(&self.file)?);
         if holds_manifests(
             &input,
             self.snapshot.as_deref(),
             &self.external_cluster,
-            &self.namespace,
+            &self.reading,
         )? {
-            return manifests::write::apply(&input, &self.namespace, &self.write).await;
+            return manifests::write::apply(&input, &self.reading, &self.write).await;
         }
         let upload = Upload::new(input, self.snapshot.as_deref())?;
         let reply = upload
@@ -134,10 +134,10 @@ impl Diff {
         if self.file.is_empty() {
             return self.between_versions(&client).await;
         }
-        let input = Input::read(&self.file)?;
-        if holds_manifests(&input, self.target.name(), &self.external_cluster, &self.namespace)? {
+        let input = self.reading.input(&self.file)?;
+        if holds_manifests(&input, self.target.name(), &self.external_cluster, &self.reading)? {
             let differs =
-                manifests::write::diff(&client, &input, &self.namespace, self.reveal, self.output);
+                manifests::write::diff(&client, &input, &self.reading, self.reveal, self.output);
             return Ok(ending(differs.await?));
         }
         let upload = Upload::new(input, self.target.name())?;
@@ -201,10 +201,10 @@ pub fn holds_manifests(
     input: &Input,
     snapshot: Option<&str>,
     external: &[String],
-    namespace: &Namespace,
+    reading: &Reading,
 ) -> Result<bool, Failure> {
     if !input.holds_manifests() {
-        refuse_flags([("--namespace", namespace.given().is_some())], ONLY_FOR_MANIFESTS)?;
+        refuse_flags(reading.flags(), ONLY_FOR_MANIFESTS)?;
         return Ok(false);
     }
     let flags = [("--snapshot", snapshot.is_some()), ("--external-cluster", !external.is_empty())];

@@ -1,5 +1,7 @@
 //! `-f FILE|DIR|-`: the files that together form one snapshot.
 
+mod folder;
+
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,8 +9,9 @@ use std::path::{Path, PathBuf};
 use chancery_proto::{MAX_INPUT_BYTES, Source};
 use serde_json::Value;
 
+use self::folder::is_kustomization;
 use super::failure::Failure;
-use super::values;
+use super::{term, values};
 
 pub struct File {
     pub name: String,
@@ -40,48 +43,27 @@ fn too_large(what: &str) -> Failure {
     Failure::negative(format!("{what} is larger than the limit of {} MiB", MAX_INPUT_BYTES >> 20))
 }
 
-/// Hidden files are left out: editors and mounted ConfigMaps keep copies in them.
-fn directory_files(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
-    let unreadable = |error| Failure::io(format!("cannot read {}", directory.display()), error);
-    let mut paths = Vec::new();
-    for entry in std::fs::read_dir(directory).map_err(unreadable)? {
-        let path = entry.map_err(unreadable)?.path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        if !name.starts_with('.')
-            && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
-            && !path.is_dir()
-        {
-            paths.push(path);
-        }
-    }
-    if paths.is_empty() {
-        return Err(Failure::negative(format!(
-            "{} holds no .yaml, .yml or .json file",
-            directory.display()
-        )));
-    }
-    paths.sort();
-    Ok(paths)
-}
-
 impl Input {
-    pub fn read(arguments: &[PathBuf]) -> Result<Input, Failure> {
-        let (mut files, mut seen, mut total) = (Vec::new(), BTreeSet::new(), 0);
-        for argument in arguments {
-            let is_directory = argument != Path::new("-") && argument.is_dir();
-            for path in
-                if is_directory { directory_files(argument)? } else { vec![argument.clone()] }
-            {
-                if !seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
-                    continue;
-                }
-                let file = File { name: display_name(&path), bytes: read_file(&path)? };
-                total += file.bytes.len();
-                if total > MAX_INPUT_BYTES {
-                    return Err(too_large("the input"));
-                }
-                files.push(file);
+    /// With `recursive`, a folder's subfolders are read too. Without it, they must hold nothing to read.
+    pub fn read(arguments: &[PathBuf], recursive: bool) -> Result<Input, Failure> {
+        let (mut files, mut total) = (Vec::new(), 0);
+        let (kustomizations, paths): (Vec<_>, Vec<_>) =
+            folder::files(arguments, recursive)?.into_iter().partition(|it| is_kustomization(it));
+        for path in kustomizations {
+            let (name, fix) =
+                (display_name(&path), "to have it carried out, pipe `kustomize build` into `-f -`");
+            if paths.is_empty() {
+                return Err(Failure::negative(format!("{name} holds no configuration; {fix}")));
             }
+            term::warn(&format!("{name}: skipped, so the files are read as they are; {fix}"));
+        }
+        for path in paths {
+            let file = File { name: display_name(&path), bytes: read_file(&path)? };
+            total += file.bytes.len();
+            if total > MAX_INPUT_BYTES {
+                return Err(too_large("the input"));
+            }
+            files.push(file);
         }
         Ok(Input { files })
     }
@@ -295,12 +277,14 @@ mod tests {
     #[test]
     fn a_directory_gives_its_visible_configuration_files_in_name_order_once() {
         let dir = tempfile::tempdir().unwrap();
-        assert!(Input::read(&[dir.path().into()]).is_err());
-        for name in ["b.yml", "a.json", "c.YAML", ".a.yaml", "notes.txt", "b.yml~"] {
+        assert!(Input::read(&[dir.path().into()], false).is_err());
+        for name in
+            ["b.yml", "a.json", "c.YAML", ".a.yaml", "notes.txt", "b.yml~", "kustomization.yaml"]
+        {
             std::fs::write(dir.path().join(name), "{}").unwrap();
         }
         std::fs::create_dir(dir.path().join("nested.yaml")).unwrap();
-        let input = Input::read(&[dir.path().into(), dir.path().join("a.json")]).unwrap();
+        let input = Input::read(&[dir.path().into(), dir.path().join("a.json")], false).unwrap();
         let names: Vec<_> =
             input.files.iter().map(|file| file.name.rsplit('/').next().unwrap()).collect();
         assert_eq!(names, ["a.json", "b.yml", "c.YAML"]);

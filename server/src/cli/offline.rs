@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::failure::{Exit, Failure, Outcome};
 use super::input::{self, Input};
 use super::manifests::offline::World;
-use super::manifests::{Namespace, ONLY_FOR_MANIFESTS, RoleFlags, refuse_flags};
+use super::manifests::{ONLY_FOR_MANIFESTS, Reading, RoleFlags, refuse_flags};
 use super::output::Output;
 use super::{apply, envoy, snapshots, term, values};
 
@@ -27,7 +27,7 @@ struct Files {
     #[arg(long, value_name = "FILE")]
     descriptors: Vec<PathBuf>,
     #[command(flatten)]
-    namespace: Namespace,
+    reading: Reading,
 }
 
 #[derive(clap::Args)]
@@ -66,9 +66,9 @@ struct Checked {
 impl Files {
     /// The input, and its manifests compiled if that is what it holds.
     fn read(&self, role: Option<&Role>) -> Result<(Input, Option<World>), Failure> {
-        let input = Input::read(&self.file)?;
-        let world = apply::holds_manifests(&input, None, &self.external_cluster, &self.namespace)?
-            .then(|| World::compile(&input, &self.namespace, role))
+        let input = self.reading.input(&self.file)?;
+        let world = apply::holds_manifests(&input, None, &self.external_cluster, &self.reading)?
+            .then(|| World::compile(&input, &self.reading, role))
             .transpose()?;
         Ok((input, world))
     }

@@ -10,9 +10,8 @@ use super::apply::Write;
 use super::args::{Target, reword};
 use super::client::{Connection, Request};
 use super::failure::{Exit, Outcome};
-use super::input::Input;
 use super::manifests::get::{Which, could_be_kind};
-use super::manifests::{self, Namespace, ONLY_FOR_MANIFESTS, refuse_flags};
+use super::manifests::{self, ONLY_FOR_MANIFESTS, Reading, refuse_flags};
 use super::output::{Output, cell, items, short_hash, table, time};
 use super::term::{self, Page};
 use super::values;
@@ -73,7 +72,7 @@ pub struct Delete {
     #[arg(short, long, value_name = "FILE|DIR|-", conflicts_with_all = ["positional_name", "snapshot"])]
     file: Vec<PathBuf>,
     #[command(flatten)]
-    namespace: Namespace,
+    reading: Reading,
     /// Keep nothing of the snapshot to undelete; this also works on one that is deleted already
     #[arg(long, conflicts_with_all = ["file", "object"])]
     purge: bool,
@@ -168,16 +167,16 @@ impl History {
 
 impl Delete {
     pub async fn run(self) -> Outcome {
-        let Delete { target, object, file, namespace, purge, write } = &self;
+        let Delete { target, object, file, reading, purge, write } = &self;
         if !file.is_empty() {
-            return manifests::write::delete_files(&Input::read(file)?, namespace, write).await;
+            return manifests::write::delete_files(&reading.input(file)?, reading, write).await;
         }
         let name = target.required()?;
         if let Some(object) = object {
-            return manifests::write::delete(name, object, namespace, write).await;
+            return manifests::write::delete(name, object, &reading.namespace, write).await;
         }
         refuse_flags(write.beyond_deletion(), ONLY_FOR_MANIFESTS)?;
-        refuse_flags([("--namespace", namespace.given().is_some())], "needs a kind and a name")?;
+        refuse_flags(reading.flags(), ONLY_FOR_MANIFESTS)?;
         let request = Request::delete(&["snapshots", name]).if_match(write.if_version);
         let request = request.switch("force", write.force).switch("purge", *purge);
         let reply = write.connection.client()?.send(&request).await?;

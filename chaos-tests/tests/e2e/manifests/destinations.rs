@@ -27,7 +27,7 @@ async fn destination_rules_originate_tls_and_never_fall_back_to_plain_text() {
         istio(
             "DestinationRule",
             "default/plain",
-            "{host: plain, trafficPolicy: {tls: {mode: ISTIO_MUTUAL}}}",
+            "{host: plain, trafficPolicy: {tls: {mode: MUTUAL, credentialName: lost}}}",
         ),
         at_edge(
             "http: [{match: [{uri: {exact: /plain}}], route: [{destination: {host: plain}}]}, {route: [{destination: {host: api.example.com}}]}]",
@@ -52,8 +52,8 @@ async fn destination_rules_originate_tls_and_never_fall_back_to_plain_text() {
     assert_eq!(Call::get(port, HOST, "/plain").outcome().await, "500");
     assert!(plain.seen("/").is_empty());
     assert_eq!(
-        world.condition("destinationrule/default/plain", "Accepted").await,
-        "False UnsupportedValue"
+        world.condition("destinationrule/default/plain", "ResolvedRefs").await,
+        "False InvalidCertificateRef"
     );
 }
 

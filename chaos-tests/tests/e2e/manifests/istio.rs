@@ -225,8 +225,6 @@ async fn rules_match_inject_mirror_edit_and_answer() {
         r"http:
 - match: [{uri: {prefix: /who}, withoutHeaders: {x-bot: {}, x-tier: {exact: free}}, queryParams: {id: {regex: '\d+'}}}]
   route: [{destination: {host: copy}}]
-- match: [{sourceLabels: {app: other}}]
-  directResponse: {status: 403}
 - match: [{uri: {exact: /abort}}]
   fault: {abort: {httpStatus: 418, percentage: {value: 100}}, delay: {fixedDelay: 200ms, percentage: {value: 100}}}
   route: [{destination: {host: web}}]
@@ -257,10 +255,6 @@ async fn rules_match_inject_mirror_edit_and_answer() {
     let (_envoy, port) = ingress(&world, &(services + &rules + &team)).await;
     let call = |path: &str| Call::get(port, HOST, path);
     call("/").until("web").await;
-    assert_eq!(
-        world.condition("virtualservice/default/all", "PartiallyInvalid").await,
-        "True UnsupportedValue"
-    );
 
     for (call, outcome) in [
         (call("/who?id=7"), "copy"),
@@ -328,7 +322,7 @@ async fn servers_end_tls_check_clients_pass_connections_on_and_redirect() {
         (http, "HTTP", "hosts: ['*'], tls: {httpsRedirect: true}"),
         (tls, "HTTPS", "hosts: ['*.example.com'], tls: {mode: SIMPLE, credentialName: site}"),
         (tls, "HTTPS", "hosts: [admin.example.com], tls: {mode: MUTUAL, credentialName: site}"),
-        (tls, "HTTPS", "hosts: [mesh.example.com], tls: {mode: ISTIO_MUTUAL}"),
+        (tls, "HTTPS", "hosts: [mesh.example.com], tls: {mode: SIMPLE, credentialName: lost}"),
         (tls, "HTTPS", &from_files),
         (tls, "TLS", "hosts: [sealed.example.com], tls: {mode: PASSTHROUGH}"),
         (tcp, "TCP", "hosts: ['*']"),

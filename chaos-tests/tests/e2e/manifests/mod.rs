@@ -1,6 +1,7 @@
 //! Gateway API and Istio objects, through the real binary and real Envoys.
 
 mod client;
+mod closed;
 mod commands;
 mod delivery;
 mod destinations;

@@ -10,10 +10,14 @@ const MAX_QUERY_NAME_BYTES: usize = 1024;
 
 pub fn unsupported(spec: &HttpMatch) -> Option<&'static str> {
     let mut names = spec.headers.keys().chain(spec.without_headers.keys());
-    names.any(|it| it.starts_with("@request.auth.claims")).then_some("matching on a token's claims")
+    names.any(|it| is_claim(it)).then_some("matching on a token's claims")
 }
 
-/// The fault's field is relative to the match.
+fn is_claim(header: &str) -> bool {
+    header.to_ascii_lowercase().starts_with("@request.auth.claims")
+}
+
+/// Without the claims. The fault's field is relative to the match.
 pub fn new(spec: &HttpMatch) -> Result<Match, Fault> {
     let uri = spec.uri.as_ref().map(text).transpose().map_err(|why| fault("uri", why))?;
     let path = match uri {
@@ -32,7 +36,7 @@ pub fn new(spec: &HttpMatch) -> Result<Match, Fault> {
     for (field, headers, invert) in
         [("headers", &spec.headers, false), ("withoutHeaders", &spec.without_headers, true)]
     {
-        for (name, value) in headers {
+        for (name, value) in headers.iter().filter(|(name, _)| !is_claim(name)) {
             if !is_header_name(name.strip_prefix(':').unwrap_or(name)) {
                 return Err(fault(field, format!("{} is not a header's name", quote(name))));
             }

@@ -14,8 +14,8 @@ pub use self::headers::Edits;
 pub use self::matches::{both, takes_all};
 pub use self::settings::{Settings, default_retry};
 use super::spec::{
-    Delegate, Destination, DirectResponse, HttpMatch, HttpRule, RedirectSpec, Scope,
-    VirtualService, check_weights, fault, weight,
+    Delegate, Destination, DirectResponse, HttpRule, RedirectSpec, Scope, VirtualService,
+    check_weights, fault, weight,
 };
 use crate::model::{Action, MAX_BODY_BYTES, Match, Path, Rewrite};
 use crate::object::Fault;
@@ -24,11 +24,14 @@ use crate::status::{Condition, PARTIALLY_INVALID};
 #[derive(Default)]
 pub struct Plan {
     pub rules: Vec<Rule>,
-    /// They keep a file from being stored. In an object that an earlier release stored, a faulty match takes no
-    /// request and a faulty rule answers 500.
+    /// They keep a file from being stored. In an object that an earlier release stored, a faulty match or rule
+    /// answers 500.
     pub faults: Vec<Fault>,
     /// For the object's status.
     pub cautions: Vec<Condition>,
+    /// The matches that ask for something that no proxy here can tell: the field, and what that is. Each closes all
+    /// the traffic that the rest of it takes, since a later rule must not get what may have been meant for this one.
+    pub undecidable: Vec<(String, &'static str)>,
 }
 
 pub struct Rule {
@@ -50,13 +53,15 @@ pub enum Deed {
     Redirect(RedirectSpec),
     Respond(Action),
     Delegate(Delegate),
+    /// For matches that cannot be decided.
+    Close,
 }
 
 impl Plan {
     pub fn new(spec: &VirtualService) -> Plan {
         let mut plan = Plan::default();
         for (at, rule) in spec.http.iter().enumerate() {
-            let cases = plan.cases(rule, at);
+            let (cases, closed) = plan.cases(rule, at);
             let (field, known) = (format!("spec.http[{at}]"), plan.faults.len());
             let settings = Settings::new(rule, &field, &mut plan.faults);
             let deed = deed(rule, &field, &mut plan.faults).filter(|_| plan.faults.len() == known);
@@ -65,35 +70,45 @@ impl Plan {
                 deed: deed.unwrap_or(Deed::Respond(Action::status(500))),
                 settings,
             });
+            if !closed.is_empty() {
+                let settings = Settings::new(&HttpRule::default(), &field, &mut plan.faults);
+                plan.rules.push(Rule { cases: closed, deed: Deed::Close, settings });
+            }
         }
         for (rule, streams) in spec.stream_rules() {
             for (at, matcher) in streams.r#match.iter().enumerate() {
-                plan.leave_out(&format!("{rule}.match[{at}]"), unsupported(&matcher.scope));
+                plan.close(&format!("{rule}.match[{at}]"), unsupported(&matcher.scope));
             }
         }
         plan.warn_of_doubled_slashes();
         plan
     }
 
-    fn cases(&mut self, rule: &HttpRule, at: usize) -> Vec<Case> {
+    /// Those that can be decided, and the others.
+    fn cases(&mut self, rule: &HttpRule, at: usize) -> (Vec<Case>, Vec<Case>) {
         if rule.r#match.is_empty() {
             let field = format!("http[{at}]").into();
-            return vec![Case { field, matcher: Match::default(), scope: Scope::default() }];
+            let all = Case { field, matcher: Match::default(), scope: Scope::default() };
+            return (vec![all], Vec::new());
         }
-        let mut case = |(index, spec): (usize, &HttpMatch)| {
+        let (mut open, mut closed) = (Vec::new(), Vec::new());
+        for (index, spec) in rule.r#match.iter().enumerate() {
             let field = format!("http[{at}].match[{index}]");
-            if self.leave_out(&field, unsupported(&spec.scope).or(matches::unsupported(spec))) {
-                return None;
-            }
-            let located = |it: Fault| fault(format!("spec.{field}.{}", it.field), it.message);
-            let matcher = matches::new(spec).map_err(|it| self.faults.push(located(it))).ok()?;
-            Some(Case { field: field.into(), matcher, scope: spec.scope.clone() })
-        };
-        rule.r#match.iter().enumerate().filter_map(&mut case).collect()
+            let is_closed =
+                self.close(&field, unsupported(&spec.scope).or(matches::unsupported(spec)));
+            let matcher = matches::new(spec).map_err(|it| {
+                self.faults.push(fault(format!("spec.{field}.{}", it.field), it.message));
+            });
+            let cases = if is_closed || matcher.is_err() { &mut closed } else { &mut open };
+            let (matcher, scope) = (matcher.unwrap_or_default(), spec.scope.clone());
+            cases.push(Case { field: field.into(), matcher, scope });
+        }
+        (open, closed)
     }
 
-    fn leave_out(&mut self, field: &str, unsupported: Option<&str>) -> bool {
-        self.cautions.extend(unsupported.map(|what| left_out(field, what)));
+    fn close(&mut self, field: &str, unsupported: Option<&'static str>) -> bool {
+        self.cautions.extend(unsupported.map(|what| closes(field, what)));
+        self.undecidable.extend(unsupported.map(|what| (field.to_owned(), what)));
         unsupported.is_some()
     }
 
@@ -124,12 +139,14 @@ impl Plan {
     }
 }
 
-pub fn left_out(field: &str, what: &str) -> Condition {
-    let message = format!("{field} takes no traffic, because {what} is not supported");
+pub fn closes(field: &str, what: &str) -> Condition {
+    let message = format!(
+        "{field} refuses all the traffic that it may match, because {what} is not supported"
+    );
     Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
 }
 
-/// Ignoring one of these would give the match more traffic than its author meant.
+/// What a match asks of the client, if no proxy here can tell.
 pub fn unsupported(scope: &Scope) -> Option<&'static str> {
     let labels = (!scope.source_labels.is_empty()).then_some("sourceLabels");
     labels.or((!scope.source_subnet.is_empty()).then_some("sourceSubnet"))

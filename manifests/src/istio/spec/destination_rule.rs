@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Export, Labels, PortSelector, Span, check_labels, fault};
 use crate::Kind;
@@ -44,6 +45,15 @@ pub struct TrafficPolicy {
     pub retry_budget: Option<RetryBudget>,
     pub port_level_settings: Vec<TrafficPolicy>,
     pub port: PortSelector,
+    tunnel: Option<IgnoredAny>,
+    proxy_protocol: Option<IgnoredAny>,
+}
+
+impl TrafficPolicy {
+    /// The field that asks for something to be sent ahead of each connection's own bytes, which proxies here do not.
+    pub fn preamble(&self) -> Option<&'static str> {
+        self.tunnel.map(|_| "tunnel").or(self.proxy_protocol.map(|_| "proxyProtocol"))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -73,6 +83,20 @@ pub struct Cookie {
     pub name: String,
     pub path: String,
     pub ttl: Option<Span>,
+    /// An earlier release stored anything here.
+    attributes: serde_json::Value,
+}
+
+impl Cookie {
+    /// Names and values, such as `Secure` with none.
+    pub fn attributes(&self) -> Vec<(String, String)> {
+        let listed = self.attributes.as_array().into_iter().flatten();
+        listed
+            .filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str().unwrap_or_default())))
+            .filter(|(name, value)| is_header_name(name) && !value.contains(char::is_control))
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -182,6 +206,11 @@ impl DestinationRule {
     /// Whether it is only for clients with certain labels, which proxies here do not have.
     pub fn selects_clients(&self) -> bool {
         !self.workload_selector.match_labels.is_empty()
+    }
+
+    pub fn begins_tls(&self) -> bool {
+        let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
+        settings.any(|it| it.mode != ClientTlsMode::Disable)
     }
 
     /// Every policy at every level, with its field.

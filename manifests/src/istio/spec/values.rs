@@ -73,6 +73,12 @@ impl From<String> for Span {
 pub struct Export(Vec<String>);
 
 impl Export {
+    /// From an annotation, in which commas part the entries.
+    pub fn listed(text: Option<&str>) -> Export {
+        let entries = text.unwrap_or_default().split(',').filter_map(|it| given(it.trim()));
+        Export(entries.map(str::to_owned).collect())
+    }
+
     pub fn is_public(&self) -> bool {
         self.0.is_empty() || self.0.iter().any(|it| it == "*")
     }

@@ -6,12 +6,14 @@
 
 mod demands;
 mod edits;
+mod findings;
 mod hosts;
 mod mirror;
 mod reads;
 mod report;
 mod routing;
 mod stored;
+mod upgrade;
 mod upkeep;
 mod write;
 
@@ -20,7 +22,7 @@ use parking_lot::{Mutex, MutexGuard};
 use prometheus::{Histogram, HistogramOpts};
 
 pub use self::reads::{Manifest, Rejection, Selection};
-pub use self::report::{Action, Applied, Counts, ObjectChange, SnapshotChange};
+pub use self::report::{Action, Applied, Counts, ObjectChange, SnapshotChange, Unaccepted};
 pub(super) use self::stored::sources;
 pub use self::write::{Change, SMALL_BODY_BYTES};
 use self::{mirror::Follower, stored::Shelf};
@@ -80,7 +82,8 @@ impl Caller {
         }
         let limit = match self.role() {
             Role::Endpoints if !id.kind.is_workload() => {
-                "has the role endpoints, for EndpointSlices, Pods and WorkloadEntries".to_owned()
+                "has the role endpoints, for EndpointSlices, Endpoints, Pods and WorkloadEntries"
+                    .to_owned()
             }
             _ => self.limits(),
         };

@@ -22,8 +22,19 @@ pub struct Applied {
     pub snapshots: Vec<SnapshotChange>,
     /// How many live assignments changed.
     pub endpoints: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unaccepted: Vec<Unaccepted>,
     #[serde(skip)]
     pub endpoints_diff: Option<Diff>,
+}
+
+/// An object that is stored, and that is refused or serves nothing, as a whole or at one parent or listener.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = UnacceptedObject)]
+pub struct Unaccepted {
+    /// `KIND/NAMESPACE/NAME`.
+    pub id: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -59,6 +59,16 @@ pub struct Routing {
     /// The statuses as they are, and those that will differ.
     pub before: Mirror,
     pub restated: BTreeMap<ObjectId, Status>,
+    /// The objects that will have none.
+    unstated: HashSet<ObjectId>,
+}
+
+impl Routing {
+    /// As it will be after the write.
+    pub fn status(&self, id: &ObjectId) -> Option<&Status> {
+        let kept = || self.before.statuses.get(id).filter(|_| !self.unstated.contains(id));
+        self.restated.get(id).or_else(|| kept().map(|it| &**it))
+    }
 }
 
 pub struct Compilation<'a> {
@@ -92,6 +102,15 @@ impl Compilation<'_> {
             Compilation { options: &options, ..*self }.release(&outputs, &mut routing)?;
         }
         Ok(Routing { edits, ..routing })
+    }
+
+    /// Whatever this release makes of the stored objects and the one that last compiled them did not.
+    pub fn again(&self) -> Result<Routing, Error> {
+        let mut routing = self.begin(self.catalog.manifests.routing.at(self.view)?);
+        let objects = routing.before.objects.clone();
+        let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
+        self.release(&outputs, &mut routing)?;
+        Ok(routing)
     }
 
     /// Gives a snapshot to each of these roles that the stored objects have something for, and changes no other.
@@ -176,6 +195,7 @@ impl Compilation<'_> {
         let is_gone = |id: &&ObjectId| statuses.binary_search_by(|(it, _)| it.cmp(id)).is_err();
         for id in before.keys().filter(is_gone).take(before.len() - kept) {
             edit.remove(STATUS, &id.path());
+            routing.unstated.insert(id.clone());
         }
         routing.txn.ops.extend(edit.on(Shelf::Routing));
         Ok(outputs)

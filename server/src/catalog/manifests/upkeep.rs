@@ -20,7 +20,7 @@ use crate::catalog::{
     Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, now_ms,
 };
 
-const ITSELF: &str = "chancery";
+pub(super) const ITSELF: &str = "chancery";
 const TICK: Duration = Duration::from_millis(100);
 /// After a compilation that proxies caused, this replica makes no other for so long, nor for as long as it took.
 const REST: Duration = Duration::from_millis(500);
@@ -40,6 +40,7 @@ impl Catalog {
         if self.store.watch().wait_for(has_any).await.is_err() {
             return;
         }
+        tokio::spawn(self.clone().compile_after_upgrade());
         loop {
             sleep(TICK).await;
             let view = self.store.view();

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use chancery_manifests::{Batch, ObjectId, Status};
+use chancery_manifests::{Batch, Kind, ObjectId, ReadOptions};
 use chancery_proto::Source;
 use chancery_store::View;
 
 use super::edits::{Edited, summary};
+use super::findings::{Findings, Inquiry};
 use super::hosts::{self, Hosts};
 use super::routing::{self, Compilation, Routing};
-use super::stored::{self, ROLE, Shelf, VACANCY};
+use super::stored::{ROLE, Shelf};
 use super::{Action, Applied, SnapshotChange};
 use crate::catalog::audit::{self, Event};
 use crate::catalog::plan::{Plan, bounded};
+use crate::catalog::version::{self, Feature};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
     Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, now_ms, reads,
@@ -78,14 +80,20 @@ impl Change {
 }
 
 impl Catalog {
-    /// Objects that name no namespace get `namespace`.
-    pub async fn read_manifests(&self, body: Bytes, namespace: &str) -> Result<Batch, Error> {
+    pub async fn read_manifests(
+        &self,
+        body: Bytes,
+        options: ReadOptions<'_>,
+    ) -> Result<Batch, Error> {
         // A YAML alias can make a small body slow to read.
         let is_quick = body.len() <= SMALL_BODY_BYTES && !body.contains(&b'*');
         let lane = if is_quick { Lane::Endpoints } else { Lane::Configuration };
-        let namespace = namespace.to_owned();
-        let read =
-            move || chancery_manifests::read(&[Source { name: None, bytes: &body }], &namespace);
+        let (namespace, kinds) = (options.namespace.to_owned(), options.skip_kinds.to_vec());
+        let for_deletion = options.for_deletion;
+        let read = move || {
+            let options = ReadOptions { namespace: &namespace, skip_kinds: &kinds, for_deletion };
+            chancery_manifests::read(&[Source { name: None, bytes: &body }], options)
+        };
         Ok(self.workers.run(lane, read).await??)
     }
 
@@ -187,8 +195,16 @@ impl Request {
             hosts = hosts::plan(&catalog.manifests, later, change, &services, now_ms)?;
         }
 
+        if hosts.edits.iter().any(|it| it.id.kind == Kind::Endpoints && it.after.is_some()) {
+            version::require(later, Feature::EndpointsObjects)?;
+        }
+
+        let caller = &options.conditions.caller;
+        let Findings { faults, unaccepted } =
+            Inquiry { catalog, caller, view: later, routing: &routing, hosts: &hosts }
+                .findings()?;
         let mut txn = std::mem::take(&mut routing.txn);
-        let mut warnings = self.warnings(later, &routing, &hosts)?;
+        let mut warnings = self.remarks(&routing, &hosts);
         match freeze::thawed(view) {
             _ if txn.ops.is_empty() => {}
             Err(frozen) if options.dry_run => warnings.insert(0, frozen.to_string()),
@@ -209,12 +225,17 @@ impl Request {
         let endpoints_diff = shown
             .map(|reveal| reads::diff(&catalog.schema(view), &hosts.before, &hosts.after, reveal));
         let endpoints = hosts.after.len();
-        let applied =
-            Applied { snapshots, endpoints, endpoints_diff, ..Applied::of(&mut edits, shown) };
+        let applied = Applied {
+            snapshots,
+            endpoints,
+            unaccepted,
+            endpoints_diff,
+            ..Applied::of(&mut edits, shown)
+        };
         let outcome = Outcome {
             revision: later.revision,
             changed: !txn.ops.is_empty(),
-            warnings: bounded(warnings),
+            warnings: [bounded(warnings), faults].concat(),
             manifests: Some(applied),
             ..Outcome::default()
         };
@@ -322,13 +343,8 @@ impl Request {
         Ok(hosts.redefined.iter().map(warning).collect())
     }
 
-    /// Every fault of the request's objects, and those that it newly causes in others.
-    fn warnings(
-        &self,
-        view: &View,
-        routing: &Routing,
-        hosts: &Hosts,
-    ) -> Result<Vec<String>, Error> {
+    /// What is no fault of a stored object.
+    fn remarks(&self, routing: &Routing, hosts: &Hosts) -> Vec<String> {
         let mut warnings = match &self.change {
             Change::Apply(batch) => batch.warnings.clone(),
             _ => Vec::new(),
@@ -336,33 +352,6 @@ impl Request {
         let absent =
             routing.edits.iter().chain(&hosts.edits).filter(|it| it.action() == Action::Absent);
         warnings.extend(absent.map(|Edited { id, .. }| format!("there is no {id} to delete")));
-
-        let before = |id: &ObjectId| routing.before.statuses.get(id).map(|it| &**it);
-        let named: BTreeSet<_> =
-            routing.edits.iter().filter(|it| it.after.is_some()).map(|it| &it.id).collect();
-        let mut backends = BTreeSet::new();
-        for &id in &named {
-            let Some(status) = routing.restated.get(id).or(before(id)) else { continue };
-            warnings.extend(status.faults().iter().map(|fault| format!("{id}: {fault}")));
-            backends.extend(&status.assignments);
-        }
-        let caller = &self.options.conditions.caller;
-        for (id, status) in routing.restated.iter().filter(|(id, _)| !named.contains(id)) {
-            let known = before(id).map(Status::faults).unwrap_or_default();
-            let new = status.faults().into_iter().filter(|fault| !known.contains(fault));
-            let visible = new.filter(|_| caller.reaches(id.kind, &id.namespace));
-            warnings
-                .extend(visible.map(|fault| format!("{id}, which is not in this write: {fault}")));
-        }
-
-        let workloads = Shelf::Workloads.read(view)?;
-        let vacant =
-            |name: &str| workloads.item(VACANCY, name).map(|it| stored::text(&it.body).to_owned());
-        warnings.extend(backends.into_iter().filter_map(|name| {
-            hosts.concerned.get(&**name).cloned().unwrap_or_else(|| vacant(name))
-        }));
-        let emptied = hosts.before.iter().filter(|it| vacant(&it.name).is_none());
-        warnings.extend(emptied.filter_map(|it| hosts.concerned.get(&it.name)?.clone()));
-        Ok(warnings)
+        warnings
     }
 }

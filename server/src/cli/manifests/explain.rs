@@ -6,10 +6,9 @@ use chancery_manifests::{ExplainError, Explanation};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Namespace, RoleFlags, offline};
+use super::{Reading, RoleFlags, offline};
 use crate::cli::client::{Connection, Request};
 use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::input::Input;
 use crate::cli::output::Output;
 use crate::cli::term::{self, Colour};
 
@@ -29,7 +28,7 @@ pub struct Explain {
     #[arg(short, long, value_name = "FILE|DIR|-")]
     file: Vec<PathBuf>,
     #[command(flatten)]
-    namespace: Namespace,
+    reading: Reading,
     /// Read what the replica has, which works without a quorum but may be out of date
     #[arg(long)]
     stale: bool,
@@ -63,7 +62,8 @@ impl Explain {
             });
             self.connection.client()?.send(&request).await?
         } else {
-            let (objects, warnings) = offline::read(&Input::read(&self.file)?, &self.namespace)?;
+            let (objects, warnings) =
+                offline::read(&self.reading.input(&self.file)?, &self.reading)?;
             warnings.iter().for_each(|warning| term::warn(warning));
             let request = chancery_manifests::Request {
                 url: self.url,

@@ -122,6 +122,7 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
         let conditions = || status.places().flat_map(|(_, conditions)| conditions);
         let mut reasons: Vec<_> =
             conditions().filter(|it| it.is_fault()).map(|it| &*it.reason).collect();
+        reasons.extend(status.idle.as_ref().map(|_| "ServesNothing"));
         reasons.sort_unstable();
         reasons.dedup();
         [

@@ -5,9 +5,12 @@ pub mod get;
 pub mod offline;
 pub mod write;
 
-use chancery_manifests::{Kind, ObjectId, Role};
+use std::path::PathBuf;
+
+use chancery_manifests::{Kind, ObjectId, ReadOptions, Role};
 
 use super::failure::Failure;
+use super::input::Input;
 use super::values;
 
 /// A proxy's role, which is the name of its snapshot.
@@ -62,6 +65,38 @@ impl Namespace {
     }
 }
 
+/// How a command reads what `-f` names.
+#[derive(clap::Args)]
+pub struct Reading {
+    /// Read the subfolders of a directory too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    /// Leave out the manifests of this kind, even if they are policies that nothing then enforces
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = values::name)]
+    skip_kind: Vec<String>,
+}
+
+impl Reading {
+    pub fn input(&self, files: &[PathBuf]) -> Result<Input, Failure> {
+        Input::read(files, self.recursive)
+    }
+
+    /// Whether each of those that only manifests have a use for is given.
+    pub fn flags(&self) -> [(&'static str, bool); 2] {
+        [
+            ("--namespace", self.namespace.given().is_some()),
+            ("--skip-kind", !self.skip_kind.is_empty()),
+        ]
+    }
+
+    fn options(&self) -> ReadOptions<'_> {
+        let namespace = self.namespace.or_default();
+        ReadOptions { namespace, skip_kinds: &self.skip_kind, for_deletion: false }
+    }
+}
+
 /// Refuses the flags that were given although they are for the other kind of input.
 pub fn refuse_flags<const N: usize>(flags: [(&str, bool); N], why: &str) -> Result<(), Failure> {
     match flags.into_iter().find(|(_, is_given)| *is_given) {
@@ -89,6 +124,7 @@ fn find_kind(word: &str) -> Option<Kind> {
         "we" => "workloadentry",
         "ns" => "namespace",
         "svc" => "service",
+        "ep" => "endpoints",
         "cm" => "configmap",
         "po" => "pod",
         word => word,

@@ -11,7 +11,7 @@ use chancery_manifests::{
 use chancery_proto::{Kind, Resource, Schema, content_hash};
 use serde_json::{Value, json};
 
-use super::{Namespace, runtime};
+use super::{Reading, runtime};
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::input::Input;
 use crate::cli::output::{Output, cell, items};
@@ -19,8 +19,8 @@ use crate::cli::term::{self, count};
 use crate::cli::{envoy, snapshots};
 
 /// The objects of some files, and the reader's warnings.
-pub fn read(input: &Input, namespace: &Namespace) -> Result<(Objects, Vec<String>), Failure> {
-    let batch = chancery_manifests::read(&input.sources(), namespace.or_default())?;
+pub fn read(input: &Input, reading: &Reading) -> Result<(Objects, Vec<String>), Failure> {
+    let batch = chancery_manifests::read(&input.sources(), reading.options())?;
     // Objects without a date are younger than those with one, as they would be in an apply.
     let now_ms = chancery::catalog::now_ms();
     let admitted = batch.objects.iter().map(|it| {
@@ -40,10 +40,10 @@ impl World {
     /// Prints the warnings and the faults.
     pub fn compile(
         input: &Input,
-        namespace: &Namespace,
+        reading: &Reading,
         role: Option<&Role>,
     ) -> Result<World, Failure> {
-        let (objects, warnings) = read(input, namespace)?;
+        let (objects, warnings) = read(input, reading)?;
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
         compiled.snapshots.keys().try_for_each(|role| {
             chancery::catalog::check_name("name", &role.to_string())

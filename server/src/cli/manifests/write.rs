@@ -6,7 +6,7 @@ use chancery_manifests::ObjectId;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Namespace, kind, path_of};
+use super::{Namespace, Reading, kind, path_of};
 use crate::cli::apply::{self, Write};
 use crate::cli::client::{Client, Request};
 use crate::cli::failure::{Exit, Failure, Outcome};
@@ -19,15 +19,15 @@ use crate::cli::{changes, delivery, rollout};
 /// With more snapshots than fit in a URL, the wait is for all compiled ones.
 const MAX_NAMED_SNAPSHOTS: usize = 50;
 
-pub async fn apply(input: &Input, namespace: &Namespace, write: &Write) -> Outcome {
+pub async fn apply(input: &Input, reading: &Reading, write: &Write) -> Outcome {
     let client = write.connection.client()?;
-    let reply = upload(&client, &["manifests"], input, namespace, |it| write.qualify(it)).await?;
+    let reply = upload(&client, &["manifests"], input, reading, |it| write.qualify(it)).await?;
     finish(&client, write, reply).await
 }
 
-pub async fn delete_files(input: &Input, namespace: &Namespace, write: &Write) -> Outcome {
+pub async fn delete_files(input: &Input, reading: &Reading, write: &Write) -> Outcome {
     let (client, path) = (write.connection.client()?, ["manifests", "delete"]);
-    let reply = upload(&client, &path, input, namespace, |it| write.qualify(it)).await?;
+    let reply = upload(&client, &path, input, reading, |it| write.qualify(it)).await?;
     let found_none = reply["counts"]["deleted"] == 0;
     let exit = finish(&client, write, reply).await?;
     Ok(if found_none { Exit::Negative } else { exit })
@@ -43,12 +43,12 @@ pub async fn delete(kind_word: &str, name: &str, namespace: &Namespace, write: &
 pub async fn diff(
     client: &Client,
     input: &Input,
-    namespace: &Namespace,
+    reading: &Reading,
     reveal: bool,
     output: Output,
 ) -> Result<bool, Failure> {
     let look = |request: Request| request.dry_run().switch("reveal", reveal);
-    let reply = upload(client, &["manifests"], input, namespace, look).await?;
+    let reply = upload(client, &["manifests"], input, reading, look).await?;
     apply::warnings(&reply);
     output.report(&reply, |page| differences(page, &reply))?;
     Ok(reply["changed"] == true)
@@ -58,11 +58,14 @@ async fn upload(
     client: &Client,
     path: &[&str],
     input: &Input,
-    namespace: &Namespace,
+    reading: &Reading,
     qualify: impl FnOnce(Request) -> Request,
 ) -> Result<Value, Failure> {
     apply::upload(client, input, |body| {
-        qualify(Request::write(Method::POST, path, body).query("namespace", namespace.given()))
+        let request =
+            Request::write(Method::POST, path, body).query("namespace", reading.namespace.given());
+        let skip = |request: Request, kind| request.query("skip_kind", Some(kind));
+        qualify(reading.skip_kind.iter().fold(request, skip))
     })
     .await
 }
@@ -79,6 +82,14 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
         })?;
         return Ok(Exit::Done);
     };
+    if let unaccepted @ [_, ..] = items(&reply["unaccepted"]) {
+        write.output.report(&reply, |page| summary(page, &reply))?;
+        let line = |it: &Value| format!("{}: {}", title(it), cell(&it["reason"]));
+        return Err(Failure::negative(
+            "the write is committed, but these objects are not accepted",
+        )
+        .details(unaccepted.iter().map(line)));
+    }
     // However the wait ends, the user must learn what was committed.
     if write.output.is_table() {
         write.output.report(&reply, |page| summary(page, &reply))?;

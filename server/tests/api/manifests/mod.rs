@@ -1,5 +1,6 @@
 //! Manifests through the API: writes, reads and tokens. What they compile to is the business of their own crate.
 
+mod closed;
 mod reads;
 mod staged;
 mod tokens;

@@ -149,18 +149,17 @@ async fn faults_are_told_to_the_writer_that_has_or_causes_them() {
         let hidden = apply(&api, route("shop/late", "/cart")).await;
         assert!(warns(&hidden, &["HTTPRoute shop/late", "HTTPRoute shop/cart"]), "{hidden}");
     }
-    assert_eq!(apply(&api, route("shop/other", "/other")).await["warnings"], json!([]));
+    let other = apply(&api, route("shop/other", "/other")).await;
+    assert_eq!(other["warnings"].as_array().unwrap().len(), 1);
+    assert!(warns(&other, &["HTTPRoute shop/late, which is not in this write"]), "{other}");
     let deleted = api.delete("/v1/manifests/service/shop/cart").expect(200).await;
     assert!(
         warns(&deleted, &["HTTPRoute shop/other", "not in this write", "BackendNotFound"]),
         "{deleted}"
     );
     let many: String = (0..60).map(|n| route(&format!("shop/r{n}"), &format!("/r{n}"))).collect();
-    let warnings = apply(&api, many).await["warnings"].take();
-    assert_eq!(
-        (warnings.as_array().unwrap().len(), &warnings[50]),
-        (51, &json!("and 10 more warnings"))
-    );
+    let reply = apply(&api, many).await;
+    assert!((0..60).all(|n| warns(&reply, &[&format!("shop/r{n}: BackendNotFound")])), "{reply}");
 }
 
 #[tokio::test]

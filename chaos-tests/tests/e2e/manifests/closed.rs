@@ -1,0 +1,62 @@
+//! Exit code 0 is true of a folder of manifests: nothing in it is passed over, and `--wait` means that it is served.
+
+use chancery_chaos_tests::{Mode, Output, free_port};
+use serde_json::json;
+
+use super::*;
+
+#[tokio::test]
+async fn a_folder_is_applied_whole_and_served_or_the_command_fails() {
+    let (world, port, web) = (World::start().await, free_port(), Echo::start("web").await);
+    let scratch = &world.cluster.scratch;
+    let run = async |line: &str| -> Output {
+        world.cluster.cli(line.split(' ')).current_dir(scratch.path()).run().await
+    };
+    let route = |parent: &str| {
+        let rules = "[{backendRefs: [{name: web, port: 80}]}]";
+        api(
+            "HTTPRoute",
+            "default/web",
+            &format!("{{parentRefs: [{{name: {parent}}}], rules: {rules}}}"),
+        )
+    };
+    let listeners = format!("listeners: [{{name: http, port: {port}, protocol: HTTP}}]");
+    let subset = json!({"addresses": [{"ip": "127.0.0.1"}], "ports": [{"port": web.addr.port()}]});
+    let backend =
+        object("v1", "Service", "default/web", json!({"spec": {"ports": [{"port": 80}]}}))
+            + &object("v1", "Endpoints", "default/web", json!({"subsets": [subset]}));
+    let policy = object("security.istio.io/v1", "AuthorizationPolicy", "default/no", json!({}));
+    scratch.write("in/kustomization.yaml", "resources: [edge.yaml, team]\n");
+    scratch.write("in/edge.yaml", gateway_class() + &gateway("default/edge", &listeners));
+    scratch.write("in/team/web.yaml", route("edge") + &backend);
+    scratch.write("in/team/policy.yaml", policy);
+
+    let explain = "explain http://a --gateway default/edge";
+    for command in ["apply", "diff", "validate", "render", explain, "delete"] {
+        let refused = run(&format!("{command} -f in")).await.expect_code(1);
+        assert!(
+            refused.stderr.contains("in/team\n") && refused.stderr.contains("-R"),
+            "{refused:?}"
+        );
+        if command != "delete" {
+            let refused = run(&format!("{command} -R -f in")).await.expect_code(1);
+            assert!(refused.stderr.contains("policy.yaml:2: AuthorizationPolicy"), "{refused:?}");
+        }
+    }
+    run("validate -R -f in --strict --skip-kind AuthorizationPolicy").await.success();
+    run("apply -R -f in --skip-kind AuthorizationPolicy").await.success();
+    let _envoy = world.proxy(Mode::Sotw, "--gateway=default/edge").await;
+    Call::get(port, "a", "/").until("web").await;
+
+    scratch.write("route.yaml", route("egde"));
+    for format in ["table", "json"] {
+        let failed = run(&format!("apply -f route.yaml --wait -o {format}")).await.expect_code(1);
+        assert!(failed.stderr.contains("not accepted"), "{failed:?}");
+    }
+    let listed = run("get httproute").await.success();
+    assert!(listed.stdout.contains("ServesNothing"), "{listed:?}");
+    scratch.write("route.yaml", route("edge"));
+    run("apply -f route.yaml --wait").await.success();
+    assert_eq!(Call::get(port, "a", "/").outcome().await, "web");
+    run("delete -R -f in").await.success();
+}

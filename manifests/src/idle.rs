@@ -1,0 +1,74 @@
+//! Why an object serves nothing at all. Its conditions need not say: they are about one object, and another
+//! controller's objects have none.
+
+use crate::gateway::{self, CONTROLLER_NAME};
+use crate::model::HashMap;
+use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED};
+use crate::{Kind, Object, ObjectId, Objects, ParentRef, Status};
+
+pub struct Idleness<'a> {
+    pub objects: &'a Objects,
+    pub statuses: &'a HashMap<ObjectId, Status>,
+}
+
+impl Idleness<'_> {
+    /// `object` is of a kind that has a status.
+    pub fn why(&self, object: &Object) -> Option<String> {
+        let Some(status) = self.statuses.get(&object.id) else { return self.unclaimed(object) };
+        let of_parents = status
+            .parents
+            .iter()
+            .map(|it| stopped(&it.conditions).or_else(|| self.idle_parent(object, &it.parent_ref)));
+        let of_ancestors = status.ancestors.iter().map(|it| stopped(&it.conditions));
+        stopped(&status.conditions).or_else(|| first_if_all(of_parents.chain(of_ancestors)))
+    }
+
+    /// For an object of which no translator has said anything.
+    fn unclaimed(&self, object: &Object) -> Option<String> {
+        if let Some(class) = object.spec::<gateway::GatewayClass>() {
+            let theirs = &class.controller_name;
+            return Some(format!("its controllerName is {theirs}, and not {CONTROLLER_NAME}"));
+        }
+        if let Some(spec) = object.spec::<gateway::Gateway>() {
+            let class = ObjectId::new(Kind::GatewayClass, "", &spec.gateway_class_name);
+            return self.through(&class);
+        }
+        match &gateway::RouteSpec::of(object)?.parent_refs[..] {
+            [] => Some("it has no parentRefs, and no Gateway takes it by default".to_owned()),
+            parents => first_if_all(parents.iter().map(|it| self.idle_parent(object, it))),
+        }
+    }
+
+    /// Why the Gateway, or each listener of it that the route asks for, serves nothing.
+    fn idle_parent(&self, route: &Object, parent: &ParentRef) -> Option<String> {
+        if *parent.kind != *Kind::Gateway.name() {
+            return None;
+        }
+        let namespace = parent.namespace.as_ref().unwrap_or(&route.id.namespace).clone();
+        let id = ObjectId { kind: Kind::Gateway, namespace, name: parent.name.clone() };
+        self.through(&id).or_else(|| {
+            let section = parent.section_name.as_deref()?;
+            let listener =
+                self.statuses.get(&id)?.listeners.iter().find(|it| it.name == section)?;
+            let why = stopped(&listener.conditions)?;
+            Some(format!("the listener {section} of {id} serves nothing: {why}"))
+        })
+    }
+
+    fn through(&self, id: &ObjectId) -> Option<String> {
+        Some(format!("{id} serves nothing: {}", self.why(self.objects.get(id)?)?))
+    }
+}
+
+fn stopped(conditions: &[Condition]) -> Option<String> {
+    let stops = |it: &&Condition| {
+        it.is_fault()
+            && ([ACCEPTED, PROGRAMMED].contains(&&*it.r#type) || it.reason == HIDDEN_BY_LISTENER)
+    };
+    conditions.iter().find(stops).map(|it| it.message.to_string())
+}
+
+fn first_if_all(mut reasons: impl Iterator<Item = Option<String>>) -> Option<String> {
+    let first = reasons.next()??;
+    reasons.all(|it| it.is_some()).then_some(first)
+}

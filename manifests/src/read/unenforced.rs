@@ -1,0 +1,84 @@
+//! Real fields that Chancery cannot carry out, and without which traffic would go where it must not, or nowhere.
+//!
+//! They keep a file from being applied. The translators close what a stored object says with one of them.
+
+use std::any::Any;
+
+use crate::istio::spec::{
+    ClientTlsMode, DestinationRule, Gateway, Scope, ServerTlsMode, VirtualService, fault,
+};
+use crate::object::Fault;
+
+const ISTIO_MUTUAL: &str = "ISTIO_MUTUAL is not supported, because Chancery issues no certificates; use MUTUAL or \
+    SIMPLE with your own";
+
+/// `spec` is the typed form of any kind.
+pub fn check(spec: &dyn Any, faults: &mut Vec<Fault>) {
+    if let Some(spec) = spec.downcast_ref() {
+        matches(spec, faults);
+    } else if let Some(spec) = spec.downcast_ref() {
+        destinations(spec, faults);
+    } else if let Some(spec) = spec.downcast_ref() {
+        servers(spec, faults);
+    }
+}
+
+fn matches(spec: &VirtualService, faults: &mut Vec<Fault>) {
+    let mut refuse = |field: &str, what: &str, fix: &str| {
+        let message = format!(
+            "{what} is not supported, and without this match its traffic would go to a later rule; {fix}"
+        );
+        faults.push(fault(format!("spec.{field}"), message));
+    };
+    for (field, what) in &spec.plan().undecidable {
+        refuse(field, what, "remove it, or match on something else");
+    }
+    let names_gateway = |names: &[String]| names.iter().any(|it| it != "mesh");
+    let is_for_gateway = |scope: &Scope| {
+        names_gateway(&spec.gateways)
+            && (scope.gateways.is_empty() || names_gateway(&scope.gateways))
+    };
+    for (rule, streams) in spec.stream_rules() {
+        for (at, matcher) in streams.r#match.iter().enumerate() {
+            if !matcher.destination_subnets.is_empty() && is_for_gateway(&matcher.scope) {
+                let field = format!("{rule}.match[{at}]");
+                refuse(&field, "destinationSubnets at a gateway", "give it `gateways: [mesh]`");
+            }
+        }
+    }
+}
+
+fn destinations(rule: &DestinationRule, faults: &mut Vec<Fault>) {
+    if rule.selects_clients() && rule.begins_tls() {
+        let message = "is not supported, and without this rule the proxies would send plain text; remove it, and \
+            narrow the rule with exportTo";
+        faults.push(fault("spec.workloadSelector", message));
+    }
+    for (field, policy) in rule.policies() {
+        if let Some(name) = policy.preamble() {
+            let message =
+                "is not supported, and a host that expects it would misread what it is sent";
+            faults.push(fault(format!("{field}.{name}"), message));
+        }
+        let Some(tls) = &policy.tls else { continue };
+        if tls.mode == ClientTlsMode::IstioMutual {
+            faults.push(fault(format!("{field}.tls.mode"), ISTIO_MUTUAL));
+        } else if tls.mode != ClientTlsMode::Disable && !tls.ca_crl.is_empty() {
+            let message = "is not supported, so a revoked certificate could not be told";
+            faults.push(fault(format!("{field}.tls.caCrl"), message));
+        }
+    }
+}
+
+fn servers(gateway: &Gateway, faults: &mut Vec<Fault>) {
+    for (at, server) in gateway.servers.iter().enumerate() {
+        let message = match server.tls.as_ref().map(|it| it.mode) {
+            Some(ServerTlsMode::IstioMutual) => ISTIO_MUTUAL,
+            Some(ServerTlsMode::AutoPassthrough) => {
+                "AUTO_PASSTHROUGH is not supported; use PASSTHROUGH with `tls` rules"
+            }
+            _ => continue,
+        };
+        faults.push(fault(format!("spec.servers[{at}].tls.mode"), message));
+    }
+}
