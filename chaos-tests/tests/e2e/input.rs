@@ -1,5 +1,7 @@
 //! Files as people save them, and mistakes as people make them, through REST.
 
+mod verdicts;
+
 use std::path::PathBuf;
 
 use chancery_chaos_tests::config::*;

@@ -10,7 +10,6 @@ mod guard;
 mod headers;
 mod listener;
 mod pattern;
-mod re2;
 mod route;
 mod secret;
 

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use chancery_proto::reading::quote;
+use chancery_proto::reading::{quote, respell};
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetItem, Flag, FlagsItemKind, LiteralKind};
-
-use super::re2::respell;
 
 const MAX_PATTERN_BYTES: usize = 4096;
 /// RE2's limit on a counted repetition, and on the product of nested ones.

@@ -7,10 +7,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::references::{self, MAX_SITE_BYTES, Site, is_ours};
-use super::{Document, Origin, XDS_CLUSTER, address, agreement};
+use super::{Document, FILES_CLUSTER, Origin, XDS_CLUSTER, address, agreement};
 use crate::message::Message;
 use crate::problem::{Problem, Problems, Report, Subject, quote};
 use crate::{Kind, Reference, Resource, Schema, canonical_name, suggest};
+
+/// Those of a generated bootstrap.
+const OWN_CLUSTERS: [&str; 2] = [XDS_CLUSTER, FILES_CLUSTER];
 
 /// Each suggestion compares a name with every name of its kind.
 const MAX_SUGGESTIONS: usize = 10;
@@ -39,15 +42,15 @@ pub(super) fn all(
 ) {
     let external: Vec<_> = external.iter().map(|name| canonical_name(name)).collect();
     let external: HashSet<&str> =
-        external.iter().map(|name| &**name).chain([XDS_CLUSTER]).collect();
+        external.iter().map(|name| &**name).chain(OWN_CLUSTERS).collect();
     let mut names: [HashSet<&str>; Kind::ALL.len()] = Default::default();
     for resource in resources {
         let fault = if !names[resource.kind as usize].insert(&resource.name) {
             "duplicate name"
         } else if resource.kind != Kind::Cluster || !external.contains(resource.name.as_str()) {
             continue;
-        } else if resource.name == XDS_CLUSTER {
-            "this name is taken by the cluster through which proxies reach Chancery; choose another"
+        } else if OWN_CLUSTERS.contains(&resource.name.as_str()) {
+            "this name is taken by a cluster through which proxies reach Chancery; choose another"
         } else {
             "this cluster is also declared external, and xDS cannot replace a cluster of the proxy's bootstrap; \
              rename it or drop the declaration"

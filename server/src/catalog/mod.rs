@@ -12,6 +12,7 @@ mod endpoints;
 mod error;
 pub mod freeze;
 mod identity;
+mod in_place;
 pub mod layout;
 mod lifted;
 pub mod manifests;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use chancery_proto::{Document, Kind, Patch, Resource, Schema, canonical_name, content_hash};
+use chancery_proto::{Document, Kind, Patch, Resource, Schema, Update, canonical_name, content_hash};
 use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
 use super::layout::{self, ItemMeta, SnapshotMeta};
@@ -11,7 +11,7 @@ use super::lifted::is_lifted;
 use super::schemas::{self, SchemaId};
 use super::staging::Staging;
 use super::{
-    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, names, past, reads,
+    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, in_place, names, past, reads,
     rollouts,
 };
 
@@ -161,7 +161,8 @@ impl Planner<'_> {
         let info = current.and_then(|record| record.version.as_ref());
         let hash = content_hash(resources, &external_clusters);
         // The assignments of a compiled snapshot may come in the same transaction.
-        if !name.starts_with(names::RESERVED_PREFIX) {
+        let is_compiled = name.starts_with(names::RESERVED_PREFIX);
+        if !is_compiled {
             warnings.extend(unassigned(view, name, resources));
         }
 
@@ -186,10 +187,17 @@ impl Planner<'_> {
         }
         let mut about_staging = Vec::new();
         let staging = Staging::of(self, &hash, &mut about_staging)?;
-        if let Some(current) = current.filter(|_| !options.force && !staging.undoes(&hash)) {
-            guard(current, resources)?;
+        let mut update = Update::default();
+        if let Some(current) = current.filter(|_| !staging.undoes(&hash)) {
+            if !is_compiled {
+                update = in_place::update(self, current, resources);
+            }
+            if !options.force {
+                guard(current, resources, &update)?;
+            }
         }
-        outcome.warnings = bounded([about_staging, warnings].concat());
+        let forced = update.obstacles.iter().map(|it| format!("this write {it}")).collect();
+        outcome.warnings = bounded([about_staging, forced, update.warnings, warnings].concat());
         outcome.staged = matches!(staging, Staging::Begin(..));
         let staging = staging.ops(self, &hash, &puts, &removes)?;
         txn.conditions.extend(
@@ -297,9 +305,9 @@ fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(
     (puts, removes)
 }
 
-/// Stops what is far more often a truncated or wrong file than a decision.
-fn guard(current: &Record, resources: &[Resource]) -> Result<(), Error> {
-    let mut reasons = Vec::new();
+/// Stops what is far more often a truncated or wrong file than a decision, and what running proxies cannot take.
+fn guard(current: &Record, resources: &[Resource], update: &Update) -> Result<(), Error> {
+    let mut reasons = bounded(update.obstacles.clone());
     let had_listener = layout::items(current, Kind::Listener.label()).next().is_some();
     if had_listener && !resources.iter().any(|it| it.kind == Kind::Listener) {
         reasons.push("removes the snapshot's last listener".to_owned());

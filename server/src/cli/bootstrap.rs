@@ -66,6 +66,18 @@ pub struct Bootstrap {
     pub format: Option<String>,
 }
 
+/// A runtime layer under which Envoy takes regular expressions of an ordinary size.
+pub fn limits_layer() -> Value {
+    json!({"name": "chancery limits", "static_layer": manifests::runtime()})
+}
+
+/// The bootstrap extension without which Envoy rejects an internal listener.
+pub fn internal_listeners() -> Value {
+    let url =
+        "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
+    json!({"name": "envoy.bootstrap.internal_listener", "typed_config": {"@type": url}})
+}
+
 impl Bootstrap {
     pub fn run(self) -> Outcome {
         if let (Some(Role::Selector { namespace: Some(_), .. }), Some(_)) =
@@ -154,22 +166,17 @@ impl Bootstrap {
             bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["initial_metadata"] =
                 json!([{"key": HOME_HEADER, "value": region}]);
         }
-        if !self.runtime.is_empty() || self.role.get().is_some() {
-            // These keep Envoy's default time-out: a snapshot that lacks the layer must not hold a proxy back for ever.
-            let layer = |name: &String| {
-                let source = json!({"ads": {}, "resource_api_version": "V3"});
-                json!({"name": format!("rtds:{name}"), "rtds_layer": {"name": name, "rtds_config": source}})
-            };
-            // Naming any layer drops the admin layer that Envoy has by default.
-            let layers = (self
-                .role
-                .get()
-                .map(|_| json!({"name": "manifests", "static_layer": manifests::runtime()}))
-                .into_iter())
+        // These keep Envoy's default time-out: a snapshot that lacks the layer must not hold a proxy back for ever.
+        let layer = |name: &String| {
+            let source = json!({"ads": {}, "resource_api_version": "V3"});
+            json!({"name": format!("rtds:{name}"), "rtds_layer": {"name": name, "rtds_config": source}})
+        };
+        // Naming any layer drops the admin layer that Envoy has by default.
+        let layers = ([limits_layer()].into_iter())
             .chain(distinct(&self.runtime).map(layer))
             .chain([json!({"name": "admin", "admin_layer": {}})]);
-            bootstrap["layered_runtime"] = json!({"layers": layers.collect::<Value>()});
-        }
+        bootstrap["layered_runtime"] = json!({"layers": layers.collect::<Value>()});
+        bootstrap["bootstrap_extensions"] = json!([internal_listeners()]);
         if let Some(port) = self.admin_port {
             bootstrap["admin"] = json!({"address": {"socket_address": {"address": "127.0.0.1", "port_value": port}}});
         }

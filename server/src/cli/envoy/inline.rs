@@ -9,6 +9,7 @@ use std::path::Path;
 use chancery_proto::{Kind, XDS_CLUSTER};
 use serde_json::{Map, Value, json};
 
+use crate::cli::bootstrap::{internal_listeners, limits_layer};
 use crate::cli::output::{cell, items};
 
 const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
@@ -86,13 +87,9 @@ pub fn bootstrap(
         "dynamic_resources": {
             "ads_config": {"api_type": "DELTA_GRPC", "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}]},
         },
-        "layered_runtime": {"layers": layers.collect::<Value>()},
+        "layered_runtime": {"layers": Value::from_iter([limits_layer()].into_iter().chain(layers))},
+        "bootstrap_extensions": [internal_listeners()],
     });
-    if listeners.iter().any(|listener| !listener["internal_listener"].is_null()) {
-        let config = json!({"@type": "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener"});
-        bootstrap["bootstrap_extensions"] =
-            json!([{"name": "envoy.bootstrap.internal_listener", "typed_config": config}]);
-    }
     bootstrap["static_resources"] =
         Value::from_iter([("listeners", listeners), ("clusters", clusters), ("secrets", secrets)]);
     bootstrap

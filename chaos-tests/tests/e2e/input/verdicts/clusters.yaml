@@ -1,0 +1,142 @@
+# A cluster, and changes to it, in the form of listeners.yaml.
+base:
+  "@type": type.googleapis.com/envoy.config.cluster.v3.Cluster
+  dns_lookup_family: V4_ONLY
+  load_assignment:
+    cluster_name: c
+    endpoints: [&group {lb_endpoints: [&host {endpoint: {address: &address {socket_address: {address: 127.0.0.1, port_value: BACKEND}}}}]}]
+parts:
+- &check {timeout: 1s, interval: 60s, unhealthy_threshold: 1, healthy_threshold: 1}
+- &options {"@type": ~upstreams.http.v3.HttpProtocolOptions}
+- &http2 {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, explicit_http_config: {http2_protocol_options: {}}}}
+- &pair {certificate_chain: {filename: HERE/chain.pem}, private_key: {filename: HERE/key.pem}}
+- &tls {"@type": ~transport_sockets.tls.v3.UpstreamTlsContext}
+- &names [{san_type: DNS, matcher: {exact: a}}]
+- &codec {name: codec, typed_config: {"@type": ~filters.http.upstream_codec.v3.UpstreamCodec}}
+- &buffer {name: buffer, typed_config: {"@type": ~filters.http.buffer.v3.Buffer, max_request_bytes: 1}}
+- &random {policies: [{typed_extension_config: {name: a, typed_config: {"@type": ~load_balancing_policies.random.v3.Random}}}]}
+- &grpc [{envoy_grpc: {cluster_name: app}}]
+- &eds {type: EDS, load_assignment: null}
+changes:
+  "":
+  - {load_assignment: null}
+  - {type: STRICT_DNS}
+  - {type: LOGICAL_DNS}
+  - {type: LOGICAL_DNS, load_assignment: null}
+  - {type: LOGICAL_DNS, load_assignment: {endpoints: [*group, *group]}}
+  - {type: LOGICAL_DNS, load_assignment: {endpoints: [{lb_endpoints: [*host, *host]}]}}
+  - {type: LOGICAL_DNS, load_assignment: {endpoints: [{<<: *group, priority: 1}]}}
+  - {type: STRICT_DNS, dns_failure_refresh_rate: {base_interval: 2s, max_interval: 1s}}
+  - {dns_failure_refresh_rate: {base_interval: 2s, max_interval: 1s}}
+  - {type: ORIGINAL_DST, load_assignment: null}
+  - {type: ORIGINAL_DST, lb_policy: CLUSTER_PROVIDED}
+  - {type: ORIGINAL_DST, lb_policy: CLUSTER_PROVIDED, load_assignment: null}
+  - {type: ORIGINAL_DST, lb_policy: CLUSTER_PROVIDED, load_assignment: null, original_dst_lb_config: {http_header_name: a}}
+  - {type: ORIGINAL_DST, load_assignment: null, load_balancing_policy: {policies: [{typed_extension_config: {name: a, typed_config: {"@type": ~load_balancing_policies.cluster_provided.v3.ClusterProvided}}}]}}
+  - {cluster_type: &aggregate {name: envoy.clusters.aggregate, typed_config: {"@type": ~clusters.aggregate.v3.ClusterConfig, clusters: [app]}}}
+  - {cluster_type: *aggregate, lb_policy: CLUSTER_PROVIDED}
+  - {cluster_type: &forward {name: envoy.clusters.dynamic_forward_proxy, typed_config: {"@type": ~clusters.dynamic_forward_proxy.v3.ClusterConfig, dns_cache_config: {name: a}}}}
+  - {cluster_type: *forward, lb_policy: CLUSTER_PROVIDED}
+  - *eds
+  - {eds_cluster_config: {eds_config: {path: HERE/none.json}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {path: HERE/none.json}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: GRPC, grpc_services: *grpc}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: GRPC, transport_api_version: V2, grpc_services: *grpc}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: GRPC, grpc_services: [{envoy_grpc: {cluster_name: absent}}]}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {grpc_services: *grpc}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: GRPC}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: GRPC, cluster_names: [app]}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: REST, cluster_names: [app]}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: REST, cluster_names: [app], refresh_delay: 60s}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: REST, cluster_names: [app, app], refresh_delay: 60s}}}}
+  - {<<: *eds, eds_cluster_config: {eds_config: {api_config_source: {api_type: REST, grpc_services: *grpc, refresh_delay: 60s}}}}
+  - {lb_policy: CLUSTER_PROVIDED}
+  - {lb_policy: LOAD_BALANCING_POLICY_CONFIG}
+  - {lb_policy: LEAST_REQUEST}
+  - {lb_policy: RING_HASH, ring_hash_lb_config: {minimum_ring_size: 20, maximum_ring_size: 10}}
+  - {lb_policy: RING_HASH, ring_hash_lb_config: {maximum_ring_size: 10}}
+  - {lb_policy: RING_HASH, ring_hash_lb_config: {minimum_ring_size: 10}}
+  - {lb_policy: MAGLEV, maglev_lb_config: {table_size: 100}}
+  - {lb_policy: MAGLEV, maglev_lb_config: {table_size: 101}}
+  - {maglev_lb_config: {table_size: 100}}
+  - {load_balancing_policy: *random}
+  - {load_balancing_policy: {}}
+  - {load_balancing_policy: {policies: [{typed_extension_config: {name: a, typed_config: {"@type": ~load_balancing_policies.maglev.v3.Maglev, table_size: 100}}}]}}
+  - {load_balancing_policy: {policies: [{typed_extension_config: {name: a, typed_config: {"@type": ~load_balancing_policies.ring_hash.v3.RingHash, maximum_ring_size: 10}}}]}}
+  - {load_balancing_policy: *random, lb_subset_config: {}}
+  - {load_balancing_policy: *random, common_lb_config: {locality_weighted_lb_config: {}}}
+  - {load_balancing_policy: *random, common_lb_config: {healthy_panic_threshold: {value: 1}}}
+  - {common_lb_config: {consistent_hashing_lb_config: {use_hostname_for_hashing: true}}}
+  - {lb_subset_config: {subset_selectors: [{keys: [a]}]}}
+  - {lb_subset_config: {locality_weight_aware: true}}
+  - {lb_subset_config: {locality_weight_aware: true}, common_lb_config: {locality_weighted_lb_config: {}}}
+  - {lb_subset_config: {subset_selectors: [{keys: [a, b], fallback_policy: KEYS_SUBSET}]}}
+  - {lb_subset_config: {subset_selectors: [{keys: [a, b], fallback_policy: KEYS_SUBSET, fallback_keys_subset: [a]}]}}
+  - {lb_subset_config: {subset_selectors: [{keys: [a, b], fallback_policy: KEYS_SUBSET, fallback_keys_subset: [c]}]}}
+  - {lb_subset_config: {subset_selectors: [{keys: [a, b], fallback_policy: KEYS_SUBSET, fallback_keys_subset: [b, a]}]}}
+  - {lb_subset_config: {subset_selectors: [{keys: [a, b], fallback_keys_subset: [a]}]}}
+  - {track_cluster_stats: {per_endpoint_stats: true}}
+  - {track_cluster_stats: {timeout_budgets: true}}
+  - {health_checks: [{<<: *check, tcp_health_check: {}}]}
+  - {health_checks: [{<<: *check, tcp_health_check: {send: {text: ping}}}]}
+  - {health_checks: [{<<: *check, tcp_health_check: {receive: [{text: 0aF1}]}}]}
+  - {health_checks: [{<<: *check, tcp_health_check: {}}, {<<: *check, tcp_health_check: {}}]}
+  - {health_checks: [{<<: *check, grpc_health_check: {}}]}
+  - {health_checks: [{<<: *check, grpc_health_check: {}}], typed_extension_protocol_options: *http2}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, expected_statuses: [{start: 200, end: 300}]}}]}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, expected_statuses: [{start: 200, end: 200}]}}]}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, expected_statuses: [{start: 99, end: 200}]}}]}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, retriable_statuses: [{start: 500, end: 601}]}}]}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, send: {text: 0a}}}]}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, method: POST, send: {text: 0a}}}]}
+  - {health_checks: [{<<: *check, http_health_check: {path: /, request_headers_to_add: [{header: {key: host, value: a}}]}}]}
+  - {http2_protocol_options: {}}
+  - {http_protocol_options: {}}
+  - {http2_protocol_options: {}, http_protocol_options: {}}
+  - {protocol_selection: USE_DOWNSTREAM_PROTOCOL}
+  - {max_requests_per_connection: 1}
+  - {max_requests_per_connection: 1, common_http_protocol_options: {max_requests_per_connection: 1}}
+  - {typed_extension_protocol_options: *http2}
+  - {typed_extension_protocol_options: {http: {<<: *options, explicit_http_config: {http2_protocol_options: {}}}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, auto_config: {}}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, auto_config: {http3_protocol_options: {}}}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, explicit_http_config: {http3_protocol_options: {}}}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, use_downstream_protocol_config: {}}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, use_downstream_protocol_config: {http2_protocol_options: {}}, common_http_protocol_options: {max_requests_per_connection: 1}}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, use_downstream_protocol_config: {}, http_filters: [*buffer]}}}
+  - {typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {<<: *options, use_downstream_protocol_config: {}, http_filters: [*buffer, *codec]}}}
+  - {filters: [{name: envoy.filters.network.echo}]}
+  - {upstream_bind_config: {source_address: {address: localhost, port_value: 0}}}
+  - {upstream_bind_config: {source_address: {address: 127.0.0.1, port_value: 0}}}
+  - {transport_socket: {name: envoy.transport_sockets.tls}}
+  - {transport_socket: {name: envoy.transport_sockets.raw_buffer}}
+  - {transport_socket: {name: raw, typed_config: {"@type": ~transport_sockets.raw_buffer.v3.RawBuffer}}}
+  - {transport_socket_matches: [{name: a, transport_socket: {name: envoy.transport_sockets.tls}}]}
+  - {transport_socket_matches: [{name: a, transport_socket: {name: tls, typed_config: *tls}}]}
+  - {transport_socket: {name: tls, typed_config: *tls}}
+  - {transport_socket: {name: tls, typed_config: {"@type": ~transport_sockets.tls.v3.DownstreamTlsContext, common_tls_context: {tls_certificates: [*pair]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, auto_sni_san_validation: true}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [*pair]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [{}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [*pair, *pair]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {validation_context_sds_secret_config: {name: absent}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {validation_context: {match_typed_subject_alt_names: *names}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {validation_context: {match_subject_alt_names: [{exact: a}]}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {validation_context: {match_typed_subject_alt_names: *names, trusted_ca: {filename: HERE/chain.pem}}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {validation_context: {allow_expired_certificate: true}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {validation_context: {crl: {filename: HERE/chain.pem}}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_params: {tls_minimum_protocol_version: TLSv1_3}}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [{private_key: {filename: HERE/key.pem}}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificate_sds_secret_configs: [{name: a, sds_config: {path: HERE/none.json}}, {name: b, sds_config: {path: HERE/none.json}}]}}}}
+  /load_assignment:
+  - {endpoints: [*group, *group]}
+  - {endpoints: [*group, {<<: *group, priority: 2}]}
+  - {endpoints: [{lb_endpoints: [{<<: *host, load_balancing_weight: 4294967295}, *host]}]}
+  - {endpoints: [{<<: *group, load_balancing_weight: 4294967295}, {<<: *group, locality: {zone: a}, load_balancing_weight: 1}]}
+  - {endpoints: [{lb_endpoints: [{}]}]}
+  - {endpoints: [{lb_endpoints: [{endpoint: {}}]}]}
+  - {endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: 127.0.0.1, named_port: http}}}}]}]}
+  - {endpoints: [{leds_cluster_locality_config: {leds_collection_name: a}}]}
+  - {policy: {drop_overloads: [{category: a, drop_percentage: {numerator: 1}}]}}
+  - {policy: {drop_overloads: [{category: a, drop_percentage: {numerator: 101}}]}}
+  - {policy: {drop_overloads: [{category: a}, {category: b}]}}

@@ -1,0 +1,286 @@
+# A listener, and changes to it: JSON merge patches, by the place where they apply. Some are right and some wrong, and
+# only Envoy says which. mod.rs fills in `~`, BACKEND, HERE and LONG. Every address is on loopback.
+base:
+  "@type": type.googleapis.com/envoy.config.listener.v3.Listener
+  address: &tcp {socket_address: {address: 127.0.0.1, port_value: 0}}
+  filter_chains:
+  - filters:
+    - &http
+      name: http
+      typed_config:
+        "@type": ~filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: http
+        http_filters: [&router {name: router, typed_config: {"@type": ~filters.http.router.v3.Router}}]
+        route_config:
+          virtual_hosts: [{name: all, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: app}}]}]
+parts:
+- &udp {socket_address: {address: 127.0.0.1, port_value: 0, protocol: UDP}}
+- &proxy {name: tcp, typed_config: {"@type": ~filters.network.tcp_proxy.v3.TcpProxy, stat_prefix: tcp, cluster: app}}
+- &echo {name: echo, typed_config: {"@type": ~filters.network.echo.v3.Echo}}
+- &rbac {name: rbac, typed_config: {"@type": ~filters.network.rbac.v3.RBAC, stat_prefix: rbac}}
+- &cors {name: cors, typed_config: {"@type": ~filters.http.cors.v3.Cors}}
+- &codec {name: codec, typed_config: {"@type": ~filters.http.upstream_codec.v3.UpstreamCodec}}
+- &inspector {name: tls, typed_config: {"@type": ~filters.listener.tls_inspector.v3.TlsInspector}}
+- &udp_proxy {name: udp, typed_config: {"@type": ~filters.udp.udp_proxy.v3.UdpProxyConfig, stat_prefix: udp, cluster: app}}
+- &pair {certificate_chain: {filename: HERE/chain.pem}, private_key: {filename: HERE/key.pem}}
+- &tls {"@type": ~transport_sockets.tls.v3.DownstreamTlsContext, common_tls_context: {tls_certificates: [*pair]}}
+- &quic {name: quic, typed_config: {"@type": ~transport_sockets.quic.v3.QuicDownstreamTransport, downstream_tls_context: {common_tls_context: {tls_certificates: [*pair]}}}}
+- &http3 {name: http, typed_config: {"@type": ~filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: h3, codec_type: HTTP3, route_config: {}, http_filters: [*router]}}
+- &stdout {name: log, typed_config: {"@type": ~access_loggers.stream.v3.StdoutAccessLog}}
+- &by_port
+  matcher_tree:
+    input: {name: port, typed_config: {"@type": ~matching.common_inputs.network.v3.DestinationPortInput}}
+    exact_match_map: {map: {"80": {action: {name: a, typed_config: {"@type": type.googleapis.com/google.protobuf.StringValue, value: a}}}}}
+changes:
+  "":
+  - {address: null}
+  - {address: {socket_address: {address: localhost}}}
+  - {address: {socket_address: {port_value: null, named_port: http}}}
+  - {address: {socket_address: {ipv4_compat: true}}}
+  - {address: {socket_address: null, envoy_internal_address: {server_listener_name: a}}}
+  - {address: {socket_address: null, pipe: {path: /tmp/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa}}}
+  - {address: {socket_address: null, pipe: {path: "@chancery-test", mode: 384}}}
+  - {address: {socket_address: null, pipe: {path: mptcp.sock}}, enable_mptcp: true}
+  - {address: *udp}
+  - {address: *udp, filter_chains: null}
+  - {address: *udp, filter_chains: null, enable_mptcp: true}
+  - {address: *udp, filter_chains: null, listener_filters: [*udp_proxy]}
+  - {address: *udp, filter_chains: null, listener_filters: [*udp_proxy, *udp_proxy]}
+  - {address: *udp, udp_listener_config: {quic_options: {}}}
+  - {address: *udp, udp_listener_config: {quic_options: {}}, filter_chains: [{transport_socket: *quic, filters: [*http3]}]}
+  - {address: *udp, udp_listener_config: {quic_options: {}}, filter_chains: [{transport_socket: *quic, filters: [*http]}]}
+  - {address: *udp, udp_listener_config: {quic_options: {}}, filter_chains: [{transport_socket: *quic, filters: [*proxy]}]}
+  - {address: *udp, udp_listener_config: {quic_options: {}}, filter_chains: [{transport_socket: {name: tls, typed_config: *tls}, filters: [*http3]}]}
+  - {udp_listener_config: {quic_options: {}}}
+  - {additional_addresses: [{address: *tcp}]}
+  - {additional_addresses: [{address: *udp}]}
+  - {address: null, internal_listener: {}}
+  - {internal_listener: {}}
+  - {address: null, internal_listener: {}, freebind: false}
+  - {address: null, internal_listener: {}, freebind: true}
+  - {address: null, internal_listener: {}, transparent: true}
+  - {address: null, internal_listener: {}, socket_options: [{level: 1, name: 9, int_value: 1}]}
+  - {enable_reuse_port: true}
+  - {tcp_backlog_size: 10}
+  - {connection_balance_config: {exact_balance: {}}}
+  - {filter_chains: null}
+  - {filter_chains: null, default_filter_chain: {filters: [*proxy]}}
+  - {default_filter_chain: {filters: [*rbac]}}
+  - {default_filter_chain: {filter_chain_match: {server_names: ["a*"]}}}
+  - {filter_chains: [{}]}
+  - {filter_chains: [{}, {}]}
+  - {filter_chains: [{}, {filter_chain_match: {}}]}
+  - {filter_chains: [{name: a}, {name: a, filter_chain_match: {destination_port: 1}}]}
+  - {filter_chains: [{name: a}, {name: b}], filter_chain_matcher: *by_port}
+  - {filter_chains: [{name: a}, {name: a}], filter_chain_matcher: *by_port}
+  - {filter_chain_matcher: *by_port}
+  - {filter_chains: [{filter_chain_match: {server_names: [a.test]}}, {filter_chain_match: {server_names: [b.test, a.test]}}]}
+  - {filter_chains: [{filter_chain_match: {server_names: [a.test]}}, {filter_chain_match: {server_names: [A.test]}}]}
+  - {filter_chains: [{filter_chain_match: {server_names: ["*.a.test"]}}, {filter_chain_match: {server_names: [.a.test]}}]}
+  - {filter_chains: [{filter_chain_match: {server_names: [a.test]}}, {filter_chain_match: {server_names: [a.test], transport_protocol: tls}}]}
+  - {filter_chains: [{filter_chain_match: {prefix_ranges: [{address_prefix: 127.0.0.1, prefix_len: 8}]}}, {filter_chain_match: {prefix_ranges: [{address_prefix: 127.0.0.0, prefix_len: 8}]}}]}
+  - {filter_chains: [{filter_chain_match: {prefix_ranges: [{address_prefix: 127.0.0.1, prefix_len: 8}]}}, {filter_chain_match: {prefix_ranges: [{address_prefix: 127.0.0.1, prefix_len: 9}]}}]}
+  - {filter_chains: [{}, {filter_chain_match: {prefix_ranges: [{address_prefix: 0.0.0.0, prefix_len: 0}]}}]}
+  - {filter_chains: [{}, {filter_chain_match: {source_prefix_ranges: [{address_prefix: 0.0.0.0, prefix_len: 0}]}}]}
+  - {listener_filters: [*inspector]}
+  - {listener_filters: [{name: envoy.filters.listener.tls_inspector}]}
+  - {listener_filters: [*rbac]}
+  - {listener_filters: [*udp_proxy]}
+  - {access_log: [*stdout]}
+  - {access_log: [{name: envoy.access_loggers.stdout}]}
+  /filter_chains/0:
+  - {filters: [*proxy]}
+  - {filters: [*rbac, *http]}
+  - {filters: [*http, *rbac]}
+  - {filters: [*proxy, *http]}
+  - {filters: [*echo]}
+  - {filters: [*echo, *proxy]}
+  - {filters: [*rbac]}
+  - {filters: [*router]}
+  - {filters: [*inspector, *proxy]}
+  - {filters: [{name: envoy.filters.network.echo}]}
+  - {filters: [{name: envoy.filters.network.echo, typed_config: {}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.direct_response.v3.Config}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.sni_cluster.v3.SniCluster}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.tcp_proxy.v3.TcpProxy, stat_prefix: a, cluster: app, access_log_flush_interval: 1s, access_log_options: {access_log_flush_interval: 1s}}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.tcp_proxy.v3.TcpProxy, stat_prefix: a, cluster: app, access_log_flush_interval: 1s, access_log_options: {}}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.tcp_proxy.v3.TcpProxy, stat_prefix: a, cluster: app, flush_access_log_on_connected: true, access_log_options: {}}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.ext_authz.v3.ExtAuthz, stat_prefix: a, transport_api_version: V2, grpc_service: {envoy_grpc: {cluster_name: app}}}}, *proxy]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.thrift_proxy.v3.ThriftProxy, stat_prefix: a}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.dubbo_proxy.v3.DubboProxy, stat_prefix: a}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.redis_proxy.v3.RedisProxy, stat_prefix: a, settings: {op_timeout: 1s}, prefix_routes: {catch_all_route: {cluster: app}}}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.mongo_proxy.v3.MongoProxy, stat_prefix: a}}]}
+  - {filters: [{name: a, typed_config: {"@type": ~filters.network.zookeeper_proxy.v3.ZooKeeperProxy, stat_prefix: a}}, *proxy]}
+  - {filter_chain_match: {server_names: ["*.a.test", b.test]}}
+  - {filter_chain_match: {server_names: ["*a.test"]}}
+  - {filter_chain_match: {server_names: ["*"]}}
+  - {filter_chain_match: {server_names: ["a.*.test"]}}
+  - {filter_chain_match: {server_names: ["*.*.test"]}}
+  - {filter_chain_match: {server_names: [a.test, a.test]}}
+  - {filter_chain_match: {application_protocols: [h2, h2]}}
+  - {filter_chain_match: {source_ports: [1, 2]}}
+  - {filter_chain_match: {address_suffix: "1"}}
+  - {filter_chain_match: {suffix_len: 1}}
+  - {filter_chain_match: {prefix_ranges: [{address_prefix: 127.0.0.0/8}]}}
+  - {filter_chain_match: {source_prefix_ranges: [{address_prefix: localhost, prefix_len: 8}]}}
+  - {filter_chain_match: {source_prefix_ranges: [{address_prefix: 127.0.0.1, prefix_len: 33}]}}
+  - {filter_chain_match: {direct_source_prefix_ranges: [{address_prefix: "::1", prefix_len: 128}]}}
+  - {transport_socket: {name: envoy.transport_sockets.raw_buffer}}
+  - {transport_socket: {name: envoy.transport_sockets.tls}}
+  - {transport_socket: *quic}
+  - {transport_socket: {name: tls, typed_config: {"@type": ~transport_sockets.tls.v3.UpstreamTlsContext}}}
+  - {transport_socket: {name: tls, typed_config: *tls}}
+  - {transport_socket: {name: tls, typed_config: {"@type": ~transport_sockets.tls.v3.DownstreamTlsContext}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, require_client_certificate: true}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, session_ticket_keys_sds_secret_config: {name: absent}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [{}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [{certificate_chain: {filename: HERE/chain.pem}}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [{private_key: {filename: HERE/key.pem}}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [{<<: *pair, pkcs12: {filename: HERE/key.pem}}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [*pair, *pair]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificate_sds_secret_configs: [{name: absent}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [*pair], tls_certificate_sds_secret_configs: [{name: a, sds_config: {path: HERE/none.json}}]}}}}
+  - {transport_socket: {name: tls, typed_config: {<<: *tls, common_tls_context: {tls_certificates: [*pair], validation_context: {match_typed_subject_alt_names: [{san_type: DNS, matcher: {exact: a}}]}}}}}
+  /filter_chains/0/filters/0/typed_config:
+  - {http_filters: null}
+  - {http_filters: [*cors, *router]}
+  - {http_filters: [*router, *cors]}
+  - {http_filters: [*router, *router]}
+  - {http_filters: [*cors]}
+  - {http_filters: [*codec]}
+  - {http_filters: [*rbac, *router]}
+  - {http_filters: [{<<: *rbac, is_optional: true}, *router]}
+  - {http_filters: [{name: envoy.filters.http.router}]}
+  - {http_filters: [{name: envoy.filters.http.cors}, *router]}
+  - {http_filters: [{name: envoy.filters.http.cors, is_optional: true}, *router]}
+  - {http_filters: [*cors, {name: other, is_optional: true}]}
+  - {http_filters: [*router, {name: other, is_optional: true}]}
+  - {http_filters: [{<<: *cors, disabled: true}, *router]}
+  - {http_filters: [{<<: *router, disabled: true}]}
+  - {http_filters: [{name: cors, typed_config: {"@type": ~filters.http.cors.v3.CorsPolicy}}, *router]}
+  - {http_filters: [{name: lua, typed_config: {"@type": ~filters.http.lua.v3.LuaPerRoute, disabled: true}}, *router]}
+  - {http_filters: [{name: router, typed_config: {"@type": ~filters.http.router.v3.Router, upstream_http_filters: [*codec]}}]}
+  - {http_filters: [{name: router, typed_config: {"@type": ~filters.http.router.v3.Router, upstream_http_filters: [*codec, *codec]}}]}
+  - {http_filters: [{name: router, typed_config: {"@type": ~filters.http.router.v3.Router, upstream_http_filters: [*router]}}]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.ext_authz.v3.ExtAuthz, transport_api_version: V2, grpc_service: {envoy_grpc: {cluster_name: app}}}}, *router]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.ext_authz.v3.ExtAuthz, grpc_service: {envoy_grpc: {cluster_name: app}}}}, *router]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: a, token_bucket: {max_tokens: 1, fill_interval: 0.01s}}}, *router]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: a, token_bucket: {max_tokens: 1, fill_interval: 0.05s}}}, *router]}
+  - {upgrade_configs: [{upgrade_type: websocket}, {upgrade_type: CONNECT}]}
+  - {upgrade_configs: [{upgrade_type: websocket}, {upgrade_type: WebSocket}]}
+  - {upgrade_configs: [{upgrade_type: websocket, filters: [*cors]}]}
+  - {upgrade_configs: [{upgrade_type: websocket, filters: [*cors, *router]}]}
+  - {codec_type: HTTP3}
+  - {codec_type: HTTP2}
+  - {strip_any_host_port: true}
+  - {strip_matching_host_port: true}
+  - {strip_any_host_port: true, strip_matching_host_port: true}
+  - {use_remote_address: true}
+  - {use_remote_address: false}
+  - {xff_num_trusted_hops: 1}
+  - {original_ip_detection_extensions: [{name: xff, typed_config: {"@type": ~http.original_ip_detection.xff.v3.XffConfig}}]}
+  - {original_ip_detection_extensions: [{name: xff, typed_config: {"@type": ~http.original_ip_detection.xff.v3.XffConfig}}], use_remote_address: true}
+  - {original_ip_detection_extensions: [{name: xff, typed_config: {"@type": ~http.original_ip_detection.xff.v3.XffConfig}}], xff_num_trusted_hops: 1}
+  - {common_http_protocol_options: {max_response_headers_kb: 10}}
+  - {access_log_flush_interval: 1s}
+  - {access_log_flush_interval: 1s, access_log_options: {}}
+  - {flush_access_log_on_new_request: true, access_log_options: {}}
+  - {access_log: [{name: envoy.access_loggers.file}]}
+  - {access_log: [{name: log, typed_config: {"@type": ~access_loggers.stream.v3.StdoutAccessLog, log_format: {text_format_source: {inline_string: "%DURATION% 100%"}}}}]}
+  - {access_log: [{name: log, typed_config: {"@type": ~access_loggers.stream.v3.StdoutAccessLog, log_format: {text_format: "[%START_TIME(%Y (%m))%] 100%%"}}}]}
+  - {access_log: [{name: log, typed_config: {"@type": ~access_loggers.grpc.v3.HttpGrpcAccessLogConfig, common_config: {log_name: a, transport_api_version: V2, grpc_service: {envoy_grpc: {cluster_name: app}}}}}]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.ratelimit.v3.RateLimit, domain: a, rate_limit_service: {transport_api_version: V2, grpc_service: {envoy_grpc: {cluster_name: app}}}}}, *router]}
+  - {internal_address_config: {cidr_ranges: [{address_prefix: "127.0.0", prefix_len: 8}]}}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.jwt_authn.v3.JwtAuthentication, rules: [{match: {prefix: /}, requires: {provider_name: absent}}]}}, *router]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.jwt_authn.v3.JwtAuthentication, requirement_map: {a: {requires_any: {requirements: [{provider_name: absent}, {allow_missing: {}}]}}}}}, *router]}
+  - {http_filters: [{name: a, typed_config: {"@type": ~filters.http.jwt_authn.v3.JwtAuthentication, providers: {p: {remote_jwks: {http_uri: {uri: "http://127.0.0.1:BACKEND/", cluster: app, timeout: 1s}}}}, rules: [{match: {prefix: /}, requires: {provider_name: p}}]}}, *router]}
+  - {tracing: {provider: {name: a, typed_config: &zipkin {"@type": type.googleapis.com/envoy.config.trace.v3.ZipkinConfig, collector_cluster: app, collector_endpoint: /}}}}
+  - {tracing: {provider: {name: a, typed_config: {<<: *zipkin, collector_endpoint_version: HTTP_JSON}}}}
+  - {tracing: {provider: {name: envoy.tracers.zipkin}}}
+  - {route_config: null, rds: {route_config_name: a}}
+  - {route_config: null, rds: {route_config_name: a, config_source: {}}}
+  /filter_chains/0/filters/0/typed_config/route_config:
+  - {virtual_hosts: [{name: a, domains: [a.test]}, {name: a, domains: [b.test]}]}
+  - {virtual_hosts: [{name: a, domains: [a.test]}, {name: b, domains: [A.test]}]}
+  - {virtual_hosts: [{name: a, domains: ["*"]}, {name: b, domains: ["*"]}]}
+  - {validate_clusters: false}
+  - {validate_clusters: false, virtual_hosts: [{name: a, domains: [a], routes: [{match: {prefix: /}, route: {cluster: absent}}]}]}
+  - {request_headers_to_add: [{header: {key: Host, value: a}}]}
+  - {response_headers_to_remove: [":status"]}
+  - {request_mirror_policies: [{}]}
+  /filter_chains/0/filters/0/typed_config/route_config/virtual_hosts/0:
+  - {domains: [""]}
+  - {domains: ["a.*.test", "*a", "a*"]}
+  - {matcher: {}}
+  - {virtual_clusters: [{name: a}]}
+  - {virtual_clusters: [{name: a, headers: [{name: a}]}]}
+  - {request_headers_to_remove: [host]}
+  - {request_headers_to_remove: [x-a]}
+  - {retry_policy: {retry_back_off: {base_interval: 2s, max_interval: 1s}}}
+  - {retry_policy: {retry_back_off: {base_interval: 1s, max_interval: 1s}}}
+  - {retry_policy: {retry_host_predicate: [{name: envoy.retry_host_predicates.previous_hosts}]}}
+  - {retry_policy: {retry_priority: {name: envoy.retry_priorities.previous_priorities}}}
+  - {typed_per_filter_config: {cors: {"@type": ~filters.http.cors.v3.CorsPolicy}}}
+  - {typed_per_filter_config: {cors: {"@type": ~filters.http.cors.v3.Cors}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.lua.v3.Lua}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.ext_authz.v3.ExtAuthz}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.rbac.v3.RBAC}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.rbac.v3.RBACPerRoute}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.jwt_authn.v3.JwtAuthentication}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.buffer.v3.Buffer, max_request_bytes: 1}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.header_mutation.v3.HeaderMutation}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.ratelimit.v3.RateLimit, domain: a, rate_limit_service: {grpc_service: {envoy_grpc: {cluster_name: app}}}}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.ext_proc.v3.ExternalProcessor}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.stateful_session.v3.StatefulSession}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.fault.v3.HTTPFault}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.router.v3.Router}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.network.echo.v3.Echo}}}
+  - {typed_per_filter_config: {a: {"@type": ~filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: a}}}
+  - {typed_per_filter_config: {a: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true}}}
+  - {typed_per_filter_config: {a: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig}}}
+  - {typed_per_filter_config: {a: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, config: {"@type": ~filters.http.lua.v3.Lua}}}}
+  - {typed_per_filter_config: {a: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true, config: {"@type": ~filters.http.lua.v3.Lua}}}}
+  /filter_chains/0/filters/0/typed_config/route_config/virtual_hosts/0/routes/0:
+  - {route: {cluster: absent}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app, weight: 1}, {name: app, weight: 0}]}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app, weight: 0}]}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app, weight: 0}], runtime_key_prefix: a}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app}, {name: app, weight: 1}]}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{weight: 1}]}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app, cluster_header: a, weight: 1}]}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app, weight: 4294967295}, {name: app, weight: 1}]}}}
+  - {route: {cluster: null, weighted_clusters: {clusters: [{name: app, weight: 1}], total_weight: 100}}}
+  - {route: {cluster: null, cluster_specifier_plugin: absent}}
+  - {route: {prefix_rewrite: /a}}
+  - {route: {regex_rewrite: &rewrite {pattern: {regex: a}, substitution: b}}}
+  - {route: {prefix_rewrite: /a, regex_rewrite: *rewrite}}
+  - {route: {path_rewrite_policy: &template_rewrite {name: a, typed_config: {"@type": ~path.rewrite.uri_template.v3.UriTemplateRewriteConfig, path_template_rewrite: "/{a}"}}}}
+  - {match: &template {prefix: null, path_match_policy: {name: a, typed_config: {"@type": ~path.match.uri_template.v3.UriTemplateMatchConfig, path_template: "/x/{a}"}}}}
+  - {match: *template, route: {path_rewrite_policy: *template_rewrite}}
+  - {match: *template, route: {prefix_rewrite: /a}}
+  - {match: *template, route: {regex_rewrite: *rewrite}}
+  - {route: {request_mirror_policies: [{cluster: app}]}}
+  - {route: {request_mirror_policies: [{cluster: app, cluster_header: a}]}}
+  - {route: {upgrade_configs: [{upgrade_type: websocket}, {upgrade_type: WEBSOCKET}]}}
+  - {route: {upgrade_configs: [{upgrade_type: websocket, connect_config: {}}]}}
+  - {route: {upgrade_configs: [{upgrade_type: connect, connect_config: {}}]}}
+  - {route: {upgrade_configs: [{upgrade_type: CONNECT-UDP, connect_config: {}}]}}
+  - {route: {upgrade_configs: [{upgrade_type: CONNECT, connect_config: {allow_post: true}}]}}
+  - {route: {retry_policy: {retry_back_off: {base_interval: 0.0005s, max_interval: 0.0001s}}}}
+  - {route: null, redirect: {path_redirect: "/a?b", strip_query: true}}
+  - {route: null, direct_response: {status: 200, body: {inline_string: hello}}}
+  - {route: null, direct_response: {status: 200, body: {inline_string: LONG}}}
+  - {request_headers_to_add: [{header: {key: ":path", value: /a}}]}
+  - {request_headers_to_add: [{header: {key: a, value: b}, append: false}]}
+  - {request_headers_to_add: [{header: {key: a, value: b}, append: false, append_action: ADD_IF_ABSENT}]}
+  - {request_headers_to_add: [{header: {key: a, value: "100%"}}]}
+  - {request_headers_to_add: [{header: {key: a, value: "100%%"}}]}
+  - {request_headers_to_add: [{header: {key: a, value: "/a%20b%20c"}}]}
+  - {request_headers_to_add: [{header: {key: a, value: "%REQ(a?b):5% %START_TIME(%s.%3f)% %PROTOCOL%%PROTOCOL%"}}]}
+  - {response_headers_to_add: [{header: {key: host, value: a}}]}
+  - {response_headers_to_add: [{header: {key: a, value: "%protocol%"}}]}
+  - {match: {prefix: null, safe_regex: {regex: "/a/[0-9]+(/.*)?"}}}
+  - {match: {prefix: null, safe_regex: {regex: "/([0-9a-f]{64}/){3}"}}}
+  - {match: {prefix: null, safe_regex: {regex: "/(a"}}}
+  - {match: {prefix: null, safe_regex: {regex: "/(?!admin).*"}}}
+  - {match: {headers: [{name: a, string_match: {safe_regex: {regex: "*.test"}}}]}}
