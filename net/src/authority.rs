@@ -3,19 +3,21 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, Error, ExtendedKeyUsagePurpose,
     IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
 use rustls::pki_types::DnsName;
 use time::OffsetDateTime;
+use x509_parser::extensions::GeneralName;
 
 use crate::MEMBER_NAME;
 
 const CA_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
 /// For machines whose clocks are behind.
 const BACKDATING: Duration = Duration::from_secs(3600);
+const SPIFFE_PREFIX: &str = "spiffe://chancery/";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 pub struct Pem {
@@ -61,7 +63,7 @@ fn snapshot_name(name: &str) -> Result<SanType, Error> {
         SanType::DnsName(name.try_into()?)
     } else {
         SanType::URI(
-            format!("spiffe://chancery/{}", utf8_percent_encode(name, ESCAPED)).try_into()?,
+            format!("{SPIFFE_PREFIX}{}", utf8_percent_encode(name, ESCAPED)).try_into()?,
         )
     })
 }
@@ -71,6 +73,25 @@ fn host_name(host: &str) -> Result<SanType, Error> {
         Ok(address) => Ok(SanType::IpAddress(address)),
         Err(_) => Ok(SanType::DnsName(host.try_into()?)),
     }
+}
+
+/// The hosts or the snapshots of a certificate in PEM that [`Authority::issue`] made.
+pub fn names_in(certificate: &str) -> Option<Vec<String>> {
+    let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
+    let parsed = pem.parse_x509().ok()?;
+    let text = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::URI(uri) => {
+            Some(percent_decode_str(uri.strip_prefix(SPIFFE_PREFIX)?).decode_utf8().ok()?.into())
+        }
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            Some(v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.to_string())
+        }
+        _ => None,
+    };
+    let names = parsed.subject_alternative_name().ok()??;
+    Some(names.value.general_names.iter().filter_map(text).collect())
 }
 
 impl Authority {

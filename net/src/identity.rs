@@ -3,22 +3,29 @@
 use std::time::{Duration, SystemTime};
 
 use percent_encoding::percent_decode_str;
+use rustls::pki_types::CertificateDer;
+use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 
 /// The DNS name that makes a certificate a replica's. Replicas and proxies check for it instead of the address that
 /// they dialled: addresses may change, and a proxy's certificate from the same CA must not pass for a replica's.
 pub const MEMBER_NAME: &str = "replica.chancery.internal";
+/// More issuers above a certificate than this are refused in a handshake.
+const MAX_ISSUERS: usize = 8;
 
 #[derive(Debug)]
 pub struct Identity {
     /// Each DNS name; each SPIFFE id, whole and as its path.
     names: Box<[Box<str>]>,
     is_member: bool,
+    /// When the certificate expires, or before that one of its issuers.
     pub expires: SystemTime,
 }
 
 impl Identity {
-    pub(crate) fn of(certificate: &[u8]) -> Result<Identity, String> {
+    /// `chain` starts with the holder's certificate.
+    pub(crate) fn of(chain: &[CertificateDer<'_>], roots: &[CertificateDer<'_>]) -> Result<Identity, String> {
+        let (certificate, intermediates) = chain.split_first().ok_or("there is no certificate")?;
         let (_, parsed) =
             x509_parser::parse_x509_certificate(certificate).map_err(|it| it.to_string())?;
         let alternatives = parsed.subject_alternative_name().map_err(|it| it.to_string())?;
@@ -41,7 +48,7 @@ impl Identity {
                 _ => {}
             }
         }
-        let seconds = parsed.validity().not_after.timestamp().try_into().unwrap_or(0);
+        let seconds = first_end(&parsed, intermediates, roots).try_into().unwrap_or(0);
         Ok(Identity {
             names: names.into(),
             is_member,
@@ -66,4 +73,28 @@ impl Identity {
     pub fn names(&self) -> &[Box<str>] {
         &self.names
     }
+}
+
+/// The first expiry on the way from a verified certificate to its root, in Unix seconds.
+fn first_end(
+    leaf: &X509Certificate<'_>,
+    intermediates: &[CertificateDer<'_>],
+    roots: &[CertificateDer<'_>],
+) -> i64 {
+    fn parse<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
+        x509_parser::parse_x509_certificate(der).ok().map(|(_, parsed)| parsed)
+    }
+    fn end(certificate: &X509Certificate<'_>) -> i64 {
+        certificate.validity().not_after.timestamp()
+    }
+    // The chain was accepted, so it does without those that have expired. A root's dates were not looked at.
+    let usable = intermediates.iter().filter_map(parse).filter(|it| it.validity().is_valid());
+    let issuers: Vec<_> = usable.chain(roots.iter().filter_map(parse)).collect();
+    let (mut first, mut wanted) = (end(leaf), leaf.issuer().as_raw());
+    for _ in 0..MAX_ISSUERS {
+        let named = issuers.iter().filter(|it| it.subject().as_raw() == wanted);
+        let Some(issuer) = named.max_by_key(|it| end(it)) else { break };
+        (first, wanted) = (first.min(end(issuer)), issuer.issuer().as_raw());
+    }
+    first
 }

@@ -10,7 +10,7 @@ mod socket;
 mod tests;
 mod tls;
 
-pub use authority::{Authority, Pem, Subject};
+pub use authority::{Authority, Pem, Subject, names_in};
 pub use http::Http;
 pub use identity::{Identity, MEMBER_NAME};
 pub use port::{Port, Ports, Stage};

@@ -36,7 +36,7 @@ impl Metrics {
             )?,
             expiry: gauge(
                 "chancery_tls_certificate_expiry_seconds",
-                "When this replica's certificate expires, in Unix time.",
+                "When this replica's certificate or its CA expires, in Unix time.",
             )?,
             files_usable: gauge(
                 "chancery_tls_files_usable",

@@ -189,9 +189,9 @@ impl Port {
         let loaded = tls.current();
         let config = if self.role == Role::Admin { &loaded.open } else { &loaded.mutual };
         let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let chain = stream.get_ref().1.peer_certificates().filter(|it| !it.is_empty());
         let identity =
-            certificate.map(|it| Identity::of(it)).transpose().map_err(io::Error::other)?;
+            chain.map(|it| Identity::of(it, &[])).transpose().map_err(io::Error::other)?;
         if self.role == Role::Peer && !identity.as_ref().is_some_and(Identity::is_member) {
             return Err(io::Error::other(format!("its certificate lacks the name {MEMBER_NAME}")));
         }

@@ -119,7 +119,8 @@ fn count(registry: &Registry, metric: &str) -> f64 {
 fn a_proxy_s_certificate_covers_exactly_its_snapshot_whatever_the_name() {
     let site = Site::new();
     for name in ["edge", "Edge", "shop/eu 1", "é%41", "*.shop", "10.0.0.1", "a..b", MEMBER_NAME] {
-        let identity = Identity::of(&der(&site.proxy(name))).unwrap();
+        let identity = Identity::of(&[der(&site.proxy(name))], &[]).unwrap();
+        assert_eq!(names_in(&site.proxy(name).certificate).unwrap(), [name]);
         assert!(identity.may_get(name) && !identity.is_member(), "{name}: {identity:?}");
         for other in [
             format!("{name}x"),
@@ -131,6 +132,20 @@ fn a_proxy_s_certificate_covers_exactly_its_snapshot_whatever_the_name() {
             assert!(!identity.may_get(&other), "{name} covers {other}");
         }
     }
+}
+
+#[test]
+fn a_certificate_expires_with_the_first_of_its_issuers() {
+    let (site, other) = (Site::new(), Site::new());
+    let lasting = Authority::open(&site.ca).unwrap().issue(&MEMBER, 5000 * DAY, None).unwrap();
+    let days = |chain: &[&Pem], roots: &[&Pem]| {
+        let [chain, roots] = [chain, roots].map(|all| Vec::from_iter(all.iter().map(|it| der(it))));
+        Identity::of(&chain, &roots).unwrap().time_left().as_secs().div_ceil(86_400)
+    };
+    assert_eq!(days(&[&lasting], &[&other.ca]), 5000);
+    assert_eq!(days(&[&lasting], &[&other.ca, &site.ca]), 3650);
+    assert_eq!(days(&[&lasting, &site.ca], &[]), 3650);
+    assert_eq!(days(&[&site.issue(&MEMBER)], &[&site.ca]), 1);
 }
 
 #[test]

@@ -157,10 +157,11 @@ impl Files {
             about(&self.key, "holds no private key")("expected PEM that is not encrypted")
         })?;
         let mut roots = RootCertStore::empty();
-        for root in certificates(&self.ca, &contents[2])? {
-            roots.add(root).map_err(about(&self.ca, "is no CA"))?;
+        let authorities = certificates(&self.ca, &contents[2])?;
+        for root in &authorities {
+            roots.add(root.clone()).map_err(about(&self.ca, "is no CA"))?;
         }
-        let identity = Identity::of(&chain[0]).map_err(about(&self.cert, "is no certificate"))?;
+        let identity = Identity::of(&chain, &authorities).map_err(about(&self.cert, "is no certificate"))?;
         if !identity.is_member() {
             let advice =
                 format!("it needs the DNS name {MEMBER_NAME}; `chancery certs --member` makes one");

@@ -41,6 +41,7 @@ mod docs;
 mod durability;
 mod failover;
 mod grpc;
+mod grpc_clients;
 mod input;
 mod isolation;
 mod lifting;

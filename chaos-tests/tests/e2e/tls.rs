@@ -3,6 +3,8 @@
 //! The harness speaks no TLS. It goes through an Envoy that adds TLS with a chosen certificate, so every handshake
 //! here is between Chancery and a real Envoy, or grpcio.
 
+pub mod renewal;
+
 use std::net::SocketAddr;
 
 use chancery_chaos_tests::config::*;
@@ -247,19 +249,6 @@ async fn envoy_does_not_take_another_proxy_for_a_replica() {
         async || envoy.stats("chancery_xds.ssl.fail_verify").await.values().sum::<u64>() > 0;
     eventually("Envoy refuses the certificate", failures).await;
     assert_eq!(envoy.stat("cluster.chancery_xds.ssl.handshake").await, 0);
-}
-
-#[tokio::test]
-async fn a_proxyless_client_connects_with_tls() {
-    let (cluster, a) = (Secured::start(&["a"]).await, Backend::http2("a").await);
-    cluster.rest[0].apply("edge", crate::grpc::service("one", &a)).await;
-    let bootstrap = cluster.bootstrap("proxy-edge", &["--grpc", "--node-id=edge"]).await;
-    let mut command = programs::python("proxyless_client.py");
-    command
-        .arg("xds:///greeter")
-        .env("GRPC_XDS_BOOTSTRAP", cluster.scratch.write("grpc.json", bootstrap));
-    let client = Process::spawn(&mut command, &cluster.scratch.join("client.log"));
-    eventually("the backend answers", async || client.log().contains("answer: a")).await;
 }
 
 /// The addresses are never bound: the refusal comes first.

@@ -42,7 +42,8 @@ impl Planner<'_> {
     pub fn put(&self, document: &Document) -> Result<Plan, Error> {
         self.check_conditions()?;
         let external = self.external_clusters(document.external_clusters.clone())?;
-        let (resources, warnings) = self.with_secrets(document)?;
+        let (resources, mut warnings) = self.with_secrets(document)?;
+        warnings.extend(self.check_certificates(&resources, document)?);
         self.version(&resources, external, warnings, &self.options.message)
     }
 
@@ -93,6 +94,7 @@ impl Planner<'_> {
             [layout::external_clusters(current), patch.put.external_clusters.clone()].concat();
         let external = self.external_clusters(declared)?;
         warnings.extend(self.schema.check(&resources, &external, Some(&patch.put))?);
+        warnings.extend(self.check_certificates(&resources, &patch.put)?);
         self.version(&resources, external, warnings, &self.options.message)
     }
 
@@ -114,7 +116,8 @@ impl Planner<'_> {
             given => given.to_owned(),
         };
         let options = &WriteOptions { intent: Intent::Rollback, ..self.options.clone() };
-        Planner { options, ..*self }.version(&resources, external, Vec::new(), &message)
+        let warnings = self.certificate_warnings(&resources);
+        Planner { options, ..*self }.version(&resources, external, warnings, &message)
     }
 
     /// What manifests compile to is whole and checked already.

@@ -1,12 +1,13 @@
-//! Keeps a snapshot's secrets out of what its proxies say about it.
+//! A snapshot's secrets: checked when they are written, and kept out of what its proxies say about it.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use chancery_proto::Secrets;
+use chancery_proto::{Document, Resource, Secrets};
 use chancery_store::View;
 use parking_lot::Mutex;
 
+use super::plan::Planner;
 use super::{Catalog, Error, layout};
 
 /// Finding the secrets means decoding a snapshot, and a client that waits for delivery asks every second.
@@ -15,6 +16,25 @@ const KEPT: usize = 64;
 /// By the snapshot's name and revision.
 #[derive(Default)]
 pub struct Recent(Mutex<VecDeque<(String, u64, Arc<Secrets>)>>);
+
+impl Planner<'_> {
+    /// Refuses a faulty certificate that the current version does not have, and warns of one that it has.
+    pub(super) fn check_certificates(
+        &self,
+        resources: &[Resource],
+        written: &Document,
+    ) -> Result<Vec<String>, Error> {
+        let current = self.view.records.get(&layout::snapshot_key(self.name));
+        let stored = || current.map(|it| layout::resources(it)).unwrap_or_default();
+        Ok(self.schema.check_certificates(resources, Some(written), stored, self.now_ms)?)
+    }
+
+    /// For a rollback, which nothing that was stored may stop.
+    pub(super) fn certificate_warnings(&self, resources: &[Resource]) -> Vec<String> {
+        let stored = || resources.to_vec();
+        self.schema.check_certificates(resources, None, stored, self.now_ms).unwrap_or_default()
+    }
+}
 
 impl Catalog {
     /// Each text comes with the snapshot that its proxy gets, if that is known.

@@ -408,3 +408,37 @@ fn the_past_is_pruned_in_all_oldest_first() {
         (past::MAX_IN_ALL, vec![("cluster".to_owned(), layout::past_name("c1", 1))])
     );
 }
+
+#[test]
+fn a_certificate_that_expired_in_the_store_stops_only_its_return() {
+    const YEAR: u64 = 366 * 24 * 60 * MINUTE;
+    let [first, second] = [(); 2].map(|()| chancery_net::Authority::create().unwrap());
+    let secret = |chain: &str, key: &str| {
+        format!(
+            "- {{'@type': {}, name: s, tls_certificate: {{certificate_chain: {{inline_string: {chain:?}}}, \
+             private_key: {{inline_string: {key:?}}}}}}}\n",
+            Kind::Secret.type_url()
+        )
+    };
+    let refusal = |plan: Result<Plan, Error>| plan.err().unwrap().to_string();
+    let is_warned = |plan: Result<Plan, Error>| {
+        plan.unwrap().outcome.warnings.iter().any(|it| it.contains("certificate expired"))
+    };
+    let mut model = Model { now_ms: super::now_ms(), ..Model::default() };
+    let (whole, redacted) = (secret(&first.certificate, &first.key), secret(&first.certificate, "[redacted]"));
+    model.put(std::slice::from_ref(&whole));
+    let with_certificate = model.snapshot();
+    for key in [first.key.as_str(), "[redacted]"] {
+        let foreign = file(&[secret(&second.certificate, key)]);
+        assert!(refusal(model.plan_put(&foreign)).contains("does not belong"));
+        assert!(refusal(model.plan_patch(&foreign)).contains("does not belong"));
+    }
+
+    model.now_ms += 10 * YEAR;
+    assert!(is_warned(model.plan_put(&file(&[whole.clone(), cluster("a", 1)]))));
+    assert!(is_warned(model.plan_put(&file(&[redacted, cluster("a", 1)]))));
+    assert!(is_warned(model.plan_patch(&file(&[cluster("a", 1)]))));
+    model.put(&[cluster("a", 1)]);
+    assert!(refusal(model.plan_put(&file(&[whole]))).contains("certificate expired"));
+    assert!(is_warned(model.plan(|it| it.rollback(1, &with_certificate))));
+}

@@ -5,7 +5,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use chancery_net::{Authority, Pem, Subject};
+use chancery::catalog::now_ms;
+use chancery_net::{Authority, Pem, Subject, names_in};
+use chancery_proto::{authorities_fault, certificate_fault};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::failure::{Exit, Failure, Outcome};
@@ -22,13 +24,13 @@ pub struct Certs {
     /// Make or renew member-NAME.pem and member-NAME.key, for a replica
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = values::name)]
     member: Vec<String>,
-    /// Names and addresses by which people and gRPC clients reach the replicas; loopback is always included
+    /// Names and addresses by which people and gRPC clients reach the replicas; loopback is always included [default: those of the certificate that is renewed]
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = host, requires = "member")]
     host: Vec<String>,
     /// Make or renew proxy-SNAPSHOT.pem and proxy-SNAPSHOT.key, for proxies that get this snapshot
     #[arg(long, value_name = "SNAPSHOT", value_parser = values::name)]
     proxy: Vec<String>,
-    /// A further snapshot that those proxies may get
+    /// A further snapshot that those proxies may get [default: those of the certificate that is renewed]
     #[arg(long, value_name = "SNAPSHOT", value_parser = values::name, requires = "proxy")]
     also: Vec<String>,
     /// How long the certificates are valid
@@ -55,13 +57,45 @@ impl Certs {
         made.map_err(|error| Failure::io(self.dir.display(), error))?;
         let authority = self.authority()?;
         for name in &self.member {
-            self.issue(&authority, "member", name, &Subject::Member { name, hosts: &self.host })?;
+            let hosts = &self.names("member", name, &self.host)?;
+            self.issue(&authority, "member", name, &Subject::Member { name, hosts })?;
         }
         for name in &self.proxy {
-            let snapshots = [std::slice::from_ref(name), &self.also].concat();
+            let mut snapshots = self.names("proxy", name, &self.also)?;
+            snapshots.retain(|other| other != name);
+            snapshots.insert(0, name.clone());
             self.issue(&authority, "proxy", name, &Subject::Proxy { snapshots: &snapshots })?;
         }
         Ok(Exit::Done)
+    }
+
+    fn path(&self, kind: &str, name: &str, suffix: &str) -> PathBuf {
+        let name = utf8_percent_encode(name, ESCAPED_IN_FILE_NAMES);
+        self.dir.join(format!("{kind}-{name}.{suffix}"))
+    }
+
+    /// A renewal that names nothing keeps what the certificate has. Its holder would otherwise lose that in seconds.
+    fn names(&self, kind: &str, name: &str, given: &[String]) -> Result<Vec<String>, Failure> {
+        if !given.is_empty() {
+            return Ok(given.to_vec());
+        }
+        Ok(read(&self.path(kind, name, "pem"))?.as_deref().and_then(names_in).unwrap_or_default())
+    }
+
+    /// Nobody would accept what an expired CA, or another one's key, has signed.
+    fn check(&self, ca: &Pem) -> Result<(), Failure> {
+        // While a CA is replaced, the file also holds the one that does not sign.
+        let signer = ca.certificate.split_inclusive("-----END CERTIFICATE-----").next();
+        let signer = signer.unwrap_or_default().as_bytes();
+        if let Some(fault) = certificate_fault(signer, Some(ca.key.as_bytes()), now_ms()) {
+            let message = format!("cannot use the CA in {}: {fault}", self.dir.display());
+            return Err(Failure::negative(message).hint("choose an empty --dir for a new CA"));
+        }
+        let last_day_ms = now_ms() + u64::from(self.days - 1) * 86_400_000;
+        if authorities_fault(signer, last_day_ms).is_some() {
+            term::warn(&format!("the CA expires within {} days, and its certificates with it", self.days));
+        }
+        Ok(())
     }
 
     fn authority(&self) -> Result<Authority, Failure> {
@@ -86,6 +120,7 @@ impl Certs {
                 .hint("put the other back, or choose an empty --dir for a new CA"));
             }
         };
+        self.check(&ca)?;
         Authority::open(&ca).map_err(|error| {
             Failure::io(format_args!("cannot use the CA in {}", self.dir.display()), error)
         })
@@ -99,9 +134,7 @@ impl Certs {
         name: &str,
         subject: &Subject<'_>,
     ) -> Result<(), Failure> {
-        let name = utf8_percent_encode(name, ESCAPED_IN_FILE_NAMES);
-        let [certificate, key] =
-            ["pem", "key"].map(|suffix| self.dir.join(format!("{kind}-{name}.{suffix}")));
+        let [certificate, key] = ["pem", "key"].map(|suffix| self.path(kind, name, suffix));
         let (kept, lifetime) = (read(&key)?, Duration::from_secs(u64::from(self.days) * 86_400));
         let issued = authority.issue(subject, lifetime, kept.as_deref());
         let issued = issued.map_err(|error| {

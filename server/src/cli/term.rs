@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
+use chancery_proto::without_keys;
+
 use super::failure::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,14 +105,14 @@ fn diagnostic(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// One line on stderr.
+/// One line on stderr, without a private key that was given in place of a path or is quoted by Envoy.
 pub fn note(text: &str) {
-    diagnostic(&format!("{}\n", escape(text)));
+    diagnostic(&format!("{}\n", escape(&without_keys(text))));
 }
 
 pub fn labelled(label: &str, colour: Colour, text: &str) {
     let label = paint(label, wants_colour(&io::stderr()).then_some(colour));
-    diagnostic(&format!("{label}: {}\n", escape(text)));
+    diagnostic(&format!("{label}: {}\n", escape(&without_keys(text))));
 }
 
 pub fn warn(text: &str) {

@@ -1,7 +1,9 @@
 //! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to leave a dead or frozen one quickly.
 
+mod grpc;
+mod tls;
+
 use chancery_manifests::Role;
-use chancery_net::MEMBER_NAME;
 use chancery_proto::XDS_CLUSTER;
 use chancery_xds::HOME_HEADER;
 use clap::builder::NonEmptyStringValueParser;
@@ -61,6 +63,9 @@ pub struct Bootstrap {
     /// Print a bootstrap for proxyless gRPC instead of Envoy
     #[arg(long, conflicts_with_all = ["admin_port", "runtime", "role"])]
     pub grpc: bool,
+    /// The gRPC client's library, where --xds has several addresses [default: a form that all of them read]
+    #[arg(long, value_name = "LIBRARY", requires = "grpc")]
+    pub grpc_library: Option<grpc::Library>,
     /// Output format [default: yaml, or json with --grpc]
     #[arg(short = 'o', long = "output", value_name = "FORMAT", value_parser = ["yaml", "json"], env = "CHANCERY_BOOTSTRAP_OUTPUT")]
     pub format: Option<String>,
@@ -90,17 +95,16 @@ impl Bootstrap {
                 return Err(Failure::usage("gRPC reads its bootstrap only as JSON"));
             }
             (true, _) => {
-                if self.replicas().count() > 1 && self.tls_cert.is_some() {
-                    term::warn(
-                        "with TLS, a gRPC client fails over only under one name that resolves to all replicas",
-                    );
-                } else if self.replicas().count() > 1 && !self.replicas().all(HostPort::is_ipv4) {
-                    term::warn(
-                        "a gRPC client that has its configuration does not move between names or IPv6 addresses; \
-                         for failover give IPv4 addresses, or one name that resolves to all replicas",
-                    );
-                }
-                output::json(&self.for_grpc())
+                let servers = grpc::Servers {
+                    replicas: self.replicas().collect(),
+                    tls: self.tls(),
+                    library: self.grpc_library,
+                };
+                servers.warning().into_iter().for_each(term::warn);
+                // Node.js refuses a node without a locality.
+                let mut node = self.node();
+                node["locality"] = node.get("locality").cloned().unwrap_or(json!({}));
+                output::json(&json!({"xds_servers": servers.to_json(), "node": node}))
             }
             (false, Some("json")) => output::json(&self.for_envoy()),
             (false, _) => output::yaml(&self.for_envoy()),
@@ -116,6 +120,12 @@ impl Bootstrap {
     /// The preferred ones first.
     fn replicas(&self) -> impl Iterator<Item = &HostPort> {
         distinct(&self.xds).chain(self.fallbacks())
+    }
+
+    fn tls(&self) -> Option<tls::Files<'_>> {
+        let [certificate, key, ca] =
+            [&self.tls_cert, &self.tls_key, &self.tls_ca].map(Option::as_deref);
+        Some(tls::Files { certificate: certificate?, key: key?, ca: ca? })
     }
 
     fn node(&self) -> Value {
@@ -138,6 +148,7 @@ impl Bootstrap {
         // By default a cold Envoy that reaches no replica reports itself ready after a while, with no listeners.
         let until_served =
             json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
+        let clusters = [self.xds_cluster()].into_iter().chain(self.tls().map(|it| it.cluster()));
         let mut bootstrap = json!({
             "node": self.node(),
             "dynamic_resources": {
@@ -159,7 +170,7 @@ impl Bootstrap {
                 "transport_api_version": "V3",
                 "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}],
             }},
-            "static_resources": {"clusters": [self.xds_cluster()]},
+            "static_resources": {"clusters": clusters.collect::<Value>()},
         });
         // With this a replica of another region sends the proxy home again when it can.
         if let (Some(region), Some(_)) = (&self.region, self.fallbacks().next()) {
@@ -209,7 +220,7 @@ impl Bootstrap {
             cluster["dns_lookup_family"] = "V4_PREFERRED".into();
         }
         if self.tls_cert.is_some() {
-            cluster["transport_socket"] = self.transport_socket();
+            cluster["transport_socket"] = tls::transport_socket();
         }
         if self.fallbacks().next().is_some() {
             let assignment = &mut cluster["load_assignment"];
@@ -228,48 +239,6 @@ impl Bootstrap {
             }]);
         }
         cluster
-    }
-
-    fn transport_socket(&self) -> Value {
-        json!({"name": "envoy.transport_sockets.tls", "typed_config": {
-            "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
-            "sni": MEMBER_NAME,
-            "common_tls_context": {
-                "alpn_protocols": ["h2"],
-                "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
-                "tls_certificates": [{"certificate_chain": {"filename": self.tls_cert}, "private_key": {"filename": self.tls_key}}],
-                "validation_context": {
-                    "trusted_ca": {"filename": self.tls_ca},
-                    // Otherwise another proxy's certificate would pass for a replica's.
-                    "match_typed_subject_alt_names": [{"san_type": "DNS", "matcher": {"exact": MEMBER_NAME}}],
-                },
-            },
-        }})
-    }
-
-    /// gRPC moves to the next entry of `xds_servers` only while it lacks a resource, but a channel fails over among
-    /// the addresses of its own target at any time. So IPv4 addresses share the first target, and each address also
-    /// has an entry of its own, for clients that do not know that form.
-    fn for_grpc(&self) -> Value {
-        let ipv4 = self.replicas().filter(|replica| replica.is_ipv4());
-        let ipv4: Vec<String> = ipv4.map(HostPort::to_string).collect();
-        // The list is also sent as `:authority`, where a second colon makes HTTP/2 servers reset the stream. Before
-        // an `@` it is valid, and gRPC ignores what follows the last port. No such spelling exists for IPv6.
-        // With TLS that authority would be the name that a certificate must have.
-        let shared = (ipv4.len() > 1 && self.tls_cert.is_none())
-            .then(|| format!("ipv4:{}@chancery", ipv4.join(",")));
-        let targets =
-            shared.into_iter().chain(self.replicas().map(|replica| format!("dns:///{replica}")));
-        let credentials = match &self.tls_cert {
-            None => json!({"type": "insecure"}),
-            Some(certificate) => json!({"type": "tls", "config": {
-                "certificate_file": certificate,
-                "private_key_file": self.tls_key,
-                "ca_certificate_file": self.tls_ca,
-            }}),
-        };
-        let server = |target| json!({"server_uri": target, "channel_creds": [credentials], "server_features": ["xds_v3"]});
-        json!({"xds_servers": targets.map(server).collect::<Value>(), "node": self.node()})
     }
 }
 
@@ -322,23 +291,5 @@ mod tests {
             with("127.0.0.1:1,localhost:2").for_envoy()["static_resources"]["clusters"][0]["type"],
             "STRICT_DNS"
         );
-    }
-
-    #[test]
-    fn grpc_gets_ipv4_addresses_in_one_target_that_is_a_valid_authority() {
-        let targets = |xds| {
-            output::items(&with(xds).for_grpc()["xds_servers"])
-                .iter()
-                .map(|server| output::cell(&server["server_uri"]))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(targets("127.0.0.1:1"), ["dns:///127.0.0.1:1"]);
-        assert_eq!(targets("[::1]:1,localhost:2"), ["dns:///[::1]:1", "dns:///localhost:2"]);
-        let several = targets("127.0.0.1:1,127.0.0.1:2");
-        assert_eq!(
-            several,
-            ["ipv4:127.0.0.1:1,127.0.0.1:2@chancery", "dns:///127.0.0.1:1", "dns:///127.0.0.1:2"]
-        );
-        several[0].trim_start_matches("ipv4:").parse::<axum::http::uri::Authority>().unwrap();
     }
 }
