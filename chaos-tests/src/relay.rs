@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
 use crate::free_addr;
@@ -14,6 +14,7 @@ pub struct Relay {
     pub addr: SocketAddr,
     target: watch::Sender<Option<SocketAddr>>,
     connections: Arc<AtomicU64>,
+    abandoned: Arc<Notify>,
     server: JoinHandle<()>,
 }
 
@@ -23,14 +24,15 @@ impl Relay {
         let listener = TcpListener::bind(addr).await.expect("a reserved port is free");
         let (target, watched) = watch::channel(Some(target));
         let connections = Arc::<AtomicU64>::default();
-        let counter = connections.clone();
+        let abandoned = Arc::<Notify>::default();
+        let (counter, signal) = (connections.clone(), abandoned.clone());
         let server = tokio::spawn(async move {
             loop {
                 let (client, _) = listener.accept().await.expect("the relay can accept");
-                tokio::spawn(carry(client, watched.clone(), counter.clone()));
+                tokio::spawn(carry(client, watched.clone(), counter.clone(), signal.clone()));
             }
         });
-        Relay { addr, target, connections, server }
+        Relay { addr, target, connections, abandoned, server }
     }
 
     /// Closes every connection. New ones hear nothing until `redirect`, which spares the proxy a growing back-off.
@@ -51,6 +53,11 @@ impl Relay {
         });
     }
 
+    /// Closes the proxy's side of every connection, and leaves the replica's side open and silent.
+    pub fn abandon(&self) {
+        self.abandoned.notify_waiters();
+    }
+
     /// How many connections it has put through so far.
     pub fn connections(&self) -> u64 {
         self.connections.load(Ordering::Relaxed)
@@ -67,6 +74,7 @@ async fn carry(
     mut client: TcpStream,
     mut target: watch::Receiver<Option<SocketAddr>>,
     connections: Arc<AtomicU64>,
+    abandoned: Arc<Notify>,
 ) -> Option<()> {
     let addr = (*target.wait_for(Option::is_some).await.ok()?)?;
     let mut server = TcpStream::connect(addr).await.ok()?;
@@ -75,7 +83,9 @@ async fn carry(
     tokio::select! {
         // No byte may pass once `cut` has returned.
         biased;
-        _ = target.changed() => None,
-        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => None,
+        _ = target.changed() => return None,
+        () = abandoned.notified() => drop(client),
+        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return None,
     }
+    target.changed().await.ok()
 }

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 /// Ordered from best to worst: a proxy is in the worst state of any of its types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SyncState {
     Synced,
     Pending,
     Rejected,
     /// No snapshot is named by its id or cluster.
+    #[default]
     Waiting,
 }
 
@@ -35,9 +36,12 @@ pub struct TypeStatus {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProxyStatus {
     pub id: String,
+    /// Its [key](crate::process).
+    #[serde(default)]
+    pub process: u64,
     pub cluster: String,
     pub snapshot: Option<String>,
     /// The last version of that snapshot which it accepted whole.
@@ -62,7 +66,7 @@ pub struct ProxyStatus {
 
 impl ProxyStatus {
     /// Takes in another stream of the same proxy: one without ADS has a stream for each type, or for each resource.
-    pub(crate) fn merge(&mut self, other: ProxyStatus) {
+    pub fn merge(&mut self, other: ProxyStatus) {
         self.version = self.version.min(other.version);
         self.connected_ms = self.connected_ms.max(other.connected_ms);
         self.certificate_expires_ms = self.certificate_expires_ms.min(other.certificate_expires_ms);
@@ -78,13 +82,12 @@ impl ProxyStatus {
 }
 
 /// Where proxies stand with one store revision.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Delivery {
     /// Whether this replica has the revision yet.
     pub seen: bool,
-    pub synced: Vec<String>,
-    pub pending: Vec<String>,
-    pub rejected: Vec<Rejected>,
+    /// Each with its id and its process.
+    pub proxies: Vec<(String, u64, Verdict)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,9 +97,9 @@ pub struct Rejected {
 }
 
 /// One stream's answer to "is this revision live?". Ordered from best to worst.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verdict {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict<Error = String> {
     Accepted,
     Pending,
-    Rejected(String),
+    Rejected(Error),
 }

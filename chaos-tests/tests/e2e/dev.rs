@@ -119,7 +119,6 @@ async fn the_tour_works_as_printed_and_kill_9_leaves_no_child() {
     for command in dev.commands() {
         if command.starts_with("curl") {
             let header = format!("x-greeting: {}", greetings.next().unwrap());
-            // `--wait` cannot speak for an Envoy that is between two replicas.
             eventually(&header, async || {
                 let text =
                     String::from_utf8(shell(command).output().await.unwrap().stdout).unwrap();

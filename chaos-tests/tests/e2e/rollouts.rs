@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 mod faults;
 mod scripted;
+mod twins;
 
 in_both_modes!(bad_versions_stop_at_the_canary);
 
@@ -35,11 +36,11 @@ struct Proxy {
 
 impl Proxy {
     /// Envoys on one machine cannot share a listener, so each has its own, and the snapshot has the rest.
-    async fn start(flavor: Flavor, id: String, port: u16, xds: SocketAddr) -> Proxy {
+    async fn start(flavor: Flavor, id: String, port: u16, xds: &[SocketAddr]) -> Proxy {
         let lua = extension(LUA, "envoy.extensions.filters.http.lua.v3.Lua", json!({}));
         let fields = with(rds("routes"), json!({"http_filters": [lua, router()]}));
         let own = json!([untyped(listener("web", port, fields))]);
-        let builder = Envoy::builder(flavor, &id, &[xds]).node_cluster("edge").patient();
+        let builder = Envoy::builder(flavor, &id, xds).node_cluster("edge").patient();
         let envoy = builder.edit(|it| it["static_resources"]["listeners"] = own).start().await;
         wait_for_backend(port, "a").await;
         Proxy { id, port, envoy }
@@ -82,7 +83,7 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
     let mut fleet = Vec::new();
     for n in 0..4 {
         let proxy =
-            Proxy::start(flavor, format!("edge-{n}"), free_port(), cluster[n % 3].xds).await;
+            Proxy::start(flavor, format!("edge-{n}"), free_port(), &[cluster[n % 3].xds]).await;
         let load = Load::light(proxy.port);
         load.wait_for_backend("a").await;
         cluster.rest().wait_for_proxy(&proxy.id, "synced").await;
@@ -163,7 +164,7 @@ async fn a_good_version_outlives_the_leader() {
             ([Mode::Sotw, Mode::Delta][n % 2], [Release::Newest, Release::Oldest][n / 2]);
         let flavor = Flavor { mode, release };
         let relay = Relay::to(cluster[n % 3].xds).await;
-        let proxy = Proxy::start(flavor, format!("edge-{n}"), free_port(), relay.addr).await;
+        let proxy = Proxy::start(flavor, format!("edge-{n}"), free_port(), &[relay.addr]).await;
         assert_eq!(cluster.replica_of(&proxy.id).await, n % 3);
         fleet.push((Load::light(proxy.port), relay, proxy));
     }
@@ -175,8 +176,6 @@ async fn a_good_version_outlives_the_leader() {
         until(cluster.rest(), "the second wave opens", |it| it["wave"].as_u64() >= Some(2)).await;
     assert!(rollout["waves"][0]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
     let leader = cluster.leader().await;
-    let is_left = |n: &usize| !rollout["waves"].to_string().contains(&format!("edge-{n}"));
-    let last_is_cut_off = (0..4).find(is_left).is_some_and(|n| n % 3 == leader);
     let heir = cluster[cluster.other_than(leader)].xds;
     fleet.iter().for_each(|(_, relay, _)| relay.redirect_new(heir));
     cluster[leader].kill();
@@ -184,17 +183,13 @@ async fn a_good_version_outlives_the_leader() {
     let rollout = ended(cluster.rest()).await;
     let waves =
         rollout["waves"].as_array().unwrap().iter().map(|it| json!([it["state"], it["proxies"]]));
-    // The new leader has never seen a proxy that went with the old one, and waits only 6 s for such to connect.
-    let is_late = last_is_cut_off && rollout["waves"][2]["proxies"] == 0;
-    let last = if is_late { json!(["skipped", 0]) } else { json!(["passed", 1]) };
     assert_eq!(
         waves.collect::<Value>(),
-        json!([["passed", 1], ["passed", 2], last]),
+        json!([["passed", 1], ["passed", 2], ["passed", 1]]),
         "{rollout:#}"
     );
     assert_eq!(rollout["state"], "completed");
-    let judged = &rollout["waves"][if is_late { 1 } else { 2 }];
-    assert!(judged["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
+    assert!(rollout["waves"][2]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
     for (load, _relay, proxy) in fleet {
         load.wait_for_backend("b").await;
         eventually_eq("its clusters", ["two"], async || proxy.envoy.clusters().await).await;

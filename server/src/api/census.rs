@@ -18,6 +18,8 @@ struct Counts {
     pending: usize,
     rejected: usize,
     waiting: usize,
+    /// Lately connected, and now on a replica that does not answer, or looking for another.
+    unknown: usize,
 }
 
 impl From<fleet::Counts> for Counts {
@@ -28,6 +30,7 @@ impl From<fleet::Counts> for Counts {
             pending: of(SyncState::Pending),
             rejected: of(SyncState::Rejected),
             waiting: of(SyncState::Waiting),
+            unknown: counts[fleet::UNKNOWN],
         }
     }
 }
@@ -40,8 +43,10 @@ struct ProxyCounts {
     versions: BTreeMap<String, Counts>,
     regions: BTreeMap<String, Counts>,
     replicas: BTreeMap<String, Counts>,
-    /// Replicas that did not answer. Their proxies are not counted.
+    /// Replicas that did not answer. For a minute their proxies count as `unknown`, and then not at all.
     unreachable: Vec<String>,
+    /// For each of those, the streams that it held when it was last heard; null if no replica knows.
+    last_had: BTreeMap<String, Option<usize>>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -87,7 +92,8 @@ pub async fn count_proxies(
         versions: by(versions),
         regions: by(regions),
         replicas: by(replicas),
-        unreachable,
+        unreachable: unreachable.keys().cloned().collect(),
+        last_had: unreachable,
     };
     format.render_if(is_large, &app.catalog, body).await
 }

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::{DocumentParams, ListParams, Path, Query, Wait, consistency};
 use super::gate::EndpointWrite;
 use super::problem::Failure;
-use super::proxies::{self, Delivery};
+use super::delivery::{self, Delivery, Terms};
 use super::reply::{Reply, with_etag, written};
 use super::{App, Services, access};
 use crate::catalog::{Caller, Conditions, Page, Service, ServiceSummary};
@@ -25,6 +25,8 @@ pub struct EditParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the change.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// How many proxies must accept it for it to be `live`; by default 1.
+    min_proxies: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -129,7 +131,10 @@ async fn write(
     };
     drop(slot);
     let delivery = match params.wait {
-        Some(wait) => Some(proxies::wait(&app, service.snapshot(), outcome.revision, wait).await),
+        Some(_) => {
+            let (terms, name) = (Terms::new(params.wait, params.min_proxies), service.name());
+            Some(delivery::wait(&app, service.snapshot(), Some(name), outcome.revision, terms).await)
+        }
         None => None,
     };
     let large = delivery.as_ref().is_some_and(Delivery::is_large);

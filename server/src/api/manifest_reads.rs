@@ -1,6 +1,5 @@
 //! Reading manifests: objects with their status, their delivery, and where they send a request.
 
-use std::time::Duration;
 
 use chancery_manifests::{ExplainError, Kind, ObjectId, Role};
 use chancery_xds::SyncState;
@@ -10,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{DocumentParams, Limit, Path, Query, Wait, consistency};
 use super::problem::Failure;
-use super::proxies::{self, Delivery};
+use super::delivery::{self, Delivery, Terms};
 use super::reply::{Reply, with_etag};
 use super::{App, Services, access};
 use crate::catalog::manifests::{Manifest, Rejection, Selection};
@@ -182,6 +181,8 @@ pub struct ManifestDeliveryParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject it.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// How many proxies must accept it for it to be `live`; by default 1.
+    min_proxies: Option<usize>,
 }
 
 /// Find out whether a write of manifests is live
@@ -192,15 +193,15 @@ pub async fn get_manifests_delivery(
     app: App,
     Query(params, format): Query<ManifestDeliveryParams>,
 ) -> Reply {
-    let ManifestDeliveryParams { revision, snapshot: mut names, staged, wait } = params;
+    let ManifestDeliveryParams { revision, snapshot: mut names, staged, wait, min_proxies } = params;
     if names.iter().any(|name| Role::of_snapshot(name).is_none()) {
         return Err(Failure::bad("snapshot", "must be the name of a compiled snapshot"));
     }
     if names.is_empty() {
         names = app.catalog.compiled_snapshots().await?;
     }
-    let wait = wait.unwrap_or(Wait(Duration::ZERO));
-    let delivery = proxies::wait_for_each(&app, names, &staged, revision, wait).await;
+    let terms = Terms::new(wait, min_proxies);
+    let delivery = delivery::wait_for_each(&app, names, &staged, revision, terms).await;
     format.render_if(delivery.is_large(), &app.catalog, delivery).await
 }
 

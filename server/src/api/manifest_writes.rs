@@ -10,7 +10,7 @@ use super::extract::{Path, Query, Wait};
 use super::gate::{ManifestWrite, Slot};
 use super::manifest_reads::{object_id, rejections};
 use super::problem::Failure;
-use super::proxies::{self, Delivery};
+use super::delivery::{self, Delivery, Terms};
 use super::reply::{Format, Reply, written};
 use super::snapshot_reads::shapes;
 use super::{App, access};
@@ -44,6 +44,8 @@ pub struct ManifestParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for the proxies of the reply's `snapshots`.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// How many proxies must accept it for it to be `live`; by default 1.
+    min_proxies: Option<usize>,
     /// Release each snapshot that changes in these waves; `none` overrides its policy. Needs an unlimited token, as
     /// `force` does.
     #[param(value_type = Option<String>)]
@@ -222,15 +224,18 @@ async fn write(
         outcome.warnings.extend(standing_rejections(&app, &kept).await);
     }
     let mut delivery = None;
-    if let Some(wait) = params.wait.filter(|_| !params.dry_run) {
+    if params.wait.is_some() && !params.dry_run {
+        // No proxy's answer could make it live.
+        let is_void = !unaccepted.is_empty() || snapshots.iter().any(|it| it.undone.is_some());
+        let terms = Terms::new(params.wait, if is_void { Some(0) } else { params.min_proxies });
         let names = snapshots.iter().map(|it| it.name.clone()).collect();
         let staged: Vec<_> =
             snapshots.iter().filter(|it| it.staged).map(|it| it.name.clone()).collect();
         let undone = snapshots.iter().filter_map(|it| Some((it.name.clone(), it.undone.clone()?)));
         delivery = Some(
-            proxies::wait_for_each(&app, names, &staged, outcome.revision, wait)
+            delivery::wait_for_each(&app, names, &staged, outcome.revision, terms)
                 .await
-                .rejected_by(undone),
+                .rejected_by(undone).void_if(is_void),
         );
     }
     let describe = async |(index, snapshot)| {

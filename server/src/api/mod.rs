@@ -6,6 +6,7 @@ mod backup;
 mod census;
 mod cluster;
 mod console;
+mod delivery;
 mod descriptors;
 mod endpoints;
 mod extract;
@@ -138,7 +139,7 @@ fn described_routes() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(descriptors::put_descriptors))
         .routes(routes!(descriptors::delete_descriptors))
         .routes(routes!(proxies::list_proxies))
-        .routes(routes!(proxies::get_delivery))
+        .routes(routes!(delivery::get_delivery))
         .routes(routes!(census::count_proxies))
         .routes(routes!(tokens::get_identity))
         .routes(routes!(tokens::list_tokens))

@@ -1,147 +1,22 @@
-//! "Is it live?": the proxies of all replicas, and the delivery of a revision.
+//! The proxies of all replicas.
 
-use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use chancery_xds::{ProxyStatus, SyncState};
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{Limit, Path, Query, Wait, consistency};
+use super::extract::{Limit, Query};
 use super::reply::Reply;
-use super::{App, Services, access};
-use crate::catalog::rollouts;
-use crate::catalog::{self, Caller};
-use crate::fleet::{self, Filter, Listing, Report, Search};
-
-/// Rejecting proxies whose snapshots are looked up for one reply.
-const MAX_TRACED: usize = 1000;
-
-/// Where the connected proxies stand with a revision, or a later one.
-#[derive(Default, Serialize, ToSchema)]
-pub struct Delivery {
-    /// How many have accepted it.
-    synced: usize,
-    /// The ids of those that have not answered yet.
-    pending: Vec<String>,
-    rejected: Vec<Rejection>,
-    /// Replicas that did not answer. Their proxies are not counted.
-    unreachable: Vec<String>,
-    /// Replicas that do not have the revision yet. Left out when there are none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    behind: Vec<String>,
-}
-
-impl Delivery {
-    /// Adds rejections, as ids and errors.
-    pub fn rejected_by(mut self, more: impl Iterator<Item = (String, String)>) -> Delivery {
-        self.rejected.extend(more.map(|(id, error)| Rejection { id, error }));
-        self
-    }
-
-    /// Whether the reply that holds it is worth rendering off the async threads.
-    pub fn is_large(&self) -> bool {
-        self.pending.len() + self.rejected.len() > 100
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-struct Rejection {
-    id: String,
-    /// The proxy's own words.
-    error: String,
-}
-
-/// Ends early when the replica begins to shut down, with the state at that time.
-pub async fn wait(
-    app: &Services,
-    snapshot: Option<&str>,
-    revision: u64,
-    Wait(wait): Wait,
-) -> Delivery {
-    let deadline = Instant::now() + wait;
-    let undone = super::rollouts::outlast(app, snapshot, revision, deadline).await;
-    let revision = undone.iter().map(|(.., ended)| *ended).fold(revision, u64::max);
-    let wait = deadline.saturating_duration_since(Instant::now());
-    let report = app.fleet.delivery(snapshot, revision, wait, app.readiness.blocked()).await;
-    let Report { mut synced, pending, rejected, unreachable, behind } = report;
-    let mut rejected: Vec<_> =
-        rejected.into_iter().map(|it| Rejection { id: it.id, error: it.error }).collect();
-    let mut snapshots = HashMap::new();
-    if snapshot.is_none() && !rejected.is_empty() {
-        let filter = Filter { state: Some(SyncState::Rejected), ..Filter::default() };
-        let found = app.fleet.proxies(filter, None, MAX_TRACED).await.proxies;
-        snapshots
-            .extend(found.into_iter().filter_map(|it| Some((it.status.id, it.status.snapshot?))));
-    }
-    let of = |id: &String| snapshot.map(str::to_owned).or_else(|| snapshots.get(id).cloned());
-    // The write is committed, so this must not fail the request. A failure leaves the texts empty.
-    _ = app
-        .catalog
-        .scrub(rejected.iter_mut().map(|it| (of(&it.id), &mut it.error)).collect())
-        .await;
-    // Its proxies have accepted a later revision, which must not pass for the staged one being live.
-    for (name, ending, _) in undone {
-        let error = format!("the rollout of snapshot {name:?} has ended: {}", ending.in_full());
-        let id = ending.proxy.unwrap_or(name);
-        rejected.retain(|it| it.id != id);
-        rejected.push(Rejection { id, error });
-        synced = if snapshot.is_some() { 0 } else { synced };
-    }
-    Delivery { synced, pending, rejected, unreachable, behind }
-}
-
-/// Like [`wait`], for the proxies of several snapshots and no others. For those that are `staged` it waits for the
-/// rollout too, which an earlier write may have begun.
-pub async fn wait_for_each(
-    app: &Services,
-    mut snapshots: Vec<String>,
-    staged: &[String],
-    revision: u64,
-    Wait(limit): Wait,
-) -> Delivery {
-    use futures_util::StreamExt;
-    const AT_ONCE: usize = 64;
-    snapshots.sort();
-    snapshots.dedup();
-    let started = std::time::Instant::now();
-    let one = |name: String| async move {
-        let at = |revision| {
-            wait(app, Some(&name), revision, Wait(limit.saturating_sub(started.elapsed())))
-        };
-        let began = || Some(rollouts::read(&app.store.view(), &name).ok()??.began());
-        if let Some(began) =
-            staged.contains(&name).then(began).flatten().filter(|it| *it < revision)
-        {
-            let delivery = at(began).await;
-            if !delivery.pending.is_empty() || !delivery.rejected.is_empty() {
-                return delivery;
-            }
-        }
-        at(revision).await
-    };
-    let mut each = futures_util::stream::iter(snapshots).map(one).buffer_unordered(AT_ONCE);
-    let mut all = Delivery::default();
-    while let Some(Delivery { synced, pending, rejected, unreachable, behind }) = each.next().await
-    {
-        all.synced += synced;
-        all.pending.extend(pending);
-        all.rejected.extend(rejected);
-        all.unreachable.extend(unreachable);
-        all.behind.extend(behind);
-    }
-    all.rejected.sort_by(|a, b| a.id.cmp(&b.id));
-    for names in [&mut all.pending, &mut all.unreachable, &mut all.behind] {
-        names.sort();
-        names.dedup();
-    }
-    all
-}
+use super::{App, access};
+use crate::catalog::Caller;
+use crate::fleet::{self, Filter, Listing, Search};
 
 #[derive(Serialize, ToSchema)]
 struct Proxy {
     id: String,
+    /// Tells apart the processes that share an id. It changes when the process reconnects.
+    process: String,
     /// Its `node.cluster`.
     cluster: String,
     /// Null while it is waiting for one.
@@ -197,6 +72,7 @@ impl From<fleet::Proxy> for Proxy {
             .collect();
         Proxy {
             id,
+            process: format!("{:08x}", status.process as u32),
             cluster,
             snapshot,
             version,
@@ -257,20 +133,6 @@ pub struct ProxyParams {
     reveal: bool,
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct DeliveryParams {
-    /// The `revision` that a write answered with. By default that of the current version.
-    revision: Option<u64>,
-    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject it.
-    #[param(value_type = Option<String>)]
-    wait: Option<Wait>,
-    /// Take the current version from this replica's copy, without a quorum.
-    #[serde(default)]
-    stale: bool,
-}
-
 /// List the proxies of all replicas, by id
 #[utoipa::path(get, path = "/v1/proxies", tag = "proxies", params(ProxyParams), responses(
     (status = 200, description = "A page of proxies", body = ProxyList),
@@ -290,24 +152,4 @@ pub async fn list_proxies(
         app.catalog.scrub(proxies.iter_mut().flat_map(Proxy::errors).collect()).await?;
     }
     format.render(&app.catalog, ProxyList { proxies, unreachable, next }).await
-}
-
-/// Find out whether a change is live
-#[utoipa::path(get, path = "/v1/snapshots/{name}/delivery", tag = "proxies", params(("name" = String, Path), DeliveryParams), responses(
-    (status = 200, description = "Where the snapshot's proxies stand", body = Delivery),
-    (status = 404, description = "No revision was given, and there is no such snapshot"),
-))]
-pub async fn get_delivery(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<DeliveryParams>,
-) -> Reply {
-    catalog::check_name("name", &name)?;
-    let revision = match params.revision {
-        Some(revision) => revision,
-        None => app.catalog.snapshot(&name, None, consistency(params.stale)).await?.info.revision,
-    };
-    let delivery =
-        wait(&app, Some(&name), revision, params.wait.unwrap_or(Wait(Duration::ZERO))).await;
-    format.render_if(delivery.is_large(), &app.catalog, delivery).await
 }

@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::{Path, Query, Wait, small_body};
 use super::gate::ConfigurationWrite;
 use super::problem::Failure;
-use super::proxies::{self, Delivery};
+use super::delivery::{self, Delivery, Terms};
 use super::reply::{Format, Reply, with_etag, written};
 use super::rollouts::Rollout;
 use super::snapshot_reads::shapes;
@@ -38,6 +38,8 @@ pub struct WriteParams {
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
     #[param(value_type = Option<String>)]
     wait: Option<Wait>,
+    /// How many proxies must accept it for it to be `live`; by default 1.
+    min_proxies: Option<usize>,
     /// Release in these waves, such as `1,25%,100%` or `region:eu`; `none` overrides the snapshot's policy. `wait` then
     /// waits for the rollout to end.
     #[param(value_type = Option<String>)]
@@ -225,8 +227,9 @@ async fn answer(
     let (mut proxies, mut delivery) = (None, None);
     if params.dry_run {
         proxies = Some(app.fleet.count(&name).await);
-    } else if let Some(wait) = params.wait {
-        delivery = Some(proxies::wait(&app, Some(&name), revision, wait).await);
+    } else if params.wait.is_some() {
+        let terms = Terms::new(params.wait, params.min_proxies);
+        delivery = Some(delivery::wait(&app, Some(&name), None, revision, terms).await);
     }
     let (hash, mut warnings, diff) =
         (outcome.hash.clone(), outcome.warnings.clone(), outcome.diff.clone());

@@ -13,6 +13,7 @@ pub enum Feature {
     Recompiling,
     Undelete,
     RejectedVersions,
+    WavesOfProcesses,
 }
 
 impl Feature {
@@ -23,6 +24,7 @@ impl Feature {
             Feature::Recompiling => (2, "compiling the stored manifests again"),
             Feature::Undelete => (2, "undeleting a snapshot"),
             Feature::RejectedVersions => (2, "marking rejected versions"),
+            Feature::WavesOfProcesses => (2, "telling apart in a wave the proxies of one id"),
         }
     }
 }

@@ -257,7 +257,7 @@ impl Write {
     pub fn beyond_deletion(&self) -> [(&'static str, bool); 4] {
         [
             ("--dry-run", self.dry_run),
-            ("--wait", self.wait.timeout().is_some()),
+            ("--wait", self.wait.terms().is_some()),
             ("--message", self.attribution.message.is_some()),
             ("a rollout", self.staging.is_given()),
         ]
@@ -275,7 +275,7 @@ impl Write {
     pub async fn finish(&self, client: &Client, name: &str, mut reply: Value) -> Outcome {
         warnings(&reply);
         let summary = self.summary(name, &reply);
-        let Some(timeout) = self.wait.timeout().filter(|_| !self.dry_run) else {
+        let Some(terms) = self.wait.terms().filter(|_| !self.dry_run) else {
             self.output.report(&reply, |page| {
                 if self.dry_run && reply["changed"] == true {
                     changes::show(page, &reply["diff"], &reply["proxies"]);
@@ -291,14 +291,14 @@ impl Write {
             term::say(&summary)?;
         }
         if reply["staged"] == true {
-            return rollout::wait(client, name, reply, self.wait.limit(), self.output).await;
+            return rollout::wait(client, name, reply, terms, self.output).await;
         }
-        let delivery = delivery::follow(client, name, &reply["revision"], timeout).await;
+        let delivery = delivery::follow(client, name, &reply["revision"], terms).await;
         if let Ok(delivery) = &delivery {
             reply["delivery"] = delivery.clone();
         }
         self.output.report(&reply, |_| {})?;
-        delivery::conclude(&delivery?, timeout, self.output.is_table()).map_err(|failure| {
+        delivery::conclude(&delivery?, terms, self.output.is_table()).map_err(|failure| {
             match failure.exit {
                 Exit::Negative if reply["changed"] == true && reply["version"] != 1 => failure
                     .hint(format!(

@@ -212,8 +212,8 @@ impl Endpoints {
         let mut request = Request::write(method, &self.path(Some(&change.service)), body)
             .switch("force", change.force)
             .if_match(change.if_revision);
-        if let Some(timeout) = change.wait.timeout() {
-            request = request.wait(timeout);
+        if let Some(terms) = change.wait.terms() {
+            request = terms.ask(request, terms.timeout());
         }
         let reply = self.connection.client()?.send(&request).await?;
         apply::warnings(&reply);
@@ -226,9 +226,9 @@ impl Endpoints {
             Some(false) => page.line(&format!("{subject} are unchanged")),
             _ => page.line(&format!("{subject} are now at revision {}", reply["revision"])),
         })?;
-        match change.wait.timeout() {
-            Some(timeout) => {
-                delivery::conclude(&reply["delivery"], timeout, self.output.is_table())
+        match change.wait.terms() {
+            Some(terms) => {
+                delivery::conclude(&reply["delivery"], terms, self.output.is_table())
             }
             None => Ok(Exit::Done),
         }

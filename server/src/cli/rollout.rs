@@ -7,13 +7,14 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::args::Target;
+use super::args::{Target, reword};
 use super::attribution::Attribution;
 use super::client::{Client, Connection, Request};
+use super::delivery::{self, Terms, Wait};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{Output, cell, items, number, table, time};
 use super::term::{self, Page, Progress};
-use super::values::{self, shell_word};
+use super::values::shell_word;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -66,15 +67,13 @@ pub struct Rollout {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show a snapshot's latest rollout, or list those of all
+    #[command(mut_args(reword("wait", "Return only when it has ended; exits 1 unless it completed")))]
+    #[command(mut_args(reword("timeout", "How long --wait waits [default: no limit]")))]
     Status {
         #[command(flatten)]
         target: Target,
-        /// Return only when it has ended; exits 1 unless it completed
-        #[arg(long)]
-        wait: bool,
-        /// How long --wait waits [default: no limit]
-        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-        timeout: Option<Duration>,
+        #[command(flatten)]
+        wait: Wait,
         /// Read what the replica has, which works without a quorum but may be out of date
         #[arg(long, conflicts_with = "wait")]
         stale: bool,
@@ -146,13 +145,17 @@ impl Rollout {
     pub async fn run(self) -> Outcome {
         let (client, output) = (self.connection.client()?, self.output);
         let (steer, verb, next) = match &self.action {
-            Action::Status { target, wait: true, timeout, .. } => {
-                let rollout = follow(&client, target.required()?, None, *timeout).await?;
+            Action::Status { target, wait, stale } => {
+                let Some(terms) = wait.terms() else {
+                    return status(&client, target.name(), *stale, output).await;
+                };
+                let name = target.required()?;
+                let rollout = follow(&client, name, None, terms.limit).await?;
                 output.report(&rollout, |page| show(page, &rollout))?;
-                return conclude(&rollout, false);
-            }
-            Action::Status { target, stale, .. } => {
-                return status(&client, target.name(), *stale, output).await;
+                conclude(&rollout, false)?;
+                let terms = afterwards(&rollout, terms);
+                let delivery = delivery::follow(&client, name, &rollout["revision"], terms).await?;
+                return confirm(&rollout, &delivery, terms);
             }
             Action::Policy(flags) => return policy(&client, flags, output).await,
             Action::Pause(steer) => (steer, "pause", false),
@@ -282,18 +285,36 @@ pub async fn wait(
     client: &Client,
     name: &str,
     mut reply: Value,
-    timeout: Option<Duration>,
+    terms: Terms,
     output: Output,
 ) -> Outcome {
-    let rollout = follow(client, name, reply["version"].as_u64(), timeout).await;
-    if let Ok(rollout) = &rollout {
-        reply["rollout"] = rollout.clone();
-        // Scripts read this after any wait. The ending is the rollout's, with or without it.
-        let delivery = super::delivery::follow(client, name, &reply["revision"], Duration::ZERO);
-        reply["delivery"] = delivery.await.unwrap_or_default();
-    }
+    let rollout = match follow(client, name, reply["version"].as_u64(), terms.limit).await {
+        Ok(rollout) => rollout,
+        Err(failure) => return output.report(&reply, |_| {}).and(Err(failure)),
+    };
+    let terms = afterwards(&rollout, terms);
+    let delivery = delivery::follow(client, name, &reply["revision"], terms).await;
+    reply["rollout"] = rollout.clone();
+    reply["delivery"] = delivery.as_ref().ok().cloned().unwrap_or_default();
     output.report(&reply, |_| {})?;
-    conclude(&rollout?, output.is_table())
+    conclude(&rollout, output.is_table())?;
+    confirm(&rollout, &delivery?, terms)
+}
+
+/// Whether it has completed, and its policy lets no proxy go without the version.
+fn is_for_all(rollout: &Value) -> bool {
+    rollout["state"] == "completed" && rollout["policy"]["tolerate"] == "0%"
+}
+
+/// A rollout that was promoted has completed before its proxies have the version.
+fn afterwards(rollout: &Value, terms: Terms) -> Terms {
+    if is_for_all(rollout) { terms } else { terms.at_once() }
+}
+
+/// The ending that delivery makes of a completed rollout.
+fn confirm(rollout: &Value, delivery: &Value, terms: Terms) -> Outcome {
+    let judge = if is_for_all(rollout) { delivery::conclude } else { delivery::enough };
+    judge(delivery, terms, false)
 }
 
 fn is_active(rollout: &Value) -> bool {

@@ -110,6 +110,7 @@ fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
             protocol,
             connected.unwrap_or_default(),
             time_left.unwrap_or_default(),
+            cell(&proxy["address"]),
             behind(proxy),
         ]
     };
@@ -124,6 +125,7 @@ fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
         "PROTOCOL",
         "AGE",
         "CERT-LEFT",
+        "ADDRESS",
         "NOT-SYNCED",
     ];
     table(page, header, proxies.iter().map(row));
@@ -185,7 +187,7 @@ mod tests {
         assert_eq!(
             lines[1..],
             [
-                r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m 9d listener:rejected",
+                r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m 9d - listener:rejected",
                 "",
                 r"p\u{1b}: bad\nworse"
             ]

@@ -1,13 +1,13 @@
 //! How many proxies are in each state, over all replicas.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use chancery_xds::{ProxyStatus, SyncState};
+use chancery_xds::{ProxyStatus, SyncState, process, proxy_key};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::questions::Question;
-use super::{Filter, Fleet};
+use super::{Absent, Filter, Fleet, processes};
 
 /// The proxies that pass the filter.
 #[derive(Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Roll {
 
 impl Question for Roll {
     const TOPIC: &'static str = "fleet.roll.v1";
-    /// Ids and times of connection, so that a proxy which has moved counts once.
+    /// Ids and processes. An earlier release gives the time of connection in place of the process.
     type Answer = Vec<(Standing, Vec<(String, u64)>)>;
 }
 
@@ -34,16 +34,18 @@ impl Roll {
     pub fn call(&self, proxies: Vec<ProxyStatus>) -> <Roll as Question>::Answer {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for proxy in proxies.into_iter().filter(|it| self.filter.passes(it)) {
-            let ProxyStatus { id, connected_ms, snapshot, version, region, state, .. } = proxy;
+            let ProxyStatus { id, process, snapshot, version, region, state, .. } = proxy;
             let standing = Standing { snapshot, version, region, state };
-            groups.entry(standing).or_default().push((id, connected_ms));
+            groups.entry(standing).or_default().push((id, process));
         }
         groups.into_iter().collect()
     }
 }
 
-/// Indexed by [`SyncState`].
-pub type Counts = [usize; SyncState::ALL.len()];
+/// Indexed by [`SyncState`], and by [`UNKNOWN`].
+pub type Counts = [usize; UNKNOWN + 1];
+/// Proxies that were lately connected, and are looking for a replica or are on one that does not answer.
+pub const UNKNOWN: usize = SyncState::ALL.len();
 
 #[derive(Debug, Default)]
 pub struct Census {
@@ -53,43 +55,60 @@ pub struct Census {
     pub versions: BTreeMap<u64, Counts>,
     pub regions: BTreeMap<String, Counts>,
     pub replicas: BTreeMap<String, Counts>,
-    pub unreachable: Vec<String>,
+    /// Each with the streams that it held when it was last heard, if any member knows.
+    pub unreachable: BTreeMap<String, Option<usize>>,
+}
+
+impl Census {
+    fn count(&mut self, member: &str, snapshot: Option<&String>, region: &str, state: usize) {
+        self.all[state] += 1;
+        self.regions.entry(region.to_owned()).or_default()[state] += 1;
+        self.replicas.entry(member.to_owned()).or_default()[state] += 1;
+        if let Some(snapshot) = snapshot {
+            self.snapshots.entry(snapshot.clone()).or_default()[state] += 1;
+        }
+    }
 }
 
 impl Fleet {
     pub async fn census(&self, filter: Filter) -> Census {
-        let mut members = self.members.names();
-        members.retain(|member| filter.replica.as_ref().is_none_or(|only| only == member));
-        members.sort();
-        let question = Roll { filter };
+        let (members, question) = (self.members.names(), Roll { filter });
         let answers = join_all(members.iter().map(|member| self.ask(member, &question))).await;
+        let filter = &question.filter;
+        let is_wanted = |member: &String| filter.replica.as_ref().is_none_or(|only| only == member);
 
-        let (mut census, mut newest) = (Census::default(), HashMap::new());
+        let (mut census, mut found, mut silent) = (Census::default(), Vec::new(), Vec::new());
         for (member, answer) in members.iter().zip(&answers) {
-            let Some(groups) = answer else {
-                census.unreachable.push(member.clone());
-                continue;
-            };
-            for (standing, proxies) in groups {
-                for (id, connected_ms) in proxies {
-                    let known = newest.entry(id).or_insert((connected_ms, member, standing));
-                    if connected_ms >= known.0 {
-                        *known = (connected_ms, member, standing);
-                    }
-                }
+            silent.extend(answer.is_none().then(|| member.clone()));
+            for (standing, proxies) in answer.iter().flatten().filter(|_| is_wanted(member)) {
+                found.extend(proxies.iter().map(|(id, key)| {
+                    let is_process = process::family(*key) == process::family(proxy_key(id));
+                    (id.as_str(), if is_process { *key } else { 0 }, member, standing)
+                }));
             }
         }
-        for (_, member, Standing { snapshot, version, region, state }) in newest.into_values() {
-            let state = *state as usize;
-            census.all[state] += 1;
-            census.regions.entry(region.clone()).or_default()[state] += 1;
-            census.replicas.entry(member.clone()).or_default()[state] += 1;
-            if let Some(snapshot) = snapshot {
-                census.snapshots.entry(snapshot.clone()).or_default()[state] += 1;
+        processes::one_each(
+            &mut found,
+            |it| (it.0, it.1),
+            |kept, part| kept.3 = if part.3.state > kept.3.state { part.3 } else { kept.3 },
+        );
+        for (.., member, Standing { snapshot, version, region, state }) in found {
+            census.count(member, snapshot.as_ref(), region, *state as usize);
+            if let Some(version) = version.filter(|_| filter.snapshot.is_some()) {
+                census.versions.entry(version).or_default()[*state as usize] += 1;
             }
-            if let Some(version) = version.filter(|_| question.filter.snapshot.is_some()) {
-                census.versions.entry(version).or_default()[state] += 1;
+        }
+
+        let absences = self.absences(filter.snapshot.as_deref(), None, &silent).await;
+        for absent in absences.proxies.into_iter().filter(|it| !it.closed) {
+            let Absent { id, cluster, snapshot, region, replica, .. } = absent;
+            let proxy = ProxyStatus { id, cluster, snapshot, region, ..ProxyStatus::default() };
+            if is_wanted(&replica) && filter.passes(&proxy) {
+                census.count(&replica, proxy.snapshot.as_ref(), &proxy.region, UNKNOWN);
             }
+        }
+        for member in silent.into_iter().filter(is_wanted) {
+            census.unreachable.insert(member.clone(), absences.last_had.get(&member).copied());
         }
         census
     }

@@ -1,54 +1,79 @@
 //! Whether a revision is live, and waiting until it is.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use chancery_xds::Rejected;
+use chancery_xds::{Rejected, Verdict};
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
-use super::Fleet;
 use super::questions::{MAX_HOLD, Progress, Tally};
+use super::{Fleet, processes};
 
 /// How long past the end of a wait the last answers may take.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// Where the connected proxies stand with a revision. All lists are sorted.
+/// What is to be live.
+#[derive(Clone, Copy, Default)]
+pub struct Goal<'a> {
+    /// Without one, on the proxies of all snapshots.
+    pub snapshot: Option<&'a str>,
+    /// For live endpoints: a proxy that does not ask for them does not have the change.
+    pub service: Option<&'a str>,
+    pub revision: u64,
+    pub min_proxies: usize,
+}
+
+impl Goal<'_> {
+    fn question(self, hold: Duration) -> Progress {
+        let [snapshot, service] = [self.snapshot, self.service].map(|it| it.map(str::to_owned));
+        Progress { snapshot, service, revision: self.revision, hold_ms: hold.as_millis() as u64 }
+    }
+}
+
+/// Where the proxies stand with a revision. All lists are sorted.
 #[derive(Debug, Default, PartialEq)]
 pub struct Report {
     pub synced: usize,
     pub pending: Vec<String>,
     pub rejected: Vec<Rejected>,
-    /// Members that did not answer. Their proxies are not counted.
+    /// Proxies that were lately connected without it, and are on no member that answers.
+    pub missing: Vec<String>,
+    /// Members that did not answer.
     pub unreachable: Vec<String>,
+    /// Those of them whose proxies are not known.
+    pub unknown: Vec<String>,
     /// Members that do not have the revision yet.
     pub behind: Vec<String>,
 }
 
 impl Report {
-    pub fn is_settled(&self) -> bool {
-        self.pending.is_empty() && self.behind.is_empty()
+    /// Every proxy that is or lately was connected has accepted it.
+    pub fn is_unanimous(&self) -> bool {
+        self.is_settled(0) && self.rejected.is_empty()
+    }
+
+    /// Whether waiting could change nothing. After a rejection it is of no use to wait for more proxies.
+    fn is_settled(&self, min_proxies: usize) -> bool {
+        let is_complete =
+            self.synced >= min_proxies && self.missing.is_empty() && self.unknown.is_empty();
+        self.pending.is_empty()
+            && self.behind.is_empty()
+            && (is_complete || !self.rejected.is_empty())
     }
 }
 
 /// Each member's latest answer, or `None` if it gave none.
 type Answers = BTreeMap<String, Option<Tally>>;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Standing<'a> {
-    Synced,
-    Pending,
-    Rejected(&'a str),
-}
-
 impl Fleet {
-    /// Waits up to `wait`, or until `stop`, for every reachable replica to have `revision` and for each of their
-    /// proxies of `snapshot` (or of all) to accept or reject it or a later one.
+    /// Waits up to `wait`, or until `stop`, for every reachable replica to have the revision, and for enough proxies,
+    /// and all that are or lately were connected, to answer it or a later one.
     pub async fn delivery(
         &self,
-        snapshot: Option<&str>,
-        revision: u64,
+        goal: Goal<'_>,
         wait: Duration,
         stop: impl Future<Output = ()>,
     ) -> Report {
@@ -60,14 +85,8 @@ impl Fleet {
                 tokio::time::sleep_until(at).await;
             }
             let asked = Instant::now();
-            let hold_ms =
-                deadline.saturating_duration_since(asked).min(MAX_HOLD).as_millis() as u64;
-            let answer = self
-                .ask(
-                    &member,
-                    &Progress { snapshot: snapshot.map(str::to_owned), revision, hold_ms },
-                )
-                .await;
+            let hold = deadline.saturating_duration_since(asked).min(MAX_HOLD);
+            let answer = self.ask(&member, &goal.question(hold)).await;
             (member, asked, answer)
         };
 
@@ -94,81 +113,65 @@ impl Fleet {
                 polls.push(ask(member.clone(), deadline.min(asked + MAX_HOLD), deadline));
             }
             answers.insert(member, answer);
-            if answers.len() == members.len() && could_be_settled(&answers) {
-                let report = self.merge(&answers).await;
-                if report.is_settled() {
+            let could_be_settled = answers.len() == members.len()
+                && Instant::now() < deadline
+                && answers.values().flatten().all(Tally::is_settled)
+                && merge(&answers).is_settled(goal.min_proxies);
+            if could_be_settled {
+                let report = self.account(goal, &answers).await;
+                if report.is_settled(goal.min_proxies) {
                     return report;
                 }
             }
         }
-        self.merge(&answers).await
+        self.account(goal, &answers).await
     }
 
-    async fn merge(&self, answers: &Answers) -> Report {
-        let mut report = Report::default();
-        let mut reached = Vec::new();
-        let mut proxies = BTreeMap::<&str, Standing<'_>>::new();
-        let mut disputed = BTreeSet::new();
-        for (member, answer) in answers {
-            let Some(delivery) = answer else {
-                report.unreachable.push(member.clone());
-                continue;
-            };
-            reached.push(member.as_str());
-            if !delivery.seen {
-                report.behind.push(member.clone());
-            }
-            for (id, standing) in standings(delivery) {
-                if proxies.insert(id, standing).is_some_and(|other| other != standing) {
-                    disputed.insert(id.to_owned());
-                    // Unless its newest connection can be found, it has not been shown to be done.
-                    proxies.insert(id, Standing::Pending);
-                }
-            }
-        }
+    /// Adds the proxies that are on no member that has answered.
+    async fn account(&self, goal: Goal<'_>, answers: &Answers) -> Report {
+        let mut report = merge(answers);
+        let absences = self.absences(goal.snapshot, Some(goal.revision), &report.unreachable).await;
+        // An earlier release keeps no roster, so a proxy that has gone there is missed by everyone.
+        let unlisted = answers.values().flatten().filter(|it| it.processes.is_none());
+        let unlisted: HashSet<_> = unlisted.flat_map(Tally::verdicts).map(|it| it.0).collect();
+        let missing = absences.proxies.into_iter().map(|it| it.id);
+        let mut missing: Vec<_> = missing.filter(|id| !unlisted.contains(id.as_str())).collect();
+        missing.sort();
+        let mut unknown = absences.unknown;
 
-        let homes: HashMap<_, _> = self.homes(&reached, disputed).await;
-        for (member, delivery) in
-            answers.iter().filter_map(|(member, answer)| Some((member, answer.as_ref()?)))
-        {
-            let is_home = |id: &str| homes.get(id).is_some_and(|(_, home)| home == member);
-            proxies.extend(standings(delivery).filter(|(id, _)| is_home(id)));
+        // One that was between two replicas when they answered may have arrived since, and so is missed by nobody.
+        if missing.is_empty() && unknown.is_empty() && report.pending.is_empty() {
+            let question = &goal.question(Duration::ZERO);
+            let again = answers.iter().map(|(member, before)| async move {
+                let answer = if before.is_some() { self.ask(member, question).await } else { None };
+                (member.clone(), answer)
+            });
+            report = merge(&join_all(again).await.into_iter().collect());
+            unknown.extend(report.unreachable.iter().filter(|it| answers[*it].is_some()).cloned());
         }
-        for (id, standing) in proxies {
-            match standing {
-                Standing::Synced => report.synced += 1,
-                Standing::Pending => report.pending.push(id.to_owned()),
-                Standing::Rejected(error) => {
-                    report.rejected.push(Rejected { id: id.into(), error: error.into() })
-                }
-            }
-        }
-        report
+        Report { missing, unknown, ..report }
     }
 }
 
-fn standings(delivery: &Tally) -> impl Iterator<Item = (&str, Standing<'_>)> {
-    let synced = delivery.synced.iter().map(|id| (id.as_str(), Standing::Synced));
-    let pending = delivery.pending.iter().map(|id| (id.as_str(), Standing::Pending));
-    let rejected = delivery
-        .rejected
-        .iter()
-        .flat_map(|(error, ids)| ids.iter().map(|id| (id.as_str(), Standing::Rejected(error))));
-    synced.chain(pending).chain(rejected)
-}
-
-/// Spares a merge while some proxy is pending that no replica has seen finish.
-fn could_be_settled(answers: &Answers) -> bool {
-    let deliveries = || answers.values().flatten();
-    if deliveries().all(Tally::is_settled) {
-        return true;
+fn merge(answers: &Answers) -> Report {
+    let mut report = Report::default();
+    for (member, answer) in answers {
+        match answer {
+            None => report.unreachable.push(member.clone()),
+            Some(tally) if !tally.seen => report.behind.push(member.clone()),
+            Some(_) => {}
+        }
     }
-    let mut pending: BTreeSet<&str> =
-        deliveries().flat_map(|it| &it.pending).map(String::as_str).collect();
-    for (id, _) in
-        deliveries().flat_map(standings).filter(|(_, standing)| *standing != Standing::Pending)
-    {
-        pending.remove(id);
+    let mut proxies: Vec<_> = answers.values().flatten().flat_map(Tally::verdicts).collect();
+    processes::one_each(&mut proxies, |it| (it.0, it.1), |kept, it| kept.2 = kept.2.max(it.2));
+    for (id, _, verdict) in proxies {
+        match verdict {
+            Verdict::Accepted => report.synced += 1,
+            Verdict::Pending => report.pending.push(id.to_owned()),
+            Verdict::Rejected(error) => {
+                report.rejected.push(Rejected { id: id.into(), error: error.into() })
+            }
+        }
     }
-    pending.is_empty() && deliveries().all(|it| it.seen)
+    report
 }

@@ -1,13 +1,11 @@
 //! One page of the proxies of all replicas.
 
-use std::cmp::Reverse;
-
 use chancery_xds::{ProxyStatus, SyncState};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::questions::Proxies;
-use super::{Fleet, Search};
+use super::{Fleet, Search, processes};
 use crate::catalog::Scope;
 
 /// A proxy passes if it matches every field that is set.
@@ -39,16 +37,6 @@ impl Filter {
                 None => self.scope.covers(&proxy.id) || self.scope.covers(&proxy.cluster),
             }
     }
-
-    /// Whether it could pass a proxy's old connection and not its new one.
-    fn can_hide_a_move(&self) -> bool {
-        self.snapshot.is_some()
-            || self.state.is_some()
-            || self.region.is_some()
-            || self.replica.is_some()
-            || !self.search.is_empty()
-            || self.scope.is_limited()
-    }
 }
 
 #[derive(Debug)]
@@ -62,7 +50,7 @@ pub struct Listing {
     /// Sorted by id. There may be fewer than were asked for even if more follow.
     pub proxies: Vec<Proxy>,
     pub unreachable: Vec<String>,
-    /// The id after which the next page starts.
+    /// Where the next page starts: after an id, or after one process of it.
     pub next: Option<String>,
 }
 
@@ -70,45 +58,40 @@ impl Fleet {
     pub async fn proxies(&self, filter: Filter, after: Option<String>, limit: usize) -> Listing {
         let mut members = self.members.names();
         members.sort();
+        let (after, after_process) = after.as_deref().map(processes::parse).unzip();
         // One more than a page from each tells whether there is a next one. Replicas that the filter leaves out are
         // asked for none, which finds those that are unreachable in the same second as the rest.
         let asked = members.iter().map(|member| {
             let wanted = filter.replica.as_ref().is_none_or(|replica| replica == member);
             let limit = if wanted { limit.saturating_add(1) } else { 0 };
-            let question = Proxies { filter: filter.clone(), after: after.clone(), limit };
+            let after = after.map(str::to_owned);
+            let question = Proxies { filter: filter.clone(), after, after_process, limit };
             async move { self.ask(member, &question).await }
         });
 
-        let (mut proxies, mut reached, mut unreachable) = (Vec::new(), Vec::new(), Vec::new());
-        let answers = join_all(asked).await;
-        for (member, answer) in members.iter().zip(answers) {
+        let (mut proxies, mut unreachable) = (Vec::new(), Vec::new());
+        for (member, answer) in members.iter().zip(join_all(asked).await) {
             match answer {
-                Some(found) => {
-                    proxies.extend(
-                        found.into_iter().map(|status| Proxy { replica: member.clone(), status }),
-                    );
-                    reached.push(member.as_str());
-                }
+                Some(found) => proxies.extend(
+                    found.into_iter().map(|status| Proxy { replica: member.clone(), status }),
+                ),
                 None => unreachable.push(member.clone()),
             }
         }
-        fn order(proxy: &Proxy) -> impl Ord {
-            (&proxy.status.id, Reverse((proxy.status.connected_ms, &proxy.replica)))
+        fn name(proxy: &Proxy) -> (&str, u64) {
+            (&proxy.status.id, proxy.status.process)
         }
-        proxies.sort_by(|a, b| order(a).cmp(&order(b)));
-        proxies.dedup_by(|older, newer| older.status.id == newer.status.id);
-        let more = proxies.len() > limit;
-        proxies.truncate(limit);
-        let next = proxies.last().filter(|_| more).map(|last| last.status.id.clone());
+        processes::sort(&mut proxies, name);
+        let page = proxies.chunk_by(|a, b| name(a) == name(b)).take(limit).map(<[_]>::len).sum();
+        let rest = proxies.split_off(page);
+        let next = proxies.last().zip(rest.first()).map(|(last, following)| {
+            let (id, process) = name(last);
+            let is_plain = id != following.status.id && processes::parse(id).0 == id;
+            if is_plain { id.to_owned() } else { processes::label(id, process) }
+        });
+        processes::one_each(&mut proxies, name, |kept, part| kept.status.merge(part.status.clone()));
         // A replica of an earlier release ignores the search.
         proxies.retain(|it| filter.search.finds(&it.status));
-
-        if filter.can_hide_a_move() {
-            let ids = proxies.iter().map(|it| it.status.id.clone()).collect();
-            let homes = self.homes(&reached, ids).await;
-            proxies
-                .retain(|it| homes.get(&it.status.id).is_none_or(|(_, home)| *home == it.replica));
-        }
         Listing { proxies, unreachable, next }
     }
 }

@@ -1,19 +1,21 @@
 //! The proxies of all replicas, and whether a change is live on them.
 //!
 //! This state changes far too often for the log, so a replica that is asked puts the question to every member and
-//! merges the answers. A proxy that has moved can show on two replicas until the first notices; it counts once, by its
-//! newest connection.
+//! merges the answers. For a member that gives none it has the `ledger`, which remembers who was there.
 
+mod absence;
 mod census;
 mod delivery;
+mod ledger;
 mod listing;
+mod processes;
 mod questions;
 mod search;
 #[cfg(test)]
 mod tests;
 mod trial;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,10 +25,13 @@ use chancery_xds::Hub;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Semaphore;
 
-pub use self::census::{Census, Counts};
-pub use self::delivery::Report;
+pub use self::absence::Absences;
+use self::absence::Book;
+pub use self::census::{Census, Counts, UNKNOWN};
+pub use self::delivery::{Goal, Report};
+pub use self::ledger::Absent;
 pub use self::listing::{Filter, Listing, Proxy};
-use self::questions::{Audience, Question, Responder, Sightings, Streams};
+use self::questions::{Audience, Question, Responder, Streams};
 pub use self::search::Search;
 
 /// What a member that does not answer costs.
@@ -68,12 +73,14 @@ pub struct Fleet {
     members: Arc<dyn Members>,
     waiting: Arc<Semaphore>,
     board: trial::Board,
+    book: Arc<Book>,
 }
 
 impl Fleet {
     /// Also makes this replica answer the others' questions about the proxies of `hub`.
     pub fn new(store: Store, hub: Arc<Hub>) -> Fleet {
-        let fleet = Fleet::over(Arc::new(store.clone()));
+        let fleet = Fleet::over(Arc::new(store.clone()), Book::new(store.name(), hub.clone()));
+        absence::answer_questions(&store, fleet.book.clone());
         trial::answer_questions(&store, hub.clone(), fleet.board.clone());
         let responder = Responder::new(hub);
         for topic in questions::TOPICS {
@@ -86,21 +93,26 @@ impl Fleet {
         fleet
     }
 
-    fn over(members: Arc<dyn Members>) -> Fleet {
-        Fleet { members, waiting: Arc::new(Semaphore::new(MAX_WAITING)), board: Arc::default() }
+    fn over(members: Arc<dyn Members>, book: Book) -> Fleet {
+        let waiting = Arc::new(Semaphore::new(MAX_WAITING));
+        Fleet { members, waiting, board: Arc::default(), book: Arc::new(book) }
     }
 
-    /// How many proxies a write of the snapshot would reach, on the replicas that answer.
+    /// How many proxies a write of the snapshot would reach. Those that are looking for a replica count.
     pub async fn count(&self, snapshot: &str) -> usize {
-        let (members, question) =
-            (self.members.names(), Audience { snapshot: snapshot.to_owned() });
+        let members = self.members.names();
+        let question = Audience { snapshot: snapshot.to_owned(), by_process: true };
         let answers = join_all(members.iter().map(|member| self.ask(member, &question))).await;
-        let (mut total, mut seen) = (0, HashSet::new());
-        for (count, ids) in answers.into_iter().flatten() {
-            let repeated = ids.into_iter().map(|id| seen.insert(id)).filter(|new| !new).count();
-            total += count.saturating_sub(repeated);
-        }
-        total
+        let silent = members.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
+        let silent: Vec<_> = silent.map(|(member, _)| member.clone()).collect();
+        let absent = self.absences(Some(snapshot), None, &silent).await.proxies;
+
+        let answers = || answers.iter().flatten();
+        let unnamed: usize = answers().map(|(all, named)| all.saturating_sub(named.len())).sum();
+        let mut named: Vec<_> =
+            answers().flat_map(|(_, named)| named).map(|it| processes::parse(it)).collect();
+        processes::one_each(&mut named, |it| *it, |_, _| {});
+        named.len() + unnamed + absent.iter().filter(|it| !it.closed).count()
     }
 
     /// How many xDS streams each member that answers holds.
@@ -119,28 +131,5 @@ impl Fleet {
         answer
             .inspect_err(|error| tracing::debug!(member, topic = Q::TOPIC, error, "no answer"))
             .ok()
-    }
-
-    /// For each of `ids` that one of `members` has, the member with its newest connection.
-    async fn homes(
-        &self,
-        members: &[&str],
-        ids: BTreeSet<String>,
-    ) -> HashMap<String, (u64, String)> {
-        let mut homes = HashMap::new();
-        if ids.is_empty() || members.len() < 2 {
-            return homes;
-        }
-        let question = Sightings { ids };
-        let answers = join_all(members.iter().map(|member| self.ask(member, &question))).await;
-        for (member, answer) in members.iter().zip(answers) {
-            for (id, connected_ms) in answer.into_iter().flatten() {
-                let sighting = (connected_ms, (*member).to_owned());
-                if homes.get(&id).is_none_or(|newest| *newest < sighting) {
-                    homes.insert(id, sighting);
-                }
-            }
-        }
-        homes
     }
 }

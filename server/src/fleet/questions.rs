@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_xds::{Delivery, Hub, ProxyStatus};
+use chancery_xds::{Delivery, Hub, ProxyStatus, Verdict, process};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::Filter;
 use super::census::Roll;
+use super::{Filter, processes};
 
 /// The longest that a replica holds an answer back for delivery to finish. Well under the time-out of a question.
 pub const MAX_HOLD: Duration = Duration::from_millis(250);
@@ -36,10 +36,13 @@ pub const TOPICS: [&str; 6] = [
     Roll::TOPIC,
 ];
 
-/// How many proxies a write of the snapshot would reach, and the ids of those that get it already.
+/// How many proxies a write of the snapshot would reach, and their ids.
 #[derive(Serialize, Deserialize)]
 pub struct Audience {
     pub snapshot: String,
+    /// Asks for the [labels](processes::label) of processes. An earlier release gives ids, and not all of them.
+    #[serde(default)]
+    pub by_process: bool,
 }
 
 impl Question for Audience {
@@ -61,6 +64,9 @@ impl Question for Streams {
 pub struct Proxies {
     pub filter: Filter,
     pub after: Option<String>,
+    /// If some processes of that id are still to come, the last one that is not.
+    #[serde(default)]
+    pub after_process: Option<u64>,
     pub limit: usize,
 }
 
@@ -69,7 +75,7 @@ impl Question for Proxies {
     type Answer = Vec<ProxyStatus>;
 }
 
-/// When each of these proxies connected, for those that are connected.
+/// When each of these proxies connected, for those that are connected. Only an earlier release asks.
 #[derive(Serialize, Deserialize)]
 pub struct Sightings {
     pub ids: BTreeSet<String>,
@@ -81,9 +87,11 @@ impl Question for Sightings {
 }
 
 /// Where the proxies stand with a revision: as soon as none is pending, and else after `hold_ms`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Progress {
     pub snapshot: Option<String>,
+    #[serde(default)]
+    pub service: Option<String>,
     pub revision: u64,
     pub hold_ms: u64,
 }
@@ -102,15 +110,25 @@ pub struct Tally {
     pub pending: Vec<String>,
     /// Ids by error.
     pub rejected: BTreeMap<String, Vec<String>>,
+    /// The process of each id above, in that order. An earlier release gives none.
+    #[serde(default)]
+    pub processes: Option<Vec<u64>>,
 }
 
 impl From<Delivery> for Tally {
-    fn from(delivery: Delivery) -> Tally {
-        let mut rejected = BTreeMap::<_, Vec<_>>::new();
-        for proxy in delivery.rejected {
-            rejected.entry(proxy.error).or_default().push(proxy.id);
+    fn from(Delivery { seen, mut proxies }: Delivery) -> Tally {
+        proxies.sort_by(|a, b| a.2.cmp(&b.2));
+        let processes = Some(proxies.iter().map(|(_, process, _)| *process).collect());
+        let (synced, pending, rejected) = Default::default();
+        let mut tally = Tally { seen, synced, pending, rejected, processes };
+        for (id, _, verdict) in proxies {
+            match verdict {
+                Verdict::Accepted => tally.synced.push(id),
+                Verdict::Pending => tally.pending.push(id),
+                Verdict::Rejected(error) => tally.rejected.entry(error).or_default().push(id),
+            }
         }
-        Tally { seen: delivery.seen, synced: delivery.synced, pending: delivery.pending, rejected }
+        tally
     }
 }
 
@@ -118,17 +136,29 @@ impl Tally {
     pub fn is_settled(&self) -> bool {
         self.seen && self.pending.is_empty()
     }
+
+    /// Each id with its process and its verdict.
+    pub fn verdicts(&self) -> impl Iterator<Item = (&str, u64, Verdict<&str>)> {
+        let synced = self.synced.iter().map(|id| (id, Verdict::Accepted));
+        let pending = self.pending.iter().map(|id| (id, Verdict::Pending));
+        let rejected = self.rejected.iter().flat_map(|(error, ids)| {
+            ids.iter().map(|id| (id, Verdict::Rejected(error.as_str())))
+        });
+        let processes = self.processes.iter().flatten().copied().chain(std::iter::repeat(0));
+        let all = synced.chain(pending).chain(rejected).zip(processes);
+        all.map(|((id, verdict), process)| (id.as_str(), process, verdict))
+    }
 }
 
 /// One replica's own proxies.
 pub trait Local: Send + Sync {
-    /// Sorted by id.
+    /// Sorted by id and the rank of the process.
     fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus>;
-    fn proxy_count(&self, snapshot: &str) -> usize;
+    fn audience(&self, snapshot: &str) -> Vec<(String, u64)>;
     fn stream_count(&self) -> usize {
         self.proxies(None).len()
     }
-    fn delivery(&self, snapshot: Option<&str>, revision: u64) -> Delivery;
+    fn delivery(&self, question: &Progress) -> Delivery;
 }
 
 impl Local for Hub {
@@ -141,12 +171,12 @@ impl Local for Hub {
         Hub::proxies(self, snapshot)
     }
 
-    fn proxy_count(&self, snapshot: &str) -> usize {
-        Hub::proxy_count(self, snapshot)
+    fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
+        Hub::audience(self, snapshot)
     }
 
-    fn delivery(&self, snapshot: Option<&str>, revision: u64) -> Delivery {
-        Hub::delivery(self, snapshot, revision)
+    fn delivery(&self, Progress { snapshot, service, revision, .. }: &Progress) -> Delivery {
+        Hub::delivery(self, snapshot.as_deref(), service.as_deref(), *revision)
     }
 }
 
@@ -164,25 +194,26 @@ impl Responder {
     pub async fn answer(self, topic: &'static str, body: Bytes) -> Result<Bytes, String> {
         match topic {
             Audience::TOPIC => {
-                let Audience { snapshot } = decode(&body)?;
+                let Audience { snapshot, by_process } = decode(&body)?;
                 self.scan(move |local| {
-                    let Delivery { synced, pending, rejected, .. } =
-                        local.delivery(Some(&snapshot), 0);
-                    let ids = synced
-                        .into_iter()
-                        .chain(pending)
-                        .chain(rejected.into_iter().map(|it| it.id));
-                    encode(&(local.proxy_count(&snapshot), ids.collect::<Vec<_>>()))
+                    let name = |(id, process): (String, u64)| match by_process {
+                        true => processes::label(&id, process),
+                        false => id,
+                    };
+                    let names: Vec<_> = local.audience(&snapshot).into_iter().map(name).collect();
+                    encode(&(names.len(), names))
                 })
                 .await?
             }
             Streams::TOPIC => self.scan(|local| encode(&local.stream_count())).await?,
             Proxies::TOPIC => {
-                let Proxies { filter, after, limit } = decode(&body)?;
+                let Proxies { filter, after, after_process, limit } = decode(&body)?;
                 self.scan(move |local| {
                     let mut proxies = local.proxies(filter.snapshot.as_deref());
+                    let last = process::rank(after_process.unwrap_or(0));
                     proxies.retain(|it| {
-                        after.as_ref().is_none_or(|after| it.id > *after) && filter.passes(it)
+                        let place = (&it.id, process::rank(it.process));
+                        after.as_ref().is_none_or(|id| place > (id, last)) && filter.passes(it)
                     });
                     proxies.truncate(limit);
                     encode(&proxies)
@@ -208,14 +239,13 @@ impl Responder {
     }
 
     async fn progress(&self, question: Progress) -> Result<Tally, String> {
-        let Progress { snapshot, revision, hold_ms } = question;
-        let deadline = Instant::now() + Duration::from_millis(hold_ms).min(MAX_HOLD);
+        let deadline = Instant::now() + Duration::from_millis(question.hold_ms).min(MAX_HOLD);
         // Most changes are accepted within milliseconds, so look often at first.
         let mut pause = Duration::from_millis(2);
         loop {
-            let snapshot = snapshot.clone();
+            let question = question.clone();
             let tally = self
-                .scan(move |local| Tally::from(local.delivery(snapshot.as_deref(), revision)))
+                .scan(move |local| Tally::from(local.delivery(&question)))
                 .await?;
             if tally.is_settled() || Instant::now() >= deadline {
                 return Ok(tally);

@@ -4,30 +4,41 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use chancery_xds::{Delivery, ProxyStatus, Rejected, SyncState};
+use chancery_xds::{
+    Delivery, Presence, ProxyStatus, Rejected, RosterPage, SyncState, Verdict, process,
+};
 use parking_lot::Mutex;
 
-use super::questions::Local;
+use super::questions::{Local, Progress};
 use super::*;
 
 const FOR_EVER: Duration = Duration::from_secs(600);
+const WEB: Goal<'static> = Goal { snapshot: Some("web"), service: None, revision: 5, min_proxies: 1 };
 
 #[derive(Default)]
 struct Replica {
-    proxies: Mutex<BTreeMap<String, ProxyStatus>>,
+    proxies: Mutex<Vec<ProxyStatus>>,
     down: AtomicBool,
     behind: AtomicBool,
     looks: AtomicUsize,
 }
 
 impl Replica {
-    fn set(&self, id: &str, state: SyncState, connected_ms: u64) {
+    /// Connection 0 stands for streams of one type.
+    fn set(&self, id: &str, state: SyncState, connection: u64) {
+        let process = match connection {
+            0 => process::of_host(id, [127, 0, 0, 1].into()),
+            mark => process::of_connection(id, mark),
+        };
         let status = serde_json::json!({
             "id": id, "cluster": "", "snapshot": "web", "version": 1, "region": "eu", "user_agent": "envoy",
-            "envoy_version": "", "protocol": "delta", "address": "", "connected_ms": connected_ms, "state": state,
-            "error": null, "types": {},
+            "envoy_version": "", "protocol": "delta", "address": "", "connected_ms": 1, "state": state,
+            "error": null, "types": {}, "process": process,
         });
-        self.proxies.lock().insert(id.to_owned(), serde_json::from_value(status).unwrap());
+        let mut proxies = self.proxies.lock();
+        proxies.retain(|it| it.process != process);
+        proxies.push(serde_json::from_value(status).unwrap());
+        processes::sort(&mut proxies, |it| (&it.id, it.process));
     }
 
     async fn looked_at_again(&self) {
@@ -42,29 +53,26 @@ impl Local for Replica {
     fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
         self.proxies
             .lock()
-            .values()
+            .iter()
             .filter(|it| snapshot.is_none() || it.snapshot.as_deref() == snapshot)
             .cloned()
             .collect()
     }
 
-    fn proxy_count(&self, snapshot: &str) -> usize {
-        self.proxies(Some(snapshot)).len()
+    fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
+        self.proxies(Some(snapshot)).into_iter().map(|it| (it.id, it.process)).collect()
     }
 
-    fn delivery(&self, snapshot: Option<&str>, _: u64) -> Delivery {
+    fn delivery(&self, question: &Progress) -> Delivery {
         self.looks.fetch_add(1, SeqCst);
-        let mut delivery = Delivery { seen: !self.behind.load(SeqCst), ..Delivery::default() };
-        for ProxyStatus { id, state, .. } in self.proxies(snapshot) {
-            match state {
-                SyncState::Synced => delivery.synced.push(id),
-                SyncState::Rejected => {
-                    delivery.rejected.push(Rejected { id, error: "bad".to_owned() })
-                }
-                _ => delivery.pending.push(id),
-            }
-        }
-        delivery
+        let judge = |ProxyStatus { id, process, state, .. }| match state {
+            SyncState::Synced => (id, process, Verdict::Accepted),
+            SyncState::Rejected => (id, process, Verdict::Rejected("bad".to_owned())),
+            _ => (id, process, Verdict::Pending),
+        };
+        let seen = !self.behind.load(SeqCst);
+        let proxies = self.proxies(question.snapshot.as_deref());
+        Delivery { seen, proxies: proxies.into_iter().map(judge).collect() }
     }
 }
 
@@ -90,7 +98,17 @@ fn cluster() -> (Fleet, [Arc<Replica>; 3]) {
     let replicas: [Arc<Replica>; 3] = Default::default();
     let members: BTreeMap<_, _> =
         ["a", "b", "c"].map(str::to_owned).into_iter().zip(replicas.clone()).collect();
-    (Fleet::over(Arc::new(members)), replicas)
+    let hub = Hub::new(Default::default(), &prometheus::Registry::new());
+    (Fleet::over(Arc::new(members), Book::new("a", hub)), replicas)
+}
+
+/// Tells the ledger of a proxy of `web` that has just connected to the member.
+fn enrol(fleet: &Fleet, member: &str, id: &str, stream: u64, age_ms: u64) {
+    let (id, cluster, region) = (id.into(), "web".into(), "eu".into());
+    let presence = Presence { stream, id, cluster, region, age_ms, ..Presence::default() };
+    let presence = Presence { process: stream, resumed: age_ms == 0, ..presence };
+    let page = RosterPage { streams: vec![presence], ..RosterPage::default() };
+    fleet.book.ledger.lock().hear(member, page, fleet.book.now());
 }
 
 fn places(listing: &Listing) -> Vec<String> {
@@ -100,14 +118,14 @@ fn places(listing: &Listing) -> Vec<String> {
 #[tokio::test]
 async fn pages_hold_every_proxy_once_and_in_order() {
     let (fleet, replicas) = cluster();
-    let ids: Vec<String> = (0..50).map(|n| format!("p{n:02}")).collect();
+    let mut ids: Vec<String> = (0..60).map(|n| format!("p{:02}", n / 4)).collect();
     for (n, id) in ids.iter().enumerate() {
-        replicas[n * n % 3].set(id, SyncState::Synced, 1);
-        if n % 4 == 0 {
-            replicas[2].set(id, SyncState::Synced, 2);
-        }
+        // Four share each id, except that every fifth is one process with streams of single types on two replicas.
+        let connection = if n / 4 % 5 == 0 { 0 } else { n as u64 };
+        replicas[n * n % 3].set(id, SyncState::Synced, connection);
     }
-    for limit in [1, 7, 25, 50, 51] {
+    ids.dedup_by(|a, b| a == b && ["p00", "p05", "p10"].contains(&a.as_str()));
+    for limit in [1, 2, 7, 25, 51, 52] {
         let (mut seen, mut after) = (Vec::new(), None);
         loop {
             let page = fleet.proxies(Filter::default(), after, limit).await;
@@ -120,29 +138,24 @@ async fn pages_hold_every_proxy_once_and_in_order() {
         }
         assert_eq!(seen, ids, "pages of {limit}");
     }
-    assert_eq!(fleet.count("web").await, 50);
+    assert_eq!(fleet.count("web").await, 51);
     assert_eq!(fleet.count("other").await, 0);
 }
 
 #[tokio::test]
-async fn filters_see_only_a_proxys_newest_connection() {
+async fn filters_see_each_process_in_the_worst_state_of_its_streams() {
     let (fleet, [a, b, c]) = cluster();
-    a.set("moved", SyncState::Pending, 1);
-    b.set("moved", SyncState::Synced, 2);
+    a.set("split", SyncState::Pending, 0);
+    b.set("split", SyncState::Synced, 2);
     a.set("slow", SyncState::Pending, 1);
     c.down.store(true, SeqCst);
     let list = async |filter| places(&fleet.proxies(filter, None, 10).await);
 
-    assert_eq!(list(Filter::default()).await, ["moved@b", "slow@a"]);
-    assert_eq!(
-        list(Filter { state: Some(SyncState::Pending), ..Filter::default() }).await,
-        ["slow@a"]
-    );
-    assert_eq!(list(Filter { replica: Some("a".into()), ..Filter::default() }).await, ["slow@a"]);
-    assert_eq!(
-        list(Filter { id_prefix: Some("mo".into()), ..Filter::default() }).await,
-        ["moved@b"]
-    );
+    assert_eq!(list(Filter::default()).await, ["slow@a", "split@b"]);
+    let all = fleet.proxies(Filter::default(), None, 10).await.proxies;
+    assert!(all.iter().all(|it| it.status.state == SyncState::Pending), "{all:?}");
+    assert_eq!(list(Filter { replica: Some("b".into()), ..Filter::default() }).await, ["split@b"]);
+    assert_eq!(list(Filter { id_prefix: Some("sl".into()), ..Filter::default() }).await, ["slow@a"]);
     assert_eq!(list(Filter { region: Some("eu".into()), ..Filter::default() }).await.len(), 2);
     assert!(list(Filter { region: Some("us".into()), ..Filter::default() }).await.is_empty());
     assert_eq!(fleet.proxies(Filter::default(), None, 10).await.unreachable, ["c"]);
@@ -161,34 +174,64 @@ async fn a_wait_ends_when_the_last_proxy_and_the_last_replica_have_the_revision(
         c.set("three", SyncState::Synced, 1);
         c.behind.store(false, SeqCst);
     };
-    let (report, ()) = tokio::join!(fleet.delivery(Some("web"), 5, FOR_EVER, pending()), events);
+    let (report, ()) = tokio::join!(fleet.delivery(WEB, FOR_EVER, pending()), events);
     let rejected = vec![Rejected { id: "two".into(), error: "bad".into() }];
     assert_eq!(report, Report { synced: 2, rejected, ..Report::default() });
 }
 
 #[tokio::test]
-async fn neither_a_dead_replica_nor_an_abandoned_connection_holds_a_wait_up() {
+async fn a_wait_lasts_until_enough_proxies_have_the_revision() {
     let (fleet, [a, b, c]) = cluster();
-    a.set("moved", SyncState::Pending, 1);
-    b.set("moved", SyncState::Synced, 2);
     c.down.store(true, SeqCst);
-    let report = fleet.delivery(Some("web"), 5, FOR_EVER, pending()).await;
-    assert_eq!(report, Report { synced: 1, unreachable: vec!["c".into()], ..Report::default() });
+    let none = Report { unreachable: vec!["c".into()], ..Report::default() };
+    assert_eq!(fleet.delivery(Goal { min_proxies: 0, ..WEB }, FOR_EVER, pending()).await, none);
+    let events = async {
+        for replica in [&a, &b] {
+            replica.looked_at_again().await;
+            replica.set("twin", SyncState::Synced, 1 + u64::from(Arc::ptr_eq(replica, &b)));
+        }
+    };
+    let (report, ()) =
+        tokio::join!(fleet.delivery(Goal { min_proxies: 2, ..WEB }, FOR_EVER, pending()), events);
+    assert_eq!(report, Report { synced: 2, ..none });
+}
+
+#[tokio::test]
+async fn a_wait_lasts_until_the_proxies_of_a_silent_replica_have_turned_up() {
+    let (fleet, [a, b, c]) = cluster();
+    a.set("here", SyncState::Synced, 1);
+    c.down.store(true, SeqCst);
+    fleet.book.ledger.lock().note_unknown("c", fleet.book.now());
+    assert_eq!(fleet.delivery(WEB, Duration::ZERO, pending()).await.unknown, ["c"]);
+    enrol(&fleet, "c", "away", 1, 9000);
+    let report = fleet.delivery(WEB, FOR_EVER, b.looked_at_again()).await;
+    assert_eq!((report.synced, report.missing, report.unknown), (1, vec!["away".into()], vec![]));
+    let other = Goal { snapshot: Some("other"), min_proxies: 0, ..WEB };
+    assert!(fleet.delivery(other, FOR_EVER, pending()).await.missing.is_empty());
+
+    let events = async {
+        b.looked_at_again().await;
+        b.set("away", SyncState::Synced, 2);
+        enrol(&fleet, "b", "away", 2, 0);
+    };
+    let (report, ()) = tokio::join!(fleet.delivery(WEB, FOR_EVER, pending()), events);
+    assert_eq!(report, Report { synced: 2, unreachable: vec!["c".into()], ..Report::default() });
 }
 
 #[tokio::test]
 async fn a_wait_that_runs_out_or_is_stopped_names_what_is_missing() {
     let (fleet, [a, b, c]) = cluster();
-    a.set("moved", SyncState::Synced, 1);
-    b.set("moved", SyncState::Pending, 2);
+    a.set("twin", SyncState::Synced, 1);
+    b.set("twin", SyncState::Pending, 2);
     c.behind.store(true, SeqCst);
-    let expected =
-        Report { pending: vec!["moved".into()], behind: vec!["c".into()], ..Report::default() };
-    assert_eq!(fleet.delivery(None, 5, Duration::from_millis(20), pending()).await, expected);
-    assert_eq!(fleet.delivery(None, 5, FOR_EVER, b.looked_at_again()).await, expected);
+    let (pending_ids, behind) = (vec!["twin".into()], vec!["c".into()]);
+    let expected = Report { synced: 1, pending: pending_ids, behind, ..Report::default() };
+    let all = Goal { snapshot: None, ..WEB };
+    assert_eq!(fleet.delivery(all, Duration::from_millis(20), pending()).await, expected);
+    assert_eq!(fleet.delivery(all, FOR_EVER, b.looked_at_again()).await, expected);
 
     let _all = fleet.waiting.try_acquire_many(MAX_WAITING as u32).unwrap();
-    assert_eq!(fleet.delivery(None, 5, FOR_EVER, pending()).await, expected);
+    assert_eq!(fleet.delivery(all, FOR_EVER, pending()).await, expected);
 }
 
 #[test]
@@ -211,25 +254,24 @@ fn a_limited_token_sees_the_proxies_that_get_or_await_its_snapshots() {
 }
 
 #[tokio::test]
-async fn a_census_counts_each_proxy_once_by_its_newest_connection() {
+async fn a_census_counts_each_process_once_and_those_of_a_silent_replica_as_unknown() {
     let (fleet, [a, b, c]) = cluster();
-    a.set("moved", SyncState::Synced, 2);
-    b.set("moved", SyncState::Pending, 1);
-    b.set("bad", SyncState::Rejected, 1);
-    c.set("unseen", SyncState::Synced, 1);
+    a.set("split", SyncState::Synced, 2);
+    b.set("split", SyncState::Pending, 0);
+    b.set("twin", SyncState::Rejected, 1);
+    b.set("twin", SyncState::Synced, 2);
+    enrol(&fleet, "c", "unseen", 1, 9000);
     c.down.store(true, SeqCst);
 
-    let census = fleet.census(Filter { snapshot: Some("web".into()), ..Filter::default() }).await;
-    assert_eq!(census.all, [1, 0, 1, 0]);
-    assert_eq!(
-        [census.snapshots["web"], census.versions[&1], census.regions["eu"]],
-        [census.all; 3]
-    );
-    assert_eq!([census.replicas["a"], census.replicas["b"]], [[1, 0, 0, 0], [0, 0, 1, 0]]);
-    assert_eq!(census.unreachable, ["c"]);
+    let census = fleet.census(Filter { region: Some("eu".into()), ..Filter::default() }).await;
+    assert_eq!([census.all, census.regions["eu"], census.snapshots["web"]], [[1, 1, 1, 0, 0]; 3]);
+    assert_eq!([census.replicas["a"], census.replicas["b"]], [[0, 1, 0, 0, 0], [1, 0, 1, 0, 0]]);
+    assert_eq!(census.unreachable, BTreeMap::from([("c".to_owned(), Some(1))]));
+    let of_web = fleet.census(Filter { snapshot: Some("web".into()), ..Filter::default() }).await;
+    assert_eq!([of_web.all, of_web.versions[&1]], [[1, 1, 1, 0, 1], census.all]);
 
     let scope = crate::catalog::Scope(vec!["shop".into()]);
-    assert_eq!(fleet.census(Filter { scope, ..Filter::default() }).await.all, [0; 4]);
+    assert_eq!(fleet.census(Filter { scope, ..Filter::default() }).await.all, [0; 5]);
 }
 
 #[tokio::test]
@@ -237,7 +279,7 @@ async fn a_search_needs_every_word_in_some_field_and_never_looks_at_errors() {
     let (fleet, [a, b, _]) = cluster();
     a.set("Edge-1", SyncState::Synced, 1);
     b.set("edge-12", SyncState::Rejected, 1);
-    b.proxies.lock().get_mut("edge-12").unwrap().error = Some("hunter2".into());
+    b.proxies.lock()[0].error = Some("hunter2".into());
     for (words, found) in [
         (" ", &["Edge-1@a", "edge-12@b"][..]),
         ("EDGE eu web", &["Edge-1@a", "edge-12@b"]),

@@ -23,6 +23,8 @@ pub type Board = Arc<Mutex<HashMap<String, Progress>>>;
 struct Trial {
     snapshot: String,
     cursor: Option<u64>,
+    #[serde(default)]
+    misplaced: Vec<u64>,
 }
 
 impl Question for Trial {
@@ -44,8 +46,8 @@ pub fn answer_questions(store: &Store, hub: Arc<Hub>, board: Board) {
     let survey = move |body: Bytes| {
         let hub = hub.clone();
         tokio::task::spawn_blocking(move || {
-            let Trial { snapshot, cursor } = decode(&body)?;
-            encode(&hub.survey(&snapshot, cursor))
+            let Trial { snapshot, cursor, misplaced } = decode(&body)?;
+            encode(&hub.survey(&snapshot, cursor, &misplaced))
         })
     };
     store.answer(
@@ -68,10 +70,11 @@ impl Fleet {
         &self,
         snapshot: &str,
         cursors: &mut HashMap<String, u64>,
+        misplaced: &[u64],
     ) -> Vec<(String, Option<Survey>)> {
         let ask = |member: String| {
             let question =
-                Trial { snapshot: snapshot.to_owned(), cursor: cursors.get(&member).copied() };
+                Trial { snapshot: snapshot.to_owned(), cursor: cursors.get(&member).copied(), misplaced: misplaced.to_vec() };
             async move { (member.clone(), self.ask(&member, &question).await) }
         };
         let surveys = join_all(self.members.names().into_iter().map(ask)).await;

@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use super::metrics::Metrics;
 use super::watch::{Input, Watch};
 use super::{Cause, Ending, Step};
+use crate::catalog::version::{self, Feature};
 use crate::catalog::{Catalog, Freeze, layout, now_ms, rollouts};
 use crate::fleet::Fleet;
 
@@ -124,7 +125,10 @@ impl Driver {
         loop {
             let permit = self.rounds.acquire().await;
             let (round_began, asked) = (Instant::now(), clock());
-            let surveys = self.fleet.survey(&name, &mut cursors).await;
+            let surveys = self.fleet.survey(&name, &mut cursors, &watch.misplaced).await;
+            let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
+            let silent: Vec<_> = silent.map(|(member, _)| member.clone()).collect();
+            let absences = self.fleet.absences(Some(&name), None, &silent).await;
             drop(permit);
             let view = self.store.view();
             let Some(stored) = rollouts::active(&view, &name).filter(|it| it.began() == began)
@@ -133,10 +137,11 @@ impl Driver {
             };
             let (rollout, members) = (stored.rollout.clone(), stored.members());
             let (revision, frozen) = (stored.released(), Freeze::of(&view).is_some());
+            let by_process = version::supports(&view, Feature::WavesOfProcesses);
             let judge = move || {
                 let (rollout, members, now) = (&rollout, &members[..], clock());
                 let step =
-                    watch.step(Input { rollout, members, revision, frozen, surveys, asked, now });
+                    watch.step(Input { rollout, members, revision, frozen, surveys, absences, by_process, asked, now });
                 (watch, step)
             };
             let Ok((same, step)) = tokio::task::spawn_blocking(judge).await else { return };

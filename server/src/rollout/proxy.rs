@@ -38,6 +38,8 @@ pub struct Fault {
 pub struct Proxy {
     /// A new leader knows the members of a wave by their keys alone, until it sees them.
     pub id: Option<String>,
+    /// As of the last sighting.
+    pub process: u64,
     pub region: String,
     /// Where it was last seen.
     pub replica: String,
@@ -75,6 +77,7 @@ impl Proxy {
     }
 
     pub fn seen(&mut self, sighting: Sighting, replica: &str, departed: bool, round: Round) {
+        self.process = sighting.process;
         let Sighting { id, region, wave, accepted, rejected, started_afresh, .. } = sighting;
         (self.id, self.region, self.wave, self.is_synced) = (Some(id), region, wave, accepted);
         replica.clone_into(&mut self.replica);

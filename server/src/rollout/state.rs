@@ -140,7 +140,7 @@ pub enum Cause {
     Errors,
     Collapse,
     Operator,
-    /// A member's release would give the version to all its proxies.
+    /// Only in what an earlier release stored: one of its members had no rollouts.
     Unsupported,
     Restored,
 }

@@ -92,6 +92,7 @@ async fn serve(
     let shutdown = CancellationToken::new();
     let readiness = api::Readiness::default();
     let fleet = Fleet::new(store.clone(), hub.clone());
+    tokio::spawn(fleet.clone().keep_ledger());
     tokio::spawn(balance::run(store.clone(), hub.clone(), options.clone()));
     let awaiting = hub.clone();
     tokio::spawn(catalog.clone().keep_manifests(move || awaiting.awaited("@s")));

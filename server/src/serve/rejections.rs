@@ -8,7 +8,7 @@ use chancery_xds::{Hub, VersionRejected};
 
 use crate::catalog::rejections::{self, Mark};
 use crate::catalog::{Catalog, Error, layout};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Goal};
 
 const RETRY: Duration = Duration::from_millis(250);
 const REVIEW_EVERY: Duration = Duration::from_secs(2);
@@ -81,10 +81,8 @@ impl Recorder {
         else {
             return (0, false);
         };
-        let report = self
-            .fleet
-            .delivery(Some(snapshot), info.revision, Duration::ZERO, std::future::pending())
-            .await;
-        (report.synced, report.is_settled() && report.rejected.is_empty())
+        let goal = Goal { snapshot: Some(snapshot), revision: info.revision, ..Goal::default() };
+        let report = self.fleet.delivery(goal, Duration::ZERO, std::future::pending()).await;
+        (report.synced, report.is_unanimous())
     }
 }

@@ -9,10 +9,12 @@ use std::time::SystemTime;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::Hub;
+use super::{Hub, Line};
 use crate::admission::Lane;
+use crate::model::{Target, World};
 use crate::stream::Stream;
 use crate::time::Micros;
+use crate::wire::Node;
 
 const NO_TURN: u64 = 0;
 const CLOSED: u64 = u64::MAX;
@@ -23,6 +25,15 @@ pub struct Link {
     pub stream: Mutex<Stream>,
     pub waker: AtomicWaker,
     pub address: SocketAddr,
+    pub line: Arc<Line>,
+    /// Drawn at random.
+    pub mark: u64,
+    /// Its [key](crate::process), once it has said who it is.
+    pub process: AtomicU64,
+    /// The revision of the wave whose version it came with, or 0.
+    pub claimed: AtomicU64,
+    /// Where it is on the roster, or 0.
+    pub place: AtomicU64,
     pub connected_ms: u64,
     /// When the client's certificate expires, in Unix milliseconds.
     pub certificate_expires_ms: Option<u64>,
@@ -44,17 +55,20 @@ pub enum Dismissal {
     OutOfTouch,
     #[error("this replica has more than its share of proxies")]
     Rebalancing,
+    #[error("this proxy has connected again, and no longer answers here")]
+    Superseded,
 }
 
 impl Dismissal {
-    pub const ALL: [Dismissal; 3] =
-        [Dismissal::Stopping, Dismissal::OutOfTouch, Dismissal::Rebalancing];
+    pub const ALL: [Dismissal; 4] =
+        [Dismissal::Stopping, Dismissal::OutOfTouch, Dismissal::Rebalancing, Dismissal::Superseded];
 
     pub fn label(self) -> &'static str {
         match self {
             Dismissal::Stopping => "stopping",
             Dismissal::OutOfTouch => "out_of_touch",
             Dismissal::Rebalancing => "rebalancing",
+            Dismissal::Superseded => "superseded",
         }
     }
 }
@@ -63,17 +77,23 @@ impl Link {
     pub fn new(
         stream: Stream,
         address: SocketAddr,
+        line: Arc<Line>,
         home: Option<Box<str>>,
         connected_ms: u64,
         certificate_expires: Option<SystemTime>,
     ) -> Link {
         let since_epoch =
             certificate_expires.and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let (waker, turns, awaits_answer, dismissal) = Default::default();
+        let (waker, turns, awaits_answer, dismissal, process, claimed, place) = Default::default();
         Link {
             stream: Mutex::new(stream),
             waker,
             address,
+            line,
+            mark: fastrand::u64(..),
+            process,
+            claimed,
+            place,
             connected_ms,
             certificate_expires_ms: since_epoch.map(|it| it.as_millis() as u64),
             home,
@@ -81,6 +101,15 @@ impl Link {
             awaits_answer,
             dismissal,
         }
+    }
+
+    pub fn process(&self) -> u64 {
+        self.process.load(Relaxed)
+    }
+
+    /// What its process is to hold.
+    pub fn target(&self, world: &World, node: &Node) -> Option<Target> {
+        world.target_of(node, self.process(), self.claimed.load(Relaxed))
     }
 
     pub fn give_turn(&self, lane: Lane, committed: Micros, hub: &Hub) {

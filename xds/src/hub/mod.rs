@@ -1,10 +1,12 @@
 //! Where published worlds meet open streams.
 
 mod awaited;
+mod line;
 mod link;
 mod load;
 mod rejections;
 mod reports;
+mod roster;
 mod survey;
 mod trial;
 
@@ -19,10 +21,12 @@ use prometheus::Registry;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::line::Line;
 pub(crate) use self::link::{Dismissal, Link, Seat};
 pub use self::rejections::VersionRejected;
 pub(crate) use self::reports::Reporter;
-pub use self::reports::{LoadReport, Traffic};
+pub use self::reports::{LoadReport, Source, Traffic};
+pub use self::roster::{Cursor, End, Leaving, Presence, RosterPage};
 pub use self::trial::{Sighting, Survey};
 use crate::admission::{Changes, Lane, Pace, Refusal};
 use crate::metrics::Metrics;
@@ -68,6 +72,7 @@ pub struct Hub {
 
     departures: Mutex<trial::Departures>,
     rejections: rejections::Rejections,
+    roster: roster::Roster,
     pub(crate) reports: Mutex<reports::Reports>,
     /// Streams of load reports that are open or waiting for admission.
     pub(crate) load_streams: AtomicUsize,
@@ -111,6 +116,7 @@ impl Hub {
             next_log: AtomicU64::new(0),
             departures: Mutex::default(),
             rejections: Default::default(),
+            roster: Default::default(),
             reports: Mutex::default(),
             load_streams: AtomicUsize::new(0),
             load_pace: Mutex::new(Pace::new(&options)),

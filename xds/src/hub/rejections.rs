@@ -58,7 +58,7 @@ impl Hub {
         self.links_named(&id.into()).iter().any(|link| {
             let stream = link.stream.lock();
             let node = stream.node().filter(|node| node.id == id);
-            node.and_then(|node| world.target(node)).is_some_and(|target| {
+            node.and_then(|node| link.target(&world, node)).is_some_and(|target| {
                 (&*target.snapshot.name, target.snapshot.version) == (snapshot, version)
                     && stream.state(Some(&target), now) == SyncState::Synced
             })

@@ -38,13 +38,24 @@ pub struct Traffic {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoadReport {
     pub id: String,
+    /// The `process` of its [`Source`].
+    #[serde(default)]
+    pub process: u64,
     /// How long ago it arrived.
     pub age_ms: u64,
     pub traffic: Traffic,
 }
 
+/// Where a stream of load reports comes from, as the [keys](crate::process) that discovery streams from there have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub process: u64,
+    pub host: u64,
+}
+
 pub struct Reporter {
     pub node: Node,
+    pub source: Source,
     pub opened: Micros,
     pub changed: Notify,
     pub dismissed: AtomicBool,
@@ -58,9 +69,9 @@ pub struct Order {
 }
 
 impl Reporter {
-    pub fn new(node: Node, opened: Micros) -> Reporter {
+    pub fn new(node: Node, source: Source, opened: Micros) -> Reporter {
         let (changed, dismissed, order) = Default::default();
-        Reporter { node, opened, changed, dismissed, order }
+        Reporter { node, source, opened, changed, dismissed, order }
     }
 
     pub fn order(&self, now: Micros) -> Option<Order> {
@@ -76,7 +87,7 @@ pub struct Reports {
     /// For each watched snapshot, how many report and until when.
     leases: HashMap<Name, (usize, Micros)>,
     /// Oldest first, each with its time, which no two share.
-    kept: VecDeque<(Micros, Name, String, Traffic)>,
+    kept: VecDeque<(Micros, Name, (String, u64), Traffic)>,
 }
 
 impl Reports {
@@ -90,16 +101,16 @@ impl Reports {
         keys(id, node).for_each(|key| _ = self.reporters.remove(&key));
     }
 
-    pub fn record(&mut self, snapshot: Name, id: &str, traffic: Traffic, now: Micros) {
+    pub fn record(&mut self, snapshot: Name, id: &str, process: u64, traffic: Traffic, now: Micros) {
         if self.kept.len() == MAX_KEPT {
             self.kept.pop_front();
         }
         let at = self.kept.back().map_or(now, |(last, ..)| now.max(last + 1));
-        self.kept.push_back((at, snapshot, id.to_owned(), traffic));
+        self.kept.push_back((at, snapshot, (id.to_owned(), process), traffic));
     }
 
-    /// Has the snapshot's Envoys report for a while. Returns their ids, and the seconds between reports.
-    pub fn order(&mut self, snapshot: &Name, world: &World, now: Micros) -> (Vec<String>, u64) {
+    /// Has the snapshot's Envoys report for a while. Returns them, and the seconds between reports.
+    pub fn order(&mut self, snapshot: &Name, world: &World, now: Micros) -> (Vec<(String, Source)>, u64) {
         let named = self.reporters.range((snapshot.clone(), 0)..=(snapshot.clone(), u64::MAX));
         // gRPC leaves out reports without traffic, so its silence could not be told from a hang.
         let gets_it = |reporter: &&Arc<Reporter>| {
@@ -121,7 +132,7 @@ impl Reports {
                 reporter.changed.notify_one();
             }
         }
-        (reporters.iter().map(|reporter| reporter.node.id.clone()).collect(), every_seconds)
+        (reporters.iter().map(|it| (it.node.id.clone(), it.source)).collect(), every_seconds)
     }
 
     /// The snapshot's reports past `cursor`, and the cursor to ask with next time. Without one it starts from now.
@@ -135,11 +146,20 @@ impl Reports {
         // One that lies ahead is from before this process started.
         let cursor = cursor.map_or(end, |cursor| if cursor > end { 0 } else { cursor });
         let fresh = self.kept.range(self.kept.partition_point(|(at, ..)| *at <= cursor)..);
-        let reports = fresh.filter(|(_, of, ..)| **of == *snapshot).map(|(at, _, id, traffic)| {
+        let reports = fresh.filter(|(_, of, ..)| **of == *snapshot).map(|(at, _, (id, process), traffic)| {
             let age_ms = now.saturating_sub(*at) / MILLISECOND;
-            LoadReport { id: id.clone(), age_ms, traffic: traffic.clone() }
+            LoadReport { id: id.clone(), process: *process, age_ms, traffic: traffic.clone() }
         });
         (reports.collect(), end)
+    }
+
+    /// Ends the snapshot's streams from these sources, which are sorted. Envoy opens each again at its next replica.
+    pub fn send_on(&self, snapshot: &Name, processes: &[u64]) {
+        let named = self.reporters.range((snapshot.clone(), 0)..=(snapshot.clone(), u64::MAX));
+        for (_, it) in named.filter(|(_, it)| processes.binary_search(&it.source.process).is_ok()) {
+            it.dismissed.store(true, Relaxed);
+            it.changed.notify_one();
+        }
     }
 
     /// Ends at most `limit` of the streams that were open at `opened_by`.
@@ -161,16 +181,16 @@ mod tests {
         let ids = |(found, _): (Vec<LoadReport>, u64)| -> Vec<String> {
             found.into_iter().map(|it| it.id).collect()
         };
-        reports.record("web".into(), "old", Traffic::default(), 5);
+        reports.record("web".into(), "old", 0, Traffic::default(), 5);
         let (found, cursor) = reports.since("web", None, 5);
         assert_eq!(found, []);
         for (snapshot, id) in [("web", "a"), ("other", "b"), ("web", "c")] {
-            reports.record(snapshot.into(), id, Traffic::default(), 5);
+            reports.record(snapshot.into(), id, 0, Traffic::default(), 5);
         }
         assert_eq!(ids(reports.since("web", Some(cursor), 5)), ["a", "c"]);
         let (_, cursor) = reports.since("web", Some(cursor), 5);
         assert_eq!(reports.since("web", Some(cursor), 5).0, []);
-        (0..2 * MAX_KEPT).for_each(|_| reports.record("web".into(), "d", Traffic::default(), 6));
+        (0..2 * MAX_KEPT).for_each(|_| reports.record("web".into(), "d", 0, Traffic::default(), 6));
         assert_eq!(reports.since("web", Some(u64::MAX), 6).0.len(), MAX_KEPT);
     }
 
@@ -181,7 +201,7 @@ mod tests {
             let tables = std::array::from_fn(|_| Table::empty());
             let snapshot = Snapshot::new(name.into(), 1, 1, tables, &[], Default::default());
             world.snapshots.insert(name.into(), Arc::new(snapshot));
-            let reporter = |n| Arc::new(Reporter::new(Node::named(&format!("{name}{n}"), name), 0));
+            let reporter = |n| Arc::new(Reporter::new(Node::named(&format!("{name}{n}"), name), Source::default(), 0));
             let all: Vec<_> = (0..size).map(reporter).collect();
             all.iter().for_each(|reporter| _ = reports.add(reporter));
             all[0].clone()

@@ -1,13 +1,16 @@
 //! Reads the state of the open streams. Nothing here is kept up to date in advance, so pushes do not pay for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::collections::btree_map::Entry;
 use std::sync::atomic::Ordering::Relaxed;
+
+use chancery_proto::Kind;
 
 use super::{Hub, Link};
 use crate::admission::Lane;
 use crate::model::{Target, World};
-use crate::status::{Delivery, ProxyStatus, Rejected, SyncState, Verdict};
+use crate::process::rank;
+use crate::status::{Delivery, ProxyStatus, SyncState, Verdict};
 use crate::stream::Stream;
 use crate::wire::{Mode, Node};
 
@@ -22,7 +25,7 @@ impl Hub {
         for link in snapshot.map_or_else(|| self.links(), |name| self.links_named(&name.into())) {
             let stream = link.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let target = world.target(node);
+            let target = link.target(world, node);
             if snapshot.is_none()
                 || snapshot == target.as_ref().map(|target| &*target.snapshot.name)
             {
@@ -31,19 +34,20 @@ impl Hub {
         }
     }
 
-    /// This replica's proxies, by id. Streams with one id count as one proxy, in the worst of their states.
+    /// This replica's proxies, by id and the rank of the process. The streams of one process count once, in the worst of their states.
     pub fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
         let now = self.clock.at();
-        let mut proxies = BTreeMap::<String, ProxyStatus>::new();
+        let mut proxies = BTreeMap::<_, ProxyStatus>::new();
         self.visit(&self.world(), snapshot, |link, stream, node, target| {
             let status = stream.status(node, target.as_ref(), now);
             let status = ProxyStatus {
+                process: link.process(),
                 address: link.address.to_string(),
                 connected_ms: link.connected_ms,
                 certificate_expires_ms: link.certificate_expires_ms,
                 ..status
             };
-            match proxies.entry(node.id.clone()) {
+            match proxies.entry((node.id.clone(), rank(link.process()))) {
                 Entry::Vacant(vacant) => drop(vacant.insert(status)),
                 Entry::Occupied(known) => known.into_mut().merge(status),
             }
@@ -51,41 +55,41 @@ impl Hub {
         proxies.into_values().collect()
     }
 
-    /// How many proxies a write to `snapshot` would reach, whether or not it exists yet.
-    pub fn proxy_count(&self, snapshot: &str) -> usize {
+    /// The ids and processes that a write to `snapshot` would reach, whether or not it exists yet.
+    pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
         let world = self.world();
-        let nodes = self
-            .links_named(&snapshot.into())
-            .into_iter()
-            .filter_map(|link| link.stream.lock().node().cloned());
-        let reached = nodes
-            .filter(|node| node.id == snapshot || !world.snapshots.contains_key(node.id.as_str()));
-        reached.map(|node| node.id.clone()).collect::<std::collections::HashSet<_>>().len()
+        let reached = self.links_named(&snapshot.into()).into_iter().filter_map(|link| {
+            let id = link.stream.lock().node()?.id.clone();
+            (id == snapshot || !world.snapshots.contains_key(id.as_str())).then(|| (id, link.process()))
+        });
+        reached.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Where the proxies of `snapshot`, or of all, stand with store revision `revision` or a later one.
-    pub fn delivery(&self, snapshot: Option<&str>, revision: u64) -> Delivery {
+    /// Where the proxies of `snapshot`, or of all, stand with store revision `revision` or a later one. With a
+    /// `service`, that revision wrote its live endpoints, and those that are not served these are left out.
+    pub fn delivery(&self, snapshot: Option<&str>, service: Option<&str>, revision: u64) -> Delivery {
         let (world, now) = (self.world(), self.clock.at());
         let seen = world.revision >= revision;
-        let mut verdicts = BTreeMap::<String, Verdict>::new();
-        self.visit(&world, snapshot, |_, stream, node, target| {
+        let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
+        self.visit(&world, snapshot, |link, stream, node, target| {
             let Some(target) = target else { return };
             let verdict =
                 if seen { stream.verdict(&target, revision, now) } else { Verdict::Pending };
-            let worst = verdicts.entry(node.id.clone()).or_insert(Verdict::Accepted);
+            let is_unconcerned = |service: &str| {
+                !stream.asks_for_hosts_of(service)
+                    || target.snapshot.table(Kind::Endpoints).contains(service)
+                    || (snapshot.is_none() && target.own_live.contains(service))
+            };
+            if verdict == Verdict::Accepted && service.is_some_and(is_unconcerned) {
+                return;
+            }
+            let worst = verdicts.entry((node.id.clone(), link.process())).or_insert(Verdict::Accepted);
             if verdict > *worst {
                 *worst = verdict;
             }
         });
-        let mut delivery = Delivery { seen, ..Delivery::default() };
-        for (id, verdict) in verdicts {
-            match verdict {
-                Verdict::Accepted => delivery.synced.push(id),
-                Verdict::Pending => delivery.pending.push(id),
-                Verdict::Rejected(error) => delivery.rejected.push(Rejected { id, error }),
-            }
-        }
-        delivery
+        let proxies = verdicts.into_iter().map(|((id, process), verdict)| (id, process, verdict));
+        Delivery { seen, proxies: proxies.collect() }
     }
 
     pub(crate) fn census(&self) -> impl Iterator<Item = (Mode, SyncState, usize)> + use<> {

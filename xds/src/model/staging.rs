@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Snapshot;
+use super::{Snapshot, Target, World};
+use crate::wire::Node;
 
-/// Stands for a proxy in a wave's list. Lists are stored, so this never changes.
+/// Stands for every process of a node id in a wave's list. Lists are stored, so this never changes.
 pub fn proxy_key(id: &str) -> u64 {
     xxh3_64(id.as_bytes())
 }
@@ -18,7 +19,7 @@ pub fn proxy_key(id: &str) -> u64 {
 /// The proxies that a wave takes, of those that no earlier one has.
 #[derive(Clone, Debug)]
 pub enum Cohort {
-    /// By [`proxy_key`], sorted.
+    /// By [`proxy_key`] or the key of one [process](crate::process), sorted.
     Listed(Vec<u64>),
     Region(String),
     Everyone,
@@ -85,8 +86,39 @@ impl Snapshot {
     }
 }
 
+impl World {
+    /// What one process is to hold. `claimed` is the revision of a wave whose version it came with, or 0.
+    pub(crate) fn target_of(&self, node: &Node, process: u64, claimed: u64) -> Option<Target> {
+        let mut target = self.target(node)?;
+        if target.snapshot.side.staged > 0 {
+            let key = proxy_key(&node.id);
+            let takes_it = |(cohort, snapshot): &&(Cohort, Arc<Snapshot>)| {
+                // A wave that was skipped has the revision of the next.
+                let has_listed = matches!(cohort, Cohort::Listed(keys) if !keys.is_empty());
+                [key, process].iter().any(|key| cohort.covers(*key, node.region()))
+                    || (has_listed && snapshot.revision == claimed)
+            };
+            if let Some((_, snapshot)) = self.waves(node).iter().find(takes_it) {
+                target.snapshot = snapshot.clone();
+            }
+        }
+        Some(target)
+    }
+
+    /// The revisions that opened the waves of the node's snapshot.
+    pub(crate) fn wave_revisions(&self, node: &Node) -> Vec<u64> {
+        self.waves(node).iter().map(|(_, snapshot)| snapshot.revision).collect()
+    }
+
+    fn waves(&self, node: &Node) -> &[(Cohort, Arc<Snapshot>)] {
+        let snapshot = [&node.id, &node.cluster].into_iter().find_map(|it| self.snapshots.get(&**it));
+        snapshot.and_then(|it| it.staging.as_ref()).map_or(&[], |staging| &staging.waves)
+    }
+}
+
 #[cfg(test)]
 #[test]
 fn the_key_of_a_proxy_is_fixed() {
     assert_eq!(proxy_key(""), 0x2d06_8005_38d3_94c2);
+    assert_eq!(crate::process::of_connection("", 0x77_0000_0008), 0x2d06_8005_0000_0011);
 }

@@ -172,7 +172,7 @@ fn survey(
         };
         let Some(node) = stream.node().filter(selected) else { continue };
         // The snapshot that it is moving to, and the one that it still holds, may differ.
-        let target = world.target(node);
+        let target = link.target(&world, node);
         let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
         if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
             continue;

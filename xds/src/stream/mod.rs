@@ -175,6 +175,23 @@ impl Stream {
         self.mode
     }
 
+    pub fn is_aggregated(&self) -> bool {
+        self.only.is_none()
+    }
+
+    /// How many it has asked for.
+    pub fn types(&self) -> usize {
+        self.channels.len()
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.resumed
+    }
+
+    pub fn opened(&self) -> Micros {
+        self.opened
+    }
+
     pub fn node(&self) -> Option<&Arc<Node>> {
         self.node.as_ref()
     }

@@ -47,6 +47,10 @@ impl Stream {
         if accepted { Verdict::Accepted } else { Verdict::Pending }
     }
 
+    pub fn asks_for_hosts_of(&self, service: &str) -> bool {
+        self.channel(Kind::Endpoints).is_some_and(|it| it.subscription.covers(service))
+    }
+
     /// Other streams of one type come and go with the resources that they are for.
     pub fn lasts_as_long_as_its_proxy(&self) -> bool {
         matches!(self.only, None | Some(Kind::Cluster | Kind::Listener))
@@ -128,6 +132,7 @@ impl Stream {
         let types: std::collections::BTreeMap<_, _> = types.collect();
         ProxyStatus {
             id: node.id.clone(),
+            process: 0,
             cluster: node.cluster.clone(),
             snapshot: target.map(|target| target.snapshot.name.to_string()),
             version: target.and(self.accepted_version),

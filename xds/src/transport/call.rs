@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use tonic::{Code, Status};
 
 use super::framing::Framer;
 use super::methods::Method;
-use super::{Client, HOME_HEADER, MAX_HOME_BYTES, Server};
+use super::{Client, HOME_HEADER, MAX_HOME_BYTES, Server, identify};
 use crate::access;
 use crate::admission::{Lane, Refusal};
 use crate::hub::{Dismissal, Hub, Link, Seat};
@@ -72,6 +73,7 @@ async fn run(
             let link = Link::new(
                 Stream::new(method.mode, method.only, standing, now.at),
                 client.address,
+                client.line.clone(),
                 home,
                 now.unix_ms,
                 client.identity.as_ref().map(|it| it.expires),
@@ -138,6 +140,8 @@ struct Call {
     link: Arc<Link>,
     id: u64,
     named: bool,
+    /// Its connection stands for its process.
+    has_line: bool,
     body: RecvStream,
     send: SendStream<Bytes>,
     framer: Framer,
@@ -162,6 +166,7 @@ impl Call {
             link,
             id,
             named: false,
+            has_line: false,
             body,
             send,
             framer: Framer::default(),
@@ -193,14 +198,21 @@ impl Call {
         client: &Client,
         task: &mut Context<'_>,
     ) -> Result<Option<Micros>, End> {
-        let Call { seat, link, body, send, framer, unconfirmed, awaited, .. } = self;
+        let Call { seat, link, body, send, framer, unconfirmed, awaited, has_line, .. } = self;
         let hub = seat.hub();
         let cx = hub.context();
         let mut stream = link.stream.lock();
 
+        let (was_resumed, mut is_in_wave) = (stream.is_resumed(), false);
         let finished = read(body, task, |chunk| {
             framer.feed(chunk, &hub.buffered, |message| {
+                let (is_first, types) = (stream.node().is_none(), stream.types());
                 let heard = stream.receive(message, &cx)?;
+                if let Some(node) = stream.node().filter(|_| is_first) {
+                    *has_line = identify::assign(link, &stream, node);
+                }
+                // Only the first request of a type says what the proxy came with.
+                is_in_wave |= stream.types() > types && identify::shows_wave(hub, link, &stream, message);
                 record(heard, &stream, hub, cx.now.at);
                 *awaited = None;
                 Ok(())
@@ -215,16 +227,23 @@ impl Call {
 
         // Turns are taken even by a stream that cannot send, so that a slow client holds up no lane.
         let turns = link.take_turns(hub);
-        if let Some(node) = stream.node().filter(|_| !self.named || turns != [None; 2]) {
+        let is_news = !self.named || is_in_wave || stream.is_resumed() != was_resumed;
+        if let Some(node) = stream.node().filter(|_| is_news || turns != [None; 2]) {
             if !std::mem::replace(&mut self.named, true) {
                 hub.name(self.id, link, node);
             }
-            let target = hub.world().target(node);
+            let target = link.target(&hub.world(), node);
             if let Err(denied) = access::check(client.identity.as_deref(), node, target.as_ref()) {
                 hub.metrics.denied.inc();
                 return Err(Some(Status::permission_denied(denied.to_string())));
             }
+            if is_news {
+                hub.enrol(link, &stream);
+            }
             stream.retarget(target);
+            if is_in_wave {
+                stream.admit(Lane::Full, cx.now.at);
+            }
             for (lane, committed) in Lane::ALL.into_iter().zip(turns) {
                 committed.into_iter().for_each(|at| stream.admit(lane, at));
             }
@@ -274,7 +293,11 @@ impl Drop for Call {
         let hub = self.seat.hub();
         let stream = self.link.stream.lock();
         if self.link.dismissal().is_none() {
-            hub.note_departure(&stream);
+            hub.note_departure(&self.link, &stream);
+        }
+        hub.strike_off(&self.link, &stream);
+        if self.has_line {
+            self.link.line.is_taken.store(false, Relaxed);
         }
         let node = stream.node().cloned();
         drop(stream);

@@ -24,7 +24,9 @@ use tower::ServiceExt;
 
 use super::call::{self, Afterwards};
 use super::methods::Method;
+use super::pings::{self, Pinger};
 use super::{Client, Server, loads, renewal};
+use crate::hub::Line;
 
 const MAX_STREAMS: u32 = 4096;
 /// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
@@ -38,7 +40,10 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
         return;
     };
     let mut lifetime = Lifetime::of(identity.as_deref());
-    let client = Client { address, identity };
+    let Some(pings) = connection.ping_pong() else { return };
+    let mut pinger = Pinger::new(pings, pings::INTERVAL, pings::PATIENCE);
+    let clock = server.hub.clock;
+    let client = Client { address, line: Arc::new(Line::new(clock.at())), identity };
     let mut calls = FuturesUnordered::<BoxFuture<'_, Option<Afterwards>>>::new();
     let mut streams = 0_usize;
     poll_fn(|task| {
@@ -71,6 +76,9 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                     connection.graceful_shutdown();
                 }
             }
+        }
+        if pinger.poll_end(&client.line, clock, task).is_ready() {
+            return Poll::Ready(());
         }
         lifetime.poll_end(&server.port, streams > 0, task)
     })

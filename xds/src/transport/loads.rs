@@ -1,6 +1,6 @@
 //! Drives one stream of the load reporting service.
 //!
-//! It shares its connection with the proxy's discovery stream, so however it ends, the connection stays.
+//! It may share its connection with the proxy's discovery stream, so however it ends, the connection stays.
 
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use tonic::Status;
 use super::call::{grpc_response, trailers};
 use super::framing::Framer;
 use super::{Client, Server};
-use crate::access;
 use crate::admission::Refusal;
-use crate::hub::{Dismissal, Hub, Reporter};
+use crate::hub::{Dismissal, Hub, Reporter, Source};
 use crate::stream::StreamError;
 use crate::time::{MILLISECOND, Micros, micros};
 use crate::wire::load::{Interval, LoadStatsResponse, read_load};
 use crate::wire::{Node, response};
+use crate::{access, process};
 
 pub const SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
 /// The protocol cannot say "do not report", only "no clusters, and seldom".
@@ -96,7 +96,7 @@ impl<'a> Call<'a> {
             let order = reporter.as_ref().and_then(|it| it.order(now));
             if let Some(reporter) = &reporter {
                 if reporter.dismissed.load(Relaxed) {
-                    return Err(Status::unavailable(Dismissal::OutOfTouch.to_string()));
+                    return Err(Status::unavailable("these reports belong on another replica"));
                 }
                 let seconds = order.map_or(QUIET_SECONDS, |order| order.every_seconds);
                 if told.replace(seconds) != Some(seconds) {
@@ -158,7 +158,11 @@ impl<'a> Call<'a> {
                 if node.id.is_empty() && node.cluster.is_empty() {
                     return Err(StreamError::NoNode.into());
                 }
-                Arc::new(Reporter::new(node, now))
+                let source = Source {
+                    process: process::of_connection(&node.id, self.client.line.mark),
+                    host: process::of_host(&node.id, self.client.address.ip()),
+                };
+                Arc::new(Reporter::new(node, source, now))
             }
         };
         let target = hub.world().target(&reporter.node);
@@ -178,6 +182,7 @@ impl<'a> Call<'a> {
             hub.reports.lock().record(
                 target.snapshot.name.clone(),
                 &reporter.node.id,
+                reporter.source.process,
                 traffic,
                 now,
             );

@@ -6,8 +6,10 @@
 mod call;
 mod connection;
 mod framing;
+mod identify;
 mod loads;
 mod methods;
+mod pings;
 mod renewal;
 mod upkeep;
 mod workers;
@@ -25,7 +27,7 @@ pub use self::loads::SERVICE as LOAD_SERVICE;
 pub use self::methods::service_names;
 use self::workers::Workers;
 use crate::admission::{self, Barrier, Gate};
-use crate::hub::Hub;
+use crate::hub::{Hub, Line};
 use crate::services;
 
 /// Sent by a proxy that prefers the replicas of a region, with that region's name.
@@ -44,6 +46,7 @@ struct Server {
 
 struct Client {
     address: SocketAddr,
+    line: Arc<Line>,
     /// There whenever the port has TLS.
     identity: Option<Arc<Identity>>,
 }

@@ -64,7 +64,7 @@ pub fn items(list: &Value) -> &[Value] {
 }
 
 fn waiting(path: &str) -> String {
-    format!("{path}?wait={}s", DEADLINE.as_secs())
+    format!("{path}?wait={}s&min_proxies=0", DEADLINE.as_secs())
 }
 
 fn delivered(reply: Value) -> Value {

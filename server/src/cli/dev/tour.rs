@@ -64,6 +64,7 @@ impl Running<'_> {
         };
         let example = quoted_path(&site.example_file());
         let proxied: Vec<String> = self.envoy_pid.map(|_| curl.clone()).into_iter().collect();
+        let wait = if self.envoy_pid.is_some() { "--wait" } else { "--wait --min-proxies 0" };
 
         step(
             "In another terminal, look around:",
@@ -79,7 +80,7 @@ impl Running<'_> {
         );
         let change = format!(
             "sed 's/value: hello/value: bonjour/' {example} | {}",
-            chancery("apply -f - --wait -m 'Greet in French'")
+            chancery(&format!("apply -f - {wait} -m 'Greet in French'"))
         );
         let review = ["diff", "history"].map(|command| chancery(&format!("{command} {SNAPSHOT}")));
         step(
@@ -91,7 +92,7 @@ impl Running<'_> {
         };
         let undo = [
             format!("kill -9 {}", pids[self.leader]),
-            anywhere(&format!("rollback {SNAPSHOT} --wait")),
+            anywhere(&format!("rollback {SNAPSHOT} {wait}")),
             anywhere("cluster"),
         ];
         let title = format!(

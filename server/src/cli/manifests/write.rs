@@ -72,7 +72,7 @@ async fn upload(
 
 async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
     apply::warnings(&reply);
-    let Some(timeout) = write.wait.timeout().filter(|_| !write.dry_run) else {
+    let Some(terms) = write.wait.terms().filter(|_| !write.dry_run) else {
         write.output.report(&reply, |page| match write.dry_run {
             true => {
                 differences(page, &reply);
@@ -95,8 +95,8 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
         write.output.report(&reply, |page| summary(page, &reply))?;
     }
     let (snapshots, speak) = (items(&reply["snapshots"]).to_vec(), write.output.is_table());
-    let staged = outlast(client, &snapshots, write.wait.limit(), speak).await;
-    let timeout = if staged.is_ok() { timeout } else { Duration::ZERO };
+    let staged = outlast(client, &snapshots, terms.limit, speak).await;
+    let terms = if staged.is_ok() { terms } else { terms.at_once() };
     let named = if snapshots.len() > MAX_NAMED_SNAPSHOTS { &[] } else { &snapshots[..] };
     let request = named.iter().fold(Request::get(&["manifests", "delivery"]), |request, it| {
         request.query("snapshot", Some(cell(&it["name"])))
@@ -106,8 +106,8 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
         .take(MAX_NAMED_SNAPSHOTS)
         .fold(request, |request, it| request.query("staged", Some(cell(&it["name"]))));
     let state = match snapshots[..] {
-        [] => Ok(json!({"synced": 0, "pending": [], "rejected": [], "unreachable": []})),
-        _ => delivery::follow_at(client, request, &reply["revision"], timeout).await,
+        [] => Ok(json!({"live": terms.needs_no_proxy(), "synced": 0, "pending": [], "rejected": [], "unreachable": []})),
+        _ => delivery::follow_at(client, request, &reply["revision"], terms).await,
     };
     if !speak {
         if let Ok(state) = &state {
@@ -116,7 +116,7 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
         write.output.report(&reply, |_| {})?;
     }
     staged?;
-    delivery::conclude(&state?, timeout, speak)
+    delivery::conclude(&state?, terms, speak)
 }
 
 /// Waits for the rollouts that release the objects, and fails unless all of them complete.

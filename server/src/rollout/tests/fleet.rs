@@ -1,8 +1,9 @@
 //! The simulation. Each proxy's streams are on one replica, and its load reports go to the next.
 
-use chancery_xds::{LoadReport, Sighting, Survey, Traffic, proxy_key};
+use chancery_xds::{LoadReport, Sighting, Source, Survey, Traffic, process, proxy_key};
 use fastrand::Rng;
 
+use crate::fleet::{Absences, Absent};
 use crate::rollout::watch::{Input, Watch};
 use crate::rollout::{Cause, LastGood, Phase, Request, Rollout, Step, Verdict, Wave};
 
@@ -36,6 +37,20 @@ pub struct Proxy {
     /// It has moved to a snapshot of its own.
     pub is_elsewhere: bool,
     pub given_at: Option<u64>,
+    pub host: u8,
+    /// Its present connection: a number of its own, and when it opened if there was one before.
+    pub connection: u64,
+    pub reconnected_at: Option<u64>,
+    /// The wave, from 0, whose version it held when it reconnected.
+    pub claim: Option<usize>,
+    /// Its reports have been sent on to its own connection.
+    pub is_placed: bool,
+}
+
+impl Proxy {
+    fn process(&self) -> u64 {
+        process::of_connection(&self.id, self.connection)
+    }
 }
 
 pub struct Fleet {
@@ -47,6 +62,8 @@ pub struct Fleet {
     pub behind: [bool; 3],
     pub removed: [bool; 3],
     pub frozen: bool,
+    /// When a replica was first found down. For a minute the ledger misses its proxies.
+    down_since: Option<u64>,
     pub demand: Demand,
     pub now: u64,
     pub members: Vec<Vec<u64>>,
@@ -69,7 +86,7 @@ impl Fleet {
         let request =
             Request { stages: waves.parse().ok(), bake: bake.parse().ok(), ..Request::default() };
         let proxy =
-            |n| Proxy { id: format!("p{n}"), replica: n % 3, reports: true, ..Proxy::default() };
+            |n| Proxy { id: format!("p{n}"), replica: n % 3, connection: n as u64, reports: true, ..Proxy::default() };
         let rollout = Rollout::new(request.over(None).unwrap().unwrap(), LastGood::default());
         Fleet {
             proxies: (0..size).map(proxy).collect(),
@@ -79,6 +96,7 @@ impl Fleet {
             behind: [false; 3],
             removed: [false; 3],
             frozen: false,
+            down_since: None,
             demand: Box::new(|_, _, _| ([50, 0], 0)),
             now: 1_000_000,
             members: Vec::new(),
@@ -93,6 +111,40 @@ impl Fleet {
 
     pub fn touched(&mut self) -> Vec<&mut Proxy> {
         self.proxies.iter_mut().filter(|it| it.given_at.is_some()).collect()
+    }
+
+    /// Gives the proxy a new connection to that replica.
+    pub fn reconnect(&mut self, index: usize, replica: usize) {
+        let wave = self.wave_of(&self.proxies[index]);
+        let proxy = &mut self.proxies[index];
+        proxy.claim = wave.filter(|_| proxy.given_at.is_some() && proxy.reaction != Reaction::Ignores);
+        (proxy.replica, proxy.connection) = (replica, self.rng.u64(..));
+        (proxy.reconnected_at, proxy.is_placed) = (Some(self.now), false);
+    }
+
+    fn wave_of(&self, proxy: &Proxy) -> Option<usize> {
+        let covers = |(wave, keys): (&Wave, &Vec<u64>)| match wave {
+            Wave::Region(name) => *name == proxy.region,
+            _ if *wave == Wave::EVERYONE => true,
+            _ => [proxy_key(&proxy.id), proxy.process()].iter().any(|it| keys.binary_search(it).is_ok()),
+        };
+        proxy.claim.or(self.rollout.policy.waves.iter().zip(&self.members).position(covers))
+    }
+
+    fn absences(&mut self) -> Absences {
+        let is_down = |replica: usize| self.down[replica] && !self.removed[replica];
+        self.down_since = self.down_since.or(Some(self.now)).filter(|_| (0..3).any(is_down));
+        let quiet_ms = self.now - self.down_since.unwrap_or(self.now);
+        let absent = |it: &Proxy| Absent {
+            id: it.id.clone(),
+            process: it.process(),
+            replica: format!("r{}", it.replica),
+            returned: it.claim.is_some(),
+            quiet_ms,
+            ..Absent::default()
+        };
+        let missed = self.proxies.iter().filter(|it| is_down(it.replica) && quiet_ms < 60_000);
+        Absences { proxies: missed.map(absent).collect(), ..Absences::default() }
     }
 
     pub fn waiting_for(&self) -> &str {
@@ -133,21 +185,21 @@ impl Fleet {
             report_every_ms: 1000,
             ..Survey::default()
         });
-        for proxy in self.proxies.iter_mut().filter(|it| !it.is_away) {
+        let waves: Vec<_> = self.proxies.iter().map(|it| self.wave_of(it)).collect();
+        for (proxy, wave) in self.proxies.iter_mut().zip(waves).filter(|it| !it.0.is_away) {
             if proxy.is_elsewhere {
                 surveys[proxy.replica].elsewhere.push(proxy.id.clone());
                 continue;
             }
-            let covers = |(wave, keys): (&Wave, &Vec<u64>)| match wave {
-                Wave::Region(name) => *name == proxy.region,
-                _ => *wave == Wave::EVERYONE || keys.binary_search(&proxy_key(&proxy.id)).is_ok(),
-            };
-            let wave = self.rollout.policy.waves.iter().zip(&self.members).position(covers);
+            let (own, host) = (proxy.process(), process::of_host(&proxy.id, [10, 0, 0, proxy.host].into()));
+            let apart = process::of_connection(&proxy.id, !proxy.connection);
+            proxy.is_placed |= self.watch.misplaced.contains(&apart);
             let age = wave.map(|_| now - *proxy.given_at.get_or_insert(now));
             let does = |reaction| proxy.reaction == reaction && age >= Some(2 * TICK_MS);
             let (id, mut replica) = (proxy.id.clone(), proxy.replica);
             if does(Reaction::Dies) || does(Reaction::Restarts) {
                 surveys[replica].departures.push((id.clone(), age.unwrap() - 2 * TICK_MS));
+                surveys[replica].departed.push(own);
                 replica = (replica + 1) % 3;
             }
             if does(Reaction::Dies) {
@@ -157,16 +209,23 @@ impl Fleet {
             surveys[replica].proxies.push(Sighting {
                 id: id.clone(),
                 region: proxy.region.clone(),
+                process: own,
+                host,
                 connected_ms: 0,
+                age_ms: now - proxy.reconnected_at.unwrap_or(0),
+                resumed: proxy.reconnected_at.is_some(),
+                returned: proxy.claim.is_some(),
                 wave: wave.map(|index| index + 1),
                 accepted: age.is_none_or(|age| age > 0 && !refuses),
                 rejected: does(Reaction::Rejects).then(|| "no such file".to_owned()),
                 started_afresh: does(Reaction::Restarts),
             });
-            let Some(survey) = surveys.get_mut((replica + 1) % 3).filter(|_| proxy.reports) else {
+            let (process, to) = if proxy.is_placed { (own, replica) } else { (apart, (replica + 1) % 3) };
+            let Some(survey) = surveys.get_mut(to).filter(|_| proxy.reports) else {
                 continue;
             };
             survey.reporters.push(id.clone());
+            survey.sources.push(Source { process, host });
             if now.is_multiple_of(1000) && !does(Reaction::Hangs) {
                 let ([a, b], errors) = (self.demand)(&mut self.rng, now / 1000, age.is_some());
                 let clusters =
@@ -177,7 +236,7 @@ impl Fleet {
                     errors,
                     clusters: clusters.collect(),
                 };
-                survey.reports.push(LoadReport { id, age_ms: 0, traffic });
+                survey.reports.push(LoadReport { id, process, age_ms: 0, traffic });
             }
         }
         let answer = |(n, survey): (usize, Survey)| {
@@ -189,6 +248,7 @@ impl Fleet {
             .filter(|(n, _)| !self.removed[*n])
             .map(answer)
             .collect();
+        let absences = self.absences();
         let (rollout, members, frozen) = (&self.rollout, &self.members[..], self.frozen);
         match self.watch.step(Input {
             rollout,
@@ -196,6 +256,8 @@ impl Fleet {
             revision: 1,
             frozen,
             surveys,
+            absences,
+            by_process: true,
             asked: now,
             now,
         }) {

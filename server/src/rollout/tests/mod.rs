@@ -3,3 +3,4 @@
 mod fleet;
 mod proxies;
 mod traffic;
+mod twins;

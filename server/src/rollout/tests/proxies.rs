@@ -4,7 +4,7 @@ use super::fleet::{Fleet, Proxy, Reaction};
 use crate::rollout::watch::Watch;
 use crate::rollout::{Cause, Phase};
 
-fn sizes(fleet: &Fleet) -> Vec<usize> {
+pub fn sizes(fleet: &Fleet) -> Vec<usize> {
     fleet.rollout.waves.iter().map(|wave| wave.proxies).collect()
 }
 
@@ -95,6 +95,21 @@ fn the_last_wave_waits_for_the_proxies_of_a_replica_that_died_before_it() {
     fleet.down[other] = true;
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1, 5]));
     fleet.down[other] = false;
+    assert_eq!(fleet.outcome(), None);
+}
+
+#[test]
+fn a_new_leader_waits_for_the_proxies_of_the_dead_one() {
+    let mut fleet = Fleet::new(3, "1", "5s", 0).all(|it| it.reports = false);
+    fleet.run_to_wave(1);
+    let canary = fleet.touched()[0].replica;
+    let dead = (canary + 1) % 3;
+    fleet.proxies.iter_mut().filter(|it| it.given_at.is_none()).for_each(|it| it.replica = dead);
+    (fleet.down[dead], fleet.watch) = (true, Watch::default());
+    assert_eq!((fleet.run(50), sizes(&fleet)), (Phase::Running, vec![1]));
+    assert!(fleet.waiting_for().contains(&format!("of replica \"r{dead}\" and 1 more")));
+    assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1, 2]));
+    fleet.proxies.iter_mut().for_each(|it| it.replica = canary);
     assert_eq!(fleet.outcome(), None);
 }
 

@@ -8,6 +8,8 @@ use crate::rollout::{Opened, Wave};
 /// The least traffic that a baseline covers, and about the most that is waited for.
 const BASELINE_SECONDS: f64 = 2.5;
 const BASELINE_WAIT_MS: u64 = 11_000;
+/// Envoy opens a stream for its reports again after 5 s, and may have to try each replica.
+const PLACING_WAIT_MS: u64 = 30_000;
 const SAMPLE_SIZE: usize = 20;
 
 impl Watch {
@@ -57,9 +59,10 @@ impl Watch {
         let waited = self.open.map_or(0, |(_, since)| input.now - since);
         let is_measured = own.is_telling()
             && chosen.iter().all(|(_, it)| !it.reports || it.tally.seconds >= BASELINE_SECONDS);
-        let may_wait =
-            input.rollout.policy.bake.0 > 0 && waited < BASELINE_WAIT_MS + 2 * self.report_every_ms;
-        if may_wait && !is_measured {
+        let is_measured = is_measured && !self.twins.is_placing(input.now);
+        let limit = BASELINE_WAIT_MS + 2 * self.report_every_ms;
+        let limit = limit + if self.twins.is_placing(input.now) { PLACING_WAIT_MS } else { 0 };
+        if input.rollout.policy.bake.0 > 0 && waited < limit && !is_measured {
             return Err(format!("load reports, to know the traffic before wave {}", index + 1));
         }
 

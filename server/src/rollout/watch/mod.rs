@@ -5,15 +5,18 @@
 
 mod choose;
 mod observe;
+mod twins;
 
 use std::collections::{BTreeSet, HashMap};
 
 use chancery_xds::Survey;
 use serde::{Deserialize, Serialize};
 
+use self::twins::Twins;
 use super::proxy::Proxy;
 use super::traffic::{self, Finding, LASTING_SECONDS, Sample};
 use super::{Cause, Counts, Ending, Opened, Phase, Rollout};
+use crate::fleet::Absences;
 
 /// How long past its bake time a wave is held while its traffic looks worse and could still be chance.
 const DOUBT_MS: u64 = 30_000;
@@ -28,6 +31,10 @@ pub struct Input<'a> {
     pub frozen: bool,
     /// Each member's survey, if it answered.
     pub surveys: Vec<(String, Option<Survey>)>,
+    /// The proxies that were lately connected, and are on no member that answered.
+    pub absences: Absences,
+    /// Every member understands a wave that lists single processes of a node id.
+    pub by_process: bool,
     pub asked: u64,
     pub now: u64,
 }
@@ -61,7 +68,13 @@ pub struct Progress {
 
 #[derive(Default)]
 pub struct Watch {
+    /// By the key of the node id, or of the process if several share that.
     proxies: HashMap<u64, Proxy>,
+    twins: Twins,
+    /// The sources of load reports that could be any of several processes. Sorted.
+    pub misplaced: Vec<u64>,
+    /// Who is unaccounted for, as of this round and of the one before.
+    awaited: [Option<String>; 2],
     /// How many waves are open, and since when this watch has known that.
     open: Option<(usize, u64)>,
     /// When the first of the latest wave had accepted the version. All traffic is compared from then on.
@@ -83,7 +96,9 @@ type Decision = Result<Step, String>;
 impl Watch {
     pub fn step(&mut self, mut input: Input<'_>) -> Option<Step> {
         let rollout = input.rollout;
+        let is_first = self.open.is_none();
         self.follow(&input);
+        self.name_processes(&input, is_first);
         self.observe(&mut input);
         let wave = rollout.waves.len();
         let sample = self.sample(|it| it.listed && it.wave == Some(wave));
@@ -121,6 +136,10 @@ impl Watch {
         }
         if rollout.phase == Phase::Paused && !rollout.waved_through {
             return Err("the rollout to be resumed".to_owned());
+        }
+        // One that has come back since the surveys were made is in neither list, so it takes two rounds.
+        if let Some(awaited) = self.awaited.iter().flatten().next() {
+            return Err(awaited.clone());
         }
         if rollout.waves.len() == rollout.policy.waves.len() {
             return Ok(Step::Complete);

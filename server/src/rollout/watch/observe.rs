@@ -1,10 +1,13 @@
 //! Merges the replicas' surveys into what the watch knows of each proxy.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::iter::repeat;
 
-use chancery_xds::{Sighting, Survey, proxy_key};
+use chancery_xds::process::family;
+use chancery_xds::{Sighting, Source, Survey, proxy_key};
 
 use super::{Input, Watch};
+use crate::fleet::Absences;
 use crate::rollout::proxy::Round;
 use crate::rollout::traffic::Tally;
 
@@ -31,7 +34,7 @@ impl Watch {
                 (proxy.wave, proxy.listed) = (Some(index + 1), true);
             }
             for id in &wave.sample {
-                self.proxies.entry(proxy_key(id)).or_default().id = Some(id.clone());
+                self.proxies.entry(proxy_key(id)).and_modify(|it| it.id = Some(id.clone()));
             }
         }
     }
@@ -62,19 +65,25 @@ impl Watch {
 
         // A proxy that has moved counts by its newest connection.
         let mut sightings = HashMap::<u64, (Sighting, &str)>::new();
-        let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), HashSet::new());
+        let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), Vec::new());
+        let mut elsewhere = HashSet::new();
         let (wave, mut reports) = (input.rollout.waves.len(), Vec::new());
         let answered: BTreeSet<String> = surveys.keys().cloned().collect();
         for (replica, survey) in &mut surveys {
             for sighting in survey.proxies.drain(..) {
-                let key = proxy_key(&sighting.id);
+                let key = self.twins.key(&sighting.id, sighting.process);
                 if sightings.get(&key).is_none_or(|(it, _)| it.connected_ms < sighting.connected_ms)
                 {
                     sightings.insert(key, (sighting, replica));
                 }
             }
-            for (id, age) in survey.departures.drain(..) {
-                let key = proxy_key(&id);
+            let processes = survey.departed.iter().copied().chain(repeat(0));
+            for ((id, age), process) in survey.departures.drain(..).zip(processes) {
+                let key = self.twins.key(&id, process);
+                // Otherwise it is an earlier connection of one that has a new key by now.
+                if key != proxy_key(&id) && !self.proxies.contains_key(&key) {
+                    continue;
+                }
                 departures
                     .entry(key)
                     .and_modify(|newest| *newest = age.min(*newest))
@@ -82,10 +91,14 @@ impl Watch {
                 let proxy = self.proxies.entry(key).or_default();
                 (proxy.id, proxy.wave) = (Some(id), proxy.wave.or(Some(wave)));
             }
-            reporters.extend(survey.reporters.iter().map(|id| proxy_key(id)));
+            let sources = survey.sources.iter().copied().chain(repeat(Source::default()));
+            reporters.extend(survey.reporters.drain(..).zip(sources));
             reports.append(&mut survey.reports);
-            survey.elsewhere.iter().for_each(|id| _ = self.proxies.remove(&proxy_key(id)));
+            elsewhere.extend(survey.elsewhere.iter().map(|id| family(proxy_key(id))));
         }
+        self.proxies.retain(|key, _| !elsewhere.contains(&family(*key)));
+        self.reunite(&sightings, &departures, input);
+        let reporters = self.place_reports(&reporters, &sightings, now);
 
         self.proxies.retain(|key, proxy| {
             if sightings.contains_key(key) {
@@ -105,6 +118,7 @@ impl Watch {
             let members = sighting.wave.and_then(|wave| input.members.get(wave.checked_sub(1)?));
             let proxy = self.proxies.entry(key).or_default();
             proxy.listed |= members.is_some_and(|keys| keys.binary_search(&key).is_ok());
+            proxy.listed |= sighting.returned && key != proxy_key(&sighting.id);
             proxy.seen(sighting, replica, departed, round);
         }
         if self.trial_began.is_none() && self.members(wave).any(|it| it.accepted_at.is_some()) {
@@ -112,12 +126,36 @@ impl Watch {
             self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
         }
         for report in &reports {
-            if let Some(proxy) = self.proxies.get_mut(&proxy_key(&report.id)) {
+            let key = reporters.get(&(proxy_key(&report.id), report.process));
+            if let Some(proxy) = key.and_then(|key| self.proxies.get_mut(key)) {
                 proxy.reported(report, input.asked, self.trial_began.unwrap_or(0));
             }
         }
+        let reporting: HashSet<_> = reporters.into_values().collect();
         for (key, proxy) in &mut self.proxies {
-            proxy.has_report_stream(reporters.contains(key), round);
+            proxy.has_report_stream(reporting.contains(key), round);
         }
+        self.awaited = [self.unaccounted(input), self.awaited[0].take()];
+    }
+
+    /// One that has closed its stream is not waited for: in a fleet that scales, there is always some.
+    fn unaccounted(&self, input: &Input<'_>) -> Option<String> {
+        let Absences { proxies, unknown, .. } = &input.absences;
+        if let Some(replica) = unknown.first() {
+            return Some(format!("replica {replica:?} to answer, since its proxies are not known"));
+        }
+        // An earlier release keeps no roster, so a proxy that has gone there is missed by everyone.
+        let is_unlisted = |id: &str| {
+            let proxy = self.proxies.get(&proxy_key(id));
+            proxy.is_some_and(|it| it.process == 0 && it.seen_at == Some(input.now))
+        };
+        let absent: Vec<_> = proxies.iter().filter(|it| !it.closed && !is_unlisted(&it.id)).collect();
+        let tolerated = input.rollout.policy.tolerate.at_most(self.proxies.len());
+        let first = absent.iter().min_by_key(|it| &it.id).filter(|_| absent.len() > tolerated)?;
+        let more = match absent.len() {
+            1 => String::new(),
+            all => format!(" and {} more", all - 1),
+        };
+        Some(format!("proxy {:?} of replica {:?}{more} to connect again", first.id, first.replica))
     }
 }

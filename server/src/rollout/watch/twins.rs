@@ -1,0 +1,177 @@
+//! Follows the processes that share a node id, here called twins.
+//!
+//! A proxy with an id of its own goes by that id, whatever its connection. A twin goes by its connection, so when it
+//! reconnects it must be recognised: by the wave whose version it holds, and by when it came.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use chancery_xds::process::{family, is_aggregated};
+use chancery_xds::{Sighting, Source, proxy_key};
+
+use super::{Input, Watch};
+use crate::rollout::proxy::Proxy;
+
+/// How long before a proxy was last seen its next connection may seem to have begun. Surveys are made at different
+/// times, and a dead connection shows for some seconds.
+const SKEW_MS: u64 = 2_000;
+const LINGER_MS: u64 = 10_000;
+/// How long after a stream of reports was sent on it may take to be back, and to have reported.
+const PLACING_MS: u64 = 9_000;
+
+pub type Sightings<'a> = HashMap<u64, (Sighting, &'a str)>;
+
+#[derive(Default)]
+pub struct Twins {
+    /// The keys of the ids that several processes have.
+    shared: HashSet<u64>,
+    /// Connections that have been recognised as an earlier one's process.
+    heirs: HashSet<u64>,
+    placed_by: u64,
+}
+
+impl Twins {
+    /// What the watch, and a wave's list, know a process by.
+    pub fn key(&self, id: &str, process: u64) -> u64 {
+        let key = proxy_key(id);
+        if process != 0 && self.shared.contains(&key) { process } else { key }
+    }
+
+    /// Whether some load reports are on their way to the connection that shows whose they are.
+    pub fn is_placing(&self, now: u64) -> bool {
+        now < self.placed_by
+    }
+}
+
+fn is_listed(members: &[Vec<u64>], key: u64) -> bool {
+    members.iter().any(|keys| keys.binary_search(&key).is_ok())
+}
+
+impl Watch {
+    /// Finds the ids that are shared. A new watch also takes over the proxies of replicas that are silent already, as if
+    /// it had seen them there.
+    pub(super) fn name_processes(&mut self, input: &Input<'_>, is_new: bool) {
+        let is_silent = |replica: &String| {
+            input.surveys.iter().any(|(member, survey)| member == replica && survey.is_none())
+        };
+        let absent = input.absences.proxies.iter();
+        let inherited: Vec<_> =
+            absent.filter(|it| is_new && !it.closed && is_silent(&it.replica)).collect();
+        let seen = input.surveys.iter().flat_map(|(_, it)| it).flat_map(|it| &it.proxies);
+        let all = seen.map(|it| (&it.id, it.process));
+        let all = all.chain(inherited.iter().map(|it| (&it.id, it.process)));
+
+        // Streams of one type may belong to a process that has an aggregated one, so the two sorts are counted apart.
+        let mut first = HashMap::new();
+        for (id, process) in all.filter(|(_, process)| *process != 0 && input.by_process) {
+            let key = proxy_key(id);
+            let has_listed_twin = |keys: &Vec<u64>| {
+                let next = keys.get(keys.partition_point(|it| *it < family(key)));
+                next.is_some_and(|it| family(*it) == family(key))
+            };
+            let has_twin = *first.entry((key, is_aggregated(process))).or_insert(process) != process;
+            if is_listed(input.members, key) {
+                self.twins.shared.remove(&key);
+            } else if (has_twin || input.members.iter().any(has_listed_twin))
+                && self.twins.shared.insert(key)
+                && let Some(known) = self.proxies.remove(&key)
+            {
+                self.proxies.insert(self.twins.key(id, known.process), known);
+            }
+        }
+
+        for absent in inherited {
+            let key = self.twins.key(&absent.id, absent.process);
+            // A wave lists this twin under an earlier key.
+            if absent.returned && key == absent.process && !is_listed(input.members, key) {
+                continue;
+            }
+            let proxy = self.proxies.entry(key).or_default();
+            (proxy.id, proxy.process) = (Some(absent.id.clone()), absent.process);
+            (proxy.region, proxy.replica) = (absent.region.clone(), absent.replica.clone());
+            proxy.seen_at = Some(input.now.saturating_sub(absent.quiet_ms));
+        }
+    }
+
+    /// Hands what is known of each twin that is gone to the connection that it has come back on.
+    pub(super) fn reunite(
+        &mut self,
+        sightings: &Sightings<'_>,
+        departures: &HashMap<u64, u64>,
+        input: &Input<'_>,
+    ) {
+        // By family and wave: when each came, and its key.
+        let mut arrivals = HashMap::<_, BTreeSet<(u64, u64)>>::new();
+        for (key, (it, _)) in sightings {
+            let is_known = || self.twins.heirs.contains(key) || is_listed(input.members, *key);
+            if it.resumed && *key == it.process && !is_known() {
+                let came = input.asked.saturating_sub(it.age_ms);
+                arrivals.entry((family(*key), it.wave)).or_default().insert((came, *key));
+            }
+        }
+        let mut gone: Vec<_> = self.proxies.iter().map(|(key, it)| (it.listed, *key)).collect();
+        gone.retain(|(_, key)| !arrivals.is_empty() && !sightings.contains_key(key));
+        gone.sort_unstable();
+        let missed: HashSet<_> =
+            input.absences.proxies.iter().map(|it| family(proxy_key(&it.id))).collect();
+
+        for (listed, key) in gone {
+            let Some(Proxy { wave, seen_at, gone_since, .. }) = self.proxies.get(&key) else {
+                continue;
+            };
+            let mut take = |wave: Option<usize>, slack: u64| {
+                let of_wave = arrivals.get_mut(&(family(key), wave))?;
+                let since = seen_at.unwrap_or(0).saturating_sub(slack);
+                let arrival = *of_wave.range((since, 0)..).next()?;
+                of_wave.take(&arrival).map(|(_, heir)| heir)
+            };
+            if let Some(heir) = take(*wave, if listed { u64::MAX } else { SKEW_MS }) {
+                let Some(mut proxy) = self.proxies.remove(&key) else { continue };
+                let own = self.proxies.remove(&heir).and_then(|it| it.fault);
+                proxy.fault = proxy.fault.or(own);
+                self.proxies.insert(heir, proxy);
+                self.twins.heirs.insert(heir);
+                continue;
+            }
+            // It lost its replica before it had the version, so it came back outside its wave. A later one takes it.
+            let has_left = gone_since.is_some() || departures.contains_key(&key);
+            if listed
+                && !has_left
+                && !missed.contains(&family(key))
+                && let Some(heir) = take(None, LINGER_MS)
+            {
+                self.proxies.remove(&key);
+                self.twins.heirs.insert(heir);
+            }
+        }
+        self.twins.heirs.retain(|key| sightings.contains_key(key) || self.proxies.contains_key(key));
+    }
+
+    /// Whose load reports each source sends, by the key of its id and its process. Envoy opens that stream to any
+    /// replica, so a twin's are told by their connection or else by their host. Those that cannot be are `misplaced`.
+    pub(super) fn place_reports(
+        &mut self,
+        reporters: &[(String, Source)],
+        sightings: &Sightings<'_>,
+        now: u64,
+    ) -> HashMap<(u64, u64), u64> {
+        let mut alone_on_host = HashMap::new();
+        for (key, (it, _)) in sightings.iter().filter(|(key, (it, _))| **key == it.process) {
+            alone_on_host.entry(it.host).and_modify(|only| *only = None).or_insert(Some(*key));
+        }
+        self.misplaced.clear();
+        let mut owners = HashMap::new();
+        for (id, source) in reporters {
+            let key = self.twins.key(id, source.process);
+            let is_plain = key != source.process || sightings.contains_key(&key);
+            match is_plain.then_some(key).or_else(|| *alone_on_host.get(&source.host)?) {
+                Some(owner) => _ = owners.insert((proxy_key(id), source.process), owner),
+                None => self.misplaced.push(source.process),
+            }
+        }
+        self.misplaced.sort_unstable();
+        if !self.misplaced.is_empty() {
+            self.twins.placed_by = now + PLACING_MS;
+        }
+        owners
+    }
+}

@@ -1,0 +1,289 @@
+//! The streams that this replica holds or has lately lost, for the other replicas to follow. They need it when this one
+//! falls silent.
+//!
+//! Each stream has one entry, which moves to the end whenever it changes. So one cursor serves for the first reading and
+//! for the changes since.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{Dismissal, Hub, Link};
+use crate::status::Verdict;
+use crate::stream::Stream;
+use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::wire::Node;
+
+const PAGE: usize = 2000;
+const MAX_ENDED: usize = 65_536;
+const ENDED_KEPT_FOR: Micros = 60 * SECOND;
+/// How long a connection has to answer a ping once its proxy seems to have opened another.
+const CHALLENGE: Micros = 3 * SECOND;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Presence {
+    /// No two streams of a cluster share it.
+    pub stream: u64,
+    pub process: u64,
+    pub id: String,
+    pub cluster: String,
+    pub region: String,
+    /// It came with configuration from an earlier stream.
+    pub resumed: bool,
+    /// That was a rollout's new version.
+    pub returned: bool,
+    pub age_ms: u64,
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub how: Leaving,
+    pub ago_ms: u64,
+    /// How long before that the proxy was last known to be there.
+    pub quiet_ms: u64,
+    /// It had accepted every revision up to this one.
+    pub had: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leaving {
+    /// The proxy has been shut down, or is about to connect again.
+    Closed,
+    /// It is looking for another replica.
+    SentAway,
+    /// Nothing more is expected of this stream.
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    run: u64,
+    after: u64,
+    /// Where the roster ended when the reading began. What had ended by then, the reader need not learn.
+    began: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RosterPage {
+    /// It starts from the beginning: a stream that the reader knows, and that is not listed again, has ended.
+    pub afresh: bool,
+    pub streams: Vec<Presence>,
+    pub cursor: Cursor,
+}
+
+struct Entry {
+    stream: u64,
+    process: u64,
+    node: Arc<Node>,
+    resumed: bool,
+    returned: bool,
+    opened: Micros,
+    end: Option<(Micros, End)>,
+}
+
+pub struct Roster {
+    /// Drawn at random when the replica starts.
+    run: u64,
+    entries: Mutex<Entries>,
+    grown: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Entries {
+    by_place: BTreeMap<u64, Entry>,
+    last: u64,
+    /// Oldest first, with their places.
+    ended: VecDeque<(Micros, u64)>,
+    /// The last place from which an ended stream has been dropped.
+    forgotten: u64,
+}
+
+impl Default for Roster {
+    fn default() -> Roster {
+        Roster { run: fastrand::u64(..), entries: Mutex::default(), grown: Default::default() }
+    }
+}
+
+impl Roster {
+    /// Replaces what is at `place`, and returns the new place.
+    fn put(&self, place: u64, entry: Entry, now: Micros) -> u64 {
+        let entries = &mut *self.entries.lock();
+        entries.by_place.remove(&place);
+        entries.last += 1;
+        entries.ended.extend(entry.end.map(|_| (now, entries.last)));
+        entries.by_place.insert(entries.last, entry);
+        while let Some(&(at, place)) = entries.ended.front()
+            && (entries.ended.len() > MAX_ENDED || at + ENDED_KEPT_FOR < now)
+        {
+            entries.ended.pop_front();
+            entries.by_place.remove(&place);
+            entries.forgotten = place;
+        }
+        self.grown.send_replace(());
+        entries.last
+    }
+
+    fn page(&self, cursor: Option<Cursor>, now: Micros) -> RosterPage {
+        let entries = self.entries.lock();
+        let cursor =
+            cursor.filter(|it| it.run == self.run && entries.forgotten <= it.after.max(it.began));
+        let mut page = RosterPage {
+            afresh: cursor.is_none(),
+            streams: Vec::new(),
+            cursor: cursor.unwrap_or(Cursor { run: self.run, after: 0, began: entries.last }),
+        };
+        let since = |at: Micros| now.saturating_sub(at) / MILLISECOND;
+        for (place, entry) in entries.by_place.range(page.cursor.after + 1..).take(PAGE) {
+            page.cursor.after = *place;
+            page.streams.push(Presence {
+                stream: entry.stream,
+                process: entry.process,
+                id: entry.node.id.clone(),
+                cluster: entry.node.cluster.clone(),
+                region: entry.node.region().to_owned(),
+                resumed: entry.resumed,
+                returned: entry.returned,
+                age_ms: since(entry.opened),
+                end: entry.end.map(|(at, end)| End { ago_ms: since(at), ..end }),
+            });
+        }
+        page
+    }
+}
+
+impl Hub {
+    /// Lists a stream that has said who it is, or lists it anew.
+    pub(crate) fn enrol(&self, link: &Link, stream: &Stream) {
+        self.put_on_roster(link, stream, None);
+    }
+
+    /// For a stream that has ended.
+    pub(crate) fn strike_off(&self, link: &Link, stream: &Stream) {
+        let Some(node) = stream.node().filter(|_| link.place.load(Relaxed) > 0) else { return };
+        let (world, now) = (self.world(), self.clock.at());
+        let quiet_ms = now.saturating_sub(link.line.answered()) / MILLISECOND;
+        let (how, quiet_ms) = match link.dismissal() {
+            _ if link.line.is_dead.load(Relaxed) => (Leaving::Done, quiet_ms),
+            Some(Dismissal::Superseded) => (Leaving::Done, quiet_ms),
+            // Whatever has cut this replica off may have made the proxy leave long ago.
+            Some(Dismissal::OutOfTouch) => (Leaving::SentAway, quiet_ms),
+            Some(_) => (Leaving::SentAway, 0),
+            None if stream.lasts_as_long_as_its_proxy() => (Leaving::Closed, 0),
+            None => (Leaving::Done, 0),
+        };
+        let is_current = link.target(&world, node).is_some_and(|target| {
+            !target.snapshot.side.held_back
+                && stream.verdict(&target, world.revision, now) == Verdict::Accepted
+        });
+        let had = if is_current { world.revision } else { 0 };
+        self.put_on_roster(link, stream, Some((now, End { how, ago_ms: 0, quiet_ms, had })));
+    }
+
+    fn put_on_roster(&self, link: &Link, stream: &Stream, end: Option<(Micros, End)>) {
+        let Some(node) = stream.node().cloned() else { return };
+        let entry = Entry {
+            stream: link.mark,
+            process: link.process(),
+            node,
+            resumed: stream.is_resumed(),
+            returned: link.claimed.load(Relaxed) > 0,
+            opened: stream.opened(),
+            end,
+        };
+        let place = self.roster.put(link.place.load(Relaxed), entry, self.clock.at());
+        link.place.store(place, Relaxed);
+    }
+
+    /// The next page. It is empty when the reader is up to date.
+    pub fn roster(&self, cursor: Option<Cursor>) -> RosterPage {
+        self.roster.page(cursor, self.clock.at())
+    }
+
+    /// The same, as soon as it has something to say.
+    pub async fn roster_news(&self, cursor: Option<Cursor>) -> RosterPage {
+        let mut grown = self.roster.grown.subscribe();
+        loop {
+            let page = self.roster(cursor);
+            if page.afresh || !page.streams.is_empty() || grown.changed().await.is_err() {
+                return page;
+            }
+        }
+    }
+
+    /// `arrivals` are streams of this node, each with its age in milliseconds, that came with configuration although
+    /// none had ended. A proxy that finds its connection dead leaves such a one behind, so for each arrival an older
+    /// stream is ended if it does not answer a ping. Returns whether any has yet to.
+    pub fn drop_superseded(&self, id: &str, cluster: &str, arrivals: &[(u64, u64)]) -> bool {
+        let now = self.clock.at();
+        let youngest = arrivals.iter().map(|(_, age_ms)| age_ms * MILLISECOND).min();
+        let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
+        let mut quiet = self.links_named(&id.into());
+        quiet.retain(|link| {
+            link.line.answered() < arrived
+                && link.stream.lock().node().is_some_and(|it| it.id == id && it.cluster == cluster)
+        });
+        let own: std::collections::HashSet<_> = arrivals.iter().map(|it| it.0).collect();
+        quiet.retain(|link| !own.contains(&link.mark));
+        let late: Vec<_> = quiet.iter().filter(|it| it.line.ask(now) + CHALLENGE <= now).collect();
+        late.iter().take(arrivals.len()).for_each(|link| link.dismiss(Dismissal::Superseded));
+        !quiet.is_empty()
+    }
+
+    /// The snapshot that a node gets.
+    pub fn snapshot_for(&self, id: &str, cluster: &str) -> Option<String> {
+        let world = self.world();
+        [id, cluster].into_iter().find(|it| world.snapshots.contains_key(*it)).map(str::to_owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeSet, HashMap};
+
+    use super::*;
+
+    #[test]
+    fn a_reader_ends_up_with_the_open_streams_however_seldom_it_reads() {
+        for seed in 0..20 {
+            let (mut rng, roster) = (fastrand::Rng::with_seed(seed), Roster::default());
+            let node = Arc::new(Node::named("n", "web"));
+            let (mut open, mut known, mut cursor) = (HashMap::new(), BTreeSet::new(), None);
+            let mut read = |now| {
+                let page = roster.page(cursor, now);
+                known.retain(|_| !page.afresh);
+                for it in &page.streams {
+                    _ = if it.end.is_some() {
+                        known.remove(&it.stream)
+                    } else {
+                        known.insert(it.stream)
+                    };
+                }
+                cursor = Some(page.cursor);
+                page.streams.is_empty().then(|| known.clone())
+            };
+            let steps = 8000;
+            for now in (0..steps).map(|step| step * SECOND / 10) {
+                let (stream, node) = (rng.u64(..5000), node.clone());
+                let end = End { how: Leaving::Closed, ago_ms: 0, quiet_ms: 0, had: 0 };
+                let place = open.remove(&stream);
+                let end = place.map(|_| (now, end));
+                let (process, resumed, returned, opened) = Default::default();
+                let entry = Entry { stream, process, node, resumed, returned, opened, end };
+                let new = roster.put(place.unwrap_or(0), entry, now);
+                open.extend(end.is_none().then_some((stream, new)));
+                if rng.u64(..1 + seed * 60) == 0 && seed > 0 {
+                    read(now);
+                }
+            }
+            let known = (0..10).find_map(|_| read(steps * SECOND / 10));
+            assert_eq!(known, Some(open.into_keys().collect()), "seed {seed}");
+        }
+    }
+}
