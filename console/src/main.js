@@ -16,11 +16,11 @@ import { proxies } from "./pages/proxies.js";
 import { rollouts } from "./pages/rollouts.js";
 import { snapshot } from "./pages/snapshot.js";
 import { snapshots } from "./pages/snapshots.js";
-import { freezeButton } from "./parts/actions.js";
+import { freezeButton, whoFroze } from "./parts/actions.js";
 import { dialog } from "./parts/dialog.js";
 import { sampleLatency } from "./parts/latency.js";
 import { restoreTheme, themeChoice } from "./parts/theme.js";
-import { ago, button, empty, heading, loaded, notice } from "./parts/widgets.js";
+import { button, empty, heading, loaded, notice } from "./parts/widgets.js";
 
 /** @type {{ id: string, title: string, view: (session: Session, rest: string[]) => Child }[]} */
 const SECTIONS = [
@@ -128,7 +128,7 @@ function banners({ cluster: { freeze, replica, revision } }, error) {
       notice(
         "active",
         h("b", {}, "Configuration is frozen"),
-        [freeze.author && ` by ${freeze.author}`, ", ", ago(freeze.time), freeze.message && `: ${freeze.message}`],
+        whoFroze(freeze),
         h("span.muted", {}, " · Endpoints and rollbacks still pass."),
       ),
   ];

@@ -22,6 +22,13 @@ export interface Member {
   streams: number | null;
 }
 
+export interface Freeze {
+  author: string;
+  message: string;
+  time: string;
+  revision: number;
+}
+
 export interface Cluster {
   leader: string | null;
   replica: string;
@@ -31,7 +38,7 @@ export interface Cluster {
   quota_bytes: number;
   preferred_region: string | null;
   survives_region_loss: boolean;
-  freeze: { author: string; message: string; time: string } | null;
+  freeze: Freeze | null;
   warnings: string[];
 }
 
@@ -47,7 +54,8 @@ export interface Latency {
 }
 
 export type SyncState = "synced" | "pending" | "rejected" | "waiting";
-export type Counts = Record<SyncState, number>;
+/** `unknown` are those that went with a silent replica, and have not shown up elsewhere. */
+export type Counts = Record<SyncState | "unknown", number>;
 
 export interface Census {
   all: Counts;
@@ -56,10 +64,13 @@ export interface Census {
   regions: Record<string, Counts>;
   replicas: Record<string, Counts>;
   unreachable: string[];
+  /** The streams that each of `unreachable` had when it was last heard. */
+  last_had?: Record<string, number | null>;
 }
 
 export interface Proxy {
   id: string;
+  process: string;
   cluster: string;
   snapshot: string | null;
   version: number | null;
@@ -73,7 +84,13 @@ export interface Proxy {
   protocol: string;
   address: string;
   connected_ms: number;
+  certificate_expires?: string;
   types: Record<string, { state: SyncState; error: string | null }>;
+}
+
+export interface Rejection {
+  proxy: string;
+  message: string;
 }
 
 export interface Version {
@@ -83,6 +100,7 @@ export interface Version {
   author: string;
   time: string;
   message: string;
+  rejected?: Rejection | null;
 }
 
 export interface SnapshotSummary extends Version {
@@ -101,6 +119,7 @@ export interface Change {
   name: string;
   action: "added" | "removed" | "changed";
   fields: { path: string; old?: unknown; new?: unknown }[];
+  truncated?: boolean;
 }
 
 export interface Diff {
@@ -108,7 +127,17 @@ export interface Diff {
   to: number;
   changes: Change[];
   draining_listeners: string[];
+  rebound_listeners?: string[];
   omitted?: number;
+}
+
+/** The dry run of a rollback. */
+export interface Rehearsal {
+  version: number;
+  restored_version: number;
+  changed: boolean;
+  warnings: string[];
+  diff: Diff;
 }
 
 export interface AuditEntry {
@@ -137,6 +166,7 @@ export interface Rollout {
   state: "running" | "paused" | "completed" | "reverted" | "aborted";
   version: number;
   last_good_version: number;
+  revision: number;
   undo_version: number | null;
   author: string;
   started: string;

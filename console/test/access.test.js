@@ -3,7 +3,17 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { assertAccessible, confirm, hasFocus, launch, open, press, shows } from "./support/browser.js";
+import {
+  assertAccessible,
+  assertOutdated,
+  confirm,
+  hasFocus,
+  launch,
+  open,
+  press,
+  propose,
+  shows,
+} from "./support/browser.js";
 import { Cluster } from "./support/cluster.js";
 import { connectFleet } from "./support/fleet.js";
 import { cluster } from "./support/resources.js";
@@ -107,7 +117,7 @@ test("a token for endpoints gets the members and no error", async (t) => {
   assert.equal(await page.getByRole("alert").count(), 0);
 });
 
-test("an admin freezes, rolls back and lifts the freeze by keyboard", async (t) => {
+test("an admin freezes, rolls back and lifts the freeze that was shown, and a reader sees that", async (t) => {
   const page = await openAs(t, { name: "oncall", role: "admin" }, "#/snapshots/bank/history?to=1");
   await confirm(page, "Freeze", "Incident in eu");
   await shows(page.getByRole("main"), /Configuration is frozen by oncall, \w+ ago: Incident in eu/);
@@ -116,9 +126,21 @@ test("an admin freezes, rolls back and lifts the freeze by keyboard", async (t) 
 
   await confirm(page, "Roll back to v1");
   await shows(page.getByRole("main"), /version 3, \w+ ago by oncall/);
-  await press(page.getByRole("button", { name: "Lift freeze" }));
+  await shows(await propose(page, "Lift freeze"), /It was set by oncall, \w+ ago: Incident in eu/);
   await assertAccessible(page);
-  await page.keyboard.press("Enter");
+  await replicas.call("DELETE", "freeze");
+  await replicas.call("PUT", "freeze?message=Incident%20in%20us");
+  await assertOutdated(page, "the freeze is at revision");
+  await assert.rejects(replicas.apply("bank", [cluster("three")]), /409.*Incident in us/);
+
+  await shows(page.getByRole("main"), "Incident in us");
+  await confirm(page, "Lift freeze", "All is well");
   await page.getByText("Configuration is frozen", { exact: true }).waitFor({ state: "detached" });
   await replicas.apply("bank", [cluster("three")]);
+
+  const watching = await openAs(t, { name: "wall", role: "read" });
+  await shows(
+    watching.getByRole("table"),
+    /snapshot.put v4 .* All configuration freeze.lift oncall All is well .* freeze.set root Incident in us .* snapshot.rollback/,
+  );
 });

@@ -72,6 +72,31 @@ test("proxies are paged, searched and filtered by keyboard, and refreshes leave 
   assert.equal(await page.getByRole("searchbox").inputValue(), "MESH-104 us");
 });
 
+test("Envoys that share a node id are listed, counted and opened one by one", async (t) => {
+  await replicas.apply("twins", [tcpListener("in", await freePort(), "app"), cluster("app")]);
+  t.after(connectFleet(replicas, Array(2).fill({ id: "twin", cluster: "twins" })));
+  const page = await open(t, browser, `${replicas.url}/#/proxies?snapshot=twins`);
+  await shows(page.getByRole("group", { name: "State" }), "all 2 synced 2");
+  await press(page.getByRole("button", { name: /^twin 127/ }).nth(1));
+  await shows(page.getByRole("table"), /Connected twin [^/]* ago twin .* ago node.cluster twins/);
+});
+
+test("a certificate that is about to expire shows beside its proxy", async (t) => {
+  const page = await open(t, browser, replicas.url);
+  // These replicas have no TLS, so the times are added to their answer.
+  await page.route("**/v1/proxies?*", async (route) => {
+    const json = await (await route.fetch()).json();
+    [-1, 3.5, 90].forEach((days, n) => (json.proxies[n].certificate_expires = new Date(Date.now() + days * 864e5)));
+    await route.fulfill({ json });
+  });
+  await page.goto(`${replicas.url}/#/proxies?q=mesh-100`);
+  await shows(
+    page.getByRole("table").filter({ hasText: "Client" }),
+    /mesh-1000 synced certificate expired .* mesh-1001 synced certificate expires in 3d .* mesh-1002 synced mesh /,
+  );
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});
+
 test("a proxy that rejects a version shows with Envoy's own error", async (t) => {
   await replicas.apply("edge", [...edge, clusterWithoutItsFile("pay", "/nonexistent/ca.pem")], { wait: "30s" });
   const page = await open(t, browser, replicas.url);
@@ -84,21 +109,25 @@ test("a proxy that rejects a version shows with Envoy's own error", async (t) =>
 });
 
 test("without a quorum the console still answers and says that it may be out of date", async (t) => {
-  await replicas.apply("mesh", [cluster("app", { connect_timeout: "3s" })]);
-  const page = await open(t, browser, `${replicas.url}/#/snapshots`);
+  await replicas.apply("mesh", [cluster("app", { connect_timeout: "3s" })], { rollout: "1", bake: "10m" });
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/mesh/rollout`);
   const main = page.getByRole("main");
-  await shows(main, "edge");
+  await shows(main, "1 of 1 proxy accepted");
   replicas.kill("b");
   replicas.kill("c");
   await shows(main, "No quorum. This is replica a's own copy");
+  await shows(main, "Wave 1 1 proxy open 1 proxy, acceptance unknown");
 
   await page.goto(`${replicas.url}/#/snapshots/mesh/history?to=1`);
   await page.reload();
   await shows(main, 'connect_timeout: "1s"');
   assert.ok(await page.getByRole("button", { name: "Roll back to v1" }).isDisabled());
   await page.keyboard.type("gp");
-  await shows(main, "No answer from b, c");
+  await shows(main, /No answer from b \(last heard with \d+ streams\), c .* and 160 unknown/);
+  await page.keyboard.type("gs");
+  await shows(page.getByRole("table"), /mesh 3 1 250\+ 160 unknown/);
   await page.keyboard.type("go");
+  await shows(page.getByRole("region", { name: "Fleet" }), /^Proxies \d+\+ .* Unknown 160 /);
   await shows(page.getByRole("group", { name: "Region us" }), "c unreachable");
 
   expectOutage(page);

@@ -59,6 +59,14 @@ test("a faulty object is found by keyboard, explains itself, and recovers", asyn
   await shows(table, "ResolvedRefs True");
 });
 
+test("an object that serves nothing says why", async (t) => {
+  await replicas.call("POST", "manifests", route("typo", "web").replace("name: edge", "name: egde"));
+  const page = await open(t, browser, `${replicas.url}/#/manifests?faulty=true`);
+  await shows(page.getByRole("table"), /typo HTTPRoute shop serves nothing .*egde/);
+  await press(page.getByRole("link", { name: "typo" }));
+  await shows(page.getByRole("main"), /It serves nothing: .*egde.* Conditions/);
+});
+
 test("a Gateway leads to the snapshot that it compiles to, which cannot be rolled back", async (t) => {
   await replicas.call("POST", "manifests", route("blog", "web"));
   const page = await open(t, browser, `${replicas.url}/#/manifests?kind=gateway&namespace=shop`);

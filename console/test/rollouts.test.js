@@ -3,7 +3,17 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { assertAccessible, confirm, hasFocus, launch, open, press, shows } from "./support/browser.js";
+import {
+  assertAccessible,
+  assertOutdated,
+  confirm,
+  hasFocus,
+  launch,
+  open,
+  press,
+  propose,
+  shows,
+} from "./support/browser.js";
 import { Cluster, eventually, freePort } from "./support/cluster.js";
 import { connectFleet } from "./support/fleet.js";
 import { cluster, clusterWithoutItsFile, tcpListener } from "./support/resources.js";
@@ -51,6 +61,11 @@ test("a rollout is paused, resumed, widened and aborted from the overview", asyn
   await confirm(page, "Pause", "Looking into it");
   await shows(card, /web paused .* Waiting for /);
   assert.ok(await hasFocus(page.getByRole("button", { name: "Resume" })));
+  await propose(page, "Resume");
+  for (const verb of ["resume", "pause"]) await replicas.call("POST", `snapshots/web/rollout/${verb}`);
+  await assertOutdated(page, 'a rollout of snapshot "web"');
+  assert.equal((await replicas.call("GET", "snapshots/web/rollout")).state, "paused");
+  await page.reload();
   await confirm(page, "Resume");
   await shows(card, "web running");
   await confirm(page, "Next wave");
@@ -66,6 +81,33 @@ test("a rollout is paused, resumed, widened and aborted from the overview", asyn
   await page.keyboard.type("gr");
   await shows(page.getByRole("table").filter({ hasText: "Wave" }), /web aborted v1 → v2 2 of 3 .*Latency is up/);
   await holding("web", { 3: 8 });
+});
+
+test("a wave that opens while the dialog is open is not passed, and an abort still goes through", async (t) => {
+  await startRollout("pay");
+  await holding("pay", { 1: 7, 2: 1 });
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/pay`);
+  await shows(
+    page.getByRole("region", { name: "Map" }),
+    /^Map of version 2 the newest · version 1 is on 7 proxies .* Proxies outside its open waves get version 1/,
+  );
+  await press(page.getByRole("link", { name: "version 1 is on 7 proxies" }));
+  await shows(page.getByRole("region", { name: "Map" }), "Map of version 1 not the newest, which is 2");
+
+  await press(page.getByRole("link", { name: "Rollout", exact: true }));
+  const passWave = () => replicas.call("POST", "snapshots/pay/rollout/promote?next=true");
+  await shows(await propose(page, "Next wave"), "Wave 1 passes without a verdict, and wave 2 (50%) opens.");
+  await passWave();
+  await holding("pay", { 1: 4, 2: 4 });
+  await assertOutdated(page, 'a rollout of snapshot "pay"');
+  const { wave, waves } = await replicas.call("GET", "snapshots/pay/rollout");
+  assert.deepEqual([wave, waves[1].state === "skipped"], [2, false]);
+
+  await propose(page, "Abort");
+  await passWave();
+  await holding("pay", { 2: 8 });
+  await page.keyboard.press("Enter");
+  await holding("pay", { 3: 8 });
 });
 
 test("a rollout is promoted, and then rolled back", async (t) => {
@@ -91,8 +133,7 @@ test("the history offers the last good version to go back to, and not one that w
   await shows(page.getByRole("region", { name: "Differences" }), "Undo version 4");
   await page.getByRole("button", { name: /^Roll back/ }).waitFor({ state: "detached" });
   await press(page.getByRole("link", { name: /^v4/ }));
-  await press(page.getByRole("button", { name: "Roll back to v4" }));
-  await shows(page.getByRole("dialog"), "The rollout of version 4 was undone.");
+  await shows(await propose(page, "Roll back to v4"), "The rollout of version 4 was undone.");
 });
 
 test("a rollout that Envoy rejects shows why it was undone, as text", async (t) => {

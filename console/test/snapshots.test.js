@@ -5,7 +5,17 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { after, test } from "node:test";
-import { assertAccessible, confirm, hasFocus, launch, open, press, shows } from "./support/browser.js";
+import {
+  assertAccessible,
+  assertOutdated,
+  confirm,
+  hasFocus,
+  launch,
+  open,
+  press,
+  propose,
+  shows,
+} from "./support/browser.js";
 import { Cluster, freePort } from "./support/cluster.js";
 import { cluster, clusterWithoutItsFile, hosts, listener, routes, tcpListener, TYPES } from "./support/resources.js";
 
@@ -33,7 +43,12 @@ test("the map leads from listener to hosts, and follows live endpoints", async (
   await shows(column("Endpoints"), "2 hosts live, shared No hosts no assignment 1 host 127.0.0.1:8001");
   assert.equal(await page.locator(".gutter path").count(), 2 + 3 + 3);
 
-  await replicas.call("PUT", "snapshots/shop/endpoints/stable", hosts(8004));
+  await replicas.call("PUT", "snapshots/shop/endpoints/stable?force=true", hosts(8004));
+  const [lb_endpoints = []] = hosts(8005, 8006).endpoints.map((it) => it.lb_endpoints);
+  const down = lb_endpoints.map((it, n) => ({ ...it, health_status: ["UNHEALTHY", "DRAINING"][n] }));
+  await replicas.call("PUT", "endpoints/canary", { endpoints: [{ lb_endpoints: down }] });
+  await shows(column("Endpoints"), "1 host live No healthy host of 2 live, shared");
+  await shows(column("Clusters").locator("[data-tone=bad]"), /^canary EDS$/);
   await press(page.getByRole("button", { name: "stable EDS" }));
   await shows(column("Routes"), /^Routes 1 \/pay\*/);
   await shows(page.getByRole("table"), "127.0.0.1:8004");
@@ -74,28 +89,66 @@ test("versions are compared side by side without their secrets, and rolled back 
   await page.keyboard.press("Escape");
   assert.ok(await hasFocus(rollBack));
 
+  // The page compares version 1 with nothing. The dialog has what going there from version 2 changes.
+  await shows(await propose(page, "Roll back to v1"), /changed route public .*weight 75 95/);
+  assert.doesNotMatch(await page.content(), /secret-value/);
+  await assertAccessible(page);
+
   // A version that arrives while the dialog is open is not one that the operator has seen.
-  await press(rollBack);
   await replicas.apply("shop", shop(50, "second-secret-value"));
-  await page.keyboard.press("Enter");
-  await shows(page.getByRole("dialog"), 'snapshot "shop" is at version 3');
-  await page.keyboard.press("Escape");
+  await assertOutdated(page, 'snapshot "shop" is at version 3');
 
   await page.getByRole("link", { name: /^v3/ }).waitFor();
   await confirm(page, "Roll back to v1", "Payments fail");
   await shows(page.getByRole("list", { name: "Versions" }), /^v4 \w+ ago Payments fail console/);
   const { versions } = await replicas.call("GET", "snapshots/shop/versions");
   assert.equal(versions[0].hash, versions[3].hash);
+
+  const same = await propose(page, "Roll back to v1");
+  await shows(same, /Nothing would change: version 1 has the same content as version 4. Close$/);
 });
 
-test("a rollback that a guard stops needs a second confirmation", async (t) => {
+test("a rollback that a guard stops is forced by its own button, and by no number of Enters", async (t) => {
   await replicas.apply("guarded", [cluster("app")]);
-  await replicas.apply("guarded", [cluster("app"), tcpListener("in", 10_000, "app")]);
+  for (const port of [10_000, 10_001])
+    await replicas.apply("guarded", [cluster("app"), tcpListener("in", port, "app")]);
   const page = await open(t, browser, `${replicas.url}/#/snapshots/guarded/history`);
-  await confirm(page, "Roll back to v1");
-  await shows(page.getByRole("dialog"), "removes the snapshot's last listener");
+  const rebinds = "rebinds the sockets of 1 listener: in";
+  await shows(page.getByRole("region", { name: "Differences" }), rebinds);
+  await shows(await propose(page, "Roll back to v2"), rebinds);
+  await page.keyboard.press("Escape");
+
+  await press(page.getByRole("link", { name: /^v1/ }));
+  /** @type {string[]} */
+  const writes = [];
+  page.on("request", (it) => it.method() === "POST" && !it.url().includes("dry_run") && writes.push(it.url()));
+  const dialog = await propose(page, "Roll back to v1");
+  for (let times = 0; times < 3; times++) await page.keyboard.press("Enter");
+  await shows(
+    dialog,
+    /drains the connections of 1 listener: in .*removed listener in .*removes the snapshot's last listener/,
+  );
+  assert.deepEqual(writes, []);
   await press(page.getByRole("button", { name: "Roll back anyway" }));
-  await shows(page.getByRole("main"), "version 3");
+  await shows(page.getByRole("main"), "guarded version 4");
+});
+
+test("a version that Envoy rejected is marked, and is not the one offered to go back to", async (t) => {
+  const good = [tcpListener("in", await freePort(), "app"), cluster("app")];
+  await replicas.apply("edge", good);
+  await replicas.envoy("edge-1", "edge");
+  await replicas.apply("edge", [...good, clusterWithoutItsFile("pay", "/nonexistent/ca.pem")], { wait: "30s" });
+  const page = await open(t, browser, `${replicas.url}/#/snapshots/edge`);
+  const rejection = /Version 2 was rejected by edge-1 .*Invalid path: \/nonexistent\/ca.pem/;
+  await shows(page.getByRole("region", { name: "Map" }), rejection);
+
+  await replicas.apply("edge", [...good, cluster("pay")], { wait: "30s" });
+  await press(page.getByRole("link", { name: "History" }));
+  await shows(page.getByRole("list", { name: "Versions" }), /^v3 \w+ ago 1 proxy v2 \w+ ago rejected v1 \w+ ago$/);
+  await shows(page.getByRole("region", { name: "Differences" }), rejection);
+  await page.getByRole("button", { name: "Roll back to v1" }).waitFor();
+  await press(page.getByRole("link", { name: /^v2/ }));
+  await shows(await propose(page, "Roll back to v2"), rejection);
 });
 
 test("names, messages and Envoy's errors stay text on every page", async (t) => {

@@ -31,13 +31,19 @@ export const token = {
   set: (secret) => (secret === null ? sessionStorage.removeItem(TOKEN) : sessionStorage.setItem(TOKEN, secret)),
 };
 
+/** An idempotency key. `crypto.randomUUID` is missing on a page without TLS. */
+export function freshKey() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
 /**
  * @param {string} method
  * @param {(string | number)[]} path The segments after `/v1`.
- * @param {{ query?: Query, body?: object, ifMatch?: number, signal?: AbortSignal }} options
+ * @param {{ query?: Query, body?: object, ifMatch?: number, key?: string, signal?: AbortSignal }} options
+ *   An `ifMatch` of 0 stands for "does not exist".
  * @returns {Promise<any>}
  */
-export async function send(method, path, { query = {}, body, ifMatch, signal }) {
+export async function send(method, path, { query = {}, body, ifMatch, key, signal }) {
   if (path.some((segment) => segment === "." || segment === "..")) {
     throw new Problem(400, "unreadable", 'A browser cannot address the names "." and ".."; use the CLI.');
   }
@@ -46,7 +52,9 @@ export async function send(method, path, { query = {}, body, ifMatch, signal }) 
   const headers = new Headers({ accept: "application/json" });
   const secret = token.get();
   if (secret !== null) headers.set("authorization", `Bearer ${secret}`);
-  if (ifMatch !== undefined) headers.set("if-match", `"${ifMatch}"`);
+  if (ifMatch) headers.set("if-match", `"${ifMatch}"`);
+  if (ifMatch === 0) headers.set("if-none-match", "*");
+  if (key) headers.set("idempotency-key", key);
 
   let response, reply;
   try {
@@ -61,7 +69,11 @@ export async function send(method, path, { query = {}, body, ifMatch, signal }) 
     reply = await response.json();
   } catch {
     const what = response ? `The answer (${response.status}) cannot be read.` : "The replica does not answer.";
-    throw new Problem(0, "unreachable", method === "GET" ? what : `${what} The change may have been applied.`);
+    throw new Problem(
+      0,
+      "unreachable",
+      method === "GET" || query.dry_run ? what : `${what} The change may have been applied.`,
+    );
   }
   if (response.ok) return reply;
   const kind = String(reply?.type).split(":").pop() ?? "";

@@ -30,6 +30,11 @@ export function count(value, noun) {
   return `${number(value)} ${value === 1 ? noun : noun.replace(/y$/, "ie") + "s"}`;
 }
 
+/** @param {import("../types.js").Version} version */
+export function versionLabel({ version, rejected }) {
+  return `Version ${version}${rejected ? " (rejected)" : ""}`;
+}
+
 /** @param {number} value */
 export function bytes(value) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, value)) / 10));

@@ -59,6 +59,14 @@ export function addressText(address) {
 }
 
 /**
+ * Whether its assignment lets a host take traffic. What a proxy's own health checks find is not known here.
+ * @param {{ health: string }} host
+ */
+export function isHealthy({ health }) {
+  return !["unhealthy", "draining", "timeout"].includes(health);
+}
+
+/**
  * @param {Message} assignment
  * @returns {{ address: string, locality: string, priority: number, weight: number, health: string }[]}
  */

@@ -18,6 +18,7 @@ import {
   empty,
   heading,
   loaded,
+  notice,
   searchBox,
   snapshotLink,
   table,
@@ -36,7 +37,7 @@ const KINDS = [
     "BackendTLSPolicy",
   ],
   ...["Istio Gateway", "VirtualService", "DestinationRule", "ServiceEntry", "WorkloadEntry"],
-  ...["Namespace", "Service", "EndpointSlice", "Secret", "ConfigMap", "Pod"],
+  ...["Namespace", "Service", "EndpointSlice", "Endpoints", "Secret", "ConfigMap", "Pod"],
 ];
 /** By the API's word for each. */
 const KIND_NAMES = new Map(KINDS.map((name) => [name.toLowerCase().replace(" ", "-"), name]));
@@ -80,7 +81,7 @@ export function manifests() {
   ];
   return [
     heading("Manifests"),
-    unreachable(page.data?.unreachable ?? []),
+    unreachable(page.data),
     h(
       "section.card",
       { "aria-label": "Manifests", "aria-busy": page.busy },
@@ -98,6 +99,8 @@ export function manifests() {
 function rows({ id, faults, object }) {
   const path = id.split("/");
   const [kind = "", namespace, name] = path;
+  const idle = object.status?.idle;
+  const lines = idle && !faults.some((it) => it.includes(idle)) ? [idle, ...faults] : faults;
   // One badge for each type: its fault, if it has one anywhere.
   const conditions = conditionsOf(object).filter((it) => isFault(it) || GOOD.includes(it.type));
   const worst = new Map([...conditions, ...conditions.filter(isFault)].map((it) => [it.type, it]));
@@ -110,10 +113,10 @@ function rows({ id, faults, object }) {
     h("td", {}, h("a.name", { href: href(["manifests", ...path]) }, name)),
     h("td", {}, KIND_NAMES.get(kind) ?? kind),
     h("td", {}, namespace),
-    h("td", {}, h("div.row", {}, badges)),
+    h("td", {}, h("div.row", {}, idle && badge("serves nothing", "warn"), badges)),
   );
-  const more = h("tr.more", { key: id }, h("td", { colspan: 4 }, h("p.error.clamp", {}, faults.join("\n"))));
-  return faults.length > 0 ? [row, more] : [row];
+  const more = h("tr.more", { key: id }, h("td", { colspan: 4 }, h("p.error.clamp", {}, lines.join("\n"))));
+  return lines.length > 0 ? [row, more] : [row];
 }
 
 /** @param {string[]} path Kind, namespace and name. */
@@ -139,7 +142,9 @@ export function manifest(path) {
     const columns = ["Of", "Type", "Status", "Reason", "Message", "Since"];
     const compiled = kind === "gateway" &&
       conditions.length > 0 && ["Snapshot", snapshotLink(`@gateway/${namespace}/${name}`)];
+    const idle = object.status?.idle;
     return [
+      idle && notice("warn", h("b", {}, "It serves nothing"), `: ${idle}`),
       card(
         "Conditions",
         compiled,

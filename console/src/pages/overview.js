@@ -16,6 +16,7 @@ import {
   ago,
   card,
   empty,
+  headcount,
   heading,
   loaded,
   meter,
@@ -25,9 +26,11 @@ import {
   STATES,
   table,
   toneOf,
-  total,
+  unreachable,
 } from "../parts/widgets.js";
 import { rolloutCards, watchRollouts } from "./rollouts.js";
+
+const RECENT = 8;
 
 /** @param {Session} session */
 export function overview(session) {
@@ -46,6 +49,7 @@ export function overview(session) {
     meter(used, usage, used > 0.8 ? "bad" : "active"),
   );
   const reads = mayRead(session);
+  const rollouts = reads ? watchRollouts() : undefined;
   return [
     heading("Overview"),
     cluster.warnings.map((warning) => notice("warn", sentence(warning))),
@@ -55,7 +59,8 @@ export function overview(session) {
       reads && h("section.card.summary", { "aria-label": "Fleet" }, loaded(watchCensus(), fleet)),
       store,
     ),
-    reads && rolloutCards(session, watchRollouts().data ?? [], 3),
+    rollouts?.error && notice("bad", `Rollouts are not known: ${rollouts.error.message}`),
+    rolloutCards(session, rollouts?.data ?? [], 3),
     membersCard(cluster),
     h("div.split", {}, latencyCard("partial", "Endpoint pushes"), latencyCard("full", "Configuration pushes")),
     reads && card("Recent changes", null, recent()),
@@ -77,7 +82,8 @@ function figure(label, value, unit) {
 }
 
 /** @param {Census} census */
-function fleet({ all, unreachable }) {
+function fleet(census) {
+  const { all } = census;
   const states = STATES.map((state) =>
     h(
       "a",
@@ -85,28 +91,46 @@ function fleet({ all, unreachable }) {
       figure([h("i.dot", { "data-tone": toneOf(state) }), state], number(all[state])),
     ),
   );
-  const missing = unreachable.length > 0 ? `not counting those on ${unreachable.join(", ")}` : undefined;
+  const unknown = all.unknown > 0 && figure([h("i.dot", { "data-tone": "plain" }), "unknown"], number(all.unknown));
   return [
-    h("div.figures", {}, h("a", { href: href(["proxies"]) }, figure("Proxies", number(total(all)), missing)), states),
+    h(
+      "div.figures",
+      {},
+      h("a", { href: href(["proxies"]) }, figure("Proxies", headcount(all, census))),
+      states,
+      unknown,
+    ),
     stateBar(all),
+    unreachable(census),
   ];
 }
 
 function recent() {
-  /** @type {(signal: AbortSignal) => Promise<{ entries: AuditEntry[] }>} */
-  const load = (signal) => get(["audit"], signal, { trail: "configuration", limit: 8 });
+  /** @type {(signal: AbortSignal) => Promise<AuditEntry[]>} */
+  const load = async (signal) => {
+    const trails = [{ trail: "configuration" }, { trail: "administration", action: "freeze" }];
+    const pages = await Promise.all(trails.map((it) => get(["audit"], signal, { ...it, limit: RECENT })));
+    const entries = pages.flatMap((it) => it.entries);
+    return entries.sort((a, b) => b.revision - a.revision).slice(0, RECENT);
+  };
   /** @param {AuditEntry} entry */
   const row = ({ revision, time, action, snapshot, name, version, identity, author, message }) =>
     h(
       "tr",
       { key: revision },
       h("td.muted.tight", {}, ago(time)),
-      h("td", {}, snapshot === null ? name : snapshotLink(snapshot, "history")),
+      h(
+        "td",
+        {},
+        snapshot === null
+          ? (name ?? (action.startsWith("freeze") && "All configuration"))
+          : snapshotLink(snapshot, "history"),
+      ),
       h("td.tight", {}, action, version !== null && h("span.muted", {}, ` v${version}`)),
       h("td", {}, identity ?? author),
       h("td.muted", {}, message),
     );
-  return loaded(watch(["audit"], load, { every: 5000 }), ({ entries }) =>
+  return loaded(watch(["audit"], load, { every: 5000 }), (entries) =>
     entries.length === 0
       ? empty("Nothing has been applied yet.")
       : table(["When", "Subject", "Action", "By", "Message"], entries.map(row)),

@@ -9,7 +9,7 @@ import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { amend, current } from "../core/route.js";
 import { watchCensus } from "../core/session.js";
-import { number } from "../logic/format.js";
+import { number, span } from "../logic/format.js";
 import { watchPage } from "../parts/cursor.js";
 import {
   ago,
@@ -18,17 +18,19 @@ import {
   empty,
   facts,
   heading,
+  heard,
   loaded,
   searchBox,
   snapshotLink,
   STATES,
   table,
   toneOf,
-  total,
   unreachable,
 } from "../parts/widgets.js";
 
 const MAX_OPTIONS = 500;
+/** As in the alert. */
+const EXPIRY_WARNING_MS = 14 * 86_400_000;
 const COLUMNS = ["Proxy", "State", "Snapshot", "#Version", "Region", "Replica", "Client", "Connected"];
 
 export function proxies() {
@@ -58,14 +60,18 @@ export function proxies() {
   ];
   return [
     heading("Proxies"),
-    unreachable(page.data?.unreachable ?? []),
+    unreachable(fleet.data ?? page.data),
     h(
       "section.card",
       { "aria-label": "Proxies", "aria-busy": page.busy },
       h("div.toolbar", {}, filters),
       h("div.toolbar", {}, states(counts, state), pages),
       loaded(page, ({ proxies }) => {
-        if (proxies.length > 0) return table(COLUMNS, proxies.flatMap(rows));
+        if (proxies.length > 0)
+          return table(
+            COLUMNS,
+            proxies.flatMap((it) => rows(it, proxies)),
+          );
         if (isNarrowed || state) return empty("No connected proxy matches.");
         return empty(
           "No proxy is connected. ",
@@ -89,22 +95,31 @@ function states(counts, chosen) {
       state && h("i.dot", { "data-tone": toneOf(state) }),
       state ?? "all",
       " ",
-      h("b", {}, counts ? number(state ? counts[state] : total(counts)) : "…"),
+      h("b", {}, counts ? number(state ? counts[state] : heard(counts)) : "…"),
     ),
   );
-  return h("div.chips", { role: "group", "aria-label": "State" }, chips);
+  const unknown = counts?.unknown
+    ? h("span.muted", {}, `and ${number(counts.unknown)} unknown, which are not listed`)
+    : null;
+  return h("div.chips", { role: "group", "aria-label": "State" }, chips, unknown);
 }
 
-/** @param {Proxy} proxy */
-function rows(proxy) {
+/**
+ * @param {Proxy} proxy
+ * @param {Proxy[]} page Processes that share a node id are told apart by their addresses.
+ */
+function rows(proxy, page) {
   const { id, state, error, snapshot, version, wave, region, replica, user_agent, envoy_version, connected_ms } = proxy;
-  const isOpen = current().query.open === id;
-  const onclick = () => amend({ open: isOpen ? null : id });
+  const isShared = page.some((it) => it !== proxy && it.id === id);
+  const key = isShared ? `${id} ${proxy.process}` : id;
+  const isOpen = current().query.open === key;
+  const onclick = () => amend({ open: isOpen ? null : key });
+  const label = [id, isShared && h("span.muted", {}, ` ${proxy.address}`)];
   const row = h(
     "tr",
-    { key: id },
-    h("td", {}, h("button.disclosure.name", { type: "button", "aria-expanded": isOpen, onclick }, id)),
-    h("td", {}, badge(state)),
+    { key },
+    h("td", {}, h("button.disclosure.name", { type: "button", "aria-expanded": isOpen, onclick }, label)),
+    h("td", {}, badge(state), " ", expiry(proxy.certificate_expires)),
     h("td", {}, snapshot === null ? "–" : snapshotLink(snapshot)),
     h("td.number", {}, wave && h("span.muted", {}, `wave ${wave} · `), version ?? "–"),
     h("td", {}, region),
@@ -113,11 +128,18 @@ function rows(proxy) {
     h("td.muted.tight", {}, ago(connected_ms)),
   );
   const more = isOpen ? details(proxy) : error && h("p.error.clamp", {}, error);
-  return more ? [row, h("tr.more", { key: id }, h("td", { colspan: COLUMNS.length }, more))] : [row];
+  return more ? [row, h("tr.more", { key }, h("td", { colspan: COLUMNS.length }, more))] : [row];
+}
+
+/** @param {string} [time] Of a proxy's certificate. */
+function expiry(time) {
+  const left = time ? Date.parse(time) - Date.now() : Infinity;
+  if (left <= 0) return badge("certificate expired", "bad");
+  return left < EXPIRY_WARNING_MS && badge(`certificate expires in ${span(left)}`, "warn");
 }
 
 /** @param {Proxy} proxy */
-function details({ cluster, address, protocol, state, error, types }) {
+function details({ cluster, address, protocol, certificate_expires, state, error, types }) {
   const all = Object.entries(types);
   const errors = new Set([error, ...all.map(([, it]) => it.error)]);
   return [
@@ -125,6 +147,7 @@ function details({ cluster, address, protocol, state, error, types }) {
       ["node.cluster", cluster],
       ["Address", address],
       ["Protocol", protocol],
+      ["Certificate expires", certificate_expires],
       ...all.map(([type, it]) => /** @type {[string, Child]} */ ([type, badge(it.state)])),
     ]),
     state === "waiting" && h("p.muted", {}, "No snapshot is named after its node.id or node.cluster."),

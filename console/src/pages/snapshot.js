@@ -2,18 +2,18 @@
 // One snapshot: its map, its history, and its rollout.
 
 /** @import { Session } from "../core/session.js" */
-/** @import { Census, Rollout, Version } from "../types.js" */
+/** @import { Census, Version } from "../types.js" */
 import { list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { current, href } from "../core/route.js";
 import { watchCensus } from "../core/session.js";
-import { count, own } from "../logic/format.js";
-import { rollbackButton } from "../parts/actions.js";
+import { count, own, versionLabel } from "../logic/format.js";
 import { comparison } from "../parts/comparison.js";
 import { map } from "../parts/map.js";
+import { defaultRollbackButton, rollbackButton } from "../parts/rollback.js";
 import { rolloutCard, watchRollout } from "../parts/waves.js";
-import { ago, badge, choice, empty, heading, loaded, total } from "../parts/widgets.js";
+import { ago, badge, choice, empty, headcount, heading, heard, loaded, total, unreachable } from "../parts/widgets.js";
 
 /**
  * @param {Session} session
@@ -35,7 +35,14 @@ export function snapshot(session, name, tab = "map") {
       name,
       newest &&
         h("span.muted", {}, `version ${newest.version}, `, ago(newest.time), newest.author && ` by ${newest.author}`),
-      census && h("a", { href: href(["proxies"], { snapshot: name }) }, count(total(census.all), "proxy")),
+      census &&
+        h(
+          "a",
+          { href: href(["proxies"], { snapshot: name }) },
+          headcount(census.all, census),
+          total(census.all) === 1 ? " proxy" : " proxies",
+        ),
+      census?.all.unknown ? badge(`${census.all.unknown} unknown`) : null,
       rejected > 0 &&
         h(
           "a",
@@ -43,11 +50,12 @@ export function snapshot(session, name, tab = "map") {
           badge(`${rejected} rejected`, "bad"),
         ),
     ),
+    unreachable(census),
     h("nav.tabs", { "aria-label": "Snapshot" }, tabs),
     loaded(versions, (all) => {
       if (!newest) return null;
       if (tab === "history") return history(session, name, all, newest, census);
-      return tab === "rollout" ? rollout(session, name, newest) : map(name, newest);
+      return tab === "rollout" ? rollout(session, name, all) : map(name, all, census);
     }),
   ];
 }
@@ -63,8 +71,8 @@ function history(session, name, versions, newest, census) {
   const { query } = current();
   const to = query.to ? versions.find((it) => String(it.version) === query.to) : newest;
   /** @param {Version} version */
-  const entry = ({ version, time, author, message }) => {
-    const proxies = total(own(census?.versions, String(version)));
+  const entry = ({ version, time, author, message, rejected }) => {
+    const proxies = heard(own(census?.versions, String(version)));
     const link = {
       href: href(["snapshots", name, "history"], { to: version }),
       "aria-current": version === to?.version,
@@ -74,6 +82,7 @@ function history(session, name, versions, newest, census) {
       {},
       h("b", {}, `v${version}`),
       h("span.muted", {}, ago(time)),
+      rejected && badge("rejected"),
       proxies > 0 && badge(count(proxies, "proxy"), "good"),
     );
     return h(
@@ -85,57 +94,43 @@ function history(session, name, versions, newest, census) {
   const entries = h("ol.card.versions", { "aria-label": "Versions" }, versions.map(entry));
   if (!to) return h("div.history", {}, entries, empty(`Version ${query.to} is not in the history.`));
 
-  const { data: latest, busy } = watchRollout(name);
-  const before = (to === newest && wayBack(latest, newest)) || versions.find((it) => it.version < to.version)?.version;
-  const from = Number(query.from ?? before) || 0;
+  const latest = watchRollout(name).data;
+  const from = Number(query.from ?? versions.find((it) => it.version < to.version)?.version) || 0;
   /** @type {[string, string][]} */
-  const options = versions.map((it) => [String(it.version), `Version ${it.version}`]);
-  // Who looks at the newest change most likely wants to undo it, unless it is itself the undoing of a bad version.
+  const options = versions.map((it) => [String(it.version), versionLabel(it)]);
   const undone = latest?.undo_version ? latest.version : null;
-  const isOffered = !busy && (from !== undone || query.from !== undefined);
-  const target = to === newest ? versions.find((it) => isOffered && it.version === from && it !== newest) : to;
+  const chosen = to === newest ? versions.find((it) => String(it.version) === query.from && it !== newest) : to;
+  const rollback = chosen
+    ? rollbackButton(session, name, {
+        from: newest.version,
+        to: chosen.version,
+        rejected: chosen.rejected,
+        wasUndone: chosen.version === undone,
+      })
+    : defaultRollbackButton(session, name, versions);
   const header = h(
     "header",
     {},
     choice("Compare from", "from", [...options, ["0", "Nothing"]], String(from)),
     "→",
     choice("Compare to", "to", options, String(to.version)),
-    h(
-      "div.aside",
-      {},
-      target &&
-        rollbackButton(session, name, {
-          from: newest.version,
-          to: target.version,
-          wasUndone: target.version === undone,
-        }),
-    ),
+    h("div.aside", {}, rollback),
   );
   const message = to.message && h("p.message", {}, to.message);
   return h(
     "div.history",
     {},
     entries,
-    h("section.card", { "aria-label": "Differences" }, header, message, comparison(name, from, to)),
+    h("section.card", { "aria-label": "Differences" }, header, message, comparison(name, from, to, versions)),
   );
-}
-
-/**
- * The last good version, if the newest is this rollout's or has taken its place. Those between them never reached all.
- * @param {Rollout | null | undefined} rollout
- * @param {Version} newest
- */
-function wayBack(rollout, { version }) {
-  const isReplaced = rollout?.state === "aborted" && rollout.undo_version === null && rollout.version + 1 === version;
-  return rollout && (rollout.version === version || isReplaced) ? rollout.last_good_version : null;
 }
 
 /**
  * @param {Session} session
  * @param {string} name
- * @param {Version} newest
+ * @param {Version[]} versions Newest first.
  */
-function rollout(session, name, newest) {
+function rollout(session, name, versions) {
   return loaded(watchRollout(name), (it) => {
     if (!it)
       return empty(
@@ -143,11 +138,9 @@ function rollout(session, name, newest) {
         h("code", {}, "chancery apply --rollout 1,25%,100%"),
         " starts one.",
       );
-    const stands = it.state === "completed" && it.version === newest.version;
-    return rolloutCard(
-      session,
-      it,
-      stands && rollbackButton(session, name, { from: it.version, to: it.last_good_version }),
-    );
+    const stands = it.state === "completed" && it.version === versions[0]?.version;
+    const to = it.last_good_version;
+    const rejected = versions.find(({ version }) => version === to)?.rejected;
+    return rolloutCard(session, it, stands && rollbackButton(session, name, { from: it.version, to, rejected }));
   });
 }

@@ -1,7 +1,7 @@
 // @ts-check
 // The list of snapshots.
 
-/** @import { Counts, SnapshotSummary } from "../types.js" */
+/** @import { Census, SnapshotSummary } from "../types.js" */
 import { list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
@@ -12,6 +12,7 @@ import {
   ago,
   badge,
   empty,
+  headcount,
   heading,
   loaded,
   paged,
@@ -19,7 +20,7 @@ import {
   snapshotLink,
   stateBar,
   table,
-  total,
+  unreachable,
 } from "../parts/widgets.js";
 
 export function snapshots() {
@@ -41,30 +42,34 @@ export function snapshots() {
         ? empty("No snapshot matches.")
         : table(
             columns,
-            shown.map((it) => row(it, own(census?.snapshots, it.name))),
+            shown.map((it) => row(it, census)),
           ),
     );
   };
-  return [heading("Snapshots"), loaded(watch(["snapshots"], load), view)];
+  return [heading("Snapshots"), unreachable(census), loaded(watch(["snapshots"], load), view)];
 }
 
 /**
  * @param {SnapshotSummary} snapshot
- * @param {Counts} [proxies]
+ * @param {Census} [census]
  */
-function row({ name, version, resources, rollout, time, author, message }, proxies) {
+function row({ name, version, resources, rollout, time, author, message, rejected }, census) {
+  const proxies = own(census?.snapshots, name);
+  const isNone = census && !proxies && census.unreachable.length === 0;
+  const size = census ? headcount(proxies, census) : "…";
   return h(
     "tr",
     { key: name },
     h("td", {}, snapshotLink(name)),
-    h("td.number", {}, version),
+    h("td.number", {}, rejected && [badge("rejected"), " "], version),
     h("td.number", {}, number(resources)),
-    h("td.number", {}, proxies ? h("a", { href: href(["proxies"], { snapshot: name }) }, number(total(proxies))) : "–"),
+    h("td.number", {}, isNone ? "–" : h("a", { href: href(["proxies"], { snapshot: name }) }, size)),
     h(
       "td.sync",
       {},
       stateBar(proxies),
       proxies?.rejected ? h("span.failing", {}, `${number(proxies.rejected)} rejected`) : null,
+      proxies?.unknown ? h("div.muted", {}, `${number(proxies.unknown)} unknown`) : null,
     ),
     h("td", {}, rollout && h("a", { href: href(["snapshots", name, "rollout"]) }, badge(rollout))),
     h("td.muted", {}, ago(time), author && ` by ${author}`),

@@ -2,12 +2,12 @@
 // Two versions of a snapshot, side by side.
 
 /** @import { Child } from "../core/dom.js" */
-/** @import { Change, Diff, Version } from "../types.js" */
+/** @import { Change, Diff, Rejection, Version } from "../types.js" */
 /** @import { Row } from "../logic/diff.js" */
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { redraw, watch } from "../core/live.js";
-import { current } from "../core/route.js";
+import { current, href } from "../core/route.js";
 import { align, emphasis, fold } from "../logic/diff.js";
 import { count, matcher } from "../logic/format.js";
 import { index } from "../logic/resources.js";
@@ -36,8 +36,9 @@ const prepared = new WeakMap();
  * @param {string} name
  * @param {number} from 0 is the empty snapshot.
  * @param {Version} to
+ * @param {Version[]} versions The history, which has word of a rejection that comes after the comparison is loaded.
  */
-export function comparison(name, from, { version: to, revision }) {
+export function comparison(name, from, { version: to, revision }, versions) {
   /** @type {(signal: AbortSignal) => Promise<Versions>} */
   const load = async (signal) => {
     /** @param {number} version */
@@ -50,23 +51,53 @@ export function comparison(name, from, { version: to, revision }) {
     ]);
     return { diff, sides };
   };
-  return loaded(watch(["diff", name, from, revision], load, { every: Infinity }), changes);
+  return [
+    versions.filter((it) => it.version === from || it.version === to).map((it) => rejection(it.version, it.rejected)),
+    loaded(watch(["diff", name, from, revision], load, { every: Infinity }), changes),
+  ];
+}
+
+/**
+ * @param {number} version
+ * @param {Rejection | null} [rejected]
+ */
+export function rejection(version, rejected) {
+  if (!rejected) return null;
+  const proxy = h("a.name", { href: href(["proxies"], { q: rejected.proxy }) }, rejected.proxy);
+  return notice(
+    "bad",
+    h("p", {}, h("b", {}, `Version ${version} was rejected`), " by ", proxy),
+    h("p.error", {}, rejected.message),
+  );
+}
+
+/**
+ * What a change does to open and arriving connections.
+ * @param {Diff} diff
+ */
+export function consequences({ draining_listeners: draining, rebound_listeners: rebound = [] }) {
+  /** @param {string[]} names */
+  const some = (names) =>
+    `${count(names.length, "listener")}: ${names.slice(0, 5).join(", ")}${names.length > 5 ? ", …" : ""}`;
+  return [
+    draining.length > 0 && notice("warn", `This change drains the connections of ${some(draining)}`),
+    rebound.length > 0 &&
+      notice("warn", `New connections may be refused for a moment while it rebinds the sockets of ${some(rebound)}`),
+  ];
 }
 
 /** @param {Versions} versions */
 function changes(versions) {
-  const { changes, draining_listeners: draining, omitted } = versions.diff;
+  const { changes, omitted } = versions.diff;
   if (changes.length === 0) return empty("These versions have the same resources.");
   const finds = matcher(current().query.q);
   const [shown, pages] = paged(
     changes.filter((it) => finds(it.type, it.name, it.action)),
     CHANGES_A_PAGE,
   );
-  const some = draining.slice(0, 5).join(", ") + (draining.length > 5 ? ", …" : "");
   return [
     changes.length > CHANGES_A_PAGE && h("div.toolbar", {}, searchBox("Search changed resources"), pages),
-    draining.length > 0 &&
-      notice("warn", `This change drains the connections of ${count(draining.length, "listener")}: ${some}`),
+    consequences(versions.diff),
     omitted ? notice("warn", `${count(omitted, "further change")} are not listed.`) : null,
     shown.length === 0 && empty("No changed resource matches."),
     shown.map((it) => change(it, versions)),

@@ -1,55 +1,66 @@
 // @ts-check
 // Every write goes through one dialog, which says what will happen, and shows the refusal if there is one.
 
-import { Problem, send } from "../core/api.js";
+/** @import { Child } from "../core/dom.js" */
+import { freshKey, Problem, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { redraw, refresh } from "../core/live.js";
+import { sentence } from "../logic/format.js";
 import { button, notice } from "./widgets.js";
 
 /**
- * @typedef {object} Proposal
- * @property {string} title
- * @property {string} effect
+ * @typedef {object} Write
  * @property {string} verb
  * @property {string} done Said once it has succeeded.
  * @property {boolean} [dangerous]
+ * @property {string} [guard] What the server's guard objects to. The write is forced, and only by a button of its own.
  * @property {string} [method]
  * @property {string[]} path
  * @property {import("../core/api.js").Query} [query]
  * @property {object} [body]
- * @property {number} [ifMatch] The version that was on screen, so that the write is not made on one that was not.
+ * @property {number} ifMatch The ETag that was on screen, so that the write is not made on one that was not.
+ */
+
+/**
+ * @typedef {object} Proposal
+ * @property {string} title
+ * @property {Child} effect
+ * @property {Child} [details] They get a wide dialog.
+ * @property {Write} [write] Without one, there is nothing to confirm.
  */
 
 const TOAST_MS = 5000;
 
-/** @type {Proposal & { reason: string, busy: boolean, error?: Problem } | null} */
+/** @type {Proposal & { reason: string, key: string, busy: boolean, error?: Problem } | null} */
 let open = null;
 let toast = "";
 
 const element = () => document.querySelector("dialog");
 
-/** @param {Proposal} proposal */
+/** @param {Proposal} proposal It never takes the place of one that is being read. */
 export function propose(proposal) {
-  open = { ...proposal, reason: "", busy: false };
+  if (element()?.open) return;
+  open = { ...proposal, reason: "", key: freshKey(), busy: false };
   redraw();
   queueMicrotask(() => element()?.showModal());
 }
 
 async function submit() {
   const mine = open;
-  if (!mine || mine.busy) return;
-  const { method = "POST", path, body, ifMatch, reason: message } = mine;
-  const query = { ...mine.query, message, force: mine.error?.kind === "guard" };
+  if (!mine?.write || mine.busy) return;
+  const { method = "POST", path, query, body, ifMatch, guard, verb, done } = mine.write;
   mine.busy = true;
   redraw();
   try {
-    await send(method, path, { query, body, ifMatch });
+    const all = { ...query, message: mine.reason, force: guard !== undefined };
+    const reply = await send(method, path, { query: all, body, ifMatch, key: mine.key });
     if (open === mine) element()?.close();
-    say(mine.done);
+    say(reply.changed === false ? "Nothing changed: it was so already." : done);
   } catch (error) {
     if (!(error instanceof Problem)) throw error;
-    if (open === mine) mine.error = error;
-    else say(`${mine.verb} failed: ${error.message}`);
+    if (open !== mine) say(`${verb} failed: ${error.message}`);
+    mine.error = error;
+    if (error.kind === "precondition") mine.write = undefined;
   }
   mine.busy = false;
   refresh();
@@ -65,41 +76,54 @@ function say(text) {
   }, TOAST_MS);
 }
 
+/** @param {Problem} error */
+export function refusal({ kind, message }) {
+  if (kind !== "precondition") return notice("bad", message);
+  return notice("bad", h("b", {}, "This has changed since it was shown"), `: ${message}. Close this and look again.`);
+}
+
 export function dialog() {
   const onclose = () => {
     // The event comes late, perhaps after the next proposal.
     if (!element()?.open) open = null;
     redraw();
   };
-  return [
-    h("dialog", { "aria-labelledby": "dialog-title", onclose }, open && form(open)),
-    h("div.toast", { role: "status" }, toast),
-  ];
+  /** @param {KeyboardEvent} event The Enter that opened the dialog may still be held down. */
+  const onkeydown = (event) => void (event.repeat && event.key === "Enter" && event.preventDefault());
+  const props = { "aria-labelledby": "dialog-title", "data-wide": Boolean(open?.details), onclose, onkeydown };
+  return [h("dialog", props, open && form(open)), h("div.toast", { role: "status" }, toast)];
 }
 
 /** @param {NonNullable<typeof open>} state */
 function form(state) {
+  const { title, effect, details, write, error, busy, reason } = state;
   /** @param {Event} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    submit();
+    if (write?.guard === undefined) submit();
   };
-  /** @param {{ target: HTMLInputElement }} event */
-  const oninput = ({ target }) => (state.reason = target.value);
-  const tone = state.dangerous ? "bad" : "active";
-  const verb = state.error?.kind === "guard" ? `${state.verb} anyway` : state.verb;
+  /** @param {{ target: HTMLInputElement }} event Another reason makes it another request. */
+  const oninput = ({ target }) => void Object.assign(state, { reason: target.value, key: freshKey() });
+  const look = { "data-tone": write?.dangerous ? "bad" : "active", "aria-disabled": busy };
+  const confirm =
+    write?.guard === undefined
+      ? write && h("button.button.solid", { type: "submit", ...look }, write.verb)
+      : h("button.button.solid", { type: "button", onclick: submit, ...look }, `${write.verb} anyway`);
+  const field = h("input", { autocomplete: "off", autofocus: true, value: reason, oninput });
   return h(
     "form.stack",
     { onsubmit },
-    h("h2", { id: "dialog-title" }, state.title),
-    h("p", {}, state.effect),
-    h("label", {}, "Reason, for the audit trail", h("input", { autocomplete: "off", value: state.reason, oninput })),
-    state.error && notice("bad", state.error.message),
+    h("h2", { id: "dialog-title" }, title),
+    h("div.effect", {}, effect),
+    details,
+    write?.guard !== undefined && notice("bad", h("b", {}, "A guard stops this. "), sentence(write.guard)),
+    (write || error) && h("label", {}, "Reason, for the audit trail", field),
+    error && refusal(error),
     h(
       "div.actions",
       {},
-      button("Cancel", () => element()?.close()),
-      h("button.button.solid", { type: "submit", "data-tone": tone, "aria-disabled": state.busy }, verb),
+      button(write ? "Cancel" : "Close", () => element()?.close()),
+      confirm,
     ),
   );
 }

@@ -3,17 +3,19 @@
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { Box, Graph, Upstream } from "../logic/graph.js" */
-/** @import { Message, Version } from "../types.js" */
+/** @import { Census, Message, Version } from "../types.js" */
 import { get, list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
-import { amend, current } from "../core/route.js";
-import { count, number } from "../logic/format.js";
+import { amend, amended, current } from "../core/route.js";
+import { count, number, versionLabel } from "../logic/format.js";
 import { graphOf, narrow } from "../logic/graph.js";
-import { hostsOf } from "../logic/resources.js";
-import { badge, button, card, code, empty, loaded, searchBox, table } from "./widgets.js";
+import { hostsOf, isHealthy } from "../logic/resources.js";
+import { rejection } from "./comparison.js";
+import { isUnderWay, watchRollout } from "./waves.js";
+import { badge, button, card, choice, code, empty, heard, loaded, notice, searchBox, table } from "./widgets.js";
 
-/** @typedef {Map<string, { hosts: number, path: string[], origin: string }>} Services Live endpoints, by service. */
+/** @typedef {Map<string, { hosts: number, healthy: number, path: string[], origin: string }>} Services Live ones. */
 
 /** Boxes in a column at first. More would be a wall of lines; searching and choosing a box narrow it instead. */
 const BOXES = 25;
@@ -25,14 +27,66 @@ const narrowed = new WeakMap();
 
 /**
  * @param {string} name
- * @param {Version} version
+ * @param {Version[]} versions Newest first.
+ * @param {Census} [census]
  */
-export function map(name, { version, revision }) {
-  /** @type {(signal: AbortSignal) => Promise<Graph>} */
-  const load = async (signal) => graphOf(await get(["snapshots", name, "versions", version], signal));
+export function map(name, versions, census) {
+  const { version: asked } = current().query;
+  const wanted = asked ? versions.find((it) => String(it.version) === asked) : versions[0];
+  if (!wanted) return empty(`Version ${asked} is not in the history.`);
+  const { version, revision } = wanted;
+  /** @type {(signal: AbortSignal) => Promise<{ graph: Graph, version: number }>} */
+  const load = async (signal) => ({
+    graph: graphOf(await get(["snapshots", name, "versions", version], signal)),
+    version,
+  });
   const live = watch(["services", name], (signal) => services(name, signal), { every: 4000 });
-  const graph = watch(["graph", name], load, { variant: revision, every: Infinity });
-  return loaded(graph, (graph) => loaded(live, (live) => explorer(graph, live)));
+  const drawn = watch(["graph", name], load, { variant: revision, every: Infinity });
+  // The picture of one version stands until that of the next has come, so the caption goes by what is drawn.
+  return loaded(drawn, ({ graph, version }) =>
+    loaded(live, (live) => explorer(graph, live, caption(name, version, versions, census))),
+  );
+}
+
+/**
+ * Which version is drawn, and whether that is what the proxies have.
+ * @param {string} name
+ * @param {number} drawn
+ * @param {Version[]} versions
+ * @param {Census} [census]
+ */
+function caption(name, drawn, versions, census) {
+  const rollout = watchRollout(name).data;
+  const others = Object.entries(census?.versions ?? {}).filter(
+    ([version, it]) => Number(version) !== drawn && heard(it) > 0,
+  );
+  const held = others.map(([version, counts]) =>
+    h("a", { href: amended({ version }) }, `version ${version} is on ${count(heard(counts), "proxy")}`),
+  );
+  /** @type {[string, string][]} */
+  const options = versions.map((it) => [String(it.version), versionLabel(it)]);
+  const age = drawn === versions[0]?.version ? "the newest" : `not the newest, which is ${versions[0]?.version}`;
+  return [
+    h(
+      "header",
+      {},
+      h("h2", {}, `Map of version ${drawn}`),
+      h(
+        "span.muted",
+        {},
+        age,
+        held.map((it) => [" · ", it]),
+      ),
+      h("div.aside", {}, choice("Version to draw", "version", [["", "Newest version"], ...options])),
+    ),
+    rollout?.version === drawn &&
+      isUnderWay(rollout.state) &&
+      notice(
+        "active",
+        `It is being rolled out. Proxies outside its open waves get version ${rollout.last_good_version}.`,
+      ),
+    rejection(drawn, versions.find((it) => it.version === drawn)?.rejected),
+  ];
 }
 
 /**
@@ -45,7 +99,7 @@ async function services(name, signal) {
   const of = async (path, origin) =>
     (await list(path, "endpoints", signal)).map((it) => [
       it.service,
-      { hosts: it.hosts, path: [...path, it.service], origin },
+      { hosts: it.hosts, healthy: it.healthy, path: [...path, it.service], origin },
     ]);
   // A snapshot's own come last, since they win.
   return new Map(
@@ -56,8 +110,9 @@ async function services(name, signal) {
 /**
  * @param {Graph} graph
  * @param {Services} live
+ * @param {Child} caption
  */
-function explorer(graph, live) {
+function explorer(graph, live, caption) {
   const { focus, q: search, boxes } = current().query;
   const wanted = JSON.stringify([focus, search]);
   const known = narrowed.get(graph);
@@ -82,6 +137,7 @@ function explorer(graph, live) {
     h(
       "section.card",
       { "aria-label": "Map" },
+      caption,
       h("div.toolbar", {}, tools),
       longest > 0 ? picture(part, live, limit) : empty("No listener, route or cluster matches."),
     ),
@@ -154,7 +210,7 @@ function picture(graph, live, limit) {
       column(
         "Clusters",
         graph.clusters,
-        clusters.map((it) => box(it)),
+        clusters.map((it) => box(it, "", supply(it, live)?.healthy === 0)),
       ),
       gutter(clusters.map((it) => line(it.id, it.id))),
       column(
@@ -169,8 +225,9 @@ function picture(graph, live, limit) {
 /**
  * @param {Box} box
  * @param {string} [note]
+ * @param {boolean} [isDown]
  */
-function box({ id, title, detail, source }, note) {
+function box({ id, title, detail, source }, note, isDown) {
   const isChosen = current().query.focus === id;
   const onclick = () => amend({ focus: isChosen ? null : id });
   const props = {
@@ -179,34 +236,39 @@ function box({ id, title, detail, source }, note) {
     title: `${title}\n${detail}`,
     "aria-pressed": isChosen,
     "data-absent": !source,
+    "data-tone": isDown && "bad",
     onclick,
   };
   return h("button.box", props, h("b", {}, title), h("span", {}, note && `${note} · `, detail));
 }
 
 /**
+ * A cluster's hosts in numbers, or null if they are not Chancery's to know.
  * @param {Upstream} cluster
  * @param {Services} live
  */
-function endpoints({ id, service, assignment, source }, live) {
-  const own = assignment && hostsOf(assignment);
-  const found = service === null ? undefined : live.get(service);
-  if (!own && service === null) {
-    return h("div.box", { key: id, "data-absent": true }, h("span", {}, source ? "Found by the proxy" : "Unknown"));
+function supply({ service, assignment }, live) {
+  if (assignment) {
+    const all = hostsOf(assignment);
+    const some = all.slice(0, 3).map((it) => it.address);
+    return { hosts: all.length, healthy: all.filter(isHealthy).length, origin: some.join(", ") };
   }
-  const size = own?.length ?? found?.hosts ?? 0;
-  const detail = own
-    ? own
-        .slice(0, 3)
-        .map((it) => it.address)
-        .join(", ")
-    : (found?.origin ?? "no assignment");
-  return h(
-    "div.box",
-    { key: id, "data-tone": size === 0 && "bad" },
-    h("b", {}, size === 0 ? "No hosts" : count(size, "host")),
-    h("span", {}, detail),
-  );
+  return service === null ? null : (live.get(service) ?? { hosts: 0, healthy: 0, origin: "no assignment" });
+}
+
+/**
+ * @param {Upstream} cluster
+ * @param {Services} live
+ */
+function endpoints(cluster, live) {
+  const [key, found] = [cluster.id, supply(cluster, live)];
+  if (!found) {
+    return h("div.box", { key, "data-absent": true }, h("span", {}, cluster.source ? "Found by the proxy" : "Unknown"));
+  }
+  const { hosts, healthy, origin } = found;
+  let title = healthy < hosts ? `${number(healthy)} of ${count(hosts, "host")} healthy` : count(hosts, "host");
+  if (healthy === 0) title = hosts === 0 ? "No hosts" : `No healthy host of ${number(hosts)}`;
+  return h("div.box", { key, "data-tone": healthy === 0 && "bad" }, h("b", {}, title), h("span", {}, origin));
 }
 
 /**

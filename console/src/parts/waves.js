@@ -55,7 +55,7 @@ export function rolloutCard(session, rollout, afterwards) {
     h(
       "ol.waves",
       {},
-      rollout.waves.map((it, index) => wave(rollout, it, index + 1)),
+      rollout.waves.map((it, index) => wave(session, rollout, it, index + 1)),
     ),
     rollout.waiting_for && h("p.muted.footnote", {}, sentence(`waiting for ${rollout.waiting_for}`)),
     rollout.reason && verdict(rollout),
@@ -63,16 +63,22 @@ export function rolloutCard(session, rollout, afterwards) {
 }
 
 /**
+ * @param {Session} session
  * @param {Rollout} rollout
  * @param {Wave} wave
  * @param {number} position
  */
-function wave(rollout, { wave: size, state, proxies, accepted, traffic, sample }, position) {
+function wave({ cluster }, rollout, { wave: size, state, proxies, accepted, traffic, sample }, position) {
   const remaining = position === rollout.wave && state === "baking" ? rollout.bake_remaining_ms : null;
   const label = /^\d+$/.test(size) ? count(Number(size), "proxy") : size.replace(/^region:/, "region ");
-  const shown = state === "waiting" && !isUnderWay(rollout.state) ? "not reached" : state;
+  const isUnknown = state === "delivering" && accepted === null;
+  const shown = isUnknown ? "open" : state === "waiting" && !isUnderWay(rollout.state) ? "not reached" : state;
   const all = count(proxies ?? 0, "proxy");
-  const progress = proxies === null ? "Not opened" : accepted === null ? all : `${number(accepted)} of ${all} accepted`;
+  // The others may have told a replica that does not answer.
+  const isPartial = state === "delivering" && cluster.members.some((it) => it.streams === null);
+  const counted =
+    accepted === null ? all : `${number(accepted)} of ${all} ${isPartial ? "known to have " : ""}accepted`;
+  const progress = proxies === null ? "Not opened" : isUnknown ? `${all}, acceptance unknown` : counted;
   const share = state === "passed" || state === "failed" ? 1 : (accepted ?? 0) / (proxies || 1);
   return h(
     "li.wave",

@@ -3,13 +3,14 @@
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { Live } from "../core/live.js" */
-/** @import { Counts } from "../types.js" */
+/** @import { Census, Counts } from "../types.js" */
 import { h } from "../core/dom.js";
 import { amend, current, href } from "../core/route.js";
-import { number, span } from "../logic/format.js";
+import { count, number, own, span } from "../logic/format.js";
 import { yamlLines } from "../logic/yaml.js";
 
 export const STATES = /** @type {const} */ (["synced", "pending", "rejected", "waiting"]);
+const COUNTED = /** @type {const} */ ([...STATES, "unknown"]);
 const PAGE = 100;
 const MAX_CODE_LINES = 2000;
 
@@ -165,12 +166,12 @@ export function paged(items, size = PAGE) {
 
 /** @param {Counts} [counts] */
 export function total(counts) {
-  return STATES.reduce((sum, state) => sum + (counts?.[state] ?? 0), 0);
+  return COUNTED.reduce((sum, state) => sum + (counts?.[state] ?? 0), 0);
 }
 
 /** @param {Counts} [counts] */
 export function stateBar(counts) {
-  const parts = STATES.map((state) => ({ state, size: counts?.[state] ?? 0 })).filter((it) => it.size > 0);
+  const parts = COUNTED.map((state) => ({ state, size: counts?.[state] ?? 0 })).filter((it) => it.size > 0);
   const label = parts.map(({ state, size }) => `${number(size)} ${state}`).join(", ") || "no proxies";
   const spans = parts.map(({ state, size }) =>
     h("span", { key: state, "data-tone": toneOf(state), style: { "flex-grow": String(size / total(counts)) } }),
@@ -215,8 +216,29 @@ export function code(value) {
   return h("pre.code", { tabindex: 0 }, lines.slice(0, MAX_CODE_LINES).join("\n"), rest);
 }
 
-/** @param {string[]} members */
-export function unreachable(members) {
-  const text = `No answer from ${members.join(", ")}: proxies that are connected there are missing here.`;
+/** @param {Pick<Census, "unreachable" | "last_had">} [reply] */
+export function unreachable(reply) {
+  const members = (reply?.unreachable ?? []).map((name) => {
+    const streams = own(reply?.last_had, name);
+    return typeof streams === "number" ? `${name} (last heard with ${count(streams, "stream")})` : name;
+  });
+  const text = `No answer from ${members.join(", ")}: the state of proxies there is unknown, and some may be missing here.`;
   return members.length > 0 && notice("warn", text);
+}
+
+/**
+ * How many proxies there are. It is only a floor while a replica does not answer.
+ * @param {Counts | undefined} counts
+ * @param {Census} census
+ */
+export function headcount(counts, { unreachable }) {
+  return `${number(total(counts))}${unreachable.length > 0 ? "+" : ""}`;
+}
+
+/**
+ * Those whose replica answers.
+ * @param {Counts} [counts]
+ */
+export function heard(counts) {
+  return total(counts) - (counts?.unknown ?? 0);
 }

@@ -93,14 +93,36 @@ export async function press(locator) {
 }
 
 /**
+ * Presses a button that proposes a write, and returns the dialog once it is open.
+ * @param {Page} page
+ * @param {string | RegExp} name
+ */
+export async function propose(page, name) {
+  await press(page.getByRole("button", { name }));
+  await page.getByRole("dialog").waitFor();
+  return page.getByRole("dialog");
+}
+
+/**
+ * Confirms the open dialog, sees it refused because things have moved on, and closes it.
+ * @param {Page} page
+ * @param {string} why
+ */
+export async function assertOutdated(page, why) {
+  await page.keyboard.press("Enter");
+  await shows(page.getByRole("dialog"), `This has changed since it was shown: ${why}`);
+  await shows(page.getByRole("dialog").getByRole("button"), /^Close$/);
+  await page.keyboard.press("Escape");
+}
+
+/**
  * Presses a button that proposes a write, and confirms it, by keyboard. Returns once the page has the answer: a refresh
  * can show the write's effect while the dialog still holds the focus.
  * @param {Page} page
  * @param {string | RegExp} name
  */
 export async function confirm(page, name, reason = "") {
-  await press(page.getByRole("button", { name }));
-  await page.getByRole("dialog").waitFor();
+  await propose(page, name);
   await page.keyboard.type(reason);
   await page.keyboard.press("Enter");
   await page.locator("dialog[open] [aria-disabled=true]").waitFor({ state: "detached" });

@@ -33,7 +33,8 @@ const FILES: &[(&str, &str)] = files![
     "pages/login.js" "pages/manifests.js" "pages/overview.js" "pages/proxies.js" "pages/rollouts.js"
     "pages/snapshot.js" "pages/snapshots.js"
     "parts/actions.js" "parts/comparison.js" "parts/cursor.js" "parts/dialog.js" "parts/latency.js"
-    "parts/map.js" "parts/members.js" "parts/theme.js" "parts/waves.js" "parts/widgets.js"
+    "parts/map.js" "parts/members.js" "parts/rollback.js" "parts/theme.js" "parts/waves.js"
+    "parts/widgets.js"
     "style/frame.css" "style/pictures.css" "style/theme.css" "style/widgets.css"
 ];
 
