@@ -62,9 +62,7 @@ fn snapshot_name(name: &str) -> Result<SanType, Error> {
     Ok(if is_plain && name != MEMBER_NAME && DnsName::try_from(name).is_ok() {
         SanType::DnsName(name.try_into()?)
     } else {
-        SanType::URI(
-            format!("{SPIFFE_PREFIX}{}", utf8_percent_encode(name, ESCAPED)).try_into()?,
-        )
+        SanType::URI(format!("{SPIFFE_PREFIX}{}", utf8_percent_encode(name, ESCAPED)).try_into()?)
     })
 }
 

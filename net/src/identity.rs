@@ -24,7 +24,10 @@ pub struct Identity {
 
 impl Identity {
     /// `chain` starts with the holder's certificate.
-    pub(crate) fn of(chain: &[CertificateDer<'_>], roots: &[CertificateDer<'_>]) -> Result<Identity, String> {
+    pub(crate) fn of(
+        chain: &[CertificateDer<'_>],
+        roots: &[CertificateDer<'_>],
+    ) -> Result<Identity, String> {
         let (certificate, intermediates) = chain.split_first().ok_or("there is no certificate")?;
         let (_, parsed) =
             x509_parser::parse_x509_certificate(certificate).map_err(|it| it.to_string())?;

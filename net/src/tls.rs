@@ -161,7 +161,8 @@ impl Files {
         for root in &authorities {
             roots.add(root.clone()).map_err(about(&self.ca, "is no CA"))?;
         }
-        let identity = Identity::of(&chain, &authorities).map_err(about(&self.cert, "is no certificate"))?;
+        let identity =
+            Identity::of(&chain, &authorities).map_err(about(&self.cert, "is no certificate"))?;
         if !identity.is_member() {
             let advice =
                 format!("it needs the DNS name {MEMBER_NAME}; `chancery certs --member` makes one");

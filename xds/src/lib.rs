@@ -25,7 +25,10 @@ mod wire;
 
 pub use admission::Barrier;
 pub use balance::{Balancer, Load, Pool};
-pub use hub::{Cursor, End, Hub, Leaving, LoadReport, Presence, RosterPage, Sighting, Source, Survey, Traffic, VersionRejected};
+pub use hub::{
+    Cursor, End, Hub, Leaving, LoadReport, Presence, RosterPage, Sighting, Source, Survey, Traffic,
+    VersionRejected,
+};
 pub use model::{Cohort, Content, Entry, Past, Retired, Snapshot, Table, World, proxy_key};
 pub use names::Name;
 pub use options::Options;

@@ -235,8 +235,9 @@ async fn the_client_fails_over_and_says_when_it_cannot() {
     run(&cluster, "apply -f 1.json --snapshot s --retry-for 60s").await.success();
     cluster[0].thaw();
     cluster[0].kill();
-    let second =
-        run(&cluster, "apply -f 2.json --snapshot s --retry-for 60s --wait --timeout 1s").await.expect_code(3);
+    let second = run(&cluster, "apply -f 2.json --snapshot s --retry-for 60s --wait --timeout 1s")
+        .await
+        .expect_code(3);
     has(&second.stdout, &["version 2"]);
     has(&second.stderr, &["these replicas do not answer: a", "the write is committed"]);
     has(&run(&cluster, "proxies").await.success().stderr, &["replica a is unreachable"]);

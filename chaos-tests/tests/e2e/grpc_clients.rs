@@ -25,7 +25,9 @@ async fn follows_a_change(mut client: Command, flags: &[&str], fails_over: bool)
     let replicas = format!("{},{}", first.addr, cluster[0].xds);
     let bootstrap = Cli::new(["bootstrap", "--grpc", "--node-id=app", "--xds", &replicas]);
     let bootstrap = bootstrap.args(flags).run().await.success().stdout;
-    client.arg("xds:///greeter").env("GRPC_XDS_BOOTSTRAP", cluster.scratch.write("grpc.json", bootstrap));
+    client
+        .arg("xds:///greeter")
+        .env("GRPC_XDS_BOOTSTRAP", cluster.scratch.write("grpc.json", bootstrap));
     let client = Process::spawn(&mut client, &cluster.scratch.join("client.log"));
     eventually("a answers", async || client.log().contains("answer: a\n")).await;
     assert!(first.connections() > 0, "the first address is preferred");
@@ -41,7 +43,11 @@ async fn follows_a_change(mut client: Command, flags: &[&str], fails_over: bool)
 async fn node() {
     let (scratch, source) = (Scratch::new(), Path::new(CLIENTS).join("node"));
     std::fs::copy(source.join("package.json"), scratch.join("package.json")).unwrap();
-    prepare(Command::new("npm").args(["install", "--ignore-scripts", "--no-audit"]).current_dir(scratch.path()));
+    prepare(
+        Command::new("npm")
+            .args(["install", "--ignore-scripts", "--no-audit"])
+            .current_dir(scratch.path()),
+    );
     let client = || {
         let mut command = Command::new("node");
         command.arg(source.join("client.js")).env("NODE_PATH", scratch.join("node_modules"));
@@ -55,7 +61,9 @@ async fn node() {
 #[ignore = "needs go on PATH, and fetches modules"]
 async fn go() {
     let (scratch, source) = (Scratch::new(), Path::new(CLIENTS).join("go"));
-    prepare(Command::new("go").args(["build", "-o"]).arg(scratch.join("client")).current_dir(source));
+    prepare(
+        Command::new("go").args(["build", "-o"]).arg(scratch.join("client")).current_dir(source),
+    );
     let client = || Command::new(scratch.join("client"));
     follows_a_change(client(), &[], false).await;
     follows_a_change(client(), &["--grpc-library=go"], false).await;

@@ -119,20 +119,29 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     let rest = cluster[0].rest.clone();
     let nobody = rest.put("/v1/snapshots/edge?wait=10ms", site(port, "one", &a)).await.ok();
-    assert_eq!([&nobody["delivery"]["live"], &nobody["delivery"]["lacking"]], [&json!(false), &json!(1)]);
+    assert_eq!(
+        [&nobody["delivery"]["live"], &nobody["delivery"]["lacking"]],
+        [&json!(false), &json!(1)]
+    );
     let envoy = Envoy::builder(flavor, "edge", &[cluster[1].xds]).patient().start().await;
     wait_for_backend(port, "a").await;
 
     // When the wait ends, Envoy has the change: no polling here.
     let delivery = rest.apply_and_wait("edge", site(port, "two", &b)).await;
-    assert_eq!(delivery, json!({"live": true, "synced": 1, "pending": [], "rejected": [], "unreachable": []}));
+    assert_eq!(
+        delivery,
+        json!({"live": true, "synced": 1, "pending": [], "rejected": [], "unreachable": []})
+    );
     let routes = envoy.config_dump("dynamic_route_configs").await;
     assert_eq!(
         routes[0]["route_config"]["virtual_hosts"][0]["routes"][0]["route"]["cluster"],
         "two"
     );
     let hosts = rest
-        .put("/v1/snapshots/edge/endpoints/spare?wait=60s&min_proxies=0", assignment("spare", &[a.addr]))
+        .put(
+            "/v1/snapshots/edge/endpoints/spare?wait=60s&min_proxies=0",
+            assignment("spare", &[a.addr]),
+        )
         .await
         .ok();
     assert_eq!(hosts["delivery"]["pending"], json!([]), "{hosts}");

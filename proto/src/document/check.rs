@@ -41,8 +41,7 @@ pub(super) fn all(
     report: &mut Report,
 ) {
     let external: Vec<_> = external.iter().map(|name| canonical_name(name)).collect();
-    let external: HashSet<&str> =
-        external.iter().map(|name| &**name).chain(OWN_CLUSTERS).collect();
+    let external: HashSet<&str> = external.iter().map(|name| &**name).chain(OWN_CLUSTERS).collect();
     let mut names: [HashSet<&str>; Kind::ALL.len()] = Default::default();
     for resource in resources {
         let fault = if !names[resource.kind as usize].insert(&resource.name) {

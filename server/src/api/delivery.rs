@@ -108,7 +108,9 @@ pub async fn wait(
     revision: u64,
     Terms { deadline, min_proxies }: Terms,
 ) -> Delivery {
-    reach(app, Goal { snapshot, service, revision, min_proxies }, deadline).await.judged(min_proxies)
+    reach(app, Goal { snapshot, service, revision, min_proxies }, deadline)
+        .await
+        .judged(min_proxies)
 }
 
 async fn reach(app: &Services, goal: Goal<'_>, deadline: Instant) -> Delivery {
@@ -117,7 +119,10 @@ async fn reach(app: &Services, goal: Goal<'_>, deadline: Instant) -> Delivery {
     let revision = undone.iter().map(|(.., ended)| *ended).fold(revision, u64::max);
     let min_proxies = if undone.is_empty() { goal.min_proxies } else { 0 };
     let wait = deadline.saturating_duration_since(Instant::now());
-    let report = app.fleet.delivery(Goal { revision, min_proxies, ..goal }, wait, app.readiness.blocked()).await;
+    let report = app
+        .fleet
+        .delivery(Goal { revision, min_proxies, ..goal }, wait, app.readiness.blocked())
+        .await;
     let Report { mut synced, pending, rejected, missing, unreachable, unknown, behind } = report;
     let mut rejected: Vec<_> =
         rejected.into_iter().map(|it| Rejection { id: it.id, error: it.error }).collect();
@@ -142,7 +147,16 @@ async fn reach(app: &Services, goal: Goal<'_>, deadline: Instant) -> Delivery {
         rejected.push(Rejection { id, error });
         synced = if snapshot.is_some() { 0 } else { synced };
     }
-    Delivery { synced, pending, rejected, unreachable, missing, unknown, behind, ..Delivery::default() }
+    Delivery {
+        synced,
+        pending,
+        rejected,
+        unreachable,
+        missing,
+        unknown,
+        behind,
+        ..Delivery::default()
+    }
 }
 
 /// Like [`wait`], for the proxies of several snapshots and no others; `min_proxies` counts them together. For those
@@ -180,7 +194,9 @@ async fn reach_each(
 ) -> Delivery {
     const AT_ONCE: usize = 64;
     let one = |name: String| async move {
-        let at = |revision| reach(app, Goal { snapshot: Some(&name), revision, ..Goal::default() }, deadline);
+        let at = |revision| {
+            reach(app, Goal { snapshot: Some(&name), revision, ..Goal::default() }, deadline)
+        };
         let began = || Some(rollouts::read(&app.store.view(), &name).ok()??.began());
         if let Some(began) =
             staged.contains(&name).then(began).flatten().filter(|it| *it < revision)

@@ -7,10 +7,10 @@ use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::delivery::{self, Delivery, Terms};
 use super::extract::{DocumentParams, ListParams, Path, Query, Wait, consistency};
 use super::gate::EndpointWrite;
 use super::problem::Failure;
-use super::delivery::{self, Delivery, Terms};
 use super::reply::{Reply, with_etag, written};
 use super::{App, Services, access};
 use crate::catalog::{Caller, Conditions, Page, Service, ServiceSummary};
@@ -133,7 +133,9 @@ async fn write(
     let delivery = match params.wait {
         Some(_) => {
             let (terms, name) = (Terms::new(params.wait, params.min_proxies), service.name());
-            Some(delivery::wait(&app, service.snapshot(), Some(name), outcome.revision, terms).await)
+            Some(
+                delivery::wait(&app, service.snapshot(), Some(name), outcome.revision, terms).await,
+            )
         }
         None => None,
     };

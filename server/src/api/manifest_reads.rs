@@ -1,15 +1,14 @@
 //! Reading manifests: objects with their status, their delivery, and where they send a request.
 
-
 use chancery_manifests::{ExplainError, Kind, ObjectId, Role};
 use chancery_xds::SyncState;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
+use super::delivery::{self, Delivery, Terms};
 use super::extract::{DocumentParams, Limit, Path, Query, Wait, consistency};
 use super::problem::Failure;
-use super::delivery::{self, Delivery, Terms};
 use super::reply::{Reply, with_etag};
 use super::{App, Services, access};
 use crate::catalog::manifests::{Manifest, Rejection, Selection};
@@ -193,7 +192,8 @@ pub async fn get_manifests_delivery(
     app: App,
     Query(params, format): Query<ManifestDeliveryParams>,
 ) -> Reply {
-    let ManifestDeliveryParams { revision, snapshot: mut names, staged, wait, min_proxies } = params;
+    let ManifestDeliveryParams { revision, snapshot: mut names, staged, wait, min_proxies } =
+        params;
     if names.iter().any(|name| Role::of_snapshot(name).is_none()) {
         return Err(Failure::bad("snapshot", "must be the name of a compiled snapshot"));
     }

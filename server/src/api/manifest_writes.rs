@@ -6,11 +6,11 @@ use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::delivery::{self, Delivery, Terms};
 use super::extract::{Path, Query, Wait};
 use super::gate::{ManifestWrite, Slot};
 use super::manifest_reads::{object_id, rejections};
 use super::problem::Failure;
-use super::delivery::{self, Delivery, Terms};
 use super::reply::{Format, Reply, written};
 use super::snapshot_reads::shapes;
 use super::{App, access};
@@ -235,7 +235,8 @@ async fn write(
         delivery = Some(
             delivery::wait_for_each(&app, names, &staged, outcome.revision, terms)
                 .await
-                .rejected_by(undone).void_if(is_void),
+                .rejected_by(undone)
+                .void_if(is_void),
         );
     }
     let describe = async |(index, snapshot)| {

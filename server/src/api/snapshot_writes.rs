@@ -5,10 +5,10 @@ use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::delivery::{self, Delivery, Terms};
 use super::extract::{Path, Query, Wait, small_body};
 use super::gate::ConfigurationWrite;
 use super::problem::Failure;
-use super::delivery::{self, Delivery, Terms};
 use super::reply::{Format, Reply, with_etag, written};
 use super::rollouts::Rollout;
 use super::snapshot_reads::shapes;

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use chancery_proto::{Document, Kind, Patch, Resource, Schema, Update, canonical_name, content_hash};
+use chancery_proto::{
+    Document, Kind, Patch, Resource, Schema, Update, canonical_name, content_hash,
+};
 use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
 use super::layout::{self, ItemMeta, SnapshotMeta};
@@ -11,8 +13,8 @@ use super::lifted::is_lifted;
 use super::schemas::{self, SchemaId};
 use super::staging::Staging;
 use super::{
-    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, in_place, names, past, reads,
-    rollouts,
+    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, in_place, names, past,
+    reads, rollouts,
 };
 
 /// Below this many resources, any share of them may go without `force`.

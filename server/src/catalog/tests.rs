@@ -425,7 +425,8 @@ fn a_certificate_that_expired_in_the_store_stops_only_its_return() {
         plan.unwrap().outcome.warnings.iter().any(|it| it.contains("certificate expired"))
     };
     let mut model = Model { now_ms: super::now_ms(), ..Model::default() };
-    let (whole, redacted) = (secret(&first.certificate, &first.key), secret(&first.certificate, "[redacted]"));
+    let (whole, redacted) =
+        (secret(&first.certificate, &first.key), secret(&first.certificate, "[redacted]"));
     model.put(std::slice::from_ref(&whole));
     let with_certificate = model.snapshot();
     for key in [first.key.as_str(), "[redacted]"] {

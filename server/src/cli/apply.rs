@@ -101,12 +101,8 @@ pub struct Write {
 impl Apply {
     pub async fn run(self) -> Outcome {
         let (client, input) = (self.write.connection.client()?, self.reading.input(&self.file)?);
-        if holds_manifests(
-            &input,
-            self.snapshot.as_deref(),
-            &self.external_cluster,
-            &self.reading,
-        )? {
+        if holds_manifests(&input, self.snapshot.as_deref(), &self.external_cluster, &self.reading)?
+        {
             return manifests::write::apply(&input, &self.reading, &self.write).await;
         }
         let upload = Upload::new(input, self.snapshot.as_deref())?;

@@ -93,7 +93,10 @@ impl Certs {
         }
         let last_day_ms = now_ms() + u64::from(self.days - 1) * 86_400_000;
         if authorities_fault(signer, last_day_ms).is_some() {
-            term::warn(&format!("the CA expires within {} days, and its certificates with it", self.days));
+            term::warn(&format!(
+                "the CA expires within {} days, and its certificates with it",
+                self.days
+            ));
         }
         Ok(())
     }

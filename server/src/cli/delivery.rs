@@ -238,9 +238,15 @@ mod tests {
         assert_eq!(ending(json!({"synced": 2})), (Exit::Done, vec![]));
         assert_eq!(ending(json!({"synced": 1})).0, Exit::Unreachable);
         let (exit, lines) = ending(json!({"synced": 2, "unknown": ["c"]}));
-        assert_eq!((exit, lines), (Exit::Unreachable, vec!["replicas whose proxies are not known: c".into()]));
+        assert_eq!(
+            (exit, lines),
+            (Exit::Unreachable, vec!["replicas whose proxies are not known: c".into()])
+        );
         let (_, lines) = ending(json!({"synced": 2, "pending": ["b", "a"], "missing": ["a"]}));
-        assert_eq!(lines, ["pending: b", "lately connected, and now on no replica that answers: a"]);
+        assert_eq!(
+            lines,
+            ["pending: b", "lately connected, and now on no replica that answers: a"]
+        );
     }
 
     #[test]

@@ -227,9 +227,7 @@ impl Endpoints {
             _ => page.line(&format!("{subject} are now at revision {}", reply["revision"])),
         })?;
         match change.wait.terms() {
-            Some(terms) => {
-                delivery::conclude(&reply["delivery"], terms, self.output.is_table())
-            }
+            Some(terms) => delivery::conclude(&reply["delivery"], terms, self.output.is_table()),
             None => Ok(Exit::Done),
         }
     }

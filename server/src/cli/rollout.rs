@@ -67,7 +67,10 @@ pub struct Rollout {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show a snapshot's latest rollout, or list those of all
-    #[command(mut_args(reword("wait", "Return only when it has ended; exits 1 unless it completed")))]
+    #[command(mut_args(reword(
+        "wait",
+        "Return only when it has ended; exits 1 unless it completed"
+    )))]
     #[command(mut_args(reword("timeout", "How long --wait waits [default: no limit]")))]
     Status {
         #[command(flatten)]

@@ -89,7 +89,9 @@ impl Fleet {
             let is_plain = id != following.status.id && processes::parse(id).0 == id;
             if is_plain { id.to_owned() } else { processes::label(id, process) }
         });
-        processes::one_each(&mut proxies, name, |kept, part| kept.status.merge(part.status.clone()));
+        processes::one_each(&mut proxies, name, |kept, part| {
+            kept.status.merge(part.status.clone())
+        });
         // A replica of an earlier release ignores the search.
         proxies.retain(|it| filter.search.finds(&it.status));
         Listing { proxies, unreachable, next }

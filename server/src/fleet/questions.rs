@@ -141,9 +141,10 @@ impl Tally {
     pub fn verdicts(&self) -> impl Iterator<Item = (&str, u64, Verdict<&str>)> {
         let synced = self.synced.iter().map(|id| (id, Verdict::Accepted));
         let pending = self.pending.iter().map(|id| (id, Verdict::Pending));
-        let rejected = self.rejected.iter().flat_map(|(error, ids)| {
-            ids.iter().map(|id| (id, Verdict::Rejected(error.as_str())))
-        });
+        let rejected = self
+            .rejected
+            .iter()
+            .flat_map(|(error, ids)| ids.iter().map(|id| (id, Verdict::Rejected(error.as_str()))));
         let processes = self.processes.iter().flatten().copied().chain(std::iter::repeat(0));
         let all = synced.chain(pending).chain(rejected).zip(processes);
         all.map(|((id, verdict), process)| (id.as_str(), process, verdict))
@@ -244,9 +245,7 @@ impl Responder {
         let mut pause = Duration::from_millis(2);
         loop {
             let question = question.clone();
-            let tally = self
-                .scan(move |local| Tally::from(local.delivery(&question)))
-                .await?;
+            let tally = self.scan(move |local| Tally::from(local.delivery(&question))).await?;
             if tally.is_settled() || Instant::now() >= deadline {
                 return Ok(tally);
             }

@@ -13,7 +13,8 @@ use super::questions::{Local, Progress};
 use super::*;
 
 const FOR_EVER: Duration = Duration::from_secs(600);
-const WEB: Goal<'static> = Goal { snapshot: Some("web"), service: None, revision: 5, min_proxies: 1 };
+const WEB: Goal<'static> =
+    Goal { snapshot: Some("web"), service: None, revision: 5, min_proxies: 1 };
 
 #[derive(Default)]
 struct Replica {
@@ -155,7 +156,10 @@ async fn filters_see_each_process_in_the_worst_state_of_its_streams() {
     let all = fleet.proxies(Filter::default(), None, 10).await.proxies;
     assert!(all.iter().all(|it| it.status.state == SyncState::Pending), "{all:?}");
     assert_eq!(list(Filter { replica: Some("b".into()), ..Filter::default() }).await, ["split@b"]);
-    assert_eq!(list(Filter { id_prefix: Some("sl".into()), ..Filter::default() }).await, ["slow@a"]);
+    assert_eq!(
+        list(Filter { id_prefix: Some("sl".into()), ..Filter::default() }).await,
+        ["slow@a"]
+    );
     assert_eq!(list(Filter { region: Some("eu".into()), ..Filter::default() }).await.len(), 2);
     assert!(list(Filter { region: Some("us".into()), ..Filter::default() }).await.is_empty());
     assert_eq!(fleet.proxies(Filter::default(), None, 10).await.unreachable, ["c"]);

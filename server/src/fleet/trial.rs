@@ -73,8 +73,11 @@ impl Fleet {
         misplaced: &[u64],
     ) -> Vec<(String, Option<Survey>)> {
         let ask = |member: String| {
-            let question =
-                Trial { snapshot: snapshot.to_owned(), cursor: cursors.get(&member).copied(), misplaced: misplaced.to_vec() };
+            let question = Trial {
+                snapshot: snapshot.to_owned(),
+                cursor: cursors.get(&member).copied(),
+                misplaced: misplaced.to_vec(),
+            };
             async move { (member.clone(), self.ask(&member, &question).await) }
         };
         let surveys = join_all(self.members.names().into_iter().map(ask)).await;

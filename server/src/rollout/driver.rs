@@ -140,8 +140,17 @@ impl Driver {
             let by_process = version::supports(&view, Feature::WavesOfProcesses);
             let judge = move || {
                 let (rollout, members, now) = (&rollout, &members[..], clock());
-                let step =
-                    watch.step(Input { rollout, members, revision, frozen, surveys, absences, by_process, asked, now });
+                let step = watch.step(Input {
+                    rollout,
+                    members,
+                    revision,
+                    frozen,
+                    surveys,
+                    absences,
+                    by_process,
+                    asked,
+                    now,
+                });
                 (watch, step)
             };
             let Ok((same, step)) = tokio::task::spawn_blocking(judge).await else { return };

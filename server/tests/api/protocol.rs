@@ -78,14 +78,14 @@ async fn probes_name_blockers_and_metrics_have_bounded_labels() {
 #[tokio::test]
 async fn a_wait_holds_no_write_slot_and_ends_at_shutdown() {
     let api = replica().await;
-    let behind =
-        json!({"live": false, "synced": 0, "lacking": 1, "pending": [], "rejected": [], "unreachable": [], "behind": ["a"]});
+    let behind = json!({"live": false, "synced": 0, "lacking": 1, "pending": [], "rejected": [], "unreachable": [], "behind": ["a"]});
     assert_eq!(
         api.put("/v1/endpoints/a?wait=10ms", hosts([1])).expect(200).await["delivery"],
         behind
     );
     api.get("/v1/snapshots/web/delivery").expect(404).await;
-    let settled = json!({"live": true, "synced": 0, "pending": [], "rejected": [], "unreachable": []});
+    let settled =
+        json!({"live": true, "synced": 0, "pending": [], "rejected": [], "unreachable": []});
     assert_eq!(
         api.get("/v1/snapshots/web/delivery?revision=0&wait=10m&min_proxies=0").expect(200).await,
         settled

@@ -101,7 +101,14 @@ impl Reports {
         keys(id, node).for_each(|key| _ = self.reporters.remove(&key));
     }
 
-    pub fn record(&mut self, snapshot: Name, id: &str, process: u64, traffic: Traffic, now: Micros) {
+    pub fn record(
+        &mut self,
+        snapshot: Name,
+        id: &str,
+        process: u64,
+        traffic: Traffic,
+        now: Micros,
+    ) {
         if self.kept.len() == MAX_KEPT {
             self.kept.pop_front();
         }
@@ -110,7 +117,12 @@ impl Reports {
     }
 
     /// Has the snapshot's Envoys report for a while. Returns them, and the seconds between reports.
-    pub fn order(&mut self, snapshot: &Name, world: &World, now: Micros) -> (Vec<(String, Source)>, u64) {
+    pub fn order(
+        &mut self,
+        snapshot: &Name,
+        world: &World,
+        now: Micros,
+    ) -> (Vec<(String, Source)>, u64) {
         let named = self.reporters.range((snapshot.clone(), 0)..=(snapshot.clone(), u64::MAX));
         // gRPC leaves out reports without traffic, so its silence could not be told from a hang.
         let gets_it = |reporter: &&Arc<Reporter>| {
@@ -146,10 +158,11 @@ impl Reports {
         // One that lies ahead is from before this process started.
         let cursor = cursor.map_or(end, |cursor| if cursor > end { 0 } else { cursor });
         let fresh = self.kept.range(self.kept.partition_point(|(at, ..)| *at <= cursor)..);
-        let reports = fresh.filter(|(_, of, ..)| **of == *snapshot).map(|(at, _, (id, process), traffic)| {
-            let age_ms = now.saturating_sub(*at) / MILLISECOND;
-            LoadReport { id: id.clone(), process: *process, age_ms, traffic: traffic.clone() }
-        });
+        let reports =
+            fresh.filter(|(_, of, ..)| **of == *snapshot).map(|(at, _, (id, process), traffic)| {
+                let age_ms = now.saturating_sub(*at) / MILLISECOND;
+                LoadReport { id: id.clone(), process: *process, age_ms, traffic: traffic.clone() }
+            });
         (reports.collect(), end)
     }
 
@@ -201,7 +214,13 @@ mod tests {
             let tables = std::array::from_fn(|_| Table::empty());
             let snapshot = Snapshot::new(name.into(), 1, 1, tables, &[], Default::default());
             world.snapshots.insert(name.into(), Arc::new(snapshot));
-            let reporter = |n| Arc::new(Reporter::new(Node::named(&format!("{name}{n}"), name), Source::default(), 0));
+            let reporter = |n| {
+                Arc::new(Reporter::new(
+                    Node::named(&format!("{name}{n}"), name),
+                    Source::default(),
+                    0,
+                ))
+            };
             let all: Vec<_> = (0..size).map(reporter).collect();
             all.iter().for_each(|reporter| _ = reports.add(reporter));
             all[0].clone()

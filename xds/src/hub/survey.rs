@@ -1,7 +1,7 @@
 //! Reads the state of the open streams. Nothing here is kept up to date in advance, so pushes do not pay for it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use chancery_proto::Kind;
@@ -60,14 +60,20 @@ impl Hub {
         let world = self.world();
         let reached = self.links_named(&snapshot.into()).into_iter().filter_map(|link| {
             let id = link.stream.lock().node()?.id.clone();
-            (id == snapshot || !world.snapshots.contains_key(id.as_str())).then(|| (id, link.process()))
+            (id == snapshot || !world.snapshots.contains_key(id.as_str()))
+                .then(|| (id, link.process()))
         });
         reached.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Where the proxies of `snapshot`, or of all, stand with store revision `revision` or a later one. With a
     /// `service`, that revision wrote its live endpoints, and those that are not served these are left out.
-    pub fn delivery(&self, snapshot: Option<&str>, service: Option<&str>, revision: u64) -> Delivery {
+    pub fn delivery(
+        &self,
+        snapshot: Option<&str>,
+        service: Option<&str>,
+        revision: u64,
+    ) -> Delivery {
         let (world, now) = (self.world(), self.clock.at());
         let seen = world.revision >= revision;
         let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
@@ -83,7 +89,8 @@ impl Hub {
             if verdict == Verdict::Accepted && service.is_some_and(is_unconcerned) {
                 return;
             }
-            let worst = verdicts.entry((node.id.clone(), link.process())).or_insert(Verdict::Accepted);
+            let worst =
+                verdicts.entry((node.id.clone(), link.process())).or_insert(Verdict::Accepted);
             if verdict > *worst {
                 *worst = verdict;
             }

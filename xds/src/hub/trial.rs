@@ -97,7 +97,8 @@ impl Hub {
         for link in self.links_named(&name) {
             let stream = link.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let Some(target) = link.target(&world, node).filter(|it| it.snapshot.name == name) else {
+            let Some(target) = link.target(&world, node).filter(|it| it.snapshot.name == name)
+            else {
                 survey.elsewhere.push(node.id.clone());
                 continue;
             };

@@ -111,7 +111,8 @@ impl World {
     }
 
     fn waves(&self, node: &Node) -> &[(Cohort, Arc<Snapshot>)] {
-        let snapshot = [&node.id, &node.cluster].into_iter().find_map(|it| self.snapshots.get(&**it));
+        let snapshot =
+            [&node.id, &node.cluster].into_iter().find_map(|it| self.snapshots.get(&**it));
         snapshot.and_then(|it| it.staging.as_ref()).map_or(&[], |staging| &staging.waves)
     }
 }

@@ -212,7 +212,8 @@ impl Call {
                     *has_line = identify::assign(link, &stream, node);
                 }
                 // Only the first request of a type says what the proxy came with.
-                is_in_wave |= stream.types() > types && identify::shows_wave(hub, link, &stream, message);
+                is_in_wave |=
+                    stream.types() > types && identify::shows_wave(hub, link, &stream, message);
                 record(heard, &stream, hub, cx.now.at);
                 *awaited = None;
                 Ok(())

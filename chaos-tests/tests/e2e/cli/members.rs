@@ -134,8 +134,9 @@ async fn no_write_fails_during_a_rolling_restart() {
     let versions = async {
         while !done.get() {
             let version = written.get();
-            let apply =
-                cli(format!("apply -f - --snapshot web --wait --min-proxies 0 --if-version {version} -o json"));
+            let apply = cli(format!(
+                "apply -f - --snapshot web --wait --min-proxies 0 --if-version {version} -o json"
+            ));
             let reply =
                 apply.stdin(clusters(&[&format!("c{version}")])).run().await.success().json();
             assert_eq!(reply["version"], version + 1);

@@ -47,7 +47,8 @@ async fn a_wave_takes_processes_and_keeps_them_when_they_move() {
     cluster.rest().put("/v1/snapshots/edge?rollout=1&bake=1h", good).await.ok();
     let is_baking = |it: &Value| it["waiting_for"] == "wave 1 to bake";
     until(cluster.rest(), "the canary has the version", is_baking).await;
-    let before = eventually("one is in the wave", async || canaries(cluster.rest()).await.pop()).await;
+    let before =
+        eventually("one is in the wave", async || canaries(cluster.rest()).await.pop()).await;
     let home = cluster.position(before["replica"].as_str().unwrap());
     cluster[home].kill();
     let after = eventually("it is back", async || canaries(cluster.rest()).await.pop()).await;

@@ -25,12 +25,15 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
     let relay = Relay::to(cluster[doomed].xds).await;
     let mut envoys = Vec::new();
     for (mode, xds) in [(Mode::Sotw, cluster[leader].xds), (Mode::Delta, relay.addr)] {
-        envoys.push(Envoy::builder(mode, "twin", &[xds]).node_cluster("edge").patient().start().await);
+        envoys.push(
+            Envoy::builder(mode, "twin", &[xds]).node_cluster("edge").patient().start().await,
+        );
     }
     let both = apply(&cluster[third], "one", IN_TIME).await.success();
     assert!(both.stdout.contains("Accepted by 2 of 2"), "{both:?}");
 
-    let misspelt = apply(&cluster[third], "one", "--snapshot egde --timeout 1s").await.expect_code(3);
+    let misspelt =
+        apply(&cluster[third], "one", "--snapshot egde --timeout 1s").await.expect_code(3);
     assert!(misspelt.stderr.contains("0 proxies and --min-proxies is 1"), "{misspelt:?}");
     apply(&cluster[third], "one", "--snapshot egde --min-proxies 0").await.success();
     let service = ["endpoints", "set", "unused", "127.0.0.1:1", "--wait", "--timeout=1s"];
@@ -62,8 +65,12 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
     fails_at(&cluster[doomed]).await;
 
     relay.redirect(cluster[third].xds);
-    let reply = apply(&cluster[doomed], "three", &format!("{IN_TIME} -o json")).await.success().json();
-    assert_eq!([&reply["delivery"]["live"], &reply["delivery"]["synced"]], [&json!(true), &json!(2)]);
+    let reply =
+        apply(&cluster[doomed], "three", &format!("{IN_TIME} -o json")).await.success().json();
+    assert_eq!(
+        [&reply["delivery"]["live"], &reply["delivery"]["synced"]],
+        [&json!(true), &json!(2)]
+    );
     for envoy in envoys {
         assert!(envoy.clusters().await.contains(&"three".to_owned()));
     }

@@ -153,11 +153,14 @@ async fn grpcio_follows_its_certificate_files() {
 #[tokio::test]
 async fn certs_keeps_the_names_that_it_renews_and_needs_a_usable_ca() {
     let scratch = Scratch::new();
-    let run = |args: &[&str]| Cli::new(["certs", "--dir=."]).args(args).current_dir(scratch.path()).run();
+    let run =
+        |args: &[&str]| Cli::new(["certs", "--dir=."]).args(args).current_dir(scratch.path()).run();
     let names = || {
         ["member-a.pem", "proxy-edge.pem"].map(|file| {
             let mut openssl = Command::new("openssl");
-            openssl.args(["x509", "-noout", "-ext", "subjectAltName", "-in"]).arg(scratch.join(file));
+            openssl
+                .args(["x509", "-noout", "-ext", "subjectAltName", "-in"])
+                .arg(scratch.join(file));
             String::from_utf8(openssl.output().unwrap().stdout).unwrap()
         })
     };
@@ -191,9 +194,16 @@ async fn an_expired_certificate_is_refused_and_no_error_shows_a_key() {
     let file = json!({"name": "edge", "resources": [{"@type": xds::SECRET, "name": "s", "tls_certificate": pair}]});
     let server = format!("--server=http://{}", cluster[0].admin);
     for command in [Cli::new(["validate"]), Cli::new(["apply", &server])] {
-        let stderr = command.args(["-f", "-"]).stdin(file.to_string()).run().await.expect_code(1).stderr;
-        assert!(stderr.contains("secret s: tls_certificate.certificate_chain: the certificate expired"), "{stderr}");
+        let stderr =
+            command.args(["-f", "-"]).stdin(file.to_string()).run().await.expect_code(1).stderr;
+        assert!(
+            stderr.contains("secret s: tls_certificate.certificate_chain: the certificate expired"),
+            "{stderr}"
+        );
     }
     let stderr = Cli::new(["validate", &format!("--file={key}")]).run().await.stderr;
-    assert!(stderr.contains("[redacted]") && !stderr.contains(key.lines().nth(1).unwrap()), "{stderr}");
+    assert!(
+        stderr.contains("[redacted]") && !stderr.contains(key.lines().nth(1).unwrap()),
+        "{stderr}"
+    );
 }

@@ -96,9 +96,18 @@ mod tests {
     fn the_first_target_is_one_that_the_library_can_read() {
         let (both, each) = ("127.0.0.1:1,127.0.0.1:2", "dns:///127.0.0.1:1 dns:///127.0.0.1:2");
         assert_eq!(given("127.0.0.1:1", None), ("dns:///127.0.0.1:1".into(), false));
-        assert_eq!(given("[::1]:1,localhost:2", None), ("dns:///[::1]:1 dns:///localhost:2".into(), true));
-        assert_eq!(given(both, None), (format!("dns://127.0.0.1/127.0.0.1:1 ipv4:{both}@chancery {each}"), true));
-        assert_eq!(given(both, Some(Library::Core)), (format!("ipv4:{both}@chancery {each}"), false));
+        assert_eq!(
+            given("[::1]:1,localhost:2", None),
+            ("dns:///[::1]:1 dns:///localhost:2".into(), true)
+        );
+        assert_eq!(
+            given(both, None),
+            (format!("dns://127.0.0.1/127.0.0.1:1 ipv4:{both}@chancery {each}"), true)
+        );
+        assert_eq!(
+            given(both, Some(Library::Core)),
+            (format!("ipv4:{both}@chancery {each}"), false)
+        );
         assert_eq!(given(both, Some(Library::Node)), (format!("ipv4:{both} {each}"), false));
         assert_eq!(given(both, Some(Library::Go)), (each.into(), true));
         format!("{both}@chancery").parse::<axum::http::uri::Authority>().unwrap();

@@ -26,7 +26,9 @@ impl Files<'_> {
         let variable = |(name, path): (&str, &&str)| {
             format!("local {name} = '{}'\n", path.as_bytes().escape_ascii())
         };
-        let script = [("certificate", certificate), ("key", key), ("ca", ca)].map(variable).concat() + SCRIPT;
+        let script =
+            [("certificate", certificate), ("key", key), ("ca", ca)].map(variable).concat()
+                + SCRIPT;
         let nowhere = json!({"endpoint": {"address": {"pipe": {"path": "/dev/null"}}}});
         json!({
             "name": FILES_CLUSTER,

@@ -106,7 +106,9 @@ async fn finish(client: &Client, write: &Write, mut reply: Value) -> Outcome {
         .take(MAX_NAMED_SNAPSHOTS)
         .fold(request, |request, it| request.query("staged", Some(cell(&it["name"]))));
     let state = match snapshots[..] {
-        [] => Ok(json!({"live": terms.needs_no_proxy(), "synced": 0, "pending": [], "rejected": [], "unreachable": []})),
+        [] => Ok(
+            json!({"live": terms.needs_no_proxy(), "synced": 0, "pending": [], "rejected": [], "unreachable": []}),
+        ),
         _ => delivery::follow_at(client, request, &reply["revision"], terms).await,
     };
     if !speak {

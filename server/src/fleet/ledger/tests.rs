@@ -28,7 +28,12 @@ fn missed(ledger: &Ledger, silent: &[&str], at: u64) -> Vec<String> {
 #[test]
 fn the_proxies_of_a_silent_replica_are_missed_until_they_turn_up_or_for_a_minute() {
     let mut ledger = Ledger::default();
-    hear(&mut ledger, "a", 0, [(1, "moves"), (2, "restarts"), (3, "stays")].map(|(n, id)| stream(n, id, false)));
+    hear(
+        &mut ledger,
+        "a",
+        0,
+        [(1, "moves"), (2, "restarts"), (3, "stays")].map(|(n, id)| stream(n, id, false)),
+    );
     assert!(missed(&ledger, &[], 100).is_empty());
     assert_eq!(missed(&ledger, &["a"], 100), ["moves", "restarts", "stays"]);
     hear(&mut ledger, "b", 2000, [stream(4, "moves", true), stream(5, "restarts", false)]);
@@ -49,7 +54,9 @@ fn a_replica_that_restarts_or_is_removed_leaves_its_proxies_missed() {
         let mut ledger = Ledger::default();
         hear(&mut ledger, "a", 0, [stream(1, "p", false)]);
         match restarts {
-            true => ledger.hear("a", RosterPage { afresh: true, ..Default::default() }, START + 900),
+            true => {
+                ledger.hear("a", RosterPage { afresh: true, ..Default::default() }, START + 900)
+            }
             false => ledger.age(&[], START + 900),
         }
         assert_eq!(missed(&ledger, &[], 30_000), ["p"]);
@@ -62,7 +69,12 @@ fn a_replica_that_restarts_or_is_removed_leaves_its_proxies_missed() {
 fn how_long_a_proxy_is_missed_depends_on_how_it_left() {
     let mut ledger = Ledger::default();
     let left = [("closed", Leaving::Closed), ("dead", Leaving::Done), ("sent", Leaving::SentAway)];
-    hear(&mut ledger, "a", 0, (1..).zip(left).map(|(n, (id, how))| ended(stream(n, id, false), how, 9)));
+    hear(
+        &mut ledger,
+        "a",
+        0,
+        (1..).zip(left).map(|(n, (id, how))| ended(stream(n, id, false), how, 9)),
+    );
     assert_eq!(missed(&ledger, &[], 0), ["closed", "sent"]);
     assert_eq!(missed(&ledger, &[], CLOSED_MS), ["sent"]);
     assert!(missed(&ledger, &[], LOST_MS).is_empty());

@@ -85,8 +85,13 @@ impl Fleet {
     pub fn new(size: usize, waves: &str, bake: &str, seed: u64) -> Fleet {
         let request =
             Request { stages: waves.parse().ok(), bake: bake.parse().ok(), ..Request::default() };
-        let proxy =
-            |n| Proxy { id: format!("p{n}"), replica: n % 3, connection: n as u64, reports: true, ..Proxy::default() };
+        let proxy = |n| Proxy {
+            id: format!("p{n}"),
+            replica: n % 3,
+            connection: n as u64,
+            reports: true,
+            ..Proxy::default()
+        };
         let rollout = Rollout::new(request.over(None).unwrap().unwrap(), LastGood::default());
         Fleet {
             proxies: (0..size).map(proxy).collect(),
@@ -117,7 +122,8 @@ impl Fleet {
     pub fn reconnect(&mut self, index: usize, replica: usize) {
         let wave = self.wave_of(&self.proxies[index]);
         let proxy = &mut self.proxies[index];
-        proxy.claim = wave.filter(|_| proxy.given_at.is_some() && proxy.reaction != Reaction::Ignores);
+        proxy.claim =
+            wave.filter(|_| proxy.given_at.is_some() && proxy.reaction != Reaction::Ignores);
         (proxy.replica, proxy.connection) = (replica, self.rng.u64(..));
         (proxy.reconnected_at, proxy.is_placed) = (Some(self.now), false);
     }
@@ -126,7 +132,9 @@ impl Fleet {
         let covers = |(wave, keys): (&Wave, &Vec<u64>)| match wave {
             Wave::Region(name) => *name == proxy.region,
             _ if *wave == Wave::EVERYONE => true,
-            _ => [proxy_key(&proxy.id), proxy.process()].iter().any(|it| keys.binary_search(it).is_ok()),
+            _ => [proxy_key(&proxy.id), proxy.process()]
+                .iter()
+                .any(|it| keys.binary_search(it).is_ok()),
         };
         proxy.claim.or(self.rollout.policy.waves.iter().zip(&self.members).position(covers))
     }
@@ -191,7 +199,8 @@ impl Fleet {
                 surveys[proxy.replica].elsewhere.push(proxy.id.clone());
                 continue;
             }
-            let (own, host) = (proxy.process(), process::of_host(&proxy.id, [10, 0, 0, proxy.host].into()));
+            let (own, host) =
+                (proxy.process(), process::of_host(&proxy.id, [10, 0, 0, proxy.host].into()));
             let apart = process::of_connection(&proxy.id, !proxy.connection);
             proxy.is_placed |= self.watch.misplaced.contains(&apart);
             let age = wave.map(|_| now - *proxy.given_at.get_or_insert(now));
@@ -220,7 +229,8 @@ impl Fleet {
                 rejected: does(Reaction::Rejects).then(|| "no such file".to_owned()),
                 started_afresh: does(Reaction::Restarts),
             });
-            let (process, to) = if proxy.is_placed { (own, replica) } else { (apart, (replica + 1) % 3) };
+            let (process, to) =
+                if proxy.is_placed { (own, replica) } else { (apart, (replica + 1) % 3) };
             let Some(survey) = surveys.get_mut(to).filter(|_| proxy.reports) else {
                 continue;
             };

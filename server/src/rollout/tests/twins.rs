@@ -21,7 +21,9 @@ fn waves_take_processes_however_they_and_the_leader_move() {
             let is_settled = fleet.touched().len() == reached;
             match rng.u8(..12) {
                 0 => fleet.watch = Watch::default(),
-                1..8 if is_settled => (0..2).for_each(|_| fleet.reconnect(rng.usize(..8), rng.usize(..3))),
+                1..8 if is_settled => {
+                    (0..2).for_each(|_| fleet.reconnect(rng.usize(..8), rng.usize(..3)))
+                }
                 _ => {}
             }
             assert!(fleet.now < 3_000_000, "seed {seed} waits for {}", fleet.waiting_for());

@@ -149,7 +149,8 @@ impl Watch {
             let proxy = self.proxies.get(&proxy_key(id));
             proxy.is_some_and(|it| it.process == 0 && it.seen_at == Some(input.now))
         };
-        let absent: Vec<_> = proxies.iter().filter(|it| !it.closed && !is_unlisted(&it.id)).collect();
+        let absent: Vec<_> =
+            proxies.iter().filter(|it| !it.closed && !is_unlisted(&it.id)).collect();
         let tolerated = input.rollout.policy.tolerate.at_most(self.proxies.len());
         let first = absent.iter().min_by_key(|it| &it.id).filter(|_| absent.len() > tolerated)?;
         let more = match absent.len() {

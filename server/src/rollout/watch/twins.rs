@@ -68,7 +68,8 @@ impl Watch {
                 let next = keys.get(keys.partition_point(|it| *it < family(key)));
                 next.is_some_and(|it| family(*it) == family(key))
             };
-            let has_twin = *first.entry((key, is_aggregated(process))).or_insert(process) != process;
+            let has_twin =
+                *first.entry((key, is_aggregated(process))).or_insert(process) != process;
             if is_listed(input.members, key) {
                 self.twins.shared.remove(&key);
             } else if (has_twin || input.members.iter().any(has_listed_twin))
@@ -143,7 +144,9 @@ impl Watch {
                 self.twins.heirs.insert(heir);
             }
         }
-        self.twins.heirs.retain(|key| sightings.contains_key(key) || self.proxies.contains_key(key));
+        self.twins
+            .heirs
+            .retain(|key| sightings.contains_key(key) || self.proxies.contains_key(key));
     }
 
     /// Whose load reports each source sends, by the key of its id and its process. Envoy opens that stream to any
