@@ -39,6 +39,7 @@ kind: DestinationRule
 metadata: {name: web}
 spec:
   host: web
+  exportTo: [., istio-system]
   trafficPolicy:
     loadBalancer: {simple: ROUND_ROBIN, warmup: {duration: 30s, minimumPercent: 5, aggression: 1.5}, localityLbSetting: {enabled: true}}
     connectionPool:

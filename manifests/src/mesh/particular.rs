@@ -38,7 +38,9 @@ pub fn namespaces(objects: &Objects, claims: &[Claim]) -> HashSet<String> {
     for object in objects.of_kind(Kind::Service) {
         note(object, &object.export_to, &[]);
     }
-    let selective = objects.all::<DestinationRule>().filter(|(_, rule)| rule.selects_clients());
+    let selective = objects
+        .all::<DestinationRule>()
+        .filter(|(_, rule)| rule.selects_clients() || rule.has_stored_key());
     found.extend(selective.map(|(object, _)| object.id.namespace.to_string()));
     for (_, spec) in objects.all::<VirtualService>() {
         let of_requests = spec.http.iter().flat_map(|it| &it.r#match).map(|it| &it.scope);

@@ -7,7 +7,7 @@ use super::hosts::qualify;
 use super::rules::{self, Policy, Rule};
 use super::service::{Port, Service, Speech, spell};
 use super::{Missing, Side, Target, tuning};
-use crate::istio::spec::{Labels, Resolution, Subset};
+use crate::istio::spec::{DestinationRule, Labels, Resolution, Subset};
 use crate::model::{AltName, Cluster, DnsHost, Hosts, Protocol, Secret};
 use crate::{Object, Objects};
 
@@ -56,7 +56,7 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
         _ => {}
     }
     tuning::apply(&policy, &mut cluster);
-    secure(objects, &service, &policy, &mut cluster)?;
+    secure(objects, &service, &policy, client, &mut cluster)?;
 
     let ids =
         |rules: &[Rule<'_>]| rules.iter().map(|(object, _)| object.id.clone()).collect::<Vec<_>>();
@@ -139,9 +139,18 @@ fn secure(
     objects: &Objects,
     service: &Service<'_>,
     policy: &Policy<'_>,
+    client: &str,
     cluster: &mut Cluster,
 ) -> Result<(), Missing> {
     let Some((rule, settings)) = policy.tls else { return Ok(()) };
+    let owner = &*rule.id.namespace;
+    let is_named = |it: &DestinationRule| it.export_to.named(owner).any(|it| it == client);
+    if settings.has_stored_key() && owner != client && !rule.spec().is_some_and(is_named) {
+        return Err(Missing::unusable(format!(
+            "{} gives its private key only to its own namespace, and to those that its exportTo names",
+            rule.id
+        )));
+    }
     let tls = client_tls(objects, &rule.id.namespace, settings);
     cluster.tls = tls.map_err(|why| Missing::unusable(format!("{}: {why}", rule.id)))?;
     let Some(tls) = &mut cluster.tls else { return Ok(()) };

@@ -185,6 +185,31 @@ fn a_destination_rule_that_cannot_be_followed_sends_nothing() {
 }
 
 #[test]
+fn a_destination_rule_s_key_leaves_its_namespace_only_for_those_that_it_names() {
+    let pair = rcgen::generate_simple_self_signed(["client.example".to_owned()]).unwrap();
+    let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "client"},
+        "stringData": {"tls.crt": chain, "tls.key": key, "ca.crt": chain}});
+    let roles = ["default", "a", "b"].map(|it| Role::Sidecar(it.to_owned()));
+    for (export, expected) in [("'*'", [true, false, false]), ("., a", [true, true, false])] {
+        let tls = "trafficPolicy: {tls: {mode: MUTUAL, credentialName: client}}";
+        let rule = format!("host: app, exportTo: [{export}], {tls}");
+        let text = site(&format!("http: [{{{TO_APP}}}]"))
+            + &object(ISTIO, "DestinationRule", "app", &rule);
+        let objects = admit(&read_text(&format!("{text}---\n{secret}")).unwrap());
+        let compiled = Compiler::default().compile(&objects, &BTreeSet::from(roles.clone()));
+        let has_key = roles.each_ref().map(|role| {
+            let mut resources = compiled.snapshots[role].resources.iter();
+            resources.any(|it| String::from_utf8_lossy(&it.body).contains("PRIVATE KEY"))
+        });
+        assert_eq!(has_key, expected, "{export}");
+        // A proxy that follows the rule and lacks the key must not connect without it.
+        let url = "http://app.default.svc.cluster.local/";
+        assert_eq!(is_served(&objects, "@sidecar/b", url), export != "'*'");
+    }
+}
+
+#[test]
 fn a_server_whose_mode_is_not_supported_is_closed() {
     for mode in ["ISTIO_MUTUAL", "AUTO_PASSTHROUGH"] {
         let rules = format!("tcp: [{{{TO_APP}}}]");

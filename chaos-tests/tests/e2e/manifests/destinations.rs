@@ -35,7 +35,7 @@ async fn destination_rules_originate_tls_and_never_fall_back_to_plain_text() {
     ];
     let rule = |rest: &str| {
         let spec = format!(
-            "{{host: api.example.com, trafficPolicy: {{tls: {{mode: MUTUAL, credentialName: client{rest}}}}}}}"
+            "{{host: api.example.com, exportTo: [istio-system], trafficPolicy: {{tls: {{mode: MUTUAL, credentialName: client{rest}}}}}}}"
         );
         istio("DestinationRule", "default/api", &spec)
     };

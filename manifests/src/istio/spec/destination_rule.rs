@@ -202,6 +202,13 @@ pub enum ClientTlsMode {
     IstioMutual,
 }
 
+impl ClientTlsSettings {
+    /// Whether proxies must be sent a Secret's private key for it.
+    pub fn has_stored_key(&self) -> bool {
+        self.mode == ClientTlsMode::Mutual && !self.credential_name.is_empty()
+    }
+}
+
 impl DestinationRule {
     /// Whether it is only for clients with certain labels, which proxies here do not have.
     pub fn selects_clients(&self) -> bool {
@@ -211,6 +218,11 @@ impl DestinationRule {
     pub fn begins_tls(&self) -> bool {
         let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
         settings.any(|it| it.mode != ClientTlsMode::Disable)
+    }
+
+    pub fn has_stored_key(&self) -> bool {
+        let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
+        settings.any(ClientTlsSettings::has_stored_key)
     }
 
     /// Every policy at every level, with its field.
