@@ -25,6 +25,8 @@ pub struct Batch {
     pub warnings: Vec<String>,
 }
 
+const ON_REQUEST: &str = "the request leaves out";
+
 #[derive(Clone, Copy, Debug)]
 pub struct ReadOptions<'a> {
     /// For the objects that name none.
@@ -97,7 +99,10 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
     if is_empty {
         return Err(Problems::new(Class::Unreadable, "the input is empty"));
     }
-    for (why, (count, first)) in reader.skipped {
+    // Warnings are bounded, and a policy that is left out matters most.
+    let (asked, unused): (Vec<_>, Vec<_>) =
+        reader.skipped.into_iter().partition(|(why, _)| why.starts_with(ON_REQUEST));
+    for (why, (count, first)) in asked.into_iter().chain(unused) {
         let more = if count > 1 { format!(", with {} more", count - 1) } else { String::new() };
         let message = format!("skipped{more}: {why}");
         reader.report.warn(|| chancery_proto::Problem { message, ..first });
@@ -163,7 +168,7 @@ impl Reader<'_> {
             word.eq_ignore_ascii_case(name) || known.is_some_and(|it| it.label() == word.as_str())
         };
         if self.options.skip_kinds.iter().any(is_named) {
-            return self.skip("the request leaves out", api_version, name, node);
+            return self.skip(ON_REQUEST, api_version, name, node);
         }
         match known {
             Some(kind) if kind.versions().contains(&version) => {

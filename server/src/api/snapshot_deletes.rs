@@ -69,7 +69,7 @@ pub async fn delete_snapshot(
     let proxies = if force { 0 } else { app.fleet.count(&name).await };
     let deletion = Deletion { proxies, purge };
     let outcome = app.catalog.delete_snapshot(&name, conditions, deletion).await?;
-    let kept_until = deleted::deleted(&app.store.view(), &name).map(|it| time(it.until_ms));
+    let kept_until = outcome.kept_until_ms.map(time);
     let deleted = Deleted { name, revision: outcome.revision, deleted: true };
     Ok(written(format.reply(&SnapshotDeleted { deleted, kept_until })?, &outcome, None))
 }

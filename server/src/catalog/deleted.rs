@@ -49,7 +49,7 @@ fn kept<'a>(view: &'a View, name: &str) -> Option<(&'a Record, &'a VersionInfo)>
     Some((record, record.version.as_ref()?))
 }
 
-pub fn deleted(view: &View, name: &str) -> Option<Deleted> {
+fn deleted(view: &View, name: &str) -> Option<Deleted> {
     let deleted_ms = view.records.get(&marker_key(name))?.version.as_ref()?.time_ms;
     let (name, version) = (name.to_owned(), kept(view, name)?.1.version);
     Some(Deleted { name, version, deleted_ms, until_ms: deleted_ms.saturating_add(KEPT_MS) })
@@ -95,6 +95,7 @@ fn plan_delete(
         let entry = NewVersion { keep: 1, ..NewVersion::default() };
         let marker = Op::Note { key: marker_key(name), entry };
         plan.txn.ops = forget(name).chain(PARTS.map(keep)).chain([marker]).collect();
+        plan.outcome.kept_until_ms = Some(now_ms.saturating_add(KEPT_MS));
     }
     Ok(plan)
 }

@@ -124,6 +124,9 @@ pub struct Outcome {
     /// The version whose content a rollback wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored_version: Option<u64>,
+    /// Until when a deleted snapshot can be brought back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_until_ms: Option<u64>,
     /// An earlier write with the same idempotency key had this outcome.
     #[serde(skip)]
     pub replayed: bool,

@@ -38,7 +38,7 @@ async fn a_snapshot_comes_back_whole() {
     let dry = api.post(&format!("{UNDELETE}?dry_run=true"), ()).expect(200).await;
     assert_eq!(column(&dry["diff"]["changes"], "action"), json!(["added"]));
     api.post(UNDELETE, ()).header("if-match", "3").expect(412).await;
-    api.put("/v1/freeze", r#"{"message": "incident"}"#).expect(200).await;
+    api.put("/v1/freeze", ()).expect(200).await;
 
     for _ in 0..2 {
         let reply = api.post(UNDELETE, ()).header("idempotency-key", "k").expect(200).await;

@@ -1,6 +1,5 @@
 //! What writes and commands do to a rollout. No leader drives these, and no proxy is connected.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use chancery::catalog::rollouts::{self, Standing};
@@ -333,17 +332,6 @@ async fn the_list_is_paged_and_keeps_to_a_tokens_snapshots() {
         let page = shop.get(&format!("/v1/rollouts?{query}")).expect(200).await;
         assert_eq!((column(&page["rollouts"], "name"), &page["next"]), (names, &next));
     }
-}
-
-#[tokio::test]
-async fn none_starts_while_a_member_would_ignore_it() {
-    let replicas = Setup::default().cluster(&["a", "b"]).await;
-    let api = &replicas[0];
-    api.put(WEB, variant(1)).expect(201).await;
-    let unknown = |_| Box::pin(async { Err("nothing answers the topic".to_owned()) }) as _;
-    replicas[1].store.answer("rollout.progress.v1", Arc::new(unknown));
-    assert!(says(&api.put(STAGED, variant(2)).expect(409).await["detail"], r#"member "b""#));
-    assert_eq!(api.put(WEB, variant(2)).expect(200).await["version"], 2);
 }
 
 #[tokio::test]

@@ -191,7 +191,7 @@ async fn a_repeated_request_gets_the_first_reply_whatever_happened_since() {
         ("PUT", service, hosts([1])),
         ("PUT", service, hosts([1])),
         ("PATCH", service, "add: ['127.0.0.1:2']".to_owned()),
-        ("DELETE", service, String::new()),
+        ("DELETE", "/v1/endpoints/a?force=true", String::new()),
         ("DELETE", WEB, String::new()),
     ];
     let send = async |n: usize| {
@@ -209,6 +209,7 @@ async fn a_repeated_request_gets_the_first_reply_whatever_happened_since() {
             (if n == 0 { 201 } else { 200 }, "")
         );
     }
+    api.delete(&format!("{WEB}?purge=true")).expect(200).await;
     api.put(WEB, variant(9)).expect(201).await;
     let revision = api.put(service, hosts([9])).expect(200).await["revision"].clone();
     for (n, first) in first.iter().enumerate() {

@@ -213,7 +213,7 @@ impl Ledger {
         };
         doubted.retain(|node| {
             let mut new = self.pair(*node, is_silent).1;
-            new.retain(|it| it.stream.resumed && it.gone.is_none() && now < it.came + DOUBT_MS);
+            new.retain(|it| it.gone.is_none() && now < it.came + DOUBT_MS);
             let ages = new.iter().map(|it| (it.stream.stream, now.saturating_sub(it.came)));
             let ages = ages.collect();
             new.first().is_some_and(|it| examine((&it.stream.id, &it.stream.cluster, ages)))
@@ -221,8 +221,8 @@ impl Ledger {
         self.doubted = doubted;
     }
 
-    /// Pairs a node's streams that are gone with later ones. Returns those that have no successor, and those that have
-    /// no predecessor.
+    /// Pairs a node's streams that are gone with later ones. Returns those that have no successor, and those that came
+    /// with configuration and have no predecessor.
     fn pair(
         &self,
         node: u64,
@@ -235,29 +235,40 @@ impl Ledger {
             let heard = || self.members.get(&it.member).filter(|_| is_silent(&it.member))?.heard;
             it.gone.or_else(|| heard().map(Gone::with_replica))
         };
-        let earliest_heir =
-            |(it, gone): &(&Record, Gone)| gone.alive.saturating_sub(SKEW_MS).max(it.came + 1);
-        let mut later: Vec<_> = all.iter().filter_map(|it| Some((*it, gone_of(it)?))).collect();
-        later.sort_by_key(|it| std::cmp::Reverse(earliest_heir(it)));
-        let is_alone = all.len() - later.len() <= 1;
-
-        let (mut earlier, mut unpaired) = (Vec::new(), Vec::new());
-        for record in all {
-            while let Some(gone) = later.pop_if(|it| earliest_heir(it) <= record.came) {
-                earlier.push(gone);
-            }
-            while earlier.pop_if(|(_, gone)| gone.missed_until < record.came).is_some() {}
-            // One without configuration has restarted, if the id is its own. Among twins it is as likely a newcomer.
-            let follows = |(_, gone): &mut (&Record, Gone)| {
-                record.stream.resumed || (gone.left <= record.came && (is_alone || gone.closed))
-            };
-            if earlier.pop_if(follows).is_none() {
-                unpaired.push(record);
-            }
-        }
-        earlier.append(&mut later);
-        (earlier, unpaired)
+        let gone: Vec<_> = all.iter().filter_map(|it| Some((*it, gone_of(it)?))).collect();
+        let is_alone = all.len() - gone.len() <= 1;
+        // Those with configuration go first, since each of them has had an earlier stream.
+        let (resumed, fresh) = all.into_iter().partition(|it| it.stream.resumed);
+        let (gone, unpaired) = hand_on(gone, resumed, |_, _| true);
+        // One without has restarted, if the id is its own. Among twins it is as likely a newcomer.
+        let has_restarted =
+            |gone: &Gone, it: &Record| gone.left <= it.came && (is_alone || gone.closed);
+        (hand_on(gone, fresh, has_restarted).0, unpaired)
     }
+}
+
+/// Gives each of `arrivals`, oldest first, the latest of `gone` that it `follows`. Returns what is left of both.
+fn hand_on<'a>(
+    mut gone: Vec<(&'a Record, Gone)>,
+    arrivals: Vec<&'a Record>,
+    follows: impl Fn(&Gone, &Record) -> bool,
+) -> (Vec<(&'a Record, Gone)>, Vec<&'a Record>) {
+    let earliest_heir =
+        |(it, gone): &(&Record, Gone)| gone.alive.saturating_sub(SKEW_MS).max(it.came + 1);
+    gone.sort_by_key(|it| std::cmp::Reverse(earliest_heir(it)));
+    let (mut earlier, mut expired, mut unpaired) = (Vec::new(), Vec::new(), Vec::new());
+    for record in arrivals {
+        while let Some(next) = gone.pop_if(|it| earliest_heir(it) <= record.came) {
+            earlier.push(next);
+        }
+        while let Some(old) = earlier.pop_if(|(_, gone)| gone.missed_until < record.came) {
+            expired.push(old);
+        }
+        if earlier.pop_if(|(_, gone)| follows(gone, record)).is_none() {
+            unpaired.push(record);
+        }
+    }
+    ([expired, earlier, gone].concat(), unpaired)
 }
 
 #[cfg(test)]
