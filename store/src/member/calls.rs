@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
 use prost::Message;
 
@@ -71,10 +71,10 @@ impl Member {
             Call::Reach(_) => return Err(failure("it does not reach a majority")),
             Call::Append(append) => Reply::Appended(self.append(append).await?),
             Call::Vote(ballot) => {
-                voted(self.raft.vote(vote_request(ballot)).await.map_err(failure)?)
+                voted(self.raft.vote(self.vote_request(ballot)).await.map_err(failure)?)
             }
             Call::PreVote(ballot) => {
-                voted(self.raft.pre_vote(vote_request(ballot)).await.map_err(failure)?)
+                voted(self.raft.pre_vote(self.vote_request(ballot)).await.map_err(failure)?)
             }
             Call::TransferLeader(it) => {
                 let request =
@@ -113,6 +113,16 @@ impl Member {
         }
     }
 
+    /// A candidate that the leader has chosen need not wait for that leader's lease to end.
+    fn vote_request(&self, ballot: pb::Ballot) -> VoteRequest<Types> {
+        let leader = self.machine.log.vote().filter(|_| ballot.transfer);
+        VoteRequest {
+            vote: ballot.vote.into(),
+            last_log_id: ballot.last.map(Into::into),
+            leadership_transfer_from: leader.map(Into::into),
+        }
+    }
+
     async fn append(&self, append: pb::Append) -> Result<pb::Appended, Refusal> {
         if !append.entries.is_empty() {
             self.check_room_to_follow(append.encoded_len() as u64)?;
@@ -142,16 +152,16 @@ impl Member {
             self.peers.contact.note(Instant::now());
         }
         match self.raft.append_entries(request).await.map_err(failure)? {
-            AppendEntriesResponse::Success => Ok(pb::Appended::default()),
-            AppendEntriesResponse::HigherVote(it) => {
+            Ok(_) => Ok(pb::Appended::default()),
+            Err(AppendError::HigherVote(it)) => {
                 Ok(pb::Appended { conflict: false, higher_vote: Some(it.into()) })
             }
-            AppendEntriesResponse::Conflict
+            Err(AppendError::Conflict { .. })
                 if append.previous.map(|id| id.index) > append.confirmed =>
             {
                 Ok(pb::Appended { conflict: true, higher_vote: None })
             }
-            AppendEntriesResponse::Conflict => {
+            Err(AppendError::Conflict { .. }) => {
                 let reason = format!(
                     "the data folder {:?} lacks log entries that this member had confirmed, so it is an older copy or \
                      its disk lost synced data: start the member with the folder that it last ran with, or {}",
@@ -160,9 +170,6 @@ impl Member {
                 );
                 self.health.fail(&reason);
                 Err(failure(reason))
-            }
-            AppendEntriesResponse::PartialSuccess(_) => {
-                Err(failure("only some entries were appended"))
             }
         }
     }
@@ -239,14 +246,6 @@ impl Member {
 /// A small command stays in the log's memory for long, and must not hold on to the whole buffer that it came in.
 fn compact(command: Bytes) -> Bytes {
     if command.len() < 64 << 10 { Bytes::copy_from_slice(&command) } else { command }
-}
-
-fn vote_request(ballot: pb::Ballot) -> VoteRequest<Types> {
-    VoteRequest {
-        vote: ballot.vote.into(),
-        last_log_id: ballot.last.map(Into::into),
-        leadership_transfer: ballot.transfer,
-    }
 }
 
 fn voted(response: VoteResponse<Types>) -> Reply {

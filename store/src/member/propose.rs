@@ -7,7 +7,10 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use openraft::{errors::ClientWriteError, raft::WriteResult};
+use openraft::{
+    errors::ClientWriteError,
+    raft::{WriteOption, WriteResult},
+};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Member, failure, now_ms, refusal};
@@ -63,7 +66,11 @@ impl Member {
                 key_id: String::new(),
             });
             // If Raft has stopped, dropping the replies tells the writers.
-            let Ok(mut results) = self.raft.client_write_many(proposals).await else { continue };
+            let Ok(mut results) =
+                self.raft.client_write_many(proposals, WriteOption::default()).await
+            else {
+                continue;
+            };
             let answering = tokio::spawn(async move {
                 for reply in replies {
                     let Some(Ok(result)) = results.next().await else { return };

@@ -17,7 +17,7 @@ openraft::declare_raft_types!(pub Types: D = pb::Proposal, R = pb::Outcome, Node
 pub type Raft = openraft::Raft<Types, machine::Handle>;
 pub type LogId = openraft::LogId<LeaderId<u64, u64>>;
 pub type Vote = openraft::Vote<LeaderId<u64, u64>>;
-pub type Entry = openraft::Entry<LeaderId<u64, u64>, EntryPayload<pb::Proposal, u64, pb::Seat>>;
+pub type Entry = openraft::Entry<LeaderId<u64, u64>, EntryPayload<pb::Proposal, Membership>>;
 pub type Membership = openraft::Membership<u64, pb::Seat>;
 pub type CheckpointMeta = alias::SnapshotMetaOf<Types>;
 pub type Checkpoint = alias::SnapshotOf<Types, crate::disk::checkpoint::Checkpoint>;
@@ -35,7 +35,9 @@ pub fn settings(config: &Config) -> Result<openraft::Config, OpenError> {
         // A leader that resumed its term after losing an unsynced entry would give that entry's id to another.
         enable_leader_restore: Some(false),
         max_payload_entries: 4096,
-        backoff: "100ms".into(),
+        backoff: Some("100ms".into()),
+        // A leader without a quorum falls silent for this long, or a follower that still hears it would never vote.
+        quorum_loss_probe_interval: Some(election * 5 / 2),
         // Checkpoints and purges follow bytes, of which openraft knows nothing, so upkeep triggers them.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX / 2,

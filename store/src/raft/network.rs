@@ -10,7 +10,7 @@ use openraft::{
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::RPCOption,
     raft::{
-        AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+        AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
         TransferLeaderResponse, VoteRequest, VoteResponse,
     },
 };
@@ -99,16 +99,16 @@ impl Link {
     async fn append(
         &mut self,
         request: AppendEntriesRequest<Types>,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let previous = request.prev_log_id.map(|id| id.index);
-        let last = request.entries.last().map(|entry| entry.log_id.index).or(previous);
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
         let append = pb::Append {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
             committed: request.leader_commit.map(Into::into),
             // A heartbeat follows the last entry that the member has confirmed.
-            confirmed: if self.is_heartbeat { previous } else { self.confirmed },
+            confirmed: if self.is_heartbeat { previous.map(|id| id.index) } else { self.confirmed },
             has_quorum: self.network.peers.contact.is_recent(),
         };
         let (lane, bytes) = (
@@ -120,15 +120,17 @@ impl Link {
         if reply.is_err() || !self.network.peers.book.lock().has_full_disk(self.to.id) {
             self.report(reply.as_ref().err());
         }
-        match reply.map_err(unreachable)? {
-            Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }) => {
-                Ok(AppendEntriesResponse::HigherVote(vote.into()))
+        match (reply.map_err(unreachable)?, previous) {
+            (Reply::Appended(pb::Appended { higher_vote: Some(vote), .. }), _) => {
+                Ok(Err(AppendError::HigherVote(vote.into())))
             }
-            Reply::Appended(pb::Appended { conflict: false, .. }) => {
-                self.confirmed = self.confirmed.max(last);
-                Ok(AppendEntriesResponse::Success)
+            (Reply::Appended(pb::Appended { conflict: false, .. }), _) => {
+                self.confirmed = self.confirmed.max(last.map(|id| id.index));
+                Ok(Ok(last))
             }
-            Reply::Appended(_) if previous.is_some() => Ok(AppendEntriesResponse::Conflict),
+            (Reply::Appended(_), Some(log_id)) => {
+                Ok(Err(AppendError::Conflict { log_id, hint: None }))
+            }
             _ => Err(unreachable(CallError::unexpected()).into()),
         }
     }
@@ -141,7 +143,7 @@ impl Link {
         let ballot = pb::Ballot {
             vote: request.vote.into(),
             last: request.last_log_id.map(Into::into),
-            transfer: request.leadership_transfer,
+            transfer: request.leadership_transfer_from.is_some(),
         };
         match self.call(Lane::Control, kind(ballot), 0).await.map_err(unreachable)? {
             Reply::Voted(it) => {
@@ -214,7 +216,7 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         // A new leader starts in the middle of its log. Most likely the member has all of the earlier terms, and
         // sending that again over a long link would hold the first write up.
         let leader = request.vote.leader_id;
@@ -226,7 +228,7 @@ impl RaftNetworkV2<Types> for Link {
                 ..request
             };
             match self.append(rest).await? {
-                AppendEntriesResponse::Conflict => self.lacks_earlier_terms = true,
+                Err(AppendError::Conflict { .. }) => self.lacks_earlier_terms = true,
                 other => return Ok(other),
             }
         }
