@@ -19,16 +19,15 @@ use crate::{
         self, Disk,
         archive::Reader,
         checkpoint::Checkpoints,
+        cut::Cut,
         folder::{Folder, random_id},
         image::{Encoder, Kind},
         log::Log,
-        tables::{Cut, Tables},
     },
     format as pb,
-    member::now_ms,
     metrics::Metrics,
-    raft::machine::replay,
-    state::Effects,
+    state::State,
+    system_ms,
 };
 
 const LOG_FILE_BYTES: usize = 16 << 20;
@@ -58,10 +57,10 @@ impl BackupInfo {
     }
 }
 
-pub(crate) fn begin(cut: Cut, cluster: String, keys: Keys) -> (BackupInfo, Encoder) {
-    let pb::HeadRow { epoch, revision, version, .. } = cut.state.head();
+pub(crate) fn begin(cut: Cut, cluster: String, keys: Keys, time_ms: u64) -> (BackupInfo, Encoder) {
+    let pb::HeadRow { epoch, revision, version, steady_ms, .. } = cut.state.head();
     let head =
-        pb::HeadRow { cluster, epoch, revision, version, time_ms: now_ms(), ..Default::default() };
+        pb::HeadRow { cluster, epoch, revision, version, steady_ms, time_ms, ..Default::default() };
     let info = BackupInfo::of(head.clone(), Kind::Backup.size(&cut.state, head.clone(), &keys));
     (info, Encoder::new(Kind::Backup, cut, head, keys))
 }
@@ -83,18 +82,19 @@ pub fn from_folder(
 ) -> Result<BackupInfo, OpenError> {
     let (folder, _lock) = Folder::inspect(data_dir, keys)?;
     let log = Arc::new(open_log(&folder.disk, true)?);
-    let image = Checkpoints::open(folder.disk.clone(), &log)?.load()?;
-    let tables = Arc::new(Tables::new(folder.disk.clone(), log.clone(), image));
-    let start = tables.state().applied_index().map_or(0, |index| index + 1);
-    replay(&tables, log.read(start..u64::MAX, u64::MAX))?;
-    let cluster = folder.identity.charter.map(|it| it.cluster).filter(|_| tables.state().epoch > 0);
+    let mut cut = Checkpoints::open(folder.disk.clone(), &log)?.load()?;
+    let start = cut.state.applied_index().map_or(0, |index| index + 1);
+    for entry in log.read(start..u64::MAX, u64::MAX) {
+        cut.apply(entry)?;
+    }
+    let cluster = folder.identity.charter.map(|it| it.cluster).filter(|_| cut.state.epoch > 0);
     let empty = || {
         OpenError::Config(format!(
             "the data folder {data_dir:?} holds no data yet: choose another member's"
         ))
     };
     let (info, mut encoder) =
-        begin(tables.cut(), cluster.ok_or_else(empty)?, folder.disk.keys.clone());
+        begin(cut, cluster.ok_or_else(empty)?, folder.disk.keys.clone(), system_ms());
 
     let partial = file.with_added_extension(format!("{}.tmp", random_id()));
     let mut write = || {
@@ -121,18 +121,21 @@ pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
     }
     let keys = Keys::or_none(config.keys.as_ref());
     let (old, (mut state, archive)) = read(file, |reader| {
-        Ok((BackupInfo::of(reader.head.clone(), reader.size), reader.load(&keys)?))
+        Ok((
+            BackupInfo::of(reader.head.clone(), reader.size),
+            reader.load(&keys, &State::default())?,
+        ))
     })?;
     let (folder, _lock) = Folder::create(config)?;
     let (me, mut seats) = (folder.identity.member, config.seats());
 
     // Proxies accept a lower revision only under a later epoch.
-    state.epoch = old.epoch.saturating_add(1).max(now_ms() / 1000);
+    state.epoch = old.epoch.saturating_add(1).max(system_ms() / 1000);
     state.quota = config.quota_bytes;
     let start = pb::LogId { term: 1, leader: me, index: 0 };
     let membership =
         pb::Membership { voters: vec![pb::Voters { ids: vec![me] }], members: seats.clone() };
-    state.set_membership(start, membership, &mut Effects::default());
+    state.set_membership(start, membership);
     state.applied = Some(start);
     for seat in seats.iter_mut().filter(|seat| seat.id == me) {
         seat.instance.clone_from(&folder.identity.instance);

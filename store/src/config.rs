@@ -28,6 +28,8 @@ pub struct Config {
     pub keys: Option<Keys>,
     /// The leader's value is the one in force.
     pub quota_bytes: u64,
+    /// The memory of the whole process, of which the store takes fixed shares. The leader's value sets the memory quota.
+    pub memory_bytes: u64,
     /// A checkpoint is taken after this much log.
     pub checkpoint_bytes: u64,
     /// A checkpoint is also taken after this many log entries.
@@ -44,6 +46,7 @@ pub struct Config {
 
 impl Config {
     pub const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
+    pub const DEFAULT_MEMORY_BYTES: u64 = 2 << 30;
     pub const DEFAULT_CHECKPOINT_BYTES: u64 = 64 << 20;
 
     pub fn new(
@@ -62,6 +65,7 @@ impl Config {
             port: Ports::default().peer,
             keys: None,
             quota_bytes: Config::DEFAULT_QUOTA_BYTES,
+            memory_bytes: Config::DEFAULT_MEMORY_BYTES,
             checkpoint_bytes: Config::DEFAULT_CHECKPOINT_BYTES,
             checkpoint_entries: 100_000,
             heartbeat: Duration::from_millis(250),
@@ -69,6 +73,20 @@ impl Config {
             leader_wait: Duration::from_millis(3500),
             write_deadline: Duration::from_secs(10),
         }
+    }
+
+    pub(crate) fn memory_quota(&self) -> u64 {
+        self.memory_bytes / 4
+    }
+
+    /// The most log that a leader holds, in memory as on disk.
+    pub(crate) fn log_limit(&self) -> u64 {
+        (self.memory_bytes / 8).min(self.quota_bytes / 3).max(4 << 20)
+    }
+
+    /// How much log follows a checkpoint of that size before the next. A large state is not rewritten for little log.
+    pub(crate) fn log_per_checkpoint(&self, size: u64) -> u64 {
+        self.checkpoint_bytes.max(size / 8).min(self.log_limit() / 2)
     }
 
     /// The founding members. Ids follow the order of the names, so that all members agree on them.
@@ -123,6 +141,9 @@ impl Config {
         }
         if self.quota_bytes == 0 || self.checkpoint_bytes == 0 || self.checkpoint_entries == 0 {
             problems.push("the quota and the checkpoint thresholds must be above 0".into());
+        }
+        if self.memory_bytes < 256 << 20 {
+            problems.push("--memory-bytes must be at least 256 MiB".into());
         }
         if self.heartbeat < Duration::from_millis(10) || self.election_timeout / 2 < self.heartbeat
         {

@@ -15,6 +15,14 @@ pub enum WriteError {
         "the store would hold {needed} bytes, over its quota of {quota}; delete something or raise --quota-bytes"
     )]
     QuotaExceeded { needed: u64, quota: u64 },
+    #[error(
+        "the store would take {needed} bytes of memory, over the {quota} that it may; delete something, or give the \
+         replicas more memory and raise --memory-bytes"
+    )]
+    MemoryQuotaExceeded { needed: u64, quota: u64 },
+    /// The write did not happen, and may pass a little later.
+    #[error("the write was not applied: {0}")]
+    Overloaded(String),
     #[error("{what} is {size} bytes, over the limit of {limit}")]
     TooLarge { what: &'static str, size: u64, limit: u64 },
     #[error("{0}")]
@@ -91,8 +99,8 @@ pub enum OpenError {
     #[error("cannot use the data folder {path:?}: {}", crate::member::company::wiped(name))]
     Wiped { path: PathBuf, name: String },
     #[error(
-        "{path:?} is corrupt: {detail}. Replace this member: run `chancery member remove` for it, then start it with \
-         --join and an empty --data-dir. If no other member holds the data, restore a backup"
+        "{path:?} is corrupt: {detail}. Keep the folder. If the other members have a quorum, run `chancery member \
+         remove` for this one, then start it with --join and another, empty --data-dir. If not, restore a backup"
     )]
     Corrupt { path: PathBuf, detail: String },
     #[error("{path:?} is not a usable backup: {detail}; take it again, or choose another")]

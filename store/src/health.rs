@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// Hand leadership over, and leave sled fit to be opened again.
+    /// Hand leadership over, and let the writes in flight finish.
     Clean,
     /// Stop at once, as a crash would.
     Abrupt,

@@ -6,12 +6,13 @@
 //! |---|---|
 //! | `format` | Every message that is stored or sent |
 //! | `state` | The apply step: pure logic over persistent maps |
-//! | `disk` | The data folder: identity, log, checkpoints, sled |
+//! | `disk` | The data folder: identity, log, checkpoints |
 //! | `raft` | openraft's storage and network traits, on top of the above |
 //! | `peer` | The gRPC transport between members |
 //! | `member` | The running member: formation, membership, writes, reads, upkeep |
 
 pub mod backup;
+mod clock;
 mod config;
 mod disk;
 mod error;
@@ -26,15 +27,16 @@ mod store;
 mod txn;
 mod view;
 
+pub use clock::{Clock, MAX_CLOCK_SKEW, system_ms};
 pub use config::Config;
 pub use disk::keys::Keys;
 pub use error::{AskError, ChangeError, OpenError, ReadError, WriteError};
-pub use format::NEWEST_VERSION;
+pub use format::{NEWEST_VERSION, Urgency};
 pub use member::{
     change::Change,
     status::{ClusterStatus, MemberStatus, Role},
 };
-pub use state::StateHash;
+pub use state::{Fill, RecordSize, StateHash};
 pub use store::{Handler, Store};
 pub use txn::{Committed, Condition, Idempotency, MAX_TXN_BYTES, NewVersion, Op, Put, Txn};
 pub use view::{BodyHash, Content, Group, Item, Key, Record, VersionInfo, View};

@@ -1,6 +1,6 @@
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
-    exponential_buckets,
+    Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, IntGaugeVec, Opts, Registry,
+    core::Collector, exponential_buckets,
 };
 
 #[derive(Clone)]
@@ -19,7 +19,11 @@ pub struct Metrics {
     pub checkpoints_installed: IntCounter,
     pub write_seconds: Histogram,
     pub used_bytes: IntGauge,
+    pub current_bytes: IntGauge,
     pub quota_bytes: IntGauge,
+    pub memory_bytes: IntGauge,
+    pub memory_quota_bytes: IntGauge,
+    pub clock_skew: Gauge,
     pub revision: IntGauge,
     pub disk_full: IntGauge,
 }
@@ -81,6 +85,22 @@ impl Metrics {
                 "Bytes that count against the quota",
             )?,
             quota_bytes: IntGauge::new("chancery_store_quota_bytes", "The quota in force")?,
+            current_bytes: IntGauge::new(
+                "chancery_store_current_bytes",
+                "Used bytes without history",
+            )?,
+            memory_bytes: IntGauge::new(
+                "chancery_store_memory_bytes",
+                "Bytes that count against the memory quota",
+            )?,
+            memory_quota_bytes: IntGauge::new(
+                "chancery_store_memory_quota_bytes",
+                "The memory quota in force",
+            )?,
+            clock_skew: Gauge::new(
+                "chancery_clock_skew_seconds",
+                "How far this member's clock is ahead of the cluster's",
+            )?,
             disk_full: IntGauge::new(
                 "chancery_store_disk_full",
                 "1 while this member refuses writes for lack of disk space",
@@ -110,6 +130,10 @@ impl Metrics {
             Box::new(all.write_seconds),
             Box::new(all.used_bytes),
             Box::new(all.quota_bytes),
+            Box::new(all.current_bytes),
+            Box::new(all.memory_bytes),
+            Box::new(all.memory_quota_bytes),
+            Box::new(all.clock_skew),
             Box::new(all.revision),
             Box::new(all.disk_full),
         ];

@@ -16,10 +16,10 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    AskError, Change, ChangeError, ClusterStatus, Committed, Config, Key, OpenError, ReadError,
-    Record, StateHash, Txn, VersionInfo, View, WriteError,
+    AskError, Change, ChangeError, Clock, ClusterStatus, Committed, Config, Fill, Key, OpenError,
+    ReadError, Record, RecordSize, StateHash, Txn, VersionInfo, View, WriteError,
     backup::Backup,
-    disk::tables::Cut,
+    disk::cut::Cut,
     health::{Exit, Health},
     member::{Member, run},
     metrics::Metrics,
@@ -138,6 +138,24 @@ impl Store {
         member
             .read_disk(move |cut| cut.state.record_at(&key, version, |hash| cut.body(hash)))
             .boxed()
+    }
+
+    /// What [`Store::record_at`] would bring into memory.
+    pub fn size_at(&self, key: &Key, version: u64) -> Option<RecordSize> {
+        self.member().machine.state().size_at(key, version)
+    }
+
+    pub fn fill(&self) -> Fill {
+        self.member().fill()
+    }
+
+    pub fn clock(&self) -> &Arc<Clock> {
+        &self.member().machine.clock
+    }
+
+    /// The memory of the whole process.
+    pub fn memory_bytes(&self) -> u64 {
+        self.member().config.memory_bytes
     }
 
     /// Asks every member. Needs no quorum, and takes a second at most.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use crate::{Key, WriteError};
+use crate::{Key, Urgency, WriteError};
 
 /// The most that one transaction may hold: bodies, names and metas together.
 pub const MAX_TXN_BYTES: usize = 256 << 20;
@@ -22,6 +22,7 @@ pub struct Txn {
     /// The time given to the versions that this makes.
     pub time_ms: u64,
     pub idempotency: Option<Idempotency>,
+    pub urgency: Urgency,
 }
 
 /// Holds if the subject has that revision; `None` means that it is absent.
@@ -97,7 +98,7 @@ pub struct Committed {
 
 impl Txn {
     /// Checks what can be checked without the store, and returns an upper bound of the size in the log.
-    pub(crate) fn check(&self) -> Result<usize, WriteError> {
+    pub fn check(&self) -> Result<usize, WriteError> {
         let mut size = FRAMING_BYTES;
         for condition in &self.conditions {
             size += match condition {
@@ -107,7 +108,7 @@ impl Txn {
                 }
             };
         }
-        let mut versioned = HashSet::new();
+        let (mut versioned, mut bodies) = (HashSet::new(), HashSet::new());
         for op in &self.ops {
             match op {
                 Op::Edit { key, puts, removes, meta, version } => {
@@ -118,7 +119,10 @@ impl Txn {
                     }
                     size += names(&[&key.kind, &key.name])? + meta.as_ref().map_or(0, Bytes::len);
                     for put in puts {
-                        size += names(&[&put.group, &put.name])? + put.body.len() + put.meta.len();
+                        size += names(&[&put.group, &put.name])? + put.meta.len();
+                        if bodies.insert(put.body.as_ptr_range()) {
+                            size += put.body.len();
+                        }
                     }
                     for (group, name) in removes {
                         size += names(&[group, name])?;

@@ -14,7 +14,7 @@ pub enum LogFormat {
 }
 
 /// These report routine events, such as each failed heartbeat, as errors. The store logs what matters once.
-const NOISY: [&str; 6] = ["openraft", "raft_log", "chunked_wal", "sled", "h2", "hyper_util"];
+const NOISY: [&str; 5] = ["openraft", "raft_log", "chunked_wal", "h2", "hyper_util"];
 
 pub fn init(format: LogFormat, filter: &str) -> Result<()> {
     let asked: Targets =

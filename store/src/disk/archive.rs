@@ -102,17 +102,18 @@ impl<'a> Reader<'a> {
         Ok(self.head)
     }
 
-    /// Also checks that the keys fit, and finds the bodies.
-    pub fn index(self, keys: &Keys) -> Result<Archive, OpenError> {
-        self.scan(keys, None)
+    /// Also checks that the keys fit.
+    pub fn verify_keys(self, keys: &Keys) -> Result<(), OpenError> {
+        self.scan(keys, &State::default(), None).map(drop)
     }
 
-    pub fn load(self, keys: &Keys) -> Result<(State, Archive), OpenError> {
+    /// The new state shares the bodies that `known` has in memory.
+    pub fn load(self, keys: &Keys, known: &State) -> Result<(State, Archive), OpenError> {
         let (path, mut loader) = (self.path, Loader::default());
         let corrupt = |detail| OpenError::corrupt(path, detail);
         self.head.to_raft().map_err(|error| corrupt(error.to_string()))?;
         loader.add(pb::Row { content: Some(Content::Head(self.head.clone())) }).map_err(corrupt)?;
-        let archive = self.scan(keys, Some(&mut loader))?;
+        let archive = self.scan(keys, known, Some(&mut loader))?;
         let state = loader.finish().map_err(corrupt)?;
         let is_short = |(hash, size): &(BodyHash, u64)| {
             archive.places.get(hash).is_none_or(|place| u64::from(place.length) < *size)
@@ -123,7 +124,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn scan(mut self, keys: &Keys, mut loader: Option<&mut Loader>) -> Result<Archive, OpenError> {
+    fn scan(
+        mut self,
+        keys: &Keys,
+        known: &State,
+        mut loader: Option<&mut Loader>,
+    ) -> Result<Archive, OpenError> {
         let path = self.path;
         let corrupt = |detail: String| OpenError::corrupt(path, detail);
         let (mut places, mut tried, mut locked) = (HashMap::new(), HashSet::new(), None::<Locked>);
@@ -149,7 +155,9 @@ impl<'a> Reader<'a> {
             let taker = loader.as_mut().filter(|loader| loader.wants(&hash));
             if is_new_key || taker.is_some() {
                 match (keys.open_body(&body), taker) {
-                    (Ok(bytes), Some(loader)) => loader.offer(hash, &bytes),
+                    (Ok(bytes), Some(loader)) => {
+                        loader.offer(hash, known.body_in_memory(&hash).unwrap_or(&bytes))
+                    }
                     (opened, _) => locked = opened.err(),
                 }
             }

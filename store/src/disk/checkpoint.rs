@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use super::{
     Disk,
     archive::{Archive, Reader},
+    cut::Cut,
     folder, if_present,
     image::{Encoder, Kind},
     list,
     log::Log,
     replace,
-    tables::Cut,
 };
 use crate::{OpenError, format as pb, state::State};
 
@@ -109,12 +109,11 @@ impl Checkpoints {
         }
     }
 
-    pub fn load(&self) -> Result<Option<(State, Archive)>, OpenError> {
-        self.open_file()?.map(|it| it.reader()?.load(&self.disk.keys)).transpose()
-    }
-
-    pub fn index(&self) -> Result<Option<Archive>, OpenError> {
-        self.open_file()?.map(|it| it.reader()?.index(&self.disk.keys)).transpose()
+    /// Without a checkpoint, the empty state.
+    pub fn load(&self) -> Result<Cut, OpenError> {
+        let Some(checkpoint) = self.open_file()? else { return Ok(Cut::default()) };
+        let (state, archive) = checkpoint.reader()?.load(&self.disk.keys, &State::default())?;
+        Ok(Cut::of_image(state, archive))
     }
 
     pub fn temporary(&self) -> Result<Checkpoint, OpenError> {

@@ -87,6 +87,9 @@ impl Folder {
         }
         // The clock is only a second source: it keeps the count rising if the file is ever put back from a copy.
         identity.boot = identity.boot.saturating_add(1).max(now_ms);
+        // Release 0.1.0 kept a cache here, which the log and the checkpoint imply.
+        let _ = std::fs::remove_file(path.join("clean-stop"));
+        let _ = std::fs::remove_dir_all(path.join("state"));
         let folder = Folder { disk: Disk::open(&path, config.keys.as_ref()), path, identity };
         match folder.write(&folder.identity) {
             // On a full disk the clock has to do, so that the member can serve.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use prost::{Message, length_delimiter_len};
 use sha2::{Digest, Sha256};
 
-use super::{archive::Place, keys::Keys, tables::Cut};
+use super::{archive::Place, cut::Cut, keys::Keys};
 use crate::{
     BodyHash, OpenError,
     format::{self as pb, Content},

@@ -15,7 +15,7 @@ const TAG_LEN: usize = 16;
 
 /// The keys of a key file. The first encrypts, and all decrypt.
 #[derive(Clone)]
-pub struct Keys(Arc<[(String, LessSafeKey)]>);
+pub struct Keys(Arc<[(pb::KeyId, LessSafeKey)]>);
 
 /// Why something could not be decrypted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Locked {
 
 impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+        f.debug_list().entries(self.0.iter().map(|(id, _)| &id.name)).finish()
     }
 }
 
@@ -68,18 +68,18 @@ impl Keys {
         if content.len() as u64 > MAX_FILE_BYTES {
             return Err("is over 64 KiB".into());
         }
-        let mut keys: Vec<(String, LessSafeKey)> = Vec::new();
+        let mut keys: Vec<(pb::KeyId, LessSafeKey)> = Vec::new();
         for (number, line) in (1..).zip(String::from_utf8_lossy(content).lines().map(str::trim)) {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
-            let (name, key) = parse_line(line).ok_or_else(|| {
+            let (id, key) = parse_line(line).ok_or_else(|| {
                 format!("must have in line {number} a name of up to 32 letters, digits and -_. and 64 hexadecimal digits")
             })?;
-            if keys.iter().any(|(known, _)| known == name) {
+            if keys.iter().any(|(known, _)| known.name == id.name) {
                 return Err(format!("repeats in line {number} the name of an earlier key"));
             }
-            keys.push((name.into(), key));
+            keys.push((id, key));
         }
         if keys.is_empty() { Err("has no key".into()) } else { Ok(Keys(keys.into())) }
     }
@@ -90,7 +90,28 @@ impl Keys {
 
     /// The name of the key that encrypts. Empty if nothing is encrypted.
     pub(crate) fn current(&self) -> &str {
-        self.0.first().map_or("", |(name, _)| name)
+        self.0.first().map_or("", |(id, _)| &id.name)
+    }
+
+    pub(crate) fn list(&self) -> pb::KeyList {
+        pb::KeyList { keys: self.0.iter().map(|(id, _)| id.clone()).collect() }
+    }
+
+    /// Why a member with those keys and the member `ours` with these cannot read each other's checkpoints, if so.
+    pub(crate) fn conflict(&self, ours: &str, theirs: &pb::KeyList) -> Option<String> {
+        let (own, theirs) = (self.list().keys, &theirs.keys);
+        Some(match (own.first(), theirs.first()) {
+            (None, None) => return None,
+            (Some(_), None) => format!("it has no --key-file, and member {ours:?} has one"),
+            (None, Some(_)) => format!("it has a --key-file, and member {ours:?} has none"),
+            (Some(key), _) if !theirs.contains(key) => {
+                format!("its --key-file lacks the key {:?} as member {ours:?} has it", key.name)
+            }
+            (_, Some(key)) if !own.contains(key) => {
+                format!("it encrypts with a key {:?} that member {ours:?} lacks", key.name)
+            }
+            _ => return None,
+        })
     }
 
     /// What sealing adds to a length.
@@ -117,7 +138,7 @@ impl Keys {
         if name.is_empty() {
             return Ok(sealed);
         }
-        let key = self.0.iter().find(|(known, _)| known == name);
+        let key = self.0.iter().find(|(known, _)| known.name == name);
         let (_, key) = key.ok_or_else(|| Locked::MissingKey(name.chars().take(64).collect()))?;
         let wrong = || Locked::WrongKey(name.into());
         let (nonce, rest) = sealed.split_first_chunk().ok_or_else(wrong)?;
@@ -153,7 +174,7 @@ impl Keys {
     }
 }
 
-fn parse_line(line: &str) -> Option<(&str, LessSafeKey)> {
+fn parse_line(line: &str) -> Option<(pb::KeyId, LessSafeKey)> {
     let (name, digits) = line.split_once(char::is_whitespace)?;
     let is_name = name.len() <= 32
         && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
@@ -163,5 +184,9 @@ fn parse_line(line: &str) -> Option<(&str, LessSafeKey)> {
         return None;
     }
     let bytes: Vec<u8> = digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect();
-    Some((name, LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &bytes).ok()?)))
+    let fingerprint = BodyHash::of(&[b"chancery key", &bytes[..]].concat()).0[..8].to_vec();
+    Some((
+        pb::KeyId { name: name.into(), fingerprint },
+        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &bytes).ok()?),
+    ))
 }

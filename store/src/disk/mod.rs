@@ -1,10 +1,8 @@
 //! The data folder. Everything here blocks, so it is called from threads that may.
-//!
-//! Safety rests on the log and the checkpoint alone. sled is a cache of what they imply.
 
 pub mod archive;
-mod cache;
 pub mod checkpoint;
+pub mod cut;
 pub mod folder;
 pub mod image;
 pub mod keys;
@@ -12,7 +10,6 @@ pub mod log;
 #[cfg(test)]
 mod mutations;
 pub mod space;
-pub mod tables;
 #[cfg(test)]
 mod tests;
 mod wal;

@@ -15,12 +15,10 @@ use tempfile::TempDir;
 use super::{
     Disk,
     archive::Reader,
+    cut::Cut,
     folder::Folder,
     image::{Encoder, Kind},
-    list,
     log::Log,
-    tables::Cut,
-    tests::Rig,
     wal,
 };
 use crate::{
@@ -115,8 +113,8 @@ fn checkpoints_and_backups() {
         check(sound, 1500, true, |bytes, _| {
             std::fs::write(&file, bytes).unwrap();
             let _ = backup::verify(file.path());
-            let loaded =
-                Reader::new(kind, file.as_file(), file.path()).and_then(|it| it.load(&keys));
+            let loaded = Reader::new(kind, file.as_file(), file.path())
+                .and_then(|it| it.load(&keys, &Default::default()));
             loaded
                 .and_then(|(state, archive)| use_all_of(Cut::of_image(state, archive), &keys))
                 .is_ok()
@@ -170,36 +168,11 @@ fn commands() {
         .command(&txn([edit("a", &[("x", "3")], &["y"], 2), edit("b", &[("x", "1")], &[], 0)]));
     check(&second.encode_to_vec(), 3000, false, |bytes, _| {
         pb::Command::decode(bytes)
-            .is_ok_and(|it| bench.clone().apply(&it).0.verdict() == pb::Verdict::Done)
+            .is_ok_and(|it| bench.clone().apply(&it).verdict() == pb::Verdict::Done)
     });
 }
 
 #[test]
 fn the_key_file() {
     check(KEY_FILE, 2000, false, |bytes, _| Keys::parse(bytes).is_ok());
-}
-
-#[test]
-fn what_a_clean_stop_leaves() {
-    let mut outcomes = Vec::new();
-    for (seed, name) in (0..).zip(["db", "db", "db", "conf", "clean-stop"].repeat(4)) {
-        let mut rig = Rig::new(None);
-        ["1", "2", "3"].into_iter().for_each(|body| rig.set(body));
-        rig.tables.close_cleanly().unwrap();
-        let state = rig.disk.path.join("state");
-        let folder = if name == "clean-stop" {
-            rig.disk.path.clone()
-        } else {
-            state.join(&list(&state).unwrap()[0])
-        };
-        let sound = std::fs::read(folder.join(name)).unwrap();
-        let used = sound.iter().take(4096).rposition(|byte| *byte != 0).unwrap() + 1;
-        let damaged =
-            [&mutate(&sound[..used], &mut fastrand::Rng::with_seed(seed)), &sound[used..]].concat();
-        std::fs::write(folder.join(name), damaged).unwrap();
-        let reopened = rig.reopen().map(|tables| (tables.state(), tables.close()).0);
-        assert!(reopened.as_ref().is_none_or(|state| *state == rig.tables.state()), "seed {seed}");
-        outcomes.push(reopened.is_some());
-    }
-    assert!(outcomes.contains(&false));
 }

@@ -6,14 +6,7 @@ use std::{
 use prost::Message;
 use tempfile::TempDir;
 
-use super::{
-    Disk,
-    checkpoint::Checkpoints,
-    keys::Keys,
-    log::Log,
-    tables::{Cut, Tables},
-    wal,
-};
+use super::{Disk, checkpoint::Checkpoints, cut::Cut, keys::Keys, log::Log, wal};
 use crate::{
     BodyHash, Op, OpenError,
     format::{self as pb, NEWEST_VERSION},
@@ -123,58 +116,37 @@ async fn a_failed_write_stops_the_member_for_good() {
     assert!(health.failure().await.starts_with("cannot write the log in"));
 }
 
-/// A data folder's parts, and a state that is applied beside its log.
-pub struct Rig {
-    pub disk: Arc<Disk>,
-    pub log: Arc<Log>,
-    pub tables: Arc<Tables>,
-    pub checkpoints: Checkpoints,
+/// A data folder's checkpoint, and a state that is applied beside it.
+struct Rig {
+    cut: Cut,
+    checkpoints: Checkpoints,
     bench: Bench,
     _folder: TempDir,
 }
 
 impl Rig {
-    pub fn new(keys: Option<&Keys>) -> Rig {
+    fn new() -> Rig {
         let folder = TempDir::new().unwrap();
-        let disk = Disk::open(folder.path(), keys);
-        let log =
-            Log::open(&disk, false, 1 << 20, Metrics::new().unwrap().fsync_seconds, Arc::default());
-        let log = Arc::new(log.unwrap());
-        let tables = Arc::new(Tables::new(disk.clone(), log.clone(), None));
-        let checkpoints = Checkpoints::open(disk.clone(), &log).unwrap();
-        Rig { disk, log, tables, checkpoints, bench: Bench::new(u64::MAX), _folder: folder }
+        let log = open_log(folder.path(), Arc::default()).unwrap();
+        let checkpoints = Checkpoints::open(Disk::open(folder.path(), None), &log).unwrap();
+        Rig { cut: Cut::default(), checkpoints, bench: Bench::new(u64::MAX), _folder: folder }
     }
 
-    pub fn step(&mut self, op: Op) {
-        let command = self.bench.command(&txn([op]));
-        let proposal =
-            pb::Proposal { command: command.encode_to_vec().into(), ..Default::default() };
-        let index = self.log.bounds().1.map_or(0, |id| id.index + 1);
-        append(
-            &self.log,
-            [pb::Entry { payload: Some(pb::Payload::Proposal(proposal)), ..entry(index) }],
-        )
-        .unwrap();
-        let (_, effects) = self.bench.apply(&command);
-        self.tables.advance(Arc::new(self.bench.state.clone()), effects);
+    fn step(&mut self, op: Op) {
+        self.bench.state = (*self.cut.state).clone();
+        let command = self.bench.command(&txn([op])).encode_to_vec().into();
+        let proposal = pb::Proposal { command, quota_bytes: u64::MAX, ..Default::default() };
+        let index = self.cut.state.applied_index().map_or(0, |index| index + 1);
+        let entry = pb::Entry { payload: Some(pb::Payload::Proposal(proposal)), ..entry(index) };
+        assert_eq!(self.cut.apply(entry).unwrap().verdict(), pb::Verdict::Done);
     }
 
-    pub fn set(&mut self, body: &str) {
+    fn set(&mut self, body: &str) {
         self.step(edit("a", &[("x", body)], &[], 3));
     }
 
-    pub fn checkpoint(&self) {
-        let _keeps_bodies = self.tables.cut();
-        self.tables.rebase(self.checkpoints.take(self.tables.cut(), || true).unwrap().unwrap());
-    }
-
-    fn bodies_in_sled(&self) -> usize {
-        self.tables.flush();
-        self.tables.cache().with(|db| Ok(db.len())).unwrap() - self.bench.state.row_ids().count()
-    }
-
-    pub fn reopen(&self) -> Option<Tables> {
-        Tables::reopen(&self.disk, &self.log, || self.checkpoints.index()).unwrap()
+    fn checkpoint(&mut self, source: Cut) {
+        self.cut.rebase(&source, self.checkpoints.take(source.clone(), || true).unwrap().unwrap());
     }
 }
 
@@ -186,68 +158,36 @@ fn has_its_bodies(cut: &Cut) {
 
 #[test]
 fn a_checkpoint_is_the_state_at_its_cut_whatever_happens_meanwhile() {
-    let mut rig = Rig::new(None);
-    rig.set("flushed");
-    rig.tables.flush();
-    rig.set("unflushed");
-    rig.set("current");
-    let (cut, before) = (rig.tables.cut(), rig.tables.state());
+    let mut rig = Rig::new();
+    ["old", "older", "current"].into_iter().for_each(|body| rig.set(body));
+    let before = rig.cut.clone();
     rig.step(Op::Delete { key: key("a") });
-    assert_eq!(rig.bodies_in_sled(), 3);
-
-    rig.checkpoints.take(cut, || true).unwrap();
-    let (state, archive) = rig.checkpoints.load().unwrap().unwrap();
-    assert_eq!(state, *before);
-    has_its_bodies(&Cut::of_image(state, archive));
-    assert_eq!(rig.bodies_in_sled(), 0, "no body outlives its last reader");
+    rig.checkpoint(before.clone());
+    let loaded = rig.checkpoints.load().unwrap();
+    assert_eq!(loaded.state, before.state);
+    has_its_bodies(&loaded);
 }
 
-/// With the log's own copy of the bodies purged, so that a body that is lost stays lost.
 #[test]
-fn every_cut_keeps_its_bodies_through_flushes_and_checkpoints() {
+fn every_cut_keeps_its_bodies_through_overlapping_checkpoints() {
     let mut random = fastrand::Rng::with_seed(5);
-    let (mut rig, mut cuts, mut writing) = (Rig::new(None), Vec::new(), None);
+    let (mut rig, mut cuts) = (Rig::new(), Vec::new());
     for _ in 0..1500 {
         match random.u8(..10) {
-            0..4 => rig.set(&random.u8(..6).to_string()),
-            4 | 5 => drop(rig.tables.flush()),
-            6 if random.u8(..4) == 0 => cuts.push(rig.tables.cut()),
-            6 | 7 => cuts.clear(),
-            8 if writing.is_none() => writing = Some((rig.tables.cut(), rig.tables.cut())),
-            _ => {
-                if let Some((cut, _held)) = writing.take() {
-                    rig.tables.rebase(rig.checkpoints.take(cut, || true).unwrap().unwrap());
-                }
-            }
+            0..7 => rig.set(&random.u8(..6).to_string()),
+            7 if cuts.len() < 3 => cuts.push(rig.cut.clone()),
+            _ if cuts.is_empty() => {}
+            _ => rig.checkpoint(cuts.swap_remove(random.usize(..cuts.len()))),
         }
-        if let Some(last) = rig.log.bounds().1 {
-            rig.log.purge(last).unwrap();
-        }
-        cuts.iter().chain([&rig.tables.cut()]).for_each(has_its_bodies);
+        cuts.iter().chain([&rig.cut]).for_each(has_its_bodies);
     }
-    drop((cuts, writing));
-    rig.checkpoint();
-    assert_eq!(rig.bodies_in_sled(), 0, "sled keeps no body that the checkpoint has");
-}
-
-#[test]
-fn what_sled_loses_while_running_comes_back_from_the_log() {
-    let mut rig = Rig::new(None);
-    rig.set("archived");
-    rig.checkpoint();
-    rig.set("recent");
-    rig.set("current");
-    assert_eq!(rig.bodies_in_sled(), 2);
-    rig.tables.cache().with(|db| db.clear()).unwrap();
-    has_its_bodies(&rig.tables.cut());
-    assert_eq!(rig.bodies_in_sled(), 2);
 }
 
 #[test]
 fn every_damaged_byte_of_a_checkpoint_is_noticed() {
-    let mut rig = Rig::new(None);
+    let mut rig = Rig::new();
     rig.set("body");
-    rig.checkpoint();
+    rig.checkpoint(rig.cut.clone());
     let content = std::fs::read(rig.checkpoints.path()).unwrap();
     for at in 0..content.len() {
         let mut flipped = content.clone();
@@ -260,23 +200,6 @@ fn every_damaged_byte_of_a_checkpoint_is_noticed() {
             ));
         }
     }
-}
-
-#[test]
-fn sled_is_reopened_only_after_a_clean_stop() {
-    let mut rig = Rig::new(None);
-    rig.set("archived");
-    rig.checkpoint();
-    rig.set("old");
-    rig.set("new");
-    rig.tables.close_cleanly().unwrap();
-
-    let reopened = Arc::new(rig.reopen().unwrap());
-    assert_eq!(*reopened.state(), rig.bench.state);
-    has_its_bodies(&reopened.cut());
-    reopened.close();
-    assert!(rig.reopen().is_none());
-    assert!(super::list(&rig.disk.path.join("state")).unwrap().is_empty());
 }
 
 #[test]

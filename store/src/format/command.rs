@@ -76,6 +76,19 @@ pub struct Txn {
     /// Only the bodies that the writer did not find in the store.
     #[prost(message, repeated, tag = "5")]
     pub bodies: Vec<Body>,
+    /// Counts from cluster version 2.
+    #[prost(enumeration = "Urgency", tag = "6")]
+    pub urgency: i32,
+}
+
+/// What a transaction may do when the store is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Urgency {
+    Ordinary = 0,
+    /// It may use a reserve of a sixteenth beyond each quota.
+    Urgent = 1,
+    /// No quota refuses it. For writes that cannot pile up.
+    Vital = 2,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -246,6 +259,7 @@ pub enum Verdict {
     Invalid = 5,
     /// A body that the writer left out has been collected since.
     MissingBody = 6,
+    OverMemoryQuota = 7,
 }
 
 #[derive(Clone, PartialEq, Message)]

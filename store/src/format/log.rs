@@ -58,6 +58,19 @@ pub struct Proposal {
     /// The cluster's version is at least this from here on. Absent in version 1.
     #[prost(uint32, tag = "5")]
     pub version: u32,
+    /// Absent in version 1.
+    #[prost(uint64, tag = "6")]
+    pub memory_quota_bytes: u64,
+    /// The cluster's steady clock. Absent in version 1.
+    #[prost(uint64, tag = "7")]
+    pub steady_ms: u64,
+}
+
+impl Proposal {
+    /// The time by which ages are measured.
+    pub fn age_ms(&self) -> u64 {
+        if self.steady_ms > 0 { self.steady_ms } else { self.time_ms }
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -24,8 +24,41 @@ pub struct Request {
     /// The newest cluster version that the caller can apply. Absent if that is 1.
     #[prost(uint32, tag = "6")]
     pub newest_version: u32,
-    #[prost(oneof = "Call", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22")]
+    #[prost(uint64, tag = "7")]
+    pub steady_ms: u64,
+    #[prost(message, optional, tag = "8")]
+    pub process: Option<Process>,
+    /// Only in a hello or a join.
+    #[prost(message, optional, tag = "9")]
+    pub keys: Option<KeyList>,
+    #[prost(oneof = "Call", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23")]
     pub call: Option<Call>,
+}
+
+/// Tells two processes apart that run from copies of one data folder.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Process {
+    /// Drawn at every start.
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub uptime_ms: u64,
+}
+
+/// A member's encryption keys, in the order of its key file.
+#[derive(Clone, PartialEq, Message)]
+pub struct KeyList {
+    #[prost(message, repeated, tag = "1")]
+    pub keys: Vec<KeyId>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct KeyId {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// The start of a hash of the key.
+    #[prost(bytes = "vec", tag = "2")]
+    pub fingerprint: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -59,6 +92,9 @@ pub enum Call {
     /// Succeeds if the callee reaches a majority of the voters.
     #[prost(message, tag = "22")]
     Reach(Empty),
+    /// Asks which process answers at an address.
+    #[prost(message, tag = "23")]
+    Identify(Empty),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -87,7 +123,7 @@ pub enum Order {
 pub struct Response {
     #[prost(uint32, tag = "1")]
     pub format: u32,
-    #[prost(oneof = "Reply", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(oneof = "Reply", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
     pub reply: Option<Reply>,
     /// Of the callee.
     #[prost(bool, tag = "2")]
@@ -95,6 +131,8 @@ pub struct Response {
     /// The newest cluster version that the callee can apply. Absent if that is 1.
     #[prost(uint32, tag = "3")]
     pub newest_version: u32,
+    #[prost(uint64, tag = "4")]
+    pub steady_ms: u64,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -119,6 +157,8 @@ pub enum Reply {
     Status(Status),
     #[prost(bytes = "bytes", tag = "19")]
     Answer(Bytes),
+    #[prost(message, tag = "20")]
+    Process(Process),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -143,6 +183,12 @@ pub enum Reason {
     /// Asking again will not help. The detail is for the operator.
     Denied = 7,
     DiskFull = 8,
+    /// The log has to wait for a checkpoint.
+    LogFull = 9,
+    /// The callee, which belongs to no cluster either, has other encryption keys.
+    OtherKeys = 10,
+    /// An older process runs as the same member.
+    Duplicate = 11,
 }
 
 /// From a member that belongs to no cluster yet.
@@ -155,9 +201,7 @@ pub struct Hello {
     /// Its `--initial-cluster`.
     #[prost(message, repeated, tag = "3")]
     pub seats: Vec<Seat>,
-    /// It wants to found the cluster, and asks for a pledge.
-    #[prost(bool, tag = "4")]
-    pub founding: bool,
+    // Tag 4 is retired.
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -177,8 +221,7 @@ pub enum Standing {
     Pending = 0,
     /// The callee belongs to no cluster either.
     Blank = 1,
-    /// As blank, and for a while it supports no other founder.
-    Pledged = 2,
+    // 2 is retired.
     Admitted = 3,
     /// Another data folder has held the caller's seat.
     SeatTaken = 4,
@@ -285,6 +328,11 @@ pub struct Status {
     /// Absent from release 0.1.0.
     #[prost(string, optional, tag = "5")]
     pub release: Option<String>,
+    /// Its system clock. Absent from release 0.1.0, as are the keys.
+    #[prost(uint64, optional, tag = "6")]
+    pub time_ms: Option<u64>,
+    #[prost(message, optional, tag = "7")]
+    pub keys: Option<KeyList>,
 }
 
 #[derive(Clone, PartialEq, Message)]

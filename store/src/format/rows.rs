@@ -1,4 +1,4 @@
-//! The state, cut into rows. sled and checkpoints hold the same rows.
+//! The state, cut into rows. Checkpoints and backups hold them.
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
@@ -58,6 +58,10 @@ pub struct HeadRow {
     /// The cluster's version. Absent in version 1.
     #[prost(uint32, tag = "10")]
     pub version: u32,
+    #[prost(uint64, tag = "11")]
+    pub memory_quota_bytes: u64,
+    #[prost(uint64, tag = "12")]
+    pub steady_ms: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

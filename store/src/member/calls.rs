@@ -10,19 +10,10 @@ use prost::Message;
 
 use super::{Member, company, failure, refusal};
 use crate::{
-    OpenError,
     config::check_address,
-    disk::checkpoint::Checkpoint,
     format::{self as pb, Call, NEWEST_VERSION, Reason, Refusal, Reply, WIRE_FORMAT},
-    raft::{self, Types},
+    raft::Types,
 };
-
-/// A checkpoint on its way in. There is at most one: a new transfer replaces it.
-pub struct Incoming {
-    transfer: u64,
-    received: u64,
-    checkpoint: Checkpoint,
-}
 
 impl Member {
     pub(super) async fn take_call(self: Arc<Member>, request: pb::Request) -> pb::Response {
@@ -34,11 +25,23 @@ impl Member {
             reply,
             disk_full: self.has_full_disk(),
             newest_version: NEWEST_VERSION,
+            steady_ms: self.machine.clock.running_ms(),
         }
     }
 
     async fn dispatch(self: &Arc<Member>, request: pb::Request) -> Result<Reply, Refusal> {
-        let pb::Request { format, cluster, to, from, from_addr, newest_version, call } = request;
+        let pb::Request {
+            format,
+            cluster,
+            to,
+            from,
+            from_addr,
+            newest_version,
+            steady_ms,
+            process,
+            keys,
+            call,
+        } = request;
         let call = call.filter(|_| format <= WIRE_FORMAT).ok_or_else(|| {
             refusal(
                 Reason::NewerFormat,
@@ -51,8 +54,16 @@ impl Member {
         {
             self.note_foreign_leader(to);
         }
-        if !matches!(call, Call::Hello(_) | Call::Join(_)) {
+        if matches!(call, Call::Hello(_) | Call::Join(_)) {
+            keys.map_or(Ok(()), |keys| self.check_keys(&keys))?;
+        } else {
             self.check_envelope(&cluster, from, to)?;
+        }
+        if !matches!(call, Call::Hello(_) | Call::Join(_) | Call::Identify(_)) {
+            if let Some(process) = process {
+                self.check_process(from, &from_addr, process).await?;
+            }
+            self.machine.clock.advance(steady_ms);
             let mut book = self.peers.book.lock();
             if book.heard(from) == Some(&from_addr) || check_address(&from_addr).is_ok() {
                 book.hear(from, &from_addr);
@@ -90,10 +101,21 @@ impl Member {
             Call::Propose(command) => Reply::Applied(self.propose(compact(command)).await?),
             Call::ReadIndex(_) => Reply::ReadIndex(self.read_index().await?),
             Call::Status(_) => Reply::Status(self.own_status()),
+            Call::Identify(_) => Reply::Process(self.peers.process()),
             Call::Ask(question) => {
                 Reply::Answer(self.handle(&question.topic, question.body).await.map_err(failure)?)
             }
         })
+    }
+
+    /// Members send each other checkpoints as they store them.
+    fn check_keys(&self, theirs: &pb::KeyList) -> Result<(), Refusal> {
+        let Some(why) = self.folder.disk.keys.conflict(&self.config.name, theirs) else {
+            return Ok(());
+        };
+        let reason =
+            if self.peers.charter.get().is_some() { Reason::Denied } else { Reason::OtherKeys };
+        Err(refusal(reason, format!("{why}: give all members the same key file")))
     }
 
     /// Raft itself would follow any leader with a higher term, of whatever cluster.
@@ -125,6 +147,7 @@ impl Member {
 
     async fn append(&self, append: pb::Append) -> Result<pb::Appended, Refusal> {
         if !append.entries.is_empty() {
+            self.check_log_to_follow()?;
             self.check_room_to_follow(append.encoded_len() as u64)?;
         }
         if let Some(entry) = append.entries.iter().find(|entry| entry.format > NEWEST_VERSION) {
@@ -148,7 +171,8 @@ impl Member {
         };
         // Noted on arrival: the reply may wait for a long sync, by which time the leader has hung up.
         let is_current = self.machine.log.vote().is_none_or(|ours| ours.term <= append.vote.term);
-        if append.has_quorum && is_current && !self.is_starved() {
+        if append.has_quorum && is_current && !self.is_starved() && self.why_locked_out().is_none()
+        {
             self.peers.contact.note(Instant::now());
         }
         match self.raft.append_entries(request).await.map_err(failure)? {
@@ -170,74 +194,6 @@ impl Member {
                 );
                 self.health.fail(&reason);
                 Err(failure(reason))
-            }
-        }
-    }
-
-    fn cannot_receive(&self, error: OpenError, size: u64) -> Refusal {
-        if error.is_no_room() {
-            *self.starved.lock() = Some(size);
-            return self.disk_full();
-        }
-        if let OpenError::Key { key, problem, .. } = &error {
-            self.health
-                .fail(format!("the leader's checkpoint is encrypted with key {key:?}, {problem}"));
-        }
-        failure(error)
-    }
-
-    async fn receive(&self, chunk: pb::Chunk) -> Result<Reply, Refusal> {
-        let pb::Chunk { vote, transfer, offset, data, last, size } = chunk;
-        if let Some(ours) = self.machine.log.vote().filter(|ours| ours.term > vote.term) {
-            return Ok(Reply::Installed(ours));
-        }
-        let mut slot = self.incoming.lock().await;
-        slot.take_if(|_| offset == 0);
-        self.check_room_to_follow(size.saturating_sub(offset)).inspect_err(|_| *slot = None)?;
-        if data.is_empty() && !last {
-            return Ok(Reply::Done(pb::Empty {}));
-        }
-        let earlier = slot.take_if(|it| (it.transfer, it.received) == (transfer, offset));
-        if offset > 0 && earlier.is_none() {
-            return Err(failure("a piece of a checkpoint came out of order"));
-        }
-        let (machine, received) = (self.machine.clone(), offset + data.len() as u64);
-        let keys = self.folder.disk.keys.clone();
-        let stored = tokio::task::spawn_blocking(move || {
-            let mut checkpoint = match earlier {
-                Some(earlier) => earlier.checkpoint,
-                None => machine.checkpoints.temporary()?,
-            };
-            checkpoint.append(&data)?;
-            // Checked here, because an error while installing would stop the member.
-            let mut head = None;
-            if last {
-                let reader = checkpoint.reader()?;
-                head = Some(reader.head.clone());
-                reader.index(&keys)?;
-            }
-            Ok((checkpoint, head))
-        });
-        match stored.await.map_err(failure)?.map_err(|error| self.cannot_receive(error, size))? {
-            (checkpoint, None) => {
-                *slot = Some(Incoming { transfer, received, checkpoint });
-                Ok(Reply::Done(pb::Empty {}))
-            }
-            (snapshot, Some(head)) => {
-                drop(slot);
-                tracing::info!(
-                    bytes = received,
-                    revision = head.revision,
-                    "installing a checkpoint from the leader"
-                );
-                let checkpoint =
-                    raft::Checkpoint { meta: head.to_raft().map_err(failure)?, snapshot };
-                let response = self
-                    .raft
-                    .install_full_snapshot(vote.into(), checkpoint)
-                    .await
-                    .map_err(failure)?;
-                Ok(Reply::Installed(response.vote.into()))
             }
         }
     }

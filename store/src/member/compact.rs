@@ -10,6 +10,7 @@ use std::{
 use openraft::async_runtime::WatchReceiver;
 
 use super::Member;
+use crate::disk::image::Kind;
 
 const TICK: Duration = Duration::from_millis(50);
 /// The wait after a checkpoint that seemed to fit did not.
@@ -21,17 +22,17 @@ impl Member {
         loop {
             tokio::time::sleep(TICK).await;
             self.purge().await?;
+            self.give_up_slow_backups();
             if !self.is_checkpoint_due() || Instant::now() < not_before {
                 continue;
             }
-            let bytes = self.machine.state().usage.total() / 4 * 5;
-            if !self.machine.space().has_room(bytes) {
+            if let Some(bytes) = self.lack_of_room().await? {
+                // A backup keeps the checkpoint of its time on the disk.
+                self.backups.give_up(|_| true);
                 if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(
-                        bytes,
-                        "the disk has no room for a checkpoint, so the log grows: make room"
-                    );
+                    tracing::warn!(bytes, "the disk has no room for a checkpoint: make room");
                 }
+                not_before = Instant::now() + 10 * TICK;
                 continue;
             }
             has_warned = false;
@@ -49,16 +50,27 @@ impl Member {
         }
     }
 
+    /// The size of the next checkpoint, if the disk has no room for it.
+    async fn lack_of_room(&self) -> Result<Option<u64>, String> {
+        let (state, keys) = (self.machine.state(), self.folder.disk.keys.clone());
+        // Finding the exact size takes a pass over all rows.
+        if self.machine.space().has_room(3 * state.usage.total() + (128 << 20)) {
+            return Ok(None);
+        }
+        let size = move || Kind::Checkpoint.size(&state, state.head(), &keys);
+        let size = tokio::task::spawn_blocking(size).await.map_err(|error| error.to_string())?;
+        Ok(Some(size).filter(|size| !self.machine.space().has_room(*size)))
+    }
+
     fn is_checkpoint_due(&self) -> bool {
         let (log, config) = (&self.machine.log, &self.config);
         let (start, size) =
             self.machine.checkpoints.extent().map_or((0, 0), |(index, size)| (index + 1, size));
         let end = self.machine.applied.borrow().map_or(0, |index| index + 1);
-        // A large state is not rewritten for little log: that keeps the cost of a write independent of its size.
-        log.bytes(start..end) >= config.checkpoint_bytes.max(size / 8)
+        log.bytes(start..end) >= config.log_per_checkpoint(size)
             || end.saturating_sub(start) >= config.checkpoint_entries.max(size / 2048)
             || log.stale_upto.is_some_and(|index| (start..end).contains(&index))
-            || self.machine.tables().has_stale_archive()
+            || self.machine.cut().has_stale_archive()
     }
 
     async fn purge(&self) -> Result<(), String> {
@@ -76,7 +88,7 @@ impl Member {
         let Some(covered) = shown else { return Ok(()) };
         let by_count = covered.checked_sub(config.checkpoint_entries / 4);
         let by_key = log.stale_upto.filter(|index| *index <= covered);
-        match log.excess(covered, config.checkpoint_bytes / 4).max(by_count).max(by_key) {
+        match log.excess(covered, config.log_per_checkpoint(0) / 4).max(by_count).max(by_key) {
             Some(upto) if Some(upto) > purged => {
                 trigger.purge_log(upto).await.map_err(|error| error.to_string())
             }

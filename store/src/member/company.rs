@@ -16,7 +16,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(250);
-/// Voters call each other at this pace, so that an election finds its connections open and its addresses current.
+/// The voters are called at this pace, so that connections are open, and addresses and clocks known.
 const WARM_INTERVAL: Duration = Duration::from_secs(2);
 /// Longer than an election and a reconnect. After it, no other cluster can stop a cluster of one by calling it.
 const NEWBORN: Duration = Duration::from_secs(20);
@@ -26,14 +26,16 @@ const PARTING: Duration = Duration::from_millis(500);
 pub fn removed(name: &str) -> String {
     format!(
         "member {name:?} was removed from the cluster, and its data folder is of no more use. To add it again, \
-         start it with --join and an empty --data-dir"
+         start it with --join and another, empty --data-dir"
     )
 }
 
 /// What to do about a member whose data cannot be used.
 pub fn replace(name: &str) -> String {
     format!(
-        "replace the member: run `chancery member remove {}`, then start it with --join and an empty --data-dir",
+        "replace the member: run `chancery member remove {}`, then start it with --join and another, empty --data-dir. \
+         If a majority has lost its data, keep the folders that are left: `chancery backup --data-dir` reads one, and \
+         `chancery restore` makes a cluster from that",
         name.escape_debug()
     )
 }
@@ -56,7 +58,7 @@ impl Member {
                 self.leave(is_removed).await;
                 return Ok(());
             }
-            let is_due = state.membership.is_voter(self.id) && warmed.elapsed() >= WARM_INTERVAL;
+            let is_due = warmed.elapsed() >= WARM_INTERVAL;
             drop(state);
             if self.peers.charter.get().is_some() && (is_due || !self.in_touch()) {
                 warmed = Instant::now();
@@ -86,6 +88,13 @@ impl Member {
                 Err(CallError::Refused(Reason::Removed, _)) => {
                     return self.is_dismissed.store(true, Relaxed);
                 }
+                Err(CallError::Refused(Reason::Duplicate, why)) => {
+                    return self.health.fail(format!(
+                        "the data folder {:?} is a copy of a running member's ({why}): to add a member, start it \
+                         with a name of its own, --join and an empty --data-dir",
+                        self.folder.path
+                    ));
+                }
                 _ if seat.id == 0 => {}
                 Err(CallError::Refused(Reason::OtherCluster | Reason::NewerFormat, why)) => {
                     strangers.push(why)
@@ -99,8 +108,8 @@ impl Member {
         if voters.len() - strangers.len() < needed && !self.in_touch() {
             self.health.fail(format!(
                 "the data folder {:?} belongs to cluster {}, but a majority of the members refuse it ({}): check \
-                 --data-dir and the addresses in --initial-cluster. To make this a member of their cluster, remove \
-                 it there if it is listed, then start it with --join and an empty --data-dir",
+                 --data-dir and the addresses in --initial-cluster. Keep this folder: it may be the last copy of its \
+                 cluster's data, which `chancery backup --data-dir` reads",
                 self.folder.path,
                 self.peers.cluster(),
                 strangers.join("; ")

@@ -1,69 +1,38 @@
 //! How a data folder comes to belong to a cluster.
 //!
-//! A blank member takes no part in Raft. It greets the others, and either is admitted by a cluster that exists, or, if a
-//! majority is blank too, the lowest of them founds one. A folder is bound once and for good, so no two clusters can
-//! both have a majority; pledges only keep two members from founding at the same moment.
+//! A blank member takes no part in Raft. It greets the others, and either is admitted by a cluster that exists, or, if
+//! all of them are blank too, the first by name founds one. A member that does not answer may hold the data.
 //!
 //! The cluster records which folder holds each seat before that folder may vote: in the charter for those present at
-//! the founding, and through the log for latecomers. That tells a wiped member from a late one.
+//! the founding, and through the log for those that follow a restore. That tells a wiped member from a late one.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use openraft::errors::RaftError;
-use parking_lot::Mutex;
 
 use super::{Member, company, majority};
 use crate::{
     disk::folder::{random_id, seat_names},
-    format::{self as pb, Call, Reply, Standing},
-    peer::Lane,
+    format::{self as pb, Call, Reason, Reply, Standing},
+    peer::{CallError, Lane},
     raft::blocking,
 };
 
 const GREETING_DEADLINE: Duration = Duration::from_secs(2);
-const PLEDGE_LIFETIME: Duration = Duration::from_secs(5);
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-pub struct Formation {
-    stance: Mutex<Stance>,
-    /// Latecomers whose admission is on its way through the log.
-    admitting: Mutex<HashSet<u64>>,
-}
-
-#[derive(Default)]
-struct Stance {
-    pledge: Option<(u64, Instant)>,
-    /// From then on this member neither founds another nor helps to.
-    knows_of_cluster: bool,
-}
-
-impl Formation {
-    fn pledge(&self, to: u64) -> bool {
-        let mut stance = self.stance.lock();
-        let is_taken = stance
-            .pledge
-            .is_some_and(|(holder, since)| holder != to && since.elapsed() < PLEDGE_LIFETIME);
-        if stance.knows_of_cluster || is_taken {
-            return false;
-        }
-        stance.pledge = Some((to, Instant::now()));
-        true
-    }
-}
 
 /// What one round of greetings found.
 #[derive(Default)]
 struct Round {
     /// Members without a cluster, with their folders' ids.
     blank: BTreeMap<u64, String>,
-    pledges: usize,
+    /// How the settings of some differ from ours.
     strangers: Vec<String>,
     silent: Vec<String>,
     admission: Option<pb::Charter>,
@@ -96,44 +65,27 @@ impl Member {
 
     async fn find_cluster(&self) -> Result<(pb::Charter, bool), String> {
         let (seats, others) = (self.config.seats(), self.others());
-        let needed = majority(seats.len());
         let (started, mut reported) = (Instant::now(), Instant::now());
         loop {
-            let round = self.greet(others.iter(), false).await?;
+            let mut round = self.greet(&others).await?;
             if let Some(charter) = round.admission {
                 return Ok((charter, false));
             }
-            if seats.len() - round.strangers.len() < needed {
-                return Err(format!(
-                    "this member's --initial-cluster differs from that of {}: give all members of a cluster the same \
-                     list, and no address of another cluster",
-                    round.strangers.join(" and ")
-                ));
+            if seats.len() - round.strangers.len() < majority(seats.len()) {
+                return Err(round.strangers.join("; "));
             }
-            let is_lowest = round.blank.keys().all(|id| *id > self.id);
-            if is_lowest && round.blank.len() + 1 >= needed && self.formation.pledge(self.id) {
-                let mut claim = self
-                    .greet(others.iter().filter(|it| round.blank.contains_key(&it.id)), true)
-                    .await?;
-                if claim.pledges + 1 >= needed && self.formation.pledge(self.id) {
-                    claim.blank.insert(self.id, self.folder.identity.instance.clone());
-                    let seat = |it: pb::Seat| pb::Seat {
-                        instance: claim.blank.remove(&it.id).unwrap_or_default(),
-                        ..it
-                    };
-                    return Ok((
-                        pb::Charter {
-                            cluster: random_id(),
-                            seats: seats.into_iter().map(seat).collect(),
-                            restored: false,
-                        },
-                        true,
-                    ));
-                }
+            if round.blank.len() == others.len() && others.iter().all(|it| it.id > self.id) {
+                round.blank.insert(self.id, self.folder.identity.instance.clone());
+                let seat = |it: pb::Seat| pb::Seat {
+                    instance: round.blank.remove(&it.id).unwrap_or_default(),
+                    ..it
+                };
+                let seats = seats.into_iter().map(seat).collect();
+                return Ok((pb::Charter { cluster: random_id(), seats, restored: false }, true));
             }
             if reported.elapsed() >= REPORT_INTERVAL {
                 reported = Instant::now();
-                tracing::warn!(silent = ?round.silent, differing = ?round.strangers, "waiting for a majority of the members");
+                tracing::warn!(silent = ?round.silent, differing = ?round.strangers, "a new cluster needs all of --initial-cluster");
             }
             tokio::time::sleep(if started.elapsed() < REPORT_INTERVAL {
                 ROUND_PAUSE
@@ -144,13 +96,9 @@ impl Member {
         }
     }
 
-    async fn greet(
-        &self,
-        seats: impl Iterator<Item = &pb::Seat>,
-        founding: bool,
-    ) -> Result<Round, String> {
+    async fn greet(&self, seats: &[pb::Seat]) -> Result<Round, String> {
         let instance = self.folder.identity.instance.clone();
-        let hello = pb::Hello { member: self.id, instance, seats: self.config.seats(), founding };
+        let hello = pb::Hello { member: self.id, instance, seats: self.config.seats() };
         let mut replies = FuturesUnordered::new();
         for seat in seats {
             let reply =
@@ -159,19 +107,29 @@ impl Member {
         }
         let mut round = Round::default();
         while let Some((seat, reply)) = replies.next().await {
-            let Ok(Reply::Greeting(greeting)) = reply else {
-                round.silent.extend(reply.err().map(|error| error.to_string()));
-                continue;
+            let greeting = match reply {
+                Ok(Reply::Greeting(greeting)) => greeting,
+                Err(CallError::Refused(Reason::Denied, why)) => {
+                    return Err(format!("this member cannot join: {why}"));
+                }
+                Err(CallError::Refused(Reason::OtherKeys, why)) => {
+                    round.strangers.push(format!("this member is refused by {why}"));
+                    continue;
+                }
+                other => {
+                    round.silent.extend(other.err().map(|error| error.to_string()));
+                    continue;
+                }
             };
             match greeting.standing() {
-                Standing::Blank | Standing::Pledged => {
-                    round.pledges += usize::from(greeting.standing() == Standing::Pledged);
-                    round.blank.insert(seat.id, greeting.instance);
-                }
-                Standing::Stranger => round.strangers.push(format!("the member at {}", seat.addr)),
-                Standing::Pending => self.formation.stance.lock().knows_of_cluster = true,
+                Standing::Blank => drop(round.blank.insert(seat.id, greeting.instance)),
+                Standing::Stranger => round.strangers.push(format!(
+                    "this member's --initial-cluster differs from that of the member at {}: give all members of a \
+                     cluster the same list, and no address of another cluster",
+                    seat.addr
+                )),
+                Standing::Pending => {}
                 Standing::Admitted => {
-                    self.formation.stance.lock().knows_of_cluster = true;
                     return Ok(Round { admission: greeting.charter, ..Round::default() });
                 }
                 Standing::SeatTaken => return Err(self.refused(company::wiped(&self.config.name))),
@@ -212,7 +170,7 @@ impl Member {
         replies.iter().flatten().count() + 1 >= majority(others.len() + 1)
     }
 
-    /// Answers at once. Silence would let the caller think that there is no cluster.
+    /// Answers at once.
     pub(super) fn answer_hello(self: &Arc<Member>, to: u64, hello: pb::Hello) -> pb::Greeting {
         let charter = self.peers.charter.get();
         let standing = match charter {
@@ -223,8 +181,6 @@ impl Member {
             Some(charter) => self.admit(charter, hello),
             None if !self.config.join.is_empty() => Standing::Pending,
             None if to != self.id => Standing::Stranger,
-            None if self.formation.stance.lock().knows_of_cluster => Standing::Pending,
-            None if hello.founding && self.formation.pledge(hello.member) => Standing::Pledged,
             None => Standing::Blank,
         };
         pb::Greeting {
@@ -256,12 +212,12 @@ impl Member {
             Some(_) => return Standing::SeatTaken,
             None => {}
         }
-        if self.formation.admitting.lock().insert(id) {
+        if self.admitting.lock().insert(id) {
             let member = self.clone();
             tokio::spawn(async move {
                 // The caller keeps asking, which repeats a failed attempt.
                 let _ = member.submit(pb::Action::Admit(pb::Admit { member: id, instance })).await;
-                member.formation.admitting.lock().remove(&id);
+                member.admitting.lock().remove(&id);
             });
         }
         Standing::Pending

@@ -98,7 +98,8 @@ impl Member {
             if !strangers.is_empty() {
                 return Err(format!(
                     "the data folder {:?} belongs to cluster {}, but --join names another ({}): to join that one, \
-                     remove this member there if it is listed, then start it with --join and an empty --data-dir",
+                     remove this member there if it is listed, then start it with --join and another, empty \
+                     --data-dir. Keep this folder while its cluster may need it",
                     self.folder.path,
                     self.peers.cluster(),
                     strangers.join("; ")

@@ -5,8 +5,10 @@ mod calls;
 pub mod change;
 mod compact;
 pub mod company;
+mod duplicates;
 mod fitness;
 mod formation;
+mod install;
 mod join;
 mod lead;
 mod propose;
@@ -22,9 +24,9 @@ mod version;
 pub mod write;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::AtomicBool},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -59,9 +61,14 @@ pub struct Member {
     leader: watch::Sender<Option<Leader>>,
     writes: write::InFlight,
     proposals: propose::Queue,
+    /// In KiB: large proposals that were found to fit into the log, and are not yet applied.
+    proposing: tokio::sync::Semaphore,
     reads: read::Queue,
-    formation: formation::Formation,
-    incoming: tokio::sync::Mutex<Option<calls::Incoming>>,
+    /// Latecomers whose admission is on its way through the log.
+    admitting: Mutex<HashSet<u64>>,
+    incoming: tokio::sync::Mutex<Option<install::Incoming>>,
+    /// The leader whose checkpoint this member has no key for, and why.
+    locked_out: Mutex<Option<(pb::Vote, String)>>,
     started: Instant,
     /// When the latest round of probes began that a majority did not answer.
     isolated: watch::Sender<Option<Instant>>,
@@ -69,7 +76,7 @@ pub struct Member {
     /// Another member has said that this one was removed.
     is_dismissed: AtomicBool,
     is_impostor: AtomicBool,
-    backups: Arc<tokio::sync::Semaphore>,
+    backups: backup::Backups,
     /// How many bytes the leader last sent or offered, if there was no room for them.
     starved: Mutex<Option<u64>>,
     /// Held by the leader while it judges and makes a change of members.
@@ -146,10 +153,6 @@ impl Member {
 
 fn majority(members: usize) -> usize {
     members / 2 + 1
-}
-
-pub fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
 fn refusal(reason: pb::Reason, detail: impl ToString) -> pb::Refusal {

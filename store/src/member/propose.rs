@@ -13,8 +13,9 @@ use openraft::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Member, failure, now_ms, refusal};
+use super::{Member, failure, refusal};
 use crate::{
+    Config,
     format::{self as pb, Reason},
     raft::Types,
 };
@@ -30,9 +31,30 @@ pub(super) fn queue() -> (Queue, mpsc::Receiver<Waiting>) {
     mpsc::channel(MAX_GROUP)
 }
 
+/// How much of the log the large proposals under way may take.
+pub(super) fn share_kib(config: &Config) -> u32 {
+    u32::try_from(config.log_limit() / 4 / 1024).unwrap_or(u32::MAX >> 3)
+}
+
 impl Member {
+    /// A proposal without its command. A release of version 1 drops the later fields, and its log must equal ours.
+    pub(super) fn stamp(&self) -> pb::Proposal {
+        let (clock, quota_bytes) = (&self.machine.clock, self.config.quota_bytes);
+        let stamp = pb::Proposal { time_ms: clock.now_ms(), quota_bytes, ..Default::default() };
+        match self.common_version() {
+            1 => stamp,
+            version => pb::Proposal {
+                version,
+                memory_quota_bytes: self.config.memory_quota(),
+                steady_ms: clock.steady_ms(),
+                ..stamp
+            },
+        }
+    }
+
     pub(super) async fn propose(&self, command: Bytes) -> Result<pb::Applied, pb::Refusal> {
         self.check_room_of_quorum(command.len())?;
+        let _share = self.wait_for_log(command.len() as u64).await?;
         let (reply, result) = oneshot::channel();
         self.proposals.send((command, reply)).await.map_err(|_| failure("Raft has stopped"))?;
         match result.await.map_err(|_| failure("Raft has stopped"))? {
@@ -55,16 +77,9 @@ impl Member {
         while waiting.recv_many(&mut group, MAX_GROUP).await > 0 {
             let wanted = group.drain(..).filter(|(_, reply)| !reply.is_closed());
             let (commands, replies): (Vec<_>, Vec<_>) = wanted.unzip();
-            let (time_ms, quota_bytes) = (now_ms(), self.config.quota_bytes);
-            // A release of version 1 drops the field, and its log must equal ours.
-            let version = Some(self.common_version()).filter(|it| *it > 1).unwrap_or_default();
-            let proposals = commands.into_iter().map(|command| pb::Proposal {
-                time_ms,
-                quota_bytes,
-                command,
-                version,
-                key_id: String::new(),
-            });
+            let stamp = self.stamp();
+            let proposals =
+                commands.into_iter().map(move |command| pb::Proposal { command, ..stamp.clone() });
             // If Raft has stopped, dropping the replies tells the writers.
             let Ok(mut results) =
                 self.raft.client_write_many(proposals, WriteOption::default()).await

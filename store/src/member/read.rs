@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Leader, Member, RETRY_PAUSE, refusal};
 use crate::{
     OpenError, ReadError, View,
-    disk::tables::Cut,
+    disk::cut::Cut,
     format::{self as pb, Call, Reason, Reply},
     peer::Lane,
 };
@@ -28,6 +28,9 @@ impl Member {
     pub async fn read(&self, within: Duration) -> Result<Arc<View>, ReadError> {
         if self.is_starved() && !self.machine.space().has_room(0) {
             return Err(ReadError::Unavailable(self.disk_full().detail));
+        }
+        if let Some(why) = self.why_locked_out() {
+            return Err(ReadError::Unavailable(why));
         }
         let barrier = async {
             let (waiter, index) = oneshot::channel();
@@ -62,7 +65,7 @@ impl Member {
         self: Arc<Member>,
         read: impl FnOnce(Cut) -> Result<T, OpenError> + Send + 'static,
     ) -> Result<T, ReadError> {
-        let cut = self.machine.tables().cut();
+        let cut = self.machine.cut();
         match tokio::task::spawn_blocking(move || read(cut)).await {
             Ok(result) => result.map_err(|error| self.read_error(error)),
             Err(error) => Err(ReadError::Storage(error.to_string())),

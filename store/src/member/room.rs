@@ -1,9 +1,58 @@
-//! What a member refuses when a disk is full. It refuses before Raft sees the request, so the outcome is certain.
+//! What a member refuses when a disk or the log is full. It refuses before Raft sees the request, so the outcome is certain.
 
-use super::{Member, majority, refusal};
+use tokio::sync::SemaphorePermit;
+
+use super::{Member, RETRY_PAUSE, majority, propose::share_kib, refusal};
 use crate::format::{Reason, Refusal, Seat};
 
+/// Commands up to this size pass while larger ones wait for a checkpoint: hosts, freezes and deletions.
+const SMALL_BYTES: u64 = 16 << 10;
+
 impl Member {
+    /// The leader's wait until a command fits into its log.
+    pub(super) async fn wait_for_log(&self, bytes: u64) -> Result<SemaphorePermit<'_>, Refusal> {
+        let (limit, is_small) = (self.config.log_limit(), bytes <= SMALL_BYTES);
+        let fits = || match self.machine.log.bytes(0..u64::MAX) {
+            held if is_small => held < limit / 2 * 3,
+            // Below five eighths no checkpoint need be due, so the wait might never end.
+            held => held + bytes <= limit || held < limit / 8 * 5,
+        };
+        let kib = if is_small { 0 } else { (bytes / 1024).min(share_kib(&self.config).into()) };
+        let room = async {
+            let share = self.proposing.acquire_many(kib as u32).await.ok()?;
+            while !fits() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            Some(share)
+        };
+        let room = tokio::time::timeout(self.config.leader_wait, room).await;
+        room.ok().flatten().ok_or_else(|| self.log_full())
+    }
+
+    /// A follower that cannot write checkpoints as fast as the leader falls behind, and does not run out of memory.
+    pub(super) fn check_log_to_follow(&self) -> Result<(), Refusal> {
+        let applied = self.machine.applied.borrow().map_or(0, |index| index + 1);
+        if self.machine.log.bytes(0..applied) <= self.config.log_limit() / 2 * 3 {
+            return Ok(());
+        }
+        let checkpoint = self.machine.state().usage.total();
+        if !self.machine.space().has_room(checkpoint) {
+            *self.starved.lock() = Some(checkpoint);
+        }
+        Err(self.log_full())
+    }
+
+    fn log_full(&self) -> Refusal {
+        let name = &self.config.name;
+        let detail = match self.machine.space().has_room(self.machine.state().usage.total()) {
+            true => format!("member {name:?} is busy with earlier writes: try again"),
+            false => format!(
+                "the disk of member {name:?} has no room for a checkpoint: make room, or delete something"
+            ),
+        };
+        refusal(Reason::LogFull, detail)
+    }
+
     pub(super) fn has_full_disk(&self) -> bool {
         self.machine.space().is_full() || self.is_starved()
     }

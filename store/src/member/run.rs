@@ -3,7 +3,7 @@
 use std::{
     net::TcpListener,
     panic::AssertUnwindSafe,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::{Member, now_ms, read};
+use super::{Member, propose, read};
 use crate::{
     Config, OpenError,
     disk::{folder::Folder, log::Log},
@@ -19,6 +19,7 @@ use crate::{
     metrics::Metrics,
     peer::{self, Peers},
     raft::{self, Raft, machine::Machine, network::Network},
+    system_ms,
 };
 
 const WORKER_THREADS: usize = 3;
@@ -52,10 +53,10 @@ pub fn spawn(start: Start, opened: Opened) -> Result<(), OpenError> {
 
 fn live(start: Start, opened: &mut Option<Opened>) -> Result<(), OpenError> {
     let Start { config, metrics, health, .. } = &start;
-    let (folder, _lock) = Folder::open(config, now_ms())?;
+    let (folder, _lock) = Folder::open(config, system_ms())?;
     let health = health.clone();
     // Space comes back a file at a time, so a file is a fraction of what is purged at once.
-    let file_bytes = (config.checkpoint_bytes / 4).clamp(16 << 10, 16 << 20) as usize;
+    let file_bytes = (config.log_per_checkpoint(0) / 4).clamp(16 << 10, 16 << 20) as usize;
     let is_bound = folder.identity.charter.is_some();
     let log = Arc::new(Log::open(
         &folder.disk,
@@ -73,20 +74,12 @@ fn live(start: Start, opened: &mut Option<Opened>) -> Result<(), OpenError> {
         .enable_all()
         .build()
         .map_err(OpenError::start)?;
-    let outcome = runtime.block_on(run(start, folder, machine.clone(), opened));
+    let outcome = runtime.block_on(run(start, folder, machine, opened));
     // If it was not told to stop, the log's writer may still be waiting for room.
     health.stop(Exit::Abrupt);
     // Waits for blocking work, so that nothing touches the folder after the lock is gone.
     drop(runtime);
     log.close();
-    let tables = machine.tables();
-    if outcome.is_ok()
-        && health.is_clean()
-        && let Err(error) = tables.close_cleanly()
-    {
-        tracing::warn!(%error, "the next start will rebuild the state from the checkpoint and the log");
-    }
-    tables.close();
     outcome
 }
 
@@ -99,7 +92,8 @@ async fn run(
     let Start { config, listener, metrics, health } = start;
     let listener = tokio::net::TcpListener::from_std(listener).map_err(OpenError::start)?;
     let id = folder.identity.member;
-    let peers = Arc::new(Peers::new(&config, id, folder.identity.charter.clone()));
+    let peers =
+        Arc::new(Peers::new(&config, id, folder.identity.charter.clone(), machine.clock.clone()));
     let network =
         Network { peers: peers.clone(), health: health.clone(), metrics: metrics.clone() };
     let (log, state) =
@@ -109,11 +103,10 @@ async fn run(
         .await
         .map_err(OpenError::start)?;
 
-    machine.is_recovered.store(true, Relaxed);
-
     let (reads, waiting_reads) = read::queue();
-    let (proposals, waiting_proposals) = super::propose::queue();
+    let (proposals, waiting_proposals) = propose::queue();
     let member = Arc::new(Member {
+        proposing: Semaphore::new(propose::share_kib(&config) as usize),
         config,
         health,
         machine,
@@ -128,12 +121,13 @@ async fn run(
         writes: Default::default(),
         proposals,
         reads,
-        formation: Default::default(),
+        admitting: Mutex::default(),
+        locked_out: Mutex::default(),
         incoming: Default::default(),
         started: Instant::now(),
         isolated: watch::Sender::default(),
         starved: Mutex::default(),
-        backups: Arc::new(Semaphore::new(super::backup::MAX_BACKUPS)),
+        backups: Default::default(),
         is_dismissed: Default::default(),
         is_impostor: Default::default(),
         retiring: Default::default(),
@@ -151,7 +145,6 @@ async fn run(
     member.keep_running("proposals", member.clone().serve_proposals(waiting_proposals));
     member.keep_running("the leader watch", member.clone().follow_leader());
     member.keep_running("upkeep", member.clone().keep_up());
-    member.keep_running("the flush of sled", member.clone().keep_flushing());
     member.keep_running("the watch on the disk", member.clone().keep_room());
     member.keep_running("compaction", member.clone().keep_compact());
     member.keep_running("membership", member.clone().take_part());

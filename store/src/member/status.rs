@@ -1,15 +1,20 @@
 //! Questions that bypass the log: the state of the members, and callers' own topics.
 
-use std::{fmt, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    fmt,
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::Member;
 use crate::{
-    AskError,
+    AskError, Fill,
     format::{self as pb, Call, Reason, Reply},
     peer::{CallError, Lane},
+    system_ms,
 };
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
@@ -28,8 +33,7 @@ pub struct ClusterStatus {
     pub revision: u64,
     /// The cluster's version.
     pub version: u32,
-    pub used_bytes: u64,
-    pub quota_bytes: u64,
+    pub fill: Fill,
     pub preferred_region: Option<String>,
 }
 
@@ -49,6 +53,10 @@ pub struct MemberStatus {
     pub release: Option<String>,
     /// The newest cluster version that it can apply; `None` if it has not been heard.
     pub version: Option<u32>,
+    /// How far its clock is ahead of the cluster's.
+    pub clock_skew_ms: Option<i64>,
+    /// Why it and this member cannot read each other's checkpoints.
+    pub key_fault: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,17 +92,29 @@ impl Member {
             disk_full: self.has_full_disk(),
             release: Some(env!("CARGO_PKG_VERSION").into()),
             retiring: self.retiring.load(Relaxed),
+            time_ms: Some(system_ms()),
+            keys: Some(self.folder.disk.keys.list()),
         }
     }
 
     pub(super) async fn probe(&self, seat: &pb::Seat) -> Result<pb::Status, CallError> {
-        match self
-            .peers
-            .call(seat, Lane::Control, Call::Status(pb::Empty {}), PROBE_DEADLINE)
-            .await?
-        {
-            Reply::Status(status) => Ok(status),
-            _ => Err(CallError::unexpected()),
+        let (sent, call) = (Instant::now(), Call::Status(pb::Empty {}));
+        let Reply::Status(status) =
+            self.peers.call(seat, Lane::Control, call, PROBE_DEADLINE).await?
+        else {
+            return Err(CallError::unexpected());
+        };
+        if let Some(time_ms) = status.time_ms {
+            self.machine.clock.note(seat.id, time_ms, sent + sent.elapsed() / 2);
+        }
+        Ok(status)
+    }
+
+    /// Until the first command, with this member's own quota.
+    pub fn fill(&self) -> Fill {
+        match self.machine.state() {
+            state if state.epoch == 0 => Fill { quota: self.config.quota_bytes, ..state.fill() },
+            state => state.fill(),
         }
     }
 
@@ -151,6 +171,12 @@ impl Member {
                 disk_full: answer.is_some_and(|status| status.disk_full),
                 release: answer.map(|it| it.release.as_deref().unwrap_or(FIRST_RELEASE).to_owned()),
                 version: self.newest_version_of(seat.id),
+                clock_skew_ms: answer.and_then(|_| {
+                    self.machine.clock.skew_ms(Some(seat.id).filter(|id| *id != self.id))
+                }),
+                key_fault: answer.and_then(|it| {
+                    self.folder.disk.keys.conflict(&self.config.name, it.keys.as_ref()?)
+                }),
             }
         };
         let mut members: Vec<_> = self.seats().iter().map(describe).collect();
@@ -165,8 +191,7 @@ impl Member {
             epoch: state.epoch,
             revision: state.revision,
             version: state.version(),
-            used_bytes: state.usage.total(),
-            quota_bytes: if state.epoch == 0 { self.config.quota_bytes } else { state.quota },
+            fill: self.fill(),
             preferred_region: Some(state.preferred_region.clone()).filter(|it| !it.is_empty()),
         }
     }

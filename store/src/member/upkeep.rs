@@ -15,8 +15,8 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(50);
-/// Rows that change several times within it are written to sled once.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// The steady clock is logged at least this often, which is the most that it loses when all members restart.
+const STEADY_INTERVAL_MS: u64 = 10 * 60 * 1000;
 
 impl Member {
     pub(super) async fn follow_leader(self: Arc<Member>) -> Result<(), String> {
@@ -58,6 +58,7 @@ impl Member {
             let membership = &now.membership_config;
             if members.replace(*membership.log_id()) != Some(*membership.log_id()) {
                 self.peers.update(&pb::Membership::from(membership.membership()).members);
+                self.machine.clock.set_voters(membership.voter_ids().collect());
                 self.metrics.replication_lag.reset();
             }
             self.peers.version.store(self.machine.state().version(), Relaxed);
@@ -94,6 +95,7 @@ impl Member {
         let (metrics, in_touch) = (&self.metrics, self.peers.contact.is_recent());
         set(&metrics.is_leader, (in_touch && now.state.is_leader()).into());
         set(&metrics.has_leader, in_touch.into());
+        metrics.clock_skew.set(self.machine.clock.skew_ms(None).unwrap_or(0) as f64 / 1000.0);
         set(&metrics.term, now.current_term);
         set(&metrics.commit_index, now.local_committed.map_or(0, |id| id.index));
         set(&metrics.purged_index, now.purged.map_or(0, |id| id.index));
@@ -102,16 +104,6 @@ impl Member {
         for (id, seat) in now.membership_config.nodes().filter(|(id, _)| **id != self.id) {
             let has = progress.get(id).copied().flatten().map_or(0, |id| id.index + 1);
             set(&metrics.replication_lag.with_label_values(&[&seat.name]), end.saturating_sub(has));
-        }
-    }
-
-    pub(super) async fn keep_flushing(self: Arc<Member>) -> Result<(), String> {
-        loop {
-            tokio::time::sleep(FLUSH_INTERVAL).await;
-            let tables = self.machine.tables();
-            tokio::task::spawn_blocking(move || tables.flush())
-                .await
-                .map_err(|error| error.to_string())?;
         }
     }
 
@@ -135,10 +127,13 @@ impl Member {
             let state = self.machine.state();
             let is_announced =
                 state.members.get(&self.id).is_some_and(|row| row.region == self.config.region);
-            // Every command brings the leader's quota and version with it, and the very first one the epoch.
-            let has_news = leader.is_some_and(|it| it.id == self.id)
-                && (state.quota != self.config.quota_bytes
-                    || state.version() < self.common_version());
+            // Every command brings the leader's stamp with it, and the very first one the epoch.
+            let has_news = leader.is_some_and(|it| it.id == self.id) && {
+                let stamp = self.stamp();
+                (state.quota, state.memory_quota) != (stamp.quota_bytes, stamp.memory_quota_bytes)
+                    || state.version() < stamp.version
+                    || stamp.steady_ms >= state.steady_ms + STEADY_INTERVAL_MS
+            };
             drop(state);
             if leader.is_some()
                 && (has_news || !is_announced)

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{Member, RETRY_PAUSE};
 use crate::{
     Committed, Txn, WriteError,
-    format::{self as pb, Action, Call, Reply, Verdict},
+    format::{self as pb, Action, Call, Reason, Reply, Verdict},
     peer::{CallError, Lane, allowance},
     state::State,
 };
@@ -129,6 +129,11 @@ impl<'a> Request<'a> {
             let since =
                 member.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
             if Instant::now() >= deadline || since.max(waiting_since).elapsed() >= patience {
+                if let (CallError::Refused(Reason::LogFull, why), false) =
+                    (&error, self.is_in_doubt)
+                {
+                    return Err(WriteError::Overloaded(why.clone()));
+                }
                 let detail = match member.peers.contact.is_recent() {
                     true => error.to_string(),
                     false => format!("a majority of the members cannot be reached ({error})"),
@@ -152,7 +157,7 @@ impl Member {
         if self.health.stopping.is_cancelled() {
             return Err(WriteError::NotApplied(self.health.why_stopped()));
         }
-        permit.ok_or_else(|| WriteError::NotApplied("too many writes are in flight".into()))
+        permit.ok_or_else(|| WriteError::Overloaded("too many writes are in flight".into()))
     }
 
     pub async fn write(&self, txn: Txn, bytes: usize) -> Result<Committed, WriteError> {

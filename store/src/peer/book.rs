@@ -22,6 +22,8 @@ struct Page {
     turn: usize,
     disk_full: bool,
     newest_version: Option<u32>,
+    /// The process that is taken for the member.
+    process: Option<u64>,
 }
 
 impl Book {
@@ -55,6 +57,18 @@ impl Book {
             page.heard = Some(addr.into());
         }
         page.turn = 0;
+    }
+
+    /// Whether a caller may be another process than the one that was taken for the member.
+    pub fn is_in_doubt(&self, seat: &Seat, process: u64, addr: &str) -> bool {
+        match self.pages.get(&seat.id).and_then(|page| page.process) {
+            Some(known) => known != process,
+            None => self.address(seat) != addr,
+        }
+    }
+
+    pub fn note_process(&mut self, id: u64, process: u64) {
+        self.pages.entry(id).or_default().process = Some(process);
     }
 
     pub fn heard(&self, id: u64) -> Option<&str> {

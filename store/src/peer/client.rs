@@ -3,8 +3,8 @@
 use std::{
     collections::{HashMap, HashSet},
     error::Error,
-    sync::OnceLock,
-    time::Duration,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
 use chancery_net::Port;
@@ -23,7 +23,7 @@ use super::{
     Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, book::Book, dial::dial,
 };
 use crate::{
-    Config,
+    Clock, Config, Keys,
     format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
@@ -73,19 +73,26 @@ pub struct Peers {
     pub version: std::sync::atomic::AtomicU32,
     /// This member's id and address.
     from: (u64, String),
+    /// The id and the start of this process.
+    process: (u64, Instant),
+    keys: pb::KeyList,
+    clock: Arc<Clock>,
     port: Port,
     /// A channel resolves its name afresh whenever it reconnects.
     channels: Mutex<HashMap<(String, Lane), Channel>>,
 }
 
 impl Peers {
-    pub fn new(config: &Config, id: u64, charter: Option<pb::Charter>) -> Peers {
+    pub fn new(config: &Config, id: u64, charter: Option<pb::Charter>, clock: Arc<Clock>) -> Peers {
         Peers {
             charter: charter.map_or_else(OnceLock::new, OnceLock::from),
             contact: Contact::new(config.election_timeout * 2),
             book: Mutex::new(Book::new(config.seats())),
             version: 1.into(),
             from: (id, config.advertise.clone()),
+            process: (fastrand::u64(..), Instant::now()),
+            keys: Keys::or_none(config.keys.as_ref()).list(),
+            clock,
             port: config.port.clone(),
             channels: Mutex::default(),
         }
@@ -93,6 +100,10 @@ impl Peers {
 
     pub fn cluster(&self) -> &str {
         self.charter.get().map_or("", |charter| &charter.cluster)
+    }
+
+    pub fn process(&self) -> pb::Process {
+        pb::Process { id: self.process.0, uptime_ms: self.process.1.elapsed().as_millis() as u64 }
     }
 
     /// Takes the log's members, and lets go of the connections to all others.
@@ -155,6 +166,9 @@ impl Peers {
             to: to.id,
             from: self.from.0,
             from_addr: self.from.1.clone(),
+            steady_ms: self.clock.running_ms(),
+            process: Some(self.process()),
+            keys: matches!(call, Call::Hello(_) | Call::Join(_)).then(|| self.keys.clone()),
             call: Some(call),
         };
         let exchange = async {
@@ -176,11 +190,16 @@ impl Peers {
                 &format!("it speaks format {format}, and this release up to {WIRE_FORMAT}"),
             ))),
             pb::Response { reply: Some(Reply::Refused(it)), .. } => {
-                let is_for_operator = matches!(it.reason(), Reason::Denied | Reason::DiskFull);
+                let is_for_operator =
+                    matches!(it.reason(), Reason::Denied | Reason::DiskFull | Reason::LogFull);
                 let detail = if is_for_operator { it.detail.clone() } else { about(&it.detail) };
                 Err(CallError::Refused(it.reason(), detail))
             }
-            pb::Response { reply, newest_version, .. } => {
+            pb::Response { reply, newest_version, steady_ms, .. } => {
+                // A greeting may come from another cluster.
+                if !matches!(reply, Some(Reply::Greeting(_))) {
+                    self.clock.advance(steady_ms);
+                }
                 self.book.lock().note_version(to.id, newest_version);
                 reply.ok_or_else(CallError::unexpected)
             }

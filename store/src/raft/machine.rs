@@ -1,11 +1,10 @@
 //! The driver around the pure apply step: it fetches what the step needs, stores what it made, and publishes views.
 
 use std::{
-    collections::HashMap,
     io,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -21,18 +20,18 @@ use tokio::sync::watch;
 
 use super::{Checkpoint, CheckpointMeta, LogId, Types, blocking};
 use crate::{
-    OpenError, View,
+    Clock, OpenError, View,
     disk::{
         Disk,
         archive::Archive,
         checkpoint::{self, Checkpoints},
+        cut::Cut,
         log::Log,
         space::Space,
-        tables::Tables,
     },
     format as pb,
     metrics::{self, Metrics},
-    state::{Effects, Stamp, State},
+    state::State,
 };
 
 /// How many entries are applied before a view is published, at most.
@@ -42,9 +41,12 @@ pub struct Machine {
     disk: Arc<Disk>,
     pub log: Arc<Log>,
     pub checkpoints: Checkpoints,
-    tables: Mutex<Arc<Tables>>,
-    /// Until then the log is being replayed, which does not wait for sled.
-    pub is_recovered: AtomicBool,
+    pub clock: Arc<Clock>,
+    latest: Mutex<Cut>,
+    /// Held while the next cut is made, which readers of the latest need not wait for.
+    changing: Mutex<()>,
+    /// The size of all entries applied since the start.
+    pub applied_bytes: AtomicU64,
     /// Changes only with the epoch, the revision or the version.
     pub view: watch::Sender<Arc<View>>,
     /// Sent after the view that includes the entry.
@@ -53,23 +55,17 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Recovers as far as sled or the checkpoint goes. openraft replays the committed entries beyond.
+    /// Recovers as far as the checkpoint goes. openraft replays the committed entries beyond.
     pub fn open(disk: Arc<Disk>, log: Arc<Log>, metrics: Metrics) -> Result<Machine, OpenError> {
         let checkpoints = Checkpoints::open(disk.clone(), &log)?;
-        let covered = checkpoints.extent().map(|(index, _)| index);
-        let tables = match Tables::reopen(&disk, &log, || checkpoints.index())? {
-            Some(tables) if tables.state().applied_index() >= covered => tables,
-            outdated => {
-                outdated.inspect(Tables::discard);
-                Tables::new(disk.clone(), log.clone(), checkpoints.load()?)
-            }
-        };
         let machine = Machine {
+            latest: Mutex::new(checkpoints.load()?),
             disk,
             log,
             checkpoints,
-            tables: Mutex::new(Arc::new(tables)),
-            is_recovered: AtomicBool::new(false),
+            clock: Arc::default(),
+            changing: Mutex::default(),
+            applied_bytes: AtomicU64::new(0),
             view: watch::Sender::default(),
             applied: watch::Sender::default(),
             metrics,
@@ -78,12 +74,12 @@ impl Machine {
         Ok(machine)
     }
 
-    pub fn tables(&self) -> Arc<Tables> {
-        self.tables.lock().clone()
+    pub fn cut(&self) -> Cut {
+        self.latest.lock().clone()
     }
 
     pub fn state(&self) -> Arc<State> {
-        self.tables().state()
+        self.latest.lock().state.clone()
     }
 
     pub async fn wait_applied(&self, index: u64) {
@@ -96,42 +92,56 @@ impl Machine {
     }
 
     pub fn take_checkpoint(&self, is_wanted: impl Fn() -> bool) -> Result<(), OpenError> {
-        let tables = self.tables();
-        let _keeps_bodies = tables.cut();
-        if let Some(archive) = self.checkpoints.take(tables.cut(), is_wanted)? {
-            tables.rebase(archive);
+        let source = self.cut();
+        if let Some(archive) = self.checkpoints.take(source.clone(), is_wanted)? {
+            self.change(|cut| {
+                cut.rebase(&source, archive);
+                Ok(())
+            })?;
             self.metrics.checkpoints_taken.inc();
         }
         Ok(())
     }
 
     fn apply(&self, entries: Vec<pb::Entry>) -> Result<Vec<pb::Outcome>, OpenError> {
-        let tables = self.tables();
-        let outcomes = replay(&tables, entries)?;
-        self.publish();
-        if self.is_recovered.load(Relaxed) {
-            tables.relieve();
-        }
-        Ok(outcomes)
+        self.applied_bytes
+            .fetch_add(entries.iter().map(|it| it.encoded_len() as u64).sum(), Relaxed);
+        self.change(|cut| entries.into_iter().map(|entry| cut.apply(entry)).collect())
     }
 
     fn install(&self, checkpoint: checkpoint::Checkpoint) -> Result<(), OpenError> {
-        let (state, archive) = checkpoint.reader()?.load(&self.disk.keys)?;
+        let (state, archive) = checkpoint.reader()?.load(&self.disk.keys, &self.state())?;
         self.checkpoints.adopt(checkpoint, state.head())?;
-        let image = Some((state, Archive { path: self.checkpoints.path(), ..archive }));
-        let tables = Arc::new(Tables::new(self.disk.clone(), self.log.clone(), image));
-        let replaced = std::mem::replace(&mut *self.tables.lock(), tables);
-        replaced.discard();
         self.metrics.checkpoints_installed.inc();
+        self.change(|cut| {
+            *cut = Cut::of_image(state, Archive { path: self.checkpoints.path(), ..archive });
+            Ok(())
+        })
+    }
+
+    fn change<T>(
+        &self,
+        change: impl FnOnce(&mut Cut) -> Result<T, OpenError>,
+    ) -> Result<T, OpenError> {
+        let _one_at_a_time = self.changing.lock();
+        let mut cut = self.cut();
+        let result = change(&mut cut)?;
+        // The old cut is freed outside the lock.
+        std::mem::swap(&mut *self.latest.lock(), &mut cut);
         self.publish();
-        Ok(())
+        Ok(result)
     }
 
     fn publish(&self) {
         let state = self.state();
+        let fill = state.fill();
+        self.clock.advance(state.steady_ms);
         metrics::set(&self.metrics.revision, state.revision);
-        metrics::set(&self.metrics.used_bytes, state.usage.total());
-        metrics::set(&self.metrics.quota_bytes, state.quota);
+        metrics::set(&self.metrics.used_bytes, fill.used);
+        metrics::set(&self.metrics.current_bytes, fill.current);
+        metrics::set(&self.metrics.quota_bytes, fill.quota);
+        metrics::set(&self.metrics.memory_bytes, fill.memory);
+        metrics::set(&self.metrics.memory_quota_bytes, fill.memory_quota);
         metrics::set(&self.metrics.applied_index, state.applied_index().unwrap_or(0));
         let shown = self.view.borrow().clone();
         if (shown.epoch, shown.revision, shown.version)
@@ -141,44 +151,6 @@ impl Machine {
         }
         self.applied.send_replace(state.applied_index());
     }
-}
-
-/// Applies entries to the tables' state.
-pub fn replay(
-    tables: &Arc<Tables>,
-    entries: Vec<pb::Entry>,
-) -> Result<Vec<pb::Outcome>, OpenError> {
-    let mut state = State::clone(&tables.state());
-    let mut effects = Effects::default();
-    let mut outcomes = Vec::with_capacity(entries.len());
-    for entry in entries {
-        outcomes.push(match entry.payload {
-            None => pb::Outcome::default(),
-            Some(pb::Payload::Membership(membership)) => {
-                state.set_membership(entry.id, membership, &mut effects);
-                pb::Outcome::default()
-            }
-            Some(pb::Payload::Proposal(proposal)) => {
-                // Every member fails to decode the same bytes, and so skips the same command.
-                let command = pb::Command::decode(proposal.command).unwrap_or_default();
-                let (cold, mut recalled) = (state.bodies_to_recall(&command), HashMap::new());
-                if !cold.is_empty() {
-                    // An earlier entry of this batch may have brought the body.
-                    tables.advance(Arc::new(state.clone()), std::mem::take(&mut effects));
-                    let cut = tables.cut();
-                    for hash in cold {
-                        recalled.insert(hash, cut.body(&hash)?);
-                    }
-                }
-                let pb::Proposal { time_ms, quota_bytes: quota, version, .. } = proposal;
-                let stamp = Stamp { time_ms, quota, version };
-                state.apply(stamp, &command, recalled, &mut effects)
-            }
-        });
-        state.applied = Some(entry.id);
-    }
-    tables.advance(Arc::new(state), effects);
-    Ok(outcomes)
 }
 
 pub struct Handle(pub Arc<Machine>);

@@ -1,25 +1,17 @@
 //! Deciding a command: repeats, idempotency keys, conditions, ops, quota, in that order.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 
 use super::{
-    Effects, State, Usage,
+    State,
     edit::{Draft, invalid},
 };
 use crate::{
     BodyHash, Key,
     format::{self as pb, Action, Outcome, Verdict},
 };
-
-/// The leader's clock, quota and cluster version when it proposed a command.
-#[derive(Clone, Copy, Debug)]
-pub struct Stamp {
-    pub time_ms: u64,
-    pub quota: u64,
-    pub version: u32,
-}
 
 impl State {
     /// The bodies that a command may bring back from history. [`State::apply`] needs them at hand.
@@ -38,35 +30,36 @@ impl State {
         cold
     }
 
+    /// `stamp` is the proposal that the command came in.
     pub fn apply(
         &mut self,
-        stamp: Stamp,
+        stamp: &pb::Proposal,
         command: &pb::Command,
         recalled: HashMap<BodyHash, Bytes>,
-        effects: &mut Effects,
     ) -> Outcome {
         if self.epoch == 0 {
             self.epoch = (stamp.time_ms / 1000).max(1);
         }
-        self.quota = stamp.quota;
+        (self.quota, self.memory_quota) = (stamp.quota_bytes, stamp.memory_quota_bytes);
+        self.steady_ms = self.steady_ms.max(stamp.steady_ms);
         self.version = self.version.max(stamp.version);
-        self.replies.expire(stamp.time_ms, effects);
-        if let Some(outcome) = self.earlier_outcome(command, effects) {
+        self.replies.expire(stamp.age_ms());
+        if let Some(outcome) = self.earlier_outcome(command) {
             return outcome;
         }
         let outcome = match &command.action {
             Some(Action::Txn(txn)) => {
-                self.transact(stamp, txn, recalled, effects).unwrap_or_else(|refusal| refusal)
+                self.transact(stamp, txn, recalled).unwrap_or_else(|refusal| refusal)
             }
             Some(Action::Admit(admit)) => {
-                let member = self.member(admit.member, effects);
+                let member = self.member(admit.member);
                 if member.instance.is_empty() {
                     member.instance.clone_from(&admit.instance);
                 }
                 Verdict::Done.into()
             }
             Some(Action::Announce(region)) => {
-                self.member(command.member, effects).region.clone_from(region);
+                self.member(command.member).region.clone_from(region);
                 Verdict::Done.into()
             }
             Some(Action::Prefer(region)) => {
@@ -85,10 +78,9 @@ impl State {
 
     fn transact(
         &mut self,
-        stamp: Stamp,
+        stamp: &pb::Proposal,
         txn: &pb::Txn,
         mut supplied: HashMap<BodyHash, Bytes>,
-        effects: &mut Effects,
     ) -> Result<Outcome, Outcome> {
         if let Some(replay) =
             txn.idempotency.as_ref().and_then(|it| self.replay(&it.key, &it.fingerprint))
@@ -107,24 +99,19 @@ impl State {
         for op in &txn.ops {
             draft.run(op)?;
         }
-        let Draft { mut state, effects: mut made, versions, exempt_bytes, .. } = draft;
+        let Draft { mut state, versions, exempt, .. } = draft;
         // Only now, so that a transaction can pin the version that its own edit would push out.
         for op in &txn.ops {
-            state.trim(&Arc::new(Key::from(&op.key)), &mut made);
+            state.trim(&Key::from(&op.key));
         }
-        state.fit_quota(
-            Usage { current: self.usage.current + exempt_bytes, ..self.usage },
-            &mut made,
-        )?;
+        state.fit_quotas(self, exempt, txn.urgency())?;
 
         let changed = state.revision != self.revision;
         let outcome =
             Outcome { revision: state.revision, changed, versions, ..Verdict::Done.into() };
         *self = state;
-        effects.rows.append(&mut made.rows);
-        effects.bodies.append(&mut made.bodies);
         if let Some(request) = &txn.idempotency {
-            self.replies.remember(request, &outcome, stamp.time_ms, effects);
+            self.replies.remember(request, &outcome, stamp.age_ms());
         }
         Ok(outcome)
     }
@@ -138,25 +125,5 @@ impl State {
             }
         };
         revision == condition.revision
-    }
-
-    /// History yields to new content, so it can never fill the store for good. Only a write that adds to the current
-    /// content can be refused.
-    fn fit_quota(&mut self, before: Usage, effects: &mut Effects) -> Result<(), Outcome> {
-        let allowed = self.quota.max(before.total());
-        let grew = self.usage.current > before.current;
-        let hopeless = grew && self.usage.current > self.quota;
-        if !hopeless && self.usage.total() > allowed {
-            self.shed_history(allowed, effects);
-        }
-        if grew && self.usage.total() > allowed {
-            let needed_bytes = self.usage.total();
-            return Err(Outcome {
-                needed_bytes,
-                quota_bytes: self.quota,
-                ..Verdict::OverQuota.into()
-            });
-        }
-        Ok(())
     }
 }

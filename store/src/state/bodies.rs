@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Effects, RowId, State, detach};
+use super::{State, Usage, detach};
 use crate::{BodyHash, Content};
 
 #[derive(Clone, Debug, Default)]
@@ -34,34 +34,27 @@ impl State {
         Some(&self.bodies.get(hash)?.content.as_ref()?.body)
     }
 
+    pub(super) fn body_size(&self, hash: &BodyHash) -> u64 {
+        self.bodies.get(hash).map_or(0, |body| body.size)
+    }
+
     pub fn body_sizes(&self) -> impl Iterator<Item = (BodyHash, u64)> + Send + use<> {
         self.bodies.clone().into_iter().map(|(hash, body)| (hash, body.size))
     }
 
     /// Changes a body's counts, keeping the usage in step, and collects the body when nothing has it any more.
-    pub(super) fn recount(
-        &mut self,
-        hash: BodyHash,
-        effects: &mut Effects,
-        change: impl FnOnce(&mut Body),
-    ) {
-        let known = self.bodies.get(&hash).cloned();
-        let is_new = known.is_none();
-        let mut body = known.unwrap_or_default();
-        *self.account_of(&body) -= body.size;
+    pub(super) fn recount(&mut self, hash: BodyHash, change: impl FnOnce(&mut Body)) {
+        let mut body = self.bodies.get(&hash).cloned().unwrap_or_default();
+        self.count(&body, u64::wrapping_sub);
         change(&mut body);
         if body.current == 0 && body.past == 0 {
             self.bodies.remove(&hash);
-            effects.rows.push(RowId::Body(hash));
             return;
         }
         if body.current == 0 {
             body.content = None;
         }
-        if is_new && let Some(content) = &body.content {
-            effects.bodies.push((hash, content.body.clone()));
-        }
-        *self.account_of(&body) += body.size;
+        self.count(&body, u64::wrapping_add);
         self.bodies.insert(hash, body);
     }
 
@@ -71,7 +64,6 @@ impl State {
         hash: BodyHash,
         (name, meta): (&str, &[u8]),
         bytes: impl FnOnce() -> Bytes,
-        effects: &mut Effects,
     ) -> Arc<Content> {
         let content = match self.bodies.get(&hash).and_then(|body| body.content.as_ref()) {
             Some(known) if *known.name == *name && known.meta == meta => known.clone(),
@@ -80,7 +72,7 @@ impl State {
                 Arc::new(Content { name: name.into(), hash, body, meta: detach(meta) })
             }
         };
-        self.recount(hash, effects, |body| {
+        self.recount(hash, |body| {
             body.current += 1;
             body.size = content.body.len() as u64;
             body.content = Some(content.clone());
@@ -88,7 +80,12 @@ impl State {
         content
     }
 
-    fn account_of(&mut self, body: &Body) -> &mut u64 {
-        if body.current > 0 { &mut self.usage.current } else { &mut self.usage.history }
+    fn count(&mut self, body: &Body, change: fn(u64, u64) -> u64) {
+        let Usage { current, history, on_disk } = &mut self.usage;
+        if body.current > 0 {
+            *current = change(*current, body.size);
+        } else {
+            (*history, *on_disk) = (change(*history, body.size), change(*on_disk, body.size));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    Effects, RowId, State, detach,
+    State, Usage, detach,
     history::{Past, PastId, Version},
     item_cost, record_cost,
 };
@@ -27,10 +27,9 @@ pub(super) struct Draft<'a> {
     /// The revision that the transaction gets if it changes anything.
     revision: u64,
     pub state: State,
-    pub effects: Effects,
     pub versions: Vec<pb::MadeVersion>,
-    /// What notes and longer keys add to the current content.
-    pub exempt_bytes: u64,
+    /// What notes and longer keys add, for which no transaction is refused.
+    pub exempt: Usage,
 }
 
 pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
@@ -46,15 +45,14 @@ impl<'a> Draft<'a> {
             time_ms,
             revision,
             state,
-            effects: Effects::default(),
             versions: Vec::new(),
-            exempt_bytes: 0,
+            exempt: Usage::default(),
         }
     }
 
     /// After an error the draft is half done, and must be dropped.
     pub fn run(&mut self, op: &pb::Op) -> Result<(), Outcome> {
-        let key = Arc::new(Key::from(&op.key));
+        let key = Key::from(&op.key);
         match &op.change {
             Some(pb::Change::Edit(edit)) => self.edit(&key, edit),
             Some(pb::Change::Pin(pin)) => self.pin(&key, pin),
@@ -66,13 +64,13 @@ impl<'a> Draft<'a> {
                 self.note(&key, entry);
                 Ok(())
             }
-            Some(pb::Change::Rename(to)) => self.rename(&key, &Arc::new(to.into())),
+            Some(pb::Change::Rename(to)) => self.rename(&key, &to.into()),
             None => Err(invalid("an op of an unknown kind")),
         }
     }
 
-    fn edit(&mut self, key: &Arc<Key>, edit: &pb::Edit) -> Result<(), Outcome> {
-        let mut changed = !self.state.records.contains_key(&**key);
+    fn edit(&mut self, key: &Key, edit: &pb::Edit) -> Result<(), Outcome> {
+        let mut changed = !self.state.records.contains_key(key);
         let mut record = self.record_or_new(key);
         for pb::ItemName { group, name } in &edit.removes {
             changed |= self.remove(key, &mut record, group, name);
@@ -94,7 +92,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn put(&mut self, key: &Arc<Key>, record: &mut Record, put: &pb::Put) -> Result<bool, Outcome> {
+    fn put(&mut self, key: &Key, record: &mut Record, put: &pb::Put) -> Result<bool, Outcome> {
         let hash =
             BodyHash::parse(&put.hash).ok_or_else(|| invalid("a body's hash is not 32 bytes"))?;
         if record
@@ -106,7 +104,7 @@ impl<'a> Draft<'a> {
         let (shared, supplied) = (self.before.body_in_memory(&hash), self.supplied.get(&hash));
         let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
         let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
-        let content = self.state.hold_body(hash, (&put.name, &put.meta), own, &mut self.effects);
+        let content = self.state.hold_body(hash, (&put.name, &put.meta), own);
         self.state.usage.current += item_cost(key, &put.group, &put.name, &put.meta);
 
         let name = content.name.clone();
@@ -116,22 +114,13 @@ impl<'a> Draft<'a> {
         if record.groups.len() > MAX_GROUPS {
             return Err(invalid(format!("{key} would have more than {MAX_GROUPS} groups")));
         }
-        match old {
-            Some(old) => self.supersede(key, record.version.as_ref(), &put.group, name, &old),
-            None => {
-                self.effects.rows.push(RowId::Item(key.clone(), put.group.as_str().into(), name))
-            }
+        if let Some(old) = old {
+            self.supersede(key, record.version.as_ref(), &put.group, name, &old);
         }
         Ok(true)
     }
 
-    fn remove(
-        &mut self,
-        key: &Arc<Key>,
-        record: &mut Record,
-        group_name: &str,
-        name: &str,
-    ) -> bool {
+    fn remove(&mut self, key: &Key, record: &mut Record, group_name: &str, name: &str) -> bool {
         let Some(group) = record.groups.get_mut(group_name) else { return false };
         let Some((name, old)) = group.items.remove_with_key(name) else { return false };
         group.revision = self.revision;
@@ -142,25 +131,22 @@ impl<'a> Draft<'a> {
     /// Lets go of a current item. It moves to history if the latest version has it.
     fn supersede(
         &mut self,
-        key: &Arc<Key>,
+        key: &Key,
         latest: Option<&VersionInfo>,
         group: &str,
         name: Arc<str>,
         old: &Item,
     ) {
-        let group: Arc<str> = group.into();
         if latest.is_some_and(|version| version.revision >= old.revision) {
-            let id = PastId { superseded: self.revision, group: group.clone(), name: name.clone() };
+            let id = PastId { superseded: self.revision, group: group.into(), name: name.clone() };
             let past = Past { hash: old.hash, meta: old.meta.clone(), revision: old.revision };
-            self.effects.rows.push(RowId::Past(key.clone(), id.clone()));
-            self.state.add_past(key, id, past, old.body.len() as u64, &mut self.effects);
+            self.state.add_past(key, id, past, old.body.len() as u64);
         }
-        self.state.usage.current -= item_cost(key, &group, &name, &old.meta);
-        self.state.recount(old.hash, &mut self.effects, |body| body.current -= 1);
-        self.effects.rows.push(RowId::Item(key.clone(), group, name));
+        self.state.usage.current -= item_cost(key, group, &name, &old.meta);
+        self.state.recount(old.hash, |body| body.current -= 1);
     }
 
-    fn make_version(&mut self, key: &Arc<Key>, record: &mut Record, new: &pb::NewVersion) {
+    fn make_version(&mut self, key: &Key, record: &mut Record, new: &pb::NewVersion) {
         let version = record.version.as_ref().map_or(1, |latest| latest.version + 1);
         let info = VersionInfo {
             version,
@@ -174,19 +160,23 @@ impl<'a> Draft<'a> {
         let groups =
             record.groups.iter().map(|(name, group)| (name.clone(), group.revision)).collect();
         self.state.add_version(key, Version { info, meta: record.meta.clone(), groups });
-        self.state.histories.entry(Key::clone(key)).or_default().keep = new.keep;
-        self.effects.rows.push(RowId::Version(key.clone(), version));
-        self.versions.push(pb::MadeVersion { key: (&**key).into(), version });
+        self.state.histories.entry(key.clone()).or_default().keep = new.keep;
+        self.versions.push(pb::MadeVersion { key: key.into(), version });
     }
 
-    fn note(&mut self, key: &Arc<Key>, entry: &pb::NewVersion) {
+    fn note(&mut self, key: &Key, entry: &pb::NewVersion) {
         if self.state.revision != self.revision {
             return;
         }
-        let (before, mut record) = (self.state.usage.current, self.record_or_new(key));
+        let (before, mut record) = (self.state.usage, self.record_or_new(key));
         self.make_version(key, &mut record, entry);
         self.save(key, record);
-        self.exempt_bytes += self.state.usage.current - before;
+        self.exempt_since(before);
+    }
+
+    fn exempt_since(&mut self, before: Usage) {
+        self.exempt.current += self.state.usage.current.saturating_sub(before.current);
+        self.exempt.history += self.state.usage.history.saturating_sub(before.history);
     }
 
     fn record_or_new(&self, key: &Key) -> Record {
@@ -194,17 +184,17 @@ impl<'a> Draft<'a> {
         self.state.records.get(key).map_or_else(new, |record| Record::clone(record))
     }
 
-    fn pin(&mut self, key: &Arc<Key>, pin: &pb::Pin) -> Result<(), Outcome> {
+    fn pin(&mut self, key: &Key, pin: &pb::Pin) -> Result<(), Outcome> {
         if let Some(version) = pin.version
             && !self
                 .state
                 .histories
-                .get(&**key)
+                .get(key)
                 .is_some_and(|history| history.versions.contains_key(&version))
         {
             return Err(invalid(format!("{key} has no version {version} to pin")));
         }
-        let Some(record) = self.state.records.get(&**key) else { return Ok(()) };
+        let Some(record) = self.state.records.get(key) else { return Ok(()) };
         if record.pins.get(&pin.label).copied() == pin.version {
             return Ok(());
         }
@@ -220,19 +210,18 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn save(&mut self, key: &Arc<Key>, mut record: Record) {
+    fn save(&mut self, key: &Key, mut record: Record) {
         record.revision = self.revision;
         self.state.revision = self.revision;
         self.state.usage.current += record_cost(key, &record);
-        match self.state.records.insert(Key::clone(key), Arc::new(record)) {
+        match self.state.records.insert(key.clone(), Arc::new(record)) {
             Some(old) => self.state.usage.current -= record_cost(key, &old),
             None => self.forget_deletion(key),
         }
-        self.effects.rows.push(RowId::Record(key.clone()));
     }
 
-    fn delete(&mut self, key: &Arc<Key>) {
-        let Some(record) = self.state.records.remove(&**key) else { return };
+    fn delete(&mut self, key: &Key) {
+        let Some(record) = self.state.records.remove(key) else { return };
         self.state.revision = self.revision;
         self.state.usage.current -= record_cost(key, &record);
         for (group_name, group) in &record.groups {
@@ -240,49 +229,44 @@ impl<'a> Draft<'a> {
                 self.supersede(key, None, group_name, name.clone(), item);
             }
         }
-        self.state.drop_history(key, &mut self.effects);
+        self.state.drop_history(key);
         self.remember_deletion(key);
     }
 
-    fn rename(&mut self, from: &Arc<Key>, to: &Arc<Key>) -> Result<(), Outcome> {
+    fn rename(&mut self, from: &Key, to: &Key) -> Result<(), Outcome> {
         if self.state.version() < 2 {
             return Err(invalid("renaming a record needs cluster version 2"));
         }
-        let Some(record) = self.state.records.remove(&**from) else { return Ok(()) };
+        let Some(record) = self.state.records.remove(from) else { return Ok(()) };
         self.delete(to);
-        let before = self.state.usage.current;
+        let before = self.state.usage;
         self.state.usage.current -= record_cost(from, &record);
         for (group_name, group) in &record.groups {
-            let label: Arc<str> = group_name.as_str().into();
             for (name, item) in &group.items {
                 self.state.usage.current += item_cost(to, group_name, name, &item.meta);
                 self.state.usage.current -= item_cost(from, group_name, name, &item.meta);
-                let row = |key: &Arc<Key>| RowId::Item(key.clone(), label.clone(), name.clone());
-                self.effects.rows.extend([from, to].map(row));
             }
         }
-        self.state.rename_history(from, to, &mut self.effects);
+        self.state.rename_history(from, to);
         self.save(to, Record::clone(&record));
         self.remember_deletion(from);
-        self.exempt_bytes += self.state.usage.current.saturating_sub(before);
+        self.exempt_since(before);
         Ok(())
     }
 
-    fn remember_deletion(&mut self, key: &Arc<Key>) {
-        self.state.deleted.insert(Key::clone(key), self.revision);
-        self.state.deletion_order.insert((self.revision, Key::clone(key)));
-        self.effects.rows.extend([RowId::Record(key.clone()), RowId::Deleted(key.clone())]);
+    fn remember_deletion(&mut self, key: &Key) {
+        self.state.deleted.insert(key.clone(), self.revision);
+        self.state.deletion_order.insert((self.revision, key.clone()));
         if self.state.deleted.len() > MAX_DELETED
             && let Some((_, oldest)) = self.state.deletion_order.get_min().cloned()
         {
-            self.forget_deletion(&Arc::new(oldest));
+            self.forget_deletion(&oldest);
         }
     }
 
-    fn forget_deletion(&mut self, key: &Arc<Key>) {
-        if let Some(revision) = self.state.deleted.remove(&**key) {
-            self.state.deletion_order.remove(&(revision, Key::clone(key)));
-            self.effects.rows.push(RowId::Deleted(key.clone()));
+    fn forget_deletion(&mut self, key: &Key) {
+        if let Some(revision) = self.state.deleted.remove(key) {
+            self.state.deletion_order.remove(&(revision, key.clone()));
         }
     }
 }

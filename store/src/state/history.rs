@@ -4,17 +4,19 @@
 //! at its revision. So a new version stores only what it displaced, and a superseded item is kept exactly as long as
 //! some kept version falls within its span.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, ops::Bound, sync::Arc};
 
 use bytes::Bytes;
 use imbl::OrdMap;
 
-use super::{Effects, RowId, State, cost, item_cost};
+use super::{State, cost, item_cost};
 use crate::{BodyHash, Content, Group, Item, Key, Record, VersionInfo};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct History {
     pub keep: u32,
+    /// What its versions and superseded items cost, with every body counted as its own.
+    bytes: u64,
     pub versions: OrdMap<u64, Arc<Version>>,
     pub past: OrdMap<PastId, Past>,
 }
@@ -39,6 +41,13 @@ pub(super) struct Past {
     pub hash: BodyHash,
     pub meta: Bytes,
     pub revision: u64,
+}
+
+/// What one version of a record holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RecordSize {
+    pub items: u64,
+    pub bytes: u64,
 }
 
 impl History {
@@ -117,123 +126,120 @@ impl State {
         }))
     }
 
-    pub(super) fn add_version(&mut self, key: &Key, version: Version) {
-        self.usage.history += version.cost(key);
-        let history = self.histories.entry(key.clone()).or_default();
-        if let Some((number, latest)) = history.versions.get_max() {
-            self.old_versions.insert((latest.info.revision, key.clone()), *number);
+    /// Reads no body.
+    pub fn size_at(&self, key: &Key, version: u64) -> Option<RecordSize> {
+        let mut size = RecordSize::default();
+        let Ok(record) = self.record_at(key, version, |hash| {
+            size.bytes += self.body_size(hash);
+            Ok::<_, Infallible>(Bytes::new())
+        });
+        for item in record?.groups.values().flat_map(|group| group.items.values()) {
+            size.items += 1;
+            size.bytes += item.body.len() as u64;
         }
-        history.versions.insert(version.info.version, Arc::new(version));
+        Some(size)
     }
 
-    pub(super) fn add_past(
-        &mut self,
-        key: &Key,
-        id: PastId,
-        past: Past,
-        size: u64,
-        effects: &mut Effects,
-    ) {
-        self.usage.history += item_cost(key, &id.group, &id.name, &past.meta);
-        self.recount(past.hash, effects, |body| {
+    pub(super) fn add_version(&mut self, key: &Key, version: Version) {
+        self.usage.history += version.cost(key);
+        self.change_history(key, |history| {
+            history.bytes += version.cost(key);
+            history.versions.insert(version.info.version, Arc::new(version));
+        });
+    }
+
+    pub(super) fn add_past(&mut self, key: &Key, id: PastId, past: Past, size: u64) {
+        let cost = item_cost(key, &id.group, &id.name, &past.meta);
+        self.usage.history += cost;
+        self.recount(past.hash, |body| {
             body.past += 1;
             body.size = size;
         });
-        self.histories.entry(key.clone()).or_default().past.insert(id, past);
+        self.change_history(key, |history| {
+            history.bytes += cost + size;
+            history.past.insert(id, past);
+        });
     }
 
     /// Drops the unpinned versions beyond the record's limit.
-    pub(super) fn trim(&mut self, key: &Arc<Key>, effects: &mut Effects) {
-        let Some(history) = self.histories.get(&**key) else { return };
+    pub(super) fn trim(&mut self, key: &Key) {
+        let Some(history) = self.histories.get(key) else { return };
         let latest = history.versions.get_max().map_or(0, |(number, _)| *number);
         let beyond = history.versions.range(..=latest.saturating_sub(history.keep.max(1).into()));
         let doomed: Vec<u64> =
             beyond.map(|(number, _)| *number).filter(|n| !self.is_pinned(key, *n)).collect();
         for number in doomed {
-            self.drop_version(key, number, effects);
+            self.drop_version(key, number);
         }
     }
 
-    /// Drops old, unpinned versions, the store's oldest first, until at most `target` bytes are used or none is left.
-    pub(super) fn shed_history(&mut self, target: u64, effects: &mut Effects) {
-        for ((_, key), number) in &self.old_versions.clone() {
-            if self.usage.total() <= target {
-                break;
-            }
-            if !self.is_pinned(key, *number) {
-                self.drop_version(&Arc::new(key.clone()), *number, effects);
-            }
-        }
-    }
-
-    pub(super) fn drop_history(&mut self, key: &Arc<Key>, effects: &mut Effects) {
-        let Some(history) = self.histories.remove(&**key) else { return };
-        for version in history.versions.values() {
-            self.release_version(key, version, effects);
-        }
+    pub(super) fn drop_history(&mut self, key: &Key) {
+        let Some(history) = self.histories.remove(key) else { return };
+        self.holders.remove(&(history.bytes, key.clone()));
+        self.usage.history -= history.versions.values().map(|it| it.cost(key)).sum::<u64>();
         for (id, past) in &history.past {
-            self.release_past(key, id, past, effects);
+            self.release_past(key, id, past);
         }
     }
 
     /// `to` must have no history.
-    pub(super) fn rename_history(&mut self, from: &Arc<Key>, to: &Arc<Key>, effects: &mut Effects) {
-        let Some(history) = self.histories.remove(&**from) else { return };
-        for (number, version) in &history.versions {
-            let revision = version.info.revision;
-            if self.old_versions.remove(&(revision, Key::clone(from))).is_some() {
-                self.old_versions.insert((revision, Key::clone(to)), *number);
-            }
-            self.usage.history = self.usage.history + version.cost(to) - version.cost(from);
-            effects.rows.extend([from, to].map(|key| RowId::Version(key.clone(), *number)));
-        }
-        for (id, past) in &history.past {
-            let cost = |key| item_cost(key, &id.group, &id.name, &past.meta);
-            self.usage.history = self.usage.history + cost(to) - cost(from);
-            effects.rows.extend([from, to].map(|key| RowId::Past(key.clone(), id.clone())));
-        }
-        self.histories.insert(Key::clone(to), history);
+    pub(super) fn rename_history(&mut self, from: &Key, to: &Key) {
+        let Some(mut history) = self.histories.remove(from) else { return };
+        self.holders.remove(&(history.bytes, from.clone()));
+        // Every row holds its key.
+        let rows = (history.versions.len() + history.past.len()) as u64;
+        let renamed = |bytes: u64| bytes + rows * cost(to, 0) - rows * cost(from, 0);
+        (self.usage.history, history.bytes) = (renamed(self.usage.history), renamed(history.bytes));
+        self.change_history(to, |empty| *empty = history);
     }
 
-    fn is_pinned(&self, key: &Key, version: u64) -> bool {
+    pub(super) fn is_pinned(&self, key: &Key, version: u64) -> bool {
         self.records
             .get(key)
             .is_some_and(|record| record.pins.values().any(|pinned| *pinned == version))
     }
 
-    fn drop_version(&mut self, key: &Arc<Key>, number: u64, effects: &mut Effects) {
-        let Some(history) = self.histories.get_mut(&**key) else { return };
-        let Some(version) = history.versions.remove(&number) else { return };
-        let older =
-            history.versions.get_prev(&number).map_or(0, |(_, version)| version.info.revision);
-        let newer = history
-            .versions
-            .get_next(&number)
-            .map_or(u64::MAX, |(_, version)| version.info.revision);
+    pub(super) fn drop_version(&mut self, key: &Key, number: u64) {
+        let Some(history) = self.histories.get(key) else { return };
+        let Some(version) = history.versions.get(&number).cloned() else { return };
+        let revision = |(_, version): (_, &Arc<Version>)| version.info.revision;
+        let older = history.versions.range(..number).next_back().map_or(0, revision);
+        let newer = history.versions.range(number + 1..).next().map_or(u64::MAX, revision);
         let unneeded: Vec<(PastId, Past)> = history
             .superseded_after(version.info.revision)
             .take_while(|(id, _)| id.superseded <= newer)
             .filter(|(_, past)| past.revision > older)
             .map(|(id, past)| (id.clone(), past.clone()))
             .collect();
-        for (id, _) in &unneeded {
-            history.past.remove(id);
-        }
-        for (id, past) in &unneeded {
-            self.release_past(key, id, past, effects);
-        }
-        self.release_version(key, &version, effects);
-    }
-
-    fn release_version(&mut self, key: &Arc<Key>, version: &Version, effects: &mut Effects) {
         self.usage.history -= version.cost(key);
-        self.old_versions.remove(&(version.info.revision, Key::clone(key)));
-        effects.rows.push(RowId::Version(key.clone(), version.info.version));
+        let freed: u64 = unneeded.iter().map(|(id, past)| self.release_past(key, id, past)).sum();
+        self.change_history(key, |history| {
+            history.bytes -= version.cost(key) + freed;
+            history.versions.remove(&number);
+            for (id, _) in &unneeded {
+                history.past.remove(id);
+            }
+        });
     }
 
-    fn release_past(&mut self, key: &Arc<Key>, id: &PastId, past: &Past, effects: &mut Effects) {
-        self.usage.history -= item_cost(key, &id.group, &id.name, &past.meta);
-        self.recount(past.hash, effects, |body| body.past -= 1);
-        effects.rows.push(RowId::Past(key.clone(), id.clone()));
+    /// Returns what the item had added to its record's history.
+    fn release_past(&mut self, key: &Key, id: &PastId, past: &Past) -> u64 {
+        let (cost, size) =
+            (item_cost(key, &id.group, &id.name, &past.meta), self.body_size(&past.hash));
+        self.usage.history -= cost;
+        self.recount(past.hash, |body| body.past -= 1);
+        cost + size
+    }
+
+    /// Keeps the index of holders in step.
+    fn change_history(&mut self, key: &Key, change: impl FnOnce(&mut History)) {
+        let history = self.histories.entry(key.clone()).or_default();
+        if history.versions.len() > 2 {
+            self.holders.remove(&(history.bytes, key.clone()));
+        }
+        change(history);
+        if history.versions.len() > 2 {
+            self.holders.insert((history.bytes, key.clone()));
+        }
     }
 }

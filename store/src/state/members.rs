@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Effects, RowId, State};
+use super::State;
 use crate::format as pb;
 
 impl pb::Membership {
@@ -21,9 +21,9 @@ impl pb::Membership {
 }
 
 impl State {
-    pub fn set_membership(&mut self, id: pb::LogId, new: pb::Membership, effects: &mut Effects) {
+    pub fn set_membership(&mut self, id: pb::LogId, new: pb::Membership) {
         for seat in self.membership.clone().members.iter().filter(|it| new.seat(it.id).is_none()) {
-            self.member(seat.id, effects).removed = true;
+            self.member(seat.id).removed = true;
         }
         (self.membership_id, self.membership) = (Some(id), Arc::new(new));
     }
@@ -38,8 +38,7 @@ impl State {
             && self.members.get(&id).is_some_and(|row| row.region == self.preferred_region)
     }
 
-    pub(super) fn member(&mut self, id: u64, effects: &mut Effects) -> &mut pb::MemberRow {
-        effects.rows.push(RowId::Member(id));
+    pub(super) fn member(&mut self, id: u64) -> &mut pb::MemberRow {
         self.members.entry(id).or_insert_with(|| pb::MemberRow { id, ..Default::default() })
     }
 }

@@ -11,6 +11,7 @@ mod edit;
 mod history;
 mod members;
 mod prepare;
+mod quota;
 mod replies;
 mod rows;
 #[cfg(test)]
@@ -21,15 +22,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use imbl::{OrdMap, OrdSet};
 
-pub use self::{
-    apply::Stamp,
-    digest::StateHash,
-    rows::{Loader, RowId},
-};
 use self::{
     bodies::Body,
     history::History,
     replies::{Replies, Writer},
+};
+pub use self::{
+    digest::StateHash,
+    history::RecordSize,
+    quota::Fill,
+    rows::{Loader, RowId},
 };
 use crate::{BodyHash, Key, Record, View, format as pb};
 
@@ -41,6 +43,10 @@ pub struct State {
     pub epoch: u64,
     pub revision: u64,
     pub quota: u64,
+    /// 0 for none.
+    pub memory_quota: u64,
+    /// The steady clock at the last command; 0 before cluster version 2.
+    pub steady_ms: u64,
     /// As it is stored: 0 stands for 1.
     version: u32,
     /// Empty for none.
@@ -49,8 +55,8 @@ pub struct State {
     pub members: OrdMap<u64, pb::MemberRow>,
     records: OrdMap<Key, Arc<Record>>,
     histories: OrdMap<Key, History>,
-    /// Every version but each record's latest, by revision: the order in which they yield to the quota.
-    old_versions: OrdMap<(u64, Key), u64>,
+    /// The records with more than two versions, by the size of their history.
+    holders: OrdSet<(u64, Key)>,
     deleted: OrdMap<Key, u64>,
     deletion_order: OrdSet<(u64, Key)>,
     bodies: OrdMap<BodyHash, Body>,
@@ -64,21 +70,14 @@ pub struct Usage {
     pub current: u64,
     /// What only history holds.
     pub history: u64,
+    /// The bodies among that, which are not in memory.
+    pub on_disk: u64,
 }
 
 impl Usage {
     pub fn total(self) -> u64 {
         self.current + self.history
     }
-}
-
-/// What the disk has to catch up with after applying.
-#[derive(Debug, Default)]
-pub struct Effects {
-    /// Rows that were written or removed.
-    pub rows: Vec<RowId>,
-    /// Bodies that are new to the state.
-    pub bodies: Vec<(BodyHash, Bytes)>,
 }
 
 impl State {

@@ -1,6 +1,6 @@
 //! A caller's transaction on its way into the log, and the outcome on its way back.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::State;
 use crate::{
@@ -29,6 +29,7 @@ impl State {
         let mut prepared = pb::Txn {
             conditions: conditions.collect(),
             time_ms: txn.time_ms,
+            urgency: txn.urgency.into(),
             ..Default::default()
         };
         prepared.idempotency = txn.idempotency.clone().map(|it| pb::Idempotency {
@@ -37,7 +38,8 @@ impl State {
             reply: it.reply,
         });
 
-        let mut carried = HashSet::new();
+        // Puts that share one allocation are hashed once.
+        let (mut carried, mut hashes) = (HashSet::new(), HashMap::new());
         for op in &txn.ops {
             let (Op::Edit { key, .. }
             | Op::Delete { key }
@@ -66,7 +68,9 @@ impl State {
                         {
                             continue;
                         }
-                        let hash = BodyHash::of(body);
+                        let hash = *hashes
+                            .entry(body.as_ptr_range())
+                            .or_insert_with(|| BodyHash::of(body));
                         if !self.has_body(&hash) && carried.insert(hash) {
                             prepared.bodies.push(pb::Body::plain(hash, body.clone()));
                         }
@@ -115,6 +119,10 @@ impl Outcome {
             Verdict::Conflict => Err(WriteError::Conflict),
             Verdict::KeyReused => Err(WriteError::KeyReused),
             Verdict::OverQuota => Err(WriteError::QuotaExceeded {
+                needed: self.needed_bytes,
+                quota: self.quota_bytes,
+            }),
+            Verdict::OverMemoryQuota => Err(WriteError::MemoryQuotaExceeded {
                 needed: self.needed_bytes,
                 quota: self.quota_bytes,
             }),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use prost::Message;
 
-use super::{Effects, RowId, State, detach};
+use super::{State, detach};
 use crate::format::{self as pb, Outcome, Verdict};
 
 pub(super) const KEY_LIFETIME_MS: u64 = 24 * 60 * 60 * 1000;
@@ -26,13 +26,7 @@ impl Replies {
         self.rows.insert(row.position, Arc::new(row));
     }
 
-    pub fn remember(
-        &mut self,
-        request: &pb::Idempotency,
-        outcome: &Outcome,
-        time_ms: u64,
-        effects: &mut Effects,
-    ) {
+    pub fn remember(&mut self, request: &pb::Idempotency, outcome: &Outcome, time_ms: u64) {
         let position = self.rows.get_max().map_or(0, |(last, _)| last + 1);
         let request = pb::Idempotency {
             key: request.key.clone(),
@@ -40,11 +34,10 @@ impl Replies {
             reply: detach(&request.reply),
         };
         self.insert(pb::ReplyRow { position, time_ms, request, outcome: outcome.clone() });
-        effects.rows.push(RowId::Reply(position));
-        self.expire(time_ms, effects);
+        self.expire(time_ms);
     }
 
-    pub fn expire(&mut self, now_ms: u64, effects: &mut Effects) {
+    pub fn expire(&mut self, now_ms: u64) {
         while let Some((position, oldest)) = self.rows.get_min().cloned() {
             let is_old = now_ms.saturating_sub(oldest.time_ms) >= KEY_LIFETIME_MS;
             if !is_old && self.rows.len() <= MAX_KEYS && self.bytes <= MAX_KEY_BYTES {
@@ -53,7 +46,6 @@ impl Replies {
             self.bytes -= oldest.encoded_len();
             self.positions.remove(oldest.request.key.as_str());
             self.rows.remove(&position);
-            effects.rows.push(RowId::Reply(position));
         }
     }
 }
@@ -79,12 +71,7 @@ impl State {
     }
 
     /// `Some` if the command must not run: it has run before, or its sender has stopped waiting for it.
-    pub(super) fn earlier_outcome(
-        &mut self,
-        command: &pb::Command,
-        effects: &mut Effects,
-    ) -> Option<Outcome> {
-        effects.rows.push(RowId::Writer(command.member));
+    pub(super) fn earlier_outcome(&mut self, command: &pb::Command) -> Option<Outcome> {
         let writer = self.writers.entry(command.member).or_default();
         if command.boot > writer.boot {
             *writer = Writer { boot: command.boot, ..Writer::default() };

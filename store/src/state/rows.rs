@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    Effects, State, detach,
+    State, detach,
     history::{Past, PastId, Version},
     item_cost, record_cost,
     replies::Writer,
@@ -26,39 +26,6 @@ pub enum RowId {
     Reply(u64),
     Writer(u64),
     Member(u64),
-    Body(BodyHash),
-}
-
-impl RowId {
-    /// Sorts below every body's key, and above every other row's.
-    pub const BODIES: [u8; 1] = [0xff];
-
-    /// sled's key. Keys sort as [`Loader`] needs its rows: records before their parts, and versions ascending.
-    pub fn to_key(&self) -> Vec<u8> {
-        let key = |tag: u8, record: Option<&Key>, number: u64, names: &[&str]| {
-            let mut key = vec![tag];
-            for text in
-                record.iter().flat_map(|it| [&*it.kind, &*it.name]).chain(names.iter().copied())
-            {
-                prost::encoding::encode_varint(text.len() as u64, &mut key);
-                key.extend_from_slice(text.as_bytes());
-            }
-            key.extend_from_slice(&number.to_be_bytes());
-            key
-        };
-        match self {
-            RowId::Head => vec![0],
-            RowId::Record(record) => key(1, Some(record), 0, &[]),
-            RowId::Version(record, version) => key(2, Some(record), *version, &[]),
-            RowId::Item(record, group, name) => key(3, Some(record), 0, &[group, name]),
-            RowId::Past(record, id) => key(4, Some(record), id.superseded, &[&id.group, &id.name]),
-            RowId::Deleted(record) => key(5, Some(record), 0, &[]),
-            RowId::Reply(position) => key(6, None, *position, &[]),
-            RowId::Writer(member) => key(7, None, *member, &[]),
-            RowId::Member(member) => key(8, None, *member, &[]),
-            RowId::Body(hash) => [&RowId::BODIES[..], &hash.0].concat(),
-        }
-    }
 }
 
 fn named<'a>(pairs: impl Iterator<Item = (&'a String, u64)>) -> Vec<pb::Named> {
@@ -74,6 +41,8 @@ impl State {
             epoch: self.epoch,
             revision: self.revision,
             quota_bytes: self.quota,
+            memory_quota_bytes: self.memory_quota,
+            steady_ms: self.steady_ms,
             version: self.version,
             preferred_region: self.preferred_region.clone(),
             ..Default::default()
@@ -109,7 +78,7 @@ impl State {
             .chain(members.into_iter().map(|(member, _)| RowId::Member(member)))
     }
 
-    /// `None` if there is no such row, and for every body.
+    /// `None` if there is no such row.
     pub fn row(&self, id: &RowId) -> Option<pb::Row> {
         let item_row = |key: &Key, group: &str, name: &str, item: &Past, superseded| {
             Some(Content::Item(pb::ItemRow {
@@ -187,7 +156,6 @@ impl State {
                 })
             }
             RowId::Member(member) => Content::Member(self.members.get(member)?.clone()),
-            RowId::Body(_) => return None,
         };
         Some(pb::Row { content: Some(content) })
     }
@@ -211,6 +179,7 @@ impl Loader {
             Content::Head(head) => {
                 state.applied = head.applied;
                 state.version = head.version;
+                (state.memory_quota, state.steady_ms) = (head.memory_quota_bytes, head.steady_ms);
                 state.preferred_region = head.preferred_region;
                 state.membership_id = head.membership_id;
                 state.membership = Arc::new(head.membership);
@@ -270,13 +239,7 @@ impl Loader {
                         name: row.name.into(),
                     };
                     let past = Past { hash, meta: detach(&row.meta), revision: row.revision };
-                    state.add_past(
-                        &Key::from(&row.key),
-                        id,
-                        past,
-                        row.size,
-                        &mut Effects::default(),
-                    );
+                    state.add_past(&Key::from(&row.key), id, past, row.size);
                 }
             }
             Content::Deleted(row) => {
@@ -300,11 +263,6 @@ impl Loader {
         Ok(())
     }
 
-    /// The bodies of current items that have not been offered yet.
-    pub fn wanted(&self) -> Vec<BodyHash> {
-        self.wanted.iter().copied().collect()
-    }
-
     pub fn wants(&self, hash: &BodyHash) -> bool {
         self.wanted.contains(hash)
     }
@@ -318,12 +276,10 @@ impl Loader {
 
     pub fn finish(self) -> Result<State, String> {
         let Loader { mut state, items, bodies, .. } = self;
-        let mut effects = Effects::default();
         for (hash, row) in items {
             let key = Key::from(&row.key);
             let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
-            let content =
-                state.hold_body(hash, (&row.name, &row.meta), || bytes.clone(), &mut effects);
+            let content = state.hold_body(hash, (&row.name, &row.meta), || bytes.clone());
             state.usage.current += item_cost(&key, &row.group, &row.name, &row.meta);
             let group = record_mut(&mut state, &key)?
                 .groups

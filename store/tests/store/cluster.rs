@@ -285,7 +285,8 @@ pub async fn write(store: &Store, txn: Txn) -> Committed {
     let started = Instant::now();
     loop {
         match store.write(txn.clone()).await {
-            Err(WriteError::NotApplied(_)) if started.elapsed() < PATIENCE => {}
+            Err(WriteError::NotApplied(_) | WriteError::Overloaded(_))
+                if started.elapsed() < PATIENCE => {}
             outcome => return outcome.unwrap(),
         }
     }

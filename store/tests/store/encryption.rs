@@ -87,17 +87,63 @@ async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
 }
 
 #[tokio::test]
-async fn a_member_that_cannot_read_the_leaders_checkpoint_names_the_key() {
-    let cluster = Cluster::plan(1, None).await.with(|config| {
-        (config.checkpoint_entries, config.keys) = (2, keys(&[("k", "a")]));
-    });
-    let mut cluster = cluster.started().await;
-    while cluster.metric(0, "chancery_raft_purged_index") < 5 {
+async fn a_member_with_other_keys_cannot_join() {
+    let right = keys(&[("k", "a")]);
+    let mut cluster =
+        Cluster::plan(1, None).await.with(|it| it.keys = right.clone()).started().await;
+    let b = cluster.add_joiner("b", 0).await;
+    for (wrong, expected) in [
+        (None, "it has no --key-file"),
+        (keys(&[("k", "b")]), "lacks the key \"k\""),
+        (keys(&[("new", "b"), ("k", "a")]), "encrypts with a key \"new\""),
+    ] {
+        cluster.seats[b].config.keys = wrong;
+        let reason = failure(&cluster.start(b).await).await;
+        assert!(reason.contains(expected), "{reason}");
+        cluster.kill(b).await;
+        assert_eq!(cluster.store(0).members(), ["a"]);
+    }
+    cluster.seats[b].config.keys = keys(&[("k", "a"), ("next", "b")]);
+    cluster.start(b).await;
+    cluster.expect_members(0, "a b").await;
+}
+
+#[tokio::test]
+async fn a_founder_with_other_keys_is_refused() {
+    let mut cluster = Cluster::plan(3, None).await.with(|it| it.keys = keys(&[("k", "a")]));
+    let right = cluster.seats[0].config.keys.take();
+    for n in 0..3 {
+        cluster.start(n).await;
+    }
+    let reason = failure(cluster.store(0)).await;
+    assert!(reason.contains("it has no --key-file"), "{reason}");
+    cluster.kill(0).await;
+    cluster.seats[0].config.keys = right;
+    write(&cluster.start(0).await, set("a", "1")).await;
+}
+
+#[tokio::test]
+async fn a_member_that_cannot_read_the_leaders_checkpoint_says_so_and_serves_on() {
+    let mut cluster =
+        Cluster::plan(1, None).await.with(|it| it.checkpoint_entries = 2).started().await;
+    let b = cluster.add_joiner("b", 0).await;
+    cluster.seats[b].config.learner = true;
+    write(&cluster.start(b).await, set("a", "before")).await;
+    let behind = cluster.metric(b, "chancery_raft_applied_index");
+    cluster.kill(b).await;
+    cluster.stop(0).await;
+    cluster.seats[0].config.keys = keys(&[("k", "a")]);
+    cluster.start(0).await;
+    while cluster.metric(0, "chancery_raft_purged_index") < behind + 10 {
         write(cluster.store(0), set("a", SECRET)).await;
     }
-    let b = cluster.add_joiner("b", 0).await;
-    let reason = failure(&cluster.start(b).await).await;
-    assert!(reason.contains("checkpoint is encrypted with key \"k\""), "{reason}");
+    let store = cluster.start(b).await;
+    let is_named =
+        async || store.read(PATIENCE / 100).await.unwrap_err().to_string().contains("key \"k\"");
+    tokio::time::timeout(PATIENCE, async { while !is_named().await {} }).await.unwrap();
+    assert_eq!(body(&store.view(), "a").unwrap(), "before");
+    assert!(cluster.store(0).status().await.members[b].key_fault.is_some());
+
     cluster.kill(b).await;
     cluster.seats[b].config.keys = keys(&[("k", "a")]);
     cluster.start(b).await;

@@ -75,7 +75,9 @@ async fn a_data_folder_of_format_1_still_opens() {
     // With the quota and region that it last ran with, the member writes nothing, and so expires no idempotency key.
     let mut cluster = Cluster::plan(1, None).await.with(|config| config.quota_bytes = 2 << 30);
     copy_folder(Path::new(FORMAT_1), &cluster.dir(0));
+    std::fs::create_dir_all(cluster.dir(0).join("state/cache")).unwrap();
     let store = cluster.start(0).await;
+    assert!(!cluster.dir(0).join("state").exists());
     let view = store.view();
     // Revisions up to 7 are in the checkpoint, the rest in the log.
     assert_eq!(
@@ -110,7 +112,7 @@ async fn a_data_folder_of_format_1_still_opens() {
 
     let status = store.status().await;
     assert_eq!(
-        (&*status.id, status.epoch, status.used_bytes),
+        (&*status.id, status.epoch, status.fill.used),
         ("b1f12785daa1523b7509e62afbfdfada", 1798182239, 1080)
     );
     assert_eq!(write(&store, set("a", "today")).await.versions, [(key("a"), 5)]);

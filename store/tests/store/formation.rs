@@ -1,25 +1,24 @@
 use std::time::{Duration, SystemTime};
 
-use chancery_store::{Role, View};
+use chancery_store::{Config, Role, View};
 
 use crate::cluster::*;
 
 #[tokio::test]
-async fn a_cluster_forms_once_a_majority_is_there() {
+async fn a_cluster_forms_once_all_members_are_there() {
     let unix_time = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let (before, mut cluster) = (unix_time(), Cluster::plan(3, None).await);
     let first = cluster.start(2).await;
-    assert!(first.read(Duration::from_millis(200)).await.is_err());
+    cluster.start(0).await;
+    assert!(first.read(Duration::from_secs(1)).await.is_err());
     assert_eq!(
         (&*first.view(), first.in_touch()),
         (&View { version: 1, ..View::default() }, false)
     );
     assert_eq!(first.members(), ["a", "b", "c"]);
 
-    cluster.start(0).await;
-    assert!((before..=unix_time() + PATIENCE.as_secs()).contains(&cluster.settled().await.epoch));
     cluster.start(1).await;
-    cluster.settled().await;
+    assert!((before..=unix_time() + PATIENCE.as_secs()).contains(&cluster.settled().await.epoch));
     let [leader, follower, other] = cluster.roles().await;
     let status = cluster.store(follower).status().await;
     assert_eq!(status.version, chancery_store::NEWEST_VERSION);
@@ -36,31 +35,30 @@ async fn a_cluster_forms_once_a_majority_is_there() {
 
 #[tokio::test]
 async fn wiped_members_are_refused_and_form_no_second_cluster() {
-    let mut cluster = Cluster::plan(3, None).await;
-    // b is a founder and c a latecomer: the cluster remembers them in different places.
-    for members in [&[0, 1][..], &[2]] {
-        for n in members {
-            cluster.start(*n).await;
-        }
-        cluster.settled().await;
-    }
+    let mut cluster = Cluster::of(3).await;
     write(cluster.store(0), set("a", "kept")).await;
-    for n in [1, 2] {
+    cluster.settled().await;
+    cluster.kill(2).await;
+    for n in [0, 1] {
         cluster.kill(n).await;
         std::fs::rename(cluster.dir(n), cluster.scratch(&format!("aside-{n}"))).unwrap();
     }
-    for wiped in [cluster.start(1).await, cluster.start(2).await] {
+    let wiped = [cluster.start(0).await, cluster.start(1).await];
+    assert!(wiped[0].read(Duration::from_secs(1)).await.is_err());
+    cluster.start(2).await;
+    for wiped in wiped {
         let reason = failure(&wiped).await;
         assert!(
-            reason.contains("has run in this cluster before") && reason.contains("--data-dir"),
+            reason.contains("has run in this cluster before")
+                && reason.contains("keep the folders"),
             "{reason}"
         );
         assert_eq!(wiped.view().epoch, 0);
     }
+    cluster.kill(0).await;
     cluster.kill(1).await;
-    cluster.kill(2).await;
-    cluster.seats[2].config.data_dir = cluster.scratch("aside-2");
-    cluster.start(2).await;
+    cluster.seats[1].config.data_dir = cluster.scratch("aside-1");
+    cluster.start(1).await;
     assert_eq!(body(&*cluster.settled().await, "a").unwrap(), "kept");
 }
 
@@ -97,6 +95,7 @@ async fn two_clusters_cannot_take_each_others_members() {
     let stray = ours.start(2).await;
     let reason = failure(&stray).await;
     assert!(reason.contains("a majority of the members refuse it"), "{reason}");
+    assert!(reason.contains("Keep this folder") && !reason.contains("empty"), "{reason}");
     assert_eq!(body(&stray.view(), "owner").unwrap(), "them");
     ours.kill(2).await;
 
@@ -108,4 +107,38 @@ async fn two_clusters_cannot_take_each_others_members() {
     assert!(reason.contains("--initial-cluster differs"), "{reason}");
     theirs.kill(2).await;
     assert_eq!(body(&*ours.settled().await, "owner").unwrap(), "us");
+}
+
+#[tokio::test]
+async fn a_clone_does_not_displace_the_running_original() {
+    let mut cluster = Cluster::of(3).await;
+    cluster.kill(2).await;
+    copy_folder(&cluster.dir(2), &cluster.scratch("clone"));
+    write(&cluster.start(2).await, set("a", "1")).await;
+    let (n, original) = (cluster.add_seat("c", None).await, cluster.seats[2].config.clone());
+    for advertise in [cluster.seats[n].config.advertise.clone(), original.advertise.clone()] {
+        let data_dir = cluster.scratch("clone");
+        cluster.seats[n].config = Config { advertise, data_dir, ..original.clone() };
+        let reason = failure(&cluster.start(n).await).await;
+        assert!(reason.contains("is a copy of a running member's"), "{reason}");
+        cluster.kill(n).await;
+        write(cluster.store(2), set("a", "2")).await;
+        assert_eq!(cluster.store(0).status().await.members[2].peer_addr, original.advertise);
+    }
+}
+
+#[tokio::test]
+async fn the_steady_clock_outlasts_a_restart_of_all_members() {
+    let mut cluster = Cluster::of(3).await;
+    let before = cluster.store(1).clock().steady_ms();
+    write(cluster.store(1), set("a", "1")).await;
+    cluster.settled().await;
+    for n in 0..3 {
+        cluster.kill(n).await;
+    }
+    let stopped = chancery_store::system_ms();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let restarted = std::time::Instant::now();
+    let steady = cluster.start(1).await.clock().steady_ms();
+    assert!((before..stopped + 500 + restarted.elapsed().as_millis() as u64).contains(&steady));
 }

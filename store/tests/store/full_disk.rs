@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use chancery_store::{Store, WriteError};
+use chancery_store::{Op, Store, Txn, WriteError};
 
 use crate::{cluster::*, mounts::is_inside};
 
@@ -83,7 +83,6 @@ async fn a_full_disk_refuses_writes_serves_on_through_restarts_and_recovers() {
             cluster.kill(0).await
         }
         // Something else takes what the reserve left, too. There may then be no election, and so no barrier.
-        std::fs::remove_dir_all(cluster.dir(0).join("state")).ok();
         fill(&disk.0);
         assert_eq!(cluster.start(0).await.state_hash().await.unwrap(), hash);
     }
@@ -161,4 +160,44 @@ async fn a_cluster_goes_on_past_a_full_leader_and_stops_at_a_full_majority() {
     disks[second].free();
     write(cluster.store(first), set("a", "on")).await;
     assert_eq!(cluster.settled().await.revision, 6);
+}
+
+#[tokio::test]
+async fn a_disk_of_three_times_the_quota_takes_any_churn() {
+    if !is_inside() {
+        return;
+    }
+    let mut cluster = Cluster::plan(1, None).await.with(|config| config.quota_bytes = 16 << 20);
+    let _disk = SmallDisk::under(&mut cluster, 0);
+    let cluster = cluster.started().await;
+    for round in 0..150 {
+        let txn = set(&(round % 3).to_string(), vec![round; 1 << 20]);
+        while let Err(error) = cluster.store(0).write(txn.clone()).await {
+            assert!(error.to_string().contains("busy with earlier writes"), "{error}");
+        }
+    }
+    assert!(cluster.store(0).fill().used > 14 << 20);
+}
+
+#[tokio::test]
+async fn writes_go_on_once_a_deletion_lets_the_checkpoint_fit() {
+    if !is_inside() {
+        return;
+    }
+    let mut cluster = Cluster::plan(1, None).await.with(|config| {
+        (config.quota_bytes, config.leader_wait) = (36 << 20, Duration::from_secs(2));
+    });
+    let _disk = SmallDisk::under(&mut cluster, 0);
+    let cluster = cluster.started().await;
+    let (store, mut written) = (cluster.store(0), 0);
+    loop {
+        match store.write(set(&written.to_string(), vec![written; 1 << 20])).await {
+            Ok(_) => written += 1,
+            Err(error) if error.to_string().contains("no room for a checkpoint") => break,
+            Err(error) => assert!(error.to_string().contains("busy with earlier"), "{error}"),
+        }
+    }
+    let ops = (2..written).map(|n| Op::Delete { key: key(&n.to_string()) }).collect();
+    write(store, Txn { ops, ..Txn::default() }).await;
+    write(store, set("on", vec![255; 1 << 20])).await;
 }

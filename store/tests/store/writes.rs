@@ -164,8 +164,8 @@ async fn the_leaders_quota_is_the_one_in_force() {
     );
     write(cluster.store(follower), set("a", vec![0; 5000])).await;
     let status = cluster.store(follower).status().await;
-    assert!(status.used_bytes > 5000);
-    assert_eq!(cluster.metric(follower, "chancery_store_used_bytes"), status.used_bytes);
+    assert!(status.fill.used > 5000);
+    assert_eq!(cluster.metric(follower, "chancery_store_used_bytes"), status.fill.used);
     assert_eq!(cluster.metric(follower, "chancery_store_quota_bytes"), 10_000 + leader as u64);
 }
 

@@ -1,3 +1,5 @@
+use prost::Message;
+
 use super::*;
 use crate::{
     Condition, Idempotency,
@@ -58,7 +60,7 @@ fn a_transaction_can_pin_the_version_that_it_pushes_out() {
     assert_eq!(bench.state.history(&key("a"), Some(3), 1)[0].version, 1);
     assert_eq!(bench.at("a", 1).unwrap().item("g", "x").unwrap().body, "1");
     bench.run([pin("a", "good", None)]).unwrap();
-    assert_eq!((bench.versions("a"), bench.bodies.len()), (vec![3], 1));
+    assert_eq!((bench.versions("a"), bench.state.bodies.len()), (vec![3], 1));
 }
 
 #[test]
@@ -83,9 +85,9 @@ fn a_body_collected_meanwhile_is_asked_for() {
     let mut command = bench.command(&write);
     let delete = pb::Command { member: 2, ..bench.command(&txn([Op::Delete { key: key("a") }])) };
     bench.apply(&delete);
-    assert_eq!(bench.apply(&command).0.verdict(), Verdict::MissingBody);
+    assert_eq!(bench.apply(&command).verdict(), Verdict::MissingBody);
     command.action = Some(pb::Action::Txn(State::default().prepare(&write)));
-    assert!(bench.apply(&command).0.changed);
+    assert!(bench.apply(&command).changed);
 }
 
 #[test]
@@ -99,51 +101,10 @@ fn one_change_in_a_large_record_costs_the_same_as_in_a_small_one() {
         puts[1].1 = "changed";
         let conditions = vec![Condition::Record { key: key("a"), revision: Some(1) }];
         let command = bench.command(&Txn { conditions, ..txn([edit("a", &puts, &[], 5)]) });
-        let (_, effects) = bench.apply(&command);
-        (
-            command.encoded_len(),
-            effects.rows.len(),
-            bench.state.usage.total() - before.usage.total(),
-        )
+        bench.apply(&command);
+        (command.encoded_len(), bench.state.usage.total() - before.usage.total())
     };
     assert_eq!(cost(20_000), cost(2));
-}
-
-#[test]
-fn the_quota_stops_growth_only() {
-    let mut bench = Bench::new(4000);
-    let [a, b, c] = ["a", "b", "c"].map(|letter| letter.repeat(1500));
-    bench.run([edit("r", &[("a", &a), ("b", &b)], &[], 0)]).unwrap();
-    let refused = bench.run([edit("r", &[("c", &c)], &[], 0)]);
-    assert!(
-        matches!(refused, Err(WriteError::QuotaExceeded { needed: 4500.., quota: 4000 })),
-        "{refused:?}"
-    );
-    bench.stamp.quota = 10;
-    assert!(bench.run([edit("r", &[("a", &c)], &[], 0)]).unwrap().changed);
-    assert!(bench.run([edit("r", &[], &["a"], 5)]).unwrap().changed);
-    assert!(bench.run([edit("r", &[], &["b"], 5)]).unwrap().changed);
-    bench.run([Op::Delete { key: key("r") }]).unwrap();
-    assert_eq!(bench.state.usage.total(), 0);
-}
-
-#[test]
-fn unpinned_history_yields_to_new_content() {
-    let mut bench = Bench::new(6000);
-    for n in 1..=9 {
-        bench
-            .run([
-                edit("old", &[("x", &n.to_string().repeat(1000))], &[], 100),
-                pin("old", "good", Some(1)),
-            ])
-            .unwrap();
-        assert!(bench.state.usage.total() <= 6000);
-    }
-    assert_eq!(bench.versions("old"), [9, 8, 7, 6, 1]);
-    assert!(bench.run([edit("new", &[("x", &"x".repeat(4500))], &[], 0)]).is_err());
-    assert_eq!(bench.versions("old"), [9, 8, 7, 6, 1], "a refused write sheds nothing");
-    bench.run([edit("new", &[("x", &"x".repeat(2000))], &[], 0)]).unwrap();
-    assert_eq!(bench.versions("old"), [9, 8, 1]);
 }
 
 #[test]
@@ -178,7 +139,7 @@ fn idempotency_keys_are_bounded_in_number_and_bytes() {
             };
             replies.insert(pb::ReplyRow { position, request, ..Default::default() });
         }
-        replies.expire(0, &mut Effects::default());
+        replies.expire(0);
         (replies.rows.len(), replies.rows.get_min().unwrap().0)
     };
     assert_eq!(fill(MAX_KEYS + 3, Bytes::new()), (MAX_KEYS, 3));
@@ -189,24 +150,21 @@ fn idempotency_keys_are_bounded_in_number_and_bytes() {
 fn a_request_applies_at_most_once_however_late_its_copy_comes() {
     let mut bench = Bench::new(ROOMY);
     let create = bench.command(&Txn { conditions: absent("a"), ..txn([edit("a", &[], &[], 5)]) });
-    let first = bench.apply(&create).0;
+    let first = bench.apply(&create);
     let overlapping = pb::Command {
         settled: create.sequence,
         ..bench.command(&txn([Op::Delete { key: key("a") }]))
     };
     bench.apply(&overlapping);
-    assert_eq!(bench.apply(&create).0, first, "its sender still waits");
+    assert_eq!(bench.apply(&create), first, "its sender still waits");
 
     bench.run([]).unwrap();
-    assert_eq!(bench.apply(&create).0.verdict(), Verdict::Abandoned);
+    assert_eq!(bench.apply(&create).verdict(), Verdict::Abandoned);
     assert_eq!(bench.state.writers[&1].outcomes.len(), 1);
 
     let restarted = pb::Command { boot: 2, sequence: 1, settled: 1, ..bench.command(&txn([])) };
-    assert_eq!(bench.apply(&restarted).0.verdict(), Verdict::Done);
-    assert_eq!(
-        bench.apply(&pb::Command { sequence: 99, ..create }).0.verdict(),
-        Verdict::Abandoned
-    );
+    assert_eq!(bench.apply(&restarted).verdict(), Verdict::Done);
+    assert_eq!(bench.apply(&pb::Command { sequence: 99, ..create }).verdict(), Verdict::Abandoned);
     assert!(bench.state.records.is_empty());
 }
 
@@ -218,7 +176,7 @@ fn the_first_folder_admitted_keeps_the_seat() {
         let command = pb::Command { action, ..bench.command(&txn([])) };
         bench.apply(&command);
     }
-    assert_eq!(bench.state_from_disk().members[&3].instance, "first");
+    assert_eq!(bench.reloaded().members[&3].instance, "first");
 }
 
 #[test]
@@ -245,7 +203,7 @@ fn transactions_beyond_the_bounds_are_refused() {
     ));
     let long = bench.run([edit(&"n".repeat(1 << 17), &[], &[], 0)]);
     assert!(matches!(long, Err(WriteError::TooLarge { what: "a name", .. })));
-    let puts = vec![Put { body: vec![0; 1 << 20].into(), ..Put::default() }; 256];
+    let puts = (0..256).map(|_| Put { body: vec![0; 1 << 20].into(), ..Put::default() }).collect();
     let large =
         bench.run([Op::Edit { key: key("a"), puts, removes: vec![], meta: None, version: None }]);
     assert!(matches!(large, Err(WriteError::TooLarge { what: "the transaction", .. })));
@@ -261,10 +219,10 @@ fn a_note_follows_a_change_only_and_never_fails_it() {
     }
     assert_eq!((bench.versions("trail"), bench.state.revision), (vec![3, 2], 3));
     assert!(matches!(bench.run([note("trail"), note("trail")]), Err(WriteError::Invalid(_))));
-    bench.stamp.quota = 1;
+    bench.stamp.quota_bytes = 1;
     bench.run([edit("a", &[("x", "4")], &[], 1), note("new")]).unwrap();
     assert_eq!(bench.versions("new"), [1]);
-    assert_eq!(bench.state_from_disk(), bench.state);
+    assert_eq!(bench.reloaded(), bench.state);
 }
 
 #[test]
@@ -279,7 +237,7 @@ fn the_hash_covers_history_and_bodies_but_not_what_varies_within_a_revision() {
         |bench: &Bench| bench.state.digest(|it| bench.bodies.get(it).cloned().ok_or(())).unwrap();
     let (mut bench, original) = (after("one"), hash(&after("one")));
     assert_ne!(hash(&after("two")), original);
-    bench.stamp.quota -= 1;
+    bench.stamp.quota_bytes -= 1;
     bench.write(&keyed("key", "f", [])).unwrap();
     assert_eq!(hash(&bench), original);
     bench.bodies.insert(BodyHash::of(b"one"), "rot".into());
@@ -299,13 +257,24 @@ fn the_version_only_rises_and_gates_renaming() {
     bench.stamp.version = 0;
     assert!(bench.run(rename()).unwrap().changed);
     assert_eq!((bench.state.view().version, bench.versions("b")), (2, vec![1]));
-    assert_eq!(bench.state_from_checkpoint(), bench.state);
+    assert_eq!(bench.reloaded(), bench.state);
 }
 
 #[test]
 fn a_full_store_takes_a_longer_key() {
     let mut bench = Bench::new(ROOMY);
     bench.run([edit("a", &[("x", "1")], &[], 5)]).unwrap();
-    bench.stamp.quota = bench.state.usage.total();
+    bench.stamp.quota_bytes = bench.state.usage.total();
     assert!(bench.run([Op::Rename { key: key("a"), to: key("a longer key") }]).unwrap().changed);
+}
+
+#[test]
+fn a_jump_of_the_leaders_clock_expires_no_idempotency_key() {
+    let mut bench = Bench::new(ROOMY);
+    bench.stamp.steady_ms = 1000;
+    bench.write(&keyed("k", "f", [])).unwrap();
+    bench.stamp.time_ms += 2 * KEY_LIFETIME_MS;
+    assert!(bench.write(&keyed("k", "f", [])).unwrap().replayed);
+    bench.stamp.steady_ms += KEY_LIFETIME_MS;
+    assert!(!bench.write(&keyed("k", "f", [])).unwrap().replayed);
 }

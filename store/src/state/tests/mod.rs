@@ -1,34 +1,28 @@
 mod cases;
 mod model;
+mod quota;
 
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use prost::Message;
 
-use super::{Effects, Loader, RowId, Stamp, State};
+use super::{Loader, State};
 use crate::{BodyHash, Committed, Key, NewVersion, Op, Put, Record, Txn, WriteError, format as pb};
 
-/// A state, and a disk that learns only what the effects tell it.
+/// A state, and every body that was ever sent to it.
 #[derive(Clone)]
 pub struct Bench {
     pub state: State,
-    stamp: Stamp,
+    stamp: pb::Proposal,
     sequence: u64,
-    rows: std::collections::BTreeMap<Vec<u8>, Vec<u8>>,
     bodies: HashMap<BodyHash, Bytes>,
 }
 
 impl Bench {
-    pub fn new(quota: u64) -> Bench {
-        let stamp = Stamp { time_ms: 1_700_000_000_000, quota, version: pb::NEWEST_VERSION };
-        Bench {
-            state: State::default(),
-            stamp,
-            sequence: 0,
-            rows: Default::default(),
-            bodies: HashMap::new(),
-        }
+    pub fn new(quota_bytes: u64) -> Bench {
+        let (time_ms, version) = (1_700_000_000_000, pb::NEWEST_VERSION);
+        let stamp = pb::Proposal { time_ms, quota_bytes, version, ..Default::default() };
+        Bench { state: State::default(), stamp, sequence: 0, bodies: HashMap::new() }
     }
 
     pub fn command(&mut self, txn: &Txn) -> pb::Command {
@@ -37,31 +31,19 @@ impl Bench {
         pb::Command { member: 1, boot: 1, sequence: self.sequence, settled: self.sequence, action }
     }
 
-    pub fn apply(&mut self, command: &pb::Command) -> (pb::Outcome, Effects) {
-        let recalled = self
-            .state
-            .bodies_to_recall(command)
-            .into_iter()
-            .map(|it| (it, self.bodies[&it].clone()));
-        let mut effects = Effects::default();
-        let outcome = self.state.apply(self.stamp, command, recalled.collect(), &mut effects);
-        self.bodies.extend(effects.bodies.clone());
-        for id in effects.rows.iter().chain([&RowId::Head]) {
-            match (id, self.state.row(id)) {
-                (RowId::Body(hash), _) if !self.state.has_body(hash) => {
-                    drop(self.bodies.remove(hash))
-                }
-                (_, Some(row)) => drop(self.rows.insert(id.to_key(), row.encode_to_vec())),
-                (_, None) => drop(self.rows.remove(&id.to_key())),
-            }
+    pub fn apply(&mut self, command: &pb::Command) -> pb::Outcome {
+        if let Some(pb::Action::Txn(txn)) = &command.action {
+            self.bodies.extend(txn.bodies.iter().filter_map(pb::Body::open));
         }
-        (outcome, effects)
+        let cold = self.state.bodies_to_recall(command).into_iter();
+        let recalled = cold.map(|it| (it, self.bodies[&it].clone())).collect();
+        self.state.apply(&self.stamp, command, recalled)
     }
 
     fn write(&mut self, txn: &Txn) -> Result<Committed, WriteError> {
         txn.check()?;
         let command = self.command(txn);
-        self.apply(&command).0.into_result()
+        self.apply(&command).into_result()
     }
 
     fn run(&mut self, ops: impl Into<Vec<Op>>) -> Result<Committed, WriteError> {
@@ -78,19 +60,11 @@ impl Bench {
             .unwrap()
     }
 
-    fn load(&self, rows: impl Iterator<Item = pb::Row>) -> State {
+    fn reloaded(&self) -> State {
         let mut loader = Loader::default();
-        rows.for_each(|row| loader.add(row).unwrap());
+        self.state.row_ids().for_each(|id| loader.add(self.state.row(&id).unwrap()).unwrap());
         self.bodies.iter().for_each(|(hash, bytes)| loader.offer(*hash, bytes));
         loader.finish().unwrap()
-    }
-
-    fn state_from_disk(&self) -> State {
-        self.load(self.rows.values().map(|row| pb::Row::decode(&row[..]).unwrap()))
-    }
-
-    fn state_from_checkpoint(&self) -> State {
-        self.load(self.state.row_ids().map(|id| self.state.row(&id).unwrap()))
     }
 }
 

@@ -152,9 +152,8 @@ fn assert_same(bench: &Bench, model: &Model) {
         bench.state.body_sizes().map(|(hash, _)| hash).eq(needed.iter().copied()),
         "the bodies kept are those needed"
     );
-    assert_eq!(bench.bodies.keys().copied().collect::<BTreeSet<_>>(), needed);
     // Loading counts references and usage from nothing, so this checks the running counts too.
-    assert_eq!(bench.state_from_disk(), bench.state);
+    assert_eq!(bench.reloaded(), bench.state);
 }
 
 fn text(choices: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -228,7 +227,7 @@ proptest! {
             }
             let before = bench.state.usage;
             let command = bench.command(&txn);
-            let outcome = bench.apply(&command).0;
+            let outcome = bench.apply(&command);
             match (outcome.verdict(), model.after(&txn.ops)) {
                 (pb::Verdict::Conflict, _) if !holds => {}
                 (pb::Verdict::Invalid, None) if holds => {}
@@ -244,18 +243,18 @@ proptest! {
             if quota < u64::MAX {
                 for (key, Kept { now, versions, .. }) in &mut model.records {
                     let latest = now.version.as_ref().map(|info| info.version);
-                    let is_safe = |number: &u64| Some(*number) == latest || now.pins.values().any(|it| it == number);
+                    let is_safe = |number: &u64| Some(*number + 1) >= latest || now.pins.values().any(|it| it == number);
                     versions.retain(|number, _| is_safe(number) || bench.versions(&key.name).contains(number));
                 }
             }
             assert_same(&bench, &model);
 
             if let Some(restored) = &mut restored {
-                prop_assert_eq!(&restored.apply(&command).0, &outcome);
+                prop_assert_eq!(&restored.apply(&command), &outcome);
                 prop_assert_eq!(&restored.state, &bench.state);
             }
             if nth % 10 == 3 {
-                restored = Some(Bench { state: bench.state_from_checkpoint(), ..bench.clone() });
+                restored = Some(Bench { state: bench.reloaded(), ..bench.clone() });
             }
         }
     }
