@@ -1,6 +1,6 @@
 //! Objects to snapshots and status.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use chancery_proto::Resource;
@@ -47,6 +47,25 @@ struct Built {
     faults: Vec<(ObjectId, Condition)>,
 }
 
+/// What is left of the memory for snapshots.
+struct Room {
+    bytes: u64,
+    /// The route tables that have been counted, by address.
+    tables: HashSet<usize>,
+}
+
+impl Room {
+    /// Other bodies than tables are shared, and grow no faster than the objects do.
+    fn take(&mut self, built: &Built) -> Option<()> {
+        for resource in &built.generated.snapshot.resources {
+            let is_new = resource.kind == chancery_proto::Kind::Route && self.tables.insert(resource.body.as_ptr().addr());
+            let cost = 300 + 64 * resource.references.len() + if is_new { 3 * resource.body.len() } else { 0 };
+            self.bytes = self.bytes.checked_sub(cost as u64)?;
+        }
+        Some(())
+    }
+}
+
 /// The objects in the route model.
 pub(crate) struct Translation {
     pub gateways: BTreeMap<Role, Proxy>,
@@ -69,10 +88,19 @@ impl Compiler {
     /// `wanted` are roles that proxies have beside those that the objects call for: a sidecar's namespace without a
     /// route, or more labels than a selector asks for.
     pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<Role>) -> Compiled {
+        self.compile_within(objects, wanted, u64::MAX).unwrap_or_default()
+    }
+
+    /// Gives up as soon as the snapshots would take more than so many bytes of memory to keep and serve.
+    pub fn compile_within(&mut self, objects: &Objects, wanted: &BTreeSet<Role>, bytes: u64) -> Option<Compiled> {
         let Translation { gateways, mesh, mut statuses } = translate(objects, wanted);
         conflicts::note_shared_hosts(objects, &gateways, &mut statuses);
-        self.build_gateways(gateways);
-        self.build_sidecars(mesh, wanted);
+        let mut room = Room { bytes, tables: HashSet::new() };
+        let built = self.build_gateways(gateways, &mut room);
+        if built.and_then(|()| self.build_sidecars(mesh, wanted, &mut room)).is_none() {
+            *self = Compiler::default();
+            return None;
+        }
         self.generator.sweep();
 
         let gateways = self.gateways.iter().map(|(role, (_, built))| (role, built));
@@ -92,7 +120,7 @@ impl Compiler {
             }
             snapshots.insert(role.clone(), generated.snapshot.clone());
         }
-        Compiled { snapshots, statuses: finish(statuses, objects) }
+        Some(Compiled { snapshots, statuses: finish(statuses, objects) })
     }
 
     fn build(&mut self, proxy: &Proxy) -> Built {
@@ -103,16 +131,18 @@ impl Compiler {
         }
     }
 
-    fn build_gateways(&mut self, proxies: BTreeMap<Role, Proxy>) {
+    fn build_gateways(&mut self, proxies: BTreeMap<Role, Proxy>, room: &mut Room) -> Option<()> {
         let mut last = std::mem::take(&mut self.gateways);
         for (role, proxy) in proxies {
             let same = last.remove(&role).filter(|(before, _)| *before == proxy);
             let built = same.map_or_else(|| self.build(&proxy), |(_, built)| built);
+            room.take(&built)?;
             self.gateways.insert(role, (proxy, built));
         }
+        Some(())
     }
 
-    fn build_sidecars(&mut self, mesh: Mesh, wanted: &BTreeSet<Role>) {
+    fn build_sidecars(&mut self, mesh: Mesh, wanted: &BTreeSet<Role>, room: &mut Room) -> Option<()> {
         let mut last = std::mem::take(&mut self.sidecars);
         if mesh != self.mesh {
             last.clear();
@@ -122,9 +152,11 @@ impl Compiler {
         for role in roles {
             let Role::Sidecar(namespace) = &role else { continue };
             let built = last.remove(&role).unwrap_or_else(|| self.build(&mesh.proxy(namespace)));
+            room.take(&built)?;
             self.sidecars.insert(role, built);
         }
         self.mesh = mesh;
+        Some(())
     }
 }
 

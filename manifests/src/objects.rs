@@ -15,6 +15,7 @@ type Namespaces = OrdMap<Arc<str>, OrdMap<Arc<str>, Arc<Object>>>;
 pub struct Objects {
     kinds: [Namespaces; Kind::ALL.len()],
     pub(crate) links: Links,
+    bytes: usize,
 }
 
 impl Objects {
@@ -23,7 +24,9 @@ impl Objects {
         let names = self.kinds[kind as usize].entry(namespace).or_default();
         if let Some(replaced) = names.insert(name, object.clone()) {
             self.links.remove(&replaced);
+            self.bytes -= replaced.stored().len();
         }
+        self.bytes += object.stored().len();
         self.links.add(&object);
     }
 
@@ -34,7 +37,13 @@ impl Objects {
         if names.is_empty() {
             namespaces.remove(&id.namespace);
         }
+        self.bytes -= removed.as_ref().map_or(0, |it| it.stored().len());
         removed.inspect(|it| self.links.remove(it))
+    }
+
+    /// The size of all objects as they are stored.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<&Arc<Object>> {

@@ -26,7 +26,7 @@ mod wire;
 pub use assignment::empty_assignment;
 pub use certificate::{authorities_fault, certificate_fault};
 pub use diff::{Action, Change, Diff, FieldChange};
-pub use document::{Document, FILES_CLUSTER, Patch, Source, Update, XDS_CLUSTER};
+pub use document::{Document, FILES_CLUSTER, MAX_RESOURCES, Patch, Source, Update, XDS_CLUSTER};
 pub use hash::content_hash;
 pub use hosts::{Host, hosts};
 pub use name::canonical_name;
@@ -38,7 +38,7 @@ pub use region::{prefers_own_region, regions, with_region_first};
 pub use resource::{Kind, Reference, Resource};
 pub use schema::Schema;
 pub use served::{as_served, for_grpc, has_expiry};
-pub use text::{MAX_INPUT_BYTES, read_value, to_text, to_yaml};
+pub use text::{MAX_INPUT_BYTES, Size, may_have_aliases, measure, read_value, to_text, to_yaml};
 
 /// What a reader of another YAML or JSON format needs to have the same bounds, lines and messages.
 pub mod reading {

@@ -15,14 +15,19 @@ pub fn micros(duration: Duration) -> Micros {
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub at: Micros,
-    /// Only for deadlines that were replicated, and so had to be written in wall-clock time.
-    pub unix_ms: u64,
+    /// The cluster's steady clock, in which replicated deadlines are written.
+    pub steady_ms: u64,
 }
 
 impl Now {
-    pub fn at_unix_ms(self, unix_ms: u64) -> Micros {
-        self.at.saturating_add(unix_ms.saturating_sub(self.unix_ms).saturating_mul(MILLISECOND))
+    pub fn at_steady_ms(self, steady_ms: u64) -> Micros {
+        self.at.saturating_add(steady_ms.saturating_sub(self.steady_ms).saturating_mul(MILLISECOND))
     }
+}
+
+/// This machine's Unix time, which is only for showing.
+pub fn unix_ms() -> u64 {
+    micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()) / MILLISECOND
 }
 
 #[derive(Clone, Copy)]
@@ -36,11 +41,6 @@ impl Clock {
     /// Never zero, so that zero can stand for "no time" in an atomic.
     pub fn at(self) -> Micros {
         micros(self.0.elapsed()) + 1
-    }
-
-    pub fn now(self) -> Now {
-        let unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Now { at: self.at(), unix_ms: micros(unix) / MILLISECOND }
     }
 
     pub fn instant(self, at: Micros) -> tokio::time::Instant {

@@ -30,6 +30,8 @@ pub struct Generator {
     clusters: Cache<Arc<Cluster>, Encoded>,
     secrets: Cache<Arc<Secret>, Encoded>,
     listeners: Cache<Listener, Encoded>,
+    /// Gateways that share their routes share the bytes.
+    tables: Cache<Bytes, Bytes>,
 }
 
 /// What one proxy's model became.
@@ -79,6 +81,7 @@ impl Generator {
         self.clusters.sweep();
         self.secrets.sweep();
         self.listeners.sweep();
+        self.tables.sweep();
     }
 }
 
@@ -144,10 +147,13 @@ impl<'a> Run<'a> {
         clusters.sort_unstable();
         clusters.dedup();
         let reference = |name: &str| Reference { kind: Kind::Cluster, name: name.to_owned() };
+        let body = table::assemble(table, hosts);
+        let body = generator.tables.get(&body, || body.clone());
+        self.parts.push(body.clone());
         self.resources.push(Resource {
             kind: Kind::Route,
             name: table.name.clone(),
-            body: table::assemble(table, hosts),
+            body: Bytes::clone(&body),
             ttl: None,
             references: clusters.into_iter().map(reference).collect(),
             aliases: Vec::new(),

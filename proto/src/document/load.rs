@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::lift::{self, Lifted};
 use super::references::MAX_SITE_BYTES;
 use super::{
-    Document, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references, rejections,
+    Document, MAX_RESOURCES, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references, rejections,
 };
 use crate::message::{Message, Reader, Step, time, unknown_type};
 use crate::problem::{Class, Problem, Problems, Report, Subject, quote};
@@ -146,6 +146,7 @@ impl<'s> Loader<'s> {
         for Member { key, line, value } in members {
             match &**key {
                 "static_resources" | "staticResources" => self.static_resources(value),
+                "resources" if !self.has_room_for(value) => {}
                 "resources" => {
                     self.has_content |= !value.is_null();
                     for (index, item) in value.items().iter().enumerate() {
@@ -175,6 +176,16 @@ impl<'s> Loader<'s> {
                 }),
             }
         }
+    }
+
+    /// Refuses a list that is too long before the work of reading it.
+    fn has_room_for(&mut self, list: &Node) -> bool {
+        let has_room = self.document.resources.len() + list.items().len() <= MAX_RESOURCES;
+        if !has_room {
+            let message = format!("a snapshot can have {MAX_RESOURCES} resources; split it");
+            self.refuse(Problems::at(Class::TooLarge, list.line, message));
+        }
+        has_room
     }
 
     fn external_clusters(&mut self, list: &Node) {
@@ -235,6 +246,9 @@ impl<'s> Loader<'s> {
                 continue;
             };
             self.has_content |= !value.is_null();
+            if !self.has_room_for(value) {
+                return;
+            }
             for (index, item) in value.items().iter().enumerate() {
                 self.static_item(*kind, item, &format!("static_resources.{key}[{index}]"));
             }

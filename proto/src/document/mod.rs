@@ -28,6 +28,9 @@ pub const XDS_CLUSTER: &str = "chancery_xds";
 /// their names, and [`XDS_CLUSTER`] needs this one.
 pub const FILES_CLUSTER: &str = "chancery_files";
 
+/// The most that one snapshot may have.
+pub const MAX_RESOURCES: usize = 100_000;
+
 /// The message that lends a resource a `ttl`.
 pub(crate) const WRAPPER_TYPE: &str = "envoy.service.discovery.v3.Resource";
 

@@ -15,9 +15,25 @@ const ALIAS_RATIO: u64 = 100;
 
 /// An amount of tree.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Size {
+pub struct Size {
     pub nodes: u64,
     pub bytes: u64,
+}
+
+impl Size {
+    /// At least what the text holds with its aliases not expanded, found without parsing it.
+    pub fn at_most(text: &[u8]) -> Size {
+        let nodes = |byte: &u8| match byte {
+            b':' | b'?' | b',' | b'{' => 2,
+            b'[' | b'-' => 1,
+            _ => 0,
+        };
+        Size { nodes: MAX_NODES.min(1 + text.iter().map(nodes).sum::<u64>()), bytes: text.len() as u64 }
+    }
+}
+
+pub fn may_have_aliases(text: &[u8]) -> bool {
+    text.contains(&b'&') && text.contains(&b'*')
 }
 
 /// What an input has used so far.

@@ -10,7 +10,7 @@ mod yaml;
 
 pub use emit::to_yaml;
 pub use encoding::to_text;
-pub use limits::{Budget, MAX_INPUT_BYTES};
+pub use limits::{Budget, MAX_INPUT_BYTES, Size, may_have_aliases};
 pub use node::{Content, Member, Node, Scalar, Style};
 pub use re2::respell;
 
@@ -28,6 +28,12 @@ pub struct Parsed {
 /// Reads a small body that holds one YAML or JSON document.
 pub fn read_value(bytes: &[u8]) -> Result<serde_json::Value, Problems> {
     Ok(parse_one(bytes)?.to_json())
+}
+
+/// What the text holds with its aliases expanded, if it can be read. That takes only the memory of the text as written.
+pub fn measure(bytes: &[u8]) -> Option<Size> {
+    let mut budget = Budget::default();
+    parse(bytes, &mut budget).ok().map(|_| budget.expanded)
 }
 
 pub(crate) fn parse_one(bytes: &[u8]) -> Result<Node, Problems> {

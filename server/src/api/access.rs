@@ -25,7 +25,7 @@ use super::needs::{self, Need};
 use super::observe::Identity;
 use super::problem::Failure;
 use super::reply::Reply;
-use super::{App, Services, console, extract, origin};
+use super::{App, Services, console, extract, origin, replies};
 use crate::catalog::tokens::{self, Token};
 use crate::catalog::{Caller, Catalog, Error, Role, is_protected};
 
@@ -151,7 +151,7 @@ impl Door {
             )
         };
         let caller = Caller::Holder(token.ok_or_else(unknown)?);
-        caller.check(&view).map(|()| caller)
+        caller.check(&view, store.clock().now_ms()).map(|()| caller)
     }
 
     async fn ask_members(&self, store: &Store) {
@@ -186,7 +186,10 @@ pub async fn admit(app: App, request: Request, next: Next) -> Reply {
         authorize(&caller, need, route, &mut parts).await?;
         let is_read = parts.method.is_safe();
         parts.extensions.insert(caller.clone());
-        let response = next.run(Request::from_parts(parts, body));
+        let cost = if is_read { replies::page_cost(route) } else { 0 };
+        let response = app.catalog.reading(cost, async {
+            app.unread.count(next.run(Request::from_parts(parts, body)).await).await
+        });
         let response = match caller {
             // What the others tell is newer than this replica's view.
             Caller::Anonymous if is_read && needs::asks_members(route) => {
@@ -195,16 +198,16 @@ pub async fn admit(app: App, request: Request, next: Next) -> Reply {
             _ => response.await,
         };
         if is_read {
-            caller.check(&store.view())?;
+            caller.check(&store.view(), store.clock().now_ms())?;
             if caller == Caller::Anonymous && !door.is_open(store) {
                 return Err(Error::no_token().into());
             }
         }
-        Reply::Ok(response)
+        response
     };
     let mut response = axum::response::IntoResponse::into_response(reply.await);
     if !reveals {
-        response = discreet::without_keys(&app.catalog, response).await?;
+        response = discreet::without_keys(&app, response).await?;
     }
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if let Some(name) = caller.name() {

@@ -25,7 +25,13 @@ struct Cluster {
     /// Decides which features can be used. It rises once every member's `version` is higher.
     version: u32,
     used_bytes: u64,
+    /// Without history.
+    current_bytes: u64,
     quota_bytes: u64,
+    /// What current content and the index of history take in each replica's memory.
+    memory_bytes: u64,
+    /// Null until the cluster has version 2.
+    memory_quota_bytes: Option<u64>,
     /// Where the leader is kept, while a voter there is fit to lead.
     preferred_region: Option<String>,
     regions: Vec<Region>,
@@ -56,6 +62,8 @@ struct Member {
     release: Option<String>,
     /// The newest cluster version that it can apply; null if this replica has not heard from it.
     version: Option<u32>,
+    /// How far its clock is ahead of the cluster's; null if it did not say.
+    clock_skew_ms: Option<i64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -87,6 +95,7 @@ async fn survey(app: &Services) -> (ClusterStatus, Vec<Member>) {
         streams: streams.get(&member.name).copied(),
         release: member.release.clone(),
         version: member.version,
+        clock_skew_ms: member.clock_skew_ms,
     };
     let members = status.members.iter().map(member).collect();
     (status, members)
@@ -109,8 +118,11 @@ pub async fn get_cluster(app: App, Query(_, format): Query<ReadParams>) -> Reply
         epoch: status.epoch,
         revision: status.revision,
         version: status.version,
-        used_bytes: status.used_bytes,
-        quota_bytes: status.quota_bytes,
+        used_bytes: status.fill.used,
+        current_bytes: status.fill.current,
+        quota_bytes: status.fill.quota,
+        memory_bytes: status.fill.memory,
+        memory_quota_bytes: Some(status.fill.memory_quota).filter(|it| *it > 0),
         preferred_region: status.preferred_region,
         regions,
         survives_region_loss: region_weakness.is_none(),

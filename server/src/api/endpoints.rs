@@ -99,9 +99,12 @@ async fn read(
     Query(read, format): Query<DocumentParams>,
 ) -> Reply {
     let reveal = access::reveal(&caller, read.reveal, service.name())?;
-    let (assignment, revision) =
-        app.catalog.endpoints(&service, reveal, consistency(read.stale)).await?;
-    Ok(with_etag(format.render(&app.catalog, assignment).await?, revision))
+    let work = async {
+        let (assignment, revision) =
+            app.catalog.endpoints(&service, reveal, consistency(read.stale)).await?;
+        Ok(with_etag(format.render(&app.catalog, assignment).await?, revision))
+    };
+    app.catalog.reading(app.catalog.assignment_cost(&service), work).await
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,7 +1,7 @@
 //! Write admission: bounds the writes that a replica holds, and the bytes of their bodies.
 //!
-//! A write is admitted before its body is read, and refused before anything is applied. Endpoint writes may use
-//! headroom beyond the bounds, so a flood of configuration cannot keep a dead host in service.
+//! A write is admitted before its body is read, and refused before anything is applied. Bytes count as they arrive.
+//! Endpoint writes may use headroom beyond the bounds, so a flood of configuration cannot keep a dead host in service.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,18 +33,35 @@ pub struct Limits {
     pub body_bytes: usize,
     /// How long a body may take to arrive.
     pub body_timeout: Duration,
+    /// How long a body may pause.
+    pub stall_timeout: Duration,
+    /// A body up to this size is never refused for the bytes that others hold.
+    pub small_bytes: usize,
+    /// Bytes of large replies that clients have yet to take.
+    pub reply_bytes: usize,
+}
+
+impl Limits {
+    /// For a replica with so much memory.
+    pub fn within(memory_bytes: u64) -> Limits {
+        let (memory, body_bytes) = (memory_bytes as usize, chancery_proto::MAX_INPUT_BYTES);
+        Limits {
+            writes: 256,
+            endpoint_writes: 2048,
+            bytes: body_bytes.max(memory / 16),
+            endpoint_bytes: memory / 64,
+            body_bytes,
+            body_timeout: Duration::from_secs(120),
+            stall_timeout: Duration::from_secs(10),
+            small_bytes: 16 << 10,
+            reply_bytes: memory / 16,
+        }
+    }
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits {
-            writes: 256,
-            endpoint_writes: 2048,
-            bytes: 256 << 20,
-            endpoint_bytes: 64 << 20,
-            body_bytes: chancery_proto::MAX_INPUT_BYTES,
-            body_timeout: Duration::from_secs(120),
-        }
+        Limits::within(chancery_store::Config::DEFAULT_MEMORY_BYTES)
     }
 }
 
@@ -86,7 +103,7 @@ impl Gate {
         let full =
             if configuration.writes + endpoints.writes.saturating_sub(endpoint_writes) > writes {
                 "writes"
-            } else if configuration.bytes + endpoints.bytes.saturating_sub(endpoint_bytes) > bytes {
+            } else if configuration.bytes + endpoints.bytes.saturating_sub(endpoint_bytes) > bytes && more.bytes > 0 {
                 "bytes of request bodies"
             } else {
                 *held = after;
@@ -117,7 +134,9 @@ impl Slot {
         Ok(Slot { gate, class, bytes })
     }
 
-    fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
+    /// For a body of which so much has arrived.
+    fn hold(&mut self, arrived: usize) -> Result<(), Failure> {
+        let bytes = arrived.saturating_sub(self.gate.limits.small_bytes);
         if bytes > self.bytes {
             self.gate.take(self.class, Load { writes: 0, bytes: bytes - self.bytes })?;
             self.bytes = bytes;
@@ -126,10 +145,11 @@ impl Slot {
     }
 
     async fn read(&mut self, body: Body) -> Result<Bytes, Failure> {
-        let limit = self.gate.limits.body_bytes;
+        let Limits { body_bytes: limit, stall_timeout, .. } = self.gate.limits;
+        let stalled = |_| Failure::BodyStalled(stall_timeout);
         let mut chunks = body.into_data_stream();
-        let mut whole = Vec::with_capacity(self.bytes);
-        while let Some(chunk) = chunks.next().await {
+        let mut whole = Vec::new();
+        while let Some(chunk) = tokio::time::timeout(stall_timeout, chunks.next()).await.map_err(stalled)? {
             let chunk =
                 chunk.map_err(|error| Failure::bad("body", format!("was cut short: {error}")))?;
             if whole.len() + chunk.len() > limit {
@@ -138,6 +158,7 @@ impl Slot {
             self.hold(whole.len() + chunk.len())?;
             whole.extend_from_slice(&chunk);
         }
+        whole.shrink_to_fit();
         Ok(whole.into())
     }
 }
@@ -156,12 +177,11 @@ async fn admit(gate: &Arc<Gate>, class: Class, request: Request) -> Result<(Slot
     let header =
         request.headers().get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
     let declared = header.unwrap_or_else(|| request.body().size_hint().lower());
-    let bytes = usize::try_from(declared)
-        .ok()
-        .filter(|it| *it <= limit)
-        .ok_or(Failure::BodyTooLarge { limit })?;
-    gate.take(class, Load { writes: 1, bytes })?;
-    let mut slot = Slot { gate: gate.clone(), class, bytes };
+    if declared > limit as u64 {
+        return Err(Failure::BodyTooLarge { limit });
+    }
+    gate.take(class, Load { writes: 1, bytes: 0 })?;
+    let mut slot = Slot { gate: gate.clone(), class, bytes: 0 };
     let body = tokio::time::timeout(body_timeout, slot.read(request.into_body())).await;
     Ok((slot, body.map_err(|_| Failure::BodyTooSlow(body_timeout))??))
 }

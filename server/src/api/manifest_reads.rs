@@ -102,7 +102,7 @@ pub struct ManifestListParams {
     /// Only objects that have a fault.
     #[serde(default)]
     faulty: bool,
-    /// Objects on a page: 500 by default, and at most 1000. A page also ends after 16 MiB.
+    /// Objects on a page: 500 by default, and at most 1000. A page also ends after 2 MiB.
     #[serde(default)]
     #[param(value_type = u32, minimum = 1)]
     limit: Limit,

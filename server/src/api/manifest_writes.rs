@@ -17,7 +17,7 @@ use super::{App, access};
 use crate::catalog::manifests::{
     Applied, Change, Counts, ObjectChange, SnapshotChange, Unaccepted,
 };
-use crate::catalog::{Conditions, WriteOptions};
+use crate::catalog::{Conditions, Outcome, WriteOptions};
 use crate::rollout::{Request, Share, Span, Stages};
 
 #[derive(Deserialize, IntoParams)]
@@ -157,8 +157,8 @@ pub async fn apply_manifests(
     ManifestWrite(slot, body): ManifestWrite,
 ) -> Reply {
     let options = params.options(conditions)?;
-    let batch = app.catalog.read_manifests(body.clone(), params.reading(false)).await?;
-    write(app, Change::Apply(batch), (slot, body), params, options, format).await
+    let done = write_file(&app, (slot, body), params.reading(false), options).await?;
+    answer(app, done, params, format).await
 }
 
 /// Delete the objects that a file holds, atomically
@@ -179,8 +179,8 @@ pub async fn delete_manifests(
     ManifestWrite(slot, body): ManifestWrite,
 ) -> Reply {
     let options = params.options(conditions)?;
-    let batch = app.catalog.read_manifests(body.clone(), params.reading(true)).await?;
-    write(app, Change::DeleteAll(batch), (slot, body), params, options, format).await
+    let done = write_file(&app, (slot, body), params.reading(true), options).await?;
+    answer(app, done, params, format).await
 }
 
 /// Delete one object
@@ -201,22 +201,43 @@ pub async fn delete_manifest(
 ) -> Reply {
     let options = params.options(conditions)?;
     let change = Change::Delete(object_id(path)?);
-    write(app, change, (slot, Bytes::new()), params, options, format).await
+    let done = write(&app, change, slot, &Bytes::new(), options).await?;
+    answer(app, done, params, format).await
 }
 
-async fn write(
-    app: App,
-    change: Change,
+async fn write_file(
+    app: &App,
     (slot, body): (Slot, Bytes),
-    params: ManifestParams,
+    reading: ReadOptions<'_>,
     options: WriteOptions,
+) -> Result<(Outcome, bool), Failure> {
+    let change = if reading.for_deletion { Change::DeleteAll } else { Change::Apply };
+    let work = async {
+        let batch = app.catalog.read_manifests(body.clone(), reading).await?;
+        write(app, change(batch), slot, &body, options).await
+    };
+    app.catalog.with_memory_for_manifests(&body, work).await
+}
+
+/// Also says whether the change was of workloads alone.
+async fn write(
+    app: &App,
+    change: Change,
+    slot: Slot,
+    body: &Bytes,
+    options: WriteOptions,
+) -> Result<(Outcome, bool), Failure> {
+    let is_of_workloads = change.is_of_workloads();
+    let _slot = if is_of_workloads { slot } else { slot.into_configuration()? };
+    Ok((app.catalog.write_manifests(change, body, options).await?, is_of_workloads))
+}
+
+async fn answer(
+    app: App,
+    (mut outcome, is_of_workloads): (Outcome, bool),
+    params: ManifestParams,
     format: Format,
 ) -> Reply {
-    let is_of_workloads = change.is_of_workloads();
-    let slot = if is_of_workloads { slot } else { slot.into_configuration()? };
-    let mut outcome = app.catalog.write_manifests(change, &body, options).await?;
-    drop((slot, body));
-
     let Applied { counts, objects, snapshots, endpoints, unaccepted, endpoints_diff } =
         outcome.manifests.take().unwrap_or_default();
     let kept: Vec<_> = snapshots.iter().filter(|it| !it.changed).map(|it| &*it.name).collect();

@@ -25,6 +25,7 @@ mod problem;
 mod proxies;
 mod readiness;
 mod regions;
+mod replies;
 mod reply;
 mod rollout_policies;
 mod rollouts;
@@ -67,6 +68,7 @@ struct Services {
     registry: prometheus::Registry,
     readiness: Readiness,
     gate: Arc<gate::Gate>,
+    unread: replies::Unread,
     door: access::Door,
     backups: Arc<tokio::sync::Semaphore>,
 }
@@ -79,11 +81,12 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     freeze::register_metric(&registry, &store);
     latency::answer_members(&store, &registry);
     observe::add(&registry, Ok(catalog.compile_seconds()));
+    let unread = replies::Unread::new(limits.reply_bytes);
     let gate = gate::Gate::new(limits, &metrics);
     let backups = Arc::new(tokio::sync::Semaphore::new(backup::MAX_AT_ONCE));
     let door = access::Door::new(access, &store, &catalog);
     let services =
-        Arc::new(Services { catalog, fleet, store, registry, readiness, gate, door, backups });
+        Arc::new(Services { catalog, fleet, store, registry, readiness, gate, unread, door, backups });
     Router::from(described_routes())
         .route(console::FILES_ROUTE, axum::routing::get(console::file))
         .fallback(problem::no_such_route)

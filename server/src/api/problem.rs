@@ -32,6 +32,7 @@ pub enum Failure {
         limit: usize,
     },
     BodyTooSlow(Duration),
+    BodyStalled(Duration),
     Overloaded(&'static str),
     NotReady(Vec<&'static str>),
 }
@@ -89,6 +90,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
     let forbidden = (Status::FORBIDDEN, "forbidden", "The token does not allow this");
     let unavailable =
         (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed");
+    let overloaded = (Status::TOO_MANY_REQUESTS, "overloaded", "Too many requests");
     let unknown = (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown");
     let error = match failure {
         Failure::Catalog(error) => error,
@@ -113,12 +115,10 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
             return (Status::METHOD_NOT_ALLOWED, "no-such-method", "Method not allowed");
         }
         Failure::BodyTooLarge { .. } => return too_large,
-        Failure::BodyTooSlow(_) => {
+        Failure::BodyTooSlow(_) | Failure::BodyStalled(_) => {
             return (Status::REQUEST_TIMEOUT, "too-slow", "The body did not arrive in time");
         }
-        Failure::Overloaded(_) => {
-            return (Status::TOO_MANY_REQUESTS, "overloaded", "Too many requests");
-        }
+        Failure::Overloaded(_) => return overloaded,
         Failure::NotReady(_) => return (Status::SERVICE_UNAVAILABLE, "not-ready", "Not ready"),
     };
     match error {
@@ -157,6 +157,7 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         Error::Contended(_) => {
             (Status::SERVICE_UNAVAILABLE, "contended", "Too many concurrent changes")
         }
+        Error::Overloaded(_) => overloaded,
         Error::Unavailable(_) => unavailable,
         Error::Unknown(_) => unknown,
         Error::Internal(_) => (Status::INTERNAL_SERVER_ERROR, "internal", "Internal error"),
@@ -205,6 +206,9 @@ fn describe(failure: Failure) -> (String, Vec<Finding>) {
         Failure::BodyTooLarge { limit } => format!("the body is over the limit of {limit} bytes"),
         Failure::BodyTooSlow(limit) => {
             format!("the body did not arrive within {limit:?}; nothing was changed")
+        }
+        Failure::BodyStalled(limit) => {
+            format!("no more of the body arrived for {limit:?}; nothing was changed")
         }
         Failure::Overloaded(what) => {
             format!("this replica holds too many {what}; nothing was changed, try again")

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chancery_store::{ClusterStatus, MemberStatus};
+use chancery_store::{MAX_CLOCK_SKEW, ClusterStatus, MemberStatus};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -81,7 +81,9 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
         } else if member.disk_full {
             warnings.push(format!("the disk of member {:?} is full; it serves proxies, but stores no write until there is room", member.name));
         }
+        warnings.extend(settings_warnings(member));
     }
+    warnings.extend(crate::catalog::quota::warning(cluster.fill));
     if voters.len() % 2 == 0 && !voters.is_empty() {
         warnings.push(format!(
             "{} voters survive no more failures than {}; add or remove one",
@@ -111,6 +113,19 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
         _ => {}
     }
     warnings
+}
+
+fn settings_warnings(member: &MemberStatus) -> impl Iterator<Item = String> {
+    let name = &member.name;
+    let skew = member.clock_skew_ms.filter(|it| u128::from(it.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis());
+    let skew = skew.map(|ms| {
+        let (seconds, way) = (ms.unsigned_abs() / 1000, if ms < 0 { "behind" } else { "ahead of" });
+        format!("the clock of member {name:?} is {seconds} s {way} the cluster's; set it, since certificates are checked by it")
+    });
+    let keys = member.key_fault.as_ref().map(|why| {
+        format!("member {name:?} may be unable to catch up from a checkpoint: {why}; give all members the same key file")
+    });
+    skew.into_iter().chain(keys)
 }
 
 #[cfg(test)]

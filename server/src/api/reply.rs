@@ -5,10 +5,11 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::observe::Written;
 use super::problem::Failure;
-use crate::catalog::{Catalog, Outcome};
+use crate::catalog::{Catalog, Error, Outcome};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
@@ -22,19 +23,54 @@ pub enum Format {
 
 impl Format {
     pub fn reply(self, body: &impl Serialize) -> Reply {
-        let (media_type, mut text) = match self {
-            Format::Json => {
-                ("application/json", serde_json::to_string(body).map_err(Failure::internal)?)
-            }
-            Format::Yaml => (
-                "application/yaml",
-                chancery_proto::to_yaml(&serde_json::to_value(body).map_err(Failure::internal)?),
-            ),
+        Ok(self.respond(self.text(body)?))
+    }
+
+    /// For a body whose last field is an empty list, which this fills an item at a time, up to `limit` bytes.
+    pub fn reply_with_list(
+        self,
+        head: &impl Serialize,
+        items: impl Iterator<Item = Result<Value, Error>>,
+        limit: usize,
+    ) -> Reply {
+        let (empty, open, between, close) = match self {
+            Format::Json => ("[]}", "[", ",", "]}"),
+            Format::Yaml => (" []\n", "\n", "", ""),
         };
+        let (mut text, mut items) = (self.text(head)?, items.peekable());
+        if items.peek().is_none() {
+            return Ok(self.respond(text));
+        }
+        text.truncate(text.len() - empty.len());
+        for (index, item) in items.enumerate() {
+            text.push_str(if index == 0 { open } else { between });
+            text.push_str(&match self {
+                Format::Json => item?.to_string(),
+                Format::Yaml => chancery_proto::to_yaml(&Value::Array(vec![item?])),
+            });
+            if text.len() > limit {
+                let why = format!("the reply is over {limit} bytes; ask for JSON, or raise --memory-bytes");
+                return Err(Error::TooLarge(why).into());
+            }
+        }
+        Ok(self.respond(text + close))
+    }
+
+    fn text(self, body: &impl Serialize) -> Result<String, Failure> {
+        match self {
+            Format::Json => serde_json::to_string(body),
+            Format::Yaml => serde_json::to_value(body).map(|it| chancery_proto::to_yaml(&it)),
+        }
+        .map_err(Failure::internal)
+    }
+
+    fn respond(self, mut text: String) -> Response {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        Ok(([(CONTENT_TYPE, HeaderValue::from_static(media_type))], text).into_response())
+        text.shrink_to_fit();
+        let media_type = if self == Format::Json { "application/json" } else { "application/yaml" };
+        ([(CONTENT_TYPE, HeaderValue::from_static(media_type))], text).into_response()
     }
 
     /// For a body that may be large: renders it off the async threads.

@@ -11,7 +11,7 @@ use super::problem::Failure;
 use super::reply::{Format, Reply, time, with_etag};
 use super::{App, access};
 use crate::catalog::rejections::Mark;
-use crate::catalog::{self, Caller, Catalog, Comparison, Page};
+use crate::catalog::{self, Caller, Comparison, Page};
 
 #[derive(Serialize, ToSchema)]
 struct Version {
@@ -199,9 +199,7 @@ pub async fn get_snapshot(
     Path(name): Path<String>,
     Query(read, format): Query<DocumentParams>,
 ) -> Reply {
-    let reveal = access::reveal(&caller, read.reveal, &name)?;
-    let snapshot = app.catalog.snapshot(&name, None, consistency(read.stale)).await?;
-    render(&app.catalog, snapshot, reveal, format).await
+    read_snapshot(&app, &caller, &name, None, read, format).await
 }
 
 /// Read one version of a snapshot
@@ -219,32 +217,35 @@ pub async fn get_version(
     Path((name, version)): Path<(String, u64)>,
     Query(read, format): Query<DocumentParams>,
 ) -> Reply {
-    let reveal = access::reveal(&caller, read.reveal, &name)?;
-    let snapshot = app.catalog.snapshot(&name, Some(version), consistency(read.stale)).await?;
-    render(&app.catalog, snapshot, reveal, format).await
+    read_snapshot(&app, &caller, &name, Some(version), read, format).await
 }
 
-async fn render(
-    catalog: &Catalog,
-    snapshot: catalog::Snapshot,
-    reveal: bool,
+async fn read_snapshot(
+    app: &App,
+    caller: &Caller,
+    name: &str,
+    version: Option<u64>,
+    read: DocumentParams,
     format: Format,
 ) -> Reply {
-    let decoder = catalog.clone();
-    let work = move || {
-        let (resources, external_clusters) =
-            (snapshot.resources(&decoder, reveal)?, snapshot.external_clusters());
-        let tag = snapshot.info.version;
-        let body = Snapshot {
+    let reveal = access::reveal(caller, read.reveal, name)?;
+    let (catalog, limit) = (app.catalog.clone(), app.store.memory_bytes() as usize / 8);
+    let render = move |snapshot: catalog::Snapshot| {
+        let head = Snapshot {
             sources: snapshot.sources(),
-            name: snapshot.name,
-            version: snapshot.info.into(),
-            external_clusters,
-            resources,
+            name: snapshot.name.clone(),
+            version: snapshot.info.clone().into(),
+            external_clusters: snapshot.external_clusters(),
+            resources: Vec::new(),
         };
-        Ok(with_etag(format.reply(&body)?, tag))
+        let response = format.reply_with_list(&head, snapshot.resources(&catalog, reveal), limit)?;
+        Ok(with_etag(response, snapshot.info.version))
     };
-    catalog.render(work).await?
+    let work = async {
+        let snapshot = app.catalog.snapshot(name, version, consistency(read.stale)).await?;
+        app.catalog.render(move || render(snapshot)).await?
+    };
+    app.catalog.reading(app.catalog.snapshot_cost(name, version), work).await
 }
 
 /// List a snapshot's versions, newest first

@@ -11,7 +11,7 @@ use super::problem::Failure;
 use super::reply::{Reply, time, written};
 use super::snapshot_writes::Deleted;
 use crate::catalog::tokens::{self, Grant};
-use crate::catalog::{Caller, Conditions, Error, Role, Scope, now_ms};
+use crate::catalog::{Caller, Conditions, Error, Role, Scope};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -141,7 +141,7 @@ pub async fn list_tokens(app: App, Query(list, format): Query<ListParams>) -> Re
     let mut rest =
         all.into_iter().filter(|it| list.after.as_ref().is_none_or(|after| it.name > *after));
     let describe = |token: tokens::Token| Token {
-        expired: token.is_expired(now_ms()),
+        expired: token.is_expired(app.catalog.now_ms()),
         name: token.name,
         role: token.role.as_str(),
         prefixes: token.prefixes.0,

@@ -5,11 +5,10 @@
 
 use std::cmp::Reverse;
 
-use chancery_store::{Key, NewVersion, Op, Txn, VersionInfo};
+use chancery_store::{Key, NewVersion, Op, Txn, Urgency, VersionInfo};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{AUDIT, SHARED};
-use super::transact::now_ms;
 use super::{Caller, Catalog, Consistency, Error, Page, Role, Subject};
 
 /// Entries kept of each [`Trail`].
@@ -79,6 +78,16 @@ pub enum Action {
 }
 
 impl Action {
+    /// What an operator needs in an incident must pass when the store is full.
+    pub(super) fn urgency(self) -> Urgency {
+        use Action::*;
+        match self {
+            SnapshotRollback | RolloutPause | RolloutAbort | RolloutRevert | TokenRevoke | Freeze | Thaw => Urgency::Vital,
+            EndpointsPut | EndpointsPatch | WorkloadsApply | TokenCreate | RolloutResume | RolloutPromote | RolloutWave | RolloutComplete => Urgency::Urgent,
+            _ => Urgency::Ordinary,
+        }
+    }
+
     /// The words are stored, and scripts match on them.
     fn describe(self) -> (Trail, &'static str) {
         match self {
@@ -241,8 +250,8 @@ impl Catalog {
         let meta = Some(fastrand::u128(..).to_le_bytes().to_vec().into());
         let edit =
             Op::Edit { key, puts: Vec::new(), removes: Vec::new(), meta, version: Some(entry) };
-        let written =
-            self.store.write(Txn { ops: vec![edit], time_ms: now_ms(), ..Txn::default() });
+        let (time_ms, urgency) = (self.now_ms(), Urgency::Vital);
+        let written = self.store.write(Txn { ops: vec![edit], time_ms, urgency, ..Txn::default() });
         written.await.map(drop).map_err(|error| Error::Unavailable(error.to_string()))
     }
 

@@ -1,20 +1,20 @@
 //! Deleting snapshots, and bringing them back.
 //!
 //! A deletion renames each record of the snapshot, so that nothing serves it, and adds a record that says when.
+//! The message of that record's version is the time by the steady clock.
 
 use std::future::ready;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_store::{Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
+use chancery_store::{Clock, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
 use super::audit::{Action, Event};
 use super::layout::{self, DELETION, PARTS, UNDELETED_GROUP};
 use super::plan::{self, Plan, Planner, as_read};
 use super::version::{self, Feature};
 use super::{
-    Catalog, Conditions, Consistency, Error, Outcome, Page, Scope, Subject, WriteOptions, names,
-    now_ms, reads,
+    Catalog, Conditions, Consistency, Error, Outcome, Page, Scope, Subject, WriteOptions, names, reads,
 };
 
 const KEPT_MS: u64 = 7 * 24 * 3600 * 1000;
@@ -68,7 +68,7 @@ fn forget(name: &str) -> impl Iterator<Item = Op> {
 fn plan_purge(view: &View, name: &str, time_ms: u64) -> Plan {
     let conditions = [marker_key(name), layout::snapshot_key(name)].map(|key| as_read(view, key));
     let (conditions, ops) = (conditions.into(), forget(name).collect());
-    let txn = Txn { conditions, ops, time_ms, idempotency: None };
+    let txn = Txn { conditions, ops, time_ms, ..Txn::default() };
     Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } }
 }
 
@@ -77,8 +77,9 @@ fn plan_delete(
     name: &str,
     conditions: &Conditions,
     deletion: Deletion,
-    now_ms: u64,
+    clock: &Clock,
 ) -> Result<Plan, Error> {
+    let now_ms = clock.now_ms();
     if let Some((_, info)) = kept(view, name)
         && deletion.purge
         && plan::existing(view, name).is_err()
@@ -92,7 +93,7 @@ fn plan_delete(
         plan.txn.ops.extend(forget(name));
     } else if version::supports(view, Feature::Undelete) {
         let keep = |kind| Op::Rename { key: Key::new(kind, name), to: kept_key(kind, name) };
-        let entry = NewVersion { keep: 1, ..NewVersion::default() };
+        let entry = NewVersion { keep: 1, message: clock.steady_ms().to_string(), ..NewVersion::default() };
         let marker = Op::Note { key: marker_key(name), entry };
         plan.txn.ops = forget(name).chain(PARTS.map(keep)).chain([marker]).collect();
         plan.outcome.kept_until_ms = Some(now_ms.saturating_add(KEPT_MS));
@@ -174,7 +175,7 @@ impl Catalog {
         };
         let event = Event::new(action, &subject);
         let write = self.begin(subject, event, &conditions, request, &Bytes::new()).await?;
-        write.commit(|view| ready(plan_delete(&view, name, &conditions, deletion, now_ms()))).await
+        write.commit(|view| ready(plan_delete(&view, name, &conditions, deletion, self.store.clock()))).await
     }
 
     /// Brings a deleted snapshot back as it was.
@@ -209,18 +210,23 @@ impl Catalog {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
             if self.store.is_leader()
-                && let Err(error) = self.purge_expired(now_ms()).await
+                && let Err(error) = self.purge_expired(self.steady_ms()).await
             {
                 tracing::debug!(%error, "deleted snapshots were not purged");
             }
         }
     }
 
-    pub async fn purge_expired(&self, now_ms: u64) -> Result<(), Error> {
+    pub async fn purge_expired(&self, steady_ms: u64) -> Result<(), Error> {
         let view = self.store.view();
-        let expired: Vec<_> = all(&view, None).filter(|it| it.until_ms <= now_ms).collect();
-        for Deleted { name, .. } in expired {
-            let written = self.store.write(plan_purge(&view, &name, now_ms).txn).await;
+        let is_expired = |marker: &Record| {
+            let deleted_ms = marker.version.as_ref().and_then(|it| it.message.parse::<u64>().ok());
+            deleted_ms.is_some_and(|it| it + KEPT_MS <= steady_ms)
+        };
+        let expired = layout::records(&view, DELETION, None).filter(|(_, it)| is_expired(it));
+        let expired: Vec<_> = expired.map(|(name, _)| name.to_owned()).collect();
+        for name in expired {
+            let written = self.store.write(plan_purge(&view, &name, self.now_ms()).txn).await;
             written.map_err(|error| Error::of_write(error, &Subject::Deleted(name)))?;
         }
         Ok(())

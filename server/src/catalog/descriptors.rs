@@ -12,7 +12,6 @@ use super::audit::{Action, Event};
 use super::layout::{self, SETS_GROUP};
 use super::plan::{Plan, as_read};
 use super::schemas::{self, SchemaId};
-use super::transact::now_ms;
 use super::workers::Lane;
 use super::{Catalog, Conditions, Consistency, Error, Outcome, Subject, names};
 
@@ -92,16 +91,21 @@ impl Catalog {
         let write = self
             .begin(subject, event, &conditions, operation, &body.clone().unwrap_or_default())
             .await?;
+        let cost = DESCRIPTOR_MEMORY * body.as_ref().map_or(0, Bytes::len) as u64;
         let change =
             Arc::new(Mutex::new(Change { name: name.to_owned(), body, conditions, trial: None }));
         let plan = |view: Arc<View>| {
             let (change, schemas) = (change.clone(), self.schemas.clone());
-            let plan = move || change.lock().plan(&view, &schemas.get(&view), now_ms());
+            let now_ms = self.now_ms();
+            let plan = move || change.lock().plan(&view, &schemas.get(&view), now_ms);
             async move { self.workers.run(Lane::Configuration, plan).await? }
         };
-        write.commit(plan).await
+        self.memory.reserving(Lane::Configuration, cost, write.commit(plan)).await
     }
 }
+
+/// The memory that a byte of a set takes once it is decoded.
+const DESCRIPTOR_MEMORY: u64 = 20;
 
 /// Stores a set, or without a body removes it.
 struct Change {

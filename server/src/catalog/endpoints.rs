@@ -16,7 +16,7 @@ use super::audit::{Action, Event};
 use super::layout::{self, ENDPOINTS_GROUP, SHARED};
 use super::plan::Plan;
 use super::schemas::SchemaId;
-use super::transact::{Input, now_ms};
+use super::transact::Input;
 use super::usage::Usage;
 use super::workers::Lane;
 use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Page, Subject, names};
@@ -64,7 +64,7 @@ impl Service {
         names::check_writable_name("service", &self.name)
     }
 
-    fn stored<'a>(&self, view: &'a View) -> Option<&'a Item> {
+    pub(super) fn stored<'a>(&self, view: &'a View) -> Option<&'a Item> {
         layout::live(view, &self.scope, &self.name)
     }
 
@@ -119,7 +119,7 @@ impl Service {
             conditions: vec![self.as_read(view), SchemaId::of(view).condition()],
             ops: changed.then(|| self.edit(body)).into_iter().collect(),
             time_ms: now_ms,
-            idempotency: None,
+            ..Txn::default()
         };
         Ok(Plan {
             txn,
@@ -156,6 +156,16 @@ impl Catalog {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
+        self.writing(Lane::Endpoints, &body, self.put_assignment(service, &body, conditions, force)).await
+    }
+
+    async fn put_assignment(
+        &self,
+        service: &Service,
+        body: &Bytes,
+        conditions: Conditions,
+        force: bool,
+    ) -> Result<Outcome, Error> {
         let name = service.name.clone();
         let input = Input::new(body.clone(), Lane::Endpoints, move |schema, bytes| {
             schema.read_assignment(&name, bytes)
@@ -172,7 +182,7 @@ impl Catalog {
                 service.event(Action::EndpointsPut),
                 &conditions,
                 "put",
-                &body,
+                body,
             )
             .await?;
         let conditions = &conditions;
@@ -213,8 +223,9 @@ impl Catalog {
                 service.edit(Some(body.clone())),
                 service.event(Action::EndpointsPut).saying(&summary::of_put(body)).note(caller),
             ],
-            time_ms: now_ms(),
-            idempotency: None,
+            time_ms: self.now_ms(),
+            urgency: Action::EndpointsPut.urgency(),
+            ..Txn::default()
         };
         drop(view);
         let committed = match self.store.write(txn).await {
@@ -263,7 +274,7 @@ impl Catalog {
             let change = self.workers.run(Lane::Endpoints, patch).await??;
             self.plan_change(&view, service, conditions, change, force).await
         };
-        write.commit(plan).await
+        self.writing(Lane::Endpoints, body, write.commit(plan)).await
     }
 
     pub async fn delete_endpoints(
@@ -303,7 +314,7 @@ impl Catalog {
         let (usage, latest) = self.indexed_usage().await?;
         let warnings = body.as_ref().map(|body| warnings(&usage, &latest, service, body));
         let mut plan =
-            service.plan(view, conditions, body.clone(), warnings.unwrap_or_default(), now_ms())?;
+            service.plan(view, conditions, body.clone(), warnings.unwrap_or_default(), self.now_ms())?;
         if plan.outcome.changed && !force {
             plan.txn.conditions.extend(guard::check(
                 view,

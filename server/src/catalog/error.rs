@@ -57,6 +57,8 @@ pub enum Error {
     )]
     Contended(Subject),
     #[error("{0}")]
+    Overloaded(String),
+    #[error("{0}")]
     Unavailable(String),
     #[error("{0}")]
     Unknown(String),
@@ -91,12 +93,13 @@ impl Error {
         match error {
             WriteError::Conflict => Error::Contended(subject.clone()),
             WriteError::KeyReused => Error::KeyReused,
-            WriteError::QuotaExceeded { .. } => {
+            WriteError::QuotaExceeded { .. } | WriteError::MemoryQuotaExceeded { .. } => {
                 Error::Quota(format!("{error}; a deleted snapshot counts until it is purged"))
             }
             WriteError::TooLarge { .. } => Error::TooLarge(error.to_string()),
             WriteError::Invalid(_) => Error::Internal(error.to_string()),
             WriteError::NotApplied(_) => Error::Unavailable(error.to_string()),
+            WriteError::Overloaded(_) => Error::Overloaded(error.to_string()),
             WriteError::Unknown(_) => Error::Unknown(error.to_string()),
         }
     }

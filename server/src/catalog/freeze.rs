@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use super::audit::{Action, Event};
 use super::plan::{Plan, as_read};
-use super::transact::now_ms;
 use super::{Catalog, Conditions, Consistency, Error, Outcome, Subject, layout, names};
 
 /// The first byte of the record's meta. JSON follows it.
@@ -128,7 +127,7 @@ impl Catalog {
         write
             .commit(|view| {
                 let (author, message) = (author.to_owned(), message.to_owned());
-                let freeze = Freeze { author, message, time_ms: now_ms(), revision: 0 };
+                let freeze = Freeze { author, message, time_ms: self.now_ms(), revision: 0 };
                 std::future::ready(plan(&view, frozen, &freeze, &conditions))
             })
             .await
@@ -161,7 +160,7 @@ fn plan(
             conditions: vec![as_read(view, key())],
             ops: op.into_iter().collect(),
             time_ms: freeze.time_ms,
-            idempotency: None,
+            ..Txn::default()
         },
     })
 }

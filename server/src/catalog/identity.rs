@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::layout::{self, TOKENS_GROUP};
 use super::tokens::Token;
-use super::transact::now_ms;
 
 /// The identity of the token in `--root-token-file`.
 pub const ROOT: &str = "root";
@@ -107,13 +106,13 @@ impl Caller {
     }
 
     /// Whether the caller is still let in. It was admitted on a view that may have been out of date.
-    pub fn check(&self, view: &View) -> Result<(), Error> {
+    pub fn check(&self, view: &View, now_ms: u64) -> Result<(), Error> {
         match self {
             Caller::Anonymous if is_protected(view) => Err(Error::no_token()),
             Caller::Holder(token) if Token::find(view, &token.sha256).as_ref() != Some(token) => {
                 Err(Error::Unauthenticated(format!("the token {:?} was revoked", token.name)))
             }
-            Caller::Holder(token) if token.is_expired(now_ms()) => {
+            Caller::Holder(token) if token.is_expired(now_ms) => {
                 Err(Error::Unauthenticated(format!("the token {:?} has expired", token.name)))
             }
             _ => Ok(()),

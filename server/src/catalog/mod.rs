@@ -16,9 +16,11 @@ mod in_place;
 pub mod layout;
 mod lifted;
 pub mod manifests;
+mod memory;
 mod names;
 pub mod past;
 mod plan;
+pub mod quota;
 mod reads;
 pub mod rejections;
 mod request;
@@ -52,7 +54,6 @@ pub use self::names::check_name;
 pub use self::reads::{Comparison, Consistency, Page, Snapshot};
 pub use self::request::{Conditions, Intent, Outcome, Tags, WriteOptions};
 pub use self::steering::Command;
-pub use self::transact::now_ms;
 use self::workers::Lane;
 
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +76,7 @@ pub struct Catalog {
     store: Store,
     settings: Settings,
     manifests: Arc<manifests::State>,
+    memory: Arc<memory::Memory>,
     schemas: Arc<schemas::Schemas>,
     secrets: Arc<secrets::Recent>,
     turns: Arc<turns::Turns>,
@@ -86,6 +88,7 @@ impl Catalog {
     pub fn new(store: Store, settings: Settings) -> Catalog {
         let turns = turns::Turns::register(&store);
         Catalog {
+            memory: Arc::new(memory::Memory::new(store.memory_bytes())),
             store,
             settings,
             turns,
@@ -95,6 +98,16 @@ impl Catalog {
             usage: Arc::default(),
             workers: Arc::default(),
         }
+    }
+
+    /// The cluster's Unix time, for dates.
+    pub fn now_ms(&self) -> u64 {
+        self.store.clock().now_ms()
+    }
+
+    /// The cluster's steady clock, for deadlines and ages.
+    pub fn steady_ms(&self) -> u64 {
+        self.store.clock().steady_ms()
     }
 
     /// Envoy's schema with the descriptor sets of that view. The first call after they change builds it, and blocks.

@@ -21,7 +21,7 @@ pub(super) const MAX_IN_ALL: usize = 50_000;
 struct Entry {
     kind: Kind,
     meta: PastMeta,
-    /// The revision that superseded it. Clocks of replicas differ, so this is what orders entries.
+    /// The revision that superseded it. It orders the entries.
     superseded: u64,
     /// `None` when the entry is stored already.
     body: Option<Bytes>,
@@ -33,10 +33,10 @@ pub fn edit(
     old: &Record,
     new: &[Resource],
     past: Option<&Record>,
-    now_ms: u64,
+    steady_ms: u64,
     retire_after: Duration,
 ) -> Option<Op> {
-    edit_sparing(snapshot, old, new, past, now_ms, retire_after, None)
+    edit_sparing(snapshot, old, new, past, steady_ms, retire_after, None)
 }
 
 /// The same, and nothing expires that was superseded past revision `spared`.
@@ -45,7 +45,7 @@ pub(super) fn edit_sparing(
     old: &Record,
     new: &[Resource],
     past: Option<&Record>,
-    now_ms: u64,
+    steady_ms: u64,
     retire_after: Duration,
     spared: Option<u64>,
 ) -> Option<Op> {
@@ -73,7 +73,7 @@ pub(super) fn edit_sparing(
             if successor.is_none() || kind == Kind::Cluster {
                 let (name, written) = (name.to_owned(), item.revision);
                 let meta =
-                    PastMeta { name, item: layout::decode(&item.meta), written, time_ms: now_ms };
+                    PastMeta { name, item: layout::decode(&item.meta), written, time_ms: steady_ms };
                 let body = if is_served_again(kind) { item.body.clone() } else { Bytes::new() };
                 entries.push(Entry { kind, meta, superseded: u64::MAX, body: Some(body) });
             }
@@ -81,7 +81,7 @@ pub(super) fn edit_sparing(
     }
 
     let (mut puts, mut removes) = (Vec::new(), Vec::new());
-    let oldest_ms = now_ms.saturating_sub(millis(retire_after.max(KEEP_AT_LEAST)));
+    let oldest_ms = steady_ms.saturating_sub(millis(retire_after.max(KEEP_AT_LEAST)));
     entries.sort_by_key(|entry| Reverse((entry.superseded, entry.meta.written)));
     let mut kept_of = BTreeMap::<(Kind, &str), usize>::new();
     let mut kept = 0;
@@ -113,14 +113,14 @@ pub(super) fn edit_sparing(
     }
 
     for (name, item) in past.into_iter().flat_map(|past| layout::items(past, DRAIN_GROUP)) {
-        if layout::decode::<DrainMeta>(&item.meta).until_ms <= now_ms
+        if layout::decode::<DrainMeta>(&item.meta).until_ms <= steady_ms
             && !is_spared(item.revision)
             && !drains.contains(name)
         {
             removes.push((DRAIN_GROUP.to_owned(), name.to_owned()));
         }
     }
-    let meta = layout::encode(&DrainMeta { until_ms: now_ms.saturating_add(millis(retire_after)) });
+    let meta = layout::encode(&DrainMeta { until_ms: steady_ms.saturating_add(millis(retire_after)) });
     let drain =
         |name| Put { group: DRAIN_GROUP.to_owned(), name, body: Bytes::new(), meta: meta.clone() };
     puts.extend(drains.into_iter().map(drain));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chancery_proto::{
-    Document, Kind, Patch, Resource, Schema, Update, canonical_name, content_hash,
+    Document, Kind, MAX_RESOURCES, Patch, Resource, Schema, Update, canonical_name, content_hash,
 };
 use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
@@ -19,6 +19,8 @@ use super::{
 
 /// Below this many resources, any share of them may go without `force`.
 const GUARDED_SIZE: usize = 10;
+/// Encoded. With the number of resources, it bounds what one read or write of a snapshot can cost.
+const MAX_SNAPSHOT_BYTES: usize = 64 << 20;
 const MAX_WARNINGS: usize = 50;
 const MAX_WARNING_BYTES: usize = 1000;
 
@@ -35,6 +37,7 @@ pub struct Planner<'a> {
     pub schema: &'a Schema,
     pub settings: Settings,
     pub now_ms: u64,
+    pub steady_ms: u64,
     pub name: &'a str,
     pub options: &'a WriteOptions,
 }
@@ -161,7 +164,7 @@ impl Planner<'_> {
         mut warnings: Vec<String>,
         message: &str,
     ) -> Result<Plan, Error> {
-        let Planner { view, name, options, now_ms, settings, schema } = *self;
+        let Planner { view, name, options, now_ms, steady_ms, settings, schema } = *self;
         let (key, current) = (layout::snapshot_key(name), self.current());
         let info = current.and_then(|record| record.version.as_ref());
         let hash = content_hash(resources, &external_clusters);
@@ -190,6 +193,9 @@ impl Planner<'_> {
                 (bounded(warnings), rollouts::active(view, name).is_some());
             return Ok(Plan { txn, outcome: Outcome { version, revision, hash, ..outcome } });
         }
+        if options.intent == Intent::Release {
+ check_size(name, current, resources)?;
+}
         let mut about_staging = Vec::new();
         let staging = Staging::of(self, &hash, &mut about_staging)?;
         let mut update = Update::default();
@@ -222,7 +228,7 @@ impl Planner<'_> {
                 current,
                 resources,
                 past,
-                now_ms,
+                steady_ms,
                 settings.retire_after,
                 super::staging::unexpired(view, name, now_ms, settings.retire_after),
             ));
@@ -260,7 +266,7 @@ pub fn delete(
         conditions: vec![as_read(view, layout::snapshot_key(name))],
         ops: layout::PARTS.map(|kind| Op::Delete { key: Key::new(kind, name) }).into(),
         time_ms: now_ms,
-        idempotency: None,
+        ..Txn::default()
     };
     Ok(Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } })
 }
@@ -308,6 +314,22 @@ fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(
         removes.extend(unwanted.map(|name| (label.clone(), name.to_string())));
     }
     (puts, removes)
+}
+
+/// A snapshot that is over a limit already may still change, as long as it does not grow.
+fn check_size(name: &str, current: Option<&Record>, resources: &[Resource]) -> Result<(), Error> {
+    let (count, bytes) = (resources.len(), resources.iter().map(|it| it.body.len()).sum::<usize>());
+    let stored = || current.iter().flat_map(|it| it.groups.values()).flat_map(|it| it.items.values());
+    if (count > MAX_RESOURCES && count > stored().count())
+        || (bytes > MAX_SNAPSHOT_BYTES && bytes > stored().map(|it| it.body.len()).sum())
+    {
+        return Err(Error::TooLarge(format!(
+            "snapshot {name:?} would have {count} resources of {} MiB, and can have {MAX_RESOURCES} of {} MiB; split it",
+            bytes >> 20,
+            MAX_SNAPSHOT_BYTES >> 20
+        )));
+    }
+    Ok(())
 }
 
 /// Stops what is far more often a truncated or wrong file than a decision, and what running proxies cannot take.

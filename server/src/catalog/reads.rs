@@ -74,14 +74,14 @@ impl Snapshot {
             .filter(|_| current.version == self.record.version)
     }
 
-    /// Decodes every resource: call it inside [`Catalog::render`].
-    pub fn resources(&self, catalog: &Catalog, reveal: bool) -> Result<Vec<Value>, Error> {
+    /// Decodes each resource as it is asked for: use it inside [`Catalog::render`].
+    pub fn resources(&self, catalog: &Catalog, reveal: bool) -> impl Iterator<Item = Result<Value, Error>> {
         let schema = catalog.schema(&self.view);
-        let decoded: Result<_, _> =
-            layout::resources(&self.record).iter().map(|it| to_json(&schema, it, reveal)).collect();
-        decoded.map_err(|problems| Error::Undecodable {
-            subject: Subject::Version { snapshot: self.name.clone(), version: self.info.version },
-            problems: problems.into(),
+        layout::resources(&self.record).into_iter().map(move |resource| {
+            to_json(&schema, &resource, reveal).map_err(|problems| Error::Undecodable {
+                subject: Subject::Version { snapshot: self.name.clone(), version: self.info.version },
+                problems: problems.into(),
+            })
         })
     }
 }
@@ -177,19 +177,21 @@ impl Catalog {
         let Snapshot { info, record, view, .. } = self.snapshot(name, None, consistency).await?;
         let to = to.unwrap_or(info.version);
         let from = from.unwrap_or(to.saturating_sub(1));
-        let mut sides = [None, None];
-        for (side, version) in sides.iter_mut().zip([to, from]).filter(|(_, version)| *version != 0)
-        {
-            *side = Some(self.record_at(name, &record, version).await?);
-        }
         let rejected = [from, to].map(|version| rejections::mark(&view, name, version));
         let schemas = self.schemas.clone();
-        self.render(move || {
+        let compare = move |sides: [Option<Arc<Record>>; 2]| {
             let [new, old] =
                 sides.map(|side| side.as_deref().map(layout::resources).unwrap_or_default());
             Comparison { from, to, rejected, diff: diff(&schemas.get(&view), &old, &new, reveal) }
-        })
-        .await
+        };
+        let work = async {
+            let mut sides = [None, None];
+            for (side, version) in sides.iter_mut().zip([to, from]).filter(|(_, it)| *it != 0) {
+                *side = Some(self.record_at(name, &record, version).await?);
+            }
+            self.render(move || compare(sides)).await
+        };
+        self.reading([from, to].map(|it| self.snapshot_cost(name, Some(it))).iter().sum(), work).await
     }
 
     /// A version of the snapshot whose record in the caller's view is `current`.

@@ -4,13 +4,13 @@
 
 use std::collections::HashSet;
 
-use chancery_store::{Key, Op, Put, Record, Txn, VersionInfo, View};
+use chancery_store::{Urgency, Key, Op, Put, Record, Txn, VersionInfo, View};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{self, REJECTIONS};
 use super::plan::{self, as_read};
 use super::version::{self, Feature};
-use super::{Catalog, Error, Subject, now_ms};
+use super::{Catalog, Error, Subject};
 
 const GROUP: &str = "versions";
 const PIN: &str = "last-accepted";
@@ -136,7 +136,7 @@ impl Catalog {
         let conditions = keys.map(|key| as_read(view, key)).into();
         let ops = vec![edit, pin(snapshot, fallback)];
         let written =
-            self.store.write(Txn { conditions, ops, time_ms: now_ms(), idempotency: None });
+            self.store.write(Txn { conditions, ops, time_ms: self.now_ms(), urgency: Urgency::Vital, ..Txn::default() });
         let subject = Subject::Snapshot(snapshot.to_owned());
         written.await.map(drop).map_err(|error| Error::of_write(error, &subject))
     }

@@ -9,7 +9,7 @@ use chancery_store::View;
 use super::audit::{Action, Event};
 use super::plan::{self, Plan, Planner};
 use super::rollouts::Standing;
-use super::transact::{Input, Write, now_ms};
+use super::transact::{Input, Write};
 use super::workers::Lane;
 use super::{Catalog, Error, Outcome, Subject, WriteOptions, layout, names, rejections, rollouts};
 
@@ -30,17 +30,13 @@ impl Catalog {
     ) -> Result<Outcome, Error> {
         let write = self.begin_version(name, Action::SnapshotPut, "put", &body, &options).await?;
         let external = options.external_clusters.clone();
-        let input = Input::new(body, Lane::Configuration, move |schema, bytes| {
+        let input = Input::new(body.clone(), Lane::Configuration, move |schema, bytes| {
             schema.read_checked(&[Source { name: None, bytes }], &external)
         });
         let plan = |view, document: Arc<_>| {
             self.plan(view, name, &options, move |planner| planner.put(&document))
         };
-        if options.dry_run {
-            let view = self.store.view();
-            return Ok(plan(view.clone(), input.parsed(self, &view).await?).await?.outcome);
-        }
-        write.commit_input(&input, plan).await
+        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan)).await
     }
 
     /// Adds, replaces and removes some resources of a snapshot.
@@ -52,15 +48,11 @@ impl Catalog {
     ) -> Result<Outcome, Error> {
         let write =
             self.begin_version(name, Action::SnapshotPatch, "patch", &body, &options).await?;
-        let input = Input::new(body, Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
+        let input = Input::new(body.clone(), Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
         let plan = |view, patch: Arc<_>| {
             self.plan(view, name, &options, move |planner| planner.patch(&patch))
         };
-        if options.dry_run {
-            let view = self.store.view();
-            return Ok(plan(view.clone(), input.parsed(self, &view).await?).await?.outcome);
-        }
-        write.commit_input(&input, plan).await
+        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan)).await
     }
 
     /// Writes the content of an earlier version (by default the last one that all proxies had and none rejected) as a new version.
@@ -93,11 +85,19 @@ impl Catalog {
             plan.outcome.warnings.splice(..0, warning);
             Ok::<_, Error>(plan)
         };
-        if options.dry_run {
-            Ok(plan(self.store.view()).await?.outcome)
-        } else {
-            write.commit(plan).await
-        }
+        let work = async {
+            match options.dry_run {
+                true => Ok(plan(self.store.view()).await?.outcome),
+                false => write.commit(plan).await,
+            }
+        };
+        let view = self.store.view();
+        let likely = match to {
+            Some(version) => version,
+            None => self.rollback_target(&view, name).await.map_or(0, |(version, _)| version),
+        };
+        drop(view);
+        self.memory.reserving(Lane::Configuration, self.snapshot_cost(name, Some(likely)), work).await
     }
 
     /// Where a rollback goes by default, and why that is not the version before, if it passes one over.
@@ -177,13 +177,16 @@ impl Catalog {
     ) -> Result<Plan, Error> {
         let (schemas, settings, name, options) =
             (self.schemas.clone(), self.settings, name.to_owned(), options.clone());
+        let clock = self.store.clock().clone();
         let work = move || {
+            let (now_ms, steady_ms) = (clock.now_ms(), clock.steady_ms());
             let schema = &schemas.get(&view);
             plan(&Planner {
                 view: &view,
                 schema,
                 settings,
-                now_ms: now_ms(),
+                now_ms,
+                steady_ms,
                 name: &name,
                 options: &options,
             })

@@ -251,12 +251,12 @@ pub fn update(
     stored: &Stored<'_>,
     members: Option<&[u64]>,
     now_ms: u64,
-    retire_after: Duration,
+    drained_ms: u64,
 ) -> Result<Txn, Error> {
     let keys = [rollouts::key(name), layout::snapshot_key(name)];
     let conditions = keys.into_iter().map(|key| as_read(view, key)).collect();
     let mut txn =
-        Txn { conditions, ops: save(name, stored, members)?, time_ms: now_ms, idempotency: None };
+        Txn { conditions, ops: save(name, stored, members)?, time_ms: now_ms, ..Txn::default() };
     if layout::items(stored.record, WAVES_GROUP).count() == stored.rollout.waves.len() {
         return Ok(txn);
     }
@@ -266,7 +266,7 @@ pub fn update(
     let key = layout::past_key(name);
     let drains =
         view.records.get(&key).into_iter().flat_map(|past| layout::items(past, DRAIN_GROUP));
-    let meta = layout::encode(&DrainMeta { until_ms: now_ms + retire_after.as_millis() as u64 });
+    let meta = layout::encode(&DrainMeta { until_ms: drained_ms });
     let renew = |(name, _): (&str, _)| Put {
         group: DRAIN_GROUP.to_owned(),
         name: name.to_owned(),

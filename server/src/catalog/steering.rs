@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::audit::{Action, Event};
 use super::plan::{self, Plan, as_read};
-use super::transact::now_ms;
 use super::{
     Caller, Catalog, Consistency, Error, Intent, Outcome, Page, Scope, Subject, WriteOptions,
     layout, names, rollouts, staging,
@@ -115,7 +114,7 @@ impl Catalog {
                 (vec![as_read(view, key.clone())], Vec::from_iter(changed.then_some(op)));
             let revision = current.map_or(0, |record| record.revision);
             Ok(Plan {
-                txn: Txn { conditions, ops, time_ms: now_ms(), idempotency: None },
+                txn: Txn { conditions, ops, time_ms: self.now_ms(), ..Txn::default() },
                 outcome: Outcome { revision, changed, ..Outcome::default() },
             })
         };
@@ -153,7 +152,7 @@ impl Catalog {
         if_revision: Option<u64>,
         options: &WriteOptions,
     ) -> Result<Plan, Error> {
-        let (mut stored, now_ms) = (latest(&view, name)?, now_ms());
+        let (mut stored, now_ms) = (latest(&view, name)?, self.now_ms());
         let before = stored.rollout.clone();
         options.conditions.check(&Subject::Snapshot(name.to_owned()), Some(before.version))?;
         if !before.phase.is_active() {
@@ -184,11 +183,16 @@ impl Catalog {
             }
         }
         let mut txn =
-            staging::update(&view, name, &stored, None, now_ms, self.settings.retire_after)?;
+            staging::update(&view, name, &stored, None, now_ms, self.drained_ms())?;
         let changed = stored.rollout != before;
         txn.ops.retain(|_| changed);
         let (revision, version) = (stored.record.revision, before.version);
         Ok(Plan { txn, outcome: Outcome { revision, changed, version, ..Outcome::default() } })
+    }
+
+    /// When, by the steady clock, listeners that are replaced now will have drained.
+    fn drained_ms(&self) -> u64 {
+        self.steady_ms() + self.settings.retire_after.as_millis() as u64
     }
 
     async fn plan_undo(
@@ -229,12 +233,12 @@ impl Catalog {
         step: Step,
         counts: Counts,
     ) -> Result<(), Error> {
-        let (mut stored, now_ms) = (latest(&view, name)?, now_ms());
+        let (mut stored, now_ms) = (latest(&view, name)?, self.now_ms());
         let version = stored.rollout.version;
         let verdict = if stored.rollout.waved_through { Verdict::Skipped } else { Verdict::Passed };
         stored.rollout.judge(verdict);
         stored.rollout.waves.last_mut().into_iter().for_each(|wave| wave.counts = counts);
-        let retire_after = self.settings.retire_after;
+        let drained_ms = self.drained_ms();
         let (action, said, mut txn) = match step {
             Step::Open(opening) => {
                 let rollout = &mut stored.rollout;
@@ -249,13 +253,13 @@ impl Catalog {
                     &stored,
                     Some(&opening.members),
                     now_ms,
-                    retire_after,
+                    drained_ms,
                 )?;
                 (Action::RolloutWave, said, txn)
             }
             Step::Complete => {
                 stored.rollout.complete(now_ms);
-                let txn = staging::update(&view, name, &stored, None, now_ms, retire_after)?;
+                let txn = staging::update(&view, name, &stored, None, now_ms, drained_ms)?;
                 (Action::RolloutComplete, "all waves have passed".to_owned(), txn)
             }
             Step::Undo(mut ending) => {
@@ -273,6 +277,7 @@ impl Catalog {
         let mut event = Event::new(action, &subject).saying(&said);
         (event.details.version, event.details.author) = (Some(version), ITSELF.to_owned());
         txn.ops.push(event.note(&Caller::Anonymous));
+        txn.urgency = action.urgency();
         match (self.store.write(txn).await, action) {
             (Ok(_), Action::RolloutRevert) => {
                 tracing::warn!(snapshot = name, version, reason = said, "undid a rollout")

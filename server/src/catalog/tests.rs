@@ -60,7 +60,7 @@ impl Model {
     fn plan(&self, plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error>) -> Result<Plan, Error> {
         let Model { view, now_ms, options } = self;
         let (schema, settings) = (&Schema::builtin(), Settings::default());
-        plan(&Planner { view, schema, settings, now_ms: *now_ms, name: "web", options })
+        plan(&Planner { view, schema, settings, now_ms: *now_ms, steady_ms: *now_ms, name: "web", options })
     }
 
     fn plan_put(&self, text: &str) -> Result<Plan, Error> {
@@ -424,7 +424,7 @@ fn a_certificate_that_expired_in_the_store_stops_only_its_return() {
     let is_warned = |plan: Result<Plan, Error>| {
         plan.unwrap().outcome.warnings.iter().any(|it| it.contains("certificate expired"))
     };
-    let mut model = Model { now_ms: super::now_ms(), ..Model::default() };
+    let mut model = Model { now_ms: chancery_store::system_ms(), ..Model::default() };
     let (whole, redacted) =
         (secret(&first.certificate, &first.key), secret(&first.certificate, "[redacted]"));
     model.put(std::slice::from_ref(&whole));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_store::{Item, Op, Put, Txn, View};
+use chancery_store::{Urgency, Item, Op, Put, Txn, View};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -12,7 +12,6 @@ use super::audit::{Action, Event};
 use super::identity::{ROOT, is_protected};
 use super::layout::{self, TOKENS_GROUP};
 use super::plan::{Plan, as_read};
-use super::transact::now_ms;
 use super::{
     Caller, Catalog, Conditions, Consistency, Error, Outcome, Role, Scope, Subject, names,
 };
@@ -169,7 +168,8 @@ impl Catalog {
         let plan = |view| {
             let (grant, sha256, caller) =
                 (grant.clone(), sha256.to_owned(), conditions.caller.clone());
-            async move { self.render(move || create(&view, grant, sha256, force, &caller)).await? }
+            let now = self.now_ms();
+async move { self.render(move || create(&view, grant, sha256, force, &caller, now)).await? }
         };
         write.commit(plan).await
     }
@@ -189,7 +189,8 @@ impl Catalog {
         let force = force || conditions.caller == Caller::Root;
         let plan = |view| {
             let name = name.to_owned();
-            async move { self.render(move || revoke(&view, name, force)).await? }
+            let now = self.now_ms();
+async move { self.render(move || revoke(&view, name, force, now)).await? }
         };
         write.commit(plan).await
     }
@@ -207,7 +208,7 @@ impl Catalog {
         while !is_protected(&self.store.view()) {
             let event = Event::named(Action::Protect, None).note(&Caller::Root);
             let ops = vec![edit(Vec::new(), &[]), event];
-            if self.store.write(Txn { ops, time_ms: now_ms(), ..Txn::default() }).await.is_ok() {
+            if self.store.write(Txn { ops, time_ms: self.now_ms(), urgency: Urgency::Vital, ..Txn::default() }).await.is_ok() {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -221,8 +222,9 @@ fn create(
     sha256: String,
     force: bool,
     caller: &Caller,
+    now: u64,
 ) -> Result<Plan, Error> {
-    let (now, Grant { name, role, prefixes, namespaces, ttl }) = (now_ms(), grant);
+    let Grant { name, role, prefixes, namespaces, ttl } = grant;
     let (gone, kept): (Vec<_>, Vec<_>) = Token::all(view).into_iter().partition(|it| {
         it.is_expired(if it.name == name { now } else { now.saturating_sub(KEEP_EXPIRED_MS) })
     });
@@ -258,8 +260,7 @@ fn create(
     Ok(plan(view, edit(vec![put], &gone), now))
 }
 
-fn revoke(view: &Arc<View>, name: String, force: bool) -> Result<Plan, Error> {
-    let now = now_ms();
+fn revoke(view: &Arc<View>, name: String, force: bool, now: u64) -> Result<Plan, Error> {
     let (gone, kept): (Vec<_>, Vec<_>) =
         Token::all(view).into_iter().partition(|it| it.name == name);
     if gone.is_empty() {
@@ -282,7 +283,7 @@ fn edit(puts: Vec<Put>, gone: &[Token]) -> Op {
 fn plan(view: &View, edit: Op, time_ms: u64) -> Plan {
     let conditions = vec![as_read(view, layout::tokens_key())];
     Plan {
-        txn: Txn { conditions, ops: vec![edit], time_ms, idempotency: None },
+        txn: Txn { conditions, ops: vec![edit], time_ms, ..Txn::default() },
         outcome: Outcome { changed: true, ..Outcome::default() },
     }
 }

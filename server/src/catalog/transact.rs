@@ -1,7 +1,7 @@
 //! The driver around a plan: read, take a turn, plan, write, and plan again on conflict.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_proto::{Problems, Schema};
@@ -15,7 +15,7 @@ use super::audit::Event;
 use super::plan::Plan;
 use super::schemas::SchemaId;
 use super::workers::Lane;
-use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, freeze};
+use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, freeze, quota};
 
 const MAX_ATTEMPTS: u32 = 50;
 /// No attempt begins later than this after a write began to queue.
@@ -24,11 +24,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const CLAIM_AFTER: u32 = 2;
 /// Up to this size, hashing or parsing a body costs less than handing it to another thread.
 const SMALL_BODY_BYTES: usize = 4096;
-
-pub fn now_ms() -> u64 {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    u64::try_from(since_epoch.as_millis()).unwrap_or(u64::MAX)
-}
 
 /// A write that has passed its read barrier.
 ///
@@ -75,7 +70,7 @@ impl Catalog {
 
     /// Passes a read barrier, and checks that the caller has not been shut out.
     pub async fn confirm(&self, caller: &Caller) -> Result<(), Error> {
-        caller.check(&*self.view(Consistency::Linearizable).await?)
+        caller.check(&*self.view(Consistency::Linearizable).await?, self.now_ms())
     }
 }
 
@@ -128,6 +123,24 @@ impl Write<'_> {
         .await
     }
 
+    /// A dry run only plans.
+    pub async fn try_or_commit<T, F>(
+        self,
+        dry_run: bool,
+        input: &Input<T>,
+        plan: impl Fn(Arc<View>, Arc<T>) -> F,
+    ) -> Result<Outcome, Error>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<Plan, Error>>,
+    {
+        if !dry_run {
+            return self.commit_input(input, plan).await;
+        }
+        let view = self.catalog.store.view();
+        Ok(plan(view.clone(), input.parsed(self.catalog, &view).await?).await?.outcome)
+    }
+
     pub async fn commit<F>(self, plan: impl Fn(Arc<View>) -> F) -> Result<Outcome, Error>
     where
         F: Future<Output = Result<Plan, Error>>,
@@ -135,7 +148,7 @@ impl Write<'_> {
         let Catalog { store, turns, .. } = self.catalog;
         let deadline = Instant::now() + PATIENCE;
         let contended = || Error::Contended(self.subject.clone());
-        let mut turn = timeout_at(deadline, turns.take(&self.subject, store.name()))
+        let mut turn = timeout_at(deadline, turns.take(&self.subject, store.name(), store.clock()))
             .await
             .map_err(|_| contended())?;
 
@@ -148,9 +161,9 @@ impl Write<'_> {
             if let Some(outcome) = self.replay()? {
                 return Ok(outcome);
             }
-            self.caller.check(&view)?;
+            self.caller.check(&view, self.catalog.now_ms())?;
             let thawed = (!self.passes_freeze).then(|| freeze::thawed(&view));
-            let Plan { mut txn, outcome } = match plan(view).await {
+            let Plan { mut txn, mut outcome } = match plan(view).await {
                 Ok(plan) => plan,
                 Err(error) => return Err(self.catalog.naming_members(error).await),
             };
@@ -160,6 +173,9 @@ impl Write<'_> {
             // A keyed write that changes nothing is still recorded, or its repeat would undo whatever came between.
             if txn.ops.is_empty() && self.once.is_none() {
                 return Ok(outcome);
+            }
+            if matches!(lane(&self.subject), Lane::Configuration) {
+                outcome.warnings.extend(quota::warning(store.fill()));
             }
             let mut event = self.event.clone();
             event.details.version = (outcome.version > 0).then_some(outcome.version);
@@ -174,7 +190,7 @@ impl Write<'_> {
                 }
                 None => None,
             };
-            match store.write(Txn { idempotency, ..txn }).await {
+            match self.catalog.send(Txn { idempotency, urgency: event.action.urgency(), ..txn }).await? {
                 Ok(committed) => return outcome.committed(&committed),
                 Err(WriteError::Conflict) if Instant::now() < deadline => {}
                 Err(error) => return Err(Error::of_write(error, &self.subject)),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_store::Store;
+use chancery_store::{Clock, Store};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, OwnedMutexGuard};
@@ -82,7 +82,7 @@ impl Turns {
     }
 
     /// Waits, in order of arrival, until this replica's earlier writers of the subject are done.
-    pub async fn take(&self, subject: &Subject, member: &str) -> Turn<'_> {
+    pub async fn take(&self, subject: &Subject, member: &str, clock: &Clock) -> Turn<'_> {
         let lock = {
             let mut queues = self.queues.lock();
             let queue = queues.entry(subject.clone()).or_default();
@@ -91,7 +91,7 @@ impl Turns {
         };
         let place = Place { turns: self, subject: subject.clone() };
         let lock = lock.lock_owned().await;
-        let rank = Rank { since_ms: super::transact::now_ms(), member: member.to_owned() };
+        let rank = Rank { since_ms: clock.steady_ms(), member: member.to_owned() };
         Turn { claim: None, _lock: lock, place, rank }
     }
 }
@@ -194,9 +194,9 @@ mod tests {
     #[tokio::test]
     async fn writers_of_one_subject_queue_and_leave_nothing_behind() {
         let turns = Turns::default();
-        let first = turns.take(&web(), "a").await;
-        assert!(turns.take(&web(), "a").now_or_never().is_none());
-        assert!(turns.take(&Subject::Snapshot("other".to_owned()), "a").now_or_never().is_some());
+        let first = turns.take(&web(), "a", &Clock::default()).await;
+        assert!(turns.take(&web(), "a", &Clock::default()).now_or_never().is_none());
+        assert!(turns.take(&Subject::Snapshot("other".to_owned()), "a", &Clock::default()).now_or_never().is_some());
         drop(first);
         assert!(turns.queues.lock().is_empty());
     }
@@ -204,7 +204,7 @@ mod tests {
     #[tokio::test]
     async fn a_writer_gives_way_only_to_an_earlier_claim_on_its_subject() {
         let turns = Turns::default();
-        let turn = turns.take(&web(), "a").await;
+        let turn = turns.take(&web(), "a", &Clock::default()).await;
         turns.hear(notice(web(), u64::MAX, true));
         turns.hear(notice(Subject::Snapshot("other".to_owned()), 1, true));
         assert_eq!(turn.give_way().now_or_never(), Some(false));
@@ -223,7 +223,7 @@ mod tests {
     async fn a_claim_that_is_never_released_expires() {
         let turns = Turns::default();
         turns.hear(notice(web(), 1, true));
-        let turn = turns.take(&web(), "a").await;
+        let turn = turns.take(&web(), "a", &Clock::default()).await;
         assert!(tokio::time::timeout(Duration::from_secs(60), turn.give_way()).await.is_ok());
     }
 }

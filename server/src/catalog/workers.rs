@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::Error;
+use super::memory::Reservation;
 
 /// Each lane has its own threads, so that a host change or a read never waits for a snapshot to be parsed.
 #[derive(Clone, Copy, Debug)]
@@ -12,10 +13,12 @@ pub enum Lane {
     Configuration,
     Endpoints,
     Reads,
+    /// Where reads go that have reserved much memory.
+    LargeReads,
 }
 
 pub struct Workers {
-    lanes: [Arc<Semaphore>; 3],
+    lanes: [Arc<Semaphore>; 4],
 }
 
 impl Default for Workers {
@@ -33,10 +36,15 @@ impl Workers {
         lane: Lane,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
+        let memory = Reservation::current();
+        let lane = match lane {
+            Lane::Reads if memory.as_ref().is_some_and(|it| it.is_large()) => Lane::LargeReads,
+            lane => lane,
+        };
         let permit = self.lanes[lane as usize].clone().acquire_owned().await;
-        // The permit goes with the work, which runs to its end even if the caller gives up.
+        // Both go with the work, which runs to its end even if the caller gives up.
         let task = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
+            let _held = (permit, memory);
             work()
         });
         task.await.map_err(|error| Error::Internal(format!("a worker failed: {error}")))

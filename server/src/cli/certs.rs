@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use chancery::catalog::now_ms;
+use chancery_store::system_ms;
 use chancery_net::{Authority, Pem, Subject, names_in};
 use chancery_proto::{authorities_fault, certificate_fault};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -87,11 +87,11 @@ impl Certs {
         // While a CA is replaced, the file also holds the one that does not sign.
         let signer = ca.certificate.split_inclusive("-----END CERTIFICATE-----").next();
         let signer = signer.unwrap_or_default().as_bytes();
-        if let Some(fault) = certificate_fault(signer, Some(ca.key.as_bytes()), now_ms()) {
+        if let Some(fault) = certificate_fault(signer, Some(ca.key.as_bytes()), system_ms()) {
             let message = format!("cannot use the CA in {}: {fault}", self.dir.display());
             return Err(Failure::negative(message).hint("choose an empty --dir for a new CA"));
         }
-        let last_day_ms = now_ms() + u64::from(self.days - 1) * 86_400_000;
+        let last_day_ms = system_ms() + u64::from(self.days - 1) * 86_400_000;
         if authorities_fault(signer, last_day_ms).is_some() {
             term::warn(&format!(
                 "the CA expires within {} days, and its certificates with it",

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chancery::catalog::now_ms;
+use chancery_store::system_ms;
 use chancery_manifests::Role;
 use chancery_proto::{Document, Schema};
 use serde_json::{Value, json};
@@ -111,7 +111,7 @@ impl Validate {
         }
         let checked = self.files.check(&input)?;
         let Checked { schema, document, hash } = &checked;
-        schema.check_certificates(&document.resources, Some(document), Vec::new, now_ms())?;
+        schema.check_certificates(&document.resources, Some(document), Vec::new, system_ms())?;
         if let Some(program) = &self.envoy {
             envoy::validate(
                 program,

@@ -16,7 +16,7 @@ use super::metrics::Metrics;
 use super::watch::{Input, Watch};
 use super::{Cause, Ending, Step};
 use crate::catalog::version::{self, Feature};
-use crate::catalog::{Catalog, Freeze, layout, now_ms, rollouts};
+use crate::catalog::{Catalog, Freeze, layout, rollouts};
 use crate::fleet::Fleet;
 
 /// The store can change thousands of times a second, and is looked at no more often than this.
@@ -91,7 +91,7 @@ impl Driver {
                 states.push(stored.rollout);
                 true
             });
-            metrics.show(&states, now_ms());
+            metrics.show(&states, store.clock().now_ms());
             last = view;
 
             if active.is_empty() {

@@ -169,6 +169,7 @@ fn start_feed(
         let committed = Instant::now();
         let has_descriptors = view.records.contains_key(&crate::catalog::layout::descriptors_key());
         let schema = has_descriptors.then(|| catalog.schema(&view));
+        hub.set_steady_time(catalog.steady_ms());
         hub.publish(chancery_xds::World { schema, ..feed.advance(view) }, committed);
     };
     let first = views.borrow_and_update().clone();
@@ -217,6 +218,13 @@ impl Stop {
                 orphaned.cancel();
             });
         }
+        // Log rotation and closed terminals send it. Certificates are reloaded without being asked.
+        let mut hangups = signal(SignalKind::hangup())?;
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                tracing::info!("SIGHUP has no effect");
+            }
+        });
         Ok(Stop {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,

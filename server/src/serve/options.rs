@@ -92,6 +92,9 @@ struct StorageOptions {
     /// The most that the store may hold, history included
     #[arg(long, env = "CHANCERY_QUOTA_BYTES", value_name = "BYTES", default_value_t = Config::DEFAULT_QUOTA_BYTES)]
     quota_bytes: u64,
+    /// The memory that this replica may take, such as its container's limit; the store and requests get shares of it
+    #[arg(long, env = "CHANCERY_MEMORY_BYTES", value_name = "BYTES", default_value_t = Config::DEFAULT_MEMORY_BYTES)]
+    memory_bytes: u64,
     /// How much log is written between checkpoints
     #[arg(long, env = "CHANCERY_CHECKPOINT_BYTES", value_name = "BYTES")]
     #[arg(default_value_t = Config::DEFAULT_CHECKPOINT_BYTES)]
@@ -188,6 +191,7 @@ impl ServeOptions {
             port,
             keys: self.security.keys()?,
             quota_bytes: self.storage.quota_bytes,
+            memory_bytes: self.storage.memory_bytes,
             checkpoint_bytes: self.storage.checkpoint_bytes,
             ..Config::new(
                 &self.name,
@@ -210,7 +214,7 @@ impl ServeOptions {
         api::Limits {
             writes: writes as usize,
             endpoint_writes: endpoint_writes as usize,
-            ..api::Limits::default()
+            ..api::Limits::within(self.storage.memory_bytes)
         }
     }
 

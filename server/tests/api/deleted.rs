@@ -1,7 +1,7 @@
 //! Deleted snapshots, and bringing them back.
 
 use chancery::catalog::deleted::Deletion;
-use chancery::catalog::{Catalog, Conditions, Error, Settings, now_ms};
+use chancery::catalog::{Catalog, Conditions, Error, Settings};
 use serde_json::json;
 
 use crate::files::{hosts, variant};
@@ -85,9 +85,9 @@ async fn it_is_kept_for_a_week() {
     let refused = catalog.delete_snapshot("web", Conditions::default(), in_use).await;
     assert!(matches!(refused, Err(Error::Guard(_))));
     api.delete(WEB).expect(200).await;
-    catalog.purge_expired(now_ms() + 6 * DAY_MS).await.unwrap();
+    catalog.purge_expired(catalog.steady_ms() + 6 * DAY_MS).await.unwrap();
     assert_eq!(deleted_names(&api).await, json!(["web"]));
-    catalog.purge_expired(now_ms() + 7 * DAY_MS).await.unwrap();
+    catalog.purge_expired(catalog.steady_ms() + 7 * DAY_MS).await.unwrap();
     assert!(api.store.view().records.keys().all(|key| key.kind == "audit"));
 }
 

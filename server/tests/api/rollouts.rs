@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chancery::catalog::rollouts::{self, Standing};
-use chancery::catalog::{Settings, layout, now_ms};
+use chancery::catalog::{Settings, layout};
 use chancery::rollout::Opened;
 use chancery_store::{Op, Txn};
 use serde_json::{Value, json};
@@ -239,8 +239,8 @@ async fn what_a_replaced_listener_uses_is_kept_from_when_the_wave_opens() {
     for to in ["b", "c"] {
         api.put(STAGED, site(to)).expect(200).await;
     }
-    let before = now_ms();
-    until(async || now_ms() > before).await;
+    let before = chancery_store::system_ms();
+    until(async || chancery_store::system_ms() > before).await;
     steer(&api, "promote", 200).await;
     let view = api.store.view();
     let drain =

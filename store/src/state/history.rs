@@ -48,6 +48,14 @@ pub(super) struct Past {
 pub struct RecordSize {
     pub items: u64,
     pub bytes: u64,
+    /// The size of its largest body.
+    pub largest: u64,
+}
+
+impl RecordSize {
+    fn add(&mut self, body: u64) {
+        (self.bytes, self.largest) = (self.bytes + body, self.largest.max(body));
+    }
 }
 
 impl History {
@@ -130,12 +138,12 @@ impl State {
     pub fn size_at(&self, key: &Key, version: u64) -> Option<RecordSize> {
         let mut size = RecordSize::default();
         let Ok(record) = self.record_at(key, version, |hash| {
-            size.bytes += self.body_size(hash);
+            size.add(self.body_size(hash));
             Ok::<_, Infallible>(Bytes::new())
         });
         for item in record?.groups.values().flat_map(|group| group.items.values()) {
             size.items += 1;
-            size.bytes += item.body.len() as u64;
+            size.add(item.body.len() as u64);
         }
         Some(size)
     }

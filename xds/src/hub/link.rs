@@ -34,6 +34,8 @@ pub struct Link {
     pub claimed: AtomicU64,
     /// Where it is on the roster, or 0.
     pub place: AtomicU64,
+    pub opened: Micros,
+    /// The same in Unix time.
     pub connected_ms: u64,
     /// When the client's certificate expires, in Unix milliseconds.
     pub certificate_expires_ms: Option<u64>,
@@ -79,7 +81,7 @@ impl Link {
         address: SocketAddr,
         line: Arc<Line>,
         home: Option<Box<str>>,
-        connected_ms: u64,
+        opened: Micros,
         certificate_expires: Option<SystemTime>,
     ) -> Link {
         let since_epoch =
@@ -94,7 +96,8 @@ impl Link {
             process,
             claimed,
             place,
-            connected_ms,
+            opened,
+            connected_ms: crate::time::unix_ms(),
             certificate_expires_ms: since_epoch.map(|it| it.as_millis() as u64),
             home,
             turns,

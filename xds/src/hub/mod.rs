@@ -35,7 +35,7 @@ use crate::names::Name;
 use crate::options::Options;
 use crate::shared::Shared;
 use crate::stream::Context;
-use crate::time::{Clock, MILLISECOND, Micros, micros};
+use crate::time::{Clock, MILLISECOND, Micros, Now, micros, unix_ms};
 use crate::wire::Node;
 
 /// A fleet can reject one version thousands of times in a second. The status API has them all; the log need not.
@@ -44,6 +44,8 @@ const LOG_INTERVAL: Micros = 100 * MILLISECOND;
 pub struct Hub {
     pub(crate) options: Options,
     pub(crate) clock: Clock,
+    /// How far the cluster's steady clock is ahead of `clock`, with wrapping.
+    steady_offset_ms: AtomicU64,
     pub(crate) metrics: Metrics,
     shared: Shared,
     world: watch::Sender<Arc<World>>,
@@ -97,6 +99,7 @@ impl Hub {
     pub fn new(options: Options, registry: &Registry) -> Arc<Hub> {
         Arc::new_cyclic(|hub| Hub {
             clock: Clock::start(),
+            steady_offset_ms: AtomicU64::new(unix_ms()),
             metrics: Metrics::new(registry, hub.clone()),
             shared: Shared::default(),
             world: watch::Sender::default(),
@@ -134,6 +137,11 @@ impl Hub {
         self.work.notify_one();
     }
 
+    /// Tells the time by the cluster's steady clock.
+    pub fn set_steady_time(&self, steady_ms: u64) {
+        self.steady_offset_ms.store(steady_ms.wrapping_sub(self.clock.at() / MILLISECOND), Relaxed);
+    }
+
     pub(crate) fn world(&self) -> Arc<World> {
         self.world.borrow().clone()
     }
@@ -143,9 +151,11 @@ impl Hub {
     }
 
     pub(crate) fn context(&self) -> Context<'_> {
+        let at = self.clock.at();
+        let steady_ms = self.steady_offset_ms.load(Relaxed).wrapping_add(at / MILLISECOND);
         Context {
             shared: &self.shared,
-            now: self.clock.now(),
+            now: Now { at, steady_ms },
             retire_after: micros(self.options.retire_after),
         }
     }

@@ -218,7 +218,7 @@ impl Stream {
             return Some(free_at);
         }
         let draining = self.goal.as_ref()?.snapshot.past().drains_until(channel.kind, name);
-        let draining = draining.map(|until| cx.now.at_unix_ms(until));
+        let draining = draining.map(|until| cx.now.at_steady_ms(until));
         // A client that names its clusters, as gRPC does, says itself when it is done with one.
         let named = channel.kind == Kind::Cluster
             && has_listeners

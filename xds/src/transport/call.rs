@@ -69,13 +69,13 @@ async fn run(
             let Ok(send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
                 return Afterwards::KeepConnection;
             };
-            let now = seat.hub().clock.now();
+            let now = seat.hub().clock.at();
             let link = Link::new(
-                Stream::new(method.mode, method.only, standing, now.at),
+                Stream::new(method.mode, method.only, standing, now),
                 client.address,
                 client.line.clone(),
                 home,
-                now.unix_ms,
+                now,
                 client.identity.as_ref().map(|it| it.expires),
             );
             Call::new(seat, link, body, send)

@@ -11,7 +11,7 @@ use crate::wire::FRAME_HEADER;
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// A partly received request above this size counts against what all streams together may hold.
 const ORDINARY_BYTES: usize = 128 << 10;
-const MAX_BUFFERED_BYTES: usize = 512 << 20;
+const MAX_BUFFERED_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct Framer {

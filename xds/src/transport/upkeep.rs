@@ -43,12 +43,11 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
         if in_touch {
             last_in_touch = now;
         } else if now > last_in_touch + OUT_OF_TOUCH_GRACE {
-            let due_ms = hub.clock.now().unix_ms.saturating_sub(OUT_OF_TOUCH_PERIOD / 1000);
-            let oldest = hub.links().into_iter().filter(|link| link.connected_ms <= due_ms);
+            let opened_by = now.saturating_sub(OUT_OF_TOUCH_PERIOD);
+            let oldest = hub.links().into_iter().filter(|link| link.opened <= opened_by);
             oldest
                 .take(per_tick(DISMISSALS_A_SECOND))
                 .for_each(|link| link.dismiss(Dismissal::OutOfTouch));
-            let opened_by = now.saturating_sub(OUT_OF_TOUCH_PERIOD);
             hub.reports.lock().dismiss(opened_by, per_tick(DISMISSALS_A_SECOND));
         }
 

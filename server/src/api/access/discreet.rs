@@ -11,17 +11,20 @@ use serde_json::Value;
 
 use crate::api::problem::{Failure, MEDIA_TYPE};
 use crate::api::reply::Reply;
-use crate::catalog::{Caller, Catalog, Role};
+use crate::api::Services;
+use crate::catalog::{Caller, Role};
 
 /// A smaller reply is looked at on the spot, and so never queues behind large reads.
 const SMALL_BYTES: usize = 256 << 10;
+/// The memory that a byte of a reply takes once it is parsed.
+const PARSED: u64 = 20;
 
 pub fn reveals(caller: &Caller, request: &Parts) -> bool {
     let mut parameters = request.uri.query().unwrap_or_default().split('&');
     caller.role() == Role::Admin && parameters.any(|it| it == "reveal=true")
 }
 
-pub async fn without_keys(catalog: &Catalog, response: Response) -> Reply {
+pub async fn without_keys(app: &Services, response: Response) -> Reply {
     let is_yaml = match response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()) {
         Some("application/json" | MEDIA_TYPE) => false,
         Some("application/yaml") => true,
@@ -29,18 +32,21 @@ pub async fn without_keys(catalog: &Catalog, response: Response) -> Reply {
     };
     let (mut head, body) = response.into_parts();
     let body = axum::body::to_bytes(body, usize::MAX).await.map_err(Failure::internal)?;
-    let body = match body.len() {
-        ..SMALL_BYTES => hide(body, is_yaml)?,
-        _ => catalog.render(move || hide(body, is_yaml)).await??,
+    let text = body.clone();
+    let has_key = match body.len() {
+        ..SMALL_BYTES => holds_key(&text),
+        _ => app.catalog.render(move || holds_key(&text)).await?,
     };
+    if !has_key {
+        return Ok(Response::from_parts(head, Body::from(body)));
+    }
     head.headers.remove(CONTENT_LENGTH);
-    Ok(Response::from_parts(head, Body::from(body)))
+    let (cost, hide) = (PARSED * body.len() as u64, app.catalog.render(move || hide(body, is_yaml)));
+    let body = app.catalog.reading(cost, hide).await??;
+    app.unread.count(Response::from_parts(head, Body::from(body))).await
 }
 
 fn hide(body: Bytes, is_yaml: bool) -> Result<Bytes, Failure> {
-    if !holds_key(&body) {
-        return Ok(body);
-    }
     let mut json: Value = match is_yaml {
         true => chancery_proto::read_value(&body).map_err(Failure::internal)?,
         false => serde_json::from_slice(&body).map_err(Failure::internal)?,

@@ -103,6 +103,18 @@ pub fn store(view: &View, shelves: &[Shelf], edits: &[Edited]) -> Result<Vec<Op>
     Ok(ops)
 }
 
+/// Parsed objects take several times their stored size, on every replica.
+pub fn check_size(before: &Objects, after: &Objects, memory_bytes: u64) -> Result<(), Error> {
+    let (bytes, limit) = (after.bytes() as u64, memory_bytes / 32);
+    if bytes <= limit || after.bytes() <= before.bytes() {
+        return Ok(());
+    }
+    Err(Error::Quota(format!(
+        "the objects would take {bytes} bytes, and can take {limit}; delete some, or give the replicas more memory and \
+         raise --memory-bytes"
+    )))
+}
+
 /// Names the first, and counts the rest.
 pub fn summary<'a>(mut ids: impl Iterator<Item = &'a ObjectId>) -> String {
     let first = ids.next().map(ObjectId::path).unwrap_or_default();

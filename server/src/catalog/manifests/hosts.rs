@@ -9,8 +9,8 @@ use chancery_store::{Txn, View};
 
 use super::edits::{self, Edited};
 use super::stored::{Edit, ORPHAN, Shelf, VACANCY};
-use super::{Change, State};
-use crate::catalog::Error;
+use super::Change;
+use crate::catalog::{Catalog, Error};
 use crate::catalog::layout::{self, ENDPOINTS_GROUP, SHARED};
 
 #[derive(Default)]
@@ -28,17 +28,18 @@ pub struct Hosts {
 
 /// `services` are the request's edits of that shelf, which the other half stores.
 pub fn plan(
-    state: &State,
+    catalog: &Catalog,
     view: &View,
     change: &Change,
     services: &[Edited],
     now_ms: u64,
 ) -> Result<Hosts, Error> {
-    let before = state.hosts.at(view)?.objects;
+    let before = catalog.manifests.hosts.at(view)?.objects;
     let edits = edits::edits(change, true, &before, now_ms)?;
     let all = || edits.iter().chain(services);
     let after = edits::after(&before, all());
-    state.hosts.expect(&after);
+    edits::check_size(&before, &after, catalog.store.memory_bytes())?;
+    catalog.manifests.hosts.expect(&after);
 
     let named: Vec<ObjectId> = all().map(|it| it.id.clone()).collect();
     let change = assignments(&before, &after, &named);
@@ -99,7 +100,7 @@ impl Hosts {
         }
         // Emptying one now would fail the requests of proxies that still have the routes to it.
         for Orphan { name, recipe } in &change.orphaned {
-            notes.put(ORPHAN, name, recipe.clone(), now.clone());
+            notes.put(ORPHAN, name, recipe.clone(), "0");
         }
         let new = change.orphaned.iter().map(|it| (&*it.name, &it.recipe[..]));
         let old = layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.body[..]));

@@ -13,7 +13,7 @@ use crate::catalog::rollouts::{self, Standing};
 use crate::catalog::{Caller, Catalog, Consistency, Error, Page, Subject, layout};
 
 /// A page ends early once its objects take this much.
-const MAX_PAGE_BYTES: usize = 16 << 20;
+const MAX_PAGE_BYTES: usize = 2 << 20;
 
 /// An object as it is shown.
 pub struct Manifest {

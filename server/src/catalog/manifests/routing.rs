@@ -88,6 +88,7 @@ impl Compilation<'_> {
         if self.options.force || edits.iter().any(Edited::is_change) {
             routing.txn.ops = edits::store(view, &[Shelf::Routing, Shelf::Services], &edits)?;
             let objects = edits::after(&routing.before.objects, &edits);
+            edits::check_size(&routing.before.objects, &objects, self.catalog.store.memory_bytes())?;
             state.routing.expect(&objects);
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
             let mut options = self.options.clone();
@@ -165,7 +166,17 @@ impl Compilation<'_> {
         let state = &self.catalog.manifests;
         let mut cache = state.compiler.lock();
         let timer = state.compile_seconds.start_timer();
-        let Compiled { snapshots, mut statuses } = cache.compiler.compile(objects, wanted);
+        // A deletion gets more room, or what is over the limit could not be brought under it.
+        let has_shrunk = objects.bytes() < routing.before.objects.bytes();
+        let limit = self.catalog.store.memory_bytes() / if has_shrunk { 2 } else { 8 };
+        let compiled = cache.compiler.compile_within(objects, wanted, limit);
+        let Compiled { snapshots, mut statuses } = compiled.ok_or_else(|| {
+            Error::Quota(format!(
+                "what the objects compile to would take over {} MiB of memory; give routes hostnames and fewer \
+                 parents, or give the replicas more memory and raise --memory-bytes",
+                limit >> 20
+            ))
+        })?;
         timer.observe_duration();
         let output = |role: &Role| {
             let snapshot = snapshots.get(role);
@@ -234,7 +245,8 @@ impl Compilation<'_> {
                 ..self.options.clone()
             };
             let (schema, settings) = (&catalog.schema(view), catalog.settings);
-            let planner = Planner { view, schema, settings, now_ms, name, options };
+            let steady_ms = catalog.steady_ms();
+let planner = Planner { view, schema, settings, now_ms, steady_ms, name, options };
             let Plan { txn, outcome } = planner.compiled(output.resources())?;
             routing.txn.conditions.extend(txn.conditions);
             routing.txn.ops.extend(txn.ops);

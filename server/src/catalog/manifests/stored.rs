@@ -6,9 +6,9 @@
 //! | `routing` | `status` | the object's path | its status as JSON | |
 //! | `routing` | `role` | a compiled snapshot's name | its sources' paths, a line each | the hash last compiled |
 //! | `workloads` | `vacancy` | an assignment without hosts | what is missing | since when |
-//! | `workloads` | `orphan` | an assignment that no object calls for | what its hosts follow from, or nothing | since when it is unused, or 0 |
+//! | `workloads` | `orphan` | an assignment that no object calls for | what its hosts follow from, or nothing | since when it is unused by the steady clock, or 0 |
 //!
-//! Times are Unix milliseconds in decimal. These names are a stored format.
+//! Times are milliseconds in decimal. These names are a stored format.
 
 use bytes::Bytes;
 use chancery_manifests::{Kind, Object, ObjectId, Status};

@@ -14,7 +14,7 @@ use crate::catalog::plan::Plan;
 use crate::catalog::version::{self, Feature};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
-    Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, freeze, now_ms,
+    Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, freeze,
 };
 
 const MESSAGE: &str = "Compile again after an upgrade";
@@ -54,7 +54,7 @@ impl Catalog {
                 let (author, message) = (ITSELF.to_owned(), MESSAGE.to_owned());
                 let options = &WriteOptions { author, message, ..WriteOptions::default() };
                 let compilation =
-                    Compilation { catalog: &catalog, view: &view, options, now_ms: now_ms() };
+                    Compilation { catalog: &catalog, view: &view, options, now_ms: catalog.now_ms() };
                 let mut txn = compilation.again()?.txn;
                 if !txn.ops.is_empty() {
                     txn.conditions.push(freeze::thawed(&view)?);

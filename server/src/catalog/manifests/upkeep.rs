@@ -17,7 +17,7 @@ use crate::catalog::layout::{self, ENDPOINTS_GROUP, SHARED};
 use crate::catalog::plan::{self, Plan};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
-    Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, now_ms,
+    Caller, Catalog, Conditions, Consistency, Error, Outcome, Subject, WriteOptions,
 };
 
 pub(super) const ITSELF: &str = "chancery";
@@ -114,7 +114,7 @@ impl Catalog {
                     ..WriteOptions::default()
                 };
                 let compilation =
-                    Compilation { catalog: &catalog, view: &view, options, now_ms: now_ms() };
+                    Compilation { catalog: &catalog, view: &view, options, now_ms: catalog.now_ms() };
                 Ok(Plan { txn: compilation.add_roles(&asked)?.txn, outcome: Outcome::default() })
             };
             async move { self.workers.run(Lane::Configuration, work).await? }
@@ -136,7 +136,7 @@ impl Catalog {
         let plan = |view: Arc<View>| {
             let (catalog, role, conditions) = (self.clone(), role.clone(), conditions.clone());
             let work = move || {
-                let (options, now_ms) = (&WriteOptions::default(), now_ms());
+                let (options, now_ms) = (&WriteOptions::default(), catalog.now_ms());
                 let mut plan = plan::delete(&view, &role.to_string(), &conditions, now_ms)?;
                 let txn = Compilation { catalog: &catalog, view: &view, options, now_ms }
                     .remove_role(&role)?;
@@ -154,11 +154,11 @@ impl Catalog {
         if Shelf::Workloads.read(&self.store.view())?.count(ORPHAN) == 0 {
             return Ok(());
         }
-        let _turn = self.turns.take(&Subject::Workloads, self.store.name()).await;
+        let _turn = self.turns.take(&Subject::Workloads, self.store.name(), self.store.clock()).await;
         let (catalog, view) = (self.clone(), self.view(Consistency::Linearizable).await?);
         let txn = self
             .workers
-            .run(Lane::Endpoints, move || catalog.plan_sweep(&view, now_ms()))
+            .run(Lane::Endpoints, move || catalog.plan_sweep(&view))
             .await??;
         if !txn.ops.is_empty() {
             self.store.write(txn).await.map_err(|it| Error::of_write(it, &Subject::Workloads))?;
@@ -166,16 +166,16 @@ impl Catalog {
         Ok(())
     }
 
-    fn plan_sweep(&self, view: &View, now_ms: u64) -> Result<Txn, Error> {
-        let workloads = Shelf::Workloads.read(view)?;
+    fn plan_sweep(&self, view: &View) -> Result<Txn, Error> {
+        let (workloads, steady_ms) = (Shelf::Workloads.read(view)?, self.steady_ms());
         let usage = self.current_usage();
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         for (name, item) in layout::items(&workloads, ORPHAN) {
-            let unused_for = Duration::from_millis(now_ms.saturating_sub(stored::time_ms(item)));
+            let unused_for = Duration::from_millis(steady_ms.saturating_sub(stored::time_ms(item)));
             match (usage.is_used(SHARED, name), stored::time_ms(item)) {
                 (true, 0) => {}
                 (true, _) => notes.put(ORPHAN, name, item.body.clone(), "0"),
-                (false, 0) => notes.put(ORPHAN, name, item.body.clone(), now_ms.to_string()),
+                (false, 0) => notes.put(ORPHAN, name, item.body.clone(), steady_ms.to_string()),
                 (false, _) if unused_for > self.settings.retire_after => {
                     live.remove(ENDPOINTS_GROUP, name);
                     notes.remove(ORPHAN, name);
@@ -187,8 +187,8 @@ impl Catalog {
         Ok(Txn {
             conditions: vec![Shelf::Workloads.as_read(view)],
             ops: live.on_shared_endpoints().into_iter().chain(notes.on(Shelf::Workloads)).collect(),
-            time_ms: now_ms,
-            idempotency: None,
+            time_ms: self.now_ms(),
+            ..Txn::default()
         })
     }
 }

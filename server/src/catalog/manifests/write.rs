@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use chancery_manifests::{Batch, Kind, ObjectId, ReadOptions};
-use chancery_proto::Source;
+use chancery_proto::{Source, may_have_aliases};
 use chancery_store::View;
 
 use super::edits::{Edited, summary};
@@ -20,7 +20,7 @@ use crate::catalog::plan::{Plan, bounded};
 use crate::catalog::version::{self, Feature};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
-    Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, now_ms, reads,
+    Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, reads,
     rollouts,
 };
 use crate::rollout::Stages;
@@ -79,15 +79,28 @@ impl Change {
     }
 }
 
+/// A YAML alias can make a small body slow to read.
+fn lane_of(body: &[u8]) -> Lane {
+    let is_quick = body.len() <= SMALL_BODY_BYTES && !may_have_aliases(body);
+    if is_quick { Lane::Endpoints } else { Lane::Configuration }
+}
+
 impl Catalog {
+    /// Runs `work`, which reads and writes the manifests of `body`, within the memory that they take.
+    pub async fn with_memory_for_manifests<T, E: From<Error>>(
+        &self,
+        body: &Bytes,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.writing(lane_of(body), body, work).await
+    }
+
     pub async fn read_manifests(
         &self,
         body: Bytes,
         options: ReadOptions<'_>,
     ) -> Result<Batch, Error> {
-        // A YAML alias can make a small body slow to read.
-        let is_quick = body.len() <= SMALL_BODY_BYTES && !body.contains(&b'*');
-        let lane = if is_quick { Lane::Endpoints } else { Lane::Configuration };
+        let lane = lane_of(&body);
         let (namespace, kinds) = (options.namespace.to_owned(), options.skip_kinds.to_vec());
         let for_deletion = options.for_deletion;
         let read = move || {
@@ -131,7 +144,7 @@ impl Catalog {
         let join_workloads = || async {
             let mut turn = turn.lock().await;
             if turn.is_none() {
-                *turn = Some(self.turns.take(&Subject::Workloads, self.store.name()).await);
+                *turn = Some(self.turns.take(&Subject::Workloads, self.store.name(), self.store.clock()).await);
             }
             if let (Some(turn), true) = (&mut *turn, is_retry.swap(true, Ordering::Relaxed)) {
                 turn.claim(&self.store);
@@ -182,17 +195,17 @@ struct Request {
 impl Request {
     fn routing(&self, view: &View) -> Result<Routing, Error> {
         let Request { catalog, change, options } = self;
-        Compilation { catalog, view, options, now_ms: now_ms() }.change(change)
+        Compilation { catalog, view, options, now_ms: catalog.now_ms() }.change(change)
     }
 
     /// `routing` was planned on `view`, and the other half is planned on `later`.
     fn finish(&self, view: &View, later: &View, mut routing: Routing) -> Result<Plan, Error> {
-        let (Request { catalog, change, options }, now_ms) = (self, now_ms());
+        let (Request { catalog, change, options }, now_ms) = (self, self.catalog.now_ms());
         let mut hosts = Hosts::default();
         if change.ids().any(|id| Shelf::of(id.kind) != Shelf::Routing) {
             let services = routing.edits.iter().filter(|it| it.shelf() == Shelf::Services);
             let services: Vec<_> = services.cloned().collect();
-            hosts = hosts::plan(&catalog.manifests, later, change, &services, now_ms)?;
+            hosts = hosts::plan(catalog, later, change, &services, now_ms)?;
         }
 
         if hosts.edits.iter().any(|it| it.id.kind == Kind::Endpoints && it.after.is_some()) {

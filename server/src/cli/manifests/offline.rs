@@ -22,7 +22,7 @@ use crate::cli::{envoy, snapshots};
 pub fn read(input: &Input, reading: &Reading) -> Result<(Objects, Vec<String>), Failure> {
     let batch = chancery_manifests::read(&input.sources(), reading.options())?;
     // Objects without a date are younger than those with one, as they would be in an apply.
-    let now_ms = chancery::catalog::now_ms();
+    let now_ms = chancery_store::system_ms();
     let admitted = batch.objects.iter().map(|it| {
         it.admit(None, now_ms).map_err(|why| Failure::negative(format!("{}: {why}", it.id)))
     });

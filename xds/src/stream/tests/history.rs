@@ -82,7 +82,7 @@ impl History {
         &mut self,
         name: &str,
         specs: impl IntoIterator<Item = &'a str>,
-        unix_ms: u64,
+        steady_ms: u64,
     ) {
         self.sides = None;
         let world = self.next();
@@ -106,7 +106,7 @@ impl History {
                 for to in
                     old.content.references.iter().filter(dropped).filter(|_| kind == Kind::Listener)
                 {
-                    past.drains.insert(to.clone(), unix_ms + RETIRE_AFTER_MS);
+                    past.drains.insert(to.clone(), steady_ms + RETIRE_AFTER_MS);
                 }
             }
         }
@@ -117,10 +117,10 @@ impl History {
     }
 
     /// Writes a version of `web` that no proxy gets yet, perhaps in place of another.
-    pub fn stage<'a>(&mut self, specs: impl IntoIterator<Item = &'a str>, unix_ms: u64) {
+    pub fn stage<'a>(&mut self, specs: impl IntoIterator<Item = &'a str>, steady_ms: u64) {
         let current = self.latest().snapshots["web"].clone();
         let last_good = self.sides.take().map_or(current, |[last_good, _]| last_good);
-        self.write("web", specs, unix_ms);
+        self.write("web", specs, steady_ms);
         self.sides = Some([last_good, self.latest().snapshots["web"].clone()]);
         self.serve(Vec::new());
     }

@@ -272,11 +272,11 @@ impl Run {
             .filter(|it| !kept.contains(it))
             .map(|it| format!("-{it}"))
             .collect();
-        let unix_ms = self.replica.now / MILLISECOND;
+        let steady_ms = self.replica.now / MILLISECOND;
         let changes = specs.iter().chain(&removed).map(String::as_str);
         match staged {
-            true => self.replica.history.stage(changes, unix_ms),
-            false => self.replica.history.write("web", changes, unix_ms),
+            true => self.replica.history.stage(changes, steady_ms),
+            false => self.replica.history.write("web", changes, steady_ms),
         }
         self.current = specs;
         self.replica.turn(Some(Lane::Partial));

@@ -47,7 +47,7 @@ fn assignment_for(region: &str, mode: Mode, world: &World, shared: &Shared) -> B
 
 fn assignment_of(mut client: Client, world: &World, shared: &Shared) -> Bytes {
     let mode = client.mode;
-    let cx = Context { shared, now: Now { at: 1, unix_ms: 1 }, retire_after: 1 };
+    let cx = Context { shared, now: Now { at: 1, steady_ms: 1 }, retire_after: 1 };
     let mut stream =
         Stream::new(mode, None, Standing { position: world.position(), confirmed: true }, 1);
     let request = client.request(Kind::Endpoints, ["a".into()].into(), None);

@@ -55,7 +55,7 @@ impl Replica {
     }
 
     fn with_context<T>(&mut self, act: impl FnOnce(&mut Stream, &Context<'_>) -> T) -> T {
-        let now = Now { at: self.now, unix_ms: self.now / MILLISECOND };
+        let now = Now { at: self.now, steady_ms: self.now / MILLISECOND };
         act(
             &mut self.stream,
             &Context { shared: &self.shared, now, retire_after: RETIRE_AFTER_MS * MILLISECOND },
@@ -120,15 +120,15 @@ impl Run {
         let first = words.next().unwrap();
         let (command, argument) =
             first.split_once('@').map_or((first, None), |(command, name)| (command, Some(name)));
-        let (unix_ms, replica) = (self.replica.now / MILLISECOND, &mut self.replica);
+        let (steady_ms, replica) = (self.replica.now / MILLISECOND, &mut self.replica);
         let mut lane = None;
         match command {
             "write" | "queue" => {
-                replica.history.write(argument.unwrap_or("web"), words, unix_ms);
+                replica.history.write(argument.unwrap_or("web"), words, steady_ms);
                 lane = Some(if command == "write" { Lane::Full } else { Lane::Partial });
             }
             "stage" => {
-                replica.history.stage(words, unix_ms);
+                replica.history.stage(words, steady_ms);
                 lane = Some(Lane::Full);
             }
             "wave" => {

@@ -1,0 +1,206 @@
+//! Admission by what a request will cost in memory.
+//!
+//! A request reserves its estimated peak once, before it queues for anything else. The estimates are measured upper
+//! bounds for ordinary input. Small requests and endpoint writes have pools of their own, and never wait for large ones.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use chancery_proto::{Size, may_have_aliases, measure};
+use chancery_store::{Committed, RecordSize, Txn, WriteError};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::workers::Lane;
+use super::{Catalog, Error, layout};
+
+/// A request that finds no room for this long is refused.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The limits on writes and connections bound what is smaller.
+const NEGLIGIBLE_BYTES: u64 = 64 << 10;
+/// A longer body is scanned off the async threads.
+const QUICK_BYTES: usize = 64 << 10;
+/// Of each byte of a transaction: the caller's, the command, the log's buffer, the state, and one for each follower.
+const COPIES: u64 = 8;
+/// What a byte of an encoded resource becomes as a typed tree and as JSON.
+const DECODED: u64 = 45;
+
+tokio::task_local!(static HELD: Arc<Reservation>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pool {
+    Endpoints,
+    Small,
+    Large,
+}
+
+pub struct Reservation {
+    pool: Pool,
+    _kib: OwnedSemaphorePermit,
+}
+
+impl Reservation {
+    /// That of the running request. Work that outlives a cancelled request takes a clone along.
+    pub fn current() -> Option<Arc<Reservation>> {
+        HELD.try_with(Arc::clone).ok()
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.pool == Pool::Large
+    }
+}
+
+pub struct Memory {
+    total: u64,
+    /// By [`Pool`], each with its size in KiB.
+    pools: [(Arc<Semaphore>, u32); 3],
+}
+
+impl Memory {
+    pub fn new(total: u64) -> Memory {
+        let pool = |share: u64| {
+            let kib = (total / share / 1024).min(1 << 28) as u32;
+            (Arc::new(Semaphore::new(kib as usize)), kib)
+        };
+        Memory { total, pools: [32, 32, 4].map(pool) }
+    }
+
+    /// Runs `work` once there is room for it. What costs more than its pool holds runs alone.
+    pub async fn reserving<T, E: From<Error>>(
+        &self,
+        lane: Lane,
+        bytes: u64,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let work = Box::pin(work);
+        let pool = match lane {
+            _ if bytes <= NEGLIGIBLE_BYTES => return work.await,
+            Lane::Endpoints if bytes <= self.total / 32 => Pool::Endpoints,
+            _ if bytes <= self.total / 128 => Pool::Small,
+            _ => Pool::Large,
+        };
+        let (room, size) = &self.pools[pool as usize];
+        let room = room.clone().acquire_many_owned((bytes / 1024).min((*size).into()) as u32);
+        let Ok(Ok(_kib)) = tokio::time::timeout(PATIENCE, room).await else {
+            let why = "other requests hold this replica's memory; nothing was changed, try again";
+            return Err(Error::Overloaded(why.to_owned()).into());
+        };
+        HELD.scope(Arc::new(Reservation { pool, _kib }), work).await
+    }
+}
+
+fn tree_cost(size: Size) -> u64 {
+    3 * size.bytes + 100 * size.nodes
+}
+
+/// The tree is gone before the transaction is made. The last term is for the many resources that few nodes can be.
+fn write_cost(size: Size, lane: Lane) -> u64 {
+    let each = if matches!(lane, Lane::Endpoints) { 100 } else { 400 };
+    tree_cost(size).max(COPIES * size.bytes) + each * size.nodes.min(400_000)
+}
+
+/// Resources are decoded one at a time.
+fn read_cost(size: RecordSize) -> u64 {
+    COPIES * size.bytes + 400 * size.items + DECODED * size.largest
+}
+
+impl Catalog {
+    /// Runs a write of YAML or JSON within the memory that its content takes, with aliases expanded.
+    pub(super) async fn writing<T, E: From<Error>>(
+        &self,
+        lane: Lane,
+        body: &Bytes,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let (text, limit) = (body.clone(), self.memory.total / 8 * 3);
+        let scan = move || (Size::at_most(&text), may_have_aliases(&text));
+        let (bound, has_aliases) =
+            if body.len() <= QUICK_BYTES { scan() } else { self.workers.run(lane, scan).await? };
+        let mut cost = write_cost(bound, lane);
+        if has_aliases || cost > limit {
+            let text = body.clone();
+            let exact = self.workers.run(lane, move || measure(&text));
+            let exact = self.memory.reserving(lane, tree_cost(bound), exact).await?;
+            // What cannot be read fails before it costs more, with a message of its own.
+            cost = exact.map_or(tree_cost(bound).min(limit), |size| write_cost(size, lane));
+        }
+        if cost > limit {
+            let (cost, limit) = (cost >> 20, limit >> 20);
+            return Err(E::from(Error::TooLarge(format!(
+                "this write would take {cost} MiB of memory, and one may take {limit}; split it, or give the replicas \
+                 more memory and raise --memory-bytes"
+            ))));
+        }
+        self.memory.reserving(lane, cost, work).await
+    }
+
+    /// Runs a read that holds about so many bytes until its reply is made.
+    pub async fn reading<T, E: From<Error>>(
+        &self,
+        bytes: u64,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.memory.reserving(Lane::Reads, bytes, work).await
+    }
+
+    /// What it takes to read a version of a snapshot, by default the current one, as far as this replica knows.
+    pub fn snapshot_cost(&self, name: &str, version: Option<u64>) -> u64 {
+        let (view, key) = (self.store.view(), layout::snapshot_key(name));
+        let version = version.or_else(|| Some(view.records.get(&key)?.version.as_ref()?.version));
+        version.and_then(|it| self.store.size_at(&key, it)).map_or(0, read_cost)
+    }
+
+    /// The same for a live assignment.
+    pub fn assignment_cost(&self, service: &super::Service) -> u64 {
+        service.stored(&self.store.view()).map_or(0, |item| DECODED * item.body.len() as u64)
+    }
+
+    /// A small request can make a large transaction, as when manifests are compiled. It then waits for room first.
+    pub(super) async fn send(&self, txn: Txn) -> Result<Result<Committed, WriteError>, Error> {
+        let cost = COPIES * txn.check().unwrap_or(0) as u64;
+        let write = async {
+            let Some(held) = Reservation::current().filter(|it| it.is_large()) else {
+                return Ok(self.store.write(txn).await);
+            };
+            let store = self.store.clone();
+            let write = tokio::spawn(async move { (store.write(txn).await, held).0 });
+            write.await.map_err(|error| Error::Internal(error.to_string()))
+        };
+        let is_covered = Reservation::current().is_some_and(|it| it.is_large()) || cost <= self.memory.total / 32;
+        self.memory.reserving(Lane::Configuration, if is_covered { 0 } else { cost }, write).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_request_holds_up_only_large_ones_and_those_not_for_ever() {
+        let memory = Memory::new(2 << 30);
+        let ask = |lane, mib: u64| memory.reserving(lane, mib << 20, async { Ok::<_, Error>(()) });
+        let mut holder = Box::pin(memory.reserving(Lane::Reads, 700 << 20, std::future::pending::<Result<(), Error>>()));
+        assert!(holder.as_mut().now_or_never().is_none());
+        assert!(ask(Lane::Reads, 16).await.is_ok() && ask(Lane::Endpoints, 60).await.is_ok());
+        assert!(matches!(ask(Lane::Configuration, 17).await, Err(Error::Overloaded(_))));
+        drop(holder);
+        assert!(ask(Lane::Configuration, 700).await.is_ok());
+    }
+
+    #[test]
+    fn the_bound_from_punctuation_is_never_too_low() {
+        let pieces = ["a", ": ", ":", "- ", "? ", ",", "[", "]", "{", "}", "\n", "  ", "\"", "---\n"];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut read = 0;
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            if let Some(exact) = measure(text.as_bytes()) {
+                assert!(exact.nodes <= Size::at_most(text.as_bytes()).nodes, "{text:?}");
+                read += 1;
+            }
+        }
+        assert!(read > 1000);
+    }
+}
