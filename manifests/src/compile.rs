@@ -58,8 +58,11 @@ impl Room {
     /// Other bodies than tables are shared, and grow no faster than the objects do.
     fn take(&mut self, built: &Built) -> Option<()> {
         for resource in &built.generated.snapshot.resources {
-            let is_new = resource.kind == chancery_proto::Kind::Route && self.tables.insert(resource.body.as_ptr().addr());
-            let cost = 300 + 64 * resource.references.len() + if is_new { 3 * resource.body.len() } else { 0 };
+            let is_new = resource.kind == chancery_proto::Kind::Route
+                && self.tables.insert(resource.body.as_ptr().addr());
+            let cost = 300
+                + 64 * resource.references.len()
+                + if is_new { 3 * resource.body.len() } else { 0 };
             self.bytes = self.bytes.checked_sub(cost as u64)?;
         }
         Some(())
@@ -92,7 +95,12 @@ impl Compiler {
     }
 
     /// Gives up as soon as the snapshots would take more than so many bytes of memory to keep and serve.
-    pub fn compile_within(&mut self, objects: &Objects, wanted: &BTreeSet<Role>, bytes: u64) -> Option<Compiled> {
+    pub fn compile_within(
+        &mut self,
+        objects: &Objects,
+        wanted: &BTreeSet<Role>,
+        bytes: u64,
+    ) -> Option<Compiled> {
         let Translation { gateways, mesh, mut statuses } = translate(objects, wanted);
         conflicts::note_shared_hosts(objects, &gateways, &mut statuses);
         let mut room = Room { bytes, tables: HashSet::new() };
@@ -142,7 +150,12 @@ impl Compiler {
         Some(())
     }
 
-    fn build_sidecars(&mut self, mesh: Mesh, wanted: &BTreeSet<Role>, room: &mut Room) -> Option<()> {
+    fn build_sidecars(
+        &mut self,
+        mesh: Mesh,
+        wanted: &BTreeSet<Role>,
+        room: &mut Room,
+    ) -> Option<()> {
         let mut last = std::mem::take(&mut self.sidecars);
         if mesh != self.mesh {
             last.clear();

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::lift::{self, Lifted};
 use super::references::MAX_SITE_BYTES;
 use super::{
-    Document, MAX_RESOURCES, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references, rejections,
+    Document, MAX_RESOURCES, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references,
+    rejections,
 };
 use crate::message::{Message, Reader, Step, time, unknown_type};
 use crate::problem::{Class, Problem, Problems, Report, Subject, quote};

@@ -28,7 +28,10 @@ impl Size {
             b'[' | b'-' => 1,
             _ => 0,
         };
-        Size { nodes: MAX_NODES.min(1 + text.iter().map(nodes).sum::<u64>()), bytes: text.len() as u64 }
+        Size {
+            nodes: MAX_NODES.min(1 + text.iter().map(nodes).sum::<u64>()),
+            bytes: text.len() as u64,
+        }
     }
 }
 

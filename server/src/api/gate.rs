@@ -103,7 +103,9 @@ impl Gate {
         let full =
             if configuration.writes + endpoints.writes.saturating_sub(endpoint_writes) > writes {
                 "writes"
-            } else if configuration.bytes + endpoints.bytes.saturating_sub(endpoint_bytes) > bytes && more.bytes > 0 {
+            } else if configuration.bytes + endpoints.bytes.saturating_sub(endpoint_bytes) > bytes
+                && more.bytes > 0
+            {
                 "bytes of request bodies"
             } else {
                 *held = after;
@@ -149,7 +151,9 @@ impl Slot {
         let stalled = |_| Failure::BodyStalled(stall_timeout);
         let mut chunks = body.into_data_stream();
         let mut whole = Vec::new();
-        while let Some(chunk) = tokio::time::timeout(stall_timeout, chunks.next()).await.map_err(stalled)? {
+        while let Some(chunk) =
+            tokio::time::timeout(stall_timeout, chunks.next()).await.map_err(stalled)?
+        {
             let chunk =
                 chunk.map_err(|error| Failure::bad("body", format!("was cut short: {error}")))?;
             if whole.len() + chunk.len() > limit {

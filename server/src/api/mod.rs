@@ -85,8 +85,17 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let gate = gate::Gate::new(limits, &metrics);
     let backups = Arc::new(tokio::sync::Semaphore::new(backup::MAX_AT_ONCE));
     let door = access::Door::new(access, &store, &catalog);
-    let services =
-        Arc::new(Services { catalog, fleet, store, registry, readiness, gate, unread, door, backups });
+    let services = Arc::new(Services {
+        catalog,
+        fleet,
+        store,
+        registry,
+        readiness,
+        gate,
+        unread,
+        door,
+        backups,
+    });
     Router::from(described_routes())
         .route(console::FILES_ROUTE, axum::routing::get(console::file))
         .fallback(problem::no_such_route)

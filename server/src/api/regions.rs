@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chancery_store::{MAX_CLOCK_SKEW, ClusterStatus, MemberStatus};
+use chancery_store::{ClusterStatus, MAX_CLOCK_SKEW, MemberStatus};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -117,7 +117,9 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
 
 fn settings_warnings(member: &MemberStatus) -> impl Iterator<Item = String> {
     let name = &member.name;
-    let skew = member.clock_skew_ms.filter(|it| u128::from(it.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis());
+    let skew = member
+        .clock_skew_ms
+        .filter(|it| u128::from(it.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis());
     let skew = skew.map(|ms| {
         let (seconds, way) = (ms.unsigned_abs() / 1000, if ms < 0 { "behind" } else { "ahead of" });
         format!("the clock of member {name:?} is {seconds} s {way} the cluster's; set it, since certificates are checked by it")

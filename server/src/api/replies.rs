@@ -21,7 +21,9 @@ pub fn page_cost(route: &str) -> u64 {
     match route {
         "/v1/audit" | "/v1/manifests" => 12 << 20,
         "/v1/proxies" | "/v1/manifests/{kind}/{namespace}/{name}" => 4 << 20,
-        "/v1/snapshots" | "/v1/snapshots/{name}/versions" | "/v1/rollouts" | "/v1/tokens" => 1 << 20,
+        "/v1/snapshots" | "/v1/snapshots/{name}/versions" | "/v1/rollouts" | "/v1/tokens" => {
+            1 << 20
+        }
         _ => 0,
     }
 }
@@ -48,13 +50,18 @@ impl Unread {
 
     /// Counts a reply until its last byte is sent. Without room it becomes a 429, unless it tells of a write.
     pub async fn count(&self, response: Response) -> Reply {
-        let Some(size) = response.body().size_hint().exact().filter(|it| *it > NEGLIGIBLE_BYTES) else {
+        let Some(size) = response.body().size_hint().exact().filter(|it| *it > NEGLIGIBLE_BYTES)
+        else {
             return Ok(response);
         };
         let (room, most) = &self.0[usize::from(size > SMALL_BYTES)];
         let Ok(_kib) = room.clone().try_acquire_many_owned((size >> 10).min(*most) as u32) else {
             let is_write = response.extensions().get::<Written>().is_some_and(|it| !it.dry_run);
-            return if is_write { Ok(response) } else { Err(Failure::Overloaded("unread replies")) };
+            return if is_write {
+                Ok(response)
+            } else {
+                Err(Failure::Overloaded("unread replies"))
+            };
         };
         let (head, body) = response.into_parts();
         let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(Failure::internal)?;

@@ -49,7 +49,9 @@ impl Format {
                 Format::Yaml => chancery_proto::to_yaml(&Value::Array(vec![item?])),
             });
             if text.len() > limit {
-                let why = format!("the reply is over {limit} bytes; ask for JSON, or raise --memory-bytes");
+                let why = format!(
+                    "the reply is over {limit} bytes; ask for JSON, or raise --memory-bytes"
+                );
                 return Err(Error::TooLarge(why).into());
             }
         }

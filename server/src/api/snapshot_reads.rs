@@ -238,7 +238,8 @@ async fn read_snapshot(
             external_clusters: snapshot.external_clusters(),
             resources: Vec::new(),
         };
-        let response = format.reply_with_list(&head, snapshot.resources(&catalog, reveal), limit)?;
+        let response =
+            format.reply_with_list(&head, snapshot.resources(&catalog, reveal), limit)?;
         Ok(with_etag(response, snapshot.info.version))
     };
     let work = async {

@@ -82,8 +82,10 @@ impl Action {
     pub(super) fn urgency(self) -> Urgency {
         use Action::*;
         match self {
-            SnapshotRollback | RolloutPause | RolloutAbort | RolloutRevert | TokenRevoke | Freeze | Thaw => Urgency::Vital,
-            EndpointsPut | EndpointsPatch | WorkloadsApply | TokenCreate | RolloutResume | RolloutPromote | RolloutWave | RolloutComplete => Urgency::Urgent,
+            SnapshotRollback | RolloutPause | RolloutAbort | RolloutRevert | TokenRevoke
+            | Freeze | Thaw => Urgency::Vital,
+            EndpointsPut | EndpointsPatch | WorkloadsApply | TokenCreate | RolloutResume
+            | RolloutPromote | RolloutWave | RolloutComplete => Urgency::Urgent,
             _ => Urgency::Ordinary,
         }
     }

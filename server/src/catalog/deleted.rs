@@ -14,7 +14,8 @@ use super::layout::{self, DELETION, PARTS, UNDELETED_GROUP};
 use super::plan::{self, Plan, Planner, as_read};
 use super::version::{self, Feature};
 use super::{
-    Catalog, Conditions, Consistency, Error, Outcome, Page, Scope, Subject, WriteOptions, names, reads,
+    Catalog, Conditions, Consistency, Error, Outcome, Page, Scope, Subject, WriteOptions, names,
+    reads,
 };
 
 const KEPT_MS: u64 = 7 * 24 * 3600 * 1000;
@@ -93,7 +94,8 @@ fn plan_delete(
         plan.txn.ops.extend(forget(name));
     } else if version::supports(view, Feature::Undelete) {
         let keep = |kind| Op::Rename { key: Key::new(kind, name), to: kept_key(kind, name) };
-        let entry = NewVersion { keep: 1, message: clock.steady_ms().to_string(), ..NewVersion::default() };
+        let entry =
+            NewVersion { keep: 1, message: clock.steady_ms().to_string(), ..NewVersion::default() };
         let marker = Op::Note { key: marker_key(name), entry };
         plan.txn.ops = forget(name).chain(PARTS.map(keep)).chain([marker]).collect();
         plan.outcome.kept_until_ms = Some(now_ms.saturating_add(KEPT_MS));
@@ -175,7 +177,11 @@ impl Catalog {
         };
         let event = Event::new(action, &subject);
         let write = self.begin(subject, event, &conditions, request, &Bytes::new()).await?;
-        write.commit(|view| ready(plan_delete(&view, name, &conditions, deletion, self.store.clock()))).await
+        write
+            .commit(|view| {
+                ready(plan_delete(&view, name, &conditions, deletion, self.store.clock()))
+            })
+            .await
     }
 
     /// Brings a deleted snapshot back as it was.

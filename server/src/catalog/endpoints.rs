@@ -156,7 +156,8 @@ impl Catalog {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        self.writing(Lane::Endpoints, &body, self.put_assignment(service, &body, conditions, force)).await
+        self.writing(Lane::Endpoints, &body, self.put_assignment(service, &body, conditions, force))
+            .await
     }
 
     async fn put_assignment(
@@ -177,13 +178,7 @@ impl Catalog {
             return Ok(outcome);
         }
         let write = self
-            .begin(
-                service.subject(),
-                service.event(Action::EndpointsPut),
-                &conditions,
-                "put",
-                body,
-            )
+            .begin(service.subject(), service.event(Action::EndpointsPut), &conditions, "put", body)
             .await?;
         let conditions = &conditions;
         let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
@@ -313,8 +308,13 @@ impl Catalog {
     ) -> Result<Plan, Error> {
         let (usage, latest) = self.indexed_usage().await?;
         let warnings = body.as_ref().map(|body| warnings(&usage, &latest, service, body));
-        let mut plan =
-            service.plan(view, conditions, body.clone(), warnings.unwrap_or_default(), self.now_ms())?;
+        let mut plan = service.plan(
+            view,
+            conditions,
+            body.clone(),
+            warnings.unwrap_or_default(),
+            self.now_ms(),
+        )?;
         if plan.outcome.changed && !force {
             plan.txn.conditions.extend(guard::check(
                 view,

@@ -166,7 +166,8 @@ impl Catalog {
             let write = tokio::spawn(async move { (store.write(txn).await, held).0 });
             write.await.map_err(|error| Error::Internal(error.to_string()))
         };
-        let is_covered = Reservation::current().is_some_and(|it| it.is_large()) || cost <= self.memory.total / 32;
+        let is_covered = Reservation::current().is_some_and(|it| it.is_large())
+            || cost <= self.memory.total / 32;
         self.memory.reserving(Lane::Configuration, if is_covered { 0 } else { cost }, write).await
     }
 }
@@ -181,7 +182,11 @@ mod tests {
     async fn a_large_request_holds_up_only_large_ones_and_those_not_for_ever() {
         let memory = Memory::new(2 << 30);
         let ask = |lane, mib: u64| memory.reserving(lane, mib << 20, async { Ok::<_, Error>(()) });
-        let mut holder = Box::pin(memory.reserving(Lane::Reads, 700 << 20, std::future::pending::<Result<(), Error>>()));
+        let mut holder = Box::pin(memory.reserving(
+            Lane::Reads,
+            700 << 20,
+            std::future::pending::<Result<(), Error>>(),
+        ));
         assert!(holder.as_mut().now_or_never().is_none());
         assert!(ask(Lane::Reads, 16).await.is_ok() && ask(Lane::Endpoints, 60).await.is_ok());
         assert!(matches!(ask(Lane::Configuration, 17).await, Err(Error::Overloaded(_))));
@@ -191,11 +196,13 @@ mod tests {
 
     #[test]
     fn the_bound_from_punctuation_is_never_too_low() {
-        let pieces = ["a", ": ", ":", "- ", "? ", ",", "[", "]", "{", "}", "\n", "  ", "\"", "---\n"];
+        let pieces =
+            ["a", ": ", ":", "- ", "? ", ",", "[", "]", "{", "}", "\n", "  ", "\"", "---\n"];
         let mut random = fastrand::Rng::with_seed(1);
         let mut read = 0;
         for _ in 0..20_000 {
-            let text: String = (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String =
+                (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
             if let Some(exact) = measure(text.as_bytes()) {
                 assert!(exact.nodes <= Size::at_most(text.as_bytes()).nodes, "{text:?}");
                 read += 1;

@@ -72,8 +72,12 @@ pub(super) fn edit_sparing(
             }
             if successor.is_none() || kind == Kind::Cluster {
                 let (name, written) = (name.to_owned(), item.revision);
-                let meta =
-                    PastMeta { name, item: layout::decode(&item.meta), written, time_ms: steady_ms };
+                let meta = PastMeta {
+                    name,
+                    item: layout::decode(&item.meta),
+                    written,
+                    time_ms: steady_ms,
+                };
                 let body = if is_served_again(kind) { item.body.clone() } else { Bytes::new() };
                 entries.push(Entry { kind, meta, superseded: u64::MAX, body: Some(body) });
             }
@@ -120,7 +124,8 @@ pub(super) fn edit_sparing(
             removes.push((DRAIN_GROUP.to_owned(), name.to_owned()));
         }
     }
-    let meta = layout::encode(&DrainMeta { until_ms: steady_ms.saturating_add(millis(retire_after)) });
+    let meta =
+        layout::encode(&DrainMeta { until_ms: steady_ms.saturating_add(millis(retire_after)) });
     let drain =
         |name| Put { group: DRAIN_GROUP.to_owned(), name, body: Bytes::new(), meta: meta.clone() };
     puts.extend(drains.into_iter().map(drain));

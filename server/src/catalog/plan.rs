@@ -194,8 +194,8 @@ impl Planner<'_> {
             return Ok(Plan { txn, outcome: Outcome { version, revision, hash, ..outcome } });
         }
         if options.intent == Intent::Release {
- check_size(name, current, resources)?;
-}
+            check_size(name, current, resources)?;
+        }
         let mut about_staging = Vec::new();
         let staging = Staging::of(self, &hash, &mut about_staging)?;
         let mut update = Update::default();
@@ -319,7 +319,8 @@ fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(
 /// A snapshot that is over a limit already may still change, as long as it does not grow.
 fn check_size(name: &str, current: Option<&Record>, resources: &[Resource]) -> Result<(), Error> {
     let (count, bytes) = (resources.len(), resources.iter().map(|it| it.body.len()).sum::<usize>());
-    let stored = || current.iter().flat_map(|it| it.groups.values()).flat_map(|it| it.items.values());
+    let stored =
+        || current.iter().flat_map(|it| it.groups.values()).flat_map(|it| it.items.values());
     if (count > MAX_RESOURCES && count > stored().count())
         || (bytes > MAX_SNAPSHOT_BYTES && bytes > stored().map(|it| it.body.len()).sum())
     {

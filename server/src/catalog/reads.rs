@@ -75,11 +75,18 @@ impl Snapshot {
     }
 
     /// Decodes each resource as it is asked for: use it inside [`Catalog::render`].
-    pub fn resources(&self, catalog: &Catalog, reveal: bool) -> impl Iterator<Item = Result<Value, Error>> {
+    pub fn resources(
+        &self,
+        catalog: &Catalog,
+        reveal: bool,
+    ) -> impl Iterator<Item = Result<Value, Error>> {
         let schema = catalog.schema(&self.view);
         layout::resources(&self.record).into_iter().map(move |resource| {
             to_json(&schema, &resource, reveal).map_err(|problems| Error::Undecodable {
-                subject: Subject::Version { snapshot: self.name.clone(), version: self.info.version },
+                subject: Subject::Version {
+                    snapshot: self.name.clone(),
+                    version: self.info.version,
+                },
                 problems: problems.into(),
             })
         })
@@ -191,7 +198,8 @@ impl Catalog {
             }
             self.render(move || compare(sides)).await
         };
-        self.reading([from, to].map(|it| self.snapshot_cost(name, Some(it))).iter().sum(), work).await
+        self.reading([from, to].map(|it| self.snapshot_cost(name, Some(it))).iter().sum(), work)
+            .await
     }
 
     /// A version of the snapshot whose record in the caller's view is `current`.

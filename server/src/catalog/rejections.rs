@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use chancery_store::{Urgency, Key, Op, Put, Record, Txn, VersionInfo, View};
+use chancery_store::{Key, Op, Put, Record, Txn, Urgency, VersionInfo, View};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{self, REJECTIONS};
@@ -135,8 +135,13 @@ impl Catalog {
         let keys = [key(snapshot), layout::snapshot_key(snapshot)];
         let conditions = keys.map(|key| as_read(view, key)).into();
         let ops = vec![edit, pin(snapshot, fallback)];
-        let written =
-            self.store.write(Txn { conditions, ops, time_ms: self.now_ms(), urgency: Urgency::Vital, ..Txn::default() });
+        let written = self.store.write(Txn {
+            conditions,
+            ops,
+            time_ms: self.now_ms(),
+            urgency: Urgency::Vital,
+            ..Txn::default()
+        });
         let subject = Subject::Snapshot(snapshot.to_owned());
         written.await.map(drop).map_err(|error| Error::of_write(error, &subject))
     }

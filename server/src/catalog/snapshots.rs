@@ -36,7 +36,8 @@ impl Catalog {
         let plan = |view, document: Arc<_>| {
             self.plan(view, name, &options, move |planner| planner.put(&document))
         };
-        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan)).await
+        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan))
+            .await
     }
 
     /// Adds, replaces and removes some resources of a snapshot.
@@ -48,11 +49,13 @@ impl Catalog {
     ) -> Result<Outcome, Error> {
         let write =
             self.begin_version(name, Action::SnapshotPatch, "patch", &body, &options).await?;
-        let input = Input::new(body.clone(), Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
+        let input =
+            Input::new(body.clone(), Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
         let plan = |view, patch: Arc<_>| {
             self.plan(view, name, &options, move |planner| planner.patch(&patch))
         };
-        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan)).await
+        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan))
+            .await
     }
 
     /// Writes the content of an earlier version (by default the last one that all proxies had and none rejected) as a new version.
@@ -97,7 +100,9 @@ impl Catalog {
             None => self.rollback_target(&view, name).await.map_or(0, |(version, _)| version),
         };
         drop(view);
-        self.memory.reserving(Lane::Configuration, self.snapshot_cost(name, Some(likely)), work).await
+        self.memory
+            .reserving(Lane::Configuration, self.snapshot_cost(name, Some(likely)), work)
+            .await
     }
 
     /// Where a rollback goes by default, and why that is not the version before, if it passes one over.

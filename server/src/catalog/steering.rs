@@ -182,8 +182,7 @@ impl Catalog {
                 return self.plan_undo(view.clone(), name, author, ending, None).await;
             }
         }
-        let mut txn =
-            staging::update(&view, name, &stored, None, now_ms, self.drained_ms())?;
+        let mut txn = staging::update(&view, name, &stored, None, now_ms, self.drained_ms())?;
         let changed = stored.rollout != before;
         txn.ops.retain(|_| changed);
         let (revision, version) = (stored.record.revision, before.version);

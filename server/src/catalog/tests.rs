@@ -60,7 +60,15 @@ impl Model {
     fn plan(&self, plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error>) -> Result<Plan, Error> {
         let Model { view, now_ms, options } = self;
         let (schema, settings) = (&Schema::builtin(), Settings::default());
-        plan(&Planner { view, schema, settings, now_ms: *now_ms, steady_ms: *now_ms, name: "web", options })
+        plan(&Planner {
+            view,
+            schema,
+            settings,
+            now_ms: *now_ms,
+            steady_ms: *now_ms,
+            name: "web",
+            options,
+        })
     }
 
     fn plan_put(&self, text: &str) -> Result<Plan, Error> {

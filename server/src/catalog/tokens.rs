@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_store::{Urgency, Item, Op, Put, Txn, View};
+use chancery_store::{Item, Op, Put, Txn, Urgency, View};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -169,7 +169,7 @@ impl Catalog {
             let (grant, sha256, caller) =
                 (grant.clone(), sha256.to_owned(), conditions.caller.clone());
             let now = self.now_ms();
-async move { self.render(move || create(&view, grant, sha256, force, &caller, now)).await? }
+            async move { self.render(move || create(&view, grant, sha256, force, &caller, now)).await? }
         };
         write.commit(plan).await
     }
@@ -190,7 +190,7 @@ async move { self.render(move || create(&view, grant, sha256, force, &caller, no
         let plan = |view| {
             let name = name.to_owned();
             let now = self.now_ms();
-async move { self.render(move || revoke(&view, name, force, now)).await? }
+            async move { self.render(move || revoke(&view, name, force, now)).await? }
         };
         write.commit(plan).await
     }
@@ -208,7 +208,17 @@ async move { self.render(move || revoke(&view, name, force, now)).await? }
         while !is_protected(&self.store.view()) {
             let event = Event::named(Action::Protect, None).note(&Caller::Root);
             let ops = vec![edit(Vec::new(), &[]), event];
-            if self.store.write(Txn { ops, time_ms: self.now_ms(), urgency: Urgency::Vital, ..Txn::default() }).await.is_ok() {
+            if self
+                .store
+                .write(Txn {
+                    ops,
+                    time_ms: self.now_ms(),
+                    urgency: Urgency::Vital,
+                    ..Txn::default()
+                })
+                .await
+                .is_ok()
+            {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;

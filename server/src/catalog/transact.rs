@@ -190,7 +190,11 @@ impl Write<'_> {
                 }
                 None => None,
             };
-            match self.catalog.send(Txn { idempotency, urgency: event.action.urgency(), ..txn }).await? {
+            match self
+                .catalog
+                .send(Txn { idempotency, urgency: event.action.urgency(), ..txn })
+                .await?
+            {
                 Ok(committed) => return outcome.committed(&committed),
                 Err(WriteError::Conflict) if Instant::now() < deadline => {}
                 Err(error) => return Err(Error::of_write(error, &self.subject)),

@@ -196,7 +196,12 @@ mod tests {
         let turns = Turns::default();
         let first = turns.take(&web(), "a", &Clock::default()).await;
         assert!(turns.take(&web(), "a", &Clock::default()).now_or_never().is_none());
-        assert!(turns.take(&Subject::Snapshot("other".to_owned()), "a", &Clock::default()).now_or_never().is_some());
+        assert!(
+            turns
+                .take(&Subject::Snapshot("other".to_owned()), "a", &Clock::default())
+                .now_or_never()
+                .is_some()
+        );
         drop(first);
         assert!(turns.queues.lock().is_empty());
     }

@@ -5,9 +5,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use chancery_store::system_ms;
 use chancery_net::{Authority, Pem, Subject, names_in};
 use chancery_proto::{authorities_fault, certificate_fault};
+use chancery_store::system_ms;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::failure::{Exit, Failure, Outcome};

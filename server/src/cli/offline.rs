@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chancery_store::system_ms;
 use chancery_manifests::Role;
 use chancery_proto::{Document, Schema};
+use chancery_store::system_ms;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure, Outcome};

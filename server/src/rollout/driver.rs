@@ -91,7 +91,7 @@ impl Driver {
                 states.push(stored.rollout);
                 true
             });
-            metrics.show(&states, store.clock().now_ms());
+            metrics.show(&states, self.catalog.now_ms());
             last = view;
 
             if active.is_empty() {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use chancery::api::Limits;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
@@ -52,18 +52,23 @@ async fn beyond_the_bound_writes_are_refused_and_endpoint_writes_last() {
 
 #[tokio::test]
 async fn bodies_are_bounded_alone_and_together() {
-    let limits =
-        Limits { body_bytes: 1000, bytes: 1100, endpoint_bytes: 1000, ..Limits::default() };
+    let limits = Limits {
+        body_bytes: 1000,
+        bytes: 1100,
+        endpoint_bytes: 1000,
+        small_bytes: 0,
+        ..Limits::default()
+    };
     let api = Setup { limits, ..Setup::default() }.one().await;
     let (_never, body) = held_body();
     api.put("/v1/snapshots/web", body).header("content-length", "1001").expect(413).await;
     api.put("/v1/snapshots/web", endless_body()).expect(413).await;
     api.put("/v1/endpoints/a", endless_body()).expect(413).await;
 
-    let (cut, body) = held_body();
-    let large = tokio::spawn(
-        api.put("/v1/snapshots/web", body).header("content-length", "1000").expect(400),
-    );
+    let (cut, rest) = held_body();
+    let start = stream::once(async { Ok(" ".repeat(999).into()) });
+    let body = Body::from_stream(start.chain(rest.into_data_stream()));
+    let large = tokio::spawn(api.put("/v1/snapshots/web", body).expect(400));
     api.until_metric("chancery_writes_queued 1").await;
     assert!(says(&api.put("/v1/snapshots/web", variant(1)).expect(429).await["detail"], "bytes"));
     api.put("/v1/snapshots/web", endless_body()).expect(429).await;
@@ -71,6 +76,38 @@ async fn bodies_are_bounded_alone_and_together() {
     drop(cut);
     large.await.unwrap();
     api.put("/v1/snapshots/web", format!("{:1000}", variant(1))).expect(201).await;
+}
+
+#[tokio::test]
+async fn uploads_that_stall_hold_only_what_has_arrived() {
+    let limits = Limits { stall_timeout: Duration::from_secs(3600), ..Limits::default() };
+    let api = Setup { limits, ..Setup::default() }.one().await;
+    let mut stalled = Vec::new();
+    for _ in 0..8 {
+        let (never, body) = held_body();
+        let put = api.put("/v1/snapshots/web", body).header("content-length", "67108864");
+        stalled.push((never, tokio::spawn(put.send())));
+    }
+    api.until_metric("chancery_writes_queued 8").await;
+    api.put("/v1/snapshots/web", variant(1) + &" ".repeat(1 << 20)).expect(201).await;
+    api.put("/v1/endpoints/a", hosts([1])).expect(200).await;
+
+    let limits = Limits { stall_timeout: Duration::from_millis(20), ..Limits::default() };
+    let (api, (_never, body)) = (Setup { limits, ..Setup::default() }.one().await, held_body());
+    assert!(says(
+        &api.put("/v1/snapshots/web", body).expect(408).await["detail"],
+        "no more of the body"
+    ));
+}
+
+#[tokio::test]
+async fn too_many_resources_are_refused_before_they_are_read() {
+    let api = Setup::default().one().await;
+    let body = format!("{{\"resources\": [{}0]}}", "0,".repeat(100_000));
+    assert!(says(
+        &api.put("/v1/snapshots/web", body).expect(413).await["detail"],
+        "100000 resources"
+    ));
 }
 
 #[tokio::test]

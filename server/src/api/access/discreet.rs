@@ -9,9 +9,9 @@ use bytes::Bytes;
 use chancery_proto::{hide_keys, holds_key};
 use serde_json::Value;
 
+use crate::api::Services;
 use crate::api::problem::{Failure, MEDIA_TYPE};
 use crate::api::reply::Reply;
-use crate::api::Services;
 use crate::catalog::{Caller, Role};
 
 /// A smaller reply is looked at on the spot, and so never queues behind large reads.
@@ -41,7 +41,8 @@ pub async fn without_keys(app: &Services, response: Response) -> Reply {
         return Ok(Response::from_parts(head, Body::from(body)));
     }
     head.headers.remove(CONTENT_LENGTH);
-    let (cost, hide) = (PARSED * body.len() as u64, app.catalog.render(move || hide(body, is_yaml)));
+    let (cost, hide) =
+        (PARSED * body.len() as u64, app.catalog.render(move || hide(body, is_yaml)));
     let body = app.catalog.reading(cost, hide).await??;
     app.unread.count(Response::from_parts(head, Body::from(body))).await
 }

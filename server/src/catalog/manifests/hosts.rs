@@ -7,11 +7,11 @@ use chancery_manifests::{Assignment, Assignments, ObjectId, Objects, Orphan, ass
 use chancery_proto::{Kind, Resource};
 use chancery_store::{Txn, View};
 
+use super::Change;
 use super::edits::{self, Edited};
 use super::stored::{Edit, ORPHAN, Shelf, VACANCY};
-use super::Change;
-use crate::catalog::{Catalog, Error};
 use crate::catalog::layout::{self, ENDPOINTS_GROUP, SHARED};
+use crate::catalog::{Catalog, Error};
 
 #[derive(Default)]
 pub struct Hosts {

@@ -88,7 +88,11 @@ impl Compilation<'_> {
         if self.options.force || edits.iter().any(Edited::is_change) {
             routing.txn.ops = edits::store(view, &[Shelf::Routing, Shelf::Services], &edits)?;
             let objects = edits::after(&routing.before.objects, &edits);
-            edits::check_size(&routing.before.objects, &objects, self.catalog.store.memory_bytes())?;
+            edits::check_size(
+                &routing.before.objects,
+                &objects,
+                self.catalog.store.memory_bytes(),
+            )?;
             state.routing.expect(&objects);
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
             let mut options = self.options.clone();
@@ -246,7 +250,7 @@ impl Compilation<'_> {
             };
             let (schema, settings) = (&catalog.schema(view), catalog.settings);
             let steady_ms = catalog.steady_ms();
-let planner = Planner { view, schema, settings, now_ms, steady_ms, name, options };
+            let planner = Planner { view, schema, settings, now_ms, steady_ms, name, options };
             let Plan { txn, outcome } = planner.compiled(output.resources())?;
             routing.txn.conditions.extend(txn.conditions);
             routing.txn.ops.extend(txn.ops);

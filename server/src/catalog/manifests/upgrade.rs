@@ -53,8 +53,12 @@ impl Catalog {
             let work = move || {
                 let (author, message) = (ITSELF.to_owned(), MESSAGE.to_owned());
                 let options = &WriteOptions { author, message, ..WriteOptions::default() };
-                let compilation =
-                    Compilation { catalog: &catalog, view: &view, options, now_ms: catalog.now_ms() };
+                let compilation = Compilation {
+                    catalog: &catalog,
+                    view: &view,
+                    options,
+                    now_ms: catalog.now_ms(),
+                };
                 let mut txn = compilation.again()?.txn;
                 if !txn.ops.is_empty() {
                     txn.conditions.push(freeze::thawed(&view)?);

@@ -113,8 +113,12 @@ impl Catalog {
                     message: "A proxy asked for this role".to_owned(),
                     ..WriteOptions::default()
                 };
-                let compilation =
-                    Compilation { catalog: &catalog, view: &view, options, now_ms: catalog.now_ms() };
+                let compilation = Compilation {
+                    catalog: &catalog,
+                    view: &view,
+                    options,
+                    now_ms: catalog.now_ms(),
+                };
                 Ok(Plan { txn: compilation.add_roles(&asked)?.txn, outcome: Outcome::default() })
             };
             async move { self.workers.run(Lane::Configuration, work).await? }
@@ -154,12 +158,10 @@ impl Catalog {
         if Shelf::Workloads.read(&self.store.view())?.count(ORPHAN) == 0 {
             return Ok(());
         }
-        let _turn = self.turns.take(&Subject::Workloads, self.store.name(), self.store.clock()).await;
+        let _turn =
+            self.turns.take(&Subject::Workloads, self.store.name(), self.store.clock()).await;
         let (catalog, view) = (self.clone(), self.view(Consistency::Linearizable).await?);
-        let txn = self
-            .workers
-            .run(Lane::Endpoints, move || catalog.plan_sweep(&view))
-            .await??;
+        let txn = self.workers.run(Lane::Endpoints, move || catalog.plan_sweep(&view)).await??;
         if !txn.ops.is_empty() {
             self.store.write(txn).await.map_err(|it| Error::of_write(it, &Subject::Workloads))?;
         }

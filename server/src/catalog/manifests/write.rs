@@ -20,8 +20,7 @@ use crate::catalog::plan::{Plan, bounded};
 use crate::catalog::version::{self, Feature};
 use crate::catalog::workers::Lane;
 use crate::catalog::{
-    Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, reads,
-    rollouts,
+    Catalog, Conditions, Error, Outcome, Subject, WriteOptions, freeze, layout, reads, rollouts,
 };
 use crate::rollout::Stages;
 
@@ -144,7 +143,11 @@ impl Catalog {
         let join_workloads = || async {
             let mut turn = turn.lock().await;
             if turn.is_none() {
-                *turn = Some(self.turns.take(&Subject::Workloads, self.store.name(), self.store.clock()).await);
+                *turn = Some(
+                    self.turns
+                        .take(&Subject::Workloads, self.store.name(), self.store.clock())
+                        .await,
+                );
             }
             if let (Some(turn), true) = (&mut *turn, is_retry.swap(true, Ordering::Relaxed)) {
                 turn.claim(&self.store);

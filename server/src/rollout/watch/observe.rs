@@ -72,8 +72,7 @@ impl Watch {
         for (replica, survey) in &mut surveys {
             for sighting in survey.proxies.drain(..) {
                 let key = self.twins.key(&sighting.id, sighting.process);
-                if sightings.get(&key).is_none_or(|(it, _)| it.age_ms > sighting.age_ms)
-                {
+                if sightings.get(&key).is_none_or(|(it, _)| it.age_ms > sighting.age_ms) {
                     sightings.insert(key, (sighting, replica));
                 }
             }
