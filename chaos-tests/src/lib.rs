@@ -18,6 +18,7 @@ pub mod programs;
 mod relay;
 mod rest;
 mod scratch;
+pub mod tunnel;
 pub mod xds;
 
 pub use backend::Backend;

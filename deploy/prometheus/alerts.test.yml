@@ -69,9 +69,9 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'chancery_store_used_bytes{instance="a"}', values: 10 10 90x20}
+      - {series: 'chancery_store_current_bytes{instance="a"}', values: 10 10 90x20}
       - {series: 'chancery_store_quota_bytes{instance="a"}', values: 100x22}
-      - {series: 'chancery_store_used_bytes{instance="b"}', values: 80x22}
+      - {series: 'chancery_store_current_bytes{instance="b"}', values: 80x22}
       - {series: 'chancery_store_quota_bytes{instance="b"}', values: 100x22}
     alert_rule_test:
       - {eval_time: 1m, alertname: ChanceryStoreNearlyFull, exp_alerts: []}
@@ -79,7 +79,26 @@ tests:
         alertname: ChanceryStoreNearlyFull
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
-            exp_annotations: {summary: "The store on a uses over 85% of its quota."}
+            exp_annotations: {summary: "The store on a uses over 80% of its quota, without history."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_store_memory_bytes{instance="a"}', values: 10 10 90x20}
+      - {series: 'chancery_store_memory_quota_bytes{instance="a"}', values: 100x22}
+      - {series: 'chancery_clock_skew_seconds{instance="a"}', values: 0 0 -900x20}
+      - {series: 'chancery_clock_skew_seconds{instance="b"}', values: 1x22}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ChanceryStoreMemoryNearlyFull, exp_alerts: []}
+      - eval_time: 20m
+        alertname: ChanceryStoreMemoryNearlyFull
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "The store on a uses over 80% of its memory quota."}
+      - eval_time: 20m
+        alertname: ChanceryClockSkew
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "The clock of a is over 5 s away from the other members' clocks."}
 
   - interval: 1m
     input_series:

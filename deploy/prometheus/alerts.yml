@@ -36,11 +36,25 @@ groups:
           summary: "One in a hundred log syncs on {{ $labels.instance }} takes over 250 ms."
 
       - alert: ChanceryStoreNearlyFull
-        expr: chancery_store_used_bytes / chancery_store_quota_bytes > 0.85
+        expr: chancery_store_current_bytes / chancery_store_quota_bytes > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The store on {{ $labels.instance }} uses over 85% of its quota."
+          summary: "The store on {{ $labels.instance }} uses over 80% of its quota, without history."
+
+      - alert: ChanceryStoreMemoryNearlyFull
+        expr: chancery_store_memory_bytes / chancery_store_memory_quota_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store on {{ $labels.instance }} uses over 80% of its memory quota."
+
+      - alert: ChanceryClockSkew
+        expr: abs(chancery_clock_skew_seconds) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is over 5 s away from the other members' clocks."
 
       - alert: ChanceryDiskFull
         expr: chancery_store_disk_full == 1

@@ -18,6 +18,7 @@ mod faults;
 mod history;
 mod lab;
 mod measure;
+mod memory;
 mod run;
 mod scenarios;
 mod soak;

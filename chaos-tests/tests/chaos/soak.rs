@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 
-use crate::faults::{crashes, disks, members, partitions, processes, replies};
+use crate::faults::{clocks, crashes, disks, members, partitions, processes, replies};
 use crate::lab::{Layout, sandbox};
 use crate::run::Run;
 
@@ -39,7 +39,8 @@ fn run() {
 
 async fn round() {
     let mut rng = Rng::with_seed(!sandbox::seed());
-    let layout = if rng.bool() { Layout::THREE } else { Layout::FIVE }.with_disks();
+    let layout = if rng.bool() { Layout::THREE } else { Layout::FIVE }.with_disks().with_clocks();
+    let layout = if rng.u8(..3) == 0 { layout.with_tls() } else { layout };
     let layout = if rng.u8(..3) == 0 { layout.far_apart(rng.u32(..=10)) } else { layout };
     sandbox::report(format!("{layout:?}"));
     let (mut run, mut drawn) = (Run::start(layout).await, Vec::new());
@@ -77,6 +78,8 @@ async fn inflict(run: &mut Run) -> &'static str {
         partitions::deafen_leader,
         partitions::mute_leader,
         partitions::cut_one_link,
+        partitions::strand_leader,
+        partitions::strand_leader_one_way,
         partitions::flap,
         partitions::lose_region,
         partitions::change_address,
@@ -86,6 +89,10 @@ async fn inflict(run: &mut Run) -> &'static str {
         disks::cut_all_power,
         disks::leader_forgets_an_entry,
         disks::tear_log,
+        disks::tear_append,
+        disks::fail_sync,
+        clocks::jump,
+        processes::hang_up,
         disks::corrupt_files,
         disks::fill_one_disk,
         disks::fill_all_disks,

@@ -38,6 +38,9 @@ fn panel_queries() -> Vec<String> {
         for panel in dashboard["panels"].as_array().unwrap() {
             let targets = panel["targets"].as_array().unwrap();
             assert!(!targets.is_empty(), "{} has no query", panel["title"]);
+            // A range query would go on showing its last value when all replicas are down.
+            let is_current = targets.iter().all(|target| target["instant"] == true);
+            assert!(panel["type"] != "stat" || is_current, "{} can be stale", panel["title"]);
             queries
                 .extend(targets.iter().map(|target| target["expr"].as_str().unwrap().to_owned()));
         }

@@ -1,7 +1,6 @@
 //! TLS on all ports, what a certificate lets a proxy get, and clients that stall.
 //!
-//! The harness speaks no TLS. It goes through an Envoy that adds TLS with a chosen certificate, so every handshake
-//! here is between Chancery and a real Envoy, or grpcio.
+//! The harness goes through a tunnel, so every handshake here is between Chancery and a real Envoy, or grpcio.
 
 pub mod renewal;
 
@@ -46,28 +45,10 @@ async fn tunnel(
     scratch: &Scratch,
     routes: &[(SocketAddr, Option<&str>)],
 ) -> (Envoy, Vec<SocketAddr>) {
-    let (mut listeners, mut clusters, mut entrances) = (Vec::new(), Vec::new(), Vec::new());
-    for (number, (target, holder)) in routes.iter().enumerate() {
-        let (name, entrance) = (number.to_string(), free_addr());
-        let file = |suffix| json!({"filename": scratch.join(format!("{}.{suffix}", holder.unwrap_or_default()))});
-        let certificates = Vec::from_iter(
-            holder.map(|_| json!({"certificate_chain": file("pem"), "private_key": file("key")})),
-        );
-        let socket =
-            tls("Upstream", json!({"common_tls_context": {"tls_certificates": certificates}}));
-        clusters.push(with(
-            untyped(static_cluster(&name, *target)),
-            json!({"transport_socket": socket}),
-        ));
-        let proxy = json!({"stat_prefix": name, "cluster": name});
-        let proxy =
-            extension("tcp", "envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy", proxy);
-        listeners
-            .push(json!({"address": address(entrance), "filter_chains": [{"filters": [proxy]}]}));
-        entrances.push(entrance);
-    }
-    let admin = free_addr();
-    let bootstrap = json!({"admin": {"address": address(admin)}, "static_resources": {"listeners": listeners, "clusters": clusters}});
+    let routes = Vec::from_iter(routes.iter().map(|&(to, holder)| (free_addr(), to, holder)));
+    let (entrances, admin) = (routes.iter().map(|it| it.0).collect(), free_addr());
+    let resources = tunnel::resources(scratch.path(), &routes);
+    let bootstrap = json!({"admin": {"address": address(admin)}, "static_resources": resources});
     let envoy = Envoy::from_bootstrap(Release::Newest, &bootstrap.to_string(), admin).await;
     eventually_eq("the tunnel is ready", 200, async || envoy.admin.get("/ready").await.status)
         .await;

@@ -95,7 +95,11 @@ pub struct Entry {
 impl Entry {
     /// An assignment without hosts, or a runtime layer without keys: both are a name in field 1 and nothing else.
     pub(crate) fn blank(name: &Name) -> Entry {
-        let body = chancery_proto::empty_assignment(name);
+        Entry::made_up(name, chancery_proto::empty_assignment(name))
+    }
+
+    /// A resource that is in no snapshot.
+    pub(crate) fn made_up(name: &Name, body: Bytes) -> Entry {
         Entry::synthetic(name, xxh3_64(&body), Some(body), Box::default(), 0)
     }
 

@@ -49,6 +49,8 @@ pub struct Channel {
     pub asked: bool,
     /// The proxy may have hosts for names that we do not know, and a blank answer would take them away.
     pub holds_unknown_hosts: bool,
+    /// The same for clusters, until stand-ins have been made for them. Nothing is sent before that.
+    pub holds_unknown_clusters: bool,
 
     flights: Vec<Flight>,
     last_nonce: u64,
@@ -99,6 +101,7 @@ impl Channel {
             owed: Owed::default(),
             asked: false,
             holds_unknown_hosts: false,
+            holds_unknown_clusters: false,
             flights: Vec::new(),
             last_nonce: 0,
             rejection: None,
@@ -215,7 +218,7 @@ impl Channel {
     pub fn settle(&mut self, request: &Request<'_>) -> Option<Reply> {
         let nonce: u64 = request.nonce.parse().ok()?;
         let index = self.flights.iter().position(|flight| flight.summary.nonce == nonce)?;
-        let error = request.error();
+        let error = request.error().filter(|error| !super::stand_in::explains(error));
         let mut reply = Reply { error, cause: None, changed_something: false };
         // Envoy can answer several responses at once, and then the verdict covers them all.
         for flight in self.flights.drain(..=index) {
@@ -271,7 +274,7 @@ impl Channel {
     ) -> Option<Arc<Summary>> {
         let mut summary = None;
         if !self.is_idle() {
-            if self.opens_at().is_none_or(|at| at > cx.now.at) {
+            if self.holds_unknown_clusters || self.opens_at().is_none_or(|at| at > cx.now.at) {
                 return None;
             }
             summary = self.send_changes(mode, goal, cx, out);

@@ -17,6 +17,7 @@ mod report;
 mod resend;
 mod resume;
 mod retire;
+mod stand_in;
 mod subscribe;
 #[cfg(test)]
 mod tests;
@@ -304,6 +305,7 @@ impl Stream {
         if self.goal.is_none() {
             return;
         }
+        self.keep_unknown_clusters(cx);
         let swept = self.sweep(cx).is_some();
         self.advance(cx, out);
         // Having sent the routes, or found nothing to send, may be what the next step was waiting for.
@@ -325,7 +327,7 @@ impl Stream {
         self.channels
             .iter()
             .flat_map(Channel::deadlines)
-            .chain([self.sweep_at, patience, self.reminder.map(|reminder| reminder.at)])
+            .chain([self.sweep_at, patience, self.awaits_assignments(), self.reminder.map(|reminder| reminder.at)])
             .flatten()
             .min()
     }

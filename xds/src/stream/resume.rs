@@ -147,6 +147,7 @@ impl Channel {
             self.accepted = Arc::new(anything);
         }
         let Some(version) = version else {
+            self.holds_unknown_clusters = kind == Kind::Cluster && self.subscription.wildcard;
             self.owed.everything = true;
             return;
         };

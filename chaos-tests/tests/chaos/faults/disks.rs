@@ -81,6 +81,47 @@ pub async fn tear_log(run: &mut Run) {
     }
 }
 
+/// The power fails while the last append is on its way to the disk: of its sectors, a random few have arrived.
+pub async fn tear_append(run: &mut Run) {
+    const SECTOR: usize = 512;
+    let (_, member) = leader_and_other(run).await;
+    let others = run.lab.except(&[member]);
+    let stall = Stall::set(&run.lab[member], When::Before, "fdatasync").await;
+    let call = stall.reached(".wal").await;
+    crashes::pad(run, &others, 8 * SECTOR).await;
+    run.lab[member].kill_at(stall);
+    let files = run.lab[member].wal_files();
+    let path = files.last().expect("the log has a file");
+    let written = fs::read(path).expect("the log can be read");
+    run.lab[member].disk().lose_power();
+    let mut kept = fs::read(path).unwrap_or_default();
+    let synced = kept.len();
+    for at in synced..written.len() {
+        let has_arrived = fastrand::Rng::with_seed((at / SECTOR) as u64 ^ run.rng.get_seed()).bool();
+        kept.push(if has_arrived { written[at] } else { 0 });
+    }
+    kept.truncate(run.rng.usize(synced..=kept.len()));
+    run.note(format!("tear the {} unsynced bytes of {call}", written.len().saturating_sub(synced)));
+    fs::write(path, kept).expect("the log can be written");
+    run.lab[member].start().await;
+    run.writes_pass(&[member]).await;
+}
+
+/// After a failed sync nobody knows what the disk holds, so the member must stop rather than try again.
+pub async fn fail_sync(run: &mut Run) {
+    let member = victim(run).await;
+    let earlier = run.lab[member].log().len();
+    run.note(format!("fail the syncs of {}", run.lab[member].name));
+    let failing = Stall::set(&run.lab[member], When::Instead, "fdatasync").await;
+    failing.reached("EIO").await;
+    assert!(!run.lab[member].ended().await, "it ended as if all were well");
+    let log = run.lab[member].log().split_off(earlier);
+    assert!(log.contains("Input/output error"), "it does not say why it stopped: {log}");
+    run.writes_pass(&run.lab.except(&[member])).await;
+    run.lab[member].disk().lose_power();
+    run.lab[member].start().await;
+}
+
 /// One flipped bit in each kind of file stops the member, which names the file. Repaired, it starts.
 pub async fn corrupt_files(run: &mut Run) {
     let (_, member) = leader_and_other(run).await;

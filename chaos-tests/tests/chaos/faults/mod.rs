@@ -1,5 +1,6 @@
 //! Faults. Each is put on a healthy cluster of any layout, proves that it took effect, and is healed again.
 
+pub mod clocks;
 pub mod crashes;
 pub mod disks;
 pub mod members;

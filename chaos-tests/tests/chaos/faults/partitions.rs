@@ -66,13 +66,41 @@ async fn one_way(run: &mut Run, inwards: bool) {
 pub async fn cut_one_link(run: &mut Run) {
     let (leader, follower) = leader_and_other(run).await;
     run.note(format!("cut the link between {}", run.lab.names(&[leader, follower])));
-    for (from, to) in [(leader, follower), (follower, leader)] {
-        run.lab.network.cut(&run.lab.hosts(&[from]), &run.lab.hosts(&[to]));
-    }
+    run.lab.separate(&[leader], &[follower]);
     run.hold(2000..3000).await;
     run.writes_pass(&run.lab.except(&[leader, follower])).await;
     run.changes_arrive().await;
     heal(run).await;
+}
+
+/// Of five voters, one is down and the leader reaches only one follower. Its heartbeats must not keep that follower
+/// from voting, since the other two cannot elect anybody without it.
+pub async fn strand_leader(run: &mut Run) {
+    strand(run, true).await;
+}
+
+/// The same, but what the other two send still reaches the leader.
+pub async fn strand_leader_one_way(run: &mut Run) {
+    strand(run, false).await;
+}
+
+async fn strand(run: &mut Run, both_ways: bool) {
+    let [leader, down, bridge, one, other] = with_leader(run, usize::MAX).await[..] else {
+        return cut_one_link(run).await;
+    };
+    let (name, far) = (|it| run.lab.names(&[it]), [one, other]);
+    run.note(format!("{} is down, and the leader {} reaches only {}", name(down), name(leader), name(bridge)));
+    run.lab[down].kill();
+    if both_ways {
+        run.lab.separate(&[leader], &far);
+    } else {
+        run.lab.network.cut(&run.lab.hosts(&[leader]), &run.lab.hosts(&far));
+    }
+    run.lab.leader_among(&[bridge, one, other]).await;
+    run.writes_pass(&[bridge, one, other]).await;
+    run.changes_arrive().await;
+    heal(run).await;
+    run.lab[down].start().await;
 }
 
 /// Cuts that last about as long as an election takes to begin.

@@ -49,6 +49,13 @@ pub async fn freeze_leader(run: &mut Run) {
     run.lab[leader].thaw();
 }
 
+/// As when a terminal closes, or a log rotator is told to signal everything.
+pub async fn hang_up(run: &mut Run) {
+    run.note("SIGHUP for all");
+    run.lab.all().into_iter().for_each(|it| run.lab[it].signal("HUP"));
+    run.writes_pass(&run.lab.all()).await;
+}
+
 /// SIGTERM for each in turn, the leader first, while the CLI writes without a pause.
 pub async fn rolling_restart(run: &mut Run) {
     let order = with_leader(run, usize::MAX).await;

@@ -8,7 +8,7 @@ use chancery_chaos_tests::{Process, Rest, eventually, programs};
 use serde_json::Value;
 
 use super::dns::DOMAIN;
-use super::{Disk, Host, Stall, sandbox};
+use super::{Disk, Host, Layout, Stall, sandbox, tunnel};
 use crate::workload::ask;
 
 pub const XDS_PORT: u16 = 18000;
@@ -26,15 +26,23 @@ pub struct Member {
     pub belongs: bool,
     process: Option<Process>,
     frozen: bool,
+    /// The file that says how far its wall clock is off.
+    clock: Option<PathBuf>,
+    _tunnel: Option<Process>,
 }
 
 impl Member {
-    pub(super) fn new(name: &str, region: &str, host: Host, has_disk: bool) -> Member {
-        let disk = has_disk.then(|| Disk::new(name));
+    pub(super) fn new(name: &str, region: &str, host: Host, layout: &Layout) -> Member {
+        let disk = layout.disks.then(|| Disk::new(name));
         let data_dir =
             disk.as_ref().map_or_else(sandbox::folder, |disk| disk.root.clone()).join(name);
-        let (name, region, flags) = (name.to_owned(), region.to_owned(), Vec::new());
-        Member {
+        let (_tunnel, flags) = layout.tls.then(|| tunnel::start(name, &host)).unzip();
+        let flags = flags.unwrap_or_else(|| {
+            vec![format!("--xds-addr=0.0.0.0:{XDS_PORT}"), format!("--admin-addr=0.0.0.0:{ADMIN_PORT}")]
+        });
+        let clock = layout.clocks.then(|| sandbox::folder().join(format!("{name}.clock")));
+        let (name, region) = (name.to_owned(), region.to_owned());
+        let member = Member {
             name,
             region,
             host,
@@ -44,7 +52,30 @@ impl Member {
             belongs: true,
             process: None,
             frozen: false,
+            clock,
+            _tunnel,
+        };
+        if layout.clocks {
+            member.set_clock(0);
         }
+        member
+    }
+
+    /// Puts its wall clock so many seconds ahead of the true one. A running member notices within a second.
+    pub fn set_clock(&self, seconds: i64) {
+        let file = self.clock.as_ref().expect("the layout has clocks");
+        let new = file.with_extension("new");
+        let written = fs::write(&new, format!("{seconds:+}\n"));
+        written.and_then(|()| fs::rename(new, file)).expect("the folder is writable");
+    }
+
+    /// The most memory that it has held since the last call.
+    pub fn take_peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()));
+        let status = status.expect("the member runs");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        fs::write(format!("/proc/{}/clear_refs", self.id()), "5").expect("the peak can be reset");
+        peak.and_then(|kib| kib.trim().parse::<u64>().ok()).expect("the member runs") << 10
     }
 
     pub fn peer_addr(&self) -> String {
@@ -113,12 +144,17 @@ impl Member {
         command
             .args(["serve", "--name", &self.name, "--region", &self.region])
             .args(["--data-dir", sandbox::text(&self.data_dir)])
-            .arg(format!("--xds-addr=0.0.0.0:{XDS_PORT}"))
-            .arg(format!("--admin-addr=0.0.0.0:{ADMIN_PORT}"))
             .arg(format!("--peer-addr=0.0.0.0:{PEER_PORT}"))
             .args(["--advertise-peer-addr", &self.peer_addr()])
             .args(&self.flags)
             .env("CHANCERY_INSECURE", "true");
+        if let Some(file) = &self.clock {
+            command.env("FAKETIME_TIMESTAMP_FILE", file).envs([
+                ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"),
+                ("FAKETIME_CACHE_DURATION", "1"),
+                ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+            ]);
+        }
         self.process = Some(Process::spawn(&mut self.host.enter(&command), &self.log_file()));
     }
 

@@ -7,6 +7,7 @@ mod member;
 mod network;
 pub mod sandbox;
 mod stall;
+mod tunnel;
 
 use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
@@ -33,6 +34,10 @@ pub struct Layout {
     pub lost_per_mille: u32,
     /// `None` is the default. A small value makes checkpoints and purges happen all the time.
     pub checkpoint_bytes: Option<u64>,
+    /// On all ports. Clients and proxies get there through a tunnel on each host.
+    pub tls: bool,
+    /// Whether each member has a wall clock of its own.
+    pub clocks: bool,
 }
 
 impl Layout {
@@ -42,12 +47,22 @@ impl Layout {
         round_trip: None,
         lost_per_mille: 0,
         checkpoint_bytes: Some(64 << 10),
+        tls: false,
+        clocks: false,
     };
     pub const FIVE: Layout =
         Layout { regions: &["east", "east", "west", "west", "north"], ..Layout::THREE };
 
     pub fn with_disks(self) -> Layout {
         Layout { disks: true, ..self }
+    }
+
+    pub fn with_tls(self) -> Layout {
+        Layout { tls: true, ..self }
+    }
+
+    pub fn with_clocks(self) -> Layout {
+        Layout { clocks: true, ..self }
     }
 
     pub fn far_apart(self, lost_per_mille: u32) -> Layout {
@@ -84,7 +99,7 @@ impl Lab {
     pub fn add_host(&mut self, region: &str) -> usize {
         let position = self.members.len();
         let name = char::from(b'a' + position as u8).to_string();
-        let mut member = Member::new(&name, region, self.network.add_host(), self.layout.disks);
+        let mut member = Member::new(&name, region, self.network.add_host(), &self.layout);
         let checkpoints = self.layout.checkpoint_bytes.map(|it| format!("--checkpoint-bytes={it}"));
         member.flags.extend(checkpoints);
         if let Some(round_trip) = self.layout.round_trip {
@@ -158,9 +173,14 @@ impl Lab {
 
     /// Cuts these off from the other members, both ways. Clients and proxies still reach them.
     pub fn isolate(&self, side: &[usize]) {
-        let (side, rest) = (self.hosts(side), self.hosts(&self.except(side)));
-        self.network.cut(&side, &rest);
-        self.network.cut(&rest, &side);
+        self.separate(side, &self.except(side));
+    }
+
+    /// Cuts the link between each of these and each of those, both ways.
+    pub fn separate(&self, these: &[usize], those: &[usize]) {
+        let (these, those) = (self.hosts(these), self.hosts(those));
+        self.network.cut(&these, &those);
+        self.network.cut(&those, &these);
     }
 
     /// Waits until all running members agree on a leader.

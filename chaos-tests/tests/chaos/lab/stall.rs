@@ -1,4 +1,5 @@
-//! Holds a member's threads at a chosen system call, with strace, so that a crash hits an exact spot.
+//! Holds a member's threads at a chosen system call, with strace, so that a crash hits an exact spot, or
+//! makes the call fail.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,6 +13,8 @@ use super::{Member, sandbox};
 pub enum When {
     Before,
     After,
+    /// The call is not made, and gives `EIO`. No thread is held.
+    Instead,
 }
 
 /// The threads go on when this is dropped, if they still live.
@@ -25,13 +28,17 @@ impl Stall {
     /// `calls` is a list in strace's syntax.
     pub async fn set(member: &Member, when: When, calls: &str) -> Stall {
         let trace = sandbox::folder().join(format!("{}-{}.trace", member.name, member.id()));
-        let delay = if when == When::Before { "delay_enter" } else { "delay_exit" };
+        let action = match when {
+            When::Before => "delay_enter=600s",
+            When::After => "delay_exit=600s",
+            When::Instead => "error=EIO",
+        };
         let mut command = Command::new("strace");
         command.args(["-f", "-y", "-p", &member.id().to_string(), "-e", "signal=none"]).args([
             "-e",
             &format!("trace={calls}"),
             "-e",
-            &format!("inject={calls}:{delay}=600s"),
+            &format!("inject={calls}:{action}"),
         ]);
         let _ = fs::remove_file(&trace);
         let mut strace = Process::spawn(&mut command, &trace);
@@ -46,7 +53,7 @@ impl Stall {
     /// The call that is held, if one names `part`.
     pub fn holding(&self, part: &str) -> Option<String> {
         let log = self.strace.log();
-        let is_held = self.when == When::Before || log.contains("(DELAYED)");
+        let is_held = self.when != When::After || log.contains("(DELAYED)");
         let call = log.lines().find(|line| line.contains('(') && line.contains(part))?;
         is_held.then(|| call.to_owned())
     }

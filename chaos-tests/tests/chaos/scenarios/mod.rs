@@ -5,7 +5,7 @@ mod sidecars;
 mod strangers;
 
 use crate::faults::crashes::Spot;
-use crate::faults::{crashes, disks, members, partitions, processes, replies};
+use crate::faults::{clocks, crashes, disks, members, partitions, processes, replies};
 use crate::lab::Layout;
 use crate::run::Run;
 
@@ -27,10 +27,14 @@ macro_rules! scenarios {
 scenarios! {
     kills: Layout::THREE => [processes::kill_leader, processes::kill_majority, processes::kill_all];
     pause_and_new_address: Layout::THREE => [processes::freeze_leader, partitions::change_address];
-    rolling_restart: Layout::THREE => [processes::rolling_restart];
+    rolling_restart: Layout::THREE => [processes::hang_up, processes::rolling_restart];
     full_partitions: Layout::THREE => [partitions::isolate_leader, partitions::isolate_follower];
     one_way_partitions: Layout::THREE => [partitions::deafen_leader, partitions::mute_leader];
     flapping_and_partial_partitions: Layout::THREE => [partitions::flap, partitions::cut_one_link];
+    stranded_leader: Layout::FIVE => [partitions::strand_leader, partitions::strand_leader_one_way];
+    clock_jumps: Layout::THREE.with_clocks() => [clocks::jump];
+    under_tls: Layout::THREE.with_tls() => [partitions::isolate_leader, crashes::interrupt_transfer];
+    failing_disks: Layout::THREE.with_disks() => [disks::fail_sync, disks::tear_append];
     lost_replies: Layout::THREE => [replies::lose_reply_to_client, replies::lose_reply_to_follower];
     interrupted_transfer: Layout::THREE => [crashes::interrupt_transfer];
     membership: Layout::THREE => [members::replace_member, members::transfer_leadership];

@@ -49,20 +49,13 @@ async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(
             .ready()
             .await;
     load.wait_for_backend("saved").await;
-    // The backup lacks the cluster that Envoy's route names. Only delta xDS can keep it without sending it again.
-    let (load, backends) = match flavor.mode {
-        Mode::Delta => (load, &["lost", "new", "saved"][..]),
-        Mode::Sotw => {
-            load.stop().await;
-            (Load::start(port), &["new", "saved"][..])
-        }
-    };
-    load.wait_for_backend("saved").await;
     let delivery = node.rest.apply_and_wait("edge", site(port, "new", &new)).await;
     assert_eq!(delivery["rejected"], serde_json::json!([]));
     load.wait_for_backend("new").await;
-    load.stop().await.assert_flawless(backends);
-    assert_eq!(envoy.rejections().await, 0);
+    load.stop().await.assert_flawless(&["lost", "new", "saved"]);
+    eventually_eq("its clusters", ["new"], async || envoy.clusters().await).await;
+    // In state of the world, the cluster that the backup lacks is kept by an update that fails.
+    assert_eq!(envoy.rejections().await > 0, flavor.mode == Mode::Sotw);
 
     let after = node.rest.get("/v1/cluster").await.ok();
     assert!(after["id"] != before["cluster"] && after["epoch"].as_u64() > before["epoch"].as_u64());
