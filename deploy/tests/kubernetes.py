@@ -109,10 +109,13 @@ class Kubelets:
         self.lab.publish(self.records(services))
         for name, pod in self.pods.items():
             if not pod.ready and self.passes_probes(pod):
-                pod.ready = True
-                status = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
-                self.kubectl("patch", "pod", name, "--subresource=status", "--patch", json.dumps(status))
+                self.report(name, ready=True)
         self.lab.publish(self.records(services))
+
+    def report(self, name: str, ready: bool) -> None:
+        self.pods[name].ready = ready
+        status = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}}
+        self.kubectl("patch", "pod", name, "--subresource=status", "--patch", json.dumps(status))
 
     def records(self, services: list[Json]) -> list[tuple[str, str]]:
         records = []

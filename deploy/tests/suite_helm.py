@@ -57,6 +57,10 @@ class Release:
         pods = self.kubelets.pods.values()
         return sorted(Counter(NODES[pod.manifest["spec"]["nodeName"]] for pod in pods).values())
 
+    def stopping(self) -> list[str]:
+        pods = json.loads(self.kubelets.kubectl("get", "pods", "-o", "json"))["items"]
+        return [pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
+
     def template(self) -> str:
         return self.kubelets.kubectl("get", "statefulset/chancery", "-o", "jsonpath={.spec.template}")
 
@@ -64,6 +68,11 @@ class Release:
 def offline() -> None:
     with check("helm lint accepts the chart"):
         run(["helm", "lint", "--strict", CHART, "--set", f"image.repository={IMAGE}"])
+
+    with check("a limit on memory is passed on, unless the settings have their own"):
+        limited = [*TEMPLATE, "--set=resources.limits.memory=4Gi"]
+        commands = (TEMPLATE, limited, [*limited, "--set=settings.memory_bytes=3000000000"])
+        equal(["CHANCERY_MEMORY_BYTES" in run(command) for command in commands], [False, True, False])
 
     with check("the chart refuses values that would break a cluster"):
         for value, saying in {
@@ -113,11 +122,9 @@ def main(lab: Lab) -> None:
         lab.start("envoy", client.shell("exec envoy -c envoy.yaml --disable-hot-restart --concurrency 1"))
         eventually(lambda: equal(run(client.command(get("http://127.0.0.1:10001"))), "the catalog"))
 
-    with check("pods start together, find each other before they are ready, and are evicted one at a time"):
-        both = "jsonpath={.items[*].spec.podManagementPolicy} {.items[*].spec.publishNotReadyAddresses}"
-        equal(
-            release.kubelets.kubectl("get", "statefulset/chancery", "svc/chancery-peers", "-o", both), "Parallel true"
-        )
+    with check("pods find each other before they are ready, and are evicted one at a time"):
+        published = "jsonpath={.spec.publishNotReadyAddresses}"
+        equal(release.kubelets.kubectl("get", "svc/chancery-peers", "-o", published), "true")
         allowed = ["get", "pdb/chancery", "-o", "jsonpath={.status.disruptionsAllowed} of {.status.currentHealthy}"]
         eventually(lambda: equal(release.kubelets.kubectl(*allowed), "1 of 3"))
 
@@ -147,6 +154,13 @@ def main(lab: Lab) -> None:
         release.chancery(0, "endpoints", "set", "--snapshot", "shop", "catalog", "10.1.0.31:8000")
         eventually(lambda: equal(run(client.command(get("http://127.0.0.1:10001"))), "the new catalog"))
 
-    with check("a changed setting changes the pods' template"):
+    with check("a changed setting stops no pod while another is unready, and then stops one"):
+        release.kubelets.report("chancery-0", ready=False)
         release.sh("helm -n mesh upgrade chancery deploy/helm/chancery --reuse-values --set settings.region=eu")
         equal(release.template() == template, False)
+        generations = "jsonpath={.metadata.generation} {.status.observedGeneration}"
+        seen = partial(release.kubelets.kubectl, "get", "statefulset/chancery", "-o", generations)
+        eventually(lambda: equal(len(set(seen().split())), 1))
+        equal(release.stopping(), [])
+        release.kubelets.report("chancery-0", ready=True)
+        eventually(lambda: equal(release.stopping(), ["chancery-2"]))

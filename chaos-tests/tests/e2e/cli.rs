@@ -177,6 +177,7 @@ async fn variables_reach_only_their_own_command() {
         let variables = [
             ("CHANCERY_APPLY_SNAPSHOT", "s"),
             ("CHANCERY_APPLY_WAIT", "1"),
+            ("CHANCERY_APPLY_MIN_PROXIES", "0"),
             ("CHANCERY_APPLY_IF_VERSION", ""),
             ("CHANCERY_OUTPUT", "json"),
             ("CHANCERY_REGION", "a-replica's"),

@@ -27,11 +27,12 @@ settings:
   log_format: json
 
 storage:
-  # Four times the store's quota, and some room.
+  # Three times the store's quota, and some room.
   size: 10Gi
   # Default: the cluster's default class.
   className: ""
 
+# A limit on memory also sets --memory-bytes, which is otherwise 2 GiB.
 resources:
   requests: { cpu: 500m, memory: 512Mi }
 

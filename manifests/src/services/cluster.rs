@@ -23,7 +23,7 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
         .port(*port)
         .ok_or_else(|| Missing::backend(format!("{id} has no TCP port {port}")))?;
     let covering = rules::covering(objects, host);
-    let rules = rules::chosen(&covering, &service, client);
+    let rules = rules::followed(&covering, &service, target);
     let found = if subset.is_empty() {
         None
     } else {

@@ -54,11 +54,35 @@ pub fn chosen<'a>(
     Vec::new()
 }
 
+/// The same for a target. A gateway's proxies mostly run in the root namespace, wherever their Gateway is, so TLS that
+/// is asked of that namespace is asked of them.
+pub fn followed<'a>(
+    covering: &[Vec<Rule<'a>>],
+    service: &Service<'_>,
+    target: &Target,
+) -> Vec<Rule<'a>> {
+    let own = chosen(covering, service, &target.client);
+    if target.side == Side::Sidecar || demands_tls(&own, target) {
+        return own;
+    }
+    Some(chosen(covering, service, ROOT_NAMESPACE))
+        .filter(|it| demands_tls(it, target))
+        .unwrap_or(own)
+}
+
+fn demands_tls(rules: &[Rule<'_>], target: &Target) -> bool {
+    let subset = rules.iter().find_map(|&(object, rule)| {
+        Some((object, rule.subsets.iter().find(|it| it.name == target.subset)?))
+    });
+    let tls = Policy::new(rules, subset, target.port).tls;
+    tls.is_some_and(|(_, it)| it.mode != ClientTlsMode::Disable)
+}
+
 /// A rule that asks some of the target's clients for TLS, by their labels. No proxy can tell whether it is one of them.
 pub fn selective_tls<'a>(
     objects: &'a Objects,
     service: &Service<'_>,
-    Target { side, client, host, port, subset }: &Target,
+    target @ Target { side, client, host, .. }: &Target,
 ) -> Option<&'a Object> {
     objects.of_kind(Kind::DestinationRule).next()?;
     // It is for the Pods of its own namespace, and a gateway's need not run where their Gateway is.
@@ -67,15 +91,10 @@ pub fn selective_tls<'a>(
             || (*side == Side::Gateway
                 && [service.namespace(), ROOT_NAMESPACE].contains(&namespace))
     };
-    let demands_tls = |&(object, rule): &Rule<'a>| {
-        let subset = rule.subsets.iter().find(|it| it.name == *subset).map(|it| (object, it));
-        let tls = Policy::new(&[(object, rule)], subset, *port).tls;
-        tls.is_some_and(|(_, it)| it.mode != ClientTlsMode::Disable)
-    };
     patterns_over(host)
         .flat_map(|pattern| objects.links.to::<DestinationRule>(pattern))
         .filter(|(object, rule)| rule.selects_clients() && has_say(&object.id.namespace))
-        .find(demands_tls)
+        .find(|rule| demands_tls(&[*rule], target))
         .map(|(object, _)| object)
 }
 

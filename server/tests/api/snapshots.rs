@@ -287,7 +287,7 @@ async fn any_node_id_names_a_snapshot_and_lists_are_paged() {
 async fn a_full_store_refuses_growth_and_says_why() {
     let api = Setup { quota_bytes: Some(20_000), ..Setup::default() }.one().await;
     api.put(WEB, variant(1)).expect(201).await;
-    let problem = api.put("/v1/endpoints/a", hosts(1..=2000)).expect(507).await;
+    let problem = api.put("/v1/endpoints/a", hosts(1..=20_000)).expect(507).await;
     assert!(says(&problem["detail"], "--quota-bytes"), "{problem}");
     api.delete(WEB).expect(200).await;
 }

@@ -129,7 +129,8 @@ async fn a_change_of_voters_that_a_crash_left_half_done_is_finished() {
         cluster.relay(n).hold_calls.send_replace(true);
     }
     cluster.kill(leader).await;
-    assert!(matches!(removal.await.unwrap(), Err(ChangeError::Unknown(_))));
+    let removal = removal.await.unwrap();
+    assert!(matches!(removal, Err(ChangeError::Unknown(_))), "{removal:?}");
     for n in 0..3 {
         cluster.relay(n).cut();
         cluster.relay(n).hold_calls.send_replace(false);

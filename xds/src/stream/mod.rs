@@ -327,7 +327,12 @@ impl Stream {
         self.channels
             .iter()
             .flat_map(Channel::deadlines)
-            .chain([self.sweep_at, patience, self.awaits_assignments(), self.reminder.map(|reminder| reminder.at)])
+            .chain([
+                self.sweep_at,
+                patience,
+                self.awaits_assignments(),
+                self.reminder.map(|reminder| reminder.at),
+            ])
             .flatten()
             .min()
     }

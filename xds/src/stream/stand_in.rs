@@ -33,7 +33,8 @@ struct ClusterType {
 }
 
 fn stand_in(name: &Name) -> Entry {
-    let cluster = Cluster { name: name.to_string(), cluster_type: ClusterType { name: TYPE.into() } };
+    let cluster =
+        Cluster { name: name.to_string(), cluster_type: ClusterType { name: TYPE.into() } };
     Entry::made_up(name, cluster.encode_to_vec().into())
 }
 
@@ -54,7 +55,11 @@ impl Stream {
         let Some(until) = self.awaits_assignments() else { return };
         let applies = self.only.is_none() && self.is_envoy();
         let assignments = self.channel(Kind::Endpoints).map(|it| it.subscription.clone());
-        if applies && assignments.is_none() && self.channel(Kind::Listener).is_none() && cx.now.at < until {
+        if applies
+            && assignments.is_none()
+            && self.channel(Kind::Listener).is_none()
+            && cx.now.at < until
+        {
             return;
         }
         let clusters = self.channels.iter_mut().find(|it| it.kind == Kind::Cluster);
@@ -62,7 +67,8 @@ impl Stream {
         clusters.holds_unknown_clusters = false;
         let base = clusters.base.clone();
         let names = assignments.iter().filter(|_| applies).flat_map(|it| it.names.iter());
-        let unknown = names.filter(|name| !base.contains(name) && !goal.snapshot.wanted.contains(name));
+        let unknown =
+            names.filter(|name| !base.contains(name) && !goal.snapshot.wanted.contains(name));
         for name in unknown.take(MAX_STAND_INS) {
             clusters.keep(stand_in(name), goal, false, cx);
         }
@@ -77,7 +83,9 @@ mod tests {
 
     #[test]
     fn a_real_error_beside_the_expected_ones_is_a_rejection() {
-        let ours = format!("old: Didn't find a registered cluster factory implementation for name: '{TYPE}'");
+        let ours = format!(
+            "old: Didn't find a registered cluster factory implementation for name: '{TYPE}'"
+        );
         assert!(explains(&ours) && explains(&format!("{ours}, {ours}")));
         assert!(explains(&[&*ours; 100].join(", ")[..4096]));
         assert!(!explains("new: bad") && !explains(&format!("{ours}, new: bad")) && !explains(""));

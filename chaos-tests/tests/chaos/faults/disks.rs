@@ -97,7 +97,8 @@ pub async fn tear_append(run: &mut Run) {
     let mut kept = fs::read(path).unwrap_or_default();
     let synced = kept.len();
     for at in synced..written.len() {
-        let has_arrived = fastrand::Rng::with_seed((at / SECTOR) as u64 ^ run.rng.get_seed()).bool();
+        let has_arrived =
+            fastrand::Rng::with_seed((at / SECTOR) as u64 ^ run.rng.get_seed()).bool();
         kept.push(if has_arrived { written[at] } else { 0 });
     }
     kept.truncate(run.rng.usize(synced..=kept.len()));

@@ -89,7 +89,12 @@ async fn strand(run: &mut Run, both_ways: bool) {
         return cut_one_link(run).await;
     };
     let (name, far) = (|it| run.lab.names(&[it]), [one, other]);
-    run.note(format!("{} is down, and the leader {} reaches only {}", name(down), name(leader), name(bridge)));
+    run.note(format!(
+        "{} is down, and the leader {} reaches only {}",
+        name(down),
+        name(leader),
+        name(bridge)
+    ));
     run.lab[down].kill();
     if both_ways {
         run.lab.separate(&[leader], &far);

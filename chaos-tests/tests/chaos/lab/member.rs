@@ -38,7 +38,10 @@ impl Member {
             disk.as_ref().map_or_else(sandbox::folder, |disk| disk.root.clone()).join(name);
         let (_tunnel, flags) = layout.tls.then(|| tunnel::start(name, &host)).unzip();
         let flags = flags.unwrap_or_else(|| {
-            vec![format!("--xds-addr=0.0.0.0:{XDS_PORT}"), format!("--admin-addr=0.0.0.0:{ADMIN_PORT}")]
+            vec![
+                format!("--xds-addr=0.0.0.0:{XDS_PORT}"),
+                format!("--admin-addr=0.0.0.0:{ADMIN_PORT}"),
+            ]
         });
         let clock = layout.clocks.then(|| sandbox::folder().join(format!("{name}.clock")));
         let (name, region) = (name.to_owned(), region.to_owned());

@@ -38,6 +38,8 @@ async fn round(run: &mut Run, kinds: &[Kind]) {
     run.writes_pass(&run.lab.all()).await;
     let peaks: Vec<_> = run.lab.members.iter().map(|it| it.take_peak_memory() >> 20).collect();
     let (seconds, statuses) = (began.elapsed().as_secs(), target.statuses());
-    sandbox::report(format!("{kinds:?}: {seconds} s, peaks of {peaks:?} MiB, statuses {statuses:?}"));
+    sandbox::report(format!(
+        "{kinds:?}: {seconds} s, peaks of {peaks:?} MiB, statuses {statuses:?}"
+    ));
     assert!(peaks.iter().all(|it| *it < CAP >> 20), "{kinds:?} took {peaks:?} MiB");
 }

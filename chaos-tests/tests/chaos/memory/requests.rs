@@ -97,7 +97,10 @@ pub async fn prepare(target: &Target) {
 /// 60 MB once its aliases are expanded.
 fn aliases(variant: u32) -> String {
     let layer = |number, text: &str| {
-        format!("- {{'@type': {}, name: layer-{number}, layer: {{v: {variant}, text: {text}}}}}\n", xds::RUNTIME)
+        format!(
+            "- {{'@type': {}, name: layer-{number}, layer: {{v: {variant}, text: {text}}}}}\n",
+            xds::RUNTIME
+        )
     };
     let first = layer(0, &format!("&text {}", "x".repeat(100_000)));
     format!("resources:\n{first}{}", String::from_iter((1..600).map(|it| layer(it, "*text"))))
@@ -115,7 +118,8 @@ fn http_route(number: usize, variant: u32) -> String {
 }
 
 fn object(version: &str, kind: &str, name: &str, spec: serde_json::Value) -> String {
-    let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let object =
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
     format!("---\n{object}\n")
 }
 
@@ -123,7 +127,9 @@ fn object(version: &str, kind: &str, name: &str, spec: serde_json::Value) -> Str
 fn gateways() -> String {
     let listener = json!({"name": "http", "port": 8080, "protocol": "HTTP"});
     let spec = json!({"gatewayClassName": "chancery", "listeners": [listener]});
-    let gateway = |it| object("gateway.networking.k8s.io/v1", "Gateway", &format!("gateway-{it}"), spec.clone());
+    let gateway = |it| {
+        object("gateway.networking.k8s.io/v1", "Gateway", &format!("gateway-{it}"), spec.clone())
+    };
     let service = object("v1", "Service", "web", json!({"ports": [{"port": 80}]}));
     (0..32).map(gateway).chain((0..650).map(|it| http_route(it, 0))).chain([service]).collect()
 }
@@ -145,7 +151,8 @@ impl Kind {
                 }
             }
             Kind::Reads => {
-                let path = |it| if it % 4 == 0 { format!("{LARGE}?format=yaml") } else { LARGE.into() };
+                let path =
+                    |it| if it % 4 == 0 { format!("{LARGE}?format=yaml") } else { LARGE.into() };
                 let reads = target.send((0..40).map(|it| rest.get(&path(it))));
                 tokio::join!(reads, target.send([rest.get("/v1/snapshots")]));
             }
@@ -170,22 +177,33 @@ impl Kind {
             Kind::TinyClusters => {
                 let body = |count| {
                     let cluster = |it| format!(r#"{{"@type":"{}","name":"c{it}"}}"#, xds::CLUSTER);
-                    format!(r#"{{"resources":[{}]}}"#, Vec::from_iter((0..count).map(cluster)).join(","))
+                    format!(
+                        r#"{{"resources":[{}]}}"#,
+                        Vec::from_iter((0..count).map(cluster)).join(",")
+                    )
                 };
                 let too_many = rest.put("/v1/snapshots/tiny", body(450_000)).try_send().await;
-                assert!(too_many.iter().all(|it| matches!(it.status, 413 | 422 | 429)), "{too_many:?}");
+                assert!(
+                    too_many.iter().all(|it| matches!(it.status, 413 | 422 | 429)),
+                    "{too_many:?}"
+                );
                 target.send([rest.put("/v1/snapshots/tiny", body(100_000))]).await;
             }
             Kind::Hosts => {
                 let put = |it| {
-                    let hosts = Vec::from_iter((1..10_000 + target.number() % 1000).map(|it| loopback(it as u16)));
+                    let hosts = Vec::from_iter(
+                        (1..10_000 + target.number() % 1000).map(|it| loopback(it as u16)),
+                    );
                     let name = format!("hosts-{}", it % 4);
                     rest.put(&format!("/v1/endpoints/{name}"), config::assignment(&name, &hosts))
                 };
                 target.send((0..32).map(put)).await;
             }
             Kind::StalledUploads => {
-                let head = format!("PUT {LARGE} HTTP/1.1\r\nHost: chancery\r\nContent-Length: {}\r\n\r\n{{", 64 << 20);
+                let head = format!(
+                    "PUT {LARGE} HTTP/1.1\r\nHost: chancery\r\nContent-Length: {}\r\n\r\n{{",
+                    64 << 20
+                );
                 let _stalled = target.idle(5, &head).await;
                 let routes = route_tables(10, 1000, target.number());
                 target.send([rest.put("/v1/snapshots/beside", routes)]).await;

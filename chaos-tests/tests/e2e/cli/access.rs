@@ -130,7 +130,7 @@ async fn completions_and_the_manual_page_name_every_command() {
         &page,
         &[".TH chancery 1", ".SS \"chancery token create\"", r"\-\-data\-dir", "Exit codes"],
     );
-    assert!(!page.contains("guard") && !script.contains("guard"));
+    assert!(!page.contains(r"dev\-guard") && !script.contains("dev-guard"));
     Cli::new(["man", "--out-dir"]).arg(scratch.join("man1")).run().await.success();
     has(&scratch.read("man1/chancery-member-add.1"), &[r"\-\-peer\-addr"]);
 }

@@ -144,8 +144,8 @@ async fn validate_shows_envoy_what_xds_would_bring() {
             "Unknown address resolver",
         ),
         (
-            "5/tls_certificate/private_key",
-            json!({"inline_string": other.key}),
+            "5/tls_certificate/private_key/filename",
+            json!(scratch.write("other.key", other.key)),
             "KEY_VALUES_MISMATCH",
         ),
         (

@@ -55,10 +55,13 @@ async fn a_change_pushes_only_the_types_that_it_affects(flavor: Flavor) {
     let call = |authority, path| Call::get(port, "shop.test", path).tls("shop.test", authority);
     call(&old, "/").until("one").await;
 
+    let compilations =
+        async || world.cluster.rest().metric("chancery_manifest_compile_seconds_count").await;
+    let compiled = compilations().await;
     let moved = pushes(&world, &endpoint_slice("shop/cart", &[("", &two)])).await;
     assert_eq!(moved, [r#"{lane="partial",type="endpoints"}"#]);
     call(&old, "/").until("two").await;
-    assert_eq!(world.cluster.rest().metric("chancery_manifest_compile_seconds_count").await, 1);
+    assert_eq!(compilations().await, compiled);
     let snapshot = world.cluster.rest().get("/v1/snapshots/%40gateway%2Fshop%2Fedge").await.ok();
     assert_eq!(snapshot["version"], 1);
 

@@ -96,7 +96,9 @@ async fn what_a_rollout_undid_is_not_released_by_accident() {
     assert!(undone.stderr.contains("reverted"), "{undone:?}");
     assert_eq!(world.condition("gateway/shop/edge", "Programmed").await, "False RolloutUndone");
     apply(&world, taken(), &["--wait"]).await.expect_code(1);
-    apply(&world, service("shop/unrelated", 80, &backend), &["--wait"]).await.success();
+    apply(&world, service("shop/unrelated", 80, &backend), &["--wait", "--min-proxies=0"])
+        .await
+        .success();
     assert_eq!(version().await, 3);
 
     let unrelated = apply(&world, route("other", "/x", "one"), &["--wait"]).await.expect_code(1);

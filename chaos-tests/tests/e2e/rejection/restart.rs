@@ -36,7 +36,7 @@ async fn it_gets_the_last_accepted_version(flavor: Flavor) {
     cluster.rest().wait_for_proxy("edge", "synced").await;
 
     let [mut bad_listener, mut bad_route] = [(); 2].map(|()| site_parts(port, "new", &b));
-    (bad_listener[0], bad_listener[1]) = (unacceptable_listener(port), routes("unused", "new"));
+    bad_listener[0] = unacceptable_listener(port);
     bad_route[1]["response_headers_to_add"] =
         json!([{"header": {"key": "x-bad", "value": "%NO_SUCH_COMMAND%"}}]);
     let bad_cluster =

@@ -1,5 +1,9 @@
 {{- $name := include "chancery.name" . }}
-{{- $running := dig "spec" "replicas" 0 (lookup "apps/v1" "StatefulSet" .Release.Namespace $name) }}
+{{- $existing := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+{{- if eq (dig "spec" "podManagementPolicy" "" $existing) "Parallel" }}
+{{- fail (printf "the StatefulSet's podManagementPolicy cannot be changed in place: run `kubectl -n %s delete statefulset %s --cascade=orphan`, which stops no pod, and upgrade again" .Release.Namespace $name) }}
+{{- end }}
+{{- $running := dig "spec" "replicas" 0 $existing }}
 {{- if and (gt (int $running) (int .Values.replicas)) (not .Values.membersRemoved) }}
 {{- fail (printf "stopped members still count towards the quorum: run `chancery member remove` for %s-3 and %s-4, then set membersRemoved=true" $name $name) }}
 {{- end }}
@@ -11,8 +15,8 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   serviceName: {{ $name }}-peers
-  # A cluster forms only when a majority runs.
-  podManagementPolicy: Parallel
+  # With Parallel, an upgrade would stop a pod while another is unready. A pod is ready without the others.
+  podManagementPolicy: OrderedReady
   # Readiness needs no quorum, so a restarted member gets this long to catch up before the next one stops.
   minReadySeconds: 15
   selector:
@@ -74,6 +78,11 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            {{- if and (dig "limits" "memory" "" .Values.resources) (not (or (hasKey .Values.settings "memory_bytes") (hasKey .Values.settings "memory-bytes"))) }}
+            - name: CHANCERY_MEMORY_BYTES
+              valueFrom:
+                resourceFieldRef: { resource: limits.memory }
+            {{- end }}
             # For `kubectl exec POD -- chancery ...`.
             - { name: CHANCERY_SERVER, value: "https://localhost:18080" }
             - { name: CHANCERY_CA_CERT, value: /secrets/tls/ca.crt }

@@ -248,6 +248,8 @@ impl Ledger {
 }
 
 /// Gives each of `arrivals`, oldest first, the latest of `gone` that it `follows`. Returns what is left of both.
+///
+/// Closed streams go first: they are missed only briefly, so in doubt the one that is missed for longer remains.
 fn hand_on<'a>(
     mut gone: Vec<(&'a Record, Gone)>,
     arrivals: Vec<&'a Record>,
@@ -256,10 +258,16 @@ fn hand_on<'a>(
     let earliest_heir =
         |(it, gone): &(&Record, Gone)| gone.alive.saturating_sub(SKEW_MS).max(it.came + 1);
     gone.sort_by_key(|it| std::cmp::Reverse(earliest_heir(it)));
-    let (mut earlier, mut expired, mut unpaired) = (Vec::new(), Vec::new(), Vec::new());
+    let mut earlier: Vec<(&Record, Gone)> = Vec::new();
+    let (mut expired, mut unpaired) = (Vec::new(), Vec::new());
     for record in arrivals {
         while let Some(next) = gone.pop_if(|it| earliest_heir(it) <= record.came) {
-            earlier.push(next);
+            let place = if next.1.closed {
+                earlier.len()
+            } else {
+                earlier.partition_point(|it| !it.1.closed)
+            };
+            earlier.insert(place, next);
         }
         while let Some(old) = earlier.pop_if(|(_, gone)| gone.missed_until < record.came) {
             expired.push(old);
