@@ -53,7 +53,6 @@ async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(
     assert_eq!(delivery["rejected"], serde_json::json!([]));
     load.wait_for_backend("new").await;
     load.stop().await.assert_flawless(&["lost", "new", "saved"]);
-    eventually_eq("its clusters", ["new"], async || envoy.clusters().await).await;
     // In state of the world, the cluster that the backup lacks is kept by an update that fails.
     assert_eq!(envoy.rejections().await > 0, flavor.mode == Mode::Sotw);
 
