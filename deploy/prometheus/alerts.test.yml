@@ -98,7 +98,7 @@ tests:
         alertname: ChanceryClockSkew
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
-            exp_annotations: {summary: "The clock of a is over 5 s away from the other members' clocks."}
+            exp_annotations: {summary: "The clock of a is over 2 s away from the other members' clocks."}
 
   - interval: 1m
     input_series:

@@ -50,11 +50,11 @@ groups:
           summary: "The store on {{ $labels.instance }} uses over 80% of its memory quota."
 
       - alert: ChanceryClockSkew
-        expr: abs(chancery_clock_skew_seconds) > 5
+        expr: abs(chancery_clock_skew_seconds) > 2
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The clock of {{ $labels.instance }} is over 5 s away from the other members' clocks."
+          summary: "The clock of {{ $labels.instance }} is over 2 s away from the other members' clocks."
 
       - alert: ChanceryDiskFull
         expr: chancery_store_disk_full == 1

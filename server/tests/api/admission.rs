@@ -139,3 +139,49 @@ async fn a_client_that_sends_everything_before_it_reads_still_gets_the_refusal()
     client.read_exact(&mut status).await.unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
 }
+
+/// A snapshot of about so many bytes, which differ for each seed.
+fn padded(seed: usize, bytes: usize) -> String {
+    let (kind, text) = ("type.googleapis.com/envoy.service.runtime.v3.Runtime", "x".repeat(bytes));
+    format!("resources: [{{'@type': {kind}, name: n{seed}, layer: {{text: {text}}}}}]")
+}
+
+#[tokio::test]
+async fn unread_replies_stop_large_reads_and_nothing_else() {
+    let limits = Limits { reply_bytes: 3 << 20, ..Limits::default() };
+    let api = Setup { limits, ..Setup::default() }.one().await;
+    api.put("/v1/snapshots/web", padded(0, 2 << 20)).expect(201).await;
+    let unread = api.get("/v1/snapshots/web").expect_unread().await;
+    api.get("/v1/snapshots/web").expect(429).await;
+    api.get("/v1/snapshots").expect(200).await;
+    api.put("/v1/endpoints/a", hosts([1])).expect(200).await;
+    drop(unread);
+    api.get("/v1/snapshots/web").expect(200).await;
+}
+
+#[tokio::test]
+async fn at_the_quota_others_keep_their_history_and_an_incident_can_be_handled() {
+    let api = Setup { quota_bytes: Some(200_000), ..Setup::default() }.one().await;
+    api.put("/v1/snapshots/quiet", variant(1)).expect(201).await;
+    for version in 2..=3 {
+        api.put("/v1/snapshots/quiet", variant(version)).expect(200).await;
+    }
+    for seed in 0..30 {
+        assert!(api.put("/v1/snapshots/busy", padded(seed, 20_000)).send().await.status < 300);
+    }
+    let history = api.get("/v1/snapshots/quiet/versions").expect(200).await;
+    assert_eq!(history["versions"].as_array().unwrap().len(), 3);
+
+    let mut warnings = String::new();
+    for seed in 100.. {
+        let reply = api.put(&format!("/v1/snapshots/s{seed}"), padded(seed, 2000)).send().await;
+        match reply.status {
+            201 => warnings = reply.json()["warnings"].to_string(),
+            status => break assert_eq!(status, 507, "{}", reply.text()),
+        }
+    }
+    assert!(warnings.contains("--quota-bytes"), "{warnings}");
+    api.put("/v1/endpoints/a", hosts(1..=100)).expect(200).await;
+    api.put("/v1/freeze", ()).expect(200).await;
+    api.post("/v1/snapshots/quiet/rollback", "{}").expect(200).await;
+}

@@ -214,6 +214,13 @@ impl Call {
         answer
     }
 
+    /// A successful reply that its client has yet to take.
+    pub async fn expect_unread(self) -> Body {
+        let response = self.router.oneshot(self.request).await.unwrap();
+        assert_eq!(response.status(), 200);
+        response.into_body()
+    }
+
     /// The reply's JSON, which must come with this status.
     pub async fn expect(self, status: u16) -> Value {
         let request = format!("{} {}", self.request.method(), self.request.uri());

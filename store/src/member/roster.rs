@@ -52,7 +52,7 @@ impl Member {
         Ok(pb::Applied { index, outcome: pb::Outcome { changed, ..pb::Verdict::Done.into() } })
     }
 
-    /// The state with all that is committed, and with one set of voters.
+    /// The state with all that is committed, and with one set of voters. Release 0.1.0 can have left two.
     async fn settled_state(&self) -> Result<Arc<State>, Refusal> {
         let current = async {
             self.machine.wait_applied(self.read_index().await?).await;

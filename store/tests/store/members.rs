@@ -107,7 +107,7 @@ async fn a_join_whose_answer_is_lost_in_a_crash_is_taken_up_again() {
 }
 
 #[tokio::test]
-async fn a_change_of_voters_that_a_crash_left_half_done_is_finished() {
+async fn a_removal_that_only_a_crashed_leader_knew_to_be_committed_holds() {
     let mut cluster = Cluster::plan(3, Some(Duration::from_millis(20))).await.started().await;
     // A member's first write follows its announcement, so nothing is written unasked after these.
     for n in 0..3 {
@@ -117,20 +117,19 @@ async fn a_change_of_voters_that_a_crash_left_half_done_is_finished() {
     let [leader, gone, stays] = cluster.roles().await;
     let mut expected = [cluster.name(leader), cluster.name(stays)];
     expected.sort();
-    // The next entry is the one with both sets of voters.
     let applied = cluster.metric(leader, "chancery_raft_applied_index");
     let (store, change) = (cluster.store(leader).clone(), remove(&cluster.name(gone)));
     let removal = tokio::spawn(async move { store.change(change).await });
     while cluster.metric(leader, "chancery_raft_applied_index") == applied {
         tokio::task::yield_now().await;
     }
-    // The relays run on this thread, so the second entry has reached nobody.
+    // The relays run on this thread, so nobody has heard of the commit.
     for n in 0..3 {
         cluster.relay(n).hold_calls.send_replace(true);
     }
     cluster.kill(leader).await;
     let removal = removal.await.unwrap();
-    assert!(matches!(removal, Err(ChangeError::Unknown(_))), "{removal:?}");
+    assert!(matches!(removal, Ok(true) | Err(ChangeError::Unknown(_))), "{removal:?}");
     for n in 0..3 {
         cluster.relay(n).cut();
         cluster.relay(n).hold_calls.send_replace(false);

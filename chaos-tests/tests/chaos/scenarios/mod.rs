@@ -2,6 +2,7 @@
 
 mod regions;
 mod sidecars;
+mod skew;
 mod strangers;
 
 use crate::faults::crashes::Spot;
