@@ -175,10 +175,11 @@ async fn at_the_quota_others_keep_their_history_and_an_incident_can_be_handled()
     let mut warnings = String::new();
     for seed in 100.. {
         let reply = api.put(&format!("/v1/snapshots/s{seed}"), padded(seed, 2000)).send().await;
-        match reply.status {
-            201 => warnings = reply.json()["warnings"].to_string(),
-            status => break assert_eq!(status, 507, "{}", reply.text()),
+        if reply.status != 201 {
+            assert_eq!(reply.status, 507, "{}", reply.text());
+            break;
         }
+        warnings = reply.json()["warnings"].to_string();
     }
     assert!(warnings.contains("--quota-bytes"), "{warnings}");
     api.put("/v1/endpoints/a", hosts(1..=100)).expect(200).await;

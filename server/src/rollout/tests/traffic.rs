@@ -64,6 +64,18 @@ fn noise_undoes_nothing() {
 }
 
 #[test]
+fn the_errors_of_a_version_that_was_just_undone_excuse_nothing() {
+    let mut fleet = Fleet::new(4, "1,50%", "2s", 0);
+    let first = fleet.now / 1000 + 1;
+    fleet.demand = Box::new(move |_, second, is_new| match is_new {
+        true => ([70, 0], 30),
+        false if second == first => ([0, 0], 100),
+        false => ([100, 0], 0),
+    });
+    assert_eq!((fleet.outcome(), fleet.touched().len()), (Some(Cause::Errors), 1));
+}
+
+#[test]
 fn worse_traffic_stops_at_the_canary() {
     for (before, after, cause) in [
         ([100.0, 0.0, 0.0], [0.0, 0.0, 100.0], Cause::Errors),

@@ -124,10 +124,12 @@ impl Watch {
             self.trial_began = Some(now);
             self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
         }
+        // What happened before the watch may be the work of a version that was just undone.
+        let from = self.trial_began.or(self.open.map(|(_, since)| since)).unwrap_or(now);
         for report in &reports {
             let key = reporters.get(&(proxy_key(&report.id), report.process));
             if let Some(proxy) = key.and_then(|key| self.proxies.get_mut(key)) {
-                proxy.reported(report, input.asked, self.trial_began.unwrap_or(0));
+                proxy.reported(report, input.asked, from);
             }
         }
         let reporting: HashSet<_> = reporters.into_values().collect();
