@@ -27,7 +27,7 @@ pub fn base() -> utoipa::openapi::OpenApi {
 }
 
 /// What every route under `/v1` can answer, by way of the shared extractors and the store.
-const ANY_REQUEST: [(&str, &str); 5] = [
+const ANY_REQUEST: [(&str, &str); 6] = [
     ("400", "The path, a parameter, a header or the body cannot be read"),
     ("401", "The API is protected, and the token is missing, unknown, revoked or expired"),
     (
@@ -35,14 +35,14 @@ const ANY_REQUEST: [(&str, &str); 5] = [
         "The token does not allow this, or the API is open and the request may come from a web page",
     ),
     ("422", "A name or the body is not valid, or the idempotency key was used for another request"),
+    ("429", "The replica is too busy; nothing was changed. Repeat it after Retry-After"),
     ("503", "There is no quorum, or too much contention; nothing was changed"),
 ];
 
-const ANY_WRITE: [(&str, &str); 6] = [
+const ANY_WRITE: [(&str, &str); 5] = [
     ("408", "The body did not arrive in time"),
     ("412", "If-Match or If-None-Match does not hold"),
     ("413", "The body is too large"),
-    ("429", "Too many writes; nothing was changed. Repeat it after Retry-After"),
     ("504", "The outcome is unknown. Repeat it with the same Idempotency-Key"),
     ("507", "The store's quota is used up"),
 ];

@@ -192,6 +192,7 @@ pub async fn list_snapshots(
     (status = 200, description = "The snapshot; its ETag is the version", body = Snapshot),
     (status = 404, description = "No such snapshot"),
     (status = 409, description = "A descriptor set that it needs is missing"),
+    (status = 413, description = "As text it is too large for this replica's memory"),
 ))]
 pub async fn get_snapshot(
     app: App,
@@ -209,6 +210,7 @@ pub async fn get_snapshot(
         (status = 200, description = "The snapshot as it was", body = Snapshot),
         (status = 404, description = "No such snapshot, or the version is not in its history"),
         (status = 409, description = "A descriptor set that it needs has been removed"),
+        (status = 413, description = "As text it is too large for this replica's memory"),
     ),
 )]
 pub async fn get_version(
