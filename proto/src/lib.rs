@@ -38,7 +38,9 @@ pub use region::{prefers_own_region, regions, with_region_first};
 pub use resource::{Kind, Reference, Resource};
 pub use schema::Schema;
 pub use served::{as_served, for_grpc, has_expiry};
-pub use text::{MAX_INPUT_BYTES, Size, may_have_aliases, measure, read_value, to_text, to_yaml};
+pub use text::{
+    MAX_INPUT_BYTES, Size, may_have_aliases, measure, parse_duration, read_value, to_text, to_yaml,
+};
 
 /// What a reader of another YAML or JSON format needs to have the same bounds, lines and messages.
 pub mod reading {

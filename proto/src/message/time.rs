@@ -1,11 +1,12 @@
 //! Durations and timestamps, as nanoseconds.
 
+use chrono::DateTime;
+
 use super::Message;
 use crate::problem::quote;
 use crate::schema::MessageType;
 
 const SECOND: i128 = 1_000_000_000;
-const DAY: i128 = 86_400;
 /// Envoy refuses a duration whose nanoseconds might not fit in 64 bits.
 pub(super) const MAX_DURATION: i128 = (i64::MAX as i128 / SECOND) * SECOND - 1;
 /// The years 1 to 9999.
@@ -55,29 +56,9 @@ fn digits(text: &str) -> Option<i128> {
 
 /// What `500ms`, `1h30m`, `.5s` or a bare `5` was meant to be.
 fn in_other_units(text: &str) -> Option<i128> {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) =
-        (Some(text.trim()).filter(|text| (1..32).contains(&text.len()))?, 0);
-    while !rest.is_empty() {
-        let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c)).unwrap_or(rest.len()));
-        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-        let unit = match unit.trim().to_ascii_lowercase().as_str() {
-            "ns" => 1,
-            "us" | "µs" => 1_000,
-            "ms" => 1_000_000,
-            "" | "s" | "sec" | "secs" | "second" | "seconds" => SECOND,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60 * SECOND,
-            "h" | "hour" | "hours" => 3600 * SECOND,
-            "d" | "day" | "days" => DAY * SECOND,
-            _ => return None,
-        };
-        let number = number
-            .contains(|c: char| c.is_ascii_digit())
-            .then(|| format!("0{}", number.trim_end_matches('.')))?;
-        total += billionths(&number)?.checked_mul(unit)? / SECOND;
-        rest = after;
-    }
-    Some(total)
+    let text = (text.len() < 32).then(|| text.to_ascii_lowercase())?;
+    let meant = crate::parse_duration(&text).or_else(|| crate::parse_duration(&format!("{text}s")));
+    meant?.as_nanos().try_into().ok()
 }
 
 pub(crate) fn format_duration(nanoseconds: i128) -> String {
@@ -91,47 +72,17 @@ fn fraction(nanoseconds: i128) -> String {
 
 /// RFC 3339.
 pub(super) fn parse_timestamp(text: &str) -> Option<i128> {
-    let (date, time) = text.split_once(['T', 't'])?;
-    let (clock, zone) = time.split_at(time.find(['Z', 'z', '+', '-'])?);
-    let offset = match zone.split_at(1) {
-        ("Z" | "z", "") => 0,
-        (sign @ ("+" | "-"), offset) => {
-            let (hours, minutes) = offset.split_once(':')?;
-            (digits(hours)? * 3600 + digits(minutes)? * 60) * if sign == "+" { 1 } else { -1 }
-        }
-        _ => return None,
-    };
-    let (mut date, mut clock) = (date.splitn(3, '-').map(digits), clock.splitn(3, ':'));
-    let (year, month, day) = (date.next()??, date.next()??, date.next()??);
-    let (hour, minute, second) =
-        (digits(clock.next()?)?, digits(clock.next()?)?, billionths(clock.next()?)?);
-    let valid = (1..=9999).contains(&year)
-        && (1..=12).contains(&month)
-        && (1..=days_before(year, month + 1) - days_before(year, month)).contains(&day)
-        && hour < 24
-        && minute < 60
-        && second < 60 * SECOND;
-    valid.then(|| {
-        ((days_before(year, month) + day - 1) * DAY + hour * 3600 + minute * 60 - offset) * SECOND
-            + second
-    })
+    let time = DateTime::parse_from_rfc3339(text).ok()?;
+    let nanoseconds = i128::from(time.timestamp_subsec_nanos());
+    // Protobuf has neither leap seconds nor a space for the `T`.
+    (nanoseconds < SECOND && !text.contains(' '))
+        .then(|| i128::from(time.timestamp()) * SECOND + nanoseconds)
 }
 
 pub(crate) fn format_timestamp(nanoseconds: i128) -> String {
     let seconds = nanoseconds.clamp(TIMESTAMPS.start, TIMESTAMPS.end - 1).div_euclid(SECOND);
-    let (days, clock) = (seconds.div_euclid(DAY), seconds.rem_euclid(DAY));
-    let year = (1..=1971 + days / 365 + 2).rfind(|&year| days_before(year, 1) <= days).unwrap_or(1);
-    let month = (1..=12).rfind(|&month| days_before(year, month) <= days).unwrap_or(1);
-    let day = days - days_before(year, month) + 1;
-    let (hour, minute, second) = (clock / 3600, clock / 60 % 60, clock % 60);
-    let fraction = fraction(nanoseconds.rem_euclid(SECOND));
-    format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}Z")
-}
-
-/// Days from 1970 to the first of a month. Years are counted from March, which puts the leap day last.
-fn days_before(year: i128, month: i128) -> i128 {
-    let (year, month) = if month <= 2 { (year - 1, month + 9) } else { (year, month - 3) };
-    year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 - 719_468
+    let time = DateTime::from_timestamp(seconds as i64, 0).unwrap_or_default();
+    format!("{}{}Z", time.format("%FT%T"), fraction(nanoseconds.rem_euclid(SECOND)))
 }
 
 #[cfg(test)]

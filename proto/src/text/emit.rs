@@ -1,4 +1,6 @@
 //! JSON values as YAML.
+//!
+//! The output goes to terminals. General YAML libraries print bidirectional overrides raw, so this one is our own.
 
 use std::fmt::Write;
 

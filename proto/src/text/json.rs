@@ -8,6 +8,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::node::drop_duplicates;
+use super::yaml::{NBSP, misplaced_nbsp};
 use super::{Budget, Content, Member, Node, Parsed, Style, limits};
 use crate::problem::{Class, Problems};
 
@@ -52,6 +53,9 @@ fn syntax_error(text: &str, first_line: u32, error: &serde_json::Error) -> Failu
     // YAML would take such a comment for part of the next key.
     if rest.starts_with("//") || rest.starts_with("/*") {
         return Failure::Refused(problem("JSON has no comments; remove this one, or write YAML"));
+    }
+    if rest.starts_with(NBSP) {
+        return Failure::Refused(misplaced_nbsp(first_line + index as u32));
     }
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);

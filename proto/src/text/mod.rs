@@ -1,5 +1,6 @@
 //! YAML and JSON text, as a tree that keeps lines. It knows nothing of Envoy's types.
 
+mod duration;
 mod emit;
 mod encoding;
 mod json;
@@ -8,6 +9,7 @@ mod node;
 mod re2;
 mod yaml;
 
+pub use duration::parse_duration;
 pub use emit::to_yaml;
 pub use encoding::to_text;
 pub use limits::{Budget, MAX_INPUT_BYTES, Size, may_have_aliases};

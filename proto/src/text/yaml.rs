@@ -15,6 +15,8 @@ use crate::problem::{Class, Problems, quote};
 /// node budget. So it may read only this much punctuation between two events.
 const MAX_LOOKAHEAD: usize = 1_000_000;
 
+pub(super) const NBSP: char = '\u{a0}';
+
 fn may_start_token(c: char) -> bool {
     matches!(
         c,
@@ -107,6 +109,12 @@ impl Builder<'_> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 self.budget.add_node(text.len(), line)?;
+                if style == ScalarStyle::Plain && has_misplaced_nbsp(&text) {
+                    let lines = self.text.lines().zip(self.first_line..);
+                    let mut lines = lines.skip(span.start.line().saturating_sub(1));
+                    let found = lines.find(|(text, _)| text.contains(NBSP));
+                    return Err(misplaced_nbsp(found.map_or(line, |(_, line)| line)));
+                }
                 let tag = tag.as_deref();
                 let ignored = tag.is_some_and(|tag| tag.handle == "!" && tag.suffix == "ignore");
                 let style =
@@ -209,22 +217,40 @@ impl Builder<'_> {
         // A non-breaking space makes a scalar run on, so the scanner notices it only at the next key.
         let mut suspect = None;
         for (at, text) in self.text.lines().enumerate().take(index + 1) {
-            if text.contains('\u{a0}') {
-                suspect = Some(at);
+            if has_misplaced_nbsp(text.trim_ascii()) {
+                suspect = suspect.or(Some(at));
             } else if at < index && (text.contains(": ") || text.ends_with(':')) {
                 suspect = None;
             }
         }
-        let fix = match suspect {
-            Some(at) => format!("; line {} holds a non-breaking space", self.line(at + 1)),
-            None => likely_fix(source).to_owned(),
-        };
+        if let Some(at) = suspect {
+            return misplaced_nbsp(self.line(at + 1));
+        }
+        let fix = likely_fix(source);
         Problems::at(
             Class::Unreadable,
             line,
             format!("not valid YAML: {cause} (column {}){fix}", marker.col() + 1),
         )
     }
+}
+
+/// Whether a non-breaking space stands where YAML needs a space, or at an end, where nobody sees it. Between the
+/// words of a value it is text.
+fn has_misplaced_nbsp(text: &str) -> bool {
+    text.match_indices(NBSP).any(|(at, nbsp)| {
+        let (before, after) = (&text[..at], &text[at + nbsp.len()..]);
+        matches!(before, "" | "-" | "- " | "?" | "---")
+            || before.trim_end_matches(' ').ends_with([':', ',', '[', '{'])
+            || after.is_empty()
+            || after.trim_start_matches(' ').starts_with(['#', ',', ']', '}'])
+    })
+}
+
+pub(super) fn misplaced_nbsp(line: u32) -> Problems {
+    let message =
+        "a non-breaking space (U+00A0) stands here; replace it with a space, or quote the value";
+    Problems::at(Class::Unreadable, line, message)
 }
 
 fn likely_fix(line: &str) -> &'static str {

@@ -91,8 +91,8 @@ fn unreadable_text_names_its_line() {
         (b"a: {{ b }}\n", 1, "template"),
         (b"```yaml\nresources: []\n```\n", 1, "Markdown"),
         (b"{\n// note\n\"a\": 1}", 2, "JSON has no comments"),
-        ("a:\u{a0}b\nc: d\n".as_bytes(), 2, "line 1 holds a non-breaking space"),
-        ("a:\u{a0}b\n\n\nc: d\n".as_bytes(), 4, "line 1 holds a non-breaking space"),
+        (b"a\0:\0 \x001\0", 1, "save it as UTF-8"),
+        ("a:\u{a0}b\n\n\nc: d\n".as_bytes(), 1, "non-breaking space"),
     ] {
         let problems = try_read(input).unwrap_err();
         assert_eq!(
@@ -102,6 +102,28 @@ fn unreadable_text_names_its_line() {
         );
         assert!(problems.errors[0].message.contains(cause), "{problems}");
     }
+}
+
+#[test]
+fn a_non_breaking_space_is_named_in_place_of_any_space_and_at_any_end() {
+    let json = serde_json::to_string_pretty(&read_value(BOOTSTRAP.as_bytes()).unwrap()).unwrap();
+    for clean in [BOOTSTRAP, &json] {
+        for (at, space) in clean.match_indices([' ', '\n']) {
+            let rest = &clean[at + usize::from(space == " ")..];
+            let input = format!("{}\u{a0}{rest}", &clean[..at]);
+            let line = 1 + clean[..at].matches('\n').count() as u32;
+            match read_value(input.as_bytes()) {
+                Ok(value) => assert_eq!(value, read_value(clean.as_bytes()).unwrap(), "{input}"),
+                Err(problems) => {
+                    let first = &problems.errors[0];
+                    assert!(first.message.contains("non-breaking space"), "{problems}\n{input}");
+                    assert_eq!(first.line, Some(line), "{input}");
+                }
+            }
+        }
+    }
+    let text = read_value("a: 10\u{a0}km\nb: \"\u{a0}\"".as_bytes()).unwrap();
+    assert_eq!(text, serde_json::json!({"a": "10\u{a0}km", "b": "\u{a0}"}));
 }
 
 #[test]

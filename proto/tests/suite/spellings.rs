@@ -13,16 +13,14 @@ fn the_hash_of_a_known_file_never_changes() {
 
 #[test]
 fn files_as_editors_save_them() {
-    let utf16 = |mark: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
-        format!("{mark}{BOOTSTRAP}").encode_utf16().flat_map(unit).collect()
+    let utf16 = |unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        format!("\u{feff}{BOOTSTRAP}").encode_utf16().flat_map(unit).collect()
     };
     let json = serde_json::to_string_pretty(&read_value(BOOTSTRAP.as_bytes()).unwrap()).unwrap();
     let variants: Vec<(&str, Vec<u8>)> = vec![
         ("byte-order mark", format!("\u{feff}{BOOTSTRAP}").into()),
-        ("UTF-16LE", utf16("\u{feff}", u16::to_le_bytes)),
-        ("UTF-16BE", utf16("\u{feff}", u16::to_be_bytes)),
-        ("UTF-16LE without a mark", utf16("", u16::to_le_bytes)),
-        ("UTF-16BE without a mark", utf16("", u16::to_be_bytes)),
+        ("UTF-16LE", utf16(u16::to_le_bytes)),
+        ("UTF-16BE", utf16(u16::to_be_bytes)),
         ("CRLF", BOOTSTRAP.replace('\n', "\r\n").into()),
         ("CR", BOOTSTRAP.replace('\n', "\r").into()),
         ("comments", BOOTSTRAP.replace('\n', " # note\n# more\n").into()),

@@ -7,6 +7,7 @@ use axum::http::header::{ACCEPT, IF_MATCH, IF_NONE_MATCH};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName};
 use bytes::Bytes;
+use chancery_proto::parse_duration;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -184,18 +185,9 @@ impl TryFrom<String> for Wait {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Wait, Self::Error> {
-        const FORM: &str = "must be a duration such as 500ms, 30s or 2m";
-        let (number, unit) = text
-            .split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-        let seconds = match unit {
-            "ms" => 0.001,
-            "s" | "" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return Err(FORM),
-        };
-        let wait = Duration::try_from_secs_f64(number.parse::<f64>().map_err(|_| FORM)? * seconds);
-        wait.ok().filter(|wait| *wait <= MAX_WAIT).map(Wait).ok_or("must be at most 10m")
+        let wait = parse_duration(&text).or_else(|| parse_duration(&format!("{text}s")));
+        let wait = wait.ok_or("must be a duration such as 500ms, 30s or 1m30s")?;
+        if wait <= MAX_WAIT { Ok(Wait(wait)) } else { Err("must be at most 10m") }
     }
 }
 
@@ -279,6 +271,7 @@ mod tests {
             ("500ms", 500),
             ("30s", 30_000),
             ("2m", 120_000),
+            ("1m30s", 90_000),
             ("7", 7000),
             ("1.5s", 1500),
             ("0", 0),
@@ -286,9 +279,7 @@ mod tests {
             assert_eq!(millis(text), Some(expected), "{text}");
         }
         assert_eq!(millis("600000ms"), Some(600_000));
-        for text in
-            ["", "s", "-1s", "601", "1h", "1d", "1e9", "NaN", "1.2.3", "1 s", &"9".repeat(400)]
-        {
+        for text in ["", "s", "-1s", "601", "1h", "1d", "1e9", "NaN", "1.2.3", &"9".repeat(400)] {
             assert_eq!(millis(text), None, "{text}");
         }
     }

@@ -1,6 +1,7 @@
 //! `-o table|json|yaml`.
 
 use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
 use super::failure::Failure;
 use super::term::{self, Colour, Page};
@@ -108,7 +109,7 @@ pub fn table<const N: usize>(
         .chain(rows.into_iter().map(|row| row.map(shown)))
         .collect();
     let widths: [usize; N] =
-        std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+        std::array::from_fn(|i| rows.iter().map(|row| row[i].width()).max().unwrap_or(0));
     for (index, row) in rows.iter().enumerate() {
         for (column, cell) in row.iter().enumerate() {
             let colour = match header[column] {
@@ -118,7 +119,7 @@ pub fn table<const N: usize>(
             };
             page.span(cell, colour);
             if column + 1 < N {
-                page.span(&" ".repeat(widths[column] - cell.chars().count() + 2), None);
+                page.span(&" ".repeat(widths[column] - cell.width() + 2), None);
             }
         }
         page.line("");
@@ -146,9 +147,13 @@ mod tests {
         table(
             &mut page,
             ["ID", "NOTE"],
-            [["a\nb".into(), String::new()], ["é".into(), "x y".into()]],
+            [
+                ["a\nb".into(), String::new()],
+                ["é".into(), "x y".into()],
+                ["東京".into(), "z".into()],
+            ],
         );
-        assert_eq!(page.text(), "ID    NOTE\na\\nb  -\né     x y\n");
+        assert_eq!(page.text(), "ID    NOTE\na\\nb  -\né     x y\n東京  z\n");
     }
 
     #[test]

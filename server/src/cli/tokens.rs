@@ -57,7 +57,7 @@ struct Create {
     #[arg(long, value_name = "NAMESPACE")]
     namespace: Vec<String>,
     /// How long it is valid, such as 12h or 90d [default: for ever]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = chancery::serve::any_duration)]
     ttl: Option<Duration>,
     /// Make it even if it is the first token and not an admin's
     #[arg(long)]

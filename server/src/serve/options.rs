@@ -155,11 +155,16 @@ pub(super) fn shown(duration: Duration) -> String {
 
 /// Parses a flag's duration. The limit keeps `now + duration` from overflowing.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err("the longest is 24h".to_owned()),
-        Err(_) => Err("expected a duration with a unit, such as 500ms, 30s or 2m".to_owned()),
+    match any_duration(text)? {
+        duration if duration <= LONGEST => Ok(duration),
+        _ => Err("the longest is 24h".to_owned()),
     }
+}
+
+/// Parses a duration whose user sets the limit.
+pub fn any_duration(text: &str) -> Result<Duration, &'static str> {
+    chancery_proto::parse_duration(text)
+        .ok_or("expected a duration with a unit, such as 500ms, 30s or 2m")
 }
 
 fn member(text: &str) -> Result<(String, String), String> {

@@ -169,10 +169,10 @@ pub enum Lifetime {
 pub struct Span(pub Duration);
 
 impl TryFrom<String> for Span {
-    type Error = humantime::DurationError;
+    type Error = &'static str;
 
     fn try_from(text: String) -> Result<Span, Self::Error> {
-        humantime::parse_duration(&text).map(Span)
+        chancery_proto::parse_duration(&text).map(Span).ok_or("expected a duration such as 1m30s")
     }
 }
 

@@ -1,10 +1,11 @@
 //! Small values that several of Istio's kinds share.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use chancery_proto::reading::quote;
+use ipnet::IpNet;
 use serde::Deserialize;
 
 use crate::model::Share;
@@ -49,20 +50,7 @@ impl Span {
 
 impl From<String> for Span {
     fn from(text: String) -> Span {
-        let numbers = text.split(char::is_alphabetic).filter(|it| !it.is_empty());
-        let units = text.split(|it: char| !it.is_alphabetic()).filter(|it| !it.is_empty());
-        let part = |(number, unit): (&str, &str)| {
-            let scale = match unit {
-                "h" => 3_600_000.0,
-                "m" => 60_000.0,
-                "s" => 1000.0,
-                "ms" => 1.0,
-                "ns" => 1e-6,
-                _ => 1e-3,
-            };
-            number.parse::<f64>().unwrap_or_default() * scale
-        };
-        let millis: f64 = numbers.zip(units).map(part).sum();
+        let millis = chancery_proto::parse_duration(&text).unwrap_or_default().as_secs_f64() * 1e3;
         let whole = if millis > 0.0 { millis.round().clamp(1.0, Span::MAX_MILLIS) } else { 0.0 };
         Span(Duration::from_millis(whole as u64))
     }
@@ -117,21 +105,11 @@ impl Percent {
 /// An address, or a range such as `10.0.0.0/8`, with the bits beyond its prefix cleared: Envoy takes two spellings
 /// of one range for a duplicate.
 pub fn subnet(text: &str) -> Option<(IpAddr, u8)> {
-    let (address, length) =
-        text.split_once('/').map_or((text, None), |(ip, length)| (ip, Some(length)));
-    let address: IpAddr = address.parse().ok()?;
-    let bits: u8 = if address.is_ipv4() { 32 } else { 128 };
-    let length = length.map_or(Some(bits), |it| it.parse().ok())?;
-    let spare = u32::from(bits.checked_sub(length)?);
-    let address = match address {
-        IpAddr::V4(ip) => {
-            Ipv4Addr::from(ip.to_bits() & u32::MAX.checked_shl(spare).unwrap_or(0)).into()
-        }
-        IpAddr::V6(ip) => {
-            Ipv6Addr::from(ip.to_bits() & u128::MAX.checked_shl(spare).unwrap_or(0)).into()
-        }
+    let range = match text.split_once('/') {
+        Some((ip, length)) => IpNet::new(ip.parse().ok()?, length.parse().ok()?).ok()?,
+        None => text.parse::<IpAddr>().ok()?.into(),
     };
-    Some((address, length))
+    Some((range.network(), range.prefix_len()))
 }
 
 pub fn check_subnets(subnets: &[String], field: &str, faults: &mut Vec<Fault>) {
@@ -162,7 +140,7 @@ mod tests {
     fn a_subnet_has_one_spelling() {
         assert_eq!(subnet("10.1.2.3/8"), subnet("10.0.0.0/8"));
         assert_eq!(subnet("10.1.2.3"), subnet("10.1.2.3/32"));
-        assert_eq!(subnet("fd00::1/0"), Some((Ipv6Addr::UNSPECIFIED.into(), 0)));
+        assert_eq!(subnet("fd00::1/0"), Some(([0_u16; 8].into(), 0)));
         assert_eq!([subnet("10.0.0.0/33"), subnet("example.com"), subnet("10.0.0.0/")], [None; 3]);
     }
 }

@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::{Faults, number, strings};
 use crate::message::{Entry, Message, Value};
 use crate::problem::quote;
@@ -85,14 +87,12 @@ fn meaning(entry: &Entry<'_>) -> Vec<u8> {
             name.strip_prefix('*').unwrap_or(name).to_ascii_lowercase().into_bytes()
         }
         Value::Message(range) if range.has("address_prefix") => {
-            let (bits, width) = match range.string("address_prefix").parse() {
-                Ok(IpAddr::V4(ip)) => (u128::from(ip.to_bits()), 32),
-                Ok(IpAddr::V6(ip)) => (ip.to_bits(), 128),
-                Err(_) => return range.encode(),
+            let Ok(ip) = range.string("address_prefix").parse::<IpAddr>() else {
+                return range.encode();
             };
-            let length = number(range, "prefix_len").unwrap_or(0).clamp(0, width);
-            let network = bits.checked_shr((width - length) as u32).unwrap_or(0);
-            format!("{width} {length} {network}").into_bytes()
+            let host = IpNet::from(ip);
+            let length = number(range, "prefix_len").unwrap_or(0).clamp(0, u8::MAX.into()) as u8;
+            IpNet::new(ip, length).unwrap_or(host).trunc().to_string().into_bytes()
         }
         other => other.identity(),
     }
