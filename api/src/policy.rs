@@ -39,7 +39,7 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Span, String> {
-        crate::serve::duration(text).map(|duration| Span(duration.as_millis() as u64))
+        Ok(Span(crate::duration::parse(text)?.as_millis() as u64))
     }
 }
 

@@ -99,7 +99,7 @@ pub struct Serve {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    pub options: chancery::serve::ServeOptions,
+    pub options: chancery_server::serve::ServeOptions,
 }
 
 /// The snapshot that a command acts on, as an argument or as a flag.
@@ -298,7 +298,7 @@ mod tests {
     #[test]
     fn the_manual_names_every_flag() {
         let manual =
-            concat!(include_str!("../../../docs/cli.md"), include_str!("../../../docs/serve.md"));
+            concat!(include_str!("../../docs/cli.md"), include_str!("../../docs/serve.md"));
         for (path, arg) in flags(&tree(), "").iter().filter(|(_, arg)| !arg.is_hide_set()) {
             let flag = format!("--{}", arg.get_long().unwrap());
             assert!(manual.contains(&flag), "docs/cli.md and serve.md lack {path} {flag}");

@@ -225,7 +225,7 @@ impl LineMap {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::failure::Exit;
+    use crate::failure::Exit;
 
     fn input(files: &[(&str, &[u8])]) -> Input {
         Input {

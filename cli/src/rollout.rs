@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chancery::rollout::{Share, Span, Stages, Waves};
+use chancery_api::policy::{Share, Span, Stages, Waves};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chancery::catalog::tokens::{hash_secret, new_secret};
+use chancery_server::catalog::tokens::{hash_secret, new_secret};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -57,7 +57,7 @@ struct Create {
     #[arg(long, value_name = "NAMESPACE")]
     namespace: Vec<String>,
     /// How long it is valid, such as 12h or 90d [default: for ever]
-    #[arg(long, value_name = "DURATION", value_parser = chancery::serve::any_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = chancery_api::duration::parse_unlimited)]
     ttl: Option<Duration>,
     /// Make it even if it is the first token and not an admin's
     #[arg(long)]

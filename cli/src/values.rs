@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub use chancery::serve::duration;
+pub use chancery_api::duration::parse as duration;
 
 pub fn show_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::tls::Files;
-use crate::cli::values::HostPort;
+use crate::values::HostPort;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Library {

@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chancery::api::{check_token, read_token};
+use chancery_server::api::{check_token, read_token};
 use futures_util::future::join_all;
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;

@@ -94,7 +94,7 @@ impl Request {
             .method(self.method.clone())
             .uri(url.as_str())
             .header("accept", "application/json")
-            .header(chancery::api::NOT_A_PAGE, "cli");
+            .header(chancery_server::api::NOT_A_PAGE, "cli");
         if let Some(token) = token {
             builder = builder.header("authorization", format!("Bearer {token}"));
         }

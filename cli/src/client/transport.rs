@@ -25,7 +25,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::cli::failure::Failure;
+use crate::failure::Failure;
 
 /// A name may stand for more replicas than anyone would wait for.
 const MAX_ADDRESSES: usize = 64;
@@ -74,8 +74,7 @@ pub fn tls(ca_file: Option<&Path>) -> Result<TlsConnector, Failure> {
     if let Some(file) = ca_file {
         let unusable =
             |why: &dyn fmt::Display| Failure::usage(format!("--ca-cert {}: {why}", file.display()));
-        let pem =
-            crate::cli::input::read_file(file).map_err(|failure| unusable(&failure.message))?;
+        let pem = crate::input::read_file(file).map_err(|failure| unusable(&failure.message))?;
         for certificate in CertificateDer::pem_slice_iter(&pem) {
             roots
                 .add(certificate.map_err(|error| unusable(&error))?)

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cli::failure::Failure;
+use crate::failure::Failure;
 
 pub const DEFAULT_BASE: u16 = 18000;
 /// The ports that the example file names.

@@ -9,8 +9,8 @@ use rustix::process::{Pid, kill_process_group};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::term;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::term;
 
 /// The signals that ask a command to stop. Listen before starting anything that must be cleaned up.
 pub struct StopSignals([Signal; 3]);

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::ports::{EXAMPLE_BACKEND, EXAMPLE_LISTENER, Ports, local};
-use crate::cli::bootstrap::Bootstrap;
-use crate::cli::envoy;
-use crate::cli::failure::Failure;
+use crate::bootstrap::Bootstrap;
+use crate::envoy;
+use crate::failure::Failure;
 
 pub const REPLICAS: [&str; 3] = ["a", "b", "c"];
 /// The snapshot that the example is for.
 pub const SNAPSHOT: &str = "example";
 pub const NODE_ID: &str = "dev-envoy";
-const EXAMPLE: &str = include_str!("../../../../examples/quickstart.yaml");
+const EXAMPLE: &str = include_str!("../../../examples/quickstart.yaml");
 
 pub struct Site {
     pub directory: PathBuf,

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::ports::local;
 use super::site::{REPLICAS, SNAPSHOT, Site};
-use crate::cli::client::DEFAULT_SERVER;
-use crate::cli::envoy;
-use crate::cli::output::table;
-use crate::cli::term::{Colour, Page};
-use crate::cli::values::shell_word;
+use crate::client::DEFAULT_SERVER;
+use crate::envoy;
+use crate::output::table;
+use crate::term::{Colour, Page};
+use crate::values::shell_word;
 
 pub struct Running<'a> {
     pub site: &'a Site,

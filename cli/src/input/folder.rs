@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::cli::failure::Failure;
+use crate::failure::Failure;
 
 /// What stands directly in a folder, in name order.
 struct Listing {

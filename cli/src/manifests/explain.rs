@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Reading, RoleFlags, offline};
-use crate::cli::client::{Connection, Request};
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::output::Output;
-use crate::cli::term::{self, Colour};
+use crate::client::{Connection, Request};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::output::Output;
+use crate::term::{self, Colour};
 
 #[derive(clap::Args)]
 pub struct Explain {

@@ -5,11 +5,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Namespace, find_kind, kind, path_of};
-use crate::cli::client::{Client, Request};
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::output::{Output, cell, items, table};
-use crate::cli::term::{self, Page};
-use crate::cli::values;
+use crate::client::{Client, Request};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::output::{Output, cell, items, table};
+use crate::term::{self, Page};
+use crate::values;
 
 /// Stands for every kind.
 const EVERY_KIND: &str = "manifests";

@@ -12,11 +12,11 @@ use chancery_proto::{Kind, Resource, Schema, content_hash};
 use serde_json::{Value, json};
 
 use super::{Reading, runtime};
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::input::Input;
-use crate::cli::output::{Output, cell, items};
-use crate::cli::term::{self, count};
-use crate::cli::{envoy, snapshots};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::input::Input;
+use crate::output::{Output, cell, items};
+use crate::term::{self, count};
+use crate::{envoy, snapshots};
 
 /// The objects of some files, and the reader's warnings.
 pub fn read(input: &Input, reading: &Reading) -> Result<(Objects, Vec<String>), Failure> {
@@ -46,7 +46,7 @@ impl World {
         let (objects, warnings) = read(input, reading)?;
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
         compiled.snapshots.keys().try_for_each(|role| {
-            chancery::catalog::check_name("name", &role.to_string())
+            chancery_server::catalog::check_name("name", &role.to_string())
                 .map_err(|why| Failure::negative(format!("snapshot {role}: {why}")))
         })?;
         let faults = compiled.statuses.iter().flat_map(|(id, status)| {

@@ -7,14 +7,14 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Namespace, Reading, kind, path_of};
-use crate::cli::apply::{self, Write};
-use crate::cli::client::{Client, Request};
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::input::Input;
-use crate::cli::output::{Output, cell, items, number, short_hash};
-use crate::cli::term::{self, Colour, Page, count};
-use crate::cli::values::shell_word;
-use crate::cli::{changes, delivery, rollout};
+use crate::apply::{self, Write};
+use crate::client::{Client, Request};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::input::Input;
+use crate::output::{Output, cell, items, number, short_hash};
+use crate::term::{self, Colour, Page, count};
+use crate::values::shell_word;
+use crate::{changes, delivery, rollout};
 
 /// With more snapshots than fit in a URL, the wait is for all compiled ones.
 const MAX_NAMED_SNAPSHOTS: usize = 50;

@@ -110,9 +110,13 @@ pub async fn create_token(
 ) -> Reply {
     let NewToken { name, role, prefixes, namespaces, ttl, sha256 } =
         small_body(&app, body, r#"{"name": NAME, "role": ROLE}"#).await?;
-    let ttl = ttl.as_deref().map(crate::serve::any_duration).transpose().map_err(|_| {
-        Error::Invalid { field: "ttl", message: "must be a duration such as 12h or 90d".to_owned() }
-    })?;
+    let ttl =
+        ttl.as_deref().map(chancery_api::duration::parse_unlimited).transpose().map_err(|_| {
+            Error::Invalid {
+                field: "ttl",
+                message: "must be a duration such as 12h or 90d".to_owned(),
+            }
+        })?;
     let (secret, sha256) = match sha256 {
         Some(sha256) => (None, sha256),
         None => {

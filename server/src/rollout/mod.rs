@@ -12,7 +12,6 @@
 
 mod driver;
 mod metrics;
-mod policy;
 mod proxy;
 mod state;
 #[cfg(test)]
@@ -21,6 +20,6 @@ mod traffic;
 mod watch;
 
 pub(crate) use self::driver::run;
-pub use self::policy::{Policy, Request, Share, Span, Stages, Wave, Waves};
 pub use self::state::{Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Verdict};
 pub use self::watch::{Opening, Progress, Step};
+pub use chancery_api::policy::{Policy, Request, Share, Span, Stages, Wave, Waves};

@@ -23,7 +23,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-pub use self::options::{ServeOptions, any_duration, duration};
+pub use self::options::ServeOptions;
 use crate::api;
 use crate::catalog::Catalog;
 use crate::feed::Feed;

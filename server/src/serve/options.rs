@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use chancery_api::duration::parse as duration;
 use chancery_net::Port;
 use chancery_store::Config;
 use clap::value_parser;
@@ -12,8 +13,6 @@ use clap::value_parser;
 use super::logs::LogFormat;
 use super::security::SecurityOptions;
 use crate::{api, catalog};
-
-const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ServeOptions {
@@ -151,20 +150,6 @@ fn xds() -> chancery_xds::Options {
 
 pub(super) fn shown(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
-}
-
-/// Parses a flag's duration. The limit keeps `now + duration` from overflowing.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    match any_duration(text)? {
-        duration if duration <= LONGEST => Ok(duration),
-        _ => Err("the longest is 24h".to_owned()),
-    }
-}
-
-/// Parses a duration whose user sets the limit.
-pub fn any_duration(text: &str) -> Result<Duration, &'static str> {
-    chancery_proto::parse_duration(text)
-        .ok_or("expected a duration with a unit, such as 500ms, 30s or 2m")
 }
 
 fn member(text: &str) -> Result<(String, String), String> {

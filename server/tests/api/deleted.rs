@@ -1,7 +1,7 @@
 //! Deleted snapshots, and bringing them back.
 
-use chancery::catalog::deleted::Deletion;
-use chancery::catalog::{Catalog, Conditions, Error, Settings};
+use chancery_server::catalog::deleted::Deletion;
+use chancery_server::catalog::{Catalog, Conditions, Error, Settings};
 use serde_json::json;
 
 use crate::files::{hosts, variant};

@@ -7,17 +7,17 @@ use serde_json::Value;
 use crate::harness::{Answer, replica};
 
 pub static DOCUMENT: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(chancery::api::openapi()).unwrap());
+    LazyLock::new(|| serde_json::from_str(chancery_server::api::openapi()).unwrap());
 
 #[test]
 fn the_checked_in_openapi_file_is_current() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json");
     if std::env::var_os("CHANCERY_BLESS").is_some() {
-        std::fs::write(path, chancery::api::openapi()).unwrap();
+        std::fs::write(path, chancery_server::api::openapi()).unwrap();
     }
     assert!(
-        std::fs::read_to_string(path).is_ok_and(|file| file == chancery::api::openapi()),
-        "docs/openapi.json is out of date; run `CHANCERY_BLESS=1 cargo test -p chancery --test api openapi`"
+        std::fs::read_to_string(path).is_ok_and(|file| file == chancery_server::api::openapi()),
+        "docs/openapi.json is out of date; run `CHANCERY_BLESS=1 cargo test -p chancery-server --test api openapi`"
     );
 }
 

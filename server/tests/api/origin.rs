@@ -38,7 +38,8 @@ async fn an_open_api_takes_nothing_from_a_page_of_another_origin() {
     }
     assert_eq!(api.get("/readyz").header(rebound.0, rebound.1).send().await.status, 200);
 
-    let exposed = api.with_access(chancery::api::Access { any_host: true, ..Default::default() });
+    let exposed =
+        api.with_access(chancery_server::api::Access { any_host: true, ..Default::default() });
     let get = || exposed.get("/v1/snapshots").header(rebound.0, rebound.1);
     get().expect(200).await;
     get().header("origin", "http://other.test").expect(403).await;

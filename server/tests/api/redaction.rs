@@ -1,8 +1,8 @@
 //! Sensitive values through the API. What counts as one is tested in `chancery-proto`.
 
-use chancery::catalog::{Catalog, Settings};
 use chancery_net::Authority;
 use chancery_proto::{KEY_PLACEHOLDER, Kind};
+use chancery_server::catalog::{Catalog, Settings};
 use serde_json::{Value, json};
 
 use crate::files::{cluster, file};

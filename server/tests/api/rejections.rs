@@ -1,7 +1,7 @@
 //! Versions that proxies have rejected.
 
-use chancery::catalog::rejections::{self, Mark};
-use chancery::catalog::{Catalog, Settings};
+use chancery_server::catalog::rejections::{self, Mark};
+use chancery_server::catalog::{Catalog, Settings};
 use serde_json::{Value, json};
 
 use crate::files::variant;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use chancery::catalog::rollouts::{self, Standing};
-use chancery::catalog::{Settings, layout};
-use chancery::rollout::Opened;
+use chancery_server::catalog::rollouts::{self, Standing};
+use chancery_server::catalog::{Settings, layout};
+use chancery_server::rollout::Opened;
 use chancery_store::{Op, Txn};
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-use chancery::catalog::Settings;
+use chancery_server::catalog::Settings;
 use serde_json::json;
 
 use crate::files::{BOOTSTRAP, cluster, file, hosts, listener, variant};

@@ -1,6 +1,6 @@
 //! Policies that cannot be enforced, and objects that are not accepted.
 
-use chancery::catalog::{Catalog, Settings};
+use chancery_server::catalog::{Catalog, Settings};
 use chancery_store::{Key, Op, Put, Txn};
 
 use super::*;

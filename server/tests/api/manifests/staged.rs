@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chancery::catalog::{Catalog, Settings};
+use chancery_server::catalog::{Catalog, Settings};
 use chancery_store::Key;
 
 use super::*;

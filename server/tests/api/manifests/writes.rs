@@ -1,7 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use chancery::catalog::{Catalog, Settings};
+use chancery_server::catalog::{Catalog, Settings};
 use chancery_store::{Key, Op, Txn};
 use futures_util::future::join_all;
 

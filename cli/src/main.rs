@@ -1,4 +1,6 @@
-//! The command line. Data goes to stdout and diagnostics to stderr, both through [`term`].
+//! The `chancery` command: the server, its client, and the offline tools.
+//!
+//! Data goes to stdout and diagnostics to stderr, both through [`term`].
 
 mod apply;
 mod args;
@@ -37,7 +39,11 @@ use std::process::ExitCode;
 use args::Command;
 use failure::{Exit, Failure, Outcome};
 
-pub fn main() -> ExitCode {
+/// It leaves the unused part of each connection's buffers untouched, and so out of memory, and makes writes faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
     let exit = args::parse(std::env::args_os().collect()).and_then(run).unwrap_or_else(|failure| {
         failure.print();
         failure.exit
@@ -47,7 +53,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Outcome {
     match command {
-        Command::Serve(serve) => match chancery::serve::run(serve.options) {
+        Command::Serve(serve) => match chancery_server::serve::run(serve.options) {
             Ok(()) => Ok(Exit::Done),
             Err(error) => Err(Failure::negative(format!("{error:#}"))),
         },
