@@ -49,8 +49,10 @@ def from_dockerfile(lab: Lab, name: str, address: str) -> Container:
     stage = (ROOT / "deploy/Dockerfile").read_text().split("\nFROM debian:bookworm-slim\n")[1]
     for instruction, rest in re.findall(r"^([A-Z]+) (.*)$", stage, re.M):
         match instruction, rest.split():
-            case "COPY", ["--from=build", _, target]:
+            case "COPY", ["--from=build", "/chancery", target]:
                 container.host.mount(lab.binary, target)
+            case "COPY", ["--from=build", "/THIRD-PARTY-NOTICES", _]:
+                pass
             case "COPY", [source, target]:
                 container.host.write(target, (ROOT / source).read_text())
             case "RUN", _:

@@ -40,6 +40,9 @@ class Lab:
 
         # No proxy, kubeconfig or CHANCERY_ variable of the caller's reaches a program.
         self.callers_environment = dict(os.environ)
+        # A prefix for commands that run cargo, which needs the caller's toolchain and registry.
+        kept = (f"{name}={value}" for name, value in os.environ.items() if name.startswith(("CARGO", "RUST", "HOME")))
+        self.with_cargo = ["env", "-C", str(ROOT), *kept]
         os.environ.clear()
         os.environ.update(PATH=self.callers_environment["PATH"], HOME=str(self.dir), TMPDIR=str(self.dir))
 
@@ -82,7 +85,7 @@ class Lab:
         if not (out / "SHA256SUMS").exists():
             # A debug build's symbols would be a third of what is compressed.
             run(["strip", "-o", self.dir / "chancery", self.binary])
-            run([ROOT / "scripts/package", "--binary", self.dir / "chancery", "--out", out])
+            run([*self.with_cargo, "scripts/package", "--binary", self.dir / "chancery", "--out", out])
         return out
 
     def backend(self, address: str, reply: str) -> None:

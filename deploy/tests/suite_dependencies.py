@@ -5,10 +5,7 @@ from hosts import Lab
 
 
 def main(lab: Lab) -> None:
-    kept = {
-        name: value for name, value in lab.callers_environment.items() if name.startswith(("CARGO", "RUST", "HOME"))
-    }
-    cargo_deny = ["env", "-C", str(ROOT), *(f"{name}={value}" for name, value in kept.items()), "cargo-deny"]
+    cargo_deny = [*lab.with_cargo, "cargo-deny"]
     deny = [*cargo_deny, "--locked", "--offline", "check", "--hide-inclusion-graph"]
 
     with check("cargo deny accepts every crate's licence and source, and finds none that is banned"):
@@ -21,6 +18,7 @@ def main(lab: Lab) -> None:
 
     with check("shellcheck finds nothing in the scripts"):
         patterns = [
+            "scripts/notices",
             "scripts/package",
             "scripts/test-deploy",
             "deploy/debian/p*",

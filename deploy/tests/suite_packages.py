@@ -37,6 +37,9 @@ def installed(host: Host, prefix: str) -> None:
     contains(host.sh(f"source {prefix}/share/bash-completion/completions/chancery; complete -p chancery"), "-F")
     contains(host.sh(f"cat {prefix}/share/zsh/*/_chancery"), "#compdef chancery")
     contains(host.sh(f"cat {prefix}/share/fish/vendor_completions.d/chancery.fish"), "complete -c chancery")
+    notices = host.sh(f"cat {prefix}/share/doc/chancery/THIRD-PARTY-NOTICES")
+    for expected in ("= envoy-types v", "= imbl v", "Mozilla Public License", "Tokio Contributors"):
+        contains(notices, expected)
     contains(host.sh("getent passwd chancery"), "nologin")
     # It ends with 0 after a warning, such as that of a misspelt setting.
     equal(host.sh("systemd-analyze verify --recursive-errors=no chancery.service 2>&1"), "")
