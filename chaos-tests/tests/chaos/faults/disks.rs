@@ -96,10 +96,10 @@ pub async fn tear_append(run: &mut Run) {
     run.lab[member].disk().lose_power();
     let mut kept = fs::read(path).unwrap_or_default();
     let synced = kept.len();
-    for at in synced..written.len() {
+    for (at, &byte) in written.iter().enumerate().skip(synced) {
         let has_arrived =
             fastrand::Rng::with_seed((at / SECTOR) as u64 ^ run.rng.get_seed()).bool();
-        kept.push(if has_arrived { written[at] } else { 0 });
+        kept.push(if has_arrived { byte } else { 0 });
     }
     kept.truncate(run.rng.usize(synced..=kept.len()));
     run.note(format!("tear the {} unsynced bytes of {call}", written.len().saturating_sub(synced)));

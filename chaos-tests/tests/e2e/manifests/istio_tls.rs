@@ -166,7 +166,7 @@ async fn a_secret_that_could_not_serve_is_refused() {
         (json!({"ca.crt": expired.chain}), "CA certificate expired"),
         (json!({"ca.crl": authority.issue_revoked(&[], 2001).1}), "revocation list expired"),
     ] {
-        let reply = world.cluster.rest().post("/v1/manifests", &secret("default/a", data)).await;
+        let reply = world.cluster.rest().post("/v1/manifests", secret("default/a", data)).await;
         let text = &reply.text;
         assert!(
             reply.status == 422 && text.contains("Secret default/a") && text.contains(why),
