@@ -94,9 +94,9 @@ pub enum OpenError {
         "{path:?} has format {found}, and this release reads up to format {NEWEST_VERSION}; run the newer release"
     )]
     NewerFormat { path: PathBuf, found: u32 },
-    #[error("cannot use the data folder {path:?}: {}", crate::member::company::removed(name))]
+    #[error("cannot use the data folder {path:?}: {}", crate::member::liveness::removed(name))]
     Removed { path: PathBuf, name: String },
-    #[error("cannot use the data folder {path:?}: {}", crate::member::company::wiped(name))]
+    #[error("cannot use the data folder {path:?}: {}", crate::member::liveness::wiped(name))]
     Wiped { path: PathBuf, name: String },
     #[error(
         "{path:?} is corrupt: {detail}. Keep the folder. If the other members have a quorum, run `chancery member \

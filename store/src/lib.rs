@@ -18,6 +18,7 @@ mod disk;
 mod error;
 mod format;
 mod health;
+mod keys;
 mod member;
 mod metrics;
 mod peer;
@@ -29,9 +30,9 @@ mod view;
 
 pub use clock::{Clock, MAX_CLOCK_SKEW, system_ms};
 pub use config::Config;
-pub use disk::keys::Keys;
 pub use error::{AskError, ChangeError, OpenError, ReadError, WriteError};
 pub use format::{NEWEST_VERSION, Urgency};
+pub use keys::Keys;
 pub use member::{
     change::Change,
     status::{ClusterStatus, MemberStatus, Role},

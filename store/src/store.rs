@@ -19,7 +19,7 @@ use crate::{
     AskError, Change, ChangeError, Clock, ClusterStatus, Committed, Config, Fill, Key, OpenError,
     ReadError, Record, RecordSize, StateHash, Txn, VersionInfo, View, WriteError,
     backup::Backup,
-    disk::cut::Cut,
+    disk::read_view::Cut,
     health::{Exit, Health},
     member::{Member, run},
     metrics::Metrics,

@@ -10,13 +10,12 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Disk,
-    archive::{Archive, Reader},
-    cut::Cut,
-    folder, if_present,
+    Disk, folder, if_present,
     image::{Encoder, Kind},
+    image_reader::{Archive, Reader},
     list,
     log::Log,
+    read_view::Cut,
     replace,
 };
 use crate::{OpenError, format as pb, state::State};

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use prost::{Message, length_delimiter_len};
 use sha2::{Digest, Sha256};
 
-use super::{archive::Place, cut::Cut, keys::Keys};
+use super::{image_reader::Place, read_view::Cut};
 use crate::{
-    BodyHash, OpenError,
+    BodyHash, Keys, OpenError,
     format::{self as pb, Content},
     state::{RowId, State},
 };

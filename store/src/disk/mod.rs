@@ -1,14 +1,13 @@
 //! The data folder. Everything here blocks, so it is called from threads that may.
 
-pub mod archive;
 pub mod checkpoint;
-pub mod cut;
 pub mod folder;
 pub mod image;
-pub mod keys;
+pub mod image_reader;
 pub mod log;
 #[cfg(test)]
 mod mutations;
+pub mod read_view;
 pub mod space;
 #[cfg(test)]
 mod tests;
@@ -22,8 +21,8 @@ use std::{
     sync::Arc,
 };
 
-use self::{keys::Keys, space::Space};
-use crate::OpenError;
+use self::space::Space;
+use crate::{Keys, OpenError};
 
 /// What all the parts of one data folder share.
 pub struct Disk {

@@ -14,11 +14,11 @@ use tempfile::TempDir;
 
 use super::{
     Disk,
-    archive::Reader,
-    cut::Cut,
     folder::Folder,
     image::{Encoder, Kind},
+    image_reader::Reader,
     log::Log,
+    read_view::Cut,
     wal,
 };
 use crate::{

@@ -6,7 +6,7 @@ use std::{
 use prost::Message;
 use tempfile::TempDir;
 
-use super::{Disk, checkpoint::Checkpoints, cut::Cut, log::Log, wal};
+use super::{Disk, checkpoint::Checkpoints, log::Log, read_view::Cut, wal};
 use crate::{
     BodyHash, Op, OpenError,
     format::{self as pb, NEWEST_VERSION},

@@ -18,13 +18,11 @@ use raft_log::{
     codeq::{Decode, Encode},
 };
 
-use super::{
+use super::{list, space::is_no_room, sync};
+use crate::{
+    OpenError, format as pb,
     keys::{Keys, Locked},
-    list,
-    space::is_no_room,
-    sync,
 };
-use crate::{OpenError, format as pb};
 
 pub type Wal = RaftLog<Types>;
 

@@ -15,7 +15,7 @@ use std::{
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use openraft::errors::RaftError;
 
-use super::{Member, company, majority};
+use super::{Member, liveness, majority};
 use crate::{
     disk::folder::{random_id, seat_names},
     format::{self as pb, Call, Reason, Reply, Standing},
@@ -132,8 +132,8 @@ impl Member {
                 Standing::Admitted => {
                     return Ok(Round { admission: greeting.charter, ..Round::default() });
                 }
-                Standing::SeatTaken => return Err(self.refused(company::wiped(&self.config.name))),
-                Standing::Removed => return Err(self.refused(company::removed(&self.config.name))),
+                Standing::SeatTaken => return Err(self.refused(liveness::wiped(&self.config.name))),
+                Standing::Removed => return Err(self.refused(liveness::removed(&self.config.name))),
             }
         }
         Ok(round)

@@ -1,6 +1,6 @@
 //! Receiving a checkpoint from the leader.
 
-use super::{Member, failure, roster::denied};
+use super::{Member, failure, reconfigure::denied};
 use crate::{
     OpenError,
     disk::checkpoint::Checkpoint,

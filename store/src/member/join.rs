@@ -10,7 +10,7 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
-use super::{Member, refusal, roster::denied};
+use super::{Member, reconfigure::denied, refusal};
 use crate::{
     ChangeError,
     disk::folder::id_of,

@@ -1,26 +1,26 @@
 //! The running member. Its tasks run on the store's own runtime, which callers' load cannot starve.
 
 mod backup;
-mod calls;
+mod caller_check;
 pub mod change;
 mod compact;
-pub mod company;
-mod duplicates;
-mod fitness;
+mod directory;
+mod disk_space;
+mod dispatch;
 mod formation;
 mod install;
 mod join;
-mod lead;
+pub mod liveness;
+mod monitor;
+mod peer_health;
 mod propose;
 mod read;
-mod room;
-mod roster;
+mod reconfigure;
 pub mod run;
 pub mod status;
 #[cfg(test)]
 mod tests;
-mod upkeep;
-mod version;
+mod transfer;
 pub mod write;
 
 use std::{

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Leader, Member, RETRY_PAUSE, refusal};
 use crate::{
     OpenError, ReadError, View,
-    disk::cut::Cut,
+    disk::read_view::Cut,
     format::{self as pb, Call, Reason, Reply},
     peer::Lane,
 };

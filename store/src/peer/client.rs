@@ -20,7 +20,8 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::{
-    Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, book::Book, dial::dial,
+    Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, address_book::Book,
+    dial::dial,
 };
 use crate::{
     Clock, Config, Keys,

@@ -1,6 +1,6 @@
 //! The transport between members: gRPC with one method, and hand-written messages.
 
-mod book;
+mod address_book;
 mod client;
 mod dial;
 pub mod server;

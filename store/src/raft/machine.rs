@@ -23,10 +23,10 @@ use crate::{
     Clock, OpenError, View,
     disk::{
         Disk,
-        archive::Archive,
         checkpoint::{self, Checkpoints},
-        cut::Cut,
+        image_reader::Archive,
         log::Log,
+        read_view::Cut,
         space::Space,
     },
     format as pb,

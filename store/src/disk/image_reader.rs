@@ -12,13 +12,11 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{
-    image::Kind,
-    keys::{Keys, Locked},
-};
+use super::image::Kind;
 use crate::{
     BodyHash, MAX_TXN_BYTES, OpenError,
     format::{self as pb, Content},
+    keys::{Keys, Locked},
     state::{Loader, State},
 };
 

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     Member, failure,
-    roster::{denied, seated},
+    reconfigure::{denied, seated},
 };
 use crate::{
     format::{self as pb, Call, Refusal, Reply},

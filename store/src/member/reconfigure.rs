@@ -92,7 +92,7 @@ impl Member {
         let (members, name) = (&state.membership, seat.name.clone());
         check_name(&name).and(check_address(&seat.addr)).map_err(denied)?;
         if state.is_removed(seat.id) {
-            return Err(denied(super::company::removed(&name)));
+            return Err(denied(super::liveness::removed(&name)));
         }
         if members.seat(seat.id).is_some() {
             return Ok(false);
@@ -124,7 +124,7 @@ impl Member {
                 )));
             }
             Some(old) if self.holder(state, old.id).is_some() => {
-                return Err(denied(super::company::wiped(&name)));
+                return Err(denied(super::liveness::wiped(&name)));
             }
             Some(old) if members.is_voter(old.id) => {
                 return Err(denied(format!(

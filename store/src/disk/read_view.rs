@@ -6,7 +6,7 @@ use bytes::Bytes;
 use imbl::OrdMap;
 use prost::Message;
 
-use super::archive::Archive;
+use super::image_reader::Archive;
 use crate::{BodyHash, OpenError, format as pb, state::State};
 
 /// Its bodies stay readable for as long as it lives. A clone costs nothing.

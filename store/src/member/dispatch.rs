@@ -8,7 +8,7 @@ use openraft::raft::{
 };
 use prost::Message;
 
-use super::{Member, company, failure, refusal};
+use super::{Member, failure, liveness, refusal};
 use crate::{
     config::check_address,
     format::{self as pb, Call, NEWEST_VERSION, Reason, Refusal, Reply, WIRE_FORMAT},
@@ -190,7 +190,7 @@ impl Member {
                     "the data folder {:?} lacks log entries that this member had confirmed, so it is an older copy or \
                      its disk lost synced data: start the member with the folder that it last ran with, or {}",
                     self.folder.path,
-                    company::replace(&self.config.name)
+                    liveness::replace(&self.config.name)
                 );
                 self.health.fail(&reason);
                 Err(failure(reason))
