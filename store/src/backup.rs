@@ -19,12 +19,14 @@ use crate::{
         self, Disk,
         checkpoint::Checkpoints,
         folder::{Folder, random_id},
-        image::{Encoder, Kind},
+        image::Kind,
+        image_encoder::Encoder,
         image_reader::Reader,
         log::Log,
-        read_view::Cut,
+        read_view::ReadView,
     },
     format as pb,
+    health::Health,
     metrics::Metrics,
     state::State,
     system_ms,
@@ -57,12 +59,17 @@ impl BackupInfo {
     }
 }
 
-pub(crate) fn begin(cut: Cut, cluster: String, keys: Keys, time_ms: u64) -> (BackupInfo, Encoder) {
-    let pb::HeadRow { epoch, revision, version, steady_ms, .. } = cut.state.head();
+pub(crate) fn begin(
+    view: ReadView,
+    cluster: String,
+    keys: Keys,
+    time_ms: u64,
+) -> (BackupInfo, Encoder) {
+    let pb::HeadRow { epoch, revision, version, steady_ms, .. } = view.state.head();
     let head =
         pb::HeadRow { cluster, epoch, revision, version, steady_ms, time_ms, ..Default::default() };
-    let info = BackupInfo::of(head.clone(), Kind::Backup.size(&cut.state, head.clone(), &keys));
-    (info, Encoder::new(Kind::Backup, cut, head, keys))
+    let info = BackupInfo::of(head.clone(), Kind::Backup.size(&view.state, head.clone(), &keys));
+    (info, Encoder::new(Kind::Backup, view, head, keys))
 }
 
 /// Reads the whole file and checks its checksum. That needs no key.
@@ -73,7 +80,7 @@ pub fn verify(file: &Path) -> Result<BackupInfo, OpenError> {
     })
 }
 
-/// Backs a stopped member up, with all of its log: what it had not yet learnt to be committed may have been
+/// Backs up a stopped member, with all of its log: an entry that it did not yet know to be committed may have been
 /// acknowledged.
 pub fn from_folder(
     data_dir: &Path,
@@ -82,26 +89,27 @@ pub fn from_folder(
 ) -> Result<BackupInfo, OpenError> {
     let (folder, _lock) = Folder::inspect(data_dir, keys)?;
     let log = Arc::new(open_log(&folder.disk, true)?);
-    let mut cut = Checkpoints::open(folder.disk.clone(), &log)?.load()?;
-    let start = cut.state.applied_index().map_or(0, |index| index + 1);
+    let mut view = Checkpoints::open(folder.disk.clone(), &log)?.load()?;
+    let start = view.state.applied_index().map_or(0, |index| index + 1);
     for entry in log.read(start..u64::MAX, u64::MAX) {
-        cut.apply(entry)?;
+        view.apply(entry)?;
     }
-    let cluster = folder.identity.charter.map(|it| it.cluster).filter(|_| cut.state.epoch > 0);
+    let cluster =
+        folder.identity.cluster.map(|cluster| cluster.id).filter(|_| view.state.epoch > 0);
     let empty = || {
         OpenError::Config(format!(
             "the data folder {data_dir:?} holds no data yet: choose another member's"
         ))
     };
     let (info, mut encoder) =
-        begin(cut, cluster.ok_or_else(empty)?, folder.disk.keys.clone(), system_ms());
+        begin(view, cluster.ok_or_else(empty)?, folder.disk.keys.clone(), system_ms());
 
     let partial = file.with_added_extension(format!("{}.tmp", random_id()));
     let mut write = || {
         let out = File::options().write(true).create_new(true).mode(0o600).open(&partial);
         let mut out = out.map_err(OpenError::io(file))?;
-        while let Some(piece) = encoder.piece()? {
-            out.write_all(&piece).map_err(OpenError::io(file))?;
+        while let Some(chunk) = encoder.next_chunk()? {
+            out.write_all(&chunk).map_err(OpenError::io(file))?;
         }
         out.sync_all().map_err(OpenError::io(file))?;
         disk::replace(&partial, &std::path::absolute(file).map_err(OpenError::io(file))?)
@@ -110,8 +118,8 @@ pub fn from_folder(
     Ok(info)
 }
 
-/// Makes an empty folder that of the only voter of a new cluster, and returns that cluster's id and epoch. The other
-/// names in `initial_cluster` get reserved seats.
+/// Restores into an empty folder, as the only voter of a new cluster, and returns that cluster's id and epoch. The other
+/// names in `initial_cluster` are added as members that have not started yet.
 pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
     config.check()?;
     if !config.join.is_empty() {
@@ -120,46 +128,48 @@ pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
         ));
     }
     let keys = Keys::or_none(config.keys.as_ref());
-    let (old, (mut state, archive)) = read(file, |reader| {
+    let (old, (mut state, image)) = read(file, |reader| {
         Ok((
             BackupInfo::of(reader.head.clone(), reader.size),
             reader.load(&keys, &State::default())?,
         ))
     })?;
     let (folder, _lock) = Folder::create(config)?;
-    let (me, mut seats) = (folder.identity.member, config.seats());
+    let (own_id, mut founders) = (folder.identity.member, config.founders());
 
     // Proxies accept a lower revision only under a later epoch.
     state.epoch = old.epoch.saturating_add(1).max(system_ms() / 1000);
     state.quota = config.quota_bytes;
-    let start = pb::LogId { term: 1, leader: me, index: 0 };
-    let membership =
-        pb::Membership { voters: vec![pb::Voters { ids: vec![me] }], members: seats.clone() };
+    let start = pb::LogId { term: 1, leader: own_id, index: 0 };
+    let membership = pb::Membership {
+        voters: vec![pb::Voters { ids: vec![own_id] }],
+        members: founders.clone(),
+    };
     state.set_membership(start, membership);
     state.applied = Some(start);
-    for seat in seats.iter_mut().filter(|seat| seat.id == me) {
-        seat.instance.clone_from(&folder.identity.instance);
+    for founder in founders.iter_mut().filter(|founder| founder.id == own_id) {
+        founder.instance.clone_from(&folder.identity.instance);
     }
-    let charter = pb::Charter { cluster: random_id(), seats, restored: true };
-    let info = BackupInfo { cluster: charter.cluster.clone(), epoch: state.epoch, ..old };
+    let cluster = pb::ClusterIdentity { id: random_id(), founders, restored: true };
+    let info = BackupInfo { cluster: cluster.id.clone(), epoch: state.epoch, ..old };
 
-    let fill = || {
+    let populate = || {
         let log = open_log(&folder.disk, false)?;
-        let cut = Cut::of_image(state, archive);
+        let view = ReadView::from_image(state, image);
         Checkpoints::open(folder.disk.clone(), &log)?
-            .take(cut, || true)
+            .take(view, || true)
             .map_err(as_backup(file))?;
         log.purge(start).map_err(OpenError::io(&folder.path))?;
         let (synced, result) = mpsc::channel();
-        let vote = pb::Vote { term: 1, leader: me, committed: false };
+        let vote = pb::Vote { term: 1, leader: own_id, committed: false };
         let saved = log.save_vote(vote, Box::new(move |outcome| drop(synced.send(outcome))));
         saved
             .and_then(|()| result.recv().map_err(io::Error::other)?)
             .map_err(OpenError::io(&folder.path))?;
-        // Last, so that no member starts from half a restore.
-        folder.bind(&charter)
+        // The folder is bound last, so that no member starts from half a restore.
+        folder.bind(&cluster)
     };
-    fill().inspect_err(|_| folder.empty())?;
+    populate().inspect_err(|_| folder.clear())?;
     Ok(info)
 }
 
@@ -182,9 +192,9 @@ fn as_backup(file: &Path) -> impl Fn(OpenError) -> OpenError + '_ {
 }
 
 fn open_log(disk: &Arc<Disk>, must_exist: bool) -> Result<Log, OpenError> {
-    let unread = Metrics::new().map_err(OpenError::start)?.fsync_seconds;
-    // Nobody waits for room here.
-    let health = Arc::<crate::health::Health>::default();
+    let fsync_seconds = Metrics::new().map_err(OpenError::start)?.fsync_seconds;
+    // A stopping member's log does not wait for disk space, and this one must not either.
+    let health = Arc::<Health>::default();
     health.stopping.cancel();
-    Log::open(disk, must_exist, LOG_FILE_BYTES, unread, health)
+    Log::open(disk, must_exist, LOG_FILE_BYTES, fsync_seconds, health)
 }

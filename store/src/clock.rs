@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// A member whose clock is further from the cluster's is worth a warning.
+/// A member whose clock is further from the cluster's gets a warning.
 pub const MAX_CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 /// This machine's Unix time.
@@ -16,17 +16,17 @@ pub fn system_ms() -> u64 {
 }
 
 #[derive(Debug, Default)]
-pub struct Clock(Mutex<Known>);
+pub struct Clock(Mutex<Readings>);
 
 #[derive(Debug, Default)]
-struct Known {
+struct Readings {
     /// The other members' system clocks.
     others: HashMap<u64, Reading>,
     voters: Vec<u64>,
     steady: Option<Reading>,
 }
 
-/// What another clock showed, which the monotonic clock carries forward.
+/// What another clock showed, and when. The local monotonic clock extrapolates from it.
 #[derive(Clone, Copy, Debug)]
 struct Reading(u64, Instant);
 
@@ -39,8 +39,8 @@ impl Reading {
 impl Clock {
     /// Unix time, for dates: the median of the voters' clocks and this member's.
     pub fn now_ms(&self) -> u64 {
-        let known = self.0.lock();
-        let others = known.voters.iter().filter_map(|id| known.others.get(id));
+        let readings = self.0.lock();
+        let others = readings.voters.iter().filter_map(|id| readings.others.get(id));
         median(system_ms(), others.map(|reading| reading.now_ms()).collect())
     }
 
@@ -81,7 +81,7 @@ impl Clock {
     }
 }
 
-/// Of two in the middle, the one nearer to our own.
+/// With an even number of times, the middle one that is nearer to our own.
 fn median(own: u64, mut times: Vec<u64>) -> u64 {
     times.push(own);
     times.sort_unstable();

@@ -1,11 +1,13 @@
+//! A member's settings, and their validation.
+
 use std::{collections::HashSet, path::PathBuf, time::Duration};
 
 use chancery_net::{Port, Ports};
 use tonic::transport::Uri;
 
-use crate::{Keys, OpenError, format::Seat};
+use crate::{Keys, OpenError, format::MemberInfo};
 
-/// The leader sends every write to each of them.
+/// The leader sends every write to every member, so their number is bounded.
 pub(crate) const MAX_MEMBERS: usize = 1024;
 pub(crate) const MAX_VOTERS: usize = 64;
 
@@ -18,9 +20,9 @@ pub struct Config {
     pub advertise: String,
     /// Names and addresses of the founding members, this one included. Empty means a cluster of one.
     pub initial_cluster: Vec<(String, String)>,
-    /// Peer addresses of members of a cluster that exists. With any, an empty folder joins that and founds none.
+    /// Peer addresses of members of a cluster that exists. With any, an empty folder joins that cluster and never founds one.
     pub join: Vec<String>,
-    /// A member that joins is not promoted to voter unasked.
+    /// A member that joins is promoted to voter only on request.
     pub learner: bool,
     /// The peer port's TLS and time-outs. With TLS, members are called with it too.
     pub port: Port,
@@ -90,7 +92,7 @@ impl Config {
     }
 
     /// The founding members. Ids follow the order of the names, so that all members agree on them.
-    pub(crate) fn seats(&self) -> Vec<Seat> {
+    pub(crate) fn founders(&self) -> Vec<MemberInfo> {
         let mut members = self.initial_cluster.clone();
         if members.is_empty() {
             members.push((self.name.clone(), self.advertise.clone()));
@@ -98,15 +100,21 @@ impl Config {
         members.sort();
         (1..)
             .zip(members)
-            .map(|(id, (name, addr))| Seat { id, name, addr, ..Seat::default() })
+            .map(|(id, (name, addr))| MemberInfo { id, name, addr, ..MemberInfo::default() })
             .collect()
     }
 
+    /// The other members' addresses in `--join`. Whose they are is not known, so their id is 0.
+    pub(crate) fn join_targets(&self) -> Vec<MemberInfo> {
+        let others = self.join.iter().filter(|addr| **addr != self.advertise);
+        others.map(|addr| MemberInfo { addr: addr.clone(), ..MemberInfo::default() }).collect()
+    }
+
     pub(crate) fn check(&self) -> Result<(), OpenError> {
-        let seats = self.seats();
+        let founders = self.founders();
         let mut problems = Vec::new();
         let (mut names, mut addrs) = (HashSet::new(), HashSet::new());
-        for Seat { name, addr, .. } in &seats {
+        for MemberInfo { name, addr, .. } in &founders {
             problems.extend(check_name(name).err());
             if !is_address(addr) {
                 problems.push(format!("the address {addr:?} of member {name:?} is not HOST:PORT"));
@@ -124,7 +132,7 @@ impl Config {
         if !names.contains(&self.name) && self.join.is_empty() {
             problems.push(format!("--initial-cluster does not list this member, {:?}", self.name));
         }
-        if seats.len().max(self.join.len()) > MAX_VOTERS {
+        if founders.len().max(self.join.len()) > MAX_VOTERS {
             problems.push(format!("--initial-cluster and --join may list {MAX_VOTERS} members"));
         }
         let joins = self.join.iter().filter_map(|addr| check_address(addr).err());

@@ -1,9 +1,11 @@
+//! The errors of the store's operations.
+
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
-use crate::format::NEWEST_VERSION;
+use crate::{advice, format::NEWEST_VERSION};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WriteError {
@@ -94,9 +96,9 @@ pub enum OpenError {
         "{path:?} has format {found}, and this release reads up to format {NEWEST_VERSION}; run the newer release"
     )]
     NewerFormat { path: PathBuf, found: u32 },
-    #[error("cannot use the data folder {path:?}: {}", crate::member::liveness::removed(name))]
+    #[error("cannot use the data folder {path:?}: {}", advice::removed(name))]
     Removed { path: PathBuf, name: String },
-    #[error("cannot use the data folder {path:?}: {}", crate::member::liveness::wiped(name))]
+    #[error("cannot use the data folder {path:?}: {}", advice::wiped(name))]
     Wiped { path: PathBuf, name: String },
     #[error(
         "{path:?} is corrupt: {detail}. Keep the folder. If the other members have a quorum, run `chancery member \
@@ -126,8 +128,8 @@ impl OpenError {
         OpenError::Start(cause.to_string())
     }
 
-    pub(crate) fn is_no_room(&self) -> bool {
-        matches!(self, OpenError::Io { cause, .. } if crate::disk::space::is_no_room(cause))
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        matches!(self, OpenError::Io { cause, .. } if is_out_of_space(cause))
     }
 
     pub(crate) fn check_format(path: &Path, found: u32) -> Result<(), OpenError> {
@@ -137,4 +139,8 @@ impl OpenError {
             Ok(())
         }
     }
+}
+
+pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

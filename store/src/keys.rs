@@ -19,23 +19,23 @@ pub struct Keys(Arc<[(pb::KeyId, LessSafeKey)]>);
 
 /// Why something could not be decrypted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Locked {
+pub enum DecryptError {
     MissingKey(String),
-    /// Or the data is damaged, if no checksum has ruled that out.
+    /// Damaged data gives this error too, unless a checksum has ruled that out.
     WrongKey(String),
     UnknownEnvelope,
 }
 
-impl Locked {
+impl DecryptError {
     pub fn at(self, path: &Path) -> OpenError {
         let (key, problem) = match self {
-            Locked::MissingKey(key) => {
+            DecryptError::MissingKey(key) => {
                 (key, "and no --key-file has a key of that name: give the key file that does")
             }
-            Locked::WrongKey(key) => {
+            DecryptError::WrongKey(key) => {
                 (key, "but the key of that name in --key-file is another: give the right key file")
             }
-            Locked::UnknownEnvelope => {
+            DecryptError::UnknownEnvelope => {
                 return OpenError::corrupt(path, "a body in an unknown envelope");
             }
         };
@@ -53,8 +53,8 @@ impl Keys {
     /// Each line is a name, a space and 64 hexadecimal digits. Empty lines and those that begin with `#` are skipped.
     pub fn load(path: &Path) -> Result<Keys, OpenError> {
         let mut content = Vec::new();
-        let read =
-            File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut content));
+        let read = File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut content));
         read.map_err(OpenError::io(path))?;
         Keys::parse(&content).map_err(|problem| {
             OpenError::Config(format!(
@@ -97,7 +97,7 @@ impl Keys {
         pb::KeyList { keys: self.0.iter().map(|(id, _)| id.clone()).collect() }
     }
 
-    /// Why a member with those keys and the member `ours` with these cannot read each other's checkpoints, if so.
+    /// Why this member, named `ours`, and one with `theirs` cannot read each other's checkpoints. `None` if they can.
     pub(crate) fn conflict(&self, ours: &str, theirs: &pb::KeyList) -> Option<String> {
         let (own, theirs) = (self.list().keys, &theirs.keys);
         Some(match (own.first(), theirs.first()) {
@@ -114,12 +114,12 @@ impl Keys {
         })
     }
 
-    /// What sealing adds to a length.
+    /// The bytes that encryption adds to a message.
     pub(crate) fn overhead(&self) -> u64 {
         if self.0.is_empty() { 0 } else { (NONCE_LEN + TAG_LEN) as u64 }
     }
 
-    /// `context` binds the result to its place, so that it cannot be moved to another.
+    /// `context` is authenticated with the message, so that the message cannot be moved elsewhere.
     pub(crate) fn seal(&self, context: &[u8], plain: Bytes) -> Bytes {
         let Some((_, key)) = self.0.first() else { return plain };
         let mut nonce = [0; NONCE_LEN];
@@ -134,13 +134,19 @@ impl Keys {
         sealed.into()
     }
 
-    pub(crate) fn open(&self, name: &str, context: &[u8], sealed: Bytes) -> Result<Bytes, Locked> {
+    pub(crate) fn open(
+        &self,
+        name: &str,
+        context: &[u8],
+        sealed: Bytes,
+    ) -> Result<Bytes, DecryptError> {
         if name.is_empty() {
             return Ok(sealed);
         }
         let key = self.0.iter().find(|(known, _)| known.name == name);
-        let (_, key) = key.ok_or_else(|| Locked::MissingKey(name.chars().take(64).collect()))?;
-        let wrong = || Locked::WrongKey(name.into());
+        let (_, key) =
+            key.ok_or_else(|| DecryptError::MissingKey(name.chars().take(64).collect()))?;
+        let wrong = || DecryptError::WrongKey(name.into());
         let (nonce, rest) = sealed.split_first_chunk().ok_or_else(wrong)?;
         let (nonce, mut plain) = (Nonce::assume_unique_for_key(*nonce), rest.to_vec());
         let length =
@@ -157,9 +163,9 @@ impl Keys {
         pb::Row { content: Some(pb::Content::Body(body)) }
     }
 
-    pub(crate) fn open_body(&self, body: &pb::Body) -> Result<Bytes, Locked> {
+    pub(crate) fn open_body(&self, body: &pb::Body) -> Result<Bytes, DecryptError> {
         if body.codec != 0 {
-            return Err(Locked::UnknownEnvelope);
+            return Err(DecryptError::UnknownEnvelope);
         }
         self.open(&body.key_id, &body.hash, body.data.clone())
     }
@@ -177,9 +183,9 @@ impl Keys {
 fn parse_line(line: &str) -> Option<(pb::KeyId, LessSafeKey)> {
     let (name, digits) = line.split_once(char::is_whitespace)?;
     let is_name = name.len() <= 32
-        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let digits: Vec<u32> =
-        digits.trim().chars().map(|it| it.to_digit(16)).collect::<Option<_>>()?;
+        digits.trim().chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
     if !is_name || digits.len() != 64 {
         return None;
     }

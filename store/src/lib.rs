@@ -5,12 +5,15 @@
 //! | Module | Job |
 //! |---|---|
 //! | `format` | Every message that is stored or sent |
+//! | `raft_types` | openraft's types, and conversions to and from `format` |
 //! | `state` | The apply step: pure logic over persistent maps |
 //! | `disk` | The data folder: identity, log, checkpoints |
-//! | `raft` | openraft's storage and network traits, on top of the above |
 //! | `peer` | The gRPC transport between members |
-//! | `member` | The running member: formation, membership, writes, reads, upkeep |
+//! | `raft` | openraft's storage and network traits, on top of the above |
+//! | `member` | The running member: formation, membership, writes, reads, background tasks |
+//! | `store` | The handle that callers hold |
 
+mod advice;
 pub mod backup;
 mod clock;
 mod config;
@@ -23,6 +26,7 @@ mod member;
 mod metrics;
 mod peer;
 mod raft;
+mod raft_types;
 mod state;
 mod store;
 mod txn;
@@ -36,8 +40,9 @@ pub use keys::Keys;
 pub use member::{
     change::Change,
     status::{ClusterStatus, MemberStatus, Role},
+    topics::Handler,
 };
-pub use state::{Fill, RecordSize, StateHash};
-pub use store::{Handler, Store};
+pub use state::{digest::StateHash, history::RecordSize, usage::Fill};
+pub use store::Store;
 pub use txn::{Committed, Condition, Idempotency, MAX_TXN_BYTES, NewVersion, Op, Put, Txn};
 pub use view::{BodyHash, Content, Group, Item, Key, Record, VersionInfo, View};

@@ -1,3 +1,5 @@
+//! The store's Prometheus metrics.
+
 use prometheus::{
     Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, IntGaugeVec, Opts, Registry,
     core::Collector, exponential_buckets,

@@ -16,26 +16,25 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    AskError, Change, ChangeError, Clock, ClusterStatus, Committed, Config, Fill, Key, OpenError,
-    ReadError, Record, RecordSize, StateHash, Txn, VersionInfo, View, WriteError,
+    AskError, Change, ChangeError, Clock, ClusterStatus, Committed, Config, Fill, Handler, Key,
+    OpenError, ReadError, Record, RecordSize, StateHash, Txn, VersionInfo, View, WriteError,
     backup::Backup,
-    disk::read_view::Cut,
+    disk::read_view::ReadView,
     health::{Exit, Health},
-    member::{Member, run},
+    member::{assembly::Member, run},
     metrics::Metrics,
+    state::digest::digest,
 };
-
-/// Answers one topic of [`Store::ask`].
-pub type Handler = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Result<Bytes, String>> + Send + Sync>;
 
 /// One member of a replicated store. Dropping the last clone stops it as [`Store::halt`] does, without waiting.
 #[derive(Clone)]
-pub struct Store(Arc<Owner>);
+pub struct Store(Arc<Inner>);
 
-struct Owner {
+struct Inner {
     member: Arc<Member>,
     /// The runtime of whoever opened the store.
-    callers: Handle,
+    caller_runtime: Handle,
+    /// Held while the state is hashed, which reads every body.
     hashing: Arc<Mutex<()>>,
     _stop: StopOnDrop,
 }
@@ -63,12 +62,12 @@ impl Store {
                 (Metrics::new().map_err(OpenError::start)?, Arc::<Health>::default());
             let stop = StopOnDrop(health.clone());
             let (opened, member) = oneshot::channel();
-            run::spawn(run::Start { config, listener, metrics: metrics.clone(), health }, opened)?;
+            run::spawn(run::Args { config, listener, metrics: metrics.clone(), health }, opened)?;
             let member = member.await.map_err(OpenError::start)??;
             metrics.register(&registry).map_err(OpenError::start)?;
-            Ok(Store(Arc::new(Owner {
+            Ok(Store(Arc::new(Inner {
                 member,
-                callers: Handle::current(),
+                caller_runtime: Handle::current(),
                 hashing: Arc::default(),
                 _stop: stop,
             })))
@@ -87,19 +86,19 @@ impl Store {
 
     /// A view with every write that was acknowledged, by any member, before the call. Concurrent calls share a barrier.
     pub fn read(&self, within: Duration) -> BoxFuture<'_, Result<Arc<View>, ReadError>> {
-        self.member().read(within).boxed()
+        self.member().reader.read(within).boxed()
     }
 
-    /// Forwards to the leader, rides out an election, and applies at most once. The outcome, a conflict too, then shows
-    /// in [`Store::view`] unless this member lags badly. Dropping the future does not call the write off.
+    /// Forwards to the leader, retries through an election, and applies at most once. The outcome, even a conflict, then
+    /// shows in [`Store::view`] unless this member lags badly. Dropping the future does not cancel the write.
     pub fn write(&self, txn: Txn) -> BoxFuture<'_, Result<Committed, WriteError>> {
         Box::pin(async move {
             let bytes = txn.check()?;
-            let room = self.member().reserve(bytes).await?;
-            let member = self.member().clone();
+            let permit = self.member().writer.reserve(bytes).await?;
+            let writer = self.member().writer.clone();
             let write = self.member().runtime.spawn(async move {
-                let _room = room;
-                member.write(txn, bytes).await
+                let _permit = permit;
+                writer.write(txn, bytes).await
             });
             write
                 .await
@@ -112,6 +111,7 @@ impl Store {
         self.member()
             .machine
             .state()
+            .replies
             .replay(key, fingerprint)
             .map(|outcome| outcome.into_result())
             .transpose()
@@ -124,19 +124,19 @@ impl Store {
         before: Option<u64>,
         limit: usize,
     ) -> BoxFuture<'static, Result<Vec<VersionInfo>, ReadError>> {
-        let (member, key) = (self.member().clone(), key.clone());
-        Box::pin(async move { Ok(member.machine.state().history(&key, before, limit)) })
+        let (machine, key) = (self.member().machine.clone(), key.clone());
+        Box::pin(async move { Ok(machine.state().histories.versions(&key, before, limit)) })
     }
 
-    /// The record as that version left it, with today's pins. `None` if the version is not kept.
+    /// The record as that version left it, with its current pins. `None` if the version is not kept.
     pub fn record_at(
         &self,
         key: &Key,
         version: u64,
     ) -> BoxFuture<'static, Result<Option<Record>, ReadError>> {
-        let (member, key) = (self.member().clone(), key.clone());
-        member
-            .read_disk(move |cut| cut.state.record_at(&key, version, |hash| cut.body(hash)))
+        let (reader, key) = (self.member().reader.clone(), key.clone());
+        reader
+            .read_disk(move |view| view.state.record_at(&key, version, |hash| view.body(hash)))
             .boxed()
     }
 
@@ -146,7 +146,7 @@ impl Store {
     }
 
     pub fn fill(&self) -> Fill {
-        self.member().fill()
+        self.member().status.fill()
     }
 
     pub fn clock(&self) -> &Arc<Clock> {
@@ -161,18 +161,18 @@ impl Store {
     /// Asks every member. Needs no quorum, and takes a second at most.
     pub fn status(&self) -> BoxFuture<'_, ClusterStatus> {
         Box::pin(async move {
-            let member = self.member().clone();
-            let answers = self.member().runtime.spawn(async move { member.poll_others().await });
-            self.member().status(answers.await.unwrap_or_default())
+            let status = self.member().status.clone();
+            let answers = self.member().runtime.spawn(async move { status.poll_others().await });
+            self.member().status.cluster(answers.await.unwrap_or_default())
         })
     }
 
     /// Changes the members or the leader, and says whether anything changed. Repeating a change is harmless, and
-    /// dropping the future does not call it off.
+    /// dropping the future does not cancel it.
     pub fn change(&self, change: Change) -> BoxFuture<'_, Result<bool, ChangeError>> {
         Box::pin(async move {
-            let member = self.member().clone();
-            let changed = self.member().runtime.spawn(async move { member.change(change).await });
+            let changes = self.member().changes.clone();
+            let changed = self.member().runtime.spawn(async move { changes.change(change).await });
             changed
                 .await
                 .unwrap_or_else(|_| Err(ChangeError::Unknown(self.member().health.why_stopped())))
@@ -182,27 +182,27 @@ impl Store {
     /// The first step of stopping: hands leadership over, and declines it from then on. All else goes on working.
     pub fn retire(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            let member = self.member().clone();
-            // A member that has stopped leads no more either.
-            let _ = self.member().runtime.spawn(async move { member.retire().await }).await;
+            let transfer = self.member().transfer.clone();
+            // An error means that the member has stopped, and so does not lead.
+            let _ = self.member().runtime.spawn(async move { transfer.retire().await }).await;
         })
     }
 
     /// Equal on all members that are at the same epoch and revision. Needs no quorum, and reads every body.
     pub fn state_hash(&self) -> BoxFuture<'_, Result<StateHash, ReadError>> {
         Box::pin(async move {
-            let turn = self.0.hashing.clone().lock_owned().await;
-            let digest = move |cut: Cut| {
-                let _turn = turn;
-                cut.state.digest(|hash| cut.body(hash))
+            let guard = self.0.hashing.clone().lock_owned().await;
+            let hash = move |view: ReadView| {
+                let _guard = guard;
+                digest(&view.state, |hash| view.body(hash))
             };
-            self.member().clone().read_disk(digest).await
+            self.member().reader.clone().read_disk(hash).await
         })
     }
 
     /// The store at one revision, while writes go on. Unless `stale`, it has every write that was acknowledged before.
     pub fn backup(&self, stale: bool) -> BoxFuture<'_, Result<Backup, ReadError>> {
-        self.member().clone().backup(stale).boxed()
+        self.member().backups.take(stale).boxed()
     }
 
     pub fn name(&self) -> &str {
@@ -211,34 +211,36 @@ impl Store {
 
     /// The names of all members, this one included, sorted.
     pub fn members(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.member().seats().into_iter().map(|seat| seat.name).collect();
+        let mut names: Vec<_> =
+            self.member().directory.all().into_iter().map(|member| member.name).collect();
         names.sort();
         names
     }
 
     /// Whether this member leads, and has lately heard from a quorum.
     pub fn is_leader(&self) -> bool {
-        self.member().is_leading()
+        self.member().leader.is_leading()
     }
 
     /// Whether this member has lately heard from a leader with a quorum, or, as the leader, from a quorum.
     pub fn in_touch(&self) -> bool {
-        self.member().in_touch()
+        self.member().leader.in_touch()
     }
 
     /// Sets the handler of a topic. It runs on the runtime that opened the store, never on Raft's, and is dropped when
     /// the asker gives up.
     pub fn answer(&self, topic: &'static str, handler: Handler) {
-        let callers = self.0.callers.clone();
+        let caller_runtime = self.0.caller_runtime.clone();
         let off_raft: Handler = Arc::new(move |body| {
             let handler = handler.clone();
-            let answer = AbortOnDropHandle::new(callers.spawn(async move { handler(body).await }));
+            let answer =
+                AbortOnDropHandle::new(caller_runtime.spawn(async move { handler(body).await }));
             answer.map(|joined| joined.unwrap_or_else(|error| Err(error.to_string()))).boxed()
         });
-        self.member().handlers.lock().insert(topic, off_raft);
+        self.member().topics.handlers.lock().insert(topic, off_raft);
     }
 
-    /// Puts a question to a member, this one included, past the log. Needs no quorum.
+    /// Calls a member's handler for the topic; the member may be this one. Bypasses the log, and needs no quorum.
     pub fn ask(
         &self,
         member: &str,
@@ -246,12 +248,12 @@ impl Store {
         body: Bytes,
         within: Duration,
     ) -> BoxFuture<'_, Result<Bytes, AskError>> {
-        let (name, member) = (member.to_owned(), self.member().clone());
+        let (name, topics) = (member.to_owned(), self.member().topics.clone());
         Box::pin(async move {
             let answer = self
                 .member()
                 .runtime
-                .spawn(async move { member.ask(&name, topic, body, within).await });
+                .spawn(async move { topics.ask(&name, topic, body, within).await });
             let stopped = |_| Err(AskError::Unreachable(self.member().health.why_stopped()));
             AbortOnDropHandle::new(answer).await.unwrap_or_else(stopped)
         })
@@ -267,7 +269,7 @@ impl Store {
         self.stop(Exit::Clean)
     }
 
-    /// Stops without a word to the others, and leaves the data folder as a crash would.
+    /// Stops without telling the others, and leaves the data folder as a crash would.
     pub fn halt(&self) -> BoxFuture<'_, ()> {
         self.stop(Exit::Abrupt)
     }
@@ -279,7 +281,7 @@ impl Store {
         })
     }
 
-    fn member(&self) -> &Arc<Member> {
+    fn member(&self) -> &Member {
         &self.0.member
     }
 }

@@ -68,7 +68,7 @@ pub struct View {
     /// The cluster's version: every member can apply what it allows. It never falls.
     pub version: u32,
     pub records: OrdMap<Key, Arc<Record>>,
-    /// The most recent deletions, with their revisions. Creating a record again takes it off.
+    /// The most recent deletions, with their revisions. Creating a record again removes its entry.
     pub deleted: OrdMap<Key, u64>,
 }
 

@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 
 use super::{
     Disk, folder, if_present,
-    image::{Encoder, Kind},
-    image_reader::{Archive, Reader},
+    image::Kind,
+    image_encoder::Encoder,
+    image_reader::{ImageBodies, Reader},
     list,
     log::Log,
-    read_view::Cut,
+    read_view::ReadView,
     replace,
 };
 use crate::{OpenError, format as pb, state::State};
@@ -36,7 +37,7 @@ pub struct Checkpoint {
 impl Drop for Checkpoint {
     fn drop(&mut self) {
         if self.temporary {
-            // The next start deletes what this leaves.
+            // If this fails, the next start deletes the file.
             let _ = std::fs::remove_file(&self.path);
         }
     }
@@ -47,9 +48,9 @@ impl Checkpoint {
         Reader::new(Kind::Checkpoint, &self.file, &self.path)
     }
 
-    pub fn append(&mut self, piece: &[u8]) -> Result<(), OpenError> {
-        self.file.write_all(piece).map_err(OpenError::io(&self.path))?;
-        self.unsynced += piece.len();
+    pub fn append(&mut self, chunk: &[u8]) -> Result<(), OpenError> {
+        self.file.write_all(chunk).map_err(OpenError::io(&self.path))?;
+        self.unsynced += chunk.len();
         if self.unsynced >= SYNC_BYTES {
             self.unsynced = 0;
             self.file.sync_data().map_err(OpenError::io(&self.path))?;
@@ -63,7 +64,7 @@ pub struct Checkpoints {
     disk: Arc<Disk>,
     /// Held while the file is replaced or opened, so that file and head agree.
     head: Mutex<Option<pb::HeadRow>>,
-    /// Apart from `head`, so that asking never waits for the disk.
+    /// Has a lock of its own, so that reading it never waits for the disk.
     extent: Mutex<Option<(u64, u64)>>,
 }
 
@@ -95,7 +96,7 @@ impl Checkpoints {
         self.disk.path.join(NAME)
     }
 
-    /// The last log index that it covers, and its size.
+    /// The last log index that the checkpoint covers, and its size.
     pub fn extent(&self) -> Option<(u64, u64)> {
         *self.extent.lock()
     }
@@ -108,11 +109,11 @@ impl Checkpoints {
         }
     }
 
-    /// Without a checkpoint, the empty state.
-    pub fn load(&self) -> Result<Cut, OpenError> {
-        let Some(checkpoint) = self.open_file()? else { return Ok(Cut::default()) };
-        let (state, archive) = checkpoint.reader()?.load(&self.disk.keys, &State::default())?;
-        Ok(Cut::of_image(state, archive))
+    /// Returns the empty state if there is no checkpoint.
+    pub fn load(&self) -> Result<ReadView, OpenError> {
+        let Some(checkpoint) = self.open_file()? else { return Ok(ReadView::default()) };
+        let (state, image) = checkpoint.reader()?.load(&self.disk.keys, &State::default())?;
+        Ok(ReadView::from_image(state, image))
     }
 
     pub fn temporary(&self) -> Result<Checkpoint, OpenError> {
@@ -124,24 +125,30 @@ impl Checkpoints {
     /// Writes and adopts a checkpoint, unless it stops being wanted.
     pub fn take(
         &self,
-        cut: Cut,
+        view: ReadView,
         is_wanted: impl Fn() -> bool,
-    ) -> Result<Option<Archive>, OpenError> {
+    ) -> Result<Option<ImageBodies>, OpenError> {
         let (head, keys, mut checkpoint) =
-            (cut.state.head(), self.disk.keys.clone(), self.temporary()?);
-        let mut encoder = Encoder::new(Kind::Checkpoint, cut, head.clone(), keys.clone());
-        while let Some(piece) = encoder.piece()? {
+            (view.state.head(), self.disk.keys.clone(), self.temporary()?);
+        let mut encoder = Encoder::new(Kind::Checkpoint, view, head.clone(), keys.clone());
+        while let Some(chunk) = encoder.next_chunk()? {
             if !is_wanted() {
                 return Ok(None);
             }
-            checkpoint.append(&piece)?;
+            checkpoint.append(&chunk)?;
         }
         let file = checkpoint.file.try_clone().map_err(OpenError::io(&checkpoint.path))?;
         self.adopt(checkpoint, head)?;
-        Ok(Some(Archive { file, path: self.path(), keys, places: encoder.places, is_stale: false }))
+        Ok(Some(ImageBodies {
+            file,
+            path: self.path(),
+            keys,
+            locations: encoder.locations,
+            needs_reencryption: false,
+        }))
     }
 
-    /// Makes this the durable checkpoint, unless a later one is that already.
+    /// Makes this the durable checkpoint, unless the current one is later.
     pub fn adopt(&self, mut checkpoint: Checkpoint, head: pb::HeadRow) -> Result<(), OpenError> {
         if !checkpoint.temporary {
             let mut copy = self.temporary()?;

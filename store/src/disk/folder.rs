@@ -1,4 +1,4 @@
-//! The data folder's lock, and the file that says whose it is.
+//! The data folder's lock, and the file that says which member it belongs to.
 
 use std::{
     fs::{DirBuilder, File, TryLockError},
@@ -12,7 +12,7 @@ use prost::Message;
 use super::{Disk, if_present, list, space::RESERVE, sync, write_atomically};
 use crate::{
     BodyHash, Config, Keys, OpenError,
-    format::{Charter, IDENTITY_FORMAT, Identity, Seat},
+    format::{ClusterIdentity, IDENTITY_FORMAT, Identity, MemberInfo},
 };
 
 const IDENTITY: &str = "member";
@@ -26,7 +26,7 @@ const HARMLESS: [&str; 4] = [LOCK, RESERVE, "member.tmp", "lost+found"];
 pub struct Folder {
     pub path: PathBuf,
     pub disk: Arc<Disk>,
-    /// As of this start.
+    /// As it was at this start. Binding the folder does not update it.
     pub identity: Identity,
 }
 
@@ -41,10 +41,10 @@ impl Folder {
         create(&path)?;
         let names = list(&path)?;
         if !names.iter().any(|name| name == IDENTITY)
-            && let Some(found) = first_of_note(names)
+            && let Some(found) = first_unexpected(names)
         {
             return Err(
-                match super::wal::files(&path.join("log")).is_ok_and(|it| !it.is_empty()) {
+                match super::wal::files(&path.join("log")).is_ok_and(|files| !files.is_empty()) {
                     true => OpenError::corrupt(&path.join(IDENTITY), "it is missing"),
                     false => OpenError::NotOurs { path, found },
                 },
@@ -63,24 +63,26 @@ impl Folder {
                 wanted: config.name.clone(),
             });
         }
-        let seats = config.seats();
-        match &identity.charter {
+        let founders = config.founders();
+        match &identity.cluster {
             _ if identity.wiped => return Err(OpenError::Wiped { path, name: identity.name }),
             Some(_) if identity.removed => {
                 return Err(OpenError::Removed { path, name: identity.name });
             }
             None if !config.join.is_empty() => {
-                identity.member = id_of(&identity.instance);
+                identity.member = member_id_of(&identity.instance);
                 identity.joined_through.clone_from(&config.join);
             }
             None => identity.member = founder_id(config),
-            Some(charter)
+            Some(cluster)
                 if !config.initial_cluster.is_empty()
                     && config.join.is_empty()
-                    && seat_names(&charter.seats) != seat_names(&seats) =>
+                    && member_names(&cluster.founders) != member_names(&founders) =>
             {
-                let (found, wanted) =
-                    (seat_names(&charter.seats).join(", "), seat_names(&seats).join(", "));
+                let (found, wanted) = (
+                    member_names(&cluster.founders).join(", "),
+                    member_names(&founders).join(", "),
+                );
                 return Err(OpenError::OtherCluster { path, found, wanted });
             }
             Some(_) => {}
@@ -92,13 +94,15 @@ impl Folder {
         let _ = std::fs::remove_dir_all(path.join("state"));
         let folder = Folder { disk: Disk::open(&path, config.keys.as_ref()), path, identity };
         match folder.write(&folder.identity) {
-            // On a full disk the clock has to do, so that the member can serve.
-            Err(error) if !error.is_no_room() || folder.identity.charter.is_none() => Err(error),
+            // On a full disk the new boot count is not saved, and rests on the clock alone, so that the member can serve.
+            Err(error) if !error.is_out_of_space() || folder.identity.cluster.is_none() => {
+                Err(error)
+            }
             _ => Ok((folder, lock)),
         }
     }
 
-    /// Locks a stopped member's folder, whoever's it is.
+    /// Locks a stopped member's folder, whichever member that is.
     pub fn inspect(data_dir: &Path, keys: Option<&Keys>) -> Result<(Folder, Lock), OpenError> {
         let path = std::path::absolute(data_dir).map_err(OpenError::io(data_dir))?;
         let missing = || {
@@ -109,18 +113,18 @@ impl Folder {
         Ok((Folder { disk: Disk::open(&path, keys), path, identity }, lock))
     }
 
-    /// Locks an empty folder for a founder. It is nobody's until it is bound.
+    /// Locks an empty folder for a founder. It belongs to no member until it is bound.
     pub fn create(config: &Config) -> Result<(Folder, Lock), OpenError> {
         let path =
             std::path::absolute(&config.data_dir).map_err(OpenError::io(&config.data_dir))?;
         create(&path)?;
-        let check = || match first_of_note(list(&path)?) {
+        let check = || match first_unexpected(list(&path)?) {
             Some(found) => Err(OpenError::Config(format!(
                 "the data folder {path:?} is not empty (it holds {found:?}): choose an empty --data-dir"
             ))),
             None => Ok(()),
         };
-        // Before, to leave no lock file among a stranger's files, and after, to be sure.
+        // The check runs before locking, to leave no lock file among unrelated files, and again under the lock.
         let lock = check().and_then(|()| lock(&path))?;
         check()?;
         let identity = Identity {
@@ -133,7 +137,7 @@ impl Folder {
     }
 
     /// Undoes what was written to a folder from [`Folder::create`], as far as it can.
-    pub fn empty(&self) {
+    pub fn clear(&self) {
         let _ = std::fs::remove_dir_all(self.path.join("log"));
         for name in ["checkpoint", IDENTITY, RESERVE] {
             let _ = std::fs::remove_file(self.path.join(name));
@@ -141,13 +145,17 @@ impl Folder {
     }
 
     /// Ties the folder to a cluster for good.
-    pub fn bind(&self, charter: &Charter) -> Result<(), OpenError> {
-        self.write(&Identity { charter: Some(charter.clone()), ..self.identity.clone() })
+    pub fn bind(&self, cluster: &ClusterIdentity) -> Result<(), OpenError> {
+        self.write(&Identity { cluster: Some(cluster.clone()), ..self.identity.clone() })
     }
 
-    /// From then on the folder starts no member: it was removed, or else it replaced a wiped one.
-    pub fn bar(&self, charter: Option<Charter>, removed: bool) -> Result<(), OpenError> {
-        self.write(&Identity { charter, removed, wiped: !removed, ..self.identity.clone() })
+    /// Keeps any member from starting with this folder again: its member was removed, or else it replaced a wiped folder.
+    pub fn mark_unusable(
+        &self,
+        cluster: Option<ClusterIdentity>,
+        removed: bool,
+    ) -> Result<(), OpenError> {
+        self.write(&Identity { cluster, removed, wiped: !removed, ..self.identity.clone() })
     }
 
     fn write(&self, identity: &Identity) -> Result<(), OpenError> {
@@ -159,10 +167,14 @@ impl Folder {
 }
 
 fn founder_id(config: &Config) -> u64 {
-    config.seats().iter().find(|seat| seat.name == config.name).map_or(0, |seat| seat.id)
+    config
+        .founders()
+        .iter()
+        .find(|founder| founder.name == config.name)
+        .map_or(0, |founder| founder.id)
 }
 
-fn first_of_note(names: Vec<String>) -> Option<String> {
+fn first_unexpected(names: Vec<String>) -> Option<String> {
     names.into_iter().find(|name| !HARMLESS.contains(&name.as_str()))
 }
 
@@ -173,20 +185,20 @@ pub fn random_id() -> String {
 }
 
 /// The member id of a folder that joins. The top bit keeps it apart from the founders' small ones.
-pub fn id_of(instance: &str) -> u64 {
+pub fn member_id_of(instance: &str) -> u64 {
     let hash = BodyHash::of(instance.as_bytes()).0;
     hash.iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte)) | 1 << 63
 }
 
-pub fn seat_names(seats: &[Seat]) -> Vec<&str> {
-    seats.iter().map(|seat| seat.name.as_str()).collect()
+fn member_names(members: &[MemberInfo]) -> Vec<&str> {
+    members.iter().map(|member| member.name.as_str()).collect()
 }
 
 /// Creates a folder and its parents, so that a power cut cannot take them away again.
 pub(super) fn create(path: &Path) -> Result<(), OpenError> {
-    let missing: Vec<&Path> = path.ancestors().take_while(|it| !it.exists()).collect();
+    let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(OpenError::io(path))?;
-    missing.iter().filter_map(|it| it.parent()).try_for_each(sync)
+    missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync)
 }
 
 fn lock(folder: &Path) -> Result<Lock, OpenError> {

@@ -1,4 +1,4 @@
-//! Reading an image. Its bodies stay where they are, and are read from it when needed: a start copies no history.
+//! Reading an image. Its bodies stay in the file and are read on demand, so a start copies no history.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,40 +12,34 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::image::Kind;
+use super::image::{Kind, Location};
 use crate::{
     BodyHash, MAX_TXN_BYTES, OpenError,
     format::{self as pb, Content},
-    keys::{Keys, Locked},
-    state::{Loader, State},
+    keys::{DecryptError, Keys},
+    state::{State, loader::Loader},
 };
 
 const BUFFER_BYTES: usize = 256 << 10;
 const MAX_ROW_BYTES: usize = MAX_TXN_BYTES + (1 << 20);
 
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub offset: u64,
-    pub length: u32,
-}
-
 /// The bodies of one image. It stays readable after another file has taken its name.
-pub struct Archive {
+pub struct ImageBodies {
     pub file: File,
     pub path: PathBuf,
     pub keys: Keys,
-    pub places: HashMap<BodyHash, Place>,
-    /// Some body is not under the key that now encrypts.
-    pub is_stale: bool,
+    pub locations: HashMap<BodyHash, Location>,
+    /// Some body is not encrypted with the current key.
+    pub needs_reencryption: bool,
 }
 
-impl Archive {
-    pub fn has(&self, hash: &BodyHash) -> bool {
-        self.places.contains_key(hash)
+impl ImageBodies {
+    pub fn contains(&self, hash: &BodyHash) -> bool {
+        self.locations.contains_key(hash)
     }
 
     pub fn body(&self, hash: &BodyHash) -> Option<Result<Bytes, OpenError>> {
-        let Place { offset, length } = *self.places.get(hash)?;
+        let Location { offset, length } = *self.locations.get(hash)?;
         let mut row = vec![0; length as usize];
         let damaged = || OpenError::corrupt(&self.path, format!("body {hash} is damaged"));
         Some(match self.file.read_exact_at(&mut row, offset) {
@@ -66,7 +60,7 @@ pub struct Reader<'a> {
     pub head: pb::HeadRow,
 }
 
-/// Leaves the file's own position alone, which its clones share.
+/// Reads without moving the file's own position, which its clones share.
 struct FromOffset<'a>(&'a File, u64);
 
 impl Read for FromOffset<'_> {
@@ -86,8 +80,8 @@ impl<'a> Reader<'a> {
             let kind = if kind == Kind::Backup { "backup" } else { "checkpoint" };
             return Err(OpenError::corrupt(path, format!("it does not begin as a {kind} does")));
         }
-        OpenError::check_format(path, reader.number()?)?;
-        let length = reader.number()?;
+        OpenError::check_format(path, reader.read_u32()?)?;
+        let length = reader.read_u32()?;
         match pb::Row::decode(&*reader.take(length)?) {
             Ok(pb::Row { content: Some(Content::Head(head)) }) => Ok(Reader { head, ..reader }),
             _ => Err(OpenError::corrupt(path, "its head is missing")),
@@ -100,25 +94,25 @@ impl<'a> Reader<'a> {
         Ok(self.head)
     }
 
-    /// Also checks that the keys fit.
+    /// Checks the checksum, and that these keys decrypt the bodies.
     pub fn verify_keys(self, keys: &Keys) -> Result<(), OpenError> {
         self.scan(keys, &State::default(), None).map(drop)
     }
 
     /// The new state shares the bodies that `known` has in memory.
-    pub fn load(self, keys: &Keys, known: &State) -> Result<(State, Archive), OpenError> {
+    pub fn load(self, keys: &Keys, known: &State) -> Result<(State, ImageBodies), OpenError> {
         let (path, mut loader) = (self.path, Loader::default());
         let corrupt = |detail| OpenError::corrupt(path, detail);
         self.head.to_raft().map_err(|error| corrupt(error.to_string()))?;
         loader.add(pb::Row { content: Some(Content::Head(self.head.clone())) }).map_err(corrupt)?;
-        let archive = self.scan(keys, known, Some(&mut loader))?;
+        let image = self.scan(keys, known, Some(&mut loader))?;
         let state = loader.finish().map_err(corrupt)?;
         let is_short = |(hash, size): &(BodyHash, u64)| {
-            archive.places.get(hash).is_none_or(|place| u64::from(place.length) < *size)
+            image.locations.get(hash).is_none_or(|location| u64::from(location.length) < *size)
         };
-        match state.body_sizes().find(is_short) {
+        match state.bodies.sizes().find(is_short) {
             Some((hash, _)) => Err(corrupt(format!("body {hash} is missing"))),
-            None => Ok((state, archive)),
+            None => Ok((state, image)),
         }
     }
 
@@ -127,16 +121,18 @@ impl<'a> Reader<'a> {
         keys: &Keys,
         known: &State,
         mut loader: Option<&mut Loader>,
-    ) -> Result<Archive, OpenError> {
+    ) -> Result<ImageBodies, OpenError> {
         let path = self.path;
         let corrupt = |detail: String| OpenError::corrupt(path, detail);
-        let (mut places, mut tried, mut locked) = (HashMap::new(), HashSet::new(), None::<Locked>);
+        let (mut locations, mut seen_keys, mut undecryptable) =
+            (HashMap::new(), HashSet::new(), None::<DecryptError>);
         while let Some(row) = self.row()? {
-            if locked.is_some() {
-                // Only the checksum tells a wrong key from damage.
+            if undecryptable.is_some() {
+                // Reading goes on, since only the checksum tells a wrong key from damage.
                 continue;
             }
-            let place = Place { offset: self.offset - row.len() as u64, length: row.len() as u32 };
+            let location =
+                Location { offset: self.offset - row.len() as u64, length: row.len() as u32 };
             let row = pb::Row::decode(row).map_err(|error| corrupt(error.to_string()))?;
             let body = match row.content {
                 Some(Content::Body(body)) => body,
@@ -148,29 +144,36 @@ impl<'a> Reader<'a> {
             };
             let hash = BodyHash::parse(&body.hash)
                 .ok_or_else(|| corrupt("a body without a hash".into()))?;
-            places.insert(hash, place);
-            let is_new_key = !tried.contains(&body.key_id) && tried.insert(body.key_id.clone());
-            let taker = loader.as_mut().filter(|loader| loader.wants(&hash));
-            if is_new_key || taker.is_some() {
-                match (keys.open_body(&body), taker) {
+            locations.insert(hash, location);
+            let is_new_key =
+                !seen_keys.contains(&body.key_id) && seen_keys.insert(body.key_id.clone());
+            let wanting = loader.as_mut().filter(|loader| loader.wants(&hash));
+            if is_new_key || wanting.is_some() {
+                match (keys.open_body(&body), wanting) {
                     (Ok(bytes), Some(loader)) => {
-                        loader.offer(hash, known.body_in_memory(&hash).unwrap_or(&bytes))
+                        loader.offer(hash, known.bodies.in_memory(&hash).unwrap_or(&bytes))
                     }
-                    (opened, _) => locked = opened.err(),
+                    (opened, _) => undecryptable = opened.err(),
                 }
             }
         }
-        if let Some(locked) = locked {
-            return Err(locked.at(path));
+        if let Some(undecryptable) = undecryptable {
+            return Err(undecryptable.at(path));
         }
         let file = self.file.get_ref().0.try_clone().map_err(OpenError::io(path))?;
-        let is_stale = tried.iter().any(|name| name != keys.current());
-        Ok(Archive { file, path: path.into(), keys: keys.clone(), places, is_stale })
+        let needs_reencryption = seen_keys.iter().any(|name| name != keys.current());
+        Ok(ImageBodies {
+            file,
+            path: path.into(),
+            keys: keys.clone(),
+            locations,
+            needs_reencryption,
+        })
     }
 
     /// `None` at the end, once the checksum has been found right.
     fn row(&mut self) -> Result<Option<Bytes>, OpenError> {
-        let length = self.number()?;
+        let length = self.read_u32()?;
         if length > 0 {
             return Ok(Some(self.take(length)?.into()));
         }
@@ -195,7 +198,7 @@ impl<'a> Reader<'a> {
         Ok(bytes)
     }
 
-    fn number(&mut self) -> Result<u32, OpenError> {
+    fn read_u32(&mut self) -> Result<u32, OpenError> {
         Ok(self.take(4)?.iter().fold(0, |number, byte| number << 8 | u32::from(*byte)))
     }
 }

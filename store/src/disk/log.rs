@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use super::{
     Disk, folder,
     wal::{self, flush, from_wal, wait},
-    writer::{Change, Writer},
+    writer::{Change, Synced, Writer, closed},
 };
 use crate::{
     OpenError,
@@ -27,26 +27,23 @@ use crate::{
     health::Health,
 };
 
-/// Called once the change is on disk, or never will be.
-pub type Synced = Box<dyn FnOnce(io::Result<()>) + Send>;
-
 pub struct Log {
-    /// Up to here, the files may hold entries that are not under the key that now encrypts.
-    pub stale_upto: Option<u64>,
+    /// Up to this index, the files may hold entries that are not encrypted with the current key.
+    pub reencrypt_upto: Option<u64>,
     memory: Mutex<Memory>,
-    /// The commit index that the operating system has, and that a kill therefore cannot take away.
+    /// The commit index that has been handed to the operating system, and so survives a kill.
     commit_written: watch::Receiver<Option<u64>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
 struct Memory {
-    /// Each with the bytes of the log up to and including it.
+    /// Each entry with the size of the log up to and including it.
     entries: VecDeque<(Entry, u64)>,
     vote: Option<Vote>,
     committed: Option<LogId>,
     purged: Option<LogId>,
-    /// As long as the writes in flight, which their senders bound.
+    /// Unbounded, since the senders bound the writes in flight.
     queue: Option<mpsc::Sender<(Change, Option<Synced>)>>,
 }
 
@@ -78,12 +75,8 @@ impl Memory {
     }
 }
 
-pub fn closed() -> io::Error {
-    io::Error::other("the log is closed")
-}
-
 impl Log {
-    /// With `must_exist`, a missing log is damage: a member that has forgotten its votes must not cast more.
+    /// With `must_exist`, a missing log counts as corruption: a member that has forgotten its votes must not cast more.
     pub fn open(
         disk: &Arc<Disk>,
         must_exist: bool,
@@ -108,7 +101,7 @@ impl Log {
             purged: state.purged().map(from_wal),
             queue: Some(queue),
         };
-        let (last, mut is_stale) = (state.last().map(from_wal), false);
+        let (last, mut needs_reencryption) = (state.last().map(from_wal), false);
         for read in wal.read(0, u64::MAX) {
             let (_, entry) = read.map_err(|error| OpenError::corrupt(&path, error))?;
             OpenError::check_format(&path, entry.format)?;
@@ -116,15 +109,16 @@ impl Log {
                 break;
             }
             let (entry, has_other_key) =
-                wal::unseal(entry, &disk.keys).map_err(|it| it.at(&path))?;
-            is_stale |= has_other_key;
+                wal::unseal(entry, &disk.keys).map_err(|error| error.at(&path))?;
+            needs_reencryption |= has_other_key;
             memory.push(entry);
         }
         if memory.last() != last {
             return Err(OpenError::corrupt(&path, "one of the log's files is missing"));
         }
-        let stale_upto = last.map(|id| id.index).filter(|_| is_stale && !disk.space.is_full());
-        if stale_upto.is_some() {
+        let reencrypt_upto =
+            last.map(|id| id.index).filter(|_| needs_reencryption && !disk.space.is_full());
+        if reencrypt_upto.is_some() {
             drop(wal);
             wal::roll_over(&path)?;
             wal = wal::open(&path, file_bytes)?;
@@ -137,7 +131,7 @@ impl Log {
             .name("store-log".into())
             .spawn(move || writer.run(wal, &changes));
         let thread = Mutex::new(Some(thread.map_err(OpenError::start)?));
-        Ok(Log { stale_upto, memory: Mutex::new(memory), commit_written, thread })
+        Ok(Log { reencrypt_upto, memory: Mutex::new(memory), commit_written, thread })
     }
 
     pub fn vote(&self) -> Option<Vote> {
@@ -148,7 +142,7 @@ impl Log {
         self.memory.lock().committed
     }
 
-    /// The last purged entry and the last of all.
+    /// The last purged entry, and the last entry.
     pub fn bounds(&self) -> (Option<LogId>, Option<LogId>) {
         let memory = self.memory.lock();
         (memory.purged, memory.last())
@@ -173,14 +167,14 @@ impl Log {
         before(indexes.end).saturating_sub(before(indexes.start))
     }
 
-    /// The last entry that must go for those up to `index` to take at most `keep_bytes`.
+    /// The last entry to purge so that those up to `index` take at most `keep_bytes`.
     pub fn excess(&self, index: u64, keep_bytes: u64) -> Option<u64> {
         let memory = self.memory.lock();
         let floor = memory.bytes_before(memory.position(index + 1)).saturating_sub(keep_bytes);
-        let doomed = memory
+        let excess = memory
             .entries
             .partition_point(|(entry, end)| end - (entry.encoded_len() as u64) < floor);
-        Some(memory.entries.get(doomed.checked_sub(1)?)?.0.id.index)
+        Some(memory.entries.get(excess.checked_sub(1)?)?.0.id.index)
     }
 
     pub fn append(&self, entries: Vec<Entry>, synced: Synced) -> io::Result<()> {
@@ -195,7 +189,7 @@ impl Log {
         memory.send(Change::Vote(vote), Some(synced))
     }
 
-    /// Written, but not synced: after a power cut the leader tells it again.
+    /// The commit index is written but not synced: after a power cut the leader sends it again.
     pub fn save_committed(&self, id: LogId) -> io::Result<()> {
         let mut memory = self.memory.lock();
         memory.committed = Some(id);
@@ -237,7 +231,7 @@ impl Log {
         memory.send(Change::Purge(upto), Some(Box::new(drop)))
     }
 
-    /// Writes what is queued, syncs, and lets go of the files.
+    /// Writes what is queued, syncs, and closes the files.
     pub fn close(&self) {
         self.memory.lock().queue = None;
         if let Some(thread) = self.thread.lock().take() {

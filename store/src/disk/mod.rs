@@ -1,8 +1,9 @@
-//! The data folder. Everything here blocks, so it is called from threads that may.
+//! The data folder. Everything here blocks, so async code calls it through [`blocking`].
 
 pub mod checkpoint;
 pub mod folder;
 pub mod image;
+pub mod image_encoder;
 pub mod image_reader;
 pub mod log;
 #[cfg(test)]
@@ -12,7 +13,7 @@ pub mod space;
 #[cfg(test)]
 mod tests;
 mod wal;
-mod writer;
+pub mod writer;
 
 use std::{
     fs::File,
@@ -35,6 +36,13 @@ impl Disk {
     pub fn open(path: &Path, keys: Option<&Keys>) -> Arc<Disk> {
         Arc::new(Disk { path: path.into(), keys: Keys::or_none(keys), space: Space::open(path) })
     }
+}
+
+/// Runs blocking work off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, OpenError> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?.map_err(io::Error::other)
 }
 
 /// Makes a file's content, or a folder's list of files, survive a power cut.

@@ -1,6 +1,6 @@
-//! How much room the data folder's disk has.
+//! How much free space the data folder's disk has.
 //!
-//! A reserve file is kept while there is room, and given up when there is none. That leaves enough for votes, commit
+//! A reserve file is kept while there is space, and deleted when there is none. That leaves enough for votes, commit
 //! marks and the writes already under way, so that a cluster on full disks still elects a leader and answers reads.
 
 use std::{
@@ -12,6 +12,8 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::fs::FallocateFlags;
+
+use crate::error::is_out_of_space;
 
 pub const RESERVE: &str = "reserve";
 const RESERVE_BYTES: u64 = 2 << 20;
@@ -28,20 +30,17 @@ pub struct Space {
     has_reserve: Mutex<bool>,
 }
 
-pub fn is_no_room(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
 impl Space {
     pub fn open(folder: &Path) -> Space {
-        let has_reserve = folder.join(RESERVE).metadata().is_ok_and(|it| it.len() == RESERVE_BYTES);
+        let has_reserve =
+            folder.join(RESERVE).metadata().is_ok_and(|file| file.len() == RESERVE_BYTES);
         let space = Space {
             folder: folder.into(),
             is_full: AtomicBool::new(false),
             is_log_waiting: AtomicBool::new(false),
             has_reserve: Mutex::new(has_reserve),
         };
-        space.review();
+        space.refresh();
         space
     }
 
@@ -49,12 +48,12 @@ impl Space {
         self.is_full.load(Relaxed) || self.is_log_waiting()
     }
 
-    /// Whether a write to the log has found no room, and is being repeated.
+    /// Whether a write to the log has found the disk full, and is being repeated.
     pub fn is_log_waiting(&self) -> bool {
         self.is_log_waiting.load(Relaxed)
     }
 
-    /// Returns what it was.
+    /// Returns the previous value.
     pub fn set_log_waiting(&self, is_waiting: bool) -> bool {
         self.is_log_waiting.swap(is_waiting, Relaxed)
     }
@@ -65,46 +64,46 @@ impl Space {
     }
 
     /// Whether so many bytes fit without making the disk full.
-    pub fn has_room(&self, bytes: u64) -> bool {
+    pub fn has_space(&self, bytes: u64) -> bool {
         !self.is_full() && self.free() >= bytes.saturating_add(LOW_BYTES)
     }
 
     /// Whether so many bytes fit if the reserve is used up.
-    pub fn can_squeeze(&self, bytes: u64) -> bool {
+    pub fn fits_with_reserve(&self, bytes: u64) -> bool {
         !self.is_log_waiting() && self.fits(bytes.saturating_add(FLOOR_BYTES))
     }
 
-    /// Gives the reserve up, or takes it back. The two thresholds lie apart, so that this does not flap.
-    pub fn review(&self) {
+    /// Deletes the reserve file, or creates it again. The two thresholds lie apart, so that this does not flap.
+    pub fn refresh(&self) {
         let free = self.free();
         if free < LOW_BYTES || self.is_log_waiting() {
-            return self.ran_out();
+            return self.mark_full();
         }
         let mut has_reserve = self.has_reserve.lock();
         if *has_reserve {
             return;
         }
-        // A user's quota does not show as free space. It shows here.
+        // A user's disk quota does not show in the free space, but it makes creating the reserve fail.
         *has_reserve = free >= RESERVE_BYTES + 2 * LOW_BYTES
-            && !self.make_reserve().is_err_and(|error| is_no_room(&error));
+            && !self.make_reserve().is_err_and(|error| is_out_of_space(&error));
         if *has_reserve {
             if self.is_full.swap(false, Relaxed) {
                 tracing::info!(folder = ?self.folder, "the disk has room again");
             }
         } else {
             drop(has_reserve);
-            self.ran_out();
+            self.mark_full();
         }
     }
 
-    /// For whoever was refused room by the operating system.
-    pub fn ran_out(&self) {
+    /// Marks the disk as full, and frees the reserve.
+    pub fn mark_full(&self) {
         let mut has_reserve = self.has_reserve.lock();
         if !self.is_full.swap(true, Relaxed) {
             tracing::error!(folder = ?self.folder, "the disk is full: this member refuses writes until there is room");
         }
         *has_reserve = false;
-        // It is mostly gone already.
+        // The file is usually gone already.
         let _ = std::fs::remove_file(self.folder.join(RESERVE));
     }
 
@@ -114,7 +113,7 @@ impl Space {
             .or_else(|_| file.write_all(&vec![0xff; RESERVE_BYTES as usize]))
     }
 
-    /// A file system that does not say counts as roomy.
+    /// A file system that does not report its size counts as unlimited.
     fn free(&self) -> u64 {
         let known = rustix::fs::statvfs(&self.folder).ok().filter(|disk| disk.f_blocks > 0);
         known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))

@@ -6,13 +6,13 @@ use std::{
 use prost::Message;
 use tempfile::TempDir;
 
-use super::{Disk, checkpoint::Checkpoints, log::Log, read_view::Cut, wal};
+use super::{Disk, checkpoint::Checkpoints, log::Log, read_view::ReadView, wal};
 use crate::{
     BodyHash, Op, OpenError,
     format::{self as pb, NEWEST_VERSION},
     health::Health,
     metrics::Metrics,
-    state::tests::{Bench, edit, key, txn},
+    state::tests::{Fixture, edit, key, txn},
 };
 
 fn open_log(folder: &Path, health: Arc<Health>) -> Result<Log, OpenError> {
@@ -74,11 +74,12 @@ fn a_torn_tail_loses_only_its_entry() {
 }
 
 #[test]
-fn damage_within_the_log_is_named_not_cut_off() {
+fn damage_within_the_log_is_reported_not_truncated() {
     assert!(survivors(|file| file[1500] ^= 1).is_err());
     let lengthen_first_entry = |file: &mut Vec<u8>| {
-        let at =
-            file.windows(8).position(|it| it[..4].iter().zip(&it[4..]).all(|(a, b)| *a == !*b));
+        let at = file
+            .windows(8)
+            .position(|bytes| bytes[..4].iter().zip(&bytes[4..]).all(|(a, b)| *a == !*b));
         file[at.unwrap() + 1] ^= 1;
     };
     assert!(survivors(lengthen_first_entry).is_err());
@@ -117,85 +118,90 @@ async fn a_failed_write_stops_the_member_for_good() {
 }
 
 /// A data folder's checkpoint, and a state that is applied beside it.
-struct Rig {
-    cut: Cut,
+struct CheckpointFixture {
+    view: ReadView,
     checkpoints: Checkpoints,
-    bench: Bench,
+    fixture: Fixture,
     _folder: TempDir,
 }
 
-impl Rig {
-    fn new() -> Rig {
+impl CheckpointFixture {
+    fn new() -> CheckpointFixture {
         let folder = TempDir::new().unwrap();
         let log = open_log(folder.path(), Arc::default()).unwrap();
         let checkpoints = Checkpoints::open(Disk::open(folder.path(), None), &log).unwrap();
-        Rig { cut: Cut::default(), checkpoints, bench: Bench::new(u64::MAX), _folder: folder }
+        CheckpointFixture {
+            view: ReadView::default(),
+            checkpoints,
+            fixture: Fixture::new(u64::MAX),
+            _folder: folder,
+        }
     }
 
     fn step(&mut self, op: Op) {
-        self.bench.state = (*self.cut.state).clone();
-        let command = self.bench.command(&txn([op])).encode_to_vec().into();
+        self.fixture.state = (*self.view.state).clone();
+        let command = self.fixture.command(&txn([op])).encode_to_vec().into();
         let proposal = pb::Proposal { command, quota_bytes: u64::MAX, ..Default::default() };
-        let index = self.cut.state.applied_index().map_or(0, |index| index + 1);
+        let index = self.view.state.applied_index().map_or(0, |index| index + 1);
         let entry = pb::Entry { payload: Some(pb::Payload::Proposal(proposal)), ..entry(index) };
-        assert_eq!(self.cut.apply(entry).unwrap().verdict(), pb::Verdict::Done);
+        assert_eq!(self.view.apply(entry).unwrap().verdict(), pb::Verdict::Done);
     }
 
     fn set(&mut self, body: &str) {
         self.step(edit("a", &[("x", body)], &[], 3));
     }
 
-    fn checkpoint(&mut self, source: Cut) {
-        self.cut.rebase(&source, self.checkpoints.take(source.clone(), || true).unwrap().unwrap());
+    fn checkpoint(&mut self, source: ReadView) {
+        self.view.rebase(&source, self.checkpoints.take(source.clone(), || true).unwrap().unwrap());
     }
 }
 
-fn has_its_bodies(cut: &Cut) {
-    for (hash, _) in cut.state.body_sizes() {
-        assert_eq!(BodyHash::of(&cut.body(&hash).unwrap()), hash);
+fn has_its_bodies(view: &ReadView) {
+    for (hash, _) in view.state.bodies.sizes() {
+        assert_eq!(BodyHash::of(&view.body(&hash).unwrap()), hash);
     }
 }
 
 #[test]
-fn a_checkpoint_is_the_state_at_its_cut_whatever_happens_meanwhile() {
-    let mut rig = Rig::new();
-    ["old", "older", "current"].into_iter().for_each(|body| rig.set(body));
-    let before = rig.cut.clone();
-    rig.step(Op::Delete { key: key("a") });
-    rig.checkpoint(before.clone());
-    let loaded = rig.checkpoints.load().unwrap();
+fn a_checkpoint_is_the_state_at_its_index_whatever_happens_meanwhile() {
+    let mut disk = CheckpointFixture::new();
+    ["old", "older", "current"].into_iter().for_each(|body| disk.set(body));
+    let before = disk.view.clone();
+    disk.step(Op::Delete { key: key("a") });
+    disk.checkpoint(before.clone());
+    let loaded = disk.checkpoints.load().unwrap();
     assert_eq!(loaded.state, before.state);
     has_its_bodies(&loaded);
 }
 
 #[test]
-fn every_cut_keeps_its_bodies_through_overlapping_checkpoints() {
+fn every_read_view_keeps_its_bodies_through_overlapping_checkpoints() {
     let mut random = fastrand::Rng::with_seed(5);
-    let (mut rig, mut cuts) = (Rig::new(), Vec::new());
+    let (mut disk, mut views) = (CheckpointFixture::new(), Vec::new());
     for _ in 0..1500 {
         match random.u8(..10) {
-            0..7 => rig.set(&random.u8(..6).to_string()),
-            7 if cuts.len() < 3 => cuts.push(rig.cut.clone()),
-            _ if cuts.is_empty() => {}
-            _ => rig.checkpoint(cuts.swap_remove(random.usize(..cuts.len()))),
+            0..7 => disk.set(&random.u8(..6).to_string()),
+            7 if views.len() < 3 => views.push(disk.view.clone()),
+            _ if views.is_empty() => {}
+            _ => disk.checkpoint(views.swap_remove(random.usize(..views.len()))),
         }
-        cuts.iter().chain([&rig.cut]).for_each(has_its_bodies);
+        views.iter().chain([&disk.view]).for_each(has_its_bodies);
     }
 }
 
 #[test]
 fn every_damaged_byte_of_a_checkpoint_is_noticed() {
-    let mut rig = Rig::new();
-    rig.set("body");
-    rig.checkpoint(rig.cut.clone());
-    let content = std::fs::read(rig.checkpoints.path()).unwrap();
+    let mut disk = CheckpointFixture::new();
+    disk.set("body");
+    disk.checkpoint(disk.view.clone());
+    let content = std::fs::read(disk.checkpoints.path()).unwrap();
     for at in 0..content.len() {
         let mut flipped = content.clone();
         flipped[at] ^= 0x10;
         for damaged in [&flipped, &content[..at]] {
-            std::fs::write(rig.checkpoints.path(), damaged).unwrap();
+            std::fs::write(disk.checkpoints.path(), damaged).unwrap();
             assert!(matches!(
-                rig.checkpoints.load(),
+                disk.checkpoints.load(),
                 Err(OpenError::Corrupt { .. } | OpenError::NewerFormat { .. })
             ));
         }

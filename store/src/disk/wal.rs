@@ -18,10 +18,12 @@ use raft_log::{
     codeq::{Decode, Encode},
 };
 
-use super::{list, space::is_no_room, sync};
+use super::{list, sync};
 use crate::{
-    OpenError, format as pb,
-    keys::{Keys, Locked},
+    OpenError,
+    error::is_out_of_space,
+    format as pb,
+    keys::{DecryptError, Keys},
 };
 
 pub type Wal = RaftLog<Types>;
@@ -103,11 +105,11 @@ pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
     let config = Arc::new(config);
 
     let mut opened = Wal::open(config.clone());
-    // After cutting a torn tail off it starts a new file. The second time it finds none, and needs no room.
-    if opened.as_ref().is_err_and(is_no_room) {
+    // After truncating a torn tail, `raft-log` starts a new file. A second attempt finds no torn tail, and needs no space.
+    if opened.as_ref().is_err_and(is_out_of_space) {
         opened = Wal::open(config.clone());
     }
-    if opened.as_ref().is_err_and(is_damage) && cut_trailing_zeros(folder)? {
+    if opened.as_ref().is_err_and(is_damage) && truncate_trailing_zeros(folder)? {
         opened = Wal::open(config.clone());
     }
     opened.map_err(|cause| match is_damage(&cause) {
@@ -136,7 +138,7 @@ pub fn wait(result: mpsc::Receiver<io::Result<()>>) -> io::Result<()> {
     result.recv().map_err(|_| io::Error::other("an earlier write to it failed"))?
 }
 
-/// How much has been given to the log since it began. A file is named after the offset at which it starts.
+/// How many bytes have been written to the log since it began. A file is named after the offset at which it starts.
 pub fn end(wal: &Wal) -> u64 {
     wal.stat().open_chunk.global_end
 }
@@ -146,7 +148,7 @@ fn spans(folder: &Path) -> Result<Vec<(PathBuf, u64, u64)>, OpenError> {
     let mut spans = Vec::new();
     for path in files(folder)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if let Ok(start) = name.replace(|it: char| !it.is_ascii_digit(), "").parse() {
+        if let Ok(start) = name.replace(|c: char| !c.is_ascii_digit(), "").parse() {
             let length = path.metadata().map_err(OpenError::io(&path))?.len();
             spans.push((path, start, length));
         }
@@ -162,23 +164,23 @@ pub fn fell_short(folder: &Path, end: u64, file_bytes: usize) -> Result<bool, Op
     Ok(is_short || spans.last().is_some_and(|(_, _, length)| *length >= file_bytes as u64))
 }
 
-/// Durably drops all from that offset on.
-pub fn cut_back(folder: &Path, end: u64) -> Result<(), OpenError> {
+/// Durably drops everything from that offset on.
+pub fn truncate(folder: &Path, end: u64) -> Result<(), OpenError> {
     for (path, start, length) in spans(folder)?.into_iter().rev() {
         if start >= end {
             std::fs::remove_file(&path).map_err(OpenError::io(&path))?;
             sync(folder)?;
         } else if start + length > end {
             let file = std::fs::File::options().write(true).open(&path);
-            let cut =
+            let truncated =
                 file.and_then(|file| file.set_len(end - start).and_then(|()| file.sync_all()));
-            cut.map_err(OpenError::io(&path))?;
+            truncated.map_err(OpenError::io(&path))?;
         }
     }
     Ok(())
 }
 
-/// Encrypts the whole command, bound to its place in the log.
+/// Encrypts the whole command, bound to its log id.
 pub fn seal(mut entry: pb::Entry, keys: &Keys) -> pb::Entry {
     if let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload {
         let command = std::mem::take(&mut proposal.command);
@@ -188,8 +190,8 @@ pub fn seal(mut entry: pb::Entry, keys: &Keys) -> pb::Entry {
     entry
 }
 
-/// Also says whether it was not under the key that now encrypts.
-pub fn unseal(mut entry: pb::Entry, keys: &Keys) -> Result<(pb::Entry, bool), Locked> {
+/// Decrypts the command, and says whether it was encrypted with another key than the current one.
+pub fn unseal(mut entry: pb::Entry, keys: &Keys) -> Result<(pb::Entry, bool), DecryptError> {
     let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload else {
         return Ok((entry, false));
     };
@@ -206,12 +208,12 @@ fn is_damage(error: &io::Error) -> bool {
 
 /// A power cut can leave the last file longer than what reached it, with half a record before the zeros. Without the
 /// zeros that is an ordinary torn tail. A whole record ends in a checksum, never in this many zeros.
-fn cut_trailing_zeros(folder: &Path) -> Result<bool, OpenError> {
-    const LEAST: usize = 16;
+fn truncate_trailing_zeros(folder: &Path) -> Result<bool, OpenError> {
+    const MIN_ZEROS: usize = 16;
     let Some(path) = files(folder)?.pop() else { return Ok(false) };
     let content = std::fs::read(&path).map_err(OpenError::io(&path))?;
     let end = content.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    if content.len() - end < LEAST {
+    if content.len() - end < MIN_ZEROS {
         return Ok(false);
     }
     tracing::warn!(?path, "cutting off a log record that was never completely written");

@@ -1,6 +1,6 @@
 //! The thread that writes the log: whatever has queued up, with one sync for all of it.
 //!
-//! A write that finds the disk full is undone, and repeated until there is room. Any other error is fatal, and so is a
+//! A write that finds the disk full is undone, and repeated until there is space. Any other error is fatal, and so is a
 //! failed sync, whatever its cause: after one, nothing is known about what the file holds.
 
 use std::{
@@ -16,16 +16,22 @@ use tokio::sync::watch;
 
 use super::{
     Disk,
-    log::{Synced, closed},
-    space::is_no_room,
     wal::{self, Wal, flush, to_wal, wait},
 };
 use crate::{
+    error::is_out_of_space,
     format::{Entry, LogId, Vote},
     health::Health,
 };
 
-const ROOM_PAUSE: Duration = Duration::from_millis(200);
+const SPACE_PAUSE: Duration = Duration::from_millis(200);
+
+/// Called once the change is on disk, or never will be.
+pub type Synced = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+pub fn closed() -> io::Error {
+    io::Error::other("the log is closed")
+}
 
 pub enum Change {
     Append(Vec<Entry>),
@@ -59,7 +65,7 @@ impl Writer {
                     result
                         .as_ref()
                         .copied()
-                        .map_err(|it| io::Error::new(it.kind(), it.to_string())),
+                        .map_err(|error| io::Error::new(error.kind(), error.to_string())),
                 );
             }
             if result.is_err() {
@@ -72,7 +78,7 @@ impl Writer {
     }
 
     fn fail(&self, error: &io::Error) {
-        // A member that is told to stop while it waits for room has not failed.
+        // A member that is told to stop while it waits for disk space has not failed.
         if !self.disk.space.is_log_waiting() || !self.health.stopping.is_cancelled() {
             self.health.fail(format!(
                 "cannot write the log in {:?}: {error}; repair the disk and restart, or replace this member",
@@ -88,35 +94,35 @@ impl Writer {
                     self.disk.space.set_log_waiting(false);
                     return Ok(());
                 };
-                // What follows the first error only says that there was one.
+                // The worker has the first error. Later errors only say that there was one.
                 let (error, wanted) =
                     (wal.wait_worker_idle().err().unwrap_or(error), wal::end(wal));
                 *slot = None;
-                if !is_no_room(&error)
+                if !is_out_of_space(&error)
                     || !wal::fell_short(&self.path, wanted, self.file_bytes).unwrap_or(false)
                 {
                     return Err(error);
                 }
-                wal::cut_back(&self.path, self.end).map_err(io::Error::other)?;
+                wal::truncate(&self.path, self.end).map_err(io::Error::other)?;
             }
             let is_repeat = self.disk.space.set_log_waiting(true);
-            self.disk.space.ran_out();
+            self.disk.space.mark_full();
             let bytes = batch.iter().map(Change::bytes).sum();
-            // Opening reads the whole log, so it is not tried in vain more than it must.
+            // Opening reads the whole log, so it waits until the batch is likely to fit.
             if is_repeat || !self.disk.space.fits(bytes) {
-                self.wait_for_room(bytes)?;
+                self.wait_for_space(bytes)?;
             }
             match wal::open(&self.path, self.file_bytes) {
                 Ok(wal) => (self.end, *slot) = (wal::end(&wal), Some(wal)),
-                Err(error) if error.is_no_room() => {}
+                Err(error) if error.is_out_of_space() => {}
                 Err(error) => return Err(io::Error::other(error)),
             }
         }
     }
 
-    fn wait_for_room(&self, bytes: u64) -> io::Result<()> {
+    fn wait_for_space(&self, bytes: u64) -> io::Result<()> {
         loop {
-            std::thread::sleep(ROOM_PAUSE);
+            std::thread::sleep(SPACE_PAUSE);
             if self.health.stopping.is_cancelled() {
                 return Err(closed());
             }
@@ -132,8 +138,9 @@ impl Writer {
         for change in batch {
             match change {
                 Change::Append(entries) => {
-                    let sealed = entries.iter().map(|it| wal::seal(it.clone(), &self.disk.keys));
-                    wal.append(sealed.map(|it| (to_wal(it.id), it)))?
+                    let sealed =
+                        entries.iter().map(|entry| wal::seal(entry.clone(), &self.disk.keys));
+                    wal.append(sealed.map(|entry| (to_wal(entry.id), entry)))?
                 }
                 Change::Vote(vote) => wal.save_vote(((vote.term, vote.leader), vote.committed))?,
                 Change::TruncateFrom(index) => wal.truncate(*index)?,

@@ -76,7 +76,7 @@ pub struct Txn {
     /// Only the bodies that the writer did not find in the store.
     #[prost(message, repeated, tag = "5")]
     pub bodies: Vec<Body>,
-    /// Counts from cluster version 2.
+    /// Ignored before cluster version 2.
     #[prost(enumeration = "Urgency", tag = "6")]
     pub urgency: i32,
 }
@@ -128,7 +128,7 @@ pub enum Change {
     Pin(Pin),
     #[prost(message, tag = "5")]
     Note(NewVersion),
-    /// To this key. Needs cluster version 2.
+    /// Holds the new key. Needs cluster version 2.
     #[prost(message, tag = "6")]
     Rename(Key),
 }
@@ -193,7 +193,7 @@ pub struct Idempotency {
 /// The envelope of a body, in the log and at rest.
 #[derive(Clone, PartialEq, Message)]
 pub struct Body {
-    /// Of the plain content.
+    /// The hash of the unencrypted content.
     #[prost(bytes = "bytes", tag = "1")]
     pub hash: Bytes,
     /// 0: the content as it is. Format 1 has no other codec.
@@ -211,8 +211,8 @@ impl Body {
         Body { hash: hash.to_bytes(), codec: 0, key_id: String::new(), data }
     }
 
-    /// `None` unless the content is in plain.
-    pub fn open(&self) -> Option<(crate::BodyHash, Bytes)> {
+    /// `None` if the content is encrypted or has an unknown codec.
+    pub fn plain_content(&self) -> Option<(crate::BodyHash, Bytes)> {
         let hash = crate::BodyHash::parse(&self.hash)?;
         (self.codec == 0 && self.key_id.is_empty()).then(|| (hash, self.data.clone()))
     }
@@ -257,7 +257,7 @@ pub enum Verdict {
     KeyReused = 3,
     OverQuota = 4,
     Invalid = 5,
-    /// A body that the writer left out has been collected since.
+    /// A body that the writer left out has been removed from the store since.
     MissingBody = 6,
     OverMemoryQuota = 7,
 }

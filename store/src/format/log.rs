@@ -42,7 +42,7 @@ pub enum Payload {
     Membership(Membership),
 }
 
-/// A command, stamped by the leader with all that applying it may know of the world outside the log.
+/// A command, with the leader's stamp: the times and settings that applying it may use.
 #[derive(Clone, PartialEq, Message)]
 pub struct Proposal {
     #[prost(uint64, tag = "1")]
@@ -79,7 +79,22 @@ pub struct Membership {
     #[prost(message, repeated, tag = "1")]
     pub voters: Vec<Voters>,
     #[prost(message, repeated, tag = "2")]
-    pub members: Vec<Seat>,
+    pub members: Vec<MemberInfo>,
+}
+
+impl Membership {
+    pub fn member(&self, id: u64) -> Option<&MemberInfo> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    /// During a change of voters, this is true of the old and the new ones.
+    pub fn is_voter(&self, id: u64) -> bool {
+        self.voters.iter().any(|set| set.ids.contains(&id))
+    }
+
+    pub fn voting_members(&self) -> Vec<&MemberInfo> {
+        self.members.iter().filter(|member| self.is_voter(member.id)).collect()
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -88,8 +103,8 @@ pub struct Voters {
     pub ids: Vec<u64>,
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Seat {
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct MemberInfo {
     /// Never reused, not even for the same name.
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -97,24 +112,30 @@ pub struct Seat {
     pub name: String,
     #[prost(string, tag = "3")]
     pub addr: String,
-    /// The data folder that held this seat when the cluster formed (in a charter) or that joined to it, if any did.
+    /// The instance id of the data folder that founded or joined the cluster as this member. Empty if none has.
     #[prost(string, tag = "4")]
     pub instance: String,
-    /// It is not promoted unasked.
+    /// The member is promoted only on request.
     #[prost(bool, tag = "5")]
     pub learner: bool,
 }
 
-/// The founding of a cluster. It never changes.
+/// What is fixed when a cluster forms. It never changes.
 #[derive(Clone, PartialEq, Message)]
-pub struct Charter {
+pub struct ClusterIdentity {
     #[prost(string, tag = "1")]
-    pub cluster: String,
+    pub id: String,
     #[prost(message, repeated, tag = "2")]
-    pub seats: Vec<Seat>,
+    pub founders: Vec<MemberInfo>,
     /// The log begins at a backup, and not with an entry that any founder could write.
     #[prost(bool, tag = "3")]
     pub restored: bool,
+}
+
+impl ClusterIdentity {
+    pub fn founder(&self, id: u64) -> Option<&MemberInfo> {
+        self.founders.iter().find(|founder| founder.id == id)
+    }
 }
 
 /// Who a data folder belongs to.
@@ -122,7 +143,7 @@ pub struct Charter {
 pub struct Identity {
     #[prost(string, tag = "1")]
     pub name: String,
-    /// Drawn when the folder is created: it tells a wiped folder from the one before.
+    /// A random id, drawn when the folder is created. It tells a wiped folder from the one before.
     #[prost(string, tag = "2")]
     pub instance: String,
     #[prost(uint64, tag = "3")]
@@ -131,13 +152,13 @@ pub struct Identity {
     pub member: u64,
     /// Absent until the member has founded or joined a cluster.
     #[prost(message, optional, tag = "5")]
-    pub charter: Option<Charter>,
-    /// Its `--join` at the time.
+    pub cluster: Option<ClusterIdentity>,
+    /// The `--join` addresses with which the member joined.
     #[prost(string, repeated, tag = "6")]
     pub joined_through: Vec<String>,
     #[prost(bool, tag = "7")]
     pub removed: bool,
-    /// It took the place of a folder that a running cluster still counts on.
+    /// This folder replaced one that a running cluster still counts on.
     #[prost(bool, tag = "8")]
     pub wiped: bool,
 }

@@ -1,6 +1,6 @@
-//! Every message that is stored or sent. None of openraft's types is, so upgrading it changes neither.
+//! Every message that is stored or sent. None is a type of openraft's, so upgrading that changes no format.
 //!
-//! Released formats are for ever: never reuse or retype a tag. Whatever an older release would misread by ignoring it
+//! Released formats are permanent: never reuse or retype a tag. Whatever an older release would misread by ignoring it
 //! (a new op, condition or row) needs a higher [`NEWEST_VERSION`], and is used only once the cluster has reached it.
 
 mod command;
@@ -22,7 +22,7 @@ pub const IDENTITY_FORMAT: u32 = 1;
 pub const WIRE_FORMAT: u32 = 2;
 
 /// The format of the calls in a cluster of that version. A member that speaks only format 1 takes log entries without
-/// a look at their own format, so it must be made to refuse the call.
+/// checking their format, so it must be made to refuse the call.
 pub fn wire_format(cluster_version: u32) -> u32 {
     if cluster_version > 1 { WIRE_FORMAT } else { 1 }
 }

@@ -1,9 +1,12 @@
-//! Calls between members: one gRPC method, whose envelope says who is meant.
+//! Calls between members: one gRPC method, whose request names the cluster and the member that it is for.
 
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 
-use super::{Charter, Empty, Entry, LogId, Outcome, Seat, Vote};
+use super::{
+    command::{Empty, Outcome},
+    log::{ClusterIdentity, Entry, LogId, MemberInfo, Vote},
+};
 
 pub const CALL_PATH: &str = "/chancery.store.Peer/Call";
 
@@ -38,7 +41,7 @@ pub struct Request {
 /// Tells two processes apart that run from copies of one data folder.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Process {
-    /// Drawn at every start.
+    /// Random, and new at every start.
     #[prost(fixed64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -68,14 +71,14 @@ pub enum Call {
     #[prost(message, tag = "11")]
     Append(Append),
     #[prost(message, tag = "12")]
-    Vote(Ballot),
+    Vote(VoteRequest),
     #[prost(message, tag = "13")]
-    PreVote(Ballot),
+    PreVote(VoteRequest),
     #[prost(message, tag = "14")]
     TransferLeader(TransferLeader),
     #[prost(message, tag = "15")]
     Checkpoint(Chunk),
-    /// An encoded [`super::Command`] for the leader to propose.
+    /// An encoded [`super::command::Command`] for the leader to propose.
     #[prost(bytes = "bytes", tag = "16")]
     Propose(Bytes),
     #[prost(message, tag = "17")]
@@ -83,40 +86,40 @@ pub enum Call {
     #[prost(message, tag = "18")]
     Status(Empty),
     #[prost(message, tag = "19")]
-    Ask(Question),
+    Ask(TopicRequest),
     /// From a member that belongs to no cluster yet, to any that does.
     #[prost(message, tag = "20")]
-    Join(Seat),
+    Join(MemberInfo),
     #[prost(message, tag = "21")]
-    Manage(Manage),
+    Change(ChangeRequest),
     /// Succeeds if the callee reaches a majority of the voters.
     #[prost(message, tag = "22")]
-    Reach(Empty),
+    ReachesMajority(Empty),
     /// Asks which process answers at an address.
     #[prost(message, tag = "23")]
     Identify(Empty),
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Manage {
-    #[prost(oneof = "Order", tags = "1, 2, 3, 4, 5")]
-    pub order: Option<Order>,
+pub struct ChangeRequest {
+    #[prost(oneof = "MemberChange", tags = "1, 2, 3, 4, 5")]
+    pub change: Option<MemberChange>,
 }
 
-/// A change of members, for the leader to judge and make.
+/// A change of members, for the leader to check and make.
 #[derive(Clone, PartialEq, Oneof)]
-pub enum Order {
+pub enum MemberChange {
     #[prost(message, tag = "1")]
-    Seat(Seat),
+    Add(MemberInfo),
     #[prost(uint64, tag = "2")]
     Promote(u64),
     #[prost(uint64, tag = "3")]
     Remove(u64),
     #[prost(uint64, tag = "4")]
-    Lead(u64),
-    /// Any voter but this one is to lead.
+    TransferLeader(u64),
+    /// This member is to hand leadership to any other voter.
     #[prost(uint64, tag = "5")]
-    Relieve(u64),
+    StepDown(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -125,7 +128,7 @@ pub struct Response {
     pub format: u32,
     #[prost(oneof = "Reply", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
     pub reply: Option<Reply>,
-    /// Of the callee.
+    /// Whether the callee's disk is full.
     #[prost(bool, tag = "2")]
     pub disk_full: bool,
     /// The newest cluster version that the callee can apply. Absent if that is 1.
@@ -140,11 +143,11 @@ pub enum Reply {
     #[prost(message, tag = "10")]
     Refused(Refusal),
     #[prost(message, tag = "11")]
-    Greeting(Greeting),
+    Hello(HelloReply),
     #[prost(message, tag = "12")]
     Appended(Appended),
     #[prost(message, tag = "13")]
-    Voted(Voted),
+    Voted(VoteResponse),
     #[prost(message, tag = "14")]
     Done(Empty),
     #[prost(message, tag = "15")]
@@ -169,9 +172,27 @@ pub struct Refusal {
     pub detail: String,
 }
 
+impl Refusal {
+    pub fn new(reason: Reason, detail: impl ToString) -> Refusal {
+        Refusal { reason: reason.into(), detail: detail.to_string() }
+    }
+
+    pub fn failed(detail: impl ToString) -> Refusal {
+        Refusal::new(Reason::Failed, detail)
+    }
+
+    pub fn denied(detail: impl ToString) -> Refusal {
+        Refusal::new(Reason::Denied, detail)
+    }
+
+    pub fn just_removed() -> Refusal {
+        Refusal::denied("that member has just been removed")
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Reason {
-    /// The call was taken up and failed: it may have had an effect. No other reason leaves that doubt.
+    /// The call was accepted and failed: it may have had an effect. No other reason leaves that doubt.
     Failed = 0,
     NewerFormat = 1,
     NoCluster = 2,
@@ -198,36 +219,36 @@ pub struct Hello {
     pub member: u64,
     #[prost(string, tag = "2")]
     pub instance: String,
-    /// Its `--initial-cluster`.
+    /// The caller's `--initial-cluster`.
     #[prost(message, repeated, tag = "3")]
-    pub seats: Vec<Seat>,
+    pub founders: Vec<MemberInfo>,
     // Tag 4 is retired.
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Greeting {
-    #[prost(enumeration = "Standing", tag = "1")]
-    pub standing: i32,
+pub struct HelloReply {
+    #[prost(enumeration = "Admission", tag = "1")]
+    pub admission: i32,
     #[prost(string, tag = "2")]
     pub instance: String,
     /// Only when admitted.
     #[prost(message, optional, tag = "3")]
-    pub charter: Option<Charter>,
+    pub cluster: Option<ClusterIdentity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
-pub enum Standing {
+pub enum Admission {
     /// The cluster exists and has yet to decide. Ask again.
     Pending = 0,
     /// The callee belongs to no cluster either.
-    Blank = 1,
+    NoCluster = 1,
     // 2 is retired.
     Admitted = 3,
-    /// Another data folder has held the caller's seat.
-    SeatTaken = 4,
-    /// The two were given different members.
-    Stranger = 5,
-    /// The caller's seat has been removed.
+    /// Another data folder has run under the caller's member id.
+    IdTaken = 4,
+    /// The caller and the callee have different `--initial-cluster` lists.
+    OtherFounders = 5,
+    /// The caller has been removed from the cluster.
     Removed = 6,
 }
 
@@ -259,7 +280,7 @@ pub struct Appended {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Ballot {
+pub struct VoteRequest {
     #[prost(message, required, tag = "1")]
     pub vote: Vote,
     #[prost(message, optional, tag = "2")]
@@ -269,7 +290,7 @@ pub struct Ballot {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Voted {
+pub struct VoteResponse {
     #[prost(message, required, tag = "1")]
     pub vote: Vote,
     #[prost(message, optional, tag = "2")]
@@ -288,7 +309,7 @@ pub struct TransferLeader {
     pub last: Option<LogId>,
 }
 
-/// A piece of a checkpoint file. Pieces come in order, and offset 0 starts afresh.
+/// Part of a checkpoint file. Chunks come in order, and offset 0 starts afresh.
 #[derive(Clone, PartialEq, Message)]
 pub struct Chunk {
     #[prost(message, required, tag = "1")]
@@ -301,7 +322,7 @@ pub struct Chunk {
     pub data: Bytes,
     #[prost(bool, tag = "5")]
     pub last: bool,
-    /// Of the whole file. A piece without data only asks whether there is room for it.
+    /// The size of the whole file. A chunk without data only asks whether there is space for that.
     #[prost(uint64, tag = "6")]
     pub size: u64,
 }
@@ -322,13 +343,13 @@ pub struct Status {
     pub region: String,
     #[prost(bool, tag = "3")]
     pub disk_full: bool,
-    /// It is about to stop, and does not want to lead.
+    /// The member is about to stop, and does not want to lead.
     #[prost(bool, tag = "4")]
     pub retiring: bool,
     /// Absent from release 0.1.0.
     #[prost(string, optional, tag = "5")]
     pub release: Option<String>,
-    /// Its system clock. Absent from release 0.1.0, as are the keys.
+    /// The member's system clock. Absent from release 0.1.0, as are the keys.
     #[prost(uint64, optional, tag = "6")]
     pub time_ms: Option<u64>,
     #[prost(message, optional, tag = "7")]
@@ -336,7 +357,7 @@ pub struct Status {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Question {
+pub struct TopicRequest {
     #[prost(string, tag = "1")]
     pub topic: String,
     #[prost(bytes = "bytes", tag = "2")]

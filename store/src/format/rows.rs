@@ -1,9 +1,12 @@
-//! The state, cut into rows. Checkpoints and backups hold them.
+//! The rows that checkpoints and backups hold the state in.
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
-use super::{Body, Idempotency, Key, LogId, Membership, Outcome};
+use super::{
+    command::{Body, Idempotency, Key, Outcome},
+    log::{LogId, Membership},
+};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Row {
@@ -26,7 +29,7 @@ pub enum Content {
     #[prost(message, tag = "6")]
     Reply(ReplyRow),
     #[prost(message, tag = "7")]
-    Writer(WriterRow),
+    Session(SessionRow),
     #[prost(message, tag = "8")]
     Member(MemberRow),
     #[prost(message, tag = "9")]
@@ -49,7 +52,7 @@ pub struct HeadRow {
     pub quota_bytes: u64,
     #[prost(string, tag = "7")]
     pub preferred_region: String,
-    /// In a backup: the cluster that it is of.
+    /// In a backup: the id of its cluster.
     #[prost(string, tag = "8")]
     pub cluster: String,
     /// In a backup: when it was taken.
@@ -74,10 +77,10 @@ pub struct RecordRow {
     pub created: u64,
     #[prost(bytes = "bytes", tag = "4")]
     pub meta: Bytes,
-    /// With their revisions.
+    /// Each group with its revision.
     #[prost(message, repeated, tag = "5")]
     pub groups: Vec<Named>,
-    /// With their versions.
+    /// Each label with the version that it pins.
     #[prost(message, repeated, tag = "6")]
     pub pins: Vec<Named>,
     #[prost(uint32, tag = "7")]
@@ -159,7 +162,7 @@ pub struct ReplyRow {
 
 /// The outcomes that a member may still ask for again.
 #[derive(Clone, PartialEq, Message)]
-pub struct WriterRow {
+pub struct SessionRow {
     #[prost(uint64, tag = "1")]
     pub member: u64,
     #[prost(uint64, tag = "2")]

@@ -1,17 +1,24 @@
-//! Changing the members, from any member: the request, and its way to the leader.
+//! A change of members or of the leader, on its way from any member to the leader.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{Member, RETRY_PAUSE};
+use super::{
+    directory::Directory,
+    leader::{LeaderWatch, RETRY_PAUSE},
+    read::Reader,
+    reconfigure::Reconfigurer,
+    write::Writer,
+};
 use crate::{
-    ChangeError, WriteError,
+    ChangeError, Config, WriteError,
     config::{check_address, check_name, check_region},
-    disk::folder::{id_of, random_id},
-    format::{self as pb, Action, Call, Order, Reason, Reply},
-    peer::{CallError, Lane},
+    disk::folder::{member_id_of, random_id},
+    format::{self as pb, Action, Call, MemberChange, Reason, Reply},
+    peer::{CallError, Lane, Peers},
+    raft::machine::StateMachine,
 };
 
 /// How long a change that is done may take to show at the member that was asked.
@@ -19,7 +26,7 @@ const VISIBLE_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Reserves a seat as a learner; the process that joins under that name takes it. Optional: joining alone adds too.
+    /// Adds a learner that has not started yet, and joins later under that name. Optional: joining also adds a member.
     Add {
         name: String,
         peer_addr: String,
@@ -31,7 +38,7 @@ pub enum Change {
     Remove {
         name: String,
     },
-    /// With no name, any other fit voter.
+    /// Transfers leadership. Without a name, to any other healthy voter.
     Lead {
         name: Option<String>,
     },
@@ -51,31 +58,49 @@ impl Change {
     }
 }
 
-impl Member {
-    pub async fn change(self: &Arc<Member>, change: Change) -> Result<bool, ChangeError> {
+pub struct ChangeForwarder {
+    pub config: Arc<Config>,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub directory: Arc<Directory>,
+    pub leader: Arc<LeaderWatch>,
+    pub reader: Arc<Reader>,
+    pub writer: Arc<Writer>,
+    pub reconfigurer: Arc<Reconfigurer>,
+}
+
+impl ChangeForwarder {
+    pub async fn change(&self, change: Change) -> Result<bool, ChangeError> {
         change.check().map_err(ChangeError::Invalid)?;
         // Names become ids once, so that a repeated attempt cannot hit a later member of the same name.
-        let current = self.read(self.config.leader_wait).await;
+        let current = self.reader.read(self.config.leader_wait).await;
         current.map_err(|error| ChangeError::NotApplied(error.to_string()))?;
         let id = |name: String| {
-            let seat = self.seats().into_iter().find(|seat| seat.name == name);
-            seat.map(|seat| seat.id).ok_or(ChangeError::NoSuchMember(name))
+            self.directory
+                .by_name(&name)
+                .map(|member| member.id)
+                .ok_or(ChangeError::NoSuchMember(name))
         };
-        let order = match change {
+        let change = match change {
             Change::Add { name, peer_addr: addr, learner } => {
-                let id = id_of(&random_id());
-                Order::Seat(pb::Seat { id, name, addr, learner, instance: String::new() })
+                let id = member_id_of(&random_id());
+                MemberChange::Add(pb::MemberInfo {
+                    id,
+                    name,
+                    addr,
+                    learner,
+                    instance: String::new(),
+                })
             }
-            Change::Promote { name } => Order::Promote(id(name)?),
-            Change::Remove { name } => Order::Remove(id(name)?),
-            Change::Lead { name: Some(name) } => Order::Lead(id(name)?),
+            Change::Promote { name } => MemberChange::Promote(id(name)?),
+            Change::Remove { name } => MemberChange::Remove(id(name)?),
+            Change::Lead { name: Some(name) } => MemberChange::TransferLeader(id(name)?),
             Change::Lead { name: None } => {
-                let leader = self.leader.borrow().map(|leader| leader.id);
                 let none = || ChangeError::NotApplied("no leader is elected".into());
-                Order::Relieve(leader.ok_or_else(none)?)
+                MemberChange::StepDown(self.leader.id().ok_or_else(none)?)
             }
             Change::PreferRegion(region) => {
-                return match self.submit(Action::Prefer(region.unwrap_or_default())).await {
+                return match self.writer.submit(Action::Prefer(region.unwrap_or_default())).await {
                     Ok(committed) => Ok(committed.changed),
                     Err(WriteError::Unknown(detail)) => Err(ChangeError::Unknown(detail)),
                     Err(WriteError::NotApplied(detail)) => Err(ChangeError::NotApplied(detail)),
@@ -83,20 +108,24 @@ impl Member {
                 };
             }
         };
-        self.order(order).await
+        self.forward(change).await
     }
 
-    /// Has the leader carry an order out, and rides out an election. Every order is harmless when repeated.
-    pub(super) async fn order(self: &Arc<Member>, order: Order) -> Result<bool, ChangeError> {
+    /// Sends a change to the leader, and retries through an election. Every change is harmless when repeated.
+    pub async fn forward(&self, change: MemberChange) -> Result<bool, ChangeError> {
         let (started, mut leaders) = (Instant::now(), self.leader.subscribe());
-        let (removes_self, mut is_in_doubt) = (order == Order::Remove(self.id), false);
+        let (removes_self, mut is_in_doubt) =
+            (change == MemberChange::Remove(self.directory.own_id), false);
         loop {
             let leader = leaders.borrow_and_update().map(|leader| leader.id);
-            let error = match self.send_order(leader, order.clone()).await {
+            let error = match self.send(leader, change.clone()).await {
                 Ok(pb::Applied { index, outcome }) => {
                     if !removes_self {
-                        let _ =
-                            tokio::time::timeout(VISIBLE_WITHIN, self.shows(&order, index)).await;
+                        let _ = tokio::time::timeout(
+                            VISIBLE_WITHIN,
+                            self.wait_until_visible(&change, index),
+                        )
+                        .await;
                     }
                     return Ok(outcome.changed || is_in_doubt);
                 }
@@ -107,9 +136,12 @@ impl Member {
                 Err(error) => error,
             };
             is_in_doubt |= error.may_have_had_effect();
-            let patience =
-                if self.in_touch() { self.config.write_deadline } else { self.config.leader_wait };
-            if started.elapsed() >= patience {
+            let limit = if self.leader.in_touch() {
+                self.config.write_deadline
+            } else {
+                self.config.leader_wait
+            };
+            if started.elapsed() >= limit {
                 let outcome =
                     if is_in_doubt { ChangeError::Unknown } else { ChangeError::NotApplied };
                 return Err(outcome(error.to_string()));
@@ -118,30 +150,31 @@ impl Member {
         }
     }
 
-    async fn send_order(
+    async fn send(
         &self,
         leader: Option<u64>,
-        order: Order,
+        change: MemberChange,
     ) -> Result<pb::Applied, CallError> {
-        if leader == Some(self.id) {
-            return self.carry_out(order).await.map_err(CallError::from);
+        if leader == Some(self.directory.own_id) {
+            return self.reconfigurer.apply(change).await.map_err(CallError::from);
         }
-        let seat = leader.and_then(|id| self.seat(id));
-        let seat = seat.ok_or_else(|| CallError::NotSent("no leader is elected".into()))?;
-        let call = Call::Manage(pb::Manage { order: Some(order) });
-        match self.peers.call(&seat, Lane::Control, call, self.config.write_deadline).await? {
+        let leader = leader.and_then(|id| self.directory.by_id(id));
+        let leader = leader.ok_or_else(|| CallError::NotSent("no leader is elected".into()))?;
+        let call = Call::Change(pb::ChangeRequest { change: Some(change) });
+        match self.peers.call(&leader, Lane::Control, call, self.config.write_deadline).await? {
             Reply::Applied(applied) => Ok(applied),
             _ => Err(CallError::unexpected()),
         }
     }
 
-    async fn shows(&self, order: &Order, index: u64) {
+    async fn wait_until_visible(&self, change: &MemberChange, index: u64) {
         self.machine.wait_applied(index).await;
-        let is_new = |leader: u64| match *order {
-            Order::Lead(heir) => leader == heir,
-            Order::Relieve(old) => leader != old,
+        let is_new = |leader: u64| match *change {
+            MemberChange::TransferLeader(transferee) => leader == transferee,
+            MemberChange::StepDown(old) => leader != old,
             _ => true,
         };
-        let _ = self.leader.subscribe().wait_for(|it| it.is_some_and(|it| is_new(it.id))).await;
+        let mut leaders = self.leader.subscribe();
+        let _ = leaders.wait_for(|leader| leader.is_some_and(|leader| is_new(leader.id))).await;
     }
 }

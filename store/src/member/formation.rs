@@ -1,10 +1,8 @@
 //! How a data folder comes to belong to a cluster.
 //!
-//! A blank member takes no part in Raft. It greets the others, and either is admitted by a cluster that exists, or, if
-//! all of them are blank too, the first by name founds one. A member that does not answer may hold the data.
-//!
-//! The cluster records which folder holds each seat before that folder may vote: in the charter for those present at
-//! the founding, and through the log for those that follow a restore. That tells a wiped member from a late one.
+//! A member without a cluster takes no part in Raft. It sends a hello to the other founders, and a cluster that exists
+//! admits it. If none of them has a cluster, the first by name founds one. All must answer, since one that is silent
+//! may hold the data.
 
 use std::{
     collections::BTreeMap,
@@ -15,77 +13,96 @@ use std::{
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use openraft::errors::RaftError;
 
-use super::{Member, liveness, majority};
+use super::{
+    directory::{Directory, majority},
+    join::Joiner,
+};
 use crate::{
-    disk::folder::{random_id, seat_names},
-    format::{self as pb, Call, Reason, Reply, Standing},
-    peer::{CallError, Lane},
-    raft::blocking,
+    Config, advice,
+    disk::{
+        blocking,
+        folder::{Folder, random_id},
+        log::Log,
+    },
+    format::{self as pb, Admission, Call, ClusterIdentity, MemberInfo, Reason, Reply},
+    peer::{CallError, Lane, Peers},
+    raft::Raft,
 };
 
-const GREETING_DEADLINE: Duration = Duration::from_secs(2);
+const HELLO_DEADLINE: Duration = Duration::from_secs(2);
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// What one round of greetings found.
+/// What one round of hellos found.
 #[derive(Default)]
 struct Round {
-    /// Members without a cluster, with their folders' ids.
-    blank: BTreeMap<u64, String>,
-    /// How the settings of some differ from ours.
-    strangers: Vec<String>,
+    /// The members without a cluster, with their folders' instance ids.
+    unbound: BTreeMap<u64, String>,
+    /// For each member whose settings differ from ours, how they do.
+    mismatches: Vec<String>,
     silent: Vec<String>,
-    admission: Option<pb::Charter>,
+    admitted_to: Option<ClusterIdentity>,
 }
 
-impl Member {
+pub struct Formation {
+    pub config: Arc<Config>,
+    pub folder: Arc<Folder>,
+    pub log: Arc<Log>,
+    pub peers: Arc<Peers>,
+    pub raft: Raft,
+    pub directory: Arc<Directory>,
+    pub joiner: Arc<Joiner>,
+}
+
+impl Formation {
     /// Returns when the folder is bound and, if it is a founder's, the log has its first entry.
-    pub(super) async fn form(self: &Arc<Member>) -> Result<(), String> {
+    pub async fn run(&self) -> Result<(), String> {
         let mut is_founder = false;
-        if self.peers.charter.get().is_none() {
-            let charter;
-            (charter, is_founder) = match self.config.join.is_empty() {
+        if self.peers.cluster.get().is_none() {
+            let cluster;
+            (cluster, is_founder) = match self.config.join.is_empty() {
                 true => self.find_cluster().await?,
-                false => (self.join().await?, false),
+                false => (self.joiner.join().await?, false),
             };
-            let (member, bound) = (self.clone(), charter.clone());
-            blocking(move || member.folder.bind(&bound))
-                .await
-                .map_err(|error| error.to_string())?;
-            tracing::info!(cluster = %charter.cluster, founder = is_founder, "this member now belongs to a cluster");
-            self.peers.charter.get_or_init(|| charter);
+            let (folder, bound) = (self.folder.clone(), cluster.clone());
+            blocking(move || folder.bind(&bound)).await.map_err(|error| error.to_string())?;
+            tracing::info!(cluster = %cluster.id, founder = is_founder, "this member now belongs to a cluster");
+            self.peers.cluster.get_or_init(|| cluster);
         }
-        let may_begin =
-            |it: &pb::Charter| !it.restored && it.seats.iter().any(|it| it.id == self.id);
-        if self.peers.charter.get().is_some_and(may_begin) {
+        let may_start_log = |cluster: &ClusterIdentity| {
+            !cluster.restored && cluster.founder(self.directory.own_id).is_some()
+        };
+        if self.peers.cluster.get().is_some_and(may_start_log) {
             self.start_log(is_founder).await?;
         }
         Ok(())
     }
 
-    async fn find_cluster(&self) -> Result<(pb::Charter, bool), String> {
-        let (seats, others) = (self.config.seats(), self.others());
+    async fn find_cluster(&self) -> Result<(ClusterIdentity, bool), String> {
+        let (founders, others) = (self.config.founders(), self.directory.others());
         let (started, mut reported) = (Instant::now(), Instant::now());
         loop {
-            let mut round = self.greet(&others).await?;
-            if let Some(charter) = round.admission {
-                return Ok((charter, false));
+            let mut round = self.send_hellos(&others).await?;
+            if let Some(cluster) = round.admitted_to {
+                return Ok((cluster, false));
             }
-            if seats.len() - round.strangers.len() < majority(seats.len()) {
-                return Err(round.strangers.join("; "));
+            if founders.len() - round.mismatches.len() < majority(founders.len()) {
+                return Err(round.mismatches.join("; "));
             }
-            if round.blank.len() == others.len() && others.iter().all(|it| it.id > self.id) {
-                round.blank.insert(self.id, self.folder.identity.instance.clone());
-                let seat = |it: pb::Seat| pb::Seat {
-                    instance: round.blank.remove(&it.id).unwrap_or_default(),
-                    ..it
+            if round.unbound.len() == others.len()
+                && others.iter().all(|other| other.id > self.directory.own_id)
+            {
+                round.unbound.insert(self.directory.own_id, self.folder.identity.instance.clone());
+                let with_instance = |founder: MemberInfo| MemberInfo {
+                    instance: round.unbound.remove(&founder.id).unwrap_or_default(),
+                    ..founder
                 };
-                let seats = seats.into_iter().map(seat).collect();
-                return Ok((pb::Charter { cluster: random_id(), seats, restored: false }, true));
+                let founders = founders.into_iter().map(with_instance).collect();
+                return Ok((ClusterIdentity { id: random_id(), founders, restored: false }, true));
             }
             if reported.elapsed() >= REPORT_INTERVAL {
                 reported = Instant::now();
-                tracing::warn!(silent = ?round.silent, differing = ?round.strangers, "a new cluster needs all of --initial-cluster");
+                tracing::warn!(silent = ?round.silent, differing = ?round.mismatches, "a new cluster needs all of --initial-cluster");
             }
             tokio::time::sleep(if started.elapsed() < REPORT_INTERVAL {
                 ROUND_PAUSE
@@ -96,24 +113,25 @@ impl Member {
         }
     }
 
-    async fn greet(&self, seats: &[pb::Seat]) -> Result<Round, String> {
+    async fn send_hellos(&self, founders: &[MemberInfo]) -> Result<Round, String> {
         let instance = self.folder.identity.instance.clone();
-        let hello = pb::Hello { member: self.id, instance, seats: self.config.seats() };
+        let hello =
+            pb::Hello { member: self.directory.own_id, instance, founders: self.config.founders() };
         let mut replies = FuturesUnordered::new();
-        for seat in seats {
+        for founder in founders {
             let reply =
-                self.peers.call(seat, Lane::Control, Call::Hello(hello.clone()), GREETING_DEADLINE);
-            replies.push(async move { (seat, reply.await) });
+                self.peers.call(founder, Lane::Control, Call::Hello(hello.clone()), HELLO_DEADLINE);
+            replies.push(async move { (founder, reply.await) });
         }
         let mut round = Round::default();
-        while let Some((seat, reply)) = replies.next().await {
-            let greeting = match reply {
-                Ok(Reply::Greeting(greeting)) => greeting,
+        while let Some((founder, reply)) = replies.next().await {
+            let reply = match reply {
+                Ok(Reply::Hello(reply)) => reply,
                 Err(CallError::Refused(Reason::Denied, why)) => {
                     return Err(format!("this member cannot join: {why}"));
                 }
                 Err(CallError::Refused(Reason::OtherKeys, why)) => {
-                    round.strangers.push(format!("this member is refused by {why}"));
+                    round.mismatches.push(format!("this member is refused by {why}"));
                     continue;
                 }
                 other => {
@@ -121,19 +139,19 @@ impl Member {
                     continue;
                 }
             };
-            match greeting.standing() {
-                Standing::Blank => drop(round.blank.insert(seat.id, greeting.instance)),
-                Standing::Stranger => round.strangers.push(format!(
+            match reply.admission() {
+                Admission::NoCluster => drop(round.unbound.insert(founder.id, reply.instance)),
+                Admission::OtherFounders => round.mismatches.push(format!(
                     "this member's --initial-cluster differs from that of the member at {}: give all members of a \
                      cluster the same list, and no address of another cluster",
-                    seat.addr
+                    founder.addr
                 )),
-                Standing::Pending => {}
-                Standing::Admitted => {
-                    return Ok(Round { admission: greeting.charter, ..Round::default() });
+                Admission::Pending => {}
+                Admission::Admitted => {
+                    return Ok(Round { admitted_to: reply.cluster, ..Round::default() });
                 }
-                Standing::SeatTaken => return Err(self.refused(liveness::wiped(&self.config.name))),
-                Standing::Removed => return Err(self.refused(liveness::removed(&self.config.name))),
+                Admission::IdTaken => return Err(self.refused(advice::wiped(&self.config.name))),
+                Admission::Removed => return Err(self.refused(advice::removed(&self.config.name))),
             }
         }
         Ok(round)
@@ -143,20 +161,21 @@ impl Member {
         format!("cannot use the data folder {:?}: {why}", self.folder.path)
     }
 
-    /// Any member may write the first entry, since it is the same for all. The others leave it to the founder for a
-    /// while, to spare a contested election.
+    /// Any member may write the first entry, since it is the same for all. The others leave it to the member that
+    /// founded the cluster for a while, to avoid a contested election.
     async fn start_log(&self, is_founder: bool) -> Result<(), String> {
-        let (started, others) = (Instant::now(), self.others());
-        while self.machine.log.bounds().1.is_none() {
+        let (started, others) = (Instant::now(), self.directory.others());
+        while self.log.bounds().1.is_none() {
             if started.elapsed() > 3 * self.config.election_timeout
-                || is_founder && self.have_joined(&others).await
+                || is_founder && self.majority_has_joined(&others).await
             {
-                let seat =
-                    |it: pb::Seat| (it.id, pb::Seat { id: 0, instance: String::new(), ..it });
-                let seats: BTreeMap<_, _> = self.seats().into_iter().map(seat).collect();
-                return match self.raft.initialize(seats).await {
+                let keyed = |member: MemberInfo| {
+                    (member.id, MemberInfo { id: 0, instance: String::new(), ..member })
+                };
+                let members: BTreeMap<_, _> = self.directory.all().into_iter().map(keyed).collect();
+                return match self.raft.initialize(members).await {
                     Err(RaftError::Fatal(error)) => Err(error.to_string()),
-                    // The one refusal left is that another member was first.
+                    // Raft refuses only if another member was first.
                     Ok(()) | Err(RaftError::APIError(_)) => Ok(()),
                 };
             }
@@ -165,61 +184,8 @@ impl Member {
         Ok(())
     }
 
-    async fn have_joined(&self, others: &[pb::Seat]) -> bool {
-        let replies = join_all(others.iter().map(|seat| self.probe(seat))).await;
+    async fn majority_has_joined(&self, others: &[MemberInfo]) -> bool {
+        let replies = join_all(others.iter().map(|founder| self.peers.probe(founder))).await;
         replies.iter().flatten().count() + 1 >= majority(others.len() + 1)
-    }
-
-    /// Answers at once.
-    pub(super) fn answer_hello(self: &Arc<Member>, to: u64, hello: pb::Hello) -> pb::Greeting {
-        let charter = self.peers.charter.get();
-        let standing = match charter {
-            _ if hello.member == self.id || !self.has_same_members(&hello.seats) => {
-                Standing::Stranger
-            }
-            // Whoever has taken over a founder's address speaks for the cluster.
-            Some(charter) => self.admit(charter, hello),
-            None if !self.config.join.is_empty() => Standing::Pending,
-            None if to != self.id => Standing::Stranger,
-            None => Standing::Blank,
-        };
-        pb::Greeting {
-            standing: standing.into(),
-            instance: self.folder.identity.instance.clone(),
-            charter: charter.filter(|_| standing == Standing::Admitted).cloned(),
-        }
-    }
-
-    /// Names alone would not do: many clusters are called a, b and c.
-    fn has_same_members(&self, theirs: &[pb::Seat]) -> bool {
-        let same = |ours: &[pb::Seat]| {
-            seat_names(ours) == seat_names(theirs)
-                && ours.iter().zip(theirs).all(|(a, b)| a.addr == b.addr)
-        };
-        same(&self.config.seats())
-            || self.peers.charter.get().is_some_and(|charter| same(&charter.seats))
-    }
-
-    fn admit(self: &Arc<Member>, charter: &pb::Charter, hello: pb::Hello) -> Standing {
-        let pb::Hello { member: id, instance, .. } = hello;
-        if charter.seats.iter().all(|seat| seat.id != id) {
-            return Standing::Stranger;
-        }
-        let state = self.machine.state();
-        match self.holder(&state, id) {
-            _ if state.is_removed(id) => return Standing::Removed,
-            Some(holder) if holder == instance => return Standing::Admitted,
-            Some(_) => return Standing::SeatTaken,
-            None => {}
-        }
-        if self.admitting.lock().insert(id) {
-            let member = self.clone();
-            tokio::spawn(async move {
-                // The caller keeps asking, which repeats a failed attempt.
-                let _ = member.submit(pb::Action::Admit(pb::Admit { member: id, instance })).await;
-                member.admitting.lock().remove(&id);
-            });
-        }
-        Standing::Pending
     }
 }

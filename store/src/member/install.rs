@@ -1,70 +1,82 @@
 //! Receiving a checkpoint from the leader.
 
-use super::{Member, failure, reconfigure::denied};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::disk_space::DiskGuard;
 use crate::{
-    OpenError,
+    Keys, OpenError,
     disk::checkpoint::Checkpoint,
     format::{self as pb, Refusal, Reply},
-    raft,
+    raft::{
+        Raft,
+        machine::{Snapshot, StateMachine},
+    },
 };
 
-/// A checkpoint on its way in. There is at most one: a new transfer replaces it.
+/// A checkpoint that has partly arrived.
 pub struct Incoming {
     transfer: u64,
     received: u64,
     checkpoint: Checkpoint,
 }
 
-impl Member {
-    /// Why this member cannot catch up with the leader that it follows.
-    pub(super) fn why_locked_out(&self) -> Option<String> {
-        let (leader, why) = self.locked_out.lock().clone()?;
+pub struct CheckpointReceiver {
+    pub keys: Keys,
+    pub machine: Arc<StateMachine>,
+    pub raft: Raft,
+    pub disk: Arc<DiskGuard>,
+    /// A new transfer replaces the one under way.
+    pub incoming: tokio::sync::Mutex<Option<Incoming>>,
+    /// The leader whose checkpoint this member cannot decrypt, and why.
+    pub undecryptable: Mutex<Option<(pb::Vote, String)>>,
+}
+
+impl CheckpointReceiver {
+    /// Why this member cannot decrypt the checkpoint of its current leader, and so cannot catch up.
+    pub fn key_problem(&self) -> Option<String> {
+        let (leader, why) = self.undecryptable.lock().clone()?;
         self.machine.log.vote().is_none_or(|ours| ours.term <= leader.term).then_some(why)
     }
 
-    fn cannot_receive(&self, error: OpenError, leader: pb::Vote, size: u64) -> Refusal {
-        if error.is_no_room() {
-            *self.starved.lock() = Some(size);
-            return self.disk_full();
-        }
-        if let OpenError::Key { key, problem, .. } = &error {
-            // The fault may be the leader's, so this member serves on, and can follow the next.
-            let why = format!("the leader's checkpoint is encrypted with key {key:?}, {problem}");
-            tracing::error!(reason = %why, "this member cannot catch up");
-            *self.locked_out.lock() = Some((leader, why.clone()));
-            return denied(why);
-        }
-        failure(error)
+    /// Deletes the temporary file of a transfer that is under way.
+    pub async fn discard(&self) {
+        *self.incoming.lock().await = None;
     }
 
-    pub(super) async fn receive(&self, chunk: pb::Chunk) -> Result<Reply, Refusal> {
+    pub async fn receive(&self, chunk: pb::Chunk) -> Result<Reply, Refusal> {
         let pb::Chunk { vote, transfer, offset, data, last, size } = chunk;
         if let Some(ours) = self.machine.log.vote().filter(|ours| ours.term > vote.term) {
             return Ok(Reply::Installed(ours));
         }
-        if let Some((_, why)) = self.locked_out.lock().clone().filter(|(leader, _)| *leader == vote)
+        if let Some((_, why)) =
+            self.undecryptable.lock().clone().filter(|(leader, _)| *leader == vote)
         {
-            return Err(denied(why));
+            return Err(Refusal::denied(why));
         }
-        let mut slot = self.incoming.lock().await;
-        slot.take_if(|_| offset == 0);
-        self.check_room_to_follow(size.saturating_sub(offset)).inspect_err(|_| *slot = None)?;
+        let mut incoming = self.incoming.lock().await;
+        incoming.take_if(|_| offset == 0);
+        self.disk
+            .check_replicated(size.saturating_sub(offset))
+            .inspect_err(|_| *incoming = None)?;
         if data.is_empty() && !last {
             return Ok(Reply::Done(pb::Empty {}));
         }
-        let earlier = slot.take_if(|it| (it.transfer, it.received) == (transfer, offset));
+        let earlier =
+            incoming.take_if(|earlier| (earlier.transfer, earlier.received) == (transfer, offset));
         if offset > 0 && earlier.is_none() {
-            return Err(failure("a piece of a checkpoint came out of order"));
+            return Err(Refusal::failed("a piece of a checkpoint came out of order"));
         }
-        let (machine, received) = (self.machine.clone(), offset + data.len() as u64);
-        let keys = self.folder.disk.keys.clone();
+        let (machine, keys) = (self.machine.clone(), self.keys.clone());
+        let received = offset + data.len() as u64;
         let stored = tokio::task::spawn_blocking(move || {
             let mut checkpoint = match earlier {
                 Some(earlier) => earlier.checkpoint,
                 None => machine.checkpoints.temporary()?,
             };
             checkpoint.append(&data)?;
-            // Checked here, because an error while installing would stop the member.
+            // The file is verified here, because an error while Raft installs it would stop the member.
             let mut head = None;
             if last {
                 let reader = checkpoint.reader()?;
@@ -73,31 +85,33 @@ impl Member {
             }
             Ok((checkpoint, head))
         });
-        match stored
-            .await
-            .map_err(failure)?
-            .map_err(|error| self.cannot_receive(error, vote, size))?
-        {
-            (checkpoint, None) => {
-                *slot = Some(Incoming { transfer, received, checkpoint });
-                Ok(Reply::Done(pb::Empty {}))
-            }
-            (snapshot, Some(head)) => {
-                drop(slot);
-                tracing::info!(
-                    bytes = received,
-                    revision = head.revision,
-                    "installing a checkpoint from the leader"
-                );
-                let checkpoint =
-                    raft::Checkpoint { meta: head.to_raft().map_err(failure)?, snapshot };
-                let response = self
-                    .raft
-                    .install_full_snapshot(vote.into(), checkpoint)
-                    .await
-                    .map_err(failure)?;
-                Ok(Reply::Installed(response.vote.into()))
-            }
+        let stored = stored.await.map_err(Refusal::failed)?;
+        let (checkpoint, head) = stored.map_err(|error| self.refuse(error, vote, size))?;
+        let Some(head) = head else {
+            *incoming = Some(Incoming { transfer, received, checkpoint });
+            return Ok(Reply::Done(pb::Empty {}));
+        };
+        drop(incoming);
+        let revision = head.revision;
+        tracing::info!(bytes = received, revision, "installing a checkpoint from the leader");
+        let meta = head.to_raft().map_err(Refusal::failed)?;
+        let snapshot = Snapshot { meta, snapshot: checkpoint };
+        let response = self.raft.install_full_snapshot(vote.into(), snapshot).await;
+        Ok(Reply::Installed(response.map_err(Refusal::failed)?.vote.into()))
+    }
+
+    fn refuse(&self, error: OpenError, leader: pb::Vote, size: u64) -> Refusal {
+        if error.is_out_of_space() {
+            self.disk.stall(size);
+            return self.disk.disk_full();
         }
+        if let OpenError::Key { key, problem, .. } = &error {
+            // The fault may be the leader's, so this member keeps serving, and can follow the next leader.
+            let why = format!("the leader's checkpoint is encrypted with key {key:?}, {problem}");
+            tracing::error!(reason = %why, "this member cannot catch up");
+            *self.undecryptable.lock() = Some((leader, why.clone()));
+            return Refusal::denied(why);
+        }
+        Refusal::failed(error)
     }
 }

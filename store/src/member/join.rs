@@ -1,7 +1,7 @@
 //! Joining a cluster that exists.
 //!
-//! A joining member's id follows from its folder's random id. So a wiped folder can never have an old id, and asking
-//! again after a crash or a lost reply finds the seat that the first request made.
+//! A joining member's id is derived from its data folder's instance id. So a wiped folder can never have an old id,
+//! and a request that is repeated after a crash or a lost reply finds the member that the first one added.
 
 use std::{
     sync::Arc,
@@ -10,32 +10,49 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
-use super::{Member, reconfigure::denied, refusal};
+use super::directory::Directory;
 use crate::{
-    ChangeError,
-    disk::folder::id_of,
-    format::{self as pb, Call, Order, Reason, Refusal, Reply, Standing},
-    peer::{CallError, Lane},
+    Config,
+    disk::folder::Folder,
+    format::{self as pb, Call, Reason, Reply},
+    peer::{CallError, Lane, Peers},
 };
 
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
-impl Member {
-    /// Asks until it is admitted or denied.
-    pub(super) async fn join(&self) -> Result<pb::Charter, String> {
-        let (through, within) = (self.join_seats(), 2 * self.config.write_deadline);
-        let own = pb::Seat { instance: self.folder.identity.instance.clone(), ..self.own_seat() };
+pub struct Joiner {
+    pub config: Arc<Config>,
+    pub folder: Arc<Folder>,
+    pub peers: Arc<Peers>,
+    pub directory: Arc<Directory>,
+}
+
+impl Joiner {
+    /// Asks until this member is admitted or denied.
+    pub async fn join(&self) -> Result<pb::ClusterIdentity, String> {
+        let (targets, within) = (self.config.join_targets(), 2 * self.config.write_deadline);
+        let own = pb::MemberInfo {
+            instance: self.folder.identity.instance.clone(),
+            ..self.directory.own()
+        };
         let mut reported: Option<Instant> = None;
         loop {
             let mut replies = FuturesUnordered::new();
-            for seat in &through {
-                replies.push(self.peers.call(seat, Lane::Control, Call::Join(own.clone()), within));
+            for target in &targets {
+                replies.push(self.peers.call(
+                    target,
+                    Lane::Control,
+                    Call::Join(own.clone()),
+                    within,
+                ));
             }
             let mut errors = Vec::new();
             while let Some(reply) = replies.next().await {
                 match reply {
-                    Ok(Reply::Greeting(pb::Greeting { charter: Some(it), .. })) => return Ok(it),
+                    Ok(Reply::Hello(pb::HelloReply { cluster: Some(cluster), .. })) => {
+                        return Ok(cluster);
+                    }
                     Ok(_) => errors.push(CallError::unexpected().to_string()),
                     Err(CallError::Refused(Reason::Denied | Reason::NewerFormat, why)) => {
                         return Err(format!(
@@ -57,52 +74,34 @@ impl Member {
         }
     }
 
-    pub(super) async fn answer_join(
-        self: &Arc<Member>,
-        seat: pb::Seat,
-    ) -> Result<pb::Greeting, Refusal> {
-        let not_yet = || refusal(Reason::NoCluster, "it has not joined a cluster itself");
-        let charter = Some(self.peers.charter.get().ok_or_else(not_yet)?.clone());
-        if seat.instance.is_empty() || seat.id != id_of(&seat.instance) {
-            return Err(denied("the id that it asks for is not its folder's"));
-        }
-        match self.order(Order::Seat(seat)).await {
-            Ok(_) => Ok(pb::Greeting {
-                standing: Standing::Admitted.into(),
-                charter,
-                ..Default::default()
-            }),
-            Err(ChangeError::Refused(why)) => Err(denied(why)),
-            Err(error) => Err(refusal(Reason::NotLeader, error)),
-        }
-    }
-
-    /// A used folder restarts, whatever `--join` says. But if that names another cluster, the operator expects this
-    /// member to serve that one's data. The addresses through which it did join may have passed to anyone since.
-    pub(super) async fn check_join_addresses(self: Arc<Member>) -> Result<(), String> {
-        let (identity, seats) = (&self.folder.identity, self.join_seats());
-        if identity.charter.is_none() || identity.joined_through == self.config.join {
+    /// Fails if `--join` names another cluster than the one that the data folder belongs to.
+    ///
+    /// A used folder restarts whatever `--join` says, but the operator would expect this member to serve the other
+    /// cluster's data. The addresses that it did join through are not checked: anyone may have them by now.
+    pub async fn check_addresses(self: Arc<Self>) -> Result<(), String> {
+        let (identity, targets) = (&self.folder.identity, self.config.join_targets());
+        if identity.cluster.is_none() || identity.joined_through == self.config.join {
             return Ok(());
         }
-        while !seats.is_empty() {
-            let mut strangers = Vec::new();
-            for answer in join_all(seats.iter().map(|seat| self.probe(seat))).await {
+        while !targets.is_empty() {
+            let mut other_clusters = Vec::new();
+            for answer in join_all(targets.iter().map(|target| self.peers.probe(target))).await {
                 match answer {
-                    Err(CallError::Refused(Reason::OtherCluster, why)) => strangers.push(why),
+                    Err(CallError::Refused(Reason::OtherCluster, why)) => other_clusters.push(why),
                     Err(CallError::Refused(Reason::OtherMember | Reason::Removed, _)) => {
                         return Ok(());
                     }
                     _ => {}
                 }
             }
-            if !strangers.is_empty() {
+            if !other_clusters.is_empty() {
                 return Err(format!(
                     "the data folder {:?} belongs to cluster {}, but --join names another ({}): to join that one, \
                      remove this member there if it is listed, then start it with --join and another, empty \
                      --data-dir. Keep this folder while its cluster may need it",
                     self.folder.path,
-                    self.peers.cluster(),
-                    strangers.join("; ")
+                    self.peers.cluster_id(),
+                    other_clusters.join("; ")
                 ));
             }
             tokio::time::sleep(4 * ROUND_PAUSE).await;

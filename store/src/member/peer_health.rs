@@ -1,39 +1,40 @@
-//! The leader's judgement of other members. It asks them at that moment: old news must not decide on a quorum.
+//! Whether another member can be counted on. It is asked at that moment: stale answers must not decide on a quorum.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use openraft::{Instant as _, async_runtime::WatchReceiver};
 
-use super::Member;
-use crate::format as pb;
+use super::status::StatusReporter;
+use crate::{
+    format::{self as pb, MemberInfo},
+    peer::Peers,
+    raft::machine::StateMachine,
+};
 
 /// A member has caught up if it applies, within this time, all that the leader had applied.
 const CATCH_UP: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(10);
 
-impl Member {
-    pub fn is_leading(&self) -> bool {
-        self.leader.borrow().is_some_and(|leader| leader.id == self.id) && self.in_touch()
-    }
+pub struct PeerHealth {
+    pub own_id: u64,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub status: Arc<StatusReporter>,
+}
 
-    /// Whether the member has lately answered this leader, and has some log. It costs no call.
-    pub(super) fn is_keeping_up(&self, id: u64) -> bool {
-        let metrics = self.raft.metrics();
-        let now = metrics.borrow_watched();
-        let heard = now.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
-        let has_log = now.replication.as_ref().and_then(|all| *all.get(&id)?).is_some();
-        has_log && heard.is_some_and(|when| when.elapsed() < self.config.election_timeout)
-    }
-
-    /// The member's status if it can be counted on for a quorum, or why not.
-    pub(super) async fn fitness(&self, seat: &pb::Seat) -> Result<pb::Status, String> {
+impl PeerHealth {
+    /// The member's status if it is reachable, caught up and able to write. Otherwise, why it is not.
+    pub async fn check(&self, member: &MemberInfo) -> Result<pb::Status, String> {
         let (goal, started) = (*self.machine.applied.borrow(), Instant::now());
         loop {
-            let status = match seat.id == self.id {
-                true => self.own_status(),
+            let status = match member.id == self.own_id {
+                true => self.status.own(),
                 false => self
-                    .probe(seat)
+                    .peers
+                    .probe(member)
                     .await
                     .map_err(|error| format!("it is unreachable ({error})"))?,
             };
@@ -51,47 +52,51 @@ impl Member {
         }
     }
 
-    /// Returns as soon as so many are found fit. The error says what is wrong with each of the rest.
-    pub(super) async fn enough_fit(
+    /// Returns as soon as `needed` members are found healthy. The error says what is wrong with each of the rest.
+    pub async fn check_enough(
         &self,
-        seats: &[&pb::Seat],
+        members: &[&MemberInfo],
         needed: usize,
     ) -> Result<(), Vec<String>> {
         let mut answers = FuturesUnordered::new();
-        for seat in seats {
-            answers.push(async move { (&seat.name, self.fitness(seat).await) });
+        for member in members {
+            answers.push(async move { (&member.name, self.check(member).await) });
         }
-        let (mut fit, mut unfit) = (0, Vec::new());
+        let (mut healthy, mut problems) = (0, Vec::new());
         while let Some((name, answer)) = answers.next().await {
             match answer {
-                Ok(_) if fit + 1 >= needed => return Ok(()),
-                Ok(_) => fit += 1,
-                Err(why) => unfit.push(format!("{name:?} is not: {why}")),
+                Ok(_) if healthy + 1 >= needed => return Ok(()),
+                Ok(_) => healthy += 1,
+                Err(why) => problems.push(format!("{name:?} is not: {why}")),
             }
         }
-        unfit.sort();
-        Err(unfit)
+        problems.sort();
+        Err(problems)
     }
 
-    /// The first of these to prove fit and willing to lead.
-    pub(super) async fn heir_among<'a>(
+    /// The first of these members to prove healthy and willing to lead.
+    pub async fn pick_transferee<'a>(
         &self,
-        seats: &[&'a pb::Seat],
-    ) -> Result<&'a pb::Seat, String> {
+        members: &[&'a MemberInfo],
+    ) -> Result<&'a MemberInfo, String> {
         let mut answers = FuturesUnordered::new();
-        for seat in seats {
-            answers.push(async move { (*seat, self.fitness(seat).await) });
+        for member in members {
+            answers.push(async move { (*member, self.check(member).await) });
         }
-        let mut unfit = Vec::new();
-        while let Some((seat, answer)) = answers.next().await {
+        let mut problems = Vec::new();
+        while let Some((member, answer)) = answers.next().await {
             let why = match answer {
-                Ok(status) if !status.retiring => return Ok(seat),
+                Ok(status) if !status.retiring => return Ok(member),
                 Ok(_) => "it is shutting down".into(),
                 Err(why) => why,
             };
-            unfit.push(format!("member {:?} cannot lead: {why}", seat.name));
+            problems.push(format!("member {:?} cannot lead: {why}", member.name));
         }
-        unfit.sort();
-        Err(if unfit.is_empty() { "there is no other voter".into() } else { unfit.join("; ") })
+        problems.sort();
+        Err(if problems.is_empty() {
+            "there is no other voter".into()
+        } else {
+            problems.join("; ")
+        })
     }
 }

@@ -1,7 +1,7 @@
-//! The leader's part of a write: proposals enter the log in groups.
+//! The leader's part of a write: proposals enter the log in batches.
 //!
-//! A sync and a round trip cost the same for one entry as for many. So while one group is being committed, the next
-//! collects. A write that finds nothing under way does not wait.
+//! A sync and a round trip cost the same for one entry as for many. So the next batch collects while one is being
+//! committed. A write that finds no batch under way does not wait.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,71 +11,70 @@ use openraft::{
     errors::ClientWriteError,
     raft::{WriteOption, WriteResult},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 
-use super::{Member, failure, refusal};
+use super::{
+    directory::{Directory, majority},
+    disk_space::DiskGuard,
+    leader::{LeaderWatch, RETRY_PAUSE},
+};
 use crate::{
     Config,
-    format::{self as pb, Reason},
-    raft::Types,
+    format::{self as pb, MemberInfo, Reason, Refusal},
+    peer::Peers,
+    raft::{Raft, machine::StateMachine},
+    raft_types::Types,
 };
 
-const MAX_GROUP: usize = 1024;
-/// The longest that a group holds the next back. A far or lost quorum must not add its delay a second time.
-const MAX_HOLD: Duration = Duration::from_millis(10);
+pub const MAX_BATCH: usize = 1024;
+/// The longest that a batch holds the next back. Otherwise a distant or lost quorum would delay a write twice.
+const MAX_BATCH_WAIT: Duration = Duration::from_millis(10);
+/// Commands up to this size (endpoints, freezes, deletions) pass while larger ones wait for a checkpoint.
+const SMALL_BYTES: u64 = 16 << 10;
 
-type Waiting = (Bytes, oneshot::Sender<WriteResult<Types>>);
-pub(super) type Queue = mpsc::Sender<Waiting>;
+type Queued = (Bytes, oneshot::Sender<WriteResult<Types>>);
 
-pub(super) fn queue() -> (Queue, mpsc::Receiver<Waiting>) {
-    mpsc::channel(MAX_GROUP)
-}
-
-/// How much of the log the large proposals under way may take.
-pub(super) fn share_kib(config: &Config) -> u32 {
+/// How much of the log the large proposals in flight may take.
+pub fn large_budget_kib(config: &Config) -> u32 {
     u32::try_from(config.log_limit() / 4 / 1024).unwrap_or(u32::MAX >> 3)
 }
 
-impl Member {
-    /// A proposal without its command. A release of version 1 drops the later fields, and its log must equal ours.
-    pub(super) fn stamp(&self) -> pb::Proposal {
-        let (clock, quota_bytes) = (&self.machine.clock, self.config.quota_bytes);
-        let stamp = pb::Proposal { time_ms: clock.now_ms(), quota_bytes, ..Default::default() };
-        match self.common_version() {
-            1 => stamp,
-            version => pb::Proposal {
-                version,
-                memory_quota_bytes: self.config.memory_quota(),
-                steady_ms: clock.steady_ms(),
-                ..stamp
-            },
-        }
-    }
+pub struct Proposer {
+    pub config: Arc<Config>,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub raft: Raft,
+    pub directory: Arc<Directory>,
+    pub leader: Arc<LeaderWatch>,
+    pub disk: Arc<DiskGuard>,
+    pub queue: mpsc::Sender<Queued>,
+    /// One permit for each KiB of a large proposal, held until the proposal is applied.
+    pub large_budget: Semaphore,
+}
 
-    pub(super) async fn propose(&self, command: Bytes) -> Result<pb::Applied, pb::Refusal> {
-        self.check_room_of_quorum(command.len())?;
-        let _share = self.wait_for_log(command.len() as u64).await?;
+impl Proposer {
+    pub async fn propose(&self, command: Bytes) -> Result<pb::Applied, Refusal> {
+        self.disk.check_write(command.len())?;
+        self.check_quorum_has_space()?;
+        let _permit = self.wait_for_log_space(command.len() as u64).await?;
         let (reply, result) = oneshot::channel();
-        self.proposals.send((command, reply)).await.map_err(|_| failure("Raft has stopped"))?;
-        match result.await.map_err(|_| failure("Raft has stopped"))? {
+        self.queue.send((command, reply)).await.map_err(|_| Refusal::failed("Raft has stopped"))?;
+        match result.await.map_err(|_| Refusal::failed("Raft has stopped"))? {
             Ok(response) => {
                 Ok(pb::Applied { index: response.log_id.index, outcome: response.response })
             }
-            // Given only before the entry is appended. One that is dropped later has an error of its own.
+            // Raft gives this error only before it appends the entry. An entry that is dropped later gets another.
             Err(ClientWriteError::ForwardToLeader(_)) => {
-                Err(refusal(Reason::NotLeader, "the last leader no longer leads a majority"))
+                Err(Refusal::new(Reason::NotLeader, "the last leader no longer leads a majority"))
             }
-            Err(error) => Err(failure(error)),
+            Err(error) => Err(Refusal::failed(error)),
         }
     }
 
-    pub(super) async fn serve_proposals(
-        self: Arc<Self>,
-        mut waiting: mpsc::Receiver<Waiting>,
-    ) -> Result<(), String> {
-        let mut group = Vec::new();
-        while waiting.recv_many(&mut group, MAX_GROUP).await > 0 {
-            let wanted = group.drain(..).filter(|(_, reply)| !reply.is_closed());
+    pub async fn run(self: Arc<Self>, mut queue: mpsc::Receiver<Queued>) -> Result<(), String> {
+        let mut batch = Vec::new();
+        while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
+            let wanted = batch.drain(..).filter(|(_, reply)| !reply.is_closed());
             let (commands, replies): (Vec<_>, Vec<_>) = wanted.unzip();
             let stamp = self.stamp();
             let proposals =
@@ -92,8 +91,67 @@ impl Member {
                     let _ = reply.send(result);
                 }
             });
-            let _ = tokio::time::timeout(MAX_HOLD, answering).await;
+            let _ = tokio::time::timeout(MAX_BATCH_WAIT, answering).await;
         }
         Ok(())
+    }
+
+    /// A proposal without its command: the leader's time, quotas and cluster version.
+    ///
+    /// In cluster version 1 the later fields stay empty. A member of that version would drop them, and its log must
+    /// equal ours.
+    pub fn stamp(&self) -> pb::Proposal {
+        let (clock, quota_bytes) = (&self.machine.clock, self.config.quota_bytes);
+        let stamp = pb::Proposal { time_ms: clock.now_ms(), quota_bytes, ..Default::default() };
+        match self.directory.common_version() {
+            1 => stamp,
+            version => pb::Proposal {
+                version,
+                memory_quota_bytes: self.config.memory_quota(),
+                steady_ms: clock.steady_ms(),
+                ..stamp
+            },
+        }
+    }
+
+    /// An entry that no majority can store would stay in doubt for as long as their disks are full.
+    fn check_quorum_has_space(&self) -> Result<(), Refusal> {
+        let state = self.machine.state();
+        if !self.peers.book.lock().any_full_disk() {
+            return Ok(());
+        }
+        let voters = state.membership.voting_members();
+        let (full, rest): (Vec<&MemberInfo>, Vec<_>) =
+            voters.iter().partition(|voter| self.peers.book.lock().has_full_disk(voter.id));
+        let able = rest.iter().filter(|voter| {
+            voter.id == self.directory.own_id || self.leader.is_replicating_to(voter.id)
+        });
+        if full.is_empty() || able.count() >= majority(voters.len()) {
+            return Ok(());
+        }
+        let names: Vec<_> = full.iter().map(|voter| &voter.name).collect();
+        let detail =
+            format!("no majority can store it, as the disk is full at {names:?}: make room there");
+        Err(Refusal::new(Reason::DiskFull, detail))
+    }
+
+    async fn wait_for_log_space(&self, bytes: u64) -> Result<SemaphorePermit<'_>, Refusal> {
+        let (limit, is_small) = (self.config.log_limit(), bytes <= SMALL_BYTES);
+        let fits = || match self.machine.log.bytes(0..u64::MAX) {
+            held if is_small => held < limit / 2 * 3,
+            // Below five eighths of the limit a checkpoint may not be due, so the wait might never end.
+            held => held + bytes <= limit || held < limit / 8 * 5,
+        };
+        let kib =
+            if is_small { 0 } else { (bytes / 1024).min(large_budget_kib(&self.config).into()) };
+        let wait = async {
+            let permit = self.large_budget.acquire_many(kib as u32).await.ok()?;
+            while !fits() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            Some(permit)
+        };
+        let permit = tokio::time::timeout(self.config.leader_wait, wait).await;
+        permit.ok().flatten().ok_or_else(|| self.disk.log_full())
     }
 }

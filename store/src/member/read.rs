@@ -5,36 +5,51 @@ use std::{sync::Arc, time::Duration};
 use openraft::ReadPolicy;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Leader, Member, RETRY_PAUSE, refusal};
+use super::{
+    directory::Directory,
+    disk_space::DiskGuard,
+    install::CheckpointReceiver,
+    leader::{Leader, LeaderWatch, RETRY_PAUSE},
+};
 use crate::{
-    OpenError, ReadError, View,
-    disk::read_view::Cut,
-    format::{self as pb, Call, Reason, Reply},
-    peer::Lane,
+    Config, OpenError, ReadError, View,
+    disk::read_view::ReadView,
+    format::{self as pb, Call, Reason, Refusal, Reply},
+    health::Health,
+    peer::{Lane, Peers},
+    raft::{Raft, machine::StateMachine},
 };
 
-/// So many reads share a barrier at most, and so many more wait for the next.
-const MAX_WAITING: usize = 65_536;
+/// At most this many reads share one read index, and as many again wait for the next.
+pub const MAX_WAITING: usize = 65_536;
 
 type Waiter = oneshot::Sender<u64>;
-pub type Queue = mpsc::Sender<Waiter>;
 
-pub(super) fn queue() -> (Queue, mpsc::Receiver<Waiter>) {
-    mpsc::channel(MAX_WAITING)
+pub struct Reader {
+    pub config: Arc<Config>,
+    pub health: Arc<Health>,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub raft: Raft,
+    pub directory: Arc<Directory>,
+    pub leader: Arc<LeaderWatch>,
+    pub disk: Arc<DiskGuard>,
+    pub receiver: Arc<CheckpointReceiver>,
+    pub queue: mpsc::Sender<Waiter>,
 }
 
-impl Member {
-    /// Only waits, so it runs on the caller's runtime.
+impl Reader {
+    /// This only waits, so it runs on the caller's runtime.
     pub async fn read(&self, within: Duration) -> Result<Arc<View>, ReadError> {
-        if self.is_starved() && !self.machine.space().has_room(0) {
-            return Err(ReadError::Unavailable(self.disk_full().detail));
+        if self.disk.is_stalled() && !self.machine.space().has_space(0) {
+            return Err(ReadError::Unavailable(self.disk.disk_full().detail));
         }
-        if let Some(why) = self.why_locked_out() {
+        if let Some(why) = self.receiver.key_problem() {
             return Err(ReadError::Unavailable(why));
         }
         let barrier = async {
             let (waiter, index) = oneshot::channel();
-            self.reads.send(waiter).await.ok()?;
+            self.queue.send(waiter).await.ok()?;
             self.machine.wait_applied(index.await.ok()?).await;
             let mut views = self.machine.view.subscribe();
             views.wait_for(|view| view.epoch > 0).await.ok().map(|view| view.clone())
@@ -44,13 +59,15 @@ impl Member {
         let outcome = tokio::select! {
             biased;
             outcome = barrier => outcome,
-            () = self.cut_off() => return Err(ReadError::Unavailable(self.why_cut_off())),
+            () = self.leader.cut_off() => return Err(ReadError::Unavailable(self.leader.why_cut_off())),
         };
         match outcome {
             Ok(view) => {
                 view.flatten().ok_or_else(|| ReadError::Unavailable(self.health.why_stopped()))
             }
-            Err(_) if self.is_starved() => Err(ReadError::Unavailable(self.disk_full().detail)),
+            Err(_) if self.disk.is_stalled() => {
+                Err(ReadError::Unavailable(self.disk.disk_full().detail))
+            }
             Err(_) if self.peers.contact.is_recent() => Err(ReadError::Unavailable(format!(
                 "this member did not catch up with the leader within {within:?}"
             ))),
@@ -60,19 +77,19 @@ impl Member {
         }
     }
 
-    /// Runs on the caller's threads: many of these must not hold up applying.
+    /// Runs `read` on the caller's blocking threads, so that many such reads cannot delay applying the log.
     pub async fn read_disk<T: Send + 'static>(
-        self: Arc<Member>,
-        read: impl FnOnce(Cut) -> Result<T, OpenError> + Send + 'static,
+        self: Arc<Self>,
+        read: impl FnOnce(ReadView) -> Result<T, OpenError> + Send + 'static,
     ) -> Result<T, ReadError> {
-        let cut = self.machine.cut();
-        match tokio::task::spawn_blocking(move || read(cut)).await {
+        let view = self.machine.read_view();
+        match tokio::task::spawn_blocking(move || read(view)).await {
             Ok(result) => result.map_err(|error| self.read_error(error)),
             Err(error) => Err(ReadError::Storage(error.to_string())),
         }
     }
 
-    /// A member that finds one of its files corrupt stops.
+    /// Also stops the member if the error shows one of its files to be corrupt.
     pub fn read_error(&self, error: OpenError) -> ReadError {
         if self.health.stopping.is_cancelled() {
             return ReadError::Unavailable(self.health.why_stopped());
@@ -83,11 +100,8 @@ impl Member {
         ReadError::Storage(error.to_string())
     }
 
-    /// One barrier at a time. It serves only reads that came before it began: a later one might miss a write.
-    pub(super) async fn serve_reads(
-        self: Arc<Member>,
-        mut queue: mpsc::Receiver<Waiter>,
-    ) -> Result<(), String> {
+    /// Asks for one read index at a time. It serves only reads that were already waiting: a later one might miss a write.
+    pub async fn run(self: Arc<Self>, mut queue: mpsc::Receiver<Waiter>) -> Result<(), String> {
         let mut leaders = self.leader.subscribe();
         let mut waiting = Vec::new();
         loop {
@@ -116,21 +130,21 @@ impl Member {
 
     async fn ask_read_index(&self, leader: Option<Leader>) -> Option<u64> {
         let leader = leader?.id;
-        if leader == self.id {
-            return self.read_index().await.ok();
+        if leader == self.directory.own_id {
+            return read_index(&self.raft).await.ok();
         }
-        let (seat, within) = (self.seat(leader)?, 2 * self.config.election_timeout);
-        match self.peers.call(&seat, Lane::Control, Call::ReadIndex(pb::Empty {}), within).await {
+        let (leader, within) = (self.directory.by_id(leader)?, 2 * self.config.election_timeout);
+        match self.peers.call(&leader, Lane::Control, Call::ReadIndex(pb::Empty {}), within).await {
             Ok(Reply::ReadIndex(index)) => Some(index),
             _ => None,
         }
     }
+}
 
-    /// The leader's part. It confirms itself with a round of heartbeats, so that no clock is trusted.
-    pub(super) async fn read_index(&self) -> Result<u64, pb::Refusal> {
-        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
-        linearizer
-            .map(|it| it.read_log_id().index())
-            .map_err(|error| refusal(Reason::NotLeader, error))
+/// The leader's part of a read. It confirms its leadership with a round of heartbeats, so that no clock is trusted.
+pub async fn read_index(raft: &Raft) -> Result<u64, Refusal> {
+    match raft.get_read_linearizer(ReadPolicy::ReadIndex).await {
+        Ok(linearizer) => Ok(linearizer.read_log_id().index()),
+        Err(error) => Err(Refusal::new(Reason::NotLeader, error)),
     }
 }

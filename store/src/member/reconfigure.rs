@@ -11,54 +11,72 @@ use std::{
 
 use openraft::{ChangeMembers, Precondition, errors::ClientWriteError};
 
-use super::{Member, failure, majority, refusal};
+use super::{
+    directory::{Directory, majority},
+    leader::LeaderWatch,
+    peer_health::PeerHealth,
+    read::read_index,
+    transfer::LeaderTransfer,
+};
 use crate::{
+    Config, advice,
     config::{MAX_MEMBERS, MAX_VOTERS, check_address, check_name},
-    format::{self as pb, Order, Reason, Refusal},
+    format::{self as pb, MemberChange, MemberInfo, Reason, Refusal},
+    peer::Peers,
+    raft::{Raft, machine::StateMachine},
     state::State,
 };
 
 const TICK: Duration = Duration::from_millis(200);
 
-type Changes = ChangeMembers<u64, pb::Seat>;
+type Changes = ChangeMembers<u64, MemberInfo>;
 
-pub(super) fn denied(detail: impl ToString) -> Refusal {
-    refusal(Reason::Denied, detail)
+/// Raft keeps a member's id as its key, and not in the value.
+fn keyed(member: MemberInfo) -> BTreeMap<u64, MemberInfo> {
+    BTreeMap::from([(member.id, MemberInfo { id: 0, ..member })])
 }
 
-pub(super) fn seated(state: &State, id: u64) -> Result<&pb::Seat, Refusal> {
-    state.membership.seat(id).ok_or_else(|| denied("that member has just been removed"))
+pub struct Reconfigurer {
+    pub config: Arc<Config>,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub raft: Raft,
+    pub directory: Arc<Directory>,
+    pub leader: Arc<LeaderWatch>,
+    pub peer_health: Arc<PeerHealth>,
+    pub transfer: Arc<LeaderTransfer>,
+    /// Held while a change is checked and made.
+    pub changing: tokio::sync::Mutex<()>,
 }
 
-/// Raft keeps the id beside the seat.
-fn keyed(seat: pb::Seat) -> BTreeMap<u64, pb::Seat> {
-    BTreeMap::from([(seat.id, pb::Seat { id: 0, ..seat })])
-}
-
-impl Member {
-    pub(super) async fn carry_out(&self, order: Order) -> Result<pb::Applied, Refusal> {
+impl Reconfigurer {
+    pub async fn apply(&self, change: MemberChange) -> Result<pb::Applied, Refusal> {
         let _one_at_a_time = self.changing.lock().await;
-        let state = self.settled_state().await?;
-        let changed = match order {
-            Order::Seat(seat) => self.give_seat(&state, seat).await?,
-            Order::Promote(id) => self.promote(&state, id).await?,
-            Order::Remove(id) => self.remove(&state, id).await?,
-            Order::Lead(id) if id == self.id => false,
-            Order::Lead(id) => self.lead(&state, Some(id)).await.map(|()| true)?,
-            Order::Relieve(id) if id == self.id => self.lead(&state, None).await.map(|()| true)?,
-            Order::Relieve(_) => true,
+        let (state, own_id) = (self.settled_state().await?, self.directory.own_id);
+        let changed = match change {
+            MemberChange::Add(member) => self.add(&state, member).await?,
+            MemberChange::Promote(id) => self.promote(&state, id).await?,
+            MemberChange::Remove(id) => self.remove(&state, id).await?,
+            MemberChange::TransferLeader(id) if id == own_id => false,
+            MemberChange::TransferLeader(id) => {
+                self.transfer.on_request(&state, Some(id)).await.map(|()| true)?
+            }
+            MemberChange::StepDown(id) if id == own_id => {
+                self.transfer.on_request(&state, None).await.map(|()| true)?
+            }
+            MemberChange::StepDown(_) => true,
         };
         let index = self.machine.applied.borrow().unwrap_or(0);
         Ok(pb::Applied { index, outcome: pb::Outcome { changed, ..pb::Verdict::Done.into() } })
     }
 
-    /// The state with all that is committed, and with one set of voters. Release 0.1.0 can have left two.
+    /// The state with all that is committed, and with one set of voters. Release 0.1.0 may have left a joint configuration.
     async fn settled_state(&self) -> Result<Arc<State>, Refusal> {
         let current = async {
-            self.machine.wait_applied(self.read_index().await?).await;
+            self.machine.wait_applied(read_index(&self.raft).await?).await;
             Ok(self.machine.state())
         };
-        let late = |_| Err(refusal(Reason::NotLeader, "the leader cannot reach a majority"));
+        let late = |_| Err(Refusal::new(Reason::NotLeader, "the leader cannot reach a majority"));
         let state =
             tokio::time::timeout(self.config.leader_wait, current).await.unwrap_or_else(late)?;
         if state.membership.voters.len() == 1 {
@@ -68,116 +86,121 @@ impl Member {
         Ok(self.machine.state())
     }
 
-    /// Does nothing if the members are no longer those of the state by which the change was judged.
-    async fn commit(&self, judged: &State, changes: Changes) -> Result<bool, Refusal> {
-        let last_membership_log_id = judged.membership_id.map(Into::into);
+    /// Does nothing if the membership has changed since `checked`, the state that the change was checked against.
+    async fn commit(&self, checked: &State, changes: Changes) -> Result<bool, Refusal> {
+        let last_membership_log_id = checked.membership_id.map(Into::into);
         let unchanged = [Precondition::LastMembershipLogId { last_membership_log_id }];
         let change = self.raft.change_membership_if(changes, false, unchanged);
         let result = tokio::time::timeout(self.config.write_deadline, change).await;
-        match result.map_err(|_| failure("a majority did not confirm the change in time"))? {
+        match result
+            .map_err(|_| Refusal::failed("a majority did not confirm the change in time"))?
+        {
             Ok(_) => Ok(true),
             Err(error) => Err(match error.api_error() {
                 // Both steps of a change of voters can end so, and the first may have been taken.
-                Some(ClientWriteError::ForwardToLeader(_)) => failure("the leader changed"),
+                Some(ClientWriteError::ForwardToLeader(_)) => Refusal::failed("the leader changed"),
                 Some(ClientWriteError::PreconditionFailed(_)) => {
-                    refusal(Reason::NotLeader, "another change of members is under way")
+                    Refusal::new(Reason::NotLeader, "another change of members is under way")
                 }
-                _ => failure(error),
+                _ => Refusal::failed(error),
             }),
         }
     }
 
-    /// With an instance the seat is for a process that joins. Without, it is reserved.
-    async fn give_seat(&self, state: &State, mut seat: pb::Seat) -> Result<bool, Refusal> {
-        let (members, name) = (&state.membership, seat.name.clone());
-        check_name(&name).and(check_address(&seat.addr)).map_err(denied)?;
-        if state.is_removed(seat.id) {
-            return Err(denied(super::liveness::removed(&name)));
+    /// A member with an instance id is joining now. One without has not started yet, and joins later under that name.
+    async fn add(&self, state: &State, mut member: MemberInfo) -> Result<bool, Refusal> {
+        let (membership, name) = (&state.membership, member.name.clone());
+        check_name(&name).and(check_address(&member.addr)).map_err(Refusal::denied)?;
+        if state.is_removed(member.id) {
+            return Err(Refusal::denied(advice::removed(&name)));
         }
-        if members.seat(seat.id).is_some() {
+        if membership.member(member.id).is_some() {
             return Ok(false);
         }
         if let Some(other) =
-            members.members.iter().find(|it| it.addr == seat.addr && it.name != name)
+            membership.members.iter().find(|other| other.addr == member.addr && other.name != name)
         {
-            return Err(denied(format!(
+            return Err(Refusal::denied(format!(
                 "member {:?} has the address {} already: choose another, or remove that member first",
-                other.name, seat.addr
+                other.name, member.addr
             )));
         }
         let mut changes = Vec::new();
-        match members.members.iter().find(|it| it.name == name) {
-            None if members.members.len() >= MAX_MEMBERS => {
-                return Err(denied(format!(
+        match membership.members.iter().find(|old| old.name == name) {
+            None if membership.members.len() >= MAX_MEMBERS => {
+                return Err(Refusal::denied(format!(
                     "the cluster has {MAX_MEMBERS} members, the most it can"
                 )));
             }
             None => {}
-            Some(old) if seat.instance.is_empty() => {
-                let stays_learner = old.learner && !members.is_voter(old.id);
-                if (&old.addr, stays_learner) == (&seat.addr, seat.learner) {
+            Some(old) if member.instance.is_empty() => {
+                let stays_learner = old.learner && !membership.is_voter(old.id);
+                if (&old.addr, stays_learner) == (&member.addr, member.learner) {
                     return Ok(false);
                 }
-                return Err(denied(format!(
+                return Err(Refusal::denied(format!(
                     "there is a member {name:?} already, at {}, with another address or role: remove it first",
                     old.addr
                 )));
             }
-            Some(old) if self.holder(state, old.id).is_some() => {
-                return Err(denied(super::liveness::wiped(&name)));
+            Some(old) if self.directory.instance_of(state, old.id).is_some() => {
+                return Err(Refusal::denied(advice::wiped(&name)));
             }
-            Some(old) if members.is_voter(old.id) => {
-                return Err(denied(format!(
+            Some(old) if membership.is_voter(old.id) => {
+                return Err(Refusal::denied(format!(
                     "member {name:?} is one of the founders and has yet to start: give it their --initial-cluster \
                      instead of --join, or remove it first"
                 )));
             }
-            Some(reserved) => {
-                seat.learner |= reserved.learner;
-                changes.push(Changes::RemoveNodes([reserved.id].into()));
+            Some(unstarted) => {
+                member.learner |= unstarted.learner;
+                changes.push(Changes::RemoveNodes([unstarted.id].into()));
             }
         }
-        let addr = seat.addr.clone();
-        changes.push(Changes::AddNodes(keyed(seat)));
+        let addr = member.addr.clone();
+        changes.push(Changes::AddNodes(keyed(member)));
         self.commit(state, Changes::Batch(changes)).await?;
         tracing::info!(member = %name, %addr, "added a member, as a learner");
         Ok(true)
     }
 
     async fn promote(&self, state: &State, id: u64) -> Result<bool, Refusal> {
-        let seat = seated(state, id)?;
+        let member = state.membership.member(id).ok_or_else(Refusal::just_removed)?;
         if state.membership.is_voter(id) {
             return Ok(false);
         }
-        let mut voters = state.membership.voter_seats();
+        let mut voters = state.membership.voting_members();
         if voters.len() >= MAX_VOTERS {
-            return Err(denied(format!("the cluster has {MAX_VOTERS} voters, the most it can")));
+            return Err(Refusal::denied(format!(
+                "the cluster has {MAX_VOTERS} voters, the most it can"
+            )));
         }
-        let unfit = |why| denied(format!("member {:?} cannot vote yet: {why}", seat.name));
-        self.fitness(seat).await.map_err(unfit)?;
-        voters.push(seat);
-        self.keeps_quorum(&format!("promoting {:?}", seat.name), &voters).await?;
+        let not_ready =
+            |why| Refusal::denied(format!("member {:?} cannot vote yet: {why}", member.name));
+        self.peer_health.check(member).await.map_err(not_ready)?;
+        voters.push(member);
+        self.check_quorum(&format!("promoting {:?}", member.name), &voters).await?;
         self.commit(state, Changes::AddVoterIds([id].into())).await?;
-        tracing::info!(member = %seat.name, "promoted a member to voter");
+        tracing::info!(member = %member.name, "promoted a member to voter");
         Ok(true)
     }
 
     async fn remove(&self, state: &State, id: u64) -> Result<bool, Refusal> {
-        let Some(seat) = state.membership.seat(id) else { return Ok(false) };
+        let Some(member) = state.membership.member(id) else { return Ok(false) };
         let mut changes = Changes::RemoveNodes([id].into());
         if state.membership.is_voter(id) {
-            let mut voters = state.membership.voter_seats();
-            voters.retain(|it| it.id != id);
+            let mut voters = state.membership.voting_members();
+            voters.retain(|voter| voter.id != id);
             if voters.is_empty() {
-                return Err(denied(format!(
+                return Err(Refusal::denied(format!(
                     "member {:?} is the only voter, and without it there is no quorum: add or promote another first",
-                    seat.name
+                    member.name
                 )));
             }
-            self.keeps_quorum(&format!("removing {:?}", seat.name), &voters).await?;
-            if id == self.id {
-                self.step_aside().await;
-                return Err(refusal(
+            self.check_quorum(&format!("removing {:?}", member.name), &voters).await?;
+            if id == self.directory.own_id {
+                self.transfer.step_down().await;
+                return Err(Refusal::new(
                     Reason::NotLeader,
                     "the leader is handing over, to be removed",
                 ));
@@ -185,61 +208,68 @@ impl Member {
             changes = Changes::RemoveVoters([id].into());
         }
         self.commit(state, changes).await?;
-        tracing::info!(member = %seat.name, "removed a member");
+        tracing::info!(member = %member.name, "removed a member");
         Ok(true)
     }
 
-    async fn keeps_quorum(&self, change: &str, voters: &[&pb::Seat]) -> Result<(), Refusal> {
+    async fn check_quorum(&self, change: &str, voters: &[&MemberInfo]) -> Result<(), Refusal> {
         let needed = majority(voters.len());
-        self.enough_fit(voters, needed).await.map_err(|unfit| {
-            denied(format!(
+        self.peer_health.check_enough(voters, needed).await.map_err(|problems| {
+            Refusal::denied(format!(
                 "{change} would lose quorum: {needed} of the {} voters must then be reachable and caught up, but {}. \
                  Bring those back, or remove them first",
                 voters.len(),
-                unfit.join("; ")
+                problems.join("; ")
             ))
         })
     }
 
-    /// While this member leads: finishes a change of voters, records new addresses, promotes those that have caught up.
-    pub(super) async fn keep_roster(self: Arc<Member>) -> Result<(), String> {
+    /// While this member leads: finishes a change of voters, records new addresses, and promotes learners.
+    pub async fn run(self: Arc<Self>) -> Result<(), String> {
         loop {
             tokio::time::sleep(TICK).await;
-            if self.is_leading()
-                && let Err(error) = self.tend().await
+            if self.leader.is_leading()
+                && let Err(error) = self.reconcile().await
             {
                 tracing::debug!(error = %error.detail, "cannot change the members yet");
             }
         }
     }
 
-    async fn tend(&self) -> Result<(), Refusal> {
+    async fn reconcile(&self) -> Result<(), Refusal> {
         let state = self.machine.state();
-        if state.membership.voters.len() > 1 || self.moved(&state).is_some() {
+        if state.membership.voters.len() > 1 || self.moved_member(&state).is_some() {
             let _one_at_a_time = self.changing.lock().await;
             let state = self.settled_state().await?;
-            if let Some(seat) = self.moved(&state) {
-                self.commit(&state, Changes::SetNodes(keyed(seat.clone()))).await?;
-                tracing::info!(member = %seat.name, addr = %seat.addr, "a member has a new address");
+            if let Some(member) = self.moved_member(&state) {
+                self.commit(&state, Changes::SetNodes(keyed(member.clone()))).await?;
+                tracing::info!(member = %member.name, addr = %member.addr, "a member has a new address");
             }
         }
-        let members = &state.membership;
-        for seat in members.members.iter().filter(|it| !it.learner && !members.is_voter(it.id)) {
-            // Looked at without the lock, which a slow learner must not keep from the operator.
-            if self.is_keeping_up(seat.id) && self.fitness(seat).await.is_ok() {
-                self.carry_out(Order::Promote(seat.id)).await?;
+        let membership = &state.membership;
+        let awaits_promotion =
+            |member: &&MemberInfo| !member.learner && !membership.is_voter(member.id);
+        for member in membership.members.iter().filter(awaits_promotion) {
+            // Checked without the lock, so that a slow learner cannot block an operator's change.
+            if self.leader.is_replicating_to(member.id)
+                && self.peer_health.check(member).await.is_ok()
+            {
+                self.apply(MemberChange::Promote(member.id)).await?;
             }
         }
         Ok(())
     }
 
-    /// A seat whose member now calls from elsewhere, with that address.
-    fn moved(&self, state: &State) -> Option<pb::Seat> {
+    /// A member that now calls from another address than the logged one, with the new address.
+    fn moved_member(&self, state: &State) -> Option<MemberInfo> {
         let book = self.peers.book.lock();
-        state.membership.members.iter().find_map(|seat| {
-            let addr =
-                if seat.id == self.id { &self.config.advertise } else { book.heard(seat.id)? };
-            (addr != seat.addr).then(|| pb::Seat { addr: addr.into(), ..seat.clone() })
+        state.membership.members.iter().find_map(|member| {
+            let addr = if member.id == self.directory.own_id {
+                &self.config.advertise
+            } else {
+                book.reported_address(member.id)?
+            };
+            (addr != member.addr).then(|| MemberInfo { addr: addr.into(), ..member.clone() })
         })
     }
 }

@@ -1,24 +1,25 @@
-//! Questions that bypass the log: the state of the members, and callers' own topics.
+//! The status of this member, and of the cluster as it sees it.
 
 use std::{
     fmt,
-    sync::atomic::Ordering::Relaxed,
-    time::{Duration, Instant},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::Member;
+use super::{directory::Directory, disk_space::DiskGuard, leader::LeaderWatch};
 use crate::{
-    AskError, Fill,
-    format::{self as pb, Call, Reason, Reply},
-    peer::{CallError, Lane},
+    Config, Fill, Keys,
+    format::{self as pb, MemberInfo},
+    peer::Peers,
+    raft::machine::StateMachine,
     system_ms,
 };
 
-const PROBE_DEADLINE: Duration = Duration::from_secs(1);
-/// The one release that does not state its own.
+/// The only release that does not report which it is.
 const FIRST_RELEASE: &str = "0.1.0";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,33 +85,32 @@ impl fmt::Display for Role {
     }
 }
 
-impl Member {
-    pub(super) fn own_status(&self) -> pb::Status {
+pub struct StatusReporter {
+    pub config: Arc<Config>,
+    pub keys: Keys,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub directory: Arc<Directory>,
+    pub leader: Arc<LeaderWatch>,
+    pub disk: Arc<DiskGuard>,
+    /// Set once this member is about to stop, and declines to lead.
+    pub retiring: AtomicBool,
+}
+
+impl StatusReporter {
+    pub fn own(&self) -> pb::Status {
         pb::Status {
             applied: *self.machine.applied.borrow(),
             region: self.config.region.clone(),
-            disk_full: self.has_full_disk(),
+            disk_full: self.disk.is_full(),
             release: Some(env!("CARGO_PKG_VERSION").into()),
             retiring: self.retiring.load(Relaxed),
             time_ms: Some(system_ms()),
-            keys: Some(self.folder.disk.keys.list()),
+            keys: Some(self.keys.list()),
         }
     }
 
-    pub(super) async fn probe(&self, seat: &pb::Seat) -> Result<pb::Status, CallError> {
-        let (sent, call) = (Instant::now(), Call::Status(pb::Empty {}));
-        let Reply::Status(status) =
-            self.peers.call(seat, Lane::Control, call, PROBE_DEADLINE).await?
-        else {
-            return Err(CallError::unexpected());
-        };
-        if let Some(time_ms) = status.time_ms {
-            self.machine.clock.note(seat.id, time_ms, sent + sent.elapsed() / 2);
-        }
-        Ok(status)
-    }
-
-    /// Until the first command, with this member's own quota.
+    /// Until the first command has set the cluster's quota, this member's own is shown.
     pub fn fill(&self) -> Fill {
         match self.machine.state() {
             state if state.epoch == 0 => Fill { quota: self.config.quota_bytes, ..state.fill() },
@@ -118,44 +118,33 @@ impl Member {
         }
     }
 
-    /// The other members that answer.
+    /// The status of each other member that answers.
     pub async fn poll_others(&self) -> Vec<(u64, pb::Status)> {
-        let others = self.others();
-        let replies = join_all(others.iter().map(|seat| self.probe(seat))).await;
-        others
-            .iter()
-            .zip(replies)
-            .filter_map(|(seat, reply)| Some((seat.id, reply.ok()?)))
-            .collect()
+        let others = self.directory.others();
+        let replies = join_all(others.iter().map(|member| self.peers.probe(member))).await;
+        let replies = others.iter().zip(replies);
+        replies.filter_map(|(member, reply)| Some((member.id, reply.ok()?))).collect()
     }
 
-    pub fn in_touch(&self) -> bool {
-        if self.health.stopped.is_cancelled() {
-            return false;
-        }
-        self.refresh_contact();
-        self.peers.contact.is_recent()
-    }
-
-    pub fn status(&self, mut answers: Vec<(u64, pb::Status)>) -> ClusterStatus {
-        answers.push((self.id, self.own_status()));
+    /// Describes the cluster from the answers to [`Self::poll_others`].
+    pub fn cluster(&self, mut answers: Vec<(u64, pb::Status)>) -> ClusterStatus {
+        answers.push((self.directory.own_id, self.own()));
         let state = self.machine.state();
-        let leader = *self.leader.borrow();
-        let leader = leader.map(|leader| leader.id).filter(|_| self.in_touch());
-        let voters = self.voters();
-        let describe = |seat: &pb::Seat| {
-            let answer = answers.iter().find(|(id, _)| *id == seat.id).map(|(_, status)| status);
+        let leader = self.leader.id().filter(|_| self.leader.in_touch());
+        let voters = self.directory.voters();
+        let describe = |member: &MemberInfo| {
+            let answer = answers.iter().find(|(id, _)| *id == member.id).map(|(_, status)| status);
             // A change of voters shows once it is complete.
             let voter = match state.membership.voters.first() {
-                Some(set) => set.ids.contains(&seat.id),
-                None => voters.iter().any(|it| it.id == seat.id),
+                Some(set) => set.ids.contains(&member.id),
+                None => voters.iter().any(|voter| voter.id == member.id),
             };
-            let recorded = state.members.get(&seat.id).map(|row| &row.region);
+            let recorded = state.members.get(&member.id).map(|row| &row.region);
             MemberStatus {
-                name: seat.name.clone(),
+                name: member.name.clone(),
                 role: match answer {
                     None => Role::Unreachable,
-                    Some(_) if leader == Some(seat.id) => Role::Leader,
+                    Some(_) if leader == Some(member.id) => Role::Leader,
                     Some(_) if voter => Role::Follower,
                     Some(_) => Role::Learner,
                 },
@@ -165,24 +154,27 @@ impl Member {
                     .or(recorded)
                     .cloned()
                     .unwrap_or_default(),
-                peer_addr: seat.addr.clone(),
+                peer_addr: member.addr.clone(),
                 applied: answer.and_then(|status| status.applied),
                 reachable: answer.is_some(),
                 disk_full: answer.is_some_and(|status| status.disk_full),
-                release: answer.map(|it| it.release.as_deref().unwrap_or(FIRST_RELEASE).to_owned()),
-                version: self.newest_version_of(seat.id),
+                release: answer
+                    .map(|status| status.release.as_deref().unwrap_or(FIRST_RELEASE).to_owned()),
+                version: self.directory.newest_version_of(member.id),
                 clock_skew_ms: answer.and_then(|_| {
-                    self.machine.clock.skew_ms(Some(seat.id).filter(|id| *id != self.id))
+                    self.machine
+                        .clock
+                        .skew_ms(Some(member.id).filter(|id| *id != self.directory.own_id))
                 }),
-                key_fault: answer.and_then(|it| {
-                    self.folder.disk.keys.conflict(&self.config.name, it.keys.as_ref()?)
+                key_fault: answer.and_then(|status| {
+                    self.keys.conflict(&self.config.name, status.keys.as_ref()?)
                 }),
             }
         };
-        let mut members: Vec<_> = self.seats().iter().map(describe).collect();
+        let mut members: Vec<_> = self.directory.all().iter().map(describe).collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));
         ClusterStatus {
-            id: self.peers.cluster().into(),
+            id: self.peers.cluster_id().into(),
             leader: members
                 .iter()
                 .find(|member| member.role == Role::Leader)
@@ -192,42 +184,8 @@ impl Member {
             revision: state.revision,
             version: state.version(),
             fill: self.fill(),
-            preferred_region: Some(state.preferred_region.clone()).filter(|it| !it.is_empty()),
-        }
-    }
-
-    pub(super) async fn handle(&self, topic: &str, body: Bytes) -> Result<Bytes, String> {
-        let handler = self.handlers.lock().get(topic).cloned();
-        handler.ok_or_else(|| format!("nothing answers the topic {topic:?}"))?(body).await
-    }
-
-    pub async fn ask(
-        &self,
-        name: &str,
-        topic: &str,
-        body: Bytes,
-        within: Duration,
-    ) -> Result<Bytes, AskError> {
-        let seat = self.seats().into_iter().find(|seat| seat.name == name);
-        let seat = seat.ok_or_else(|| AskError::NoSuchMember(name.into()))?;
-        if seat.id == self.id {
-            let late = |_| {
-                AskError::Unreachable(format!("member {name:?}: no answer within {within:.1?}"))
-            };
-            return tokio::time::timeout(within, self.handle(topic, body))
-                .await
-                .map_err(late)?
-                .map_err(AskError::Failed);
-        }
-        match self
-            .peers
-            .call(&seat, Lane::Bulk, Call::Ask(pb::Question { topic: topic.into(), body }), within)
-            .await
-        {
-            Ok(Reply::Answer(answer)) => Ok(answer),
-            Ok(_) => Err(AskError::Failed(CallError::unexpected().to_string())),
-            Err(CallError::Refused(Reason::Failed, detail)) => Err(AskError::Failed(detail)),
-            Err(error) => Err(AskError::Unreachable(error.to_string())),
+            preferred_region: Some(state.preferred_region.clone())
+                .filter(|region| !region.is_empty()),
         }
     }
 }

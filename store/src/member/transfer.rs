@@ -1,6 +1,7 @@
 //! Moving leadership: on request, away from a member that is stopping or has a full disk, and to the preferred region.
 //!
-//! Raft cannot call a transfer off: if the heir fails, the cluster waits for an election. So the heir is asked first.
+//! Raft cannot call a transfer off: if the transferee fails, the cluster waits for an election. So the transferee is
+//! checked first.
 
 use std::{
     collections::HashMap,
@@ -8,134 +9,156 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tokio::sync::Mutex;
+
 use super::{
-    Member, failure,
-    reconfigure::{denied, seated},
+    disk_space::DiskGuard, leader::LeaderWatch, peer_health::PeerHealth, status::StatusReporter,
 };
 use crate::{
-    format::{self as pb, Call, Refusal, Reply},
-    peer::Lane,
+    Config,
+    format::{self as pb, Call, MemberInfo, Refusal, Reply},
+    peer::{Lane, Peers},
+    raft::{Raft, machine::StateMachine},
     state::State,
 };
 
 const TICK: Duration = Duration::from_millis(100);
-/// How long a voter in the preferred region must have kept up before it is given the lead.
-const MIN_HOLD: Duration = Duration::from_secs(3);
-/// The hold doubles up to this while leadership keeps coming back, and starts over after twice as long a calm.
-const MAX_HOLD: Duration = Duration::from_secs(48);
+/// How long a voter in the preferred region must have kept up before it is made the leader.
+const MIN_WAIT: Duration = Duration::from_secs(3);
+/// That wait doubles up to this while leadership keeps coming back. It resets after twice this time without a transfer.
+const MAX_WAIT: Duration = Duration::from_secs(48);
 const REACH_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Keeps a region with a bad link from being handed the lead over and over.
+/// Keeps a region with a bad link from being handed leadership over and over.
 #[derive(Default)]
-struct Damper {
+struct FlapDamper {
     steady_since: HashMap<u64, Instant>,
-    /// The last move, and the hold since.
+    /// When the last transfer was, and the wait that applies since.
     last: Option<(Instant, Duration)>,
 }
 
-impl Damper {
-    /// Takes those that keep up now, and returns those that have for long enough.
+impl FlapDamper {
+    /// Takes the members that keep up now, and returns those that have kept up for long enough.
     fn observe(&mut self, keeping_up: &[u64], now: Instant) -> Vec<u64> {
-        let hold = self.hold(now);
+        let wait = self.wait(now);
         self.steady_since.retain(|id, _| keeping_up.contains(id));
-        let steady = |id: &u64| now - *self.steady_since.entry(*id).or_insert(now) >= hold;
+        let steady = |id: &u64| now - *self.steady_since.entry(*id).or_insert(now) >= wait;
         keeping_up.iter().copied().filter(steady).collect()
     }
 
-    fn note_move(&mut self, now: Instant) {
-        self.last = Some((now, (2 * self.hold(now)).min(MAX_HOLD)));
+    fn note_transfer(&mut self, now: Instant) {
+        self.last = Some((now, (2 * self.wait(now)).min(MAX_WAIT)));
         self.steady_since.clear();
     }
 
-    fn hold(&self, now: Instant) -> Duration {
-        self.last.filter(|(when, _)| now - *when < 2 * MAX_HOLD).map_or(MIN_HOLD, |(_, hold)| hold)
+    fn wait(&self, now: Instant) -> Duration {
+        self.last.filter(|(when, _)| now - *when < 2 * MAX_WAIT).map_or(MIN_WAIT, |(_, wait)| wait)
     }
 }
 
-impl Member {
+pub struct LeaderTransfer {
+    pub own_id: u64,
+    pub config: Arc<Config>,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub raft: Raft,
+    pub leader: Arc<LeaderWatch>,
+    pub disk: Arc<DiskGuard>,
+    pub status: Arc<StatusReporter>,
+    pub peer_health: Arc<PeerHealth>,
+    /// Held during a transfer.
+    pub transferring: Mutex<()>,
+}
+
+impl LeaderTransfer {
+    /// Hands leadership over, and declines it from then on.
     pub async fn retire(&self) {
-        self.retiring.store(true, Relaxed);
+        self.status.retiring.store(true, Relaxed);
         self.raft.runtime_config().elect(false);
-        self.step_aside().await;
+        self.step_down().await;
     }
 
-    /// If this member leads and another can, lets it.
-    pub(super) async fn step_aside(&self) {
-        let _one_at_a_time = self.handing_over.lock().await;
-        if !self.is_leading() {
+    /// If this member leads, hands over to a healthy voter, in the preferred region if possible.
+    pub async fn step_down(&self) {
+        let _one_at_a_time = self.transferring.lock().await;
+        if !self.leader.is_leading() {
             return;
         }
         let state = self.machine.state();
         let (mut preferred, all) = (self.preferred_voters(&state), self.other_voters(&state));
-        preferred.retain(|seat| self.is_keeping_up(seat.id));
-        for seats in [preferred, all] {
-            if let Ok(heir) = self.heir_among(&seats).await {
-                self.pass_to(heir).await;
+        preferred.retain(|voter| self.leader.is_replicating_to(voter.id));
+        for candidates in [preferred, all] {
+            if let Ok(transferee) = self.peer_health.pick_transferee(&candidates).await {
+                self.transfer_to(transferee).await;
                 return;
             }
         }
     }
 
-    /// For an operator's request. Without a name, any other voter will do.
-    pub(super) async fn lead(&self, state: &State, wanted: Option<u64>) -> Result<(), Refusal> {
-        let mut seats = self.other_voters(state);
+    /// Transfers at an operator's request. Without `wanted`, any other voter will do.
+    pub async fn on_request(&self, state: &State, wanted: Option<u64>) -> Result<(), Refusal> {
+        let mut candidates = self.other_voters(state);
         if let Some(id) = wanted {
-            seats = vec![seated(state, id)?];
+            candidates = vec![state.membership.member(id).ok_or_else(Refusal::just_removed)?];
             if !state.membership.is_voter(id) {
-                return Err(denied(format!(
+                return Err(Refusal::denied(format!(
                     "member {:?} is a learner: promote it first",
-                    seats[0].name
+                    candidates[0].name
                 )));
             }
         }
         let preferred = self.preferred_voters(state);
-        let has_better = state.is_preferred(self.id) || self.heir_among(&preferred).await.is_ok();
-        if has_better {
-            seats.retain(|seat| state.is_preferred(seat.id));
-            if seats.is_empty() {
-                return Err(denied(format!(
+        let has_preferred = state.is_preferred(self.own_id)
+            || self.peer_health.pick_transferee(&preferred).await.is_ok();
+        if has_preferred {
+            candidates.retain(|voter| state.is_preferred(voter.id));
+            if candidates.is_empty() {
+                return Err(Refusal::denied(format!(
                     "leadership would only move back to the preferred region {:?}: choose a voter there, or change \
                      the preferred region first",
                     state.preferred_region
                 )));
             }
         }
-        let _one_at_a_time = self.handing_over.lock().await;
-        let heir = self.heir_among(&seats).await.map_err(denied)?;
-        self.check_reach(heir).await.map_err(denied)?;
-        match self.pass_to(heir).await {
+        let _one_at_a_time = self.transferring.lock().await;
+        let transferee =
+            self.peer_health.pick_transferee(&candidates).await.map_err(Refusal::denied)?;
+        self.check_reaches_majority(transferee).await.map_err(Refusal::denied)?;
+        match self.transfer_to(transferee).await {
             true => Ok(()),
-            false => Err(failure(format!("member {:?} did not take over", heir.name))),
+            false => {
+                Err(Refusal::failed(format!("member {:?} did not take over", transferee.name)))
+            }
         }
     }
 
-    pub(super) async fn keep_leadership(self: Arc<Member>) -> Result<(), String> {
-        let mut damper = Damper::default();
+    pub async fn run(self: Arc<Self>) -> Result<(), String> {
+        let mut damper = FlapDamper::default();
         loop {
             tokio::time::sleep(TICK).await;
-            let declines = self.retiring.load(Relaxed) || self.has_full_disk();
-            // Its log may be the only one that can win, so it stands after all when nobody else has for long.
-            let is_needed = self.out_of_touch_for() > 4 * self.config.election_timeout;
+            let declines = self.status.retiring.load(Relaxed) || self.disk.is_full();
+            // This member's log may be the only one that can win, so it campaigns anyway after long without a leader.
+            let is_needed = self.leader.out_of_touch_for() > 4 * self.config.election_timeout;
             self.raft.runtime_config().elect(!declines || is_needed);
             if declines {
-                self.step_aside().await;
+                self.step_down().await;
                 continue;
             }
             let state = self.machine.state();
-            let mut seats = self.preferred_voters(&state);
-            let is_misplaced = self.is_leading() && !state.is_preferred(self.id);
-            seats.retain(|seat| is_misplaced && self.is_keeping_up(seat.id));
-            let ids: Vec<u64> = seats.iter().map(|seat| seat.id).collect();
+            let mut candidates = self.preferred_voters(&state);
+            let is_misplaced = self.leader.is_leading() && !state.is_preferred(self.own_id);
+            candidates.retain(|voter| is_misplaced && self.leader.is_replicating_to(voter.id));
+            let ids: Vec<u64> = candidates.iter().map(|voter| voter.id).collect();
             let steady = damper.observe(&ids, Instant::now());
-            seats.retain(|seat| steady.contains(&seat.id));
-            if seats.is_empty() {
+            candidates.retain(|voter| steady.contains(&voter.id));
+            if candidates.is_empty() {
                 continue;
             }
-            let _one_at_a_time = self.handing_over.lock().await;
-            match self.heir_among(&seats).await {
-                Ok(heir) if self.check_reach(heir).await.is_ok() => {
-                    damper.note_move(Instant::now());
-                    self.pass_to(heir).await;
+            let _one_at_a_time = self.transferring.lock().await;
+            match self.peer_health.pick_transferee(&candidates).await {
+                Ok(transferee) if self.check_reaches_majority(transferee).await.is_ok() => {
+                    damper.note_transfer(Instant::now());
+                    self.transfer_to(transferee).await;
                 }
                 _ => damper.steady_since.clear(),
             }
@@ -143,32 +166,44 @@ impl Member {
     }
 
     /// A member that only this one can reach could not be elected.
-    async fn check_reach(&self, heir: &pb::Seat) -> Result<(), String> {
-        match self.peers.call(heir, Lane::Control, Call::Reach(pb::Empty {}), REACH_DEADLINE).await
+    async fn check_reaches_majority(&self, transferee: &MemberInfo) -> Result<(), String> {
+        match self
+            .peers
+            .call(transferee, Lane::Control, Call::ReachesMajority(pb::Empty {}), REACH_DEADLINE)
+            .await
         {
             Ok(Reply::Done(_)) => Ok(()),
-            _ => Err(format!("member {:?} cannot lead: it does not reach a majority", heir.name)),
+            _ => Err(format!(
+                "member {:?} cannot lead: it does not reach a majority",
+                transferee.name
+            )),
         }
     }
 
-    /// Whether the heir leads afterwards.
-    async fn pass_to(&self, heir: &pb::Seat) -> bool {
-        tracing::info!(to = %heir.name, "handing leadership over");
-        if self.raft.trigger().transfer_leader(heir.id).await.is_err() {
+    /// Returns whether the transferee leads afterwards.
+    async fn transfer_to(&self, transferee: &MemberInfo) -> bool {
+        tracing::info!(to = %transferee.name, "handing leadership over");
+        if self.raft.trigger().transfer_leader(transferee.id).await.is_err() {
             return false;
         }
         let mut leaders = self.leader.subscribe();
-        let replaced = leaders.wait_for(|leader| leader.is_some_and(|it| it.id != self.id));
+        let replaced =
+            leaders.wait_for(|leader| leader.is_some_and(|leader| leader.id != self.own_id));
         let _ = tokio::time::timeout(3 * self.config.election_timeout, replaced).await;
-        self.leader.borrow().is_some_and(|leader| leader.id == heir.id)
+        self.leader.id() == Some(transferee.id)
     }
 
-    fn other_voters<'a>(&self, state: &'a State) -> Vec<&'a pb::Seat> {
-        state.membership.voter_seats().into_iter().filter(|seat| seat.id != self.id).collect()
+    fn other_voters<'a>(&self, state: &'a State) -> Vec<&'a MemberInfo> {
+        state
+            .membership
+            .voting_members()
+            .into_iter()
+            .filter(|voter| voter.id != self.own_id)
+            .collect()
     }
 
-    fn preferred_voters<'a>(&self, state: &'a State) -> Vec<&'a pb::Seat> {
-        self.other_voters(state).into_iter().filter(|seat| state.is_preferred(seat.id)).collect()
+    fn preferred_voters<'a>(&self, state: &'a State) -> Vec<&'a MemberInfo> {
+        self.other_voters(state).into_iter().filter(|voter| state.is_preferred(voter.id)).collect()
     }
 }
 
@@ -178,12 +213,12 @@ mod tests {
 
     /// The seconds at which leadership moves in ten minutes, if it comes straight back every time.
     fn moves(keeps_up: impl Fn(u64) -> bool) -> Vec<u64> {
-        let (start, mut damper) = (Instant::now(), Damper::default());
+        let (start, mut damper) = (Instant::now(), FlapDamper::default());
         let moved = |second: &u64| {
             let now = start + Duration::from_secs(*second);
             let is_due =
                 !damper.observe(if keeps_up(*second) { &[7] } else { &[] }, now).is_empty();
-            is_due.then(|| damper.note_move(now)).is_some()
+            is_due.then(|| damper.note_transfer(now)).is_some()
         };
         (0..600).filter(moved).collect()
     }

@@ -1,4 +1,4 @@
-//! Getting a write into the log: to the leader, again if need be, and applied at most once.
+//! A write on any member: it is sent to the leader, retried through elections, and applied at most once.
 
 use std::{
     collections::BTreeSet,
@@ -9,15 +9,23 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use prometheus::Histogram;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Member, RETRY_PAUSE};
+use super::{
+    directory::Directory,
+    disk_space::DiskGuard,
+    leader::{LeaderWatch, RETRY_PAUSE},
+    propose::Proposer,
+};
 use crate::{
-    Committed, Txn, WriteError,
+    Committed, Config, Txn, WriteError,
     format::{self as pb, Action, Call, Reason, Reply, Verdict},
-    peer::{CallError, Lane, allowance},
-    state::State,
+    health::Health,
+    peer::{CallError, Lane, Peers, transfer_time},
+    raft::machine::StateMachine,
+    state::{State, prepare::prepare},
 };
 
 /// A write takes one slot for each started [`SLOT_BYTES`]: at most 4,096 writes and 512 MiB are in flight.
@@ -30,7 +38,7 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_millis(400);
 
 pub struct InFlight {
     slots: Arc<Semaphore>,
-    /// The last sequence given out, and those still waiting.
+    /// The last sequence number given out, and those of the requests that still wait.
     sequences: Mutex<(u64, BTreeSet<u64>)>,
 }
 
@@ -40,15 +48,104 @@ impl Default for InFlight {
     }
 }
 
-impl InFlight {
-    pub(super) async fn drained(&self) {
-        drop(self.slots.acquire_many(SLOTS).await);
+pub struct Writer {
+    pub config: Arc<Config>,
+    pub health: Arc<Health>,
+    pub machine: Arc<StateMachine>,
+    pub peers: Arc<Peers>,
+    pub directory: Arc<Directory>,
+    pub leader: Arc<LeaderWatch>,
+    pub disk: Arc<DiskGuard>,
+    pub proposer: Arc<Proposer>,
+    pub write_seconds: Histogram,
+    /// Identifies this start of the member in its requests.
+    pub boot: u64,
+    pub in_flight: InFlight,
+}
+
+impl Writer {
+    /// Waits until the limits on writes in flight allow one more of this size.
+    pub async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, WriteError> {
+        let slots =
+            self.in_flight.slots.clone().acquire_many_owned(bytes.div_ceil(SLOT_BYTES) as u32);
+        let permit =
+            tokio::time::timeout(self.config.leader_wait, slots).await.ok().and_then(Result::ok);
+        if self.health.stopping.is_cancelled() {
+            return Err(WriteError::NotApplied(self.health.why_stopped()));
+        }
+        permit.ok_or_else(|| WriteError::Overloaded("too many writes are in flight".into()))
+    }
+
+    pub async fn write(&self, txn: Txn, bytes: usize) -> Result<Committed, WriteError> {
+        self.disk.check_write(bytes).map_err(|refusal| WriteError::NotApplied(refusal.detail))?;
+        let _timer = self.write_seconds.start_timer();
+        let txn = Arc::new(txn);
+        let mut request = Request::new(self);
+        let command = encode(request.command(), self.machine.state(), txn.clone(), bytes).await?;
+        let mut outcome = request.send(command).await?;
+        if outcome.verdict() == Verdict::MissingBody {
+            // Prepared against an empty state, the write carries every body.
+            let command = encode(request.command(), Arc::default(), txn.clone(), bytes).await;
+            outcome = request
+                .send(command.map_err(|error| WriteError::Unknown(error.to_string()))?)
+                .await?;
+        }
+        let mut committed = outcome.into_result()?;
+        if let Some(idempotency) = txn.idempotency.as_ref().filter(|_| !committed.replayed) {
+            committed.reply = idempotency.reply.clone();
+        }
+        Ok(committed)
+    }
+
+    /// Writes one of the store's own small commands.
+    pub async fn submit(&self, action: Action) -> Result<Committed, WriteError> {
+        let mut request = Request::new(self);
+        let command = pb::Command { action: Some(action), ..request.command() };
+        request.send(command.encode_to_vec().into()).await?.into_result()
+    }
+
+    /// Waits until no write is in flight.
+    pub async fn drained(&self) {
+        drop(self.in_flight.slots.acquire_many(SLOTS).await);
+    }
+
+    async fn attempt(
+        &self,
+        leader: u64,
+        command: Bytes,
+        deadline: Instant,
+    ) -> Result<pb::Applied, CallError> {
+        if leader == self.directory.own_id {
+            return self.proposer.propose(command).await.map_err(CallError::from);
+        }
+        let leader = self
+            .directory
+            .by_id(leader)
+            .ok_or_else(|| CallError::NotSent("the leader is not known here yet".into()))?;
+        let lane = if command.len() > SMALL_BYTES { Lane::Bulk } else { Lane::Control };
+        let within = deadline.saturating_duration_since(Instant::now());
+        match self.peers.call(&leader, lane, Call::Propose(command), within).await? {
+            Reply::Applied(applied) => Ok(applied),
+            _ => Err(CallError::unexpected()),
+        }
+    }
+
+    /// Resolves when no leader with a quorum has been heard from for `wait`, or at the deadline.
+    async fn out_of_touch(&self, since: Instant, wait: Duration, deadline: Instant) {
+        loop {
+            let limit =
+                (self.peers.contact.last().unwrap_or(since).max(since) + wait).min(deadline);
+            if Instant::now() >= limit {
+                return;
+            }
+            tokio::time::sleep_until(limit.into()).await;
+        }
     }
 }
 
 /// One request, through all its attempts.
 struct Request<'a> {
-    member: &'a Member,
+    writer: &'a Writer,
     sequence: u64,
     started: Instant,
     /// Some attempt may have reached a log.
@@ -57,84 +154,84 @@ struct Request<'a> {
 
 impl Drop for Request<'_> {
     fn drop(&mut self) {
-        self.member.writes.sequences.lock().1.remove(&self.sequence);
+        self.writer.in_flight.sequences.lock().1.remove(&self.sequence);
     }
 }
 
 impl<'a> Request<'a> {
-    fn new(member: &'a Member) -> Request<'a> {
-        let (last, waiting) = &mut *member.writes.sequences.lock();
+    fn new(writer: &'a Writer) -> Request<'a> {
+        let (last, waiting) = &mut *writer.in_flight.sequences.lock();
         *last += 1;
         waiting.insert(*last);
-        Request { member, sequence: *last, started: Instant::now(), is_in_doubt: false }
+        Request { writer, sequence: *last, started: Instant::now(), is_in_doubt: false }
     }
 
-    /// Without its action.
+    /// The request's command, without an action.
     fn command(&self) -> pb::Command {
         let settled =
-            self.member.writes.sequences.lock().1.first().copied().unwrap_or(self.sequence);
-        let (member, boot) = (self.member.id, self.member.folder.identity.boot);
+            self.writer.in_flight.sequences.lock().1.first().copied().unwrap_or(self.sequence);
+        let (member, boot) = (self.writer.directory.own_id, self.writer.boot);
         pb::Command { member, boot, sequence: self.sequence, settled, action: None }
     }
 
     /// Returns once the outcome is known and, unless this member lags badly, visible here.
     async fn send(&mut self, command: Bytes) -> Result<pb::Outcome, WriteError> {
-        let member = self.member;
-        let extra = allowance(command.len() as u64);
-        let (patience, deadline) =
-            (member.config.leader_wait, self.started + member.config.write_deadline + extra);
+        let writer = self.writer;
+        let extra = transfer_time(command.len() as u64);
+        let (leader_wait, deadline) =
+            (writer.config.leader_wait, self.started + writer.config.write_deadline + extra);
         let waiting_since = Instant::now();
-        let (mut leaders, mut pause) = (member.leader.subscribe(), RETRY_PAUSE);
-        let mut cut_off = pin!(member.cut_off());
+        let (mut leaders, mut pause) = (writer.leader.subscribe(), RETRY_PAUSE);
+        let mut cut_off = pin!(writer.leader.cut_off());
         loop {
             let leader = *leaders.borrow_and_update();
             let error = match leader {
                 None => CallError::NotSent("no leader is elected".into()),
-                // Sending to it would only put the outcome in doubt.
+                // This leader is probably gone, and sending to it would only put the outcome in doubt.
                 Some(leader)
-                    if leader.since.elapsed() > 2 * member.config.election_timeout
-                        && !member.in_touch() =>
+                    if leader.since.elapsed() > 2 * writer.config.election_timeout
+                        && !writer.leader.in_touch() =>
                 {
                     CallError::NotSent("the last leader has no majority, or is gone".into())
                 }
                 Some(leader) => tokio::select! {
                     biased;
-                    result = member.attempt(leader.id, command.clone(), deadline) => match result {
+                    result = writer.attempt(leader.id, command.clone(), deadline) => match result {
                         Ok(applied) if applied.outcome.verdict() == Verdict::MissingBody => return Ok(applied.outcome),
                         Ok(applied) => {
-                            let visible = member.machine.wait_applied(applied.index);
-                            let _ = tokio::time::timeout(patience + extra, visible).await;
+                            let visible = writer.machine.wait_applied(applied.index);
+                            let _ = tokio::time::timeout(leader_wait + extra, visible).await;
                             return Ok(applied.outcome);
                         }
                         Err(error) => error,
                     },
                     _ = leaders.changed() => CallError::Lost("the leader changed".into()),
-                    () = member.out_of_touch(waiting_since.max(leader.since), patience + extra / 4, deadline) => {
+                    () = writer.out_of_touch(waiting_since.max(leader.since), leader_wait + extra / 4, deadline) => {
                         CallError::Lost("the leader did not confirm it in time".into())
                     }
                 },
             };
             self.is_in_doubt |= error.may_have_had_effect();
             let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-            let is_same = *leaders.borrow() == leader;
-            let is_same = is_same
+            let is_same_leader = *leaders.borrow() == leader;
+            let is_same_leader = is_same_leader
                 && tokio::select! {
                     changed = tokio::time::timeout(jittered, leaders.changed()) => changed.is_err(),
                     () = &mut cut_off, if !self.is_in_doubt => {
-                        return Err(WriteError::NotApplied(member.why_cut_off()));
+                        return Err(WriteError::NotApplied(writer.leader.why_cut_off()));
                     }
                 };
-            pause = if is_same { (2 * pause).min(MAX_RETRY_PAUSE) } else { RETRY_PAUSE };
+            pause = if is_same_leader { (2 * pause).min(MAX_RETRY_PAUSE) } else { RETRY_PAUSE };
             // A write in doubt is worth waiting for as long as there is a leader that could tell.
             let since =
-                member.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
-            if Instant::now() >= deadline || since.max(waiting_since).elapsed() >= patience {
+                writer.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
+            if Instant::now() >= deadline || since.max(waiting_since).elapsed() >= leader_wait {
                 if let (CallError::Refused(Reason::LogFull, why), false) =
                     (&error, self.is_in_doubt)
                 {
                     return Err(WriteError::Overloaded(why.clone()));
                 }
-                let detail = match member.peers.contact.is_recent() {
+                let detail = match writer.peers.contact.is_recent() {
                     true => error.to_string(),
                     false => format!("a majority of the members cannot be reached ({error})"),
                 };
@@ -148,79 +245,6 @@ impl<'a> Request<'a> {
     }
 }
 
-impl Member {
-    /// Waits for room among the writes in flight.
-    pub async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, WriteError> {
-        let slots = self.writes.slots.clone().acquire_many_owned(bytes.div_ceil(SLOT_BYTES) as u32);
-        let permit =
-            tokio::time::timeout(self.config.leader_wait, slots).await.ok().and_then(Result::ok);
-        if self.health.stopping.is_cancelled() {
-            return Err(WriteError::NotApplied(self.health.why_stopped()));
-        }
-        permit.ok_or_else(|| WriteError::Overloaded("too many writes are in flight".into()))
-    }
-
-    pub async fn write(&self, txn: Txn, bytes: usize) -> Result<Committed, WriteError> {
-        self.check_room(bytes).map_err(|refusal| WriteError::NotApplied(refusal.detail))?;
-        let _timer = self.metrics.write_seconds.start_timer();
-        let txn = Arc::new(txn);
-        let mut request = Request::new(self);
-        let command = encode(request.command(), self.machine.state(), txn.clone(), bytes).await?;
-        let mut outcome = request.send(command).await?;
-        if outcome.verdict() == Verdict::MissingBody {
-            // Measured against an empty state, the write carries every body.
-            let command = encode(request.command(), Arc::default(), txn.clone(), bytes).await;
-            outcome = request
-                .send(command.map_err(|error| WriteError::Unknown(error.to_string()))?)
-                .await?;
-        }
-        let mut committed = outcome.into_result()?;
-        if let Some(idempotency) = txn.idempotency.as_ref().filter(|_| !committed.replayed) {
-            committed.reply = idempotency.reply.clone();
-        }
-        Ok(committed)
-    }
-
-    /// For the store's own small commands.
-    pub(super) async fn submit(&self, action: Action) -> Result<Committed, WriteError> {
-        let mut request = Request::new(self);
-        let command = pb::Command { action: Some(action), ..request.command() };
-        request.send(command.encode_to_vec().into()).await?.into_result()
-    }
-
-    async fn attempt(
-        &self,
-        leader: u64,
-        command: Bytes,
-        deadline: Instant,
-    ) -> Result<pb::Applied, CallError> {
-        if leader == self.id {
-            return self.propose(command).await.map_err(CallError::from);
-        }
-        let seat = self
-            .seat(leader)
-            .ok_or_else(|| CallError::NotSent("the leader is not known here yet".into()))?;
-        let lane = if command.len() > SMALL_BYTES { Lane::Bulk } else { Lane::Control };
-        let within = deadline.saturating_duration_since(Instant::now());
-        match self.peers.call(&seat, lane, Call::Propose(command), within).await? {
-            Reply::Applied(applied) => Ok(applied),
-            _ => Err(CallError::unexpected()),
-        }
-    }
-
-    /// Resolves when no leader with a quorum has been heard of for so long, or at the deadline.
-    async fn out_of_touch(&self, since: Instant, patience: Duration, deadline: Instant) {
-        loop {
-            let limit =
-                (self.peers.contact.last().unwrap_or(since).max(since) + patience).min(deadline);
-            if Instant::now() >= limit {
-                return;
-            }
-            tokio::time::sleep_until(limit.into()).await;
-        }
-    }
-}
-
 async fn encode(
     command: pb::Command,
     known: Arc<State>,
@@ -228,7 +252,7 @@ async fn encode(
     bytes: usize,
 ) -> Result<Bytes, WriteError> {
     let work = move || {
-        pb::Command { action: Some(Action::Txn(known.prepare(&txn))), ..command }
+        pb::Command { action: Some(Action::Txn(prepare(&known, &txn))), ..command }
             .encode_to_vec()
             .into()
     };

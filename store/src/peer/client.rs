@@ -3,7 +3,10 @@
 use std::{
     collections::{HashMap, HashSet},
     error::Error,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -20,16 +23,19 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::{
-    Contact, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, address_book::Book,
+    address_book::AddressBook,
+    contact::LeaderContact,
     dial::dial,
+    limits::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES},
 };
 use crate::{
     Clock, Config, Keys,
     format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
-/// Short, since a dead connection hides a member that is back, or whose name has moved. Nothing large is in the way.
+/// Short, since a dead connection hides a member that has restarted or moved. No large message delays a ping on this lane.
 const CONTROL_PING_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Each lane is a connection of its own, so that a heartbeat never queues behind a large entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,11 +73,11 @@ impl From<pb::Refusal> for CallError {
 
 pub struct Peers {
     /// Set once the data folder is bound to a cluster.
-    pub charter: OnceLock<pb::Charter>,
-    pub contact: Contact,
-    pub book: Mutex<Book>,
+    pub cluster: OnceLock<pb::ClusterIdentity>,
+    pub contact: LeaderContact,
+    pub book: Mutex<AddressBook>,
     /// The cluster's version, which decides the format of calls.
-    pub version: std::sync::atomic::AtomicU32,
+    pub version: AtomicU32,
     /// This member's id and address.
     from: (u64, String),
     /// The id and the start of this process.
@@ -84,11 +90,16 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(config: &Config, id: u64, charter: Option<pb::Charter>, clock: Arc<Clock>) -> Peers {
+    pub fn new(
+        config: &Config,
+        id: u64,
+        cluster: Option<pb::ClusterIdentity>,
+        clock: Arc<Clock>,
+    ) -> Peers {
         Peers {
-            charter: charter.map_or_else(OnceLock::new, OnceLock::from),
-            contact: Contact::new(config.election_timeout * 2),
-            book: Mutex::new(Book::new(config.seats())),
+            cluster: cluster.map_or_else(OnceLock::new, OnceLock::from),
+            contact: LeaderContact::new(config.election_timeout * 2),
+            book: Mutex::new(AddressBook::new(config.founders())),
             version: 1.into(),
             from: (id, config.advertise.clone()),
             process: (fastrand::u64(..), Instant::now()),
@@ -99,25 +110,26 @@ impl Peers {
         }
     }
 
-    pub fn cluster(&self) -> &str {
-        self.charter.get().map_or("", |charter| &charter.cluster)
+    /// Empty until this member belongs to a cluster.
+    pub fn cluster_id(&self) -> &str {
+        self.cluster.get().map_or("", |cluster| &cluster.id)
     }
 
     pub fn process(&self) -> pb::Process {
         pb::Process { id: self.process.0, uptime_ms: self.process.1.elapsed().as_millis() as u64 }
     }
 
-    /// Takes the log's members, and lets go of the connections to all others.
-    pub fn update(&self, seats: &[pb::Seat]) {
+    /// Takes the log's members, and drops the connections to all others.
+    pub fn update(&self, members: &[pb::MemberInfo]) {
         let mut book = self.book.lock();
-        book.update(seats);
-        let used: HashSet<&str> = seats.iter().map(|seat| book.address(seat)).collect();
+        book.update(members);
+        let used: HashSet<&str> = members.iter().map(|member| book.address(member)).collect();
         self.channels.lock().retain(|(addr, _), _| used.contains(addr.as_str()));
     }
 
     pub async fn call(
         &self,
-        to: &pb::Seat,
+        to: &pb::MemberInfo,
         lane: Lane,
         call: Call,
         within: Duration,
@@ -127,22 +139,37 @@ impl Peers {
         match &reply {
             Err(CallError::Refused(reason @ (Reason::OtherMember | Reason::OtherCluster), _)) => {
                 // A name that led to someone else may lead to the right member next time.
-                self.hang_up(to, lane);
+                self.disconnect(to, lane);
                 if *reason == Reason::OtherMember {
-                    self.book.lock().miss(to, &addr);
+                    self.book.lock().try_next_address(to, &addr);
                 }
             }
-            Err(CallError::NotSent(_)) => self.book.lock().miss(to, &addr),
-            Err(CallError::Lost(_)) if lane == Lane::Control => self.book.lock().miss(to, &addr),
+            Err(CallError::NotSent(_)) => self.book.lock().try_next_address(to, &addr),
+            Err(CallError::Lost(_)) if lane == Lane::Control => {
+                self.book.lock().try_next_address(to, &addr)
+            }
             _ => {}
         }
         reply
     }
 
+    /// Asks a member for its status, and notes what its clock shows.
+    pub async fn probe(&self, member: &pb::MemberInfo) -> Result<pb::Status, CallError> {
+        let (sent, call) = (Instant::now(), Call::Status(pb::Empty {}));
+        let Reply::Status(status) = self.call(member, Lane::Control, call, PROBE_DEADLINE).await?
+        else {
+            return Err(CallError::unexpected());
+        };
+        if let Some(time_ms) = status.time_ms {
+            self.clock.note(member.id, time_ms, sent + sent.elapsed() / 2);
+        }
+        Ok(status)
+    }
+
     async fn call_at(
         &self,
         addr: &str,
-        to: &pb::Seat,
+        to: &pb::MemberInfo,
         lane: Lane,
         call: Call,
         within: Duration,
@@ -159,11 +186,13 @@ impl Peers {
             Call::Append(append) => &append.entries[..],
             _ => &[],
         };
-        let applied = self.version.load(std::sync::atomic::Ordering::Relaxed);
+        let applied = self.version.load(Relaxed);
         let request = pb::Request {
-            format: pb::wire_format(entries.iter().map(|it| it.format).fold(applied, u32::max)),
+            format: pb::wire_format(
+                entries.iter().map(|entry| entry.format).fold(applied, u32::max),
+            ),
             newest_version: NEWEST_VERSION,
-            cluster: self.cluster().into(),
+            cluster: self.cluster_id().into(),
             to: to.id,
             from: self.from.0,
             from_addr: self.from.1.clone(),
@@ -190,15 +219,16 @@ impl Peers {
             pb::Response { format, .. } if format > WIRE_FORMAT => Err(CallError::Lost(about(
                 &format!("it speaks format {format}, and this release up to {WIRE_FORMAT}"),
             ))),
-            pb::Response { reply: Some(Reply::Refused(it)), .. } => {
+            pb::Response { reply: Some(Reply::Refused(refusal)), .. } => {
                 let is_for_operator =
-                    matches!(it.reason(), Reason::Denied | Reason::DiskFull | Reason::LogFull);
-                let detail = if is_for_operator { it.detail.clone() } else { about(&it.detail) };
-                Err(CallError::Refused(it.reason(), detail))
+                    matches!(refusal.reason(), Reason::Denied | Reason::DiskFull | Reason::LogFull);
+                let detail =
+                    if is_for_operator { refusal.detail.clone() } else { about(&refusal.detail) };
+                Err(CallError::Refused(refusal.reason(), detail))
             }
             pb::Response { reply, newest_version, steady_ms, .. } => {
-                // A greeting may come from another cluster.
-                if !matches!(reply, Some(Reply::Greeting(_))) {
+                // The reply to a hello or a join may come from another cluster.
+                if !matches!(reply, Some(Reply::Hello(_))) {
                     self.clock.advance(steady_ms);
                 }
                 self.book.lock().note_version(to.id, newest_version);
@@ -208,7 +238,7 @@ impl Peers {
     }
 
     /// Makes the next call connect afresh. Calls under way go on.
-    pub fn hang_up(&self, to: &pb::Seat, lane: Lane) {
+    pub fn disconnect(&self, to: &pb::MemberInfo, lane: Lane) {
         let addr = self.book.lock().address(to).to_owned();
         self.channels.lock().remove(&(addr, lane));
     }

@@ -10,7 +10,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// The head start of each of a name's addresses over the next, unless it fails sooner.
 const STAGGER: Duration = Duration::from_millis(200);
 const MAX_ADDRESSES: usize = 8;
-/// A look-up cannot be called off, and while DNS is down they must not take all the threads that the disk needs too.
+/// A lookup cannot be cancelled. While DNS is down, lookups must not take all blocking threads: the disk needs them too.
 static LOOKUPS: Semaphore = Semaphore::const_new(24);
 
 pub async fn dial(addr: String, port: Port) -> io::Result<Socket> {
@@ -32,9 +32,9 @@ async fn connect(addr: String) -> io::Result<TcpStream> {
     if let Ok(literal) = addr.parse::<std::net::SocketAddr>() {
         return TcpStream::connect(literal).await;
     }
-    let place = LOOKUPS.acquire().await;
+    let permit = LOOKUPS.acquire().await;
     let lookup = tokio::task::spawn_blocking(move || {
-        let _place = place;
+        let _permit = permit;
         addr.to_socket_addrs()
     });
     let (mut addresses, mut attempts) =

@@ -1,4 +1,4 @@
-//! Taking calls from other members. Who may connect, and for how long, is the port's business.
+//! Taking calls from other members. The port decides who may connect, and for how long.
 
 use std::{
     sync::{
@@ -24,18 +24,18 @@ use tonic::{Status, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, allowance};
+use super::limits::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES, transfer_time};
 use crate::format::{self as pb, CALL_PATH};
 
-/// Above all the writes that one member may have in flight, so that they cannot crowd out its heartbeats.
+/// More than the writes that one member may have in flight, so that they cannot crowd out its heartbeats.
 const MAX_CALLS_PER_CONNECTION: u32 = 8192;
 
-pub type Callee = Arc<dyn Fn(pb::Request) -> BoxFuture<'static, pb::Response> + Send + Sync>;
+pub type CallHandler = Arc<dyn Fn(pb::Request) -> BoxFuture<'static, pb::Response> + Send + Sync>;
 
 /// Runs until it is dropped.
-pub async fn serve(listener: TcpListener, port: Port, callee: Callee) {
+pub async fn serve(listener: TcpListener, port: Port, handler: CallHandler) {
     let idle = port.idle();
-    let router = Router::new().fallback(move |request| respond(callee.clone(), idle, request));
+    let router = Router::new().fallback(move |request| respond(handler.clone(), idle, request));
     let mut http = Http::new(port, router);
     http.builder
         .http2()
@@ -49,26 +49,27 @@ pub async fn serve(listener: TcpListener, port: Port, callee: Callee) {
     http.listen(listener, CancellationToken::new()).await;
 }
 
-/// A call has `idle` to arrive, and longer for every byte that does. Once it is whole, its caller sets the deadline.
-fn respond(callee: Callee, idle: Duration, request: Request) -> BoxFuture<'static, Response> {
+/// A request must arrive within `idle`, plus the transfer time of the bytes received. After that only the caller has a
+/// deadline.
+fn respond(handler: CallHandler, idle: Duration, request: Request) -> BoxFuture<'static, Response> {
     Box::pin(async move {
         if request.uri().path() != CALL_PATH {
             let status =
                 Status::unimplemented("this port is for the members of a Chancery cluster");
             return status.into_http::<Body>();
         }
-        let (started, received, whole) =
+        let (started, received, complete) =
             (Instant::now(), Arc::new(AtomicU64::new(0)), CancellationToken::new());
-        let (counter, arrived) = (received.clone(), whole.clone());
-        let count = move |piece: &bytes::Bytes| _ = counter.fetch_add(piece.len() as u64, Relaxed);
+        let (counter, arrived) = (received.clone(), complete.clone());
+        let count = move |chunk: &bytes::Bytes| _ = counter.fetch_add(chunk.len() as u64, Relaxed);
         let request =
             request.map(|body| Body::from_stream(body.into_data_stream().inspect_ok(count)));
         let method = service_fn(move |request: tonic::Request<pb::Request>| {
             arrived.cancel();
-            callee(request.into_inner()).map(|response| Ok(tonic::Response::new(response)))
+            handler(request.into_inner()).map(|response| Ok(tonic::Response::new(response)))
         });
-        let overdue = whole.run_until_cancelled(async {
-            let deadline = || started + idle + allowance(received.load(Relaxed));
+        let overdue = complete.run_until_cancelled(async {
+            let deadline = || started + idle + transfer_time(received.load(Relaxed));
             while Instant::now() < deadline() {
                 tokio::time::sleep_until(deadline()).await;
             }

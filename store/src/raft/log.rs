@@ -12,10 +12,13 @@ use openraft::{
 };
 use tokio::sync::oneshot;
 
-use super::{Entry, LogId, Types, Vote};
 use crate::{
-    disk::log::{Log, Synced, closed},
+    disk::{
+        log::Log,
+        writer::{Synced, closed},
+    },
     format as pb,
+    raft_types::{Entry, LogId, Types, Vote},
 };
 
 /// The most that goes to a follower in one call, unless one entry alone is larger.
@@ -96,7 +99,7 @@ impl RaftLogStorage<Types> for Handle {
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        // Durable at once: a checkpoint that contradicts these entries may be installed next.
+        // This must be durable at once: a checkpoint that contradicts these entries may be installed next.
         durably(|synced| self.0.truncate_from(last.map_or(0, |id| id.index + 1), synced)).await
     }
 

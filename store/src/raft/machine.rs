@@ -18,32 +18,35 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 
-use super::{Checkpoint, CheckpointMeta, LogId, Types, blocking};
 use crate::{
     Clock, OpenError, View,
     disk::{
-        Disk,
-        checkpoint::{self, Checkpoints},
-        image_reader::Archive,
+        Disk, blocking,
+        checkpoint::{Checkpoint, Checkpoints},
+        image_reader::ImageBodies,
         log::Log,
-        read_view::Cut,
+        read_view::ReadView,
         space::Space,
     },
     format as pb,
     metrics::{self, Metrics},
+    raft_types::{LogId, SnapshotMeta, Types},
     state::State,
 };
 
 /// How many entries are applied before a view is published, at most.
 const MAX_APPLY_BATCH: usize = 1024;
 
-pub struct Machine {
+/// A checkpoint as openraft sees it.
+pub type Snapshot = alias::SnapshotOf<Types, Checkpoint>;
+
+pub struct StateMachine {
     disk: Arc<Disk>,
     pub log: Arc<Log>,
     pub checkpoints: Checkpoints,
     pub clock: Arc<Clock>,
-    latest: Mutex<Cut>,
-    /// Held while the next cut is made, which readers of the latest need not wait for.
+    latest: Mutex<ReadView>,
+    /// Held while the next read view is made, so that readers of `latest` do not wait for that.
     changing: Mutex<()>,
     /// The size of all entries applied since the start.
     pub applied_bytes: AtomicU64,
@@ -54,11 +57,15 @@ pub struct Machine {
     metrics: Metrics,
 }
 
-impl Machine {
+impl StateMachine {
     /// Recovers as far as the checkpoint goes. openraft replays the committed entries beyond.
-    pub fn open(disk: Arc<Disk>, log: Arc<Log>, metrics: Metrics) -> Result<Machine, OpenError> {
+    pub fn open(
+        disk: Arc<Disk>,
+        log: Arc<Log>,
+        metrics: Metrics,
+    ) -> Result<StateMachine, OpenError> {
         let checkpoints = Checkpoints::open(disk.clone(), &log)?;
-        let machine = Machine {
+        let machine = StateMachine {
             latest: Mutex::new(checkpoints.load()?),
             disk,
             log,
@@ -74,7 +81,7 @@ impl Machine {
         Ok(machine)
     }
 
-    pub fn cut(&self) -> Cut {
+    pub fn read_view(&self) -> ReadView {
         self.latest.lock().clone()
     }
 
@@ -92,10 +99,10 @@ impl Machine {
     }
 
     pub fn take_checkpoint(&self, is_wanted: impl Fn() -> bool) -> Result<(), OpenError> {
-        let source = self.cut();
-        if let Some(archive) = self.checkpoints.take(source.clone(), is_wanted)? {
-            self.change(|cut| {
-                cut.rebase(&source, archive);
+        let source = self.read_view();
+        if let Some(image) = self.checkpoints.take(source.clone(), is_wanted)? {
+            self.change(|view| {
+                view.rebase(&source, image);
                 Ok(())
             })?;
             self.metrics.checkpoints_taken.inc();
@@ -105,29 +112,30 @@ impl Machine {
 
     fn apply(&self, entries: Vec<pb::Entry>) -> Result<Vec<pb::Outcome>, OpenError> {
         self.applied_bytes
-            .fetch_add(entries.iter().map(|it| it.encoded_len() as u64).sum(), Relaxed);
-        self.change(|cut| entries.into_iter().map(|entry| cut.apply(entry)).collect())
+            .fetch_add(entries.iter().map(|entry| entry.encoded_len() as u64).sum(), Relaxed);
+        self.change(|view| entries.into_iter().map(|entry| view.apply(entry)).collect())
     }
 
-    fn install(&self, checkpoint: checkpoint::Checkpoint) -> Result<(), OpenError> {
-        let (state, archive) = checkpoint.reader()?.load(&self.disk.keys, &self.state())?;
+    fn install(&self, checkpoint: Checkpoint) -> Result<(), OpenError> {
+        let (state, image) = checkpoint.reader()?.load(&self.disk.keys, &self.state())?;
         self.checkpoints.adopt(checkpoint, state.head())?;
         self.metrics.checkpoints_installed.inc();
-        self.change(|cut| {
-            *cut = Cut::of_image(state, Archive { path: self.checkpoints.path(), ..archive });
+        self.change(|view| {
+            *view =
+                ReadView::from_image(state, ImageBodies { path: self.checkpoints.path(), ..image });
             Ok(())
         })
     }
 
     fn change<T>(
         &self,
-        change: impl FnOnce(&mut Cut) -> Result<T, OpenError>,
+        change: impl FnOnce(&mut ReadView) -> Result<T, OpenError>,
     ) -> Result<T, OpenError> {
         let _one_at_a_time = self.changing.lock();
-        let mut cut = self.cut();
-        let result = change(&mut cut)?;
-        // The old cut is freed outside the lock.
-        std::mem::swap(&mut *self.latest.lock(), &mut cut);
+        let mut view = self.read_view();
+        let result = change(&mut view)?;
+        // The old read view is freed outside the lock.
+        std::mem::swap(&mut *self.latest.lock(), &mut view);
         self.publish();
         Ok(result)
     }
@@ -143,8 +151,8 @@ impl Machine {
         metrics::set(&self.metrics.memory_bytes, fill.memory);
         metrics::set(&self.metrics.memory_quota_bytes, fill.memory_quota);
         metrics::set(&self.metrics.applied_index, state.applied_index().unwrap_or(0));
-        let shown = self.view.borrow().clone();
-        if (shown.epoch, shown.revision, shown.version)
+        let published = self.view.borrow().clone();
+        if (published.epoch, published.revision, published.version)
             != (state.epoch, state.revision, state.version())
         {
             self.view.send_replace(Arc::new(state.view()));
@@ -153,11 +161,11 @@ impl Machine {
     }
 }
 
-pub struct Handle(pub Arc<Machine>);
+pub struct Handle(pub Arc<StateMachine>);
 
 impl RaftStateMachine<Types> for Handle {
-    type SnapshotData = checkpoint::Checkpoint;
-    type SnapshotBuilder = Builder;
+    type SnapshotData = Checkpoint;
+    type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(
         &mut self,
@@ -177,7 +185,7 @@ impl RaftStateMachine<Types> for Handle {
                 .map(|item| item.map(|(entry, responder)| (entry.into(), responder)));
             let (entries, responders): (Vec<pb::Entry>, Vec<_>) =
                 batch.collect::<io::Result<_>>()?;
-            // Nothing is served that a restart without quorum would not serve again.
+            // The commit index is written first, so that a restart without a quorum serves all that was served before.
             self.0.log.commit_written(entries.last().map_or(0, |entry| entry.id.index)).await?;
             let machine = self.0.clone();
             for (outcome, responder) in
@@ -191,41 +199,39 @@ impl RaftStateMachine<Types> for Handle {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Builder {
-        Builder(self.0.clone(), None)
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        SnapshotBuilder(self.0.clone(), None)
     }
 
-    /// Unless Raft insists, it is shown the checkpoint that the member has just taken.
-    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+    /// Unless Raft forces a new one, it gets the checkpoint that compaction has just taken.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
         let taken = if force { None } else { Some(self.get_current_snapshot().await.ok()??) };
-        Some(Builder(self.0.clone(), taken))
+        Some(SnapshotBuilder(self.0.clone(), taken))
     }
 
     async fn install_snapshot(
         &mut self,
-        _: &CheckpointMeta,
-        checkpoint: checkpoint::Checkpoint,
+        _: &SnapshotMeta,
+        checkpoint: Checkpoint,
     ) -> io::Result<()> {
         let machine = self.0.clone();
         blocking(move || machine.install(checkpoint)).await
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<Checkpoint>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let machine = self.0.clone();
         let current = blocking(move || machine.checkpoints.current()).await?;
-        current
-            .map(|(head, snapshot)| Ok(Checkpoint { meta: head.to_raft()?, snapshot }))
-            .transpose()
+        current.map(|(head, snapshot)| Ok(Snapshot { meta: head.to_raft()?, snapshot })).transpose()
     }
 }
 
-/// Without a checkpoint, it takes one.
-pub struct Builder(Arc<Machine>, Option<Checkpoint>);
+/// Returns the checkpoint that it holds, or takes a new one.
+pub struct SnapshotBuilder(Arc<StateMachine>, Option<Snapshot>);
 
-impl RaftSnapshotBuilder<Types> for Builder {
-    type SnapshotData = checkpoint::Checkpoint;
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = Checkpoint;
 
-    async fn build_snapshot(&mut self) -> io::Result<Checkpoint> {
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         if let Some(checkpoint) = self.1.take() {
             return Ok(checkpoint);
         }

@@ -16,14 +16,15 @@ use openraft::{
 };
 use prost::Message;
 
-use super::{Checkpoint, Types, Vote, blocking};
+use super::machine::Snapshot;
 use crate::{
     OpenError,
-    disk::checkpoint,
+    disk::{blocking, checkpoint::Checkpoint},
     format::{self as pb, Call, Reason, Reply},
     health::Health,
     metrics::Metrics,
-    peer::{CallError, Lane, Peers, allowance},
+    peer::{CallError, Lane, Peers, transfer_time},
+    raft_types::{Types, Vote},
 };
 
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -37,12 +38,12 @@ pub struct Network {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = RaftClient;
 
-    async fn new_client(&mut self, id: u64, seat: &pb::Seat) -> Link {
-        Link {
+    async fn new_client(&mut self, id: u64, member: &pb::MemberInfo) -> RaftClient {
+        RaftClient {
             network: self.clone(),
-            to: pb::Seat { id, ..seat.clone() },
+            to: pb::MemberInfo { id, ..member.clone() },
             is_heartbeat: false,
             confirmed: None,
             is_failing: false,
@@ -50,19 +51,20 @@ impl RaftNetworkFactory<Types> for Network {
         }
     }
 
-    async fn new_heartbeat_client(&mut self, id: u64, seat: &pb::Seat) -> Link {
-        Link { is_heartbeat: true, ..self.new_client(id, seat).await }
+    async fn new_heartbeat_client(&mut self, id: u64, member: &pb::MemberInfo) -> RaftClient {
+        RaftClient { is_heartbeat: true, ..self.new_client(id, member).await }
     }
 }
 
-/// Lives for one term of one leader.
-pub struct Link {
+/// Calls one member, for one term of one leader.
+pub struct RaftClient {
     network: Network,
-    to: pb::Seat,
+    to: pb::MemberInfo,
     is_heartbeat: bool,
-    /// The highest index that the member has confirmed on this link.
+    /// The highest index that the member has confirmed to this client.
     confirmed: Option<u64>,
     is_failing: bool,
+    /// The member turned out to lack entries of earlier terms, so those are no longer skipped.
     lacks_earlier_terms: bool,
 }
 
@@ -70,12 +72,12 @@ fn unreachable(error: impl ToString) -> Unreachable<Types> {
     Unreachable::from_string(error)
 }
 
-impl Link {
+impl RaftClient {
     async fn call(&self, lane: Lane, call: Call, bytes: u64) -> Result<Reply, CallError> {
         let peers = &self.network.peers;
-        let reply = peers.call(&self.to, lane, call, BASE_DEADLINE + allowance(bytes)).await;
+        let reply = peers.call(&self.to, lane, call, BASE_DEADLINE + transfer_time(bytes)).await;
         if matches!(reply, Err(CallError::Lost(_))) {
-            peers.hang_up(&self.to, lane);
+            peers.disconnect(&self.to, lane);
         }
         reply
     }
@@ -135,20 +137,22 @@ impl Link {
         }
     }
 
-    async fn ballot(
+    async fn request_vote(
         &self,
         request: VoteRequest<Types>,
-        kind: fn(pb::Ballot) -> Call,
+        kind: fn(pb::VoteRequest) -> Call,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let ballot = pb::Ballot {
+        let request = pb::VoteRequest {
             vote: request.vote.into(),
             last: request.last_log_id.map(Into::into),
             transfer: request.leadership_transfer_from.is_some(),
         };
-        match self.call(Lane::Control, kind(ballot), 0).await.map_err(unreachable)? {
-            Reply::Voted(it) => {
-                Ok(VoteResponse::new(Vote::from(it.vote), it.last.map(Into::into), it.granted))
-            }
+        match self.call(Lane::Control, kind(request), 0).await.map_err(unreachable)? {
+            Reply::Voted(response) => Ok(VoteResponse::new(
+                Vote::from(response.vote),
+                response.last.map(Into::into),
+                response.granted,
+            )),
             _ => Err(unreachable(CallError::unexpected()).into()),
         }
     }
@@ -156,16 +160,16 @@ impl Link {
     async fn send_checkpoint(
         &self,
         vote: pb::Vote,
-        checkpoint: checkpoint::Checkpoint,
+        checkpoint: Checkpoint,
     ) -> Result<pb::Vote, Unreachable<Types>> {
         let checkpoint = Arc::new(checkpoint);
         let size = checkpoint.file.metadata().map_err(unreachable)?.len();
-        // Spares reading and sending a piece, over and over, for a member that is down or has no room.
+        // An empty offer goes first, so that no chunk is read and sent over and over to a member that is down or full.
         let offer = Call::Checkpoint(pb::Chunk { vote, size, ..Default::default() });
-        if let Reply::Installed(higher) =
+        if let Reply::Installed(higher_vote) =
             self.call(Lane::Bulk, offer, 0).await.map_err(unreachable)?
         {
-            return Ok(higher);
+            return Ok(higher_vote);
         }
         tracing::info!(member = %self.to.name, bytes = size, "sending a checkpoint");
         let (transfer, mut offset) = (fastrand::u64(..), 0);
@@ -209,8 +213,8 @@ impl Link {
     }
 }
 
-impl RaftNetworkV2<Types> for Link {
-    type SnapshotData = checkpoint::Checkpoint;
+impl RaftNetworkV2<Types> for RaftClient {
+    type SnapshotData = Checkpoint;
 
     async fn append_entries(
         &mut self,
@@ -240,7 +244,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ballot(request, Call::Vote).await
+        self.request_vote(request, Call::Vote).await
     }
 
     /// The default grants every pre-vote without asking.
@@ -250,13 +254,13 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.network.metrics.pre_votes.inc();
-        self.ballot(request, Call::PreVote).await
+        self.request_vote(request, Call::PreVote).await
     }
 
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        checkpoint: Checkpoint,
+        checkpoint: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {

@@ -6,10 +6,11 @@ use openraft::{
 };
 use tempfile::TempDir;
 
-use super::{Types, log, machine};
+use super::{log, machine};
 use crate::{
     disk::{Disk, log::Log},
     metrics::Metrics,
+    raft_types::Types,
 };
 
 struct InTemporaryFolder;
@@ -20,7 +21,7 @@ impl StoreBuilder<Types, log::Handle, machine::Handle, TempDir> for InTemporaryF
         let disk = Disk::open(folder.path(), None);
         let log = Log::open(&disk, false, 1 << 20, metrics.fsync_seconds.clone(), Arc::default());
         let log = Arc::new(log.unwrap());
-        let machine = machine::Machine::open(disk, log.clone(), metrics).unwrap();
+        let machine = machine::StateMachine::open(disk, log.clone(), metrics).unwrap();
         Ok((folder, log::Handle(log), machine::Handle(Arc::new(machine))))
     }
 }

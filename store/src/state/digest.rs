@@ -4,7 +4,10 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{RowId, State};
+use super::{
+    State,
+    rows::{self, RowId},
+};
 use crate::BodyHash;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,25 +18,26 @@ pub struct StateHash {
     pub hash: String,
 }
 
-impl State {
-    /// Covers records, items, versions, deletions and the content of every body. Leaves out what changes without a new
-    /// revision: the log's position, members, the quota, and remembered outcomes.
-    pub fn digest<E>(&self, body: impl Fn(&BodyHash) -> Result<Bytes, E>) -> Result<StateHash, E> {
-        let mut sum = Sha256::new();
-        let mut put = |bytes: &[u8]| {
-            sum.update((bytes.len() as u64).to_be_bytes());
-            sum.update(bytes);
-        };
-        let counts = |id: &RowId| {
-            !matches!(id, RowId::Head | RowId::Reply(_) | RowId::Writer(_) | RowId::Member(_))
-        };
-        for row in self.row_ids().filter(counts).filter_map(|id| self.row(&id)) {
-            put(&row.encode_to_vec());
-        }
-        for (hash, _) in self.body_sizes() {
-            put(&body(&hash)?);
-        }
-        let hash = BodyHash(sum.finalize().into()).to_string();
-        Ok(StateHash { epoch: self.epoch, revision: self.revision, hash })
+/// Covers records, items, versions, deletions and the content of every body. Leaves out what changes without a new
+/// revision: the log's position, members, the quota, and remembered outcomes.
+pub fn digest<E>(
+    state: &State,
+    body: impl Fn(&BodyHash) -> Result<Bytes, E>,
+) -> Result<StateHash, E> {
+    let mut sum = Sha256::new();
+    let mut put = |bytes: &[u8]| {
+        sum.update((bytes.len() as u64).to_be_bytes());
+        sum.update(bytes);
+    };
+    let is_hashed = |id: &RowId| {
+        !matches!(id, RowId::Head | RowId::Reply(_) | RowId::Session(_) | RowId::Member(_))
+    };
+    for row in rows::row_ids(state).filter(is_hashed).filter_map(|id| rows::row(state, &id)) {
+        put(&row.encode_to_vec());
     }
+    for (hash, _) in state.bodies.sizes() {
+        put(&body(&hash)?);
+    }
+    let hash = BodyHash(sum.finalize().into()).to_string();
+    Ok(StateHash { epoch: state.epoch, revision: state.revision, hash })
 }

@@ -5,22 +5,23 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    State, Usage, detach,
-    history::{Past, PastId, Version},
-    item_cost, record_cost,
+    State,
+    bodies::detach,
+    history::{SupersededId, SupersededItem, Version},
+    usage::{Usage, item_cost, record_cost},
 };
 use crate::{
     BodyHash, Item, Key, Record, VersionInfo,
     format::{self as pb, Outcome, Verdict},
 };
 
-/// A record's head is copied on every change, so its parts are bounded.
+/// A record's groups and pins are copied on every change, so their numbers are bounded.
 pub(super) const MAX_GROUPS: usize = 256;
 pub(super) const MAX_PINS: usize = 64;
 pub(super) const MAX_DELETED: usize = 10_000;
 
 pub(super) struct Draft<'a> {
-    /// Lends bodies that an earlier op of this transaction has let go of.
+    /// Still has the bodies that an earlier op of this transaction has released.
     before: &'a State,
     supplied: HashMap<BodyHash, Bytes>,
     time_ms: u64,
@@ -28,7 +29,7 @@ pub(super) struct Draft<'a> {
     revision: u64,
     pub state: State,
     pub versions: Vec<pb::MadeVersion>,
-    /// What notes and longer keys add, for which no transaction is refused.
+    /// The usage that notes and renames add, for which no transaction is refused.
     pub exempt: Usage,
 }
 
@@ -101,10 +102,11 @@ impl<'a> Draft<'a> {
         {
             return Ok(false);
         }
-        let (shared, supplied) = (self.before.body_in_memory(&hash), self.supplied.get(&hash));
+        let (shared, supplied) = (self.before.bodies.in_memory(&hash), self.supplied.get(&hash));
         let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
         let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
-        let content = self.state.hold_body(hash, (&put.name, &put.meta), own);
+        let content =
+            self.state.bodies.hold(&mut self.state.usage, hash, (&put.name, &put.meta), own);
         self.state.usage.current += item_cost(key, &put.group, &put.name, &put.meta);
 
         let name = content.name.clone();
@@ -128,7 +130,7 @@ impl<'a> Draft<'a> {
         true
     }
 
-    /// Lets go of a current item. It moves to history if the latest version has it.
+    /// Releases a current item. It moves to history if the latest version has it.
     fn supersede(
         &mut self,
         key: &Key,
@@ -138,12 +140,15 @@ impl<'a> Draft<'a> {
         old: &Item,
     ) {
         if latest.is_some_and(|version| version.revision >= old.revision) {
-            let id = PastId { superseded: self.revision, group: group.into(), name: name.clone() };
-            let past = Past { hash: old.hash, meta: old.meta.clone(), revision: old.revision };
-            self.state.add_past(key, id, past, old.body.len() as u64);
+            let id =
+                SupersededId { superseded: self.revision, group: group.into(), name: name.clone() };
+            let item =
+                SupersededItem { hash: old.hash, meta: old.meta.clone(), revision: old.revision };
+            let State { histories, usage, bodies, .. } = &mut self.state;
+            histories.add_superseded(usage, bodies, key, id, item, old.body.len() as u64);
         }
         self.state.usage.current -= item_cost(key, group, &name, &old.meta);
-        self.state.recount(old.hash, |body| body.current -= 1);
+        self.state.bodies.recount(&mut self.state.usage, old.hash, |body| body.current -= 1);
     }
 
     fn make_version(&mut self, key: &Key, record: &mut Record, new: &pb::NewVersion) {
@@ -159,8 +164,9 @@ impl<'a> Draft<'a> {
         record.version = Some(info.clone());
         let groups =
             record.groups.iter().map(|(name, group)| (name.clone(), group.revision)).collect();
-        self.state.add_version(key, Version { info, meta: record.meta.clone(), groups });
-        self.state.histories.entry(key.clone()).or_default().keep = new.keep;
+        let added = Version { info, meta: record.meta.clone(), groups };
+        self.state.histories.add_version(&mut self.state.usage, key, added);
+        self.state.histories.by_key.entry(key.clone()).or_default().keep = new.keep;
         self.versions.push(pb::MadeVersion { key: key.into(), version });
     }
 
@@ -189,6 +195,7 @@ impl<'a> Draft<'a> {
             && !self
                 .state
                 .histories
+                .by_key
                 .get(key)
                 .is_some_and(|history| history.versions.contains_key(&version))
         {
@@ -229,7 +236,7 @@ impl<'a> Draft<'a> {
                 self.supersede(key, None, group_name, name.clone(), item);
             }
         }
-        self.state.drop_history(key);
+        self.state.histories.remove(&mut self.state.usage, &mut self.state.bodies, key);
         self.remember_deletion(key);
     }
 
@@ -247,7 +254,7 @@ impl<'a> Draft<'a> {
                 self.state.usage.current -= item_cost(from, group_name, name, &item.meta);
             }
         }
-        self.state.rename_history(from, to);
+        self.state.histories.rename(&mut self.state.usage, from, to);
         self.save(to, Record::clone(&record));
         self.remember_deletion(from);
         self.exempt_since(before);

@@ -1,24 +1,35 @@
 //! Versions as deltas.
 //!
 //! An item is valid from its own revision until the one that superseded it, and a version consists of the items valid
-//! at its revision. So a new version stores only what it displaced, and a superseded item is kept exactly as long as
+//! at its revision. So a new version stores only the items that it replaced, and a superseded item is kept exactly as long as
 //! some kept version falls within its span.
 
-use std::{collections::BTreeMap, convert::Infallible, ops::Bound, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use bytes::Bytes;
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 
-use super::{State, cost, item_cost};
+use super::{
+    bodies::Bodies,
+    usage::{Usage, cost, item_cost},
+};
 use crate::{BodyHash, Content, Group, Item, Key, Record, VersionInfo};
 
 #[derive(Clone, Debug, Default, PartialEq)]
+pub struct Histories {
+    pub(super) by_key: OrdMap<Key, History>,
+    /// The records with more than two versions, by the size of their history.
+    pub(super) by_size: OrdSet<(u64, Key)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct History {
+    /// How many of the newest versions are kept.
     pub keep: u32,
     /// What its versions and superseded items cost, with every body counted as its own.
     bytes: u64,
     pub versions: OrdMap<u64, Arc<Version>>,
-    pub past: OrdMap<PastId, Past>,
+    pub superseded: OrdMap<SupersededId, SupersededItem>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,14 +41,16 @@ pub(super) struct Version {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PastId {
+pub struct SupersededId {
+    /// The revision that replaced or removed the item.
     pub superseded: u64,
     pub group: Arc<str>,
     pub name: Arc<str>,
 }
 
+/// An item that has been replaced or removed, and that a kept version still has.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Past {
+pub(super) struct SupersededItem {
     pub hash: BodyHash,
     pub meta: Bytes,
     pub revision: u64,
@@ -53,15 +66,61 @@ pub struct RecordSize {
 }
 
 impl RecordSize {
-    fn add(&mut self, body: u64) {
+    pub(super) fn add(&mut self, body: u64) {
         (self.bytes, self.largest) = (self.bytes + body, self.largest.max(body));
     }
 }
 
 impl History {
-    fn superseded_after(&self, revision: u64) -> impl Iterator<Item = (&PastId, &Past)> {
-        self.past.range(
-            PastId { superseded: revision.saturating_add(1), group: "".into(), name: "".into() }..,
+    /// The record as that version left it. `record` is its current form, whose pins are kept.
+    pub fn record_at<E>(
+        &self,
+        record: &Record,
+        version: u64,
+        mut fetch: impl FnMut(&BodyHash) -> Result<Bytes, E>,
+    ) -> Result<Option<Record>, E> {
+        let Some(version) = self.versions.get(&version) else { return Ok(None) };
+        let at = version.info.revision;
+        let mut groups = BTreeMap::new();
+        for (name, revision) in &version.groups {
+            let mut items = OrdMap::new();
+            if let Some(current) = record.groups.get(name) {
+                items = current.items.clone();
+                if current.revision > at {
+                    for (name, _) in current.items.iter().filter(|(_, item)| item.revision > at) {
+                        items.remove(name);
+                    }
+                }
+            }
+            groups.insert(name.clone(), Group { revision: *revision, items });
+        }
+        for (id, item) in self.superseded_after(at).filter(|(_, item)| item.revision <= at) {
+            let body = fetch(&item.hash)?;
+            let content =
+                Content { name: id.name.clone(), hash: item.hash, body, meta: item.meta.clone() };
+            let item = Item { content: Arc::new(content), revision: item.revision };
+            groups.entry(id.group.to_string()).or_default().items.insert(id.name.clone(), item);
+        }
+        Ok(Some(Record {
+            revision: at,
+            created: record.created,
+            version: Some(version.info.clone()),
+            meta: version.meta.clone(),
+            groups,
+            pins: record.pins.clone(),
+        }))
+    }
+
+    fn superseded_after(
+        &self,
+        revision: u64,
+    ) -> impl Iterator<Item = (&SupersededId, &SupersededItem)> {
+        self.superseded.range(
+            SupersededId {
+                superseded: revision.saturating_add(1),
+                group: "".into(),
+                name: "".into(),
+            }..,
         )
     }
 }
@@ -77,10 +136,10 @@ impl Version {
     }
 }
 
-impl State {
+impl Histories {
     /// Newest first.
-    pub fn history(&self, key: &Key, before: Option<u64>, limit: usize) -> Vec<VersionInfo> {
-        let Some(history) = self.histories.get(key) else { return Vec::new() };
+    pub fn versions(&self, key: &Key, before: Option<u64>, limit: usize) -> Vec<VersionInfo> {
+        let Some(history) = self.by_key.get(key) else { return Vec::new() };
         let range = (Bound::Unbounded, before.map_or(Bound::Unbounded, Bound::Excluded));
         history
             .versions
@@ -91,163 +150,108 @@ impl State {
             .collect()
     }
 
-    /// The record as that version left it, with today's pins. `fetch` supplies bodies that only history holds.
-    pub fn record_at<E>(
-        &self,
-        key: &Key,
-        version: u64,
-        mut fetch: impl FnMut(&BodyHash) -> Result<Bytes, E>,
-    ) -> Result<Option<Record>, E> {
-        let (Some(record), Some(history)) = (self.records.get(key), self.histories.get(key)) else {
-            return Ok(None);
-        };
-        let Some(version) = history.versions.get(&version) else { return Ok(None) };
-        let at = version.info.revision;
-        let mut groups = BTreeMap::new();
-        for (name, revision) in &version.groups {
-            let mut items = OrdMap::new();
-            if let Some(now) = record.groups.get(name) {
-                items = now.items.clone();
-                if now.revision > at {
-                    for (name, _) in now.items.iter().filter(|(_, item)| item.revision > at) {
-                        items.remove(name);
-                    }
-                }
-            }
-            groups.insert(name.clone(), Group { revision: *revision, items });
-        }
-        for (id, past) in history.superseded_after(at).filter(|(_, past)| past.revision <= at) {
-            let body =
-                self.body_in_memory(&past.hash).cloned().map_or_else(|| fetch(&past.hash), Ok)?;
-            let content =
-                Content { name: id.name.clone(), hash: past.hash, body, meta: past.meta.clone() };
-            let item = Item { content: Arc::new(content), revision: past.revision };
-            groups.entry(id.group.to_string()).or_default().items.insert(id.name.clone(), item);
-        }
-        Ok(Some(Record {
-            revision: at,
-            created: record.created,
-            version: Some(version.info.clone()),
-            meta: version.meta.clone(),
-            groups,
-            pins: record.pins.clone(),
-        }))
-    }
-
-    /// Reads no body.
-    pub fn size_at(&self, key: &Key, version: u64) -> Option<RecordSize> {
-        let mut size = RecordSize::default();
-        let Ok(record) = self.record_at(key, version, |hash| {
-            size.add(self.body_size(hash));
-            Ok::<_, Infallible>(Bytes::new())
-        });
-        for item in record?.groups.values().flat_map(|group| group.items.values()) {
-            size.items += 1;
-            size.add(item.body.len() as u64);
-        }
-        Some(size)
-    }
-
-    pub(super) fn add_version(&mut self, key: &Key, version: Version) {
-        self.usage.history += version.cost(key);
-        self.change_history(key, |history| {
+    pub(super) fn add_version(&mut self, usage: &mut Usage, key: &Key, version: Version) {
+        usage.history += version.cost(key);
+        self.change(key, |history| {
             history.bytes += version.cost(key);
             history.versions.insert(version.info.version, Arc::new(version));
         });
     }
 
-    pub(super) fn add_past(&mut self, key: &Key, id: PastId, past: Past, size: u64) {
-        let cost = item_cost(key, &id.group, &id.name, &past.meta);
-        self.usage.history += cost;
-        self.recount(past.hash, |body| {
-            body.past += 1;
+    pub(super) fn add_superseded(
+        &mut self,
+        usage: &mut Usage,
+        bodies: &mut Bodies,
+        key: &Key,
+        id: SupersededId,
+        item: SupersededItem,
+        size: u64,
+    ) {
+        let cost = item_cost(key, &id.group, &id.name, &item.meta);
+        usage.history += cost;
+        bodies.recount(usage, item.hash, |body| {
+            body.superseded += 1;
             body.size = size;
         });
-        self.change_history(key, |history| {
+        self.change(key, |history| {
             history.bytes += cost + size;
-            history.past.insert(id, past);
+            history.superseded.insert(id, item);
         });
     }
 
-    /// Drops the unpinned versions beyond the record's limit.
-    pub(super) fn trim(&mut self, key: &Key) {
-        let Some(history) = self.histories.get(key) else { return };
-        let latest = history.versions.get_max().map_or(0, |(number, _)| *number);
-        let beyond = history.versions.range(..=latest.saturating_sub(history.keep.max(1).into()));
-        let doomed: Vec<u64> =
-            beyond.map(|(number, _)| *number).filter(|n| !self.is_pinned(key, *n)).collect();
-        for number in doomed {
-            self.drop_version(key, number);
-        }
-    }
-
-    pub(super) fn drop_history(&mut self, key: &Key) {
-        let Some(history) = self.histories.remove(key) else { return };
-        self.holders.remove(&(history.bytes, key.clone()));
-        self.usage.history -= history.versions.values().map(|it| it.cost(key)).sum::<u64>();
-        for (id, past) in &history.past {
-            self.release_past(key, id, past);
+    pub(super) fn remove(&mut self, usage: &mut Usage, bodies: &mut Bodies, key: &Key) {
+        let Some(history) = self.by_key.remove(key) else { return };
+        self.by_size.remove(&(history.bytes, key.clone()));
+        usage.history -= history.versions.values().map(|version| version.cost(key)).sum::<u64>();
+        for (id, item) in &history.superseded {
+            release(usage, bodies, key, id, item);
         }
     }
 
     /// `to` must have no history.
-    pub(super) fn rename_history(&mut self, from: &Key, to: &Key) {
-        let Some(mut history) = self.histories.remove(from) else { return };
-        self.holders.remove(&(history.bytes, from.clone()));
+    pub(super) fn rename(&mut self, usage: &mut Usage, from: &Key, to: &Key) {
+        let Some(mut history) = self.by_key.remove(from) else { return };
+        self.by_size.remove(&(history.bytes, from.clone()));
         // Every row holds its key.
-        let rows = (history.versions.len() + history.past.len()) as u64;
+        let rows = (history.versions.len() + history.superseded.len()) as u64;
         let renamed = |bytes: u64| bytes + rows * cost(to, 0) - rows * cost(from, 0);
-        (self.usage.history, history.bytes) = (renamed(self.usage.history), renamed(history.bytes));
-        self.change_history(to, |empty| *empty = history);
+        (usage.history, history.bytes) = (renamed(usage.history), renamed(history.bytes));
+        self.change(to, |empty| *empty = history);
     }
 
-    pub(super) fn is_pinned(&self, key: &Key, version: u64) -> bool {
-        self.records
-            .get(key)
-            .is_some_and(|record| record.pins.values().any(|pinned| *pinned == version))
-    }
-
-    pub(super) fn drop_version(&mut self, key: &Key, number: u64) {
-        let Some(history) = self.histories.get(key) else { return };
+    pub(super) fn drop_version(
+        &mut self,
+        usage: &mut Usage,
+        bodies: &mut Bodies,
+        key: &Key,
+        number: u64,
+    ) {
+        let Some(history) = self.by_key.get(key) else { return };
         let Some(version) = history.versions.get(&number).cloned() else { return };
         let revision = |(_, version): (_, &Arc<Version>)| version.info.revision;
         let older = history.versions.range(..number).next_back().map_or(0, revision);
         let newer = history.versions.range(number + 1..).next().map_or(u64::MAX, revision);
-        let unneeded: Vec<(PastId, Past)> = history
+        let unneeded: Vec<(SupersededId, SupersededItem)> = history
             .superseded_after(version.info.revision)
             .take_while(|(id, _)| id.superseded <= newer)
-            .filter(|(_, past)| past.revision > older)
-            .map(|(id, past)| (id.clone(), past.clone()))
+            .filter(|(_, item)| item.revision > older)
+            .map(|(id, item)| (id.clone(), item.clone()))
             .collect();
-        self.usage.history -= version.cost(key);
-        let freed: u64 = unneeded.iter().map(|(id, past)| self.release_past(key, id, past)).sum();
-        self.change_history(key, |history| {
+        usage.history -= version.cost(key);
+        let freed: u64 =
+            unneeded.iter().map(|(id, item)| release(usage, bodies, key, id, item)).sum();
+        self.change(key, |history| {
             history.bytes -= version.cost(key) + freed;
             history.versions.remove(&number);
             for (id, _) in &unneeded {
-                history.past.remove(id);
+                history.superseded.remove(id);
             }
         });
     }
 
-    /// Returns what the item had added to its record's history.
-    fn release_past(&mut self, key: &Key, id: &PastId, past: &Past) -> u64 {
-        let (cost, size) =
-            (item_cost(key, &id.group, &id.name, &past.meta), self.body_size(&past.hash));
-        self.usage.history -= cost;
-        self.recount(past.hash, |body| body.past -= 1);
-        cost + size
-    }
-
-    /// Keeps the index of holders in step.
-    fn change_history(&mut self, key: &Key, change: impl FnOnce(&mut History)) {
-        let history = self.histories.entry(key.clone()).or_default();
+    /// Changes one history, and keeps `by_size` in step.
+    fn change(&mut self, key: &Key, change: impl FnOnce(&mut History)) {
+        let history = self.by_key.entry(key.clone()).or_default();
         if history.versions.len() > 2 {
-            self.holders.remove(&(history.bytes, key.clone()));
+            self.by_size.remove(&(history.bytes, key.clone()));
         }
         change(history);
         if history.versions.len() > 2 {
-            self.holders.insert((history.bytes, key.clone()));
+            self.by_size.insert((history.bytes, key.clone()));
         }
     }
+}
+
+/// Returns what the item had added to its record's history.
+fn release(
+    usage: &mut Usage,
+    bodies: &mut Bodies,
+    key: &Key,
+    id: &SupersededId,
+    item: &SupersededItem,
+) -> u64 {
+    let (cost, size) = (item_cost(key, &id.group, &id.name, &item.meta), bodies.size(&item.hash));
+    usage.history -= cost;
+    bodies.recount(usage, item.hash, |body| body.superseded -= 1);
+    cost + size
 }

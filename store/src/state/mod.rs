@@ -1,37 +1,33 @@
 //! The replicated state and the step that applies a log entry to it.
 //!
 //! Nothing here does IO, or reads a clock or a local setting: members must agree on every outcome. All maps are
-//! persistent, so a clone is a consistent cut at no cost. That is how a transaction is undone, and how a checkpoint is
+//! persistent, so a clone is a consistent copy at no cost. That is how a transaction is undone, and how a checkpoint is
 //! written while applying goes on.
 
-mod apply;
+pub mod apply;
 mod bodies;
-mod digest;
+pub mod digest;
 mod edit;
-mod history;
-mod members;
-mod prepare;
+pub mod history;
+pub mod loader;
+pub mod prepare;
 mod quota;
 mod replies;
-mod rows;
+pub mod rows;
 #[cfg(test)]
 pub mod tests;
+pub mod usage;
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
 use imbl::{OrdMap, OrdSet};
 
 use self::{
-    bodies::Body,
-    history::History,
-    replies::{Replies, Writer},
-};
-pub use self::{
-    digest::StateHash,
-    history::RecordSize,
-    quota::Fill,
-    rows::{Loader, RowId},
+    bodies::Bodies,
+    history::{Histories, RecordSize},
+    replies::{Replies, Sessions},
+    usage::{BODY_MEMORY, Fill, Usage},
 };
 use crate::{BodyHash, Key, Record, View, format as pb};
 
@@ -54,30 +50,12 @@ pub struct State {
     pub usage: Usage,
     pub members: OrdMap<u64, pb::MemberRow>,
     records: OrdMap<Key, Arc<Record>>,
-    histories: OrdMap<Key, History>,
-    /// The records with more than two versions, by the size of their history.
-    holders: OrdSet<(u64, Key)>,
+    pub histories: Histories,
     deleted: OrdMap<Key, u64>,
     deletion_order: OrdSet<(u64, Key)>,
-    bodies: OrdMap<BodyHash, Body>,
-    replies: Replies,
-    writers: OrdMap<u64, Writer>,
-}
-
-/// Bytes that count against the quota.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub current: u64,
-    /// What only history holds.
-    pub history: u64,
-    /// The bodies among that, which are not in memory.
-    pub on_disk: u64,
-}
-
-impl Usage {
-    pub fn total(self) -> u64 {
-        self.current + self.history
-    }
+    pub bodies: Bodies,
+    pub replies: Replies,
+    sessions: Sessions,
 }
 
 impl State {
@@ -99,26 +77,94 @@ impl State {
     pub fn applied_index(&self) -> Option<u64> {
         self.applied.map(|id| id.index)
     }
-}
 
-/// What a row costs beside its text. The cost functions decide outcomes, so they are part of the format.
-const ROW_COST: usize = 64;
+    pub fn head(&self) -> pb::HeadRow {
+        pb::HeadRow {
+            applied: self.applied,
+            membership_id: self.membership_id,
+            membership: (*self.membership).clone(),
+            epoch: self.epoch,
+            revision: self.revision,
+            quota_bytes: self.quota,
+            memory_quota_bytes: self.memory_quota,
+            steady_ms: self.steady_ms,
+            version: self.version,
+            preferred_region: self.preferred_region.clone(),
+            ..Default::default()
+        }
+    }
 
-fn cost(key: &Key, bytes: usize) -> u64 {
-    (ROW_COST + key.kind.len() + key.name.len() + bytes) as u64
-}
+    pub fn fill(&self) -> Fill {
+        let used = self.usage.total();
+        Fill {
+            used,
+            current: self.usage.current,
+            quota: self.quota,
+            memory: used - self.usage.on_disk + BODY_MEMORY * self.bodies.by_hash.len() as u64,
+            memory_quota: self.memory_quota,
+        }
+    }
 
-fn item_cost(key: &Key, group: &str, name: &str, meta: &[u8]) -> u64 {
-    cost(key, group.len() + name.len() + meta.len())
-}
+    /// The record as that version left it, with its current pins. `fetch` supplies the bodies that are not in memory.
+    pub fn record_at<E>(
+        &self,
+        key: &Key,
+        version: u64,
+        mut fetch: impl FnMut(&BodyHash) -> Result<Bytes, E>,
+    ) -> Result<Option<Record>, E> {
+        let (Some(record), Some(history)) = (self.records.get(key), self.histories.by_key.get(key))
+        else {
+            return Ok(None);
+        };
+        history.record_at(record, version, |hash| {
+            self.bodies.in_memory(hash).cloned().map_or_else(|| fetch(hash), Ok)
+        })
+    }
 
-/// Without its items and versions.
-fn record_cost(key: &Key, record: &Record) -> u64 {
-    let labels = record.groups.keys().chain(record.pins.keys());
-    cost(key, record.meta.len() + labels.map(|label| label.len() + 8).sum::<usize>())
-}
+    /// The size of what [`State::record_at`] returns. Reads no body.
+    pub fn size_at(&self, key: &Key, version: u64) -> Option<RecordSize> {
+        let mut size = RecordSize::default();
+        let Ok(record) = self.record_at(key, version, |hash| {
+            size.add(self.bodies.size(hash));
+            Ok::<_, Infallible>(Bytes::new())
+        });
+        for item in record?.groups.values().flat_map(|group| group.items.values()) {
+            size.items += 1;
+            size.add(item.body.len() as u64);
+        }
+        Some(size)
+    }
 
-/// Decoded fields are slices of a whole log entry, which the state must not keep alive.
-fn detach(bytes: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(bytes)
+    pub fn set_membership(&mut self, id: pb::LogId, new: pb::Membership) {
+        for removed in
+            self.membership.clone().members.iter().filter(|old| new.member(old.id).is_none())
+        {
+            self.member_row(removed.id).removed = true;
+        }
+        (self.membership_id, self.membership) = (Some(id), Arc::new(new));
+    }
+
+    pub fn is_removed(&self, id: u64) -> bool {
+        self.members.get(&id).is_some_and(|row| row.removed)
+    }
+
+    /// Whether there is a preferred region, and the member is in it.
+    pub fn is_preferred(&self, id: u64) -> bool {
+        !self.preferred_region.is_empty()
+            && self.members.get(&id).is_some_and(|row| row.region == self.preferred_region)
+    }
+
+    fn member_row(&mut self, id: u64) -> &mut pb::MemberRow {
+        self.members.entry(id).or_insert_with(|| pb::MemberRow { id, ..Default::default() })
+    }
+
+    fn is_pinned(&self, key: &Key, version: u64) -> bool {
+        self.records
+            .get(key)
+            .is_some_and(|record| record.pins.values().any(|pinned| *pinned == version))
+    }
+
+    fn drop_version(&mut self, key: &Key, version: u64) {
+        self.histories.drop_version(&mut self.usage, &mut self.bodies, key, version);
+    }
 }

@@ -4,94 +4,90 @@ use std::collections::{HashMap, HashSet};
 
 use super::State;
 use crate::{
-    BodyHash, Committed, Condition, Key, NewVersion, Op, Put, Txn, WriteError,
+    BodyHash, Committed, Condition, Idempotency, Key, NewVersion, Op, Put, Txn, WriteError,
     format::{self as pb, Outcome, Verdict},
 };
 
-impl State {
-    /// Leaves out what this state shows to be needless. It may be stale; an empty one leaves out nothing.
-    pub fn prepare(&self, txn: &Txn) -> pb::Txn {
-        // Where a condition ties a record to the revision seen here, its items are known for certain.
-        let mut certain: HashSet<&Key> = HashSet::new();
-        let conditions = txn.conditions.iter().map(|condition| match condition {
-            Condition::Record { key, revision } => {
-                if self.records.get(key).map(|record| record.revision) == *revision {
-                    certain.insert(key);
-                }
-                pb::Condition { key: key.into(), item: None, revision: *revision }
+/// Encodes a transaction without the bodies and puts that `state` shows to be unnecessary. The state may be stale, and
+/// with an empty one nothing is left out.
+pub fn prepare(state: &State, txn: &Txn) -> pb::Txn {
+    // Where a condition ties a record to the revision seen here, its items are known for certain.
+    let mut certain: HashSet<&Key> = HashSet::new();
+    let conditions = txn.conditions.iter().map(|condition| match condition {
+        Condition::Record { key, revision } => {
+            if state.records.get(key).map(|record| record.revision) == *revision {
+                certain.insert(key);
             }
-            Condition::Item { key, group, name, revision } => pb::Condition {
-                key: key.into(),
-                item: Some(item_name(group, name)),
-                revision: *revision,
-            },
-        });
-        let mut prepared = pb::Txn {
-            conditions: conditions.collect(),
-            time_ms: txn.time_ms,
-            urgency: txn.urgency.into(),
-            ..Default::default()
-        };
-        prepared.idempotency = txn.idempotency.clone().map(|it| pb::Idempotency {
-            key: it.key,
-            fingerprint: it.fingerprint,
-            reply: it.reply,
-        });
-
-        // Puts that share one allocation are hashed once.
-        let (mut carried, mut hashes) = (HashSet::new(), HashMap::new());
-        for op in &txn.ops {
-            let (Op::Edit { key, .. }
-            | Op::Delete { key }
-            | Op::Rename { key, .. }
-            | Op::Pin { key, .. }
-            | Op::Note { key, .. }) = op;
-            let record = certain.take(key).and_then(|key| self.records.get(key));
-            let change = match op {
-                Op::Delete { .. } => pb::Change::Delete(pb::Empty {}),
-                Op::Rename { to, .. } => {
-                    certain.remove(to);
-                    pb::Change::Rename(to.into())
-                }
-                Op::Note { entry, .. } => pb::Change::Note(new_version(entry.clone())),
-                Op::Pin { label, version, .. } => {
-                    pb::Change::Pin(pb::Pin { label: label.clone(), version: *version })
-                }
-                Op::Edit { puts, removes, meta, version, .. } => {
-                    let mut edit = pb::Edit { meta: meta.clone(), ..Default::default() };
-                    edit.version = version.clone().map(new_version);
-                    let mut named = HashSet::new();
-                    for Put { group, name, body, meta } in puts.iter().rev() {
-                        let current = record.and_then(|record| record.item(group, name));
-                        if !named.insert((group, name))
-                            || current.is_some_and(|it| it.meta == meta && it.body == body)
-                        {
-                            continue;
-                        }
-                        let hash = *hashes
-                            .entry(body.as_ptr_range())
-                            .or_insert_with(|| BodyHash::of(body));
-                        if !self.has_body(&hash) && carried.insert(hash) {
-                            prepared.bodies.push(pb::Body::plain(hash, body.clone()));
-                        }
-                        let (group, name) = (group.clone(), name.clone());
-                        edit.puts.push(pb::Put {
-                            group,
-                            name,
-                            hash: hash.to_bytes(),
-                            meta: meta.clone(),
-                        });
-                    }
-                    let removes =
-                        removes.iter().filter(|(group, name)| named.insert((group, name)));
-                    edit.removes = removes.map(|(group, name)| item_name(group, name)).collect();
-                    pb::Change::Edit(edit)
-                }
-            };
-            prepared.ops.push(pb::Op { key: key.into(), change: Some(change) });
+            pb::Condition { key: key.into(), item: None, revision: *revision }
         }
-        prepared
+        Condition::Item { key, group, name, revision } => pb::Condition {
+            key: key.into(),
+            item: Some(item_name(group, name)),
+            revision: *revision,
+        },
+    });
+    let mut prepared = pb::Txn {
+        conditions: conditions.collect(),
+        time_ms: txn.time_ms,
+        urgency: txn.urgency.into(),
+        ..Default::default()
+    };
+    prepared.idempotency = txn
+        .idempotency
+        .clone()
+        .map(|Idempotency { key, fingerprint, reply }| pb::Idempotency { key, fingerprint, reply });
+
+    // Puts that share one allocation are hashed once.
+    let (mut carried, mut hashes) = (HashSet::new(), HashMap::new());
+    for op in &txn.ops {
+        let (Op::Edit { key, .. }
+        | Op::Delete { key }
+        | Op::Rename { key, .. }
+        | Op::Pin { key, .. }
+        | Op::Note { key, .. }) = op;
+        let record = certain.take(key).and_then(|key| state.records.get(key));
+        let change = match op {
+            Op::Delete { .. } => pb::Change::Delete(pb::Empty {}),
+            Op::Rename { to, .. } => {
+                certain.remove(to);
+                pb::Change::Rename(to.into())
+            }
+            Op::Note { entry, .. } => pb::Change::Note(new_version(entry.clone())),
+            Op::Pin { label, version, .. } => {
+                pb::Change::Pin(pb::Pin { label: label.clone(), version: *version })
+            }
+            Op::Edit { puts, removes, meta, version, .. } => {
+                let mut edit = pb::Edit { meta: meta.clone(), ..Default::default() };
+                edit.version = version.clone().map(new_version);
+                let mut named = HashSet::new();
+                for Put { group, name, body, meta } in puts.iter().rev() {
+                    let current = record.and_then(|record| record.item(group, name));
+                    if !named.insert((group, name))
+                        || current.is_some_and(|item| item.meta == meta && item.body == body)
+                    {
+                        continue;
+                    }
+                    let hash =
+                        *hashes.entry(body.as_ptr_range()).or_insert_with(|| BodyHash::of(body));
+                    if !state.bodies.contains(&hash) && carried.insert(hash) {
+                        prepared.bodies.push(pb::Body::plain(hash, body.clone()));
+                    }
+                    let (group, name) = (group.clone(), name.clone());
+                    edit.puts.push(pb::Put {
+                        group,
+                        name,
+                        hash: hash.to_bytes(),
+                        meta: meta.clone(),
+                    });
+                }
+                let removes = removes.iter().filter(|(group, name)| named.insert((group, name)));
+                edit.removes = removes.map(|(group, name)| item_name(group, name)).collect();
+                pb::Change::Edit(edit)
+            }
+        };
+        prepared.ops.push(pb::Op { key: key.into(), change: Some(change) });
     }
+    prepared
 }
 
 fn new_version(NewVersion { hash, author, message, keep }: NewVersion) -> pb::NewVersion {

@@ -1,11 +1,12 @@
-//! Two memories of past outcomes: callers' idempotency keys, and the members' own request ids.
+//! Remembered outcomes, by which a repeated request applies only once: under callers' idempotency keys, and under
+//! the members' own request ids.
 
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use prost::Message;
 
-use super::{State, detach};
+use super::bodies::detach;
 use crate::format::{self as pb, Outcome, Verdict};
 
 pub(super) const KEY_LIFETIME_MS: u64 = 24 * 60 * 60 * 1000;
@@ -13,13 +14,23 @@ pub(super) const MAX_KEYS: usize = 100_000;
 pub(super) const MAX_KEY_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Replies {
+pub struct Replies {
     pub rows: OrdMap<u64, Arc<pb::ReplyRow>>,
     positions: OrdMap<Arc<str>, u64>,
     bytes: usize,
 }
 
 impl Replies {
+    /// The outcome of an earlier request with this idempotency key.
+    pub fn replay(&self, key: &str, fingerprint: &[u8]) -> Option<Outcome> {
+        let row = self.rows.get(self.positions.get(key)?)?;
+        Some(if row.request.fingerprint == fingerprint {
+            Outcome { replayed: true, reply: row.request.reply.clone(), ..row.outcome.clone() }
+        } else {
+            Verdict::KeyReused.into()
+        })
+    }
+
     pub fn insert(&mut self, row: pb::ReplyRow) {
         self.bytes += row.encoded_len();
         self.positions.insert(row.request.key.as_str().into(), row.position);
@@ -53,43 +64,40 @@ impl Replies {
 /// The requests of one member's current run. Each request says which earlier ones are settled, so this holds no more
 /// than the member had in flight, and needs no clock.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Writer {
+pub(super) struct Session {
     pub boot: u64,
     pub settled: u64,
     pub outcomes: OrdMap<u64, Arc<Outcome>>,
 }
 
-impl State {
-    /// The answer to a request under a known idempotency key.
-    pub fn replay(&self, key: &str, fingerprint: &[u8]) -> Option<Outcome> {
-        let row = self.replies.rows.get(self.replies.positions.get(key)?)?;
-        Some(if row.request.fingerprint == fingerprint {
-            Outcome { replayed: true, reply: row.request.reply.clone(), ..row.outcome.clone() }
-        } else {
-            Verdict::KeyReused.into()
-        })
-    }
+/// By member id.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Sessions(pub OrdMap<u64, Session>);
 
+impl Sessions {
     /// `Some` if the command must not run: it has run before, or its sender has stopped waiting for it.
-    pub(super) fn earlier_outcome(&mut self, command: &pb::Command) -> Option<Outcome> {
-        let writer = self.writers.entry(command.member).or_default();
-        if command.boot > writer.boot {
-            *writer = Writer { boot: command.boot, ..Writer::default() };
+    pub fn earlier_outcome(&mut self, command: &pb::Command) -> Option<Outcome> {
+        let session = self.0.entry(command.member).or_default();
+        if command.boot > session.boot {
+            *session = Session { boot: command.boot, ..Session::default() };
         }
-        if command.boot < writer.boot || command.sequence < writer.settled {
+        if command.boot < session.boot || command.sequence < session.settled {
             return Some(Verdict::Abandoned.into());
         }
-        writer.settled = writer.settled.max(command.settled);
-        while let Some(oldest) =
-            writer.outcomes.get_min().map(|(it, _)| *it).filter(|it| *it < writer.settled)
+        session.settled = session.settled.max(command.settled);
+        while let Some(oldest) = session
+            .outcomes
+            .get_min()
+            .map(|(first, _)| *first)
+            .filter(|first| *first < session.settled)
         {
-            writer.outcomes.remove(&oldest);
+            session.outcomes.remove(&oldest);
         }
-        writer.outcomes.get(&command.sequence).map(|outcome| Outcome::clone(outcome))
+        session.outcomes.get(&command.sequence).map(|outcome| Outcome::clone(outcome))
     }
 
-    pub(super) fn keep_outcome(&mut self, command: &pb::Command, outcome: &Outcome) {
-        self.writers
+    pub fn keep_outcome(&mut self, command: &pb::Command, outcome: &Outcome) {
+        self.0
             .entry(command.member)
             .or_default()
             .outcomes

@@ -22,7 +22,11 @@ async fn body_at(store: &Store, name: &str, version: u64) -> bytes::Bytes {
 
 #[tokio::test]
 async fn a_backup_is_one_revision_and_restores_into_a_new_cluster() {
-    let old = Cluster::plan(1, None).await.with(|it| it.checkpoint_bytes = 1 << 20).started().await;
+    let old = Cluster::plan(1, None)
+        .await
+        .with(|config| config.checkpoint_bytes = 1 << 20)
+        .started()
+        .await;
     let store = old.store(0);
     write(store, set("empty", "")).await;
     for round in 0..4 {
@@ -41,7 +45,7 @@ async fn a_backup_is_one_revision_and_restores_into_a_new_cluster() {
     );
 
     let mut new = Cluster::plan(3, None).await;
-    let restored = backup::restore(&file, &new.seats[1].config).unwrap();
+    let restored = backup::restore(&file, &new.nodes[1].config).unwrap();
     assert!(restored.epoch > info.epoch && restored.cluster != info.cluster);
     let first = new.start(1).await;
     assert_eq!(
@@ -51,7 +55,7 @@ async fn a_backup_is_one_revision_and_restores_into_a_new_cluster() {
     assert_eq!(first.view().version, chancery_store::NEWEST_VERSION);
     new.expect_members(1, "a? b c?").await;
     assert_eq!(write(&first, set("a", "on")).await.versions, [(key("a"), 5)]);
-    new.seats[2].config.join = vec![new.seats[1].config.advertise.clone()];
+    new.nodes[2].config.join = vec![new.nodes[1].config.advertise.clone()];
     new.start(0).await;
     new.start(2).await;
     new.expect_members(1, "a b c").await;
@@ -84,12 +88,12 @@ async fn the_last_member_of_a_lost_quorum_gives_its_data_running_or_stopped() {
         (&BackupInfo { time_ms: stopped.time_ms, ..info }, &backup::verify(&offline).unwrap())
     );
 
-    let error = backup::restore(&offline, &cluster.seats[last].config).unwrap_err().to_string();
+    let error = backup::restore(&offline, &cluster.nodes[last].config).unwrap_err().to_string();
     assert!(error.contains("is not empty"), "{error}");
     for n in [last, other] {
-        cluster.seats[n].config.data_dir = cluster.scratch(&format!("new-{n}"));
+        cluster.nodes[n].config.data_dir = cluster.scratch(&format!("new-{n}"));
     }
-    backup::restore(&offline, &cluster.seats[last].config).unwrap();
+    backup::restore(&offline, &cluster.nodes[last].config).unwrap();
     let store = cluster.start(last).await;
     cluster.start(other).await;
     assert_eq!(body(&*cluster.settled().await, "a").unwrap(), "kept");
@@ -126,7 +130,7 @@ async fn backups_of_format_1_still_restore() {
         let mut cluster = Cluster::plan(1, None).await.with(|config| config.keys = keys.clone());
         let before = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
         assert!(
-            backup::restore(&file, &cluster.seats[0].config).unwrap().epoch
+            backup::restore(&file, &cluster.nodes[0].config).unwrap().epoch
                 >= before.max(info.epoch + 1)
         );
         let store = cluster.start(0).await;
@@ -149,7 +153,7 @@ async fn a_bad_backup_is_named_and_leaves_no_folder() {
     flipped[sound.len() - 38] ^= 1;
     for content in [&flipped[..], &sound[..sound.len() - 1], b"", b"resources: []"] {
         std::fs::write(&file, content).unwrap();
-        for outcome in [backup::verify(&file), backup::restore(&file, &cluster.seats[0].config)] {
+        for outcome in [backup::verify(&file), backup::restore(&file, &cluster.nodes[0].config)] {
             assert!(matches!(outcome, Err(OpenError::BadBackup { path, .. }) if path == file));
         }
     }

@@ -20,9 +20,9 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use crate::relay::Relay;
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Seat {
+pub struct Node {
     pub config: Config,
     pub relay: Option<Relay>,
     /// Bound but not listening: the port stays ours, and refuses connections while the member is down.
@@ -31,8 +31,9 @@ pub struct Seat {
 }
 
 pub struct Cluster {
-    pub seats: Vec<Seat>,
-    left: Vec<TcpSocket>,
+    pub nodes: Vec<Node>,
+    /// Ports that members have moved away from, held so that they keep refusing connections.
+    old_ports: Vec<TcpSocket>,
     folder: TempDir,
 }
 
@@ -63,21 +64,21 @@ impl Cluster {
             .with(ours)
             .try_init();
         let mut cluster =
-            Cluster { seats: Vec::new(), left: Vec::new(), folder: TempDir::new().unwrap() };
+            Cluster { nodes: Vec::new(), old_ports: Vec::new(), folder: TempDir::new().unwrap() };
         for name in ["a", "b", "c", "d", "e"].into_iter().take(size) {
-            cluster.add_seat(name, delay).await;
+            cluster.add_node(name, delay).await;
         }
         let members: Vec<_> = cluster
-            .seats
+            .nodes
             .iter()
-            .map(|it| (it.config.name.clone(), it.config.advertise.clone()))
+            .map(|node| (node.config.name.clone(), node.config.advertise.clone()))
             .collect();
         cluster.with(|config| config.initial_cluster = members.clone())
     }
 
     /// A member with a port and an empty folder of its own, not yet started.
-    pub async fn add_seat(&mut self, name: &str, delay: Option<Duration>) -> usize {
-        let (n, port) = (self.seats.len(), reserve_port());
+    pub async fn add_node(&mut self, name: &str, delay: Option<Duration>) -> usize {
+        let (n, port) = (self.nodes.len(), reserve_port());
         let mut addr = port.local_addr().unwrap();
         let mut relay = None;
         if let Some(delay) = delay {
@@ -87,47 +88,47 @@ impl Cluster {
         let folder = self.scratch(&format!("{name}-{n}"));
         let mut config = Config::new(name, folder, format!("{host}:{}", addr.port()));
         config.region = format!("region-{name}");
-        self.seats.push(Seat { config, relay, port, running: None });
+        self.nodes.push(Node { config, relay, port, running: None });
         n
     }
 
-    /// A member that will join through that one.
+    /// A member that will join through member `through`.
     pub async fn add_joiner(&mut self, name: &str, through: usize) -> usize {
-        let n = self.add_seat(name, None).await;
-        self.seats[n].config.join = vec![self.seats[through].config.advertise.clone()];
+        let n = self.add_node(name, None).await;
+        self.nodes[n].config.join = vec![self.nodes[through].config.advertise.clone()];
         n
     }
 
     /// Gives a stopped member another address. The old one refuses connections from then on.
-    pub fn move_seat(&mut self, n: usize) {
+    pub fn move_node(&mut self, n: usize) {
         let port = reserve_port();
-        self.seats[n].config.advertise = port.local_addr().unwrap().to_string();
-        self.left.push(std::mem::replace(&mut self.seats[n].port, port));
+        self.nodes[n].config.advertise = port.local_addr().unwrap().to_string();
+        self.old_ports.push(std::mem::replace(&mut self.nodes[n].port, port));
     }
 
     /// Moves a stopped member to the same port of another loopback address, and tells nobody.
     pub fn move_host(&mut self, n: usize, host: [u8; 4]) {
-        let port = bind((host, self.seats[n].port.local_addr().unwrap().port()).into());
-        self.left.push(std::mem::replace(&mut self.seats[n].port, port));
+        let port = bind((host, self.nodes[n].port.local_addr().unwrap().port()).into());
+        self.old_ports.push(std::mem::replace(&mut self.nodes[n].port, port));
     }
 
-    /// Waits until that member lists these, sorted, with a `?` behind each learner.
+    /// Waits until member `n` lists these names, sorted, with a `?` behind each learner.
     pub async fn expect_members(&self, n: usize, expected: &str) {
         let started = Instant::now();
         loop {
             let members = self.store(n).status().await.members.into_iter();
             let found: Vec<_> =
-                members.map(|it| it.name + if it.voter { "" } else { "?" }).collect();
+                members.map(|member| member.name + if member.voter { "" } else { "?" }).collect();
             if found.join(" ") == expected {
                 return;
             }
-            assert!(started.elapsed() < PATIENCE, "the members are {found:?}, not {expected}");
+            assert!(started.elapsed() < TIMEOUT, "the members are {found:?}, not {expected}");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 
     pub fn name(&self, n: usize) -> String {
-        self.seats[n].config.name.clone()
+        self.nodes[n].config.name.clone()
     }
 
     pub async fn of(size: usize) -> Cluster {
@@ -135,12 +136,12 @@ impl Cluster {
     }
 
     pub fn with(mut self, change: impl Fn(&mut Config)) -> Cluster {
-        self.seats.iter_mut().for_each(|seat| change(&mut seat.config));
+        self.nodes.iter_mut().for_each(|node| change(&mut node.config));
         self
     }
 
     pub async fn started(mut self) -> Cluster {
-        for n in 0..self.seats.len() {
+        for n in 0..self.nodes.len() {
             self.start(n).await;
         }
         self.settled().await;
@@ -148,10 +149,10 @@ impl Cluster {
     }
 
     pub async fn try_start(&mut self, n: usize) -> Result<Store, OpenError> {
-        let (seat, registry) = (&mut self.seats[n], Registry::new());
-        let listener = bind(seat.port.local_addr().unwrap()).listen(128).unwrap();
-        let store = Store::open(seat.config.clone(), listener, &registry).await?;
-        seat.running = Some((store.clone(), registry));
+        let (node, registry) = (&mut self.nodes[n], Registry::new());
+        let listener = bind(node.port.local_addr().unwrap()).listen(128).unwrap();
+        let store = Store::open(node.config.clone(), listener, &registry).await?;
+        node.running = Some((store.clone(), registry));
         Ok(store)
     }
 
@@ -160,23 +161,23 @@ impl Cluster {
     }
 
     pub async fn stop(&mut self, n: usize) {
-        self.seats[n].running.take().unwrap().0.shutdown().await;
+        self.nodes[n].running.take().unwrap().0.shutdown().await;
     }
 
     pub async fn kill(&mut self, n: usize) {
-        self.seats[n].running.take().unwrap().0.halt().await;
+        self.nodes[n].running.take().unwrap().0.halt().await;
     }
 
     pub fn store(&self, n: usize) -> &Store {
-        &self.seats[n].running.as_ref().unwrap().0
+        &self.nodes[n].running.as_ref().unwrap().0
     }
 
     pub fn relay(&self, n: usize) -> &Relay {
-        self.seats[n].relay.as_ref().unwrap()
+        self.nodes[n].relay.as_ref().unwrap()
     }
 
     pub fn dir(&self, n: usize) -> PathBuf {
-        self.seats[n].config.data_dir.clone()
+        self.nodes[n].config.data_dir.clone()
     }
 
     pub fn scratch(&self, name: &str) -> PathBuf {
@@ -184,12 +185,12 @@ impl Cluster {
     }
 
     fn running(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.seats.len()).filter(|n| self.seats[*n].running.is_some())
+        (0..self.nodes.len()).filter(|n| self.nodes[*n].running.is_some())
     }
 
     /// A gauge's or counter's value, or a histogram's count.
     pub fn metric(&self, n: usize, name: &str) -> u64 {
-        let families = self.seats[n].running.as_ref().unwrap().1.gather();
+        let families = self.nodes[n].running.as_ref().unwrap().1.gather();
         let metric =
             &families.iter().find(|family| family.name() == name).expect(name).get_metric()[0];
         (metric.get_gauge().get_value() + metric.get_counter().get_value()) as u64
@@ -228,7 +229,7 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         // The members must have let go of their folders before those are deleted.
-        for (store, _) in self.seats.iter_mut().filter_map(|seat| seat.running.take()) {
+        for (store, _) in self.nodes.iter_mut().filter_map(|node| node.running.take()) {
             let halt = move || {
                 tokio::runtime::Builder::new_current_thread()
                     .build()
@@ -243,13 +244,13 @@ impl Drop for Cluster {
 pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "timed out waiting until {what}");
+        assert!(started.elapsed() < TIMEOUT, "timed out waiting until {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 
 pub async fn failure(store: &Store) -> String {
-    tokio::time::timeout(PATIENCE, store.failed()).await.expect("the member keeps running")
+    tokio::time::timeout(TIMEOUT, store.failed()).await.expect("the member keeps running")
 }
 
 pub fn key(name: &str) -> Key {
@@ -280,13 +281,13 @@ pub fn body(view: &View, name: &str) -> Option<Bytes> {
     Some(view.records.get(&key(name))?.item("g", "item")?.body.clone())
 }
 
-/// For writes that only set the scene: on a loaded machine an election may outlast a write's patience.
+/// For writes that only prepare a test: on a loaded machine an election may outlast a write's `leader_wait`.
 pub async fn write(store: &Store, txn: Txn) -> Committed {
     let started = Instant::now();
     loop {
         match store.write(txn.clone()).await {
             Err(WriteError::NotApplied(_) | WriteError::Overloaded(_))
-                if started.elapsed() < PATIENCE => {}
+                if started.elapsed() < TIMEOUT => {}
             outcome => return outcome.unwrap(),
         }
     }
@@ -296,8 +297,8 @@ pub async fn write(store: &Store, txn: Txn) -> Committed {
 pub async fn read(store: &Store) -> Arc<View> {
     let started = Instant::now();
     loop {
-        match store.read(PATIENCE).await {
-            Err(_) if started.elapsed() < PATIENCE => {
+        match store.read(TIMEOUT).await {
+            Err(_) if started.elapsed() < TIMEOUT => {
                 tokio::time::sleep(Duration::from_millis(20)).await
             }
             outcome => return outcome.unwrap(),
@@ -305,13 +306,13 @@ pub async fn read(store: &Store) -> Arc<View> {
     }
 }
 
-/// For a change that must pass: on a loaded machine a member may seem unfit for a moment.
+/// For a change that must pass: on a loaded machine a member may seem unhealthy for a moment.
 pub async fn changed(store: &Store, change: Change) -> bool {
     let started = Instant::now();
     loop {
         match store.change(change.clone()).await {
             Err(ChangeError::NotApplied(_) | ChangeError::Refused(_))
-                if started.elapsed() < PATIENCE =>
+                if started.elapsed() < TIMEOUT =>
             {
                 tokio::time::sleep(Duration::from_millis(20)).await
             }

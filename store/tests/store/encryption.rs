@@ -34,14 +34,14 @@ fn assert_refused<T>(outcome: Result<T, OpenError>, name: &str, expected: &str) 
 #[tokio::test]
 async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
     let mut cluster =
-        Cluster::plan(1, None).await.with(|it| it.checkpoint_entries = 4).started().await;
+        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 4).started().await;
     let dir = cluster.dir(0);
     let mut round = 0;
     let mut run = async |cluster: &mut Cluster, with: Option<Keys>, gone: &str| {
         cluster.stop(0).await;
-        cluster.seats[0].config.keys = with;
+        cluster.nodes[0].config.keys = with;
         let store = cluster.start(0).await;
-        cluster.seats[0].config.checkpoint_entries = 1000;
+        cluster.nodes[0].config.checkpoint_entries = 1000;
         until("the files are rewritten", || !holds(&dir, gone)).await;
         for _ in 0..3 {
             round += 1;
@@ -67,18 +67,18 @@ async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
             "first-key",
             expected,
         );
-        new.seats[0].config.keys = with.clone();
-        assert_refused(backup::restore(&file, &new.seats[0].config), "first-key", expected);
-        cluster.seats[0].config.keys = with;
+        new.nodes[0].config.keys = with.clone();
+        assert_refused(backup::restore(&file, &new.nodes[0].config), "first-key", expected);
+        cluster.nodes[0].config.keys = with;
         assert_refused(cluster.try_start(0).await, "first-key", expected);
     }
     let both = keys(&[("second-key", "2"), ("first-key", "1")]);
-    new.seats[0].config.keys = both.clone();
-    backup::restore(&file, &new.seats[0].config).unwrap();
-    new.seats[0].config.keys = keys(&[("second-key", "2")]);
+    new.nodes[0].config.keys = both.clone();
+    backup::restore(&file, &new.nodes[0].config).unwrap();
+    new.nodes[0].config.keys = keys(&[("second-key", "2")]);
     assert_eq!(new.start(0).await.state_hash().await.unwrap().hash, hash.hash);
 
-    cluster.seats[0].config.keys = keys(&[("first-key", "1")]);
+    cluster.nodes[0].config.keys = keys(&[("first-key", "1")]);
     assert_eq!(cluster.start(0).await.state_hash().await.unwrap(), hash);
     run(&mut cluster, both, "first-key").await;
     run(&mut cluster, keys(&[("second-key", "2")]), SECRET).await;
@@ -90,62 +90,62 @@ async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
 async fn a_member_with_other_keys_cannot_join() {
     let right = keys(&[("k", "a")]);
     let mut cluster =
-        Cluster::plan(1, None).await.with(|it| it.keys = right.clone()).started().await;
+        Cluster::plan(1, None).await.with(|config| config.keys = right.clone()).started().await;
     let b = cluster.add_joiner("b", 0).await;
     for (wrong, expected) in [
         (None, "it has no --key-file"),
         (keys(&[("k", "b")]), "lacks the key \"k\""),
         (keys(&[("new", "b"), ("k", "a")]), "encrypts with a key \"new\""),
     ] {
-        cluster.seats[b].config.keys = wrong;
+        cluster.nodes[b].config.keys = wrong;
         let reason = failure(&cluster.start(b).await).await;
         assert!(reason.contains(expected), "{reason}");
         cluster.kill(b).await;
         assert_eq!(cluster.store(0).members(), ["a"]);
     }
-    cluster.seats[b].config.keys = keys(&[("k", "a"), ("next", "b")]);
+    cluster.nodes[b].config.keys = keys(&[("k", "a"), ("next", "b")]);
     cluster.start(b).await;
     cluster.expect_members(0, "a b").await;
 }
 
 #[tokio::test]
 async fn a_founder_with_other_keys_is_refused() {
-    let mut cluster = Cluster::plan(3, None).await.with(|it| it.keys = keys(&[("k", "a")]));
-    let right = cluster.seats[0].config.keys.take();
+    let mut cluster = Cluster::plan(3, None).await.with(|config| config.keys = keys(&[("k", "a")]));
+    let right = cluster.nodes[0].config.keys.take();
     for n in 0..3 {
         cluster.start(n).await;
     }
     let reason = failure(cluster.store(0)).await;
     assert!(reason.contains("it has no --key-file"), "{reason}");
     cluster.kill(0).await;
-    cluster.seats[0].config.keys = right;
+    cluster.nodes[0].config.keys = right;
     write(&cluster.start(0).await, set("a", "1")).await;
 }
 
 #[tokio::test]
 async fn a_member_that_cannot_read_the_leaders_checkpoint_says_so_and_serves_on() {
     let mut cluster =
-        Cluster::plan(1, None).await.with(|it| it.checkpoint_entries = 2).started().await;
+        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 2).started().await;
     let b = cluster.add_joiner("b", 0).await;
-    cluster.seats[b].config.learner = true;
+    cluster.nodes[b].config.learner = true;
     write(&cluster.start(b).await, set("a", "before")).await;
     let behind = cluster.metric(b, "chancery_raft_applied_index");
     cluster.kill(b).await;
     cluster.stop(0).await;
-    cluster.seats[0].config.keys = keys(&[("k", "a")]);
+    cluster.nodes[0].config.keys = keys(&[("k", "a")]);
     cluster.start(0).await;
     while cluster.metric(0, "chancery_raft_purged_index") < behind + 10 {
         write(cluster.store(0), set("a", SECRET)).await;
     }
     let store = cluster.start(b).await;
     let is_named =
-        async || store.read(PATIENCE / 100).await.unwrap_err().to_string().contains("key \"k\"");
-    tokio::time::timeout(PATIENCE, async { while !is_named().await {} }).await.unwrap();
+        async || store.read(TIMEOUT / 100).await.unwrap_err().to_string().contains("key \"k\"");
+    tokio::time::timeout(TIMEOUT, async { while !is_named().await {} }).await.unwrap();
     assert_eq!(body(&store.view(), "a").unwrap(), "before");
     assert!(cluster.store(0).status().await.members[b].key_fault.is_some());
 
     cluster.kill(b).await;
-    cluster.seats[b].config.keys = keys(&[("k", "a")]);
+    cluster.nodes[b].config.keys = keys(&[("k", "a")]);
     cluster.start(b).await;
     assert_eq!(body(&*cluster.settled().await, "a").unwrap(), SECRET);
     assert!(!holds(&cluster.dir(b), SECRET));

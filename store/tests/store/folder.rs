@@ -14,7 +14,7 @@ async fn refusal(config: Config) -> OpenError {
 #[tokio::test]
 async fn a_folder_serves_one_process_member_cluster_and_format() {
     let mut cluster = Cluster::of(1).await;
-    let config = Config { initial_cluster: Vec::new(), ..cluster.seats[0].config.clone() };
+    let config = Config { initial_cluster: Vec::new(), ..cluster.nodes[0].config.clone() };
     assert!(matches!(refusal(config.clone()).await, OpenError::Locked(_)));
     cluster.stop(0).await;
 
@@ -58,7 +58,7 @@ async fn a_folder_with_other_files_is_left_alone() {
 
 #[tokio::test]
 async fn all_faults_of_the_settings_are_reported_at_once() {
-    let mut config = Cluster::plan(1, None).await.seats[0].config.clone();
+    let mut config = Cluster::plan(1, None).await.nodes[0].config.clone();
     config.initial_cluster =
         vec![("b".into(), "no-port".into()), ("b".into(), "127.0.0.1:1".into())];
     let message = refusal(config).await.to_string();

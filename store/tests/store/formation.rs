@@ -18,15 +18,20 @@ async fn a_cluster_forms_once_all_members_are_there() {
     assert_eq!(first.members(), ["a", "b", "c"]);
 
     cluster.start(1).await;
-    assert!((before..=unix_time() + PATIENCE.as_secs()).contains(&cluster.settled().await.epoch));
+    assert!((before..=unix_time() + TIMEOUT.as_secs()).contains(&cluster.settled().await.epoch));
     let [leader, follower, other] = cluster.roles().await;
     let status = cluster.store(follower).status().await;
     assert_eq!(status.version, chancery_store::NEWEST_VERSION);
-    assert!(status.members.iter().all(|it| it.version == Some(status.version)));
+    assert!(status.members.iter().all(|member| member.version == Some(status.version)));
     assert_eq!((status.id.len(), &status.id), (32, &cluster.store(other).status().await.id));
     assert_eq!(status.leader.as_deref(), Some(cluster.store(leader).name()));
     assert_eq!([leader, follower].map(|n| status.members[n].role), [Role::Leader, Role::Follower]);
-    assert!(status.members.iter().all(|it| it.voter && it.region == format!("region-{}", it.name)));
+    assert!(
+        status
+            .members
+            .iter()
+            .all(|member| member.voter && member.region == format!("region-{}", member.name))
+    );
     until("no member lags", || {
         cluster.metric(leader, "chancery_raft_replication_lag_entries") == 0
     })
@@ -57,7 +62,7 @@ async fn wiped_members_are_refused_and_form_no_second_cluster() {
     }
     cluster.kill(0).await;
     cluster.kill(1).await;
-    cluster.seats[1].config.data_dir = cluster.scratch("aside-1");
+    cluster.nodes[1].config.data_dir = cluster.scratch("aside-1");
     cluster.start(1).await;
     assert_eq!(body(&*cluster.settled().await, "a").unwrap(), "kept");
 }
@@ -75,7 +80,7 @@ async fn an_old_copy_of_a_data_folder_is_refused() {
     cluster.start(other).await;
     cluster.settled().await;
     cluster.kill(follower).await;
-    cluster.seats[follower].config.data_dir = cluster.scratch("copy");
+    cluster.nodes[follower].config.data_dir = cluster.scratch("copy");
     let reason = failure(&cluster.start(follower).await).await;
     assert!(reason.contains("older copy"), "{reason}");
     assert!(write(cluster.store(leader), set("a", "2")).await.changed);
@@ -91,7 +96,7 @@ async fn two_clusters_cannot_take_each_others_members() {
     // Their c, with its data, comes up at the address of ours.
     ours.stop(2).await;
     theirs.stop(2).await;
-    ours.seats[2].config.data_dir = theirs.dir(2);
+    ours.nodes[2].config.data_dir = theirs.dir(2);
     let stray = ours.start(2).await;
     let reason = failure(&stray).await;
     assert!(reason.contains("a majority of the members refuse it"), "{reason}");
@@ -100,8 +105,8 @@ async fn two_clusters_cannot_take_each_others_members() {
     ours.kill(2).await;
 
     // A new member of theirs is given our addresses for a and b.
-    let config = &mut theirs.seats[2].config;
-    config.initial_cluster[..2].clone_from_slice(&ours.seats[0].config.initial_cluster[..2]);
+    let config = &mut theirs.nodes[2].config;
+    config.initial_cluster[..2].clone_from_slice(&ours.nodes[0].config.initial_cluster[..2]);
     config.data_dir = ours.scratch("new");
     let reason = failure(&theirs.start(2).await).await;
     assert!(reason.contains("--initial-cluster differs"), "{reason}");
@@ -115,10 +120,10 @@ async fn a_clone_does_not_displace_the_running_original() {
     cluster.kill(2).await;
     copy_folder(&cluster.dir(2), &cluster.scratch("clone"));
     write(&cluster.start(2).await, set("a", "1")).await;
-    let (n, original) = (cluster.add_seat("c", None).await, cluster.seats[2].config.clone());
-    for advertise in [cluster.seats[n].config.advertise.clone(), original.advertise.clone()] {
+    let (n, original) = (cluster.add_node("c", None).await, cluster.nodes[2].config.clone());
+    for advertise in [cluster.nodes[n].config.advertise.clone(), original.advertise.clone()] {
         let data_dir = cluster.scratch("clone");
-        cluster.seats[n].config = Config { advertise, data_dir, ..original.clone() };
+        cluster.nodes[n].config = Config { advertise, data_dir, ..original.clone() };
         let reason = failure(&cluster.start(n).await).await;
         assert!(reason.contains("is a copy of a running member's"), "{reason}");
         cluster.kill(n).await;

@@ -23,11 +23,11 @@ impl SmallDisk {
             .arg(&path)
             .status();
         assert!(mounted.unwrap().success());
-        cluster.seats[n].config.data_dir = path.join("data");
+        cluster.nodes[n].config.data_dir = path.join("data");
         SmallDisk(path)
     }
 
-    /// Leaves a little, as the reserve does. Whether that itself was given up before the end is chance.
+    /// Leaves a little free, as a deleted reserve file would. Whether the member deletes its own in time is chance.
     fn fill(&self) {
         fill(&self.0);
         let filler = File::options().write(true).open(self.0.join("filler")).unwrap();
@@ -147,7 +147,7 @@ async fn a_cluster_goes_on_past_a_full_leader_and_stops_at_a_full_majority() {
         write(cluster.store(other), set("a", vec![round; 1 << 20])).await;
     }
     until("the full member knows that it is stale", || !cluster.store(first).in_touch()).await;
-    assert!(cluster.store(first).read(PATIENCE).await.unwrap_err().to_string().contains("is full"));
+    assert!(cluster.store(first).read(TIMEOUT).await.unwrap_err().to_string().contains("is full"));
 
     let leader = cluster.leader().await;
     let second = 3 - first - leader;

@@ -15,7 +15,7 @@ async fn led_by(cluster: &Cluster, n: usize) {
 async fn steady() -> Cluster {
     let cluster = Cluster::plan(3, None).await.with(|config| {
         config.election_timeout = Duration::from_secs(10);
-        (config.leader_wait, config.write_deadline) = (PATIENCE, PATIENCE);
+        (config.leader_wait, config.write_deadline) = (TIMEOUT, TIMEOUT);
     });
     cluster.started().await
 }
@@ -25,24 +25,24 @@ fn lead(name: impl Into<Option<String>>) -> Change {
 }
 
 #[tokio::test]
-async fn leadership_moves_on_request_to_a_fit_voter_only() {
+async fn leadership_moves_on_request_to_a_healthy_voter_only() {
     let mut cluster = steady().await;
-    let [old, heir, other] = cluster.roles().await;
+    let [old, transferee, other] = cluster.roles().await;
     for is_new in [true, false] {
-        assert_eq!(changed(cluster.store(other), lead(cluster.name(heir))).await, is_new);
-        assert_eq!(cluster.store(other).status().await.leader, Some(cluster.name(heir)));
+        assert_eq!(changed(cluster.store(other), lead(cluster.name(transferee))).await, is_new);
+        assert_eq!(cluster.store(other).status().await.leader, Some(cluster.name(transferee)));
     }
     cluster.kill(old).await;
-    let refusal = cluster.store(heir).change(lead(cluster.name(old))).await;
+    let refusal = cluster.store(transferee).change(lead(cluster.name(old))).await;
     assert!(
         matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("unreachable")),
         "{refusal:?}"
     );
-    assert!(changed(cluster.store(heir), lead(None)).await);
+    assert!(changed(cluster.store(transferee), lead(None)).await);
     led_by(&cluster, other).await;
 
-    cluster.store(heir).retire().await;
-    let refusal = cluster.store(heir).change(lead(None)).await;
+    cluster.store(transferee).retire().await;
+    let refusal = cluster.store(transferee).change(lead(None)).await;
     assert!(
         matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("shutting down")),
         "{refusal:?}"
@@ -53,7 +53,7 @@ async fn leadership_moves_on_request_to_a_fit_voter_only() {
 async fn the_leader_follows_the_preferred_region() {
     let mut cluster = steady().await;
     let [old, preferred, _] = cluster.roles().await;
-    let region = Some(cluster.seats[preferred].config.region.clone());
+    let region = Some(cluster.nodes[preferred].config.region.clone());
     for is_new in [true, false] {
         assert_eq!(changed(cluster.store(old), Change::PreferRegion(region.clone())).await, is_new);
     }
@@ -112,15 +112,15 @@ async fn a_rolling_restart_fails_no_write() {
 async fn a_member_that_is_cut_off_says_so_without_waiting() {
     let mut cluster = Cluster::plan(3, None)
         .await
-        .with(|it| it.leader_wait = Duration::from_secs(2))
+        .with(|config| config.leader_wait = Duration::from_secs(2))
         .started()
         .await;
     let [leader, alone, other] = cluster.roles().await;
     cluster.kill(leader).await;
     cluster.kill(other).await;
-    let error = cluster.store(alone).read(10 * PATIENCE).await.unwrap_err().to_string();
+    let error = cluster.store(alone).read(10 * TIMEOUT).await.unwrap_err().to_string();
     assert!(error.contains("has been cut off"), "{error}");
-    // On a stalled machine a write's patience can end before the probes do.
+    // On a stalled machine a write can time out before the probes do.
     let told = async {
         loop {
             match cluster.store(alone).write(set("a", "1")).await {
@@ -129,7 +129,7 @@ async fn a_member_that_is_cut_off_says_so_without_waiting() {
             }
         }
     };
-    tokio::time::timeout(PATIENCE, told).await.expect("writes never fail fast");
+    tokio::time::timeout(TIMEOUT, told).await.expect("writes never fail fast");
     assert!(matches!(
         cluster.store(alone).change(lead(None)).await,
         Err(ChangeError::NotApplied(_))

@@ -22,14 +22,14 @@ async fn refused(cluster: &Cluster, n: usize, change: Change, expected: &str) {
 
 async fn stops_with(cluster: &mut Cluster, n: usize, expected: &[&str]) {
     let reason = failure(cluster.store(n)).await;
-    assert!(expected.iter().all(|it| reason.contains(it)), "{reason}");
+    assert!(expected.iter().all(|part| reason.contains(part)), "{reason}");
     cluster.kill(n).await;
 }
 
 #[tokio::test]
 async fn members_join_at_once_catch_up_and_restart_with_the_same_settings() {
     let mut cluster =
-        Cluster::plan(1, None).await.with(|it| it.checkpoint_entries = 8).started().await;
+        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 8).started().await;
     for round in 0..20 {
         write(cluster.store(0), set("a", round.to_string())).await;
     }
@@ -38,7 +38,7 @@ async fn members_join_at_once_catch_up_and_restart_with_the_same_settings() {
     for (name, through) in [("b", 0), ("c", 0), ("d", 1)] {
         cluster.add_joiner(name, through).await;
     }
-    cluster.seats[3].config.learner = true;
+    cluster.nodes[3].config.learner = true;
     for n in [3, 2, 1] {
         cluster.start(n).await;
     }
@@ -59,10 +59,10 @@ async fn members_join_at_once_catch_up_and_restart_with_the_same_settings() {
 }
 
 #[tokio::test]
-async fn a_reserved_seat_is_taken_by_name() {
+async fn a_member_added_before_it_starts_joins_by_name() {
     let mut cluster = Cluster::of(1).await;
     let b = cluster.add_joiner("b", 0).await;
-    let peer_addr = cluster.seats[b].config.advertise.clone();
+    let peer_addr = cluster.nodes[b].config.advertise.clone();
     let add = |name: &str, peer_addr: &str| Change::Add {
         name: name.into(),
         peer_addr: peer_addr.into(),
@@ -109,7 +109,7 @@ async fn a_join_whose_answer_is_lost_in_a_crash_is_taken_up_again() {
 #[tokio::test]
 async fn a_removal_that_only_a_crashed_leader_knew_to_be_committed_holds() {
     let mut cluster = Cluster::plan(3, Some(Duration::from_millis(20))).await.started().await;
-    // A member's first write follows its announcement, so nothing is written unasked after these.
+    // A member's first write follows its announcement, so the members write nothing of their own after these.
     for n in 0..3 {
         write(cluster.store(n), set("a", n.to_string())).await;
     }
@@ -145,30 +145,30 @@ async fn a_wiped_member_is_told_how_to_come_back_and_does() {
     let mut cluster = Cluster::of(3).await;
     write(cluster.store(0), set("a", "kept")).await;
     let [leader, lost, other] = cluster.roles().await;
-    let (name, old) = (cluster.name(lost), cluster.seats[lost].config.clone());
+    let (name, old) = (cluster.name(lost), cluster.nodes[lost].config.clone());
     cluster.kill(lost).await;
     for needed in [leader, other] {
         refused(&cluster, other, remove(&cluster.name(needed)), "would lose quorum").await;
     }
 
-    cluster.seats[lost].config.data_dir = cluster.scratch("wiped");
-    for join in [vec![], vec![cluster.seats[other].config.advertise.clone()]] {
-        cluster.seats[lost].config.join = join;
+    cluster.nodes[lost].config.data_dir = cluster.scratch("wiped");
+    for join in [vec![], vec![cluster.nodes[other].config.advertise.clone()]] {
+        cluster.nodes[lost].config.join = join;
         cluster.start(lost).await;
         stops_with(&mut cluster, lost, &[&format!("member remove {name}"), "--join"]).await;
     }
     assert!(changed(cluster.store(other), remove(&name)).await);
-    let new = std::mem::replace(&mut cluster.seats[lost].config, old.clone());
+    let new = std::mem::replace(&mut cluster.nodes[lost].config, old.clone());
 
     // The old folder turns up. It was down when it was removed.
     cluster.start(lost).await;
     stops_with(&mut cluster, lost, &["was removed", "--join"]).await;
     assert!(matches!(cluster.try_start(lost).await, Err(OpenError::Removed { .. })));
-    cluster.seats[lost].config.data_dir = cluster.scratch("wiped again");
+    cluster.nodes[lost].config.data_dir = cluster.scratch("wiped again");
     cluster.start(lost).await;
     stops_with(&mut cluster, lost, &["was removed", "--join"]).await;
 
-    cluster.seats[lost].config = new;
+    cluster.nodes[lost].config = new;
     cluster.start(lost).await;
     cluster.expect_members(leader, "a b c").await;
     cluster.kill(leader).await;
@@ -192,7 +192,7 @@ async fn the_leader_can_be_removed_down_to_one_voter() {
 async fn a_folder_of_another_cluster_cannot_join() {
     let (ours, mut theirs) = (Cluster::of(1).await, Cluster::of(1).await);
     theirs.stop(0).await;
-    theirs.seats[0].config.join = vec![ours.seats[0].config.advertise.clone()];
+    theirs.nodes[0].config.join = vec![ours.nodes[0].config.advertise.clone()];
     theirs.start(0).await;
     stops_with(&mut theirs, 0, &["--join names another", "empty --data-dir"]).await;
     assert_eq!(ours.store(0).members(), ["a"]);
@@ -203,23 +203,23 @@ async fn members_move_to_new_addresses_even_when_the_quorum_needs_them() {
     let mut cluster = Cluster::of(3).await;
     cluster.kill(2).await;
     cluster.kill(1).await;
-    cluster.move_seat(1);
+    cluster.move_node(1);
     write(&cluster.start(1).await, set("a", "1")).await;
     // c knows only b's old address, and learns the new one.
     cluster.start(2).await;
     cluster.settled().await;
-    while cluster.store(2).status().await.members[1].peer_addr != cluster.seats[1].config.advertise
+    while cluster.store(2).status().await.members[1].peer_addr != cluster.nodes[1].config.advertise
     {
         tokio::task::yield_now().await;
     }
 
-    // With all gone at once, only the list can tell.
+    // With all gone at once, only --initial-cluster has the new addresses.
     for n in 0..3 {
         cluster.kill(n).await;
-        cluster.move_seat(n);
+        cluster.move_node(n);
     }
     let list: Vec<_> =
-        (0..3).map(|n| (cluster.name(n), cluster.seats[n].config.advertise.clone())).collect();
+        (0..3).map(|n| (cluster.name(n), cluster.nodes[n].config.advertise.clone())).collect();
     let cluster = cluster.with(|config| config.initial_cluster = list.clone()).started().await;
     assert_eq!(write(cluster.store(0), set("a", "2")).await.revision, 2);
 }
@@ -235,8 +235,8 @@ async fn a_member_is_found_again_when_its_name_leads_elsewhere() {
     let mounted =
         std::process::Command::new("mount").arg("--bind").arg(&hosts).arg("/etc/hosts").status();
     assert!(mounted.unwrap().success());
-    cluster.seats[b].config.advertise =
-        cluster.seats[b].config.advertise.replace("localhost", "b.test");
+    cluster.nodes[b].config.advertise =
+        cluster.nodes[b].config.advertise.replace("localhost", "b.test");
     cluster.start(b).await;
     cluster.expect_members(0, "a b").await;
 
@@ -247,7 +247,7 @@ async fn a_member_is_found_again_when_its_name_leads_elsewhere() {
     cluster.settled().await;
     write(cluster.store(0), set("a", "needs both")).await;
     let found = async { while !cluster.store(0).status().await.members[b].reachable {} };
-    tokio::time::timeout(PATIENCE, found).await.expect("a never finds b");
+    tokio::time::timeout(TIMEOUT, found).await.expect("a never finds b");
 }
 
 #[tokio::test]
@@ -260,7 +260,7 @@ async fn a_wiped_first_member_does_not_stay_a_cluster_of_its_own() {
     cluster.expect_members(1, "a b c").await;
     cluster.stop(0).await;
     write(cluster.store(1), set("a", "kept")).await;
-    cluster.seats[0].config.data_dir = cluster.scratch("wiped");
+    cluster.nodes[0].config.data_dir = cluster.scratch("wiped");
     cluster.start(0).await;
     stops_with(&mut cluster, 0, &["has run in this cluster before", "member remove a"]).await;
     assert!(matches!(cluster.try_start(0).await, Err(OpenError::Wiped { .. })));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 const INSIDE: &str = "CHANCERY_TEST_HAS_OWN_MOUNTS";
 
-/// If not, the test has now passed there.
+/// Whether the test runs in its own namespace. If not, this has run it there, and it has passed.
 pub fn is_inside() -> bool {
     if std::env::var_os(INSIDE).is_some() {
         return true;

@@ -13,7 +13,7 @@ async fn relayed(delay_ms: u64) -> Cluster {
 async fn with_lasting_leader() -> Cluster {
     Cluster::plan(3, Some(Duration::ZERO))
         .await
-        .with(|config| config.election_timeout = 2 * PATIENCE)
+        .with(|config| config.election_timeout = 2 * TIMEOUT)
 }
 
 async fn assert_replicates_without_an_election(cluster: &Cluster, bytes: usize) {

@@ -24,7 +24,7 @@ fn secure(
     subject: &Subject<'_>,
     registry: &Registry,
 ) -> Port {
-    let own = Authority::open(issuer).unwrap().issue(subject, 100 * PATIENCE, None).unwrap();
+    let own = Authority::open(issuer).unwrap().issue(subject, 100 * TIMEOUT, None).unwrap();
     let write = |text: &str| {
         let path = cluster.scratch(&format!("{}.pem", fastrand::u64(..)));
         std::fs::write(&path, text).unwrap();
@@ -40,7 +40,7 @@ fn secure(
 
 /// With a bare TLS client, since a member would not even start with a proxy's certificate.
 fn is_answered(addr: &str, ca: &Pem, subject: &Subject<'_>) -> bool {
-    let own = Authority::open(ca).unwrap().issue(subject, 100 * PATIENCE, None).unwrap();
+    let own = Authority::open(ca).unwrap().issue(subject, 100 * TIMEOUT, None).unwrap();
     let der = |pem: &Pem| CertificateDer::from_pem_slice(pem.certificate.as_bytes()).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(der(ca)).unwrap();
@@ -61,8 +61,9 @@ fn count(registry: &Registry, name: &str, label: &str) -> u64 {
     let families = registry.gather();
     let metrics =
         families.iter().find(|family| family.name() == name).expect(name).get_metric().iter();
-    let labelled = metrics.filter(|it| it.get_label().iter().any(|it| it.value() == label));
-    labelled.map(|it| it.get_counter().get_value() as u64).sum()
+    let labelled =
+        metrics.filter(|metric| metric.get_label().iter().any(|pair| pair.value() == label));
+    labelled.map(|metric| metric.get_counter().get_value() as u64).sum()
 }
 
 #[tokio::test]
@@ -70,7 +71,7 @@ async fn only_a_members_certificate_from_the_clusters_ca_can_join() {
     let (ca, other_ca, registry) =
         (Authority::create().unwrap(), Authority::create().unwrap(), Registry::new());
     let mut cluster = Cluster::plan(1, None).await;
-    cluster.seats[0].config.port = secure(&cluster, &ca, &ca, &MEMBER, &registry);
+    cluster.nodes[0].config.port = secure(&cluster, &ca, &ca, &MEMBER, &registry);
     let mut cluster = cluster.started().await;
     write(cluster.store(0), set("a", "private")).await;
 
@@ -78,19 +79,19 @@ async fn only_a_members_certificate_from_the_clusters_ca_can_join() {
     let refused = || count(&registry, "chancery_tls_handshakes_failed_total", "peer");
     let proxy = Subject::Proxy { snapshots: &["edge".into()] };
     for (subject, is_member) in [(&MEMBER, true), (&proxy, false)] {
-        assert_eq!(is_answered(&cluster.seats[0].config.advertise, &ca, subject), is_member);
+        assert_eq!(is_answered(&cluster.nodes[0].config.advertise, &ca, subject), is_member);
     }
     until("the refusal is counted", || refused() > 0).await;
     for port in [Ports::default().peer, secure(&cluster, &other_ca, &ca, &MEMBER, &Registry::new())]
     {
         let before = refused();
-        cluster.seats[b].config.port = port;
+        cluster.nodes[b].config.port = port;
         let store = cluster.start(b).await;
         until("it has been refused twice", || refused() >= before + 2).await;
         assert_eq!((store.view().epoch, cluster.store(0).members()), (0, vec!["a".to_owned()]));
         cluster.kill(b).await;
     }
-    cluster.seats[b].config.port = secure(&cluster, &ca, &ca, &MEMBER, &Registry::new());
+    cluster.nodes[b].config.port = secure(&cluster, &ca, &ca, &MEMBER, &Registry::new());
     write(&cluster.start(b).await, set("b", vec![1; 1 << 20])).await;
     cluster.expect_members(b, "a b").await;
     assert_eq!(body(&*cluster.settled().await, "a").unwrap(), "private");
@@ -105,10 +106,10 @@ async fn slow_and_idle_connections_are_ended_and_counted_and_members_carry_on() 
     let half_a_call =
         b"POST /chancery.store.Peer/Call HTTP/1.1\r\nhost: a\r\ncontent-length: 99\r\n\r\n\0";
     let answer = async |sent: &[u8]| {
-        let mut socket = TcpStream::connect(&cluster.seats[0].config.advertise).await.unwrap();
+        let mut socket = TcpStream::connect(&cluster.nodes[0].config.advertise).await.unwrap();
         socket.write_all(sent).await.unwrap();
         let mut answer = Vec::new();
-        let _ = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut answer))
+        let _ = tokio::time::timeout(TIMEOUT, socket.read_to_end(&mut answer))
             .await
             .expect("it stays open");
         answer

@@ -58,7 +58,7 @@ async fn what_has_been_served_is_in_the_log_files_at_that_moment() {
     for n in 0..3 {
         cluster.kill(n).await;
     }
-    cluster.seats[follower].config.data_dir = image;
+    cluster.nodes[follower].config.data_dir = image;
     assert_eq!(cluster.start(follower).await.view().revision, committed.revision);
 }
 

@@ -14,7 +14,7 @@ async fn a_write_at_any_member_is_read_at_every_other() {
         let committed = write(writer, set("a", text.clone())).await;
         assert_eq!(committed.versions, [(key("a"), round as u64 + 1)]);
         assert_eq!(writer.view().revision, committed.revision);
-        let view = cluster.store((round + 1 + round / 3 % 2) % 3).read(PATIENCE).await.unwrap();
+        let view = cluster.store((round + 1 + round / 3 % 2) % 3).read(TIMEOUT).await.unwrap();
         assert_eq!(body(&view, "a").unwrap(), text);
     }
     cluster.settled().await;
@@ -52,7 +52,7 @@ async fn contended_increments_lose_nothing_even_when_the_leader_dies() {
     let workers = [x, y, x, y].map(|n| cluster.store(n).clone()).map(|store| async move {
         let mut done = 0;
         while done < 15 {
-            let view = store.read(PATIENCE).await.unwrap();
+            let view = store.read(TIMEOUT).await.unwrap();
             let count: u64 =
                 str::from_utf8(&body(&view, "count").unwrap()).unwrap().parse().unwrap();
             match store
@@ -126,7 +126,7 @@ async fn without_quorum_writes_fail_honestly_and_the_term_stays() {
 #[tokio::test]
 async fn a_write_that_found_no_connection_is_certainly_not_applied() {
     let cluster = Cluster::plan(3, None).await.with(|config| {
-        config.election_timeout = 2 * PATIENCE;
+        config.election_timeout = 2 * TIMEOUT;
         config.leader_wait = Duration::from_secs(1);
     });
     let mut cluster = cluster.started().await;
@@ -140,22 +140,21 @@ async fn a_write_that_found_no_connection_is_certainly_not_applied() {
 
 #[tokio::test]
 async fn a_leader_that_shuts_down_hands_over() {
-    // No election by timeout could happen within the test's patience.
-    let cluster =
-        Cluster::plan(3, None).await.with(|config| config.election_timeout = 2 * PATIENCE);
+    // No election by timeout could happen within the test's timeout.
+    let cluster = Cluster::plan(3, None).await.with(|config| config.election_timeout = 2 * TIMEOUT);
     let mut cluster = cluster.started().await;
     let [leader, follower, _] = cluster.roles().await;
     let old = cluster.store(leader).clone();
     cluster.stop(leader).await;
     assert!(write(cluster.store(follower), set("a", "1")).await.changed);
     assert!(matches!(old.write(set("a", "2")).await, Err(WriteError::NotApplied(_))));
-    assert!(matches!(old.read(PATIENCE).await, Err(ReadError::Unavailable(_))));
+    assert!(matches!(old.read(TIMEOUT).await, Err(ReadError::Unavailable(_))));
 }
 
 #[tokio::test]
 async fn the_leaders_quota_is_the_one_in_force() {
     let mut cluster = Cluster::plan(3, None).await;
-    (0..3).for_each(|n| cluster.seats[n].config.quota_bytes = 10_000 + n as u64);
+    (0..3).for_each(|n| cluster.nodes[n].config.quota_bytes = 10_000 + n as u64);
     let cluster = cluster.started().await;
     let [leader, follower, _] = cluster.roles().await;
     let refused = cluster.store(follower).write(set("a", vec![0; 20_000])).await;
@@ -170,7 +169,7 @@ async fn the_leaders_quota_is_the_one_in_force() {
 }
 
 #[tokio::test]
-async fn members_answer_questions_past_the_log() {
+async fn members_answer_topics_without_the_log() {
     let mut cluster = Cluster::of(3).await;
     for n in 0..2 {
         let name = cluster.store(n).name().to_owned();
@@ -180,7 +179,7 @@ async fn members_answer_questions_past_the_log() {
         cluster.store(n).answer("name", Arc::new(handler));
     }
     let asker = cluster.store(0).clone();
-    let ask = |member| asker.ask(member, "name", "?".into(), PATIENCE);
+    let ask = |member| asker.ask(member, "name", "?".into(), TIMEOUT);
     assert_eq!((ask("a").await, ask("b").await), (Ok("a?".into()), Ok("b?".into())));
     assert!(matches!(ask("c").await, Err(AskError::Failed(_))));
     assert!(matches!(ask("d").await, Err(AskError::NoSuchMember(_))));

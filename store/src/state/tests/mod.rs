@@ -6,38 +6,44 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::{Loader, State};
+use super::{
+    State,
+    apply::{apply, bodies_to_recall},
+    loader::Loader,
+    prepare::prepare,
+    rows::{row, row_ids},
+};
 use crate::{BodyHash, Committed, Key, NewVersion, Op, Put, Record, Txn, WriteError, format as pb};
 
 /// A state, and every body that was ever sent to it.
 #[derive(Clone)]
-pub struct Bench {
+pub struct Fixture {
     pub state: State,
     stamp: pb::Proposal,
     sequence: u64,
     bodies: HashMap<BodyHash, Bytes>,
 }
 
-impl Bench {
-    pub fn new(quota_bytes: u64) -> Bench {
+impl Fixture {
+    pub fn new(quota_bytes: u64) -> Fixture {
         let (time_ms, version) = (1_700_000_000_000, pb::NEWEST_VERSION);
         let stamp = pb::Proposal { time_ms, quota_bytes, version, ..Default::default() };
-        Bench { state: State::default(), stamp, sequence: 0, bodies: HashMap::new() }
+        Fixture { state: State::default(), stamp, sequence: 0, bodies: HashMap::new() }
     }
 
     pub fn command(&mut self, txn: &Txn) -> pb::Command {
         self.sequence += 1;
-        let action = Some(pb::Action::Txn(self.state.prepare(txn)));
+        let action = Some(pb::Action::Txn(prepare(&self.state, txn)));
         pb::Command { member: 1, boot: 1, sequence: self.sequence, settled: self.sequence, action }
     }
 
     pub fn apply(&mut self, command: &pb::Command) -> pb::Outcome {
         if let Some(pb::Action::Txn(txn)) = &command.action {
-            self.bodies.extend(txn.bodies.iter().filter_map(pb::Body::open));
+            self.bodies.extend(txn.bodies.iter().filter_map(pb::Body::plain_content));
         }
-        let cold = self.state.bodies_to_recall(command).into_iter();
-        let recalled = cold.map(|it| (it, self.bodies[&it].clone())).collect();
-        self.state.apply(&self.stamp, command, recalled)
+        let cold = bodies_to_recall(&self.state, command).into_iter();
+        let recalled = cold.map(|hash| (hash, self.bodies[&hash].clone())).collect();
+        apply(&mut self.state, &self.stamp, command, recalled)
     }
 
     fn write(&mut self, txn: &Txn) -> Result<Committed, WriteError> {
@@ -51,7 +57,12 @@ impl Bench {
     }
 
     fn versions(&self, name: &str) -> Vec<u64> {
-        self.state.history(&key(name), None, usize::MAX).iter().map(|info| info.version).collect()
+        self.state
+            .histories
+            .versions(&key(name), None, usize::MAX)
+            .iter()
+            .map(|info| info.version)
+            .collect()
     }
 
     fn at(&self, name: &str, version: u64) -> Option<Record> {
@@ -62,7 +73,7 @@ impl Bench {
 
     fn reloaded(&self) -> State {
         let mut loader = Loader::default();
-        self.state.row_ids().for_each(|id| loader.add(self.state.row(&id).unwrap()).unwrap());
+        row_ids(&self.state).for_each(|id| loader.add(row(&self.state, &id).unwrap()).unwrap());
         self.bodies.iter().for_each(|(hash, bytes)| loader.offer(*hash, bytes));
         loader.finish().unwrap()
     }

@@ -126,18 +126,18 @@ fn items(record: &Record) -> impl Iterator<Item = &Item> {
     record.groups.values().flat_map(|group| group.items.values())
 }
 
-fn assert_same(bench: &Bench, model: &Model) {
-    let view = bench.state.view();
+fn assert_same(fixture: &Fixture, model: &Model) {
+    let view = fixture.state.view();
     assert_eq!(view.revision, model.revision);
     assert!(view.deleted.iter().eq(&model.deleted));
     assert!(view.records.keys().eq(model.records.keys()));
     let mut needed = BTreeSet::new();
     for (key, kept) in &model.records {
         assert_eq!(*view.records[key], kept.now);
-        assert!(bench.versions(&key.name).iter().rev().eq(kept.versions.keys()));
+        assert!(fixture.versions(&key.name).iter().rev().eq(kept.versions.keys()));
         let mut found = vec![Record::clone(&view.records[key])];
         for (number, record) in &kept.versions {
-            found.push(bench.at(&key.name, *number).unwrap());
+            found.push(fixture.at(&key.name, *number).unwrap());
             assert_eq!(
                 found.last(),
                 Some(&Record { pins: kept.now.pins.clone(), ..record.clone() })
@@ -149,11 +149,11 @@ fn assert_same(bench: &Bench, model: &Model) {
         }
     }
     assert!(
-        bench.state.body_sizes().map(|(hash, _)| hash).eq(needed.iter().copied()),
+        fixture.state.bodies.sizes().map(|(hash, _)| hash).eq(needed.iter().copied()),
         "the bodies kept are those needed"
     );
     // Loading counts references and usage from nothing, so this checks the running counts too.
-    assert_eq!(bench.reloaded(), bench.state);
+    assert_eq!(fixture.reloaded(), fixture.state);
 }
 
 fn text(choices: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -209,8 +209,8 @@ proptest! {
 
     #[test]
     fn the_state_agrees_with_the_model(steps in any_steps(), quota in prop_oneof![Just(u64::MAX), 1500..5000u64]) {
-        let (mut bench, mut model) = (Bench::new(quota), Model::default());
-        let mut restored: Option<Bench> = None;
+        let (mut fixture, mut model) = (Fixture::new(quota), Model::default());
+        let mut restored: Option<Fixture> = None;
         for (nth, (ops, subject)) in steps.into_iter().enumerate() {
             let holds = subject.as_ref().is_none_or(|(.., holds)| *holds);
             let conditions = subject.map(|(key, item, _)| {
@@ -225,9 +225,9 @@ proptest! {
             if txn.check().is_err() {
                 continue;
             }
-            let before = bench.state.usage;
-            let command = bench.command(&txn);
-            let outcome = bench.apply(&command);
+            let before = fixture.state.usage;
+            let command = fixture.command(&txn);
+            let outcome = fixture.apply(&command);
             match (outcome.verdict(), model.after(&txn.ops)) {
                 (pb::Verdict::Conflict, _) if !holds => {}
                 (pb::Verdict::Invalid, None) if holds => {}
@@ -238,23 +238,23 @@ proptest! {
                 }
                 (verdict, _) => panic!("{verdict:?} for {txn:?}"),
             }
-            let usage = bench.state.usage;
+            let usage = fixture.state.usage;
             prop_assert!(usage.current <= before.current || usage.total() <= quota.max(before.total()));
             if quota < u64::MAX {
                 for (key, Kept { now, versions, .. }) in &mut model.records {
                     let latest = now.version.as_ref().map(|info| info.version);
-                    let is_safe = |number: &u64| Some(*number + 1) >= latest || now.pins.values().any(|it| it == number);
-                    versions.retain(|number, _| is_safe(number) || bench.versions(&key.name).contains(number));
+                    let is_safe = |number: &u64| Some(*number + 1) >= latest || now.pins.values().any(|pinned| pinned == number);
+                    versions.retain(|number, _| is_safe(number) || fixture.versions(&key.name).contains(number));
                 }
             }
-            assert_same(&bench, &model);
+            assert_same(&fixture, &model);
 
             if let Some(restored) = &mut restored {
                 prop_assert_eq!(&restored.apply(&command), &outcome);
-                prop_assert_eq!(&restored.state, &bench.state);
+                prop_assert_eq!(&restored.state, &fixture.state);
             }
             if nth % 10 == 3 {
-                restored = Some(Bench { state: bench.reloaded(), ..bench.clone() });
+                restored = Some(Fixture { state: fixture.reloaded(), ..fixture.clone() });
             }
         }
     }

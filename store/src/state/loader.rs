@@ -1,0 +1,169 @@
+//! Rebuilding the state from rows. Counts, usage and indexes are not stored, and are derived here.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+
+use super::{
+    State,
+    bodies::detach,
+    history::{SupersededId, SupersededItem, Version},
+    replies::Session,
+    usage::{item_cost, record_cost},
+};
+use crate::{
+    BodyHash, Group, Item, Key, Record, VersionInfo,
+    format::{self as pb, Content},
+};
+
+/// Builds a state from rows. Bodies come last. Errors say what is wrong with the rows.
+#[derive(Default)]
+pub struct Loader {
+    state: State,
+    /// Current items, waiting for their bodies.
+    items: Vec<(BodyHash, pb::ItemRow)>,
+    wanted: HashSet<BodyHash>,
+    bodies: HashMap<BodyHash, Bytes>,
+}
+
+impl Loader {
+    /// Takes any row but a body.
+    pub fn add(&mut self, row: pb::Row) -> Result<(), String> {
+        let state = &mut self.state;
+        match row.content.ok_or("a row of an unknown kind")? {
+            Content::Head(head) => {
+                state.applied = head.applied;
+                state.version = head.version;
+                (state.memory_quota, state.steady_ms) = (head.memory_quota_bytes, head.steady_ms);
+                state.preferred_region = head.preferred_region;
+                state.membership_id = head.membership_id;
+                state.membership = Arc::new(head.membership);
+                (state.epoch, state.revision, state.quota) =
+                    (head.epoch, head.revision, head.quota_bytes);
+            }
+            Content::Record(row) => {
+                let key = Key::from(&row.key);
+                let group = |group: pb::Named| {
+                    (group.name, Group { revision: group.number, ..Group::default() })
+                };
+                let record = Record {
+                    revision: row.revision,
+                    created: row.created,
+                    version: None,
+                    meta: detach(&row.meta),
+                    groups: row.groups.into_iter().map(group).collect(),
+                    pins: row.pins.into_iter().map(|pin| (pin.name, pin.number)).collect(),
+                };
+                if row.keep > 0 {
+                    state.histories.by_key.entry(key.clone()).or_default().keep = row.keep;
+                }
+                state.usage.current += record_cost(&key, &record);
+                state.records.insert(key, Arc::new(record));
+            }
+            Content::Version(row) => {
+                let pb::VersionRow {
+                    key,
+                    version,
+                    revision,
+                    hash,
+                    author,
+                    message,
+                    time_ms,
+                    meta,
+                    groups,
+                } = row;
+                let (key, info) = (
+                    Key::from(&key),
+                    VersionInfo { version, revision, hash, author, message, time_ms },
+                );
+                record_mut(state, &key)?.version = Some(info.clone());
+                let groups = groups.into_iter().map(|group| (group.name, group.number)).collect();
+                state.histories.add_version(
+                    &mut state.usage,
+                    &key,
+                    Version { info, meta: detach(&meta), groups },
+                );
+            }
+            Content::Item(row) => {
+                let hash = BodyHash::parse(&row.hash).ok_or("an item without a hash")?;
+                if row.size > crate::MAX_TXN_BYTES as u64 {
+                    return Err("an item of an impossible size".into());
+                }
+                if row.superseded == 0 {
+                    self.wanted.insert(hash);
+                    self.items.push((hash, row));
+                } else {
+                    let id = SupersededId {
+                        superseded: row.superseded,
+                        group: row.group.into(),
+                        name: row.name.into(),
+                    };
+                    let item =
+                        SupersededItem { hash, meta: detach(&row.meta), revision: row.revision };
+                    state.histories.add_superseded(
+                        &mut state.usage,
+                        &mut state.bodies,
+                        &Key::from(&row.key),
+                        id,
+                        item,
+                        row.size,
+                    );
+                }
+            }
+            Content::Deleted(row) => {
+                state.deleted.insert(Key::from(&row.key), row.revision);
+                state.deletion_order.insert((row.revision, Key::from(&row.key)));
+            }
+            Content::Reply(row) => state.replies.insert(row),
+            Content::Session(row) => {
+                let outcomes = row
+                    .outcomes
+                    .into_iter()
+                    .map(|pending| (pending.sequence, Arc::new(pending.outcome)))
+                    .collect();
+                state
+                    .sessions
+                    .0
+                    .insert(row.member, Session { boot: row.boot, settled: row.settled, outcomes });
+            }
+            Content::Member(row) => drop(state.members.insert(row.id, row)),
+            Content::Body(_) => return Err("a body among the other rows".into()),
+        }
+        Ok(())
+    }
+
+    pub fn wants(&self, hash: &BodyHash) -> bool {
+        self.wanted.contains(hash)
+    }
+
+    /// Keeps the body if a current item has it.
+    pub fn offer(&mut self, hash: BodyHash, bytes: &Bytes) {
+        if self.wanted.remove(&hash) {
+            self.bodies.insert(hash, bytes.clone());
+        }
+    }
+
+    pub fn finish(self) -> Result<State, String> {
+        let Loader { mut state, items, bodies, .. } = self;
+        for (hash, row) in items {
+            let key = Key::from(&row.key);
+            let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
+            let content =
+                state.bodies.hold(&mut state.usage, hash, (&row.name, &row.meta), || bytes.clone());
+            state.usage.current += item_cost(&key, &row.group, &row.name, &row.meta);
+            let group = record_mut(&mut state, &key)?
+                .groups
+                .get_mut(&row.group)
+                .ok_or("an item without its group")?;
+            group.items.insert(content.name.clone(), Item { content, revision: row.revision });
+        }
+        Ok(state)
+    }
+}
+
+fn record_mut<'a>(state: &'a mut State, key: &Key) -> Result<&'a mut Record, String> {
+    state.records.get_mut(key).map(Arc::make_mut).ok_or_else(|| format!("record {key} is missing"))
+}
