@@ -15,7 +15,7 @@ use x509_parser::extensions::GeneralName;
 use crate::MEMBER_NAME;
 
 const CA_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
-/// For machines whose clocks are behind.
+/// Certificates are valid from this long ago, for machines whose clocks are behind.
 const BACKDATING: Duration = Duration::from_secs(3600);
 const SPIFFE_PREFIX: &str = "spiffe://chancery/";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
@@ -54,11 +54,11 @@ fn new_key() -> Result<KeyPair, Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-/// The inverse of what `Identity` reads.
+/// Encodes a snapshot's name as a subject alternative name, which `Identity` decodes.
 fn snapshot_name(name: &str) -> Result<SanType, Error> {
     let is_plain = name
         .bytes()
-        .all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b"-.".contains(&it));
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte));
     Ok(if is_plain && name != MEMBER_NAME && DnsName::try_from(name).is_ok() {
         SanType::DnsName(name.try_into()?)
     } else {
@@ -109,7 +109,7 @@ impl Authority {
         Issuer::from_ca_cert_pem(&ca.certificate, KeyPair::from_pem(&ca.key)?).map(Authority)
     }
 
-    /// With the subject's present `key`, only its certificate file changes.
+    /// Pass the subject's current `key` to renew its certificate and keep its key file.
     pub fn issue(
         &self,
         subject: &Subject<'_>,
@@ -123,7 +123,7 @@ impl Authority {
                 let always = [MEMBER_NAME, "localhost", "127.0.0.1", "::1"];
                 let hosts = always
                     .into_iter()
-                    .chain(hosts.iter().map(String::as_str).filter(|it| !always.contains(it)));
+                    .chain(hosts.iter().map(String::as_str).filter(|host| !always.contains(host)));
                 params.subject_alt_names = hosts.map(host_name).collect::<Result<_, _>>()?;
                 params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
             }

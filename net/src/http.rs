@@ -1,8 +1,8 @@
-//! Serves HTTP/1 and HTTP/2, and ends connections that get nowhere.
+//! Serves HTTP/1 and HTTP/2, and closes connections that make no progress.
 //!
-//! Progress is a request that arrives whole as far as its headers, or a piece of an answer that the client takes.
-//! Bytes alone are none: neither trickled headers nor pings keep a connection. While a handler runs the clock stands
-//! still, so a handler that reads a body must limit that itself.
+//! Progress means that a request's headers have arrived in full, or that the client has read a chunk of a response.
+//! Other bytes do not count, so neither trickled headers nor pings keep a connection open. The idle timer is paused
+//! while a handler runs, so a handler that reads a body needs a timeout of its own.
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -27,10 +27,10 @@ use tower::ServiceExt;
 
 use crate::{Identity, Port, Socket, Stage};
 
-/// Further ones wait in the kernel's backlog.
+/// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: u32 = 8192;
-/// The most of an answer that a client must take in one idle period, beyond what buffers hold.
-const PIECE: usize = 64 << 10;
+/// How much of a response a client must read in one idle period, beyond what buffers hold.
+const CHUNK_BYTES: usize = 64 << 10;
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
 
 /// Requests carry the client's `Arc<Identity>` as an extension, if it has one.
@@ -46,11 +46,11 @@ impl Http {
         Http { port, router, builder: auto::Builder::new(TokioExecutor::new()) }
     }
 
-    /// Accepts connections until `shutdown`, and returns when the requests under way then are answered.
+    /// Accepts connections until `shutdown`, and returns once the requests in flight are answered.
     pub async fn listen(self, listener: TcpListener, shutdown: CancellationToken) {
-        let (http, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
+        let (http, permits) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
         let accept = async {
-            while let Ok(place) = places.clone().acquire_owned().await {
+            while let Ok(permit) = permits.clone().acquire_owned().await {
                 let (socket, address) = http.port.next(&listener).await;
                 let (http, shutdown) = (http.clone(), shutdown.clone());
                 tokio::spawn(async move {
@@ -59,13 +59,13 @@ impl Http {
                     if let Some((socket, identity)) = secured.flatten() {
                         http.serve(socket, identity, &shutdown).await;
                     }
-                    drop(place);
+                    drop(permit);
                 });
             }
         };
         shutdown.run_until_cancelled(accept).await;
         drop(listener);
-        let _ = places.acquire_many(MAX_CONNECTIONS).await;
+        let _ = permits.acquire_many(MAX_CONNECTIONS).await;
     }
 
     /// Serves one connection, at most until the client's certificate expires.
@@ -80,15 +80,15 @@ impl Http {
             if let Some(identity) = &identity {
                 request.extensions_mut().insert(identity.clone());
             }
-            let (handling, port) = (Handling::start(&activity), self.port.clone());
+            let (guard, port) = (HandlerGuard::start(&activity), self.port.clone());
             let response = self.router.clone().oneshot(request);
             async move {
                 let Ok(response) = response.await;
                 if response.status() == StatusCode::REQUEST_TIMEOUT {
                     port.count_timeout(Stage::Request);
                 }
-                let activity = handling.0.clone();
-                Ok::<_, Infallible>(response.map(|body| Watched {
+                let activity = guard.0.clone();
+                Ok::<_, Infallible>(response.map(|body| TrackedBody {
                     body,
                     rest: Bytes::new(),
                     activity,
@@ -104,7 +104,7 @@ impl Http {
                     is_closing = true;
                     connection.as_mut().graceful_shutdown();
                 }
-                () = activity.lapse(self.port.idle()) => break self.port.count_timeout(Stage::Idle),
+                () = activity.idle_for(self.port.idle()) => break self.port.count_timeout(Stage::Idle),
                 () = expiry(identity.as_deref()) => break,
             }
         }
@@ -129,7 +129,7 @@ impl Activity {
         *state = (state.0.saturating_add_signed(handlers), Instant::now());
     }
 
-    async fn lapse(&self, idle: Duration) {
+    async fn idle_for(&self, idle: Duration) {
         loop {
             let (handlers, last) = *self.0.lock();
             let deadline = if handlers > 0 { Instant::now() } else { last } + idle;
@@ -141,38 +141,38 @@ impl Activity {
     }
 }
 
-struct Handling(Arc<Activity>);
+struct HandlerGuard(Arc<Activity>);
 
-impl Handling {
-    fn start(activity: &Arc<Activity>) -> Handling {
+impl HandlerGuard {
+    fn start(activity: &Arc<Activity>) -> HandlerGuard {
         activity.note(1);
-        Handling(activity.clone())
+        HandlerGuard(activity.clone())
     }
 }
 
-impl Drop for Handling {
+impl Drop for HandlerGuard {
     fn drop(&mut self) {
         self.0.note(-1);
     }
 }
 
-/// An answer in pieces. hyper asks for the next one when the client has made room for it.
-struct Watched {
+/// A response body that records progress. hyper asks for the next chunk once the client has read enough.
+struct TrackedBody {
     body: Body,
     rest: Bytes,
     activity: Arc<Activity>,
 }
 
-impl http_body::Body for Watched {
+impl http_body::Body for TrackedBody {
     type Data = Bytes;
     type Error = axum::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         if self.rest.is_empty() {
-            match ready!(Pin::new(&mut self.body).poll_frame(task))
+            match ready!(Pin::new(&mut self.body).poll_frame(context))
                 .map(|frame| frame.map(Frame::into_data))
             {
                 Some(Ok(Ok(data))) => self.rest = data,
@@ -182,7 +182,7 @@ impl http_body::Body for Watched {
             }
         }
         self.activity.note(0);
-        let length = self.rest.len().min(PIECE);
+        let length = self.rest.len().min(CHUNK_BYTES);
         Poll::Ready(Some(Ok(Frame::data(self.rest.split_to(length)))))
     }
 

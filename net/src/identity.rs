@@ -1,4 +1,4 @@
-//! Who a verified certificate says that its holder is.
+//! The identity in a verified certificate.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +10,7 @@ use x509_parser::extensions::GeneralName;
 /// The DNS name that makes a certificate a replica's. Replicas and proxies check for it instead of the address that
 /// they dialled: addresses may change, and a proxy's certificate from the same CA must not pass for a replica's.
 pub const MEMBER_NAME: &str = "replica.chancery.internal";
-/// More issuers above a certificate than this are refused in a handshake.
+/// A handshake refuses a chain with more issuers than this.
 const MAX_ISSUERS: usize = 8;
 
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub struct Identity {
     /// Each DNS name; each SPIFFE id, whole and as its path.
     names: Box<[Box<str>]>,
     is_member: bool,
-    /// When the certificate expires, or before that one of its issuers.
+    /// The earliest expiry of the certificate and its issuers.
     pub expires: SystemTime,
 }
 
@@ -30,8 +30,8 @@ impl Identity {
     ) -> Result<Identity, String> {
         let (certificate, intermediates) = chain.split_first().ok_or("there is no certificate")?;
         let (_, parsed) =
-            x509_parser::parse_x509_certificate(certificate).map_err(|it| it.to_string())?;
-        let alternatives = parsed.subject_alternative_name().map_err(|it| it.to_string())?;
+            x509_parser::parse_x509_certificate(certificate).map_err(|error| error.to_string())?;
+        let alternatives = parsed.subject_alternative_name().map_err(|error| error.to_string())?;
         let (mut names, mut is_member) = (Vec::new(), false);
         for name in alternatives.iter().flat_map(|extension| &extension.value.general_names) {
             match *name {
@@ -41,7 +41,7 @@ impl Identity {
                 }
                 GeneralName::URI(uri) => {
                     let Some((_, path)) =
-                        uri.strip_prefix("spiffe://").and_then(|it| it.split_once('/'))
+                        uri.strip_prefix("spiffe://").and_then(|id| id.split_once('/'))
                     else {
                         continue;
                     };
@@ -51,7 +51,7 @@ impl Identity {
                 _ => {}
             }
         }
-        let seconds = first_end(&parsed, intermediates, roots).try_into().unwrap_or(0);
+        let seconds = earliest_expiry(&parsed, intermediates, roots).try_into().unwrap_or(0);
         Ok(Identity {
             names: names.into(),
             is_member,
@@ -59,7 +59,7 @@ impl Identity {
         })
     }
 
-    /// Until the certificate expires.
+    /// The time until the certificate expires.
     pub fn time_left(&self) -> Duration {
         self.expires.duration_since(SystemTime::now()).unwrap_or_default()
     }
@@ -79,7 +79,7 @@ impl Identity {
 }
 
 /// The first expiry on the way from a verified certificate to its root, in Unix seconds.
-fn first_end(
+fn earliest_expiry(
     leaf: &X509Certificate<'_>,
     intermediates: &[CertificateDer<'_>],
     roots: &[CertificateDer<'_>],
@@ -87,17 +87,18 @@ fn first_end(
     fn parse<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
         x509_parser::parse_x509_certificate(der).ok().map(|(_, parsed)| parsed)
     }
-    fn end(certificate: &X509Certificate<'_>) -> i64 {
+    fn expiry(certificate: &X509Certificate<'_>) -> i64 {
         certificate.validity().not_after.timestamp()
     }
-    // The chain was accepted, so it does without those that have expired. A root's dates were not looked at.
-    let usable = intermediates.iter().filter_map(parse).filter(|it| it.validity().is_valid());
+    // The chain was accepted, so it does not depend on an expired intermediate. A root's dates were not checked.
+    let usable =
+        intermediates.iter().filter_map(parse).filter(|issuer| issuer.validity().is_valid());
     let issuers: Vec<_> = usable.chain(roots.iter().filter_map(parse)).collect();
-    let (mut first, mut wanted) = (end(leaf), leaf.issuer().as_raw());
+    let (mut earliest, mut wanted) = (expiry(leaf), leaf.issuer().as_raw());
     for _ in 0..MAX_ISSUERS {
-        let named = issuers.iter().filter(|it| it.subject().as_raw() == wanted);
-        let Some(issuer) = named.max_by_key(|it| end(it)) else { break };
-        (first, wanted) = (first.min(end(issuer)), issuer.issuer().as_raw());
+        let named = issuers.iter().filter(|issuer| issuer.subject().as_raw() == wanted);
+        let Some(issuer) = named.max_by_key(|issuer| expiry(issuer)) else { break };
+        (earliest, wanted) = (earliest.min(expiry(issuer)), issuer.issuer().as_raw());
     }
-    first
+    earliest
 }

@@ -1,4 +1,4 @@
-//! What a connection passes on any of the three ports: TLS, who is at the other end, and time-outs.
+//! What all three ports share: TLS, the client's identity, and timeouts.
 
 mod authority;
 mod http;

@@ -1,4 +1,4 @@
-//! Every label has a fixed set of values.
+//! The ports' metrics. Every label has a fixed set of values.
 
 use std::time::SystemTime;
 
@@ -8,7 +8,7 @@ use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry};
 pub(crate) struct Metrics {
     pub timed_out: IntCounterVec,
     pub refused: IntCounterVec,
-    // Without labels, but absent until they are set: a replica without TLS has no certificate to raise an alert over.
+    // Vectors without labels, so that they are absent until set: a replica without TLS must raise no certificate alert.
     expiry: IntGaugeVec,
     files_usable: IntGaugeVec,
 }

@@ -16,7 +16,7 @@ use crate::metrics::Metrics;
 use crate::{Identity, MEMBER_NAME, Socket, Tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone who reaches a port can fail a handshake.
+/// Failed handshakes are logged at most this often, since anyone who reaches a port can cause them.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const PLAIN_HTTP_REPLY: &[u8] =
@@ -29,12 +29,12 @@ pub struct Ports {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
-    /// Takes anyone: tokens say who it is.
+enum PortKind {
+    /// Accepts any client: tokens identify it.
     Admin,
-    /// Takes any certificate of the CA.
+    /// Accepts any certificate of the CA.
     Xds,
-    /// Takes only replicas' certificates.
+    /// Accepts only replicas' certificates.
     Peer,
 }
 
@@ -61,17 +61,17 @@ impl Stage {
 
 #[derive(Clone)]
 pub struct Port {
-    role: Role,
+    kind: PortKind,
     tls: Option<Tls>,
     idle: Duration,
     metrics: Metrics,
-    logged: Arc<Mutex<Option<Instant>>>,
+    last_logged: Arc<Mutex<Option<Instant>>>,
 }
 
 impl fmt::Debug for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Port")
-            .field("role", &self.role)
+            .field("kind", &self.kind)
             .field("tls", &self.tls)
             .finish_non_exhaustive()
     }
@@ -80,19 +80,19 @@ impl fmt::Debug for Port {
 impl Ports {
     pub const DEFAULT_IDLE: Duration = Duration::from_secs(120);
 
-    /// From here on the certificates follow their files.
+    /// Also starts reloading the certificates whenever their files change.
     pub fn new(tls: Option<Tls>, idle: Duration, registry: &Registry) -> io::Result<Ports> {
         let metrics = Metrics::new(registry).map_err(io::Error::other)?;
         if let Some(tls) = &tls {
             tls.watch(metrics.clone())?;
         }
-        let port = |role| {
+        let port = |kind| {
             let port = Port {
-                role,
+                kind,
                 tls: tls.clone(),
                 idle,
                 metrics: metrics.clone(),
-                logged: Arc::default(),
+                last_logged: Arc::default(),
             };
             metrics.refused.with_label_values(&[port.name()]);
             for stage in [Stage::Handshake, Stage::Request, Stage::Idle] {
@@ -100,7 +100,11 @@ impl Ports {
             }
             port
         };
-        Ok(Ports { admin: port(Role::Admin), xds: port(Role::Xds), peer: port(Role::Peer) })
+        Ok(Ports {
+            admin: port(PortKind::Admin),
+            xds: port(PortKind::Xds),
+            peer: port(PortKind::Peer),
+        })
     }
 }
 
@@ -114,10 +118,10 @@ impl Default for Ports {
 
 impl Port {
     fn name(&self) -> &'static str {
-        match self.role {
-            Role::Admin => "admin",
-            Role::Xds => "xds",
-            Role::Peer => "peer",
+        match self.kind {
+            PortKind::Admin => "admin",
+            PortKind::Xds => "xds",
+            PortKind::Peer => "peer",
         }
     }
 
@@ -134,7 +138,7 @@ impl Port {
         self.metrics.timed_out.with_label_values(&[self.name(), stage.label()]).inc();
     }
 
-    /// The next connection. Errors are logged and outlasted.
+    /// Accepts the next connection. Errors are logged, and accepting is retried.
     pub async fn next(&self, listener: &TcpListener) -> (TcpStream, SocketAddr) {
         loop {
             match listener.accept().await {
@@ -148,12 +152,14 @@ impl Port {
         }
     }
 
-    /// Runs one of a connection's first steps within the time for those.
+    /// Runs a handshake step, and gives up after the handshake timeout.
     pub async fn in_time<T>(&self, step: impl Future<Output = Option<T>>) -> Option<T> {
         let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT.min(self.idle), step).await;
         outcome.inspect_err(|_| self.count_timeout(Stage::Handshake)).ok()?
     }
 
+    /// Runs the TLS handshake, if the port has TLS.
+    ///
     /// `None` if the client is gone, refused or too slow. The identity is there if the port asks for certificates.
     pub async fn secure(
         &self,
@@ -187,12 +193,13 @@ impl Port {
         socket: TcpStream,
     ) -> io::Result<(Socket, Option<Arc<Identity>>)> {
         let loaded = tls.current();
-        let config = if self.role == Role::Admin { &loaded.open } else { &loaded.mutual };
+        let config =
+            if self.kind == PortKind::Admin { &loaded.server_only } else { &loaded.mutual };
         let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
-        let chain = stream.get_ref().1.peer_certificates().filter(|it| !it.is_empty());
+        let chain = stream.get_ref().1.peer_certificates().filter(|chain| !chain.is_empty());
         let identity =
-            chain.map(|it| Identity::of(it, &[])).transpose().map_err(io::Error::other)?;
-        if self.role == Role::Peer && !identity.as_ref().is_some_and(Identity::is_member) {
+            chain.map(|chain| Identity::of(chain, &[])).transpose().map_err(io::Error::other)?;
+        if self.kind == PortKind::Peer && !identity.as_ref().is_some_and(Identity::is_member) {
             return Err(io::Error::other(format!("its certificate lacks the name {MEMBER_NAME}")));
         }
         Ok((Socket::Tls(Box::new(stream.into())), identity.map(Arc::new)))
@@ -200,9 +207,9 @@ impl Port {
 
     fn note_refusal(&self, address: SocketAddr, error: impl Display) {
         self.metrics.refused.with_label_values(&[self.name()]).inc();
-        let mut logged = self.logged.lock();
-        if logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
-            *logged = Some(Instant::now());
+        let mut last_logged = self.last_logged.lock();
+        if last_logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            *last_logged = Some(Instant::now());
             tracing::warn!(port = self.name(), %address, %error, "a TLS handshake failed");
         }
     }

@@ -20,14 +20,14 @@ const DAY: Duration = Duration::from_secs(86_400);
 const MEMBER: Subject<'_> = Subject::Member { name: "a", hosts: &[] };
 const LARGE: usize = 64 << 20;
 
-struct Site {
+struct Pki {
     dir: TempDir,
     ca: Pem,
 }
 
-impl Site {
-    fn new() -> Site {
-        Site { dir: TempDir::new().unwrap(), ca: Authority::create().unwrap() }
+impl Pki {
+    fn new() -> Pki {
+        Pki { dir: TempDir::new().unwrap(), ca: Authority::create().unwrap() }
     }
 
     fn issue(&self, subject: &Subject<'_>) -> Pem {
@@ -117,10 +117,10 @@ fn count(registry: &Registry, metric: &str) -> f64 {
 
 #[test]
 fn a_proxy_s_certificate_covers_exactly_its_snapshot_whatever_the_name() {
-    let site = Site::new();
+    let pki = Pki::new();
     for name in ["edge", "Edge", "shop/eu 1", "é%41", "*.shop", "10.0.0.1", "a..b", MEMBER_NAME] {
-        let identity = Identity::of(&[der(&site.proxy(name))], &[]).unwrap();
-        assert_eq!(names_in(&site.proxy(name).certificate).unwrap(), [name]);
+        let identity = Identity::of(&[der(&pki.proxy(name))], &[]).unwrap();
+        assert_eq!(names_in(&pki.proxy(name).certificate).unwrap(), [name]);
         assert!(identity.may_get(name) && !identity.is_member(), "{name}: {identity:?}");
         for other in [
             format!("{name}x"),
@@ -136,23 +136,24 @@ fn a_proxy_s_certificate_covers_exactly_its_snapshot_whatever_the_name() {
 
 #[test]
 fn a_certificate_expires_with_the_first_of_its_issuers() {
-    let (site, other) = (Site::new(), Site::new());
-    let lasting = Authority::open(&site.ca).unwrap().issue(&MEMBER, 5000 * DAY, None).unwrap();
+    let (pki, other) = (Pki::new(), Pki::new());
+    let lasting = Authority::open(&pki.ca).unwrap().issue(&MEMBER, 5000 * DAY, None).unwrap();
     let days = |chain: &[&Pem], roots: &[&Pem]| {
-        let [chain, roots] = [chain, roots].map(|all| Vec::from_iter(all.iter().map(|it| der(it))));
+        let [chain, roots] =
+            [chain, roots].map(|all| Vec::from_iter(all.iter().map(|pem| der(pem))));
         Identity::of(&chain, &roots).unwrap().time_left().as_secs().div_ceil(86_400)
     };
     assert_eq!(days(&[&lasting], &[&other.ca]), 5000);
-    assert_eq!(days(&[&lasting], &[&other.ca, &site.ca]), 3650);
-    assert_eq!(days(&[&lasting, &site.ca], &[]), 3650);
-    assert_eq!(days(&[&site.issue(&MEMBER)], &[&site.ca]), 1);
+    assert_eq!(days(&[&lasting], &[&other.ca, &pki.ca]), 3650);
+    assert_eq!(days(&[&lasting, &pki.ca], &[]), 3650);
+    assert_eq!(days(&[&pki.issue(&MEMBER)], &[&pki.ca]), 1);
 }
 
 #[test]
 fn files_that_would_not_work_are_refused_with_the_cause() {
-    let site = Site::new();
+    let pki = Pki::new();
     let (member, proxy, foreign) =
-        (site.issue(&MEMBER), site.proxy("edge"), Site::new().issue(&MEMBER));
+        (pki.issue(&MEMBER), pki.proxy("edge"), Pki::new().issue(&MEMBER));
     for (certificate, key, cause) in [
         (&member.key, &member.key, "cert\": holds no certificate"),
         (&member.certificate, &member.certificate, "key\": holds no private key"),
@@ -160,21 +161,17 @@ fn files_that_would_not_work_are_refused_with_the_cause() {
         (&proxy.certificate, &proxy.key, "is not a replica's certificate"),
         (&foreign.certificate, &foreign.key, "would be refused as a server"),
     ] {
-        let error = Tls::load(site.write(certificate, key)).unwrap_err().to_string();
+        let error = Tls::load(pki.write(certificate, key)).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
 
 #[tokio::test]
 async fn each_port_takes_only_its_own_clients() {
-    let (site, registry) = (Site::new(), Registry::new());
-    let ports = Ports::new(Some(site.tls()), Ports::DEFAULT_IDLE, &registry).unwrap();
-    let clients = [
-        None,
-        Some(Site::new().issue(&MEMBER)),
-        Some(site.proxy("edge")),
-        Some(site.issue(&MEMBER)),
-    ];
+    let (pki, registry) = (Pki::new(), Registry::new());
+    let ports = Ports::new(Some(pki.tls()), Ports::DEFAULT_IDLE, &registry).unwrap();
+    let clients =
+        [None, Some(Pki::new().issue(&MEMBER)), Some(pki.proxy("edge")), Some(pki.issue(&MEMBER))];
     for (port, expected) in [
         (ports.admin, [true; 4]),
         (ports.xds, [false, false, true, true]),
@@ -183,7 +180,7 @@ async fn each_port_takes_only_its_own_clients() {
         let address = listen(port.clone()).await;
         for (client, expected) in clients.iter().zip(expected) {
             assert_eq!(
-                site.ask(address, client.as_ref()).await.ends_with("hello"),
+                pki.ask(address, client.as_ref()).await.ends_with("hello"),
                 expected,
                 "{port:?}"
             );
@@ -196,23 +193,23 @@ async fn each_port_takes_only_its_own_clients() {
 
 #[tokio::test]
 async fn new_files_are_taken_and_broken_ones_are_not() {
-    let (mut site, registry) = (Site::new(), Registry::new());
-    let tls = site.tls();
+    let (mut pki, registry) = (Pki::new(), Registry::new());
+    let tls = pki.tls();
     let address = listen(Ports::new(Some(tls.clone()), DAY, &registry).unwrap().xds).await;
-    let old_proxy = site.proxy("edge");
-    site.write("half a file", "");
+    let old_proxy = pki.proxy("edge");
+    pki.write("half a file", "");
     assert!(tls.reload().is_err());
-    assert!(site.ask(address, Some(&old_proxy)).await.ends_with("hello"));
+    assert!(pki.ask(address, Some(&old_proxy)).await.ends_with("hello"));
 
-    site.ca = Authority::create().unwrap();
-    site.tls();
+    pki.ca = Authority::create().unwrap();
+    pki.tls();
     tls.reload().unwrap();
-    assert!(site.ask(address, Some(&site.proxy("edge"))).await.ends_with("hello"));
-    assert_eq!(site.ask(address, Some(&old_proxy)).await, "");
+    assert!(pki.ask(address, Some(&pki.proxy("edge"))).await.ends_with("hello"));
+    assert_eq!(pki.ask(address, Some(&old_proxy)).await, "");
 }
 
 #[tokio::test]
-async fn clients_that_get_nowhere_are_dropped_and_counted_but_a_slow_handler_is_not() {
+async fn clients_that_make_no_progress_are_dropped_and_counted_but_a_slow_handler_is_not() {
     let registry = Registry::new();
     let address = listen(Ports::new(None, Duration::from_secs(1), &registry).unwrap().admin).await;
     let connect = async || TcpStream::connect(address).await.unwrap();

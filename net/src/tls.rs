@@ -1,4 +1,4 @@
-//! A replica's certificate, key and CA, which follow their files.
+//! A replica's certificate, key and CA, reloaded when their files change.
 
 use std::fmt::Display;
 use std::io::Read;
@@ -53,7 +53,7 @@ struct Source {
 pub(crate) struct Loaded {
     contents: [Vec<u8>; 3],
     /// Asks the client for no certificate.
-    pub open: Arc<ServerConfig>,
+    pub server_only: Arc<ServerConfig>,
     pub mutual: Arc<ServerConfig>,
     client: Arc<ClientConfig>,
     pub expires: SystemTime,
@@ -77,7 +77,7 @@ impl Tls {
         self.0.loaded.read().clone()
     }
 
-    /// Says whether the files had changed. After an error, what was loaded before stays in use.
+    /// Returns whether the files had changed. After an error, what was loaded before stays in use.
     pub(crate) fn reload(&self) -> Result<bool, TlsError> {
         let contents = self.0.files.read()?;
         let changed = contents != self.current().contents;
@@ -117,8 +117,8 @@ impl Tls {
     }
 }
 
-/// For every TLS configuration in the workspace. rustls would rather have aws-lc, for its post-quantum key exchange;
-/// that would add a large C library to every build.
+/// The provider of every TLS configuration in the workspace. rustls prefers aws-lc, for its post-quantum key exchange,
+/// but that would add a large C library to every build.
 #[allow(deprecated)]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
@@ -128,7 +128,7 @@ fn member_name() -> ServerName<'static> {
     ServerName::try_from(MEMBER_NAME).expect("a constant")
 }
 
-fn about<E: Display>(path: &Path, what: &str) -> impl Fn(E) -> TlsError {
+fn file_error<E: Display>(path: &Path, what: &str) -> impl Fn(E) -> TlsError {
     move |cause| TlsError { path: path.into(), problem: format!("{what}: {cause}") }
 }
 
@@ -136,7 +136,9 @@ fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>,
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     // The parser's errors quote the file, which may be a key given in the wrong place.
     let found = found.ok().filter(|found| !found.is_empty());
-    found.ok_or_else(|| about(path, "holds no certificate")("expected PEM, with BEGIN CERTIFICATE"))
+    found.ok_or_else(|| {
+        file_error(path, "holds no certificate")("expected PEM, with BEGIN CERTIFICATE")
+    })
 }
 
 impl Files {
@@ -145,7 +147,7 @@ impl Files {
             let mut bytes = Vec::new();
             let file = std::fs::File::open(path);
             file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-                .map_err(about(path, "cannot be read"))?;
+                .map_err(file_error(path, "cannot be read"))?;
             Ok(bytes)
         };
         Ok([read(&self.cert)?, read(&self.key)?, read(&self.ca)?])
@@ -154,37 +156,38 @@ impl Files {
     fn parse(&self, contents: [Vec<u8>; 3]) -> Result<Loaded, TlsError> {
         let chain = certificates(&self.cert, &contents[0])?;
         let key = PrivateKeyDer::from_pem_slice(&contents[1]).map_err(|_| {
-            about(&self.key, "holds no private key")("expected PEM that is not encrypted")
+            file_error(&self.key, "holds no private key")("expected PEM that is not encrypted")
         })?;
         let mut roots = RootCertStore::empty();
         let authorities = certificates(&self.ca, &contents[2])?;
         for root in &authorities {
-            roots.add(root.clone()).map_err(about(&self.ca, "is no CA"))?;
+            roots.add(root.clone()).map_err(file_error(&self.ca, "is no CA"))?;
         }
-        let identity =
-            Identity::of(&chain, &authorities).map_err(about(&self.cert, "is no certificate"))?;
+        let identity = Identity::of(&chain, &authorities)
+            .map_err(file_error(&self.cert, "is no certificate"))?;
         if !identity.is_member() {
             let advice =
                 format!("it needs the DNS name {MEMBER_NAME}; `chancery certs --member` makes one");
-            return Err(about(&self.cert, "is not a replica's certificate")(advice));
+            return Err(file_error(&self.cert, "is not a replica's certificate")(advice));
         }
 
         let (roots, provider) = (Arc::new(roots), crypto_provider());
-        let of_clients =
+        let client_verifier =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-        let of_clients = of_clients.build().map_err(about(&self.ca, "is no CA"))?;
-        let of_servers = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
-        let of_servers = of_servers.build().map_err(about(&self.ca, "is no CA"))?;
+        let client_verifier = client_verifier.build().map_err(file_error(&self.ca, "is no CA"))?;
+        let server_verifier = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
+        let server_verifier = server_verifier.build().map_err(file_error(&self.ca, "is no CA"))?;
         let now = UnixTime::now();
-        of_servers.verify_server_cert(&chain[0], &chain[1..], &member_name(), &[], now).map_err(
-            about(
+        server_verifier
+            .verify_server_cert(&chain[0], &chain[1..], &member_name(), &[], now)
+            .map_err(file_error(
                 &self.cert,
                 &format!("would be refused as a server by those who trust {:?}", self.ca),
-            ),
-        )?;
-        of_clients
-            .verify_client_cert(&chain[0], &chain[1..], now)
-            .map_err(about(&self.cert, "would be refused as a client by the other replicas"))?;
+            ))?;
+        client_verifier.verify_client_cert(&chain[0], &chain[1..], now).map_err(file_error(
+            &self.cert,
+            "would be refused as a client by the other replicas",
+        ))?;
 
         let mismatch = format!("is not a usable key for {:?}", self.cert);
         let server = |verifier| {
@@ -198,18 +201,20 @@ impl Files {
             config.send_tls13_tickets = 0;
             Ok::<_, rustls::Error>(Arc::new(config))
         };
-        let (open, mutual) = (server(WebPkiClientVerifier::no_client_auth()), server(of_clients));
+        let (server_only, mutual) =
+            (server(WebPkiClientVerifier::no_client_auth()), server(client_verifier));
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
-            .and_then(|it| {
-                it.with_webpki_verifier(of_servers)
+            .and_then(|builder| {
+                builder
+                    .with_webpki_verifier(server_verifier)
                     .with_client_auth_cert(chain.clone(), key.clone_key())
             })
-            .map_err(about(&self.key, &mismatch))?;
+            .map_err(file_error(&self.key, &mismatch))?;
         client.alpn_protocols = vec![b"h2".into()];
         Ok(Loaded {
-            open: open.map_err(about(&self.key, &mismatch))?,
-            mutual: mutual.map_err(about(&self.key, &mismatch))?,
+            server_only: server_only.map_err(file_error(&self.key, &mismatch))?,
+            mutual: mutual.map_err(file_error(&self.key, &mismatch))?,
             client: Arc::new(client),
             expires: identity.expires,
             contents,
