@@ -118,8 +118,8 @@ pub fn from_folder(
     Ok(info)
 }
 
-/// Restores into an empty folder, as the only voter of a new cluster, and returns that cluster's id and epoch. The other
-/// names in `initial_cluster` are added as members that have not started yet.
+/// Restores into an empty folder, as the only voter of a new cluster, and returns that cluster's id and epoch. The
+/// other names in `initial_cluster` are added as members that have not started yet.
 pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
     config.check()?;
     if !config.join.is_empty() {

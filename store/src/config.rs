@@ -20,7 +20,8 @@ pub struct Config {
     pub advertise: String,
     /// Names and addresses of the founding members, this one included. Empty means a cluster of one.
     pub initial_cluster: Vec<(String, String)>,
-    /// Peer addresses of members of a cluster that exists. With any, an empty folder joins that cluster and never founds one.
+    /// Peer addresses of members of a cluster that exists. With any, an empty folder joins that cluster and
+    /// never founds one.
     pub join: Vec<String>,
     /// A member that joins is promoted to voter only on request.
     pub learner: bool,
@@ -30,7 +31,8 @@ pub struct Config {
     pub keys: Option<Keys>,
     /// The leader's value is the one in force.
     pub quota_bytes: u64,
-    /// The memory of the whole process, of which the store takes fixed shares. The leader's value sets the memory quota.
+    /// The memory of the whole process, of which the store takes fixed shares. The leader's value sets the
+    /// memory quota.
     pub memory_bytes: u64,
     /// A checkpoint is taken after this much log.
     pub checkpoint_bytes: u64,

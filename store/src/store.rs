@@ -79,7 +79,8 @@ impl Store {
         self.member().machine.view.borrow().clone()
     }
 
-    /// Changes whenever the epoch, the revision or the version does. Do not hold a borrow for long: publishing waits for it.
+    /// Changes whenever the epoch, the revision or the version does. Do not hold a borrow for long: publishing
+    /// waits for it.
     pub fn watch(&self) -> watch::Receiver<Arc<View>> {
         self.member().machine.view.subscribe()
     }
@@ -89,8 +90,8 @@ impl Store {
         self.member().reader.read(within).boxed()
     }
 
-    /// Forwards to the leader, retries through an election, and applies at most once. The outcome, even a conflict, then
-    /// shows in [`Store::view`] unless this member lags badly. Dropping the future does not cancel the write.
+    /// Forwards to the leader, retries through an election, and applies at most once. The outcome, even a conflict,
+    /// then shows in [`Store::view`] unless this member lags badly. Dropping the future does not cancel the write.
     pub fn write(&self, txn: Txn) -> BoxFuture<'_, Result<Committed, WriteError>> {
         Box::pin(async move {
             let bytes = txn.check()?;

@@ -94,7 +94,8 @@ impl Folder {
         let _ = std::fs::remove_dir_all(path.join("state"));
         let folder = Folder { disk: Disk::open(&path, config.keys.as_ref()), path, identity };
         match folder.write(&folder.identity) {
-            // On a full disk the new boot count is not saved, and rests on the clock alone, so that the member can serve.
+            // On a full disk the new boot count is not saved, and rests on the clock alone, so that the member
+            // can serve.
             Err(error) if !error.is_out_of_space() || folder.identity.cluster.is_none() => {
                 Err(error)
             }
@@ -149,7 +150,8 @@ impl Folder {
         self.write(&Identity { cluster: Some(cluster.clone()), ..self.identity.clone() })
     }
 
-    /// Keeps any member from starting with this folder again: its member was removed, or else it replaced a wiped folder.
+    /// Keeps any member from starting with this folder again: its member was removed, or else it replaced a
+    /// wiped folder.
     pub fn mark_unusable(
         &self,
         cluster: Option<ClusterIdentity>,

@@ -1,7 +1,7 @@
 //! An image is the whole state in one checksummed file. Checkpoints and backups are images.
 //!
-//! Layout: 8 bytes that name the kind, the format (u32), rows each behind its length (u32), a length of 0, and the SHA-256
-//! of all that. Numbers are big-endian. The head is the first row, and bodies are the last.
+//! Layout: 8 bytes that name the kind, the format (u32), rows each behind its length (u32), a length of 0, and the
+//! SHA-256 of all that. Numbers are big-endian. The head is the first row, and bodies are the last.
 
 use bytes::Bytes;
 use prost::{Message, length_delimiter_len};

@@ -105,7 +105,8 @@ pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
     let config = Arc::new(config);
 
     let mut opened = Wal::open(config.clone());
-    // After truncating a torn tail, `raft-log` starts a new file. A second attempt finds no torn tail, and needs no space.
+    // After truncating a torn tail, `raft-log` starts a new file. A second attempt finds no torn tail, and
+    // needs no space.
     if opened.as_ref().is_err_and(is_out_of_space) {
         opened = Wal::open(config.clone());
     }

@@ -76,21 +76,13 @@ impl ChangeForwarder {
         let current = self.reader.read(self.config.leader_wait).await;
         current.map_err(|error| ChangeError::NotApplied(error.to_string()))?;
         let id = |name: String| {
-            self.directory
-                .by_name(&name)
-                .map(|member| member.id)
-                .ok_or(ChangeError::NoSuchMember(name))
+            let member = self.directory.by_name(&name);
+            member.map(|member| member.id).ok_or(ChangeError::NoSuchMember(name))
         };
         let change = match change {
             Change::Add { name, peer_addr: addr, learner } => {
-                let id = member_id_of(&random_id());
-                MemberChange::Add(pb::MemberInfo {
-                    id,
-                    name,
-                    addr,
-                    learner,
-                    instance: String::new(),
-                })
+                let (id, instance) = (member_id_of(&random_id()), String::new());
+                MemberChange::Add(pb::MemberInfo { id, name, addr, learner, instance })
             }
             Change::Promote { name } => MemberChange::Promote(id(name)?),
             Change::Remove { name } => MemberChange::Remove(id(name)?),
@@ -121,11 +113,8 @@ impl ChangeForwarder {
             let error = match self.send(leader, change.clone()).await {
                 Ok(pb::Applied { index, outcome }) => {
                     if !removes_self {
-                        let _ = tokio::time::timeout(
-                            VISIBLE_WITHIN,
-                            self.wait_until_visible(&change, index),
-                        )
-                        .await;
+                        let visible = self.wait_until_visible(&change, index);
+                        let _ = tokio::time::timeout(VISIBLE_WITHIN, visible).await;
                     }
                     return Ok(outcome.changed || is_in_doubt);
                 }

@@ -26,7 +26,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(250);
 /// The voters are called at this pace, so that connections are open, and addresses and clocks known.
 const WARM_INTERVAL: Duration = Duration::from_secs(2);
-/// For this long a new cluster of one stops if another cluster's leader calls it. Longer than an election and a reconnect.
+/// For this long a new cluster of one stops if another cluster's leader calls it. It outlasts an election and a
+/// reconnect.
 const WIPE_DETECTION_WINDOW: Duration = Duration::from_secs(20);
 /// A removed member waits this long before it stops, so that it can answer the request that removed it.
 const REMOVAL_GRACE: Duration = Duration::from_millis(500);

@@ -100,7 +100,8 @@ impl Reader {
         ReadError::Storage(error.to_string())
     }
 
-    /// Asks for one read index at a time. It serves only reads that were already waiting: a later one might miss a write.
+    /// Asks for one read index at a time. It serves only reads that were already waiting: a later one might
+    /// miss a write.
     pub async fn run(self: Arc<Self>, mut queue: mpsc::Receiver<Waiter>) -> Result<(), String> {
         let mut leaders = self.leader.subscribe();
         let mut waiting = Vec::new();

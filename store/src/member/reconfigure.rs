@@ -70,7 +70,8 @@ impl Reconfigurer {
         Ok(pb::Applied { index, outcome: pb::Outcome { changed, ..pb::Verdict::Done.into() } })
     }
 
-    /// The state with all that is committed, and with one set of voters. Release 0.1.0 may have left a joint configuration.
+    /// The state with all that is committed, and with one set of voters. Release 0.1.0 may have left a joint
+    /// configuration.
     async fn settled_state(&self) -> Result<Arc<State>, Refusal> {
         let current = async {
             self.machine.wait_applied(read_index(&self.raft).await?).await;
@@ -97,7 +98,7 @@ impl Reconfigurer {
         {
             Ok(_) => Ok(true),
             Err(error) => Err(match error.api_error() {
-                // Both steps of a change of voters can end so, and the first may have been taken.
+                // Either step of a change of voters can fail this way, so the first may have been committed.
                 Some(ClientWriteError::ForwardToLeader(_)) => Refusal::failed("the leader changed"),
                 Some(ClientWriteError::PreconditionFailed(_)) => {
                     Refusal::new(Reason::NotLeader, "another change of members is under way")

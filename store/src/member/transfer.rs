@@ -1,6 +1,6 @@
 //! Moving leadership: on request, away from a member that is stopping or has a full disk, and to the preferred region.
 //!
-//! Raft cannot call a transfer off: if the transferee fails, the cluster waits for an election. So the transferee is
+//! Raft cannot cancel a transfer: if the transferee fails, the cluster waits for an election. So the transferee is
 //! checked first.
 
 use std::{
@@ -167,11 +167,8 @@ impl LeaderTransfer {
 
     /// A member that only this one can reach could not be elected.
     async fn check_reaches_majority(&self, transferee: &MemberInfo) -> Result<(), String> {
-        match self
-            .peers
-            .call(transferee, Lane::Control, Call::ReachesMajority(pb::Empty {}), REACH_DEADLINE)
-            .await
-        {
+        let call = Call::ReachesMajority(pb::Empty {});
+        match self.peers.call(transferee, Lane::Control, call, REACH_DEADLINE).await {
             Ok(Reply::Done(_)) => Ok(()),
             _ => Err(format!(
                 "member {:?} cannot lead: it does not reach a majority",
@@ -194,12 +191,8 @@ impl LeaderTransfer {
     }
 
     fn other_voters<'a>(&self, state: &'a State) -> Vec<&'a MemberInfo> {
-        state
-            .membership
-            .voting_members()
-            .into_iter()
-            .filter(|voter| voter.id != self.own_id)
-            .collect()
+        let voters = state.membership.voting_members().into_iter();
+        voters.filter(|voter| voter.id != self.own_id).collect()
     }
 
     fn preferred_voters<'a>(&self, state: &'a State) -> Vec<&'a MemberInfo> {

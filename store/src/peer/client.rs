@@ -33,7 +33,8 @@ use crate::{
     format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
-/// Short, since a dead connection hides a member that has restarted or moved. No large message delays a ping on this lane.
+/// Short, since a dead connection hides a member that has restarted or moved. No large message delays a ping on
+/// this lane.
 const CONTROL_PING_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 

@@ -10,7 +10,8 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// The head start of each of a name's addresses over the next, unless it fails sooner.
 const STAGGER: Duration = Duration::from_millis(200);
 const MAX_ADDRESSES: usize = 8;
-/// A lookup cannot be cancelled. While DNS is down, lookups must not take all blocking threads: the disk needs them too.
+/// A lookup cannot be cancelled. While DNS is down, lookups must not take all blocking threads: the disk needs
+/// them too.
 static LOOKUPS: Semaphore = Semaphore::const_new(24);
 
 pub async fn dial(addr: String, port: Port) -> io::Result<Socket> {

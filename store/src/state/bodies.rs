@@ -1,4 +1,5 @@
-//! Bodies, stored once and reference-counted. Those of current items are in memory; those that only history holds are on disk.
+//! Bodies, stored once and reference-counted. Those of current items are in memory; those that only history
+//! holds are on disk.
 
 use std::sync::Arc;
 

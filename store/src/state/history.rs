@@ -1,8 +1,8 @@
 //! Versions as deltas.
 //!
 //! An item is valid from its own revision until the one that superseded it, and a version consists of the items valid
-//! at its revision. So a new version stores only the items that it replaced, and a superseded item is kept exactly as long as
-//! some kept version falls within its span.
+//! at its revision. So a new version stores only the items that it replaced, and a superseded item is kept exactly as
+//! long as some kept version falls within its span.
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
@@ -115,13 +115,8 @@ impl History {
         &self,
         revision: u64,
     ) -> impl Iterator<Item = (&SupersededId, &SupersededItem)> {
-        self.superseded.range(
-            SupersededId {
-                superseded: revision.saturating_add(1),
-                group: "".into(),
-                name: "".into(),
-            }..,
-        )
+        let superseded = revision.saturating_add(1);
+        self.superseded.range(SupersededId { superseded, group: "".into(), name: "".into() }..)
     }
 }
 

@@ -79,7 +79,7 @@ async fn lagging_members_catch_up_by_checkpoint() {
     cluster.stop(0).await;
     cluster.settled().await;
     let [leader, ..] = cluster.roles().await;
-    // More than one piece of a transfer.
+    // More than one chunk of a transfer.
     write(cluster.store(leader), set("large", vec![1; 5 << 20])).await;
     for round in 0..2 {
         write_until_purged(&cluster, leader, round).await;
