@@ -6,15 +6,16 @@
 mod access;
 mod admission;
 mod balance;
+mod cache;
+mod gate;
 mod hub;
 mod metrics;
 mod model;
 mod names;
 mod options;
-mod plan;
 pub mod process;
+mod response;
 mod services;
-mod shared;
 mod status;
 mod stream;
 mod subscription;
@@ -23,8 +24,8 @@ mod transport;
 mod version;
 mod wire;
 
-pub use admission::Barrier;
 pub use balance::{Balancer, Load, Pool};
+pub use gate::Barrier;
 pub use hub::{
     Cursor, End, Hub, Leaving, LoadReport, Presence, RosterPage, Sighting, Source, Survey, Traffic,
     VersionRejected,

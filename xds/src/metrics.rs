@@ -9,7 +9,8 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
 };
 
-use crate::admission::{Lane, Refusal};
+use crate::admission::Lane;
+use crate::gate::Refusal;
 use crate::hub::{Dismissal, Hub};
 use crate::stream::Cause;
 use crate::time::{Micros, SECOND};

@@ -1,14 +1,14 @@
 //! Where published worlds meet open streams.
 
 mod awaited;
-mod line;
-mod link;
+mod connection;
+mod handle;
 mod load;
+mod load_reports;
+mod queries;
 mod rejections;
-mod reports;
 mod roster;
 mod survey;
-mod trial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,19 +21,20 @@ use prometheus::Registry;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::line::Line;
-pub(crate) use self::link::{Dismissal, Link, Seat};
+pub(crate) use self::connection::Line;
+pub(crate) use self::handle::{Dismissal, Link, Seat};
+pub(crate) use self::load_reports::Reporter;
+pub use self::load_reports::{LoadReport, Source, Traffic};
 pub use self::rejections::VersionRejected;
-pub(crate) use self::reports::Reporter;
-pub use self::reports::{LoadReport, Source, Traffic};
 pub use self::roster::{Cursor, End, Leaving, Presence, RosterPage};
-pub use self::trial::{Sighting, Survey};
-use crate::admission::{Changes, Lane, Pace, Refusal};
+pub use self::survey::{Sighting, Survey};
+use crate::admission::{Changes, Lane, Pace};
+use crate::cache::Shared;
+use crate::gate::Refusal;
 use crate::metrics::Metrics;
 use crate::model::World;
 use crate::names::Name;
 use crate::options::Options;
-use crate::shared::Shared;
 use crate::stream::Context;
 use crate::time::{Clock, MILLISECOND, Micros, Now, micros, unix_ms};
 use crate::wire::Node;
@@ -72,10 +73,10 @@ pub struct Hub {
     pub(crate) buffered: AtomicUsize,
     next_log: AtomicU64,
 
-    departures: Mutex<trial::Departures>,
+    departures: Mutex<survey::Departures>,
     rejections: rejections::Rejections,
     roster: roster::Roster,
-    pub(crate) reports: Mutex<reports::Reports>,
+    pub(crate) reports: Mutex<load_reports::Reports>,
     /// Streams of load reports that are open or waiting for admission.
     pub(crate) load_streams: AtomicUsize,
     pub(crate) load_pace: Mutex<Pace>,

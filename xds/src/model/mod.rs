@@ -1,16 +1,16 @@
 //! The immutable configuration that streams are served from.
 
-mod holding;
-mod regional;
+mod region_preference;
+mod resource_set;
+mod rollout;
 mod snapshot;
-mod staging;
 mod table;
 mod world;
 
-pub use holding::{Holding, Live};
-pub use regional::Regional;
+pub use region_preference::Regional;
+pub use resource_set::{Holding, Live};
+pub use rollout::{Cohort, proxy_key};
 pub use snapshot::{Past, Retired, Snapshot};
-pub use staging::{Cohort, proxy_key};
 pub use table::{Content, Entry, Table};
 pub use world::{Position, Target, World};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 use imbl::OrdMap;
 
-use super::staging::{Side, Staging};
+use super::rollout::{Side, Staging};
 use super::{Entry, Step, Table, step};
 use crate::names::{Name, Names};
 

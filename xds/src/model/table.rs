@@ -10,7 +10,7 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::regional::Variants;
+use super::region_preference::Variants;
 use crate::names::{Name, combine, fingerprint};
 
 /// A resource's content, shared by every snapshot that has it.

@@ -16,7 +16,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use tonic_health::server::{HealthReporter, HealthService};
 
-use crate::admission::Gate;
+use crate::gate::Gate;
 use crate::hub::Hub;
 
 /// `patience` is how long the body of a poll may take.

@@ -12,7 +12,7 @@ use http::StatusCode;
 use prost::Message;
 
 use crate::access;
-use crate::admission::Gate;
+use crate::gate::Gate;
 use crate::hub::Hub;
 use crate::stream::{Standing, Stream, StreamError};
 use crate::version::Version;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 
 use super::Stream;
-use super::channel::Channel;
+use super::watch::Channel;
 use crate::hub::VersionRejected;
 use crate::model::{Snapshot, Target};
 use crate::time::Micros;

@@ -10,32 +10,32 @@
 //!
 //! The stream works toward one version at a time, its `goal`, and then skips to the latest.
 
-mod channel;
 mod fallback;
-mod follow;
+mod goal;
+mod placeholder;
 mod report;
 mod resend;
 mod resume;
 mod retire;
-mod stand_in;
 mod subscribe;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_proto::Kind;
 
-use self::channel::Channel;
 use self::fallback::Start;
 pub use self::report::ResourceReport;
 use self::resend::Reminder;
 use self::resume::{Claim, emptied_at};
+use self::watch::Channel;
 use crate::admission::Lane;
+use crate::cache::Shared;
 use crate::model::{Position, Step, Target, step};
 use crate::names::{Names, fingerprint};
-use crate::shared::Shared;
 use crate::time::{Micros, Now, SECOND};
 use crate::version::Version;
 use crate::wire::{Malformed, Mode, Node, Request};

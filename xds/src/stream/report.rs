@@ -3,7 +3,7 @@
 use chancery_proto::Kind;
 
 use super::Stream;
-use super::channel::Channel;
+use super::watch::Channel;
 use crate::model::{Entry, Target};
 use crate::names::{Name, Names};
 use crate::status::{ProxyStatus, SyncState, TypeStatus, Verdict};

@@ -6,11 +6,11 @@
 
 use chancery_proto::Kind;
 
-use super::channel::Channel;
+use super::watch::Channel;
 use super::{Context, Response, Stream};
 use crate::model::{Snapshot, Step, step};
 use crate::names::Name;
-use crate::plan::Named;
+use crate::response::Named;
 use crate::time::{MILLISECOND, Micros, SECOND};
 
 const FIRST_REMINDER: Micros = 100 * MILLISECOND;

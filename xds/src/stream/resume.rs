@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use chancery_proto::{Kind, canonical_name};
 
-use super::channel::Channel;
 use super::resend::named_since;
+use super::watch::Channel;
 use super::{Context, Standing, StreamError};
 use crate::model::{Entry, Past, Snapshot, Table, Target, is_listed_whole, retires};
 use crate::names::Name;
-use crate::plan::digest;
+use crate::response::digest;
 use crate::subscription::{WILDCARD, members};
 use crate::version::{self, Version};
 use crate::wire::{Mode, Request};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::channel::Channel;
+use super::watch::Channel;
 use super::{Context, Stream};
 use crate::model::{Entry, Step, Table, Target, retires, step};
 use crate::names::Name;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use chancery_proto::{Kind, canonical_name};
 
-use super::channel::Channel;
+use super::watch::Channel;
+use crate::cache::Shared;
 use crate::model::is_listed_whole;
 use crate::names::Name;
-use crate::shared::Shared;
 use crate::subscription::{Subscription, WILDCARD};
 use crate::wire::{Malformed, Mode, NameList, Request};
 

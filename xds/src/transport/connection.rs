@@ -22,11 +22,11 @@ use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::call::{self, Afterwards};
-use super::methods::Method;
-use super::pings::{self, Pinger};
-use super::{Client, Server, loads, renewal};
+use super::discovery::{self, Afterwards};
+use super::keepalive::{self, Pinger};
+use super::{Client, Server, lifetime, lrs};
 use crate::hub::Line;
+use crate::wire::methods::Method;
 
 const MAX_STREAMS: u32 = 4096;
 /// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
@@ -41,7 +41,7 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
     };
     let mut lifetime = Lifetime::of(identity.as_deref());
     let Some(pings) = connection.ping_pong() else { return };
-    let mut pinger = Pinger::new(pings, pings::INTERVAL, pings::PATIENCE);
+    let mut pinger = Pinger::new(pings, keepalive::INTERVAL, keepalive::PATIENCE);
     let clock = server.hub.clock;
     let client = Client { address, line: Arc::new(Line::new(clock.at())), identity };
     let mut calls = FuturesUnordered::<BoxFuture<'_, Option<Afterwards>>>::new();
@@ -55,11 +55,13 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 calls.push(match Method::from_path(request.uri().path()) {
                     Some(method) => {
                         streams += 1;
-                        Box::pin(call::serve(&server, method, &client, request, respond).map(Some))
+                        Box::pin(
+                            discovery::serve(&server, method, &client, request, respond).map(Some),
+                        )
                     }
-                    None if loads::is_path(request.uri().path()) => {
+                    None if lrs::is_path(request.uri().path()) => {
                         streams += 1;
-                        let call = loads::serve(&server, &client, request.into_body(), respond);
+                        let call = lrs::serve(&server, &client, request.into_body(), respond);
                         Box::pin(call.map(|()| Some(Afterwards::KeepConnection)))
                     }
                     None => Box::pin(
@@ -94,7 +96,7 @@ struct Lifetime {
 impl Lifetime {
     fn of(identity: Option<&Identity>) -> Lifetime {
         let lasts =
-            identity.map(|it| renewal::connection_lifetime(it.time_left(), fastrand::f64()));
+            identity.map(|it| lifetime::connection_lifetime(it.time_left(), fastrand::f64()));
         let expiry = lasts.map(|it| Box::pin(tokio::time::sleep(it)));
         Lifetime { expiry, idle: None }
     }

@@ -3,15 +3,15 @@
 //! tonic would copy each response once for each stream and give each stream a task. Here one task serves a whole
 //! connection, and hands `h2` the very buffer that every other stream sends.
 
-mod call;
 mod connection;
+mod discovery;
 mod framing;
 mod identify;
-mod loads;
-mod methods;
-mod pings;
-mod renewal;
-mod upkeep;
+mod keepalive;
+mod lifetime;
+mod lrs;
+mod maintenance;
+mod scheduler;
 mod workers;
 
 use std::net::SocketAddr;
@@ -23,12 +23,12 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::loads::SERVICE as LOAD_SERVICE;
-pub use self::methods::service_names;
+pub use self::lrs::SERVICE as LOAD_SERVICE;
 use self::workers::Workers;
-use crate::admission::{self, Barrier, Gate};
+use crate::gate::{Barrier, Gate};
 use crate::hub::{Hub, Line};
 use crate::services;
+pub use crate::wire::methods::service_names;
 
 /// Sent by a proxy that prefers the replicas of a region, with that region's name.
 pub const HOME_HEADER: &str = "chancery-home-region";
@@ -63,8 +63,8 @@ pub fn serve(
     let workers = Workers::start(hub.options.threads)?;
     let gate = Gate::new(hub.clone(), barrier.clone());
     let (health, router) = services::router(hub.clone(), gate.clone(), port.idle());
-    workers.nth(0).spawn(admission::pump(hub.clone()));
-    workers.nth(0).spawn(upkeep::run(hub.clone(), barrier, health));
+    workers.nth(0).spawn(scheduler::run(hub.clone()));
+    workers.nth(0).spawn(maintenance::run(hub.clone(), barrier, health));
     let http1 = Http::new(port.clone(), router.clone());
     let server = Arc::new(Server { hub: hub.clone(), gate, port, router, http1 });
 
@@ -72,7 +72,7 @@ pub fn serve(
         let connections = TaskTracker::new();
         shutdown.run_until_cancelled(accept(listener, &server, &workers, &connections)).await;
         hub.stopping.cancel();
-        upkeep::dismiss_all(&hub).await;
+        maintenance::dismiss_all(&hub).await;
         connections.close();
         let _ = tokio::time::timeout(CLOSE_GRACE, connections.wait()).await;
     })

@@ -1,6 +1,7 @@
 //! Discovery messages on the wire. Only the fields that Chancery reads or writes are described.
 
 pub mod load;
+pub mod methods;
 mod request;
 pub mod response;
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Schema, Source};
 
 use super::client::{Client, Received};
+use crate::cache::Shared;
 use crate::model::{Content, Entry, Past, Snapshot, Table, World};
-use crate::shared::Shared;
 use crate::stream::{Context, Standing, Stream};
 use crate::time::Now;
 use crate::wire::{Mode, Node};

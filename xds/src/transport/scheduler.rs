@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lanes::{FullLane, Lane};
+use crate::admission::{FullLane, Lane};
 use crate::hub::Hub;
 use crate::time::{Micros, SECOND};
 

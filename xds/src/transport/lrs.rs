@@ -13,10 +13,10 @@ use h2::{RecvStream, SendStream};
 use http::HeaderMap;
 use tonic::Status;
 
-use super::call::{grpc_response, trailers};
+use super::discovery::{grpc_response, trailers};
 use super::framing::Framer;
 use super::{Client, Server};
-use crate::admission::Refusal;
+use crate::gate::Refusal;
 use crate::hub::{Dismissal, Hub, Reporter, Source};
 use crate::stream::StreamError;
 use crate::time::{MILLISECOND, Micros, micros};

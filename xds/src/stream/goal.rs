@@ -7,9 +7,9 @@ use chancery_proto::Kind;
 
 use super::{Cause, Context, Stream};
 use crate::admission::Lane;
+use crate::cache::Shared;
 use crate::model::{Live, Regional, Snapshot, Step, Table, Target, step};
 use crate::names::combine;
-use crate::shared::Shared;
 use crate::time::Micros;
 use crate::wire::Mode;
 

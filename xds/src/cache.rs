@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::model::{Regional, Table};
-use crate::plan::Plan;
+use crate::response::Plan;
 use crate::subscription::Subscription;
 
 const SHARDS: usize = 8;

@@ -18,13 +18,14 @@ use tokio::time::Sleep;
 use tonic::{Code, Status};
 
 use super::framing::Framer;
-use super::methods::Method;
 use super::{Client, HOME_HEADER, MAX_HOME_BYTES, Server, identify};
 use crate::access;
-use crate::admission::{Lane, Refusal};
+use crate::admission::Lane;
+use crate::gate::Refusal;
 use crate::hub::{Dismissal, Hub, Link, Seat};
 use crate::stream::{self, Heard, Stream, StreamError};
 use crate::time::{Micros, micros};
+use crate::wire::methods::Method;
 
 /// After this much a stream is sent nothing more until `h2` confirms that the client is reading.
 const UNCONFIRMED_BYTES: usize = 32 << 10;

@@ -8,7 +8,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::service_names;
-use crate::admission::Barrier;
+use crate::gate::Barrier;
 use crate::hub::{Dismissal, Hub};
 use crate::time::{Micros, SECOND, micros};
 

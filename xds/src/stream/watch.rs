@@ -9,10 +9,10 @@ use super::resend::named_at;
 use super::resume::{Claim, emptied_at};
 use super::retire::Kept;
 use super::{Cause, Context, Response};
+use crate::cache::Shared;
 use crate::model::{Entry, Holding, Step, Table, Target, is_listed_whole, step};
 use crate::names::{Name, Names, combine};
-use crate::plan::{self, Named, Order, Owed, Plan, Summary};
-use crate::shared::Shared;
+use crate::response::{self, Named, Order, Owed, Plan, Summary};
 use crate::subscription::Subscription;
 use crate::time::{MILLISECOND, Micros, micros};
 use crate::version;
@@ -218,7 +218,7 @@ impl Channel {
     pub fn settle(&mut self, request: &Request<'_>) -> Option<Reply> {
         let nonce: u64 = request.nonce.parse().ok()?;
         let index = self.flights.iter().position(|flight| flight.summary.nonce == nonce)?;
-        let error = request.error().filter(|error| !super::stand_in::explains(error));
+        let error = request.error().filter(|error| !super::placeholder::explains(error));
         let mut reply = Reply { error, cause: None, changed_something: false };
         // Envoy can answer several responses at once, and then the verdict covers them all.
         for flight in self.flights.drain(..=index) {
@@ -422,7 +422,7 @@ impl Channel {
 
         // In state of the world Envoy drops a heartbeat before it looks at the TTL, so there the body is sent again.
         if mode == Mode::Delta && self.flights.is_empty() && self.rejection.is_none() {
-            let plan = plan::heartbeat(self.kind, goal.epoch, self.shown, &entries, cx.shared);
+            let plan = response::heartbeat(self.kind, goal.epoch, self.shown, &entries, cx.shared);
             self.launch(&plan, cx, out);
         } else if self.flights.is_empty() || step(self.kind) == Step::Leaves {
             let sound =

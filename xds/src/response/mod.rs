@@ -2,7 +2,7 @@
 //!
 //! A plan depends on nothing but its [`Order`], so streams in the same situation share it, nonce and all.
 
-mod named;
+mod references;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_proto::Kind;
 
-pub use self::named::Named;
+pub use self::references::Named;
+use crate::cache::Shared;
 use crate::model::{Entry, Holding, is_listed_whole};
 use crate::names::{Name, Names, combine};
-use crate::shared::Shared;
 use crate::subscription::{Subscription, members};
 use crate::version::Version;
 use crate::wire::Mode;
