@@ -9,7 +9,8 @@ use futures_util::future::BoxFuture;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 
-use crate::hub::{Hub, Seat};
+use crate::admission::Refusal;
+use crate::hub::Hub;
 use crate::model::Position;
 use crate::stream::Standing;
 
@@ -25,29 +26,25 @@ pub trait Barrier: Send + Sync + 'static {
     fn in_touch(&self) -> bool;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("this replica has as many streams as it may hold; try another")]
-    Full,
-    #[error("too many streams are waiting for this replica; try another")]
-    Queue,
-    #[error("this replica is overloaded; try another")]
-    Overloaded,
-    #[error("this replica is shutting down; try another")]
-    Stopping,
+/// A place among the streams that a replica may hold.
+pub struct Seat(Arc<Hub>);
+
+impl Seat {
+    fn take(hub: &Arc<Hub>) -> Option<Seat> {
+        let taken = hub
+            .seats
+            .fetch_update(Relaxed, Relaxed, |n| (n < hub.options.max_streams).then_some(n + 1));
+        taken.ok().map(|_| Seat(hub.clone()))
+    }
+
+    pub fn hub(&self) -> &Arc<Hub> {
+        &self.0
+    }
 }
 
-impl Refusal {
-    pub const ALL: [Refusal; 4] =
-        [Refusal::Full, Refusal::Queue, Refusal::Overloaded, Refusal::Stopping];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Refusal::Full => "full",
-            Refusal::Queue => "queue",
-            Refusal::Overloaded => "overloaded",
-            Refusal::Stopping => "stopping",
-        }
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.seats.fetch_sub(1, Relaxed);
     }
 }
 

@@ -6,7 +6,7 @@
 mod access;
 mod admission;
 mod balance;
-mod cache;
+
 mod gate;
 mod hub;
 mod metrics;
@@ -22,16 +22,20 @@ mod subscription;
 mod time;
 mod transport;
 mod version;
+mod watch;
 mod wire;
 
 pub use balance::{Balancer, Load, Pool};
 pub use gate::Barrier;
 pub use hub::{
-    Cursor, End, Hub, Leaving, LoadReport, Presence, RosterPage, Sighting, Source, Survey, Traffic,
-    VersionRejected,
+    Cursor, End, Hub, Leaving, LoadReport, Presence, RosterPage, Sighting, Source, Survey,
 };
-pub use model::{Cohort, Content, Entry, Past, Retired, Snapshot, Table, World, proxy_key};
+pub use model::{Cohort, Content, Entry, Past, Retired, Snapshot, Table, World};
 pub use names::Name;
 pub use options::Options;
-pub use status::{Delivery, ProxyStatus, Rejected, SyncState, TypeStatus, Verdict};
+pub use process::proxy_key;
+pub use status::{
+    Delivery, ProxyStatus, Rejected, SyncState, TypeStatus, Verdict, VersionRejected,
+};
 pub use transport::{HOME_HEADER, serve};
+pub use wire::load::Traffic;

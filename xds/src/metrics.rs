@@ -9,11 +9,11 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
 };
 
-use crate::admission::Lane;
-use crate::gate::Refusal;
-use crate::hub::{Dismissal, Hub};
-use crate::stream::Cause;
+use crate::admission::{Dismissal, Lane, Refusal};
+use crate::status::SyncState;
 use crate::time::{Micros, SECOND};
+use crate::watch::Cause;
+use crate::wire::methods::Mode;
 
 const LATENCY_BUCKETS: [f64; 15] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60.];
@@ -46,7 +46,7 @@ fn registered<C: Collector + Clone + 'static>(
 }
 
 impl Metrics {
-    pub fn new(registry: &Registry, hub: Weak<Hub>) -> Metrics {
+    pub fn new(registry: &Registry, source: Weak<dyn GaugeSource>) -> Metrics {
         let latency = |name, help| {
             let opts = HistogramOpts::new(name, help).buckets(LATENCY_BUCKETS.into());
             registered(registry, HistogramVec::new(opts, &["type", "lane"]))
@@ -96,7 +96,7 @@ impl Metrics {
             "Commits merged into one full push.",
         );
         let batch = batch.buckets(vec![1., 2., 5., 10., 25., 50., 100., 250.]);
-        registered(registry, Census::new(hub));
+        registered(registry, Census::new(source));
 
         let by_kind = Kind::ALL.map(|kind| {
             let lanes = |family: &HistogramVec| {
@@ -142,10 +142,18 @@ fn observe(by_lane: &[Histogram; 2], cause: Option<Cause>, now: Micros) {
     }
 }
 
+/// Supplies the gauges' values at each scrape.
+pub trait GaugeSource: Send + Sync {
+    fn stream_counts(&self) -> Vec<(Mode, SyncState, usize)>;
+    fn queue_depths(&self) -> [(&'static str, usize); 3];
+    /// In Unix milliseconds.
+    fn first_certificate_expiry_ms(&self) -> Option<u64>;
+}
+
 /// Gauges that are counted when they are scraped, so that pushes pay nothing for them.
 #[derive(Clone)]
 struct Census {
-    hub: Weak<Hub>,
+    source: Weak<dyn GaugeSource>,
     streams: IntGaugeVec,
     queued: IntGaugeVec,
     /// Without labels, but absent while no proxy has a certificate.
@@ -153,7 +161,7 @@ struct Census {
 }
 
 impl Census {
-    fn new(hub: Weak<Hub>) -> prometheus::Result<Census> {
+    fn new(source: Weak<dyn GaugeSource>) -> prometheus::Result<Census> {
         let streams = Opts::new("chancery_xds_streams", "Open discovery streams.");
         let queued = Opts::new(
             "chancery_xds_queue_depth",
@@ -165,7 +173,7 @@ impl Census {
             "When the first certificate of this replica's proxies expires, in Unix time.",
         );
         let first_expiry = IntGaugeVec::new(first_expiry, &[])?;
-        Ok(Census { hub, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
+        Ok(Census { source, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
     }
 }
 
@@ -175,15 +183,14 @@ impl Collector for Census {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let Some(hub) = self.hub.upgrade() else { return Vec::new() };
-        for (mode, state, count) in hub.census() {
+        let Some(source) = self.source.upgrade() else { return Vec::new() };
+        for (mode, state, count) in source.stream_counts() {
             self.streams.with_label_values(&[mode.label(), state.label()]).set(count as i64);
         }
-        for (queue, depth) in hub.queue_depths() {
+        for (queue, depth) in source.queue_depths() {
             self.queued.with_label_values(&[queue]).set(depth as i64);
         }
-        let first = hub.links().iter().filter_map(|link| link.certificate_expires_ms).min();
-        let first_expiry = first.map(|ms| {
+        let first_expiry = source.first_certificate_expiry_ms().map(|ms| {
             self.first_expiry.with_label_values(&[""; 0]).set((ms / 1000) as i64);
             self.first_expiry.collect()
         });

@@ -7,6 +7,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub type Name = Arc<str>;
 
+pub const WILDCARD: &str = "*";
+
 /// Identifies a value within this process. The seed is secret, so a client cannot aim at another's fingerprint.
 pub fn fingerprint(bytes: &[u8]) -> u64 {
     static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));

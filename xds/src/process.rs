@@ -11,9 +11,12 @@ use std::net::IpAddr;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::proxy_key;
-
 const LOWER_HALF: u64 = u32::MAX as u64;
+
+/// Stands for every process of a node id in a wave's list. Lists are stored, so this never changes.
+pub fn proxy_key(id: &str) -> u64 {
+    xxh3_64(id.as_bytes())
+}
 
 /// `mark` is a number drawn at random for the connection.
 pub fn of_connection(id: &str, mark: u64) -> u64 {
@@ -41,4 +44,11 @@ pub fn is_aggregated(key: u64) -> bool {
 /// The order of one id's processes: the aggregated ones first, and zero last.
 pub fn rank(key: u64) -> Reverse<u64> {
     Reverse(key.rotate_right(1))
+}
+
+#[cfg(test)]
+#[test]
+fn the_key_of_a_proxy_is_fixed() {
+    assert_eq!(proxy_key(""), 0x2d06_8005_38d3_94c2);
+    assert_eq!(of_connection("", 0x77_0000_0008), 0x2d06_8005_0000_0011);
 }

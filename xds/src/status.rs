@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::names::Name;
+
 /// Ordered from best to worst: a proxy is in the worst state of any of its types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -102,4 +104,14 @@ pub enum Verdict<Error = String> {
     Accepted,
     Pending,
     Rejected(Error),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VersionRejected {
+    pub snapshot: Name,
+    pub version: u64,
+    pub proxy: String,
+    pub error: String,
+    /// The last version that the proxy accepted whole on this stream.
+    pub accepted: Option<u64>,
 }

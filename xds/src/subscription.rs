@@ -3,8 +3,6 @@
 use crate::model::{Entry, Holding};
 use crate::names::{Name, Names};
 
-pub const WILDCARD: &str = "*";
-
 #[derive(Clone, Debug, Default)]
 pub struct Subscription {
     pub wildcard: bool,

@@ -1,7 +1,15 @@
-//! The gates in front of the work: one for new streams, and two lanes for pushes.
+//! Limits on the work that a replica takes on: the rate of new streams, and two lanes for pushes.
+//!
+//! `gate` applies the first and `transport::scheduler` the second.
 
+mod full_lane;
 mod lanes;
 mod rate_limit;
+mod reasons;
+mod turns;
 
-pub use lanes::{Changes, FullLane, Lane};
+pub use full_lane::FullLane;
+pub use lanes::{Changes, Lane};
 pub use rate_limit::Pace;
+pub use reasons::{Dismissal, Refusal};
+pub use turns::{Backlog, Turns};

@@ -3,7 +3,7 @@
 //! Envoy puts its whole node, some 70 KB, into every report. So a proxy is asked to report only while a rollout of its
 //! snapshot is being watched, and less often the more proxies do.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,28 +12,18 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::keys;
+use super::node_index::NodeIndex;
 use crate::model::World;
 use crate::names::Name;
 use crate::time::{MILLISECOND, Micros, SECOND};
 use crate::wire::Node;
+use crate::wire::load::Traffic;
 
 /// How long proxies go on reporting after the last survey. It outlasts a change of leader.
 const LEASE: Micros = 20 * SECOND;
 /// What one replica asks for in all.
 const REPORTS_A_SECOND: usize = 256;
 const MAX_KEPT: usize = 16 * REPORTS_A_SECOND;
-
-/// A proxy's upstream requests over some time.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traffic {
-    pub millis: u64,
-    pub successes: u64,
-    /// Answers of 5xx, failures to connect, and requests that a circuit breaker dropped.
-    pub errors: u64,
-    /// The successes of the busiest clusters.
-    pub clusters: Vec<(String, u64)>,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoadReport {
@@ -82,8 +72,7 @@ impl Reporter {
 #[derive(Default)]
 pub struct Reports {
     next_id: u64,
-    /// Under both the node's id and its cluster.
-    reporters: BTreeMap<(Name, u64), Arc<Reporter>>,
+    reporters: NodeIndex<Reporter>,
     /// For each watched snapshot, how many report and until when.
     leases: HashMap<Name, (usize, Micros)>,
     /// Oldest first, each with its time, which no two share.
@@ -93,12 +82,12 @@ pub struct Reports {
 impl Reports {
     pub fn add(&mut self, reporter: &Arc<Reporter>) -> u64 {
         self.next_id += 1;
-        self.reporters.extend(keys(self.next_id, &reporter.node).map(|it| (it, reporter.clone())));
+        self.reporters.insert(self.next_id, &reporter.node, reporter);
         self.next_id
     }
 
     pub fn remove(&mut self, id: u64, node: &Node) {
-        keys(id, node).for_each(|key| _ = self.reporters.remove(&key));
+        self.reporters.remove(id, node);
     }
 
     pub fn record(
@@ -123,7 +112,7 @@ impl Reports {
         world: &World,
         now: Micros,
     ) -> (Vec<(String, Source)>, u64) {
-        let named = self.reporters.range((snapshot.clone(), 0)..=(snapshot.clone(), u64::MAX));
+        let named = self.reporters.named(snapshot);
         // gRPC leaves out reports without traffic, so its silence could not be told from a hang.
         let gets_it = |reporter: &&Arc<Reporter>| {
             reporter.node.is_envoy()
@@ -131,7 +120,7 @@ impl Reports {
                     .target(&reporter.node)
                     .is_some_and(|target| target.snapshot.name == *snapshot)
         };
-        let reporters: Vec<_> = named.map(|(_, reporter)| reporter).filter(gets_it).collect();
+        let reporters: Vec<_> = named.filter(gets_it).collect();
         self.leases.retain(|_, (_, until)| *until > now);
         self.leases.insert(snapshot.clone(), (reporters.len(), now + LEASE));
         let in_all: usize = self.leases.values().map(|(count, _)| count).sum();
@@ -168,8 +157,8 @@ impl Reports {
 
     /// Ends the snapshot's streams from these sources, which are sorted. Envoy opens each again at its next replica.
     pub fn send_on(&self, snapshot: &Name, processes: &[u64]) {
-        let named = self.reporters.range((snapshot.clone(), 0)..=(snapshot.clone(), u64::MAX));
-        for (_, it) in named.filter(|(_, it)| processes.binary_search(&it.source.process).is_ok()) {
+        let named = self.reporters.named(snapshot);
+        for it in named.filter(|it| processes.binary_search(&it.source.process).is_ok()) {
             it.dismissed.store(true, Relaxed);
             it.changed.notify_one();
         }

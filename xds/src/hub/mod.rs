@@ -1,43 +1,54 @@
-//! Where published worlds meet open streams.
+//! The state that the whole server shares: the published world, the open streams, and what proxies have reported.
 
-mod awaited;
 mod connection;
+mod departures;
 mod handle;
-mod load;
 mod load_reports;
+mod node_index;
+mod open_streams;
 mod queries;
 mod rejections;
 mod roster;
 mod survey;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use parking_lot::{Mutex, RwLock};
+use chancery_net::Identity;
+use parking_lot::Mutex;
 use prometheus::Registry;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::connection::Line;
-pub(crate) use self::handle::{Dismissal, Link, Seat};
+use self::departures::Departures;
+pub(crate) use self::handle::Link;
 pub(crate) use self::load_reports::Reporter;
-pub use self::load_reports::{LoadReport, Source, Traffic};
-pub use self::rejections::VersionRejected;
+use self::load_reports::Reports;
+pub use self::load_reports::{LoadReport, Source};
+use self::open_streams::OpenStreams;
+use self::queries::Queries;
+use self::rejections::Rejections;
+use self::roster::Roster;
 pub use self::roster::{Cursor, End, Leaving, Presence, RosterPage};
 pub use self::survey::{Sighting, Survey};
-use crate::admission::{Changes, Lane, Pace};
-use crate::cache::Shared;
-use crate::gate::Refusal;
-use crate::metrics::Metrics;
-use crate::model::World;
+use crate::access;
+use crate::access::Denied;
+use crate::admission::{Backlog, Changes, Lane, Pace, Refusal};
+use crate::balance::{Load, Pool};
+use crate::metrics::{GaugeSource, Metrics};
+use crate::model::{Target, World};
 use crate::names::Name;
 use crate::options::Options;
-use crate::stream::Context;
+use crate::response::Shared;
+use crate::status::{Delivery, ProxyStatus, SyncState, VersionRejected};
+use crate::stream::Stream;
 use crate::time::{Clock, MILLISECOND, Micros, Now, micros, unix_ms};
+use crate::watch::Context;
 use crate::wire::Node;
+use crate::wire::methods::Mode;
 
 /// A fleet can reject one version thousands of times in a second. The status API has them all; the log need not.
 const LOG_INTERVAL: Micros = 100 * MILLISECOND;
@@ -48,22 +59,18 @@ pub struct Hub {
     /// How far the cluster's steady clock is ahead of `clock`, with wrapping.
     steady_offset_ms: AtomicU64,
     pub(crate) metrics: Metrics,
-    shared: Shared,
+    pub(crate) shared: Shared,
     world: watch::Sender<Arc<World>>,
-    links: RwLock<Links>,
+    pub(crate) streams: OpenStreams,
 
     changes: Mutex<Changes>,
-    /// Wakes the pump: there are changes, or a lane has emptied.
-    pub(crate) work: Notify,
-    /// For each lane, the streams that have a turn and have not taken it.
-    backlog: [AtomicUsize; 2],
-    /// Streams whose turn in the partial lane waits for their proxy's ACK.
-    pub(crate) deferred: AtomicUsize,
+    pub(crate) backlog: Backlog,
+    /// Streams that a round of the full lane has yet to give a turn.
     pub(crate) full_queued: AtomicUsize,
 
     pub(crate) pace: Mutex<Pace>,
     /// Streams that are open or waiting for admission.
-    seats: AtomicUsize,
+    pub(crate) seats: AtomicUsize,
     pub(crate) overloaded: AtomicBool,
     pub(crate) last_shed: AtomicU64,
     /// What gRPC health reports.
@@ -73,42 +80,26 @@ pub struct Hub {
     pub(crate) buffered: AtomicUsize,
     next_log: AtomicU64,
 
-    departures: Mutex<survey::Departures>,
-    rejections: rejections::Rejections,
-    roster: roster::Roster,
-    pub(crate) reports: Mutex<load_reports::Reports>,
+    departures: Departures,
+    rejections: Rejections,
+    pub(crate) roster: Roster,
+    pub(crate) reports: Mutex<Reports>,
     /// Streams of load reports that are open or waiting for admission.
     pub(crate) load_streams: AtomicUsize,
     pub(crate) load_pace: Mutex<Pace>,
 }
 
-#[derive(Default)]
-struct Links {
-    next_id: u64,
-    all: BTreeMap<u64, Arc<Link>>,
-    /// Under both its node's id and its cluster, since a snapshot of either name concerns it.
-    by_name: BTreeMap<(Name, u64), Arc<Link>>,
-}
-
-impl Links {
-    fn named(&self, name: &Name) -> impl Iterator<Item = &Arc<Link>> {
-        self.by_name.range((name.clone(), 0)..=(name.clone(), u64::MAX)).map(|(_, link)| link)
-    }
-}
-
 impl Hub {
     pub fn new(options: Options, registry: &Registry) -> Arc<Hub> {
-        Arc::new_cyclic(|hub| Hub {
+        Arc::new_cyclic(|hub: &Weak<Hub>| Hub {
             clock: Clock::start(),
             steady_offset_ms: AtomicU64::new(unix_ms()),
             metrics: Metrics::new(registry, hub.clone()),
             shared: Shared::default(),
             world: watch::Sender::default(),
-            links: RwLock::default(),
+            streams: OpenStreams::default(),
             changes: Mutex::default(),
-            work: Notify::new(),
-            backlog: Default::default(),
-            deferred: AtomicUsize::new(0),
+            backlog: Backlog::default(),
             full_queued: AtomicUsize::new(0),
             pace: Mutex::new(Pace::new(&options)),
             seats: AtomicUsize::new(0),
@@ -118,7 +109,7 @@ impl Hub {
             stopping: CancellationToken::new(),
             buffered: AtomicUsize::new(0),
             next_log: AtomicU64::new(0),
-            departures: Mutex::default(),
+            departures: Departures::default(),
             rejections: Default::default(),
             roster: Default::default(),
             reports: Mutex::default(),
@@ -135,12 +126,99 @@ impl Hub {
         let old = self.world.send_replace(world.clone());
         let at = self.clock.at().saturating_sub(micros(committed.elapsed())).max(1);
         self.changes.lock().note(&old, &world, at);
-        self.work.notify_one();
+        self.backlog.work.notify_one();
     }
 
     /// Tells the time by the cluster's steady clock.
     pub fn set_steady_time(&self, steady_ms: u64) {
         self.steady_offset_ms.store(steady_ms.wrapping_sub(self.clock.at() / MILLISECOND), Relaxed);
+    }
+
+    /// This replica's proxies, sorted by id and then by the process's rank. The streams of one process count once,
+    /// in the worst of their states.
+    pub fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
+        self.queries().proxies(snapshot)
+    }
+
+    /// The node ids and process keys that a write to `snapshot` would reach, whether or not it exists yet.
+    pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
+        self.queries().audience(snapshot)
+    }
+
+    /// Whether the proxies of `snapshot`, or of all snapshots, have accepted `revision` or a later one. If that
+    /// revision wrote the live endpoints of a `service`, proxies that are not served them are left out.
+    pub fn delivery(
+        &self,
+        snapshot: Option<&str>,
+        service: Option<&str>,
+        revision: u64,
+    ) -> Delivery {
+        self.queries().delivery(snapshot, service, revision)
+    }
+
+    /// Whether a stream of this replica with node id `id` is in sync with the version.
+    pub fn has_accepted(&self, id: &str, snapshot: &str, version: u64) -> bool {
+        self.queries().has_accepted(id, snapshot, version)
+    }
+
+    /// The names with this prefix under which a proxy waits for a snapshot that does not exist.
+    pub fn awaited(&self, prefix: &str) -> Vec<String> {
+        self.queries().awaited(prefix)
+    }
+
+    /// The name of the snapshot that a node gets.
+    pub fn snapshot_for(&self, id: &str, cluster: &str) -> Option<String> {
+        self.world().snapshot_for(id, cluster).map(|snapshot| snapshot.name.to_string())
+    }
+
+    /// Observes the proxies of a snapshot that is being rolled out, and has them report their load for as long as
+    /// surveys keep coming. `misplaced` lists, sorted, the processes whose reports should go to another replica.
+    pub fn survey(&self, snapshot: &str, cursor: Option<u64>, misplaced: &[u64]) -> Survey {
+        let (world, now, name) = (self.world(), self.clock.at(), Name::from(snapshot));
+        let mut survey = Survey::of_streams(&name, &self.streams, &self.departures, &world, now);
+        let mut reports = self.reports.lock();
+        let (reporters, every_seconds) = reports.order(&name, &world, now);
+        (survey.reporters, survey.sources) = reporters.into_iter().unzip();
+        survey.report_every_ms = every_seconds * 1000;
+        reports.send_on(&name, misplaced);
+        (survey.reports, survey.cursor) = reports.since(snapshot, cursor, now);
+        survey
+    }
+
+    /// The next page of the roster. It is empty when the reader is up to date.
+    pub fn roster(&self, cursor: Option<Cursor>) -> RosterPage {
+        self.roster.page(cursor, self.clock.at())
+    }
+
+    /// Waits until the reader is no longer up to date, and returns the next page of the roster.
+    pub async fn roster_news(&self, cursor: Option<Cursor>) -> RosterPage {
+        self.roster.wait_for_page(cursor, self.clock).await
+    }
+
+    /// Ends the streams that a node left behind on dead connections. `arrivals` are its streams that resumed although
+    /// none had ended, each with its age in milliseconds. For each of them, one older stream is ended if it does not
+    /// answer a ping. Returns whether any older stream has yet to answer.
+    pub fn drop_superseded(&self, id: &str, cluster: &str, arrivals: &[(u64, u64)]) -> bool {
+        self.streams.drop_superseded(id, cluster, arrivals, self.clock.at())
+    }
+
+    /// Fills in `serving` and the counts of streams. The caller knows the other fields.
+    pub fn load(&self) -> Load {
+        self.streams.load(self.serving.load(Relaxed))
+    }
+
+    /// Ends `count` streams of the pool, so that their proxies try another replica.
+    pub fn send_away(&self, pool: &Pool, count: usize) {
+        self.streams.send_away(pool, count);
+    }
+
+    pub fn queue_rejection(&self, rejected: VersionRejected) {
+        self.rejections.push(rejected);
+    }
+
+    /// Only one task may call this.
+    pub async fn next_rejection(&self) -> VersionRejected {
+        self.rejections.pop().await
     }
 
     pub(crate) fn world(&self) -> Arc<World> {
@@ -161,59 +239,12 @@ impl Hub {
         }
     }
 
-    pub(crate) fn age_caches(&self) {
-        self.shared.age();
-    }
-
-    pub(crate) fn add(&self, link: &Arc<Link>) -> u64 {
-        let mut links = self.links.write();
-        links.next_id += 1;
-        let id = links.next_id;
-        links.all.insert(id, link.clone());
-        id
-    }
-
-    /// From here on the link gets turns. Its stream must look at the world afterwards, not before.
-    pub(crate) fn name(&self, id: u64, link: &Arc<Link>, node: &Node) {
-        self.links.write().by_name.extend(keys(id, node).map(|key| (key, link.clone())));
-    }
-
-    pub(crate) fn remove(&self, id: u64, node: Option<&Node>) {
-        let mut links = self.links.write();
-        links.all.remove(&id);
-        for key in node.into_iter().flat_map(|node| keys(id, node)) {
-            links.by_name.remove(&key);
-        }
-    }
-
-    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
-        self.links.read().all.values().cloned().collect()
-    }
-
-    pub(crate) fn links_named(&self, name: &Name) -> Vec<Arc<Link>> {
-        self.links.read().named(name).cloned().collect()
-    }
-
     pub(crate) fn take_changes(&self, partial_too: bool) -> Changes {
         let mut changes = self.changes.lock();
         if partial_too {
             return std::mem::take(&mut *changes);
         }
         Changes { full: std::mem::take(&mut changes.full), ..Changes::default() }
-    }
-
-    pub(crate) fn fan_out(&self, everyone: Option<Micros>, snapshots: &BTreeMap<Name, Micros>) {
-        let links = self.links.read();
-        for (name, at) in snapshots {
-            links.named(name).for_each(|link| link.give_turn(Lane::Partial, *at, self));
-        }
-        if let Some(at) = everyone {
-            links.all.values().for_each(|link| link.give_turn(Lane::Partial, at, self));
-        }
-    }
-
-    pub(crate) fn backlog(&self, lane: Lane) -> usize {
-        self.backlog[lane as usize].load(SeqCst)
     }
 
     pub(crate) fn note_shed(&self, refusal: Refusal) {
@@ -227,8 +258,49 @@ impl Hub {
             .fetch_update(Relaxed, Relaxed, |next| (now >= next).then_some(now + LOG_INTERVAL))
             .is_ok()
     }
+
+    /// Checks that a client may get `target`, and counts a denial.
+    pub(crate) fn check_access(
+        &self,
+        identity: Option<&Identity>,
+        node: &Node,
+        target: Option<&Target>,
+    ) -> Result<(), Denied> {
+        access::check(identity, node, target).inspect_err(|_| self.metrics.denied.inc())
+    }
+
+    /// Records that a stream has ended, for rollouts and for the other replicas.
+    pub(crate) fn note_end(&self, link: &Link, stream: &Stream) {
+        if stream.node().is_none() {
+            return;
+        }
+        let (world, now) = (self.world(), self.clock.at());
+        if link.dismissal().is_none() {
+            self.departures.note(link, stream, &world, now);
+        }
+        self.roster.note_end(link, stream, &world, now);
+    }
+
+    fn queries(&self) -> Queries<'_> {
+        Queries { streams: &self.streams, world: self.world(), now: self.clock.at() }
+    }
 }
 
-fn keys(id: u64, node: &Node) -> impl Iterator<Item = (Name, u64)> {
-    [&node.id, &node.cluster].into_iter().map(move |name| (Name::from(name.as_str()), id))
+impl GaugeSource for Hub {
+    fn stream_counts(&self) -> Vec<(Mode, SyncState, usize)> {
+        self.queries().stream_counts()
+    }
+
+    fn queue_depths(&self) -> [(&'static str, usize); 3] {
+        let backlog = &self.backlog;
+        [
+            ("admission", self.seats.load(Relaxed).saturating_sub(self.streams.count())),
+            (Lane::Partial.label(), backlog.of(Lane::Partial) + backlog.deferred.load(Relaxed)),
+            (Lane::Full.label(), backlog.of(Lane::Full) + self.full_queued.load(Relaxed)),
+        ]
+    }
+
+    fn first_certificate_expiry_ms(&self) -> Option<u64> {
+        self.streams.all().iter().filter_map(|link| link.certificate_expires_ms).min()
+    }
 }

@@ -2,30 +2,40 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::{Hub, Link};
-use crate::admission::Lane;
+use super::handle::Link;
+use super::open_streams::OpenStreams;
 use crate::model::{Target, World};
 use crate::process::rank;
 use crate::status::{Delivery, ProxyStatus, SyncState, Verdict};
-use crate::stream::Stream;
-use crate::wire::{Mode, Node};
+use crate::stream::{Stream, report};
+use crate::time::Micros;
+use crate::wire::Node;
+use crate::wire::methods::Mode;
 
-impl Hub {
+/// The open streams, as seen against one world at one time. [`Hub`](crate::Hub) documents the public queries.
+pub struct Queries<'a> {
+    pub streams: &'a OpenStreams,
+    pub world: Arc<World>,
+    pub now: Micros,
+}
+
+impl Queries<'_> {
     /// Visits each stream that has said who it is, or only those served from `snapshot`.
     fn visit(
         &self,
-        world: &World,
         snapshot: Option<&str>,
         mut visit: impl FnMut(&Link, &Stream, &Node, Option<Target>),
     ) {
-        for link in snapshot.map_or_else(|| self.links(), |name| self.links_named(&name.into())) {
+        for link in
+            snapshot.map_or_else(|| self.streams.all(), |name| self.streams.named(&name.into()))
+        {
             let stream = link.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let target = link.target(world, node);
+            let target = link.target(&self.world, node);
             if snapshot.is_none()
                 || snapshot == target.as_ref().map(|target| &*target.snapshot.name)
             {
@@ -34,12 +44,10 @@ impl Hub {
         }
     }
 
-    /// This replica's proxies, by id and the rank of the process. The streams of one process count once, in the worst of their states.
     pub fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
-        let now = self.clock.at();
         let mut proxies = BTreeMap::<_, ProxyStatus>::new();
-        self.visit(&self.world(), snapshot, |link, stream, node, target| {
-            let status = stream.status(node, target.as_ref(), now);
+        self.visit(snapshot, |link, stream, node, target| {
+            let status = report::status(stream, node, target.as_ref(), self.now);
             let status = ProxyStatus {
                 process: link.process(),
                 address: link.address.to_string(),
@@ -55,32 +63,30 @@ impl Hub {
         proxies.into_values().collect()
     }
 
-    /// The ids and processes that a write to `snapshot` would reach, whether or not it exists yet.
     pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
-        let world = self.world();
-        let reached = self.links_named(&snapshot.into()).into_iter().filter_map(|link| {
+        let reached = self.streams.named(&snapshot.into()).into_iter().filter_map(|link| {
             let id = link.stream.lock().node()?.id.clone();
-            (id == snapshot || !world.snapshots.contains_key(id.as_str()))
+            (id == snapshot || !self.world.snapshots.contains_key(id.as_str()))
                 .then(|| (id, link.process()))
         });
         reached.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Where the proxies of `snapshot`, or of all, stand with store revision `revision` or a later one. With a
-    /// `service`, that revision wrote its live endpoints, and those that are not served these are left out.
     pub fn delivery(
         &self,
         snapshot: Option<&str>,
         service: Option<&str>,
         revision: u64,
     ) -> Delivery {
-        let (world, now) = (self.world(), self.clock.at());
-        let seen = world.revision >= revision;
+        let seen = self.world.revision >= revision;
         let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
-        self.visit(&world, snapshot, |link, stream, node, target| {
+        self.visit(snapshot, |link, stream, node, target| {
             let Some(target) = target else { return };
-            let verdict =
-                if seen { stream.verdict(&target, revision, now) } else { Verdict::Pending };
+            let verdict = if seen {
+                report::verdict(stream, &target, revision, self.now)
+            } else {
+                Verdict::Pending
+            };
             let is_unconcerned = |service: &str| {
                 !stream.asks_for_hosts_of(service)
                     || target.snapshot.table(Kind::Endpoints).contains(service)
@@ -99,23 +105,39 @@ impl Hub {
         Delivery { seen, proxies: proxies.collect() }
     }
 
-    pub(crate) fn census(&self) -> impl Iterator<Item = (Mode, SyncState, usize)> + use<> {
-        let now = self.clock.at();
+    pub fn stream_counts(&self) -> Vec<(Mode, SyncState, usize)> {
         let mut counts = [[0; SyncState::ALL.len()]; 2];
-        self.visit(&self.world(), None, |_, stream, _, target| {
-            counts[stream.mode() as usize][stream.state(target.as_ref(), now) as usize] += 1;
+        self.visit(None, |_, stream, _, target| {
+            counts[stream.mode() as usize]
+                [report::state(stream, target.as_ref(), self.now) as usize] += 1;
         });
         let of = move |mode: Mode| {
             SyncState::ALL.map(|state| (mode, state, counts[mode as usize][state as usize]))
         };
-        [Mode::Sotw, Mode::Delta].into_iter().flat_map(of)
+        [Mode::Sotw, Mode::Delta].into_iter().flat_map(of).collect()
     }
 
-    pub(crate) fn queue_depths(&self) -> [(&'static str, usize); 3] {
-        [
-            ("admission", self.seats.load(Relaxed).saturating_sub(self.links.read().all.len())),
-            (Lane::Partial.label(), self.backlog(Lane::Partial) + self.deferred.load(Relaxed)),
-            (Lane::Full.label(), self.backlog(Lane::Full) + self.full_queued.load(Relaxed)),
-        ]
+    pub fn has_accepted(&self, id: &str, snapshot: &str, version: u64) -> bool {
+        self.streams.named(&id.into()).iter().any(|link| {
+            let stream = link.stream.lock();
+            let node = stream.node().filter(|node| node.id == id);
+            node.and_then(|node| link.target(&self.world, node)).is_some_and(|target| {
+                (&*target.snapshot.name, target.snapshot.version) == (snapshot, version)
+                    && report::state(&stream, Some(&target), self.now) == SyncState::Synced
+            })
+        })
+    }
+
+    pub fn awaited(&self, prefix: &str) -> Vec<String> {
+        let mut names = self.streams.names_with_prefix(prefix);
+        // A proxy has two names, and the other one may select a snapshot.
+        let waits = |link: &Arc<Link>| {
+            let stream = link.stream.lock();
+            stream.node().is_some_and(|node| self.world.target(node).is_none())
+        };
+        names.retain(|name| {
+            !self.world.snapshots.contains_key(name) && self.streams.named(name).iter().any(waits)
+        });
+        names.iter().map(ToString::to_string).collect()
     }
 }

@@ -12,17 +12,17 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Dismissal, Hub, Link};
+use super::handle::Link;
+use crate::admission::Dismissal;
+use crate::model::World;
 use crate::status::Verdict;
-use crate::stream::Stream;
-use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::stream::{Stream, report};
+use crate::time::{Clock, MILLISECOND, Micros, SECOND};
 use crate::wire::Node;
 
 const PAGE: usize = 2000;
 const MAX_ENDED: usize = 65_536;
 const ENDED_KEPT_FOR: Micros = 60 * SECOND;
-/// How long a connection has to answer a ping once its proxy seems to have opened another.
-const CHALLENGE: Micros = 3 * SECOND;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -130,7 +130,7 @@ impl Roster {
         entries.last
     }
 
-    fn page(&self, cursor: Option<Cursor>, now: Micros) -> RosterPage {
+    pub fn page(&self, cursor: Option<Cursor>, now: Micros) -> RosterPage {
         let entries = self.entries.lock();
         let cursor =
             cursor.filter(|it| it.run == self.run && entries.forgotten <= it.after.max(it.began));
@@ -156,18 +156,16 @@ impl Roster {
         }
         page
     }
-}
 
-impl Hub {
     /// Lists a stream that has said who it is, or lists it anew.
-    pub(crate) fn enrol(&self, link: &Link, stream: &Stream) {
-        self.put_on_roster(link, stream, None);
+    pub fn note_open(&self, link: &Link, stream: &Stream, now: Micros) {
+        self.record(link, stream, None, now);
     }
 
     /// For a stream that has ended.
-    pub(crate) fn strike_off(&self, link: &Link, stream: &Stream) {
+    pub fn note_end(&self, link: &Link, stream: &Stream, world: &World, now: Micros) {
         let Some(node) = stream.node().filter(|_| link.place.load(Relaxed) > 0) else { return };
-        let (world, now) = (self.world(), self.clock.at());
+
         let quiet_ms = now.saturating_sub(link.line.answered()) / MILLISECOND;
         let (how, quiet_ms) = match link.dismissal() {
             _ if link.line.is_dead.load(Relaxed) => (Leaving::Done, quiet_ms),
@@ -178,15 +176,15 @@ impl Hub {
             None if stream.lasts_as_long_as_its_proxy() => (Leaving::Closed, 0),
             None => (Leaving::Done, 0),
         };
-        let is_current = link.target(&world, node).is_some_and(|target| {
+        let is_current = link.target(world, node).is_some_and(|target| {
             !target.snapshot.side.held_back
-                && stream.verdict(&target, world.revision, now) == Verdict::Accepted
+                && report::verdict(stream, &target, world.revision, now) == Verdict::Accepted
         });
         let had = if is_current { world.revision } else { 0 };
-        self.put_on_roster(link, stream, Some((now, End { how, ago_ms: 0, quiet_ms, had })));
+        self.record(link, stream, Some((now, End { how, ago_ms: 0, quiet_ms, had })), now);
     }
 
-    fn put_on_roster(&self, link: &Link, stream: &Stream, end: Option<(Micros, End)>) {
+    fn record(&self, link: &Link, stream: &Stream, end: Option<(Micros, End)>, now: Micros) {
         let Some(node) = stream.node().cloned() else { return };
         let entry = Entry {
             stream: link.mark,
@@ -197,49 +195,19 @@ impl Hub {
             opened: stream.opened(),
             end,
         };
-        let place = self.roster.put(link.place.load(Relaxed), entry, self.clock.at());
+        let place = self.put(link.place.load(Relaxed), entry, now);
         link.place.store(place, Relaxed);
     }
 
-    /// The next page. It is empty when the reader is up to date.
-    pub fn roster(&self, cursor: Option<Cursor>) -> RosterPage {
-        self.roster.page(cursor, self.clock.at())
-    }
-
-    /// The same, as soon as it has something to say.
-    pub async fn roster_news(&self, cursor: Option<Cursor>) -> RosterPage {
-        let mut grown = self.roster.grown.subscribe();
+    /// Waits until the page would not be empty.
+    pub async fn wait_for_page(&self, cursor: Option<Cursor>, clock: Clock) -> RosterPage {
+        let mut grown = self.grown.subscribe();
         loop {
-            let page = self.roster(cursor);
+            let page = self.page(cursor, clock.at());
             if page.afresh || !page.streams.is_empty() || grown.changed().await.is_err() {
                 return page;
             }
         }
-    }
-
-    /// `arrivals` are streams of this node, each with its age in milliseconds, that came with configuration although
-    /// none had ended. A proxy that finds its connection dead leaves such a one behind, so for each arrival an older
-    /// stream is ended if it does not answer a ping. Returns whether any has yet to.
-    pub fn drop_superseded(&self, id: &str, cluster: &str, arrivals: &[(u64, u64)]) -> bool {
-        let now = self.clock.at();
-        let youngest = arrivals.iter().map(|(_, age_ms)| age_ms * MILLISECOND).min();
-        let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
-        let mut quiet = self.links_named(&id.into());
-        quiet.retain(|link| {
-            link.line.answered() < arrived
-                && link.stream.lock().node().is_some_and(|it| it.id == id && it.cluster == cluster)
-        });
-        let own: std::collections::HashSet<_> = arrivals.iter().map(|it| it.0).collect();
-        quiet.retain(|link| !own.contains(&link.mark));
-        let late: Vec<_> = quiet.iter().filter(|it| it.line.ask(now) + CHALLENGE <= now).collect();
-        late.iter().take(arrivals.len()).for_each(|link| link.dismiss(Dismissal::Superseded));
-        !quiet.is_empty()
-    }
-
-    /// The snapshot that a node gets.
-    pub fn snapshot_for(&self, id: &str, cluster: &str) -> Option<String> {
-        let world = self.world();
-        [id, cluster].into_iter().find(|it| world.snapshots.contains_key(*it)).map(str::to_owned)
     }
 }
 

@@ -1,22 +1,22 @@
 //! What one replica has seen of the proxies of a snapshot that is being rolled out. It judges nothing: a proxy's
 //! streams may be on any replica, so only whoever hears them all can.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use super::departures::Departures;
 use super::load_reports::{LoadReport, Source};
-use super::{Hub, Link};
+use super::open_streams::OpenStreams;
+use crate::model::World;
 use crate::names::Name;
 use crate::process;
 use crate::status::Verdict;
-use crate::stream::Stream;
-use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::stream::report;
+use crate::time::{MILLISECOND, Micros};
 
-const MAX_DEPARTURES: usize = 32_768;
-const DEPARTURES_KEPT_FOR: Micros = 120 * SECOND;
 /// A fleet tends to reject with one voice, and a survey that repeated it for thousands might not arrive in time.
 const MAX_ERRORS: usize = 8;
 
@@ -68,43 +68,28 @@ pub struct Sighting {
     pub started_afresh: bool,
 }
 
-/// Oldest first: when, the snapshot with the revision of its staged version, and the proxy.
-#[derive(Default)]
-pub struct Departures(VecDeque<(Micros, (Name, u64), (String, u64))>);
-
-impl Hub {
-    /// For a stream that has ended, and was not dismissed.
-    pub(crate) fn note_departure(&self, link: &Link, stream: &Stream) {
-        let Some(node) = stream.node().filter(|_| stream.lasts_as_long_as_its_proxy()) else {
-            return;
-        };
-        let target = link.target(&self.world(), node);
-        let Some(target) = target.filter(|it| it.snapshot.side.on_trial.is_some()) else { return };
-        let Departures(departures) = &mut *self.departures.lock();
-        if departures.len() == MAX_DEPARTURES {
-            departures.pop_front();
-        }
-        let rollout = (target.snapshot.name.clone(), target.snapshot.side.staged);
-        departures.push_back((self.clock.at(), rollout, (node.id.clone(), link.process())));
-    }
-
-    /// Also has the snapshot's proxies report their load, for as long as surveys keep coming. `misplaced` are
-    /// the sources, sorted, whose reports are to go to another replica.
-    pub fn survey(&self, snapshot: &str, cursor: Option<u64>, misplaced: &[u64]) -> Survey {
-        let (world, now, name) = (self.world(), self.clock.at(), Name::from(snapshot));
+impl Survey {
+    /// Everything but the load reports.
+    pub(super) fn of_streams(
+        name: &Name,
+        streams: &OpenStreams,
+        departures: &Departures,
+        world: &World,
+        now: Micros,
+    ) -> Survey {
         let mut survey = Survey { revision: world.revision, ..Survey::default() };
         let (mut proxies, mut errors) = (BTreeMap::<(String, u64), Sighting>::new(), 0);
-        for link in self.links_named(&name) {
+        for link in streams.named(name) {
             let stream = link.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let Some(target) = link.target(&world, node).filter(|it| it.snapshot.name == name)
+            let Some(target) = link.target(world, node).filter(|it| it.snapshot.name == *name)
             else {
                 survey.elsewhere.push(node.id.clone());
                 continue;
             };
             let (wave, verdict) = (
                 target.snapshot.side.on_trial,
-                stream.verdict(&target, target.snapshot.revision, now),
+                report::verdict(&stream, &target, target.snapshot.revision, now),
             );
             let sighting = Sighting {
                 id: node.id.clone(),
@@ -117,7 +102,8 @@ impl Hub {
                 connected_ms: link.connected_ms,
                 wave,
                 accepted: verdict == Verdict::Accepted,
-                started_afresh: wave.is_some() && stream.started_afresh(&target, &verdict),
+                started_afresh: wave.is_some()
+                    && report::started_afresh(&stream, &target, &verdict),
                 rejected: match verdict {
                     Verdict::Rejected(error) if wave.is_some() && errors < MAX_ERRORS => {
                         errors += 1;
@@ -134,22 +120,11 @@ impl Hub {
         }
         survey.proxies = proxies.into_values().collect();
 
-        let mut departures = self.departures.lock();
-        departures.0.retain(|(at, ..)| at + DEPARTURES_KEPT_FOR > now);
-        let rollout = (name.clone(), world.snapshots.get(&name).map_or(0, |it| it.revision));
-        let left = departures.0.iter().filter(|(_, of, _)| *of == rollout);
-        let left = left.map(|(at, _, id)| (id.clone(), now.saturating_sub(*at) / MILLISECOND));
-        let left = left.collect::<BTreeMap<_, _>>().into_iter();
+        let rollout =
+            (name.clone(), world.snapshots.get(name).map_or(0, |snapshot| snapshot.revision));
+        let ages = departures.ages(&rollout, now).into_iter();
         (survey.departures, survey.departed) =
-            left.map(|((id, process), age)| ((id, age), process)).unzip();
-        drop(departures);
-
-        let mut reports = self.reports.lock();
-        let (reporters, every_seconds) = reports.order(&name, &world, now);
-        (survey.reporters, survey.sources) = reporters.into_iter().unzip();
-        survey.report_every_ms = every_seconds * 1000;
-        reports.send_on(&name, misplaced);
-        (survey.reports, survey.cursor) = reports.since(snapshot, cursor, now);
+            ages.map(|((id, process), age)| ((id, age), process)).unzip();
         survey
     }
 }

@@ -1,11 +1,10 @@
 //! The assignments that a proxy gets with its own region first.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Content, Entry};
+use super::entry::Entry;
 use crate::names::{Name, Names, combine, fingerprint};
 
 /// Shared by the streams of one region on one snapshot.
@@ -16,9 +15,6 @@ pub struct Regional {
     id: u64,
     digest: u64,
 }
-
-/// An assignment for each region that it names, each made when a proxy of that region first needs it.
-pub type Variants = OnceLock<Box<HashMap<Name, OnceLock<Arc<Content>>>>>;
 
 impl Regional {
     pub fn id_of(region: &str, names: &Names) -> u64 {

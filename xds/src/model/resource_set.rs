@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Regional, Table};
+use super::entry::Entry;
+use super::region_preference::Regional;
+use super::table::Table;
 use crate::names::{Name, Names, combine};
 
 #[derive(Clone, Debug)]

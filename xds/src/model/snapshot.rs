@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use chancery_proto::Kind;
-use imbl::OrdMap;
 
-use super::rollout::{Side, Staging};
-use super::{Entry, Step, Table, step};
+use super::entry::Entry;
+use super::kinds::{Step, step};
+use super::recent_changes::{Past, Retired};
+use super::rollout::{Cohort, Side};
+use super::table::Table;
 use crate::names::{Name, Names};
+use crate::process::proxy_key;
 
 #[derive(Debug)]
 pub struct Snapshot {
@@ -24,6 +27,12 @@ pub struct Snapshot {
     pub fallback: Option<Arc<Snapshot>>,
     pub(crate) side: Side,
     pub(crate) staging: Option<Box<Staging>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Staging {
+    pub waves: Vec<(Cohort, Arc<Snapshot>)>,
+    last_good: Option<Arc<Snapshot>>,
 }
 
 /// Worlds share the snapshots that did not change, so identity is equality enough to compare them.
@@ -115,6 +124,42 @@ impl Snapshot {
                 .into_iter()
                 .any(|kind| step(kind) != Step::Leaves && !self.has_same(next, kind))
     }
+
+    /// Gives this version only to `waves`, each with the revision that opened it, and `last_good` to all others.
+    /// Without that the rollout is over, and the waves only say since when each proxy has had the version.
+    /// What is staged is all that was written past revision `after`.
+    pub fn staged(
+        mut self,
+        after: u64,
+        waves: Vec<(Cohort, u64)>,
+        last_good: Option<Snapshot>,
+    ) -> Snapshot {
+        let side = Side { staged: self.revision, ..Side::default() };
+        let wave = |(index, (cohort, opened)): (usize, (Cohort, u64))| {
+            let mut snapshot = self.as_if_written_at(opened, after);
+            snapshot.side = Side { on_trial: last_good.is_some().then_some(index + 1), ..side };
+            (cohort, Arc::new(snapshot))
+        };
+        let waves = waves.into_iter().enumerate().map(wave).collect();
+        let last_good = last_good.map(|mut snapshot| {
+            snapshot.side = Side { held_back: true, ..side };
+            Arc::new(snapshot)
+        });
+        self.staging = Some(Box::new(Staging { waves, last_good }));
+        self
+    }
+
+    /// What one proxy gets of it.
+    pub(crate) fn for_proxy<'a>(self: &'a Arc<Self>, id: &str, region: &str) -> &'a Arc<Snapshot> {
+        let Some(staging) = &self.staging else { return self };
+        let key = proxy_key(id);
+        let wave = staging.waves.iter().find(|(cohort, _)| cohort.covers(key, region));
+        wave.map(|(_, snapshot)| snapshot).or(staging.last_good.as_ref()).unwrap_or(self)
+    }
+
+    pub(crate) fn is_same_version(&self, other: &Snapshot) -> bool {
+        self.version == other.version && self.name == other.name
+    }
 }
 
 /// A cluster that is retiring keeps its preference, unless a current one has taken over its assignment.
@@ -130,48 +175,4 @@ fn regional(clusters: &Table, past: &Past) -> Names {
     }
     names.extend(clusters.entries().filter(prefers).flat_map(assignments));
     names
-}
-
-/// Replicated memory of recent changes, so that any replica can pick up a proxy that missed them.
-#[derive(Clone, Debug, Default)]
-pub struct Past {
-    /// Removed resources and replaced clusters, by kind, name and the revision that wrote them.
-    pub retired: OrdMap<(Kind, Name, u64), Retired>,
-    /// Until when (Unix milliseconds) a draining listener may use a resource that its successor does not.
-    pub drains: OrdMap<(Kind, Name), u64>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Retired {
-    pub entry: Entry,
-    /// The revision that removed or replaced it.
-    pub superseded: u64,
-}
-
-impl Retired {
-    pub(crate) fn was_current_at(&self, revision: u64) -> bool {
-        (self.entry.revision..self.superseded).contains(&revision)
-    }
-}
-
-impl Past {
-    pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Retired> {
-        let from = self.retired.range((kind, Name::default(), 0)..);
-        from.take_while(move |(key, _)| key.0 == kind).map(|(_, retired)| retired)
-    }
-
-    /// Oldest first.
-    pub(crate) fn of_name(
-        &self,
-        kind: Kind,
-        name: &Name,
-    ) -> impl DoubleEndedIterator<Item = &Retired> {
-        self.retired
-            .range((kind, name.clone(), 0)..=(kind, name.clone(), u64::MAX))
-            .map(|(_, retired)| retired)
-    }
-
-    pub(crate) fn drains_until(&self, kind: Kind, name: &Name) -> Option<u64> {
-        self.drains.get(&(kind, name.clone())).copied()
-    }
 }

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use chancery_proto::Schema;
 use imbl::OrdMap;
 
-use super::{Snapshot, Table};
+use super::rollout::Cohort;
+use super::snapshot::Snapshot;
+use super::table::Table;
 use crate::names::Name;
+use crate::process::proxy_key;
 use crate::wire::Node;
 
 #[derive(Clone, Default)]
@@ -51,6 +54,41 @@ impl World {
             own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
             shared_live: self.shared_live.clone(),
         })
+    }
+
+    /// What one process is to hold. `claimed` is the revision of a wave whose version it came with, or 0.
+    pub(crate) fn target_of(&self, node: &Node, process: u64, claimed: u64) -> Option<Target> {
+        let mut target = self.target(node)?;
+        if target.snapshot.side.staged > 0 {
+            let key = proxy_key(&node.id);
+            let takes_it = |(cohort, snapshot): &&(Cohort, Arc<Snapshot>)| {
+                // A wave that was skipped has the revision of the next.
+                let has_listed = matches!(cohort, Cohort::Listed(keys) if !keys.is_empty());
+                [key, process].iter().any(|key| cohort.covers(*key, node.region()))
+                    || (has_listed && snapshot.revision == claimed)
+            };
+            if let Some((_, snapshot)) = self.waves(node).iter().find(takes_it) {
+                target.snapshot = snapshot.clone();
+            }
+        }
+        Some(target)
+    }
+
+    /// The revisions that opened the waves of the node's snapshot.
+    pub(crate) fn wave_revisions(&self, node: &Node) -> Vec<u64> {
+        self.waves(node).iter().map(|(_, snapshot)| snapshot.revision).collect()
+    }
+
+    fn waves(&self, node: &Node) -> &[(Cohort, Arc<Snapshot>)] {
+        let snapshot = self.snapshot_for(&node.id, &node.cluster);
+        snapshot
+            .and_then(|snapshot| snapshot.staging.as_ref())
+            .map_or(&[], |staging| &staging.waves)
+    }
+
+    /// The snapshot named by a node's id, or else by its cluster.
+    pub(crate) fn snapshot_for(&self, id: &str, cluster: &str) -> Option<&Arc<Snapshot>> {
+        self.snapshots.get(id).or_else(|| self.snapshots.get(cluster))
     }
 }
 

@@ -19,104 +19,18 @@ use tower::service_fn;
 use crate::access;
 use crate::hub::Hub;
 use crate::status::SyncState;
-use crate::stream::ResourceReport;
+use crate::stream::report;
+use crate::stream::report::ResourceReport;
 use crate::wire::Node;
+use crate::wire::csds::{
+    ClientConfig, ClientStatus, ConfigStatus, FailureState, NodeMatcher, ResourceStatus,
+    StatusRequest, StatusResponse,
+};
 use crate::wire::response::Any;
 
-pub const SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 const MAX_MATCHERS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
-
-#[derive(Clone, PartialEq, Message)]
-struct StatusRequest {
-    #[prost(message, repeated, tag = "1")]
-    node_matchers: Vec<NodeMatcher>,
-    #[prost(bool, tag = "3")]
-    exclude_resource_contents: bool,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct NodeMatcher {
-    #[prost(message, optional, tag = "1")]
-    node_id: Option<StringMatcher>,
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    node_metadatas: Vec<Vec<u8>>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct StringMatcher {
-    #[prost(string, optional, tag = "1")]
-    exact: Option<String>,
-    #[prost(string, optional, tag = "2")]
-    prefix: Option<String>,
-    #[prost(string, optional, tag = "3")]
-    suffix: Option<String>,
-    #[prost(message, optional, tag = "5")]
-    safe_regex: Option<RegexMatcher>,
-    #[prost(bool, tag = "6")]
-    ignore_case: bool,
-    #[prost(string, optional, tag = "7")]
-    contains: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct RegexMatcher {
-    #[prost(string, tag = "2")]
-    regex: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct StatusResponse {
-    #[prost(message, repeated, tag = "1")]
-    config: Vec<ClientConfig>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct ClientConfig {
-    #[prost(message, optional, tag = "1")]
-    node: Option<Node>,
-    #[prost(message, repeated, tag = "3")]
-    generic_xds_configs: Vec<ResourceStatus>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct ResourceStatus {
-    #[prost(string, tag = "1")]
-    type_url: String,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(string, tag = "3")]
-    version_info: String,
-    #[prost(message, optional, tag = "4")]
-    xds_config: Option<Any>,
-    #[prost(int32, tag = "6")]
-    config_status: i32,
-    #[prost(int32, tag = "7")]
-    client_status: i32,
-    #[prost(message, optional, tag = "8")]
-    error_state: Option<FailureState>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct FailureState {
-    #[prost(string, tag = "3")]
-    details: String,
-}
-
-enum ConfigStatus {
-    Synced = 1,
-    NotSent = 2,
-    Stale = 3,
-    Error = 4,
-}
-
-enum ClientStatus {
-    Requested = 1,
-    DoesNotExist = 2,
-    Acked = 3,
-    Nacked = 4,
-}
 
 pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
     let answer = service_fn(move |request: tonic::Request<StatusRequest>| {
@@ -165,7 +79,7 @@ fn survey(
     let schema = (!request.exclude_resource_contents)
         .then(|| world.schema.clone().unwrap_or_else(Schema::builtin));
     let mut contents = Contents { schema, redacted: HashMap::new() };
-    for link in hub.links() {
+    for link in hub.streams.all() {
         let stream = link.stream.lock();
         let selected = |node: &&Arc<Node>| {
             patterns.is_empty() || patterns.iter().any(|it| it.is_match(&node.id))
@@ -177,7 +91,7 @@ fn survey(
         if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
             continue;
         }
-        let (node, reports) = (Node::clone(node), stream.resources());
+        let (node, reports) = (Node::clone(node), report::resources(&stream));
         // Redacting takes time, and the stream's own thread may be waiting.
         drop(stream);
         let resources = reports.into_iter().map(|report| describe(report, &mut contents));
@@ -225,7 +139,7 @@ struct Contents {
 impl Contents {
     fn of(&mut self, report: &ResourceReport) -> Option<Any> {
         let (schema, (entry, _)) = (self.schema.as_ref()?, report.sent.as_ref()?);
-        let mut any = Any::of(report.kind, entry).filter(|_| report.kind != Kind::Secret)?;
+        let mut any = entry.to_any(report.kind).filter(|_| report.kind != Kind::Secret)?;
         let redact = || schema.redact_body(report.kind, &report.name, &any.value).into();
         any.value = self.redacted.entry((report.kind, entry.hash())).or_insert_with(redact).clone();
         Some(any)

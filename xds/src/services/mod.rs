@@ -18,6 +18,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 
 use crate::gate::Gate;
 use crate::hub::Hub;
+use crate::wire::methods::CSDS_SERVICE;
 
 /// `patience` is how long the body of a poll may take.
 pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter, Router) {
@@ -33,8 +34,8 @@ pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter,
                 .with_state((gate, patience)),
         )
         .route_service("/grpc.health.v1.Health/{method}", health)
-        .route(&format!("/{}/FetchClientStatus", csds::SERVICE), post(csds::fetch))
-        .route(&format!("/{}/StreamClientStatus", csds::SERVICE), post(csds::stream))
+        .route(&format!("/{CSDS_SERVICE}/FetchClientStatus"), post(csds::fetch))
+        .route(&format!("/{CSDS_SERVICE}/StreamClientStatus"), post(csds::stream))
         .route("/grpc.reflection.v1.ServerReflection/{method}", post(reflection::v1))
         .route("/grpc.reflection.v1alpha.ServerReflection/{method}", post(reflection::v1alpha))
         .fallback(unknown)

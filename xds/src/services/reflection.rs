@@ -12,7 +12,7 @@ use tonic::Status;
 use tonic_reflection::server::{Builder, Error};
 use tower::ServiceExt;
 
-use crate::transport::{LOAD_SERVICE, service_names};
+use crate::wire::methods::{CSDS_SERVICE, LRS_SERVICE, service_names};
 
 type Built = OnceCell<Option<axum::Router>>;
 
@@ -22,7 +22,7 @@ fn builder() -> Builder<'static> {
         .register_encoded_file_descriptor_set(&DESCRIPTORS)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
     service_names()
-        .chain([super::csds::SERVICE, LOAD_SERVICE, "grpc.health.v1.Health"])
+        .chain([CSDS_SERVICE, LRS_SERVICE, "grpc.health.v1.Health"])
         .fold(builder, Builder::with_service_name)
 }
 

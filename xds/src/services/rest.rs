@@ -11,12 +11,13 @@ use chancery_proto::{Kind, Schema};
 use http::StatusCode;
 use prost::Message;
 
-use crate::access;
 use crate::gate::Gate;
 use crate::hub::Hub;
 use crate::stream::{Standing, Stream, StreamError};
 use crate::version::Version;
-use crate::wire::{FRAME_HEADER, Mode, Request, response};
+use crate::wire::methods::Mode;
+use crate::wire::response::FRAME_HEADER;
+use crate::wire::{Request, response};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 /// `version_info: ""`. Appended to a request, it overrides the client's.
@@ -85,9 +86,7 @@ fn answer(
     let node =
         stream.node().ok_or(StreamError::NoNode).map_err(failure(StatusCode::BAD_REQUEST))?;
     let target = world.target(node);
-    access::check(identity, node, target.as_ref())
-        .inspect_err(|_| hub.metrics.denied.inc())
-        .map_err(failure(StatusCode::FORBIDDEN))?;
+    hub.check_access(identity, node, target.as_ref()).map_err(failure(StatusCode::FORBIDDEN))?;
     let target = target.ok_or((
         StatusCode::NOT_FOUND,
         "no snapshot is named by this node's id or cluster".to_owned(),

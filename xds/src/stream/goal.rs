@@ -5,142 +5,115 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::{Cause, Context, Stream};
+use super::resend;
+use super::state::Stream;
 use crate::admission::Lane;
-use crate::cache::Shared;
-use crate::model::{Live, Regional, Snapshot, Step, Table, Target, step};
+use crate::model::{Live, Regional, Snapshot, Step, Table, step};
 use crate::names::combine;
-use crate::time::Micros;
-use crate::wire::Mode;
+use crate::response::Shared;
+use crate::watch::{Cause, Context, rebase, resume};
+use crate::wire::methods::Mode;
 
 /// Clusters that change faster than a proxy accepts them may push its routes back this many times in a row.
 const MAX_DEFERRALS: u8 = 2;
 
-impl Stream {
-    /// Says what the proxy should hold now. With no snapshot for it, it keeps what it was last given.
-    pub fn retarget(&mut self, target: Option<Target>) {
-        if target.is_some() {
-            self.latest = target;
-            self.retargeted = true;
-        }
-    }
-
-    /// Tells the stream that its turn has come in `lane`, for a commit made at `at`. Call it after `retarget`.
-    pub fn admit(&mut self, lane: Lane, at: Micros) {
-        match lane {
-            Lane::Full => _ = self.granted.get_or_insert(at),
-            Lane::Partial => {
-                for channel in
-                    self.channels.iter_mut().filter(|channel| step(channel.kind) == Step::Leaves)
-                {
-                    channel.cause.get_or_insert(Cause { lane, at });
-                }
+/// Returns whether the channels were pointed at something new.
+pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
+    let adopted = adopt_latest(stream);
+    let (Some(goal), Some(latest)) = (&stream.goal, &stream.latest) else { return false };
+    let moved = std::mem::take(&mut stream.retargeted) | adopted.is_some();
+    let (mut retiring, mut resumed) = (false, Vec::new());
+    let channels = stream.channels.iter_mut().enumerate();
+    for (index, channel) in channels.filter(|(_, channel)| moved || !channel.started) {
+        let base = match step(channel.kind) {
+            Step::Leaves if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
+                let from =
+                    if channel.started { &channel.base } else { goal.snapshot.table(channel.kind) };
+                ahead_of_goal(channel.kind, from, &goal.snapshot, &latest.snapshot, cx.shared)
             }
-        }
-    }
-
-    /// Returns whether the channels were pointed at something new.
-    pub(super) fn follow(&mut self, cx: &Context<'_>) -> bool {
-        let adopted = self.adopt_latest();
-        let (Some(goal), Some(latest)) = (&self.goal, &self.latest) else { return false };
-        let moved = std::mem::take(&mut self.retargeted) | adopted.is_some();
-        let (mut retiring, mut resumed) = (false, Vec::new());
-        let channels = self.channels.iter_mut().enumerate();
-        for (index, channel) in channels.filter(|(_, channel)| moved || !channel.started) {
-            let base = match step(channel.kind) {
-                Step::Leaves if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
-                    let from = if channel.started {
-                        &channel.base
-                    } else {
-                        goal.snapshot.table(channel.kind)
-                    };
-                    ahead_of_goal(channel.kind, from, &goal.snapshot, &latest.snapshot, cx.shared)
-                }
-                _ => goal.snapshot.table(channel.kind).clone(),
-            };
-            if channel.kind == Kind::Endpoints {
-                let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
-                let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
-                let region = self.node.as_ref().map_or("", |node| node.region());
-                let regional = regional(region, &goal.snapshot, cx.shared);
-                let agent = self.node.as_ref().map_or("", |node| &node.user_agent_name);
-                let (wanted, for_grpc) = (goal.snapshot.wanted.clone(), agent.starts_with("gRPC"));
-                channel.desired.live = Some(Live { own, shared, wanted, regional, for_grpc });
-            }
-            if channel.started {
-                retiring |= channel.rebase(
-                    base,
-                    goal,
-                    adopted.is_some_and(|adopted| adopted.other_snapshot),
-                    cx,
-                );
-            } else {
-                channel.start(base, goal, cx);
-                if self.resumed && self.mode == Mode::Delta {
-                    channel.recall_unclaimed(goal);
-                }
-                retiring |= !channel.kept.is_empty();
-                resumed.extend((!channel.owed.everything).then_some(index));
-            }
-        }
-        resumed.into_iter().for_each(|index| self.owe_named_in_flight(index));
-        if retiring || adopted.is_some_and(|adopted| adopted.other_version) {
-            self.look_at_retiring(cx.now.at);
-        }
-        moved
-    }
-
-    fn adopt_latest(&mut self) -> Option<Adopted> {
-        let latest = self.latest.as_ref()?;
-        let Some(goal) = &self.goal else {
-            (self.goal, self.granted) = (Some(latest.clone()), None);
-            return Some(Adopted { other_snapshot: false, other_version: true });
+            _ => goal.snapshot.table(channel.kind).clone(),
         };
-        let other_version = !Arc::ptr_eq(&goal.snapshot, &latest.snapshot);
-        let adopted =
-            Adopted { other_snapshot: goal.snapshot.name != latest.snapshot.name, other_version };
-        if other_version && goal.snapshot.needs_full_push(&latest.snapshot) {
-            let at = self.granted?;
-            if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster)
-                && !self.may_leave_clusters()
-            {
-                return None;
+        if channel.kind == Kind::Endpoints {
+            let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
+            let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
+            let region = stream.node.as_ref().map_or("", |node| node.region());
+            let regional = regional(region, &goal.snapshot, cx.shared);
+            let agent = stream.node.as_ref().map_or("", |node| &node.user_agent_name);
+            let (wanted, for_grpc) = (goal.snapshot.wanted.clone(), agent.starts_with("gRPC"));
+            channel.desired.live = Some(Live { own, shared, wanted, regional, for_grpc });
+        }
+        if channel.started {
+            retiring |= rebase(
+                channel,
+                base,
+                goal,
+                adopted.is_some_and(|adopted| adopted.other_snapshot),
+                cx,
+            );
+        } else {
+            resume::start(channel, base, goal, cx);
+            if stream.resumed && stream.mode == Mode::Delta {
+                resume::recall_unclaimed(channel, goal);
             }
-            for channel in &mut self.channels {
-                channel.cause.get_or_insert(Cause { lane: Lane::Full, at });
-            }
-            self.blocked = None;
-        } else if !other_version && !self.retargeted {
-            self.granted = None;
+            retiring |= !channel.kept.is_empty();
+            resumed.extend((!channel.owed.everything).then_some(index));
+        }
+    }
+    resumed.into_iter().for_each(|index| resend::owe_named_in_flight(stream, index));
+    if retiring || adopted.is_some_and(|adopted| adopted.other_version) {
+        stream.look_at_retiring(cx.now.at);
+    }
+    moved
+}
+
+fn adopt_latest(stream: &mut Stream) -> Option<Adopted> {
+    let latest = stream.latest.as_ref()?;
+    let Some(goal) = &stream.goal else {
+        (stream.goal, stream.granted) = (Some(latest.clone()), None);
+        return Some(Adopted { other_snapshot: false, other_version: true });
+    };
+    let other_version = !Arc::ptr_eq(&goal.snapshot, &latest.snapshot);
+    let adopted =
+        Adopted { other_snapshot: goal.snapshot.name != latest.snapshot.name, other_version };
+    if other_version && goal.snapshot.needs_full_push(&latest.snapshot) {
+        let at = stream.granted?;
+        if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster) && !may_leave_clusters(stream) {
             return None;
         }
-        if adopted.other_snapshot {
-            self.accepted_version = None;
+        for channel in &mut stream.channels {
+            channel.cause.get_or_insert(Cause { lane: Lane::Full, at });
         }
-        self.granted = None;
-        self.goal.clone_from(&self.latest);
-        Some(adopted)
+        stream.blocked = None;
+    } else if !other_version && !stream.retargeted {
+        stream.granted = None;
+        return None;
     }
+    if adopted.other_snapshot {
+        stream.accepted_version = None;
+    }
+    stream.granted = None;
+    stream.goal.clone_from(&stream.latest);
+    Some(adopted)
+}
 
-    fn may_leave_clusters(&mut self) -> bool {
-        if self.channel(Kind::Cluster).is_some_and(|clusters| clusters.is_in_flight()) {
-            return false;
-        }
-        if self.may_have_warming_listeners() && !self.routes_need_rejected_clusters() {
-            return false;
-        }
-        let routes_due = self
-            .channels
-            .iter()
-            .any(|channel| step(channel.kind) == Step::Routes && !channel.is_idle());
-        if !routes_due || self.routes_need_rejected_clusters() {
-            self.deferrals = 0;
-            return true;
-        }
-        let may_defer = self.deferrals < MAX_DEFERRALS;
-        self.deferrals += u8::from(may_defer);
-        may_defer
+fn may_leave_clusters(stream: &mut Stream) -> bool {
+    if stream.channel(Kind::Cluster).is_some_and(|clusters| clusters.is_in_flight()) {
+        return false;
     }
+    if resend::may_have_warming_listeners(stream) && !stream.routes_need_rejected_clusters() {
+        return false;
+    }
+    let routes_due = stream
+        .channels
+        .iter()
+        .any(|channel| step(channel.kind) == Step::Routes && !channel.is_idle());
+    if !routes_due || stream.routes_need_rejected_clusters() {
+        stream.deferrals = 0;
+        return true;
+    }
+    let may_defer = stream.deferrals < MAX_DEFERRALS;
+    stream.deferrals += u8::from(may_defer);
+    may_defer
 }
 
 #[derive(Clone, Copy)]

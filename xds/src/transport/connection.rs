@@ -2,31 +2,27 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::Body;
 use bytes::Bytes;
-use chancery_net::{Identity, Port, Socket, Stage};
+use chancery_net::{Identity, Socket};
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use h2::RecvStream;
-use h2::server::{Connection, SendResponse};
-use http::{Request, Response};
-use http_body_util::BodyExt;
+use h2::server::Connection;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
-use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
+use super::axum_bridge::route;
+use super::context::{Client, Server};
 use super::discovery::{self, Afterwards};
 use super::keepalive::{self, Pinger};
-use super::{Client, Server, lifetime, lrs};
+use super::lifetime::Lifetime;
+use super::lrs;
 use crate::hub::Line;
-use crate::wire::methods::Method;
+use crate::wire::methods::{Method, is_lrs_path};
 
 const MAX_STREAMS: u32 = 4096;
 /// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
@@ -59,7 +55,7 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                             discovery::serve(&server, method, &client, request, respond).map(Some),
                         )
                     }
-                    None if lrs::is_path(request.uri().path()) => {
+                    None if is_lrs_path(request.uri().path()) => {
                         streams += 1;
                         let call = lrs::serve(&server, &client, request.into_body(), respond);
                         Box::pin(call.map(|()| Some(Afterwards::KeepConnection)))
@@ -85,32 +81,6 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
         lifetime.poll_end(&server.port, streams > 0, task)
     })
     .await
-}
-
-/// A connection ends with its client's certificate, and when it has long had no discovery stream and no new request.
-struct Lifetime {
-    expiry: Option<Pin<Box<Sleep>>>,
-    idle: Option<Pin<Box<Sleep>>>,
-}
-
-impl Lifetime {
-    fn of(identity: Option<&Identity>) -> Lifetime {
-        let lasts =
-            identity.map(|it| lifetime::connection_lifetime(it.time_left(), fastrand::f64()));
-        let expiry = lasts.map(|it| Box::pin(tokio::time::sleep(it)));
-        Lifetime { expiry, idle: None }
-    }
-
-    fn poll_end(&mut self, port: &Port, has_streams: bool, task: &mut Context<'_>) -> Poll<()> {
-        if !has_streams {
-            let idle = self.idle.get_or_insert_with(|| Box::pin(tokio::time::sleep(port.idle())));
-            if idle.as_mut().poll(task).is_ready() {
-                port.count_timeout(Stage::Idle);
-                return Poll::Ready(());
-            }
-        }
-        self.expiry.as_mut().map_or(Poll::Pending, |expiry| expiry.as_mut().poll(task))
-    }
 }
 
 /// `None` if the connection failed, or spoke HTTP/1 and has been served.
@@ -141,54 +111,4 @@ async fn open(
         .max_send_buffer_size(SEND_BUFFER);
     http2.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     Some((port.in_time(async { http2.handshake(socket).await.ok() }).await?, identity))
-}
-
-/// Serves a request that is no discovery stream.
-async fn route(
-    router: axum::Router,
-    client: &Client,
-    mut request: Request<RecvStream>,
-    mut respond: SendResponse<Bytes>,
-) {
-    if let Some(identity) = &client.identity {
-        request.extensions_mut().insert(identity.clone());
-    }
-    let request = request.map(|mut body| {
-        Body::from_stream(futures_util::stream::poll_fn(move |task| {
-            let chunk = std::task::ready!(body.poll_data(task));
-            Poll::Ready(chunk.map(|chunk| {
-                chunk.and_then(|it| body.flow_control().release_capacity(it.len()).map(|()| it))
-            }))
-        }))
-    });
-    tokio::select! {
-        Ok(response) = router.oneshot(request) => drop(relay(response, respond).await),
-        _ = poll_fn(|task| respond.poll_reset(task)) => {}
-    }
-}
-
-async fn relay(response: Response<Body>, mut respond: SendResponse<Bytes>) -> Option<()> {
-    let (head, mut body) = response.into_parts();
-    let is_empty = http_body::Body::is_end_stream(&body);
-    let mut send = respond
-        .send_response(Response::from_parts(head, ()), is_empty)
-        .ok()
-        .filter(|_| !is_empty)?;
-    loop {
-        let frame = tokio::select! {
-            frame = body.frame() => frame,
-            _ = poll_fn(|task| send.poll_reset(task)) => return None,
-        };
-        let Some(frame) = frame else { return send.send_data(Bytes::new(), true).ok() };
-        match frame.ok()?.into_data() {
-            Ok(data) => {
-                send.reserve_capacity(1);
-                while send.capacity() == 0 {
-                    poll_fn(|task| send.poll_capacity(task)).await?.ok()?;
-                }
-                send.send_data(data, false).ok()?;
-            }
-            Err(frame) => return send.send_trailers(frame.into_trailers().ok()?).ok(),
-        }
-    }
 }

@@ -11,26 +11,26 @@ use chancery_net::Stage;
 use futures_util::future::{Either, select};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Request, Response};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use http::{HeaderMap, Request};
 use tokio::time::Sleep;
 use tonic::{Code, Status};
 
+use super::context::{Client, Server};
+use super::flow_control::{Ending, can_send, read};
 use super::framing::Framer;
-use super::{Client, HOME_HEADER, MAX_HOME_BYTES, Server, identify};
-use crate::access;
-use crate::admission::Lane;
-use crate::gate::Refusal;
-use crate::hub::{Dismissal, Hub, Link, Seat};
-use crate::stream::{self, Heard, Stream, StreamError};
+use super::grpc::{grpc_response, trailers};
+use super::identify;
+use crate::admission::{Dismissal, Lane, Refusal};
+use crate::gate::Seat;
+use crate::hub::{Hub, Link};
+use crate::stream::{Heard, Stream, take_rejection};
 use crate::time::{Micros, micros};
+use crate::watch;
 use crate::wire::methods::Method;
 
-/// After this much a stream is sent nothing more until `h2` confirms that the client is reading.
-const UNCONFIRMED_BYTES: usize = 32 << 10;
-/// How much of one client's input is read before other connections get a turn.
-const CHUNKS_A_POLL: usize = 64;
+/// Sent by a proxy that prefers the replicas of a region, with that region's name.
+pub const HOME_HEADER: &str = "chancery-home-region";
+const MAX_HOME_BYTES: usize = 253;
 
 /// Whether the client should be made to reconnect. Behind one load-balancer address, Envoy would otherwise retry
 /// on the same connection, and so on the same replica.
@@ -108,34 +108,6 @@ async fn run(
     Afterwards::KeepConnection
 }
 
-pub(super) fn grpc_response(mut headers: HeaderMap) -> Response<()> {
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    let mut response = Response::new(());
-    *response.headers_mut() = headers;
-    response
-}
-
-/// Envoy logs the message as it is sent, so only what must be is escaped. tonic would escape spaces too.
-pub(super) fn trailers(status: &Status) -> HeaderMap {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-    let mut trailers = HeaderMap::new();
-    trailers.insert(Status::GRPC_STATUS, i32::from(status.code()).into());
-    let message = utf8_percent_encode(status.message().trim(), ESCAPED).to_string();
-    trailers.extend(message.try_into().ok().map(|message| (Status::GRPC_MESSAGE, message)));
-    trailers
-}
-
-impl From<StreamError> for Status {
-    fn from(error: StreamError) -> Status {
-        let code = match error {
-            StreamError::Behind => Code::Unavailable,
-            StreamError::TooManyNames => Code::ResourceExhausted,
-            _ => Code::InvalidArgument,
-        };
-        Status::new(code, error.to_string())
-    }
-}
-
 struct Call {
     seat: Seat,
     link: Arc<Link>,
@@ -152,13 +124,10 @@ struct Call {
     timer: Option<(Micros, Pin<Box<Sleep>>)>,
 }
 
-/// How a stream ends: with a status to send, or with `None` if the client is gone.
-type End = Option<Status>;
-
 impl Call {
     fn new(seat: Seat, link: Link, body: RecvStream, send: SendStream<Bytes>) -> Call {
         let link = Arc::new(link);
-        let id = seat.hub().add(&link);
+        let id = seat.hub().streams.add(&link);
         if seat.hub().stopping.is_cancelled() {
             link.dismiss(Dismissal::Stopping);
         }
@@ -177,8 +146,8 @@ impl Call {
         }
     }
 
-    fn poll(&mut self, server: &Server, client: &Client, task: &mut Context<'_>) -> Poll<End> {
-        self.link.waker.register(task.waker());
+    fn poll(&mut self, server: &Server, client: &Client, task: &mut Context<'_>) -> Poll<Ending> {
+        self.link.turns.waker.register(task.waker());
         if let Some(why) = self.link.dismissal() {
             self.seat.hub().metrics.dismissed.with_label_values(&[why.label()]).inc();
             return Poll::Ready(Some(Status::unavailable(why.to_string())));
@@ -198,7 +167,7 @@ impl Call {
         server: &Server,
         client: &Client,
         task: &mut Context<'_>,
-    ) -> Result<Option<Micros>, End> {
+    ) -> Result<Option<Micros>, Ending> {
         let Call { seat, link, body, send, framer, unconfirmed, awaited, has_line, .. } = self;
         let hub = seat.hub();
         let cx = hub.context();
@@ -228,19 +197,17 @@ impl Call {
         }
 
         // Turns are taken even by a stream that cannot send, so that a slow client holds up no lane.
-        let turns = link.take_turns(hub);
+        let turns = link.turns.take(&hub.backlog);
         let is_news = !self.named || is_in_wave || stream.is_resumed() != was_resumed;
         if let Some(node) = stream.node().filter(|_| is_news || turns != [None; 2]) {
             if !std::mem::replace(&mut self.named, true) {
-                hub.name(self.id, link, node);
+                hub.streams.set_node(self.id, link, node);
             }
             let target = link.target(&hub.world(), node);
-            if let Err(denied) = access::check(client.identity.as_deref(), node, target.as_ref()) {
-                hub.metrics.denied.inc();
-                return Err(Some(Status::permission_denied(denied.to_string())));
-            }
+            hub.check_access(client.identity.as_deref(), node, target.as_ref())
+                .map_err(Status::from)?;
             if is_news {
-                hub.enrol(link, &stream);
+                hub.roster.note_open(link, &stream, hub.clock.at());
             }
             stream.retarget(target);
             if is_in_wave {
@@ -255,17 +222,17 @@ impl Call {
         if can_send(send, unconfirmed, task)? {
             let mut responses = Vec::new();
             stream.poll(&cx, &mut responses);
-            for stream::Response { kind, frame, cause } in responses {
+            for watch::Response { kind, frame, cause } in responses {
                 hub.metrics.sent(kind, frame.len(), cause, cx.now.at);
                 *unconfirmed += frame.len();
                 send.send_data(frame, false).map_err(|_| None)?;
             }
-            if let Some(rejected) = stream.take_rejection() {
+            if let Some(rejected) = take_rejection(&mut stream) {
                 hub.queue_rejection(rejected);
             }
             deadline = stream.deadline(cx.now.at);
         }
-        link.rest(stream.awaits_endpoints_answer());
+        link.turns.rest(stream.awaits_endpoints_answer());
         match finished {
             false => Ok(deadline.into_iter().chain(overdue).min()),
             true if framer.is_between_messages() => Err(Some(Status::ok(""))),
@@ -294,60 +261,16 @@ impl Drop for Call {
     fn drop(&mut self) {
         let hub = self.seat.hub();
         let stream = self.link.stream.lock();
-        if self.link.dismissal().is_none() {
-            hub.note_departure(&self.link, &stream);
-        }
-        hub.strike_off(&self.link, &stream);
+        hub.note_end(&self.link, &stream);
         if self.has_line {
             self.link.line.is_taken.store(false, Relaxed);
         }
         let node = stream.node().cloned();
         drop(stream);
-        hub.remove(self.id, node.as_deref());
-        self.link.close(hub);
+        hub.streams.remove(self.id, node.as_deref());
+        self.link.turns.close(&hub.backlog);
         self.framer.release(&hub.buffered);
     }
-}
-
-/// Hands over what has arrived, and says whether the client has finished sending.
-fn read(
-    body: &mut RecvStream,
-    task: &mut Context<'_>,
-    mut each: impl FnMut(&[u8]) -> Result<(), Status>,
-) -> Result<bool, End> {
-    for _ in 0..CHUNKS_A_POLL {
-        let chunk = match body.poll_data(task) {
-            Poll::Pending => return Ok(false),
-            Poll::Ready(None) => return Ok(true),
-            Poll::Ready(Some(chunk)) => chunk.map_err(|_| None)?,
-        };
-        body.flow_control().release_capacity(chunk.len()).map_err(|_| None)?;
-        each(&chunk)?;
-    }
-    task.waker().wake_by_ref();
-    Ok(false)
-}
-
-/// `h2` would buffer without limit. It grants capacity only once what was sent before has nearly all left.
-fn can_send(
-    send: &mut SendStream<Bytes>,
-    unconfirmed: &mut usize,
-    task: &mut Context<'_>,
-) -> Result<bool, End> {
-    if *unconfirmed < UNCONFIRMED_BYTES {
-        return Ok(true);
-    }
-    send.reserve_capacity(1);
-    while send.capacity() == 0 {
-        match send.poll_capacity(task) {
-            Poll::Pending => return Ok(false),
-            Poll::Ready(Some(Ok(_))) => {}
-            Poll::Ready(_) => return Err(None),
-        }
-    }
-    send.reserve_capacity(0);
-    *unconfirmed = 0;
-    Ok(true)
 }
 
 fn record(heard: Heard, stream: &Stream, hub: &Hub, now: Micros) {

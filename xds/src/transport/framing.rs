@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tonic::Status;
 
-use crate::wire::FRAME_HEADER;
+use crate::wire::response::FRAME_HEADER;
 
 /// A delta client that reconnects names all that it holds, and would retry for ever if that were refused.
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;

@@ -3,15 +3,45 @@
 //! A proxy shows a renewed certificate only on its next connection. Left alone it would keep the old one until that
 //! expires, and until then nobody could tell a fleet that has renewed from one that is about to be shut out.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
+
+use chancery_net::{Identity, Port, Stage};
+use tokio::time::Sleep;
 
 /// A day more than the alert on expiry allows, so that it does not fire for a proxy that has renewed.
 const LAST_DAYS: Duration = Duration::from_secs(15 * 86_400);
 const INTERVAL: Duration = Duration::from_secs(3600);
 
+/// A connection ends with its client's certificate, and when it has long had no discovery stream and no new request.
+pub struct Lifetime {
+    expiry: Option<Pin<Box<Sleep>>>,
+    pub idle: Option<Pin<Box<Sleep>>>,
+}
+
+impl Lifetime {
+    pub fn of(identity: Option<&Identity>) -> Lifetime {
+        let lasts = identity.map(|it| connection_lifetime(it.time_left(), fastrand::f64()));
+        let expiry = lasts.map(|it| Box::pin(tokio::time::sleep(it)));
+        Lifetime { expiry, idle: None }
+    }
+
+    pub fn poll_end(&mut self, port: &Port, has_streams: bool, task: &mut Context<'_>) -> Poll<()> {
+        if !has_streams {
+            let idle = self.idle.get_or_insert_with(|| Box::pin(tokio::time::sleep(port.idle())));
+            if idle.as_mut().poll(task).is_ready() {
+                port.count_timeout(Stage::Idle);
+                return Poll::Ready(());
+            }
+        }
+        self.expiry.as_mut().map_or(Poll::Pending, |expiry| expiry.as_mut().poll(task))
+    }
+}
+
 /// How long a connection lasts whose certificate has `time_left`. `chance`, from 0 to 1, keeps a fleet that shares a
 /// certificate from reconnecting at one moment.
-pub fn connection_lifetime(time_left: Duration, chance: f64) -> Duration {
+fn connection_lifetime(time_left: Duration, chance: f64) -> Duration {
     let spread = INTERVAL.mul_f64(0.5 + chance / 2.0);
     (time_left.saturating_sub(LAST_DAYS) + spread).min(time_left)
 }

@@ -13,24 +13,20 @@ use h2::{RecvStream, SendStream};
 use http::HeaderMap;
 use tonic::Status;
 
-use super::discovery::{grpc_response, trailers};
+use super::context::{Client, Server};
 use super::framing::Framer;
-use super::{Client, Server};
-use crate::gate::Refusal;
-use crate::hub::{Dismissal, Hub, Reporter, Source};
-use crate::stream::StreamError;
+use super::grpc::{grpc_response, trailers};
+use crate::admission::{Dismissal, Refusal};
+use crate::hub::{Hub, Reporter, Source};
+use crate::process;
+use crate::stream::{StreamError, parse_node};
 use crate::time::{MILLISECOND, Micros, micros};
-use crate::wire::load::{Interval, LoadStatsResponse, read_load};
-use crate::wire::{Node, response};
-use crate::{access, process};
+use crate::wire::load::{LoadStatsResponse, read_load};
+use crate::wire::response;
+use crate::wire::response::ProtoDuration;
 
-pub const SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
 /// The protocol cannot say "do not report", only "no clusters, and seldom".
 const QUIET_SECONDS: u64 = 24 * 3600;
-
-pub fn is_path(path: &str) -> bool {
-    path.strip_prefix('/').and_then(|it| it.strip_prefix(SERVICE)) == Some("/StreamLoadStats")
-}
 
 pub async fn serve(
     server: &Server,
@@ -100,7 +96,7 @@ impl<'a> Call<'a> {
                 }
                 let seconds = order.map_or(QUIET_SECONDS, |order| order.every_seconds);
                 if told.replace(seconds) != Some(seconds) {
-                    let interval = Some(Interval { seconds, nanos: 0 });
+                    let interval = Some(ProtoDuration { seconds, nanos: 0 });
                     let message =
                         LoadStatsResponse { interval, send_all_clusters: order.is_some() };
                     self.period_began = now;
@@ -154,10 +150,7 @@ impl<'a> Call<'a> {
         let reporter = match &self.reporter {
             Some((_, reporter)) => reporter.clone(),
             None => {
-                let node = Node::parse(node.unwrap_or_default()).map_err(StreamError::from)?;
-                if node.id.is_empty() && node.cluster.is_empty() {
-                    return Err(StreamError::NoNode.into());
-                }
+                let node = parse_node(node)?;
                 let source = Source {
                     process: process::of_connection(&node.id, self.client.line.mark),
                     host: process::of_host(&node.id, self.client.address.ip()),
@@ -166,9 +159,7 @@ impl<'a> Call<'a> {
             }
         };
         let target = hub.world().target(&reporter.node);
-        access::check(self.client.identity.as_deref(), &reporter.node, target.as_ref())
-            .inspect_err(|_| hub.metrics.denied.inc())
-            .map_err(|denied| Status::permission_denied(denied.to_string()))?;
+        hub.check_access(self.client.identity.as_deref(), &reporter.node, target.as_ref())?;
         if self.reporter.is_none() {
             self.reporter = Some((hub.reports.lock().add(&reporter), reporter));
             return Ok(());

@@ -7,10 +7,11 @@ use std::time::Duration;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use super::service_names;
+use crate::admission::Dismissal;
 use crate::gate::Barrier;
-use crate::hub::{Dismissal, Hub};
+use crate::hub::Hub;
 use crate::time::{Micros, SECOND, micros};
+use crate::wire::methods::service_names;
 
 const TICK: Duration = Duration::from_millis(250);
 const TICKS_A_GENERATION: u64 = 4;
@@ -32,11 +33,11 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
         ticks.tick().await;
         let now = hub.clock.at();
         if tick % TICKS_A_GENERATION == 0 {
-            hub.age_caches();
+            hub.shared.age();
         }
 
-        if hub.deferred.load(Relaxed) > 0 {
-            hub.links().iter().for_each(|link| link.wake_if_deferred());
+        if hub.backlog.deferred.load(Relaxed) > 0 {
+            hub.streams.all().iter().for_each(|link| link.turns.wake_if_deferred());
         }
 
         let in_touch = barrier.in_touch();
@@ -44,7 +45,7 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
             last_in_touch = now;
         } else if now > last_in_touch + OUT_OF_TOUCH_GRACE {
             let opened_by = now.saturating_sub(OUT_OF_TOUCH_PERIOD);
-            let oldest = hub.links().into_iter().filter(|link| link.opened <= opened_by);
+            let oldest = hub.streams.all().into_iter().filter(|link| link.opened <= opened_by);
             oldest
                 .take(per_tick(DISMISSALS_A_SECOND))
                 .for_each(|link| link.dismiss(Dismissal::OutOfTouch));
@@ -70,7 +71,7 @@ fn per_tick(a_second: usize) -> usize {
 
 /// Ends every stream, slowly enough for the other replicas to take them in their stride.
 pub async fn dismiss_all(hub: &Hub) {
-    let links = hub.links();
+    let links = hub.streams.all();
     let within = |time| links.len().div_ceil((micros(time) / micros(TICK)) as usize);
     let at_once = per_tick(DISMISSALS_A_SECOND).clamp(within(MAX_DRAIN), within(MIN_DRAIN));
     for (tick, links) in links.chunks(at_once.max(1)).enumerate() {

@@ -3,9 +3,13 @@
 //! tonic would copy each response once for each stream and give each stream a task. Here one task serves a whole
 //! connection, and hands `h2` the very buffer that every other stream sends.
 
+mod axum_bridge;
 mod connection;
+mod context;
 mod discovery;
+mod flow_control;
 mod framing;
+mod grpc;
 mod identify;
 mod keepalive;
 mod lifetime;
@@ -14,42 +18,23 @@ mod maintenance;
 mod scheduler;
 mod workers;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chancery_net::{Http, Identity, Port};
+use chancery_net::{Http, Port};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::lrs::SERVICE as LOAD_SERVICE;
+use self::context::Server;
+pub use self::discovery::HOME_HEADER;
 use self::workers::Workers;
 use crate::gate::{Barrier, Gate};
-use crate::hub::{Hub, Line};
+use crate::hub::Hub;
 use crate::services;
-pub use crate::wire::methods::service_names;
 
-/// Sent by a proxy that prefers the replicas of a region, with that region's name.
-pub const HOME_HEADER: &str = "chancery-home-region";
-const MAX_HOME_BYTES: usize = 253;
 /// How long dismissed connections get to close by themselves.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
-
-struct Server {
-    hub: Arc<Hub>,
-    gate: Gate,
-    port: Port,
-    router: axum::Router,
-    http1: Http,
-}
-
-struct Client {
-    address: SocketAddr,
-    line: Arc<Line>,
-    /// There whenever the port has TLS.
-    identity: Option<Arc<Identity>>,
-}
 
 /// Starts the server's threads. The result accepts connections until `shutdown`, and ends once the proxies have been
 /// sent elsewhere.

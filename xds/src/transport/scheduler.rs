@@ -16,41 +16,44 @@ pub async fn run(hub: Arc<Hub>) {
     loop {
         let now = hub.clock.at();
         // Waking a stream again before all have had their turn would let it overtake them. Changes merge meanwhile.
-        let busy = hub.backlog(Lane::Partial) > 0;
+        let busy = hub.backlog.of(Lane::Partial) > 0;
         let slow = busy && now >= fan_out_started + SLOW_FAN_OUT;
         hub.overloaded.store(slow || (busy && hub.overloaded.load(Relaxed)), Relaxed);
         let changes = hub.take_changes(!busy || slow);
         if changes.everyone.is_some() || !changes.partial.is_empty() {
             fan_out_started = now;
-            hub.fan_out(changes.everyone, &changes.partial);
+            hub.streams.fan_out(&changes, &hub.backlog);
         }
 
         changes
             .full
             .into_iter()
             .for_each(|(snapshot, (at, commits))| full.note(snapshot, at, commits));
-        let busy = hub.backlog(Lane::Partial) > 0;
-        let is_crowded = busy || hub.deferred.load(Relaxed) > hub.options.push_concurrency;
+        let busy = hub.backlog.of(Lane::Partial) > 0;
+        let is_crowded = busy || hub.backlog.deferred.load(Relaxed) > hub.options.push_concurrency;
         let room = if is_crowded {
             0
         } else {
-            hub.options.push_concurrency.saturating_sub(hub.backlog(Lane::Full))
+            hub.options.push_concurrency.saturating_sub(hub.backlog.of(Lane::Full))
         };
-        let turns = full.poll(now, room, |snapshot| hub.links_named(snapshot));
-        turns.merged.iter().for_each(|commits| hub.metrics.batch_size.observe(*commits as f64));
-        hub.full_queued.store(turns.queued, Relaxed);
-        turns
+        let grants = full.poll(now, room, |snapshot| hub.streams.named(snapshot));
+        grants.merged.iter().for_each(|commits| hub.metrics.batch_size.observe(*commits as f64));
+        hub.full_queued.store(grants.queued, Relaxed);
+        grants
             .granted
             .into_iter()
-            .for_each(|(link, committed)| link.give_turn(Lane::Full, committed, &hub));
+            .for_each(|(link, committed)| link.turns.give(Lane::Full, committed, &hub.backlog));
 
-        let next =
-            turns.next_poll.into_iter().chain(busy.then_some(fan_out_started + SLOW_FAN_OUT)).min();
+        let next = grants
+            .next_poll
+            .into_iter()
+            .chain(busy.then_some(fan_out_started + SLOW_FAN_OUT))
+            .min();
         match next {
-            Some(at) => {
-                drop(tokio::time::timeout_at(hub.clock.instant(at), hub.work.notified()).await)
-            }
-            None => hub.work.notified().await,
+            Some(at) => drop(
+                tokio::time::timeout_at(hub.clock.instant(at), hub.backlog.work.notified()).await,
+            ),
+            None => hub.backlog.work.notified().await,
         }
     }
 }

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use chancery_proto::{FILES_CLUSTER, XDS_CLUSTER};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
-use super::Malformed;
-use super::request::Fields;
-use crate::hub::Traffic;
+use super::error::Malformed;
+use super::fields::Fields;
+use super::response::ProtoDuration;
 
 /// Of a report's clusters, the busiest this many are kept by name.
 const NAMED_CLUSTERS: usize = 16;
@@ -15,20 +16,23 @@ const MAX_NAME_BYTES: usize = 256;
 /// No count is believed beyond this, so that sums of them cannot overflow.
 const MAX_COUNT: u64 = 1 << 36;
 
+/// A proxy's upstream requests over some time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub millis: u64,
+    pub successes: u64,
+    /// Answers of 5xx, failures to connect, and requests that a circuit breaker dropped.
+    pub errors: u64,
+    /// The successes of the busiest clusters.
+    pub clusters: Vec<(String, u64)>,
+}
+
 #[derive(Message)]
 pub struct LoadStatsResponse {
     #[prost(message, optional, tag = "2")]
-    pub interval: Option<Interval>,
+    pub interval: Option<ProtoDuration>,
     #[prost(bool, tag = "4")]
     pub send_all_clusters: bool,
-}
-
-#[derive(Clone, Copy, Message)]
-pub struct Interval {
-    #[prost(uint64, tag = "1")]
-    pub seconds: u64,
-    #[prost(uint32, tag = "2")]
-    pub nanos: u32,
 }
 
 #[derive(Message)]
@@ -38,7 +42,7 @@ struct ClusterStats {
     #[prost(uint64, tag = "3")]
     dropped: u64,
     #[prost(message, optional, tag = "4")]
-    interval: Option<Interval>,
+    interval: Option<ProtoDuration>,
 }
 
 #[derive(Message)]
@@ -67,7 +71,8 @@ fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), Malformed> {
     let add = |sum: u64, more: u64| sum.saturating_add(more).min(MAX_COUNT);
     let ClusterStats { mut name, dropped, interval } =
         ClusterStats::decode(message).map_err(broken)?;
-    let millis = |it: Interval| add(it.seconds.saturating_mul(1000), (it.nanos / 1_000_000).into());
+    let millis =
+        |it: ProtoDuration| add(it.seconds.saturating_mul(1000), (it.nanos / 1_000_000).into());
     traffic.millis = traffic.millis.max(interval.map_or(0, millis));
     if name == XDS_CLUSTER || name == FILES_CLUSTER {
         return Ok(());

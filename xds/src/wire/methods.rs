@@ -2,8 +2,6 @@
 
 use chancery_proto::Kind;
 
-use crate::wire::Mode;
-
 /// Each service with its one kind, if it has one, and the noun in its `Stream…` and `Delta…` methods.
 const SERVICES: [(&str, Option<Kind>, &str); 10] = [
     ("envoy.service.discovery.v3.AggregatedDiscoveryService", None, "AggregatedResources"),
@@ -26,6 +24,24 @@ const SERVICES: [(&str, Option<Kind>, &str); 10] = [
     ("envoy.service.route.v3.VirtualHostDiscoveryService", Some(Kind::VirtualHost), "VirtualHosts"),
 ];
 
+pub const LRS_SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
+pub const CSDS_SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Sotw,
+    Delta,
+}
+
+impl Mode {
+    pub fn label(self) -> &'static str {
+        match self {
+            Mode::Sotw => "sotw",
+            Mode::Delta => "delta",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Method {
     pub mode: Mode,
@@ -46,4 +62,8 @@ impl Method {
 
 pub fn service_names() -> impl Iterator<Item = &'static str> {
     SERVICES.iter().map(|(name, ..)| *name)
+}
+
+pub fn is_lrs_path(path: &str) -> bool {
+    path.strip_prefix('/').and_then(|it| it.strip_prefix(LRS_SERVICE)) == Some("/StreamLoadStats")
 }

@@ -3,26 +3,12 @@
 //! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those is most of
 //! what an ACK would cost, so names are only summed here, and the node is left as bytes until someone needs it.
 
-use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint};
+use super::error::{MAX_NAME_BYTES, Malformed};
+use super::fields::{Fields, field, text};
+use super::methods::Mode;
+use crate::names::{WILDCARD, fingerprint};
 
-use super::Mode;
-use crate::names::fingerprint;
-use crate::subscription::WILDCARD;
-
-const MAX_NAME_BYTES: usize = 4096;
-const MAX_NODE_TEXT_BYTES: usize = 1024;
 const MAX_ERROR_BYTES: usize = 4096;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
-    #[error("the request is not a valid discovery request: {0}")]
-    Encoding(&'static str),
-    #[error("a resource name is longer than {MAX_NAME_BYTES} bytes")]
-    LongName,
-    #[error("node.id or node.cluster is longer than {MAX_NODE_TEXT_BYTES} bytes")]
-    LongNode,
-}
 
 #[derive(Debug, Default)]
 pub struct Request<'a> {
@@ -116,136 +102,5 @@ impl<'a> Request<'a> {
             return Some("rejected without a reason".to_owned());
         }
         Some(String::from_utf8_lossy(&message[..message.len().min(MAX_ERROR_BYTES)]).into_owned())
-    }
-}
-
-fn text(bytes: &[u8]) -> Result<&str, Malformed> {
-    std::str::from_utf8(bytes).map_err(|_| Malformed::Encoding("a string is not UTF-8"))
-}
-
-fn field(message: &[u8], wanted: u32) -> Result<&[u8], Malformed> {
-    Fields(message).try_fold(&[][..], |last, field| {
-        field.map(|(tag, value)| if tag == wanted { value } else { last })
-    })
-}
-
-/// The length-delimited fields of a message. Others are skipped: no field that we read is one.
-pub(super) struct Fields<'a>(pub &'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn take(&mut self, length: u64) -> Option<&'a [u8]> {
-        let (value, rest) = self.0.split_at_checked(length.try_into().ok()?)?;
-        self.0 = rest;
-        Some(value)
-    }
-
-    fn step(&mut self) -> Option<Option<(u32, &'a [u8])>> {
-        let (tag, wire_type) = decode_key(&mut self.0).ok()?;
-        match wire_type {
-            WireType::LengthDelimited => {
-                let length = decode_varint(&mut self.0).ok()?;
-                Some(Some((tag, self.take(length)?)))
-            }
-            WireType::Varint => decode_varint(&mut self.0).ok().map(|_| None),
-            WireType::SixtyFourBit => self.take(8).map(|_| None),
-            WireType::ThirtyTwoBit => self.take(4).map(|_| None),
-            WireType::StartGroup | WireType::EndGroup => None,
-        }
-    }
-}
-
-impl<'a> Iterator for Fields<'a> {
-    type Item = Result<(u32, &'a [u8]), Malformed>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while !self.0.is_empty() {
-            match self.step() {
-                Some(Some(field)) => return Some(Ok(field)),
-                Some(None) => {}
-                None => {
-                    self.0 = &[];
-                    return Some(Err(Malformed::Encoding("its protobuf encoding is broken")));
-                }
-            }
-        }
-        None
-    }
-}
-
-/// The little of `envoy.config.core.v3.Node` that is kept.
-#[derive(Clone, PartialEq, Message)]
-pub struct Node {
-    #[prost(string, tag = "1")]
-    pub id: String,
-    #[prost(string, tag = "2")]
-    pub cluster: String,
-    #[prost(message, optional, tag = "4")]
-    locality: Option<Locality>,
-    #[prost(string, tag = "6")]
-    pub user_agent_name: String,
-    #[prost(string, tag = "7")]
-    user_agent_version: String,
-    #[prost(message, optional, tag = "8")]
-    user_agent_build_version: Option<BuildVersion>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Locality {
-    #[prost(string, tag = "1")]
-    region: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct BuildVersion {
-    #[prost(message, optional, tag = "1")]
-    version: Option<SemanticVersion>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct SemanticVersion {
-    #[prost(uint32, tag = "1")]
-    major: u32,
-    #[prost(uint32, tag = "2")]
-    minor: u32,
-    #[prost(uint32, tag = "3")]
-    patch: u32,
-}
-
-impl Node {
-    pub fn parse(bytes: &[u8]) -> Result<Node, Malformed> {
-        let mut node =
-            Node::decode(bytes).map_err(|_| Malformed::Encoding("its node is broken"))?;
-        if node.id.len().max(node.cluster.len()) > MAX_NODE_TEXT_BYTES {
-            return Err(Malformed::LongNode);
-        }
-        let region = node.locality.as_mut().map(|locality| &mut locality.region);
-        for text in
-            [&mut node.user_agent_name, &mut node.user_agent_version].into_iter().chain(region)
-        {
-            text.truncate(text.floor_char_boundary(MAX_NODE_TEXT_BYTES));
-            text.shrink_to_fit();
-        }
-        Ok(node)
-    }
-
-    #[cfg(test)]
-    pub fn named(id: &str, cluster: &str) -> Node {
-        let (id, cluster, user_agent_name) = (id.into(), cluster.into(), "envoy".into());
-        Node { id, cluster, user_agent_name, ..Node::default() }
-    }
-
-    pub fn is_envoy(&self) -> bool {
-        self.user_agent_name == "envoy"
-    }
-
-    pub fn region(&self) -> &str {
-        self.locality.as_ref().map_or("", |locality| &locality.region)
-    }
-
-    pub fn version(&self) -> String {
-        match self.user_agent_build_version.as_ref().and_then(|build| build.version.as_ref()) {
-            Some(version) => format!("{}.{}.{}", version.major, version.minor, version.patch),
-            None => self.user_agent_version.clone(),
-        }
     }
 }

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use chancery_proto::Kind;
 use prost::Message;
 
-use super::FRAME_HEADER;
-use crate::model::Entry;
-
+/// A gRPC message starts with a compression flag and a 32-bit length.
+pub const FRAME_HEADER: usize = 5;
 const RESOURCE_TYPE_URL: &str = "type.googleapis.com/envoy.service.discovery.v3.Resource";
 
 #[derive(Clone, PartialEq, Message)]
@@ -19,23 +17,18 @@ pub struct Any {
     pub value: Bytes,
 }
 
-impl Any {
-    pub fn of(kind: Kind, entry: &Entry) -> Option<Any> {
-        Some(Any { type_url: kind.type_url().to_owned(), value: entry.content.body.clone()? })
-    }
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Ttl {
+/// `google.protobuf.Duration`.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct ProtoDuration {
     #[prost(uint64, tag = "1")]
-    seconds: u64,
+    pub seconds: u64,
     #[prost(uint32, tag = "2")]
-    nanos: u32,
+    pub nanos: u32,
 }
 
-impl From<Duration> for Ttl {
-    fn from(ttl: Duration) -> Ttl {
-        Ttl { seconds: ttl.as_secs(), nanos: ttl.subsec_nanos() }
+impl From<Duration> for ProtoDuration {
+    fn from(duration: Duration) -> ProtoDuration {
+        ProtoDuration { seconds: duration.as_secs(), nanos: duration.subsec_nanos() }
     }
 }
 
@@ -51,21 +44,10 @@ pub struct Resource {
     #[prost(string, repeated, tag = "4")]
     pub aliases: Vec<String>,
     #[prost(message, optional, tag = "6")]
-    pub ttl: Option<Ttl>,
+    pub ttl: Option<ProtoDuration>,
 }
 
 impl Resource {
-    /// Without a body it only renews the TTL.
-    pub fn heartbeat(entry: &Entry, version: String) -> Resource {
-        let ttl = entry.content.ttl.map(Ttl::from);
-        Resource { version, name: entry.name().to_string(), ttl, ..Resource::default() }
-    }
-
-    pub fn whole(kind: Kind, entry: &Entry, version: String) -> Resource {
-        let aliases = entry.content.aliases.to_vec();
-        Resource { resource: Any::of(kind, entry), aliases, ..Resource::heartbeat(entry, version) }
-    }
-
     /// How state of the world carries a TTL.
     pub fn wrapped(&self) -> Any {
         Any { type_url: RESOURCE_TYPE_URL.to_owned(), value: self.encode_to_vec().into() }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use chancery_proto::Kind;
 use prost::Message;
 
-use crate::wire::response::{self, Any, Resource};
-use crate::wire::{FRAME_HEADER, Mode, Node};
+use crate::wire::Node;
+use crate::wire::methods::Mode;
+use crate::wire::response::{self, Any, FRAME_HEADER, Resource};
 
 #[derive(Message)]
 struct ErrorDetail {

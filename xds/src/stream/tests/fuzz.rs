@@ -7,10 +7,11 @@ use chancery_proto::Kind;
 use fastrand::Rng;
 
 use super::client::{Client, Received};
-use super::transcript::Replica;
+use super::replica::{Replica, seed_count};
 use crate::admission::Lane;
+use crate::stream::report;
 use crate::time::SECOND;
-use crate::wire::Mode;
+use crate::wire::methods::Mode;
 
 const NAMES: [&str; 12] = [
     "a",
@@ -109,14 +110,14 @@ fn converse(mode: Mode, seed: u64) -> [usize; 2] {
             last.insert(response.kind, response);
         }
         // What the status routes and CSDS would compute.
-        drop((replica.verdict(), replica.stream.resources()));
+        drop((replica.verdict(), report::resources(&replica.stream)));
     }
     [refused, responses]
 }
 
 #[test]
 fn no_request_panics_spins_or_reaches_another_snapshot() {
-    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(500, |seeds| seeds.parse().unwrap());
+    let seeds = seed_count(500);
     for mode in [Mode::Sotw, Mode::Delta] {
         let (mut refused, mut responses) = (0, 0);
         for seed in 0..seeds {

@@ -2,179 +2,19 @@
 //! it lacks or that has no hosts, must not pass for synced while it waits for something, and must end up with
 //! exactly the last version.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use chancery_proto::Kind;
 use fastrand::Rng;
 
-use super::client::{Client, Received};
+use super::client::Received;
+use super::envoy::Proxy;
 use super::history::RETIRE_AFTER_MS;
-use super::transcript::Replica;
+use super::replica::{Replica, seed_count};
 use crate::admission::Lane;
 use crate::status::Verdict;
 use crate::time::{MILLISECOND, SECOND};
-use crate::wire::Mode;
-
-/// Bodies by name.
-type Bodies = BTreeMap<String, String>;
-
-fn references(body: &str, kind: Kind) -> impl Iterator<Item = &str> {
-    body.split('>')
-        .skip(1)
-        .filter_map(move |mark| mark.strip_prefix(kind.label())?.strip_prefix('/'))
-}
-
-struct Proxy {
-    client: Client,
-    outbox: VecDeque<Vec<u8>>,
-    active: Bodies,
-    warming: Bodies,
-    /// The assignment that each active cluster took last.
-    hosts: Bodies,
-    /// The answer to the last CDS response, held while a cluster warms.
-    held: Option<(Received, Option<&'static str>)>,
-    /// Every listener body since the start: connections to the old ones drain for the whole run.
-    listeners: Vec<String>,
-    routes: Bodies,
-    secrets: Bodies,
-    /// The assignments of clusters that warm on their secrets, to which they subscribe only once they have hosts.
-    half_warm: Bodies,
-    /// What the newest listener waits for. Its sources may all be spelt anew, so it shares nothing with the old one.
-    awaited: BTreeSet<(Kind, String)>,
-}
-
-impl Proxy {
-    fn wanted(&self, kind: Kind) -> BTreeSet<String> {
-        let bodies: Vec<&String> = match kind {
-            Kind::Endpoints => self.active.values().chain(self.warming.values()).collect(),
-            Kind::Route => self.listeners.iter().collect(),
-            Kind::Secret => {
-                let half_warm = self.half_warm.keys().map(|name| &self.warming[name]);
-                self.active.values().chain(half_warm).chain(&self.listeners).collect()
-            }
-            _ => Vec::new(),
-        };
-        bodies.into_iter().flat_map(|body| references(body, kind)).map(str::to_owned).collect()
-    }
-
-    fn send(&mut self, kind: Kind, answer: Option<(&Received, Option<&str>)>) {
-        let request = self.client.request(kind, self.wanted(kind), answer);
-        self.outbox.push_back(request);
-    }
-
-    fn told(&self, kind: Kind) -> Option<BTreeSet<String>> {
-        self.client.memory.get(&kind)?.told.clone()
-    }
-
-    fn catch_up(&mut self) {
-        if self.warming.is_empty() && (self.held.is_some() || self.told(Kind::Cluster).is_none()) {
-            let held = self.held.take();
-            self.send(Kind::Cluster, held.as_ref().map(|(response, error)| (response, *error)));
-        }
-        [Kind::Secret, Kind::Endpoints].into_iter().for_each(|kind| self.subscribe(kind));
-        let started =
-            !self.listeners.is_empty() || (!self.active.is_empty() && self.warming.is_empty());
-        if started && self.told(Kind::Listener).is_none() {
-            self.send(Kind::Listener, None);
-        }
-        self.subscribe(Kind::Route);
-    }
-
-    fn subscribe(&mut self, kind: Kind) {
-        if self.told(kind).unwrap_or_default() != self.wanted(kind) {
-            self.send(kind, None);
-        }
-    }
-
-    fn take(&mut self, response: Received) {
-        let bodies: Bodies =
-            response.items.iter().map(|it| (it.name.clone(), it.body.clone().unwrap())).collect();
-        let error = bodies.values().any(|body| body.contains("=bad")).then_some("bad");
-        if error.is_none() {
-            self.client.accept(&response);
-        }
-        self.awaited.retain(|(kind, name)| *kind != response.kind || !bodies.contains_key(name));
-        match response.kind {
-            Kind::Cluster => {
-                assert!(self.held.is_none(), "two cluster responses in flight");
-                let stays = |name: &String| match self.client.mode {
-                    Mode::Sotw => bodies.contains_key(name),
-                    Mode::Delta => !response.removed.contains(name),
-                };
-                self.active.retain(|name, _| stays(name));
-                self.warming.retain(|name, _| stays(name));
-                let is_new = |name: &String, body: &String| {
-                    !body.contains("=bad") && self.active.get(name) != Some(body)
-                };
-                let new: Bodies = bodies.into_iter().filter(|it| is_new(&it.0, &it.1)).collect();
-                self.half_warm
-                    .retain(|name, _| self.warming.contains_key(name) && !new.contains_key(name));
-                self.warming.extend(new);
-                self.held = Some((response, error));
-                return self.catch_up();
-            }
-            Kind::Endpoints => {
-                let assignment = |cluster: &String| {
-                    bodies.get(references(cluster, Kind::Endpoints).next()?).cloned()
-                };
-                self.half_warm.extend(
-                    self.warming
-                        .iter()
-                        .filter_map(|(name, it)| Some((name.clone(), assignment(it)?))),
-                );
-                self.hosts.extend(
-                    self.active
-                        .iter()
-                        .filter_map(|(name, it)| Some((name.clone(), assignment(it)?))),
-                );
-                self.finish_warming(&Bodies::new());
-            }
-            Kind::Secret => {
-                self.finish_warming(&bodies);
-                self.secrets.extend(bodies);
-            }
-            Kind::Listener => {
-                for body in bodies.into_values() {
-                    if self.listeners.last() != Some(&body) {
-                        let named =
-                            |kind| references(&body, kind).map(move |it| (kind, it.to_owned()));
-                        self.awaited = named(Kind::Route).chain(named(Kind::Secret)).collect();
-                    }
-                    self.listeners.push(body);
-                }
-            }
-            _ => self.routes.extend(bodies),
-        }
-        self.catch_up();
-        self.send(response.kind, Some((&response, error)));
-    }
-
-    fn finish_warming(&mut self, secrets: &Bodies) {
-        let is_warm = |name: &String, _: &mut String| {
-            references(&self.warming[name], Kind::Secret).all(|it| secrets.contains_key(it))
-        };
-        let warm: Bodies = self.half_warm.extract_if(.., is_warm).collect();
-        self.active.extend(self.warming.extract_if(.., |name, _| warm.contains_key(name)));
-        self.hosts.extend(warm);
-    }
-
-    fn check(&self) {
-        for body in self.listeners.iter().chain(self.routes.values()) {
-            for name in references(body, Kind::Cluster) {
-                let cluster = self
-                    .active
-                    .get(name)
-                    .unwrap_or_else(|| panic!("{body} routes to a missing cluster"));
-                let (assignment, hosts) =
-                    (references(cluster, Kind::Endpoints).next().unwrap(), &self.hosts[name]);
-                assert!(
-                    hosts.starts_with(assignment) && !hosts.ends_with("blank"),
-                    "{cluster} has {hosts}"
-                );
-            }
-        }
-    }
-}
+use crate::wire::methods::Mode;
 
 /// A random valid version: some clusters, and a listener that reaches one of them inline or through a route.
 fn version(rng: &mut Rng, may_be_bad: bool) -> Vec<String> {
@@ -347,21 +187,7 @@ impl Drop for Run {
 
 fn run(mode: Mode, seed: u64, with_rollouts: bool, respells: bool) {
     let mut rng = Rng::with_seed(seed);
-    let (outbox, active, warming, hosts, held, listeners, routes) = Default::default();
-    let (secrets, half_warm, awaited) = Default::default();
-    let proxy = Proxy {
-        client: Client::new(mode, "envoy"),
-        outbox,
-        active,
-        warming,
-        hosts,
-        held,
-        listeners,
-        routes,
-        secrets,
-        half_warm,
-        awaited,
-    };
+    let proxy = Proxy::new(mode);
     let log = vec![format!("{mode:?}, seed {seed}")];
     let mut run = Run {
         respells,
@@ -421,7 +247,7 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool, respells: bool) {
 
 #[test]
 fn a_proxy_never_routes_into_a_hole_and_converges() {
-    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    let seeds = seed_count(300);
     // The last two reach claims that a rejected response had made false, which few seeds do.
     for seed in (0..seeds).chain([2362, 7390]) {
         run(Mode::Sotw, seed, false, false);
@@ -431,7 +257,7 @@ fn a_proxy_never_routes_into_a_hole_and_converges() {
 
 #[test]
 fn the_same_holds_when_versions_are_staged_and_undone() {
-    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    let seeds = seed_count(300);
     for seed in 0..seeds {
         run(Mode::Sotw, seed, true, false);
         run(Mode::Delta, seed, true, false);
@@ -440,7 +266,7 @@ fn the_same_holds_when_versions_are_staged_and_undone() {
 
 #[test]
 fn nothing_is_left_waiting_when_sources_are_respelt() {
-    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    let seeds = seed_count(300);
     for seed in 0..seeds {
         run(Mode::Sotw, seed, seed % 2 == 1, true);
         run(Mode::Delta, seed, seed % 2 == 1, true);

@@ -6,11 +6,13 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Schema, Source};
 
 use super::client::{Client, Received};
-use crate::cache::Shared;
 use crate::model::{Content, Entry, Past, Snapshot, Table, World};
-use crate::stream::{Context, Standing, Stream};
+use crate::response::Shared;
+use crate::stream::{Standing, Stream};
 use crate::time::Now;
-use crate::wire::{Mode, Node};
+use crate::watch::Context;
+use crate::wire::Node;
+use crate::wire::methods::Mode;
 
 fn world(prefers: bool) -> World {
     let (cluster, endpoints) = (Kind::Cluster.type_url(), Kind::Endpoints.type_url());

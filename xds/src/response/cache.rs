@@ -1,13 +1,14 @@
 //! What streams share, so that a fleet costs one computation and one copy of each thing.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::encoded::Plan;
+use super::interner::Interner;
 use crate::model::{Regional, Table};
-use crate::response::Plan;
 use crate::subscription::Subscription;
 
 const SHARDS: usize = 8;
@@ -74,39 +75,5 @@ impl Shared {
     /// Forgets the plans that nobody has needed since the last call but one.
     pub fn age(&self) {
         self.plans.iter().for_each(|shard| shard.lock().age());
-    }
-}
-
-/// One live copy of each value. It holds none of them alive.
-pub struct Interner<T>(Mutex<Interned<T>>);
-
-struct Interned<T> {
-    values: HashMap<u64, Weak<T>>,
-    sweep_at: usize,
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Interner(Mutex::new(Interned { values: HashMap::new(), sweep_at: 0 }))
-    }
-}
-
-impl<T> Interner<T> {
-    pub fn get(&self, id: u64) -> Option<Arc<T>> {
-        self.0.lock().values.get(&id)?.upgrade()
-    }
-
-    pub fn intern(&self, id: u64, build: impl FnOnce() -> T) -> Arc<T> {
-        if let Some(value) = self.get(id) {
-            return value;
-        }
-        let value = Arc::new(build());
-        let mut interned = self.0.lock();
-        if interned.values.len() >= interned.sweep_at {
-            interned.values.retain(|_, value| value.strong_count() > 0);
-            interned.sweep_at = interned.values.len() * 2 + 64;
-        }
-        interned.values.insert(id, Arc::downgrade(&value));
-        value
     }
 }

@@ -1,0 +1,62 @@
+//! The proxies of a rollout's waves whose streams have recently ended. A proxy that crashes on a new version shows here.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use parking_lot::Mutex;
+
+use super::handle::Link;
+use crate::model::World;
+use crate::names::Name;
+use crate::stream::Stream;
+use crate::time::{MILLISECOND, Micros, SECOND};
+
+const MAX_DEPARTURES: usize = 32_768;
+const DEPARTURES_KEPT_FOR: Micros = 120 * SECOND;
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Departures(Mutex<VecDeque<Departure>>);
+
+struct Departure {
+    at: Micros,
+    /// The snapshot, and the revision of its staged version.
+    rollout: (Name, u64),
+    /// The node id and the process key.
+    proxy: (String, u64),
+}
+
+impl Departures {
+    /// Call it for a stream that has ended and was not dismissed.
+    pub fn note(&self, link: &Link, stream: &Stream, world: &World, now: Micros) {
+        let Some(node) = stream.node().filter(|_| stream.lasts_as_long_as_its_proxy()) else {
+            return;
+        };
+        let target = link.target(world, node);
+        let Some(target) = target.filter(|target| target.snapshot.side.on_trial.is_some()) else {
+            return;
+        };
+        let mut departures = self.0.lock();
+        if departures.len() == MAX_DEPARTURES {
+            departures.pop_front();
+        }
+        let rollout = (target.snapshot.name.clone(), target.snapshot.side.staged);
+        departures.push_back(Departure {
+            at: now,
+            rollout,
+            proxy: (node.id.clone(), link.process()),
+        });
+    }
+
+    /// How many milliseconds ago each process last left `rollout`, by node id and process key.
+    pub fn ages(&self, rollout: &(Name, u64), now: Micros) -> BTreeMap<(String, u64), u64> {
+        let mut departures = self.0.lock();
+        departures.retain(|departure| departure.at + DEPARTURES_KEPT_FOR > now);
+        departures
+            .iter()
+            .filter(|departure| departure.rollout == *rollout)
+            .map(|departure| {
+                (departure.proxy.clone(), now.saturating_sub(departure.at) / MILLISECOND)
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! The discovery streams that are open on this replica.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::handle::Link;
+use super::node_index::NodeIndex;
+use crate::admission::{Backlog, Changes, Dismissal, Lane};
+use crate::balance::{Load, Pool};
+use crate::names::Name;
+use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::wire::Node;
+
+/// Clients choose these names, and the other replicas are told them.
+const MAX_HOMES: usize = 64;
+/// How long a connection has to answer a ping once its proxy seems to have opened another.
+const CHALLENGE: Micros = 3 * SECOND;
+
+#[derive(Default)]
+pub struct OpenStreams(RwLock<Indexes>);
+
+#[derive(Default)]
+struct Indexes {
+    next_id: u64,
+    /// Oldest first.
+    all: BTreeMap<u64, Arc<Link>>,
+    by_node: NodeIndex<Link>,
+}
+
+impl OpenStreams {
+    /// Returns the stream's id.
+    pub fn add(&self, link: &Arc<Link>) -> u64 {
+        let mut indexes = self.0.write();
+        indexes.next_id += 1;
+        let id = indexes.next_id;
+        indexes.all.insert(id, link.clone());
+        id
+    }
+
+    /// From here on the stream gets turns. It must read the world after this call, or it could miss a change.
+    pub fn set_node(&self, id: u64, link: &Arc<Link>, node: &Node) {
+        self.0.write().by_node.insert(id, node, link);
+    }
+
+    pub fn remove(&self, id: u64, node: Option<&Node>) {
+        let mut indexes = self.0.write();
+        indexes.all.remove(&id);
+        if let Some(node) = node {
+            indexes.by_node.remove(id, node);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.read().all.len()
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<Link>> {
+        self.0.read().all.values().cloned().collect()
+    }
+
+    /// The streams whose node has `name` as its id or cluster.
+    pub fn named(&self, name: &Name) -> Vec<Arc<Link>> {
+        self.0.read().by_node.named(name).cloned().collect()
+    }
+
+    pub fn names_with_prefix(&self, prefix: &str) -> Vec<Name> {
+        self.0.read().by_node.names_with_prefix(prefix)
+    }
+
+    /// Gives a turn in the partial lane to every stream that `changes` concern.
+    pub fn fan_out(&self, changes: &Changes, backlog: &Backlog) {
+        let indexes = self.0.read();
+        for (name, at) in &changes.partial {
+            indexes
+                .by_node
+                .named(name)
+                .for_each(|link| link.turns.give(Lane::Partial, *at, backlog));
+        }
+        if let Some(at) = changes.everyone {
+            indexes.all.values().for_each(|link| link.turns.give(Lane::Partial, at, backlog));
+        }
+    }
+
+    /// Counts the streams by the region that they prefer.
+    pub fn load(&self, serving: bool) -> Load {
+        let mut load = Load { serving, ..Load::default() };
+        for link in self.0.read().all.values() {
+            match link.home.as_deref() {
+                None => load.free += 1,
+                Some(home) => {
+                    if let Some(count) = load.homed.get_mut(home) {
+                        *count += 1;
+                    } else if load.homed.len() < MAX_HOMES {
+                        load.homed.insert(home.to_owned(), 1);
+                    }
+                }
+            }
+        }
+        load
+    }
+
+    /// Ends the oldest streams of the pool, so that one which comes straight back is the last to go again.
+    pub fn send_away(&self, pool: &Pool, count: usize) {
+        let indexes = self.0.read();
+        let chosen = indexes.all.values().filter(|link| pool.holds(link.home.as_deref()));
+        chosen.take(count).for_each(|link| link.dismiss(Dismissal::Rebalancing));
+    }
+
+    /// See [`Hub::drop_superseded`](crate::Hub::drop_superseded).
+    pub fn drop_superseded(
+        &self,
+        id: &str,
+        cluster: &str,
+        arrivals: &[(u64, u64)],
+        now: Micros,
+    ) -> bool {
+        let youngest = arrivals.iter().map(|(_, age_ms)| age_ms * MILLISECOND).min();
+        let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
+        let mut quiet = self.named(&id.into());
+        quiet.retain(|link| {
+            link.line.answered() < arrived
+                && link.stream.lock().node().is_some_and(|it| it.id == id && it.cluster == cluster)
+        });
+        let own: HashSet<_> = arrivals.iter().map(|it| it.0).collect();
+        quiet.retain(|link| !own.contains(&link.mark));
+        let late: Vec<_> = quiet.iter().filter(|it| it.line.ask(now) + CHALLENGE <= now).collect();
+        late.iter().take(arrivals.len()).for_each(|link| link.dismiss(Dismissal::Superseded));
+        !quiet.is_empty()
+    }
+}

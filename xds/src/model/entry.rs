@@ -1,0 +1,187 @@
+//! One resource: its encoded content, and the revision that wrote it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Resource};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::names::{Name, combine, fingerprint};
+use crate::wire::response::{self, Any, ProtoDuration};
+
+/// An assignment for each region that it names, each made when a proxy of that region first needs it.
+pub(super) type Variants = OnceLock<Box<HashMap<Name, OnceLock<Arc<Content>>>>>;
+
+/// A resource's content, shared by every snapshot that has it.
+#[derive(Debug)]
+pub struct Content {
+    pub(crate) name: Name,
+    /// Equal on every replica and in every release, because it is part of the xDS version.
+    pub(crate) hash: u64,
+    /// `None` for something that a proxy says it holds and that must not be sent to it.
+    pub(crate) body: Option<Bytes>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) references: Box<[(Kind, Name)]>,
+    pub(crate) aliases: Box<[String]>,
+    /// A cluster whose assignment goes to each proxy with that proxy's region first.
+    pub(crate) prefers_own_region: bool,
+    pub(super) variants: Variants,
+    /// An assignment as gRPC clients get it, made when the first needs it.
+    for_grpc: OnceLock<Arc<Content>>,
+}
+
+impl Content {
+    /// `digest` is a cryptographic hash of the body.
+    pub fn new(resource: Resource, digest: &[u8; 32]) -> Content {
+        let ttl_ms = resource.ttl.map_or(0, |ttl| ttl.as_millis() as u64);
+        let served = chancery_proto::as_served(&resource);
+        // Other bytes need another version. The low half stays, since it tags a cluster that a proxy is retiring.
+        let rewritten = served.as_ref().map_or(0, |body| (xxh3_64(body) | 1) << 32);
+        Content {
+            name: resource.name.into(),
+            hash: xxh3_64_with_seed(digest, ttl_ms) ^ rewritten,
+            prefers_own_region: resource.kind == Kind::Cluster
+                && chancery_proto::prefers_own_region(&resource.body),
+            variants: Variants::new(),
+            for_grpc: OnceLock::new(),
+            body: Some(served.unwrap_or(resource.body)),
+            ttl: resource.ttl,
+            references: resource
+                .references
+                .into_iter()
+                .map(|to| (to.kind, to.name.into()))
+                .collect(),
+            aliases: resource.aliases.into(),
+        }
+    }
+
+    fn bare(name: &Name, hash: u64, body: Option<Bytes>) -> Content {
+        let (ttl, references, aliases, prefers_own_region, variants, for_grpc) = Default::default();
+        Content {
+            name: name.clone(),
+            hash,
+            body,
+            ttl,
+            references,
+            aliases,
+            prefers_own_region,
+            variants,
+            for_grpc,
+        }
+    }
+
+    /// The same assignment in another form, with a hash of its own unless the bytes are equal.
+    pub(super) fn variant(&self, body: Bytes) -> Arc<Content> {
+        let (hash, body) = match &self.body {
+            Some(own) if *own == body => (self.hash, own.clone()),
+            _ => (xxh3_64_with_seed(&body, self.hash), body),
+        };
+        Arc::new(Content { ttl: self.ttl, ..Content::bare(&self.name, hash, Some(body)) })
+    }
+
+    pub(crate) fn references_to(&self, kind: Kind) -> impl Iterator<Item = &Name> {
+        self.references.iter().filter(move |(to, _)| *to == kind).map(|(_, name)| name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub content: Arc<Content>,
+    /// The store revision that last wrote it.
+    pub revision: u64,
+}
+
+impl Entry {
+    /// An assignment without hosts, or a runtime layer without keys: both are a name in field 1 and nothing else.
+    pub(crate) fn blank(name: &Name) -> Entry {
+        Entry::made_up(name, chancery_proto::empty_assignment(name))
+    }
+
+    /// A resource that is in no snapshot.
+    pub(crate) fn made_up(name: &Name, body: Bytes) -> Entry {
+        Entry::synthetic(name, xxh3_64(&body), Some(body), Box::default(), 0)
+    }
+
+    /// Stands for this resource on a proxy that holds it already.
+    pub(crate) fn without_body(&self) -> Entry {
+        Entry::synthetic(
+            self.name(),
+            self.hash(),
+            None,
+            self.content.references.clone(),
+            self.revision,
+        )
+    }
+
+    /// Stands for whatever a proxy holds under `name`. It differs from every real resource, and may refer to any.
+    pub(crate) fn unknown(name: &Name) -> Entry {
+        Entry::synthetic(name, 0, None, Box::default(), 0)
+    }
+
+    pub(super) fn for_grpc(self) -> Entry {
+        let Some(body) = &self.content.body else { return self };
+        let make = || self.content.variant(chancery_proto::for_grpc(body));
+        Entry { content: self.content.for_grpc.get_or_init(make).clone(), revision: self.revision }
+    }
+
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.content.body.is_none() && self.hash() == 0
+    }
+
+    fn synthetic(
+        name: &Name,
+        hash: u64,
+        body: Option<Bytes>,
+        references: Box<[(Kind, Name)]>,
+        revision: u64,
+    ) -> Entry {
+        let content = Content { references, ..Content::bare(name, hash, body) };
+        Entry { content: Arc::new(content), revision }
+    }
+
+    pub(crate) fn name(&self) -> &Name {
+        &self.content.name
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        self.content.hash
+    }
+
+    /// Whether a proxy that holds `self` must be sent `next`.
+    pub(crate) fn differs_from(&self, next: &Entry) -> bool {
+        // It may have been deleted by a response that the proxy rejected, and claimed all the same.
+        let only_claimed = self.content.body.is_none();
+        // A heartbeat has to quote the version that the proxy holds.
+        let restamped = next.content.ttl.is_some() && self.revision != next.revision;
+        self.hash() != next.hash() || only_claimed || restamped
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        let sendable = self.content.body.is_some().into();
+        combine([fingerprint(self.name().as_bytes()), self.hash(), self.revision, sendable])
+    }
+
+    /// `None` if the entry has no body to send.
+    pub(crate) fn to_any(&self, kind: Kind) -> Option<Any> {
+        Some(Any { type_url: kind.type_url().to_owned(), value: self.content.body.clone()? })
+    }
+
+    /// A resource without a body, which only renews the TTL.
+    pub(crate) fn to_heartbeat(&self, version: String) -> response::Resource {
+        let ttl = self.content.ttl.map(ProtoDuration::from);
+        response::Resource { version, name: self.name().to_string(), ttl, ..Default::default() }
+    }
+
+    pub(crate) fn to_resource(&self, kind: Kind, version: String) -> response::Resource {
+        let aliases = self.content.aliases.to_vec();
+        response::Resource { resource: self.to_any(kind), aliases, ..self.to_heartbeat(version) }
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Entry) -> bool {
+        self.revision == other.revision && self.hash() == other.hash()
+    }
+}

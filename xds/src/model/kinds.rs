@@ -1,0 +1,34 @@
+//! How each kind of resource is delivered.
+
+use chancery_proto::Kind;
+
+/// The step of a change in which a kind is delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// First, and acknowledged only once they can carry traffic.
+    Clusters,
+    /// What clusters and listeners warm on. It waits for nothing.
+    Leaves,
+    /// Whatever can direct traffic to a cluster. It waits until the clusters are accepted.
+    Routes,
+}
+
+pub fn step(kind: Kind) -> Step {
+    match kind {
+        Kind::Cluster => Step::Clusters,
+        Kind::Endpoints | Kind::Secret | Kind::Runtime => Step::Leaves,
+        Kind::Listener | Kind::Extension | Kind::ScopedRoute | Kind::Route | Kind::VirtualHost => {
+            Step::Routes
+        }
+    }
+}
+
+/// Whether a state-of-the-world response must list every resource, because what it leaves out is deleted.
+pub fn is_listed_whole(kind: Kind) -> bool {
+    matches!(kind, Kind::Cluster | Kind::Listener | Kind::ScopedRoute)
+}
+
+/// Whether a removed resource may still be in use by another, and so stays for a while.
+pub fn retires(kind: Kind) -> bool {
+    matches!(kind, Kind::Cluster | Kind::Endpoints | Kind::Secret | Kind::Extension | Kind::Route)
+}

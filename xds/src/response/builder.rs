@@ -1,0 +1,264 @@
+//! Works out the one response that takes a proxy from what it holds to what it should hold.
+//!
+//! A plan depends on nothing but its [`Order`], so streams in the same situation share it, nonce and all.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_proto::Kind;
+
+use super::cache::Shared;
+use super::encoded::{Plan, Summary, delta_frame, sotw_frame};
+use super::references::Named;
+use crate::model::{Entry, Holding, is_listed_whole};
+use crate::names::{Name, Names, combine};
+use crate::subscription::{Subscription, members};
+use crate::version::Version;
+use crate::wire::methods::Mode;
+use crate::wire::response::Resource;
+
+/// What must be answered whether or not it has changed.
+#[derive(Clone, Debug, Default)]
+pub struct Owed {
+    pub everything: bool,
+    pub names: Names,
+}
+
+impl Owed {
+    pub fn is_empty(&self) -> bool {
+        !self.everything && self.names.is_empty()
+    }
+}
+
+pub struct Order<'a> {
+    pub kind: Kind,
+    pub mode: Mode,
+    pub epoch: u64,
+    /// The revision of the decision that the response carries out.
+    pub revision: u64,
+    pub subscription: &'a Subscription,
+    pub from: &'a Holding,
+    pub to: &'a Holding,
+    pub owed: &'a Owed,
+    pub holds_unknown_hosts: bool,
+    /// No version that the delta client holds shows `revision` yet.
+    pub restamp: bool,
+    pub retiring: &'a [u32],
+}
+
+#[derive(Default)]
+struct Difference {
+    send: BTreeMap<Name, Entry>,
+    missing: BTreeSet<Name>,
+}
+
+impl Order<'_> {
+    /// The shared plan, unless its nonce would not be the stream's newest.
+    pub fn plan(&self, shared: &Shared, last_nonce: u64) -> Option<Arc<Plan>> {
+        let plan = shared.plan(self.key(), || self.build(shared))?;
+        if plan.summary.nonce > last_nonce { Some(plan) } else { self.build(shared).map(Arc::new) }
+    }
+
+    fn key(&self) -> u64 {
+        let flags = [
+            self.mode == Mode::Delta,
+            self.owed.everything,
+            self.holds_unknown_hosts,
+            self.restamp,
+        ];
+        let flags =
+            flags.into_iter().fold(self.kind as u64, |bits, flag| bits << 1 | u64::from(flag));
+        let retiring = self.retiring.iter().fold(0, |sum, &tag| combine([sum, tag.into()]));
+        let (from, to, subscription) = (self.from.id(), self.to.id(), self.subscription.id());
+        combine([
+            flags,
+            self.epoch,
+            self.revision,
+            subscription,
+            from,
+            to,
+            self.owed.names.id(),
+            retiring,
+        ])
+    }
+
+    fn build(&self, shared: &Shared) -> Option<Plan> {
+        let mut difference = self.difference();
+        let blanks = difference.missing.extract_if(.., |name| self.is_answered_blank(name));
+        difference.send.extend(blanks.map(|name| (name.clone(), Entry::blank(&name))));
+        let states_absence = self.mode == Mode::Delta || is_listed_whole(self.kind);
+        if !states_absence {
+            difference.missing.clear();
+        }
+        // A cold Envoy does not start until it has heard that a wildcard matches nothing.
+        let first_answer = self.owed.everything && self.subscription.wildcard;
+        if difference.send.is_empty() && difference.missing.is_empty() && !first_answer {
+            return None;
+        }
+
+        let mut named = Named::default();
+        difference.send.values().for_each(|entry| named.add(self.kind, entry));
+        let mut summary = Summary {
+            nonce: shared.next_nonce(),
+            version: Version::new(self.epoch, self.revision, 0),
+            names: difference.send.keys().chain(&difference.missing).cloned().collect(),
+            named,
+        };
+        let frame = match self.mode {
+            Mode::Sotw => self.encode_sotw(difference, &mut summary),
+            Mode::Delta => self.encode_delta(difference, &mut summary),
+        };
+        Some(Plan { frame, summary: Arc::new(summary) })
+    }
+
+    /// State of the world cannot say "no such resource", and Envoy would wait for one.
+    fn is_answered_blank(&self, name: &str) -> bool {
+        match (self.mode, self.kind) {
+            (Mode::Sotw, Kind::Runtime) => true,
+            (Mode::Sotw, Kind::Endpoints) => {
+                self.owed.names.contains(name)
+                    || (self.owed.everything && !self.holds_unknown_hosts)
+            }
+            _ => false,
+        }
+    }
+
+    fn difference(&self) -> Difference {
+        let mut difference = Difference::default();
+        let mut put = |name: &Name, entry: Option<Entry>| match entry {
+            Some(entry) if entry.content.body.is_none() => {}
+            Some(entry) => drop(difference.send.insert(name.clone(), entry)),
+            None => drop(difference.missing.insert(name.clone())),
+        };
+        for name in self.from.touched(self.to).filter(|name| self.subscription.covers(name)) {
+            match (self.from.get(name), self.to.get(name)) {
+                (None, None) => {}
+                (Some(old), Some(new)) if !old.differs_from(&new) => {}
+                (_, new) => put(name, new),
+            }
+        }
+        if self.owed.everything && self.subscription.wildcard {
+            self.to.table.entries().for_each(|entry| put(entry.name(), Some(entry.clone())));
+        }
+        let everything = self.subscription.names.iter().filter(|_| self.owed.everything);
+        for name in
+            everything.chain(self.owed.names.iter().filter(|name| self.subscription.covers(name)))
+        {
+            if members(name, self.to).map(|entry| put(entry.name(), Some(entry.clone()))).count()
+                == 0
+            {
+                put(name, self.to.get(name));
+            }
+        }
+        difference
+    }
+
+    fn encode_sotw(&self, difference: Difference, summary: &mut Summary) -> Bytes {
+        let subscribed = self.subscription.entries(self.to);
+        summary.version.hash = digest(&subscribed);
+        summary.version.retiring = self.retiring.to_vec();
+        let entries = if is_listed_whole(self.kind) {
+            subscribed
+        } else {
+            difference.send.into_values().collect()
+        };
+        let encode = |entry: &Entry| match entry.content.ttl {
+            Some(_) => Some(entry.to_resource(self.kind, String::new()).wrapped()),
+            None => entry.to_any(self.kind),
+        };
+        sotw_frame(self.kind, summary, entries.iter().filter_map(encode).collect())
+    }
+
+    fn encode_delta(&self, mut difference: Difference, summary: &mut Summary) -> Bytes {
+        let asked_as = if self.kind == Kind::VirtualHost {
+            self.resolve_aliases(&mut difference)
+        } else {
+            Vec::new()
+        };
+        let restamped = self.choose_restamped(&mut difference);
+        let mut resources = Vec::with_capacity(difference.send.len());
+        for (name, entry) in &difference.send {
+            let revision =
+                if restamped.as_ref() == Some(name) { self.revision } else { entry.revision };
+            let version = Version::new(self.epoch, revision, entry.hash());
+            resources.push(entry.to_resource(self.kind, version.to_string()));
+        }
+        // Envoy holds the request that asked for a host until a resource carries that alias, with a body or without.
+        let unresolved = |alias: &Name| Resource {
+            name: alias.to_string(),
+            aliases: vec![alias.to_string()],
+            ..Resource::default()
+        };
+        resources.extend(asked_as.iter().map(unresolved));
+        summary.version.hash = self.to.digest();
+        delta_frame(
+            self.kind,
+            summary,
+            resources,
+            difference.missing.iter().map(|name| name.to_string()).collect(),
+        )
+    }
+
+    /// Turns virtual hosts asked for by domain into those that serve them, and returns the aliases that none does.
+    fn resolve_aliases(&self, difference: &mut Difference) -> Vec<Name> {
+        let is_alias =
+            |name: &Name| self.subscription.names.contains(name) && !self.from.table.contains(name);
+        let asked: Vec<Name> = difference.missing.extract_if(.., is_alias).collect();
+        if asked.is_empty() {
+            return asked;
+        }
+        let hosts = self.to.table.entries();
+        let by_alias: HashMap<&str, &Entry> = hosts
+            .flat_map(|host| host.content.aliases.iter().map(move |alias| (alias.as_str(), host)))
+            .collect();
+        let unresolved = asked.into_iter().filter(|alias| {
+            let Some(&host) = by_alias.get(&**alias) else { return true };
+            difference.send.insert(host.name().clone(), host.clone());
+            false
+        });
+        unresolved.collect()
+    }
+
+    /// A delta client reports only the versions of what it holds. For those to show this decision to the next
+    /// replica, one resource must carry its revision, if need be a survivor that is resent for the purpose.
+    fn choose_restamped(&self, difference: &mut Difference) -> Option<Name> {
+        if !self.restamp || difference.send.values().any(|entry| entry.revision >= self.revision) {
+            return None;
+        }
+        let fit = |entry: &Entry| entry.content.ttl.is_none() && entry.content.body.is_some();
+        if let Some(entry) = difference.send.values().find(|entry| fit(entry)) {
+            return Some(entry.name().clone());
+        }
+        difference
+            .missing
+            .iter()
+            .find(|name| self.subscription.wildcard || self.from.get(name).is_some())?;
+        let survivors = self.subscription.entries(self.to).into_iter().filter(fit);
+        let smallest = survivors.min_by_key(|entry| entry.content.body.as_ref().map(Bytes::len))?;
+        let name = smallest.name().clone();
+        difference.send.insert(name.clone(), smallest);
+        Some(name)
+    }
+}
+
+pub fn digest(entries: &[Entry]) -> u64 {
+    entries.iter().fold(0, |sum, entry| sum.wrapping_add(entry.hash()))
+}
+
+/// Renews the TTLs of `entries`, which a delta client has accepted, without sending them again.
+pub fn heartbeat(
+    kind: Kind,
+    epoch: u64,
+    revision: u64,
+    entries: &[&Entry],
+    shared: &Shared,
+) -> Plan {
+    let version = Version::new(epoch, revision, 0);
+    let summary = Summary { nonce: shared.next_nonce(), version, ..Summary::default() };
+    let beat = |entry: &&Entry| {
+        entry.to_heartbeat(Version::new(epoch, entry.revision, entry.hash()).to_string())
+    };
+    let frame = delta_frame(kind, &summary, entries.iter().map(beat).collect(), Vec::new());
+    Plan { frame, summary: Arc::new(summary) }
+}

@@ -1,0 +1,43 @@
+//! gRPC's response headers and trailers, for streams that are served straight on `h2`.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tonic::{Code, Status};
+
+use crate::access::Denied;
+use crate::stream::StreamError;
+
+pub fn grpc_response(mut headers: HeaderMap) -> Response<()> {
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    let mut response = Response::new(());
+    *response.headers_mut() = headers;
+    response
+}
+
+/// Envoy logs the message as it is sent, so only what must be is escaped. tonic would escape spaces too.
+pub fn trailers(status: &Status) -> HeaderMap {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let mut trailers = HeaderMap::new();
+    trailers.insert(Status::GRPC_STATUS, i32::from(status.code()).into());
+    let message = utf8_percent_encode(status.message().trim(), ESCAPED).to_string();
+    trailers.extend(message.try_into().ok().map(|message| (Status::GRPC_MESSAGE, message)));
+    trailers
+}
+
+impl From<StreamError> for Status {
+    fn from(error: StreamError) -> Status {
+        let code = match error {
+            StreamError::Behind => Code::Unavailable,
+            StreamError::TooManyNames => Code::ResourceExhausted,
+            _ => Code::InvalidArgument,
+        };
+        Status::new(code, error.to_string())
+    }
+}
+
+impl From<Denied> for Status {
+    fn from(denied: Denied) -> Status {
+        Status::permission_denied(denied.to_string())
+    }
+}

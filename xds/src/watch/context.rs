@@ -1,0 +1,27 @@
+//! What a watch needs in order to send, and what it sends.
+
+use bytes::Bytes;
+use chancery_proto::Kind;
+
+use crate::admission::Lane;
+use crate::response::Shared;
+use crate::time::{Micros, Now};
+
+pub struct Context<'a> {
+    pub shared: &'a Shared,
+    pub now: Now,
+    pub retire_after: Micros,
+}
+
+/// The oldest commit that a response delivers.
+#[derive(Clone, Copy, Debug)]
+pub struct Cause {
+    pub lane: Lane,
+    pub at: Micros,
+}
+
+pub struct Response {
+    pub kind: Kind,
+    pub frame: Bytes,
+    pub cause: Option<Cause>,
+}

@@ -1,0 +1,19 @@
+//! The state of one resource type on one stream, and the rules that concern only that type.
+//!
+//! `stream` holds a watch for each type that the proxy has asked for, and orders their responses.
+
+mod context;
+mod placeholder;
+mod rebase;
+pub mod resume;
+mod revisions;
+pub mod send;
+mod state;
+mod subscribe;
+
+pub use context::{Cause, Context, Response};
+pub use placeholder::stand_in;
+pub use rebase::rebase;
+pub use revisions::emptied_at;
+pub use state::{Channel, Claim, Kept, LINGER};
+pub use subscribe::subscribe;

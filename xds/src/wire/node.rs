@@ -1,0 +1,83 @@
+//! The `Node` with which a proxy introduces itself.
+
+use prost::Message;
+
+use super::error::{MAX_NODE_TEXT_BYTES, Malformed};
+
+/// The little of `envoy.config.core.v3.Node` that is kept.
+#[derive(Clone, PartialEq, Message)]
+pub struct Node {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(string, tag = "2")]
+    pub cluster: String,
+    #[prost(message, optional, tag = "4")]
+    locality: Option<Locality>,
+    #[prost(string, tag = "6")]
+    pub user_agent_name: String,
+    #[prost(string, tag = "7")]
+    user_agent_version: String,
+    #[prost(message, optional, tag = "8")]
+    user_agent_build_version: Option<BuildVersion>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Locality {
+    #[prost(string, tag = "1")]
+    region: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct BuildVersion {
+    #[prost(message, optional, tag = "1")]
+    version: Option<SemanticVersion>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct SemanticVersion {
+    #[prost(uint32, tag = "1")]
+    major: u32,
+    #[prost(uint32, tag = "2")]
+    minor: u32,
+    #[prost(uint32, tag = "3")]
+    patch: u32,
+}
+
+impl Node {
+    pub fn parse(bytes: &[u8]) -> Result<Node, Malformed> {
+        let mut node =
+            Node::decode(bytes).map_err(|_| Malformed::Encoding("its node is broken"))?;
+        if node.id.len().max(node.cluster.len()) > MAX_NODE_TEXT_BYTES {
+            return Err(Malformed::LongNode);
+        }
+        let region = node.locality.as_mut().map(|locality| &mut locality.region);
+        for text in
+            [&mut node.user_agent_name, &mut node.user_agent_version].into_iter().chain(region)
+        {
+            text.truncate(text.floor_char_boundary(MAX_NODE_TEXT_BYTES));
+            text.shrink_to_fit();
+        }
+        Ok(node)
+    }
+
+    #[cfg(test)]
+    pub fn named(id: &str, cluster: &str) -> Node {
+        let (id, cluster, user_agent_name) = (id.into(), cluster.into(), "envoy".into());
+        Node { id, cluster, user_agent_name, ..Node::default() }
+    }
+
+    pub fn is_envoy(&self) -> bool {
+        self.user_agent_name == "envoy"
+    }
+
+    pub fn region(&self) -> &str {
+        self.locality.as_ref().map_or("", |locality| &locality.region)
+    }
+
+    pub fn version(&self) -> String {
+        match self.user_agent_build_version.as_ref().and_then(|build| build.version.as_ref()) {
+            Some(version) => format!("{}.{}.{}", version.major, version.minor, version.patch),
+            None => self.user_agent_version.clone(),
+        }
+    }
+}
