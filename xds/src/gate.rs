@@ -12,7 +12,7 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use crate::admission::Refusal;
 use crate::hub::Hub;
 use crate::model::Position;
-use crate::stream::Standing;
+use crate::stream::Freshness;
 
 /// How long the published world may trail a revision that the store has confirmed.
 const PUBLISH_WAIT: Duration = Duration::from_secs(5);
@@ -27,14 +27,14 @@ pub trait Barrier: Send + Sync + 'static {
 }
 
 /// A place among the streams that a replica may hold.
-pub struct Seat(Arc<Hub>);
+pub struct StreamPermit(Arc<Hub>);
 
-impl Seat {
-    fn take(hub: &Arc<Hub>) -> Option<Seat> {
+impl StreamPermit {
+    fn take(hub: &Arc<Hub>) -> Option<StreamPermit> {
         let taken = hub
-            .seats
+            .permits
             .fetch_update(Relaxed, Relaxed, |n| (n < hub.options.max_streams).then_some(n + 1));
-        taken.ok().map(|_| Seat(hub.clone()))
+        taken.ok().map(|_| StreamPermit(hub.clone()))
     }
 
     pub fn hub(&self) -> &Arc<Hub> {
@@ -42,38 +42,39 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
-        self.0.seats.fetch_sub(1, Relaxed);
+        self.0.permits.fetch_sub(1, Relaxed);
     }
 }
 
 #[derive(Clone)]
-pub struct Gate(BoxCloneSyncService<(), (Seat, Standing), Refusal>);
+pub struct Gate(BoxCloneSyncService<(), (StreamPermit, Freshness), Refusal>);
 
 impl Gate {
     pub fn new(hub: Arc<Hub>, barrier: Arc<dyn Barrier>) -> Gate {
         let admission = AdmissionLayer(hub.clone());
-        let service = ServiceBuilder::new().layer(admission).service_fn(move |seat: Seat| {
-            let (hub, barrier) = (hub.clone(), barrier.clone());
-            async move { Ok((seat, standing(&hub, &*barrier).await)) }
-        });
+        let service =
+            ServiceBuilder::new().layer(admission).service_fn(move |permit: StreamPermit| {
+                let (hub, barrier) = (hub.clone(), barrier.clone());
+                async move { Ok((permit, freshness(&hub, &*barrier).await)) }
+            });
         Gate(BoxCloneSyncService::new(service))
     }
 
-    pub fn admit(&self) -> BoxFuture<'static, Result<(Seat, Standing), Refusal>> {
+    pub fn admit(&self) -> BoxFuture<'static, Result<(StreamPermit, Freshness), Refusal>> {
         Box::pin(self.0.clone().oneshot(()))
     }
 }
 
-async fn standing(hub: &Hub, barrier: &dyn Barrier) -> Standing {
+async fn freshness(hub: &Hub, barrier: &dyn Barrier) -> Freshness {
     let mut confirmed = false;
     if let Some((epoch, revision)) = barrier.confirm().await {
         let mut worlds = hub.worlds();
         let published = worlds.wait_for(|world| world.position() >= Position { epoch, revision });
         confirmed = tokio::time::timeout(PUBLISH_WAIT, published).await.is_ok();
     }
-    Standing { position: hub.world().position(), confirmed }
+    Freshness { position: hub.world().position(), confirmed }
 }
 
 struct AdmissionLayer(Arc<Hub>);
@@ -94,22 +95,22 @@ struct Admission<S> {
 }
 
 impl<S> Admission<S> {
-    fn reserve(&self) -> Result<(Seat, tokio::time::Instant), Refusal> {
+    fn reserve(&self) -> Result<(StreamPermit, tokio::time::Instant), Refusal> {
         let hub = &self.hub;
         if hub.stopping.is_cancelled() {
             return Err(Refusal::Stopping);
         }
-        let seat = Seat::take(hub).ok_or(Refusal::Full)?;
+        let permit = StreamPermit::take(hub).ok_or(Refusal::Full)?;
         let overloaded = hub.overloaded.load(Relaxed);
-        let start = hub.pace.lock().reserve(hub.clock.at(), overloaded);
+        let start = hub.limiter.lock().reserve(hub.clock.now(), overloaded);
         let start = start.ok_or(if overloaded { Refusal::Overloaded } else { Refusal::Queue })?;
-        Ok((seat, hub.clock.instant(start)))
+        Ok((permit, hub.clock.instant(start)))
     }
 }
 
 impl<S> Service<()> for Admission<S>
 where
-    S: Service<Seat, Error = Refusal, Future: Send> + Clone + Send + 'static,
+    S: Service<StreamPermit, Error = Refusal, Future: Send> + Clone + Send + 'static,
 {
     type Response = S::Response;
     type Error = Refusal;
@@ -123,11 +124,11 @@ where
         let reserved = self.reserve().inspect_err(|refusal| self.hub.note_shed(*refusal));
         let inner = self.inner.clone();
         Box::pin(async move {
-            let (seat, start) = reserved?;
+            let (permit, start) = reserved?;
             if start > tokio::time::Instant::now() {
                 tokio::time::sleep_until(start).await;
             }
-            inner.oneshot(seat).await
+            inner.oneshot(permit).await
         })
     }
 }

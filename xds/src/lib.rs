@@ -28,9 +28,10 @@ mod wire;
 pub use balance::{Balancer, Load, Pool};
 pub use gate::Barrier;
 pub use hub::{
-    Cursor, End, Hub, Leaving, LoadReport, Presence, RosterPage, Sighting, Source, Survey,
+    Cursor, EndReason, Hub, LoadReport, ProxyObservation, RosterEntry, RosterPage, Source,
+    StreamEnd, Survey,
 };
-pub use model::{Cohort, Content, Entry, Past, Retired, Snapshot, Table, World};
+pub use model::{Cohort, Content, Entry, RecentChanges, Retired, Snapshot, Table, World};
 pub use names::Name;
 pub use options::Options;
 pub use process::proxy_key;

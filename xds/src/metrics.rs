@@ -12,7 +12,7 @@ use prometheus::{
 use crate::admission::{Dismissal, Lane, Refusal};
 use crate::status::SyncState;
 use crate::time::{Micros, SECOND};
-use crate::watch::Cause;
+use crate::watch::PushCause;
 use crate::wire::methods::Mode;
 
 const LATENCY_BUCKETS: [f64; 15] =
@@ -96,11 +96,11 @@ impl Metrics {
             "Commits merged into one full push.",
         );
         let batch = batch.buckets(vec![1., 2., 5., 10., 25., 50., 100., 250.]);
-        registered(registry, Census::new(source));
+        registered(registry, Gauges::new(source));
 
         let by_kind = Kind::ALL.map(|kind| {
             let lanes = |family: &HistogramVec| {
-                Lane::ALL.map(|it| family.with_label_values(&[kind.label(), it.label()]))
+                Lane::ALL.map(|lane| family.with_label_values(&[kind.label(), lane.label()]))
             };
             KindMetrics {
                 to_send: lanes(&to_send),
@@ -120,14 +120,14 @@ impl Metrics {
         }
     }
 
-    pub fn sent(&self, kind: Kind, bytes: usize, cause: Option<Cause>, now: Micros) {
+    pub fn sent(&self, kind: Kind, bytes: usize, cause: Option<PushCause>, now: Micros) {
         let metrics = &self.by_kind[kind as usize];
         metrics.responses.inc();
         metrics.bytes.inc_by(bytes as u64);
         observe(&metrics.to_send, cause, now);
     }
 
-    pub fn accepted(&self, kind: Kind, cause: Option<Cause>, now: Micros) {
+    pub fn accepted(&self, kind: Kind, cause: Option<PushCause>, now: Micros) {
         observe(&self.by_kind[kind as usize].to_ack, cause, now);
     }
 
@@ -136,7 +136,7 @@ impl Metrics {
     }
 }
 
-fn observe(by_lane: &[Histogram; 2], cause: Option<Cause>, now: Micros) {
+fn observe(by_lane: &[Histogram; 2], cause: Option<PushCause>, now: Micros) {
     if let Some(cause) = cause {
         by_lane[cause.lane as usize].observe(now.saturating_sub(cause.at) as f64 / SECOND as f64);
     }
@@ -152,7 +152,7 @@ pub trait GaugeSource: Send + Sync {
 
 /// Gauges that are counted when they are scraped, so that pushes pay nothing for them.
 #[derive(Clone)]
-struct Census {
+struct Gauges {
     source: Weak<dyn GaugeSource>,
     streams: IntGaugeVec,
     queued: IntGaugeVec,
@@ -160,8 +160,8 @@ struct Census {
     first_expiry: IntGaugeVec,
 }
 
-impl Census {
-    fn new(source: Weak<dyn GaugeSource>) -> prometheus::Result<Census> {
+impl Gauges {
+    fn new(source: Weak<dyn GaugeSource>) -> prometheus::Result<Gauges> {
         let streams = Opts::new("chancery_xds_streams", "Open discovery streams.");
         let queued = Opts::new(
             "chancery_xds_queue_depth",
@@ -173,11 +173,11 @@ impl Census {
             "When the first certificate of this replica's proxies expires, in Unix time.",
         );
         let first_expiry = IntGaugeVec::new(first_expiry, &[])?;
-        Ok(Census { source, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
+        Ok(Gauges { source, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
     }
 }
 
-impl Collector for Census {
+impl Collector for Gauges {
     fn desc(&self) -> Vec<&Desc> {
         [self.streams.desc(), self.queued.desc(), self.first_expiry.desc()].concat()
     }

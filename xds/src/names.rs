@@ -21,13 +21,13 @@ pub fn combine<const N: usize>(parts: [u64; N]) -> u64 {
 
 /// A set whose `id` is the sum of its names' fingerprints: equal for equal sets, whatever the order of arrival.
 #[derive(Clone, Debug, Default)]
-pub struct Names {
+pub struct NameSet {
     set: OrdSet<Name>,
     id: u64,
     bytes: usize,
 }
 
-impl Names {
+impl NameSet {
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -70,21 +70,21 @@ impl Names {
     }
 
     /// The names that are in one set only.
-    pub fn differences<'a>(&'a self, other: &'a Names) -> impl Iterator<Item = &'a Name> {
+    pub fn differences<'a>(&'a self, other: &'a NameSet) -> impl Iterator<Item = &'a Name> {
         use imbl::ordset::DiffItem;
         self.set.diff(&other.set).map(|(DiffItem::Add(name) | DiffItem::Remove(name))| name)
     }
 }
 
-impl Extend<Name> for Names {
+impl Extend<Name> for NameSet {
     fn extend<I: IntoIterator<Item = Name>>(&mut self, names: I) {
         names.into_iter().for_each(|name| self.insert(name));
     }
 }
 
-impl FromIterator<Name> for Names {
-    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> Names {
-        let mut set = Names::default();
+impl FromIterator<Name> for NameSet {
+    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> NameSet {
+        let mut set = NameSet::default();
         set.extend(names);
         set
     }

@@ -18,9 +18,9 @@ pub fn proxy_key(id: &str) -> u64 {
     xxh3_64(id.as_bytes())
 }
 
-/// `mark` is a number drawn at random for the connection.
-pub fn of_connection(id: &str, mark: u64) -> u64 {
-    family(proxy_key(id)) | (mark << 1 & LOWER_HALF) | 1
+/// `random_id` is a number drawn at random for the connection.
+pub fn of_connection(id: &str, random_id: u64) -> u64 {
+    family(proxy_key(id)) | (random_id << 1 & LOWER_HALF) | 1
 }
 
 pub fn of_host(id: &str, host: IpAddr) -> u64 {

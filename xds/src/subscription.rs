@@ -1,13 +1,13 @@
 //! What a stream has asked for of one kind. Streams that ask for the same names share one of these.
 
-use crate::model::{Entry, Holding};
-use crate::names::{Name, Names};
+use crate::model::{Entry, ResourceSet};
+use crate::names::{Name, NameSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Subscription {
     pub wildcard: bool,
     /// In canonical form, without the wildcard.
-    pub names: Names,
+    pub names: NameSet,
 }
 
 impl Subscription {
@@ -25,16 +25,18 @@ impl Subscription {
             || collection_of(name).is_some_and(|glob| self.names.contains(&glob))
     }
 
-    /// Every entry of `holding` that is subscribed to, each once.
-    pub fn entries(&self, holding: &Holding) -> Vec<Entry> {
+    /// Every entry of `resources` that is subscribed to, each once.
+    pub fn entries(&self, resources: &ResourceSet) -> Vec<Entry> {
         if self.wildcard {
-            return holding.table.entries().cloned().collect();
+            return resources.table.entries().cloned().collect();
         }
         let mut entries: Vec<Entry> = Vec::new();
         for name in self.names.iter() {
-            entries.extend(holding.get(name));
+            entries.extend(resources.get(name));
             entries.extend(
-                members(name, holding).filter(|entry| !self.names.contains(entry.name())).cloned(),
+                members(name, resources)
+                    .filter(|entry| !self.names.contains(entry.name()))
+                    .cloned(),
             );
         }
         entries
@@ -55,9 +57,9 @@ fn collection_of(name: &str) -> Option<String> {
 }
 
 /// The members of `name` if it is a glob collection, else nothing.
-pub fn members<'a>(name: &'a Name, holding: &'a Holding) -> impl Iterator<Item = &'a Entry> {
+pub fn members<'a>(name: &'a Name, resources: &'a ResourceSet) -> impl Iterator<Item = &'a Entry> {
     let folder =
         split_query(name).0.strip_suffix('*').filter(|folder| folder.starts_with("xdstp://"));
-    let nearby = folder.into_iter().flat_map(|folder| holding.table.starting_with(folder));
+    let nearby = folder.into_iter().flat_map(|folder| resources.table.starting_with(folder));
     nearby.filter(move |entry| collection_of(entry.name()).as_deref() == Some(name))
 }

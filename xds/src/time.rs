@@ -39,7 +39,7 @@ impl Clock {
     }
 
     /// Never zero, so that zero can stand for "no time" in an atomic.
-    pub fn at(self) -> Micros {
+    pub fn now(self) -> Micros {
         micros(self.0.elapsed()) + 1
     }
 

@@ -58,11 +58,11 @@ impl<T> FullLane<T> {
         batch.waiting.get_or_insert((at, 0)).1 += commits;
     }
 
-    /// `room` is how many streams may go beyond those that are overdue.
+    /// `capacity` is how many streams may go beyond those that are overdue.
     pub fn poll(
         &mut self,
         now: Micros,
-        mut room: usize,
+        mut capacity: usize,
         streams_of: impl Fn(&Name) -> Vec<T>,
     ) -> Grants<T> {
         let mut grants =
@@ -90,8 +90,8 @@ impl<T> FullLane<T> {
             let elapsed = now - round.started;
             let due = (round.size as u64 * elapsed.min(spread)).div_ceil(spread) as usize;
             let overdue = due.saturating_sub(round.size - round.left.len());
-            let count = overdue.max(room).min(round.left.len());
-            room = room.saturating_sub(count);
+            let count = overdue.max(capacity).min(round.left.len());
+            capacity = capacity.saturating_sub(count);
             let from = round.left.len() - count;
             grants.granted.extend(round.left.drain(from..).map(|stream| (stream, round.committed)));
             grants.queued += round.left.len();
@@ -147,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn a_round_takes_only_the_room_it_is_given_and_a_small_one_goes_first() {
+    fn a_round_stays_within_capacity_and_a_small_one_goes_first() {
         let mut lane = lane();
         lane.note("big".into(), SECOND, 1);
         lane.note("small".into(), SECOND, 1);
@@ -157,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn nobody_waits_beyond_the_maximum_delay_when_there_is_never_room() {
+    fn nobody_waits_beyond_the_maximum_delay_when_there_is_no_capacity() {
         let mut lane = lane();
         let limit = micros(Options::default().push_max_delay) + 2 * TICK;
         let mut last_turn = vec![SECOND; 1000];

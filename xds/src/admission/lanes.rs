@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chancery_proto::Kind;
 use imbl::ordmap::DiffItem;
 
-use crate::model::{Step, World, step};
+use crate::model::{Phase, World, phase};
 use crate::names::Name;
 use crate::time::Micros;
 
@@ -54,16 +54,16 @@ impl Changes {
                 DiffItem::Add(name, _) | DiffItem::Remove(name, _) => (name, true, false),
                 // What each proxy gets may have changed although the newest version has not.
                 DiffItem::Update { old: (name, old), new: (_, new) }
-                    if old.staging.is_some() || new.staging.is_some() =>
+                    if old.rollout.is_some() || new.rollout.is_some() =>
                 {
                     (name, true, true)
                 }
                 DiffItem::Update { old: (name, old), new: (_, new) } => {
                     let full = old.needs_full_push(new);
-                    let leaves = Kind::ALL
+                    let dependencies = Kind::ALL
                         .into_iter()
-                        .any(|kind| step(kind) == Step::Leaves && !old.has_same(new, kind));
-                    (name, full, leaves || !full)
+                        .any(|kind| phase(kind) == Phase::Dependencies && !old.has_same(new, kind));
+                    (name, full, dependencies || !full)
                 }
             };
             if full {

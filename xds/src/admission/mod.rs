@@ -10,6 +10,6 @@ mod turns;
 
 pub use full_lane::FullLane;
 pub use lanes::{Changes, Lane};
-pub use rate_limit::Pace;
+pub use rate_limit::RateLimiter;
 pub use reasons::{Dismissal, Refusal};
 pub use turns::{Backlog, Turns};

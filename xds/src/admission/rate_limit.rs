@@ -7,17 +7,17 @@ use crate::time::{Micros, SECOND, micros};
 const OVERLOAD_SLOWDOWN: Micros = 10;
 const BURST: Micros = SECOND / 2;
 
-pub struct Pace {
+pub struct RateLimiter {
     interval: Micros,
     max_wait: Micros,
     /// When everything admitted so far would be through at the steady rate.
     clear_at: Micros,
 }
 
-impl Pace {
-    pub fn new(options: &Options) -> Pace {
+impl RateLimiter {
+    pub fn new(options: &Options) -> RateLimiter {
         let interval = SECOND / Micros::from(options.stream_rate.max(1));
-        Pace { interval, max_wait: micros(options.stream_max_wait), clear_at: 0 }
+        RateLimiter { interval, max_wait: micros(options.stream_max_wait), clear_at: 0 }
     }
 
     /// When the stream may start, in order of arrival, or `None` if that would be too late.
@@ -40,24 +40,25 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn pace() -> Pace {
-        Pace::new(&Options { stream_rate: 1000, ..Options::default() })
+    fn limiter() -> RateLimiter {
+        RateLimiter::new(&Options { stream_rate: 1000, ..Options::default() })
     }
 
     #[test]
     fn a_storm_is_a_burst_then_a_steady_rate_then_refusals() {
-        let mut pace = pace();
-        let starts: Vec<_> = (0..20_000).map_while(|_| pace.reserve(SECOND, false)).collect();
+        let mut limiter = limiter();
+        let starts: Vec<_> = (0..20_000).map_while(|_| limiter.reserve(SECOND, false)).collect();
         assert_eq!(starts.iter().filter(|at| **at == SECOND).count(), 501);
         assert_eq!((starts.len(), starts[1500], starts[10_500]), (10_501, 2 * SECOND, 11 * SECOND));
-        assert_eq!(pace.reserve(12 * SECOND, false), Some(12 * SECOND));
+        assert_eq!(limiter.reserve(12 * SECOND, false), Some(12 * SECOND));
     }
 
     #[test]
     fn overload_sheds_most_and_still_admits_some() {
-        let mut pace = pace();
-        let admitted =
-            (0..100_000).filter(|step| pace.reserve(SECOND + step * 100, true).is_some()).count();
+        let mut limiter = limiter();
+        let admitted = (0..100_000)
+            .filter(|step| limiter.reserve(SECOND + step * 100, true).is_some())
+            .count();
         assert_eq!(admitted, 1050);
     }
 }

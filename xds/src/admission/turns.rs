@@ -70,7 +70,7 @@ impl Turns {
         }
     }
 
-    /// Takes the turn in each lane. The stream must call `rest` before it next waits.
+    /// Takes the turn in each lane. The stream must call `set_awaits_answer` before it next waits.
     pub fn take(&self, backlog: &Backlog) -> [Option<Micros>; 2] {
         self.awaits_answer.store(false, SeqCst);
         Lane::ALL.map(|lane| {
@@ -81,7 +81,7 @@ impl Turns {
         })
     }
 
-    pub fn rest(&self, awaits_answer: bool) {
+    pub fn set_awaits_answer(&self, awaits_answer: bool) {
         self.awaits_answer.store(awaits_answer, SeqCst);
     }
 

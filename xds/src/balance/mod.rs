@@ -13,14 +13,14 @@ const SETTLE: Duration = Duration::from_secs(3);
 /// Founders that appear this soon after the replica started have not been away.
 const FORMING: Duration = Duration::from_secs(10);
 /// DNS and load balancers may take minutes to notice a replica. Each rest is twice the one before.
-const FIRST_REST: Duration = Duration::from_secs(10);
-const MAX_RESTS: u32 = 6;
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFFS: u32 = 6;
 /// A try has failed after this many rounds and this many streams that brought no progress.
 const FUTILE_ROUNDS: u32 = 5;
 const FUTILE_STREAMS: usize = 12;
 /// The others' counts are a round old, and proxies that were sent away take a moment to arrive.
 const EVEN_ROUNDS: u32 = 5;
-const MAX_A_ROUND: usize = 250;
+const MAX_PER_ROUND: usize = 250;
 
 /// What a replica tells the others. Fields may be added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,12 +82,12 @@ pub struct Balancer {
     seen: BTreeMap<u64, u64>,
     returns: u64,
     starts_at: Option<Duration>,
-    efforts: BTreeMap<Pool, Effort>,
+    attempts: BTreeMap<Pool, Attempt>,
 }
 
-struct Effort {
+struct Attempt {
     resumes_at: Duration,
-    rests: u32,
+    backoffs: u32,
     even_rounds: u32,
     /// The least unevenness so far, and what has been tried since.
     best: usize,
@@ -96,7 +96,7 @@ struct Effort {
 }
 
 /// How far a pool is from even, and how much of that is this replica's to mend.
-struct Gap {
+struct Imbalance {
     shortfall: usize,
     surplus: usize,
 }
@@ -108,7 +108,7 @@ impl Balancer {
             seen: BTreeMap::new(),
             returns: 0,
             starts_at: None,
-            efforts: BTreeMap::new(),
+            attempts: BTreeMap::new(),
         }
     }
 
@@ -128,33 +128,33 @@ impl Balancer {
                 .any(|load| load.returns > self.seen.get(&load.run).copied().unwrap_or(0))
         {
             self.starts_at = Some(now + SETTLE);
-            self.efforts.clear();
+            self.attempts.clear();
         }
         self.seen = others.iter().map(|load| (load.run, load.returns)).collect();
         if self.starts_at.take_if(|at| *at <= now).is_some() {
             let strays = own.homed.keys().filter(|home| **home != own.region).cloned();
             let pools =
                 strays.map(Pool::Strays).chain([Pool::Region(own.region.clone()), Pool::Free]);
-            self.efforts = pools.map(|pool| (pool, Effort::starting_at(now))).collect();
+            self.attempts = pools.map(|pool| (pool, Attempt::starting_at(now))).collect();
         }
-        self.efforts.retain(|_, effort| effort.rests <= MAX_RESTS);
+        self.attempts.retain(|_, attempt| attempt.backoffs <= MAX_BACKOFFS);
         if !own.serving || self.percent == 0 {
             return None;
         }
 
         let mut chosen = None;
-        self.efforts.retain(|pool, effort| {
-            if chosen.is_some() || now < effort.resumes_at {
+        self.attempts.retain(|pool, attempt| {
+            if chosen.is_some() || now < attempt.resumes_at {
                 return true;
             }
-            let Some(gap) = gap(pool, own, &others) else {
-                effort.even_rounds += 1;
-                return effort.even_rounds < EVEN_ROUNDS;
+            let Some(imbalance) = imbalance(pool, own, &others) else {
+                attempt.even_rounds += 1;
+                return attempt.even_rounds < EVEN_ROUNDS;
             };
-            effort.even_rounds = 0;
+            attempt.even_rounds = 0;
             let held = own.count(pool);
-            let count = (held * self.percent / 100).clamp(1, MAX_A_ROUND).min(gap.surplus);
-            if effort.goes_on(now, gap.shortfall, count, held) && count > 0 {
+            let count = (held * self.percent / 100).clamp(1, MAX_PER_ROUND).min(imbalance.surplus);
+            if attempt.record_round(now, imbalance.shortfall, count, held) && count > 0 {
                 chosen = Some((pool.clone(), count));
             }
             true
@@ -164,12 +164,12 @@ impl Balancer {
 }
 
 /// `None` when the pool is as even as it need be.
-fn gap(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Gap> {
+fn imbalance(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Imbalance> {
     let held = own.count(pool);
     let counts: Vec<usize> = match pool {
         Pool::Strays(home) => {
             let can_return = held > 0 && others.iter().any(|load| load.region == *home);
-            return can_return.then_some(Gap { shortfall: held, surplus: held });
+            return can_return.then_some(Imbalance { shortfall: held, surplus: held });
         }
         // With one region this is all replicas, and `Free` would try the same a second time.
         Pool::Free if others.iter().all(|load| load.region == own.region) => return None,
@@ -184,26 +184,33 @@ fn gap(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Gap> {
     let (low, high) = (total / counts.len(), total.div_ceil(counts.len()));
     let tolerance = (low / 10).max(1);
     let is_over = held > low && held - least > tolerance;
-    (most - least > tolerance).then(|| Gap {
+    (most - least > tolerance).then(|| Imbalance {
         shortfall: counts.iter().map(|count| high.saturating_sub(*count)).sum(),
         surplus: if is_over { held.saturating_sub(high).max(1) } else { 0 },
     })
 }
 
-impl Effort {
-    fn starting_at(at: Duration) -> Effort {
-        Effort { resumes_at: at, rests: 0, even_rounds: 0, best: usize::MAX, rounds: 0, streams: 0 }
+impl Attempt {
+    fn starting_at(at: Duration) -> Attempt {
+        Attempt {
+            resumes_at: at,
+            backoffs: 0,
+            even_rounds: 0,
+            best: usize::MAX,
+            rounds: 0,
+            streams: 0,
+        }
     }
 
     /// Books a round in which `count` of `held` streams would be ended, or starts a rest.
-    fn goes_on(&mut self, now: Duration, shortfall: usize, count: usize, held: usize) -> bool {
+    fn record_round(&mut self, now: Duration, shortfall: usize, count: usize, held: usize) -> bool {
         if shortfall < self.best {
             (self.best, self.rounds, self.streams) = (shortfall, 0, 0);
         }
         let has_tried = count == 0 || self.streams >= FUTILE_STREAMS.min(3 * held);
         if self.rounds >= FUTILE_ROUNDS && has_tried {
-            let resumes_at = now + FIRST_REST * (1 << self.rests);
-            *self = Effort { rests: self.rests + 1, ..Effort::starting_at(resumes_at) };
+            let resumes_at = now + FIRST_BACKOFF * (1 << self.backoffs);
+            *self = Attempt { backoffs: self.backoffs + 1, ..Attempt::starting_at(resumes_at) };
             return false;
         }
         self.rounds += 1;

@@ -70,8 +70,10 @@ impl Fleet {
                 others.remove(at);
                 let now = Duration::from_secs(self.now);
                 let Some((pool, count)) = balancer.step(now, own, &others) else { continue };
-                let chosen =
-                    self.proxies.iter_mut().filter(|it| it.at == at && pool.holds(it.home));
+                let chosen = self
+                    .proxies
+                    .iter_mut()
+                    .filter(|proxy| proxy.at == at && pool.holds(proxy.home));
                 chosen.take(count).for_each(|proxy| proxy.at = next(at));
                 self.ended += count;
                 self.most_in_a_round = self.most_in_a_round.max(count);
@@ -81,7 +83,9 @@ impl Fleet {
     }
 
     fn counts(&self) -> Vec<usize> {
-        (0..self.up.len()).map(|at| self.proxies.iter().filter(|it| it.at == at).count()).collect()
+        (0..self.up.len())
+            .map(|at| self.proxies.iter().filter(|proxy| proxy.at == at).count())
+            .collect()
     }
 
     #[track_caller]

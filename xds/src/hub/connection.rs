@@ -7,44 +7,53 @@ use futures_util::task::AtomicWaker;
 
 use crate::time::Micros;
 
-pub struct Line {
-    pub mark: u64,
+pub struct ConnectionState {
+    pub random_id: u64,
     /// Wakes the connection to send a ping.
     pub waker: AtomicWaker,
-    /// An aggregated stream goes by `mark`. A second one is another process, behind a proxy that pools connections.
+    /// An aggregated stream goes by `random_id`. A second one is another process, behind a proxy that pools connections.
     pub is_taken: AtomicBool,
     /// It was given up for not answering.
     pub is_dead: AtomicBool,
-    answered: AtomicU64,
+    last_pong: AtomicU64,
     /// Zero while no ping is due or unanswered.
-    asked: AtomicU64,
+    ping_requested_at: AtomicU64,
 }
 
-impl Line {
-    pub fn new(now: Micros) -> Line {
-        let (waker, is_taken, is_dead, asked) = Default::default();
-        Line { mark: fastrand::u64(..), waker, is_taken, is_dead, answered: now.into(), asked }
+impl ConnectionState {
+    pub fn new(now: Micros) -> ConnectionState {
+        let (waker, is_taken, is_dead, ping_requested_at) = Default::default();
+        ConnectionState {
+            random_id: fastrand::u64(..),
+            waker,
+            is_taken,
+            is_dead,
+            last_pong: now.into(),
+            ping_requested_at,
+        }
     }
 
     /// Has a ping sent unless one is under way, and says since when that is.
-    pub fn ask(&self, now: Micros) -> Micros {
-        self.asked.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or_else(|| {
-            self.waker.wake();
-            now
-        })
+    pub fn request_ping(&self, now: Micros) -> Micros {
+        self.ping_requested_at.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or_else(
+            || {
+                self.waker.wake();
+                now
+            },
+        )
     }
 
-    pub fn is_asked(&self) -> bool {
-        self.asked.load(Relaxed) != 0
+    pub fn is_ping_requested(&self) -> bool {
+        self.ping_requested_at.load(Relaxed) != 0
     }
 
-    pub fn note_answer(&self, now: Micros) {
-        self.answered.store(now, Relaxed);
-        self.asked.store(0, Relaxed);
+    pub fn note_pong(&self, now: Micros) {
+        self.last_pong.store(now, Relaxed);
+        self.ping_requested_at.store(0, Relaxed);
     }
 
     /// When it last answered a ping, or else when it connected.
-    pub fn answered(&self) -> Micros {
-        self.answered.load(Relaxed)
+    pub fn last_pong(&self) -> Micros {
+        self.last_pong.load(Relaxed)
     }
 }

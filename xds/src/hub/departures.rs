@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
 
-use super::handle::Link;
+use super::handle::StreamHandle;
 use crate::model::World;
 use crate::names::Name;
 use crate::stream::Stream;
@@ -27,23 +27,23 @@ struct Departure {
 
 impl Departures {
     /// Call it for a stream that has ended and was not dismissed.
-    pub fn note(&self, link: &Link, stream: &Stream, world: &World, now: Micros) {
+    pub fn note(&self, handle: &StreamHandle, stream: &Stream, world: &World, now: Micros) {
         let Some(node) = stream.node().filter(|_| stream.lasts_as_long_as_its_proxy()) else {
             return;
         };
-        let target = link.target(world, node);
-        let Some(target) = target.filter(|target| target.snapshot.side.on_trial.is_some()) else {
+        let target = handle.target(world, node);
+        let Some(target) = target.filter(|target| target.snapshot.side.wave.is_some()) else {
             return;
         };
         let mut departures = self.0.lock();
         if departures.len() == MAX_DEPARTURES {
             departures.pop_front();
         }
-        let rollout = (target.snapshot.name.clone(), target.snapshot.side.staged);
+        let rollout = (target.snapshot.name.clone(), target.snapshot.side.staged_revision);
         departures.push_back(Departure {
             at: now,
             rollout,
-            proxy: (node.id.clone(), link.process()),
+            proxy: (node.id.clone(), handle.process()),
         });
     }
 

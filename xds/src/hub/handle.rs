@@ -8,26 +8,26 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::connection::Line;
+use super::connection::ConnectionState;
 use crate::admission::{Dismissal, Turns};
 use crate::model::{Target, World};
 use crate::stream::Stream;
 use crate::time::{Micros, unix_ms};
 use crate::wire::Node;
 
-pub struct Link {
+pub struct StreamHandle {
     pub stream: Mutex<Stream>,
     pub turns: Turns,
     pub address: SocketAddr,
-    pub line: Arc<Line>,
+    pub connection_state: Arc<ConnectionState>,
     /// Drawn at random.
-    pub mark: u64,
+    pub random_id: u64,
     /// Its [key](crate::process), once it has said who it is.
     pub process: AtomicU64,
     /// The revision of the wave whose version it came with, or 0.
-    pub claimed: AtomicU64,
+    pub resumed_wave: AtomicU64,
     /// Where it is on the roster, or 0.
-    pub place: AtomicU64,
+    pub roster_index: AtomicU64,
     pub opened: Micros,
     /// The same in Unix time.
     pub connected_ms: u64,
@@ -38,30 +38,30 @@ pub struct Link {
     dismissal: OnceLock<Dismissal>,
 }
 
-impl Link {
+impl StreamHandle {
     pub fn new(
         stream: Stream,
         address: SocketAddr,
-        line: Arc<Line>,
+        connection_state: Arc<ConnectionState>,
         home: Option<Box<str>>,
         opened: Micros,
         certificate_expires: Option<SystemTime>,
-    ) -> Link {
-        let since_epoch =
-            certificate_expires.and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let (turns, dismissal, process, claimed, place) = Default::default();
-        Link {
+    ) -> StreamHandle {
+        let since_epoch = certificate_expires
+            .and_then(|expires| expires.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let (turns, dismissal, process, resumed_wave, roster_index) = Default::default();
+        StreamHandle {
             stream: Mutex::new(stream),
             turns,
             address,
-            line,
-            mark: fastrand::u64(..),
+            connection_state,
+            random_id: fastrand::u64(..),
             process,
-            claimed,
-            place,
+            resumed_wave,
+            roster_index,
             opened,
             connected_ms: unix_ms(),
-            certificate_expires_ms: since_epoch.map(|it| it.as_millis() as u64),
+            certificate_expires_ms: since_epoch.map(|time| time.as_millis() as u64),
             home,
             dismissal,
         }
@@ -73,7 +73,7 @@ impl Link {
 
     /// What its process is to hold.
     pub fn target(&self, world: &World, node: &Node) -> Option<Target> {
-        world.target_of(node, self.process(), self.claimed.load(Relaxed))
+        world.target_of(node, self.process(), self.resumed_wave.load(Relaxed))
     }
 
     pub fn dismiss(&self, why: Dismissal) {

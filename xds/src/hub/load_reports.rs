@@ -22,8 +22,8 @@ use crate::wire::load::Traffic;
 /// How long proxies go on reporting after the last survey. It outlasts a change of leader.
 const LEASE: Micros = 20 * SECOND;
 /// What one replica asks for in all.
-const REPORTS_A_SECOND: usize = 256;
-const MAX_KEPT: usize = 16 * REPORTS_A_SECOND;
+const REPORTS_PER_SECOND: usize = 256;
+const MAX_KEPT: usize = 16 * REPORTS_PER_SECOND;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoadReport {
@@ -49,28 +49,28 @@ pub struct Reporter {
     pub opened: Micros,
     pub changed: Notify,
     pub dismissed: AtomicBool,
-    order: Mutex<Order>,
+    schedule: Mutex<Schedule>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Order {
+pub struct Schedule {
     pub every_seconds: u64,
     pub until: Micros,
 }
 
 impl Reporter {
     pub fn new(node: Node, source: Source, opened: Micros) -> Reporter {
-        let (changed, dismissed, order) = Default::default();
-        Reporter { node, source, opened, changed, dismissed, order }
+        let (changed, dismissed, schedule) = Default::default();
+        Reporter { node, source, opened, changed, dismissed, schedule }
     }
 
-    pub fn order(&self, now: Micros) -> Option<Order> {
-        Some(*self.order.lock()).filter(|order| order.until > now)
+    pub fn schedule(&self, now: Micros) -> Option<Schedule> {
+        Some(*self.schedule.lock()).filter(|schedule| schedule.until > now)
     }
 }
 
 #[derive(Default)]
-pub struct Reports {
+pub struct LoadReports {
     next_id: u64,
     reporters: NodeIndex<Reporter>,
     /// For each watched snapshot, how many report and until when.
@@ -79,7 +79,7 @@ pub struct Reports {
     kept: VecDeque<(Micros, Name, (String, u64), Traffic)>,
 }
 
-impl Reports {
+impl LoadReports {
     pub fn add(&mut self, reporter: &Arc<Reporter>) -> u64 {
         self.next_id += 1;
         self.reporters.insert(self.next_id, &reporter.node, reporter);
@@ -106,7 +106,7 @@ impl Reports {
     }
 
     /// Has the snapshot's Envoys report for a while. Returns them, and the seconds between reports.
-    pub fn order(
+    pub fn schedule(
         &mut self,
         snapshot: &Name,
         world: &World,
@@ -125,15 +125,18 @@ impl Reports {
         self.leases.insert(snapshot.clone(), (reporters.len(), now + LEASE));
         let in_all: usize = self.leases.values().map(|(count, _)| count).sum();
         // A new order starts Envoy's period afresh, so it must not change with every proxy that comes or goes.
-        let every_seconds = in_all.div_ceil(REPORTS_A_SECOND).next_power_of_two() as u64;
+        let every_seconds = in_all.div_ceil(REPORTS_PER_SECOND).next_power_of_two() as u64;
         for reporter in &reporters {
-            let order = Order { every_seconds, until: now + LEASE };
-            let old = std::mem::replace(&mut *reporter.order.lock(), order);
+            let schedule = Schedule { every_seconds, until: now + LEASE };
+            let old = std::mem::replace(&mut *reporter.schedule.lock(), schedule);
             if old.every_seconds != every_seconds || old.until <= now {
                 reporter.changed.notify_one();
             }
         }
-        (reporters.iter().map(|it| (it.node.id.clone(), it.source)).collect(), every_seconds)
+        (
+            reporters.iter().map(|reporter| (reporter.node.id.clone(), reporter.source)).collect(),
+            every_seconds,
+        )
     }
 
     /// The snapshot's reports past `cursor`, and the cursor to ask with next time. Without one it starts from now.
@@ -156,19 +159,26 @@ impl Reports {
     }
 
     /// Ends the snapshot's streams from these sources, which are sorted. Envoy opens each again at its next replica.
-    pub fn send_on(&self, snapshot: &Name, processes: &[u64]) {
+    pub fn dismiss_sources(&self, snapshot: &Name, processes: &[u64]) {
         let named = self.reporters.named(snapshot);
-        for it in named.filter(|it| processes.binary_search(&it.source.process).is_ok()) {
-            it.dismissed.store(true, Relaxed);
-            it.changed.notify_one();
+        for reporter in
+            named.filter(|reporter| processes.binary_search(&reporter.source.process).is_ok())
+        {
+            reporter.dismissed.store(true, Relaxed);
+            reporter.changed.notify_one();
         }
     }
 
     /// Ends at most `limit` of the streams that were open at `opened_by`.
     pub fn dismiss(&self, opened_by: Micros, limit: usize) {
-        let is_due =
-            |it: &&Arc<Reporter>| it.opened <= opened_by && !it.dismissed.swap(true, Relaxed);
-        self.reporters.values().filter(is_due).take(limit).for_each(|it| it.changed.notify_one());
+        let is_due = |reporter: &&Arc<Reporter>| {
+            reporter.opened <= opened_by && !reporter.dismissed.swap(true, Relaxed)
+        };
+        self.reporters
+            .values()
+            .filter(is_due)
+            .take(limit)
+            .for_each(|reporter| reporter.changed.notify_one());
     }
 }
 
@@ -179,9 +189,9 @@ mod tests {
 
     #[test]
     fn each_report_is_handed_over_once_and_few_are_kept() {
-        let mut reports = Reports::default();
+        let mut reports = LoadReports::default();
         let ids = |(found, _): (Vec<LoadReport>, u64)| -> Vec<String> {
-            found.into_iter().map(|it| it.id).collect()
+            found.into_iter().map(|report| report.id).collect()
         };
         reports.record("web".into(), "old", 0, Traffic::default(), 5);
         let (found, cursor) = reports.since("web", None, 5);
@@ -198,7 +208,7 @@ mod tests {
 
     #[test]
     fn only_a_watched_snapshot_reports_and_a_large_fleet_seldom() {
-        let (mut reports, mut world) = (Reports::default(), World::default());
+        let (mut reports, mut world) = (LoadReports::default(), World::default());
         let mut fleet = |name: &str, size: usize| {
             let tables = std::array::from_fn(|_| Table::empty());
             let snapshot = Snapshot::new(name.into(), 1, 1, tables, &[], Default::default());
@@ -215,10 +225,10 @@ mod tests {
             all[0].clone()
         };
         let (small, large) = (fleet("small", 3), fleet("large", 5000));
-        assert_eq!(reports.order(&"small".into(), &world, SECOND).1, 1);
-        assert!(small.order(SECOND).is_some() && large.order(SECOND).is_none());
-        assert!(small.order(SECOND + LEASE).is_none());
-        let (ids, every_seconds) = reports.order(&"large".into(), &world, SECOND);
+        assert_eq!(reports.schedule(&"small".into(), &world, SECOND).1, 1);
+        assert!(small.schedule(SECOND).is_some() && large.schedule(SECOND).is_none());
+        assert!(small.schedule(SECOND + LEASE).is_none());
+        let (ids, every_seconds) = reports.schedule(&"large".into(), &world, SECOND);
         assert_eq!((ids.len(), every_seconds), (5000, 32));
     }
 }

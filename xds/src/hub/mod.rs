@@ -22,27 +22,27 @@ use prometheus::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::connection::Line;
+pub(crate) use self::connection::ConnectionState;
 use self::departures::Departures;
-pub(crate) use self::handle::Link;
+pub(crate) use self::handle::StreamHandle;
+use self::load_reports::LoadReports;
 pub(crate) use self::load_reports::Reporter;
-use self::load_reports::Reports;
 pub use self::load_reports::{LoadReport, Source};
 use self::open_streams::OpenStreams;
 use self::queries::Queries;
 use self::rejections::Rejections;
 use self::roster::Roster;
-pub use self::roster::{Cursor, End, Leaving, Presence, RosterPage};
-pub use self::survey::{Sighting, Survey};
+pub use self::roster::{Cursor, EndReason, RosterEntry, RosterPage, StreamEnd};
+pub use self::survey::{ProxyObservation, Survey};
 use crate::access;
 use crate::access::Denied;
-use crate::admission::{Backlog, Changes, Lane, Pace, Refusal};
+use crate::admission::{Backlog, Changes, Lane, RateLimiter, Refusal};
 use crate::balance::{Load, Pool};
 use crate::metrics::{GaugeSource, Metrics};
 use crate::model::{Target, World};
 use crate::names::Name;
 use crate::options::Options;
-use crate::response::Shared;
+use crate::response::Caches;
 use crate::status::{Delivery, ProxyStatus, SyncState, VersionRejected};
 use crate::stream::Stream;
 use crate::time::{Clock, MILLISECOND, Micros, Now, micros, unix_ms};
@@ -59,7 +59,7 @@ pub struct Hub {
     /// How far the cluster's steady clock is ahead of `clock`, with wrapping.
     steady_offset_ms: AtomicU64,
     pub(crate) metrics: Metrics,
-    pub(crate) shared: Shared,
+    pub(crate) caches: Caches,
     world: watch::Sender<Arc<World>>,
     pub(crate) streams: OpenStreams,
 
@@ -68,9 +68,9 @@ pub struct Hub {
     /// Streams that a round of the full lane has yet to give a turn.
     pub(crate) full_queued: AtomicUsize,
 
-    pub(crate) pace: Mutex<Pace>,
+    pub(crate) limiter: Mutex<RateLimiter>,
     /// Streams that are open or waiting for admission.
-    pub(crate) seats: AtomicUsize,
+    pub(crate) permits: AtomicUsize,
     pub(crate) overloaded: AtomicBool,
     pub(crate) last_shed: AtomicU64,
     /// What gRPC health reports.
@@ -83,10 +83,10 @@ pub struct Hub {
     departures: Departures,
     rejections: Rejections,
     pub(crate) roster: Roster,
-    pub(crate) reports: Mutex<Reports>,
+    pub(crate) reports: Mutex<LoadReports>,
     /// Streams of load reports that are open or waiting for admission.
     pub(crate) load_streams: AtomicUsize,
-    pub(crate) load_pace: Mutex<Pace>,
+    pub(crate) load_limiter: Mutex<RateLimiter>,
 }
 
 impl Hub {
@@ -95,14 +95,14 @@ impl Hub {
             clock: Clock::start(),
             steady_offset_ms: AtomicU64::new(unix_ms()),
             metrics: Metrics::new(registry, hub.clone()),
-            shared: Shared::default(),
+            caches: Caches::default(),
             world: watch::Sender::default(),
             streams: OpenStreams::default(),
             changes: Mutex::default(),
             backlog: Backlog::default(),
             full_queued: AtomicUsize::new(0),
-            pace: Mutex::new(Pace::new(&options)),
-            seats: AtomicUsize::new(0),
+            limiter: Mutex::new(RateLimiter::new(&options)),
+            permits: AtomicUsize::new(0),
             overloaded: AtomicBool::new(false),
             last_shed: AtomicU64::new(0),
             serving: AtomicBool::new(false),
@@ -114,7 +114,7 @@ impl Hub {
             roster: Default::default(),
             reports: Mutex::default(),
             load_streams: AtomicUsize::new(0),
-            load_pace: Mutex::new(Pace::new(&options)),
+            load_limiter: Mutex::new(RateLimiter::new(&options)),
             options,
         })
     }
@@ -124,14 +124,15 @@ impl Hub {
         let world = Arc::new(world);
         // The world goes first: a stream that gets a turn must find the change that the turn is for.
         let old = self.world.send_replace(world.clone());
-        let at = self.clock.at().saturating_sub(micros(committed.elapsed())).max(1);
+        let at = self.clock.now().saturating_sub(micros(committed.elapsed())).max(1);
         self.changes.lock().note(&old, &world, at);
         self.backlog.work.notify_one();
     }
 
     /// Tells the time by the cluster's steady clock.
     pub fn set_steady_time(&self, steady_ms: u64) {
-        self.steady_offset_ms.store(steady_ms.wrapping_sub(self.clock.at() / MILLISECOND), Relaxed);
+        self.steady_offset_ms
+            .store(steady_ms.wrapping_sub(self.clock.now() / MILLISECOND), Relaxed);
     }
 
     /// This replica's proxies, sorted by id and then by the process's rank. The streams of one process count once,
@@ -162,8 +163,8 @@ impl Hub {
     }
 
     /// The names with this prefix under which a proxy waits for a snapshot that does not exist.
-    pub fn awaited(&self, prefix: &str) -> Vec<String> {
-        self.queries().awaited(prefix)
+    pub fn missing_snapshots(&self, prefix: &str) -> Vec<String> {
+        self.queries().missing_snapshots(prefix)
     }
 
     /// The name of the snapshot that a node gets.
@@ -174,24 +175,24 @@ impl Hub {
     /// Observes the proxies of a snapshot that is being rolled out, and has them report their load for as long as
     /// surveys keep coming. `misplaced` lists, sorted, the processes whose reports should go to another replica.
     pub fn survey(&self, snapshot: &str, cursor: Option<u64>, misplaced: &[u64]) -> Survey {
-        let (world, now, name) = (self.world(), self.clock.at(), Name::from(snapshot));
+        let (world, now, name) = (self.world(), self.clock.now(), Name::from(snapshot));
         let mut survey = Survey::of_streams(&name, &self.streams, &self.departures, &world, now);
         let mut reports = self.reports.lock();
-        let (reporters, every_seconds) = reports.order(&name, &world, now);
+        let (reporters, every_seconds) = reports.schedule(&name, &world, now);
         (survey.reporters, survey.sources) = reporters.into_iter().unzip();
         survey.report_every_ms = every_seconds * 1000;
-        reports.send_on(&name, misplaced);
+        reports.dismiss_sources(&name, misplaced);
         (survey.reports, survey.cursor) = reports.since(snapshot, cursor, now);
         survey
     }
 
     /// The next page of the roster. It is empty when the reader is up to date.
     pub fn roster(&self, cursor: Option<Cursor>) -> RosterPage {
-        self.roster.page(cursor, self.clock.at())
+        self.roster.page(cursor, self.clock.now())
     }
 
     /// Waits until the reader is no longer up to date, and returns the next page of the roster.
-    pub async fn roster_news(&self, cursor: Option<Cursor>) -> RosterPage {
+    pub async fn next_roster_page(&self, cursor: Option<Cursor>) -> RosterPage {
         self.roster.wait_for_page(cursor, self.clock).await
     }
 
@@ -199,7 +200,7 @@ impl Hub {
     /// none had ended, each with its age in milliseconds. For each of them, one older stream is ended if it does not
     /// answer a ping. Returns whether any older stream has yet to answer.
     pub fn drop_superseded(&self, id: &str, cluster: &str, arrivals: &[(u64, u64)]) -> bool {
-        self.streams.drop_superseded(id, cluster, arrivals, self.clock.at())
+        self.streams.drop_superseded(id, cluster, arrivals, self.clock.now())
     }
 
     /// Fills in `serving` and the counts of streams. The caller knows the other fields.
@@ -230,10 +231,10 @@ impl Hub {
     }
 
     pub(crate) fn context(&self) -> Context<'_> {
-        let at = self.clock.at();
+        let at = self.clock.now();
         let steady_ms = self.steady_offset_ms.load(Relaxed).wrapping_add(at / MILLISECOND);
         Context {
-            shared: &self.shared,
+            caches: &self.caches,
             now: Now { at, steady_ms },
             retire_after: micros(self.options.retire_after),
         }
@@ -249,7 +250,7 @@ impl Hub {
 
     pub(crate) fn note_shed(&self, refusal: Refusal) {
         self.metrics.shed.with_label_values(&[refusal.label()]).inc();
-        self.last_shed.store(self.clock.at(), Relaxed);
+        self.last_shed.store(self.clock.now(), Relaxed);
     }
 
     /// Whether there is room in the log for something that every proxy could cause at once.
@@ -270,19 +271,19 @@ impl Hub {
     }
 
     /// Records that a stream has ended, for rollouts and for the other replicas.
-    pub(crate) fn note_end(&self, link: &Link, stream: &Stream) {
+    pub(crate) fn note_end(&self, handle: &StreamHandle, stream: &Stream) {
         if stream.node().is_none() {
             return;
         }
-        let (world, now) = (self.world(), self.clock.at());
-        if link.dismissal().is_none() {
-            self.departures.note(link, stream, &world, now);
+        let (world, now) = (self.world(), self.clock.now());
+        if handle.dismissal().is_none() {
+            self.departures.note(handle, stream, &world, now);
         }
-        self.roster.note_end(link, stream, &world, now);
+        self.roster.note_end(handle, stream, &world, now);
     }
 
     fn queries(&self) -> Queries<'_> {
-        Queries { streams: &self.streams, world: self.world(), now: self.clock.at() }
+        Queries { streams: &self.streams, world: self.world(), now: self.clock.now() }
     }
 }
 
@@ -294,13 +295,13 @@ impl GaugeSource for Hub {
     fn queue_depths(&self) -> [(&'static str, usize); 3] {
         let backlog = &self.backlog;
         [
-            ("admission", self.seats.load(Relaxed).saturating_sub(self.streams.count())),
+            ("admission", self.permits.load(Relaxed).saturating_sub(self.streams.count())),
             (Lane::Partial.label(), backlog.of(Lane::Partial) + backlog.deferred.load(Relaxed)),
             (Lane::Full.label(), backlog.of(Lane::Full) + self.full_queued.load(Relaxed)),
         ]
     }
 
     fn first_certificate_expiry_ms(&self) -> Option<u64> {
-        self.streams.all().iter().filter_map(|link| link.certificate_expires_ms).min()
+        self.streams.all().iter().filter_map(|handle| handle.certificate_expires_ms).min()
     }
 }

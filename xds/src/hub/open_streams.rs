@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::handle::Link;
+use super::handle::StreamHandle;
 use super::node_index::NodeIndex;
 use crate::admission::{Backlog, Changes, Dismissal, Lane};
 use crate::balance::{Load, Pool};
@@ -16,7 +16,7 @@ use crate::wire::Node;
 /// Clients choose these names, and the other replicas are told them.
 const MAX_HOMES: usize = 64;
 /// How long a connection has to answer a ping once its proxy seems to have opened another.
-const CHALLENGE: Micros = 3 * SECOND;
+const SUPERSEDED_PING_TIMEOUT: Micros = 3 * SECOND;
 
 #[derive(Default)]
 pub struct OpenStreams(RwLock<Indexes>);
@@ -25,23 +25,23 @@ pub struct OpenStreams(RwLock<Indexes>);
 struct Indexes {
     next_id: u64,
     /// Oldest first.
-    all: BTreeMap<u64, Arc<Link>>,
-    by_node: NodeIndex<Link>,
+    all: BTreeMap<u64, Arc<StreamHandle>>,
+    by_node: NodeIndex<StreamHandle>,
 }
 
 impl OpenStreams {
     /// Returns the stream's id.
-    pub fn add(&self, link: &Arc<Link>) -> u64 {
+    pub fn add(&self, handle: &Arc<StreamHandle>) -> u64 {
         let mut indexes = self.0.write();
         indexes.next_id += 1;
         let id = indexes.next_id;
-        indexes.all.insert(id, link.clone());
+        indexes.all.insert(id, handle.clone());
         id
     }
 
     /// From here on the stream gets turns. It must read the world after this call, or it could miss a change.
-    pub fn set_node(&self, id: u64, link: &Arc<Link>, node: &Node) {
-        self.0.write().by_node.insert(id, node, link);
+    pub fn set_node(&self, id: u64, handle: &Arc<StreamHandle>, node: &Node) {
+        self.0.write().by_node.insert(id, node, handle);
     }
 
     pub fn remove(&self, id: u64, node: Option<&Node>) {
@@ -57,12 +57,12 @@ impl OpenStreams {
     }
 
     /// Oldest first.
-    pub fn all(&self) -> Vec<Arc<Link>> {
+    pub fn all(&self) -> Vec<Arc<StreamHandle>> {
         self.0.read().all.values().cloned().collect()
     }
 
     /// The streams whose node has `name` as its id or cluster.
-    pub fn named(&self, name: &Name) -> Vec<Arc<Link>> {
+    pub fn named(&self, name: &Name) -> Vec<Arc<StreamHandle>> {
         self.0.read().by_node.named(name).cloned().collect()
     }
 
@@ -77,18 +77,18 @@ impl OpenStreams {
             indexes
                 .by_node
                 .named(name)
-                .for_each(|link| link.turns.give(Lane::Partial, *at, backlog));
+                .for_each(|handle| handle.turns.give(Lane::Partial, *at, backlog));
         }
         if let Some(at) = changes.everyone {
-            indexes.all.values().for_each(|link| link.turns.give(Lane::Partial, at, backlog));
+            indexes.all.values().for_each(|handle| handle.turns.give(Lane::Partial, at, backlog));
         }
     }
 
     /// Counts the streams by the region that they prefer.
     pub fn load(&self, serving: bool) -> Load {
         let mut load = Load { serving, ..Load::default() };
-        for link in self.0.read().all.values() {
-            match link.home.as_deref() {
+        for handle in self.0.read().all.values() {
+            match handle.home.as_deref() {
                 None => load.free += 1,
                 Some(home) => {
                     if let Some(count) = load.homed.get_mut(home) {
@@ -105,8 +105,8 @@ impl OpenStreams {
     /// Ends the oldest streams of the pool, so that one which comes straight back is the last to go again.
     pub fn send_away(&self, pool: &Pool, count: usize) {
         let indexes = self.0.read();
-        let chosen = indexes.all.values().filter(|link| pool.holds(link.home.as_deref()));
-        chosen.take(count).for_each(|link| link.dismiss(Dismissal::Rebalancing));
+        let chosen = indexes.all.values().filter(|handle| pool.holds(handle.home.as_deref()));
+        chosen.take(count).for_each(|handle| handle.dismiss(Dismissal::Rebalancing));
     }
 
     /// See [`Hub::drop_superseded`](crate::Hub::drop_superseded).
@@ -120,14 +120,23 @@ impl OpenStreams {
         let youngest = arrivals.iter().map(|(_, age_ms)| age_ms * MILLISECOND).min();
         let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
         let mut quiet = self.named(&id.into());
-        quiet.retain(|link| {
-            link.line.answered() < arrived
-                && link.stream.lock().node().is_some_and(|it| it.id == id && it.cluster == cluster)
+        quiet.retain(|handle| {
+            handle.connection_state.last_pong() < arrived
+                && handle
+                    .stream
+                    .lock()
+                    .node()
+                    .is_some_and(|node| node.id == id && node.cluster == cluster)
         });
-        let own: HashSet<_> = arrivals.iter().map(|it| it.0).collect();
-        quiet.retain(|link| !own.contains(&link.mark));
-        let late: Vec<_> = quiet.iter().filter(|it| it.line.ask(now) + CHALLENGE <= now).collect();
-        late.iter().take(arrivals.len()).for_each(|link| link.dismiss(Dismissal::Superseded));
+        let own: HashSet<_> = arrivals.iter().map(|(stream, _)| *stream).collect();
+        quiet.retain(|handle| !own.contains(&handle.random_id));
+        let late: Vec<_> = quiet
+            .iter()
+            .filter(|handle| {
+                handle.connection_state.request_ping(now) + SUPERSEDED_PING_TIMEOUT <= now
+            })
+            .collect();
+        late.iter().take(arrivals.len()).for_each(|handle| handle.dismiss(Dismissal::Superseded));
         !quiet.is_empty()
     }
 }

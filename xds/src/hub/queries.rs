@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::handle::Link;
+use super::handle::StreamHandle;
 use super::open_streams::OpenStreams;
 use crate::model::{Target, World};
 use crate::process::rank;
@@ -28,34 +28,34 @@ impl Queries<'_> {
     fn visit(
         &self,
         snapshot: Option<&str>,
-        mut visit: impl FnMut(&Link, &Stream, &Node, Option<Target>),
+        mut visit: impl FnMut(&StreamHandle, &Stream, &Node, Option<Target>),
     ) {
-        for link in
+        for handle in
             snapshot.map_or_else(|| self.streams.all(), |name| self.streams.named(&name.into()))
         {
-            let stream = link.stream.lock();
+            let stream = handle.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let target = link.target(&self.world, node);
+            let target = handle.target(&self.world, node);
             if snapshot.is_none()
                 || snapshot == target.as_ref().map(|target| &*target.snapshot.name)
             {
-                visit(&link, &stream, node, target);
+                visit(&handle, &stream, node, target);
             }
         }
     }
 
     pub fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
         let mut proxies = BTreeMap::<_, ProxyStatus>::new();
-        self.visit(snapshot, |link, stream, node, target| {
+        self.visit(snapshot, |handle, stream, node, target| {
             let status = report::status(stream, node, target.as_ref(), self.now);
             let status = ProxyStatus {
-                process: link.process(),
-                address: link.address.to_string(),
-                connected_ms: link.connected_ms,
-                certificate_expires_ms: link.certificate_expires_ms,
+                process: handle.process(),
+                address: handle.address.to_string(),
+                connected_ms: handle.connected_ms,
+                certificate_expires_ms: handle.certificate_expires_ms,
                 ..status
             };
-            match proxies.entry((node.id.clone(), rank(link.process()))) {
+            match proxies.entry((node.id.clone(), rank(handle.process()))) {
                 Entry::Vacant(vacant) => drop(vacant.insert(status)),
                 Entry::Occupied(known) => known.into_mut().merge(status),
             }
@@ -64,12 +64,12 @@ impl Queries<'_> {
     }
 
     pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
-        let reached = self.streams.named(&snapshot.into()).into_iter().filter_map(|link| {
-            let id = link.stream.lock().node()?.id.clone();
+        let sent_revision = self.streams.named(&snapshot.into()).into_iter().filter_map(|handle| {
+            let id = handle.stream.lock().node()?.id.clone();
             (id == snapshot || !self.world.snapshots.contains_key(id.as_str()))
-                .then(|| (id, link.process()))
+                .then(|| (id, handle.process()))
         });
-        reached.collect::<BTreeSet<_>>().into_iter().collect()
+        sent_revision.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn delivery(
@@ -80,7 +80,7 @@ impl Queries<'_> {
     ) -> Delivery {
         let seen = self.world.revision >= revision;
         let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
-        self.visit(snapshot, |link, stream, node, target| {
+        self.visit(snapshot, |handle, stream, node, target| {
             let Some(target) = target else { return };
             let verdict = if seen {
                 report::verdict(stream, &target, revision, self.now)
@@ -88,7 +88,7 @@ impl Queries<'_> {
                 Verdict::Pending
             };
             let is_unconcerned = |service: &str| {
-                !stream.asks_for_hosts_of(service)
+                !stream.subscribes_to_endpoints(service)
                     || target.snapshot.table(Kind::Endpoints).contains(service)
                     || (snapshot.is_none() && target.own_live.contains(service))
             };
@@ -96,7 +96,7 @@ impl Queries<'_> {
                 return;
             }
             let worst =
-                verdicts.entry((node.id.clone(), link.process())).or_insert(Verdict::Accepted);
+                verdicts.entry((node.id.clone(), handle.process())).or_insert(Verdict::Accepted);
             if verdict > *worst {
                 *worst = verdict;
             }
@@ -118,21 +118,21 @@ impl Queries<'_> {
     }
 
     pub fn has_accepted(&self, id: &str, snapshot: &str, version: u64) -> bool {
-        self.streams.named(&id.into()).iter().any(|link| {
-            let stream = link.stream.lock();
+        self.streams.named(&id.into()).iter().any(|handle| {
+            let stream = handle.stream.lock();
             let node = stream.node().filter(|node| node.id == id);
-            node.and_then(|node| link.target(&self.world, node)).is_some_and(|target| {
+            node.and_then(|node| handle.target(&self.world, node)).is_some_and(|target| {
                 (&*target.snapshot.name, target.snapshot.version) == (snapshot, version)
                     && report::state(&stream, Some(&target), self.now) == SyncState::Synced
             })
         })
     }
 
-    pub fn awaited(&self, prefix: &str) -> Vec<String> {
+    pub fn missing_snapshots(&self, prefix: &str) -> Vec<String> {
         let mut names = self.streams.names_with_prefix(prefix);
         // A proxy has two names, and the other one may select a snapshot.
-        let waits = |link: &Arc<Link>| {
-            let stream = link.stream.lock();
+        let waits = |handle: &Arc<StreamHandle>| {
+            let stream = handle.stream.lock();
             stream.node().is_some_and(|node| self.world.target(node).is_none())
         };
         names.retain(|name| {

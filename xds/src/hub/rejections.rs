@@ -19,8 +19,9 @@ pub struct Rejections {
 impl Rejections {
     pub fn push(&self, new: VersionRejected) {
         let mut queue = self.queue.lock();
-        let is_same =
-            |it: &VersionRejected| it.version == new.version && it.snapshot == new.snapshot;
+        let is_same = |queued: &VersionRejected| {
+            queued.version == new.version && queued.snapshot == new.snapshot
+        };
         match queue.iter().rposition(is_same) {
             Some(index) if queue[index].accepted.is_none() => queue[index] = new,
             None if queue.len() < MAX_QUEUED => queue.push_back(new),

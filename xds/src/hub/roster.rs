@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::handle::Link;
+use super::handle::StreamHandle;
 use crate::admission::Dismissal;
 use crate::model::World;
 use crate::status::Verdict;
@@ -20,13 +20,13 @@ use crate::stream::{Stream, report};
 use crate::time::{Clock, MILLISECOND, Micros, SECOND};
 use crate::wire::Node;
 
-const PAGE: usize = 2000;
+const PAGE_SIZE: usize = 2000;
 const MAX_ENDED: usize = 65_536;
 const ENDED_KEPT_FOR: Micros = 60 * SECOND;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Presence {
+pub struct RosterEntry {
     /// No two streams of a cluster share it.
     pub stream: u64,
     pub process: u64,
@@ -38,12 +38,12 @@ pub struct Presence {
     /// That was a rollout's new version.
     pub returned: bool,
     pub age_ms: u64,
-    pub end: Option<End>,
+    pub end: Option<StreamEnd>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End {
-    pub how: Leaving,
+pub struct StreamEnd {
+    pub how: EndReason,
     pub ago_ms: u64,
     /// How long before that the proxy was last known to be there.
     pub quiet_ms: u64,
@@ -52,7 +52,7 @@ pub struct End {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Leaving {
+pub enum EndReason {
     /// The proxy has been shut down, or is about to connect again.
     Closed,
     /// It is looking for another replica.
@@ -74,30 +74,30 @@ pub struct Cursor {
 pub struct RosterPage {
     /// It starts from the beginning: a stream that the reader knows, and that is not listed again, has ended.
     pub afresh: bool,
-    pub streams: Vec<Presence>,
+    pub streams: Vec<RosterEntry>,
     pub cursor: Cursor,
 }
 
-struct Entry {
+struct Record {
     stream: u64,
     process: u64,
     node: Arc<Node>,
     resumed: bool,
     returned: bool,
     opened: Micros,
-    end: Option<(Micros, End)>,
+    end: Option<(Micros, StreamEnd)>,
 }
 
 pub struct Roster {
     /// Drawn at random when the replica starts.
     run: u64,
     entries: Mutex<Entries>,
-    grown: watch::Sender<()>,
+    changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
 struct Entries {
-    by_place: BTreeMap<u64, Entry>,
+    by_index: BTreeMap<u64, Record>,
     last: u64,
     /// Oldest first, with their places.
     ended: VecDeque<(Micros, u64)>,
@@ -107,42 +107,43 @@ struct Entries {
 
 impl Default for Roster {
     fn default() -> Roster {
-        Roster { run: fastrand::u64(..), entries: Mutex::default(), grown: Default::default() }
+        Roster { run: fastrand::u64(..), entries: Mutex::default(), changed: Default::default() }
     }
 }
 
 impl Roster {
-    /// Replaces what is at `place`, and returns the new place.
-    fn put(&self, place: u64, entry: Entry, now: Micros) -> u64 {
+    /// Replaces what is at `index`, and returns the new place.
+    fn put(&self, index: u64, entry: Record, now: Micros) -> u64 {
         let entries = &mut *self.entries.lock();
-        entries.by_place.remove(&place);
+        entries.by_index.remove(&index);
         entries.last += 1;
         entries.ended.extend(entry.end.map(|_| (now, entries.last)));
-        entries.by_place.insert(entries.last, entry);
-        while let Some(&(at, place)) = entries.ended.front()
+        entries.by_index.insert(entries.last, entry);
+        while let Some(&(at, index)) = entries.ended.front()
             && (entries.ended.len() > MAX_ENDED || at + ENDED_KEPT_FOR < now)
         {
             entries.ended.pop_front();
-            entries.by_place.remove(&place);
-            entries.forgotten = place;
+            entries.by_index.remove(&index);
+            entries.forgotten = index;
         }
-        self.grown.send_replace(());
+        self.changed.send_replace(());
         entries.last
     }
 
     pub fn page(&self, cursor: Option<Cursor>, now: Micros) -> RosterPage {
         let entries = self.entries.lock();
-        let cursor =
-            cursor.filter(|it| it.run == self.run && entries.forgotten <= it.after.max(it.began));
+        let cursor = cursor.filter(|cursor| {
+            cursor.run == self.run && entries.forgotten <= cursor.after.max(cursor.began)
+        });
         let mut page = RosterPage {
             afresh: cursor.is_none(),
             streams: Vec::new(),
             cursor: cursor.unwrap_or(Cursor { run: self.run, after: 0, began: entries.last }),
         };
         let since = |at: Micros| now.saturating_sub(at) / MILLISECOND;
-        for (place, entry) in entries.by_place.range(page.cursor.after + 1..).take(PAGE) {
-            page.cursor.after = *place;
-            page.streams.push(Presence {
+        for (index, entry) in entries.by_index.range(page.cursor.after + 1..).take(PAGE_SIZE) {
+            page.cursor.after = *index;
+            page.streams.push(RosterEntry {
                 stream: entry.stream,
                 process: entry.process,
                 id: entry.node.id.clone(),
@@ -151,60 +152,68 @@ impl Roster {
                 resumed: entry.resumed,
                 returned: entry.returned,
                 age_ms: since(entry.opened),
-                end: entry.end.map(|(at, end)| End { ago_ms: since(at), ..end }),
+                end: entry.end.map(|(at, end)| StreamEnd { ago_ms: since(at), ..end }),
             });
         }
         page
     }
 
     /// Lists a stream that has said who it is, or lists it anew.
-    pub fn note_open(&self, link: &Link, stream: &Stream, now: Micros) {
-        self.record(link, stream, None, now);
+    pub fn note_open(&self, handle: &StreamHandle, stream: &Stream, now: Micros) {
+        self.record(handle, stream, None, now);
     }
 
     /// For a stream that has ended.
-    pub fn note_end(&self, link: &Link, stream: &Stream, world: &World, now: Micros) {
-        let Some(node) = stream.node().filter(|_| link.place.load(Relaxed) > 0) else { return };
-
-        let quiet_ms = now.saturating_sub(link.line.answered()) / MILLISECOND;
-        let (how, quiet_ms) = match link.dismissal() {
-            _ if link.line.is_dead.load(Relaxed) => (Leaving::Done, quiet_ms),
-            Some(Dismissal::Superseded) => (Leaving::Done, quiet_ms),
-            // Whatever has cut this replica off may have made the proxy leave long ago.
-            Some(Dismissal::OutOfTouch) => (Leaving::SentAway, quiet_ms),
-            Some(_) => (Leaving::SentAway, 0),
-            None if stream.lasts_as_long_as_its_proxy() => (Leaving::Closed, 0),
-            None => (Leaving::Done, 0),
+    pub fn note_end(&self, handle: &StreamHandle, stream: &Stream, world: &World, now: Micros) {
+        let Some(node) = stream.node().filter(|_| handle.roster_index.load(Relaxed) > 0) else {
+            return;
         };
-        let is_current = link.target(world, node).is_some_and(|target| {
-            !target.snapshot.side.held_back
+
+        let quiet_ms = now.saturating_sub(handle.connection_state.last_pong()) / MILLISECOND;
+        let (how, quiet_ms) = match handle.dismissal() {
+            _ if handle.connection_state.is_dead.load(Relaxed) => (EndReason::Done, quiet_ms),
+            Some(Dismissal::Superseded) => (EndReason::Done, quiet_ms),
+            // Whatever has cut this replica off may have made the proxy leave long ago.
+            Some(Dismissal::OutOfTouch) => (EndReason::SentAway, quiet_ms),
+            Some(_) => (EndReason::SentAway, 0),
+            None if stream.lasts_as_long_as_its_proxy() => (EndReason::Closed, 0),
+            None => (EndReason::Done, 0),
+        };
+        let is_current = handle.target(world, node).is_some_and(|target| {
+            !target.snapshot.side.is_last_good
                 && report::verdict(stream, &target, world.revision, now) == Verdict::Accepted
         });
         let had = if is_current { world.revision } else { 0 };
-        self.record(link, stream, Some((now, End { how, ago_ms: 0, quiet_ms, had })), now);
+        self.record(handle, stream, Some((now, StreamEnd { how, ago_ms: 0, quiet_ms, had })), now);
     }
 
-    fn record(&self, link: &Link, stream: &Stream, end: Option<(Micros, End)>, now: Micros) {
+    fn record(
+        &self,
+        handle: &StreamHandle,
+        stream: &Stream,
+        end: Option<(Micros, StreamEnd)>,
+        now: Micros,
+    ) {
         let Some(node) = stream.node().cloned() else { return };
-        let entry = Entry {
-            stream: link.mark,
-            process: link.process(),
+        let entry = Record {
+            stream: handle.random_id,
+            process: handle.process(),
             node,
             resumed: stream.is_resumed(),
-            returned: link.claimed.load(Relaxed) > 0,
+            returned: handle.resumed_wave.load(Relaxed) > 0,
             opened: stream.opened(),
             end,
         };
-        let place = self.put(link.place.load(Relaxed), entry, now);
-        link.place.store(place, Relaxed);
+        let index = self.put(handle.roster_index.load(Relaxed), entry, now);
+        handle.roster_index.store(index, Relaxed);
     }
 
     /// Waits until the page would not be empty.
     pub async fn wait_for_page(&self, cursor: Option<Cursor>, clock: Clock) -> RosterPage {
-        let mut grown = self.grown.subscribe();
+        let mut changed = self.changed.subscribe();
         loop {
-            let page = self.page(cursor, clock.at());
-            if page.afresh || !page.streams.is_empty() || grown.changed().await.is_err() {
+            let page = self.page(cursor, clock.now());
+            if page.afresh || !page.streams.is_empty() || changed.changed().await.is_err() {
                 return page;
             }
         }
@@ -226,11 +235,11 @@ mod tests {
             let mut read = |now| {
                 let page = roster.page(cursor, now);
                 known.retain(|_| !page.afresh);
-                for it in &page.streams {
-                    _ = if it.end.is_some() {
-                        known.remove(&it.stream)
+                for listed in &page.streams {
+                    _ = if listed.end.is_some() {
+                        known.remove(&listed.stream)
                     } else {
-                        known.insert(it.stream)
+                        known.insert(listed.stream)
                     };
                 }
                 cursor = Some(page.cursor);
@@ -239,12 +248,12 @@ mod tests {
             let steps = 8000;
             for now in (0..steps).map(|step| step * SECOND / 10) {
                 let (stream, node) = (rng.u64(..5000), node.clone());
-                let end = End { how: Leaving::Closed, ago_ms: 0, quiet_ms: 0, had: 0 };
-                let place = open.remove(&stream);
-                let end = place.map(|_| (now, end));
+                let end = StreamEnd { how: EndReason::Closed, ago_ms: 0, quiet_ms: 0, had: 0 };
+                let index = open.remove(&stream);
+                let end = index.map(|_| (now, end));
                 let (process, resumed, returned, opened) = Default::default();
-                let entry = Entry { stream, process, node, resumed, returned, opened, end };
-                let new = roster.put(place.unwrap_or(0), entry, now);
+                let entry = Record { stream, process, node, resumed, returned, opened, end };
+                let new = roster.put(index.unwrap_or(0), entry, now);
                 open.extend(end.is_none().then_some((stream, new)));
                 if rng.u64(..1 + seed * 60) == 0 && seed > 0 {
                     read(now);

@@ -25,7 +25,7 @@ const MAX_ERRORS: usize = 8;
 pub struct Survey {
     /// The store revision that the replica serves.
     pub revision: u64,
-    pub proxies: Vec<Sighting>,
+    pub proxies: Vec<ProxyObservation>,
     /// Those that have its name as their cluster, and get a snapshot of their own.
     pub elsewhere: Vec<String>,
     /// Proxies of a wave whose stream ended without this replica ending it, each with how many milliseconds ago.
@@ -44,7 +44,7 @@ pub struct Survey {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sighting {
+pub struct ProxyObservation {
     pub id: String,
     /// Its [keys](crate::process): its own, and that of its host.
     pub process: u64,
@@ -78,28 +78,29 @@ impl Survey {
         now: Micros,
     ) -> Survey {
         let mut survey = Survey { revision: world.revision, ..Survey::default() };
-        let (mut proxies, mut errors) = (BTreeMap::<(String, u64), Sighting>::new(), 0);
-        for link in streams.named(name) {
-            let stream = link.stream.lock();
+        let (mut proxies, mut errors) = (BTreeMap::<(String, u64), ProxyObservation>::new(), 0);
+        for handle in streams.named(name) {
+            let stream = handle.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let Some(target) = link.target(world, node).filter(|it| it.snapshot.name == *name)
+            let Some(target) =
+                handle.target(world, node).filter(|target| target.snapshot.name == *name)
             else {
                 survey.elsewhere.push(node.id.clone());
                 continue;
             };
             let (wave, verdict) = (
-                target.snapshot.side.on_trial,
+                target.snapshot.side.wave,
                 report::verdict(&stream, &target, target.snapshot.revision, now),
             );
-            let sighting = Sighting {
+            let observation = ProxyObservation {
                 id: node.id.clone(),
-                process: link.process(),
-                host: process::of_host(&node.id, link.address.ip()),
+                process: handle.process(),
+                host: process::of_host(&node.id, handle.address.ip()),
                 region: node.region().to_owned(),
                 age_ms: now.saturating_sub(stream.opened()) / MILLISECOND,
                 resumed: stream.is_resumed(),
-                returned: link.claimed.load(Relaxed) == target.snapshot.revision,
-                connected_ms: link.connected_ms,
+                returned: handle.resumed_wave.load(Relaxed) == target.snapshot.revision,
+                connected_ms: handle.connected_ms,
                 wave,
                 accepted: verdict == Verdict::Accepted,
                 started_afresh: wave.is_some()
@@ -113,9 +114,9 @@ impl Survey {
                     _ => None,
                 },
             };
-            match proxies.entry((node.id.clone(), link.process())) {
-                Entry::Vacant(vacant) => drop(vacant.insert(sighting)),
-                Entry::Occupied(known) => known.into_mut().merge(sighting, node.is_envoy()),
+            match proxies.entry((node.id.clone(), handle.process())) {
+                Entry::Vacant(vacant) => drop(vacant.insert(observation)),
+                Entry::Occupied(known) => known.into_mut().merge(observation, node.is_envoy()),
             }
         }
         survey.proxies = proxies.into_values().collect();
@@ -129,8 +130,8 @@ impl Survey {
     }
 }
 
-impl Sighting {
-    fn merge(&mut self, other: Sighting, is_envoy: bool) {
+impl ProxyObservation {
+    fn merge(&mut self, other: ProxyObservation, is_envoy: bool) {
         self.connected_ms = self.connected_ms.max(other.connected_ms);
         self.resumed |= other.resumed;
         self.accepted &= other.accepted;

@@ -95,12 +95,12 @@ pub struct Entry {
 
 impl Entry {
     /// An assignment without hosts, or a runtime layer without keys: both are a name in field 1 and nothing else.
-    pub(crate) fn blank(name: &Name) -> Entry {
-        Entry::made_up(name, chancery_proto::empty_assignment(name))
+    pub(crate) fn empty(name: &Name) -> Entry {
+        Entry::generated(name, chancery_proto::empty_assignment(name))
     }
 
     /// A resource that is in no snapshot.
-    pub(crate) fn made_up(name: &Name, body: Bytes) -> Entry {
+    pub(crate) fn generated(name: &Name, body: Bytes) -> Entry {
         Entry::synthetic(name, xxh3_64(&body), Some(body), Box::default(), 0)
     }
 
@@ -152,10 +152,10 @@ impl Entry {
     /// Whether a proxy that holds `self` must be sent `next`.
     pub(crate) fn differs_from(&self, next: &Entry) -> bool {
         // It may have been deleted by a response that the proxy rejected, and claimed all the same.
-        let only_claimed = self.content.body.is_none();
+        let only_reported = self.content.body.is_none();
         // A heartbeat has to quote the version that the proxy holds.
         let restamped = next.content.ttl.is_some() && self.revision != next.revision;
-        self.hash() != next.hash() || only_claimed || restamped
+        self.hash() != next.hash() || only_reported || restamped
     }
 
     pub(crate) fn id(&self) -> u64 {

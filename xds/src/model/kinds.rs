@@ -4,27 +4,27 @@ use chancery_proto::Kind;
 
 /// The step of a change in which a kind is delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Phase {
     /// First, and acknowledged only once they can carry traffic.
     Clusters,
     /// What clusters and listeners warm on. It waits for nothing.
-    Leaves,
+    Dependencies,
     /// Whatever can direct traffic to a cluster. It waits until the clusters are accepted.
     Routes,
 }
 
-pub fn step(kind: Kind) -> Step {
+pub fn phase(kind: Kind) -> Phase {
     match kind {
-        Kind::Cluster => Step::Clusters,
-        Kind::Endpoints | Kind::Secret | Kind::Runtime => Step::Leaves,
+        Kind::Cluster => Phase::Clusters,
+        Kind::Endpoints | Kind::Secret | Kind::Runtime => Phase::Dependencies,
         Kind::Listener | Kind::Extension | Kind::ScopedRoute | Kind::Route | Kind::VirtualHost => {
-            Step::Routes
+            Phase::Routes
         }
     }
 }
 
 /// Whether a state-of-the-world response must list every resource, because what it leaves out is deleted.
-pub fn is_listed_whole(kind: Kind) -> bool {
+pub fn requires_full_state(kind: Kind) -> bool {
     matches!(kind, Kind::Cluster | Kind::Listener | Kind::ScopedRoute)
 }
 

@@ -11,10 +11,10 @@ mod table;
 mod world;
 
 pub use entry::{Content, Entry};
-pub use kinds::{Step, is_listed_whole, retires, step};
-pub use recent_changes::{Past, Retired};
-pub use region_preference::Regional;
-pub use resource_set::{Holding, Live};
+pub use kinds::{Phase, phase, requires_full_state, retires};
+pub use recent_changes::{RecentChanges, Retired};
+pub use region_preference::RegionPreference;
+pub use resource_set::{LiveEndpoints, ResourceSet};
 pub use rollout::Cohort;
 pub use snapshot::Snapshot;
 pub use table::Table;

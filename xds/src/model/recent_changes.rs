@@ -8,7 +8,7 @@ use crate::names::Name;
 
 /// Replicated memory of recent changes, so that any replica can pick up a proxy that missed them.
 #[derive(Clone, Debug, Default)]
-pub struct Past {
+pub struct RecentChanges {
     /// Removed resources and replaced clusters, by kind, name and the revision that wrote them.
     pub retired: OrdMap<(Kind, Name, u64), Retired>,
     /// Until when (Unix milliseconds) a draining listener may use a resource that its successor does not.
@@ -28,7 +28,7 @@ impl Retired {
     }
 }
 
-impl Past {
+impl RecentChanges {
     pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Retired> {
         let from = self.retired.range((kind, Name::default(), 0)..);
         from.take_while(move |(key, _)| key.0 == kind).map(|(_, retired)| retired)

@@ -5,27 +5,28 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::entry::Entry;
-use crate::names::{Name, Names, combine, fingerprint};
+use crate::names::{Name, NameSet, combine, fingerprint};
 
 /// Shared by the streams of one region on one snapshot.
 #[derive(Debug)]
-pub struct Regional {
+pub struct RegionPreference {
     region: Name,
-    names: Arc<Names>,
+    names: Arc<NameSet>,
     id: u64,
     digest: u64,
 }
 
-impl Regional {
-    pub fn id_of(region: &str, names: &Names) -> u64 {
+impl RegionPreference {
+    pub fn id_of(region: &str, names: &NameSet) -> u64 {
         combine([fingerprint(region.as_bytes()), names.id()])
     }
 
-    pub fn new(region: &str, names: Arc<Names>) -> Regional {
+    pub fn new(region: &str, names: Arc<NameSet>) -> RegionPreference {
         let seed = xxh3_64(region.as_bytes());
         let hashes = names.iter().map(|name| xxh3_64_with_seed(name.as_bytes(), seed));
-        let (id, digest) = (Regional::id_of(region, &names), hashes.fold(0, u64::wrapping_add));
-        Regional { region: region.into(), names, id, digest }
+        let (id, digest) =
+            (RegionPreference::id_of(region, &names), hashes.fold(0, u64::wrapping_add));
+        RegionPreference { region: region.into(), names, id, digest }
     }
 
     pub fn id(&self) -> u64 {

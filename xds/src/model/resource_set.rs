@@ -3,36 +3,36 @@
 use std::sync::Arc;
 
 use super::entry::Entry;
-use super::region_preference::Regional;
+use super::region_preference::RegionPreference;
 use super::table::Table;
-use crate::names::{Name, Names, combine};
+use crate::names::{Name, NameSet, combine};
 
 #[derive(Clone, Debug)]
-pub struct Holding {
+pub struct ResourceSet {
     pub table: Arc<Table>,
     /// Endpoints only. They are layered, not merged, so that a shared change costs nothing for each snapshot.
-    pub live: Option<Live>,
+    pub live: Option<LiveEndpoints>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Live {
+pub struct LiveEndpoints {
     pub own: Arc<Table>,
     pub shared: Arc<Table>,
-    pub wanted: Arc<Names>,
-    pub regional: Option<Arc<Regional>>,
+    pub required_assignments: Arc<NameSet>,
+    pub region_preference: Option<Arc<RegionPreference>>,
     /// The client is gRPC, which takes less than Envoy does.
     pub for_grpc: bool,
 }
 
-impl Live {
-    fn regional_id(&self) -> u64 {
-        self.regional.as_ref().map_or(0, |regional| regional.id())
+impl LiveEndpoints {
+    fn region_preference_id(&self) -> u64 {
+        self.region_preference.as_ref().map_or(0, |region_preference| region_preference.id())
     }
 }
 
-impl Holding {
-    pub fn nothing() -> Holding {
-        Holding { table: Table::empty(), live: None }
+impl ResourceSet {
+    pub fn empty() -> ResourceSet {
+        ResourceSet { table: Table::empty(), live: None }
     }
 
     pub fn id(&self) -> u64 {
@@ -42,8 +42,8 @@ impl Holding {
                 self.table.id(),
                 live.own.id(),
                 live.shared.id(),
-                live.wanted.id(),
-                live.regional_id(),
+                live.required_assignments.id(),
+                live.region_preference_id(),
                 live.for_grpc.into(),
             ]),
         }
@@ -54,8 +54,8 @@ impl Holding {
             .chain(self.live.iter().flat_map(|live| [&live.own, &live.shared]))
     }
 
-    fn regional(&self) -> Option<&Regional> {
-        self.live.as_ref()?.regional.as_deref()
+    fn region_preference(&self) -> Option<&RegionPreference> {
+        self.live.as_ref()?.region_preference.as_deref()
     }
 
     fn is_for_grpc(&self) -> bool {
@@ -67,36 +67,44 @@ impl Holding {
     }
 
     pub fn digest(&self) -> u64 {
-        let regional = self.regional().map_or(0, Regional::digest);
-        let form = regional.wrapping_add(self.is_for_grpc().into());
+        let region_preference = self.region_preference().map_or(0, RegionPreference::digest);
+        let form = region_preference.wrapping_add(self.is_for_grpc().into());
         self.layers().fold(form, |sum, layer| sum.wrapping_add(layer.digest()))
     }
 
     pub fn get(&self, name: &Name) -> Option<Entry> {
-        let wanted = || self.live.as_ref().is_some_and(|live| live.wanted.contains(name));
+        let required_assignments =
+            || self.live.as_ref().is_some_and(|live| live.required_assignments.contains(name));
         self.layers()
             .find_map(|layer| layer.get(name))
             .map(|entry| {
-                self.regional().and_then(|it| it.variant(entry)).unwrap_or_else(|| entry.clone())
+                self.region_preference()
+                    .and_then(|preference| preference.variant(entry))
+                    .unwrap_or_else(|| entry.clone())
             })
             .map(|entry| if self.is_for_grpc() { entry.for_grpc() } else { entry })
-            .or_else(|| wanted().then(|| Entry::blank(name)))
+            .or_else(|| required_assignments().then(|| Entry::empty(name)))
     }
 
     /// Every name that may resolve differently in `next`, some more than once.
-    pub fn touched<'a>(&'a self, next: &'a Holding) -> impl Iterator<Item = &'a Name> {
+    pub fn changed_names<'a>(&'a self, next: &'a ResourceSet) -> impl Iterator<Item = &'a Name> {
         let layers = self.layers().zip(next.layers()).filter(|(old, new)| old.id() != new.id());
-        let wanted = self
-            .live
-            .iter()
-            .zip(&next.live)
-            .filter(|(old, new)| old.wanted.id() != new.wanted.id());
-        let reordered = self.regional().map(Regional::id) != next.regional().map(Regional::id);
-        let regional =
-            self.regional().into_iter().chain(next.regional()).filter(move |_| reordered);
+        let required_assignments =
+            self.live.iter().zip(&next.live).filter(|(old, new)| {
+                old.required_assignments.id() != new.required_assignments.id()
+            });
+        let reordered = self.region_preference().map(RegionPreference::id)
+            != next.region_preference().map(RegionPreference::id);
+        let region_preference = self
+            .region_preference()
+            .into_iter()
+            .chain(next.region_preference())
+            .filter(move |_| reordered);
         layers
             .flat_map(|(old, new)| old.changes(new).map(|change| change.name))
-            .chain(regional.flat_map(Regional::names))
-            .chain(wanted.flat_map(|(old, new)| old.wanted.differences(&new.wanted)))
+            .chain(region_preference.flat_map(RegionPreference::names))
+            .chain(required_assignments.flat_map(|(old, new)| {
+                old.required_assignments.differences(&new.required_assignments)
+            }))
     }
 }

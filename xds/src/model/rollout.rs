@@ -25,11 +25,11 @@ impl Cohort {
 
 /// Which side of a rollout a snapshot is.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Side {
+pub struct RolloutSide {
     /// The revision that wrote the staged version; 0 without one.
-    pub staged: u64,
+    pub staged_revision: u64,
     /// It is the last good version.
-    pub held_back: bool,
+    pub is_last_good: bool,
     /// The wave that gets it, from 1, until the rollout is over.
-    pub on_trial: Option<usize>,
+    pub wave: Option<usize>,
 }

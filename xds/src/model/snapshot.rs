@@ -5,11 +5,11 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 
 use super::entry::Entry;
-use super::kinds::{Step, step};
-use super::recent_changes::{Past, Retired};
-use super::rollout::{Cohort, Side};
+use super::kinds::{Phase, phase};
+use super::recent_changes::{RecentChanges, Retired};
+use super::rollout::{Cohort, RolloutSide};
 use super::table::Table;
-use crate::names::{Name, Names};
+use crate::names::{Name, NameSet};
 use crate::process::proxy_key;
 
 #[derive(Debug)]
@@ -19,18 +19,18 @@ pub struct Snapshot {
     pub(crate) revision: u64,
     tables: [Arc<Table>; Kind::ALL.len()],
     /// Assignments that a cluster needs and the version does not hold. They come from live endpoints, or are empty.
-    pub(crate) wanted: Arc<Names>,
+    pub(crate) required_assignments: Arc<NameSet>,
     /// Assignments that go to each proxy with its own region first.
-    pub(crate) regional: Arc<Names>,
-    past: Past,
+    pub(crate) regional_assignments: Arc<NameSet>,
+    recent_changes: RecentChanges,
     /// The last accepted version, if a proxy has rejected this one.
     pub fallback: Option<Arc<Snapshot>>,
-    pub(crate) side: Side,
-    pub(crate) staging: Option<Box<Staging>>,
+    pub(crate) side: RolloutSide,
+    pub(crate) rollout: Option<Box<Rollout>>,
 }
 
 #[derive(Debug, Default)]
-pub struct Staging {
+pub struct Rollout {
     pub waves: Vec<(Cohort, Arc<Snapshot>)>,
     last_good: Option<Arc<Snapshot>>,
 }
@@ -50,27 +50,28 @@ impl Snapshot {
         revision: u64,
         tables: [Arc<Table>; Kind::ALL.len()],
         external_clusters: &[String],
-        past: Past,
+        recent_changes: RecentChanges,
     ) -> Snapshot {
         let clusters = tables[Kind::Cluster as usize].entries();
-        let wanted = clusters
+        let required_assignments = clusters
             .flat_map(|cluster| cluster.content.references_to(Kind::Endpoints).cloned())
             .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
             .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
             .collect();
-        let regional = Arc::new(regional(&tables[Kind::Cluster as usize], &past));
-        let (wanted, side) = (Arc::new(wanted), Side::default());
+        let regional_assignments =
+            Arc::new(regional_assignments(&tables[Kind::Cluster as usize], &recent_changes));
+        let (required_assignments, side) = (Arc::new(required_assignments), RolloutSide::default());
         Snapshot {
             name,
             version,
             revision,
             tables,
-            wanted,
-            regional,
-            past,
+            required_assignments,
+            regional_assignments,
+            recent_changes,
             fallback: None,
             side,
-            staging: None,
+            rollout: None,
         }
     }
 
@@ -87,21 +88,25 @@ impl Snapshot {
             moved.revision = revision;
             Arc::new(moved)
         };
-        let mut past = self.past.clone();
-        for (key, retired) in self.past.retired.iter().filter(|it| it.1.superseded > after) {
-            past.retired.insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
+        let mut recent_changes = self.recent_changes.clone();
+        for (key, retired) in
+            self.recent_changes.retired.iter().filter(|(_, retired)| retired.superseded > after)
+        {
+            recent_changes
+                .retired
+                .insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
         }
         Snapshot {
             name: self.name.clone(),
             version: self.version,
             revision,
             tables: self.tables.each_ref().map(move_table),
-            wanted: self.wanted.clone(),
-            regional: self.regional.clone(),
-            past,
+            required_assignments: self.required_assignments.clone(),
+            regional_assignments: self.regional_assignments.clone(),
+            recent_changes,
             fallback: self.fallback.clone(),
             side: self.side,
-            staging: None,
+            rollout: None,
         }
     }
 
@@ -109,8 +114,8 @@ impl Snapshot {
         &self.tables[kind as usize]
     }
 
-    pub fn past(&self) -> &Past {
-        &self.past
+    pub fn recent_changes(&self) -> &RecentChanges {
+        &self.recent_changes
     }
 
     pub(crate) fn has_same(&self, other: &Snapshot, kind: Kind) -> bool {
@@ -122,7 +127,7 @@ impl Snapshot {
         self.name != next.name
             || Kind::ALL
                 .into_iter()
-                .any(|kind| step(kind) != Step::Leaves && !self.has_same(next, kind))
+                .any(|kind| phase(kind) != Phase::Dependencies && !self.has_same(next, kind))
     }
 
     /// Gives this version only to `waves`, each with the revision that opened it, and `last_good` to all others.
@@ -134,27 +139,27 @@ impl Snapshot {
         waves: Vec<(Cohort, u64)>,
         last_good: Option<Snapshot>,
     ) -> Snapshot {
-        let side = Side { staged: self.revision, ..Side::default() };
+        let side = RolloutSide { staged_revision: self.revision, ..RolloutSide::default() };
         let wave = |(index, (cohort, opened)): (usize, (Cohort, u64))| {
             let mut snapshot = self.as_if_written_at(opened, after);
-            snapshot.side = Side { on_trial: last_good.is_some().then_some(index + 1), ..side };
+            snapshot.side = RolloutSide { wave: last_good.is_some().then_some(index + 1), ..side };
             (cohort, Arc::new(snapshot))
         };
         let waves = waves.into_iter().enumerate().map(wave).collect();
         let last_good = last_good.map(|mut snapshot| {
-            snapshot.side = Side { held_back: true, ..side };
+            snapshot.side = RolloutSide { is_last_good: true, ..side };
             Arc::new(snapshot)
         });
-        self.staging = Some(Box::new(Staging { waves, last_good }));
+        self.rollout = Some(Box::new(Rollout { waves, last_good }));
         self
     }
 
     /// What one proxy gets of it.
     pub(crate) fn for_proxy<'a>(self: &'a Arc<Self>, id: &str, region: &str) -> &'a Arc<Snapshot> {
-        let Some(staging) = &self.staging else { return self };
+        let Some(rollout) = &self.rollout else { return self };
         let key = proxy_key(id);
-        let wave = staging.waves.iter().find(|(cohort, _)| cohort.covers(key, region));
-        wave.map(|(_, snapshot)| snapshot).or(staging.last_good.as_ref()).unwrap_or(self)
+        let wave = rollout.waves.iter().find(|(cohort, _)| cohort.covers(key, region));
+        wave.map(|(_, snapshot)| snapshot).or(rollout.last_good.as_ref()).unwrap_or(self)
     }
 
     pub(crate) fn is_same_version(&self, other: &Snapshot) -> bool {
@@ -163,13 +168,13 @@ impl Snapshot {
 }
 
 /// A cluster that is retiring keeps its preference, unless a current one has taken over its assignment.
-fn regional(clusters: &Table, past: &Past) -> Names {
+fn regional_assignments(clusters: &Table, recent_changes: &RecentChanges) -> NameSet {
     let assignments = |cluster: &Entry| {
         cluster.content.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
     };
     let prefers = |cluster: &&Entry| cluster.content.prefers_own_region;
-    let retired = past.of_kind(Kind::Cluster).map(|retired| &retired.entry);
-    let mut names: Names = retired.filter(prefers).flat_map(assignments).collect();
+    let retired = recent_changes.of_kind(Kind::Cluster).map(|retired| &retired.entry);
+    let mut names: NameSet = retired.filter(prefers).flat_map(assignments).collect();
     if !names.is_empty() {
         clusters.entries().flat_map(assignments).for_each(|name| _ = names.remove(&name));
     }

@@ -43,29 +43,30 @@ impl World {
     /// What a proxy is to hold: the snapshot named by its id, else by its cluster.
     pub(crate) fn target(&self, node: &Node) -> Option<Target> {
         let (id, cluster) = (node.id.as_str(), node.cluster.as_str());
-        let (snapshot, floor) = match self.snapshots.get(id) {
+        let (snapshot, min_revision) = match self.snapshots.get(id) {
             Some(own) => (own, 0),
             None => (self.snapshots.get(cluster)?, self.deleted.get(id).copied().unwrap_or(0)),
         };
         Some(Target {
             epoch: self.epoch,
-            floor: floor.max(self.undeleted.get(&snapshot.name).copied().unwrap_or(0)),
+            min_revision: min_revision
+                .max(self.undeleted.get(&snapshot.name).copied().unwrap_or(0)),
             snapshot: snapshot.for_proxy(id, node.region()).clone(),
             own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
             shared_live: self.shared_live.clone(),
         })
     }
 
-    /// What one process is to hold. `claimed` is the revision of a wave whose version it came with, or 0.
-    pub(crate) fn target_of(&self, node: &Node, process: u64, claimed: u64) -> Option<Target> {
+    /// What one process is to hold. `resumed_wave` is the revision of a wave whose version it came with, or 0.
+    pub(crate) fn target_of(&self, node: &Node, process: u64, resumed_wave: u64) -> Option<Target> {
         let mut target = self.target(node)?;
-        if target.snapshot.side.staged > 0 {
+        if target.snapshot.side.staged_revision > 0 {
             let key = proxy_key(&node.id);
             let takes_it = |(cohort, snapshot): &&(Cohort, Arc<Snapshot>)| {
                 // A wave that was skipped has the revision of the next.
                 let has_listed = matches!(cohort, Cohort::Listed(keys) if !keys.is_empty());
                 [key, process].iter().any(|key| cohort.covers(*key, node.region()))
-                    || (has_listed && snapshot.revision == claimed)
+                    || (has_listed && snapshot.revision == resumed_wave)
             };
             if let Some((_, snapshot)) = self.waves(node).iter().find(takes_it) {
                 target.snapshot = snapshot.clone();
@@ -82,8 +83,8 @@ impl World {
     fn waves(&self, node: &Node) -> &[(Cohort, Arc<Snapshot>)] {
         let snapshot = self.snapshot_for(&node.id, &node.cluster);
         snapshot
-            .and_then(|snapshot| snapshot.staging.as_ref())
-            .map_or(&[], |staging| &staging.waves)
+            .and_then(|snapshot| snapshot.rollout.as_ref())
+            .map_or(&[], |rollout| &rollout.waves)
     }
 
     /// The snapshot named by a node's id, or else by its cluster.
@@ -96,7 +97,7 @@ impl World {
 pub struct Target {
     pub epoch: u64,
     /// When the proxy fell back to this snapshot, or that was undeleted. However old the content, that is a decision of this revision.
-    pub floor: u64,
+    pub min_revision: u64,
     pub snapshot: Arc<Snapshot>,
     pub own_live: Arc<Table>,
     pub shared_live: Arc<Table>,
@@ -107,7 +108,7 @@ impl Target {
     pub fn revision(&self) -> u64 {
         self.snapshot
             .revision
-            .max(self.floor)
+            .max(self.min_revision)
             .max(self.own_live.revision)
             .max(self.shared_live.revision)
     }

@@ -1,6 +1,6 @@
 //! Works out the one response that takes a proxy from what it holds to what it should hold.
 //!
-//! A plan depends on nothing but its [`Order`], so streams in the same situation share it, nonce and all.
+//! A plan depends on nothing but its [`ResponseSpec`], so streams in the same situation share it, nonce and all.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_proto::Kind;
 
-use super::cache::Shared;
-use super::encoded::{Plan, Summary, delta_frame, sotw_frame};
-use super::references::Named;
-use crate::model::{Entry, Holding, is_listed_whole};
-use crate::names::{Name, Names, combine};
+use super::cache::Caches;
+use super::encoded::{EncodedResponse, ResponseSummary, delta_frame, sotw_frame};
+use super::references::References;
+use crate::model::{Entry, ResourceSet, requires_full_state};
+use crate::names::{Name, NameSet, combine};
 use crate::subscription::{Subscription, members};
 use crate::version::Version;
 use crate::wire::methods::Mode;
@@ -20,27 +20,27 @@ use crate::wire::response::Resource;
 
 /// What must be answered whether or not it has changed.
 #[derive(Clone, Debug, Default)]
-pub struct Owed {
-    pub everything: bool,
-    pub names: Names,
+pub struct PendingNames {
+    pub all: bool,
+    pub names: NameSet,
 }
 
-impl Owed {
+impl PendingNames {
     pub fn is_empty(&self) -> bool {
-        !self.everything && self.names.is_empty()
+        !self.all && self.names.is_empty()
     }
 }
 
-pub struct Order<'a> {
+pub struct ResponseSpec<'a> {
     pub kind: Kind,
     pub mode: Mode,
     pub epoch: u64,
     /// The revision of the decision that the response carries out.
     pub revision: u64,
     pub subscription: &'a Subscription,
-    pub from: &'a Holding,
-    pub to: &'a Holding,
-    pub owed: &'a Owed,
+    pub from: &'a ResourceSet,
+    pub to: &'a ResourceSet,
+    pub pending: &'a PendingNames,
     pub holds_unknown_hosts: bool,
     /// No version that the delta client holds shows `revision` yet.
     pub restamp: bool,
@@ -53,20 +53,20 @@ struct Difference {
     missing: BTreeSet<Name>,
 }
 
-impl Order<'_> {
+impl ResponseSpec<'_> {
     /// The shared plan, unless its nonce would not be the stream's newest.
-    pub fn plan(&self, shared: &Shared, last_nonce: u64) -> Option<Arc<Plan>> {
-        let plan = shared.plan(self.key(), || self.build(shared))?;
-        if plan.summary.nonce > last_nonce { Some(plan) } else { self.build(shared).map(Arc::new) }
+    pub fn get_or_build(&self, caches: &Caches, last_nonce: u64) -> Option<Arc<EncodedResponse>> {
+        let encoded = caches.response(self.key(), || self.build(caches))?;
+        if encoded.summary.nonce > last_nonce {
+            Some(encoded)
+        } else {
+            self.build(caches).map(Arc::new)
+        }
     }
 
     fn key(&self) -> u64 {
-        let flags = [
-            self.mode == Mode::Delta,
-            self.owed.everything,
-            self.holds_unknown_hosts,
-            self.restamp,
-        ];
+        let flags =
+            [self.mode == Mode::Delta, self.pending.all, self.holds_unknown_hosts, self.restamp];
         let flags =
             flags.into_iter().fold(self.kind as u64, |bits, flag| bits << 1 | u64::from(flag));
         let retiring = self.retiring.iter().fold(0, |sum, &tag| combine([sum, tag.into()]));
@@ -78,47 +78,46 @@ impl Order<'_> {
             subscription,
             from,
             to,
-            self.owed.names.id(),
+            self.pending.names.id(),
             retiring,
         ])
     }
 
-    fn build(&self, shared: &Shared) -> Option<Plan> {
+    fn build(&self, caches: &Caches) -> Option<EncodedResponse> {
         let mut difference = self.difference();
-        let blanks = difference.missing.extract_if(.., |name| self.is_answered_blank(name));
-        difference.send.extend(blanks.map(|name| (name.clone(), Entry::blank(&name))));
-        let states_absence = self.mode == Mode::Delta || is_listed_whole(self.kind);
+        let empty_names = difference.missing.extract_if(.., |name| self.is_answered_empty(name));
+        difference.send.extend(empty_names.map(|name| (name.clone(), Entry::empty(&name))));
+        let states_absence = self.mode == Mode::Delta || requires_full_state(self.kind);
         if !states_absence {
             difference.missing.clear();
         }
         // A cold Envoy does not start until it has heard that a wildcard matches nothing.
-        let first_answer = self.owed.everything && self.subscription.wildcard;
+        let first_answer = self.pending.all && self.subscription.wildcard;
         if difference.send.is_empty() && difference.missing.is_empty() && !first_answer {
             return None;
         }
 
-        let mut named = Named::default();
-        difference.send.values().for_each(|entry| named.add(self.kind, entry));
-        let mut summary = Summary {
-            nonce: shared.next_nonce(),
+        let mut references = References::default();
+        difference.send.values().for_each(|entry| references.add(self.kind, entry));
+        let mut summary = ResponseSummary {
+            nonce: caches.next_nonce(),
             version: Version::new(self.epoch, self.revision, 0),
             names: difference.send.keys().chain(&difference.missing).cloned().collect(),
-            named,
+            references,
         };
         let frame = match self.mode {
             Mode::Sotw => self.encode_sotw(difference, &mut summary),
             Mode::Delta => self.encode_delta(difference, &mut summary),
         };
-        Some(Plan { frame, summary: Arc::new(summary) })
+        Some(EncodedResponse { frame, summary: Arc::new(summary) })
     }
 
     /// State of the world cannot say "no such resource", and Envoy would wait for one.
-    fn is_answered_blank(&self, name: &str) -> bool {
+    fn is_answered_empty(&self, name: &str) -> bool {
         match (self.mode, self.kind) {
             (Mode::Sotw, Kind::Runtime) => true,
             (Mode::Sotw, Kind::Endpoints) => {
-                self.owed.names.contains(name)
-                    || (self.owed.everything && !self.holds_unknown_hosts)
+                self.pending.names.contains(name) || (self.pending.all && !self.holds_unknown_hosts)
             }
             _ => false,
         }
@@ -131,19 +130,19 @@ impl Order<'_> {
             Some(entry) => drop(difference.send.insert(name.clone(), entry)),
             None => drop(difference.missing.insert(name.clone())),
         };
-        for name in self.from.touched(self.to).filter(|name| self.subscription.covers(name)) {
+        for name in self.from.changed_names(self.to).filter(|name| self.subscription.covers(name)) {
             match (self.from.get(name), self.to.get(name)) {
                 (None, None) => {}
                 (Some(old), Some(new)) if !old.differs_from(&new) => {}
                 (_, new) => put(name, new),
             }
         }
-        if self.owed.everything && self.subscription.wildcard {
+        if self.pending.all && self.subscription.wildcard {
             self.to.table.entries().for_each(|entry| put(entry.name(), Some(entry.clone())));
         }
-        let everything = self.subscription.names.iter().filter(|_| self.owed.everything);
-        for name in
-            everything.chain(self.owed.names.iter().filter(|name| self.subscription.covers(name)))
+        let subscribed = self.subscription.names.iter().filter(|_| self.pending.all);
+        for name in subscribed
+            .chain(self.pending.names.iter().filter(|name| self.subscription.covers(name)))
         {
             if members(name, self.to).map(|entry| put(entry.name(), Some(entry.clone()))).count()
                 == 0
@@ -154,11 +153,11 @@ impl Order<'_> {
         difference
     }
 
-    fn encode_sotw(&self, difference: Difference, summary: &mut Summary) -> Bytes {
+    fn encode_sotw(&self, difference: Difference, summary: &mut ResponseSummary) -> Bytes {
         let subscribed = self.subscription.entries(self.to);
         summary.version.hash = digest(&subscribed);
         summary.version.retiring = self.retiring.to_vec();
-        let entries = if is_listed_whole(self.kind) {
+        let entries = if requires_full_state(self.kind) {
             subscribed
         } else {
             difference.send.into_values().collect()
@@ -170,7 +169,7 @@ impl Order<'_> {
         sotw_frame(self.kind, summary, entries.iter().filter_map(encode).collect())
     }
 
-    fn encode_delta(&self, mut difference: Difference, summary: &mut Summary) -> Bytes {
+    fn encode_delta(&self, mut difference: Difference, summary: &mut ResponseSummary) -> Bytes {
         let asked_as = if self.kind == Kind::VirtualHost {
             self.resolve_aliases(&mut difference)
         } else {
@@ -226,15 +225,16 @@ impl Order<'_> {
         if !self.restamp || difference.send.values().any(|entry| entry.revision >= self.revision) {
             return None;
         }
-        let fit = |entry: &Entry| entry.content.ttl.is_none() && entry.content.body.is_some();
-        if let Some(entry) = difference.send.values().find(|entry| fit(entry)) {
+        let can_restamp =
+            |entry: &Entry| entry.content.ttl.is_none() && entry.content.body.is_some();
+        if let Some(entry) = difference.send.values().find(|entry| can_restamp(entry)) {
             return Some(entry.name().clone());
         }
         difference
             .missing
             .iter()
             .find(|name| self.subscription.wildcard || self.from.get(name).is_some())?;
-        let survivors = self.subscription.entries(self.to).into_iter().filter(fit);
+        let survivors = self.subscription.entries(self.to).into_iter().filter(can_restamp);
         let smallest = survivors.min_by_key(|entry| entry.content.body.as_ref().map(Bytes::len))?;
         let name = smallest.name().clone();
         difference.send.insert(name.clone(), smallest);
@@ -252,13 +252,14 @@ pub fn heartbeat(
     epoch: u64,
     revision: u64,
     entries: &[&Entry],
-    shared: &Shared,
-) -> Plan {
+    caches: &Caches,
+) -> EncodedResponse {
     let version = Version::new(epoch, revision, 0);
-    let summary = Summary { nonce: shared.next_nonce(), version, ..Summary::default() };
-    let beat = |entry: &&Entry| {
+    let summary =
+        ResponseSummary { nonce: caches.next_nonce(), version, ..ResponseSummary::default() };
+    let renew = |entry: &&Entry| {
         entry.to_heartbeat(Version::new(epoch, entry.revision, entry.hash()).to_string())
     };
-    let frame = delta_frame(kind, &summary, entries.iter().map(beat).collect(), Vec::new());
-    Plan { frame, summary: Arc::new(summary) }
+    let frame = delta_frame(kind, &summary, entries.iter().map(renew).collect(), Vec::new());
+    EncodedResponse { frame, summary: Arc::new(summary) }
 }

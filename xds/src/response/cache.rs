@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::encoded::Plan;
+use super::encoded::EncodedResponse;
 use super::interner::Interner;
-use crate::model::{Regional, Table};
+use crate::model::{RegionPreference, Table};
 use crate::subscription::Subscription;
 
 const SHARDS: usize = 8;
@@ -18,28 +18,28 @@ const GENERATION_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 256;
 
 #[derive(Default)]
-pub struct Shared {
+pub struct Caches {
     pub subscriptions: Interner<Subscription>,
     pub tables: Interner<Table>,
-    pub regions: Interner<Regional>,
-    plans: [Mutex<Generations>; SHARDS],
+    pub regions: Interner<RegionPreference>,
+    responses: [Mutex<Generations>; SHARDS],
     nonce: AtomicU64,
 }
 
 #[derive(Default)]
 struct Generations {
-    young: HashMap<u64, Option<Arc<Plan>>>,
-    old: HashMap<u64, Option<Arc<Plan>>>,
+    young: HashMap<u64, Option<Arc<EncodedResponse>>>,
+    old: HashMap<u64, Option<Arc<EncodedResponse>>>,
     young_bytes: usize,
 }
 
 impl Generations {
-    fn insert(&mut self, key: u64, plan: Option<Arc<Plan>>) {
+    fn insert(&mut self, key: u64, encoded: Option<Arc<EncodedResponse>>) {
         if self.young_bytes > GENERATION_BYTES {
             self.age();
         }
-        self.young_bytes += ENTRY_BYTES + plan.as_ref().map_or(0, |plan| plan.frame.len());
-        self.young.insert(key, plan);
+        self.young_bytes += ENTRY_BYTES + encoded.as_ref().map_or(0, |encoded| encoded.frame.len());
+        self.young.insert(key, encoded);
     }
 
     fn age(&mut self) {
@@ -48,32 +48,36 @@ impl Generations {
     }
 }
 
-impl Shared {
+impl Caches {
     pub fn next_nonce(&self) -> u64 {
         self.nonce.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// The plan remembered under `key`, else what `build` makes. `None` means that there is nothing to send.
-    pub fn plan(&self, key: u64, build: impl FnOnce() -> Option<Plan>) -> Option<Arc<Plan>> {
-        let shard = &self.plans[key as usize % SHARDS];
+    pub fn response(
+        &self,
+        key: u64,
+        build: impl FnOnce() -> Option<EncodedResponse>,
+    ) -> Option<Arc<EncodedResponse>> {
+        let shard = &self.responses[key as usize % SHARDS];
         {
             let mut generations = shard.lock();
-            if let Some(plan) = generations.young.get(&key) {
-                return plan.clone();
+            if let Some(encoded) = generations.young.get(&key) {
+                return encoded.clone();
             }
-            if let Some(plan) = generations.old.remove(&key) {
-                generations.insert(key, plan.clone());
-                return plan;
+            if let Some(encoded) = generations.old.remove(&key) {
+                generations.insert(key, encoded.clone());
+                return encoded;
             }
         }
         // Built outside the lock: a huge response must not hold up streams that need another.
-        let plan = build().map(Arc::new);
-        shard.lock().insert(key, plan.clone());
-        plan
+        let encoded = build().map(Arc::new);
+        shard.lock().insert(key, encoded.clone());
+        encoded
     }
 
     /// Forgets the plans that nobody has needed since the last call but one.
     pub fn age(&self) {
-        self.plans.iter().for_each(|shard| shard.lock().age());
+        self.responses.iter().for_each(|shard| shard.lock().age());
     }
 }

@@ -5,28 +5,28 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_proto::Kind;
 
-use super::references::Named;
+use super::references::References;
 use crate::names::Name;
 use crate::version::Version;
 use crate::wire::response::{self, Any, Resource};
 
-pub struct Plan {
+pub struct EncodedResponse {
     pub frame: Bytes,
-    pub summary: Arc<Summary>,
+    pub summary: Arc<ResponseSummary>,
 }
 
 /// What a stream remembers of a response until it is answered.
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct ResponseSummary {
     pub nonce: u64,
     pub version: Version,
     /// What the response adds, changes or removes: all that is in doubt if it is rejected.
     pub names: Vec<Name>,
     /// What the proxy may wait for once it has taken them.
-    pub named: Named,
+    pub references: References,
 }
 
-pub fn sotw_frame(kind: Kind, summary: &Summary, resources: Vec<Any>) -> Bytes {
+pub fn sotw_frame(kind: Kind, summary: &ResponseSummary, resources: Vec<Any>) -> Bytes {
     response::frame(&response::Sotw {
         version_info: summary.version.to_string(),
         resources,
@@ -37,7 +37,7 @@ pub fn sotw_frame(kind: Kind, summary: &Summary, resources: Vec<Any>) -> Bytes {
 
 pub fn delta_frame(
     kind: Kind,
-    summary: &Summary,
+    summary: &ResponseSummary,
     resources: Vec<Resource>,
     removed_resources: Vec<String>,
 ) -> Bytes {

@@ -6,7 +6,7 @@ mod encoded;
 mod interner;
 mod references;
 
-pub use builder::{Order, Owed, digest, heartbeat};
-pub use cache::Shared;
-pub use encoded::{Plan, Summary};
-pub use references::Named;
+pub use builder::{PendingNames, ResponseSpec, digest, heartbeat};
+pub use cache::Caches;
+pub use encoded::{EncodedResponse, ResponseSummary};
+pub use references::References;

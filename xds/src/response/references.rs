@@ -8,7 +8,7 @@ use crate::names::Name;
 const HTTP_MANAGER: &[u8] = b".HttpConnectionManager";
 
 #[derive(Debug, Default)]
-pub struct Named {
+pub struct References {
     /// Some more than once. Clusters are never among them: a route only looks its cluster up.
     pub names: Vec<(Kind, Name)>,
     /// These two come by wildcard, so nothing names a single one.
@@ -16,10 +16,11 @@ pub struct Named {
     virtual_hosts: bool,
 }
 
-impl Named {
+impl References {
     pub fn add(&mut self, kind: Kind, entry: &Entry) {
         let content = &entry.content;
-        self.names.extend(content.references.iter().filter(|to| to.0 != Kind::Cluster).cloned());
+        self.names
+            .extend(content.references.iter().filter(|(to, _)| *to != Kind::Cluster).cloned());
         match kind {
             Kind::Listener | Kind::Extension if !self.scopes => {
                 let body = content.body.as_deref().unwrap_or_default();
@@ -32,7 +33,7 @@ impl Named {
     }
 
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Name> {
-        self.names.iter().filter(move |to| to.0 == kind).map(|to| &to.1)
+        self.names.iter().filter(move |(to, _)| *to == kind).map(|(_, name)| name)
     }
 
     pub fn covers_all(&self, kind: Kind) -> bool {

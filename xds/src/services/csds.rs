@@ -79,14 +79,14 @@ fn survey(
     let schema = (!request.exclude_resource_contents)
         .then(|| world.schema.clone().unwrap_or_else(Schema::builtin));
     let mut contents = Contents { schema, redacted: HashMap::new() };
-    for link in hub.streams.all() {
-        let stream = link.stream.lock();
+    for handle in hub.streams.all() {
+        let stream = handle.stream.lock();
         let selected = |node: &&Arc<Node>| {
-            patterns.is_empty() || patterns.iter().any(|it| it.is_match(&node.id))
+            patterns.is_empty() || patterns.iter().any(|pattern| pattern.is_match(&node.id))
         };
         let Some(node) = stream.node().filter(selected) else { continue };
         // The snapshot that it is moving to, and the one that it still holds, may differ.
-        let target = link.target(&world, node);
+        let target = handle.target(&world, node);
         let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
         if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
             continue;
@@ -115,7 +115,7 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
     }
     let id = matcher.node_id.clone().unwrap_or_default();
     let literal = |before, text: &Option<String>, after| {
-        text.as_ref().map(|it| format!("{before}{}{after}", regex::escape(it)))
+        text.as_ref().map(|text| format!("{before}{}{after}", regex::escape(text)))
     };
     let pattern = literal("^", &id.exact, "$")
         .or(literal("^", &id.prefix, ""))

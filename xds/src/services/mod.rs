@@ -20,8 +20,8 @@ use crate::gate::Gate;
 use crate::hub::Hub;
 use crate::wire::methods::CSDS_SERVICE;
 
-/// `patience` is how long the body of a poll may take.
-pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter, Router) {
+/// `timeout` is how long the body of a poll may take.
+pub fn router(hub: Arc<Hub>, gate: Gate, timeout: Duration) -> (HealthReporter, Router) {
     let reporter = HealthReporter::new();
     let health = tonic_health::pb::health_server::HealthServer::new(
         HealthService::from_health_reporter(reporter.clone()),
@@ -31,7 +31,7 @@ pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter,
             "/v3/{method}",
             post(rest::poll)
                 .layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES))
-                .with_state((gate, patience)),
+                .with_state((gate, timeout)),
         )
         .route_service("/grpc.health.v1.Health/{method}", health)
         .route(&format!("/{CSDS_SERVICE}/FetchClientStatus"), post(csds::fetch))

@@ -13,7 +13,7 @@ use prost::Message;
 
 use crate::gate::Gate;
 use crate::hub::Hub;
-use crate::stream::{Standing, Stream, StreamError};
+use crate::stream::{Freshness, Stream, StreamError};
 use crate::version::Version;
 use crate::wire::methods::Mode;
 use crate::wire::response::FRAME_HEADER;
@@ -40,20 +40,21 @@ fn kind_of(method: &str) -> Option<Kind> {
 }
 
 pub async fn poll(
-    State((gate, patience)): State<(Gate, Duration)>,
+    State((gate, timeout)): State<(Gate, Duration)>,
     Path(method): Path<String>,
     request: axum::extract::Request,
 ) -> Result<Response, Failure> {
     let kind =
         kind_of(&method).ok_or((StatusCode::NOT_FOUND, "no such discovery method".to_owned()))?;
     let identity = request.extensions().get::<Arc<Identity>>().cloned();
-    let body = tokio::time::timeout(patience, Bytes::from_request(request, &())).await;
+    let body = tokio::time::timeout(timeout, Bytes::from_request(request, &())).await;
     let body = body
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".to_owned()))?;
     let body = body.map_err(|rejection| (rejection.status(), rejection.body_text()))?;
-    let (seat, standing) = gate.admit().await.map_err(failure(StatusCode::SERVICE_UNAVAILABLE))?;
+    let (permit, freshness) =
+        gate.admit().await.map_err(failure(StatusCode::SERVICE_UNAVAILABLE))?;
     let answer = tokio::task::spawn_blocking(move || {
-        answer(seat.hub(), identity.as_deref(), kind, standing, &body)
+        answer(permit.hub(), identity.as_deref(), kind, freshness, &body)
     });
     answer.await.map_err(failure(StatusCode::INTERNAL_SERVER_ERROR))?
 }
@@ -66,7 +67,7 @@ fn answer(
     hub: &Hub,
     identity: Option<&Identity>,
     kind: Kind,
-    standing: Standing,
+    freshness: Freshness,
     body: &[u8],
 ) -> Result<Response, Failure> {
     let (world, cx) = (hub.world(), hub.context());
@@ -75,11 +76,11 @@ fn answer(
     let request = request.map_err(failure(StatusCode::BAD_REQUEST))?;
     let held =
         Request::parse(Mode::Sotw, &request).map_err(failure(StatusCode::BAD_REQUEST))?.version;
-    if Version::parse(held).is_some_and(|held| standing.is_behind(&held)) {
+    if Version::parse(held).is_some_and(|held| freshness.is_behind(&held)) {
         return Err((StatusCode::SERVICE_UNAVAILABLE, StreamError::Behind.to_string()));
     }
 
-    let mut stream = Stream::new(Mode::Sotw, Some(kind), standing, cx.now.at);
+    let mut stream = Stream::new(Mode::Sotw, Some(kind), freshness, cx.now.at);
     stream
         .receive(&[&request[..], &NO_VERSION].concat(), &cx)
         .map_err(failure(StatusCode::BAD_REQUEST))?;

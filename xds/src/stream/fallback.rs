@@ -7,72 +7,75 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::state::{Fallback, Start, Stream};
+use super::state::{Fallback, Startup, Stream};
 use crate::model::Snapshot;
 use crate::status::VersionRejected;
 use crate::time::Micros;
-use crate::watch::Channel;
+use crate::watch::Watch;
 
 /// The type for which the proxy has rejected the newest version's own content, and its words.
 fn rejection_of_version(stream: &Stream) -> Option<(Kind, &str)> {
     let (goal, latest) = (&stream.goal.as_ref()?.snapshot, &stream.latest.as_ref()?.snapshot);
-    let of_version = |channel: &Channel| {
-        let Some(rejection) = &channel.rejection else { return false };
-        let mut names = rejection.doubt.iter().map(|it| goal.table(channel.kind).contains(it));
+    let of_version = |watch: &Watch| {
+        let Some(rejection) = &watch.rejection else { return false };
+        let mut names =
+            rejection.uncertain.iter().map(|name| goal.table(watch.kind).contains(name));
         // Live endpoints travel with the version's own, and a rejection does not say which it was.
-        let is_own = match channel.kind {
-            Kind::Endpoints => !rejection.doubt.is_empty() && names.all(|is_own| is_own),
+        let is_own = match watch.kind {
+            Kind::Endpoints => !rejection.uncertain.is_empty() && names.all(|is_own| is_own),
             _ => names.any(|is_own| is_own),
         };
-        is_own && channel.is_idle() && !channel.is_in_flight() && goal.is_same_version(latest)
+        is_own && watch.is_idle() && !watch.is_in_flight() && goal.is_same_version(latest)
     };
-    let channel = stream.channels.iter().find(|channel| of_version(channel))?;
-    Some((channel.kind, &channel.rejection.as_ref()?.error))
+    let watch = stream.watches.iter().find(|watch| of_version(watch))?;
+    Some((watch.kind, &watch.rejection.as_ref()?.error))
 }
 
 /// Puts the last accepted version in the place of the latest target, for as long as that is called for.
 pub fn fall_back(stream: &mut Stream, now: Micros) {
-    if matches!(stream.start, Start::Over) {
+    if matches!(stream.startup, Startup::Done) {
         return;
     }
     let rejection = rejection_of_version(stream).map(|(kind, error)| (kind, error.to_owned()));
     let Some(latest) = &mut stream.latest else { return };
-    match (&mut stream.start, rejection) {
-        (Start::Cold, Some((kind, error))) if !stream.resumed => {
+    match (&mut stream.startup, rejection) {
+        (Startup::Cold, Some((kind, error))) if !stream.resumed => {
             stream.accepted_version = None;
             let version = latest.snapshot.version;
-            let earlier = latest.snapshot.fallback.clone().filter(|it| it.version < version);
+            let earlier =
+                latest.snapshot.fallback.clone().filter(|earlier| earlier.version < version);
             let Some(served) = earlier else { return };
             let rejected = std::mem::replace(&mut latest.snapshot, served.clone());
-            stream.start = Start::FellBack(Box::new(Fallback { kind, error, rejected, served }));
+            stream.startup =
+                Startup::FellBack(Box::new(Fallback { kind, error, rejected, served }));
         }
-        (Start::FellBack(it), _) if latest.snapshot.is_same_version(&it.rejected) => {
-            it.rejected = std::mem::replace(&mut latest.snapshot, it.served.clone());
+        (Startup::FellBack(fallback), _) if latest.snapshot.is_same_version(&fallback.rejected) => {
+            fallback.rejected = std::mem::replace(&mut latest.snapshot, fallback.served.clone());
             return;
         }
-        (Start::FellBack(it), _) if !Arc::ptr_eq(&latest.snapshot, &it.served) => {
-            stream.start = Start::Over;
+        (Startup::FellBack(fallback), _) if !Arc::ptr_eq(&latest.snapshot, &fallback.served) => {
+            stream.startup = Startup::Done;
         }
         // It takes neither, and then the newer one is the better to hold part of.
-        (Start::FellBack(it), Some(_)) => {
-            latest.snapshot = it.rejected.clone();
-            (stream.start, stream.accepted_version) = (Start::Over, None);
+        (Startup::FellBack(fallback), Some(_)) => {
+            latest.snapshot = fallback.rejected.clone();
+            (stream.startup, stream.accepted_version) = (Startup::Done, None);
         }
         _ => return,
     }
     // No lane knows of this change.
     stream.retargeted = true;
-    stream.granted.get_or_insert(now);
+    stream.full_turn.get_or_insert(now);
 }
 
 /// Call it when every type that the proxy has asked for is accepted. A starting proxy asks for listeners last.
-fn note_whole_version(stream: &mut Stream) {
-    let has_listeners = |it: &Arc<Snapshot>| !it.table(Kind::Listener).is_empty();
-    let awaits_listeners = stream.only.is_none()
-        && stream.channel(Kind::Listener).is_none()
+fn finish_startup(stream: &mut Stream) {
+    let has_listeners = |snapshot: &Arc<Snapshot>| !snapshot.table(Kind::Listener).is_empty();
+    let awaits_listeners = stream.only_kind.is_none()
+        && stream.watch(Kind::Listener).is_none()
         && stream.goal.as_ref().is_some_and(|goal| has_listeners(&goal.snapshot));
     if stream.is_cold() && !awaits_listeners {
-        stream.start = Start::Over;
+        stream.startup = Startup::Done;
     }
 }
 
@@ -96,12 +99,12 @@ pub fn take_rejection(stream: &mut Stream) -> Option<VersionRejected> {
 
 pub fn note_accepted_version(stream: &mut Stream) {
     let Some(goal) = &stream.goal else { return };
-    let accepted = |channel: &Channel| {
-        channel.rejection.is_none() && channel.judged() >= goal.snapshot.revision
+    let accepted = |watch: &Watch| {
+        watch.rejection.is_none() && watch.answered_revision() >= goal.snapshot.revision
     };
-    let is_news = stream.accepted_version != Some(goal.snapshot.version) || stream.is_cold();
-    if is_news && stream.channels.iter().all(accepted) {
+    let has_changed = stream.accepted_version != Some(goal.snapshot.version) || stream.is_cold();
+    if has_changed && stream.watches.iter().all(accepted) {
         stream.accepted_version = Some(goal.snapshot.version);
-        note_whole_version(stream);
+        finish_startup(stream);
     }
 }

@@ -8,10 +8,10 @@ use chancery_proto::Kind;
 use super::resend;
 use super::state::Stream;
 use crate::admission::Lane;
-use crate::model::{Live, Regional, Snapshot, Step, Table, step};
+use crate::model::{LiveEndpoints, Phase, RegionPreference, Snapshot, Table, phase};
 use crate::names::combine;
-use crate::response::Shared;
-use crate::watch::{Cause, Context, rebase, resume};
+use crate::response::Caches;
+use crate::watch::{Context, PushCause, rebase, resume};
 use crate::wire::methods::Mode;
 
 /// Clusters that change faster than a proxy accepts them may push its routes back this many times in a row.
@@ -22,46 +22,53 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
     let adopted = adopt_latest(stream);
     let (Some(goal), Some(latest)) = (&stream.goal, &stream.latest) else { return false };
     let moved = std::mem::take(&mut stream.retargeted) | adopted.is_some();
-    let (mut retiring, mut resumed) = (false, Vec::new());
-    let channels = stream.channels.iter_mut().enumerate();
-    for (index, channel) in channels.filter(|(_, channel)| moved || !channel.started) {
-        let base = match step(channel.kind) {
-            Step::Leaves if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
+    let (mut has_retiring, mut resumed) = (false, Vec::new());
+    let watches = stream.watches.iter_mut().enumerate();
+    for (index, watch) in watches.filter(|(_, watch)| moved || !watch.started) {
+        let base = match phase(watch.kind) {
+            Phase::Dependencies if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
                 let from =
-                    if channel.started { &channel.base } else { goal.snapshot.table(channel.kind) };
-                ahead_of_goal(channel.kind, from, &goal.snapshot, &latest.snapshot, cx.shared)
+                    if watch.started { &watch.base } else { goal.snapshot.table(watch.kind) };
+                ahead_of_goal(watch.kind, from, &goal.snapshot, &latest.snapshot, cx.caches)
             }
-            _ => goal.snapshot.table(channel.kind).clone(),
+            _ => goal.snapshot.table(watch.kind).clone(),
         };
-        if channel.kind == Kind::Endpoints {
+        if watch.kind == Kind::Endpoints {
             let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
             let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
             let region = stream.node.as_ref().map_or("", |node| node.region());
-            let regional = regional(region, &goal.snapshot, cx.shared);
+            let region_preference = region_preference(region, &goal.snapshot, cx.caches);
             let agent = stream.node.as_ref().map_or("", |node| &node.user_agent_name);
-            let (wanted, for_grpc) = (goal.snapshot.wanted.clone(), agent.starts_with("gRPC"));
-            channel.desired.live = Some(Live { own, shared, wanted, regional, for_grpc });
+            let (required_assignments, for_grpc) =
+                (goal.snapshot.required_assignments.clone(), agent.starts_with("gRPC"));
+            watch.desired.live = Some(LiveEndpoints {
+                own,
+                shared,
+                required_assignments,
+                region_preference,
+                for_grpc,
+            });
         }
-        if channel.started {
-            retiring |= rebase(
-                channel,
+        if watch.started {
+            has_retiring |= rebase(
+                watch,
                 base,
                 goal,
                 adopted.is_some_and(|adopted| adopted.other_snapshot),
                 cx,
             );
         } else {
-            resume::start(channel, base, goal, cx);
+            resume::start(watch, base, goal, cx);
             if stream.resumed && stream.mode == Mode::Delta {
-                resume::recall_unclaimed(channel, goal);
+                resume::remove_unlisted(watch, goal);
             }
-            retiring |= !channel.kept.is_empty();
-            resumed.extend((!channel.owed.everything).then_some(index));
+            has_retiring |= !watch.retiring.is_empty();
+            resumed.extend((!watch.pending.all).then_some(index));
         }
     }
-    resumed.into_iter().for_each(|index| resend::owe_named_in_flight(stream, index));
-    if retiring || adopted.is_some_and(|adopted| adopted.other_version) {
-        stream.look_at_retiring(cx.now.at);
+    resumed.into_iter().for_each(|index| resend::resend_references_in_flight(stream, index));
+    if has_retiring || adopted.is_some_and(|adopted| adopted.other_version) {
+        stream.schedule_sweep(cx.now.at);
     }
     moved
 }
@@ -69,44 +76,43 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
 fn adopt_latest(stream: &mut Stream) -> Option<Adopted> {
     let latest = stream.latest.as_ref()?;
     let Some(goal) = &stream.goal else {
-        (stream.goal, stream.granted) = (Some(latest.clone()), None);
+        (stream.goal, stream.full_turn) = (Some(latest.clone()), None);
         return Some(Adopted { other_snapshot: false, other_version: true });
     };
     let other_version = !Arc::ptr_eq(&goal.snapshot, &latest.snapshot);
     let adopted =
         Adopted { other_snapshot: goal.snapshot.name != latest.snapshot.name, other_version };
     if other_version && goal.snapshot.needs_full_push(&latest.snapshot) {
-        let at = stream.granted?;
-        if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster) && !may_leave_clusters(stream) {
+        let at = stream.full_turn?;
+        if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster) && !may_switch_clusters(stream)
+        {
             return None;
         }
-        for channel in &mut stream.channels {
-            channel.cause.get_or_insert(Cause { lane: Lane::Full, at });
+        for watch in &mut stream.watches {
+            watch.cause.get_or_insert(PushCause { lane: Lane::Full, at });
         }
-        stream.blocked = None;
+        stream.routes_blocked = None;
     } else if !other_version && !stream.retargeted {
-        stream.granted = None;
+        stream.full_turn = None;
         return None;
     }
     if adopted.other_snapshot {
         stream.accepted_version = None;
     }
-    stream.granted = None;
+    stream.full_turn = None;
     stream.goal.clone_from(&stream.latest);
     Some(adopted)
 }
 
-fn may_leave_clusters(stream: &mut Stream) -> bool {
-    if stream.channel(Kind::Cluster).is_some_and(|clusters| clusters.is_in_flight()) {
+fn may_switch_clusters(stream: &mut Stream) -> bool {
+    if stream.watch(Kind::Cluster).is_some_and(|clusters| clusters.is_in_flight()) {
         return false;
     }
     if resend::may_have_warming_listeners(stream) && !stream.routes_need_rejected_clusters() {
         return false;
     }
-    let routes_due = stream
-        .channels
-        .iter()
-        .any(|channel| step(channel.kind) == Step::Routes && !channel.is_idle());
+    let routes_due =
+        stream.watches.iter().any(|watch| phase(watch.kind) == Phase::Routes && !watch.is_idle());
     if !routes_due || stream.routes_need_rejected_clusters() {
         stream.deferrals = 0;
         return true;
@@ -123,12 +129,16 @@ struct Adopted {
 }
 
 /// `None` where the region makes no difference, so that proxies of all regions share their responses.
-fn regional(region: &str, snapshot: &Snapshot, shared: &Shared) -> Option<Arc<Regional>> {
-    let names = &snapshot.regional;
+fn region_preference(
+    region: &str,
+    snapshot: &Snapshot,
+    caches: &Caches,
+) -> Option<Arc<RegionPreference>> {
+    let names = &snapshot.regional_assignments;
     (!region.is_empty() && !names.is_empty()).then(|| {
-        shared
-            .regions
-            .intern(Regional::id_of(region, names), || Regional::new(region, names.clone()))
+        caches.regions.intern(RegionPreference::id_of(region, names), || {
+            RegionPreference::new(region, names.clone())
+        })
     })
 }
 
@@ -141,14 +151,14 @@ fn ahead_of_goal(
     from: &Arc<Table>,
     goal: &Snapshot,
     latest: &Snapshot,
-    shared: &Shared,
+    caches: &Caches,
 ) -> Arc<Table> {
     let to = latest.table(kind);
     if goal.name != latest.name || from.id() == to.id() {
         return from.clone();
     }
     let (old_clusters, new_clusters) = (goal.table(Kind::Cluster), latest.table(Kind::Cluster));
-    shared.tables.intern(
+    caches.tables.intern(
         combine([from.id(), to.id(), old_clusters.id(), new_clusters.id()]),
         || {
             let changed = old_clusters

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 
 use super::error::{MAX_NAME_BYTES, MAX_NAMES, MAX_UNKNOWN_TYPES, StreamError};
-use super::freshness::read_claim;
-use super::state::{Reminder, Stream};
+use super::freshness::read_initial_versions;
+use super::state::{ResendTimer, Stream};
 use super::{fallback, goal, resend, retire, unknown_clusters};
 use crate::admission::Lane;
-use crate::model::{Step, Target, step};
-use crate::names::{Names, fingerprint};
+use crate::model::{Phase, Target, phase};
+use crate::names::{NameSet, fingerprint};
 use crate::time::Micros;
-use crate::watch::{Cause, Channel, Context, Response, emptied_at, send, subscribe};
+use crate::watch::{Context, PushCause, Response, Watch, emptied_revision, send, subscribe};
 use crate::wire::methods::Mode;
 use crate::wire::{Node, Request};
 
 /// What a request turned out to be, for metrics and logs.
-pub enum Heard {
-    Nothing,
-    Accepted(Kind, Option<Cause>),
-    Rejected(Kind, String),
+pub enum RequestOutcome {
+    Other,
+    Ack(Kind, Option<PushCause>),
+    Nack(Kind, String),
     UnknownType(String),
 }
 
@@ -36,105 +36,113 @@ impl Stream {
     /// Tells the stream that its turn has come in `lane`, for a commit made at `at`. Call it after `retarget`.
     pub fn admit(&mut self, lane: Lane, at: Micros) {
         match lane {
-            Lane::Full => _ = self.granted.get_or_insert(at),
+            Lane::Full => _ = self.full_turn.get_or_insert(at),
             Lane::Partial => {
-                for channel in
-                    self.channels.iter_mut().filter(|channel| step(channel.kind) == Step::Leaves)
+                for watch in
+                    self.watches.iter_mut().filter(|watch| phase(watch.kind) == Phase::Dependencies)
                 {
-                    channel.cause.get_or_insert(Cause { lane, at });
+                    watch.cause.get_or_insert(PushCause { lane, at });
                 }
             }
         }
     }
 
     /// Takes one request. The caller should hand over all that have arrived before it polls.
-    pub fn receive(&mut self, message: &[u8], cx: &Context<'_>) -> Result<Heard, StreamError> {
+    pub fn receive(
+        &mut self,
+        message: &[u8],
+        cx: &Context<'_>,
+    ) -> Result<RequestOutcome, StreamError> {
         let request = Request::parse(self.mode, message)?;
         if self.node.is_none() {
             self.node = Some(Arc::new(parse_node(request.node)?));
         }
-        let kind = match (self.only, Kind::from_type_url(request.type_url)) {
-            (Some(only), named) if named == Some(only) || request.type_url.is_empty() => only,
-            (Some(only), _) => return Err(StreamError::WrongType(only)),
+        let kind = match (self.only_kind, Kind::from_type_url(request.type_url)) {
+            (Some(only_kind), requested)
+                if requested == Some(only_kind) || request.type_url.is_empty() =>
+            {
+                only_kind
+            }
+            (Some(only_kind), _) => return Err(StreamError::WrongType(only_kind)),
             (None, Some(kind)) => kind,
             (None, None) => return self.unknown_type(request.type_url),
         };
-        if request.names.count.max(request.unsubscribe.count).max(request.claim_count()) > MAX_NAMES
+        if request.names.count.max(request.unsubscribe.count).max(request.initial_version_count())
+            > MAX_NAMES
         {
             return Err(StreamError::TooManyNames);
         }
 
-        let index = match self.channels.binary_search_by_key(&kind, |channel| channel.kind) {
+        let index = match self.watches.binary_search_by_key(&kind, |watch| watch.kind) {
             Ok(index) => index,
             Err(index) => {
-                let channel = self.open_channel(kind, &request, cx)?;
-                self.channels.reserve_exact(1);
-                self.channels.insert(index, channel);
+                let watch = self.open_watch(kind, &request, cx)?;
+                self.watches.reserve_exact(1);
+                self.watches.insert(index, watch);
                 index
             }
         };
-        let channel = &mut self.channels[index];
-        let reply = channel.settle(&request);
-        if subscribe(channel, self.mode, &request, cx.shared)? {
+        let watch = &mut self.watches[index];
+        let answer = watch.apply_answer(&request);
+        if subscribe(watch, self.mode, &request, cx.caches)? {
             self.check_limits()?;
-            self.look_at_retiring(cx.now.at);
+            self.schedule_sweep(cx.now.at);
         }
 
-        let Some(reply) = reply else { return Ok(Heard::Nothing) };
-        if step(kind) != Step::Leaves {
-            self.blocked = None;
-            self.look_at_retiring(cx.now.at);
+        let Some(answer) = answer else { return Ok(RequestOutcome::Other) };
+        if phase(kind) != Phase::Dependencies {
+            self.routes_blocked = None;
+            self.schedule_sweep(cx.now.at);
         }
-        if step(kind) == Step::Routes && reply.changed_something {
+        if phase(kind) == Phase::Routes && answer.changed_something {
             self.warm = true;
             self.last_route_activity = cx.now.at;
         }
-        Ok(reply
-            .error
-            .map_or(Heard::Accepted(kind, reply.cause), |error| Heard::Rejected(kind, error)))
+        Ok(answer.error.map_or(RequestOutcome::Ack(kind, answer.cause), |error| {
+            RequestOutcome::Nack(kind, error)
+        }))
     }
 
-    fn open_channel(
+    fn open_watch(
         &mut self,
         kind: Kind,
         request: &Request<'_>,
         cx: &Context<'_>,
-    ) -> Result<Channel, StreamError> {
-        let claim = read_claim(self.mode, request, self.standing)?;
-        self.resumed |= claim.is_some();
-        if step(kind) == Step::Routes {
+    ) -> Result<Watch, StreamError> {
+        let initial = read_initial_versions(self.mode, request, self.freshness)?;
+        self.resumed |= initial.is_some();
+        if phase(kind) == Phase::Routes {
             self.last_route_activity = cx.now.at;
         }
         if matches!(kind, Kind::Secret | Kind::Extension) && self.lacks_clusters() {
-            self.reminder = Some(Reminder::first(cx.now.at));
+            self.resend_timer = Some(ResendTimer::first(cx.now.at));
         }
-        Ok(Channel::new(kind, claim))
+        Ok(Watch::new(kind, initial))
     }
 
     /// One type that we do not serve must not cost a proxy its whole aggregated stream.
-    fn unknown_type(&mut self, type_url: &str) -> Result<Heard, StreamError> {
+    fn unknown_type(&mut self, type_url: &str) -> Result<RequestOutcome, StreamError> {
         if type_url.is_empty() {
             return Err(StreamError::NoType);
         }
         let id = fingerprint(type_url.as_bytes());
         if self.unknown_types.contains(&id) {
-            return Ok(Heard::Nothing);
+            return Ok(RequestOutcome::Other);
         }
         if self.unknown_types.len() == MAX_UNKNOWN_TYPES {
             return Err(StreamError::UnknownTypes);
         }
         self.unknown_types.push(id);
-        Ok(Heard::UnknownType(type_url[..type_url.floor_char_boundary(256)].to_owned()))
+        Ok(RequestOutcome::UnknownType(type_url[..type_url.floor_char_boundary(256)].to_owned()))
     }
 
     fn check_limits(&self) -> Result<(), StreamError> {
-        let exceeds = |names: fn(&Channel) -> &Names| {
-            let sets = || self.channels.iter().map(names);
-            sets().map(Names::len).sum::<usize>() > MAX_NAMES
-                || sets().map(Names::bytes).sum::<usize>() > MAX_NAME_BYTES
+        let exceeds = |names: fn(&Watch) -> &NameSet| {
+            let sets = || self.watches.iter().map(names);
+            sets().map(NameSet::len).sum::<usize>() > MAX_NAMES
+                || sets().map(NameSet::bytes).sum::<usize>() > MAX_NAME_BYTES
         };
-        if exceeds(|channel| &channel.subscription.names) || exceeds(|channel| &channel.owed.names)
-        {
+        if exceeds(|watch| &watch.subscription.names) || exceeds(|watch| &watch.pending.names) {
             return Err(StreamError::TooManyNames);
         }
         Ok(())
@@ -160,15 +168,15 @@ impl Stream {
     /// When to poll again even if nothing happens.
     pub fn deadline(&self, now: Micros) -> Option<Micros> {
         self.goal.as_ref()?;
-        let patience = self.awaits_clusters(now).then(|| self.patience_ends());
-        self.channels
+        let clusters_deadline = self.awaits_clusters(now).then(|| self.startup_deadline());
+        self.watches
             .iter()
             .flat_map(send::deadlines)
             .chain([
                 self.sweep_at,
-                patience,
-                unknown_clusters::awaits_assignments(self),
-                self.reminder.map(|reminder| reminder.at),
+                clusters_deadline,
+                unknown_clusters::assignments_deadline(self),
+                self.resend_timer.map(|resend_timer| resend_timer.at),
             ])
             .flatten()
             .min()
@@ -176,54 +184,54 @@ impl Stream {
 
     fn advance(&mut self, cx: &Context<'_>, out: &mut Vec<Response>) {
         if self.gave_up_on_clusters(cx.now.at)
-            && let Some(endpoints) = self.channel_mut(Kind::Endpoints)
+            && let Some(endpoints) = self.watch_mut(Kind::Endpoints)
         {
             endpoints.answer_unknown_names();
         }
-        resend::remind(self, cx.now.at);
+        resend::resend_if_due(self, cx.now.at);
         // Routes never overtake the listeners that name them, or their version would say that they came after.
-        let (mut held_up, mut passed) = (false, Vec::new());
-        for index in 0..self.channels.len() {
-            let kind = self.channels[index].kind;
-            retire::recall_for_retiring_clusters(self, index, cx);
-            let open = step(kind) != Step::Routes
-                || self.channels[index].is_idle()
-                || (!held_up && self.routes_may_go(cx.now.at));
-            if !open && kind == Kind::Extension {
+        let (mut routes_held, mut second_pass) = (false, Vec::new());
+        for index in 0..self.watches.len() {
+            let kind = self.watches[index].kind;
+            retire::restore_dependencies(self, index, cx);
+            let may_send = phase(kind) != Phase::Routes
+                || self.watches[index].is_idle()
+                || (!routes_held && self.may_send_routes(cx.now.at));
+            if !may_send && kind == Kind::Extension {
                 resend::send_filters_of_clusters(self, index, cx, out);
             }
             let Some(goal) = &self.goal else { return };
-            let channel = &mut self.channels[index];
-            let replaces = !channel.accepted.is_empty();
-            let sent = if open { send::advance(channel, self.mode, goal, cx, out) } else { None };
-            send::beat(channel, self.mode, goal, cx, out);
-            held_up |= step(kind) == Step::Routes && !channel.is_idle();
+            let watch = &mut self.watches[index];
+            let replaces = !watch.accepted.is_empty();
+            let sent = if may_send { send::advance(watch, self.mode, goal, cx, out) } else { None };
+            send::send_heartbeat(watch, self.mode, goal, cx, out);
+            routes_held |= phase(kind) == Phase::Routes && !watch.is_idle();
 
             let Some(sent) = sent else { continue };
-            if self.mode == Mode::Delta && step(kind) == Step::Routes && channel.base.is_empty() {
-                let first = &mut self.channels[0];
+            if self.mode == Mode::Delta && phase(kind) == Phase::Routes && watch.base.is_empty() {
+                let first = &mut self.watches[0];
                 let stamped = first.kind == Kind::Cluster
                     && first.is_idle()
-                    && first.owe_stamp(emptied_at(&goal.snapshot));
-                passed.extend(stamped.then_some(0));
+                    && first.mark_for_restamp(emptied_revision(&goal.snapshot));
+                second_pass.extend(stamped.then_some(0));
             }
-            passed.extend(resend::owe_named(self, index, &sent.named, cx.now.at));
+            second_pass.extend(resend::resend_references(self, index, &sent.references, cx.now.at));
             if kind == Kind::Listener && replaces {
                 self.listeners_replaced_at = Some(cx.now.at);
             }
         }
         // These are unchanged since their turn, so what they name in turn has its subscriptions already.
         let Some(goal) = &self.goal else { return };
-        for index in passed {
-            send::advance(&mut self.channels[index], self.mode, goal, cx, out);
+        for index in second_pass {
+            send::advance(&mut self.watches[index], self.mode, goal, cx, out);
         }
     }
 
-    fn routes_may_go(&mut self, now: Micros) -> bool {
+    fn may_send_routes(&mut self, now: Micros) -> bool {
         if !self.warm && !self.resumed {
             return true;
         }
-        match self.channel(Kind::Cluster) {
+        match self.watch(Kind::Cluster) {
             None => !self.awaits_clusters(now),
             Some(clusters) => {
                 clusters.is_idle()

@@ -25,6 +25,6 @@ mod unknown_clusters;
 
 pub use error::StreamError;
 pub use fallback::take_rejection;
-pub use freshness::Standing;
-pub use machine::{Heard, parse_node};
+pub use freshness::Freshness;
+pub use machine::{RequestOutcome, parse_node};
 pub use state::Stream;

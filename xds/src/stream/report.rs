@@ -4,11 +4,11 @@ use chancery_proto::Kind;
 
 use super::state::Stream;
 use crate::model::{Entry, Target};
-use crate::names::{Name, Names};
+use crate::names::{Name, NameSet};
 use crate::status::{ProxyStatus, SyncState, TypeStatus, Verdict};
 use crate::time::Micros;
 use crate::version::Version;
-use crate::watch::Channel;
+use crate::watch::Watch;
 use crate::wire::Node;
 
 /// One resource as CSDS shows it.
@@ -28,21 +28,21 @@ pub fn verdict(stream: &Stream, target: &Target, revision: u64, now: Micros) -> 
     }
     // A staged version is live on a proxy from the revision that gave it to that proxy.
     let side = target.snapshot.side;
-    let revision = match revision > 0 && revision == side.staged {
-        true if side.held_back => return Verdict::Pending,
+    let revision = match revision > 0 && revision == side.staged_revision {
+        true if side.is_last_good => return Verdict::Pending,
         true => target.snapshot.revision,
         false => revision,
     };
     // A stream is not told of revisions that change nothing for it.
     let needed = revision.min(target.revision());
-    let judged = |channel: &&Channel| channel.started && channel.judged() >= needed;
+    let answered_revision = |watch: &&Watch| watch.started && watch.answered_revision() >= needed;
     if let Some(rejection) =
-        stream.channels.iter().filter(judged).find_map(|channel| channel.rejection.as_ref())
+        stream.watches.iter().filter(answered_revision).find_map(|watch| watch.rejection.as_ref())
     {
         return Verdict::Rejected(rejection.error.clone());
     }
-    let accepted = stream.channels.iter().all(|channel| judged(&channel))
-        && !has_yet_to_ask(stream, target, now);
+    let accepted = stream.watches.iter().all(|watch| answered_revision(&watch))
+        && !has_yet_to_subscribe(stream, target, now);
     if accepted { Verdict::Accepted } else { Verdict::Pending }
 }
 
@@ -50,37 +50,37 @@ pub fn verdict(stream: &Stream, target: &Target, revision: u64, now: Micros) -> 
 pub fn started_afresh(stream: &Stream, target: &Target, verdict: &Verdict) -> bool {
     // Its first requests may be for types of which there is nothing to claim.
     let could_have_claimed =
-        |kind| stream.channel(kind).is_some() && !target.snapshot.table(kind).is_empty();
+        |kind| stream.watch(kind).is_some() && !target.snapshot.table(kind).is_empty();
     let has_told = could_have_claimed(Kind::Listener)
         || (could_have_claimed(Kind::Cluster) && *verdict != Verdict::Pending);
-    !stream.resumed && has_told && stream.standing.position.revision >= target.snapshot.revision
+    !stream.resumed && has_told && stream.freshness.position.revision >= target.snapshot.revision
 }
 
 /// A starting Envoy asks for listeners only after its clusters are ready, and is not in sync in between.
-fn has_yet_to_ask(stream: &Stream, target: &Target, now: Micros) -> bool {
-    let missing = |kind| stream.channel(kind).is_none() && !target.snapshot.table(kind).is_empty();
-    let starting = stream.is_envoy() && stream.only.is_none() && now < stream.patience_ends();
-    stream.channels.is_empty()
+fn has_yet_to_subscribe(stream: &Stream, target: &Target, now: Micros) -> bool {
+    let missing = |kind| stream.watch(kind).is_none() && !target.snapshot.table(kind).is_empty();
+    let starting =
+        stream.is_envoy() && stream.only_kind.is_none() && now < stream.startup_deadline();
+    stream.watches.is_empty()
         || (starting && missing(Kind::Listener))
         || stream.awaits_clusters(now) && stream.is_envoy()
 }
 
-fn type_state(stream: &Stream, channel: &Channel, target: Option<&Target>) -> SyncState {
+fn type_state(stream: &Stream, watch: &Watch, target: Option<&Target>) -> SyncState {
     let (Some(target), Some(goal)) = (target, &stream.goal) else {
         return if target.is_some() { SyncState::Pending } else { SyncState::Waiting };
     };
     let snapshot = match stream.fallback_from(target) {
-        Some(fallback) if fallback.kind == channel.kind => return SyncState::Rejected,
+        Some(fallback) if fallback.kind == watch.kind => return SyncState::Rejected,
         Some(fallback) => &fallback.served,
         None => &target.snapshot,
     };
-    let live_is_current = channel.desired.live.as_ref().is_none_or(|live| {
+    let live_is_current = watch.desired.live.as_ref().is_none_or(|live| {
         live.own.id() == target.own_live.id() && live.shared.id() == target.shared_live.id()
     });
-    let is_current =
-        channel.base.digest() == snapshot.table(channel.kind).digest() && live_is_current;
-    let answered = channel.judged() >= goal.revision();
-    match &channel.rejection {
+    let is_current = watch.base.digest() == snapshot.table(watch.kind).digest() && live_is_current;
+    let answered = watch.answered_revision() >= goal.revision();
+    match &watch.rejection {
         _ if !(is_current && answered) => SyncState::Pending,
         Some(_) => SyncState::Rejected,
         None => SyncState::Synced,
@@ -89,23 +89,29 @@ fn type_state(stream: &Stream, channel: &Channel, target: Option<&Target>) -> Sy
 
 pub fn state(stream: &Stream, target: Option<&Target>, now: Micros) -> SyncState {
     let Some(target) = target else { return SyncState::Waiting };
-    let least =
-        if has_yet_to_ask(stream, target, now) { SyncState::Pending } else { SyncState::Synced };
+    let least = if has_yet_to_subscribe(stream, target, now) {
+        SyncState::Pending
+    } else {
+        SyncState::Synced
+    };
     stream
-        .channels
+        .watches
         .iter()
-        .map(|channel| type_state(stream, channel, Some(target)))
+        .map(|watch| type_state(stream, watch, Some(target)))
         .fold(least, SyncState::max)
 }
 
 /// Everything but what only the transport knows.
 pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros) -> ProxyStatus {
-    let types = stream.channels.iter().map(|channel| {
-        let state = type_state(stream, channel, target);
-        let error = stream.fallback().filter(|it| it.kind == channel.kind).map(|it| &it.error);
-        let error = error.or(channel.rejection.as_ref().map(|it| &it.error));
+    let types = stream.watches.iter().map(|watch| {
+        let state = type_state(stream, watch, target);
+        let error = stream
+            .fallback()
+            .filter(|fallback| fallback.kind == watch.kind)
+            .map(|fallback| &fallback.error);
+        let error = error.or(watch.rejection.as_ref().map(|rejection| &rejection.error));
         let error = error.filter(|_| state == SyncState::Rejected).cloned();
-        (channel.kind.label().to_owned(), TypeStatus { state, error })
+        (watch.kind.label().to_owned(), TypeStatus { state, error })
     });
     let types: std::collections::BTreeMap<_, _> = types.collect();
     ProxyStatus {
@@ -114,7 +120,7 @@ pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros
         cluster: node.cluster.clone(),
         snapshot: target.map(|target| target.snapshot.name.to_string()),
         version: target.and(stream.accepted_version),
-        wave: target.and_then(|target| target.snapshot.side.on_trial),
+        wave: target.and_then(|target| target.snapshot.side.wave),
         region: node.region().to_owned(),
         user_agent: node.user_agent_name.clone(),
         envoy_version: node.version(),
@@ -131,18 +137,17 @@ pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros
 pub fn resources(stream: &Stream) -> Vec<ResourceReport> {
     let epoch = stream.goal.as_ref().map_or(0, |goal| goal.epoch);
     let mut reports = Vec::new();
-    for channel in &stream.channels {
-        let unanswered: Names = channel.in_flight().cloned().collect();
-        let sent = channel.subscription.entries(&channel.sent).into_iter();
+    for watch in &stream.watches {
+        let unanswered: NameSet = watch.names_in_flight().cloned().collect();
+        let sent = watch.subscription.entries(&watch.sent).into_iter();
         let sent = sent.map(|entry| (entry.name().clone(), Some(entry)));
-        let absent =
-            channel.subscription.names.iter().filter(|name| channel.sent.get(name).is_none());
+        let absent = watch.subscription.names.iter().filter(|name| watch.sent.get(name).is_none());
         for (name, entry) in sent.chain(absent.map(|name| (name.clone(), None))) {
             let rejection =
-                channel.rejection.as_ref().filter(|rejection| rejection.doubt.contains(&name));
-            let is_due = channel.owed.everything || entry != channel.desired.get(&name);
+                watch.rejection.as_ref().filter(|rejection| rejection.uncertain.contains(&name));
+            let is_due = watch.pending.all || entry != watch.desired.get(&name);
             let state = match rejection {
-                _ if !channel.started => SyncState::Waiting,
+                _ if !watch.started => SyncState::Waiting,
                 _ if is_due || unanswered.contains(&name) => SyncState::Pending,
                 Some(_) => SyncState::Rejected,
                 None => SyncState::Synced,
@@ -150,7 +155,7 @@ pub fn resources(stream: &Stream) -> Vec<ResourceReport> {
             let sent = entry
                 .map(|entry| (entry.clone(), Version::new(epoch, entry.revision, entry.hash())));
             let error = rejection.map(|rejection| rejection.error.clone());
-            reports.push(ResourceReport { kind: channel.kind, name, sent, state, error });
+            reports.push(ResourceReport { kind: watch.kind, name, sent, state, error });
         }
     }
     reports

@@ -5,42 +5,47 @@ use std::collections::BTreeSet;
 use chancery_proto::Kind;
 
 use super::state::Stream;
-use crate::model::{Entry, Step, step};
+use crate::model::{Entry, Phase, phase};
 use crate::names::Name;
 use crate::time::Micros;
-use crate::watch::{Channel, Context, Kept, LINGER};
+use crate::watch::{Context, MIN_GRACE, Retiring, Watch};
 
 type Key = (Kind, Name);
 
 /// A retiring cluster that was resent after a reconnect may warm anew, on something that is long gone too.
-pub fn recall_for_retiring_clusters(stream: &mut Stream, index: usize, cx: &Context<'_>) {
-    let (Some(goal), Ok([clusters, leaves])) =
-        (&stream.goal, stream.channels.get_disjoint_mut([0, index]))
+pub fn restore_dependencies(stream: &mut Stream, index: usize, cx: &Context<'_>) {
+    let (Some(goal), Ok([clusters, dependencies])) =
+        (&stream.goal, stream.watches.get_disjoint_mut([0, index]))
     else {
         return;
     };
-    if clusters.kind != Kind::Cluster || step(leaves.kind) != Step::Leaves || leaves.owed.is_empty()
+    if clusters.kind != Kind::Cluster
+        || phase(dependencies.kind) != Phase::Dependencies
+        || dependencies.pending.is_empty()
     {
         return;
     }
-    let (kind, kept_before) = (leaves.kind, leaves.kept.len());
-    for name in clusters.kept.values().flat_map(|kept| kept.entry.content.references_to(kind)) {
-        let is_missing = !leaves.base.contains(name) && !leaves.kept.contains_key(name);
+    let (kind, count_before) = (dependencies.kind, dependencies.retiring.len());
+    for name in
+        clusters.retiring.values().flat_map(|retiring| retiring.entry.content.references_to(kind))
+    {
+        let is_missing =
+            !dependencies.base.contains(name) && !dependencies.retiring.contains_key(name);
         if let Some(retired) =
-            goal.snapshot.past().of_name(kind, name).next_back().filter(|_| is_missing)
+            goal.snapshot.recent_changes().of_name(kind, name).next_back().filter(|_| is_missing)
         {
-            leaves.keep(retired.entry.clone(), goal, false, cx);
+            dependencies.retire(retired.entry.clone(), goal, false, cx);
         }
     }
-    if leaves.kept.len() != kept_before {
-        leaves.compose(cx.shared);
+    if dependencies.retiring.len() != count_before {
+        dependencies.compose(cx.caches);
     }
 }
 
 /// Sweeps once more if the last sweep ran before this poll's responses were worked out.
 pub fn sweep_again(stream: &mut Stream, cx: &Context<'_>, swept: bool) -> bool {
     if swept {
-        stream.look_at_retiring(cx.now.at);
+        stream.schedule_sweep(cx.now.at);
     }
     sweep(stream, cx) == Some(true)
 }
@@ -50,114 +55,130 @@ pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {
     let now = cx.now.at;
     stream.sweep_at.take_if(|at| *at <= now)?;
     // After a NACK nobody knows which clusters the proxy holds. Its next answer brings us back here.
-    if stream.channel(Kind::Cluster).is_some_and(|it| it.rejection.is_some() || it.is_in_flight()) {
+    if stream
+        .watch(Kind::Cluster)
+        .is_some_and(|watch| watch.rejection.is_some() || watch.is_in_flight())
+    {
         return Some(false);
     }
     set_free_times(stream, cx);
     let in_use = in_use(stream, cx);
 
     let mut released = false;
-    for channel in &mut stream.channels {
-        let unused = |name: &Name, _: &mut Kept| !in_use.contains(&(channel.kind, name.clone()));
-        let gone: Vec<Kept> = channel.kept.extract_if(.., unused).map(|(_, kept)| kept).collect();
+    for watch in &mut stream.watches {
+        let unused = |name: &Name, _: &mut Retiring| !in_use.contains(&(watch.kind, name.clone()));
+        let gone: Vec<Retiring> =
+            watch.retiring.extract_if(.., unused).map(|(_, retiring)| retiring).collect();
         // A removal that needs no grace is part of its version: that is not live until the proxy has answered.
-        if let Some(revision) =
-            gone.iter().filter(|kept| kept.since == now).map(|kept| kept.revision).min()
+        if let Some(revision) = gone
+            .iter()
+            .filter(|retiring| retiring.since == now)
+            .map(|retiring| retiring.revision)
+            .min()
         {
-            channel.reached = channel.reached.min(revision.saturating_sub(1));
+            watch.sent_revision = watch.sent_revision.min(revision.saturating_sub(1));
         }
         if !gone.is_empty() {
-            channel.compose(cx.shared);
+            watch.compose(cx.caches);
             released = true;
         }
     }
-    let holds =
-        all_kept(stream).filter_map(|(channel, kept)| held_until(stream, channel, kept, cx));
-    let patience = stream.awaits_clusters(now).then(|| stream.patience_ends());
-    stream.sweep_at = holds.chain(patience).filter(|at| *at > now).min();
+    let holds = all_retiring(stream)
+        .filter_map(|(watch, retiring)| held_until(stream, watch, retiring, cx));
+    let clusters_deadline = stream.awaits_clusters(now).then(|| stream.startup_deadline());
+    stream.sweep_at = holds.chain(clusters_deadline).filter(|at| *at > now).min();
     Some(released)
 }
 
-fn all_kept(stream: &Stream) -> impl Iterator<Item = (&Channel, &Kept)> {
+fn all_retiring(stream: &Stream) -> impl Iterator<Item = (&Watch, &Retiring)> {
     stream
-        .channels
+        .watches
         .iter()
-        .flat_map(|channel| channel.kept.values().map(move |kept| (channel, kept)))
+        .flat_map(|watch| watch.retiring.values().map(move |retiring| (watch, retiring)))
 }
 
 /// The channels whose resources can use a retiring one.
-fn users(stream: &Stream) -> impl Iterator<Item = &Channel> {
-    stream.channels.iter().filter(|channel| step(channel.kind) != Step::Leaves)
+fn users(stream: &Stream) -> impl Iterator<Item = &Watch> {
+    stream.watches.iter().filter(|watch| phase(watch.kind) != Phase::Dependencies)
 }
 
 fn set_free_times(stream: &mut Stream, cx: &Context<'_>) {
-    if stream.awaits_clusters(cx.now.at) || users(stream).any(|channel| channel.rejection.is_some())
-    {
+    if stream.awaits_clusters(cx.now.at) || users(stream).any(|watch| watch.rejection.is_some()) {
         return;
     }
-    let accepted = users(stream).map(Channel::judged).min().unwrap_or(u64::MAX);
+    let accepted = users(stream).map(Watch::answered_revision).min().unwrap_or(u64::MAX);
     // Without ADS the routes travel on a stream that we cannot see from here.
-    let quiet_since = if stream.only.is_some() { cx.now.at } else { stream.last_route_activity };
-    let all_kept = stream.channels.iter_mut().flat_map(|channel| channel.kept.values_mut());
-    for kept in all_kept.filter(|kept| kept.free_at.is_none() && kept.revision <= accepted) {
-        let may_drain =
-            kept.unexplained && stream.listeners_replaced_at.is_some_and(|at| at >= kept.since);
-        let drained = if may_drain { kept.since.saturating_add(cx.retire_after) } else { 0 };
-        kept.free_at = Some(drained.max(quiet_since + LINGER.min(cx.retire_after)));
+    let quiet_since =
+        if stream.only_kind.is_some() { cx.now.at } else { stream.last_route_activity };
+    let all_retiring = stream.watches.iter_mut().flat_map(|watch| watch.retiring.values_mut());
+    for retiring in
+        all_retiring.filter(|retiring| retiring.free_at.is_none() && retiring.revision <= accepted)
+    {
+        let may_drain = retiring.drains_unknown
+            && stream.listeners_replaced_at.is_some_and(|at| at >= retiring.since);
+        let drained = if may_drain { retiring.since.saturating_add(cx.retire_after) } else { 0 };
+        retiring.free_at = Some(drained.max(quiet_since + MIN_GRACE.min(cx.retire_after)));
     }
 }
 
 /// Until when the resource stays for its own sake, as things stand.
-fn held_until(stream: &Stream, channel: &Channel, kept: &Kept, cx: &Context<'_>) -> Option<Micros> {
-    let Some(free_at) = kept.free_at else { return Some(kept.overdue_at) };
-    let name = kept.entry.name();
-    let has_listeners = stream.channel(Kind::Listener).is_some();
-    if !channel.subscription.covers(name) || !(has_listeners || stream.only.is_some()) {
+fn held_until(
+    stream: &Stream,
+    watch: &Watch,
+    retiring: &Retiring,
+    cx: &Context<'_>,
+) -> Option<Micros> {
+    let Some(free_at) = retiring.free_at else { return Some(retiring.overdue_at) };
+    let name = retiring.entry.name();
+    let has_listeners = stream.watch(Kind::Listener).is_some();
+    if !watch.subscription.covers(name) || !(has_listeners || stream.only_kind.is_some()) {
         return Some(free_at);
     }
-    let draining = stream.goal.as_ref()?.snapshot.past().drains_until(channel.kind, name);
+    let draining = stream.goal.as_ref()?.snapshot.recent_changes().drains_until(watch.kind, name);
     let draining = draining.map(|until| cx.now.at_steady_ms(until));
     // A client that names its clusters, as gRPC does, says itself when it is done with one.
-    let named = channel.kind == Kind::Cluster
+    let named = watch.kind == Kind::Cluster
         && has_listeners
-        && !channel.subscription.wildcard
-        && channel.subscription.names.contains(name);
-    let named = named.then(|| kept.since.saturating_add(cx.retire_after));
+        && !watch.subscription.wildcard
+        && watch.subscription.names.contains(name);
+    let named = named.then(|| retiring.since.saturating_add(cx.retire_after));
     [Some(free_at), draining, named].into_iter().flatten().max()
 }
 
 /// The entries that hold others in place.
 fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
-    let is_held = |channel, kept| {
-        held_until(stream, channel, kept, cx).is_some_and(|until| until > cx.now.at)
+    let is_held = |watch, retiring| {
+        held_until(stream, watch, retiring, cx).is_some_and(|until| until > cx.now.at)
     };
-    let held = all_kept(stream).filter(|(channel, kept)| is_held(channel, kept));
-    let mut roots: Vec<_> = held.map(|(channel, kept)| (channel.kind, &kept.entry)).collect();
+    let held = all_retiring(stream).filter(|(watch, retiring)| is_held(watch, retiring));
+    let mut roots: Vec<_> = held.map(|(watch, retiring)| (watch.kind, &retiring.entry)).collect();
 
     // Whatever the time, a resource stays while the proxy has not accepted the change that stops using it.
-    for channel in users(stream) {
-        let outdated = [&channel.accepted, &channel.sent.table]
+    for watch in users(stream) {
+        let outdated = [&watch.accepted, &watch.sent.table]
             .into_iter()
-            .flat_map(|it| it.changes(&channel.base));
-        let outdated = outdated.filter(|change| !channel.kept.contains_key(change.name));
-        roots.extend(outdated.filter_map(|change| Some((channel.kind, change.old?))));
+            .flat_map(|table| table.changes(&watch.base));
+        let outdated = outdated.filter(|change| !watch.retiring.contains_key(change.name));
+        roots.extend(outdated.filter_map(|change| Some((watch.kind, change.old?))));
     }
     roots
 }
 
 fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<Key> {
-    let (mut open, mut in_use) = (roots(stream, cx), BTreeSet::new());
-    while let Some((kind, entry)) = open.pop() {
-        if entry.is_unknown() && step(kind) != Step::Leaves {
-            return all_kept(stream)
-                .map(|(channel, kept)| (channel.kind, kept.entry.name().clone()))
+    let (mut to_visit, mut in_use) = (roots(stream, cx), BTreeSet::new());
+    while let Some((kind, entry)) = to_visit.pop() {
+        if entry.is_unknown() && phase(kind) != Phase::Dependencies {
+            return all_retiring(stream)
+                .map(|(watch, retiring)| (watch.kind, retiring.entry.name().clone()))
                 .collect();
         }
         in_use.insert((kind, entry.name().clone()));
         for key in &entry.content.references {
-            let kept = stream.channel(key.0).and_then(|channel| channel.kept.get(&key.1));
-            open.extend(
-                kept.filter(|_| in_use.insert(key.clone())).map(|kept| (key.0, &kept.entry)),
+            let retiring = stream.watch(key.0).and_then(|watch| watch.retiring.get(&key.1));
+            to_visit.extend(
+                retiring
+                    .filter(|_| in_use.insert(key.clone()))
+                    .map(|retiring| (key.0, &retiring.entry)),
             );
         }
     }

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::freshness::Standing;
-use crate::model::{Snapshot, Step, Target, step};
+use super::freshness::Freshness;
+use crate::model::{Phase, Snapshot, Target, phase};
 use crate::time::{MILLISECOND, Micros, SECOND};
-use crate::watch::Channel;
+use crate::watch::Watch;
 use crate::wire::Node;
 use crate::wire::methods::Mode;
 
 pub struct Stream {
     pub(super) mode: Mode,
     /// The one kind of a per-type service; `None` on ADS.
-    pub(super) only: Option<Kind>,
-    pub(super) standing: Standing,
+    pub(super) only_kind: Option<Kind>,
+    pub(super) freshness: Freshness,
     pub(super) opened: Micros,
     pub(super) node: Option<Arc<Node>>,
     /// In delivery order.
-    pub(super) channels: Vec<Channel>,
+    pub(super) watches: Vec<Watch>,
     pub(super) unknown_types: Vec<u64>,
 
     pub(super) latest: Option<Target>,
@@ -27,13 +27,13 @@ pub struct Stream {
     pub(super) retargeted: bool,
     pub(super) goal: Option<Target>,
     /// The full lane has let this stream move on, to deliver a commit of that time.
-    pub(super) granted: Option<Micros>,
+    pub(super) full_turn: Option<Micros>,
     /// How many goals in a row were left before their routes went out.
     pub(super) deferrals: u8,
     /// Caches `routes_need_rejected_clusters` for this goal and this answer from the proxy.
-    pub(super) blocked: Option<bool>,
+    pub(super) routes_blocked: Option<bool>,
     pub(super) accepted_version: Option<u64>,
-    pub(super) start: Start,
+    pub(super) startup: Startup,
     /// The revision of the last version whose rejection has been handed on.
     pub(super) reported_revision: u64,
 
@@ -45,16 +45,16 @@ pub struct Stream {
     pub(super) listeners_replaced_at: Option<Micros>,
     /// When retiring resources should next be looked at.
     pub(super) sweep_at: Option<Micros>,
-    pub(super) reminder: Option<Reminder>,
+    pub(super) resend_timer: Option<ResendTimer>,
 }
 
 #[derive(Default)]
-pub enum Start {
+pub enum Startup {
     /// The proxy has yet to accept a whole version on this stream.
     #[default]
     Cold,
     FellBack(Box<Fallback>),
-    Over,
+    Done,
 }
 
 pub struct Fallback {
@@ -64,54 +64,59 @@ pub struct Fallback {
     pub served: Arc<Snapshot>,
 }
 
-const FIRST_REMINDER: Micros = 100 * MILLISECOND;
+const FIRST_RESEND: Micros = 100 * MILLISECOND;
 /// Well within the 15 seconds that Envoy waits by default.
-const LONGEST_REMINDER: Micros = 5 * SECOND;
+const MAX_RESEND_INTERVAL: Micros = 5 * SECOND;
 
 /// A warming cluster subscribes to its secrets and filters only once it has hosts, by EDS or by DNS. No request need
 /// show when that is, so they are sent again, at growing intervals, until the clusters are warm.
 #[derive(Clone, Copy)]
-pub struct Reminder {
+pub struct ResendTimer {
     pub at: Micros,
     interval: Micros,
 }
 
-impl Reminder {
-    pub fn first(now: Micros) -> Reminder {
-        Reminder { at: now + FIRST_REMINDER, interval: FIRST_REMINDER }
+impl ResendTimer {
+    pub fn first(now: Micros) -> ResendTimer {
+        ResendTimer { at: now + FIRST_RESEND, interval: FIRST_RESEND }
     }
 
-    pub fn next(self, now: Micros) -> Reminder {
-        let interval = (self.interval * 2).min(LONGEST_REMINDER);
-        Reminder { at: now + interval, interval }
+    pub fn next(self, now: Micros) -> ResendTimer {
+        let interval = (self.interval * 2).min(MAX_RESEND_INTERVAL);
+        ResendTimer { at: now + interval, interval }
     }
 }
 
 impl Stream {
-    pub fn new(mode: Mode, only: Option<Kind>, standing: Standing, opened: Micros) -> Stream {
+    pub fn new(
+        mode: Mode,
+        only_kind: Option<Kind>,
+        freshness: Freshness,
+        opened: Micros,
+    ) -> Stream {
         Stream {
             mode,
-            only,
-            standing,
+            only_kind,
+            freshness,
             opened,
             node: None,
-            channels: Vec::new(),
+            watches: Vec::new(),
             unknown_types: Vec::new(),
             latest: None,
             retargeted: false,
             goal: None,
-            granted: None,
+            full_turn: None,
             deferrals: 0,
-            blocked: None,
+            routes_blocked: None,
             accepted_version: None,
-            start: Start::default(),
+            startup: Startup::default(),
             reported_revision: 0,
             warm: false,
             resumed: false,
             last_route_activity: opened,
             listeners_replaced_at: None,
             sweep_at: None,
-            reminder: None,
+            resend_timer: None,
         }
     }
 
@@ -120,12 +125,12 @@ impl Stream {
     }
 
     pub fn is_aggregated(&self) -> bool {
-        self.only.is_none()
+        self.only_kind.is_none()
     }
 
     /// How many it has asked for.
-    pub fn types(&self) -> usize {
-        self.channels.len()
+    pub fn type_count(&self) -> usize {
+        self.watches.len()
     }
 
     pub fn is_resumed(&self) -> bool {
@@ -146,42 +151,42 @@ impl Stream {
 
     /// Whether an endpoint change could not be sent now, because the last one is unanswered.
     pub fn awaits_endpoints_answer(&self) -> bool {
-        self.channel(Kind::Endpoints).is_some_and(Channel::is_in_flight)
+        self.watch(Kind::Endpoints).is_some_and(Watch::is_in_flight)
     }
 
     /// Routes to a cluster that the proxy refused would fail every request. Other routes may pass.
     pub(super) fn routes_need_rejected_clusters(&mut self) -> bool {
-        let (Some(clusters), Some(goal)) = (self.channel(Kind::Cluster), &self.goal) else {
+        let (Some(clusters), Some(goal)) = (self.watch(Kind::Cluster), &self.goal) else {
             return false;
         };
         // A proxy that has never accepted a cluster has no traffic to protect, and should start with what it can.
         if clusters.rejection.is_none() || clusters.accepted.is_empty() {
             return false;
         }
-        let blocked = self.blocked.unwrap_or_else(|| {
-            let kinds = Kind::ALL.into_iter().filter(|kind| step(*kind) == Step::Routes);
+        let routes_blocked = self.routes_blocked.unwrap_or_else(|| {
+            let kinds = Kind::ALL.into_iter().filter(|kind| phase(*kind) == Phase::Routes);
             kinds
                 .flat_map(|kind| goal.snapshot.table(kind).entries())
                 .flat_map(|entry| entry.content.references_to(Kind::Cluster))
                 .any(|name| clusters.base.contains(name) && !clusters.accepted.contains(name))
         });
-        *self.blocked.insert(blocked)
+        *self.routes_blocked.insert(routes_blocked)
     }
 
     /// An Envoy that reconnects while a cluster warms asks for clusters last. Other clients may never ask.
     pub(super) fn awaits_clusters(&self, now: Micros) -> bool {
-        self.lacks_clusters() && now < self.patience_ends()
+        self.lacks_clusters() && now < self.startup_deadline()
     }
 
     pub(super) fn gave_up_on_clusters(&self, now: Micros) -> bool {
-        self.lacks_clusters() && self.is_envoy() && now >= self.patience_ends()
+        self.lacks_clusters() && self.is_envoy() && now >= self.startup_deadline()
     }
 
     pub(super) fn lacks_clusters(&self) -> bool {
-        self.resumed && self.only.is_none() && self.channel(Kind::Cluster).is_none()
+        self.resumed && self.only_kind.is_none() && self.watch(Kind::Cluster).is_none()
     }
 
-    pub(super) fn patience_ends(&self) -> Micros {
+    pub(super) fn startup_deadline(&self) -> Micros {
         self.opened + if self.is_envoy() { 15 * SECOND } else { SECOND }
     }
 
@@ -189,40 +194,40 @@ impl Stream {
         self.node.as_ref().is_some_and(|node| node.is_envoy())
     }
 
-    pub(super) fn channel(&self, kind: Kind) -> Option<&Channel> {
-        self.channels.iter().find(|channel| channel.kind == kind)
+    pub(super) fn watch(&self, kind: Kind) -> Option<&Watch> {
+        self.watches.iter().find(|watch| watch.kind == kind)
     }
 
-    pub(super) fn channel_mut(&mut self, kind: Kind) -> Option<&mut Channel> {
-        self.channels.iter_mut().find(|channel| channel.kind == kind)
+    pub(super) fn watch_mut(&mut self, kind: Kind) -> Option<&mut Watch> {
+        self.watches.iter_mut().find(|watch| watch.kind == kind)
     }
 
-    pub fn asks_for_hosts_of(&self, service: &str) -> bool {
-        self.channel(Kind::Endpoints).is_some_and(|it| it.subscription.covers(service))
+    pub fn subscribes_to_endpoints(&self, service: &str) -> bool {
+        self.watch(Kind::Endpoints).is_some_and(|watch| watch.subscription.covers(service))
     }
 
     /// Other streams of one type come and go with the resources that they are for.
     pub fn lasts_as_long_as_its_proxy(&self) -> bool {
-        matches!(self.only, None | Some(Kind::Cluster | Kind::Listener))
+        matches!(self.only_kind, None | Some(Kind::Cluster | Kind::Listener))
     }
 
-    pub(super) fn look_at_retiring(&mut self, now: Micros) {
-        self.sweep_at = self.channels.iter().any(|channel| !channel.kept.is_empty()).then_some(now);
+    pub(super) fn schedule_sweep(&mut self, now: Micros) {
+        self.sweep_at = self.watches.iter().any(|watch| !watch.retiring.is_empty()).then_some(now);
     }
 
     pub(super) fn fallback(&self) -> Option<&Fallback> {
-        match &self.start {
-            Start::FellBack(fallback) => Some(fallback),
+        match &self.startup {
+            Startup::FellBack(fallback) => Some(fallback),
             _ => None,
         }
     }
 
     /// What the proxy holds in the place of `target`, if it has rejected that.
     pub(super) fn fallback_from(&self, target: &Target) -> Option<&Fallback> {
-        self.fallback().filter(|it| it.rejected.is_same_version(&target.snapshot))
+        self.fallback().filter(|fallback| fallback.rejected.is_same_version(&target.snapshot))
     }
 
     pub(super) fn is_cold(&self) -> bool {
-        matches!(self.start, Start::Cold)
+        matches!(self.startup, Startup::Cold)
     }
 }

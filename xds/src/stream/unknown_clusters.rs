@@ -6,38 +6,40 @@ use chancery_proto::Kind;
 
 use super::state::Stream;
 use crate::time::{MILLISECOND, Micros};
-use crate::watch::{Context, stand_in};
+use crate::watch::{Context, placeholder_cluster};
 
 /// Envoy asks for all that it holds at once, so this passes only if it has neither assignments nor listeners.
-const PATIENCE: Micros = 500 * MILLISECOND;
-const MAX_STAND_INS: usize = 10_000;
+const ASSIGNMENTS_TIMEOUT: Micros = 500 * MILLISECOND;
+const MAX_PLACEHOLDERS: usize = 10_000;
 
 /// Until when the clusters wait for the proxy to name its assignments.
-pub fn awaits_assignments(stream: &Stream) -> Option<Micros> {
-    stream.channel(Kind::Cluster).filter(|it| it.holds_unknown_clusters)?;
-    Some(stream.opened + PATIENCE)
+pub fn assignments_deadline(stream: &Stream) -> Option<Micros> {
+    stream.watch(Kind::Cluster).filter(|watch| watch.holds_unknown_clusters)?;
+    Some(stream.opened + ASSIGNMENTS_TIMEOUT)
 }
 
 pub fn keep_unknown_clusters(stream: &mut Stream, cx: &Context<'_>) {
-    let Some(until) = awaits_assignments(stream) else { return };
-    let applies = stream.only.is_none() && stream.is_envoy();
-    let assignments = stream.channel(Kind::Endpoints).map(|it| it.subscription.clone());
+    let Some(until) = assignments_deadline(stream) else { return };
+    let applies = stream.only_kind.is_none() && stream.is_envoy();
+    let assignments = stream.watch(Kind::Endpoints).map(|watch| watch.subscription.clone());
     if applies
         && assignments.is_none()
-        && stream.channel(Kind::Listener).is_none()
+        && stream.watch(Kind::Listener).is_none()
         && cx.now.at < until
     {
         return;
     }
-    let clusters = stream.channels.iter_mut().find(|it| it.kind == Kind::Cluster);
+    let clusters = stream.watches.iter_mut().find(|watch| watch.kind == Kind::Cluster);
     let (Some(goal), Some(clusters)) = (&stream.goal, clusters) else { return };
     clusters.holds_unknown_clusters = false;
     let base = clusters.base.clone();
-    let names = assignments.iter().filter(|_| applies).flat_map(|it| it.names.iter());
-    let unknown = names.filter(|name| !base.contains(name) && !goal.snapshot.wanted.contains(name));
-    for name in unknown.take(MAX_STAND_INS) {
-        clusters.keep(stand_in(name), goal, false, cx);
+    let names =
+        assignments.iter().filter(|_| applies).flat_map(|subscription| subscription.names.iter());
+    let unknown = names
+        .filter(|name| !base.contains(name) && !goal.snapshot.required_assignments.contains(name));
+    for name in unknown.take(MAX_PLACEHOLDERS) {
+        clusters.retire(placeholder_cluster(name), goal, false, cx);
     }
-    clusters.compose(cx.shared);
-    stream.look_at_retiring(cx.now.at);
+    clusters.compose(cx.caches);
+    stream.schedule_sweep(cx.now.at);
 }

@@ -27,7 +27,9 @@ pub async fn route(
         Body::from_stream(futures_util::stream::poll_fn(move |task| {
             let chunk = std::task::ready!(body.poll_data(task));
             Poll::Ready(chunk.map(|chunk| {
-                chunk.and_then(|it| body.flow_control().release_capacity(it.len()).map(|()| it))
+                chunk.and_then(|chunk| {
+                    body.flow_control().release_capacity(chunk.len()).map(|()| chunk)
+                })
             }))
         }))
     });

@@ -17,11 +17,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::axum_bridge::route;
 use super::context::{Client, Server};
-use super::discovery::{self, Afterwards};
+use super::discovery::{self, AfterStream};
 use super::keepalive::{self, Pinger};
 use super::lifetime::Lifetime;
 use super::lrs;
-use crate::hub::Line;
+use crate::hub::ConnectionState;
 use crate::wire::methods::{Method, is_lrs_path};
 
 const MAX_STREAMS: u32 = 4096;
@@ -37,10 +37,11 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
     };
     let mut lifetime = Lifetime::of(identity.as_deref());
     let Some(pings) = connection.ping_pong() else { return };
-    let mut pinger = Pinger::new(pings, keepalive::INTERVAL, keepalive::PATIENCE);
+    let mut pinger = Pinger::new(pings, keepalive::INTERVAL, keepalive::TIMEOUT);
     let clock = server.hub.clock;
-    let client = Client { address, line: Arc::new(Line::new(clock.at())), identity };
-    let mut calls = FuturesUnordered::<BoxFuture<'_, Option<Afterwards>>>::new();
+    let client =
+        Client { address, connection_state: Arc::new(ConnectionState::new(clock.now())), identity };
+    let mut calls = FuturesUnordered::<BoxFuture<'_, Option<AfterStream>>>::new();
     let mut streams = 0_usize;
     poll_fn(|task| {
         // Read, run the streams, then write what they produced.
@@ -58,7 +59,7 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                     None if is_lrs_path(request.uri().path()) => {
                         streams += 1;
                         let call = lrs::serve(&server, &client, request.into_body(), respond);
-                        Box::pin(call.map(|()| Some(Afterwards::KeepConnection)))
+                        Box::pin(call.map(|()| Some(AfterStream::KeepConnection)))
                     }
                     None => Box::pin(
                         route(server.router.clone(), &client, request, respond).map(|()| None),
@@ -68,14 +69,14 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                     task.waker().wake_by_ref();
                 }
             }
-            while run_streams && let Poll::Ready(Some(afterwards)) = calls.poll_next_unpin(task) {
-                streams -= usize::from(afterwards.is_some());
-                if afterwards == Some(Afterwards::CloseConnection) {
+            while run_streams && let Poll::Ready(Some(after)) = calls.poll_next_unpin(task) {
+                streams -= usize::from(after.is_some());
+                if after == Some(AfterStream::CloseConnection) {
                     connection.graceful_shutdown();
                 }
             }
         }
-        if pinger.poll_end(&client.line, clock, task).is_ready() {
+        if pinger.poll_end(&client.connection_state, clock, task).is_ready() {
             return Poll::Ready(());
         }
         lifetime.poll_end(&server.port, streams > 0, task)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chancery_net::{Http, Identity, Port};
 
 use crate::gate::Gate;
-use crate::hub::{Hub, Line};
+use crate::hub::{ConnectionState, Hub};
 
 pub struct Server {
     pub hub: Arc<Hub>,
@@ -18,7 +18,7 @@ pub struct Server {
 
 pub struct Client {
     pub address: SocketAddr,
-    pub line: Arc<Line>,
+    pub connection_state: Arc<ConnectionState>,
     /// There whenever the port has TLS.
     pub identity: Option<Arc<Identity>>,
 }

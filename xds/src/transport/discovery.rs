@@ -16,14 +16,14 @@ use tokio::time::Sleep;
 use tonic::{Code, Status};
 
 use super::context::{Client, Server};
-use super::flow_control::{Ending, can_send, read};
+use super::flow_control::{Exit, can_send, read};
 use super::framing::Framer;
 use super::grpc::{grpc_response, trailers};
 use super::identify;
 use crate::admission::{Dismissal, Lane, Refusal};
-use crate::gate::Seat;
-use crate::hub::{Hub, Link};
-use crate::stream::{Heard, Stream, take_rejection};
+use crate::gate::StreamPermit;
+use crate::hub::{Hub, StreamHandle};
+use crate::stream::{RequestOutcome, Stream, take_rejection};
 use crate::time::{Micros, micros};
 use crate::watch;
 use crate::wire::methods::Method;
@@ -35,7 +35,7 @@ const MAX_HOME_BYTES: usize = 253;
 /// Whether the client should be made to reconnect. Behind one load-balancer address, Envoy would otherwise retry
 /// on the same connection, and so on the same replica.
 #[derive(PartialEq)]
-pub enum Afterwards {
+pub enum AfterStream {
     KeepConnection,
     CloseConnection,
 }
@@ -47,7 +47,7 @@ pub fn serve<'a>(
     client: &'a Client,
     request: Request<RecvStream>,
     respond: SendResponse<Bytes>,
-) -> impl Future<Output = Afterwards> + 'a {
+) -> impl Future<Output = AfterStream> + 'a {
     let home = request.headers().get(HOME_HEADER).filter(|home| home.len() <= MAX_HOME_BYTES);
     let home = home.and_then(|home| str::from_utf8(home.as_bytes()).ok()).map(Box::from);
     run(server, method, client, home, request.into_body(), respond)
@@ -60,26 +60,26 @@ async fn run(
     home: Option<Box<str>>,
     body: RecvStream,
     mut respond: SendResponse<Bytes>,
-) -> Afterwards {
+) -> AfterStream {
     let admitted = match select(server.gate.admit(), poll_fn(|cx| respond.poll_reset(cx))).await {
         Either::Left((admitted, _)) => admitted,
-        Either::Right(_) => return Afterwards::KeepConnection,
+        Either::Right(_) => return AfterStream::KeepConnection,
     };
     let mut call = match admitted {
-        Ok((seat, standing)) => {
+        Ok((permit, freshness)) => {
             let Ok(send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
-                return Afterwards::KeepConnection;
+                return AfterStream::KeepConnection;
             };
-            let now = seat.hub().clock.at();
-            let link = Link::new(
-                Stream::new(method.mode, method.only, standing, now),
+            let now = permit.hub().clock.now();
+            let handle = StreamHandle::new(
+                Stream::new(method.mode, method.only_kind, freshness, now),
                 client.address,
-                client.line.clone(),
+                client.connection_state.clone(),
                 home,
                 now,
-                client.identity.as_ref().map(|it| it.expires),
+                client.identity.as_ref().map(|identity| identity.expires),
             );
-            Call::new(seat, link, body, send)
+            Call::new(permit, handle, body, send)
         }
         Err(refusal) => {
             let code = if refusal == Refusal::Stopping {
@@ -91,65 +91,70 @@ async fn run(
                 grpc_response(trailers(&Status::new(code, refusal.to_string()))),
                 true,
             );
-            return Afterwards::CloseConnection;
+            return AfterStream::CloseConnection;
         }
     };
     let Some(status) = poll_fn(|cx| call.poll(server, client, cx)).await else {
-        return Afterwards::KeepConnection;
+        return AfterStream::KeepConnection;
     };
     let _ = call.send.send_trailers(trailers(&status));
     if status.code() == Code::Unavailable {
-        return Afterwards::CloseConnection;
+        return AfterStream::CloseConnection;
     }
-    let hub = call.seat.hub();
-    if status.code() != Code::Ok && hub.may_log(hub.clock.at()) {
+    let hub = call.permit.hub();
+    if status.code() != Code::Ok && hub.may_log(hub.clock.now()) {
         tracing::warn!(address = %client.address, reason = status.message(), "ended an xDS stream");
     }
-    Afterwards::KeepConnection
+    AfterStream::KeepConnection
 }
 
 struct Call {
-    seat: Seat,
-    link: Arc<Link>,
+    permit: StreamPermit,
+    handle: Arc<StreamHandle>,
     id: u64,
-    named: bool,
+    is_indexed: bool,
     /// Its connection stands for its process.
-    has_line: bool,
+    owns_connection: bool,
     body: RecvStream,
     send: SendStream<Bytes>,
     framer: Framer,
     unconfirmed: usize,
     /// Since when a request is awaited: the first, or the rest of a later one.
-    awaited: Option<Micros>,
+    waiting_since: Option<Micros>,
     timer: Option<(Micros, Pin<Box<Sleep>>)>,
 }
 
 impl Call {
-    fn new(seat: Seat, link: Link, body: RecvStream, send: SendStream<Bytes>) -> Call {
-        let link = Arc::new(link);
-        let id = seat.hub().streams.add(&link);
-        if seat.hub().stopping.is_cancelled() {
-            link.dismiss(Dismissal::Stopping);
+    fn new(
+        permit: StreamPermit,
+        handle: StreamHandle,
+        body: RecvStream,
+        send: SendStream<Bytes>,
+    ) -> Call {
+        let handle = Arc::new(handle);
+        let id = permit.hub().streams.add(&handle);
+        if permit.hub().stopping.is_cancelled() {
+            handle.dismiss(Dismissal::Stopping);
         }
         Call {
-            seat,
-            link,
+            permit,
+            handle,
             id,
-            named: false,
-            has_line: false,
+            is_indexed: false,
+            owns_connection: false,
             body,
             send,
             framer: Framer::default(),
             unconfirmed: 0,
-            awaited: None,
+            waiting_since: None,
             timer: None,
         }
     }
 
-    fn poll(&mut self, server: &Server, client: &Client, task: &mut Context<'_>) -> Poll<Ending> {
-        self.link.turns.waker.register(task.waker());
-        if let Some(why) = self.link.dismissal() {
-            self.seat.hub().metrics.dismissed.with_label_values(&[why.label()]).inc();
+    fn poll(&mut self, server: &Server, client: &Client, task: &mut Context<'_>) -> Poll<Exit> {
+        self.handle.turns.waker.register(task.waker());
+        if let Some(why) = self.handle.dismissal() {
+            self.permit.hub().metrics.dismissed.with_label_values(&[why.label()]).inc();
             return Poll::Ready(Some(Status::unavailable(why.to_string())));
         }
         match self.step(server, client, task) {
@@ -167,47 +172,57 @@ impl Call {
         server: &Server,
         client: &Client,
         task: &mut Context<'_>,
-    ) -> Result<Option<Micros>, Ending> {
-        let Call { seat, link, body, send, framer, unconfirmed, awaited, has_line, .. } = self;
-        let hub = seat.hub();
+    ) -> Result<Option<Micros>, Exit> {
+        let Call {
+            permit,
+            handle,
+            body,
+            send,
+            framer,
+            unconfirmed,
+            waiting_since,
+            owns_connection,
+            ..
+        } = self;
+        let hub = permit.hub();
         let cx = hub.context();
-        let mut stream = link.stream.lock();
+        let mut stream = handle.stream.lock();
 
         let (was_resumed, mut is_in_wave) = (stream.is_resumed(), false);
         let finished = read(body, task, |chunk| {
             framer.feed(chunk, &hub.buffered, |message| {
-                let (is_first, types) = (stream.node().is_none(), stream.types());
-                let heard = stream.receive(message, &cx)?;
+                let (is_first, type_count) = (stream.node().is_none(), stream.type_count());
+                let outcome = stream.receive(message, &cx)?;
                 if let Some(node) = stream.node().filter(|_| is_first) {
-                    *has_line = identify::assign(link, &stream, node);
+                    *owns_connection = identify::assign_process_key(handle, &stream, node);
                 }
                 // Only the first request of a type says what the proxy came with.
-                is_in_wave |=
-                    stream.types() > types && identify::shows_wave(hub, link, &stream, message);
-                record(heard, &stream, hub, cx.now.at);
-                *awaited = None;
+                is_in_wave |= stream.type_count() > type_count
+                    && identify::resumes_wave(hub, handle, &stream, message);
+                record(outcome, &stream, hub, cx.now.at);
+                *waiting_since = None;
                 Ok(())
             })
         })?;
         let overdue = (stream.node().is_none() || !framer.is_between_messages())
-            .then(|| *awaited.get_or_insert(cx.now.at) + micros(server.port.idle()));
+            .then(|| *waiting_since.get_or_insert(cx.now.at) + micros(server.port.idle()));
         if overdue.is_some_and(|at| at <= cx.now.at) {
             server.port.count_timeout(Stage::Request);
             return Err(Some(Status::deadline_exceeded("a whole request did not arrive in time")));
         }
 
         // Turns are taken even by a stream that cannot send, so that a slow client holds up no lane.
-        let turns = link.turns.take(&hub.backlog);
-        let is_news = !self.named || is_in_wave || stream.is_resumed() != was_resumed;
-        if let Some(node) = stream.node().filter(|_| is_news || turns != [None; 2]) {
-            if !std::mem::replace(&mut self.named, true) {
-                hub.streams.set_node(self.id, link, node);
+        let turns = handle.turns.take(&hub.backlog);
+        let has_changed = !self.is_indexed || is_in_wave || stream.is_resumed() != was_resumed;
+        if let Some(node) = stream.node().filter(|_| has_changed || turns != [None; 2]) {
+            if !std::mem::replace(&mut self.is_indexed, true) {
+                hub.streams.set_node(self.id, handle, node);
             }
-            let target = link.target(&hub.world(), node);
+            let target = handle.target(&hub.world(), node);
             hub.check_access(client.identity.as_deref(), node, target.as_ref())
                 .map_err(Status::from)?;
-            if is_news {
-                hub.roster.note_open(link, &stream, hub.clock.at());
+            if has_changed {
+                hub.roster.note_open(handle, &stream, hub.clock.now());
             }
             stream.retarget(target);
             if is_in_wave {
@@ -232,7 +247,7 @@ impl Call {
             }
             deadline = stream.deadline(cx.now.at);
         }
-        link.turns.rest(stream.awaits_endpoints_answer());
+        handle.turns.set_awaits_answer(stream.awaits_endpoints_answer());
         match finished {
             false => Ok(deadline.into_iter().chain(overdue).min()),
             true if framer.is_between_messages() => Err(Some(Status::ok(""))),
@@ -249,7 +264,7 @@ impl Call {
         };
         if self.timer.as_ref().is_none_or(|(set, _)| *set != at) {
             self.timer =
-                Some((at, Box::pin(tokio::time::sleep_until(self.seat.hub().clock.instant(at)))));
+                Some((at, Box::pin(tokio::time::sleep_until(self.permit.hub().clock.instant(at)))));
         }
         if self.timer.take_if(|(_, sleep)| sleep.as_mut().poll(task).is_ready()).is_some() {
             task.waker().wake_by_ref();
@@ -259,26 +274,26 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let hub = self.seat.hub();
-        let stream = self.link.stream.lock();
-        hub.note_end(&self.link, &stream);
-        if self.has_line {
-            self.link.line.is_taken.store(false, Relaxed);
+        let hub = self.permit.hub();
+        let stream = self.handle.stream.lock();
+        hub.note_end(&self.handle, &stream);
+        if self.owns_connection {
+            self.handle.connection_state.is_taken.store(false, Relaxed);
         }
         let node = stream.node().cloned();
         drop(stream);
         hub.streams.remove(self.id, node.as_deref());
-        self.link.turns.close(&hub.backlog);
+        self.handle.turns.close(&hub.backlog);
         self.framer.release(&hub.buffered);
     }
 }
 
-fn record(heard: Heard, stream: &Stream, hub: &Hub, now: Micros) {
+fn record(outcome: RequestOutcome, stream: &Stream, hub: &Hub, now: Micros) {
     let proxy = || stream.node().map_or("", |node| node.id.as_str());
-    match heard {
-        Heard::Nothing => {}
-        Heard::Accepted(kind, cause) => hub.metrics.accepted(kind, cause, now),
-        Heard::Rejected(kind, error) => {
+    match outcome {
+        RequestOutcome::Other => {}
+        RequestOutcome::Ack(kind, cause) => hub.metrics.accepted(kind, cause, now),
+        RequestOutcome::Nack(kind, error) => {
             hub.metrics.rejected(kind);
             if hub.may_log(now) {
                 tracing::warn!(
@@ -289,7 +304,7 @@ fn record(heard: Heard, stream: &Stream, hub: &Hub, now: Micros) {
                 );
             }
         }
-        Heard::UnknownType(type_url) => {
+        RequestOutcome::UnknownType(type_url) => {
             if hub.may_log(now) {
                 tracing::warn!(
                     proxy = proxy(),

@@ -9,18 +9,18 @@ use tonic::Status;
 /// After this much a stream is sent nothing more until `h2` confirms that the client is reading.
 const UNCONFIRMED_BYTES: usize = 32 << 10;
 /// How much of one client's input is read before other connections get a turn.
-const CHUNKS_A_POLL: usize = 64;
+const CHUNKS_PER_POLL: usize = 64;
 
 /// How a stream ends: with a status to send, or with `None` if the client is gone.
-pub type Ending = Option<Status>;
+pub type Exit = Option<Status>;
 
 /// Hands over what has arrived, and says whether the client has finished sending.
 pub fn read(
     body: &mut RecvStream,
     task: &mut Context<'_>,
     mut each: impl FnMut(&[u8]) -> Result<(), Status>,
-) -> Result<bool, Ending> {
-    for _ in 0..CHUNKS_A_POLL {
+) -> Result<bool, Exit> {
+    for _ in 0..CHUNKS_PER_POLL {
         let chunk = match body.poll_data(task) {
             Poll::Pending => return Ok(false),
             Poll::Ready(None) => return Ok(true),
@@ -38,7 +38,7 @@ pub fn can_send(
     send: &mut SendStream<Bytes>,
     unconfirmed: &mut usize,
     task: &mut Context<'_>,
-) -> Result<bool, Ending> {
+) -> Result<bool, Exit> {
     if *unconfirmed < UNCONFIRMED_BYTES {
         return Ok(true);
     }

@@ -8,52 +8,59 @@ use std::time::Duration;
 use h2::{Ping, PingPong};
 use tokio::time::{Instant, Sleep};
 
-use crate::hub::Line;
+use crate::hub::ConnectionState;
 use crate::time::Clock;
 
 /// Together they stay under the 45 s that the manual promises.
 pub const INTERVAL: Duration = Duration::from_secs(15);
 /// Envoy answers from its main thread, which a large configuration keeps busy for seconds.
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub struct Pinger {
     pings: PingPong,
     interval: Duration,
-    patience: Duration,
+    timeout: Duration,
     timer: Pin<Box<Sleep>>,
     is_under_way: bool,
 }
 
 impl Pinger {
-    pub fn new(pings: PingPong, interval: Duration, patience: Duration) -> Pinger {
+    pub fn new(pings: PingPong, interval: Duration, timeout: Duration) -> Pinger {
         let timer = Box::pin(tokio::time::sleep(interval));
-        Pinger { pings, interval, patience, timer, is_under_way: false }
+        Pinger { pings, interval, timeout, timer, is_under_way: false }
     }
 
     /// Ready once the connection is to be dropped. Poll the connection first, so that an answer which waits is seen.
-    pub fn poll_end(&mut self, line: &Line, clock: Clock, task: &mut Context<'_>) -> Poll<()> {
+    pub fn poll_end(
+        &mut self,
+        connection_state: &ConnectionState,
+        clock: Clock,
+        task: &mut Context<'_>,
+    ) -> Poll<()> {
         loop {
             if self.is_under_way {
                 match self.pings.poll_pong(task) {
-                    Poll::Ready(Ok(_)) => line.note_answer(clock.at()),
+                    Poll::Ready(Ok(_)) => connection_state.note_pong(clock.now()),
                     Poll::Ready(Err(_)) => return Poll::Ready(()),
                     Poll::Pending => {
                         let late = self.timer.as_mut().poll(task);
-                        return late.map(|()| line.is_dead.store(true, Relaxed));
+                        return late.map(|()| connection_state.is_dead.store(true, Relaxed));
                     }
                 }
             } else {
-                line.waker.register(task.waker());
-                if !line.is_asked() && self.timer.as_mut().poll(task).is_pending() {
+                connection_state.waker.register(task.waker());
+                if !connection_state.is_ping_requested()
+                    && self.timer.as_mut().poll(task).is_pending()
+                {
                     return Poll::Pending;
                 }
-                line.ask(clock.at());
+                connection_state.request_ping(clock.now());
                 if self.pings.send_ping(Ping::opaque()).is_err() {
                     return Poll::Ready(());
                 }
             }
             self.is_under_way = !self.is_under_way;
-            let next = if self.is_under_way { self.patience } else { self.interval };
+            let next = if self.is_under_way { self.timeout } else { self.interval };
             self.timer.as_mut().reset(Instant::now() + next);
         }
     }
@@ -71,25 +78,25 @@ mod tests {
     const NEVER: Duration = Duration::from_secs(3600);
 
     /// Runs a connection until it has answered three pings or is given up, and says whether it was.
-    async fn is_given_up(interval: Duration, patience: Duration, client_runs: bool) -> bool {
+    async fn is_given_up(interval: Duration, timeout: Duration, client_runs: bool) -> bool {
         let (near, far) = tokio::io::duplex(1 << 16);
         let (_requests, mut client) = h2::client::handshake(far).await.unwrap();
         let mut server = h2::server::Builder::new().handshake::<_, Bytes>(near).await.unwrap();
-        let mut pinger = Pinger::new(server.ping_pong().unwrap(), interval, patience);
+        let mut pinger = Pinger::new(server.ping_pong().unwrap(), interval, timeout);
         let clock = Clock::start();
-        let line = Line::new(0);
+        let connection_state = ConnectionState::new(0);
         let mut answers = std::collections::BTreeSet::new();
         poll_fn(|task| {
             assert!(!client_runs || Pin::new(&mut client).poll(task).is_pending());
             assert!(server.poll_accept(task).is_pending());
-            let end = pinger.poll_end(&line, clock, task);
-            if answers.insert(line.answered()) && interval == NEVER {
-                line.ask(clock.at());
+            let end = pinger.poll_end(&connection_state, clock, task);
+            if answers.insert(connection_state.last_pong()) && interval == NEVER {
+                connection_state.request_ping(clock.now());
             }
             if answers.len() > 3 { Poll::Ready(()) } else { end }
         })
         .await;
-        line.is_dead.load(Relaxed)
+        connection_state.is_dead.load(Relaxed)
     }
 
     #[tokio::test]

@@ -22,8 +22,9 @@ pub struct Lifetime {
 
 impl Lifetime {
     pub fn of(identity: Option<&Identity>) -> Lifetime {
-        let lasts = identity.map(|it| connection_lifetime(it.time_left(), fastrand::f64()));
-        let expiry = lasts.map(|it| Box::pin(tokio::time::sleep(it)));
+        let lasts =
+            identity.map(|identity| connection_lifetime(identity.time_left(), fastrand::f64()));
+        let expiry = lasts.map(|duration| Box::pin(tokio::time::sleep(duration)));
         Lifetime { expiry, idle: None }
     }
 

@@ -55,7 +55,7 @@ struct Call<'a> {
     hub: &'a Hub,
     client: &'a Client,
     /// How many streams there were before it.
-    place: usize,
+    open_before: usize,
     framer: Framer,
     reporter: Option<(u64, Arc<Reporter>)>,
     /// When the present report began to be gathered.
@@ -64,17 +64,24 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn new(hub: &'a Hub, client: &'a Client) -> Call<'a> {
-        let place = hub.load_streams.fetch_add(1, Relaxed);
-        Call { hub, client, place, framer: Framer::default(), reporter: None, period_began: 0 }
+        let open_before = hub.load_streams.fetch_add(1, Relaxed);
+        Call {
+            hub,
+            client,
+            open_before,
+            framer: Framer::default(),
+            reporter: None,
+            period_began: 0,
+        }
     }
 
     /// The limits of discovery streams, counted apart, so that reports never take a proxy's place or turn.
     async fn admit(&self) -> Result<(), Refusal> {
         let hub = self.hub;
-        if self.place >= hub.options.max_streams {
+        if self.open_before >= hub.options.max_streams {
             return Err(Refusal::Full);
         }
-        let start = hub.load_pace.lock().reserve(hub.clock.at(), hub.overloaded.load(Relaxed));
+        let start = hub.load_limiter.lock().reserve(hub.clock.now(), hub.overloaded.load(Relaxed));
         tokio::time::sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
         Ok(())
     }
@@ -86,19 +93,20 @@ impl<'a> Call<'a> {
         mut body: RecvStream,
         send: &mut SendStream<Bytes>,
     ) -> Result<(), Status> {
-        let (hub, mut told, mut awaited) = (self.hub, None, None);
+        let (hub, mut told, mut waiting_since) = (self.hub, None, None);
         loop {
-            let (now, reporter) = (hub.clock.at(), self.reporter.clone().map(|(_, it)| it));
-            let order = reporter.as_ref().and_then(|it| it.order(now));
+            let (now, reporter) =
+                (hub.clock.now(), self.reporter.clone().map(|(_, reporter)| reporter));
+            let schedule = reporter.as_ref().and_then(|reporter| reporter.schedule(now));
             if let Some(reporter) = &reporter {
                 if reporter.dismissed.load(Relaxed) {
                     return Err(Status::unavailable("these reports belong on another replica"));
                 }
-                let seconds = order.map_or(QUIET_SECONDS, |order| order.every_seconds);
+                let seconds = schedule.map_or(QUIET_SECONDS, |schedule| schedule.every_seconds);
                 if told.replace(seconds) != Some(seconds) {
                     let interval = Some(ProtoDuration { seconds, nanos: 0 });
                     let message =
-                        LoadStatsResponse { interval, send_all_clusters: order.is_some() };
+                        LoadStatsResponse { interval, send_all_clusters: schedule.is_some() };
                     self.period_began = now;
                     if send.send_data(response::frame(&message), false).is_err() {
                         return Ok(());
@@ -106,18 +114,18 @@ impl<'a> Call<'a> {
                 }
             }
             let overdue = (reporter.is_none() || !self.framer.is_between_messages())
-                .then(|| *awaited.get_or_insert(now) + micros(server.port.idle()));
+                .then(|| *waiting_since.get_or_insert(now) + micros(server.port.idle()));
             if overdue.is_some_and(|at| at <= now) {
                 server.port.count_timeout(Stage::Request);
                 return Err(Status::deadline_exceeded("a whole report did not arrive in time"));
             }
             let alarm = async {
-                match overdue.into_iter().chain(order.map(|order| order.until)).min() {
+                match overdue.into_iter().chain(schedule.map(|schedule| schedule.until)).min() {
                     Some(at) => Box::pin(tokio::time::sleep_until(hub.clock.instant(at))).await,
                     None => pending().await,
                 }
             };
-            let ordered = async {
+            let rescheduled = async {
                 match &reporter {
                     Some(reporter) => reporter.changed.notified().await,
                     None => pending().await,
@@ -126,7 +134,7 @@ impl<'a> Call<'a> {
             let chunk = tokio::select! {
                 chunk = body.data() => chunk,
                 () = alarm => continue,
-                () = ordered => continue,
+                () = rescheduled => continue,
                 () = hub.stopping.cancelled() => {
                     return Err(Status::unavailable(Dismissal::Stopping.to_string()));
                 }
@@ -135,7 +143,7 @@ impl<'a> Call<'a> {
             let _ = body.flow_control().release_capacity(chunk.len());
             let mut framer = std::mem::take(&mut self.framer);
             let fed = framer.feed(&chunk, &hub.buffered, |message| {
-                awaited = None;
+                waiting_since = None;
                 self.take(message)
             });
             self.framer = framer;
@@ -145,14 +153,17 @@ impl<'a> Call<'a> {
     }
 
     fn take(&mut self, message: &[u8]) -> Result<(), Status> {
-        let (hub, now) = (self.hub, self.hub.clock.at());
+        let (hub, now) = (self.hub, self.hub.clock.now());
         let (node, mut traffic) = read_load(message).map_err(StreamError::from)?;
         let reporter = match &self.reporter {
             Some((_, reporter)) => reporter.clone(),
             None => {
                 let node = parse_node(node)?;
                 let source = Source {
-                    process: process::of_connection(&node.id, self.client.line.mark),
+                    process: process::of_connection(
+                        &node.id,
+                        self.client.connection_state.random_id,
+                    ),
                     host: process::of_host(&node.id, self.client.address.ip()),
                 };
                 Arc::new(Reporter::new(node, source, now))
@@ -168,7 +179,7 @@ impl<'a> Call<'a> {
         if traffic.millis == 0 {
             traffic.millis = waited / MILLISECOND;
         }
-        if let Some(target) = target.filter(|_| reporter.order(now).is_some()) {
+        if let Some(target) = target.filter(|_| reporter.schedule(now).is_some()) {
             hub.metrics.load_reports.inc();
             hub.reports.lock().record(
                 target.snapshot.name.clone(),

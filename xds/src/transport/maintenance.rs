@@ -14,13 +14,13 @@ use crate::time::{Micros, SECOND, micros};
 use crate::wire::methods::service_names;
 
 const TICK: Duration = Duration::from_millis(250);
-const TICKS_A_GENERATION: u64 = 4;
+const TICKS_PER_GENERATION: u64 = 4;
 /// Longer than an election, which should move nobody.
 const OUT_OF_TOUCH_GRACE: Micros = 3 * SECOND;
 /// After that each stream is ended this often, so that it finds a current replica if there is one.
 const OUT_OF_TOUCH_PERIOD: Micros = 5 * SECOND;
 /// With many streams the period stretches, since without a quorum all of them come straight back.
-const DISMISSALS_A_SECOND: usize = 1_000;
+const DISMISSALS_PER_SECOND: usize = 1_000;
 /// A drain takes the shorter time even with few streams, and the longer one at most.
 const MIN_DRAIN: Duration = Duration::from_secs(2);
 const MAX_DRAIN: Duration = Duration::from_secs(10);
@@ -28,16 +28,16 @@ const MAX_DRAIN: Duration = Duration::from_secs(10);
 pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporter) {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let (mut last_in_touch, mut reported) = (hub.clock.at(), None);
+    let (mut last_in_touch, mut reported) = (hub.clock.now(), None);
     for tick in 0_u64.. {
         ticks.tick().await;
-        let now = hub.clock.at();
-        if tick % TICKS_A_GENERATION == 0 {
-            hub.shared.age();
+        let now = hub.clock.now();
+        if tick % TICKS_PER_GENERATION == 0 {
+            hub.caches.age();
         }
 
         if hub.backlog.deferred.load(Relaxed) > 0 {
-            hub.streams.all().iter().for_each(|link| link.turns.wake_if_deferred());
+            hub.streams.all().iter().for_each(|handle| handle.turns.wake_if_deferred());
         }
 
         let in_touch = barrier.in_touch();
@@ -45,11 +45,11 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
             last_in_touch = now;
         } else if now > last_in_touch + OUT_OF_TOUCH_GRACE {
             let opened_by = now.saturating_sub(OUT_OF_TOUCH_PERIOD);
-            let oldest = hub.streams.all().into_iter().filter(|link| link.opened <= opened_by);
+            let oldest = hub.streams.all().into_iter().filter(|handle| handle.opened <= opened_by);
             oldest
-                .take(per_tick(DISMISSALS_A_SECOND))
-                .for_each(|link| link.dismiss(Dismissal::OutOfTouch));
-            hub.reports.lock().dismiss(opened_by, per_tick(DISMISSALS_A_SECOND));
+                .take(per_tick(DISMISSALS_PER_SECOND))
+                .for_each(|handle| handle.dismiss(Dismissal::OutOfTouch));
+            hub.reports.lock().dismiss(opened_by, per_tick(DISMISSALS_PER_SECOND));
         }
 
         let last_shed = hub.last_shed.load(Relaxed);
@@ -65,19 +65,19 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
     }
 }
 
-fn per_tick(a_second: usize) -> usize {
-    a_second * micros(TICK) as usize / SECOND as usize
+fn per_tick(per_second: usize) -> usize {
+    per_second * micros(TICK) as usize / SECOND as usize
 }
 
 /// Ends every stream, slowly enough for the other replicas to take them in their stride.
 pub async fn dismiss_all(hub: &Hub) {
-    let links = hub.streams.all();
-    let within = |time| links.len().div_ceil((micros(time) / micros(TICK)) as usize);
-    let at_once = per_tick(DISMISSALS_A_SECOND).clamp(within(MAX_DRAIN), within(MIN_DRAIN));
-    for (tick, links) in links.chunks(at_once.max(1)).enumerate() {
+    let handles = hub.streams.all();
+    let within = |time| handles.len().div_ceil((micros(time) / micros(TICK)) as usize);
+    let at_once = per_tick(DISMISSALS_PER_SECOND).clamp(within(MAX_DRAIN), within(MIN_DRAIN));
+    for (tick, handles) in handles.chunks(at_once.max(1)).enumerate() {
         if tick > 0 {
             tokio::time::sleep(TICK).await;
         }
-        links.iter().for_each(|link| link.dismiss(Dismissal::Stopping));
+        handles.iter().for_each(|handle| handle.dismiss(Dismissal::Stopping));
     }
 }

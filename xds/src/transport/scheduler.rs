@@ -14,7 +14,7 @@ pub async fn run(hub: Arc<Hub>) {
     let mut full = FullLane::new(&hub.options);
     let mut fan_out_started = 0;
     loop {
-        let now = hub.clock.at();
+        let now = hub.clock.now();
         // Waking a stream again before all have had their turn would let it overtake them. Changes merge meanwhile.
         let busy = hub.backlog.of(Lane::Partial) > 0;
         let slow = busy && now >= fan_out_started + SLOW_FAN_OUT;
@@ -31,18 +31,18 @@ pub async fn run(hub: Arc<Hub>) {
             .for_each(|(snapshot, (at, commits))| full.note(snapshot, at, commits));
         let busy = hub.backlog.of(Lane::Partial) > 0;
         let is_crowded = busy || hub.backlog.deferred.load(Relaxed) > hub.options.push_concurrency;
-        let room = if is_crowded {
+        let capacity = if is_crowded {
             0
         } else {
             hub.options.push_concurrency.saturating_sub(hub.backlog.of(Lane::Full))
         };
-        let grants = full.poll(now, room, |snapshot| hub.streams.named(snapshot));
+        let grants = full.poll(now, capacity, |snapshot| hub.streams.named(snapshot));
         grants.merged.iter().for_each(|commits| hub.metrics.batch_size.observe(*commits as f64));
         hub.full_queued.store(grants.queued, Relaxed);
         grants
             .granted
             .into_iter()
-            .for_each(|(link, committed)| link.turns.give(Lane::Full, committed, &hub.backlog));
+            .for_each(|(handle, committed)| handle.turns.give(Lane::Full, committed, &hub.backlog));
 
         let next = grants
             .next_poll

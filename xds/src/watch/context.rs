@@ -4,18 +4,18 @@ use bytes::Bytes;
 use chancery_proto::Kind;
 
 use crate::admission::Lane;
-use crate::response::Shared;
+use crate::response::Caches;
 use crate::time::{Micros, Now};
 
 pub struct Context<'a> {
-    pub shared: &'a Shared,
+    pub caches: &'a Caches,
     pub now: Now,
     pub retire_after: Micros,
 }
 
 /// The oldest commit that a response delivers.
 #[derive(Clone, Copy, Debug)]
-pub struct Cause {
+pub struct PushCause {
     pub lane: Lane,
     pub at: Micros,
 }
@@ -23,5 +23,5 @@ pub struct Cause {
 pub struct Response {
     pub kind: Kind,
     pub frame: Bytes,
-    pub cause: Option<Cause>,
+    pub cause: Option<PushCause>,
 }

@@ -11,9 +11,9 @@ pub mod send;
 mod state;
 mod subscribe;
 
-pub use context::{Cause, Context, Response};
-pub use placeholder::stand_in;
+pub use context::{Context, PushCause, Response};
+pub use placeholder::placeholder_cluster;
 pub use rebase::rebase;
-pub use revisions::emptied_at;
-pub use state::{Channel, Claim, Kept, LINGER};
+pub use revisions::emptied_revision;
+pub use state::{InitialVersions, MIN_GRACE, Retiring, Watch};
 pub use subscribe::subscribe;

@@ -26,16 +26,16 @@ struct ClusterType {
     name: String,
 }
 
-pub fn stand_in(name: &Name) -> Entry {
+pub fn placeholder_cluster(name: &Name) -> Entry {
     let cluster =
         Cluster { name: name.to_string(), cluster_type: ClusterType { name: TYPE.into() } };
-    Entry::made_up(name, cluster.encode_to_vec().into())
+    Entry::generated(name, cluster.encode_to_vec().into())
 }
 
 /// Whether Envoy has refused nothing but stand-ins. It lists its errors with commas, and the last may be cut short.
-pub fn explains(error: &str) -> bool {
+pub fn rejects_only_placeholders(error: &str) -> bool {
     let is_cut = error.len() >= 4000;
-    error.contains(TYPE) && error.rsplit(", ").skip(is_cut.into()).all(|it| it.contains(TYPE))
+    error.contains(TYPE) && error.rsplit(", ").skip(is_cut.into()).all(|part| part.contains(TYPE))
 }
 
 #[cfg(test)]
@@ -47,8 +47,15 @@ mod tests {
         let ours = format!(
             "old: Didn't find a registered cluster factory implementation for name: '{TYPE}'"
         );
-        assert!(explains(&ours) && explains(&format!("{ours}, {ours}")));
-        assert!(explains(&[&*ours; 100].join(", ")[..4096]));
-        assert!(!explains("new: bad") && !explains(&format!("{ours}, new: bad")) && !explains(""));
+        assert!(
+            rejects_only_placeholders(&ours)
+                && rejects_only_placeholders(&format!("{ours}, {ours}"))
+        );
+        assert!(rejects_only_placeholders(&[&*ours; 100].join(", ")[..4096]));
+        assert!(
+            !rejects_only_placeholders("new: bad")
+                && !rejects_only_placeholders(&format!("{ours}, new: bad"))
+                && !rejects_only_placeholders("")
+        );
     }
 }

@@ -5,231 +5,245 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 
 use super::context::{Context, Response};
-use super::revisions::{emptied_at, named_at};
-use super::state::{Channel, Flight};
-use crate::model::{Entry, Holding, Step, Table, Target, is_listed_whole, step};
+use super::revisions::{emptied_revision, referrers_revision};
+use super::state::{InFlight, Watch};
+use crate::model::{Entry, Phase, ResourceSet, Table, Target, phase, requires_full_state};
 use crate::names::Name;
-use crate::response::{Order, Owed, Plan, Shared, Summary, heartbeat};
+use crate::response::{
+    Caches, EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat,
+};
 use crate::time::{MILLISECOND, Micros, micros};
 use crate::version;
 use crate::wire::methods::Mode;
 
 /// A proxy that does not answer still gets its endpoints this often.
-const LEAF_PATIENCE: Micros = 500 * MILLISECOND;
-const MAX_FLIGHTS: usize = 8;
+const DEPENDENCY_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
+const MAX_IN_FLIGHT: usize = 8;
 const MIN_HEARTBEAT: Micros = 100 * MILLISECOND;
 
 /// Sends what the proxy lacks, if the flow allows, and says what that was.
 pub fn advance(
-    channel: &mut Channel,
+    watch: &mut Watch,
     mode: Mode,
     goal: &Target,
     cx: &Context<'_>,
     out: &mut Vec<Response>,
-) -> Option<Arc<Summary>> {
+) -> Option<Arc<ResponseSummary>> {
     let mut summary = None;
-    if !channel.is_idle() {
-        if channel.holds_unknown_clusters || opens_at(channel).is_none_or(|at| at > cx.now.at) {
+    if !watch.is_idle() {
+        if watch.holds_unknown_clusters || next_send_at(watch).is_none_or(|at| at > cx.now.at) {
             return None;
         }
-        summary = send_changes(channel, mode, goal, cx, out);
+        summary = send_changes(watch, mode, goal, cx, out);
     }
-    channel.reached = goal.revision();
-    channel.cause = None;
-    if channel.flights.is_empty()
-        && channel.rejection.is_none()
-        && !Arc::ptr_eq(&channel.accepted, &channel.sent.table)
+    watch.sent_revision = goal.revision();
+    watch.cause = None;
+    if watch.in_flight.is_empty()
+        && watch.rejection.is_none()
+        && !Arc::ptr_eq(&watch.accepted, &watch.sent.table)
     {
-        channel.accepted = channel.sent.table.clone();
+        watch.accepted = watch.sent.table.clone();
     }
     summary
 }
 
 /// When the next response may go. One of a kind is outstanding: two sent to a warming Envoy get one reply, with
 /// the first's error on the second's nonce, and changes are better merged here than queued in a slow proxy.
-fn opens_at(channel: &Channel) -> Option<Micros> {
-    let Some(last) = channel.flights.last().filter(|_| !channel.asked) else { return Some(0) };
-    let at = if channel.owed.is_empty() { last.sent_at + LEAF_PATIENCE } else { 0 };
-    (step(channel.kind) == Step::Leaves).then_some(at)
+fn next_send_at(watch: &Watch) -> Option<Micros> {
+    let Some(last) = watch.in_flight.last().filter(|_| !watch.has_new_names) else {
+        return Some(0);
+    };
+    let at = if watch.pending.is_empty() { last.sent_at + DEPENDENCY_ACK_TIMEOUT } else { 0 };
+    (phase(watch.kind) == Phase::Dependencies).then_some(at)
 }
 
-pub fn deadlines(channel: &Channel) -> [Option<Micros>; 2] {
-    [channel.beat_at, opens_at(channel).filter(|at| *at > 0 && !channel.is_sent())]
+pub fn deadlines(watch: &Watch) -> [Option<Micros>; 2] {
+    [watch.heartbeat_at, next_send_at(watch).filter(|at| *at > 0 && !watch.is_sent())]
 }
 
 fn send_changes(
-    channel: &mut Channel,
+    watch: &mut Watch,
     mode: Mode,
     goal: &Target,
     cx: &Context<'_>,
     out: &mut Vec<Response>,
-) -> Option<Arc<Summary>> {
-    let mut owed = std::mem::take(&mut channel.owed);
+) -> Option<Arc<ResponseSummary>> {
+    let mut pending = std::mem::take(&mut watch.pending);
     // Envoy stops at the first bad assignment or secret, so one that is still bad must not ride with good ones.
-    let mut retry_apart = Owed::default();
+    let mut separate_retry = PendingNames::default();
     if let Some(rejection) =
-        channel.rejection.as_ref().filter(|_| step(channel.kind) == Step::Leaves)
+        watch.rejection.as_ref().filter(|_| phase(watch.kind) == Phase::Dependencies)
     {
-        let doubted = rejection.doubt.iter().filter(|name| owed.names.remove(name));
-        retry_apart.names = doubted.cloned().collect();
+        let uncertain = rejection.uncertain.iter().filter(|name| pending.names.remove(name));
+        separate_retry.names = uncertain.cloned().collect();
     }
-    let mut plan = build_response(channel, mode, goal, &channel.desired, &owed, cx.shared);
+    let mut encoded = build_response(watch, mode, goal, &watch.desired, &pending, cx.caches);
     let moves = |name| {
-        channel.sent.get(name).map(|it| it.hash()) != channel.desired.get(name).map(|it| it.hash())
+        watch.sent.get(name).map(|entry| entry.hash())
+            != watch.desired.get(name).map(|entry| entry.hash())
     };
-    let may_be_mended =
-        channel.rejection.as_ref().is_some_and(|rejection| rejection.doubt.iter().any(moves));
-    channel.forget_doubts(|channel, name| match channel.desired.get(name) {
+    let may_be_fixed =
+        watch.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.iter().any(moves));
+    watch.retain_uncertain(|watch, name| match watch.desired.get(name) {
         Some(entry) => entry.content.body.is_some(),
-        None => mode == Mode::Delta || is_listed_whole(channel.kind),
+        None => mode == Mode::Delta || requires_full_state(watch.kind),
     });
 
     // What was rejected is tried again when something changes, and only then: resending on a NACK would loop.
-    match &channel.rejection {
+    match &watch.rejection {
         Some(rejection)
-            if step(channel.kind) != Step::Leaves && (may_be_mended || plan.is_some()) =>
+            if phase(watch.kind) != Phase::Dependencies && (may_be_fixed || encoded.is_some()) =>
         {
-            owed.names.extend(rejection.doubt.iter().cloned());
-            plan = build_response(channel, mode, goal, &channel.desired, &owed, cx.shared);
+            pending.names.extend(rejection.uncertain.iter().cloned());
+            encoded = build_response(watch, mode, goal, &watch.desired, &pending, cx.caches);
         }
-        Some(rejection) if may_be_mended => {
-            retry_apart.names.extend(rejection.doubt.iter().cloned())
+        Some(rejection) if may_be_fixed => {
+            separate_retry.names.extend(rejection.uncertain.iter().cloned())
         }
         _ => {}
     }
-    if let Some(plan) = plan.as_ref().filter(|_| !retry_apart.is_empty()) {
-        plan.summary.names.iter().for_each(|name| _ = retry_apart.names.remove(name));
+    if let Some(encoded) = encoded.as_ref().filter(|_| !separate_retry.is_empty()) {
+        encoded.summary.names.iter().for_each(|name| _ = separate_retry.names.remove(name));
     }
 
-    channel.sent = channel.desired.clone();
-    channel.asked = false;
-    if let Some(plan) = &plan {
-        launch(channel, plan, cx, out);
+    watch.sent = watch.desired.clone();
+    watch.has_new_names = false;
+    if let Some(encoded) = &encoded {
+        emit(watch, encoded, cx, out);
     }
-    if !retry_apart.is_empty()
+    if !separate_retry.is_empty()
         && let Some(retry) =
-            build_response(channel, mode, goal, &channel.sent, &retry_apart, cx.shared)
+            build_response(watch, mode, goal, &watch.sent, &separate_retry, cx.caches)
     {
-        launch(channel, &retry, cx, out);
+        emit(watch, &retry, cx, out);
     }
-    plan.map(|plan| plan.summary.clone())
+    encoded.map(|encoded| encoded.summary.clone())
 }
 
 /// Sends those of `names` that are owed, while the channel's other changes have to wait.
 pub fn send_ahead<'a>(
-    channel: &mut Channel,
+    watch: &mut Watch,
     names: impl Iterator<Item = &'a Name>,
     mode: Mode,
     goal: &Target,
     cx: &Context<'_>,
     out: &mut Vec<Response>,
 ) {
-    if std::mem::take(&mut channel.owed.everything) {
-        channel.owed.names.extend(channel.subscription.names.iter().cloned());
+    if std::mem::take(&mut watch.pending.all) {
+        watch.pending.names.extend(watch.subscription.names.iter().cloned());
     }
-    let names = names.filter(|name| channel.owed.names.remove(name)).cloned().collect();
-    let owed = Owed { everything: false, names };
-    if owed.is_empty() {
+    let names = names.filter(|name| watch.pending.names.remove(name)).cloned().collect();
+    let pending = PendingNames { all: false, names };
+    if pending.is_empty() {
         return;
     }
-    let mut table = Table::clone(&channel.sent.table);
-    owed.names.iter().filter_map(|name| channel.desired.get(name)).for_each(|it| table.insert(it));
-    let to = Holding { table: Arc::new(table), live: None };
-    let plan = build_response(channel, mode, goal, &to, &owed, cx.shared);
-    channel.sent = to;
-    if let Some(plan) = plan {
-        launch(channel, &plan, cx, out);
+    let mut table = Table::clone(&watch.sent.table);
+    pending
+        .names
+        .iter()
+        .filter_map(|name| watch.desired.get(name))
+        .for_each(|entry| table.insert(entry));
+    let to = ResourceSet { table: Arc::new(table), live: None };
+    let encoded = build_response(watch, mode, goal, &to, &pending, cx.caches);
+    watch.sent = to;
+    if let Some(encoded) = encoded {
+        emit(watch, &encoded, cx, out);
     }
 }
 
 /// Renews TTLs three times in the shortest of them.
-pub fn beat(
-    channel: &mut Channel,
+pub fn send_heartbeat(
+    watch: &mut Watch,
     mode: Mode,
     goal: &Target,
     cx: &Context<'_>,
     out: &mut Vec<Response>,
 ) {
-    if !channel.sent.table.has_ttl() || channel.last_nonce == 0 {
-        channel.beat_at = None;
+    if !watch.sent.table.has_ttl() || watch.last_nonce == 0 {
+        watch.heartbeat_at = None;
         return;
     }
-    let table = channel.sent.table.clone();
+    let table = watch.sent.table.clone();
     let entries: Vec<&Entry> =
-        table.with_ttl().filter(|entry| channel.subscription.covers(entry.name())).collect();
+        table.with_ttl().filter(|entry| watch.subscription.covers(entry.name())).collect();
     let period =
         entries.iter().filter_map(|entry| entry.content.ttl).min().map(|ttl| micros(ttl) / 3);
     let next = period.map(|period| cx.now.at.saturating_add(period.max(MIN_HEARTBEAT)));
-    let due = channel.beat_at.is_some_and(|at| at <= cx.now.at);
-    channel.beat_at =
-        if due { next } else { next.map(|next| channel.beat_at.map_or(next, |at| at.min(next))) };
+    let due = watch.heartbeat_at.is_some_and(|at| at <= cx.now.at);
+    watch.heartbeat_at = if due {
+        next
+    } else {
+        next.map(|next| watch.heartbeat_at.map_or(next, |at| at.min(next)))
+    };
     if !due || entries.is_empty() {
         return;
     }
 
     // In state of the world Envoy drops a heartbeat before it looks at the TTL, so there the body is sent again.
-    if mode == Mode::Delta && channel.flights.is_empty() && channel.rejection.is_none() {
-        let plan = heartbeat(channel.kind, goal.epoch, channel.shown, &entries, cx.shared);
-        launch(channel, &plan, cx, out);
-    } else if channel.flights.is_empty() || step(channel.kind) == Step::Leaves {
-        let sound =
-            entries.iter().map(|entry| entry.name()).filter(|name| !channel.is_in_doubt(name));
-        let owed = Owed { everything: false, names: sound.cloned().collect() };
-        if let Some(plan) = build_response(channel, mode, goal, &channel.sent, &owed, cx.shared) {
-            launch(channel, &plan, cx, out);
+    if mode == Mode::Delta && watch.in_flight.is_empty() && watch.rejection.is_none() {
+        let encoded = heartbeat(watch.kind, goal.epoch, watch.shown_revision, &entries, cx.caches);
+        emit(watch, &encoded, cx, out);
+    } else if watch.in_flight.is_empty() || phase(watch.kind) == Phase::Dependencies {
+        let accepted =
+            entries.iter().map(|entry| entry.name()).filter(|name| !watch.is_uncertain(name));
+        let pending = PendingNames { all: false, names: accepted.cloned().collect() };
+        if let Some(encoded) = build_response(watch, mode, goal, &watch.sent, &pending, cx.caches) {
+            emit(watch, &encoded, cx, out);
         }
     }
 }
 
 fn build_response(
-    channel: &Channel,
+    watch: &Watch,
     mode: Mode,
     goal: &Target,
-    to: &Holding,
-    owed: &Owed,
-    shared: &Shared,
-) -> Option<Arc<Plan>> {
-    let at_least = match (mode, channel.kind) {
-        (Mode::Delta, Kind::Cluster) => emptied_at(&goal.snapshot),
-        (_, kind) => named_at(kind, &goal.snapshot),
+    to: &ResourceSet,
+    pending: &PendingNames,
+    caches: &Caches,
+) -> Option<Arc<EncodedResponse>> {
+    let at_least = match (mode, watch.kind) {
+        (Mode::Delta, Kind::Cluster) => emptied_revision(&goal.snapshot),
+        (_, kind) => referrers_revision(kind, &goal.snapshot),
     };
-    let revision = to.revision().max(goal.floor).max(at_least);
-    let retiring = match (mode, channel.kind) {
-        (Mode::Sotw, Kind::Cluster) => version::tags(channel.kept.values().map(|kept| &kept.entry)),
+    let revision = to.revision().max(goal.min_revision).max(at_least);
+    let retiring_tags = match (mode, watch.kind) {
+        (Mode::Sotw, Kind::Cluster) => {
+            version::tags(watch.retiring.values().map(|retiring| &retiring.entry))
+        }
         _ => Vec::new(),
     };
-    let order = Order {
-        kind: channel.kind,
+    let spec = ResponseSpec {
+        kind: watch.kind,
         mode,
         epoch: goal.epoch,
         revision,
-        subscription: &channel.subscription,
-        from: &channel.sent,
+        subscription: &watch.subscription,
+        from: &watch.sent,
         to,
-        owed,
-        holds_unknown_hosts: channel.holds_unknown_hosts,
-        restamp: mode == Mode::Delta && revision > channel.shown,
-        retiring: &retiring,
+        pending,
+        holds_unknown_hosts: watch.holds_unknown_hosts,
+        restamp: mode == Mode::Delta && revision > watch.shown_revision,
+        retiring: &retiring_tags,
     };
-    order.plan(shared, channel.last_nonce)
+    spec.get_or_build(caches, watch.last_nonce)
 }
 
-fn launch(channel: &mut Channel, plan: &Plan, cx: &Context<'_>, out: &mut Vec<Response>) {
-    if channel.flights.len() == MAX_FLIGHTS {
-        let forgotten = channel.flights.remove(0);
-        channel.flights[0].before = channel.flights[0].before.min(forgotten.before);
+fn emit(watch: &mut Watch, encoded: &EncodedResponse, cx: &Context<'_>, out: &mut Vec<Response>) {
+    if watch.in_flight.len() == MAX_IN_FLIGHT {
+        let forgotten = watch.in_flight.remove(0);
+        watch.in_flight[0].before = watch.in_flight[0].before.min(forgotten.before);
     }
-    let cause = channel.cause.take();
-    let (summary, table) = (plan.summary.clone(), channel.sent.table.clone());
-    channel.flights.reserve_exact(1);
-    channel.flights.push(Flight {
+    let cause = watch.cause.take();
+    let (summary, table) = (encoded.summary.clone(), watch.sent.table.clone());
+    watch.in_flight.reserve_exact(1);
+    watch.in_flight.push(InFlight {
         summary,
         table,
-        before: channel.reached,
+        before: watch.sent_revision,
         sent_at: cx.now.at,
         cause,
     });
-    channel.last_nonce = plan.summary.nonce;
-    channel.shown = channel.shown.max(plan.summary.version.position.revision);
-    out.push(Response { kind: channel.kind, frame: plan.frame.clone(), cause });
+    watch.last_nonce = encoded.summary.nonce;
+    watch.shown_revision = watch.shown_revision.max(encoded.summary.version.position.revision);
+    out.push(Response { kind: watch.kind, frame: encoded.frame.clone(), cause });
 }

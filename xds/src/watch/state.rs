@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::context::{Cause, Context};
+use super::context::{Context, PushCause};
 use super::placeholder;
-use crate::model::{Entry, Holding, Table, Target};
-use crate::names::{Name, Names, combine};
-use crate::response::{Named, Owed, Shared, Summary};
+use crate::model::{Entry, ResourceSet, Table, Target};
+use crate::names::{Name, NameSet, combine};
+use crate::response::{Caches, PendingNames, References, ResponseSummary};
 use crate::subscription::Subscription;
 use crate::time::{Micros, SECOND};
 use crate::version::Version;
@@ -17,79 +17,79 @@ use crate::wire::Request;
 
 /// A request that matched the old route just before the switch may pick its cluster a little later, on a retry or
 /// after a slow filter. It also gives a reconnecting proxy time to ask for its routes.
-pub const LINGER: Micros = SECOND;
+pub const MIN_GRACE: Micros = SECOND;
 
-pub struct Channel {
+pub struct Watch {
     pub kind: Kind,
     pub subscription: Arc<Subscription>,
     /// Identifies the names of the last request; `None` before the first.
-    pub requested: Option<u64>,
+    pub last_request_id: Option<u64>,
     /// The client has named something, so an empty list no longer means a wildcard.
-    pub explicit: bool,
+    pub has_explicit_names: bool,
 
     /// What the proxy brought from an earlier stream, until there is a target to compare it with.
-    pub claim: Option<Box<Claim>>,
+    pub initial: Option<Box<InitialVersions>>,
     pub started: bool,
 
     /// The target's resources.
     pub base: Arc<Table>,
     /// Removed from the target, but perhaps still in use on this proxy.
-    pub kept: BTreeMap<Name, Kept>,
-    /// `base` and `kept` together.
-    pub desired: Holding,
-    /// What the proxy holds once it has accepted every response, and has been sent what is `owed`.
-    pub sent: Holding,
+    pub retiring: BTreeMap<Name, Retiring>,
+    /// `base` and `retiring` together.
+    pub desired: ResourceSet,
+    /// What the proxy holds once it has accepted every response, and has been sent what is `pending`.
+    pub sent: ResourceSet,
     pub accepted: Arc<Table>,
-    pub owed: Owed,
-    /// Some of `owed` may be a new subscription, which is answered even with a response outstanding.
-    pub asked: bool,
+    pub pending: PendingNames,
+    /// Some of `pending` may be a new subscription, which is answered even with a response outstanding.
+    pub has_new_names: bool,
     /// The proxy may have hosts for names that we do not know, and a blank answer would take them away.
     pub holds_unknown_hosts: bool,
     /// The same for clusters, until stand-ins have been made for them. Nothing is sent before that.
     pub holds_unknown_clusters: bool,
 
-    pub(super) flights: Vec<Flight>,
+    pub(super) in_flight: Vec<InFlight>,
     pub(super) last_nonce: u64,
     pub rejection: Option<Box<Rejection>>,
     /// The store revision that `sent` carries out.
-    pub reached: u64,
+    pub sent_revision: u64,
     /// The latest revision that a delta client's versions show.
-    pub shown: u64,
-    pub cause: Option<Cause>,
-    pub(super) beat_at: Option<Micros>,
+    pub shown_revision: u64,
+    pub cause: Option<PushCause>,
+    pub(super) heartbeat_at: Option<Micros>,
 }
 
-impl Channel {
-    pub fn new(kind: Kind, claim: Option<Claim>) -> Channel {
-        Channel {
+impl Watch {
+    pub fn new(kind: Kind, initial: Option<InitialVersions>) -> Watch {
+        Watch {
             kind,
             subscription: Arc::default(),
-            requested: None,
-            explicit: false,
-            claim: claim.map(Box::new),
+            last_request_id: None,
+            has_explicit_names: false,
+            initial: initial.map(Box::new),
             started: false,
             base: Table::empty(),
-            kept: BTreeMap::new(),
-            desired: Holding::nothing(),
-            sent: Holding::nothing(),
+            retiring: BTreeMap::new(),
+            desired: ResourceSet::empty(),
+            sent: ResourceSet::empty(),
             accepted: Table::empty(),
-            owed: Owed::default(),
-            asked: false,
+            pending: PendingNames::default(),
+            has_new_names: false,
             holds_unknown_hosts: false,
             holds_unknown_clusters: false,
-            flights: Vec::new(),
+            in_flight: Vec::new(),
             last_nonce: 0,
             rejection: None,
-            reached: 0,
-            shown: 0,
+            sent_revision: 0,
+            shown_revision: 0,
             cause: None,
-            beat_at: None,
+            heartbeat_at: None,
         }
     }
 
     /// Whether nothing remains to be sent.
     pub fn is_idle(&self) -> bool {
-        self.owed.is_empty() && self.is_sent()
+        self.pending.is_empty() && self.is_sent()
     }
 
     pub(super) fn is_sent(&self) -> bool {
@@ -97,42 +97,45 @@ impl Channel {
     }
 
     pub fn is_in_flight(&self) -> bool {
-        !self.flights.is_empty()
+        !self.in_flight.is_empty()
     }
 
     /// The names in responses that are unanswered.
-    pub fn in_flight(&self) -> impl Iterator<Item = &Name> {
+    pub fn names_in_flight(&self) -> impl Iterator<Item = &Name> {
         self.unanswered().flat_map(|summary| &summary.names)
     }
 
-    pub fn unanswered(&self) -> impl Iterator<Item = &Arc<Summary>> {
-        self.flights.iter().map(|flight| &flight.summary)
+    pub fn unanswered(&self) -> impl Iterator<Item = &Arc<ResponseSummary>> {
+        self.in_flight.iter().map(|response| &response.summary)
     }
 
     /// The latest store revision whose every response the proxy has answered.
-    pub fn judged(&self) -> u64 {
-        self.flights.iter().map(|flight| flight.before).fold(self.reached, u64::min)
+    pub fn answered_revision(&self) -> u64 {
+        self.in_flight.iter().map(|response| response.before).fold(self.sent_revision, u64::min)
     }
 
-    pub fn is_in_doubt(&self, name: &str) -> bool {
-        self.rejection.as_ref().is_some_and(|rejection| rejection.doubt.contains(name))
+    pub fn is_uncertain(&self, name: &str) -> bool {
+        self.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.contains(name))
     }
 
-    pub fn owe(&mut self, names: &[Name]) {
-        self.owed.names.extend(names.iter().filter(|name| self.subscription.covers(name)).cloned());
+    pub fn mark_pending(&mut self, names: &[Name]) {
+        self.pending
+            .names
+            .extend(names.iter().filter(|name| self.subscription.covers(name)).cloned());
     }
 
-    /// Owes its part of `named`, and returns whether there is any. Until the proxy has answered that, no revision past
-    /// `judged` is live on it.
-    pub fn owe_again(&mut self, named: &Named, judged: u64) -> bool {
-        let mut owes = named.covers_all(self.kind);
-        self.owed.everything |= owes;
-        for name in named.of(self.kind).filter(|name| self.subscription.covers(name)) {
-            self.owed.names.insert(name.clone());
+    /// Owes its part of `references`, and returns whether there is any. Until the proxy has answered that, no revision past
+    /// `answered_revision` is live on it.
+    pub fn mark_referenced(&mut self, references: &References, answered_revision: u64) -> bool {
+        let mut owes = references.covers_all(self.kind);
+        self.pending.all |= owes;
+        for name in references.of(self.kind).filter(|name| self.subscription.covers(name)) {
+            self.pending.names.insert(name.clone());
             owes = true;
         }
         if owes {
-            (self.asked, self.reached) = (true, self.reached.min(judged));
+            (self.has_new_names, self.sent_revision) =
+                (true, self.sent_revision.min(answered_revision));
         }
         owes
     }
@@ -142,80 +145,82 @@ impl Channel {
         if std::mem::take(&mut self.holds_unknown_hosts) {
             let unknown =
                 self.subscription.names.iter().filter(|name| self.desired.get(name).is_none());
-            self.owed.names.extend(unknown.cloned());
+            self.pending.names.extend(unknown.cloned());
         }
     }
 
-    /// Recomputes `desired` after `base` or `kept` has changed.
-    pub fn compose(&mut self, shared: &Shared) {
-        if self.kept.is_empty() {
+    /// Recomputes `desired` after `base` or `retiring` has changed.
+    pub fn compose(&mut self, caches: &Caches) {
+        if self.retiring.is_empty() {
             self.desired.table = self.base.clone();
             return;
         }
-        let kept = || self.kept.values().map(|kept| &kept.entry);
-        let id =
-            combine([self.base.id(), kept().fold(0, |sum, entry| sum.wrapping_add(entry.id()))]);
-        self.desired.table = shared.tables.intern(id, || {
+        let retiring = || self.retiring.values().map(|retiring| &retiring.entry);
+        let id = combine([
+            self.base.id(),
+            retiring().fold(0, |sum, entry| sum.wrapping_add(entry.id())),
+        ]);
+        self.desired.table = caches.tables.intern(id, || {
             let mut table = Table::clone(&self.base);
-            kept().for_each(|entry| table.insert(entry.clone()));
+            retiring().for_each(|entry| table.insert(entry.clone()));
             table
         });
     }
 
     /// Matches a request to the response that it answers, if any. A stale or missing nonce answers nothing.
-    pub fn settle(&mut self, request: &Request<'_>) -> Option<Reply> {
+    pub fn apply_answer(&mut self, request: &Request<'_>) -> Option<Answer> {
         let nonce: u64 = request.nonce.parse().ok()?;
-        let index = self.flights.iter().position(|flight| flight.summary.nonce == nonce)?;
-        let error = request.error().filter(|error| !placeholder::explains(error));
-        let mut reply = Reply { error, cause: None, changed_something: false };
+        let index = self.in_flight.iter().position(|response| response.summary.nonce == nonce)?;
+        let error = request.error().filter(|error| !placeholder::rejects_only_placeholders(error));
+        let mut answer = Answer { error, cause: None, changed_something: false };
         // Envoy can answer several responses at once, and then the verdict covers them all.
-        for flight in self.flights.drain(..=index) {
-            let names = &flight.summary.names;
-            reply.cause = reply.cause.or(flight.cause);
-            reply.changed_something |= !names.is_empty();
-            if let Some(error) = &reply.error {
-                let mut doubt =
-                    self.rejection.take().map(|earlier| earlier.doubt).unwrap_or_default();
-                doubt.extend(names.iter().cloned());
-                self.rejection = Some(Box::new(Rejection { error: error.clone(), doubt }));
-                self.shown = 0;
+        for response in self.in_flight.drain(..=index) {
+            let names = &response.summary.names;
+            answer.cause = answer.cause.or(response.cause);
+            answer.changed_something |= !names.is_empty();
+            if let Some(error) = &answer.error {
+                let mut uncertain =
+                    self.rejection.take().map(|earlier| earlier.uncertain).unwrap_or_default();
+                uncertain.extend(names.iter().cloned());
+                self.rejection = Some(Box::new(Rejection { error: error.clone(), uncertain }));
+                self.shown_revision = 0;
                 continue;
             }
             if let Some(rejection) = &mut self.rejection {
-                names.iter().for_each(|name| _ = rejection.doubt.remove(name));
+                names.iter().for_each(|name| _ = rejection.uncertain.remove(name));
             }
-            self.rejection.take_if(|rejection| rejection.doubt.is_empty());
+            self.rejection.take_if(|rejection| rejection.uncertain.is_empty());
             if self.rejection.is_none() {
-                self.accepted = flight.table;
+                self.accepted = response.table;
             }
         }
-        Some(reply)
+        Some(answer)
     }
 
-    pub fn forget_doubts(&mut self, still: impl Fn(&Channel, &Name) -> bool) {
+    pub fn retain_uncertain(&mut self, still: impl Fn(&Watch, &Name) -> bool) {
         let Some(mut rejection) = self.rejection.take() else { return };
-        let had_doubts = !rejection.doubt.is_empty();
-        rejection.doubt =
-            rejection.doubt.iter().filter(|name| still(self, name)).cloned().collect();
-        self.rejection = (!had_doubts || !rejection.doubt.is_empty()).then_some(rejection);
+        let had_uncertain = !rejection.uncertain.is_empty();
+        rejection.uncertain =
+            rejection.uncertain.iter().filter(|name| still(self, name)).cloned().collect();
+        self.rejection = (!had_uncertain || !rejection.uncertain.is_empty()).then_some(rejection);
     }
 
-    pub fn keep(&mut self, entry: Entry, goal: &Target, other_snapshot: bool, cx: &Context<'_>) {
+    pub fn retire(&mut self, entry: Entry, goal: &Target, other_snapshot: bool, cx: &Context<'_>) {
         let name = entry.name().clone();
-        if self.kind == Kind::Endpoints && goal.snapshot.wanted.contains(&name) {
+        if self.kind == Kind::Endpoints && goal.snapshot.required_assignments.contains(&name) {
             return;
         }
-        let unexplained =
-            other_snapshot || goal.snapshot.past().of_name(self.kind, &name).next().is_none();
+        let drains_unknown = other_snapshot
+            || goal.snapshot.recent_changes().of_name(self.kind, &name).next().is_none();
         let (since, overdue_at) =
-            (cx.now.at, cx.now.at.saturating_add(cx.retire_after.max(LINGER)));
-        self.kept.insert(
+            (cx.now.at, cx.now.at.saturating_add(cx.retire_after.max(MIN_GRACE)));
+        self.retiring.insert(
             name,
-            Kept {
+            Retiring {
                 entry,
                 revision: goal.revision(),
                 since,
-                unexplained,
+                drains_unknown,
                 free_at: None,
                 overdue_at,
             },
@@ -223,33 +228,34 @@ impl Channel {
     }
 
     /// Owes one resource, if the versions of a delta proxy do not show `revision` yet. Returns whether it does.
-    pub fn owe_stamp(&mut self, revision: u64) -> bool {
-        if self.shown >= revision || self.rejection.is_some() || self.is_in_flight() {
+    pub fn mark_for_restamp(&mut self, revision: u64) -> bool {
+        if self.shown_revision >= revision || self.rejection.is_some() || self.is_in_flight() {
             return false;
         }
-        let fit = |it: &&Entry| it.content.ttl.is_none() && self.subscription.covers(it.name());
-        let name = self.base.entries().find(fit).map(|entry| entry.name().clone());
-        self.owe(name.as_slice());
+        let can_restamp =
+            |entry: &&Entry| entry.content.ttl.is_none() && self.subscription.covers(entry.name());
+        let name = self.base.entries().find(can_restamp).map(|entry| entry.name().clone());
+        self.mark_pending(name.as_slice());
         name.is_some()
     }
 }
 
-pub(super) struct Flight {
-    pub summary: Arc<Summary>,
+pub(super) struct InFlight {
+    pub summary: Arc<ResponseSummary>,
     pub table: Arc<Table>,
     /// The revision that stands judged for as long as this is unanswered.
     pub before: u64,
     pub sent_at: Micros,
-    pub cause: Option<Cause>,
+    pub cause: Option<PushCause>,
 }
 
-pub struct Kept {
+pub struct Retiring {
     pub entry: Entry,
     /// The proxy must have accepted this revision before the resource can go.
     pub revision: u64,
     pub since: Micros,
     /// The snapshot's past does not say which draining listeners use it.
-    pub unexplained: bool,
+    pub drains_unknown: bool,
     /// Known once the proxy has accepted `revision`.
     pub free_at: Option<Micros>,
     /// When to stop waiting for that, and keep it only while something that the proxy holds names it.
@@ -257,19 +263,19 @@ pub struct Kept {
 }
 
 /// A version is `None` where it is another server's or another cluster's.
-pub enum Claim {
-    Whole(Option<Version>),
-    Each(HashMap<Name, Option<Version>>),
+pub enum InitialVersions {
+    Sotw(Option<Version>),
+    Delta(HashMap<Name, Option<Version>>),
 }
 
 pub struct Rejection {
     pub error: String,
     /// Envoy applies part of what it rejects, so for these names nothing is known until they are sent again.
-    pub doubt: Names,
+    pub uncertain: NameSet,
 }
 
-pub struct Reply {
+pub struct Answer {
     pub error: Option<String>,
-    pub cause: Option<Cause>,
+    pub cause: Option<PushCause>,
     pub changed_something: bool,
 }

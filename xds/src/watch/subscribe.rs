@@ -4,72 +4,72 @@ use std::sync::Arc;
 
 use chancery_proto::{Kind, canonical_name};
 
-use super::state::Channel;
-use crate::model::is_listed_whole;
+use super::state::Watch;
+use crate::model::requires_full_state;
 use crate::names::{Name, WILDCARD};
-use crate::response::Shared;
+use crate::response::Caches;
 use crate::subscription::Subscription;
 use crate::wire::methods::Mode;
-use crate::wire::{Malformed, NameList, Request};
+use crate::wire::{MalformedRequest, NameList, Request};
 
-fn canonical(list: NameList<'_>) -> Result<Vec<Name>, Malformed> {
+fn canonical(list: NameList<'_>) -> Result<Vec<Name>, MalformedRequest> {
     let names = list.iter().filter(|name| *name != Ok(WILDCARD));
     names.map(|name| Ok(Name::from(canonical_name(name?)))).collect()
 }
 
 /// Returns whether the subscription changed.
 pub fn subscribe(
-    channel: &mut Channel,
+    watch: &mut Watch,
     mode: Mode,
     request: &Request<'_>,
-    shared: &Shared,
-) -> Result<bool, Malformed> {
+    caches: &Caches,
+) -> Result<bool, MalformedRequest> {
     let changed = match mode {
-        Mode::Delta if channel.requested.is_some() => amend(channel, request, shared)?,
-        _ => replace(channel, request, shared)?,
+        Mode::Delta if watch.last_request_id.is_some() => amend(watch, request, caches)?,
+        _ => replace(watch, request, caches)?,
     };
     if changed {
-        channel.forget_doubts(|channel, name| channel.subscription.covers(name));
-        if !channel.owed.is_empty() {
-            channel.asked = true;
-            channel.reached = 0;
+        watch.retain_uncertain(|watch, name| watch.subscription.covers(name));
+        if !watch.pending.is_empty() {
+            watch.has_new_names = true;
+            watch.sent_revision = 0;
         }
     }
     Ok(changed)
 }
 
 /// Envoy takes its first virtual hosts by wildcard, and does not repeat that once it has asked for one by name.
-fn wildcard_if(channel: &Channel, asked: bool) -> bool {
-    channel.kind == Kind::VirtualHost || (asked && is_listed_whole(channel.kind))
+fn wildcard_if(watch: &Watch, requested: bool) -> bool {
+    watch.kind == Kind::VirtualHost || (requested && requires_full_state(watch.kind))
 }
 
 fn replace(
-    channel: &mut Channel,
+    watch: &mut Watch,
     request: &Request<'_>,
-    shared: &Shared,
-) -> Result<bool, Malformed> {
-    channel.explicit |= request.names.count + request.unsubscribe.count > 0;
-    let wildcard = wildcard_if(channel, request.names.has_wildcard || !channel.explicit);
+    caches: &Caches,
+) -> Result<bool, MalformedRequest> {
+    watch.has_explicit_names |= request.names.count + request.unsubscribe.count > 0;
+    let wildcard = wildcard_if(watch, request.names.has_wildcard || !watch.has_explicit_names);
     let id = Subscription::id_of(wildcard, request.names.sum);
-    let earlier = channel.requested.replace(id);
+    let earlier = watch.last_request_id.replace(id);
     if earlier == Some(id) {
         return Ok(false);
     }
-    let next = match shared.subscriptions.get(id) {
+    let next = match caches.subscriptions.get(id) {
         Some(known) => known,
         None => share(
             Subscription { wildcard, names: canonical(request.names)?.into_iter().collect() },
-            shared,
+            caches,
         ),
     };
-    let old = std::mem::replace(&mut channel.subscription, next.clone());
+    let old = std::mem::replace(&mut watch.subscription, next.clone());
     // What a first request is owed depends on what the proxy claims to hold.
     if earlier.is_some() {
         if !old.wildcard && (next.wildcard || old.names.is_empty()) {
-            channel.owed.everything = true;
+            watch.pending.all = true;
         } else {
-            channel
-                .owed
+            watch
+                .pending
                 .names
                 .extend(next.names.iter().filter(|name| !old.names.contains(name)).cloned());
         }
@@ -77,28 +77,32 @@ fn replace(
     Ok(true)
 }
 
-fn amend(channel: &mut Channel, request: &Request<'_>, shared: &Shared) -> Result<bool, Malformed> {
+fn amend(
+    watch: &mut Watch,
+    request: &Request<'_>,
+    caches: &Caches,
+) -> Result<bool, MalformedRequest> {
     if request.names.count + request.unsubscribe.count == 0 {
         return Ok(false);
     }
-    let mut next = Subscription::clone(&channel.subscription);
+    let mut next = Subscription::clone(&watch.subscription);
     let stays = next.wildcard && !request.unsubscribe.has_wildcard;
-    next.wildcard = wildcard_if(channel, stays || request.names.has_wildcard);
-    channel.owed.everything |= next.wildcard && request.names.has_wildcard;
+    next.wildcard = wildcard_if(watch, stays || request.names.has_wildcard);
+    watch.pending.all |= next.wildcard && request.names.has_wildcard;
     for name in canonical(request.unsubscribe)? {
         // Under a wildcard the client cannot know whether to keep the resource, so it is told.
-        if next.names.remove(&name) && next.wildcard && channel.kind != Kind::VirtualHost {
-            channel.owed.names.insert(name);
+        if next.names.remove(&name) && next.wildcard && watch.kind != Kind::VirtualHost {
+            watch.pending.names.insert(name);
         }
     }
     for name in canonical(request.names)? {
         next.names.insert(name.clone());
-        channel.owed.names.insert(name);
+        watch.pending.names.insert(name);
     }
-    channel.subscription = share(next, shared);
+    watch.subscription = share(next, caches);
     Ok(true)
 }
 
-fn share(subscription: Subscription, shared: &Shared) -> Arc<Subscription> {
-    shared.subscriptions.intern(subscription.id(), || subscription)
+fn share(subscription: Subscription, caches: &Caches) -> Arc<Subscription> {
+    caches.subscriptions.intern(subscription.id(), || subscription)
 }

@@ -2,7 +2,7 @@
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::error::Malformed;
+use super::error::MalformedRequest;
 
 /// The length-delimited fields of a message. Others are skipped: no field that we read is one.
 pub struct Fields<'a>(pub &'a [u8]);
@@ -30,7 +30,7 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Iterator for Fields<'a> {
-    type Item = Result<(u32, &'a [u8]), Malformed>;
+    type Item = Result<(u32, &'a [u8]), MalformedRequest>;
 
     fn next(&mut self) -> Option<Self::Item> {
         while !self.0.is_empty() {
@@ -39,7 +39,9 @@ impl<'a> Iterator for Fields<'a> {
                 Some(None) => {}
                 None => {
                     self.0 = &[];
-                    return Some(Err(Malformed::Encoding("its protobuf encoding is broken")));
+                    return Some(Err(MalformedRequest::Encoding(
+                        "its protobuf encoding is broken",
+                    )));
                 }
             }
         }
@@ -47,11 +49,11 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
-pub fn text(bytes: &[u8]) -> Result<&str, Malformed> {
-    std::str::from_utf8(bytes).map_err(|_| Malformed::Encoding("a string is not UTF-8"))
+pub fn text(bytes: &[u8]) -> Result<&str, MalformedRequest> {
+    std::str::from_utf8(bytes).map_err(|_| MalformedRequest::Encoding("a string is not UTF-8"))
 }
 
-pub fn field(message: &[u8], wanted: u32) -> Result<&[u8], Malformed> {
+pub fn field(message: &[u8], wanted: u32) -> Result<&[u8], MalformedRequest> {
     Fields(message).try_fold(&[][..], |last, field| {
         field.map(|(tag, value)| if tag == wanted { value } else { last })
     })

@@ -6,7 +6,7 @@ use chancery_proto::{FILES_CLUSTER, XDS_CLUSTER};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::error::Malformed;
+use super::error::MalformedRequest;
 use super::fields::Fields;
 use super::response::ProtoDuration;
 
@@ -54,7 +54,7 @@ struct LocalityStats {
 }
 
 /// The node of a `LoadStatsRequest`, and its counts. Envoy repeats its node in every one, so that stays undecoded.
-pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), Malformed> {
+pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), MalformedRequest> {
     let (mut node, mut traffic) = (None, Traffic::default());
     for field in Fields(message) {
         match field? {
@@ -66,13 +66,14 @@ pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), Malformed> 
     Ok((node, traffic))
 }
 
-fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), Malformed> {
-    let broken = |_| Malformed::Encoding("a cluster's load is broken");
+fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), MalformedRequest> {
+    let broken = |_| MalformedRequest::Encoding("a cluster's load is broken");
     let add = |sum: u64, more: u64| sum.saturating_add(more).min(MAX_COUNT);
     let ClusterStats { mut name, dropped, interval } =
         ClusterStats::decode(message).map_err(broken)?;
-    let millis =
-        |it: ProtoDuration| add(it.seconds.saturating_mul(1000), (it.nanos / 1_000_000).into());
+    let millis = |period: ProtoDuration| {
+        add(period.seconds.saturating_mul(1000), (period.nanos / 1_000_000).into())
+    };
     traffic.millis = traffic.millis.max(interval.map_or(0, millis));
     if name == XDS_CLUSTER || name == FILES_CLUSTER {
         return Ok(());

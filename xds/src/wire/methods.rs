@@ -45,16 +45,18 @@ impl Mode {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Method {
     pub mode: Mode,
-    pub only: Option<Kind>,
+    pub only_kind: Option<Kind>,
 }
 
 impl Method {
     pub fn from_path(path: &str) -> Option<Method> {
         let (service, method) = path.strip_prefix('/')?.split_once('/')?;
-        let &(_, only, noun) = SERVICES.iter().find(|(name, ..)| *name == service)?;
+        let &(_, only_kind, noun) = SERVICES.iter().find(|(name, ..)| *name == service)?;
         match method.strip_suffix(noun)? {
-            "Stream" if only != Some(Kind::VirtualHost) => Some(Method { mode: Mode::Sotw, only }),
-            "Delta" => Some(Method { mode: Mode::Delta, only }),
+            "Stream" if only_kind != Some(Kind::VirtualHost) => {
+                Some(Method { mode: Mode::Sotw, only_kind })
+            }
+            "Delta" => Some(Method { mode: Mode::Delta, only_kind }),
             _ => None,
         }
     }
@@ -65,5 +67,6 @@ pub fn service_names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn is_lrs_path(path: &str) -> bool {
-    path.strip_prefix('/').and_then(|it| it.strip_prefix(LRS_SERVICE)) == Some("/StreamLoadStats")
+    path.strip_prefix('/').and_then(|path| path.strip_prefix(LRS_SERVICE))
+        == Some("/StreamLoadStats")
 }

@@ -3,7 +3,7 @@
 //! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those is most of
 //! what an ACK would cost, so names are only summed here, and the node is left as bytes until someone needs it.
 
-use super::error::{MAX_NAME_BYTES, Malformed};
+use super::error::{MAX_NAME_BYTES, MalformedRequest};
 use super::fields::{Fields, field, text};
 use super::methods::Mode;
 use crate::names::{WILDCARD, fingerprint};
@@ -20,7 +20,7 @@ pub struct Request<'a> {
     /// Every name in state of the world, the added ones in delta.
     pub names: NameList<'a>,
     pub unsubscribe: NameList<'a>,
-    claims: NameList<'a>,
+    initial_versions: NameList<'a>,
     error: Option<&'a [u8]>,
 }
 
@@ -31,7 +31,7 @@ pub struct NameList<'a> {
     tag: u32,
     pub count: usize,
     pub has_wildcard: bool,
-    /// Equals `Names::id` of the names other than the wildcard, if they are canonical and distinct.
+    /// Equals `NameSet::id` of the names other than the wildcard, if they are canonical and distinct.
     pub sum: u64,
 }
 
@@ -41,9 +41,14 @@ impl<'a> NameList<'a> {
         self.count += 1;
     }
 
-    fn note_name(&mut self, message: &'a [u8], tag: u32, name: &[u8]) -> Result<(), Malformed> {
+    fn note_name(
+        &mut self,
+        message: &'a [u8],
+        tag: u32,
+        name: &[u8],
+    ) -> Result<(), MalformedRequest> {
         if name.len() > MAX_NAME_BYTES {
-            return Err(Malformed::LongName);
+            return Err(MalformedRequest::LongName);
         }
         self.note(message, tag);
         if name == WILDCARD.as_bytes() {
@@ -61,13 +66,13 @@ impl<'a> NameList<'a> {
             .map(|(_, value)| value)
     }
 
-    pub fn iter(self) -> impl Iterator<Item = Result<&'a str, Malformed>> {
+    pub fn iter(self) -> impl Iterator<Item = Result<&'a str, MalformedRequest>> {
         self.values().map(text)
     }
 }
 
 impl<'a> Request<'a> {
-    pub fn parse(mode: Mode, message: &'a [u8]) -> Result<Request<'a>, Malformed> {
+    pub fn parse(mode: Mode, message: &'a [u8]) -> Result<Request<'a>, MalformedRequest> {
         let mut request = Request::default();
         for field in Fields(message) {
             let (tag, value) = field?;
@@ -79,20 +84,24 @@ impl<'a> Request<'a> {
                 (Mode::Sotw, 5) | (Mode::Delta, 6) => request.nonce = text(value)?,
                 (Mode::Sotw, 6) | (Mode::Delta, 7) => request.error = Some(value),
                 (Mode::Delta, 4) => request.unsubscribe.note_name(message, tag, value)?,
-                (Mode::Delta, 5) => request.claims.note(message, tag),
+                (Mode::Delta, 5) => request.initial_versions.note(message, tag),
                 _ => {}
             }
         }
         Ok(request)
     }
 
-    pub fn claim_count(&self) -> usize {
-        self.claims.count
+    pub fn initial_version_count(&self) -> usize {
+        self.initial_versions.count
     }
 
     /// A delta client's `initial_resource_versions`, as name and version.
-    pub fn claims(&self) -> impl Iterator<Item = Result<(&'a str, &'a str), Malformed>> + use<'a> {
-        self.claims.values().map(|pair| Ok((text(field(pair, 1)?)?, text(field(pair, 2)?)?)))
+    pub fn initial_versions(
+        &self,
+    ) -> impl Iterator<Item = Result<(&'a str, &'a str), MalformedRequest>> + use<'a> {
+        self.initial_versions
+            .values()
+            .map(|pair| Ok((text(field(pair, 1)?)?, text(field(pair, 2)?)?)))
     }
 
     /// The client's own words if this is a NACK, cut to a bounded length.

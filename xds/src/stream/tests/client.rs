@@ -62,7 +62,7 @@ pub struct Received {
 pub struct Item {
     pub name: String,
     version: String,
-    /// `NAME=CONTENT` and its marks; `NAME=blank` for an empty assignment; `None` without a body.
+    /// `NAME=CONTENT` and its marks; `NAME=empty` for an empty assignment; `None` without a body.
     pub body: Option<String>,
     pub has_ttl: bool,
 }
@@ -109,14 +109,20 @@ impl Received {
     pub fn decode_unchecked(mode: Mode, frame: &[u8]) -> Received {
         let (type_url, version, nonce, items, removed) = match mode {
             Mode::Sotw => {
-                let it = response::Sotw::decode(&frame[FRAME_HEADER..]).unwrap();
-                let items: Vec<Item> = it.resources.into_iter().map(Item::unwrapped).collect();
-                (it.type_url, it.version_info, it.nonce, items, Vec::new())
+                let message = response::Sotw::decode(&frame[FRAME_HEADER..]).unwrap();
+                let items: Vec<Item> = message.resources.into_iter().map(Item::unwrapped).collect();
+                (message.type_url, message.version_info, message.nonce, items, Vec::new())
             }
             Mode::Delta => {
-                let it = response::Delta::decode(&frame[FRAME_HEADER..]).unwrap();
-                let items = it.resources.into_iter().map(Item::of).collect();
-                (it.type_url, it.system_version_info, it.nonce, items, it.removed_resources)
+                let message = response::Delta::decode(&frame[FRAME_HEADER..]).unwrap();
+                let items = message.resources.into_iter().map(Item::of).collect();
+                (
+                    message.type_url,
+                    message.system_version_info,
+                    message.nonce,
+                    items,
+                    message.removed_resources,
+                )
             }
         };
         Received { kind: Kind::from_type_url(&type_url).unwrap(), version, nonce, items, removed }
@@ -124,9 +130,9 @@ impl Received {
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct TypeState {
     /// What the server has been told on this stream; `None` before the first request.
-    pub told: Option<BTreeSet<String>>,
+    pub subscribed: Option<BTreeSet<String>>,
     pub version: String,
     pub versions: BTreeMap<String, String>,
     nonce: String,
@@ -136,14 +142,14 @@ pub struct Client {
     pub mode: Mode,
     node: Node,
     introduced: bool,
-    pub memory: BTreeMap<Kind, Memory>,
+    pub state: BTreeMap<Kind, TypeState>,
 }
 
 impl Client {
     pub fn new(mode: Mode, agent: &str) -> Client {
         let mut node = Node::default();
         (node.id, node.cluster, node.user_agent_name) = ("n1".into(), "web".into(), agent.into());
-        Client { mode, node, introduced: false, memory: BTreeMap::new() }
+        Client { mode, node, introduced: false, state: BTreeMap::new() }
     }
 
     pub fn in_region(mut self, region: &str) -> Client {
@@ -155,18 +161,18 @@ impl Client {
 
     pub fn reconnect(&mut self) {
         self.introduced = false;
-        self.memory
+        self.state
             .values_mut()
-            .for_each(|memory| (memory.told, memory.nonce) = (None, String::new()));
+            .for_each(|state| (state.subscribed, state.nonce) = (None, String::new()));
     }
 
     pub fn accept(&mut self, response: &Received) {
-        let memory = self.memory.entry(response.kind).or_default();
-        memory.version.clone_from(&response.version);
-        memory
+        let state = self.state.entry(response.kind).or_default();
+        state.version.clone_from(&response.version);
+        state
             .versions
             .extend(response.items.iter().map(|item| (item.name.clone(), item.version.clone())));
-        memory.versions.retain(|name, _| !response.removed.contains(name));
+        state.versions.retain(|name, _| !response.removed.contains(name));
     }
 
     /// Asks for exactly `names`, and answers a response if one is given, with an error or without.
@@ -177,15 +183,15 @@ impl Client {
         answer: Option<(&Received, Option<&str>)>,
     ) -> Vec<u8> {
         let node = (!std::mem::replace(&mut self.introduced, true)).then(|| self.node.clone());
-        let memory = self.memory.entry(kind).or_default();
-        let told = memory.told.replace(names.clone());
+        let state = self.state.entry(kind).or_default();
+        let subscribed = state.subscribed.replace(names.clone());
         let nonce = answer.map(|(response, _)| response.nonce.clone());
-        memory.nonce = nonce.clone().unwrap_or(memory.nonce.clone());
+        state.nonce = nonce.clone().unwrap_or(state.nonce.clone());
         let error_detail =
             answer.and_then(|(_, error)| error).map(|error| ErrorDetail { message: error.into() });
         let type_url = kind.type_url().to_owned();
         if self.mode == Mode::Sotw {
-            let (version_info, response_nonce) = (memory.version.clone(), memory.nonce.clone());
+            let (version_info, response_nonce) = (state.version.clone(), state.nonce.clone());
             let resource_names = names.into_iter().collect();
             return SotwRequest {
                 version_info,
@@ -197,14 +203,14 @@ impl Client {
             }
             .encode_to_vec();
         }
-        let claims = memory.versions.clone().into_iter().filter(|_| told.is_none()).collect();
-        let told = told.unwrap_or_default();
-        let unsubscribe: Vec<String> = told.difference(&names).cloned().collect();
-        memory.versions.retain(|name, _| !unsubscribe.contains(name));
+        let claims = state.versions.clone().into_iter().filter(|_| subscribed.is_none()).collect();
+        let subscribed = subscribed.unwrap_or_default();
+        let unsubscribe: Vec<String> = subscribed.difference(&names).cloned().collect();
+        state.versions.retain(|name, _| !unsubscribe.contains(name));
         DeltaRequest {
             node,
             type_url,
-            subscribe: names.difference(&told).cloned().collect(),
+            subscribe: names.difference(&subscribed).cloned().collect(),
             unsubscribe,
             initial_resource_versions: claims,
             response_nonce: nonce.unwrap_or_default(),

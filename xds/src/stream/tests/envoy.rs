@@ -72,33 +72,38 @@ impl Proxy {
         self.outbox.push_back(request);
     }
 
-    fn told(&self, kind: Kind) -> Option<BTreeSet<String>> {
-        self.client.memory.get(&kind)?.told.clone()
+    fn subscribed(&self, kind: Kind) -> Option<BTreeSet<String>> {
+        self.client.state.get(&kind)?.subscribed.clone()
     }
 
     pub fn catch_up(&mut self) {
-        if self.warming.is_empty() && (self.held.is_some() || self.told(Kind::Cluster).is_none()) {
+        if self.warming.is_empty()
+            && (self.held.is_some() || self.subscribed(Kind::Cluster).is_none())
+        {
             let held = self.held.take();
             self.send(Kind::Cluster, held.as_ref().map(|(response, error)| (response, *error)));
         }
         [Kind::Secret, Kind::Endpoints].into_iter().for_each(|kind| self.subscribe(kind));
         let started =
             !self.listeners.is_empty() || (!self.active.is_empty() && self.warming.is_empty());
-        if started && self.told(Kind::Listener).is_none() {
+        if started && self.subscribed(Kind::Listener).is_none() {
             self.send(Kind::Listener, None);
         }
         self.subscribe(Kind::Route);
     }
 
     fn subscribe(&mut self, kind: Kind) {
-        if self.told(kind).unwrap_or_default() != self.wanted(kind) {
+        if self.subscribed(kind).unwrap_or_default() != self.wanted(kind) {
             self.send(kind, None);
         }
     }
 
     pub fn take(&mut self, response: Received) {
-        let bodies: Bodies =
-            response.items.iter().map(|it| (it.name.clone(), it.body.clone().unwrap())).collect();
+        let bodies: Bodies = response
+            .items
+            .iter()
+            .map(|item| (item.name.clone(), item.body.clone().unwrap()))
+            .collect();
         let error = bodies.values().any(|body| body.contains("=bad")).then_some("bad");
         if error.is_none() {
             self.client.accept(&response);
@@ -116,7 +121,8 @@ impl Proxy {
                 let is_new = |name: &String, body: &String| {
                     !body.contains("=bad") && self.active.get(name) != Some(body)
                 };
-                let new: Bodies = bodies.into_iter().filter(|it| is_new(&it.0, &it.1)).collect();
+                let new: Bodies =
+                    bodies.into_iter().filter(|(name, body)| is_new(name, body)).collect();
                 self.half_warm
                     .retain(|name, _| self.warming.contains_key(name) && !new.contains_key(name));
                 self.warming.extend(new);
@@ -130,12 +136,12 @@ impl Proxy {
                 self.half_warm.extend(
                     self.warming
                         .iter()
-                        .filter_map(|(name, it)| Some((name.clone(), assignment(it)?))),
+                        .filter_map(|(name, cluster)| Some((name.clone(), assignment(cluster)?))),
                 );
                 self.hosts.extend(
                     self.active
                         .iter()
-                        .filter_map(|(name, it)| Some((name.clone(), assignment(it)?))),
+                        .filter_map(|(name, cluster)| Some((name.clone(), assignment(cluster)?))),
                 );
                 self.finish_warming(&Bodies::new());
             }
@@ -147,7 +153,7 @@ impl Proxy {
                 for body in bodies.into_values() {
                     if self.listeners.last() != Some(&body) {
                         let named =
-                            |kind| references(&body, kind).map(move |it| (kind, it.to_owned()));
+                            |kind| references(&body, kind).map(move |name| (kind, name.to_owned()));
                         self.awaited = named(Kind::Route).chain(named(Kind::Secret)).collect();
                     }
                     self.listeners.push(body);
@@ -161,7 +167,7 @@ impl Proxy {
 
     fn finish_warming(&mut self, secrets: &Bodies) {
         let is_warm = |name: &String, _: &mut String| {
-            references(&self.warming[name], Kind::Secret).all(|it| secrets.contains_key(it))
+            references(&self.warming[name], Kind::Secret).all(|secret| secrets.contains_key(secret))
         };
         let warm: Bodies = self.half_warm.extract_if(.., is_warm).collect();
         self.active.extend(self.warming.extract_if(.., |name, _| warm.contains_key(name)));

@@ -82,10 +82,10 @@ fn converse(mode: Mode, seed: u64) -> [usize; 2] {
             replica.now += random.u64(..2 * SECOND);
         }
         if random.u8(..4) == 0 {
-            let (memory, version) =
-                (client.memory.entry(kind).or_default(), random.choice(VERSIONS).unwrap());
-            memory.version = version.into();
-            memory.versions.insert(random.choice(NAMES).unwrap().into(), version.into());
+            let (state, version) =
+                (client.state.entry(kind).or_default(), random.choice(VERSIONS).unwrap());
+            state.version = version.into();
+            state.versions.insert(random.choice(NAMES).unwrap().into(), version.into());
         }
         let names =
             (0..random.u8(..4)).filter_map(|_| random.choice(NAMES)).map(str::to_owned).collect();

@@ -39,7 +39,7 @@ fn version(rng: &mut Rng, may_be_bad: bool) -> Vec<String> {
 }
 
 /// The same with listeners that change though they name the same, and with a secret that much of it names.
-fn respelt(mut specs: Vec<String>, rng: &mut Rng) -> Vec<String> {
+fn with_changed_sources(mut specs: Vec<String>, rng: &mut Rng) -> Vec<String> {
     for spec in &mut specs {
         *spec = spec.replace("listener/l=1", &format!("listener/l={}", rng.u8(..3)));
         if spec.starts_with("listener/") || spec.starts_with("cluster/a") {
@@ -51,7 +51,7 @@ fn respelt(mut specs: Vec<String>, rng: &mut Rng) -> Vec<String> {
 }
 
 struct Run {
-    respells: bool,
+    changes_sources: bool,
     replica: Replica,
     proxy: Proxy,
     inbox: VecDeque<Received>,
@@ -64,7 +64,7 @@ struct Run {
 impl Run {
     fn version(&self, rng: &mut Rng, may_be_bad: bool) -> Vec<String> {
         let specs = version(rng, may_be_bad);
-        if self.respells { respelt(specs, rng) } else { specs }
+        if self.changes_sources { with_changed_sources(specs, rng) } else { specs }
     }
 
     fn check_verdict(&self) {
@@ -109,8 +109,8 @@ impl Run {
             .current
             .iter()
             .map(key)
-            .filter(|it| !kept.contains(it))
-            .map(|it| format!("-{it}"))
+            .filter(|key| !kept.contains(key))
+            .map(|key| format!("-{key}"))
             .collect();
         let steady_ms = self.replica.now / MILLISECOND;
         let changes = specs.iter().chain(&removed).map(String::as_str);
@@ -185,12 +185,12 @@ impl Drop for Run {
     }
 }
 
-fn run(mode: Mode, seed: u64, with_rollouts: bool, respells: bool) {
+fn run(mode: Mode, seed: u64, with_rollouts: bool, changes_sources: bool) {
     let mut rng = Rng::with_seed(seed);
     let proxy = Proxy::new(mode);
     let log = vec![format!("{mode:?}, seed {seed}")];
     let mut run = Run {
-        respells,
+        changes_sources,
         replica: Replica::new(mode),
         proxy,
         inbox: VecDeque::new(),
@@ -246,7 +246,7 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool, respells: bool) {
 }
 
 #[test]
-fn a_proxy_never_routes_into_a_hole_and_converges() {
+fn a_proxy_never_routes_to_a_missing_cluster_and_converges() {
     let seeds = seed_count(300);
     // The last two reach claims that a rejected response had made false, which few seeds do.
     for seed in (0..seeds).chain([2362, 7390]) {
@@ -265,7 +265,7 @@ fn the_same_holds_when_versions_are_staged_and_undone() {
 }
 
 #[test]
-fn nothing_is_left_waiting_when_sources_are_respelt() {
+fn nothing_is_left_waiting_when_config_sources_change() {
     let seeds = seed_count(300);
     for seed in 0..seeds {
         run(Mode::Sotw, seed, seed % 2 == 1, true);

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Schema, Source};
 
 use super::client::{Client, Received};
-use crate::model::{Content, Entry, Past, Snapshot, Table, World};
-use crate::response::Shared;
-use crate::stream::{Standing, Stream};
+use crate::model::{Content, Entry, RecentChanges, Snapshot, Table, World};
+use crate::response::Caches;
+use crate::stream::{Freshness, Stream};
 use crate::time::Now;
 use crate::watch::Context;
 use crate::wire::Node;
@@ -34,7 +34,8 @@ fn world(prefers: bool) -> World {
         let table = &mut tables[resource.kind as usize];
         table.insert(Entry { content: Arc::new(Content::new(resource, &[0; 32])), revision: 1 });
     }
-    let snapshot = Snapshot::new("web".into(), 1, 1, tables.map(Arc::new), &[], Past::default());
+    let snapshot =
+        Snapshot::new("web".into(), 1, 1, tables.map(Arc::new), &[], RecentChanges::default());
     World {
         epoch: 1,
         revision: 1,
@@ -43,15 +44,15 @@ fn world(prefers: bool) -> World {
     }
 }
 
-fn assignment_for(region: &str, mode: Mode, world: &World, shared: &Shared) -> Bytes {
-    assignment_of(Client::new(mode, "envoy").in_region(region), world, shared)
+fn assignment_for(region: &str, mode: Mode, world: &World, caches: &Caches) -> Bytes {
+    assignment_of(Client::new(mode, "envoy").in_region(region), world, caches)
 }
 
-fn assignment_of(mut client: Client, world: &World, shared: &Shared) -> Bytes {
+fn assignment_of(mut client: Client, world: &World, caches: &Caches) -> Bytes {
     let mode = client.mode;
-    let cx = Context { shared, now: Now { at: 1, steady_ms: 1 }, retire_after: 1 };
+    let cx = Context { caches, now: Now { at: 1, steady_ms: 1 }, retire_after: 1 };
     let mut stream =
-        Stream::new(mode, None, Standing { position: world.position(), confirmed: true }, 1);
+        Stream::new(mode, None, Freshness { position: world.position(), confirmed: true }, 1);
     let request = client.request(Kind::Endpoints, ["a".into()].into(), None);
     stream.receive(&request, &cx).unwrap();
     stream.retarget(world.target(&Node::named("n1", "web")));
@@ -63,14 +64,15 @@ fn assignment_of(mut client: Client, world: &World, shared: &Shared) -> Bytes {
 #[test]
 fn a_region_shares_one_buffer_under_a_version_of_its_own() {
     for mode in [Mode::Sotw, Mode::Delta] {
-        let (preferring, shared) = (world(true), Shared::default());
+        let (preferring, caches) = (world(true), Caches::default());
         let [eu, us, eu_again] =
-            ["eu", "us", "eu"].map(|it| assignment_for(it, mode, &preferring, &shared));
+            ["eu", "us", "eu"].map(|region| assignment_for(region, mode, &preferring, &caches));
         assert_eq!(eu.as_ptr(), eu_again.as_ptr());
         assert_ne!(Received::decode(mode, &eu).version, Received::decode(mode, &us).version);
 
-        let (indifferent, shared) = (world(false), Shared::default());
-        let [eu, us] = ["eu", "us"].map(|it| assignment_for(it, mode, &indifferent, &shared));
+        let (indifferent, caches) = (world(false), Caches::default());
+        let [eu, us] =
+            ["eu", "us"].map(|region| assignment_for(region, mode, &indifferent, &caches));
         assert_eq!(eu.as_ptr(), us.as_ptr());
     }
 }
@@ -78,9 +80,9 @@ fn a_region_shares_one_buffer_under_a_version_of_its_own() {
 #[test]
 fn other_bytes_than_were_written_have_another_version() {
     for mode in [Mode::Sotw, Mode::Delta] {
-        let (world, shared) = (world(false), Shared::default());
+        let (world, caches) = (world(false), Caches::default());
         let [envoy, go, java] = ["envoy", "gRPC Go", "gRPC Java"]
-            .map(|agent| assignment_of(Client::new(mode, agent), &world, &shared));
+            .map(|agent| assignment_of(Client::new(mode, agent), &world, &caches));
         assert_eq!(go.as_ptr(), java.as_ptr());
         assert_ne!(Received::decode(mode, &envoy).version, Received::decode(mode, &go).version);
     }

@@ -6,9 +6,9 @@ use super::client::Received;
 use super::history::{History, RETIRE_AFTER_MS};
 use crate::admission::Lane;
 use crate::model::World;
-use crate::response::Shared;
+use crate::response::Caches;
 use crate::status::Verdict;
-use crate::stream::{Standing, Stream, report};
+use crate::stream::{Freshness, Stream, report};
 use crate::time::{MILLISECOND, Micros, Now};
 use crate::watch::{Context, Response};
 use crate::wire::Node;
@@ -18,7 +18,7 @@ pub struct Replica {
     pub history: History,
     pub stream: Stream,
     pub now: Micros,
-    shared: Shared,
+    caches: Caches,
     /// The revision at which a replica without a leader is stuck.
     stuck_at: Option<usize>,
 }
@@ -29,10 +29,10 @@ impl Replica {
         let stream = Stream::new(
             mode,
             None,
-            Standing { position: history.latest().position(), confirmed: true },
+            Freshness { position: history.latest().position(), confirmed: true },
             1,
         );
-        Replica { history, stream, now: 1, shared: Shared::default(), stuck_at: None }
+        Replica { history, stream, now: 1, caches: Caches::default(), stuck_at: None }
     }
 
     pub fn world(&self) -> &World {
@@ -41,9 +41,9 @@ impl Replica {
 
     pub fn connect(&mut self, only: Option<Kind>, stuck_at: Option<usize>) {
         self.stuck_at = stuck_at;
-        let standing =
-            Standing { position: self.world().position(), confirmed: stuck_at.is_none() };
-        self.stream = Stream::new(self.stream.mode(), only, standing, self.now);
+        let freshness =
+            Freshness { position: self.world().position(), confirmed: stuck_at.is_none() };
+        self.stream = Stream::new(self.stream.mode(), only, freshness, self.now);
         self.turn(None);
     }
 
@@ -56,7 +56,7 @@ impl Replica {
         let now = Now { at: self.now, steady_ms: self.now / MILLISECOND };
         act(
             &mut self.stream,
-            &Context { shared: &self.shared, now, retire_after: RETIRE_AFTER_MS * MILLISECOND },
+            &Context { caches: &self.caches, now, retire_after: RETIRE_AFTER_MS * MILLISECOND },
         )
     }
 

@@ -46,7 +46,8 @@ impl Run {
                 lane = Some(Lane::Partial);
             }
             "rejected" => {
-                let taken = take_rejection(&mut replica.stream).map(|it| (it.version, it.accepted));
+                let taken = take_rejection(&mut replica.stream)
+                    .map(|rejected| (rejected.version, rejected.accepted));
                 return writeln!(self.output, "< {taken:?}").unwrap();
             }
             "grant" => lane = Some(Lane::Full),
@@ -70,9 +71,9 @@ impl Run {
             }
             "disconnect" => replica.connect(None, None),
             "foreign" => {
-                for memory in self.client.memory.values_mut() {
-                    memory.version = "v42".into();
-                    memory.versions.values_mut().for_each(|version| *version = "v42".into());
+                for state in self.client.state.values_mut() {
+                    state.version = "v42".into();
+                    state.versions.values_mut().for_each(|version| *version = "v42".into());
                 }
             }
             "sleep" => {
@@ -81,10 +82,11 @@ impl Run {
                 return self.show(received);
             }
             "status" => {
-                let revision = argument.map_or(replica.world().revision, |it| it.parse().unwrap());
+                let revision =
+                    argument.map_or(replica.world().revision, |text| text.parse().unwrap());
                 let verdict = replica
                     .verdict_on(revision)
-                    .map_or("waiting".to_owned(), |it| format!("{it:?}").to_lowercase());
+                    .map_or("waiting".to_owned(), |verdict| format!("{verdict:?}").to_lowercase());
                 return writeln!(self.output, "< {verdict}").unwrap();
             }
             ">" | ">>" => {
@@ -106,19 +108,19 @@ impl Run {
     }
 
     fn request(&mut self, kind: Kind, words: Vec<&str>) -> Vec<u8> {
-        let told = self
+        let subscribed = self
             .client
-            .memory
+            .state
             .get(&kind)
-            .and_then(|memory| memory.told.clone())
+            .and_then(|state| state.subscribed.clone())
             .unwrap_or_default();
         match words[..] {
             ["ack"] => {
                 self.client.accept(&self.last[&kind]);
-                self.client.request(kind, told, Some((&self.last[&kind], None)))
+                self.client.request(kind, subscribed, Some((&self.last[&kind], None)))
             }
             ["nack", error] => {
-                self.client.request(kind, told, Some((&self.last[&kind], Some(error))))
+                self.client.request(kind, subscribed, Some((&self.last[&kind], Some(error))))
             }
             _ => self.client.request(kind, words.into_iter().map(str::to_owned).collect(), None),
         }
@@ -152,7 +154,7 @@ fn read(name: &str, mode: Mode) -> Vec<String> {
         _ => Some(line.to_owned()),
     };
     let include = |line: String| {
-        line.strip_prefix("include ").map_or_else(|| vec![line.clone()], |it| read(it, mode))
+        line.strip_prefix("include ").map_or_else(|| vec![line.clone()], |file| read(file, mode))
     };
     lines.filter_map(for_mode).flat_map(include).collect()
 }
