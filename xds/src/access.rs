@@ -5,14 +5,15 @@ use chancery_net::Identity;
 use crate::model::Target;
 use crate::wire::Node;
 
-/// It names no snapshot: whether one exists is none of this client's business.
+/// The message names no snapshot, so that a client cannot find out which ones exist.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "this client's certificate does not cover the snapshot that its node.id or node.cluster selects"
 )]
 pub struct Denied;
 
-/// Without an identity the port has no TLS, and is open to all. A node with no snapshot yet may wait for one of its own.
+/// `identity` is `None` on a port without TLS, which is open to all. A node that has no snapshot yet is let in if its
+/// certificate covers its id or its cluster.
 pub fn check(
     identity: Option<&Identity>,
     node: &Node,

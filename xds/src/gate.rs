@@ -1,4 +1,5 @@
-//! What a new stream passes before it is answered: a tower layer that paces and sheds, then a read barrier.
+//! Admits new streams: a tower layer limits their rate and number, and then a read barrier waits until the replica is
+//! current.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,19 +15,20 @@ use crate::hub::Hub;
 use crate::model::Position;
 use crate::stream::Freshness;
 
-/// How long the published world may trail a revision that the store has confirmed.
+/// How long to wait for the world of a revision that the leader has confirmed.
 const PUBLISH_WAIT: Duration = Duration::from_secs(5);
 
-/// The hub's only view of replication.
+/// A read barrier. It is all that this crate knows of replication.
 pub trait Barrier: Send + Sync + 'static {
-    /// An epoch and revision that include everything committed before the call, if a leader says so in time.
+    /// Returns an epoch and revision that include everything committed before the call, or `None` if no leader answers
+    /// in time.
     fn confirm(&self) -> BoxFuture<'static, Option<(u64, u64)>>;
 
     /// Whether the replica has heard from a leader lately.
     fn in_touch(&self) -> bool;
 }
 
-/// A place among the streams that a replica may hold.
+/// Counts one stream against `max_streams` until it is dropped.
 pub struct StreamPermit(Arc<Hub>);
 
 impl StreamPermit {
@@ -87,7 +89,7 @@ impl<S> Layer<S> for AdmissionLayer {
     }
 }
 
-/// Refuses before anything is sent: any message would reset Envoy's backoff.
+/// Refuses a stream before anything is sent on it, because any message would reset Envoy's backoff.
 #[derive(Clone)]
 struct Admission<S> {
     hub: Arc<Hub>,

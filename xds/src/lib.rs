@@ -1,7 +1,23 @@
 //! The xDS protocol: what each stream is sent and when, and the server that carries it.
 //!
-//! The owner publishes an immutable [`World`] to a [`Hub`] after every change. The logic that turns worlds and
-//! requests into responses (`stream`, `plan`, `admission::lanes`) does no IO and reads no clock; `transport` drives it.
+//! The caller publishes an immutable [`World`] to a [`Hub`] after every change, and runs [`serve`]. Each module imports
+//! only from those listed before it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `wire` | The protobuf messages |
+//! | `model` | The immutable configuration: worlds, snapshots and tables |
+//! | `response` | Builds the response between two sets of resources, and caches it |
+//! | `admission` | The rate limit on new streams, and the two lanes of pushes |
+//! | `watch` | One resource type on one stream: subscription, ACKs and NACKs |
+//! | `stream` | One stream: orders the responses of its watches |
+//! | `balance` | Evens out proxies among replicas |
+//! | `hub` | The state that the server shares: the world, open streams and load reports |
+//! | `gate` | Admits new streams |
+//! | `services` | REST-JSON, CSDS, health and reflection |
+//! | `transport` | Connections, and the tasks that drive the streams |
+//!
+//! Everything up to `balance` does no IO and reads no clock, so its tests run on virtual time.
 
 mod access;
 mod admission;

@@ -27,7 +27,7 @@ pub struct Metrics {
     pub load_reports: IntCounter,
 }
 
-/// Looked up once: finding a series by its labels would cost more than the push that it counts.
+/// The series of one kind, looked up in advance: a look-up by labels would cost more than the push that it counts.
 struct KindMetrics {
     to_send: [Histogram; 2],
     to_ack: [Histogram; 2],
@@ -156,7 +156,7 @@ struct Gauges {
     source: Weak<dyn GaugeSource>,
     streams: IntGaugeVec,
     queued: IntGaugeVec,
-    /// Without labels, but absent while no proxy has a certificate.
+    /// A vector without labels, so that the gauge is absent while no proxy has a certificate.
     first_expiry: IntGaugeVec,
 }
 

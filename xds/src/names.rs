@@ -1,4 +1,4 @@
-//! Resource names, and sets of them that can be told apart without being compared.
+//! Resource names, and sets of names that compare in constant time.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,7 +9,8 @@ pub type Name = Arc<str>;
 
 pub const WILDCARD: &str = "*";
 
-/// Identifies a value within this process. The seed is secret, so a client cannot aim at another's fingerprint.
+/// A hash that identifies a value within this process. The seed is secret, so a client cannot cause a collision on
+/// purpose.
 pub fn fingerprint(bytes: &[u8]) -> u64 {
     static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
     xxh3_64_with_seed(bytes, *SEED)
@@ -19,7 +20,8 @@ pub fn combine<const N: usize>(parts: [u64; N]) -> u64 {
     fingerprint(parts.map(u64::to_le_bytes).as_flattened())
 }
 
-/// A set whose `id` is the sum of its names' fingerprints: equal for equal sets, whatever the order of arrival.
+/// A set of names. Its `id` is the sum of their fingerprints, so equal sets have equal ids whatever the order of
+/// insertion.
 #[derive(Clone, Debug, Default)]
 pub struct NameSet {
     set: OrdSet<Name>,

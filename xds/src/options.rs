@@ -5,18 +5,18 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub threads: usize,
-    /// The longest that a removed resource stays for the sake of a draining listener.
+    /// The longest that a removed resource is kept for a draining listener.
     pub retire_after: Duration,
     /// The least time between two full pushes of one snapshot. Changes that come sooner are merged.
     pub push_interval: Duration,
     /// The longest that a full push is held back, however busy the partial lane is.
     pub push_max_delay: Duration,
-    /// How many full pushes may be under way at once, while that delay allows.
+    /// How many full pushes may be under way at once. `push_max_delay` overrides this.
     pub push_concurrency: usize,
     pub max_streams: usize,
-    /// New streams admitted a second, after a burst of half as many.
+    /// How many new streams are admitted per second, after a burst of half as many.
     pub stream_rate: u32,
-    /// The longest that a new stream waits for its turn. One that would wait longer is refused at once.
+    /// The longest that a new stream waits for admission. One that would wait longer is refused at once.
     pub stream_max_wait: Duration,
 }
 

@@ -1,10 +1,10 @@
 //! Keys that tell apart the processes which share a node id.
 //!
-//! Nothing that Envoy sends names its process, so the connection of its aggregated stream stands for it. Streams of one
-//! type are spread over connections and replicas, and go by their host.
+//! Envoy sends nothing that identifies its process, so a process is identified by the connection of its ADS stream.
+//! Per-type streams are spread over connections and replicas, so they are identified by their host.
 //!
-//! Waves store these keys. The upper half is that of [`proxy_key`], and the lowest bit is set for an aggregated stream.
-//! Zero is the key of whatever a replica of an earlier release reports.
+//! Rollout waves store these keys. The upper half of a key is that of [`proxy_key`], and the lowest bit is set for an
+//! ADS stream. Replicas of earlier releases report the key zero.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
@@ -13,12 +13,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const LOWER_HALF: u64 = u32::MAX as u64;
 
-/// Stands for every process of a node id in a wave's list. Lists are stored, so this never changes.
+/// The key for all processes of a node id. Rollout waves store it, so this function must never change.
 pub fn proxy_key(id: &str) -> u64 {
     xxh3_64(id.as_bytes())
 }
 
-/// `random_id` is a number drawn at random for the connection.
+/// The key of an ADS stream. `random_id` is drawn at random for its connection.
 pub fn of_connection(id: &str, random_id: u64) -> u64 {
     family(proxy_key(id)) | (random_id << 1 & LOWER_HALF) | 1
 }
@@ -31,17 +31,18 @@ pub fn of_host(id: &str, host: IpAddr) -> u64 {
     family(proxy_key(id)) | (hash << 1 & LOWER_HALF)
 }
 
-/// What the key of a node id has in common with those of its processes.
+/// The part of a key that a node id shares with all its processes.
 pub fn family(key: u64) -> u64 {
     key & !LOWER_HALF
 }
 
-/// Otherwise it stands for streams of one type, which may belong to a process that has an aggregated one too.
+/// Whether the key is that of an ADS stream. If not, it is that of a host's per-type streams, whose process may have an
+/// ADS stream too.
 pub fn is_aggregated(key: u64) -> bool {
     key & 1 == 1
 }
 
-/// The order of one id's processes: the aggregated ones first, and zero last.
+/// Sorts the processes of one node id: those with ADS first, and the key zero last.
 pub fn rank(key: u64) -> Reverse<u64> {
     Reverse(key.rotate_right(1))
 }

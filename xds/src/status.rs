@@ -1,4 +1,4 @@
-//! What a replica can say about its proxies.
+//! The status of proxies, as a replica reports it.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub enum SyncState {
     Synced,
     Pending,
     Rejected,
-    /// No snapshot is named by its id or cluster.
+    /// No snapshot is named by the proxy's id or cluster.
     #[default]
     Waiting,
 }
@@ -41,14 +41,14 @@ pub struct TypeStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProxyStatus {
     pub id: String,
-    /// Its [key](crate::process).
+    /// The [process key](crate::process).
     #[serde(default)]
     pub process: u64,
     pub cluster: String,
     pub snapshot: Option<String>,
-    /// The last version of that snapshot which it accepted whole.
+    /// The last version of the snapshot that the proxy accepted in full.
     pub version: Option<u64>,
-    /// The wave that has given it the new version, from 1, while a rollout runs.
+    /// During a rollout, the wave that gave the proxy the new version, counted from 1.
     #[serde(default)]
     pub wave: Option<usize>,
     pub region: String,
@@ -58,7 +58,7 @@ pub struct ProxyStatus {
     pub address: String,
     /// Unix milliseconds.
     pub connected_ms: u64,
-    /// Likewise. Only with TLS.
+    /// Unix milliseconds. `None` without TLS.
     #[serde(default)]
     pub certificate_expires_ms: Option<u64>,
     pub state: SyncState,
@@ -67,7 +67,8 @@ pub struct ProxyStatus {
 }
 
 impl ProxyStatus {
-    /// Takes in another stream of the same proxy: one without ADS has a stream for each type, or for each resource.
+    /// Merges in another stream of the same proxy. Without ADS a proxy has a stream for each type, or for each
+    /// resource.
     pub fn merge(&mut self, other: ProxyStatus) {
         self.version = self.version.min(other.version);
         self.connected_ms = self.connected_ms.max(other.connected_ms);
@@ -83,12 +84,12 @@ impl ProxyStatus {
     }
 }
 
-/// Where proxies stand with one store revision.
+/// Whether each proxy has accepted one store revision.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Delivery {
     /// Whether this replica has the revision yet.
     pub seen: bool,
-    /// Each with its id and its process.
+    /// The node id, process key and verdict of each proxy.
     pub proxies: Vec<(String, u64, Verdict)>,
 }
 
@@ -98,7 +99,7 @@ pub struct Rejected {
     pub error: String,
 }
 
-/// One stream's answer to "is this revision live?". Ordered from best to worst.
+/// Whether one stream's proxy has accepted a revision. Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict<Error = String> {
     Accepted,
@@ -112,6 +113,6 @@ pub struct VersionRejected {
     pub version: u64,
     pub proxy: String,
     pub error: String,
-    /// The last version that the proxy accepted whole on this stream.
+    /// The last version that the proxy accepted in full on this stream.
     pub accepted: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! What a stream has asked for of one kind. Streams that ask for the same names share one of these.
+//! The resources of one kind that a stream subscribes to. Streams that subscribe to the same names share one value.
 
 use crate::model::{Entry, ResourceSet};
 use crate::names::{Name, NameSet};

@@ -1,4 +1,4 @@
-//! Time as the protocol logic is handed it.
+//! Time, which the protocol logic takes as an argument.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -15,7 +15,7 @@ pub fn micros(duration: Duration) -> Micros {
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub at: Micros,
-    /// The cluster's steady clock, in which replicated deadlines are written.
+    /// The cluster's steady clock. Replicated deadlines are given in this time.
     pub steady_ms: u64,
 }
 
@@ -25,7 +25,7 @@ impl Now {
     }
 }
 
-/// This machine's Unix time, which is only for showing.
+/// This machine's Unix time. Use it for display only.
 pub fn unix_ms() -> u64 {
     micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()) / MILLISECOND
 }

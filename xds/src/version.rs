@@ -1,6 +1,6 @@
-//! xDS version strings: `EPOCH-REVISION-HASH`, and for state-of-the-world clusters `-TAGS` while some retire.
+//! xDS version strings: `EPOCH-REVISION-HASH`. A state-of-the-world CDS version adds `-TAGS` while clusters retire.
 //!
-//! Proxies hand these back to other replicas and to later releases, so the format only ever grows.
+//! Proxies send these strings to other replicas and to later releases, so the format may be extended but not changed.
 
 use std::fmt;
 
@@ -14,7 +14,8 @@ const TAG_DIGITS: usize = 8;
 pub struct Version {
     pub position: Position,
     pub hash: u64,
-    /// Tells the next replica which retiring clusters the proxy has accepted, which one version could not otherwise.
+    /// The tags of the retiring clusters that the proxy has accepted. The next replica could not tell them from the
+    /// revision.
     pub retiring: Vec<u32>,
 }
 

@@ -1,7 +1,7 @@
-//! Decides when streams get their turn after a change.
+//! Decides when streams get their turn in the full lane.
 //!
-//! Partial pushes go to everyone as soon as the previous fan-out is through. Full pushes go snapshot by snapshot in
-//! rounds, a few streams at a time and only while no partial push waits, until their maximum delay forces the pace.
+//! Each snapshot is pushed in rounds. A round gives turns to a few streams at a time, and only while no partial push
+//! waits, unless it would otherwise exceed the maximum delay.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::time::{MILLISECOND, Micros, micros};
 /// How often a round that is held back checks whether its maximum delay calls for more streams.
 const TICK: Micros = 10 * MILLISECOND;
 
-/// The full lane. `T` stands for a stream.
+/// `T` identifies a stream.
 pub struct FullLane<T> {
     interval: Micros,
     /// Half the maximum delay: a change waits at most this for its round, and the round takes at most as long.
@@ -21,7 +21,7 @@ pub struct FullLane<T> {
 }
 
 struct Batch<T> {
-    /// The oldest commit that no round has started on, and how many there are.
+    /// The time of the oldest commit that no round has started on, and the number of such commits.
     waiting: Option<(Micros, u64)>,
     round: Option<Round<T>>,
     rests_until: Micros,
@@ -35,7 +35,7 @@ struct Round<T> {
 }
 
 pub struct Grants<T> {
-    /// Each with the time of the oldest commit that it is to deliver.
+    /// The streams that get a turn, each with the time of the oldest commit that it is to deliver.
     pub granted: Vec<(T, Micros)>,
     /// For each round that started, how many commits it merged.
     pub merged: Vec<u64>,
@@ -58,7 +58,7 @@ impl<T> FullLane<T> {
         batch.waiting.get_or_insert((at, 0)).1 += commits;
     }
 
-    /// `capacity` is how many streams may go beyond those that are overdue.
+    /// `capacity` is how many streams may get a turn. Overdue streams get one even beyond that.
     pub fn poll(
         &mut self,
         now: Micros,
@@ -81,7 +81,7 @@ impl<T> FullLane<T> {
             }
         }
 
-        // Short rounds first, so that a change for a few proxies does not wait for one for thousands.
+        // Short rounds go first, so that a change for a few proxies does not wait behind one for thousands.
         let mut running: Vec<_> =
             self.batches.values_mut().filter(|batch| batch.round.is_some()).collect();
         running.sort_by_key(|batch| batch.round.as_ref().map(|round| round.left.len()));
@@ -96,7 +96,8 @@ impl<T> FullLane<T> {
             grants.granted.extend(round.left.drain(from..).map(|stream| (stream, round.committed)));
             grants.queued += round.left.len();
             if round.left.is_empty() {
-                // Resting as long as it ran leaves a burst at most half of the machine.
+                // A snapshot rests for as long as its round ran, so a burst of changes takes at most half of the
+                // machine's time.
                 batch.rests_until = now + interval.max(elapsed);
                 batch.round = None;
             }

@@ -28,13 +28,13 @@ impl Lane {
     }
 }
 
-/// Who has yet to hear of a change, with the time of the oldest commit. At most one entry a snapshot and lane.
+/// The snapshots whose streams are yet to get a turn, each with the time of its oldest such commit.
 #[derive(Debug, Default)]
 pub struct Changes {
     /// Shared live endpoints concern every stream.
     pub everyone: Option<Micros>,
     pub partial: BTreeMap<Name, Micros>,
-    /// Also counts the commits merged so far.
+    /// Also has the number of commits merged so far.
     pub full: BTreeMap<Name, (Micros, u64)>,
 }
 
@@ -52,7 +52,7 @@ impl Changes {
         for change in old.snapshots.diff(&new.snapshots) {
             let (name, full, partial) = match change {
                 DiffItem::Add(name, _) | DiffItem::Remove(name, _) => (name, true, false),
-                // What each proxy gets may have changed although the newest version has not.
+                // In a rollout, what a proxy gets may change although the newest version does not.
                 DiffItem::Update { old: (name, old), new: (_, new) }
                     if old.rollout.is_some() || new.rollout.is_some() =>
                 {

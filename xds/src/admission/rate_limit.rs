@@ -3,14 +3,15 @@
 use crate::options::Options;
 use crate::time::{Micros, SECOND, micros};
 
-/// An overloaded replica admits this many times fewer. Never none, or a proxy could be locked out for good.
+/// An overloaded replica admits this many times fewer streams. It still admits some, so no proxy is locked out for
+/// good.
 const OVERLOAD_SLOWDOWN: Micros = 10;
 const BURST: Micros = SECOND / 2;
 
 pub struct RateLimiter {
     interval: Micros,
     max_wait: Micros,
-    /// When everything admitted so far would be through at the steady rate.
+    /// When all streams admitted so far would have started at the steady rate.
     clear_at: Micros,
 }
 
@@ -20,7 +21,7 @@ impl RateLimiter {
         RateLimiter { interval, max_wait: micros(options.stream_max_wait), clear_at: 0 }
     }
 
-    /// When the stream may start, in order of arrival, or `None` if that would be too late.
+    /// Returns when the stream may start, in order of arrival, or `None` if it would wait too long.
     pub fn reserve(&mut self, now: Micros, overloaded: bool) -> Option<Micros> {
         let (interval, max_wait) = if overloaded {
             (self.interval * OVERLOAD_SLOWDOWN, 0)

@@ -61,7 +61,7 @@ impl Turns {
         }
         let defer = lane == Lane::Partial && self.awaits_answer.load(SeqCst);
         let turn = if defer { committed | DEFERRED } else { committed };
-        // Counted first, so that the count never falls below zero.
+        // The turn is counted before it is stored, so that the count never falls below zero.
         backlog.counter(lane, turn).fetch_add(1, SeqCst);
         if slot.compare_exchange(NO_TURN, turn, SeqCst, SeqCst).is_err() {
             backlog.remove(lane, turn);
@@ -85,14 +85,14 @@ impl Turns {
         self.awaits_answer.store(awaits_answer, SeqCst);
     }
 
-    /// For an answer that may never come.
+    /// Wakes a stream whose turn was deferred, because its ACK may never come.
     pub fn wake_if_deferred(&self) {
         if self.slots[Lane::Partial as usize].load(SeqCst) & DEFERRED != 0 {
             self.waker.wake();
         }
     }
 
-    /// A round may still hold the link, and must not wait for it to take a turn.
+    /// Refuses all further turns. A round may still hold the closed stream, and must not wait for it.
     pub fn close(&self, backlog: &Backlog) {
         for lane in Lane::ALL {
             match self.slots[lane as usize].swap(CLOSED, SeqCst) {

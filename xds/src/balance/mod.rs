@@ -1,39 +1,42 @@
 //! Decides how many proxies to send away, so that a replica that has returned gets its share.
 //!
-//! A replica cannot say where a proxy should go, only end its stream, and some proxies can reach no other. So nothing
-//! moves but after a replica has returned, only a little each round, and it stops when it does not help.
+//! A replica can only end a proxy's stream. It cannot say where the proxy should go, and some proxies can reach no
+//! other replica. So proxies are moved only after a replica has returned, a few in each round, and only while that
+//! helps.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A replica gets this long to settle, and a rolling restart to move on.
+/// The wait after a replica returns, so that it can settle and a rolling restart can move on.
 const SETTLE: Duration = Duration::from_secs(3);
-/// Founders that appear this soon after the replica started have not been away.
+/// A founding member that appears this soon after the replica started does not count as having returned.
 const FORMING: Duration = Duration::from_secs(10);
-/// DNS and load balancers may take minutes to notice a replica. Each rest is twice the one before.
+/// DNS and load balancers may take minutes to notice a replica. Each backoff is twice the one before.
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
 const MAX_BACKOFFS: u32 = 6;
-/// A try has failed after this many rounds and this many streams that brought no progress.
+/// An attempt backs off after this many rounds and this many streams without progress.
 const FUTILE_ROUNDS: u32 = 5;
 const FUTILE_STREAMS: usize = 12;
-/// The others' counts are a round old, and proxies that were sent away take a moment to arrive.
+/// A pool must be even for this many rounds: the other replicas' counts are a round old, and proxies take a moment to
+/// arrive.
 const EVEN_ROUNDS: u32 = 5;
 const MAX_PER_ROUND: usize = 250;
 
-/// What a replica tells the others. Fields may be added.
+/// What a replica tells the others about its streams. Later releases may add fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
     /// Differs each time that the replica starts.
     pub run: u64,
-    /// It is one of the first members, and started with no data.
+    /// The replica is one of the first members, and started with no data.
     pub founding: bool,
-    /// How often it has seen a replica return. All take part then: the one that returned may be sent too many.
+    /// How often the replica has seen another return. A rise makes all replicas rebalance, because the one that
+    /// returned may be sent too many proxies.
     pub returns: u64,
     pub region: String,
-    /// It is current, and takes new streams.
+    /// The replica is current, and admits new streams.
     pub serving: bool,
     /// Streams that prefer no region.
     pub free: usize,
@@ -52,19 +55,19 @@ impl Load {
     }
 }
 
-/// A set of streams that is evened out by itself.
+/// A set of streams that is evened out apart from the others.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pool {
-    /// Those that prefer this other region, and should all go back.
+    /// Streams that prefer this region, which is not the replica's own. All of them should go back.
     Strays(String),
-    /// Those that are no strays, among the replicas of this one's region.
+    /// Streams that prefer the replica's own region or none, evened out within that region.
     Region(String),
-    /// Those that prefer no region, among all replicas.
+    /// Streams that prefer no region, evened out among all replicas.
     Free,
 }
 
 impl Pool {
-    /// Whether a stream that prefers `home` belongs to it.
+    /// Whether a stream that prefers `home` belongs to the pool.
     pub fn holds(&self, home: Option<&str>) -> bool {
         match (self, home) {
             (Pool::Strays(region) | Pool::Region(region), Some(home)) => region == home,
@@ -76,7 +79,7 @@ impl Pool {
 }
 
 pub struct Balancer {
-    /// The share of its streams that a replica ends in one round.
+    /// The percentage of its streams that a replica ends in one round.
     percent: usize,
     /// The `returns` of the replicas that were serving in the last round, by run.
     seen: BTreeMap<u64, u64>,
@@ -89,13 +92,13 @@ struct Attempt {
     resumes_at: Duration,
     backoffs: u32,
     even_rounds: u32,
-    /// The least unevenness so far, and what has been tried since.
+    /// The smallest shortfall so far. `rounds` and `streams` count from when it was reached.
     best: usize,
     rounds: u32,
     streams: usize,
 }
 
-/// How far a pool is from even, and how much of that is this replica's to mend.
+/// How many streams the replicas lack to be even, and how many this replica has too many.
 struct Imbalance {
     shortfall: usize,
     surplus: usize,
@@ -116,7 +119,7 @@ impl Balancer {
         self.returns
     }
 
-    /// One round, at `now` since the replica started. Returns how many streams of which pool to end.
+    /// Runs one round, at `now` since the replica started. Returns how many streams of which pool to end.
     pub fn step(&mut self, now: Duration, own: &Load, others: &[Load]) -> Option<(Pool, usize)> {
         let others: Vec<_> = others.iter().filter(|load| load.serving).collect();
         let mut arrivals = others.iter().filter(|load| !self.seen.contains_key(&load.run));
@@ -163,7 +166,7 @@ impl Balancer {
     }
 }
 
-/// `None` when the pool is as even as it need be.
+/// Returns `None` if the pool is even enough.
 fn imbalance(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Imbalance> {
     let held = own.count(pool);
     let counts: Vec<usize> = match pool {
@@ -171,7 +174,7 @@ fn imbalance(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Imbalance> {
             let can_return = held > 0 && others.iter().any(|load| load.region == *home);
             return can_return.then_some(Imbalance { shortfall: held, surplus: held });
         }
-        // With one region this is all replicas, and `Free` would try the same a second time.
+        // With a single region, `Region` already covers all replicas.
         Pool::Free if others.iter().all(|load| load.region == own.region) => return None,
         Pool::Free => others.iter().map(|load| load.count(pool)).chain([held]).collect(),
         Pool::Region(region) => {
@@ -202,7 +205,7 @@ impl Attempt {
         }
     }
 
-    /// Books a round in which `count` of `held` streams would be ended, or starts a rest.
+    /// Records a round that would end `count` of `held` streams. Returns `false` if the attempt backs off instead.
     fn record_round(&mut self, now: Duration, shortfall: usize, count: usize, held: usize) -> bool {
         if shortfall < self.best {
             (self.best, self.rounds, self.streams) = (shortfall, 0, 0);

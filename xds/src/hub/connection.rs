@@ -1,4 +1,4 @@
-//! What the streams of one connection share: which process it stands for, and whether that still answers.
+//! The state that the streams of one connection share: the process that it identifies, and its pings.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -11,9 +11,10 @@ pub struct ConnectionState {
     pub random_id: u64,
     /// Wakes the connection to send a ping.
     pub waker: AtomicWaker,
-    /// An aggregated stream goes by `random_id`. A second one is another process, behind a proxy that pools connections.
+    /// An ADS stream has `random_id` in its process key. A second ADS stream is another process, behind a proxy that
+    /// pools connections.
     pub is_taken: AtomicBool,
-    /// It was given up for not answering.
+    /// The connection was dropped because it did not answer a ping.
     pub is_dead: AtomicBool,
     last_pong: AtomicU64,
     /// Zero while no ping is due or unanswered.
@@ -33,7 +34,7 @@ impl ConnectionState {
         }
     }
 
-    /// Has a ping sent unless one is under way, and says since when that is.
+    /// Requests a ping unless one is outstanding. Returns the time of the request that is now outstanding.
     pub fn request_ping(&self, now: Micros) -> Micros {
         self.ping_requested_at.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or_else(
             || {
@@ -52,7 +53,7 @@ impl ConnectionState {
         self.ping_requested_at.store(0, Relaxed);
     }
 
-    /// When it last answered a ping, or else when it connected.
+    /// When the client last answered a ping, or else when it connected.
     pub fn last_pong(&self) -> Micros {
         self.last_pong.load(Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The proxies of a rollout's waves whose streams have recently ended. A proxy that crashes on a new version shows here.
+//! The proxies that recently left a wave of a rollout. A proxy that crashes on the new version shows up here.
 
 use std::collections::{BTreeMap, VecDeque};
 

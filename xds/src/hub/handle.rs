@@ -19,17 +19,17 @@ pub struct StreamHandle {
     pub stream: Mutex<Stream>,
     pub turns: Turns,
     pub address: SocketAddr,
-    pub connection_state: Arc<ConnectionState>,
-    /// Drawn at random.
+    pub connection: Arc<ConnectionState>,
+    /// Identifies the stream among those of all replicas.
     pub random_id: u64,
-    /// Its [key](crate::process), once it has said who it is.
+    /// The [process key](crate::process), set by the first request.
     pub process: AtomicU64,
-    /// The revision of the wave whose version it came with, or 0.
+    /// The revision of the wave whose version the proxy reconnected with, or 0.
     pub resumed_wave: AtomicU64,
-    /// Where it is on the roster, or 0.
+    /// The stream's index in the roster, or 0.
     pub roster_index: AtomicU64,
     pub opened: Micros,
-    /// The same in Unix time.
+    /// `opened` in Unix milliseconds.
     pub connected_ms: u64,
     /// When the client's certificate expires, in Unix milliseconds.
     pub certificate_expires_ms: Option<u64>,
@@ -42,7 +42,7 @@ impl StreamHandle {
     pub fn new(
         stream: Stream,
         address: SocketAddr,
-        connection_state: Arc<ConnectionState>,
+        connection: Arc<ConnectionState>,
         home: Option<Box<str>>,
         opened: Micros,
         certificate_expires: Option<SystemTime>,
@@ -54,7 +54,7 @@ impl StreamHandle {
             stream: Mutex::new(stream),
             turns,
             address,
-            connection_state,
+            connection,
             random_id: fastrand::u64(..),
             process,
             resumed_wave,
@@ -71,7 +71,7 @@ impl StreamHandle {
         self.process.load(Relaxed)
     }
 
-    /// What its process is to hold.
+    /// What the stream's process should hold.
     pub fn target(&self, world: &World, node: &Node) -> Option<Target> {
         world.target_of(node, self.process(), self.resumed_wave.load(Relaxed))
     }

@@ -1,7 +1,7 @@
-//! Streams of the load reporting service, and what they have lately reported.
+//! The streams of the load reporting service (LRS), and their recent reports.
 //!
 //! Envoy puts its whole node, some 70 KB, into every report. So a proxy is asked to report only while a rollout of its
-//! snapshot is being watched, and less often the more proxies do.
+//! snapshot is being watched, and less often the more proxies report.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::wire::load::Traffic;
 
 /// How long proxies go on reporting after the last survey. It outlasts a change of leader.
 const LEASE: Micros = 20 * SECOND;
-/// What one replica asks for in all.
+/// The most reports that one replica asks for, from all its proxies together.
 const REPORTS_PER_SECOND: usize = 256;
 const MAX_KEPT: usize = 16 * REPORTS_PER_SECOND;
 
@@ -31,18 +31,19 @@ pub struct LoadReport {
     /// The `process` of its [`Source`].
     #[serde(default)]
     pub process: u64,
-    /// How long ago it arrived.
+    /// How long ago the report arrived.
     pub age_ms: u64,
     pub traffic: Traffic,
 }
 
-/// Where a stream of load reports comes from, as the [keys](crate::process) that discovery streams from there have.
+/// The sender of load reports, as the [keys](crate::process) that its discovery streams would have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub process: u64,
     pub host: u64,
 }
 
+/// One LRS stream.
 pub struct Reporter {
     pub node: Node,
     pub source: Source,
@@ -73,9 +74,9 @@ impl Reporter {
 pub struct LoadReports {
     next_id: u64,
     reporters: NodeIndex<Reporter>,
-    /// For each watched snapshot, how many report and until when.
+    /// For each watched snapshot, how many proxies report and until when.
     leases: HashMap<Name, (usize, Micros)>,
-    /// Oldest first, each with its time, which no two share.
+    /// The time, snapshot, proxy and traffic of each report, oldest first. No two have the same time.
     kept: VecDeque<(Micros, Name, (String, u64), Traffic)>,
 }
 
@@ -105,7 +106,7 @@ impl LoadReports {
         self.kept.push_back((at, snapshot, (id.to_owned(), process), traffic));
     }
 
-    /// Has the snapshot's Envoys report for a while. Returns them, and the seconds between reports.
+    /// Tells the snapshot's Envoys to report for the length of a lease. Returns them, and the seconds between reports.
     pub fn schedule(
         &mut self,
         snapshot: &Name,
@@ -113,18 +114,19 @@ impl LoadReports {
         now: Micros,
     ) -> (Vec<(String, Source)>, u64) {
         let named = self.reporters.named(snapshot);
-        // gRPC leaves out reports without traffic, so its silence could not be told from a hang.
-        let gets_it = |reporter: &&Arc<Reporter>| {
+        // gRPC clients are left out: they send no report without traffic, so their silence could not be told from a
+        // hang.
+        let is_served = |reporter: &&Arc<Reporter>| {
             reporter.node.is_envoy()
                 && world
                     .target(&reporter.node)
                     .is_some_and(|target| target.snapshot.name == *snapshot)
         };
-        let reporters: Vec<_> = named.filter(gets_it).collect();
+        let reporters: Vec<_> = named.filter(is_served).collect();
         self.leases.retain(|_, (_, until)| *until > now);
         self.leases.insert(snapshot.clone(), (reporters.len(), now + LEASE));
         let in_all: usize = self.leases.values().map(|(count, _)| count).sum();
-        // A new order starts Envoy's period afresh, so it must not change with every proxy that comes or goes.
+        // A new interval restarts Envoy's timer, so it must not change with every proxy that comes or goes.
         let every_seconds = in_all.div_ceil(REPORTS_PER_SECOND).next_power_of_two() as u64;
         for reporter in &reporters {
             let schedule = Schedule { every_seconds, until: now + LEASE };
@@ -139,7 +141,7 @@ impl LoadReports {
         )
     }
 
-    /// The snapshot's reports past `cursor`, and the cursor to ask with next time. Without one it starts from now.
+    /// Returns the snapshot's reports after `cursor`, and the next cursor. Without a cursor, it starts from now.
     pub fn since(
         &self,
         snapshot: &str,
@@ -147,7 +149,7 @@ impl LoadReports {
         now: Micros,
     ) -> (Vec<LoadReport>, u64) {
         let end = self.kept.back().map_or(0, |(at, ..)| *at);
-        // One that lies ahead is from before this process started.
+        // A cursor beyond the end is from before this replica restarted.
         let cursor = cursor.map_or(end, |cursor| if cursor > end { 0 } else { cursor });
         let fresh = self.kept.range(self.kept.partition_point(|(at, ..)| *at <= cursor)..);
         let reports =
@@ -158,7 +160,7 @@ impl LoadReports {
         (reports.collect(), end)
     }
 
-    /// Ends the snapshot's streams from these sources, which are sorted. Envoy opens each again at its next replica.
+    /// Ends the snapshot's streams from `processes`, which must be sorted. Envoy reopens each at its next replica.
     pub fn dismiss_sources(&self, snapshot: &Name, processes: &[u64]) {
         let named = self.reporters.named(snapshot);
         for reporter in

@@ -50,7 +50,8 @@ use crate::watch::Context;
 use crate::wire::Node;
 use crate::wire::methods::Mode;
 
-/// A fleet can reject one version thousands of times in a second. The status API has them all; the log need not.
+/// A fleet can reject one version thousands of times in a second. The log gets a sample, and the status API has them
+/// all.
 const LOG_INTERVAL: Micros = 100 * MILLISECOND;
 
 pub struct Hub {
@@ -72,6 +73,7 @@ pub struct Hub {
     /// Streams that are open or waiting for admission.
     pub(crate) permits: AtomicUsize,
     pub(crate) overloaded: AtomicBool,
+    /// When a stream was last refused, or 0.
     pub(crate) last_shed: AtomicU64,
     /// What gRPC health reports.
     pub(crate) serving: AtomicBool,
@@ -119,17 +121,17 @@ impl Hub {
         })
     }
 
-    /// Replaces what is served. `committed` is when this replica learnt of the oldest change in it.
+    /// Replaces the world that is served. `committed` is when this replica learnt of the oldest change in it.
     pub fn publish(&self, world: World, committed: Instant) {
         let world = Arc::new(world);
-        // The world goes first: a stream that gets a turn must find the change that the turn is for.
+        // The world is replaced first, because a stream that gets a turn must find the change that the turn is for.
         let old = self.world.send_replace(world.clone());
         let at = self.clock.now().saturating_sub(micros(committed.elapsed())).max(1);
         self.changes.lock().note(&old, &world, at);
         self.backlog.work.notify_one();
     }
 
-    /// Tells the time by the cluster's steady clock.
+    /// Sets the current time of the cluster's steady clock.
     pub fn set_steady_time(&self, steady_ms: u64) {
         self.steady_offset_ms
             .store(steady_ms.wrapping_sub(self.clock.now() / MILLISECOND), Relaxed);
@@ -253,7 +255,7 @@ impl Hub {
         self.last_shed.store(self.clock.now(), Relaxed);
     }
 
-    /// Whether there is room in the log for something that every proxy could cause at once.
+    /// Rate-limits log lines that every proxy could cause at once.
     pub(crate) fn may_log(&self, now: Micros) -> bool {
         self.next_log
             .fetch_update(Relaxed, Relaxed, |next| (now >= next).then_some(now + LOG_INTERVAL))

@@ -13,7 +13,7 @@ use crate::names::Name;
 use crate::time::{MILLISECOND, Micros, SECOND};
 use crate::wire::Node;
 
-/// Clients choose these names, and the other replicas are told them.
+/// Bounds the regions in a `Load`, because clients choose their names and it is sent to the other replicas.
 const MAX_HOMES: usize = 64;
 /// How long a connection has to answer a ping once its proxy seems to have opened another.
 const SUPERSEDED_PING_TIMEOUT: Micros = 3 * SECOND;
@@ -102,7 +102,7 @@ impl OpenStreams {
         load
     }
 
-    /// Ends the oldest streams of the pool, so that one which comes straight back is the last to go again.
+    /// Ends the oldest streams of the pool, so that a proxy which reconnects here is the last to be ended again.
     pub fn send_away(&self, pool: &Pool, count: usize) {
         let indexes = self.0.read();
         let chosen = indexes.all.values().filter(|handle| pool.holds(handle.home.as_deref()));
@@ -121,7 +121,7 @@ impl OpenStreams {
         let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
         let mut quiet = self.named(&id.into());
         quiet.retain(|handle| {
-            handle.connection_state.last_pong() < arrived
+            handle.connection.last_pong() < arrived
                 && handle
                     .stream
                     .lock()
@@ -132,9 +132,7 @@ impl OpenStreams {
         quiet.retain(|handle| !own.contains(&handle.random_id));
         let late: Vec<_> = quiet
             .iter()
-            .filter(|handle| {
-                handle.connection_state.request_ping(now) + SUPERSEDED_PING_TIMEOUT <= now
-            })
+            .filter(|handle| handle.connection.request_ping(now) + SUPERSEDED_PING_TIMEOUT <= now)
             .collect();
         late.iter().take(arrivals.len()).for_each(|handle| handle.dismiss(Dismissal::Superseded));
         !quiet.is_empty()

@@ -1,4 +1,4 @@
-//! Reads the state of the open streams. Nothing here is kept up to date in advance, so pushes do not pay for it.
+//! Queries on the open streams. They are computed on demand, so that pushes do not pay for them.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +24,7 @@ pub struct Queries<'a> {
 }
 
 impl Queries<'_> {
-    /// Visits each stream that has said who it is, or only those served from `snapshot`.
+    /// Visits each stream whose node is known, or only those that are served `snapshot`.
     fn visit(
         &self,
         snapshot: Option<&str>,
@@ -64,12 +64,12 @@ impl Queries<'_> {
     }
 
     pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
-        let sent_revision = self.streams.named(&snapshot.into()).into_iter().filter_map(|handle| {
+        let reached = self.streams.named(&snapshot.into()).into_iter().filter_map(|handle| {
             let id = handle.stream.lock().node()?.id.clone();
             (id == snapshot || !self.world.snapshots.contains_key(id.as_str()))
                 .then(|| (id, handle.process()))
         });
-        sent_revision.collect::<BTreeSet<_>>().into_iter().collect()
+        reached.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn delivery(

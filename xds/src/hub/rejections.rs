@@ -1,4 +1,4 @@
-//! The versions that proxies have rejected, on their way to the store.
+//! Queues the versions that proxies have rejected, until they are marked in the store.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use crate::status::VersionRejected;
 
-/// Versions, however many proxies reject each. One that finds no room stays unmarked until a proxy rejects it again.
+/// Counts versions, not proxies. A version that does not fit stays unmarked until a proxy rejects it again.
 const MAX_QUEUED: usize = 4096;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Rejections {
         self.added.notify_one();
     }
 
-    /// For a single taker.
+    /// Only one task may call this.
     pub async fn pop(&self) -> VersionRejected {
         loop {
             let next = self.queue.lock().pop_front();

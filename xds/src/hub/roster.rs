@@ -1,8 +1,8 @@
-//! The streams that this replica holds or has lately lost, for the other replicas to follow. They need it when this one
-//! falls silent.
+//! The list of this replica's open and recently ended streams. The other replicas follow it, so that they know its
+//! proxies if it stops answering.
 //!
-//! Each stream has one entry, which moves to the end whenever it changes. So one cursor serves for the first reading and
-//! for the changes since.
+//! Each stream has one entry, which moves to the end whenever it changes. So one cursor serves both to read the whole
+//! list and to follow its changes.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -27,15 +27,15 @@ const ENDED_KEPT_FOR: Micros = 60 * SECOND;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RosterEntry {
-    /// No two streams of a cluster share it.
+    /// Identifies the stream among those of all replicas.
     pub stream: u64,
     pub process: u64,
     pub id: String,
     pub cluster: String,
     pub region: String,
-    /// It came with configuration from an earlier stream.
+    /// The proxy came with configuration from an earlier stream.
     pub resumed: bool,
-    /// That was a rollout's new version.
+    /// The proxy came with a rollout's new version.
     pub returned: bool,
     pub age_ms: u64,
     pub end: Option<StreamEnd>,
@@ -45,9 +45,9 @@ pub struct RosterEntry {
 pub struct StreamEnd {
     pub how: EndReason,
     pub ago_ms: u64,
-    /// How long before that the proxy was last known to be there.
+    /// How long before the end the proxy was last known to be alive.
     pub quiet_ms: u64,
-    /// It had accepted every revision up to this one.
+    /// The proxy had accepted every revision up to this one.
     pub had: u64,
 }
 
@@ -55,7 +55,7 @@ pub struct StreamEnd {
 pub enum EndReason {
     /// The proxy has been shut down, or is about to connect again.
     Closed,
-    /// It is looking for another replica.
+    /// The proxy was dismissed, and is looking for another replica.
     SentAway,
     /// Nothing more is expected of this stream.
     Done,
@@ -65,14 +65,14 @@ pub enum EndReason {
 pub struct Cursor {
     run: u64,
     after: u64,
-    /// Where the roster ended when the reading began. What had ended by then, the reader need not learn.
+    /// The roster's last index when the reader started. The reader need not learn of streams that had ended by then.
     began: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RosterPage {
-    /// It starts from the beginning: a stream that the reader knows, and that is not listed again, has ended.
+    /// The page starts from the beginning. A stream that the reader knows, and that is not listed again, has ended.
     pub afresh: bool,
     pub streams: Vec<RosterEntry>,
     pub cursor: Cursor,
@@ -99,9 +99,9 @@ pub struct Roster {
 struct Entries {
     by_index: BTreeMap<u64, Record>,
     last: u64,
-    /// Oldest first, with their places.
+    /// The time and index of each ended stream, oldest first.
     ended: VecDeque<(Micros, u64)>,
-    /// The last place from which an ended stream has been dropped.
+    /// The index of the last ended stream that was dropped.
     forgotten: u64,
 }
 
@@ -112,7 +112,7 @@ impl Default for Roster {
 }
 
 impl Roster {
-    /// Replaces what is at `index`, and returns the new place.
+    /// Moves the record at `index` to the end as `entry`, and returns its new index.
     fn put(&self, index: u64, entry: Record, now: Micros) -> u64 {
         let entries = &mut *self.entries.lock();
         entries.by_index.remove(&index);
@@ -158,22 +158,21 @@ impl Roster {
         page
     }
 
-    /// Lists a stream that has said who it is, or lists it anew.
+    /// Adds or updates the entry of a stream whose node is known.
     pub fn note_open(&self, handle: &StreamHandle, stream: &Stream, now: Micros) {
         self.record(handle, stream, None, now);
     }
 
-    /// For a stream that has ended.
     pub fn note_end(&self, handle: &StreamHandle, stream: &Stream, world: &World, now: Micros) {
         let Some(node) = stream.node().filter(|_| handle.roster_index.load(Relaxed) > 0) else {
             return;
         };
 
-        let quiet_ms = now.saturating_sub(handle.connection_state.last_pong()) / MILLISECOND;
+        let quiet_ms = now.saturating_sub(handle.connection.last_pong()) / MILLISECOND;
         let (how, quiet_ms) = match handle.dismissal() {
-            _ if handle.connection_state.is_dead.load(Relaxed) => (EndReason::Done, quiet_ms),
+            _ if handle.connection.is_dead.load(Relaxed) => (EndReason::Done, quiet_ms),
             Some(Dismissal::Superseded) => (EndReason::Done, quiet_ms),
-            // Whatever has cut this replica off may have made the proxy leave long ago.
+            // Whatever cut this replica off may have made the proxy leave long ago.
             Some(Dismissal::OutOfTouch) => (EndReason::SentAway, quiet_ms),
             Some(_) => (EndReason::SentAway, 0),
             None if stream.lasts_as_long_as_its_proxy() => (EndReason::Closed, 0),

@@ -1,5 +1,5 @@
-//! What one replica has seen of the proxies of a snapshot that is being rolled out. It judges nothing: a proxy's
-//! streams may be on any replica, so only whoever hears them all can.
+//! One replica's observations of the proxies in a rollout. A proxy's streams may be on any replica, so the leader
+//! collects the surveys of all replicas before it judges anything.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -17,7 +17,7 @@ use crate::status::Verdict;
 use crate::stream::report;
 use crate::time::{MILLISECOND, Micros};
 
-/// A fleet tends to reject with one voice, and a survey that repeated it for thousands might not arrive in time.
+/// How many errors a survey quotes. Proxies tend to have the same error, and thousands of copies could make it late.
 const MAX_ERRORS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,19 +26,19 @@ pub struct Survey {
     /// The store revision that the replica serves.
     pub revision: u64,
     pub proxies: Vec<ProxyObservation>,
-    /// Those that have its name as their cluster, and get a snapshot of their own.
+    /// The ids of nodes whose cluster names the snapshot, but that get a snapshot of their own.
     pub elsewhere: Vec<String>,
-    /// Proxies of a wave whose stream ended without this replica ending it, each with how many milliseconds ago.
+    /// The ids of proxies in a wave that left without being dismissed, each with how many milliseconds ago.
     pub departures: Vec<(String, u64)>,
-    /// The process of each.
+    /// The process key for each of `departures`.
     pub departed: Vec<u64>,
-    /// The Envoys whose load reports come here.
+    /// The ids of the Envoys that send their load reports to this replica.
     pub reporters: Vec<String>,
-    /// The source of each.
+    /// The source for each of `reporters`.
     pub sources: Vec<Source>,
     pub report_every_ms: u64,
     pub reports: Vec<LoadReport>,
-    /// Gets the next survey only the reports that have come since.
+    /// Pass it to the next survey to get only the reports that have arrived since.
     pub cursor: u64,
 }
 
@@ -46,30 +46,30 @@ pub struct Survey {
 #[serde(default)]
 pub struct ProxyObservation {
     pub id: String,
-    /// Its [keys](crate::process): its own, and that of its host.
+    /// The [keys](crate::process) of the process and of its host.
     pub process: u64,
     pub host: u64,
     pub region: String,
     /// Unix milliseconds.
     pub connected_ms: u64,
-    /// The same as an age, which needs no common clock.
+    /// The age of the stream. Unlike `connected_ms`, it needs no common clock.
     pub age_ms: u64,
-    /// It came with configuration from an earlier stream.
+    /// The proxy came with configuration from an earlier stream.
     pub resumed: bool,
-    /// That was the version of its wave.
+    /// The proxy came with the version of its wave.
     pub returned: bool,
-    /// From 1; `None` while it gets the last good version.
+    /// Counted from 1; `None` while the proxy gets the last good version.
     pub wave: Option<usize>,
-    /// It has accepted the version that it gets.
+    /// The proxy has accepted the version that it gets.
     pub accepted: bool,
-    /// Its own words if it has rejected that. They are empty once enough others have been quoted.
+    /// The proxy's error, if it has rejected that version. It is empty once the survey quotes enough others.
     pub rejected: Option<String>,
-    /// It connected after its wave had opened, and held no configuration.
+    /// The proxy connected after its wave had opened, and held no configuration.
     pub started_afresh: bool,
 }
 
 impl Survey {
-    /// Everything but the load reports.
+    /// Fills in everything but the load reports.
     pub(super) fn of_streams(
         name: &Name,
         streams: &OpenStreams,
@@ -136,7 +136,8 @@ impl ProxyObservation {
         self.resumed |= other.resumed;
         self.accepted &= other.accepted;
         self.rejected = self.rejected.take().max(other.rejected);
-        // A gRPC process opens a stream for each target that it dials. An Envoy's old one may not have timed out yet.
+        // An Envoy's other stream is an old one that has yet to time out. A gRPC process opens a new one for each
+        // target that it dials, without having restarted.
         if is_envoy {
             self.started_afresh |= other.started_afresh;
         } else {

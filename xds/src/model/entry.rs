@@ -11,7 +11,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::names::{Name, combine, fingerprint};
 use crate::wire::response::{self, Any, ProtoDuration};
 
-/// An assignment for each region that it names, each made when a proxy of that region first needs it.
+/// An assignment's variant for each region that it names. A variant is built when a proxy of that region first needs
+/// it.
 pub(super) type Variants = OnceLock<Box<HashMap<Name, OnceLock<Arc<Content>>>>>;
 
 /// A resource's content, shared by every snapshot that has it.
@@ -20,15 +21,15 @@ pub struct Content {
     pub(crate) name: Name,
     /// Equal on every replica and in every release, because it is part of the xDS version.
     pub(crate) hash: u64,
-    /// `None` for something that a proxy says it holds and that must not be sent to it.
+    /// `None` for a resource that a proxy reports holding, and that must not be sent to it.
     pub(crate) body: Option<Bytes>,
     pub(crate) ttl: Option<Duration>,
     pub(crate) references: Box<[(Kind, Name)]>,
     pub(crate) aliases: Box<[String]>,
-    /// A cluster whose assignment goes to each proxy with that proxy's region first.
+    /// Set for a cluster whose assignment is sent to each proxy with that proxy's region first.
     pub(crate) prefers_own_region: bool,
     pub(super) variants: Variants,
-    /// An assignment as gRPC clients get it, made when the first needs it.
+    /// The assignment as gRPC clients get it, built on first use.
     for_grpc: OnceLock<Arc<Content>>,
 }
 
@@ -37,7 +38,8 @@ impl Content {
     pub fn new(resource: Resource, digest: &[u8; 32]) -> Content {
         let ttl_ms = resource.ttl.map_or(0, |ttl| ttl.as_millis() as u64);
         let served = chancery_proto::as_served(&resource);
-        // Other bytes need another version. The low half stays, since it tags a cluster that a proxy is retiring.
+        // A rewritten body needs another version. The low half of the hash must not change, because it is the tag of a
+        // retiring cluster.
         let rewritten = served.as_ref().map_or(0, |body| (xxh3_64(body) | 1) << 32);
         Content {
             name: resource.name.into(),
@@ -94,7 +96,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// An assignment without hosts, or a runtime layer without keys: both are a name in field 1 and nothing else.
+    /// An assignment without hosts, or a runtime layer without keys. Both encode as a name in field 1.
     pub(crate) fn empty(name: &Name) -> Entry {
         Entry::generated(name, chancery_proto::empty_assignment(name))
     }
@@ -104,7 +106,7 @@ impl Entry {
         Entry::synthetic(name, xxh3_64(&body), Some(body), Box::default(), 0)
     }
 
-    /// Stands for this resource on a proxy that holds it already.
+    /// Represents this resource on a proxy that already holds it.
     pub(crate) fn without_body(&self) -> Entry {
         Entry::synthetic(
             self.name(),
@@ -115,7 +117,8 @@ impl Entry {
         )
     }
 
-    /// Stands for whatever a proxy holds under `name`. It differs from every real resource, and may refer to any.
+    /// Represents unknown content that a proxy holds under `name`. It differs from every real resource, and may refer
+    /// to any.
     pub(crate) fn unknown(name: &Name) -> Entry {
         Entry::synthetic(name, 0, None, Box::default(), 0)
     }
@@ -151,9 +154,10 @@ impl Entry {
 
     /// Whether a proxy that holds `self` must be sent `next`.
     pub(crate) fn differs_from(&self, next: &Entry) -> bool {
-        // It may have been deleted by a response that the proxy rejected, and claimed all the same.
+        // A proxy may report a resource that it has deleted, if it rejected the response that deleted it.
         let only_reported = self.content.body.is_none();
-        // A heartbeat has to quote the version that the proxy holds.
+        // A heartbeat must quote the version that the proxy holds, so a resource with a TTL is sent when only its
+        // revision changes.
         let restamped = next.content.ttl.is_some() && self.revision != next.revision;
         self.hash() != next.hash() || only_reported || restamped
     }

@@ -2,14 +2,14 @@
 
 use chancery_proto::Kind;
 
-/// The step of a change in which a kind is delivered.
+/// The phase of a change in which a kind is delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// First, and acknowledged only once they can carry traffic.
+    /// Clusters go first. Envoy acknowledges them only once they can carry traffic.
     Clusters,
-    /// What clusters and listeners warm on. It waits for nothing.
+    /// Endpoints, secrets and runtime layers. Clusters and listeners warm on them, so they wait for nothing.
     Dependencies,
-    /// Whatever can direct traffic to a cluster. It waits until the clusters are accepted.
+    /// Everything that can direct traffic to a cluster. These kinds wait until the clusters are accepted.
     Routes,
 }
 

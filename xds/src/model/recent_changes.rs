@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use super::entry::Entry;
 use crate::names::Name;
 
-/// Replicated memory of recent changes, so that any replica can pick up a proxy that missed them.
+/// This is replicated, so that any replica can resume a proxy that missed the changes.
 #[derive(Clone, Debug, Default)]
 pub struct RecentChanges {
     /// Removed resources and replaced clusters, by kind, name and the revision that wrote them.

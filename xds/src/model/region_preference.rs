@@ -33,7 +33,7 @@ impl RegionPreference {
         self.id
     }
 
-    /// Unlike the id, equal on every replica.
+    /// A hash that is equal on every replica, which `id` is not.
     pub fn digest(&self) -> u64 {
         self.digest
     }

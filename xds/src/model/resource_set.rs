@@ -1,4 +1,4 @@
-//! A stream's cursor for one kind: a few pointers that say what the proxy holds, or is to hold.
+//! The resources of one kind that a proxy holds, or should hold, as a few pointers to shared tables.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use crate::names::{Name, NameSet, combine};
 #[derive(Clone, Debug)]
 pub struct ResourceSet {
     pub table: Arc<Table>,
-    /// Endpoints only. They are layered, not merged, so that a shared change costs nothing for each snapshot.
+    /// Set for endpoints only. Live endpoints are layered under `table` and not merged into it, so that a change to the
+    /// shared ones costs nothing per snapshot.
     pub live: Option<LiveEndpoints>,
 }
 
@@ -20,7 +21,7 @@ pub struct LiveEndpoints {
     pub shared: Arc<Table>,
     pub required_assignments: Arc<NameSet>,
     pub region_preference: Option<Arc<RegionPreference>>,
-    /// The client is gRPC, which takes less than Envoy does.
+    /// The client is gRPC, which rejects some assignments that Envoy accepts.
     pub for_grpc: bool,
 }
 
@@ -86,7 +87,7 @@ impl ResourceSet {
             .or_else(|| required_assignments().then(|| Entry::empty(name)))
     }
 
-    /// Every name that may resolve differently in `next`, some more than once.
+    /// Every name whose resource may differ in `next`. A name may come more than once.
     pub fn changed_names<'a>(&'a self, next: &'a ResourceSet) -> impl Iterator<Item = &'a Name> {
         let layers = self.layers().zip(next.layers()).filter(|(old, new)| old.id() != new.id());
         let required_assignments =

@@ -1,13 +1,13 @@
-//! A version that is released in waves, so that one snapshot serves two.
+//! During a rollout a snapshot has two sides: the staged version, and the last good one.
 //!
-//! Streams know nothing of waves. A proxy that no wave has reached is one that lags, and each wave gets the version as
-//! if it had been written when that wave opened. So every proxy sees one line of history, in which a revision is the
-//! time at which content became its own target.
+//! Streams know nothing of waves. A proxy that no wave has reached is treated as lagging, and each wave gets the
+//! version as if it had been written when that wave opened. So every proxy sees a linear history, in which a revision
+//! says when some content became its target.
 
-/// The proxies that a wave takes, of those that no earlier one has.
+/// The proxies of a wave. A proxy belongs to the first wave that covers it.
 #[derive(Clone, Debug)]
 pub enum Cohort {
-    /// By [`proxy_key`] or the key of one [process](crate::process), sorted.
+    /// Sorted [process keys](crate::process), each for one process or for a whole node id.
     Listed(Vec<u64>),
     Region(String),
     Everyone,
@@ -28,8 +28,8 @@ impl Cohort {
 pub struct RolloutSide {
     /// The revision that wrote the staged version; 0 without one.
     pub staged_revision: u64,
-    /// It is the last good version.
+    /// The snapshot is the last good version.
     pub is_last_good: bool,
-    /// The wave that gets it, from 1, until the rollout is over.
+    /// The wave that gets the snapshot, counted from 1. `None` once the rollout is over.
     pub wave: Option<usize>,
 }

@@ -35,7 +35,7 @@ pub struct Rollout {
     last_good: Option<Arc<Snapshot>>,
 }
 
-/// Worlds share the snapshots that did not change, so identity is equality enough to compare them.
+/// Worlds share the snapshots that did not change, so comparing addresses is enough.
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Snapshot) -> bool {
         std::ptr::eq(self, other)
@@ -75,7 +75,7 @@ impl Snapshot {
         }
     }
 
-    /// The same content, with all that was changed or removed past revision `after` moved to `revision`.
+    /// A copy in which every change and removal after revision `after` is dated to `revision`.
     pub(crate) fn as_if_written_at(&self, revision: u64, after: u64) -> Snapshot {
         let move_table = |table: &Arc<Table>| {
             if table.revision <= after {
@@ -130,9 +130,9 @@ impl Snapshot {
                 .any(|kind| phase(kind) != Phase::Dependencies && !self.has_same(next, kind))
     }
 
-    /// Gives this version only to `waves`, each with the revision that opened it, and `last_good` to all others.
-    /// Without that the rollout is over, and the waves only say since when each proxy has had the version.
-    /// What is staged is all that was written past revision `after`.
+    /// Stages the changes since revision `after`. Only `waves` get them, each from the revision that opened it, and all
+    /// other proxies get `last_good`. Without `last_good` the rollout is over, and the waves only say since when each
+    /// proxy has had the version.
     pub fn staged(
         mut self,
         after: u64,
@@ -154,7 +154,7 @@ impl Snapshot {
         self
     }
 
-    /// What one proxy gets of it.
+    /// The side of the rollout that a node gets.
     pub(crate) fn for_proxy<'a>(self: &'a Arc<Self>, id: &str, region: &str) -> &'a Arc<Snapshot> {
         let Some(rollout) = &self.rollout else { return self };
         let key = proxy_key(id);
@@ -167,7 +167,8 @@ impl Snapshot {
     }
 }
 
-/// A cluster that is retiring keeps its preference, unless a current one has taken over its assignment.
+/// The assignments of clusters that prefer a proxy's own region. A retiring cluster counts, unless a current one has
+/// taken over its assignment.
 fn regional_assignments(clusters: &Table, recent_changes: &RecentChanges) -> NameSet {
     let assignments = |cluster: &Entry| {
         cluster.content.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()

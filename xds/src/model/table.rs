@@ -49,7 +49,7 @@ impl Table {
         self.with_ttl.remove(name);
     }
 
-    /// Equal for tables that serve alike, within this process.
+    /// Within this process, tables with equal entries and revisions have equal ids.
     pub(crate) fn id(&self) -> u64 {
         self.entry_ids.wrapping_add(self.revision.wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }

@@ -1,4 +1,4 @@
-//! Everything that a replica serves at one store revision, and one proxy's part of it.
+//! Everything that a replica serves at one store revision (`World`), and one proxy's part of it (`Target`).
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub struct World {
     pub schema: Option<Schema>,
 }
 
-/// A place in a cluster's history. Later decisions compare greater.
+/// A point in the history of a Chancery cluster. Later ones compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub epoch: u64,
@@ -40,7 +40,7 @@ impl World {
         Position { epoch: self.epoch, revision: self.revision }
     }
 
-    /// What a proxy is to hold: the snapshot named by its id, else by its cluster.
+    /// What a node should hold: the snapshot named by its id, or else by its cluster.
     pub(crate) fn target(&self, node: &Node) -> Option<Target> {
         let (id, cluster) = (node.id.as_str(), node.cluster.as_str());
         let (snapshot, min_revision) = match self.snapshots.get(id) {
@@ -57,18 +57,19 @@ impl World {
         })
     }
 
-    /// What one process is to hold. `resumed_wave` is the revision of a wave whose version it came with, or 0.
+    /// What one process should hold. `resumed_wave` is the revision of the wave whose version it reconnected with, or
+    /// 0.
     pub(crate) fn target_of(&self, node: &Node, process: u64, resumed_wave: u64) -> Option<Target> {
         let mut target = self.target(node)?;
         if target.snapshot.side.staged_revision > 0 {
             let key = proxy_key(&node.id);
-            let takes_it = |(cohort, snapshot): &&(Cohort, Arc<Snapshot>)| {
-                // A wave that was skipped has the revision of the next.
+            let covers_process = |(cohort, snapshot): &&(Cohort, Arc<Snapshot>)| {
+                // A skipped wave lists nobody and has the revision of the next wave, so it must not match.
                 let has_listed = matches!(cohort, Cohort::Listed(keys) if !keys.is_empty());
                 [key, process].iter().any(|key| cohort.covers(*key, node.region()))
                     || (has_listed && snapshot.revision == resumed_wave)
             };
-            if let Some((_, snapshot)) = self.waves(node).iter().find(takes_it) {
+            if let Some((_, snapshot)) = self.waves(node).iter().find(covers_process) {
                 target.snapshot = snapshot.clone();
             }
         }
@@ -96,7 +97,8 @@ impl World {
 #[derive(Clone, Debug)]
 pub struct Target {
     pub epoch: u64,
-    /// When the proxy fell back to this snapshot, or that was undeleted. However old the content, that is a decision of this revision.
+    /// The revision at which the proxy fell back to this snapshot, or at which the snapshot was undeleted. Versions
+    /// carry at least this revision, however old the content is.
     pub min_revision: u64,
     pub snapshot: Arc<Snapshot>,
     pub own_live: Arc<Table>,
@@ -104,7 +106,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// The last store revision that changed any of it.
+    /// The last store revision that changed any part of the target.
     pub fn revision(&self) -> u64 {
         self.snapshot
             .revision

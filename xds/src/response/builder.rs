@@ -1,6 +1,6 @@
-//! Works out the one response that takes a proxy from what it holds to what it should hold.
+//! Builds the response that takes a proxy from what it holds to what it should hold.
 //!
-//! A plan depends on nothing but its [`ResponseSpec`], so streams in the same situation share it, nonce and all.
+//! A response depends only on its [`ResponseSpec`], so streams with equal specs share it, including its nonce.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::version::Version;
 use crate::wire::methods::Mode;
 use crate::wire::response::Resource;
 
-/// What must be answered whether or not it has changed.
+/// The names that must be answered even if their resources have not changed.
 #[derive(Clone, Debug, Default)]
 pub struct PendingNames {
     pub all: bool,
@@ -35,14 +35,14 @@ pub struct ResponseSpec<'a> {
     pub kind: Kind,
     pub mode: Mode,
     pub epoch: u64,
-    /// The revision of the decision that the response carries out.
+    /// The store revision that the response delivers.
     pub revision: u64,
     pub subscription: &'a Subscription,
     pub from: &'a ResourceSet,
     pub to: &'a ResourceSet,
     pub pending: &'a PendingNames,
     pub holds_unknown_hosts: bool,
-    /// No version that the delta client holds shows `revision` yet.
+    /// The delta client holds no version with `revision` yet, so one resource must be stamped with it.
     pub restamp: bool,
     pub retiring: &'a [u32],
 }
@@ -54,7 +54,8 @@ struct Difference {
 }
 
 impl ResponseSpec<'_> {
-    /// The shared plan, unless its nonce would not be the stream's newest.
+    /// Returns the cached response, or a fresh one if the cached nonce is not above the stream's last. `None` means
+    /// that there is nothing to send.
     pub fn get_or_build(&self, caches: &Caches, last_nonce: u64) -> Option<Arc<EncodedResponse>> {
         let encoded = caches.response(self.key(), || self.build(caches))?;
         if encoded.summary.nonce > last_nonce {
@@ -91,7 +92,7 @@ impl ResponseSpec<'_> {
         if !states_absence {
             difference.missing.clear();
         }
-        // A cold Envoy does not start until it has heard that a wildcard matches nothing.
+        // A starting Envoy waits for an answer to a wildcard, even if nothing matches it.
         let first_answer = self.pending.all && self.subscription.wildcard;
         if difference.send.is_empty() && difference.missing.is_empty() && !first_answer {
             return None;
@@ -112,7 +113,7 @@ impl ResponseSpec<'_> {
         Some(EncodedResponse { frame, summary: Arc::new(summary) })
     }
 
-    /// State of the world cannot say "no such resource", and Envoy would wait for one.
+    /// State of the world cannot say that these kinds are missing, and Envoy would wait, so it gets an empty resource.
     fn is_answered_empty(&self, name: &str) -> bool {
         match (self.mode, self.kind) {
             (Mode::Sotw, Kind::Runtime) => true,
@@ -183,7 +184,7 @@ impl ResponseSpec<'_> {
             let version = Version::new(self.epoch, revision, entry.hash());
             resources.push(entry.to_resource(self.kind, version.to_string()));
         }
-        // Envoy holds the request that asked for a host until a resource carries that alias, with a body or without.
+        // Envoy holds an on-demand request until it gets a resource with that alias, with or without a body.
         let unresolved = |alias: &Name| Resource {
             name: alias.to_string(),
             aliases: vec![alias.to_string()],
@@ -199,7 +200,7 @@ impl ResponseSpec<'_> {
         )
     }
 
-    /// Turns virtual hosts asked for by domain into those that serve them, and returns the aliases that none does.
+    /// Replaces each requested alias with the virtual host that serves it. Returns the aliases that no host serves.
     fn resolve_aliases(&self, difference: &mut Difference) -> Vec<Name> {
         let is_alias =
             |name: &Name| self.subscription.names.contains(name) && !self.from.table.contains(name);
@@ -219,8 +220,9 @@ impl ResponseSpec<'_> {
         unresolved.collect()
     }
 
-    /// A delta client reports only the versions of what it holds. For those to show this decision to the next
-    /// replica, one resource must carry its revision, if need be a survivor that is resent for the purpose.
+    /// Chooses a resource to stamp with `revision`. A delta client reports only its resources' versions, so the next
+    /// replica learns the revision from that one. After a mere removal, the smallest remaining resource is resent for
+    /// it.
     fn choose_restamped(&self, difference: &mut Difference) -> Option<Name> {
         if !self.restamp || difference.send.values().any(|entry| entry.revision >= self.revision) {
             return None;

@@ -1,4 +1,4 @@
-//! What streams share, so that a fleet costs one computation and one copy of each thing.
+//! The values that streams share, so that each is computed once and held once for a whole fleet.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use crate::model::{RegionPreference, Table};
 use crate::subscription::Subscription;
 
 const SHARDS: usize = 8;
-/// Each shard keeps two generations of at most this, plus one response: 128 MiB in all.
+/// Each shard keeps two generations of at most this size, plus one response. That makes 128 MiB in all.
 const GENERATION_BYTES: usize = 8 << 20;
-/// What an entry costs beside its frame, so that empty plans are bounded too.
+/// The cost of an entry apart from its frame. It bounds the number of entries that have nothing to send.
 const ENTRY_BYTES: usize = 256;
 
 #[derive(Default)]
@@ -53,7 +53,8 @@ impl Caches {
         self.nonce.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// The plan remembered under `key`, else what `build` makes. `None` means that there is nothing to send.
+    /// Returns the response cached under `key`, or caches the result of `build`. `None` means that there is nothing to
+    /// send.
     pub fn response(
         &self,
         key: u64,
@@ -70,13 +71,13 @@ impl Caches {
                 return encoded;
             }
         }
-        // Built outside the lock: a huge response must not hold up streams that need another.
+        // The lock is released here, so that building a huge response does not block streams that need another.
         let encoded = build().map(Arc::new);
         shard.lock().insert(key, encoded.clone());
         encoded
     }
 
-    /// Forgets the plans that nobody has needed since the last call but one.
+    /// Drops the responses that have not been used since the previous call.
     pub fn age(&self) {
         self.responses.iter().for_each(|shard| shard.lock().age());
     }

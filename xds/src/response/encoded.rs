@@ -20,9 +20,9 @@ pub struct EncodedResponse {
 pub struct ResponseSummary {
     pub nonce: u64,
     pub version: Version,
-    /// What the response adds, changes or removes: all that is in doubt if it is rejected.
+    /// The names that the response adds, changes or removes. A NACK makes all of them uncertain.
     pub names: Vec<Name>,
-    /// What the proxy may wait for once it has taken them.
+    /// The resources that the proxy may wait for once it has applied the response.
     pub references: References,
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-/// One live copy of each value. It holds none of them alive.
+/// Holds weak references only, so a value is freed with its last user.
 pub struct Interner<T>(Mutex<Interned<T>>);
 
 struct Interned<T> {

@@ -1,4 +1,4 @@
-//! What Envoy subscribes to on behalf of some resources.
+//! The resources that Envoy subscribes to because other resources refer to them.
 
 use chancery_proto::Kind;
 
@@ -9,9 +9,9 @@ const HTTP_MANAGER: &[u8] = b".HttpConnectionManager";
 
 #[derive(Debug, Default)]
 pub struct References {
-    /// Some more than once. Clusters are never among them: a route only looks its cluster up.
+    /// May hold duplicates. It never holds clusters, because a route looks its cluster up without subscribing.
     pub names: Vec<(Kind, Name)>,
-    /// These two come by wildcard, so nothing names a single one.
+    /// Scopes and virtual hosts are subscribed to by wildcard, so a reference covers all of them.
     scopes: bool,
     virtual_hosts: bool,
 }
@@ -26,7 +26,7 @@ impl References {
                 let body = content.body.as_deref().unwrap_or_default();
                 self.scopes = body.windows(HTTP_MANAGER.len()).any(|part| part == HTTP_MANAGER);
             }
-            // Envoy also drops virtual hosts that arrive before their route configuration.
+            // Envoy drops virtual hosts that arrive before their route configuration.
             Kind::Route => self.virtual_hosts = true,
             _ => {}
         }

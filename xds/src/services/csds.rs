@@ -1,4 +1,4 @@
-//! The client status discovery service: what this replica has sent to each of its proxies, resource by resource.
+//! The client status discovery service (CSDS): what this replica has sent to each of its proxies, resource by resource.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -59,12 +59,13 @@ async fn answer(
     identity: Option<Arc<Identity>>,
     request: StatusRequest,
 ) -> Result<StatusResponse, Status> {
-    let survey = tokio::task::spawn_blocking(move || survey(&hub, identity.as_deref(), &request));
-    survey.await.map_err(|error| Status::internal(error.to_string()))?
+    let task =
+        tokio::task::spawn_blocking(move || client_configs(&hub, identity.as_deref(), &request));
+    task.await.map_err(|error| Status::internal(error.to_string()))?
 }
 
-/// A client with a certificate sees only the proxies that it could be itself.
-fn survey(
+/// A client with a certificate sees only the proxies whose snapshots that certificate covers.
+fn client_configs(
     hub: &Hub,
     identity: Option<&Identity>,
     request: &StatusRequest,
@@ -85,7 +86,7 @@ fn survey(
             patterns.is_empty() || patterns.iter().any(|pattern| pattern.is_match(&node.id))
         };
         let Some(node) = stream.node().filter(selected) else { continue };
-        // The snapshot that it is moving to, and the one that it still holds, may differ.
+        // The proxy may be moving between two snapshots, and the certificate must cover both.
         let target = handle.target(&world, node);
         let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
         if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
@@ -129,7 +130,7 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
         .map_err(|error| Status::invalid_argument(format!("node_id: {error}")))
 }
 
-/// Bodies without their sensitive fields, each worked out once for an answer.
+/// Resource bodies without their sensitive fields. Each is redacted once per response.
 struct Contents {
     /// `None` if the client wants no contents.
     schema: Option<Schema>,

@@ -20,7 +20,7 @@ use crate::gate::Gate;
 use crate::hub::Hub;
 use crate::wire::methods::CSDS_SERVICE;
 
-/// `timeout` is how long the body of a poll may take.
+/// `timeout` is how long the body of a REST-JSON request may take to arrive.
 pub fn router(hub: Arc<Hub>, gate: Gate, timeout: Duration) -> (HealthReporter, Router) {
     let reporter = HealthReporter::new();
     let health = tonic_health::pb::health_server::HealthServer::new(

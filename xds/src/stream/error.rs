@@ -8,7 +8,6 @@ pub const MAX_NAMES: usize = 200_000;
 pub const MAX_NAME_BYTES: usize = 32 << 20;
 pub const MAX_UNKNOWN_TYPES: usize = 16;
 
-/// Why a stream is ended.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StreamError {
     #[error(transparent)]

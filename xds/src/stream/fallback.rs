@@ -1,7 +1,8 @@
-//! A proxy that rejects the version that it starts with has nothing to serve, so it is given the last accepted one.
+//! Falls back to the last accepted version for a starting proxy that rejects its first version, and so has nothing to
+//! serve.
 //!
-//! It stays there, and counts as having rejected the newer version, until another is written. Only a proxy's own
-//! rejection takes it back: one that can take the newest version never sees an earlier one.
+//! The proxy stays there, and counts as having rejected the newer version, until another is written. Only its own NACK
+//! causes this: a proxy that accepts the newest version never sees an earlier one.
 
 use std::sync::Arc;
 
@@ -13,14 +14,14 @@ use crate::status::VersionRejected;
 use crate::time::Micros;
 use crate::watch::Watch;
 
-/// The type for which the proxy has rejected the newest version's own content, and its words.
+/// The kind and error of a NACK, if it is about the newest version's own resources.
 fn rejection_of_version(stream: &Stream) -> Option<(Kind, &str)> {
     let (goal, latest) = (&stream.goal.as_ref()?.snapshot, &stream.latest.as_ref()?.snapshot);
     let of_version = |watch: &Watch| {
         let Some(rejection) = &watch.rejection else { return false };
         let mut names =
             rejection.uncertain.iter().map(|name| goal.table(watch.kind).contains(name));
-        // Live endpoints travel with the version's own, and a rejection does not say which it was.
+        // Live endpoints share responses with the version's own, and a NACK does not say which were at fault.
         let is_own = match watch.kind {
             Kind::Endpoints => !rejection.uncertain.is_empty() && names.all(|is_own| is_own),
             _ => names.any(|is_own| is_own),
@@ -31,7 +32,7 @@ fn rejection_of_version(stream: &Stream) -> Option<(Kind, &str)> {
     Some((watch.kind, &watch.rejection.as_ref()?.error))
 }
 
-/// Puts the last accepted version in the place of the latest target, for as long as that is called for.
+/// Replaces the latest target with the last accepted version, for as long as the proxy rejects the former.
 pub fn fall_back(stream: &mut Stream, now: Micros) {
     if matches!(stream.startup, Startup::Done) {
         return;
@@ -56,19 +57,19 @@ pub fn fall_back(stream: &mut Stream, now: Micros) {
         (Startup::FellBack(fallback), _) if !Arc::ptr_eq(&latest.snapshot, &fallback.served) => {
             stream.startup = Startup::Done;
         }
-        // It takes neither, and then the newer one is the better to hold part of.
+        // The proxy rejects both versions, so it is better left with a part of the newer one.
         (Startup::FellBack(fallback), Some(_)) => {
             latest.snapshot = fallback.rejected.clone();
             (stream.startup, stream.accepted_version) = (Startup::Done, None);
         }
         _ => return,
     }
-    // No lane knows of this change.
+    // The scheduler does not know of this change, so the stream gives itself the turn.
     stream.retargeted = true;
     stream.full_turn.get_or_insert(now);
 }
 
-/// Call it when every type that the proxy has asked for is accepted. A starting proxy asks for listeners last.
+/// Call it once the proxy has accepted every type that it asked for. A starting proxy asks for listeners last.
 fn finish_startup(stream: &mut Stream) {
     let has_listeners = |snapshot: &Arc<Snapshot>| !snapshot.table(Kind::Listener).is_empty();
     let awaits_listeners = stream.only_kind.is_none()
@@ -79,7 +80,7 @@ fn finish_startup(stream: &mut Stream) {
     }
 }
 
-/// The version that the proxy has rejected, once for each.
+/// Returns the version that the proxy has rejected, once for each version.
 pub fn take_rejection(stream: &mut Stream) -> Option<VersionRejected> {
     let (_, error) = rejection_of_version(stream).filter(|_| stream.fallback().is_none())?;
     let snapshot = &stream.goal.as_ref()?.snapshot;

@@ -1,4 +1,4 @@
-//! Compares the versions that a proxy arrives with to the replica's own, so that a stale replica takes no proxy back.
+//! Compares a proxy's versions with the replica's revision, so that a stale replica never rolls a proxy back.
 
 use chancery_proto::canonical_name;
 
@@ -10,7 +10,7 @@ use crate::watch::InitialVersions;
 use crate::wire::Request;
 use crate::wire::methods::Mode;
 
-/// How current the replica was when it took the stream.
+/// How current the replica was when it admitted the stream.
 #[derive(Clone, Copy, Debug)]
 pub struct Freshness {
     pub position: Position,
@@ -19,13 +19,13 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    /// Whether serving a proxy that holds `version` could take it backwards.
+    /// Whether serving a proxy that holds `version` could roll it back.
     pub fn is_behind(self, version: &Version) -> bool {
         version.position > self.position && !self.confirmed
     }
 }
 
-/// `None` if the proxy holds nothing of this kind.
+/// Reads the versions in a watch's first request. Returns `None` if the proxy holds nothing of this kind.
 pub fn read_initial_versions(
     mode: Mode,
     request: &Request<'_>,

@@ -1,4 +1,4 @@
-//! Chooses the version that a stream works toward, and points its channels at it.
+//! Chooses the version that a stream delivers next, its goal, and updates the watches to it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use crate::response::Caches;
 use crate::watch::{Context, PushCause, rebase, resume};
 use crate::wire::methods::Mode;
 
-/// Clusters that change faster than a proxy accepts them may push its routes back this many times in a row.
+/// When clusters change faster than a proxy accepts them, its routes are put off at most this many times in a row.
 const MAX_DEFERRALS: u8 = 2;
 
-/// Returns whether the channels were pointed at something new.
+/// Adopts the latest target if the stream may, and returns whether the watches were updated.
 pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
     let adopted = adopt_latest(stream);
     let (Some(goal), Some(latest)) = (&stream.goal, &stream.latest) else { return false };
@@ -128,7 +128,7 @@ struct Adopted {
     other_version: bool,
 }
 
-/// `None` where the region makes no difference, so that proxies of all regions share their responses.
+/// Returns `None` if the region makes no difference, so that proxies of all regions share their responses.
 fn region_preference(
     region: &str,
     snapshot: &Snapshot,
@@ -142,10 +142,11 @@ fn region_preference(
     })
 }
 
-/// `from`, with those of the latest version's endpoints, secrets or runtime layers that need not wait for the rest.
+/// Returns `from` with those of the latest version's endpoints, secrets or runtime layers that may go ahead of the
+/// goal.
 ///
-/// One that belongs to a cluster which changes on the way there follows that cluster: new hosts under an old
-/// protocol fail requests. Removals wait too.
+/// One that belongs to a changing cluster waits for that cluster, because new hosts under an old protocol fail
+/// requests. Removals wait too.
 fn ahead_of_goal(
     kind: Kind,
     from: &Arc<Table>,

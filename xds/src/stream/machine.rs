@@ -16,7 +16,7 @@ use crate::watch::{Context, PushCause, Response, Watch, emptied_revision, send, 
 use crate::wire::methods::Mode;
 use crate::wire::{Node, Request};
 
-/// What a request turned out to be, for metrics and logs.
+/// What a request meant, for metrics and logs.
 pub enum RequestOutcome {
     Other,
     Ack(Kind, Option<PushCause>),
@@ -25,7 +25,7 @@ pub enum RequestOutcome {
 }
 
 impl Stream {
-    /// Says what the proxy should hold now. With no snapshot for it, it keeps what it was last given.
+    /// Sets what the proxy should hold. With `None`, the proxy keeps its last target.
     pub fn retarget(&mut self, target: Option<Target>) {
         if target.is_some() {
             self.latest = target;
@@ -33,7 +33,7 @@ impl Stream {
         }
     }
 
-    /// Tells the stream that its turn has come in `lane`, for a commit made at `at`. Call it after `retarget`.
+    /// Gives the stream its turn in `lane`, for a commit made at `at`. Call it after `retarget`.
     pub fn admit(&mut self, lane: Lane, at: Micros) {
         match lane {
             Lane::Full => _ = self.full_turn.get_or_insert(at),
@@ -47,7 +47,7 @@ impl Stream {
         }
     }
 
-    /// Takes one request. The caller should hand over all that have arrived before it polls.
+    /// Applies one request. Pass in all the requests that have arrived before calling `poll`.
     pub fn receive(
         &mut self,
         message: &[u8],
@@ -120,7 +120,7 @@ impl Stream {
         Ok(Watch::new(kind, initial))
     }
 
-    /// One type that we do not serve must not cost a proxy its whole aggregated stream.
+    /// Ignores a type that is not served, so that it does not end the proxy's whole ADS stream.
     fn unknown_type(&mut self, type_url: &str) -> Result<RequestOutcome, StreamError> {
         if type_url.is_empty() {
             return Err(StreamError::NoType);
@@ -158,14 +158,14 @@ impl Stream {
         unknown_clusters::keep_unknown_clusters(self, cx);
         let swept = retire::sweep(self, cx).is_some();
         self.advance(cx, out);
-        // Having sent the routes, or found nothing to send, may be what the next step was waiting for.
+        // Sending the routes, or finding nothing to send, may have unblocked the next goal or a removal.
         if goal::follow(self, cx) | retire::sweep_again(self, cx, swept) {
             self.advance(cx, out);
         }
         fallback::note_accepted_version(self);
     }
 
-    /// When to poll again even if nothing happens.
+    /// When to call `poll` again, even if nothing else happens.
     pub fn deadline(&self, now: Micros) -> Option<Micros> {
         self.goal.as_ref()?;
         let clusters_deadline = self.awaits_clusters(now).then(|| self.startup_deadline());
@@ -182,6 +182,7 @@ impl Stream {
             .min()
     }
 
+    /// Lets each watch send, in delivery order.
     fn advance(&mut self, cx: &Context<'_>, out: &mut Vec<Response>) {
         if self.gave_up_on_clusters(cx.now.at)
             && let Some(endpoints) = self.watch_mut(Kind::Endpoints)
@@ -189,7 +190,7 @@ impl Stream {
             endpoints.answer_unknown_names();
         }
         resend::resend_if_due(self, cx.now.at);
-        // Routes never overtake the listeners that name them, or their version would say that they came after.
+        // Routes never overtake the listeners that refer to them, because their version says that they came after.
         let (mut routes_held, mut second_pass) = (false, Vec::new());
         for index in 0..self.watches.len() {
             let kind = self.watches[index].kind;
@@ -220,7 +221,7 @@ impl Stream {
                 self.listeners_replaced_at = Some(cx.now.at);
             }
         }
-        // These are unchanged since their turn, so what they name in turn has its subscriptions already.
+        // These watches resend only unchanged resources, so what those refer to need not be resent in turn.
         let Some(goal) = &self.goal else { return };
         for index in second_pass {
             send::advance(&mut self.watches[index], self.mode, goal, cx, out);

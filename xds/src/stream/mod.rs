@@ -1,14 +1,14 @@
-//! One xDS stream as a state machine: requests, targets and time go in, responses come out.
+//! One xDS stream as a state machine: requests, targets and time go in, and responses come out. Start at `machine`.
 //!
-//! A change is made before anything is broken:
+//! A change is delivered make-before-break:
 //!
-//! 1. clusters go out, the removed ones still among them, with the endpoints and secrets that they warm on;
-//! 2. once the clusters are accepted, listeners and routes follow;
-//! 3. once those are accepted and nothing can use a removed resource, it goes (`retire`).
+//! 1. Clusters go out, the removed ones still among them, with the endpoints and secrets that they warm on.
+//! 2. Once the clusters are accepted, listeners and routes follow.
+//! 3. Once those are accepted and nothing can use a removed resource, it is removed (`retire`).
 //!
-//! Whatever a delivered resource names is sent again behind it (`resend`).
+//! Each delivered resource is followed by the resources that it refers to (`resend`).
 //!
-//! The stream works toward one version at a time, its `goal`, and then skips to the latest.
+//! A stream delivers one version at a time, its goal, and then skips to the latest (`goal`).
 
 mod error;
 mod fallback;

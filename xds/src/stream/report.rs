@@ -1,4 +1,4 @@
-//! Answers "is it live?" for one stream.
+//! Reports how far one stream's proxy is in sync.
 
 use chancery_proto::Kind;
 
@@ -21,12 +21,12 @@ pub struct ResourceReport {
     pub error: Option<String>,
 }
 
-/// Where the proxy stands with `revision`, given what it should hold now.
+/// Whether the proxy has accepted `revision`. `target` is what it should hold now.
 pub fn verdict(stream: &Stream, target: &Target, revision: u64, now: Micros) -> Verdict {
     if let Some(fallback) = stream.fallback_from(target) {
         return Verdict::Rejected(fallback.error.clone());
     }
-    // A staged version is live on a proxy from the revision that gave it to that proxy.
+    // A staged version reaches a proxy at the revision that opened the proxy's wave.
     let side = target.snapshot.side;
     let revision = match revision > 0 && revision == side.staged_revision {
         true if side.is_last_good => return Verdict::Pending,
@@ -35,25 +35,25 @@ pub fn verdict(stream: &Stream, target: &Target, revision: u64, now: Micros) -> 
     };
     // A stream is not told of revisions that change nothing for it.
     let needed = revision.min(target.revision());
-    let answered_revision = |watch: &&Watch| watch.started && watch.answered_revision() >= needed;
+    let has_answered = |watch: &&Watch| watch.started && watch.answered_revision() >= needed;
     if let Some(rejection) =
-        stream.watches.iter().filter(answered_revision).find_map(|watch| watch.rejection.as_ref())
+        stream.watches.iter().filter(has_answered).find_map(|watch| watch.rejection.as_ref())
     {
         return Verdict::Rejected(rejection.error.clone());
     }
-    let accepted = stream.watches.iter().all(|watch| answered_revision(&watch))
+    let accepted = stream.watches.iter().all(|watch| has_answered(&watch))
         && !has_yet_to_subscribe(stream, target, now);
     if accepted { Verdict::Accepted } else { Verdict::Pending }
 }
 
-/// Whether the proxy came with no configuration, at a time when `target` was its version already.
+/// Whether the proxy came with no configuration, at a time when `target` was already its version.
 pub fn started_afresh(stream: &Stream, target: &Target, verdict: &Verdict) -> bool {
-    // Its first requests may be for types of which there is nothing to claim.
-    let could_have_claimed =
+    // The first requests may be for types that the snapshot lacks, and those carry no version either way.
+    let could_have_version =
         |kind| stream.watch(kind).is_some() && !target.snapshot.table(kind).is_empty();
-    let has_told = could_have_claimed(Kind::Listener)
-        || (could_have_claimed(Kind::Cluster) && *verdict != Verdict::Pending);
-    !stream.resumed && has_told && stream.freshness.position.revision >= target.snapshot.revision
+    let is_known = could_have_version(Kind::Listener)
+        || (could_have_version(Kind::Cluster) && *verdict != Verdict::Pending);
+    !stream.resumed && is_known && stream.freshness.position.revision >= target.snapshot.revision
 }
 
 /// A starting Envoy asks for listeners only after its clusters are ready, and is not in sync in between.
@@ -101,7 +101,7 @@ pub fn state(stream: &Stream, target: Option<&Target>, now: Micros) -> SyncState
         .fold(least, SyncState::max)
 }
 
-/// Everything but what only the transport knows.
+/// The caller fills in the fields that only the transport knows.
 pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros) -> ProxyStatus {
     let types = stream.watches.iter().map(|watch| {
         let state = type_state(stream, watch, target);

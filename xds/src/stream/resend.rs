@@ -1,8 +1,8 @@
-//! Sends again whatever a delivered resource names.
+//! Resends the resources that a delivered resource refers to.
 //!
-//! Envoy keeps one subscription for each name and spelling of its config source, and makes a new one for every
-//! changed EDS cluster. A new subscription starts empty. If another has asked for that name already, the stream shows
-//! nothing of it: the listener or cluster waits until the resource comes again, and then goes live without it.
+//! Envoy keeps one subscription for each name and each spelling of its config source, and makes a new one for every
+//! changed EDS cluster. A new subscription starts empty, and causes no request if the name is already subscribed to.
+//! Unless the resource is resent, the listener or cluster waits for it, times out and goes live without it.
 
 use chancery_proto::Kind;
 
@@ -13,8 +13,8 @@ use crate::response::References;
 use crate::time::Micros;
 use crate::watch::{Context, Response, Watch, send};
 
-/// Makes the other channels owe what the last response of channel `index` names. Returns those of them that
-/// have had their turn in this poll.
+/// Marks as pending the `references` of the response that watch `index` has just sent. Returns the affected watches
+/// that this poll has already visited.
 pub fn resend_references(
     stream: &mut Stream,
     index: usize,
@@ -35,17 +35,17 @@ pub fn resend_references(
     already_polled
 }
 
-/// A returning proxy may ask for a kind only after the response that names some of it has left.
+/// Does the same for a watch that a resumed proxy opened after the referring response was sent.
 pub fn resend_references_in_flight(stream: &mut Stream, index: usize) {
     let watches = stream.watches.iter();
-    let names_in_flight: Vec<_> = watches.flat_map(|watch| watch.unanswered().cloned()).collect();
-    for summary in names_in_flight {
+    let summaries: Vec<_> = watches.flat_map(|watch| watch.unanswered().cloned()).collect();
+    for summary in summaries {
         stream.watches[index].mark_referenced(&summary.references, 0);
     }
 }
 
-/// Whether Envoy has asked for routes or filters, or is about to, that it has yet to be sent. Behind the next
-/// clusters they could wait for longer than a listener does.
+/// Whether Envoy has asked for routes or filters that are still unsent, or is about to. If the next clusters went
+/// first, its listeners could time out waiting for them.
 pub fn may_have_warming_listeners(stream: &Stream) -> bool {
     let is_unasked = |(kind, name): &(Kind, Name)| {
         phase(*kind) == Phase::Routes
@@ -84,7 +84,7 @@ fn awaited_by_clusters(stream: &Stream, now: Micros) -> References {
 }
 
 pub fn resend_if_due(stream: &mut Stream, now: Micros) {
-    let Some(due) = stream.resend_timer.take_if(|resend_timer| resend_timer.at <= now) else {
+    let Some(due) = stream.resend_timer.take_if(|timer| timer.at <= now) else {
         return;
     };
     let mut awaited = awaited_by_clusters(stream, now);
@@ -92,7 +92,7 @@ pub fn resend_if_due(stream: &mut Stream, now: Micros) {
         return;
     }
     stream.resend_timer = Some(due.next(now));
-    // Nothing piles up for a proxy that does not answer, and what it rejected is not tried in a loop.
+    // Nothing is resent to a proxy that has not answered, and nothing that it has rejected.
     awaited.names.retain(|(kind, name)| {
         stream.watch(*kind).is_some_and(|watch| !watch.is_in_flight() && !watch.is_uncertain(name))
     });
@@ -103,7 +103,7 @@ pub fn resend_if_due(stream: &mut Stream, now: Micros) {
         .for_each(|watch| _ = watch.mark_referenced(&awaited, answered_revision));
 }
 
-/// Filters wait for the clusters' ACK, except those of the clusters themselves: that ACK waits for them.
+/// Sends the filters that clusters refer to. Other filters wait for the clusters' ACK, but that ACK waits for these.
 pub fn send_filters_of_clusters(
     stream: &mut Stream,
     index: usize,

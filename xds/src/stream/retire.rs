@@ -1,4 +1,4 @@
-//! Keeps a removed resource on a proxy until nothing there can use it.
+//! Keeps a removed resource on a proxy until nothing there can use it. Until then the resource is retiring.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,8 @@ use crate::watch::{Context, MIN_GRACE, Retiring, Watch};
 
 type Key = (Kind, Name);
 
-/// A retiring cluster that was resent after a reconnect may warm anew, on something that is long gone too.
+/// Brings back into watch `index` the removed resources that retiring clusters refer to. Such a cluster warms again if
+/// it is resent after a reconnect.
 pub fn restore_dependencies(stream: &mut Stream, index: usize, cx: &Context<'_>) {
     let (Some(goal), Ok([clusters, dependencies])) =
         (&stream.goal, stream.watches.get_disjoint_mut([0, index]))
@@ -42,7 +43,7 @@ pub fn restore_dependencies(stream: &mut Stream, index: usize, cx: &Context<'_>)
     }
 }
 
-/// Sweeps once more if the last sweep ran before this poll's responses were worked out.
+/// Sweeps again if this poll has `swept` before it built its responses. Returns whether anything was removed.
 pub fn sweep_again(stream: &mut Stream, cx: &Context<'_>, swept: bool) -> bool {
     if swept {
         stream.schedule_sweep(cx.now.at);
@@ -50,11 +51,12 @@ pub fn sweep_again(stream: &mut Stream, cx: &Context<'_>, swept: bool) -> bool {
     sweep(stream, cx) == Some(true)
 }
 
-/// If it is time, lets go of what is no longer needed, and says whether there was any.
+/// Removes the retiring resources that are no longer in use, and returns whether there were any. Returns `None` if no
+/// sweep is due.
 pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {
     let now = cx.now.at;
     stream.sweep_at.take_if(|at| *at <= now)?;
-    // After a NACK nobody knows which clusters the proxy holds. Its next answer brings us back here.
+    // It is not known which clusters the proxy holds. Its next answer schedules another sweep.
     if stream
         .watch(Kind::Cluster)
         .is_some_and(|watch| watch.rejection.is_some() || watch.is_in_flight())
@@ -69,7 +71,7 @@ pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {
         let unused = |name: &Name, _: &mut Retiring| !in_use.contains(&(watch.kind, name.clone()));
         let gone: Vec<Retiring> =
             watch.retiring.extract_if(.., unused).map(|(_, retiring)| retiring).collect();
-        // A removal that needs no grace is part of its version: that is not live until the proxy has answered.
+        // A removal without a grace period is part of its version, which is not accepted until the proxy answers it.
         if let Some(revision) = gone
             .iter()
             .filter(|retiring| retiring.since == now)
@@ -97,7 +99,7 @@ fn all_retiring(stream: &Stream) -> impl Iterator<Item = (&Watch, &Retiring)> {
         .flat_map(|watch| watch.retiring.values().map(move |retiring| (watch, retiring)))
 }
 
-/// The channels whose resources can use a retiring one.
+/// The watches whose resources can refer to a retiring one.
 fn users(stream: &Stream) -> impl Iterator<Item = &Watch> {
     stream.watches.iter().filter(|watch| phase(watch.kind) != Phase::Dependencies)
 }
@@ -107,7 +109,7 @@ fn set_free_times(stream: &mut Stream, cx: &Context<'_>) {
         return;
     }
     let accepted = users(stream).map(Watch::answered_revision).min().unwrap_or(u64::MAX);
-    // Without ADS the routes travel on a stream that we cannot see from here.
+    // Without ADS the routes are on another stream, so their last change is not known.
     let quiet_since =
         if stream.only_kind.is_some() { cx.now.at } else { stream.last_route_activity };
     let all_retiring = stream.watches.iter_mut().flat_map(|watch| watch.retiring.values_mut());
@@ -121,7 +123,7 @@ fn set_free_times(stream: &mut Stream, cx: &Context<'_>) {
     }
 }
 
-/// Until when the resource stays for its own sake, as things stand.
+/// Until when the resource stays even if nothing refers to it.
 fn held_until(
     stream: &Stream,
     watch: &Watch,
@@ -136,7 +138,7 @@ fn held_until(
     }
     let draining = stream.goal.as_ref()?.snapshot.recent_changes().drains_until(watch.kind, name);
     let draining = draining.map(|until| cx.now.at_steady_ms(until));
-    // A client that names its clusters, as gRPC does, says itself when it is done with one.
+    // A client that subscribes to clusters by name, as gRPC does, unsubscribes when it is done with one.
     let named = watch.kind == Kind::Cluster
         && has_listeners
         && !watch.subscription.wildcard
@@ -145,7 +147,7 @@ fn held_until(
     [Some(free_at), draining, named].into_iter().flatten().max()
 }
 
-/// The entries that hold others in place.
+/// The entries that stay in any case, and so keep the resources that they refer to.
 fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
     let is_held = |watch, retiring| {
         held_until(stream, watch, retiring, cx).is_some_and(|until| until > cx.now.at)
@@ -153,7 +155,7 @@ fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
     let held = all_retiring(stream).filter(|(watch, retiring)| is_held(watch, retiring));
     let mut roots: Vec<_> = held.map(|(watch, retiring)| (watch.kind, &retiring.entry)).collect();
 
-    // Whatever the time, a resource stays while the proxy has not accepted the change that stops using it.
+    // A resource stays, without a time limit, until the proxy accepts the change that stops using it.
     for watch in users(stream) {
         let outdated = [&watch.accepted, &watch.sent.table]
             .into_iter()
@@ -164,6 +166,7 @@ fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
     roots
 }
 
+/// The roots, and the retiring resources that can be reached from them.
 fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<Key> {
     let (mut to_visit, mut in_use) = (roots(stream, cx), BTreeSet::new());
     while let Some((kind, entry)) = to_visit.pop() {

@@ -1,4 +1,4 @@
-//! A stream's state, and the questions that several of its rules ask about it.
+//! The state of a stream, and the queries that its rules share.
 
 use std::sync::Arc;
 
@@ -22,35 +22,37 @@ pub struct Stream {
     pub(super) watches: Vec<Watch>,
     pub(super) unknown_types: Vec<u64>,
 
+    /// What the proxy should hold now.
     pub(super) latest: Option<Target>,
-    /// `latest` has changed since the channels were last pointed at it.
+    /// `latest` has changed since the watches were last updated.
     pub(super) retargeted: bool,
+    /// The target that is being delivered. It trails `latest` until the stream may move on.
     pub(super) goal: Option<Target>,
-    /// The full lane has let this stream move on, to deliver a commit of that time.
+    /// Set while the stream has a turn in the full lane, to the time of the commit that the turn is for.
     pub(super) full_turn: Option<Micros>,
-    /// How many goals in a row were left before their routes went out.
+    /// How many goals in a row were replaced before their routes were sent.
     pub(super) deferrals: u8,
-    /// Caches `routes_need_rejected_clusters` for this goal and this answer from the proxy.
+    /// Caches `routes_need_rejected_clusters` until the goal changes or the proxy answers.
     pub(super) routes_blocked: Option<bool>,
     pub(super) accepted_version: Option<u64>,
     pub(super) startup: Startup,
-    /// The revision of the last version whose rejection has been handed on.
+    /// The revision of the last version that `take_rejection` returned.
     pub(super) reported_revision: u64,
 
     /// The proxy has listeners or routes that carry traffic, so the order of delivery matters.
     pub(super) warm: bool,
-    /// It came with configuration from an earlier stream.
+    /// The proxy came with configuration from an earlier stream.
     pub(super) resumed: bool,
     pub(super) last_route_activity: Micros,
     pub(super) listeners_replaced_at: Option<Micros>,
-    /// When retiring resources should next be looked at.
+    /// When to look next for retiring resources that can be removed.
     pub(super) sweep_at: Option<Micros>,
     pub(super) resend_timer: Option<ResendTimer>,
 }
 
 #[derive(Default)]
 pub enum Startup {
-    /// The proxy has yet to accept a whole version on this stream.
+    /// The proxy has not yet accepted a version in full on this stream.
     #[default]
     Cold,
     FellBack(Box<Fallback>),
@@ -65,11 +67,11 @@ pub struct Fallback {
 }
 
 const FIRST_RESEND: Micros = 100 * MILLISECOND;
-/// Well within the 15 seconds that Envoy waits by default.
+/// Well within the 15 seconds that Envoy waits for a resource by default.
 const MAX_RESEND_INTERVAL: Micros = 5 * SECOND;
 
-/// A warming cluster subscribes to its secrets and filters only once it has hosts, by EDS or by DNS. No request need
-/// show when that is, so they are sent again, at growing intervals, until the clusters are warm.
+/// A warming cluster subscribes to its secrets and filters only once it has hosts, by EDS or by DNS. That may cause no
+/// request, so they are resent at growing intervals until the clusters are warm.
 #[derive(Clone, Copy)]
 pub struct ResendTimer {
     pub at: Micros,
@@ -128,7 +130,7 @@ impl Stream {
         self.only_kind.is_none()
     }
 
-    /// How many it has asked for.
+    /// How many resource types the proxy has asked for.
     pub fn type_count(&self) -> usize {
         self.watches.len()
     }
@@ -149,12 +151,12 @@ impl Stream {
         self.goal.as_ref()
     }
 
-    /// Whether an endpoint change could not be sent now, because the last one is unanswered.
+    /// Whether the last endpoints response is unanswered, so that the next would have to wait.
     pub fn awaits_endpoints_answer(&self) -> bool {
         self.watch(Kind::Endpoints).is_some_and(Watch::is_in_flight)
     }
 
-    /// Routes to a cluster that the proxy refused would fail every request. Other routes may pass.
+    /// Whether the goal has a route to a cluster that the proxy rejected. Such a route would fail every request.
     pub(super) fn routes_need_rejected_clusters(&mut self) -> bool {
         let (Some(clusters), Some(goal)) = (self.watch(Kind::Cluster), &self.goal) else {
             return false;
@@ -173,7 +175,8 @@ impl Stream {
         *self.routes_blocked.insert(routes_blocked)
     }
 
-    /// An Envoy that reconnects while a cluster warms asks for clusters last. Other clients may never ask.
+    /// Whether to keep waiting for a resumed proxy to ask for clusters. An Envoy that reconnects while a cluster warms
+    /// asks for them last, and other clients may never ask.
     pub(super) fn awaits_clusters(&self, now: Micros) -> bool {
         self.lacks_clusters() && now < self.startup_deadline()
     }
@@ -186,6 +189,7 @@ impl Stream {
         self.resumed && self.only_kind.is_none() && self.watch(Kind::Cluster).is_none()
     }
 
+    /// When to stop waiting for the first requests of a proxy.
     pub(super) fn startup_deadline(&self) -> Micros {
         self.opened + if self.is_envoy() { 15 * SECOND } else { SECOND }
     }
@@ -206,7 +210,7 @@ impl Stream {
         self.watch(Kind::Endpoints).is_some_and(|watch| watch.subscription.covers(service))
     }
 
-    /// Other streams of one type come and go with the resources that they are for.
+    /// True of ADS, CDS and LDS streams. Other per-type streams come and go with their resources.
     pub fn lasts_as_long_as_its_proxy(&self) -> bool {
         matches!(self.only_kind, None | Some(Kind::Cluster | Kind::Listener))
     }
@@ -222,7 +226,7 @@ impl Stream {
         }
     }
 
-    /// What the proxy holds in the place of `target`, if it has rejected that.
+    /// The fallback that the proxy is served because it rejected `target`.
     pub(super) fn fallback_from(&self, target: &Target) -> Option<&Fallback> {
         self.fallback().filter(|fallback| fallback.rejected.is_same_version(&target.snapshot))
     }

@@ -8,11 +8,11 @@ use super::state::Stream;
 use crate::time::{MILLISECOND, Micros};
 use crate::watch::{Context, placeholder_cluster};
 
-/// Envoy asks for all that it holds at once, so this passes only if it has neither assignments nor listeners.
+/// Envoy sends all its first requests at once, so this runs out only if it has neither assignments nor listeners.
 const ASSIGNMENTS_TIMEOUT: Micros = 500 * MILLISECOND;
 const MAX_PLACEHOLDERS: usize = 10_000;
 
-/// Until when the clusters wait for the proxy to name its assignments.
+/// Until when CDS waits for the proxy to subscribe to its assignments.
 pub fn assignments_deadline(stream: &Stream) -> Option<Micros> {
     stream.watch(Kind::Cluster).filter(|watch| watch.holds_unknown_clusters)?;
     Some(stream.opened + ASSIGNMENTS_TIMEOUT)

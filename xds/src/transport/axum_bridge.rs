@@ -13,7 +13,7 @@ use tower::ServiceExt;
 
 use super::context::Client;
 
-/// Serves a request that is no discovery stream.
+/// Serves a request that is neither a discovery stream nor a stream of load reports.
 pub async fn route(
     router: axum::Router,
     client: &Client,

@@ -25,13 +25,13 @@ use crate::hub::ConnectionState;
 use crate::wire::methods::{Method, is_lrs_path};
 
 const MAX_STREAMS: u32 = 4096;
-/// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
+/// The flow-control windows. They bound what a client can send while its streams wait for admission.
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
 const SEND_BUFFER: usize = 64 << 10;
 
 pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: SocketAddr) {
-    // Boxed, because a task is as large as its largest state and this one is over in a moment.
+    // The handshake is boxed, because a task is as large as its largest state and this state is brief.
     let Some((mut connection, identity)) = Box::pin(open(&server, socket, address)).await else {
         return;
     };
@@ -40,11 +40,11 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
     let mut pinger = Pinger::new(pings, keepalive::INTERVAL, keepalive::TIMEOUT);
     let clock = server.hub.clock;
     let client =
-        Client { address, connection_state: Arc::new(ConnectionState::new(clock.now())), identity };
+        Client { address, connection: Arc::new(ConnectionState::new(clock.now())), identity };
     let mut calls = FuturesUnordered::<BoxFuture<'_, Option<AfterStream>>>::new();
     let mut streams = 0_usize;
     poll_fn(|task| {
-        // Read, run the streams, then write what they produced.
+        // The first pass reads and runs the streams. The second writes what they produced.
         for run_streams in [true, false] {
             while let Poll::Ready(accepted) = connection.poll_accept(task) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
@@ -76,7 +76,7 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 }
             }
         }
-        if pinger.poll_end(&client.connection_state, clock, task).is_ready() {
+        if pinger.poll_end(&client.connection, clock, task).is_ready() {
             return Poll::Ready(());
         }
         lifetime.poll_end(&server.port, streams > 0, task)
@@ -84,7 +84,8 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
     .await
 }
 
-/// `None` if the connection failed, or spoke HTTP/1 and has been served.
+/// Does the TLS and HTTP/2 handshakes. Returns `None` if they failed, or if the client spoke HTTP/1 and has been
+/// served.
 async fn open(
     server: &Server,
     socket: std::net::TcpStream,

@@ -18,7 +18,7 @@ pub struct Server {
 
 pub struct Client {
     pub address: SocketAddr,
-    pub connection_state: Arc<ConnectionState>,
-    /// There whenever the port has TLS.
+    pub connection: Arc<ConnectionState>,
+    /// Set whenever the port has TLS.
     pub identity: Option<Arc<Identity>>,
 }

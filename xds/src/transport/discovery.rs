@@ -1,4 +1,4 @@
-//! Drives one discovery stream: bytes and turns in, frames out.
+//! Drives one discovery stream: feeds it requests and turns, and sends its responses.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -28,7 +28,7 @@ use crate::time::{Micros, micros};
 use crate::watch;
 use crate::wire::methods::Method;
 
-/// Sent by a proxy that prefers the replicas of a region, with that region's name.
+/// The header in which a proxy names the region whose replicas it prefers.
 pub const HOME_HEADER: &str = "chancery-home-region";
 const MAX_HOME_BYTES: usize = 253;
 
@@ -40,7 +40,7 @@ pub enum AfterStream {
     CloseConnection,
 }
 
-/// Not `async`, or the request's headers would be part of the stream's state for all its life.
+/// This is not `async`, because the request's headers would then stay in memory for the life of the stream.
 pub fn serve<'a>(
     server: &'a Server,
     method: Method,
@@ -74,7 +74,7 @@ async fn run(
             let handle = StreamHandle::new(
                 Stream::new(method.mode, method.only_kind, freshness, now),
                 client.address,
-                client.connection_state.clone(),
+                client.connection.clone(),
                 home,
                 now,
                 client.identity.as_ref().map(|identity| identity.expires),
@@ -113,13 +113,13 @@ struct Call {
     handle: Arc<StreamHandle>,
     id: u64,
     is_indexed: bool,
-    /// Its connection stands for its process.
+    /// The stream has set its connection's `is_taken`.
     owns_connection: bool,
     body: RecvStream,
     send: SendStream<Bytes>,
     framer: Framer,
     unconfirmed: usize,
-    /// Since when a request is awaited: the first, or the rest of a later one.
+    /// Since when the stream has waited for its first request, or for the rest of a later one.
     waiting_since: Option<Micros>,
     timer: Option<(Micros, Pin<Box<Sleep>>)>,
 }
@@ -166,7 +166,7 @@ impl Call {
         }
     }
 
-    /// Returns when to come back.
+    /// Reads requests, takes turns and sends responses. Returns when to run again.
     fn step(
         &mut self,
         server: &Server,
@@ -211,7 +211,7 @@ impl Call {
             return Err(Some(Status::deadline_exceeded("a whole request did not arrive in time")));
         }
 
-        // Turns are taken even by a stream that cannot send, so that a slow client holds up no lane.
+        // Even a stream that cannot send takes its turns, so that a slow client holds up no lane.
         let turns = handle.turns.take(&hub.backlog);
         let has_changed = !self.is_indexed || is_in_wave || stream.is_resumed() != was_resumed;
         if let Some(node) = stream.node().filter(|_| has_changed || turns != [None; 2]) {
@@ -278,7 +278,7 @@ impl Drop for Call {
         let stream = self.handle.stream.lock();
         hub.note_end(&self.handle, &stream);
         if self.owns_connection {
-            self.handle.connection_state.is_taken.store(false, Relaxed);
+            self.handle.connection.is_taken.store(false, Relaxed);
         }
         let node = stream.node().cloned();
         drop(stream);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use h2::{RecvStream, SendStream};
 use tonic::Status;
 
-/// After this much a stream is sent nothing more until `h2` confirms that the client is reading.
+/// After this many bytes, a stream is sent nothing more until `h2` confirms that the client is reading.
 const UNCONFIRMED_BYTES: usize = 32 << 10;
 /// How much of one client's input is read before other connections get a turn.
 const CHUNKS_PER_POLL: usize = 64;
@@ -14,7 +14,7 @@ const CHUNKS_PER_POLL: usize = 64;
 /// How a stream ends: with a status to send, or with `None` if the client is gone.
 pub type Exit = Option<Status>;
 
-/// Hands over what has arrived, and says whether the client has finished sending.
+/// Passes each chunk that has arrived to `each`, and returns whether the client has finished sending.
 pub fn read(
     body: &mut RecvStream,
     task: &mut Context<'_>,
@@ -33,7 +33,8 @@ pub fn read(
     Ok(false)
 }
 
-/// `h2` would buffer without limit. It grants capacity only once what was sent before has nearly all left.
+/// Applies backpressure, since `h2` would buffer without limit. It grants capacity only once nearly all earlier data
+/// has left.
 pub fn can_send(
     send: &mut SendStream<Bytes>,
     unconfirmed: &mut usize,

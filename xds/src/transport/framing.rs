@@ -7,9 +7,9 @@ use tonic::Status;
 
 use crate::wire::response::FRAME_HEADER;
 
-/// A delta client that reconnects names all that it holds, and would retry for ever if that were refused.
+/// The limit is high, because a reconnecting delta client lists all its resources and would retry for ever if refused.
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;
-/// A partly received request above this size counts against what all streams together may hold.
+/// A partly received request above this size counts against `MAX_BUFFERED_BYTES`, which all streams share.
 const ORDINARY_BYTES: usize = 128 << 10;
 const MAX_BUFFERED_BYTES: usize = 128 << 20;
 

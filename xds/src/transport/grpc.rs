@@ -15,7 +15,7 @@ pub fn grpc_response(mut headers: HeaderMap) -> Response<()> {
     response
 }
 
-/// Envoy logs the message as it is sent, so only what must be is escaped. tonic would escape spaces too.
+/// Escapes as little as possible, because Envoy logs the message undecoded. tonic would escape spaces too.
 pub fn trailers(status: &Status) -> HeaderMap {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let mut trailers = HeaderMap::new();

@@ -8,16 +8,15 @@ use crate::stream::Stream;
 use crate::version::Version;
 use crate::wire::{Node, Request};
 
-/// Gives the link its key. Returns whether the stream has taken its connection, which it must give back when it ends.
+/// Sets the stream's process key. Returns whether the stream has set its connection's `is_taken`, which it must clear
+/// when it ends.
 pub fn assign_process_key(handle: &StreamHandle, stream: &Stream, node: &Node) -> bool {
     // gRPC opens a stream for each target that a process dials.
     let is_grpc = node.user_agent_name.to_ascii_lowercase().contains("grpc");
     let takes =
-        stream.is_aggregated() && !is_grpc && !handle.connection_state.is_taken.swap(true, Relaxed);
+        stream.is_aggregated() && !is_grpc && !handle.connection.is_taken.swap(true, Relaxed);
     let key = match stream.is_aggregated() {
-        true if takes || is_grpc => {
-            process::of_connection(&node.id, handle.connection_state.random_id)
-        }
+        true if takes || is_grpc => process::of_connection(&node.id, handle.connection.random_id),
         true => process::of_connection(&node.id, handle.random_id),
         false => process::of_host(&node.id, handle.address.ip()),
     };
@@ -25,8 +24,8 @@ pub fn assign_process_key(handle: &StreamHandle, stream: &Stream, node: &Node) -
     takes
 }
 
-/// Whether the request is the stream's first to claim a version that only a wave was given. That keeps a process in
-/// its wave although a new connection has given it a new key.
+/// Whether the request is the stream's first to report a version that only a wave was given. That keeps a process in
+/// its wave although the new connection has given it a new key.
 pub fn resumes_wave(hub: &Hub, handle: &StreamHandle, stream: &Stream, message: &[u8]) -> bool {
     let is_open = stream.is_resumed() && handle.resumed_wave.load(Relaxed) == 0;
     let Some(node) = stream.node().filter(|_| is_open) else { return false };

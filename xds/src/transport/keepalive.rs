@@ -1,4 +1,5 @@
-//! Finds a connection whose far end is dead. TCP cannot: a relay or a load balancer answers in the proxy's place.
+//! Detects dead connections with HTTP/2 pings. TCP keepalive cannot, when a relay or a load balancer answers for the
+//! proxy.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +12,7 @@ use tokio::time::{Instant, Sleep};
 use crate::hub::ConnectionState;
 use crate::time::Clock;
 
-/// Together they stay under the 45 s that the manual promises.
+/// `INTERVAL` and `TIMEOUT` together must stay under the 45 s that the manual promises.
 pub const INTERVAL: Duration = Duration::from_secs(15);
 /// Envoy answers from its main thread, which a large configuration keeps busy for seconds.
 pub const TIMEOUT: Duration = Duration::from_secs(25);
@@ -30,31 +31,29 @@ impl Pinger {
         Pinger { pings, interval, timeout, timer, is_under_way: false }
     }
 
-    /// Ready once the connection is to be dropped. Poll the connection first, so that an answer which waits is seen.
+    /// Ready once the connection is to be dropped. Poll the connection first, so that a pong which has arrived is seen.
     pub fn poll_end(
         &mut self,
-        connection_state: &ConnectionState,
+        connection: &ConnectionState,
         clock: Clock,
         task: &mut Context<'_>,
     ) -> Poll<()> {
         loop {
             if self.is_under_way {
                 match self.pings.poll_pong(task) {
-                    Poll::Ready(Ok(_)) => connection_state.note_pong(clock.now()),
+                    Poll::Ready(Ok(_)) => connection.note_pong(clock.now()),
                     Poll::Ready(Err(_)) => return Poll::Ready(()),
                     Poll::Pending => {
                         let late = self.timer.as_mut().poll(task);
-                        return late.map(|()| connection_state.is_dead.store(true, Relaxed));
+                        return late.map(|()| connection.is_dead.store(true, Relaxed));
                     }
                 }
             } else {
-                connection_state.waker.register(task.waker());
-                if !connection_state.is_ping_requested()
-                    && self.timer.as_mut().poll(task).is_pending()
-                {
+                connection.waker.register(task.waker());
+                if !connection.is_ping_requested() && self.timer.as_mut().poll(task).is_pending() {
                     return Poll::Pending;
                 }
-                connection_state.request_ping(clock.now());
+                connection.request_ping(clock.now());
                 if self.pings.send_ping(Ping::opaque()).is_err() {
                     return Poll::Ready(());
                 }
@@ -84,19 +83,19 @@ mod tests {
         let mut server = h2::server::Builder::new().handshake::<_, Bytes>(near).await.unwrap();
         let mut pinger = Pinger::new(server.ping_pong().unwrap(), interval, timeout);
         let clock = Clock::start();
-        let connection_state = ConnectionState::new(0);
+        let connection = ConnectionState::new(0);
         let mut answers = std::collections::BTreeSet::new();
         poll_fn(|task| {
             assert!(!client_runs || Pin::new(&mut client).poll(task).is_pending());
             assert!(server.poll_accept(task).is_pending());
-            let end = pinger.poll_end(&connection_state, clock, task);
-            if answers.insert(connection_state.last_pong()) && interval == NEVER {
-                connection_state.request_ping(clock.now());
+            let end = pinger.poll_end(&connection, clock, task);
+            if answers.insert(connection.last_pong()) && interval == NEVER {
+                connection.request_ping(clock.now());
             }
             if answers.len() > 3 { Poll::Ready(()) } else { end }
         })
         .await;
-        connection_state.is_dead.load(Relaxed)
+        connection.is_dead.load(Relaxed)
     }
 
     #[tokio::test]

@@ -1,7 +1,7 @@
-//! When a connection ends for its client's certificate.
+//! Ends a connection that is idle, or whose client's certificate is about to expire.
 //!
-//! A proxy shows a renewed certificate only on its next connection. Left alone it would keep the old one until that
-//! expires, and until then nobody could tell a fleet that has renewed from one that is about to be shut out.
+//! A proxy shows a renewed certificate only on its next connection. Unless it is made to reconnect, a fleet that has
+//! renewed cannot be told from one that is about to be locked out.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,11 +10,11 @@ use std::time::Duration;
 use chancery_net::{Identity, Port, Stage};
 use tokio::time::Sleep;
 
-/// A day more than the alert on expiry allows, so that it does not fire for a proxy that has renewed.
+/// One day more than the threshold of the expiry alert, so that the alert does not fire for a proxy that has renewed.
 const LAST_DAYS: Duration = Duration::from_secs(15 * 86_400);
 const INTERVAL: Duration = Duration::from_secs(3600);
 
-/// A connection ends with its client's certificate, and when it has long had no discovery stream and no new request.
+/// A connection is idle while it has no discovery stream and no new request.
 pub struct Lifetime {
     expiry: Option<Pin<Box<Sleep>>>,
     pub idle: Option<Pin<Box<Sleep>>>,
@@ -40,8 +40,8 @@ impl Lifetime {
     }
 }
 
-/// How long a connection lasts whose certificate has `time_left`. `chance`, from 0 to 1, keeps a fleet that shares a
-/// certificate from reconnecting at one moment.
+/// How long a connection lasts if its certificate has `time_left`. `chance`, from 0 to 1, is jitter, so that proxies
+/// which share a certificate do not all reconnect at once.
 fn connection_lifetime(time_left: Duration, chance: f64) -> Duration {
     let spread = INTERVAL.mul_f64(0.5 + chance / 2.0);
     (time_left.saturating_sub(LAST_DAYS) + spread).min(time_left)

@@ -1,6 +1,6 @@
-//! Drives one stream of the load reporting service.
+//! Drives one stream of the load reporting service (LRS).
 //!
-//! It may share its connection with the proxy's discovery stream, so however it ends, the connection stays.
+//! It may share its connection with the proxy's discovery stream, so ending it never closes the connection.
 
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::wire::load::{LoadStatsResponse, read_load};
 use crate::wire::response;
 use crate::wire::response::ProtoDuration;
 
-/// The protocol cannot say "do not report", only "no clusters, and seldom".
+/// LRS cannot say "do not report", so a proxy is asked for no clusters at this interval.
 const QUIET_SECONDS: u64 = 24 * 3600;
 
 pub async fn serve(
@@ -54,11 +54,11 @@ pub async fn serve(
 struct Call<'a> {
     hub: &'a Hub,
     client: &'a Client,
-    /// How many streams there were before it.
+    /// How many LRS streams were open when this one arrived.
     open_before: usize,
     framer: Framer,
     reporter: Option<(u64, Arc<Reporter>)>,
-    /// When the present report began to be gathered.
+    /// When the period of the next report began.
     period_began: Micros,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The limits of discovery streams, counted apart, so that reports never take a proxy's place or turn.
+    /// Applies the limits of discovery streams with separate counts, so that LRS streams never crowd those out.
     async fn admit(&self) -> Result<(), Refusal> {
         let hub = self.hub;
         if self.open_before >= hub.options.max_streams {
@@ -160,10 +160,7 @@ impl<'a> Call<'a> {
             None => {
                 let node = parse_node(node)?;
                 let source = Source {
-                    process: process::of_connection(
-                        &node.id,
-                        self.client.connection_state.random_id,
-                    ),
+                    process: process::of_connection(&node.id, self.client.connection.random_id),
                     host: process::of_host(&node.id, self.client.address.ip()),
                 };
                 Arc::new(Reporter::new(node, source, now))

@@ -1,4 +1,5 @@
-//! What the server does with no request asking for it: health, ageing, and sending proxies elsewhere.
+//! Periodic work: updates gRPC health, ages the caches, and ends streams while the replica is out of touch with the
+//! leader.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,13 +16,13 @@ use crate::wire::methods::service_names;
 
 const TICK: Duration = Duration::from_millis(250);
 const TICKS_PER_GENERATION: u64 = 4;
-/// Longer than an election, which should move nobody.
+/// Longer than an election, so that an election moves no proxy.
 const OUT_OF_TOUCH_GRACE: Micros = 3 * SECOND;
-/// After that each stream is ended this often, so that it finds a current replica if there is one.
+/// After the grace period each stream is ended this often, so that its proxy finds a current replica if there is one.
 const OUT_OF_TOUCH_PERIOD: Micros = 5 * SECOND;
-/// With many streams the period stretches, since without a quorum all of them come straight back.
+/// Stretches the period when there are many streams, because without a quorum they all come straight back.
 const DISMISSALS_PER_SECOND: usize = 1_000;
-/// A drain takes the shorter time even with few streams, and the longer one at most.
+/// Bounds on how long a shutdown takes to end all streams.
 const MIN_DRAIN: Duration = Duration::from_secs(2);
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 
@@ -69,7 +70,7 @@ fn per_tick(per_second: usize) -> usize {
     per_second * micros(TICK) as usize / SECOND as usize
 }
 
-/// Ends every stream, slowly enough for the other replicas to take them in their stride.
+/// Ends every stream, slowly enough for the other replicas to admit the proxies.
 pub async fn dismiss_all(hub: &Hub) {
     let handles = hub.streams.all();
     let within = |time| handles.len().div_ceil((micros(time) / micros(TICK)) as usize);

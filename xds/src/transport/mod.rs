@@ -1,7 +1,7 @@
-//! The xDS port: discovery streams straight on `h2`, and everything else through an axum router.
+//! The xDS port. Discovery streams run directly on `h2`, and other requests go through an axum router.
 //!
-//! tonic would copy each response once for each stream and give each stream a task. Here one task serves a whole
-//! connection, and hands `h2` the very buffer that every other stream sends.
+//! tonic would give each stream a task and a copy of each response. Here one task serves a whole connection, and all
+//! streams pass the same buffer to `h2`.
 
 mod axum_bridge;
 mod connection;
@@ -36,8 +36,8 @@ use crate::services;
 /// How long dismissed connections get to close by themselves.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
-/// Starts the server's threads. The result accepts connections until `shutdown`, and ends once the proxies have been
-/// sent elsewhere.
+/// Starts the server's threads. The returned future accepts connections until `shutdown`, and ends once the proxies
+/// have been sent elsewhere.
 pub fn serve(
     hub: Arc<Hub>,
     listener: TcpListener,

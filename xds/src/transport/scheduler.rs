@@ -1,4 +1,5 @@
-//! The task that gives streams their turns, as the lanes decide.
+//! The task that gives streams their turns. Partial pushes go to all streams at once, as soon as the previous fan-out
+//! is over. Full pushes go as `FullLane` decides.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +8,7 @@ use crate::admission::{FullLane, Lane};
 use crate::hub::Hub;
 use crate::time::{Micros, SECOND};
 
-/// A fan-out that takes longer than this means that the replica is overloaded, and the next no longer waits for it.
+/// A fan-out that takes longer than this marks the replica as overloaded, and the next one no longer waits for it.
 const SLOW_FAN_OUT: Micros = 2 * SECOND;
 
 pub async fn run(hub: Arc<Hub>) {
@@ -15,7 +16,7 @@ pub async fn run(hub: Arc<Hub>) {
     let mut fan_out_started = 0;
     loop {
         let now = hub.clock.now();
-        // Waking a stream again before all have had their turn would let it overtake them. Changes merge meanwhile.
+        // A fan-out waits for the previous one, so that no stream gets two turns before another has had one.
         let busy = hub.backlog.of(Lane::Partial) > 0;
         let slow = busy && now >= fan_out_started + SLOW_FAN_OUT;
         hub.overloaded.store(slow || (busy && hub.overloaded.load(Relaxed)), Relaxed);

@@ -1,7 +1,7 @@
 //! The threads that serve connections.
 //!
 //! Each runs a single-threaded runtime, whose queue is strictly first in, first out. A work-stealing runtime favours
-//! the tasks woken last when thousands are ready, and that made the slowest proxies wait several times longer.
+//! the tasks woken last when thousands are ready, which makes the slowest proxies wait several times longer.
 
 use std::io;
 
@@ -31,7 +31,7 @@ impl Workers {
         Ok(Workers { handles, _alive })
     }
 
-    /// The threads in turn, for ever.
+    /// Picks a thread round-robin.
     pub fn nth(&self, number: usize) -> &Handle {
         &self.handles[number % self.handles.len()]
     }

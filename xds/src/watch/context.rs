@@ -13,7 +13,7 @@ pub struct Context<'a> {
     pub retire_after: Micros,
 }
 
-/// The oldest commit that a response delivers.
+/// The lane and time of the oldest commit that a response delivers, for the latency metrics.
 #[derive(Clone, Copy, Debug)]
 pub struct PushCause {
     pub lane: Lane,

@@ -1,15 +1,14 @@
-//! Keeps the clusters of a state-of-the-world Envoy whose version says nothing, as after a restore.
+//! A placeholder keeps a cluster on a state-of-the-world Envoy when the server does not know that cluster's body.
 //!
-//! Leaving a cluster out of a response deletes it under the routes that still use it, and its body is not known. But
-//! Envoy keeps a cluster whose update fails, and applies the rest of the response. So a body that no Envoy takes stands
-//! in for it until it retires. The names come from the assignments that the proxy asks for.
+//! Leaving the cluster out of a response would delete it while routes still use it. But Envoy keeps a cluster whose
+//! update fails, and applies the rest of the response. So a placeholder is a body that every Envoy rejects.
 
 use prost::Message;
 
 use crate::model::Entry;
 use crate::names::Name;
 
-/// The type of a stand-in. Envoy names it in its log and in its answer.
+/// The cluster type of a placeholder. Envoy quotes it in its log and in its NACK.
 const TYPE: &str = "chancery.keep_until_unused";
 
 #[derive(Message)]
@@ -32,7 +31,7 @@ pub fn placeholder_cluster(name: &Name) -> Entry {
     Entry::generated(name, cluster.encode_to_vec().into())
 }
 
-/// Whether Envoy has refused nothing but stand-ins. It lists its errors with commas, and the last may be cut short.
+/// Whether a NACK is about placeholders only. Envoy separates its errors with commas, and the last may be cut short.
 pub fn rejects_only_placeholders(error: &str) -> bool {
     let is_cut = error.len() >= 4000;
     error.contains(TYPE) && error.rsplit(", ").skip(is_cut.into()).all(|part| part.contains(TYPE))

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::state::Watch;
 use crate::model::{Entry, Phase, Table, Target, phase, retires};
 
-/// Moves to a new target, keeping what it drops. Returns whether anything more is kept.
+/// Makes `base` the watch's resources. Returns whether any resource has started to retire.
 pub fn rebase(
     watch: &mut Watch,
     base: Arc<Table>,
@@ -18,32 +18,34 @@ pub fn rebase(
 ) -> bool {
     let old = std::mem::replace(&mut watch.base, base.clone());
     let count_before = watch.retiring.len();
-    // An assignment that a current cluster takes from live endpoints must not be hidden by an old one.
+    // A retiring assignment must not hide the live endpoints that a current cluster uses.
     if watch.kind == Kind::Endpoints {
         watch.retiring.retain(|name, _| !goal.snapshot.required_assignments.contains(name));
     }
     let mut changed = old.id() != base.id() || watch.retiring.len() != count_before;
-    let mut keeps_more = false;
+    let mut retires_more = false;
     if retires(watch.kind) && old.id() != base.id() {
         for change in old.changes(&base) {
             watch.retiring.remove(change.name);
-            if let Some(entry) =
-                change.old.filter(|_| change.new.is_none()).and_then(|old| held(watch, old))
+            if let Some(entry) = change
+                .old
+                .filter(|_| change.new.is_none())
+                .and_then(|old| entry_to_keep(watch, old))
             {
                 watch.retire(entry, goal, other_snapshot, cx);
-                (changed, keeps_more) = (true, true);
+                (changed, retires_more) = (true, true);
             }
         }
     }
     if changed {
         watch.compose(cx.caches);
     }
-    keeps_more
+    retires_more
 }
 
-/// What the proxy holds of a resource whose last target was `old`. It is never a body that the proxy rejected,
-/// or a rollback would resend what it undoes; nor a route that it has not had, whose clusters it may lack.
-fn held(watch: &Watch, old: &Entry) -> Option<Entry> {
+/// The entry to keep for `old`, which has been removed. It is never a body that the proxy rejected, because a rollback
+/// would then resend what it undoes. Nor is it a route that the proxy has not had, whose clusters it may lack.
+fn entry_to_keep(watch: &Watch, old: &Entry) -> Option<Entry> {
     let (name, accepted) = (old.name(), watch.accepted.get(old.name()));
     match phase(watch.kind) {
         Phase::Dependencies if !watch.is_uncertain(name) => Some(old.clone()),

@@ -1,7 +1,7 @@
-//! Picks a proxy up from what it says it holds.
+//! Starts a watch from the versions that the proxy reports, so that a reconnect resends as little as possible.
 //!
-//! Its claims are wrong after a NACK, since Envoy applies part of what it rejects. So a resource is skipped only if
-//! its hash matches and no later revision has touched it, or anything that names it.
+//! Those versions are wrong after a NACK, because Envoy applies part of what it rejects. So a resource is skipped only
+//! if its hash matches and no later revision has changed it, or anything that refers to it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,12 +23,12 @@ fn is_untouched(entry: &Entry, reported: Option<&Version>) -> bool {
     })
 }
 
-/// Takes the first target, and works out what the proxy is owed of it.
+/// Gives the watch its first goal, and works out which resources the proxy must be sent.
 pub fn start(watch: &mut Watch, base: Arc<Table>, goal: &Target, cx: &Context<'_>) {
     watch.started = true;
     watch.base = base;
     match watch.initial.take().map(|initial| *initial) {
-        // Envoy claims assignments that a cluster is still warming on, so they are always answered.
+        // Envoy reports versions for assignments that a cluster is still warming on, so they are always sent.
         initial if watch.kind == Kind::Endpoints => {
             watch.holds_unknown_hosts = matches!(initial, Some(InitialVersions::Sotw(_)));
             retire_subscribed(watch, goal, cx, |recent_changes, name| {
@@ -41,19 +41,20 @@ pub fn start(watch: &mut Watch, base: Arc<Table>, goal: &Target, cx: &Context<'_
         }
         None => watch.pending.all = true,
         Some(InitialVersions::Sotw(version)) => {
-            // From before the proxy fell back to this snapshot, a version describes another one.
+            // A version from before the proxy fell back to this snapshot belongs to another snapshot.
             let version = version.filter(|version| version.position.revision >= goal.min_revision);
             resume_sotw(watch, version, goal, cx);
         }
         Some(InitialVersions::Delta(versions)) => resume_delta(watch, &versions, goal, cx),
     }
-    // Clusters warm on these too, and no version shows whether they came after the cluster or before.
+    // Clusters warm on secrets and filters too, and no version shows whether they came before or after the cluster.
     watch.pending.all |= matches!(watch.kind, Kind::Secret | Kind::Extension);
     watch.compose(cx.caches);
     watch.sent = watch.desired.clone();
 }
 
-/// A returning delta proxy that claims no listener or scope may have rejected its only response, and taken a part.
+/// Marks recently removed listeners or scopes as pending, if a resumed delta proxy reports none. It may have rejected
+/// its only response and still applied a part.
 pub fn remove_unlisted(watch: &mut Watch, goal: &Target) {
     if watch.pending.all && matches!(watch.kind, Kind::Listener | Kind::ScopedRoute) {
         let removed = goal.snapshot.recent_changes().of_kind(watch.kind);
@@ -62,7 +63,7 @@ pub fn remove_unlisted(watch: &mut Watch, goal: &Target) {
     }
 }
 
-/// Keeps the removed resources that the proxy still asks for by name.
+/// Keeps the removed resources that the proxy still subscribes to by name.
 fn retire_subscribed(
     watch: &mut Watch,
     goal: &Target,
@@ -126,8 +127,8 @@ fn resume_sotw(watch: &mut Watch, version: Option<Version>, goal: &Target, cx: &
     }
 }
 
-/// Rebuilds the clusters that a state-of-the-world proxy accepted. Leaving one out of the first response would
-/// delete it under the routes that still use it.
+/// Works out which clusters a state-of-the-world proxy has accepted. Leaving one out of the first response would delete
+/// it while routes still use it.
 fn rebuild_clusters(watch: &mut Watch, version: &Version, goal: &Target, cx: &Context<'_>) {
     let seen = version.position.revision;
     let mut accepted = Table::clone(&watch.base);
@@ -195,7 +196,7 @@ fn resume_delta(
     }
     watch.accepted = Arc::new(accepted);
 
-    // The proxy may have taken these from a response that it rejected, and then it does not claim them.
+    // The proxy may have applied these from a response that it rejected, and then it does not report them.
     let since_seen = recent_changes
         .of_kind(watch.kind)
         .filter(|retired| seen.is_some_and(|seen| retired.superseded > seen));

@@ -5,19 +5,19 @@ use chancery_proto::Kind;
 use crate::model::{Phase, Snapshot, phase};
 use crate::response::References;
 
-/// The kinds that are delivered in the same step as `kind`, and before it.
+/// The kinds that are delivered in the same phase as `kind`, and before it.
 fn preceding(kind: Kind) -> impl Iterator<Item = Kind> {
     let is_route = |kind| phase(kind) == Phase::Routes;
     Kind::ALL.into_iter().filter(move |other| is_route(kind) && is_route(*other) && *other < kind)
 }
 
-/// When anything that can name a resource of `kind` last changed. A response carries at least this revision, which
-/// tells the next replica whether the proxy had it after that change or before.
+/// The last revision that changed a kind which can refer to `kind`. A response carries at least this revision, which
+/// tells the next replica whether the proxy got it before or after that change.
 pub fn referrers_revision(kind: Kind, snapshot: &Snapshot) -> u64 {
     preceding(kind).map(|other| snapshot.table(other).revision).max().unwrap_or(0)
 }
 
-/// What may have been subscribed to anew since a proxy accepted resources of `kind` at revision `seen`.
+/// The resources that a proxy may have subscribed to again since it accepted `kind` at revision `seen`.
 pub fn referenced_since(kind: Kind, seen: u64, snapshot: &Snapshot) -> References {
     let mut references = References::default();
     for other in preceding(kind) {
@@ -32,8 +32,8 @@ pub fn referenced_since(kind: Kind, seen: u64, snapshot: &Snapshot) -> Reference
     references
 }
 
-/// When the snapshot lost its last listener, scope or virtual host. In delta nothing of that kind is left to show it,
-/// so clusters carry this revision, and a stale replica does not bring back what was removed.
+/// The revision at which the snapshot lost its last listener, scope or virtual host. In delta no resource of that kind
+/// is left to carry the revision, so clusters do. This keeps a stale replica from bringing back what was removed.
 pub fn emptied_revision(snapshot: &Snapshot) -> u64 {
     let tables =
         [Kind::Listener, Kind::ScopedRoute, Kind::VirtualHost].map(|kind| snapshot.table(kind));

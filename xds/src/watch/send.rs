@@ -16,12 +16,12 @@ use crate::time::{MILLISECOND, Micros, micros};
 use crate::version;
 use crate::wire::methods::Mode;
 
-/// A proxy that does not answer still gets its endpoints this often.
+/// After this long without an answer, a proxy is sent its next endpoints, secrets or runtime layers anyway.
 const DEPENDENCY_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
 const MAX_IN_FLIGHT: usize = 8;
 const MIN_HEARTBEAT: Micros = 100 * MILLISECOND;
 
-/// Sends what the proxy lacks, if the flow allows, and says what that was.
+/// Sends what the proxy lacks, unless the watch must wait. Returns the summary of the response.
 pub fn advance(
     watch: &mut Watch,
     mode: Mode,
@@ -47,8 +47,10 @@ pub fn advance(
     summary
 }
 
-/// When the next response may go. One of a kind is outstanding: two sent to a warming Envoy get one reply, with
-/// the first's error on the second's nonce, and changes are better merged here than queued in a slow proxy.
+/// When the next response may be sent; `None` if it must wait for an answer.
+///
+/// Only one response of a kind is in flight, because a warming Envoy answers two with one request, which has the
+/// first's error and the second's nonce. Waiting also merges changes, which a slow proxy would have to queue.
 fn next_send_at(watch: &Watch) -> Option<Micros> {
     let Some(last) = watch.in_flight.last().filter(|_| !watch.has_new_names) else {
         return Some(0);
@@ -69,7 +71,7 @@ fn send_changes(
     out: &mut Vec<Response>,
 ) -> Option<Arc<ResponseSummary>> {
     let mut pending = std::mem::take(&mut watch.pending);
-    // Envoy stops at the first bad assignment or secret, so one that is still bad must not ride with good ones.
+    // Envoy stops at the first bad assignment or secret, so one that it rejected is resent apart from the others.
     let mut separate_retry = PendingNames::default();
     if let Some(rejection) =
         watch.rejection.as_ref().filter(|_| phase(watch.kind) == Phase::Dependencies)
@@ -89,7 +91,7 @@ fn send_changes(
         None => mode == Mode::Delta || requires_full_state(watch.kind),
     });
 
-    // What was rejected is tried again when something changes, and only then: resending on a NACK would loop.
+    // Rejected resources are retried only when something changes. Resending after each NACK would loop.
     match &watch.rejection {
         Some(rejection)
             if phase(watch.kind) != Phase::Dependencies && (may_be_fixed || encoded.is_some()) =>
@@ -120,7 +122,7 @@ fn send_changes(
     encoded.map(|encoded| encoded.summary.clone())
 }
 
-/// Sends those of `names` that are owed, while the channel's other changes have to wait.
+/// Sends those of `names` that are pending, while the watch's other changes have to wait.
 pub fn send_ahead<'a>(
     watch: &mut Watch,
     names: impl Iterator<Item = &'a Name>,
@@ -151,7 +153,7 @@ pub fn send_ahead<'a>(
     }
 }
 
-/// Renews TTLs three times in the shortest of them.
+/// Renews the TTLs whenever a third of the shortest has passed.
 pub fn send_heartbeat(
     watch: &mut Watch,
     mode: Mode,
@@ -179,7 +181,7 @@ pub fn send_heartbeat(
         return;
     }
 
-    // In state of the world Envoy drops a heartbeat before it looks at the TTL, so there the body is sent again.
+    // In state of the world Envoy ignores heartbeats, so the bodies are sent again.
     if mode == Mode::Delta && watch.in_flight.is_empty() && watch.rejection.is_none() {
         let encoded = heartbeat(watch.kind, goal.epoch, watch.shown_revision, &entries, cx.caches);
         emit(watch, &encoded, cx, out);
@@ -231,7 +233,8 @@ fn build_response(
 fn emit(watch: &mut Watch, encoded: &EncodedResponse, cx: &Context<'_>, out: &mut Vec<Response>) {
     if watch.in_flight.len() == MAX_IN_FLIGHT {
         let forgotten = watch.in_flight.remove(0);
-        watch.in_flight[0].before = watch.in_flight[0].before.min(forgotten.before);
+        watch.in_flight[0].prior_revision =
+            watch.in_flight[0].prior_revision.min(forgotten.prior_revision);
     }
     let cause = watch.cause.take();
     let (summary, table) = (encoded.summary.clone(), watch.sent.table.clone());
@@ -239,7 +242,7 @@ fn emit(watch: &mut Watch, encoded: &EncodedResponse, cx: &Context<'_>, out: &mu
     watch.in_flight.push(InFlight {
         summary,
         table,
-        before: watch.sent_revision,
+        prior_revision: watch.sent_revision,
         sent_at: cx.now.at,
         cause,
     });

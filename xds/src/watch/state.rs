@@ -1,4 +1,4 @@
-//! One resource type on one stream: what was sent, what was accepted, and what is still to be answered.
+//! The state of a watch: what is subscribed to, what was sent, and what the proxy has accepted or rejected.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,45 +15,48 @@ use crate::time::{Micros, SECOND};
 use crate::version::Version;
 use crate::wire::Request;
 
-/// A request that matched the old route just before the switch may pick its cluster a little later, on a retry or
-/// after a slow filter. It also gives a reconnecting proxy time to ask for its routes.
+/// How long a removed resource stays after the proxy has accepted the change. A request that matched the old route may
+/// pick its cluster a little later, on a retry or after a slow filter. A reconnecting proxy also needs time to ask for
+/// its routes.
 pub const MIN_GRACE: Micros = SECOND;
 
 pub struct Watch {
     pub kind: Kind,
     pub subscription: Arc<Subscription>,
-    /// Identifies the names of the last request; `None` before the first.
+    /// A fingerprint of the names in the last request; `None` before the first.
     pub last_request_id: Option<u64>,
     /// The client has named something, so an empty list no longer means a wildcard.
     pub has_explicit_names: bool,
 
-    /// What the proxy brought from an earlier stream, until there is a target to compare it with.
+    /// The versions that the proxy brought from an earlier stream. They are kept until there is a goal to compare them
+    /// with.
     pub initial: Option<Box<InitialVersions>>,
     pub started: bool,
 
-    /// The target's resources.
+    /// The goal's resources.
     pub base: Arc<Table>,
-    /// Removed from the target, but perhaps still in use on this proxy.
+    /// Resources that the goal has removed, and that the proxy may still use.
     pub retiring: BTreeMap<Name, Retiring>,
     /// `base` and `retiring` together.
     pub desired: ResourceSet,
-    /// What the proxy holds once it has accepted every response, and has been sent what is `pending`.
+    /// What the proxy will hold once it has been sent `pending` and has accepted every response.
     pub sent: ResourceSet,
+    /// The resources as of the last ACK.
     pub accepted: Arc<Table>,
     pub pending: PendingNames,
-    /// Some of `pending` may be a new subscription, which is answered even with a response outstanding.
+    /// `pending` may include a new subscription, which is answered even while a response is in flight.
     pub has_new_names: bool,
-    /// The proxy may have hosts for names that we do not know, and a blank answer would take them away.
+    /// The proxy may have hosts under names that the server does not know. An empty assignment would remove them.
     pub holds_unknown_hosts: bool,
-    /// The same for clusters, until stand-ins have been made for them. Nothing is sent before that.
+    /// The proxy may have clusters that the server does not know. Nothing is sent until they have placeholders.
     pub holds_unknown_clusters: bool,
 
     pub(super) in_flight: Vec<InFlight>,
     pub(super) last_nonce: u64,
     pub rejection: Option<Box<Rejection>>,
-    /// The store revision that `sent` carries out.
+    /// The store revision that `sent` delivers.
     pub sent_revision: u64,
-    /// The latest revision that a delta client's versions show.
+    /// The latest revision among the versions that a delta client holds.
     pub shown_revision: u64,
     pub cause: Option<PushCause>,
     pub(super) heartbeat_at: Option<Micros>,
@@ -109,9 +112,12 @@ impl Watch {
         self.in_flight.iter().map(|response| &response.summary)
     }
 
-    /// The latest store revision whose every response the proxy has answered.
+    /// The latest store revision for which the proxy has answered every response.
     pub fn answered_revision(&self) -> u64 {
-        self.in_flight.iter().map(|response| response.before).fold(self.sent_revision, u64::min)
+        self.in_flight
+            .iter()
+            .map(|response| response.prior_revision)
+            .fold(self.sent_revision, u64::min)
     }
 
     pub fn is_uncertain(&self, name: &str) -> bool {
@@ -124,23 +130,24 @@ impl Watch {
             .extend(names.iter().filter(|name| self.subscription.covers(name)).cloned());
     }
 
-    /// Owes its part of `references`, and returns whether there is any. Until the proxy has answered that, no revision past
-    /// `answered_revision` is live on it.
+    /// Marks the subscribed names among `references` as pending, and returns whether there are any. Until the proxy has
+    /// answered them, it counts as having accepted no revision after `answered_revision`.
     pub fn mark_referenced(&mut self, references: &References, answered_revision: u64) -> bool {
-        let mut owes = references.covers_all(self.kind);
-        self.pending.all |= owes;
+        let mut marked = references.covers_all(self.kind);
+        self.pending.all |= marked;
         for name in references.of(self.kind).filter(|name| self.subscription.covers(name)) {
             self.pending.names.insert(name.clone());
-            owes = true;
+            marked = true;
         }
-        if owes {
+        if marked {
             (self.has_new_names, self.sent_revision) =
                 (true, self.sent_revision.min(answered_revision));
         }
-        owes
+        marked
     }
 
-    /// The last resort for an Envoy that will not ask for clusters until an assignment that we do not know arrives.
+    /// Answers unknown names with empty assignments. This is the last resort for an Envoy that does not ask for
+    /// clusters until such an assignment arrives.
     pub fn answer_unknown_names(&mut self) {
         if std::mem::take(&mut self.holds_unknown_hosts) {
             let unknown =
@@ -167,13 +174,13 @@ impl Watch {
         });
     }
 
-    /// Matches a request to the response that it answers, if any. A stale or missing nonce answers nothing.
+    /// Applies a request's ACK or NACK. Returns `None` if its nonce is stale or missing.
     pub fn apply_answer(&mut self, request: &Request<'_>) -> Option<Answer> {
         let nonce: u64 = request.nonce.parse().ok()?;
         let index = self.in_flight.iter().position(|response| response.summary.nonce == nonce)?;
         let error = request.error().filter(|error| !placeholder::rejects_only_placeholders(error));
         let mut answer = Answer { error, cause: None, changed_something: false };
-        // Envoy can answer several responses at once, and then the verdict covers them all.
+        // Envoy can answer several responses with one request, whose ACK or NACK then applies to all of them.
         for response in self.in_flight.drain(..=index) {
             let names = &response.summary.names;
             answer.cause = answer.cause.or(response.cause);
@@ -197,14 +204,15 @@ impl Watch {
         Some(answer)
     }
 
-    pub fn retain_uncertain(&mut self, still: impl Fn(&Watch, &Name) -> bool) {
+    pub fn retain_uncertain(&mut self, keep: impl Fn(&Watch, &Name) -> bool) {
         let Some(mut rejection) = self.rejection.take() else { return };
         let had_uncertain = !rejection.uncertain.is_empty();
         rejection.uncertain =
-            rejection.uncertain.iter().filter(|name| still(self, name)).cloned().collect();
+            rejection.uncertain.iter().filter(|name| keep(self, name)).cloned().collect();
         self.rejection = (!had_uncertain || !rejection.uncertain.is_empty()).then_some(rejection);
     }
 
+    /// Keeps `entry`, which the goal has removed. Call `compose` afterwards.
     pub fn retire(&mut self, entry: Entry, goal: &Target, other_snapshot: bool, cx: &Context<'_>) {
         let name = entry.name().clone();
         if self.kind == Kind::Endpoints && goal.snapshot.required_assignments.contains(&name) {
@@ -227,7 +235,8 @@ impl Watch {
         );
     }
 
-    /// Owes one resource, if the versions of a delta proxy do not show `revision` yet. Returns whether it does.
+    /// Marks one resource as pending, unless a delta client already holds a version with `revision`. Returns whether it
+    /// marked one.
     pub fn mark_for_restamp(&mut self, revision: u64) -> bool {
         if self.shown_revision >= revision || self.rejection.is_some() || self.is_in_flight() {
             return false;
@@ -243,26 +252,27 @@ impl Watch {
 pub(super) struct InFlight {
     pub summary: Arc<ResponseSummary>,
     pub table: Arc<Table>,
-    /// The revision that stands judged for as long as this is unanswered.
-    pub before: u64,
+    /// The proxy counts as having answered at most this revision while the response is in flight.
+    pub prior_revision: u64,
     pub sent_at: Micros,
     pub cause: Option<PushCause>,
 }
 
 pub struct Retiring {
     pub entry: Entry,
-    /// The proxy must have accepted this revision before the resource can go.
+    /// The proxy must have accepted this revision before the resource is removed.
     pub revision: u64,
     pub since: Micros,
-    /// The snapshot's past does not say which draining listeners use it.
+    /// The snapshot's recent changes do not say whether a draining listener uses the resource.
     pub drains_unknown: bool,
-    /// Known once the proxy has accepted `revision`.
+    /// The earliest time for the removal. It is set once the proxy has accepted `revision`.
     pub free_at: Option<Micros>,
-    /// When to stop waiting for that, and keep it only while something that the proxy holds names it.
+    /// If `free_at` is still unset at this time, the resource stays only while something that the proxy holds refers to
+    /// it.
     pub overdue_at: Micros,
 }
 
-/// A version is `None` where it is another server's or another cluster's.
+/// The versions in a watch's first request. A version is `None` if it comes from another server or another epoch.
 pub enum InitialVersions {
     Sotw(Option<Version>),
     Delta(HashMap<Name, Option<Version>>),
@@ -270,7 +280,8 @@ pub enum InitialVersions {
 
 pub struct Rejection {
     pub error: String,
-    /// Envoy applies part of what it rejects, so for these names nothing is known until they are sent again.
+    /// Envoy applies part of a response that it rejects, so the state of these names is unknown until they are sent
+    /// again.
     pub uncertain: NameSet,
 }
 

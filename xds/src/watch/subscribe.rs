@@ -1,4 +1,4 @@
-//! Applies a request's names to a channel. Names count whatever the nonce says.
+//! Applies a request's names to a watch. The names count even if the nonce is stale.
 
 use std::sync::Arc;
 
@@ -38,7 +38,8 @@ pub fn subscribe(
     Ok(changed)
 }
 
-/// Envoy takes its first virtual hosts by wildcard, and does not repeat that once it has asked for one by name.
+/// Virtual hosts are always a wildcard: Envoy starts with one, and does not repeat it once it has asked for a host by
+/// name.
 fn wildcard_if(watch: &Watch, requested: bool) -> bool {
     watch.kind == Kind::VirtualHost || (requested && requires_full_state(watch.kind))
 }
@@ -63,7 +64,7 @@ fn replace(
         ),
     };
     let old = std::mem::replace(&mut watch.subscription, next.clone());
-    // What a first request is owed depends on what the proxy claims to hold.
+    // After a first request, `resume` decides what is pending from the versions that the proxy reports.
     if earlier.is_some() {
         if !old.wildcard && (next.wildcard || old.names.is_empty()) {
             watch.pending.all = true;
@@ -90,7 +91,7 @@ fn amend(
     next.wildcard = wildcard_if(watch, stays || request.names.has_wildcard);
     watch.pending.all |= next.wildcard && request.names.has_wildcard;
     for name in canonical(request.unsubscribe)? {
-        // Under a wildcard the client cannot know whether to keep the resource, so it is told.
+        // Under a wildcard the client cannot know whether to keep the resource, so the name is answered.
         if next.names.remove(&name) && next.wildcard && watch.kind != Kind::VirtualHost {
             watch.pending.names.insert(name);
         }

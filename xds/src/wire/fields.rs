@@ -4,7 +4,7 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 
 use super::error::MalformedRequest;
 
-/// The length-delimited fields of a message. Others are skipped: no field that we read is one.
+/// Iterates over the length-delimited fields of a message. Fields of other wire types are skipped.
 pub struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {

@@ -10,10 +10,10 @@ use super::error::MalformedRequest;
 use super::fields::Fields;
 use super::response::ProtoDuration;
 
-/// Of a report's clusters, the busiest this many are kept by name.
+/// How many of a report's clusters are kept by name. The busiest are chosen.
 const NAMED_CLUSTERS: usize = 16;
 const MAX_NAME_BYTES: usize = 256;
-/// No count is believed beyond this, so that sums of them cannot overflow.
+/// Counts are capped at this, so that their sums cannot overflow.
 const MAX_COUNT: u64 = 1 << 36;
 
 /// A proxy's upstream requests over some time.
@@ -21,7 +21,7 @@ const MAX_COUNT: u64 = 1 << 36;
 pub struct Traffic {
     pub millis: u64,
     pub successes: u64,
-    /// Answers of 5xx, failures to connect, and requests that a circuit breaker dropped.
+    /// 5xx responses, failures to connect, and requests that a circuit breaker dropped.
     pub errors: u64,
     /// The successes of the busiest clusters.
     pub clusters: Vec<(String, u64)>,
@@ -53,7 +53,8 @@ struct LocalityStats {
     errors: u64,
 }
 
-/// The node of a `LoadStatsRequest`, and its counts. Envoy repeats its node in every one, so that stays undecoded.
+/// Reads a `LoadStatsRequest` as its node and its traffic. The node stays undecoded, because Envoy repeats it in every
+/// report.
 pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), MalformedRequest> {
     let (mut node, mut traffic) = (None, Traffic::default());
     for field in Fields(message) {

@@ -1,4 +1,4 @@
-//! The discovery services and their methods.
+//! The gRPC services and methods of xDS.
 
 use chancery_proto::Kind;
 

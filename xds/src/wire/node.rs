@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::error::{MAX_NODE_TEXT_BYTES, MalformedRequest};
 
-/// The little of `envoy.config.core.v3.Node` that is kept.
+/// The fields of `envoy.config.core.v3.Node` that Chancery keeps.
 #[derive(Clone, PartialEq, Message)]
 pub struct Node {
     #[prost(string, tag = "1")]

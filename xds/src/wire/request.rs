@@ -1,7 +1,7 @@
-//! Reads a discovery request in place.
+//! Reads a discovery request without copying it.
 //!
-//! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those is most of
-//! what an ACK would cost, so names are only summed here, and the node is left as bytes until someone needs it.
+//! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those would be most
+//! of its cost, so the names are only hashed here, and the node stays bytes until it is needed.
 
 use super::error::{MAX_NAME_BYTES, MalformedRequest};
 use super::fields::{Fields, field, text};
@@ -24,7 +24,7 @@ pub struct Request<'a> {
     error: Option<&'a [u8]>,
 }
 
-/// The values of one repeated field, left where they are.
+/// The values of one repeated field, borrowed from the message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NameList<'a> {
     message: &'a [u8],
@@ -104,7 +104,7 @@ impl<'a> Request<'a> {
             .map(|pair| Ok((text(field(pair, 1)?)?, text(field(pair, 2)?)?)))
     }
 
-    /// The client's own words if this is a NACK, cut to a bounded length.
+    /// The error message if this is a NACK, cut to a bounded length.
     pub fn error(&self) -> Option<String> {
         let message = field(self.error?, 2).unwrap_or_default();
         if message.is_empty() {

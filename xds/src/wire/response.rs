@@ -48,7 +48,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// How state of the world carries a TTL.
+    /// Wraps the resource in an `Any`, which is how state of the world carries a TTL.
     pub fn wrapped(&self) -> Any {
         Any { type_url: RESOURCE_TYPE_URL.to_owned(), value: self.encode_to_vec().into() }
     }

@@ -62,7 +62,7 @@ pub struct Received {
 pub struct Item {
     pub name: String,
     version: String,
-    /// `NAME=CONTENT` and its marks; `NAME=empty` for an empty assignment; `None` without a body.
+    /// `NAME=CONTENT` and its marks; `NAME=blank` for an empty assignment; `None` without a body.
     pub body: Option<String>,
     pub has_ttl: bool,
 }
@@ -105,7 +105,7 @@ impl Received {
         received
     }
 
-    /// For names that cannot be read back out of a body.
+    /// Skips the check for repeated names, for tests whose names cannot be read back out of a body.
     pub fn decode_unchecked(mode: Mode, frame: &[u8]) -> Received {
         let (type_url, version, nonce, items, removed) = match mode {
             Mode::Sotw => {
@@ -131,7 +131,7 @@ impl Received {
 
 #[derive(Default)]
 pub struct TypeState {
-    /// What the server has been told on this stream; `None` before the first request.
+    /// The names subscribed to on this stream; `None` before the first request.
     pub subscribed: Option<BTreeSet<String>>,
     pub version: String,
     pub versions: BTreeMap<String, String>,

@@ -31,7 +31,8 @@ pub struct Proxy {
     pub secrets: Bodies,
     /// The assignments of clusters that warm on their secrets, to which they subscribe only once they have hosts.
     pub half_warm: Bodies,
-    /// What the newest listener waits for. Its sources may all be spelt anew, so it shares nothing with the old one.
+    /// What the newest listener waits for. Its config sources may all have changed, so it shares no subscription with
+    /// the old one.
     pub awaited: BTreeSet<(Kind, String)>,
 }
 

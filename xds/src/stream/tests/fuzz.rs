@@ -47,7 +47,7 @@ const WRITES: [&str; 11] = [
     "route/r=1>cluster/a",
     "virtual-host/r/v=1>alias/r/host",
 ];
-/// In the bodies of a snapshot that is not the client's.
+/// A marker in the bodies of another snapshot, which the client must never be sent.
 const FOREIGN: &str = "confidential";
 
 fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {

@@ -1,4 +1,4 @@
-//! A stand-in for the store: applies writes and keeps every world that they made.
+//! A fake store: applies writes, and keeps every world that they made.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! A model of Envoy, under random writes, rejections, delays and reconnects. It must never route to a cluster that
-//! it lacks or that has no hosts, must not pass for synced while it waits for something, and must end up with
+//! Runs the model of Envoy under random writes, rejections, delays and reconnects. It must never route to a cluster
+//! that it lacks or that has no hosts, must not count as synced while it waits for something, and must end up with
 //! exactly the last version.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -38,7 +38,7 @@ fn version(rng: &mut Rng, may_be_bad: bool) -> Vec<String> {
     specs
 }
 
-/// The same with listeners that change though they name the same, and with a secret that much of it names.
+/// Varies the listeners' content but not their references, and adds a secret that they and one cluster refer to.
 fn with_changed_sources(mut specs: Vec<String>, rng: &mut Rng) -> Vec<String> {
     for spec in &mut specs {
         *spec = spec.replace("listener/l=1", &format!("listener/l={}", rng.u8(..3)));
@@ -248,7 +248,7 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool, changes_sources: bool) {
 #[test]
 fn a_proxy_never_routes_to_a_missing_cluster_and_converges() {
     let seeds = seed_count(300);
-    // The last two reach claims that a rejected response had made false, which few seeds do.
+    // The last two seeds reach a rare case: a rejected response has made the proxy's versions wrong.
     for seed in (0..seeds).chain([2362, 7390]) {
         run(Mode::Sotw, seed, false, false);
         run(Mode::Delta, seed, false, false);

@@ -1,4 +1,4 @@
-//! What the proxies of several regions share, and gRPC clients.
+//! Which responses are shared among regions, and among gRPC clients.
 
 use std::sync::Arc;
 
