@@ -120,13 +120,10 @@ impl OpenStreams {
         let youngest = arrivals.iter().map(|(_, age_ms)| age_ms * MILLISECOND).min();
         let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
         let mut quiet = self.named(&id.into());
+        let is_same_node = |node: &Arc<Node>| node.id == id && node.cluster == cluster;
         quiet.retain(|handle| {
             handle.connection.last_pong() < arrived
-                && handle
-                    .stream
-                    .lock()
-                    .node()
-                    .is_some_and(|node| node.id == id && node.cluster == cluster)
+                && handle.stream.lock().node().is_some_and(is_same_node)
         });
         let own: HashSet<_> = arrivals.iter().map(|(stream, _)| *stream).collect();
         quiet.retain(|handle| !own.contains(&handle.random_id));

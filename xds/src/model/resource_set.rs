@@ -19,15 +19,15 @@ pub struct ResourceSet {
 pub struct LiveEndpoints {
     pub own: Arc<Table>,
     pub shared: Arc<Table>,
-    pub required_assignments: Arc<NameSet>,
-    pub region_preference: Option<Arc<RegionPreference>>,
+    pub live_names: Arc<NameSet>,
+    pub preference: Option<Arc<RegionPreference>>,
     /// The client is gRPC, which rejects some assignments that Envoy accepts.
     pub for_grpc: bool,
 }
 
 impl LiveEndpoints {
-    fn region_preference_id(&self) -> u64 {
-        self.region_preference.as_ref().map_or(0, |region_preference| region_preference.id())
+    fn preference_id(&self) -> u64 {
+        self.preference.as_ref().map_or(0, |preference| preference.id())
     }
 }
 
@@ -43,8 +43,8 @@ impl ResourceSet {
                 self.table.id(),
                 live.own.id(),
                 live.shared.id(),
-                live.required_assignments.id(),
-                live.region_preference_id(),
+                live.live_names.id(),
+                live.preference_id(),
                 live.for_grpc.into(),
             ]),
         }
@@ -55,8 +55,8 @@ impl ResourceSet {
             .chain(self.live.iter().flat_map(|live| [&live.own, &live.shared]))
     }
 
-    fn region_preference(&self) -> Option<&RegionPreference> {
-        self.live.as_ref()?.region_preference.as_deref()
+    fn preference(&self) -> Option<&RegionPreference> {
+        self.live.as_ref()?.preference.as_deref()
     }
 
     fn is_for_grpc(&self) -> bool {
@@ -68,44 +68,39 @@ impl ResourceSet {
     }
 
     pub fn digest(&self) -> u64 {
-        let region_preference = self.region_preference().map_or(0, RegionPreference::digest);
-        let form = region_preference.wrapping_add(self.is_for_grpc().into());
+        let preference = self.preference().map_or(0, RegionPreference::digest);
+        let form = preference.wrapping_add(self.is_for_grpc().into());
         self.layers().fold(form, |sum, layer| sum.wrapping_add(layer.digest()))
     }
 
     pub fn get(&self, name: &Name) -> Option<Entry> {
-        let required_assignments =
-            || self.live.as_ref().is_some_and(|live| live.required_assignments.contains(name));
+        let live_names = || self.live.as_ref().is_some_and(|live| live.live_names.contains(name));
         self.layers()
             .find_map(|layer| layer.get(name))
             .map(|entry| {
-                self.region_preference()
+                self.preference()
                     .and_then(|preference| preference.variant(entry))
                     .unwrap_or_else(|| entry.clone())
             })
             .map(|entry| if self.is_for_grpc() { entry.for_grpc() } else { entry })
-            .or_else(|| required_assignments().then(|| Entry::empty(name)))
+            .or_else(|| live_names().then(|| Entry::empty(name)))
     }
 
     /// Every name whose resource may differ in `next`. A name may come more than once.
     pub fn changed_names<'a>(&'a self, next: &'a ResourceSet) -> impl Iterator<Item = &'a Name> {
         let layers = self.layers().zip(next.layers()).filter(|(old, new)| old.id() != new.id());
-        let required_assignments =
-            self.live.iter().zip(&next.live).filter(|(old, new)| {
-                old.required_assignments.id() != new.required_assignments.id()
-            });
-        let reordered = self.region_preference().map(RegionPreference::id)
-            != next.region_preference().map(RegionPreference::id);
-        let region_preference = self
-            .region_preference()
-            .into_iter()
-            .chain(next.region_preference())
-            .filter(move |_| reordered);
+        let live_names = self
+            .live
+            .iter()
+            .zip(&next.live)
+            .filter(|(old, new)| old.live_names.id() != new.live_names.id());
+        let reordered = self.preference().map(RegionPreference::id)
+            != next.preference().map(RegionPreference::id);
+        let preference =
+            self.preference().into_iter().chain(next.preference()).filter(move |_| reordered);
         layers
             .flat_map(|(old, new)| old.changes(new).map(|change| change.name))
-            .chain(region_preference.flat_map(RegionPreference::names))
-            .chain(required_assignments.flat_map(|(old, new)| {
-                old.required_assignments.differences(&new.required_assignments)
-            }))
+            .chain(preference.flat_map(RegionPreference::names))
+            .chain(live_names.flat_map(|(old, new)| old.live_names.differences(&new.live_names)))
     }
 }

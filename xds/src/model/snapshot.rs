@@ -19,10 +19,10 @@ pub struct Snapshot {
     pub(crate) revision: u64,
     tables: [Arc<Table>; Kind::ALL.len()],
     /// Assignments that a cluster needs and the version does not hold. They come from live endpoints, or are empty.
-    pub(crate) required_assignments: Arc<NameSet>,
+    pub(crate) live_names: Arc<NameSet>,
     /// Assignments that go to each proxy with its own region first.
-    pub(crate) regional_assignments: Arc<NameSet>,
-    recent_changes: RecentChanges,
+    pub(crate) regional_names: Arc<NameSet>,
+    recent: RecentChanges,
     /// The last accepted version, if a proxy has rejected this one.
     pub fallback: Option<Arc<Snapshot>>,
     pub(crate) side: RolloutSide,
@@ -50,25 +50,24 @@ impl Snapshot {
         revision: u64,
         tables: [Arc<Table>; Kind::ALL.len()],
         external_clusters: &[String],
-        recent_changes: RecentChanges,
+        recent: RecentChanges,
     ) -> Snapshot {
         let clusters = tables[Kind::Cluster as usize].entries();
-        let required_assignments = clusters
+        let live_names = clusters
             .flat_map(|cluster| cluster.content.references_to(Kind::Endpoints).cloned())
             .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
             .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
             .collect();
-        let regional_assignments =
-            Arc::new(regional_assignments(&tables[Kind::Cluster as usize], &recent_changes));
-        let (required_assignments, side) = (Arc::new(required_assignments), RolloutSide::default());
+        let regional_names = Arc::new(regional_names(&tables[Kind::Cluster as usize], &recent));
+        let (live_names, side) = (Arc::new(live_names), RolloutSide::default());
         Snapshot {
             name,
             version,
             revision,
             tables,
-            required_assignments,
-            regional_assignments,
-            recent_changes,
+            live_names,
+            regional_names,
+            recent,
             fallback: None,
             side,
             rollout: None,
@@ -88,22 +87,20 @@ impl Snapshot {
             moved.revision = revision;
             Arc::new(moved)
         };
-        let mut recent_changes = self.recent_changes.clone();
+        let mut recent = self.recent.clone();
         for (key, retired) in
-            self.recent_changes.retired.iter().filter(|(_, retired)| retired.superseded > after)
+            self.recent.retired.iter().filter(|(_, retired)| retired.superseded > after)
         {
-            recent_changes
-                .retired
-                .insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
+            recent.retired.insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
         }
         Snapshot {
             name: self.name.clone(),
             version: self.version,
             revision,
             tables: self.tables.each_ref().map(move_table),
-            required_assignments: self.required_assignments.clone(),
-            regional_assignments: self.regional_assignments.clone(),
-            recent_changes,
+            live_names: self.live_names.clone(),
+            regional_names: self.regional_names.clone(),
+            recent,
             fallback: self.fallback.clone(),
             side: self.side,
             rollout: None,
@@ -115,7 +112,7 @@ impl Snapshot {
     }
 
     pub fn recent_changes(&self) -> &RecentChanges {
-        &self.recent_changes
+        &self.recent
     }
 
     pub(crate) fn has_same(&self, other: &Snapshot, kind: Kind) -> bool {
@@ -169,12 +166,12 @@ impl Snapshot {
 
 /// The assignments of clusters that prefer a proxy's own region. A retiring cluster counts, unless a current one has
 /// taken over its assignment.
-fn regional_assignments(clusters: &Table, recent_changes: &RecentChanges) -> NameSet {
+fn regional_names(clusters: &Table, recent: &RecentChanges) -> NameSet {
     let assignments = |cluster: &Entry| {
         cluster.content.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
     };
     let prefers = |cluster: &&Entry| cluster.content.prefers_own_region;
-    let retired = recent_changes.of_kind(Kind::Cluster).map(|retired| &retired.entry);
+    let retired = recent.of_kind(Kind::Cluster).map(|retired| &retired.entry);
     let mut names: NameSet = retired.filter(prefers).flat_map(assignments).collect();
     if !names.is_empty() {
         clusters.entries().flat_map(assignments).for_each(|name| _ = names.remove(&name));

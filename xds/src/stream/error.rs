@@ -2,7 +2,7 @@
 
 use chancery_proto::Kind;
 
-use crate::wire::MalformedRequest;
+use crate::wire::DecodeError;
 
 pub const MAX_NAMES: usize = 200_000;
 pub const MAX_NAME_BYTES: usize = 32 << 20;
@@ -11,7 +11,7 @@ pub const MAX_UNKNOWN_TYPES: usize = 16;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StreamError {
     #[error(transparent)]
-    MalformedRequest(#[from] MalformedRequest),
+    DecodeError(#[from] DecodeError),
     #[error("the first request must carry a node with an id or a cluster")]
     NoNode,
     #[error("a request on the aggregated service must name its type_url")]

@@ -37,26 +37,16 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
             let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
             let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
             let region = stream.node.as_ref().map_or("", |node| node.region());
-            let region_preference = region_preference(region, &goal.snapshot, cx.caches);
+            let preference = region_preference(region, &goal.snapshot, cx.caches);
             let agent = stream.node.as_ref().map_or("", |node| &node.user_agent_name);
-            let (required_assignments, for_grpc) =
-                (goal.snapshot.required_assignments.clone(), agent.starts_with("gRPC"));
-            watch.desired.live = Some(LiveEndpoints {
-                own,
-                shared,
-                required_assignments,
-                region_preference,
-                for_grpc,
-            });
+            let (live_names, for_grpc) =
+                (goal.snapshot.live_names.clone(), agent.starts_with("gRPC"));
+            watch.desired.live =
+                Some(LiveEndpoints { own, shared, live_names, preference, for_grpc });
         }
         if watch.started {
-            has_retiring |= rebase(
-                watch,
-                base,
-                goal,
-                adopted.is_some_and(|adopted| adopted.other_snapshot),
-                cx,
-            );
+            let other_snapshot = adopted.is_some_and(|adopted| adopted.other_snapshot);
+            has_retiring |= rebase(watch, base, goal, other_snapshot, cx);
         } else {
             resume::start(watch, base, goal, cx);
             if stream.resumed && stream.mode == Mode::Delta {
@@ -134,7 +124,7 @@ fn region_preference(
     snapshot: &Snapshot,
     caches: &Caches,
 ) -> Option<Arc<RegionPreference>> {
-    let names = &snapshot.regional_assignments;
+    let names = &snapshot.regional_names;
     (!region.is_empty() && !names.is_empty()).then(|| {
         caches.regions.intern(RegionPreference::id_of(region, names), || {
             RegionPreference::new(region, names.clone())

@@ -12,7 +12,9 @@ use crate::admission::Lane;
 use crate::model::{Phase, Target, phase};
 use crate::names::{NameSet, fingerprint};
 use crate::time::Micros;
-use crate::watch::{Context, PushCause, Response, Watch, emptied_revision, send, subscribe};
+use crate::watch::{
+    Context, PushCause, Response, Sender, Watch, deadlines, emptied_revision, subscribe,
+};
 use crate::wire::methods::Mode;
 use crate::wire::{Node, Request};
 
@@ -171,7 +173,7 @@ impl Stream {
         let clusters_deadline = self.awaits_clusters(now).then(|| self.startup_deadline());
         self.watches
             .iter()
-            .flat_map(send::deadlines)
+            .flat_map(deadlines)
             .chain([
                 self.sweep_at,
                 clusters_deadline,
@@ -203,9 +205,10 @@ impl Stream {
             }
             let Some(goal) = &self.goal else { return };
             let watch = &mut self.watches[index];
+            let mut sender = Sender { mode: self.mode, goal, cx, out };
             let replaces = !watch.accepted.is_empty();
-            let sent = if may_send { send::advance(watch, self.mode, goal, cx, out) } else { None };
-            send::send_heartbeat(watch, self.mode, goal, cx, out);
+            let sent = if may_send { sender.advance(watch) } else { None };
+            sender.send_heartbeat(watch);
             routes_held |= phase(kind) == Phase::Routes && !watch.is_idle();
 
             let Some(sent) = sent else { continue };
@@ -223,8 +226,9 @@ impl Stream {
         }
         // These watches resend only unchanged resources, so what those refer to need not be resent in turn.
         let Some(goal) = &self.goal else { return };
+        let mut sender = Sender { mode: self.mode, goal, cx, out };
         for index in second_pass {
-            send::advance(&mut self.watches[index], self.mode, goal, cx, out);
+            sender.advance(&mut self.watches[index]);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::model::{Phase, phase};
 use crate::names::Name;
 use crate::response::References;
 use crate::time::Micros;
-use crate::watch::{Context, Response, Watch, send};
+use crate::watch::{Context, Response, Sender, Watch};
 
 /// Marks as pending the `references` of the response that watch `index` has just sent. Returns the affected watches
 /// that this poll has already visited.
@@ -97,10 +97,9 @@ pub fn resend_if_due(stream: &mut Stream, now: Micros) {
         stream.watch(*kind).is_some_and(|watch| !watch.is_in_flight() && !watch.is_uncertain(name))
     });
     let answered_revision = stream.watch(Kind::Cluster).map_or(0, Watch::answered_revision);
-    stream
-        .watches
-        .iter_mut()
-        .for_each(|watch| _ = watch.mark_referenced(&awaited, answered_revision));
+    for watch in &mut stream.watches {
+        watch.mark_referenced(&awaited, answered_revision);
+    }
 }
 
 /// Sends the filters that clusters refer to. Other filters wait for the clusters' ACK, but that ACK waits for these.
@@ -115,12 +114,6 @@ pub fn send_filters_of_clusters(
     }
     let awaited = awaited_by_clusters(stream, cx.now.at);
     let Some(goal) = &stream.goal else { return };
-    send::send_ahead(
-        &mut stream.watches[index],
-        awaited.of(Kind::Extension),
-        stream.mode,
-        goal,
-        cx,
-        out,
-    );
+    let mut sender = Sender { mode: stream.mode, goal, cx, out };
+    sender.send_ahead(&mut stream.watches[index], awaited.of(Kind::Extension));
 }

@@ -57,10 +57,8 @@ pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {
     let now = cx.now.at;
     stream.sweep_at.take_if(|at| *at <= now)?;
     // It is not known which clusters the proxy holds. Its next answer schedules another sweep.
-    if stream
-        .watch(Kind::Cluster)
-        .is_some_and(|watch| watch.rejection.is_some() || watch.is_in_flight())
-    {
+    let clusters = stream.watch(Kind::Cluster);
+    if clusters.is_some_and(|watch| watch.rejection.is_some() || watch.is_in_flight()) {
         return Some(false);
     }
     set_free_times(stream, cx);
@@ -72,12 +70,8 @@ pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {
         let gone: Vec<Retiring> =
             watch.retiring.extract_if(.., unused).map(|(_, retiring)| retiring).collect();
         // A removal without a grace period is part of its version, which is not accepted until the proxy answers it.
-        if let Some(revision) = gone
-            .iter()
-            .filter(|retiring| retiring.since == now)
-            .map(|retiring| retiring.revision)
-            .min()
-        {
+        let immediate = gone.iter().filter(|retiring| retiring.since == now);
+        if let Some(revision) = immediate.map(|retiring| retiring.revision).min() {
             watch.sent_revision = watch.sent_revision.min(revision.saturating_sub(1));
         }
         if !gone.is_empty() {
@@ -178,11 +172,8 @@ fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<Key> {
         in_use.insert((kind, entry.name().clone()));
         for key in &entry.content.references {
             let retiring = stream.watch(key.0).and_then(|watch| watch.retiring.get(&key.1));
-            to_visit.extend(
-                retiring
-                    .filter(|_| in_use.insert(key.clone()))
-                    .map(|retiring| (key.0, &retiring.entry)),
-            );
+            let unvisited = retiring.filter(|_| in_use.insert(key.clone()));
+            to_visit.extend(unvisited.map(|retiring| (key.0, &retiring.entry)));
         }
     }
     in_use

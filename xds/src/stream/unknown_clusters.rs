@@ -35,8 +35,8 @@ pub fn keep_unknown_clusters(stream: &mut Stream, cx: &Context<'_>) {
     let base = clusters.base.clone();
     let names =
         assignments.iter().filter(|_| applies).flat_map(|subscription| subscription.names.iter());
-    let unknown = names
-        .filter(|name| !base.contains(name) && !goal.snapshot.required_assignments.contains(name));
+    let unknown =
+        names.filter(|name| !base.contains(name) && !goal.snapshot.live_names.contains(name));
     for name in unknown.take(MAX_PLACEHOLDERS) {
         clusters.retire(placeholder_cluster(name), goal, false, cx);
     }

@@ -34,12 +34,9 @@ pub fn resumes_wave(hub: &Hub, handle: &StreamHandle, stream: &Stream, message: 
     let request = (!waves.is_empty()).then(|| Request::parse(stream.mode(), message).ok());
     let Some(request) = request.flatten() else { return false };
     let each = request.initial_versions().flatten().map(|(_, version)| version);
-    let positions =
-        each.chain([request.version]).filter_map(Version::parse).map(|version| version.position);
-    let mut revisions = positions
-        .filter(|position| position.epoch == world.epoch)
-        .map(|position| position.revision);
-    revisions
+    let versions = each.chain([request.version]).filter_map(Version::parse);
+    let ours = versions.filter(|version| version.position.epoch == world.epoch);
+    ours.map(|version| version.position.revision)
         .find(|revision| waves.contains(revision))
         .inspect(|revision| handle.resumed_wave.store(*revision, Relaxed))
         .is_some()

@@ -7,7 +7,7 @@ mod placeholder;
 mod rebase;
 pub mod resume;
 mod revisions;
-pub mod send;
+mod send;
 mod state;
 mod subscribe;
 
@@ -15,5 +15,6 @@ pub use context::{Context, PushCause, Response};
 pub use placeholder::placeholder_cluster;
 pub use rebase::rebase;
 pub use revisions::emptied_revision;
+pub use send::{Sender, deadlines};
 pub use state::{InitialVersions, MIN_GRACE, Retiring, Watch};
 pub use subscribe::subscribe;

@@ -31,8 +31,8 @@ pub fn start(watch: &mut Watch, base: Arc<Table>, goal: &Target, cx: &Context<'_
         // Envoy reports versions for assignments that a cluster is still warming on, so they are always sent.
         initial if watch.kind == Kind::Endpoints => {
             watch.holds_unknown_hosts = matches!(initial, Some(InitialVersions::Sotw(_)));
-            retire_subscribed(watch, goal, cx, |recent_changes, name| {
-                recent_changes
+            retire_subscribed(watch, goal, cx, |recent, name| {
+                recent
                     .of_name(Kind::Endpoints, name)
                     .next_back()
                     .map(|retired| retired.entry.clone())
@@ -70,12 +70,12 @@ fn retire_subscribed(
     cx: &Context<'_>,
     find: impl Fn(&RecentChanges, &Name) -> Option<Entry>,
 ) {
-    let recent_changes = goal.snapshot.recent_changes();
-    if recent_changes.of_kind(watch.kind).next().is_none() {
+    let recent = goal.snapshot.recent_changes();
+    if recent.of_kind(watch.kind).next().is_none() {
         return;
     }
     for name in watch.subscription.clone().names.iter() {
-        if let Some(entry) = find(recent_changes, name).filter(|_| !watch.base.contains(name)) {
+        if let Some(entry) = find(recent, name).filter(|_| !watch.base.contains(name)) {
             watch.retire(entry, goal, false, cx);
         }
     }
@@ -84,11 +84,10 @@ fn retire_subscribed(
 fn resume_sotw(watch: &mut Watch, version: Option<Version>, goal: &Target, cx: &Context<'_>) {
     let kind = watch.kind;
     if kind != Kind::Cluster && retires(kind) {
-        retire_subscribed(watch, goal, cx, |recent_changes, name| {
+        retire_subscribed(watch, goal, cx, |recent, name| {
             let seen = version.as_ref().map_or(0, |version| version.position.revision);
-            recent_changes.of_name(kind, name).next()?;
-            let held =
-                recent_changes.of_name(kind, name).find(|retired| retired.was_current_at(seen));
+            recent.of_name(kind, name).next()?;
+            let held = recent.of_name(kind, name).find(|retired| retired.was_current_at(seen));
             Some(held.map_or_else(|| Entry::unknown(name), |held| held.entry.without_body()))
         });
     }
@@ -133,11 +132,8 @@ fn rebuild_clusters(watch: &mut Watch, version: &Version, goal: &Target, cx: &Co
     let seen = version.position.revision;
     let mut accepted = Table::clone(&watch.base);
     if watch.base.revision > seen {
-        watch
-            .base
-            .entries()
-            .filter(|entry| entry.revision > seen)
-            .for_each(|entry| accepted.remove(entry.name()));
+        let newer = watch.base.entries().filter(|entry| entry.revision > seen);
+        newer.for_each(|entry| accepted.remove(entry.name()));
     }
     for retired in goal.snapshot.recent_changes().of_kind(Kind::Cluster) {
         let entry = &retired.entry;
@@ -159,7 +155,7 @@ fn resume_delta(
     goal: &Target,
     cx: &Context<'_>,
 ) {
-    let recent_changes = goal.snapshot.recent_changes();
+    let recent = goal.snapshot.recent_changes();
     let seen = versions.values().flatten().map(|version| version.position.revision).max();
     let on_this_snapshot = seen.is_some_and(|seen| seen >= goal.min_revision);
     watch.shown_revision = seen.unwrap_or(0);
@@ -184,8 +180,7 @@ fn resume_delta(
             continue;
         }
         if retires(watch.kind) {
-            let last =
-                recent_changes.of_name(watch.kind, name).next_back().map(|retired| &retired.entry);
+            let last = recent.of_name(watch.kind, name).next_back().map(|retired| &retired.entry);
             let held = last.filter(|last| is_untouched(last, version.as_ref()));
             let entry = held.map_or_else(|| Entry::unknown(name), Entry::without_body);
             accepted.insert(entry.clone());
@@ -197,7 +192,7 @@ fn resume_delta(
     watch.accepted = Arc::new(accepted);
 
     // The proxy may have applied these from a response that it rejected, and then it does not report them.
-    let since_seen = recent_changes
+    let since_seen = recent
         .of_kind(watch.kind)
         .filter(|retired| seen.is_some_and(|seen| retired.superseded > seen));
     let unlisted =

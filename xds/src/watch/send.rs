@@ -9,9 +9,7 @@ use super::revisions::{emptied_revision, referrers_revision};
 use super::state::{InFlight, Watch};
 use crate::model::{Entry, Phase, ResourceSet, Table, Target, phase, requires_full_state};
 use crate::names::Name;
-use crate::response::{
-    Caches, EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat,
-};
+use crate::response::{EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat};
 use crate::time::{MILLISECOND, Micros, micros};
 use crate::version;
 use crate::wire::methods::Mode;
@@ -21,30 +19,210 @@ const DEPENDENCY_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
 const MAX_IN_FLIGHT: usize = 8;
 const MIN_HEARTBEAT: Micros = 100 * MILLISECOND;
 
-/// Sends what the proxy lacks, unless the watch must wait. Returns the summary of the response.
-pub fn advance(
-    watch: &mut Watch,
-    mode: Mode,
-    goal: &Target,
-    cx: &Context<'_>,
-    out: &mut Vec<Response>,
-) -> Option<Arc<ResponseSummary>> {
-    let mut summary = None;
-    if !watch.is_idle() {
-        if watch.holds_unknown_clusters || next_send_at(watch).is_none_or(|at| at > cx.now.at) {
-            return None;
+/// Sends the responses of a stream's watches during one poll.
+pub struct Sender<'a> {
+    pub mode: Mode,
+    pub goal: &'a Target,
+    pub cx: &'a Context<'a>,
+    pub out: &'a mut Vec<Response>,
+}
+
+impl Sender<'_> {
+    /// Sends what the proxy lacks, unless the watch must wait. Returns the summary of the response.
+    pub fn advance(&mut self, watch: &mut Watch) -> Option<Arc<ResponseSummary>> {
+        let mut summary = None;
+        if !watch.is_idle() {
+            if watch.holds_unknown_clusters
+                || next_send_at(watch).is_none_or(|at| at > self.cx.now.at)
+            {
+                return None;
+            }
+            summary = self.send_changes(watch);
         }
-        summary = send_changes(watch, mode, goal, cx, out);
+        watch.sent_revision = self.goal.revision();
+        watch.cause = None;
+        if watch.in_flight.is_empty()
+            && watch.rejection.is_none()
+            && !Arc::ptr_eq(&watch.accepted, &watch.sent.table)
+        {
+            watch.accepted = watch.sent.table.clone();
+        }
+        summary
     }
-    watch.sent_revision = goal.revision();
-    watch.cause = None;
-    if watch.in_flight.is_empty()
-        && watch.rejection.is_none()
-        && !Arc::ptr_eq(&watch.accepted, &watch.sent.table)
-    {
-        watch.accepted = watch.sent.table.clone();
+
+    fn send_changes(&mut self, watch: &mut Watch) -> Option<Arc<ResponseSummary>> {
+        let mut pending = std::mem::take(&mut watch.pending);
+        // Envoy stops at the first bad assignment or secret, so one that it rejected is resent apart from the others.
+        let mut separate_retry = PendingNames::default();
+        if let Some(rejection) =
+            watch.rejection.as_ref().filter(|_| phase(watch.kind) == Phase::Dependencies)
+        {
+            let uncertain = rejection.uncertain.iter().filter(|name| pending.names.remove(name));
+            separate_retry.names = uncertain.cloned().collect();
+        }
+        let mut encoded = self.build_response(watch, &watch.desired, &pending);
+        let moves = |name| {
+            watch.sent.get(name).map(|entry| entry.hash())
+                != watch.desired.get(name).map(|entry| entry.hash())
+        };
+        let may_be_fixed =
+            watch.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.iter().any(moves));
+        watch.retain_uncertain(|watch, name| match watch.desired.get(name) {
+            Some(entry) => entry.content.body.is_some(),
+            None => self.mode == Mode::Delta || requires_full_state(watch.kind),
+        });
+
+        // Rejected resources are retried only when something changes. Resending after each NACK would loop.
+        match &watch.rejection {
+            Some(rejection)
+                if phase(watch.kind) != Phase::Dependencies
+                    && (may_be_fixed || encoded.is_some()) =>
+            {
+                pending.names.extend(rejection.uncertain.iter().cloned());
+                encoded = self.build_response(watch, &watch.desired, &pending);
+            }
+            Some(rejection) if may_be_fixed => {
+                separate_retry.names.extend(rejection.uncertain.iter().cloned())
+            }
+            _ => {}
+        }
+        if let Some(encoded) = encoded.as_ref().filter(|_| !separate_retry.is_empty()) {
+            encoded.summary.names.iter().for_each(|name| _ = separate_retry.names.remove(name));
+        }
+
+        watch.sent = watch.desired.clone();
+        watch.has_new_names = false;
+        if let Some(encoded) = &encoded {
+            self.emit(watch, encoded);
+        }
+        if !separate_retry.is_empty()
+            && let Some(retry) = self.build_response(watch, &watch.sent, &separate_retry)
+        {
+            self.emit(watch, &retry);
+        }
+        encoded.map(|encoded| encoded.summary.clone())
     }
-    summary
+
+    /// Sends those of `names` that are pending, while the watch's other changes have to wait.
+    pub fn send_ahead<'a>(&mut self, watch: &mut Watch, names: impl Iterator<Item = &'a Name>) {
+        if std::mem::take(&mut watch.pending.all) {
+            watch.pending.names.extend(watch.subscription.names.iter().cloned());
+        }
+        let names = names.filter(|name| watch.pending.names.remove(name)).cloned().collect();
+        let pending = PendingNames { all: false, names };
+        if pending.is_empty() {
+            return;
+        }
+        let mut table = Table::clone(&watch.sent.table);
+        let entries = pending.names.iter().filter_map(|name| watch.desired.get(name));
+        entries.for_each(|entry| table.insert(entry));
+        let to = ResourceSet { table: Arc::new(table), live: None };
+        let encoded = self.build_response(watch, &to, &pending);
+        watch.sent = to;
+        if let Some(encoded) = encoded {
+            self.emit(watch, &encoded);
+        }
+    }
+
+    /// Renews the TTLs whenever a third of the shortest has passed.
+    pub fn send_heartbeat(&mut self, watch: &mut Watch) {
+        if !watch.sent.table.has_ttl() || watch.last_nonce == 0 {
+            watch.heartbeat_at = None;
+            return;
+        }
+        let table = watch.sent.table.clone();
+        let entries: Vec<&Entry> =
+            table.with_ttl().filter(|entry| watch.subscription.covers(entry.name())).collect();
+        let period =
+            entries.iter().filter_map(|entry| entry.content.ttl).min().map(|ttl| micros(ttl) / 3);
+        let next = period.map(|period| self.cx.now.at.saturating_add(period.max(MIN_HEARTBEAT)));
+        let due = watch.heartbeat_at.is_some_and(|at| at <= self.cx.now.at);
+        watch.heartbeat_at = if due {
+            next
+        } else {
+            next.map(|next| watch.heartbeat_at.map_or(next, |at| at.min(next)))
+        };
+        if !due || entries.is_empty() {
+            return;
+        }
+
+        // In state of the world Envoy ignores heartbeats, so the bodies are sent again.
+        if self.mode == Mode::Delta && watch.in_flight.is_empty() && watch.rejection.is_none() {
+            let encoded = heartbeat(
+                watch.kind,
+                self.goal.epoch,
+                watch.shown_revision,
+                &entries,
+                self.cx.caches,
+            );
+            self.emit(watch, &encoded);
+        } else if watch.in_flight.is_empty() || phase(watch.kind) == Phase::Dependencies {
+            let accepted =
+                entries.iter().map(|entry| entry.name()).filter(|name| !watch.is_uncertain(name));
+            let pending = PendingNames { all: false, names: accepted.cloned().collect() };
+            if let Some(encoded) = self.build_response(watch, &watch.sent, &pending) {
+                self.emit(watch, &encoded);
+            }
+        }
+    }
+
+    fn build_response(
+        &self,
+        watch: &Watch,
+        to: &ResourceSet,
+        pending: &PendingNames,
+    ) -> Option<Arc<EncodedResponse>> {
+        let at_least = match (self.mode, watch.kind) {
+            (Mode::Delta, Kind::Cluster) => emptied_revision(&self.goal.snapshot),
+            (_, kind) => referrers_revision(kind, &self.goal.snapshot),
+        };
+        let revision = to.revision().max(self.goal.min_revision).max(at_least);
+        let retiring_tags = match (self.mode, watch.kind) {
+            (Mode::Sotw, Kind::Cluster) => {
+                version::tags(watch.retiring.values().map(|retiring| &retiring.entry))
+            }
+            _ => Vec::new(),
+        };
+        let spec = ResponseSpec {
+            kind: watch.kind,
+            mode: self.mode,
+            epoch: self.goal.epoch,
+            revision,
+            subscription: &watch.subscription,
+            from: &watch.sent,
+            to,
+            pending,
+            holds_unknown_hosts: watch.holds_unknown_hosts,
+            restamp: self.mode == Mode::Delta && revision > watch.shown_revision,
+            retiring: &retiring_tags,
+        };
+        spec.get_or_build(self.cx.caches, watch.last_nonce)
+    }
+
+    fn emit(&mut self, watch: &mut Watch, encoded: &EncodedResponse) {
+        if watch.in_flight.len() == MAX_IN_FLIGHT {
+            let forgotten = watch.in_flight.remove(0);
+            watch.in_flight[0].prior_revision =
+                watch.in_flight[0].prior_revision.min(forgotten.prior_revision);
+        }
+        let cause = watch.cause.take();
+        let (summary, table) = (encoded.summary.clone(), watch.sent.table.clone());
+        watch.in_flight.reserve_exact(1);
+        watch.in_flight.push(InFlight {
+            summary,
+            table,
+            prior_revision: watch.sent_revision,
+            sent_at: self.cx.now.at,
+            cause,
+        });
+        watch.last_nonce = encoded.summary.nonce;
+        watch.shown_revision = watch.shown_revision.max(encoded.summary.version.position.revision);
+        self.out.push(Response { kind: watch.kind, frame: encoded.frame.clone(), cause });
+    }
+}
+
+pub fn deadlines(watch: &Watch) -> [Option<Micros>; 2] {
+    [watch.heartbeat_at, next_send_at(watch).filter(|at| *at > 0 && !watch.is_sent())]
 }
 
 /// When the next response may be sent; `None` if it must wait for an answer.
@@ -57,196 +235,4 @@ fn next_send_at(watch: &Watch) -> Option<Micros> {
     };
     let at = if watch.pending.is_empty() { last.sent_at + DEPENDENCY_ACK_TIMEOUT } else { 0 };
     (phase(watch.kind) == Phase::Dependencies).then_some(at)
-}
-
-pub fn deadlines(watch: &Watch) -> [Option<Micros>; 2] {
-    [watch.heartbeat_at, next_send_at(watch).filter(|at| *at > 0 && !watch.is_sent())]
-}
-
-fn send_changes(
-    watch: &mut Watch,
-    mode: Mode,
-    goal: &Target,
-    cx: &Context<'_>,
-    out: &mut Vec<Response>,
-) -> Option<Arc<ResponseSummary>> {
-    let mut pending = std::mem::take(&mut watch.pending);
-    // Envoy stops at the first bad assignment or secret, so one that it rejected is resent apart from the others.
-    let mut separate_retry = PendingNames::default();
-    if let Some(rejection) =
-        watch.rejection.as_ref().filter(|_| phase(watch.kind) == Phase::Dependencies)
-    {
-        let uncertain = rejection.uncertain.iter().filter(|name| pending.names.remove(name));
-        separate_retry.names = uncertain.cloned().collect();
-    }
-    let mut encoded = build_response(watch, mode, goal, &watch.desired, &pending, cx.caches);
-    let moves = |name| {
-        watch.sent.get(name).map(|entry| entry.hash())
-            != watch.desired.get(name).map(|entry| entry.hash())
-    };
-    let may_be_fixed =
-        watch.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.iter().any(moves));
-    watch.retain_uncertain(|watch, name| match watch.desired.get(name) {
-        Some(entry) => entry.content.body.is_some(),
-        None => mode == Mode::Delta || requires_full_state(watch.kind),
-    });
-
-    // Rejected resources are retried only when something changes. Resending after each NACK would loop.
-    match &watch.rejection {
-        Some(rejection)
-            if phase(watch.kind) != Phase::Dependencies && (may_be_fixed || encoded.is_some()) =>
-        {
-            pending.names.extend(rejection.uncertain.iter().cloned());
-            encoded = build_response(watch, mode, goal, &watch.desired, &pending, cx.caches);
-        }
-        Some(rejection) if may_be_fixed => {
-            separate_retry.names.extend(rejection.uncertain.iter().cloned())
-        }
-        _ => {}
-    }
-    if let Some(encoded) = encoded.as_ref().filter(|_| !separate_retry.is_empty()) {
-        encoded.summary.names.iter().for_each(|name| _ = separate_retry.names.remove(name));
-    }
-
-    watch.sent = watch.desired.clone();
-    watch.has_new_names = false;
-    if let Some(encoded) = &encoded {
-        emit(watch, encoded, cx, out);
-    }
-    if !separate_retry.is_empty()
-        && let Some(retry) =
-            build_response(watch, mode, goal, &watch.sent, &separate_retry, cx.caches)
-    {
-        emit(watch, &retry, cx, out);
-    }
-    encoded.map(|encoded| encoded.summary.clone())
-}
-
-/// Sends those of `names` that are pending, while the watch's other changes have to wait.
-pub fn send_ahead<'a>(
-    watch: &mut Watch,
-    names: impl Iterator<Item = &'a Name>,
-    mode: Mode,
-    goal: &Target,
-    cx: &Context<'_>,
-    out: &mut Vec<Response>,
-) {
-    if std::mem::take(&mut watch.pending.all) {
-        watch.pending.names.extend(watch.subscription.names.iter().cloned());
-    }
-    let names = names.filter(|name| watch.pending.names.remove(name)).cloned().collect();
-    let pending = PendingNames { all: false, names };
-    if pending.is_empty() {
-        return;
-    }
-    let mut table = Table::clone(&watch.sent.table);
-    pending
-        .names
-        .iter()
-        .filter_map(|name| watch.desired.get(name))
-        .for_each(|entry| table.insert(entry));
-    let to = ResourceSet { table: Arc::new(table), live: None };
-    let encoded = build_response(watch, mode, goal, &to, &pending, cx.caches);
-    watch.sent = to;
-    if let Some(encoded) = encoded {
-        emit(watch, &encoded, cx, out);
-    }
-}
-
-/// Renews the TTLs whenever a third of the shortest has passed.
-pub fn send_heartbeat(
-    watch: &mut Watch,
-    mode: Mode,
-    goal: &Target,
-    cx: &Context<'_>,
-    out: &mut Vec<Response>,
-) {
-    if !watch.sent.table.has_ttl() || watch.last_nonce == 0 {
-        watch.heartbeat_at = None;
-        return;
-    }
-    let table = watch.sent.table.clone();
-    let entries: Vec<&Entry> =
-        table.with_ttl().filter(|entry| watch.subscription.covers(entry.name())).collect();
-    let period =
-        entries.iter().filter_map(|entry| entry.content.ttl).min().map(|ttl| micros(ttl) / 3);
-    let next = period.map(|period| cx.now.at.saturating_add(period.max(MIN_HEARTBEAT)));
-    let due = watch.heartbeat_at.is_some_and(|at| at <= cx.now.at);
-    watch.heartbeat_at = if due {
-        next
-    } else {
-        next.map(|next| watch.heartbeat_at.map_or(next, |at| at.min(next)))
-    };
-    if !due || entries.is_empty() {
-        return;
-    }
-
-    // In state of the world Envoy ignores heartbeats, so the bodies are sent again.
-    if mode == Mode::Delta && watch.in_flight.is_empty() && watch.rejection.is_none() {
-        let encoded = heartbeat(watch.kind, goal.epoch, watch.shown_revision, &entries, cx.caches);
-        emit(watch, &encoded, cx, out);
-    } else if watch.in_flight.is_empty() || phase(watch.kind) == Phase::Dependencies {
-        let accepted =
-            entries.iter().map(|entry| entry.name()).filter(|name| !watch.is_uncertain(name));
-        let pending = PendingNames { all: false, names: accepted.cloned().collect() };
-        if let Some(encoded) = build_response(watch, mode, goal, &watch.sent, &pending, cx.caches) {
-            emit(watch, &encoded, cx, out);
-        }
-    }
-}
-
-fn build_response(
-    watch: &Watch,
-    mode: Mode,
-    goal: &Target,
-    to: &ResourceSet,
-    pending: &PendingNames,
-    caches: &Caches,
-) -> Option<Arc<EncodedResponse>> {
-    let at_least = match (mode, watch.kind) {
-        (Mode::Delta, Kind::Cluster) => emptied_revision(&goal.snapshot),
-        (_, kind) => referrers_revision(kind, &goal.snapshot),
-    };
-    let revision = to.revision().max(goal.min_revision).max(at_least);
-    let retiring_tags = match (mode, watch.kind) {
-        (Mode::Sotw, Kind::Cluster) => {
-            version::tags(watch.retiring.values().map(|retiring| &retiring.entry))
-        }
-        _ => Vec::new(),
-    };
-    let spec = ResponseSpec {
-        kind: watch.kind,
-        mode,
-        epoch: goal.epoch,
-        revision,
-        subscription: &watch.subscription,
-        from: &watch.sent,
-        to,
-        pending,
-        holds_unknown_hosts: watch.holds_unknown_hosts,
-        restamp: mode == Mode::Delta && revision > watch.shown_revision,
-        retiring: &retiring_tags,
-    };
-    spec.get_or_build(caches, watch.last_nonce)
-}
-
-fn emit(watch: &mut Watch, encoded: &EncodedResponse, cx: &Context<'_>, out: &mut Vec<Response>) {
-    if watch.in_flight.len() == MAX_IN_FLIGHT {
-        let forgotten = watch.in_flight.remove(0);
-        watch.in_flight[0].prior_revision =
-            watch.in_flight[0].prior_revision.min(forgotten.prior_revision);
-    }
-    let cause = watch.cause.take();
-    let (summary, table) = (encoded.summary.clone(), watch.sent.table.clone());
-    watch.in_flight.reserve_exact(1);
-    watch.in_flight.push(InFlight {
-        summary,
-        table,
-        prior_revision: watch.sent_revision,
-        sent_at: cx.now.at,
-        cause,
-    });
-    watch.last_nonce = encoded.summary.nonce;
-    watch.shown_revision = watch.shown_revision.max(encoded.summary.version.position.revision);
-    out.push(Response { kind: watch.kind, frame: encoded.frame.clone(), cause });
 }

@@ -10,9 +10,9 @@ use crate::names::{Name, WILDCARD};
 use crate::response::Caches;
 use crate::subscription::Subscription;
 use crate::wire::methods::Mode;
-use crate::wire::{MalformedRequest, NameList, Request};
+use crate::wire::{DecodeError, NameList, Request};
 
-fn canonical(list: NameList<'_>) -> Result<Vec<Name>, MalformedRequest> {
+fn canonical(list: NameList<'_>) -> Result<Vec<Name>, DecodeError> {
     let names = list.iter().filter(|name| *name != Ok(WILDCARD));
     names.map(|name| Ok(Name::from(canonical_name(name?)))).collect()
 }
@@ -23,7 +23,7 @@ pub fn subscribe(
     mode: Mode,
     request: &Request<'_>,
     caches: &Caches,
-) -> Result<bool, MalformedRequest> {
+) -> Result<bool, DecodeError> {
     let changed = match mode {
         Mode::Delta if watch.last_request_id.is_some() => amend(watch, request, caches)?,
         _ => replace(watch, request, caches)?,
@@ -44,11 +44,7 @@ fn wildcard_if(watch: &Watch, requested: bool) -> bool {
     watch.kind == Kind::VirtualHost || (requested && requires_full_state(watch.kind))
 }
 
-fn replace(
-    watch: &mut Watch,
-    request: &Request<'_>,
-    caches: &Caches,
-) -> Result<bool, MalformedRequest> {
+fn replace(watch: &mut Watch, request: &Request<'_>, caches: &Caches) -> Result<bool, DecodeError> {
     watch.has_explicit_names |= request.names.count + request.unsubscribe.count > 0;
     let wildcard = wildcard_if(watch, request.names.has_wildcard || !watch.has_explicit_names);
     let id = Subscription::id_of(wildcard, request.names.sum);
@@ -69,20 +65,14 @@ fn replace(
         if !old.wildcard && (next.wildcard || old.names.is_empty()) {
             watch.pending.all = true;
         } else {
-            watch
-                .pending
-                .names
-                .extend(next.names.iter().filter(|name| !old.names.contains(name)).cloned());
+            let added = next.names.iter().filter(|name| !old.names.contains(name));
+            watch.pending.names.extend(added.cloned());
         }
     }
     Ok(true)
 }
 
-fn amend(
-    watch: &mut Watch,
-    request: &Request<'_>,
-    caches: &Caches,
-) -> Result<bool, MalformedRequest> {
+fn amend(watch: &mut Watch, request: &Request<'_>, caches: &Caches) -> Result<bool, DecodeError> {
     if request.names.count + request.unsubscribe.count == 0 {
         return Ok(false);
     }

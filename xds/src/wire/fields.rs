@@ -2,7 +2,7 @@
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::error::MalformedRequest;
+use super::error::DecodeError;
 
 /// Iterates over the length-delimited fields of a message. Fields of other wire types are skipped.
 pub struct Fields<'a>(pub &'a [u8]);
@@ -30,7 +30,7 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Iterator for Fields<'a> {
-    type Item = Result<(u32, &'a [u8]), MalformedRequest>;
+    type Item = Result<(u32, &'a [u8]), DecodeError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         while !self.0.is_empty() {
@@ -39,9 +39,7 @@ impl<'a> Iterator for Fields<'a> {
                 Some(None) => {}
                 None => {
                     self.0 = &[];
-                    return Some(Err(MalformedRequest::Encoding(
-                        "its protobuf encoding is broken",
-                    )));
+                    return Some(Err(DecodeError::Encoding("its protobuf encoding is broken")));
                 }
             }
         }
@@ -49,11 +47,11 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
-pub fn text(bytes: &[u8]) -> Result<&str, MalformedRequest> {
-    std::str::from_utf8(bytes).map_err(|_| MalformedRequest::Encoding("a string is not UTF-8"))
+pub fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
+    std::str::from_utf8(bytes).map_err(|_| DecodeError::Encoding("a string is not UTF-8"))
 }
 
-pub fn field(message: &[u8], wanted: u32) -> Result<&[u8], MalformedRequest> {
+pub fn field(message: &[u8], wanted: u32) -> Result<&[u8], DecodeError> {
     Fields(message).try_fold(&[][..], |last, field| {
         field.map(|(tag, value)| if tag == wanted { value } else { last })
     })

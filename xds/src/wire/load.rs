@@ -6,7 +6,7 @@ use chancery_proto::{FILES_CLUSTER, XDS_CLUSTER};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::error::MalformedRequest;
+use super::error::DecodeError;
 use super::fields::Fields;
 use super::response::ProtoDuration;
 
@@ -55,7 +55,7 @@ struct LocalityStats {
 
 /// Reads a `LoadStatsRequest` as its node and its traffic. The node stays undecoded, because Envoy repeats it in every
 /// report.
-pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), MalformedRequest> {
+pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), DecodeError> {
     let (mut node, mut traffic) = (None, Traffic::default());
     for field in Fields(message) {
         match field? {
@@ -67,8 +67,8 @@ pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), MalformedRe
     Ok((node, traffic))
 }
 
-fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), MalformedRequest> {
-    let broken = |_| MalformedRequest::Encoding("a cluster's load is broken");
+fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), DecodeError> {
+    let broken = |_| DecodeError::Encoding("a cluster's load is broken");
     let add = |sum: u64, more: u64| sum.saturating_add(more).min(MAX_COUNT);
     let ClusterStats { mut name, dropped, interval } =
         ClusterStats::decode(message).map_err(broken)?;

@@ -9,6 +9,6 @@ mod node;
 mod request;
 pub mod response;
 
-pub use error::MalformedRequest;
+pub use error::DecodeError;
 pub use node::Node;
 pub use request::{NameList, Request};

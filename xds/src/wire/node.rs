@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::error::{MAX_NODE_TEXT_BYTES, MalformedRequest};
+use super::error::{DecodeError, MAX_NODE_TEXT_BYTES};
 
 /// The fields of `envoy.config.core.v3.Node` that Chancery keeps.
 #[derive(Clone, PartialEq, Message)]
@@ -44,11 +44,11 @@ struct SemanticVersion {
 }
 
 impl Node {
-    pub fn parse(bytes: &[u8]) -> Result<Node, MalformedRequest> {
+    pub fn parse(bytes: &[u8]) -> Result<Node, DecodeError> {
         let mut node =
-            Node::decode(bytes).map_err(|_| MalformedRequest::Encoding("its node is broken"))?;
+            Node::decode(bytes).map_err(|_| DecodeError::Encoding("its node is broken"))?;
         if node.id.len().max(node.cluster.len()) > MAX_NODE_TEXT_BYTES {
-            return Err(MalformedRequest::LongNode);
+            return Err(DecodeError::LongNode);
         }
         let region = node.locality.as_mut().map(|locality| &mut locality.region);
         for text in

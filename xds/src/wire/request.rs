@@ -3,7 +3,7 @@
 //! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those would be most
 //! of its cost, so the names are only hashed here, and the node stays bytes until it is needed.
 
-use super::error::{MAX_NAME_BYTES, MalformedRequest};
+use super::error::{DecodeError, MAX_NAME_BYTES};
 use super::fields::{Fields, field, text};
 use super::methods::Mode;
 use crate::names::{WILDCARD, fingerprint};
@@ -41,14 +41,9 @@ impl<'a> NameList<'a> {
         self.count += 1;
     }
 
-    fn note_name(
-        &mut self,
-        message: &'a [u8],
-        tag: u32,
-        name: &[u8],
-    ) -> Result<(), MalformedRequest> {
+    fn note_name(&mut self, message: &'a [u8], tag: u32, name: &[u8]) -> Result<(), DecodeError> {
         if name.len() > MAX_NAME_BYTES {
-            return Err(MalformedRequest::LongName);
+            return Err(DecodeError::LongName);
         }
         self.note(message, tag);
         if name == WILDCARD.as_bytes() {
@@ -66,13 +61,13 @@ impl<'a> NameList<'a> {
             .map(|(_, value)| value)
     }
 
-    pub fn iter(self) -> impl Iterator<Item = Result<&'a str, MalformedRequest>> {
+    pub fn iter(self) -> impl Iterator<Item = Result<&'a str, DecodeError>> {
         self.values().map(text)
     }
 }
 
 impl<'a> Request<'a> {
-    pub fn parse(mode: Mode, message: &'a [u8]) -> Result<Request<'a>, MalformedRequest> {
+    pub fn parse(mode: Mode, message: &'a [u8]) -> Result<Request<'a>, DecodeError> {
         let mut request = Request::default();
         for field in Fields(message) {
             let (tag, value) = field?;
@@ -98,7 +93,7 @@ impl<'a> Request<'a> {
     /// A delta client's `initial_resource_versions`, as name and version.
     pub fn initial_versions(
         &self,
-    ) -> impl Iterator<Item = Result<(&'a str, &'a str), MalformedRequest>> + use<'a> {
+    ) -> impl Iterator<Item = Result<(&'a str, &'a str), DecodeError>> + use<'a> {
         self.initial_versions
             .values()
             .map(|pair| Ok((text(field(pair, 1)?)?, text(field(pair, 2)?)?)))

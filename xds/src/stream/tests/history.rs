@@ -92,16 +92,13 @@ impl History {
         let mut tables = before.clone();
         specs.into_iter().for_each(|spec| edit(&mut tables, spec, world.revision));
 
-        let mut recent_changes =
-            old.as_ref().map(|old| old.recent_changes().clone()).unwrap_or_default();
+        let mut recent = old.as_ref().map(|old| old.recent_changes().clone()).unwrap_or_default();
         for kind in Kind::ALL {
             for change in before[kind as usize].changes(&tables[kind as usize]) {
                 let Some(old) = change.old else { continue };
                 if change.new.is_none() || kind == Kind::Cluster {
                     let retired = Retired { entry: old.clone(), superseded: world.revision };
-                    recent_changes
-                        .retired
-                        .insert((kind, change.name.clone(), old.revision), retired);
+                    recent.retired.insert((kind, change.name.clone(), old.revision), retired);
                 }
                 let dropped = |to: &&(Kind, Name)| {
                     change.new.is_none_or(|new| !new.content.references.contains(to))
@@ -109,13 +106,12 @@ impl History {
                 for to in
                     old.content.references.iter().filter(dropped).filter(|_| kind == Kind::Listener)
                 {
-                    recent_changes.drains.insert(to.clone(), steady_ms + RETIRE_AFTER_MS);
+                    recent.drains.insert(to.clone(), steady_ms + RETIRE_AFTER_MS);
                 }
             }
         }
         let version = old.map_or(1, |old| old.version + 1);
-        let snapshot =
-            Snapshot::new(name.into(), version, world.revision, tables, &[], recent_changes);
+        let snapshot = Snapshot::new(name.into(), version, world.revision, tables, &[], recent);
         world.snapshots.insert(name.into(), Arc::new(snapshot));
         world.deleted.remove(name);
     }
@@ -138,9 +134,9 @@ impl History {
     fn serve(&mut self, waves: Vec<(Cohort, u64)>) {
         let [last_good, staged] = self.sides.as_ref().unwrap();
         let copy = |of: &Snapshot| {
-            let (tables, recent_changes) =
+            let (tables, recent) =
                 (Kind::ALL.map(|kind| of.table(kind).clone()), staged.recent_changes().clone());
-            Snapshot::new("web".into(), of.version, of.revision, tables, &[], recent_changes)
+            Snapshot::new("web".into(), of.version, of.revision, tables, &[], recent)
         };
         let snapshot = copy(staged).staged(last_good.revision, waves, Some(copy(last_good)));
         self.worlds.last_mut().unwrap().snapshots.insert("web".into(), Arc::new(snapshot));
