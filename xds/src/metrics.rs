@@ -9,10 +9,11 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
 };
 
-use crate::admission::{Lane, Refusal};
-use crate::hub::{Dismissal, Hub};
-use crate::stream::Cause;
+use crate::admission::{Dismissal, Lane, Refusal};
+use crate::status::SyncState;
 use crate::time::{Micros, SECOND};
+use crate::watch::PushCause;
+use crate::wire::methods::Mode;
 
 const LATENCY_BUCKETS: [f64; 15] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60.];
@@ -26,7 +27,7 @@ pub struct Metrics {
     pub load_reports: IntCounter,
 }
 
-/// Looked up once: finding a series by its labels would cost more than the push that it counts.
+/// The series of one kind, looked up in advance: a look-up by labels would cost more than the push that it counts.
 struct KindMetrics {
     to_send: [Histogram; 2],
     to_ack: [Histogram; 2],
@@ -45,7 +46,7 @@ fn registered<C: Collector + Clone + 'static>(
 }
 
 impl Metrics {
-    pub fn new(registry: &Registry, hub: Weak<Hub>) -> Metrics {
+    pub fn new(registry: &Registry, source: Weak<dyn GaugeSource>) -> Metrics {
         let latency = |name, help| {
             let opts = HistogramOpts::new(name, help).buckets(LATENCY_BUCKETS.into());
             registered(registry, HistogramVec::new(opts, &["type", "lane"]))
@@ -95,11 +96,11 @@ impl Metrics {
             "Commits merged into one full push.",
         );
         let batch = batch.buckets(vec![1., 2., 5., 10., 25., 50., 100., 250.]);
-        registered(registry, Census::new(hub));
+        registered(registry, Gauges::new(source));
 
         let by_kind = Kind::ALL.map(|kind| {
             let lanes = |family: &HistogramVec| {
-                Lane::ALL.map(|it| family.with_label_values(&[kind.label(), it.label()]))
+                Lane::ALL.map(|lane| family.with_label_values(&[kind.label(), lane.label()]))
             };
             KindMetrics {
                 to_send: lanes(&to_send),
@@ -119,14 +120,14 @@ impl Metrics {
         }
     }
 
-    pub fn sent(&self, kind: Kind, bytes: usize, cause: Option<Cause>, now: Micros) {
+    pub fn sent(&self, kind: Kind, bytes: usize, cause: Option<PushCause>, now: Micros) {
         let metrics = &self.by_kind[kind as usize];
         metrics.responses.inc();
         metrics.bytes.inc_by(bytes as u64);
         observe(&metrics.to_send, cause, now);
     }
 
-    pub fn accepted(&self, kind: Kind, cause: Option<Cause>, now: Micros) {
+    pub fn accepted(&self, kind: Kind, cause: Option<PushCause>, now: Micros) {
         observe(&self.by_kind[kind as usize].to_ack, cause, now);
     }
 
@@ -135,24 +136,32 @@ impl Metrics {
     }
 }
 
-fn observe(by_lane: &[Histogram; 2], cause: Option<Cause>, now: Micros) {
+fn observe(by_lane: &[Histogram; 2], cause: Option<PushCause>, now: Micros) {
     if let Some(cause) = cause {
         by_lane[cause.lane as usize].observe(now.saturating_sub(cause.at) as f64 / SECOND as f64);
     }
 }
 
+/// Supplies the gauges' values at each scrape.
+pub trait GaugeSource: Send + Sync {
+    fn stream_counts(&self) -> Vec<(Mode, SyncState, usize)>;
+    fn queue_depths(&self) -> [(&'static str, usize); 3];
+    /// In Unix milliseconds.
+    fn first_certificate_expiry_ms(&self) -> Option<u64>;
+}
+
 /// Gauges that are counted when they are scraped, so that pushes pay nothing for them.
 #[derive(Clone)]
-struct Census {
-    hub: Weak<Hub>,
+struct Gauges {
+    source: Weak<dyn GaugeSource>,
     streams: IntGaugeVec,
     queued: IntGaugeVec,
-    /// Without labels, but absent while no proxy has a certificate.
+    /// A vector without labels, so that the gauge is absent while no proxy has a certificate.
     first_expiry: IntGaugeVec,
 }
 
-impl Census {
-    fn new(hub: Weak<Hub>) -> prometheus::Result<Census> {
+impl Gauges {
+    fn new(source: Weak<dyn GaugeSource>) -> prometheus::Result<Gauges> {
         let streams = Opts::new("chancery_xds_streams", "Open discovery streams.");
         let queued = Opts::new(
             "chancery_xds_queue_depth",
@@ -164,25 +173,24 @@ impl Census {
             "When the first certificate of this replica's proxies expires, in Unix time.",
         );
         let first_expiry = IntGaugeVec::new(first_expiry, &[])?;
-        Ok(Census { hub, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
+        Ok(Gauges { source, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
     }
 }
 
-impl Collector for Census {
+impl Collector for Gauges {
     fn desc(&self) -> Vec<&Desc> {
         [self.streams.desc(), self.queued.desc(), self.first_expiry.desc()].concat()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let Some(hub) = self.hub.upgrade() else { return Vec::new() };
-        for (mode, state, count) in hub.census() {
+        let Some(source) = self.source.upgrade() else { return Vec::new() };
+        for (mode, state, count) in source.stream_counts() {
             self.streams.with_label_values(&[mode.label(), state.label()]).set(count as i64);
         }
-        for (queue, depth) in hub.queue_depths() {
+        for (queue, depth) in source.queue_depths() {
             self.queued.with_label_values(&[queue]).set(depth as i64);
         }
-        let first = hub.links().iter().filter_map(|link| link.certificate_expires_ms).min();
-        let first_expiry = first.map(|ms| {
+        let first_expiry = source.first_certificate_expiry_ms().map(|ms| {
             self.first_expiry.with_label_values(&[""; 0]).set((ms / 1000) as i64);
             self.first_expiry.collect()
         });

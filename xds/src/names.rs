@@ -1,4 +1,4 @@
-//! Resource names, and sets of them that can be told apart without being compared.
+//! Resource names, and sets of names that compare in constant time.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,7 +7,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub type Name = Arc<str>;
 
-/// Identifies a value within this process. The seed is secret, so a client cannot aim at another's fingerprint.
+pub const WILDCARD: &str = "*";
+
+/// A hash that identifies a value within this process. The seed is secret, so a client cannot cause a collision on
+/// purpose.
 pub fn fingerprint(bytes: &[u8]) -> u64 {
     static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
     xxh3_64_with_seed(bytes, *SEED)
@@ -17,15 +20,16 @@ pub fn combine<const N: usize>(parts: [u64; N]) -> u64 {
     fingerprint(parts.map(u64::to_le_bytes).as_flattened())
 }
 
-/// A set whose `id` is the sum of its names' fingerprints: equal for equal sets, whatever the order of arrival.
+/// A set of names. Its `id` is the sum of their fingerprints, so equal sets have equal ids whatever the order of
+/// insertion.
 #[derive(Clone, Debug, Default)]
-pub struct Names {
+pub struct NameSet {
     set: OrdSet<Name>,
     id: u64,
     bytes: usize,
 }
 
-impl Names {
+impl NameSet {
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -68,21 +72,21 @@ impl Names {
     }
 
     /// The names that are in one set only.
-    pub fn differences<'a>(&'a self, other: &'a Names) -> impl Iterator<Item = &'a Name> {
+    pub fn differences<'a>(&'a self, other: &'a NameSet) -> impl Iterator<Item = &'a Name> {
         use imbl::ordset::DiffItem;
         self.set.diff(&other.set).map(|(DiffItem::Add(name) | DiffItem::Remove(name))| name)
     }
 }
 
-impl Extend<Name> for Names {
+impl Extend<Name> for NameSet {
     fn extend<I: IntoIterator<Item = Name>>(&mut self, names: I) {
         names.into_iter().for_each(|name| self.insert(name));
     }
 }
 
-impl FromIterator<Name> for Names {
-    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> Names {
-        let mut set = Names::default();
+impl FromIterator<Name> for NameSet {
+    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> NameSet {
+        let mut set = NameSet::default();
         set.extend(names);
         set
     }

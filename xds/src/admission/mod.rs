@@ -1,11 +1,15 @@
-//! The gates in front of the work: one for new streams, and two lanes for pushes.
+//! Limits on the work that a replica takes on: the rate of new streams, and two lanes for pushes.
+//!
+//! `gate` applies the first and `transport::scheduler` the second.
 
-mod gate;
+mod full_lane;
 mod lanes;
-mod pace;
-mod pump;
+mod rate_limit;
+mod reasons;
+mod turns;
 
-pub use gate::{Barrier, Gate, Refusal};
+pub use full_lane::FullLane;
 pub use lanes::{Changes, Lane};
-pub use pace::Pace;
-pub use pump::run as pump;
+pub use rate_limit::RateLimiter;
+pub use reasons::{Dismissal, Refusal};
+pub use turns::{Backlog, Turns};

@@ -1,121 +1,147 @@
-//! Reads the state of the open streams. Nothing here is kept up to date in advance, so pushes do not pay for it.
+//! One replica's observations of the proxies in a rollout. A proxy's streams may be on any replica, so the leader
+//! collects the surveys of all replicas before it judges anything.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
-use chancery_proto::Kind;
+use serde::{Deserialize, Serialize};
 
-use super::{Hub, Link};
-use crate::admission::Lane;
-use crate::model::{Target, World};
-use crate::process::rank;
-use crate::status::{Delivery, ProxyStatus, SyncState, Verdict};
-use crate::stream::Stream;
-use crate::wire::{Mode, Node};
+use super::departures::Departures;
+use super::load_reports::{LoadReport, Source};
+use super::open_streams::OpenStreams;
+use crate::model::World;
+use crate::names::Name;
+use crate::process;
+use crate::status::Verdict;
+use crate::stream::report;
+use crate::time::{MILLISECOND, Micros};
 
-impl Hub {
-    /// Visits each stream that has said who it is, or only those served from `snapshot`.
-    fn visit(
-        &self,
+/// How many errors a survey quotes. Proxies tend to have the same error, and thousands of copies could make it late.
+const MAX_ERRORS: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Survey {
+    /// The store revision that the replica serves.
+    pub revision: u64,
+    pub proxies: Vec<ProxyObservation>,
+    /// The ids of nodes whose cluster names the snapshot, but that get a snapshot of their own.
+    pub elsewhere: Vec<String>,
+    /// The ids of proxies in a wave that left without being dismissed, each with how many milliseconds ago.
+    pub departures: Vec<(String, u64)>,
+    /// The process key for each of `departures`.
+    pub departed: Vec<u64>,
+    /// The ids of the Envoys that send their load reports to this replica.
+    pub reporters: Vec<String>,
+    /// The source for each of `reporters`.
+    pub sources: Vec<Source>,
+    pub report_every_ms: u64,
+    pub reports: Vec<LoadReport>,
+    /// Pass it to the next survey to get only the reports that have arrived since.
+    pub cursor: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProxyObservation {
+    pub id: String,
+    /// The [keys](crate::process) of the process and of its host.
+    pub process: u64,
+    pub host: u64,
+    pub region: String,
+    /// Unix milliseconds.
+    pub connected_ms: u64,
+    /// The age of the stream. Unlike `connected_ms`, it needs no common clock.
+    pub age_ms: u64,
+    /// The proxy came with configuration from an earlier stream.
+    pub resumed: bool,
+    /// The proxy came with the version of its wave.
+    pub returned: bool,
+    /// Counted from 1; `None` while the proxy gets the last good version.
+    pub wave: Option<usize>,
+    /// The proxy has accepted the version that it gets.
+    pub accepted: bool,
+    /// The proxy's error, if it has rejected that version. It is empty once the survey quotes enough others.
+    pub rejected: Option<String>,
+    /// The proxy connected after its wave had opened, and held no configuration.
+    pub started_afresh: bool,
+}
+
+impl Survey {
+    /// Fills in everything but the load reports.
+    pub(super) fn of_streams(
+        name: &Name,
+        streams: &OpenStreams,
+        departures: &Departures,
         world: &World,
-        snapshot: Option<&str>,
-        mut visit: impl FnMut(&Link, &Stream, &Node, Option<Target>),
-    ) {
-        for link in snapshot.map_or_else(|| self.links(), |name| self.links_named(&name.into())) {
-            let stream = link.stream.lock();
+        now: Micros,
+    ) -> Survey {
+        let mut survey = Survey { revision: world.revision, ..Survey::default() };
+        let (mut proxies, mut errors) = (BTreeMap::<(String, u64), ProxyObservation>::new(), 0);
+        for handle in streams.named(name) {
+            let stream = handle.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let target = link.target(world, node);
-            if snapshot.is_none()
-                || snapshot == target.as_ref().map(|target| &*target.snapshot.name)
-            {
-                visit(&link, &stream, node, target);
+            let Some(target) =
+                handle.target(world, node).filter(|target| target.snapshot.name == *name)
+            else {
+                survey.elsewhere.push(node.id.clone());
+                continue;
+            };
+            let (wave, verdict) = (
+                target.snapshot.side.wave,
+                report::verdict(&stream, &target, target.snapshot.revision, now),
+            );
+            let observation = ProxyObservation {
+                id: node.id.clone(),
+                process: handle.process(),
+                host: process::of_host(&node.id, handle.address.ip()),
+                region: node.region().to_owned(),
+                age_ms: now.saturating_sub(stream.opened()) / MILLISECOND,
+                resumed: stream.is_resumed(),
+                returned: handle.resumed_wave.load(Relaxed) == target.snapshot.revision,
+                connected_ms: handle.connected_ms,
+                wave,
+                accepted: verdict == Verdict::Accepted,
+                started_afresh: wave.is_some()
+                    && report::started_afresh(&stream, &target, &verdict),
+                rejected: match verdict {
+                    Verdict::Rejected(error) if wave.is_some() && errors < MAX_ERRORS => {
+                        errors += 1;
+                        Some(error)
+                    }
+                    Verdict::Rejected(_) => Some(String::new()),
+                    _ => None,
+                },
+            };
+            match proxies.entry((node.id.clone(), handle.process())) {
+                Entry::Vacant(vacant) => drop(vacant.insert(observation)),
+                Entry::Occupied(known) => known.into_mut().merge(observation, node.is_envoy()),
             }
         }
-    }
+        survey.proxies = proxies.into_values().collect();
 
-    /// This replica's proxies, by id and the rank of the process. The streams of one process count once, in the worst of their states.
-    pub fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
-        let now = self.clock.at();
-        let mut proxies = BTreeMap::<_, ProxyStatus>::new();
-        self.visit(&self.world(), snapshot, |link, stream, node, target| {
-            let status = stream.status(node, target.as_ref(), now);
-            let status = ProxyStatus {
-                process: link.process(),
-                address: link.address.to_string(),
-                connected_ms: link.connected_ms,
-                certificate_expires_ms: link.certificate_expires_ms,
-                ..status
-            };
-            match proxies.entry((node.id.clone(), rank(link.process()))) {
-                Entry::Vacant(vacant) => drop(vacant.insert(status)),
-                Entry::Occupied(known) => known.into_mut().merge(status),
-            }
-        });
-        proxies.into_values().collect()
+        let rollout =
+            (name.clone(), world.snapshots.get(name).map_or(0, |snapshot| snapshot.revision));
+        let ages = departures.ages(&rollout, now).into_iter();
+        (survey.departures, survey.departed) =
+            ages.map(|((id, process), age)| ((id, age), process)).unzip();
+        survey
     }
+}
 
-    /// The ids and processes that a write to `snapshot` would reach, whether or not it exists yet.
-    pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
-        let world = self.world();
-        let reached = self.links_named(&snapshot.into()).into_iter().filter_map(|link| {
-            let id = link.stream.lock().node()?.id.clone();
-            (id == snapshot || !world.snapshots.contains_key(id.as_str()))
-                .then(|| (id, link.process()))
-        });
-        reached.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    /// Where the proxies of `snapshot`, or of all, stand with store revision `revision` or a later one. With a
-    /// `service`, that revision wrote its live endpoints, and those that are not served these are left out.
-    pub fn delivery(
-        &self,
-        snapshot: Option<&str>,
-        service: Option<&str>,
-        revision: u64,
-    ) -> Delivery {
-        let (world, now) = (self.world(), self.clock.at());
-        let seen = world.revision >= revision;
-        let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
-        self.visit(&world, snapshot, |link, stream, node, target| {
-            let Some(target) = target else { return };
-            let verdict =
-                if seen { stream.verdict(&target, revision, now) } else { Verdict::Pending };
-            let is_unconcerned = |service: &str| {
-                !stream.asks_for_hosts_of(service)
-                    || target.snapshot.table(Kind::Endpoints).contains(service)
-                    || (snapshot.is_none() && target.own_live.contains(service))
-            };
-            if verdict == Verdict::Accepted && service.is_some_and(is_unconcerned) {
-                return;
-            }
-            let worst =
-                verdicts.entry((node.id.clone(), link.process())).or_insert(Verdict::Accepted);
-            if verdict > *worst {
-                *worst = verdict;
-            }
-        });
-        let proxies = verdicts.into_iter().map(|((id, process), verdict)| (id, process, verdict));
-        Delivery { seen, proxies: proxies.collect() }
-    }
-
-    pub(crate) fn census(&self) -> impl Iterator<Item = (Mode, SyncState, usize)> + use<> {
-        let now = self.clock.at();
-        let mut counts = [[0; SyncState::ALL.len()]; 2];
-        self.visit(&self.world(), None, |_, stream, _, target| {
-            counts[stream.mode() as usize][stream.state(target.as_ref(), now) as usize] += 1;
-        });
-        let of = move |mode: Mode| {
-            SyncState::ALL.map(|state| (mode, state, counts[mode as usize][state as usize]))
-        };
-        [Mode::Sotw, Mode::Delta].into_iter().flat_map(of)
-    }
-
-    pub(crate) fn queue_depths(&self) -> [(&'static str, usize); 3] {
-        [
-            ("admission", self.seats.load(Relaxed).saturating_sub(self.links.read().all.len())),
-            (Lane::Partial.label(), self.backlog(Lane::Partial) + self.deferred.load(Relaxed)),
-            (Lane::Full.label(), self.backlog(Lane::Full) + self.full_queued.load(Relaxed)),
-        ]
+impl ProxyObservation {
+    fn merge(&mut self, other: ProxyObservation, is_envoy: bool) {
+        self.connected_ms = self.connected_ms.max(other.connected_ms);
+        self.resumed |= other.resumed;
+        self.accepted &= other.accepted;
+        self.rejected = self.rejected.take().max(other.rejected);
+        // An Envoy's other stream is an old one that has yet to time out. A gRPC process opens a new one for each
+        // target that it dials, without having restarted.
+        if is_envoy {
+            self.started_afresh |= other.started_afresh;
+        } else {
+            self.started_afresh &= other.started_afresh;
+        }
     }
 }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use chancery_proto::Kind;
-use imbl::OrdMap;
 
-use super::staging::{Side, Staging};
-use super::{Entry, Step, Table, step};
-use crate::names::{Name, Names};
+use super::entry::Entry;
+use super::kinds::{Phase, phase};
+use super::recent_changes::{RecentChanges, Retired};
+use super::rollout::{Cohort, RolloutSide};
+use super::table::Table;
+use crate::names::{Name, NameSet};
+use crate::process::proxy_key;
 
 #[derive(Debug)]
 pub struct Snapshot {
@@ -16,17 +19,23 @@ pub struct Snapshot {
     pub(crate) revision: u64,
     tables: [Arc<Table>; Kind::ALL.len()],
     /// Assignments that a cluster needs and the version does not hold. They come from live endpoints, or are empty.
-    pub(crate) wanted: Arc<Names>,
+    pub(crate) live_names: Arc<NameSet>,
     /// Assignments that go to each proxy with its own region first.
-    pub(crate) regional: Arc<Names>,
-    past: Past,
+    pub(crate) regional_names: Arc<NameSet>,
+    recent: RecentChanges,
     /// The last accepted version, if a proxy has rejected this one.
     pub fallback: Option<Arc<Snapshot>>,
-    pub(crate) side: Side,
-    pub(crate) staging: Option<Box<Staging>>,
+    pub(crate) side: RolloutSide,
+    pub(crate) rollout: Option<Box<Rollout>>,
 }
 
-/// Worlds share the snapshots that did not change, so identity is equality enough to compare them.
+#[derive(Debug, Default)]
+pub struct Rollout {
+    pub waves: Vec<(Cohort, Arc<Snapshot>)>,
+    last_good: Option<Arc<Snapshot>>,
+}
+
+/// Worlds share the snapshots that did not change, so comparing addresses is enough.
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Snapshot) -> bool {
         std::ptr::eq(self, other)
@@ -41,31 +50,31 @@ impl Snapshot {
         revision: u64,
         tables: [Arc<Table>; Kind::ALL.len()],
         external_clusters: &[String],
-        past: Past,
+        recent: RecentChanges,
     ) -> Snapshot {
         let clusters = tables[Kind::Cluster as usize].entries();
-        let wanted = clusters
+        let live_names = clusters
             .flat_map(|cluster| cluster.content.references_to(Kind::Endpoints).cloned())
             .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
             .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
             .collect();
-        let regional = Arc::new(regional(&tables[Kind::Cluster as usize], &past));
-        let (wanted, side) = (Arc::new(wanted), Side::default());
+        let regional_names = Arc::new(regional_names(&tables[Kind::Cluster as usize], &recent));
+        let (live_names, side) = (Arc::new(live_names), RolloutSide::default());
         Snapshot {
             name,
             version,
             revision,
             tables,
-            wanted,
-            regional,
-            past,
+            live_names,
+            regional_names,
+            recent,
             fallback: None,
             side,
-            staging: None,
+            rollout: None,
         }
     }
 
-    /// The same content, with all that was changed or removed past revision `after` moved to `revision`.
+    /// A copy in which every change and removal after revision `after` is dated to `revision`.
     pub(crate) fn as_if_written_at(&self, revision: u64, after: u64) -> Snapshot {
         let move_table = |table: &Arc<Table>| {
             if table.revision <= after {
@@ -78,21 +87,23 @@ impl Snapshot {
             moved.revision = revision;
             Arc::new(moved)
         };
-        let mut past = self.past.clone();
-        for (key, retired) in self.past.retired.iter().filter(|it| it.1.superseded > after) {
-            past.retired.insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
+        let mut recent = self.recent.clone();
+        for (key, retired) in
+            self.recent.retired.iter().filter(|(_, retired)| retired.superseded > after)
+        {
+            recent.retired.insert(key.clone(), Retired { superseded: revision, ..retired.clone() });
         }
         Snapshot {
             name: self.name.clone(),
             version: self.version,
             revision,
             tables: self.tables.each_ref().map(move_table),
-            wanted: self.wanted.clone(),
-            regional: self.regional.clone(),
-            past,
+            live_names: self.live_names.clone(),
+            regional_names: self.regional_names.clone(),
+            recent,
             fallback: self.fallback.clone(),
             side: self.side,
-            staging: None,
+            rollout: None,
         }
     }
 
@@ -100,8 +111,8 @@ impl Snapshot {
         &self.tables[kind as usize]
     }
 
-    pub fn past(&self) -> &Past {
-        &self.past
+    pub fn recent_changes(&self) -> &RecentChanges {
+        &self.recent
     }
 
     pub(crate) fn has_same(&self, other: &Snapshot, kind: Kind) -> bool {
@@ -113,65 +124,58 @@ impl Snapshot {
         self.name != next.name
             || Kind::ALL
                 .into_iter()
-                .any(|kind| step(kind) != Step::Leaves && !self.has_same(next, kind))
+                .any(|kind| phase(kind) != Phase::Dependencies && !self.has_same(next, kind))
+    }
+
+    /// Stages the changes since revision `after`. Only `waves` get them, each from the revision that opened it, and all
+    /// other proxies get `last_good`. Without `last_good` the rollout is over, and the waves only say since when each
+    /// proxy has had the version.
+    pub fn staged(
+        mut self,
+        after: u64,
+        waves: Vec<(Cohort, u64)>,
+        last_good: Option<Snapshot>,
+    ) -> Snapshot {
+        let side = RolloutSide { staged_revision: self.revision, ..RolloutSide::default() };
+        let wave = |(index, (cohort, opened)): (usize, (Cohort, u64))| {
+            let mut snapshot = self.as_if_written_at(opened, after);
+            snapshot.side = RolloutSide { wave: last_good.is_some().then_some(index + 1), ..side };
+            (cohort, Arc::new(snapshot))
+        };
+        let waves = waves.into_iter().enumerate().map(wave).collect();
+        let last_good = last_good.map(|mut snapshot| {
+            snapshot.side = RolloutSide { is_last_good: true, ..side };
+            Arc::new(snapshot)
+        });
+        self.rollout = Some(Box::new(Rollout { waves, last_good }));
+        self
+    }
+
+    /// The side of the rollout that a node gets.
+    pub(crate) fn for_proxy<'a>(self: &'a Arc<Self>, id: &str, region: &str) -> &'a Arc<Snapshot> {
+        let Some(rollout) = &self.rollout else { return self };
+        let key = proxy_key(id);
+        let wave = rollout.waves.iter().find(|(cohort, _)| cohort.covers(key, region));
+        wave.map(|(_, snapshot)| snapshot).or(rollout.last_good.as_ref()).unwrap_or(self)
+    }
+
+    pub(crate) fn is_same_version(&self, other: &Snapshot) -> bool {
+        self.version == other.version && self.name == other.name
     }
 }
 
-/// A cluster that is retiring keeps its preference, unless a current one has taken over its assignment.
-fn regional(clusters: &Table, past: &Past) -> Names {
+/// The assignments of clusters that prefer a proxy's own region. A retiring cluster counts, unless a current one has
+/// taken over its assignment.
+fn regional_names(clusters: &Table, recent: &RecentChanges) -> NameSet {
     let assignments = |cluster: &Entry| {
         cluster.content.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
     };
     let prefers = |cluster: &&Entry| cluster.content.prefers_own_region;
-    let retired = past.of_kind(Kind::Cluster).map(|retired| &retired.entry);
-    let mut names: Names = retired.filter(prefers).flat_map(assignments).collect();
+    let retired = recent.of_kind(Kind::Cluster).map(|retired| &retired.entry);
+    let mut names: NameSet = retired.filter(prefers).flat_map(assignments).collect();
     if !names.is_empty() {
         clusters.entries().flat_map(assignments).for_each(|name| _ = names.remove(&name));
     }
     names.extend(clusters.entries().filter(prefers).flat_map(assignments));
     names
-}
-
-/// Replicated memory of recent changes, so that any replica can pick up a proxy that missed them.
-#[derive(Clone, Debug, Default)]
-pub struct Past {
-    /// Removed resources and replaced clusters, by kind, name and the revision that wrote them.
-    pub retired: OrdMap<(Kind, Name, u64), Retired>,
-    /// Until when (Unix milliseconds) a draining listener may use a resource that its successor does not.
-    pub drains: OrdMap<(Kind, Name), u64>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Retired {
-    pub entry: Entry,
-    /// The revision that removed or replaced it.
-    pub superseded: u64,
-}
-
-impl Retired {
-    pub(crate) fn was_current_at(&self, revision: u64) -> bool {
-        (self.entry.revision..self.superseded).contains(&revision)
-    }
-}
-
-impl Past {
-    pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Retired> {
-        let from = self.retired.range((kind, Name::default(), 0)..);
-        from.take_while(move |(key, _)| key.0 == kind).map(|(_, retired)| retired)
-    }
-
-    /// Oldest first.
-    pub(crate) fn of_name(
-        &self,
-        kind: Kind,
-        name: &Name,
-    ) -> impl DoubleEndedIterator<Item = &Retired> {
-        self.retired
-            .range((kind, name.clone(), 0)..=(kind, name.clone(), u64::MAX))
-            .map(|(_, retired)| retired)
-    }
-
-    pub(crate) fn drains_until(&self, kind: Kind, name: &Name) -> Option<u64> {
-        self.drains.get(&(kind, name.clone())).copied()
-    }
 }

@@ -1,12 +1,15 @@
-//! Everything that a replica serves at one store revision, and one proxy's part of it.
+//! Everything that a replica serves at one store revision (`World`), and one proxy's part of it (`Target`).
 
 use std::sync::Arc;
 
 use chancery_proto::Schema;
 use imbl::OrdMap;
 
-use super::{Snapshot, Table};
+use super::rollout::Cohort;
+use super::snapshot::Snapshot;
+use super::table::Table;
 use crate::names::Name;
+use crate::process::proxy_key;
 use crate::wire::Node;
 
 #[derive(Clone, Default)]
@@ -25,7 +28,7 @@ pub struct World {
     pub schema: Option<Schema>,
 }
 
-/// A place in a cluster's history. Later decisions compare greater.
+/// A point in the history of a Chancery cluster. Later ones compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub epoch: u64,
@@ -37,39 +40,77 @@ impl World {
         Position { epoch: self.epoch, revision: self.revision }
     }
 
-    /// What a proxy is to hold: the snapshot named by its id, else by its cluster.
+    /// What a node should hold: the snapshot named by its id, or else by its cluster.
     pub(crate) fn target(&self, node: &Node) -> Option<Target> {
         let (id, cluster) = (node.id.as_str(), node.cluster.as_str());
-        let (snapshot, floor) = match self.snapshots.get(id) {
+        let (snapshot, min_revision) = match self.snapshots.get(id) {
             Some(own) => (own, 0),
             None => (self.snapshots.get(cluster)?, self.deleted.get(id).copied().unwrap_or(0)),
         };
         Some(Target {
             epoch: self.epoch,
-            floor: floor.max(self.undeleted.get(&snapshot.name).copied().unwrap_or(0)),
+            min_revision: min_revision
+                .max(self.undeleted.get(&snapshot.name).copied().unwrap_or(0)),
             snapshot: snapshot.for_proxy(id, node.region()).clone(),
             own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
             shared_live: self.shared_live.clone(),
         })
+    }
+
+    /// What one process should hold. `resumed_wave` is the revision of the wave whose version it reconnected with, or
+    /// 0.
+    pub(crate) fn target_of(&self, node: &Node, process: u64, resumed_wave: u64) -> Option<Target> {
+        let mut target = self.target(node)?;
+        if target.snapshot.side.staged_revision > 0 {
+            let key = proxy_key(&node.id);
+            let covers_process = |(cohort, snapshot): &&(Cohort, Arc<Snapshot>)| {
+                // A skipped wave lists nobody and has the revision of the next wave, so it must not match.
+                let has_listed = matches!(cohort, Cohort::Listed(keys) if !keys.is_empty());
+                [key, process].iter().any(|key| cohort.covers(*key, node.region()))
+                    || (has_listed && snapshot.revision == resumed_wave)
+            };
+            if let Some((_, snapshot)) = self.waves(node).iter().find(covers_process) {
+                target.snapshot = snapshot.clone();
+            }
+        }
+        Some(target)
+    }
+
+    /// The revisions that opened the waves of the node's snapshot.
+    pub(crate) fn wave_revisions(&self, node: &Node) -> Vec<u64> {
+        self.waves(node).iter().map(|(_, snapshot)| snapshot.revision).collect()
+    }
+
+    fn waves(&self, node: &Node) -> &[(Cohort, Arc<Snapshot>)] {
+        let snapshot = self.snapshot_for(&node.id, &node.cluster);
+        snapshot
+            .and_then(|snapshot| snapshot.rollout.as_ref())
+            .map_or(&[], |rollout| &rollout.waves)
+    }
+
+    /// The snapshot named by a node's id, or else by its cluster.
+    pub(crate) fn snapshot_for(&self, id: &str, cluster: &str) -> Option<&Arc<Snapshot>> {
+        self.snapshots.get(id).or_else(|| self.snapshots.get(cluster))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Target {
     pub epoch: u64,
-    /// When the proxy fell back to this snapshot, or that was undeleted. However old the content, that is a decision of this revision.
-    pub floor: u64,
+    /// The revision at which the proxy fell back to this snapshot, or at which the snapshot was undeleted. Versions
+    /// carry at least this revision, however old the content is.
+    pub min_revision: u64,
     pub snapshot: Arc<Snapshot>,
     pub own_live: Arc<Table>,
     pub shared_live: Arc<Table>,
 }
 
 impl Target {
-    /// The last store revision that changed any of it.
+    /// The last store revision that changed any part of the target.
     pub fn revision(&self) -> u64 {
         self.snapshot
             .revision
-            .max(self.floor)
+            .max(self.min_revision)
             .max(self.own_live.revision)
             .max(self.shared_live.revision)
     }

@@ -1,4 +1,4 @@
-//! The client status discovery service: what this replica has sent to each of its proxies, resource by resource.
+//! The client status discovery service (CSDS): what this replica has sent to each of its proxies, resource by resource.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,104 +19,18 @@ use tower::service_fn;
 use crate::access;
 use crate::hub::Hub;
 use crate::status::SyncState;
-use crate::stream::ResourceReport;
+use crate::stream::report;
+use crate::stream::report::ResourceReport;
 use crate::wire::Node;
+use crate::wire::csds::{
+    ClientConfig, ClientStatus, ConfigStatus, FailureState, NodeMatcher, ResourceStatus,
+    StatusRequest, StatusResponse,
+};
 use crate::wire::response::Any;
 
-pub const SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 const MAX_MATCHERS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
-
-#[derive(Clone, PartialEq, Message)]
-struct StatusRequest {
-    #[prost(message, repeated, tag = "1")]
-    node_matchers: Vec<NodeMatcher>,
-    #[prost(bool, tag = "3")]
-    exclude_resource_contents: bool,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct NodeMatcher {
-    #[prost(message, optional, tag = "1")]
-    node_id: Option<StringMatcher>,
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    node_metadatas: Vec<Vec<u8>>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct StringMatcher {
-    #[prost(string, optional, tag = "1")]
-    exact: Option<String>,
-    #[prost(string, optional, tag = "2")]
-    prefix: Option<String>,
-    #[prost(string, optional, tag = "3")]
-    suffix: Option<String>,
-    #[prost(message, optional, tag = "5")]
-    safe_regex: Option<RegexMatcher>,
-    #[prost(bool, tag = "6")]
-    ignore_case: bool,
-    #[prost(string, optional, tag = "7")]
-    contains: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct RegexMatcher {
-    #[prost(string, tag = "2")]
-    regex: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct StatusResponse {
-    #[prost(message, repeated, tag = "1")]
-    config: Vec<ClientConfig>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct ClientConfig {
-    #[prost(message, optional, tag = "1")]
-    node: Option<Node>,
-    #[prost(message, repeated, tag = "3")]
-    generic_xds_configs: Vec<ResourceStatus>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct ResourceStatus {
-    #[prost(string, tag = "1")]
-    type_url: String,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(string, tag = "3")]
-    version_info: String,
-    #[prost(message, optional, tag = "4")]
-    xds_config: Option<Any>,
-    #[prost(int32, tag = "6")]
-    config_status: i32,
-    #[prost(int32, tag = "7")]
-    client_status: i32,
-    #[prost(message, optional, tag = "8")]
-    error_state: Option<FailureState>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct FailureState {
-    #[prost(string, tag = "3")]
-    details: String,
-}
-
-enum ConfigStatus {
-    Synced = 1,
-    NotSent = 2,
-    Stale = 3,
-    Error = 4,
-}
-
-enum ClientStatus {
-    Requested = 1,
-    DoesNotExist = 2,
-    Acked = 3,
-    Nacked = 4,
-}
 
 pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
     let answer = service_fn(move |request: tonic::Request<StatusRequest>| {
@@ -145,12 +59,13 @@ async fn answer(
     identity: Option<Arc<Identity>>,
     request: StatusRequest,
 ) -> Result<StatusResponse, Status> {
-    let survey = tokio::task::spawn_blocking(move || survey(&hub, identity.as_deref(), &request));
-    survey.await.map_err(|error| Status::internal(error.to_string()))?
+    let task =
+        tokio::task::spawn_blocking(move || client_configs(&hub, identity.as_deref(), &request));
+    task.await.map_err(|error| Status::internal(error.to_string()))?
 }
 
-/// A client with a certificate sees only the proxies that it could be itself.
-fn survey(
+/// A client with a certificate sees only the proxies whose snapshots that certificate covers.
+fn client_configs(
     hub: &Hub,
     identity: Option<&Identity>,
     request: &StatusRequest,
@@ -165,19 +80,19 @@ fn survey(
     let schema = (!request.exclude_resource_contents)
         .then(|| world.schema.clone().unwrap_or_else(Schema::builtin));
     let mut contents = Contents { schema, redacted: HashMap::new() };
-    for link in hub.links() {
-        let stream = link.stream.lock();
+    for handle in hub.streams.all() {
+        let stream = handle.stream.lock();
         let selected = |node: &&Arc<Node>| {
-            patterns.is_empty() || patterns.iter().any(|it| it.is_match(&node.id))
+            patterns.is_empty() || patterns.iter().any(|pattern| pattern.is_match(&node.id))
         };
         let Some(node) = stream.node().filter(selected) else { continue };
-        // The snapshot that it is moving to, and the one that it still holds, may differ.
-        let target = link.target(&world, node);
+        // The proxy may be moving between two snapshots, and the certificate must cover both.
+        let target = handle.target(&world, node);
         let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
         if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
             continue;
         }
-        let (node, reports) = (Node::clone(node), stream.resources());
+        let (node, reports) = (Node::clone(node), report::resources(&stream));
         // Redacting takes time, and the stream's own thread may be waiting.
         drop(stream);
         let resources = reports.into_iter().map(|report| describe(report, &mut contents));
@@ -201,7 +116,7 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
     }
     let id = matcher.node_id.clone().unwrap_or_default();
     let literal = |before, text: &Option<String>, after| {
-        text.as_ref().map(|it| format!("{before}{}{after}", regex::escape(it)))
+        text.as_ref().map(|text| format!("{before}{}{after}", regex::escape(text)))
     };
     let pattern = literal("^", &id.exact, "$")
         .or(literal("^", &id.prefix, ""))
@@ -215,7 +130,7 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
         .map_err(|error| Status::invalid_argument(format!("node_id: {error}")))
 }
 
-/// Bodies without their sensitive fields, each worked out once for an answer.
+/// Resource bodies without their sensitive fields. Each is redacted once per response.
 struct Contents {
     /// `None` if the client wants no contents.
     schema: Option<Schema>,
@@ -225,7 +140,7 @@ struct Contents {
 impl Contents {
     fn of(&mut self, report: &ResourceReport) -> Option<Any> {
         let (schema, (entry, _)) = (self.schema.as_ref()?, report.sent.as_ref()?);
-        let mut any = Any::of(report.kind, entry).filter(|_| report.kind != Kind::Secret)?;
+        let mut any = entry.to_any(report.kind).filter(|_| report.kind != Kind::Secret)?;
         let redact = || schema.redact_body(report.kind, &report.name, &any.value).into();
         any.value = self.redacted.entry((report.kind, entry.hash())).or_insert_with(redact).clone();
         Some(any)

@@ -16,11 +16,12 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use tonic_health::server::{HealthReporter, HealthService};
 
-use crate::admission::Gate;
+use crate::gate::Gate;
 use crate::hub::Hub;
+use crate::wire::methods::CSDS_SERVICE;
 
-/// `patience` is how long the body of a poll may take.
-pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter, Router) {
+/// `timeout` is how long the body of a REST-JSON request may take to arrive.
+pub fn router(hub: Arc<Hub>, gate: Gate, timeout: Duration) -> (HealthReporter, Router) {
     let reporter = HealthReporter::new();
     let health = tonic_health::pb::health_server::HealthServer::new(
         HealthService::from_health_reporter(reporter.clone()),
@@ -30,11 +31,11 @@ pub fn router(hub: Arc<Hub>, gate: Gate, patience: Duration) -> (HealthReporter,
             "/v3/{method}",
             post(rest::poll)
                 .layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES))
-                .with_state((gate, patience)),
+                .with_state((gate, timeout)),
         )
         .route_service("/grpc.health.v1.Health/{method}", health)
-        .route(&format!("/{}/FetchClientStatus", csds::SERVICE), post(csds::fetch))
-        .route(&format!("/{}/StreamClientStatus", csds::SERVICE), post(csds::stream))
+        .route(&format!("/{CSDS_SERVICE}/FetchClientStatus"), post(csds::fetch))
+        .route(&format!("/{CSDS_SERVICE}/StreamClientStatus"), post(csds::stream))
         .route("/grpc.reflection.v1.ServerReflection/{method}", post(reflection::v1))
         .route("/grpc.reflection.v1alpha.ServerReflection/{method}", post(reflection::v1alpha))
         .fallback(unknown)

@@ -2,52 +2,49 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::Body;
 use bytes::Bytes;
-use chancery_net::{Identity, Port, Socket, Stage};
+use chancery_net::{Identity, Socket};
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use h2::RecvStream;
-use h2::server::{Connection, SendResponse};
-use http::{Request, Response};
-use http_body_util::BodyExt;
+use h2::server::Connection;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
-use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
-use super::call::{self, Afterwards};
-use super::methods::Method;
-use super::pings::{self, Pinger};
-use super::{Client, Server, loads, renewal};
-use crate::hub::Line;
+use super::axum_bridge::route;
+use super::context::{Client, Server};
+use super::discovery::{self, AfterStream};
+use super::keepalive::{self, Pinger};
+use super::lifetime::Lifetime;
+use super::lrs;
+use crate::hub::ConnectionState;
+use crate::wire::methods::{Method, is_lrs_path};
 
 const MAX_STREAMS: u32 = 4096;
-/// What a client may send before it is read: for a stream that waits for admission, and for a whole connection.
+/// The flow-control windows. They bound what a client can send while its streams wait for admission.
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
 const SEND_BUFFER: usize = 64 << 10;
 
 pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: SocketAddr) {
-    // Boxed, because a task is as large as its largest state and this one is over in a moment.
+    // The handshake is boxed, because a task is as large as its largest state and this state is brief.
     let Some((mut connection, identity)) = Box::pin(open(&server, socket, address)).await else {
         return;
     };
     let mut lifetime = Lifetime::of(identity.as_deref());
     let Some(pings) = connection.ping_pong() else { return };
-    let mut pinger = Pinger::new(pings, pings::INTERVAL, pings::PATIENCE);
+    let mut pinger = Pinger::new(pings, keepalive::INTERVAL, keepalive::TIMEOUT);
     let clock = server.hub.clock;
-    let client = Client { address, line: Arc::new(Line::new(clock.at())), identity };
-    let mut calls = FuturesUnordered::<BoxFuture<'_, Option<Afterwards>>>::new();
+    let client =
+        Client { address, connection: Arc::new(ConnectionState::new(clock.now())), identity };
+    let mut calls = FuturesUnordered::<BoxFuture<'_, Option<AfterStream>>>::new();
     let mut streams = 0_usize;
     poll_fn(|task| {
-        // Read, run the streams, then write what they produced.
+        // The first pass reads and runs the streams. The second writes what they produced.
         for run_streams in [true, false] {
             while let Poll::Ready(accepted) = connection.poll_accept(task) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
@@ -55,12 +52,14 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 calls.push(match Method::from_path(request.uri().path()) {
                     Some(method) => {
                         streams += 1;
-                        Box::pin(call::serve(&server, method, &client, request, respond).map(Some))
+                        Box::pin(
+                            discovery::serve(&server, method, &client, request, respond).map(Some),
+                        )
                     }
-                    None if loads::is_path(request.uri().path()) => {
+                    None if is_lrs_path(request.uri().path()) => {
                         streams += 1;
-                        let call = loads::serve(&server, &client, request.into_body(), respond);
-                        Box::pin(call.map(|()| Some(Afterwards::KeepConnection)))
+                        let call = lrs::serve(&server, &client, request.into_body(), respond);
+                        Box::pin(call.map(|()| Some(AfterStream::KeepConnection)))
                     }
                     None => Box::pin(
                         route(server.router.clone(), &client, request, respond).map(|()| None),
@@ -70,14 +69,14 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                     task.waker().wake_by_ref();
                 }
             }
-            while run_streams && let Poll::Ready(Some(afterwards)) = calls.poll_next_unpin(task) {
-                streams -= usize::from(afterwards.is_some());
-                if afterwards == Some(Afterwards::CloseConnection) {
+            while run_streams && let Poll::Ready(Some(after)) = calls.poll_next_unpin(task) {
+                streams -= usize::from(after.is_some());
+                if after == Some(AfterStream::CloseConnection) {
                     connection.graceful_shutdown();
                 }
             }
         }
-        if pinger.poll_end(&client.line, clock, task).is_ready() {
+        if pinger.poll_end(&client.connection, clock, task).is_ready() {
             return Poll::Ready(());
         }
         lifetime.poll_end(&server.port, streams > 0, task)
@@ -85,33 +84,8 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
     .await
 }
 
-/// A connection ends with its client's certificate, and when it has long had no discovery stream and no new request.
-struct Lifetime {
-    expiry: Option<Pin<Box<Sleep>>>,
-    idle: Option<Pin<Box<Sleep>>>,
-}
-
-impl Lifetime {
-    fn of(identity: Option<&Identity>) -> Lifetime {
-        let lasts =
-            identity.map(|it| renewal::connection_lifetime(it.time_left(), fastrand::f64()));
-        let expiry = lasts.map(|it| Box::pin(tokio::time::sleep(it)));
-        Lifetime { expiry, idle: None }
-    }
-
-    fn poll_end(&mut self, port: &Port, has_streams: bool, task: &mut Context<'_>) -> Poll<()> {
-        if !has_streams {
-            let idle = self.idle.get_or_insert_with(|| Box::pin(tokio::time::sleep(port.idle())));
-            if idle.as_mut().poll(task).is_ready() {
-                port.count_timeout(Stage::Idle);
-                return Poll::Ready(());
-            }
-        }
-        self.expiry.as_mut().map_or(Poll::Pending, |expiry| expiry.as_mut().poll(task))
-    }
-}
-
-/// `None` if the connection failed, or spoke HTTP/1 and has been served.
+/// Does the TLS and HTTP/2 handshakes. Returns `None` if they failed, or if the client spoke HTTP/1 and has been
+/// served.
 async fn open(
     server: &Server,
     socket: std::net::TcpStream,
@@ -139,54 +113,4 @@ async fn open(
         .max_send_buffer_size(SEND_BUFFER);
     http2.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     Some((port.in_time(async { http2.handshake(socket).await.ok() }).await?, identity))
-}
-
-/// Serves a request that is no discovery stream.
-async fn route(
-    router: axum::Router,
-    client: &Client,
-    mut request: Request<RecvStream>,
-    mut respond: SendResponse<Bytes>,
-) {
-    if let Some(identity) = &client.identity {
-        request.extensions_mut().insert(identity.clone());
-    }
-    let request = request.map(|mut body| {
-        Body::from_stream(futures_util::stream::poll_fn(move |task| {
-            let chunk = std::task::ready!(body.poll_data(task));
-            Poll::Ready(chunk.map(|chunk| {
-                chunk.and_then(|it| body.flow_control().release_capacity(it.len()).map(|()| it))
-            }))
-        }))
-    });
-    tokio::select! {
-        Ok(response) = router.oneshot(request) => drop(relay(response, respond).await),
-        _ = poll_fn(|task| respond.poll_reset(task)) => {}
-    }
-}
-
-async fn relay(response: Response<Body>, mut respond: SendResponse<Bytes>) -> Option<()> {
-    let (head, mut body) = response.into_parts();
-    let is_empty = http_body::Body::is_end_stream(&body);
-    let mut send = respond
-        .send_response(Response::from_parts(head, ()), is_empty)
-        .ok()
-        .filter(|_| !is_empty)?;
-    loop {
-        let frame = tokio::select! {
-            frame = body.frame() => frame,
-            _ = poll_fn(|task| send.poll_reset(task)) => return None,
-        };
-        let Some(frame) = frame else { return send.send_data(Bytes::new(), true).ok() };
-        match frame.ok()?.into_data() {
-            Ok(data) => {
-                send.reserve_capacity(1);
-                while send.capacity() == 0 {
-                    poll_fn(|task| send.poll_capacity(task)).await?.ok()?;
-                }
-                send.send_data(data, false).ok()?;
-            }
-            Err(frame) => return send.send_trailers(frame.into_trailers().ok()?).ok(),
-        }
-    }
 }

@@ -1,58 +1,43 @@
-//! The xDS port: discovery streams straight on `h2`, and everything else through an axum router.
+//! The xDS port. Discovery streams run directly on `h2`, and other requests go through an axum router.
 //!
-//! tonic would copy each response once for each stream and give each stream a task. Here one task serves a whole
-//! connection, and hands `h2` the very buffer that every other stream sends.
+//! tonic would give each stream a task and a copy of each response. Here one task serves a whole connection, and all
+//! streams pass the same buffer to `h2`.
 
-mod call;
+mod axum_bridge;
 mod connection;
+mod context;
+mod discovery;
+mod flow_control;
 mod framing;
+mod grpc;
 mod identify;
-mod loads;
-mod methods;
-mod pings;
-mod renewal;
-mod upkeep;
+mod keepalive;
+mod lifetime;
+mod lrs;
+mod maintenance;
+mod scheduler;
 mod workers;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chancery_net::{Http, Identity, Port};
+use chancery_net::{Http, Port};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::loads::SERVICE as LOAD_SERVICE;
-pub use self::methods::service_names;
+use self::context::Server;
+pub use self::discovery::HOME_HEADER;
 use self::workers::Workers;
-use crate::admission::{self, Barrier, Gate};
-use crate::hub::{Hub, Line};
+use crate::gate::{Barrier, Gate};
+use crate::hub::Hub;
 use crate::services;
 
-/// Sent by a proxy that prefers the replicas of a region, with that region's name.
-pub const HOME_HEADER: &str = "chancery-home-region";
-const MAX_HOME_BYTES: usize = 253;
 /// How long dismissed connections get to close by themselves.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
-struct Server {
-    hub: Arc<Hub>,
-    gate: Gate,
-    port: Port,
-    router: axum::Router,
-    http1: Http,
-}
-
-struct Client {
-    address: SocketAddr,
-    line: Arc<Line>,
-    /// There whenever the port has TLS.
-    identity: Option<Arc<Identity>>,
-}
-
-/// Starts the server's threads. The result accepts connections until `shutdown`, and ends once the proxies have been
-/// sent elsewhere.
+/// Starts the server's threads. The returned future accepts connections until `shutdown`, and ends once the proxies
+/// have been sent elsewhere.
 pub fn serve(
     hub: Arc<Hub>,
     listener: TcpListener,
@@ -63,8 +48,8 @@ pub fn serve(
     let workers = Workers::start(hub.options.threads)?;
     let gate = Gate::new(hub.clone(), barrier.clone());
     let (health, router) = services::router(hub.clone(), gate.clone(), port.idle());
-    workers.nth(0).spawn(admission::pump(hub.clone()));
-    workers.nth(0).spawn(upkeep::run(hub.clone(), barrier, health));
+    workers.nth(0).spawn(scheduler::run(hub.clone()));
+    workers.nth(0).spawn(maintenance::run(hub.clone(), barrier, health));
     let http1 = Http::new(port.clone(), router.clone());
     let server = Arc::new(Server { hub: hub.clone(), gate, port, router, http1 });
 
@@ -72,7 +57,7 @@ pub fn serve(
         let connections = TaskTracker::new();
         shutdown.run_until_cancelled(accept(listener, &server, &workers, &connections)).await;
         hub.stopping.cancel();
-        upkeep::dismiss_all(&hub).await;
+        maintenance::dismiss_all(&hub).await;
         connections.close();
         let _ = tokio::time::timeout(CLOSE_GRACE, connections.wait()).await;
     })

@@ -7,10 +7,11 @@ use chancery_proto::Kind;
 use fastrand::Rng;
 
 use super::client::{Client, Received};
-use super::transcript::Replica;
+use super::replica::{Replica, seed_count};
 use crate::admission::Lane;
+use crate::stream::report;
 use crate::time::SECOND;
-use crate::wire::Mode;
+use crate::wire::methods::Mode;
 
 const NAMES: [&str; 12] = [
     "a",
@@ -46,7 +47,7 @@ const WRITES: [&str; 11] = [
     "route/r=1>cluster/a",
     "virtual-host/r/v=1>alias/r/host",
 ];
-/// In the bodies of a snapshot that is not the client's.
+/// A marker in the bodies of another snapshot, which the client must never be sent.
 const FOREIGN: &str = "confidential";
 
 fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
@@ -81,10 +82,10 @@ fn converse(mode: Mode, seed: u64) -> [usize; 2] {
             replica.now += random.u64(..2 * SECOND);
         }
         if random.u8(..4) == 0 {
-            let (memory, version) =
-                (client.memory.entry(kind).or_default(), random.choice(VERSIONS).unwrap());
-            memory.version = version.into();
-            memory.versions.insert(random.choice(NAMES).unwrap().into(), version.into());
+            let (state, version) =
+                (client.state.entry(kind).or_default(), random.choice(VERSIONS).unwrap());
+            state.version = version.into();
+            state.versions.insert(random.choice(NAMES).unwrap().into(), version.into());
         }
         let names =
             (0..random.u8(..4)).filter_map(|_| random.choice(NAMES)).map(str::to_owned).collect();
@@ -109,14 +110,14 @@ fn converse(mode: Mode, seed: u64) -> [usize; 2] {
             last.insert(response.kind, response);
         }
         // What the status routes and CSDS would compute.
-        drop((replica.verdict(), replica.stream.resources()));
+        drop((replica.verdict(), report::resources(&replica.stream)));
     }
     [refused, responses]
 }
 
 #[test]
 fn no_request_panics_spins_or_reaches_another_snapshot() {
-    let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(500, |seeds| seeds.parse().unwrap());
+    let seeds = seed_count(500);
     for mode in [Mode::Sotw, Mode::Delta] {
         let (mut refused, mut responses) = (0, 0);
         for seed in 0..seeds {

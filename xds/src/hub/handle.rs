@@ -1,0 +1,87 @@
+//! The part of an open stream that the rest of the server can reach.
+
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::connection::ConnectionState;
+use crate::admission::{Dismissal, Turns};
+use crate::model::{Target, World};
+use crate::stream::Stream;
+use crate::time::{Micros, unix_ms};
+use crate::wire::Node;
+
+pub struct StreamHandle {
+    pub stream: Mutex<Stream>,
+    pub turns: Turns,
+    pub address: SocketAddr,
+    pub connection: Arc<ConnectionState>,
+    /// Identifies the stream among those of all replicas.
+    pub random_id: u64,
+    /// The [process key](crate::process), set by the first request.
+    pub process: AtomicU64,
+    /// The revision of the wave whose version the proxy reconnected with, or 0.
+    pub resumed_wave: AtomicU64,
+    /// The stream's index in the roster, or 0.
+    pub roster_index: AtomicU64,
+    pub opened: Micros,
+    /// `opened` in Unix milliseconds.
+    pub connected_ms: u64,
+    /// When the client's certificate expires, in Unix milliseconds.
+    pub certificate_expires_ms: Option<u64>,
+    /// The region whose replicas the proxy prefers.
+    pub home: Option<Box<str>>,
+    dismissal: OnceLock<Dismissal>,
+}
+
+impl StreamHandle {
+    pub fn new(
+        stream: Stream,
+        address: SocketAddr,
+        connection: Arc<ConnectionState>,
+        home: Option<Box<str>>,
+        opened: Micros,
+        certificate_expires: Option<SystemTime>,
+    ) -> StreamHandle {
+        let since_epoch = certificate_expires
+            .and_then(|expires| expires.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let (turns, dismissal, process, resumed_wave, roster_index) = Default::default();
+        StreamHandle {
+            stream: Mutex::new(stream),
+            turns,
+            address,
+            connection,
+            random_id: fastrand::u64(..),
+            process,
+            resumed_wave,
+            roster_index,
+            opened,
+            connected_ms: unix_ms(),
+            certificate_expires_ms: since_epoch.map(|time| time.as_millis() as u64),
+            home,
+            dismissal,
+        }
+    }
+
+    pub fn process(&self) -> u64 {
+        self.process.load(Relaxed)
+    }
+
+    /// What the stream's process should hold.
+    pub fn target(&self, world: &World, node: &Node) -> Option<Target> {
+        world.target_of(node, self.process(), self.resumed_wave.load(Relaxed))
+    }
+
+    pub fn dismiss(&self, why: Dismissal) {
+        self.dismissal.get_or_init(|| why);
+        self.turns.waker.wake();
+    }
+
+    pub fn dismissal(&self) -> Option<Dismissal> {
+        self.dismissal.get().copied()
+    }
+}

@@ -1,0 +1,172 @@
+//! Chooses the version that a stream delivers next, its goal, and updates the watches to it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use chancery_proto::Kind;
+
+use super::resend;
+use super::state::Stream;
+use crate::admission::Lane;
+use crate::model::{LiveEndpoints, Phase, RegionPreference, Snapshot, Table, phase};
+use crate::names::combine;
+use crate::response::Caches;
+use crate::watch::{Context, PushCause, rebase, resume};
+use crate::wire::methods::Mode;
+
+/// When clusters change faster than a proxy accepts them, its routes are put off at most this many times in a row.
+const MAX_DEFERRALS: u8 = 2;
+
+/// Adopts the latest target if the stream may, and returns whether the watches were updated.
+pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
+    let adopted = adopt_latest(stream);
+    let (Some(goal), Some(latest)) = (&stream.goal, &stream.latest) else { return false };
+    let moved = std::mem::take(&mut stream.retargeted) | adopted.is_some();
+    let (mut has_retiring, mut resumed) = (false, Vec::new());
+    let watches = stream.watches.iter_mut().enumerate();
+    for (index, watch) in watches.filter(|(_, watch)| moved || !watch.started) {
+        let base = match phase(watch.kind) {
+            Phase::Dependencies if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
+                let from =
+                    if watch.started { &watch.base } else { goal.snapshot.table(watch.kind) };
+                ahead_of_goal(watch.kind, from, &goal.snapshot, &latest.snapshot, cx.caches)
+            }
+            _ => goal.snapshot.table(watch.kind).clone(),
+        };
+        if watch.kind == Kind::Endpoints {
+            let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
+            let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
+            let region = stream.node.as_ref().map_or("", |node| node.region());
+            let preference = region_preference(region, &goal.snapshot, cx.caches);
+            let agent = stream.node.as_ref().map_or("", |node| &node.user_agent_name);
+            let (live_names, for_grpc) =
+                (goal.snapshot.live_names.clone(), agent.starts_with("gRPC"));
+            watch.desired.live =
+                Some(LiveEndpoints { own, shared, live_names, preference, for_grpc });
+        }
+        if watch.started {
+            let other_snapshot = adopted.is_some_and(|adopted| adopted.other_snapshot);
+            has_retiring |= rebase(watch, base, goal, other_snapshot, cx);
+        } else {
+            resume::start(watch, base, goal, cx);
+            if stream.resumed && stream.mode == Mode::Delta {
+                resume::remove_unlisted(watch, goal);
+            }
+            has_retiring |= !watch.retiring.is_empty();
+            resumed.extend((!watch.pending.all).then_some(index));
+        }
+    }
+    resumed.into_iter().for_each(|index| resend::resend_references_in_flight(stream, index));
+    if has_retiring || adopted.is_some_and(|adopted| adopted.other_version) {
+        stream.schedule_sweep(cx.now.at);
+    }
+    moved
+}
+
+fn adopt_latest(stream: &mut Stream) -> Option<Adopted> {
+    let latest = stream.latest.as_ref()?;
+    let Some(goal) = &stream.goal else {
+        (stream.goal, stream.full_turn) = (Some(latest.clone()), None);
+        return Some(Adopted { other_snapshot: false, other_version: true });
+    };
+    let other_version = !Arc::ptr_eq(&goal.snapshot, &latest.snapshot);
+    let adopted =
+        Adopted { other_snapshot: goal.snapshot.name != latest.snapshot.name, other_version };
+    if other_version && goal.snapshot.needs_full_push(&latest.snapshot) {
+        let at = stream.full_turn?;
+        if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster) && !may_switch_clusters(stream)
+        {
+            return None;
+        }
+        for watch in &mut stream.watches {
+            watch.cause.get_or_insert(PushCause { lane: Lane::Full, at });
+        }
+        stream.routes_blocked = None;
+    } else if !other_version && !stream.retargeted {
+        stream.full_turn = None;
+        return None;
+    }
+    if adopted.other_snapshot {
+        stream.accepted_version = None;
+    }
+    stream.full_turn = None;
+    stream.goal.clone_from(&stream.latest);
+    Some(adopted)
+}
+
+fn may_switch_clusters(stream: &mut Stream) -> bool {
+    if stream.watch(Kind::Cluster).is_some_and(|clusters| clusters.is_in_flight()) {
+        return false;
+    }
+    if resend::may_have_warming_listeners(stream) && !stream.routes_need_rejected_clusters() {
+        return false;
+    }
+    let routes_due =
+        stream.watches.iter().any(|watch| phase(watch.kind) == Phase::Routes && !watch.is_idle());
+    if !routes_due || stream.routes_need_rejected_clusters() {
+        stream.deferrals = 0;
+        return true;
+    }
+    let may_defer = stream.deferrals < MAX_DEFERRALS;
+    stream.deferrals += u8::from(may_defer);
+    may_defer
+}
+
+#[derive(Clone, Copy)]
+struct Adopted {
+    other_snapshot: bool,
+    other_version: bool,
+}
+
+/// Returns `None` if the region makes no difference, so that proxies of all regions share their responses.
+fn region_preference(
+    region: &str,
+    snapshot: &Snapshot,
+    caches: &Caches,
+) -> Option<Arc<RegionPreference>> {
+    let names = &snapshot.regional_names;
+    (!region.is_empty() && !names.is_empty()).then(|| {
+        caches.regions.intern(RegionPreference::id_of(region, names), || {
+            RegionPreference::new(region, names.clone())
+        })
+    })
+}
+
+/// Returns `from` with those of the latest version's endpoints, secrets or runtime layers that may go ahead of the
+/// goal.
+///
+/// One that belongs to a changing cluster waits for that cluster, because new hosts under an old protocol fail
+/// requests. Removals wait too.
+fn ahead_of_goal(
+    kind: Kind,
+    from: &Arc<Table>,
+    goal: &Snapshot,
+    latest: &Snapshot,
+    caches: &Caches,
+) -> Arc<Table> {
+    let to = latest.table(kind);
+    if goal.name != latest.name || from.id() == to.id() {
+        return from.clone();
+    }
+    let (old_clusters, new_clusters) = (goal.table(Kind::Cluster), latest.table(Kind::Cluster));
+    caches.tables.intern(
+        combine([from.id(), to.id(), old_clusters.id(), new_clusters.id()]),
+        || {
+            let changed = old_clusters
+                .changes(new_clusters)
+                .flat_map(|change| change.old.into_iter().chain(change.new));
+            let waiting: HashSet<_> =
+                changed.flat_map(|cluster| cluster.content.references_to(kind)).collect();
+            let mut table = Table::clone(from);
+            for entry in from
+                .changes(to)
+                .filter(|change| !waiting.contains(change.name))
+                .filter_map(|change| change.new)
+            {
+                table.revision = table.revision.max(entry.revision);
+                table.insert(entry.clone());
+            }
+            table
+        },
+    )
+}

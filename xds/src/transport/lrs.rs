@@ -1,0 +1,201 @@
+//! Drives one stream of the load reporting service (LRS).
+//!
+//! It may share its connection with the proxy's discovery stream, so ending it never closes the connection.
+
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use chancery_net::Stage;
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::HeaderMap;
+use tonic::Status;
+
+use super::context::{Client, Server};
+use super::framing::Framer;
+use super::grpc::{grpc_response, trailers};
+use crate::admission::{Dismissal, Refusal};
+use crate::hub::{Hub, Reporter, Source};
+use crate::process;
+use crate::stream::{StreamError, parse_node};
+use crate::time::{MILLISECOND, Micros, micros};
+use crate::wire::load::{LoadStatsResponse, read_load};
+use crate::wire::response;
+use crate::wire::response::ProtoDuration;
+
+/// LRS cannot say "do not report", so a proxy is asked for no clusters at this interval.
+const QUIET_SECONDS: u64 = 24 * 3600;
+
+pub async fn serve(
+    server: &Server,
+    client: &Client,
+    body: RecvStream,
+    mut respond: SendResponse<Bytes>,
+) {
+    let mut call = Call::new(&server.hub, client);
+    let admitted = tokio::select! {
+        admitted = call.admit() => admitted,
+        _ = poll_fn(|task| respond.poll_reset(task)) => return,
+    };
+    if let Err(refusal) = admitted {
+        let status = Status::resource_exhausted(refusal.to_string());
+        return drop(respond.send_response(grpc_response(trailers(&status)), true));
+    }
+    let Ok(mut send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
+        return;
+    };
+    if let Err(status) = call.run(server, body, &mut send).await {
+        let _ = send.send_trailers(trailers(&status));
+    }
+}
+
+struct Call<'a> {
+    hub: &'a Hub,
+    client: &'a Client,
+    /// How many LRS streams were open when this one arrived.
+    open_before: usize,
+    framer: Framer,
+    reporter: Option<(u64, Arc<Reporter>)>,
+    /// When the period of the next report began.
+    period_began: Micros,
+}
+
+impl<'a> Call<'a> {
+    fn new(hub: &'a Hub, client: &'a Client) -> Call<'a> {
+        let open_before = hub.load_streams.fetch_add(1, Relaxed);
+        Call {
+            hub,
+            client,
+            open_before,
+            framer: Framer::default(),
+            reporter: None,
+            period_began: 0,
+        }
+    }
+
+    /// Applies the limits of discovery streams with separate counts, so that LRS streams never crowd those out.
+    async fn admit(&self) -> Result<(), Refusal> {
+        let hub = self.hub;
+        if self.open_before >= hub.options.max_streams {
+            return Err(Refusal::Full);
+        }
+        let start = hub.load_limiter.lock().reserve(hub.clock.now(), hub.overloaded.load(Relaxed));
+        tokio::time::sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
+        Ok(())
+    }
+
+    /// Returns `Ok` if the client is gone.
+    async fn run(
+        &mut self,
+        server: &Server,
+        mut body: RecvStream,
+        send: &mut SendStream<Bytes>,
+    ) -> Result<(), Status> {
+        let (hub, mut told, mut waiting_since) = (self.hub, None, None);
+        loop {
+            let (now, reporter) =
+                (hub.clock.now(), self.reporter.clone().map(|(_, reporter)| reporter));
+            let schedule = reporter.as_ref().and_then(|reporter| reporter.schedule(now));
+            if let Some(reporter) = &reporter {
+                if reporter.dismissed.load(Relaxed) {
+                    return Err(Status::unavailable("these reports belong on another replica"));
+                }
+                let seconds = schedule.map_or(QUIET_SECONDS, |schedule| schedule.every_seconds);
+                if told.replace(seconds) != Some(seconds) {
+                    let interval = Some(ProtoDuration { seconds, nanos: 0 });
+                    let message =
+                        LoadStatsResponse { interval, send_all_clusters: schedule.is_some() };
+                    self.period_began = now;
+                    if send.send_data(response::frame(&message), false).is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            let overdue = (reporter.is_none() || !self.framer.is_between_messages())
+                .then(|| *waiting_since.get_or_insert(now) + micros(server.port.idle()));
+            if overdue.is_some_and(|at| at <= now) {
+                server.port.count_timeout(Stage::Request);
+                return Err(Status::deadline_exceeded("a whole report did not arrive in time"));
+            }
+            let alarm = async {
+                match overdue.into_iter().chain(schedule.map(|schedule| schedule.until)).min() {
+                    Some(at) => Box::pin(tokio::time::sleep_until(hub.clock.instant(at))).await,
+                    None => pending().await,
+                }
+            };
+            let rescheduled = async {
+                match &reporter {
+                    Some(reporter) => reporter.changed.notified().await,
+                    None => pending().await,
+                }
+            };
+            let chunk = tokio::select! {
+                chunk = body.data() => chunk,
+                () = alarm => continue,
+                () = rescheduled => continue,
+                () = hub.stopping.cancelled() => {
+                    return Err(Status::unavailable(Dismissal::Stopping.to_string()));
+                }
+            };
+            let Ok(chunk) = chunk.ok_or(Status::ok(""))? else { return Ok(()) };
+            let _ = body.flow_control().release_capacity(chunk.len());
+            let mut framer = std::mem::take(&mut self.framer);
+            let fed = framer.feed(&chunk, &hub.buffered, |message| {
+                waiting_since = None;
+                self.take(message)
+            });
+            self.framer = framer;
+            fed?;
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn take(&mut self, message: &[u8]) -> Result<(), Status> {
+        let (hub, now) = (self.hub, self.hub.clock.now());
+        let (node, mut traffic) = read_load(message).map_err(StreamError::from)?;
+        let reporter = match &self.reporter {
+            Some((_, reporter)) => reporter.clone(),
+            None => {
+                let node = parse_node(node)?;
+                let source = Source {
+                    process: process::of_connection(&node.id, self.client.connection.random_id),
+                    host: process::of_host(&node.id, self.client.address.ip()),
+                };
+                Arc::new(Reporter::new(node, source, now))
+            }
+        };
+        let target = hub.world().target(&reporter.node);
+        hub.check_access(self.client.identity.as_deref(), &reporter.node, target.as_ref())?;
+        if self.reporter.is_none() {
+            self.reporter = Some((hub.reports.lock().add(&reporter), reporter));
+            return Ok(());
+        }
+        let waited = now - std::mem::replace(&mut self.period_began, now);
+        if traffic.millis == 0 {
+            traffic.millis = waited / MILLISECOND;
+        }
+        if let Some(target) = target.filter(|_| reporter.schedule(now).is_some()) {
+            hub.metrics.load_reports.inc();
+            hub.reports.lock().record(
+                target.snapshot.name.clone(),
+                &reporter.node.id,
+                reporter.source.process,
+                traffic,
+                now,
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let Some((id, reporter)) = &self.reporter {
+            self.hub.reports.lock().remove(*id, &reporter.node);
+        }
+        self.framer.release(&self.hub.buffered);
+        self.hub.load_streams.fetch_sub(1, Relaxed);
+    }
+}

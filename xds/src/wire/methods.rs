@@ -1,0 +1,72 @@
+//! The gRPC services and methods of xDS.
+
+use chancery_proto::Kind;
+
+/// Each service with its one kind, if it has one, and the noun in its `Stream…` and `Delta…` methods.
+const SERVICES: [(&str, Option<Kind>, &str); 10] = [
+    ("envoy.service.discovery.v3.AggregatedDiscoveryService", None, "AggregatedResources"),
+    ("envoy.service.cluster.v3.ClusterDiscoveryService", Some(Kind::Cluster), "Clusters"),
+    ("envoy.service.endpoint.v3.EndpointDiscoveryService", Some(Kind::Endpoints), "Endpoints"),
+    ("envoy.service.secret.v3.SecretDiscoveryService", Some(Kind::Secret), "Secrets"),
+    ("envoy.service.runtime.v3.RuntimeDiscoveryService", Some(Kind::Runtime), "Runtime"),
+    ("envoy.service.listener.v3.ListenerDiscoveryService", Some(Kind::Listener), "Listeners"),
+    (
+        "envoy.service.extension.v3.ExtensionConfigDiscoveryService",
+        Some(Kind::Extension),
+        "ExtensionConfigs",
+    ),
+    (
+        "envoy.service.route.v3.ScopedRoutesDiscoveryService",
+        Some(Kind::ScopedRoute),
+        "ScopedRoutes",
+    ),
+    ("envoy.service.route.v3.RouteDiscoveryService", Some(Kind::Route), "Routes"),
+    ("envoy.service.route.v3.VirtualHostDiscoveryService", Some(Kind::VirtualHost), "VirtualHosts"),
+];
+
+pub const LRS_SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
+pub const CSDS_SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Sotw,
+    Delta,
+}
+
+impl Mode {
+    pub fn label(self) -> &'static str {
+        match self {
+            Mode::Sotw => "sotw",
+            Mode::Delta => "delta",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Method {
+    pub mode: Mode,
+    pub only_kind: Option<Kind>,
+}
+
+impl Method {
+    pub fn from_path(path: &str) -> Option<Method> {
+        let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+        let &(_, only_kind, noun) = SERVICES.iter().find(|(name, ..)| *name == service)?;
+        match method.strip_suffix(noun)? {
+            "Stream" if only_kind != Some(Kind::VirtualHost) => {
+                Some(Method { mode: Mode::Sotw, only_kind })
+            }
+            "Delta" => Some(Method { mode: Mode::Delta, only_kind }),
+            _ => None,
+        }
+    }
+}
+
+pub fn service_names() -> impl Iterator<Item = &'static str> {
+    SERVICES.iter().map(|(name, ..)| *name)
+}
+
+pub fn is_lrs_path(path: &str) -> bool {
+    path.strip_prefix('/').and_then(|path| path.strip_prefix(LRS_SERVICE))
+        == Some("/StreamLoadStats")
+}
