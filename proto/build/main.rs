@@ -25,15 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut stripped = Vec::new();
         for record in wire::records(file?.bytes()?) {
             let record = record?;
-            match record.wire_type {
-                _ if record.number == FILE_SOURCE_INFO => {}
-                wire::WireType::Delimited => {
-                    wire::put_bytes(&mut stripped, record.number, record.payload)
-                }
-                wire_type => {
-                    wire::put_tag(&mut stripped, record.number, wire_type);
-                    stripped.extend_from_slice(record.payload);
-                }
+            if record.number != FILE_SOURCE_INFO {
+                wire::put_record(&mut stripped, record);
             }
         }
         wire::put_bytes(&mut set, SET_FILE, &stripped);

@@ -3,7 +3,7 @@
 //! No Envoy file imports them, so `envoy-types` lacks them. The packages that have them would bring a
 //! protobuf compiler and a second gRPC stack into the build.
 
-use crate::wire::{WireType, put_bytes, put_number, put_tag};
+use crate::wire::{put_bytes, put_uint};
 
 /// Fields are numbered from 1 in the order given.
 struct Field {
@@ -131,9 +131,4 @@ fn field(number: u64, field: &Field) -> Vec<u8> {
         put_bytes(&mut out, 8, &options);
     }
     out
-}
-
-fn put_uint(out: &mut Vec<u8>, number: u32, value: u64) {
-    put_tag(out, number, WireType::Varint);
-    put_number(out, WireType::Varint, value);
 }

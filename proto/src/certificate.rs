@@ -1,4 +1,4 @@
-//! Faults of certificates that no field rule shows. What cannot be parsed is passed over, and left to the proxy.
+//! Checks certificates' dates and keys. A certificate that cannot be parsed is left for the proxy to judge.
 
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
@@ -6,21 +6,22 @@ use x509_parser::prelude::X509Certificate;
 use x509_parser::public_key::PublicKey;
 use x509_parser::time::ASN1Time;
 
-use crate::message::time::format_timestamp;
+use crate::message::format_timestamp;
 
 /// An issuer's clock may be this far ahead of ours.
 const CLOCK_SKEW_SECONDS: i64 = 300;
 /// The first byte of a point that gives both its coordinates.
 const UNCOMPRESSED: u8 = 4;
 
-/// Why Envoy or its peers would refuse a chain in PEM: one of its certificates is out of date, or `key` is not that
-/// of the first. The text repeats nothing of the input.
+/// Why Envoy or its peers would refuse a PEM chain: one of its certificates is out of date, or `key` does not match the
+/// first. The message quotes nothing from the input.
 pub fn certificate_fault(chain: &[u8], key: Option<&[u8]>, now_ms: u64) -> Option<String> {
-    let (sections, now) = (sections(chain), seconds(now_ms));
+    let (chain, now) = (certificates(chain), seconds(now_ms));
     let key = key.and_then(|key| PrivateKeyDer::from_pem_slice(key).ok());
-    sections.iter().enumerate().find_map(|(index, der)| {
+    chain.iter().enumerate().find_map(|(index, der)| {
         let certificate = parse(der)?;
-        if index == 0 && key.as_ref().is_some_and(|key| is_foreign(key.secret_der(), &certificate))
+        if index == 0
+            && key.as_ref().is_some_and(|key| is_other_key(key.secret_der(), &certificate))
         {
             return Some("the private key does not belong to the first certificate".to_owned());
         }
@@ -30,40 +31,43 @@ pub fn certificate_fault(chain: &[u8], key: Option<&[u8]>, now_ms: u64) -> Optio
         };
         let (from, until) = (certificate.validity().not_before, certificate.validity().not_after);
         if until.timestamp() < now {
-            Some(format!("{which} expired at {}", time(until)))
+            Some(format!("{which} expired at {}", format_time(until)))
         } else if from.timestamp() > now + CLOCK_SKEW_SECONDS {
-            Some(format!("{which} is not valid before {}", time(from)))
+            Some(format!("{which} is not valid before {}", format_time(from)))
         } else {
             None
         }
     })
 }
 
-/// Why a bundle of CAs in PEM would admit nobody. Some expired ones among others are common, and harmless.
+/// Why a PEM bundle of CAs would verify no peer: all have expired. A few expired CAs are common, and harmless.
 pub fn authorities_fault(bundle: &[u8], now_ms: u64) -> Option<String> {
-    let sections = sections(bundle);
-    let ends = sections.iter().map(|der| Some(parse(der)?.validity().not_after));
+    let certificates = certificates(bundle);
+    let ends = certificates.iter().map(|der| Some(parse(der)?.validity().not_after));
     let last = ends.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(ASN1Time::timestamp)?;
-    let which = if sections.len() == 1 { "the CA certificate" } else { "the last CA certificate" };
-    (last.timestamp() < seconds(now_ms)).then(|| format!("{which} expired at {}", time(last)))
+    let which =
+        if certificates.len() == 1 { "the CA certificate" } else { "the last CA certificate" };
+    (last.timestamp() < seconds(now_ms))
+        .then(|| format!("{which} expired at {}", format_time(last)))
 }
 
-/// A private key holds a copy of its public half. Looking for that works for every size and curve, which loading
-/// the key into a signer does not.
-fn is_foreign(key: &[u8], certificate: &X509Certificate<'_>) -> bool {
+/// Whether `key` belongs to another certificate. A private key holds a copy of its public key, and searching for that
+/// works for every size and curve, which loading the key into a signer does not.
+fn is_other_key(key: &[u8], certificate: &X509Certificate<'_>) -> bool {
     let lacks = |public: &[u8]| memchr::memmem::find(key, public).is_none();
     match certificate.public_key().parsed() {
         Ok(PublicKey::RSA(public)) => lacks(public.modulus),
         Ok(PublicKey::EC(point)) => match point.data() {
-            point @ [UNCOMPRESSED, ..] => has_public_half(key) && lacks(point),
+            point @ [UNCOMPRESSED, ..] => has_public_key(key) && lacks(point),
             _ => false,
         },
         _ => false,
     }
 }
 
-/// It is optional in an EC key, where it is a bit string at the end. Anything longer is an RSA key.
-fn has_public_half(key: &[u8]) -> bool {
+/// Whether a private key includes its public key. An RSA key always does. In an EC key it is an optional bit string at
+/// the end.
+fn has_public_key(key: &[u8]) -> bool {
     const MAX_EC_BYTES: usize = 600;
     let ends_with_bits = |length: u8| {
         let start = key.len().checked_sub(usize::from(length) + 1);
@@ -72,7 +76,7 @@ fn has_public_half(key: &[u8]) -> bool {
     key.len() > MAX_EC_BYTES || [66, 98, 134].into_iter().any(ends_with_bits)
 }
 
-fn sections(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem).map_while(Result::ok).collect()
 }
 
@@ -84,6 +88,6 @@ fn seconds(unix_ms: u64) -> i64 {
     (unix_ms / 1000) as i64
 }
 
-fn time(time: ASN1Time) -> String {
+fn format_time(time: ASN1Time) -> String {
     format_timestamp(i128::from(time.timestamp()) * 1_000_000_000)
 }

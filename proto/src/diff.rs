@@ -6,13 +6,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::message::time::format_duration;
+use crate::descriptor::Pool;
+use crate::document::predict_update;
+use crate::message::{decode_resource, fields_to_json, format_duration};
 use crate::problem::{printable, quote};
-use crate::redact::Marks;
-use crate::{Kind, Resource, Schema};
+use crate::redact::NumberedMasks;
+use crate::resource::{Kind, Resource};
 
 const MAX_CHANGES: usize = 50_000;
-/// Fields shown for one resource, and for all together. Past the latter, resources are no longer decoded.
+/// How many fields are shown for one resource, and for all together. Past the total, resources are no longer decoded.
 const MAX_FIELDS: usize = 100;
 const MAX_TOTAL_FIELDS: usize = 5_000;
 /// A longer value is shown as the beginning of its JSON.
@@ -24,7 +26,7 @@ pub struct Diff {
     pub changes: Vec<Change>,
     /// The listeners that are changed or removed, so that connections on them may be drained.
     pub draining_listeners: Vec<String>,
-    /// Those among them whose sockets are closed and bound anew, so that connections arriving meanwhile may be reset.
+    /// The draining listeners whose sockets are closed and bound again, which may reset new connections.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rebound_listeners: Vec<String>,
     /// How many further resources differ.
@@ -42,7 +44,7 @@ pub struct Change {
     /// Empty unless the resource is changed.
     #[serde(default)]
     pub fields: Vec<FieldChange>,
-    /// More differs than `fields` shows.
+    /// Whether more fields differ than `fields` shows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub truncated: bool,
 }
@@ -85,94 +87,94 @@ impl Diff {
     }
 }
 
-impl Schema {
-    /// Decodes only the resources whose bytes differ.
-    pub fn diff(&self, old: &[Resource], new: &[Resource]) -> Diff {
-        self.differences(old, new, true)
-    }
-
-    /// Tells that a sensitive value has changed, but neither from what nor to what.
-    pub fn redacted_diff(&self, old: &[Resource], new: &[Resource]) -> Diff {
-        self.differences(old, new, false)
-    }
-
-    fn differences(&self, old: &[Resource], new: &[Resource], reveal: bool) -> Diff {
-        let mut pairs: BTreeMap<(Kind, &str), [Option<&Resource>; 2]> = BTreeMap::new();
-        for (side, resources) in [old, new].into_iter().enumerate() {
-            for resource in resources {
-                pairs.entry((resource.kind, &resource.name)).or_default()[side] = Some(resource);
-            }
+/// Unless `reveal` is set, a changed secret is shown as placeholders.
+pub(crate) fn diff_resources(
+    pool: &Pool,
+    old: &[Resource],
+    new: &[Resource],
+    reveal: bool,
+) -> Diff {
+    let mut pairs: BTreeMap<(Kind, &str), [Option<&Resource>; 2]> = BTreeMap::new();
+    for (side, resources) in [old, new].into_iter().enumerate() {
+        for resource in resources {
+            pairs.entry((resource.kind, &resource.name)).or_default()[side] = Some(resource);
         }
-        let (mut diff, mut room) = (Diff::default(), MAX_TOTAL_FIELDS);
-        let [before, after] = [0, 1].map(|side| {
-            let listeners = pairs.iter().filter(|((kind, _), [old, new])| {
-                *kind == Kind::Listener && old.map(|it| &it.body) != new.map(|it| &it.body)
-            });
-            listeners.filter_map(|(_, pair)| pair[side]).collect::<Vec<_>>()
+    }
+    let (mut diff, mut remaining) = (Diff::default(), MAX_TOTAL_FIELDS);
+    let [before, after] = [0, 1].map(|side| {
+        let listeners = pairs.iter().filter(|((kind, _), [old, new])| {
+            *kind == Kind::Listener && old.map(|old| &old.body) != new.map(|new| &new.body)
         });
-        diff.rebound_listeners = self.update(&before, &after).rebound.into_iter().collect();
-        for ((kind, name), [old, new]) in pairs {
-            let action = match (old, new) {
-                (Some(old), Some(new)) if old.body == new.body && old.ttl == new.ttl => continue,
-                (Some(_), Some(_)) => Action::Changed,
-                (Some(_), None) => Action::Removed,
-                (None, _) => Action::Added,
-            };
-            if kind == Kind::Listener
-                && old.is_some_and(|old| new.is_none_or(|new| new.body != old.body))
-            {
-                diff.draining_listeners.push(name.to_owned());
-            }
-            if diff.changes.len() == MAX_CHANGES {
-                diff.omitted += 1;
-                continue;
-            }
-            let mut found =
-                Fields { list: Vec::new(), room: room.min(MAX_FIELDS), truncated: false };
-            if let (Some(old), Some(new)) = (old, new) {
-                self.compare(old, new, reveal, &mut found);
-            }
-            room -= found.list.len();
-            let (kind, name) = (kind.label().to_owned(), name.to_owned());
-            diff.changes.push(Change {
-                kind,
-                name,
-                action,
-                fields: found.list,
-                truncated: found.truncated,
-            });
+        listeners.filter_map(|(_, pair)| pair[side]).collect::<Vec<_>>()
+    });
+    diff.rebound_listeners = predict_update(pool, &before, &after).rebound.into_iter().collect();
+    for ((kind, name), [old, new]) in pairs {
+        let action = match (old, new) {
+            (Some(old), Some(new)) if old.body == new.body && old.ttl == new.ttl => continue,
+            (Some(_), Some(_)) => Action::Changed,
+            (Some(_), None) => Action::Removed,
+            (None, _) => Action::Added,
+        };
+        if kind == Kind::Listener
+            && old.is_some_and(|old| new.is_none_or(|new| new.body != old.body))
+        {
+            diff.draining_listeners.push(name.to_owned());
         }
-        diff
+        if diff.changes.len() == MAX_CHANGES {
+            diff.omitted += 1;
+            continue;
+        }
+        let mut fields =
+            FieldDiff { list: Vec::new(), remaining: remaining.min(MAX_FIELDS), truncated: false };
+        if let (Some(old), Some(new)) = (old, new) {
+            diff_resource(pool, old, new, reveal, &mut fields);
+        }
+        remaining -= fields.list.len();
+        let (kind, name) = (kind.label().to_owned(), name.to_owned());
+        diff.changes.push(Change {
+            kind,
+            name,
+            action,
+            fields: fields.list,
+            truncated: fields.truncated,
+        });
     }
+    diff
+}
 
-    fn compare(&self, old: &Resource, new: &Resource, reveal: bool, found: &mut Fields) {
-        let [old_ttl, new_ttl] = [old, new]
-            .map(|side| side.ttl.map(|ttl| format_duration(ttl.as_nanos() as i128).into()));
-        found.value("ttl", old_ttl.as_ref(), new_ttl.as_ref());
-        if old.body != new.body {
-            let mut marks = Marks::default();
-            let mut json = |resource| {
-                let mut message = self.decode(resource).ok()?;
-                if !reveal {
-                    marks.apply(self, &mut message)?;
-                }
-                Some(self.fields_to_json(&message))
-            };
-            match (found.room > 0).then(|| (json(old), json(new))) {
-                Some((Some(old), Some(new))) => found.object("", &old, &new),
-                _ => found.truncated = true,
+fn diff_resource(
+    pool: &Pool,
+    old: &Resource,
+    new: &Resource,
+    reveal: bool,
+    fields: &mut FieldDiff,
+) {
+    let [old_ttl, new_ttl] =
+        [old, new].map(|side| side.ttl.map(|ttl| format_duration(ttl.as_nanos() as i128).into()));
+    fields.value("ttl", old_ttl.as_ref(), new_ttl.as_ref());
+    if old.body != new.body {
+        let mut masks = NumberedMasks::default();
+        let mut json = |resource| {
+            let mut message = decode_resource(pool, resource).ok()?;
+            if !reveal {
+                masks.apply(pool, &mut message)?;
             }
+            Some(fields_to_json(pool, &message))
+        };
+        match (fields.remaining > 0).then(|| (json(old), json(new))) {
+            Some((Some(old), Some(new))) => fields.object("", &old, &new),
+            _ => fields.truncated = true,
         }
     }
 }
 
-struct Fields {
+struct FieldDiff {
     list: Vec<FieldChange>,
-    room: usize,
+    remaining: usize,
     truncated: bool,
 }
 
-impl Fields {
+impl FieldDiff {
     fn value(&mut self, path: &str, old: Option<&Value>, new: Option<&Value>) {
         match (old, new) {
             _ if self.truncated || old == new => {}
@@ -189,18 +191,18 @@ impl Fields {
                     _ => self.items(path, old, new),
                 }
             }
-            _ => self.note(path, old, new),
+            _ => self.record(path, old, new),
         }
     }
 
-    fn note(&mut self, path: &str, old: Option<&Value>, new: Option<&Value>) {
-        if self.list.len() == self.room {
+    fn record(&mut self, path: &str, old: Option<&Value>, new: Option<&Value>) {
+        if self.list.len() == self.remaining {
             self.truncated = true;
         } else {
             self.list.push(FieldChange {
                 path: path.to_owned(),
-                old: old.map(abridge),
-                new: new.map(abridge),
+                old: old.map(shorten),
+                new: new.map(shorten),
             });
         }
     }
@@ -233,10 +235,10 @@ impl Fields {
                 in_new.get(name).copied(),
             );
         }
-        // Order matters among filters and routes. It is news unless new items were simply appended.
+        // Order matters among filters and routes, so it is reported unless new items were only appended.
         let expected = names(old).filter(|name| in_new.contains_key(name));
         if !expected.clone().eq(names(new).take(expected.count())) {
-            self.note(
+            self.record(
                 &format!("{path} (order)"),
                 Some(&names(old).collect()),
                 Some(&names(new).collect()),
@@ -244,7 +246,7 @@ impl Fields {
         }
     }
 
-    /// Equal items at either end are set aside first, so that one insertion shows as one change.
+    /// Skips the equal items at both ends, so that one insertion shows as one change.
     fn items(&mut self, path: &str, old: &[Value], new: &[Value]) {
         let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
         let (old, new) = (&old[start..], &new[start..]);
@@ -262,16 +264,16 @@ fn names(items: &[Value]) -> impl Iterator<Item = &str> + Clone {
     items.iter().filter_map(|item| item.get("name")?.as_str())
 }
 
-/// None unless every item has a name of its own.
+/// Indexes the items by name. `None` unless every item has a distinct name.
 fn by_name(items: &[Value]) -> Option<Names<'_>> {
     let named: Names<'_> =
         items.iter().filter_map(|item| Some((item.get("name")?.as_str()?, item))).collect();
     (named.len() == items.len()).then_some(named)
 }
 
-fn abridge(value: &Value) -> Value {
+fn shorten(value: &Value) -> Value {
     let mut value = value.clone();
-    Marks::remove(&mut value);
+    NumberedMasks::strip_numbers(&mut value);
     let text = value.to_string();
     if text.len() <= MAX_VALUE_CHARS { value } else { printable(&text, MAX_VALUE_CHARS).into() }
 }

@@ -1,12 +1,12 @@
-//! Content hashes. They are stored and end up in generated names, so their definitions never change.
+//! Content hashes. They are stored and are part of generated names, so their definitions must never change.
 
 use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
-use crate::Resource;
+use crate::resource::Resource;
 
-/// The SHA-256, in hex, of what a snapshot serves and declares, in whatever order it is given.
+/// The SHA-256, in hex, of a snapshot's resources and external clusters. Their order does not matter.
 pub fn content_hash(resources: &[Resource], external_clusters: &[String]) -> String {
     let mut sorted: Vec<&Resource> = resources.iter().collect();
     sorted.sort_by_key(|resource| (resource.kind.label(), resource.name.as_str()));

@@ -1,24 +1,35 @@
 //! Envoy's schema: YAML and JSON to protobuf and back, field rules, references and canonical bytes.
 //!
-//! Input passes three stages. `text` parses it into a tree that keeps lines. `message` types one resource of
-//! that tree by the descriptors in `schema`, checking field rules on the way. `document` lifts, inspects and
-//! encodes each resource, and checks the set as a whole.
+//! Start at [`Schema`]. Below it the modules are layers, each of which uses only those listed before it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `wire`, `resource`, `name`, `hash`, `encoded` | Resources as bytes, without a schema |
+//! | `private_key`, `problem`, `suggest` | Error reports that are safe to show |
+//! | `text` | YAML and JSON to a tree that keeps line numbers |
+//! | `descriptor` | Message types, from protobuf descriptors |
+//! | `message`, `builtin` | Typed messages, to and from protobuf and to JSON |
+//! | `read` | A tree to a typed message, with field rules checked |
+//! | `redact`, `certificate` | Secrets and certificates within messages |
+//! | `document` | Whole files to resources, checked as a set |
+//! | `assignment`, `diff` | Live endpoints, and comparing resources |
 
 mod assignment;
+mod builtin;
 mod certificate;
+mod descriptor;
 mod diff;
 mod document;
 mod encoded;
 mod hash;
-mod hosts;
 mod message;
 mod name;
+mod private_key;
 mod problem;
+mod read;
 mod redact;
-mod region;
 mod resource;
 mod schema;
-mod served;
 mod suggest;
 mod text;
 mod wire;
@@ -27,22 +38,21 @@ pub use assignment::empty_assignment;
 pub use certificate::{authorities_fault, certificate_fault};
 pub use diff::{Action, Change, Diff, FieldChange};
 pub use document::{Document, FILES_CLUSTER, MAX_RESOURCES, Patch, Source, Update, XDS_CLUSTER};
-pub use hash::content_hash;
-pub use hosts::{Host, hosts};
-pub use name::canonical_name;
-pub use problem::{Class, Problem, Problems};
-pub use redact::{
-    KEY_PLACEHOLDER, PLACEHOLDER, Secrets, hide_keys, holds_key, restore_keys, scrub, without_keys,
+pub use encoded::{
+    Host, as_served, for_grpc, has_expiry, hosts, prefers_own_region, regions, with_region_first,
 };
-pub use region::{prefers_own_region, regions, with_region_first};
+pub use hash::content_hash;
+pub use name::canonical_name;
+pub use private_key::{KEY_PLACEHOLDER, PLACEHOLDER, holds_key, without_keys};
+pub use problem::{Class, Problem, Problems};
+pub use redact::{Secrets, hide_keys, restore_keys, scrub};
 pub use resource::{Kind, Reference, Resource};
 pub use schema::Schema;
-pub use served::{as_served, for_grpc, has_expiry};
 pub use text::{
     MAX_INPUT_BYTES, Size, may_have_aliases, measure, parse_duration, read_value, to_text, to_yaml,
 };
 
-/// What a reader of another YAML or JSON format needs to have the same bounds, lines and messages.
+/// For readers of other YAML or JSON formats, so that they share the same limits, line numbers and messages.
 pub mod reading {
     pub use crate::problem::{Report, Subject, printable, quote};
     pub use crate::suggest::{hint, hint_or_choices};

@@ -2,8 +2,12 @@
 
 use std::borrow::Cow;
 
-/// The one spelling of a name: the context parameters of an `xdstp://` name are sorted by key, because their
-/// order carries no meaning. Other names are unchanged.
+use crate::resource::Kind;
+
+pub(crate) const MAX_NAME_BYTES: usize = 4096;
+
+/// The canonical form of a name. The context parameters of an `xdstp://` name are sorted by key, because their order
+/// has no meaning. Other names are unchanged.
 pub fn canonical_name(name: &str) -> Cow<'_, str> {
     if !name.starts_with("xdstp://") {
         return Cow::Borrowed(name);
@@ -18,6 +22,22 @@ pub fn canonical_name(name: &str) -> Cow<'_, str> {
     let mark = if parameters.is_empty() { "" } else { "?" };
     let sorted = format!("{path}{mark}{}{directives}", parameters.join("&"));
     if sorted == name { Cow::Borrowed(name) } else { Cow::Owned(sorted) }
+}
+
+/// Why xDS cannot deliver a resource under this name, if it cannot.
+pub(crate) fn name_error(kind: Kind, name: &str) -> Option<String> {
+    let has_route =
+        name.rsplit_once('/').is_some_and(|(route, host)| !route.is_empty() && !host.is_empty());
+    Some(match name {
+        "" => "is required: xDS delivers resources by name".to_owned(),
+        "*" => "cannot be \"*\", which in xDS asks for every resource".to_owned(),
+        _ if name.len() > MAX_NAME_BYTES => format!("must have at most {MAX_NAME_BYTES} bytes"),
+        _ if name.chars().any(char::is_control) => "must not hold control characters".to_owned(),
+        _ if kind == Kind::VirtualHost && !has_route => {
+            "a virtual host served by VHDS is named <route configuration>/<host>".to_owned()
+        }
+        _ => return None,
+    })
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Recognises a private key by what it is, in whichever field it stands.
+//! Detects private keys by their content, whichever field they are in.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -7,16 +7,21 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use regex::{Captures, Regex, bytes};
 
-use super::PLACEHOLDER;
+/// Replaces a hidden value, as in Envoy's own configuration dump.
+pub const PLACEHOLDER: &str = "[redacted]";
 
-/// No spelling of a key is shorter.
+/// Replaces a value that is hidden only because it holds a key. It differs from [`PLACEHOLDER`], which people also use
+/// as a header's value. It starts with that, so that one search finds both.
+pub const KEY_PLACEHOLDER: &str = "[redacted] (holds a private key)";
+
+/// No encoding of a key is shorter.
 const MIN_BYTES: usize = 32;
 /// Enough for a key's DER in base64, within a Secret's base64, within the base64 of a whole manifest.
 const MAX_LAYERS: usize = 3;
-/// What separates lines: as it is, escaped any number of times, or as in a URL.
+/// A line break: literal, escaped any number of times, or percent-encoded.
 const BREAK: &str = r"(?:[ \t\r\n]|\\+[nrt]|%0[AD])";
 
-const CONSTANT: &str = "the pattern is a constant";
+const VALID_PATTERN: &str = "the pattern is a constant";
 
 /// Base64 of either alphabet, on one line or several.
 static BASE64: LazyLock<String> = LazyLock::new(|| {
@@ -27,22 +32,25 @@ static BASE64: LazyLock<String> = LazyLock::new(|| {
 /// Whether there is a private key, or its beginning, anywhere in the bytes: as PEM, DER or a JSON Web Key, or as
 /// base64 of anything that holds one.
 pub fn holds_key(bytes: &[u8]) -> bool {
-    within(bytes, MAX_LAYERS)
+    holds_key_within(bytes, MAX_LAYERS)
 }
 
-fn within(bytes: &[u8], layers: usize) -> bool {
+fn holds_key_within(bytes: &[u8], layers: usize) -> bool {
     static ENCODED: LazyLock<bytes::Regex> =
-        LazyLock::new(|| bytes::Regex::new(&BASE64).expect(CONSTANT));
+        LazyLock::new(|| bytes::Regex::new(&BASE64).expect(VALID_PATTERN));
     bytes.len() >= MIN_BYTES
-        && (is_plain(bytes)
-            || (layers > 0 && ENCODED.find_iter(bytes).any(|it| decoded(it.as_bytes(), layers))))
+        && (holds_plain_key(bytes)
+            || (layers > 0
+                && ENCODED
+                    .find_iter(bytes)
+                    .any(|found| base64_holds_key(found.as_bytes(), layers))))
 }
 
-fn is_plain(bytes: &[u8]) -> bool {
+fn holds_plain_key(bytes: &[u8]) -> bool {
     static PATTERNS: LazyLock<[bytes::Regex; 3]> = LazyLock::new(|| {
         let label = "[A-Z0-9 %+]{0,24}PRIVATE(?: |%20|[+])KEY";
         let keys: [&str; 8] = [
-            // A label with nothing inside is a pattern or a remark.
+            // A PEM label with no data after it is only a search pattern or a comment.
             &format!("BEGIN{label}(?: BLOCK)? ?-+{BREAK}*[A-Za-z0-9+/]{{4}}"),
             &format!("[A-Za-z0-9+/=]{{16}}{BREAK}*-+END{label}"),
             // How DER begins an RSA, an EC and an Edwards key, on their own and within PKCS #8.
@@ -56,18 +64,18 @@ fn is_plain(bytes: &[u8]) -> bool {
         ];
         let private_member = format!(r#""[dk]\\*"{BREAK}*:{BREAK}*\\*"[A-Za-z0-9_-]{{8}}"#);
         [format!("(?s-u){}", keys.join("|")), r#""kty\\*""#.to_owned(), private_member]
-            .map(|pattern| bytes::Regex::new(&pattern).expect(CONSTANT))
+            .map(|pattern| bytes::Regex::new(&pattern).expect(VALID_PATTERN))
     });
     let [key, web_key, private_member] = &*PATTERNS;
     key.is_match(bytes) || (web_key.is_match(bytes) && private_member.is_match(bytes))
 }
 
 /// Words before the base64 may have run into it, so each of the four alignments is tried.
-fn decoded(encoded: &[u8], layers: usize) -> bool {
+fn base64_holds_key(encoded: &[u8], layers: usize) -> bool {
     const ENGINE: GeneralPurpose =
         GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new());
     static FILLER: LazyLock<bytes::Regex> =
-        LazyLock::new(|| bytes::Regex::new(&format!("{BREAK}|=")).expect(CONSTANT));
+        LazyLock::new(|| bytes::Regex::new(&format!("{BREAK}|=")).expect(VALID_PATTERN));
     let standard = |digit: &u8| match digit {
         b'-' => b'+',
         b'_' => b'/',
@@ -76,35 +84,36 @@ fn decoded(encoded: &[u8], layers: usize) -> bool {
     let digits: Vec<u8> = FILLER.split(encoded).flatten().map(standard).collect();
     (0..4).filter_map(|skipped| digits.get(skipped..)).any(|digits| {
         let whole = &digits[..digits.len() / 4 * 4];
-        // Filled up, so that a key which is cut off after one short line is still looked at.
+        // The padding lets a key that is cut off after one short line pass the length check.
         ENGINE.decode(whole).is_ok_and(|mut bytes| {
             bytes.resize(bytes.len().max(MIN_BYTES), b' ');
-            within(&bytes, layers - 1)
+            holds_key_within(&bytes, layers - 1)
         })
     })
 }
 
-/// A message without the keys in it, and without what may be a line from the middle of one.
+/// Hides private keys in `text`, and anything that may be a line from the middle of one.
 pub fn without_keys(text: &str) -> Cow<'_, str> {
     static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
         let pem = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|$)";
-        Regex::new(&format!("{pem}|{}", *BASE64)).expect(CONSTANT)
+        Regex::new(&format!("{pem}|{}", *BASE64)).expect(VALID_PATTERN)
     });
     if text.len() < MIN_BYTES {
         return text.into();
     }
     let text = SUSPECT.replace_all(text, |found: &Captures<'_>| {
         let found = &found[0];
-        let is_secret =
-            found.contains("PRIVATE KEY") || is_noise(found) || holds_key(found.as_bytes());
+        let is_secret = found.contains("PRIVATE KEY")
+            || looks_like_pem_line(found)
+            || holds_key(found.as_bytes());
         String::from(if is_secret { PLACEHOLDER } else { found })
     });
     if holds_key(text.as_bytes()) { PLACEHOLDER.into() } else { text }
 }
 
-/// As long as a line of PEM, and with its letters in both cases, unlike a path or a hash.
-fn is_noise(text: &str) -> bool {
-    let count = |word: &str, is_it: fn(&u8) -> bool| word.bytes().filter(is_it).count();
+/// Whether `text` has a word as long as a line of PEM, in mixed case, which a path or a hash does not have.
+fn looks_like_pem_line(text: &str) -> bool {
+    let count = |word: &str, test: fn(&u8) -> bool| word.bytes().filter(test).count();
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '+' && c != '/').any(|word| {
         word.len() >= 60
             && count(word, u8::is_ascii_uppercase) >= 8

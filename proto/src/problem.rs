@@ -4,11 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::redact::without_keys;
+use crate::private_key::{PLACEHOLDER, without_keys};
 
-/// How many errors, and how many warnings, are spelt out. The rest are counted.
-const MAX_REPORTED: usize = 100;
-/// How much of a user's value a message repeats.
+/// How many errors, and how many warnings, are listed. The rest are only counted.
+pub(crate) const MAX_REPORTED: usize = 100;
+/// How much of a user's value a message quotes.
 const MAX_QUOTED_CHARS: usize = 200;
 const MAX_MESSAGE_CHARS: usize = 2000;
 
@@ -22,7 +22,7 @@ pub enum Class {
     TooLarge,
 }
 
-/// One fault. Its texts are bounded and hold no control characters and no private key.
+/// One error or warning. Its texts are bounded, and hold no control characters and no private key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     /// Kind and name, such as `cluster backend`.
@@ -51,7 +51,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Every fault that was found in an input: at least one.
+/// The errors that were found in an input. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problems {
     pub class: Class,
@@ -107,8 +107,8 @@ impl Subject {
     }
 }
 
-/// Collects errors and warnings, up to a bound. Past it the closures are not called, so that a file with a
-/// million faults does not pay for a million suggestions.
+/// Collects errors and warnings, up to a limit. Past it the closures are not called, so that a file with a million
+/// errors does not cost a million suggestions.
 #[derive(Default)]
 pub struct Report {
     errors: Vec<Problem>,
@@ -126,7 +126,7 @@ impl Report {
         }
     }
 
-    /// Records an error that is more basic than an invalid value. The first one sets the class.
+    /// Records an error of another class than [`Class::Invalid`]. The first one sets the report's class.
     pub fn refuse(&mut self, class: Class, problem: Problem) {
         self.class.get_or_insert(class);
         self.error(|| problem);
@@ -161,10 +161,10 @@ impl Report {
     }
 }
 
-/// A user's value, fit to be repeated in a message.
+/// A user's value in quotes: shortened, escaped and without private keys.
 pub fn quote(text: &str) -> String {
-    // Wherever it stands: a key file given in place of the configuration ends up here.
-    let text = if text.contains("PRIVATE KEY") { crate::PLACEHOLDER } else { text };
+    // A key file that is given in place of the configuration ends up here.
+    let text = if text.contains("PRIVATE KEY") { PLACEHOLDER } else { text };
     format!("\"{}\"", printable(&without_keys(text), MAX_QUOTED_CHARS))
 }
 

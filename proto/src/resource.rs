@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+/// The message that wraps a resource to give it a `ttl`.
+pub(crate) const WRAPPER_TYPE: &str = "envoy.service.discovery.v3.Resource";
+
 /// The resource types that xDS delivers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -65,6 +68,14 @@ impl Kind {
             Kind::ScopedRoute => "scoped-route",
             Kind::Route => "route",
             Kind::VirtualHost => "virtual-host",
+        }
+    }
+
+    /// The field that holds a resource's name.
+    pub(crate) const fn name_field(self) -> &'static str {
+        match self {
+            Kind::Endpoints => "cluster_name",
+            _ => "name",
         }
     }
 

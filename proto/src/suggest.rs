@@ -1,11 +1,11 @@
-//! "Did you mean".
+//! "Did you mean" suggestions.
 
 use crate::problem::quote;
 
 /// Past this many differing characters two names are not alike, and comparing them would be quadratic.
 const MAX_COMPARED: usize = 48;
 
-/// The candidate nearest to `given`, if one is near enough to be what was meant. Case and `-` for `_` are free.
+/// The candidate nearest to `given`, if it is near enough to be a typo. Case is ignored, and `-` equals `_`.
 pub(crate) fn closest<'a>(
     given: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -60,7 +60,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_slips_but_not_strangers() {
+    fn suggests_only_near_names() {
         let fields = ["name", "connect_timeout", "lb_policy"];
         assert_eq!(closest("nmae", fields), Some("name"));
         assert_eq!(closest("Connect-Timout", fields), Some("connect_timeout"));

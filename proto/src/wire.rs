@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Bytes that are not the protobuf that they were said to be.
+/// Bytes that are not valid protobuf of the expected type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Malformed(pub String);
 
@@ -60,7 +60,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// The records of a message. It ends after the first error.
+/// Iterates over a message's records, and stops after the first error.
 pub fn records(mut rest: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
     std::iter::from_fn(move || {
         (!rest.is_empty()).then(|| take_record(&mut rest).inspect_err(|_| rest = &[]))
@@ -159,4 +159,20 @@ pub fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8
         out.splice(slot..=slot, prefix);
     }
     length
+}
+
+/// Writes a varint field, or nothing for 0, as in the canonical encoding.
+pub fn put_uint(out: &mut Vec<u8>, number: u32, value: u64) {
+    if value > 0 {
+        put_tag(out, number, WireType::Varint);
+        put_number(out, WireType::Varint, value);
+    }
+}
+
+pub fn put_record(out: &mut Vec<u8>, record: Record<'_>) {
+    if record.wire_type == WireType::Delimited {
+        return put_bytes(out, record.number, record.payload);
+    }
+    put_tag(out, record.number, record.wire_type);
+    out.extend_from_slice(record.payload);
 }

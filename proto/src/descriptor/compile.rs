@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::index::{Index, Slot};
-use super::types::Oneof;
-use super::{EnumType, Field, FieldType, MessageType, Number, Rules, Shape};
+use super::index::{Index, TypeEntry};
+use super::rules::Rules;
+use super::types::{EnumType, Field, FieldType, IntType, JsonForm, MessageType, Oneof};
 use crate::wire::{Malformed, Record, records};
 
 /// The option that holds `validate.rules` on a field, `required` on a oneof and `disabled` on a message.
@@ -15,21 +15,28 @@ const VERSIONING: u32 = 7_881_811;
 /// The field options `udpa.annotations.sensitive`, `xds.annotations.v3.sensitive` and protobuf's own `debug_redact`.
 const SENSITIVE: [u32; 3] = [76_569_463, 61_008_053, 16];
 
-/// The first definition of a field's number or name stands; later definitions only add fields.
-pub(super) fn message(index: &Index, slot: &Slot<MessageType>) -> Result<MessageType, Malformed> {
+/// Reads an encoded `validate.FieldRules`. It is passed in, because decoding a message takes a pool.
+pub(crate) type RulesDecoder = fn(&[u8]) -> Result<Rules, Malformed>;
+
+/// Compiles a message type. The first definition of a field's number or name wins, and later ones only add fields.
+pub(super) fn message(
+    index: &Index,
+    entry: &TypeEntry<MessageType>,
+    decode_rules: RulesDecoder,
+) -> Result<MessageType, Malformed> {
     let mut ty = MessageType {
-        name: slot.name.clone(),
-        shape: shape(&slot.name),
-        is_map_entry: is_map_entry(slot),
+        name: entry.name.clone(),
+        json_form: json_form(&entry.name),
+        is_map_entry: is_map_entry(entry),
         fields: Vec::new(),
         by_name: HashMap::new(),
         oneofs: Vec::new(),
         reserved: Vec::new(),
     };
     let (mut numbers, mut names, mut oneof_ids) = (HashSet::new(), HashSet::new(), HashMap::new());
-    for definition in &slot.definitions {
+    for definition in &entry.definitions {
         let descriptor = &definition.descriptor[..];
-        let checked =
+        let has_rules =
             !flag(descriptor, &[7, VALIDATE]) && !flag(descriptor, &[7, VALIDATE_IGNORED]);
         let (mut oneofs, mut fields) = (Vec::new(), Vec::new());
         for record in records(descriptor) {
@@ -40,7 +47,7 @@ pub(super) fn message(index: &Index, slot: &Slot<MessageType>) -> Result<Message
                     let name = find(record.bytes()?, &[1]).map_or(Ok(""), |name| name.text())?;
                     let id = *oneof_ids.entry(name).or_insert(ty.oneofs.len());
                     if id == ty.oneofs.len() {
-                        let required = checked && flag(record.payload, &[2, VALIDATE]);
+                        let required = has_rules && flag(record.payload, &[2, VALIDATE]);
                         ty.oneofs.push(Oneof { name: name.to_owned(), required });
                     }
                     oneofs.push(id);
@@ -50,7 +57,8 @@ pub(super) fn message(index: &Index, slot: &Slot<MessageType>) -> Result<Message
             }
         }
         for descriptor in fields {
-            let field = field(index, descriptor, &oneofs, definition.proto3, checked)?;
+            let field =
+                field(index, descriptor, &oneofs, definition.proto3, has_rules, decode_rules)?;
             if !numbers.contains(&field.number) && names.insert(field.name.clone()) {
                 numbers.insert(field.number);
                 ty.fields.push(field);
@@ -77,7 +85,8 @@ fn field(
     descriptor: &[u8],
     oneofs: &[usize],
     proto3: bool,
-    checked: bool,
+    has_rules: bool,
+    decode_rules: RulesDecoder,
 ) -> Result<Field, Malformed> {
     let (mut name, mut json_name, mut type_name) = ("", None, "");
     let (mut number, mut code, mut repeated, mut oneof, mut rules) =
@@ -90,7 +99,7 @@ fn field(
             4 => repeated = record.uint()? == 3,
             5 => code = record.uint()?,
             6 => type_name = record.text()?.trim_start_matches('.'),
-            8 if checked => {
+            8 if has_rules => {
                 // Options written one by one arrive as several records, which merge when joined.
                 for option in
                     records(record.bytes()?).flatten().filter(|option| option.number == VALIDATE)
@@ -112,7 +121,7 @@ fn field(
     if name.is_empty() || !(1..1 << 29).contains(&number) {
         return Err(Malformed::new("a field lacks a name or a valid number"));
     }
-    let int = |bits, signed, zigzag, fixed| FieldType::Int(Number { bits, signed, zigzag, fixed });
+    let int = |bits, signed, zigzag, fixed| FieldType::Int(IntType { bits, signed, zigzag, fixed });
     let ty = match code {
         1 => FieldType::Double,
         2 => FieldType::Float,
@@ -152,16 +161,16 @@ fn field(
         has_presence: !repeated
             && (!proto3 || oneof.is_some() || matches!(ty, FieldType::Message(_))),
         oneof: oneof.filter(|_| !repeated),
-        rules: if rules.is_empty() { None } else { Some(Box::new(Rules::compile(&rules)?)) },
+        rules: if rules.is_empty() { None } else { Some(Box::new(decode_rules(&rules)?)) },
         sensitive: records(descriptor).flatten().any(|record| {
             record.number == 8 && SENSITIVE.iter().any(|option| flag(record.payload, &[*option]))
         }),
     })
 }
 
-pub(super) fn enumeration(slot: &Slot<EnumType>) -> Result<EnumType, Malformed> {
+pub(super) fn enumeration(entry: &TypeEntry<EnumType>) -> Result<EnumType, Malformed> {
     let (mut values, mut names) = (Vec::new(), HashSet::new());
-    for record in slot.definitions.iter().flat_map(|definition| records(&definition.descriptor)) {
+    for record in entry.definitions.iter().flat_map(|definition| records(&definition.descriptor)) {
         let record = record?;
         if record.number == 2 {
             let name = find(record.bytes()?, &[1])
@@ -173,15 +182,15 @@ pub(super) fn enumeration(slot: &Slot<EnumType>) -> Result<EnumType, Malformed> 
             }
         }
     }
-    Ok(EnumType { name: slot.name.clone(), values })
+    Ok(EnumType { name: entry.name.clone(), values })
 }
 
-pub(super) fn previous_name(slot: &Slot<MessageType>) -> Option<String> {
-    Some(find(&slot.definitions.first()?.descriptor, &[7, VERSIONING, 1])?.text().ok()?.to_owned())
+pub(super) fn previous_name(entry: &TypeEntry<MessageType>) -> Option<String> {
+    Some(find(&entry.definitions.first()?.descriptor, &[7, VERSIONING, 1])?.text().ok()?.to_owned())
 }
 
-fn is_map_entry(slot: &Slot<MessageType>) -> bool {
-    slot.definitions.first().is_some_and(|definition| flag(&definition.descriptor, &[7, 7]))
+fn is_map_entry(entry: &TypeEntry<MessageType>) -> bool {
+    entry.definitions.first().is_some_and(|definition| flag(&definition.descriptor, &[7, 7]))
 }
 
 /// Follows field numbers down through nested messages.
@@ -195,17 +204,17 @@ fn flag(message: &[u8], path: &[u32]) -> bool {
     find(message, path).is_some_and(|record| record.uint() == Ok(1))
 }
 
-fn shape(name: &str) -> Shape {
+fn json_form(name: &str) -> JsonForm {
     match name.strip_prefix("google.protobuf.").unwrap_or_default() {
-        "Any" => Shape::Any,
-        "Duration" => Shape::Duration,
-        "Timestamp" => Shape::Timestamp,
-        "Struct" => Shape::Struct,
-        "Value" => Shape::Value,
-        "ListValue" => Shape::ListValue,
+        "Any" => JsonForm::Any,
+        "Duration" => JsonForm::Duration,
+        "Timestamp" => JsonForm::Timestamp,
+        "Struct" => JsonForm::Struct,
+        "Value" => JsonForm::Value,
+        "ListValue" => JsonForm::ListValue,
         "BoolValue" | "StringValue" | "BytesValue" | "FloatValue" | "DoubleValue"
-        | "Int32Value" | "Int64Value" | "UInt32Value" | "UInt64Value" => Shape::Wrapper,
-        _ => Shape::Ordinary,
+        | "Int32Value" | "Int64Value" | "UInt32Value" | "UInt64Value" => JsonForm::Wrapper,
+        _ => JsonForm::Ordinary,
     }
 }
 

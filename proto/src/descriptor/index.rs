@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-use super::{EnumType, MessageType};
+use super::types::{EnumType, MessageType};
 use crate::wire::{Malformed, records};
 
 const MAX_TYPE_NESTING: usize = 32;
@@ -14,14 +14,14 @@ const MAX_TYPES: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Index {
-    pub messages: Vec<Slot<MessageType>>,
-    pub enums: Vec<Slot<EnumType>>,
+    pub messages: Vec<TypeEntry<MessageType>>,
+    pub enums: Vec<TypeEntry<EnumType>>,
     pub message_ids: HashMap<String, usize>,
     pub enum_ids: HashMap<String, usize>,
     files: HashSet<String>,
 }
 
-pub(super) struct Slot<T> {
+pub(super) struct TypeEntry<T> {
     pub name: String,
     /// One for each set that defines the type, the built-in one first.
     pub definitions: Vec<Definition>,
@@ -33,7 +33,7 @@ pub(super) struct Definition {
     pub proto3: bool,
 }
 
-/// What one set defined.
+/// The files and types that one set defined.
 #[derive(Default)]
 pub(super) struct Added {
     pub new_files: Vec<Bytes>,
@@ -129,19 +129,19 @@ impl Index {
     }
 }
 
-/// Returns the type's id, unless the definition is set aside because protobuf's own types cannot be extended.
+/// Adds a definition and returns the type's id. Protobuf's own types cannot be extended, so they give `None`.
 fn define<T>(
-    slots: &mut Vec<Slot<T>>,
+    entries: &mut Vec<TypeEntry<T>>,
     ids: &mut HashMap<String, usize>,
     name: String,
     definition: Definition,
 ) -> Option<usize> {
-    let id = *ids.entry(name.clone()).or_insert(slots.len());
-    if id == slots.len() {
-        slots.push(Slot { name, definitions: Vec::new(), compiled: OnceLock::new() });
+    let id = *ids.entry(name.clone()).or_insert(entries.len());
+    if id == entries.len() {
+        entries.push(TypeEntry { name, definitions: Vec::new(), compiled: OnceLock::new() });
     } else if name.starts_with("google.protobuf.") {
         return None;
     }
-    slots[id].definitions.push(definition);
+    entries[id].definitions.push(definition);
     Some(id)
 }

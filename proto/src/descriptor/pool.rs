@@ -1,74 +1,46 @@
-//! Envoy's types, from protobuf descriptors.
+//! The pool of all known types, by name.
 //!
 //! Start-up only indexes the descriptors by name. A type is compiled, with its field rules, when it is first
 //! used, so a command that touches fifty of some three thousand types pays for fifty.
 
-mod compile;
-mod index;
-mod rules;
-mod types;
-
 use std::collections::HashMap;
-use std::fmt;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-pub(crate) use rules::Rules;
-pub(crate) use types::{EnumType, Field, FieldType, MessageType, Number, Shape};
-
-use crate::Kind;
+use super::compile;
+use super::compile::RulesDecoder;
+use super::index::Index;
+use super::types::{EnumType, MessageType};
 use crate::problem::{Class, Problems};
+use crate::resource::Kind;
 use crate::text::MAX_INPUT_BYTES;
-use crate::wire::{self, Malformed};
-use index::Index;
-
-static DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+use crate::wire;
+use crate::wire::Malformed;
 
 pub(crate) const TYPE_URL_PREFIX: &str = "type.googleapis.com/";
 
-/// The message types that configuration may use. Cheap to clone.
-#[derive(Clone)]
-pub struct Schema(Arc<Inner>);
+pub(crate) const TYPED_STRUCTS: [&str; 2] = ["xds.type.v3.TypedStruct", "udpa.type.v1.TypedStruct"];
 
-struct Inner {
+pub(crate) struct Pool {
     index: Index,
+    /// Every file, as one `FileDescriptorSet`.
     set: Bytes,
+    decode_rules: RulesDecoder,
     /// From a v2 type's name to the message that replaced it.
     successors: OnceLock<HashMap<String, usize>>,
 }
 
-impl fmt::Debug for Schema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Schema")
-            .field("messages", &self.0.index.messages.len())
-            .finish_non_exhaustive()
-    }
-}
-
-impl Schema {
-    /// Envoy's v3 API with its core extensions.
-    pub fn builtin() -> Schema {
-        static BUILTIN: LazyLock<Schema> = LazyLock::new(|| {
-            let set = Bytes::from_static(DESCRIPTORS);
-            let mut index = Index::default();
-            index.add(&set).expect("the built-in descriptors are well formed");
-            Schema(Arc::new(Inner { index, set, successors: OnceLock::new() }))
-        });
-        BUILTIN.clone()
+impl Pool {
+    /// A pool of trusted descriptors. They are not compiled now, so a malformed type panics when it is first used.
+    pub fn new(set: Bytes, decode_rules: RulesDecoder) -> Result<Pool, Malformed> {
+        let mut index = Index::default();
+        index.add(&set)?;
+        Ok(Pool { index, set, decode_rules, successors: OnceLock::new() })
     }
 
-    /// The built-in schema, extended by binary `FileDescriptorSet`s.
-    ///
-    /// A set only ever adds: types, and fields and enum values of known types. So a set from a newer Envoy brings
-    /// its new fields, and the old imports that come with a contrib type take nothing away.
-    pub fn with_descriptors<'a>(
-        sets: impl IntoIterator<Item = &'a [u8]>,
-    ) -> Result<Schema, Problems> {
-        let sets: Vec<&[u8]> = sets.into_iter().collect();
-        if sets.is_empty() {
-            return Ok(Schema::builtin());
-        }
+    /// A new pool with this one's descriptors and those of `sets`, which are checked.
+    pub fn extended(&self, sets: &[&[u8]]) -> Result<Pool, Problems> {
         let unreadable = |cause: Malformed| {
             let fix = "make one with `protoc --include_imports --descriptor_set_out=FILE` or `buf build -o FILE`";
             Problems::new(
@@ -77,8 +49,8 @@ impl Schema {
             )
         };
         let mut index = Index::default();
-        index.add(&Bytes::from_static(DESCRIPTORS)).map_err(unreadable)?;
-        let mut all = DESCRIPTORS.to_vec();
+        index.add(&self.set).map_err(unreadable)?;
+        let mut all = self.set.to_vec();
         let (mut messages, mut enums) = (Vec::new(), Vec::new());
         for set in sets {
             if set.len() > MAX_INPUT_BYTES {
@@ -93,9 +65,13 @@ impl Schema {
             enums.extend(added.enums);
         }
 
-        // Compiling later cannot report a fault, so everything that came from outside is tried now.
-        let schema =
-            Schema(Arc::new(Inner { index, set: all.into(), successors: OnceLock::new() }));
+        // Lazy compilation cannot report an error, so every type that the sets define is compiled once now.
+        let pool = Pool {
+            index,
+            set: all.into(),
+            decode_rules: self.decode_rules,
+            successors: OnceLock::new(),
+        };
         let invalid = |name: &str, cause| {
             Problems::new(Class::Invalid, format!("descriptor of {name}: {cause}"))
         };
@@ -103,95 +79,74 @@ impl Schema {
             ids.sort_unstable();
             ids.dedup();
         }
-        let index = &schema.0.index;
-        for slot in messages.into_iter().map(|id| &index.messages[id]) {
-            compile::message(index, slot).map_err(|cause| invalid(&slot.name, cause))?;
+        let index = &pool.index;
+        for entry in messages.into_iter().map(|id| &index.messages[id]) {
+            compile::message(index, entry, self.decode_rules)
+                .map_err(|cause| invalid(&entry.name, cause))?;
         }
-        for slot in enums.into_iter().map(|id| &index.enums[id]) {
-            compile::enumeration(slot).map_err(|cause| invalid(&slot.name, cause))?;
+        for entry in enums.into_iter().map(|id| &index.enums[id]) {
+            compile::enumeration(entry).map_err(|cause| invalid(&entry.name, cause))?;
         }
-        Ok(schema)
+        Ok(pool)
     }
 
     /// Every file of the schema as one `FileDescriptorSet`, for gRPC reflection.
     pub fn descriptor_set(&self) -> Bytes {
-        self.0.set.clone()
+        self.set.clone()
     }
 
-    pub(crate) fn message(&self, id: usize) -> &MessageType {
-        let slot = &self.0.index.messages[id];
-        slot.compiled.get_or_init(|| {
-            compile::message(&self.0.index, slot).expect("descriptors are tried when added")
+    pub fn message(&self, id: usize) -> &MessageType {
+        let entry = &self.index.messages[id];
+        entry.compiled.get_or_init(|| {
+            compile::message(&self.index, entry, self.decode_rules)
+                .expect("descriptors are checked when added")
         })
     }
 
-    pub(crate) fn enumeration(&self, id: usize) -> &EnumType {
-        let slot = &self.0.index.enums[id];
-        slot.compiled
-            .get_or_init(|| compile::enumeration(slot).expect("descriptors are tried when added"))
+    pub fn enumeration(&self, id: usize) -> &EnumType {
+        let entry = &self.index.enums[id];
+        entry.compiled.get_or_init(|| {
+            compile::enumeration(entry).expect("descriptors are checked when added")
+        })
     }
 
-    pub(crate) fn find(&self, full_name: &str) -> Option<&MessageType> {
-        self.0.index.message_ids.get(full_name).map(|&id| self.message(id))
+    pub fn find(&self, full_name: &str) -> Option<&MessageType> {
+        self.index.message_ids.get(full_name).map(|&id| self.message(id))
     }
 
-    /// As in protobuf, only what follows the last `/` counts.
-    pub(crate) fn find_url(&self, type_url: &str) -> Option<&MessageType> {
+    /// Finds the type of a type URL. As in protobuf, only the part after the last `/` counts.
+    pub fn find_url(&self, type_url: &str) -> Option<&MessageType> {
         self.find(type_url.rsplit_once('/')?.1)
     }
 
-    /// A type that this crate names in its own source.
-    pub(crate) fn known(&self, full_name: &str) -> &MessageType {
+    /// Finds a type that is named in this crate's source. Panics if it is not built in.
+    pub fn builtin_type(&self, full_name: &str) -> &MessageType {
         self.find(full_name).expect("the type is built in")
     }
 
-    pub(crate) fn of_kind(&self, kind: Kind) -> &MessageType {
-        self.known(&kind.type_url()[TYPE_URL_PREFIX.len()..])
+    pub fn of_kind(&self, kind: Kind) -> &MessageType {
+        self.builtin_type(&kind.type_url()[TYPE_URL_PREFIX.len()..])
     }
 
-    pub(crate) fn message_names(&self) -> impl Iterator<Item = &str> {
-        self.0.index.messages.iter().map(|slot| slot.name.as_str())
+    #[cfg(test)]
+    pub fn enum_count(&self) -> usize {
+        self.index.enums.len()
+    }
+
+    pub fn message_names(&self) -> impl Iterator<Item = &str> {
+        self.index.messages.iter().map(|entry| entry.name.as_str())
     }
 
     /// The type whose descriptor says that it replaces `old_name`.
-    pub(crate) fn successor(&self, old_name: &str) -> Option<&str> {
-        let messages = &self.0.index.messages;
-        let successors = self.0.successors.get_or_init(|| {
+    pub fn successor(&self, old_name: &str) -> Option<&str> {
+        let messages = &self.index.messages;
+        let successors = self.successors.get_or_init(|| {
             messages
                 .iter()
                 .enumerate()
-                .filter_map(|(id, slot)| Some((compile::previous_name(slot)?, id)))
+                .filter_map(|(id, entry)| Some((compile::previous_name(entry)?, id)))
                 .collect()
         });
         successors.get(old_name).map(|&id| messages[id].name.as_str())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_builtin_type_compiles_and_every_rule_is_implemented() {
-        let schema = Schema::builtin();
-        let mut ruled = 0;
-        for id in 0..schema.0.index.messages.len() {
-            let message = schema.message(id);
-            for field in &message.fields {
-                let Some(rules) = &field.rules else { continue };
-                ruled += 1;
-                assert!(
-                    rules.unsupported.is_empty(),
-                    "{}.{}: {:?}",
-                    message.name,
-                    field.name,
-                    rules.unsupported
-                );
-            }
-        }
-        assert!(ruled > 1000, "only {ruled} fields have rules");
-        for id in 0..schema.0.index.enums.len() {
-            assert!(!schema.enumeration(id).values.is_empty());
-        }
     }
 }

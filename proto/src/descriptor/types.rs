@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::Rules;
+use super::rules::Rules;
 use crate::wire::WireType;
 
 pub(crate) struct MessageType {
     pub name: String,
-    pub shape: Shape,
+    pub json_form: JsonForm,
     pub is_map_entry: bool,
     /// In the order of their numbers.
     pub fields: Vec<Field>,
@@ -20,7 +20,7 @@ pub(crate) struct MessageType {
 
 /// How a message is written in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub(crate) enum JsonForm {
     Ordinary,
     Any,
     Duration,
@@ -48,14 +48,14 @@ pub(crate) struct Field {
     pub has_presence: bool,
     pub oneof: Option<usize>,
     pub rules: Option<Box<Rules>>,
-    /// Marked as holding a key, a password or the like.
+    /// Whether the descriptor marks the field as holding a key, a password or the like.
     pub sensitive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FieldType {
     Bool,
-    Int(Number),
+    Int(IntType),
     Float,
     Double,
     String,
@@ -66,7 +66,7 @@ pub(crate) enum FieldType {
 
 /// One of protobuf's ten integer types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Number {
+pub(crate) struct IntType {
     pub bits: u8,
     pub signed: bool,
     pub zigzag: bool,
@@ -79,7 +79,7 @@ pub(crate) struct EnumType {
 }
 
 impl MessageType {
-    /// By its name or its JSON name.
+    /// Finds a field by its name or its JSON name.
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.by_name.get(name).map(|&index| &self.fields[index])
     }
@@ -100,16 +100,16 @@ impl FieldType {
     pub fn wire_type(self) -> WireType {
         match self {
             FieldType::String | FieldType::Bytes | FieldType::Message(_) => WireType::Delimited,
-            FieldType::Float | FieldType::Int(Number { fixed: true, bits: 32, .. }) => {
+            FieldType::Float | FieldType::Int(IntType { fixed: true, bits: 32, .. }) => {
                 WireType::Fixed32
             }
-            FieldType::Double | FieldType::Int(Number { fixed: true, .. }) => WireType::Fixed64,
+            FieldType::Double | FieldType::Int(IntType { fixed: true, .. }) => WireType::Fixed64,
             FieldType::Bool | FieldType::Int(_) | FieldType::Enum(_) => WireType::Varint,
         }
     }
 }
 
-impl Number {
+impl IntType {
     pub fn range(self) -> std::ops::RangeInclusive<i128> {
         if self.signed {
             -(1 << (self.bits - 1))..=(1 << (self.bits - 1)) - 1

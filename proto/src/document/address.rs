@@ -1,4 +1,4 @@
-//! Socket addresses, and the names made from a listener's.
+//! Listeners' addresses, and the names that are generated from them.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -12,7 +12,7 @@ pub(super) const UDP: i128 = 1;
 pub(super) const LISTENER_FIELDS: &[&str] =
     &["address", "additional_addresses", "api_listener", "internal_listener"];
 
-/// Something that only one listener can hold.
+/// An address that only one listener can bind.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Binding {
     Socket { host: String, port: i128, udp: bool, namespace: String },
@@ -20,7 +20,7 @@ pub(super) enum Binding {
 }
 
 impl Binding {
-    /// None for port 0, which binds a free port each time, and for internal addresses.
+    /// Returns `None` for an internal address, and for port 0, which binds a free port each time.
     pub fn of(address: &Message<'_>) -> Option<Binding> {
         if let Some(pipe) = address.child("pipe") {
             return Some(Binding::Pipe(pipe.string("path").to_owned()));
@@ -77,9 +77,9 @@ pub(super) fn bindings(listener: &Message<'_>) -> Vec<(String, Binding)> {
         .collect()
 }
 
-/// What tells a listener from all others, in characters that suit a statistic's name: its address, or its name
-/// when it has no address of its own.
-pub(super) fn listener_stem(listener: &Message<'_>) -> String {
+/// Identifies a listener in characters that suit a statistic's name. It is made from the listener's address, or from
+/// its name if it has no address.
+pub(super) fn listener_id(listener: &Message<'_>) -> String {
     match listener.child("address").filter(|_| !has_no_socket(listener)).and_then(Binding::of) {
         Some(Binding::Socket { host, port, udp, namespace }) => {
             let namespace = if namespace.is_empty() {
@@ -96,10 +96,10 @@ pub(super) fn listener_stem(listener: &Message<'_>) -> String {
 }
 
 pub(super) fn listener_name(listener: &Message<'_>) -> String {
-    format!("listener_{}", listener_stem(listener))
+    format!("listener_{}", listener_id(listener))
 }
 
-/// False for a host name that nothing would resolve.
+/// Whether the socket has an IP address, or a custom resolver for its host name.
 pub(super) fn is_ip_or_resolved(socket: &Message<'_>) -> bool {
     let host = socket.string("address");
     let without_zone =

@@ -1,28 +1,30 @@
-//! Faults within one resource that field rules do not express, but that Envoy rejects or silently ignores.
+//! Checks of one resource that field rules do not express, for what Envoy rejects or silently ignores.
 
 use std::collections::HashMap;
 
+use super::address;
+use super::envoy::{EDS, is_static};
 use super::rejections::SKIP_SETTING;
-use super::{address, lift};
+use crate::encoded::{NAMESPACE, REGION_SETTING, region};
 use crate::message::{Message, Path};
 use crate::problem::{Report, Subject, quote};
-use crate::region::{self, NAMESPACE, SETTING};
-use crate::{Kind, suggest};
+use crate::resource::Kind;
+use crate::suggest;
 
 const ROUTE_CONFIGURATION: &str = "envoy.config.route.v3.RouteConfiguration";
 const LOCAL_RATE_LIMIT: &str = "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";
 
-/// Parts of a resource that is not `sound` were left out, so their absence is no fault.
-pub(super) fn resource(
+/// Unless `is_valid`, parts of the resource were left out, and their absence is not reported.
+pub(super) fn check_resource(
     kind: Kind,
     message: &Message<'_>,
-    sound: bool,
+    is_valid: bool,
     subject: &Subject,
     report: &mut Report,
 ) {
     match kind {
         Kind::Listener => listener(message, subject, report),
-        Kind::Cluster => cluster(message, sound, subject, report),
+        Kind::Cluster => cluster(message, is_valid, subject, report),
         Kind::Endpoints => assignment(message, subject, report),
         _ => {}
     }
@@ -54,15 +56,14 @@ fn listener(listener: &Message<'_>, subject: &Subject, report: &mut Report) {
     }
 }
 
-fn cluster(cluster: &Message<'_>, sound: bool, subject: &Subject, report: &mut Report) {
-    if !sound {
+fn cluster(cluster: &Message<'_>, is_valid: bool, subject: &Subject, report: &mut Report) {
+    if !is_valid {
         return;
     }
-    if let Some(assignment) = cluster.child("load_assignment").filter(|_| lift::is_static(cluster))
-    {
+    if let Some(assignment) = cluster.child("load_assignment").filter(|_| is_static(cluster)) {
         check_host_addresses(assignment, "load_assignment.", subject, report);
     }
-    let (is_eds, config) = (cluster.int("type") == lift::EDS, cluster.child("eds_cluster_config"));
+    let (is_eds, config) = (cluster.int("type") == EDS, cluster.child("eds_cluster_config"));
     let by_authority = |name: &str| name.starts_with("xdstp://");
     let has_source = config.is_some_and(|config| {
         config.has("eds_config")
@@ -81,22 +82,26 @@ fn cluster(cluster: &Message<'_>, sound: bool, subject: &Subject, report: &mut R
     }
 }
 
-/// Envoy takes any metadata, so a slip in the part that is meant for us would go unnoticed. Call it after lifting.
-pub(super) fn own_settings(cluster: &Message<'_>, subject: &Subject, report: &mut Report) {
+/// Checks Chancery's own settings in a cluster's metadata, where Envoy accepts any typo. Call it after lifting.
+pub(super) fn check_chancery_settings(
+    cluster: &Message<'_>,
+    subject: &Subject,
+    report: &mut Report,
+) {
     if !cluster.has("metadata") {
         return;
     }
-    let is_eds = cluster.int("type") == lift::EDS;
+    let is_eds = cluster.int("type") == EDS;
     for (name, value) in region::settings(&cluster.encode()) {
         let name = String::from_utf8_lossy(name);
         let message = match value {
-            _ if name != SETTING && name != SKIP_SETTING => {
-                let meant = suggest::closest(&name, [SKIP_SETTING]).unwrap_or(SETTING);
+            _ if name != REGION_SETTING && name != SKIP_SETTING => {
+                let meant = suggest::closest(&name, [SKIP_SETTING]).unwrap_or(REGION_SETTING);
                 format!("unknown setting {}; did you mean {meant}?", quote(&name))
             }
             None => format!("{name} must be true or false"),
-            Some(true) if name == SETTING && !is_eds => format!(
-                "{SETTING} needs an EDS cluster, or a STATIC one in a bootstrap file, which becomes one"
+            Some(true) if name == REGION_SETTING && !is_eds => format!(
+                "{REGION_SETTING} needs an EDS cluster, or a STATIC one in a bootstrap file, which becomes one"
             ),
             Some(_) => continue,
         };
@@ -107,7 +112,8 @@ pub(super) fn own_settings(cluster: &Message<'_>, subject: &Subject, report: &mu
 
 fn assignment(assignment: &Message<'_>, subject: &Subject, report: &mut Report) {
     check_host_addresses(assignment, "", subject, report);
-    if let Some(expiry) = assignment.child("policy").and_then(|it| it.entry("endpoint_stale_after"))
+    if let Some(expiry) =
+        assignment.child("policy").and_then(|policy| policy.entry("endpoint_stale_after"))
     {
         let message = "is not sent to proxies: they keep their hosts until those are removed";
         report.warn(|| subject.problem("policy.endpoint_stale_after", expiry.line, message));
@@ -167,7 +173,7 @@ fn domains(route: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &mut
 }
 
 fn rate_limit(limit: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &mut Report) {
-    // Without a bucket the filter is only a place for routes to bring their own.
+    // Without a bucket, the filter only lets routes set their own limits.
     let missing: Vec<&str> =
         ["filter_enabled", "filter_enforced"].into_iter().filter(|name| !limit.has(name)).collect();
     if limit.has("token_bucket") && !missing.is_empty() {

@@ -1,19 +1,20 @@
-//! Rewrites a bootstrap's static resources for delivery by xDS.
+//! Rewrites a bootstrap's static resources for xDS: inline routes and hosts are lifted out into resources of their own.
 //!
 //! Generated names are stored and reach proxies. Changing how one is made would drain listeners on the next write.
 
 use std::collections::HashSet;
 
-use super::address::{self, Binding};
-use super::references::SDS_TYPE;
+use super::address;
+use super::address::Binding;
+use super::envoy::{EDS, SDS_TYPE, is_static};
+use crate::descriptor::Pool;
 use crate::hash::short_hash;
 use crate::message::{Message, Value};
-use crate::{Kind, PLACEHOLDER, Schema};
+use crate::private_key::PLACEHOLDER;
+use crate::resource::Kind;
 
 const HTTP_MANAGER: &str =
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
-pub(super) const STATIC: i128 = 0;
-pub(super) const EDS: i128 = 3;
 const MAX_FILE_NAME_BYTES: usize = 255;
 const API_V3: i128 = 2;
 
@@ -21,41 +22,41 @@ const API_V3: i128 = 2;
 pub(super) struct Lifted<'s> {
     pub kind: Kind,
     pub message: Message<'s>,
-    /// Where it stood.
+    /// The path of the field that it was lifted from.
     pub field: String,
 }
 
 pub(super) fn from_bootstrap<'s>(
-    schema: &'s Schema,
+    pool: &'s Pool,
     kind: Kind,
     resource: &mut Message<'s>,
 ) -> Vec<Lifted<'s>> {
-    fetch_secrets(schema, resource);
+    add_sds_sources(pool, resource);
     match kind {
-        Kind::Listener => routes(schema, resource),
-        Kind::Cluster => endpoints(schema, resource).into_iter().collect(),
+        Kind::Listener => routes(pool, resource),
+        Kind::Cluster => endpoints(pool, resource).into_iter().collect(),
         _ => Vec::new(),
     }
 }
 
-fn ads_source(schema: &Schema) -> Message<'_> {
-    let source = Message::new(schema.known("envoy.config.core.v3.ConfigSource"), 0);
-    let ads = source.blank(schema, "ads");
+fn ads_source(pool: &Pool) -> Message<'_> {
+    let source = Message::new(pool.builtin_type("envoy.config.core.v3.ConfigSource"), 0);
+    let ads = source.new_child(pool, "ads");
     source.with("ads", ads).with("resource_api_version", API_V3)
 }
 
-/// A secret named without a source is one of the bootstrap's own, and those now come by SDS.
-fn fetch_secrets<'s>(schema: &'s Schema, message: &mut Message<'s>) {
+/// A secret without a source is one of the bootstrap's static secrets, which are now delivered by SDS.
+fn add_sds_sources<'s>(pool: &'s Pool, message: &mut Message<'s>) {
     if message.ty.name == SDS_TYPE && message.has("name") && !message.has("sds_config") {
-        message.set("sds_config", ads_source(schema));
+        message.set("sds_config", ads_source(pool));
     }
     for child in message.entries.iter_mut().filter_map(|entry| entry.value.as_message_mut()) {
-        fetch_secrets(schema, child);
+        add_sds_sources(pool, child);
     }
 }
 
 /// Envoy watches the directory of a file that comes by SDS, and rejects a name that has none.
-pub(super) fn spell_directories(message: &mut Message<'_>) {
+pub(super) fn add_directories(message: &mut Message<'_>) {
     let name = message.string("filename");
     let is_bare = (1..=MAX_FILE_NAME_BYTES).contains(&name.len()) && !name.contains('/');
     if is_bare && message.ty.short_name() == "DataSource" && !name.starts_with(PLACEHOLDER) {
@@ -63,12 +64,12 @@ pub(super) fn spell_directories(message: &mut Message<'_>) {
     }
     if !message.has("watched_directory") {
         let children = message.entries.iter_mut().filter_map(|entry| entry.value.as_message_mut());
-        children.for_each(spell_directories);
+        children.for_each(add_directories);
     }
 }
 
-fn routes<'s>(schema: &'s Schema, listener: &mut Message<'s>) -> Vec<Lifted<'s>> {
-    let stem = format!("route_{}", address::listener_stem(listener));
+fn routes<'s>(pool: &'s Pool, listener: &mut Message<'s>) -> Vec<Lifted<'s>> {
+    let prefix = format!("route_{}", address::listener_id(listener));
     let matched_by_name = listener.has("filter_chain_matcher");
     let mut lifted = Vec::new();
     for (index, chain) in listener.children_mut("filter_chains").enumerate() {
@@ -78,17 +79,17 @@ fn routes<'s>(schema: &'s Schema, listener: &mut Message<'s>) -> Vec<Lifted<'s>>
             chain.child("filter_chain_match").map(Message::encode).unwrap_or_default()
         };
         let name = if identity.is_empty() {
-            stem.clone()
+            prefix.clone()
         } else {
-            format!("{stem}_{}", short_hash(&identity))
+            format!("{prefix}_{}", short_hash(&identity))
         };
-        lifted.extend(chain_route(schema, chain, &name, &format!("filter_chains[{index}]")));
+        lifted.extend(chain_route(pool, chain, &name, &format!("filter_chains[{index}]")));
     }
     for chain in listener.children_mut("default_filter_chain") {
         lifted.extend(chain_route(
-            schema,
+            pool,
             chain,
-            &format!("{stem}_default"),
+            &format!("{prefix}_default"),
             "default_filter_chain",
         ));
     }
@@ -96,7 +97,7 @@ fn routes<'s>(schema: &'s Schema, listener: &mut Message<'s>) -> Vec<Lifted<'s>>
 }
 
 fn chain_route<'s>(
-    schema: &'s Schema,
+    pool: &'s Pool,
     chain: &mut Message<'s>,
     name: &str,
     field: &str,
@@ -112,12 +113,12 @@ fn chain_route<'s>(
         return None;
     }
     let route = manager.take("route_config").pop()?.with("name", name);
-    // An inline route is there from the first request on, so the listener must not go live without this one.
-    let source = ads_source(schema);
-    let for_ever = source.blank(schema, "initial_fetch_timeout");
+    // An inline route applies from the first request on, so the listener must wait for the lifted one.
+    let source = ads_source(pool);
+    let no_timeout = source.new_child(pool, "initial_fetch_timeout");
     let rds = manager
-        .blank(schema, "rds")
-        .with("config_source", source.with("initial_fetch_timeout", for_ever));
+        .new_child(pool, "rds")
+        .with("config_source", source.with("initial_fetch_timeout", no_timeout));
     manager.set("rds", rds.with("route_config_name", name));
     Some(Lifted {
         kind: Kind::Route,
@@ -126,16 +127,12 @@ fn chain_route<'s>(
     })
 }
 
-pub(super) fn is_static(cluster: &Message<'_>) -> bool {
-    cluster.int("type") == STATIC && !cluster.has("cluster_type")
-}
-
-fn endpoints<'s>(schema: &'s Schema, cluster: &mut Message<'s>) -> Option<Lifted<'s>> {
+fn endpoints<'s>(pool: &'s Pool, cluster: &mut Message<'s>) -> Option<Lifted<'s>> {
     let named_plainly = cluster.has("name") && !cluster.string("name").starts_with("xdstp:");
     if !is_static(cluster) || !named_plainly || cluster.has("eds_cluster_config") {
         return None;
     }
-    if !means_the_same_by_eds(cluster.child("load_assignment")?) {
+    if !is_equivalent_in_eds(cluster.child("load_assignment")?) {
         return None;
     }
     if cluster.has("health_checks") {
@@ -148,9 +145,9 @@ fn endpoints<'s>(schema: &'s Schema, cluster: &mut Message<'s>) -> Option<Lifted
     }
     let assignment = cluster.take("load_assignment").pop()?;
     cluster.set("type", EDS);
-    // With the rest of the cluster in the name, hosts meant for a changed cluster never reach the old one.
+    // The name includes a hash of the cluster, so that hosts meant for a changed cluster never reach the old one.
     let name = format!("{}_{}", cluster.string("name"), short_hash(&cluster.encode()));
-    let config = cluster.blank(schema, "eds_cluster_config").with("eds_config", ads_source(schema));
+    let config = cluster.new_child(pool, "eds_cluster_config").with("eds_config", ads_source(pool));
     cluster.set("eds_cluster_config", config.with("service_name", name.as_str()));
     let message = assignment.with("cluster_name", Value::String(name));
     Some(Lifted { kind: Kind::Endpoints, message, field: "load_assignment".to_owned() })
@@ -158,12 +155,14 @@ fn endpoints<'s>(schema: &'s Schema, cluster: &mut Message<'s>) -> Option<Lifted
 
 fn weakens_panic_mode(balancing: &Message<'_>) -> bool {
     balancing.child("healthy_panic_threshold").is_some_and(|percent| !percent.has("value"))
-        || balancing.child("zone_aware_lb_config").is_some_and(|it| it.has("fail_traffic_on_panic"))
+        || balancing
+            .child("zone_aware_lb_config")
+            .is_some_and(|zones| zones.has("fail_traffic_on_panic"))
 }
 
 /// EDS would expire hosts by `endpoint_stale_after` and merge repeated ones, where a static cluster does neither.
 /// Anything but a plain IP address and port is left alone too.
-fn means_the_same_by_eds(assignment: &Message<'_>) -> bool {
+fn is_equivalent_in_eds(assignment: &Message<'_>) -> bool {
     let mut seen = HashSet::new();
     let mut is_plain_and_new = |host: &Message<'_>| {
         let Some(address) = host.child("endpoint").and_then(|endpoint| endpoint.child("address"))

@@ -1,59 +1,86 @@
-//! Turns the documents of an input into resources.
+//! Walks the top level of an input's documents, and hands each resource to an [`ItemReader`].
 
-use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use super::lift::{self, Lifted};
-use super::references::MAX_SITE_BYTES;
-use super::{
-    Document, MAX_RESOURCES, Origin, Patch, Source, WRAPPER_TYPE, address, inspect, references,
-    rejections,
-};
-use crate::message::{Message, Reader, Step, time, unknown_type};
-use crate::problem::{Class, Problem, Problems, Report, Subject, quote};
-use crate::schema::TYPE_URL_PREFIX;
-use crate::text::{self, Budget, Content, Member, Node};
-use crate::{Kind, Reference, Resource, Schema, canonical_name, suggest};
+use super::builder::Builder;
+use super::check_snapshot::{check_snapshot, listener_addresses};
+use super::item::ItemReader;
+use super::types::{Document, MAX_RESOURCES, Patch, Source};
+use crate::descriptor::{MessageType, Pool};
+use crate::name::{MAX_NAME_BYTES, canonical_name};
+use crate::problem::{Class, Problems, Subject, quote};
+use crate::resource::{Kind, Reference};
+use crate::text::{Budget, Content, Member, Node};
+use crate::{suggest, text};
 
-const MAX_NAME_BYTES: usize = 4096;
 const BOOTSTRAP_TYPE: &str = "envoy.config.bootstrap.v3.Bootstrap";
 const RESPONSE_TYPE: &str = "envoy.service.discovery.v3.DiscoveryResponse";
-/// What the API adds when it returns a snapshot.
+/// Keys that the API adds when it returns a snapshot. They are ignored, so that a reply can be written back.
 const REPLY_KEYS: [&str; 8] =
     ["name", "version", "revision", "hash", "author", "time", "message", "sources"];
 const STATIC_SECTIONS: [(&str, Kind); 3] =
     [("listeners", Kind::Listener), ("clusters", Kind::Cluster), ("secrets", Kind::Secret)];
 
-pub(super) struct Loader<'s> {
-    schema: &'s Schema,
-    pub report: Report,
-    pub document: Document,
-    /// False when some of the input could not be parsed.
-    pub complete: bool,
+const REMOVE_NEEDS_PATCH: &str =
+    "only a PATCH can remove; to replace a snapshot, leave the resource out";
+const IGNORED_SECTION: &str =
+    "xDS cannot deliver this section, so it is ignored; it belongs in the proxy's bootstrap";
+
+pub(crate) fn read(pool: &Pool, files: &[Source<'_>]) -> Result<Document, Problems> {
+    let mut loader = Loader::load(pool, files, false);
+    loader.check_listener_addresses();
+    Ok(loader.finish()?.put)
+}
+
+pub(crate) fn read_checked(
+    pool: &Pool,
+    files: &[Source<'_>],
+    external_clusters: &[String],
+) -> Result<Document, Problems> {
+    let mut loader = Loader::load(pool, files, false);
+    let Builder { document, report, is_complete, .. } = &mut loader.builder;
+    let external = &mut document.external_clusters;
+    external.extend(external_clusters.iter().map(|name| canonical_name(name).into_owned()));
+    external.sort();
+    external.dedup();
+    // The part that could not be read may define any resource, so no reference can be called missing.
+    if *is_complete {
+        check_snapshot(
+            pool,
+            &document.resources,
+            &document.external_clusters,
+            Some(document),
+            report,
+        );
+    }
+    Ok(loader.finish()?.put)
+}
+
+pub(crate) fn read_patch(pool: &Pool, body: &[u8]) -> Result<Patch, Problems> {
+    let mut loader = Loader::load(pool, &[Source { name: None, bytes: body }], true);
+    loader.check_listener_addresses();
+    loader.finish()
+}
+
+struct Loader<'s> {
+    pool: &'s Pool,
+    builder: Builder,
     /// Present for a patch, with each removal's line.
     remove: Option<BTreeMap<Reference, u32>>,
     /// The file being read.
     file: Subject,
-    /// Whether anything said what to serve, even if that is nothing.
+    /// Whether the input says what to serve. An empty `resources` list does.
     has_content: bool,
-    /// Clashes of generated names. They follow from other faults, so they are shown only when there is none.
-    clashes: Vec<Problem>,
-    /// What is left of [`MAX_SITE_BYTES`].
-    room: Option<usize>,
 }
 
 impl<'s> Loader<'s> {
-    pub fn load(schema: &'s Schema, files: &[Source<'_>], is_patch: bool) -> Loader<'s> {
+    fn load(pool: &'s Pool, files: &[Source<'_>], is_patch: bool) -> Loader<'s> {
         let mut loader = Loader {
-            schema,
-            report: Report::default(),
-            document: Document::default(),
-            complete: true,
+            pool,
+            builder: Builder::new(),
             remove: is_patch.then(BTreeMap::new),
             file: Subject::default(),
             has_content: false,
-            clashes: Vec::new(),
-            room: Some(MAX_SITE_BYTES),
         };
         let (mut budget, mut documents) = (Budget::default(), 0);
         for file in files {
@@ -65,7 +92,7 @@ impl<'s> Loader<'s> {
                             "{} is given again further on, so this one is ignored",
                             quote(key)
                         );
-                        loader.report.warn(|| loader.file.problem("", *line, &message));
+                        loader.builder.report.warn(|| loader.file.problem("", *line, &message));
                     }
                     documents += parsed.documents.len();
                     parsed.documents.into_iter().for_each(|document| loader.top_level(&document));
@@ -76,23 +103,23 @@ impl<'s> Loader<'s> {
         if files.len() > 1 {
             loader.file = Subject::default();
         }
-        if loader.complete && documents == 0 {
+        if loader.builder.is_complete && documents == 0 {
             loader.refuse(text::empty_input());
-        } else if !loader.has_content && loader.report.error_count() == 0 {
+        } else if !loader.has_content && loader.builder.report.error_count() == 0 {
             let message = "found nothing to serve: expected static_resources with listeners, clusters or secrets, \
                            or a resources list; for an empty snapshot write `resources: []`";
             loader.error("", 0, message);
         }
-        loader.document.resources.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
-        loader.document.external_clusters.sort();
-        loader.document.external_clusters.dedup();
+        loader.builder.document.resources.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
+        loader.builder.document.external_clusters.sort();
+        loader.builder.document.external_clusters.dedup();
         loader
     }
 
-    pub fn finish(mut self) -> Result<Patch, Problems> {
+    fn finish(mut self) -> Result<Patch, Problems> {
         let remove = self.remove.take().unwrap_or_default();
         for (Reference { kind, name }, line) in &remove {
-            if self.document.origin(*kind, name).is_some() {
+            if self.builder.document.origin(*kind, name).is_some() {
                 self.error(
                     "remove",
                     *line,
@@ -100,17 +127,22 @@ impl<'s> Loader<'s> {
                 );
             }
         }
-        if self.report.error_count() == 0 {
-            self.clashes.into_iter().for_each(|clash| self.report.error(|| clash));
-        }
-        self.document.warnings = self.report.finish()?;
-        Ok(Patch { put: self.document, remove: remove.into_keys().collect() })
+        Ok(Patch { put: self.builder.finish()?, remove: remove.into_keys().collect() })
+    }
+
+    fn check_listener_addresses(&mut self) {
+        let Builder { document, report, .. } = &mut self.builder;
+        listener_addresses(self.pool, &document.resources, Some(document), report);
+    }
+
+    fn items(&mut self) -> ItemReader<'_> {
+        ItemReader { pool: self.pool, file: &self.file, builder: &mut self.builder }
     }
 
     fn refuse(&mut self, problems: Problems) {
-        self.complete = false;
+        self.builder.is_complete = false;
         for problem in problems.errors {
-            self.report.refuse(
+            self.builder.report.refuse(
                 problems.class,
                 self.file.problem("", problem.line.unwrap_or(0), &problem.message),
             );
@@ -118,7 +150,7 @@ impl<'s> Loader<'s> {
     }
 
     fn error(&mut self, field: &str, line: u32, message: &str) {
-        self.report.error(|| self.file.problem(field, line, message));
+        self.builder.report.error(|| self.file.problem(field, line, message));
     }
 
     fn top_level(&mut self, node: &Node) {
@@ -135,58 +167,53 @@ impl<'s> Loader<'s> {
             return self.error("", node.line, &message);
         };
         let envelope =
-            node.get("@type").map(|url| self.schema.find_url(url.text().unwrap_or_default()));
+            node.get("@type").map(|url| self.pool.find_url(url.text().unwrap_or_default()));
         if envelope.is_some_and(|ty| {
             !ty.is_some_and(|ty| [BOOTSTRAP_TYPE, RESPONSE_TYPE].contains(&ty.name.as_str()))
         }) {
             self.has_content = true;
-            return self.typed_item(node, "", None);
+            return self.items().typed_item(node, "", None);
         }
         let (bootstrap, response) =
-            (self.schema.known(BOOTSTRAP_TYPE), self.schema.known(RESPONSE_TYPE));
+            (self.pool.builtin_type(BOOTSTRAP_TYPE), self.pool.builtin_type(RESPONSE_TYPE));
         for Member { key, line, value } in members {
             match &**key {
                 "static_resources" | "staticResources" => self.static_resources(value),
-                "resources" if !self.has_room_for(value) => {}
+                "resources" if !self.is_within_limit(value) => {}
                 "resources" => {
                     self.has_content |= !value.is_null();
                     for (index, item) in value.items().iter().enumerate() {
-                        self.typed_item(item, &format!("resources[{index}]"), None);
+                        self.items().typed_item(item, &format!("resources[{index}]"), None);
                     }
                 }
                 "external_clusters" | "externalClusters" => self.external_clusters(value),
-                "remove" if self.remove.is_some() => value.items().iter().for_each(|item| self.removal(item)),
-                "remove" => self.error(key, *line, "only a PATCH can remove; to replace a snapshot, leave the resource out"),
-                key if key == "@type" || REPLY_KEYS.contains(&key) || response.field(key).is_some() => {}
+                "remove" if self.remove.is_some() => {
+                    value.items().iter().for_each(|item| self.removal(item))
+                }
+                "remove" => self.error(key, *line, REMOVE_NEEDS_PATCH),
+                key if key == "@type"
+                    || REPLY_KEYS.contains(&key)
+                    || response.field(key).is_some() => {}
                 key if bootstrap.field(key).is_some() => {
                     if !value.is_null() {
-                        let message = "xDS cannot deliver this section, so it is ignored; it belongs in the proxy's bootstrap";
-                        self.report.warn(|| self.file.problem(key, *line, message));
+                        self.builder.report.warn(|| self.file.problem(key, *line, IGNORED_SECTION));
                     }
                 }
-                key => self.report.error(|| {
-                    let fix = if STATIC_SECTIONS.iter().any(|(section, _)| *section == key) {
-                        "; it goes under static_resources".to_owned()
-                    } else {
-                        let known = bootstrap.fields.iter().map(|field| field.name.as_str());
-                        suggest::hint(key, known.chain(["resources", "external_clusters"])).unwrap_or_else(|| {
-                            "; expected static_resources or resources (tag a key that only holds anchors with !ignore)".into()
-                        })
-                    };
-                    self.file.problem(key, *line, &format!("unknown top-level field {}{fix}", quote(key)))
+                key => self.builder.report.error(|| {
+                    self.file.problem(key, *line, &unknown_top_level_field(bootstrap, key))
                 }),
             }
         }
     }
 
     /// Refuses a list that is too long before the work of reading it.
-    fn has_room_for(&mut self, list: &Node) -> bool {
-        let has_room = self.document.resources.len() + list.items().len() <= MAX_RESOURCES;
-        if !has_room {
+    fn is_within_limit(&mut self, list: &Node) -> bool {
+        let is_within = self.builder.document.resources.len() + list.items().len() <= MAX_RESOURCES;
+        if !is_within {
             let message = format!("a snapshot can have {MAX_RESOURCES} resources; split it");
             self.refuse(Problems::at(Class::TooLarge, list.line, message));
         }
-        has_room
+        is_within
     }
 
     fn external_clusters(&mut self, list: &Node) {
@@ -194,7 +221,7 @@ impl<'s> Loader<'s> {
         for item in list.items() {
             match item.text().filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())) {
                 Some(name) => {
-                    self.document.external_clusters.push(canonical_name(name).into_owned())
+                    self.builder.document.external_clusters.push(canonical_name(name).into_owned())
                 }
                 None => self.error(
                     "external_clusters",
@@ -243,249 +270,29 @@ impl<'s> Loader<'s> {
                     *line,
                     &format!("unknown field {}{hint}", quote(key)),
                 );
-                self.complete = false;
+                self.builder.is_complete = false;
                 continue;
             };
             self.has_content |= !value.is_null();
-            if !self.has_room_for(value) {
+            if !self.is_within_limit(value) {
                 return;
             }
             for (index, item) in value.items().iter().enumerate() {
-                self.static_item(*kind, item, &format!("static_resources.{key}[{index}]"));
+                self.items().static_item(*kind, item, &format!("static_resources.{key}[{index}]"));
             }
         }
     }
-
-    fn static_item(&mut self, kind: Kind, node: &Node, position: &str) {
-        let subject = self.subject(kind, node, position);
-        let errors = self.report.error_count();
-        let message = Reader::new(self.schema, &mut self.report, &subject)
-            .message(self.schema.of_kind(kind), node);
-        let Some(mut message) = message else { return };
-        let sound = self.report.error_count() == errors;
-        if kind == Kind::Listener && !message.has("name") {
-            message.set("name", address::listener_name(&message).as_str());
-        }
-        inspect::resource(kind, &message, sound, &subject, &mut self.report);
-        if sound {
-            rejections::check(&message, true, &subject, &mut self.report);
-        }
-        let lifted = lift::from_bootstrap(self.schema, kind, &mut message);
-        self.add(kind, message, None, &subject, "", sound);
-        for Lifted { kind, message, field } in lifted {
-            self.add(kind, message, None, &subject, &field, sound);
-        }
-    }
-
-    /// An item of `resources`. `wrapper` is the `Resource` message around it, if there is one.
-    fn typed_item(&mut self, node: &Node, position: &str, wrapper: Option<&Node>) {
-        let item = Subject {
-            resource: (!position.is_empty()).then(|| position.to_owned()),
-            ..self.file.clone()
-        };
-        let name = node.get("name").and_then(Node::text);
-        let item = name.map_or(item, |name| self.file.named("resource", name));
-        let url = node.get("@type");
-        let (line, url) = (url.map_or(node.line, |url| url.line), url.and_then(Node::text));
-        let ty = url.and_then(|url| self.schema.find_url(url));
-        if let (Some(WRAPPER_TYPE), None) = (ty.map(|ty| ty.name.as_str()), wrapper) {
-            return match node.get("resource") {
-                Some(inner) => self.typed_item(inner, position, Some(node)),
-                None => self.report.error(|| item.problem("resource", node.line, "is required")),
-            };
-        }
-        let Some(kind) =
-            ty.and_then(|ty| Kind::from_type_url(&[TYPE_URL_PREFIX, &ty.name].concat()))
-        else {
-            self.complete = false;
-            return self.report.error(|| {
-                let message = match (url, ty) {
-                    (None, _) => format!(
-                        "each resource is a mapping with an \"@type\", such as {}",
-                        Kind::Cluster.type_url()
-                    ),
-                    (Some(url), None) => unknown_type(self.schema, url),
-                    (_, Some(ty)) => {
-                        let kinds =
-                            Kind::ALL.map(|kind| self.schema.of_kind(kind).short_name()).join(", ");
-                        format!(
-                            "{} is not a resource that xDS delivers; those are: {kinds}",
-                            ty.name
-                        )
-                    }
-                };
-                item.problem("@type", line, &message)
-            });
-        };
-
-        let subject = self.subject(kind, node, position);
-        let errors = self.report.error_count();
-        let message = Reader::new(self.schema, &mut self.report, &subject)
-            .resource(self.schema.of_kind(kind), node);
-        let Some(message) = message else { return };
-        let sound = self.report.error_count() == errors;
-        inspect::resource(kind, &message, sound, &subject, &mut self.report);
-        if sound {
-            rejections::check(&message, false, &subject, &mut self.report);
-        }
-        let ttl = wrapper
-            .and_then(|wrapper| self.wrapper(wrapper, message.string(name_field(kind)), &subject));
-        self.add(kind, message, ttl, &subject, "", sound);
-    }
-
-    /// Checks a `Resource` wrapper's own fields, and returns its TTL.
-    fn wrapper(&mut self, wrapper: &Node, name: &str, subject: &Subject) -> Option<Duration> {
-        let mut ttl = None;
-        for Member { key, line, value } in
-            wrapper.members()?.iter().filter(|member| !member.value.is_null())
-        {
-            let message = match &**key {
-                "@type" | "resource" | "version" => continue,
-                "name"
-                    if value
-                        .text()
-                        .is_some_and(|given| canonical_name(given) == canonical_name(name)) =>
-                {
-                    continue;
-                }
-                "name" => format!(
-                    "the wrapper's name, {}, differs from that of its resource",
-                    value.describe()
-                ),
-                "ttl" => {
-                    let mut reader = Reader::new(self.schema, &mut self.report, subject)
-                        .within(Step::Field("ttl"));
-                    let Some(given) =
-                        reader.message(self.schema.known("google.protobuf.Duration"), value)
-                    else {
-                        continue;
-                    };
-                    let nanoseconds = time::nanoseconds(&given);
-                    if nanoseconds > 0 && nanoseconds % 1_000_000 == 0 {
-                        ttl = Some(Duration::from_nanos(nanoseconds as u64));
-                        continue;
-                    }
-                    "must be a whole number of milliseconds, and more than none".to_owned()
-                }
-                key => format!(
-                    "not supported in a wrapper{}",
-                    suggest::hint_or_choices(key, ["name", "ttl", "resource"])
-                ),
-            };
-            self.report.error(|| subject.problem(key, *line, &message));
-        }
-        ttl
-    }
-
-    fn subject(&self, kind: Kind, node: &Node, position: &str) -> Subject {
-        let name =
-            node.get(name_field(kind)).or_else(|| node.get("clusterName")).and_then(Node::text);
-        match name.filter(|name| !name.is_empty()) {
-            Some(name) => self.file.named(kind, name),
-            None => self.file.named(
-                kind,
-                &format!("at {}", if position.is_empty() { "the top level" } else { position }),
-            ),
-        }
-    }
-
-    /// `lifted_from` is the field that a lifted resource stood in. A resource that is not `sound` has had its faults
-    /// reported, and is kept so that references to and from it can still be checked.
-    fn add(
-        &mut self,
-        kind: Kind,
-        mut message: Message<'s>,
-        ttl: Option<Duration>,
-        subject: &Subject,
-        lifted_from: &str,
-        sound: bool,
-    ) {
-        let field = name_field(kind);
-        let (name, name_line) =
-            (canonical_name(message.string(field)).into_owned(), message.line_of(field));
-        if let Some(fault) = name_fault(kind, &name) {
-            if sound {
-                self.report.error(|| subject.problem(field, name_line, &fault));
-            }
-            return;
-        }
-        if let Some(first) = self.document.origin(kind, &name) {
-            let place = first.subject.file.as_ref().filter(|_| first.subject.file != subject.file);
-            let place = format!(
-                "line {}{}",
-                first.name_line,
-                place.map(|file| format!(" of {file}")).unwrap_or_default()
-            );
-            let fault =
-                format!("duplicate name: {kind} {} is already defined on {place}", quote(&name));
-            if lifted_from.is_empty() {
-                self.report.error(|| subject.problem(field, name_line, &fault));
-            } else if self.clashes.is_empty() {
-                self.clashes.push(subject.problem(lifted_from, name_line, &fault));
-            }
-            return;
-        }
-        references::respell_names(&mut message);
-        if kind == Kind::Secret {
-            lift::spell_directories(&mut message);
-        }
-        if kind == Kind::Cluster && sound {
-            inspect::own_settings(&message, subject, &mut self.report);
-        }
-
-        let Some(room) = self.room else { return };
-        let found = references::find(kind, &message, lifted_from, room);
-        let alias_bytes = if kind == Kind::VirtualHost {
-            message.entries_of("domains").len() * name.len()
-        } else {
-            0
-        };
-        self.room = found.sites.room.and_then(|room| room.checked_sub(alias_bytes));
-        if self.room.is_none() {
-            self.complete = false;
-            let fault = format!(
-                "the input's references and VHDS domains take more than {} MiB",
-                MAX_SITE_BYTES >> 20
-            );
-            return self.report.refuse(Class::TooLarge, subject.problem("", name_line, &fault));
-        }
-        let distinct: HashSet<&Reference> =
-            found.sites.list.iter().map(|site| &site.target).collect();
-        let mut references: Vec<Reference> = distinct.into_iter().cloned().collect();
-        references.sort();
-        let aliases = if kind == Kind::VirtualHost { aliases(&name, &message) } else { Vec::new() };
-
-        let address_line = message.line_of("address");
-        let (sites, source_clusters) = (found.sites.list, found.source_clusters.list);
-        let origin =
-            Origin { subject: subject.clone(), name_line, address_line, sites, source_clusters };
-        self.document.origins.entry(kind).or_default().insert(name.clone(), origin);
-        let body = message.encode().into_boxed_slice().into();
-        self.document.resources.push(Resource { kind, name, body, ttl, references, aliases });
-    }
 }
 
-pub(crate) fn name_field(kind: Kind) -> &'static str {
-    if kind == Kind::Endpoints { "cluster_name" } else { "name" }
-}
-
-pub(crate) fn name_fault(kind: Kind, name: &str) -> Option<String> {
-    let has_route =
-        name.rsplit_once('/').is_some_and(|(route, host)| !route.is_empty() && !host.is_empty());
-    Some(match name {
-        "" => "is required: xDS delivers resources by name".to_owned(),
-        "*" => "cannot be \"*\", which in xDS asks for every resource".to_owned(),
-        _ if name.len() > MAX_NAME_BYTES => format!("must have at most {MAX_NAME_BYTES} bytes"),
-        _ if name.chars().any(char::is_control) => "must not hold control characters".to_owned(),
-        _ if kind == Kind::VirtualHost && !has_route => {
-            "a virtual host served by VHDS is named <route configuration>/<host>".to_owned()
-        }
-        _ => return None,
-    })
-}
-
-fn aliases(name: &str, host: &Message<'_>) -> Vec<String> {
-    let route = name.rsplit_once('/').map_or("", |(route, _)| route);
-    let domains = host.entries_of("domains").iter().filter_map(|entry| entry.value.as_str());
-    domains.map(|domain| format!("{route}/{domain}")).collect()
+fn unknown_top_level_field(bootstrap: &MessageType, key: &str) -> String {
+    const EXPECTED: &str =
+        "; expected static_resources or resources (tag a key that only holds anchors with !ignore)";
+    let fix = if STATIC_SECTIONS.iter().any(|(section, _)| *section == key) {
+        "; it goes under static_resources".to_owned()
+    } else {
+        let known = bootstrap.fields.iter().map(|field| field.name.as_str());
+        suggest::hint(key, known.chain(["resources", "external_clusters"]))
+            .unwrap_or_else(|| EXPECTED.to_owned())
+    };
+    format!("unknown top-level field {}{fix}", quote(key))
 }

@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::lift::EDS;
+use super::envoy::EDS;
 use crate::message::{Entry, Message, Path, Step, Value};
-use crate::{Kind, Reference, canonical_name};
-
-pub(super) const SDS_TYPE: &str = "envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig";
+use crate::name::canonical_name;
+use crate::resource::{Kind, Reference};
 
 /// The fields that name a cluster to send to, by type without the leading `envoy.`. Fields that only compare a
 /// cluster's name, such as a fault filter's `upstream_cluster`, do not need the cluster to exist.
@@ -45,12 +44,12 @@ fn cluster_field(ty: &str) -> Option<&'static str> {
     })
 }
 
-/// Gives names and the references to them one spelling. Envoy subscribes to an `xdstp://` name with its parameters
-/// sorted, but then compares what arrives with the reference letter by letter.
-pub(super) fn respell_names(message: &mut Message<'_>) {
+/// Makes names, and references to them, canonical. Envoy subscribes to an `xdstp://` name with its parameters sorted,
+/// but compares the name that arrives with the reference as it was written.
+pub(super) fn canonicalize_names(message: &mut Message<'_>) {
     for Entry { field, value, .. } in &mut message.entries {
         match value {
-            Value::Message(child) => respell_names(child),
+            Value::Message(child) => canonicalize_names(child),
             Value::String(text)
                 if field.name.contains("name") || field.name.contains("cluster") =>
             {
@@ -65,49 +64,65 @@ pub(super) fn respell_names(message: &mut Message<'_>) {
 
 /// One place where a name is used.
 #[derive(Clone, Debug)]
-pub(super) struct Site {
+pub(super) struct Usage {
     pub target: Reference,
     pub field: String,
     pub line: u32,
-    /// The proxy works without the target: it has a default, asks for it on demand, or is told not to mind.
+    /// Whether the proxy works without the target: it has a default, fetches the target on demand, or does not validate
+    /// it.
     pub optional: bool,
     /// For an extension, the full names of the types that its user takes.
     pub types: Vec<String>,
 }
 
-/// A site's path can be far longer than the text that made it, so sites are collected within a number of bytes.
-pub(super) struct Sites {
-    pub list: Vec<Site>,
-    /// None once some did not fit.
-    pub room: Option<usize>,
+/// A list of usages with a limit in bytes, because a path can be far longer than the text that it came from.
+pub(super) struct Usages {
+    pub list: Vec<Usage>,
+    /// `None` once a usage did not fit.
+    pub remaining_bytes: Option<usize>,
 }
 
-/// The room for one input's sites and aliases: over half a million ordinary references.
-pub(super) const MAX_SITE_BYTES: usize = 128 << 20;
+/// The limit for one input's usages and aliases. It holds over half a million ordinary references.
+pub(super) const MAX_USAGE_BYTES: usize = 128 << 20;
 
 pub(super) struct Found {
-    pub sites: Sites,
-    /// The clusters of `api_config_source`s. They must be in the proxy's bootstrap, so they are no references.
-    pub source_clusters: Sites,
+    pub usages: Usages,
+    /// The clusters of `api_config_source`s. They must be in the proxy's bootstrap, so they are not references.
+    pub source_clusters: Usages,
     /// Whether the walk is within a route table that says `validate_clusters: false`.
-    unvalidated: bool,
+    in_unvalidated_table: bool,
 }
 
-/// `within` is put before every field's path.
-pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, room: usize) -> Found {
-    let sites = |room| Sites { list: Vec::new(), room: Some(room) };
+/// Finds a resource's references. `within` is put before every field's path.
+pub(super) fn find(
+    kind: Kind,
+    resource: &Message<'_>,
+    within: &str,
+    remaining_bytes: usize,
+) -> Found {
+    let usages =
+        |remaining_bytes| Usages { list: Vec::new(), remaining_bytes: Some(remaining_bytes) };
     // A resource's sources are nearly always one and the same, so a few will do.
-    let mut found = Found { sites: sites(room), source_clusters: sites(1024), unvalidated: false };
+    let mut found = Found {
+        usages: usages(remaining_bytes),
+        source_clusters: usages(1024),
+        in_unvalidated_table: false,
+    };
     let mut path = Path::default();
     if !within.is_empty() {
         path.push(Step::Field(within));
     }
     match kind {
-        Kind::Cluster => assignment(resource, &path, &mut found.sites),
-        // Its source is named in a listener, out of sight from here. Whoever serves the scope serves its route.
-        Kind::ScopedRoute => {
-            note(&mut found.sites, Kind::Route, resource, "route_configuration_name", &path, false)
-        }
+        Kind::Cluster => assignment(resource, &path, &mut found.usages),
+        // The route's config source is in a listener, not here. It is assumed to be the scope's own source.
+        Kind::ScopedRoute => record(
+            &mut found.usages,
+            Kind::Route,
+            resource,
+            "route_configuration_name",
+            &path,
+            false,
+        ),
         _ => {}
     }
     resource.walk(&mut path, &mut |message, path| visit(message, path, &mut found));
@@ -117,18 +132,25 @@ pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, room: usize
 fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bool {
     let Some(ty) = message.ty.name.strip_prefix("envoy.") else { return true };
     if ty == "config.route.v3.RouteConfiguration"
-        && !found.unvalidated
+        && !found.in_unvalidated_table
         && message.child("validate_clusters").is_some_and(|wrapper| !wrapper.has("value"))
     {
-        found.unvalidated = true;
+        found.in_unvalidated_table = true;
         message.walk(&mut path.clone(), &mut |inner, path| visit(inner, path, found));
-        found.unvalidated = false;
+        found.in_unvalidated_table = false;
         return false;
     }
-    let sites = &mut found.sites;
+    let usages = &mut found.usages;
     match ty {
         "config.core.v3.ApiConfigSource" => {
-            note(&mut found.source_clusters, Kind::Cluster, message, "cluster_names", path, false);
+            record(
+                &mut found.source_clusters,
+                Kind::Cluster,
+                message,
+                "cluster_names",
+                path,
+                false,
+            );
             clusters_within(message, path, &mut found.source_clusters);
             return false;
         }
@@ -137,69 +159,70 @@ fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bo
                 .child("on_demand")
                 .is_some_and(|on_demand| on_demand.has("odcds_config")) =>
         {
-            note(sites, Kind::Cluster, message, "cluster", path, true);
+            record(usages, Kind::Cluster, message, "cluster", path, true);
             return true;
         }
         "extensions.filters.network.http_connection_manager.v3.Rds"
-            if is_ours(message.child("config_source")) =>
+            if is_own_stream(message.child("config_source")) =>
         {
-            note(sites, Kind::Route, message, "route_config_name", path, false);
+            record(usages, Kind::Route, message, "route_config_name", path, false);
         }
         "extensions.filters.network.http_connection_manager.v3.ScopedRoutes"
-            if is_ours(message.child("rds_config_source")) =>
+            if is_own_stream(message.child("rds_config_source")) =>
         {
             message.walk(&mut path.clone(), &mut |scope, path| {
-                note(sites, Kind::Route, scope, "route_configuration_name", path, false);
+                record(usages, Kind::Route, scope, "route_configuration_name", path, false);
                 !scope.has("route_configuration")
             });
         }
         "extensions.transport_sockets.tls.v3.SdsSecretConfig"
-            if is_ours(message.child("sds_config")) =>
+            if is_own_stream(message.child("sds_config")) =>
         {
-            note(sites, Kind::Secret, message, "name", path, false);
+            record(usages, Kind::Secret, message, "name", path, false);
         }
         "extensions.transport_sockets.tls.cert_selectors.on_demand_secret.v3.Config"
-            if is_ours(message.child("config_source")) =>
+            if is_own_stream(message.child("config_source")) =>
         {
-            note(sites, Kind::Secret, message, "prefetch_secret_names", path, true);
+            record(usages, Kind::Secret, message, "prefetch_secret_names", path, true);
         }
         _ => {}
     }
     if let Some(field) = cluster_field(ty) {
-        let optional = found.unvalidated && ty.starts_with("config.route.v3.");
-        note(sites, Kind::Cluster, message, field, path, optional);
+        let optional = found.in_unvalidated_table && ty.starts_with("config.route.v3.");
+        record(usages, Kind::Cluster, message, field, path, optional);
     }
     // Every kind of filter asks for its configuration by its own name.
     if let Some(discovery) = message.child("config_discovery")
-        && is_ours(discovery.child("config_source"))
+        && is_own_stream(discovery.child("config_source"))
     {
-        let index = sites.list.len();
-        note(sites, Kind::Extension, message, "name", path, discovery.has("default_config"));
-        if let Some(site) = sites.list.get_mut(index) {
-            let urls = discovery.entries_of("type_urls").iter().filter_map(|it| it.value.as_str());
-            site.types = urls.filter_map(|url| url.rsplit('/').next()).map(str::to_owned).collect();
+        let index = usages.list.len();
+        record(usages, Kind::Extension, message, "name", path, discovery.has("default_config"));
+        if let Some(usage) = usages.list.get_mut(index) {
+            let urls = discovery.strings("type_urls");
+            usage.types =
+                urls.filter_map(|url| url.rsplit('/').next()).map(str::to_owned).collect();
         }
     }
     true
 }
 
-fn clusters_within<'m>(message: &'m Message<'_>, path: &Path<'m>, sites: &mut Sites) {
+fn clusters_within<'m>(message: &'m Message<'_>, path: &Path<'m>, usages: &mut Usages) {
     message.walk(&mut path.clone(), &mut |inner, path| {
         if let Some(field) = inner.ty.name.strip_prefix("envoy.").and_then(cluster_field) {
-            note(sites, Kind::Cluster, inner, field, path, false);
+            record(usages, Kind::Cluster, inner, field, path, false);
         }
         true
     });
 }
 
-/// Whether a config source is the stream that delivered it. A file or another API is someone else's.
-pub(super) fn is_ours(source: Option<&Message<'_>>) -> bool {
+/// Whether a config source means the stream that delivered it, and not a file or another server.
+pub(super) fn is_own_stream(source: Option<&Message<'_>>) -> bool {
     source.is_some_and(|source| source.has("ads") || source.has("self"))
 }
 
-/// An `api_config_source` counts here, because it may well lead to this server's own EDS service and a missing
-/// assignment is no error.
-fn assignment(cluster: &Message<'_>, path: &Path<'_>, sites: &mut Sites) {
+/// Records an EDS cluster's assignment. An `api_config_source` counts too, because it may lead to this server's own EDS
+/// service, and a missing assignment is no error.
+fn assignment(cluster: &Message<'_>, path: &Path<'_>, usages: &mut Usages) {
     let Some(config) = cluster.child("eds_cluster_config").filter(|_| cluster.int("type") == EDS)
     else {
         return;
@@ -213,14 +236,14 @@ fn assignment(cluster: &Message<'_>, path: &Path<'_>, sites: &mut Sites) {
     if config.has("service_name") {
         let mut path = path.clone();
         path.push(Step::Field("eds_cluster_config"));
-        note(sites, Kind::Endpoints, config, "service_name", &path, true);
+        record(usages, Kind::Endpoints, config, "service_name", &path, true);
     } else {
-        note(sites, Kind::Endpoints, cluster, "name", path, true);
+        record(usages, Kind::Endpoints, cluster, "name", path, true);
     }
 }
 
-fn note(
-    sites: &mut Sites,
+fn record(
+    usages: &mut Usages,
     kind: Kind,
     message: &Message<'_>,
     name: &str,
@@ -228,15 +251,16 @@ fn note(
     optional: bool,
 ) {
     for (index, Entry { field, line, value }) in message.entries_of(name).iter().enumerate() {
-        let Some(room) = sites.room else { return };
+        let Some(remaining_bytes) = usages.remaining_bytes else { return };
         let Some(target) = value.as_str().filter(|target| !target.is_empty()) else { continue };
         let field = if field.repeated {
             path.join(format_args!("{name}[{index}]"))
         } else {
             path.join(name)
         };
-        sites.room = room.checked_sub(size_of::<Site>() + field.len() + target.len());
-        sites.list.push(Site {
+        usages.remaining_bytes =
+            remaining_bytes.checked_sub(size_of::<Usage>() + field.len() + target.len());
+        usages.list.push(Usage {
             target: Reference { kind, name: canonical_name(target).into_owned() },
             field,
             line: *line,

@@ -1,26 +1,10 @@
-//! Whole inputs: Envoy's two file forms, read as one set of resources.
-
-mod address;
-mod agreement;
-mod certificates;
-mod check;
-mod inspect;
-mod lift;
-mod load;
-mod references;
-mod rejections;
-mod update;
+//! What goes into and comes out of reading an input.
 
 use std::collections::HashMap;
 
-pub(crate) use inspect::check_host_addresses;
-pub(crate) use load::{name_fault, name_field};
-pub use update::Update;
-
-use crate::problem::{Problems, Subject};
-use crate::{Kind, Reference, Resource, Schema};
-use load::Loader;
-use references::Site;
+use super::references::Usage;
+use crate::problem::Subject;
+use crate::resource::{Kind, Reference, Resource};
 
 /// The cluster through which a generated bootstrap reaches Chancery. It always counts as external.
 pub const XDS_CLUSTER: &str = "chancery_xds";
@@ -31,18 +15,15 @@ pub const FILES_CLUSTER: &str = "chancery_files";
 /// The most that one snapshot may have.
 pub const MAX_RESOURCES: usize = 100_000;
 
-/// The message that lends a resource a `ttl`.
-pub(crate) const WRAPPER_TYPE: &str = "envoy.service.discovery.v3.Resource";
-
 /// One file, or a request's body.
 #[derive(Clone, Copy, Debug)]
 pub struct Source<'a> {
-    /// Shown in problems.
+    /// The file name that problems show.
     pub name: Option<&'a str>,
     pub bytes: &'a [u8],
 }
 
-/// What an input would serve.
+/// The resources of an input, checked and encoded.
 #[derive(Clone, Debug, Default)]
 pub struct Document {
     /// Sorted by kind and name.
@@ -50,7 +31,7 @@ pub struct Document {
     /// Clusters that live in the proxies' own bootstrap. Sorted and distinct.
     pub external_clusters: Vec<String>,
     pub warnings: Vec<String>,
-    origins: HashMap<Kind, HashMap<String, Origin>>,
+    pub(super) origins: HashMap<Kind, HashMap<String, Origin>>,
 }
 
 /// A change to some of a snapshot's resources. Nothing is both put and removed.
@@ -63,71 +44,18 @@ pub struct Patch {
 
 /// Where a resource was written. For a lifted one, the subject is the listener or cluster that held it.
 #[derive(Clone, Debug)]
-struct Origin {
-    subject: Subject,
-    name_line: u32,
-    /// For a listener.
-    address_line: u32,
-    sites: Vec<Site>,
+pub(super) struct Origin {
+    pub subject: Subject,
+    pub name_line: u32,
+    /// The line of a listener's address.
+    pub address_line: u32,
+    pub usages: Vec<Usage>,
     /// The clusters that its `api_config_source`s name.
-    source_clusters: Vec<Site>,
+    pub source_clusters: Vec<Usage>,
 }
 
 impl Document {
-    fn origin(&self, kind: Kind, name: &str) -> Option<&Origin> {
+    pub(super) fn origin(&self, kind: Kind, name: &str) -> Option<&Origin> {
         self.origins.get(&kind)?.get(name)
-    }
-}
-
-impl Schema {
-    /// Reads files as one snapshot: syntax, types, field rules, lifting and duplicates, but not references.
-    pub fn read(&self, files: &[Source<'_>]) -> Result<Document, Problems> {
-        let mut loader = Loader::load(self, files, false);
-        check::listener_addresses(
-            self,
-            &loader.document.resources,
-            Some(&loader.document),
-            &mut loader.report,
-        );
-        Ok(loader.finish()?.put)
-    }
-
-    /// [`Schema::read`] and [`Schema::check`], with the problems of both reported at once. The document's external
-    /// clusters include the given ones.
-    pub fn read_checked(
-        &self,
-        files: &[Source<'_>],
-        external_clusters: &[String],
-    ) -> Result<Document, Problems> {
-        let mut loader = Loader::load(self, files, false);
-        let external = &mut loader.document.external_clusters;
-        external
-            .extend(external_clusters.iter().map(|name| crate::canonical_name(name).into_owned()));
-        external.sort();
-        external.dedup();
-        // What could not be parsed may define anything, so nothing can be called missing.
-        if loader.complete {
-            let document = &loader.document;
-            check::all(
-                self,
-                &document.resources,
-                &document.external_clusters,
-                Some(document),
-                &mut loader.report,
-            );
-        }
-        Ok(loader.finish()?.put)
-    }
-
-    /// Reads either file form, with an optional top-level `remove: [{type, name}]`.
-    pub fn read_patch(&self, body: &[u8]) -> Result<Patch, Problems> {
-        let mut loader = Loader::load(self, &[Source { name: None, bytes: body }], true);
-        check::listener_addresses(
-            self,
-            &loader.document.resources,
-            Some(&loader.document),
-            &mut loader.report,
-        );
-        loader.finish()
     }
 }

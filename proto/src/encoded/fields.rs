@@ -1,6 +1,7 @@
-//! Reads and edits resources that are encoded already, so that serving them needs no schema.
+//! Reads and replaces the fields of an encoded message, by number.
 
-use crate::wire::{self, Record, WireType};
+use crate::wire;
+use crate::wire::{Record, WireType};
 
 pub const ASSIGNMENT_GROUPS: u32 = 2;
 pub const GROUP_LOCALITY: u32 = 1;
@@ -12,56 +13,44 @@ fn records(message: &[u8]) -> impl Iterator<Item = Record<'_>> {
 }
 
 /// The payload of each occurrence of a field.
-pub fn all(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
+pub fn children(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
     records(message).filter(move |record| record.number == number).map(|record| record.payload)
 }
 
 pub fn has(message: &[u8], number: u32) -> bool {
-    all(message, number).next().is_some()
+    children(message, number).next().is_some()
 }
 
-/// Empty when absent.
+/// The last payload of a field, or nothing if the field is absent.
 pub fn child(message: &[u8], number: u32) -> &[u8] {
-    all(message, number).last().unwrap_or_default()
+    children(message, number).last().unwrap_or_default()
 }
 
-/// 0 when absent.
+/// The value of a varint field, or 0 if the field is absent.
 pub fn uint(message: &[u8], number: u32) -> u64 {
     wire::take_number(&mut child(message, number), WireType::Varint).unwrap_or(0)
 }
 
-/// Writes nothing for 0, as the canonical encoding has it.
-pub fn put_uint(out: &mut Vec<u8>, number: u32, value: u64) {
-    if value > 0 {
-        wire::put_tag(out, number, WireType::Varint);
-        wire::put_number(out, WireType::Varint, value);
-    }
-}
-
-/// The message with whatever `write` puts in place of one field.
-pub fn replaced(message: &[u8], number: u32, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+/// Copies the message, with the output of `write` in place of one field.
+pub fn replace_field(message: &[u8], number: u32, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::with_capacity(message.len() + 16);
-    records(message).filter(|it| it.number < number).for_each(|it| copy(&mut out, it));
+    records(message)
+        .filter(|record| record.number < number)
+        .for_each(|record| wire::put_record(&mut out, record));
     write(&mut out);
-    records(message).filter(|it| it.number > number).for_each(|it| copy(&mut out, it));
+    records(message)
+        .filter(|record| record.number > number)
+        .for_each(|record| wire::put_record(&mut out, record));
     out
 }
 
-/// The message with other contents for a field that holds messages.
-pub fn with_children(
+/// Copies the message, with `children` in place of one field.
+pub fn replace_children(
     message: &[u8],
     number: u32,
     children: impl IntoIterator<Item = impl AsRef<[u8]>>,
 ) -> Vec<u8> {
-    replaced(message, number, |out| {
+    replace_field(message, number, |out| {
         children.into_iter().for_each(|child| wire::put_bytes(out, number, child.as_ref()));
     })
-}
-
-fn copy(out: &mut Vec<u8>, record: Record<'_>) {
-    if record.wire_type == WireType::Delimited {
-        return wire::put_bytes(out, record.number, record.payload);
-    }
-    wire::put_tag(out, record.number, record.wire_type);
-    out.extend_from_slice(record.payload);
 }

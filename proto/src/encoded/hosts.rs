@@ -2,15 +2,15 @@
 
 use std::net::SocketAddr;
 
-use crate::encoded::{
-    ASSIGNMENT_GROUPS, GROUP_HOSTS, GROUP_LOCALITY, GROUP_PRIORITY, all, child, uint,
+use super::fields::{
+    ASSIGNMENT_GROUPS, GROUP_HOSTS, GROUP_LOCALITY, GROUP_PRIORITY, child, children, uint,
 };
 
 const HOST_ENDPOINT: u32 = 1;
 const HOST_HEALTH: u32 = 2;
 /// `UNHEALTHY`, `DRAINING` and `TIMEOUT`.
 const OUT_OF_SERVICE: [u64; 3] = [2, 3, 4];
-/// Of an `Endpoint`, and of an `AdditionalAddress`.
+/// The address field of both `Endpoint` and `AdditionalAddress`.
 const ADDRESS: u32 = 1;
 const ENDPOINT_ADDITIONAL_ADDRESSES: u32 = 4;
 const ADDRESS_SOCKET: u32 = 1;
@@ -19,7 +19,7 @@ const SOCKET_IP: u32 = 2;
 const SOCKET_PORT: u32 = 3;
 const PIPE_PATH: u32 = 1;
 
-/// Two are equal if all their settings are.
+/// One `LbEndpoint`. Two hosts are equal if all their settings are, locality and priority included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Host<'a> {
     entry: &'a [u8],
@@ -29,9 +29,9 @@ pub struct Host<'a> {
 
 /// Every host of an encoded assignment, as written.
 pub fn hosts(assignment: &[u8]) -> impl Iterator<Item = Host<'_>> {
-    all(assignment, ASSIGNMENT_GROUPS).flat_map(|group| {
+    children(assignment, ASSIGNMENT_GROUPS).flat_map(|group| {
         let (locality, priority) = (child(group, GROUP_LOCALITY), uint(group, GROUP_PRIORITY));
-        all(group, GROUP_HOSTS).map(move |entry| Host { entry, locality, priority })
+        children(group, GROUP_HOSTS).map(move |entry| Host { entry, locality, priority })
     })
 }
 
@@ -55,7 +55,7 @@ impl Host<'_> {
 /// All addresses of an encoded `LbEndpoint`; `None` unless each is an IP address and a port.
 pub(crate) fn sockets(entry: &[u8]) -> Option<Vec<SocketAddr>> {
     let endpoint = child(entry, HOST_ENDPOINT);
-    let holders = [endpoint].into_iter().chain(all(endpoint, ENDPOINT_ADDITIONAL_ADDRESSES));
+    let holders = [endpoint].into_iter().chain(children(endpoint, ENDPOINT_ADDITIONAL_ADDRESSES));
     holders.map(|holder| socket(child(holder, ADDRESS))).collect()
 }
 

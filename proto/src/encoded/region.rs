@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use crate::encoded::{ASSIGNMENT_GROUPS, GROUP_LOCALITY, all, child, has, uint};
-use crate::served::{priority_of, ranked};
+use super::fields::{ASSIGNMENT_GROUPS, GROUP_LOCALITY, child, children, has, uint};
+use super::served::{priority_of, renumber_priorities};
 
 /// The key of our settings in a cluster's `metadata.filter_metadata`.
 pub(crate) const NAMESPACE: &str = "chancery";
-pub(crate) const SETTING: &str = "prefer_own_region";
+pub(crate) const REGION_SETTING: &str = "prefer_own_region";
 
 const CLUSTER_METADATA: u32 = 25;
 const VALUE_BOOL: u32 = 4;
 
 /// The entries of the map in field 1, where both `Metadata` and `Struct` have theirs.
 fn entries(message: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    all(message, 1).map(|entry| (child(entry, 1), child(entry, 2)))
+    children(message, 1).map(|entry| (child(entry, 1), child(entry, 2)))
 }
 
 /// Each of our settings in an encoded cluster, with its value if that is a boolean.
@@ -29,7 +29,7 @@ pub(crate) fn settings(cluster: &[u8]) -> impl Iterator<Item = (&[u8], Option<bo
 
 /// Whether an encoded cluster asks for [`with_region_first`].
 pub fn prefers_own_region(cluster: &[u8]) -> bool {
-    settings(cluster).any(|setting| setting == (SETTING.as_bytes(), Some(true)))
+    settings(cluster).any(|setting| setting == (REGION_SETTING.as_bytes(), Some(true)))
 }
 
 fn region_of(group: &[u8]) -> &[u8] {
@@ -38,14 +38,17 @@ fn region_of(group: &[u8]) -> &[u8] {
 
 /// The regions that an encoded assignment names.
 pub fn regions(assignment: &[u8]) -> BTreeSet<&str> {
-    all(assignment, ASSIGNMENT_GROUPS)
+    children(assignment, ASSIGNMENT_GROUPS)
         .filter_map(|group| str::from_utf8(region_of(group)).ok())
         .filter(|region| !region.is_empty())
         .collect()
 }
 
-/// The assignment with the hosts of `region` before all others. On either side the written priorities keep their
-/// order, and the result has no gaps, which gRPC would refuse.
+/// Gives the hosts of `region` priority over all others. The written priorities keep their order within and outside the
+/// region. The result has no gaps, which gRPC would refuse.
 pub fn with_region_first(assignment: &[u8], region: &str) -> Bytes {
-    ranked(assignment, |group| (region_of(group) != region.as_bytes(), priority_of(group))).into()
+    renumber_priorities(assignment, |group| {
+        (region_of(group) != region.as_bytes(), priority_of(group))
+    })
+    .into()
 }

@@ -1,17 +1,18 @@
-//! Where proxies get something other than what was written, so that they use exactly the hosts that were.
+//! Adjusts stored resources as they are served, so that proxies use exactly the hosts that were written.
 //!
-//! Stored resources pass through here as they are served, whichever release wrote them.
+//! Adjusting them here covers resources that any release stored.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bytes::Bytes;
 
-use crate::encoded::{
-    ASSIGNMENT_GROUPS, GROUP_HOSTS, GROUP_LOCALITY, GROUP_PRIORITY, all, child, has, put_uint,
-    replaced, uint, with_children,
+use super::fields::{
+    ASSIGNMENT_GROUPS, GROUP_HOSTS, GROUP_LOCALITY, GROUP_PRIORITY, child, children, has,
+    replace_children, replace_field, uint,
 };
-use crate::hosts::sockets;
-use crate::{Kind, Resource};
+use super::hosts::sockets;
+use crate::resource::{Kind, Resource};
+use crate::wire::put_uint;
 
 /// Envoy's limit.
 const MAX_PRIORITY: usize = 128;
@@ -23,16 +24,16 @@ const POLICY_STALE_AFTER: u32 = 4;
 const GROUP_WEIGHT: u32 = 3;
 const WRAPPED_VALUE: u32 = 1;
 
-/// The body that proxies get; `None` if it is the one that was written.
+/// The body that proxies get, or `None` if the stored one is served unchanged.
 pub fn as_served(resource: &Resource) -> Option<Bytes> {
     let body = &resource.body[..];
     let served = match resource.kind {
         Kind::Cluster if resource.references.iter().any(|to| to.kind == Kind::Endpoints) => {
-            dropping_removed_hosts(body)
+            with_prompt_host_removal(body)
         }
         Kind::Endpoints => {
-            let lasting = without_expiry(body);
-            without_gaps(lasting.as_deref().unwrap_or(body)).or(lasting)
+            let unexpiring = without_expiry(body);
+            without_gaps(unexpiring.as_deref().unwrap_or(body)).or(unexpiring)
         }
         _ => None,
     };
@@ -40,10 +41,10 @@ pub fn as_served(resource: &Resource) -> Option<Bytes> {
 }
 
 /// By default Envoy goes on using a removed host for as long as that passes its health checks.
-fn dropping_removed_hosts(cluster: &[u8]) -> Option<Vec<u8>> {
+fn with_prompt_host_removal(cluster: &[u8]) -> Option<Vec<u8>> {
     let flag = CLUSTER_IGNORE_HEALTH_ON_HOST_REMOVAL;
     (has(cluster, CLUSTER_HEALTH_CHECKS) && uint(cluster, flag) == 0)
-        .then(|| replaced(cluster, flag, |out| put_uint(out, flag, 1)))
+        .then(|| replace_field(cluster, flag, |out| put_uint(out, flag, 1)))
 }
 
 /// Whether an encoded assignment has `endpoint_stale_after`, which [`as_served`] leaves out.
@@ -51,11 +52,13 @@ pub fn has_expiry(assignment: &[u8]) -> bool {
     has(child(assignment, ASSIGNMENT_POLICY), POLICY_STALE_AFTER)
 }
 
-/// Renewing the assignment would not do: a proxy that can reach no replica must keep its hosts.
+/// Removes `endpoint_stale_after`. Resending the assignment in time would not be enough, because a proxy that can reach
+/// no replica must keep its hosts.
 fn without_expiry(assignment: &[u8]) -> Option<Vec<u8>> {
     has_expiry(assignment).then(|| {
-        let policy = replaced(child(assignment, ASSIGNMENT_POLICY), POLICY_STALE_AFTER, |_| {});
-        with_children(assignment, ASSIGNMENT_POLICY, [policy])
+        let policy =
+            replace_field(child(assignment, ASSIGNMENT_POLICY), POLICY_STALE_AFTER, |_| {});
+        replace_children(assignment, ASSIGNMENT_POLICY, [policy])
     })
 }
 
@@ -65,63 +68,64 @@ pub(crate) fn priority_of(group: &[u8]) -> u64 {
 
 /// gRPC rejects an assignment that skips a priority.
 fn without_gaps(assignment: &[u8]) -> Option<Vec<u8>> {
-    let used: BTreeSet<u64> = all(assignment, ASSIGNMENT_GROUPS).map(priority_of).collect();
-    (*used.last()? >= used.len() as u64).then(|| ranked(assignment, priority_of))
+    let used: BTreeSet<u64> = children(assignment, ASSIGNMENT_GROUPS).map(priority_of).collect();
+    (*used.last()? >= used.len() as u64).then(|| renumber_priorities(assignment, priority_of))
 }
 
 /// The assignment with priorities 0, 1, 2 ... in the order of each group's `rank`.
-pub(crate) fn ranked<R: Ord>(assignment: &[u8], rank: impl Fn(&[u8]) -> R) -> Vec<u8> {
-    let groups = || all(assignment, ASSIGNMENT_GROUPS);
+pub(crate) fn renumber_priorities<R: Ord>(assignment: &[u8], rank: impl Fn(&[u8]) -> R) -> Vec<u8> {
+    let groups = || children(assignment, ASSIGNMENT_GROUPS);
     let ranks: BTreeSet<R> = groups().map(&rank).collect();
     let renumbered = groups().map(|group| {
         let priority = ranks.range(..rank(group)).take(MAX_PRIORITY).count() as u64;
-        replaced(group, GROUP_PRIORITY, |out| put_uint(out, GROUP_PRIORITY, priority))
+        replace_field(group, GROUP_PRIORITY, |out| put_uint(out, GROUP_PRIORITY, priority))
     });
-    with_children(assignment, ASSIGNMENT_GROUPS, renumbered)
+    replace_children(assignment, ASSIGNMENT_GROUPS, renumbered)
 }
 
 /// The hosts of one locality at one priority.
-struct Place<'a> {
+struct MergedGroup<'a> {
     first_group: &'a [u8],
     weight: u64,
     hosts: Vec<&'a [u8]>,
 }
 
-/// A served assignment in the form that gRPC takes, which is stricter than Envoy's.
+/// Converts a served assignment to the form that gRPC accepts, which is stricter than Envoy's.
 ///
-/// gRPC rejects all of it for a missing or repeated locality, a repeated address, or a host that is no IP address.
-/// It passes over a group without a weight, which leaves a gap or no host at all unless another of that priority has one.
+/// gRPC rejects a whole assignment for a missing or repeated locality, a repeated address, or a host that is not an IP
+/// address. It skips a group without a weight, which empties its priority unless another group there has one.
 pub fn for_grpc(assignment: &[u8]) -> Bytes {
-    let groups = || all(assignment, ASSIGNMENT_GROUPS);
+    let groups = || children(assignment, ASSIGNMENT_GROUPS);
     let weight_of = |group: &[u8]| uint(child(group, GROUP_WEIGHT), WRAPPED_VALUE);
     let weighted = groups().filter(|group| weight_of(group) > 0 && has(group, GROUP_HOSTS));
     let weighted: HashSet<u64> = weighted.map(priority_of).collect();
 
-    let (mut places, mut positions, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
+    let (mut merged, mut positions, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
     for group in groups() {
         let (priority, weight) = (priority_of(group), weight_of(group));
         if weight == 0 && weighted.contains(&priority) {
             continue;
         }
         let position =
-            *positions.entry((priority, child(group, GROUP_LOCALITY))).or_insert(places.len());
-        if position == places.len() {
-            places.push(Place { first_group: group, weight, hosts: Vec::new() });
+            *positions.entry((priority, child(group, GROUP_LOCALITY))).or_insert(merged.len());
+        if position == merged.len() {
+            merged.push(MergedGroup { first_group: group, weight, hosts: Vec::new() });
         }
-        // Of hosts with one address the first counts, as in Envoy.
-        places[position].hosts.extend(all(group, GROUP_HOSTS).filter(|host| {
-            sockets(host).is_some_and(|sockets| sockets.into_iter().all(|it| seen.insert(it)))
+        // If hosts share an address, the first one counts, as in Envoy.
+        merged[position].hosts.extend(children(group, GROUP_HOSTS).filter(|host| {
+            sockets(host)
+                .is_some_and(|sockets| sockets.into_iter().all(|socket| seen.insert(socket)))
         }));
     }
 
-    let encode = |Place { first_group, weight, hosts }: Place<'_>| {
+    let encode = |MergedGroup { first_group, weight, hosts }: MergedGroup<'_>| {
         // Envoy spreads requests evenly over the hosts of groups without weights.
         let weight = if weight > 0 { weight } else { hosts.len().max(1) as u64 };
         let mut wrapped = Vec::new();
         put_uint(&mut wrapped, WRAPPED_VALUE, weight);
-        let group = with_children(first_group, GROUP_HOSTS, hosts);
-        let group = with_children(&group, GROUP_LOCALITY, [child(first_group, GROUP_LOCALITY)]);
-        with_children(&group, GROUP_WEIGHT, [wrapped])
+        let group = replace_children(first_group, GROUP_HOSTS, hosts);
+        let group = replace_children(&group, GROUP_LOCALITY, [child(first_group, GROUP_LOCALITY)]);
+        replace_children(&group, GROUP_WEIGHT, [wrapped])
     };
-    with_children(assignment, ASSIGNMENT_GROUPS, places.into_iter().map(encode)).into()
+    replace_children(assignment, ASSIGNMENT_GROUPS, merged.into_iter().map(encode)).into()
 }

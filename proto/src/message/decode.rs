@@ -1,87 +1,61 @@
-//! Messages to canonical protobuf, and protobuf to messages.
-//!
-//! Canonical means: fields by number, map entries by key, numbers packed, defaults without presence left out,
-//! and the same inside every `Any`. Hashes rest on it, so it never changes.
+//! Protobuf to messages.
 
-use super::{Entry, MAX_DEPTH, Message, Value};
-use crate::schema::{Field, FieldType, MessageType, Schema, Shape};
-use crate::wire::{self, Malformed, Record, WireType};
+use super::tree::{Entry, MAX_DEPTH, Message, Value};
+use crate::descriptor::{Field, FieldType, JsonForm, MessageType, Pool, unknown_type};
+use crate::problem::{Class, Problems, Subject};
+use crate::resource::Resource;
+use crate::wire;
+use crate::wire::{Malformed, Record, WireType};
 
-/// Leaves room for the messages around a resource that is as deep as can be.
+/// Allows for the protocol's messages around a resource of the greatest depth.
 const MAX_DECODED_DEPTH: usize = MAX_DEPTH + 16;
 
-impl<'s> Message<'s> {
-    pub fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        self.encode_into(&mut out);
-        out
-    }
+/// Decodes strictly: an unknown field or type is an error, so that nothing is lost unnoticed.
+pub(crate) fn decode<'s>(
+    pool: &'s Pool,
+    ty: &'s MessageType,
+    bytes: &[u8],
+) -> Result<Message<'s>, Malformed> {
+    Decoder { pool, strict: true }.message(ty, bytes, 0, None)
+}
 
-    fn encode_into(&self, out: &mut Vec<u8>) {
-        for run in self.runs() {
-            let field = run[0].field;
-            let wire_type = field.ty.wire_type();
-            if field.repeated && wire_type != WireType::Delimited {
-                wire::put_nested(out, field.number, |out| {
-                    run.iter().for_each(|entry| {
-                        wire::put_number(out, wire_type, to_bits(field.ty, &entry.value))
-                    });
-                });
-                continue;
-            }
-            for entry in run {
-                match &entry.value {
-                    Value::String(text) => wire::put_bytes(out, field.number, text.as_bytes()),
-                    Value::Bytes(bytes) => wire::put_bytes(out, field.number, bytes),
-                    Value::Message(message) => {
-                        let start = out.len();
-                        let length =
-                            wire::put_nested(out, field.number, |out| message.encode_into(out));
-                        // An `Any` holds its message as bytes, and empty bytes are a default.
-                        if length == 0 && field.ty == FieldType::Bytes {
-                            out.truncate(start);
-                        }
-                    }
-                    number => {
-                        wire::put_tag(out, field.number, wire_type);
-                        wire::put_number(out, wire_type, to_bits(field.ty, number));
-                    }
-                }
-            }
-        }
-    }
+/// Decodes and skips unknown fields and types.
+pub(crate) fn decode_known_fields<'s>(
+    pool: &'s Pool,
+    ty: &'s MessageType,
+    bytes: &[u8],
+) -> Result<Message<'s>, Malformed> {
+    Decoder { pool, strict: false }.message(ty, bytes, 0, None)
+}
 
-    /// Fails on a field or a type that the schema lacks, so that nothing is lost unnoticed.
-    pub fn decode(
-        schema: &'s Schema,
-        ty: &'s MessageType,
-        bytes: &[u8],
-    ) -> Result<Message<'s>, Malformed> {
-        Decoder { schema, strict: true }.message(ty, bytes, 0, None)
-    }
+/// Decodes only the named fields.
+pub(crate) fn decode_only<'s>(
+    pool: &'s Pool,
+    ty: &'s MessageType,
+    bytes: &[u8],
+    fields: &[&str],
+) -> Result<Message<'s>, Malformed> {
+    Decoder { pool, strict: false }.message(ty, bytes, 0, Some(fields))
+}
 
-    /// Passes over what the schema lacks.
-    pub fn decode_known_fields(
-        schema: &'s Schema,
-        ty: &'s MessageType,
-        bytes: &[u8],
-    ) -> Result<Message<'s>, Malformed> {
-        Decoder { schema, strict: false }.message(ty, bytes, 0, None)
-    }
+pub(crate) fn decode_resource<'s>(
+    pool: &'s Pool,
+    resource: &Resource,
+) -> Result<Message<'s>, Problems> {
+    decode(pool, pool.of_kind(resource.kind), &resource.body).map_err(|cause| {
+        undecodable(&Subject::default().named(resource.kind, &resource.name), &cause)
+    })
+}
 
-    /// Decodes the named fields, and steps over the rest without looking inside.
-    pub fn decode_only(
-        schema: &'s Schema,
-        ty: &'s MessageType,
-        bytes: &[u8],
-        fields: &[&str],
-    ) -> Result<Message<'s>, Malformed> {
-        Decoder { schema, strict: false }.message(ty, bytes, 0, Some(fields))
+pub(crate) fn undecodable(subject: &Subject, cause: &Malformed) -> Problems {
+    Problems {
+        class: Class::Invalid,
+        errors: vec![subject.problem("", 0, &format!("cannot be decoded: {cause}"))],
     }
 }
 
 struct Decoder<'s> {
-    schema: &'s Schema,
+    pool: &'s Pool,
     strict: bool,
 }
 
@@ -123,7 +97,7 @@ impl<'s> Decoder<'s> {
                     let parts: Result<Vec<&[u8]>, _> =
                         run.iter().map(|(_, record)| record.bytes()).collect();
                     let merged =
-                        self.message(self.schema.message(id), &parts?.concat(), depth + 1, None)?;
+                        self.message(self.pool.message(id), &parts?.concat(), depth + 1, None)?;
                     message.entries.push(Entry { field, line: 0, value: merged.into() });
                 }
                 _ => {
@@ -134,7 +108,7 @@ impl<'s> Decoder<'s> {
             }
         }
         message.entries.retain(Entry::is_significant);
-        if ty.shape == Shape::Any {
+        if ty.json_form == JsonForm::Any {
             self.unpack(&mut message, depth)?;
         }
         Ok(message)
@@ -151,9 +125,9 @@ impl<'s> Decoder<'s> {
         match field.ty {
             FieldType::String => push(record.text()?.into()),
             FieldType::Bytes => push(Value::Bytes(record.bytes()?.to_vec())),
-            FieldType::Message(id) => push(
-                self.message(self.schema.message(id), record.bytes()?, depth + 1, None)?.into(),
-            ),
+            FieldType::Message(id) => {
+                push(self.message(self.pool.message(id), record.bytes()?, depth + 1, None)?.into())
+            }
             ty => {
                 if !(field.repeated && record.wire_type == WireType::Delimited) {
                     record.expect(ty.wire_type())?;
@@ -169,7 +143,7 @@ impl<'s> Decoder<'s> {
 
     fn unpack(&self, any: &mut Message<'s>, depth: usize) -> Result<(), Malformed> {
         let url = any.string("type_url");
-        match self.schema.find_url(url) {
+        match self.pool.find_url(url) {
             Some(ty) => {
                 let bytes =
                     if let Some(Value::Bytes(bytes)) = any.get("value") { &bytes[..] } else { &[] };
@@ -177,23 +151,11 @@ impl<'s> Decoder<'s> {
                 any.set("value", payload);
             }
             None if self.strict && !any.entries.is_empty() => {
-                return Err(Malformed(super::unknown_type(self.schema, url)));
+                return Err(Malformed(unknown_type(self.pool, url)));
             }
             None => {}
         }
         Ok(())
-    }
-}
-
-fn to_bits(ty: FieldType, value: &Value<'_>) -> u64 {
-    match (ty, value) {
-        (FieldType::Int(number), Value::Int(value)) if number.zigzag => {
-            ((value << 1) ^ (value >> 127)) as u64
-        }
-        (_, Value::Int(value)) => *value as u64,
-        (FieldType::Float, Value::Float(value)) => (*value as f32).to_bits().into(),
-        (_, Value::Float(value)) => value.to_bits(),
-        (_, value) => matches!(value, Value::Bool(true)).into(),
     }
 }
 

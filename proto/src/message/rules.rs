@@ -1,75 +1,16 @@
-//! Field rules (`validate.rules`), interpreted from the descriptors.
+//! Reads field rules from a decoded `validate.FieldRules`, and applies them to a value.
 
 use std::fmt;
 
 use regex::Regex;
 
-use super::{FieldType, Schema, Shape};
-use crate::message::{Message, Value, time};
+use super::time;
+use super::tree::{Message, Value};
+use crate::descriptor::{Bound, Constant, FieldType, JsonForm, Pool, Rules, TextRule};
 use crate::problem::quote;
-use crate::wire::Malformed;
-
-#[derive(Default)]
-pub(crate) struct Rules {
-    pub required: bool,
-    /// The rules of the message in this field are not checked.
-    pub skip: bool,
-    pub ignore_empty: bool,
-    pub min_items: usize,
-    pub max_items: Option<usize>,
-    pub unique: bool,
-    /// For a list's items, or a map's values.
-    pub items: Option<Box<Rules>>,
-    pub keys: Option<Box<Rules>>,
-    lower: Option<Bound>,
-    upper: Option<Bound>,
-    allowed: Vec<Constant>,
-    forbidden: Vec<Constant>,
-    defined_only: bool,
-    text: Vec<TextRule>,
-    /// Rules that are left to Envoy. A test keeps this empty for the built-in types.
-    pub unsupported: Vec<String>,
-}
-
-/// A value that rules compare. Both sides of a comparison are of one variant.
-#[derive(Clone, PartialEq, PartialOrd)]
-enum Constant {
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    Nanoseconds(i128),
-    Text(String),
-}
-
-struct Bound {
-    limit: Constant,
-    inclusive: bool,
-}
-
-enum TextRule {
-    MinChars(usize),
-    MaxChars(usize),
-    MinBytes(usize),
-    MaxBytes(usize),
-    Prefix(String),
-    Suffix(String),
-    Pattern(Regex),
-    HeaderName,
-    HeaderValue,
-    /// What both header rules become with `strict: false`.
-    OneLine,
-}
 
 impl Rules {
-    pub(super) fn compile(encoded: &[u8]) -> Result<Rules, Malformed> {
-        // `validate.proto` has no rules of its own, so this does not come back here.
-        let schema = Schema::builtin();
-        let rules =
-            Message::decode_known_fields(&schema, schema.known("validate.FieldRules"), encoded)?;
-        Ok(Rules::from_message(&rules))
-    }
-
-    fn from_message(field_rules: &Message<'_>) -> Rules {
+    pub fn from_message(field_rules: &Message<'_>) -> Rules {
         let mut rules = Rules::default();
         for entry in &field_rules.entries {
             let Value::Message(group) = &entry.value else { continue };
@@ -126,22 +67,22 @@ impl Rules {
     }
 
     /// What is wrong with one value: a field's, a list's item, or a map's key or value.
-    pub fn violation(&self, schema: &Schema, ty: FieldType, value: &Value<'_>) -> Option<String> {
+    pub fn violation(&self, pool: &Pool, ty: FieldType, value: &Value<'_>) -> Option<String> {
         if let Value::Message(wrapper) = value
-            && wrapper.ty.shape == Shape::Wrapper
+            && wrapper.ty.json_form == JsonForm::Wrapper
         {
             let inner = wrapper.ty.fields.first()?.ty;
             return self.violation(
-                schema,
+                pool,
                 inner,
-                wrapper.get("value").unwrap_or(&Value::default_of(schema, inner)),
+                wrapper.get("value").unwrap_or(&Value::default_of(pool, inner)),
             );
         }
         if self.ignore_empty && value.is_default() {
             return None;
         }
         if let (FieldType::Enum(id), Value::Int(number)) = (ty, value) {
-            let ty = schema.enumeration(id);
+            let ty = pool.enumeration(id);
             let permitted = |number: i128| self.permits(&Constant::Int(number));
             if permitted(*number) && (!self.defined_only || ty.name_of(*number).is_some()) {
                 return None;
@@ -149,8 +90,8 @@ impl Rules {
             let choices = ty.values.iter().filter(|(_, number)| permitted((*number).into()));
             return Some(format!("must be one of: {}", join(choices.map(|(name, _)| name))));
         }
-        if let Some(broken) = self.text.iter().find_map(|rule| rule.violation(value)) {
-            return Some(broken);
+        if let Some(violation) = self.text.iter().find_map(|rule| rule.violation(value)) {
+            return Some(violation);
         }
         if self.lower.is_none()
             && self.upper.is_none()
@@ -178,12 +119,12 @@ impl Rules {
         let above = self
             .lower
             .as_ref()
-            .is_none_or(|b| *found > b.limit || (b.inclusive && *found == b.limit));
+            .is_none_or(|bound| *found > bound.limit || (bound.inclusive && *found == bound.limit));
         let below = self
             .upper
             .as_ref()
-            .is_none_or(|b| *found < b.limit || (b.inclusive && *found == b.limit));
-        // Crossed bounds ask for a value outside them.
+            .is_none_or(|bound| *found < bound.limit || (bound.inclusive && *found == bound.limit));
+        // A lower bound above the upper one asks for a value outside the range.
         let outside = matches!((&self.lower, &self.upper), (Some(lower), Some(upper)) if lower.limit > upper.limit);
         if (above && below) || (outside && (above || below)) {
             return None;
@@ -206,7 +147,7 @@ impl Rules {
 }
 
 impl TextRule {
-    /// The value is not repeated: it may be a secret.
+    /// The message does not quote the value, which may be a secret.
     fn violation(&self, value: &Value<'_>) -> Option<String> {
         let (text, bytes) = match value {
             Value::String(text) => (text.as_str(), text.len()),
@@ -257,9 +198,9 @@ impl Constant {
             Value::Int(value) => Constant::Int(*value),
             Value::Float(value) => Constant::Float(*value),
             Value::String(text) => Constant::Text(text.clone()),
-            Value::Message(message) => match message.ty.shape {
-                Shape::Duration => Constant::Nanoseconds(time::nanoseconds(message)),
-                Shape::Any => Constant::Text(message.string("type_url").to_owned()),
+            Value::Message(message) => match message.ty.json_form {
+                JsonForm::Duration => Constant::Nanoseconds(time::nanoseconds(message)),
+                JsonForm::Any => Constant::Text(message.string("type_url").to_owned()),
                 _ => return None,
             },
             Value::Bytes(_) => return None,

@@ -2,29 +2,29 @@
 
 use chrono::DateTime;
 
-use super::Message;
+use super::tree::Message;
+use crate::descriptor::MessageType;
 use crate::problem::quote;
-use crate::schema::MessageType;
 
 const SECOND: i128 = 1_000_000_000;
 /// Envoy refuses a duration whose nanoseconds might not fit in 64 bits.
-pub(super) const MAX_DURATION: i128 = (i64::MAX as i128 / SECOND) * SECOND - 1;
+pub(crate) const MAX_DURATION: i128 = (i64::MAX as i128 / SECOND) * SECOND - 1;
 /// The years 1 to 9999.
-pub(super) const TIMESTAMPS: std::ops::Range<i128> =
+pub(crate) const TIMESTAMPS: std::ops::Range<i128> =
     -62_135_596_800 * SECOND..253_402_300_800 * SECOND;
 
 pub(crate) fn nanoseconds(message: &Message<'_>) -> i128 {
     message.int("seconds") * SECOND + message.int("nanos")
 }
 
-pub(super) fn message(ty: &MessageType, line: u32, nanoseconds: i128) -> Message<'_> {
+pub(crate) fn to_message(ty: &MessageType, line: u32, nanoseconds: i128) -> Message<'_> {
     Message::new(ty, line)
         .with("seconds", nanoseconds.div_euclid(SECOND))
         .with("nanos", nanoseconds.rem_euclid(SECOND))
 }
 
-/// `1.5s`, the only form that protobuf's JSON has.
-pub(super) fn parse_duration(text: &str) -> Result<i128, String> {
+/// Parses `1.5s`, the only form that protobuf's JSON has.
+pub(crate) fn parse_duration(text: &str) -> Result<i128, String> {
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     if let Some(value) = unsigned.strip_suffix('s').and_then(billionths) {
         return Ok(sign * value);
@@ -54,10 +54,11 @@ fn digits(text: &str) -> Option<i128> {
     text.parse::<u64>().ok().filter(|_| !text.starts_with('+')).map(i128::from)
 }
 
-/// What `500ms`, `1h30m`, `.5s` or a bare `5` was meant to be.
+/// The duration that `500ms`, `1h30m`, `.5s` or a bare `5` probably means.
 fn in_other_units(text: &str) -> Option<i128> {
     let text = (text.len() < 32).then(|| text.to_ascii_lowercase())?;
-    let meant = crate::parse_duration(&text).or_else(|| crate::parse_duration(&format!("{text}s")));
+    let meant = crate::text::parse_duration(&text)
+        .or_else(|| crate::text::parse_duration(&format!("{text}s")));
     meant?.as_nanos().try_into().ok()
 }
 
@@ -70,8 +71,8 @@ fn fraction(nanoseconds: i128) -> String {
     format!(".{nanoseconds:09}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
-/// RFC 3339.
-pub(super) fn parse_timestamp(text: &str) -> Option<i128> {
+/// Parses RFC 3339.
+pub(crate) fn parse_timestamp(text: &str) -> Option<i128> {
     let time = DateTime::parse_from_rfc3339(text).ok()?;
     let nanoseconds = i128::from(time.timestamp_subsec_nanos());
     // Protobuf has neither leap seconds nor a space for the `T`.

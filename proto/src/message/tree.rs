@@ -1,31 +1,18 @@
-//! A typed protobuf message that remembers its lines: read from text or bytes, written as JSON or bytes.
+//! A message as a tree of typed values.
 
-mod any;
-mod binary;
-mod json;
-mod path;
-mod read;
-mod scalar;
-pub(crate) mod time;
-mod validate;
-mod well_known;
-
-pub(crate) use any::{TYPED_STRUCTS, unknown_type};
-pub(crate) use path::{Path, Step};
-pub(crate) use read::Reader;
-
-use crate::schema::{Field, FieldType, MessageType, Schema, Shape};
+use super::path::{Path, Step};
+use crate::descriptor::{Field, FieldType, JsonForm, MessageType, Pool};
 
 /// Envoy's protobuf decoder gives up beyond 100 levels, and the response around a resource takes some. Every
 /// pass over a message recurses at most this deep.
-const MAX_DEPTH: usize = 96;
+pub(crate) const MAX_DEPTH: usize = 96;
 
 /// The tree follows the wire format: a repeated field has one entry for each item, and a map is a repeated
 /// field of key and value messages. The one exception is an `Any`, whose `value` holds its decoded message.
 #[derive(Clone)]
 pub(crate) struct Message<'s> {
     pub ty: &'s MessageType,
-    /// 0 when it did not come from text.
+    /// 0 if the message was not read from text.
     pub line: u32,
     /// In the order of field numbers; a map's entries in the order of their keys.
     pub entries: Vec<Entry<'s>>,
@@ -49,7 +36,7 @@ pub(crate) enum Value<'s> {
     Message(Message<'s>),
 }
 
-// Methods that take a field's name are for names in this crate's source. Those that write panic on a wrong one.
+// A `name` is a field's name from this crate's source, never from input. Methods that write panic on an unknown one.
 impl<'s> Message<'s> {
     pub fn new(ty: &'s MessageType, line: u32) -> Message<'s> {
         Message { ty, line, entries: Vec::new() }
@@ -71,14 +58,31 @@ impl<'s> Message<'s> {
         self.entry(name).is_some()
     }
 
-    /// Empty when absent.
+    /// A string field, or "" if it is absent.
     pub fn string(&self, name: &str) -> &str {
         self.get(name).and_then(Value::as_str).unwrap_or_default()
     }
 
-    /// 0 when absent.
+    /// An integer or enum field, or 0 if it is absent.
     pub fn int(&self, name: &str) -> i128 {
         self.get(name).and_then(Value::as_int).unwrap_or_default()
+    }
+
+    pub fn strings(&self, name: &str) -> impl Iterator<Item = &str> + use<'_, 's> {
+        self.entries_of(name).iter().filter_map(|entry| entry.value.as_str())
+    }
+
+    /// Whether a boolean field, plain or wrapped, is true.
+    pub fn is_true(&self, name: &str) -> bool {
+        match self.get(name) {
+            Some(Value::Message(wrapper)) => wrapper.has("value"),
+            other => matches!(other, Some(Value::Bool(true))),
+        }
+    }
+
+    /// The value of a field such as a `UInt32Value`, if it is set.
+    pub fn wrapped_int(&self, name: &str) -> Option<i128> {
+        self.child(name).map(|wrapper| wrapper.int("value"))
     }
 
     pub fn child(&self, name: &str) -> Option<&Message<'s>> {
@@ -102,7 +106,7 @@ impl<'s> Message<'s> {
         self.entry(name).map_or(self.line, |entry| entry.line)
     }
 
-    /// Replaces a field. The caller sees to it that no other member of its oneof is set.
+    /// Replaces a field. The caller must ensure that no other field of its oneof is set.
     pub fn set(&mut self, name: &str, value: impl Into<Value<'s>>) {
         let (field, line) = (self.field(name), self.line_of(name));
         let entry = Entry { field, line, value: value.into() };
@@ -136,23 +140,23 @@ impl<'s> Message<'s> {
     }
 
     /// An empty message of the type that a field holds.
-    pub fn blank(&self, schema: &'s Schema, name: &str) -> Message<'s> {
+    pub fn new_child(&self, pool: &'s Pool, name: &str) -> Message<'s> {
         let FieldType::Message(id) = self.field(name).ty else {
             panic!("{name} does not hold a message")
         };
-        Message::new(schema.message(id), self.line)
+        Message::new(pool.message(id), self.line)
     }
 
-    /// Calls `visit` on this message and every one within it, parents first, as far as it returns true. The
-    /// message in an `Any` has the path of the `Any`.
+    /// Calls `visit` on this message and every one within it, parents first. Returning false skips a message's
+    /// children. The message in an `Any` has the path of the `Any`.
     pub fn walk<'m>(
         &'m self,
         path: &mut Path<'m>,
         visit: &mut dyn FnMut(&'m Message<'s>, &Path<'m>) -> bool,
     ) {
-        match self.ty.shape {
-            Shape::Ordinary => {}
-            Shape::Any => {
+        match self.ty.json_form {
+            JsonForm::Ordinary => {}
+            JsonForm::Any => {
                 return self.children("value").for_each(|payload| payload.walk(path, visit));
             }
             _ => return,
@@ -160,7 +164,7 @@ impl<'s> Message<'s> {
         if !visit(self, path) {
             return;
         }
-        for run in self.runs() {
+        for run in self.entries_by_field() {
             let field = run[0].field;
             path.push(Step::Field(&field.name));
             for (index, child) in
@@ -188,7 +192,7 @@ impl<'s> Message<'s> {
     }
 
     /// The entries of each field that has any.
-    pub fn runs(&self) -> impl Iterator<Item = &[Entry<'s>]> {
+    pub fn entries_by_field(&self) -> impl Iterator<Item = &[Entry<'s>]> {
         self.entries.chunk_by(|a, b| a.field.number == b.field.number)
     }
 
@@ -198,32 +202,32 @@ impl<'s> Message<'s> {
 
     pub fn span(&self, field: &Field) -> std::ops::Range<usize> {
         let start = self.entries.partition_point(|entry| entry.field.number < field.number);
-        start
-            ..start
-                + self.entries[start..].partition_point(|entry| entry.field.number == field.number)
+        let length =
+            self.entries[start..].partition_point(|entry| entry.field.number == field.number);
+        start..start + length
     }
 }
 
 impl Entry<'_> {
     /// False for a value that protobuf cannot tell from its absence.
-    fn is_significant(&self) -> bool {
+    pub fn is_significant(&self) -> bool {
         self.field.has_presence || self.field.repeated || !self.value.is_default()
     }
 }
 
 impl<'s> Value<'s> {
-    pub fn default_of(schema: &'s Schema, ty: FieldType) -> Value<'s> {
+    pub fn default_of(pool: &'s Pool, ty: FieldType) -> Value<'s> {
         match ty {
             FieldType::Bool => Value::Bool(false),
             FieldType::Int(_) | FieldType::Enum(_) => Value::Int(0),
             FieldType::Float | FieldType::Double => Value::Float(0.0),
             FieldType::String => Value::String(String::new()),
             FieldType::Bytes => Value::Bytes(Vec::new()),
-            FieldType::Message(id) => Value::Message(Message::new(schema.message(id), 0)),
+            FieldType::Message(id) => Value::Message(Message::new(pool.message(id), 0)),
         }
     }
 
-    /// Never true of a message.
+    /// Whether this is its type's default value. A message never is.
     pub fn is_default(&self) -> bool {
         match self {
             Value::Bool(value) => !value,
@@ -249,18 +253,6 @@ impl<'s> Value<'s> {
 
     pub fn as_message_mut(&mut self) -> Option<&mut Message<'s>> {
         if let Value::Message(message) = self { Some(message) } else { None }
-    }
-
-    /// Bytes that are equal when two values of one type are.
-    pub fn identity(&self) -> Vec<u8> {
-        match self {
-            Value::Bool(value) => vec![u8::from(*value)],
-            Value::Int(value) => value.to_be_bytes().to_vec(),
-            Value::Float(value) => value.to_be_bytes().to_vec(),
-            Value::String(text) => text.clone().into_bytes(),
-            Value::Bytes(bytes) => bytes.clone(),
-            Value::Message(message) => message.encode(),
-        }
     }
 }
 

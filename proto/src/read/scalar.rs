@@ -1,18 +1,38 @@
-//! Scalars of the text tree as field values, with the leniency of Envoy's loader and no more.
+//! Converts scalars to field values. It accepts what Envoy's loader accepts, and no more.
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use super::Value;
+use super::context::{Context, NOT_SHOWN};
+use super::validate::check_value;
+use crate::descriptor::{EnumType, FieldType, IntType, Pool, Rules};
+use crate::message::Value;
 use crate::problem::quote;
-use crate::schema::{EnumType, FieldType, Number, Schema};
 use crate::suggest;
 use crate::text::{Content, Node, Scalar, Style};
 
-/// Up to here a double holds every whole number.
-pub(super) const MAX_EXACT: i128 = 1 << 53;
+pub(super) fn read_scalar<'s>(
+    cx: &mut Context<'s, '_>,
+    ty: FieldType,
+    rules: Option<&Rules>,
+    line: u32,
+    node: &Node,
+) -> Option<Value<'s>> {
+    match convert(cx.pool, ty, node) {
+        Ok(value) => {
+            check_value(cx, ty, rules, line, &value);
+            Some(value)
+        }
+        Err(_) if cx.in_secret && matches!(ty, FieldType::String | FieldType::Bytes) => {
+            let what = if ty == FieldType::String { "a string" } else { "bytes in base64" };
+            cx.safe_error(line, || format!("expected {what}, in quotes{NOT_SHOWN}"));
+            None
+        }
+        Err(message) => cx.fail(line, || message),
+    }
+}
 
-pub(super) fn read(schema: &Schema, ty: FieldType, node: &Node) -> Result<Value<'static>, String> {
+fn convert(pool: &Pool, ty: FieldType, node: &Node) -> Result<Value<'static>, String> {
     let expected = |what: &str| format!("expected {what}, found {}", node.describe());
     let scalar = node.scalar().unwrap_or(Scalar::Null);
     match ty {
@@ -31,7 +51,7 @@ pub(super) fn read(schema: &Schema, ty: FieldType, node: &Node) -> Result<Value<
         },
         FieldType::String => string(node).map(Value::from),
         FieldType::Bytes => base64(string(node)?).map(Value::Bytes),
-        FieldType::Enum(id) => enumeration(schema.enumeration(id), node).map(Value::Int),
+        FieldType::Enum(id) => enumeration(pool.enumeration(id), node).map(Value::Int),
         FieldType::Message(_) => Err(expected("a mapping")),
     }
 }
@@ -48,7 +68,7 @@ fn boolean(scalar: Scalar<'_>) -> Option<bool> {
     }
 }
 
-/// Also `"5"`, `"0x10"`, `10.0` and `1e3`.
+/// Converts to an integer. `"5"`, `"0x10"`, `10.0` and `1e3` count as integers too.
 fn integer(scalar: Scalar<'_>) -> Option<i128> {
     match scalar {
         Scalar::Int(value) => return Some(value),
@@ -65,7 +85,7 @@ fn integer(scalar: Scalar<'_>) -> Option<i128> {
     float(scalar).filter(|value| value.fract() == 0.0).map(|value| value as i128)
 }
 
-fn in_range(value: i128, number: Number) -> Result<Value<'static>, String> {
+fn in_range(value: i128, number: IntType) -> Result<Value<'static>, String> {
     let range = number.range();
     if range.contains(&value) {
         Ok(Value::Int(value))
@@ -108,7 +128,7 @@ fn string(node: &Node) -> Result<&str, String> {
     ))
 }
 
-/// Either alphabet, padded or not, on one line or several.
+/// Decodes base64 of either alphabet, padded or not, on one line or several.
 fn base64(text: &str) -> Result<Vec<u8>, String> {
     const CONFIG: GeneralPurposeConfig = GeneralPurposeConfig::new()
         .with_decode_padding_mode(DecodePaddingMode::Indifferent)

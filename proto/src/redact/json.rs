@@ -2,8 +2,8 @@
 
 use serde_json::Value as Json;
 
-use super::pairing::{Item, partners};
-use super::{KEY_PLACEHOLDER, holds_key};
+use super::pairing::{Item, pair_items};
+use crate::private_key::{KEY_PLACEHOLDER, holds_key};
 
 /// Replaces each string that holds a private key, among the names of members too.
 pub fn hide_keys(json: &mut Json) {
@@ -22,15 +22,15 @@ pub fn hide_keys(json: &mut Json) {
     }
 }
 
-/// Undoes [`hide_keys`] in a copy of `stored` that may have been edited. The error is the path of a placeholder whose
-/// place is in doubt.
+/// Undoes [`hide_keys`] in a copy of `stored` that may have been edited. The error is the path of a placeholder that
+/// matches no stored value with certainty.
 pub fn restore_keys(json: &mut Json, stored: &Json) -> Result<(), String> {
     if !has_placeholder(json) {
         return Ok(());
     }
-    let mut shown = stored.clone();
-    hide_keys(&mut shown);
-    restore(json, stored, &shown).map_err(|path| path.trim_start_matches('.').to_owned())
+    let mut redacted = stored.clone();
+    hide_keys(&mut redacted);
+    restore(json, stored, &redacted).map_err(|path| path.trim_start_matches('.').to_owned())
 }
 
 fn has_placeholder(json: &Json) -> bool {
@@ -42,34 +42,36 @@ fn has_placeholder(json: &Json) -> bool {
     }
 }
 
-fn restore(new: &mut Json, old: &Json, shown: &Json) -> Result<(), String> {
+fn restore(new: &mut Json, old: &Json, redacted: &Json) -> Result<(), String> {
     if !has_placeholder(new) {
         return Ok(());
     }
-    if new == shown && !old.is_null() {
+    if new == redacted && !old.is_null() {
         *new = old.clone();
         return Ok(());
     }
     match new {
         Json::Object(members) => members.iter_mut().try_for_each(|(name, value)| {
-            restore(value, &old[name], &shown[name]).map_err(|path| format!(".{name}{path}"))
+            restore(value, &old[name], &redacted[name]).map_err(|path| format!(".{name}{path}"))
         }),
         Json::Array(items) => {
-            let before = shown.as_array().map_or(&[][..], Vec::as_slice);
-            let partners = partners(&describe(items), &describe(before));
+            let before = redacted.as_array().map_or(&[][..], Vec::as_slice);
+            let pairs = pair_items(&pairing_items(items), &pairing_items(before));
             items.iter_mut().enumerate().try_for_each(|(index, item)| {
-                let [old, shown] =
-                    [old, shown].map(|list| partners[index].map_or(&Json::Null, |at| &list[at]));
-                restore(item, old, shown).map_err(|path| format!("[{index}]{path}"))
+                let [old, redacted] =
+                    [old, redacted].map(|list| pairs[index].map_or(&Json::Null, |at| &list[at]));
+                restore(item, old, redacted).map_err(|path| format!("[{index}]{path}"))
             })
         }
         _ => Err(String::new()),
     }
 }
 
-/// Only items with placeholders need a partner, or can be one.
-fn describe(items: &[Json]) -> Vec<Option<Item>> {
-    let item =
-        |it: &Json| Item { content: it.to_string().into(), label: it["name"].to_string().into() };
-    items.iter().map(|it| has_placeholder(it).then(|| item(it))).collect()
+/// Only items that hold a placeholder are paired.
+fn pairing_items(items: &[Json]) -> Vec<Option<Item>> {
+    let item = |value: &Json| Item {
+        content: value.to_string().into(),
+        label: value["name"].to_string().into(),
+    };
+    items.iter().map(|value| has_placeholder(value).then(|| item(value))).collect()
 }

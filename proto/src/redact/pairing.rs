@@ -1,29 +1,29 @@
-//! Tells which stored item of a list an edited one is.
+//! Pairs the items of an edited list with those of the stored list.
 
 use std::collections::HashMap;
 
-/// An item of a list, as readers see it.
+/// An item of a list, in its redacted form.
 pub(super) struct Item {
     pub content: Vec<u8>,
-    /// What tells it from its neighbours once it is edited. Items without a name have equal ones.
+    /// Identifies the item after an edit, such as its name. Items without a name have equal labels.
     pub label: Vec<u8>,
 }
 
-/// For each new item, the stored one that it certainly is. `None` on either side takes no part.
-pub(super) fn partners(new: &[Option<Item>], shown: &[Option<Item>]) -> Vec<Option<usize>> {
+/// For each new item, the index of the stored item that it certainly is. Items that are `None` are skipped.
+pub(super) fn pair_items(new: &[Option<Item>], redacted: &[Option<Item>]) -> Vec<Option<usize>> {
     type Groups<'a> = HashMap<&'a [u8], [Vec<(usize, &'a Item)>; 2]>;
     let (mut by_content, mut by_label) = (Groups::new(), Groups::new());
-    for (side, items) in [new, shown].into_iter().enumerate() {
+    for (side, items) in [new, redacted].into_iter().enumerate() {
         for (index, item) in items.iter().enumerate() {
             let Some(item) = item else { continue };
             by_content.entry(&item.content).or_default()[side].push((index, item));
         }
     }
-    let mut partners = vec![None; new.len()];
+    let mut pairs = vec![None; new.len()];
     for group in by_content.into_values() {
-        // Items that look alike keep their order, unless one has come or gone: then nobody can tell which.
+        // Identical items are paired in order. If their number has changed, only a label can tell them apart.
         if group[0].len() == group[1].len() {
-            group[0].iter().zip(&group[1]).for_each(|(new, old)| partners[new.0] = Some(old.0));
+            group[0].iter().zip(&group[1]).for_each(|(new, old)| pairs[new.0] = Some(old.0));
             continue;
         }
         for (side, items) in group.into_iter().enumerate() {
@@ -34,8 +34,8 @@ pub(super) fn partners(new: &[Option<Item>], shown: &[Option<Item>]) -> Vec<Opti
     }
     for [new, old] in by_label.values() {
         if let ([new], [old]) = (&new[..], &old[..]) {
-            partners[new.0] = Some(old.0);
+            pairs[new.0] = Some(old.0);
         }
     }
-    partners
+    pairs
 }

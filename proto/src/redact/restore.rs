@@ -1,72 +1,77 @@
 //! Puts the stored secrets back into a document that was read redacted.
 //!
-//! A placeholder is filled only from the same place: the same resource, and the same chain of types and fields. So the
-//! secret is hidden where it lands, as it was where it came from. A placeholder whose place is in doubt is an error.
+//! A placeholder is filled only from the same place: the same resource, and the same chain of types and fields. So a
+//! restored secret is always hidden again when it is read. A placeholder without a certain match is an error.
 
 use std::borrow::Cow;
 
-use super::pairing::{Item, partners};
-use super::{KEY_PLACEHOLDER, PLACEHOLDER, Part, conceal, is_unknown_payload, mask, part};
-use crate::message::{Entry, Message, Path, Step, Value};
+use super::classify::{Sensitivity, classify, is_unknown_payload};
+use super::mask::{mask, mask_secrets};
+use super::pairing::{Item, pair_items};
+use crate::descriptor::{JsonForm, Pool};
+use crate::message::{Entry, Message, Path, Step, Value, decode_resource};
+use crate::private_key::{KEY_PLACEHOLDER, PLACEHOLDER};
 use crate::problem::{Problems, Report, Subject};
-use crate::schema::Shape;
-use crate::{Resource, Schema};
+use crate::resource::Resource;
 
-/// What tells an edited item of a list from its neighbours: the first of these that it has.
+/// The fields that identify an edited item of a list. The first one that is set counts.
 const LABELS: [&str; 3] = ["name", "filter_chain_match", "match"];
 
-impl Schema {
-    /// The resources with each placeholder replaced by what it hides in the resource that `stored` gives, and warnings.
-    pub fn restore<'a>(
-        &self,
-        resources: &'a [Resource],
-        stored: impl Fn(&Resource) -> Option<Resource>,
-    ) -> Result<(Cow<'a, [Resource]>, Vec<String>), Problems> {
-        let (mut restored, mut report) = (Cow::Borrowed(resources), Report::default());
-        let finder = memchr::memmem::Finder::new(PLACEHOLDER);
-        for (index, resource) in resources.iter().enumerate() {
-            if finder.find(&resource.body).is_none() {
-                continue;
-            }
-            let mut message = self.decode(resource)?;
-            let before = stored(resource);
-            let old = before.as_ref().and_then(|before| self.decode(before).ok());
-            let shown = old.clone().and_then(|mut shown| conceal(self, &mut shown).map(|()| shown));
-            let subject = Subject::default().named(resource.kind, &resource.name);
-            let mut restorer = Restorer {
-                schema: self,
-                path: Path::default(),
-                subject,
-                report: &mut report,
-                whole_messages: false,
-            };
-            let stored = old.as_ref().zip(shown.as_ref());
-            restorer.message(&mut message, stored.map(|(old, shown)| Stored { old, shown }), false);
-            let resource = &mut restored.to_mut()[index];
-            resource.body = message.encode().into_boxed_slice().into();
-            if let Some(before) = before.filter(|_| restorer.whole_messages) {
-                resource.references.extend(before.references);
-                resource.references.sort();
-                resource.references.dedup();
-            }
+pub(crate) fn restore<'a>(
+    pool: &Pool,
+    resources: &'a [Resource],
+    stored: impl Fn(&Resource) -> Option<Resource>,
+) -> Result<(Cow<'a, [Resource]>, Vec<String>), Problems> {
+    let (mut restored, mut report) = (Cow::Borrowed(resources), Report::default());
+    let finder = memchr::memmem::Finder::new(PLACEHOLDER);
+    for (index, resource) in resources.iter().enumerate() {
+        if finder.find(&resource.body).is_none() {
+            continue;
         }
-        Ok((restored, report.finish()?))
+        let mut message = decode_resource(pool, resource)?;
+        let before = stored(resource);
+        let old = before.as_ref().and_then(|before| decode_resource(pool, before).ok());
+        let redacted = old
+            .clone()
+            .and_then(|mut redacted| mask_secrets(pool, &mut redacted).map(|()| redacted));
+        let subject = Subject::default().named(resource.kind, &resource.name);
+        let mut restorer = Restorer {
+            pool,
+            path: Path::default(),
+            subject,
+            report: &mut report,
+            restored_any: false,
+        };
+        let stored = old.as_ref().zip(redacted.as_ref());
+        restorer.message(
+            &mut message,
+            stored.map(|(old, redacted)| Stored { old, redacted }),
+            false,
+        );
+        let resource = &mut restored.to_mut()[index];
+        resource.body = message.encode().into_boxed_slice().into();
+        if let Some(before) = before.filter(|_| restorer.restored_any) {
+            resource.references.extend(before.references);
+            resource.references.sort();
+            resource.references.dedup();
+        }
     }
+    Ok((restored, report.finish()?))
 }
 
-/// Something as it is stored and as readers see it. Down to its secrets both have the same entries.
+/// A stored value and its redacted form. Above their secrets, both have the same entries.
 struct Stored<'m, T> {
     old: &'m T,
-    shown: &'m T,
+    redacted: &'m T,
 }
 
 struct Restorer<'s, 'r> {
-    schema: &'s Schema,
+    pool: &'s Pool,
     path: Path<'s>,
     subject: Subject,
     report: &'r mut Report,
-    /// An `Any` was put back. The reader has not seen what that refers to.
-    whole_messages: bool,
+    /// Whether an `Any` was restored. Its references were not seen when the input was read.
+    restored_any: bool,
 }
 
 impl<'s> Restorer<'s, '_> {
@@ -81,39 +86,46 @@ impl<'s> Restorer<'s, '_> {
         while let Some(field) = new.entries.get(start).map(|entry| entry.field) {
             let run = new.span(field);
             start = run.end;
-            let wanting: Vec<usize> =
-                run.clone().filter(|at| self.wants(new, &new.entries[*at], sensitive)).collect();
-            if wanting.is_empty() {
+            let to_restore: Vec<usize> = run
+                .clone()
+                .filter(|at| self.needs_restoring(new, &new.entries[*at], sensitive))
+                .collect();
+            if to_restore.is_empty() {
                 continue;
             }
-            // Under another name, the content of a `TypedStruct` would be read in another way.
+            // With another `type_url`, the secret in a `TypedStruct` would be interpreted differently.
             let stored = stored.as_ref().filter(|stored| {
                 !is_unknown_payload(new, field)
                     || stored.old.string("type_url") == new.string("type_url")
             });
-            let (old, shown) = stored.map_or((&[][..], &[][..]), |Stored { old, shown }| {
-                (&old.entries[old.span(field)], &shown.entries[shown.span(field)])
+            let (old, redacted) = stored.map_or((&[][..], &[][..]), |Stored { old, redacted }| {
+                (&old.entries[old.span(field)], &redacted.entries[redacted.span(field)])
             });
-            let partners = match field.repeated {
-                true => partners(&describe(&new.entries[run.clone()]), &describe(shown)),
+            let pairs = match field.repeated {
+                true => {
+                    pair_items(&pairing_items(&new.entries[run.clone()]), &pairing_items(redacted))
+                }
                 false => vec![(!old.is_empty()).then_some(0)],
             };
             if let Some(stored) = stored.filter(|_| field.name == "private_key") {
                 self.check_certificate(new, stored.old);
             }
 
-            let is_step = new.ty.shape != Shape::Any && !new.ty.is_map_entry;
+            let is_step = new.ty.json_form != JsonForm::Any && !new.ty.is_map_entry;
             if is_step {
                 self.path.push(Step::Field(&field.name));
             }
-            for at in wanting {
-                let (part, index) = (part(new, &new.entries[at], sensitive), at - run.start);
-                let stored = partners[index]
-                    .map(|other| Stored { old: &old[other].value, shown: &shown[other].value });
+            for at in to_restore {
+                let (sensitivity, index) =
+                    (classify(new, &new.entries[at], sensitive), at - run.start);
+                let stored = pairs[index].map(|other| Stored {
+                    old: &old[other].value,
+                    redacted: &redacted[other].value,
+                });
                 if field.repeated {
                     self.path.push(Step::Index(index));
                 }
-                self.value(&mut new.entries[at].value, stored, part);
+                self.value(&mut new.entries[at].value, stored, sensitivity);
                 if field.repeated {
                     self.path.pop();
                 }
@@ -124,18 +136,23 @@ impl<'s> Restorer<'s, '_> {
         }
     }
 
-    fn value(&mut self, new: &mut Value<'s>, stored: Option<Stored<'_, Value<'s>>>, part: Part) {
+    fn value(
+        &mut self,
+        new: &mut Value<'s>,
+        stored: Option<Stored<'_, Value<'s>>>,
+        sensitivity: Sensitivity,
+    ) {
         let is_mask = self.is_mask(new);
-        match (stored, part, new) {
-            (Some(Stored { old, shown }), _, new) if is_mask && self.is_mask(shown) => {
-                self.whole_messages |= old.as_message().is_some_and(|it| it.ty.shape == Shape::Any);
+        match (stored, sensitivity, new) {
+            (Some(Stored { old, redacted }), _, new) if is_mask && self.is_mask(redacted) => {
+                self.restored_any |= old.as_message().is_some_and(|old| old.ty.json_form == JsonForm::Any);
                 *new = old.clone();
             }
-            (stored, Part::Mixed { sensitive }, Value::Message(new)) if !is_mask => {
-                let stored = stored.and_then(|Stored { old, shown }| {
-                    // A secret's parts are not to be had one by one.
-                    (!self.is_mask(shown)).then_some(())?;
-                    Some(Stored { old: old.as_message()?, shown: shown.as_message()? })
+            (stored, Sensitivity::Mixed { sensitive }, Value::Message(new)) if !is_mask => {
+                let stored = stored.and_then(|Stored { old, redacted }| {
+                    // A message that is secret as a whole is never restored field by field.
+                    (!self.is_mask(redacted)).then_some(())?;
+                    Some(Stored { old: old.as_message()?, redacted: redacted.as_message()? })
                 });
                 self.message(new, stored, sensitive);
             }
@@ -149,30 +166,37 @@ impl<'s> Restorer<'s, '_> {
         }
     }
 
-    /// Whether there is a placeholder in the entry where a secret belongs. Elsewhere only that of a key counts, and
-    /// the other is text like any other.
-    fn wants(&self, parent: &Message<'s>, entry: &Entry<'s>, sensitive: bool) -> bool {
-        match (part(parent, entry, sensitive), &entry.value) {
+    /// Whether the entry holds a placeholder to fill. Outside a sensitive field only [`KEY_PLACEHOLDER`] counts, and
+    /// [`PLACEHOLDER`] is ordinary text.
+    fn needs_restoring(&self, parent: &Message<'s>, entry: &Entry<'s>, sensitive: bool) -> bool {
+        match (classify(parent, entry, sensitive), &entry.value) {
             (_, value) if self.is_masked_as(value, KEY_PLACEHOLDER) => true,
-            (Part::Secret | Part::Key, Value::Message(message)) => self.mentions_mask(message),
-            (Part::Secret, value) => self.is_mask(value),
-            (Part::Mixed { sensitive }, value @ Value::Message(child)) => {
-                (child.ty.shape == Shape::Any && self.is_mask(value))
-                    || child.entries.iter().any(|it| self.wants(child, it, sensitive))
+            (Sensitivity::Secret | Sensitivity::Key, Value::Message(message)) => {
+                self.contains_mask(message)
+            }
+            (Sensitivity::Secret, value) => self.is_mask(value),
+            (Sensitivity::Mixed { sensitive }, value @ Value::Message(child)) => {
+                (child.ty.json_form == JsonForm::Any && self.is_mask(value))
+                    || child
+                        .entries
+                        .iter()
+                        .any(|entry| self.needs_restoring(child, entry, sensitive))
             }
             _ => false,
         }
     }
 
-    fn mentions_mask(&self, message: &Message<'s>) -> bool {
+    fn contains_mask(&self, message: &Message<'s>) -> bool {
         message.entries.iter().any(|entry| match &entry.value {
-            Value::Message(child) => self.mentions_mask(child),
+            Value::Message(child) => self.contains_mask(child),
             value => self.is_mask(value),
         })
     }
 
     fn is_mask(&self, value: &Value<'s>) -> bool {
-        [PLACEHOLDER, KEY_PLACEHOLDER].iter().any(|it| self.is_masked_as(value, it))
+        [PLACEHOLDER, KEY_PLACEHOLDER]
+            .iter()
+            .any(|placeholder| self.is_masked_as(value, placeholder))
     }
 
     fn is_masked_as(&self, value: &Value<'s>, placeholder: &str) -> bool {
@@ -180,17 +204,21 @@ impl<'s> Restorer<'s, '_> {
             Value::String(text) => text.trim() == placeholder,
             Value::Bytes(bytes) => bytes.trim_ascii() == placeholder.as_bytes(),
             Value::Message(message) => {
-                let could_be = match message.ty.shape {
-                    Shape::Any => {
-                        message.child("value").is_some_and(|it| it.ty.shape == Shape::Wrapper)
-                    }
-                    Shape::Struct => {
+                let could_be = match message.ty.json_form {
+                    JsonForm::Any => message
+                        .child("value")
+                        .is_some_and(|payload| payload.ty.json_form == JsonForm::Wrapper),
+                    JsonForm::Struct => {
                         message.entries.len() == 1
-                            && message.children("fields").all(|it| it.string("key") == "redacted")
+                            && message
+                                .children("fields")
+                                .all(|member| member.string("key") == "redacted")
                     }
                     _ => false,
                 };
-                could_be && value.identity() == mask(self.schema, value, placeholder).identity()
+                could_be
+                    && value.canonical_bytes()
+                        == mask(self.pool, value, placeholder).canonical_bytes()
             }
             _ => false,
         }
@@ -198,7 +226,8 @@ impl<'s> Restorer<'s, '_> {
 
     /// A document that was read before a rotation would pair the old certificate with the new key.
     fn check_certificate(&mut self, new: &Message<'s>, old: &Message<'s>) {
-        let [new, old] = [new, old].map(|it| it.get("certificate_chain").map(Value::identity));
+        let [new, old] =
+            [new, old].map(|message| message.get("certificate_chain").map(Value::canonical_bytes));
         if new != old {
             let message = "the certificate changes while its stored private key is kept; \
                            proxies reject a certificate that was made for another key";
@@ -207,9 +236,10 @@ impl<'s> Restorer<'s, '_> {
     }
 }
 
-fn describe(items: &[Entry<'_>]) -> Vec<Option<Item>> {
-    let item =
-        |it: &Entry<'_>| Some(Item { content: it.value.identity(), label: label(&it.value) });
+fn pairing_items(items: &[Entry<'_>]) -> Vec<Option<Item>> {
+    let item = |entry: &Entry<'_>| {
+        Some(Item { content: entry.value.canonical_bytes(), label: label(&entry.value) })
+    };
     items.iter().map(item).collect()
 }
 
@@ -218,5 +248,5 @@ fn label(item: &Value<'_>) -> Vec<u8> {
         true => message.get("key"),
         false => LABELS.iter().find_map(|name| message.get(name)),
     });
-    label.map(Value::identity).unwrap_or_default()
+    label.map(Value::canonical_bytes).unwrap_or_default()
 }

@@ -7,14 +7,16 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use regex::{Captures, Regex};
 
-use super::{PLACEHOLDER, each_secret, without_keys};
-use crate::message::Value;
-use crate::{Resource, Schema};
+use super::classify::for_each_secret;
+use crate::descriptor::Pool;
+use crate::message::{Value, decode_resource};
+use crate::private_key::{PLACEHOLDER, without_keys};
+use crate::resource::Resource;
 
 /// A shorter piece of a secret would match ordinary words.
 const MIN_PIECE_BYTES: usize = 6;
-/// Fields of a `DataSource` that say where a secret is. "No such file" is of no use without the file.
-const POINTERS: [&str; 3] = ["filename", "environment_variable", "path"];
+/// Fields of a `DataSource` that say where a secret is. They stay, as "No such file" is useless without the name.
+const LOCATION_FIELDS: [&str; 3] = ["filename", "environment_variable", "path"];
 
 /// Hides what looks like a secret: a private key, the inline data of a dumped message, or as much base64 as a
 /// line of PEM holds. The first two may be cut off.
@@ -34,32 +36,30 @@ pub fn scrub(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// The secrets of some resources, in the spellings in which a proxy may repeat them.
+/// The secrets of some resources, in each encoding in which a proxy may quote them.
 #[derive(Default)]
 pub struct Secrets {
-    /// The longest first, so that none is broken up by a piece of itself.
+    /// Sorted longest first, so that replacing a short piece never breaks up a longer one.
     pieces: Vec<String>,
 }
 
-impl Schema {
-    /// Decodes every resource.
-    pub fn secrets(&self, resources: &[Resource]) -> Secrets {
-        let mut pieces = Vec::new();
-        for mut message in resources.iter().filter_map(|resource| self.decode(resource).ok()) {
-            each_secret(&mut message, false, &mut |field, secret, _| {
-                if !POINTERS.contains(&field.name.as_str()) {
-                    collect(secret, &mut pieces);
-                }
-            });
-        }
-        pieces.retain(|piece| piece.len() >= MIN_PIECE_BYTES);
-        pieces.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
-        pieces.dedup();
-        Secrets { pieces }
+pub(crate) fn collect_secrets(pool: &Pool, resources: &[Resource]) -> Secrets {
+    let mut pieces = Vec::new();
+    for mut message in resources.iter().filter_map(|resource| decode_resource(pool, resource).ok())
+    {
+        for_each_secret(&mut message, false, &mut |field, secret, _| {
+            if !LOCATION_FIELDS.contains(&field.name.as_str()) {
+                collect(secret, &mut pieces);
+            }
+        });
     }
+    pieces.retain(|piece| piece.len() >= MIN_PIECE_BYTES);
+    pieces.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+    pieces.dedup();
+    Secrets { pieces }
 }
 
-/// Line by line, because every format spells a line break in its own way.
+/// Collects a secret line by line, because every format escapes line breaks differently.
 fn collect(secret: &Value<'_>, pieces: &mut Vec<String>) {
     let text = match secret {
         Value::String(text) => Cow::Borrowed(text.as_str()),

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use super::{Scalar, Style};
+use super::node::{Scalar, Style};
 
 /// YAML allows no longer key on the same line as its value.
 const MAX_SIMPLE_KEY: usize = 1000;
@@ -34,7 +34,7 @@ fn write_value(out: &mut String, value: &Value, indent: usize) {
                 write_member(out, key, member, indent);
             }
         }
-        Value::String(text) if suits_block(text) && indent > 0 => {
+        Value::String(text) if can_be_block(text) && indent > 0 => {
             out.push_str(if text.ends_with('\n') { "|\n" } else { "|-\n" });
             for line in text.lines() {
                 pad(out, if line.is_empty() { 0 } else { indent });
@@ -46,7 +46,7 @@ fn write_value(out: &mut String, value: &Value, indent: usize) {
             write_string(out, text);
             out.push('\n');
         }
-        // Without an exponent, which YAML dialects disagree on.
+        // A float is written without an exponent, which YAML dialects disagree on.
         Value::Number(number) if number.is_f64() => {
             let number = number.as_f64().unwrap_or_default();
             let point = if number.fract() == 0.0 && number.abs() < 1e15 { ".0" } else { "" };
@@ -86,8 +86,8 @@ fn needs_escape(c: char) -> bool {
         || matches!(c, '\u{a0}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Several lines that a literal block gives back exactly, without indentation or chomping indicators.
-fn suits_block(text: &str) -> bool {
+/// Whether `text` has several lines that a literal block preserves without indentation or chomping indicators.
+fn can_be_block(text: &str) -> bool {
     text.trim_end().contains('\n')
         && !text.starts_with(char::is_whitespace)
         && !text.ends_with("\n\n")
@@ -95,7 +95,7 @@ fn suits_block(text: &str) -> bool {
         && !text.lines().any(|line| line.ends_with(' '))
 }
 
-fn suits_plain(text: &str) -> bool {
+fn can_be_plain(text: &str) -> bool {
     let is_duration = text
         .strip_suffix('s')
         .is_some_and(|number| number.chars().all(|c| c.is_ascii_digit() || c == '.'));
@@ -111,7 +111,7 @@ fn suits_plain(text: &str) -> bool {
 }
 
 fn write_string(out: &mut String, text: &str) {
-    if suits_plain(text) {
+    if can_be_plain(text) {
         return out.push_str(text);
     }
     out.push('"');

@@ -1,19 +1,21 @@
 //! JSON to the tree.
 //!
-//! serde_json gives no positions, but it lends strings out of the input, and a string's address tells its line.
-//! Every other value takes the line of the string before it, which is normally its key.
+//! serde_json gives no positions, but it borrows strings from the input, and a string's address tells its line. Every
+//! other value takes the line of the string before it, which is normally its key.
 
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de;
+use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use super::node::drop_duplicates;
-use super::yaml::{NBSP, misplaced_nbsp};
-use super::{Budget, Content, Member, Node, Parsed, Style, limits};
+use super::limits;
+use super::limits::Budget;
+use super::nbsp::{NBSP, nbsp_error};
+use super::node::{Content, Member, Node, Parsed, Style, drop_duplicates};
 use crate::problem::{Class, Problems};
 
 pub(super) enum Failure {
-    /// It may still be YAML.
+    /// The text is not JSON, but may be YAML.
     NotJson(Problems),
     Refused(Problems),
 }
@@ -25,7 +27,7 @@ pub(super) fn parse(
     parsed: &mut Parsed,
 ) -> Result<(), Failure> {
     let mut builder =
-        Builder { unseen: text, line: first_line, depth: 0, budget, parsed, refusal: None };
+        Builder { rest: text, line: first_line, depth: 0, budget, parsed, limit_error: None };
     let mut deserializer = serde_json::Deserializer::from_str(text);
     match (&mut builder)
         .deserialize(&mut deserializer)
@@ -36,7 +38,7 @@ pub(super) fn parse(
             Ok(())
         }
         Err(error) => Err(builder
-            .refusal
+            .limit_error
             .map_or_else(|| syntax_error(text, first_line, &error), Failure::Refused)),
     }
 }
@@ -55,7 +57,7 @@ fn syntax_error(text: &str, first_line: u32, error: &serde_json::Error) -> Failu
         return Failure::Refused(problem("JSON has no comments; remove this one, or write YAML"));
     }
     if rest.starts_with(NBSP) {
-        return Failure::Refused(misplaced_nbsp(first_line + index as u32));
+        return Failure::Refused(nbsp_error(first_line + index as u32));
     }
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
@@ -63,30 +65,30 @@ fn syntax_error(text: &str, first_line: u32, error: &serde_json::Error) -> Failu
 }
 
 struct Builder<'a> {
-    /// The input from the last lent string on. It starts on `line`.
-    unseen: &'a str,
+    /// The input from the last borrowed string on. It starts on `line`.
+    rest: &'a str,
     line: u32,
     depth: usize,
     budget: &'a mut Budget,
     parsed: &'a mut Parsed,
     /// The limit that stopped the parser, which serde's error cannot carry.
-    refusal: Option<Problems>,
+    limit_error: Option<Problems>,
 }
 
 impl Builder<'_> {
-    fn admit<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
-        let admitted = self
+    fn count_node<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
+        let counted = self
             .budget
             .add_node(bytes, self.line)
             .and(limits::check_nesting(self.depth, self.line));
-        admitted.map_err(|refusal| {
-            self.refusal = Some(refusal);
+        counted.map_err(|limit_error| {
+            self.limit_error = Some(limit_error);
             E::custom("over a limit")
         })
     }
 
     fn scalar<E: de::Error>(&mut self, text: &str, style: Style) -> Result<Node, E> {
-        self.admit(text.len())?;
+        self.count_node(text.len())?;
         Ok(Node { line: self.line, content: Content::Scalar(text.into(), style) })
     }
 }
@@ -131,17 +133,17 @@ impl<'de> Visitor<'de> for &mut Builder<'_> {
     }
 
     fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Node, E> {
-        let offset = text.as_ptr().addr().wrapping_sub(self.unseen.as_ptr().addr());
-        if let Some((passed, unseen)) = self.unseen.split_at_checked(offset) {
+        let offset = text.as_ptr().addr().wrapping_sub(self.rest.as_ptr().addr());
+        if let Some((passed, rest)) = self.rest.split_at_checked(offset) {
             self.line += passed.matches('\n').count() as u32;
-            self.unseen = unseen;
+            self.rest = rest;
         }
         self.scalar(text, Style::Quoted)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
         self.depth += 1;
-        self.admit(0)?;
+        self.count_node(0)?;
         let (line, mut items) = (self.line, Vec::new());
         while let Some(item) = access.next_element_seed(&mut *self)? {
             items.push(item);
@@ -152,7 +154,7 @@ impl<'de> Visitor<'de> for &mut Builder<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
         self.depth += 1;
-        self.admit(0)?;
+        self.count_node(0)?;
         let mut members = Vec::new();
         while let Some(Node { line, content: Content::Scalar(key, _) }) =
             access.next_key_seed(&mut *self)?

@@ -1,4 +1,4 @@
-//! The bounds on one input, which may be several files.
+//! The limits on one input, which may be several files.
 
 use crate::problem::{Class, Problems};
 
@@ -13,7 +13,7 @@ const MAX_NESTING: usize = 120;
 const ALIAS_ALLOWANCE: u64 = 200_000;
 const ALIAS_RATIO: u64 = 100;
 
-/// An amount of tree.
+/// The size of a tree.
 #[derive(Clone, Copy, Default)]
 pub struct Size {
     pub nodes: u64,
@@ -21,7 +21,7 @@ pub struct Size {
 }
 
 impl Size {
-    /// At least what the text holds with its aliases not expanded, found without parsing it.
+    /// An upper bound on the size of the text with its aliases not expanded. It does not parse the text.
     pub fn at_most(text: &[u8]) -> Size {
         let nodes = |byte: &u8| match byte {
             b':' | b'?' | b',' | b'{' => 2,
@@ -39,7 +39,7 @@ pub fn may_have_aliases(text: &[u8]) -> bool {
     text.contains(&b'&') && text.contains(&b'*')
 }
 
-/// What an input has used so far.
+/// How much of the limits an input has used so far.
 #[derive(Clone, Default)]
 pub struct Budget {
     input_bytes: usize,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::problem::quote;
 
-/// Cloning is cheap, so an alias shares its anchor's tree.
+/// A value and its line. Cloning is cheap, so an alias shares its anchor's tree.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub line: u32,
@@ -137,7 +137,7 @@ impl Node {
         }
     }
 
-    /// What was found, for a message that says what was expected.
+    /// Describes the node, for a message such as "expected a string, found ...".
     pub fn describe(&self) -> String {
         match &self.content {
             Content::List(_) => "a list".to_owned(),
@@ -173,7 +173,7 @@ impl Member {
     }
 }
 
-/// Keeps the last of each key, as Envoy does, and notes the first few that lose.
+/// Keeps the last value of each key, as Envoy does, and adds the first few dropped members to `replaced`.
 pub(super) fn drop_duplicates(members: &mut Vec<Member>, replaced: &mut Vec<Member>) {
     const SMALL: usize = 12;
     const MAX_NOTED: usize = 20;
@@ -192,4 +192,13 @@ pub(super) fn drop_duplicates(members: &mut Vec<Member>, replaced: &mut Vec<Memb
         last
     });
     members.reverse();
+}
+
+/// What one file holds.
+#[derive(Default)]
+pub struct Parsed {
+    /// The documents that are not empty.
+    pub documents: Vec<Node>,
+    /// The first few keys that a later one of the same name replaced.
+    pub replaced: Vec<Member>,
 }

@@ -1,38 +1,17 @@
-//! YAML and JSON text, as a tree that keeps lines. It knows nothing of Envoy's types.
+//! Splits a file into documents, and parses each as JSON or YAML.
 
-mod duration;
-mod emit;
-mod encoding;
-mod json;
-mod limits;
-mod node;
-mod re2;
-mod yaml;
-
-pub use duration::parse_duration;
-pub use emit::to_yaml;
-pub use encoding::to_text;
-pub use limits::{Budget, MAX_INPUT_BYTES, Size, may_have_aliases};
-pub use node::{Content, Member, Node, Scalar, Style};
-pub use re2::respell;
-
+use super::encoding::to_text;
+use super::limits::{Budget, Size};
+use super::node::{Node, Parsed};
+use super::{encoding, json, yaml};
 use crate::problem::{Class, Problems};
-
-/// What one file holds.
-#[derive(Default)]
-pub struct Parsed {
-    /// Without the empty ones.
-    pub documents: Vec<Node>,
-    /// The first few keys that a later one of the same name replaced.
-    pub replaced: Vec<Member>,
-}
 
 /// Reads a small body that holds one YAML or JSON document.
 pub fn read_value(bytes: &[u8]) -> Result<serde_json::Value, Problems> {
     Ok(parse_one(bytes)?.to_json())
 }
 
-/// What the text holds with its aliases expanded, if it can be read. That takes only the memory of the text as written.
+/// The size of the text with its aliases expanded, if it can be parsed. Measuring does not expand them in memory.
 pub fn measure(bytes: &[u8]) -> Option<Size> {
     let mut budget = Budget::default();
     parse(bytes, &mut budget).ok().map(|_| budget.expanded)
@@ -60,7 +39,7 @@ pub fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problems> {
     let text = encoding::with_line_feeds(&text)?;
     let mut parsed = Parsed::default();
     for (first_line, document) in documents(&text) {
-        // JSON has its own parser, because YAML's is slower and trips over tabs and surrogate escapes.
+        // JSON has its own parser, because the YAML parser is slower and refuses tabs and surrogate escapes.
         let mut json_error = None;
         if document.trim_start().starts_with(['{', '[']) {
             let before = (budget.clone(), parsed.replaced.len());

@@ -6,16 +6,15 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 
-use super::limits::{self, Size};
-use super::node::drop_duplicates;
-use super::{Budget, Content, Member, Node, Parsed, Style};
+use super::limits;
+use super::limits::{Budget, Size};
+use super::nbsp::{NBSP, has_misplaced_nbsp, nbsp_error};
+use super::node::{Content, Member, Node, Parsed, Style, drop_duplicates};
 use crate::problem::{Class, Problems, quote};
 
-/// The scanner holds every token of a `[...]` or `{...}` before it yields the first event, out of reach of the
-/// node budget. So it may read only this much punctuation between two events.
+/// The scanner buffers every token of a `[...]` or `{...}` before it yields the first event, where the node budget
+/// cannot limit it. So it may read only this much punctuation between two events.
 const MAX_LOOKAHEAD: usize = 1_000_000;
-
-pub(super) const NBSP: char = '\u{a0}';
 
 fn may_start_token(c: char) -> bool {
     matches!(
@@ -33,7 +32,7 @@ pub(super) fn parse(
     let mut builder =
         Builder { text, first_line, budget, parsed, open: Vec::new(), anchors: HashMap::new() };
     if text.len() <= MAX_LOOKAHEAD {
-        return Parser::new_from_str(text).try_for_each(|event| builder.take(event));
+        return Parser::new_from_str(text).try_for_each(|event| builder.on_event(event));
     }
     let ahead = Cell::new(0);
     let metered = text.chars().take_while(|&c| {
@@ -52,7 +51,7 @@ pub(super) fn parse(
             );
             return Err(Problems::at(Class::TooLarge, line, message));
         }
-        builder.take(event)?;
+        builder.on_event(event)?;
     }
     Ok(())
 }
@@ -62,12 +61,12 @@ struct Builder<'a> {
     first_line: u32,
     budget: &'a mut Budget,
     parsed: &'a mut Parsed,
-    open: Vec<Open>,
-    anchors: HashMap<usize, Anchored>,
+    open: Vec<OpenCollection>,
+    anchors: HashMap<usize, Subtree>,
 }
 
 #[derive(Clone)]
-struct Anchored {
+struct Subtree {
     node: Node,
     size: Size,
     /// Levels of collections in it.
@@ -76,11 +75,11 @@ struct Anchored {
 
 /// A collection that has not ended yet.
 #[derive(Default)]
-struct Open {
+struct OpenCollection {
     line: u32,
     anchor: usize,
     is_map: bool,
-    /// The budget's reading when it began.
+    /// The size of the input when the collection began.
     before: Size,
     child_height: usize,
     items: Vec<Node>,
@@ -103,7 +102,7 @@ impl Builder<'_> {
         self.first_line + relative.saturating_sub(1) as u32
     }
 
-    fn take(&mut self, event: Result<(Event<'_>, Span), ScanError>) -> Result<(), Problems> {
+    fn on_event(&mut self, event: Result<(Event<'_>, Span), ScanError>) -> Result<(), Problems> {
         let (event, span) = event.map_err(|error| self.syntax_error(&error))?;
         let line = self.line(span.start.line());
         match event {
@@ -113,7 +112,7 @@ impl Builder<'_> {
                     let lines = self.text.lines().zip(self.first_line..);
                     let mut lines = lines.skip(span.start.line().saturating_sub(1));
                     let found = lines.find(|(text, _)| text.contains(NBSP));
-                    return Err(misplaced_nbsp(found.map_or(line, |(_, line)| line)));
+                    return Err(nbsp_error(found.map_or(line, |(_, line)| line)));
                 }
                 let tag = tag.as_deref();
                 let ignored = tag.is_some_and(|tag| tag.handle == "!" && tag.suffix == "ignore");
@@ -121,16 +120,16 @@ impl Builder<'_> {
                     if ignored { Style::Quoted } else { scalar_style(style, tag, &text, line)? };
                 let size = Size { nodes: 1, bytes: text.len() as u64 };
                 let node = Node { line, content: Content::Scalar(Rc::from(&*text), style) };
-                self.finish(Anchored { node, size, height: 0 }, anchor, ignored)
+                self.finish(Subtree { node, size, height: 0 }, anchor, ignored)
             }
             Event::Alias(anchor) => {
                 let inside = || {
                     Problems::at(Class::Unreadable, line, "an alias stands inside its own anchor")
                 };
-                let anchored = self.anchors.get(&anchor).cloned().ok_or_else(inside)?;
-                self.budget.add_alias(anchored.size, line)?;
-                limits::check_nesting(self.open.len() + anchored.height, line)?;
-                self.finish(anchored, 0, false)
+                let subtree = self.anchors.get(&anchor).cloned().ok_or_else(inside)?;
+                self.budget.add_alias(subtree.size, line)?;
+                limits::check_nesting(self.open.len() + subtree.height, line)?;
+                self.finish(subtree, 0, false)
             }
             Event::SequenceStart(anchor, _) => self.begin(line, anchor, false),
             Event::MappingStart(anchor, _) => self.begin(line, anchor, true),
@@ -140,12 +139,12 @@ impl Builder<'_> {
     }
 
     fn begin(&mut self, line: u32, anchor: usize, is_map: bool) -> Result<(), Problems> {
-        self.open.push(Open {
+        self.open.push(OpenCollection {
             line,
             anchor,
             is_map,
             before: self.budget.expanded,
-            ..Open::default()
+            ..OpenCollection::default()
         });
         limits::check_nesting(self.open.len(), line)?;
         self.budget.add_node(0, line)
@@ -163,11 +162,11 @@ impl Builder<'_> {
         let size =
             Size { nodes: now.nodes - open.before.nodes, bytes: now.bytes - open.before.bytes };
         let node = Node { line: open.line, content };
-        self.finish(Anchored { node, size, height: open.child_height + 1 }, open.anchor, false)
+        self.finish(Subtree { node, size, height: open.child_height + 1 }, open.anchor, false)
     }
 
     /// Hands a complete node to the collection that holds it.
-    fn finish(&mut self, done: Anchored, anchor: usize, ignored: bool) -> Result<(), Problems> {
+    fn finish(&mut self, done: Subtree, anchor: usize, ignored: bool) -> Result<(), Problems> {
         if anchor != 0 {
             self.anchors.insert(anchor, done.clone());
         }
@@ -215,16 +214,16 @@ impl Builder<'_> {
         let index = marker.line().saturating_sub(1);
         let source = self.text.lines().nth(index).unwrap_or_default();
         // A non-breaking space makes a scalar run on, so the scanner notices it only at the next key.
-        let mut suspect = None;
+        let mut nbsp_line = None;
         for (at, text) in self.text.lines().enumerate().take(index + 1) {
             if has_misplaced_nbsp(text.trim_ascii()) {
-                suspect = suspect.or(Some(at));
+                nbsp_line = nbsp_line.or(Some(at));
             } else if at < index && (text.contains(": ") || text.ends_with(':')) {
-                suspect = None;
+                nbsp_line = None;
             }
         }
-        if let Some(at) = suspect {
-            return misplaced_nbsp(self.line(at + 1));
+        if let Some(at) = nbsp_line {
+            return nbsp_error(self.line(at + 1));
         }
         let fix = likely_fix(source);
         Problems::at(
@@ -233,24 +232,6 @@ impl Builder<'_> {
             format!("not valid YAML: {cause} (column {}){fix}", marker.col() + 1),
         )
     }
-}
-
-/// Whether a non-breaking space stands where YAML needs a space, or at an end, where nobody sees it. Between the
-/// words of a value it is text.
-fn has_misplaced_nbsp(text: &str) -> bool {
-    text.match_indices(NBSP).any(|(at, nbsp)| {
-        let (before, after) = (&text[..at], &text[at + nbsp.len()..]);
-        matches!(before, "" | "-" | "- " | "?" | "---")
-            || before.trim_end_matches(' ').ends_with([':', ',', '[', '{'])
-            || after.is_empty()
-            || after.trim_start_matches(' ').starts_with(['#', ',', ']', '}'])
-    })
-}
-
-pub(super) fn misplaced_nbsp(line: u32) -> Problems {
-    let message =
-        "a non-breaking space (U+00A0) stands here; replace it with a space, or quote the value";
-    Problems::at(Class::Unreadable, line, message)
 }
 
 fn likely_fix(line: &str) -> &'static str {
@@ -281,13 +262,13 @@ fn scalar_style(
         (true, "int" | "float") => Ok(Style::Number),
         (true, "bool" | "null" | "merge") => Ok(Style::Plain),
         (true, _) | (false, "" | "!") => Ok(Style::Quoted),
-        // More likely a password than a tag, so it is not repeated.
+        // This is more likely a password than a tag, so it is not quoted.
         _ if text.is_empty() => Err(Problems::at(
             Class::Unreadable,
             line,
             "a YAML tag without a value; a value that starts with ! needs quotes",
         )),
-        // Such a tag asks another tool to put something here. Taking its argument for the value would be a misread.
+        // A tag such as `!include` is meant for another tool, and its argument is not the value.
         _ => Err(Problems::at(
             Class::Unreadable,
             line,

@@ -1,11 +1,11 @@
-//! Each fault is reported once, with its resource, field, line and fix.
+//! Each problem is reported once, with its resource, field, line and fix.
 
 use chancery_proto::{Class, read_value};
 
 use crate::*;
 
 #[test]
-fn faults_in_a_bootstrap() {
+fn errors_in_a_bootstrap() {
     const LISTENER: &str = "listener at static_resources.listeners[0]";
     const MANAGER: &str = "filter_chains[0].filters[0].typed_config";
     let in_route = |rest: &str| format!("{MANAGER}.route_config.virtual_hosts[0].{rest}");
@@ -49,7 +49,7 @@ fn faults_in_a_bootstrap() {
 }
 
 #[test]
-fn faults_of_form() {
+fn errors_in_the_structure_of_a_file() {
     let header = "name: r, request_headers_to_add: {header: {key: \"a\\nb\"}}";
     for (input, fix) in [
         ("static_resource: {}".to_owned(), "did you mean \"static_resources\"?"),
@@ -136,7 +136,7 @@ fn json_has_lines_too() {
 }
 
 #[test]
-fn all_faults_come_at_once_with_their_files() {
+fn all_errors_are_reported_at_once_with_their_files() {
     let first = edited("8080", "70000")
         .replace("cluster: backend", "cluster: gone")
         .replace("0.25s", "250ms");
@@ -172,7 +172,7 @@ fn reports_are_bounded_and_printable() {
 }
 
 #[test]
-fn a_rate_limit_that_limits_nothing_is_pointed_out() {
+fn a_rate_limit_that_limits_nothing_gives_a_warning() {
     let route = |switches: &str| {
         let ty =
             "type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";

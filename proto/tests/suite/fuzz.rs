@@ -311,7 +311,9 @@ fn damaged_descriptors() {
         else {
             return false;
         };
-        for resource in schema.read(&[source(&file)]).iter().flat_map(|it| &it.resources) {
+        for resource in
+            schema.read(&[source(&file)]).iter().flat_map(|document| &document.resources)
+        {
             schema.to_json(resource).unwrap();
             _ = schema.to_redacted_json(resource);
         }

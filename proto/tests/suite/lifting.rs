@@ -84,7 +84,7 @@ const CHECKED: &str = "health_checks: \
     {timeout: 1s, interval: 1s, healthy_threshold: 1, unhealthy_threshold: 1, tcp_health_check: {}}";
 
 #[test]
-fn a_health_checked_cluster_lets_go_of_removed_hosts() {
+fn a_health_checked_cluster_drops_removed_hosts() {
     let flag = |file| json_of(&read(file).resources[0])["ignore_health_on_host_removal"].as_bool();
     assert_eq!(flag(edited("connect_timeout: 1s", CHECKED)), Some(true));
     assert_eq!(flag(BOOTSTRAP.to_owned()), None);

@@ -94,7 +94,7 @@ fn twenty_thousand_resources_that_share_an_anchor() {
 }
 
 #[test]
-fn names_that_multiply() {
+fn vhds_aliases_are_limited_in_size() {
     let host = format!("name: {}/v, domains: [{}]", "r".repeat(4000), "a, ".repeat(40_000));
     assert_too_large(resources(&[(Kind::VirtualHost, &host)]), "VHDS domains");
 }

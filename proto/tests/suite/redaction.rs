@@ -60,7 +60,7 @@ pub fn restore(
     old: &[Resource],
 ) -> Result<(Vec<Resource>, Vec<String>), Problems> {
     let stored = |new: &Resource| {
-        old.iter().find(|it| (it.kind, &it.name) == (new.kind, &new.name)).cloned()
+        old.iter().find(|stored| (stored.kind, &stored.name) == (new.kind, &new.name)).cloned()
     };
     Schema::builtin()
         .restore(new, stored)
@@ -190,7 +190,7 @@ fn secrets_return_to_their_places_through_edits() {
 }
 
 #[test]
-fn a_placeholder_whose_place_is_in_doubt_is_refused() {
+fn an_ambiguous_placeholder_is_refused() {
     let edits: [fn(&mut Value); 7] = [
         |all| all[1]["name"] = "copy".into(),
         |all| drop(list(&mut all[4]["session_ticket_keys"]["keys"]).pop()),
@@ -262,7 +262,7 @@ fn errors_do_not_repeat_secrets() {
 }
 
 #[test]
-fn a_proxys_words_lose_the_secrets_in_them() {
+fn secrets_are_scrubbed_from_a_proxys_messages() {
     let secrets = Schema::builtin().secrets(&read(sample().to_string()).resources);
     assert_eq!(
         secrets.scrub("bad key hunter-a, hunter-3 or aHVudGVyLTQ= for a.test"),

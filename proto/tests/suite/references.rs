@@ -95,7 +95,7 @@ fn external_clusters_may_be_named_but_not_defined() {
 }
 
 #[test]
-fn what_a_proxy_can_do_without_is_only_a_warning() {
+fn a_missing_optional_reference_is_only_a_warning() {
     let default = "default_config: {'@type': type.googleapis.com/google.protobuf.Empty}";
     let filter = format!(
         "{{name: x, config_discovery: {{config_source: {{ads: {{}}}}, type_urls: t, {default}}}}}"

@@ -71,6 +71,6 @@ fn priorities_stay_within_what_envoy_takes() {
     let body = with_region_first(&assignment(&groups).body, "eu");
     let shown = json_of(&Resource { body, ..assignment(&[]) });
     let priorities =
-        shown["endpoints"].as_array().unwrap().iter().map(|it| it["priority"].as_u64());
+        shown["endpoints"].as_array().unwrap().iter().map(|group| group["priority"].as_u64());
     assert_eq!(priorities.max(), Some(Some(128)));
 }

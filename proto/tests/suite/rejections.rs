@@ -9,7 +9,7 @@ const ROUTER: &str = "          - name: router
 const SKIP: &str = "metadata: {filter_metadata: {chancery: {skip_checks: true}}}";
 
 #[test]
-fn a_fault_has_its_line_its_field_and_its_fix() {
+fn a_rejection_has_its_line_field_and_fix() {
     let cors = format!(
         "          - {{name: cors, typed_config: {{'@type': {EXTENSIONS}.filters.http.cors.v3.Cors}}}}\n"
     );
@@ -35,7 +35,7 @@ fn a_fault_has_its_line_its_field_and_its_fix() {
 }
 
 #[test]
-fn a_resource_may_count_on_another_bootstrap_or_client() {
+fn skip_checks_exempts_a_resource() {
     let secret = format!(
         "transport_socket: {{name: tls, typed_config: {{'@type': {EXTENSIONS}.transport_sockets.tls.v3.UpstreamTlsContext, \
          common_tls_context: {{validation_context_sds_secret_config: {{name: own}}}}}}}}"
@@ -54,7 +54,7 @@ fn a_resource_may_count_on_another_bootstrap_or_client() {
 }
 
 #[test]
-fn a_stored_resource_stands_in_the_way_of_no_patch() {
+fn a_stored_resource_never_blocks_a_patch() {
     let mut stored = read(cluster(&format!("lb_policy: CLUSTER_PROVIDED, {SKIP}"))).resources;
     // Field 6 alone: the same cluster as an earlier release stored it, without the exemption.
     stored[0].body = b"\x0a\x01c\x30\x06".as_slice().into();
@@ -63,7 +63,7 @@ fn a_stored_resource_stands_in_the_way_of_no_patch() {
 }
 
 #[test]
-fn faults_past_the_bound_are_counted() {
+fn rejections_past_the_limit_are_counted() {
     let filters = "{name: envoy.filters.network.echo}, ".repeat(5000);
     let problems = try_read(cluster(&format!("filters: [{filters}]"))).unwrap_err();
     assert_eq!(problems.errors.len(), 101);
@@ -71,7 +71,7 @@ fn faults_past_the_bound_are_counted() {
 }
 
 #[test]
-fn a_secret_or_an_extension_must_be_of_the_sort_that_its_user_needs() {
+fn a_secret_or_an_extension_must_have_the_type_that_its_user_needs() {
     let (pair, trust) = (
         "tls_certificate:\n      certificate_chain: {filename: site.pem}\n      private_key: {inline_bytes: a2V5}",
         "validation_context: {}",

@@ -152,7 +152,7 @@ fn json_surrogate_escapes() {
 }
 
 #[test]
-fn a_replaced_key_is_pointed_out() {
+fn a_repeated_key_gives_a_warning() {
     let warnings = read(cluster("lb_policy: MAGLEV,\n   lb_policy: RANDOM")).warnings;
     assert_eq!(
         warnings,

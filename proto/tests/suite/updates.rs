@@ -20,8 +20,10 @@ fn listeners(items: &[&str]) -> Vec<Resource> {
         )
     };
     let fields: Vec<String> = items.iter().map(fields).collect();
-    read(resources(&fields.iter().map(|it| (Kind::Listener, it.as_str())).collect::<Vec<_>>()))
-        .resources
+    read(resources(
+        &fields.iter().map(|fields| (Kind::Listener, fields.as_str())).collect::<Vec<_>>(),
+    ))
+    .resources
 }
 
 /// The obstacles, the warnings and the rebound listeners, in one text.

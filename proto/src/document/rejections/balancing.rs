@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::clusters::{LOGICAL_DNS, ORIGINAL_DST, STRICT_DNS};
-use super::{Faults, HOW_TO_SKIP, config, number, strings};
+use super::collector::{HOW_TO_SKIP, Rejections};
+use crate::document::envoy::{LOGICAL_DNS, ORIGINAL_DST, STRICT_DNS, typed_config};
 use crate::message::Message;
 
 const CLUSTERS: &str = "envoy.extensions.clusters.";
@@ -13,55 +13,66 @@ const CLUSTER_PROVIDED: i128 = 6;
 const POLICY_CONFIG: i128 = 7;
 const KEYS_SUBSET: i128 = 4;
 
-pub(super) fn policy(cluster: &Message<'_>, faults: &mut Faults) {
+pub(super) fn policy(cluster: &Message<'_>, rejections: &mut Rejections) {
     let (policy, common) = (cluster.int("lb_policy"), cluster.child("common_lb_config"));
     if cluster.int("type") == ORIGINAL_DST && policy != CLUSTER_PROVIDED {
-        return faults.add(
+        return rejections.add(
             cluster,
             "lb_policy",
             "must be CLUSTER_PROVIDED in an ORIGINAL_DST cluster",
         );
     }
-    if let Some(hashing) = common.and_then(|it| it.child("consistent_hashing_lb_config"))
+    if let Some(hashing) = common.and_then(|common| common.child("consistent_hashing_lb_config"))
         && hashing.has("use_hostname_for_hashing")
         && !cluster.has("cluster_type")
         && ![STRICT_DNS, LOGICAL_DNS].contains(&cluster.int("type"))
     {
-        faults.add(hashing, "use_hostname_for_hashing", "is only for DNS clusters; remove it");
+        rejections.add(hashing, "use_hostname_for_hashing", "is only for DNS clusters; remove it");
     }
     if cluster.has("load_balancing_policy") {
-        return extension(cluster, faults);
+        return extension(cluster, rejections);
     }
-    provided(cluster, "lb_policy", policy == CLUSTER_PROVIDED, faults);
+    cluster_provided(cluster, "lb_policy", policy == CLUSTER_PROVIDED, rejections);
     let subsets = cluster.child("lb_subset_config");
-    let has_subsets = subsets.is_some_and(|it| it.has("subset_selectors"));
+    let has_subsets = subsets.is_some_and(|subsets| subsets.has("subset_selectors"));
     match policy {
         POLICY_CONFIG => {
-            faults.add(cluster, "load_balancing_policy", "is required by this lb_policy")
+            rejections.add(cluster, "load_balancing_policy", "is required by this lb_policy")
         }
         CLUSTER_PROVIDED if has_subsets => {
-            faults.not_both(cluster, "lb_policy", "lb_subset_config")
+            rejections.not_both(cluster, "lb_policy", "lb_subset_config")
         }
         _ if has_subsets => {}
-        RING_HASH => cluster.children("ring_hash_lb_config").for_each(|it| ring(it, faults)),
-        MAGLEV => cluster.children("maglev_lb_config").for_each(|it| maglev(it, faults)),
+        RING_HASH => {
+            cluster.children("ring_hash_lb_config").for_each(|config| ring(config, rejections))
+        }
+        MAGLEV => {
+            cluster.children("maglev_lb_config").for_each(|config| maglev(config, rejections))
+        }
         _ => {}
     }
     let Some(subsets) = subsets else { return };
     if subsets.has("locality_weight_aware")
-        && !common.is_some_and(|it| it.has("locality_weighted_lb_config"))
+        && !common.is_some_and(|common| common.has("locality_weighted_lb_config"))
     {
         let text = "needs common_lb_config: {locality_weighted_lb_config: {}}";
-        faults.add(subsets, "locality_weight_aware", text);
+        rejections.add(subsets, "locality_weight_aware", text);
     }
-    subsets.children("subset_selectors").for_each(|it| selector(it, faults));
+    subsets.children("subset_selectors").for_each(|item| selector(item, rejections));
 }
 
 /// Some types of cluster bring their own balancer, and the policy must say so for those alone.
-fn provided(cluster: &Message<'_>, field: &str, is_asked_for: bool, faults: &mut Faults) {
+fn cluster_provided(
+    cluster: &Message<'_>,
+    field: &str,
+    is_asked_for: bool,
+    rejections: &mut Rejections,
+) {
     let has_one = match cluster.child("cluster_type") {
         None => cluster.int("type") == ORIGINAL_DST,
-        Some(custom) => match config(custom).and_then(|it| it.ty.name.strip_prefix(CLUSTERS)) {
+        Some(custom) => match typed_config(custom)
+            .and_then(|config| config.ty.name.strip_prefix(CLUSTERS))
+        {
             Some("aggregate.v3.ClusterConfig" | "dynamic_forward_proxy.v3.ClusterConfig") => true,
             Some("dns.v3.DnsCluster") => false,
             _ => return,
@@ -71,9 +82,9 @@ fn provided(cluster: &Message<'_>, field: &str, is_asked_for: bool, faults: &mut
         let text = format_args!(
             "must be CLUSTER_PROVIDED for this type of cluster; if only gRPC clients get it, {HOW_TO_SKIP}"
         );
-        faults.add(cluster, field, text);
+        rejections.add(cluster, field, text);
     } else if is_asked_for && !has_one {
-        faults.add(
+        rejections.add(
             cluster,
             field,
             "this type of cluster has no balancer of its own; choose another policy",
@@ -81,54 +92,64 @@ fn provided(cluster: &Message<'_>, field: &str, is_asked_for: bool, faults: &mut
     }
 }
 
-fn extension(cluster: &Message<'_>, faults: &mut Faults) {
-    faults.not_both(cluster, "load_balancing_policy", "lb_subset_config");
+fn extension(cluster: &Message<'_>, rejections: &mut Rejections) {
+    rejections.not_both(cluster, "load_balancing_policy", "lb_subset_config");
     for field in
         ["zone_aware_lb_config", "locality_weighted_lb_config", "consistent_hashing_lb_config"]
     {
-        if let Some(common) = cluster.child("common_lb_config").filter(|it| it.has(field)) {
-            faults.add(
+        if let Some(common) = cluster.child("common_lb_config").filter(|common| common.has(field)) {
+            rejections.add(
                 common,
                 field,
                 "with a load_balancing_policy, this goes into the policy's typed_config",
             );
         }
     }
-    // Envoy builds the first that it knows.
-    let Some(first) = cluster.child("load_balancing_policy").and_then(|it| it.child("policies"))
+    // Envoy uses the first policy that it knows.
+    let Some(first) =
+        cluster.child("load_balancing_policy").and_then(|policy| policy.child("policies"))
     else {
-        return faults.add(cluster, "load_balancing_policy", "needs at least one of its policies");
+        return rejections.add(
+            cluster,
+            "load_balancing_policy",
+            "needs at least one of its policies",
+        );
     };
-    let Some(policy) = first.child("typed_extension_config").and_then(config) else { return };
+    let Some(policy) = first.child("typed_extension_config").and_then(typed_config) else { return };
     match policy.ty.short_name() {
-        "RingHash" => ring(policy, faults),
-        "Maglev" => maglev(policy, faults),
+        "RingHash" => ring(policy, rejections),
+        "Maglev" => maglev(policy, rejections),
         "ClusterProvided" | "LeastRequest" | "Random" | "RoundRobin" => {}
         _ => return,
     }
-    provided(cluster, "load_balancing_policy", policy.ty.short_name() == "ClusterProvided", faults);
+    cluster_provided(
+        cluster,
+        "load_balancing_policy",
+        policy.ty.short_name() == "ClusterProvided",
+        rejections,
+    );
 }
 
-fn ring(ring: &Message<'_>, faults: &mut Faults) {
-    let least = number(ring, "minimum_ring_size").unwrap_or(1024);
-    if number(ring, "maximum_ring_size").is_some_and(|most| most < least) {
-        let text = format_args!("must be at least the minimum_ring_size, which is {least}");
-        faults.add(ring, "maximum_ring_size", text);
+fn ring(ring: &Message<'_>, rejections: &mut Rejections) {
+    let min = ring.wrapped_int("minimum_ring_size").unwrap_or(1024);
+    if ring.wrapped_int("maximum_ring_size").is_some_and(|max| max < min) {
+        let text = format_args!("must be at least the minimum_ring_size, which is {min}");
+        rejections.add(ring, "maximum_ring_size", text);
     }
 }
 
-fn maglev(maglev: &Message<'_>, faults: &mut Faults) {
-    // A field rule keeps it to a few million.
-    if let Some(size) = number(maglev, "table_size")
+fn maglev(maglev: &Message<'_>, rejections: &mut Rejections) {
+    // A field rule limits the size to a few million, so trial division is fast.
+    if let Some(size) = maglev.wrapped_int("table_size")
         && (2..=size.isqrt()).any(|divisor| size % divisor == 0)
     {
-        faults.add(maglev, "table_size", "must be a prime number, such as 65537");
+        rejections.add(maglev, "table_size", "must be a prime number, such as 65537");
     }
 }
 
-fn selector(selector: &Message<'_>, faults: &mut Faults) {
+fn selector(selector: &Message<'_>, rejections: &mut Rejections) {
     let [keys, fallback] = ["keys", "fallback_keys_subset"]
-        .map(|field| strings(selector, field).collect::<HashSet<_>>());
+        .map(|field| selector.strings(field).collect::<HashSet<_>>());
     let text = match selector.int("fallback_policy") == KEYS_SUBSET {
         _ if keys.is_empty() => return,
         false if !fallback.is_empty() => "is only for fallback_policy: KEYS_SUBSET",
@@ -137,5 +158,5 @@ fn selector(selector: &Message<'_>, faults: &mut Faults) {
         }
         _ => return,
     };
-    faults.add(selector, "fallback_keys_subset", text);
+    rejections.add(selector, "fallback_keys_subset", text);
 }

@@ -1,25 +1,25 @@
 //! Config sources, and what depends on the proxy's bootstrap.
 
-use super::{Faults, HOW_TO_SKIP};
-use crate::document::references::SDS_TYPE;
+use super::collector::{HOW_TO_SKIP, Rejections};
+use crate::document::envoy::SDS_TYPE;
 use crate::message::Message;
 
 const REST: i128 = 1;
 const V2: i128 = 1;
 
-pub(super) fn endpoint_stats(cluster: &Message<'_>, faults: &mut Faults) {
+pub(super) fn endpoint_stats(cluster: &Message<'_>, rejections: &mut Rejections) {
     if let Some(stats) =
-        cluster.child("track_cluster_stats").filter(|it| it.has("per_endpoint_stats"))
+        cluster.child("track_cluster_stats").filter(|stats| stats.has("per_endpoint_stats"))
     {
         let text = format_args!(
             "Envoy rejects this if its bootstrap has cluster_manager.load_stats_config, as that of `chancery bootstrap` \
              has for rollouts; remove it, or if your proxies' bootstrap lacks that, {HOW_TO_SKIP}"
         );
-        faults.add(stats, "per_endpoint_stats", text);
+        rejections.add(stats, "per_endpoint_stats", text);
     }
 }
 
-pub(super) fn static_secret(secret: &Message<'_>, faults: &mut Faults) {
+pub(super) fn static_secret(secret: &Message<'_>, rejections: &mut Rejections) {
     if secret.ty.name == SDS_TYPE
         && secret.has("name")
         && !secret.has("sds_config")
@@ -29,43 +29,43 @@ pub(super) fn static_secret(secret: &Message<'_>, faults: &mut Faults) {
             "without this, Envoy looks for the secret in its own bootstrap; add sds_config: {{ads: {{}}}}, \
              or if your proxies' bootstrap has it, {HOW_TO_SKIP}"
         );
-        faults.add(secret, "sds_config", text);
+        rejections.add(secret, "sds_config", text);
     }
 }
 
-/// Such a name finds its source by its authority.
+/// An `xdstp:` name needs no config source: its authority selects one.
 fn is_uri(name: &str) -> bool {
     name.starts_with("xdstp:")
 }
 
-pub(super) fn rds(rds: &Message<'_>, faults: &mut Faults) {
+pub(super) fn rds(rds: &Message<'_>, rejections: &mut Rejections) {
     if !rds.has("config_source") && !is_uri(rds.string("route_config_name")) {
-        faults.add(rds, "config_source", "is required; write config_source: {ads: {}}");
+        rejections.add(rds, "config_source", "is required; write config_source: {ads: {}}");
     }
 }
 
-pub(super) fn api_source(source: &Message<'_>, faults: &mut Faults) {
-    api_version(source, faults);
+pub(super) fn api_source(source: &Message<'_>, rejections: &mut Rejections) {
+    api_version(source, rejections);
     let (wanted, unwanted) = match source.int("api_type") {
-        0 => return faults.add(source, "api_type", "is required: GRPC, DELTA_GRPC or REST"),
+        0 => return rejections.add(source, "api_type", "is required: GRPC, DELTA_GRPC or REST"),
         REST => ("cluster_names", "grpc_services"),
         _ => ("grpc_services", "cluster_names"),
     };
     if source.has(unwanted) {
-        faults.add(source, unwanted, format_args!("this api_type takes {wanted} instead"));
+        rejections.add(source, unwanted, format_args!("this api_type takes {wanted} instead"));
     } else if !source.has(wanted) {
-        faults.add(source, wanted, "is required by this api_type");
+        rejections.add(source, wanted, "is required by this api_type");
     }
     if source.entries_of("cluster_names").len() > 1 {
-        faults.add_item(source, "cluster_names", 1, "Envoy takes only one");
+        rejections.add_item(source, "cluster_names", 1, "Envoy takes only one");
     }
     if source.int("api_type") == REST && !source.has("refresh_delay") {
-        faults.add(source, "refresh_delay", "is required with REST");
+        rejections.add(source, "refresh_delay", "is required with REST");
     }
 }
 
-pub(super) fn api_version(owner: &Message<'_>, faults: &mut Faults) {
+pub(super) fn api_version(owner: &Message<'_>, rejections: &mut Rejections) {
     if owner.int("transport_api_version") == V2 && !owner.has("http_service") {
-        faults.add(owner, "transport_api_version", "Envoy speaks only V3; write that");
+        rejections.add(owner, "transport_api_version", "Envoy speaks only V3; write that");
     }
 }

@@ -6,41 +6,41 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Faults, number, strings};
+use super::collector::Rejections;
 use crate::message::{Entry, Message, Value};
 use crate::problem::quote;
 
-pub(super) fn matches(listener: &Message<'_>, faults: &mut Faults) {
+pub(super) fn matches(listener: &Message<'_>, rejections: &mut Rejections) {
     let matched_by_name = listener.has("filter_chain_matcher");
     let mut owners = HashMap::new();
     for (index, chain) in listener.children("filter_chains").enumerate() {
         let chain_match = chain.child("filter_chain_match");
         for field in ["address_suffix", "suffix_len"] {
-            if let Some(chain_match) = chain_match.filter(|it| it.has(field)) {
-                faults.add(chain_match, field, "Envoy does not implement this; remove it");
+            if let Some(chain_match) = chain_match.filter(|chain_match| chain_match.has(field)) {
+                rejections.add(chain_match, field, "Envoy does not implement this; remove it");
             }
         }
         let keys = if !matched_by_name {
-            chain_match.map_or(vec![0], |it| match_keys(it, faults))
+            chain_match.map_or(vec![0], |chain_match| match_keys(chain_match, rejections))
         } else if chain.has("name") {
             vec![digest(chain.string("name"))]
         } else {
-            faults.add(chain, "name", "is required with a filter_chain_matcher");
+            rejections.add(chain, "name", "is required with a filter_chain_matcher");
             continue;
         };
         let first = keys.into_iter().map(|key| *owners.entry(key).or_insert(index)).min();
         match first.filter(|&owner| owner != index) {
-            Some(rival) if matched_by_name => {
+            Some(earlier) if matched_by_name => {
                 let text = format_args!(
-                    "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{rival}]"
+                    "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{earlier}]"
                 );
-                faults.add(chain, "name", text);
+                rejections.add(chain, "name", text);
             }
-            Some(rival) => {
+            Some(earlier) => {
                 let text = format_args!(
-                    "duplicate filter chain match: filter_chains[{rival}] matches the same connections"
+                    "duplicate filter chain match: filter_chains[{earlier}] matches the same connections"
                 );
-                faults.add(chain, "filter_chain_match", text);
+                rejections.add(chain, "filter_chain_match", text);
             }
             None => {}
         }
@@ -49,24 +49,24 @@ pub(super) fn matches(listener: &Message<'_>, faults: &mut Faults) {
 
 /// One key for each combination of a match's values: Envoy refuses two chains that share any. Where the
 /// combinations far outnumber the values, there is one key for the whole match.
-fn match_keys(chain_match: &Message<'_>, faults: &mut Faults) -> Vec<u64> {
-    for (index, name) in strings(chain_match, "server_names").enumerate() {
+fn match_keys(chain_match: &Message<'_>, rejections: &mut Rejections) -> Vec<u64> {
+    for (index, name) in chain_match.strings("server_names").enumerate() {
         if name.contains('*') && !name.starts_with("*.") {
             let fix = if name == "*" { "; to match all names, list none" } else { "" };
             let text = format_args!(
                 "in {} the * must be the whole first label, as in *.example.com{fix}",
                 quote(name)
             );
-            faults.add_item(chain_match, "server_names", index, text);
+            rejections.add_item(chain_match, "server_names", index, text);
         }
     }
     let mut keys = vec![0];
-    for run in chain_match.runs() {
+    for run in chain_match.entries_by_field() {
         let mut values = HashSet::new();
         for (index, entry) in run.iter().enumerate() {
-            if !values.insert(digest((entry.field.number, meaning(entry)))) {
+            if !values.insert(digest((entry.field.number, normalized(entry)))) {
                 let text = "matches the same as an earlier item; remove one of them";
-                faults.add_item(chain_match, &entry.field.name, index, text);
+                rejections.add_item(chain_match, &entry.field.name, index, text);
             }
         }
         if keys.len() * run.len() > 16 * chain_match.entries.len() {
@@ -80,8 +80,8 @@ fn match_keys(chain_match: &Message<'_>, faults: &mut Faults) -> Vec<u64> {
     keys
 }
 
-/// Bytes that are equal for the spellings of one server name, or of one range of addresses.
-fn meaning(entry: &Entry<'_>) -> Vec<u8> {
+/// A value in a form that is equal for all spellings of one server name, or of one address range.
+fn normalized(entry: &Entry<'_>) -> Vec<u8> {
     match &entry.value {
         Value::String(name) if entry.field.name == "server_names" => {
             name.strip_prefix('*').unwrap_or(name).to_ascii_lowercase().into_bytes()
@@ -91,10 +91,11 @@ fn meaning(entry: &Entry<'_>) -> Vec<u8> {
                 return range.encode();
             };
             let host = IpNet::from(ip);
-            let length = number(range, "prefix_len").unwrap_or(0).clamp(0, u8::MAX.into()) as u8;
+            let length =
+                range.wrapped_int("prefix_len").unwrap_or(0).clamp(0, u8::MAX.into()) as u8;
             IpNet::new(ip, length).unwrap_or(host).trunc().to_string().into_bytes()
         }
-        other => other.identity(),
+        other => other.canonical_bytes(),
     }
 }
 
@@ -104,11 +105,11 @@ fn digest(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-pub(super) fn range(range: &Message<'_>, faults: &mut Faults) {
+pub(super) fn range(range: &Message<'_>, rejections: &mut Rejections) {
     let prefix = range.string("address_prefix");
     if prefix.split('%').next().is_some_and(|ip| ip.parse::<IpAddr>().is_err()) {
         let fix = if prefix.contains('/') { "; the length goes in prefix_len" } else { "" };
         let text = format_args!("{} is not an IP address{fix}", quote(prefix));
-        faults.add(range, "address_prefix", text);
+        rejections.add(range, "address_prefix", text);
     }
 }

@@ -1,63 +1,61 @@
 //! Clusters: their types, hosts, protocols and health checks.
 
-use super::{Faults, balancing, bootstrap, filters, listeners, milliseconds, routes, tls};
+use super::collector::Rejections;
+use super::{balancing, bootstrap, filters, listeners, routes, tls};
 use crate::document::address::is_ip_or_resolved;
-use crate::document::lift::STATIC;
+use crate::document::envoy::{LOGICAL_DNS, ORIGINAL_DST, STATIC, STRICT_DNS, milliseconds};
 use crate::message::Message;
 use crate::problem::quote;
 
-pub(super) const STRICT_DNS: i128 = 1;
-pub(super) const LOGICAL_DNS: i128 = 2;
-pub(super) const ORIGINAL_DST: i128 = 4;
 const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 /// POST, PUT, OPTIONS and PATCH.
 const METHODS_WITH_BODY: [i128; 4] = [3, 4, 7, 9];
 
-pub(super) fn cluster(cluster: &Message<'_>, faults: &mut Faults) {
+pub(super) fn cluster(cluster: &Message<'_>, rejections: &mut Rejections) {
     if !cluster.has("cluster_type") {
-        discovery(cluster, faults);
+        discovery(cluster, rejections);
     }
-    balancing::policy(cluster, faults);
-    protocols(cluster, faults);
-    bootstrap::endpoint_stats(cluster, faults);
+    balancing::policy(cluster, rejections);
+    protocols(cluster, rejections);
+    bootstrap::endpoint_stats(cluster, rejections);
     for owner in [cluster].into_iter().chain(cluster.children("transport_socket_matches")) {
-        tls::faces(owner, "Upstream", faults);
+        tls::direction(owner, "Upstream", rejections);
     }
     if let Some(source) =
-        cluster.child("upstream_bind_config").and_then(|it| it.child("source_address"))
+        cluster.child("upstream_bind_config").and_then(|bind| bind.child("source_address"))
         && !is_ip_or_resolved(source)
     {
         let text = format_args!("{} is not an IP address", quote(source.string("address")));
-        faults.add(source, "address", text);
+        rejections.add(source, "address", text);
     }
-    if cluster.children("health_checks").skip(1).any(|it| !it.has("name")) {
+    if cluster.children("health_checks").skip(1).any(|check| !check.has("name")) {
         let text = "Envoy takes one health check, or from 1.40 on several with a name each";
-        faults.add_item(cluster, "health_checks", 1, text);
+        rejections.add_item(cluster, "health_checks", 1, text);
     }
 }
 
-fn discovery(cluster: &Message<'_>, faults: &mut Faults) {
+fn discovery(cluster: &Message<'_>, rejections: &mut Rejections) {
     let (ty, assignment) = (cluster.int("type"), cluster.child("load_assignment"));
-    let groups = || assignment.into_iter().flat_map(|it| it.children("endpoints"));
-    let hosts = || groups().flat_map(|it| it.children("lb_endpoints"));
+    let groups = || assignment.into_iter().flat_map(|assignment| assignment.children("endpoints"));
+    let hosts = || groups().flat_map(|group| group.children("lb_endpoints"));
     match ty {
         STATIC => {
-            for group in groups().filter(|it| it.has("leds_cluster_locality_config")) {
-                faults.add(group, "leds_cluster_locality_config", "is only for EDS clusters");
+            for group in groups().filter(|group| group.has("leds_cluster_locality_config")) {
+                rejections.add(group, "leds_cluster_locality_config", "is only for EDS clusters");
             }
-            assignment.into_iter().for_each(|it| self::assignment(it, faults));
-            let addresses = hosts().filter_map(|it| it.child("endpoint")?.child("address"));
-            for socket in addresses.filter_map(|it| it.child("socket_address")) {
-                listeners::numbered_port(socket, faults);
+            assignment.into_iter().for_each(|assignment| self::assignment(assignment, rejections));
+            let addresses = hosts().filter_map(|host| host.child("endpoint")?.child("address"));
+            for socket in addresses.filter_map(|address| address.child("socket_address")) {
+                listeners::numbered_port(socket, rejections);
             }
         }
         LOGICAL_DNS if groups().count() != 1 || hosts().count() != 1 => {
             let text = "a LOGICAL_DNS cluster has exactly one host; for several, use STRICT_DNS";
-            faults.add(cluster, "load_assignment", text);
+            rejections.add(cluster, "load_assignment", text);
         }
         ORIGINAL_DST => {
             if assignment.is_some() {
-                faults.add(
+                rejections.add(
                     cluster,
                     "load_assignment",
                     "an ORIGINAL_DST cluster has none; remove it",
@@ -67,53 +65,56 @@ fn discovery(cluster: &Message<'_>, faults: &mut Faults) {
                 && config.has("http_header_name")
                 && !config.has("use_http_header")
             {
-                faults.add(config, "http_header_name", "needs use_http_header: true");
+                rejections.add(config, "http_header_name", "needs use_http_header: true");
             }
         }
         _ => {}
     }
     if [STRICT_DNS, LOGICAL_DNS].contains(&ty)
         && let Some(rate) = cluster.child("dns_failure_refresh_rate")
-        && let Some(most) = milliseconds(rate, "max_interval")
-        && Some(most) < milliseconds(rate, "base_interval")
+        && let Some(max) = milliseconds(rate, "max_interval")
+        && Some(max) < milliseconds(rate, "base_interval")
     {
-        faults.add(rate, "max_interval", "must be at least the base_interval");
+        rejections.add(rate, "max_interval", "must be at least the base_interval");
     }
-    if let Some(policy) = assignment.filter(|_| ty <= LOGICAL_DNS).and_then(|it| it.child("policy"))
+    if let Some(policy) =
+        assignment.filter(|_| ty <= LOGICAL_DNS).and_then(|assignment| assignment.child("policy"))
     {
-        drops(policy, faults);
+        drop_overloads(policy, rejections);
     }
 }
 
-pub(super) fn assignment(assignment: &Message<'_>, faults: &mut Faults) {
-    for host in assignment.children("endpoints").flat_map(|it| it.children("lb_endpoints")) {
-        if !host.child("endpoint").is_some_and(|it| it.has("address")) {
-            faults.add(host, "endpoint", "needs an address");
+pub(super) fn assignment(assignment: &Message<'_>, rejections: &mut Rejections) {
+    for host in assignment.children("endpoints").flat_map(|group| group.children("lb_endpoints")) {
+        if !host.child("endpoint").is_some_and(|endpoint| endpoint.has("address")) {
+            rejections.add(host, "endpoint", "needs an address");
         }
     }
 }
 
-fn drops(policy: &Message<'_>, faults: &mut Faults) {
+fn drop_overloads(policy: &Message<'_>, rejections: &mut Rejections) {
     if policy.entries_of("drop_overloads").len() > 1 {
-        faults.add_item(policy, "drop_overloads", 1, "Envoy takes only one category");
+        rejections.add_item(policy, "drop_overloads", 1, "Envoy takes only one category");
     }
-    for share in policy.children("drop_overloads").filter_map(|it| it.child("drop_percentage")) {
+    for share in
+        policy.children("drop_overloads").filter_map(|overload| overload.child("drop_percentage"))
+    {
         let whole = [100, 10_000, 1_000_000].get(share.int("denominator") as usize);
         if let Some(whole) = whole.filter(|whole| share.int("numerator") > **whole) {
-            faults.add(share, "numerator", format_args!("must be at most {whole}"));
+            rejections.add(share, "numerator", format_args!("must be at most {whole}"));
         }
     }
 }
 
-fn protocols(cluster: &Message<'_>, faults: &mut Faults) {
+fn protocols(cluster: &Message<'_>, rejections: &mut Rejections) {
     let mut options = None;
     for entry in cluster.children("typed_extension_protocol_options") {
         let config = entry.child("value").and_then(|any| any.child("value"));
-        let Some(config) = config.filter(|it| it.ty.name == HTTP_OPTIONS) else { continue };
+        let Some(config) = config.filter(|config| config.ty.name == HTTP_OPTIONS) else { continue };
         if entry.string("key") != HTTP_OPTIONS {
             let field =
                 format_args!("typed_extension_protocol_options[{}]", quote(entry.string("key")));
-            faults.add_on(
+            rejections.add_at_line(
                 cluster,
                 field,
                 entry.line,
@@ -127,44 +128,46 @@ fn protocols(cluster: &Message<'_>, faults: &mut Faults) {
         let forms = ["explicit_http_config", "use_downstream_protocol_config", "auto_config"];
         forms.iter().find_map(|form| options.child(form))
     });
-    let speaks = |version: &str| versions.is_some_and(|it| it.has(version));
-    let negotiates = options.is_some_and(|it| it.has("auto_config"));
+    let has_version = |version: &str| versions.is_some_and(|versions| versions.has(version));
+    let negotiates = options.is_some_and(|options| options.has("auto_config"));
 
     if options.is_none() && !cluster.has("protocol_selection") {
-        faults.not_both(cluster, "http_protocol_options", "http2_protocol_options");
+        rejections.not_both(cluster, "http_protocol_options", "http2_protocol_options");
     }
     let common = options.unwrap_or(cluster).child("common_http_protocol_options");
     if cluster.has("max_requests_per_connection")
-        && common.is_some_and(|it| it.has("max_requests_per_connection"))
+        && common.is_some_and(|common| common.has("max_requests_per_connection"))
     {
         let text = "is also set in common_http_protocol_options; keep that one";
-        faults.add(cluster, "max_requests_per_connection", text);
+        rejections.add(cluster, "max_requests_per_connection", text);
     }
-    if speaks("http3_protocol_options") && tls::lacks_quic(cluster) {
-        faults.add(cluster, "transport_socket", "HTTP/3 needs a QuicUpstreamTransport here");
+    if has_version("http3_protocol_options") && tls::lacks_quic(cluster) {
+        rejections.add(cluster, "transport_socket", "HTTP/3 needs a QuicUpstreamTransport here");
     } else if negotiates && tls::is_plain(cluster) {
         let text = "auto_config chooses the protocol by ALPN, which needs TLS; add an UpstreamTlsContext, \
                     or use explicit_http_config";
-        faults.add(cluster, "transport_socket", text);
+        rejections.add(cluster, "transport_socket", text);
     }
-    if !negotiates && !speaks("http2_protocol_options") {
-        for check in cluster.children("health_checks").filter(|it| it.has("grpc_health_check")) {
+    if !negotiates && !has_version("http2_protocol_options") {
+        for check in
+            cluster.children("health_checks").filter(|check| check.has("grpc_health_check"))
+        {
             let text = format_args!(
                 "needs HTTP/2; under typed_extension_protocol_options, give {HTTP_OPTIONS} \
                  explicit_http_config: {{http2_protocol_options: {{}}}}"
             );
-            faults.add(check, "grpc_health_check", text);
+            rejections.add(check, "grpc_health_check", text);
         }
     }
 }
 
-pub(super) fn http_options(options: &Message<'_>, faults: &mut Faults) {
-    filters::upstream_chain(options, "http_filters", faults);
+pub(super) fn http_options(options: &Message<'_>, rejections: &mut Rejections) {
+    filters::upstream_chain(options, "http_filters", rejections);
     if let Some(auto) = options.child("auto_config")
         && auto.has("http3_protocol_options")
         && !auto.has("alternate_protocols_cache_options")
     {
-        faults.add(
+        rejections.add(
             auto,
             "alternate_protocols_cache_options",
             "is required with http3_protocol_options",
@@ -172,25 +175,25 @@ pub(super) fn http_options(options: &Message<'_>, faults: &mut Faults) {
     }
 }
 
-pub(super) fn http_health_check(check: &Message<'_>, faults: &mut Faults) {
-    routes::header_changes(check, faults);
+pub(super) fn http_health_check(check: &Message<'_>, rejections: &mut Rejections) {
+    routes::header_changes(check, rejections);
     for field in ["expected_statuses", "retriable_statuses"] {
         for (index, range) in check.children(field).enumerate() {
             let (start, end) = (range.int("start"), range.int("end"));
             if start < 100 || end <= start || end > 600 {
                 let text = "must lie within 100 to 600, and excludes its end: {start: 200, end: 201} is 200 alone";
-                faults.add_item(check, field, index, text);
+                rejections.add_item(check, field, index, text);
             }
         }
     }
     if check.has("send") && !METHODS_WITH_BODY.contains(&check.int("method")) {
-        faults.add(check, "send", "needs the method POST, PUT, PATCH or OPTIONS");
+        rejections.add(check, "send", "needs the method POST, PUT, PATCH or OPTIONS");
     }
 }
 
-pub(super) fn payload(payload: &Message<'_>, faults: &mut Faults) {
+pub(super) fn payload(payload: &Message<'_>, rejections: &mut Rejections) {
     let text = payload.string("text");
-    if text.len() % 2 == 1 || !text.bytes().all(|it| it.is_ascii_hexdigit()) {
-        faults.add(payload, "text", "must be in hexadecimal, as 70696e67 is for \"ping\"");
+    if text.len() % 2 == 1 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        rejections.add(payload, "text", "must be in hexadecimal, as 70696e67 is for \"ping\"");
     }
 }

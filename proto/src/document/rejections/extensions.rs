@@ -2,24 +2,26 @@
 
 use std::collections::HashSet;
 
-use super::{Faults, milliseconds};
+use super::collector::Rejections;
+use crate::document::envoy::milliseconds;
 use crate::message::{Message, Path};
 use crate::problem::quote;
 
 const MIN_FILL_MILLISECONDS: i128 = 50;
 
-pub(super) fn token_bucket(limit: &Message<'_>, faults: &mut Faults) {
-    if let Some(bucket) = limit.child("token_bucket").filter(|it| it.has("max_tokens"))
-        && milliseconds(bucket, "fill_interval").is_some_and(|it| it < MIN_FILL_MILLISECONDS)
+pub(super) fn token_bucket(limit: &Message<'_>, rejections: &mut Rejections) {
+    if let Some(bucket) = limit.child("token_bucket").filter(|bucket| bucket.has("max_tokens"))
+        && milliseconds(bucket, "fill_interval")
+            .is_some_and(|interval| interval < MIN_FILL_MILLISECONDS)
     {
         let text = "must be at least 0.05s; add more tokens_per_fill instead";
-        faults.add(bucket, "fill_interval", text);
+        rejections.add(bucket, "fill_interval", text);
     }
 }
 
-pub(super) fn jwt_providers(filter: &Message<'_>, faults: &mut Faults) {
+pub(super) fn jwt_providers(filter: &Message<'_>, rejections: &mut Rejections) {
     let providers: HashSet<&str> =
-        filter.children("providers").map(|it| it.string("key")).collect();
+        filter.children("providers").map(|entry| entry.string("key")).collect();
     filter.walk(&mut Path::default(), &mut |inner, _| {
         let name = inner.string("provider_name");
         if inner.has("provider_name")
@@ -27,14 +29,18 @@ pub(super) fn jwt_providers(filter: &Message<'_>, faults: &mut Faults) {
             && !providers.contains(name)
         {
             let text = format_args!("{} is not among the filter's providers", quote(name));
-            faults.add(inner, "provider_name", text);
+            rejections.add(inner, "provider_name", text);
         }
         true
     });
 }
 
-pub(super) fn zipkin(tracer: &Message<'_>, faults: &mut Faults) {
+pub(super) fn zipkin(tracer: &Message<'_>, rejections: &mut Rejections) {
     if !tracer.has("collector_endpoint_version") {
-        faults.add(tracer, "collector_endpoint_version", "is required: HTTP_JSON or HTTP_PROTO");
+        rejections.add(
+            tracer,
+            "collector_endpoint_version",
+            "is required: HTTP_JSON or HTTP_PROTO",
+        );
     }
 }

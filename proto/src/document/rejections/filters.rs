@@ -1,20 +1,21 @@
-//! Filters: Envoy finds each by its type, takes it only in its own kind of list, and wants one to end each chain.
+//! Filters. Envoy finds each by its type, accepts it only in its own kind of list, and needs a terminal one last.
 
-use super::{Faults, config};
+use super::collector::Rejections;
+use crate::descriptor::{MessageType, TYPE_URL_PREFIX};
+use crate::document::envoy::typed_config;
 use crate::message::Message;
 use crate::problem::quote;
-use crate::schema::{MessageType, TYPE_URL_PREFIX};
-use crate::{Schema, suggest};
+use crate::{builtin, suggest};
 
 const FILTERS: &str = "envoy.extensions.filters.";
 const ROUTER: &str = "envoy.extensions.filters.http.router.v3.Router";
 const CODEC: &str = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec";
 
-/// `http`, `network`, `listener` or `udp`. None for what is no filter, or not built in and so may be anything.
+/// A filter's family: `http`, `network`, `listener` or `udp`. `None` if the type is not a built-in filter.
 pub(super) fn family<'s>(config: &Message<'s>) -> Option<&'s str> {
     let ty: &'s MessageType = config.ty;
     let family = ty.name.strip_prefix(FILTERS)?.split('.').next()?;
-    Schema::builtin().find(&ty.name).and(Some(family))
+    builtin::pool().find(&ty.name).and(Some(family))
 }
 
 /// Whether the filter ends a chain, if its type tells.
@@ -36,21 +37,21 @@ fn is_terminal(config: &Message<'_>) -> Option<bool> {
     }
 }
 
-/// For any extension that Envoy looks up by its type alone.
-pub(super) fn typed(extension: &Message<'_>, faults: &mut Faults) {
-    if config(extension).is_some()
-        || ["config_discovery", "is_optional"].iter().any(|it| extension.has(it))
+/// Checks an extension that Envoy looks up by its type alone.
+pub(super) fn require_typed_config(extension: &Message<'_>, rejections: &mut Rejections) {
+    if typed_config(extension).is_some()
+        || ["config_discovery", "is_optional"].iter().any(|field| extension.has(field))
     {
         return;
     }
-    // The search is slow, so it is left out where no one would see it.
-    let meant = (faults.room > 0).then(|| type_for(extension)).flatten();
+    // The search is slow, so it is skipped when the message would not be shown.
+    let meant = (!rejections.is_full()).then(|| type_for(extension)).flatten();
     let text = format_args!(
         "is required, as Envoy finds an extension by its type and not by its name; add typed_config: \
          {{\"@type\": {TYPE_URL_PREFIX}{}}}",
         meant.as_deref().unwrap_or("...")
     );
-    faults.add(extension, "typed_config", text);
+    rejections.add(extension, "typed_config", text);
 }
 
 /// The type that goes with a customary name such as `envoy.filters.http.router`.
@@ -68,27 +69,27 @@ fn type_for(extension: &Message<'_>) -> Option<String> {
         }
         _ => format!("envoy.extensions.{}.v3.", name.strip_prefix("envoy.")?),
     };
-    let (schema, word) = (Schema::builtin(), word.replace('_', ""));
-    let types = schema.message_names().filter_map(|it| it.strip_prefix(&package));
-    let types: Vec<&str> = types.filter(|it| !it.contains('.')).collect();
-    let namesakes = types.iter().copied().filter(|it| it.to_ascii_lowercase().contains(&word));
-    let meant = namesakes
-        .min_by_key(|it| (it.len(), *it))
+    let (pool, word) = (builtin::pool(), word.replace('_', ""));
+    let types = pool.message_names().filter_map(|name| name.strip_prefix(&package));
+    let types: Vec<&str> = types.filter(|name| !name.contains('.')).collect();
+    let similar = types.iter().copied().filter(|name| name.to_ascii_lowercase().contains(&word));
+    let meant = similar
+        .min_by_key(|name| (name.len(), *name))
         .or_else(|| suggest::closest("Config", types.iter().copied()))
-        .or_else(|| types.iter().copied().find(|it| *it == "FilterConfig"))?;
+        .or_else(|| types.iter().copied().find(|name| *name == "FilterConfig"))?;
     Some(format!("{package}{meant}"))
 }
 
 /// Refuses a filter of another family than its list's.
-pub(super) fn belongs(filter: &Message<'_>, expected: &str, faults: &mut Faults) {
-    let Some(config) = config(filter).filter(|_| !filter.has("is_optional")) else { return };
+pub(super) fn check_family(filter: &Message<'_>, expected: &str, rejections: &mut Rejections) {
+    let Some(config) = typed_config(filter).filter(|_| !filter.has("is_optional")) else { return };
     if let Some(found) = family(config).filter(|found| *found != expected) {
-        let text = format_args!("{} belongs in {}", config.ty.name, place_of(found));
-        faults.add(filter, "typed_config", text);
+        let text = format_args!("{} belongs in {}", config.ty.name, list_for(found));
+        rejections.add(filter, "typed_config", text);
     }
 }
 
-fn place_of(family: &str) -> &'static str {
+fn list_for(family: &str) -> &'static str {
     match family {
         "http" => "the http_filters of an HttpConnectionManager",
         "network" => "the filters of a filter chain",
@@ -98,12 +99,19 @@ fn place_of(family: &str) -> &'static str {
     }
 }
 
-/// `ending` says what may come last.
-fn chain(owner: &Message<'_>, field: &str, expected: &str, ending: &str, faults: &mut Faults) {
+/// Checks a list of filters of the family `expected`. `ending` describes the filters that may come last.
+fn chain(
+    owner: &Message<'_>,
+    field: &str,
+    expected: &str,
+    ending: &str,
+    rejections: &mut Rejections,
+) {
     let count = owner.entries_of(field).len();
     for (index, filter) in owner.children(field).enumerate() {
-        belongs(filter, expected, faults);
-        let Some(config) = config(filter).filter(|it| family(it) == Some(expected)) else {
+        check_family(filter, expected, rejections);
+        let Some(config) = typed_config(filter).filter(|config| family(config) == Some(expected))
+        else {
             continue;
         };
         let name = || quote(filter.string("name"));
@@ -113,62 +121,75 @@ fn chain(owner: &Message<'_>, field: &str, expected: &str, ending: &str, faults:
                     "{} ends the chain, so it must be the last filter; move it to the end",
                     name()
                 );
-                faults.add_item(owner, field, index, text);
+                rejections.add_item(owner, field, index, text);
             }
-            // An earlier fault may be this one's cause.
+            // A terminal filter earlier in the list is reported already, and explains this one.
             (Some(false), true)
                 if !owner
                     .children(field)
-                    .filter_map(super::config)
-                    .any(|it| is_terminal(it) == Some(true)) =>
+                    .filter_map(typed_config)
+                    .any(|config| is_terminal(config) == Some(true)) =>
             {
                 let text = format_args!(
                     "{} cannot be the last filter; end the list with {ending}",
                     name()
                 );
-                faults.add_item(owner, field, index, text);
+                rejections.add_item(owner, field, index, text);
             }
             (Some(true), true) if expected == "http" && filter.has("disabled") => {
-                faults.add(filter, "disabled", "the last filter cannot be disabled; remove this");
+                rejections.add(
+                    filter,
+                    "disabled",
+                    "the last filter cannot be disabled; remove this",
+                );
             }
             _ => {}
         }
     }
 }
 
-pub(super) fn network_chain(filter_chain: &Message<'_>, faults: &mut Faults) {
+pub(super) fn network_chain(filter_chain: &Message<'_>, rejections: &mut Rejections) {
     chain(
         filter_chain,
         "filters",
         "network",
         "an HttpConnectionManager, a TcpProxy or another proxy",
-        faults,
+        rejections,
     );
 }
 
-pub(super) fn http_chain(owner: &Message<'_>, field: &str, faults: &mut Faults) {
-    http_filters(owner, field, ROUTER, CODEC, faults);
+pub(super) fn http_chain(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
+    http_filters(owner, field, ROUTER, CODEC, rejections);
 }
 
-pub(super) fn upstream_chain(owner: &Message<'_>, field: &str, faults: &mut Faults) {
-    http_filters(owner, field, CODEC, ROUTER, faults);
+pub(super) fn upstream_chain(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
+    http_filters(owner, field, CODEC, ROUTER, rejections);
 }
 
-pub(super) fn router(router: &Message<'_>, faults: &mut Faults) {
-    upstream_chain(router, "upstream_http_filters", faults);
+pub(super) fn router(router: &Message<'_>, rejections: &mut Rejections) {
+    upstream_chain(router, "upstream_http_filters", rejections);
 }
 
-/// `last` ends this kind of chain, and `other` the other kind.
-fn http_filters(owner: &Message<'_>, field: &str, last: &str, other: &str, faults: &mut Faults) {
+/// Checks HTTP filters. `last` must end the list; `other` is the terminal filter of the opposite direction.
+fn http_filters(
+    owner: &Message<'_>,
+    field: &str,
+    last: &str,
+    other: &str,
+    rejections: &mut Rejections,
+) {
     if !owner.has(field) {
         return;
     }
     let ending = format!("{{name: last, typed_config: {{\"@type\": {TYPE_URL_PREFIX}{last}}}}}");
-    chain(owner, field, "http", &ending, faults);
+    chain(owner, field, "http", &ending, rejections);
     for filter in owner.children(field) {
-        let Some(config) = config(filter).filter(|it| family(it) == Some("http")) else { continue };
+        let Some(config) = typed_config(filter).filter(|config| family(config) == Some("http"))
+        else {
+            continue;
+        };
         if config.ty.name == other {
-            faults.add(
+            rejections.add(
                 filter,
                 "typed_config",
                 format_args!("this list must end with {last}, and cannot hold {other}"),
@@ -178,7 +199,7 @@ fn http_filters(owner: &Message<'_>, field: &str, last: &str, other: &str, fault
                 "{} belongs in a route's typed_per_filter_config",
                 config.ty.short_name()
             );
-            faults.add(filter, "typed_config", text);
+            rejections.add(filter, "typed_config", text);
         }
     }
 }
@@ -188,22 +209,22 @@ fn is_per_route(ty: &MessageType) -> bool {
 }
 
 /// The `typed_per_filter_config` of a route table, a virtual host, a route or a weighted cluster.
-pub(super) fn overrides(owner: &Message<'_>, faults: &mut Faults) {
+pub(super) fn overrides(owner: &Message<'_>, rejections: &mut Rejections) {
     for entry in owner.children("typed_per_filter_config") {
-        let fault = entry.child("value").and_then(|any| override_fault(any.child("value")?));
-        if let Some(fault) = fault {
+        let error = entry.child("value").and_then(|any| override_error(any.child("value")?));
+        if let Some(error) = error {
             let field = format_args!("typed_per_filter_config[{}]", quote(entry.string("key")));
-            faults.add_on(owner, field, entry.line, fault);
+            rejections.add_at_line(owner, field, entry.line, error);
         }
     }
 }
 
-fn override_fault(config: &Message<'_>) -> Option<String> {
+fn override_error(config: &Message<'_>) -> Option<String> {
     let name = config.ty.name.as_str();
     if name == "envoy.config.route.v3.FilterConfig" {
         return match config.child("config") {
             _ if config.has("disabled") || config.has("is_optional") => None,
-            Some(any) => override_fault(any.child("value")?),
+            Some(any) => override_error(any.child("value")?),
             None => Some("a FilterConfig needs a config, or disabled: true".into()),
         };
     }
@@ -214,11 +235,11 @@ fn override_fault(config: &Message<'_>) -> Option<String> {
     if short == "LocalRateLimit" && !config.has("token_bucket") {
         return Some("a local rate limit for a route needs a token_bucket".into());
     }
-    let schema = Schema::builtin();
+    let pool = builtin::pool();
     let names = [&format!("{short}PerRoute"), "PerRouteConfig", "ExtProcPerRoute", "CorsPolicy"];
-    let wanted = names.iter().find_map(|it| schema.find(&format!("{package}.{it}")))?;
+    let wanted = names.iter().find_map(|candidate| pool.find(&format!("{package}.{candidate}")))?;
     // Envoy does not look at the type of an empty message.
-    let passes = config.entries.is_empty() && !wanted.oneofs.iter().any(|it| it.required);
+    let passes = config.entries.is_empty() && !wanted.oneofs.iter().any(|oneof| oneof.required);
     (wanted.name != name && !passes).then(|| {
         format!("a route takes this filter's settings as {TYPE_URL_PREFIX}{}", wanted.name)
     })

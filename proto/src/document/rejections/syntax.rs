@@ -1,8 +1,9 @@
-//! The small languages within strings: regular expressions and format strings.
+//! The syntax of regular expressions and format strings.
 
-use regex_syntax::ast::{self, Ast, ErrorKind, RepetitionKind, RepetitionRange};
+use regex_syntax::ast;
+use regex_syntax::ast::{Ast, ErrorKind, RepetitionKind, RepetitionRange};
 
-use super::Faults;
+use super::collector::Rejections;
 use crate::message::Message;
 use crate::problem::quote;
 use crate::text::respell;
@@ -12,25 +13,25 @@ const MAX_PATTERN_BYTES: usize = 4096;
 /// RE2's limit.
 const MAX_REPEAT: u32 = 1000;
 
-pub(super) fn regex(matcher: &Message<'_>, faults: &mut Faults) {
+pub(super) fn regex(matcher: &Message<'_>, rejections: &mut Rejections) {
     let pattern = matcher.string("regex");
-    if let Some(why) = (pattern.len() <= MAX_PATTERN_BYTES).then(|| regex_fault(pattern)).flatten()
+    if let Some(why) = (pattern.len() <= MAX_PATTERN_BYTES).then(|| regex_error(pattern)).flatten()
     {
         let text =
             format_args!("{} is not a regular expression that RE2 takes: {why}", quote(pattern));
-        faults.add(matcher, "regex", text);
+        rejections.add(matcher, "regex", text);
     }
 }
 
-/// Rust's syntax is not quite RE2's, so only what both call a fault counts.
-fn regex_fault(pattern: &str) -> Option<String> {
+/// Rust's syntax differs a little from RE2's, so only what both reject is reported.
+fn regex_error(pattern: &str) -> Option<String> {
     let plain = respell(pattern);
     let error = match ast::parse::Parser::new().parse(&plain) {
         Ok(tree) => return ast::visit(&tree, Repetitions).err().map(str::to_owned),
         Err(error) => error,
     };
     let (before, at) = plain.split_at_checked(error.span().start.offset)?;
-    let is_shared = match error.kind() {
+    let is_re2_error = match error.kind() {
         ErrorKind::ClassRangeInvalid
         | ErrorKind::ClassUnclosed
         | ErrorKind::EscapeUnexpectedEof
@@ -46,7 +47,7 @@ fn regex_fault(pattern: &str) -> Option<String> {
         }
         _ => false,
     };
-    is_shared.then(|| error.kind().to_string())
+    is_re2_error.then(|| error.kind().to_string())
 }
 
 struct Repetitions;
@@ -75,30 +76,31 @@ impl ast::Visitor for Repetitions {
     }
 }
 
-pub(super) fn log_format(format: &Message<'_>, faults: &mut Faults) {
-    format_string(format, "text_format", faults);
+pub(super) fn log_format(format: &Message<'_>, rejections: &mut Rejections) {
+    format_string(format, "text_format", rejections);
     for source in format.children("text_format_source") {
-        format_string(source, "inline_string", faults);
+        format_string(source, "inline_string", rejections);
     }
 }
 
 /// Which commands there are depends on Envoy's extensions, so only their form is checked.
-pub(super) fn format_string(owner: &Message<'_>, field: &str, faults: &mut Faults) {
+pub(super) fn format_string(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
     let mut rest = owner.string(field);
     while let Some((_, command)) = rest.split_once('%') {
         let Some(after) = after_command(command) else {
             let text = "a % must begin a command such as %REQ(x-id)%; for the sign itself write %%";
-            return faults.add(owner, field, text);
+            return rejections.add(owner, field, text);
         };
         rest = after;
     }
 }
 
-/// Passes over `%`, `NAME%` or `NAME(ARGUMENTS):LENGTH%`.
+/// Skips `%`, `NAME%` or `NAME(ARGUMENTS):LENGTH%`, and returns the rest.
 fn after_command(text: &str) -> Option<&str> {
     fn after_length(text: &str) -> Option<&str> {
-        let digits =
-            text.strip_prefix(':').map(|it| it.trim_start_matches(|c: char| c.is_ascii_digit()));
+        let digits = text
+            .strip_prefix(':')
+            .map(|length| length.trim_start_matches(|c: char| c.is_ascii_digit()));
         digits.unwrap_or(text).strip_prefix('%')
     }
     let rest =

@@ -36,7 +36,8 @@ fn an_eds_cluster_with_health_checks_drops_removed_hosts() {
 #[test]
 fn hosts_do_not_expire_and_priorities_have_no_gaps() {
     let with = |priorities: [u32; 3], stale_after: Option<&str>| {
-        let groups = priorities.map(|it| json!({"priority": it, "lb_endpoints": [at("::1", 1)]}));
+        let groups = priorities
+            .map(|priority| json!({"priority": priority, "lb_endpoints": [at("::1", 1)]}));
         let policy = json!({"endpoint_stale_after": stale_after, "overprovisioning_factor": 100});
         assignment(json!({"endpoints": groups, "policy": policy}))
     };
@@ -49,7 +50,7 @@ fn hosts_do_not_expire_and_priorities_have_no_gaps() {
 }
 
 #[test]
-fn an_expiry_in_a_file_is_pointed_out() {
+fn an_expiry_in_a_file_gives_a_warning() {
     let fields = "cluster_name: c, policy: {endpoint_stale_after: 5s}";
     let warnings = read(resources(&[(Kind::Endpoints, fields)])).warnings.join("\n");
     assert!(

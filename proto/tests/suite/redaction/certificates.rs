@@ -1,4 +1,4 @@
-//! Certificates that are out of date, or that come with another's key.
+//! Certificates that are out of date, or that do not match their key.
 
 use chancery_proto::{authorities_fault, certificate_fault};
 
@@ -20,7 +20,7 @@ fn issue(from: i32, until: i32) -> (String, String) {
 #[test]
 fn dates_count_for_every_certificate_of_a_chain_and_for_the_last_of_a_bundle() {
     let [good, old, early] =
-        [(2029, 2031), (2020, 2021), (2031, 2032)].map(|it| issue(it.0, it.1).0);
+        [(2029, 2031), (2020, 2021), (2031, 2032)].map(|years| issue(years.0, years.1).0);
     let fault = |chain: &str| certificate_fault(chain.as_bytes(), None, NOW_MS);
     assert_eq!([fault(&good), fault("not PEM")], [None, None]);
     assert_eq!(fault(&old).unwrap(), "the certificate expired at 2021-01-01T00:00:00Z");
@@ -35,7 +35,7 @@ fn dates_count_for_every_certificate_of_a_chain_and_for_the_last_of_a_bundle() {
 }
 
 #[test]
-fn a_key_of_any_kind_belongs_to_its_own_certificate_alone() {
+fn a_key_of_any_kind_matches_only_its_own_certificate() {
     let curve = |name| format!("EC -pkeyopt ec_paramgen_curve:{name}");
     let (rsa, make) = (
         || "RSA".to_owned(),
@@ -58,7 +58,7 @@ fn a_key_of_any_kind_belongs_to_its_own_certificate_alone() {
 }
 
 #[test]
-fn a_fault_is_found_wherever_it_stands_and_only_warned_of_once_stored() {
+fn a_bad_certificate_is_an_error_anywhere_and_a_warning_once_stored() {
     let ((old, old_key), (good, _)) = (issue(2020, 2021), issue(2029, 2031));
     let inline = |text: &str| json!({"inline_string": text});
     let upstream = |common: Value| json!({"name": "tls", "typed_config": {"@type": format!("{TLS}.UpstreamTlsContext"), "common_tls_context": common}});
@@ -81,7 +81,7 @@ fn a_fault_is_found_wherever_it_stands_and_only_warned_of_once_stored() {
         Schema::builtin().check_certificates(resources, Some(&document), || stored.to_vec(), NOW_MS)
     };
     let errors = check(&[]).unwrap_err().errors;
-    let subjects: Vec<_> = errors.iter().filter_map(|it| it.resource.as_deref()).collect();
+    let subjects: Vec<_> = errors.iter().filter_map(|error| error.resource.as_deref()).collect();
     assert_eq!(subjects, ["cluster ca", "cluster grpc", "secret foreign", "listener l"]);
     assert_eq!(errors[2].field.as_deref(), Some("tls_certificate.certificate_chain"));
     assert!(errors[2].line.is_some() && errors[2].message.contains("does not belong"));

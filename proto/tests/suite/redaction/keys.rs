@@ -1,4 +1,4 @@
-//! A private key is hidden for what it is: in any field, and in any spelling.
+//! A private key is recognised and hidden in any field and any encoding.
 
 use std::process::Command;
 
@@ -100,7 +100,7 @@ fn keys_in_any_spelling_and_field_are_hidden_and_come_back() {
         }
         let diff = schema.redacted_diff(&stored, &renewed);
         let fields: Vec<_> = diff.changes.iter().flat_map(|change| &change.fields).collect();
-        assert_eq!(fields.len(), is_key.iter().filter(|it| **it).count(), "seed {seed}");
+        assert_eq!(fields.len(), is_key.iter().filter(|is_key| **is_key).count(), "seed {seed}");
         for field in fields {
             assert_eq!([&field.old, &field.new], [&Some(json!(KEY_PLACEHOLDER)); 2], "seed {seed}");
         }
@@ -169,7 +169,8 @@ fn every_format_that_openssl_writes_is_recognised_and_nothing_public_is() {
             "openssl genpkey -out key -algorithm {algorithm}; openssl req -x509 -key key -subj /CN=a -set_serial 1 -out crt"
         );
         let commands = private.iter().chain(&public);
-        let print = commands.map(|it| format!("; openssl {it} | openssl base64 -A; echo"));
+        let print =
+            commands.map(|command| format!("; openssl {command} | openssl base64 -A; echo"));
         let lines = String::from_utf8(openssl(&(made + &print.collect::<String>()))).unwrap();
         assert_eq!(lines.split_whitespace().count(), private.len() + public.len());
         for (at, line) in lines.split_whitespace().enumerate() {
@@ -197,9 +198,9 @@ fn in_plain_json_a_key_follows_its_item_or_is_refused() {
         [&mut shown, &mut expected].into_iter().for_each(edit);
         restore_keys(&mut shown, &stored).map(|()| assert_eq!(shown, expected))
     };
-    assert_eq!(write_back(|it| list(&mut it["set"]).reverse()), Ok(()));
-    assert_eq!(write_back(|it| it["set"][1]["more"] = 1.into()), Ok(()));
-    assert_eq!(write_back(|it| it["set"][1]["name"] = "c".into()), Err("set[1].value".into()));
-    assert_eq!(write_back(|it| drop(list(&mut it["both"]).pop())), Err("both[0]".into()));
-    assert!(write_back(|it| it["map"]["x"] = "3".into()).is_err());
+    assert_eq!(write_back(|json| list(&mut json["set"]).reverse()), Ok(()));
+    assert_eq!(write_back(|json| json["set"][1]["more"] = 1.into()), Ok(()));
+    assert_eq!(write_back(|json| json["set"][1]["name"] = "c".into()), Err("set[1].value".into()));
+    assert_eq!(write_back(|json| drop(list(&mut json["both"]).pop())), Err("both[0]".into()));
+    assert!(write_back(|json| json["map"]["x"] = "3".into()).is_err());
 }

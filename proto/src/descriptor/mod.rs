@@ -1,0 +1,13 @@
+//! Envoy's types, from protobuf descriptors.
+
+mod compile;
+mod hints;
+mod index;
+mod pool;
+mod rules;
+mod types;
+
+pub(crate) use hints::{is_misspelt, type_name, unknown_field, unknown_type};
+pub(crate) use pool::{Pool, TYPE_URL_PREFIX, TYPED_STRUCTS};
+pub(crate) use rules::{Bound, Constant, Rules, TextRule};
+pub(crate) use types::{EnumType, Field, FieldType, IntType, JsonForm, MessageType};

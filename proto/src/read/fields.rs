@@ -1,0 +1,94 @@
+//! Matches the keys of a mapping to a message's fields, and reports the unknown ones.
+
+use super::context::{Context, NOT_SHOWN};
+use super::validate::check_oneof_conflicts;
+use crate::descriptor::{
+    Field, FieldType, JsonForm, MessageType, Pool, is_misspelt, unknown_field,
+};
+use crate::message::Step;
+use crate::text::{Content, Member, Node};
+
+pub(super) struct MatchedFields<'s, 'a> {
+    /// In the order of field numbers.
+    pub given: Vec<(&'s Field, &'a Member)>,
+    /// Fields that already have an error, and so are not also reported as missing.
+    pub invalid: Vec<&'s Field>,
+}
+
+/// With `typed`, the key `"@type"` is allowed.
+pub(super) fn match_fields<'s: 'a, 'a>(
+    cx: &mut Context<'s, 'a>,
+    ty: &'s MessageType,
+    node: &'a Node,
+    typed: bool,
+) -> Option<MatchedFields<'s, 'a>> {
+    // A punctuation mistake can put a secret in its parent message, so errors there quote nothing either.
+    let holds_secrets = || ty.fields.iter().any(|field| field.sensitive);
+    let Some(members) = node.members().or(node.is_null().then_some(&[])) else {
+        if cx.in_secret || holds_secrets() {
+            cx.safe_error(node.line, || {
+                format!("expected a mapping with the fields of {}{NOT_SHOWN}", ty.short_name())
+            });
+            return None;
+        }
+        return cx.fail(node.line, || not_a_mapping(ty, node));
+    };
+    let mut invalid: Vec<&'s Field> = Vec::new();
+    let mut given: Vec<(&'s Field, &'a Member)> =
+        Vec::with_capacity(members.len().min(ty.fields.len()));
+    for member in members {
+        match ty.field(&member.key) {
+            Some(field) => {
+                given.retain(|(earlier, _)| earlier.number != field.number);
+                if !member.value.is_null() || takes_null(cx.pool, field) {
+                    given.push((field, member));
+                }
+            }
+            None if cx.lenient || (typed && &*member.key == "@type") => {}
+            None if (cx.in_secret && !is_misspelt(ty, &member.key))
+                || (member.key.contains([':', '=', ' ']) && holds_secrets()) =>
+            {
+                cx.safe_error(member.line, || {
+                    let names: Vec<_> = ty.fields.iter().map(|field| field.name.as_str()).collect();
+                    let (ty, names) = (ty.short_name(), names.join(", "));
+                    format!("{ty} has no such field{NOT_SHOWN}; it has {names}")
+                })
+            }
+            None => cx.at(Step::Field(&member.key), |cx| {
+                let pool = cx.pool;
+                cx.safe_error(member.line, || {
+                    let (message, meant) = unknown_field(pool, ty, &member.key);
+                    invalid.extend(meant);
+                    message
+                });
+            }),
+        }
+    }
+    check_oneof_conflicts(cx, &given);
+    given.sort_unstable_by_key(|(field, _)| field.number);
+    Some(MatchedFields { given, invalid })
+}
+
+/// Whether null is a value of the field, and not its absence.
+fn takes_null(pool: &Pool, field: &Field) -> bool {
+    match field.ty {
+        FieldType::Message(id) => !field.repeated && pool.message(id).json_form == JsonForm::Value,
+        FieldType::Enum(id) => !field.repeated && pool.enumeration(id).is_null(),
+        _ => false,
+    }
+}
+
+fn not_a_mapping(ty: &MessageType, node: &Node) -> String {
+    let fix = match &node.content {
+        Content::List(items) if items.len() == 1 => "; remove the \"-\"",
+        Content::Scalar(text, _) if text.contains(':') && !text.contains(' ') => {
+            "; is a space missing after a colon?"
+        }
+        _ => "",
+    };
+    format!(
+        "expected a mapping with the fields of {}, found {}{fix}",
+        ty.short_name(),
+        node.describe()
+    )
+}
