@@ -8,15 +8,13 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-use super::compile;
-use super::compile::RulesDecoder;
+use super::compile::{self, RulesDecoder};
 use super::index::Index;
 use super::types::{EnumType, MessageType};
 use crate::problem::{Class, Problems};
 use crate::resource::Kind;
 use crate::text::MAX_INPUT_BYTES;
-use crate::wire;
-use crate::wire::Malformed;
+use crate::wire::{self, Malformed};
 
 pub(crate) const TYPE_URL_PREFIX: &str = "type.googleapis.com/";
 
@@ -90,7 +88,6 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Every file of the schema as one `FileDescriptorSet`, for gRPC reflection.
     pub fn descriptor_set(&self) -> Bytes {
         self.set.clone()
     }

@@ -85,10 +85,8 @@ impl Builder {
         } else {
             0
         };
-        self.remaining_bytes = found
-            .usages
-            .remaining_bytes
-            .and_then(|remaining_bytes| remaining_bytes.checked_sub(alias_bytes));
+        self.remaining_bytes =
+            found.usages.remaining_bytes.and_then(|bytes| bytes.checked_sub(alias_bytes));
         if self.remaining_bytes.is_none() {
             self.is_complete = false;
             let error = format!(
@@ -123,6 +121,5 @@ impl Builder {
 
 fn aliases(name: &str, host: &Message<'_>) -> Vec<String> {
     let route = name.rsplit_once('/').map_or("", |(route, _)| route);
-    let domains = host.strings("domains");
-    domains.map(|domain| format!("{route}/{domain}")).collect()
+    host.strings("domains").map(|domain| format!("{route}/{domain}")).collect()
 }

@@ -4,8 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::address;
-use super::address::Binding;
+use super::address::{self, Binding};
 use super::envoy::{EDS, SDS_TYPE, is_static};
 use crate::descriptor::Pool;
 use crate::hash::short_hash;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::address;
-use super::address::Binding;
+use super::address::{self, Binding};
 use crate::descriptor::Pool;
 use crate::message::{Message, Path, decode_known_fields, decode_only};
 use crate::problem::quote;

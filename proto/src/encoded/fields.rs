@@ -1,7 +1,6 @@
 //! Reads and replaces the fields of an encoded message, by number.
 
-use crate::wire;
-use crate::wire::{Record, WireType};
+use crate::wire::{self, Record, WireType};
 
 pub const ASSIGNMENT_GROUPS: u32 = 2;
 pub const GROUP_LOCALITY: u32 = 1;

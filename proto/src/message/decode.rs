@@ -4,8 +4,7 @@ use super::tree::{Entry, MAX_DEPTH, Message, Value};
 use crate::descriptor::{Field, FieldType, JsonForm, MessageType, Pool, unknown_type};
 use crate::problem::{Class, Problems, Subject};
 use crate::resource::Resource;
-use crate::wire;
-use crate::wire::{Malformed, Record, WireType};
+use crate::wire::{self, Malformed, Record, WireType};
 
 /// Allows for the protocol's messages around a resource of the greatest depth.
 const MAX_DECODED_DEPTH: usize = MAX_DEPTH + 16;

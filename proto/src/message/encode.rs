@@ -5,8 +5,7 @@
 
 use super::tree::{Message, Value};
 use crate::descriptor::FieldType;
-use crate::wire;
-use crate::wire::WireType;
+use crate::wire::{self, WireType};
 
 impl Message<'_> {
     pub fn encode(&self) -> Vec<u8> {

@@ -173,8 +173,8 @@ fn read_any<'s: 'a, 'a>(
     let Some(url) = node.get("@type") else {
         let found = if node.members().is_some() { "none".to_owned() } else { node.describe() };
         return cx.fail(node.line, || {
-                format!("expected a mapping with an \"@type\", such as {TYPE_URL_PREFIX}envoy.extensions...; found {found}")
-            });
+            format!("expected a mapping with an \"@type\", such as {TYPE_URL_PREFIX}envoy.extensions...; found {found}")
+        });
     };
     let (pool, text) = (cx.pool, url.text().unwrap_or_default());
     let payload = match pool.find_url(text) {

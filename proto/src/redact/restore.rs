@@ -40,7 +40,7 @@ pub(crate) fn restore<'a>(
             path: Path::default(),
             subject,
             report: &mut report,
-            restored_any: false,
+            restored_an_any_value: false,
         };
         let stored = old.as_ref().zip(redacted.as_ref());
         restorer.message(
@@ -50,7 +50,7 @@ pub(crate) fn restore<'a>(
         );
         let resource = &mut restored.to_mut()[index];
         resource.body = message.encode().into_boxed_slice().into();
-        if let Some(before) = before.filter(|_| restorer.restored_any) {
+        if let Some(before) = before.filter(|_| restorer.restored_an_any_value) {
             resource.references.extend(before.references);
             resource.references.sort();
             resource.references.dedup();
@@ -71,7 +71,7 @@ struct Restorer<'s, 'r> {
     subject: Subject,
     report: &'r mut Report,
     /// Whether an `Any` was restored. Its references were not seen when the input was read.
-    restored_any: bool,
+    restored_an_any_value: bool,
 }
 
 impl<'s> Restorer<'s, '_> {
@@ -145,7 +145,8 @@ impl<'s> Restorer<'s, '_> {
         let is_mask = self.is_mask(new);
         match (stored, sensitivity, new) {
             (Some(Stored { old, redacted }), _, new) if is_mask && self.is_mask(redacted) => {
-                self.restored_any |= old.as_message().is_some_and(|old| old.ty.json_form == JsonForm::Any);
+                let old_form = old.as_message().map(|old| old.ty.json_form);
+                self.restored_an_any_value |= old_form == Some(JsonForm::Any);
                 *new = old.clone();
             }
             (stored, Sensitivity::Mixed { sensitive }, Value::Message(new)) if !is_mask => {

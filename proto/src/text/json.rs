@@ -8,8 +8,7 @@ use std::fmt;
 use serde::de;
 use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use super::limits;
-use super::limits::Budget;
+use super::limits::{self, Budget};
 use super::nbsp::{NBSP, nbsp_error};
 use super::node::{Content, Member, Node, Parsed, Style, drop_duplicates};
 use crate::problem::{Class, Problems};

@@ -6,8 +6,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 
-use super::limits;
-use super::limits::{Budget, Size};
+use super::limits::{self, Budget, Size};
 use super::nbsp::{NBSP, has_misplaced_nbsp, nbsp_error};
 use super::node::{Content, Member, Node, Parsed, Style, drop_duplicates};
 use crate::problem::{Class, Problems, quote};
