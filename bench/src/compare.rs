@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use crate::load::{Mode, Plan};
+use crate::load::{FleetConfig, Mode};
 use crate::mesh::Kind;
 use crate::options::{Contender, Options};
 use crate::report::{number, table, verdict};
@@ -61,7 +61,7 @@ pub struct Comparison {
 
 pub async fn run(options: &Options) -> Result<Comparison> {
     let mut comparison = Comparison { proxies: options.proxies(), runs: BTreeMap::new() };
-    // A machine's speed drifts, so Chancery runs next to each variant.
+    // A machine's speed drifts, so Chancery runs again just before each variant.
     let order: Vec<_> = match options.only {
         None => VARIANTS.iter().flat_map(|&variant| [CHANCERY, variant]).collect(),
         Some(Contender::Chancery) => vec![CHANCERY],
@@ -83,16 +83,16 @@ async fn measure(options: &Options, mode: Mode, name: &str) -> Result<Figures> {
         CHANCERY => Server::chancery(&options.chancery()?).await?,
         variant => Server::peer(&options.peer()?, variant).await?,
     }];
-    let effort = options.effort();
-    let trial = Trial::start(&server, Plan::new(mode, options.proxies())).await?;
+    let length = options.run_length();
+    let trial = Trial::start(&server, FleetConfig::new(mode, options.proxies())).await?;
     let sync_retries = trial.fleet.retries();
-    let endpoint = trial.change_cost(Kind::Endpoints, effort).await?;
-    let route = trial.change_cost(Kind::Routes, effort).await?;
-    let memory = trial.kib_a_proxy()?;
-    // Cutting churn off lowers a server's delays, so only the peer gets that.
+    let endpoint = trial.change_cost(Kind::Endpoints, length).await?;
+    let route = trial.change_cost(Kind::Routes, length).await?;
+    let memory = trial.kib_per_proxy()?;
+    // Cutting churn off understates a server's delays, so only the peer is given that advantage.
     let churn = match name {
-        CHANCERY => trial.churn(0, effort).await?,
-        _ => trial.churn_bounded(0, effort).await?,
+        CHANCERY => trial.churn(0, length).await?,
+        _ => trial.churn_bounded(0, length).await?,
     };
     let mut figures = Figures::from([
         ("endpoint_cpu", endpoint.server),
@@ -105,7 +105,7 @@ async fn measure(options: &Options, mode: Mode, name: &str) -> Result<Figures> {
         ("churn_undrained", f64::from(!churn.drained)),
         ("churn_responses", churn.responses as f64 / options.proxies() as f64),
         ("churn_load", churn.server_load),
-        ("memory_after_churn", trial.kib_a_proxy()?),
+        ("memory_after_churn", trial.kib_per_proxy()?),
         ("sync_seconds", trial.sync_seconds),
         ("sync_retries", sync_retries as f64),
         ("later_retries", (trial.fleet.retries() - sync_retries) as f64),
@@ -116,7 +116,7 @@ async fn measure(options: &Options, mode: Mode, name: &str) -> Result<Figures> {
     ]);
     if name != CHANCERY {
         trial.server.admin.call(Method::POST, "/gc").await?;
-        figures.insert("memory_after_gc", trial.kib_a_proxy()?);
+        figures.insert("memory_after_gc", trial.kib_per_proxy()?);
     }
     Ok(figures)
 }
@@ -154,7 +154,8 @@ impl Comparison {
 
     pub fn text(&self) -> String {
         let tables = self.runs.iter().map(|(&mode, runs)| {
-            let servers = [CHANCERY].into_iter().chain(VARIANTS).filter(|it| runs.contains_key(it));
+            let servers =
+                [CHANCERY].into_iter().chain(VARIANTS).filter(|server| runs.contains_key(server));
             let mut header = vec![format!("{}, {} proxies", mode.label(), self.proxies)];
             header.extend(servers.clone().map(String::from));
             if ROWS.iter().any(|row| self.ratio(mode, row).is_some()) {

@@ -19,8 +19,7 @@ use clap::Parser;
 use serde_json::{Map, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::options::Options;
-use crate::scenarios::Scenario;
+use crate::options::{Options, Scenario};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -44,7 +43,7 @@ async fn interrupted() -> Result<()> {
     }
 }
 
-/// A scenario that fails does not cost the figures of the others.
+/// Runs the chosen scenarios. One that fails does not stop the others.
 async fn run(options: &Options) -> Result<()> {
     options.check_programs()?;
     // Servers inherit the limit.
@@ -53,7 +52,7 @@ async fn run(options: &Options) -> Result<()> {
         true => writeln!(std::io::stderr(), "{text}"),
         false => writeln!(std::io::stdout(), "{text}"),
     };
-    let (mut json, mut findings, mut failures) = (Map::new(), Vec::new(), Vec::new());
+    let (mut json, mut reports, mut failures) = (Map::new(), Vec::new(), Vec::new());
     for scenario in options.scenarios() {
         if scenario == Scenario::Compare {
             match compare::run(options).await {
@@ -65,20 +64,20 @@ async fn run(options: &Options) -> Result<()> {
             }
             continue;
         }
-        for mode in scenario.modes(options) {
+        for mode in options.modes_of(scenario) {
             let title = scenario.title(mode);
             eprintln!("running {title}");
-            match scenario.run(options, mode).await {
-                Ok(finding) => {
-                    show(finding.text())?;
-                    findings.push(finding);
+            match scenarios::run(scenario, options, mode).await {
+                Ok(report) => {
+                    show(report.text())?;
+                    reports.push(report);
                 }
                 Err(error) => failures.push(format!("{title}: {error:#}")),
             }
         }
     }
     if options.json {
-        json.extend([("scenarios".into(), json!(findings)), ("failures".into(), json!(failures))]);
+        json.extend([("scenarios".into(), json!(reports)), ("failures".into(), json!(failures))]);
         writeln!(std::io::stdout(), "{:#}", json!(json))?;
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));

@@ -75,7 +75,7 @@ impl Id {
     }
 }
 
-/// What a body turned out to be.
+/// Which resource and generation a received body is.
 pub struct Identity {
     pub id: Id,
     pub generation: u32,
@@ -137,8 +137,9 @@ impl Mesh {
     /// Fails unless `body` is, field for field, a generation of one of the workload's resources.
     pub fn identify(self, kind: Kind, body: &[u8]) -> Result<Identity> {
         let received = Resource::decode(kind, body)?;
-        let (index, generation, snapshot) =
-            received.claim().with_context(|| format!("{kind:?} body is not of this workload"))?;
+        let (index, generation, snapshot) = received
+            .claimed_identity()
+            .with_context(|| format!("{kind:?} body is not of this workload"))?;
         let id = Id { kind, index };
         ensure!(index < self.count(kind) && generation > 0, "{kind:?} {} is unknown", id.name());
         let expected = self.resource(snapshot.unwrap_or(SNAPSHOT), id, generation);
@@ -179,10 +180,10 @@ pub enum Resource {
 impl Resource {
     pub fn encode(&self) -> Vec<u8> {
         match self {
-            Resource::Cluster(it) => it.encode_to_vec(),
-            Resource::Endpoints(it) => it.encode_to_vec(),
-            Resource::Listener(it) => it.encode_to_vec(),
-            Resource::Routes(it) => it.encode_to_vec(),
+            Resource::Cluster(cluster) => cluster.encode_to_vec(),
+            Resource::Endpoints(assignment) => assignment.encode_to_vec(),
+            Resource::Listener(listener) => listener.encode_to_vec(),
+            Resource::Routes(routes) => routes.encode_to_vec(),
         }
     }
 
@@ -196,21 +197,25 @@ impl Resource {
     }
 
     /// The index, generation and snapshot that this says it has.
-    fn claim(&self) -> Option<(usize, u32, Option<&str>)> {
+    fn claimed_identity(&self) -> Option<(usize, u32, Option<&str>)> {
         let index = |name: &str| name.strip_prefix("svc-")?.parse().ok();
         Some(match self {
-            Resource::Cluster(it) => (index(&it.name)?, 1, None),
-            Resource::Endpoints(it) => {
-                let first = &it.endpoints.first()?.lb_endpoints.first()?.endpoint.address;
+            Resource::Cluster(cluster) => (index(&cluster.name)?, 1, None),
+            Resource::Endpoints(assignment) => {
+                let first = &assignment.endpoints.first()?.lb_endpoints.first()?.endpoint.address;
                 let ip: Ipv4Addr = first.socket_address.address.parse().ok()?;
-                (index(&it.cluster_name)?, ip.to_bits().checked_sub(MOVING_HOST.to_bits())?, None)
+                (
+                    index(&assignment.cluster_name)?,
+                    ip.to_bits().checked_sub(MOVING_HOST.to_bits())?,
+                    None,
+                )
             }
-            Resource::Listener(it) => {
-                let manager = &it.filter_chains.first()?.filters.first()?.typed_config.value;
+            Resource::Listener(listener) => {
+                let manager = &listener.filter_chains.first()?.filters.first()?.typed_config.value;
                 (0, 1, Some(manager.stat_prefix.as_str()))
             }
-            Resource::Routes(it) => {
-                (0, it.virtual_hosts.first()?.routes.first()?.route.timeout.seconds, None)
+            Resource::Routes(routes) => {
+                (0, routes.virtual_hosts.first()?.routes.first()?.route.timeout.seconds, None)
             }
         })
     }

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 
 use crate::load::Mode;
-use crate::scenarios::Scenario;
-use crate::trial::Effort;
+use crate::trial::RunLength;
 
 /// The size that every other size is relative to.
 const FULL_PROXIES: usize = 5000;
@@ -50,18 +49,59 @@ pub struct Options {
     envoy_bin: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Contender {
     Chancery,
     Peer,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Scenario {
+    /// Chancery against go-control-plane
+    Compare,
+    /// Endpoint delay with and without 50 route writes a second
+    Lanes,
+    /// The cost of an endpoint change with 200 clusters and with 2,000
+    Clusters,
+    /// The cost of an endpoint change at a quarter, half and all of the proxies
+    Linearity,
+    /// Memory with a snapshot for each proxy
+    Snapshots,
+    /// Memory with 100,000 streams
+    Streams,
+    /// The leader of three replicas is killed under 15,000 proxies
+    Failover,
+    /// A route change goes to 15,000 proxies on three replicas in four waves
+    Rollout,
+    /// 100 proxies stop reading
+    Stalled,
+    /// Durable writes a second on three replicas, against etcd
+    Writes,
+    /// A 61 KB Node on every request, and mutual TLS
+    Overheads,
+    /// A 60 MiB write during churn on three replicas
+    BigWrite,
+    /// From changing one of 500 and of 5,000 HTTPRoutes to traffic, through a real Envoy
+    Routes,
+    /// Every one of these
+    All,
+}
+
+impl Scenario {
+    pub fn title(self, mode: Option<Mode>) -> String {
+        let name =
+            self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        mode.map_or(name.clone(), |mode| format!("{name}, {}", mode.label()))
+    }
+}
+
 impl Options {
     pub fn scenarios(&self) -> Vec<Scenario> {
-        let all = <Scenario as clap::ValueEnum>::value_variants().iter().copied();
-        let is_chosen =
-            |it: &Scenario| self.scenario.contains(it) || self.scenario.contains(&Scenario::All);
-        all.filter(|&it| it != Scenario::All).filter(is_chosen).collect()
+        let all = Scenario::value_variants().iter().copied();
+        let is_chosen = |scenario: &Scenario| {
+            self.scenario.contains(scenario) || self.scenario.contains(&Scenario::All)
+        };
+        all.filter(|&scenario| scenario != Scenario::All).filter(is_chosen).collect()
     }
 
     pub fn proxies(&self) -> usize {
@@ -69,7 +109,7 @@ impl Options {
         self.proxies.map_or(default, |proxies| proxies as usize)
     }
 
-    /// A size that is `full` in a full run.
+    /// Scales a size to this run. `full` is its value in a full run.
     pub fn scaled(&self, full: usize) -> usize {
         (full * self.proxies()).div_ceil(FULL_PROXIES)
     }
@@ -78,10 +118,20 @@ impl Options {
         self.mode.map_or(vec![Mode::Sotw, Mode::Delta], |mode| vec![mode])
     }
 
-    pub fn effort(&self) -> Effort {
+    /// The forms of the protocol that a scenario runs in. `None` stands for a run without proxies.
+    pub fn modes_of(&self, scenario: Scenario) -> Vec<Option<Mode>> {
+        match scenario {
+            Scenario::Writes => vec![None],
+            // A SotW ACK lists every name, so its cost has to grow with the clusters.
+            Scenario::Clusters => vec![Some(Mode::Delta)],
+            _ => self.modes().into_iter().map(Some).collect(),
+        }
+    }
+
+    pub fn run_length(&self) -> RunLength {
         let (repeats, seconds) = if self.quick { (8, [1, 2, 5]) } else { (20, [5, 10, 20]) };
         let [repeat_for, churn, drain] = seconds.map(Duration::from_secs);
-        Effort { repeats, repeat_for, churn, drain }
+        RunLength { repeats, repeat_for, churn, drain }
     }
 
     /// Finds every program that the run needs, so that a missing one does not show up minutes into it.
@@ -126,10 +176,10 @@ impl Options {
 
 fn in_path(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path).map(|it| it.join(program)).find(|it| it.is_file())
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
 }
 
-/// Absolute, because servers run in directories of their own.
+/// Makes the path absolute, because servers run in directories of their own.
 fn existing(program: &Path) -> Result<PathBuf> {
     program.canonicalize().with_context(|| format!("cannot find {program:?}"))
 }

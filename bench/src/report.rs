@@ -3,9 +3,11 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// What a scenario found.
+pub const KIB_PER_MIB: f64 = 1024.0;
+
+/// The figures of one scenario, and whether it met its targets.
 #[derive(Serialize)]
-pub struct Finding {
+pub struct ScenarioReport {
     scenario: String,
     figures: Map<String, Value>,
     targets: Vec<Target>,
@@ -17,17 +19,17 @@ struct Target {
     met: bool,
 }
 
-impl Finding {
-    pub fn new(scenario: impl Into<String>) -> Finding {
-        Finding { scenario: scenario.into(), figures: Map::new(), targets: Vec::new() }
+impl ScenarioReport {
+    pub fn new(scenario: impl Into<String>) -> ScenarioReport {
+        ScenarioReport { scenario: scenario.into(), figures: Map::new(), targets: Vec::new() }
     }
 
-    pub fn figure(mut self, key: impl Into<String>, value: impl Into<Value>) -> Finding {
+    pub fn figure(mut self, key: impl Into<String>, value: impl Into<Value>) -> ScenarioReport {
         self.figures.insert(key.into(), value.into());
         self
     }
 
-    pub fn target(mut self, target: &str, met: bool) -> Finding {
+    pub fn target(mut self, target: &str, met: bool) -> ScenarioReport {
         self.targets.push(Target { target: target.into(), met });
         self
     }
@@ -40,7 +42,7 @@ impl Finding {
         let targets = self
             .targets
             .iter()
-            .map(|it| vec![format!("  Target: {}", it.target), verdict(it.met).into()]);
+            .map(|target| vec![format!("  Target: {}", target.target), verdict(target.met).into()]);
         format!("{}\n{}", self.scenario, table(figures.chain(targets).collect()))
     }
 }

@@ -1,4 +1,4 @@
-//! The checker: what was written and when, against what each proxy received.
+//! Checks what each proxy received against what was written, and measures the delays.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -7,25 +7,25 @@ use anyhow::{Context, Result, bail, ensure};
 use foldhash::fast::FixedState;
 use prost::Message;
 
-use super::Mode;
+use super::config::Mode;
 use super::wire::next_field;
 use crate::mesh::{Id, Identity, Kind, Mesh};
 use crate::messages::{Any, DeltaResource};
 use crate::stats::Histogram;
 
-/// One fleet's books. Instants are kept as microseconds since `start`.
-pub struct Ledger {
+/// The writes and deliveries of one fleet. Instants are kept as microseconds since `start`.
+pub struct Checker {
     mesh: Mesh,
     mode: Mode,
     proxies: u64,
     start: Instant,
-    /// By slot, then by generation less one.
+    /// Indexed by a resource's slot, then by its generation minus one.
     changes: Vec<Vec<Change>>,
     /// Each distinct encoding is decoded and compared once. After that, finding its bytes here is the whole check.
     by_bytes: HashMap<Box<[u8]>, u32, FixedState>,
     verified: Vec<Verified>,
-    /// Pairs of a proxy and a change that it does not hold yet.
-    owed: u64,
+    /// How many deliveries are still due, counting each change once for each proxy.
+    pending: u64,
     last_delivery: Instant,
     delays: Delays,
 }
@@ -42,7 +42,7 @@ struct Verified {
     version: String,
 }
 
-/// From a write being due to a proxy holding it or a later one, for every proxy and write.
+/// For every proxy and write, the time from when the write was due until the proxy held it or a later one.
 #[derive(Default)]
 pub struct Delays([Histogram; Kind::ALL.len()]);
 
@@ -53,32 +53,35 @@ impl Delays {
 }
 
 /// What one proxy holds.
-pub struct Holding {
+pub struct HeldResources {
     snapshot: String,
-    /// By slot, an index of `Ledger::verified`.
+    /// By slot, an index of `Checker::verified`.
     entries: Box<[u32]>,
 }
 
 const NOTHING: u32 = u32::MAX;
 
-impl Holding {
-    pub fn new(mesh: Mesh, snapshot: &str) -> Holding {
-        Holding { snapshot: snapshot.into(), entries: vec![NOTHING; mesh.ids().count()].into() }
+impl HeldResources {
+    pub fn new(mesh: Mesh, snapshot: &str) -> HeldResources {
+        HeldResources {
+            snapshot: snapshot.into(),
+            entries: vec![NOTHING; mesh.ids().count()].into(),
+        }
     }
 }
 
-/// What it takes to acknowledge a response.
+/// The parts of a response that its ACK repeats.
 #[derive(Debug)]
-pub struct Receipt<'a> {
+pub struct Ack<'a> {
     pub kind: Kind,
     pub version: &'a [u8],
     pub nonce: &'a [u8],
 }
 
-impl Ledger {
+impl Checker {
     /// The first generation of everything is due at `start`.
-    pub fn new(mesh: Mesh, mode: Mode, proxies: usize, start: Instant) -> Ledger {
-        Ledger {
+    pub fn new(mesh: Mesh, mode: Mode, proxies: usize, start: Instant) -> Checker {
+        Checker {
             mesh,
             mode,
             proxies: proxies as u64,
@@ -86,36 +89,36 @@ impl Ledger {
             changes: mesh.ids().map(|_| vec![Change { due: 0, holders: 0 }]).collect(),
             by_bytes: HashMap::default(),
             verified: Vec::new(),
-            owed: (mesh.ids().count() * proxies) as u64,
+            pending: (mesh.ids().count() * proxies) as u64,
             last_delivery: start,
             delays: Delays::default(),
         }
     }
 
-    /// Books the next generation of a resource, and returns it. Call this before the write is sent.
-    pub fn book(&mut self, id: Id, due: Instant) -> u32 {
+    /// Records the next generation of a resource, and returns it. Call this before the write is sent.
+    pub fn record_write(&mut self, id: Id, due: Instant) -> u32 {
         let due = self.micros(due);
         let changes = &mut self.changes[self.mesh.slot(id)];
         changes.push(Change { due, holders: 0 });
-        self.owed += self.proxies;
+        self.pending += self.proxies;
         changes.len() as u32
     }
 
-    /// Checks a discovery response, and credits the proxy with what is new in it.
+    /// Checks a discovery response, and records the changes that it delivers to the proxy.
     pub fn receive<'a>(
         &mut self,
-        holding: &mut Holding,
+        resources: &mut HeldResources,
         mut response: &'a [u8],
         now: Instant,
-    ) -> Result<Receipt<'a>> {
+    ) -> Result<Ack<'a>> {
         let (mut version, mut type_url, mut nonce) = (&[][..], &[][..], &[][..]);
         let mut counts = [0; Kind::ALL.len()];
-        let (owed, micros) = (self.owed, self.micros(now));
-        // The two kinds of response number these fields alike.
+        let (pending, micros) = (self.pending, self.micros(now));
+        // SotW and delta responses use the same numbers for these fields.
         while let Some((tag, value)) = next_field(&mut response)? {
             match tag {
                 1 => version = value,
-                2 => counts[self.accept(holding, value, micros)? as usize] += 1,
+                2 => counts[self.accept(resources, value, micros)? as usize] += 1,
                 4 => type_url = value,
                 5 => nonce = value,
                 6 | 8 if self.mode == Mode::Delta => bail!("a resource was removed"),
@@ -128,13 +131,13 @@ impl Ledger {
         if self.mode == Mode::Sotw && kind.is_wildcard() {
             ensure!(count == self.mesh.count(kind), "a {kind:?} response holds {count} resources");
         }
-        if self.owed < owed {
+        if self.pending < pending {
             self.last_delivery = now;
         }
-        Ok(Receipt { kind, version, nonce })
+        Ok(Ack { kind, version, nonce })
     }
 
-    fn accept(&mut self, holding: &mut Holding, resource: &[u8], now: u64) -> Result<Kind> {
+    fn accept(&mut self, resources: &mut HeldResources, resource: &[u8], now: u64) -> Result<Kind> {
         let entry = match self.by_bytes.get(resource) {
             Some(&entry) => entry,
             None => self.verify(resource)?,
@@ -142,10 +145,10 @@ impl Ledger {
         let Verified { identity: Identity { id, generation, snapshot }, slot, .. } =
             &self.verified[entry as usize];
         if let Some(snapshot) = snapshot {
-            ensure!(*snapshot == holding.snapshot, "got the listener of snapshot {snapshot:?}");
+            ensure!(*snapshot == resources.snapshot, "got the listener of snapshot {snapshot:?}");
         }
-        let before = std::mem::replace(&mut holding.entries[*slot], entry);
-        let held = self.verified.get(before as usize).map_or(0, |it| it.identity.generation);
+        let before = std::mem::replace(&mut resources.entries[*slot], entry);
+        let held = self.verified.get(before as usize).map_or(0, |held| held.identity.generation);
         ensure!(
             held <= *generation,
             "{} went back from generation {held} to {generation}",
@@ -153,7 +156,7 @@ impl Ledger {
         );
         for change in &mut self.changes[*slot][held as usize..*generation as usize] {
             change.holders += 1;
-            self.owed -= 1;
+            self.pending -= 1;
             self.delays.0[id.kind as usize].record(now.saturating_sub(change.due), 1);
         }
         Ok(id.kind)
@@ -182,19 +185,19 @@ impl Ledger {
     }
 
     /// The delta version under which a proxy holds a resource.
-    pub fn version(&self, holding: &Holding, id: Id) -> Option<&str> {
-        Some(&self.verified.get(holding.entries[self.mesh.slot(id)] as usize)?.version)
+    pub fn version(&self, resources: &HeldResources, id: Id) -> Option<&str> {
+        Some(&self.verified.get(resources.entries[self.mesh.slot(id)] as usize)?.version)
     }
 
     /// When the last proxy got the last change, if they all have.
     pub fn completed(&self) -> Option<Instant> {
-        (self.owed == 0).then_some(self.last_delivery)
+        (self.pending == 0).then_some(self.last_delivery)
     }
 
     /// Fails, naming a change, unless every proxy holds every one.
     pub fn ensure_complete(&self, waited: Duration) -> Result<()> {
         for (id, changes) in self.mesh.ids().zip(&self.changes) {
-            if let Some(index) = changes.iter().position(|it| it.holders < self.proxies) {
+            if let Some(index) = changes.iter().position(|change| change.holders < self.proxies) {
                 let (lacking, generation) = (self.proxies - changes[index].holders, index + 1);
                 bail!(
                     "after {waited:?}, {lacking} of {} proxies lack generation {generation} of {:?} {}",

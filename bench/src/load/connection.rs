@@ -4,20 +4,23 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use chancery_net::Socket;
+use chancery_net::{Socket, Tls};
 use futures_util::future::try_join_all;
 use h2::client::SendRequest;
+use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 
-use super::proxy::{Proxy, Request};
+use super::checker::Checker;
+use super::config::Mode;
+use super::proxy::{Proxy, Request, RequestTemplate};
 use super::wire::Deframer;
-use super::{Mode, Shared};
 
 /// Envoy's defaults for retrying an xDS stream.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -25,12 +28,33 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// Looking for a free port gets slow long before an address runs out of them.
 const CONNECTIONS_PER_SOURCE: usize = 1000;
 
-struct Member {
+/// What the connections of one fleet share.
+pub struct Shared {
+    pub template: RequestTemplate,
+    pub servers: Vec<SocketAddr>,
+    pub tls: Option<Tls>,
+    pub checker: Mutex<Checker>,
+    /// The first wrong response. It fails the run.
+    pub first_error: OnceLock<String>,
+    pub responses: AtomicU64,
+    pub retries: AtomicU64,
+    pub last_retry: Mutex<Option<anyhow::Error>>,
+}
+
+impl Shared {
+    fn record_retry(&self, reason: anyhow::Error) {
+        self.retries.fetch_add(1, Relaxed);
+        *self.last_retry.lock() = Some(reason);
+    }
+}
+
+/// A proxy and its delay before the next retry.
+struct Client {
     proxy: Proxy,
     backoff: Duration,
 }
 
-impl Member {
+impl Client {
     async fn back_off(&mut self) {
         tokio::time::sleep(self.backoff.mul_f64(fastrand::f64())).await;
         self.backoff = (self.backoff * 2).min(LONGEST_BACKOFF);
@@ -38,14 +62,14 @@ impl Member {
 }
 
 /// Keeps `proxies` connected, trying the servers in turn, until the task is dropped.
-pub async fn keep_up(shared: Arc<Shared>, index: usize, proxies: Vec<Proxy>) {
-    let mut members: Vec<_> =
-        proxies.into_iter().map(|proxy| Member { proxy, backoff: FIRST_BACKOFF }).collect();
+pub async fn keep_connected(shared: Arc<Shared>, index: usize, proxies: Vec<Proxy>) {
+    let mut clients: Vec<_> =
+        proxies.into_iter().map(|proxy| Client { proxy, backoff: FIRST_BACKOFF }).collect();
     let source = Ipv4Addr::LOCALHOST.to_bits() + 1 + (index / CONNECTIONS_PER_SOURCE) as u32;
     for &server in shared.servers.iter().cycle().skip(index % shared.servers.len()) {
-        let Err(error) = connect(&shared, source.into(), server, &mut members).await;
-        shared.note_retry(error);
-        members[0].back_off().await;
+        let Err(error) = connect(&shared, source.into(), server, &mut clients).await;
+        shared.record_retry(error);
+        clients[0].back_off().await;
     }
 }
 
@@ -53,7 +77,7 @@ async fn connect(
     shared: &Shared,
     source: Ipv4Addr,
     server: SocketAddr,
-    members: &mut [Member],
+    clients: &mut [Client],
 ) -> Result<Infallible> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((source, 0).into())?;
@@ -66,11 +90,11 @@ async fn connect(
         None => Socket::Plain(socket),
     };
     let mut http2 = h2::client::Builder::new();
-    let window = shared.script.plan.window;
+    let window = shared.template.config.window;
     http2.initial_window_size(window).initial_connection_window_size(window);
-    let (client, mut connection) = Box::pin(http2.enable_push(false).handshake(socket)).await?;
+    let (sender, mut connection) = Box::pin(http2.enable_push(false).handshake(socket)).await?;
 
-    let streams = members.iter_mut().map(|member| keep_streaming(shared, &client, member));
+    let streams = clients.iter_mut().map(|client| keep_streaming(shared, &sender, client));
     let mut streams = pin!(try_join_all(streams));
     poll_fn(|task| {
         // Read, answer, then write the answers without a trip through the run queue.
@@ -88,38 +112,38 @@ async fn connect(
     bail!("the server closed the connection")
 }
 
-/// Retries on the same connection when there is no other server to turn to.
+/// Keeps one proxy's stream open. It retries on the same connection if there is no other server.
 async fn keep_streaming(
     shared: &Shared,
-    client: &SendRequest<Request>,
-    member: &mut Member,
+    sender: &SendRequest<Request>,
+    client: &mut Client,
 ) -> Result<Infallible> {
     loop {
-        let mut client = client.clone().ready().await?;
-        let Err(error) = stream(shared, &mut client, member).await;
+        let mut sender = sender.clone().ready().await?;
+        let Err(error) = stream(shared, &mut sender, client).await;
         if shared.servers.len() > 1 {
             return Err(error);
         }
-        shared.note_retry(error);
-        member.back_off().await;
+        shared.record_retry(error);
+        client.back_off().await;
     }
 }
 
 async fn stream(
     shared: &Shared,
-    client: &mut SendRequest<Request>,
-    Member { proxy, backoff }: &mut Member,
+    sender: &mut SendRequest<Request>,
+    Client { proxy, backoff }: &mut Client,
 ) -> Result<Infallible> {
-    let script = &shared.script;
-    let method = match script.plan.mode {
+    let template = &shared.template;
+    let method = match template.config.mode {
         Mode::Sotw => "StreamAggregatedResources",
         Mode::Delta => "DeltaAggregatedResources",
     };
     let service = "envoy.service.discovery.v3.AggregatedDiscoveryService";
-    let (response, mut requests) = client.send_request(grpc_call(service, method)?, false)?;
+    let (response, mut requests) = sender.send_request(grpc_call(service, method)?, false)?;
     // A stream that cannot be written to fails on its reading side too, and with the reason.
     let mut send = |request| drop(requests.send_data(request, false));
-    proxy.open(script, &shared.ledger.lock(), &mut send);
+    proxy.open(template, &shared.checker.lock(), &mut send);
 
     let (head, mut body) = response.await?.into_parts();
     let refusal = head.headers.get("grpc-message").cloned();
@@ -131,10 +155,10 @@ async fn stream(
         *backoff = FIRST_BACKOFF;
         let checked = deframer.push(chunk, |response| {
             shared.responses.fetch_add(1, Relaxed);
-            proxy.receive(script, &mut shared.ledger.lock(), response, &mut send)
+            proxy.receive(template, &mut shared.checker.lock(), response, &mut send)
         });
         if let Err(error) = checked {
-            shared.fault.get_or_init(|| format!("{}: {error:#}", proxy.id));
+            shared.first_error.get_or_init(|| format!("{}: {error:#}", proxy.id));
             return Err(error);
         }
     }

@@ -1,12 +1,12 @@
-//! The checker must fail on every planted fault, and time what is right.
+//! The checker must refuse every wrong response, and time the right ones.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use prost::Message;
 
-use super::Mode;
-use super::ledger::{Holding, Ledger};
+use super::checker::{Checker, HeldResources};
+use super::config::Mode;
 use super::wire::put_field;
 use crate::mesh::{Id, Kind, Mesh, SNAPSHOT};
 use crate::messages::{Any, DeltaResource};
@@ -18,23 +18,25 @@ const SERVICE: Id = Id { kind: Kind::Endpoints, index: 1 };
 /// Two proxies that hold the first generation of everything.
 struct Pair {
     mode: Mode,
-    ledger: Ledger,
-    proxies: [Holding; 2],
+    checker: Checker,
+    proxies: [HeldResources; 2],
     start: Instant,
 }
 
 impl Pair {
     fn synced(mode: Mode) -> Pair {
         let start = Instant::now();
-        let proxies = [(); 2].map(|()| Holding::new(MESH, SNAPSHOT));
-        let mut pair = Pair { mode, ledger: Ledger::new(MESH, mode, 2, start), proxies, start };
-        for (proxy, kind) in [0, 1].into_iter().flat_map(|it| Kind::ALL.map(|kind| (it, kind))) {
-            assert_eq!(pair.ledger.completed(), None);
+        let proxies = [(); 2].map(|()| HeldResources::new(MESH, SNAPSHOT));
+        let mut pair = Pair { mode, checker: Checker::new(MESH, mode, 2, start), proxies, start };
+        for (proxy, kind) in
+            [0, 1].into_iter().flat_map(|proxy| Kind::ALL.map(|kind| (proxy, kind)))
+        {
+            assert_eq!(pair.checker.completed(), None);
             let bodies: Vec<_> = MESH.ids_of(kind).map(|id| (id, body(id, 1))).collect();
             pair.respond(proxy, &bodies, 0).unwrap();
         }
-        assert_eq!(pair.ledger.completed(), Some(start));
-        pair.ledger.take_delays(start);
+        assert_eq!(pair.checker.completed(), Some(start));
+        pair.checker.take_delays(start);
         pair
     }
 
@@ -58,7 +60,7 @@ impl Pair {
         }
         put_field(&mut response, 4, type_url);
         let now = self.at(micros);
-        self.ledger.receive(&mut self.proxies[proxy], &response, now).map(drop)
+        self.checker.receive(&mut self.proxies[proxy], &response, now).map(drop)
     }
 
     #[track_caller]
@@ -76,16 +78,17 @@ fn body(id: Id, generation: u32) -> Vec<u8> {
 fn a_skipped_change_is_timed_to_the_later_one() {
     for mode in MODES {
         let mut pair = Pair::synced(mode);
-        assert_eq!(pair.ledger.book(SERVICE, pair.at(10)), 2);
-        assert_eq!(pair.ledger.book(SERVICE, pair.at(50)), 3);
+        assert_eq!(pair.checker.record_write(SERVICE, pair.at(10)), 2);
+        assert_eq!(pair.checker.record_write(SERVICE, pair.at(50)), 3);
         pair.respond(0, &[(SERVICE, body(SERVICE, 2))], 20).unwrap();
         pair.respond(0, &[(SERVICE, body(SERVICE, 3))], 70).unwrap();
         pair.respond(1, &[(SERVICE, body(SERVICE, 3))], 100).unwrap();
-        assert_eq!(pair.ledger.completed(), Some(pair.at(100)));
+        assert_eq!(pair.checker.completed(), Some(pair.at(100)));
 
-        let delays = pair.ledger.take_delays(pair.at(200));
-        let quartiles = [0.25, 0.5, 0.75, 1.0].map(|it| delays.of(Kind::Endpoints).quantile(it));
-        assert_eq!(quartiles, [10, 20, 50, 90].map(|it| Some(Duration::from_micros(it))));
+        let delays = pair.checker.take_delays(pair.at(200));
+        let quartiles =
+            [0.25, 0.5, 0.75, 1.0].map(|fraction| delays.of(Kind::Endpoints).quantile(fraction));
+        assert_eq!(quartiles, [10, 20, 50, 90].map(|micros| Some(Duration::from_micros(micros))));
     }
 }
 
@@ -93,14 +96,14 @@ fn a_skipped_change_is_timed_to_the_later_one() {
 fn a_missing_update_is_not_made_up_for_by_a_repeated_one() {
     for mode in MODES {
         let mut pair = Pair::synced(mode);
-        pair.ledger.book(Id::ROUTES, pair.start);
+        pair.checker.record_write(Id::ROUTES, pair.start);
         for _ in 0..2 {
             pair.respond(0, &[(Id::ROUTES, body(Id::ROUTES, 2))], 5).unwrap();
         }
-        assert_eq!(pair.ledger.completed(), None);
-        let error = pair.ledger.ensure_complete(Duration::ZERO).unwrap_err().to_string();
+        assert_eq!(pair.checker.completed(), None);
+        let error = pair.checker.ensure_complete(Duration::ZERO).unwrap_err().to_string();
         assert!(error.contains("1 of 2 proxies lack generation 2 of Routes"), "{error}");
-        let delays = pair.ledger.take_delays(pair.at(200));
+        let delays = pair.checker.take_delays(pair.at(200));
         assert_eq!(delays.of(Kind::Routes).quantile(1.0), Some(Duration::from_micros(200)));
     }
 }
@@ -129,7 +132,7 @@ fn wrong_bodies_are_refused() {
 fn going_back_is_refused() {
     for mode in MODES {
         let mut pair = Pair::synced(mode);
-        pair.ledger.book(SERVICE, pair.start);
+        pair.checker.record_write(SERVICE, pair.start);
         pair.respond(0, &[(SERVICE, body(SERVICE, 2))], 0).unwrap();
         pair.refuses(SERVICE, body(SERVICE, 1), "went back");
     }

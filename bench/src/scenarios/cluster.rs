@@ -8,22 +8,25 @@ use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::KIB_A_MIB;
-use crate::load::{Mode, Plan};
+use crate::load::{FleetConfig, Mode};
 use crate::mesh::{Id, Kind, Mesh, SNAPSHOT};
 use crate::options::Options;
-use crate::report::Finding;
+use crate::report::{KIB_PER_MIB, ScenarioReport};
 use crate::servers::etcd::Etcd;
 use crate::servers::{cluster, term};
 use crate::stats::Histogram;
 use crate::trial::{SYNC_LIMIT, Trial};
 
 /// A proxy that reconnects may rightly be sent nothing, so "synced again" means holding writes made after the kill.
-pub async fn failover(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
-    let plan = Plan::new(mode, options.scaled(15_000));
+pub async fn failover(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
+    let config = FleetConfig::new(mode, options.scaled(15_000));
     let mut replicas = cluster(&options.chancery()?).await?;
     let first_term = term(&replicas).await?;
-    let Trial { fleet, sync_seconds, .. } = Trial::start(&replicas, plan).await?;
+    let Trial { fleet, sync_seconds, .. } = Trial::start(&replicas, config).await?;
     let (synced_term, earlier_retries) = (term(&replicas).await?, fleet.retries());
     fleet.take_delays();
 
@@ -31,13 +34,13 @@ pub async fn failover(options: &Options, mode: Mode, finding: Finding) -> Result
     replicas[0].process.kill();
     let survivors = &replicas[1..];
     for id in [Id::endpoints(0), Id::ROUTES] {
-        survivors[0].admin.change(plan.mesh, id, fleet.book(id, killed)).await?;
+        survivors[0].admin.change(config.mesh, id, fleet.record_write(id, killed)).await?;
     }
     let write_seconds = killed.elapsed().as_secs_f64();
     let resync_seconds = (fleet.synced(SYNC_LIMIT).await? - killed).as_secs_f64();
     let elections = term(survivors).await? - synced_term;
-    Ok(finding
-        .figure("proxies", plan.proxies)
+    Ok(report
+        .figure("proxies", config.proxies)
         .figure("first_sync_seconds", sync_seconds)
         .figure("elections_before_the_kill", synced_term - first_term)
         .figure("seconds_until_writes_succeed", write_seconds)
@@ -51,17 +54,21 @@ pub async fn failover(options: &Options, mode: Mode, finding: Finding) -> Result
 }
 
 /// The simulated proxies send no load reports, so this is the cost of choosing, serving and watching the waves.
-pub async fn rollout(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+pub async fn rollout(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
     const WAVES: &str = "rollout=1,10%25,50%25,100%25&bake=5s";
     const BAKE_SECONDS: f64 = 4.0 * 5.0;
-    let plan = Plan::new(mode, options.scaled(15_000));
+    let config = FleetConfig::new(mode, options.scaled(15_000));
     let replicas = cluster(&options.chancery()?).await?;
-    let Trial { fleet, server: leader, .. } = Trial::start(&replicas, plan).await?;
+    let Trial { fleet, server: leader, .. } = Trial::start(&replicas, config).await?;
     let (first_term, responses) = (term(&replicas).await?, fleet.responses());
     let meters = [leader.process.cpu()?, replicas[1].process.cpu()?];
 
     let started = Instant::now();
-    leader.admin.change_routes(plan.mesh, fleet.book(Id::ROUTES, started), WAVES).await?;
+    leader.admin.change_routes(config.mesh, fleet.record_write(Id::ROUTES, started), WAVES).await?;
     let path = format!("/v1/snapshots/{SNAPSHOT}/rollout");
     let state = loop {
         let rollout: Value = serde_json::from_str(&leader.admin.call(Method::GET, &path).await?)?;
@@ -72,21 +79,25 @@ pub async fn rollout(options: &Options, mode: Mode, finding: Finding) -> Result<
     };
     let seconds = started.elapsed().as_secs_f64();
     let [leader_cores, follower_cores] =
-        [meters[0].used()?, meters[1].used()?].map(|it| it.as_secs_f64() / seconds);
+        [meters[0].used()?, meters[1].used()?].map(|used| used.as_secs_f64() / seconds);
     let (sent, elections) = (fleet.responses() - responses, term(&replicas).await? - first_term);
-    Ok(finding
-        .figure("proxies", plan.proxies)
+    Ok(report
+        .figure("proxies", config.proxies)
         .figure("seconds_a_wave_beyond_its_bake", (seconds - BAKE_SECONDS) / 4.0)
         .figure("leader_cores", leader_cores)
         .figure("follower_cores", follower_cores)
         .figure("responses", sent)
         .target("it completes", state == "completed")
-        .target("one response for each proxy", sent == plan.proxies as u64)
+        .target("one response for each proxy", sent == config.proxies as u64)
         .target("no election", elections == 0.0))
 }
 
 /// The large snapshot has no proxies. Churn is repeated until it is written.
-pub async fn big_write(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+pub async fn big_write(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
     const NAME: &str = "big";
     let document = |mesh: Mesh| mesh.document(NAME, mesh.ids(), 1);
     let sample = Mesh { clusters: 20_000 };
@@ -96,7 +107,7 @@ pub async fn big_write(options: &Options, mode: Mode, finding: Finding) -> Resul
 
     let replicas = cluster(&options.chancery()?).await?;
     let first_term = term(&replicas).await?;
-    let trial = Trial::start(&replicas, Plan::new(mode, options.proxies())).await?;
+    let trial = Trial::start(&replicas, FleetConfig::new(mode, options.proxies())).await?;
     let is_written = Cell::new(false);
     let write = async {
         let started = Instant::now();
@@ -108,7 +119,7 @@ pub async fn big_write(options: &Options, mode: Mode, finding: Finding) -> Resul
         let mut worst_p99_ms = 0.0;
         while !is_written.get() {
             worst_p99_ms =
-                trial.churn(0, options.effort()).await?.endpoint_p99_ms().max(worst_p99_ms);
+                trial.churn(0, options.run_length()).await?.endpoint_p99_ms().max(worst_p99_ms);
         }
         Ok(worst_p99_ms)
     };
@@ -117,12 +128,12 @@ pub async fn big_write(options: &Options, mode: Mode, finding: Finding) -> Resul
         replica.process.settle().await?;
     }
     let elections = term(&replicas).await? - first_term;
-    Ok(finding
+    Ok(report
         .figure("proxies", options.proxies())
         .figure("write_mib", mib)
         .figure("write_seconds", write_seconds)
         .figure("endpoint_p99_ms", p99_ms)
-        .figure("leader_rss_mib", trial.server.process.rss_kib()? / KIB_A_MIB)
+        .figure("leader_rss_mib", trial.server.process.rss_kib()? / KIB_PER_MIB)
         .figure("elections", elections)
         .target("no election", elections == 0.0))
 }
@@ -130,8 +141,8 @@ pub async fn big_write(options: &Options, mode: Mode, finding: Finding) -> Resul
 const WRITERS: usize = 64;
 
 /// Both take the same assignments at their leader: Chancery as JSON, which it validates, and etcd as protobuf.
-pub async fn writes(options: &Options, finding: Finding) -> Result<Finding> {
-    let (mesh, duration) = (Mesh::STANDARD, options.effort().churn);
+pub async fn writes(options: &Options, report: ScenarioReport) -> Result<ScenarioReport> {
+    let (mesh, duration) = (Mesh::STANDARD, options.run_length().churn);
     let value = |id, generation| mesh.resource(SNAPSHOT, id, generation).encode();
 
     let replicas = cluster(&options.chancery()?).await?;
@@ -146,7 +157,7 @@ pub async fn writes(options: &Options, finding: Finding) -> Result<Finding> {
     let etcd = Etcd::start(&options.etcd()?).await?;
     let put = async |id: Id, generation| etcd.put(&id.name(), &value(id, generation)).await;
     let theirs = write_for(duration, put).await?;
-    Ok(finding
+    Ok(report
         .figure("writers", WRITERS)
         .figure("value_bytes", value(Id::endpoints(0), 1).len())
         .figure("chancery_writes_a_second", ours.rate)

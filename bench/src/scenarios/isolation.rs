@@ -2,29 +2,32 @@
 
 use anyhow::Result;
 
-use super::{KIB_A_MIB, one_replica};
-use crate::load::{Mode, Plan};
+use crate::load::{FleetConfig, Mode};
 use crate::mesh::Kind;
 use crate::options::Options;
-use crate::report::Finding;
-use crate::servers::term;
+use crate::report::{KIB_PER_MIB, ScenarioReport};
+use crate::servers::{Server, term};
 use crate::trial::Trial;
 
-pub async fn lanes(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+pub async fn lanes(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
     const ROUTE_RATE: u32 = 50;
-    let (server, effort) = (one_replica(options).await?, options.effort());
+    let (server, length) = ([Server::chancery(&options.chancery()?).await?], options.run_length());
     let first_term = term(&server).await?;
-    let trial = Trial::start(&server, Plan::new(mode, options.proxies())).await?;
-    let alone = trial.churn(0, effort).await?;
+    let trial = Trial::start(&server, FleetConfig::new(mode, options.proxies())).await?;
+    let alone = trial.churn(0, length).await?;
     trial.server.process.settle().await?;
-    let beside = trial.churn(ROUTE_RATE, effort).await?;
+    let beside = trial.churn(ROUTE_RATE, length).await?;
     let elections = term(&server).await? - first_term;
 
     let routes = beside.delays.of(Kind::Routes);
     let route_writes = routes.count() as f64 / options.proxies() as f64;
-    let route_rate = route_writes / beside.writing.max(effort.churn).as_secs_f64();
+    let route_rate = route_writes / beside.writing.max(length.churn).as_secs_f64();
     let ratio = beside.endpoint_p99_ms() / alone.endpoint_p99_ms();
-    Ok(finding
+    Ok(report
         .figure("proxies", options.proxies())
         .figure("endpoint_p99_ms_alone", alone.endpoint_p99_ms())
         .figure("endpoint_p99_ms_beside_routes", beside.endpoint_p99_ms())
@@ -39,17 +42,21 @@ pub async fn lanes(options: &Options, mode: Mode, finding: Finding) -> Result<Fi
         .target("no election", elections == 0.0))
 }
 
-pub async fn stalled(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+pub async fn stalled(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
     let count = options.scaled(100);
     let without = churn_beside_stalled(options, mode, 0).await?;
     let with = churn_beside_stalled(options, mode, count).await?;
     let kib_each = (with.growth_kib - without.growth_kib) / count as f64;
     let ratio = with.p99_ms / without.p99_ms;
-    Ok(finding
+    Ok(report
         .figure("proxies", options.proxies())
         .figure("stalled_proxies", count)
-        .figure("rss_growth_mib_without", without.growth_kib / KIB_A_MIB)
-        .figure("rss_growth_mib_with", with.growth_kib / KIB_A_MIB)
+        .figure("rss_growth_mib_without", without.growth_kib / KIB_PER_MIB)
+        .figure("rss_growth_mib_with", with.growth_kib / KIB_PER_MIB)
         .figure("kib_a_stalled_proxy", kib_each)
         .figure("endpoint_p99_ms_without", without.p99_ms)
         .figure("endpoint_p99_ms_with", with.p99_ms)
@@ -66,13 +73,13 @@ struct Outcome {
 /// The route writes are there to make a backlog large: queueing all of a full run's churn takes 2 MiB a proxy.
 async fn churn_beside_stalled(options: &Options, mode: Mode, count: usize) -> Result<Outcome> {
     const ROUTE_RATE: u32 = 10;
-    let server = one_replica(options).await?;
-    let trial = Trial::start(&server, Plan::new(mode, options.proxies())).await?;
+    let server = [Server::chancery(&options.chancery()?).await?];
+    let trial = Trial::start(&server, FleetConfig::new(mode, options.proxies())).await?;
     // With a large window, the kernel's socket buffers would take the backlog and RSS would not show it.
-    let plan = Plan { name: "stalled", window: 64 << 10, ..Plan::new(mode, count) };
-    let mut stalled = Trial::connect(&server, plan).await?;
+    let config = FleetConfig { name: "stalled", window: 64 << 10, ..FleetConfig::new(mode, count) };
+    let mut stalled = Trial::connect(&server, config).await?;
     stalled.fleet.stall();
     let before = trial.server.process.rss_kib()?;
-    let p99_ms = trial.churn(ROUTE_RATE, options.effort()).await?.endpoint_p99_ms();
+    let p99_ms = trial.churn(ROUTE_RATE, options.run_length()).await?.endpoint_p99_ms();
     Ok(Outcome { growth_kib: trial.server.process.rss_kib()? - before, p99_ms })
 }

@@ -12,11 +12,10 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::one_replica;
 use crate::load::Mode;
 use crate::options::Options;
-use crate::report::Finding;
-use crate::servers::{Process, free_address};
+use crate::report::ScenarioReport;
+use crate::servers::{Process, Server, free_address};
 use crate::stats::median;
 use crate::trial::SYNC_LIMIT;
 
@@ -28,19 +27,19 @@ const PROBE_PAUSE: Duration = Duration::from_millis(1);
 const LOAD_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
-enum Shape {
+enum Layout {
     OneHost,
     HostEach,
-    /// And a host each.
+    /// Each route has its own service and its own host.
     ServiceEach,
 }
 
-impl Shape {
+impl Layout {
     /// The host and the path of a route.
-    fn place(self, route: usize) -> (String, String) {
+    fn host_and_path(self, route: usize) -> (String, String) {
         match self {
-            Shape::OneHost => ("shop.example.com".to_owned(), format!("/r{route}")),
-            Shape::HostEach | Shape::ServiceEach => {
+            Layout::OneHost => ("shop.example.com".to_owned(), format!("/r{route}")),
+            Layout::HostEach | Layout::ServiceEach => {
                 (format!("r{route}.example.com"), "/".to_owned())
             }
         }
@@ -56,23 +55,27 @@ struct Timings {
     first_apply: f64,
 }
 
-pub async fn routes(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
+pub async fn routes(
+    options: &Options,
+    mode: Mode,
+    mut report: ScenarioReport,
+) -> Result<ScenarioReport> {
     let sizes = [options.scaled(500).max(2), options.scaled(5000).max(2)];
-    let traffic = Arc::new(Tally::default());
-    for (shape, label) in [
-        (Shape::OneHost, "one_host"),
-        (Shape::HostEach, "host_each"),
-        (Shape::ServiceEach, "service_each"),
+    let traffic = Arc::new(RequestCounts::default());
+    for (layout, label) in [
+        (Layout::OneHost, "one_host"),
+        (Layout::HostEach, "host_each"),
+        (Layout::ServiceEach, "service_each"),
     ] {
         let mut medians = Vec::new();
         for size in sizes {
-            let timings = measure(options, mode, shape, size, &traffic).await?;
+            let timings = measure(options, mode, layout, size, &traffic).await?;
             let Timings { to_traffic, write, compile_mean, first_apply } = timings;
             let middle = |values: &[f64]| median(values.iter().copied()).unwrap_or(f64::NAN);
             let rest: Vec<_> =
                 to_traffic.iter().zip(&write).map(|(all, write)| all - write).collect();
             let key = |figure: &str| format!("{label}_{size}_{figure}_ms");
-            finding = finding
+            report = report
                 .figure(key("to_traffic_p50"), middle(&to_traffic))
                 .figure(key("to_traffic_max"), to_traffic.iter().copied().fold(0.0, f64::max))
                 .figure(key("write_p50"), middle(&write))
@@ -81,12 +84,12 @@ pub async fn routes(options: &Options, mode: Mode, mut finding: Finding) -> Resu
                 .figure(key("first_apply"), first_apply);
             medians.push(middle(&to_traffic));
         }
-        finding = finding
+        report = report
             .figure(format!("{label}_growth"), medians[1] / medians[0])
             .target(&format!("{label}: traffic within 100 ms"), medians[1] <= TARGET_MS);
     }
     let (sent, failed) = (traffic.sent.load(Relaxed), traffic.failed.load(Relaxed));
-    Ok(finding
+    Ok(report
         .figure("requests", sent)
         .figure("failed_requests", failed)
         .target("no request fails", failed == 0))
@@ -95,11 +98,11 @@ pub async fn routes(options: &Options, mode: Mode, mut finding: Finding) -> Resu
 async fn measure(
     options: &Options,
     mode: Mode,
-    shape: Shape,
+    layout: Layout,
     size: usize,
-    tally: &Arc<Tally>,
+    counts: &Arc<RequestCounts>,
 ) -> Result<Timings> {
-    let ([server], gateway) = (one_replica(options).await?, free_address()?);
+    let (server, gateway) = (Server::chancery(&options.chancery()?).await?, free_address()?);
     let mut tasks = JoinSet::new();
     let mut file = gateway_objects(gateway);
     let mut ports = Vec::new();
@@ -108,9 +111,9 @@ async fn measure(
         ports.push(listener.local_addr()?.port());
         tasks.spawn(backend(listener, name));
     }
-    let services = if matches!(shape, Shape::ServiceEach) { size } else { SHARED_SERVICES };
+    let services = if matches!(layout, Layout::ServiceEach) { size } else { SHARED_SERVICES };
     file.extend((0..services).map(|service| service_objects(service, ports[service % 2])));
-    file.extend((0..size).map(|route| route_object(shape, route, route % services)));
+    file.extend((0..size).map(|route| route_object(layout, route, route % services)));
     let started = Instant::now();
     server.admin.apply_manifests(file).await?;
     let mut timings = Timings { first_apply: millis(started), ..Timings::default() };
@@ -122,25 +125,29 @@ async fn measure(
     let flags = ["--concurrency", "1", "--disable-hot-restart", "--config-yaml", &bootstrap];
     let mut envoy = Process::spawn(Command::new(options.envoy()?).args(flags))?;
     let http = reqwest::Client::builder().no_proxy().timeout(SYNC_LIMIT).build()?;
-    let caller =
-        |route, tally| Caller { http: http.clone(), gateway, place: shape.place(route), tally };
-    let before_start = caller(0, Arc::default());
+    let client = |route, counts| Client {
+        http: http.clone(),
+        gateway,
+        host_and_path: layout.host_and_path(route),
+        counts,
+    };
+    let before_start = client(0, Arc::default());
     envoy.started(async || before_start.answered_by().await.is_some()).await?;
 
-    let (changed, bystander) = (caller(size / 2, tally.clone()), caller(0, tally.clone()));
+    let (changed, unchanged) = (client(size / 2, counts.clone()), client(0, counts.clone()));
     tasks.spawn(async move {
         loop {
-            bystander.answered_by().await;
+            unchanged.answered_by().await;
             tokio::time::sleep(LOAD_PAUSE).await;
         }
     });
     let compiled = async || server.admin.metric("chancery_manifest_compile_seconds_sum").await;
-    let (repeats, compiled_before) = (options.effort().repeats, compiled().await?);
+    let (repeats, compiled_before) = (options.run_length().repeats, compiled().await?);
     for step in 1..=repeats {
         server.process.settle().await?;
         envoy.settle().await?;
         let service = (size / 2 + step) % 2;
-        let (body, started) = (route_object(shape, size / 2, service), Instant::now());
+        let (body, started) = (route_object(layout, size / 2, service), Instant::now());
         let write = async { server.admin.apply_manifests(body).await.map(|()| millis(started)) };
         let probe = async {
             while changed.answered_by().await.as_deref() != Some(BACKENDS[service]) {
@@ -163,26 +170,26 @@ fn millis(since: Instant) -> f64 {
 }
 
 #[derive(Default)]
-struct Tally {
+struct RequestCounts {
     sent: AtomicU64,
     failed: AtomicU64,
 }
 
-struct Caller {
+struct Client {
     http: reqwest::Client,
     gateway: SocketAddr,
-    place: (String, String),
-    tally: Arc<Tally>,
+    host_and_path: (String, String),
+    counts: Arc<RequestCounts>,
 }
 
-impl Caller {
-    /// The backend's name. Anything else counts as a failure.
+impl Client {
+    /// Sends a request, and returns the name of the backend that answered. An error counts as a failed request.
     async fn answered_by(&self) -> Option<String> {
-        let (host, path) = &self.place;
+        let (host, path) = &self.host_and_path;
         let request = self.http.get(format!("http://{}{path}", self.gateway)).header("host", host);
         let answer = async { request.send().await?.error_for_status()?.text().await }.await;
-        self.tally.sent.fetch_add(1, Relaxed);
-        self.tally.failed.fetch_add(u64::from(answer.is_err()), Relaxed);
+        self.counts.sent.fetch_add(1, Relaxed);
+        self.counts.failed.fetch_add(u64::from(answer.is_err()), Relaxed);
         answer.ok()
     }
 }
@@ -240,8 +247,8 @@ fn service_objects(service: usize, port: u16) -> String {
         + &object("discovery.k8s.io/v1", "EndpointSlice", &name, slice)
 }
 
-fn route_object(shape: Shape, route: usize, service: usize) -> String {
-    let (host, path) = shape.place(route);
+fn route_object(layout: Layout, route: usize, service: usize) -> String {
+    let (host, path) = layout.host_and_path(route);
     let rule = json!({
         "matches": [{"path": {"type": "PathPrefix", "value": path}}],
         "backendRefs": [{"name": format!("s{service}"), "port": 80}],

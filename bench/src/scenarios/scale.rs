@@ -3,72 +3,84 @@
 use anyhow::Result;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
-use super::{KIB_A_MIB, one_replica};
-use crate::load::{Mode, Plan, proxy_id};
+use crate::load::{FleetConfig, Mode, proxy_id};
 use crate::mesh::{Kind, Mesh, SNAPSHOT};
 use crate::options::Options;
-use crate::report::Finding;
+use crate::report::{KIB_PER_MIB, ScenarioReport};
 use crate::servers::{Server, term};
 use crate::trial::Trial;
 
-/// CPU microseconds a proxy, on a fresh server.
-async fn endpoint_cpu(options: &Options, plan: Plan) -> Result<f64> {
-    let server = one_replica(options).await?;
-    let trial = Trial::start(&server, plan).await?;
-    Ok(trial.change_cost(Kind::Endpoints, options.effort()).await?.server)
+/// The CPU microseconds per proxy of an endpoint change, on a fresh server.
+async fn endpoint_cpu(options: &Options, config: FleetConfig) -> Result<f64> {
+    let server = [Server::chancery(&options.chancery()?).await?];
+    let trial = Trial::start(&server, config).await?;
+    Ok(trial.change_cost(Kind::Endpoints, options.run_length()).await?.server)
 }
 
-pub async fn clusters(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
-    let plan = Plan::new(mode, options.proxies());
-    let few = endpoint_cpu(options, plan).await?;
-    let many = endpoint_cpu(options, Plan { mesh: Mesh { clusters: 2000 }, ..plan }).await?;
-    Ok(finding
-        .figure("proxies", plan.proxies)
+pub async fn clusters(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
+    let config = FleetConfig::new(mode, options.proxies());
+    let few = endpoint_cpu(options, config).await?;
+    let many =
+        endpoint_cpu(options, FleetConfig { mesh: Mesh { clusters: 2000 }, ..config }).await?;
+    Ok(report
+        .figure("proxies", config.proxies)
         .figure("endpoint_cpu_us_200_clusters", few)
         .figure("endpoint_cpu_us_2000_clusters", many)
         .figure("ratio", many / few)
         .target("within 1.5x", many / few <= 1.5))
 }
 
-pub async fn linearity(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
+pub async fn linearity(
+    options: &Options,
+    mode: Mode,
+    mut report: ScenarioReport,
+) -> Result<ScenarioReport> {
     let mut costs = Vec::new();
     for proxies in [1250, 2500, 5000].map(|full| options.scaled(full)) {
-        let cost = endpoint_cpu(options, Plan::new(mode, proxies)).await?;
-        finding = finding.figure(format!("endpoint_cpu_us_a_proxy_at_{proxies}"), cost);
+        let cost = endpoint_cpu(options, FleetConfig::new(mode, proxies)).await?;
+        report = report.figure(format!("endpoint_cpu_us_a_proxy_at_{proxies}"), cost);
         costs.push(cost);
     }
     let ratio = costs[1].max(costs[2]) / costs[0];
-    Ok(finding.figure("ratio", ratio).target("cost a proxy grows at most 1.5x", ratio <= 1.5))
+    Ok(report.figure("ratio", ratio).target("cost a proxy grows at most 1.5x", ratio <= 1.5))
 }
 
 /// The snapshots differ in their listener. There is no shared one, so a proxy that is synced has found its own.
-pub async fn snapshots(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+pub async fn snapshots(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
     const WRITERS: usize = 4;
-    let plan = Plan { own_snapshots: true, ..Plan::new(mode, options.proxies()) };
-    let server = one_replica(options).await?;
+    let config = FleetConfig { own_snapshots: true, ..FleetConfig::new(mode, options.proxies()) };
+    let server = [Server::chancery(&options.chancery()?).await?];
     let (admin, process) = (&server[0].admin, &server[0].process);
     let put = async |index| {
-        let name = proxy_id(plan.name, index);
-        admin.put_document(&name, plan.mesh.document(&name, plan.mesh.ids(), 1)).await
+        let name = proxy_id(config.name, index);
+        admin.put_document(&name, config.mesh.document(&name, config.mesh.ids(), 1)).await
     };
 
     // The first write loads what every write needs, such as Envoy's schema.
     put(0).await?;
     process.settle().await?;
     let (first_kib, started) = (process.rss_kib()?, std::time::Instant::now());
-    stream::iter(1..plan.proxies).map(&put).buffer_unordered(WRITERS).try_collect::<()>().await?;
+    stream::iter(1..config.proxies).map(&put).buffer_unordered(WRITERS).try_collect::<()>().await?;
     let write_seconds = started.elapsed().as_secs_f64();
     process.settle().await?;
-    let growth_mib = (process.rss_kib()? - first_kib) / KIB_A_MIB;
-    let trial = Trial::connect(&server, plan).await?;
+    let growth_mib = (process.rss_kib()? - first_kib) / KIB_PER_MIB;
+    let trial = Trial::connect(&server, config).await?;
 
-    let bodies = plan.mesh.ids().map(|id| plan.mesh.resource(SNAPSHOT, id, 1).encode().len());
-    let unshared_mib = (bodies.sum::<usize>() * plan.proxies) as f64 / f64::from(1 << 20);
-    let rss_mib = process.rss_kib()? / KIB_A_MIB;
+    let bodies = config.mesh.ids().map(|id| config.mesh.resource(SNAPSHOT, id, 1).encode().len());
+    let unshared_mib = (bodies.sum::<usize>() * config.proxies) as f64 / f64::from(1 << 20);
+    let rss_mib = process.rss_kib()? / KIB_PER_MIB;
     // Bodies that were copied for a snapshot only when a proxy asked would show here.
-    let connected_growth_mib = rss_mib - first_kib / KIB_A_MIB;
-    Ok(finding
-        .figure("snapshots_and_proxies", plan.proxies)
+    let connected_growth_mib = rss_mib - first_kib / KIB_PER_MIB;
+    Ok(report
+        .figure("snapshots_and_proxies", config.proxies)
         .figure("write_seconds", write_seconds)
         .figure("unshared_bodies_mib", unshared_mib)
         .figure("rss_growth_mib_stored", growth_mib)
@@ -78,59 +90,71 @@ pub async fn snapshots(options: &Options, mode: Mode, finding: Finding) -> Resul
         .target("RSS grows by less than the unshared bodies", connected_growth_mib < unshared_mib))
 }
 
-pub async fn streams(options: &Options, mode: Mode, finding: Finding) -> Result<Finding> {
+pub async fn streams(
+    options: &Options,
+    mode: Mode,
+    report: ScenarioReport,
+) -> Result<ScenarioReport> {
     const FULL: usize = 100_000;
-    let plan = Plan { streams_per_connection: 20, ..Plan::new(mode, options.scaled(FULL)) };
-    let server = one_replica(options).await?;
+    let config =
+        FleetConfig { streams_per_connection: 20, ..FleetConfig::new(mode, options.scaled(FULL)) };
+    let server = [Server::chancery(&options.chancery()?).await?];
     let first_term = term(&server).await?;
-    let trial = Trial::start(&server, plan).await?;
-    let endpoint = trial.change_cost(Kind::Endpoints, options.effort()).await?;
-    let (rss_kib, kib_each) = (trial.server.process.rss_kib()?, trial.kib_a_proxy()?);
-    let full_mib = (rss_kib + kib_each * (FULL as f64 - plan.proxies as f64)) / KIB_A_MIB;
+    let trial = Trial::start(&server, config).await?;
+    let endpoint = trial.change_cost(Kind::Endpoints, options.run_length()).await?;
+    let (rss_kib, kib_each) = (trial.server.process.rss_kib()?, trial.kib_per_proxy()?);
+    let full_mib = (rss_kib + kib_each * (FULL as f64 - config.proxies as f64)) / KIB_PER_MIB;
     let elections = term(&server).await? - first_term;
-    let finding = finding
-        .figure("streams", plan.proxies)
-        .figure("streams_a_connection", plan.streams_per_connection)
+    let report = report
+        .figure("streams", config.proxies)
+        .figure("streams_a_connection", config.streams_per_connection)
         .figure("sync_seconds", trial.sync_seconds)
         .figure("retries", trial.fleet.retries())
         .figure("endpoint_cpu_us", endpoint.server)
         .figure("kib_a_stream", kib_each)
-        .figure("rss_mib", rss_kib / KIB_A_MIB)
+        .figure("rss_mib", rss_kib / KIB_PER_MIB)
         .figure("elections", elections)
         .target("no election", elections == 0.0);
-    Ok(match plan.proxies {
-        FULL => finding.target("under 2 GiB", full_mib < 2048.0),
-        _ => finding
+    Ok(match config.proxies {
+        FULL => report.target("under 2 GiB", full_mib < 2048.0),
+        _ => report
             .figure("rss_mib_extrapolated_to_100000", full_mib)
             .target("under 2 GiB, extrapolated", full_mib < 2048.0),
     })
 }
 
 /// This has no target. It reports what TLS costs, and what leaving `set_node_on_first_message_only` off does.
-pub async fn overheads(options: &Options, mode: Mode, mut finding: Finding) -> Result<Finding> {
-    finding = finding.figure("proxies", options.proxies());
+pub async fn overheads(
+    options: &Options,
+    mode: Mode,
+    mut report: ScenarioReport,
+) -> Result<ScenarioReport> {
+    report = report.figure("proxies", options.proxies());
     for (full_node, tls, case) in
         [(false, false, "plain"), (true, false, "full_node"), (false, true, "tls")]
     {
         let server = if tls {
             [Server::chancery_with_tls(&options.chancery()?).await?]
         } else {
-            one_replica(options).await?
+            [Server::chancery(&options.chancery()?).await?]
         };
-        let effort = options.effort();
-        let trial =
-            Trial::start(&server, Plan { full_node, ..Plan::new(mode, options.proxies()) }).await?;
-        let endpoint = trial.change_cost(Kind::Endpoints, effort).await?;
-        let route = trial.change_cost(Kind::Routes, effort).await?;
-        finding = finding
+        let length = options.run_length();
+        let trial = Trial::start(
+            &server,
+            FleetConfig { full_node, ..FleetConfig::new(mode, options.proxies()) },
+        )
+        .await?;
+        let endpoint = trial.change_cost(Kind::Endpoints, length).await?;
+        let route = trial.change_cost(Kind::Routes, length).await?;
+        report = report
             .figure(format!("{case}_sync_cpu_us"), trial.sync.server)
             .figure(format!("{case}_endpoint_cpu_us"), endpoint.server)
             .figure(format!("{case}_route_cpu_us"), route.server)
-            .figure(format!("{case}_kib_a_proxy"), trial.kib_a_proxy()?)
+            .figure(format!("{case}_kib_a_proxy"), trial.kib_per_proxy()?)
             .figure(
                 format!("{case}_churn_p99_ms"),
-                trial.churn(0, effort).await?.endpoint_p99_ms(),
+                trial.churn(0, length).await?.endpoint_p99_ms(),
             );
     }
-    Ok(finding)
+    Ok(report)
 }

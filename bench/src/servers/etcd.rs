@@ -9,8 +9,9 @@ use h2::client::SendRequest;
 use reqwest::Method;
 use tokio::net::TcpStream;
 
+use super::admin::Admin;
 use super::process::{Process, free_address};
-use super::{Admin, MEMBERS, leader};
+use super::server::{MEMBERS, leader};
 use crate::load::grpc_call;
 use crate::load::wire::{put_field, put_frame_header};
 

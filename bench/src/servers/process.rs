@@ -66,8 +66,8 @@ impl Process {
     /// Waits until the process uses under a fifth of a core, so that what a push caused (ACKs, garbage) is counted.
     pub async fn settle(&self) -> Result<()> {
         const WINDOW: Duration = Duration::from_millis(30);
-        const MOST_WINDOWS: u32 = 500;
-        for _ in 0..MOST_WINDOWS {
+        const MAX_WINDOWS: u32 = 500;
+        for _ in 0..MAX_WINDOWS {
             let meter = self.cpu()?;
             tokio::time::sleep(WINDOW).await;
             if meter.used()? < WINDOW / 5 {

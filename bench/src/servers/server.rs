@@ -1,9 +1,4 @@
-//! Starts the servers that are measured. All listen on loopback only.
-
-mod admin;
-pub mod etcd;
-mod process;
-mod secured;
+//! Starts Chancery, alone or as a cluster, and the peer that it is compared with.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -11,12 +6,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use chancery_net::Tls;
+use chancery_net::{Files, Tls};
 use reqwest::Method;
 use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
 
-pub use self::admin::Admin;
-pub use self::process::{CpuMeter, Process, free_address};
+use super::admin::Admin;
+use super::process::{Process, free_address};
 
 /// Chancery, or the peer.
 pub struct Server {
@@ -39,10 +35,33 @@ impl Server {
         Ok(server)
     }
 
+    /// A cluster of one. The proxies present the replica's own certificate, which costs the same to check as any.
+    pub async fn chancery_with_tls(binary: &Path) -> Result<Server> {
+        let folder = TempDir::with_prefix("chancery-bench-")?;
+        let made = Command::new(binary)
+            .args(["certs", "--member=a", "--dir"])
+            .arg(folder.path())
+            .output()?;
+        ensure!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        let [cert, key, ca] =
+            ["member-a.pem", "member-a.key", "ca.pem"].map(|name| folder.path().join(name));
+        let mut command = serve(binary, "a", free_address()?);
+        command.arg("--tls-cert").arg(&cert).arg("--tls-key").arg(&key).arg("--tls-ca").arg(&ca);
+        let (mut server, tls) = (Server::spawn(&mut command)?, Tls::load(Files { cert, key, ca })?);
+
+        let listener = TcpListener::bind(free_address()?).await?;
+        let admin = std::mem::replace(&mut server.admin, Admin::new(listener.local_addr()?)?);
+        tokio::spawn(tunnel(listener, admin.address, tls.clone()));
+        server.tls = Some((tls, folder));
+        let server = server.ready().await?;
+        leader([&server.admin], IS_LEADER).await?;
+        Ok(server)
+    }
+
     fn spawn(command: &mut Command) -> Result<Server> {
         let (xds, admin) = (free_address()?, free_address()?);
         command.args([format!("--xds-addr={xds}"), format!("--admin-addr={admin}")]);
-        // Then a benchmark that is killed leaves no server behind.
+        // With this flag, a benchmark that is killed leaves no server behind.
         command.arg("--exit-with-stdin");
         Ok(Server { process: Process::spawn(command)?, xds, admin: Admin::new(admin)?, tls: None })
     }
@@ -55,7 +74,7 @@ impl Server {
 }
 
 const IS_LEADER: &str = "chancery_raft_is_leader";
-const MEMBERS: [&str; 3] = ["a", "b", "c"];
+pub(super) const MEMBERS: [&str; 3] = ["a", "b", "c"];
 
 fn serve(binary: &Path, name: &str, peer: SocketAddr) -> Command {
     let mut command = Command::new(binary);
@@ -77,7 +96,7 @@ pub async fn cluster(binary: &Path) -> Result<Vec<Server>> {
     for replica in spawned {
         replicas.push(replica.ready().await?);
     }
-    let leader = leader(replicas.iter().map(|it| &it.admin), IS_LEADER).await?;
+    let leader = leader(replicas.iter().map(|replica| &replica.admin), IS_LEADER).await?;
     replicas.swap(0, leader);
     Ok(replicas)
 }
@@ -92,7 +111,10 @@ pub async fn term(replicas: &[Server]) -> Result<f64> {
 }
 
 /// Waits for a member whose `metric` is 1, and returns its position.
-async fn leader(members: impl IntoIterator<Item = &Admin> + Clone, metric: &str) -> Result<usize> {
+pub(super) async fn leader(
+    members: impl IntoIterator<Item = &Admin> + Clone,
+    metric: &str,
+) -> Result<usize> {
     let deadline = Instant::now() + Duration::from_secs(30);
     loop {
         for (index, member) in members.clone().into_iter().enumerate() {
@@ -102,5 +124,17 @@ async fn leader(members: impl IntoIterator<Item = &Admin> + Clone, metric: &str)
         }
         ensure!(Instant::now() < deadline, "no member became the leader");
         tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Carries the writer's plain HTTP to the admin port.
+async fn tunnel(listener: TcpListener, admin: SocketAddr, tls: Tls) {
+    while let Ok((mut writer, _)) = listener.accept().await {
+        let tls = tls.clone();
+        tokio::spawn(async move {
+            let socket = TcpStream::connect(admin).await?;
+            socket.set_nodelay(true).and(writer.set_nodelay(true))?;
+            tokio::io::copy_bidirectional(&mut writer, &mut tls.connect(socket).await?).await
+        });
     }
 }

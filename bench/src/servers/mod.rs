@@ -1,0 +1,9 @@
+//! Starts the servers that are measured. All listen on loopback only.
+
+mod admin;
+pub mod etcd;
+mod process;
+mod server;
+
+pub use self::process::{CpuMeter, Process, free_address};
+pub use self::server::{Server, cluster, term};
