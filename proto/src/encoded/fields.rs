@@ -1,0 +1,55 @@
+//! Reads and replaces the fields of an encoded message, by number.
+
+use crate::wire::{self, Record, WireType};
+
+pub const ASSIGNMENT_GROUPS: u32 = 2;
+pub const GROUP_LOCALITY: u32 = 1;
+pub const GROUP_HOSTS: u32 = 2;
+pub const GROUP_PRIORITY: u32 = 5;
+
+fn records(message: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    wire::records(message).map_while(Result::ok)
+}
+
+/// The payload of each occurrence of a field.
+pub fn children(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
+    records(message).filter(move |record| record.number == number).map(|record| record.payload)
+}
+
+pub fn has(message: &[u8], number: u32) -> bool {
+    children(message, number).next().is_some()
+}
+
+/// The last payload of a field, or nothing if the field is absent.
+pub fn child(message: &[u8], number: u32) -> &[u8] {
+    children(message, number).last().unwrap_or_default()
+}
+
+/// The value of a varint field, or 0 if the field is absent.
+pub fn uint(message: &[u8], number: u32) -> u64 {
+    wire::take_number(&mut child(message, number), WireType::Varint).unwrap_or(0)
+}
+
+/// Copies the message, with the output of `write` in place of one field.
+pub fn replace_field(message: &[u8], number: u32, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::with_capacity(message.len() + 16);
+    records(message)
+        .filter(|record| record.number < number)
+        .for_each(|record| wire::put_record(&mut out, record));
+    write(&mut out);
+    records(message)
+        .filter(|record| record.number > number)
+        .for_each(|record| wire::put_record(&mut out, record));
+    out
+}
+
+/// Copies the message, with `children` in place of one field.
+pub fn replace_children(
+    message: &[u8],
+    number: u32,
+    children: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> Vec<u8> {
+    replace_field(message, number, |out| {
+        children.into_iter().for_each(|child| wire::put_bytes(out, number, child.as_ref()));
+    })
+}

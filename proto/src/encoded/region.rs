@@ -1,0 +1,54 @@
+//! Assignments that put a proxy's own region first, for clusters that ask for it.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+
+use super::fields::{ASSIGNMENT_GROUPS, GROUP_LOCALITY, child, children, has, uint};
+use super::served::{priority_of, renumber_priorities};
+
+/// The key of our settings in a cluster's `metadata.filter_metadata`.
+pub(crate) const NAMESPACE: &str = "chancery";
+pub(crate) const REGION_SETTING: &str = "prefer_own_region";
+
+const CLUSTER_METADATA: u32 = 25;
+const VALUE_BOOL: u32 = 4;
+
+/// The entries of the map in field 1, where both `Metadata` and `Struct` have theirs.
+fn entries(message: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    children(message, 1).map(|entry| (child(entry, 1), child(entry, 2)))
+}
+
+/// Each of our settings in an encoded cluster, with its value if that is a boolean.
+pub(crate) fn settings(cluster: &[u8]) -> impl Iterator<Item = (&[u8], Option<bool>)> {
+    entries(child(cluster, CLUSTER_METADATA))
+        .filter(|(namespace, _)| *namespace == NAMESPACE.as_bytes())
+        .flat_map(|(_, settings)| entries(settings))
+        .map(|(name, value)| (name, has(value, VALUE_BOOL).then(|| uint(value, VALUE_BOOL) == 1)))
+}
+
+/// Whether an encoded cluster asks for [`with_region_first`].
+pub fn prefers_own_region(cluster: &[u8]) -> bool {
+    settings(cluster).any(|setting| setting == (REGION_SETTING.as_bytes(), Some(true)))
+}
+
+fn region_of(group: &[u8]) -> &[u8] {
+    child(child(group, GROUP_LOCALITY), 1)
+}
+
+/// The regions that an encoded assignment names.
+pub fn regions(assignment: &[u8]) -> BTreeSet<&str> {
+    children(assignment, ASSIGNMENT_GROUPS)
+        .filter_map(|group| str::from_utf8(region_of(group)).ok())
+        .filter(|region| !region.is_empty())
+        .collect()
+}
+
+/// Gives the hosts of `region` priority over all others. The written priorities keep their order within and outside the
+/// region. The result has no gaps, which gRPC would refuse.
+pub fn with_region_first(assignment: &[u8], region: &str) -> Bytes {
+    renumber_priorities(assignment, |group| {
+        (region_of(group) != region.as_bytes(), priority_of(group))
+    })
+    .into()
+}
