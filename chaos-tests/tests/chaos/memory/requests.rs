@@ -56,8 +56,13 @@ impl Target {
         self.rng.lock().u32(..)
     }
 
-    /// Sends these at once. Each succeeds or is shed.
     async fn send(&self, requests: impl IntoIterator<Item = Request>) {
+        let has_succeeded = self.offer(requests).await;
+        assert!(has_succeeded || !self.is_alone, "all were refused: {:?}", self.statuses());
+    }
+
+    /// Sends these at once, and tells whether any succeeded. The others must have been shed.
+    async fn offer(&self, requests: impl IntoIterator<Item = Request>) -> bool {
         let replies = join_all(requests.into_iter().map(Request::try_send)).await;
         let mut has_succeeded = false;
         // A refusal may close the connection while the body is still being sent.
@@ -66,7 +71,7 @@ impl Target {
             *self.statuses.lock().entry(reply.status).or_default() += 1;
             has_succeeded |= reply.is_ok();
         }
-        assert!(has_succeeded || !self.is_alone, "all were refused: {:?}", self.statuses());
+        has_succeeded
     }
 
     /// Connections that send this, and then neither write nor read.
@@ -134,6 +139,25 @@ fn gateways() -> String {
     (0..32).map(gateway).chain((0..650).map(|it| http_route(it, 0))).chain([service]).collect()
 }
 
+/// Writes versions of 4 MB. A member sheds them while its checkpoint lags, so each is repeated until it is taken.
+async fn churn(target: &Target, snapshot: usize, versions: usize) {
+    let layer = |number| {
+        let (kind, text) = (xds::RUNTIME, format!("{:010}", target.number()).repeat(100_000));
+        format!(r#"{{"@type":"{kind}","name":"layer-{number}","layer":{{"text":"{text}"}}}}"#)
+    };
+    let path = format!("/v1/snapshots/churn-{snapshot}");
+    'versions: for _ in 0..versions {
+        let body = format!(r#"{{"resources":[{}]}}"#, Vec::from_iter((0..4).map(layer)).join(","));
+        for _ in 0..60 {
+            if target.offer([target.rest.put(&path, body.clone())]).await {
+                continue 'versions;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        panic!("{path} is refused for good: {:?}", target.statuses());
+    }
+}
+
 impl Kind {
     pub async fn send(self, target: &Target) {
         let rest = &target.rest;
@@ -164,15 +188,9 @@ impl Kind {
                 }
             }
             Kind::Churn => {
-                for _ in 0..100 {
-                    let layer = |number| {
-                        let text = format!("{:010}", target.number()).repeat(100_000);
-                        json!({"@type": xds::RUNTIME, "name": format!("layer-{number}"), "layer": {"text": text}})
-                    };
-                    let body = || config::resources((0..4).map(layer));
-                    let put = |it| rest.put(&format!("/v1/snapshots/churn-{it}"), body());
-                    target.send((0..4).map(put)).await;
-                }
+                // Alone it writes 1.6 GB, which the mixes then have as history.
+                let versions = if target.is_alone { 100 } else { 10 };
+                join_all((0..4).map(|snapshot| churn(target, snapshot, versions))).await;
             }
             Kind::TinyClusters => {
                 let body = |count| {
