@@ -3,24 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use chancery_proto::Resource;
-
 use crate::conflicts::{self, Hidden};
-use crate::generate::{Generated, Generator};
+use crate::generate::{Generated, Generator, Snapshot};
 use crate::idle::Idleness;
 use crate::mesh::Mesh;
 use crate::model::Proxy;
-use crate::services::Services;
-use crate::status::{ACCEPTED, Condition, Statuses, unsupported};
-use crate::{Kind, ObjectId, Objects, Role, Status, gateway, istio};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Snapshot {
-    /// Sorted by kind and name.
-    pub resources: Vec<Resource>,
-    /// The objects that made it, sorted. Workloads are not among them.
-    pub sources: Vec<ObjectId>,
-}
+use crate::objects::{Kind, ObjectId, Objects};
+use crate::role::Role;
+use crate::status::{ACCEPTED, Condition, Status, Statuses, unsupported};
+use crate::translate::{Translation, translate};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Compiled {
@@ -67,24 +58,6 @@ impl Room {
         }
         Some(())
     }
-}
-
-/// The objects in the route model.
-pub(crate) struct Translation {
-    pub gateways: BTreeMap<Role, Proxy>,
-    pub mesh: Mesh,
-    statuses: Statuses,
-}
-
-pub(crate) fn translate(objects: &Objects, wanted: &BTreeSet<Role>) -> Translation {
-    let mut statuses = Statuses::default();
-    let services = Services::new(objects, &mut statuses);
-    let gateway::Translation { proxies: mut gateways, claims } =
-        gateway::translate(objects, &services, &mut statuses);
-    gateways.extend(istio::translate(&services, wanted, &mut statuses));
-    let has_sidecars = wanted.iter().any(|role| matches!(role, Role::Sidecar(_)));
-    let mesh = Mesh::new(objects, claims, has_sidecars, &mut statuses);
-    Translation { gateways, mesh, statuses }
 }
 
 impl Compiler {

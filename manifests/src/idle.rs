@@ -1,10 +1,10 @@
 //! Why an object serves nothing at all. Its conditions need not say: they are about one object, and another
 //! controller's objects have none.
 
-use crate::gateway::{self, CONTROLLER_NAME};
-use crate::model::HashMap;
-use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED};
-use crate::{Kind, Object, ObjectId, Objects, ParentRef, Status};
+use crate::hash::HashMap;
+use crate::objects::gateway_api::{CONTROLLER_NAME, Gateway, GatewayClass, ParentRef, RouteSpec};
+use crate::objects::{Kind, Object, ObjectId, Objects};
+use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED, Status};
 
 pub struct Idleness<'a> {
     pub objects: &'a Objects,
@@ -25,15 +25,15 @@ impl Idleness<'_> {
 
     /// For an object of which no translator has said anything.
     fn unclaimed(&self, object: &Object) -> Option<String> {
-        if let Some(class) = object.spec::<gateway::GatewayClass>() {
+        if let Some(class) = object.spec::<GatewayClass>() {
             let theirs = &class.controller_name;
             return Some(format!("its controllerName is {theirs}, and not {CONTROLLER_NAME}"));
         }
-        if let Some(spec) = object.spec::<gateway::Gateway>() {
+        if let Some(spec) = object.spec::<Gateway>() {
             let class = ObjectId::new(Kind::GatewayClass, "", &spec.gateway_class_name);
             return self.through(&class);
         }
-        match &gateway::RouteSpec::of(object)?.parent_refs[..] {
+        match &RouteSpec::of(object)?.parent_refs[..] {
             [] => Some("it has no parentRefs, and no Gateway takes it by default".to_owned()),
             parents => first_if_all(parents.iter().map(|it| self.idle_parent(object, it))),
         }

@@ -15,29 +15,29 @@ mod conflicts;
 mod explain;
 mod gateway;
 mod generate;
+mod hash;
 mod idle;
 mod istio;
-mod kind;
-mod kube;
 mod mesh;
 mod model;
-mod object;
 mod objects;
 mod read;
 mod role;
+mod schema;
 mod services;
 mod status;
+mod translate;
 
-pub use compile::{Compiled, Compiler, Snapshot};
-pub use explain::{ExplainError, Explanation, Outcome, Portion, Request, Rule, Target, explain};
-pub use gateway::CONTROLLER_NAME;
-pub use kind::Kind;
-pub use object::{Object, ObjectId, Written};
-pub use objects::Objects;
+pub use compile::{Compiled, Compiler};
+pub use explain::{ExplainError, Explanation, Outcome, Portion, Rule, Target, explain};
+pub use generate::Snapshot;
+pub use model::Request;
+pub use objects::gateway_api::{CONTROLLER_NAME, ParentRef};
+pub use objects::{Kind, Object, ObjectId, Objects, Written};
 pub use read::{Batch, ReadOptions, holds_manifests, read};
 pub use role::Role;
 pub use services::{Assignment, Assignments, Orphan, assignments};
-pub use status::{Condition, ParentRef, Place, Status, Truth};
+pub use status::{Condition, Place, Status, Truth};
 
 /// The runtime settings that a proxy needs for compiled routes. Envoy's default limit on the size of a regular
 /// expression is so low that an ordinary one would make it reject the whole route table.

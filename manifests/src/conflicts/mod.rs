@@ -1,7 +1,7 @@
 //! Routes that are valid one by one, and that together do not do what their authors expect.
 
-mod hidden;
-mod hosts;
+mod shadowed;
+mod shared_hosts;
 
-pub use hidden::{Hidden, hidden, note_hidden};
-pub use hosts::note_shared_hosts;
+pub use self::shadowed::{Hidden, hidden, note_hidden};
+pub use self::shared_hosts::note_shared_hosts;

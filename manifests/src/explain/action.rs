@@ -2,10 +2,10 @@
 
 use humantime::format_duration;
 
-use super::answer::{Outcome, Portion, Target};
-use super::request::{Seen, split_port};
+use super::explanation::{Outcome, Portion, Target};
 use crate::model::{
-    Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Session, Share,
+    Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Seen, Session,
+    Share, split_port,
 };
 
 pub fn outcome(route: &Route, request: &Seen) -> Outcome {

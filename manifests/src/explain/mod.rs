@@ -1,18 +1,18 @@
 //! Follows one request through the route model, as Envoy would through what is generated from it.
 
 mod action;
-mod answer;
-mod request;
+mod explanation;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-pub use self::answer::{Explanation, Outcome, Portion, Rule, Target};
-pub use self::request::Request;
-use self::request::{Seen, split_port};
-use crate::compile::translate;
-use crate::model::{Chain, Listener, Manner, Origin, Proxy, Serve, Table};
-use crate::{Objects, Role};
+pub use self::explanation::{Explanation, Outcome, Portion, Rule, Target};
+use crate::model::{
+    Chain, Listener, Manner, Origin, Proxy, Request, Seen, Serve, Table, split_port,
+};
+use crate::objects::Objects;
+use crate::role::Role;
+use crate::translate::translate;
 
 const MAX_ALSO_MATCHED: usize = 10;
 
@@ -170,40 +170,4 @@ fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcom
 
 fn rule(origin: &Origin) -> Rule {
     Rule { object: origin.object.to_string(), field: origin.field.to_string() }
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use super::*;
-    use crate::model::Match;
-
-    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<Seen, String> {
-        let headers =
-            headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        Seen::of(&Request { url: url.to_owned(), headers, ..Request::default() })
-    }
-
-    pub fn takes(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
-        seen(&format!("http://host{path}"), headers).unwrap().matches(matcher)
-    }
-
-    #[test]
-    fn urls_are_read_as_envoy_would_get_them() {
-        let request =
-            seen("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
-                .unwrap();
-        assert_eq!(
-            (&*request.host, request.port, &*request.authority),
-            ("shop.example", 443, "other:1")
-        );
-        assert_eq!((&*request.path, &*request.query), ("/a/", "?x=%41"));
-        let request = seen("[::1]:8080", &[]).unwrap();
-        assert_eq!(
-            (request.address(), request.port, &*request.path),
-            ("::1".parse().ok(), 8080, "/")
-        );
-        for bad in ["ftp://a", "tcp://a", "http:///a", "http://a:99999", "http://a/b c"] {
-            assert!(seen(bad, &[]).is_err(), "{bad}");
-        }
-    }
 }

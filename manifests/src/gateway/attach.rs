@@ -1,14 +1,16 @@
 //! Attaches a route to the listeners of a Gateway.
 
 use super::backends::{Backends, Traffic};
+use super::builder::Site;
 use super::filters::Entrance;
 use super::hostname::Host;
 use super::listener::{Listener, Protocol};
 use super::problem::Problem;
-use super::site::Site;
-use super::{Outcome, Routed, no_room};
-use crate::status::{CONFLICTED, SHADOWED, Statuses};
-use crate::{Condition, ObjectId, Objects, ParentRef};
+use super::route::{Outcome, Routed};
+use super::route_budget::no_room;
+use crate::objects::gateway_api::ParentRef;
+use crate::objects::{ObjectId, Objects};
+use crate::status::{CONFLICTED, Condition, SHADOWED, Statuses};
 
 /// How far a route gets with one listener. Its status tells of the furthest that it gets with any.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::CONTROLLER_NAME;
 use super::problem::{INVALID_KIND, Problem, accepted, resolved_refs};
 use super::references::References;
-use super::spec::{BackendTlsPolicy, PolicyTarget, ServerValidation};
-use crate::model::{AltName, ClientTls, HashMap, Secret};
+use crate::hash::HashMap;
+use crate::model::{AltName, ClientTls, Secret};
+use crate::objects::gateway_api::{
+    BackendTlsPolicy, CONTROLLER_NAME, ParentRef, PolicyTarget, ServerValidation, parent_ref,
+};
+use crate::objects::{Kind, Object, ObjectId, Objects, kube};
 use crate::status::{AncestorStatus, Statuses};
-use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
 
 /// As many as the specification's status holds.
 const MAX_ANCESTORS: usize = 16;
@@ -105,17 +107,13 @@ impl<'a> Policies<'a> {
             users.sort();
             users.dedup();
             let mut ancestors: Vec<_> =
-                users.iter().take(MAX_ANCESTORS).map(|id| super::parent_ref(id)).collect();
+                users.iter().take(MAX_ANCESTORS).map(|id| parent_ref(id)).collect();
             // A fault should show before any route depends on the policy.
             if ancestors.is_empty() {
                 ancestors.extend(targets().take(1).map(|to| ParentRef {
                     group: to.group.as_str().into(),
                     kind: to.kind.as_str().into(),
-                    ..super::parent_ref(&ObjectId::new(
-                        Kind::Service,
-                        &object.id.namespace,
-                        &to.name,
-                    ))
+                    ..parent_ref(&ObjectId::new(Kind::Service, &object.id.namespace, &to.name))
                 }));
             }
             let conditions =

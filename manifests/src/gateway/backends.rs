@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::backend_tls::Policies;
 use super::problem::{INVALID_KIND, Problem};
 use super::references::References;
-use super::spec::Target;
-use crate::model::{ClientTls, Cluster, HashMap, Protocol, Secret};
+use crate::hash::HashMap;
+use crate::model::{ClientTls, Cluster, Protocol, Secret};
+use crate::objects::gateway_api::Target;
+use crate::objects::{Kind, ObjectId, kube};
 use crate::services::{Services, Side};
-use crate::{Kind, ObjectId, kube};
 
 /// The proxies that will send to a backend.
 #[derive(Clone)]

@@ -1,10 +1,9 @@
 //! GatewayClasses: which are ours, and what they offer.
 
-use super::CONTROLLER_NAME;
 use super::problem::{Problem, accepted};
-use super::spec::{GatewayClass, Reference};
+use crate::objects::gateway_api::{GatewayClass, Reference};
+use crate::objects::{Object, Objects};
 use crate::status::{Feature, Statuses};
-use crate::{Object, Objects};
 
 /// The specification's names, sorted as it demands.
 const FEATURES: [&str; 48] = [
@@ -57,12 +56,6 @@ const FEATURES: [&str; 48] = [
     "TLSRouteModeMixed",
     "TLSRouteModeTerminate",
 ];
-
-impl GatewayClass {
-    pub fn is_ours(&self) -> bool {
-        self.controller_name == CONTROLLER_NAME
-    }
-}
 
 pub fn report(objects: &Objects, statuses: &mut Statuses) {
     for (object, class) in objects.all::<GatewayClass>().filter(|(_, class)| class.is_ours()) {

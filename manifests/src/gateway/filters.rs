@@ -5,13 +5,13 @@ use std::sync::Arc;
 use chancery_proto::reading::quote;
 
 use super::problem::{INVALID_KIND, Problem};
-use super::spec::{
-    AuthFilter, AuthSettings, CorsFilter, Filter, Header, HeaderFilter, PathModifier,
-    RedirectFilter, Target,
-};
 use crate::model::{
     Cors, Dialect, HeaderEdits, Pattern, Question, Redirect, RedirectPort, Rewrite, Share, Text,
     check_header_edit,
+};
+use crate::objects::gateway_api::{
+    AuthFilter, AuthSettings, CorsFilter, Filter, Header, HeaderFilter, PathModifier,
+    RedirectFilter, Target,
 };
 
 /// The effects that can differ between the backends of one rule.

@@ -1,14 +1,16 @@
 //! One listener of a Gateway: whether it can serve, and which routes it allows.
 
 use super::hostname::Host;
-use super::hosts::Hosts;
 use super::problem::{Problem, accepted, resolved_refs, verdict};
 use super::references::{References, usable};
-use super::spec::{self, FromNamespaces, Gateway, TlsMode};
 use super::streams::Streams;
+use super::virtual_hosts::Hosts;
 use crate::model::{Clients, Demand, End, ServerTls};
-use crate::status::{CONFLICTED, GroupKind, ListenerStatus, PROGRAMMED};
-use crate::{Condition, Kind, Object, ObjectId, Objects, kube};
+use crate::objects::gateway_api::{
+    FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, names_kind,
+};
+use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+use crate::status::{CONFLICTED, Condition, ListenerStatus, PROGRAMMED};
 
 const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
 
@@ -22,7 +24,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    fn of(spec: &spec::Listener) -> Option<Protocol> {
+    fn of(spec: &ListenerSpec) -> Option<Protocol> {
         match (&*spec.protocol, spec.tls.as_ref().map(|tls| tls.mode)) {
             ("HTTP", _) => Some(Protocol::Http),
             ("HTTPS", _) => Some(Protocol::Https),
@@ -49,7 +51,7 @@ impl Protocol {
 }
 
 pub struct Listener<'a> {
-    pub spec: &'a spec::Listener,
+    pub spec: &'a ListenerSpec,
     /// `None` if it is not supported.
     pub protocol: Option<Protocol>,
     pub host: Host<'a>,
@@ -74,7 +76,7 @@ impl<'a> Listener<'a> {
         references: &References<'_>,
         object: &Object,
         gateway: &'a Gateway,
-        spec: &'a spec::Listener,
+        spec: &'a ListenerSpec,
     ) -> Listener<'a> {
         let host = host_of(spec);
         let mut listener = Listener {
@@ -178,7 +180,7 @@ impl<'a> Listener<'a> {
 
     fn choose_kinds(&mut self, protocol: Protocol) {
         let written = &self.spec.allowed_routes.kinds;
-        let names = |it: &GroupKind, kind: &Kind| spec::names_kind(&it.group, &it.kind, *kind);
+        let names = |it: &GroupKind, kind: &Kind| names_kind(&it.group, &it.kind, *kind);
         let is_wanted =
             |kind: &Kind| written.is_empty() || written.iter().any(|it| names(it, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
@@ -251,6 +253,6 @@ impl<'a> Listener<'a> {
     }
 }
 
-fn host_of(spec: &spec::Listener) -> Host<'_> {
+fn host_of(spec: &ListenerSpec) -> Host<'_> {
     spec.hostname.as_deref().map_or(Host::ANY, Host::new)
 }

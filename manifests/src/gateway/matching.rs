@@ -1,7 +1,7 @@
 //! A rule's matches, and where each stands in the order of precedence.
 
-use super::spec::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
 use crate::model::{Match, Path, Pattern, Test, Text};
+use crate::objects::gateway_api::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
 
 /// The greater goes first. Fields are compared in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,16 +7,18 @@ use std::sync::Arc;
 use super::backends::{Backends, Client, Traffic};
 use super::filters::Entrance;
 use super::hostname::Host;
-use super::plan::Ranked;
 use super::problem::{Problem, UNSUPPORTED_VALUE};
 use super::references::References;
-use super::spec::RouteSpec;
-use super::treatment::Resolve;
-use super::{MAX_ENTRIES, Outcome, Routed, no_room, streams};
-use crate::istio::Stream;
-use crate::mesh::Claim;
-use crate::services::{Services, Side, Speech, host_name};
-use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
+use super::route::{Outcome, Routed};
+use super::route_budget::{MAX_ENTRIES, no_room};
+use super::rule_action::Resolve;
+use super::rules::Ranked;
+use super::streams;
+use crate::model::{Claim, Stream};
+use crate::objects::gateway_api::{ParentRef, RouteSpec};
+use crate::objects::hostnames::host_name;
+use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+use crate::services::{Services, Side, Speech};
 
 /// A port takes routes of one kind only: the first of these that asks for it.
 pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];

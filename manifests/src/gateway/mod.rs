@@ -4,55 +4,47 @@
 //! room runs out, the one that was there keeps working.
 
 mod attach;
+mod auth_headers;
 mod backend_tls;
 mod backends;
+mod builder;
 mod class;
 mod filters;
 mod hostname;
-mod hosts;
 mod listener;
-mod matching;
+pub mod matching;
 mod mesh;
-mod plan;
 mod ports;
 mod problem;
 mod references;
+mod route;
+mod route_budget;
+mod rule_action;
+mod rules;
 mod session;
-mod site;
-mod spec;
 mod streams;
-mod treatment;
-mod trusted;
+mod virtual_hosts;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use self::backends::{Backends, Client, Traffic};
+use self::builder::Site;
 use self::filters::Entrance;
-use self::hostname::Host;
 use self::mesh::Frontends;
 pub use self::mesh::claims_seen_by;
-use self::plan::Plan;
 use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
-use self::site::Site;
-pub use self::spec::{
-    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant, RouteSpec,
-    TcpRoute, TlsRoute,
+use self::route::{Outcome, Routed};
+pub use self::rules::Plan;
+use crate::model::{Claim, Proxy};
+use crate::objects::gateway_api::{
+    CONTROLLER_NAME, Gateway, GatewayClass, ParentRef, RouteSpec, Scope, names_kind, parent_ref,
 };
-use self::spec::{Scope, names_kind};
-use crate::mesh::Claim;
-use crate::model::Proxy;
+use crate::objects::{Kind, Object, Objects};
+use crate::role::Role;
 use crate::services::{Services, Side};
-use crate::status::{ParentStatus, Statuses};
-use crate::{Condition, Kind, Object, ObjectId, Objects, ParentRef, Role};
+use crate::status::{Condition, ParentStatus, Statuses};
 
-/// The `controllerName` of the GatewayClasses that are served.
-pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
-
-/// How many routes and filter chains one Gateway, or the mesh, may come to. A match counts once for each listener
-/// and hostname that it serves, so a few objects could otherwise ask for millions.
-const MAX_ENTRIES: usize = 100_000;
 /// As many as the specification's status holds.
 const MAX_PARENTS: usize = 32;
 
@@ -62,36 +54,6 @@ pub struct Translation {
     pub proxies: BTreeMap<Role, Proxy>,
     /// The routes whose parent is a Service.
     pub claims: Vec<Claim>,
-}
-
-/// A route of any kind.
-struct Routed<'a> {
-    object: &'a Object,
-    plan: &'a Plan,
-    /// At least one, and no two the same.
-    hostnames: Vec<Host<'a>>,
-}
-
-impl<'a> Routed<'a> {
-    fn new(object: &'a Object, spec: &'a RouteSpec) -> Routed<'a> {
-        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|it| Host::new(it)).collect();
-        hostnames.sort_unstable();
-        hostnames.dedup();
-        if hostnames.is_empty() {
-            hostnames.push(Host::ANY);
-        }
-        Routed { object, plan: spec.plan(object), hostnames }
-    }
-}
-
-/// What became of a route at one parent.
-#[derive(Default)]
-struct Outcome {
-    refusal: Option<Problem>,
-    /// Whether its backends were looked up.
-    is_resolved: bool,
-    unresolved: Vec<Problem>,
-    remark: Option<Condition>,
 }
 
 struct Translator<'a, 's> {
@@ -253,24 +215,4 @@ impl<'a> Translator<'a, '_> {
 
 fn is_service(parent: &ParentRef) -> bool {
     names_kind(&parent.group, &parent.kind, Kind::Service)
-}
-
-fn parent_ref(ObjectId { kind, namespace, name }: &ObjectId) -> ParentRef {
-    let (namespace, name) = (Some(namespace.clone()), name.clone());
-    ParentRef {
-        group: kind.group().into(),
-        kind: kind.name().into(),
-        namespace,
-        name,
-        section_name: None,
-        port: None,
-    }
-}
-
-fn no_room(parent: impl Display) -> Problem {
-    let message = format!(
-        "it would take {parent} beyond {MAX_ENTRIES} routes, counting each match once for every listener and \
-         hostname that it serves"
-    );
-    Problem::new("TooManyRoutes", message)
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::hostname::Host;
 use super::listener::{Listener, Protocol};
-use super::{streams, trusted};
-use crate::ObjectId;
+use super::{auth_headers, streams};
 use crate::model::{
     self, Action, Chain, Manner, Match, Origin, Proxy, Route, Serve, Table, VirtualHost,
     fence_hosts,
 };
+use crate::objects::ObjectId;
 
 pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[IpAddr]) -> Proxy {
     let mut ports: BTreeMap<u16, Vec<(Origin, Listener<'_>)>> = BTreeMap::new();
@@ -39,7 +39,7 @@ pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[I
             chains: chains.clone(),
         }));
     }
-    trusted::remove_forgeries(&mut proxy.tables);
+    auth_headers::remove_forgeries(&mut proxy.tables);
     proxy
 }
 

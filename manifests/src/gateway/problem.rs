@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::Condition;
-use crate::status::{ACCEPTED, RESOLVED_REFS, merge};
+use crate::status::{ACCEPTED, Condition, RESOLVED_REFS, merge};
 
 pub const UNSUPPORTED_VALUE: &str = "UnsupportedValue";
+
 pub const INVALID_KIND: &str = "InvalidKind";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::problem::Problem;
-use super::spec::{Reference, ReferenceGrant, names_kind};
-use crate::kind::GATEWAY_API;
-use crate::model::{End, HashMap, Material, Pem, Secret};
-use crate::{Kind, ObjectId, Objects, kube};
+use crate::hash::HashMap;
+use crate::model::{End, Material, Pem, Secret};
+use crate::objects::gateway_api::{Reference, ReferenceGrant, names_kind};
+use crate::objects::{GATEWAY_API, Kind, ObjectId, Objects, kube};
 
 const INVALID_CA: &str = "InvalidCACertificateRef";
 

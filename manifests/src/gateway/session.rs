@@ -6,9 +6,9 @@
 use chancery_proto::reading::quote;
 use sha2::{Digest, Sha256};
 
-use super::spec::{Lifetime, Persistence, PersistenceType, Rule, Target};
-use crate::ObjectId;
 use crate::model::{Pattern, Session, Test, Text, check_header_edit};
+use crate::objects::ObjectId;
+use crate::objects::gateway_api::{Lifetime, Persistence, PersistenceType, Rule, Target};
 
 /// What keeps a session with one backend of its rule.
 pub struct Pin {

@@ -5,8 +5,8 @@ use std::collections::btree_map::Entry;
 
 use super::hostname::Host;
 use crate::model::{Backend, Origin};
-use crate::status::{SHADOWED, Statuses};
-use crate::{Condition, ObjectId};
+use crate::objects::ObjectId;
+use crate::status::{Condition, SHADOWED, Statuses};
 
 pub struct Stream<'a> {
     pub route: &'a ObjectId,

@@ -9,6 +9,7 @@ use super::tls;
 use crate::model::{Balance, Cluster, DnsHost, Hosts, Outliers, Pool, Protocol, Share, Warmup};
 
 const HTTP_OPTIONS: &str = "upstreams.http.v3.HttpProtocolOptions";
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn cluster(cluster: &Cluster) -> Value {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use chancery_proto::{Kind, Resource, Schema, Source};
 use serde_json::{Value, json};
 
-use crate::model::{HashMap, Share};
+use crate::hash::HashMap;
+use crate::model::Share;
 
 /// Passes the same field rules as a user's file.
 pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {

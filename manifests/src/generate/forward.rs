@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::edits::{edit_headers, rewrite};
 use super::encode::{duration, fraction, typed};
-use super::guard;
-use super::route::{edit_headers, rewrite};
+use super::ext_authz;
 use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
 
 /// Envoy's default for a stream on which nothing moves.
@@ -54,7 +54,7 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) ->
         it.host.is_some() || !it.request_headers.is_empty() || !it.response_headers.is_empty()
     };
     let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
-    let vouched = guard::vouched(route.guard.as_deref());
+    let vouched = ext_authz::vouched(route.guard.as_deref());
     if !moves_down {
         action["host_rewrite_literal"] = forward.host.as_deref().into();
         edit_headers(&mut json, "request", &[&vouched, &route.request_headers]);

@@ -9,11 +9,13 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
-use super::{guard, tls};
+use super::{ext_authz, tls};
 use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve, is_partial_wildcard};
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
+
 pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
+
 pub const SESSION_FILTER: &str = "envoy.filters.http.stateful_session";
 
 /// Takes the connections that are to be closed.
@@ -121,7 +123,7 @@ fn http(table: &str, manner: Manner) -> Value {
         "rds": {"route_config_name": table, "config_source": ads()},
         "http_filters": [
             filter("http.cors", "Cors", json!({})),
-            guard::vacant_filter(),
+            ext_authz::vacant_filter(),
             filter("http.fault", "HTTPFault", json!({})),
             sessions,
             filter("http.router", "Router", json!({})),

@@ -1,9 +1,10 @@
 //! The route model to Envoy's resources. Equal models give equal bytes; the caches change only how long it takes.
 
 mod cluster;
+mod edits;
 mod encode;
+mod ext_authz;
 mod forward;
-mod guard;
 mod listener;
 mod matcher;
 mod route;
@@ -19,8 +20,9 @@ use chancery_proto::{Kind, Reference, Resource};
 
 use self::encode::Cache;
 use self::table::EncodedRoute;
-use crate::model::{Cluster, HashMap, Hosts, Listener, Origin, Proxy, Route, Secret, Serve, Table};
-use crate::{ObjectId, Snapshot};
+use crate::hash::HashMap;
+use crate::model::{Cluster, Hosts, Listener, Origin, Proxy, Route, Secret, Serve, Table};
+use crate::objects::ObjectId;
 
 type Encoded = Result<Resource, String>;
 
@@ -176,4 +178,12 @@ impl<'a> Run<'a> {
         self.routes.insert(Arc::as_ptr(route), encoded.clone());
         encoded
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    /// Sorted by kind and name.
+    pub resources: Vec<Resource>,
+    /// The objects that made it, sorted. Workloads are not among them.
+    pub sources: Vec<ObjectId>,
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::plan::takes_all;
+use super::rules::takes_all;
 use super::server::{Mode, Running, Server};
 use crate::model::{Action, Match, Redirect, RedirectPort, Route};
-use crate::services::hosts::{covers, every_pattern_over};
+use crate::objects::hostnames::{covers, every_pattern_over};
 
 pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 

@@ -1,28 +1,29 @@
 //! Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
 
-mod attach;
+mod builder;
+mod context;
 mod hosts;
-mod place;
-mod plan;
 mod proxy;
 mod roles;
 mod routes;
+mod rules;
 mod server;
-pub mod spec;
 mod streams;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use self::attach::Front;
-pub use self::place::Place;
+use self::builder::Front;
+pub use self::context::Place;
 pub use self::routes::{default_route, find_delegate, routes};
-use self::spec::gateway_named;
-pub use self::spec::{DestinationRule, Gateway, ServiceEntry, VirtualService, WorkloadEntry};
-pub use self::streams::{Stream, note_hidden, streams};
-use crate::model::{HashMap, Proxy};
+pub use self::rules::Plan;
+pub use self::streams::{note_hidden, streams};
+use crate::hash::HashMap;
+use crate::model::Proxy;
+use crate::objects::Object;
+use crate::objects::istio::{Gateway, VirtualService, gateway_named};
+use crate::role::Role;
 use crate::services::{Services, report};
 use crate::status::{ACCEPTED, Condition, PARTIALLY_INVALID, PROGRAMMED, RESOLVED_REFS, Statuses};
-use crate::{Object, Role};
 
 /// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::attach::Front;
+use super::builder::Front;
 use super::hosts::{Neighbours, RoutesByHost, routes_by_host};
 use super::server::{Mode, Running, Server};
 use super::streams::note_hidden;
+use crate::hash::HashMap;
 use crate::model::{
-    Chain, HashMap, Listener, Manner, Origin, Proxy, Serve, Table, VirtualHost, fence_hosts,
+    Chain, Listener, Manner, Origin, Proxy, Serve, Table, VirtualHost, fence_hosts,
 };
+use crate::objects::{ObjectId, Objects};
 use crate::status::{CONFLICTED, Condition, Statuses};
-use crate::{ObjectId, Objects};
 
 /// `fronts` come oldest first, and where servers clash the first wins. The Gateways and VirtualServices that have a
 /// working server are added to `served`. `home` is the namespace in which the proxy runs.

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::attach::Front;
+use super::builder::Front;
 use super::proxy::proxy;
-use super::spec::Labels;
-use crate::model::{HashMap, Proxy};
+use crate::hash::HashMap;
+use crate::model::Proxy;
+use crate::objects::istio::Labels;
+use crate::objects::{ObjectId, Objects};
+use crate::role::Role;
 use crate::services::ROOT_NAMESPACE;
 use crate::status::Statuses;
-use crate::{ObjectId, Objects, Role};
 
 /// `fronts` come oldest first. The Gateways and VirtualServices that some role serves are added to `served`.
 pub fn proxies(

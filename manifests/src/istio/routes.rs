@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::place::{Overrides, Place};
-use super::plan::{self, Case, Deed, Rule, Settings, default_retry};
-use super::spec::{Delegate, RedirectSpec, VirtualService, given};
+use super::context::{Overrides, Place};
+use super::rules::{self, Case, Deed, Rule, Settings, default_retry};
 use crate::model::{
     Action, Backend, Cluster, Forward, Match, Mirror, Origin, Redirect, RedirectPort, Rewrite,
     Route,
 };
+use crate::objects::istio::{Delegate, RedirectSpec, VirtualService, given};
+use crate::objects::{Object, Objects};
 use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
-use crate::{Object, Objects};
 
 /// How many pairs of a delegating match and a delegate's one VirtualService may make.
 const MAX_DELEGATED: usize = 20_000;
@@ -28,7 +28,7 @@ pub fn routes(
         let cases: Vec<_> = (rule.cases.iter().filter(|it| place.admits(object, &it.scope)))
             .filter(|it| {
                 is_delegating
-                    || overrides.leave(&it.matcher, plan::takes_all(&it.matcher), &it.scope)
+                    || overrides.leave(&it.matcher, rules::takes_all(&it.matcher), &it.scope)
             })
             .collect();
         let outcome = match &rule.deed {
@@ -100,11 +100,9 @@ impl Builder<'_, '_> {
             let mut merged = Vec::new();
             for case in inner.cases.iter().filter(|it| place.admits(object, &it.scope)) {
                 let known = merged.len();
-                merged.extend(
-                    cases.iter().filter_map(|it| {
-                        Some((&case.field, plan::both(&it.matcher, &case.matcher)?))
-                    }),
-                );
+                merged.extend(cases.iter().filter_map(|it| {
+                    Some((&case.field, rules::both(&it.matcher, &case.matcher)?))
+                }));
                 if merged.len() == known {
                     let (field, by) = (&case.field, &cases[0].field);
                     let message = format!(

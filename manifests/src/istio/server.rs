@@ -4,13 +4,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Stream;
-use super::spec::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
-use crate::model::{Clients, Demand, End, Origin, Route, ServerTls};
+use crate::model::{Clients, Demand, End, Origin, Route, ServerTls, Stream};
+use crate::objects::hostnames::covers;
+use crate::objects::istio::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
+use crate::objects::{Object, ObjectId, Objects};
 use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
-use crate::services::hosts::covers;
 use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
-use crate::{Object, ObjectId, Objects};
 
 pub struct Server<'a> {
     pub origin: Origin,

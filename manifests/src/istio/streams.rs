@@ -1,24 +1,11 @@
 //! A VirtualService's rules for whole connections at one place.
 
-use std::net::IpAddr;
-
-use super::place::Overrides;
-use super::spec::{StreamMatch, VirtualService, subnet, weight};
-use super::{Place, plan};
-use crate::Object;
-use crate::model::{Backend, Origin};
+use super::context::{Overrides, Place};
+use super::rules;
+use crate::model::{Origin, Stream};
+use crate::objects::Object;
+use crate::objects::istio::{StreamMatch, VirtualService, subnet, weight};
 use crate::status::{Condition, SHADOWED, Statuses};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
-    pub origin: Origin,
-    /// Where the connection must have been going. Empty at a gateway.
-    pub subnets: Vec<(IpAddr, u8)>,
-    /// In lower case. A rule under `tls` has some, and one under `tcp` has none.
-    pub server_names: Vec<String>,
-    /// Without any, the connection is closed.
-    pub backends: Vec<Backend>,
-}
 
 /// Those under `tls` if `is_tls`, else those under `tcp`, in order.
 pub fn streams(
@@ -40,9 +27,9 @@ pub fn streams(
         for (field, case) in cases.filter(|(_, it)| place.admits(object, &it.scope)) {
             let mut subnets: Vec<_> =
                 case.destination_subnets.iter().filter_map(|it| subnet(it)).collect();
-            let mut is_closed = plan::unsupported(&case.scope).is_some();
+            let mut is_closed = rules::unsupported(&case.scope).is_some();
             if !subnets.is_empty() && place.gateway.is_some() {
-                statuses.note(&object.id, plan::closes(&field, "destinationSubnets at a gateway"));
+                statuses.note(&object.id, rules::closes(&field, "destinationSubnets at a gateway"));
                 subnets.clear();
                 is_closed = true;
             }

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::hosts::Host;
-use crate::model::{Chain, HashMap, Hosts, Serve, is_partial_wildcard};
-use crate::status::{CONFLICTED, PARTIALLY_INVALID};
-use crate::{Condition, ObjectId};
+use crate::hash::HashMap;
+use crate::model::{Chain, Hosts, Serve, is_partial_wildcard};
+use crate::objects::ObjectId;
+use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID};
 
 /// A chain, and the host that it is for.
 pub type Wish = (Arc<Host>, Chain);

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::services::hosts::{patterns_over, service_of};
+use crate::objects::hostnames::{patterns_over, service_of};
+use crate::objects::{ObjectId, Objects};
 use crate::services::{Service, Speech, abbreviated};
-use crate::{ObjectId, Objects};
 
 #[derive(Debug)]
 pub struct Host {

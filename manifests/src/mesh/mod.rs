@@ -1,45 +1,27 @@
 //! What sidecars are sent: every service, with the routes that claim it.
 
 mod chains;
-mod contest;
+mod host_precedence;
 mod hosts;
-mod particular;
+mod namespace_overrides;
 mod report;
-mod room;
+mod route_budget;
 mod sidecar;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use self::contest::{Contest, EVERYONE};
+use self::host_precedence::{Contest, EVERYONE};
 use self::sidecar::Sidecar;
-use crate::istio::{Stream, VirtualService};
-use crate::model::{Proxy, Route};
+use crate::model::{Claim, Proxy};
+use crate::objects::istio::VirtualService;
+use crate::objects::{Kind, Object, Objects};
 use crate::services::Services;
 use crate::status::Statuses;
-use crate::{Kind, Object, ObjectId, Objects};
 
 /// Every sidecar's snapshot holds every service. This bounds those that no sidecar has asked for, times the objects in
 /// the mesh, or a large mesh would pay for all its namespaces on each write.
 const MAX_UNASKED: usize = 10_000;
-
-/// Routes of the Gateway API that take the place of a service's default one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    /// The routes that were merged. The oldest comes first.
-    pub objects: Vec<ObjectId>,
-    /// When the oldest was created.
-    pub created_ms: u64,
-    /// Fully qualified.
-    pub host: String,
-    pub port: u16,
-    /// If set, only that namespace's sidecars get the routes, and there they go before any other claim.
-    pub only_for: Option<Arc<str>>,
-    /// In order. A request that matches none is answered 404.
-    pub routes: Vec<Arc<Route>>,
-    /// For whole connections, oldest first. A claim that has any has no `routes`.
-    pub streams: Vec<Stream>,
-}
 
 /// Equal meshes give equal proxies, so that sidecars cost nothing when only a gateway's route changes.
 #[derive(Debug, Default)]
@@ -69,7 +51,7 @@ impl Mesh {
         has_sidecars: bool,
         statuses: &mut Statuses,
     ) -> Mesh {
-        let objects = &room::fitting(objects, statuses);
+        let objects = &route_budget::fitting(objects, statuses);
         let in_mesh = objects
             .all::<VirtualService>()
             .filter(|(_, spec)| spec.is_for_mesh())
@@ -116,8 +98,9 @@ impl Mesh {
     /// With no service at all, it still passes redirected traffic on.
     pub fn proxy(&self, namespace: &str) -> Proxy {
         let seen_by = |client| Sidecar::new(&self.objects, &self.claims, client);
-        let particular =
-            self.particular.get_or_init(|| particular::namespaces(&self.objects, &self.claims));
+        let particular = self
+            .particular
+            .get_or_init(|| namespace_overrides::namespaces(&self.objects, &self.claims));
         match particular.contains(namespace) {
             true => seen_by(namespace).proxy(namespace),
             false => self.common.get_or_init(|| seen_by(EVERYONE)).proxy(namespace),

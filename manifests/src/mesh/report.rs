@@ -3,15 +3,17 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use super::contest::{Contender, Contest, EVERYONE, for_http};
+use super::host_precedence::{Contender, Contest, EVERYONE, for_http};
 use super::hosts::{Host, Nature, may_be_http, names_host};
 use super::sidecar;
-use crate::istio::{self, Place, Stream, VirtualService};
-use crate::model::HashMap;
-use crate::services::hosts::{every_pattern_over, qualify};
+use crate::hash::HashMap;
+use crate::istio::{self, Place};
+use crate::model::Stream;
+use crate::objects::hostnames::{every_pattern_over, qualify};
+use crate::objects::istio::VirtualService;
+use crate::objects::{Object, Objects};
 use crate::services::{Missing, Services, Speech, hosts_under};
 use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID, PROGRAMMED, Statuses};
-use crate::{Object, Objects};
 
 pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Statuses) {
     let objects = services.objects;

@@ -4,24 +4,27 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use super::chains::Wish;
-use super::contest::{Contender, Contest, for_http};
+use super::chains::{self, Wish};
+use super::host_precedence::{Contender, Contest, for_http};
 use super::hosts::{Host, Nature, may_be_http};
-use super::{Claim, chains};
-use crate::istio::{self, Place, Stream};
+use crate::gateway;
+use crate::istio::{self, Place};
 use crate::model::{
-    Action, Backend, Chain, Cluster, Forward, Hosts, Listener, Manner, Match, Origin, Protocol,
-    Proxy, Route, Serve, Table, VirtualHost, fence_paths,
+    Action, Backend, Chain, Claim, Cluster, Forward, Hosts, Listener, Manner, Match, Origin,
+    Protocol, Proxy, Route, Serve, Stream, Table, VirtualHost, fence_paths,
 };
+use crate::objects::{ObjectId, Objects};
 use crate::services::{Services, Side, Speech, Target, hosts_under};
-use crate::status::{PARTIALLY_INVALID, Statuses};
-use crate::{Condition, ObjectId, Objects, gateway};
+use crate::status::{Condition, PARTIALLY_INVALID, Statuses};
 
 const REDIRECT_PORT: u16 = 15001;
+
 const PROXY_PORT: u16 = 15002;
+
 const PROXY_TABLE: &str = "http_proxy";
 
 type Subnet = (IpAddr, u8);
+
 type Routed = (Arc<Host>, Vec<Arc<Route>>);
 
 /// Those of all the contenders, with the rules that name a server first.

@@ -4,8 +4,9 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AltName, Secret, Share};
-use crate::ObjectId;
+use super::secret::{AltName, Secret};
+use super::share::Share;
+use crate::objects::ObjectId;
 
 /// Within one proxy, equal names must mean equal clusters: a variant needs a name of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -24,3 +24,19 @@ pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
         Ok(())
     }
 }
+
+/// Names are in lower case, and pass [`super::check_header_edit`]. Removals come first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HeaderEdits {
+    pub set: Vec<(String, String)>,
+    pub add: Vec<(String, String)>,
+    pub remove: Vec<String>,
+    /// Whether `%...%` in a value is one of Envoy's substitutions. If so the translator has checked them all.
+    pub substitutes: bool,
+}
+
+impl HeaderEdits {
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
+    }
+}

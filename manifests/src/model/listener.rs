@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::{AltName, Backend, Origin, Secret};
+use super::route::{Backend, Origin};
+use super::secret::{AltName, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listener {

@@ -4,8 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cluster, Guard, Pattern, Share};
-use crate::ObjectId;
+use super::cluster::Cluster;
+use super::ext_authz::Guard;
+use super::headers::HeaderEdits;
+use super::matcher::{Match, Text};
+use super::pattern::Pattern;
+use super::share::Share;
+use crate::objects::ObjectId;
 
 /// Where something was written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -78,97 +83,6 @@ impl Route {
         });
         backends.chain(guards)
     }
-}
-
-/// Takes a request that satisfies all of it. The default takes every request.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Match {
-    pub path: Path,
-    /// For every kind of path but a regular expression.
-    pub ignore_case: bool,
-    /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
-    pub headers: Vec<Test>,
-    pub query: Vec<Test>,
-    /// Only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
-    pub grpc: bool,
-}
-
-impl Match {
-    /// The answer to a request that it takes and that has no backend. Envoy makes UNAVAILABLE of a 503.
-    pub fn failure_status(&self) -> u16 {
-        if self.grpc { 503 } else { 500 }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Path {
-    #[default]
-    Any,
-    Exact(String),
-    /// Of the string: `/a` takes `/ab`.
-    Prefix(String),
-    /// Of whole segments: `/a` takes `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
-    Segments(String),
-    Regex(Pattern),
-}
-
-impl Path {
-    pub fn segments(prefix: &str) -> Path {
-        match prefix.trim_end_matches('/') {
-            "" => Path::Any,
-            prefix => Path::Segments(prefix.to_owned()),
-        }
-    }
-
-    /// What every matching path starts with, and whether every path that starts with it matches.
-    pub fn stem(&self) -> (&str, bool) {
-        let (stem, is_all) = match self {
-            Path::Any => ("", true),
-            Path::Prefix(prefix) => (prefix.as_str(), true),
-            Path::Exact(path) | Path::Segments(path) => (path.as_str(), false),
-            Path::Regex(pattern) if pattern.as_str().contains('|') => ("", false),
-            Path::Regex(pattern) => {
-                let text = pattern.as_str().trim_start_matches('^');
-                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-~%:@,;=".contains(c);
-                let (stem, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
-                match rest.starts_with(['?', '*', '{']) {
-                    true => (&stem[..stem.len().saturating_sub(1)], false),
-                    false => (stem, matches!(rest, ".*" | ".*$" | "(.*)" | "(.*)$")),
-                }
-            }
-        };
-        if stem == "/" && is_all { ("", true) } else { (stem, is_all) }
-    }
-}
-
-/// On a header, whose name is in lower case, or on a query parameter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Test {
-    pub name: String,
-    pub value: Text,
-    /// Headers only. Passes when the plain test fails; for a test of the value, a missing header counts as empty.
-    pub invert: bool,
-}
-
-impl Test {
-    pub fn new(name: impl Into<String>, value: Text) -> Test {
-        Test { name: name.into(), value, invert: false }
-    }
-
-    /// Envoy keeps HTTP/1's `Host` under HTTP/2's name.
-    pub fn header_name(&self) -> &str {
-        if self.name == "host" { ":authority" } else { &self.name }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Text {
-    /// Any value, but there must be one.
-    Present,
-    Exact(String),
-    Prefix(String),
-    /// Must match the whole value.
-    Regex(Pattern),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -297,22 +211,6 @@ pub enum RedirectPort {
     Number(u16),
     /// This one, which is the scheme's default and so need not be written.
     Default(u16),
-}
-
-/// Names are in lower case, and pass [`super::check_header_edit`]. Removals come first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct HeaderEdits {
-    pub set: Vec<(String, String)>,
-    pub add: Vec<(String, String)>,
-    pub remove: Vec<String>,
-    /// Whether `%...%` in a value is one of Envoy's substitutions. If so the translator has checked them all.
-    pub substitutes: bool,
-}
-
-impl HeaderEdits {
-    pub fn is_empty(&self) -> bool {
-        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

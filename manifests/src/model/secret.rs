@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,12 +10,14 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use crate::ObjectId;
+use crate::objects::ObjectId;
 
 /// Where Debian, Ubuntu and Alpine, and so Envoy's own images, keep the public authorities.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+
 /// The extension that demands a stapled OCSP response.
 const TLS_FEATURE: &str = "1.3.6.1.5.5.7.1.24";
+
 const CERTIFICATE: &str = "CERTIFICATE";
 
 /// Delivered by SDS, so that new content under the same name touches no listener or cluster. Within one proxy, equal
@@ -123,18 +124,6 @@ impl Pem {
             false => Err("the revocation list is not valid X.509".to_owned()),
         }
     }
-}
-
-/// Envoy refuses every certificate of an authority whose list is out of date.
-pub fn revocation_fault(pem: &[u8], now_ms: u64) -> Option<String> {
-    CertificateRevocationListDer::pem_slice_iter(pem).map_while(Result::ok).find_map(|der| {
-        let until = x509_parser::parse_x509_crl(&der).ok()?.1.next_update()?.timestamp();
-        let until = Duration::from_secs(until.try_into().unwrap_or(0));
-        (until < Duration::from_millis(now_ms)).then(|| {
-            let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + until);
-            format!("the revocation list expired at {time}")
-        })
-    })
 }
 
 fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {

@@ -1,11 +1,10 @@
 //! Files to objects: what a Kubernetes API server would check and fill in.
 
-mod foreign;
-mod names;
 mod object;
-mod schema;
+mod options;
 mod unenforced;
-mod walk;
+mod unknown_kinds;
+mod validator;
 
 use std::collections::BTreeMap;
 
@@ -13,9 +12,10 @@ use chancery_proto::reading::{self, Budget, Member, Node, Report, Subject, print
 use chancery_proto::{Class, Problems, Source};
 use serde_json::Value;
 
-pub(crate) use self::names::{is_label, is_name, is_namespace};
-use crate::kind::{GATEWAY_API, ISTIO};
-use crate::{Kind, ObjectId, Written};
+pub use self::options::ReadOptions;
+use crate::objects::names::is_namespace;
+use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, Written};
+use crate::schema::{self, find_unsupported};
 
 /// What some files hold.
 #[derive(Clone, Debug, Default)]
@@ -26,22 +26,6 @@ pub struct Batch {
 }
 
 const ON_REQUEST: &str = "the request leaves out";
-
-#[derive(Clone, Copy, Debug)]
-pub struct ReadOptions<'a> {
-    /// For the objects that name none.
-    pub namespace: &'a str,
-    /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
-    pub skip_kinds: &'a [String],
-    /// Takes whatever fits the schema, and so all that any release has stored, and skips every other kind.
-    pub for_deletion: bool,
-}
-
-impl Default for ReadOptions<'_> {
-    fn default() -> Self {
-        ReadOptions { namespace: "default", skip_kinds: &[], for_deletion: false }
-    }
-}
 
 /// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. It need not parse.
 pub fn holds_manifests(bytes: &[u8]) -> bool {
@@ -111,9 +95,9 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
 }
 
 /// The paths of the real fields that a stored object sets and that have no effect.
-pub(crate) fn unsupported(kind: Kind, json: &Value) -> Vec<String> {
+pub fn unsupported(kind: Kind, json: &Value) -> Vec<String> {
     let mut found = Vec::new();
-    walk::find_unsupported(schema::record(kind.label()), json, "", &mut found);
+    find_unsupported(schema::record(kind.label()), json, "", &mut found);
     found
 }
 
@@ -182,7 +166,7 @@ impl Reader<'_> {
             }
             None => match misspelling(group, name) {
                 Some((field, message)) => self.error(field, line(field), &message),
-                None => match foreign::objection(group, name, node) {
+                None => match unknown_kinds::objection(group, name, node) {
                     Some(why) if !self.options.for_deletion => self.refuse(&why, name, node),
                     _ => self.skip("Chancery does not use", api_version, name, node),
                 },
@@ -245,3 +229,6 @@ fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
     let hint = reading::hint(group, ours)?;
     Some(("apiVersion", format!("the group {} has no {name}{hint}", quote(group))))
 }
+
+#[cfg(test)]
+pub use self::validator::default_faults;

@@ -6,15 +6,20 @@ use chancery_proto::PLACEHOLDER;
 use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
-use super::walk::{NO_EFFECT, Walker};
-use super::{ReadOptions, is_label, is_name, is_namespace, schema, unenforced};
-use crate::object::{self, EXPORT_TO, Fault};
-use crate::{Kind, ObjectId, Written};
+use super::options::ReadOptions;
+use super::unenforced;
+use super::validator::{NO_EFFECT, Walker};
+use crate::objects::names::{is_label, is_name, is_namespace};
+use crate::objects::parse_time;
+use crate::objects::{EXPORT_TO, Fault, Kind, ObjectId, Written, typed};
+use crate::schema;
 
 /// As Kubernetes has it.
 const MAX_OBJECT_BYTES: usize = 3 << 19;
+
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// `None` if it has faults, which are then in the report.
@@ -64,7 +69,7 @@ pub fn read(
     if size > MAX_OBJECT_BYTES {
         faults.push(fault("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
     } else if !options.for_deletion {
-        match object::typed(kind, &json, Some(&mut faults)) {
+        match typed(kind, &json, Some(&mut faults)) {
             Ok(spec) => unenforced::check(&*spec, &mut faults),
             Err(error) => faults.push(fault("", error.to_string())),
         }
@@ -121,7 +126,7 @@ fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Op
         }
     }
 
-    let created = given["creationTimestamp"].as_str().map(object::parse_time);
+    let created = given["creationTimestamp"].as_str().map(parse_time);
     if created == Some(None) {
         faults
             .push(fault("metadata.creationTimestamp", "expected a time like 2026-01-31T12:00:00Z"));

@@ -4,10 +4,10 @@
 
 use std::any::Any;
 
-use crate::istio::spec::{
+use crate::objects::Fault;
+use crate::objects::istio::{
     ClientTlsMode, DestinationRule, Gateway, Scope, ServerTlsMode, VirtualService, fault,
 };
-use crate::object::Fault;
 
 const ISTIO_MUTUAL: &str = "ISTIO_MUTUAL is not supported, because Chancery issues no certificates; use MUTUAL or \
     SIMPLE with your own";

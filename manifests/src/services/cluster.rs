@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::credentials::{alt_names, client_tls};
-use super::hosts::qualify;
-use super::rules::{self, Policy, Rule};
+use super::destination_rules::{self, Policy, Rule};
+use super::error::Missing;
+use super::request::{Side, Target};
 use super::service::{Port, Service, Speech, spell};
-use super::{Missing, Side, Target, tuning};
-use crate::istio::spec::{DestinationRule, Labels, Resolution, Subset};
+use super::traffic_policy;
 use crate::model::{AltName, Cluster, DnsHost, Hosts, Protocol, Secret};
-use crate::{Object, Objects};
+use crate::objects::hostnames::qualify;
+use crate::objects::istio::{DestinationRule, Labels, Resolution, Subset};
+use crate::objects::{Object, Objects};
 
 /// A client of no namespace, which sees only what is exported to all.
 const STRANGER: &str = "";
@@ -22,15 +24,15 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
     let port = service
         .port(*port)
         .ok_or_else(|| Missing::backend(format!("{id} has no TCP port {port}")))?;
-    let covering = rules::covering(objects, host);
-    let rules = rules::followed(&covering, &service, target);
+    let covering = destination_rules::covering(objects, host);
+    let rules = destination_rules::followed(&covering, &service, target);
     let found = if subset.is_empty() {
         None
     } else {
         Some(find_subset(&rules, subset, target, &covering)?)
     };
     let policy = Policy::new(&rules, found, port.number);
-    let selective = rules::selective_tls(objects, &service, target);
+    let selective = destination_rules::selective_tls(objects, &service, target);
     if let Some((rule, what)) =
         selective.map(|it| (it, "TLS with a workloadSelector")).or(policy.preamble)
     {
@@ -55,7 +57,7 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
         }
         _ => {}
     }
-    tuning::apply(&policy, &mut cluster);
+    traffic_policy::apply(&policy, &mut cluster);
     secure(objects, &service, &policy, client, &mut cluster)?;
 
     let ids =
@@ -64,7 +66,9 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
         || Service::seen_by(objects, host, STRANGER).is_some_and(|it| it.object.id == *id);
     cluster.sources = ids(&rules);
     // One proxy can act for several namespaces, so what is particular to one needs a name of its own.
-    if !is_public || cluster.sources != ids(&rules::chosen(&covering, &service, STRANGER)) {
+    if !is_public
+        || cluster.sources != ids(&destination_rules::chosen(&covering, &service, STRANGER))
+    {
         cluster.name = format!("{}|for={client}", cluster.name);
     }
     cluster.sources.push(id.clone());

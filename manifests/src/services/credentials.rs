@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::istio::spec::{ClientTlsMode, ClientTlsSettings, given};
 use crate::model::{AltName, ClientTls, End, Material, Pem, Secret};
-use crate::{Objects, kube};
+use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, given};
+use crate::objects::{Object, Objects, kube};
 
 /// Finds what a `credentialName` names, in the first of some namespaces that has it.
 pub struct Credentials<'a> {
@@ -13,7 +13,7 @@ pub struct Credentials<'a> {
 }
 
 impl Credentials<'_> {
-    fn find(&self, name: &str) -> Result<(&crate::Object, &kube::Secret), String> {
+    fn find(&self, name: &str) -> Result<(&Object, &kube::Secret), String> {
         let found = self.namespaces.iter().find_map(|namespace| self.objects.find(namespace, name));
         found.ok_or_else(|| {
             format!("there is no Secret {name} in the namespace {}", self.namespaces.join(" or "))

@@ -3,14 +3,13 @@
 
 use std::sync::Arc;
 
-use chancery_proto::Resource;
 use serde::{Deserialize, Serialize};
 
-use super::assignments::{Assignment, Assignments, assign, live};
+use super::assignment::{Assignment, assign, live};
 use super::service::Service;
 use super::workloads;
-use crate::istio::spec::Labels;
-use crate::{Kind, Object, Objects};
+use crate::objects::istio::Labels;
+use crate::objects::{Kind, Object, Objects};
 
 /// A dropped port of a service whose objects are larger keeps the hosts that it had.
 const MAX_DEFINITION_BYTES: usize = 16 << 10;
@@ -24,7 +23,7 @@ pub struct Orphan {
 
 /// Its JSON is a stored format.
 #[derive(Serialize, Deserialize)]
-struct Recipe {
+pub struct Recipe {
     host: String,
     port: u16,
     labels: Labels,
@@ -55,36 +54,19 @@ impl Orphan {
 
 impl Recipe {
     /// `None` unless the objects have the port.
-    fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
+    pub fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
         let (service, _) = live(objects, &self.host)
             .find(|(it, _)| it.assignment(self.port, &self.labels) == name)?;
         let all = workloads::behind(objects, &service, service.port(self.port)?);
         Some(assign(&service, self.port, &self.labels, &all))
     }
 
-    fn restore(&self, objects: &Objects) -> Option<Objects> {
+    pub fn restore(&self, objects: &Objects) -> Option<Objects> {
         let kind = if self.is_entry { Kind::ServiceEntry } else { Kind::Service };
         let mut restored = objects.clone();
         for text in &self.definition {
             restored.insert(Arc::new(Object::from_stored(kind, text.clone().into()).ok()?));
         }
         Some(restored)
-    }
-}
-
-impl Assignments {
-    /// The hosts that an orphan has after the change. `None` if it is to stay as it is, as when none would be left.
-    pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
-        let is_concerned = name.rsplit('|').take(2).any(|it| self.hosts.contains(it));
-        if !is_concerned
-            || self.current.binary_search_by(|it| (*it.resource.name).cmp(name)).is_ok()
-        {
-            return None;
-        }
-        let recipe: Recipe = serde_json::from_slice(recipe).ok()?;
-        // A port that is dropped keeps its own target and selector, not those of one that has taken its name.
-        let followed =
-            recipe.follow(after, name).or_else(|| recipe.follow(&recipe.restore(after)?, name));
-        followed.filter(|it| it.vacancy.is_none()).map(|it| it.resource)
     }
 }

@@ -1,14 +1,14 @@
 //! The status of DestinationRules and ServiceEntries.
 
 use super::credentials::client_tls;
-use super::hosts::qualify;
-use super::rules::{ROOT_NAMESPACE, Rule};
+use super::destination_rules::{ROOT_NAMESPACE, Rule};
+use super::error::Missing;
 use super::service::Service;
-use super::{Missing, links};
-use crate::istio::spec::{ClientTlsMode, DestinationRule, ServiceEntry};
-use crate::model::HashMap;
+use crate::hash::HashMap;
+use crate::objects::hostnames::qualify;
+use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};
+use crate::objects::{Object, Objects, index};
 use crate::status::{ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
-use crate::{Object, Objects};
 
 /// What an Istio object's status is until a fault is noted.
 pub fn sound() -> Vec<Condition> {
@@ -29,7 +29,7 @@ pub fn entries(objects: &Objects, statuses: &mut Statuses) {
     let mut known = HashMap::default();
     for (object, _) in objects.all::<ServiceEntry>() {
         statuses.of(object).conditions = sound();
-        for host in links::hosts(object) {
+        for host in index::hosts(object) {
             let all = known.entry(host.clone()).or_insert_with(|| Service::all_of(objects, &host));
             let Some(oldest) = all.first() else { continue };
             let own =

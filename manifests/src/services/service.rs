@@ -5,10 +5,9 @@ use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 
-use super::hosts::{covers, service_of};
-use super::links;
-use crate::istio::spec::{EntryPort, Labels, Resolution, ServiceEntry, subnet};
-use crate::{Kind, Object, Objects, kube};
+use crate::objects::hostnames::{covers, service_of};
+use crate::objects::istio::{EntryPort, Labels, Resolution, ServiceEntry, subnet};
+use crate::objects::{Kind, Object, Objects, index, kube};
 
 /// Beyond this, an assignment's name has a hash in place of its labels.
 const MAX_LABELS_BYTES: usize = 200;
@@ -191,5 +190,5 @@ pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
         return BTreeSet::from([pattern.to_owned()]);
     }
     let defining = objects.of_kind(Kind::Service).chain(objects.of_kind(Kind::ServiceEntry));
-    defining.flat_map(|it| links::hosts(it)).filter(|host| covers(pattern, host)).collect()
+    defining.flat_map(|it| index::hosts(it)).filter(|host| covers(pattern, host)).collect()
 }

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-use super::links;
 use super::service::{Port, Service, Source};
-use crate::istio::spec::{Labels, WorkloadEntry};
-use crate::kube::{self, EndpointSlice, Endpoints, TargetPort};
-use crate::{Object, Objects};
+use crate::objects::istio::{Labels, WorkloadEntry};
+use crate::objects::kube::{self, EndpointSlice, Endpoints, TargetPort};
+use crate::objects::{Object, Objects, index};
 
 pub struct Workload<'a> {
     pub address: SocketAddr,
@@ -46,15 +45,6 @@ impl<'a> Workload<'a> {
     pub fn has_known_labels(&self) -> bool {
         self.labels.iter().any(Option::is_some)
     }
-}
-
-pub fn labels_of(object: &Object, entry: &WorkloadEntry) -> Labels {
-    entry
-        .labels
-        .iter()
-        .chain(&object.labels)
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect()
 }
 
 /// At least one, in a fixed order; an address may come twice. The error says why there is none.
@@ -150,7 +140,7 @@ fn selected<'a>(
     port: impl Fn(&'a WorkloadEntry) -> Option<u16>,
 ) -> Vec<Workload<'a>> {
     let Some(first) = selector.first_key_value() else { return Vec::new() };
-    (objects.links.to::<WorkloadEntry>(links::label(namespace, first)).into_iter())
+    (objects.links.to::<WorkloadEntry>(index::label(namespace, first)).into_iter())
         .filter_map(|(object, entry)| Workload::of_entry(Some(object), entry, port(entry)?))
         .filter(|it| it.has(selector))
         .collect()

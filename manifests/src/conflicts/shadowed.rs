@@ -1,0 +1,207 @@
+//! Routes that can never match, because one before them takes all their requests.
+//!
+//! Whatever is reported is hidden. Not all that is hidden is reported: it may take several routes together, or a
+//! comparison of two regular expressions.
+
+use std::collections::BTreeSet;
+
+use crate::hash::HashMap;
+use crate::model::{Match, Origin, Path, Proxy, Test, Text, VirtualHost};
+use crate::status::{Condition, SHADOWED, Statuses};
+
+/// How many earlier routes with a fitting path and header one route is compared with.
+const MAX_COMPARED: usize = 64;
+
+pub struct Hidden {
+    route: Origin,
+    by: Origin,
+    host: String,
+}
+
+pub fn hidden(proxy: &Proxy) -> Vec<Hidden> {
+    let hosts = proxy.tables.iter().flat_map(|table| &table.hosts);
+    hosts.filter(|host| host.own_routes().len() > 1).flat_map(|host| within(host)).collect()
+}
+
+/// A route is named once, however many hosts and proxies it is hidden on.
+pub fn note_hidden<'a>(all: impl Iterator<Item = &'a Hidden>, statuses: &mut Statuses) {
+    let mut said = HashMap::default();
+    for Hidden { route, by, host } in all.filter(|it| said.insert(&it.route, ()).is_none()) {
+        let message = format!(
+            "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
+        );
+        statuses
+            .note(&route.object, Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message));
+    }
+}
+
+fn within(host: &VirtualHost) -> Vec<Hidden> {
+    let routes: Vec<_> = (host.own_routes().iter())
+        .filter_map(|route| Some((route.origin.as_ref()?, &route.matcher)))
+        .map(|(origin, matcher)| (origin, matcher, matcher.path.stem().0.to_ascii_lowercase()))
+        .collect();
+    // A route can hide only those whose stem starts with its own, and that repeat its exact headers.
+    let mut earlier: HashMap<(&[u8], Option<&Test>), Vec<usize>> = HashMap::default();
+    let (mut lengths, mut found) = (BTreeSet::new(), Vec::new());
+    for (index, (origin, matcher, stem)) in routes.iter().enumerate() {
+        let stem = stem.as_bytes();
+        let exact =
+            || matcher.headers.iter().filter(|it| !it.invert && matches!(it.value, Text::Exact(_)));
+        let keys = lengths.range(..=stem.len()).flat_map(|length| {
+            exact().map(Some).chain([None]).map(move |header| (&stem[..*length], header))
+        });
+        let candidates = keys.filter_map(|key| earlier.get(&key)).flatten().take(MAX_COMPARED);
+        let hiding =
+            candidates.filter(|it| routes[**it].0 != *origin && covers(routes[**it].1, matcher));
+        if let Some(by) = hiding.min() {
+            let host = host.domains.first().cloned().unwrap_or_default();
+            found.push(Hidden { route: (*origin).clone(), by: routes[*by].0.clone(), host });
+        } else {
+            lengths.insert(stem.len());
+            earlier.entry((stem, exact().next_back())).or_default().push(index);
+        }
+    }
+    found
+}
+
+/// Whether `wide` takes every request that `narrow` takes.
+fn covers(wide: &Match, narrow: &Match) -> bool {
+    let implied = |wide: &[Test], narrow: &[Test]| {
+        wide.iter().all(|it| narrow.iter().any(|by| implies(by, it)))
+    };
+    (!wide.grpc || narrow.grpc)
+        && implied(&wide.headers, &narrow.headers)
+        && implied(&wide.query, &narrow.query)
+        && covers_path(wide, narrow)
+}
+
+fn covers_path(wide: &Match, narrow: &Match) -> bool {
+    let ignores_case = |it: &Match| it.ignore_case && !matches!(it.path, Path::Regex(_));
+    let ((outer, is_all), (inner, _)) = (wide.path.stem(), narrow.path.stem());
+    if outer.is_empty() && is_all {
+        return true;
+    }
+    let Some((start, rest)) = inner.split_at_checked(outer.len()) else { return false };
+    let starts = match ignores_case(wide) {
+        true => start.eq_ignore_ascii_case(outer),
+        false => start == outer && !ignores_case(narrow),
+    };
+    starts
+        && match (&wide.path, &narrow.path) {
+            _ if is_all => true,
+            (Path::Exact(_), Path::Exact(_)) => rest.is_empty(),
+            (Path::Segments(_), Path::Exact(_) | Path::Segments(_)) if rest.is_empty() => true,
+            (Path::Segments(_), _) => rest.starts_with('/'),
+            (Path::Regex(pattern), Path::Exact(path)) => {
+                pattern.compile(true).is_some_and(|it| it.is_match(path))
+            }
+            (wide, narrow) => wide == narrow,
+        }
+}
+
+fn implies(given: &Test, test: &Test) -> bool {
+    if given.name != test.name || given.invert || test.invert {
+        return given == test;
+    }
+    match (&given.value, &test.value) {
+        (_, Text::Present) => true,
+        (Text::Exact(value) | Text::Prefix(value), Text::Prefix(prefix)) => {
+            value.starts_with(prefix)
+        }
+        (Text::Exact(value), Text::Regex(pattern)) => {
+            pattern.compile(true).is_some_and(|it| it.is_match(value))
+        }
+        (given, test) => given == test,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::takes;
+    use crate::model::{Action, Pattern, Route};
+    use crate::objects::{Kind, ObjectId};
+
+    fn hidden_among(matchers: &[Match]) -> Vec<(usize, usize)> {
+        let route = |(index, matcher): (usize, &Match)| {
+            let origin = Origin {
+                object: ObjectId::new(Kind::HttpRoute, "a", "b"),
+                field: index.to_string().into(),
+            };
+            Arc::new(Route::new(Some(origin), matcher.clone(), Action::status(200)))
+        };
+        let routes = matchers.iter().enumerate().map(route).collect();
+        let host = VirtualHost { name: String::new(), domains: Vec::new(), routes, inherited: 0 };
+        within(&host)
+            .iter()
+            .map(|it| (it.route.field.parse().unwrap(), it.by.field.parse().unwrap()))
+            .collect()
+    }
+
+    fn regex(text: &str) -> Path {
+        Path::Regex(Pattern::new(text).unwrap())
+    }
+
+    #[test]
+    fn the_usual_slips_are_found() {
+        let (prefix, exact) =
+            (|it: &str| Path::Prefix(it.to_owned()), |it: &str| Path::Exact(it.to_owned()));
+        for (first, second, is_hidden) in [
+            (prefix("/api"), prefix("/api/v1"), true),
+            (prefix("/api"), regex("/api/v[0-9]+"), true),
+            (prefix("/"), regex("a|b"), true),
+            (regex("/api/.*"), Path::segments("/api/v1"), true),
+            (regex("/api/v[0-9]"), exact("/api/v1"), true),
+            (Path::segments("/api"), Path::segments("/api/"), true),
+            (Path::segments("/api"), exact("/apis"), false),
+            (Path::segments("/api"), prefix("/api"), false),
+            (prefix("/apis"), regex("/apis?"), false),
+            (prefix("/api/v1"), prefix("/api"), false),
+        ] {
+            let pair = [first, second].map(|path| Match { path, ..Match::default() });
+            assert_eq!(hidden_among(&pair) == [(1, 0)], is_hidden, "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn no_request_reaches_a_route_that_is_called_hidden() {
+        const PATHS: [&str; 7] = ["/", "/a", "/A", "/a/", "/ab", "/a/b", "/b"];
+        const VALUES: [&str; 3] = ["", "x", "xy"];
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut checked = 0;
+        for _ in 0..150 {
+            let mut matcher = || {
+                let (path, value) =
+                    (random.choice(PATHS).unwrap(), random.choice(VALUES).unwrap().to_owned());
+                let path = match random.u8(..5) {
+                    0 => Path::Exact(path.to_owned()),
+                    1 => Path::Prefix(path.to_owned()),
+                    2 => Path::segments(path),
+                    3 => regex(&format!("{path}{}", random.choice([".*", "?", "b*"]).unwrap())),
+                    _ => Path::Any,
+                };
+                let value = random
+                    .choice([Text::Present, Text::Exact(value.clone()), Text::Prefix(value)])
+                    .unwrap();
+                let test = Test { name: "h".to_owned(), value, invert: random.u8(..4) == 0 };
+                let headers = random.bool().then_some(test).into_iter().collect();
+                Match { path, headers, ignore_case: random.u8(..4) == 0, ..Match::default() }
+            };
+            let matchers: Vec<Match> = (0..4).map(|_| matcher()).collect();
+            for (route, by) in hidden_among(&matchers) {
+                checked += 1;
+                for (path, value) in PATHS.iter().flat_map(|path| {
+                    VALUES.map(Some).into_iter().chain([None]).map(move |it| (path, it))
+                }) {
+                    let headers: Vec<_> = value.map(|value| ("h", value)).into_iter().collect();
+                    let (wide, narrow) = (&matchers[by], &matchers[route]);
+                    let escapes = takes(narrow, path, &headers) && !takes(wide, path, &headers);
+                    assert!(by < route && !escapes, "{wide:?} before {narrow:?}: {path} {value:?}");
+                }
+            }
+        }
+        assert!(checked > 100, "{checked}");
+    }
+}

@@ -1,0 +1,109 @@
+//! A host that both APIs claim. At gateways their proxies differ, so both are served, and which one a client meets
+//! depends on DNS. Within the mesh there is one proxy, and `mesh` picks a winner and says so.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::hash::HashMap;
+use crate::model::Proxy;
+use crate::objects::gateway_api::{GrpcRoute, HttpRoute};
+use crate::objects::hostnames::{every_pattern_over, host_name, qualify};
+use crate::objects::istio::VirtualService;
+use crate::objects::{Kind, ObjectId, Objects};
+use crate::role::Role;
+use crate::status::{CONFLICTED, Condition, Statuses};
+
+/// The objects of one API that claim each host, which may be a wildcard.
+#[derive(Default)]
+struct Claims<'a>(BTreeMap<Cow<'a, str>, BTreeSet<&'a ObjectId>>);
+
+impl<'a> Claims<'a> {
+    fn add(&mut self, host: impl Into<Cow<'a, str>>, id: &'a ObjectId) {
+        let host = host.into();
+        // Claiming every host claims none in particular.
+        if host != "*" {
+            self.0.entry(host).or_default().insert(id);
+        }
+    }
+}
+
+pub fn note_shared_hosts(
+    objects: &Objects,
+    gateways: &BTreeMap<Role, Proxy>,
+    statuses: &mut Statuses,
+) {
+    let has = |kind| objects.of_kind(kind).next().is_some();
+    if !has(Kind::VirtualService) || !(has(Kind::HttpRoute) || has(Kind::GrpcRoute)) {
+        return;
+    }
+    let (istio, gateway_api) = claims(objects, gateways);
+    let mut pairs = BTreeMap::new();
+    for (narrow, wide) in [(&istio, &gateway_api), (&gateway_api, &istio)] {
+        for (host, ours) in &narrow.0 {
+            let Some(other) =
+                every_pattern_over(host).find_map(|it| wide.0.get(it.as_str())?.first())
+            else {
+                continue;
+            };
+            ours.iter()
+                .for_each(|id| _ = pairs.entry((*id.min(other), *id.max(other))).or_insert(host));
+        }
+    }
+
+    let mut said: HashMap<&ObjectId, Vec<&str>> = HashMap::default();
+    for (id, note) in statuses.notes.iter().filter(|(_, note)| note.r#type == CONFLICTED) {
+        said.entry(id).or_default().push(&note.message);
+    }
+    let names = |id, other: &ObjectId| {
+        said.get(id).is_some_and(|all| all.iter().any(|it| it.contains(&other.to_string())))
+    };
+    let both_lost = |a, b| said.contains_key(a) && said.contains_key(b);
+    pairs.retain(|(a, b), _| !names(*a, b) && !names(*b, a) && !both_lost(*a, *b));
+    for ((a, b), host) in pairs {
+        let message = format!(
+            "the host {host} is claimed by both {a} and {b}; which applies depends on the proxy that a request reaches"
+        );
+        let condition = Condition::new(CONFLICTED, true, "HostClaimedTwice", message);
+        statuses.note(a, condition.clone());
+        statuses.note(b, condition);
+    }
+}
+
+/// By what the objects say, so that a file without its Gateways is checked too, and by what their listeners add.
+fn claims<'a>(
+    objects: &'a Objects,
+    gateways: &'a BTreeMap<Role, Proxy>,
+) -> (Claims<'a>, Claims<'a>) {
+    let (mut istio, mut gateway_api) = (Claims::default(), Claims::default());
+    for (object, spec) in objects.all::<VirtualService>() {
+        spec.hosts
+            .iter()
+            .for_each(|host| istio.add(qualify(host, &object.id.namespace), &object.id));
+    }
+    let http = objects.all::<HttpRoute>().map(|(object, it)| (&object.id, &it.0));
+    for (id, spec) in http.chain(objects.all::<GrpcRoute>().map(|(object, it)| (&object.id, &it.0)))
+    {
+        for parent in &spec.parent_refs {
+            match &*parent.kind == Kind::Service.name() {
+                true => gateway_api.add(
+                    host_name(parent.namespace.as_ref().unwrap_or(&id.namespace), &parent.name),
+                    id,
+                ),
+                false => spec.hostnames.iter().for_each(|host| gateway_api.add(host, id)),
+            }
+        }
+    }
+    for host in gateways.values().flat_map(|proxy| &proxy.tables).flat_map(|table| &table.hosts) {
+        for id in
+            host.own_routes().iter().flat_map(|route| &route.origin).map(|origin| &origin.object)
+        {
+            let claims = match id.kind {
+                Kind::VirtualService => &mut istio,
+                Kind::HttpRoute | Kind::GrpcRoute => &mut gateway_api,
+                _ => continue,
+            };
+            host.domains.iter().for_each(|domain| claims.add(domain, id));
+        }
+    }
+    (istio, gateway_api)
+}

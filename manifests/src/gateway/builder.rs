@@ -1,0 +1,166 @@
+//! One Gateway of ours while it is compiled: its addresses, its listeners and its status.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::backends::Client;
+use super::class::refuse_parameters;
+use super::listener::Listener;
+use super::ports;
+use super::problem::{Problem, accepted, resolved_refs, verdict};
+use super::references::References;
+use super::route_budget::MAX_ENTRIES;
+use crate::model::{End, Proxy};
+use crate::objects::gateway_api::{Gateway, GatewayClass, IP_ADDRESS};
+use crate::objects::{Object, ObjectId};
+use crate::role::Role;
+use crate::services::Side;
+use crate::status::{ACCEPTED, Address, Condition, PROGRAMMED, Statuses};
+
+pub struct Site<'a> {
+    pub object: &'a Object,
+    pub listeners: Vec<Listener<'a>>,
+    pub client: Client<'a>,
+    /// What each listener binds.
+    pub addresses: Vec<IpAddr>,
+    /// How much of [`MAX_ENTRIES`] is left.
+    pub room: usize,
+    /// The ReferenceGrants and Namespaces without which it would serve less.
+    pub consents: BTreeSet<&'a ObjectId>,
+    spec: &'a Gateway,
+    class: &'a Object,
+    refusal: Option<Problem>,
+    /// The first address that cannot be bound.
+    unbound: Option<Problem>,
+    unresolved: Vec<Problem>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(
+        references: &References<'a>,
+        (object, spec): (&'a Object, &'a Gateway),
+        (class, class_spec): (&'a Object, &GatewayClass),
+    ) -> Site<'a> {
+        let id = &object.id;
+        let mut unresolved = Vec::new();
+        let certificate = spec.tls.backend.client_certificate_ref.as_ref().and_then(|to| {
+            let loaded = references.certificate(id, to, End::Client, "InvalidClientCertificateRef");
+            loaded.map_err(|problem| unresolved.push(problem)).ok()
+        });
+        let mut site = Site {
+            object,
+            listeners: spec
+                .listeners
+                .iter()
+                .map(|it| Listener::new(references, object, spec, it))
+                .collect(),
+            client: Client {
+                parent: Some(id),
+                namespace: &id.namespace,
+                side: Side::Gateway,
+                certificate,
+            },
+            addresses: Vec::new(),
+            room: MAX_ENTRIES,
+            consents: BTreeSet::new(),
+            spec,
+            class,
+            refusal: refuse_parameters(class, &class_spec.parameters_ref)
+                .or_else(|| refuse_parameters(object, &spec.infrastructure.parameters_ref)),
+            unbound: None,
+            unresolved,
+        };
+        site.consents.extend(references.take_used());
+        site.choose_addresses();
+        site
+    }
+
+    fn choose_addresses(&mut self) {
+        if self.spec.addresses.is_empty() {
+            self.addresses.push(Ipv4Addr::UNSPECIFIED.into());
+        }
+        for written in &self.spec.addresses {
+            match written.value.parse::<IpAddr>().map(|address| address.to_canonical()) {
+                _ if written.r#type != IP_ADDRESS => {
+                    let message =
+                        format!("a proxy can bind an {IP_ADDRESS}, but no {}", written.r#type);
+                    self.refusal.get_or_insert(Problem::new("UnsupportedAddress", message));
+                }
+                Err(_) => {
+                    let message = "Chancery assigns no address: give one, or leave spec.addresses out to bind all";
+                    self.unbound.get_or_insert(Problem::new("AddressNotAssigned", message));
+                }
+                Ok(address) if address.is_multicast() || address == Ipv4Addr::BROADCAST => {
+                    let message = format!("{address} is not one machine's address");
+                    self.unbound.get_or_insert(Problem::new("AddressNotUsable", message));
+                }
+                Ok(address) if self.addresses.contains(&address) => {}
+                Ok(address) => self.addresses.push(address),
+            }
+        }
+        if self.refusal.is_some() {
+            self.addresses.clear();
+        }
+    }
+
+    /// Once all routes are attached.
+    pub fn finish(self, statuses: &mut Statuses) -> (Role, Proxy) {
+        let outage =
+            self.refusal.as_ref().or(self.unbound.as_ref()).filter(|_| self.addresses.is_empty());
+        let status = statuses.of(self.object);
+        status.conditions = vec![self.accepted(), self.resolved_refs(), self.programmed()];
+        if self.spec.tls.frontend.is_insecure() {
+            let message = "clients are let in without a valid certificate";
+            let r#type = "InsecureFrontendValidationMode";
+            status.conditions.push(Condition::new(r#type, true, "ConfigurationChanged", message));
+        }
+        status.listeners = self.listeners.iter().map(|it| it.status(outage)).collect();
+        if !self.spec.addresses.is_empty() {
+            let bound = |address: &IpAddr| Address {
+                r#type: IP_ADDRESS.into(),
+                value: address.to_string(),
+            };
+            status.addresses = self.addresses.iter().map(bound).collect();
+        }
+
+        let id = &self.object.id;
+        let mut proxy = ports::assemble(id, self.listeners, &self.addresses);
+        proxy.sources = [&self.class.id, id].into_iter().chain(self.consents).cloned().collect();
+        (Role::Gateway { namespace: id.namespace.to_string(), name: id.name.to_string() }, proxy)
+    }
+
+    fn names(&self, is_wanted: fn(&Listener<'_>) -> bool) -> String {
+        let wanted = self.listeners.iter().filter(|it| is_wanted(it));
+        wanted.map(|it| &*it.spec.name).collect::<Vec<_>>().join(", ")
+    }
+
+    fn accepted(&self) -> Condition {
+        let refused = self.names(|it| it.refusal.is_some());
+        if self.refusal.is_some() || refused.is_empty() {
+            return accepted(&self.refusal);
+        }
+        let taken = self.names(|it| it.refusal.is_none());
+        let message = match &*taken {
+            "" => "none of its listeners is accepted".to_owned(),
+            taken => format!("listeners not accepted: {refused}; accepted: {taken}"),
+        };
+        Condition::new(ACCEPTED, !taken.is_empty(), "ListenersNotValid", message)
+    }
+
+    fn resolved_refs(&self) -> Condition {
+        let names = self.names(|it| !it.unresolved.is_empty());
+        let message = || format!("listeners with unresolved references: {names}");
+        let listeners =
+            (!names.is_empty()).then(|| Problem::new("ListenersNotResolved", message()));
+        resolved_refs(self.unresolved.iter().chain(&listeners))
+    }
+
+    fn programmed(&self) -> Condition {
+        let invalid = match &self.refusal {
+            Some(refusal) => Some(Problem::new("Invalid", refusal.message.clone())),
+            None if self.listeners.iter().any(Listener::can_serve) => None,
+            None => Some(Problem::new("Invalid", "none of its listeners can serve")),
+        };
+        verdict(PROGRAMMED, "its snapshot is compiled", invalid.as_ref().or(self.unbound.as_ref()))
+    }
+}

@@ -1,0 +1,91 @@
+//! A route's guard, in Envoy's JSON form.
+//!
+//! Most of `ext_authz` can be configured only in a listener, where a change drains connections and can arrive after
+//! the route that relies on it. So every listener has an empty composite filter, and a route puts the whole of
+//! `ext_authz` into that.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::encode::{duration, typed};
+use crate::model::{Dialect, Guard, HeaderEdits, Question, check_header_edit, header_spellings};
+
+pub const FILTER: &str = "chancery.guard";
+
+/// Also the namespace of its metadata.
+const EXT_AUTHZ: &str = "envoy.filters.http.ext_authz";
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// In the request to the backend these would misdescribe its body, or undo an upgrade.
+const NOT_COPIED: &str = "content-.*|transfer-encoding|connection|upgrade";
+
+pub fn vacant_filter() -> Value {
+    let composite = typed("filters.http.composite.v3.Composite", json!({}));
+    let config = json!({"extension_config": {"name": "envoy.filters.http.composite", "typed_config": composite}});
+    json!({"name": FILTER, "disabled": true, "typed_config": typed("common.matching.v3.ExtensionWithMatcher", config)})
+}
+
+pub fn per_route(guard: &Guard) -> Value {
+    let filter = json!({"name": EXT_AUTHZ, "typed_config": ext_authz(guard)});
+    let run =
+        typed("filters.http.composite.v3.ExecuteFilterAction", json!({"typed_config": filter}));
+    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": run}}});
+    typed("common.matching.v3.ExtensionWithMatcherPerRoute", json!({"xds_matcher": matcher}))
+}
+
+/// Leaves, of the headers that the service may set, only what it did set. The client's cannot go before the service is
+/// asked, which may need them. So all go afterwards, and the service's come back from its metadata.
+pub fn vouched(guard: Option<&Guard>) -> HeaderEdits {
+    let mut edits = HeaderEdits { substitutes: true, ..HeaderEdits::default() };
+    let Some(Dialect::Http { copied, .. }) = guard.map(|it| &it.question.dialect) else {
+        return edits;
+    };
+    for name in copied.iter().filter(|it| check_header_edit(it, "").is_ok()) {
+        edits.remove.extend(header_spellings(name));
+        // In a substitution it would be the end.
+        if !name.contains('%') {
+            edits.set.push((name.clone(), format!("%DYNAMIC_METADATA({EXT_AUTHZ}:{name})%")));
+        }
+    }
+    edits
+}
+
+fn ext_authz(Guard { cluster, question }: &Guard) -> Value {
+    let Question { dialect, headers, max_body_bytes } = question;
+    let body = json!({"max_request_bytes": max_body_bytes, "pack_as_bytes": true});
+    let mut config = json!({
+        "transport_api_version": "V3",
+        "allowed_headers": one_of(headers),
+        "with_request_body": (*max_body_bytes > 0).then_some(body),
+    });
+    match dialect {
+        Dialect::Grpc { authority } => {
+            let service = json!({"cluster_name": cluster.name, "authority": authority});
+            config["grpc_service"] = json!({"envoy_grpc": service, "timeout": duration(TIMEOUT)});
+        }
+        Dialect::Http { path_prefix, copied } => {
+            let all = || json!({"patterns": [{"safe_regex": {"regex": "[^:].*"}}]});
+            config["http_service"] = json!({
+                // Envoy demands a URI, and sends the request's own host.
+                "server_uri": {"uri": "http://guard", "cluster": cluster.name, "timeout": duration(TIMEOUT)},
+                "path_prefix": path_prefix,
+                "authorization_response": {
+                    "allowed_upstream_headers": one_of(copied).unwrap_or_else(all),
+                    "dynamic_metadata_from_headers": one_of(copied),
+                },
+            });
+            if copied.is_empty() {
+                config["decoder_header_mutation_rules"] =
+                    json!({"disallow_expression": {"regex": NOT_COPIED}});
+            }
+        }
+    }
+    typed("filters.http.ext_authz.v3.ExtAuthz", config)
+}
+
+fn one_of(names: &[String]) -> Option<Value> {
+    let patterns: Value = names.iter().map(|name| json!({"exact": name})).collect();
+    (!names.is_empty()).then(|| json!({"patterns": patterns}))
+}

@@ -1,0 +1,141 @@
+//! Which of a Gateway's servers a VirtualService belongs to, and for which hosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::context::Place;
+use super::routes::routes;
+use super::server::{Attachment, Mode, Server};
+use super::streams::streams;
+use crate::hash::HashMap;
+use crate::objects::Object;
+use crate::objects::hostnames::{covers, every_pattern_over, qualify};
+use crate::objects::istio::{Gateway, VirtualService};
+use crate::services::{Services, report};
+use crate::status::Statuses;
+
+/// How many routes one Gateway takes, each counted for every host and server that it stands under.
+const MAX_ENTRIES: usize = 100_000;
+
+/// A Gateway, and what is attached to it so far.
+pub struct Front<'a> {
+    pub object: &'a Object,
+    pub spec: &'a Gateway,
+    pub servers: Vec<Server<'a>>,
+    /// For each host or wildcard, the servers that have it and the namespace that each admits.
+    by_host: HashMap<String, Vec<(usize, &'a str)>>,
+    entries: usize,
+}
+
+/// Why a VirtualService is not attached: a reason and a message.
+pub type Refusal = (&'static str, String);
+
+impl<'a> Front<'a> {
+    pub fn new(object: &'a Object, spec: &'a Gateway, statuses: &mut Statuses) -> Front<'a> {
+        statuses.of(object).conditions = report::sound();
+        let servers: Vec<_> = (spec.servers.iter().enumerate())
+            .filter_map(|(at, server)| Server::new(object, at, server, statuses))
+            .collect();
+        let mut by_host: HashMap<_, Vec<_>> = HashMap::default();
+        for (at, server) in servers.iter().enumerate() {
+            for (namespace, host) in &server.hosts {
+                by_host.entry(host.clone()).or_default().push((at, *namespace));
+            }
+        }
+        Front { object, spec, servers, by_host, entries: 0 }
+    }
+
+    /// VirtualServices must come oldest first.
+    pub fn attach(
+        &mut self,
+        services: &Services<'_>,
+        (rank, object, spec): (usize, &Object, &VirtualService),
+        statuses: &mut Statuses,
+    ) -> Result<(), Refusal> {
+        let gateway = &self.object.id;
+        if !spec.export_to.reaches(&object.id.namespace, &gateway.namespace) {
+            return Err((
+                "NotAllowedByListeners",
+                format!("its exportTo leaves out the namespace of {gateway}"),
+            ));
+        }
+        let (mut found, mut entries) = (Vec::new(), self.entries);
+        for (at, hosts) in self.shared_hosts(object, spec)? {
+            let Server { mode, address, .. } = self.servers[at];
+            let (client, is_https) = (&*gateway.namespace, mode == Mode::Https);
+            let place = Place {
+                services,
+                gateway: Some(gateway),
+                client,
+                port: address.port(),
+                is_https,
+                is_passthrough: false,
+            };
+            let (routes, streams) = match mode {
+                Mode::Http | Mode::Https | Mode::Redirect => {
+                    (routes(place, object, spec, statuses), Vec::new())
+                }
+                _ => {
+                    (Vec::new(), streams(place, object, spec, mode == Mode::Passthrough, statuses))
+                }
+            };
+            entries += hosts.len() * (routes.len() + streams.len());
+            if entries > MAX_ENTRIES {
+                let message = format!(
+                    "{gateway} would have more than {MAX_ENTRIES} routes over all its hosts"
+                );
+                return Err(("TooManyRoutes", message));
+            }
+            if !routes.is_empty() || !streams.is_empty() {
+                let hosts = hosts.into_iter().collect();
+                found.push((
+                    at,
+                    Attachment { source: object.id.clone(), rank, hosts, routes, streams },
+                ));
+            }
+        }
+        if found.is_empty() {
+            let message = format!(
+                "none of its rules fits the protocol and port of a server of {gateway} for its hosts"
+            );
+            return Err(("NoMatchingParent", message));
+        }
+        self.entries = entries;
+        found.into_iter().for_each(|(at, attachment)| self.servers[at].attached.push(attachment));
+        Ok(())
+    }
+
+    /// For each server, the narrower of each pair of its hosts and the VirtualService's that meet.
+    fn shared_hosts(
+        &self,
+        object: &Object,
+        spec: &VirtualService,
+    ) -> Result<BTreeMap<usize, BTreeSet<String>>, Refusal> {
+        let (gateway, namespace) = (&self.object.id, &*object.id.namespace);
+        let (mut shared, mut has_met) = (BTreeMap::<_, BTreeSet<_>>::new(), false);
+        let hosts: Vec<_> = spec.hosts.iter().map(|host| qualify(host, namespace)).collect();
+        for host in &hosts {
+            let wider = every_pattern_over(host)
+                .filter_map(|pattern| Some((host, self.by_host.get(&pattern)?)));
+            let all = host.starts_with('*').then_some(&self.by_host).into_iter().flatten();
+            for (narrower, servers) in wider.chain(all.filter(|(other, _)| covers(host, other))) {
+                has_met = true;
+                for (at, _) in
+                    servers.iter().filter(|(_, admitted)| ["*", namespace].contains(admitted))
+                {
+                    shared.entry(*at).or_default().insert(narrower.clone());
+                }
+            }
+        }
+        match (shared.is_empty(), has_met) {
+            (false, _) => Ok(shared),
+            (true, true) => Err((
+                "NotAllowedByListeners",
+                format!("{gateway} keeps these hosts for other namespaces than {namespace}"),
+            )),
+            (true, false) => Err((
+                "NoMatchingListenerHostname",
+                format!("no server of {gateway} has the host {}", hosts.join(" or ")),
+            )),
+        }
+    }
+}

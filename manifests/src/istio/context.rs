@@ -1,0 +1,150 @@
+//! Where a VirtualService is applied, and what its destinations mean there.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::rules::Deed;
+use crate::hash::HashMap;
+use crate::model::{Backend, Cluster};
+use crate::objects::hostnames::qualify;
+use crate::objects::istio::{Destination, Scope, VirtualService, gateway_named};
+use crate::objects::{Object, ObjectId};
+use crate::services::{Missing, Service, Services, Side, Target};
+use crate::status::{Statuses, unsupported};
+
+/// One port of a Gateway, or of a service as the sidecars of one namespace see it.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub services: &'a Services<'a>,
+    /// `None` in the mesh.
+    pub gateway: Option<&'a ObjectId>,
+    /// The Gateway's namespace, or the sidecars'.
+    pub client: &'a str,
+    /// Zero if it is not known.
+    pub port: u16,
+    pub is_https: bool,
+    /// The client's own TLS is passed on.
+    pub is_passthrough: bool,
+}
+
+impl<'a> Place<'a> {
+    pub fn in_mesh(services: &'a Services<'a>, client: &'a str, port: u16) -> Place<'a> {
+        Place { services, gateway: None, client, port, is_https: false, is_passthrough: false }
+    }
+
+    /// Whether a match that `owner` has applies here.
+    pub fn admits(&self, owner: &Object, scope: &Scope) -> bool {
+        let here = self.gateway.map(|it| (&*it.namespace, &*it.name));
+        let is_named = |name: &String| gateway_named(name, &owner.id.namespace) == here;
+        (scope.port == 0 || scope.port == self.port)
+            && (scope.gateways.is_empty() || scope.gateways.iter().any(is_named))
+            && (scope.source_namespace.is_empty() || scope.source_namespace == self.client)
+    }
+
+    /// Tells `owner` if there is none.
+    pub fn cluster(
+        &self,
+        owner: &Object,
+        to: &Destination,
+        statuses: &mut Statuses,
+    ) -> Result<Arc<Cluster>, Arc<str>> {
+        let host = qualify(&to.host, &owner.id.namespace);
+        let side = if self.gateway.is_some() { Side::Gateway } else { Side::Sidecar };
+        let found = self.port_of(&host, to.port.number).and_then(|port| {
+            let (client, subset) = (self.client.to_owned(), to.subset.clone());
+            let policy = self.services.tls_policy(&host, port);
+            let cluster = self.services.cluster(Target { side, client, host, port, subset })?;
+            if let Some(policy) = policy.filter(|_| cluster.tls.is_none() && !self.is_passthrough) {
+                let message = format!(
+                    "{} applies only to Gateway API routes, so this begins no TLS to {}; a DestinationRule can",
+                    policy.id, to.host
+                );
+                statuses.note(&owner.id, unsupported(message));
+            }
+            Ok(cluster)
+        });
+        found.map_err(|missing| {
+            statuses.note(&owner.id, missing.condition());
+            missing.message.into()
+        })
+    }
+
+    pub fn backend(
+        &self,
+        owner: &Object,
+        to: &Destination,
+        weight: u32,
+        statuses: &mut Statuses,
+    ) -> Backend {
+        Backend::new(self.cluster(owner, to, statuses), weight)
+    }
+
+    /// The one that is written, else the service's only one, else the one that the traffic came in on.
+    fn port_of(&self, host: &str, written: u16) -> Result<u16, Missing> {
+        if written != 0 {
+            return Ok(written);
+        }
+        let objects = self.services.objects;
+        let service = Service::seen_by(objects, host, self.client);
+        let service = service.ok_or_else(|| Missing::service(objects, host, self.client))?;
+        match (&service.ports[..], service.port(self.port)) {
+            ([only], _) => Ok(only.number),
+            (_, Some(same)) if self.port != 0 => Ok(same.number),
+            (ports, _) => Err(Missing::backend(format!(
+                "{} has {} ports, so the destination must name one",
+                service.object.id,
+                ports.len()
+            ))),
+        }
+    }
+
+    /// For a VirtualService that applies nowhere: says what else it lacks, so that all can be mended at once.
+    pub fn probe(&self, owner: &Object, spec: &VirtualService, statuses: &mut Statuses) {
+        let mut destinations = Vec::new();
+        for rule in &spec.plan().rules {
+            destinations.extend(rule.settings.mirrors.iter().map(|(to, _)| to));
+            if let Deed::Forward(shares) = &rule.deed {
+                destinations.extend(shares.iter().map(|(to, ..)| to));
+            }
+        }
+        destinations.extend(
+            spec.stream_rules().flat_map(|(_, rule)| &rule.route).map(|it| &it.destination),
+        );
+        // How it would connect is of no account while nothing is sent.
+        let place = Place { is_passthrough: true, ..*self };
+        for to in destinations {
+            _ = place.cluster(owner, to, statuses);
+        }
+    }
+}
+
+/// The matches so far that are for certain ports, gateways or clients. Such a match is meant to override a general
+/// one after it, which is then left out here rather than reported as hidden.
+pub struct Overrides<'a, M> {
+    of_all: Option<&'a Scope>,
+    of_match: HashMap<M, &'a Scope>,
+}
+
+impl<M> Default for Overrides<'_, M> {
+    fn default() -> Self {
+        Overrides { of_all: None, of_match: HashMap::default() }
+    }
+}
+
+impl<'a, M: Hash + Eq> Overrides<'a, M> {
+    /// Whether they leave the next match anything.
+    pub fn leave(&mut self, matcher: M, takes_all: bool, scope: &'a Scope) -> bool {
+        if self
+            .of_all
+            .or(self.of_match.get(&matcher).copied())
+            .is_some_and(|earlier| earlier != scope)
+        {
+            return false;
+        }
+        if *scope != Scope::default() {
+            self.of_all = self.of_all.or(takes_all.then_some(scope));
+            self.of_match.insert(matcher, scope);
+        }
+        true
+    }
+}

@@ -1,0 +1,137 @@
+//! Header operations, whose values may hold Envoy's substitutions.
+
+use chancery_proto::reading::quote;
+
+use crate::model::{HeaderEdits, check_header_edit, is_header_name};
+use crate::objects::Fault;
+use crate::objects::istio::{HeaderOperations, Headers, fault};
+
+/// Envoy rejects a whole table for one that it does not know, so only these pass. Those that would show the proxy's
+/// environment, metadata or files to whoever may write a route are left out on purpose.
+const SUBSTITUTIONS: [&str; 29] = [
+    "DOWNSTREAM_DIRECT_REMOTE_ADDRESS",
+    "DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT",
+    "DOWNSTREAM_LOCAL_ADDRESS",
+    "DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT",
+    "DOWNSTREAM_LOCAL_PORT",
+    "DOWNSTREAM_PEER_CERT",
+    "DOWNSTREAM_PEER_DNS_SAN",
+    "DOWNSTREAM_PEER_FINGERPRINT_1",
+    "DOWNSTREAM_PEER_FINGERPRINT_256",
+    "DOWNSTREAM_PEER_ISSUER",
+    "DOWNSTREAM_PEER_SERIAL",
+    "DOWNSTREAM_PEER_SUBJECT",
+    "DOWNSTREAM_PEER_URI_SAN",
+    "DOWNSTREAM_REMOTE_ADDRESS",
+    "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT",
+    "DOWNSTREAM_REMOTE_PORT",
+    "DOWNSTREAM_TLS_CIPHER",
+    "DOWNSTREAM_TLS_VERSION",
+    "HOSTNAME",
+    "PROTOCOL",
+    "REQUESTED_SERVER_NAME",
+    "RESPONSE_CODE",
+    "RESPONSE_CODE_DETAILS",
+    "RESPONSE_FLAGS",
+    "ROUTE_NAME",
+    "START_TIME",
+    "UPSTREAM_CLUSTER",
+    "UPSTREAM_HOST",
+    "UPSTREAM_REMOTE_ADDRESS",
+];
+
+#[derive(Clone, Default)]
+pub struct Edits {
+    pub request: HeaderEdits,
+    pub response: HeaderEdits,
+    /// From setting the request's `Host`, which Envoy allows only as a rewrite.
+    pub host: Option<String>,
+}
+
+impl Edits {
+    pub fn new(headers: &Headers, field: &str, faults: &mut Vec<Fault>) -> Edits {
+        let is_host = |name: &str| name.eq_ignore_ascii_case("host") || name == ":authority";
+        let mut given = headers.request.set.iter().chain(&headers.request.add);
+        let host = given.find(|(name, _)| is_host(name)).map(|(_, value)| value.clone());
+        if host.as_ref().is_some_and(|it| {
+            it.is_empty() || !it.bytes().all(|b| b.is_ascii_graphic() && b != b'%')
+        }) {
+            faults.push(fault(format!("{field}.request"), "the host must be a plain name"));
+        }
+        let mut side = |name: &str, operations, is_apart: &dyn Fn(&str) -> bool| {
+            let found = edits(operations, is_apart);
+            found
+                .map_err(|why| faults.push(fault(format!("{field}.{name}"), why)))
+                .unwrap_or_default()
+        };
+        let request = side("request", &headers.request, &is_host);
+        Edits { request, response: side("response", &headers.response, &|_| false), host }
+    }
+
+    /// These after a delegating rule's.
+    pub fn after(&self, root: &Edits) -> Edits {
+        let join = |first: &HeaderEdits, second: &HeaderEdits| {
+            let stays = |(name, _): &&(String, String)| {
+                !second.remove.contains(name) && second.set.iter().all(|(set, _)| set != name)
+            };
+            HeaderEdits {
+                set: first.set.iter().filter(stays).chain(&second.set).cloned().collect(),
+                add: first.add.iter().filter(stays).chain(&second.add).cloned().collect(),
+                remove: [&first.remove[..], &second.remove].concat(),
+                substitutes: true,
+            }
+        };
+        Edits {
+            request: join(&root.request, &self.request),
+            response: join(&root.response, &self.response),
+            host: self.host.clone().or_else(|| root.host.clone()),
+        }
+    }
+}
+
+fn edits(
+    operations: &HeaderOperations,
+    is_apart: &dyn Fn(&str) -> bool,
+) -> Result<HeaderEdits, String> {
+    let pair = |(name, value): (&String, &String)| {
+        check_header_edit(name, value).and_then(|()| check_substitutions(value))?;
+        Ok::<_, String>((name.to_ascii_lowercase(), value.clone()))
+    };
+    let removal = |name: &String| check_header_edit(name, "").map(|()| name.to_ascii_lowercase());
+    Ok(HeaderEdits {
+        set: operations
+            .set
+            .iter()
+            .filter(|(name, _)| !is_apart(name))
+            .map(pair)
+            .collect::<Result<_, _>>()?,
+        add: operations
+            .add
+            .iter()
+            .filter(|(name, _)| !is_apart(name))
+            .map(pair)
+            .collect::<Result<_, _>>()?,
+        remove: operations.remove.iter().map(removal).collect::<Result<_, _>>()?,
+        substitutes: true,
+    })
+}
+
+fn check_substitutions(value: &str) -> Result<(), String> {
+    let mut rest = value;
+    while let Some((_, after)) = rest.split_once('%') {
+        let (name, after) = after.split_once('%').ok_or("a lone % must be written %%")?;
+        let header = name
+            .strip_prefix("REQ(")
+            .or(name.strip_prefix("RESP("))
+            .and_then(|it| it.strip_suffix(')'));
+        let is_header = header.is_some_and(|it| is_header_name(it.strip_prefix(':').unwrap_or(it)));
+        if !name.is_empty() && !is_header && !SUBSTITUTIONS.contains(&name) {
+            let name = quote(&format!("%{name}%"));
+            return Err(format!(
+                "the substitution {name} is not supported; a plain % is written %%"
+            ));
+        }
+        rest = after;
+    }
+    Ok(())
+}

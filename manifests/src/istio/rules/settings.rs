@@ -1,0 +1,208 @@
+//! What an HTTP rule does beside choosing where a request goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chancery_proto::reading::{hint_or_choices, quote};
+
+use super::headers::Edits;
+use super::matches;
+use crate::model::{Abort, Cors, Faults, Pattern, Retry, Rewrite, Share, Text};
+use crate::objects::Fault;
+use crate::objects::istio::{
+    CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec, fault,
+    given,
+};
+
+const BY_STATUS: &str = "retriable-status-codes";
+
+const DEFAULT_RETRY_ON: &str =
+    "connect-failure,refused-stream,unavailable,cancelled,retriable-status-codes";
+
+const RETRY_CONDITIONS: [&str; 16] = [
+    "5xx",
+    "gateway-error",
+    "reset",
+    "reset-before-request",
+    "connect-failure",
+    "envoy-ratelimited",
+    "retriable-4xx",
+    "refused-stream",
+    BY_STATUS,
+    "retriable-headers",
+    "http3-post-connect-failure",
+    "cancelled",
+    "deadline-exceeded",
+    "internal",
+    "resource-exhausted",
+    "unavailable",
+];
+
+/// In the order of their numbers.
+const GRPC_STATUSES: [&str; 17] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+/// What is `None` or empty was not written, and a delegate inherits it.
+#[derive(Clone)]
+pub struct Settings {
+    pub edits: Edits,
+    pub path: Option<Rewrite>,
+    pub timeout: Option<Duration>,
+    /// With the time-out of each try.
+    pub retry: Option<(Retry, Duration)>,
+    pub faults: Option<Faults>,
+    pub cors: Option<Arc<Cors>>,
+    pub mirrors: Vec<(Destination, Share)>,
+}
+
+impl Settings {
+    pub fn new(rule: &HttpRule, field: &str, faults: &mut Vec<Fault>) -> Settings {
+        fn read<T, U>(
+            written: &Option<T>,
+            convert: fn(&T) -> Result<U, String>,
+            field: String,
+            faults: &mut Vec<Fault>,
+        ) -> Option<U> {
+            convert(written.as_ref()?).map_err(|why| faults.push(fault(field, why))).ok()
+        }
+        let mut edits = Edits::new(&rule.headers, &format!("{field}.headers"), faults);
+        let authority = rule.rewrite.as_ref().and_then(|it| given(&it.authority));
+        edits.host = authority.map(str::to_owned).or(edits.host);
+        Settings {
+            edits,
+            path: read(&rule.rewrite, rewrite, format!("{field}.rewrite.uriRegexRewrite"), faults)
+                .flatten(),
+            timeout: rule.timeout.map(|it| it.0),
+            retry: read(&rule.retries, retry, format!("{field}.retries.retryOn"), faults),
+            faults: read(&rule.fault, injected, format!("{field}.fault"), faults),
+            cors: read(&rule.cors_policy, cors, format!("{field}.corsPolicy.allowOrigins"), faults),
+            mirrors: mirrors(rule),
+        }
+    }
+
+    pub fn under(&self, root: &Settings) -> Settings {
+        Settings {
+            edits: self.edits.after(&root.edits),
+            path: self.path.as_ref().or(root.path.as_ref()).cloned(),
+            timeout: self.timeout.or(root.timeout),
+            retry: self.retry.as_ref().or(root.retry.as_ref()).cloned(),
+            faults: self.faults.as_ref().or(root.faults.as_ref()).cloned(),
+            cors: self.cors.as_ref().or(root.cors.as_ref()).cloned(),
+            mirrors: if self.mirrors.is_empty() { &root.mirrors } else { &self.mirrors }.clone(),
+        }
+    }
+}
+
+/// Where a hash picks the host, a retry goes to the same one.
+pub fn default_retry(is_hashed: bool) -> Retry {
+    Retry {
+        retries: 2,
+        on: DEFAULT_RETRY_ON.to_owned(),
+        avoid_previous_hosts: !is_hashed,
+        ..Retry::default()
+    }
+}
+
+fn retry(spec: &Retries) -> Result<(Retry, Duration), String> {
+    let (mut conditions, mut codes) = (Vec::new(), Vec::new());
+    for word in spec.retry_on.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+        match word.parse() {
+            Ok(code @ 100..=599) => codes.push(code),
+            _ if RETRY_CONDITIONS.contains(&word) => conditions.push(word),
+            _ => {
+                let hint = hint_or_choices(word, RETRY_CONDITIONS);
+                return Err(format!(
+                    "{} is neither a status code nor a condition{hint}",
+                    quote(word)
+                ));
+            }
+        }
+    }
+    if !codes.is_empty() && !conditions.contains(&BY_STATUS) {
+        conditions.push(BY_STATUS);
+    }
+    let retry = Retry {
+        retries: spec.attempts,
+        on: if conditions.is_empty() { DEFAULT_RETRY_ON.to_owned() } else { conditions.join(",") },
+        codes,
+        backoff: spec.backoff.0,
+        avoid_previous_hosts: spec.retry_ignore_previous_hosts.unwrap_or(true),
+        other_priorities: spec.retry_remote_localities,
+    };
+    Ok((retry, spec.per_try_timeout.0))
+}
+
+fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
+    Ok(match &spec.uri_regex_rewrite {
+        Some(regex) => {
+            let pattern = Pattern::new(&regex.r#match)?;
+            pattern.check_replacement(&regex.rewrite)?;
+            Some(Rewrite::Regex(pattern, regex.rewrite.clone()))
+        }
+        None => given(&spec.uri).map(|uri| Rewrite::Matched(uri.to_owned())),
+    })
+}
+
+fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<Faults, String> {
+    // Without a percentage Istio injects nothing.
+    let share = |it: &Injection| it.percentage.map_or(Share::percent(it.percent), Percent::share);
+    let grpc = |name: &String| match GRPC_STATUSES.iter().position(|it| it == name) {
+        Some(number) => Ok(Abort::Grpc(number as u32)),
+        None => Err(format!(
+            "{} is not a gRPC status{}",
+            quote(name),
+            hint_or_choices(name, GRPC_STATUSES)
+        )),
+    };
+    let status = abort.as_ref().and_then(|it| it.grpc_status.as_ref()).map(grpc).transpose()?;
+    Ok(Faults {
+        delay: delay.as_ref().and_then(|it| Some((it.fixed_delay.positive()?, share(it)))),
+        abort: abort
+            .as_ref()
+            .and_then(|it| Some((it.http_status.map(Abort::Http).or(status)?, share(it)))),
+    })
+}
+
+fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
+    let listed = spec.allow_origin.iter().map(|it| Ok(Text::Exact(it.clone())));
+    // Envoy takes a matcher that matches a lone star for one that matches all.
+    let any = |origin| if origin == Text::Exact("*".to_owned()) { Text::Present } else { origin };
+    let origins = spec.allow_origins.iter().map(matches::text).chain(listed).map(|it| it.map(any));
+    Ok(Arc::new(Cors {
+        origins: origins.collect::<Result<_, _>>()?,
+        methods: spec.allow_methods.clone(),
+        headers: spec.allow_headers.clone(),
+        exposed: spec.expose_headers.clone(),
+        max_age_seconds: spec.max_age.map(|it| it.0.as_secs()),
+        credentials: spec.allow_credentials,
+        forward_other_preflights: spec.unmatched_preflights != "IGNORE",
+    }))
+}
+
+fn mirrors(rule: &HttpRule) -> Vec<(Destination, Share)> {
+    let older = rule.mirror_percent.or(rule.older_mirror_percent).map(Share::percent);
+    let single =
+        rule.mirror.iter().map(|it| (it, rule.mirror_percentage.map(Percent::share).or(older)));
+    let listed = rule.mirrors.iter().map(|it| (&it.destination, it.percentage.map(Percent::share)));
+    let all = single
+        .chain(listed)
+        .map(|(destination, share)| (destination.clone(), share.unwrap_or(Share::ALL)));
+    all.filter(|(_, share)| share.millionths() > 0).collect()
+}

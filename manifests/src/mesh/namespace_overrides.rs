@@ -1,0 +1,51 @@
+//! The namespaces that see the mesh otherwise than a stranger does. All others share one translation.
+
+use std::collections::HashSet;
+
+use super::host_precedence::EVERYONE;
+use crate::model::Claim;
+use crate::objects::hostnames::qualify;
+use crate::objects::istio::{DestinationRule, Export, ServiceEntry, VirtualService};
+use crate::objects::{Kind, Object, Objects};
+use crate::services::Service;
+
+/// It may name too many, and must not name too few.
+pub fn namespaces(objects: &Objects, claims: &[Claim]) -> HashSet<String> {
+    let mut found: HashSet<_> =
+        claims.iter().filter_map(|it| it.only_for.as_deref()).map(str::to_owned).collect();
+    let mut note = |object: &Object, export: &Export, hosts: &[String]| {
+        let namespace = &*object.id.namespace;
+        found.extend(export.named(namespace).map(str::to_owned));
+        let is_own = |host: &String| {
+            let service = Service::seen_by(objects, &qualify(host, namespace), EVERYONE);
+            !host.starts_with('*') && service.is_some_and(|it| it.namespace() == namespace)
+        };
+        // Its own rules and entries go before those that others follow.
+        if !hosts.iter().all(is_own) {
+            found.insert(namespace.to_owned());
+        }
+    };
+    for (object, rule) in objects.all::<DestinationRule>() {
+        note(object, &rule.export_to, std::slice::from_ref(&rule.host));
+    }
+    for (object, entry) in objects.all::<ServiceEntry>() {
+        note(object, &entry.export_to, &entry.hosts);
+    }
+    for (object, spec) in objects.all::<VirtualService>() {
+        note(object, &spec.export_to, &[]);
+    }
+    for object in objects.of_kind(Kind::Service) {
+        note(object, &object.export_to, &[]);
+    }
+    let selective = objects
+        .all::<DestinationRule>()
+        .filter(|(_, rule)| rule.selects_clients() || rule.has_stored_key());
+    found.extend(selective.map(|(object, _)| object.id.namespace.to_string()));
+    for (_, spec) in objects.all::<VirtualService>() {
+        let of_requests = spec.http.iter().flat_map(|it| &it.r#match).map(|it| &it.scope);
+        let of_streams =
+            spec.tls.iter().chain(&spec.tcp).flat_map(|it| &it.r#match).map(|it| &it.scope);
+        found.extend(of_requests.chain(of_streams).map(|it| it.source_namespace.clone()));
+    }
+    found
+}

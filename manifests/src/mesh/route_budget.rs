@@ -1,0 +1,48 @@
+//! The bound on what VirtualServices add to every sidecar. One wildcard repeats its rules for each service.
+
+use crate::hash::HashMap;
+use crate::istio::find_delegate;
+use crate::objects::hostnames::qualify;
+use crate::objects::istio::VirtualService;
+use crate::objects::{Object, Objects};
+use crate::services::hosts_under;
+use crate::status::{ACCEPTED, Condition, Statuses};
+
+const MAX_ENTRIES: usize = 100_000;
+
+/// The objects without the mesh VirtualServices for which the older ones leave no room.
+pub fn fitting(objects: &Objects, statuses: &mut Statuses) -> Objects {
+    let (mut kept, mut room, mut covered) = (objects.clone(), MAX_ENTRIES, HashMap::default());
+    for (object, spec) in
+        objects.oldest_first::<VirtualService>().into_iter().filter(|(_, it)| it.is_for_mesh())
+    {
+        let hosts = spec.hosts.iter().map(|host| qualify(host, &object.id.namespace));
+        let hosts = hosts.map(|host| {
+            *covered.entry(host).or_insert_with_key(|it| hosts_under(objects, it).len())
+        });
+        match room.checked_sub(hosts.sum::<usize>().saturating_mul(size(objects, object, spec))) {
+            Some(left) => room = left,
+            None => {
+                let message = format!(
+                    "it is left out of the mesh, which would have more than {MAX_ENTRIES} routes over all its hosts"
+                );
+                statuses
+                    .note(&object.id, Condition::new(ACCEPTED, false, "TooManyRoutes", message));
+                kept.remove(&object.id);
+            }
+        }
+    }
+    kept
+}
+
+/// How many routes it makes for one host, at most.
+fn size(objects: &Objects, object: &Object, spec: &VirtualService) -> usize {
+    let own = |spec: &VirtualService| {
+        spec.http.iter().map(|rule| rule.r#match.len().max(1)).sum::<usize>()
+    };
+    let delegated = spec.http.iter().filter_map(|rule| {
+        let (_, delegate) = find_delegate(objects, object, rule.delegate.as_ref()?).ok()?;
+        Some(rule.r#match.len().max(1) * own(delegate))
+    });
+    own(spec) + delegated.sum::<usize>() + spec.tls.len() + spec.tcp.len()
+}

@@ -1,0 +1,261 @@
+//! Routes that keep a request from getting around a rule that guards, by spelling its path or host another way.
+//!
+//! Envoy matches `//admin`, `/admin%2Fx` and `/admin;x` as they are written, and many backends read all of them as
+//! being under `/admin`. Normalising would change every request of a listener, although `%2F` and `//` mean something
+//! to other backends. So only the requests that a guarding rule misses, and that may be read as its own, are refused.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use super::matcher::{Match, Path, Test, Text};
+use super::pattern::Pattern;
+use super::proxy::VirtualHost;
+use super::route::{Action, Route};
+
+// Parts of expressions that ignore case. `%(?:25)*` is an escape for a backend that decodes once or several times.
+const SLASH: &str = "(?:/|%(?:25)*(?:2f|5c))";
+
+const DOT: &str = r"(?:\.|%(?:25)*2e)";
+
+/// What a backend may drop from the end of a segment: white space, and parameters.
+const TRIMMED: &str = "(?:%(?:25)*(?:20|0[9ad]))*(?:(?:;|%(?:25)*3b)[^/]*)?";
+
+/// What a backend that decodes first takes for a query or a fragment.
+const CUT_OFF: &str = "%(?:25)*(?:3f|23).*";
+
+const AUTHORITY: &str = r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9A-Fa-f:.]+\])(?::[0-9]*)?";
+
+/// A longer path is fenced by its start, which keeps the expression within Envoy's limit.
+const MAX_PATH_BYTES: usize = 128;
+
+/// The virtual hosts of one table.
+pub fn fence_hosts(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>> {
+    if !hosts.iter().flat_map(|host| &host.routes).any(|route| route.guards()) {
+        return hosts;
+    }
+    // `admin.test:1:2` and `x@admin.test` would get another host's routes.
+    let is_sound = Test::new(":authority", Text::Regex(Pattern::trusted(AUTHORITY)));
+    let headers = vec![Test { invert: true, ..is_sound }];
+    let malformed = refusal(Match { headers, ..Match::default() }, "the host is malformed");
+    let fence = |host: &Arc<VirtualHost>| {
+        if host.routes.iter().all(|it| it.origin.is_none()) {
+            return host.clone();
+        }
+        let routes: Vec<_> =
+            [malformed.clone()].into_iter().chain(fence_paths(&host.routes)).collect();
+        let first_inherited = host.routes.get(host.own_routes().len());
+        let is_own = |it: &&Arc<Route>| first_inherited.is_none_or(|first| !Arc::ptr_eq(it, first));
+        let inherited = routes.iter().skip_while(is_own).count();
+        let (name, domains) = (host.name.clone(), host.domains.clone());
+        Arc::new(VirtualHost { name, domains, routes, inherited })
+    };
+    hosts.iter().map(fence).collect()
+}
+
+/// The routes of one virtual host, in their order, with at most three more for each.
+pub fn fence_paths(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
+    let Some(last) = routes.iter().rposition(|it| it.guards()).filter(|_| routes.len() > 1) else {
+        return routes.to_vec();
+    };
+    let ambiguous = |matcher| refusal(matcher, "the path can be read as one that is guarded");
+    // Envoy has resolved the plain `.` and `..`, so any that are left can lead from any rule to any other.
+    let dots = format!("(?i).*{SLASH}{DOT}{{1,2}}{TRIMMED}(?:{SLASH}.*|{CUT_OFF})?");
+    let mut fenced = vec![ambiguous(Match { path: regex(dots), ..Match::default() })];
+
+    let guard = &routes[last].guard;
+    let mut guarding = routes.iter().filter(|it| it.guards());
+    let is_only_guard = guard.is_some() && guarding.all(|it| it.guard == *guard);
+    let mut at = 0;
+    for peers in routes.chunk_by(|a, b| are_peers(&a.matcher.path, &b.matcher.path)) {
+        for route in peers {
+            // `.*\.css` takes `/admin;.css`.
+            let is_laxer = at < last && !(is_only_guard && route.guard == *guard);
+            if is_laxer && matches!(route.matcher.path, Path::Regex(_)) {
+                let mut matcher = route.matcher.clone();
+                matcher.headers.push(has_separators(""));
+                fenced.push(ambiguous(matcher));
+            }
+            fenced.push(route.clone());
+            at += 1;
+        }
+        let guarding = peers.iter().filter(|it| it.guards());
+        fenced.extend(guarding.flat_map(|it| respellings(&it.matcher)).map(ambiguous));
+    }
+    fenced
+}
+
+/// Such rules differ on purpose, as `/admin` and `/admin/` do, so each gets its requests before any is refused.
+fn are_peers(a: &Path, b: &Path) -> bool {
+    match (a, b) {
+        (Path::Exact(_), Path::Exact(_)) => true,
+        (Path::Segments(a), Path::Segments(b)) => a.len() == b.len(),
+        _ => false,
+    }
+}
+
+fn refusal(matcher: Match, why: &str) -> Arc<Route> {
+    Arc::new(Route::new(None, matcher, Action::Respond { status: 400, body: why.into() }))
+}
+
+fn regex(text: String) -> Path {
+    Path::Regex(Pattern::trusted(text))
+}
+
+/// Between them these take every request that a backend may read as one that `matcher` takes.
+fn respellings(matcher: &Match) -> Vec<Match> {
+    let headers = matcher.headers.iter().map(any_spelling_of_host).collect();
+    let base = Match { headers, ..matcher.clone() };
+    let with = |path| Match { path, ..base.clone() };
+    let (stem, is_all) = matcher.path.stem();
+    match &matcher.path {
+        _ if stem.is_empty() && is_all => Vec::from_iter((base != *matcher).then_some(base)),
+        Path::Exact(path) => {
+            let rest = format!("(?:{TRIMMED}{SLASH})*{TRIMMED}(?:{CUT_OFF})?");
+            vec![with(loosely(path.trim_end_matches('/'), &rest))]
+        }
+        Path::Segments(path) => {
+            vec![with(loosely(path, &format!("{TRIMMED}(?:{SLASH}.*|{CUT_OFF})?")))]
+        }
+        Path::Regex(pattern) if !is_all => {
+            let text = pattern.as_str();
+            let text = text.strip_suffix('$').filter(|it| !it.ends_with('\\')).unwrap_or(text);
+            let any_case = Pattern::new(&format!("(?i:{text})/?"));
+            let mut separated = with(loosely(stem, ".*"));
+            separated.headers.push(has_separators(text));
+            vec![with(any_case.map_or_else(|_| loosely(stem, ".*"), Path::Regex)), separated]
+        }
+        _ => vec![with(loosely(stem, ".*"))],
+    }
+}
+
+fn any_spelling_of_host(test: &Test) -> Test {
+    match &test.value {
+        Text::Exact(host) if test.header_name() == ":authority" && !test.invert => {
+            let text = format!(r"(?i){}\.*(?::.*)?", Pattern::escape(host));
+            Test::new(":authority", Text::Regex(Pattern::trusted(text)))
+        }
+        _ => test.clone(),
+    }
+}
+
+/// The path holds something that a backend may take for a separator, or an escape of punctuation that `pattern` has.
+fn has_separators(pattern: &str) -> Test {
+    let punctuation = "!&',:=@".bytes().filter(|it| pattern.as_bytes().contains(it));
+    let escapes: String = punctuation.map(|it| format!("|{it:02x}")).collect();
+    let text = format!("(?i)[^?]*(?://|;|%(?:2f|5c|3b|3f|23|25[0-9a-f]{{2}}{escapes})).*");
+    Test::new(":path", Text::Regex(Pattern::trusted(text)))
+}
+
+/// `path` in any case, with any of its characters escaped and its slashes repeated, and then `rest`.
+fn loosely(path: &str, rest: &str) -> Path {
+    let mut bytes = decoded(path);
+    let rest = if bytes.len() > MAX_PATH_BYTES { ".*" } else { rest };
+    bytes.truncate(MAX_PATH_BYTES);
+    bytes.dedup_by(|a, b| *a == b'/' && *b == b'/');
+    let mut text = "(?i)".to_owned();
+    for byte in bytes {
+        let (lower, upper) = (byte.to_ascii_lowercase(), byte.to_ascii_uppercase());
+        let plain = Pattern::escape(&char::from(lower).to_string());
+        _ = match byte {
+            b'/' => write!(text, "(?:{TRIMMED}{SLASH})+"),
+            _ if lower != upper => write!(text, "(?:{plain}|%(?:25)*(?:{lower:x}|{upper:x}))"),
+            _ if byte.is_ascii_graphic() => write!(text, "(?:{plain}|%(?:25)*{byte:x})"),
+            _ => write!(text, "%(?:25)*{byte:02x}"),
+        };
+    }
+    regex(text + rest)
+}
+
+fn decoded(path: &str) -> Vec<u8> {
+    let mut parts = path.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let byte = part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        bytes.push(byte.unwrap_or(b'%'));
+        bytes.extend(part.bytes().skip(if byte.is_some() { 2 } else { 0 }));
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::request::tests::takes;
+
+    const OPEN: u16 = 200;
+    const GUARDED: u16 = 403;
+    const REFUSED: u16 = 400;
+
+    fn table(rules: &[(Path, u16)]) -> Vec<Arc<Route>> {
+        let route = |(path, status): &(Path, u16)| {
+            let matcher = Match { path: path.clone(), ..Match::default() };
+            Arc::new(Route::new(None, matcher, Action::status(*status)))
+        };
+        fence_paths(&rules.iter().chain([&(Path::Any, OPEN)]).map(route).collect::<Vec<_>>())
+    }
+
+    fn status(routes: &[Arc<Route>], path: &str) -> u16 {
+        match routes.iter().find(|it| takes(&it.matcher, path, &[])).map(|it| &it.action) {
+            Some(Action::Respond { status, .. }) => *status,
+            other => panic!("{path}: {other:?}"),
+        }
+    }
+
+    #[test]
+    fn only_what_may_be_read_as_a_guarded_path_is_refused() {
+        let exact = |it: &str| Path::Exact(it.to_owned());
+        let routes = table(&[
+            (exact("/key"), GUARDED),
+            (exact("/Key"), OPEN),
+            (regex("/@[a-z]+/mail".to_owned()), GUARDED),
+            (regex(r".*\.css".to_owned()), OPEN),
+            (Path::segments("/admin/help"), OPEN),
+            (Path::segments("/admin"), GUARDED),
+        ]);
+        for (expected, paths) in [
+            (GUARDED, "/key /admin /admin//x /admin/a%2Fb /%61dmin /x/../admin /@ada/mail"),
+            (
+                OPEN,
+                "/Key /keys /key/x /a.css /admins /x/admin /a%2Fb //x /x;y /x?..%2Fadmin /a..%2Fb",
+            ),
+            (REFUSED, "/key/ /KEY /key;x //key /key%3F/x /%40ada/mail /@ada//mail /@ada/MAIL/"),
+            (REFUSED, "/admin;.css /admin/help/..%2Fx /;/admin /admin%20 /%2561dmin /.%5cadmin"),
+        ] {
+            for path in paths.split(' ') {
+                assert_eq!(status(&routes, path), expected, "{path}");
+            }
+        }
+    }
+
+    /// Decodes, drops parameters, merges slashes, resolves dots and ignores case.
+    fn as_a_lenient_backend_reads(path: &str) -> Vec<String> {
+        let text = String::from_utf8(decoded(path)).unwrap().to_ascii_lowercase();
+        let mut kept = Vec::new();
+        for segment in text.split(['/', '\\']).filter_map(|it| it.split(';').next()) {
+            match segment {
+                "" | "." => {}
+                ".." => _ = kept.pop(),
+                _ => kept.push(segment.to_owned()),
+            }
+        }
+        kept
+    }
+
+    #[test]
+    fn no_spelling_of_a_guarded_path_is_open() {
+        const WORDS: [&str; 9] = ["a", "a", "A", "b", "b", "%42", "x", "..%2F", ""];
+        const JOINTS: [&str; 7] = ["/", "/", "//", "%2F", "%5c", ";p/", "%3B/"];
+        let routes = table(&[(Path::segments("/a/b"), GUARDED)]);
+        let (mut random, mut checked) = (fastrand::Rng::with_seed(3), 0);
+        while checked < 60 {
+            let mut path = "/".to_owned();
+            for _ in 0..random.usize(2..5) {
+                path.extend([random.choice(WORDS).unwrap(), random.choice(JOINTS).unwrap()]);
+            }
+            if as_a_lenient_backend_reads(&path).starts_with(&["a".into(), "b".into()]) {
+                assert_ne!(status(&routes, &path), OPEN, "{path}");
+                checked += 1;
+            }
+        }
+    }
+}

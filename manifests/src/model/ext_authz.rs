@@ -1,0 +1,54 @@
+//! A service that is asked whether a request may pass.
+
+use std::sync::Arc;
+
+use super::cluster::Cluster;
+use super::headers::check_header_edit;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Guard {
+    pub cluster: Arc<Cluster>,
+    pub question: Question,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Question {
+    pub dialect: Dialect,
+    /// The request's headers that the service gets, in lower case. Without any, gRPC sends all and HTTP only
+    /// `Authorization`.
+    pub headers: Vec<String>,
+    /// The service gets the body too, and a longer one is answered 413. With 0 it gets none.
+    pub max_body_bytes: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Dialect {
+    /// Envoy's `ext_authz` service. The cluster speaks HTTP/2.
+    Grpc { authority: String },
+    /// The request itself, which passes if the answer is 200.
+    Http {
+        /// Empty, or starts with `/` and does not end in one.
+        path_prefix: String,
+        /// The answer's headers that the backend gets, in lower case. Without any it gets all that do not describe
+        /// the answer's own body or connection.
+        copied: Vec<String>,
+    },
+}
+
+/// What to remove so that a backend does not get this header. To a CGI, PHP or WSGI backend, `x_user` is `x-user`.
+pub fn header_spellings(name: &str) -> Vec<String> {
+    /// How many dashes are tried as underscores in every combination.
+    const MAX_DASHES: usize = 6;
+    if check_header_edit(name, "").is_err() {
+        return Vec::new();
+    }
+    let mut all = vec![name.to_owned(), name.replace('-', "_"), name.replace('_', "-")];
+    for (at, _) in name.match_indices(['-', '_']).take(MAX_DASHES) {
+        let both = |it: &String| ["-", "_"].map(|with| [&it[..at], with, &it[at + 1..]].concat());
+        all = all.iter().flat_map(both).collect();
+        all.sort_unstable();
+        all.dedup();
+    }
+    all.dedup();
+    all
+}

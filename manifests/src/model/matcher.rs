@@ -1,0 +1,94 @@
+//! Which requests a route matches.
+
+use super::pattern::Pattern;
+
+/// Takes a request that satisfies all of it. The default takes every request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Match {
+    pub path: Path,
+    /// For every kind of path but a regular expression.
+    pub ignore_case: bool,
+    /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
+    pub headers: Vec<Test>,
+    pub query: Vec<Test>,
+    /// Only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
+    pub grpc: bool,
+}
+
+impl Match {
+    /// The answer to a request that it takes and that has no backend. Envoy makes UNAVAILABLE of a 503.
+    pub fn failure_status(&self) -> u16 {
+        if self.grpc { 503 } else { 500 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Path {
+    #[default]
+    Any,
+    Exact(String),
+    /// Of the string: `/a` takes `/ab`.
+    Prefix(String),
+    /// Of whole segments: `/a` takes `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
+    Segments(String),
+    Regex(Pattern),
+}
+
+impl Path {
+    pub fn segments(prefix: &str) -> Path {
+        match prefix.trim_end_matches('/') {
+            "" => Path::Any,
+            prefix => Path::Segments(prefix.to_owned()),
+        }
+    }
+
+    /// What every matching path starts with, and whether every path that starts with it matches.
+    pub fn stem(&self) -> (&str, bool) {
+        let (stem, is_all) = match self {
+            Path::Any => ("", true),
+            Path::Prefix(prefix) => (prefix.as_str(), true),
+            Path::Exact(path) | Path::Segments(path) => (path.as_str(), false),
+            Path::Regex(pattern) if pattern.as_str().contains('|') => ("", false),
+            Path::Regex(pattern) => {
+                let text = pattern.as_str().trim_start_matches('^');
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-~%:@,;=".contains(c);
+                let (stem, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
+                match rest.starts_with(['?', '*', '{']) {
+                    true => (&stem[..stem.len().saturating_sub(1)], false),
+                    false => (stem, matches!(rest, ".*" | ".*$" | "(.*)" | "(.*)$")),
+                }
+            }
+        };
+        if stem == "/" && is_all { ("", true) } else { (stem, is_all) }
+    }
+}
+
+/// On a header, whose name is in lower case, or on a query parameter.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Test {
+    pub name: String,
+    pub value: Text,
+    /// Headers only. Passes when the plain test fails; for a test of the value, a missing header counts as empty.
+    pub invert: bool,
+}
+
+impl Test {
+    pub fn new(name: impl Into<String>, value: Text) -> Test {
+        Test { name: name.into(), value, invert: false }
+    }
+
+    /// Envoy keeps HTTP/1's `Host` under HTTP/2's name.
+    pub fn header_name(&self) -> &str {
+        if self.name == "host" { ":authority" } else { &self.name }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Text {
+    /// Any value, but there must be one.
+    Present,
+    Exact(String),
+    Prefix(String),
+    /// Must match the whole value.
+    Regex(Pattern),
+}

@@ -1,0 +1,201 @@
+//! A request as Envoy's router sees it.
+
+use std::net::IpAddr;
+
+use chancery_proto::reading::quote;
+use serde::{Deserialize, Serialize};
+
+use super::matcher::{Match, Path, Test, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// `http`, `https`, or for a connection that is passed on whole `tls` or `tcp`. Its port picks the listener, and
+    /// its host is the TLS server name.
+    pub url: String,
+    /// GET if empty.
+    pub method: String,
+    /// A `Host` here takes the place of the URL's.
+    pub headers: Vec<(String, String)>,
+}
+
+pub struct Seen {
+    pub scheme: String,
+    /// The URL's, in lower case.
+    pub host: String,
+    pub port: u16,
+    pub authority: String,
+    /// Normalised, and without the query.
+    pub path: String,
+    /// With its `?`, or empty.
+    pub query: String,
+    headers: Vec<(String, String)>,
+}
+
+impl Seen {
+    pub fn of(request: &Request) -> Result<Seen, String> {
+        let unusable = |why: &str| format!("{} {why}", quote(&request.url));
+        let (scheme, rest) = request.url.split_once("://").unwrap_or(("http", &request.url));
+        let scheme = scheme.to_ascii_lowercase();
+        let default_port = match scheme.as_str() {
+            "http" => Some(80),
+            "https" | "tls" => Some(443),
+            "tcp" => None,
+            _ => return Err(unusable("must start with http://, https://, tls:// or tcp://")),
+        };
+        let rest = rest.split('#').next().unwrap_or_default();
+        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        let (host, port) = split_port(authority);
+        let port = port.map_or(default_port, |port| port.parse().ok());
+        let port = port.ok_or_else(|| unusable("needs a port from 1 to 65535"))?;
+        if host.is_empty() || request.url.contains(|c: char| c.is_control() || c == ' ') {
+            return Err(unusable("is not a URL with a host"));
+        }
+
+        let mut headers: Vec<_> = request
+            .headers
+            .iter()
+            .map(|(name, value)| (name.to_ascii_lowercase(), value.trim().to_owned()))
+            .collect();
+        let given = headers
+            .extract_if(.., |(name, _)| matches!(name.as_str(), "host" | ":authority"))
+            .last();
+        let authority = given.map_or(authority.to_owned(), |(_, value)| value);
+        let authority = match split_port(&authority) {
+            (host, Some(port)) => format!("{}:{port}", host.strip_suffix('.').unwrap_or(host)),
+            (host, None) => host.strip_suffix('.').unwrap_or(host).to_owned(),
+        };
+        let (host, path, query) = (host.to_ascii_lowercase(), normalise(path), query.to_owned());
+        headers.push((":path".to_owned(), format!("{path}{query}")));
+        let method = if request.method.is_empty() { "GET" } else { &request.method };
+        for (name, value) in [(":method", method), (":scheme", &scheme), (":authority", &authority)]
+        {
+            headers.push((name.to_owned(), value.to_owned()));
+        }
+        Ok(Seen { scheme, host, port, authority, path, query, headers })
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.host.trim_matches(['[', ']']).parse().ok()
+    }
+
+    pub fn matches(&self, matcher: &Match) -> bool {
+        let is_grpc = |it: &&str| *it == "application/grpc" || it.starts_with("application/grpc+");
+        self.matches_path(matcher)
+            && (!matcher.grpc || self.header("content-type").iter().any(is_grpc))
+            && matcher.headers.iter().all(|test| passes(test, &self.header(test.header_name())))
+            && matcher.query.iter().all(|test| passes(test, self.parameter(&test.name).as_slice()))
+    }
+
+    fn matches_path(&self, matcher: &Match) -> bool {
+        let after = |prefix: &str| {
+            let (start, rest) = self.path.split_at_checked(prefix.len())?;
+            (start == prefix || matcher.ignore_case && start.eq_ignore_ascii_case(prefix))
+                .then_some(rest)
+        };
+        match &matcher.path {
+            Path::Any => true,
+            Path::Exact(path) => after(path) == Some(""),
+            Path::Prefix(prefix) => after(prefix).is_some(),
+            Path::Segments(prefix) => {
+                after(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            }
+            Path::Regex(pattern) => pattern.compile(true).is_some_and(|it| it.is_match(&self.path)),
+        }
+    }
+
+    /// Envoy 1.40 tries each value of a repeated header. Envoy 1.36 tries them joined with commas.
+    fn header(&self, name: &str) -> Vec<&str> {
+        self.headers.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect()
+    }
+
+    /// The first of that name, not decoded.
+    fn parameter(&self, name: &str) -> Option<&str> {
+        let mut pairs =
+            self.query.get(1..)?.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs.find_map(|(key, value)| (key == name).then_some(value))
+    }
+}
+
+fn passes(test: &Test, values: &[&str]) -> bool {
+    let counts_as_empty = values.is_empty() && test.invert && test.value != Text::Present;
+    let values = if counts_as_empty { &[""] } else { values };
+    let holds = values.iter().any(|value| match &test.value {
+        Text::Present => true,
+        Text::Exact(exact) => value == exact,
+        Text::Prefix(prefix) => value.starts_with(prefix),
+        Text::Regex(pattern) => pattern.compile(true).is_some_and(|it| it.is_match(value)),
+    });
+    holds != test.invert
+}
+
+pub fn split_port(authority: &str) -> (&str, Option<&str>) {
+    match authority.rsplit_once(':') {
+        Some((host, port)) if !port.contains(']') => (host, Some(port)),
+        _ => (authority, None),
+    }
+}
+
+/// As Envoy's `normalize_path`: decodes what needs no escape, and resolves `.` and `..`.
+fn normalise(path: &str) -> String {
+    let mut parts = path.split('%');
+    let mut decoded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let byte = part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        match byte.filter(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(byte)) {
+            Some(byte) => decoded.extend([char::from(byte)].into_iter().chain(part[2..].chars())),
+            None => decoded.extend(["%", part]),
+        }
+    }
+    let mut kept = Vec::new();
+    let mut segments = decoded.split(['/', '\\']).skip(1).peekable();
+    while let Some(segment) = segments.next() {
+        // Envoy 1.40 does this too, and Envoy 1.36 does not.
+        let bare = segment.split(';').next().filter(|it| matches!(*it, "." | ".."));
+        let segment = bare.unwrap_or(segment);
+        if segment == ".." {
+            kept.pop();
+        }
+        if !matches!(segment, "." | "..") {
+            kept.push(segment);
+        } else if segments.peek().is_none() {
+            kept.push("");
+        }
+    }
+    format!("/{}", kept.join("/"))
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<Seen, String> {
+        let headers =
+            headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+        Seen::of(&Request { url: url.to_owned(), headers, ..Request::default() })
+    }
+
+    pub fn takes(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
+        seen(&format!("http://host{path}"), headers).unwrap().matches(matcher)
+    }
+
+    #[test]
+    fn urls_are_read_as_envoy_would_get_them() {
+        let request =
+            seen("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
+                .unwrap();
+        assert_eq!(
+            (&*request.host, request.port, &*request.authority),
+            ("shop.example", 443, "other:1")
+        );
+        assert_eq!((&*request.path, &*request.query), ("/a/", "?x=%41"));
+        let request = seen("[::1]:8080", &[]).unwrap();
+        assert_eq!(
+            (request.address(), request.port, &*request.path),
+            ("::1".parse().ok(), 8080, "/")
+        );
+        for bad in ["ftp://a", "tcp://a", "http:///a", "http://a:99999", "http://a/b c"] {
+            assert!(seen(bad, &[]).is_err(), "{bad}");
+        }
+    }
+}

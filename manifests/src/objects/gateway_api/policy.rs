@@ -1,0 +1,92 @@
+//! ReferenceGrant and BackendTLSPolicy.
+
+use serde::Deserialize;
+
+use super::reference::Reference;
+use super::{distinct, fault};
+use crate::objects::kind::Kind;
+use crate::objects::spec::{Fault, Spec};
+
+#[derive(Deserialize)]
+pub struct ReferenceGrant {
+    pub from: Vec<GrantFrom>,
+    pub to: Vec<GrantTo>,
+}
+
+#[derive(Deserialize)]
+pub struct GrantFrom {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+}
+
+#[derive(Deserialize)]
+pub struct GrantTo {
+    pub group: String,
+    pub kind: String,
+    pub name: Option<String>,
+}
+
+impl Spec for ReferenceGrant {
+    const KIND: Kind = Kind::ReferenceGrant;
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackendTlsPolicy {
+    pub target_refs: Vec<PolicyTarget>,
+    pub validation: ServerValidation,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyTarget {
+    #[serde(flatten)]
+    pub to: Reference,
+    pub section_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerValidation {
+    #[serde(default)]
+    pub ca_certificate_refs: Vec<Reference>,
+    #[serde(rename = "wellKnownCACertificates")]
+    pub well_known: Option<String>,
+    pub hostname: String,
+    #[serde(default)]
+    pub subject_alt_names: Vec<SubjectAltName>,
+}
+
+#[derive(Deserialize)]
+pub struct SubjectAltName {
+    r#type: String,
+    pub hostname: Option<String>,
+    pub uri: Option<String>,
+}
+
+impl Spec for BackendTlsPolicy {
+    const KIND: Kind = Kind::BackendTlsPolicy;
+
+    fn check(&self, faults: &mut Vec<Fault>) {
+        distinct(faults, "spec.targetRefs", "target and sectionName", &self.target_refs, |it| {
+            Some((&it.to.group, &it.to.kind, &it.to.name, &it.section_name))
+        });
+        let validation = &self.validation;
+        if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {
+            let message = "needs either caCertificateRefs or wellKnownCACertificates, and not both";
+            fault(faults, "spec.validation", message);
+        }
+        for (index, name) in validation.subject_alt_names.iter().enumerate() {
+            let (field, value) = if name.r#type == "URI" {
+                ("uri", &name.uri)
+            } else {
+                ("hostname", &name.hostname)
+            };
+            if value.is_none() {
+                let field = format!("spec.validation.subjectAltNames[{index}].{field}");
+                fault(faults, field, format!("is required when the type is {}", name.r#type));
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! An index from what objects mention to those objects, so that no look-up scans a kind.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::gateway_api::BackendTlsPolicy;
+use super::hostnames::{host_name, qualify};
+use super::istio::{DestinationRule, Labels, ServiceEntry, WorkloadEntry};
+use super::kind::Kind;
+use super::kube::{EndpointSlice, Endpoints, Service};
+use super::object::Object;
+use super::spec::Spec;
+
+/// By the kind of the object that mentions something, what it mentions, and the object's namespace and name.
+type Key = (Kind, String, Option<(Arc<str>, Arc<str>)>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Links(OrdMap<Key, Arc<Object>>);
+
+/// What an EndpointSlice or Endpoints mentions for each of its Pods. No host has this form.
+pub fn pod(namespace: &str, name: &str) -> String {
+    [namespace, "/", name].concat()
+}
+
+/// What a WorkloadEntry mentions for each of its labels, and a selector for its first.
+pub fn label(namespace: &str, (key, value): (&String, &String)) -> String {
+    [namespace, " ", key, "=", value].concat()
+}
+
+/// The hosts that an object defines, has endpoints of, or is a rule for.
+pub fn hosts(object: &Object) -> Vec<String> {
+    let namespace = &object.id.namespace;
+    if let Some(entry) = object.spec::<ServiceEntry>() {
+        let mut hosts: Vec<_> = entry.hosts.iter().map(|host| qualify(host, namespace)).collect();
+        hosts.sort();
+        hosts.dedup();
+        return hosts;
+    }
+    Vec::from_iter(match object.id.kind {
+        Kind::Service | Kind::Endpoints => Some(host_name(namespace, &object.id.name)),
+        Kind::EndpointSlice => {
+            EndpointSlice::service(object).map(|name| host_name(namespace, name))
+        }
+        _ => object.spec::<DestinationRule>().map(|rule| qualify(&rule.host, namespace)),
+    })
+}
+
+fn keys(object: &Object) -> impl Iterator<Item = Key> {
+    let namespace = &object.id.namespace;
+    // A Service is found by its name.
+    let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts(object) };
+    let selector = object.spec::<Service>().map(|it| &it.selector);
+    let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
+    mentions.extend(selector.and_then(|it| it.first_key_value()).map(|it| label(namespace, it)));
+    let subsets = object.spec::<Endpoints>().into_iter().flat_map(|it| &it.subsets);
+    for slice in subsets.map(|it| &it.0).chain(object.spec::<EndpointSlice>()) {
+        let pods = slice.endpoints.iter().filter_map(|it| it.pod(namespace));
+        mentions.extend(pods.map(|(namespace, name)| pod(namespace, name)));
+    }
+    if let Some(entry) = object.spec::<WorkloadEntry>() {
+        mentions.extend(labels_of(object, entry).iter().map(|it| label(namespace, it)));
+    } else if let Some(policy) = object.spec::<BackendTlsPolicy>() {
+        let services = policy.target_refs.iter().filter(|it| it.to.is(Kind::Service));
+        mentions.extend(services.map(|it| host_name(namespace, &it.to.name)));
+    }
+    mentions
+        .into_iter()
+        .map(|it| (object.id.kind, it, Some((namespace.clone(), object.id.name.clone()))))
+}
+
+impl Links {
+    pub fn add(&mut self, object: &Arc<Object>) {
+        self.0.extend(keys(object).map(|key| (key, object.clone())));
+    }
+
+    pub fn remove(&mut self, object: &Object) {
+        keys(object).for_each(|key| _ = self.0.remove(&key));
+    }
+
+    /// The objects of a kind that mention this, by namespace and name.
+    pub fn to<T: Spec>(&self, mention: String) -> Vec<(&Object, &T)> {
+        let from: Key = (T::KIND, mention, None);
+        let found =
+            self.0.range(from.clone()..).take_while(|(key, _)| key.0 == from.0 && key.1 == from.1);
+        found.filter_map(|(_, object)| Some((&**object, object.spec()?))).collect()
+    }
+}
+
+pub fn labels_of(object: &Object, entry: &WorkloadEntry) -> Labels {
+    entry
+        .labels
+        .iter()
+        .chain(&object.labels)
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}

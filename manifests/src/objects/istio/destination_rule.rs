@@ -1,0 +1,306 @@
+//! DestinationRule: a service's subsets, and how its hosts are reached.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::values::{Export, Labels, PortSelector, Span, check_labels, fault};
+use crate::model::is_header_name;
+use crate::objects::kind::Kind;
+use crate::objects::spec::{Fault, Spec};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DestinationRule {
+    pub host: String,
+    pub traffic_policy: Option<TrafficPolicy>,
+    pub subsets: Vec<Subset>,
+    pub export_to: Export,
+    workload_selector: RuleSelector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RuleSelector {
+    match_labels: Labels,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Subset {
+    pub name: String,
+    pub labels: Labels,
+    pub traffic_policy: Option<TrafficPolicy>,
+}
+
+/// Also an entry of `portLevelSettings`, which has a port and no such entries of its own.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TrafficPolicy {
+    pub load_balancer: Option<LoadBalancer>,
+    pub connection_pool: Option<ConnectionPool>,
+    pub outlier_detection: Option<OutlierDetection>,
+    pub tls: Option<ClientTlsSettings>,
+    pub retry_budget: Option<RetryBudget>,
+    pub port_level_settings: Vec<TrafficPolicy>,
+    pub port: PortSelector,
+    tunnel: Option<IgnoredAny>,
+    proxy_protocol: Option<IgnoredAny>,
+}
+
+impl TrafficPolicy {
+    /// The field that asks for something to be sent ahead of each connection's own bytes, which proxies here do not.
+    pub fn preamble(&self) -> Option<&'static str> {
+        self.tunnel.map(|_| "tunnel").or(self.proxy_protocol.map(|_| "proxyProtocol"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LoadBalancer {
+    pub simple: String,
+    pub consistent_hash: Option<ConsistentHash>,
+    pub warmup: Option<WarmupSettings>,
+    pub warmup_duration_secs: Span,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ConsistentHash {
+    pub http_header_name: Option<String>,
+    pub http_cookie: Option<Cookie>,
+    pub http_query_parameter_name: Option<String>,
+    pub use_source_ip: bool,
+    pub ring_hash: Option<RingHash>,
+    pub maglev: Option<Maglev>,
+    pub minimum_ring_size: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Cookie {
+    pub name: String,
+    pub path: String,
+    pub ttl: Option<Span>,
+    /// An earlier release stored anything here.
+    attributes: serde_json::Value,
+}
+
+impl Cookie {
+    /// Names and values, such as `Secure` with none.
+    pub fn attributes(&self) -> Vec<(String, String)> {
+        let listed = self.attributes.as_array().into_iter().flatten();
+        listed
+            .filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str().unwrap_or_default())))
+            .filter(|(name, value)| is_header_name(name) && !value.contains(char::is_control))
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RingHash {
+    pub minimum_ring_size: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Maglev {
+    pub table_size: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WarmupSettings {
+    pub duration: Span,
+    pub minimum_percent: Option<f64>,
+    pub aggression: Option<f64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConnectionPool {
+    pub tcp: TcpPool,
+    pub http: HttpPool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TcpPool {
+    pub max_connections: u32,
+    pub connect_timeout: Span,
+    pub tcp_keepalive: Option<TcpKeepalive>,
+    pub max_connection_duration: Span,
+    pub idle_timeout: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TcpKeepalive {
+    pub probes: u32,
+    pub time: Span,
+    pub interval: Span,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HttpPool {
+    pub http1_max_pending_requests: u32,
+    pub http2_max_requests: u32,
+    pub max_requests_per_connection: u32,
+    pub max_retries: u32,
+    pub idle_timeout: Option<Span>,
+    pub h2_upgrade_policy: String,
+    pub use_client_protocol: bool,
+    pub max_concurrent_streams: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OutlierDetection {
+    pub consecutive_5xx_errors: Option<u32>,
+    pub consecutive_gateway_errors: u32,
+    pub split_external_local_origin_errors: bool,
+    pub consecutive_local_origin_failures: Option<u32>,
+    pub interval: Span,
+    pub base_ejection_time: Span,
+    pub max_ejection_percent: u32,
+    pub min_health_percent: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RetryBudget {
+    pub percent: Option<f64>,
+    pub min_retry_concurrency: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClientTlsSettings {
+    pub mode: ClientTlsMode,
+    pub credential_name: String,
+    pub ca_cert_credential_name: String,
+    pub client_certificate: String,
+    pub private_key: String,
+    pub ca_certificates: String,
+    pub ca_crl: String,
+    pub subject_alt_names: Vec<String>,
+    pub sni: String,
+    pub insecure_skip_verify: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ClientTlsMode {
+    #[default]
+    Disable,
+    Simple,
+    Mutual,
+    IstioMutual,
+}
+
+impl ClientTlsSettings {
+    /// Whether proxies must be sent a Secret's private key for it.
+    pub fn has_stored_key(&self) -> bool {
+        self.mode == ClientTlsMode::Mutual && !self.credential_name.is_empty()
+    }
+}
+
+impl DestinationRule {
+    /// Whether it is only for clients with certain labels, which proxies here do not have.
+    pub fn selects_clients(&self) -> bool {
+        !self.workload_selector.match_labels.is_empty()
+    }
+
+    pub fn begins_tls(&self) -> bool {
+        let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
+        settings.any(|it| it.mode != ClientTlsMode::Disable)
+    }
+
+    pub fn has_stored_key(&self) -> bool {
+        let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
+        settings.any(ClientTlsSettings::has_stored_key)
+    }
+
+    /// Every policy at every level, with its field.
+    pub fn policies(&self) -> Vec<(String, &TrafficPolicy)> {
+        let own = self.traffic_policy.iter().map(|it| ("spec.trafficPolicy".to_owned(), it));
+        let of_subsets = self.subsets.iter().enumerate().filter_map(|(at, subset)| {
+            subset
+                .traffic_policy
+                .as_ref()
+                .map(|it| (format!("spec.subsets[{at}].trafficPolicy"), it))
+        });
+        let mut all = Vec::new();
+        for (field, policy) in own.chain(of_subsets) {
+            let of_ports = policy.port_level_settings.iter().enumerate();
+            all.extend(of_ports.map(|(at, it)| (format!("{field}.portLevelSettings[{at}]"), it)));
+            all.push((field, policy));
+        }
+        all
+    }
+}
+
+impl ConsistentHash {
+    fn fault(&self) -> Option<&'static str> {
+        let is_prime =
+            |number: u32| number > 1 && (2..=number.isqrt()).all(|it| !number.is_multiple_of(it));
+        let has_name = self.http_header_name.is_some() || self.http_query_parameter_name.is_some();
+        let header = self.http_header_name.as_deref().map(|it| it.strip_prefix(':').unwrap_or(it));
+        let cookie = self.http_cookie.as_ref().map(|it| it.name.as_str());
+        if !has_name && cookie.is_none() && !self.use_source_ip {
+            Some("needs one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp")
+        } else if header.or(cookie).is_some_and(|name| !is_header_name(name)) {
+            Some("the name has characters that no header or cookie may have")
+        } else if self
+            .maglev
+            .as_ref()
+            .is_some_and(|it| it.table_size != 0 && !is_prime(it.table_size))
+        {
+            Some("maglev.tableSize must be a prime number")
+        } else {
+            None
+        }
+    }
+}
+
+impl ClientTlsSettings {
+    fn fault(&self) -> Option<&'static str> {
+        let has_files = !self.client_certificate.is_empty() && !self.private_key.is_empty();
+        let checks = !self.ca_certificates.is_empty() || !self.subject_alt_names.is_empty();
+        if self.mode == ClientTlsMode::Mutual && self.credential_name.is_empty() && !has_files {
+            Some("MUTUAL needs credentialName, or clientCertificate and privateKey")
+        } else if self.insecure_skip_verify && checks {
+            Some("insecureSkipVerify excludes caCertificates and subjectAltNames")
+        } else {
+            None
+        }
+    }
+}
+
+impl Spec for DestinationRule {
+    const KIND: Kind = Kind::DestinationRule;
+
+    fn check(&self, faults: &mut Vec<Fault>) {
+        let mut names = HashSet::new();
+        for (at, subset) in self.subsets.iter().enumerate() {
+            if !names.insert(&subset.name) {
+                faults.push(fault(
+                    format!("spec.subsets[{at}].name"),
+                    "is that of an earlier subset",
+                ));
+            }
+            check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), faults);
+        }
+        for (field, policy) in self.policies() {
+            let hash =
+                policy.load_balancer.as_ref().and_then(|it| it.consistent_hash.as_ref()?.fault());
+            faults.extend(hash.map(|it| fault(format!("{field}.loadBalancer.consistentHash"), it)));
+            let tls = policy.tls.as_ref().and_then(ClientTlsSettings::fault);
+            faults.extend(tls.map(|it| fault(format!("{field}.tls"), it)));
+        }
+    }
+}

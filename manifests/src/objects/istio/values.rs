@@ -1,0 +1,146 @@
+//! Small values that several of Istio's kinds share.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use chancery_proto::reading::quote;
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::model::Share;
+use crate::objects::names::is_label;
+use crate::objects::spec::Fault;
+
+pub type Labels = BTreeMap<String, String>;
+
+pub fn fault(field: impl Into<String>, message: impl Into<String>) -> Fault {
+    Fault { field: field.into(), message: message.into() }
+}
+
+/// These become parts of names, which must not be ambiguous.
+pub fn check_labels(labels: &Labels, field: &str, faults: &mut Vec<Fault>) {
+    for (key, value) in labels.iter().filter(|(key, value)| !is_label(key, value)) {
+        faults.push(fault(
+            field,
+            format!("{} with the value {} is not a label", quote(key), quote(value)),
+        ));
+    }
+}
+
+/// Istio does not tell an empty string from none.
+pub fn given(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+/// A duration as Go writes it, such as `1m30s`. Envoy counts in milliseconds, so less than one becomes one.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(from = "String")]
+pub struct Span(pub Duration);
+
+impl Span {
+    /// Envoy refuses more than about 290 years, and multiplies some durations by ten.
+    const MAX_MILLIS: f64 = 20.0 * 365.0 * 86_400_000.0;
+
+    /// For a setting in which zero stands for the default.
+    pub fn positive(self) -> Option<Duration> {
+        (!self.0.is_zero()).then_some(self.0)
+    }
+}
+
+impl From<String> for Span {
+    fn from(text: String) -> Span {
+        let millis = chancery_proto::parse_duration(&text).unwrap_or_default().as_secs_f64() * 1e3;
+        let whole = if millis > 0.0 { millis.round().clamp(1.0, Span::MAX_MILLIS) } else { 0.0 };
+        Span(Duration::from_millis(whole as u64))
+    }
+}
+
+/// An `exportTo` list.
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Export(Vec<String>);
+
+impl Export {
+    /// From an annotation, in which commas part the entries.
+    pub fn listed(text: Option<&str>) -> Export {
+        let entries = text.unwrap_or_default().split(',').filter_map(|it| given(it.trim()));
+        Export(entries.map(str::to_owned).collect())
+    }
+
+    pub fn is_public(&self) -> bool {
+        self.0.is_empty() || self.0.iter().any(|it| it == "*")
+    }
+
+    /// Whether `client` sees an object of the namespace `owner`.
+    pub fn reaches(&self, owner: &str, client: &str) -> bool {
+        self.is_public() || self.named(owner).any(|it| it == client)
+    }
+
+    /// The namespaces that it names one by one.
+    pub fn named<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a str> {
+        let names = self.0.iter().filter(|it| !matches!(it.as_str(), "*" | "~"));
+        names.map(move |it| if it == "." { owner } else { it })
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct PortSelector {
+    /// Zero is none.
+    pub number: u16,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct Percent {
+    value: f64,
+}
+
+impl Percent {
+    pub fn share(self) -> Share {
+        Share::percent(self.value)
+    }
+}
+
+/// An address, or a range such as `10.0.0.0/8`, with the bits beyond its prefix cleared: Envoy takes two spellings
+/// of one range for a duplicate.
+pub fn subnet(text: &str) -> Option<(IpAddr, u8)> {
+    let range = match text.split_once('/') {
+        Some((ip, length)) => IpNet::new(ip.parse().ok()?, length.parse().ok()?).ok()?,
+        None => text.parse::<IpAddr>().ok()?.into(),
+    };
+    Some((range.network(), range.prefix_len()))
+}
+
+pub fn check_subnets(subnets: &[String], field: &str, faults: &mut Vec<Fault>) {
+    for (at, _) in subnets.iter().enumerate().filter(|(_, text)| subnet(text).is_none()) {
+        faults.push(fault(
+            format!("{field}[{at}]"),
+            "expected an IP address, or a range like 10.0.0.0/8",
+        ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_those_of_go() {
+        let millis = |text: &str| Span::from(text.to_owned()).0.as_millis();
+        let cases = [("0", 0), ("0s", 0), ("1.5s", 1500), ("1h2m3s", 3_723_000), (".25m", 15_000)];
+        for (text, expected) in cases.into_iter().chain([("100ms", 100), ("7ns", 1), ("2500µs", 3)])
+        {
+            assert_eq!(millis(text), expected, "{text}");
+        }
+        assert_eq!(millis("99999999999999999999999h"), Span::MAX_MILLIS as u128);
+    }
+
+    #[test]
+    fn a_subnet_has_one_spelling() {
+        assert_eq!(subnet("10.1.2.3/8"), subnet("10.0.0.0/8"));
+        assert_eq!(subnet("10.1.2.3"), subnet("10.1.2.3/32"));
+        assert_eq!(subnet("fd00::1/0"), Some(([0_u16; 8].into(), 0)));
+        assert_eq!([subnet("10.0.0.0/33"), subnet("example.com"), subnet("10.0.0.0/")], [None; 3]);
+    }
+}

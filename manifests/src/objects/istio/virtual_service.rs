@@ -1,0 +1,317 @@
+//! VirtualService, as it is written. `plan` checks its HTTP rules.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use serde::Deserialize;
+
+use super::values::{Export, Labels, Percent, PortSelector, Span, check_subnets, fault};
+use crate::istio::Plan;
+use crate::objects::hostnames::covers;
+use crate::objects::kind::Kind;
+use crate::objects::spec::{Fault, Spec};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VirtualService {
+    /// None for a delegate.
+    pub hosts: Vec<String>,
+    pub gateways: Vec<String>,
+    pub export_to: Export,
+    pub http: Vec<HttpRule>,
+    pub tls: Vec<StreamRule>,
+    pub tcp: Vec<StreamRule>,
+    #[serde(skip)]
+    plan: OnceLock<Plan>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HttpRule {
+    pub r#match: Vec<HttpMatch>,
+    pub route: Vec<Weighted>,
+    pub redirect: Option<RedirectSpec>,
+    pub direct_response: Option<DirectResponse>,
+    pub delegate: Option<Delegate>,
+    pub rewrite: Option<RewriteSpec>,
+    pub timeout: Option<Span>,
+    pub retries: Option<Retries>,
+    pub fault: Option<FaultSpec>,
+    pub mirror: Option<Destination>,
+    pub mirrors: Vec<MirrorSpec>,
+    pub mirror_percentage: Option<Percent>,
+    pub mirror_percent: Option<f64>,
+    #[serde(rename = "mirror_percent")]
+    pub older_mirror_percent: Option<f64>,
+    pub cors_policy: Option<CorsPolicy>,
+    pub headers: Headers,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HttpMatch {
+    pub uri: Option<StringMatch>,
+    pub ignore_uri_case: bool,
+    pub scheme: Option<StringMatch>,
+    pub method: Option<StringMatch>,
+    pub authority: Option<StringMatch>,
+    pub headers: BTreeMap<String, StringMatch>,
+    pub without_headers: BTreeMap<String, StringMatch>,
+    pub query_params: BTreeMap<String, StringMatch>,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+/// The part of a match that is about the proxy and not the request.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Scope {
+    /// Zero is any.
+    pub port: u16,
+    pub gateways: Vec<String>,
+    pub source_labels: Labels,
+    pub source_namespace: String,
+    pub source_subnet: String,
+}
+
+#[derive(Default, Deserialize)]
+pub struct StringMatch {
+    pub exact: Option<String>,
+    pub prefix: Option<String>,
+    pub regex: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Weighted {
+    pub destination: Destination,
+    pub weight: u32,
+    pub headers: Headers,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Destination {
+    pub host: String,
+    pub subset: String,
+    pub port: PortSelector,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RedirectSpec {
+    pub uri: String,
+    pub authority: String,
+    pub port: u16,
+    pub derive_port: String,
+    pub scheme: String,
+    pub redirect_code: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct DirectResponse {
+    pub status: u16,
+    pub body: Body,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Body {
+    pub string: String,
+    /// In base64.
+    pub bytes: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Delegate {
+    pub name: String,
+    pub namespace: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RewriteSpec {
+    pub uri: String,
+    pub authority: String,
+    pub uri_regex_rewrite: Option<RegexRewrite>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RegexRewrite {
+    pub r#match: String,
+    pub rewrite: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Retries {
+    pub attempts: u32,
+    pub per_try_timeout: Span,
+    pub retry_on: String,
+    pub retry_remote_localities: bool,
+    pub retry_ignore_previous_hosts: Option<bool>,
+    pub backoff: Span,
+}
+
+#[derive(Default, Deserialize)]
+pub struct FaultSpec {
+    pub delay: Option<Injection>,
+    pub abort: Option<Injection>,
+}
+
+/// A delay or an abort.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Injection {
+    pub fixed_delay: Span,
+    pub http_status: Option<u16>,
+    pub grpc_status: Option<String>,
+    pub percentage: Option<Percent>,
+    pub percent: f64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct MirrorSpec {
+    pub destination: Destination,
+    pub percentage: Option<Percent>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CorsPolicy {
+    pub allow_origins: Vec<StringMatch>,
+    pub allow_origin: Vec<String>,
+    pub allow_methods: Vec<String>,
+    pub allow_headers: Vec<String>,
+    pub expose_headers: Vec<String>,
+    pub max_age: Option<Span>,
+    pub allow_credentials: bool,
+    pub unmatched_preflights: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Headers {
+    pub request: HeaderOperations,
+    pub response: HeaderOperations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HeaderOperations {
+    pub set: BTreeMap<String, String>,
+    pub add: BTreeMap<String, String>,
+    pub remove: Vec<String>,
+}
+
+/// Under `tcp` or `tls`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StreamRule {
+    pub r#match: Vec<StreamMatch>,
+    pub route: Vec<Weighted>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StreamMatch {
+    pub sni_hosts: Vec<String>,
+    pub destination_subnets: Vec<String>,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+/// The namespace and name of the Gateway that an entry of `gateways` means. `None` is the mesh.
+pub fn gateway_named<'a>(text: &'a str, namespace: &'a str) -> Option<(&'a str, &'a str)> {
+    let mut labels = text.split('.');
+    match (text.split_once('/'), labels.next(), labels.next()) {
+        _ if text == "mesh" => None,
+        (Some((".", name)), ..) => Some((namespace, name)),
+        (Some(both), ..) => Some(both),
+        // The older form, `NAME.NAMESPACE.svc.cluster.local`.
+        (None, Some(name), Some(namespace)) => Some((namespace, name)),
+        _ => Some((namespace, text)),
+    }
+}
+
+/// A lone destination takes everything, whatever its weight.
+pub fn weight(route: &[Weighted], of: &Weighted) -> u32 {
+    if route.len() == 1 { of.weight.max(1) } else { of.weight }
+}
+
+pub fn check_weights(route: &[Weighted], rule: &str, faults: &mut Vec<Fault>) {
+    if route.len() > 1 && route.iter().all(|it| it.weight == 0) {
+        faults.push(fault(
+            format!("{rule}.route"),
+            "has several destinations, and none has a weight",
+        ));
+    }
+}
+
+impl VirtualService {
+    pub fn plan(&self) -> &Plan {
+        self.plan.get_or_init(|| Plan::new(self))
+    }
+
+    pub fn is_delegate(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
+    pub fn is_for_mesh(&self) -> bool {
+        !self.is_delegate()
+            && (self.gateways.is_empty() || self.gateways.iter().any(|it| it == "mesh"))
+    }
+
+    /// The rules for whole connections, each with its field.
+    pub fn stream_rules(&self) -> impl Iterator<Item = (String, &StreamRule)> {
+        let tls = self.tls.iter().enumerate().map(|(at, rule)| (format!("tls[{at}]"), rule));
+        tls.chain(self.tcp.iter().enumerate().map(|(at, rule)| (format!("tcp[{at}]"), rule)))
+    }
+}
+
+impl Spec for VirtualService {
+    const KIND: Kind = Kind::VirtualService;
+
+    fn check(&self, faults: &mut Vec<Fault>) {
+        faults.extend(self.plan().faults.iter().map(|it| fault(&it.field, &it.message)));
+        let has_streams = self.stream_rules().next().is_some();
+        if self.http.is_empty() && !has_streams {
+            faults.push(fault("spec", "needs at least one rule under http, tls or tcp"));
+        }
+        let delegates = self.http.iter().any(|it| it.delegate.is_some());
+        if self.is_delegate() && (!self.gateways.is_empty() || has_streams || delegates) {
+            let message = "is required; only a delegate has none, and it has no gateways, tls, tcp or delegate";
+            faults.push(fault("spec.hosts", message));
+        }
+        if self.is_for_mesh() && self.hosts.iter().any(|it| it == "*") {
+            faults.push(fault(
+                "spec.hosts",
+                "cannot have `*` in the mesh; name a Gateway under `gateways`",
+            ));
+        }
+        for (rule, StreamRule { r#match, route }) in self.stream_rules() {
+            check_weights(route, &format!("spec.{rule}"), faults);
+            for (at, matcher) in r#match.iter().enumerate() {
+                let field = format!("spec.{rule}.match[{at}]");
+                check_subnets(
+                    &matcher.destination_subnets,
+                    &format!("{field}.destinationSubnets"),
+                    faults,
+                );
+                let is_own = |name: &String| {
+                    self.hosts
+                        .iter()
+                        .any(|it| covers(&it.to_ascii_lowercase(), &name.to_ascii_lowercase()))
+                };
+                if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
+                    faults
+                        .push(fault(format!("{field}.sniHosts[{at}]"), "is not among spec.hosts"));
+                }
+            }
+        }
+    }
+}

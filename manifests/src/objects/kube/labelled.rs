@@ -1,0 +1,22 @@
+//! The kinds of which only the labels are used.
+
+use serde::Deserialize;
+
+use crate::objects::kind::Kind;
+use crate::objects::spec::Spec;
+
+/// Only its labels count.
+#[derive(Deserialize)]
+pub struct Namespace {}
+
+impl Spec for Namespace {
+    const KIND: Kind = Kind::Namespace;
+}
+
+/// Only its labels count.
+#[derive(Deserialize)]
+pub struct Pod {}
+
+impl Spec for Pod {
+    const KIND: Kind = Kind::Pod;
+}

@@ -1,0 +1,112 @@
+//! An EndpointSlice: some of a Service's hosts.
+
+use std::net::IpAddr;
+
+use chancery_proto::reading::quote;
+use serde::Deserialize;
+
+use super::service::is_tcp_protocol;
+use crate::objects::kind::Kind;
+use crate::objects::object::Object;
+use crate::objects::spec::{Fault, Spec};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EndpointSlice {
+    pub endpoints: Vec<Endpoint>,
+    pub(super) address_type: String,
+    pub(super) ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Endpoint {
+    pub zone: String,
+    pub(super) addresses: Vec<String>,
+    pub(super) conditions: Conditions,
+    pub(super) target_ref: Target,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Conditions {
+    ready: Option<bool>,
+    serving: Option<bool>,
+    terminating: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Target {
+    kind: String,
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    name: String,
+    port: Option<u16>,
+    protocol: Option<String>,
+}
+
+impl EndpointSlice {
+    pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+    /// The name of the Service that the slice belongs to.
+    pub fn service(slice: &Object) -> Option<&str> {
+        slice.labels.get(EndpointSlice::SERVICE_LABEL).map(String::as_str)
+    }
+
+    /// Where its hosts serve the Service's port of this name.
+    pub fn port(&self, name: &str) -> Option<u16> {
+        self.ports
+            .iter()
+            .find(|it| it.name == name && is_tcp_protocol(it.protocol.as_deref()))?
+            .port
+    }
+}
+
+impl Endpoint {
+    /// Kubernetes gives no meaning to the addresses after the first.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.addresses.first()?.parse().ok()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.conditions.ready.unwrap_or(self.conditions.terminating != Some(true))
+    }
+
+    /// Whether it is shutting down and still answers.
+    pub fn is_draining(&self) -> bool {
+        self.conditions.serving == Some(true) && self.conditions.terminating == Some(true)
+    }
+
+    /// The namespace and name of its Pod. `namespace` is the slice's.
+    pub fn pod<'a>(&'a self, namespace: &'a str) -> Option<(&'a str, &'a str)> {
+        let Target { kind, namespace: given, name } = &self.target_ref;
+        let namespace = if given.is_empty() { namespace } else { given };
+        (matches!(kind.as_str(), "Pod" | "") && !name.is_empty()).then_some((namespace, name))
+    }
+}
+
+impl Spec for EndpointSlice {
+    const KIND: Kind = Kind::EndpointSlice;
+
+    fn check(&self, faults: &mut Vec<Fault>) {
+        let family = &self.address_type;
+        if family == "FQDN" {
+            return;
+        }
+        for (at, endpoint) in self.endpoints.iter().enumerate() {
+            for (index, address) in endpoint.addresses.iter().enumerate() {
+                if !address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6")) {
+                    faults.push(Fault {
+                        field: format!("endpoints[{at}].addresses[{index}]"),
+                        message: format!("{} is not an {family} address", quote(address)),
+                    });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The stored objects, as types. The rules that they must pass are in `read`, and what they mean is in the translators.
+
+pub mod gateway_api;
+pub mod hostnames;
+mod id;
+pub mod index;
+pub mod istio;
+mod kind;
+pub mod kube;
+pub mod names;
+mod object;
+mod parse;
+mod set;
+mod spec;
+mod submitted;
+
+pub use self::id::ObjectId;
+pub use self::kind::{GATEWAY_API, ISTIO, Kind};
+pub use self::object::{EXPORT_TO, Object, parse_time};
+pub use self::parse::typed;
+pub use self::set::Objects;
+pub use self::spec::Fault;
+pub use self::submitted::Written;

@@ -1,0 +1,119 @@
+//! One stored object.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use chancery_proto::{PLACEHOLDER, hide_keys};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::id::ObjectId;
+use super::istio::Export;
+use super::kind::Kind;
+use super::parse::{Typed, typed};
+use super::spec::Spec;
+use crate::read;
+
+/// The one annotation by which Istio changes routing.
+pub const EXPORT_TO: &str = "networking.istio.io/exportTo";
+
+pub fn secret_data(json: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    json.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
+}
+
+pub fn parse_time(text: &str) -> Option<u64> {
+    let time = humantime::parse_rfc3339(text).ok()?;
+    time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis().try_into().ok()
+}
+
+pub struct Object {
+    pub id: ObjectId,
+    pub labels: BTreeMap<String, String>,
+    /// Starts at 1, and rises with each change outside `metadata`.
+    pub generation: u64,
+    /// Unix milliseconds.
+    pub created_ms: u64,
+    /// The real fields that it sets and that have no effect here.
+    pub(crate) unsupported: Vec<String>,
+    /// By its annotation. Only a Service goes by this.
+    pub(crate) export_to: Export,
+    stored: Bytes,
+    spec: Typed,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    #[serde(default)]
+    namespace: String,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    generation: u64,
+    creation_timestamp: String,
+}
+
+impl Object {
+    /// The inverse of [`Object::stored`].
+    pub fn from_stored(kind: Kind, stored: Bytes) -> Result<Object, String> {
+        let json = serde_json::from_slice(&stored).map_err(|error| error.to_string())?;
+        Object::new(kind, &json, stored)
+    }
+
+    pub(super) fn new(kind: Kind, json: &Value, stored: Bytes) -> Result<Object, String> {
+        let meta = Metadata::deserialize(&json["metadata"]).map_err(|error| error.to_string())?;
+        Ok(Object {
+            id: ObjectId::new(kind, &meta.namespace, &meta.name),
+            labels: meta.labels,
+            generation: meta.generation,
+            created_ms: parse_time(&meta.creation_timestamp).ok_or("it has no creation time")?,
+            export_to: Export::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
+            unsupported: read::unsupported(kind, json),
+            spec: typed(kind, json, None).map_err(|error| error.to_string())?,
+            stored,
+        })
+    }
+
+    /// The object as JSON, without status. This is a stored format.
+    pub fn stored(&self) -> &Bytes {
+        &self.stored
+    }
+
+    /// Without `reveal`, a Secret's values are placeholders, and so is any other that holds a private key.
+    pub fn json(&self, reveal: bool) -> Value {
+        let mut json = serde_json::from_slice(&self.stored).unwrap_or_default();
+        if self.id.kind == Kind::Secret && !reveal {
+            secret_data(&mut json).for_each(|(_, value)| *value = PLACEHOLDER.into());
+        }
+        if !reveal {
+            hide_keys(&mut json);
+        }
+        json
+    }
+
+    pub(crate) fn spec<T: Spec>(&self) -> Option<&T> {
+        self.spec.downcast_ref()
+    }
+
+    /// Where objects conflict the least of these wins: the oldest, then by [`ObjectId::precedence`].
+    pub(crate) fn seniority(&self) -> (u64, (&str, &str)) {
+        (self.created_ms, self.id.precedence())
+    }
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Object) -> bool {
+        self.stored == other.stored
+    }
+}
+
+impl Eq for Object {}
+
+/// Leaves out the content, which may be a secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at generation {}", self.id, self.generation)
+    }
+}

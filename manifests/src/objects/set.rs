@@ -1,0 +1,90 @@
+//! Every stored object at one moment.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::id::ObjectId;
+use super::index::Links;
+use super::kind::Kind;
+use super::object::Object;
+use super::spec::Spec;
+
+type Namespaces = OrdMap<Arc<str>, OrdMap<Arc<str>, Arc<Object>>>;
+
+/// Cheap to clone, and a changed clone shares the rest. Iteration is by kind, namespace and name.
+#[derive(Clone, Debug, Default)]
+pub struct Objects {
+    kinds: [Namespaces; Kind::ALL.len()],
+    pub(crate) links: Links,
+    bytes: usize,
+}
+
+impl Objects {
+    pub fn insert(&mut self, object: Arc<Object>) {
+        let ObjectId { kind, namespace, name } = object.id.clone();
+        let names = self.kinds[kind as usize].entry(namespace).or_default();
+        if let Some(replaced) = names.insert(name, object.clone()) {
+            self.links.remove(&replaced);
+            self.bytes -= replaced.stored().len();
+        }
+        self.bytes += object.stored().len();
+        self.links.add(&object);
+    }
+
+    pub fn remove(&mut self, id: &ObjectId) -> Option<Arc<Object>> {
+        let namespaces = &mut self.kinds[id.kind as usize];
+        let names = namespaces.get_mut(&id.namespace)?;
+        let removed = names.remove(&id.name);
+        if names.is_empty() {
+            namespaces.remove(&id.namespace);
+        }
+        self.bytes -= removed.as_ref().map_or(0, |it| it.stored().len());
+        removed.inspect(|it| self.links.remove(it))
+    }
+
+    /// The size of all objects as they are stored.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<&Arc<Object>> {
+        self.kinds[id.kind as usize].get(&id.namespace)?.get(&id.name)
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
+        self.kinds[kind as usize].values().flat_map(OrdMap::values)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
+        Kind::ALL.into_iter().flat_map(|kind| self.of_kind(kind))
+    }
+
+    /// `namespace` is empty for a kind that has none.
+    pub(crate) fn find<T: Spec>(&self, namespace: &str, name: &str) -> Option<(&Object, &T)> {
+        with_spec(self.kinds[T::KIND as usize].get(namespace)?.get(name)?)
+    }
+
+    pub(crate) fn all<T: Spec>(&self) -> impl Iterator<Item = (&Object, &T)> {
+        self.of_kind(T::KIND).filter_map(with_spec)
+    }
+
+    /// All of a kind, in the order in which they win conflicts.
+    pub(crate) fn oldest_first<T: Spec>(&self) -> Vec<(&Object, &T)> {
+        let mut all: Vec<_> = self.all().collect();
+        all.sort_by_key(|(object, _)| object.seniority());
+        all
+    }
+}
+
+fn with_spec<T: Spec>(object: &Arc<Object>) -> Option<(&Object, &T)> {
+    Some((object, object.spec()?))
+}
+
+impl FromIterator<Object> for Objects {
+    fn from_iter<I: IntoIterator<Item = Object>>(all: I) -> Objects {
+        let mut objects = Objects::default();
+        all.into_iter().for_each(|object| objects.insert(Arc::new(object)));
+        objects
+    }
+}

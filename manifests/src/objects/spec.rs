@@ -1,0 +1,24 @@
+//! What the typed forms of all kinds share.
+
+use std::any::Any;
+
+use serde::de::DeserializeOwned;
+
+use super::kind::Kind;
+
+/// The typed form of a kind, read from the object's `spec`, or from the whole object if it has none.
+///
+/// It is given JSON that has passed the kind's schema and has its defaults. It must also take whatever an earlier
+/// release stored, so a rule that may get stricter belongs in the schema or in `check`, never in `Deserialize`.
+pub trait Spec: DeserializeOwned + Any + Send + Sync {
+    const KIND: Kind;
+
+    /// The rules that span fields. A fault keeps the whole file from being stored.
+    fn check(&self, _faults: &mut Vec<Fault>) {}
+}
+
+pub struct Fault {
+    /// From the top of the object, such as `spec.rules[0].filters[1]`.
+    pub field: String,
+    pub message: String,
+}

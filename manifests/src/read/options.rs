@@ -1,0 +1,17 @@
+//! What the caller of `read` can choose.
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions<'a> {
+    /// For the objects that name none.
+    pub namespace: &'a str,
+    /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
+    pub skip_kinds: &'a [String],
+    /// Takes whatever fits the schema, and so all that any release has stored, and skips every other kind.
+    pub for_deletion: bool,
+}
+
+impl Default for ReadOptions<'_> {
+    fn default() -> Self {
+        ReadOptions { namespace: "default", skip_kinds: &[], for_deletion: false }
+    }
+}

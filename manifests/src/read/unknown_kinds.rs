@@ -1,0 +1,66 @@
+//! Kinds that Chancery does not use. Most can be skipped. A policy cannot: what it forbids would be served.
+
+use chancery_proto::reading::{Node, printable};
+
+use crate::objects::{GATEWAY_API, ISTIO, Kind};
+
+/// Every kind of these groups is a policy. The last three are from before Istio 1.6.
+const POLICY_GROUPS: [&str; 5] = [
+    "security.istio.io",
+    "extensions.istio.io",
+    "authentication.istio.io",
+    "rbac.istio.io",
+    "config.istio.io",
+];
+
+/// In any group, so that a slip in `apiVersion` opens nothing.
+const POLICY_KINDS: [&str; 5] = [
+    "AuthorizationPolicy",
+    "PeerAuthentication",
+    "RequestAuthentication",
+    "EnvoyFilter",
+    "WasmPlugin",
+];
+
+/// Those of Istio's own group that bear on no request.
+const HARMLESS: [&str; 2] = ["WorkloadGroup", "ProxyConfig"];
+
+/// The fields by which one object attaches to another.
+const ATTACHMENTS: [&str; 6] =
+    ["targetRef", "targetRefs", "targetSelectors", "targets", "parentRef", "parentRefs"];
+
+/// Why the object must not be skipped unasked, as the start of a sentence.
+pub fn objection(group: &str, kind: &str, node: &Node) -> Option<String> {
+    if POLICY_GROUPS.contains(&group)
+        || POLICY_KINDS.iter().any(|it| it.eq_ignore_ascii_case(kind))
+        || (group == ISTIO && !HARMLESS.contains(&kind))
+    {
+        return Some("Chancery cannot enforce this kind".to_owned());
+    }
+    let spec = node.get("spec").unwrap_or(node);
+    ATTACHMENTS.into_iter().find_map(|field| {
+        let target = spec.get(field)?.items().iter().find_map(|it| target(field, it))?;
+        Some(format!("its {field} names {target}, and Chancery cannot carry out this kind"))
+    })
+}
+
+/// What a reference names, if that may be an object which shapes traffic here.
+fn target(field: &str, reference: &Node) -> Option<String> {
+    let text = |key| reference.get(key).and_then(Node::text);
+    let of_version = text("apiVersion").map(|it| it.rsplit_once('/').map_or("", |it| it.0));
+    let group = text("group").or(text("apiGroup")).or(of_version).unwrap_or_default();
+    let Some(kind) = text("kind") else {
+        // Without a kind, a parent is a Gateway. `targets` has many other meanings.
+        let name = text("name").filter(|_| field != "targets")?;
+        return Some(printable(name, 253));
+    };
+    let is_ours = |it: Kind| match it {
+        _ if !it.name().eq_ignore_ascii_case(kind) => false,
+        // Other projects have kinds of these names.
+        Kind::Service | Kind::Namespace => matches!(group, "" | "core" | "v1"),
+        _ => it.has_status(),
+    };
+    let is_of_our_apis = [GATEWAY_API, "gateway.networking.x-k8s.io", ISTIO].contains(&group);
+    (is_of_our_apis || Kind::ALL.into_iter().any(is_ours))
+        .then(|| printable(format!("{kind} {}", text("name").unwrap_or_default()).trim_end(), 320))
+}

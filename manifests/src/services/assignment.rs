@@ -1,0 +1,72 @@
+//! The live endpoints of one port and subset of a service.
+
+use std::collections::{BTreeSet, HashSet};
+
+use chancery_proto::Resource;
+
+use super::service::{Service, spell};
+use super::workloads::Workload;
+use super::{destination_rules, load_assignment};
+use crate::objects::Objects;
+use crate::objects::istio::{Labels, Resolution};
+
+/// Shared live endpoints. The resource's name starts with `@`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub resource: Resource,
+    /// If it has no hosts: what is missing, as a whole sentence that names the service.
+    pub vacancy: Option<String>,
+}
+
+/// Each service of the host that has live endpoints, with every set of labels by which a rule picks among them.
+pub fn live<'a>(
+    objects: &'a Objects,
+    host: &str,
+) -> impl Iterator<Item = (Service<'a>, BTreeSet<&'a Labels>)> {
+    static WHOLE: Labels = Labels::new();
+    let services = Service::all_of(objects, host).into_iter();
+    services.filter(|it| it.resolution() == Resolution::Static).map(move |service| {
+        let rules = destination_rules::covering(objects, host).into_iter().flatten();
+        let subsets = rules.flat_map(|(_, rule)| &rule.subsets).map(|it| &it.labels);
+        (service, subsets.chain([&WHOLE]).collect())
+    })
+}
+
+pub fn assign(
+    service: &Service<'_>,
+    port: u16,
+    labels: &Labels,
+    all: &Result<Vec<Workload<'_>>, String>,
+) -> Assignment {
+    let mut chosen: Vec<_> = all.iter().flatten().filter(|it| it.has(labels)).collect();
+    if chosen.iter().any(|it| !it.is_draining) {
+        chosen.retain(|it| !it.is_draining);
+    }
+    let mut seen = HashSet::new();
+    chosen.retain(|it| seen.insert(it.address));
+    chosen.sort_by_key(|it| (it.locality, it.address));
+
+    let id = &service.object.id;
+    let vacancy = chosen.is_empty().then(|| match all {
+        Err(why) => format!("{id} has no endpoints for port {port}: {why}"),
+        Ok(all) => {
+            let hint = match all.iter().all(Workload::has_known_labels) {
+                true => "",
+                false => {
+                    "; an EndpointSlice has no labels, so its targetRef must name a stored Pod"
+                }
+            };
+            format!("no endpoint of {id} for port {port} has the labels {}{hint}", spell(labels))
+        }
+    });
+    let name = service.assignment(port, labels);
+    let resource = Resource {
+        kind: chancery_proto::Kind::Endpoints,
+        body: load_assignment::assignment(&name, &chosen).into(),
+        name,
+        ttl: None,
+        references: Vec::new(),
+        aliases: Vec::new(),
+    };
+    Assignment { resource, vacancy }
+}

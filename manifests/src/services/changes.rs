@@ -1,0 +1,98 @@
+//! Which live endpoints a change to the objects affects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chancery_proto::Resource;
+
+use super::assignment::{Assignment, assign, live};
+use super::orphan::{Orphan, Recipe};
+use super::service::hosts_under;
+use super::workloads;
+use crate::objects::index::{self, labels_of};
+use crate::objects::istio::{ServiceEntry, WorkloadEntry};
+use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignments {
+    /// Every assignment that may have changed, sorted by name. Some may be as they were.
+    pub current: Vec<Assignment>,
+    /// Sorted by name.
+    pub orphaned: Vec<Orphan>,
+    /// The hosts that the change bears on.
+    pub(super) hosts: BTreeSet<String>,
+}
+
+/// The live endpoints that follow from a change to the `changed` objects, at a cost that follows that change. It
+/// reads no object unless one of them is a workload, a Service, a ServiceEntry or a DestinationRule.
+pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> Assignments {
+    let mut hosts = BTreeSet::new();
+    for objects in [before, after] {
+        let changed = changed.iter().filter_map(|id| objects.get(id));
+        let patterns: BTreeSet<_> = changed.flat_map(|it| touched(objects, it)).collect();
+        hosts.extend(patterns.iter().flat_map(|pattern| hosts_under(objects, pattern)));
+    }
+    let (mut current, mut orphaned) = (BTreeMap::new(), BTreeSet::new());
+    for host in &hosts {
+        for (service, subsets) in live(after, host) {
+            for &port in &service.ports {
+                let all = workloads::behind(after, &service, port);
+                for labels in &subsets {
+                    let assignment = assign(&service, port.number, labels, &all);
+                    current.insert(assignment.resource.name.clone(), assignment);
+                }
+            }
+        }
+        for (service, subsets) in live(before, host) {
+            for port in &service.ports {
+                for &labels in &subsets {
+                    let name = service.assignment(port.number, labels);
+                    if !current.contains_key(&name) {
+                        orphaned.insert(Orphan::new(name, &service, port.number, labels));
+                    }
+                }
+            }
+        }
+    }
+    Assignments {
+        current: current.into_values().collect(),
+        orphaned: orphaned.into_iter().collect(),
+        hosts,
+    }
+}
+
+/// The hosts, or wildcards over hosts, whose endpoints an object may bear on.
+fn touched(objects: &Objects, object: &Object) -> Vec<String> {
+    let ObjectId { kind, namespace, name } = &object.id;
+    let mut through = vec![object];
+    if *kind == Kind::Pod {
+        let slices = objects.links.to::<kube::EndpointSlice>(index::pod(namespace, name));
+        through.extend(slices.into_iter().map(|it| it.0));
+        let lists = objects.links.to::<kube::Endpoints>(index::pod(namespace, name));
+        through.extend(lists.into_iter().map(|it| it.0));
+    } else if let Some(entry) = object.spec::<WorkloadEntry>() {
+        for label in labels_of(object, entry).iter().map(|it| index::label(namespace, it)) {
+            through.extend(
+                objects.links.to::<kube::Service>(label.clone()).into_iter().map(|it| it.0),
+            );
+            through.extend(objects.links.to::<ServiceEntry>(label).into_iter().map(|it| it.0));
+        }
+    }
+    through.into_iter().flat_map(index::hosts).collect()
+}
+
+impl Assignments {
+    /// The hosts that an orphan has after the change. `None` if it is to stay as it is, as when none would be left.
+    pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
+        let is_concerned = name.rsplit('|').take(2).any(|it| self.hosts.contains(it));
+        if !is_concerned
+            || self.current.binary_search_by(|it| (*it.resource.name).cmp(name)).is_ok()
+        {
+            return None;
+        }
+        let recipe: Recipe = serde_json::from_slice(recipe).ok()?;
+        // A port that is dropped keeps its own target and selector, not those of one that has taken its name.
+        let followed =
+            recipe.follow(after, name).or_else(|| recipe.follow(&recipe.restore(after)?, name));
+        followed.filter(|it| it.vacancy.is_none()).map(|it| it.resource)
+    }
+}

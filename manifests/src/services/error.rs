@@ -1,0 +1,48 @@
+//! Why a backend has no cluster.
+
+use super::service::Service;
+use crate::objects::hostnames::{self, host_name};
+use crate::objects::{Objects, kube};
+use crate::status::{Condition, RESOLVED_REFS};
+
+/// Why there is no cluster.
+#[derive(Clone, Debug)]
+pub struct Missing {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Missing {
+    pub fn backend(message: String) -> Missing {
+        Missing { reason: "BackendNotFound", message }
+    }
+
+    pub fn unusable(message: String) -> Missing {
+        Missing { reason: "BackendNotUsable", message }
+    }
+
+    /// For a host that `client` cannot see.
+    pub fn service(objects: &Objects, host: &str, client: &str) -> Missing {
+        if let Some(hidden) = Service::all_of(objects, host).first() {
+            let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
+            return Missing { reason: "RefNotPermitted", message };
+        }
+        Missing::backend(match (hostnames::service_of(host), abbreviated(objects, host)) {
+            (Some((namespace, name)), _) => {
+                format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
+            }
+            (None, Some(full)) => format!("no service has the host {host}; write {full} in full"),
+            (None, None) => format!("there is no ServiceEntry for {host}"),
+        })
+    }
+
+    pub fn condition(&self) -> Condition {
+        Condition::new(RESOLVED_REFS, false, self.reason, self.message.clone())
+    }
+}
+
+/// The host of the Service that `NAME.NAMESPACE` means to a resolver, though not to Istio.
+pub fn abbreviated(objects: &Objects, host: &str) -> Option<String> {
+    let (name, namespace) = host.strip_suffix(".svc").unwrap_or(host).split_once('.')?;
+    objects.find::<kube::Service>(namespace, name).map(|_| host_name(namespace, name))
+}

@@ -1,0 +1,118 @@
+//! A traffic policy's balancing, pool and outlier detection, in the model's terms.
+
+use std::time::Duration;
+
+use super::destination_rules::Policy;
+use crate::model::{Balance, Cluster, HashKey, Keepalive, Outliers, Pool, Protocol, Share, Warmup};
+use crate::objects::istio::{ConnectionPool, ConsistentHash, LoadBalancer, OutlierDetection};
+
+/// Linux's limit on the times of TCP keep-alive.
+const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
+
+pub fn apply(policy: &Policy<'_>, cluster: &mut Cluster) {
+    if let Some(balancer) = policy.balancer {
+        cluster.hash_key = balancer.consistent_hash.as_ref().map(hash_key);
+        cluster.tuning.balance = balance(balancer);
+        cluster.tuning.warmup = warmup(balancer);
+    }
+    if let Some(settings) = policy.pool {
+        cluster.tuning.pool = pool(settings);
+        if settings.http.use_client_protocol {
+            cluster.protocol = Protocol::Client;
+        } else if settings.http.h2_upgrade_policy == "UPGRADE" {
+            cluster.protocol = Protocol::Http2;
+        }
+    }
+    cluster.tuning.pool.retry_budget = policy.budget.map(|it| {
+        (
+            Share::percent(it.percent.unwrap_or(20.0)),
+            positive(it.min_retry_concurrency).unwrap_or(3),
+        )
+    });
+    cluster.tuning.outliers = policy.outliers.map(outliers);
+}
+
+/// Istio takes zero for unset.
+fn positive(number: u32) -> Option<u32> {
+    (number > 0).then_some(number)
+}
+
+fn hash_key(hash: &ConsistentHash) -> HashKey {
+    if let Some(name) = &hash.http_header_name {
+        HashKey::Header(name.to_ascii_lowercase())
+    } else if let Some(cookie) = &hash.http_cookie {
+        HashKey::Cookie {
+            name: cookie.name.clone(),
+            path: cookie.path.clone(),
+            ttl: cookie.ttl.map(|it| it.0),
+            attributes: cookie.attributes(),
+        }
+    } else if let Some(name) = &hash.http_query_parameter_name {
+        HashKey::QueryParameter(name.clone())
+    } else {
+        HashKey::SourceAddress
+    }
+}
+
+fn balance(balancer: &LoadBalancer) -> Balance {
+    match (&balancer.consistent_hash, balancer.simple.as_str()) {
+        (Some(ConsistentHash { maglev: Some(maglev), .. }), _) => {
+            Balance::Maglev(positive(maglev.table_size))
+        }
+        (Some(hash), _) => {
+            let size =
+                hash.ring_hash.as_ref().map_or(hash.minimum_ring_size, |it| it.minimum_ring_size);
+            Balance::Ring(positive(size))
+        }
+        (None, "ROUND_ROBIN") => Balance::RoundRobin,
+        (None, "RANDOM") => Balance::Random,
+        (None, _) => Balance::LeastRequest,
+    }
+}
+
+fn warmup(balancer: &LoadBalancer) -> Option<Warmup> {
+    let settings = balancer.warmup.as_ref();
+    Some(Warmup {
+        duration: settings.map_or(balancer.warmup_duration_secs, |it| it.duration).positive()?,
+        least: Share::percent(settings.and_then(|it| it.minimum_percent).unwrap_or(10.0)),
+        aggression_thousandths: (settings.and_then(|it| it.aggression).unwrap_or(1.0) * 1000.0)
+            as u32,
+    })
+}
+
+fn pool(ConnectionPool { tcp, http }: &ConnectionPool) -> Pool {
+    let seconds = |time: Duration| time.as_secs().clamp(1, MAX_KEEPALIVE_SECONDS) as u32;
+    Pool {
+        connect_timeout: tcp.connect_timeout.positive(),
+        max_connections: positive(tcp.max_connections),
+        max_pending: positive(http.http1_max_pending_requests),
+        max_requests: positive(http.http2_max_requests),
+        max_retries: positive(http.max_retries),
+        retry_budget: None,
+        requests_per_connection: positive(http.max_requests_per_connection),
+        streams_per_connection: positive(http.max_concurrent_streams),
+        http_idle_timeout: http.idle_timeout.or(tcp.idle_timeout).map(|it| it.0),
+        tcp_idle_timeout: tcp.idle_timeout.map(|it| it.0),
+        lifetime: tcp.max_connection_duration.positive(),
+        keepalive: tcp.tcp_keepalive.as_ref().map(|it| Keepalive {
+            probes: positive(it.probes),
+            after_seconds: it.time.positive().map(seconds),
+            every_seconds: it.interval.positive().map(seconds),
+        }),
+    }
+}
+
+fn outliers(settings: &OutlierDetection) -> Outliers {
+    const DEFAULT_RUN: u32 = 5;
+    let local =
+        settings.consecutive_local_origin_failures.and_then(positive).unwrap_or(DEFAULT_RUN);
+    Outliers {
+        server_errors: positive(settings.consecutive_5xx_errors.unwrap_or(DEFAULT_RUN)),
+        gateway_errors: positive(settings.consecutive_gateway_errors),
+        local_failures: settings.split_external_local_origin_errors.then_some(local),
+        interval: settings.interval.positive(),
+        ejection_time: settings.base_ejection_time.positive(),
+        max_ejected_percent: positive(settings.max_ejection_percent),
+        min_healthy_percent: settings.min_health_percent,
+    }
+}

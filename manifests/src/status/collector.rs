@@ -1,0 +1,25 @@
+//! Collects the status of all objects while the translators run.
+
+use super::condition::Condition;
+use super::object::Status;
+use crate::hash::HashMap;
+use crate::objects::{Object, ObjectId};
+
+/// What the translators say while they run. An object that nobody mentions has no status: it is not ours.
+#[derive(Default)]
+pub struct Statuses {
+    pub of_object: HashMap<ObjectId, Status>,
+    /// Applied once all have run, so that the order of the translators does not matter.
+    pub notes: Vec<(ObjectId, Condition)>,
+}
+
+impl Statuses {
+    pub fn of(&mut self, object: &Object) -> &mut Status {
+        self.of_object.entry(object.id.clone()).or_default()
+    }
+
+    /// See [`Status::note`].
+    pub fn note(&mut self, id: &ObjectId, fault: Condition) {
+        self.notes.push((id.clone(), fault));
+    }
+}

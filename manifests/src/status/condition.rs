@@ -1,0 +1,128 @@
+//! One condition of a status, and the condition types that Chancery sets.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use chancery_proto::reading::printable;
+use serde::{Deserialize, Serialize};
+
+pub type Text = Cow<'static, str>;
+
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+/// Ends a message to which no more was added.
+const MORE: &str = "; and more";
+
+/// The types that are good when true. Every other is a fault, and is present only while it is true.
+const GOOD: [&str; 4] = [ACCEPTED, RESOLVED_REFS, PROGRAMMED, "SupportedVersion"];
+
+pub const ACCEPTED: &str = "Accepted";
+
+pub const RESOLVED_REFS: &str = "ResolvedRefs";
+
+pub const PROGRAMMED: &str = "Programmed";
+
+/// Another object claims the same thing.
+pub const CONFLICTED: &str = "Conflicted";
+
+/// Something that goes first takes all of a route's traffic.
+pub const SHADOWED: &str = "Shadowed";
+
+pub const PARTIALLY_INVALID: &str = "PartiallyInvalid";
+
+pub const HIDDEN_BY_LISTENER: &str = "HiddenByListener";
+
+/// These say that a parent or a port is lost, also where that leaves the object `Accepted`, as for one of the two
+/// gateways of a VirtualService.
+const REFUSALS: [&str; 7] = [
+    "NoMatchingParent",
+    "NoMatchingListenerHostname",
+    "NotAllowedByListeners",
+    "TooManyRoutes",
+    "InvalidCertificateRef",
+    "ProtocolConflict",
+    HIDDEN_BY_LISTENER,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Truth {
+    True,
+    False,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: Text,
+    pub status: Truth,
+    pub reason: Text,
+    pub message: Text,
+    /// Filled in by the compiler.
+    pub observed_generation: u64,
+    /// Filled in by [`Status::follow`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Arc<str>>,
+}
+
+impl Condition {
+    pub fn new(
+        r#type: &'static str,
+        status: bool,
+        reason: &'static str,
+        message: impl Into<Text>,
+    ) -> Condition {
+        let message = match message.into() {
+            Cow::Owned(text) => printable(&text, MAX_MESSAGE_CHARS).into(),
+            fixed => fixed,
+        };
+        Condition {
+            r#type: r#type.into(),
+            status: if status { Truth::True } else { Truth::False },
+            reason: reason.into(),
+            message,
+            observed_generation: 0,
+            last_transition_time: None,
+        }
+    }
+
+    /// Sets `lastTransitionTime`, from Unix milliseconds.
+    pub fn since(self, time_ms: u64) -> Condition {
+        Condition { last_transition_time: Some(timestamp(time_ms)), ..self }
+    }
+
+    /// Whether the object's owner should be told.
+    pub fn is_fault(&self) -> bool {
+        GOOD.contains(&&*self.r#type) != (self.status == Truth::True)
+    }
+
+    pub(super) fn is_refusal(&self) -> bool {
+        self.is_fault()
+            && ([ACCEPTED, PROGRAMMED].contains(&&*self.r#type)
+                || REFUSALS.contains(&&*self.reason))
+    }
+}
+
+/// Says what is stored and has no effect.
+pub fn unsupported(message: String) -> Condition {
+    Condition::new("UnsupportedFields", true, "UnsupportedField", message)
+}
+
+pub fn timestamp(time_ms: u64) -> Arc<str> {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms);
+    humantime::format_rfc3339_seconds(time).to_string().into()
+}
+
+/// See [`Status::note`].
+pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
+    match conditions.iter_mut().find(|it| it.r#type == fault.r#type) {
+        None => conditions.push(fault.clone()),
+        Some(known) if !known.is_fault() => *known = fault.clone(),
+        Some(known) if known.message.ends_with(MORE) || known.message.contains(&*fault.message) => {
+        }
+        Some(known) if known.message.len() > MAX_MESSAGE_CHARS / 2 => {
+            known.message.to_mut().push_str(MORE);
+        }
+        Some(known) => known.message = format!("{}; {}", known.message, fault.message).into(),
+    }
+}

@@ -1,0 +1,14 @@
+//! The status of objects, in the Gateway API's form. Its JSON is a stored format.
+
+mod collector;
+mod condition;
+mod object;
+
+pub use self::collector::Statuses;
+pub use self::condition::{
+    ACCEPTED, CONFLICTED, Condition, HIDDEN_BY_LISTENER, PARTIALLY_INVALID, PROGRAMMED,
+    RESOLVED_REFS, SHADOWED, Truth, merge, unsupported,
+};
+pub use self::object::{
+    Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Place, Status,
+};

@@ -1,0 +1,167 @@
+//! The status of one object.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::condition::{Condition, Text, merge, timestamp};
+use crate::objects::gateway_api::{GroupKind, ParentRef};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ParentStatus {
+    pub parent_ref: ParentRef,
+    pub controller_name: Text,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AncestorStatus {
+    pub ancestor_ref: ParentRef,
+    pub controller_name: Text,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListenerStatus {
+    pub name: String,
+    pub supported_kinds: Vec<GroupKind>,
+    pub attached_routes: u32,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub r#type: Text,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Feature {
+    pub name: Text,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Address>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listeners: Vec<ListenerStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parents: Vec<ParentStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<AncestorStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub supported_features: Vec<Feature>,
+    /// Why the object serves nothing at all. No part of the specification's status, which is silent about another
+    /// controller's objects, and about a route whose Gateway cannot serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<String>,
+    /// The live endpoints that its routes send to, sorted. No part of the specification's status: with these, a
+    /// reader can tell that a backend has no hosts, although a change of workloads compiles nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assignments: Vec<Arc<str>>,
+}
+
+/// Where in a status a list of conditions stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place<'a> {
+    Object,
+    Listener(&'a str),
+    /// A route's parent, or a policy's ancestor.
+    Parent(&'a ParentRef),
+}
+
+impl Status {
+    pub fn places(&self) -> impl Iterator<Item = (Place<'_>, &[Condition])> {
+        let listeners =
+            self.listeners.iter().map(|it| (Place::Listener(&it.name), &*it.conditions));
+        let parents =
+            self.parents.iter().map(|it| (Place::Parent(&it.parent_ref), &*it.conditions));
+        let ancestors =
+            self.ancestors.iter().map(|it| (Place::Parent(&it.ancestor_ref), &*it.conditions));
+        [(Place::Object, &*self.conditions)]
+            .into_iter()
+            .chain(listeners)
+            .chain(parents)
+            .chain(ancestors)
+    }
+
+    pub fn places_mut(&mut self) -> impl Iterator<Item = (Place<'_>, &mut Vec<Condition>)> {
+        let listeners =
+            self.listeners.iter_mut().map(|it| (Place::Listener(&it.name), &mut it.conditions));
+        let parents =
+            self.parents.iter_mut().map(|it| (Place::Parent(&it.parent_ref), &mut it.conditions));
+        let ancestors = self
+            .ancestors
+            .iter_mut()
+            .map(|it| (Place::Parent(&it.ancestor_ref), &mut it.conditions));
+        [(Place::Object, &mut self.conditions)]
+            .into_iter()
+            .chain(listeners)
+            .chain(parents)
+            .chain(ancestors)
+    }
+
+    /// Gives each condition the time it had in `previous` if its truth is the same, and else the present time.
+    /// Afterwards the two are equal unless something changed.
+    pub fn follow(&mut self, previous: Option<&Status>, now_ms: u64) {
+        for (place, conditions) in self.places_mut() {
+            let before = previous.and_then(|it| it.places().find(|(other, _)| *other == place));
+            let before = before.map_or(&[][..], |(_, conditions)| conditions);
+            for condition in conditions {
+                let same = |it: &&Condition| {
+                    it.r#type == condition.r#type && it.status == condition.status
+                };
+                let kept = before.iter().find(same).and_then(|it| it.last_transition_time.clone());
+                condition.last_transition_time = Some(kept.unwrap_or_else(|| timestamp(now_ms)));
+            }
+        }
+    }
+
+    /// One line for each distinct fault, to follow the object's name in a warning.
+    pub fn faults(&self) -> Vec<String> {
+        self.lines(Condition::is_fault)
+    }
+
+    /// The first fault by which the object, or one of its parents or listeners, is not accepted.
+    pub fn refusal(&self) -> Option<String> {
+        self.lines(Condition::is_refusal).into_iter().next()
+    }
+
+    fn lines(&self, is_wanted: fn(&Condition) -> bool) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        let mut said = Vec::new();
+        for (place, conditions) in self.places() {
+            for Condition { reason, message, .. } in conditions.iter().filter(|it| is_wanted(it)) {
+                let listener = match place {
+                    Place::Listener(name) => format!("listener {name}: "),
+                    _ => String::new(),
+                };
+                if !said.contains(&(listener.clone(), message)) {
+                    lines.push(format!("{listener}{reason}: {message}"));
+                    said.push((listener, message));
+                }
+            }
+        }
+        let unsaid = |why: &&String| said.iter().all(|(_, message)| **message != **why);
+        lines.extend(self.idle.iter().filter(unsaid).map(|why| format!("ServesNothing: {why}")));
+        lines
+    }
+
+    /// Adds a fault that concerns the whole object: under each parent or ancestor if it has any. It takes the place
+    /// of a good condition of its type, and adds its message to a bad one.
+    pub fn note(&mut self, fault: &Condition) {
+        let is_nested = !self.parents.is_empty() || !self.ancestors.is_empty();
+        for (place, conditions) in self.places_mut() {
+            if matches!((place, is_nested), (Place::Object, false) | (Place::Parent(_), true)) {
+                merge(conditions, fault);
+            }
+        }
+    }
+}
