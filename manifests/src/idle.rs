@@ -2,7 +2,7 @@
 //! controller's objects have none.
 
 use crate::hash::HashMap;
-use crate::objects::gateway_api::{CONTROLLER_NAME, Gateway, GatewayClass, ParentRef, RouteSpec};
+use crate::objects::gateway_api::{CONTROLLER_NAME, Gateway, GatewayClass, ParentRef};
 use crate::objects::{Kind, Object, ObjectId, Objects};
 use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED, Status};
 
@@ -33,7 +33,7 @@ impl Idleness<'_> {
             let class = ObjectId::new(Kind::GatewayClass, "", &spec.gateway_class_name);
             return self.through(&class);
         }
-        match &RouteSpec::of(object)?.parent_refs[..] {
+        match &object.route_spec()?.parent_refs[..] {
             [] => Some("it has no parentRefs, and no Gateway takes it by default".to_owned()),
             parents => first_if_all(parents.iter().map(|it| self.idle_parent(object, it))),
         }

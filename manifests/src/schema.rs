@@ -35,7 +35,7 @@ const TABLES: [&str; 3] = [
 ];
 
 /// The tables are part of the source, and a test reads them all: a fault in one is a bug, never a user's input.
-static TYPES: LazyLock<HashMap<&'static str, Definition>> = LazyLock::new(parse);
+pub static TYPES: LazyLock<HashMap<&'static str, Definition>> = LazyLock::new(parse);
 
 pub enum Definition {
     Record(Record),
@@ -83,7 +83,7 @@ pub enum Shape {
 }
 
 impl Field {
-    pub fn refuses(&self, value: &serde_json::Value) -> bool {
+    pub fn refuses(&self, value: &Value) -> bool {
         let given = self.unsupported_if.as_ref().zip(value.as_str());
         self.unsupported || given.is_some_and(|(pattern, text)| pattern.is_match(text))
     }
@@ -194,7 +194,7 @@ pub fn has_effect(value: &Value) -> bool {
 }
 
 /// Adds the paths of the unsupported fields that stored JSON sets.
-pub fn find_unsupported(record: &Record, json: &Value, path: &str, found: &mut Vec<String>) {
+fn find_unsupported(record: &Record, json: &Value, path: &str, found: &mut Vec<String>) {
     fn within(ty: &Type, json: &Value, path: &dyn Fn() -> String, found: &mut Vec<String>) {
         match (&ty.shape, json) {
             (Shape::Named(name), Value::Object(_) | Value::Array(_)) => match definition(name) {
@@ -226,39 +226,9 @@ pub fn find_unsupported(record: &Record, json: &Value, path: &str, found: &mut V
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Kind;
-
-    #[test]
-    fn the_tables_are_whole() {
-        fn check(ty: &Type) {
-            if let Some((pattern, example)) = ty.pattern().zip(ty.example) {
-                assert!(pattern.is_match(example), "{example}");
-            }
-            match &ty.shape {
-                Shape::List(inner) | Shape::Map(inner) => check(inner),
-                Shape::Named(name) => _ = definition(name),
-                _ => {}
-            }
-        }
-        Kind::ALL.into_iter().for_each(|kind| _ = record(kind.label()));
-        for definition in TYPES.values() {
-            let record = match definition {
-                Definition::Alias(ty) => {
-                    check(ty);
-                    continue;
-                }
-                Definition::Record(record) => record,
-            };
-            for name in record.exclusive.iter().flatten() {
-                assert!(record.fields.iter().any(|field| field.name == *name), "{name}");
-            }
-            for field in &record.fields {
-                check(&field.ty);
-                assert_eq!(crate::read::default_faults(field), 0, "{}", field.name);
-            }
-        }
-    }
+/// The paths of the fields in a stored object that Chancery does not support. `label` is that of the object's kind.
+pub fn unsupported_paths(label: &str, json: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    find_unsupported(record(label), json, "", &mut found);
+    found
 }

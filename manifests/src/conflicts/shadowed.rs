@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::hash::HashMap;
 use crate::model::{Match, Origin, Path, Proxy, Test, Text, VirtualHost};
-use crate::status::{Condition, SHADOWED, Statuses};
+use crate::status::{Statuses, shadowed};
 
 /// How many earlier routes with a fitting path and header one route is compared with.
 const MAX_COMPARED: usize = 64;
@@ -30,8 +30,7 @@ pub fn note_hidden<'a>(all: impl Iterator<Item = &'a Hidden>, statuses: &mut Sta
         let message = format!(
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
         );
-        statuses
-            .note(&route.object, Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message));
+        statuses.note(&route.object, shadowed(message));
     }
 }
 

@@ -31,7 +31,7 @@ pub fn outcome(route: &Route, request: &Seen) -> Outcome {
         Action::Split(shares) => {
             let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
             let portion = |(weight, route): &(u32, Route)| Portion {
-                percent: percent(Share::fraction((*weight).into(), total)),
+                percent: Share::fraction((*weight).into(), total).as_percent(),
                 outcome: outcome(route, request),
             };
             Outcome::Split { portions: shares.iter().map(portion).collect() }
@@ -61,14 +61,10 @@ pub fn targets(backends: &[Backend], host: Option<&String>) -> Vec<Target> {
         cluster: backend.cluster.as_ref().ok().map(|cluster| cluster.name.clone()),
         error: backend.cluster.as_ref().err().map(|error| error.to_string()),
         weight: backend.weight,
-        percent: percent(Share::fraction(backend.weight.into(), total)),
+        percent: Share::fraction(backend.weight.into(), total).as_percent(),
         host: backend.host.as_ref().or(host).cloned(),
     };
     backends.iter().filter(|backend| backend.weight > 0).map(target).collect()
-}
-
-fn percent(share: Share) -> f64 {
-    f64::from(share.millionths()) / 10_000.0
 }
 
 fn rewritten(path: &str, matched: &Path, rewrite: &Rewrite) -> String {
@@ -140,7 +136,9 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
         all.push(format!("up to {} retries on {}{codes}", retry.retries, retry.on));
     }
     let mirrors = forward.mirrors.iter();
-    all.extend(mirrors.map(|it| format!("{}% mirrored to {}", percent(it.share), it.cluster.name)));
+    all.extend(
+        mirrors.map(|it| format!("{}% mirrored to {}", it.share.as_percent(), it.cluster.name)),
+    );
     for (edits, side) in
         [(&route.request_headers, "request"), (&route.response_headers, "response")]
     {
@@ -154,11 +152,13 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
         }
     }
     if let Some((delay, share)) = route.faults.delay {
-        all.push(format!("{}% delayed by {}", percent(share), format_duration(delay)));
+        all.push(format!("{}% delayed by {}", share.as_percent(), format_duration(delay)));
     }
     all.extend(route.faults.abort.map(|(abort, share)| match abort {
-        Abort::Http(status) => format!("{}% aborted with {status}", percent(share)),
-        Abort::Grpc(status) => format!("{}% aborted with the gRPC status {status}", percent(share)),
+        Abort::Http(status) => format!("{}% aborted with {status}", share.as_percent()),
+        Abort::Grpc(status) => {
+            format!("{}% aborted with the gRPC status {status}", share.as_percent())
+        }
     }));
     all.extend(
         route.cors.as_ref().map(|_| "CORS: the proxy answers preflight requests".to_owned()),

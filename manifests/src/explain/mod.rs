@@ -4,7 +4,8 @@ mod action;
 mod explanation;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 pub use self::explanation::{Explanation, Outcome, Portion, Rule, Target};
 use crate::model::{
@@ -110,10 +111,13 @@ fn chain<'a>(
     narrow(&mut chains, |it| match &it.addresses[..] {
         [] => Some(0),
         ranges => {
-            let within = ranges
-                .iter()
-                .filter(|range| request.address().is_some_and(|it| is_within(it, range)));
-            within.map(|(_, length)| usize::from(*length) + 1).max()
+            let address = request.address()?;
+            let ranges =
+                ranges.iter().filter_map(|&(network, length)| IpNet::new(network, length).ok());
+            ranges
+                .filter(|range| range.contains(&address))
+                .map(|range| usize::from(range.prefix_len()) + 1)
+                .max()
         }
     });
     narrow(&mut chains, |it| match &it.server_names[..] {
@@ -121,15 +125,6 @@ fn chain<'a>(
         names => name_fit(names, server_name?, 0),
     });
     chains.first().copied().or_else(|| listener.chains.iter().find(|chain| chain.is_default()))
-}
-
-fn is_within(address: IpAddr, (network, length): &(IpAddr, u8)) -> bool {
-    let same_bits = match (address, network) {
-        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        _ => return false,
-    };
-    same_bits >= u32::from(*length)
 }
 
 /// How closely the best of some exact or wildcard names fits a host. A star stands for at least `least` bytes.

@@ -6,21 +6,13 @@ use chancery_proto::reading::quote;
 
 use super::problem::{INVALID_KIND, Problem};
 use crate::model::{
-    Cors, Dialect, HeaderEdits, Pattern, Question, Redirect, RedirectPort, Rewrite, Share, Text,
-    check_header_edit,
+    Cors, Dialect, Edits, HeaderEdits, Pattern, Question, Redirect, RedirectPort, Rewrite, Share,
+    Text, check_header_edit,
 };
 use crate::objects::gateway_api::{
     AuthFilter, AuthSettings, CorsFilter, Filter, Header, HeaderFilter, PathModifier,
     RedirectFilter, Target,
 };
-
-/// The effects that can differ between the backends of one rule.
-#[derive(Default)]
-pub struct Edits {
-    pub request: HeaderEdits,
-    pub response: HeaderEdits,
-    pub host: Option<String>,
-}
 
 /// The effects that Envoy can have only on a whole route.
 #[derive(Default)]

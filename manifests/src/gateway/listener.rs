@@ -9,7 +9,8 @@ use crate::model::{Clients, Demand, End, ServerTls};
 use crate::objects::gateway_api::{
     FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, names_kind,
 };
-use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+use crate::objects::kube::{self, NAMESPACE_LABEL};
+use crate::objects::{Kind, Object, ObjectId, Objects};
 use crate::status::{CONFLICTED, Condition, ListenerStatus, PROGRAMMED};
 
 const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
@@ -209,7 +210,7 @@ impl<'a> Listener<'a> {
                 let stored = objects.find::<kube::Namespace>("", namespace);
                 selector.selects(|key| match stored {
                     Some((object, _)) => object.labels.get(key).map(String::as_str),
-                    None => (key == "kubernetes.io/metadata.name").then_some(namespace),
+                    None => (key == NAMESPACE_LABEL).then_some(namespace),
                 })
             }),
         }

@@ -22,7 +22,7 @@ enum TargetRank {
     Grpc(usize, usize),
 }
 
-pub fn translate(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match), String> {
+pub fn translate_match(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match), String> {
     let (target, path) = match (&written.method, &written.path) {
         (Some(Method::Grpc { r#type, service, method }), _) => {
             (TargetRank::Grpc(service.len(), method.len()), grpc_path(*r#type, service, method)?)

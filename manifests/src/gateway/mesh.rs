@@ -15,7 +15,7 @@ use super::rule_action::Resolve;
 use super::rules::Ranked;
 use super::streams;
 use crate::model::{Claim, Stream};
-use crate::objects::gateway_api::{ParentRef, RouteSpec};
+use crate::objects::gateway_api::ParentRef;
 use crate::objects::hostnames::host_name;
 use crate::objects::{Kind, Object, ObjectId, Objects, kube};
 use crate::services::{Services, Side, Speech};
@@ -153,7 +153,7 @@ pub fn claims_seen_by(services: &Services<'_>, claims: &[Claim], namespace: &str
         let mut attached = Attached::default();
         for object in objects.iter().filter_map(|id| services.objects.get(id)) {
             let (id, mut unresolved) = (&object.id, Vec::new());
-            let Some(spec) = RouteSpec::of(object) else { continue };
+            let Some(spec) = object.route_spec() else { continue };
             let mut resolve = backends.resolver(id, &client, Traffic::of(id.kind), &mut unresolved);
             attached.add(&Routed::new(object, spec), *port, &mut resolve);
         }

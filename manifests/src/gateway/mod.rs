@@ -12,7 +12,7 @@ mod class;
 mod filters;
 mod hostname;
 mod listener;
-pub mod matching;
+mod matching;
 mod mesh;
 mod ports;
 mod problem;
@@ -30,12 +30,12 @@ use std::collections::BTreeMap;
 use self::backends::{Backends, Client, Traffic};
 use self::builder::Site;
 use self::filters::Entrance;
+pub use self::matching::translate_match;
 use self::mesh::Frontends;
 pub use self::mesh::claims_seen_by;
 use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
 use self::route::{Outcome, Routed};
-pub use self::rules::Plan;
 use crate::model::{Claim, Proxy};
 use crate::objects::gateway_api::{
     CONTROLLER_NAME, Gateway, GatewayClass, ParentRef, RouteSpec, Scope, names_kind, parent_ref,
@@ -85,7 +85,7 @@ pub fn translate(
 
     let kinds = [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute];
     let routes = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
-    let mut routes: Vec<_> = routes.filter_map(|it| Some((&**it, RouteSpec::of(it)?))).collect();
+    let mut routes: Vec<_> = routes.filter_map(|it| Some((&**it, it.route_spec()?))).collect();
     routes.sort_by_key(|(object, _)| object.seniority());
     routes
         .iter()

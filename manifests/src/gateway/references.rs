@@ -8,6 +8,7 @@ use crate::hash::HashMap;
 use crate::model::{End, Material, Pem, Secret};
 use crate::objects::gateway_api::{Reference, ReferenceGrant, names_kind};
 use crate::objects::{GATEWAY_API, Kind, ObjectId, Objects, kube};
+use crate::services::secrets;
 
 const INVALID_CA: &str = "InvalidCACertificateRef";
 
@@ -88,7 +89,7 @@ impl<'a> References<'a> {
         }
         self.permit(from, Kind::Secret, to)?;
         let found = self.objects.find::<kube::Secret>(to.namespace(&from.namespace), &to.name);
-        let loaded = found.map(|(object, secret)| secret.certificate(object, end));
+        let loaded = found.map(|(object, secret)| secrets::certificate(object, secret, end));
         loaded.unwrap_or_else(|| Err(missing(from, to))).map_err(|why| Problem::new(invalid, why))
     }
 
@@ -106,11 +107,11 @@ impl<'a> References<'a> {
             let loaded = if to.is(Kind::ConfigMap) {
                 self.permit(from, Kind::ConfigMap, to)?;
                 let found = self.objects.find::<kube::ConfigMap>(namespace, &to.name);
-                found.map(|(object, map)| map.trust(object))
+                found.map(|(object, map)| secrets::config_map_trust(object, map))
             } else if to.is(Kind::Secret) {
                 self.permit(from, Kind::Secret, to)?;
                 let found = self.objects.find::<kube::Secret>(namespace, &to.name);
-                found.map(|(object, secret)| secret.trust(object))
+                found.map(|(object, secret)| secrets::trust(object, secret))
             } else {
                 let message = format!("{} is neither a ConfigMap nor a Secret", to.describe());
                 return Err(Problem::new(wrong_kind, message));

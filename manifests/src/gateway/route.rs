@@ -23,7 +23,11 @@ impl<'a> Routed<'a> {
         if hostnames.is_empty() {
             hostnames.push(Host::ANY);
         }
-        Routed { object, plan: spec.plan(object), hostnames }
+        Routed {
+            object,
+            plan: object.memo.get_or_init(|| Plan::new(&object.id, &spec.rules)),
+            hostnames,
+        }
     }
 }
 

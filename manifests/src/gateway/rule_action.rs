@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::filters::{self, Edits, Entrance, Handling};
+use super::filters::{self, Entrance, Handling};
 use super::problem::Problem;
 use super::session;
 use crate::model::{
-    Action, Backend, Cluster, Forward, Guard, Match, Mirror, Origin, Retry, Route, Session, Test,
+    Action, Backend, Cluster, Edits, Forward, Guard, Match, Mirror, Origin, Retry, Route, Session,
+    Test,
 };
 use crate::objects::gateway_api::{BackendRef, RetryRule, Rule, Span, Target, Timeouts};
 

@@ -166,7 +166,7 @@ impl Plan {
 
 fn matches(id: &ObjectId, field: &str, rule: &Rule) -> Result<Vec<(Rank, Origin, Match)>, String> {
     let translate = |field: String, written: &RouteMatch| {
-        let (rank, matcher) = matching::translate(written, id.kind == Kind::GrpcRoute)?;
+        let (rank, matcher) = matching::translate_match(written, id.kind == Kind::GrpcRoute)?;
         Ok((rank, Origin { object: id.clone(), field: field.into() }, matcher))
     };
     if rule.matches.is_empty() {

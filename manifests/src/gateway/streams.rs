@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use super::hostname::Host;
 use crate::model::{Backend, Origin};
 use crate::objects::ObjectId;
-use crate::status::{Condition, SHADOWED, Statuses};
+use crate::status::{Statuses, shadowed};
 
 pub struct Stream<'a> {
     pub route: &'a ObjectId,
@@ -51,10 +51,7 @@ impl<'a> Streams<'a> {
                     "{} is hidden by {winner}, which takes the connections for {domain}",
                     loser.route
                 );
-                statuses.note(
-                    loser.route,
-                    Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message),
-                );
+                statuses.note(loser.route, shadowed(message));
             }
         }
     }

@@ -101,7 +101,7 @@ fn slow_start(warmup: Warmup) -> Value {
 }
 
 fn percent(share: Share) -> Value {
-    json!({"value": f64::from(share.millionths()) / 10_000.0})
+    json!({"value": share.as_percent()})
 }
 
 /// Envoy's own limits, such as three retries at once, would fail requests for which nobody set one.

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::rules::Deed;
+use super::rules::{Deed, Plan};
 use crate::hash::HashMap;
 use crate::model::{Backend, Cluster};
 use crate::objects::hostnames::qualify;
@@ -101,7 +101,7 @@ impl<'a> Place<'a> {
     /// For a VirtualService that applies nowhere: says what else it lacks, so that all can be mended at once.
     pub fn probe(&self, owner: &Object, spec: &VirtualService, statuses: &mut Statuses) {
         let mut destinations = Vec::new();
-        for rule in &spec.plan().rules {
+        for rule in &Plan::of(owner, spec).rules {
             destinations.extend(rule.settings.mirrors.iter().map(|(to, _)| to));
             if let Deed::Forward(shares) = &rule.deed {
                 destinations.extend(shares.iter().map(|(to, ..)| to));

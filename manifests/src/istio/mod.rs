@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use self::builder::Front;
 pub use self::context::Place;
 pub use self::routes::{default_route, find_delegate, routes};
-pub use self::rules::Plan;
+pub use self::rules::{Plan, check_weights};
 pub use self::streams::{note_hidden, streams};
 use crate::hash::HashMap;
 use crate::model::Proxy;
@@ -23,7 +23,7 @@ use crate::objects::Object;
 use crate::objects::istio::{Gateway, VirtualService, gateway_named};
 use crate::role::Role;
 use crate::services::{Services, report};
-use crate::status::{ACCEPTED, Condition, PARTIALLY_INVALID, PROGRAMMED, RESOLVED_REFS, Statuses};
+use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses, partially_invalid};
 
 /// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
@@ -40,14 +40,11 @@ pub fn translate(
     let virtual_services = services.objects.oldest_first::<VirtualService>();
     for (rank, &(object, spec)) in virtual_services.iter().enumerate() {
         statuses.of(object).conditions = report::sound();
-        let plan = spec.plan();
+        let plan = Plan::of(object, spec);
         plan.cautions.iter().for_each(|it| statuses.note(&object.id, it.clone()));
         for fault in &plan.faults {
             let message = format!("{}: {}", fault.field, fault.message);
-            statuses.note(
-                &object.id,
-                Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message),
-            );
+            statuses.note(&object.id, partially_invalid(message));
         }
         bind(services, (rank, object, spec), &mut fronts, &places, statuses);
     }

@@ -6,7 +6,7 @@ use super::builder::Front;
 use super::proxy::proxy;
 use crate::hash::HashMap;
 use crate::model::Proxy;
-use crate::objects::istio::Labels;
+use crate::objects::names::Labels;
 use crate::objects::{ObjectId, Objects};
 use crate::role::Role;
 use crate::services::ROOT_NAMESPACE;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::context::{Overrides, Place};
-use super::rules::{self, Case, Deed, Rule, Settings, default_retry};
+use super::rules::{self, Case, Deed, Plan, Rule, Settings, default_retry};
 use crate::model::{
     Action, Backend, Cluster, Forward, Match, Mirror, Origin, Redirect, RedirectPort, Rewrite,
     Route,
@@ -23,7 +23,7 @@ pub fn routes(
 ) -> Vec<Arc<Route>> {
     let mut builder = Builder { place, statuses, routes: Vec::new(), room: MAX_DELEGATED };
     let mut overrides = Overrides::default();
-    for rule in &spec.plan().rules {
+    for rule in &Plan::of(object, spec).rules {
         let is_delegating = matches!(rule.deed, Deed::Delegate(_));
         let cases: Vec<_> = (rule.cases.iter().filter(|it| place.admits(object, &it.scope)))
             .filter(|it| {
@@ -92,11 +92,12 @@ impl Builder<'_, '_> {
     ) -> Result<(), String> {
         let (place, (object, spec)) =
             (self.place, find_delegate(self.place.services.objects, root, name)?);
-        let pairs = cases.len() * spec.plan().rules.iter().map(|it| it.cases.len()).sum::<usize>();
+        let pairs = cases.len()
+            * Plan::of(object, spec).rules.iter().map(|it| it.cases.len()).sum::<usize>();
         self.room = (self.room.checked_sub(pairs)).ok_or_else(|| {
             format!("with {} it would delegate more than {MAX_DELEGATED} matches", object.id)
         })?;
-        for inner in &spec.plan().rules {
+        for inner in &Plan::of(object, spec).rules {
             let mut merged = Vec::new();
             for case in inner.cases.iter().filter(|it| place.admits(object, &it.scope)) {
                 let known = merged.len();

@@ -9,7 +9,7 @@ use crate::objects::hostnames::covers;
 use crate::objects::istio::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
 use crate::objects::{Object, ObjectId, Objects};
 use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
-use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
+use crate::status::{Condition, RESOLVED_REFS, Statuses, partially_invalid};
 
 pub struct Server<'a> {
     pub origin: Origin,
@@ -168,7 +168,7 @@ impl Flaw {
                 format!("{field} does not offer these, which Envoy lacks: {}", names.join(", "))
             }
         };
-        Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
+        partially_invalid(message)
     }
 }
 

@@ -5,7 +5,7 @@ use super::rules;
 use crate::model::{Origin, Stream};
 use crate::objects::Object;
 use crate::objects::istio::{StreamMatch, VirtualService, subnet, weight};
-use crate::status::{Condition, SHADOWED, Statuses};
+use crate::status::{Statuses, shadowed};
 
 /// Those under `tls` if `is_tls`, else those under `tcp`, in order.
 pub fn streams(
@@ -59,7 +59,6 @@ pub fn note_hidden(stream: &Origin, by: &Origin, what: &str, statuses: &mut Stat
     if stream != by {
         let message =
             format!("{stream} is hidden for {what}: {by} comes first and takes those connections");
-        statuses
-            .note(&stream.object, Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message));
+        statuses.note(&stream.object, shadowed(message));
     }
 }

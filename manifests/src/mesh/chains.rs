@@ -8,7 +8,7 @@ use super::hosts::Host;
 use crate::hash::HashMap;
 use crate::model::{Chain, Hosts, Serve, is_partial_wildcard};
 use crate::objects::ObjectId;
-use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID};
+use crate::status::{CONFLICTED, Condition, partially_invalid};
 
 /// A chain, and the host that it is for.
 pub type Wish = (Arc<Host>, Chain);
@@ -66,7 +66,7 @@ fn unmatchable((host, chain): &Wish, name: &str) -> Option<(ObjectId, Condition)
     let message = format!(
         "sidecars cannot match the TLS server name {name}, whose wildcard is only part of a label"
     );
-    Some((object.clone(), Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)))
+    Some((object.clone(), partially_invalid(message)))
 }
 
 /// `None` if the loser's connections go where they should all the same.

@@ -6,9 +6,7 @@ use crate::model::Claim;
 use crate::objects::hostnames::{every_pattern_over, qualify};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Object, ObjectId, Objects};
-
-/// Stands for every namespace where one is expected.
-pub const EVERYONE: &str = "";
+use crate::services::EVERYONE;
 
 #[derive(Clone, Copy)]
 pub enum Contender<'a> {

@@ -11,12 +11,12 @@ mod sidecar;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use self::host_precedence::{Contest, EVERYONE};
+use self::host_precedence::Contest;
 use self::sidecar::Sidecar;
 use crate::model::{Claim, Proxy};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Kind, Object, Objects};
-use crate::services::Services;
+use crate::services::{EVERYONE, Services};
 use crate::status::Statuses;
 
 /// Every sidecar's snapshot holds every service. This bounds those that no sidecar has asked for, times the objects in

@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::host_precedence::EVERYONE;
 use crate::model::Claim;
 use crate::objects::hostnames::qualify;
 use crate::objects::istio::{DestinationRule, Export, ServiceEntry, VirtualService};
 use crate::objects::{Kind, Object, Objects};
-use crate::services::Service;
+use crate::services::{EVERYONE, Service};
 
 /// It may name too many, and must not name too few.
 pub fn namespaces(objects: &Objects, claims: &[Claim]) -> HashSet<String> {

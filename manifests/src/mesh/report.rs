@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use super::host_precedence::{Contender, Contest, EVERYONE, for_http};
+use super::host_precedence::{Contender, Contest, for_http};
 use super::hosts::{Host, Nature, may_be_http, names_host};
 use super::sidecar;
 use crate::hash::HashMap;
@@ -12,8 +12,8 @@ use crate::model::Stream;
 use crate::objects::hostnames::{every_pattern_over, qualify};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Object, Objects};
-use crate::services::{Missing, Services, Speech, hosts_under};
-use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID, PROGRAMMED, Statuses};
+use crate::services::{EVERYONE, Missing, Services, Speech, hosts_under};
+use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses, partially_invalid};
 
 pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Statuses) {
     let objects = services.objects;
@@ -90,8 +90,7 @@ fn note_wildcard_entry(objects: &Objects, object: &Object, host: &Host, statuses
             "only its http and tls rules apply to {}, on the HTTP and TLS ports of {}; for more, that host needs a ServiceEntry of its own",
             host.name, wider.name
         );
-        statuses
-            .note(&object.id, Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message));
+        statuses.note(&object.id, partially_invalid(message));
     }
 }
 

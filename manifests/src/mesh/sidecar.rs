@@ -15,7 +15,7 @@ use crate::model::{
 };
 use crate::objects::{ObjectId, Objects};
 use crate::services::{Services, Side, Speech, Target, hosts_under};
-use crate::status::{Condition, PARTIALLY_INVALID, Statuses};
+use crate::status::{Condition, Statuses, partially_invalid};
 
 const REDIRECT_PORT: u16 = 15001;
 
@@ -166,10 +166,7 @@ impl Sidecar {
                     "{field} is left out of the mesh: {} has no clusterIP by which a sidecar could tell its connections",
                     host.name
                 );
-                self.faults.push((
-                    object,
-                    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", why),
-                ));
+                self.faults.push((object, partially_invalid(why)));
             }
         }
     }

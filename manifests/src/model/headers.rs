@@ -40,3 +40,11 @@ impl HeaderEdits {
         self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
     }
 }
+
+#[derive(Clone, Default)]
+pub struct Edits {
+    pub request: HeaderEdits,
+    pub response: HeaderEdits,
+    /// From setting the request's `Host`, which Envoy allows only as a rewrite.
+    pub host: Option<String>,
+}

@@ -25,7 +25,7 @@ pub use self::cluster::{
     Warmup,
 };
 pub use self::ext_authz::{Dialect, Guard, Question, header_spellings};
-pub use self::headers::{HeaderEdits, check_header_edit, is_header_name};
+pub use self::headers::{Edits, HeaderEdits, check_header_edit, is_header_name};
 pub use self::listener::{
     Chain, Clients, Demand, Listener, Manner, Serve, ServerTls, is_partial_wildcard,
 };

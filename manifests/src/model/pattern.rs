@@ -10,7 +10,7 @@ const MAX_PATTERN_BYTES: usize = 4096;
 /// RE2's limit on a counted repetition, and on the product of nested ones.
 const MAX_REPEAT: u64 = 1000;
 
-/// In estimated instructions. Well under the limit in [`crate::RUNTIME`], since the estimate is rough.
+/// In estimated instructions. Well under the limit in `RUNTIME`, since the estimate is rough.
 const MAX_PROGRAM: u64 = 24_000;
 
 /// Instructions for a class that may match any character, in UTF-8.

@@ -16,6 +16,10 @@ impl Share {
         Share::percent(100.0 * part as f64 / whole.max(1) as f64)
     }
 
+    pub fn as_percent(self) -> f64 {
+        f64::from(self.0) / 10_000.0
+    }
+
     pub fn millionths(self) -> u32 {
         self.0
     }

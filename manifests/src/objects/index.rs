@@ -6,9 +6,10 @@ use imbl::OrdMap;
 
 use super::gateway_api::BackendTlsPolicy;
 use super::hostnames::{host_name, qualify};
-use super::istio::{DestinationRule, Labels, ServiceEntry, WorkloadEntry};
+use super::istio::{DestinationRule, ServiceEntry, WorkloadEntry};
 use super::kind::Kind;
 use super::kube::{EndpointSlice, Endpoints, Service};
+use super::names::Labels;
 use super::object::Object;
 use super::spec::Spec;
 
@@ -40,7 +41,7 @@ pub fn hosts(object: &Object) -> Vec<String> {
     Vec::from_iter(match object.id.kind {
         Kind::Service | Kind::Endpoints => Some(host_name(namespace, &object.id.name)),
         Kind::EndpointSlice => {
-            EndpointSlice::service(object).map(|name| host_name(namespace, name))
+            EndpointSlice::service(&object.labels).map(|name| host_name(namespace, name))
         }
         _ => object.spec::<DestinationRule>().map(|rule| qualify(&rule.host, namespace)),
     })

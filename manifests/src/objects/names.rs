@@ -1,5 +1,7 @@
 //! Kubernetes' rules for names and labels. Snapshot, cluster and secret names are built from these.
 
+use std::collections::BTreeMap;
+
 fn is_word(text: &str, max_bytes: usize, is_letter: fn(&u8) -> bool, inner: &[u8]) -> bool {
     let is_end = |byte: &u8| is_letter(byte) || byte.is_ascii_digit();
     let bytes = text.as_bytes();
@@ -26,3 +28,5 @@ pub fn is_label(key: &str, value: &str) -> bool {
     };
     is_key && (value.is_empty() || is_part(value))
 }
+
+pub type Labels = BTreeMap<String, String>;

@@ -5,16 +5,19 @@ use std::fmt;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use chancery_proto::{PLACEHOLDER, hide_keys};
+use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::gateway_api::{GrpcRoute, HttpRoute, RouteSpec, TcpRoute, TlsRoute};
 use super::id::ObjectId;
 use super::istio::Export;
 use super::kind::Kind;
-use super::parse::{Typed, typed};
+use super::kube::{AUTHORITIES, CHAIN, ConfigMap, KEY, REVOKED, Secret, revocation_fault};
+use super::memo::Memo;
+use super::parse::{AnySpec, parse_kind};
 use super::spec::Spec;
-use crate::read;
+use crate::schema::unsupported_paths;
 
 /// The one annotation by which Istio changes routing.
 pub const EXPORT_TO: &str = "networking.istio.io/exportTo";
@@ -40,7 +43,8 @@ pub struct Object {
     /// By its annotation. Only a Service goes by this.
     pub(crate) export_to: Export,
     stored: Bytes,
-    spec: Typed,
+    spec: AnySpec,
+    pub(crate) memo: Memo,
 }
 
 #[derive(Deserialize)]
@@ -70,8 +74,9 @@ impl Object {
             generation: meta.generation,
             created_ms: parse_time(&meta.creation_timestamp).ok_or("it has no creation time")?,
             export_to: Export::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
-            unsupported: read::unsupported(kind, json),
-            spec: typed(kind, json, None).map_err(|error| error.to_string())?,
+            unsupported: unsupported_paths(kind.label(), json),
+            spec: parse_kind(kind, json).map_err(|error| error.to_string())?,
+            memo: Memo::default(),
             stored,
         })
     }
@@ -95,6 +100,34 @@ impl Object {
 
     pub(crate) fn spec<T: Spec>(&self) -> Option<&T> {
         self.spec.downcast_ref()
+    }
+
+    /// `None` unless the object is one of the four kinds of Gateway API route.
+    pub(crate) fn route_spec(&self) -> Option<&RouteSpec> {
+        match self.id.kind {
+            Kind::HttpRoute => self.spec::<HttpRoute>().map(|route| &route.0),
+            Kind::GrpcRoute => self.spec::<GrpcRoute>().map(|route| &route.0),
+            Kind::TlsRoute => self.spec::<TlsRoute>().map(|route| &route.0),
+            _ => self.spec::<TcpRoute>().map(|route| &route.0),
+        }
+    }
+
+    /// Why a certificate or revocation list that it holds would fail at this time. What `stored` holds too is passed
+    /// over: to refuse that would mend nothing, and hold up the rest of a file.
+    pub fn certificate_fault(&self, stored: Option<&Object>, now_ms: u64) -> Option<String> {
+        let is_new = |keys| stored.is_none_or(|it| it.pem(keys) != self.pem(keys));
+        let new = |keys| self.pem(keys).filter(|_| is_new(keys));
+        let chain = self.pem(CHAIN).filter(|_| is_new(CHAIN) || is_new(KEY));
+        (chain.and_then(|it| certificate_fault(&it, self.pem(KEY).as_deref(), now_ms)))
+            .or_else(|| authorities_fault(&new(AUTHORITIES)?, now_ms))
+            .or_else(|| revocation_fault(&new(REVOKED)?, now_ms))
+    }
+
+    fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
+        match self.spec::<ConfigMap>() {
+            Some(map) if keys != CHAIN => map.data.get(keys[0]).map(|it| it.clone().into_bytes()),
+            _ => self.spec::<Secret>()?.value(keys).ok(),
+        }
     }
 
     /// Where objects conflict the least of these wins: the oldest, then by [`ObjectId::precedence`].

@@ -3,26 +3,18 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::kind::Kind;
-use super::spec::{Fault, Spec};
+use super::spec::Spec;
 use super::{gateway_api, istio, kube};
 
-pub type Typed = Arc<dyn Any + Send + Sync>;
+pub type AnySpec = Arc<dyn Any + Send + Sync>;
 
-/// Runs the kind's checks too, if there is somewhere to put the faults.
-pub fn typed(
-    kind: Kind,
-    json: &Value,
-    faults: Option<&mut Vec<Fault>>,
-) -> serde_json::Result<Typed> {
-    fn of<T: Spec>(json: &Value, faults: Option<&mut Vec<Fault>>) -> serde_json::Result<Typed> {
-        let spec = T::deserialize(json.get("spec").unwrap_or(json))?;
-        if let Some(faults) = faults {
-            spec.check(faults);
-        }
-        Ok(Arc::new(spec))
+pub fn parse_kind(kind: Kind, json: &Value) -> serde_json::Result<AnySpec> {
+    fn of<T: Spec>(json: &Value) -> serde_json::Result<AnySpec> {
+        Ok(Arc::new(parse::<T>(json)?))
     }
     let read = match kind {
         Kind::GatewayClass => of::<gateway_api::GatewayClass>,
@@ -46,5 +38,10 @@ pub fn typed(
         Kind::ConfigMap => of::<kube::ConfigMap>,
         Kind::Pod => of::<kube::Pod>,
     };
-    read(json, faults)
+    read(json)
+}
+
+/// Reads an object's `spec`, or the whole object if its kind has none.
+pub fn parse<T: DeserializeOwned>(json: &Value) -> serde_json::Result<T> {
+    T::deserialize(json.get("spec").unwrap_or(json))
 }

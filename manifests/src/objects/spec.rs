@@ -12,13 +12,14 @@ use super::kind::Kind;
 /// release stored, so a rule that may get stricter belongs in the schema or in `check`, never in `Deserialize`.
 pub trait Spec: DeserializeOwned + Any + Send + Sync {
     const KIND: Kind;
-
-    /// The rules that span fields. A fault keeps the whole file from being stored.
-    fn check(&self, _faults: &mut Vec<Fault>) {}
 }
 
 pub struct Fault {
     /// From the top of the object, such as `spec.rules[0].filters[1]`.
     pub field: String,
     pub message: String,
+}
+
+pub fn fault(field: impl Into<String>, message: impl Into<String>) -> Fault {
+    Fault { field: field.into(), message: message.into() }
 }

@@ -1,8 +1,8 @@
 //! Files to objects: what a Kubernetes API server would check and fill in.
 
+mod checks;
 mod object;
 mod options;
-mod unenforced;
 mod unknown_kinds;
 mod validator;
 
@@ -10,12 +10,10 @@ use std::collections::BTreeMap;
 
 use chancery_proto::reading::{self, Budget, Member, Node, Report, Subject, printable, quote};
 use chancery_proto::{Class, Problems, Source};
-use serde_json::Value;
 
 pub use self::options::ReadOptions;
 use crate::objects::names::is_namespace;
 use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, Written};
-use crate::schema::{self, find_unsupported};
 
 /// What some files hold.
 #[derive(Clone, Debug, Default)]
@@ -92,13 +90,6 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
         reader.report.warn(|| chancery_proto::Problem { message, ..first });
     }
     Ok(Batch { warnings: reader.report.finish()?, objects: reader.objects })
-}
-
-/// The paths of the real fields that a stored object sets and that have no effect.
-pub fn unsupported(kind: Kind, json: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    find_unsupported(schema::record(kind.label()), json, "", &mut found);
-    found
 }
 
 #[derive(Default)]
@@ -229,6 +220,3 @@ fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
     let hint = reading::hint(group, ours)?;
     Some(("apiVersion", format!("the group {} has no {name}{hint}", quote(group))))
 }
-
-#[cfg(test)]
-pub use self::validator::default_faults;

@@ -6,12 +6,12 @@ use chancery_proto::PLACEHOLDER;
 use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
+use super::checks;
 use super::options::ReadOptions;
-use super::unenforced;
 use super::validator::{NO_EFFECT, Walker};
+use crate::objects::kube::NAMESPACE_LABEL;
 use crate::objects::names::{is_label, is_name, is_namespace};
-use crate::objects::parse_time;
-use crate::objects::{EXPORT_TO, Fault, Kind, ObjectId, Written, typed};
+use crate::objects::{EXPORT_TO, Fault, Kind, ObjectId, Written, fault, parse_time};
 use crate::schema;
 
 /// As Kubernetes has it.
@@ -19,8 +19,6 @@ const MAX_OBJECT_BYTES: usize = 3 << 19;
 
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// `None` if it has faults, which are then in the report.
 pub fn read(
@@ -68,20 +66,15 @@ pub fn read(
     let size = json.to_string().len();
     if size > MAX_OBJECT_BYTES {
         faults.push(fault("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
-    } else if !options.for_deletion {
-        match typed(kind, &json, Some(&mut faults)) {
-            Ok(spec) => unenforced::check(&*spec, &mut faults),
-            Err(error) => faults.push(fault("", error.to_string())),
-        }
+    } else if !options.for_deletion
+        && let Err(error) = checks::check(kind, &json, &mut faults)
+    {
+        faults.push(fault("", error.to_string()));
     }
     for Fault { field, message } in &faults {
         report.error(|| subject.problem(field, line_of(node, field), message));
     }
     faults.is_empty().then_some(Written { id, json, created_ms })
-}
-
-fn fault(field: &str, message: impl Into<String>) -> Fault {
-    Fault { field: field.to_owned(), message: message.into() }
 }
 
 /// What is stored of the metadata, and the creation time that it gives.
@@ -145,7 +138,7 @@ fn secret_data(secret: &mut Map<String, Value>, faults: &mut Vec<Fault>) {
         let text: String = value.as_str().unwrap_or_default().split_ascii_whitespace().collect();
         if STANDARD.decode(&text).is_err() {
             faults.push(fault(
-                &format!("data.{key}"),
+                format!("data.{key}"),
                 "is not base64; plain text goes under stringData",
             ));
         }

@@ -179,14 +179,54 @@ fn sorted(mut value: Value) -> Value {
     value
 }
 
-/// How many faults the field's own default has.
+/// A field's default with the defaults inside it filled in. `None` if it has none, or one that breaks the schema.
 #[cfg(test)]
-pub fn default_faults(field: &Field) -> usize {
-    if field.default.is_none() {
-        return 0;
-    }
+pub fn default_value(field: &Field) -> Option<Value> {
     let (mut report, subject) = (Report::default(), Subject::default());
     let mut walker =
         Walker { report: &mut report, subject: &subject, is_secret: false, path: String::new() };
-    usize::from(walker.field(field, None, 0).is_none()) + report.error_count()
+    walker.field(field, None, 0).filter(|_| report.error_count() == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::objects::Kind;
+    use crate::schema::{TYPES, definition, record};
+
+    #[test]
+    fn the_tables_are_whole() {
+        fn check(ty: &Type) {
+            if let Some((pattern, example)) = ty.pattern().zip(ty.example) {
+                assert!(pattern.is_match(example), "{example}");
+            }
+            match &ty.shape {
+                Shape::List(inner) | Shape::Map(inner) => check(inner),
+                Shape::Named(name) => _ = definition(name),
+                _ => {}
+            }
+        }
+        Kind::ALL.into_iter().for_each(|kind| _ = record(kind.label()));
+        for definition in TYPES.values() {
+            let record = match definition {
+                Definition::Alias(ty) => {
+                    check(ty);
+                    continue;
+                }
+                Definition::Record(record) => record,
+            };
+            for name in record.exclusive.iter().flatten() {
+                assert!(record.fields.iter().any(|field| field.name == *name), "{name}");
+            }
+            for field in &record.fields {
+                check(&field.ty);
+                assert_eq!(
+                    default_value(field).is_some(),
+                    field.default.is_some(),
+                    "{}",
+                    field.name
+                );
+            }
+        }
+    }
 }

@@ -8,7 +8,8 @@ use super::service::{Service, spell};
 use super::workloads::Workload;
 use super::{destination_rules, load_assignment};
 use crate::objects::Objects;
-use crate::objects::istio::{Labels, Resolution};
+use crate::objects::istio::Resolution;
+use crate::objects::names::Labels;
 
 /// Shared live endpoints. The resource's name starts with `@`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use super::credentials::{alt_names, client_tls};
 use super::destination_rules::{self, Policy, Rule};
 use super::error::Missing;
-use super::request::{Side, Target};
+use super::request::{EVERYONE, Side, Target};
 use super::service::{Port, Service, Speech, spell};
 use super::traffic_policy;
 use crate::model::{AltName, Cluster, DnsHost, Hosts, Protocol, Secret};
 use crate::objects::hostnames::qualify;
-use crate::objects::istio::{DestinationRule, Labels, Resolution, Subset};
+use crate::objects::istio::{DestinationRule, Resolution, Subset};
+use crate::objects::names::Labels;
 use crate::objects::{Object, Objects};
-
-/// A client of no namespace, which sees only what is exported to all.
-const STRANGER: &str = "";
 
 pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
     let Target { side, client, host, port, subset } = target;
@@ -63,11 +61,11 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
     let ids =
         |rules: &[Rule<'_>]| rules.iter().map(|(object, _)| object.id.clone()).collect::<Vec<_>>();
     let is_public = service.entries().is_empty()
-        || Service::seen_by(objects, host, STRANGER).is_some_and(|it| it.object.id == *id);
+        || Service::seen_by(objects, host, EVERYONE).is_some_and(|it| it.object.id == *id);
     cluster.sources = ids(&rules);
     // One proxy can act for several namespaces, so what is particular to one needs a name of its own.
     if !is_public
-        || cluster.sources != ids(&destination_rules::chosen(&covering, &service, STRANGER))
+        || cluster.sources != ids(&destination_rules::chosen(&covering, &service, EVERYONE))
     {
         cluster.name = format!("{}|for={client}", cluster.name);
     }

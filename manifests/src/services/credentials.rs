@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::secrets;
 use crate::model::{AltName, ClientTls, End, Material, Pem, Secret};
 use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, given};
 use crate::objects::{Object, Objects, kube};
@@ -21,7 +22,7 @@ impl Credentials<'_> {
     }
 
     pub fn certificate(&self, name: &str, end: End) -> Result<Arc<Secret>, String> {
-        self.find(name).and_then(|(object, secret)| secret.certificate(object, end))
+        self.find(name).and_then(|(object, secret)| secrets::certificate(object, secret, end))
     }
 
     /// A Secret whose name adds `-cacert` wins, even if it is unusable: `ca.crt` beside a certificate is most often
@@ -29,10 +30,12 @@ impl Credentials<'_> {
     pub fn trust(&self, name: &str) -> Result<Arc<Secret>, String> {
         let named = self.find(name);
         let Ok((object, holder)) = self.find(&format!("{name}-cacert")) else {
-            return named.and_then(|(object, secret)| secret.trust(object));
+            return named.and_then(|(object, secret)| secrets::trust(object, secret));
         };
-        let trust = holder.trust(object)?;
-        let beside = named.ok().and_then(|(object, it)| Some((object, it.revoked_for(holder)?)));
+        let trust = secrets::trust(object, holder)?;
+        let beside = named
+            .ok()
+            .and_then(|(object, it)| Some((object, secrets::revocation_lists(it, holder)?)));
         match (&trust.material, beside) {
             (Material::Trust { authorities, revoked: None }, Some((object, revoked))) => {
                 let revoked =

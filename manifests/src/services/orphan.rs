@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::assignment::{Assignment, assign, live};
 use super::service::Service;
 use super::workloads;
-use crate::objects::istio::Labels;
+use crate::objects::names::Labels;
 use crate::objects::{Kind, Object, Objects};
 
 /// A dropped port of a service whose objects are larger keeps the hosts that it had.

@@ -18,3 +18,6 @@ pub struct Target {
     /// Empty for the whole service.
     pub subset: String,
 }
+
+/// Stands for every namespace where one is expected.
+pub const EVERYONE: &str = "";

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use sha2::{Digest, Sha256};
 
 use crate::objects::hostnames::{covers, service_of};
-use crate::objects::istio::{EntryPort, Labels, Resolution, ServiceEntry, subnet};
+use crate::objects::istio::{EntryPort, Resolution, ServiceEntry, subnet};
+use crate::objects::names::Labels;
 use crate::objects::{Kind, Object, Objects, index, kube};
 
 /// Beyond this, an assignment's name has a hash in place of its labels.

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use super::destination_rules::Policy;
-use crate::model::{Balance, Cluster, HashKey, Keepalive, Outliers, Pool, Protocol, Share, Warmup};
-use crate::objects::istio::{ConnectionPool, ConsistentHash, LoadBalancer, OutlierDetection};
+use crate::model::{
+    Balance, Cluster, HashKey, Keepalive, Outliers, Pool, Protocol, Share, Warmup, is_header_name,
+};
+use crate::objects::istio::{
+    ConnectionPool, ConsistentHash, Cookie, LoadBalancer, OutlierDetection,
+};
 
 /// Linux's limit on the times of TCP keep-alive.
 const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
@@ -45,7 +49,7 @@ fn hash_key(hash: &ConsistentHash) -> HashKey {
             name: cookie.name.clone(),
             path: cookie.path.clone(),
             ttl: cookie.ttl.map(|it| it.0),
-            attributes: cookie.attributes(),
+            attributes: cookie_attributes(cookie),
         }
     } else if let Some(name) = &hash.http_query_parameter_name {
         HashKey::QueryParameter(name.clone())
@@ -115,4 +119,14 @@ fn outliers(settings: &OutlierDetection) -> Outliers {
         max_ejected_percent: positive(settings.max_ejection_percent),
         min_healthy_percent: settings.min_health_percent,
     }
+}
+
+/// Names and values, such as `Secure` with none.
+fn cookie_attributes(cookie: &Cookie) -> Vec<(String, String)> {
+    let listed = cookie.attributes.as_array().into_iter().flatten();
+    listed
+        .filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str().unwrap_or_default())))
+        .filter(|(name, value)| is_header_name(name) && !value.contains(char::is_control))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
 }

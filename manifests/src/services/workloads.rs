@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use super::service::{Port, Service, Source};
-use crate::objects::istio::{Labels, WorkloadEntry};
+use crate::objects::istio::WorkloadEntry;
 use crate::objects::kube::{self, EndpointSlice, Endpoints, TargetPort};
+use crate::objects::names::Labels;
 use crate::objects::{Object, Objects, index};
 
 pub struct Workload<'a> {
@@ -58,8 +59,11 @@ pub fn behind<'a>(
     let why = match service.source {
         Source::Kubernetes(spec) => {
             let mut slices = objects.links.to::<EndpointSlice>(service.host.clone());
-            let list = (objects.find::<Endpoints>(namespace, &service.object.id.name))
-                .filter(|(it, _)| !slices.iter().any(|(by, _)| Endpoints::is_superseded(it, by)));
+            let list = (objects.find::<Endpoints>(namespace, &service.object.id.name)).filter(
+                |(it, _)| {
+                    !slices.iter().any(|(by, _)| Endpoints::is_superseded(&it.labels, &by.labels))
+                },
+            );
             let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
             if let Some((object, list)) = list {
                 slices.extend(list.subsets.iter().map(|it| (object, &it.0)));

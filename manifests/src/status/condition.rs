@@ -126,3 +126,13 @@ pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
         Some(known) => known.message = format!("{}; {}", known.message, fault.message).into(),
     }
 }
+
+/// Says that part of an object asks for something that Chancery cannot do.
+pub fn partially_invalid(message: String) -> Condition {
+    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
+}
+
+/// Says that an earlier route takes all of a route's traffic.
+pub fn shadowed(message: String) -> Condition {
+    Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message)
+}

@@ -7,7 +7,7 @@ mod object;
 pub use self::collector::Statuses;
 pub use self::condition::{
     ACCEPTED, CONFLICTED, Condition, HIDDEN_BY_LISTENER, PARTIALLY_INVALID, PROGRAMMED,
-    RESOLVED_REFS, SHADOWED, Truth, merge, unsupported,
+    RESOLVED_REFS, SHADOWED, Truth, merge, partially_invalid, shadowed, unsupported,
 };
 pub use self::object::{
     Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Place, Status,

@@ -171,3 +171,24 @@ fn istios_export_annotation_is_not_passed_over_in_silence() {
     let warning = "line 6: Namespace a: metadata.annotations.networking.istio.io/exportTo: is not supported; it is stored, and has no effect";
     assert_eq!(read_text(text).unwrap().warnings, [warning]);
 }
+
+#[test]
+fn a_certificate_that_expires_once_it_is_stored_holds_nothing_up() {
+    const YEAR_MS: u64 = 366 * 24 * 3600 * 1000;
+    let (key, mut params) =
+        (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
+    params.not_after = rcgen::date_time_ymd(1990, 1, 1);
+    let written = |note: &str, chain: &str| {
+        let data =
+            serde_json::json!({"tls.crt": chain, "tls.key": key.serialize_pem(), "note": note});
+        let text = serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": data});
+
+        read_text(&text.to_string()).unwrap().objects.remove(0)
+    };
+    let [chain, reissued] = [(); 2].map(|()| params.self_signed(&key).unwrap().pem());
+    let (before, after) = (10 * YEAR_MS, 30 * YEAR_MS);
+    let stored = written("1", &chain).admit(None, before).unwrap();
+    assert!(written("2", &chain).admit(Some(&stored), after).is_ok());
+    assert!(written("1", &reissued).admit(Some(&stored), after).unwrap_err().contains("expired"));
+    assert!(written("1", &chain).admit(None, after).is_err());
+}

@@ -2,9 +2,9 @@
 
 use chancery_proto::reading::quote;
 
-use crate::model::{HeaderEdits, check_header_edit, is_header_name};
-use crate::objects::Fault;
-use crate::objects::istio::{HeaderOperations, Headers, fault};
+use crate::model::{Edits, HeaderEdits, check_header_edit, is_header_name};
+use crate::objects::istio::{HeaderOperations, Headers};
+use crate::objects::{Fault, fault};
 
 /// Envoy rejects a whole table for one that it does not know, so only these pass. Those that would show the proxy's
 /// environment, metadata or files to whoever may write a route are left out on purpose.
@@ -39,55 +39,6 @@ const SUBSTITUTIONS: [&str; 29] = [
     "UPSTREAM_HOST",
     "UPSTREAM_REMOTE_ADDRESS",
 ];
-
-#[derive(Clone, Default)]
-pub struct Edits {
-    pub request: HeaderEdits,
-    pub response: HeaderEdits,
-    /// From setting the request's `Host`, which Envoy allows only as a rewrite.
-    pub host: Option<String>,
-}
-
-impl Edits {
-    pub fn new(headers: &Headers, field: &str, faults: &mut Vec<Fault>) -> Edits {
-        let is_host = |name: &str| name.eq_ignore_ascii_case("host") || name == ":authority";
-        let mut given = headers.request.set.iter().chain(&headers.request.add);
-        let host = given.find(|(name, _)| is_host(name)).map(|(_, value)| value.clone());
-        if host.as_ref().is_some_and(|it| {
-            it.is_empty() || !it.bytes().all(|b| b.is_ascii_graphic() && b != b'%')
-        }) {
-            faults.push(fault(format!("{field}.request"), "the host must be a plain name"));
-        }
-        let mut side = |name: &str, operations, is_apart: &dyn Fn(&str) -> bool| {
-            let found = edits(operations, is_apart);
-            found
-                .map_err(|why| faults.push(fault(format!("{field}.{name}"), why)))
-                .unwrap_or_default()
-        };
-        let request = side("request", &headers.request, &is_host);
-        Edits { request, response: side("response", &headers.response, &|_| false), host }
-    }
-
-    /// These after a delegating rule's.
-    pub fn after(&self, root: &Edits) -> Edits {
-        let join = |first: &HeaderEdits, second: &HeaderEdits| {
-            let stays = |(name, _): &&(String, String)| {
-                !second.remove.contains(name) && second.set.iter().all(|(set, _)| set != name)
-            };
-            HeaderEdits {
-                set: first.set.iter().filter(stays).chain(&second.set).cloned().collect(),
-                add: first.add.iter().filter(stays).chain(&second.add).cloned().collect(),
-                remove: [&first.remove[..], &second.remove].concat(),
-                substitutes: true,
-            }
-        };
-        Edits {
-            request: join(&root.request, &self.request),
-            response: join(&root.response, &self.response),
-            host: self.host.clone().or_else(|| root.host.clone()),
-        }
-    }
-}
 
 fn edits(
     operations: &HeaderOperations,
@@ -134,4 +85,42 @@ fn check_substitutions(value: &str) -> Result<(), String> {
         rest = after;
     }
     Ok(())
+}
+
+pub fn header_changes(headers: &Headers, field: &str, faults: &mut Vec<Fault>) -> Edits {
+    let is_host = |name: &str| name.eq_ignore_ascii_case("host") || name == ":authority";
+    let mut given = headers.request.set.iter().chain(&headers.request.add);
+    let host = given.find(|(name, _)| is_host(name)).map(|(_, value)| value.clone());
+    if host
+        .as_ref()
+        .is_some_and(|it| it.is_empty() || !it.bytes().all(|b| b.is_ascii_graphic() && b != b'%'))
+    {
+        faults.push(fault(format!("{field}.request"), "the host must be a plain name"));
+    }
+    let mut side = |name: &str, operations, is_apart: &dyn Fn(&str) -> bool| {
+        let found = edits(operations, is_apart);
+        found.map_err(|why| faults.push(fault(format!("{field}.{name}"), why))).unwrap_or_default()
+    };
+    let request = side("request", &headers.request, &is_host);
+    Edits { request, response: side("response", &headers.response, &|_| false), host }
+}
+
+/// These after a delegating rule's.
+pub fn merge_changes(root: &Edits, delegate: &Edits) -> Edits {
+    let join = |first: &HeaderEdits, second: &HeaderEdits| {
+        let stays = |(name, _): &&(String, String)| {
+            !second.remove.contains(name) && second.set.iter().all(|(set, _)| set != name)
+        };
+        HeaderEdits {
+            set: first.set.iter().filter(stays).chain(&second.set).cloned().collect(),
+            add: first.add.iter().filter(stays).chain(&second.add).cloned().collect(),
+            remove: [&first.remove[..], &second.remove].concat(),
+            substitutes: true,
+        }
+    };
+    Edits {
+        request: join(&root.request, &delegate.request),
+        response: join(&root.response, &delegate.response),
+        host: delegate.host.clone().or_else(|| root.host.clone()),
+    }
 }

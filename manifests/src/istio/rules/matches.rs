@@ -3,8 +3,8 @@
 use chancery_proto::reading::quote;
 
 use crate::model::{Match, Path, Pattern, Test, Text, is_header_name};
-use crate::objects::Fault;
-use crate::objects::istio::{HttpMatch, StringMatch, fault};
+use crate::objects::istio::{HttpMatch, StringMatch};
+use crate::objects::{Fault, fault};
 
 const MAX_QUERY_NAME_BYTES: usize = 1024;
 

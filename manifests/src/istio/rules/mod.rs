@@ -10,16 +10,16 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use self::headers::Edits;
+use self::headers::header_changes;
 pub use self::matches::{both, takes_all};
 pub use self::settings::{Settings, default_retry};
-use crate::model::{Action, MAX_BODY_BYTES, Match, Path, Rewrite};
-use crate::objects::Fault;
+use crate::model::{Action, Edits, MAX_BODY_BYTES, Match, Path, Rewrite};
 use crate::objects::istio::{
-    Delegate, Destination, DirectResponse, HttpRule, RedirectSpec, Scope, VirtualService,
-    check_weights, fault, weight,
+    Delegate, Destination, DirectResponse, HttpRule, RedirectSpec, Scope, VirtualService, Weighted,
+    weight,
 };
-use crate::status::{Condition, PARTIALLY_INVALID};
+use crate::objects::{Fault, Object, fault};
+use crate::status::{Condition, partially_invalid};
 
 #[derive(Default)]
 pub struct Plan {
@@ -58,6 +58,11 @@ pub enum Deed {
 }
 
 impl Plan {
+    /// Parsed once for each object. `spec` must be that of `object`.
+    pub fn of<'a>(object: &'a Object, spec: &VirtualService) -> &'a Plan {
+        object.memo.get_or_init(|| Plan::new(spec))
+    }
+
     pub fn new(spec: &VirtualService) -> Plan {
         let mut plan = Plan::default();
         for (at, rule) in spec.http.iter().enumerate() {
@@ -143,7 +148,7 @@ pub fn closes(field: &str, what: &str) -> Condition {
     let message = format!(
         "{field} refuses all the traffic that it may match, because {what} is not supported"
     );
-    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
+    partially_invalid(message)
 }
 
 /// What a match asks of the client, if no proxy here can tell.
@@ -178,7 +183,7 @@ fn deed(rule: &HttpRule, field: &str, faults: &mut Vec<Fault>) -> Option<Deed> {
 fn forward(rule: &HttpRule, field: &str, faults: &mut Vec<Fault>) -> Deed {
     check_weights(&rule.route, field, faults);
     let shares = rule.route.iter().enumerate().map(|(at, share)| {
-        let edits = Edits::new(&share.headers, &format!("{field}.route[{at}].headers"), faults);
+        let edits = header_changes(&share.headers, &format!("{field}.route[{at}].headers"), faults);
         (share.destination.clone(), weight(&rule.route, share), edits)
     });
     Deed::Forward(shares.filter(|(_, weight, _)| *weight > 0).collect())
@@ -190,5 +195,14 @@ fn respond(DirectResponse { status, body }: &DirectResponse) -> Result<Deed, &'s
     match bytes.len() {
         0..=MAX_BODY_BYTES => Ok(Deed::Respond(Action::Respond { status: *status, body: bytes })),
         _ => Err("is larger than 1 MiB"),
+    }
+}
+
+pub fn check_weights(route: &[Weighted], rule: &str, faults: &mut Vec<Fault>) {
+    if route.len() > 1 && route.iter().all(|it| it.weight == 0) {
+        faults.push(fault(
+            format!("{rule}.route"),
+            "has several destinations, and none has a weight",
+        ));
     }
 }

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use chancery_proto::reading::{hint_or_choices, quote};
 
-use super::headers::Edits;
+use super::headers::{header_changes, merge_changes};
 use super::matches;
-use crate::model::{Abort, Cors, Faults, Pattern, Retry, Rewrite, Share, Text};
-use crate::objects::Fault;
+use crate::model::{Abort, Cors, Edits, Faults, Pattern, Retry, Rewrite, Share, Text};
 use crate::objects::istio::{
-    CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec, fault,
-    given,
+    CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec, given,
 };
+use crate::objects::{Fault, fault};
 
 const BY_STATUS: &str = "retriable-status-codes";
 
@@ -82,7 +81,7 @@ impl Settings {
         ) -> Option<U> {
             convert(written.as_ref()?).map_err(|why| faults.push(fault(field, why))).ok()
         }
-        let mut edits = Edits::new(&rule.headers, &format!("{field}.headers"), faults);
+        let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), faults);
         let authority = rule.rewrite.as_ref().and_then(|it| given(&it.authority));
         edits.host = authority.map(str::to_owned).or(edits.host);
         Settings {
@@ -99,7 +98,7 @@ impl Settings {
 
     pub fn under(&self, root: &Settings) -> Settings {
         Settings {
-            edits: self.edits.after(&root.edits),
+            edits: merge_changes(&root.edits, &self.edits),
             path: self.path.as_ref().or(root.path.as_ref()).cloned(),
             timeout: self.timeout.or(root.timeout),
             retry: self.retry.as_ref().or(root.retry.as_ref()).cloned(),
@@ -162,7 +161,7 @@ fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
 
 fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<Faults, String> {
     // Without a percentage Istio injects nothing.
-    let share = |it: &Injection| it.percentage.map_or(Share::percent(it.percent), Percent::share);
+    let share = |it: &Injection| it.percentage.map_or(Share::percent(it.percent), percent_share);
     let grpc = |name: &String| match GRPC_STATUSES.iter().position(|it| it == name) {
         Some(number) => Ok(Abort::Grpc(number as u32)),
         None => Err(format!(
@@ -199,10 +198,14 @@ fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
 fn mirrors(rule: &HttpRule) -> Vec<(Destination, Share)> {
     let older = rule.mirror_percent.or(rule.older_mirror_percent).map(Share::percent);
     let single =
-        rule.mirror.iter().map(|it| (it, rule.mirror_percentage.map(Percent::share).or(older)));
-    let listed = rule.mirrors.iter().map(|it| (&it.destination, it.percentage.map(Percent::share)));
+        rule.mirror.iter().map(|it| (it, rule.mirror_percentage.map(percent_share).or(older)));
+    let listed = rule.mirrors.iter().map(|it| (&it.destination, it.percentage.map(percent_share)));
     let all = single
         .chain(listed)
         .map(|(destination, share)| (destination.clone(), share.unwrap_or(Share::ALL)));
     all.filter(|(_, share)| share.millionths() > 0).collect()
+}
+
+fn percent_share(percent: Percent) -> Share {
+    Share::percent(percent.value)
 }

@@ -3,8 +3,6 @@
 use serde::Deserialize;
 
 use super::reference::{Reference, Target};
-use super::{distinct, fault};
-use crate::objects::spec::Fault;
 
 /// Exactly the member that `type` names is set.
 #[derive(Deserialize)]
@@ -68,7 +66,7 @@ pub struct RewriteFilter {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PathModifier {
-    r#type: String,
+    pub r#type: String,
     pub replace_full_path: Option<String>,
     pub replace_prefix_match: Option<String>,
 }
@@ -87,7 +85,7 @@ pub struct CorsFilter {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AuthFilter {
-    protocol: String,
+    pub protocol: String,
     pub backend_ref: Target,
     pub grpc: Option<AuthSettings>,
     pub http: Option<AuthSettings>,
@@ -113,113 +111,5 @@ pub struct ForwardBody {
 impl AuthFilter {
     pub fn is_grpc(&self) -> bool {
         self.protocol == "GRPC"
-    }
-}
-
-/// `has_one_prefix` says whether the rule's only match is a `PathPrefix`.
-pub fn check_filters(
-    faults: &mut Vec<Fault>,
-    field: &str,
-    filters: &[Filter],
-    has_one_prefix: bool,
-) {
-    distinct(faults, field, "type", filters, |it| {
-        Some(&*it.r#type)
-            .filter(|it| !matches!(*it, "RequestMirror" | "ExtensionRef" | "ExternalAuth"))
-    });
-    if filters.iter().any(|it| it.request_redirect.is_some())
-        && filters.iter().any(|it| it.url_rewrite.is_some())
-    {
-        fault(faults, field, "RequestRedirect and URLRewrite exclude each other");
-    }
-    for (index, filter) in filters.iter().enumerate() {
-        filter.check(has_one_prefix, &mut |member, message| {
-            fault(faults, format!("{field}[{index}].{member}"), message);
-        });
-    }
-}
-
-impl Filter {
-    fn check(&self, has_one_prefix: bool, fault: &mut dyn FnMut(&str, &str)) {
-        let members = [
-            (
-                "RequestHeaderModifier",
-                "requestHeaderModifier",
-                self.request_header_modifier.is_some(),
-            ),
-            (
-                "ResponseHeaderModifier",
-                "responseHeaderModifier",
-                self.response_header_modifier.is_some(),
-            ),
-            ("RequestMirror", "requestMirror", self.request_mirror.is_some()),
-            ("RequestRedirect", "requestRedirect", self.request_redirect.is_some()),
-            ("URLRewrite", "urlRewrite", self.url_rewrite.is_some()),
-            ("CORS", "cors", self.cors.is_some()),
-            ("ExternalAuth", "externalAuth", self.external_auth.is_some()),
-            ("ExtensionRef", "extensionRef", self.extension_ref.is_some()),
-        ];
-        for (r#type, member, is_set) in members {
-            match (self.r#type == r#type, is_set) {
-                (true, false) => fault(member, &format!("is required when the type is {type}")),
-                (false, true) => fault(member, &format!("is only for the type {type}")),
-                _ => {}
-            }
-        }
-        if let Some(mirror) = &self.request_mirror {
-            if mirror.backend_ref.lacks_port() {
-                fault("requestMirror.backendRef.port", "is required for a Service");
-            }
-            if mirror.fraction.as_ref().is_some_and(|it| it.numerator > it.denominator) {
-                fault("requestMirror.fraction", "must not be more than 1");
-            }
-        }
-        if let Some(auth) = &self.external_auth {
-            if auth.backend_ref.lacks_port() {
-                fault("externalAuth.backendRef.port", "is required for a Service");
-            }
-            match (auth.is_grpc(), &auth.http, &auth.grpc) {
-                (true, Some(_), _) => fault("externalAuth.http", "is only for the protocol HTTP"),
-                (false, _, Some(_)) => fault("externalAuth.grpc", "is only for the protocol GRPC"),
-                _ => {}
-            }
-        }
-        if let Some(redirect) = &self.request_redirect {
-            if (304..=306).contains(&redirect.status_code) {
-                fault("requestRedirect.statusCode", "must be 301, 302, 303, 307 or 308");
-            }
-            if let Some(message) = redirect.path.as_ref().and_then(|it| it.fault(has_one_prefix)) {
-                fault("requestRedirect.path", message);
-            }
-        }
-        let rewrite = self.url_rewrite.as_ref().and_then(|it| it.path.as_ref());
-        if let Some(message) = rewrite.and_then(|it| it.fault(has_one_prefix)) {
-            fault("urlRewrite.path", message);
-        }
-        if let Some(cors) = &self.cors {
-            let lists = [
-                ("cors.allowOrigins", &cors.allow_origins),
-                ("cors.allowMethods", &cors.allow_methods),
-                ("cors.allowHeaders", &cors.allow_headers),
-            ];
-            for (member, list) in lists {
-                if list.len() > 1 && list.iter().any(|it| it == "*") {
-                    fault(member, "`*` must stand alone");
-                }
-            }
-        }
-    }
-}
-
-impl PathModifier {
-    fn fault(&self, has_one_prefix: bool) -> Option<&'static str> {
-        if self.r#type == "ReplaceFullPath" {
-            self.replace_full_path.is_none().then_some("needs replaceFullPath, as its type says")
-        } else if self.replace_prefix_match.is_none() {
-            Some("needs replacePrefixMatch, as its type says")
-        } else {
-            (!has_one_prefix)
-                .then_some("ReplacePrefixMatch needs a rule whose only match is a PathPrefix")
-        }
     }
 }

@@ -1,15 +1,13 @@
 //! GatewayClass and Gateway.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::reference::{GroupKind, Reference};
-use super::{distinct, fault};
 use crate::objects::kind::Kind;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::spec::Spec;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +74,7 @@ pub struct ListenerTls {
     pub mode: TlsMode,
     #[serde(default)]
     pub certificate_refs: Vec<Reference>,
-    options: Option<IgnoredAny>,
+    pub options: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -108,20 +106,20 @@ pub enum FromNamespaces {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Selector {
-    match_labels: BTreeMap<String, String>,
-    match_expressions: Vec<Requirement>,
+    pub match_labels: BTreeMap<String, String>,
+    pub match_expressions: Vec<Requirement>,
 }
 
 #[derive(Deserialize)]
-struct Requirement {
-    key: String,
-    operator: Operator,
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
     #[serde(default)]
-    values: Vec<String>,
+    pub values: Vec<String>,
 }
 
 #[derive(Deserialize)]
-enum Operator {
+pub enum Operator {
     In,
     NotIn,
     Exists,
@@ -160,26 +158,26 @@ pub struct BackendTls {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FrontendTls {
-    default: PortSettings,
-    per_port: Vec<PerPort>,
+    pub default: PortSettings,
+    pub per_port: Vec<PerPort>,
 }
 
 #[derive(Deserialize)]
-struct PerPort {
-    port: u16,
-    tls: PortSettings,
+pub struct PerPort {
+    pub port: u16,
+    pub tls: PortSettings,
 }
 
 #[derive(Default, Deserialize)]
-struct PortSettings {
-    validation: Option<ClientValidation>,
+pub struct PortSettings {
+    pub validation: Option<ClientValidation>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClientValidation {
     pub ca_certificate_refs: Vec<Reference>,
-    mode: String,
+    pub mode: String,
 }
 
 impl ClientValidation {
@@ -202,53 +200,6 @@ impl FrontendTls {
 
 impl Spec for Gateway {
     const KIND: Kind = Kind::Gateway;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        for (index, Address { r#type, value }) in self.addresses.iter().enumerate() {
-            if r#type == IP_ADDRESS && !value.is_empty() && value.parse::<IpAddr>().is_err() {
-                fault(faults, format!("spec.addresses[{index}].value"), "is not an IP address");
-            }
-        }
-        distinct(faults, "spec.addresses", "value", &self.addresses, |it| {
-            (!it.value.is_empty()).then_some((&it.r#type, &it.value))
-        });
-        distinct(faults, "spec.listeners", "name", &self.listeners, |it| Some(&it.name));
-        distinct(faults, "spec.listeners", "port, protocol and hostname", &self.listeners, |it| {
-            Some((it.port, &it.protocol, &it.hostname))
-        });
-        let per_port = &self.tls.frontend.per_port;
-        distinct(faults, "spec.tls.frontend.perPort", "port", per_port, |it| Some(it.port));
-        for (index, listener) in self.listeners.iter().enumerate() {
-            listener.check(|field, message| {
-                fault(faults, format!("spec.listeners[{index}].{field}"), message);
-            });
-        }
-    }
-}
-
-impl ListenerSpec {
-    fn check(&self, mut fault: impl FnMut(&str, &str)) {
-        if self.hostname.is_some() && matches!(&*self.protocol, "TCP" | "UDP") {
-            fault("hostname", "is not for TCP or UDP");
-        }
-        match (&*self.protocol, &self.tls) {
-            ("HTTP" | "TCP" | "UDP", Some(_)) => fault("tls", "is only for HTTPS and TLS"),
-            ("TLS", None) => fault("tls", "is required for the protocol TLS"),
-            ("HTTPS", Some(tls)) if tls.mode == TlsMode::Passthrough => {
-                fault(
-                    "tls.mode",
-                    "must be Terminate for HTTPS; Passthrough needs the protocol TLS",
-                );
-            }
-            (
-                _,
-                Some(ListenerTls { mode: TlsMode::Terminate, certificate_refs, options: None }),
-            ) if certificate_refs.is_empty() => {
-                fault("tls.certificateRefs", "is required when the mode is Terminate");
-            }
-            _ => {}
-        }
-    }
 }
 
 /// The `controllerName` of the GatewayClasses that are served.

@@ -3,9 +3,8 @@
 use serde::Deserialize;
 
 use super::reference::Reference;
-use super::{distinct, fault};
 use crate::objects::kind::Kind;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::spec::Spec;
 
 #[derive(Deserialize)]
 pub struct ReferenceGrant {
@@ -60,33 +59,11 @@ pub struct ServerValidation {
 
 #[derive(Deserialize)]
 pub struct SubjectAltName {
-    r#type: String,
+    pub r#type: String,
     pub hostname: Option<String>,
     pub uri: Option<String>,
 }
 
 impl Spec for BackendTlsPolicy {
     const KIND: Kind = Kind::BackendTlsPolicy;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        distinct(faults, "spec.targetRefs", "target and sectionName", &self.target_refs, |it| {
-            Some((&it.to.group, &it.to.kind, &it.to.name, &it.section_name))
-        });
-        let validation = &self.validation;
-        if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {
-            let message = "needs either caCertificateRefs or wellKnownCACertificates, and not both";
-            fault(faults, "spec.validation", message);
-        }
-        for (index, name) in validation.subject_alt_names.iter().enumerate() {
-            let (field, value) = if name.r#type == "URI" {
-                ("uri", &name.uri)
-            } else {
-                ("hostname", &name.hostname)
-            };
-            if value.is_none() {
-                let field = format!("spec.validation.subjectAltNames[{index}].{field}");
-                fault(faults, field, format!("is required when the type is {}", name.r#type));
-            }
-        }
-    }
 }

@@ -74,7 +74,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub(super) fn lacks_port(&self) -> bool {
+    pub fn lacks_port(&self) -> bool {
         self.port.is_none() && self.to.is(Kind::Service)
     }
 }

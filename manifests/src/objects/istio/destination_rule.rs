@@ -1,14 +1,12 @@
 //! DestinationRule: a service's subsets, and how its hosts are reached.
 
-use std::collections::HashSet;
-
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::values::{Export, Labels, PortSelector, Span, check_labels, fault};
-use crate::model::is_header_name;
+use super::values::{Export, PortSelector, Span};
 use crate::objects::kind::Kind;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::names::Labels;
+use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,13 +15,13 @@ pub struct DestinationRule {
     pub traffic_policy: Option<TrafficPolicy>,
     pub subsets: Vec<Subset>,
     pub export_to: Export,
-    workload_selector: RuleSelector,
+    pub workload_selector: RuleSelector,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct RuleSelector {
-    match_labels: Labels,
+pub struct RuleSelector {
+    pub match_labels: Labels,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,8 +43,8 @@ pub struct TrafficPolicy {
     pub retry_budget: Option<RetryBudget>,
     pub port_level_settings: Vec<TrafficPolicy>,
     pub port: PortSelector,
-    tunnel: Option<IgnoredAny>,
-    proxy_protocol: Option<IgnoredAny>,
+    pub tunnel: Option<IgnoredAny>,
+    pub proxy_protocol: Option<IgnoredAny>,
 }
 
 impl TrafficPolicy {
@@ -84,19 +82,7 @@ pub struct Cookie {
     pub path: String,
     pub ttl: Option<Span>,
     /// An earlier release stored anything here.
-    attributes: serde_json::Value,
-}
-
-impl Cookie {
-    /// Names and values, such as `Secure` with none.
-    pub fn attributes(&self) -> Vec<(String, String)> {
-        let listed = self.attributes.as_array().into_iter().flatten();
-        listed
-            .filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str().unwrap_or_default())))
-            .filter(|(name, value)| is_header_name(name) && !value.contains(char::is_control))
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect()
-    }
+    pub attributes: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -244,63 +230,6 @@ impl DestinationRule {
     }
 }
 
-impl ConsistentHash {
-    fn fault(&self) -> Option<&'static str> {
-        let is_prime =
-            |number: u32| number > 1 && (2..=number.isqrt()).all(|it| !number.is_multiple_of(it));
-        let has_name = self.http_header_name.is_some() || self.http_query_parameter_name.is_some();
-        let header = self.http_header_name.as_deref().map(|it| it.strip_prefix(':').unwrap_or(it));
-        let cookie = self.http_cookie.as_ref().map(|it| it.name.as_str());
-        if !has_name && cookie.is_none() && !self.use_source_ip {
-            Some("needs one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp")
-        } else if header.or(cookie).is_some_and(|name| !is_header_name(name)) {
-            Some("the name has characters that no header or cookie may have")
-        } else if self
-            .maglev
-            .as_ref()
-            .is_some_and(|it| it.table_size != 0 && !is_prime(it.table_size))
-        {
-            Some("maglev.tableSize must be a prime number")
-        } else {
-            None
-        }
-    }
-}
-
-impl ClientTlsSettings {
-    fn fault(&self) -> Option<&'static str> {
-        let has_files = !self.client_certificate.is_empty() && !self.private_key.is_empty();
-        let checks = !self.ca_certificates.is_empty() || !self.subject_alt_names.is_empty();
-        if self.mode == ClientTlsMode::Mutual && self.credential_name.is_empty() && !has_files {
-            Some("MUTUAL needs credentialName, or clientCertificate and privateKey")
-        } else if self.insecure_skip_verify && checks {
-            Some("insecureSkipVerify excludes caCertificates and subjectAltNames")
-        } else {
-            None
-        }
-    }
-}
-
 impl Spec for DestinationRule {
     const KIND: Kind = Kind::DestinationRule;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        let mut names = HashSet::new();
-        for (at, subset) in self.subsets.iter().enumerate() {
-            if !names.insert(&subset.name) {
-                faults.push(fault(
-                    format!("spec.subsets[{at}].name"),
-                    "is that of an earlier subset",
-                ));
-            }
-            check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), faults);
-        }
-        for (field, policy) in self.policies() {
-            let hash =
-                policy.load_balancer.as_ref().and_then(|it| it.consistent_hash.as_ref()?.fault());
-            faults.extend(hash.map(|it| fault(format!("{field}.loadBalancer.consistentHash"), it)));
-            let tls = policy.tls.as_ref().and_then(ClientTlsSettings::fault);
-            faults.extend(tls.map(|it| fault(format!("{field}.tls"), it)));
-        }
-    }
 }

@@ -7,14 +7,16 @@ mod values;
 mod virtual_service;
 
 pub use self::destination_rule::{
-    ClientTlsMode, ClientTlsSettings, ConnectionPool, ConsistentHash, DestinationRule,
+    ClientTlsMode, ClientTlsSettings, ConnectionPool, ConsistentHash, Cookie, DestinationRule,
     LoadBalancer, OutlierDetection, RetryBudget, Subset, TrafficPolicy,
 };
-pub use self::gateway::{Gateway, PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings};
+pub use self::gateway::{
+    CIPHERS, Gateway, PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings,
+};
 pub use self::service_entry::{EntryPort, Resolution, ServiceEntry, WorkloadEntry};
-pub use self::values::{Export, Labels, Percent, fault, given, subnet};
+pub use self::values::{Export, Percent, given, subnet};
 pub use self::virtual_service::{
     CorsPolicy, Delegate, Destination, DirectResponse, FaultSpec, HeaderOperations, Headers,
     HttpMatch, HttpRule, Injection, RedirectSpec, Retries, RewriteSpec, Scope, StreamMatch,
-    StringMatch, VirtualService, check_weights, gateway_named, weight,
+    StreamRule, StringMatch, VirtualService, Weighted, gateway_named, weight,
 };

@@ -1,32 +1,10 @@
 //! Small values that several of Istio's kinds share.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use chancery_proto::reading::quote;
 use ipnet::IpNet;
 use serde::Deserialize;
-
-use crate::model::Share;
-use crate::objects::names::is_label;
-use crate::objects::spec::Fault;
-
-pub type Labels = BTreeMap<String, String>;
-
-pub fn fault(field: impl Into<String>, message: impl Into<String>) -> Fault {
-    Fault { field: field.into(), message: message.into() }
-}
-
-/// These become parts of names, which must not be ambiguous.
-pub fn check_labels(labels: &Labels, field: &str, faults: &mut Vec<Fault>) {
-    for (key, value) in labels.iter().filter(|(key, value)| !is_label(key, value)) {
-        faults.push(fault(
-            field,
-            format!("{} with the value {} is not a label", quote(key), quote(value)),
-        ));
-    }
-}
 
 /// Istio does not tell an empty string from none.
 pub fn given(text: &str) -> Option<&str> {
@@ -93,13 +71,7 @@ pub struct PortSelector {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct Percent {
-    value: f64,
-}
-
-impl Percent {
-    pub fn share(self) -> Share {
-        Share::percent(self.value)
-    }
+    pub value: f64,
 }
 
 /// An address, or a range such as `10.0.0.0/8`, with the bits beyond its prefix cleared: Envoy takes two spellings
@@ -110,15 +82,6 @@ pub fn subnet(text: &str) -> Option<(IpAddr, u8)> {
         None => text.parse::<IpAddr>().ok()?.into(),
     };
     Some((range.network(), range.prefix_len()))
-}
-
-pub fn check_subnets(subnets: &[String], field: &str, faults: &mut Vec<Fault>) {
-    for (at, _) in subnets.iter().enumerate().filter(|(_, text)| subnet(text).is_none()) {
-        faults.push(fault(
-            format!("{field}[{at}]"),
-            "expected an IP address, or a range like 10.0.0.0/8",
-        ));
-    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,13 @@
 //! VirtualService, as it is written. `plan` checks its HTTP rules.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 use serde::Deserialize;
 
-use super::values::{Export, Labels, Percent, PortSelector, Span, check_subnets, fault};
-use crate::istio::Plan;
-use crate::objects::hostnames::covers;
+use super::values::{Export, Percent, PortSelector, Span};
 use crate::objects::kind::Kind;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::names::Labels;
+use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -21,8 +19,6 @@ pub struct VirtualService {
     pub http: Vec<HttpRule>,
     pub tls: Vec<StreamRule>,
     pub tcp: Vec<StreamRule>,
-    #[serde(skip)]
-    plan: OnceLock<Plan>,
 }
 
 #[derive(Default, Deserialize)]
@@ -243,20 +239,7 @@ pub fn weight(route: &[Weighted], of: &Weighted) -> u32 {
     if route.len() == 1 { of.weight.max(1) } else { of.weight }
 }
 
-pub fn check_weights(route: &[Weighted], rule: &str, faults: &mut Vec<Fault>) {
-    if route.len() > 1 && route.iter().all(|it| it.weight == 0) {
-        faults.push(fault(
-            format!("{rule}.route"),
-            "has several destinations, and none has a weight",
-        ));
-    }
-}
-
 impl VirtualService {
-    pub fn plan(&self) -> &Plan {
-        self.plan.get_or_init(|| Plan::new(self))
-    }
-
     pub fn is_delegate(&self) -> bool {
         self.hosts.is_empty()
     }
@@ -275,43 +258,4 @@ impl VirtualService {
 
 impl Spec for VirtualService {
     const KIND: Kind = Kind::VirtualService;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        faults.extend(self.plan().faults.iter().map(|it| fault(&it.field, &it.message)));
-        let has_streams = self.stream_rules().next().is_some();
-        if self.http.is_empty() && !has_streams {
-            faults.push(fault("spec", "needs at least one rule under http, tls or tcp"));
-        }
-        let delegates = self.http.iter().any(|it| it.delegate.is_some());
-        if self.is_delegate() && (!self.gateways.is_empty() || has_streams || delegates) {
-            let message = "is required; only a delegate has none, and it has no gateways, tls, tcp or delegate";
-            faults.push(fault("spec.hosts", message));
-        }
-        if self.is_for_mesh() && self.hosts.iter().any(|it| it == "*") {
-            faults.push(fault(
-                "spec.hosts",
-                "cannot have `*` in the mesh; name a Gateway under `gateways`",
-            ));
-        }
-        for (rule, StreamRule { r#match, route }) in self.stream_rules() {
-            check_weights(route, &format!("spec.{rule}"), faults);
-            for (at, matcher) in r#match.iter().enumerate() {
-                let field = format!("spec.{rule}.match[{at}]");
-                check_subnets(
-                    &matcher.destination_subnets,
-                    &format!("{field}.destinationSubnets"),
-                    faults,
-                );
-                let is_own = |name: &String| {
-                    self.hosts
-                        .iter()
-                        .any(|it| covers(&it.to_ascii_lowercase(), &name.to_ascii_lowercase()))
-                };
-                if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
-                    faults
-                        .push(fault(format!("{field}.sniHosts[{at}]"), "is not among spec.hosts"));
-                }
-            }
-        }
-    }
 }

@@ -1,14 +1,11 @@
 //! Endpoints: the older list of a Service's hosts. It has its Service's name.
 
-use std::net::IpAddr;
-
-use chancery_proto::reading::quote;
 use serde::Deserialize;
 
 use super::slice::{Endpoint, EndpointSlice, Port, Target};
 use crate::objects::kind::Kind;
-use crate::objects::object::Object;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::names::Labels;
+use crate::objects::spec::Spec;
 
 const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
 
@@ -30,16 +27,16 @@ pub struct Subset(pub EndpointSlice);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WrittenSubset {
-    addresses: Vec<Address>,
-    ports: Vec<Port>,
+pub struct WrittenSubset {
+    pub addresses: Vec<Address>,
+    pub ports: Vec<Port>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Address {
-    ip: String,
-    target_ref: Target,
+pub struct Address {
+    pub ip: String,
+    pub target_ref: Target,
 }
 
 impl From<WrittenSubset> for Subset {
@@ -57,25 +54,12 @@ impl From<WrittenSubset> for Subset {
 impl Endpoints {
     /// Whether a slice of its Service says the same. Only that then counts, so that a copy which nobody keeps up
     /// brings no host back.
-    pub fn is_superseded(object: &Object, slice: &Object) -> bool {
-        object.labels.get(SKIP_MIRROR).is_some_and(|it| it == "true")
-            || slice.labels.get(MANAGED_BY).is_some_and(|it| CONTROLLERS.contains(&it.as_str()))
+    pub fn is_superseded(labels: &Labels, slice_labels: &Labels) -> bool {
+        labels.get(SKIP_MIRROR).is_some_and(|it| it == "true")
+            || slice_labels.get(MANAGED_BY).is_some_and(|it| CONTROLLERS.contains(&it.as_str()))
     }
 }
 
 impl Spec for Endpoints {
     const KIND: Kind = Kind::Endpoints;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        for (at, Subset(slice)) in self.subsets.iter().enumerate() {
-            for (index, ip) in slice.endpoints.iter().flat_map(|it| &it.addresses).enumerate() {
-                if ip.parse::<IpAddr>().is_err() {
-                    faults.push(Fault {
-                        field: format!("subsets[{at}].addresses[{index}].ip"),
-                        message: format!("{} is not an IP address", quote(ip)),
-                    });
-                }
-            }
-        }
-    }
 }

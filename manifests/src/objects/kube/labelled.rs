@@ -20,3 +20,5 @@ pub struct Pod {}
 impl Spec for Pod {
     const KIND: Kind = Kind::Pod;
 }
+
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";

@@ -1,13 +1,12 @@
 //! A Service: a name and its ports.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Deserialize;
 
 use crate::objects::kind::Kind;
-use crate::objects::names::is_name;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -15,13 +14,13 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
     /// Picks WorkloadEntries. Pods come by way of EndpointSlices.
     pub selector: BTreeMap<String, String>,
-    r#type: String,
-    external_name: String,
+    pub r#type: String,
+    pub external_name: String,
     #[serde(rename = "clusterIP")]
-    cluster_ip: String,
+    pub cluster_ip: String,
     #[serde(rename = "clusterIPs")]
-    cluster_ips: Vec<String>,
-    ip_families: Vec<String>,
+    pub cluster_ips: Vec<String>,
+    pub ip_families: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -32,7 +31,7 @@ pub struct ServicePort {
     pub port: u16,
     pub app_protocol: Option<String>,
     pub target_port: Option<TargetPort>,
-    protocol: Option<String>,
+    pub protocol: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -66,44 +65,6 @@ impl Service {
 
 impl Spec for Service {
     const KIND: Kind = Kind::Service;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        let mut fault = |field: String, message: &str| {
-            faults.push(Fault { field, message: message.to_owned() })
-        };
-        if self.external_name().is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name)))
-        {
-            fault("spec.externalName".to_owned(), "expected a DNS name in lower case");
-        }
-        let listed = self
-            .cluster_ips
-            .iter()
-            .enumerate()
-            .map(|(at, ip)| (format!("spec.clusterIPs[{at}]"), ip));
-        for (field, ip) in listed.chain([("spec.clusterIP".to_owned(), &self.cluster_ip)]) {
-            if !matches!(ip.as_str(), "" | "None") && ip.parse::<IpAddr>().is_err() {
-                fault(field, "expected an IP address or None");
-            }
-        }
-        let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
-        for (at, port) in self.ports.iter().enumerate() {
-            if port.name.is_empty() && self.ports.len() > 1 {
-                fault(format!("spec.ports[{at}].name"), "is required when there are several ports");
-            } else if !names.insert(&port.name) {
-                fault(format!("spec.ports[{at}].name"), "is that of an earlier port");
-            }
-            if !numbers.insert((port.port, port.protocol.as_deref().unwrap_or("TCP"))) {
-                fault(format!("spec.ports[{at}].port"), "is that of an earlier port");
-            }
-            if matches!(port.target_port, Some(TargetPort::Number(number)) if u16::try_from(number).is_err())
-            {
-                fault(
-                    format!("spec.ports[{at}].targetPort"),
-                    "expected a name, or a number up to 65535",
-                );
-            }
-        }
-    }
 }
 
 /// Of a port's `protocol` field.

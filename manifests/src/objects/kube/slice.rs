@@ -2,60 +2,59 @@
 
 use std::net::IpAddr;
 
-use chancery_proto::reading::quote;
 use serde::Deserialize;
 
 use super::service::is_tcp_protocol;
 use crate::objects::kind::Kind;
-use crate::objects::object::Object;
-use crate::objects::spec::{Fault, Spec};
+use crate::objects::names::Labels;
+use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct EndpointSlice {
     pub endpoints: Vec<Endpoint>,
-    pub(super) address_type: String,
-    pub(super) ports: Vec<Port>,
+    pub address_type: String,
+    pub ports: Vec<Port>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Endpoint {
     pub zone: String,
-    pub(super) addresses: Vec<String>,
-    pub(super) conditions: Conditions,
-    pub(super) target_ref: Target,
+    pub addresses: Vec<String>,
+    pub conditions: Conditions,
+    pub target_ref: Target,
 }
 
 #[derive(Default, Deserialize)]
-pub(super) struct Conditions {
-    ready: Option<bool>,
-    serving: Option<bool>,
-    terminating: Option<bool>,
+pub struct Conditions {
+    pub ready: Option<bool>,
+    pub serving: Option<bool>,
+    pub terminating: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Target {
-    kind: String,
-    namespace: String,
-    name: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Port {
-    name: String,
-    port: Option<u16>,
-    protocol: Option<String>,
+    pub name: String,
+    pub port: Option<u16>,
+    pub protocol: Option<String>,
 }
 
 impl EndpointSlice {
     pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
     /// The name of the Service that the slice belongs to.
-    pub fn service(slice: &Object) -> Option<&str> {
-        slice.labels.get(EndpointSlice::SERVICE_LABEL).map(String::as_str)
+    pub fn service(labels: &Labels) -> Option<&str> {
+        labels.get(EndpointSlice::SERVICE_LABEL).map(String::as_str)
     }
 
     /// Where its hosts serve the Service's port of this name.
@@ -92,21 +91,4 @@ impl Endpoint {
 
 impl Spec for EndpointSlice {
     const KIND: Kind = Kind::EndpointSlice;
-
-    fn check(&self, faults: &mut Vec<Fault>) {
-        let family = &self.address_type;
-        if family == "FQDN" {
-            return;
-        }
-        for (at, endpoint) in self.endpoints.iter().enumerate() {
-            for (index, address) in endpoint.addresses.iter().enumerate() {
-                if !address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6")) {
-                    faults.push(Fault {
-                        field: format!("endpoints[{at}].addresses[{index}]"),
-                        message: format!("{} is not an {family} address", quote(address)),
-                    });
-                }
-            }
-        }
-    }
 }

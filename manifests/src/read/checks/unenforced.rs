@@ -2,35 +2,23 @@
 //!
 //! They keep a file from being applied. The translators close what a stored object says with one of them.
 
-use std::any::Any;
-
-use crate::objects::Fault;
+use crate::istio::Plan;
 use crate::objects::istio::{
-    ClientTlsMode, DestinationRule, Gateway, Scope, ServerTlsMode, VirtualService, fault,
+    ClientTlsMode, DestinationRule, Gateway, Scope, ServerTlsMode, VirtualService,
 };
+use crate::objects::{Fault, fault};
 
 const ISTIO_MUTUAL: &str = "ISTIO_MUTUAL is not supported, because Chancery issues no certificates; use MUTUAL or \
     SIMPLE with your own";
 
-/// `spec` is the typed form of any kind.
-pub fn check(spec: &dyn Any, faults: &mut Vec<Fault>) {
-    if let Some(spec) = spec.downcast_ref() {
-        matches(spec, faults);
-    } else if let Some(spec) = spec.downcast_ref() {
-        destinations(spec, faults);
-    } else if let Some(spec) = spec.downcast_ref() {
-        servers(spec, faults);
-    }
-}
-
-fn matches(spec: &VirtualService, faults: &mut Vec<Fault>) {
+pub fn refuse_matches(spec: &VirtualService, plan: &Plan, faults: &mut Vec<Fault>) {
     let mut refuse = |field: &str, what: &str, fix: &str| {
         let message = format!(
             "{what} is not supported, and without this match its traffic would go to a later rule; {fix}"
         );
         faults.push(fault(format!("spec.{field}"), message));
     };
-    for (field, what) in &spec.plan().undecidable {
+    for (field, what) in &plan.undecidable {
         refuse(field, what, "remove it, or match on something else");
     }
     let names_gateway = |names: &[String]| names.iter().any(|it| it != "mesh");
@@ -48,7 +36,7 @@ fn matches(spec: &VirtualService, faults: &mut Vec<Fault>) {
     }
 }
 
-fn destinations(rule: &DestinationRule, faults: &mut Vec<Fault>) {
+pub fn refuse_policies(rule: &DestinationRule, faults: &mut Vec<Fault>) {
     if rule.selects_clients() && rule.begins_tls() {
         let message = "is not supported, and without this rule the proxies would send plain text; remove it, and \
             narrow the rule with exportTo";
@@ -70,7 +58,7 @@ fn destinations(rule: &DestinationRule, faults: &mut Vec<Fault>) {
     }
 }
 
-fn servers(gateway: &Gateway, faults: &mut Vec<Fault>) {
+pub fn refuse_servers(gateway: &Gateway, faults: &mut Vec<Fault>) {
     for (at, server) in gateway.servers.iter().enumerate() {
         let message = match server.tls.as_ref().map(|it| it.mode) {
             Some(ServerTlsMode::IstioMutual) => ISTIO_MUTUAL,

@@ -1,0 +1,55 @@
+//! Checks of a DestinationRule.
+
+use std::collections::HashSet;
+
+use super::lists::check_labels;
+use crate::model::is_header_name;
+use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, ConsistentHash, DestinationRule};
+use crate::objects::{Fault, fault};
+
+pub fn check_destination_rule(rule: &DestinationRule, faults: &mut Vec<Fault>) {
+    let mut names = HashSet::new();
+    for (at, subset) in rule.subsets.iter().enumerate() {
+        if !names.insert(&subset.name) {
+            faults.push(fault(format!("spec.subsets[{at}].name"), "is that of an earlier subset"));
+        }
+        check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), faults);
+    }
+    for (field, policy) in rule.policies() {
+        let hash =
+            policy.load_balancer.as_ref().and_then(|it| hash_error(it.consistent_hash.as_ref()?));
+        faults.extend(hash.map(|it| fault(format!("{field}.loadBalancer.consistentHash"), it)));
+        let tls = policy.tls.as_ref().and_then(tls_error);
+        faults.extend(tls.map(|it| fault(format!("{field}.tls"), it)));
+    }
+}
+
+fn hash_error(hash: &ConsistentHash) -> Option<&'static str> {
+    let is_prime =
+        |number: u32| number > 1 && (2..=number.isqrt()).all(|it| !number.is_multiple_of(it));
+    let has_name = hash.http_header_name.is_some() || hash.http_query_parameter_name.is_some();
+    let header = hash.http_header_name.as_deref().map(|it| it.strip_prefix(':').unwrap_or(it));
+    let cookie = hash.http_cookie.as_ref().map(|it| it.name.as_str());
+    if !has_name && cookie.is_none() && !hash.use_source_ip {
+        Some("needs one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp")
+    } else if header.or(cookie).is_some_and(|name| !is_header_name(name)) {
+        Some("the name has characters that no header or cookie may have")
+    } else if hash.maglev.as_ref().is_some_and(|it| it.table_size != 0 && !is_prime(it.table_size))
+    {
+        Some("maglev.tableSize must be a prime number")
+    } else {
+        None
+    }
+}
+
+fn tls_error(tls: &ClientTlsSettings) -> Option<&'static str> {
+    let has_files = !tls.client_certificate.is_empty() && !tls.private_key.is_empty();
+    let checks = !tls.ca_certificates.is_empty() || !tls.subject_alt_names.is_empty();
+    if tls.mode == ClientTlsMode::Mutual && tls.credential_name.is_empty() && !has_files {
+        Some("MUTUAL needs credentialName, or clientCertificate and privateKey")
+    } else if tls.insecure_skip_verify && checks {
+        Some("insecureSkipVerify excludes caCertificates and subjectAltNames")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,76 @@
+//! Checks of a Service, an EndpointSlice and an Endpoints.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use chancery_proto::reading::quote;
+
+use crate::objects::kube::{EndpointSlice, Endpoints, Service, Subset, TargetPort};
+use crate::objects::names::is_name;
+use crate::objects::{Fault, fault};
+
+pub fn check_service(service: &Service, faults: &mut Vec<Fault>) {
+    let mut report = |field: String, message: &str| faults.push(fault(field, message));
+    if service.external_name().is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name)))
+    {
+        report("spec.externalName".to_owned(), "expected a DNS name in lower case");
+    }
+    let listed = service
+        .cluster_ips
+        .iter()
+        .enumerate()
+        .map(|(at, ip)| (format!("spec.clusterIPs[{at}]"), ip));
+    for (field, ip) in listed.chain([("spec.clusterIP".to_owned(), &service.cluster_ip)]) {
+        if !matches!(ip.as_str(), "" | "None") && ip.parse::<IpAddr>().is_err() {
+            report(field, "expected an IP address or None");
+        }
+    }
+    let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
+    for (at, port) in service.ports.iter().enumerate() {
+        if port.name.is_empty() && service.ports.len() > 1 {
+            report(format!("spec.ports[{at}].name"), "is required when there are several ports");
+        } else if !names.insert(&port.name) {
+            report(format!("spec.ports[{at}].name"), "is that of an earlier port");
+        }
+        if !numbers.insert((port.port, port.protocol.as_deref().unwrap_or("TCP"))) {
+            report(format!("spec.ports[{at}].port"), "is that of an earlier port");
+        }
+        if matches!(port.target_port, Some(TargetPort::Number(number)) if u16::try_from(number).is_err())
+        {
+            report(
+                format!("spec.ports[{at}].targetPort"),
+                "expected a name, or a number up to 65535",
+            );
+        }
+    }
+}
+
+pub fn check_endpoint_slice(slice: &EndpointSlice, faults: &mut Vec<Fault>) {
+    let family = &slice.address_type;
+    if family == "FQDN" {
+        return;
+    }
+    for (at, endpoint) in slice.endpoints.iter().enumerate() {
+        for (index, address) in endpoint.addresses.iter().enumerate() {
+            if !address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6")) {
+                faults.push(Fault {
+                    field: format!("endpoints[{at}].addresses[{index}]"),
+                    message: format!("{} is not an {family} address", quote(address)),
+                });
+            }
+        }
+    }
+}
+
+pub fn check_endpoints(endpoints: &Endpoints, faults: &mut Vec<Fault>) {
+    for (at, Subset(slice)) in endpoints.subsets.iter().enumerate() {
+        for (index, ip) in slice.endpoints.iter().flat_map(|it| &it.addresses).enumerate() {
+            if ip.parse::<IpAddr>().is_err() {
+                faults.push(Fault {
+                    field: format!("subsets[{at}].addresses[{index}].ip"),
+                    message: format!("{} is not an IP address", quote(ip)),
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Checks that several kinds make of a list or a mapping.
+
+use chancery_proto::reading::quote;
+
+use crate::objects::istio::subnet;
+use crate::objects::names::{Labels, is_label};
+use crate::objects::{Fault, fault};
+
+/// Faults each item of the list at `field` whose key an earlier item has. The schema keeps such lists short.
+pub fn distinct<'a, T, K: PartialEq>(
+    faults: &mut Vec<Fault>,
+    field: &str,
+    what: &str,
+    items: &'a [T],
+    key: impl Fn(&'a T) -> Option<K>,
+) {
+    let keys: Vec<_> = items.iter().map(key).collect();
+    for (index, own) in keys.iter().enumerate().filter(|(_, key)| key.is_some()) {
+        if let Some(first) = keys[..index].iter().position(|other| other == own) {
+            faults.push(fault(
+                format!("{field}[{index}]"),
+                format!("has the same {what} as item {first}"),
+            ));
+        }
+    }
+}
+
+/// These become parts of names, which must not be ambiguous.
+pub fn check_labels(labels: &Labels, field: &str, faults: &mut Vec<Fault>) {
+    for (key, value) in labels.iter().filter(|(key, value)| !is_label(key, value)) {
+        faults.push(fault(
+            field,
+            format!("{} with the value {} is not a label", quote(key), quote(value)),
+        ));
+    }
+}
+
+pub fn check_subnets(subnets: &[String], field: &str, faults: &mut Vec<Fault>) {
+    for (at, _) in subnets.iter().enumerate().filter(|(_, text)| subnet(text).is_none()) {
+        faults.push(fault(
+            format!("{field}[{at}]"),
+            "expected an IP address, or a range like 10.0.0.0/8",
+        ));
+    }
+}

@@ -1,0 +1,130 @@
+//! Checks of the four kinds of Gateway API route.
+
+use super::filter::check_filters;
+use super::lists::distinct;
+use crate::gateway::translate_match;
+use crate::objects::gateway_api::{
+    Lifetime, MatchType, Method, PathMatch, Persistence, PersistenceType, RouteMatch, RouteSpec,
+    Rule, Span, Timeouts,
+};
+use crate::objects::{Fault, Kind, fault};
+
+const MAX_MATCHES: usize = 128;
+
+pub fn check_route(route: &RouteSpec, kind: Kind, faults: &mut Vec<Fault>) {
+    distinct(faults, "spec.parentRefs", "parent, sectionName and port", &route.parent_refs, Some);
+    distinct(faults, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
+    let matches: usize = route.rules.iter().map(|it| it.matches.len()).sum();
+    if matches > MAX_MATCHES {
+        faults.push(fault(
+            "spec.rules",
+            format!("has {matches} matches in all; the most is {MAX_MATCHES}"),
+        ));
+    }
+    for (index, rule) in route.rules.iter().enumerate() {
+        let field = format!("spec.rules[{index}]");
+        check_rule(rule, faults, &field);
+        check_restricting_matches(rule, kind, faults, &field);
+    }
+}
+
+fn check_rule(rule: &Rule, faults: &mut Vec<Fault>, field: &str) {
+    for (index, RouteMatch { path, method, .. }) in rule.matches.iter().enumerate() {
+        if let Some(message) = path.as_ref().and_then(path_error) {
+            faults.push(fault(format!("{field}.matches[{index}].path.value"), message));
+        }
+        if let Some(message) = method.as_ref().and_then(method_error) {
+            faults.push(fault(format!("{field}.matches[{index}].method"), message));
+        }
+    }
+    let has_one_prefix = match &rule.matches[..] {
+        [only] => only.path.as_ref().is_some_and(|it| it.r#type == MatchType::PathPrefix),
+        _ => false,
+    };
+    check_filters(faults, &format!("{field}.filters"), &rule.filters, has_one_prefix);
+    if !rule.backend_refs.is_empty() && rule.filters.iter().any(|it| it.request_redirect.is_some())
+    {
+        faults.push(fault(format!("{field}.backendRefs"), "a rule that redirects has no backends"));
+    }
+    for (index, backend) in rule.backend_refs.iter().enumerate() {
+        let field = format!("{field}.backendRefs[{index}]");
+        if backend.target.lacks_port() {
+            faults.push(fault(format!("{field}.port"), "is required for a Service"));
+        }
+        check_filters(faults, &format!("{field}.filters"), &backend.filters, has_one_prefix);
+    }
+    if let Some((member, message)) = rule.session_persistence.as_ref().and_then(session_error) {
+        faults.push(fault(format!("{field}.sessionPersistence.{member}"), message));
+    }
+    let Timeouts { request: Span(request), backend_request: Span(each) } = rule.timeouts;
+    if !request.is_zero() && each > request {
+        faults.push(fault(
+            format!("{field}.timeouts.backendRequest"),
+            "is longer than timeouts.request",
+        ));
+    }
+}
+
+/// An unusable match drops its rule. If the rule keeps requests out, they would then reach a wider one unchecked.
+fn check_restricting_matches(rule: &Rule, kind: Kind, faults: &mut Vec<Fault>, field: &str) {
+    if !rule.has_external_auth() && rule.all_filters().all(|it| it.extension_ref.is_none()) {
+        return;
+    }
+    for (index, written) in rule.matches.iter().enumerate() {
+        if let Err(why) = translate_match(written, kind == Kind::GrpcRoute) {
+            let message =
+                format!("{why}; the requests that it means would pass the rule's filters by");
+            faults.push(fault(format!("{field}.matches[{index}]"), message));
+        }
+    }
+}
+
+fn session_error(session: &Persistence) -> Option<(&'static str, &'static str)> {
+    let lifetime = &session.cookie_config.as_ref()?.lifetime_type;
+    if session.r#type != PersistenceType::Cookie {
+        Some(("cookieConfig", "is only for the type Cookie"))
+    } else {
+        (*lifetime == Lifetime::Permanent && session.absolute_timeout.is_none())
+            .then_some(("absoluteTimeout", "is required for a Permanent cookie"))
+    }
+}
+
+fn path_error(matcher: &PathMatch) -> Option<&'static str> {
+    let path = &*matcher.value;
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || b"-/._~!$&'()*+,;=:@%".contains(&byte);
+    let is_escape =
+        |rest: &str| rest.get(..2).is_some_and(|it| it.bytes().all(|it| it.is_ascii_hexdigit()));
+    if matcher.r#type == MatchType::RegularExpression {
+        None
+    } else if !path.starts_with('/') {
+        Some("must start with `/`")
+    } else if !path.bytes().all(is_plain) || !path.split('%').skip(1).all(is_escape) {
+        Some("has a character that a path cannot hold; percent-encode it, or use RegularExpression")
+    } else if ["//", "%2f", "%2F"].iter().any(|part| path.contains(part))
+        || path.split('/').any(|segment| matches!(segment, "." | ".."))
+    {
+        Some("must not hold `//`, `%2F`, or a segment `.` or `..`")
+    } else {
+        None
+    }
+}
+
+fn method_error(matcher: &Method) -> Option<&'static str> {
+    let Method::Grpc { r#type, service, method } = matcher else { return None };
+    let is_identifier = |text: &str| {
+        text.starts_with(|first: char| !first.is_ascii_digit())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let mut packages = service.strip_prefix('.').unwrap_or(service).split('.');
+    if service.is_empty() && method.is_empty() {
+        Some("needs a service, a method or both")
+    } else if *r#type != MatchType::Exact {
+        None
+    } else if !service.is_empty() && !packages.all(is_identifier) {
+        Some("service must be a name like shop.v1.Orders")
+    } else {
+        (!method.is_empty() && !is_identifier(method))
+            .then_some("method must be a name like GetOrder")
+    }
+}
