@@ -3,6 +3,8 @@
 mod checks;
 mod object;
 mod options;
+#[cfg(test)]
+mod public_files;
 mod unknown_kinds;
 mod validator;
 
