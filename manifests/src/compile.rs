@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use crate::conflicts::{self, Hidden};
+use crate::conflicts::{self, Shadowed};
 use crate::generate::{Generated, Generator, Snapshot};
-use crate::idle::Idleness;
+use crate::idle::IdleCheck;
 use crate::mesh::Mesh;
 use crate::model::Proxy;
 use crate::objects::{Kind, ObjectId, Objects};
-use crate::role::Role;
-use crate::status::{ACCEPTED, Condition, Status, Statuses, unsupported};
+use crate::role::ProxyRole;
+use crate::status::{ACCEPTED, Condition, Status, Statuses, unsupported_fields};
 use crate::translate::{Translation, translate};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Compiled {
     /// For each role that the objects call for, and each wanted one for which there is anything to serve. A role
     /// that is as it was in this compiler's last run has the same `Arc`.
-    pub snapshots: BTreeMap<Role, Arc<Snapshot>>,
+    pub snapshots: BTreeMap<ProxyRole, Arc<Snapshot>>,
     /// Sorted, and without times: see [`Status::follow`]. Core kinds have none, and another controller's objects
     /// only [`Status::idle`].
     pub statuses: Vec<(ObjectId, Status)>,
@@ -27,25 +27,25 @@ pub struct Compiled {
 #[derive(Default)]
 pub struct Compiler {
     generator: Generator,
-    gateways: BTreeMap<Role, (Proxy, Built)>,
+    gateways: BTreeMap<ProxyRole, (Proxy, Built)>,
     mesh: Mesh,
-    sidecars: BTreeMap<Role, Built>,
+    sidecars: BTreeMap<ProxyRole, Built>,
 }
 
 struct Built {
     generated: Generated,
-    hidden: Vec<Hidden>,
+    shadowed: Vec<Shadowed>,
     faults: Vec<(ObjectId, Condition)>,
 }
 
 /// What is left of the memory for snapshots.
-struct Room {
+struct MemoryBudget {
     bytes: u64,
     /// The route tables that have been counted, by address.
     tables: HashSet<usize>,
 }
 
-impl Room {
+impl MemoryBudget {
     /// Other bodies than tables are shared, and grow no faster than the objects do.
     fn take(&mut self, built: &Built) -> Option<()> {
         for resource in &built.generated.snapshot.resources {
@@ -63,7 +63,7 @@ impl Room {
 impl Compiler {
     /// `wanted` are roles that proxies have beside those that the objects call for: a sidecar's namespace without a
     /// route, or more labels than a selector asks for.
-    pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<Role>) -> Compiled {
+    pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<ProxyRole>) -> Compiled {
         self.compile_within(objects, wanted, u64::MAX).unwrap_or_default()
     }
 
@@ -71,14 +71,14 @@ impl Compiler {
     pub fn compile_within(
         &mut self,
         objects: &Objects,
-        wanted: &BTreeSet<Role>,
+        wanted: &BTreeSet<ProxyRole>,
         bytes: u64,
     ) -> Option<Compiled> {
         let Translation { gateways, mesh, mut statuses } = translate(objects, wanted);
         conflicts::note_shared_hosts(objects, &gateways, &mut statuses);
-        let mut room = Room { bytes, tables: HashSet::new() };
-        let built = self.build_gateways(gateways, &mut room);
-        if built.and_then(|()| self.build_sidecars(mesh, wanted, &mut room)).is_none() {
+        let mut budget = MemoryBudget { bytes, tables: HashSet::new() };
+        let built = self.build_gateways(gateways, &mut budget);
+        if built.and_then(|()| self.build_sidecars(mesh, wanted, &mut budget)).is_none() {
             *self = Compiler::default();
             return None;
         }
@@ -86,7 +86,7 @@ impl Compiler {
 
         let gateways = self.gateways.iter().map(|(role, (_, built))| (role, built));
         let all: Vec<_> = gateways.chain(&self.sidecars).collect();
-        conflicts::note_hidden(all.iter().flat_map(|(_, built)| &built.hidden), &mut statuses);
+        conflicts::note_shadowed(all.iter().flat_map(|(_, built)| &built.shadowed), &mut statuses);
         let mut snapshots = BTreeMap::new();
         for (role, Built { generated, faults, .. }) in all {
             statuses.notes.extend_from_slice(faults);
@@ -107,17 +107,21 @@ impl Compiler {
     fn build(&mut self, proxy: &Proxy) -> Built {
         Built {
             generated: self.generator.generate(proxy),
-            hidden: conflicts::hidden(proxy),
+            shadowed: conflicts::find_shadowed(proxy),
             faults: proxy.faults.clone(),
         }
     }
 
-    fn build_gateways(&mut self, proxies: BTreeMap<Role, Proxy>, room: &mut Room) -> Option<()> {
+    fn build_gateways(
+        &mut self,
+        proxies: BTreeMap<ProxyRole, Proxy>,
+        budget: &mut MemoryBudget,
+    ) -> Option<()> {
         let mut last = std::mem::take(&mut self.gateways);
         for (role, proxy) in proxies {
             let same = last.remove(&role).filter(|(before, _)| *before == proxy);
             let built = same.map_or_else(|| self.build(&proxy), |(_, built)| built);
-            room.take(&built)?;
+            budget.take(&built)?;
             self.gateways.insert(role, (proxy, built));
         }
         Some(())
@@ -126,19 +130,20 @@ impl Compiler {
     fn build_sidecars(
         &mut self,
         mesh: Mesh,
-        wanted: &BTreeSet<Role>,
-        room: &mut Room,
+        wanted: &BTreeSet<ProxyRole>,
+        budget: &mut MemoryBudget,
     ) -> Option<()> {
         let mut last = std::mem::take(&mut self.sidecars);
         if mesh != self.mesh {
             last.clear();
         }
-        let mut roles: BTreeSet<Role> = mesh.namespaces().into_iter().map(Role::Sidecar).collect();
+        let mut roles: BTreeSet<ProxyRole> =
+            mesh.namespaces().into_iter().map(ProxyRole::Sidecar).collect();
         roles.extend(wanted.iter().cloned());
         for role in roles {
-            let Role::Sidecar(namespace) = &role else { continue };
+            let ProxyRole::Sidecar(namespace) = &role else { continue };
             let built = last.remove(&role).unwrap_or_else(|| self.build(&mesh.proxy(namespace)));
-            room.take(&built)?;
+            budget.take(&built)?;
             self.sidecars.insert(role, built);
         }
         self.mesh = mesh;
@@ -155,10 +160,10 @@ fn finish(
             status.note(fault);
         }
     }
-    let idleness = Idleness { objects, statuses: &of_object };
+    let idle_check = IdleCheck { objects, statuses: &of_object };
     let kinds = Kind::ALL.into_iter().filter(|kind| kind.has_status());
     let all: Vec<_> =
-        kinds.flat_map(|kind| objects.of_kind(kind)).map(|it| (it, idleness.why(it))).collect();
+        kinds.flat_map(|kind| objects.of_kind(kind)).map(|it| (it, idle_check.why(it))).collect();
     let mut statuses = Vec::with_capacity(all.len());
     for (object, idle) in all {
         let Some(mut status) = of_object.remove(&object.id) else {
@@ -170,9 +175,9 @@ fn finish(
         status.idle = idle;
         if !object.unsupported.is_empty() {
             let message = format!("these fields have no effect: {}", object.unsupported.join(", "));
-            status.note(&unsupported(message));
+            status.note(&unsupported_fields(message));
         }
-        for condition in status.places_mut().flat_map(|(_, conditions)| conditions) {
+        for condition in status.sections_mut().flat_map(|(_, conditions)| conditions) {
             condition.observed_generation = object.generation;
         }
         status.assignments.sort_unstable();

@@ -6,21 +6,21 @@ use crate::objects::gateway_api::{CONTROLLER_NAME, Gateway, GatewayClass, Parent
 use crate::objects::{Kind, Object, ObjectId, Objects};
 use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED, Status};
 
-pub struct Idleness<'a> {
+pub struct IdleCheck<'a> {
     pub objects: &'a Objects,
     pub statuses: &'a HashMap<ObjectId, Status>,
 }
 
-impl Idleness<'_> {
+impl IdleCheck<'_> {
     /// `object` is of a kind that has a status.
     pub fn why(&self, object: &Object) -> Option<String> {
         let Some(status) = self.statuses.get(&object.id) else { return self.unclaimed(object) };
-        let of_parents = status
-            .parents
-            .iter()
-            .map(|it| stopped(&it.conditions).or_else(|| self.idle_parent(object, &it.parent_ref)));
-        let of_ancestors = status.ancestors.iter().map(|it| stopped(&it.conditions));
-        stopped(&status.conditions).or_else(|| first_if_all(of_parents.chain(of_ancestors)))
+        let of_parents = status.parents.iter().map(|it| {
+            blocking_message(&it.conditions).or_else(|| self.idle_parent(object, &it.parent_ref))
+        });
+        let of_ancestors = status.ancestors.iter().map(|it| blocking_message(&it.conditions));
+        blocking_message(&status.conditions)
+            .or_else(|| first_if_all(of_parents.chain(of_ancestors)))
     }
 
     /// For an object of which no translator has said anything.
@@ -50,7 +50,7 @@ impl Idleness<'_> {
             let section = parent.section_name.as_deref()?;
             let listener =
                 self.statuses.get(&id)?.listeners.iter().find(|it| it.name == section)?;
-            let why = stopped(&listener.conditions)?;
+            let why = blocking_message(&listener.conditions)?;
             Some(format!("the listener {section} of {id} serves nothing: {why}"))
         })
     }
@@ -60,7 +60,7 @@ impl Idleness<'_> {
     }
 }
 
-fn stopped(conditions: &[Condition]) -> Option<String> {
+fn blocking_message(conditions: &[Condition]) -> Option<String> {
     let stops = |it: &&Condition| {
         it.is_fault()
             && ([ACCEPTED, PROGRAMMED].contains(&&*it.r#type) || it.reason == HIDDEN_BY_LISTENER)

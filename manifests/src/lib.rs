@@ -33,11 +33,11 @@ pub use explain::{ExplainError, Explanation, Outcome, Portion, Rule, Target, exp
 pub use generate::Snapshot;
 pub use model::Request;
 pub use objects::gateway_api::{CONTROLLER_NAME, ParentRef};
-pub use objects::{Kind, Object, ObjectId, Objects, Written};
+pub use objects::{Kind, Object, ObjectId, Objects, SubmittedObject};
 pub use read::{Batch, ReadOptions, holds_manifests, read};
-pub use role::Role;
+pub use role::ProxyRole;
 pub use services::{Assignment, Assignments, Orphan, assignments};
-pub use status::{Condition, Place, Status, Truth};
+pub use status::{Condition, ConditionStatus, Status, StatusSection};
 
 /// The runtime settings that a proxy needs for compiled routes. Envoy's default limit on the size of a regular
 /// expression is so low that an ordinary one would make it reject the whole route table.

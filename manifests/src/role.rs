@@ -7,7 +7,7 @@ use crate::objects::names::{is_label, is_name, is_namespace};
 
 /// Its text form is the name of its snapshot, and the `node.cluster` of its proxies. That is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Role {
+pub enum ProxyRole {
     /// Serves a Gateway API Gateway: `@gateway/NAMESPACE/NAME`.
     Gateway { namespace: String, name: String },
     /// Has these labels, and serves every Istio Gateway whose selector they satisfy: `@selector/KEY=VALUE,...`.
@@ -17,21 +17,21 @@ pub enum Role {
     Sidecar(String),
 }
 
-impl Role {
+impl ProxyRole {
     /// From `NAMESPACE/NAME`.
-    pub fn gateway(text: &str) -> Result<Role, String> {
+    pub fn gateway(text: &str) -> Result<ProxyRole, String> {
         match text.split_once('/') {
             Some((namespace, name)) if is_namespace(namespace) && is_name(name) => {
-                Ok(Role::Gateway { namespace: namespace.to_owned(), name: name.to_owned() })
+                Ok(ProxyRole::Gateway { namespace: namespace.to_owned(), name: name.to_owned() })
             }
             _ => Err("expected NAMESPACE/NAME, in lower case".to_owned()),
         }
     }
 
     /// From `KEY=VALUE`, or several with commas between them, and then perhaps `@NAMESPACE`.
-    pub fn selector(text: &str) -> Result<Role, String> {
+    pub fn selector(text: &str) -> Result<ProxyRole, String> {
         let (text, namespace) = match text.split_once('@') {
-            Some((text, namespace)) => (text, Some(Role::namespace(namespace)?)),
+            Some((text, namespace)) => (text, Some(ProxyRole::namespace(namespace)?)),
             None => (text, None),
         };
         let mut labels = BTreeMap::new();
@@ -43,11 +43,11 @@ impl Role {
                 return Err(format!("the label {key} is given twice"));
             }
         }
-        Ok(Role::Selector { labels, namespace })
+        Ok(ProxyRole::Selector { labels, namespace })
     }
 
-    pub fn sidecar(namespace: &str) -> Result<Role, String> {
-        Role::namespace(namespace).map(Role::Sidecar)
+    pub fn sidecar(namespace: &str) -> Result<ProxyRole, String> {
+        ProxyRole::namespace(namespace).map(ProxyRole::Sidecar)
     }
 
     pub fn namespace(text: &str) -> Result<String, String> {
@@ -58,27 +58,27 @@ impl Role {
     }
 
     /// The role whose snapshot has exactly this name.
-    pub fn of_snapshot(name: &str) -> Option<Role> {
+    pub fn of_snapshot(name: &str) -> Option<ProxyRole> {
         let role = match name.split_once('/')? {
-            ("@gateway", rest) => Role::gateway(rest),
-            ("@selector", rest) => Role::selector(rest),
-            ("@sidecar", rest) => Role::sidecar(rest),
+            ("@gateway", rest) => ProxyRole::gateway(rest),
+            ("@selector", rest) => ProxyRole::selector(rest),
+            ("@sidecar", rest) => ProxyRole::sidecar(rest),
             _ => return None,
         };
         role.ok().filter(|role| role.to_string() == name)
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for ProxyRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Role::Gateway { namespace, name } => write!(f, "@gateway/{namespace}/{name}"),
-            Role::Selector { labels, namespace } => {
+            ProxyRole::Gateway { namespace, name } => write!(f, "@gateway/{namespace}/{name}"),
+            ProxyRole::Selector { labels, namespace } => {
                 let pairs: Vec<_> = labels.iter().map(|(k, v)| format!("{k}={v}")).collect();
                 write!(f, "@selector/{}", pairs.join(","))?;
                 namespace.iter().try_for_each(|namespace| write!(f, "@{namespace}"))
             }
-            Role::Sidecar(namespace) => write!(f, "@sidecar/{namespace}"),
+            ProxyRole::Sidecar(namespace) => write!(f, "@sidecar/{namespace}"),
         }
     }
 }
@@ -89,13 +89,19 @@ mod tests {
 
     #[test]
     fn each_role_has_one_snapshot_name() {
-        let role = Role::selector("istio=ingress,app.kubernetes.io/name=edge").unwrap();
+        let role = ProxyRole::selector("istio=ingress,app.kubernetes.io/name=edge").unwrap();
         assert_eq!(role.to_string(), "@selector/app.kubernetes.io/name=edge,istio=ingress");
-        assert_eq!(Role::of_snapshot(&role.to_string()), Some(role));
-        assert_eq!(Role::of_snapshot("@gateway/infra/edge"), Role::gateway("infra/edge").ok());
-        assert_eq!(Role::of_snapshot("@sidecar/shop"), Some(Role::Sidecar("shop".to_owned())));
+        assert_eq!(ProxyRole::of_snapshot(&role.to_string()), Some(role));
         assert_eq!(
-            Role::of_snapshot("@selector/a=1@infra").unwrap().to_string(),
+            ProxyRole::of_snapshot("@gateway/infra/edge"),
+            ProxyRole::gateway("infra/edge").ok()
+        );
+        assert_eq!(
+            ProxyRole::of_snapshot("@sidecar/shop"),
+            Some(ProxyRole::Sidecar("shop".to_owned()))
+        );
+        assert_eq!(
+            ProxyRole::of_snapshot("@selector/a=1@infra").unwrap().to_string(),
             "@selector/a=1@infra"
         );
         for name in [
@@ -106,7 +112,7 @@ mod tests {
             "@sidecar/A",
             "edge",
         ] {
-            assert_eq!(Role::of_snapshot(name), None, "{name}");
+            assert_eq!(ProxyRole::of_snapshot(name), None, "{name}");
         }
     }
 }

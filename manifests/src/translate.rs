@@ -5,25 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::mesh::Mesh;
 use crate::model::Proxy;
 use crate::objects::Objects;
-use crate::role::Role;
+use crate::role::ProxyRole;
 use crate::services::Services;
 use crate::status::Statuses;
 use crate::{gateway, istio};
 
 /// The objects in the route model.
 pub struct Translation {
-    pub gateways: BTreeMap<Role, Proxy>,
+    pub gateways: BTreeMap<ProxyRole, Proxy>,
     pub mesh: Mesh,
     pub statuses: Statuses,
 }
 
-pub fn translate(objects: &Objects, wanted: &BTreeSet<Role>) -> Translation {
+pub fn translate(objects: &Objects, wanted: &BTreeSet<ProxyRole>) -> Translation {
     let mut statuses = Statuses::default();
     let services = Services::new(objects, &mut statuses);
     let gateway::Translation { proxies: mut gateways, claims } =
         gateway::translate(objects, &services, &mut statuses);
     gateways.extend(istio::translate(&services, wanted, &mut statuses));
-    let has_sidecars = wanted.iter().any(|role| matches!(role, Role::Sidecar(_)));
+    let has_sidecars = wanted.iter().any(|role| matches!(role, ProxyRole::Sidecar(_)));
     let mesh = Mesh::new(objects, claims, has_sidecars, &mut statuses);
     Translation { gateways, mesh, statuses }
 }

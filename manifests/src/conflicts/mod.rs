@@ -3,5 +3,5 @@
 mod shadowed;
 mod shared_hosts;
 
-pub use self::shadowed::{Hidden, hidden, note_hidden};
+pub use self::shadowed::{Shadowed, find_shadowed, note_shadowed};
 pub use self::shared_hosts::note_shared_hosts;

@@ -6,27 +6,27 @@
 use std::collections::BTreeSet;
 
 use crate::hash::HashMap;
-use crate::model::{Match, Origin, Path, Proxy, Test, Text, VirtualHost};
+use crate::model::{KeyMatch, Match, Origin, Path, Proxy, TextMatch, VirtualHost};
 use crate::status::{Statuses, shadowed};
 
 /// How many earlier routes with a fitting path and header one route is compared with.
 const MAX_COMPARED: usize = 64;
 
-pub struct Hidden {
+pub struct Shadowed {
     route: Origin,
     by: Origin,
     host: String,
 }
 
-pub fn hidden(proxy: &Proxy) -> Vec<Hidden> {
+pub fn find_shadowed(proxy: &Proxy) -> Vec<Shadowed> {
     let hosts = proxy.tables.iter().flat_map(|table| &table.hosts);
-    hosts.filter(|host| host.own_routes().len() > 1).flat_map(|host| within(host)).collect()
+    hosts.filter(|host| host.own_routes().len() > 1).flat_map(|host| shadowed_in(host)).collect()
 }
 
 /// A route is named once, however many hosts and proxies it is hidden on.
-pub fn note_hidden<'a>(all: impl Iterator<Item = &'a Hidden>, statuses: &mut Statuses) {
+pub fn note_shadowed<'a>(all: impl Iterator<Item = &'a Shadowed>, statuses: &mut Statuses) {
     let mut said = HashMap::default();
-    for Hidden { route, by, host } in all.filter(|it| said.insert(&it.route, ()).is_none()) {
+    for Shadowed { route, by, host } in all.filter(|it| said.insert(&it.route, ()).is_none()) {
         let message = format!(
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
         );
@@ -34,18 +34,22 @@ pub fn note_hidden<'a>(all: impl Iterator<Item = &'a Hidden>, statuses: &mut Sta
     }
 }
 
-fn within(host: &VirtualHost) -> Vec<Hidden> {
+fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
     let routes: Vec<_> = (host.own_routes().iter())
         .filter_map(|route| Some((route.origin.as_ref()?, &route.matcher)))
         .map(|(origin, matcher)| (origin, matcher, matcher.path.stem().0.to_ascii_lowercase()))
         .collect();
     // A route can hide only those whose stem starts with its own, and that repeat its exact headers.
-    let mut earlier: HashMap<(&[u8], Option<&Test>), Vec<usize>> = HashMap::default();
+    let mut earlier: HashMap<(&[u8], Option<&KeyMatch>), Vec<usize>> = HashMap::default();
     let (mut lengths, mut found) = (BTreeSet::new(), Vec::new());
     for (index, (origin, matcher, stem)) in routes.iter().enumerate() {
         let stem = stem.as_bytes();
-        let exact =
-            || matcher.headers.iter().filter(|it| !it.invert && matches!(it.value, Text::Exact(_)));
+        let exact = || {
+            matcher
+                .headers
+                .iter()
+                .filter(|it| !it.invert && matches!(it.value, TextMatch::Exact(_)))
+        };
         let keys = lengths.range(..=stem.len()).flat_map(|length| {
             exact().map(Some).chain([None]).map(move |header| (&stem[..*length], header))
         });
@@ -54,7 +58,7 @@ fn within(host: &VirtualHost) -> Vec<Hidden> {
             candidates.filter(|it| routes[**it].0 != *origin && covers(routes[**it].1, matcher));
         if let Some(by) = hiding.min() {
             let host = host.domains.first().cloned().unwrap_or_default();
-            found.push(Hidden { route: (*origin).clone(), by: routes[*by].0.clone(), host });
+            found.push(Shadowed { route: (*origin).clone(), by: routes[*by].0.clone(), host });
         } else {
             lengths.insert(stem.len());
             earlier.entry((stem, exact().next_back())).or_default().push(index);
@@ -65,7 +69,7 @@ fn within(host: &VirtualHost) -> Vec<Hidden> {
 
 /// Whether `wide` takes every request that `narrow` takes.
 fn covers(wide: &Match, narrow: &Match) -> bool {
-    let implied = |wide: &[Test], narrow: &[Test]| {
+    let implied = |wide: &[KeyMatch], narrow: &[KeyMatch]| {
         wide.iter().all(|it| narrow.iter().any(|by| implies(by, it)))
     };
     (!wide.grpc || narrow.grpc)
@@ -98,16 +102,16 @@ fn covers_path(wide: &Match, narrow: &Match) -> bool {
         }
 }
 
-fn implies(given: &Test, test: &Test) -> bool {
+fn implies(given: &KeyMatch, test: &KeyMatch) -> bool {
     if given.name != test.name || given.invert || test.invert {
         return given == test;
     }
     match (&given.value, &test.value) {
-        (_, Text::Present) => true,
-        (Text::Exact(value) | Text::Prefix(value), Text::Prefix(prefix)) => {
+        (_, TextMatch::Present) => true,
+        (TextMatch::Exact(value) | TextMatch::Prefix(value), TextMatch::Prefix(prefix)) => {
             value.starts_with(prefix)
         }
-        (Text::Exact(value), Text::Regex(pattern)) => {
+        (TextMatch::Exact(value), TextMatch::Regex(pattern)) => {
             pattern.compile(true).is_some_and(|it| it.is_match(value))
         }
         (given, test) => given == test,
@@ -119,7 +123,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::takes;
+    use crate::model::request_matches;
     use crate::model::{Action, Pattern, Route};
     use crate::objects::{Kind, ObjectId};
 
@@ -133,7 +137,7 @@ mod tests {
         };
         let routes = matchers.iter().enumerate().map(route).collect();
         let host = VirtualHost { name: String::new(), domains: Vec::new(), routes, inherited: 0 };
-        within(&host)
+        shadowed_in(&host)
             .iter()
             .map(|it| (it.route.field.parse().unwrap(), it.by.field.parse().unwrap()))
             .collect()
@@ -182,9 +186,13 @@ mod tests {
                     _ => Path::Any,
                 };
                 let value = random
-                    .choice([Text::Present, Text::Exact(value.clone()), Text::Prefix(value)])
+                    .choice([
+                        TextMatch::Present,
+                        TextMatch::Exact(value.clone()),
+                        TextMatch::Prefix(value),
+                    ])
                     .unwrap();
-                let test = Test { name: "h".to_owned(), value, invert: random.u8(..4) == 0 };
+                let test = KeyMatch { name: "h".to_owned(), value, invert: random.u8(..4) == 0 };
                 let headers = random.bool().then_some(test).into_iter().collect();
                 Match { path, headers, ignore_case: random.u8(..4) == 0, ..Match::default() }
             };
@@ -196,7 +204,8 @@ mod tests {
                 }) {
                     let headers: Vec<_> = value.map(|value| ("h", value)).into_iter().collect();
                     let (wide, narrow) = (&matchers[by], &matchers[route]);
-                    let escapes = takes(narrow, path, &headers) && !takes(wide, path, &headers);
+                    let escapes = request_matches(narrow, path, &headers)
+                        && !request_matches(wide, path, &headers);
                     assert!(by < route && !escapes, "{wide:?} before {narrow:?}: {path} {value:?}");
                 }
             }

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::hash::HashMap;
 use crate::model::Proxy;
 use crate::objects::gateway_api::{GrpcRoute, HttpRoute};
-use crate::objects::hostnames::{every_pattern_over, host_name, qualify};
+use crate::objects::hostnames::{all_covering_patterns, host_name, qualify};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Kind, ObjectId, Objects};
-use crate::role::Role;
+use crate::role::ProxyRole;
 use crate::status::{CONFLICTED, Condition, Statuses};
 
 /// The objects of one API that claim each host, which may be a wildcard.
@@ -29,7 +29,7 @@ impl<'a> Claims<'a> {
 
 pub fn note_shared_hosts(
     objects: &Objects,
-    gateways: &BTreeMap<Role, Proxy>,
+    gateways: &BTreeMap<ProxyRole, Proxy>,
     statuses: &mut Statuses,
 ) {
     let has = |kind| objects.of_kind(kind).next().is_some();
@@ -41,7 +41,7 @@ pub fn note_shared_hosts(
     for (narrow, wide) in [(&istio, &gateway_api), (&gateway_api, &istio)] {
         for (host, ours) in &narrow.0 {
             let Some(other) =
-                every_pattern_over(host).find_map(|it| wide.0.get(it.as_str())?.first())
+                all_covering_patterns(host).find_map(|it| wide.0.get(it.as_str())?.first())
             else {
                 continue;
             };
@@ -72,7 +72,7 @@ pub fn note_shared_hosts(
 /// By what the objects say, so that a file without its Gateways is checked too, and by what their listeners add.
 fn claims<'a>(
     objects: &'a Objects,
-    gateways: &'a BTreeMap<Role, Proxy>,
+    gateways: &'a BTreeMap<ProxyRole, Proxy>,
 ) -> (Claims<'a>, Claims<'a>) {
     let (mut istio, mut gateway_api) = (Claims::default(), Claims::default());
     for (object, spec) in objects.all::<VirtualService>() {

@@ -4,11 +4,11 @@ use humantime::format_duration;
 
 use super::explanation::{Outcome, Portion, Target};
 use crate::model::{
-    Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Seen, Session,
-    Share, split_port,
+    Abort, Action, Backend, Forward, NormalizedRequest, Path, Redirect, RedirectPort, Rewrite,
+    Route, Session, Share, split_port,
 };
 
-pub fn outcome(route: &Route, request: &Seen) -> Outcome {
+pub fn outcome(route: &Route, request: &NormalizedRequest) -> Outcome {
     let path = |rewrite: &Option<Rewrite>| match rewrite {
         Some(rewrite) => rewritten(&request.path, &route.matcher.path, rewrite),
         None => request.path.clone(),
@@ -104,7 +104,7 @@ fn substitute(with: &str, groups: &regex::Captures<'_>) -> String {
 }
 
 /// The scheme, host and port of the `Location`.
-fn redirect_origin(redirect: &Redirect, request: &Seen) -> String {
+fn redirect_origin(redirect: &Redirect, request: &NormalizedRequest) -> String {
     let scheme = redirect.scheme.as_ref().unwrap_or(&request.scheme);
     let (host, port) = match &redirect.host {
         Some(host) => (host.as_str(), None),
@@ -123,7 +123,7 @@ fn redirect_origin(redirect: &Redirect, request: &Seen) -> String {
 
 fn policies(route: &Route, forward: &Forward) -> Vec<String> {
     let mut all = Vec::new();
-    all.extend(route.guard.as_ref().map(|it| format!("only if {} allows it", it.cluster.name)));
+    all.extend(route.ext_authz.as_ref().map(|it| format!("only if {} allows it", it.cluster.name)));
     all.extend(forward.session.as_deref().map(|session| match session {
         Session::Cookie { name, .. } => format!("the cookie {name} keeps a client with one host"),
         Session::Header { name } => format!("the header {name} keeps a client with one host"),
@@ -151,10 +151,10 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
             );
         }
     }
-    if let Some((delay, share)) = route.faults.delay {
+    if let Some((delay, share)) = route.fault_injection.delay {
         all.push(format!("{}% delayed by {}", share.as_percent(), format_duration(delay)));
     }
-    all.extend(route.faults.abort.map(|(abort, share)| match abort {
+    all.extend(route.fault_injection.abort.map(|(abort, share)| match abort {
         Abort::Http(status) => format!("{}% aborted with {status}", share.as_percent()),
         Abort::Grpc(status) => {
             format!("{}% aborted with the gRPC status {status}", share.as_percent())

@@ -9,10 +9,11 @@ use ipnet::IpNet;
 
 pub use self::explanation::{Explanation, Outcome, Portion, Rule, Target};
 use crate::model::{
-    Chain, Listener, Manner, Origin, Proxy, Request, Seen, Serve, Table, split_port,
+    FilterChain, HttpMode, Listener, NetworkFilter, NormalizedRequest, Origin, Proxy, Request,
+    RouteTable, split_port,
 };
 use crate::objects::Objects;
-use crate::role::Role;
+use crate::role::ProxyRole;
 use crate::translate::translate;
 
 const MAX_ALSO_MATCHED: usize = 10;
@@ -22,24 +23,24 @@ pub enum ExplainError {
     #[error("{0}")]
     Request(String),
     #[error("no object gives {0} anything to serve")]
-    NoSuchRole(Role),
+    NoSuchRole(ProxyRole),
 }
 
 /// At a sidecar, an `http` URL goes to its HTTP proxy unless its host is an IP address; all else is redirected traffic.
 pub fn explain(
     objects: &Objects,
-    role: &Role,
+    role: &ProxyRole,
     request: &Request,
 ) -> Result<Explanation, ExplainError> {
-    let request = Seen::of(request).map_err(ExplainError::Request)?;
+    let request = NormalizedRequest::of(request).map_err(ExplainError::Request)?;
     let mut translation = translate(objects, &BTreeSet::from([role.clone()]));
     let proxy = match role {
-        Role::Sidecar(namespace) => Some(translation.mesh.proxy(namespace)),
+        ProxyRole::Sidecar(namespace) => Some(translation.mesh.proxy(namespace)),
         _ => translation.gateways.remove(role),
     };
     let proxy = proxy.ok_or_else(|| ExplainError::NoSuchRole(role.clone()))?;
     let mut explanation = Explanation::default();
-    match follow(&proxy, &request, &mut explanation) {
+    match trace(&proxy, &request, &mut explanation) {
         Ok(outcome) => explanation.outcome = outcome,
         Err(reason) => explanation.outcome = Outcome::Close { reason },
     }
@@ -47,7 +48,11 @@ pub fn explain(
 }
 
 /// The error says why the connection gets no answer.
-fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Result<Outcome, String> {
+fn trace(
+    proxy: &Proxy,
+    request: &NormalizedRequest,
+    explanation: &mut Explanation,
+) -> Result<Outcome, String> {
     let listener = listener(proxy, request)?;
     explanation.listener = Some(listener.address.to_string());
     let is_tls = matches!(request.scheme.as_str(), "https" | "tls");
@@ -56,9 +61,9 @@ fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Resul
         Some(name) => format!("nothing on this port serves the TLS server name {name}"),
         None => "this port serves only TLS with a known server name".to_owned(),
     })?;
-    match &chain.serve {
+    match &chain.filter {
         _ if chain.tls.is_some() && !is_tls => Err("this port expects TLS".to_owned()),
-        Serve::Tcp(backends) => {
+        NetworkFilter::Tcp(backends) => {
             explanation.route = chain.origin.as_ref().map(rule);
             let backends = action::targets(backends, None);
             if backends.is_empty() {
@@ -67,20 +72,22 @@ fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Resul
                 Ok(Outcome::Connect { backends })
             }
         }
-        Serve::Http { .. } if is_tls && chain.tls.is_none() => {
+        NetworkFilter::Http { .. } if is_tls && chain.tls.is_none() => {
             Err("this port does not take TLS".to_owned())
         }
-        Serve::Http { table, .. } => {
+        NetworkFilter::Http { table, .. } => {
             let table = proxy.tables.iter().find(|it| it.name == *table);
             Ok(route(table.ok_or("its route table is missing")?, request, explanation))
         }
     }
 }
 
-fn listener<'a>(proxy: &'a Proxy, request: &Seen) -> Result<&'a Listener, String> {
+fn listener<'a>(proxy: &'a Proxy, request: &NormalizedRequest) -> Result<&'a Listener, String> {
     let open = || proxy.listeners.iter().filter(|listener| !listener.chains.is_empty());
     let is_http_proxy = |it: &&Listener| {
-        it.chains.iter().any(|it| matches!(it.serve, Serve::Http { manner: Manner::HttpProxy, .. }))
+        it.chains
+            .iter()
+            .any(|it| matches!(it.filter, NetworkFilter::Http { mode: HttpMode::HttpProxy, .. }))
     };
     let by_name = request.scheme == "http" && request.address().is_none();
     let on_port = || open().filter(|it| it.address.port() == request.port);
@@ -98,11 +105,11 @@ fn listener<'a>(proxy: &'a Proxy, request: &Seen) -> Result<&'a Listener, String
 
 fn chain<'a>(
     listener: &'a Listener,
-    request: &Seen,
+    request: &NormalizedRequest,
     server_name: Option<&str>,
-) -> Option<&'a Chain> {
+) -> Option<&'a FilterChain> {
     /// `fit` is `None` for a chain that does not match, and greater for a closer match.
-    fn narrow(chains: &mut Vec<&Chain>, fit: impl Fn(&Chain) -> Option<usize>) {
+    fn narrow(chains: &mut Vec<&FilterChain>, fit: impl Fn(&FilterChain) -> Option<usize>) {
         let best = chains.iter().filter_map(|chain| fit(chain)).max();
         chains.retain(|chain| best.is_some() && fit(chain) == best);
     }
@@ -138,7 +145,11 @@ fn name_fit(names: &[String], host: &str, least: usize) -> Option<usize> {
     names.iter().filter_map(fit).max()
 }
 
-fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcome {
+fn route(
+    table: &RouteTable,
+    request: &NormalizedRequest,
+    explanation: &mut Explanation,
+) -> Outcome {
     let not_found = |reason| Outcome::Respond { status: 404, reason };
     let authority = request.authority.to_ascii_lowercase();
     let name = if table.ignore_port { split_port(&authority).0 } else { &authority };

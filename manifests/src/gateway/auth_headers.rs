@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::hash::HashMap;
-use crate::model::{Action, Dialect, Hosts, Route, Table, header_spellings};
+use crate::model::{Action, AuthProtocol, Discovery, Route, RouteTable, header_spellings};
 
 /// Clients, or the proxy, must go on sending these, whatever an auth service does with them.
-const ORDINARY: [&str; 7] = [
+const NEVER_STRIPPED: [&str; 7] = [
     "authorization",
     "cookie",
     "content-length",
@@ -19,62 +19,66 @@ const ORDINARY: [&str; 7] = [
 ];
 
 /// By hosts, since one Service can be behind several clusters.
-type Believed = HashMap<Hosts, BTreeSet<String>>;
+type TrustedHeaders = HashMap<Discovery, BTreeSet<String>>;
 
-pub fn remove_forgeries(tables: &mut [Table]) {
-    let mut believed = Believed::default();
+pub fn strip_spoofed_headers(tables: &mut [RouteTable]) {
+    let mut trusted = TrustedHeaders::default();
     let routes = tables.iter().flat_map(|table| &table.hosts).flat_map(|host| &host.routes);
-    routes.for_each(|route| collect(route, &mut believed));
-    if believed.is_empty() {
+    routes.for_each(|route| collect(route, &mut trusted));
+    if trusted.is_empty() {
         return;
     }
     // By address, so that a route which stands in many virtual hosts stays one. The first keeps the address in use.
     let mut done: HashMap<*const Route, (Arc<Route>, Arc<Route>)> = HashMap::default();
     for host in tables.iter_mut().flat_map(|table| &mut table.hosts) {
         for route in &mut Arc::make_mut(host).routes {
-            let (_, cleaned) = done.entry(Arc::as_ptr(route)).or_insert_with(|| {
-                let mut cleaned = Route::clone(route);
-                clean(&mut cleaned, &believed);
-                (route.clone(), Arc::new(cleaned))
+            let (_, stripped) = done.entry(Arc::as_ptr(route)).or_insert_with(|| {
+                let mut stripped = Route::clone(route);
+                strip(&mut stripped, &trusted);
+                (route.clone(), Arc::new(stripped))
             });
-            *route = cleaned.clone();
+            *route = stripped.clone();
         }
     }
 }
 
-fn backends(route: &Route) -> impl Iterator<Item = &Hosts> {
+fn backends(route: &Route) -> impl Iterator<Item = &Discovery> {
     let forward = if let Action::Forward(forward) = &route.action { Some(forward) } else { None };
-    forward.into_iter().flat_map(|it| it.usable()).map(|(_, cluster)| &cluster.hosts)
+    forward.into_iter().flat_map(|it| it.usable()).map(|(_, cluster)| &cluster.discovery)
 }
 
 /// The headers that its service may set, or `None` if that may set any.
-fn listed(route: &Route) -> Option<&[String]> {
-    match route.guard.as_ref().map(|it| &it.question.dialect) {
+fn auth_response_headers(route: &Route) -> Option<&[String]> {
+    match route.ext_authz.as_ref().map(|it| &it.request.protocol) {
         None => Some(&[]),
-        Some(Dialect::Http { copied, .. }) if !copied.is_empty() => Some(copied),
+        Some(AuthProtocol::Http { copied, .. }) if !copied.is_empty() => Some(copied),
         Some(_) => None,
     }
 }
 
-fn collect(route: &Route, believed: &mut Believed) {
+fn collect(route: &Route, trusted: &mut TrustedHeaders) {
     if let Action::Split(shares) = &route.action {
-        shares.iter().for_each(|(_, share)| collect(share, believed));
+        shares.iter().for_each(|(_, share)| collect(share, trusted));
     }
-    for name in listed(route).into_iter().flatten().filter(|it| !ORDINARY.contains(&it.as_str())) {
+    for name in auth_response_headers(route)
+        .into_iter()
+        .flatten()
+        .filter(|it| !NEVER_STRIPPED.contains(&it.as_str()))
+    {
         for hosts in backends(route) {
-            believed.entry(hosts.clone()).or_default().insert(name.clone());
+            trusted.entry(hosts.clone()).or_default().insert(name.clone());
         }
     }
 }
 
-fn clean(route: &mut Route, believed: &Believed) {
+fn strip(route: &mut Route, trusted: &TrustedHeaders) {
     if let Action::Split(shares) = &mut route.action {
-        shares.iter_mut().for_each(|(_, share)| clean(share, believed));
+        shares.iter_mut().for_each(|(_, share)| strip(share, trusted));
     }
     // Removals come after the service has answered, and so must spare what it may have set.
-    let Some(own) = listed(route) else { return };
-    let names = backends(route).filter_map(|it| believed.get(it)).flatten();
-    let mut forged: BTreeSet<_> = names.flat_map(|it| header_spellings(it)).collect();
-    forged.retain(|it| !own.contains(it));
-    route.request_headers.remove.extend(forged);
+    let Some(own) = auth_response_headers(route) else { return };
+    let names = backends(route).filter_map(|it| trusted.get(it)).flatten();
+    let mut spoofed: BTreeSet<_> = names.flat_map(|it| header_spellings(it)).collect();
+    spoofed.retain(|it| !own.contains(it));
+    route.request_headers.remove.extend(spoofed);
 }

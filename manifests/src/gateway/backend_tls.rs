@@ -24,7 +24,7 @@ pub struct Policy<'a> {
     /// Lacks a client certificate. With an error, nothing may be sent to the policy's targets.
     pub tls: Result<ClientTls, Problem>,
     /// Why it has no hold on some of its targets.
-    misses: Vec<Problem>,
+    target_errors: Vec<Problem>,
     unresolved: Vec<Problem>,
 }
 
@@ -43,8 +43,8 @@ impl<'a> Policies<'a> {
             let mut unresolved = Vec::new();
             let tls = client_tls(references, &object.id, &spec.validation, &mut unresolved);
             let claim = |target| policies.claim(references.objects, object, target).err();
-            let misses = spec.target_refs.iter().filter_map(claim).collect();
-            policies.all.push(Policy { object, spec, tls, misses, unresolved });
+            let target_errors = spec.target_refs.iter().filter_map(claim).collect();
+            policies.all.push(Policy { object, spec, tls, target_errors, unresolved });
         }
         policies
     }
@@ -83,7 +83,7 @@ impl<'a> Policies<'a> {
 
     /// The policy for the named port goes before that for the whole Service. `user` becomes an ancestor of all
     /// that name the Service.
-    pub fn consult(
+    pub fn lookup(
         &mut self,
         namespace: &'a str,
         service: &'a str,
@@ -99,7 +99,7 @@ impl<'a> Policies<'a> {
     }
 
     pub fn report(&self, statuses: &mut Statuses) {
-        for Policy { object, spec, tls, misses, unresolved } in &self.all {
+        for Policy { object, spec, tls, target_errors, unresolved } in &self.all {
             let targets = || spec.target_refs.iter().map(|target| &target.to);
             let users =
                 targets().filter_map(|to| self.users.get(&(&*object.id.namespace, &*to.name)));
@@ -116,8 +116,10 @@ impl<'a> Policies<'a> {
                     ..parent_ref(&ObjectId::new(Kind::Service, &object.id.namespace, &to.name))
                 }));
             }
-            let conditions =
-                [accepted(tls.as_ref().err().into_iter().chain(misses)), resolved_refs(unresolved)];
+            let conditions = [
+                accepted(tls.as_ref().err().into_iter().chain(target_errors)),
+                resolved_refs(unresolved),
+            ];
             statuses.of(object).ancestors.extend(ancestors.into_iter().map(|ancestor_ref| {
                 AncestorStatus {
                     ancestor_ref,

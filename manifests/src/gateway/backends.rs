@@ -6,10 +6,10 @@ use super::backend_tls::Policies;
 use super::problem::{INVALID_KIND, Problem};
 use super::references::References;
 use crate::hash::HashMap;
-use crate::model::{ClientTls, Cluster, Protocol, Secret};
-use crate::objects::gateway_api::Target;
+use crate::model::{ClientTls, Cluster, Secret, UpstreamProtocol};
+use crate::objects::gateway_api::BackendTarget;
 use crate::objects::{Kind, ObjectId, kube};
-use crate::services::{Services, Side};
+use crate::services::{ProxyKind, Services};
 
 /// The proxies that will send to a backend.
 #[derive(Clone)]
@@ -17,7 +17,7 @@ pub struct Client<'a> {
     /// The Gateway or Service that the route is attached to, if that exists.
     pub parent: Option<&'a ObjectId>,
     pub namespace: &'a str,
-    pub side: Side,
+    pub side: ProxyKind,
     /// The same for all clients with this parent.
     pub certificate: Option<Arc<Secret>>,
 }
@@ -49,9 +49,9 @@ impl Traffic {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Wish<'a> {
+struct ClusterKey<'a> {
     parent: Option<&'a ObjectId>,
-    side: Side,
+    side: ProxyKind,
     client_namespace: &'a str,
     namespace: &'a str,
     name: &'a str,
@@ -63,7 +63,7 @@ pub struct Backends<'a, 's> {
     pub references: &'s References<'a>,
     services: &'s Services<'s>,
     pub policies: Policies<'a>,
-    known: HashMap<Wish<'a>, Result<Arc<Cluster>, Problem>>,
+    known: HashMap<ClusterKey<'a>, Result<Arc<Cluster>, Problem>>,
 }
 
 impl<'a, 's> Backends<'a, 's> {
@@ -83,7 +83,7 @@ impl<'a, 's> Backends<'a, 's> {
         client: &Client<'a>,
         traffic: Traffic,
         unresolved: &mut Vec<Problem>,
-    ) -> impl FnMut(&'a Target) -> Result<Arc<Cluster>, Arc<str>> {
+    ) -> impl FnMut(&'a BackendTarget) -> Result<Arc<Cluster>, Arc<str>> {
         move |target| {
             self.resolve(route, client, traffic, target).map_err(|problem| {
                 if !unresolved.contains(&problem) {
@@ -99,7 +99,7 @@ impl<'a, 's> Backends<'a, 's> {
         route: &'a ObjectId,
         client: &Client<'a>,
         traffic: Traffic,
-        Target { to, port, speaks_grpc }: &'a Target,
+        BackendTarget { to, port, speaks_grpc }: &'a BackendTarget,
     ) -> Result<Arc<Cluster>, Problem> {
         if !to.is(Kind::Service) {
             return Err(Problem::new(
@@ -108,10 +108,10 @@ impl<'a, 's> Backends<'a, 's> {
             ));
         }
         // In the mesh a route exposes nothing new, and so needs no ReferenceGrant.
-        if client.side == Side::Gateway {
+        if client.side == ProxyKind::Gateway {
             self.references.permit(route, Kind::Service, to)?;
         }
-        let wish = Wish {
+        let key = ClusterKey {
             parent: client.parent,
             side: client.side,
             client_namespace: client.namespace,
@@ -120,16 +120,20 @@ impl<'a, 's> Backends<'a, 's> {
             port: port.unwrap_or_default(),
             traffic: if *speaks_grpc { Traffic::Grpc } else { traffic },
         };
-        if let Some(known) = self.known.get(&wish) {
+        if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
-        let cluster = self.cluster(wish, client);
-        self.known.insert(wish, cluster.clone());
+        let cluster = self.cluster(key, client);
+        self.known.insert(key, cluster.clone());
         cluster
     }
 
-    fn cluster(&mut self, wish: Wish<'a>, client: &Client<'a>) -> Result<Arc<Cluster>, Problem> {
-        let Wish { namespace, name, port, traffic, .. } = wish;
+    fn cluster(
+        &mut self,
+        key: ClusterKey<'a>,
+        client: &Client<'a>,
+    ) -> Result<Arc<Cluster>, Problem> {
+        let ClusterKey { namespace, name, port, traffic, .. } = key;
         let mut cluster =
             (self.services.backend(client.side, client.namespace, namespace, name, port))
                 .map_err(|why| Problem::new("BackendNotFound", why))?;
@@ -142,11 +146,11 @@ impl<'a, 's> Backends<'a, 's> {
             service.ports.iter().find(|it| it.port == port && it.is_tcp())
         });
 
-        if traffic == Traffic::Grpc && cluster.protocol != Protocol::Http2 {
-            variant(&mut cluster, "h2").protocol = Protocol::Http2;
+        if traffic == Traffic::Grpc && cluster.protocol != UpstreamProtocol::Http2 {
+            variant(&mut cluster, "h2").protocol = UpstreamProtocol::Http2;
         }
         let port_name = declared.map(|it| &*it.name);
-        if let Some(policy) = self.policies.consult(namespace, name, port_name, client.parent) {
+        if let Some(policy) = self.policies.lookup(namespace, name, port_name, client.parent) {
             let id = &policy.object.id;
             let tls = policy.tls.clone().map_err(|problem| {
                 Problem::new(
@@ -156,7 +160,7 @@ impl<'a, 's> Backends<'a, 's> {
             })?;
             let cluster = variant(&mut cluster, "tls");
             cluster.tls = Some(ClientTls { certificate: client.certificate.clone(), ..tls });
-            cluster.tuning.names_from_host = false;
+            cluster.settings.names_from_host = false;
             cluster.sources.push(id.clone());
         }
         let needs_tls = |protocol: &str| {

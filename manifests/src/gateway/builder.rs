@@ -5,28 +5,28 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::backends::Client;
 use super::class::refuse_parameters;
-use super::listener::Listener;
+use super::listener::ListenerBuilder;
 use super::ports;
-use super::problem::{Problem, accepted, resolved_refs, verdict};
+use super::problem::{Problem, accepted, positive_condition, resolved_refs};
 use super::references::References;
-use super::route_budget::MAX_ENTRIES;
-use crate::model::{End, Proxy};
+use super::route_budget::MAX_ROUTES;
+use crate::model::{Proxy, TlsSide};
 use crate::objects::gateway_api::{Gateway, GatewayClass, IP_ADDRESS};
 use crate::objects::{Object, ObjectId};
-use crate::role::Role;
-use crate::services::Side;
+use crate::role::ProxyRole;
+use crate::services::ProxyKind;
 use crate::status::{ACCEPTED, Address, Condition, PROGRAMMED, Statuses};
 
-pub struct Site<'a> {
+pub struct GatewayBuilder<'a> {
     pub object: &'a Object,
-    pub listeners: Vec<Listener<'a>>,
+    pub listeners: Vec<ListenerBuilder<'a>>,
     pub client: Client<'a>,
     /// What each listener binds.
     pub addresses: Vec<IpAddr>,
-    /// How much of [`MAX_ENTRIES`] is left.
-    pub room: usize,
+    /// How much of [`MAX_ROUTES`] is left.
+    pub routes_left: usize,
     /// The ReferenceGrants and Namespaces without which it would serve less.
-    pub consents: BTreeSet<&'a ObjectId>,
+    pub permitting_objects: BTreeSet<&'a ObjectId>,
     spec: &'a Gateway,
     class: &'a Object,
     refusal: Option<Problem>,
@@ -35,34 +35,35 @@ pub struct Site<'a> {
     unresolved: Vec<Problem>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> GatewayBuilder<'a> {
     pub fn new(
         references: &References<'a>,
         (object, spec): (&'a Object, &'a Gateway),
         (class, class_spec): (&'a Object, &GatewayClass),
-    ) -> Site<'a> {
+    ) -> GatewayBuilder<'a> {
         let id = &object.id;
         let mut unresolved = Vec::new();
         let certificate = spec.tls.backend.client_certificate_ref.as_ref().and_then(|to| {
-            let loaded = references.certificate(id, to, End::Client, "InvalidClientCertificateRef");
+            let loaded =
+                references.certificate(id, to, TlsSide::Client, "InvalidClientCertificateRef");
             loaded.map_err(|problem| unresolved.push(problem)).ok()
         });
-        let mut site = Site {
+        let mut builder = GatewayBuilder {
             object,
             listeners: spec
                 .listeners
                 .iter()
-                .map(|it| Listener::new(references, object, spec, it))
+                .map(|it| ListenerBuilder::new(references, object, spec, it))
                 .collect(),
             client: Client {
                 parent: Some(id),
                 namespace: &id.namespace,
-                side: Side::Gateway,
+                side: ProxyKind::Gateway,
                 certificate,
             },
             addresses: Vec::new(),
-            room: MAX_ENTRIES,
-            consents: BTreeSet::new(),
+            routes_left: MAX_ROUTES,
+            permitting_objects: BTreeSet::new(),
             spec,
             class,
             refusal: refuse_parameters(class, &class_spec.parameters_ref)
@@ -70,9 +71,9 @@ impl<'a> Site<'a> {
             unbound: None,
             unresolved,
         };
-        site.consents.extend(references.take_used());
-        site.choose_addresses();
-        site
+        builder.permitting_objects.extend(references.take_used());
+        builder.choose_addresses();
+        builder
     }
 
     fn choose_addresses(&mut self) {
@@ -104,8 +105,8 @@ impl<'a> Site<'a> {
     }
 
     /// Once all routes are attached.
-    pub fn finish(self, statuses: &mut Statuses) -> (Role, Proxy) {
-        let outage =
+    pub fn finish(self, statuses: &mut Statuses) -> (ProxyRole, Proxy) {
+        let gateway_problem =
             self.refusal.as_ref().or(self.unbound.as_ref()).filter(|_| self.addresses.is_empty());
         let status = statuses.of(self.object);
         status.conditions = vec![self.accepted(), self.resolved_refs(), self.programmed()];
@@ -114,7 +115,7 @@ impl<'a> Site<'a> {
             let r#type = "InsecureFrontendValidationMode";
             status.conditions.push(Condition::new(r#type, true, "ConfigurationChanged", message));
         }
-        status.listeners = self.listeners.iter().map(|it| it.status(outage)).collect();
+        status.listeners = self.listeners.iter().map(|it| it.status(gateway_problem)).collect();
         if !self.spec.addresses.is_empty() {
             let bound = |address: &IpAddr| Address {
                 r#type: IP_ADDRESS.into(),
@@ -125,11 +126,15 @@ impl<'a> Site<'a> {
 
         let id = &self.object.id;
         let mut proxy = ports::assemble(id, self.listeners, &self.addresses);
-        proxy.sources = [&self.class.id, id].into_iter().chain(self.consents).cloned().collect();
-        (Role::Gateway { namespace: id.namespace.to_string(), name: id.name.to_string() }, proxy)
+        proxy.sources =
+            [&self.class.id, id].into_iter().chain(self.permitting_objects).cloned().collect();
+        (
+            ProxyRole::Gateway { namespace: id.namespace.to_string(), name: id.name.to_string() },
+            proxy,
+        )
     }
 
-    fn names(&self, is_wanted: fn(&Listener<'_>) -> bool) -> String {
+    fn names(&self, is_wanted: fn(&ListenerBuilder<'_>) -> bool) -> String {
         let wanted = self.listeners.iter().filter(|it| is_wanted(it));
         wanted.map(|it| &*it.spec.name).collect::<Vec<_>>().join(", ")
     }
@@ -158,9 +163,13 @@ impl<'a> Site<'a> {
     fn programmed(&self) -> Condition {
         let invalid = match &self.refusal {
             Some(refusal) => Some(Problem::new("Invalid", refusal.message.clone())),
-            None if self.listeners.iter().any(Listener::can_serve) => None,
+            None if self.listeners.iter().any(ListenerBuilder::can_serve) => None,
             None => Some(Problem::new("Invalid", "none of its listeners can serve")),
         };
-        verdict(PROGRAMMED, "its snapshot is compiled", invalid.as_ref().or(self.unbound.as_ref()))
+        positive_condition(
+            PROGRAMMED,
+            "its snapshot is compiled",
+            invalid.as_ref().or(self.unbound.as_ref()),
+        )
     }
 }

@@ -6,26 +6,26 @@ use chancery_proto::reading::quote;
 
 use super::problem::{INVALID_KIND, Problem};
 use crate::model::{
-    Cors, Dialect, Edits, HeaderEdits, Pattern, Question, Redirect, RedirectPort, Rewrite, Share,
-    Text, check_header_edit,
+    AuthProtocol, AuthRequest, Cors, HeaderChanges, HeaderEdits, Pattern, Redirect, RedirectPort,
+    Rewrite, Share, TextMatch, check_header_edit,
 };
 use crate::objects::gateway_api::{
-    AuthFilter, AuthSettings, CorsFilter, Filter, Header, HeaderFilter, PathModifier,
-    RedirectFilter, Target,
+    AuthFilter, AuthSettings, BackendTarget, CorsFilter, Filter, Header, HeaderFilter,
+    PathModifier, RedirectFilter,
 };
 
 /// The effects that Envoy can have only on a whole route.
 #[derive(Default)]
-pub struct Handling {
+pub struct RouteFilters {
     pub path: Option<Rewrite>,
-    pub redirect: Option<Redirection>,
+    pub redirect: Option<PendingRedirect>,
     pub cors: Option<Arc<Cors>>,
-    pub mirrors: Vec<(Target, Share)>,
-    pub guard: Option<(Target, Question)>,
+    pub mirrors: Vec<(BackendTarget, Share)>,
+    pub ext_authz: Option<(BackendTarget, AuthRequest)>,
 }
 
-/// Whether the filter adds to a [`Handling`].
-pub fn needs_route(filter: &Filter) -> bool {
+/// Whether the filter adds to a [`RouteFilters`].
+pub fn needs_own_route(filter: &Filter) -> bool {
     filter.url_rewrite.as_ref().is_some_and(|it| it.path.is_some())
         || filter.request_redirect.is_some()
         || filter.cors.is_some()
@@ -35,17 +35,17 @@ pub fn needs_route(filter: &Filter) -> bool {
 
 /// Where requests come in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Entrance {
+pub struct ListenerPort {
     pub is_https: bool,
     pub port: u16,
 }
 
 /// A redirect whose port may still depend on the entrance.
-pub struct Redirection(Redirect);
+pub struct PendingRedirect(Redirect);
 
-impl Redirection {
-    fn new(filter: &RedirectFilter) -> Result<Redirection, String> {
-        Ok(Redirection(Redirect {
+impl PendingRedirect {
+    fn new(filter: &RedirectFilter) -> Result<PendingRedirect, String> {
+        Ok(PendingRedirect(Redirect {
             status: filter.status_code,
             scheme: filter.scheme.clone(),
             host: filter.hostname.clone(),
@@ -54,13 +54,14 @@ impl Redirection {
         }))
     }
 
-    pub fn at(&self, entrance: Entrance) -> Redirect {
+    pub fn at(&self, listener_port: ListenerPort) -> Redirect {
         let scheme = self.0.scheme.as_deref();
-        let usual = if scheme.map_or(entrance.is_https, |it| it == "https") { 443 } else { 80 };
+        let usual =
+            if scheme.map_or(listener_port.is_https, |it| it == "https") { 443 } else { 80 };
         let port = match self.0.port {
             RedirectPort::Number(port) => port,
             _ if scheme.is_some() => usual,
-            _ => entrance.port,
+            _ => listener_port.port,
         };
         let port =
             if port == usual { RedirectPort::Default(port) } else { RedirectPort::Number(port) };
@@ -69,15 +70,18 @@ impl Redirection {
 }
 
 /// The first filter that may be there to keep requests out, and that cannot be run. It must not be skipped.
-pub fn barrier(filters: &[Filter], field: &str) -> Option<Problem> {
+pub fn unsupported_filter(filters: &[Filter], field: &str) -> Option<Problem> {
     let what = filters.iter().find_map(|filter| filter.extension_ref.as_ref())?.describe();
     let message = format!("the filter {what} is not supported, so {field} refuses its requests");
     Some(Problem::new(INVALID_KIND, message))
 }
 
 /// Adds to `handling`, where a later filter takes the place of an earlier one of its type, unless that is a guard.
-pub fn translate(filters: &[Filter], handling: &mut Handling) -> Result<Edits, String> {
-    let mut edits = Edits::default();
+pub fn translate(
+    filters: &[Filter],
+    route_filters: &mut RouteFilters,
+) -> Result<HeaderChanges, String> {
+    let mut edits = HeaderChanges::default();
     for filter in filters {
         if let Some(headers) = &filter.request_header_modifier {
             edits.request = header_edits(headers, Some(&mut edits.host))?;
@@ -87,16 +91,17 @@ pub fn translate(filters: &[Filter], handling: &mut Handling) -> Result<Edits, S
         }
         if let Some(url) = &filter.url_rewrite {
             edits.host = url.hostname.clone().or(edits.host);
-            handling.path = url.path.as_ref().map(rewrite).transpose()?.or(handling.path.take());
+            route_filters.path =
+                url.path.as_ref().map(rewrite).transpose()?.or(route_filters.path.take());
         }
         if let Some(redirect) = &filter.request_redirect {
-            handling.redirect = Some(Redirection::new(redirect)?);
+            route_filters.redirect = Some(PendingRedirect::new(redirect)?);
         }
         if let Some(filter) = &filter.cors {
-            handling.cors = Some(Arc::new(cors(filter)));
+            route_filters.cors = Some(Arc::new(cors(filter)));
         }
         if let Some(auth) = &filter.external_auth
-            && handling.guard.replace(guard(auth)).is_some()
+            && route_filters.ext_authz.replace(auth_request(auth)).is_some()
         {
             return Err("a request can pass only one ExternalAuth filter".to_owned());
         }
@@ -105,7 +110,7 @@ pub fn translate(filters: &[Filter], handling: &mut Handling) -> Result<Edits, S
                 Some(fraction) => Share::fraction(fraction.numerator, fraction.denominator),
                 None => Share::fraction(mirror.percent.unwrap_or(100), 100),
             };
-            handling.mirrors.push((mirror.backend_ref.clone(), share));
+            route_filters.mirrors.push((mirror.backend_ref.clone(), share));
         }
     }
     Ok(edits)
@@ -156,23 +161,23 @@ fn rewrite(modifier: &PathModifier) -> Result<Rewrite, String> {
     Ok(if whole.is_some() { Rewrite::Whole(path) } else { Rewrite::Segments(path) })
 }
 
-fn guard(filter: &AuthFilter) -> (Target, Question) {
+fn auth_request(filter: &AuthFilter) -> (BackendTarget, AuthRequest) {
     let defaults = AuthSettings::default();
     let settings = filter.grpc.as_ref().or(filter.http.as_ref()).unwrap_or(&defaults);
     let lower = |names: &[String]| names.iter().map(|it| it.to_ascii_lowercase()).collect();
-    let target = Target { speaks_grpc: filter.is_grpc(), ..filter.backend_ref.clone() };
-    let dialect = if filter.is_grpc() {
-        Dialect::Grpc {
+    let target = BackendTarget { speaks_grpc: filter.is_grpc(), ..filter.backend_ref.clone() };
+    let protocol = if filter.is_grpc() {
+        AuthProtocol::Grpc {
             authority: format!("{}:{}", target.to.name, target.port.unwrap_or_default()),
         }
     } else {
         let segments = settings.path.split('/').filter(|it| !matches!(*it, "" | "." | ".."));
         let path_prefix = segments.flat_map(|segment| ["/", segment]).collect();
-        Dialect::Http { path_prefix, copied: lower(&settings.allowed_response_headers) }
+        AuthProtocol::Http { path_prefix, copied: lower(&settings.allowed_response_headers) }
     };
     let (headers, max_body_bytes) =
         (lower(&settings.allowed_headers), filter.forward_body.max_size);
-    (target, Question { dialect, headers, max_body_bytes })
+    (target, AuthRequest { protocol, headers, max_body_bytes })
 }
 
 fn cors(filter: &CorsFilter) -> Cors {
@@ -190,16 +195,16 @@ fn cors(filter: &CorsFilter) -> Cors {
 }
 
 /// Browsers send an origin in lower case, and without its scheme's usual port.
-fn origin(written: &str) -> Text {
+fn origin(written: &str) -> TextMatch {
     let origin = written.to_ascii_lowercase();
     let usual_port = if origin.starts_with("https:") { ":443" } else { ":80" };
     let origin = origin.strip_suffix(usual_port).unwrap_or(&origin);
     match origin.split_once('*') {
-        None => Text::Exact(origin.to_owned()),
-        Some(("", "")) => Text::Regex(Pattern::trusted(".*")),
+        None => TextMatch::Exact(origin.to_owned()),
+        Some(("", "")) => TextMatch::Regex(Pattern::trusted(".*")),
         Some((before, after)) => {
             let (before, after) = (Pattern::escape(before), Pattern::escape(after));
-            Text::Regex(Pattern::trusted(format!("{before}[a-z0-9._-]+{after}")))
+            TextMatch::Regex(Pattern::trusted(format!("{before}[a-z0-9._-]+{after}")))
         }
     }
 }

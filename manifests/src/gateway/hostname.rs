@@ -3,14 +3,14 @@
 /// A hostname without its `*`: `a.example.com`, `.example.com`, or empty for every host. Of two that take the same
 /// request, the longer is the more specific.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Host<'a>(&'a str);
+pub struct Hostname<'a>(&'a str);
 
-impl<'a> Host<'a> {
+impl<'a> Hostname<'a> {
     /// A plain `""` points nowhere, and with AVX-512 the C library takes over 100 ns to compare that.
-    pub const ANY: Host<'static> = Host("*".split_at(0).0);
+    pub const ANY: Hostname<'static> = Hostname("*".split_at(0).0);
 
-    pub fn new(hostname: &'a str) -> Host<'a> {
-        Host(hostname.trim_start_matches('*'))
+    pub fn new(hostname: &'a str) -> Hostname<'a> {
+        Hostname(hostname.trim_start_matches('*'))
     }
 
     fn is_wildcard(self) -> bool {
@@ -18,19 +18,19 @@ impl<'a> Host<'a> {
     }
 
     /// Whether it takes every request that `other` takes.
-    pub fn covers(self, other: Host<'_>) -> bool {
+    pub fn covers(self, other: Hostname<'_>) -> bool {
         if self.is_wildcard() { other.0.ends_with(self.0) } else { self.0 == other.0 }
     }
 
-    pub fn intersect(self, other: Host<'a>) -> Option<Host<'a>> {
+    pub fn intersect(self, other: Hostname<'a>) -> Option<Hostname<'a>> {
         if self.covers(other) { Some(other) } else { other.covers(self).then_some(self) }
     }
 
-    /// All that cover it, from itself to [`Host::ANY`].
-    pub fn widening(self) -> impl Iterator<Item = Host<'a>> {
-        std::iter::successors(Some(self), |Host(name)| {
+    /// All that cover it, from itself to [`Hostname::ANY`].
+    pub fn covering_hosts(self) -> impl Iterator<Item = Hostname<'a>> {
+        std::iter::successors(Some(self), |Hostname(name)| {
             let dot = name.get(1..)?.find('.');
-            Some(dot.map_or(Host::ANY, |dot| Host(&name[1 + dot..])))
+            Some(dot.map_or(Hostname::ANY, |dot| Hostname(&name[1 + dot..])))
         })
     }
 
@@ -57,16 +57,17 @@ mod tests {
             "ba.com",
             "x.b.a.com",
         ];
-        for host in all.map(Host::new) {
-            for other in all.map(Host::new) {
+        for host in all.map(Hostname::new) {
+            for other in all.map(Hostname::new) {
                 assert_eq!(
                     other.covers(host),
-                    host.widening().any(|it| it == other),
+                    host.covering_hosts().any(|it| it == other),
                     "{other:?} {host:?}"
                 );
             }
         }
-        let wider: Vec<_> = Host::new("b.a.com").widening().map(Host::domain).collect();
+        let wider: Vec<_> =
+            Hostname::new("b.a.com").covering_hosts().map(Hostname::domain).collect();
         assert_eq!(wider, ["b.a.com", "*.a.com", "*.com", "*"]);
     }
 }

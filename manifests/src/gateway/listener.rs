@@ -1,13 +1,13 @@
 //! One listener of a Gateway: whether it can serve, and which routes it allows.
 
-use super::hostname::Host;
-use super::problem::{Problem, accepted, resolved_refs, verdict};
+use super::hostname::Hostname;
+use super::problem::{Problem, accepted, positive_condition, resolved_refs};
 use super::references::{References, usable};
 use super::streams::Streams;
-use super::virtual_hosts::Hosts;
-use crate::model::{Clients, Demand, End, ServerTls};
+use super::virtual_hosts::VirtualHosts;
+use crate::model::{ClientAuth, ClientCertMode, ServerTls, TlsSide};
 use crate::objects::gateway_api::{
-    FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, names_kind,
+    FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, is_kind,
 };
 use crate::objects::kube::{self, NAMESPACE_LABEL};
 use crate::objects::{Kind, Object, ObjectId, Objects};
@@ -16,7 +16,7 @@ use crate::status::{CONFLICTED, Condition, ListenerStatus, PROGRAMMED};
 const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
+pub enum ListenerProtocol {
     Http,
     Https,
     Terminate,
@@ -24,103 +24,103 @@ pub enum Protocol {
     Tcp,
 }
 
-impl Protocol {
-    fn of(spec: &ListenerSpec) -> Option<Protocol> {
+impl ListenerProtocol {
+    fn of(spec: &ListenerSpec) -> Option<ListenerProtocol> {
         match (&*spec.protocol, spec.tls.as_ref().map(|tls| tls.mode)) {
-            ("HTTP", _) => Some(Protocol::Http),
-            ("HTTPS", _) => Some(Protocol::Https),
-            ("TLS", Some(TlsMode::Passthrough)) => Some(Protocol::Passthrough),
-            ("TLS", _) => Some(Protocol::Terminate),
-            ("TCP", _) => Some(Protocol::Tcp),
+            ("HTTP", _) => Some(ListenerProtocol::Http),
+            ("HTTPS", _) => Some(ListenerProtocol::Https),
+            ("TLS", Some(TlsMode::Passthrough)) => Some(ListenerProtocol::Passthrough),
+            ("TLS", _) => Some(ListenerProtocol::Terminate),
+            ("TCP", _) => Some(ListenerProtocol::Tcp),
             _ => None,
         }
     }
 
     fn kinds(self) -> &'static [Kind] {
         match self {
-            Protocol::Http | Protocol::Https => &[Kind::HttpRoute, Kind::GrpcRoute],
-            Protocol::Terminate => &[Kind::TlsRoute, Kind::TcpRoute],
-            Protocol::Passthrough => &[Kind::TlsRoute],
-            Protocol::Tcp => &[Kind::TcpRoute],
+            ListenerProtocol::Http | ListenerProtocol::Https => &[Kind::HttpRoute, Kind::GrpcRoute],
+            ListenerProtocol::Terminate => &[Kind::TlsRoute, Kind::TcpRoute],
+            ListenerProtocol::Passthrough => &[Kind::TlsRoute],
+            ListenerProtocol::Tcp => &[Kind::TcpRoute],
         }
     }
 
     /// Such listeners can share a port, for the server name tells them apart.
     fn is_tls(self) -> bool {
-        !matches!(self, Protocol::Http | Protocol::Tcp)
+        !matches!(self, ListenerProtocol::Http | ListenerProtocol::Tcp)
     }
 }
 
-pub struct Listener<'a> {
+pub struct ListenerBuilder<'a> {
     pub spec: &'a ListenerSpec,
     /// `None` if it is not supported.
-    pub protocol: Option<Protocol>,
-    pub host: Host<'a>,
+    pub protocol: Option<ListenerProtocol>,
+    pub host: Hostname<'a>,
     /// The other listeners' hostnames on its port. They are kept even by a listener that cannot serve, so that a
     /// lost certificate does not hand a host to a wider listener.
-    pub neighbours: Vec<Host<'a>>,
+    pub sibling_hosts: Vec<Hostname<'a>>,
     pub tls: Option<ServerTls>,
     pub refusal: Option<Problem>,
     pub unresolved: Vec<Problem>,
     pub attached: u32,
     /// A route may select a listener through several references.
     pub last_attached: Option<&'a ObjectId>,
-    pub hosts: Hosts<'a>,
+    pub hosts: VirtualHosts<'a>,
     pub streams: Streams<'a>,
     kinds: Vec<Kind>,
     /// The conditions that come of sharing a port.
-    remarks: Vec<Condition>,
+    warnings: Vec<Condition>,
 }
 
-impl<'a> Listener<'a> {
+impl<'a> ListenerBuilder<'a> {
     pub fn new(
         references: &References<'_>,
         object: &Object,
         gateway: &'a Gateway,
         spec: &'a ListenerSpec,
-    ) -> Listener<'a> {
+    ) -> ListenerBuilder<'a> {
         let host = host_of(spec);
-        let mut listener = Listener {
+        let mut listener = ListenerBuilder {
             spec,
-            protocol: Protocol::of(spec),
+            protocol: ListenerProtocol::of(spec),
             host,
-            neighbours: Vec::new(),
+            sibling_hosts: Vec::new(),
             tls: None,
             refusal: None,
             unresolved: Vec::new(),
             attached: 0,
             last_attached: None,
-            hosts: Hosts::new(host),
+            hosts: VirtualHosts::new(host),
             streams: Streams::default(),
             kinds: Vec::new(),
-            remarks: Vec::new(),
+            warnings: Vec::new(),
         };
         let Some(protocol) = listener.protocol else {
             let message = format!("the protocol {} is not HTTP, HTTPS, TLS or TCP", spec.protocol);
-            return Listener {
+            return ListenerBuilder {
                 refusal: Some(Problem::new("UnsupportedProtocol", message)),
                 ..listener
             };
         };
-        listener.meet_neighbours(protocol, gateway);
-        if listener.ends_tls() {
+        listener.check_port_sharing(protocol, gateway);
+        if listener.terminates_tls() {
             listener.load_tls(references, &object.id, gateway);
         }
         listener.choose_kinds(protocol);
         listener
     }
 
-    fn ends_tls(&self) -> bool {
-        matches!(self.protocol, Some(Protocol::Https | Protocol::Terminate))
+    fn terminates_tls(&self) -> bool {
+        matches!(self.protocol, Some(ListenerProtocol::Https | ListenerProtocol::Terminate))
     }
 
-    fn meet_neighbours(&mut self, protocol: Protocol, gateway: &'a Gateway) {
+    fn check_port_sharing(&mut self, protocol: ListenerProtocol, gateway: &'a Gateway) {
         let port = self.spec.port;
         let mut overlapping = Vec::new();
         for other in
             gateway.listeners.iter().filter(|it| it.port == port && it.name != self.spec.name)
         {
-            let Some(theirs) = Protocol::of(other) else { continue };
+            let Some(theirs) = ListenerProtocol::of(other) else { continue };
             let (host, name) = (host_of(other), &*other.name);
             if protocol != theirs && !(protocol.is_tls() && theirs.is_tls()) {
                 let message = format!("listener {name} takes {} on port {port}", other.protocol);
@@ -128,19 +128,19 @@ impl<'a> Listener<'a> {
             } else if host == self.host {
                 let message = format!("listener {name} has the same hostname on port {port}");
                 self.refusal.get_or_insert(Problem::new("HostnameConflict", message));
-            } else if !self.neighbours.contains(&host) {
-                self.neighbours.push(host);
+            } else if !self.sibling_hosts.contains(&host) {
+                self.sibling_hosts.push(host);
                 overlapping.extend(self.host.intersect(host).map(|_| name));
             }
         }
         if let Some(conflict) = &self.refusal {
-            self.remarks.push(conflict.condition(CONFLICTED, true));
+            self.warnings.push(conflict.condition(CONFLICTED, true));
         } else if protocol.is_tls() && !overlapping.is_empty() {
             let message = format!(
                 "its hostname overlaps with that of {}; each host is served by the most specific listener alone",
                 overlapping.join(", ")
             );
-            self.remarks.push(Condition::new(
+            self.warnings.push(Condition::new(
                 "OverlappingTLSConfig",
                 true,
                 "OverlappingHostnames",
@@ -157,12 +157,14 @@ impl<'a> Listener<'a> {
         }
         let loaded = written
             .iter()
-            .map(|to| references.certificate(id, to, End::Server, INVALID_CERTIFICATE));
+            .map(|to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE));
         let certificates = usable(loaded, &mut self.unresolved);
 
         let mut clients = None;
         let validation = gateway.tls.frontend.validation(self.spec.port);
-        if let Some(validation) = validation.filter(|_| self.protocol == Some(Protocol::Https)) {
+        if let Some(validation) =
+            validation.filter(|_| self.protocol == Some(ListenerProtocol::Https))
+        {
             let (written, wrong_kind) =
                 (&validation.ca_certificate_refs, "InvalidCACertificateKind");
             let Some(trust) = references.authorities(id, written, wrong_kind, &mut self.unresolved)
@@ -171,17 +173,21 @@ impl<'a> Listener<'a> {
                 self.refusal.get_or_insert(Problem::new("NoValidCACertificate", message));
                 return;
             };
-            let demand = if validation.is_insecure() { Demand::Anything } else { Demand::Valid };
-            clients = Some(Clients { trust, demand, names: Vec::new() });
+            let mode = if validation.is_insecure() {
+                ClientCertMode::AcceptUntrusted
+            } else {
+                ClientCertMode::Required
+            };
+            clients = Some(ClientAuth { trust, mode, names: Vec::new() });
         }
         if !certificates.is_empty() {
             self.tls = Some(ServerTls { certificates, clients, ..ServerTls::default() });
         }
     }
 
-    fn choose_kinds(&mut self, protocol: Protocol) {
+    fn choose_kinds(&mut self, protocol: ListenerProtocol) {
         let written = &self.spec.allowed_routes.kinds;
-        let names = |it: &GroupKind, kind: &Kind| names_kind(&it.group, &it.kind, *kind);
+        let names = |it: &GroupKind, kind: &Kind| is_kind(&it.group, &it.kind, *kind);
         let is_wanted =
             |kind: &Kind| written.is_empty() || written.iter().any(|it| names(it, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
@@ -193,7 +199,7 @@ impl<'a> Listener<'a> {
     }
 
     pub fn can_serve(&self) -> bool {
-        self.refusal.is_none() && (self.tls.is_some() || !self.ends_tls())
+        self.refusal.is_none() && (self.tls.is_some() || !self.terminates_tls())
     }
 
     pub fn allows_kind(&self, kind: Kind) -> bool {
@@ -217,7 +223,11 @@ impl<'a> Listener<'a> {
     }
 
     /// The Namespace whose labels it goes by.
-    pub fn consulted<'o>(&self, objects: &'o Objects, namespace: &str) -> Option<&'o ObjectId> {
+    pub fn selected_namespace<'o>(
+        &self,
+        objects: &'o Objects,
+        namespace: &str,
+    ) -> Option<&'o ObjectId> {
         let selects = matches!(self.spec.allowed_routes.namespaces.from, FromNamespaces::Selector);
         selects
             .then(|| objects.find::<kube::Namespace>("", namespace))
@@ -226,23 +236,23 @@ impl<'a> Listener<'a> {
     }
 
     /// Whether a more specific listener takes all that a route with this hostname could get here.
-    pub fn yields(&self, hostname: Host<'a>) -> bool {
-        self.neighbours.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
+    pub fn is_shadowed_for(&self, hostname: Hostname<'a>) -> bool {
+        self.sibling_hosts.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
     }
 
     /// `outage` is why the whole Gateway serves nothing.
-    pub fn status(&self, outage: Option<&Problem>) -> ListenerStatus {
+    pub fn status(&self, gateway_problem: Option<&Problem>) -> ListenerStatus {
         let cause = match self.can_serve() {
-            true => outage,
+            true => gateway_problem,
             false => self.refusal.as_ref().or(self.unresolved.first()),
         };
         let idle = cause.map(|cause| Problem::new("Invalid", cause.message.clone()));
         let mut conditions = vec![
             accepted(&self.refusal),
             resolved_refs(&self.unresolved),
-            verdict(PROGRAMMED, "it is in the Gateway's snapshot", &idle),
+            positive_condition(PROGRAMMED, "it is in the Gateway's snapshot", &idle),
         ];
-        conditions.extend_from_slice(&self.remarks);
+        conditions.extend_from_slice(&self.warnings);
         let name_of =
             |kind: &Kind| GroupKind { group: kind.group().into(), kind: kind.name().into() };
         ListenerStatus {
@@ -254,6 +264,6 @@ impl<'a> Listener<'a> {
     }
 }
 
-fn host_of(spec: &ListenerSpec) -> Host<'_> {
-    spec.hostname.as_deref().map_or(Host::ANY, Host::new)
+fn host_of(spec: &ListenerSpec) -> Hostname<'_> {
+    spec.hostname.as_deref().map_or(Hostname::ANY, Hostname::new)
 }

@@ -1,6 +1,6 @@
 //! A rule's matches, and where each stands in the order of precedence.
 
-use crate::model::{Match, Path, Pattern, Test, Text};
+use crate::model::{KeyMatch, Match, Path, Pattern, TextMatch};
 use crate::objects::gateway_api::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
 
 /// The greater goes first. Fields are compared in order.
@@ -31,15 +31,15 @@ pub fn translate_match(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match)
         (_, Some(path)) => http_path(path)?,
         (_, None) => (TargetRank::Prefix(0), Path::Any),
     };
-    let mut headers = tests(&written.headers, |name| match name.to_ascii_lowercase() {
+    let mut headers = key_matches(&written.headers, |name| match name.to_ascii_lowercase() {
         name if name == "host" => ":authority".to_owned(),
         name => name,
     })?;
-    let query = tests(&written.query_params, str::to_owned)?;
+    let query = key_matches(&written.query_params, str::to_owned)?;
     let mut rank = Rank { target, has_method: false, headers: headers.len(), query: query.len() };
     if let Some(Method::Http(method)) = &written.method {
         rank.has_method = true;
-        headers.insert(0, Test::new(":method", Text::Exact(method.clone())));
+        headers.insert(0, KeyMatch::new(":method", TextMatch::Exact(method.clone())));
     }
     Ok((rank, Match { path, headers, query, grpc, ..Match::default() }))
 }
@@ -79,17 +79,20 @@ fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, Str
 }
 
 /// Only the first of each name counts.
-fn tests(written: &[ValueMatch], name_of: fn(&str) -> String) -> Result<Vec<Test>, String> {
-    let mut tests: Vec<Test> = Vec::new();
+fn key_matches(
+    written: &[ValueMatch],
+    name_of: fn(&str) -> String,
+) -> Result<Vec<KeyMatch>, String> {
+    let mut matches: Vec<KeyMatch> = Vec::new();
     for ValueMatch { r#type, name, value } in written {
         let name = name_of(name);
-        if tests.iter().all(|test| test.name != name) {
+        if matches.iter().all(|test| test.name != name) {
             let value = match r#type {
-                MatchType::RegularExpression => Text::Regex(Pattern::new(value)?),
-                _ => Text::Exact(value.clone()),
+                MatchType::RegularExpression => TextMatch::Regex(Pattern::new(value)?),
+                _ => TextMatch::Exact(value.clone()),
             };
-            tests.push(Test::new(name, value));
+            matches.push(KeyMatch::new(name, value));
         }
     }
-    Ok(tests)
+    Ok(matches)
 }

@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::backends::{Backends, Client, Traffic};
-use super::filters::Entrance;
-use super::hostname::Host;
+use super::filters::ListenerPort;
+use super::hostname::Hostname;
 use super::problem::{Problem, UNSUPPORTED_VALUE};
 use super::references::References;
-use super::route::{Outcome, Routed};
-use super::route_budget::{MAX_ENTRIES, no_room};
+use super::route::{AttachResult, ParsedRoute};
+use super::route_budget::{MAX_ROUTES, too_many_routes};
 use super::rule_action::Resolve;
-use super::rules::Ranked;
+use super::rules::RankedRoute;
 use super::streams;
-use crate::model::{Claim, Stream};
+use crate::model::{ServiceRoutes, StreamRoute};
 use crate::objects::gateway_api::ParentRef;
 use crate::objects::hostnames::host_name;
 use crate::objects::{Kind, Object, ObjectId, Objects, kube};
-use crate::services::{Services, Side, Speech};
+use crate::services::{AppProtocol, ProxyKind, Services};
 
 /// A port takes routes of one kind only: the first of these that asks for it.
 pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];
@@ -29,8 +29,8 @@ type Frontend<'a> = (&'a ObjectId, Option<&'a Arc<str>>, u16);
 #[derive(Default)]
 struct Attached<'a> {
     objects: Vec<&'a Object>,
-    routes: Vec<Ranked>,
-    streams: Vec<Stream>,
+    routes: Vec<RankedRoute>,
+    streams: Vec<StreamRoute>,
 }
 
 #[derive(Default)]
@@ -44,43 +44,44 @@ impl<'a> Frontends<'a> {
     pub fn attach(
         &mut self,
         objects: &'a Objects,
-        route: &Routed<'a>,
+        route: &ParsedRoute<'a>,
         parent: &ParentRef,
         backends: &mut Backends<'a, '_>,
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<AttachResult, Problem> {
         let id = &route.object.id;
         let (service, mut ports) = select(objects, id, parent)?;
-        if let Some(refusal) = route.plan.refusal() {
+        if let Some(refusal) = route.parsed.refusal() {
             return Err(refusal.clone());
         }
         let consumer = (service.namespace != id.namespace).then_some(&id.namespace);
-        let rival = |port: u16| {
+        let conflicting_route = |port: u16| {
             let first = self.all.get(&(service, consumer, port))?.objects.first()?;
             (first.id.kind != id.kind).then_some(&first.id)
         };
-        if let Some(rival) = rival(ports[0]).filter(|_| ports.iter().all(|it| rival(*it).is_some()))
+        if let Some(conflicting_route) = conflicting_route(ports[0])
+            .filter(|_| ports.iter().all(|it| conflicting_route(*it).is_some()))
         {
             let message = format!(
-                "{rival} has port {} of {service}, and its kind goes before that of {id}",
+                "{conflicting_route} has port {} of {service}, and its kind goes before that of {id}",
                 ports[0]
             );
             return Err(Problem::new("Conflicted", message));
         }
-        ports.retain(|port| rival(*port).is_none());
+        ports.retain(|port| conflicting_route(*port).is_none());
 
         let traffic = Traffic::of(id.kind);
-        let cost =
-            ports.len() * if traffic.is_http() { route.plan.size() } else { route.hostnames.len() };
-        if self.entries + cost > MAX_ENTRIES {
-            return Err(no_room("the mesh"));
+        let cost = ports.len()
+            * if traffic.is_http() { route.parsed.size() } else { route.hostnames.len() };
+        if self.entries + cost > MAX_ROUTES {
+            return Err(too_many_routes("the mesh"));
         }
         self.entries += cost;
 
-        let mut outcome = Outcome::default();
+        let mut outcome = AttachResult::default();
         let client = Client {
             parent: Some(service),
             namespace: &id.namespace,
-            side: Side::Sidecar,
+            side: ProxyKind::Sidecar,
             certificate: None,
         };
         for port in ports {
@@ -100,7 +101,7 @@ impl<'a> Frontends<'a> {
     }
 
     /// With the backends that each route's own namespace sees.
-    pub fn claims(self) -> Vec<Claim> {
+    pub fn claims(self) -> Vec<ServiceRoutes> {
         let claim = |((service, consumer, port), attached): (Frontend<'a>, Attached<'a>)| {
             attached.into_claim(
                 host_name(&service.namespace, &service.name),
@@ -113,25 +114,26 @@ impl<'a> Frontends<'a> {
 }
 
 impl<'a> Attached<'a> {
-    fn add(&mut self, route: &Routed<'a>, port: u16, resolve: Resolve<'_, 'a>) {
+    fn add(&mut self, route: &ParsedRoute<'a>, port: u16, resolve: Resolve<'_, 'a>) {
         let id = &route.object.id;
         self.objects.push(route.object);
         if Traffic::of(id.kind).is_http() {
-            self.routes.extend(route.plan.routes(Entrance { is_https: false, port }, resolve));
+            self.routes
+                .extend(route.parsed.routes(ListenerPort { is_https: false, port }, resolve));
         } else {
-            let named = route.hostnames.iter().filter(|it| **it != Host::ANY);
-            self.streams.push(Stream {
+            let named = route.hostnames.iter().filter(|it| **it != Hostname::ANY);
+            self.streams.push(StreamRoute {
                 origin: streams::origin(id),
                 subnets: Vec::new(),
                 server_names: named.map(|it| it.domain()).collect(),
-                backends: route.plan.backends(resolve),
+                backends: route.parsed.backends(resolve),
             });
         }
     }
 
-    fn into_claim(mut self, host: String, port: u16, only_for: Option<Arc<str>>) -> Claim {
+    fn into_claim(mut self, host: String, port: u16, only_for: Option<Arc<str>>) -> ServiceRoutes {
         self.routes.sort_by_key(|(rank, _)| Reverse(*rank));
-        Claim {
+        ServiceRoutes {
             objects: self.objects.iter().map(|object| object.id.clone()).collect(),
             created_ms: self.objects.first().map_or(0, |oldest| oldest.created_ms),
             host,
@@ -145,17 +147,21 @@ impl<'a> Attached<'a> {
 
 /// The claims that concern the sidecars of a namespace, with the backends that these see. A route's author does not
 /// choose which DestinationRules, and so which keys, other namespaces get.
-pub fn claims_seen_by(services: &Services<'_>, claims: &[Claim], namespace: &str) -> Vec<Claim> {
+pub fn routes_seen_by(
+    services: &Services<'_>,
+    claims: &[ServiceRoutes],
+    namespace: &str,
+) -> Vec<ServiceRoutes> {
     let references = References::new(services.objects);
     let mut backends = Backends::new(&references, services);
-    let client = Client { parent: None, namespace, side: Side::Sidecar, certificate: None };
-    let again = |Claim { objects, host, port, only_for, .. }: &Claim| {
+    let client = Client { parent: None, namespace, side: ProxyKind::Sidecar, certificate: None };
+    let again = |ServiceRoutes { objects, host, port, only_for, .. }: &ServiceRoutes| {
         let mut attached = Attached::default();
         for object in objects.iter().filter_map(|id| services.objects.get(id)) {
             let (id, mut unresolved) = (&object.id, Vec::new());
             let Some(spec) = object.route_spec() else { continue };
             let mut resolve = backends.resolver(id, &client, Traffic::of(id.kind), &mut unresolved);
-            attached.add(&Routed::new(object, spec), *port, &mut resolve);
+            attached.add(&ParsedRoute::new(object, spec), *port, &mut resolve);
         }
         attached.into_claim(host.clone(), *port, only_for.clone())
     };
@@ -184,12 +190,12 @@ fn select<'a>(
     if selected.clone().next().is_none() {
         return Err(no_parent(format!("{id} has no such TCP port")));
     }
-    let fits = |port: &&kube::ServicePort| match Speech::of(
+    let fits = |port: &&kube::ServicePort| match AppProtocol::of(
         port.app_protocol.as_deref().unwrap_or(&port.name),
     ) {
-        Speech::Unknown => true,
-        Speech::Http1 | Speech::Http2 => Traffic::of(route.kind).is_http(),
-        Speech::Tls | Speech::Opaque => !Traffic::of(route.kind).is_http(),
+        AppProtocol::Unknown => true,
+        AppProtocol::Http1 | AppProtocol::Http2 => Traffic::of(route.kind).is_http(),
+        AppProtocol::Tls | AppProtocol::Opaque => !Traffic::of(route.kind).is_http(),
     };
     let ports: Vec<_> = selected.filter(fits).map(|it| it.port).collect();
     let unfit = if ports.is_empty() {

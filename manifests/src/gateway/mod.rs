@@ -28,21 +28,21 @@ mod virtual_hosts;
 use std::collections::BTreeMap;
 
 use self::backends::{Backends, Client, Traffic};
-use self::builder::Site;
-use self::filters::Entrance;
+use self::builder::GatewayBuilder;
+use self::filters::ListenerPort;
 pub use self::matching::translate_match;
 use self::mesh::Frontends;
-pub use self::mesh::claims_seen_by;
+pub use self::mesh::routes_seen_by;
 use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
-use self::route::{Outcome, Routed};
-use crate::model::{Claim, Proxy};
+use self::route::{AttachResult, ParsedRoute};
+use crate::model::{Proxy, ServiceRoutes};
 use crate::objects::gateway_api::{
-    CONTROLLER_NAME, Gateway, GatewayClass, ParentRef, RouteSpec, Scope, names_kind, parent_ref,
+    CONTROLLER_NAME, DefaultScope, Gateway, GatewayClass, ParentRef, RouteSpec, is_kind, parent_ref,
 };
 use crate::objects::{Kind, Object, Objects};
-use crate::role::Role;
-use crate::services::{Services, Side};
+use crate::role::ProxyRole;
+use crate::services::{ProxyKind, Services};
 use crate::status::{Condition, ParentStatus, Statuses};
 
 /// As many as the specification's status holds.
@@ -51,14 +51,14 @@ const MAX_PARENTS: usize = 32;
 #[derive(Default)]
 pub struct Translation {
     /// One for each Gateway of ours, even if it serves nothing.
-    pub proxies: BTreeMap<Role, Proxy>,
+    pub proxies: BTreeMap<ProxyRole, Proxy>,
     /// The routes whose parent is a Service.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<ServiceRoutes>,
 }
 
 struct Translator<'a, 's> {
     objects: &'a Objects,
-    sites: BTreeMap<(&'a str, &'a str), Site<'a>>,
+    gateways: BTreeMap<(&'a str, &'a str), GatewayBuilder<'a>>,
     /// The Gateways that take the routes which ask for a default one.
     defaults: Vec<ParentRef>,
     frontends: Frontends<'a>,
@@ -75,7 +75,7 @@ pub fn translate(
     let references = References::new(objects);
     let mut translator = Translator {
         objects,
-        sites: BTreeMap::new(),
+        gateways: BTreeMap::new(),
         defaults: Vec::new(),
         frontends: Frontends::default(),
         backends: Backends::new(&references, services),
@@ -86,7 +86,7 @@ pub fn translate(
     let kinds = [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute];
     let routes = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
     let mut routes: Vec<_> = routes.filter_map(|it| Some((&**it, it.route_spec()?))).collect();
-    routes.sort_by_key(|(object, _)| object.seniority());
+    routes.sort_by_key(|(object, _)| object.conflict_order());
     routes
         .iter()
         .for_each(|(object, spec)| translator.add_route(object, spec, |it| !is_service(it)));
@@ -95,9 +95,9 @@ pub fn translate(
     routes.sort_by_key(|(object, _)| mesh::KINDS.iter().position(|kind| *kind == object.id.kind));
     routes.iter().for_each(|(object, spec)| translator.add_route(object, spec, is_service));
 
-    let Translator { sites, frontends, backends, statuses, .. } = translator;
+    let Translator { gateways, frontends, backends, statuses, .. } = translator;
     backends.policies.report(statuses);
-    let proxies = sites.into_values().map(|site| site.finish(statuses)).collect();
+    let proxies = gateways.into_values().map(|builder| builder.finish(statuses)).collect();
     Translation { proxies, claims: frontends.claims() }
 }
 
@@ -110,11 +110,11 @@ impl<'a> Translator<'a, '_> {
         let (id, class_name) = (&object.id, &spec.gateway_class_name);
         match self.objects.find::<GatewayClass>("", class_name) {
             Some(class) if class.1.is_ours() => {
-                self.sites.insert(
+                self.gateways.insert(
                     (&id.namespace, &id.name),
-                    Site::new(references, (object, spec), class),
+                    GatewayBuilder::new(references, (object, spec), class),
                 );
-                if spec.default_scope == Scope::All {
+                if spec.default_scope == DefaultScope::All {
                     self.defaults.push(parent_ref(id));
                 }
             }
@@ -135,11 +135,11 @@ impl<'a> Translator<'a, '_> {
         &mut self,
         object: &'a Object,
         spec: &'a RouteSpec,
-        is_due: impl Fn(&ParentRef) -> bool,
+        is_selected: impl Fn(&ParentRef) -> bool,
     ) {
-        let route = Routed::new(object, spec);
+        let route = ParsedRoute::new(object, spec);
         let mut defaults = Vec::new();
-        if spec.use_default_gateways == Scope::All {
+        if spec.use_default_gateways == DefaultScope::All {
             let key = |it: &ParentRef| {
                 (
                     it.kind.clone(),
@@ -152,7 +152,7 @@ impl<'a> Translator<'a, '_> {
             defaults.extend(self.defaults.iter().filter(is_new).take(MAX_PARENTS).cloned());
         }
         for parent in
-            spec.parent_refs.iter().chain(&defaults).take(MAX_PARENTS).filter(|it| is_due(it))
+            spec.parent_refs.iter().chain(&defaults).take(MAX_PARENTS).filter(|it| is_selected(it))
         {
             if let Some(outcome) = self.attach(&route, parent) {
                 let conditions = self.conditions(&route, parent, outcome);
@@ -165,54 +165,56 @@ impl<'a> Translator<'a, '_> {
     }
 
     /// `None` if the parent is another controller's.
-    fn attach(&mut self, route: &Routed<'a>, parent: &ParentRef) -> Option<Outcome> {
-        let Translator { objects, sites, frontends, backends, statuses, .. } = self;
+    fn attach(&mut self, route: &ParsedRoute<'a>, parent: &ParentRef) -> Option<AttachResult> {
+        let Translator { objects, gateways, frontends, backends, statuses, .. } = self;
         let ParentRef { group, kind, name, .. } = parent;
         let namespace = parent.namespace.as_ref().unwrap_or(&route.object.id.namespace);
         let result = if is_service(parent) {
             frontends.attach(objects, route, parent, backends)
-        } else if !names_kind(group, kind, Kind::Gateway) {
+        } else if !is_kind(group, kind, Kind::Gateway) {
             let message = format!(
                 "the parent is a {kind} of the group \"{group}\"; it must be a Gateway, or a Service of the group \"\""
             );
             Err(Problem::new(UNSUPPORTED_VALUE, message))
         } else if let Some((Object { id, .. }, _)) = objects.find::<Gateway>(namespace, name) {
-            let site = sites.get_mut(&(&*id.namespace, &*id.name))?;
-            Ok(attach::attach(objects, site, route, parent, backends, statuses))
+            let builder = gateways.get_mut(&(&*id.namespace, &*id.name))?;
+            Ok(attach::attach(objects, builder, route, parent, backends, statuses))
         } else {
             Err(Problem::new("NoMatchingParent", format!("there is no Gateway {namespace}/{name}")))
         };
-        Some(
-            result
-                .unwrap_or_else(|refusal| Outcome { refusal: Some(refusal), ..Outcome::default() }),
-        )
+        Some(result.unwrap_or_else(|refusal| AttachResult {
+            refusal: Some(refusal),
+            ..AttachResult::default()
+        }))
     }
 
     fn conditions(
         &mut self,
-        route: &Routed<'a>,
+        route: &ParsedRoute<'a>,
         parent: &ParentRef,
-        mut outcome: Outcome,
+        mut outcome: AttachResult,
     ) -> Vec<Condition> {
-        let (id, plan) = (&route.object.id, route.plan);
+        let (id, parsed) = (&route.object.id, route.parsed);
         // A route that is not attached is still told of its backends.
         if !outcome.is_resolved {
-            let side = if is_service(parent) { Side::Sidecar } else { Side::Gateway };
+            let side = if is_service(parent) { ProxyKind::Sidecar } else { ProxyKind::Gateway };
             let client = Client { parent: None, namespace: &id.namespace, side, certificate: None };
             let mut resolve =
                 self.backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved);
-            plan.routes(Entrance { is_https: false, port: 80 }, &mut resolve);
+            parsed.routes(ListenerPort { is_https: false, port: 80 }, &mut resolve);
         }
-        let refusal = outcome.refusal.as_ref().or(plan.refusal());
-        let mut conditions =
-            vec![accepted(refusal), resolved_refs(plan.barriers.iter().chain(&outcome.unresolved))];
+        let refusal = outcome.refusal.as_ref().or(parsed.refusal());
+        let mut conditions = vec![
+            accepted(refusal),
+            resolved_refs(parsed.denials.iter().chain(&outcome.unresolved)),
+        ];
         if refusal.is_none() {
-            conditions.extend(plan.remarks().chain(outcome.remark));
+            conditions.extend(parsed.warnings().chain(outcome.warning));
         }
         conditions
     }
 }
 
 fn is_service(parent: &ParentRef) -> bool {
-    names_kind(&parent.group, &parent.kind, Kind::Service)
+    is_kind(&parent.group, &parent.kind, Kind::Service)
 }

@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::hostname::Host;
-use super::listener::{Listener, Protocol};
+use super::hostname::Hostname;
+use super::listener::{ListenerBuilder, ListenerProtocol};
 use super::{auth_headers, streams};
 use crate::model::{
-    self, Action, Chain, Manner, Match, Origin, Proxy, Route, Serve, Table, VirtualHost,
-    fence_hosts,
+    self, Action, FilterChain, HttpMode, Match, NetworkFilter, Origin, Proxy, Route, RouteTable,
+    VirtualHost, block_host_bypasses,
 };
 use crate::objects::ObjectId;
 
-pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[IpAddr]) -> Proxy {
-    let mut ports: BTreeMap<u16, Vec<(Origin, Listener<'_>)>> = BTreeMap::new();
+pub fn assemble(
+    gateway: &ObjectId,
+    listeners: Vec<ListenerBuilder<'_>>,
+    addresses: &[IpAddr],
+) -> Proxy {
+    let mut ports: BTreeMap<u16, Vec<(Origin, ListenerBuilder<'_>)>> = BTreeMap::new();
     for (index, listener) in
         listeners.into_iter().enumerate().filter(|(_, it)| it.protocol.is_some())
     {
@@ -30,7 +34,7 @@ pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[I
     for (port, listeners) in ports {
         // Where one can serve, none conflicts in its protocol.
         let chains = match listeners[0].1.protocol {
-            Some(Protocol::Http) => vec![plain_http(port, listeners, &mut proxy.tables)],
+            Some(ListenerProtocol::Http) => vec![plain_http(port, listeners, &mut proxy.tables)],
             _ => by_server_name(port, listeners, &mut proxy.tables),
         };
         proxy.listeners.extend(addresses.iter().map(|address| model::Listener {
@@ -39,55 +43,67 @@ pub fn assemble(gateway: &ObjectId, listeners: Vec<Listener<'_>>, addresses: &[I
             chains: chains.clone(),
         }));
     }
-    auth_headers::remove_forgeries(&mut proxy.tables);
+    auth_headers::strip_spoofed_headers(&mut proxy.tables);
     proxy
 }
 
-fn serve(name: String, hosts: Vec<Arc<VirtualHost>>, tables: &mut Vec<Table>) -> Serve {
-    tables.push(Table { name: name.clone(), ignore_port: true, hosts: fence_hosts(hosts) });
-    Serve::Http { table: name, manner: Manner::Edge }
+fn http_filter(
+    name: String,
+    hosts: Vec<Arc<VirtualHost>>,
+    tables: &mut Vec<RouteTable>,
+) -> NetworkFilter {
+    tables.push(RouteTable {
+        name: name.clone(),
+        ignore_port: true,
+        hosts: block_host_bypasses(hosts),
+    });
+    NetworkFilter::Http { table: name, mode: HttpMode::Edge }
 }
 
 /// The listeners share a table, in which no two have the same domain: each yields to the more specific.
-fn plain_http(port: u16, listeners: Vec<(Origin, Listener<'_>)>, tables: &mut Vec<Table>) -> Chain {
+fn plain_http(
+    port: u16,
+    listeners: Vec<(Origin, ListenerBuilder<'_>)>,
+    tables: &mut Vec<RouteTable>,
+) -> FilterChain {
     let origin = listeners.first().map(|(origin, _)| origin.clone());
     let hosts = listeners.into_iter().flat_map(|(_, it)| it.hosts.virtual_hosts()).collect();
-    Chain::new(origin, serve(format!("http.{port}"), hosts, tables))
+    FilterChain::new(origin, http_filter(format!("http.{port}"), hosts, tables))
 }
 
 fn by_server_name(
     port: u16,
-    listeners: Vec<(Origin, Listener<'_>)>,
-    tables: &mut Vec<Table>,
-) -> Vec<Chain> {
+    listeners: Vec<(Origin, ListenerBuilder<'_>)>,
+    tables: &mut Vec<RouteTable>,
+) -> Vec<FilterChain> {
     let mut chains = BTreeMap::new();
     for (origin, listener) in listeners {
-        let mut add = |host: Host<'_>, origin, tls, serve| {
-            let server_names = Vec::from_iter((host != Host::ANY).then(|| host.domain()));
+        let mut add = |host: Hostname<'_>, origin, tls, filter| {
+            let server_names = Vec::from_iter((host != Hostname::ANY).then(|| host.domain()));
             chains.insert(
                 host.domain(),
-                Chain { server_names, tls, ..Chain::new(Some(origin), serve) },
+                FilterChain { server_names, tls, ..FilterChain::new(Some(origin), filter) },
             );
         };
         // Unless something below takes its place, this keeps a wider listener from getting the connection.
-        if listener.neighbours.iter().any(|other| other.covers(listener.host)) {
-            add(listener.host, origin.clone(), None, Serve::Tcp(Vec::new()));
+        if listener.sibling_hosts.iter().any(|other| other.covers(listener.host)) {
+            add(listener.host, origin.clone(), None, NetworkFilter::Tcp(Vec::new()));
         }
         if !listener.can_serve() {
             continue;
         }
-        if listener.protocol == Some(Protocol::Https) {
+        if listener.protocol == Some(ListenerProtocol::Https) {
             let mut hosts = listener.hosts.virtual_hosts();
-            hosts.extend(misdirected(&listener.neighbours));
+            hosts.extend(misdirected(&listener.sibling_hosts));
             let name = format!("https.{port}.{}", listener.spec.name);
-            add(listener.host, origin, listener.tls.clone(), serve(name, hosts, tables));
+            add(listener.host, origin, listener.tls.clone(), http_filter(name, hosts, tables));
         }
         for (domain, stream) in listener.streams.0 {
             add(
                 domain,
                 streams::origin(stream.route),
                 listener.tls.clone(),
-                Serve::Tcp(stream.backends),
+                NetworkFilter::Tcp(stream.backends),
             );
         }
     }
@@ -95,11 +111,11 @@ fn by_server_name(
 }
 
 /// Tells a client that reuses a connection for another listener's host to open a new one.
-fn misdirected(neighbours: &[Host<'_>]) -> Option<Arc<VirtualHost>> {
-    (!neighbours.is_empty()).then(|| {
+fn misdirected(sibling_hosts: &[Hostname<'_>]) -> Option<Arc<VirtualHost>> {
+    (!sibling_hosts.is_empty()).then(|| {
         Arc::new(VirtualHost {
             name: "@misdirected".to_owned(),
-            domains: neighbours.iter().map(|host| host.domain()).collect(),
+            domains: sibling_hosts.iter().map(|host| host.domain()).collect(),
             routes: vec![Arc::new(Route::new(None, Match::default(), Action::status(421)))],
             inherited: 0,
         })

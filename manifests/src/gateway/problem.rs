@@ -26,22 +26,22 @@ impl Problem {
 
 /// A condition of a type that is good when true, and whose reason is then the type's own name. Otherwise it has the
 /// first problem's reason, and the messages of all.
-pub fn verdict<'a>(
+pub fn positive_condition<'a>(
     r#type: &'static str,
-    all_is_well: &'static str,
+    ok_message: &'static str,
     problems: impl IntoIterator<Item = &'a Problem>,
 ) -> Condition {
     let mut found = Vec::new();
     for problem in problems {
         merge(&mut found, &problem.condition(r#type, false));
     }
-    found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, all_is_well))
+    found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, ok_message))
 }
 
 pub fn accepted<'a>(refusals: impl IntoIterator<Item = &'a Problem>) -> Condition {
-    verdict(ACCEPTED, "it is accepted", refusals)
+    positive_condition(ACCEPTED, "it is accepted", refusals)
 }
 
 pub fn resolved_refs<'a>(unresolved: impl IntoIterator<Item = &'a Problem>) -> Condition {
-    verdict(RESOLVED_REFS, "all references are resolved", unresolved)
+    positive_condition(RESOLVED_REFS, "all references are resolved", unresolved)
 }

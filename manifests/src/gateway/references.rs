@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::problem::Problem;
 use crate::hash::HashMap;
-use crate::model::{End, Material, Pem, Secret};
-use crate::objects::gateway_api::{Reference, ReferenceGrant, names_kind};
+use crate::model::{Pem, Secret, SecretData, TlsSide};
+use crate::objects::gateway_api::{Reference, ReferenceGrant, is_kind};
 use crate::objects::{GATEWAY_API, Kind, ObjectId, Objects, kube};
 use crate::services::secrets;
 
@@ -34,7 +34,7 @@ impl<'a> References<'a> {
                 let Some(holder) = Kind::find(GATEWAY_API, &from.kind) else { continue };
                 let given = grant.to.iter().filter_map(|to| {
                     let mut kinds = [Kind::Service, Kind::Secret, Kind::ConfigMap].into_iter();
-                    let target = kinds.find(|kind| names_kind(&to.group, &to.kind, *kind))?;
+                    let target = kinds.find(|kind| is_kind(&to.group, &to.kind, *kind))?;
                     let name = to.name.as_deref();
                     Some(Grant {
                         from: (holder, &from.namespace),
@@ -81,7 +81,7 @@ impl<'a> References<'a> {
         &self,
         from: &ObjectId,
         to: &Reference,
-        end: End,
+        end: TlsSide,
         invalid: &'static str,
     ) -> Result<Arc<Secret>, Problem> {
         if !to.is(Kind::Secret) {
@@ -148,7 +148,7 @@ fn missing(from: &ObjectId, to: &Reference) -> String {
 fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
     let (mut all, mut lists, mut unlisted) = (String::new(), String::new(), Vec::new());
     for part in parts {
-        let Material::Trust { authorities: Pem::Inline(text), revoked } = &part.material else {
+        let SecretData::Trust { authorities: Pem::Inline(text), revoked } = &part.material else {
             continue;
         };
         all += text;
@@ -167,7 +167,7 @@ fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
     let names: Vec<&str> = parts.iter().map(|part| &*part.name).collect();
     Arc::new(Secret {
         name: names.join("+"),
-        material: Material::Trust { authorities: Pem::Inline(all.into()), revoked },
+        material: SecretData::Trust { authorities: Pem::Inline(all.into()), revoked },
         sources: parts.iter().flat_map(|part| part.sources.clone()).collect(),
     })
 }

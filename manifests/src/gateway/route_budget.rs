@@ -6,11 +6,11 @@ use super::problem::Problem;
 
 /// How many routes and filter chains one Gateway, or the mesh, may come to. A match counts once for each listener
 /// and hostname that it serves, so a few objects could otherwise ask for millions.
-pub const MAX_ENTRIES: usize = 100_000;
+pub const MAX_ROUTES: usize = 100_000;
 
-pub fn no_room(parent: impl Display) -> Problem {
+pub fn too_many_routes(parent: impl Display) -> Problem {
     let message = format!(
-        "it would take {parent} beyond {MAX_ENTRIES} routes, counting each match once for every listener and \
+        "it would take {parent} beyond {MAX_ROUTES} routes, counting each match once for every listener and \
          hostname that it serves"
     );
     Problem::new("TooManyRoutes", message)

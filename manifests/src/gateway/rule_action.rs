@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::filters::{self, Entrance, Handling};
+use super::filters::{self, ListenerPort, RouteFilters};
 use super::problem::Problem;
 use super::session;
 use crate::model::{
-    Action, Backend, Cluster, Edits, Forward, Guard, Match, Mirror, Origin, Retry, Route, Session,
-    Test,
+    Action, Backend, Cluster, ExtAuthz, Forward, HeaderChanges, KeyMatch, Match, Mirror, Origin,
+    Retry, Route, Session,
 };
-use crate::objects::gateway_api::{BackendRef, RetryRule, Rule, Span, Target, Timeouts};
+use crate::objects::gateway_api::{
+    BackendRef, BackendTarget, GatewayDuration, RetryRule, Rule, Timeouts,
+};
 
 const DEFAULT_RETRIES: u32 = 2;
 
@@ -18,30 +20,30 @@ const DEFAULT_RETRIES: u32 = 2;
 const RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
 
 /// Gives a reference's cluster, and keeps the problem for the route's status if there is none.
-pub type Resolve<'r, 'a> = &'r mut dyn FnMut(&'a Target) -> Result<Arc<Cluster>, Arc<str>>;
+pub type Resolve<'r, 'a> = &'r mut dyn FnMut(&'a BackendTarget) -> Result<Arc<Cluster>, Arc<str>>;
 
 #[derive(Default)]
-pub struct Treatment {
-    edits: Edits,
-    handling: Handling,
+pub struct RuleAction {
+    edits: HeaderChanges,
+    route_filters: RouteFilters,
     /// Lacks its backends and mirrors.
     forward: Forward,
-    backends: Vec<BackendPlan>,
+    backends: Vec<RuleBackend>,
 }
 
-struct BackendPlan {
+struct RuleBackend {
     /// Or why its requests are refused.
-    target: Result<Target, Arc<str>>,
+    target: Result<BackendTarget, Arc<str>>,
     weight: u32,
-    edits: Edits,
+    edits: HeaderChanges,
 }
 
-impl Treatment {
+impl RuleAction {
     /// Refuses every request.
-    pub fn barred(barrier: Problem, barriers: &mut Vec<Problem>) -> Treatment {
-        Treatment {
-            backends: vec![BackendPlan::barred(barrier, 1, barriers)],
-            ..Treatment::default()
+    pub fn deny_all(denial: Problem, denials: &mut Vec<Problem>) -> RuleAction {
+        RuleAction {
+            backends: vec![RuleBackend::deny_all(denial, 1, denials)],
+            ..RuleAction::default()
         }
     }
 
@@ -50,57 +52,65 @@ impl Treatment {
         field: &str,
         rule: &Rule,
         backends: &[(usize, &BackendRef)],
-        barriers: &mut Vec<Problem>,
-    ) -> Result<Treatment, String> {
-        let (mut handling, mut plans) = (Handling::default(), Vec::new());
-        let mut edits = filters::translate(&rule.filters, &mut handling)?;
+        denials: &mut Vec<Problem>,
+    ) -> Result<RuleAction, String> {
+        let (mut route_filters, mut parsed_backends) = (RouteFilters::default(), Vec::new());
+        let mut edits = filters::translate(&rule.filters, &mut route_filters)?;
         for (index, BackendRef { target, weight, filters }) in backends {
-            let plan = match filters::barrier(filters, &format!("{field}.backendRefs[{index}]")) {
-                Some(barrier) => BackendPlan::barred(barrier, *weight, barriers),
+            let parsed = match filters::unsupported_filter(
+                filters,
+                &format!("{field}.backendRefs[{index}]"),
+            ) {
+                Some(denial) => RuleBackend::deny_all(denial, *weight, denials),
                 None => {
                     let filters = if *weight > 0 { &filters[..] } else { &[] };
-                    let edits = filters::translate(filters, &mut handling)?;
-                    BackendPlan { target: Ok(target.clone()), weight: *weight, edits }
+                    let edits = filters::translate(filters, &mut route_filters)?;
+                    RuleBackend { target: Ok(target.clone()), weight: *weight, edits }
                 }
             };
-            plans.push(plan);
+            parsed_backends.push(parsed);
         }
         // A backend that redirects is never reached, so the route has to make its edits.
-        if let ([lone], Some(_)) = (&mut plans[..], &handling.redirect) {
+        if let ([lone], Some(_)) = (&mut parsed_backends[..], &route_filters.redirect) {
             edits.response.set.append(&mut lone.edits.response.set);
             edits.response.add.append(&mut lone.edits.response.add);
         }
         let forward = Forward {
             host: edits.host.take(),
-            path: handling.path.take(),
+            path: route_filters.path.take(),
             ..timing(&rule.timeouts, rule.retry.as_ref())
         };
-        Ok(Treatment { edits, handling, forward, backends: plans })
+        Ok(RuleAction { edits, route_filters, forward, backends: parsed_backends })
     }
 
     /// Its answers tell a client which backend it had. `namespace` is the route's.
-    pub fn starting(mut self, session: &Arc<Session>, namespace: &str) -> Treatment {
-        for BackendPlan { target, edits, .. } in &mut self.backends {
-            let pin = target.as_ref().ok().and_then(|it| session::pin(session, namespace, it));
-            edits.response.add.extend(pin.map(|it| ("set-cookie".to_owned(), it.set_cookie)));
+    pub fn with_session_cookie(mut self, session: &Arc<Session>, namespace: &str) -> RuleAction {
+        for RuleBackend { target, edits, .. } in &mut self.backends {
+            let cookie =
+                target.as_ref().ok().and_then(|it| session::backend_cookie(session, namespace, it));
+            edits.response.add.extend(cookie.map(|it| ("set-cookie".to_owned(), it.set_cookie)));
         }
         self.forward.session = Some(session.clone());
         self
     }
 
     /// For the clients that have been told of its one backend, and the test that finds them.
-    pub fn continuing(
+    pub fn for_existing_session(
         mut self,
         session: &Arc<Session>,
         namespace: &str,
-    ) -> Option<(Test, Treatment)> {
-        let pin = session::pin(session, namespace, self.backends.first()?.target.as_ref().ok()?)?;
+    ) -> Option<(KeyMatch, RuleAction)> {
+        let cookie = session::backend_cookie(
+            session,
+            namespace,
+            self.backends.first()?.target.as_ref().ok()?,
+        )?;
         self.forward.session = Some(session.clone());
-        Some((pin.test, self))
+        Some((cookie.test, self))
     }
 
     pub fn redirects(&self) -> bool {
-        self.handling.redirect.is_some()
+        self.route_filters.redirect.is_some()
     }
 
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
@@ -110,50 +120,50 @@ impl Treatment {
     pub fn route<'a>(
         &'a self,
         (origin, matcher): (Origin, Match),
-        entrance: Entrance,
+        listener_port: ListenerPort,
         resolve: Resolve<'_, 'a>,
     ) -> Route {
         let mut route = Route {
             request_headers: self.edits.request.clone(),
             response_headers: self.edits.response.clone(),
-            cors: self.handling.cors.clone(),
-            is_barrier: self.backends.iter().any(|it| it.target.is_err()),
-            ..Route::new(Some(origin), matcher, self.action(entrance, resolve))
+            cors: self.route_filters.cors.clone(),
+            fails_closed: self.backends.iter().any(|it| it.target.is_err()),
+            ..Route::new(Some(origin), matcher, self.action(listener_port, resolve))
         };
-        if let Some((target, question)) = &self.handling.guard {
+        if let Some((target, request)) = &self.route_filters.ext_authz {
             match resolve(target) {
                 Ok(cluster) => {
-                    route.guard = Some(Arc::new(Guard { cluster, question: question.clone() }))
+                    route.ext_authz = Some(Arc::new(ExtAuthz { cluster, request: request.clone() }))
                 }
                 missing => {
                     let backends = vec![Backend::new(missing, 1)];
                     route.action = Action::Forward(Forward { backends, ..Forward::default() });
-                    route.is_barrier = true;
+                    route.fails_closed = true;
                 }
             }
         }
         route
     }
 
-    fn action<'a>(&'a self, entrance: Entrance, resolve: Resolve<'_, 'a>) -> Action {
+    fn action<'a>(&'a self, listener_port: ListenerPort, resolve: Resolve<'_, 'a>) -> Action {
         let mut forward = self.forward.clone();
         forward.backends = self.backends(resolve);
-        for (target, share) in &self.handling.mirrors {
+        for (target, share) in &self.route_filters.mirrors {
             let cluster = resolve(target).ok().filter(|_| share.millionths() > 0);
             forward.mirrors.extend(cluster.map(|cluster| Mirror { cluster, share: *share }));
         }
-        match &self.handling.redirect {
-            Some(redirect) => Action::Redirect(redirect.at(entrance)),
+        match &self.route_filters.redirect {
+            Some(redirect) => Action::Redirect(redirect.at(listener_port)),
             None => Action::Forward(forward),
         }
     }
 }
 
-impl BackendPlan {
-    fn barred(barrier: Problem, weight: u32, barriers: &mut Vec<Problem>) -> BackendPlan {
-        let target = Err(barrier.message.clone());
-        barriers.push(barrier);
-        BackendPlan { target, weight, edits: Edits::default() }
+impl RuleBackend {
+    fn deny_all(denial: Problem, weight: u32, denials: &mut Vec<Problem>) -> RuleBackend {
+        let target = Err(denial.message.clone());
+        denials.push(denial);
+        RuleBackend { target, weight, edits: HeaderChanges::default() }
     }
 
     fn resolve<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Backend {
@@ -167,7 +177,8 @@ impl BackendPlan {
 }
 
 fn timing(timeouts: &Timeouts, retry: Option<&RetryRule>) -> Forward {
-    let Timeouts { request: Span(request), backend_request: Span(each) } = *timeouts;
+    let Timeouts { request: GatewayDuration(request), backend_request: GatewayDuration(each) } =
+        *timeouts;
     let retry = retry.filter(|it| it.attempts != Some(0)).map(|it| Retry {
         retries: it.attempts.unwrap_or(DEFAULT_RETRIES),
         on: RETRY_ON.to_owned(),

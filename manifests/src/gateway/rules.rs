@@ -2,50 +2,50 @@
 
 use std::sync::Arc;
 
-use super::filters::{self, Entrance};
+use super::filters::{self, ListenerPort};
 use super::matching::{self, Rank};
 use super::problem::{Problem, UNSUPPORTED_VALUE};
-use super::rule_action::{Resolve, Treatment};
+use super::rule_action::{Resolve, RuleAction};
 use super::session;
-use crate::model::{Action, Backend, Match, Origin, Route, Test};
+use crate::model::{Action, Backend, KeyMatch, Match, Origin, Route};
 use crate::objects::gateway_api::{RouteMatch, Rule};
 use crate::objects::{Kind, ObjectId};
-use crate::status::{Condition, PARTIALLY_INVALID, unsupported};
+use crate::status::{Condition, PARTIALLY_INVALID, unsupported_fields};
 
-pub type Ranked = (Rank, Arc<Route>);
+pub type RankedRoute = (Rank, Arc<Route>);
 
 #[derive(Default)]
-pub struct Plan {
-    rules: Vec<RulePlan>,
+pub struct ParsedRules {
+    rules: Vec<ParsedRule>,
     /// Says which rules are left out, and why.
     dropped: Option<Problem>,
     /// The filters whose requests are refused.
-    pub barriers: Vec<Problem>,
+    pub denials: Vec<Problem>,
     /// What has no effect because of the fields beside it.
     ignored: Vec<String>,
 }
 
 #[derive(Default)]
-struct RulePlan {
+struct ParsedRule {
     matches: Vec<(Rank, Origin, Match)>,
     /// With their weights. One serves all backends, unless a backend has filters that need a route of their own.
-    treatments: Vec<(u32, Treatment)>,
+    actions: Vec<(u32, RuleAction)>,
     /// For each backend, what takes the requests of its sessions before any weight is looked at.
-    sessions: Vec<(Test, Treatment)>,
+    sessions: Vec<(KeyMatch, RuleAction)>,
 }
 
-impl Plan {
-    pub fn new(id: &ObjectId, written: &[Rule]) -> Plan {
-        let (mut plan, mut dropped) = (Plan::default(), Vec::new());
+impl ParsedRules {
+    pub fn new(id: &ObjectId, written: &[Rule]) -> ParsedRules {
+        let (mut parsed, mut dropped) = (ParsedRules::default(), Vec::new());
         for (index, rule) in written.iter().enumerate() {
             let field = format!("rules[{index}]");
-            if let Err(why) = plan.add_rule(id, &field, rule) {
+            if let Err(why) = parsed.add_rule(id, &field, rule) {
                 dropped.push(format!("Dropped Rule {field}: {why}"));
             }
         }
         let dropped =
             (!dropped.is_empty()).then(|| Problem::new(UNSUPPORTED_VALUE, dropped.join("; ")));
-        Plan { dropped, ..plan }
+        ParsedRules { dropped, ..parsed }
     }
 
     /// Present if no rule is left.
@@ -54,36 +54,41 @@ impl Plan {
     }
 
     /// For a route that is accepted.
-    pub fn remarks(&self) -> impl Iterator<Item = Condition> {
+    pub fn warnings(&self) -> impl Iterator<Item = Condition> {
         let dropped = self.dropped.iter().map(|it| it.condition(PARTIALLY_INVALID, true));
-        dropped.chain((!self.ignored.is_empty()).then(|| unsupported(self.ignored.join("; "))))
+        dropped
+            .chain((!self.ignored.is_empty()).then(|| unsupported_fields(self.ignored.join("; "))))
     }
 
     /// How many routes it adds to a virtual host.
     pub fn size(&self) -> usize {
         self.rules
             .iter()
-            .map(|rule| rule.matches.len() * (rule.treatments.len() + rule.sessions.len()))
+            .map(|rule| rule.matches.len() * (rule.actions.len() + rule.sessions.len()))
             .sum()
     }
 
-    fn treatments(&self) -> impl Iterator<Item = &Treatment> {
-        self.rules.iter().flat_map(|rule| &rule.treatments).map(|(_, treatment)| treatment)
+    fn actions(&self) -> impl Iterator<Item = &RuleAction> {
+        self.rules.iter().flat_map(|rule| &rule.actions).map(|(_, action)| action)
     }
 
-    /// Whether [`Plan::routes`] depends on the entrance.
+    /// Whether [`ParsedRules::routes`] depends on the entrance.
     pub fn redirects(&self) -> bool {
-        self.treatments().any(Treatment::redirects)
+        self.actions().any(RuleAction::redirects)
     }
 
     /// In the order in which they were written.
-    pub fn routes<'a>(&'a self, entrance: Entrance, resolve: Resolve<'_, 'a>) -> Vec<Ranked> {
+    pub fn routes<'a>(
+        &'a self,
+        listener_port: ListenerPort,
+        resolve: Resolve<'_, 'a>,
+    ) -> Vec<RankedRoute> {
         let mut routes = Vec::with_capacity(self.size());
-        for RulePlan { matches, treatments, sessions } in &self.rules {
+        for ParsedRule { matches, actions, sessions } in &self.rules {
             for (rank, origin, matcher) in matches {
                 let case = || (origin.clone(), matcher.clone());
-                for (test, treatment) in sessions {
-                    let mut route = treatment.route(case(), entrance, resolve);
+                for (test, action) in sessions {
+                    let mut route = action.route(case(), listener_port, resolve);
                     route.matcher.headers.push(test.clone());
                     // A session whose backend is gone starts again.
                     if matches!(&route.action, Action::Forward(it) if it.usable().next().is_some())
@@ -91,12 +96,12 @@ impl Plan {
                         routes.push((*rank, Arc::new(route)));
                     }
                 }
-                let mut treat = |it: &'a Treatment| it.route(case(), entrance, resolve);
-                let route = match &treatments[..] {
-                    [(_, only)] => treat(only),
+                let mut route_of = |it: &'a RuleAction| it.route(case(), listener_port, resolve);
+                let route = match &actions[..] {
+                    [(_, only)] => route_of(only),
                     several => {
                         let mut shares: Vec<_> =
-                            several.iter().map(|(weight, it)| (*weight, treat(it))).collect();
+                            several.iter().map(|(weight, it)| (*weight, route_of(it))).collect();
                         shares.retain(|(weight, _)| *weight > 0);
                         Route::new(Some(origin.clone()), matcher.clone(), Action::Split(shares))
                     }
@@ -109,56 +114,56 @@ impl Plan {
 
     /// Those of all rules together: rules for whole connections have no match to tell them apart.
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
-        self.treatments().flat_map(|it| it.backends(resolve)).collect()
+        self.actions().flat_map(|it| it.backends(resolve)).collect()
     }
 
     fn add_rule(&mut self, id: &ObjectId, field: &str, rule: &Rule) -> Result<(), String> {
-        let mut plan = RulePlan { matches: matches(id, field, rule)?, ..RulePlan::default() };
+        let mut parsed = ParsedRule { matches: matches(id, field, rule)?, ..ParsedRule::default() };
         // Whatever else is wrong with a rule that keeps requests out, dropping it would hand them to a wider one.
-        let barrier = match filters::barrier(&rule.filters, field) {
-            None => match self.treat(id, field, rule, &mut plan) {
+        let denial = match filters::unsupported_filter(&rule.filters, field) {
+            None => match self.add_actions(id, field, rule, &mut parsed) {
                 Err(why) if rule.has_external_auth() => Some(Problem::new(
                     UNSUPPORTED_VALUE,
                     format!("{field} refuses its requests: {why}"),
                 )),
-                treated => treated.map(|()| None)?,
+                added => added.map(|()| None)?,
             },
-            barrier => barrier,
+            denial => denial,
         };
-        if let Some(barrier) = barrier {
-            plan.treatments = vec![(1, Treatment::barred(barrier, &mut self.barriers))];
-            plan.sessions.clear();
+        if let Some(denial) = denial {
+            parsed.actions = vec![(1, RuleAction::deny_all(denial, &mut self.denials))];
+            parsed.sessions.clear();
         }
-        self.rules.push(plan);
+        self.rules.push(parsed);
         Ok(())
     }
 
-    fn treat(
+    fn add_actions(
         &mut self,
         id: &ObjectId,
         field: &str,
         rule: &Rule,
-        plan: &mut RulePlan,
+        parsed: &mut ParsedRule,
     ) -> Result<(), String> {
         let session = session::translate(id, field, rule, &mut self.ignored)?.map(Arc::new);
         let backends: Vec<_> = rule.backend_refs.iter().enumerate().collect();
         let weighted = || backends.iter().filter(|(_, it)| it.weight > 0);
         let groups: Vec<_> =
-            match weighted().any(|(_, it)| it.filters.iter().any(filters::needs_route)) {
+            match weighted().any(|(_, it)| it.filters.iter().any(filters::needs_own_route)) {
                 true => backends.chunks(1).map(|lone| (lone[0].1.weight, lone)).collect(),
                 false => vec![(1, &backends[..])],
             };
         for (weight, group) in groups {
-            let mut treatment = Treatment::new(field, rule, group, &mut self.barriers)?;
+            let mut action = RuleAction::new(field, rule, group, &mut self.denials)?;
             if let Some(session) = &session {
-                treatment = treatment.starting(session, &id.namespace);
+                action = action.with_session_cookie(session, &id.namespace);
             }
-            plan.treatments.push((weight, treatment));
+            parsed.actions.push((weight, action));
         }
         let Some(session) = session else { return Ok(()) };
         for lone in weighted() {
-            let treatment = Treatment::new(field, rule, &[*lone], &mut Vec::new())?;
-            plan.sessions.extend(treatment.continuing(&session, &id.namespace));
+            let action = RuleAction::new(field, rule, &[*lone], &mut Vec::new())?;
+            parsed.sessions.extend(action.for_existing_session(&session, &id.namespace));
         }
         Ok(())
     }

@@ -6,13 +6,15 @@
 use chancery_proto::reading::quote;
 use sha2::{Digest, Sha256};
 
-use crate::model::{Pattern, Session, Test, Text, check_header_edit};
+use crate::model::{KeyMatch, Pattern, Session, TextMatch, check_header_edit};
 use crate::objects::ObjectId;
-use crate::objects::gateway_api::{Lifetime, Persistence, PersistenceType, Rule, Target};
+use crate::objects::gateway_api::{
+    BackendTarget, Lifetime, PersistenceType, Rule, SessionPersistence,
+};
 
 /// What keeps a session with one backend of its rule.
-pub struct Pin {
-    pub test: Test,
+pub struct BackendCookie {
+    pub test: KeyMatch,
     pub set_cookie: String,
 }
 
@@ -23,7 +25,7 @@ pub fn translate(
     rule: &Rule,
     ignored: &mut Vec<String>,
 ) -> Result<Option<Session>, String> {
-    let Some(Persistence { session_name, absolute_timeout, r#type, cookie_config }) =
+    let Some(SessionPersistence { session_name, absolute_timeout, r#type, cookie_config }) =
         &rule.session_persistence
     else {
         return Ok(None);
@@ -58,7 +60,11 @@ pub fn translate(
 }
 
 /// `namespace` is the route's.
-pub fn pin(session: &Session, namespace: &str, Target { to, port, .. }: &Target) -> Option<Pin> {
+pub fn backend_cookie(
+    session: &Session,
+    namespace: &str,
+    BackendTarget { to, port, .. }: &BackendTarget,
+) -> Option<BackendCookie> {
     let Session::Cookie { name, seconds } = session else { return None };
     let backend =
         digest(&[to.namespace(namespace), &to.name, &port.unwrap_or_default().to_string()]);
@@ -66,7 +72,10 @@ pub fn pin(session: &Session, namespace: &str, Target { to, port, .. }: &Target)
     let among_others = Pattern::trusted(format!("(.*; *)?{}(;.*)?", Pattern::escape(&cookie)));
     let age = seconds.map(|it| format!("; Max-Age={it}")).unwrap_or_default();
     let set_cookie = format!("{cookie}{age}; Path=/; HttpOnly");
-    Some(Pin { test: Test::new("cookie", Text::Regex(among_others)), set_cookie })
+    Some(BackendCookie {
+        test: KeyMatch::new("cookie", TextMatch::Regex(among_others)),
+        set_cookie,
+    })
 }
 
 /// Clients hold these, so another formula would end their sessions.

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::hostname::Host;
+use super::hostname::Hostname;
 use crate::model::{Backend, Origin};
 use crate::objects::ObjectId;
 use crate::status::{Statuses, shadowed};
 
-pub struct Stream<'a> {
+pub struct ListenerStream<'a> {
     pub route: &'a ObjectId,
     /// As the route wrote it, which may be wider than the listener's.
-    hostname: Host<'a>,
+    hostname: Hostname<'a>,
     pub backends: Vec<Backend>,
 }
 
@@ -20,21 +20,21 @@ pub fn origin(route: &ObjectId) -> Origin {
 }
 
 #[derive(Default)]
-pub struct Streams<'a>(pub BTreeMap<Host<'a>, Stream<'a>>);
+pub struct Streams<'a>(pub BTreeMap<Hostname<'a>, ListenerStream<'a>>);
 
 impl<'a> Streams<'a> {
     /// Routes must come oldest first. The more specific hostname wins, then the older route; the loser is told.
     pub fn add(
         &mut self,
-        listener: Host<'a>,
+        listener: Hostname<'a>,
         route: &'a ObjectId,
-        hostnames: &[Host<'a>],
+        hostnames: &[Hostname<'a>],
         backends: &[Backend],
         statuses: &mut Statuses,
     ) {
         for &hostname in hostnames {
             let Some(domain) = listener.intersect(hostname) else { continue };
-            let mut loser = Stream { route, hostname, backends: backends.to_vec() };
+            let mut loser = ListenerStream { route, hostname, backends: backends.to_vec() };
             let winner = match self.0.entry(domain) {
                 Entry::Vacant(vacant) => {
                     vacant.insert(loser);

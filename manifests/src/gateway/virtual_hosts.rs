@@ -6,19 +6,19 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::hostname::Host;
+use super::hostname::Hostname;
 use super::matching::Rank;
-use super::rules::Ranked;
+use super::rules::RankedRoute;
 use crate::hash::HashMap;
 use crate::model::{Route, VirtualHost};
 use crate::objects::{Kind, ObjectId};
 
-pub struct Hosts<'a> {
-    listener: Host<'a>,
+pub struct VirtualHosts<'a> {
+    listener: Hostname<'a>,
     /// Those that get a virtual host: the listener's hostname, and the narrower ones that routes name.
-    domains: Vec<Host<'a>>,
+    domains: Vec<Hostname<'a>>,
     /// For every hostname that a route names, and for all that cover one.
-    nodes: HashMap<Host<'a>, Node<'a>>,
+    nodes: HashMap<Hostname<'a>, Node<'a>>,
     objects: usize,
 }
 
@@ -42,43 +42,49 @@ struct Entry {
     route: Arc<Route>,
 }
 
-fn slot(route: &ObjectId) -> usize {
+fn kind_index(route: &ObjectId) -> usize {
     usize::from(route.kind == Kind::GrpcRoute)
 }
 
-impl<'a> Hosts<'a> {
-    pub fn new(listener: Host<'a>) -> Hosts<'a> {
+impl<'a> VirtualHosts<'a> {
+    pub fn new(listener: Hostname<'a>) -> VirtualHosts<'a> {
         let mut hosts =
-            Hosts { listener, domains: Vec::new(), nodes: HashMap::default(), objects: 0 };
+            VirtualHosts { listener, domains: Vec::new(), nodes: HashMap::default(), objects: 0 };
         hosts.add_domain(listener);
         hosts
     }
 
-    fn add_domain(&mut self, domain: Host<'a>) {
+    fn add_domain(&mut self, domain: Hostname<'a>) {
         if !std::mem::replace(&mut self.nodes.entry(domain).or_default().is_domain, true) {
             self.domains.push(domain);
-            domain.widening().for_each(|host| self.nodes.entry(host).or_default().domains += 1);
+            domain
+                .covering_hosts()
+                .for_each(|host| self.nodes.entry(host).or_default().domains += 1);
         }
     }
 
-    fn covering(&self, host: Host<'a>) -> impl Iterator<Item = &Node<'a>> {
-        host.widening().filter_map(|wider| self.nodes.get(&wider))
+    fn covering(&self, host: Hostname<'a>) -> impl Iterator<Item = &Node<'a>> {
+        host.covering_hosts().filter_map(|wider| self.nodes.get(&wider))
     }
 
     /// An earlier route of the other kind whose hostnames intersect these. A route without hostnames has no rival.
-    pub fn rival(&self, route: &ObjectId, hostnames: &[Host<'a>]) -> Option<&'a ObjectId> {
-        let other = 1 - slot(route);
+    pub fn conflicting_route(
+        &self,
+        route: &ObjectId,
+        hostnames: &[Hostname<'a>],
+    ) -> Option<&'a ObjectId> {
+        let other = 1 - kind_index(route);
         // Most listeners have routes of one kind only.
-        self.nodes.get(&Host::ANY)?.covers[other]?;
-        hostnames.iter().filter(|host| **host != Host::ANY).find_map(|host| {
+        self.nodes.get(&Hostname::ANY)?.covers[other]?;
+        hostnames.iter().filter(|host| **host != Hostname::ANY).find_map(|host| {
             let narrower = self.nodes.get(host).and_then(|node| node.covers[other]);
             narrower.or_else(|| self.covering(*host).find_map(|node| node.named_by[other]))
         })
     }
 
     /// By how many routes the virtual hosts grow, at most, if `size` are added under each of these hostnames.
-    pub fn cost(&self, hostnames: &[Host<'a>], size: usize) -> usize {
-        let cost = |host: &Host<'a>| {
+    pub fn cost(&self, hostnames: &[Hostname<'a>], size: usize) -> usize {
+        let cost = |host: &Hostname<'a>| {
             let node = self.nodes.get(host);
             let repeats = size * node.map_or(0, |node| node.domains);
             match node.is_some_and(|node| node.is_domain) || host.covers(self.listener) {
@@ -94,7 +100,7 @@ impl<'a> Hosts<'a> {
     }
 
     /// Routes must come oldest first, and their hostnames must intersect the listener's.
-    pub fn add(&mut self, id: &'a ObjectId, hostnames: &[Host<'a>], routes: &[Ranked]) {
+    pub fn add(&mut self, id: &'a ObjectId, hostnames: &[Hostname<'a>], routes: &[RankedRoute]) {
         self.objects += 1;
         let object = self.objects;
         for &host in hostnames {
@@ -107,10 +113,10 @@ impl<'a> Hosts<'a> {
                 object,
                 route: route.clone(),
             }));
-            if host != Host::ANY && node.named_by[slot(id)].is_none() {
-                node.named_by[slot(id)] = Some(id);
-                for wider in host.widening() {
-                    self.nodes.entry(wider).or_default().covers[slot(id)].get_or_insert(id);
+            if host != Hostname::ANY && node.named_by[kind_index(id)].is_none() {
+                node.named_by[kind_index(id)] = Some(id);
+                for wider in host.covering_hosts() {
+                    self.nodes.entry(wider).or_default().covers[kind_index(id)].get_or_insert(id);
                 }
             }
         }
@@ -125,7 +131,7 @@ impl<'a> Hosts<'a> {
         self.domains.sort_unstable();
         // Where each object was last used. One that names a host and its wildcard is wanted only once.
         let mut used = vec![(usize::MAX, 0); self.objects + 1];
-        let build = |(index, domain): (usize, &Host<'a>)| {
+        let build = |(index, domain): (usize, &Hostname<'a>)| {
             let (mut routes, mut own) = (Vec::new(), 0);
             for (level, node) in self.covering(*domain).enumerate() {
                 for entry in &node.entries {

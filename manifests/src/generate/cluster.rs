@@ -6,14 +6,16 @@ use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
 use super::tls;
-use crate::model::{Balance, Cluster, DnsHost, Hosts, Outliers, Pool, Protocol, Share, Warmup};
+use crate::model::{
+    Cluster, Discovery, DnsHost, LbPolicy, Outliers, Pool, Share, UpstreamProtocol, Warmup,
+};
 
 const HTTP_OPTIONS: &str = "upstreams.http.v3.HttpProtocolOptions";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn cluster(cluster: &Cluster) -> Value {
-    let pool = &cluster.tuning.pool;
+    let pool = &cluster.settings.pool;
     let keepalive = pool.keepalive.map(|it| {
         let times = json!({
             "keepalive_probes": it.probes,
@@ -30,7 +32,7 @@ pub fn cluster(cluster: &Cluster) -> Value {
     });
     hosts(&mut json, cluster);
     balance(&mut json, cluster);
-    if let Some(outliers) = &cluster.tuning.outliers {
+    if let Some(outliers) = &cluster.settings.outliers {
         json["outlier_detection"] = outlier_detection(outliers);
         json["common_lb_config"] =
             json!({"healthy_panic_threshold": {"value": outliers.min_healthy_percent}});
@@ -40,9 +42,10 @@ pub fn cluster(cluster: &Cluster) -> Value {
             json!({format!("envoy.extensions.{HTTP_OPTIONS}"): typed(HTTP_OPTIONS, options)});
     }
     if let Some(client) = &cluster.tls {
-        let protocols: &[&str] = if cluster.protocol == Protocol::Http2 { &["h2"] } else { &[] };
+        let protocols: &[&str] =
+            if cluster.protocol == UpstreamProtocol::Http2 { &["h2"] } else { &[] };
         json["transport_socket"] = tls::client(client, protocols);
-        if cluster.tuning.names_from_host && client.trust.is_some() && client.names.is_empty() {
+        if cluster.settings.names_from_host && client.trust.is_some() && client.names.is_empty() {
             json["transport_socket"]["typed_config"]["auto_sni_san_validation"] = true.into();
         }
     }
@@ -50,15 +53,15 @@ pub fn cluster(cluster: &Cluster) -> Value {
 }
 
 fn hosts(json: &mut Value, cluster: &Cluster) {
-    let (kind, names) = match &cluster.hosts {
-        Hosts::Live(name) => {
+    let (kind, names) = match &cluster.discovery {
+        Discovery::Eds(name) => {
             json["eds_cluster_config"] = json!({"eds_config": ads(), "service_name": name});
             ("EDS", &[][..])
         }
-        Hosts::Dns(names) => ("STRICT_DNS", &names[..]),
-        Hosts::FirstOfDns(name) => ("LOGICAL_DNS", std::slice::from_ref(name)),
-        Hosts::OriginalDestination => ("ORIGINAL_DST", &[][..]),
-        Hosts::None => ("STATIC", &[][..]),
+        Discovery::StrictDns(names) => ("STRICT_DNS", &names[..]),
+        Discovery::LogicalDns(name) => ("LOGICAL_DNS", std::slice::from_ref(name)),
+        Discovery::OriginalDestination => ("ORIGINAL_DST", &[][..]),
+        Discovery::None => ("STATIC", &[][..]),
     };
     json["type"] = kind.into();
     if !names.is_empty() {
@@ -73,17 +76,17 @@ fn hosts(json: &mut Value, cluster: &Cluster) {
 }
 
 fn balance(json: &mut Value, cluster: &Cluster) {
-    let slow_start = cluster.tuning.warmup.map(slow_start);
-    let (policy, config) = match (cluster.tuning.balance, &cluster.hash_key) {
-        _ if cluster.hosts == Hosts::OriginalDestination => ("CLUSTER_PROVIDED", None),
-        (Balance::Maglev(size), _) => ("MAGLEV", size.map(|size| json!({"table_size": size}))),
-        (Balance::Ring(size), _) => {
+    let slow_start = cluster.settings.warmup.map(slow_start);
+    let (policy, config) = match (cluster.settings.balance, &cluster.hash_key) {
+        _ if cluster.discovery == Discovery::OriginalDestination => ("CLUSTER_PROVIDED", None),
+        (LbPolicy::Maglev(size), _) => ("MAGLEV", size.map(|size| json!({"table_size": size}))),
+        (LbPolicy::Ring(size), _) => {
             ("RING_HASH", size.map(|size| json!({"minimum_ring_size": size})))
         }
         (_, Some(_)) => ("RING_HASH", None),
-        (Balance::LeastRequest, None) => ("LEAST_REQUEST", slow_start),
-        (Balance::RoundRobin, None) => ("ROUND_ROBIN", slow_start),
-        (Balance::Random, None) => ("RANDOM", None),
+        (LbPolicy::LeastRequest, None) => ("LEAST_REQUEST", slow_start),
+        (LbPolicy::RoundRobin, None) => ("ROUND_ROBIN", slow_start),
+        (LbPolicy::Random, None) => ("RANDOM", None),
     };
     json["lb_policy"] = policy.into();
     if let Some(config) = config {
@@ -119,7 +122,7 @@ fn breakers(pool: &Pool) -> Value {
 }
 
 fn outlier_detection(outliers: &Outliers) -> Value {
-    let enforcing = |run: Option<u32>| if run.is_some() { 100 } else { 0 };
+    let enforcing = |builder: Option<u32>| if builder.is_some() { 100 } else { 0 };
     json!({
         "consecutive_5xx": outliers.server_errors,
         "enforcing_consecutive_5xx": enforcing(outliers.server_errors),
@@ -138,12 +141,14 @@ fn outlier_detection(outliers: &Outliers) -> Value {
 
 /// `None` if Envoy's defaults say the same.
 fn http_options(cluster: &Cluster) -> Option<Value> {
-    let pool = &cluster.tuning.pool;
+    let pool = &cluster.settings.pool;
     let http2 = json!({"max_concurrent_streams": pool.streams_per_connection});
     let mut options = match cluster.protocol {
-        Protocol::Http1 => json!({"explicit_http_config": {"http_protocol_options": {}}}),
-        Protocol::Http2 => json!({"explicit_http_config": {"http2_protocol_options": http2}}),
-        Protocol::Client => json!({
+        UpstreamProtocol::Http1 => json!({"explicit_http_config": {"http_protocol_options": {}}}),
+        UpstreamProtocol::Http2 => {
+            json!({"explicit_http_config": {"http2_protocol_options": http2}})
+        }
+        UpstreamProtocol::Downstream => json!({
             "use_downstream_protocol_config": {"http_protocol_options": {}, "http2_protocol_options": http2},
         }),
     };
@@ -156,9 +161,9 @@ fn http_options(cluster: &Cluster) -> Option<Value> {
             "max_requests_per_connection": pool.requests_per_connection,
         });
     }
-    if cluster.tuning.names_from_host {
+    if cluster.settings.names_from_host {
         options["upstream_http_protocol_options"] = json!({"auto_sni": true});
     }
-    (has_limits || cluster.tuning.names_from_host || cluster.protocol != Protocol::Http1)
+    (has_limits || cluster.settings.names_from_host || cluster.protocol != UpstreamProtocol::Http1)
         .then_some(options)
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::encode::{duration, typed};
-use crate::model::{Dialect, Guard, HeaderEdits, Question, check_header_edit, header_spellings};
+use crate::model::{
+    AuthProtocol, AuthRequest, ExtAuthz, HeaderEdits, check_header_edit, header_spellings,
+};
 
 pub const FILTER: &str = "chancery.guard";
 
@@ -21,25 +23,25 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// In the request to the backend these would misdescribe its body, or undo an upgrade.
 const NOT_COPIED: &str = "content-.*|transfer-encoding|connection|upgrade";
 
-pub fn vacant_filter() -> Value {
+pub fn placeholder_filter() -> Value {
     let composite = typed("filters.http.composite.v3.Composite", json!({}));
     let config = json!({"extension_config": {"name": "envoy.filters.http.composite", "typed_config": composite}});
     json!({"name": FILTER, "disabled": true, "typed_config": typed("common.matching.v3.ExtensionWithMatcher", config)})
 }
 
-pub fn per_route(guard: &Guard) -> Value {
-    let filter = json!({"name": EXT_AUTHZ, "typed_config": ext_authz(guard)});
-    let run =
+pub fn per_route(ext_authz: &ExtAuthz) -> Value {
+    let filter = json!({"name": EXT_AUTHZ, "typed_config": filter_config(ext_authz)});
+    let builder =
         typed("filters.http.composite.v3.ExecuteFilterAction", json!({"typed_config": filter}));
-    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": run}}});
+    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": builder}}});
     typed("common.matching.v3.ExtensionWithMatcherPerRoute", json!({"xds_matcher": matcher}))
 }
 
 /// Leaves, of the headers that the service may set, only what it did set. The client's cannot go before the service is
 /// asked, which may need them. So all go afterwards, and the service's come back from its metadata.
-pub fn vouched(guard: Option<&Guard>) -> HeaderEdits {
+pub fn trusted_header_edits(ext_authz: Option<&ExtAuthz>) -> HeaderEdits {
     let mut edits = HeaderEdits { substitutes: true, ..HeaderEdits::default() };
-    let Some(Dialect::Http { copied, .. }) = guard.map(|it| &it.question.dialect) else {
+    let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|it| &it.request.protocol) else {
         return edits;
     };
     for name in copied.iter().filter(|it| check_header_edit(it, "").is_ok()) {
@@ -52,20 +54,20 @@ pub fn vouched(guard: Option<&Guard>) -> HeaderEdits {
     edits
 }
 
-fn ext_authz(Guard { cluster, question }: &Guard) -> Value {
-    let Question { dialect, headers, max_body_bytes } = question;
+fn filter_config(ExtAuthz { cluster, request }: &ExtAuthz) -> Value {
+    let AuthRequest { protocol, headers, max_body_bytes } = request;
     let body = json!({"max_request_bytes": max_body_bytes, "pack_as_bytes": true});
     let mut config = json!({
         "transport_api_version": "V3",
         "allowed_headers": one_of(headers),
         "with_request_body": (*max_body_bytes > 0).then_some(body),
     });
-    match dialect {
-        Dialect::Grpc { authority } => {
+    match protocol {
+        AuthProtocol::Grpc { authority } => {
             let service = json!({"cluster_name": cluster.name, "authority": authority});
             config["grpc_service"] = json!({"envoy_grpc": service, "timeout": duration(TIMEOUT)});
         }
-        Dialect::Http { path_prefix, copied } => {
+        AuthProtocol::Http { path_prefix, copied } => {
             let all = || json!({"patterns": [{"safe_regex": {"regex": "[^:].*"}}]});
             config["http_service"] = json!({
                 // Envoy demands a URI, and sends the request's own host.

@@ -15,13 +15,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Envoy draws one number for a request, and holds it against the fractions of routes and of mirrors alike. These are
 /// the numbers that reach a route.
 #[derive(Clone, Copy)]
-pub struct Draws {
+pub struct RandomRange {
     pub from: Share,
     pub to: Share,
 }
 
-impl Draws {
-    pub const ALL: Draws = Draws { from: Share::NONE, to: Share::ALL };
+impl RandomRange {
+    pub const ALL: RandomRange = RandomRange { from: Share::NONE, to: Share::ALL };
 
     /// The fraction that takes this share of them.
     fn first(self, share: Share) -> Share {
@@ -32,15 +32,15 @@ impl Draws {
 }
 
 /// Adds the action to `json`. At least one backend is usable, and those that hash have one key.
-pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) -> Value {
+pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRange) -> Value {
     let mut action = json!({
         "timeout": duration(forward.timeout),
         "retry_policy": retry_policy(forward),
-        "request_mirror_policies": forward.mirrors.iter().map(|it| mirror(it, draws)).collect::<Value>(),
+        "request_mirror_policies": forward.mirrors.iter().map(|it| mirror(it, range)).collect::<Value>(),
     });
-    let patience = forward.timeout.max(forward.try_timeout);
-    if patience >= IDLE_TIMEOUT {
-        action["idle_timeout"] = duration(patience + Duration::from_secs(1));
+    let longest_timeout = forward.timeout.max(forward.try_timeout);
+    if longest_timeout >= IDLE_TIMEOUT {
+        action["idle_timeout"] = duration(longest_timeout + Duration::from_secs(1));
     }
     if let Some(path) = &forward.path {
         rewrite(&mut action, &route.matcher.path, path);
@@ -54,10 +54,10 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) ->
         it.host.is_some() || !it.request_headers.is_empty() || !it.response_headers.is_empty()
     };
     let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
-    let vouched = ext_authz::vouched(route.guard.as_deref());
+    let auth_edits = ext_authz::trusted_header_edits(route.ext_authz.as_deref());
     if !moves_down {
         action["host_rewrite_literal"] = forward.host.as_deref().into();
-        edit_headers(&mut json, "request", &[&vouched, &route.request_headers]);
+        edit_headers(&mut json, "request", &[&auth_edits, &route.request_headers]);
         edit_headers(&mut json, "response", &[&route.response_headers]);
     }
     if let ([(_, only)], false) = (&backends[..], moves_down) {
@@ -71,7 +71,7 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) ->
                 edit_headers(
                     &mut json,
                     "request",
-                    &[&vouched, &route.request_headers, &backend.request_headers],
+                    &[&auth_edits, &route.request_headers, &backend.request_headers],
                 );
                 edit_headers(
                     &mut json,
@@ -118,10 +118,10 @@ fn retries(retry: &Retry) -> Value {
     policy
 }
 
-fn mirror(mirror: &Mirror, draws: Draws) -> Value {
+fn mirror(mirror: &Mirror, range: RandomRange) -> Value {
     json!({
         "cluster": mirror.cluster.name,
-        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(draws.first(mirror.share))})),
+        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(range.first(mirror.share))})),
         "disable_shadow_host_suffix_append": true,
     })
 }

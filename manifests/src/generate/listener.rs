@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
 use super::{ext_authz, tls};
-use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve, is_partial_wildcard};
+use crate::model::{
+    Backend, Cluster, Discovery, FilterChain, HttpMode, Listener, NetworkFilter,
+    is_partial_wildcard,
+};
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 
@@ -20,7 +23,7 @@ pub const SESSION_FILTER: &str = "envoy.filters.http.stateful_session";
 
 /// Takes the connections that are to be closed.
 static NOWHERE: LazyLock<Arc<Cluster>> =
-    LazyLock::new(|| Arc::new(Cluster::new("nowhere".to_owned(), Hosts::None)));
+    LazyLock::new(|| Arc::new(Cluster::new("nowhere".to_owned(), Discovery::None)));
 
 /// The clusters to which connections are passed, with their weights.
 pub fn tcp_clusters(backends: &[Backend]) -> Vec<(&Arc<Cluster>, u32)> {
@@ -70,7 +73,7 @@ pub fn listener(listener: &Listener) -> Value {
 }
 
 /// Picks a chain by its name, which is its first server name: exact names go first, then the longest suffix.
-fn by_server_name(chains: &[Chain]) -> Value {
+fn by_server_name(chains: &[FilterChain]) -> Value {
     let all = chains.iter().map(|it| &it.server_names);
     let mut names: Vec<_> = all.flat_map(|all| all.iter().map(move |it| (it, &all[0]))).collect();
     names.sort_by_key(|(name, _)| (name.starts_with('*'), Reverse(name.len())));
@@ -95,10 +98,10 @@ fn filter(name: &str, message: &str, config: Value) -> Value {
     json!({"name": format!("envoy.filters.{name}"), "typed_config": config})
 }
 
-fn chain(chain: &Chain, port: u16, is_by_matcher: bool) -> Value {
-    let (network, protocols): (_, &[&str]) = match &chain.serve {
-        Serve::Http { table, manner } => (http(table, *manner), &["h2", "http/1.1"]),
-        Serve::Tcp(backends) => (tcp(backends, chain.port.unwrap_or(port)), &[]),
+fn chain(chain: &FilterChain, port: u16, is_by_matcher: bool) -> Value {
+    let (network, protocols): (_, &[&str]) = match &chain.filter {
+        NetworkFilter::Http { table, mode } => (http(table, *mode), &["h2", "http/1.1"]),
+        NetworkFilter::Tcp(backends) => (tcp(backends, chain.port.unwrap_or(port)), &[]),
     };
     let range =
         |(address, length): &(_, u8)| json!({"address_prefix": address, "prefix_len": length});
@@ -115,7 +118,7 @@ fn chain(chain: &Chain, port: u16, is_by_matcher: bool) -> Value {
     })
 }
 
-fn http(table: &str, manner: Manner) -> Value {
+fn http(table: &str, mode: HttpMode) -> Value {
     let mut sessions = filter("http.stateful_session", "StatefulSession", json!({}));
     sessions["disabled"] = true.into();
     let mut manager = json!({
@@ -123,7 +126,7 @@ fn http(table: &str, manner: Manner) -> Value {
         "rds": {"route_config_name": table, "config_source": ads()},
         "http_filters": [
             filter("http.cors", "Cors", json!({})),
-            ext_authz::vacant_filter(),
+            ext_authz::placeholder_filter(),
             filter("http.fault", "HTTPFault", json!({})),
             sessions,
             filter("http.router", "Router", json!({})),
@@ -135,9 +138,9 @@ fn http(table: &str, manner: Manner) -> Value {
         "strip_trailing_host_dot": true,
         "server_header_transformation": "APPEND_IF_ABSENT",
     });
-    match manner {
-        Manner::Edge => manager["use_remote_address"] = true.into(),
-        Manner::IstioEdge => {
+    match mode {
+        HttpMode::Edge => manager["use_remote_address"] = true.into(),
+        HttpMode::IstioEdge => {
             manager["use_remote_address"] = true.into();
             manager["stream_idle_timeout"] = "0s".into();
             // Without the former, nothing would end a request whose headers never do.
@@ -146,9 +149,9 @@ fn http(table: &str, manner: Manner) -> Value {
             manager["set_current_client_cert_details"] =
                 json!({"subject": true, "cert": true, "dns": true, "uri": true});
         }
-        Manner::Sidecar | Manner::HttpProxy => manager["stream_idle_timeout"] = "0s".into(),
+        HttpMode::Sidecar | HttpMode::HttpProxy => manager["stream_idle_timeout"] = "0s".into(),
     }
-    if manner == Manner::HttpProxy {
+    if mode == HttpMode::HttpProxy {
         manager["http_protocol_options"] = json!({"allow_absolute_url": true});
     }
     filter("network.http_connection_manager", "HttpConnectionManager", manager)
@@ -162,7 +165,7 @@ fn tcp(backends: &[Backend], port: u16) -> Value {
         proxy["hash_policy"] = json!([{"source_ip": {}}]);
     }
     // Envoy has these for the listener's side alone, so the first cluster speaks for all.
-    let pool = &clusters[0].0.tuning.pool;
+    let pool = &clusters[0].0.settings.pool;
     proxy["idle_timeout"] = pool.tcp_idle_timeout.map(duration).into();
     proxy["max_downstream_connection_duration"] = pool.lifetime.map(duration).into();
     match &clusters[..] {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Match, Path, Test, Text};
+use crate::model::{KeyMatch, Match, Path, TextMatch};
 
 pub fn route_match(matcher: &Match) -> Value {
     let mut json = match &matcher.path {
@@ -19,28 +19,28 @@ pub fn route_match(matcher: &Match) -> Value {
     json
 }
 
-pub fn header(header: &Test) -> Value {
+pub fn header(header: &KeyMatch) -> Value {
     let mut json = test(header.header_name(), &header.value);
     if header.invert {
         json["invert_match"] = true.into();
-        json["treat_missing_header_as_empty"] = (header.value != Text::Present).into();
+        json["treat_missing_header_as_empty"] = (header.value != TextMatch::Present).into();
     }
     json
 }
 
-fn test(name: &str, value: &Text) -> Value {
+fn test(name: &str, value: &TextMatch) -> Value {
     match value {
-        Text::Present => json!({"name": name, "present_match": true}),
+        TextMatch::Present => json!({"name": name, "present_match": true}),
         _ => json!({"name": name, "string_match": string(value)}),
     }
 }
 
-pub fn string(text: &Text) -> Value {
+pub fn string(text: &TextMatch) -> Value {
     match text {
-        Text::Exact(value) => json!({"exact": value}),
-        Text::Prefix(value) if !value.is_empty() => json!({"prefix": value}),
+        TextMatch::Exact(value) => json!({"exact": value}),
+        TextMatch::Prefix(value) if !value.is_empty() => json!({"prefix": value}),
         // Envoy takes no empty prefix.
-        Text::Prefix(_) | Text::Present => json!({"safe_regex": {"regex": ".*"}}),
-        Text::Regex(pattern) => json!({"safe_regex": {"regex": pattern.as_str()}}),
+        TextMatch::Prefix(_) | TextMatch::Present => json!({"safe_regex": {"regex": ".*"}}),
+        TextMatch::Regex(pattern) => json!({"safe_regex": {"regex": pattern.as_str()}}),
     }
 }

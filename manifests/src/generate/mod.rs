@@ -21,7 +21,9 @@ use chancery_proto::{Kind, Reference, Resource};
 use self::encode::Cache;
 use self::table::EncodedRoute;
 use crate::hash::HashMap;
-use crate::model::{Cluster, Hosts, Listener, Origin, Proxy, Route, Secret, Serve, Table};
+use crate::model::{
+    Cluster, Discovery, Listener, NetworkFilter, Origin, Proxy, Route, RouteTable, Secret,
+};
 use crate::objects::ObjectId;
 
 type Encoded = Result<Resource, String>;
@@ -49,26 +51,30 @@ pub struct Generated {
 
 impl Generator {
     pub fn generate(&mut self, proxy: &Proxy) -> Generated {
-        let mut run = Run { sources: proxy.sources.iter().collect(), ..Run::default() };
+        let mut builder = SnapshotBuilder {
+            sources: proxy.sources.iter().collect(),
+            ..SnapshotBuilder::default()
+        };
         proxy
             .listeners
             .iter()
             .filter(|it| !it.chains.is_empty())
-            .for_each(|it| run.listener(self, it));
-        proxy.tables.iter().for_each(|table| run.table(self, table));
-        for cluster in std::mem::take(&mut run.clusters).into_values() {
+            .for_each(|it| builder.listener(self, it));
+        proxy.tables.iter().for_each(|table| builder.table(self, table));
+        for cluster in std::mem::take(&mut builder.clusters).into_values() {
             let encode = || encode::resource(Kind::Cluster, cluster::cluster(cluster));
-            run.add(self.clusters.get(cluster, encode), &cluster.sources);
+            builder.add(self.clusters.get(cluster, encode), &cluster.sources);
             let secrets =
                 cluster.tls.iter().flat_map(|tls| tls.trust.iter().chain(&tls.certificate));
-            run.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
+            builder.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
         }
-        for secret in std::mem::take(&mut run.secrets).into_values() {
+        for secret in std::mem::take(&mut builder.secrets).into_values() {
             let encode = || encode::resource(Kind::Secret, tls::secret(secret));
-            run.add(self.secrets.get(secret, encode), &secret.sources);
+            builder.add(self.secrets.get(secret, encode), &secret.sources);
         }
 
-        let Run { mut resources, mut sources, assignments, mut faults, parts, .. } = run;
+        let SnapshotBuilder { mut resources, mut sources, assignments, mut faults, parts, .. } =
+            builder;
         resources.sort_unstable_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
         sources.sort_unstable();
         sources.dedup();
@@ -88,7 +94,7 @@ impl Generator {
 }
 
 #[derive(Default)]
-struct Run<'a> {
+struct SnapshotBuilder<'a> {
     resources: Vec<Resource>,
     sources: Vec<&'a ObjectId>,
     assignments: Vec<(ObjectId, Arc<str>)>,
@@ -100,7 +106,7 @@ struct Run<'a> {
     routes: HashMap<*const Route, Arc<EncodedRoute>>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> SnapshotBuilder<'a> {
     fn add(&mut self, encoded: Arc<Encoded>, sources: impl IntoIterator<Item = &'a ObjectId>) {
         for source in sources {
             self.sources.push(source);
@@ -115,7 +121,7 @@ impl<'a> Run<'a> {
     fn send_to(&mut self, cluster: &'a Arc<Cluster>, origin: Option<&Origin>) {
         let known = self.clusters.entry(&cluster.name).or_insert(cluster);
         debug_assert_eq!(*known, cluster, "two clusters have one name");
-        if let (Some(origin), Hosts::Live(assignment)) = (origin, &cluster.hosts) {
+        if let (Some(origin), Discovery::Eds(assignment)) = (origin, &cluster.discovery) {
             self.assignments.push((origin.object.clone(), assignment.clone()));
         }
     }
@@ -125,7 +131,7 @@ impl<'a> Run<'a> {
         let origins = listener.chains.iter().flat_map(|chain| &chain.origin);
         self.add(generator.listeners.get(listener, encode), origins.map(|origin| &origin.object));
         for chain in &listener.chains {
-            if let Serve::Tcp(backends) = &chain.serve {
+            if let NetworkFilter::Tcp(backends) = &chain.filter {
                 for (cluster, _) in listener::tcp_clusters(backends) {
                     self.send_to(cluster, chain.origin.as_ref());
                 }
@@ -136,7 +142,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn table(&mut self, generator: &mut Generator, table: &'a Table) {
+    fn table(&mut self, generator: &mut Generator, table: &'a RouteTable) {
         let (mut hosts, mut clusters) = (Vec::new(), Vec::new());
         for host in &table.hosts {
             let mut routes: Vec<Bytes> = Vec::new();

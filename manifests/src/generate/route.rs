@@ -7,12 +7,12 @@ use serde_json::{Map, Value, json};
 use super::edits::{edit_headers, rewrite};
 use super::encode::{duration, fraction, typed};
 use super::ext_authz;
-use super::forward::{self, Draws};
+use super::forward::{self, RandomRange};
 use super::listener::{CORS_FILTER, FAULT_FILTER, SESSION_FILTER};
 use super::matcher::{self, route_match};
 use crate::model::{
-    Abort, Action, Backend, Cors, Faults, Forward, HeaderEdits, Pattern, Redirect, RedirectPort,
-    Rewrite, Route, Session, Share, Test, Text,
+    Abort, Action, Backend, Cors, FaultInjection, Forward, HeaderEdits, KeyMatch, Pattern,
+    Redirect, RedirectPort, Rewrite, Route, Session, Share, TextMatch,
 };
 
 const WITHOUT_PORT: &str =
@@ -20,17 +20,17 @@ const WITHOUT_PORT: &str =
 
 /// One route of the model may take several of Envoy's.
 pub fn routes(route: &Route) -> Vec<Value> {
-    routes_for(route, Draws::ALL)
+    routes_for(route, RandomRange::ALL)
 }
 
-fn routes_for(route: &Route, draws: Draws) -> Vec<Value> {
-    let mut base = bare(route);
+fn routes_for(route: &Route, range: RandomRange) -> Vec<Value> {
+    let mut base = name_and_match(route);
     base["typed_per_filter_config"] = filters(route).into();
     match &route.action {
         Action::Respond { status, body } => vec![respond(route, base, *status, body)],
         Action::Redirect(redirect) => redirects(route, base, redirect),
         Action::Forward(forward) if hashes_differ(forward) => split(&by_backend(route, forward)),
-        Action::Forward(forward) => forwards(route, base, forward, draws),
+        Action::Forward(forward) => forwards(route, base, forward, range),
         Action::Split(shares) => split(shares),
     }
 }
@@ -50,7 +50,7 @@ fn by_backend(route: &Route, forward: &Forward) -> Vec<(u32, Route)> {
     forward.backends.iter().filter(|it| it.weight > 0).map(alone).collect()
 }
 
-/// The fractions add up: see [`Draws`].
+/// The fractions add up: see [`RandomRange`].
 fn split(shares: &[(u32, Route)]) -> Vec<Value> {
     let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
     let (mut all, mut reached) = (Vec::new(), 0);
@@ -58,7 +58,7 @@ fn split(shares: &[(u32, Route)]) -> Vec<Value> {
         let from = Share::fraction(reached, total);
         reached += u64::from(*weight);
         let to = Share::fraction(reached, total);
-        for mut json in routes_for(route, Draws { from, to }) {
+        for mut json in routes_for(route, RandomRange { from, to }) {
             if reached < total {
                 json["match"]["runtime_fraction"] = json!({"default_value": fraction(to)});
             }
@@ -70,12 +70,12 @@ fn split(shares: &[(u32, Route)]) -> Vec<Value> {
 
 /// What stands in for a route that cannot be encoded, so that its requests do not fall to another.
 pub fn refusal(route: &Route) -> Value {
-    let mut json = bare(route);
+    let mut json = name_and_match(route);
     json["direct_response"] = json!({"status": route.matcher.failure_status()});
     json
 }
 
-fn bare(route: &Route) -> Value {
+fn name_and_match(route: &Route) -> Value {
     let name = route.origin.as_ref().map(|it| format!("{}/{}", it.object.path(), it.field));
     json!({"name": name, "match": route_match(&route.matcher)})
 }
@@ -90,7 +90,7 @@ fn respond(route: &Route, mut json: Value, status: u16, body: &[u8]) -> Value {
     json
 }
 
-fn forwards(route: &Route, base: Value, forward: &Forward, mut draws: Draws) -> Vec<Value> {
+fn forwards(route: &Route, base: Value, forward: &Forward, mut range: RandomRange) -> Vec<Value> {
     let weight = |is_usable| {
         let backends = forward.backends.iter().filter(|it| it.cluster.is_ok() == is_usable);
         backends.map(|it| u64::from(it.weight)).sum::<u64>()
@@ -100,13 +100,13 @@ fn forwards(route: &Route, base: Value, forward: &Forward, mut draws: Draws) -> 
     if broken > 0 || usable == 0 {
         let mut failing = respond(route, base.clone(), route.matcher.failure_status(), &[]);
         if usable > 0 {
-            draws.from = Share::fraction(broken, broken + usable);
-            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(draws.from)});
+            range.from = Share::fraction(broken, broken + usable);
+            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(range.from)});
         }
         routes.push(failing);
     }
     if usable > 0 {
-        routes.push(forward::route(route, base, forward, draws));
+        routes.push(forward::route(route, base, forward, range));
     }
     routes
 }
@@ -136,7 +136,8 @@ fn redirects(route: &Route, mut json: Value, redirect: &Redirect) -> Vec<Value> 
             let set = vec![("location".to_owned(), WITHOUT_PORT.to_owned())];
             let drop_port = HeaderEdits { set, substitutes: true, ..HeaderEdits::default() };
             edit_headers(&mut ported, "response", &[&drop_port, &route.response_headers]);
-            let has_port = Test::new(":authority", Text::Regex(Pattern::trusted(".*:[0-9]+")));
+            let has_port =
+                KeyMatch::new(":authority", TextMatch::Regex(Pattern::trusted(".*:[0-9]+")));
             if let Some(headers) = ported["match"]["headers"].as_array_mut() {
                 headers.push(matcher::header(&has_port));
             }
@@ -153,14 +154,14 @@ fn filters(route: &Route) -> Map<String, Value> {
         filters
             .insert(CORS_FILTER.to_owned(), typed("filters.http.cors.v3.CorsPolicy", cors(policy)));
     }
-    if route.faults != Faults::default() {
+    if route.fault_injection != FaultInjection::default() {
         filters.insert(
             FAULT_FILTER.to_owned(),
-            typed("filters.http.fault.v3.HTTPFault", faults(&route.faults)),
+            typed("filters.http.fault.v3.HTTPFault", faults(&route.fault_injection)),
         );
     }
-    if let Some(guard) = &route.guard {
-        filters.insert(ext_authz::FILTER.to_owned(), ext_authz::per_route(guard));
+    if let Some(ext_authz) = &route.ext_authz {
+        filters.insert(ext_authz::FILTER.to_owned(), ext_authz::per_route(ext_authz));
     }
     if let Action::Forward(Forward { session: Some(kept), .. }) = &route.action {
         filters.insert(SESSION_FILTER.to_owned(), session(kept));
@@ -204,7 +205,7 @@ fn cors(cors: &Cors) -> Value {
     })
 }
 
-fn faults(faults: &Faults) -> Value {
+fn faults(faults: &FaultInjection) -> Value {
     let delay =
         |(delay, share)| json!({"fixed_delay": duration(delay), "percentage": fraction(share)});
     let abort = |(abort, share)| match abort {

@@ -8,7 +8,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use super::{encode, route};
-use crate::model::{MAX_BODY_BYTES, Route, Table};
+use crate::model::{MAX_BODY_BYTES, Route, RouteTable};
 
 #[derive(Message)]
 struct RouteConfiguration {
@@ -55,7 +55,7 @@ pub fn encode_route(route: &Route) -> EncodedRoute {
 }
 
 /// `routes` has the encoded routes of each of the table's virtual hosts.
-pub fn assemble(table: &Table, routes: Vec<Vec<Bytes>>) -> Bytes {
+pub fn assemble(table: &RouteTable, routes: Vec<Vec<Bytes>>) -> Bytes {
     let hosts = table.hosts.iter().zip(routes).filter(|(host, _)| !host.domains.is_empty());
     let hosts = hosts.map(|(host, routes)| VirtualHost {
         name: host.name.clone(),

@@ -4,7 +4,7 @@ use chancery_proto::XDS_CLUSTER;
 use serde_json::{Value, json};
 
 use super::encode::{ads, typed};
-use crate::model::{AltName, ClientTls, Demand, Material, Pem, Secret, ServerTls};
+use crate::model::{AltName, ClientCertMode, ClientTls, Pem, Secret, SecretData, ServerTls};
 
 pub fn secret(secret: &Secret) -> Value {
     let source = |pem: &Pem| match pem {
@@ -12,11 +12,11 @@ pub fn secret(secret: &Secret) -> Value {
         Pem::File(path) => json!({"filename": path}),
     };
     match &secret.material {
-        Material::Certificate { chain, key } => json!({
+        SecretData::Certificate { chain, key } => json!({
             "name": secret.name,
             "tls_certificate": {"certificate_chain": source(chain), "private_key": source(key)},
         }),
-        Material::Trust { authorities, revoked } => json!({
+        SecretData::Trust { authorities, revoked } => json!({
             "name": secret.name,
             "validation_context": {"trusted_ca": source(authorities), "crl": revoked.as_ref().map(source)},
         }),
@@ -38,12 +38,12 @@ pub fn server(tls: &ServerTls, protocols: &[&str]) -> Value {
     let mut context = json!({});
     if let Some(clients) = &tls.clients {
         let mut validation = validation(&clients.trust, &clients.names);
-        if clients.demand == Demand::Anything {
+        if clients.mode == ClientCertMode::AcceptUntrusted {
             validation["default_validation_context"]["trust_chain_verification"] =
                 "ACCEPT_UNTRUSTED".into();
         }
         common["combined_validation_context"] = validation;
-        context["require_client_certificate"] = (clients.demand == Demand::Valid).into();
+        context["require_client_certificate"] = (clients.mode == ClientCertMode::Required).into();
     }
     context["common_tls_context"] = common;
     socket("DownstreamTlsContext", context)
@@ -68,7 +68,7 @@ fn socket(context: &str, json: Value) -> Value {
 /// Only the proxy can tell whether a file is there. If it is not, Envoy drops whatever else came in that response, so
 /// such a secret has a stream of its own.
 fn by_sds(secret: &Secret) -> Value {
-    let (Material::Certificate { chain: pem, .. } | Material::Trust { authorities: pem, .. }) =
+    let (SecretData::Certificate { chain: pem, .. } | SecretData::Trust { authorities: pem, .. }) =
         &secret.material;
     let source = match pem {
         Pem::Inline(_) => ads(),

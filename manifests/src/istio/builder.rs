@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::context::Place;
+use super::context::RouteContext;
 use super::routes::routes;
-use super::server::{Attachment, Mode, Server};
+use super::server::{Attachment, Server, ServerMode};
 use super::streams::streams;
 use crate::hash::HashMap;
 use crate::objects::Object;
-use crate::objects::hostnames::{covers, every_pattern_over, qualify};
+use crate::objects::hostnames::{all_covering_patterns, covers, qualify};
 use crate::objects::istio::{Gateway, VirtualService};
 use crate::services::{Services, report};
 use crate::status::Statuses;
 
 /// How many routes one Gateway takes, each counted for every host and server that it stands under.
-const MAX_ENTRIES: usize = 100_000;
+const MAX_ROUTES: usize = 100_000;
 
 /// A Gateway, and what is attached to it so far.
-pub struct Front<'a> {
+pub struct IstioGatewayBuilder<'a> {
     pub object: &'a Object,
     pub spec: &'a Gateway,
     pub servers: Vec<Server<'a>>,
@@ -29,9 +29,13 @@ pub struct Front<'a> {
 /// Why a VirtualService is not attached: a reason and a message.
 pub type Refusal = (&'static str, String);
 
-impl<'a> Front<'a> {
-    pub fn new(object: &'a Object, spec: &'a Gateway, statuses: &mut Statuses) -> Front<'a> {
-        statuses.of(object).conditions = report::sound();
+impl<'a> IstioGatewayBuilder<'a> {
+    pub fn new(
+        object: &'a Object,
+        spec: &'a Gateway,
+        statuses: &mut Statuses,
+    ) -> IstioGatewayBuilder<'a> {
+        statuses.of(object).conditions = report::healthy();
         let servers: Vec<_> = (spec.servers.iter().enumerate())
             .filter_map(|(at, server)| Server::new(object, at, server, statuses))
             .collect();
@@ -41,7 +45,7 @@ impl<'a> Front<'a> {
                 by_host.entry(host.clone()).or_default().push((at, *namespace));
             }
         }
-        Front { object, spec, servers, by_host, entries: 0 }
+        IstioGatewayBuilder { object, spec, servers, by_host, entries: 0 }
     }
 
     /// VirtualServices must come oldest first.
@@ -61,8 +65,8 @@ impl<'a> Front<'a> {
         let (mut found, mut entries) = (Vec::new(), self.entries);
         for (at, hosts) in self.shared_hosts(object, spec)? {
             let Server { mode, address, .. } = self.servers[at];
-            let (client, is_https) = (&*gateway.namespace, mode == Mode::Https);
-            let place = Place {
+            let (client, is_https) = (&*gateway.namespace, mode == ServerMode::Https);
+            let context = RouteContext {
                 services,
                 gateway: Some(gateway),
                 client,
@@ -71,17 +75,18 @@ impl<'a> Front<'a> {
                 is_passthrough: false,
             };
             let (routes, streams) = match mode {
-                Mode::Http | Mode::Https | Mode::Redirect => {
-                    (routes(place, object, spec, statuses), Vec::new())
+                ServerMode::Http | ServerMode::Https | ServerMode::Redirect => {
+                    (routes(context, object, spec, statuses), Vec::new())
                 }
-                _ => {
-                    (Vec::new(), streams(place, object, spec, mode == Mode::Passthrough, statuses))
-                }
+                _ => (
+                    Vec::new(),
+                    streams(context, object, spec, mode == ServerMode::Passthrough, statuses),
+                ),
             };
             entries += hosts.len() * (routes.len() + streams.len());
-            if entries > MAX_ENTRIES {
+            if entries > MAX_ROUTES {
                 let message = format!(
-                    "{gateway} would have more than {MAX_ENTRIES} routes over all its hosts"
+                    "{gateway} would have more than {MAX_ROUTES} routes over all its hosts"
                 );
                 return Err(("TooManyRoutes", message));
             }
@@ -114,7 +119,7 @@ impl<'a> Front<'a> {
         let (mut shared, mut has_met) = (BTreeMap::<_, BTreeSet<_>>::new(), false);
         let hosts: Vec<_> = spec.hosts.iter().map(|host| qualify(host, namespace)).collect();
         for host in &hosts {
-            let wider = every_pattern_over(host)
+            let wider = all_covering_patterns(host)
                 .filter_map(|pattern| Some((host, self.by_host.get(&pattern)?)));
             let all = host.starts_with('*').then_some(&self.by_host).into_iter().flatten();
             for (narrower, servers) in wider.chain(all.filter(|(other, _)| covers(host, other))) {

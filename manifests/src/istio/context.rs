@@ -3,18 +3,18 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::rules::{Deed, Plan};
+use super::rules::{HttpRules, RouteAction};
 use crate::hash::HashMap;
 use crate::model::{Backend, Cluster};
 use crate::objects::hostnames::qualify;
-use crate::objects::istio::{Destination, Scope, VirtualService, gateway_named};
+use crate::objects::istio::{Destination, MatchScope, VirtualService, parse_gateway_ref};
 use crate::objects::{Object, ObjectId};
-use crate::services::{Missing, Service, Services, Side, Target};
-use crate::status::{Statuses, unsupported};
+use crate::services::{BackendError, ClusterRequest, ProxyKind, Service, Services};
+use crate::status::{Statuses, unsupported_fields};
 
 /// One port of a Gateway, or of a service as the sidecars of one namespace see it.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct RouteContext<'a> {
     pub services: &'a Services<'a>,
     /// `None` in the mesh.
     pub gateway: Option<&'a ObjectId>,
@@ -27,15 +27,22 @@ pub struct Place<'a> {
     pub is_passthrough: bool,
 }
 
-impl<'a> Place<'a> {
-    pub fn in_mesh(services: &'a Services<'a>, client: &'a str, port: u16) -> Place<'a> {
-        Place { services, gateway: None, client, port, is_https: false, is_passthrough: false }
+impl<'a> RouteContext<'a> {
+    pub fn in_mesh(services: &'a Services<'a>, client: &'a str, port: u16) -> RouteContext<'a> {
+        RouteContext {
+            services,
+            gateway: None,
+            client,
+            port,
+            is_https: false,
+            is_passthrough: false,
+        }
     }
 
     /// Whether a match that `owner` has applies here.
-    pub fn admits(&self, owner: &Object, scope: &Scope) -> bool {
+    pub fn admits(&self, owner: &Object, scope: &MatchScope) -> bool {
         let here = self.gateway.map(|it| (&*it.namespace, &*it.name));
-        let is_named = |name: &String| gateway_named(name, &owner.id.namespace) == here;
+        let is_named = |name: &String| parse_gateway_ref(name, &owner.id.namespace) == here;
         (scope.port == 0 || scope.port == self.port)
             && (scope.gateways.is_empty() || scope.gateways.iter().any(is_named))
             && (scope.source_namespace.is_empty() || scope.source_namespace == self.client)
@@ -49,17 +56,17 @@ impl<'a> Place<'a> {
         statuses: &mut Statuses,
     ) -> Result<Arc<Cluster>, Arc<str>> {
         let host = qualify(&to.host, &owner.id.namespace);
-        let side = if self.gateway.is_some() { Side::Gateway } else { Side::Sidecar };
+        let side = if self.gateway.is_some() { ProxyKind::Gateway } else { ProxyKind::Sidecar };
         let found = self.port_of(&host, to.port.number).and_then(|port| {
             let (client, subset) = (self.client.to_owned(), to.subset.clone());
             let policy = self.services.tls_policy(&host, port);
-            let cluster = self.services.cluster(Target { side, client, host, port, subset })?;
+            let cluster = self.services.cluster(ClusterRequest { side, client, host, port, subset })?;
             if let Some(policy) = policy.filter(|_| cluster.tls.is_none() && !self.is_passthrough) {
                 let message = format!(
                     "{} applies only to Gateway API routes, so this begins no TLS to {}; a DestinationRule can",
                     policy.id, to.host
                 );
-                statuses.note(&owner.id, unsupported(message));
+                statuses.note(&owner.id, unsupported_fields(message));
             }
             Ok(cluster)
         });
@@ -80,17 +87,17 @@ impl<'a> Place<'a> {
     }
 
     /// The one that is written, else the service's only one, else the one that the traffic came in on.
-    fn port_of(&self, host: &str, written: u16) -> Result<u16, Missing> {
+    fn port_of(&self, host: &str, written: u16) -> Result<u16, BackendError> {
         if written != 0 {
             return Ok(written);
         }
         let objects = self.services.objects;
         let service = Service::seen_by(objects, host, self.client);
-        let service = service.ok_or_else(|| Missing::service(objects, host, self.client))?;
+        let service = service.ok_or_else(|| BackendError::service(objects, host, self.client))?;
         match (&service.ports[..], service.port(self.port)) {
             ([only], _) => Ok(only.number),
             (_, Some(same)) if self.port != 0 => Ok(same.number),
-            (ports, _) => Err(Missing::backend(format!(
+            (ports, _) => Err(BackendError::backend(format!(
                 "{} has {} ports, so the destination must name one",
                 service.object.id,
                 ports.len()
@@ -99,11 +106,16 @@ impl<'a> Place<'a> {
     }
 
     /// For a VirtualService that applies nowhere: says what else it lacks, so that all can be mended at once.
-    pub fn probe(&self, owner: &Object, spec: &VirtualService, statuses: &mut Statuses) {
+    pub fn note_missing_backends(
+        &self,
+        owner: &Object,
+        spec: &VirtualService,
+        statuses: &mut Statuses,
+    ) {
         let mut destinations = Vec::new();
-        for rule in &Plan::of(owner, spec).rules {
+        for rule in &HttpRules::of(owner, spec).rules {
             destinations.extend(rule.settings.mirrors.iter().map(|(to, _)| to));
-            if let Deed::Forward(shares) = &rule.deed {
+            if let RouteAction::Forward(shares) = &rule.action {
                 destinations.extend(shares.iter().map(|(to, ..)| to));
             }
         }
@@ -111,9 +123,9 @@ impl<'a> Place<'a> {
             spec.stream_rules().flat_map(|(_, rule)| &rule.route).map(|it| &it.destination),
         );
         // How it would connect is of no account while nothing is sent.
-        let place = Place { is_passthrough: true, ..*self };
+        let context = RouteContext { is_passthrough: true, ..*self };
         for to in destinations {
-            _ = place.cluster(owner, to, statuses);
+            _ = context.cluster(owner, to, statuses);
         }
     }
 }
@@ -121,8 +133,8 @@ impl<'a> Place<'a> {
 /// The matches so far that are for certain ports, gateways or clients. Such a match is meant to override a general
 /// one after it, which is then left out here rather than reported as hidden.
 pub struct Overrides<'a, M> {
-    of_all: Option<&'a Scope>,
-    of_match: HashMap<M, &'a Scope>,
+    of_all: Option<&'a MatchScope>,
+    of_match: HashMap<M, &'a MatchScope>,
 }
 
 impl<M> Default for Overrides<'_, M> {
@@ -133,7 +145,7 @@ impl<M> Default for Overrides<'_, M> {
 
 impl<'a, M: Hash + Eq> Overrides<'a, M> {
     /// Whether they leave the next match anything.
-    pub fn leave(&mut self, matcher: M, takes_all: bool, scope: &'a Scope) -> bool {
+    pub fn allows(&mut self, matcher: M, matches_all: bool, scope: &'a MatchScope) -> bool {
         if self
             .of_all
             .or(self.of_match.get(&matcher).copied())
@@ -141,8 +153,8 @@ impl<'a, M: Hash + Eq> Overrides<'a, M> {
         {
             return false;
         }
-        if *scope != Scope::default() {
-            self.of_all = self.of_all.or(takes_all.then_some(scope));
+        if *scope != MatchScope::default() {
+            self.of_all = self.of_all.or(matches_all.then_some(scope));
             self.of_match.insert(matcher, scope);
         }
         true

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::rules::takes_all;
-use super::server::{Mode, Running, Server};
+use super::rules::matches_all;
+use super::server::{ResolvedServer, Server, ServerMode};
 use crate::model::{Action, Match, Redirect, RedirectPort, Route};
-use crate::objects::hostnames::{covers, every_pattern_over};
+use crate::objects::hostnames::{all_covering_patterns, covers};
 
 pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 
 pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     let mut parts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for attachment in
-        servers.iter().filter(|it| it.mode != Mode::Redirect).flat_map(|it| &it.attached)
+        servers.iter().filter(|it| it.mode != ServerMode::Redirect).flat_map(|it| &it.attached)
     {
         for host in &attachment.hosts {
             parts.entry(host).or_default().push((attachment.rank, &attachment.routes[..]));
@@ -21,7 +21,7 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     }
     let mut hosts: BTreeMap<_, _> =
         parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
-    for server in servers.iter().rev().filter(|it| it.mode == Mode::Redirect) {
+    for server in servers.iter().rev().filter(|it| it.mode == ServerMode::Redirect) {
         // The port that the request came to takes no TLS.
         let (scheme, port) = (Some("https".to_owned()), RedirectPort::Default(443));
         let redirect = Redirect { status: 301, scheme, host: None, port, path: None };
@@ -45,7 +45,8 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
     }
     parts.sort_by_key(|(rank, _)| *rank);
     let split = parts.iter().map(|(_, routes)| {
-        routes.split_at(routes.iter().position(|it| takes_all(&it.matcher)).unwrap_or(routes.len()))
+        routes
+            .split_at(routes.iter().position(|it| matches_all(&it.matcher)).unwrap_or(routes.len()))
     });
     let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
     // One VirtualService can come by way of several servers.
@@ -61,8 +62,8 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
 
 /// The servers that share a TLS port. A browser reuses a connection for every host that its certificate covers, and
 /// any client can name a laxer server in its handshake. So a request may come to another server than its host's.
-pub struct Neighbours<'a> {
-    servers: &'a [Running<'a>],
+pub struct SharedTlsPort<'a> {
+    servers: &'a [ResolvedServer<'a>],
     /// For each of the servers.
     routes: Vec<RoutesByHost<'a>>,
     /// The first server that has each name.
@@ -71,12 +72,12 @@ pub struct Neighbours<'a> {
     names: BTreeSet<&'a str>,
 }
 
-impl<'a> Neighbours<'a> {
-    pub fn new(servers: &'a [Running<'a>]) -> Neighbours<'a> {
+impl<'a> SharedTlsPort<'a> {
+    pub fn new(servers: &'a [ResolvedServer<'a>]) -> SharedTlsPort<'a> {
         let mut owners = BTreeMap::new();
         for (at, server) in servers.iter().enumerate() {
             let mut own = |name| _ = owners.entry(name).or_insert(at);
-            if server.mode == Mode::Passthrough {
+            if server.mode == ServerMode::Passthrough {
                 for attachment in &server.attached {
                     let streams = attachment.streams.iter();
                     streams.flat_map(|it| attachment.server_names(it)).for_each(&mut own);
@@ -87,31 +88,31 @@ impl<'a> Neighbours<'a> {
         }
         let routes: Vec<_> = servers.iter().map(|it| routes_by_host(&[&**it])).collect();
         let names = owners.keys().chain(routes.iter().flat_map(BTreeMap::keys)).copied().collect();
-        Neighbours { servers, routes, owners, names }
+        SharedTlsPort { servers, routes, owners, names }
     }
 
     /// With 421, which makes a browser open a new connection, wherever another server would answer differently.
-    pub fn routes_of(&self, server: &'a Running<'a>) -> RoutesByHost<'a> {
+    pub fn routes_of(&self, server: &'a ResolvedServer<'a>) -> RoutesByHost<'a> {
         let mut hosts = routes_by_host(&[&**server]);
         if self.servers.len() == 1 {
             return hosts;
         }
-        let misdirected = |is_barrier| {
+        let misdirected = |fails_closed| {
             let route = Route::new(None, Match::default(), Action::status(421));
-            vec![Arc::new(Route { is_barrier, ..route })]
+            vec![Arc::new(Route { fails_closed, ..route })]
         };
         // Its own hosts must not fall to a wider 421, which no new connection would mend.
-        let own = server.hosts.iter().map(|(_, it)| (it.as_str(), serving(&hosts, it).to_vec()));
+        let own = server.hosts.iter().map(|(_, it)| (it.as_str(), routes_for(&hosts, it).to_vec()));
         let own: Vec<_> = own.collect();
         hosts.extend(own);
 
         let refusal = |host: &'a str| {
-            let at = *every_pattern_over(host).find_map(|it| self.owners.get(&*it))?;
+            let at = *all_covering_patterns(host).find_map(|it| self.owners.get(&*it))?;
             let owner = &self.servers[at];
             let checks =
                 owner.is_refused || owner.tls.as_ref().is_some_and(|it| it.clients.is_some());
-            let (ours, theirs) = (serving(&hosts, host), serving(&self.routes[at], host));
-            let is_alike = owner.mode == Mode::Https && (theirs.is_empty() || ours == theirs);
+            let (ours, theirs) = (routes_for(&hosts, host), routes_for(&self.routes[at], host));
+            let is_alike = owner.mode == ServerMode::Https && (theirs.is_empty() || ours == theirs);
             (owner.origin != server.origin && (checks || !is_alike))
                 .then(|| (host, misdirected(checks)))
         };
@@ -125,6 +126,6 @@ impl<'a> Neighbours<'a> {
     }
 }
 
-fn serving<'r>(hosts: &'r RoutesByHost<'_>, host: &str) -> &'r [Arc<Route>] {
-    every_pattern_over(host).find_map(|it| hosts.get(&*it)).map_or(&[], Vec::as_slice)
+fn routes_for<'r>(hosts: &'r RoutesByHost<'_>, host: &str) -> &'r [Arc<Route>] {
+    all_covering_patterns(host).find_map(|it| hosts.get(&*it)).map_or(&[], Vec::as_slice)
 }

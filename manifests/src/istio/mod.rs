@@ -12,51 +12,53 @@ mod streams;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use self::builder::Front;
-pub use self::context::Place;
+use self::builder::IstioGatewayBuilder;
+pub use self::context::RouteContext;
 pub use self::routes::{default_route, find_delegate, routes};
-pub use self::rules::{Plan, check_weights};
-pub use self::streams::{note_hidden, streams};
+pub use self::rules::{HttpRules, check_weights};
+pub use self::streams::{note_shadowed, streams};
 use crate::hash::HashMap;
 use crate::model::Proxy;
 use crate::objects::Object;
-use crate::objects::istio::{Gateway, VirtualService, gateway_named};
-use crate::role::Role;
+use crate::objects::istio::{Gateway, VirtualService, parse_gateway_ref};
+use crate::role::ProxyRole;
 use crate::services::{Services, report};
 use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses, partially_invalid};
 
 /// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
     services: &Services<'_>,
-    wanted: &BTreeSet<Role>,
+    wanted: &BTreeSet<ProxyRole>,
     statuses: &mut Statuses,
-) -> BTreeMap<Role, Proxy> {
-    let gateways = services.objects.oldest_first::<Gateway>();
-    let mut fronts: Vec<_> =
-        gateways.iter().map(|(object, spec)| Front::new(object, spec, statuses)).collect();
-    let places = (gateways.iter().enumerate())
+) -> BTreeMap<ProxyRole, Proxy> {
+    let stored = services.objects.oldest_first::<Gateway>();
+    let mut gateways: Vec<_> = stored
+        .iter()
+        .map(|(object, spec)| IstioGatewayBuilder::new(object, spec, statuses))
+        .collect();
+    let indexes = (stored.iter().enumerate())
         .map(|(at, (it, _))| ((&*it.id.namespace, &*it.id.name), at))
         .collect();
     let virtual_services = services.objects.oldest_first::<VirtualService>();
     for (rank, &(object, spec)) in virtual_services.iter().enumerate() {
-        statuses.of(object).conditions = report::sound();
-        let plan = Plan::of(object, spec);
-        plan.cautions.iter().for_each(|it| statuses.note(&object.id, it.clone()));
-        for fault in &plan.faults {
-            let message = format!("{}: {}", fault.field, fault.message);
+        statuses.of(object).conditions = report::healthy();
+        let parsed = HttpRules::of(object, spec);
+        parsed.warnings.iter().for_each(|it| statuses.note(&object.id, it.clone()));
+        for error in &parsed.errors {
+            let message = format!("{}: {}", error.field, error.message);
             statuses.note(&object.id, partially_invalid(message));
         }
-        bind(services, (rank, object, spec), &mut fronts, &places, statuses);
+        bind(services, (rank, object, spec), &mut gateways, &indexes, statuses);
     }
     note_idle_delegates(services, &virtual_services, statuses);
     let mut served = HashSet::new();
-    let proxies = roles::proxies(services.objects, &fronts, wanted, &mut served, statuses);
+    let proxies = roles::proxies(services.objects, &gateways, wanted, &mut served, statuses);
     let mut note_idle = |object: &Object, reason, message: &'static str| {
         if !served.contains(&object.id) {
             statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message));
         }
     };
-    for (object, spec) in gateways {
+    for (object, spec) in stored {
         match spec.selector.is_empty() && proxies.is_empty() {
             true => note_idle(
                 object,
@@ -78,17 +80,17 @@ pub fn translate(
 fn bind(
     services: &Services<'_>,
     (rank, object, spec): (usize, &Object, &VirtualService),
-    fronts: &mut [Front<'_>],
-    places: &HashMap<(&str, &str), usize>,
+    gateways: &mut [IstioGatewayBuilder<'_>],
+    indexes: &HashMap<(&str, &str), usize>,
     statuses: &mut Statuses,
 ) {
     let id = &object.id;
     let named: BTreeSet<_> =
-        spec.gateways.iter().filter_map(|it| gateway_named(it, &id.namespace)).collect();
+        spec.gateways.iter().filter_map(|it| parse_gateway_ref(it, &id.namespace)).collect();
     let mut refusals = Vec::new();
     for &(namespace, name) in &named {
-        refusals.extend(match places.get(&(namespace, name)) {
-            Some(at) => fronts[*at].attach(services, (rank, object, spec), statuses).err(),
+        refusals.extend(match indexes.get(&(namespace, name)) {
+            Some(at) => gateways[*at].attach(services, (rank, object, spec), statuses).err(),
             None => {
                 Some(("NoMatchingParent", format!("there is no Istio Gateway {namespace}/{name}")))
             }
@@ -110,7 +112,8 @@ fn bind(
         );
     }
     if !is_accepted {
-        Place::in_mesh(services, &id.namespace, 0).probe(object, spec, statuses);
+        RouteContext::in_mesh(services, &id.namespace, 0)
+            .note_missing_backends(object, spec, statuses);
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::builder::Front;
-use super::hosts::{Neighbours, RoutesByHost, routes_by_host};
-use super::server::{Mode, Running, Server};
-use super::streams::note_hidden;
+use super::builder::IstioGatewayBuilder;
+use super::hosts::{RoutesByHost, SharedTlsPort, routes_by_host};
+use super::server::{ResolvedServer, Server, ServerMode};
+use super::streams::note_shadowed;
 use crate::hash::HashMap;
 use crate::model::{
-    Chain, Listener, Manner, Origin, Proxy, Serve, Table, VirtualHost, fence_hosts,
+    FilterChain, HttpMode, Listener, NetworkFilter, Origin, Proxy, RouteTable, VirtualHost,
+    block_host_bypasses,
 };
 use crate::objects::{ObjectId, Objects};
 use crate::status::{CONFLICTED, Condition, Statuses};
@@ -19,18 +20,18 @@ use crate::status::{CONFLICTED, Condition, Statuses};
 /// working server are added to `served`. `home` is the namespace in which the proxy runs.
 pub fn proxy(
     objects: &Objects,
-    fronts: &[&Front<'_>],
-    home: &str,
+    gateways: &[&IstioGatewayBuilder<'_>],
+    proxy_namespace: &str,
     served: &mut HashSet<ObjectId>,
     statuses: &mut Statuses,
 ) -> Proxy {
     let mut ports: BTreeMap<SocketAddr, Vec<&Server<'_>>> = BTreeMap::new();
-    for server in fronts.iter().flat_map(|front| &front.servers) {
+    for server in gateways.iter().flat_map(|gateway| &gateway.servers) {
         let sharing = ports.entry(server.address).or_default();
         match sharing.first() {
             Some(first)
                 if first.mode.outer_protocol() != server.mode.outer_protocol()
-                    || first.mode == Mode::Tcp =>
+                    || first.mode == ServerMode::Tcp =>
             {
                 let (port, protocol) = (server.address.port(), first.mode.outer_protocol());
                 let message = format!(
@@ -46,12 +47,12 @@ pub fn proxy(
         }
     }
     let mut proxy = Proxy {
-        sources: fronts.iter().map(|it| it.object.id.clone()).collect(),
+        sources: gateways.iter().map(|it| it.object.id.clone()).collect(),
         ..Proxy::default()
     };
     let mut names = HashSet::new();
     for (address, mut servers) in ports {
-        let mut port = Port {
+        let mut port = PortBuilder {
             address,
             tables: &mut proxy.tables,
             names: &mut names,
@@ -60,12 +61,13 @@ pub fn proxy(
             statuses,
         };
         match servers[0].mode {
-            Mode::Http | Mode::Redirect => port.plain_http(&servers),
+            ServerMode::Http | ServerMode::Redirect => port.plain_http(&servers),
             _ => {
-                let running: Vec<_> = servers.iter().map(|&it| it.run_in(objects, home)).collect();
-                let neighbours = Neighbours::new(&running);
+                let resolved: Vec<_> =
+                    servers.iter().map(|&it| it.resolve(objects, proxy_namespace)).collect();
+                let shared_port = SharedTlsPort::new(&resolved);
                 let mut works =
-                    running.iter().map(|it| port.add(it, &neighbours) && !it.is_refused);
+                    resolved.iter().map(|it| port.add(it, &shared_port) && !it.is_refused);
                 servers.retain(|_| works.next() == Some(true));
             }
         }
@@ -83,35 +85,36 @@ pub fn proxy(
     proxy
 }
 
-struct Port<'a> {
+struct PortBuilder<'a> {
     address: SocketAddr,
-    tables: &'a mut Vec<Table>,
+    tables: &'a mut Vec<RouteTable>,
     /// Of all the proxy's tables.
     names: &'a mut HashSet<String>,
     /// Who has each TLS server name, or `*`.
     owners: HashMap<String, Origin>,
-    chains: Vec<Chain>,
+    chains: Vec<FilterChain>,
     statuses: &'a mut Statuses,
 }
 
-impl Port<'_> {
+impl PortBuilder<'_> {
     fn plain_http(&mut self, servers: &[&Server<'_>]) {
-        let serve = self.table(
+        let filter = self.table(
             format!("http.{}", self.address.port()),
             &servers[0].origin,
             routes_by_host(servers),
         );
-        self.chains.push(Chain::new(Some(servers[0].origin.clone()), serve));
+        self.chains.push(FilterChain::new(Some(servers[0].origin.clone()), filter));
     }
 
     /// A server that has connections to itself. Says whether it has any of its hosts.
-    fn add<'s>(&mut self, server: &'s Running<'s>, neighbours: &Neighbours<'s>) -> bool {
-        if server.mode == Mode::Passthrough {
+    fn add<'s>(&mut self, server: &'s ResolvedServer<'s>, shared_port: &SharedTlsPort<'s>) -> bool {
+        if server.mode == ServerMode::Passthrough {
             self.passthrough(server);
             return true;
         }
         let hosts = server.hosts.iter().map(|(_, host)| host.as_str());
-        let hosts = if server.mode == Mode::Tcp { BTreeSet::from(["*"]) } else { hosts.collect() };
+        let hosts =
+            if server.mode == ServerMode::Tcp { BTreeSet::from(["*"]) } else { hosts.collect() };
         let (owned, lost) = self.claim(hosts, &server.origin);
         for (host, owner) in lost {
             let (origin, port) = (&server.origin, self.address.port());
@@ -123,25 +126,29 @@ impl Port<'_> {
             );
         }
         let mut streams = server.attached.iter().flat_map(|it| &it.streams);
-        let (origin, serve) = match streams.next() {
+        let (origin, filter) = match streams.next() {
             _ if owned.is_empty() => return false,
-            _ if server.is_refused => (&server.origin, Serve::Tcp(Vec::new())),
-            None if server.mode == Mode::Https => {
+            _ if server.is_refused => (&server.origin, NetworkFilter::Tcp(Vec::new())),
+            None if server.mode == ServerMode::Https => {
                 let (id, port) = (&server.origin.object, self.address.port());
                 let name =
                     format!("https.{port}.{}.{}.{}", server.port_name, id.name, id.namespace);
-                (&server.origin, self.table(name, &server.origin, neighbours.routes_of(server)))
+                (&server.origin, self.table(name, &server.origin, shared_port.routes_of(server)))
             }
-            None => (&server.origin, Serve::Tcp(Vec::new())),
+            None => (&server.origin, NetworkFilter::Tcp(Vec::new())),
             Some(first) => {
                 let what = format!("port {}", self.address.port());
-                streams.for_each(|it| note_hidden(&it.origin, &first.origin, &what, self.statuses));
-                (&first.origin, Serve::Tcp(first.backends.clone()))
+                streams
+                    .for_each(|it| note_shadowed(&it.origin, &first.origin, &what, self.statuses));
+                (&first.origin, NetworkFilter::Tcp(first.backends.clone()))
             }
         };
         self.push(
             owned,
-            Chain { tls: server.tls.clone(), ..Chain::new(Some(origin.clone()), serve) },
+            FilterChain {
+                tls: server.tls.clone(),
+                ..FilterChain::new(Some(origin.clone()), filter)
+            },
         );
         true
     }
@@ -152,7 +159,7 @@ impl Port<'_> {
                 let (owned, lost) =
                     self.claim(attachment.server_names(stream).collect(), &stream.origin);
                 for (name, owner) in lost {
-                    note_hidden(
+                    note_shadowed(
                         &stream.origin,
                         &owner,
                         &format!("the server name {name}"),
@@ -161,7 +168,10 @@ impl Port<'_> {
                 }
                 self.push(
                     owned,
-                    Chain::new(Some(stream.origin.clone()), Serve::Tcp(stream.backends.clone())),
+                    FilterChain::new(
+                        Some(stream.origin.clone()),
+                        NetworkFilter::Tcp(stream.backends.clone()),
+                    ),
                 );
             }
         }
@@ -186,17 +196,22 @@ impl Port<'_> {
         (owned, lost)
     }
 
-    fn push(&mut self, mut server_names: Vec<String>, chain: Chain) {
+    fn push(&mut self, mut server_names: Vec<String>, chain: FilterChain) {
         if let Some(at) = server_names.iter().position(|it| it == "*") {
             server_names.remove(at);
             self.chains.push(chain.clone());
         }
         if !server_names.is_empty() {
-            self.chains.push(Chain { server_names, ..chain });
+            self.chains.push(FilterChain { server_names, ..chain });
         }
     }
 
-    fn table(&mut self, mut name: String, server: &Origin, hosts: RoutesByHost<'_>) -> Serve {
+    fn table(
+        &mut self,
+        mut name: String,
+        server: &Origin,
+        hosts: RoutesByHost<'_>,
+    ) -> NetworkFilter {
         // The same port on another address, or a server without a name.
         while !self.names.insert(name.clone()) {
             name = format!("{name}.{}.{}", self.address.ip(), server.field);
@@ -205,8 +220,8 @@ impl Port<'_> {
             let name = format!("{host}:{}", self.address.port());
             Arc::new(VirtualHost { name, domains: vec![host.to_owned()], routes, inherited: 0 })
         });
-        let hosts = fence_hosts(hosts.collect());
-        self.tables.push(Table { name: name.clone(), ignore_port: true, hosts });
-        Serve::Http { table: name, manner: Manner::IstioEdge }
+        let hosts = block_host_bypasses(hosts.collect());
+        self.tables.push(RouteTable { name: name.clone(), ignore_port: true, hosts });
+        NetworkFilter::Http { table: name, mode: HttpMode::IstioEdge }
     }
 }

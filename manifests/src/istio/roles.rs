@@ -2,41 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::builder::Front;
+use super::builder::IstioGatewayBuilder;
 use super::proxy::proxy;
 use crate::hash::HashMap;
 use crate::model::Proxy;
 use crate::objects::names::Labels;
 use crate::objects::{ObjectId, Objects};
-use crate::role::Role;
+use crate::role::ProxyRole;
 use crate::services::ROOT_NAMESPACE;
 use crate::status::Statuses;
 
 /// `fronts` come oldest first. The Gateways and VirtualServices that some role serves are added to `served`.
 pub fn proxies(
     objects: &Objects,
-    fronts: &[Front<'_>],
-    wanted: &BTreeSet<Role>,
+    gateways: &[IstioGatewayBuilder<'_>],
+    wanted: &BTreeSet<ProxyRole>,
     served: &mut HashSet<ObjectId>,
     statuses: &mut Statuses,
-) -> BTreeMap<Role, Proxy> {
+) -> BTreeMap<ProxyRole, Proxy> {
     let mut by_selector: BTreeMap<&Labels, Vec<usize>> = BTreeMap::new();
-    for (at, front) in fronts.iter().enumerate() {
-        by_selector.entry(&front.spec.selector).or_default().push(at);
+    for (at, gateway) in gateways.iter().enumerate() {
+        by_selector.entry(&gateway.spec.selector).or_default().push(at);
     }
     let mut by_first_label: HashMap<_, Vec<_>> = HashMap::default();
-    for (selector, places) in &by_selector {
-        by_first_label.entry(selector.first_key_value()).or_default().push((*selector, places));
+    for (selector, indexes) in &by_selector {
+        by_first_label.entry(selector.first_key_value()).or_default().push((*selector, indexes));
     }
     let asked = wanted.iter().filter_map(|role| match role {
-        Role::Selector { labels, namespace } => Some((labels, namespace.as_deref())),
+        ProxyRole::Selector { labels, namespace } => Some((labels, namespace.as_deref())),
         _ => None,
     });
     let called_for = by_selector.keys().map(|labels| (*labels, None));
     let all: BTreeSet<_> = called_for.chain(asked).filter(|(it, _)| !it.is_empty()).collect();
     let mut proxies = BTreeMap::new();
     // For each Gateway, where its roles run, and whether they say so themselves.
-    let mut homes = vec![BTreeSet::new(); fronts.len()];
+    let mut proxy_namespaces = vec![BTreeSet::new(); gateways.len()];
     for (labels, given) in all {
         let candidates = labels
             .iter()
@@ -47,23 +47,29 @@ pub fn proxies(
         let fitting = candidates.filter(|(selector, _)| {
             selector.iter().all(|(key, value)| labels.get(key) == Some(value))
         });
-        let places: BTreeSet<_> = fitting.flat_map(|(_, places)| places.iter()).collect();
-        let selecting: Vec<_> = places.iter().map(|at| &fronts[**at]).collect();
-        let Some(usual) = usual_home(labels, &selecting) else { continue };
-        let home = given.unwrap_or(usual);
-        places.into_iter().for_each(|at| _ = homes[*at].insert((given.is_some(), home)));
-        let role = Role::Selector { labels: labels.clone(), namespace: given.map(str::to_owned) };
-        proxies.insert(role, proxy(objects, &selecting, home, served, statuses));
+        let indexes: BTreeSet<_> = fitting.flat_map(|(_, indexes)| indexes.iter()).collect();
+        let selecting: Vec<_> = indexes.iter().map(|at| &gateways[**at]).collect();
+        let Some(usual) = default_namespace(labels, &selecting) else { continue };
+        let proxy_namespace = given.unwrap_or(usual);
+        indexes
+            .into_iter()
+            .for_each(|at| _ = proxy_namespaces[*at].insert((given.is_some(), proxy_namespace)));
+        let role =
+            ProxyRole::Selector { labels: labels.clone(), namespace: given.map(str::to_owned) };
+        proxies.insert(role, proxy(objects, &selecting, proxy_namespace, served, statuses));
     }
-    for (front, homes) in fronts.iter().zip(homes) {
-        note_faults(objects, front, homes, statuses);
+    for (gateway, proxy_namespaces) in gateways.iter().zip(proxy_namespaces) {
+        note_faults(objects, gateway, proxy_namespaces, statuses);
     }
     proxies
 }
 
 /// `None` if no Gateway selects the role. A Gateway that selects every role is the last to say where one runs, or
 /// one in `istio-system` would open that namespace's Secrets to all.
-fn usual_home<'a>(labels: &Labels, selecting: &[&Front<'a>]) -> Option<&'a str> {
+fn default_namespace<'a>(
+    labels: &Labels,
+    selecting: &[&IstioGatewayBuilder<'a>],
+) -> Option<&'a str> {
     let oldest = selecting.iter().find(|it| !it.spec.selector.is_empty()).or(selecting.first())?;
     let is_istios = labels.get("istio").is_some_and(|it| it == "ingressgateway");
     Some(if is_istios { ROOT_NAMESPACE } else { &oldest.object.id.namespace })
@@ -72,18 +78,19 @@ fn usual_home<'a>(labels: &Labels, selecting: &[&Front<'a>]) -> Option<&'a str> 
 /// A selector's own role is compiled even if all its proxies name a namespace. If any does, only theirs count.
 fn note_faults<'a>(
     objects: &Objects,
-    front: &Front<'a>,
-    mut homes: BTreeSet<(bool, &'a str)>,
+    gateway: &IstioGatewayBuilder<'a>,
+    mut proxy_namespaces: BTreeSet<(bool, &'a str)>,
     statuses: &mut Statuses,
 ) {
-    let id = &front.object.id;
-    match homes.last() {
-        None => _ = homes.insert((false, &id.namespace)),
-        Some((true, _)) => homes.retain(|(is_given, _)| *is_given),
+    let id = &gateway.object.id;
+    match proxy_namespaces.last() {
+        None => _ = proxy_namespaces.insert((false, &id.namespace)),
+        Some((true, _)) => proxy_namespaces.retain(|(is_given, _)| *is_given),
         Some(_) => {}
     }
-    for (_, home) in homes {
-        let faults = front.servers.iter().filter_map(|server| server.fault_in(objects, home));
+    for (_, proxy_namespace) in proxy_namespaces {
+        let faults =
+            gateway.servers.iter().filter_map(|server| server.fault_in(objects, proxy_namespace));
         faults.for_each(|fault| statuses.note(id, fault));
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::context::{Overrides, Place};
-use super::rules::{self, Case, Deed, Plan, Rule, Settings, default_retry};
+use super::context::{Overrides, RouteContext};
+use super::rules::{
+    self, HttpRules, ParsedHttpRule, RouteAction, RuleMatch, Settings, default_retry,
+};
 use crate::model::{
     Action, Backend, Cluster, Forward, Match, Mirror, Origin, Redirect, RedirectPort, Rewrite,
     Route,
 };
-use crate::objects::istio::{Delegate, RedirectSpec, VirtualService, given};
+use crate::objects::istio::{Delegate, RedirectSpec, VirtualService, non_empty};
 use crate::objects::{Object, Objects};
 use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 
@@ -16,30 +18,30 @@ use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 const MAX_DELEGATED: usize = 20_000;
 
 pub fn routes(
-    place: Place<'_>,
+    context: RouteContext<'_>,
     object: &Object,
     spec: &VirtualService,
     statuses: &mut Statuses,
 ) -> Vec<Arc<Route>> {
-    let mut builder = Builder { place, statuses, routes: Vec::new(), room: MAX_DELEGATED };
+    let mut builder = RouteBuilder { context, statuses, routes: Vec::new(), budget: MAX_DELEGATED };
     let mut overrides = Overrides::default();
-    for rule in &Plan::of(object, spec).rules {
-        let is_delegating = matches!(rule.deed, Deed::Delegate(_));
-        let cases: Vec<_> = (rule.cases.iter().filter(|it| place.admits(object, &it.scope)))
+    for rule in &HttpRules::of(object, spec).rules {
+        let is_delegating = matches!(rule.action, RouteAction::Delegate(_));
+        let cases: Vec<_> = (rule.cases.iter().filter(|it| context.admits(object, &it.scope)))
             .filter(|it| {
                 is_delegating
-                    || overrides.leave(&it.matcher, rules::takes_all(&it.matcher), &it.scope)
+                    || overrides.allows(&it.matcher, rules::matches_all(&it.matcher), &it.scope)
             })
             .collect();
-        let outcome = match &rule.deed {
-            Deed::Delegate(name) if !cases.is_empty() => {
+        let outcome = match &rule.action {
+            RouteAction::Delegate(name) if !cases.is_empty() => {
                 builder.delegate(object, name, rule, &cases)
             }
             _ => Ok(()),
         };
         if outcome.is_err() || !is_delegating {
             let cases = cases.iter().map(|it| (&it.field, it.matcher.clone())).collect();
-            builder.add(object, &rule.deed, &rule.settings, cases);
+            builder.add(object, &rule.action, &rule.settings, cases);
         }
         if let Err(message) = outcome {
             builder
@@ -62,7 +64,7 @@ pub fn find_delegate<'a>(
     root: &Object,
     Delegate { name, namespace }: &Delegate,
 ) -> Result<(&'a Object, &'a VirtualService), String> {
-    let namespace = given(namespace).unwrap_or(&root.id.namespace);
+    let namespace = non_empty(namespace).unwrap_or(&root.id.namespace);
     match objects.find::<VirtualService>(namespace, name) {
         None => Err(format!("there is no VirtualService {namespace}/{name} to delegate to")),
         Some((object, spec)) if !spec.is_delegate() => {
@@ -75,34 +77,34 @@ pub fn find_delegate<'a>(
     }
 }
 
-struct Builder<'a, 's> {
-    place: Place<'a>,
+struct RouteBuilder<'a, 's> {
+    context: RouteContext<'a>,
     statuses: &'s mut Statuses,
     routes: Vec<Arc<Route>>,
-    room: usize,
+    budget: usize,
 }
 
-impl Builder<'_, '_> {
+impl RouteBuilder<'_, '_> {
     fn delegate(
         &mut self,
         root: &Object,
         name: &Delegate,
-        rule: &Rule,
-        cases: &[&Case],
+        rule: &ParsedHttpRule,
+        cases: &[&RuleMatch],
     ) -> Result<(), String> {
-        let (place, (object, spec)) =
-            (self.place, find_delegate(self.place.services.objects, root, name)?);
+        let (context, (object, spec)) =
+            (self.context, find_delegate(self.context.services.objects, root, name)?);
         let pairs = cases.len()
-            * Plan::of(object, spec).rules.iter().map(|it| it.cases.len()).sum::<usize>();
-        self.room = (self.room.checked_sub(pairs)).ok_or_else(|| {
+            * HttpRules::of(object, spec).rules.iter().map(|it| it.cases.len()).sum::<usize>();
+        self.budget = (self.budget.checked_sub(pairs)).ok_or_else(|| {
             format!("with {} it would delegate more than {MAX_DELEGATED} matches", object.id)
         })?;
-        for inner in &Plan::of(object, spec).rules {
+        for inner in &HttpRules::of(object, spec).rules {
             let mut merged = Vec::new();
-            for case in inner.cases.iter().filter(|it| place.admits(object, &it.scope)) {
+            for case in inner.cases.iter().filter(|it| context.admits(object, &it.scope)) {
                 let known = merged.len();
                 merged.extend(cases.iter().filter_map(|it| {
-                    Some((&case.field, rules::both(&it.matcher, &case.matcher)?))
+                    Some((&case.field, rules::intersect(&it.matcher, &case.matcher)?))
                 }));
                 if merged.len() == known {
                     let (field, by) = (&case.field, &cases[0].field);
@@ -116,7 +118,7 @@ impl Builder<'_, '_> {
                     );
                 }
             }
-            self.add(object, &inner.deed, &inner.settings.under(&rule.settings), merged);
+            self.add(object, &inner.action, &inner.settings.under(&rule.settings), merged);
         }
         Ok(())
     }
@@ -124,48 +126,48 @@ impl Builder<'_, '_> {
     fn add(
         &mut self,
         object: &Object,
-        deed: &Deed,
+        action: &RouteAction,
         settings: &Settings,
         cases: Vec<(&Arc<str>, Match)>,
     ) {
         if cases.is_empty() {
             return;
         }
-        let actions = std::iter::repeat_n(self.action(object, deed, settings), cases.len());
-        self.routes.extend(cases.into_iter().zip(actions).map(|((field, matcher), action)| {
+        let actions = std::iter::repeat_n(self.action(object, action, settings), cases.len());
+        self.routes.extend(cases.into_iter().zip(actions).map(|((field, matcher), resolved)| {
             Arc::new(Route {
                 origin: Some(Origin { object: object.id.clone(), field: field.clone() }),
                 matcher,
-                action,
+                action: resolved,
                 request_headers: settings.edits.request.clone(),
                 response_headers: settings.edits.response.clone(),
                 cors: settings.cors.clone(),
-                faults: settings.faults.clone().unwrap_or_default(),
-                guard: None,
-                is_barrier: matches!(deed, Deed::Close),
+                fault_injection: settings.fault_injection.clone().unwrap_or_default(),
+                ext_authz: None,
+                fails_closed: matches!(action, RouteAction::Close),
             })
         }));
     }
 
-    fn action(&mut self, object: &Object, deed: &Deed, settings: &Settings) -> Action {
-        let shares = match deed {
-            Deed::Forward(shares) => shares,
-            Deed::Redirect(spec) => return Action::Redirect(redirect(spec, self.place)),
-            Deed::Respond(action) => return action.clone(),
+    fn action(&mut self, object: &Object, action: &RouteAction, settings: &Settings) -> Action {
+        let shares = match action {
+            RouteAction::Forward(shares) => shares,
+            RouteAction::Redirect(spec) => return Action::Redirect(redirect(spec, self.context)),
+            RouteAction::Respond(response) => return response.clone(),
             // The delegate is not there. Their requests must not fall to a later rule.
-            Deed::Delegate(_) | Deed::Close => return Action::status(500),
+            RouteAction::Delegate(_) | RouteAction::Close => return Action::status(500),
         };
         let backends: Vec<_> = (shares.iter())
             .map(|(to, weight, edits)| Backend {
                 host: edits.host.clone(),
                 request_headers: edits.request.clone(),
                 response_headers: edits.response.clone(),
-                ..self.place.backend(object, to, *weight, self.statuses)
+                ..self.context.backend(object, to, *weight, self.statuses)
             })
             .collect();
         let mirrors = settings.mirrors.iter().filter_map(|(to, share)| {
             Some(Mirror {
-                cluster: self.place.cluster(object, to, self.statuses).ok()?,
+                cluster: self.context.cluster(object, to, self.statuses).ok()?,
                 share: *share,
             })
         });
@@ -187,24 +189,24 @@ impl Builder<'_, '_> {
     }
 }
 
-fn redirect(spec: &RedirectSpec, place: Place<'_>) -> Redirect {
-    let scheme = given(&spec.scheme).map(str::to_ascii_lowercase);
+fn redirect(spec: &RedirectSpec, context: RouteContext<'_>) -> Redirect {
+    let scheme = non_empty(&spec.scheme).map(str::to_ascii_lowercase);
     let default =
-        if scheme.as_deref().map_or(place.is_https, |it| it == "https") { 443 } else { 80 };
+        if scheme.as_deref().map_or(context.is_https, |it| it == "https") { 443 } else { 80 };
     let port = match spec.derive_port.as_str() {
-        "FROM_REQUEST_PORT" => place.port,
+        "FROM_REQUEST_PORT" => context.port,
         "FROM_PROTOCOL_DEFAULT" => default,
         _ => spec.port,
     };
     Redirect {
         status: if spec.redirect_code == 0 { 301 } else { spec.redirect_code },
         scheme,
-        host: given(&spec.authority).map(str::to_owned),
+        host: non_empty(&spec.authority).map(str::to_owned),
         port: match port {
             0 => RedirectPort::Unchanged,
             _ if port == default => RedirectPort::Default(port),
             _ => RedirectPort::Number(port),
         },
-        path: given(&spec.uri).map(|it| Rewrite::Whole(it.to_owned())),
+        path: non_empty(&spec.uri).map(|it| Rewrite::Whole(it.to_owned())),
     }
 }

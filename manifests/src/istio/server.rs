@@ -4,9 +4,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::model::{Clients, Demand, End, Origin, Route, ServerTls, Stream};
+use crate::model::{ClientAuth, ClientCertMode, Origin, Route, ServerTls, StreamRoute, TlsSide};
 use crate::objects::hostnames::covers;
-use crate::objects::istio::{PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, given};
+use crate::objects::istio::{
+    PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, non_empty,
+};
 use crate::objects::{Object, ObjectId, Objects};
 use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
 use crate::status::{Condition, RESOLVED_REFS, Statuses, partially_invalid};
@@ -17,22 +19,22 @@ pub struct Server<'a> {
     pub port_name: &'a str,
     /// In lower case, each with the namespace that may use it, or `*`.
     pub hosts: Vec<(&'a str, String)>,
-    pub mode: Mode,
+    pub mode: ServerMode,
     /// Present if TLS ends here.
-    ending: Option<&'a ServerTlsSettings>,
+    termination: Option<&'a ServerTlsSettings>,
     /// Oldest first.
     pub attached: Vec<Attachment>,
 }
 
 /// A server on the proxies of one role, which decides what Secrets it can have.
-pub struct Running<'a> {
+pub struct ResolvedServer<'a> {
     server: &'a Server<'a>,
     /// Whether it serves nothing. It keeps its hosts all the same, so that no laxer server gets their traffic.
     pub is_refused: bool,
     pub tls: Option<ServerTls>,
 }
 
-impl<'a> Deref for Running<'a> {
+impl<'a> Deref for ResolvedServer<'a> {
     type Target = Server<'a>;
 
     fn deref(&self) -> &Server<'a> {
@@ -41,7 +43,7 @@ impl<'a> Deref for Running<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum ServerMode {
     Http,
     /// Plain HTTP that is sent on to HTTPS.
     Redirect,
@@ -60,25 +62,25 @@ pub struct Attachment {
     /// Those that both have.
     pub hosts: Vec<String>,
     pub routes: Vec<Arc<Route>>,
-    pub streams: Vec<Stream>,
+    pub streams: Vec<StreamRoute>,
 }
 
 impl Attachment {
     /// The TLS server names that one of its streams takes: the narrower of each pair that meets.
-    pub fn server_names<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = &'a str> {
+    pub fn server_names<'a>(&'a self, stream: &'a StreamRoute) -> impl Iterator<Item = &'a str> {
         let names = stream.server_names.iter();
         let pairs = names.flat_map(|name| self.hosts.iter().map(move |host| (&**name, &**host)));
         pairs.filter_map(|(a, b)| covers(a, b).then_some(b).or(covers(b, a).then_some(a)))
     }
 }
 
-impl Mode {
+impl ServerMode {
     /// Servers can share a port only if this is the same.
     pub fn outer_protocol(self) -> &'static str {
         match self {
-            Mode::Http | Mode::Redirect => "HTTP",
-            Mode::Tcp => "TCP",
-            Mode::Https | Mode::Tls | Mode::Passthrough => "TLS",
+            ServerMode::Http | ServerMode::Redirect => "HTTP",
+            ServerMode::Tcp => "TCP",
+            ServerMode::Https | ServerMode::Tls | ServerMode::Passthrough => "TLS",
         }
     }
 }
@@ -92,28 +94,29 @@ impl<'a> Server<'a> {
         statuses: &mut Statuses,
     ) -> Option<Server<'a>> {
         let origin = Origin { object: gateway.id.clone(), field: format!("servers[{at}]").into() };
-        let mut note = |flaw: Flaw| statuses.note(&gateway.id, flaw.condition(&origin.field));
+        let mut note =
+            |error: ServerError| statuses.note(&gateway.id, error.condition(&origin.field));
         let settings = spec.tls.as_ref();
         let mode = match spec.port.protocol() {
             PortProtocol::Udp => Err("UDP"),
             PortProtocol::Http if settings.is_some_and(|it| it.https_redirect) => {
-                Ok(Mode::Redirect)
+                Ok(ServerMode::Redirect)
             }
-            PortProtocol::Http => Ok(Mode::Http),
-            PortProtocol::Tcp => Ok(Mode::Tcp),
+            PortProtocol::Http => Ok(ServerMode::Http),
+            PortProtocol::Tcp => Ok(ServerMode::Tcp),
             _ if settings.is_none_or(|it| it.mode == ServerTlsMode::Passthrough) => {
-                Ok(Mode::Passthrough)
+                Ok(ServerMode::Passthrough)
             }
-            PortProtocol::Https => Ok(Mode::Https),
-            PortProtocol::Tls => Ok(Mode::Tls),
+            PortProtocol::Https => Ok(ServerMode::Https),
+            PortProtocol::Tls => Ok(ServerMode::Tls),
         };
-        let ip = given(&spec.bind).map_or(Ok(Ipv4Addr::UNSPECIFIED.into()), str::parse);
+        let ip = non_empty(&spec.bind).map_or(Ok(Ipv4Addr::UNSPECIFIED.into()), str::parse);
         let both = mode.and_then(|mode| Ok((mode, ip.map_err(|_| "binding a socket file")?)));
-        let (mode, ip) = both.map_err(|what| note(Flaw::Unsupported(what))).ok()?;
+        let (mode, ip) = both.map_err(|what| note(ServerError::Unsupported(what))).ok()?;
 
-        let ending = settings.filter(|_| matches!(mode, Mode::Https | Mode::Tls));
-        if let Some(unknown) = ending.map(|it| it.ciphers().1).filter(|it| !it.is_empty()) {
-            note(Flaw::Ciphers(unknown));
+        let termination = settings.filter(|_| matches!(mode, ServerMode::Https | ServerMode::Tls));
+        if let Some(unknown) = termination.map(|it| it.ciphers().1).filter(|it| !it.is_empty()) {
+            note(ServerError::Ciphers(unknown));
         }
         let host = |written: &'a String| match written.split_once('/').unwrap_or(("*", written)) {
             (".", host) => (&*gateway.id.namespace, host.to_ascii_lowercase()),
@@ -125,46 +128,50 @@ impl<'a> Server<'a> {
             port_name: &spec.port.name,
             hosts: spec.hosts.iter().map(host).collect(),
             mode,
-            ending,
+            termination,
             attached: Vec::new(),
         })
     }
 
     /// `home` is the namespace in which the proxies run.
-    pub fn run_in(&'a self, objects: &Objects, home: &str) -> Running<'a> {
-        let tls = self.tls(objects, home);
-        Running { server: self, is_refused: tls.is_err(), tls: tls.ok().flatten() }
+    pub fn resolve(&'a self, objects: &Objects, proxy_namespace: &str) -> ResolvedServer<'a> {
+        let tls = self.tls(objects, proxy_namespace);
+        ResolvedServer { server: self, is_refused: tls.is_err(), tls: tls.ok().flatten() }
     }
 
     /// Why it serves nothing on proxies that run in `home`.
-    pub fn fault_in(&self, objects: &Objects, home: &str) -> Option<Condition> {
-        self.tls(objects, home).err().map(|flaw| flaw.condition(&self.origin.field))
+    pub fn fault_in(&self, objects: &Objects, proxy_namespace: &str) -> Option<Condition> {
+        self.tls(objects, proxy_namespace).err().map(|error| error.condition(&self.origin.field))
     }
 
-    fn tls(&self, objects: &Objects, home: &str) -> Result<Option<ServerTls>, Flaw> {
+    fn tls(
+        &self,
+        objects: &Objects,
+        proxy_namespace: &str,
+    ) -> Result<Option<ServerTls>, ServerError> {
         let own = &*self.origin.object.namespace;
-        let namespaces = &[own, home][usize::from(own == home)..];
-        self.ending.map(|it| termination(&Credentials { objects, namespaces }, it)).transpose()
+        let namespaces = &[own, proxy_namespace][usize::from(own == proxy_namespace)..];
+        self.termination.map(|it| server_tls(&Credentials { objects, namespaces }, it)).transpose()
     }
 }
 
-enum Flaw {
+enum ServerError {
     Unsupported(&'static str),
     Certificate(String),
     Ciphers(Vec<String>),
 }
 
-impl Flaw {
+impl ServerError {
     fn condition(self, field: &str) -> Condition {
         let message = match self {
-            Flaw::Certificate(why) => {
+            ServerError::Certificate(why) => {
                 let message = format!("{field} serves nothing: {why}");
                 return Condition::new(RESOLVED_REFS, false, "InvalidCertificateRef", message);
             }
-            Flaw::Unsupported(what) => {
+            ServerError::Unsupported(what) => {
                 format!("{field} serves nothing, because {what} is not supported")
             }
-            Flaw::Ciphers(names) => {
+            ServerError::Ciphers(names) => {
                 format!("{field} does not offer these, which Envoy lacks: {}", names.join(", "))
             }
         };
@@ -172,36 +179,42 @@ impl Flaw {
     }
 }
 
-fn termination(credentials: &Credentials<'_>, tls: &ServerTlsSettings) -> Result<ServerTls, Flaw> {
-    let demand = match tls.mode {
-        ServerTlsMode::IstioMutual => return Err(Flaw::Unsupported("ISTIO_MUTUAL")),
-        ServerTlsMode::AutoPassthrough => return Err(Flaw::Unsupported("AUTO_PASSTHROUGH")),
+fn server_tls(
+    credentials: &Credentials<'_>,
+    tls: &ServerTlsSettings,
+) -> Result<ServerTls, ServerError> {
+    let mode = match tls.mode {
+        ServerTlsMode::IstioMutual => return Err(ServerError::Unsupported("ISTIO_MUTUAL")),
+        ServerTlsMode::AutoPassthrough => return Err(ServerError::Unsupported("AUTO_PASSTHROUGH")),
         ServerTlsMode::Simple | ServerTlsMode::Passthrough => None,
-        _ if tls.is_pinned() => return Err(Flaw::Unsupported("pinning clients' certificates")),
-        _ if !tls.ca_crl.is_empty() && tls.trust_file().is_none() => {
-            return Err(Flaw::Unsupported("caCrl beside a Secret"));
+        _ if tls.is_pinned() => {
+            return Err(ServerError::Unsupported("pinning clients' certificates"));
         }
-        ServerTlsMode::Mutual => Some(Demand::Valid),
-        ServerTlsMode::OptionalMutual => Some(Demand::ValidOrNone),
+        _ if !tls.ca_crl.is_empty() && tls.trust_file().is_none() => {
+            return Err(ServerError::Unsupported("caCrl beside a Secret"));
+        }
+        ServerTlsMode::Mutual => Some(ClientCertMode::Required),
+        ServerTlsMode::OptionalMutual => Some(ClientCertMode::Optional),
     };
-    let named = tls.credentials().map(|name| credentials.certificate(name, End::Server));
-    let mut certificates = named.collect::<Result<Vec<_>, _>>().map_err(Flaw::Certificate)?;
+    let named = tls.credentials().map(|name| credentials.certificate(name, TlsSide::Server));
+    let mut certificates =
+        named.collect::<Result<Vec<_>, _>>().map_err(ServerError::Certificate)?;
     if certificates.is_empty() {
         certificates.extend(tls.files().map(|(chain, key)| certificate_files(chain, key)));
     }
     certificates.dedup();
     if certificates.is_empty() {
-        return Err(Flaw::Certificate("it names no certificate".to_owned()));
+        return Err(ServerError::Certificate("it names no certificate".to_owned()));
     }
-    let clients = |demand| {
-        let trust = match (given(&tls.ca_cert_credential_name), tls.trust_file()) {
+    let clients = |mode| {
+        let trust = match (non_empty(&tls.ca_cert_credential_name), tls.trust_file()) {
             (Some(name), _) => credentials.trust(name),
-            (None, Some(path)) => Ok(trust_file(path, given(&tls.ca_crl))),
+            (None, Some(path)) => Ok(trust_file(path, non_empty(&tls.ca_crl))),
             (None, None) => credentials.trust(tls.credentials().next().unwrap_or_default()),
         };
-        Ok(Clients {
-            trust: trust.map_err(Flaw::Certificate)?,
-            demand,
+        Ok(ClientAuth {
+            trust: trust.map_err(ServerError::Certificate)?,
+            mode,
             names: alt_names(&tls.subject_alt_names),
         })
     };
@@ -212,7 +225,7 @@ fn termination(credentials: &Credentials<'_>, tls: &ServerTlsSettings) -> Result
     };
     Ok(ServerTls {
         certificates,
-        clients: demand.map(clients).transpose()?,
+        clients: mode.map(clients).transpose()?,
         min_version: version(&tls.min_protocol_version),
         max_version: version(&tls.max_protocol_version),
         ciphers: tls.ciphers().0,

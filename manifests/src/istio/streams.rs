@@ -1,22 +1,22 @@
 //! A VirtualService's rules for whole connections at one place.
 
-use super::context::{Overrides, Place};
+use super::context::{Overrides, RouteContext};
 use super::rules;
-use crate::model::{Origin, Stream};
+use crate::model::{Origin, StreamRoute};
 use crate::objects::Object;
 use crate::objects::istio::{StreamMatch, VirtualService, subnet, weight};
 use crate::status::{Statuses, shadowed};
 
 /// Those under `tls` if `is_tls`, else those under `tcp`, in order.
 pub fn streams(
-    place: Place<'_>,
+    context: RouteContext<'_>,
     object: &Object,
     spec: &VirtualService,
     is_tls: bool,
     statuses: &mut Statuses,
-) -> Vec<Stream> {
+) -> Vec<StreamRoute> {
     let (mut streams, any) = (Vec::new(), StreamMatch::default());
-    let place = Place { is_passthrough: is_tls, ..place };
+    let context = RouteContext { is_passthrough: is_tls, ..context };
     let mut overrides = Overrides::default();
     for (rule, written) in
         spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)
@@ -24,16 +24,19 @@ pub fn streams(
         let numbered =
             written.r#match.iter().enumerate().map(|(at, it)| (format!("{rule}.match[{at}]"), it));
         let cases = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
-        for (field, case) in cases.filter(|(_, it)| place.admits(object, &it.scope)) {
+        for (field, case) in cases.filter(|(_, it)| context.admits(object, &it.scope)) {
             let mut subnets: Vec<_> =
                 case.destination_subnets.iter().filter_map(|it| subnet(it)).collect();
-            let mut is_closed = rules::unsupported(&case.scope).is_some();
-            if !subnets.is_empty() && place.gateway.is_some() {
-                statuses.note(&object.id, rules::closes(&field, "destinationSubnets at a gateway"));
+            let mut is_closed = rules::unsupported_scope(&case.scope).is_some();
+            if !subnets.is_empty() && context.gateway.is_some() {
+                statuses.note(
+                    &object.id,
+                    rules::fails_closed(&field, "destinationSubnets at a gateway"),
+                );
                 subnets.clear();
                 is_closed = true;
             }
-            if !overrides.leave((&case.destination_subnets, &case.sni_hosts), false, &case.scope) {
+            if !overrides.allows((&case.destination_subnets, &case.sni_hosts), false, &case.scope) {
                 continue;
             }
             let shares = written
@@ -41,12 +44,12 @@ pub fn streams(
                 .iter()
                 .map(|it| (it, weight(&written.route, it)))
                 .filter(|it| it.1 > 0 && !is_closed);
-            streams.push(Stream {
+            streams.push(StreamRoute {
                 origin: Origin { object: object.id.clone(), field: field.into() },
                 subnets,
                 server_names: case.sni_hosts.iter().map(|it| it.to_ascii_lowercase()).collect(),
                 backends: shares
-                    .map(|(it, weight)| place.backend(object, &it.destination, weight, statuses))
+                    .map(|(it, weight)| context.backend(object, &it.destination, weight, statuses))
                     .collect(),
             });
         }
@@ -55,7 +58,7 @@ pub fn streams(
 }
 
 /// `what` names the connections that both would take.
-pub fn note_hidden(stream: &Origin, by: &Origin, what: &str, statuses: &mut Statuses) {
+pub fn note_shadowed(stream: &Origin, by: &Origin, what: &str, statuses: &mut Statuses) {
     if stream != by {
         let message =
             format!("{stream} is hidden for {what}: {by} comes first and takes those connections");

@@ -4,51 +4,56 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::hosts::Host;
+use super::hosts::MeshHost;
 use crate::hash::HashMap;
-use crate::model::{Chain, Hosts, Serve, is_partial_wildcard};
+use crate::model::{Discovery, FilterChain, NetworkFilter, is_partial_wildcard};
 use crate::objects::ObjectId;
 use crate::status::{CONFLICTED, Condition, partially_invalid};
 
 /// A chain, and the host that it is for.
-pub type Wish = (Arc<Host>, Chain);
+pub type CandidateChain = (Arc<MeshHost>, FilterChain);
 
 /// Envoy rejects a listener in which two chains match the same, so each keeps what no earlier one has.
 ///
 /// A chain that changes drains its connections, and an HTTP chain is large. So the HTTP services of a port share up to
 /// 256, by the last byte of their address: the listener stays small, and a new service disturbs few others.
-pub fn settle(wishes: &[Wish], faults: &mut Vec<(ObjectId, Condition)>) -> Vec<Chain> {
-    let (mut chains, mut taken) = (Vec::new(), HashMap::<_, &Wish>::default());
-    let mut shared: BTreeMap<_, Chain> = BTreeMap::new();
-    for whole @ (_, wish) in wishes {
-        let addresses = wish.addresses.iter().map(|it| Some(*it).filter(|(_, length)| *length > 0));
-        for address in addresses.chain(wish.addresses.is_empty().then_some(None)) {
-            let names = wish.server_names.iter().map(|it| Some(it.clone()).filter(|it| it != "*"));
-            let names = names.chain(wish.server_names.is_empty().then_some(None));
+pub fn resolve_conflicts(
+    candidates: &[CandidateChain],
+    faults: &mut Vec<(ObjectId, Condition)>,
+) -> Vec<FilterChain> {
+    let (mut chains, mut taken) = (Vec::new(), HashMap::<_, &CandidateChain>::default());
+    let mut shared: BTreeMap<_, FilterChain> = BTreeMap::new();
+    for whole @ (_, candidate) in candidates {
+        let addresses =
+            candidate.addresses.iter().map(|it| Some(*it).filter(|(_, length)| *length > 0));
+        for address in addresses.chain(candidate.addresses.is_empty().then_some(None)) {
+            let names =
+                candidate.server_names.iter().map(|it| Some(it.clone()).filter(|it| it != "*"));
+            let names = names.chain(candidate.server_names.is_empty().then_some(None));
             for name in names {
                 if let Some(name) = name.as_deref().filter(|it| is_partial_wildcard(it)) {
                     faults.extend(unmatchable(whole, name));
                     continue;
                 }
-                let key = (wish.port, address, name.clone());
+                let key = (candidate.port, address, name.clone());
                 if let Some(winner) = taken.get(&key) {
-                    faults.extend(clash(whole, winner));
+                    faults.extend(conflict(whole, winner));
                     continue;
                 }
                 taken.insert(key, whole);
-                let blank = || Chain {
-                    port: wish.port,
-                    ..Chain::new(wish.origin.clone(), wish.serve.clone())
+                let blank = || FilterChain {
+                    port: candidate.port,
+                    ..FilterChain::new(candidate.origin.clone(), candidate.filter.clone())
                 };
-                match (&wish.serve, address) {
-                    (Serve::Http { .. }, Some(address)) => {
+                match (&candidate.filter, address) {
+                    (NetworkFilter::Http { .. }, Some(address)) => {
                         shared
-                            .entry((wish.port, last_byte(address.0)))
+                            .entry((candidate.port, last_byte(address.0)))
                             .or_insert_with(blank)
                             .addresses
                             .push(address);
                     }
-                    _ => chains.push(Chain {
+                    _ => chains.push(FilterChain {
                         addresses: Vec::from_iter(address),
                         server_names: Vec::from_iter(name),
                         ..blank()
@@ -61,7 +66,7 @@ pub fn settle(wishes: &[Wish], faults: &mut Vec<(ObjectId, Condition)>) -> Vec<C
     chains
 }
 
-fn unmatchable((host, chain): &Wish, name: &str) -> Option<(ObjectId, Condition)> {
+fn unmatchable((host, chain): &CandidateChain, name: &str) -> Option<(ObjectId, Condition)> {
     let object = chain.origin.as_ref().map(|it| &it.object).or(host.object.as_ref())?;
     let message = format!(
         "sidecars cannot match the TLS server name {name}, whose wildcard is only part of a label"
@@ -70,18 +75,21 @@ fn unmatchable((host, chain): &Wish, name: &str) -> Option<(ObjectId, Condition)
 }
 
 /// `None` if the loser's connections go where they should all the same.
-fn clash((host, chain): &Wish, (rival, rivals): &Wish) -> Option<(ObjectId, Condition)> {
-    let is_http = |it: &Chain| matches!(it.serve, Serve::Http { .. });
-    let goes_on = |it: &Chain| match &it.serve {
-        Serve::Tcp(backends) => backends
+fn conflict(
+    (host, chain): &CandidateChain,
+    (rival, rival_chain): &CandidateChain,
+) -> Option<(ObjectId, Condition)> {
+    let is_http = |it: &FilterChain| matches!(it.filter, NetworkFilter::Http { .. });
+    let is_passthrough = |it: &FilterChain| match &it.filter {
+        NetworkFilter::Tcp(backends) => backends
             .iter()
             .flat_map(|it| &it.cluster)
-            .any(|it| it.hosts == Hosts::OriginalDestination),
+            .any(|it| it.discovery == Discovery::OriginalDestination),
         _ => false,
     };
     if host.name == rival.name
-        || (is_http(chain) && is_http(rivals))
-        || (goes_on(chain) && goes_on(rivals))
+        || (is_http(chain) && is_http(rival_chain))
+        || (is_passthrough(chain) && is_passthrough(rival_chain))
     {
         return None;
     }

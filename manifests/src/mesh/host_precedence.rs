@@ -2,55 +2,55 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Claim;
-use crate::objects::hostnames::{every_pattern_over, qualify};
+use crate::model::ServiceRoutes;
+use crate::objects::hostnames::{all_covering_patterns, qualify};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Object, ObjectId, Objects};
-use crate::services::EVERYONE;
+use crate::services::ANY_NAMESPACE;
 
 #[derive(Clone, Copy)]
-pub enum Contender<'a> {
+pub enum Claimant<'a> {
     Istio(&'a Object, &'a VirtualService),
-    Gamma(&'a Claim),
+    Gamma(&'a ServiceRoutes),
 }
 
-impl<'a> Contender<'a> {
+impl<'a> Claimant<'a> {
     pub fn ids(self) -> &'a [ObjectId] {
         match self {
-            Contender::Istio(object, _) => std::slice::from_ref(&object.id),
-            Contender::Gamma(claim) => &claim.objects,
+            Claimant::Istio(object, _) => std::slice::from_ref(&object.id),
+            Claimant::Gamma(claim) => &claim.objects,
         }
     }
 
-    fn seniority(self) -> (u64, Option<(&'a str, &'a str)>) {
+    fn conflict_order(self) -> (u64, Option<(&'a str, &'a str)>) {
         let created_ms = match self {
-            Contender::Istio(object, _) => object.created_ms,
-            Contender::Gamma(claim) => claim.created_ms,
+            Claimant::Istio(object, _) => object.created_ms,
+            Claimant::Gamma(claim) => claim.created_ms,
         };
         (created_ms, self.ids().first().map(ObjectId::precedence))
     }
 
     pub fn is_gamma(self) -> bool {
-        matches!(self, Contender::Gamma(_))
+        matches!(self, Claimant::Gamma(_))
     }
 
     /// Whether it was written for certain namespaces only.
     pub fn is_private(self) -> bool {
         match self {
-            Contender::Istio(_, spec) => !spec.export_to.is_public(),
-            Contender::Gamma(claim) => claim.only_for.is_some(),
+            Claimant::Istio(_, spec) => !spec.export_to.is_public(),
+            Claimant::Gamma(claim) => claim.only_for.is_some(),
         }
     }
 }
 
-pub struct Contest<'a> {
+pub struct HostPrecedence<'a> {
     /// By host or wildcard, then by the namespace that they are for. Oldest first.
-    pub hosts: BTreeMap<String, BTreeMap<&'a str, Vec<Contender<'a>>>>,
+    pub hosts: BTreeMap<String, BTreeMap<&'a str, Vec<Claimant<'a>>>>,
     has_wildcards: bool,
 }
 
-impl<'a> Contest<'a> {
-    pub fn new(objects: &'a Objects, claims: &'a [Claim]) -> Contest<'a> {
+impl<'a> HostPrecedence<'a> {
+    pub fn new(objects: &'a Objects, claims: &'a [ServiceRoutes]) -> HostPrecedence<'a> {
         let mut hosts: BTreeMap<String, BTreeMap<_, Vec<_>>> = BTreeMap::new();
         for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh())
         {
@@ -59,54 +59,54 @@ impl<'a> Contest<'a> {
             for host in &spec.hosts {
                 let clients = hosts.entry(qualify(host, namespace)).or_default();
                 let named = spec.export_to.named(namespace).filter(|_| !is_public);
-                for client in named.chain(is_public.then_some(EVERYONE)) {
-                    clients.entry(client).or_default().push(Contender::Istio(object, spec));
+                for client in named.chain(is_public.then_some(ANY_NAMESPACE)) {
+                    clients.entry(client).or_default().push(Claimant::Istio(object, spec));
                 }
             }
         }
         for claim in claims {
-            let client = claim.only_for.as_deref().unwrap_or(EVERYONE);
+            let client = claim.only_for.as_deref().unwrap_or(ANY_NAMESPACE);
             hosts
                 .entry(claim.host.clone())
                 .or_default()
                 .entry(client)
                 .or_default()
-                .push(Contender::Gamma(claim));
+                .push(Claimant::Gamma(claim));
         }
-        for contenders in hosts.values_mut().flat_map(BTreeMap::values_mut) {
-            contenders.sort_by_key(|it| it.seniority());
+        for claimants in hosts.values_mut().flat_map(BTreeMap::values_mut) {
+            claimants.sort_by_key(|it| it.conflict_order());
             // A host can be written twice, in its short and its long form.
-            contenders.dedup_by(|a, b| !a.is_gamma() && a.ids() == b.ids());
+            claimants.dedup_by(|a, b| !a.is_gamma() && a.ids() == b.ids());
         }
-        Contest { has_wildcards: hosts.keys().any(|it| it.starts_with('*')), hosts }
+        HostPrecedence { has_wildcards: hosts.keys().any(|it| it.starts_with('*')), hosts }
     }
 
     /// Those that apply to a port for a namespace's sidecars, the winner first: the most specific host, then what is
     /// for that namespace alone (a consumer's route first), then the oldest.
-    pub fn ranked(&self, host: &str, port: u16, client: &str) -> Vec<Contender<'a>> {
+    pub fn ranked(&self, host: &str, port: u16, client: &str) -> Vec<Claimant<'a>> {
         let wider =
-            self.has_wildcards.then(|| every_pattern_over(host).skip(1)).into_iter().flatten();
+            self.has_wildcards.then(|| all_covering_patterns(host).skip(1)).into_iter().flatten();
         let mut ranked = Vec::new();
         for clients in
             self.hosts.get(host).into_iter().chain(wider.filter_map(|it| self.hosts.get(&it)))
         {
-            let own = clients.get(client).filter(|_| client != EVERYONE);
-            for contenders in own.into_iter().chain(clients.get(EVERYONE)) {
-                let applying = contenders
+            let own = clients.get(client).filter(|_| client != ANY_NAMESPACE);
+            for claimants in own.into_iter().chain(clients.get(ANY_NAMESPACE)) {
+                let applying = claimants
                     .iter()
-                    .filter(|it| !matches!(it, Contender::Gamma(claim) if claim.port != port));
+                    .filter(|it| !matches!(it, Claimant::Gamma(claim) if claim.port != port));
                 ranked.extend(applying);
             }
         }
-        ranked.sort_by_key(|it: &Contender<'_>| !(it.is_gamma() && it.is_private()));
+        ranked.sort_by_key(|it: &Claimant<'_>| !(it.is_gamma() && it.is_private()));
         ranked
     }
 }
 
 /// Those that have HTTP routes. Rules for whole connections do not compete with them.
-pub fn for_http<'a>(ranked: &[Contender<'a>]) -> impl Iterator<Item = Contender<'a>> {
+pub fn for_http<'a>(ranked: &[Claimant<'a>]) -> impl Iterator<Item = Claimant<'a>> {
     ranked.iter().copied().filter(|it| match it {
-        Contender::Istio(_, spec) => !spec.http.is_empty(),
-        Contender::Gamma(claim) => claim.streams.is_empty(),
+        Claimant::Istio(_, spec) => !spec.http.is_empty(),
+        Claimant::Gamma(claim) => claim.streams.is_empty(),
     })
 }

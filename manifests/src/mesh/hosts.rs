@@ -3,35 +3,35 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::objects::hostnames::{patterns_over, service_of};
+use crate::objects::hostnames::{covering_patterns, service_of};
 use crate::objects::{ObjectId, Objects};
-use crate::services::{Service, Speech, abbreviated};
+use crate::services::{AppProtocol, Service, expand_short_host};
 
 #[derive(Debug)]
-pub struct Host {
+pub struct MeshHost {
     pub name: String,
-    pub ports: Vec<(u16, Speech)>,
+    pub ports: Vec<(u16, AppProtocol)>,
     pub addresses: BTreeSet<(IpAddr, u8)>,
-    pub nature: Nature,
+    pub kind: HostKind,
     /// The Service, or the oldest ServiceEntry.
     pub object: Option<ObjectId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nature {
+pub enum HostKind {
     Service,
     Entry,
     /// Only a VirtualService knows of it.
     Virtual,
 }
 
-impl Host {
-    pub fn seen_by(objects: &Objects, name: &str, client: &str) -> Option<Host> {
+impl MeshHost {
+    pub fn seen_by(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
         let service = Service::seen_by(objects, name, client)?;
-        Some(Host {
-            ports: service.ports.iter().map(|it| (it.number, it.speech)).collect(),
+        Some(MeshHost {
+            ports: service.ports.iter().map(|it| (it.number, it.protocol)).collect(),
             addresses: service.addresses(),
-            nature: if service.entries().is_empty() { Nature::Service } else { Nature::Entry },
+            kind: if service.entries().is_empty() { HostKind::Service } else { HostKind::Entry },
             object: Some(service.object.id.clone()),
             name: service.host,
         })
@@ -41,29 +41,29 @@ impl Host {
     ///
     /// Under a ServiceEntry's wildcard it also has the ports on which a client names it, or that entry would pass on
     /// what the VirtualService is there to stop.
-    pub fn invented(objects: &Objects, name: &str, client: &str) -> Option<Host> {
+    pub fn without_service(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
         let is_free = !name.starts_with('*')
             && service_of(name).is_none()
-            && abbreviated(objects, name).is_none();
-        let (mut ports, addresses) = Host::over(objects, name, client)
+            && expand_short_host(objects, name).is_none();
+        let (mut ports, addresses) = MeshHost::over(objects, name, client)
             .map(|it| (it.ports, it.addresses))
             .unwrap_or_default();
-        ports.retain(|(_, speech)| names_host(*speech));
+        ports.retain(|(_, protocol)| carries_hostname(*protocol));
         if ports.iter().all(|(port, _)| *port != 80) {
-            ports.push((80, Speech::Http1));
+            ports.push((80, AppProtocol::Http1));
         }
-        is_free.then(|| Host {
+        is_free.then(|| MeshHost {
             name: name.to_owned(),
             ports,
             addresses,
-            nature: Nature::Virtual,
+            kind: HostKind::Virtual,
             object: None,
         })
     }
 
     /// The most specific service that covers a name.
-    pub fn over(objects: &Objects, name: &str, client: &str) -> Option<Host> {
-        patterns_over(name).find_map(|it| Host::seen_by(objects, &it, client))
+    pub fn over(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
+        covering_patterns(name).find_map(|it| MeshHost::seen_by(objects, &it, client))
     }
 
     /// What else a request's host may be, without its port.
@@ -83,11 +83,11 @@ impl Host {
 }
 
 /// Whether HTTP routes can apply to a port.
-pub fn may_be_http(speech: Speech) -> bool {
-    !matches!(speech, Speech::Tls | Speech::Opaque)
+pub fn may_be_http(protocol: AppProtocol) -> bool {
+    !matches!(protocol, AppProtocol::Tls | AppProtocol::Opaque)
 }
 
 /// Whether a client says on such a port which host it means.
-pub fn names_host(speech: Speech) -> bool {
-    matches!(speech, Speech::Http1 | Speech::Http2 | Speech::Tls)
+pub fn carries_hostname(protocol: AppProtocol) -> bool {
+    matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2 | AppProtocol::Tls)
 }

@@ -11,34 +11,34 @@ mod sidecar;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use self::host_precedence::Contest;
+use self::host_precedence::HostPrecedence;
 use self::sidecar::Sidecar;
-use crate::model::{Claim, Proxy};
+use crate::model::{Proxy, ServiceRoutes};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Kind, Object, Objects};
-use crate::services::{EVERYONE, Services};
+use crate::services::{ANY_NAMESPACE, Services};
 use crate::status::Statuses;
 
 /// Every sidecar's snapshot holds every service. This bounds those that no sidecar has asked for, times the objects in
 /// the mesh, or a large mesh would pay for all its namespaces on each write.
-const MAX_UNASKED: usize = 10_000;
+const MAX_PRECOMPILED: usize = 10_000;
 
 /// Equal meshes give equal proxies, so that sidecars cost nothing when only a gateway's route changes.
 #[derive(Debug, Default)]
 pub struct Mesh {
     objects: Objects,
     /// Those of `objects` that can bear on a sidecar.
-    basis: Vec<Arc<Object>>,
-    claims: Vec<Claim>,
+    inputs: Vec<Arc<Object>>,
+    claims: Vec<ServiceRoutes>,
     namespaces: BTreeSet<String>,
-    particular: OnceLock<HashSet<String>>,
+    with_overrides: OnceLock<HashSet<String>>,
     /// For the namespaces that are not particular.
     common: OnceLock<Sidecar>,
 }
 
 impl PartialEq for Mesh {
     fn eq(&self, other: &Mesh) -> bool {
-        self.basis == other.basis && self.claims == other.claims
+        self.inputs == other.inputs && self.claims == other.claims
     }
 }
 
@@ -47,11 +47,11 @@ impl Mesh {
     /// namespace is wanted beside those of [`Mesh::namespaces`]; if there is none at all, this costs nothing.
     pub fn new(
         objects: &Objects,
-        claims: Vec<Claim>,
+        claims: Vec<ServiceRoutes>,
         has_sidecars: bool,
         statuses: &mut Statuses,
     ) -> Mesh {
-        let objects = &route_budget::fitting(objects, statuses);
+        let objects = &route_budget::within_budget(objects, statuses);
         let in_mesh = objects
             .all::<VirtualService>()
             .filter(|(_, spec)| spec.is_for_mesh())
@@ -63,7 +63,7 @@ impl Mesh {
         }
         report::report(
             &Services::without_status(objects),
-            &Contest::new(objects, &claims),
+            &HostPrecedence::new(objects, &claims),
             statuses,
         );
         let mut kinds = [&Services::KINDS[..], &[Kind::VirtualService]].concat();
@@ -71,15 +71,15 @@ impl Mesh {
             kinds.extend([Kind::BackendTlsPolicy, Kind::ConfigMap]);
         }
         let claimants = claims.iter().flat_map(|it| &it.objects).filter_map(|id| objects.get(id));
-        let bears = |it: &&Arc<Object>| {
+        let affects_sidecars = |it: &&Arc<Object>| {
             it.spec::<VirtualService>().is_none_or(|it| it.is_for_mesh() || it.is_delegate())
         };
         Mesh {
             objects: objects.clone(),
-            basis: kinds
+            inputs: kinds
                 .into_iter()
                 .flat_map(|kind| objects.of_kind(kind))
-                .filter(bears)
+                .filter(affects_sidecars)
                 .chain(claimants)
                 .cloned()
                 .collect(),
@@ -91,19 +91,19 @@ impl Mesh {
 
     /// Those that get a snapshot before any sidecar asks: the ones that hold a mesh route, as far as there is room.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        let room = (MAX_UNASKED / self.basis.len().max(1)).max(1);
-        self.namespaces.iter().take(room).cloned().collect()
+        let budget = (MAX_PRECOMPILED / self.inputs.len().max(1)).max(1);
+        self.namespaces.iter().take(budget).cloned().collect()
     }
 
     /// With no service at all, it still passes redirected traffic on.
     pub fn proxy(&self, namespace: &str) -> Proxy {
         let seen_by = |client| Sidecar::new(&self.objects, &self.claims, client);
-        let particular = self
-            .particular
+        let with_overrides = self
+            .with_overrides
             .get_or_init(|| namespace_overrides::namespaces(&self.objects, &self.claims));
-        match particular.contains(namespace) {
+        match with_overrides.contains(namespace) {
             true => seen_by(namespace).proxy(namespace),
-            false => self.common.get_or_init(|| seen_by(EVERYONE)).proxy(namespace),
+            false => self.common.get_or_init(|| seen_by(ANY_NAMESPACE)).proxy(namespace),
         }
     }
 }

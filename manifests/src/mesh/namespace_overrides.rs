@@ -2,21 +2,21 @@
 
 use std::collections::HashSet;
 
-use crate::model::Claim;
+use crate::model::ServiceRoutes;
 use crate::objects::hostnames::qualify;
-use crate::objects::istio::{DestinationRule, Export, ServiceEntry, VirtualService};
+use crate::objects::istio::{DestinationRule, ExportTo, ServiceEntry, VirtualService};
 use crate::objects::{Kind, Object, Objects};
-use crate::services::{EVERYONE, Service};
+use crate::services::{ANY_NAMESPACE, Service};
 
 /// It may name too many, and must not name too few.
-pub fn namespaces(objects: &Objects, claims: &[Claim]) -> HashSet<String> {
+pub fn namespaces(objects: &Objects, claims: &[ServiceRoutes]) -> HashSet<String> {
     let mut found: HashSet<_> =
         claims.iter().filter_map(|it| it.only_for.as_deref()).map(str::to_owned).collect();
-    let mut note = |object: &Object, export: &Export, hosts: &[String]| {
+    let mut note = |object: &Object, export: &ExportTo, hosts: &[String]| {
         let namespace = &*object.id.namespace;
         found.extend(export.named(namespace).map(str::to_owned));
         let is_own = |host: &String| {
-            let service = Service::seen_by(objects, &qualify(host, namespace), EVERYONE);
+            let service = Service::seen_by(objects, &qualify(host, namespace), ANY_NAMESPACE);
             !host.starts_with('*') && service.is_some_and(|it| it.namespace() == namespace)
         };
         // Its own rules and entries go before those that others follow.

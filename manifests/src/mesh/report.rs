@@ -3,25 +3,25 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use super::host_precedence::{Contender, Contest, for_http};
-use super::hosts::{Host, Nature, may_be_http, names_host};
+use super::host_precedence::{Claimant, HostPrecedence, for_http};
+use super::hosts::{HostKind, MeshHost, carries_hostname, may_be_http};
 use super::sidecar;
 use crate::hash::HashMap;
-use crate::istio::{self, Place};
-use crate::model::Stream;
-use crate::objects::hostnames::{every_pattern_over, qualify};
+use crate::istio::{self, RouteContext};
+use crate::model::StreamRoute;
+use crate::objects::hostnames::{all_covering_patterns, qualify};
 use crate::objects::istio::VirtualService;
 use crate::objects::{Object, Objects};
-use crate::services::{EVERYONE, Missing, Services, Speech, hosts_under};
+use crate::services::{ANY_NAMESPACE, AppProtocol, BackendError, Services, hosts_under};
 use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses, partially_invalid};
 
-pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Statuses) {
+pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses: &mut Statuses) {
     let objects = services.objects;
     // One service under each wildcard stands for all.
     let samples = LazyCell::new(|| {
         let hosts = hosts_under(objects, "*").into_iter().rev();
         let pairs = hosts.flat_map(|host| {
-            every_pattern_over(&host).map(|it| (it, host.clone())).collect::<Vec<_>>()
+            all_covering_patterns(&host).map(|it| (it, host.clone())).collect::<Vec<_>>()
         });
         pairs.collect::<HashMap<_, _>>()
     });
@@ -31,9 +31,9 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
         } else {
             name
         };
-        let found = Host::seen_by(objects, sample, client)
-            .or_else(|| Host::invented(objects, name, client));
-        found.map(|host| Host { name: name.to_owned(), ..host })
+        let found = MeshHost::seen_by(objects, sample, client)
+            .or_else(|| MeshHost::without_service(objects, name, client));
+        found.map(|host| MeshHost { name: name.to_owned(), ..host })
     };
     for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh()) {
         let namespace = &*object.id.namespace;
@@ -45,11 +45,12 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
                     note_wildcard_entry(objects, object, &host, statuses);
                 }
                 None => statuses
-                    .note(&object.id, Missing::service(objects, &name, namespace).condition()),
+                    .note(&object.id, BackendError::service(objects, &name, namespace).condition()),
             }
         }
         if !applies {
-            Place::in_mesh(services, namespace, 0).probe(object, spec, statuses);
+            RouteContext::in_mesh(services, namespace, 0)
+                .note_missing_backends(object, spec, statuses);
         }
         if !applies && spec.gateways.iter().all(|it| it == "mesh") {
             let message =
@@ -57,18 +58,18 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
             statuses.note(&object.id, Condition::new(PROGRAMMED, false, "Invalid", message));
         }
     }
-    for (name, clients) in &contest.hosts {
+    for (name, clients) in &precedence.hosts {
         for client in clients.keys() {
             let viewer =
                 clients[client].first().and_then(|it| it.ids().first()).map(|id| &*id.namespace);
-            let viewer = if *client == EVERYONE { viewer.unwrap_or(client) } else { client };
+            let viewer = if *client == ANY_NAMESPACE { viewer.unwrap_or(client) } else { client };
             let Some(host) = find(name, viewer) else { continue };
-            for &(port, speech) in &host.ports {
-                let ranked = contest.ranked(name, port, client);
+            for &(port, protocol) in &host.ports {
+                let ranked = precedence.ranked(name, port, client);
                 note_losers(name, client, &ranked, clients, statuses);
-                note_hidden_streams(
-                    Place::in_mesh(services, viewer, port),
-                    speech,
+                note_shadowed_streams(
+                    RouteContext::in_mesh(services, viewer, port),
+                    protocol,
                     &ranked,
                     statuses,
                 );
@@ -78,13 +79,18 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
 }
 
 /// A host under a ServiceEntry's wildcard looks like a service to its author, and is none.
-fn note_wildcard_entry(objects: &Objects, object: &Object, host: &Host, statuses: &mut Statuses) {
-    if host.nature != Nature::Virtual {
+fn note_wildcard_entry(
+    objects: &Objects,
+    object: &Object,
+    host: &MeshHost,
+    statuses: &mut Statuses,
+) {
+    if host.kind != HostKind::Virtual {
         return;
     }
-    let wider = Host::over(objects, &host.name, &object.id.namespace);
+    let wider = MeshHost::over(objects, &host.name, &object.id.namespace);
     let has_tcp = object.spec::<VirtualService>().is_some_and(|it| !it.tcp.is_empty());
-    let is_partial = |it: &Host| has_tcp || it.ports.iter().any(|it| !names_host(it.1));
+    let is_partial = |it: &MeshHost| has_tcp || it.ports.iter().any(|it| !carries_hostname(it.1));
     if let Some(wider) = wider.filter(is_partial) {
         let message = format!(
             "only its http and tls rules apply to {}, on the HTTP and TLS ports of {}; for more, that host needs a ServiceEntry of its own",
@@ -99,19 +105,19 @@ fn resolve(
     services: &Services<'_>,
     object: &Object,
     spec: &VirtualService,
-    host: &Host,
+    host: &MeshHost,
     statuses: &mut Statuses,
 ) -> bool {
     let mut applies = false;
-    for &(port, speech) in &host.ports {
-        let place = Place::in_mesh(services, &object.id.namespace, port);
-        if may_be_http(speech) {
-            istio::routes(place, object, spec, statuses);
+    for &(port, protocol) in &host.ports {
+        let context = RouteContext::in_mesh(services, &object.id.namespace, port);
+        if may_be_http(protocol) {
+            istio::routes(context, object, spec, statuses);
             applies |= !spec.http.is_empty();
         }
-        if !matches!(speech, Speech::Http1 | Speech::Http2) {
-            istio::streams(place, object, spec, true, statuses);
-            istio::streams(place, object, spec, false, statuses);
+        if !matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2) {
+            istio::streams(context, object, spec, true, statuses);
+            istio::streams(context, object, spec, false, statuses);
             applies |= spec.stream_rules().next().is_some();
         }
     }
@@ -122,11 +128,11 @@ fn resolve(
 fn note_losers(
     host: &str,
     client: &str,
-    ranked: &[Contender<'_>],
-    exact: &BTreeMap<&str, Vec<Contender<'_>>>,
+    ranked: &[Claimant<'_>],
+    exact: &BTreeMap<&str, Vec<Claimant<'_>>>,
     statuses: &mut Statuses,
 ) {
-    let count: usize = [client, EVERYONE][usize::from(client == EVERYONE)..]
+    let count: usize = [client, ANY_NAMESPACE][usize::from(client == ANY_NAMESPACE)..]
         .iter()
         .filter_map(|it| exact.get(it))
         .map(Vec::len)
@@ -134,18 +140,18 @@ fn note_losers(
     if count < 2 {
         return;
     }
-    let is_exact = |it: &Contender<'_>| match it {
-        Contender::Istio(object, spec) => {
+    let is_exact = |it: &Claimant<'_>| match it {
+        Claimant::Istio(object, spec) => {
             spec.hosts.iter().any(|it| qualify(it, &object.id.namespace) == host)
         }
-        Contender::Gamma(_) => true,
+        Claimant::Gamma(_) => true,
     };
-    let mut contenders = for_http(ranked).filter(is_exact);
-    let Some((winner, first)) = contenders.next().and_then(|it| Some((it, it.ids().first()?)))
+    let mut claimants = for_http(ranked).filter(is_exact);
+    let Some((winner, first)) = claimants.next().and_then(|it| Some((it, it.ids().first()?)))
     else {
         return;
     };
-    for loser in contenders {
+    for loser in claimants {
         let is_override = winner.is_private() && !loser.is_private();
         // Within one API that is how a namespace is meant to override a service's own routes.
         if is_override && winner.is_gamma() == loser.is_gamma() {
@@ -162,24 +168,24 @@ fn note_losers(
     }
 }
 
-fn note_hidden_streams(
-    place: Place<'_>,
-    speech: Speech,
-    ranked: &[Contender<'_>],
+fn note_shadowed_streams(
+    context: RouteContext<'_>,
+    protocol: AppProtocol,
+    ranked: &[Claimant<'_>],
     statuses: &mut Statuses,
 ) {
-    if matches!(speech, Speech::Http1 | Speech::Http2) {
+    if matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2) {
         return;
     }
-    let streams = sidecar::streams(place, ranked);
-    let winner = for_http(ranked).next().filter(|_| may_be_http(speech) && !streams.is_empty());
+    let streams = sidecar::streams(context, ranked);
+    let winner = for_http(ranked).next().filter(|_| may_be_http(protocol) && !streams.is_empty());
     if let Some([first, ..]) =
-        winner.filter(|it| sidecar::http_routes(place, *it).is_some()).map(Contender::ids)
+        winner.filter(|it| sidecar::http_routes(context, *it).is_some()).map(Claimant::ids)
     {
-        for Stream { origin, .. } in &streams {
+        for StreamRoute { origin, .. } in &streams {
             let message = format!(
                 "{origin} gets no connections to port {} in the mesh: {first} has HTTP routes for it, and the port names no protocol",
-                place.port
+                context.port
             );
             statuses.note(
                 &origin.object,
@@ -193,10 +199,10 @@ fn note_hidden_streams(
         let owner = owners
             .entry((stream.subnets, stream.server_names))
             .or_insert_with(|| stream.origin.clone());
-        istio::note_hidden(
+        istio::note_shadowed(
             &stream.origin,
             owner,
-            &format!("port {} in the mesh", place.port),
+            &format!("port {} in the mesh", context.port),
             statuses,
         );
     }

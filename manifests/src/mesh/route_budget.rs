@@ -8,11 +8,11 @@ use crate::objects::{Object, Objects};
 use crate::services::hosts_under;
 use crate::status::{ACCEPTED, Condition, Statuses};
 
-const MAX_ENTRIES: usize = 100_000;
+const MAX_ROUTES: usize = 100_000;
 
 /// The objects without the mesh VirtualServices for which the older ones leave no room.
-pub fn fitting(objects: &Objects, statuses: &mut Statuses) -> Objects {
-    let (mut kept, mut room, mut covered) = (objects.clone(), MAX_ENTRIES, HashMap::default());
+pub fn within_budget(objects: &Objects, statuses: &mut Statuses) -> Objects {
+    let (mut kept, mut budget, mut covered) = (objects.clone(), MAX_ROUTES, HashMap::default());
     for (object, spec) in
         objects.oldest_first::<VirtualService>().into_iter().filter(|(_, it)| it.is_for_mesh())
     {
@@ -20,11 +20,11 @@ pub fn fitting(objects: &Objects, statuses: &mut Statuses) -> Objects {
         let hosts = hosts.map(|host| {
             *covered.entry(host).or_insert_with_key(|it| hosts_under(objects, it).len())
         });
-        match room.checked_sub(hosts.sum::<usize>().saturating_mul(size(objects, object, spec))) {
-            Some(left) => room = left,
+        match budget.checked_sub(hosts.sum::<usize>().saturating_mul(size(objects, object, spec))) {
+            Some(left) => budget = left,
             None => {
                 let message = format!(
-                    "it is left out of the mesh, which would have more than {MAX_ENTRIES} routes over all its hosts"
+                    "it is left out of the mesh, which would have more than {MAX_ROUTES} routes over all its hosts"
                 );
                 statuses
                     .note(&object.id, Condition::new(ACCEPTED, false, "TooManyRoutes", message));

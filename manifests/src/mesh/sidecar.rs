@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use super::chains::{self, Wish};
-use super::host_precedence::{Contender, Contest, for_http};
-use super::hosts::{Host, Nature, may_be_http};
+use super::chains::{self, CandidateChain};
+use super::host_precedence::{Claimant, HostPrecedence, for_http};
+use super::hosts::{HostKind, MeshHost, may_be_http};
 use crate::gateway;
-use crate::istio::{self, Place};
+use crate::istio::{self, RouteContext};
 use crate::model::{
-    Action, Backend, Chain, Claim, Cluster, Forward, Hosts, Listener, Manner, Match, Origin,
-    Protocol, Proxy, Route, Serve, Stream, Table, VirtualHost, fence_paths,
+    Action, Backend, Cluster, Discovery, FilterChain, Forward, HttpMode, Listener, Match,
+    NetworkFilter, Origin, Proxy, Route, RouteTable, ServiceRoutes, StreamRoute, UpstreamProtocol,
+    VirtualHost, block_path_bypasses,
 };
 use crate::objects::{ObjectId, Objects};
-use crate::services::{Services, Side, Speech, Target, hosts_under};
+use crate::services::{AppProtocol, ClusterRequest, ProxyKind, Services, hosts_under};
 use crate::status::{Condition, Statuses, partially_invalid};
 
 const REDIRECT_PORT: u16 = 15001;
@@ -25,18 +26,18 @@ const PROXY_TABLE: &str = "http_proxy";
 
 type Subnet = (IpAddr, u8);
 
-type Routed = (Arc<Host>, Vec<Arc<Route>>);
+type HostRoutes = (Arc<MeshHost>, Vec<Arc<Route>>);
 
 /// Those of all the contenders, with the rules that name a server first.
-pub fn streams(place: Place<'_>, ranked: &[Contender<'_>]) -> Vec<Stream> {
+pub fn streams(context: RouteContext<'_>, ranked: &[Claimant<'_>]) -> Vec<StreamRoute> {
     let mut streams = Vec::new();
     for is_tls in [true, false] {
-        for contender in ranked {
-            streams.extend(match contender {
-                Contender::Istio(object, spec) => {
-                    istio::streams(place, object, spec, is_tls, &mut Statuses::default())
+        for claimant in ranked {
+            streams.extend(match claimant {
+                Claimant::Istio(object, spec) => {
+                    istio::streams(context, object, spec, is_tls, &mut Statuses::default())
                 }
-                Contender::Gamma(claim) => {
+                Claimant::Gamma(claim) => {
                     let due =
                         claim.streams.iter().filter(|it| it.server_names.is_empty() != is_tls);
                     due.cloned().collect()
@@ -48,11 +49,11 @@ pub fn streams(place: Place<'_>, ranked: &[Contender<'_>]) -> Vec<Stream> {
 }
 
 /// `None` if it has none for this place, and so leaves the port as it is.
-pub fn http_routes(place: Place<'_>, winner: Contender<'_>) -> Option<Vec<Arc<Route>>> {
+pub fn http_routes(context: RouteContext<'_>, winner: Claimant<'_>) -> Option<Vec<Arc<Route>>> {
     match winner {
-        Contender::Gamma(claim) => Some(claim.routes.clone()),
-        Contender::Istio(object, spec) => {
-            Some(istio::routes(place, object, spec, &mut Statuses::default()))
+        Claimant::Gamma(claim) => Some(claim.routes.clone()),
+        Claimant::Istio(object, spec) => {
+            Some(istio::routes(context, object, spec, &mut Statuses::default()))
                 .filter(|it| !it.is_empty())
         }
     }
@@ -62,105 +63,126 @@ pub fn http_routes(place: Place<'_>, winner: Contender<'_>) -> Option<Vec<Arc<Ro
 #[derive(Debug, Default)]
 pub struct Sidecar {
     /// By port: the hosts that HTTP can reach, with their routes.
-    http: BTreeMap<u16, Vec<Routed>>,
+    http: BTreeMap<u16, Vec<HostRoutes>>,
     /// In the order in which they get what they match.
-    wishes: Vec<Wish>,
+    candidates: Vec<CandidateChain>,
     /// Those that take a whole port for one ServiceEntry, and so come after all others.
-    greedy: Vec<Wish>,
-    chains: Vec<Chain>,
+    catch_alls: Vec<CandidateChain>,
+    chains: Vec<FilterChain>,
     sources: Vec<ObjectId>,
     faults: Vec<(ObjectId, Condition)>,
 }
 
 impl Sidecar {
-    pub fn new(objects: &Objects, claims: &[Claim], client: &str) -> Sidecar {
+    pub fn new(objects: &Objects, claims: &[ServiceRoutes], client: &str) -> Sidecar {
         let services = Services::without_status(objects);
-        let claims = gateway::claims_seen_by(&services, claims, client);
-        let contest = Contest::new(objects, &claims);
+        let claims = gateway::routes_seen_by(&services, claims, client);
+        let precedence = HostPrecedence::new(objects, &claims);
         let names = hosts_under(objects, "*");
         let mut hosts: Vec<_> =
-            names.iter().filter_map(|name| Host::seen_by(objects, name, client)).collect();
+            names.iter().filter_map(|name| MeshHost::seen_by(objects, name, client)).collect();
         let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
-        let others = contest.hosts.keys().filter(|it| !known.contains(*it));
-        hosts.extend(others.filter_map(|it| Host::invented(objects, it, client)));
+        let others = precedence.hosts.keys().filter(|it| !known.contains(*it));
+        hosts.extend(others.filter_map(|it| MeshHost::without_service(objects, it, client)));
         // Where two want one address, a Service has it: anyone may write a ServiceEntry for any address.
-        hosts.sort_by_key(|host| host.nature != Nature::Service);
+        hosts.sort_by_key(|host| host.kind != HostKind::Service);
 
         let mut sidecar = Sidecar::default();
         for host in hosts.into_iter().map(Arc::new) {
-            for &(port, speech) in &host.ports {
-                let ranked = contest.ranked(&host.name, port, client);
-                sidecar.add(Place::in_mesh(&services, client, port), &host, speech, &ranked);
+            for &(port, protocol) in &host.ports {
+                let ranked = precedence.ranked(&host.name, port, client);
+                sidecar.add(
+                    RouteContext::in_mesh(&services, client, port),
+                    &host,
+                    protocol,
+                    &ranked,
+                );
             }
         }
-        let wishes: Vec<_> = sidecar.wishes.drain(..).chain(sidecar.greedy.drain(..)).collect();
-        sidecar.chains = chains::settle(&wishes, &mut sidecar.faults);
+        let candidates: Vec<_> =
+            sidecar.candidates.drain(..).chain(sidecar.catch_alls.drain(..)).collect();
+        sidecar.chains = chains::resolve_conflicts(&candidates, &mut sidecar.faults);
         sidecar
     }
 
     fn add(
         &mut self,
-        place: Place<'_>,
-        host: &Arc<Host>,
-        speech: Speech,
-        ranked: &[Contender<'_>],
+        context: RouteContext<'_>,
+        host: &Arc<MeshHost>,
+        protocol: AppProtocol,
+        ranked: &[Claimant<'_>],
     ) {
-        let (client, port) = (place.client.to_owned(), place.port);
-        let target = Target {
-            side: Side::Sidecar,
+        let (client, port) = (context.client.to_owned(), context.port);
+        let target = ClusterRequest {
+            side: ProxyKind::Sidecar,
             client,
             host: host.name.clone(),
             port,
             subset: String::new(),
         };
-        let cluster = || place.services.cluster(target.clone()).map_err(|it| Arc::from(it.message));
-        let chain = |origin, serve, subnets: &[Subnet], server_names| {
+        let cluster =
+            || context.services.cluster(target.clone()).map_err(|it| Arc::from(it.message));
+        let chain = |origin, filter, subnets: &[Subnet], server_names| {
             let addresses = if subnets.is_empty() {
                 host.addresses.iter().copied().collect()
             } else {
                 subnets.to_vec()
             };
-            Chain { port: Some(port), addresses, server_names, ..Chain::new(origin, serve) }
+            FilterChain {
+                port: Some(port),
+                addresses,
+                server_names,
+                ..FilterChain::new(origin, filter)
+            }
         };
 
-        let claimed = for_http(ranked).next().filter(|_| may_be_http(speech)).and_then(|winner| {
-            self.sources.extend_from_slice(winner.ids());
-            http_routes(place, winner).map(|routes| fence_paths(&routes))
-        });
-        if host.nature == Nature::Virtual && claimed.is_none() && speech != Speech::Tls {
+        let claimed =
+            for_http(ranked).next().filter(|_| may_be_http(protocol)).and_then(|winner| {
+                self.sources.extend_from_slice(winner.ids());
+                http_routes(context, winner).map(|routes| block_path_bypasses(&routes))
+            });
+        if host.kind == HostKind::Virtual && claimed.is_none() && protocol != AppProtocol::Tls {
             return;
         }
         // Nothing is sniffed: a port that does not say what it speaks is HTTP only if it has HTTP routes.
-        let is_http = claimed.is_some() || matches!(speech, Speech::Http1 | Speech::Http2);
-        if may_be_http(speech) {
+        let is_http =
+            claimed.is_some() || matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2);
+        if may_be_http(protocol) {
             let routes = claimed.unwrap_or_else(|| vec![istio::default_route(cluster())]);
             self.http.entry(port).or_default().push((host.clone(), routes));
         }
         if port == REDIRECT_PORT {
             return;
         } else if is_http {
-            let serve = Serve::Http { table: port.to_string(), manner: Manner::Sidecar };
-            self.wishes.push((host.clone(), chain(None, serve, &[], Vec::new())));
+            let filter = NetworkFilter::Http { table: port.to_string(), mode: HttpMode::Sidecar };
+            self.candidates.push((host.clone(), chain(None, filter, &[], Vec::new())));
             return;
         }
 
-        let mut chains: Vec<_> = (streams(place, ranked).into_iter())
-            .map(|it| chain(Some(it.origin), Serve::Tcp(it.backends), &it.subnets, it.server_names))
+        let mut chains: Vec<_> = (streams(context, ranked).into_iter())
+            .map(|it| {
+                chain(
+                    Some(it.origin),
+                    NetworkFilter::Tcp(it.backends),
+                    &it.subnets,
+                    it.server_names,
+                )
+            })
             .collect();
-        let by_name = speech == Speech::Tls && host.addresses.is_empty();
+        let by_name = protocol == AppProtocol::Tls && host.addresses.is_empty();
         let server_names = if by_name { vec![host.name.clone()] } else { Vec::new() };
-        if host.nature == Nature::Virtual {
+        if host.kind == HostKind::Virtual {
             // All other connections are those of the entry that covers it.
             chains.retain(|it| !it.server_names.is_empty());
         } else {
-            let serve = Serve::Tcp(vec![Backend::new(cluster(), 1)]);
-            chains.push(chain(None, serve, &[], server_names));
+            let filter = NetworkFilter::Tcp(vec![Backend::new(cluster(), 1)]);
+            chains.push(chain(None, filter, &[], server_names));
         }
         for chain in chains {
             if !chain.addresses.is_empty() || !chain.server_names.is_empty() {
-                self.wishes.push((host.clone(), chain));
-            } else if host.nature == Nature::Entry {
-                self.greedy.push((host.clone(), chain));
+                self.candidates.push((host.clone(), chain));
+            } else if host.kind == HostKind::Entry {
+                self.catch_alls.push((host.clone(), chain));
             } else if let Some(Origin { object, field }) = chain.origin {
                 let why = format!(
                     "{field} is left out of the mesh: {} has no clusterIP by which a sidecar could tell its connections",
@@ -172,10 +194,14 @@ impl Sidecar {
     }
 
     pub fn proxy(&self, client: &str) -> Proxy {
-        let onward = Cluster::new("PassthroughCluster".to_owned(), Hosts::OriginalDestination);
-        let onward =
-            vec![Backend::new(Ok(Arc::new(Cluster { protocol: Protocol::Client, ..onward })), 1)];
-        let forward = Action::Forward(Forward { backends: onward.clone(), ..Forward::default() });
+        let passthrough =
+            Cluster::new("PassthroughCluster".to_owned(), Discovery::OriginalDestination);
+        let passthrough = vec![Backend::new(
+            Ok(Arc::new(Cluster { protocol: UpstreamProtocol::Downstream, ..passthrough })),
+            1,
+        )];
+        let forward =
+            Action::Forward(Forward { backends: passthrough.clone(), ..Forward::default() });
         let routes = vec![Arc::new(Route::new(None, Match::default(), forward))];
         let others = Arc::new(VirtualHost {
             name: "allow_any".to_owned(),
@@ -185,7 +211,7 @@ impl Sidecar {
         });
 
         let (mut tables, mut proxied) = (Vec::new(), Vec::new());
-        let is_http = |it: &&Chain| matches!(it.serve, Serve::Http { .. });
+        let is_http = |it: &&FilterChain| matches!(it.filter, NetworkFilter::Http { .. });
         let intercepted: HashSet<_> =
             self.chains.iter().filter(is_http).filter_map(|it| it.port).collect();
         for (port, hosts) in &self.http {
@@ -193,19 +219,25 @@ impl Sidecar {
             proxied.extend(hosts.iter().map(|host| Arc::new(with_port(host, *port))));
             if intercepted.contains(port) {
                 let hosts = hosts.into_iter().map(Arc::new).chain([others.clone()]).collect();
-                tables.push(Table { name: port.to_string(), ignore_port: true, hosts });
+                tables.push(RouteTable { name: port.to_string(), ignore_port: true, hosts });
             }
         }
-        tables.push(Table { name: PROXY_TABLE.to_owned(), ignore_port: false, hosts: proxied });
+        tables.push(RouteTable {
+            name: PROXY_TABLE.to_owned(),
+            ignore_port: false,
+            hosts: proxied,
+        });
 
         let mut chains = self.chains.clone();
         // A connection that was not redirected would be passed on to this listener, again and again.
-        chains
-            .push(Chain { port: Some(REDIRECT_PORT), ..Chain::new(None, Serve::Tcp(Vec::new())) });
-        chains.push(Chain::new(None, Serve::Tcp(onward)));
-        let explicit = Chain::new(
+        chains.push(FilterChain {
+            port: Some(REDIRECT_PORT),
+            ..FilterChain::new(None, NetworkFilter::Tcp(Vec::new()))
+        });
+        chains.push(FilterChain::new(None, NetworkFilter::Tcp(passthrough)));
+        let explicit = FilterChain::new(
             None,
-            Serve::Http { table: PROXY_TABLE.to_owned(), manner: Manner::HttpProxy },
+            NetworkFilter::Http { table: PROXY_TABLE.to_owned(), mode: HttpMode::HttpProxy },
         );
         let listeners = vec![
             Listener {
@@ -224,9 +256,9 @@ impl Sidecar {
 }
 
 /// Each host has its own name. Of the aliases it gets those that are left.
-fn virtual_hosts(port: u16, hosts: &[Routed], client: &str) -> Vec<VirtualHost> {
+fn virtual_hosts(port: u16, hosts: &[HostRoutes], client: &str) -> Vec<VirtualHost> {
     let mut taken: HashSet<_> = hosts.iter().map(|(host, _)| host.name.clone()).collect();
-    let virtual_host = |(host, routes): &Routed| {
+    let virtual_host = |(host, routes): &HostRoutes| {
         let mut domains = vec![host.name.clone()];
         domains.extend(host.aliases(client).into_iter().filter(|it| taken.insert(it.clone())));
         VirtualHost {

@@ -7,7 +7,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::matcher::{Match, Path, Test, Text};
+use super::matcher::{KeyMatch, Match, Path, TextMatch};
 use super::pattern::Pattern;
 use super::proxy::VirtualHost;
 use super::route::{Action, Route};
@@ -29,63 +29,65 @@ const AUTHORITY: &str = r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9A-Fa-f:.]+\])(?::[0-9]*)?
 const MAX_PATH_BYTES: usize = 128;
 
 /// The virtual hosts of one table.
-pub fn fence_hosts(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>> {
-    if !hosts.iter().flat_map(|host| &host.routes).any(|route| route.guards()) {
+pub fn block_host_bypasses(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>> {
+    if !hosts.iter().flat_map(|host| &host.routes).any(|route| route.restricts_access()) {
         return hosts;
     }
     // `admin.test:1:2` and `x@admin.test` would get another host's routes.
-    let is_sound = Test::new(":authority", Text::Regex(Pattern::trusted(AUTHORITY)));
-    let headers = vec![Test { invert: true, ..is_sound }];
+    let is_well_formed = KeyMatch::new(":authority", TextMatch::Regex(Pattern::trusted(AUTHORITY)));
+    let headers = vec![KeyMatch { invert: true, ..is_well_formed }];
     let malformed = refusal(Match { headers, ..Match::default() }, "the host is malformed");
-    let fence = |host: &Arc<VirtualHost>| {
+    let protect = |host: &Arc<VirtualHost>| {
         if host.routes.iter().all(|it| it.origin.is_none()) {
             return host.clone();
         }
         let routes: Vec<_> =
-            [malformed.clone()].into_iter().chain(fence_paths(&host.routes)).collect();
+            [malformed.clone()].into_iter().chain(block_path_bypasses(&host.routes)).collect();
         let first_inherited = host.routes.get(host.own_routes().len());
         let is_own = |it: &&Arc<Route>| first_inherited.is_none_or(|first| !Arc::ptr_eq(it, first));
         let inherited = routes.iter().skip_while(is_own).count();
         let (name, domains) = (host.name.clone(), host.domains.clone());
         Arc::new(VirtualHost { name, domains, routes, inherited })
     };
-    hosts.iter().map(fence).collect()
+    hosts.iter().map(protect).collect()
 }
 
 /// The routes of one virtual host, in their order, with at most three more for each.
-pub fn fence_paths(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
-    let Some(last) = routes.iter().rposition(|it| it.guards()).filter(|_| routes.len() > 1) else {
+pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
+    let Some(last) =
+        routes.iter().rposition(|it| it.restricts_access()).filter(|_| routes.len() > 1)
+    else {
         return routes.to_vec();
     };
     let ambiguous = |matcher| refusal(matcher, "the path can be read as one that is guarded");
     // Envoy has resolved the plain `.` and `..`, so any that are left can lead from any rule to any other.
     let dots = format!("(?i).*{SLASH}{DOT}{{1,2}}{TRIMMED}(?:{SLASH}.*|{CUT_OFF})?");
-    let mut fenced = vec![ambiguous(Match { path: regex(dots), ..Match::default() })];
+    let mut protected = vec![ambiguous(Match { path: regex(dots), ..Match::default() })];
 
-    let guard = &routes[last].guard;
-    let mut guarding = routes.iter().filter(|it| it.guards());
-    let is_only_guard = guard.is_some() && guarding.all(|it| it.guard == *guard);
+    let ext_authz = &routes[last].ext_authz;
+    let mut restricting = routes.iter().filter(|it| it.restricts_access());
+    let is_only_check = ext_authz.is_some() && restricting.all(|it| it.ext_authz == *ext_authz);
     let mut at = 0;
-    for peers in routes.chunk_by(|a, b| are_peers(&a.matcher.path, &b.matcher.path)) {
+    for peers in routes.chunk_by(|a, b| have_equal_rank(&a.matcher.path, &b.matcher.path)) {
         for route in peers {
             // `.*\.css` takes `/admin;.css`.
-            let is_laxer = at < last && !(is_only_guard && route.guard == *guard);
-            if is_laxer && matches!(route.matcher.path, Path::Regex(_)) {
+            let may_bypass = at < last && !(is_only_check && route.ext_authz == *ext_authz);
+            if may_bypass && matches!(route.matcher.path, Path::Regex(_)) {
                 let mut matcher = route.matcher.clone();
                 matcher.headers.push(has_separators(""));
-                fenced.push(ambiguous(matcher));
+                protected.push(ambiguous(matcher));
             }
-            fenced.push(route.clone());
+            protected.push(route.clone());
             at += 1;
         }
-        let guarding = peers.iter().filter(|it| it.guards());
-        fenced.extend(guarding.flat_map(|it| respellings(&it.matcher)).map(ambiguous));
+        let restricting = peers.iter().filter(|it| it.restricts_access());
+        protected.extend(restricting.flat_map(|it| other_spellings(&it.matcher)).map(ambiguous));
     }
-    fenced
+    protected
 }
 
 /// Such rules differ on purpose, as `/admin` and `/admin/` do, so each gets its requests before any is refused.
-fn are_peers(a: &Path, b: &Path) -> bool {
+fn have_equal_rank(a: &Path, b: &Path) -> bool {
     match (a, b) {
         (Path::Exact(_), Path::Exact(_)) => true,
         (Path::Segments(a), Path::Segments(b)) => a.len() == b.len(),
@@ -102,7 +104,7 @@ fn regex(text: String) -> Path {
 }
 
 /// Between them these take every request that a backend may read as one that `matcher` takes.
-fn respellings(matcher: &Match) -> Vec<Match> {
+fn other_spellings(matcher: &Match) -> Vec<Match> {
     let headers = matcher.headers.iter().map(any_spelling_of_host).collect();
     let base = Match { headers, ..matcher.clone() };
     let with = |path| Match { path, ..base.clone() };
@@ -128,22 +130,22 @@ fn respellings(matcher: &Match) -> Vec<Match> {
     }
 }
 
-fn any_spelling_of_host(test: &Test) -> Test {
+fn any_spelling_of_host(test: &KeyMatch) -> KeyMatch {
     match &test.value {
-        Text::Exact(host) if test.header_name() == ":authority" && !test.invert => {
+        TextMatch::Exact(host) if test.header_name() == ":authority" && !test.invert => {
             let text = format!(r"(?i){}\.*(?::.*)?", Pattern::escape(host));
-            Test::new(":authority", Text::Regex(Pattern::trusted(text)))
+            KeyMatch::new(":authority", TextMatch::Regex(Pattern::trusted(text)))
         }
         _ => test.clone(),
     }
 }
 
 /// The path holds something that a backend may take for a separator, or an escape of punctuation that `pattern` has.
-fn has_separators(pattern: &str) -> Test {
+fn has_separators(pattern: &str) -> KeyMatch {
     let punctuation = "!&',:=@".bytes().filter(|it| pattern.as_bytes().contains(it));
     let escapes: String = punctuation.map(|it| format!("|{it:02x}")).collect();
     let text = format!("(?i)[^?]*(?://|;|%(?:2f|5c|3b|3f|23|25[0-9a-f]{{2}}{escapes})).*");
-    Test::new(":path", Text::Regex(Pattern::trusted(text)))
+    KeyMatch::new(":path", TextMatch::Regex(Pattern::trusted(text)))
 }
 
 /// `path` in any case, with any of its characters escaped and its slashes repeated, and then `rest`.
@@ -180,7 +182,7 @@ fn decoded(path: &str) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::request::tests::takes;
+    use crate::model::request::tests::request_matches;
 
     const OPEN: u16 = 200;
     const GUARDED: u16 = 403;
@@ -191,11 +193,14 @@ mod tests {
             let matcher = Match { path: path.clone(), ..Match::default() };
             Arc::new(Route::new(None, matcher, Action::status(*status)))
         };
-        fence_paths(&rules.iter().chain([&(Path::Any, OPEN)]).map(route).collect::<Vec<_>>())
+        block_path_bypasses(
+            &rules.iter().chain([&(Path::Any, OPEN)]).map(route).collect::<Vec<_>>(),
+        )
     }
 
     fn status(routes: &[Arc<Route>], path: &str) -> u16 {
-        match routes.iter().find(|it| takes(&it.matcher, path, &[])).map(|it| &it.action) {
+        match routes.iter().find(|it| request_matches(&it.matcher, path, &[])).map(|it| &it.action)
+        {
             Some(Action::Respond { status, .. }) => *status,
             other => panic!("{path}: {other:?}"),
         }

@@ -7,7 +7,7 @@ use super::route::{Backend, Origin, Route};
 use crate::objects::ObjectId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
+pub struct StreamRoute {
     pub origin: Origin,
     /// Where the connection must have been going. Empty at a gateway.
     pub subnets: Vec<(IpAddr, u8)>,
@@ -19,7 +19,7 @@ pub struct Stream {
 
 /// Routes of the Gateway API that take the place of a service's default one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct ServiceRoutes {
     /// The routes that were merged. The oldest comes first.
     pub objects: Vec<ObjectId>,
     /// When the oldest was created.
@@ -32,5 +32,5 @@ pub struct Claim {
     /// In order. A request that matches none is answered 404.
     pub routes: Vec<Arc<Route>>,
     /// For whole connections, oldest first. A claim that has any has no `routes`.
-    pub streams: Vec<Stream>,
+    pub streams: Vec<StreamRoute>,
 }

@@ -12,12 +12,12 @@ use crate::objects::ObjectId;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
     pub name: String,
-    pub hosts: Hosts,
-    pub protocol: Protocol,
+    pub discovery: Discovery,
+    pub protocol: UpstreamProtocol,
     pub tls: Option<ClientTls>,
     /// What picks the host, if the cluster balances by hash. Routes to it compute the hash.
     pub hash_key: Option<HashKey>,
-    pub tuning: Tuning,
+    pub settings: ClusterSettings,
     /// The objects that shaped it.
     pub sources: Vec<ObjectId>,
 }
@@ -30,20 +30,28 @@ impl Hash for Cluster {
 }
 
 impl Cluster {
-    pub fn new(name: String, hosts: Hosts) -> Cluster {
-        let (protocol, tuning) = (Protocol::Http1, Tuning::default());
-        Cluster { name, hosts, protocol, tls: None, hash_key: None, tuning, sources: Vec::new() }
+    pub fn new(name: String, discovery: Discovery) -> Cluster {
+        let (protocol, settings) = (UpstreamProtocol::Http1, ClusterSettings::default());
+        Cluster {
+            name,
+            discovery,
+            protocol,
+            tls: None,
+            hash_key: None,
+            settings,
+            sources: Vec::new(),
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Hosts {
+pub enum Discovery {
     /// The shared live endpoints of this name.
-    Live(Arc<str>),
+    Eds(Arc<str>),
     /// Every address of these names.
-    Dns(Vec<DnsHost>),
+    StrictDns(Vec<DnsHost>),
     /// The first address of this name when a connection is made. A new answer ends no connection.
-    FirstOfDns(DnsHost),
+    LogicalDns(DnsHost),
     /// Wherever the connection was going before it was redirected.
     OriginalDestination,
     None,
@@ -58,12 +66,12 @@ pub struct DnsHost {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Protocol {
+pub enum UpstreamProtocol {
     /// Also for connections that are passed on whole.
     Http1,
     Http2,
     /// Whichever the client used.
-    Client,
+    Downstream,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -85,8 +93,8 @@ pub struct ClientTls {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tuning {
-    pub balance: Balance,
+pub struct ClusterSettings {
+    pub balance: LbPolicy,
     /// Only for round robin and least request.
     pub warmup: Option<Warmup>,
     pub pool: Pool,
@@ -98,7 +106,7 @@ pub struct Tuning {
 
 /// A cluster with a [`HashKey`] uses a ring unless this says Maglev.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Balance {
+pub enum LbPolicy {
     #[default]
     LeastRequest,
     RoundRobin,

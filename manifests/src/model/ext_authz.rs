@@ -6,14 +6,14 @@ use super::cluster::Cluster;
 use super::headers::check_header_edit;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Guard {
+pub struct ExtAuthz {
     pub cluster: Arc<Cluster>,
-    pub question: Question,
+    pub request: AuthRequest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Question {
-    pub dialect: Dialect,
+pub struct AuthRequest {
+    pub protocol: AuthProtocol,
     /// The request's headers that the service gets, in lower case. Without any, gRPC sends all and HTTP only
     /// `Authorization`.
     pub headers: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Question {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Dialect {
+pub enum AuthProtocol {
     /// Envoy's `ext_authz` service. The cluster speaks HTTP/2.
     Grpc { authority: String },
     /// The request itself, which passes if the answer is 200.

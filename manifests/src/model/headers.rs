@@ -42,7 +42,7 @@ impl HeaderEdits {
 }
 
 #[derive(Clone, Default)]
-pub struct Edits {
+pub struct HeaderChanges {
     pub request: HeaderEdits,
     pub response: HeaderEdits,
     /// From setting the request's `Host`, which Envoy allows only as a rewrite.

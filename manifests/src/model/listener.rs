@@ -12,13 +12,13 @@ pub struct Listener {
     /// Connections are redirected to it, and chains match on where they were going.
     pub intercepts: bool,
     /// No two may match the same port, address and server name. Without any the port stays closed.
-    pub chains: Vec<Chain>,
+    pub chains: Vec<FilterChain>,
 }
 
 /// Envoy narrows chains down by port, then address, then server name, keeping the most specific at each step, and
 /// never goes back. The chain that sets none of the three takes whatever is left without one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Chain {
+pub struct FilterChain {
     /// What asked for it: for a connection that is passed on whole, the route. `None` if Chancery did.
     pub origin: Option<Origin>,
     pub port: Option<u16>,
@@ -28,14 +28,14 @@ pub struct Chain {
     pub server_names: Vec<String>,
     /// Present if TLS ends here.
     pub tls: Option<ServerTls>,
-    pub serve: Serve,
+    pub filter: NetworkFilter,
 }
 
-impl Chain {
+impl FilterChain {
     /// Matches every connection, without TLS.
-    pub fn new(origin: Option<Origin>, serve: Serve) -> Chain {
+    pub fn new(origin: Option<Origin>, filter: NetworkFilter) -> FilterChain {
         let (addresses, server_names) = (Vec::new(), Vec::new());
-        Chain { origin, port: None, addresses, server_names, tls: None, serve }
+        FilterChain { origin, port: None, addresses, server_names, tls: None, filter }
     }
 
     pub fn is_default(&self) -> bool {
@@ -49,20 +49,20 @@ pub fn is_partial_wildcard(name: &str) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Serve {
+pub enum NetworkFilter {
     Http {
         table: String,
-        manner: Manner,
+        mode: HttpMode,
     },
     /// Only weights and clusters count. A share that has no cluster is closed, and so is all if there is none.
     Tcp(Vec<Backend>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Manner {
+pub enum HttpMode {
     /// Clients are strangers: their forwarding headers are not believed, and idle streams end.
     Edge,
-    /// As [`Manner::Edge`], but a quiet stream stays open, and backends are told of a client's certificate.
+    /// As [`HttpMode::Edge`], but a quiet stream stays open, and backends are told of a client's certificate.
     IstioEdge,
     /// The client is the local workload, and does not know of the proxy.
     Sidecar,
@@ -74,7 +74,7 @@ pub enum Manner {
 pub struct ServerTls {
     /// At least one.
     pub certificates: Vec<Arc<Secret>>,
-    pub clients: Option<Clients>,
+    pub clients: Option<ClientAuth>,
     /// In Envoy's spelling, such as `TLSv1_2`.
     pub min_version: Option<&'static str>,
     pub max_version: Option<&'static str>,
@@ -83,17 +83,17 @@ pub struct ServerTls {
 
 /// How clients' certificates are checked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Clients {
+pub struct ClientAuth {
     pub trust: Arc<Secret>,
-    pub demand: Demand,
+    pub mode: ClientCertMode,
     /// If there are any, the certificate must have one of them.
     pub names: Vec<AltName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Demand {
-    Valid,
-    ValidOrNone,
+pub enum ClientCertMode {
+    Required,
+    Optional,
     /// A certificate is asked for, and the connection goes on whatever comes.
-    Anything,
+    AcceptUntrusted,
 }

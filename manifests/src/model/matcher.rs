@@ -9,8 +9,8 @@ pub struct Match {
     /// For every kind of path but a regular expression.
     pub ignore_case: bool,
     /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
-    pub headers: Vec<Test>,
-    pub query: Vec<Test>,
+    pub headers: Vec<KeyMatch>,
+    pub query: Vec<KeyMatch>,
     /// Only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
     pub grpc: bool,
 }
@@ -65,16 +65,16 @@ impl Path {
 
 /// On a header, whose name is in lower case, or on a query parameter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Test {
+pub struct KeyMatch {
     pub name: String,
-    pub value: Text,
+    pub value: TextMatch,
     /// Headers only. Passes when the plain test fails; for a test of the value, a missing header counts as empty.
     pub invert: bool,
 }
 
-impl Test {
-    pub fn new(name: impl Into<String>, value: Text) -> Test {
-        Test { name: name.into(), value, invert: false }
+impl KeyMatch {
+    pub fn new(name: impl Into<String>, value: TextMatch) -> KeyMatch {
+        KeyMatch { name: name.into(), value, invert: false }
     }
 
     /// Envoy keeps HTTP/1's `Host` under HTTP/2's name.
@@ -84,7 +84,7 @@ impl Test {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Text {
+pub enum TextMatch {
     /// Any value, but there must be one.
     Present,
     Exact(String),

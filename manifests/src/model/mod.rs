@@ -18,27 +18,28 @@ mod route;
 mod secret;
 mod share;
 
-pub use self::bypass::{fence_hosts, fence_paths};
-pub use self::claim::{Claim, Stream};
+pub use self::bypass::{block_host_bypasses, block_path_bypasses};
+pub use self::claim::{ServiceRoutes, StreamRoute};
 pub use self::cluster::{
-    Balance, ClientTls, Cluster, DnsHost, HashKey, Hosts, Keepalive, Outliers, Pool, Protocol,
-    Warmup,
+    ClientTls, Cluster, Discovery, DnsHost, HashKey, Keepalive, LbPolicy, Outliers, Pool,
+    UpstreamProtocol, Warmup,
 };
-pub use self::ext_authz::{Dialect, Guard, Question, header_spellings};
-pub use self::headers::{Edits, HeaderEdits, check_header_edit, is_header_name};
+pub use self::ext_authz::{AuthProtocol, AuthRequest, ExtAuthz, header_spellings};
+pub use self::headers::{HeaderChanges, HeaderEdits, check_header_edit, is_header_name};
 pub use self::listener::{
-    Chain, Clients, Demand, Listener, Manner, Serve, ServerTls, is_partial_wildcard,
+    ClientAuth, ClientCertMode, FilterChain, HttpMode, Listener, NetworkFilter, ServerTls,
+    is_partial_wildcard,
 };
-pub use self::matcher::{Match, Path, Test, Text};
+pub use self::matcher::{KeyMatch, Match, Path, TextMatch};
 pub use self::pattern::Pattern;
-pub use self::proxy::{Proxy, Table, VirtualHost};
-pub use self::request::{Request, Seen, split_port};
+pub use self::proxy::{Proxy, RouteTable, VirtualHost};
+pub use self::request::{NormalizedRequest, Request, split_port};
 pub use self::route::{
-    Abort, Action, Backend, Cors, Faults, Forward, MAX_BODY_BYTES, Mirror, Origin, Redirect,
-    RedirectPort, Retry, Rewrite, Route, Session,
+    Abort, Action, Backend, Cors, FaultInjection, Forward, MAX_BODY_BYTES, Mirror, Origin,
+    Redirect, RedirectPort, Retry, Rewrite, Route, Session,
 };
-pub use self::secret::{AltName, End, Material, Pem, Secret};
+pub use self::secret::{AltName, Pem, Secret, SecretData, TlsSide};
 pub use self::share::Share;
 
 #[cfg(test)]
-pub use self::request::tests::takes;
+pub use self::request::tests::request_matches;

@@ -13,7 +13,7 @@ pub struct Proxy {
     /// No two have the same address.
     pub listeners: Vec<Listener>,
     /// No two have the same name.
-    pub tables: Vec<Table>,
+    pub tables: Vec<RouteTable>,
     /// Objects that shaped it, beside those that its chains, routes, clusters and secrets name.
     pub sources: Vec<ObjectId>,
     /// What is wrong with objects as this proxy has them, and may not be for another.
@@ -21,7 +21,7 @@ pub struct Proxy {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Table {
+pub struct RouteTable {
     pub name: String,
     /// Whether the port in a request's host is left out when a virtual host is chosen.
     pub ignore_port: bool,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use chancery_proto::reading::quote;
 use serde::{Deserialize, Serialize};
 
-use super::matcher::{Match, Path, Test, Text};
+use super::matcher::{KeyMatch, Match, Path, TextMatch};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
@@ -18,7 +18,7 @@ pub struct Request {
     pub headers: Vec<(String, String)>,
 }
 
-pub struct Seen {
+pub struct NormalizedRequest {
     pub scheme: String,
     /// The URL's, in lower case.
     pub host: String,
@@ -31,8 +31,8 @@ pub struct Seen {
     headers: Vec<(String, String)>,
 }
 
-impl Seen {
-    pub fn of(request: &Request) -> Result<Seen, String> {
+impl NormalizedRequest {
+    pub fn of(request: &Request) -> Result<NormalizedRequest, String> {
         let unusable = |why: &str| format!("{} {why}", quote(&request.url));
         let (scheme, rest) = request.url.split_once("://").unwrap_or(("http", &request.url));
         let scheme = scheme.to_ascii_lowercase();
@@ -72,7 +72,7 @@ impl Seen {
         {
             headers.push((name.to_owned(), value.to_owned()));
         }
-        Ok(Seen { scheme, host, port, authority, path, query, headers })
+        Ok(NormalizedRequest { scheme, host, port, authority, path, query, headers })
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -83,8 +83,14 @@ impl Seen {
         let is_grpc = |it: &&str| *it == "application/grpc" || it.starts_with("application/grpc+");
         self.matches_path(matcher)
             && (!matcher.grpc || self.header("content-type").iter().any(is_grpc))
-            && matcher.headers.iter().all(|test| passes(test, &self.header(test.header_name())))
-            && matcher.query.iter().all(|test| passes(test, self.parameter(&test.name).as_slice()))
+            && matcher
+                .headers
+                .iter()
+                .all(|test| key_matches(test, &self.header(test.header_name())))
+            && matcher
+                .query
+                .iter()
+                .all(|test| key_matches(test, self.parameter(&test.name).as_slice()))
     }
 
     fn matches_path(&self, matcher: &Match) -> bool {
@@ -117,14 +123,14 @@ impl Seen {
     }
 }
 
-fn passes(test: &Test, values: &[&str]) -> bool {
-    let counts_as_empty = values.is_empty() && test.invert && test.value != Text::Present;
+fn key_matches(test: &KeyMatch, values: &[&str]) -> bool {
+    let counts_as_empty = values.is_empty() && test.invert && test.value != TextMatch::Present;
     let values = if counts_as_empty { &[""] } else { values };
     let holds = values.iter().any(|value| match &test.value {
-        Text::Present => true,
-        Text::Exact(exact) => value == exact,
-        Text::Prefix(prefix) => value.starts_with(prefix),
-        Text::Regex(pattern) => pattern.compile(true).is_some_and(|it| it.is_match(value)),
+        TextMatch::Present => true,
+        TextMatch::Exact(exact) => value == exact,
+        TextMatch::Prefix(prefix) => value.starts_with(prefix),
+        TextMatch::Regex(pattern) => pattern.compile(true).is_some_and(|it| it.is_match(value)),
     });
     holds != test.invert
 }
@@ -169,13 +175,13 @@ fn normalise(path: &str) -> String {
 pub(crate) mod tests {
     use super::*;
 
-    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<Seen, String> {
+    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<NormalizedRequest, String> {
         let headers =
             headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        Seen::of(&Request { url: url.to_owned(), headers, ..Request::default() })
+        NormalizedRequest::of(&Request { url: url.to_owned(), headers, ..Request::default() })
     }
 
-    pub fn takes(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
+    pub fn request_matches(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
         seen(&format!("http://host{path}"), headers).unwrap().matches(matcher)
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cluster::Cluster;
-use super::ext_authz::Guard;
+use super::ext_authz::ExtAuthz;
 use super::headers::HeaderEdits;
-use super::matcher::{Match, Text};
+use super::matcher::{Match, TextMatch};
 use super::pattern::Pattern;
 use super::share::Share;
 use crate::objects::ObjectId;
@@ -35,16 +35,16 @@ pub struct Route {
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     pub cors: Option<Arc<Cors>>,
-    pub faults: Faults,
+    pub fault_injection: FaultInjection,
     /// Asked before the action is taken, and before any header is edited.
-    pub guard: Option<Arc<Guard>>,
+    pub ext_authz: Option<Arc<ExtAuthz>>,
     /// It stands in for a check that cannot be made here.
-    pub is_barrier: bool,
+    pub fails_closed: bool,
 }
 
 impl Route {
     pub fn new(origin: Option<Origin>, matcher: Match, action: Action) -> Route {
-        let (request_headers, response_headers, cors, faults, guard, is_barrier) =
+        let (request_headers, response_headers, cors, fault_injection, ext_authz, fails_closed) =
             Default::default();
         Route {
             origin,
@@ -53,18 +53,18 @@ impl Route {
             request_headers,
             response_headers,
             cors,
-            faults,
-            guard,
-            is_barrier,
+            fault_injection,
+            ext_authz,
+            fails_closed,
         }
     }
 
     /// Whether it is there to keep requests out, so that they must not reach another route instead.
-    pub fn guards(&self) -> bool {
+    pub fn restricts_access(&self) -> bool {
         match &self.action {
-            Action::Split(shares) => shares.iter().any(|(_, route)| route.guards()),
+            Action::Split(shares) => shares.iter().any(|(_, route)| route.restricts_access()),
             Action::Respond { status: 401 | 403, .. } => true,
-            _ => self.is_barrier || self.guard.is_some(),
+            _ => self.fails_closed || self.ext_authz.is_some(),
         }
     }
 
@@ -72,7 +72,8 @@ impl Route {
     pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
         let shares = if let Action::Split(shares) = &self.action { &shares[..] } else { &[] };
         let routes = shares.iter().map(|(_, route)| route).chain([self]);
-        let guards = routes.clone().flat_map(|route| &route.guard).map(|guard| &guard.cluster);
+        let auth_clusters =
+            routes.clone().flat_map(|route| &route.ext_authz).map(|ext_authz| &ext_authz.cluster);
         let forwards = routes.filter_map(|route| match &route.action {
             Action::Forward(forward) if forward.usable().next().is_some() => Some(forward),
             _ => None,
@@ -81,7 +82,7 @@ impl Route {
             let mirrors = forward.mirrors.iter().map(|mirror| &mirror.cluster);
             forward.usable().map(|(_, cluster)| cluster).chain(mirrors)
         });
-        backends.chain(guards)
+        backends.chain(auth_clusters)
     }
 }
 
@@ -215,7 +216,7 @@ pub enum RedirectPort {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cors {
-    pub origins: Vec<Text>,
+    pub origins: Vec<TextMatch>,
     /// A lone `*` repeats what the preflight request asked for. The same goes for `headers`.
     pub methods: Vec<String>,
     pub headers: Vec<String>,
@@ -227,7 +228,7 @@ pub struct Cors {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Faults {
+pub struct FaultInjection {
     pub delay: Option<(Duration, Share)>,
     pub abort: Option<(Abort, Share)>,
 }

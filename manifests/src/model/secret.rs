@@ -25,12 +25,12 @@ const CERTIFICATE: &str = "CERTIFICATE";
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Secret {
     pub name: String,
-    pub material: Material,
+    pub material: SecretData,
     pub sources: Vec<ObjectId>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Material {
+pub enum SecretData {
     Certificate {
         chain: Pem,
         key: Pem,
@@ -58,7 +58,7 @@ pub enum AltName {
 impl Secret {
     pub fn system_roots() -> Arc<Secret> {
         let material =
-            Material::Trust { authorities: Pem::File(SYSTEM_ROOTS.to_owned()), revoked: None };
+            SecretData::Trust { authorities: Pem::File(SYSTEM_ROOTS.to_owned()), revoked: None };
         Arc::new(Secret { name: "system-roots".to_owned(), material, sources: Vec::new() })
     }
 }
@@ -72,14 +72,14 @@ impl fmt::Debug for Secret {
 
 /// Which end of a connection presents a certificate. Envoy asks more of a server's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum TlsSide {
     Server,
     Client,
 }
 
-impl Material {
+impl SecretData {
     /// The error never repeats the input.
-    pub fn certificate(chain: &[u8], key: &[u8], end: End) -> Result<Material, String> {
+    pub fn certificate(chain: &[u8], key: &[u8], end: TlsSide) -> Result<SecretData, String> {
         let certificates = certificates(chain).map_err(|why| format!("the certificate {why}"))?;
         let der = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "the key is not an unencrypted private key in PEM")?;
@@ -92,7 +92,7 @@ impl Material {
         let ((_, leaf), _) = pair
             .filter(|((_, leaf), public)| leaf.public_key().raw == &**public)
             .ok_or("the key does not belong to the first certificate")?;
-        if end == End::Server {
+        if end == TlsSide::Server {
             check_leaf(&leaf)?;
         }
         let label = match der {
@@ -100,16 +100,16 @@ impl Material {
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
             _ => "PRIVATE KEY",
         };
-        Ok(Material::Certificate {
+        Ok(SecretData::Certificate {
             chain: inline(CERTIFICATE, &certificates),
             key: inline(label, &[der.secret_der()]),
         })
     }
 
-    pub fn trust(authorities: &[u8], revoked: Option<&[u8]>) -> Result<Material, String> {
+    pub fn trust(authorities: &[u8], revoked: Option<&[u8]>) -> Result<SecretData, String> {
         let all = certificates(authorities).map_err(|why| format!("the CA certificate {why}"))?;
         let revoked = revoked.map(Pem::revocation_lists).transpose()?;
-        Ok(Material::Trust { authorities: inline(CERTIFICATE, &all), revoked })
+        Ok(SecretData::Trust { authorities: inline(CERTIFICATE, &all), revoked })
     }
 }
 
@@ -178,7 +178,7 @@ mod tests {
             (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
         };
         let fault = |chain: &str, key: &str| {
-            Material::certificate(chain.as_bytes(), key.as_bytes(), End::Server).err()
+            SecretData::certificate(chain.as_bytes(), key.as_bytes(), TlsSide::Server).err()
         };
         let (chain, key) = make(&rcgen::PKCS_ECDSA_P256_SHA256);
         let (_, other_key) = make(&rcgen::PKCS_ECDSA_P256_SHA256);
@@ -188,13 +188,13 @@ mod tests {
         assert!(fault(&edwards, &edwards_key).unwrap().contains("neither RSA"));
         assert!(fault("hello", &key).unwrap().contains("not PEM"));
         assert!(fault(&chain, &chain).unwrap().contains("private key"));
-        assert!(Material::trust(chain.as_bytes(), None).is_ok());
+        assert!(SecretData::trust(chain.as_bytes(), None).is_ok());
         let empty = "-----BEGIN X509 CRL-----\nMAA=\n-----END X509 CRL-----\n";
         for list in [&chain, "hello", empty] {
-            let fault = Material::trust(chain.as_bytes(), Some(list.as_bytes())).err();
+            let fault = SecretData::trust(chain.as_bytes(), Some(list.as_bytes())).err();
             assert!(fault.unwrap().contains("revocation list"));
         }
-        assert!(Material::trust(key.as_bytes(), None).is_err());
+        assert!(SecretData::trust(key.as_bytes(), None).is_err());
         assert!(
             fault(&(chain.trim_end().to_owned() + &edwards), &key).unwrap().contains("BEGIN line")
         );
@@ -203,7 +203,9 @@ mod tests {
             let mut params = rcgen::CertificateParams::default();
             change(&mut params);
             let chain = params.self_signed(&rcgen::KeyPair::from_pem(&key).unwrap()).unwrap().pem();
-            assert!(Material::certificate(chain.as_bytes(), key.as_bytes(), End::Client).is_ok());
+            assert!(
+                SecretData::certificate(chain.as_bytes(), key.as_bytes(), TlsSide::Client).is_ok()
+            );
             fault(&chain, &key)
         };
         assert_eq!(issue(|_| {}), None);
@@ -230,11 +232,11 @@ mod tests {
         let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
         let both = format!("Bag Attributes\n{key}\n{chain}the end").replace('\n', "\r\n");
         let [chain, key] = [chain, key].map(|it| Pem::Inline(it.into()));
-        let trust = Material::Trust { authorities: chain.clone(), revoked: None };
-        assert!(Material::trust(both.as_bytes(), None) == Ok(trust));
+        let trust = SecretData::Trust { authorities: chain.clone(), revoked: None };
+        assert!(SecretData::trust(both.as_bytes(), None) == Ok(trust));
         assert!(
-            Material::certificate(both.as_bytes(), both.as_bytes(), End::Server)
-                == Ok(Material::Certificate { chain, key })
+            SecretData::certificate(both.as_bytes(), both.as_bytes(), TlsSide::Server)
+                == Ok(SecretData::Certificate { chain, key })
         );
     }
 }

@@ -24,12 +24,12 @@ pub fn covers(pattern: &str, host: &str) -> bool {
 }
 
 /// Every pattern that covers the host, from the host itself to `*`.
-pub fn every_pattern_over(host: &str) -> impl Iterator<Item = String> {
+pub fn all_covering_patterns(host: &str) -> impl Iterator<Item = String> {
     patterns(host, |it| it != '*')
 }
 
 /// Those that a service or a DestinationRule can have, where a dot or a dash follows the star. They are far fewer.
-pub fn patterns_over(host: &str) -> impl Iterator<Item = String> {
+pub fn covering_patterns(host: &str) -> impl Iterator<Item = String> {
     patterns(host, |it| it == '.' || it == '-')
 }
 
@@ -58,8 +58,8 @@ mod tests {
         let all = ["a.b.c", "*.b.c", "a-b.c", "*-b.c", "b.c", "ab.c", "*.c", "c", "*"];
         for host in all {
             let covering: Vec<_> = all.into_iter().filter(|it| covers(it, host)).collect();
-            assert_eq!(patterns_over(host).collect::<Vec<_>>(), covering, "{host}");
+            assert_eq!(covering_patterns(host).collect::<Vec<_>>(), covering, "{host}");
         }
-        assert_eq!(every_pattern_over("*b.c").collect::<Vec<_>>(), ["*b.c", "*.c", "*c", "*"]);
+        assert_eq!(all_covering_patterns("*b.c").collect::<Vec<_>>(), ["*b.c", "*.c", "*c", "*"]);
     }
 }

@@ -17,20 +17,20 @@ use super::spec::Spec;
 type Key = (Kind, String, Option<(Arc<str>, Arc<str>)>);
 
 #[derive(Clone, Debug, Default)]
-pub struct Links(OrdMap<Key, Arc<Object>>);
+pub struct Index(OrdMap<Key, Arc<Object>>);
 
 /// What an EndpointSlice or Endpoints mentions for each of its Pods. No host has this form.
-pub fn pod(namespace: &str, name: &str) -> String {
+pub fn pod_key(namespace: &str, name: &str) -> String {
     [namespace, "/", name].concat()
 }
 
 /// What a WorkloadEntry mentions for each of its labels, and a selector for its first.
-pub fn label(namespace: &str, (key, value): (&String, &String)) -> String {
+pub fn label_key(namespace: &str, (key, value): (&String, &String)) -> String {
     [namespace, " ", key, "=", value].concat()
 }
 
 /// The hosts that an object defines, has endpoints of, or is a rule for.
-pub fn hosts(object: &Object) -> Vec<String> {
+pub fn hosts_of(object: &Object) -> Vec<String> {
     let namespace = &object.id.namespace;
     if let Some(entry) = object.spec::<ServiceEntry>() {
         let mut hosts: Vec<_> = entry.hosts.iter().map(|host| qualify(host, namespace)).collect();
@@ -50,17 +50,18 @@ pub fn hosts(object: &Object) -> Vec<String> {
 fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let namespace = &object.id.namespace;
     // A Service is found by its name.
-    let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts(object) };
+    let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts_of(object) };
     let selector = object.spec::<Service>().map(|it| &it.selector);
     let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
-    mentions.extend(selector.and_then(|it| it.first_key_value()).map(|it| label(namespace, it)));
+    mentions
+        .extend(selector.and_then(|it| it.first_key_value()).map(|it| label_key(namespace, it)));
     let subsets = object.spec::<Endpoints>().into_iter().flat_map(|it| &it.subsets);
     for slice in subsets.map(|it| &it.0).chain(object.spec::<EndpointSlice>()) {
         let pods = slice.endpoints.iter().filter_map(|it| it.pod(namespace));
-        mentions.extend(pods.map(|(namespace, name)| pod(namespace, name)));
+        mentions.extend(pods.map(|(namespace, name)| pod_key(namespace, name)));
     }
     if let Some(entry) = object.spec::<WorkloadEntry>() {
-        mentions.extend(labels_of(object, entry).iter().map(|it| label(namespace, it)));
+        mentions.extend(labels_of(object, entry).iter().map(|it| label_key(namespace, it)));
     } else if let Some(policy) = object.spec::<BackendTlsPolicy>() {
         let services = policy.target_refs.iter().filter(|it| it.to.is(Kind::Service));
         mentions.extend(services.map(|it| host_name(namespace, &it.to.name)));
@@ -70,7 +71,7 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
         .map(|it| (object.id.kind, it, Some((namespace.clone(), object.id.name.clone()))))
 }
 
-impl Links {
+impl Index {
     pub fn add(&mut self, object: &Arc<Object>) {
         self.0.extend(keys(object).map(|key| (key, object.clone())));
     }
@@ -80,7 +81,7 @@ impl Links {
     }
 
     /// The objects of a kind that mention this, by namespace and name.
-    pub fn to<T: Spec>(&self, mention: String) -> Vec<(&Object, &T)> {
+    pub fn find<T: Spec>(&self, mention: String) -> Vec<(&Object, &T)> {
         let from: Key = (T::KIND, mention, None);
         let found =
             self.0.range(from.clone()..).take_while(|(key, _)| key.0 == from.0 && key.1 == from.1);

@@ -20,5 +20,5 @@ pub use self::kind::{GATEWAY_API, ISTIO, Kind};
 pub use self::object::{EXPORT_TO, Object, parse_time};
 pub use self::parse::{parse, parse_kind};
 pub use self::set::Objects;
-pub use self::spec::{Fault, fault};
-pub use self::submitted::Written;
+pub use self::spec::{FieldError, field_error};
+pub use self::submitted::SubmittedObject;

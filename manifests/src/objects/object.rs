@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::gateway_api::{GrpcRoute, HttpRoute, RouteSpec, TcpRoute, TlsRoute};
 use super::id::ObjectId;
-use super::istio::Export;
+use super::istio::ExportTo;
 use super::kind::Kind;
 use super::kube::{AUTHORITIES, CHAIN, ConfigMap, KEY, REVOKED, Secret, revocation_fault};
 use super::memo::Memo;
@@ -41,7 +41,7 @@ pub struct Object {
     /// The real fields that it sets and that have no effect here.
     pub(crate) unsupported: Vec<String>,
     /// By its annotation. Only a Service goes by this.
-    pub(crate) export_to: Export,
+    pub(crate) export_to: ExportTo,
     stored: Bytes,
     spec: AnySpec,
     pub(crate) memo: Memo,
@@ -73,7 +73,7 @@ impl Object {
             labels: meta.labels,
             generation: meta.generation,
             created_ms: parse_time(&meta.creation_timestamp).ok_or("it has no creation time")?,
-            export_to: Export::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
+            export_to: ExportTo::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
             unsupported: unsupported_paths(kind.label(), json),
             spec: parse_kind(kind, json).map_err(|error| error.to_string())?,
             memo: Memo::default(),
@@ -131,7 +131,7 @@ impl Object {
     }
 
     /// Where objects conflict the least of these wins: the oldest, then by [`ObjectId::precedence`].
-    pub(crate) fn seniority(&self) -> (u64, (&str, &str)) {
+    pub(crate) fn conflict_order(&self) -> (u64, (&str, &str)) {
         (self.created_ms, self.id.precedence())
     }
 }

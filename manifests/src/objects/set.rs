@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use super::id::ObjectId;
-use super::index::Links;
+use super::index::Index;
 use super::kind::Kind;
 use super::object::Object;
 use super::spec::Spec;
@@ -16,7 +16,7 @@ type Namespaces = OrdMap<Arc<str>, OrdMap<Arc<str>, Arc<Object>>>;
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     kinds: [Namespaces; Kind::ALL.len()],
-    pub(crate) links: Links,
+    pub(crate) index: Index,
     bytes: usize,
 }
 
@@ -25,11 +25,11 @@ impl Objects {
         let ObjectId { kind, namespace, name } = object.id.clone();
         let names = self.kinds[kind as usize].entry(namespace).or_default();
         if let Some(replaced) = names.insert(name, object.clone()) {
-            self.links.remove(&replaced);
+            self.index.remove(&replaced);
             self.bytes -= replaced.stored().len();
         }
         self.bytes += object.stored().len();
-        self.links.add(&object);
+        self.index.add(&object);
     }
 
     pub fn remove(&mut self, id: &ObjectId) -> Option<Arc<Object>> {
@@ -40,7 +40,7 @@ impl Objects {
             namespaces.remove(&id.namespace);
         }
         self.bytes -= removed.as_ref().map_or(0, |it| it.stored().len());
-        removed.inspect(|it| self.links.remove(it))
+        removed.inspect(|it| self.index.remove(it))
     }
 
     /// The size of all objects as they are stored.
@@ -72,7 +72,7 @@ impl Objects {
     /// All of a kind, in the order in which they win conflicts.
     pub(crate) fn oldest_first<T: Spec>(&self) -> Vec<(&Object, &T)> {
         let mut all: Vec<_> = self.all().collect();
-        all.sort_by_key(|(object, _)| object.seniority());
+        all.sort_by_key(|(object, _)| object.conflict_order());
         all
     }
 }

@@ -14,12 +14,12 @@ pub trait Spec: DeserializeOwned + Any + Send + Sync {
     const KIND: Kind;
 }
 
-pub struct Fault {
+pub struct FieldError {
     /// From the top of the object, such as `spec.rules[0].filters[1]`.
     pub field: String,
     pub message: String,
 }
 
-pub fn fault(field: impl Into<String>, message: impl Into<String>) -> Fault {
-    Fault { field: field.into(), message: message.into() }
+pub fn field_error(field: impl Into<String>, message: impl Into<String>) -> FieldError {
+    FieldError { field: field.into(), message: message.into() }
 }

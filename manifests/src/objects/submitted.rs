@@ -11,17 +11,17 @@ use super::object::{Object, secret_data};
 
 /// An object from a file: checked and defaulted, but without what the store adds.
 #[derive(Clone, Debug)]
-pub struct Written {
+pub struct SubmittedObject {
     pub id: ObjectId,
     pub(crate) json: Value,
     /// The file's `creationTimestamp`, which keeps the precedence that the object had where it came from.
     pub(crate) created_ms: Option<u64>,
 }
 
-impl Written {
+impl SubmittedObject {
     /// Without the file's creation time, for a writer who must not win conflicts by backdating.
-    pub fn undated(self) -> Written {
-        Written { created_ms: None, ..self }
+    pub fn undated(self) -> SubmittedObject {
+        SubmittedObject { created_ms: None, ..self }
     }
 
     /// The object to store in place of `previous`. If nothing differs, it has the same [`Object::stored`] bytes.

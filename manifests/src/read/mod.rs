@@ -15,13 +15,13 @@ use chancery_proto::{Class, Problems, Source};
 
 pub use self::options::ReadOptions;
 use crate::objects::names::is_namespace;
-use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, Written};
+use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, SubmittedObject};
 
 /// What some files hold.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     /// In the order of the files. No two have the same id.
-    pub objects: Vec<Written>,
+    pub objects: Vec<SubmittedObject>,
     pub warnings: Vec<String>,
 }
 
@@ -99,7 +99,7 @@ struct Reader<'a> {
     options: ReadOptions<'a>,
     file: Subject,
     report: Report,
-    objects: Vec<Written>,
+    objects: Vec<SubmittedObject>,
     /// Each object's place in `objects`, and where it was written.
     seen: BTreeMap<ObjectId, (usize, String)>,
     /// By the reason, which names the kind: how many, and the first.
@@ -159,7 +159,7 @@ impl Reader<'_> {
             }
             None => match misspelling(group, name) {
                 Some((field, message)) => self.error(field, line(field), &message),
-                None => match unknown_kinds::objection(group, name, node) {
+                None => match unknown_kinds::why_not_skippable(group, name, node) {
                     Some(why) if !self.options.for_deletion => self.refuse(&why, name, node),
                     _ => self.skip("Chancery does not use", api_version, name, node),
                 },

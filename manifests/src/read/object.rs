@@ -8,10 +8,12 @@ use serde_json::{Map, Value};
 
 use super::checks;
 use super::options::ReadOptions;
-use super::validator::{NO_EFFECT, Walker};
+use super::validator::{NO_EFFECT, Validator};
 use crate::objects::kube::NAMESPACE_LABEL;
 use crate::objects::names::{is_label, is_name, is_namespace};
-use crate::objects::{EXPORT_TO, Fault, Kind, ObjectId, Written, fault, parse_time};
+use crate::objects::{
+    EXPORT_TO, FieldError, Kind, ObjectId, SubmittedObject, field_error, parse_time,
+};
 use crate::schema;
 
 /// As Kubernetes has it.
@@ -28,7 +30,7 @@ pub fn read(
     options: ReadOptions<'_>,
     file: &Subject,
     report: &mut Report,
-) -> Option<Written> {
+) -> Option<SubmittedObject> {
     let id_of = |namespace: Option<&str>, name: Option<&str>| {
         let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(options.namespace);
         ObjectId::new(
@@ -41,17 +43,17 @@ pub fn read(
     let ObjectId { namespace, name, .. } = id_of(given("namespace"), given("name"));
     let subject = &file.named(kind, format!("{namespace}/{name}").trim_start_matches('/'));
 
-    let errors = report.error_count();
-    let mut walker =
-        Walker { report, subject, is_secret: kind == Kind::Secret, path: String::new() };
-    let fields = walker.record(node, &[schema::record("Object"), schema::record(kind.label())]);
-    if report.error_count() > errors {
+    let errors_before = report.error_count();
+    let mut validator =
+        Validator { report, subject, is_secret: kind == Kind::Secret, path: String::new() };
+    let fields = validator.record(node, &[schema::record("Object"), schema::record(kind.label())]);
+    if report.error_count() > errors_before {
         return None;
     }
 
     let id = id_of(fields["metadata"]["namespace"].as_str(), fields["metadata"]["name"].as_str());
-    let mut faults = Vec::new();
-    let (metadata, created_ms) = metadata(&id, &fields["metadata"], &mut faults);
+    let mut errors = Vec::new();
+    let (metadata, created_ms) = metadata(&id, &fields["metadata"], &mut errors);
     let mut json = serde_json::json!({"apiVersion": api_version, "kind": kind.name()});
     json.as_object_mut()?.extend(fields.as_object()?.clone());
     json["metadata"] = metadata;
@@ -61,36 +63,37 @@ pub fn read(
         report.warn(|| subject.problem(field, line_of(node, field), NO_EFFECT));
     }
     if kind == Kind::Secret {
-        secret_data(json.as_object_mut()?, &mut faults);
+        secret_data(json.as_object_mut()?, &mut errors);
     }
     let size = json.to_string().len();
     if size > MAX_OBJECT_BYTES {
-        faults.push(fault("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
+        errors
+            .push(field_error("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
     } else if !options.for_deletion
-        && let Err(error) = checks::check(kind, &json, &mut faults)
+        && let Err(error) = checks::check(kind, &json, &mut errors)
     {
-        faults.push(fault("", error.to_string()));
+        errors.push(field_error("", error.to_string()));
     }
-    for Fault { field, message } in &faults {
+    for FieldError { field, message } in &errors {
         report.error(|| subject.problem(field, line_of(node, field), message));
     }
-    faults.is_empty().then_some(Written { id, json, created_ms })
+    errors.is_empty().then_some(SubmittedObject { id, json, created_ms })
 }
 
 /// What is stored of the metadata, and the creation time that it gives.
-fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Option<u64>) {
+fn metadata(id: &ObjectId, given: &Value, errors: &mut Vec<FieldError>) -> (Value, Option<u64>) {
     const NAME_RULE: &str = "lower-case letters, digits and `-`";
     // These become labels of a host name.
     let is_short = matches!(id.kind, Kind::Namespace | Kind::Service);
     if is_short && !is_namespace(&id.name) {
-        faults.push(fault("metadata.name", format!("must be 1 to 63 {NAME_RULE}")));
+        errors.push(field_error("metadata.name", format!("must be 1 to 63 {NAME_RULE}")));
     } else if !is_name(&id.name) {
-        faults.push(fault("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`")));
+        errors.push(field_error("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`")));
     }
     let mut stored = serde_json::json!({"name": id.name});
     if id.kind.is_namespaced() {
         if !is_namespace(&id.namespace) {
-            faults.push(fault("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}")));
+            errors.push(field_error("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}")));
         }
         stored["namespace"] = (*id.namespace).into();
     }
@@ -105,7 +108,7 @@ fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Op
                 quote(key),
                 quote(value)
             );
-            faults.push(fault("metadata.labels", message));
+            errors.push(field_error("metadata.labels", message));
         }
     }
     if id.kind == Kind::Namespace {
@@ -121,14 +124,16 @@ fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Op
 
     let created = given["creationTimestamp"].as_str().map(parse_time);
     if created == Some(None) {
-        faults
-            .push(fault("metadata.creationTimestamp", "expected a time like 2026-01-31T12:00:00Z"));
+        errors.push(field_error(
+            "metadata.creationTimestamp",
+            "expected a time like 2026-01-31T12:00:00Z",
+        ));
     }
     (stored, created.flatten())
 }
 
 /// Folds `stringData` into `data`, so that there is one place to redact.
-fn secret_data(secret: &mut Map<String, Value>, faults: &mut Vec<Fault>) {
+fn secret_data(secret: &mut Map<String, Value>, errors: &mut Vec<FieldError>) {
     let mut take = |key| match secret.shift_remove(key) {
         Some(Value::Object(entries)) => entries,
         _ => Map::new(),
@@ -137,7 +142,7 @@ fn secret_data(secret: &mut Map<String, Value>, faults: &mut Vec<Fault>) {
     for (key, value) in data.iter_mut().filter(|(_, value)| *value != PLACEHOLDER) {
         let text: String = value.as_str().unwrap_or_default().split_ascii_whitespace().collect();
         if STANDARD.decode(&text).is_err() {
-            faults.push(fault(
+            errors.push(field_error(
                 format!("data.{key}"),
                 "is not base64; plain text goes under stringData",
             ));

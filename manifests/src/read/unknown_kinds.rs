@@ -30,7 +30,7 @@ const ATTACHMENTS: [&str; 6] =
     ["targetRef", "targetRefs", "targetSelectors", "targets", "parentRef", "parentRefs"];
 
 /// Why the object must not be skipped unasked, as the start of a sentence.
-pub fn objection(group: &str, kind: &str, node: &Node) -> Option<String> {
+pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String> {
     if POLICY_GROUPS.contains(&group)
         || POLICY_KINDS.iter().any(|it| it.eq_ignore_ascii_case(kind))
         || (group == ISTIO && !HARMLESS.contains(&kind))

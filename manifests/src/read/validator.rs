@@ -12,7 +12,7 @@ use crate::schema::{self, Definition, Field, Record, Shape, Type, has_effect};
 
 pub const NO_EFFECT: &str = "is not supported; it is stored, and has no effect";
 
-pub struct Walker<'a> {
+pub struct Validator<'a> {
     pub report: &'a mut Report,
     pub subject: &'a Subject,
     /// No message may repeat a value.
@@ -20,7 +20,7 @@ pub struct Walker<'a> {
     pub path: String,
 }
 
-impl Walker<'_> {
+impl Validator<'_> {
     pub fn error(&mut self, line: u32, message: impl FnOnce() -> String) {
         self.report.error(|| self.subject.problem(&self.path, line, &message()));
     }
@@ -93,7 +93,7 @@ impl Walker<'_> {
     }
 
     fn value(&mut self, node: &Node, ty: &Type) -> Value {
-        let errors = self.report.error_count();
+        let errors_before = self.report.error_count();
         let value = match (&ty.shape, node.scalar()) {
             (Shape::Any, _) => sorted(node.to_json()),
             (Shape::Named(name), _) => match schema::definition(name) {
@@ -125,7 +125,7 @@ impl Walker<'_> {
             },
             (Shape::Map(item), _) => self.map(node, item),
         };
-        if self.report.error_count() == errors {
+        if self.report.error_count() == errors_before {
             self.rules(node, ty, &value);
         }
         value
@@ -183,9 +183,9 @@ fn sorted(mut value: Value) -> Value {
 #[cfg(test)]
 pub fn default_value(field: &Field) -> Option<Value> {
     let (mut report, subject) = (Report::default(), Subject::default());
-    let mut walker =
-        Walker { report: &mut report, subject: &subject, is_secret: false, path: String::new() };
-    walker.field(field, None, 0).filter(|_| report.error_count() == 0)
+    let mut validator =
+        Validator { report: &mut report, subject: &subject, is_secret: false, path: String::new() };
+    validator.field(field, None, 0).filter(|_| report.error_count() == 0)
 }
 
 #[cfg(test)]

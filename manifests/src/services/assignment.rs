@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use chancery_proto::Resource;
 
-use super::service::{Service, spell};
+use super::service::{Service, format_labels};
 use super::workloads::Workload;
 use super::{destination_rules, load_assignment};
 use crate::objects::Objects;
@@ -16,11 +16,11 @@ use crate::objects::names::Labels;
 pub struct Assignment {
     pub resource: Resource,
     /// If it has no hosts: what is missing, as a whole sentence that names the service.
-    pub vacancy: Option<String>,
+    pub empty_reason: Option<String>,
 }
 
 /// Each service of the host that has live endpoints, with every set of labels by which a rule picks among them.
-pub fn live<'a>(
+pub fn static_services<'a>(
     objects: &'a Objects,
     host: &str,
 ) -> impl Iterator<Item = (Service<'a>, BTreeSet<&'a Labels>)> {
@@ -33,7 +33,7 @@ pub fn live<'a>(
     })
 }
 
-pub fn assign(
+pub fn build_assignment(
     service: &Service<'_>,
     port: u16,
     labels: &Labels,
@@ -48,7 +48,7 @@ pub fn assign(
     chosen.sort_by_key(|it| (it.locality, it.address));
 
     let id = &service.object.id;
-    let vacancy = chosen.is_empty().then(|| match all {
+    let empty_reason = chosen.is_empty().then(|| match all {
         Err(why) => format!("{id} has no endpoints for port {port}: {why}"),
         Ok(all) => {
             let hint = match all.iter().all(Workload::has_known_labels) {
@@ -57,7 +57,10 @@ pub fn assign(
                     "; an EndpointSlice has no labels, so its targetRef must name a stored Pod"
                 }
             };
-            format!("no endpoint of {id} for port {port} has the labels {}{hint}", spell(labels))
+            format!(
+                "no endpoint of {id} for port {port} has the labels {}{hint}",
+                format_labels(labels)
+            )
         }
     });
     let name = service.assignment(port, labels);
@@ -69,5 +72,5 @@ pub fn assign(
         references: Vec::new(),
         aliases: Vec::new(),
     };
-    Assignment { resource, vacancy }
+    Assignment { resource, empty_reason }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chancery_proto::Resource;
 
-use super::assignment::{Assignment, assign, live};
+use super::assignment::{Assignment, build_assignment, static_services};
 use super::orphan::{Orphan, Recipe};
 use super::service::hosts_under;
 use super::workloads;
@@ -28,21 +28,21 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
     let mut hosts = BTreeSet::new();
     for objects in [before, after] {
         let changed = changed.iter().filter_map(|id| objects.get(id));
-        let patterns: BTreeSet<_> = changed.flat_map(|it| touched(objects, it)).collect();
+        let patterns: BTreeSet<_> = changed.flat_map(|it| affected_hosts(objects, it)).collect();
         hosts.extend(patterns.iter().flat_map(|pattern| hosts_under(objects, pattern)));
     }
     let (mut current, mut orphaned) = (BTreeMap::new(), BTreeSet::new());
     for host in &hosts {
-        for (service, subsets) in live(after, host) {
+        for (service, subsets) in static_services(after, host) {
             for &port in &service.ports {
-                let all = workloads::behind(after, &service, port);
+                let all = workloads::of_port(after, &service, port);
                 for labels in &subsets {
-                    let assignment = assign(&service, port.number, labels, &all);
+                    let assignment = build_assignment(&service, port.number, labels, &all);
                     current.insert(assignment.resource.name.clone(), assignment);
                 }
             }
         }
-        for (service, subsets) in live(before, host) {
+        for (service, subsets) in static_services(before, host) {
             for port in &service.ports {
                 for &labels in &subsets {
                     let name = service.assignment(port.number, labels);
@@ -61,23 +61,23 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
 }
 
 /// The hosts, or wildcards over hosts, whose endpoints an object may bear on.
-fn touched(objects: &Objects, object: &Object) -> Vec<String> {
+fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
     let ObjectId { kind, namespace, name } = &object.id;
     let mut through = vec![object];
     if *kind == Kind::Pod {
-        let slices = objects.links.to::<kube::EndpointSlice>(index::pod(namespace, name));
+        let slices = objects.index.find::<kube::EndpointSlice>(index::pod_key(namespace, name));
         through.extend(slices.into_iter().map(|it| it.0));
-        let lists = objects.links.to::<kube::Endpoints>(index::pod(namespace, name));
+        let lists = objects.index.find::<kube::Endpoints>(index::pod_key(namespace, name));
         through.extend(lists.into_iter().map(|it| it.0));
     } else if let Some(entry) = object.spec::<WorkloadEntry>() {
-        for label in labels_of(object, entry).iter().map(|it| index::label(namespace, it)) {
+        for label in labels_of(object, entry).iter().map(|it| index::label_key(namespace, it)) {
             through.extend(
-                objects.links.to::<kube::Service>(label.clone()).into_iter().map(|it| it.0),
+                objects.index.find::<kube::Service>(label.clone()).into_iter().map(|it| it.0),
             );
-            through.extend(objects.links.to::<ServiceEntry>(label).into_iter().map(|it| it.0));
+            through.extend(objects.index.find::<ServiceEntry>(label).into_iter().map(|it| it.0));
         }
     }
-    through.into_iter().flat_map(index::hosts).collect()
+    through.into_iter().flat_map(index::hosts_of).collect()
 }
 
 impl Assignments {
@@ -93,6 +93,6 @@ impl Assignments {
         // A port that is dropped keeps its own target and selector, not those of one that has taken its name.
         let followed =
             recipe.follow(after, name).or_else(|| recipe.follow(&recipe.restore(after)?, name));
-        followed.filter(|it| it.vacancy.is_none()).map(|it| it.resource)
+        followed.filter(|it| it.empty_reason.is_none()).map(|it| it.resource)
     }
 }

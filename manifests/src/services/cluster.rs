@@ -3,69 +3,71 @@
 use std::collections::BTreeSet;
 
 use super::credentials::{alt_names, client_tls};
-use super::destination_rules::{self, Policy, Rule};
-use super::error::Missing;
-use super::request::{EVERYONE, Side, Target};
-use super::service::{Port, Service, Speech, spell};
+use super::destination_rules::{self, EffectivePolicy, StoredRule};
+use super::error::BackendError;
+use super::request::{ANY_NAMESPACE, ClusterRequest, ProxyKind};
+use super::service::{AppProtocol, Port, Service, format_labels};
 use super::traffic_policy;
-use crate::model::{AltName, Cluster, DnsHost, Hosts, Protocol, Secret};
+use crate::model::{AltName, Cluster, Discovery, DnsHost, Secret, UpstreamProtocol};
 use crate::objects::hostnames::qualify;
 use crate::objects::istio::{DestinationRule, Resolution, Subset};
 use crate::objects::names::Labels;
 use crate::objects::{Object, Objects};
 
-pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
-    let Target { side, client, host, port, subset } = target;
+pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, BackendError> {
+    let ClusterRequest { side, client, host, port, subset } = target;
     let service = Service::seen_by(objects, host, client)
-        .ok_or_else(|| Missing::service(objects, host, client))?;
+        .ok_or_else(|| BackendError::service(objects, host, client))?;
     let id = &service.object.id;
     let port = service
         .port(*port)
-        .ok_or_else(|| Missing::backend(format!("{id} has no TCP port {port}")))?;
+        .ok_or_else(|| BackendError::backend(format!("{id} has no TCP port {port}")))?;
     let covering = destination_rules::covering(objects, host);
-    let rules = destination_rules::followed(&covering, &service, target);
+    let rules = destination_rules::for_request(&covering, &service, target);
     let found = if subset.is_empty() {
         None
     } else {
         Some(find_subset(&rules, subset, target, &covering)?)
     };
-    let policy = Policy::new(&rules, found, port.number);
+    let policy = EffectivePolicy::new(&rules, found, port.number);
     let selective = destination_rules::selective_tls(objects, &service, target);
     if let Some((rule, what)) =
         selective.map(|it| (it, "TLS with a workloadSelector")).or(policy.preamble)
     {
-        return Err(Missing::unusable(format!("{}: {what} is not supported", rule.id)));
+        return Err(BackendError::unusable(format!("{}: {what} is not supported", rule.id)));
     }
 
     let hosts = match policy.balancer {
-        Some(balancer) if balancer.simple == "PASSTHROUGH" => Hosts::OriginalDestination,
+        Some(balancer) if balancer.simple == "PASSTHROUGH" => Discovery::OriginalDestination,
         _ => hosts(&service, port, found.map_or(&Labels::new(), |(_, it)| &it.labels))?,
     };
-    if hosts == Hosts::OriginalDestination && *side == Side::Gateway {
-        return Err(Missing::unusable(format!(
+    if hosts == Discovery::OriginalDestination && *side == ProxyKind::Gateway {
+        return Err(BackendError::unusable(format!(
             "{host} has `resolution: NONE` or PASSTHROUGH balancing, which only a sidecar can follow"
         )));
     }
     let mut cluster = Cluster::new(format!("outbound|{}|{subset}|{host}", port.number), hosts);
-    match (port.speech, side) {
-        (Speech::Http2, _) => cluster.protocol = Protocol::Http2,
-        (Speech::Unknown, Side::Sidecar) => {
-            cluster.protocol = Protocol::Client;
+    match (port.protocol, side) {
+        (AppProtocol::Http2, _) => cluster.protocol = UpstreamProtocol::Http2,
+        (AppProtocol::Unknown, ProxyKind::Sidecar) => {
+            cluster.protocol = UpstreamProtocol::Downstream;
             cluster.name.push_str("|auto");
         }
         _ => {}
     }
     traffic_policy::apply(&policy, &mut cluster);
-    secure(objects, &service, &policy, client, &mut cluster)?;
+    apply_tls(objects, &service, &policy, client, &mut cluster)?;
 
-    let ids =
-        |rules: &[Rule<'_>]| rules.iter().map(|(object, _)| object.id.clone()).collect::<Vec<_>>();
+    let ids = |rules: &[StoredRule<'_>]| {
+        rules.iter().map(|(object, _)| object.id.clone()).collect::<Vec<_>>()
+    };
     let is_public = service.entries().is_empty()
-        || Service::seen_by(objects, host, EVERYONE).is_some_and(|it| it.object.id == *id);
+        || Service::seen_by(objects, host, ANY_NAMESPACE).is_some_and(|it| it.object.id == *id);
     cluster.sources = ids(&rules);
     // One proxy can act for several namespaces, so what is particular to one needs a name of its own.
     if !is_public
-        || cluster.sources != ids(&destination_rules::chosen(&covering, &service, EVERYONE))
+        || cluster.sources
+            != ids(&destination_rules::for_namespace(&covering, &service, ANY_NAMESPACE))
     {
         cluster.name = format!("{}|for={client}", cluster.name);
     }
@@ -75,12 +77,12 @@ pub fn build(objects: &Objects, target: &Target) -> Result<Cluster, Missing> {
 }
 
 fn find_subset<'a>(
-    rules: &[Rule<'a>],
+    rules: &[StoredRule<'a>],
     name: &str,
-    Target { host, client, .. }: &Target,
-    covering: &[Vec<Rule<'a>>],
-) -> Result<(&'a Object, &'a Subset), Missing> {
-    let within = |&(object, rule): &Rule<'a>| {
+    ClusterRequest { host, client, .. }: &ClusterRequest,
+    covering: &[Vec<StoredRule<'a>>],
+) -> Result<(&'a Object, &'a Subset), BackendError> {
+    let within = |&(object, rule): &StoredRule<'a>| {
         Some((object, rule.subsets.iter().find(|it| it.name == name)?))
     };
     rules.iter().find_map(within).ok_or_else(|| {
@@ -94,16 +96,20 @@ fn find_subset<'a>(
         let elsewhere = covering.iter().flatten().find_map(within);
         let hint = elsewhere
             .map(|(it, _)| format!(" ({} does, but not for the namespace {client})", it.id));
-        Missing { reason, message: what + &hint.unwrap_or_default() }
+        BackendError { reason, message: what + &hint.unwrap_or_default() }
     })
 }
 
-fn hosts(service: &Service<'_>, port: Port<'_>, labels: &Labels) -> Result<Hosts, Missing> {
+fn hosts(
+    service: &Service<'_>,
+    port: Port<'_>,
+    labels: &Labels,
+) -> Result<Discovery, BackendError> {
     let resolution = match service.resolution() {
         Resolution::Static => {
-            return Ok(Hosts::Live(service.assignment(port.number, labels).into()));
+            return Ok(Discovery::Eds(service.assignment(port.number, labels).into()));
         }
-        Resolution::None => return Ok(Hosts::OriginalDestination),
+        Resolution::None => return Ok(Discovery::OriginalDestination),
         by_dns => by_dns,
     };
     let mut hosts = Vec::new();
@@ -127,34 +133,34 @@ fn hosts(service: &Service<'_>, port: Port<'_>, labels: &Labels) -> Result<Hosts
     let mut seen = BTreeSet::new();
     hosts.retain(|it| seen.insert((it.name.clone(), it.port)));
     match (hosts.len(), resolution) {
-        (0, _) => Err(Missing::backend(format!(
+        (0, _) => Err(BackendError::backend(format!(
             "no endpoint of {} has a usable address and the labels {{{}}}",
             service.object.id,
-            spell(labels)
+            format_labels(labels)
         ))),
-        (1, Resolution::DnsRoundRobin) => Ok(Hosts::FirstOfDns(hosts.remove(0))),
-        _ => Ok(Hosts::Dns(hosts)),
+        (1, Resolution::DnsRoundRobin) => Ok(Discovery::LogicalDns(hosts.remove(0))),
+        _ => Ok(Discovery::StrictDns(hosts)),
     }
 }
 
-fn secure(
+fn apply_tls(
     objects: &Objects,
     service: &Service<'_>,
-    policy: &Policy<'_>,
+    policy: &EffectivePolicy<'_>,
     client: &str,
     cluster: &mut Cluster,
-) -> Result<(), Missing> {
+) -> Result<(), BackendError> {
     let Some((rule, settings)) = policy.tls else { return Ok(()) };
     let owner = &*rule.id.namespace;
     let is_named = |it: &DestinationRule| it.export_to.named(owner).any(|it| it == client);
     if settings.has_stored_key() && owner != client && !rule.spec().is_some_and(is_named) {
-        return Err(Missing::unusable(format!(
+        return Err(BackendError::unusable(format!(
             "{} gives its private key only to its own namespace, and to those that its exportTo names",
             rule.id
         )));
     }
     let tls = client_tls(objects, &rule.id.namespace, settings);
-    cluster.tls = tls.map_err(|why| Missing::unusable(format!("{}: {why}", rule.id)))?;
+    cluster.tls = tls.map_err(|why| BackendError::unusable(format!("{}: {why}", rule.id)))?;
     let Some(tls) = &mut cluster.tls else { return Ok(()) };
     if tls.names.is_empty() && tls.trust.is_some() {
         tls.names =
@@ -168,7 +174,7 @@ fn secure(
         Some(_) => {}
         None => {
             tls.server_name = (!service.host.starts_with('*')).then(|| service.host.clone());
-            cluster.tuning.names_from_host = true;
+            cluster.settings.names_from_host = true;
         }
     }
     Ok(())

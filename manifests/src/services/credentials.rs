@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::secrets;
-use crate::model::{AltName, ClientTls, End, Material, Pem, Secret};
-use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, given};
+use crate::model::{AltName, ClientTls, Pem, Secret, SecretData, TlsSide};
+use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, non_empty};
 use crate::objects::{Object, Objects, kube};
 
 /// Finds what a `credentialName` names, in the first of some namespaces that has it.
@@ -21,7 +21,7 @@ impl Credentials<'_> {
         })
     }
 
-    pub fn certificate(&self, name: &str, end: End) -> Result<Arc<Secret>, String> {
+    pub fn certificate(&self, name: &str, end: TlsSide) -> Result<Arc<Secret>, String> {
         self.find(name).and_then(|(object, secret)| secrets::certificate(object, secret, end))
     }
 
@@ -37,12 +37,12 @@ impl Credentials<'_> {
             .ok()
             .and_then(|(object, it)| Some((object, secrets::revocation_lists(it, holder)?)));
         match (&trust.material, beside) {
-            (Material::Trust { authorities, revoked: None }, Some((object, revoked))) => {
+            (SecretData::Trust { authorities, revoked: None }, Some((object, revoked))) => {
                 let revoked =
                     revoked.map_err(|why| format!("{} cannot be used: {why}", object.id))?;
                 Ok(Arc::new(Secret {
                     name: format!("{}+{}/crl", trust.name, object.id.path()),
-                    material: Material::Trust {
+                    material: SecretData::Trust {
                         authorities: authorities.clone(),
                         revoked: Some(revoked),
                     },
@@ -55,7 +55,7 @@ impl Credentials<'_> {
 }
 
 pub fn certificate_files(chain: &str, key: &str) -> Arc<Secret> {
-    let material = Material::Certificate {
+    let material = SecretData::Certificate {
         chain: Pem::File(chain.to_owned()),
         key: Pem::File(key.to_owned()),
     };
@@ -68,7 +68,7 @@ pub fn trust_file(path: &str, revoked: Option<&str>) -> Arc<Secret> {
         Some(revoked) => format!("file-root-crl:{path:?}:{revoked:?}"),
     };
     let file = |path: &str| Pem::File(path.to_owned());
-    let material = Material::Trust { authorities: file(path), revoked: revoked.map(file) };
+    let material = SecretData::Trust { authorities: file(path), revoked: revoked.map(file) };
     Arc::new(Secret { name, material, sources: Vec::new() })
 }
 
@@ -86,7 +86,7 @@ pub fn client_tls(
     tls: &ClientTlsSettings,
 ) -> Result<Option<ClientTls>, String> {
     let credentials = Credentials { objects, namespaces: &[namespace] };
-    let credential = given(&tls.credential_name);
+    let credential = non_empty(&tls.credential_name);
     let certificate = match (tls.mode, credential) {
         (ClientTlsMode::Disable, _) => return Ok(None),
         (ClientTlsMode::IstioMutual, _) => {
@@ -96,19 +96,23 @@ pub fn client_tls(
         }
         _ if !tls.ca_crl.is_empty() => return Err("caCrl is not supported".to_owned()),
         (ClientTlsMode::Simple, _) => None,
-        (ClientTlsMode::Mutual, Some(name)) => Some(credentials.certificate(name, End::Client)?),
+        (ClientTlsMode::Mutual, Some(name)) => {
+            Some(credentials.certificate(name, TlsSide::Client)?)
+        }
         (ClientTlsMode::Mutual, None) => {
             Some(certificate_files(&tls.client_certificate, &tls.private_key))
         }
     };
-    let trust =
-        match (given(&tls.ca_cert_credential_name).or(credential), given(&tls.ca_certificates)) {
-            _ if tls.insecure_skip_verify => None,
-            (Some(name), _) => Some(credentials.trust(name)?),
-            (None, Some(path)) if path != "system" => Some(trust_file(path, None)),
-            (None, _) => Some(Secret::system_roots()),
-        };
-    let server_name = given(&tls.sni).map(str::to_owned);
+    let trust = match (
+        non_empty(&tls.ca_cert_credential_name).or(credential),
+        non_empty(&tls.ca_certificates),
+    ) {
+        _ if tls.insecure_skip_verify => None,
+        (Some(name), _) => Some(credentials.trust(name)?),
+        (None, Some(path)) if path != "system" => Some(trust_file(path, None)),
+        (None, _) => Some(Secret::system_roots()),
+    };
+    let server_name = non_empty(&tls.sni).map(str::to_owned);
     Ok(Some(ClientTls {
         server_name,
         trust,

@@ -1,8 +1,8 @@
 //! Which DestinationRules apply to a service, and what they say together.
 
-use super::request::{Side, Target};
+use super::request::{ClusterRequest, ProxyKind};
 use super::service::Service;
-use crate::objects::hostnames::patterns_over;
+use crate::objects::hostnames::covering_patterns;
 use crate::objects::istio::{
     ClientTlsMode, ClientTlsSettings, ConnectionPool, DestinationRule, LoadBalancer,
     OutlierDetection, RetryBudget, Subset, TrafficPolicy,
@@ -12,33 +12,33 @@ use crate::objects::{Kind, Object, Objects};
 /// Its rules are the defaults of every namespace.
 pub const ROOT_NAMESPACE: &str = "istio-system";
 
-pub type Rule<'a> = (&'a Object, &'a DestinationRule);
+pub type StoredRule<'a> = (&'a Object, &'a DestinationRule);
 
 /// The rules of all namespaces for each pattern over a host, from the most specific pattern on.
-pub fn covering<'a>(objects: &'a Objects, host: &str) -> Vec<Vec<Rule<'a>>> {
+pub fn covering<'a>(objects: &'a Objects, host: &str) -> Vec<Vec<StoredRule<'a>>> {
     if objects.of_kind(Kind::DestinationRule).next().is_none() {
         return Vec::new();
     }
     let of_pattern = |pattern| {
-        let mut rules = objects.links.to::<DestinationRule>(pattern);
+        let mut rules = objects.index.find::<DestinationRule>(pattern);
         rules.retain(|(_, rule)| !rule.selects_clients());
         rules
     };
-    patterns_over(host).map(of_pattern).filter(|rules| !rules.is_empty()).collect()
+    covering_patterns(host).map(of_pattern).filter(|rules| !rules.is_empty()).collect()
 }
 
 /// The rules that the proxies of `client` follow, oldest first. They are of one host and one namespace: the client's
 /// own, else the service's, else the root. No other namespace has a say.
-pub fn chosen<'a>(
-    covering: &[Vec<Rule<'a>>],
+pub fn for_namespace<'a>(
+    covering: &[Vec<StoredRule<'a>>],
     service: &Service<'_>,
     client: &str,
-) -> Vec<Rule<'a>> {
+) -> Vec<StoredRule<'a>> {
     // What the root exports is a default even for its own proxies, or it would hide each service's subsets.
     let steps =
         [(client, client == ROOT_NAMESPACE), (service.namespace(), false), (ROOT_NAMESPACE, false)];
     for (namespace, must_be_private) in steps {
-        let applies = |(object, rule): &&Rule<'a>| {
+        let applies = |(object, rule): &&StoredRule<'a>| {
             *object.id.namespace == *namespace
                 && rule.export_to.reaches(namespace, client)
                 && !(must_be_private && rule.export_to.is_public())
@@ -46,7 +46,7 @@ pub fn chosen<'a>(
         for rules in covering {
             let mut found: Vec<_> = rules.iter().filter(applies).copied().collect();
             if !found.is_empty() {
-                found.sort_by_key(|(object, _)| object.seniority());
+                found.sort_by_key(|(object, _)| object.conflict_order());
                 return found;
             }
         }
@@ -56,25 +56,25 @@ pub fn chosen<'a>(
 
 /// The same for a target. A gateway's proxies mostly run in the root namespace, wherever their Gateway is, so TLS that
 /// is asked of that namespace is asked of them.
-pub fn followed<'a>(
-    covering: &[Vec<Rule<'a>>],
+pub fn for_request<'a>(
+    covering: &[Vec<StoredRule<'a>>],
     service: &Service<'_>,
-    target: &Target,
-) -> Vec<Rule<'a>> {
-    let own = chosen(covering, service, &target.client);
-    if target.side == Side::Sidecar || demands_tls(&own, target) {
+    target: &ClusterRequest,
+) -> Vec<StoredRule<'a>> {
+    let own = for_namespace(covering, service, &target.client);
+    if target.side == ProxyKind::Sidecar || requires_tls(&own, target) {
         return own;
     }
-    Some(chosen(covering, service, ROOT_NAMESPACE))
-        .filter(|it| demands_tls(it, target))
+    Some(for_namespace(covering, service, ROOT_NAMESPACE))
+        .filter(|it| requires_tls(it, target))
         .unwrap_or(own)
 }
 
-fn demands_tls(rules: &[Rule<'_>], target: &Target) -> bool {
+fn requires_tls(rules: &[StoredRule<'_>], target: &ClusterRequest) -> bool {
     let subset = rules.iter().find_map(|&(object, rule)| {
         Some((object, rule.subsets.iter().find(|it| it.name == target.subset)?))
     });
-    let tls = Policy::new(rules, subset, target.port).tls;
+    let tls = EffectivePolicy::new(rules, subset, target.port).tls;
     tls.is_some_and(|(_, it)| it.mode != ClientTlsMode::Disable)
 }
 
@@ -82,25 +82,25 @@ fn demands_tls(rules: &[Rule<'_>], target: &Target) -> bool {
 pub fn selective_tls<'a>(
     objects: &'a Objects,
     service: &Service<'_>,
-    target @ Target { side, client, host, .. }: &Target,
+    target @ ClusterRequest { side, client, host, .. }: &ClusterRequest,
 ) -> Option<&'a Object> {
     objects.of_kind(Kind::DestinationRule).next()?;
     // It is for the Pods of its own namespace, and a gateway's need not run where their Gateway is.
     let has_say = |namespace: &str| {
         namespace == client.as_str()
-            || (*side == Side::Gateway
+            || (*side == ProxyKind::Gateway
                 && [service.namespace(), ROOT_NAMESPACE].contains(&namespace))
     };
-    patterns_over(host)
-        .flat_map(|pattern| objects.links.to::<DestinationRule>(pattern))
+    covering_patterns(host)
+        .flat_map(|pattern| objects.index.find::<DestinationRule>(pattern))
         .filter(|(object, rule)| rule.selects_clients() && has_say(&object.id.namespace))
-        .find(|rule| demands_tls(&[*rule], target))
+        .find(|rule| requires_tls(&[*rule], target))
         .map(|(object, _)| object)
 }
 
 /// The settings for one port of one subset.
 #[derive(Default)]
-pub struct Policy<'a> {
+pub struct EffectivePolicy<'a> {
     pub balancer: Option<&'a LoadBalancer>,
     pub pool: Option<&'a ConnectionPool>,
     pub outliers: Option<&'a OutlierDetection>,
@@ -111,29 +111,29 @@ pub struct Policy<'a> {
     pub preamble: Option<(&'a Object, &'static str)>,
 }
 
-impl<'a> Policy<'a> {
+impl<'a> EffectivePolicy<'a> {
     /// A subset inherits each section that it does not set. The settings for a port inherit nothing.
     pub fn new(
-        rules: &[Rule<'a>],
+        rules: &[StoredRule<'a>],
         subset: Option<(&'a Object, &'a Subset)>,
         port: u16,
-    ) -> Policy<'a> {
+    ) -> EffectivePolicy<'a> {
         let of_service =
             rules.iter().find_map(|&(object, rule)| Some((object, rule.traffic_policy.as_ref()?)));
         let of_subset =
             subset.and_then(|(object, subset)| Some((object, subset.traffic_policy.as_ref()?)));
-        let mut policy = Policy::default();
+        let mut policy = EffectivePolicy::default();
         for (object, level) in [of_service, of_subset].into_iter().flatten() {
             policy = match level.port_level_settings.iter().find(|it| it.port.number == port) {
-                Some(of_port) => Policy::default().under(object, of_port),
+                Some(of_port) => EffectivePolicy::default().under(object, of_port),
                 None => policy.under(object, level),
             };
         }
         policy
     }
 
-    fn under(self, object: &'a Object, level: &'a TrafficPolicy) -> Policy<'a> {
-        Policy {
+    fn under(self, object: &'a Object, level: &'a TrafficPolicy) -> EffectivePolicy<'a> {
+        EffectivePolicy {
             balancer: level.load_balancer.as_ref().or(self.balancer),
             pool: level.connection_pool.as_ref().or(self.pool),
             outliers: level.outlier_detection.as_ref().or(self.outliers),

@@ -7,33 +7,39 @@ use crate::status::{Condition, RESOLVED_REFS};
 
 /// Why there is no cluster.
 #[derive(Clone, Debug)]
-pub struct Missing {
+pub struct BackendError {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Missing {
-    pub fn backend(message: String) -> Missing {
-        Missing { reason: "BackendNotFound", message }
+impl BackendError {
+    pub fn backend(message: String) -> BackendError {
+        BackendError { reason: "BackendNotFound", message }
     }
 
-    pub fn unusable(message: String) -> Missing {
-        Missing { reason: "BackendNotUsable", message }
+    pub fn unusable(message: String) -> BackendError {
+        BackendError { reason: "BackendNotUsable", message }
     }
 
     /// For a host that `client` cannot see.
-    pub fn service(objects: &Objects, host: &str, client: &str) -> Missing {
+    pub fn service(objects: &Objects, host: &str, client: &str) -> BackendError {
         if let Some(hidden) = Service::all_of(objects, host).first() {
             let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
-            return Missing { reason: "RefNotPermitted", message };
+            return BackendError { reason: "RefNotPermitted", message };
         }
-        Missing::backend(match (hostnames::service_of(host), abbreviated(objects, host)) {
-            (Some((namespace, name)), _) => {
-                format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
-            }
-            (None, Some(full)) => format!("no service has the host {host}; write {full} in full"),
-            (None, None) => format!("there is no ServiceEntry for {host}"),
-        })
+        BackendError::backend(
+            match (hostnames::service_of(host), expand_short_host(objects, host)) {
+                (Some((namespace, name)), _) => {
+                    format!(
+                        "there is no Service {namespace}/{name}, and no ServiceEntry for {host}"
+                    )
+                }
+                (None, Some(full)) => {
+                    format!("no service has the host {host}; write {full} in full")
+                }
+                (None, None) => format!("there is no ServiceEntry for {host}"),
+            },
+        )
     }
 
     pub fn condition(&self) -> Condition {
@@ -42,7 +48,7 @@ impl Missing {
 }
 
 /// The host of the Service that `NAME.NAMESPACE` means to a resolver, though not to Istio.
-pub fn abbreviated(objects: &Objects, host: &str) -> Option<String> {
+pub fn expand_short_host(objects: &Objects, host: &str) -> Option<String> {
     let (name, namespace) = host.strip_suffix(".svc").unwrap_or(host).split_once('.')?;
     objects.find::<kube::Service>(namespace, name).map(|_| host_name(namespace, name))
 }

@@ -21,10 +21,10 @@ use std::sync::Arc;
 pub use self::assignment::Assignment;
 pub use self::changes::{Assignments, assignments};
 pub use self::destination_rules::ROOT_NAMESPACE;
-pub use self::error::{Missing, abbreviated};
+pub use self::error::{BackendError, expand_short_host};
 pub use self::orphan::Orphan;
-pub use self::request::{EVERYONE, Side, Target};
-pub use self::service::{Service, Speech, hosts_under};
+pub use self::request::{ANY_NAMESPACE, ClusterRequest, ProxyKind};
+pub use self::service::{AppProtocol, Service, hosts_under};
 use crate::hash::HashMap;
 use crate::model::Cluster;
 use crate::objects::gateway_api::BackendTlsPolicy;
@@ -35,7 +35,7 @@ use crate::status::Statuses;
 /// Never looks at workloads. Making one costs nothing for a Service that no route names.
 pub struct Services<'a> {
     pub objects: &'a Objects,
-    clusters: RefCell<HashMap<Target, Result<Arc<Cluster>, Missing>>>,
+    clusters: RefCell<HashMap<ClusterRequest, Result<Arc<Cluster>, BackendError>>>,
 }
 
 impl<'a> Services<'a> {
@@ -57,7 +57,7 @@ impl<'a> Services<'a> {
     /// The cluster by which proxies of namespace `client` reach a Service's port, or what is missing.
     pub fn backend(
         &self,
-        side: Side,
+        side: ProxyKind,
         client: &str,
         namespace: &str,
         name: &str,
@@ -67,7 +67,7 @@ impl<'a> Services<'a> {
             return Err(format!("there is no Service {namespace}/{name}"));
         }
         let (client, host) = (client.to_owned(), host_name(namespace, name));
-        let target = Target { side, client, host, port, subset: String::new() };
+        let target = ClusterRequest { side, client, host, port, subset: String::new() };
         self.cluster(target).map_err(|missing| missing.message)
     }
 
@@ -79,7 +79,7 @@ impl<'a> Services<'a> {
         let is_port = |section: &String| {
             service.ports.iter().any(|it| it.port == port && it.name == *section)
         };
-        let mut policies = self.objects.links.to::<BackendTlsPolicy>(host.to_owned()).into_iter();
+        let mut policies = self.objects.index.find::<BackendTlsPolicy>(host.to_owned()).into_iter();
         let found = policies.find(|(_, policy)| {
             policy
                 .target_refs
@@ -89,7 +89,7 @@ impl<'a> Services<'a> {
         found.map(|(object, _)| object)
     }
 
-    pub fn cluster(&self, target: Target) -> Result<Arc<Cluster>, Missing> {
+    pub fn cluster(&self, target: ClusterRequest) -> Result<Arc<Cluster>, BackendError> {
         let mut clusters = self.clusters.borrow_mut();
         clusters
             .entry(target)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::assignment::{Assignment, assign, live};
+use super::assignment::{Assignment, build_assignment, static_services};
 use super::service::Service;
 use super::workloads;
 use crate::objects::names::Labels;
@@ -55,10 +55,10 @@ impl Orphan {
 impl Recipe {
     /// `None` unless the objects have the port.
     pub fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
-        let (service, _) = live(objects, &self.host)
+        let (service, _) = static_services(objects, &self.host)
             .find(|(it, _)| it.assignment(self.port, &self.labels) == name)?;
-        let all = workloads::behind(objects, &service, service.port(self.port)?);
-        Some(assign(&service, self.port, &self.labels, &all))
+        let all = workloads::of_port(objects, &service, service.port(self.port)?);
+        Some(build_assignment(&service, self.port, &self.labels, &all))
     }
 
     pub fn restore(&self, objects: &Objects) -> Option<Objects> {

@@ -1,8 +1,8 @@
 //! The status of DestinationRules and ServiceEntries.
 
 use super::credentials::client_tls;
-use super::destination_rules::{ROOT_NAMESPACE, Rule};
-use super::error::Missing;
+use super::destination_rules::{ROOT_NAMESPACE, StoredRule};
+use super::error::BackendError;
 use super::service::Service;
 use crate::hash::HashMap;
 use crate::objects::hostnames::qualify;
@@ -11,7 +11,7 @@ use crate::objects::{Object, Objects, index};
 use crate::status::{ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
 
 /// What an Istio object's status is until a fault is noted.
-pub fn sound() -> Vec<Condition> {
+pub fn healthy() -> Vec<Condition> {
     vec![
         Condition::new(ACCEPTED, true, "Accepted", "the object is valid"),
         Condition::new(RESOLVED_REFS, true, "ResolvedRefs", "all references are resolved"),
@@ -28,8 +28,8 @@ pub fn refuse(statuses: &mut Statuses, object: &Object, reason: &'static str, me
 pub fn entries(objects: &Objects, statuses: &mut Statuses) {
     let mut known = HashMap::default();
     for (object, _) in objects.all::<ServiceEntry>() {
-        statuses.of(object).conditions = sound();
-        for host in index::hosts(object) {
+        statuses.of(object).conditions = healthy();
+        for host in index::hosts_of(object) {
             let all = known.entry(host.clone()).or_insert_with(|| Service::all_of(objects, &host));
             let Some(oldest) = all.first() else { continue };
             let own =
@@ -61,9 +61,9 @@ pub fn entries(objects: &Objects, statuses: &mut Statuses) {
 }
 
 pub fn rules(objects: &Objects, statuses: &mut Statuses) {
-    let mut merged: HashMap<(&str, String), Vec<Rule<'_>>> = HashMap::default();
+    let mut merged: HashMap<(&str, String), Vec<StoredRule<'_>>> = HashMap::default();
     for (object, rule) in objects.oldest_first::<DestinationRule>() {
-        statuses.of(object).conditions = sound();
+        statuses.of(object).conditions = healthy();
         if rule.selects_clients() {
             let message = match rule.begins_tls() {
                 true => {
@@ -77,7 +77,7 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
         let namespace = &*object.id.namespace;
         let host = qualify(&rule.host, namespace);
         if !host.starts_with('*') {
-            scope(objects, (object, rule), &host, statuses);
+            note_scope(objects, (object, rule), &host, statuses);
         }
         for (field, policy) in rule.policies() {
             if let Some(name) = policy.preamble() {
@@ -104,11 +104,11 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
 }
 
 /// Says whether the rule's service exists, and whose traffic the rule shapes.
-fn scope(objects: &Objects, (object, _): Rule<'_>, host: &str, statuses: &mut Statuses) {
+fn note_scope(objects: &Objects, (object, _): StoredRule<'_>, host: &str, statuses: &mut Statuses) {
     let namespace = &*object.id.namespace;
     match Service::seen_by(objects, host, namespace) {
         None if Service::all_of(objects, host).is_empty() || namespace != ROOT_NAMESPACE => {
-            statuses.note(&object.id, Missing::service(objects, host, namespace).condition());
+            statuses.note(&object.id, BackendError::service(objects, host, namespace).condition());
         }
         Some(service) if service.namespace() != namespace && namespace != ROOT_NAMESPACE => {
             let message = format!(
@@ -122,7 +122,7 @@ fn scope(objects: &Objects, (object, _): Rule<'_>, host: &str, statuses: &mut St
 }
 
 /// What an older rule for the same host takes from a newer one.
-fn overlap((older, first): Rule<'_>, (newer, second): Rule<'_>) -> Option<String> {
+fn overlap((older, first): StoredRule<'_>, (newer, second): StoredRule<'_>) -> Option<String> {
     let namespace = &older.id.namespace;
     let share_clients = [(first, second), (second, first)].into_iter().any(|(one, other)| {
         (one.export_to.is_public() && other.export_to.is_public())

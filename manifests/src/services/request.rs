@@ -1,15 +1,15 @@
 //! Who asks for which cluster.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Side {
+pub enum ProxyKind {
     Gateway,
     Sidecar,
 }
 
 /// Who asks for which cluster.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Target {
-    pub side: Side,
+pub struct ClusterRequest {
+    pub side: ProxyKind,
     /// The namespace that the proxy acts for.
     pub client: String,
     /// Fully qualified.
@@ -20,4 +20,4 @@ pub struct Target {
 }
 
 /// Stands for every namespace where one is expected.
-pub const EVERYONE: &str = "";
+pub const ANY_NAMESPACE: &str = "";

@@ -33,12 +33,12 @@ pub enum Source<'a> {
 pub struct Port<'a> {
     pub name: &'a str,
     pub number: u16,
-    pub speech: Speech,
+    pub protocol: AppProtocol,
 }
 
 /// What is spoken on a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speech {
+pub enum AppProtocol {
     Http1,
     Http2,
     /// Begins with a TLS handshake, which names the server.
@@ -47,16 +47,16 @@ pub enum Speech {
     Unknown,
 }
 
-impl Speech {
+impl AppProtocol {
     /// From an `appProtocol`, one of Istio's protocols, or a port's name, of which what follows a `-` is free.
-    pub fn of(word: &str) -> Speech {
+    pub fn of(word: &str) -> AppProtocol {
         let word = word.strip_prefix("kubernetes.io/").unwrap_or(word);
         match &*word.split('-').next().unwrap_or_default().to_ascii_lowercase() {
-            "http" | "ws" => Speech::Http1,
-            "http2" | "h2c" | "grpc" => Speech::Http2,
-            "https" | "tls" | "wss" => Speech::Tls,
-            "tcp" | "mongo" | "mysql" | "redis" => Speech::Opaque,
-            _ => Speech::Unknown,
+            "http" | "ws" => AppProtocol::Http1,
+            "http2" | "h2c" | "grpc" => AppProtocol::Http2,
+            "https" | "tls" | "wss" => AppProtocol::Tls,
+            "tcp" | "mongo" | "mysql" | "redis" => AppProtocol::Opaque,
+            _ => AppProtocol::Unknown,
         }
     }
 }
@@ -68,22 +68,22 @@ impl<'a> Service<'a> {
             .and_then(|(namespace, name)| objects.find::<kube::Service>(namespace, name));
         if let Some((object, service)) = found {
             let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|it| {
-                let speech = Speech::of(it.app_protocol.as_deref().unwrap_or(&it.name));
-                Port { name: &it.name, number: it.port, speech }
+                let protocol = AppProtocol::of(it.app_protocol.as_deref().unwrap_or(&it.name));
+                Port { name: &it.name, number: it.port, protocol }
             });
             let source = Source::Kubernetes(service);
             return vec![Service { host: host.to_owned(), object, ports: ports.collect(), source }];
         }
-        let entries = objects.links.to::<ServiceEntry>(host.to_owned());
+        let entries = objects.index.find::<ServiceEntry>(host.to_owned());
         let mut all: Vec<_> = (entries.chunk_by(|a, b| a.0.id.namespace == b.0.id.namespace))
             .map(|entries| Service::merged(host, entries.to_vec()))
             .collect();
-        all.sort_by_key(|it| it.object.seniority());
+        all.sort_by_key(|it| it.object.conflict_order());
         all
     }
 
     fn merged(host: &str, mut entries: Vec<(&'a Object, &'a ServiceEntry)>) -> Service<'a> {
-        entries.sort_by_key(|(object, _)| object.seniority());
+        entries.sort_by_key(|(object, _)| object.conflict_order());
         let (object, first) = entries[0];
         entries.retain(|(_, it)| {
             it.resolution() == first.resolution() && it.export_to == first.export_to
@@ -91,7 +91,11 @@ impl<'a> Service<'a> {
         let mut numbers = BTreeSet::new();
         let ports = (entries.iter().flat_map(|(_, entry)| &entry.ports))
             .filter(|it| !it.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(it.number))
-            .map(|it| Port { name: &it.name, number: it.number, speech: Speech::of(&it.protocol) })
+            .map(|it| Port {
+                name: &it.name,
+                number: it.number,
+                protocol: AppProtocol::of(&it.protocol),
+            })
             .collect();
         Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
     }
@@ -129,7 +133,8 @@ impl<'a> Service<'a> {
     pub fn port(&self, number: u16) -> Option<Port<'a>> {
         let declared = self.ports.iter().find(|it| it.number == number).copied();
         // Such a Service is only a name, and need not list its ports.
-        let any = self.external_name().map(|_| Port { name: "", number, speech: Speech::Unknown });
+        let any =
+            self.external_name().map(|_| Port { name: "", number, protocol: AppProtocol::Unknown });
         declared.or(any)
     }
 
@@ -167,7 +172,7 @@ impl<'a> Service<'a> {
     /// It has the labels and not the subset's name, so that two rules cannot mean different hosts by it, and so that
     /// renaming a subset moves no host.
     pub fn assignment(&self, port: u16, labels: &Labels) -> String {
-        let mut labels = spell(labels);
+        let mut labels = format_labels(labels);
         if labels.len() > MAX_LABELS_BYTES {
             labels =
                 Sha256::digest(&labels)[..16].iter().map(|byte| format!("{byte:02x}")).collect();
@@ -181,7 +186,7 @@ impl<'a> Service<'a> {
     }
 }
 
-pub fn spell(labels: &Labels) -> String {
+pub fn format_labels(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
@@ -191,5 +196,5 @@ pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
         return BTreeSet::from([pattern.to_owned()]);
     }
     let defining = objects.of_kind(Kind::Service).chain(objects.of_kind(Kind::ServiceEntry));
-    defining.flat_map(|it| index::hosts(it)).filter(|host| covers(pattern, host)).collect()
+    defining.flat_map(|it| index::hosts_of(it)).filter(|host| covers(pattern, host)).collect()
 }

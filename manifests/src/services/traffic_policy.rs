@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::destination_rules::Policy;
+use super::destination_rules::EffectivePolicy;
 use crate::model::{
-    Balance, Cluster, HashKey, Keepalive, Outliers, Pool, Protocol, Share, Warmup, is_header_name,
+    Cluster, HashKey, Keepalive, LbPolicy, Outliers, Pool, Share, UpstreamProtocol, Warmup,
+    is_header_name,
 };
 use crate::objects::istio::{
     ConnectionPool, ConsistentHash, Cookie, LoadBalancer, OutlierDetection,
@@ -13,27 +14,27 @@ use crate::objects::istio::{
 /// Linux's limit on the times of TCP keep-alive.
 const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
 
-pub fn apply(policy: &Policy<'_>, cluster: &mut Cluster) {
+pub fn apply(policy: &EffectivePolicy<'_>, cluster: &mut Cluster) {
     if let Some(balancer) = policy.balancer {
         cluster.hash_key = balancer.consistent_hash.as_ref().map(hash_key);
-        cluster.tuning.balance = balance(balancer);
-        cluster.tuning.warmup = warmup(balancer);
+        cluster.settings.balance = balance(balancer);
+        cluster.settings.warmup = warmup(balancer);
     }
     if let Some(settings) = policy.pool {
-        cluster.tuning.pool = pool(settings);
+        cluster.settings.pool = pool(settings);
         if settings.http.use_client_protocol {
-            cluster.protocol = Protocol::Client;
+            cluster.protocol = UpstreamProtocol::Downstream;
         } else if settings.http.h2_upgrade_policy == "UPGRADE" {
-            cluster.protocol = Protocol::Http2;
+            cluster.protocol = UpstreamProtocol::Http2;
         }
     }
-    cluster.tuning.pool.retry_budget = policy.budget.map(|it| {
+    cluster.settings.pool.retry_budget = policy.budget.map(|it| {
         (
             Share::percent(it.percent.unwrap_or(20.0)),
             positive(it.min_retry_concurrency).unwrap_or(3),
         )
     });
-    cluster.tuning.outliers = policy.outliers.map(outliers);
+    cluster.settings.outliers = policy.outliers.map(outliers);
 }
 
 /// Istio takes zero for unset.
@@ -58,19 +59,19 @@ fn hash_key(hash: &ConsistentHash) -> HashKey {
     }
 }
 
-fn balance(balancer: &LoadBalancer) -> Balance {
+fn balance(balancer: &LoadBalancer) -> LbPolicy {
     match (&balancer.consistent_hash, balancer.simple.as_str()) {
         (Some(ConsistentHash { maglev: Some(maglev), .. }), _) => {
-            Balance::Maglev(positive(maglev.table_size))
+            LbPolicy::Maglev(positive(maglev.table_size))
         }
         (Some(hash), _) => {
             let size =
                 hash.ring_hash.as_ref().map_or(hash.minimum_ring_size, |it| it.minimum_ring_size);
-            Balance::Ring(positive(size))
+            LbPolicy::Ring(positive(size))
         }
-        (None, "ROUND_ROBIN") => Balance::RoundRobin,
-        (None, "RANDOM") => Balance::Random,
-        (None, _) => Balance::LeastRequest,
+        (None, "ROUND_ROBIN") => LbPolicy::RoundRobin,
+        (None, "RANDOM") => LbPolicy::Random,
+        (None, _) => LbPolicy::LeastRequest,
     }
 }
 

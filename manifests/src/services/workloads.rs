@@ -49,7 +49,7 @@ impl<'a> Workload<'a> {
 }
 
 /// At least one, in a fixed order; an address may come twice. The error says why there is none.
-pub fn behind<'a>(
+pub fn of_port<'a>(
     objects: &'a Objects,
     service: &Service<'a>,
     port: Port<'_>,
@@ -58,7 +58,7 @@ pub fn behind<'a>(
     let mut all = Vec::new();
     let why = match service.source {
         Source::Kubernetes(spec) => {
-            let mut slices = objects.links.to::<EndpointSlice>(service.host.clone());
+            let mut slices = objects.index.find::<EndpointSlice>(service.host.clone());
             let list = (objects.find::<Endpoints>(namespace, &service.object.id.name)).filter(
                 |(it, _)| {
                     !slices.iter().any(|(by, _)| Endpoints::is_superseded(&it.labels, &by.labels))
@@ -144,7 +144,7 @@ fn selected<'a>(
     port: impl Fn(&'a WorkloadEntry) -> Option<u16>,
 ) -> Vec<Workload<'a>> {
     let Some(first) = selector.first_key_value() else { return Vec::new() };
-    (objects.links.to::<WorkloadEntry>(index::label(namespace, first)).into_iter())
+    (objects.index.find::<WorkloadEntry>(index::label_key(namespace, first)).into_iter())
         .filter_map(|(object, entry)| Workload::of_entry(Some(object), entry, port(entry)?))
         .filter(|it| it.has(selector))
         .collect()

@@ -12,10 +12,10 @@ pub type Text = Cow<'static, str>;
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// Ends a message to which no more was added.
-const MORE: &str = "; and more";
+const TRUNCATION_SUFFIX: &str = "; and more";
 
 /// The types that are good when true. Every other is a fault, and is present only while it is true.
-const GOOD: [&str; 4] = [ACCEPTED, RESOLVED_REFS, PROGRAMMED, "SupportedVersion"];
+const POSITIVE_TYPES: [&str; 4] = [ACCEPTED, RESOLVED_REFS, PROGRAMMED, "SupportedVersion"];
 
 pub const ACCEPTED: &str = "Accepted";
 
@@ -35,7 +35,7 @@ pub const HIDDEN_BY_LISTENER: &str = "HiddenByListener";
 
 /// These say that a parent or a port is lost, also where that leaves the object `Accepted`, as for one of the two
 /// gateways of a VirtualService.
-const REFUSALS: [&str; 7] = [
+const REFUSAL_REASONS: [&str; 7] = [
     "NoMatchingParent",
     "NoMatchingListenerHostname",
     "NotAllowedByListeners",
@@ -46,7 +46,7 @@ const REFUSALS: [&str; 7] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Truth {
+pub enum ConditionStatus {
     True,
     False,
 }
@@ -55,7 +55,7 @@ pub enum Truth {
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     pub r#type: Text,
-    pub status: Truth,
+    pub status: ConditionStatus,
     pub reason: Text,
     pub message: Text,
     /// Filled in by the compiler.
@@ -78,7 +78,7 @@ impl Condition {
         };
         Condition {
             r#type: r#type.into(),
-            status: if status { Truth::True } else { Truth::False },
+            status: if status { ConditionStatus::True } else { ConditionStatus::False },
             reason: reason.into(),
             message,
             observed_generation: 0,
@@ -93,18 +93,18 @@ impl Condition {
 
     /// Whether the object's owner should be told.
     pub fn is_fault(&self) -> bool {
-        GOOD.contains(&&*self.r#type) != (self.status == Truth::True)
+        POSITIVE_TYPES.contains(&&*self.r#type) != (self.status == ConditionStatus::True)
     }
 
     pub(super) fn is_refusal(&self) -> bool {
         self.is_fault()
             && ([ACCEPTED, PROGRAMMED].contains(&&*self.r#type)
-                || REFUSALS.contains(&&*self.reason))
+                || REFUSAL_REASONS.contains(&&*self.reason))
     }
 }
 
 /// Says what is stored and has no effect.
-pub fn unsupported(message: String) -> Condition {
+pub fn unsupported_fields(message: String) -> Condition {
     Condition::new("UnsupportedFields", true, "UnsupportedField", message)
 }
 
@@ -118,10 +118,11 @@ pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
     match conditions.iter_mut().find(|it| it.r#type == fault.r#type) {
         None => conditions.push(fault.clone()),
         Some(known) if !known.is_fault() => *known = fault.clone(),
-        Some(known) if known.message.ends_with(MORE) || known.message.contains(&*fault.message) => {
-        }
+        Some(known)
+            if known.message.ends_with(TRUNCATION_SUFFIX)
+                || known.message.contains(&*fault.message) => {}
         Some(known) if known.message.len() > MAX_MESSAGE_CHARS / 2 => {
-            known.message.to_mut().push_str(MORE);
+            known.message.to_mut().push_str(TRUNCATION_SUFFIX);
         }
         Some(known) => known.message = format!("{}; {}", known.message, fault.message).into(),
     }

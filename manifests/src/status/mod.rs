@@ -6,9 +6,9 @@ mod object;
 
 pub use self::collector::Statuses;
 pub use self::condition::{
-    ACCEPTED, CONFLICTED, Condition, HIDDEN_BY_LISTENER, PARTIALLY_INVALID, PROGRAMMED,
-    RESOLVED_REFS, SHADOWED, Truth, merge, partially_invalid, shadowed, unsupported,
+    ACCEPTED, CONFLICTED, Condition, ConditionStatus, HIDDEN_BY_LISTENER, PARTIALLY_INVALID,
+    PROGRAMMED, RESOLVED_REFS, SHADOWED, merge, partially_invalid, shadowed, unsupported_fields,
 };
 pub use self::object::{
-    Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Place, Status,
+    Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Status, StatusSection,
 };

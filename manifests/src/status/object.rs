@@ -70,7 +70,7 @@ pub struct Status {
 
 /// Where in a status a list of conditions stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place<'a> {
+pub enum StatusSection<'a> {
     Object,
     Listener(&'a str),
     /// A route's parent, or a policy's ancestor.
@@ -78,30 +78,38 @@ pub enum Place<'a> {
 }
 
 impl Status {
-    pub fn places(&self) -> impl Iterator<Item = (Place<'_>, &[Condition])> {
+    pub fn sections(&self) -> impl Iterator<Item = (StatusSection<'_>, &[Condition])> {
         let listeners =
-            self.listeners.iter().map(|it| (Place::Listener(&it.name), &*it.conditions));
+            self.listeners.iter().map(|it| (StatusSection::Listener(&it.name), &*it.conditions));
         let parents =
-            self.parents.iter().map(|it| (Place::Parent(&it.parent_ref), &*it.conditions));
-        let ancestors =
-            self.ancestors.iter().map(|it| (Place::Parent(&it.ancestor_ref), &*it.conditions));
-        [(Place::Object, &*self.conditions)]
+            self.parents.iter().map(|it| (StatusSection::Parent(&it.parent_ref), &*it.conditions));
+        let ancestors = self
+            .ancestors
+            .iter()
+            .map(|it| (StatusSection::Parent(&it.ancestor_ref), &*it.conditions));
+        [(StatusSection::Object, &*self.conditions)]
             .into_iter()
             .chain(listeners)
             .chain(parents)
             .chain(ancestors)
     }
 
-    pub fn places_mut(&mut self) -> impl Iterator<Item = (Place<'_>, &mut Vec<Condition>)> {
-        let listeners =
-            self.listeners.iter_mut().map(|it| (Place::Listener(&it.name), &mut it.conditions));
-        let parents =
-            self.parents.iter_mut().map(|it| (Place::Parent(&it.parent_ref), &mut it.conditions));
+    pub fn sections_mut(
+        &mut self,
+    ) -> impl Iterator<Item = (StatusSection<'_>, &mut Vec<Condition>)> {
+        let listeners = self
+            .listeners
+            .iter_mut()
+            .map(|it| (StatusSection::Listener(&it.name), &mut it.conditions));
+        let parents = self
+            .parents
+            .iter_mut()
+            .map(|it| (StatusSection::Parent(&it.parent_ref), &mut it.conditions));
         let ancestors = self
             .ancestors
             .iter_mut()
-            .map(|it| (Place::Parent(&it.ancestor_ref), &mut it.conditions));
-        [(Place::Object, &mut self.conditions)]
+            .map(|it| (StatusSection::Parent(&it.ancestor_ref), &mut it.conditions));
+        [(StatusSection::Object, &mut self.conditions)]
             .into_iter()
             .chain(listeners)
             .chain(parents)
@@ -110,9 +118,9 @@ impl Status {
 
     /// Gives each condition the time it had in `previous` if its truth is the same, and else the present time.
     /// Afterwards the two are equal unless something changed.
-    pub fn follow(&mut self, previous: Option<&Status>, now_ms: u64) {
-        for (place, conditions) in self.places_mut() {
-            let before = previous.and_then(|it| it.places().find(|(other, _)| *other == place));
+    pub fn set_transition_times(&mut self, previous: Option<&Status>, now_ms: u64) {
+        for (section, conditions) in self.sections_mut() {
+            let before = previous.and_then(|it| it.sections().find(|(other, _)| *other == section));
             let before = before.map_or(&[][..], |(_, conditions)| conditions);
             for condition in conditions {
                 let same = |it: &&Condition| {
@@ -136,21 +144,23 @@ impl Status {
 
     fn lines(&self, is_wanted: fn(&Condition) -> bool) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
-        let mut said = Vec::new();
-        for (place, conditions) in self.places() {
+        let mut reported = Vec::new();
+        for (section, conditions) in self.sections() {
             for Condition { reason, message, .. } in conditions.iter().filter(|it| is_wanted(it)) {
-                let listener = match place {
-                    Place::Listener(name) => format!("listener {name}: "),
+                let listener = match section {
+                    StatusSection::Listener(name) => format!("listener {name}: "),
                     _ => String::new(),
                 };
-                if !said.contains(&(listener.clone(), message)) {
+                if !reported.contains(&(listener.clone(), message)) {
                     lines.push(format!("{listener}{reason}: {message}"));
-                    said.push((listener, message));
+                    reported.push((listener, message));
                 }
             }
         }
-        let unsaid = |why: &&String| said.iter().all(|(_, message)| **message != **why);
-        lines.extend(self.idle.iter().filter(unsaid).map(|why| format!("ServesNothing: {why}")));
+        let is_unreported = |why: &&String| reported.iter().all(|(_, message)| **message != **why);
+        lines.extend(
+            self.idle.iter().filter(is_unreported).map(|why| format!("ServesNothing: {why}")),
+        );
         lines
     }
 
@@ -158,8 +168,11 @@ impl Status {
     /// of a good condition of its type, and adds its message to a bad one.
     pub fn note(&mut self, fault: &Condition) {
         let is_nested = !self.parents.is_empty() || !self.ancestors.is_empty();
-        for (place, conditions) in self.places_mut() {
-            if matches!((place, is_nested), (Place::Object, false) | (Place::Parent(_), true)) {
+        for (section, conditions) in self.sections_mut() {
+            if matches!(
+                (section, is_nested),
+                (StatusSection::Object, false) | (StatusSection::Parent(_), true)
+            ) {
                 merge(conditions, fault);
             }
         }

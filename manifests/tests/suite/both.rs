@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chancery_manifests::{Compiled, Compiler, Objects, Request, Role, explain};
+use chancery_manifests::{Compiled, Compiler, Objects, ProxyRole, Request, explain};
 use chancery_proto::{Kind, Schema};
 
 use crate::read_text;
@@ -27,8 +27,8 @@ fn objects(all: &[String]) -> Objects {
     batch.objects.iter().map(|it| it.admit(None, 0).unwrap()).collect()
 }
 
-fn sidecar(namespace: &str) -> Role {
-    Role::Sidecar(namespace.to_owned())
+fn sidecar(namespace: &str) -> ProxyRole {
+    ProxyRole::Sidecar(namespace.to_owned())
 }
 
 fn compile(all: &[String]) -> Compiled {
@@ -37,7 +37,7 @@ fn compile(all: &[String]) -> Compiled {
 }
 
 /// As JSON.
-fn clusters(compiled: &Compiled, role: &Role) -> Vec<String> {
+fn clusters(compiled: &Compiled, role: &ProxyRole) -> Vec<String> {
     let all = compiled.snapshots[role].resources.iter().filter(|it| it.kind == Kind::Cluster);
     all.map(|it| Schema::builtin().to_json(it).unwrap().to_string()).collect()
 }
@@ -113,7 +113,8 @@ fn an_external_name_gets_tls_and_http2_on_a_port_that_it_does_not_list() {
         ),
         tls_policy(""),
     ]);
-    let [cluster] = &clusters(&compiled, &Role::of_snapshot("@gateway/shop/edge").unwrap())[..]
+    let [cluster] =
+        &clusters(&compiled, &ProxyRole::of_snapshot("@gateway/shop/edge").unwrap())[..]
     else {
         panic!("{:?}", faults(&compiled))
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chancery_manifests::{
-    Batch, Compiler, Objects, Outcome, ReadOptions, Request, Role, explain, read,
+    Batch, Compiler, Objects, Outcome, ProxyRole, ReadOptions, Request, explain, read,
 };
 use chancery_proto::Source;
 use serde_json::json;
@@ -95,7 +95,7 @@ fn site(rules: &str) -> String {
 /// Whether the request can reach any backend.
 fn is_served(objects: &Objects, role: &str, url: &str) -> bool {
     let request = Request { url: url.to_owned(), ..Request::default() };
-    match explain(objects, &Role::of_snapshot(role).unwrap(), &request).unwrap().outcome {
+    match explain(objects, &ProxyRole::of_snapshot(role).unwrap(), &request).unwrap().outcome {
         Outcome::Forward { backends, .. } | Outcome::Connect { backends } => {
             backends.iter().any(|it| json!(it)["cluster"].is_string())
         }
@@ -190,7 +190,7 @@ fn a_destination_rule_s_key_leaves_its_namespace_only_for_those_that_it_names() 
     let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "client"},
         "stringData": {"tls.crt": chain, "tls.key": key, "ca.crt": chain}});
-    let roles = ["default", "a", "b"].map(|it| Role::Sidecar(it.to_owned()));
+    let roles = ["default", "a", "b"].map(|it| ProxyRole::Sidecar(it.to_owned()));
     for (export, expected) in [("'*'", [true, false, false]), ("., a", [true, true, false])] {
         let tls = "trafficPolicy: {tls: {mode: MUTUAL, credentialName: client}}";
         let rule = format!("host: app, exportTo: [{export}], {tls}");
@@ -249,7 +249,7 @@ fn a_service_is_reached_only_from_where_its_annotation_exports_it() {
               metadata: {{name: app, annotations: {{networking.istio.io/exportTo: '{scope}'}}}}}}"
         );
         let objects = admit(&read_text(&text).unwrap());
-        let roles = ["default", "a", "b"].map(|it| Role::Sidecar(it.to_owned()));
+        let roles = ["default", "a", "b"].map(|it| ProxyRole::Sidecar(it.to_owned()));
         let compiled = Compiler::default().compile(&objects, &BTreeSet::from(roles.clone()));
         let has_it = roles.map(|role| {
             let resources = &compiled.snapshots[&role].resources;

@@ -131,13 +131,13 @@ fn following_each_change_equals_starting_from_nothing() {
             live.extend(change.current.into_iter().map(|it| (it.resource.name.clone(), it)));
             assert_eq!(live, from_nothing(&objects), "seed {seed}, step {step}, after {changed:?}");
         }
-        for Assignment { resource, vacancy } in live.values() {
+        for Assignment { resource, empty_reason } in live.values() {
             let json = Schema::builtin().to_json(resource).unwrap();
-            assert_eq!(json.get("endpoints").is_none(), vacancy.is_some());
+            assert_eq!(json.get("endpoints").is_none(), empty_reason.is_some());
             let canonical =
                 Schema::builtin().read_assignment(&resource.name, json.to_string().as_bytes());
             assert_eq!(&canonical.unwrap(), resource);
-            filled += usize::from(vacancy.is_none());
+            filled += usize::from(empty_reason.is_none());
         }
     }
     assert!(
@@ -157,13 +157,13 @@ fn an_orphaned_subset_has_the_hosts_that_it_would_have_if_its_rule_were_there() 
         rules.iter().for_each(|id| _ = without.remove(id));
         let (change, expected) = (assignments(&with, &without, &rules), from_nothing(&with));
         for Orphan { name, recipe } in &change.orphaned {
-            let Assignment { resource, vacancy } = &expected[name];
+            let Assignment { resource, empty_reason } = &expected[name];
             assert_eq!(
                 change.of_orphan(&without, name, recipe).as_ref(),
-                vacancy.is_none().then_some(resource),
+                empty_reason.is_none().then_some(resource),
                 "seed {seed}"
             );
-            followed += usize::from(vacancy.is_none());
+            followed += usize::from(empty_reason.is_none());
         }
     }
     assert!(followed > 10, "{followed}");

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use chancery_manifests::{Compiler, Request, Role, explain};
+use chancery_manifests::{Compiler, ProxyRole, Request, explain};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -167,7 +167,7 @@ fn winner(
 
 #[test]
 fn the_route_that_wins_is_the_one_that_the_specification_names() {
-    let role = Role::gateway("default/edge").unwrap();
+    let role = ProxyRole::gateway("default/edge").unwrap();
     let (mut routed, mut unrouted) = (0, 0);
     for seed in 0..100 {
         let rng = &mut Rng::with_seed(seed);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use chancery_manifests::{Compiled, Compiler, Objects, Place, Role, assignments};
+use chancery_manifests::{Compiled, Compiler, Objects, ProxyRole, StatusSection, assignments};
 use chancery_proto::{Kind, Problems, Resource, Schema, Source};
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::{admit, read_text};
 pub struct Case {
     pub path: PathBuf,
     pub text: String,
-    pub wanted: BTreeSet<Role>,
+    pub wanted: BTreeSet<ProxyRole>,
 }
 
 pub fn cases() -> Vec<Case> {
@@ -31,7 +31,7 @@ pub fn cases() -> Vec<Case> {
             .replace("{KEY}", &STANDARD.encode(pair.signing_key.serialize_pem()))
             .replace("{CERTIFICATE_TEXT}", &json!(pair.cert.pem()).to_string());
         let wanted = text.lines().filter_map(|line| line.strip_prefix("# wanted: "));
-        let wanted = wanted.map(|name| Role::of_snapshot(name).unwrap()).collect();
+        let wanted = wanted.map(|name| ProxyRole::of_snapshot(name).unwrap()).collect();
         Case { path, text, wanted }
     };
     let cases: Vec<_> =
@@ -69,12 +69,13 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
         if let Some(line) = status.faults().last().filter(|it| it.starts_with("ServesNothing")) {
             writeln!(out, "{line}")?;
         }
-        for (place, conditions) in status.places().filter(|(_, conditions)| !conditions.is_empty())
+        for (place, conditions) in
+            status.sections().filter(|(_, conditions)| !conditions.is_empty())
         {
             match place {
-                Place::Object => write!(out, "object:")?,
-                Place::Parent(parent) => write!(out, "parent {}:", json!(parent))?,
-                Place::Listener(name) => {
+                StatusSection::Object => write!(out, "object:")?,
+                StatusSection::Parent(parent) => write!(out, "parent {}:", json!(parent))?,
+                StatusSection::Listener(name) => {
                     let listener = status.listeners.iter().find(|it| it.name == name).unwrap();
                     let kinds: Vec<_> =
                         listener.supported_kinds.iter().map(|it| &it.kind).collect();
@@ -102,8 +103,8 @@ fn write_endpoints(out: &mut String, objects: &Objects) -> std::fmt::Result {
     let all: Vec<_> = objects.iter().map(|object| object.id.clone()).collect();
     for assignment in assignments(&Objects::default(), objects, &all).current {
         writeln!(out, "\n== endpoints {}", assignment.resource.name)?;
-        match assignment.vacancy {
-            Some(vacancy) => writeln!(out, "{vacancy}")?,
+        match assignment.empty_reason {
+            Some(empty_reason) => writeln!(out, "{empty_reason}")?,
             None => writeln!(
                 out,
                 "{}",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use chancery_manifests::{Batch, Compiler, Objects, Role};
+use chancery_manifests::{Batch, Compiler, Objects, ProxyRole};
 use chancery_proto::{Kind, Schema};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -271,7 +271,7 @@ fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
 #[test]
 fn sidecars_that_share_a_translation_get_what_their_own_would_be() {
     let namespaces = ["x", "y", "istio-system"];
-    let wanted = BTreeSet::from(namespaces.map(|it| Role::Sidecar(it.to_owned())));
+    let wanted = BTreeSet::from(namespaces.map(|it| ProxyRole::Sidecar(it.to_owned())));
     let idle = namespaces
         .map(|it| istio("DestinationRule", "idle", it, "host: none.invalid, exportTo: [.]"))
         .concat();
@@ -286,8 +286,10 @@ fn sidecars_that_share_a_translation_get_what_their_own_would_be() {
 /// The generator also asserts that clusters of one name are equal.
 #[test]
 fn clashing_objects_never_repeat_a_domain_or_a_chain() {
-    let wanted =
-        BTreeSet::from([Role::Sidecar("x".to_owned()), Role::selector("a=b,c=d").unwrap()]);
+    let wanted = BTreeSet::from([
+        ProxyRole::Sidecar("x".to_owned()),
+        ProxyRole::selector("a=b,c=d").unwrap(),
+    ]);
     let (mut compiler, mut chains_seen) = (Compiler::default(), 0);
     for seed in 0..40 {
         let objects = random_objects(seed, 14, "");

@@ -2,9 +2,9 @@
 
 use chancery_proto::reading::quote;
 
-use crate::model::{Edits, HeaderEdits, check_header_edit, is_header_name};
+use crate::model::{HeaderChanges, HeaderEdits, check_header_edit, is_header_name};
 use crate::objects::istio::{HeaderOperations, Headers};
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
 /// Envoy rejects a whole table for one that it does not know, so only these pass. Those that would show the proxy's
 /// environment, metadata or files to whoever may write a route are left out on purpose.
@@ -87,7 +87,11 @@ fn check_substitutions(value: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub fn header_changes(headers: &Headers, field: &str, faults: &mut Vec<Fault>) -> Edits {
+pub fn header_changes(
+    headers: &Headers,
+    field: &str,
+    errors: &mut Vec<FieldError>,
+) -> HeaderChanges {
     let is_host = |name: &str| name.eq_ignore_ascii_case("host") || name == ":authority";
     let mut given = headers.request.set.iter().chain(&headers.request.add);
     let host = given.find(|(name, _)| is_host(name)).map(|(_, value)| value.clone());
@@ -95,18 +99,20 @@ pub fn header_changes(headers: &Headers, field: &str, faults: &mut Vec<Fault>) -
         .as_ref()
         .is_some_and(|it| it.is_empty() || !it.bytes().all(|b| b.is_ascii_graphic() && b != b'%'))
     {
-        faults.push(fault(format!("{field}.request"), "the host must be a plain name"));
+        errors.push(field_error(format!("{field}.request"), "the host must be a plain name"));
     }
     let mut side = |name: &str, operations, is_apart: &dyn Fn(&str) -> bool| {
         let found = edits(operations, is_apart);
-        found.map_err(|why| faults.push(fault(format!("{field}.{name}"), why))).unwrap_or_default()
+        found
+            .map_err(|why| errors.push(field_error(format!("{field}.{name}"), why)))
+            .unwrap_or_default()
     };
     let request = side("request", &headers.request, &is_host);
-    Edits { request, response: side("response", &headers.response, &|_| false), host }
+    HeaderChanges { request, response: side("response", &headers.response, &|_| false), host }
 }
 
 /// These after a delegating rule's.
-pub fn merge_changes(root: &Edits, delegate: &Edits) -> Edits {
+pub fn merge_changes(root: &HeaderChanges, delegate: &HeaderChanges) -> HeaderChanges {
     let join = |first: &HeaderEdits, second: &HeaderEdits| {
         let stays = |(name, _): &&(String, String)| {
             !second.remove.contains(name) && second.set.iter().all(|(set, _)| set != name)
@@ -118,7 +124,7 @@ pub fn merge_changes(root: &Edits, delegate: &Edits) -> Edits {
             substitutes: true,
         }
     };
-    Edits {
+    HeaderChanges {
         request: join(&root.request, &delegate.request),
         response: join(&root.response, &delegate.response),
         host: delegate.host.clone().or_else(|| root.host.clone()),

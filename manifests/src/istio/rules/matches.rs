@@ -2,13 +2,13 @@
 
 use chancery_proto::reading::quote;
 
-use crate::model::{Match, Path, Pattern, Test, Text, is_header_name};
+use crate::model::{KeyMatch, Match, Path, Pattern, TextMatch, is_header_name};
 use crate::objects::istio::{HttpMatch, StringMatch};
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
 const MAX_QUERY_NAME_BYTES: usize = 1024;
 
-pub fn unsupported(spec: &HttpMatch) -> Option<&'static str> {
+pub fn unsupported_match(spec: &HttpMatch) -> Option<&'static str> {
     let mut names = spec.headers.keys().chain(spec.without_headers.keys());
     names.any(|it| is_claim(it)).then_some("matching on a token's claims")
 }
@@ -18,57 +18,57 @@ fn is_claim(header: &str) -> bool {
 }
 
 /// Without the claims. The fault's field is relative to the match.
-pub fn new(spec: &HttpMatch) -> Result<Match, Fault> {
-    let uri = spec.uri.as_ref().map(text).transpose().map_err(|why| fault("uri", why))?;
+pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
+    let uri = spec.uri.as_ref().map(text).transpose().map_err(|why| field_error("uri", why))?;
     let path = match uri {
-        None | Some(Text::Present) => Path::Any,
-        Some(Text::Exact(path)) => Path::Exact(path),
-        Some(Text::Prefix(prefix)) => Path::Prefix(prefix),
-        Some(Text::Regex(pattern)) => Path::Regex(pattern),
+        None | Some(TextMatch::Present) => Path::Any,
+        Some(TextMatch::Exact(path)) => Path::Exact(path),
+        Some(TextMatch::Prefix(prefix)) => Path::Prefix(prefix),
+        Some(TextMatch::Regex(pattern)) => Path::Regex(pattern),
     };
     let mut matcher = Match { path, ignore_case: spec.ignore_uri_case, ..Match::default() };
     for (field, given) in
         [("method", &spec.method), ("scheme", &spec.scheme), ("authority", &spec.authority)]
     {
-        let value = given.as_ref().map(text).transpose().map_err(|why| fault(field, why))?;
-        matcher.headers.extend(value.map(|value| Test::new(format!(":{field}"), value)));
+        let value = given.as_ref().map(text).transpose().map_err(|why| field_error(field, why))?;
+        matcher.headers.extend(value.map(|value| KeyMatch::new(format!(":{field}"), value)));
     }
     for (field, headers, invert) in
         [("headers", &spec.headers, false), ("withoutHeaders", &spec.without_headers, true)]
     {
         for (name, value) in headers.iter().filter(|(name, _)| !is_claim(name)) {
             if !is_header_name(name.strip_prefix(':').unwrap_or(name)) {
-                return Err(fault(field, format!("{} is not a header's name", quote(name))));
+                return Err(field_error(field, format!("{} is not a header's name", quote(name))));
             }
-            let value = text(value).map_err(|why| fault(format!("{field}.{name}"), why))?;
-            matcher.headers.push(Test { name: name.to_ascii_lowercase(), value, invert });
+            let value = text(value).map_err(|why| field_error(format!("{field}.{name}"), why))?;
+            matcher.headers.push(KeyMatch { name: name.to_ascii_lowercase(), value, invert });
         }
     }
     for (name, value) in &spec.query_params {
         if name.is_empty() || name.len() > MAX_QUERY_NAME_BYTES {
-            return Err(fault(
+            return Err(field_error(
                 "queryParams",
                 format!("a name has 1 to {MAX_QUERY_NAME_BYTES} bytes"),
             ));
         }
-        let value = text(value).map_err(|why| fault(format!("queryParams.{name}"), why))?;
-        matcher.query.push(Test::new(name, value));
+        let value = text(value).map_err(|why| field_error(format!("queryParams.{name}"), why))?;
+        matcher.query.push(KeyMatch::new(name, value));
     }
     Ok(matcher)
 }
 
-pub fn text(spec: &StringMatch) -> Result<Text, String> {
+pub fn text(spec: &StringMatch) -> Result<TextMatch, String> {
     Ok(match (spec.exact.as_deref(), spec.prefix.as_deref(), spec.regex.as_deref()) {
-        (Some(exact), ..) => Text::Exact(exact.to_owned()),
+        (Some(exact), ..) => TextMatch::Exact(exact.to_owned()),
         // Istio reads a lone star, which is no regular expression, as anything.
-        (_, Some(""), _) | (.., Some("*")) | (None, None, None) => Text::Present,
-        (_, Some(prefix), _) => Text::Prefix(prefix.to_owned()),
-        (.., Some(regex)) => Text::Regex(Pattern::new(regex)?),
+        (_, Some(""), _) | (.., Some("*")) | (None, None, None) => TextMatch::Present,
+        (_, Some(prefix), _) => TextMatch::Prefix(prefix.to_owned()),
+        (.., Some(regex)) => TextMatch::Regex(Pattern::new(regex)?),
     })
 }
 
 /// The requests that both a delegating match and its delegate's take. `None` unless one path lies within the other.
-pub fn both(root: &Match, delegate: &Match) -> Option<Match> {
+pub fn intersect(root: &Match, delegate: &Match) -> Option<Match> {
     let holds = |wide: &Match, narrow: &Match| match (&wide.path, &narrow.path) {
         (Path::Any, _) => true,
         (Path::Prefix(prefix), _) if prefix == "/" => narrow.path != Path::Any,
@@ -87,7 +87,7 @@ pub fn both(root: &Match, delegate: &Match) -> Option<Match> {
     })
 }
 
-pub fn takes_all(matcher: &Match) -> bool {
+pub fn matches_all(matcher: &Match) -> bool {
     let is_every_path = match &matcher.path {
         Path::Any => true,
         Path::Prefix(prefix) => prefix == "/",

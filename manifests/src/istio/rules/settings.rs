@@ -7,11 +7,14 @@ use chancery_proto::reading::{hint_or_choices, quote};
 
 use super::headers::{header_changes, merge_changes};
 use super::matches;
-use crate::model::{Abort, Cors, Edits, Faults, Pattern, Retry, Rewrite, Share, Text};
-use crate::objects::istio::{
-    CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec, given,
+use crate::model::{
+    Abort, Cors, FaultInjection, HeaderChanges, Pattern, Retry, Rewrite, Share, TextMatch,
 };
-use crate::objects::{Fault, fault};
+use crate::objects::istio::{
+    CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec,
+    non_empty,
+};
+use crate::objects::{FieldError, field_error};
 
 const BY_STATUS: &str = "retriable-status-codes";
 
@@ -61,37 +64,37 @@ const GRPC_STATUSES: [&str; 17] = [
 /// What is `None` or empty was not written, and a delegate inherits it.
 #[derive(Clone)]
 pub struct Settings {
-    pub edits: Edits,
+    pub edits: HeaderChanges,
     pub path: Option<Rewrite>,
     pub timeout: Option<Duration>,
     /// With the time-out of each try.
     pub retry: Option<(Retry, Duration)>,
-    pub faults: Option<Faults>,
+    pub fault_injection: Option<FaultInjection>,
     pub cors: Option<Arc<Cors>>,
     pub mirrors: Vec<(Destination, Share)>,
 }
 
 impl Settings {
-    pub fn new(rule: &HttpRule, field: &str, faults: &mut Vec<Fault>) -> Settings {
+    pub fn new(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> Settings {
         fn read<T, U>(
             written: &Option<T>,
             convert: fn(&T) -> Result<U, String>,
             field: String,
-            faults: &mut Vec<Fault>,
+            errors: &mut Vec<FieldError>,
         ) -> Option<U> {
-            convert(written.as_ref()?).map_err(|why| faults.push(fault(field, why))).ok()
+            convert(written.as_ref()?).map_err(|why| errors.push(field_error(field, why))).ok()
         }
-        let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), faults);
-        let authority = rule.rewrite.as_ref().and_then(|it| given(&it.authority));
+        let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), errors);
+        let authority = rule.rewrite.as_ref().and_then(|it| non_empty(&it.authority));
         edits.host = authority.map(str::to_owned).or(edits.host);
         Settings {
             edits,
-            path: read(&rule.rewrite, rewrite, format!("{field}.rewrite.uriRegexRewrite"), faults)
+            path: read(&rule.rewrite, rewrite, format!("{field}.rewrite.uriRegexRewrite"), errors)
                 .flatten(),
             timeout: rule.timeout.map(|it| it.0),
-            retry: read(&rule.retries, retry, format!("{field}.retries.retryOn"), faults),
-            faults: read(&rule.fault, injected, format!("{field}.fault"), faults),
-            cors: read(&rule.cors_policy, cors, format!("{field}.corsPolicy.allowOrigins"), faults),
+            retry: read(&rule.retries, retry, format!("{field}.retries.retryOn"), errors),
+            fault_injection: read(&rule.fault, injected, format!("{field}.fault"), errors),
+            cors: read(&rule.cors_policy, cors, format!("{field}.corsPolicy.allowOrigins"), errors),
             mirrors: mirrors(rule),
         }
     }
@@ -102,7 +105,11 @@ impl Settings {
             path: self.path.as_ref().or(root.path.as_ref()).cloned(),
             timeout: self.timeout.or(root.timeout),
             retry: self.retry.as_ref().or(root.retry.as_ref()).cloned(),
-            faults: self.faults.as_ref().or(root.faults.as_ref()).cloned(),
+            fault_injection: self
+                .fault_injection
+                .as_ref()
+                .or(root.fault_injection.as_ref())
+                .cloned(),
             cors: self.cors.as_ref().or(root.cors.as_ref()).cloned(),
             mirrors: if self.mirrors.is_empty() { &root.mirrors } else { &self.mirrors }.clone(),
         }
@@ -155,11 +162,11 @@ fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
             pattern.check_replacement(&regex.rewrite)?;
             Some(Rewrite::Regex(pattern, regex.rewrite.clone()))
         }
-        None => given(&spec.uri).map(|uri| Rewrite::Matched(uri.to_owned())),
+        None => non_empty(&spec.uri).map(|uri| Rewrite::Matched(uri.to_owned())),
     })
 }
 
-fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<Faults, String> {
+fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, String> {
     // Without a percentage Istio injects nothing.
     let share = |it: &Injection| it.percentage.map_or(Share::percent(it.percent), percent_share);
     let grpc = |name: &String| match GRPC_STATUSES.iter().position(|it| it == name) {
@@ -171,7 +178,7 @@ fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<Faults, String> {
         )),
     };
     let status = abort.as_ref().and_then(|it| it.grpc_status.as_ref()).map(grpc).transpose()?;
-    Ok(Faults {
+    Ok(FaultInjection {
         delay: delay.as_ref().and_then(|it| Some((it.fixed_delay.positive()?, share(it)))),
         abort: abort
             .as_ref()
@@ -180,9 +187,11 @@ fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<Faults, String> {
 }
 
 fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
-    let listed = spec.allow_origin.iter().map(|it| Ok(Text::Exact(it.clone())));
+    let listed = spec.allow_origin.iter().map(|it| Ok(TextMatch::Exact(it.clone())));
     // Envoy takes a matcher that matches a lone star for one that matches all.
-    let any = |origin| if origin == Text::Exact("*".to_owned()) { Text::Present } else { origin };
+    let any = |origin| {
+        if origin == TextMatch::Exact("*".to_owned()) { TextMatch::Present } else { origin }
+    };
     let origins = spec.allow_origins.iter().map(matches::text).chain(listed).map(|it| it.map(any));
     Ok(Arc::new(Cors {
         origins: origins.collect::<Result<_, _>>()?,

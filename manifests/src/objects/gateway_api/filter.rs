@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::reference::{Reference, Target};
+use super::reference::{BackendTarget, Reference};
 
 /// Exactly the member that `type` names is set.
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ pub struct Header {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MirrorFilter {
-    pub backend_ref: Target,
+    pub backend_ref: BackendTarget,
     pub percent: Option<u64>,
     pub fraction: Option<Fraction>,
 }
@@ -86,7 +86,7 @@ pub struct CorsFilter {
 #[serde(rename_all = "camelCase")]
 pub struct AuthFilter {
     pub protocol: String,
-    pub backend_ref: Target,
+    pub backend_ref: BackendTarget,
     pub grpc: Option<AuthSettings>,
     pub http: Option<AuthSettings>,
     #[serde(default)]

@@ -32,11 +32,11 @@ pub struct Gateway {
     #[serde(default)]
     pub infrastructure: Infrastructure,
     #[serde(default)]
-    pub default_scope: Scope,
+    pub default_scope: DefaultScope,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
-pub enum Scope {
+pub enum DefaultScope {
     All,
     #[default]
     None,

@@ -11,13 +11,13 @@ pub use self::filter::{
     RedirectFilter,
 };
 pub use self::gateway::{
-    Address, CONTROLLER_NAME, FromNamespaces, Gateway, GatewayClass, IP_ADDRESS, ListenerSpec,
-    ListenerTls, Scope, TlsMode,
+    Address, CONTROLLER_NAME, DefaultScope, FromNamespaces, Gateway, GatewayClass, IP_ADDRESS,
+    ListenerSpec, ListenerTls, TlsMode,
 };
 pub use self::policy::{BackendTlsPolicy, PolicyTarget, ReferenceGrant, ServerValidation};
-pub use self::reference::{GroupKind, ParentRef, Reference, Target, names_kind, parent_ref};
+pub use self::reference::{BackendTarget, GroupKind, ParentRef, Reference, is_kind, parent_ref};
 pub use self::route::{
-    BackendRef, GrpcRoute, HttpRoute, Lifetime, MatchType, Method, PathMatch, Persistence,
-    PersistenceType, RetryRule, RouteMatch, RouteSpec, Rule, Span, TcpRoute, Timeouts, TlsRoute,
-    ValueMatch,
+    BackendRef, GatewayDuration, GrpcRoute, HttpRoute, Lifetime, MatchType, Method, PathMatch,
+    PersistenceType, RetryRule, RouteMatch, RouteSpec, Rule, SessionPersistence, TcpRoute,
+    Timeouts, TlsRoute, ValueMatch,
 };

@@ -39,7 +39,7 @@ pub struct Reference {
 
 impl Reference {
     pub fn is(&self, kind: Kind) -> bool {
-        names_kind(&self.group, &self.kind, kind)
+        is_kind(&self.group, &self.kind, kind)
     }
 
     /// `own` is the namespace of the object that holds the reference.
@@ -54,7 +54,7 @@ impl Reference {
     }
 }
 
-pub fn names_kind(group: &str, name: &str, kind: Kind) -> bool {
+pub fn is_kind(group: &str, name: &str, kind: Kind) -> bool {
     name == kind.name()
         && if kind.group().is_empty() {
             group.is_empty() || group == "core"
@@ -64,7 +64,7 @@ pub fn names_kind(group: &str, name: &str, kind: Kind) -> bool {
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Target {
+pub struct BackendTarget {
     #[serde(flatten)]
     pub to: Reference,
     pub port: Option<u16>,
@@ -73,7 +73,7 @@ pub struct Target {
     pub speaks_grpc: bool,
 }
 
-impl Target {
+impl BackendTarget {
     pub fn lacks_port(&self) -> bool {
         self.port.is_none() && self.to.is(Kind::Service)
     }

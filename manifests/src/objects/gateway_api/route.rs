@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::filter::Filter;
-use super::gateway::Scope;
-use super::reference::{ParentRef, Target};
+use super::gateway::DefaultScope;
+use super::reference::{BackendTarget, ParentRef};
 use crate::objects::kind::Kind;
 use crate::objects::spec::Spec;
 
@@ -14,7 +14,7 @@ use crate::objects::spec::Spec;
 #[serde(rename_all = "camelCase", default)]
 pub struct RouteSpec {
     pub parent_refs: Vec<ParentRef>,
-    pub use_default_gateways: Scope,
+    pub use_default_gateways: DefaultScope,
     pub hostnames: Vec<String>,
     pub rules: Vec<Rule>,
 }
@@ -41,7 +41,7 @@ pub struct Rule {
     pub backend_refs: Vec<BackendRef>,
     pub timeouts: Timeouts,
     pub retry: Option<RetryRule>,
-    pub session_persistence: Option<Persistence>,
+    pub session_persistence: Option<SessionPersistence>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,7 +90,7 @@ pub enum Method {
 #[derive(Deserialize)]
 pub struct BackendRef {
     #[serde(flatten)]
-    pub target: Target,
+    pub target: BackendTarget,
     pub weight: u32,
     #[serde(default)]
     pub filters: Vec<Filter>,
@@ -99,8 +99,8 @@ pub struct BackendRef {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Timeouts {
-    pub request: Span,
-    pub backend_request: Span,
+    pub request: GatewayDuration,
+    pub backend_request: GatewayDuration,
 }
 
 #[derive(Default, Deserialize)]
@@ -108,14 +108,14 @@ pub struct Timeouts {
 pub struct RetryRule {
     pub codes: Vec<u32>,
     pub attempts: Option<u32>,
-    pub backoff: Span,
+    pub backoff: GatewayDuration,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Persistence {
+pub struct SessionPersistence {
     pub session_name: Option<String>,
-    pub absolute_timeout: Option<Span>,
+    pub absolute_timeout: Option<GatewayDuration>,
     pub r#type: PersistenceType,
     pub cookie_config: Option<CookieConfig>,
 }
@@ -141,13 +141,15 @@ pub enum Lifetime {
 /// Zero if it was not given.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Span(pub Duration);
+pub struct GatewayDuration(pub Duration);
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for GatewayDuration {
     type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Span, Self::Error> {
-        chancery_proto::parse_duration(&text).map(Span).ok_or("expected a duration such as 1m30s")
+    fn try_from(text: String) -> Result<GatewayDuration, Self::Error> {
+        chancery_proto::parse_duration(&text)
+            .map(GatewayDuration)
+            .ok_or("expected a duration such as 1m30s")
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::values::{Export, PortSelector, Span};
+use super::values::{ExportTo, IstioDuration, PortSelector};
 use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
@@ -14,7 +14,7 @@ pub struct DestinationRule {
     pub host: String,
     pub traffic_policy: Option<TrafficPolicy>,
     pub subsets: Vec<Subset>,
-    pub export_to: Export,
+    pub export_to: ExportTo,
     pub workload_selector: RuleSelector,
 }
 
@@ -60,7 +60,7 @@ pub struct LoadBalancer {
     pub simple: String,
     pub consistent_hash: Option<ConsistentHash>,
     pub warmup: Option<WarmupSettings>,
-    pub warmup_duration_secs: Span,
+    pub warmup_duration_secs: IstioDuration,
 }
 
 #[derive(Default, Deserialize)]
@@ -80,7 +80,7 @@ pub struct ConsistentHash {
 pub struct Cookie {
     pub name: String,
     pub path: String,
-    pub ttl: Option<Span>,
+    pub ttl: Option<IstioDuration>,
     /// An earlier release stored anything here.
     pub attributes: serde_json::Value,
 }
@@ -100,7 +100,7 @@ pub struct Maglev {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WarmupSettings {
-    pub duration: Span,
+    pub duration: IstioDuration,
     pub minimum_percent: Option<f64>,
     pub aggression: Option<f64>,
 }
@@ -116,18 +116,18 @@ pub struct ConnectionPool {
 #[serde(rename_all = "camelCase", default)]
 pub struct TcpPool {
     pub max_connections: u32,
-    pub connect_timeout: Span,
+    pub connect_timeout: IstioDuration,
     pub tcp_keepalive: Option<TcpKeepalive>,
-    pub max_connection_duration: Span,
-    pub idle_timeout: Option<Span>,
+    pub max_connection_duration: IstioDuration,
+    pub idle_timeout: Option<IstioDuration>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct TcpKeepalive {
     pub probes: u32,
-    pub time: Span,
-    pub interval: Span,
+    pub time: IstioDuration,
+    pub interval: IstioDuration,
 }
 
 #[derive(Default, Deserialize)]
@@ -137,7 +137,7 @@ pub struct HttpPool {
     pub http2_max_requests: u32,
     pub max_requests_per_connection: u32,
     pub max_retries: u32,
-    pub idle_timeout: Option<Span>,
+    pub idle_timeout: Option<IstioDuration>,
     pub h2_upgrade_policy: String,
     pub use_client_protocol: bool,
     pub max_concurrent_streams: u32,
@@ -150,8 +150,8 @@ pub struct OutlierDetection {
     pub consecutive_gateway_errors: u32,
     pub split_external_local_origin_errors: bool,
     pub consecutive_local_origin_failures: Option<u32>,
-    pub interval: Span,
-    pub base_ejection_time: Span,
+    pub interval: IstioDuration,
+    pub base_ejection_time: IstioDuration,
     pub max_ejection_percent: u32,
     pub min_health_percent: u32,
 }

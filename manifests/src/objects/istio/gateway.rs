@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use super::values::given;
+use super::values::non_empty;
 use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
@@ -115,19 +115,19 @@ impl ServerPort {
 
 impl ServerTlsSettings {
     pub fn credentials(&self) -> impl Iterator<Item = &str> {
-        self.credential_names.iter().chain([&self.credential_name]).filter_map(|it| given(it))
+        self.credential_names.iter().chain([&self.credential_name]).filter_map(|it| non_empty(it))
     }
 
     /// The paths of each certificate and its key.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
         let all = self.tls_certificates.iter().chain([&self.files]);
-        all.filter_map(|it| given(&it.server_certificate).zip(given(&it.private_key)))
+        all.filter_map(|it| non_empty(&it.server_certificate).zip(non_empty(&it.private_key)))
     }
 
     /// The path of the clients' authorities, unless a Secret has them.
     pub fn trust_file(&self) -> Option<&str> {
-        let by_secret = self.credentials().chain(given(&self.ca_cert_credential_name)).next();
-        given(&self.ca_certificates).filter(|_| by_secret.is_none())
+        let by_secret = self.credentials().chain(non_empty(&self.ca_cert_credential_name)).next();
+        non_empty(&self.ca_certificates).filter(|_| by_secret.is_none())
     }
 
     pub fn is_pinned(&self) -> bool {

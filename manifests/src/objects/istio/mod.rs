@@ -14,9 +14,9 @@ pub use self::gateway::{
     CIPHERS, Gateway, PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings,
 };
 pub use self::service_entry::{EntryPort, Resolution, ServiceEntry, WorkloadEntry};
-pub use self::values::{Export, Percent, given, subnet};
+pub use self::values::{ExportTo, Percent, non_empty, subnet};
 pub use self::virtual_service::{
     CorsPolicy, Delegate, Destination, DirectResponse, FaultSpec, HeaderOperations, Headers,
-    HttpMatch, HttpRule, Injection, RedirectSpec, Retries, RewriteSpec, Scope, StreamMatch,
-    StreamRule, StringMatch, VirtualService, Weighted, gateway_named, weight,
+    HttpMatch, HttpRule, Injection, MatchScope, RedirectSpec, Retries, RewriteSpec, StreamMatch,
+    StreamRule, StringMatch, VirtualService, WeightedDestination, parse_gateway_ref, weight,
 };

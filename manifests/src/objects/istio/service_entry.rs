@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::values::Export;
+use super::values::ExportTo;
 use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
@@ -16,7 +16,7 @@ pub struct ServiceEntry {
     pub addresses: Vec<String>,
     pub ports: Vec<EntryPort>,
     pub endpoints: Vec<WorkloadEntry>,
-    pub export_to: Export,
+    pub export_to: ExportTo,
     pub subject_alt_names: Vec<String>,
     /// As written. [`ServiceEntry::resolution`] gives the one that applies.
     pub resolution: Resolution,

@@ -7,16 +7,16 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 /// Istio does not tell an empty string from none.
-pub fn given(text: &str) -> Option<&str> {
+pub fn non_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
 /// A duration as Go writes it, such as `1m30s`. Envoy counts in milliseconds, so less than one becomes one.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(from = "String")]
-pub struct Span(pub Duration);
+pub struct IstioDuration(pub Duration);
 
-impl Span {
+impl IstioDuration {
     /// Envoy refuses more than about 290 years, and multiplies some durations by ten.
     const MAX_MILLIS: f64 = 20.0 * 365.0 * 86_400_000.0;
 
@@ -26,23 +26,24 @@ impl Span {
     }
 }
 
-impl From<String> for Span {
-    fn from(text: String) -> Span {
+impl From<String> for IstioDuration {
+    fn from(text: String) -> IstioDuration {
         let millis = chancery_proto::parse_duration(&text).unwrap_or_default().as_secs_f64() * 1e3;
-        let whole = if millis > 0.0 { millis.round().clamp(1.0, Span::MAX_MILLIS) } else { 0.0 };
-        Span(Duration::from_millis(whole as u64))
+        let whole =
+            if millis > 0.0 { millis.round().clamp(1.0, IstioDuration::MAX_MILLIS) } else { 0.0 };
+        IstioDuration(Duration::from_millis(whole as u64))
     }
 }
 
 /// An `exportTo` list.
 #[derive(Debug, Default, PartialEq, Eq, Deserialize)]
-pub struct Export(Vec<String>);
+pub struct ExportTo(Vec<String>);
 
-impl Export {
+impl ExportTo {
     /// From an annotation, in which commas part the entries.
-    pub fn listed(text: Option<&str>) -> Export {
-        let entries = text.unwrap_or_default().split(',').filter_map(|it| given(it.trim()));
-        Export(entries.map(str::to_owned).collect())
+    pub fn listed(text: Option<&str>) -> ExportTo {
+        let entries = text.unwrap_or_default().split(',').filter_map(|it| non_empty(it.trim()));
+        ExportTo(entries.map(str::to_owned).collect())
     }
 
     pub fn is_public(&self) -> bool {
@@ -90,13 +91,13 @@ mod tests {
 
     #[test]
     fn durations_are_those_of_go() {
-        let millis = |text: &str| Span::from(text.to_owned()).0.as_millis();
+        let millis = |text: &str| IstioDuration::from(text.to_owned()).0.as_millis();
         let cases = [("0", 0), ("0s", 0), ("1.5s", 1500), ("1h2m3s", 3_723_000), (".25m", 15_000)];
         for (text, expected) in cases.into_iter().chain([("100ms", 100), ("7ns", 1), ("2500µs", 3)])
         {
             assert_eq!(millis(text), expected, "{text}");
         }
-        assert_eq!(millis("99999999999999999999999h"), Span::MAX_MILLIS as u128);
+        assert_eq!(millis("99999999999999999999999h"), IstioDuration::MAX_MILLIS as u128);
     }
 
     #[test]

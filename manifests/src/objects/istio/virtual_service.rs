@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::values::{Export, Percent, PortSelector, Span};
+use super::values::{ExportTo, IstioDuration, Percent, PortSelector};
 use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
@@ -15,7 +15,7 @@ pub struct VirtualService {
     /// None for a delegate.
     pub hosts: Vec<String>,
     pub gateways: Vec<String>,
-    pub export_to: Export,
+    pub export_to: ExportTo,
     pub http: Vec<HttpRule>,
     pub tls: Vec<StreamRule>,
     pub tcp: Vec<StreamRule>,
@@ -25,12 +25,12 @@ pub struct VirtualService {
 #[serde(rename_all = "camelCase", default)]
 pub struct HttpRule {
     pub r#match: Vec<HttpMatch>,
-    pub route: Vec<Weighted>,
+    pub route: Vec<WeightedDestination>,
     pub redirect: Option<RedirectSpec>,
     pub direct_response: Option<DirectResponse>,
     pub delegate: Option<Delegate>,
     pub rewrite: Option<RewriteSpec>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<IstioDuration>,
     pub retries: Option<Retries>,
     pub fault: Option<FaultSpec>,
     pub mirror: Option<Destination>,
@@ -55,13 +55,13 @@ pub struct HttpMatch {
     pub without_headers: BTreeMap<String, StringMatch>,
     pub query_params: BTreeMap<String, StringMatch>,
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MatchScope,
 }
 
 /// The part of a match that is about the proxy and not the request.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Scope {
+pub struct MatchScope {
     /// Zero is any.
     pub port: u16,
     pub gateways: Vec<String>,
@@ -79,7 +79,7 @@ pub struct StringMatch {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Weighted {
+pub struct WeightedDestination {
     pub destination: Destination,
     pub weight: u32,
     pub headers: Headers,
@@ -145,11 +145,11 @@ pub struct RegexRewrite {
 #[serde(rename_all = "camelCase", default)]
 pub struct Retries {
     pub attempts: u32,
-    pub per_try_timeout: Span,
+    pub per_try_timeout: IstioDuration,
     pub retry_on: String,
     pub retry_remote_localities: bool,
     pub retry_ignore_previous_hosts: Option<bool>,
-    pub backoff: Span,
+    pub backoff: IstioDuration,
 }
 
 #[derive(Default, Deserialize)]
@@ -162,7 +162,7 @@ pub struct FaultSpec {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Injection {
-    pub fixed_delay: Span,
+    pub fixed_delay: IstioDuration,
     pub http_status: Option<u16>,
     pub grpc_status: Option<String>,
     pub percentage: Option<Percent>,
@@ -184,7 +184,7 @@ pub struct CorsPolicy {
     pub allow_methods: Vec<String>,
     pub allow_headers: Vec<String>,
     pub expose_headers: Vec<String>,
-    pub max_age: Option<Span>,
+    pub max_age: Option<IstioDuration>,
     pub allow_credentials: bool,
     pub unmatched_preflights: String,
 }
@@ -209,7 +209,7 @@ pub struct HeaderOperations {
 #[serde(default)]
 pub struct StreamRule {
     pub r#match: Vec<StreamMatch>,
-    pub route: Vec<Weighted>,
+    pub route: Vec<WeightedDestination>,
 }
 
 #[derive(Default, Deserialize)]
@@ -218,11 +218,11 @@ pub struct StreamMatch {
     pub sni_hosts: Vec<String>,
     pub destination_subnets: Vec<String>,
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MatchScope,
 }
 
 /// The namespace and name of the Gateway that an entry of `gateways` means. `None` is the mesh.
-pub fn gateway_named<'a>(text: &'a str, namespace: &'a str) -> Option<(&'a str, &'a str)> {
+pub fn parse_gateway_ref<'a>(text: &'a str, namespace: &'a str) -> Option<(&'a str, &'a str)> {
     let mut labels = text.split('.');
     match (text.split_once('/'), labels.next(), labels.next()) {
         _ if text == "mesh" => None,
@@ -235,7 +235,7 @@ pub fn gateway_named<'a>(text: &'a str, namespace: &'a str) -> Option<(&'a str, 
 }
 
 /// A lone destination takes everything, whatever its weight.
-pub fn weight(route: &[Weighted], of: &Weighted) -> u32 {
+pub fn weight(route: &[WeightedDestination], of: &WeightedDestination) -> u32 {
     if route.len() == 1 { of.weight.max(1) } else { of.weight }
 }
 

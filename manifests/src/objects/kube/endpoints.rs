@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::slice::{Endpoint, EndpointSlice, Port, Target};
+use super::slice::{Endpoint, EndpointSlice, Port, TargetRef};
 use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
@@ -36,7 +36,7 @@ pub struct WrittenSubset {
 #[serde(rename_all = "camelCase", default)]
 pub struct Address {
     pub ip: String,
-    pub target_ref: Target,
+    pub target_ref: TargetRef,
 }
 
 impl From<WrittenSubset> for Subset {

@@ -23,7 +23,7 @@ pub struct Endpoint {
     pub zone: String,
     pub addresses: Vec<String>,
     pub conditions: Conditions,
-    pub target_ref: Target,
+    pub target_ref: TargetRef,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,7 +35,7 @@ pub struct Conditions {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Target {
+pub struct TargetRef {
     pub kind: String,
     pub namespace: String,
     pub name: String,
@@ -83,7 +83,7 @@ impl Endpoint {
 
     /// The namespace and name of its Pod. `namespace` is the slice's.
     pub fn pod<'a>(&'a self, namespace: &'a str) -> Option<(&'a str, &'a str)> {
-        let Target { kind, namespace: given, name } = &self.target_ref;
+        let TargetRef { kind, namespace: given, name } = &self.target_ref;
         let namespace = if given.is_empty() { namespace } else { given };
         (matches!(kind.as_str(), "Pod" | "") && !name.is_empty()).then_some((namespace, name))
     }

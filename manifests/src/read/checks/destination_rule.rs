@@ -5,22 +5,26 @@ use std::collections::HashSet;
 use super::lists::check_labels;
 use crate::model::is_header_name;
 use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, ConsistentHash, DestinationRule};
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
-pub fn check_destination_rule(rule: &DestinationRule, faults: &mut Vec<Fault>) {
+pub fn check_destination_rule(rule: &DestinationRule, errors: &mut Vec<FieldError>) {
     let mut names = HashSet::new();
     for (at, subset) in rule.subsets.iter().enumerate() {
         if !names.insert(&subset.name) {
-            faults.push(fault(format!("spec.subsets[{at}].name"), "is that of an earlier subset"));
+            errors.push(field_error(
+                format!("spec.subsets[{at}].name"),
+                "is that of an earlier subset",
+            ));
         }
-        check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), faults);
+        check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), errors);
     }
     for (field, policy) in rule.policies() {
         let hash =
             policy.load_balancer.as_ref().and_then(|it| hash_error(it.consistent_hash.as_ref()?));
-        faults.extend(hash.map(|it| fault(format!("{field}.loadBalancer.consistentHash"), it)));
+        errors
+            .extend(hash.map(|it| field_error(format!("{field}.loadBalancer.consistentHash"), it)));
         let tls = policy.tls.as_ref().and_then(tls_error);
-        faults.extend(tls.map(|it| fault(format!("{field}.tls"), it)));
+        errors.extend(tls.map(|it| field_error(format!("{field}.tls"), it)));
     }
 }
 

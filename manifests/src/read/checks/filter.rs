@@ -1,28 +1,28 @@
 //! Checks of a route's filters.
 
-use super::lists::distinct;
+use super::lists::check_distinct;
 use crate::objects::gateway_api::{Filter, PathModifier};
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
 /// `has_one_prefix` says whether the rule's only match is a `PathPrefix`.
 pub fn check_filters(
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<FieldError>,
     field: &str,
     filters: &[Filter],
     has_one_prefix: bool,
 ) {
-    distinct(faults, field, "type", filters, |it| {
+    check_distinct(errors, field, "type", filters, |it| {
         Some(&*it.r#type)
             .filter(|it| !matches!(*it, "RequestMirror" | "ExtensionRef" | "ExternalAuth"))
     });
     if filters.iter().any(|it| it.request_redirect.is_some())
         && filters.iter().any(|it| it.url_rewrite.is_some())
     {
-        faults.push(fault(field, "RequestRedirect and URLRewrite exclude each other"));
+        errors.push(field_error(field, "RequestRedirect and URLRewrite exclude each other"));
     }
     for (index, filter) in filters.iter().enumerate() {
         check_filter(filter, has_one_prefix, &mut |member, message| {
-            faults.push(fault(format!("{field}[{index}].{member}"), message));
+            errors.push(field_error(format!("{field}[{index}].{member}"), message));
         });
     }
 }

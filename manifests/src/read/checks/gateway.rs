@@ -2,30 +2,37 @@
 
 use std::net::IpAddr;
 
-use super::lists::distinct;
+use super::lists::check_distinct;
 use crate::objects::gateway_api::{
     Address, BackendTlsPolicy, Gateway, IP_ADDRESS, ListenerSpec, ListenerTls, TlsMode,
 };
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
-pub fn check_gateway(gateway: &Gateway, faults: &mut Vec<Fault>) {
+pub fn check_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
     for (index, Address { r#type, value }) in gateway.addresses.iter().enumerate() {
         if r#type == IP_ADDRESS && !value.is_empty() && value.parse::<IpAddr>().is_err() {
-            faults.push(fault(format!("spec.addresses[{index}].value"), "is not an IP address"));
+            errors.push(field_error(
+                format!("spec.addresses[{index}].value"),
+                "is not an IP address",
+            ));
         }
     }
-    distinct(faults, "spec.addresses", "value", &gateway.addresses, |it| {
+    check_distinct(errors, "spec.addresses", "value", &gateway.addresses, |it| {
         (!it.value.is_empty()).then_some((&it.r#type, &it.value))
     });
-    distinct(faults, "spec.listeners", "name", &gateway.listeners, |it| Some(&it.name));
-    distinct(faults, "spec.listeners", "port, protocol and hostname", &gateway.listeners, |it| {
-        Some((it.port, &it.protocol, &it.hostname))
-    });
+    check_distinct(errors, "spec.listeners", "name", &gateway.listeners, |it| Some(&it.name));
+    check_distinct(
+        errors,
+        "spec.listeners",
+        "port, protocol and hostname",
+        &gateway.listeners,
+        |it| Some((it.port, &it.protocol, &it.hostname)),
+    );
     let per_port = &gateway.tls.frontend.per_port;
-    distinct(faults, "spec.tls.frontend.perPort", "port", per_port, |it| Some(it.port));
+    check_distinct(errors, "spec.tls.frontend.perPort", "port", per_port, |it| Some(it.port));
     for (index, listener) in gateway.listeners.iter().enumerate() {
         check_listener(listener, |field, message| {
-            faults.push(fault(format!("spec.listeners[{index}].{field}"), message));
+            errors.push(field_error(format!("spec.listeners[{index}].{field}"), message));
         });
     }
 }
@@ -49,21 +56,26 @@ fn check_listener(listener: &ListenerSpec, mut report: impl FnMut(&str, &str)) {
     }
 }
 
-pub fn check_tls_policy(policy: &BackendTlsPolicy, faults: &mut Vec<Fault>) {
-    distinct(faults, "spec.targetRefs", "target and sectionName", &policy.target_refs, |it| {
-        Some((&it.to.group, &it.to.kind, &it.to.name, &it.section_name))
-    });
+pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut Vec<FieldError>) {
+    check_distinct(
+        errors,
+        "spec.targetRefs",
+        "target and sectionName",
+        &policy.target_refs,
+        |it| Some((&it.to.group, &it.to.kind, &it.to.name, &it.section_name)),
+    );
     let validation = &policy.validation;
     if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {
         let message = "needs either caCertificateRefs or wellKnownCACertificates, and not both";
-        faults.push(fault("spec.validation", message));
+        errors.push(field_error("spec.validation", message));
     }
     for (index, name) in validation.subject_alt_names.iter().enumerate() {
         let (field, value) =
             if name.r#type == "URI" { ("uri", &name.uri) } else { ("hostname", &name.hostname) };
         if value.is_none() {
             let field = format!("spec.validation.subjectAltNames[{index}].{field}");
-            faults.push(fault(field, format!("is required when the type is {}", name.r#type)));
+            errors
+                .push(field_error(field, format!("is required when the type is {}", name.r#type)));
         }
     }
 }

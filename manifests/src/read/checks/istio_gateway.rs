@@ -7,21 +7,21 @@ use chancery_proto::reading::{hint, quote};
 
 use super::lists::check_labels;
 use crate::objects::istio::{
-    CIPHERS, Gateway, PortProtocol, ServerTlsMode, ServerTlsSettings, given,
+    CIPHERS, Gateway, PortProtocol, ServerTlsMode, ServerTlsSettings, non_empty,
 };
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
-pub fn check_istio_gateway(gateway: &Gateway, faults: &mut Vec<Fault>) {
-    check_labels(&gateway.selector, "spec.selector", faults);
+pub fn check_istio_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
+    check_labels(&gateway.selector, "spec.selector", errors);
     let mut names = HashSet::new();
     for (at, server) in gateway.servers.iter().enumerate() {
         let field = |name: &str| format!("spec.servers[{at}].{name}");
-        if given(&server.port.name).is_some_and(|name| !names.insert(name)) {
-            faults.push(fault(field("port.name"), "is that of an earlier server"));
+        if non_empty(&server.port.name).is_some_and(|name| !names.insert(name)) {
+            errors.push(field_error(field("port.name"), "is that of an earlier server"));
         }
         let is_address = |bind: &str| bind.starts_with("unix:") || bind.parse::<IpAddr>().is_ok();
-        if !given(&server.bind).is_none_or(is_address) {
-            faults.push(fault(field("bind"), "expected an IP address"));
+        if !non_empty(&server.bind).is_none_or(is_address) {
+            errors.push(field_error(field("bind"), "expected an IP address"));
         }
         let message = match (&server.tls, server.port.protocol()) {
             (Some(tls), protocol) => tls_error(tls, protocol),
@@ -30,7 +30,7 @@ pub fn check_istio_gateway(gateway: &Gateway, faults: &mut Vec<Fault>) {
             }
             (None, _) => None,
         };
-        faults.extend(message.map(|message| fault(field("tls"), message)));
+        errors.extend(message.map(|message| field_error(field("tls"), message)));
     }
 }
 

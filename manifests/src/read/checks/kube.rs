@@ -7,10 +7,10 @@ use chancery_proto::reading::quote;
 
 use crate::objects::kube::{EndpointSlice, Endpoints, Service, Subset, TargetPort};
 use crate::objects::names::is_name;
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
-pub fn check_service(service: &Service, faults: &mut Vec<Fault>) {
-    let mut report = |field: String, message: &str| faults.push(fault(field, message));
+pub fn check_service(service: &Service, errors: &mut Vec<FieldError>) {
+    let mut report = |field: String, message: &str| errors.push(field_error(field, message));
     if service.external_name().is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name)))
     {
         report("spec.externalName".to_owned(), "expected a DNS name in lower case");
@@ -45,7 +45,7 @@ pub fn check_service(service: &Service, faults: &mut Vec<Fault>) {
     }
 }
 
-pub fn check_endpoint_slice(slice: &EndpointSlice, faults: &mut Vec<Fault>) {
+pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut Vec<FieldError>) {
     let family = &slice.address_type;
     if family == "FQDN" {
         return;
@@ -53,7 +53,7 @@ pub fn check_endpoint_slice(slice: &EndpointSlice, faults: &mut Vec<Fault>) {
     for (at, endpoint) in slice.endpoints.iter().enumerate() {
         for (index, address) in endpoint.addresses.iter().enumerate() {
             if !address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6")) {
-                faults.push(Fault {
+                errors.push(FieldError {
                     field: format!("endpoints[{at}].addresses[{index}]"),
                     message: format!("{} is not an {family} address", quote(address)),
                 });
@@ -62,11 +62,11 @@ pub fn check_endpoint_slice(slice: &EndpointSlice, faults: &mut Vec<Fault>) {
     }
 }
 
-pub fn check_endpoints(endpoints: &Endpoints, faults: &mut Vec<Fault>) {
+pub fn check_endpoints(endpoints: &Endpoints, errors: &mut Vec<FieldError>) {
     for (at, Subset(slice)) in endpoints.subsets.iter().enumerate() {
         for (index, ip) in slice.endpoints.iter().flat_map(|it| &it.addresses).enumerate() {
             if ip.parse::<IpAddr>().is_err() {
-                faults.push(Fault {
+                errors.push(FieldError {
                     field: format!("subsets[{at}].addresses[{index}].ip"),
                     message: format!("{} is not an IP address", quote(ip)),
                 });

@@ -4,11 +4,11 @@ use chancery_proto::reading::quote;
 
 use crate::objects::istio::subnet;
 use crate::objects::names::{Labels, is_label};
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
 /// Faults each item of the list at `field` whose key an earlier item has. The schema keeps such lists short.
-pub fn distinct<'a, T, K: PartialEq>(
-    faults: &mut Vec<Fault>,
+pub fn check_distinct<'a, T, K: PartialEq>(
+    errors: &mut Vec<FieldError>,
     field: &str,
     what: &str,
     items: &'a [T],
@@ -17,7 +17,7 @@ pub fn distinct<'a, T, K: PartialEq>(
     let keys: Vec<_> = items.iter().map(key).collect();
     for (index, own) in keys.iter().enumerate().filter(|(_, key)| key.is_some()) {
         if let Some(first) = keys[..index].iter().position(|other| other == own) {
-            faults.push(fault(
+            errors.push(field_error(
                 format!("{field}[{index}]"),
                 format!("has the same {what} as item {first}"),
             ));
@@ -26,18 +26,18 @@ pub fn distinct<'a, T, K: PartialEq>(
 }
 
 /// These become parts of names, which must not be ambiguous.
-pub fn check_labels(labels: &Labels, field: &str, faults: &mut Vec<Fault>) {
+pub fn check_labels(labels: &Labels, field: &str, errors: &mut Vec<FieldError>) {
     for (key, value) in labels.iter().filter(|(key, value)| !is_label(key, value)) {
-        faults.push(fault(
+        errors.push(field_error(
             field,
             format!("{} with the value {} is not a label", quote(key), quote(value)),
         ));
     }
 }
 
-pub fn check_subnets(subnets: &[String], field: &str, faults: &mut Vec<Fault>) {
+pub fn check_subnets(subnets: &[String], field: &str, errors: &mut Vec<FieldError>) {
     for (at, _) in subnets.iter().enumerate().filter(|(_, text)| subnet(text).is_none()) {
-        faults.push(fault(
+        errors.push(field_error(
             format!("{field}[{at}]"),
             "expected an IP address, or a range like 10.0.0.0/8",
         ));

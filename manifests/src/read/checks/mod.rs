@@ -22,38 +22,38 @@ use self::route::check_route;
 use self::service_entry::{check_service_entry, check_workload_entry};
 use self::unenforced::{refuse_matches, refuse_policies, refuse_servers};
 use self::virtual_service::check_virtual_service;
-use crate::istio::Plan;
-use crate::objects::{Fault, Kind, parse, parse_kind};
+use crate::istio::HttpRules;
+use crate::objects::{FieldError, Kind, parse, parse_kind};
 
 /// `json` is a whole object that has passed its schema. The result is an error if it does not fit its kind's type.
-pub fn check(kind: Kind, json: &Value, faults: &mut Vec<Fault>) -> serde_json::Result<()> {
+pub fn check(kind: Kind, json: &Value, errors: &mut Vec<FieldError>) -> serde_json::Result<()> {
     match kind {
-        Kind::Gateway => check_gateway(&parse(json)?, faults),
+        Kind::Gateway => check_gateway(&parse(json)?, errors),
         Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute => {
-            check_route(&parse(json)?, kind, faults)
+            check_route(&parse(json)?, kind, errors)
         }
-        Kind::BackendTlsPolicy => check_tls_policy(&parse(json)?, faults),
+        Kind::BackendTlsPolicy => check_tls_policy(&parse(json)?, errors),
         Kind::IstioGateway => {
             let gateway = parse(json)?;
-            check_istio_gateway(&gateway, faults);
-            refuse_servers(&gateway, faults);
+            check_istio_gateway(&gateway, errors);
+            refuse_servers(&gateway, errors);
         }
         Kind::VirtualService => {
             let spec = parse(json)?;
-            let plan = Plan::new(&spec);
-            check_virtual_service(&spec, &plan, faults);
-            refuse_matches(&spec, &plan, faults);
+            let parsed = HttpRules::new(&spec);
+            check_virtual_service(&spec, &parsed, errors);
+            refuse_matches(&spec, &parsed, errors);
         }
         Kind::DestinationRule => {
             let rule = parse(json)?;
-            check_destination_rule(&rule, faults);
-            refuse_policies(&rule, faults);
+            check_destination_rule(&rule, errors);
+            refuse_policies(&rule, errors);
         }
-        Kind::ServiceEntry => check_service_entry(&parse(json)?, faults),
-        Kind::WorkloadEntry => check_workload_entry(&parse(json)?, faults),
-        Kind::Service => check_service(&parse(json)?, faults),
-        Kind::EndpointSlice => check_endpoint_slice(&parse(json)?, faults),
-        Kind::Endpoints => check_endpoints(&parse(json)?, faults),
+        Kind::ServiceEntry => check_service_entry(&parse(json)?, errors),
+        Kind::WorkloadEntry => check_workload_entry(&parse(json)?, errors),
+        Kind::Service => check_service(&parse(json)?, errors),
+        Kind::EndpointSlice => check_endpoint_slice(&parse(json)?, errors),
+        Kind::Endpoints => check_endpoints(&parse(json)?, errors),
         Kind::GatewayClass
         | Kind::ReferenceGrant
         | Kind::Namespace

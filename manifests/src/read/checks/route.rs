@@ -1,64 +1,74 @@
 //! Checks of the four kinds of Gateway API route.
 
 use super::filter::check_filters;
-use super::lists::distinct;
+use super::lists::check_distinct;
 use crate::gateway::translate_match;
 use crate::objects::gateway_api::{
-    Lifetime, MatchType, Method, PathMatch, Persistence, PersistenceType, RouteMatch, RouteSpec,
-    Rule, Span, Timeouts,
+    GatewayDuration, Lifetime, MatchType, Method, PathMatch, PersistenceType, RouteMatch,
+    RouteSpec, Rule, SessionPersistence, Timeouts,
 };
-use crate::objects::{Fault, Kind, fault};
+use crate::objects::{FieldError, Kind, field_error};
 
 const MAX_MATCHES: usize = 128;
 
-pub fn check_route(route: &RouteSpec, kind: Kind, faults: &mut Vec<Fault>) {
-    distinct(faults, "spec.parentRefs", "parent, sectionName and port", &route.parent_refs, Some);
-    distinct(faults, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
+pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut Vec<FieldError>) {
+    check_distinct(
+        errors,
+        "spec.parentRefs",
+        "parent, sectionName and port",
+        &route.parent_refs,
+        Some,
+    );
+    check_distinct(errors, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
     let matches: usize = route.rules.iter().map(|it| it.matches.len()).sum();
     if matches > MAX_MATCHES {
-        faults.push(fault(
+        errors.push(field_error(
             "spec.rules",
             format!("has {matches} matches in all; the most is {MAX_MATCHES}"),
         ));
     }
     for (index, rule) in route.rules.iter().enumerate() {
         let field = format!("spec.rules[{index}]");
-        check_rule(rule, faults, &field);
-        check_restricting_matches(rule, kind, faults, &field);
+        check_rule(rule, errors, &field);
+        check_restricting_matches(rule, kind, errors, &field);
     }
 }
 
-fn check_rule(rule: &Rule, faults: &mut Vec<Fault>, field: &str) {
+fn check_rule(rule: &Rule, errors: &mut Vec<FieldError>, field: &str) {
     for (index, RouteMatch { path, method, .. }) in rule.matches.iter().enumerate() {
         if let Some(message) = path.as_ref().and_then(path_error) {
-            faults.push(fault(format!("{field}.matches[{index}].path.value"), message));
+            errors.push(field_error(format!("{field}.matches[{index}].path.value"), message));
         }
         if let Some(message) = method.as_ref().and_then(method_error) {
-            faults.push(fault(format!("{field}.matches[{index}].method"), message));
+            errors.push(field_error(format!("{field}.matches[{index}].method"), message));
         }
     }
     let has_one_prefix = match &rule.matches[..] {
         [only] => only.path.as_ref().is_some_and(|it| it.r#type == MatchType::PathPrefix),
         _ => false,
     };
-    check_filters(faults, &format!("{field}.filters"), &rule.filters, has_one_prefix);
+    check_filters(errors, &format!("{field}.filters"), &rule.filters, has_one_prefix);
     if !rule.backend_refs.is_empty() && rule.filters.iter().any(|it| it.request_redirect.is_some())
     {
-        faults.push(fault(format!("{field}.backendRefs"), "a rule that redirects has no backends"));
+        errors.push(field_error(
+            format!("{field}.backendRefs"),
+            "a rule that redirects has no backends",
+        ));
     }
     for (index, backend) in rule.backend_refs.iter().enumerate() {
         let field = format!("{field}.backendRefs[{index}]");
         if backend.target.lacks_port() {
-            faults.push(fault(format!("{field}.port"), "is required for a Service"));
+            errors.push(field_error(format!("{field}.port"), "is required for a Service"));
         }
-        check_filters(faults, &format!("{field}.filters"), &backend.filters, has_one_prefix);
+        check_filters(errors, &format!("{field}.filters"), &backend.filters, has_one_prefix);
     }
     if let Some((member, message)) = rule.session_persistence.as_ref().and_then(session_error) {
-        faults.push(fault(format!("{field}.sessionPersistence.{member}"), message));
+        errors.push(field_error(format!("{field}.sessionPersistence.{member}"), message));
     }
-    let Timeouts { request: Span(request), backend_request: Span(each) } = rule.timeouts;
+    let Timeouts { request: GatewayDuration(request), backend_request: GatewayDuration(each) } =
+        rule.timeouts;
     if !request.is_zero() && each > request {
-        faults.push(fault(
+        errors.push(field_error(
             format!("{field}.timeouts.backendRequest"),
             "is longer than timeouts.request",
         ));
@@ -66,7 +76,7 @@ fn check_rule(rule: &Rule, faults: &mut Vec<Fault>, field: &str) {
 }
 
 /// An unusable match drops its rule. If the rule keeps requests out, they would then reach a wider one unchecked.
-fn check_restricting_matches(rule: &Rule, kind: Kind, faults: &mut Vec<Fault>, field: &str) {
+fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut Vec<FieldError>, field: &str) {
     if !rule.has_external_auth() && rule.all_filters().all(|it| it.extension_ref.is_none()) {
         return;
     }
@@ -74,12 +84,12 @@ fn check_restricting_matches(rule: &Rule, kind: Kind, faults: &mut Vec<Fault>, f
         if let Err(why) = translate_match(written, kind == Kind::GrpcRoute) {
             let message =
                 format!("{why}; the requests that it means would pass the rule's filters by");
-            faults.push(fault(format!("{field}.matches[{index}]"), message));
+            errors.push(field_error(format!("{field}.matches[{index}]"), message));
         }
     }
 }
 
-fn session_error(session: &Persistence) -> Option<(&'static str, &'static str)> {
+fn session_error(session: &SessionPersistence) -> Option<(&'static str, &'static str)> {
     let lifetime = &session.cookie_config.as_ref()?.lifetime_type;
     if session.r#type != PersistenceType::Cookie {
         Some(("cookieConfig", "is only for the type Cookie"))

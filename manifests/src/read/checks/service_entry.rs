@@ -6,24 +6,24 @@ use std::net::IpAddr;
 use super::lists::check_subnets;
 use crate::objects::istio::{Resolution, ServiceEntry, WorkloadEntry};
 use crate::objects::names::is_name;
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
-pub fn check_service_entry(entry: &ServiceEntry, faults: &mut Vec<Fault>) {
+pub fn check_service_entry(entry: &ServiceEntry, errors: &mut Vec<FieldError>) {
     let by_dns = matches!(entry.resolution(), Resolution::Dns | Resolution::DnsRoundRobin);
     for (at, host) in entry.hosts.iter().enumerate() {
         if host == "*" {
-            faults.push(fault(format!("spec.hosts[{at}]"), "cannot be `*` alone"));
+            errors.push(field_error(format!("spec.hosts[{at}]"), "cannot be `*` alone"));
         } else if host.starts_with('*') && by_dns && entry.endpoints.is_empty() {
             let message =
                 "is a wildcard, which DNS cannot resolve; give endpoints, or `resolution: NONE`";
-            faults.push(fault(format!("spec.hosts[{at}]"), message));
+            errors.push(field_error(format!("spec.hosts[{at}]"), message));
         }
     }
-    check_subnets(&entry.addresses, "spec.addresses", faults);
+    check_subnets(&entry.addresses, "spec.addresses", errors);
     let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
     for (at, port) in entry.ports.iter().enumerate() {
         if !numbers.insert(port.number) || !(port.name.is_empty() || names.insert(&port.name)) {
-            faults.push(fault(
+            errors.push(field_error(
                 format!("spec.ports[{at}]"),
                 "has the number or name of an earlier port",
             ));
@@ -33,17 +33,22 @@ pub fn check_service_entry(entry: &ServiceEntry, faults: &mut Vec<Fault>) {
         return;
     }
     if entry.selector().is_some() {
-        faults.push(fault("spec.endpoints", "endpoints and workloadSelector exclude each other"));
+        errors.push(field_error(
+            "spec.endpoints",
+            "endpoints and workloadSelector exclude each other",
+        ));
     } else if entry.resolution == Resolution::None {
-        faults
-            .push(fault("spec.endpoints", "would not be used; set `resolution` to STATIC or DNS"));
+        errors.push(field_error(
+            "spec.endpoints",
+            "would not be used; set `resolution` to STATIC or DNS",
+        ));
     }
     for (at, endpoint) in entry.endpoints.iter().enumerate() {
         if let Some(message) = address_error(endpoint, entry.resolution != Resolution::Static) {
-            faults.push(fault(format!("spec.endpoints[{at}].address"), message));
+            errors.push(field_error(format!("spec.endpoints[{at}].address"), message));
         }
         for name in endpoint.ports.keys().filter(|name| !names.contains(name)) {
-            faults.push(fault(
+            errors.push(field_error(
                 format!("spec.endpoints[{at}].ports.{name}"),
                 "names none of spec.ports",
             ));
@@ -51,8 +56,9 @@ pub fn check_service_entry(entry: &ServiceEntry, faults: &mut Vec<Fault>) {
     }
 }
 
-pub fn check_workload_entry(workload: &WorkloadEntry, faults: &mut Vec<Fault>) {
-    faults.extend(address_error(workload, true).map(|message| fault("spec.address", message)));
+pub fn check_workload_entry(workload: &WorkloadEntry, errors: &mut Vec<FieldError>) {
+    errors
+        .extend(address_error(workload, true).map(|message| field_error("spec.address", message)));
 }
 
 fn address_error(workload: &WorkloadEntry, may_be_name: bool) -> Option<&'static str> {

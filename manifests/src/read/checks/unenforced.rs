@@ -2,27 +2,27 @@
 //!
 //! They keep a file from being applied. The translators close what a stored object says with one of them.
 
-use crate::istio::Plan;
+use crate::istio::HttpRules;
 use crate::objects::istio::{
-    ClientTlsMode, DestinationRule, Gateway, Scope, ServerTlsMode, VirtualService,
+    ClientTlsMode, DestinationRule, Gateway, MatchScope, ServerTlsMode, VirtualService,
 };
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
 const ISTIO_MUTUAL: &str = "ISTIO_MUTUAL is not supported, because Chancery issues no certificates; use MUTUAL or \
     SIMPLE with your own";
 
-pub fn refuse_matches(spec: &VirtualService, plan: &Plan, faults: &mut Vec<Fault>) {
+pub fn refuse_matches(spec: &VirtualService, parsed: &HttpRules, errors: &mut Vec<FieldError>) {
     let mut refuse = |field: &str, what: &str, fix: &str| {
         let message = format!(
             "{what} is not supported, and without this match its traffic would go to a later rule; {fix}"
         );
-        faults.push(fault(format!("spec.{field}"), message));
+        errors.push(field_error(format!("spec.{field}"), message));
     };
-    for (field, what) in &plan.undecidable {
+    for (field, what) in &parsed.undecidable {
         refuse(field, what, "remove it, or match on something else");
     }
     let names_gateway = |names: &[String]| names.iter().any(|it| it != "mesh");
-    let is_for_gateway = |scope: &Scope| {
+    let is_for_gateway = |scope: &MatchScope| {
         names_gateway(&spec.gateways)
             && (scope.gateways.is_empty() || names_gateway(&scope.gateways))
     };
@@ -36,29 +36,29 @@ pub fn refuse_matches(spec: &VirtualService, plan: &Plan, faults: &mut Vec<Fault
     }
 }
 
-pub fn refuse_policies(rule: &DestinationRule, faults: &mut Vec<Fault>) {
+pub fn refuse_policies(rule: &DestinationRule, errors: &mut Vec<FieldError>) {
     if rule.selects_clients() && rule.begins_tls() {
         let message = "is not supported, and without this rule the proxies would send plain text; remove it, and \
             narrow the rule with exportTo";
-        faults.push(fault("spec.workloadSelector", message));
+        errors.push(field_error("spec.workloadSelector", message));
     }
     for (field, policy) in rule.policies() {
         if let Some(name) = policy.preamble() {
             let message =
                 "is not supported, and a host that expects it would misread what it is sent";
-            faults.push(fault(format!("{field}.{name}"), message));
+            errors.push(field_error(format!("{field}.{name}"), message));
         }
         let Some(tls) = &policy.tls else { continue };
         if tls.mode == ClientTlsMode::IstioMutual {
-            faults.push(fault(format!("{field}.tls.mode"), ISTIO_MUTUAL));
+            errors.push(field_error(format!("{field}.tls.mode"), ISTIO_MUTUAL));
         } else if tls.mode != ClientTlsMode::Disable && !tls.ca_crl.is_empty() {
             let message = "is not supported, so a revoked certificate could not be told";
-            faults.push(fault(format!("{field}.tls.caCrl"), message));
+            errors.push(field_error(format!("{field}.tls.caCrl"), message));
         }
     }
 }
 
-pub fn refuse_servers(gateway: &Gateway, faults: &mut Vec<Fault>) {
+pub fn refuse_servers(gateway: &Gateway, errors: &mut Vec<FieldError>) {
     for (at, server) in gateway.servers.iter().enumerate() {
         let message = match server.tls.as_ref().map(|it| it.mode) {
             Some(ServerTlsMode::IstioMutual) => ISTIO_MUTUAL,
@@ -67,6 +67,6 @@ pub fn refuse_servers(gateway: &Gateway, faults: &mut Vec<Fault>) {
             }
             _ => continue,
         };
-        faults.push(fault(format!("spec.servers[{at}].tls.mode"), message));
+        errors.push(field_error(format!("spec.servers[{at}].tls.mode"), message));
     }
 }

@@ -1,37 +1,41 @@
 //! Checks of a VirtualService.
 
 use super::lists::check_subnets;
-use crate::istio::{Plan, check_weights};
+use crate::istio::{HttpRules, check_weights};
 use crate::objects::hostnames::covers;
 use crate::objects::istio::{StreamRule, VirtualService};
-use crate::objects::{Fault, fault};
+use crate::objects::{FieldError, field_error};
 
-pub fn check_virtual_service(spec: &VirtualService, plan: &Plan, faults: &mut Vec<Fault>) {
-    faults.extend(plan.faults.iter().map(|it| fault(&it.field, &it.message)));
+pub fn check_virtual_service(
+    spec: &VirtualService,
+    parsed: &HttpRules,
+    errors: &mut Vec<FieldError>,
+) {
+    errors.extend(parsed.errors.iter().map(|it| field_error(&it.field, &it.message)));
     let has_streams = spec.stream_rules().next().is_some();
     if spec.http.is_empty() && !has_streams {
-        faults.push(fault("spec", "needs at least one rule under http, tls or tcp"));
+        errors.push(field_error("spec", "needs at least one rule under http, tls or tcp"));
     }
     let delegates = spec.http.iter().any(|it| it.delegate.is_some());
     if spec.is_delegate() && (!spec.gateways.is_empty() || has_streams || delegates) {
         let message =
             "is required; only a delegate has none, and it has no gateways, tls, tcp or delegate";
-        faults.push(fault("spec.hosts", message));
+        errors.push(field_error("spec.hosts", message));
     }
     if spec.is_for_mesh() && spec.hosts.iter().any(|it| it == "*") {
-        faults.push(fault(
+        errors.push(field_error(
             "spec.hosts",
             "cannot have `*` in the mesh; name a Gateway under `gateways`",
         ));
     }
     for (rule, StreamRule { r#match, route }) in spec.stream_rules() {
-        check_weights(route, &format!("spec.{rule}"), faults);
+        check_weights(route, &format!("spec.{rule}"), errors);
         for (at, matcher) in r#match.iter().enumerate() {
             let field = format!("spec.{rule}.match[{at}]");
             check_subnets(
                 &matcher.destination_subnets,
                 &format!("{field}.destinationSubnets"),
-                faults,
+                errors,
             );
             let is_own = |name: &String| {
                 spec.hosts
@@ -39,7 +43,10 @@ pub fn check_virtual_service(spec: &VirtualService, plan: &Plan, faults: &mut Ve
                     .any(|it| covers(&it.to_ascii_lowercase(), &name.to_ascii_lowercase()))
             };
             if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
-                faults.push(fault(format!("{field}.sniHosts[{at}]"), "is not among spec.hosts"));
+                errors.push(field_error(
+                    format!("{field}.sniHosts[{at}]"),
+                    "is not among spec.hosts",
+                ));
             }
         }
     }
