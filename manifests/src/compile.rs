@@ -162,8 +162,10 @@ fn finish(
     }
     let idle_check = IdleCheck { objects, statuses: &of_object };
     let kinds = Kind::ALL.into_iter().filter(|kind| kind.has_status());
-    let all: Vec<_> =
-        kinds.flat_map(|kind| objects.of_kind(kind)).map(|it| (it, idle_check.why(it))).collect();
+    let all: Vec<_> = kinds
+        .flat_map(|kind| objects.of_kind(kind))
+        .map(|object| (object, idle_check.why(object)))
+        .collect();
     let mut statuses = Vec::with_capacity(all.len());
     for (object, idle) in all {
         let Some(mut status) = of_object.remove(&object.id) else {

@@ -15,10 +15,12 @@ impl IdleCheck<'_> {
     /// `object` is of a kind that has a status.
     pub fn why(&self, object: &Object) -> Option<String> {
         let Some(status) = self.statuses.get(&object.id) else { return self.unclaimed(object) };
-        let of_parents = status.parents.iter().map(|it| {
-            blocking_message(&it.conditions).or_else(|| self.idle_parent(object, &it.parent_ref))
+        let of_parents = status.parents.iter().map(|parent| {
+            blocking_message(&parent.conditions)
+                .or_else(|| self.idle_parent(object, &parent.parent_ref))
         });
-        let of_ancestors = status.ancestors.iter().map(|it| blocking_message(&it.conditions));
+        let of_ancestors =
+            status.ancestors.iter().map(|ancestor| blocking_message(&ancestor.conditions));
         blocking_message(&status.conditions)
             .or_else(|| first_if_all(of_parents.chain(of_ancestors)))
     }
@@ -35,7 +37,7 @@ impl IdleCheck<'_> {
         }
         match &object.route_spec()?.parent_refs[..] {
             [] => Some("it has no parentRefs, and no Gateway takes it by default".to_owned()),
-            parents => first_if_all(parents.iter().map(|it| self.idle_parent(object, it))),
+            parents => first_if_all(parents.iter().map(|parent| self.idle_parent(object, parent))),
         }
     }
 
@@ -48,8 +50,12 @@ impl IdleCheck<'_> {
         let id = ObjectId { kind: Kind::Gateway, namespace, name: parent.name.clone() };
         self.through(&id).or_else(|| {
             let section = parent.section_name.as_deref()?;
-            let listener =
-                self.statuses.get(&id)?.listeners.iter().find(|it| it.name == section)?;
+            let listener = self
+                .statuses
+                .get(&id)?
+                .listeners
+                .iter()
+                .find(|listener| listener.name == section)?;
             let why = blocking_message(&listener.conditions)?;
             Some(format!("the listener {section} of {id} serves nothing: {why}"))
         })
@@ -61,9 +67,10 @@ impl IdleCheck<'_> {
 }
 
 fn blocking_message(conditions: &[Condition]) -> Option<String> {
-    let stops = |it: &&Condition| {
-        it.is_fault()
-            && ([ACCEPTED, PROGRAMMED].contains(&&*it.r#type) || it.reason == HIDDEN_BY_LISTENER)
+    let stops = |condition: &&Condition| {
+        condition.is_fault()
+            && ([ACCEPTED, PROGRAMMED].contains(&&*condition.r#type)
+                || condition.reason == HIDDEN_BY_LISTENER)
     };
     conditions.iter().find(stops).map(|it| it.message.to_string())
 }

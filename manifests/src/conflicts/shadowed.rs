@@ -26,7 +26,9 @@ pub fn find_shadowed(proxy: &Proxy) -> Vec<Shadowed> {
 /// A route is named once, however many hosts and proxies it is hidden on.
 pub fn note_shadowed<'a>(all: impl Iterator<Item = &'a Shadowed>, statuses: &mut Statuses) {
     let mut said = HashMap::default();
-    for Shadowed { route, by, host } in all.filter(|it| said.insert(&it.route, ()).is_none()) {
+    for Shadowed { route, by, host } in
+        all.filter(|shadowed| said.insert(&shadowed.route, ()).is_none())
+    {
         let message = format!(
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
         );
@@ -48,14 +50,15 @@ fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
             matcher
                 .headers
                 .iter()
-                .filter(|it| !it.invert && matches!(it.value, TextMatch::Exact(_)))
+                .filter(|header| !header.invert && matches!(header.value, TextMatch::Exact(_)))
         };
         let keys = lengths.range(..=stem.len()).flat_map(|length| {
             exact().map(Some).chain([None]).map(move |header| (&stem[..*length], header))
         });
         let candidates = keys.filter_map(|key| earlier.get(&key)).flatten().take(MAX_COMPARED);
-        let hiding =
-            candidates.filter(|it| routes[**it].0 != *origin && covers(routes[**it].1, matcher));
+        let hiding = candidates.filter(|earlier| {
+            routes[**earlier].0 != *origin && covers(routes[**earlier].1, matcher)
+        });
         if let Some(by) = hiding.min() {
             let host = host.domains.first().cloned().unwrap_or_default();
             found.push(Shadowed { route: (*origin).clone(), by: routes[*by].0.clone(), host });
@@ -70,7 +73,7 @@ fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
 /// Whether `wide` takes every request that `narrow` takes.
 fn covers(wide: &Match, narrow: &Match) -> bool {
     let implied = |wide: &[KeyMatch], narrow: &[KeyMatch]| {
-        wide.iter().all(|it| narrow.iter().any(|by| implies(by, it)))
+        wide.iter().all(|required| narrow.iter().any(|by| implies(by, required)))
     };
     (!wide.grpc || narrow.grpc)
         && implied(&wide.headers, &narrow.headers)
@@ -79,7 +82,8 @@ fn covers(wide: &Match, narrow: &Match) -> bool {
 }
 
 fn covers_path(wide: &Match, narrow: &Match) -> bool {
-    let ignores_case = |it: &Match| it.ignore_case && !matches!(it.path, Path::Regex(_));
+    let ignores_case =
+        |matcher: &Match| matcher.ignore_case && !matches!(matcher.path, Path::Regex(_));
     let ((outer, is_all), (inner, _)) = (wide.path.stem(), narrow.path.stem());
     if outer.is_empty() && is_all {
         return true;
@@ -96,7 +100,7 @@ fn covers_path(wide: &Match, narrow: &Match) -> bool {
             (Path::Segments(_), Path::Exact(_) | Path::Segments(_)) if rest.is_empty() => true,
             (Path::Segments(_), _) => rest.starts_with('/'),
             (Path::Regex(pattern), Path::Exact(path)) => {
-                pattern.compile(true).is_some_and(|it| it.is_match(path))
+                pattern.compile(true).is_some_and(|regex| regex.is_match(path))
             }
             (wide, narrow) => wide == narrow,
         }
@@ -112,7 +116,7 @@ fn implies(given: &KeyMatch, test: &KeyMatch) -> bool {
             value.starts_with(prefix)
         }
         (TextMatch::Exact(value), TextMatch::Regex(pattern)) => {
-            pattern.compile(true).is_some_and(|it| it.is_match(value))
+            pattern.compile(true).is_some_and(|regex| regex.is_match(value))
         }
         (given, test) => given == test,
     }
@@ -139,7 +143,9 @@ mod tests {
         let host = VirtualHost { name: String::new(), domains: Vec::new(), routes, inherited: 0 };
         shadowed_in(&host)
             .iter()
-            .map(|it| (it.route.field.parse().unwrap(), it.by.field.parse().unwrap()))
+            .map(|shadowed| {
+                (shadowed.route.field.parse().unwrap(), shadowed.by.field.parse().unwrap())
+            })
             .collect()
     }
 
@@ -150,7 +156,7 @@ mod tests {
     #[test]
     fn the_usual_slips_are_found() {
         let (prefix, exact) =
-            (|it: &str| Path::Prefix(it.to_owned()), |it: &str| Path::Exact(it.to_owned()));
+            (|path: &str| Path::Prefix(path.to_owned()), |path: &str| Path::Exact(path.to_owned()));
         for (first, second, is_hidden) in [
             (prefix("/api"), prefix("/api/v1"), true),
             (prefix("/api"), regex("/api/v[0-9]+"), true),
@@ -200,7 +206,7 @@ mod tests {
             for (route, by) in hidden_among(&matchers) {
                 checked += 1;
                 for (path, value) in PATHS.iter().flat_map(|path| {
-                    VALUES.map(Some).into_iter().chain([None]).map(move |it| (path, it))
+                    VALUES.map(Some).into_iter().chain([None]).map(move |value| (path, value))
                 }) {
                     let headers: Vec<_> = value.map(|value| ("h", value)).into_iter().collect();
                     let (wide, narrow) = (&matchers[by], &matchers[route]);

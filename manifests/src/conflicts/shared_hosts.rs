@@ -40,8 +40,8 @@ pub fn note_shared_hosts(
     let mut pairs = BTreeMap::new();
     for (narrow, wide) in [(&istio, &gateway_api), (&gateway_api, &istio)] {
         for (host, ours) in &narrow.0 {
-            let Some(other) =
-                all_covering_patterns(host).find_map(|it| wide.0.get(it.as_str())?.first())
+            let Some(other) = all_covering_patterns(host)
+                .find_map(|pattern| wide.0.get(pattern.as_str())?.first())
             else {
                 continue;
             };
@@ -55,7 +55,8 @@ pub fn note_shared_hosts(
         said.entry(id).or_default().push(&note.message);
     }
     let names = |id, other: &ObjectId| {
-        said.get(id).is_some_and(|all| all.iter().any(|it| it.contains(&other.to_string())))
+        said.get(id)
+            .is_some_and(|all| all.iter().any(|message| message.contains(&other.to_string())))
     };
     let both_lost = |a, b| said.contains_key(a) && said.contains_key(b);
     pairs.retain(|(a, b), _| !names(*a, b) && !names(*b, a) && !both_lost(*a, *b));
@@ -80,8 +81,9 @@ fn claims<'a>(
             .iter()
             .for_each(|host| istio.add(qualify(host, &object.id.namespace), &object.id));
     }
-    let http = objects.all::<HttpRoute>().map(|(object, it)| (&object.id, &it.0));
-    for (id, spec) in http.chain(objects.all::<GrpcRoute>().map(|(object, it)| (&object.id, &it.0)))
+    let http = objects.all::<HttpRoute>().map(|(object, route)| (&object.id, &route.0));
+    for (id, spec) in
+        http.chain(objects.all::<GrpcRoute>().map(|(object, route)| (&object.id, &route.0)))
     {
         for parent in &spec.parent_refs {
             match &*parent.kind == Kind::Service.name() {

@@ -123,7 +123,9 @@ fn redirect_origin(redirect: &Redirect, request: &NormalizedRequest) -> String {
 
 fn policies(route: &Route, forward: &Forward) -> Vec<String> {
     let mut all = Vec::new();
-    all.extend(route.ext_authz.as_ref().map(|it| format!("only if {} allows it", it.cluster.name)));
+    all.extend(
+        route.ext_authz.as_ref().map(|check| format!("only if {} allows it", check.cluster.name)),
+    );
     all.extend(forward.session.as_deref().map(|session| match session {
         Session::Cookie { name, .. } => format!("the cookie {name} keeps a client with one host"),
         Session::Header { name } => format!("the header {name} keeps a client with one host"),
@@ -136,9 +138,9 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
         all.push(format!("up to {} retries on {}{codes}", retry.retries, retry.on));
     }
     let mirrors = forward.mirrors.iter();
-    all.extend(
-        mirrors.map(|it| format!("{}% mirrored to {}", it.share.as_percent(), it.cluster.name)),
-    );
+    all.extend(mirrors.map(|mirror| {
+        format!("{}% mirrored to {}", mirror.share.as_percent(), mirror.cluster.name)
+    }));
     for (edits, side) in
         [(&route.request_headers, "request"), (&route.response_headers, "response")]
     {

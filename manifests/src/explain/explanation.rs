@@ -90,11 +90,11 @@ impl Explanation {
     /// Labelled lines for a terminal. The texts are users', and are not escaped.
     pub fn lines(&self) -> Vec<(&'static str, String)> {
         let mut lines = Vec::new();
-        lines.extend(self.listener.clone().map(|it| ("Listener", it)));
-        lines.extend(self.virtual_host.clone().map(|it| ("Virtual host", it)));
-        lines.extend(self.route.as_ref().map(|it| ("Route", it.to_string())));
+        lines.extend(self.listener.clone().map(|address| ("Listener", address)));
+        lines.extend(self.virtual_host.clone().map(|host| ("Virtual host", host)));
+        lines.extend(self.route.as_ref().map(|rule| ("Route", rule.to_string())));
         self.outcome.describe(&mut lines);
-        lines.extend(self.also_matched.iter().map(|it| ("Also matches", it.to_string())));
+        lines.extend(self.also_matched.iter().map(|rule| ("Also matches", rule.to_string())));
         lines
     }
 }
@@ -115,7 +115,7 @@ impl Outcome {
             Outcome::Forward { path, backends, policies } => {
                 lines.push(("Forward", path.clone()));
                 lines.extend(backends.iter().map(target));
-                lines.extend(policies.iter().map(|it| ("Policy", it.clone())));
+                lines.extend(policies.iter().map(|policy| ("Policy", policy.clone())));
             }
             Outcome::Redirect { status, location } => {
                 lines.push(("Redirect", format!("{status} to {location}")))

@@ -76,7 +76,7 @@ fn trace(
             Err("this port does not take TLS".to_owned())
         }
         NetworkFilter::Http { table, .. } => {
-            let table = proxy.tables.iter().find(|it| it.name == *table);
+            let table = proxy.tables.iter().find(|candidate| candidate.name == *table);
             Ok(route(table.ok_or("its route table is missing")?, request, explanation))
         }
     }
@@ -84,16 +84,16 @@ fn trace(
 
 fn listener<'a>(proxy: &'a Proxy, request: &NormalizedRequest) -> Result<&'a Listener, String> {
     let open = || proxy.listeners.iter().filter(|listener| !listener.chains.is_empty());
-    let is_http_proxy = |it: &&Listener| {
-        it.chains
-            .iter()
-            .any(|it| matches!(it.filter, NetworkFilter::Http { mode: HttpMode::HttpProxy, .. }))
+    let is_http_proxy = |listener: &&Listener| {
+        listener.chains.iter().any(|chain| {
+            matches!(chain.filter, NetworkFilter::Http { mode: HttpMode::HttpProxy, .. })
+        })
     };
     let by_name = request.scheme == "http" && request.address().is_none();
-    let on_port = || open().filter(|it| it.address.port() == request.port);
+    let on_port = || open().filter(|listener| listener.address.port() == request.port);
     (open().find(is_http_proxy).filter(|_| by_name))
         .or_else(|| open().find(|it| it.intercepts))
-        .or_else(|| on_port().find(|it| Some(it.address.ip()) == request.address()))
+        .or_else(|| on_port().find(|listener| Some(listener.address.ip()) == request.address()))
         .or_else(|| on_port().next())
         .ok_or_else(|| {
             let ports: BTreeSet<_> = open().map(|it| it.address.port()).collect();
@@ -114,8 +114,10 @@ fn chain<'a>(
         chains.retain(|chain| best.is_some() && fit(chain) == best);
     }
     let mut chains = listener.chains.iter().filter(|chain| !chain.is_default()).collect();
-    narrow(&mut chains, |it| it.port.map_or(Some(0), |port| (port == request.port).then_some(1)));
-    narrow(&mut chains, |it| match &it.addresses[..] {
+    narrow(&mut chains, |chain| {
+        chain.port.map_or(Some(0), |port| (port == request.port).then_some(1))
+    });
+    narrow(&mut chains, |chain| match &chain.addresses[..] {
         [] => Some(0),
         ranges => {
             let address = request.address()?;
@@ -127,7 +129,7 @@ fn chain<'a>(
                 .max()
         }
     });
-    narrow(&mut chains, |it| match &it.server_names[..] {
+    narrow(&mut chains, |chain| match &chain.server_names[..] {
         [] => Some(0),
         names => name_fit(names, server_name?, 0),
     });
@@ -169,7 +171,8 @@ fn route(
     explanation.route = winner.origin.as_ref().map(rule);
     // One match can stand for several routes in a row.
     let mut last = winner.origin.as_ref();
-    let others = matching.flat_map(|it| &it.origin).filter(|it| last.replace(*it) != Some(*it));
+    let others =
+        matching.flat_map(|it| &it.origin).filter(|origin| last.replace(*origin) != Some(*origin));
     explanation.also_matched = others.map(rule).take(MAX_ALSO_MATCHED).collect();
     action::outcome(winner, request)
 }

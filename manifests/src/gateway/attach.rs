@@ -125,7 +125,8 @@ pub fn attach<'a>(
         Progress::Refused => {}
         // Accepted, though perhaps not by every listener.
         Progress::Served => {
-            outcome.warning = outcome.refusal.take().map(|it| it.condition(CONFLICTED, true))
+            outcome.warning =
+                outcome.refusal.take().map(|refusal| refusal.condition(CONFLICTED, true))
         }
         Progress::Shadowed => {
             let message = format!(
@@ -157,10 +158,11 @@ fn match_listener<'a>(
     } else if !listener.allows_namespace(objects, gateway, &id.namespace) {
         Progress::WrongNamespace
     } else {
-        hostnames
-            .extend(route.hostnames.iter().filter(|it| listener.host.intersect(**it).is_some()));
+        hostnames.extend(
+            route.hostnames.iter().filter(|host| listener.host.intersect(**host).is_some()),
+        );
         let intersects = !hostnames.is_empty();
-        hostnames.retain(|it| !listener.is_shadowed_for(*it));
+        hostnames.retain(|host| !listener.is_shadowed_for(*host));
         match (intersects, hostnames.is_empty()) {
             (false, _) => Progress::WrongHostname,
             (true, true) => Progress::Shadowed,

@@ -63,7 +63,7 @@ fn collect(route: &Route, trusted: &mut TrustedHeaders) {
     for name in auth_response_headers(route)
         .into_iter()
         .flatten()
-        .filter(|it| !NEVER_STRIPPED.contains(&it.as_str()))
+        .filter(|name| !NEVER_STRIPPED.contains(&name.as_str()))
     {
         for hosts in backends(route) {
             trusted.entry(hosts.clone()).or_default().insert(name.clone());
@@ -77,8 +77,8 @@ fn strip(route: &mut Route, trusted: &TrustedHeaders) {
     }
     // Removals come after the service has answered, and so must spare what it may have set.
     let Some(own) = auth_response_headers(route) else { return };
-    let names = backends(route).filter_map(|it| trusted.get(it)).flatten();
-    let mut spoofed: BTreeSet<_> = names.flat_map(|it| header_spellings(it)).collect();
-    spoofed.retain(|it| !own.contains(it));
+    let names = backends(route).filter_map(|discovery| trusted.get(discovery)).flatten();
+    let mut spoofed: BTreeSet<_> = names.flat_map(|name| header_spellings(name)).collect();
+    spoofed.retain(|name| !own.contains(name));
     route.request_headers.remove.extend(spoofed);
 }

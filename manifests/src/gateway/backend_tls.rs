@@ -68,7 +68,9 @@ impl<'a> Policies<'a> {
         let not_found = |message| Problem::new("TargetNotFound", message);
         let (object, service) = (objects.find::<kube::Service>(namespace, name))
             .ok_or_else(|| not_found(format!("there is no Service {namespace}/{name}")))?;
-        if let Some(port) = port.filter(|port| service.ports.iter().all(|it| it.name != *port)) {
+        if let Some(port) =
+            port.filter(|port| service.ports.iter().all(|service_port| service_port.name != *port))
+        {
             return Err(not_found(format!("{} has no port named {port}", object.id)));
         }
         let winner = *self.winners.entry((namespace, name, port)).or_insert(self.all.len());
@@ -150,7 +152,9 @@ fn client_tls(
             })?,
     };
     let mut names: Vec<_> = (validation.subject_alt_names.iter())
-        .filter_map(|it| it.hostname.clone().map(AltName::Dns).or(it.uri.clone().map(AltName::Uri)))
+        .filter_map(|alt_name| {
+            alt_name.hostname.clone().map(AltName::Dns).or(alt_name.uri.clone().map(AltName::Uri))
+        })
         .collect();
     if names.is_empty() {
         names.push(AltName::Dns(validation.hostname.clone()));

@@ -143,7 +143,10 @@ impl<'a, 's> Backends<'a, 's> {
         // An ExternalName Service need not list the port.
         let service = self.references.objects.find::<kube::Service>(namespace, name);
         let declared = service.and_then(|(_, service)| {
-            service.ports.iter().find(|it| it.port == port && it.is_tcp())
+            service
+                .ports
+                .iter()
+                .find(|service_port| service_port.port == port && service_port.is_tcp())
         });
 
         if traffic == Traffic::Grpc && cluster.protocol != UpstreamProtocol::Http2 {
@@ -164,7 +167,7 @@ impl<'a, 's> Backends<'a, 's> {
             cluster.sources.push(id.clone());
         }
         let needs_tls = |protocol: &str| {
-            ["https", "kubernetes.io/wss"].iter().any(|it| it.eq_ignore_ascii_case(protocol))
+            ["https", "kubernetes.io/wss"].iter().any(|known| known.eq_ignore_ascii_case(protocol))
         };
         match declared.and_then(|it| it.app_protocol.as_deref()) {
             Some(protocol) if needs_tls(protocol) && traffic.is_http() && cluster.tls.is_none() => {

@@ -53,7 +53,7 @@ impl<'a> GatewayBuilder<'a> {
             listeners: spec
                 .listeners
                 .iter()
-                .map(|it| ListenerBuilder::new(references, object, spec, it))
+                .map(|listener| ListenerBuilder::new(references, object, spec, listener))
                 .collect(),
             client: Client {
                 parent: Some(id),
@@ -115,7 +115,8 @@ impl<'a> GatewayBuilder<'a> {
             let r#type = "InsecureFrontendValidationMode";
             status.conditions.push(Condition::new(r#type, true, "ConfigurationChanged", message));
         }
-        status.listeners = self.listeners.iter().map(|it| it.status(gateway_problem)).collect();
+        status.listeners =
+            self.listeners.iter().map(|listener| listener.status(gateway_problem)).collect();
         if !self.spec.addresses.is_empty() {
             let bound = |address: &IpAddr| Address {
                 r#type: IP_ADDRESS.into(),
@@ -135,7 +136,7 @@ impl<'a> GatewayBuilder<'a> {
     }
 
     fn names(&self, is_wanted: fn(&ListenerBuilder<'_>) -> bool) -> String {
-        let wanted = self.listeners.iter().filter(|it| is_wanted(it));
+        let wanted = self.listeners.iter().filter(|listener| is_wanted(listener));
         wanted.map(|it| &*it.spec.name).collect::<Vec<_>>().join(", ")
     }
 

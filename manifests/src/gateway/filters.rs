@@ -56,8 +56,11 @@ impl PendingRedirect {
 
     pub fn at(&self, listener_port: ListenerPort) -> Redirect {
         let scheme = self.0.scheme.as_deref();
-        let usual =
-            if scheme.map_or(listener_port.is_https, |it| it == "https") { 443 } else { 80 };
+        let usual = if scheme.map_or(listener_port.is_https, |scheme| scheme == "https") {
+            443
+        } else {
+            80
+        };
         let port = match self.0.port {
             RedirectPort::Number(port) => port,
             _ if scheme.is_some() => usual,
@@ -142,7 +145,7 @@ fn header_edits(
                 return Err(format!("{} is not a host", quote(value)));
             }
             *host = Some(value.clone());
-            pairs(filter.set.iter().filter(|it| !is_host(it)))?
+            pairs(filter.set.iter().filter(|header| !is_host(header)))?
         }
         None => pairs(filter.set.iter())?,
     };
@@ -171,7 +174,8 @@ fn auth_request(filter: &AuthFilter) -> (BackendTarget, AuthRequest) {
             authority: format!("{}:{}", target.to.name, target.port.unwrap_or_default()),
         }
     } else {
-        let segments = settings.path.split('/').filter(|it| !matches!(*it, "" | "." | ".."));
+        let segments =
+            settings.path.split('/').filter(|segment| !matches!(*segment, "" | "." | ".."));
         let path_prefix = segments.flat_map(|segment| ["/", segment]).collect();
         AuthProtocol::Http { path_prefix, copied: lower(&settings.allowed_response_headers) }
     };

@@ -61,7 +61,7 @@ mod tests {
             for other in all.map(Hostname::new) {
                 assert_eq!(
                     other.covers(host),
-                    host.covering_hosts().any(|it| it == other),
+                    host.covering_hosts().any(|host| host == other),
                     "{other:?} {host:?}"
                 );
             }

@@ -117,8 +117,10 @@ impl<'a> ListenerBuilder<'a> {
     fn check_port_sharing(&mut self, protocol: ListenerProtocol, gateway: &'a Gateway) {
         let port = self.spec.port;
         let mut overlapping = Vec::new();
-        for other in
-            gateway.listeners.iter().filter(|it| it.port == port && it.name != self.spec.name)
+        for other in gateway
+            .listeners
+            .iter()
+            .filter(|listener| listener.port == port && listener.name != self.spec.name)
         {
             let Some(theirs) = ListenerProtocol::of(other) else { continue };
             let (host, name) = (host_of(other), &*other.name);
@@ -187,11 +189,14 @@ impl<'a> ListenerBuilder<'a> {
 
     fn choose_kinds(&mut self, protocol: ListenerProtocol) {
         let written = &self.spec.allowed_routes.kinds;
-        let names = |it: &GroupKind, kind: &Kind| is_kind(&it.group, &it.kind, *kind);
+        let names =
+            |allowed: &GroupKind, kind: &Kind| is_kind(&allowed.group, &allowed.kind, *kind);
         let is_wanted =
-            |kind: &Kind| written.is_empty() || written.iter().any(|it| names(it, kind));
+            |kind: &Kind| written.is_empty() || written.iter().any(|allowed| names(allowed, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
-        for unfit in written.iter().filter(|it| !self.kinds.iter().any(|kind| names(it, kind))) {
+        for unfit in
+            written.iter().filter(|allowed| !self.kinds.iter().any(|kind| names(allowed, kind)))
+        {
             let message =
                 format!("this listener cannot take a {} of the group {}", unfit.kind, unfit.group);
             self.unresolved.push(Problem::new("InvalidRouteKinds", message));
@@ -232,7 +237,7 @@ impl<'a> ListenerBuilder<'a> {
         selects
             .then(|| objects.find::<kube::Namespace>("", namespace))
             .flatten()
-            .map(|(it, _)| &it.id)
+            .map(|(object, _)| &object.id)
     }
 
     /// Whether a more specific listener takes all that a route with this hostname could get here.

@@ -64,7 +64,7 @@ fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, Str
             Pattern::new(text)?;
             // Each part has to match whole anyway, and in the middle of the path an anchor would never match.
             let text = text.strip_prefix('^').unwrap_or(text);
-            let text = text.strip_suffix('$').filter(|it| !it.ends_with('\\')).unwrap_or(text);
+            let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text);
             Ok(format!("(?:{text})"))
         };
         return Pattern::new(&format!("/{}/{}", part(service)?, part(method)?)).map(Path::Regex);

@@ -59,7 +59,7 @@ impl<'a> Frontends<'a> {
             (first.id.kind != id.kind).then_some(&first.id)
         };
         if let Some(conflicting_route) = conflicting_route(ports[0])
-            .filter(|_| ports.iter().all(|it| conflicting_route(*it).is_some()))
+            .filter(|_| ports.iter().all(|port| conflicting_route(*port).is_some()))
         {
             let message = format!(
                 "{conflicting_route} has port {} of {service}, and its kind goes before that of {id}",
@@ -121,7 +121,7 @@ impl<'a> Attached<'a> {
             self.routes
                 .extend(route.parsed.routes(ListenerPort { is_https: false, port }, resolve));
         } else {
-            let named = route.hostnames.iter().filter(|it| **it != Hostname::ANY);
+            let named = route.hostnames.iter().filter(|host| **host != Hostname::ANY);
             self.streams.push(StreamRoute {
                 origin: streams::origin(id),
                 subnets: Vec::new(),
@@ -167,7 +167,7 @@ pub fn routes_seen_by(
     };
     claims
         .iter()
-        .filter(|it| it.only_for.as_deref().is_none_or(|it| it == namespace))
+        .filter(|claim| claim.only_for.as_deref().is_none_or(|only_for| only_for == namespace))
         .map(again)
         .collect()
 }
@@ -182,10 +182,10 @@ fn select<'a>(
     let no_parent = |message| Problem::new("NoMatchingParent", message);
     let (Object { id, .. }, service) = (objects.find::<kube::Service>(namespace, name))
         .ok_or_else(|| no_parent(format!("there is no Service {namespace}/{name}")))?;
-    let selected = service.ports.iter().filter(|it| {
-        it.is_tcp()
-            && parent.port.is_none_or(|port| port == it.port)
-            && parent.section_name.as_deref().is_none_or(|name| name == it.name)
+    let selected = service.ports.iter().filter(|service_port| {
+        service_port.is_tcp()
+            && parent.port.is_none_or(|port| port == service_port.port)
+            && parent.section_name.as_deref().is_none_or(|name| name == service_port.name)
     });
     if selected.clone().next().is_none() {
         return Err(no_parent(format!("{id} has no such TCP port")));

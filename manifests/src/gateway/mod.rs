@@ -85,11 +85,12 @@ pub fn translate(
 
     let kinds = [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute];
     let routes = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
-    let mut routes: Vec<_> = routes.filter_map(|it| Some((&**it, it.route_spec()?))).collect();
+    let mut routes: Vec<_> =
+        routes.filter_map(|object| Some((&**object, object.route_spec()?))).collect();
     routes.sort_by_key(|(object, _)| object.conflict_order());
-    routes
-        .iter()
-        .for_each(|(object, spec)| translator.add_route(object, spec, |it| !is_service(it)));
+    routes.iter().for_each(|(object, spec)| {
+        translator.add_route(object, spec, |parent| !is_service(parent))
+    });
     // At a Service the kind decides before age does.
     routes.retain(|(_, spec)| spec.parent_refs.iter().any(is_service));
     routes.sort_by_key(|(object, _)| mesh::KINDS.iter().position(|kind| *kind == object.id.kind));
@@ -140,19 +141,24 @@ impl<'a> Translator<'a, '_> {
         let route = ParsedRoute::new(object, spec);
         let mut defaults = Vec::new();
         if spec.use_default_gateways == DefaultScope::All {
-            let key = |it: &ParentRef| {
+            let key = |parent: &ParentRef| {
                 (
-                    it.kind.clone(),
-                    it.namespace.as_ref().unwrap_or(&object.id.namespace).clone(),
-                    it.name.clone(),
+                    parent.kind.clone(),
+                    parent.namespace.as_ref().unwrap_or(&object.id.namespace).clone(),
+                    parent.name.clone(),
                 )
             };
-            let is_new =
-                |default: &&ParentRef| spec.parent_refs.iter().all(|it| key(it) != key(default));
+            let is_new = |default: &&ParentRef| {
+                spec.parent_refs.iter().all(|parent| key(parent) != key(default))
+            };
             defaults.extend(self.defaults.iter().filter(is_new).take(MAX_PARENTS).cloned());
         }
-        for parent in
-            spec.parent_refs.iter().chain(&defaults).take(MAX_PARENTS).filter(|it| is_selected(it))
+        for parent in spec
+            .parent_refs
+            .iter()
+            .chain(&defaults)
+            .take(MAX_PARENTS)
+            .filter(|parent| is_selected(parent))
         {
             if let Some(outcome) = self.attach(&route, parent) {
                 let conditions = self.conditions(&route, parent, outcome);

@@ -20,14 +20,14 @@ pub fn assemble(
 ) -> Proxy {
     let mut ports: BTreeMap<u16, Vec<(Origin, ListenerBuilder<'_>)>> = BTreeMap::new();
     for (index, listener) in
-        listeners.into_iter().enumerate().filter(|(_, it)| it.protocol.is_some())
+        listeners.into_iter().enumerate().filter(|(_, listener)| listener.protocol.is_some())
     {
         let origin =
             Origin { object: gateway.clone(), field: format!("listeners[{index}]").into() };
         ports.entry(listener.spec.port).or_default().push((origin, listener));
     }
     ports.retain(|_, listeners| {
-        !addresses.is_empty() && listeners.iter().any(|(_, it)| it.can_serve())
+        !addresses.is_empty() && listeners.iter().any(|(_, listener)| listener.can_serve())
     });
 
     let mut proxy = Proxy::default();
@@ -67,7 +67,8 @@ fn plain_http(
     tables: &mut Vec<RouteTable>,
 ) -> FilterChain {
     let origin = listeners.first().map(|(origin, _)| origin.clone());
-    let hosts = listeners.into_iter().flat_map(|(_, it)| it.hosts.virtual_hosts()).collect();
+    let hosts =
+        listeners.into_iter().flat_map(|(_, listener)| listener.hosts.virtual_hosts()).collect();
     FilterChain::new(origin, http_filter(format!("http.{port}"), hosts, tables))
 }
 

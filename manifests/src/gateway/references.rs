@@ -42,7 +42,7 @@ impl<'a> References<'a> {
                         name,
                     })
                 });
-                given.for_each(|it| _ = grants.entry(it).or_insert(&object.id));
+                given.for_each(|grant| _ = grants.entry(grant).or_insert(&object.id));
             }
         }
         References { objects, grants, used: RefCell::default() }

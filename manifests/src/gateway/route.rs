@@ -17,7 +17,7 @@ pub struct ParsedRoute<'a> {
 
 impl<'a> ParsedRoute<'a> {
     pub fn new(object: &'a Object, spec: &'a RouteSpec) -> ParsedRoute<'a> {
-        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|it| Hostname::new(it)).collect();
+        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|host| Hostname::new(host)).collect();
         hostnames.sort_unstable();
         hostnames.dedup();
         if hostnames.is_empty() {

@@ -86,9 +86,14 @@ impl RuleAction {
     /// Its answers tell a client which backend it had. `namespace` is the route's.
     pub fn with_session_cookie(mut self, session: &Arc<Session>, namespace: &str) -> RuleAction {
         for RuleBackend { target, edits, .. } in &mut self.backends {
-            let cookie =
-                target.as_ref().ok().and_then(|it| session::backend_cookie(session, namespace, it));
-            edits.response.add.extend(cookie.map(|it| ("set-cookie".to_owned(), it.set_cookie)));
+            let cookie = target
+                .as_ref()
+                .ok()
+                .and_then(|target| session::backend_cookie(session, namespace, target));
+            edits
+                .response
+                .add
+                .extend(cookie.map(|cookie| ("set-cookie".to_owned(), cookie.set_cookie)));
         }
         self.forward.session = Some(session.clone());
         self
@@ -114,7 +119,7 @@ impl RuleAction {
     }
 
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
-        self.backends.iter().map(|it| it.resolve(resolve)).collect()
+        self.backends.iter().map(|backend| backend.resolve(resolve)).collect()
     }
 
     pub fn route<'a>(
@@ -179,11 +184,11 @@ impl RuleBackend {
 fn timing(timeouts: &Timeouts, retry: Option<&RetryRule>) -> Forward {
     let Timeouts { request: GatewayDuration(request), backend_request: GatewayDuration(each) } =
         *timeouts;
-    let retry = retry.filter(|it| it.attempts != Some(0)).map(|it| Retry {
-        retries: it.attempts.unwrap_or(DEFAULT_RETRIES),
+    let retry = retry.filter(|retry| retry.attempts != Some(0)).map(|retry| Retry {
+        retries: retry.attempts.unwrap_or(DEFAULT_RETRIES),
         on: RETRY_ON.to_owned(),
-        codes: it.codes.clone(),
-        backoff: it.backoff.0,
+        codes: retry.codes.clone(),
+        backoff: retry.backoff.0,
         avoid_previous_hosts: true,
         ..Retry::default()
     });

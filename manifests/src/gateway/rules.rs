@@ -55,7 +55,7 @@ impl ParsedRules {
 
     /// For a route that is accepted.
     pub fn warnings(&self) -> impl Iterator<Item = Condition> {
-        let dropped = self.dropped.iter().map(|it| it.condition(PARTIALLY_INVALID, true));
+        let dropped = self.dropped.iter().map(|problem| problem.condition(PARTIALLY_INVALID, true));
         dropped
             .chain((!self.ignored.is_empty()).then(|| unsupported_fields(self.ignored.join("; "))))
     }
@@ -96,12 +96,15 @@ impl ParsedRules {
                         routes.push((*rank, Arc::new(route)));
                     }
                 }
-                let mut route_of = |it: &'a RuleAction| it.route(case(), listener_port, resolve);
+                let mut route_of =
+                    |action: &'a RuleAction| action.route(case(), listener_port, resolve);
                 let route = match &actions[..] {
                     [(_, only)] => route_of(only),
                     several => {
-                        let mut shares: Vec<_> =
-                            several.iter().map(|(weight, it)| (*weight, route_of(it))).collect();
+                        let mut shares: Vec<_> = several
+                            .iter()
+                            .map(|(weight, action)| (*weight, route_of(action)))
+                            .collect();
                         shares.retain(|(weight, _)| *weight > 0);
                         Route::new(Some(origin.clone()), matcher.clone(), Action::Split(shares))
                     }
@@ -114,7 +117,7 @@ impl ParsedRules {
 
     /// Those of all rules together: rules for whole connections have no match to tell them apart.
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
-        self.actions().flat_map(|it| it.backends(resolve)).collect()
+        self.actions().flat_map(|action| action.backends(resolve)).collect()
     }
 
     fn add_rule(&mut self, id: &ObjectId, field: &str, rule: &Rule) -> Result<(), String> {
@@ -147,12 +150,13 @@ impl ParsedRules {
     ) -> Result<(), String> {
         let session = session::translate(id, field, rule, &mut self.ignored)?.map(Arc::new);
         let backends: Vec<_> = rule.backend_refs.iter().enumerate().collect();
-        let weighted = || backends.iter().filter(|(_, it)| it.weight > 0);
-        let groups: Vec<_> =
-            match weighted().any(|(_, it)| it.filters.iter().any(filters::needs_own_route)) {
-                true => backends.chunks(1).map(|lone| (lone[0].1.weight, lone)).collect(),
-                false => vec![(1, &backends[..])],
-            };
+        let weighted = || backends.iter().filter(|(_, backend)| backend.weight > 0);
+        let groups: Vec<_> = match weighted()
+            .any(|(_, backend)| backend.filters.iter().any(filters::needs_own_route))
+        {
+            true => backends.chunks(1).map(|lone| (lone[0].1.weight, lone)).collect(),
+            false => vec![(1, &backends[..])],
+        };
         for (weight, group) in groups {
             let mut action = RuleAction::new(field, rule, group, &mut self.denials)?;
             if let Some(session) = &session {
@@ -178,5 +182,7 @@ fn matches(id: &ObjectId, field: &str, rule: &Rule) -> Result<Vec<(Rank, Origin,
         return Ok(vec![translate(field.to_owned(), &RouteMatch::default())?]);
     }
     let numbered = rule.matches.iter().enumerate();
-    numbered.map(|(index, it)| translate(format!("{field}.matches[{index}]"), it)).collect()
+    numbered
+        .map(|(index, written)| translate(format!("{field}.matches[{index}]"), written))
+        .collect()
 }

@@ -38,18 +38,18 @@ pub fn translate(
     })?;
 
     let is_permanent =
-        cookie_config.as_ref().is_some_and(|it| it.lifetime_type == Lifetime::Permanent);
+        cookie_config.as_ref().is_some_and(|config| config.lifetime_type == Lifetime::Permanent);
     if absolute_timeout.is_some() && !is_permanent {
         ignored.push(format!("{field}: only a Permanent cookie has an absoluteTimeout"));
     }
     Ok(Some(match r#type {
         PersistenceType::Cookie => {
             let lifetime = absolute_timeout.filter(|_| is_permanent);
-            let seconds = lifetime.map(|it| (it.0.as_secs_f64().ceil() as u64).max(1));
+            let seconds = lifetime.map(|lifetime| (lifetime.0.as_secs_f64().ceil() as u64).max(1));
             Session::Cookie { name, seconds }
         }
         PersistenceType::Header => {
-            if rule.backend_refs.iter().filter(|it| it.weight > 0).count() > 1 {
+            if rule.backend_refs.iter().filter(|backend| backend.weight > 0).count() > 1 {
                 ignored.push(format!(
                     "{field}: only a cookie keeps a session with one of several backends"
                 ));
@@ -70,7 +70,7 @@ pub fn backend_cookie(
         digest(&[to.namespace(namespace), &to.name, &port.unwrap_or_default().to_string()]);
     let cookie = format!("{name}-backend={backend}");
     let among_others = Pattern::trusted(format!("(.*; *)?{}(;.*)?", Pattern::escape(&cookie)));
-    let age = seconds.map(|it| format!("; Max-Age={it}")).unwrap_or_default();
+    let age = seconds.map(|seconds| format!("; Max-Age={seconds}")).unwrap_or_default();
     let set_cookie = format!("{cookie}{age}; Path=/; HttpOnly");
     Some(BackendCookie {
         test: KeyMatch::new("cookie", TextMatch::Regex(among_others)),

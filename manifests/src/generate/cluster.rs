@@ -16,11 +16,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn cluster(cluster: &Cluster) -> Value {
     let pool = &cluster.settings.pool;
-    let keepalive = pool.keepalive.map(|it| {
+    let keepalive = pool.keepalive.map(|keepalive| {
         let times = json!({
-            "keepalive_probes": it.probes,
-            "keepalive_time": it.after_seconds,
-            "keepalive_interval": it.every_seconds,
+            "keepalive_probes": keepalive.probes,
+            "keepalive_time": keepalive.after_seconds,
+            "keepalive_interval": keepalive.every_seconds,
         });
         json!({"tcp_keepalive": times})
     });
@@ -65,9 +65,10 @@ fn hosts(json: &mut Value, cluster: &Cluster) {
     };
     json["type"] = kind.into();
     if !names.is_empty() {
-        let host = |it: &DnsHost| {
-            let address = json!({"socket_address": {"address": it.name, "port_value": it.port}});
-            json!({"endpoint": {"address": address}, "load_balancing_weight": it.weight})
+        let host = |host: &DnsHost| {
+            let address =
+                json!({"socket_address": {"address": host.name, "port_value": host.port}});
+            json!({"endpoint": {"address": address}, "load_balancing_weight": host.weight})
         };
         let group = json!({"lb_endpoints": names.iter().map(host).collect::<Value>()});
         json["load_assignment"] = json!({"cluster_name": cluster.name, "endpoints": [group]});

@@ -17,8 +17,8 @@ pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {
     match Schema::builtin().read(&[Source { name: None, bytes: file.as_bytes() }]) {
         Ok(mut document) => document.resources.pop().ok_or_else(|| "it is empty".to_owned()),
         Err(problems) => {
-            let fault = |it: chancery_proto::Problem| {
-                format!("{}: {}", it.field.unwrap_or_default(), it.message)
+            let fault = |problem: chancery_proto::Problem| {
+                format!("{}: {}", problem.field.unwrap_or_default(), problem.message)
             };
             Err(problems.errors.into_iter().map(fault).collect::<Vec<_>>().join("; "))
         }

@@ -44,7 +44,7 @@ pub fn trusted_header_edits(ext_authz: Option<&ExtAuthz>) -> HeaderEdits {
     let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|it| &it.request.protocol) else {
         return edits;
     };
-    for name in copied.iter().filter(|it| check_header_edit(it, "").is_ok()) {
+    for name in copied.iter().filter(|name| check_header_edit(name, "").is_ok()) {
         edits.remove.extend(header_spellings(name));
         // In a substitution it would be the end.
         if !name.contains('%') {

@@ -26,7 +26,7 @@ impl RandomRange {
     /// The fraction that takes this share of them.
     fn first(self, share: Share) -> Share {
         let [from, to, share, all] =
-            [self.from, self.to, share, Share::ALL].map(|it| u64::from(it.millionths()));
+            [self.from, self.to, share, Share::ALL].map(|share| u64::from(share.millionths()));
         Share::fraction(from * all + (to - from) * share, all * all)
     }
 }
@@ -47,11 +47,13 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRan
     }
     let backends: Vec<_> = forward.usable().collect();
     action["hash_policy"] =
-        backends.iter().find_map(|(_, it)| it.hash_key.as_ref()).map(hash_policy).into();
+        backends.iter().find_map(|(_, cluster)| cluster.hash_key.as_ref()).map(hash_policy).into();
 
     // Envoy applies a route's edits after those of its weighted cluster. To have them first, they move down.
-    let has_edits = |it: &Backend| {
-        it.host.is_some() || !it.request_headers.is_empty() || !it.response_headers.is_empty()
+    let has_edits = |backend: &Backend| {
+        backend.host.is_some()
+            || !backend.request_headers.is_empty()
+            || !backend.response_headers.is_empty()
     };
     let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
     let auth_edits = ext_authz::trusted_header_edits(route.ext_authz.as_deref());

@@ -27,9 +27,10 @@ static NOWHERE: LazyLock<Arc<Cluster>> =
 
 /// The clusters to which connections are passed, with their weights.
 pub fn tcp_clusters(backends: &[Backend]) -> Vec<(&Arc<Cluster>, u32)> {
-    let weighted = backends.iter().filter(|it| it.weight > 0);
-    let clusters: Vec<_> =
-        weighted.map(|it| (it.cluster.as_ref().unwrap_or(&NOWHERE), it.weight)).collect();
+    let weighted = backends.iter().filter(|backend| backend.weight > 0);
+    let clusters: Vec<_> = weighted
+        .map(|backend| (backend.cluster.as_ref().unwrap_or(&NOWHERE), backend.weight))
+        .collect();
     if clusters.is_empty() { vec![(&NOWHERE, 1)] } else { clusters }
 }
 
@@ -39,7 +40,7 @@ pub fn listener(listener: &Listener) -> Value {
     if *intercepts {
         filters.push(filter("listener.original_dst", "OriginalDst", json!({})));
     }
-    if chains.iter().any(|it| it.tls.is_some() || !it.server_names.is_empty()) {
+    if chains.iter().any(|chain| chain.tls.is_some() || !chain.server_names.is_empty()) {
         let mut inspector = filter("listener.tls_inspector", "TlsInspector", json!({}));
         if *intercepts {
             // It waits for the client to speak, which on other ports may never happen.
@@ -60,8 +61,8 @@ pub fn listener(listener: &Listener) -> Value {
         filters.push(inspector);
     }
     let is_by_matcher =
-        chains.iter().flat_map(|it| &it.server_names).any(|it| is_partial_wildcard(it));
-    let chain = |it| chain(it, address.port(), is_by_matcher);
+        chains.iter().flat_map(|it| &it.server_names).any(|name| is_partial_wildcard(name));
+    let chain = |filter_chain| chain(filter_chain, address.port(), is_by_matcher);
     json!({
         "name": address.to_string(),
         "address": {"socket_address": {"address": address.ip(), "port_value": address.port()}},
@@ -75,11 +76,13 @@ pub fn listener(listener: &Listener) -> Value {
 /// Picks a chain by its name, which is its first server name: exact names go first, then the longest suffix.
 fn by_server_name(chains: &[FilterChain]) -> Value {
     let all = chains.iter().map(|it| &it.server_names);
-    let mut names: Vec<_> = all.flat_map(|all| all.iter().map(move |it| (it, &all[0]))).collect();
+    let mut names: Vec<_> =
+        all.flat_map(|all| all.iter().map(move |name| (name, &all[0]))).collect();
     names.sort_by_key(|(name, _)| (name.starts_with('*'), Reverse(name.len())));
     let input = typed("matching.common_inputs.network.v3.ServerNameInput", json!({}));
     let case = |(name, chain): (&String, &String)| {
-        let (kind, text) = name.strip_prefix('*').map_or(("exact", &**name), |it| ("suffix", it));
+        let (kind, text) =
+            name.strip_prefix('*').map_or(("exact", &**name), |name| ("suffix", name));
         let chosen =
             json!({"@type": "type.googleapis.com/google.protobuf.StringValue", "value": chain});
         json!({
@@ -171,8 +174,9 @@ fn tcp(backends: &[Backend], port: u16) -> Value {
     match &clusters[..] {
         [(only, _)] => proxy["cluster"] = only.name.as_str().into(),
         _ => {
-            let weighted =
-                clusters.iter().map(|(it, weight)| json!({"name": it.name, "weight": weight}));
+            let weighted = clusters
+                .iter()
+                .map(|(cluster, weight)| json!({"name": cluster.name, "weight": weight}));
             proxy["weighted_clusters"] = json!({"clusters": weighted.collect::<Value>()});
         }
     }

@@ -14,7 +14,8 @@ pub fn route_match(matcher: &Match) -> Value {
     };
     json["case_sensitive"] = matcher.ignore_case.then_some(false).into();
     json["headers"] = matcher.headers.iter().map(header).collect();
-    json["query_parameters"] = matcher.query.iter().map(|it| test(&it.name, &it.value)).collect();
+    json["query_parameters"] =
+        matcher.query.iter().map(|parameter| test(&parameter.name, &parameter.value)).collect();
     json["grpc"] = matcher.grpc.then(|| json!({})).into();
     json
 }

@@ -59,7 +59,7 @@ impl Generator {
             .listeners
             .iter()
             .filter(|it| !it.chains.is_empty())
-            .for_each(|it| builder.listener(self, it));
+            .for_each(|listener| builder.listener(self, listener));
         proxy.tables.iter().for_each(|table| builder.table(self, table));
         for cluster in std::mem::take(&mut builder.clusters).into_values() {
             let encode = || encode::resource(Kind::Cluster, cluster::cluster(cluster));

@@ -47,7 +47,7 @@ fn by_backend(route: &Route, forward: &Forward) -> Vec<(u32, Route)> {
             Action::Forward(Forward { backends: vec![backend.clone()], ..forward.clone() });
         (backend.weight, Route { action, ..route.clone() })
     };
-    forward.backends.iter().filter(|it| it.weight > 0).map(alone).collect()
+    forward.backends.iter().filter(|backend| backend.weight > 0).map(alone).collect()
 }
 
 /// The fractions add up: see [`RandomRange`].
@@ -76,7 +76,8 @@ pub fn refusal(route: &Route) -> Value {
 }
 
 fn name_and_match(route: &Route) -> Value {
-    let name = route.origin.as_ref().map(|it| format!("{}/{}", it.object.path(), it.field));
+    let name =
+        route.origin.as_ref().map(|origin| format!("{}/{}", origin.object.path(), origin.field));
     json!({"name": name, "match": route_match(&route.matcher)})
 }
 
@@ -92,8 +93,9 @@ fn respond(route: &Route, mut json: Value, status: u16, body: &[u8]) -> Value {
 
 fn forwards(route: &Route, base: Value, forward: &Forward, mut range: RandomRange) -> Vec<Value> {
     let weight = |is_usable| {
-        let backends = forward.backends.iter().filter(|it| it.cluster.is_ok() == is_usable);
-        backends.map(|it| u64::from(it.weight)).sum::<u64>()
+        let backends =
+            forward.backends.iter().filter(|backend| backend.cluster.is_ok() == is_usable);
+        backends.map(|backend| u64::from(backend.weight)).sum::<u64>()
     };
     let (usable, broken) = (weight(true), weight(false));
     let mut routes = Vec::new();
@@ -172,7 +174,7 @@ fn filters(route: &Route) -> Map<String, Value> {
 fn session(session: &Session) -> Value {
     let (kind, message, config) = match session {
         Session::Cookie { name, seconds } => {
-            let ttl = seconds.map(|it| format!("{it}s"));
+            let ttl = seconds.map(|seconds| format!("{seconds}s"));
             (
                 "cookie",
                 "CookieBasedSessionState",

@@ -25,7 +25,7 @@ pub fn secret(secret: &Secret) -> Value {
 
 pub fn server(tls: &ServerTls, protocols: &[&str]) -> Value {
     let mut common = json!({
-        "tls_certificate_sds_secret_configs": tls.certificates.iter().map(|it| by_sds(it)).collect::<Value>(),
+        "tls_certificate_sds_secret_configs": tls.certificates.iter().map(|secret| by_sds(secret)).collect::<Value>(),
         "alpn_protocols": protocols,
     });
     if tls.min_version.is_some() || tls.max_version.is_some() || !tls.ciphers.is_empty() {
@@ -53,7 +53,7 @@ pub fn client(tls: &ClientTls, protocols: &[&str]) -> Value {
     let common = json!({
         // Envoy's own default as a client is 1.2, which a backend may have turned off.
         "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
-        "tls_certificate_sds_secret_configs": tls.certificate.iter().map(|it| by_sds(it)).collect::<Value>(),
+        "tls_certificate_sds_secret_configs": tls.certificate.iter().map(|secret| by_sds(secret)).collect::<Value>(),
         "combined_validation_context": tls.trust.as_ref().map(|trust| validation(trust, &tls.names)),
         "alpn_protocols": protocols,
     });

@@ -41,7 +41,7 @@ impl<'a> RouteContext<'a> {
 
     /// Whether a match that `owner` has applies here.
     pub fn admits(&self, owner: &Object, scope: &MatchScope) -> bool {
-        let here = self.gateway.map(|it| (&*it.namespace, &*it.name));
+        let here = self.gateway.map(|id| (&*id.namespace, &*id.name));
         let is_named = |name: &String| parse_gateway_ref(name, &owner.id.namespace) == here;
         (scope.port == 0 || scope.port == self.port)
             && (scope.gateways.is_empty() || scope.gateways.iter().any(is_named))

@@ -12,8 +12,10 @@ pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 
 pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     let mut parts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for attachment in
-        servers.iter().filter(|it| it.mode != ServerMode::Redirect).flat_map(|it| &it.attached)
+    for attachment in servers
+        .iter()
+        .filter(|server| server.mode != ServerMode::Redirect)
+        .flat_map(|it| &it.attached)
     {
         for host in &attachment.hosts {
             parts.entry(host).or_default().push((attachment.rank, &attachment.routes[..]));
@@ -21,7 +23,7 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     }
     let mut hosts: BTreeMap<_, _> =
         parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
-    for server in servers.iter().rev().filter(|it| it.mode == ServerMode::Redirect) {
+    for server in servers.iter().rev().filter(|server| server.mode == ServerMode::Redirect) {
         // The port that the request came to takes no TLS.
         let (scheme, port) = (Some("https".to_owned()), RedirectPort::Default(443));
         let redirect = Redirect { status: 301, scheme, host: None, port, path: None };
@@ -45,8 +47,9 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
     }
     parts.sort_by_key(|(rank, _)| *rank);
     let split = parts.iter().map(|(_, routes)| {
-        routes
-            .split_at(routes.iter().position(|it| matches_all(&it.matcher)).unwrap_or(routes.len()))
+        routes.split_at(
+            routes.iter().position(|route| matches_all(&route.matcher)).unwrap_or(routes.len()),
+        )
     });
     let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
     // One VirtualService can come by way of several servers.
@@ -55,7 +58,7 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
         .into_iter()
         .chain(tails)
         .flatten()
-        .filter(|it| seen.insert((&it.origin, &it.matcher)))
+        .filter(|route| seen.insert((&route.origin, &route.matcher)))
         .cloned()
         .collect()
 }
@@ -80,13 +83,13 @@ impl<'a> SharedTlsPort<'a> {
             if server.mode == ServerMode::Passthrough {
                 for attachment in &server.attached {
                     let streams = attachment.streams.iter();
-                    streams.flat_map(|it| attachment.server_names(it)).for_each(&mut own);
+                    streams.flat_map(|stream| attachment.server_names(stream)).for_each(&mut own);
                 }
             } else {
                 server.hosts.iter().for_each(|(_, host)| own(host.as_str()));
             }
         }
-        let routes: Vec<_> = servers.iter().map(|it| routes_by_host(&[&**it])).collect();
+        let routes: Vec<_> = servers.iter().map(|server| routes_by_host(&[&**server])).collect();
         let names = owners.keys().chain(routes.iter().flat_map(BTreeMap::keys)).copied().collect();
         SharedTlsPort { servers, routes, owners, names }
     }
@@ -102,12 +105,15 @@ impl<'a> SharedTlsPort<'a> {
             vec![Arc::new(Route { fails_closed, ..route })]
         };
         // Its own hosts must not fall to a wider 421, which no new connection would mend.
-        let own = server.hosts.iter().map(|(_, it)| (it.as_str(), routes_for(&hosts, it).to_vec()));
+        let own = server
+            .hosts
+            .iter()
+            .map(|(_, own_host)| (own_host.as_str(), routes_for(&hosts, own_host).to_vec()));
         let own: Vec<_> = own.collect();
         hosts.extend(own);
 
         let refusal = |host: &'a str| {
-            let at = *all_covering_patterns(host).find_map(|it| self.owners.get(&*it))?;
+            let at = *all_covering_patterns(host).find_map(|pattern| self.owners.get(&*pattern))?;
             let owner = &self.servers[at];
             let checks =
                 owner.is_refused || owner.tls.as_ref().is_some_and(|it| it.clients.is_some());
@@ -116,8 +122,8 @@ impl<'a> SharedTlsPort<'a> {
             (owner.origin != server.origin && (checks || !is_alike))
                 .then(|| (host, misdirected(checks)))
         };
-        let wildcards = hosts.keys().filter(|it| it.starts_with('*'));
-        let within = wildcards.flat_map(|wide| self.names.iter().filter(|it| covers(wide, it)));
+        let wildcards = hosts.keys().filter(|host| host.starts_with('*'));
+        let within = wildcards.flat_map(|wide| self.names.iter().filter(|host| covers(wide, host)));
         let foreign: Vec<_> = hosts.keys().chain(within).copied().filter_map(refusal).collect();
         hosts.extend(foreign);
         // To list the other servers' hosts would put each of them in every table.
@@ -127,5 +133,5 @@ impl<'a> SharedTlsPort<'a> {
 }
 
 fn routes_for<'r>(hosts: &'r RoutesByHost<'_>, host: &str) -> &'r [Arc<Route>] {
-    all_covering_patterns(host).find_map(|it| hosts.get(&*it)).map_or(&[], Vec::as_slice)
+    all_covering_patterns(host).find_map(|pattern| hosts.get(&*pattern)).map_or(&[], Vec::as_slice)
 }

@@ -37,13 +37,13 @@ pub fn translate(
         .map(|(object, spec)| IstioGatewayBuilder::new(object, spec, statuses))
         .collect();
     let indexes = (stored.iter().enumerate())
-        .map(|(at, (it, _))| ((&*it.id.namespace, &*it.id.name), at))
+        .map(|(at, (object, _))| ((&*object.id.namespace, &*object.id.name), at))
         .collect();
     let virtual_services = services.objects.oldest_first::<VirtualService>();
     for (rank, &(object, spec)) in virtual_services.iter().enumerate() {
         statuses.of(object).conditions = report::healthy();
         let parsed = HttpRules::of(object, spec);
-        parsed.warnings.iter().for_each(|it| statuses.note(&object.id, it.clone()));
+        parsed.warnings.iter().for_each(|warning| statuses.note(&object.id, warning.clone()));
         for error in &parsed.errors {
             let message = format!("{}: {}", error.field, error.message);
             statuses.note(&object.id, partially_invalid(message));
@@ -69,7 +69,7 @@ pub fn translate(
         }
     }
     for (object, _) in
-        virtual_services.iter().filter(|(_, it)| !it.is_delegate() && !it.is_for_mesh())
+        virtual_services.iter().filter(|(_, spec)| !spec.is_delegate() && !spec.is_for_mesh())
     {
         note_idle(object, "Invalid", "no Gateway serves it");
     }
@@ -85,8 +85,11 @@ fn bind(
     statuses: &mut Statuses,
 ) {
     let id = &object.id;
-    let named: BTreeSet<_> =
-        spec.gateways.iter().filter_map(|it| parse_gateway_ref(it, &id.namespace)).collect();
+    let named: BTreeSet<_> = spec
+        .gateways
+        .iter()
+        .filter_map(|reference| parse_gateway_ref(reference, &id.namespace))
+        .collect();
     let mut refusals = Vec::new();
     for &(namespace, name) in &named {
         refusals.extend(match indexes.get(&(namespace, name)) {
@@ -127,8 +130,8 @@ fn note_idle_delegates(
         let named = spec.http.iter().filter_map(|rule| rule.delegate.as_ref());
         used.extend(
             named
-                .flat_map(|it| routes::find_delegate(services.objects, root, it))
-                .map(|(it, _)| &it.id),
+                .flat_map(|delegate| routes::find_delegate(services.objects, root, delegate))
+                .map(|(object, _)| &object.id),
         );
     }
     for (object, _) in

@@ -63,11 +63,14 @@ pub fn proxy(
         match servers[0].mode {
             ServerMode::Http | ServerMode::Redirect => port.plain_http(&servers),
             _ => {
-                let resolved: Vec<_> =
-                    servers.iter().map(|&it| it.resolve(objects, proxy_namespace)).collect();
+                let resolved: Vec<_> = servers
+                    .iter()
+                    .map(|&server| server.resolve(objects, proxy_namespace))
+                    .collect();
                 let shared_port = SharedTlsPort::new(&resolved);
-                let mut works =
-                    resolved.iter().map(|it| port.add(it, &shared_port) && !it.is_refused);
+                let mut works = resolved
+                    .iter()
+                    .map(|server| port.add(server, &shared_port) && !server.is_refused);
                 servers.retain(|_| works.next() == Some(true));
             }
         }
@@ -138,8 +141,9 @@ impl PortBuilder<'_> {
             None => (&server.origin, NetworkFilter::Tcp(Vec::new())),
             Some(first) => {
                 let what = format!("port {}", self.address.port());
-                streams
-                    .for_each(|it| note_shadowed(&it.origin, &first.origin, &what, self.statuses));
+                streams.for_each(|stream| {
+                    note_shadowed(&stream.origin, &first.origin, &what, self.statuses)
+                });
                 (&first.origin, NetworkFilter::Tcp(first.backends.clone()))
             }
         };

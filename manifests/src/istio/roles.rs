@@ -33,7 +33,8 @@ pub fn proxies(
         _ => None,
     });
     let called_for = by_selector.keys().map(|labels| (*labels, None));
-    let all: BTreeSet<_> = called_for.chain(asked).filter(|(it, _)| !it.is_empty()).collect();
+    let all: BTreeSet<_> =
+        called_for.chain(asked).filter(|(labels, _)| !labels.is_empty()).collect();
     let mut proxies = BTreeMap::new();
     // For each Gateway, where its roles run, and whether they say so themselves.
     let mut proxy_namespaces = vec![BTreeSet::new(); gateways.len()];
@@ -42,7 +43,7 @@ pub fn proxies(
             .iter()
             .map(Some)
             .chain([None])
-            .filter_map(|it| by_first_label.get(&it))
+            .filter_map(|pattern| by_first_label.get(&pattern))
             .flatten();
         let fitting = candidates.filter(|(selector, _)| {
             selector.iter().all(|(key, value)| labels.get(key) == Some(value))
@@ -71,7 +72,7 @@ fn default_namespace<'a>(
     selecting: &[&IstioGatewayBuilder<'a>],
 ) -> Option<&'a str> {
     let oldest = selecting.iter().find(|it| !it.spec.selector.is_empty()).or(selecting.first())?;
-    let is_istios = labels.get("istio").is_some_and(|it| it == "ingressgateway");
+    let is_istios = labels.get("istio").is_some_and(|value| value == "ingressgateway");
     Some(if is_istios { ROOT_NAMESPACE } else { &oldest.object.id.namespace })
 }
 

@@ -27,10 +27,14 @@ pub fn routes(
     let mut overrides = Overrides::default();
     for rule in &HttpRules::of(object, spec).rules {
         let is_delegating = matches!(rule.action, RouteAction::Delegate(_));
-        let cases: Vec<_> = (rule.cases.iter().filter(|it| context.admits(object, &it.scope)))
-            .filter(|it| {
+        let cases: Vec<_> = (rule.cases.iter().filter(|case| context.admits(object, &case.scope)))
+            .filter(|case| {
                 is_delegating
-                    || overrides.allows(&it.matcher, rules::matches_all(&it.matcher), &it.scope)
+                    || overrides.allows(
+                        &case.matcher,
+                        rules::matches_all(&case.matcher),
+                        &case.scope,
+                    )
             })
             .collect();
         let outcome = match &rule.action {
@@ -40,7 +44,7 @@ pub fn routes(
             _ => Ok(()),
         };
         if outcome.is_err() || !is_delegating {
-            let cases = cases.iter().map(|it| (&it.field, it.matcher.clone())).collect();
+            let cases = cases.iter().map(|case| (&case.field, case.matcher.clone())).collect();
             builder.add(object, &rule.action, &rule.settings, cases);
         }
         if let Err(message) = outcome {
@@ -101,10 +105,10 @@ impl RouteBuilder<'_, '_> {
         })?;
         for inner in &HttpRules::of(object, spec).rules {
             let mut merged = Vec::new();
-            for case in inner.cases.iter().filter(|it| context.admits(object, &it.scope)) {
+            for case in inner.cases.iter().filter(|case| context.admits(object, &case.scope)) {
                 let known = merged.len();
-                merged.extend(cases.iter().filter_map(|it| {
-                    Some((&case.field, rules::intersect(&it.matcher, &case.matcher)?))
+                merged.extend(cases.iter().filter_map(|root_case| {
+                    Some((&case.field, rules::intersect(&root_case.matcher, &case.matcher)?))
                 }));
                 if merged.len() == known {
                     let (field, by) = (&case.field, &cases[0].field);
@@ -182,7 +186,7 @@ impl RouteBuilder<'_, '_> {
             path: settings.path.clone(),
             timeout: settings.timeout.unwrap_or_default(),
             try_timeout,
-            retry: Some(retry).filter(|it| it.retries > 0),
+            retry: Some(retry).filter(|retry| retry.retries > 0),
             mirrors: mirrors.collect(),
             session: None,
         })
@@ -191,8 +195,11 @@ impl RouteBuilder<'_, '_> {
 
 fn redirect(spec: &RedirectSpec, context: RouteContext<'_>) -> Redirect {
     let scheme = non_empty(&spec.scheme).map(str::to_ascii_lowercase);
-    let default =
-        if scheme.as_deref().map_or(context.is_https, |it| it == "https") { 443 } else { 80 };
+    let default = if scheme.as_deref().map_or(context.is_https, |scheme| scheme == "https") {
+        443
+    } else {
+        80
+    };
     let port = match spec.derive_port.as_str() {
         "FROM_REQUEST_PORT" => context.port,
         "FROM_PROTOCOL_DEFAULT" => default,
@@ -207,6 +214,6 @@ fn redirect(spec: &RedirectSpec, context: RouteContext<'_>) -> Redirect {
             _ if port == default => RedirectPort::Default(port),
             _ => RedirectPort::Number(port),
         },
-        path: non_empty(&spec.uri).map(|it| Rewrite::Whole(it.to_owned())),
+        path: non_empty(&spec.uri).map(|uri| Rewrite::Whole(uri.to_owned())),
     }
 }

@@ -104,7 +104,7 @@ impl<'a> Server<'a> {
             }
             PortProtocol::Http => Ok(ServerMode::Http),
             PortProtocol::Tcp => Ok(ServerMode::Tcp),
-            _ if settings.is_none_or(|it| it.mode == ServerTlsMode::Passthrough) => {
+            _ if settings.is_none_or(|tls| tls.mode == ServerTlsMode::Passthrough) => {
                 Ok(ServerMode::Passthrough)
             }
             PortProtocol::Https => Ok(ServerMode::Https),
@@ -115,7 +115,7 @@ impl<'a> Server<'a> {
         let (mode, ip) = both.map_err(|what| note(ServerError::Unsupported(what))).ok()?;
 
         let termination = settings.filter(|_| matches!(mode, ServerMode::Https | ServerMode::Tls));
-        if let Some(unknown) = termination.map(|it| it.ciphers().1).filter(|it| !it.is_empty()) {
+        if let Some(unknown) = termination.map(|tls| tls.ciphers().1).filter(|it| !it.is_empty()) {
             note(ServerError::Ciphers(unknown));
         }
         let host = |written: &'a String| match written.split_once('/').unwrap_or(("*", written)) {
@@ -151,7 +151,9 @@ impl<'a> Server<'a> {
     ) -> Result<Option<ServerTls>, ServerError> {
         let own = &*self.origin.object.namespace;
         let namespaces = &[own, proxy_namespace][usize::from(own == proxy_namespace)..];
-        self.termination.map(|it| server_tls(&Credentials { objects, namespaces }, it)).transpose()
+        self.termination
+            .map(|tls| server_tls(&Credentials { objects, namespaces }, tls))
+            .transpose()
     }
 }
 

@@ -21,12 +21,15 @@ pub fn streams(
     for (rule, written) in
         spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)
     {
-        let numbered =
-            written.r#match.iter().enumerate().map(|(at, it)| (format!("{rule}.match[{at}]"), it));
+        let numbered = written
+            .r#match
+            .iter()
+            .enumerate()
+            .map(|(at, written)| (format!("{rule}.match[{at}]"), written));
         let cases = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
-        for (field, case) in cases.filter(|(_, it)| context.admits(object, &it.scope)) {
+        for (field, case) in cases.filter(|(_, written)| context.admits(object, &written.scope)) {
             let mut subnets: Vec<_> =
-                case.destination_subnets.iter().filter_map(|it| subnet(it)).collect();
+                case.destination_subnets.iter().filter_map(|text| subnet(text)).collect();
             let mut is_closed = rules::unsupported_scope(&case.scope).is_some();
             if !subnets.is_empty() && context.gateway.is_some() {
                 statuses.note(
@@ -42,14 +45,16 @@ pub fn streams(
             let shares = written
                 .route
                 .iter()
-                .map(|it| (it, weight(&written.route, it)))
-                .filter(|it| it.1 > 0 && !is_closed);
+                .map(|weighted| (weighted, weight(&written.route, weighted)))
+                .filter(|entry| entry.1 > 0 && !is_closed);
             streams.push(StreamRoute {
                 origin: Origin { object: object.id.clone(), field: field.into() },
                 subnets,
                 server_names: case.sni_hosts.iter().map(|it| it.to_ascii_lowercase()).collect(),
                 backends: shares
-                    .map(|(it, weight)| context.backend(object, &it.destination, weight, statuses))
+                    .map(|(weighted, weight)| {
+                        context.backend(object, &weighted.destination, weight, statuses)
+                    })
                     .collect(),
             });
         }

@@ -25,13 +25,13 @@ pub fn resolve_conflicts(
     let mut shared: BTreeMap<_, FilterChain> = BTreeMap::new();
     for whole @ (_, candidate) in candidates {
         let addresses =
-            candidate.addresses.iter().map(|it| Some(*it).filter(|(_, length)| *length > 0));
+            candidate.addresses.iter().map(|range| Some(*range).filter(|(_, length)| *length > 0));
         for address in addresses.chain(candidate.addresses.is_empty().then_some(None)) {
             let names =
-                candidate.server_names.iter().map(|it| Some(it.clone()).filter(|it| it != "*"));
+                candidate.server_names.iter().map(|it| Some(it.clone()).filter(|name| name != "*"));
             let names = names.chain(candidate.server_names.is_empty().then_some(None));
             for name in names {
-                if let Some(name) = name.as_deref().filter(|it| is_partial_wildcard(it)) {
+                if let Some(name) = name.as_deref().filter(|name| is_partial_wildcard(name)) {
                     faults.extend(unmatchable(whole, name));
                     continue;
                 }
@@ -79,12 +79,12 @@ fn conflict(
     (host, chain): &CandidateChain,
     (rival, rival_chain): &CandidateChain,
 ) -> Option<(ObjectId, Condition)> {
-    let is_http = |it: &FilterChain| matches!(it.filter, NetworkFilter::Http { .. });
-    let is_passthrough = |it: &FilterChain| match &it.filter {
+    let is_http = |chain: &FilterChain| matches!(chain.filter, NetworkFilter::Http { .. });
+    let is_passthrough = |chain: &FilterChain| match &chain.filter {
         NetworkFilter::Tcp(backends) => backends
             .iter()
             .flat_map(|it| &it.cluster)
-            .any(|it| it.discovery == Discovery::OriginalDestination),
+            .any(|cluster| cluster.discovery == Discovery::OriginalDestination),
         _ => false,
     };
     if host.name == rival.name

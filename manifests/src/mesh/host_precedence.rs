@@ -78,7 +78,7 @@ impl<'a> HostPrecedence<'a> {
             // A host can be written twice, in its short and its long form.
             claimants.dedup_by(|a, b| !a.is_gamma() && a.ids() == b.ids());
         }
-        HostPrecedence { has_wildcards: hosts.keys().any(|it| it.starts_with('*')), hosts }
+        HostPrecedence { has_wildcards: hosts.keys().any(|host| host.starts_with('*')), hosts }
     }
 
     /// Those that apply to a port for a namespace's sidecars, the winner first: the most specific host, then what is
@@ -87,25 +87,29 @@ impl<'a> HostPrecedence<'a> {
         let wider =
             self.has_wildcards.then(|| all_covering_patterns(host).skip(1)).into_iter().flatten();
         let mut ranked = Vec::new();
-        for clients in
-            self.hosts.get(host).into_iter().chain(wider.filter_map(|it| self.hosts.get(&it)))
+        for clients in self
+            .hosts
+            .get(host)
+            .into_iter()
+            .chain(wider.filter_map(|pattern| self.hosts.get(&pattern)))
         {
             let own = clients.get(client).filter(|_| client != ANY_NAMESPACE);
             for claimants in own.into_iter().chain(clients.get(ANY_NAMESPACE)) {
-                let applying = claimants
-                    .iter()
-                    .filter(|it| !matches!(it, Claimant::Gamma(claim) if claim.port != port));
+                let applying = claimants.iter().filter(
+                    |claimant| !matches!(claimant, Claimant::Gamma(claim) if claim.port != port),
+                );
                 ranked.extend(applying);
             }
         }
-        ranked.sort_by_key(|it: &Claimant<'_>| !(it.is_gamma() && it.is_private()));
+        ranked
+            .sort_by_key(|claimant: &Claimant<'_>| !(claimant.is_gamma() && claimant.is_private()));
         ranked
     }
 }
 
 /// Those that have HTTP routes. Rules for whole connections do not compete with them.
 pub fn for_http<'a>(ranked: &[Claimant<'a>]) -> impl Iterator<Item = Claimant<'a>> {
-    ranked.iter().copied().filter(|it| match it {
+    ranked.iter().copied().filter(|claimant| match claimant {
         Claimant::Istio(_, spec) => !spec.http.is_empty(),
         Claimant::Gamma(claim) => claim.streams.is_empty(),
     })

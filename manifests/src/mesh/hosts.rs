@@ -29,7 +29,7 @@ impl MeshHost {
     pub fn seen_by(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
         let service = Service::seen_by(objects, name, client)?;
         Some(MeshHost {
-            ports: service.ports.iter().map(|it| (it.number, it.protocol)).collect(),
+            ports: service.ports.iter().map(|port| (port.number, port.protocol)).collect(),
             addresses: service.addresses(),
             kind: if service.entries().is_empty() { HostKind::Service } else { HostKind::Entry },
             object: Some(service.object.id.clone()),
@@ -46,7 +46,7 @@ impl MeshHost {
             && service_of(name).is_none()
             && expand_short_host(objects, name).is_none();
         let (mut ports, addresses) = MeshHost::over(objects, name, client)
-            .map(|it| (it.ports, it.addresses))
+            .map(|service| (service.ports, service.addresses))
             .unwrap_or_default();
         ports.retain(|(_, protocol)| carries_hostname(*protocol));
         if ports.iter().all(|(port, _)| *port != 80) {
@@ -63,7 +63,7 @@ impl MeshHost {
 
     /// The most specific service that covers a name.
     pub fn over(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
-        covering_patterns(name).find_map(|it| MeshHost::seen_by(objects, &it, client))
+        covering_patterns(name).find_map(|pattern| MeshHost::seen_by(objects, &pattern, client))
     }
 
     /// What else a request's host may be, without its port.

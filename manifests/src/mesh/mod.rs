@@ -55,7 +55,7 @@ impl Mesh {
         let in_mesh = objects
             .all::<VirtualService>()
             .filter(|(_, spec)| spec.is_for_mesh())
-            .map(|(it, _)| &it.id);
+            .map(|(object, _)| &object.id);
         let routes = claims.iter().flat_map(|it| &it.objects).chain(in_mesh);
         let namespaces: BTreeSet<_> = routes.map(|id| &*id.namespace).collect();
         if namespaces.is_empty() && !has_sidecars {
@@ -71,8 +71,10 @@ impl Mesh {
             kinds.extend([Kind::BackendTlsPolicy, Kind::ConfigMap]);
         }
         let claimants = claims.iter().flat_map(|it| &it.objects).filter_map(|id| objects.get(id));
-        let affects_sidecars = |it: &&Arc<Object>| {
-            it.spec::<VirtualService>().is_none_or(|it| it.is_for_mesh() || it.is_delegate())
+        let affects_sidecars = |object: &&Arc<Object>| {
+            object
+                .spec::<VirtualService>()
+                .is_none_or(|spec| spec.is_for_mesh() || spec.is_delegate())
         };
         Mesh {
             objects: objects.clone(),

@@ -17,7 +17,8 @@ pub fn namespaces(objects: &Objects, claims: &[ServiceRoutes]) -> HashSet<String
         found.extend(export.named(namespace).map(str::to_owned));
         let is_own = |host: &String| {
             let service = Service::seen_by(objects, &qualify(host, namespace), ANY_NAMESPACE);
-            !host.starts_with('*') && service.is_some_and(|it| it.namespace() == namespace)
+            !host.starts_with('*')
+                && service.is_some_and(|service| service.namespace() == namespace)
         };
         // Its own rules and entries go before those that others follow.
         if !hosts.iter().all(is_own) {

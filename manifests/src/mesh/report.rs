@@ -21,7 +21,7 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
     let samples = LazyCell::new(|| {
         let hosts = hosts_under(objects, "*").into_iter().rev();
         let pairs = hosts.flat_map(|host| {
-            all_covering_patterns(&host).map(|it| (it, host.clone())).collect::<Vec<_>>()
+            all_covering_patterns(&host).map(|pattern| (pattern, host.clone())).collect::<Vec<_>>()
         });
         pairs.collect::<HashMap<_, _>>()
     });
@@ -38,7 +38,7 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
     for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh()) {
         let namespace = &*object.id.namespace;
         let mut applies = false;
-        for name in spec.hosts.iter().map(|it| qualify(it, namespace)) {
+        for name in spec.hosts.iter().map(|host| qualify(host, namespace)) {
             match find(&name, namespace) {
                 Some(host) => {
                     applies |= resolve(services, object, spec, &host, statuses);
@@ -52,7 +52,7 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
             RouteContext::in_mesh(services, namespace, 0)
                 .note_missing_backends(object, spec, statuses);
         }
-        if !applies && spec.gateways.iter().all(|it| it == "mesh") {
+        if !applies && spec.gateways.iter().all(|gateway| gateway == "mesh") {
             let message =
                 "none of its hosts is a service with a port whose protocol fits its rules";
             statuses.note(&object.id, Condition::new(PROGRAMMED, false, "Invalid", message));
@@ -60,8 +60,10 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
     }
     for (name, clients) in &precedence.hosts {
         for client in clients.keys() {
-            let viewer =
-                clients[client].first().and_then(|it| it.ids().first()).map(|id| &*id.namespace);
+            let viewer = clients[client]
+                .first()
+                .and_then(|claimant| claimant.ids().first())
+                .map(|id| &*id.namespace);
             let viewer = if *client == ANY_NAMESPACE { viewer.unwrap_or(client) } else { client };
             let Some(host) = find(name, viewer) else { continue };
             for &(port, protocol) in &host.ports {
@@ -90,7 +92,8 @@ fn note_wildcard_entry(
     }
     let wider = MeshHost::over(objects, &host.name, &object.id.namespace);
     let has_tcp = object.spec::<VirtualService>().is_some_and(|it| !it.tcp.is_empty());
-    let is_partial = |it: &MeshHost| has_tcp || it.ports.iter().any(|it| !carries_hostname(it.1));
+    let is_partial =
+        |host: &MeshHost| has_tcp || host.ports.iter().any(|port| !carries_hostname(port.1));
     if let Some(wider) = wider.filter(is_partial) {
         let message = format!(
             "only its http and tls rules apply to {}, on the HTTP and TLS ports of {}; for more, that host needs a ServiceEntry of its own",
@@ -134,20 +137,21 @@ fn note_losers(
 ) {
     let count: usize = [client, ANY_NAMESPACE][usize::from(client == ANY_NAMESPACE)..]
         .iter()
-        .filter_map(|it| exact.get(it))
+        .filter_map(|namespace| exact.get(namespace))
         .map(Vec::len)
         .sum();
     if count < 2 {
         return;
     }
-    let is_exact = |it: &Claimant<'_>| match it {
+    let is_exact = |claimant: &Claimant<'_>| match claimant {
         Claimant::Istio(object, spec) => {
             spec.hosts.iter().any(|it| qualify(it, &object.id.namespace) == host)
         }
         Claimant::Gamma(_) => true,
     };
     let mut claimants = for_http(ranked).filter(is_exact);
-    let Some((winner, first)) = claimants.next().and_then(|it| Some((it, it.ids().first()?)))
+    let Some((winner, first)) =
+        claimants.next().and_then(|claimant| Some((claimant, claimant.ids().first()?)))
     else {
         return;
     };
@@ -179,8 +183,9 @@ fn note_shadowed_streams(
     }
     let streams = sidecar::streams(context, ranked);
     let winner = for_http(ranked).next().filter(|_| may_be_http(protocol) && !streams.is_empty());
-    if let Some([first, ..]) =
-        winner.filter(|it| sidecar::http_routes(context, *it).is_some()).map(Claimant::ids)
+    if let Some([first, ..]) = winner
+        .filter(|claimant| sidecar::http_routes(context, *claimant).is_some())
+        .map(Claimant::ids)
     {
         for StreamRoute { origin, .. } in &streams {
             let message = format!(

@@ -14,11 +14,11 @@ const MAX_ROUTES: usize = 100_000;
 pub fn within_budget(objects: &Objects, statuses: &mut Statuses) -> Objects {
     let (mut kept, mut budget, mut covered) = (objects.clone(), MAX_ROUTES, HashMap::default());
     for (object, spec) in
-        objects.oldest_first::<VirtualService>().into_iter().filter(|(_, it)| it.is_for_mesh())
+        objects.oldest_first::<VirtualService>().into_iter().filter(|(_, spec)| spec.is_for_mesh())
     {
         let hosts = spec.hosts.iter().map(|host| qualify(host, &object.id.namespace));
         let hosts = hosts.map(|host| {
-            *covered.entry(host).or_insert_with_key(|it| hosts_under(objects, it).len())
+            *covered.entry(host).or_insert_with_key(|pattern| hosts_under(objects, pattern).len())
         });
         match budget.checked_sub(hosts.sum::<usize>().saturating_mul(size(objects, object, spec))) {
             Some(left) => budget = left,

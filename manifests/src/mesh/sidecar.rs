@@ -38,8 +38,10 @@ pub fn streams(context: RouteContext<'_>, ranked: &[Claimant<'_>]) -> Vec<Stream
                     istio::streams(context, object, spec, is_tls, &mut Statuses::default())
                 }
                 Claimant::Gamma(claim) => {
-                    let due =
-                        claim.streams.iter().filter(|it| it.server_names.is_empty() != is_tls);
+                    let due = claim
+                        .streams
+                        .iter()
+                        .filter(|stream| stream.server_names.is_empty() != is_tls);
                     due.cloned().collect()
                 }
             });
@@ -82,8 +84,8 @@ impl Sidecar {
         let mut hosts: Vec<_> =
             names.iter().filter_map(|name| MeshHost::seen_by(objects, name, client)).collect();
         let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
-        let others = precedence.hosts.keys().filter(|it| !known.contains(*it));
-        hosts.extend(others.filter_map(|it| MeshHost::without_service(objects, it, client)));
+        let others = precedence.hosts.keys().filter(|host| !known.contains(*host));
+        hosts.extend(others.filter_map(|host| MeshHost::without_service(objects, host, client)));
         // Where two want one address, a Service has it: anyone may write a ServiceEntry for any address.
         hosts.sort_by_key(|host| host.kind != HostKind::Service);
 
@@ -121,7 +123,7 @@ impl Sidecar {
             subset: String::new(),
         };
         let cluster =
-            || context.services.cluster(target.clone()).map_err(|it| Arc::from(it.message));
+            || context.services.cluster(target.clone()).map_err(|error| Arc::from(error.message));
         let chain = |origin, filter, subnets: &[Subnet], server_names| {
             let addresses = if subnets.is_empty() {
                 host.addresses.iter().copied().collect()
@@ -160,12 +162,12 @@ impl Sidecar {
         }
 
         let mut chains: Vec<_> = (streams(context, ranked).into_iter())
-            .map(|it| {
+            .map(|stream| {
                 chain(
-                    Some(it.origin),
-                    NetworkFilter::Tcp(it.backends),
-                    &it.subnets,
-                    it.server_names,
+                    Some(stream.origin),
+                    NetworkFilter::Tcp(stream.backends),
+                    &stream.subnets,
+                    stream.server_names,
                 )
             })
             .collect();
@@ -211,7 +213,7 @@ impl Sidecar {
         });
 
         let (mut tables, mut proxied) = (Vec::new(), Vec::new());
-        let is_http = |it: &&FilterChain| matches!(it.filter, NetworkFilter::Http { .. });
+        let is_http = |chain: &&FilterChain| matches!(chain.filter, NetworkFilter::Http { .. });
         let intercepted: HashSet<_> =
             self.chains.iter().filter(is_http).filter_map(|it| it.port).collect();
         for (port, hosts) in &self.http {
@@ -260,7 +262,8 @@ fn virtual_hosts(port: u16, hosts: &[HostRoutes], client: &str) -> Vec<VirtualHo
     let mut taken: HashSet<_> = hosts.iter().map(|(host, _)| host.name.clone()).collect();
     let virtual_host = |(host, routes): &HostRoutes| {
         let mut domains = vec![host.name.clone()];
-        domains.extend(host.aliases(client).into_iter().filter(|it| taken.insert(it.clone())));
+        domains
+            .extend(host.aliases(client).into_iter().filter(|alias| taken.insert(alias.clone())));
         VirtualHost {
             name: format!("{}:{port}", host.name),
             domains,
@@ -274,6 +277,7 @@ fn virtual_hosts(port: u16, hosts: &[HostRoutes], client: &str) -> Vec<VirtualHo
 /// For the HTTP proxy, where only the URL tells the port.
 fn with_port(host: &VirtualHost, port: u16) -> VirtualHost {
     let bare = host.domains.iter().filter(|_| port == 80).cloned();
-    let domains = bare.chain(host.domains.iter().map(|it| format!("{it}:{port}"))).collect();
+    let domains =
+        bare.chain(host.domains.iter().map(|domain| format!("{domain}:{port}"))).collect();
     VirtualHost { name: host.name.clone(), domains, routes: host.routes.clone(), inherited: 0 }
 }

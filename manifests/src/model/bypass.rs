@@ -44,7 +44,8 @@ pub fn block_host_bypasses(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>
         let routes: Vec<_> =
             [malformed.clone()].into_iter().chain(block_path_bypasses(&host.routes)).collect();
         let first_inherited = host.routes.get(host.own_routes().len());
-        let is_own = |it: &&Arc<Route>| first_inherited.is_none_or(|first| !Arc::ptr_eq(it, first));
+        let is_own =
+            |route: &&Arc<Route>| first_inherited.is_none_or(|first| !Arc::ptr_eq(route, first));
         let inherited = routes.iter().skip_while(is_own).count();
         let (name, domains) = (host.name.clone(), host.domains.clone());
         Arc::new(VirtualHost { name, domains, routes, inherited })
@@ -66,7 +67,8 @@ pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
 
     let ext_authz = &routes[last].ext_authz;
     let mut restricting = routes.iter().filter(|it| it.restricts_access());
-    let is_only_check = ext_authz.is_some() && restricting.all(|it| it.ext_authz == *ext_authz);
+    let is_only_check =
+        ext_authz.is_some() && restricting.all(|route| route.ext_authz == *ext_authz);
     let mut at = 0;
     for peers in routes.chunk_by(|a, b| have_equal_rank(&a.matcher.path, &b.matcher.path)) {
         for route in peers {
@@ -81,7 +83,8 @@ pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
             at += 1;
         }
         let restricting = peers.iter().filter(|it| it.restricts_access());
-        protected.extend(restricting.flat_map(|it| other_spellings(&it.matcher)).map(ambiguous));
+        protected
+            .extend(restricting.flat_map(|route| other_spellings(&route.matcher)).map(ambiguous));
     }
     protected
 }
@@ -120,7 +123,7 @@ fn other_spellings(matcher: &Match) -> Vec<Match> {
         }
         Path::Regex(pattern) if !is_all => {
             let text = pattern.as_str();
-            let text = text.strip_suffix('$').filter(|it| !it.ends_with('\\')).unwrap_or(text);
+            let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text);
             let any_case = Pattern::new(&format!("(?i:{text})/?"));
             let mut separated = with(loosely(stem, ".*"));
             separated.headers.push(has_separators(text));
@@ -142,8 +145,8 @@ fn any_spelling_of_host(test: &KeyMatch) -> KeyMatch {
 
 /// The path holds something that a backend may take for a separator, or an escape of punctuation that `pattern` has.
 fn has_separators(pattern: &str) -> KeyMatch {
-    let punctuation = "!&',:=@".bytes().filter(|it| pattern.as_bytes().contains(it));
-    let escapes: String = punctuation.map(|it| format!("|{it:02x}")).collect();
+    let punctuation = "!&',:=@".bytes().filter(|byte| pattern.as_bytes().contains(byte));
+    let escapes: String = punctuation.map(|byte| format!("|{byte:02x}")).collect();
     let text = format!("(?i)[^?]*(?://|;|%(?:2f|5c|3b|3f|23|25[0-9a-f]{{2}}{escapes})).*");
     KeyMatch::new(":path", TextMatch::Regex(Pattern::trusted(text)))
 }
@@ -199,7 +202,10 @@ mod tests {
     }
 
     fn status(routes: &[Arc<Route>], path: &str) -> u16 {
-        match routes.iter().find(|it| request_matches(&it.matcher, path, &[])).map(|it| &it.action)
+        match routes
+            .iter()
+            .find(|route| request_matches(&route.matcher, path, &[]))
+            .map(|it| &it.action)
         {
             Some(Action::Respond { status, .. }) => *status,
             other => panic!("{path}: {other:?}"),
@@ -208,7 +214,7 @@ mod tests {
 
     #[test]
     fn only_what_may_be_read_as_a_guarded_path_is_refused() {
-        let exact = |it: &str| Path::Exact(it.to_owned());
+        let exact = |path: &str| Path::Exact(path.to_owned());
         let routes = table(&[
             (exact("/key"), GUARDED),
             (exact("/Key"), OPEN),
@@ -236,7 +242,7 @@ mod tests {
     fn as_a_lenient_backend_reads(path: &str) -> Vec<String> {
         let text = String::from_utf8(decoded(path)).unwrap().to_ascii_lowercase();
         let mut kept = Vec::new();
-        for segment in text.split(['/', '\\']).filter_map(|it| it.split(';').next()) {
+        for segment in text.split(['/', '\\']).filter_map(|segment| segment.split(';').next()) {
             match segment {
                 "" | "." => {}
                 ".." => _ = kept.pop(),

@@ -44,7 +44,9 @@ pub fn header_spellings(name: &str) -> Vec<String> {
     }
     let mut all = vec![name.to_owned(), name.replace('-', "_"), name.replace('_', "-")];
     for (at, _) in name.match_indices(['-', '_']).take(MAX_DASHES) {
-        let both = |it: &String| ["-", "_"].map(|with| [&it[..at], with, &it[at + 1..]].concat());
+        let both = |spelling: &String| {
+            ["-", "_"].map(|with| [&spelling[..at], with, &spelling[at + 1..]].concat())
+        };
         all = all.iter().flat_map(both).collect();
         all.sort_unstable();
         all.dedup();

@@ -33,13 +33,14 @@ impl Pattern {
             return Err(refuse(&format!("it must have 1 to {MAX_PATTERN_BYTES} bytes")));
         }
         let plain = respell(text);
-        let tree =
-            ast::parse::Parser::new().parse(&plain).map_err(|it| refuse(&it.kind().to_string()))?;
+        let tree = ast::parse::Parser::new()
+            .parse(&plain)
+            .map_err(|error| refuse(&error.kind().to_string()))?;
         if size(&tree, 1).map_err(refuse)? > MAX_PROGRAM {
             return Err(refuse("it compiles to too large a program"));
         }
         let mut translator = regex_syntax::hir::translate::Translator::new();
-        translator.translate(&plain, &tree).map_err(|it| refuse(&it.kind().to_string()))?;
+        translator.translate(&plain, &tree).map_err(|error| refuse(&error.kind().to_string()))?;
         Ok(Pattern(text.into()))
     }
 
@@ -63,8 +64,8 @@ impl Pattern {
             after
                 .chars()
                 .next()
-                .and_then(|it| it.to_digit(10))
-                .is_some_and(|it| (it as usize) < groups)
+                .and_then(|first| first.to_digit(10))
+                .is_some_and(|group| (group as usize) < groups)
         };
         match with.split("\\\\").all(|part| part.split('\\').skip(1).all(is_known)) {
             true => Ok(()),

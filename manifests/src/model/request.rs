@@ -80,7 +80,8 @@ impl NormalizedRequest {
     }
 
     pub fn matches(&self, matcher: &Match) -> bool {
-        let is_grpc = |it: &&str| *it == "application/grpc" || it.starts_with("application/grpc+");
+        let is_grpc =
+            |value: &&str| *value == "application/grpc" || value.starts_with("application/grpc+");
         self.matches_path(matcher)
             && (!matcher.grpc || self.header("content-type").iter().any(is_grpc))
             && matcher
@@ -106,13 +107,15 @@ impl NormalizedRequest {
             Path::Segments(prefix) => {
                 after(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
             }
-            Path::Regex(pattern) => pattern.compile(true).is_some_and(|it| it.is_match(&self.path)),
+            Path::Regex(pattern) => {
+                pattern.compile(true).is_some_and(|regex| regex.is_match(&self.path))
+            }
         }
     }
 
     /// Envoy 1.40 tries each value of a repeated header. Envoy 1.36 tries them joined with commas.
     fn header(&self, name: &str) -> Vec<&str> {
-        self.headers.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect()
+        self.headers.iter().filter(|header| header.0 == name).map(|it| it.1.as_str()).collect()
     }
 
     /// The first of that name, not decoded.
@@ -130,7 +133,9 @@ fn key_matches(test: &KeyMatch, values: &[&str]) -> bool {
         TextMatch::Present => true,
         TextMatch::Exact(exact) => value == exact,
         TextMatch::Prefix(prefix) => value.starts_with(prefix),
-        TextMatch::Regex(pattern) => pattern.compile(true).is_some_and(|it| it.is_match(value)),
+        TextMatch::Regex(pattern) => {
+            pattern.compile(true).is_some_and(|regex| regex.is_match(value))
+        }
     });
     holds != test.invert
 }
@@ -157,7 +162,7 @@ fn normalise(path: &str) -> String {
     let mut segments = decoded.split(['/', '\\']).skip(1).peekable();
     while let Some(segment) = segments.next() {
         // Envoy 1.40 does this too, and Envoy 1.36 does not.
-        let bare = segment.split(';').next().filter(|it| matches!(*it, "." | ".."));
+        let bare = segment.split(';').next().filter(|segment| matches!(*segment, "." | ".."));
         let segment = bare.unwrap_or(segment);
         if segment == ".." {
             kept.pop();

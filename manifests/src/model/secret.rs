@@ -131,10 +131,11 @@ fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
     let counts = |name: &GeneralName<'_>| {
         matches!(name, GeneralName::DNSName(_) | GeneralName::URI(_) | GeneralName::IPAddress(_))
     };
-    let has_names = names.is_some_and(|it| it.value.general_names.iter().any(counts));
+    let has_names = names.is_some_and(|extension| extension.value.general_names.iter().any(counts));
     if !has_names && leaf.subject().iter_common_name().next().is_none() {
         Err("the certificate has neither a common name nor a DNS name, a URI or an IP address")
-    } else if leaf.extensions().iter().any(|it| it.oid.to_id_string() == TLS_FEATURE) {
+    } else if leaf.extensions().iter().any(|extension| extension.oid.to_id_string() == TLS_FEATURE)
+    {
         Err("the certificate demands OCSP stapling, which is not supported")
     } else {
         Ok(())
@@ -145,10 +146,11 @@ fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
 fn inline(label: &str, sections: &[impl AsRef<[u8]>]) -> Pem {
     const BYTES_A_LINE: usize = 48;
     let section = |der: &[u8]| {
-        let lines: String = der.chunks(BYTES_A_LINE).map(|it| STANDARD.encode(it) + "\n").collect();
+        let lines: String =
+            der.chunks(BYTES_A_LINE).map(|line| STANDARD.encode(line) + "\n").collect();
         format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
     };
-    Pem::Inline(sections.iter().map(|it| section(it.as_ref())).collect::<String>().into())
+    Pem::Inline(sections.iter().map(|der| section(der.as_ref())).collect::<String>().into())
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
@@ -209,19 +211,20 @@ mod tests {
             fault(&chain, &key)
         };
         assert_eq!(issue(|_| {}), None);
-        let nameless = issue(|it| {
-            it.distinguished_name = rcgen::DistinguishedName::new();
-            it.subject_alt_names
+        let nameless = issue(|params| {
+            params.distinguished_name = rcgen::DistinguishedName::new();
+            params
+                .subject_alt_names
                 .push(rcgen::SanType::Rfc822Name("a@a.example".try_into().unwrap()));
         });
         assert!(nameless.unwrap().contains("neither a common name"));
-        let stapled = issue(|it| {
+        let stapled = issue(|params| {
             let status_request = vec![0x30, 3, 2, 1, 5];
             let extension = rcgen::CustomExtension::from_oid_content(
                 &[1, 3, 6, 1, 5, 5, 7, 1, 24],
                 status_request,
             );
-            it.custom_extensions.push(extension);
+            params.custom_extensions.push(extension);
         });
         assert!(stapled.unwrap().contains("OCSP"));
     }
@@ -231,7 +234,7 @@ mod tests {
         let pair = rcgen::generate_simple_self_signed(["a.example".to_owned()]).unwrap();
         let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
         let both = format!("Bag Attributes\n{key}\n{chain}the end").replace('\n', "\r\n");
-        let [chain, key] = [chain, key].map(|it| Pem::Inline(it.into()));
+        let [chain, key] = [chain, key].map(|pem| Pem::Inline(pem.into()));
         let trust = SecretData::Trust { authorities: chain.clone(), revoked: None };
         assert!(SecretData::trust(both.as_bytes(), None) == Ok(trust));
         assert!(

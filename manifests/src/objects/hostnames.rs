@@ -25,17 +25,18 @@ pub fn covers(pattern: &str, host: &str) -> bool {
 
 /// Every pattern that covers the host, from the host itself to `*`.
 pub fn all_covering_patterns(host: &str) -> impl Iterator<Item = String> {
-    patterns(host, |it| it != '*')
+    patterns(host, |c| c != '*')
 }
 
 /// Those that a service or a DestinationRule can have, where a dot or a dash follows the star. They are far fewer.
 pub fn covering_patterns(host: &str) -> impl Iterator<Item = String> {
-    patterns(host, |it| it == '.' || it == '-')
+    patterns(host, |c| c == '.' || c == '-')
 }
 
 fn patterns(host: &str, starts_suffix: fn(char) -> bool) -> impl Iterator<Item = String> {
     let suffixes = host.match_indices(starts_suffix).map(|(at, _)| &host[at..]).chain([""]);
-    let wider = suffixes.map(|suffix| ["*", suffix].concat()).filter(move |it| it != host);
+    let wider =
+        suffixes.map(|suffix| ["*", suffix].concat()).filter(move |pattern| pattern != host);
     std::iter::once(host.to_owned()).chain(wider)
 }
 
@@ -57,7 +58,8 @@ mod tests {
     fn the_patterns_over_a_host_are_those_that_cover_it() {
         let all = ["a.b.c", "*.b.c", "a-b.c", "*-b.c", "b.c", "ab.c", "*.c", "c", "*"];
         for host in all {
-            let covering: Vec<_> = all.into_iter().filter(|it| covers(it, host)).collect();
+            let covering: Vec<_> =
+                all.into_iter().filter(|pattern| covers(pattern, host)).collect();
             assert_eq!(covering_patterns(host).collect::<Vec<_>>(), covering, "{host}");
         }
         assert_eq!(all_covering_patterns("*b.c").collect::<Vec<_>>(), ["*b.c", "*.c", "*c", "*"]);

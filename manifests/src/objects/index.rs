@@ -53,22 +53,23 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts_of(object) };
     let selector = object.spec::<Service>().map(|it| &it.selector);
     let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
-    mentions
-        .extend(selector.and_then(|it| it.first_key_value()).map(|it| label_key(namespace, it)));
+    mentions.extend(
+        selector.and_then(|it| it.first_key_value()).map(|label| label_key(namespace, label)),
+    );
     let subsets = object.spec::<Endpoints>().into_iter().flat_map(|it| &it.subsets);
     for slice in subsets.map(|it| &it.0).chain(object.spec::<EndpointSlice>()) {
-        let pods = slice.endpoints.iter().filter_map(|it| it.pod(namespace));
+        let pods = slice.endpoints.iter().filter_map(|endpoint| endpoint.pod(namespace));
         mentions.extend(pods.map(|(namespace, name)| pod_key(namespace, name)));
     }
     if let Some(entry) = object.spec::<WorkloadEntry>() {
-        mentions.extend(labels_of(object, entry).iter().map(|it| label_key(namespace, it)));
+        mentions.extend(labels_of(object, entry).iter().map(|label| label_key(namespace, label)));
     } else if let Some(policy) = object.spec::<BackendTlsPolicy>() {
-        let services = policy.target_refs.iter().filter(|it| it.to.is(Kind::Service));
-        mentions.extend(services.map(|it| host_name(namespace, &it.to.name)));
+        let services = policy.target_refs.iter().filter(|target| target.to.is(Kind::Service));
+        mentions.extend(services.map(|target| host_name(namespace, &target.to.name)));
     }
     mentions
         .into_iter()
-        .map(|it| (object.id.kind, it, Some((namespace.clone(), object.id.name.clone()))))
+        .map(|mention| (object.id.kind, mention, Some((namespace.clone(), object.id.name.clone()))))
 }
 
 impl Index {

@@ -115,17 +115,19 @@ impl Object {
     /// Why a certificate or revocation list that it holds would fail at this time. What `stored` holds too is passed
     /// over: to refuse that would mend nothing, and hold up the rest of a file.
     pub fn certificate_fault(&self, stored: Option<&Object>, now_ms: u64) -> Option<String> {
-        let is_new = |keys| stored.is_none_or(|it| it.pem(keys) != self.pem(keys));
+        let is_new = |keys| stored.is_none_or(|before| before.pem(keys) != self.pem(keys));
         let new = |keys| self.pem(keys).filter(|_| is_new(keys));
         let chain = self.pem(CHAIN).filter(|_| is_new(CHAIN) || is_new(KEY));
-        (chain.and_then(|it| certificate_fault(&it, self.pem(KEY).as_deref(), now_ms)))
+        (chain.and_then(|pem| certificate_fault(&pem, self.pem(KEY).as_deref(), now_ms)))
             .or_else(|| authorities_fault(&new(AUTHORITIES)?, now_ms))
             .or_else(|| revocation_fault(&new(REVOKED)?, now_ms))
     }
 
     fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
         match self.spec::<ConfigMap>() {
-            Some(map) if keys != CHAIN => map.data.get(keys[0]).map(|it| it.clone().into_bytes()),
+            Some(map) if keys != CHAIN => {
+                map.data.get(keys[0]).map(|text| text.clone().into_bytes())
+            }
             _ => self.spec::<Secret>()?.value(keys).ok(),
         }
     }

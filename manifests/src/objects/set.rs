@@ -39,8 +39,8 @@ impl Objects {
         if names.is_empty() {
             namespaces.remove(&id.namespace);
         }
-        self.bytes -= removed.as_ref().map_or(0, |it| it.stored().len());
-        removed.inspect(|it| self.index.remove(it))
+        self.bytes -= removed.as_ref().map_or(0, |object| object.stored().len());
+        removed.inspect(|object| self.index.remove(object))
     }
 
     /// The size of all objects as they are stored.

@@ -128,21 +128,23 @@ impl Reader<'_> {
             };
             return self.error(missing, node.line, &format!("is required{why}"));
         };
-        if let Some(item) =
-            name.strip_suffix("List").filter(|_| members.iter().any(|it| &*it.key == "items"))
+        if let Some(item) = name
+            .strip_suffix("List")
+            .filter(|_| members.iter().any(|member| &*member.key == "items"))
         {
             let implied = (!item.is_empty()).then_some((api_version, item));
             let items = node.get("items").map_or(&[][..], Node::items);
             return items
                 .iter()
                 .filter(|it| !it.is_null())
-                .for_each(|it| self.document(it, implied));
+                .for_each(|item| self.document(item, implied));
         }
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let line = |key| node.get(key).map_or(node.line, |it| it.line);
         let known = Kind::find(group, name);
         let is_named = |word: &String| {
-            word.eq_ignore_ascii_case(name) || known.is_some_and(|it| it.label() == word.as_str())
+            word.eq_ignore_ascii_case(name)
+                || known.is_some_and(|known| known.label() == word.as_str())
         };
         if self.options.skip_kinds.iter().any(is_named) {
             return self.skip(ON_REQUEST, api_version, name, node);
@@ -206,7 +208,7 @@ impl Reader<'_> {
 }
 
 fn subject_of(file: &Subject, kind: &str, node: &Node) -> Subject {
-    let name = node.get("metadata").and_then(|it| it.get("name")).and_then(Node::text);
+    let name = node.get("metadata").and_then(|metadata| metadata.get("name")).and_then(Node::text);
     file.named(kind, name.unwrap_or_default())
 }
 

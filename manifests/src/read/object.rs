@@ -173,10 +173,13 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
         } else {
             // A key may hold dots itself, as `tls.crt` does.
             let after = |key: &str| {
-                rest.strip_prefix(key).filter(|it| it.is_empty() || it.starts_with(['.', '[']))
+                rest.strip_prefix(key)
+                    .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
             };
             let mut members = node.members().unwrap_or_default().iter();
-            let Some((member, after)) = members.find_map(|it| Some((it, after(&it.key)?))) else {
+            let Some((member, after)) =
+                members.find_map(|member| Some((member, after(&member.key)?)))
+            else {
                 break;
             };
             (node, line, rest) = (&member.value, member.line, after);

@@ -32,14 +32,15 @@ const ATTACHMENTS: [&str; 6] =
 /// Why the object must not be skipped unasked, as the start of a sentence.
 pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String> {
     if POLICY_GROUPS.contains(&group)
-        || POLICY_KINDS.iter().any(|it| it.eq_ignore_ascii_case(kind))
+        || POLICY_KINDS.iter().any(|name| name.eq_ignore_ascii_case(kind))
         || (group == ISTIO && !HARMLESS.contains(&kind))
     {
         return Some("Chancery cannot enforce this kind".to_owned());
     }
     let spec = node.get("spec").unwrap_or(node);
     ATTACHMENTS.into_iter().find_map(|field| {
-        let target = spec.get(field)?.items().iter().find_map(|it| target(field, it))?;
+        let target =
+            spec.get(field)?.items().iter().find_map(|reference| target(field, reference))?;
         Some(format!("its {field} names {target}, and Chancery cannot carry out this kind"))
     })
 }
@@ -47,18 +48,19 @@ pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String>
 /// What a reference names, if that may be an object which shapes traffic here.
 fn target(field: &str, reference: &Node) -> Option<String> {
     let text = |key| reference.get(key).and_then(Node::text);
-    let of_version = text("apiVersion").map(|it| it.rsplit_once('/').map_or("", |it| it.0));
+    let of_version =
+        text("apiVersion").map(|version| version.rsplit_once('/').map_or("", |it| it.0));
     let group = text("group").or(text("apiGroup")).or(of_version).unwrap_or_default();
     let Some(kind) = text("kind") else {
         // Without a kind, a parent is a Gateway. `targets` has many other meanings.
         let name = text("name").filter(|_| field != "targets")?;
         return Some(printable(name, 253));
     };
-    let is_ours = |it: Kind| match it {
-        _ if !it.name().eq_ignore_ascii_case(kind) => false,
+    let is_ours = |ours: Kind| match ours {
+        _ if !ours.name().eq_ignore_ascii_case(kind) => false,
         // Other projects have kinds of these names.
         Kind::Service | Kind::Namespace => matches!(group, "" | "core" | "v1"),
-        _ => it.has_status(),
+        _ => ours.has_status(),
     };
     let is_of_our_apis = [GATEWAY_API, "gateway.networking.x-k8s.io", ISTIO].contains(&group);
     (is_of_our_apis || Kind::ALL.into_iter().any(is_ours))

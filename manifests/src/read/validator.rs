@@ -51,13 +51,17 @@ impl Validator<'_> {
     pub fn record(&mut self, node: &Node, records: &[&Record]) -> Value {
         let Some(members) = node.members() else { return self.expected(node, "a mapping") };
         let fields = || records.iter().flat_map(|record| &record.fields);
-        for member in members.iter().filter(|it| fields().all(|field| field.name != &*it.key)) {
+        for member in
+            members.iter().filter(|member| fields().all(|field| field.name != &*member.key))
+        {
             let hint = || reading::hint_or_choices(&member.key, fields().map(|field| field.name));
-            self.at_key(&member.key, |it| {
-                it.error(member.line, || format!("unknown field{}", hint()))
+            self.at_key(&member.key, |validator| {
+                validator.error(member.line, || format!("unknown field{}", hint()))
             });
         }
-        let given = |name: &str| members.iter().find(|it| &*it.key == name && !it.value.is_null());
+        let given = |name: &str| {
+            members.iter().find(|member| &*member.key == name && !member.value.is_null())
+        };
         for group in records.iter().flat_map(|record| &record.exclusive) {
             if let [first, second, ..] =
                 group.iter().filter_map(|name| given(name)).collect::<Vec<_>>()[..]
@@ -69,7 +73,9 @@ impl Validator<'_> {
         }
         let mut json = Map::new();
         for field in fields().filter(|field| !field.dropped) {
-            let value = self.at_key(field.name, |it| it.field(field, given(field.name), node.line));
+            let value = self.at_key(field.name, |validator| {
+                validator.field(field, given(field.name), node.line)
+            });
             json.extend(value.map(|value| (field.name.to_owned(), value)));
         }
         json.into()
@@ -85,7 +91,8 @@ impl Validator<'_> {
         };
         let value = self.value(&member.value, &field.ty);
         if field.refuses(&value) && has_effect(&value) {
-            let which = value.as_str().filter(|_| !field.unsupported).map(|it| quote(it) + " ");
+            let which =
+                value.as_str().filter(|_| !field.unsupported).map(|value| quote(value) + " ");
             let message = &(which.unwrap_or_default() + NO_EFFECT);
             self.report.warn(|| self.subject.problem(&self.path, member.line, message));
         }
@@ -118,7 +125,7 @@ impl Validator<'_> {
             (Shape::List(item), _) => match &node.content {
                 Content::List(items) => (items.iter().enumerate())
                     .map(|(index, node)| {
-                        self.at(format_args!("[{index}]"), |it| it.value(node, item))
+                        self.at(format_args!("[{index}]"), |validator| validator.value(node, item))
                     })
                     .collect(),
                 _ => self.expected(node, "a list"),
@@ -135,10 +142,10 @@ impl Validator<'_> {
         let Some(members) = node.members() else { return self.expected(node, "a mapping") };
         let mut entry = |member: &Member| match item.shape {
             Shape::String if member.value.is_null() => "".into(),
-            _ => self.at_key(&member.key, |it| it.value(&member.value, item)),
+            _ => self.at_key(&member.key, |validator| validator.value(&member.value, item)),
         };
         let entries: BTreeMap<_, _> =
-            members.iter().map(|it| (it.key.to_string(), entry(it))).collect();
+            members.iter().map(|member| (member.key.to_string(), entry(member))).collect();
         entries.into_iter().collect()
     }
 

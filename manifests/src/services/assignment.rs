@@ -26,7 +26,7 @@ pub fn static_services<'a>(
 ) -> impl Iterator<Item = (Service<'a>, BTreeSet<&'a Labels>)> {
     static WHOLE: Labels = Labels::new();
     let services = Service::all_of(objects, host).into_iter();
-    services.filter(|it| it.resolution() == Resolution::Static).map(move |service| {
+    services.filter(|service| service.resolution() == Resolution::Static).map(move |service| {
         let rules = destination_rules::covering(objects, host).into_iter().flatten();
         let subsets = rules.flat_map(|(_, rule)| &rule.subsets).map(|it| &it.labels);
         (service, subsets.chain([&WHOLE]).collect())
@@ -39,13 +39,13 @@ pub fn build_assignment(
     labels: &Labels,
     all: &Result<Vec<Workload<'_>>, String>,
 ) -> Assignment {
-    let mut chosen: Vec<_> = all.iter().flatten().filter(|it| it.has(labels)).collect();
+    let mut chosen: Vec<_> = all.iter().flatten().filter(|workload| workload.has(labels)).collect();
     if chosen.iter().any(|it| !it.is_draining) {
         chosen.retain(|it| !it.is_draining);
     }
     let mut seen = HashSet::new();
-    chosen.retain(|it| seen.insert(it.address));
-    chosen.sort_by_key(|it| (it.locality, it.address));
+    chosen.retain(|workload| seen.insert(workload.address));
+    chosen.sort_by_key(|workload| (workload.locality, workload.address));
 
     let id = &service.object.id;
     let empty_reason = chosen.is_empty().then(|| match all {

@@ -28,7 +28,8 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
     let mut hosts = BTreeSet::new();
     for objects in [before, after] {
         let changed = changed.iter().filter_map(|id| objects.get(id));
-        let patterns: BTreeSet<_> = changed.flat_map(|it| affected_hosts(objects, it)).collect();
+        let patterns: BTreeSet<_> =
+            changed.flat_map(|object| affected_hosts(objects, object)).collect();
         hosts.extend(patterns.iter().flat_map(|pattern| hosts_under(objects, pattern)));
     }
     let (mut current, mut orphaned) = (BTreeMap::new(), BTreeSet::new());
@@ -70,7 +71,8 @@ fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
         let lists = objects.index.find::<kube::Endpoints>(index::pod_key(namespace, name));
         through.extend(lists.into_iter().map(|it| it.0));
     } else if let Some(entry) = object.spec::<WorkloadEntry>() {
-        for label in labels_of(object, entry).iter().map(|it| index::label_key(namespace, it)) {
+        for label in labels_of(object, entry).iter().map(|label| index::label_key(namespace, label))
+        {
             through.extend(
                 objects.index.find::<kube::Service>(label.clone()).into_iter().map(|it| it.0),
             );
@@ -83,9 +85,12 @@ fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
 impl Assignments {
     /// The hosts that an orphan has after the change. `None` if it is to stay as it is, as when none would be left.
     pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
-        let is_concerned = name.rsplit('|').take(2).any(|it| self.hosts.contains(it));
+        let is_concerned = name.rsplit('|').take(2).any(|part| self.hosts.contains(part));
         if !is_concerned
-            || self.current.binary_search_by(|it| (*it.resource.name).cmp(name)).is_ok()
+            || self
+                .current
+                .binary_search_by(|assignment| (*assignment.resource.name).cmp(name))
+                .is_ok()
         {
             return None;
         }

@@ -32,14 +32,14 @@ pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Back
     let policy = EffectivePolicy::new(&rules, found, port.number);
     let selective = destination_rules::selective_tls(objects, &service, target);
     if let Some((rule, what)) =
-        selective.map(|it| (it, "TLS with a workloadSelector")).or(policy.preamble)
+        selective.map(|rule| (rule, "TLS with a workloadSelector")).or(policy.preamble)
     {
         return Err(BackendError::unusable(format!("{}: {what} is not supported", rule.id)));
     }
 
     let hosts = match policy.balancer {
         Some(balancer) if balancer.simple == "PASSTHROUGH" => Discovery::OriginalDestination,
-        _ => hosts(&service, port, found.map_or(&Labels::new(), |(_, it)| &it.labels))?,
+        _ => hosts(&service, port, found.map_or(&Labels::new(), |(_, subset)| &subset.labels))?,
     };
     if hosts == Discovery::OriginalDestination && *side == ProxyKind::Gateway {
         return Err(BackendError::unusable(format!(
@@ -62,7 +62,8 @@ pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Back
         rules.iter().map(|(object, _)| object.id.clone()).collect::<Vec<_>>()
     };
     let is_public = service.entries().is_empty()
-        || Service::seen_by(objects, host, ANY_NAMESPACE).is_some_and(|it| it.object.id == *id);
+        || Service::seen_by(objects, host, ANY_NAMESPACE)
+            .is_some_and(|service| service.object.id == *id);
     cluster.sources = ids(&rules);
     // One proxy can act for several namespaces, so what is particular to one needs a name of its own.
     if !is_public
@@ -83,7 +84,7 @@ fn find_subset<'a>(
     covering: &[Vec<StoredRule<'a>>],
 ) -> Result<(&'a Object, &'a Subset), BackendError> {
     let within = |&(object, rule): &StoredRule<'a>| {
-        Some((object, rule.subsets.iter().find(|it| it.name == name)?))
+        Some((object, rule.subsets.iter().find(|subset| subset.name == name)?))
     };
     rules.iter().find_map(within).ok_or_else(|| {
         let (reason, what) = match rules.first() {
@@ -94,8 +95,9 @@ fn find_subset<'a>(
             ),
         };
         let elsewhere = covering.iter().flatten().find_map(within);
-        let hint = elsewhere
-            .map(|(it, _)| format!(" ({} does, but not for the namespace {client})", it.id));
+        let hint = elsewhere.map(|(object, _)| {
+            format!(" ({} does, but not for the namespace {client})", object.id)
+        });
         BackendError { reason, message: what + &hint.unwrap_or_default() }
     })
 }
@@ -120,7 +122,7 @@ fn hosts(
     for (_, entry, port) in service.entries_on(port.number) {
         if entry.endpoints.is_empty() {
             let written =
-                entry.hosts.iter().find(|it| qualify(it, service.namespace()) == service.host);
+                entry.hosts.iter().find(|host| qualify(host, service.namespace()) == service.host);
             hosts.extend(written.and_then(|name| unlabelled(name, port.target(None))));
         }
         for endpoint in entry.endpoints.iter().filter(|it| !it.is_socket_file()) {
@@ -131,7 +133,7 @@ fn hosts(
         }
     }
     let mut seen = BTreeSet::new();
-    hosts.retain(|it| seen.insert((it.name.clone(), it.port)));
+    hosts.retain(|dns_host| seen.insert((dns_host.name.clone(), dns_host.port)));
     match (hosts.len(), resolution) {
         (0, _) => Err(BackendError::backend(format!(
             "no endpoint of {} has a usable address and the labels {{{}}}",
@@ -152,7 +154,7 @@ fn apply_tls(
 ) -> Result<(), BackendError> {
     let Some((rule, settings)) = policy.tls else { return Ok(()) };
     let owner = &*rule.id.namespace;
-    let is_named = |it: &DestinationRule| it.export_to.named(owner).any(|it| it == client);
+    let is_named = |rule: &DestinationRule| rule.export_to.named(owner).any(|name| name == client);
     if settings.has_stored_key() && owner != client && !rule.spec().is_some_and(is_named) {
         return Err(BackendError::unusable(format!(
             "{} gives its private key only to its own namespace, and to those that its exportTo names",
@@ -163,8 +165,11 @@ fn apply_tls(
     cluster.tls = tls.map_err(|why| BackendError::unusable(format!("{}: {why}", rule.id)))?;
     let Some(tls) = &mut cluster.tls else { return Ok(()) };
     if tls.names.is_empty() && tls.trust.is_some() {
-        tls.names =
-            service.entries().iter().flat_map(|(_, it)| alt_names(&it.subject_alt_names)).collect();
+        tls.names = service
+            .entries()
+            .iter()
+            .flat_map(|(_, entry)| alt_names(&entry.subject_alt_names))
+            .collect();
     }
     match &tls.server_name {
         // A public authority signs for anyone, so without a name the check would be worth nothing.

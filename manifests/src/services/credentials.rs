@@ -33,9 +33,9 @@ impl Credentials<'_> {
             return named.and_then(|(object, secret)| secrets::trust(object, secret));
         };
         let trust = secrets::trust(object, holder)?;
-        let beside = named
-            .ok()
-            .and_then(|(object, it)| Some((object, secrets::revocation_lists(it, holder)?)));
+        let beside = named.ok().and_then(|(object, secret)| {
+            Some((object, secrets::revocation_lists(secret, holder)?))
+        });
         match (&trust.material, beside) {
             (SecretData::Trust { authorities, revoked: None }, Some((object, revoked))) => {
                 let revoked =

@@ -66,16 +66,16 @@ pub fn for_request<'a>(
         return own;
     }
     Some(for_namespace(covering, service, ROOT_NAMESPACE))
-        .filter(|it| requires_tls(it, target))
+        .filter(|found| requires_tls(found, target))
         .unwrap_or(own)
 }
 
 fn requires_tls(rules: &[StoredRule<'_>], target: &ClusterRequest) -> bool {
     let subset = rules.iter().find_map(|&(object, rule)| {
-        Some((object, rule.subsets.iter().find(|it| it.name == target.subset)?))
+        Some((object, rule.subsets.iter().find(|subset| subset.name == target.subset)?))
     });
     let tls = EffectivePolicy::new(rules, subset, target.port).tls;
-    tls.is_some_and(|(_, it)| it.mode != ClientTlsMode::Disable)
+    tls.is_some_and(|(_, tls)| tls.mode != ClientTlsMode::Disable)
 }
 
 /// A rule that asks some of the target's clients for TLS, by their labels. No proxy can tell whether it is one of them.
@@ -124,7 +124,11 @@ impl<'a> EffectivePolicy<'a> {
             subset.and_then(|(object, subset)| Some((object, subset.traffic_policy.as_ref()?)));
         let mut policy = EffectivePolicy::default();
         for (object, level) in [of_service, of_subset].into_iter().flatten() {
-            policy = match level.port_level_settings.iter().find(|it| it.port.number == port) {
+            policy = match level
+                .port_level_settings
+                .iter()
+                .find(|settings| settings.port.number == port)
+            {
                 Some(of_port) => EffectivePolicy::default().under(object, of_port),
                 None => policy.under(object, level),
             };

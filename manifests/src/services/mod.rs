@@ -77,14 +77,16 @@ impl<'a> Services<'a> {
         let (namespace, name) = hostnames::service_of(host)?;
         let (_, service) = self.objects.find::<kube::Service>(namespace, name)?;
         let is_port = |section: &String| {
-            service.ports.iter().any(|it| it.port == port && it.name == *section)
+            service
+                .ports
+                .iter()
+                .any(|service_port| service_port.port == port && service_port.name == *section)
         };
         let mut policies = self.objects.index.find::<BackendTlsPolicy>(host.to_owned()).into_iter();
         let found = policies.find(|(_, policy)| {
-            policy
-                .target_refs
-                .iter()
-                .any(|it| it.to.name == name && it.section_name.as_ref().is_none_or(is_port))
+            policy.target_refs.iter().any(|target| {
+                target.to.name == name && target.section_name.as_ref().is_none_or(is_port)
+            })
         });
         found.map(|(object, _)| object)
     }
@@ -93,7 +95,7 @@ impl<'a> Services<'a> {
         let mut clusters = self.clusters.borrow_mut();
         clusters
             .entry(target)
-            .or_insert_with_key(|it| cluster::build(self.objects, it).map(Arc::new))
+            .or_insert_with_key(|request| cluster::build(self.objects, request).map(Arc::new))
             .clone()
     }
 }

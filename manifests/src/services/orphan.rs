@@ -36,8 +36,8 @@ impl Orphan {
     pub(super) fn new(name: String, service: &Service<'_>, port: u16, labels: &Labels) -> Orphan {
         let others = service.entries().iter().skip(1).map(|(object, _)| *object);
         let objects = std::iter::once(service.object).chain(others);
-        let fits =
-            objects.clone().map(|it| it.stored().len()).sum::<usize>() <= MAX_DEFINITION_BYTES;
+        let fits = objects.clone().map(|object| object.stored().len()).sum::<usize>()
+            <= MAX_DEFINITION_BYTES;
         let recipe = Recipe {
             host: service.host.clone(),
             port,
@@ -45,7 +45,7 @@ impl Orphan {
             is_entry: !service.entries().is_empty(),
             definition: objects
                 .filter(|_| fits)
-                .map(|it| String::from_utf8_lossy(it.stored()).into())
+                .map(|object| String::from_utf8_lossy(object.stored()).into())
                 .collect(),
         };
         Orphan { name, recipe: serde_json::to_vec(&recipe).unwrap_or_default() }
@@ -56,7 +56,7 @@ impl Recipe {
     /// `None` unless the objects have the port.
     pub fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
         let (service, _) = static_services(objects, &self.host)
-            .find(|(it, _)| it.assignment(self.port, &self.labels) == name)?;
+            .find(|(service, _)| service.assignment(self.port, &self.labels) == name)?;
         let all = workloads::of_port(objects, &service, service.port(self.port)?);
         Some(build_assignment(&service, self.port, &self.labels, &all))
     }

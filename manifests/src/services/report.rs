@@ -32,12 +32,17 @@ pub fn entries(objects: &Objects, statuses: &mut Statuses) {
         for host in index::hosts_of(object) {
             let all = known.entry(host.clone()).or_insert_with(|| Service::all_of(objects, &host));
             let Some(oldest) = all.first() else { continue };
-            let own =
-                all.iter().find(|it| it.namespace() == &*object.id.namespace).unwrap_or(oldest);
-            let is_public =
-                |it: &Service<'_>| it.entries().iter().any(|(_, it)| it.export_to.is_public());
-            let rival =
-                all.iter().find(|it| is_public(it)).filter(|it| it.object.id != own.object.id);
+            let own = all
+                .iter()
+                .find(|service| service.namespace() == &*object.id.namespace)
+                .unwrap_or(oldest);
+            let is_public = |service: &Service<'_>| {
+                service.entries().iter().any(|(_, entry)| entry.export_to.is_public())
+            };
+            let rival = all
+                .iter()
+                .find(|service| is_public(service))
+                .filter(|service| service.object.id != own.object.id);
             let message = if own.entries().is_empty() {
                 format!("{} defines {host}, so {} does not", own.object.id, object.id)
             } else if own.entries().iter().all(|(it, _)| it.id != object.id) {
@@ -131,12 +136,14 @@ fn overlap((older, first): StoredRule<'_>, (newer, second): StoredRule<'_>) -> O
                 .named(namespace)
                 .any(|client| other.export_to.reaches(namespace, client))
     });
-    let subset =
-        second.subsets.iter().find(|it| first.subsets.iter().any(|other| other.name == it.name));
+    let subset = second
+        .subsets
+        .iter()
+        .find(|subset| first.subsets.iter().any(|other| other.name == subset.name));
     let policy = first.traffic_policy.as_ref().and(second.traffic_policy.as_ref());
     let what = policy
         .map(|_| "trafficPolicy".to_owned())
-        .or(subset.map(|it| format!("subset {}", it.name)))?;
+        .or(subset.map(|subset| format!("subset {}", subset.name)))?;
     share_clients.then(|| {
         format!(
             "the {what} of {} is not used: the older {} has one for that host",

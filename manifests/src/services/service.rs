@@ -67,9 +67,11 @@ impl<'a> Service<'a> {
         let found = service_of(host)
             .and_then(|(namespace, name)| objects.find::<kube::Service>(namespace, name));
         if let Some((object, service)) = found {
-            let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|it| {
-                let protocol = AppProtocol::of(it.app_protocol.as_deref().unwrap_or(&it.name));
-                Port { name: &it.name, number: it.port, protocol }
+            let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|service_port| {
+                let protocol = AppProtocol::of(
+                    service_port.app_protocol.as_deref().unwrap_or(&service_port.name),
+                );
+                Port { name: &service_port.name, number: service_port.port, protocol }
             });
             let source = Source::Kubernetes(service);
             return vec![Service { host: host.to_owned(), object, ports: ports.collect(), source }];
@@ -85,16 +87,18 @@ impl<'a> Service<'a> {
     fn merged(host: &str, mut entries: Vec<(&'a Object, &'a ServiceEntry)>) -> Service<'a> {
         entries.sort_by_key(|(object, _)| object.conflict_order());
         let (object, first) = entries[0];
-        entries.retain(|(_, it)| {
-            it.resolution() == first.resolution() && it.export_to == first.export_to
+        entries.retain(|(_, entry)| {
+            entry.resolution() == first.resolution() && entry.export_to == first.export_to
         });
         let mut numbers = BTreeSet::new();
         let ports = (entries.iter().flat_map(|(_, entry)| &entry.ports))
-            .filter(|it| !it.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(it.number))
-            .map(|it| Port {
-                name: &it.name,
-                number: it.number,
-                protocol: AppProtocol::of(&it.protocol),
+            .filter(|port| {
+                !port.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(port.number)
+            })
+            .map(|port| Port {
+                name: &port.name,
+                number: port.number,
+                protocol: AppProtocol::of(&port.protocol),
             })
             .collect();
         Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
@@ -102,11 +106,12 @@ impl<'a> Service<'a> {
 
     /// The one that the proxies of a namespace use: its own, or else the oldest that it can see.
     pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
-        let visible = Service::all_of(objects, host).into_iter().filter(|it| {
-            let export = it.entries().first().map_or(&it.object.export_to, |it| &it.1.export_to);
-            export.reaches(it.namespace(), client)
+        let visible = Service::all_of(objects, host).into_iter().filter(|service| {
+            let export =
+                service.entries().first().map_or(&service.object.export_to, |it| &it.1.export_to);
+            export.reaches(service.namespace(), client)
         });
-        visible.min_by_key(|it| it.namespace() != client)
+        visible.min_by_key(|service| service.namespace() != client)
     }
 
     pub fn namespace(&self) -> &'a str {
@@ -126,12 +131,12 @@ impl<'a> Service<'a> {
         number: u16,
     ) -> impl Iterator<Item = (&'a Object, &'a ServiceEntry, &'a EntryPort)> {
         self.entries().iter().filter_map(move |&(object, entry)| {
-            Some((object, entry, entry.ports.iter().find(|it| it.number == number)?))
+            Some((object, entry, entry.ports.iter().find(|port| port.number == number)?))
         })
     }
 
     pub fn port(&self, number: u16) -> Option<Port<'a>> {
-        let declared = self.ports.iter().find(|it| it.number == number).copied();
+        let declared = self.ports.iter().find(|port| port.number == number).copied();
         // Such a Service is only a name, and need not list its ports.
         let any =
             self.external_name().map(|_| Port { name: "", number, protocol: AppProtocol::Unknown });
@@ -161,8 +166,8 @@ impl<'a> Service<'a> {
             }
             Source::Entries(entries) => entries
                 .iter()
-                .flat_map(|(_, it)| &it.addresses)
-                .filter_map(|it| subnet(it))
+                .flat_map(|(_, entry)| &entry.addresses)
+                .filter_map(|text| subnet(text))
                 .collect(),
         }
     }
@@ -196,5 +201,8 @@ pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
         return BTreeSet::from([pattern.to_owned()]);
     }
     let defining = objects.of_kind(Kind::Service).chain(objects.of_kind(Kind::ServiceEntry));
-    defining.flat_map(|it| index::hosts_of(it)).filter(|host| covers(pattern, host)).collect()
+    defining
+        .flat_map(|object| index::hosts_of(object))
+        .filter(|host| covers(pattern, host))
+        .collect()
 }

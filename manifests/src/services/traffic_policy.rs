@@ -28,10 +28,10 @@ pub fn apply(policy: &EffectivePolicy<'_>, cluster: &mut Cluster) {
             cluster.protocol = UpstreamProtocol::Http2;
         }
     }
-    cluster.settings.pool.retry_budget = policy.budget.map(|it| {
+    cluster.settings.pool.retry_budget = policy.budget.map(|budget| {
         (
-            Share::percent(it.percent.unwrap_or(20.0)),
-            positive(it.min_retry_concurrency).unwrap_or(3),
+            Share::percent(budget.percent.unwrap_or(20.0)),
+            positive(budget.min_retry_concurrency).unwrap_or(3),
         )
     });
     cluster.settings.outliers = policy.outliers.map(outliers);
@@ -99,10 +99,10 @@ fn pool(ConnectionPool { tcp, http }: &ConnectionPool) -> Pool {
         http_idle_timeout: http.idle_timeout.or(tcp.idle_timeout).map(|it| it.0),
         tcp_idle_timeout: tcp.idle_timeout.map(|it| it.0),
         lifetime: tcp.max_connection_duration.positive(),
-        keepalive: tcp.tcp_keepalive.as_ref().map(|it| Keepalive {
-            probes: positive(it.probes),
-            after_seconds: it.time.positive().map(seconds),
-            every_seconds: it.interval.positive().map(seconds),
+        keepalive: tcp.tcp_keepalive.as_ref().map(|keepalive| Keepalive {
+            probes: positive(keepalive.probes),
+            after_seconds: keepalive.time.positive().map(seconds),
+            every_seconds: keepalive.interval.positive().map(seconds),
         }),
     }
 }
@@ -126,7 +126,9 @@ fn outliers(settings: &OutlierDetection) -> Outliers {
 fn cookie_attributes(cookie: &Cookie) -> Vec<(String, String)> {
     let listed = cookie.attributes.as_array().into_iter().flatten();
     listed
-        .filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str().unwrap_or_default())))
+        .filter_map(|entry| {
+            Some((entry["name"].as_str()?, entry["value"].as_str().unwrap_or_default()))
+        })
         .filter(|(name, value)| is_header_name(name) && !value.contains(char::is_control))
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect()

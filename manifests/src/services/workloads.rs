@@ -38,7 +38,7 @@ impl<'a> Workload<'a> {
 
     pub fn has(&self, wanted: &Labels) -> bool {
         wanted.iter().all(|(key, value)| {
-            self.labels.iter().flatten().find_map(|it| it.get(key)) == Some(value)
+            self.labels.iter().flatten().find_map(|labels| labels.get(key)) == Some(value)
         })
     }
 
@@ -60,13 +60,13 @@ pub fn of_port<'a>(
         Source::Kubernetes(spec) => {
             let mut slices = objects.index.find::<EndpointSlice>(service.host.clone());
             let list = (objects.find::<Endpoints>(namespace, &service.object.id.name)).filter(
-                |(it, _)| {
-                    !slices.iter().any(|(by, _)| Endpoints::is_superseded(&it.labels, &by.labels))
+                |(list, _)| {
+                    !slices.iter().any(|(by, _)| Endpoints::is_superseded(&list.labels, &by.labels))
                 },
             );
             let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
             if let Some((object, list)) = list {
-                slices.extend(list.subsets.iter().map(|it| (object, &it.0)));
+                slices.extend(list.subsets.iter().map(|subset| (object, &subset.0)));
             }
             all = of_slices(objects, &slices, port.name, spec.prefers_ipv6());
             let target = |entry| target_port(spec, port, entry);
@@ -89,12 +89,12 @@ pub fn of_port<'a>(
         Source::Entries(_) => {
             for (_, entry, port) in service.entries_on(port.number) {
                 let listed = entry.endpoints.iter();
-                all.extend(
-                    listed.filter_map(|it| Workload::of_entry(None, it, port.target(Some(it)))),
-                );
+                all.extend(listed.filter_map(|endpoint| {
+                    Workload::of_entry(None, endpoint, port.target(Some(endpoint)))
+                }));
                 if let Some(selector) = entry.selector() {
-                    all.extend(selected(objects, namespace, selector, |it| {
-                        Some(port.target(Some(it)))
+                    all.extend(selected(objects, namespace, selector, |workload| {
+                        Some(port.target(Some(workload)))
                     }));
                 }
             }
@@ -113,7 +113,9 @@ fn of_slices<'a>(
     let mut found = Vec::new();
     for &(object, slice) in slices {
         let Some(port) = slice.port(port) else { continue };
-        for endpoint in slice.endpoints.iter().filter(|it| it.is_ready() || it.is_draining()) {
+        for endpoint in
+            slice.endpoints.iter().filter(|endpoint| endpoint.is_ready() || endpoint.is_draining())
+        {
             let Some(ip) = endpoint.address() else { continue };
             let pod = endpoint.pod(&object.id.namespace);
             let stored =
@@ -129,10 +131,15 @@ fn of_slices<'a>(
         }
     }
     // A dual-stack Pod stands in a slice of each family, and is still one host.
-    let is_preferred = |it: &Workload<'_>| it.address.is_ipv6() == prefers_ipv6;
-    let reached: HashSet<_> =
-        found.iter().filter(|(_, it)| is_preferred(it)).filter_map(|(pod, _)| *pod).collect();
-    found.retain(|(pod, it)| is_preferred(it) || pod.is_none_or(|pod| !reached.contains(&pod)));
+    let is_preferred = |workload: &Workload<'_>| workload.address.is_ipv6() == prefers_ipv6;
+    let reached: HashSet<_> = found
+        .iter()
+        .filter(|(_, workload)| is_preferred(workload))
+        .filter_map(|(pod, _)| *pod)
+        .collect();
+    found.retain(|(pod, workload)| {
+        is_preferred(workload) || pod.is_none_or(|pod| !reached.contains(&pod))
+    });
     found.into_iter().map(|(_, workload)| workload).collect()
 }
 
@@ -146,14 +153,14 @@ fn selected<'a>(
     let Some(first) = selector.first_key_value() else { return Vec::new() };
     (objects.index.find::<WorkloadEntry>(index::label_key(namespace, first)).into_iter())
         .filter_map(|(object, entry)| Workload::of_entry(Some(object), entry, port(entry)?))
-        .filter(|it| it.has(selector))
+        .filter(|workload| workload.has(selector))
         .collect()
 }
 
 /// Where a WorkloadEntry serves a Service's port. It does not if it lacks the named port that the Service targets.
 fn target_port(service: &kube::Service, port: Port<'_>, entry: &WorkloadEntry) -> Option<u16> {
     let named = entry.ports.get(port.name).copied();
-    match &service.ports.iter().find(|it| it.name == port.name)?.target_port {
+    match &service.ports.iter().find(|service_port| service_port.name == port.name)?.target_port {
         Some(TargetPort::Name(name)) => entry.ports.get(name).copied().or(named),
         Some(TargetPort::Number(number @ 1..)) => named.or(u16::try_from(*number).ok()),
         _ => named.or(Some(port.number)),

@@ -115,7 +115,7 @@ pub fn timestamp(time_ms: u64) -> Arc<str> {
 
 /// See [`Status::note`].
 pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
-    match conditions.iter_mut().find(|it| it.r#type == fault.r#type) {
+    match conditions.iter_mut().find(|known| known.r#type == fault.r#type) {
         None => conditions.push(fault.clone()),
         Some(known) if !known.is_fault() => *known = fault.clone(),
         Some(known)

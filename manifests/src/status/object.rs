@@ -79,14 +79,18 @@ pub enum StatusSection<'a> {
 
 impl Status {
     pub fn sections(&self) -> impl Iterator<Item = (StatusSection<'_>, &[Condition])> {
-        let listeners =
-            self.listeners.iter().map(|it| (StatusSection::Listener(&it.name), &*it.conditions));
-        let parents =
-            self.parents.iter().map(|it| (StatusSection::Parent(&it.parent_ref), &*it.conditions));
+        let listeners = self
+            .listeners
+            .iter()
+            .map(|listener| (StatusSection::Listener(&listener.name), &*listener.conditions));
+        let parents = self
+            .parents
+            .iter()
+            .map(|parent| (StatusSection::Parent(&parent.parent_ref), &*parent.conditions));
         let ancestors = self
             .ancestors
             .iter()
-            .map(|it| (StatusSection::Parent(&it.ancestor_ref), &*it.conditions));
+            .map(|ancestor| (StatusSection::Parent(&ancestor.ancestor_ref), &*ancestor.conditions));
         [(StatusSection::Object, &*self.conditions)]
             .into_iter()
             .chain(listeners)
@@ -100,15 +104,14 @@ impl Status {
         let listeners = self
             .listeners
             .iter_mut()
-            .map(|it| (StatusSection::Listener(&it.name), &mut it.conditions));
+            .map(|listener| (StatusSection::Listener(&listener.name), &mut listener.conditions));
         let parents = self
             .parents
             .iter_mut()
-            .map(|it| (StatusSection::Parent(&it.parent_ref), &mut it.conditions));
-        let ancestors = self
-            .ancestors
-            .iter_mut()
-            .map(|it| (StatusSection::Parent(&it.ancestor_ref), &mut it.conditions));
+            .map(|parent| (StatusSection::Parent(&parent.parent_ref), &mut parent.conditions));
+        let ancestors = self.ancestors.iter_mut().map(|ancestor| {
+            (StatusSection::Parent(&ancestor.ancestor_ref), &mut ancestor.conditions)
+        });
         [(StatusSection::Object, &mut self.conditions)]
             .into_iter()
             .chain(listeners)
@@ -120,11 +123,12 @@ impl Status {
     /// Afterwards the two are equal unless something changed.
     pub fn set_transition_times(&mut self, previous: Option<&Status>, now_ms: u64) {
         for (section, conditions) in self.sections_mut() {
-            let before = previous.and_then(|it| it.sections().find(|(other, _)| *other == section));
+            let before =
+                previous.and_then(|before| before.sections().find(|(other, _)| *other == section));
             let before = before.map_or(&[][..], |(_, conditions)| conditions);
             for condition in conditions {
-                let same = |it: &&Condition| {
-                    it.r#type == condition.r#type && it.status == condition.status
+                let same = |old: &&Condition| {
+                    old.r#type == condition.r#type && old.status == condition.status
                 };
                 let kept = before.iter().find(same).and_then(|it| it.last_transition_time.clone());
                 condition.last_transition_time = Some(kept.unwrap_or_else(|| timestamp(now_ms)));
@@ -146,7 +150,9 @@ impl Status {
         let mut lines: Vec<String> = Vec::new();
         let mut reported = Vec::new();
         for (section, conditions) in self.sections() {
-            for Condition { reason, message, .. } in conditions.iter().filter(|it| is_wanted(it)) {
+            for Condition { reason, message, .. } in
+                conditions.iter().filter(|condition| is_wanted(condition))
+            {
                 let listener = match section {
                     StatusSection::Listener(name) => format!("listener {name}: "),
                     _ => String::new(),

@@ -24,7 +24,7 @@ fn object(id: &str, spec: &str) -> String {
 /// As one apply stores them: all of one age.
 fn objects(all: &[String]) -> Objects {
     let batch = read_text(&all.concat()).unwrap_or_else(|problems| panic!("{problems}"));
-    batch.objects.iter().map(|it| it.admit(None, 0).unwrap()).collect()
+    batch.objects.iter().map(|submitted| submitted.admit(None, 0).unwrap()).collect()
 }
 
 fn sidecar(namespace: &str) -> ProxyRole {
@@ -38,14 +38,17 @@ fn compile(all: &[String]) -> Compiled {
 
 /// As JSON.
 fn clusters(compiled: &Compiled, role: &ProxyRole) -> Vec<String> {
-    let all = compiled.snapshots[role].resources.iter().filter(|it| it.kind == Kind::Cluster);
-    all.map(|it| Schema::builtin().to_json(it).unwrap().to_string()).collect()
+    let all =
+        compiled.snapshots[role].resources.iter().filter(|resource| resource.kind == Kind::Cluster);
+    all.map(|resource| Schema::builtin().to_json(resource).unwrap().to_string()).collect()
 }
 
 fn faults(compiled: &Compiled) -> Vec<String> {
     let all = compiled.statuses.iter();
-    all.flat_map(|(id, status)| status.faults().into_iter().map(move |it| format!("{id}: {it}")))
-        .collect()
+    all.flat_map(|(id, status)| {
+        status.faults().into_iter().map(move |fault| format!("{id}: {fault}"))
+    })
+    .collect()
 }
 
 fn cart() -> String {
@@ -88,7 +91,7 @@ fn a_mesh_route_leaves_each_sidecar_its_own_destination_rules_and_protocol() {
     for kind in ["HTTPRoute", "TCPRoute"] {
         let with = compile(&[services.clone(), gamma(kind)]);
         for (role, snapshot) in &with.snapshots {
-            assert!(snapshot.sources.iter().any(|it| it.kind.name() == kind), "{role}");
+            assert!(snapshot.sources.iter().any(|source| source.kind.name() == kind), "{role}");
             assert_eq!(clusters(&with, role), clusters(&without, role), "{role}");
             assert_eq!(
                 clusters(&with, role).concat().contains("shop.key"),
@@ -128,9 +131,9 @@ fn an_external_name_gets_tls_and_http2_on_a_port_that_it_does_not_list() {
 fn a_virtual_service_is_told_that_a_backend_tls_policy_does_not_cover_it() {
     let is_told = |more: String| {
         let faults = faults(&compile(&[cart(), virtual_service("shop/cart"), more]));
-        faults
-            .iter()
-            .any(|it| it.starts_with("VirtualService") && it.contains("BackendTLSPolicy shop/cart"))
+        faults.iter().any(|fault| {
+            fault.starts_with("VirtualService") && fault.contains("BackendTLSPolicy shop/cart")
+        })
     };
     assert!(is_told(tls_policy("")) && is_told(tls_policy(", sectionName: api")));
     assert!(!is_told(tls_policy(", sectionName: admin")));

@@ -97,7 +97,7 @@ fn is_served(objects: &Objects, role: &str, url: &str) -> bool {
     let request = Request { url: url.to_owned(), ..Request::default() };
     match explain(objects, &ProxyRole::of_snapshot(role).unwrap(), &request).unwrap().outcome {
         Outcome::Forward { backends, .. } | Outcome::Connect { backends } => {
-            backends.iter().any(|it| json!(it)["cluster"].is_string())
+            backends.iter().any(|backend| json!(backend)["cluster"].is_string())
         }
         _ => false,
     }
@@ -190,7 +190,7 @@ fn a_destination_rule_s_key_leaves_its_namespace_only_for_those_that_it_names() 
     let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "client"},
         "stringData": {"tls.crt": chain, "tls.key": key, "ca.crt": chain}});
-    let roles = ["default", "a", "b"].map(|it| ProxyRole::Sidecar(it.to_owned()));
+    let roles = ["default", "a", "b"].map(|namespace| ProxyRole::Sidecar(namespace.to_owned()));
     for (export, expected) in [("'*'", [true, false, false]), ("., a", [true, true, false])] {
         let tls = "trafficPolicy: {tls: {mode: MUTUAL, credentialName: client}}";
         let rule = format!("host: app, exportTo: [{export}], {tls}");
@@ -200,7 +200,8 @@ fn a_destination_rule_s_key_leaves_its_namespace_only_for_those_that_it_names() 
         let compiled = Compiler::default().compile(&objects, &BTreeSet::from(roles.clone()));
         let has_key = roles.each_ref().map(|role| {
             let mut resources = compiled.snapshots[role].resources.iter();
-            resources.any(|it| String::from_utf8_lossy(&it.body).contains("PRIVATE KEY"))
+            resources
+                .any(|resource| String::from_utf8_lossy(&resource.body).contains("PRIVATE KEY"))
         });
         assert_eq!(has_key, expected, "{export}");
         // A proxy that follows the rule and lacks the key must not connect without it.
@@ -249,11 +250,13 @@ fn a_service_is_reached_only_from_where_its_annotation_exports_it() {
               metadata: {{name: app, annotations: {{networking.istio.io/exportTo: '{scope}'}}}}}}"
         );
         let objects = admit(&read_text(&text).unwrap());
-        let roles = ["default", "a", "b"].map(|it| ProxyRole::Sidecar(it.to_owned()));
+        let roles = ["default", "a", "b"].map(|namespace| ProxyRole::Sidecar(namespace.to_owned()));
         let compiled = Compiler::default().compile(&objects, &BTreeSet::from(roles.clone()));
         let has_it = roles.map(|role| {
             let resources = &compiled.snapshots[&role].resources;
-            resources.iter().any(|it| it.name.ends_with("app.default.svc.cluster.local"))
+            resources
+                .iter()
+                .any(|resource| resource.name.ends_with("app.default.svc.cluster.local"))
         });
         assert_eq!(has_it, expected, "{scope}");
     }
@@ -306,7 +309,8 @@ fn an_object_that_serves_nothing_says_why() {
                 "{name}: {found}"
             );
         }
-        let is_said = |why: &String| status.faults().iter().filter(|it| it.contains(why)).count();
+        let is_said =
+            |why: &String| status.faults().iter().filter(|fault| fault.contains(why)).count();
         assert!(status.idle.iter().all(|why| is_said(why) == 1), "{name}");
     }
 }

@@ -100,10 +100,10 @@ fn random_object(rng: &mut Rng) -> Object {
 /// Indexes the objects anew too.
 fn from_nothing(objects: &Objects) -> BTreeMap<String, Assignment> {
     let mut fresh = Objects::default();
-    objects.iter().for_each(|it| fresh.insert(it.clone()));
+    objects.iter().for_each(|object| fresh.insert(object.clone()));
     let all: Vec<_> = fresh.iter().map(|it| it.id.clone()).collect();
     let current = assignments(&Objects::default(), &fresh, &all).current;
-    current.into_iter().map(|it| (it.resource.name.clone(), it)).collect()
+    current.into_iter().map(|assignment| (assignment.resource.name.clone(), assignment)).collect()
 }
 
 #[test]
@@ -128,7 +128,12 @@ fn following_each_change_equals_starting_from_nothing() {
                 assert!(live.remove(name).is_some(), "seed {seed}, step {step}: {name} never was");
             }
             orphans += change.orphaned.len();
-            live.extend(change.current.into_iter().map(|it| (it.resource.name.clone(), it)));
+            live.extend(
+                change
+                    .current
+                    .into_iter()
+                    .map(|assignment| (assignment.resource.name.clone(), assignment)),
+            );
             assert_eq!(live, from_nothing(&objects), "seed {seed}, step {step}, after {changed:?}");
         }
         for Assignment { resource, empty_reason } in live.values() {
@@ -183,7 +188,10 @@ fn a_dropped_port_follows_its_workloads_and_keeps_its_target() {
             let workload = format!(
                 "{{{istio}, kind: WorkloadEntry, spec: {{address: {ip}, labels: {{app: a}}}}}}"
             );
-            [definition.replace("PORT", port), workload].iter().map(|it| object(it, 0)).collect()
+            [definition.replace("PORT", port), workload]
+                .iter()
+                .map(|text| object(text, 0))
+                .collect()
         };
         let (first, second, third) =
             (world("80", "127.0.0.1"), world("81", "127.0.0.1"), world("81", "127.0.0.2"));
@@ -211,7 +219,7 @@ fn a_stored_recipe_is_read_for_good() {
             "{{apiVersion: networking.istio.io/v1, kind: WorkloadEntry, {metadata}, spec: {{address: 127.0.0.7, labels: {{v: '1'}}}}}}"
         ),
     ];
-    let objects: Objects = texts.iter().map(|it| object(it, 0)).collect();
+    let objects: Objects = texts.iter().map(|text| object(text, 0)).collect();
     let all: Vec<_> = objects.iter().map(|it| it.id.clone()).collect();
     let (change, name) = (
         assignments(&Objects::default(), &objects, &all),

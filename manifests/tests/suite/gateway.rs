@@ -65,7 +65,7 @@ impl Shape {
 
     fn as_match(&self) -> Value {
         let tests = |names: &[&str]| {
-            names.iter().map(|it| json!({"name": it, "value": "1"})).collect::<Value>()
+            names.iter().map(|name| json!({"name": name, "value": "1"})).collect::<Value>()
         };
         json!({
             "path": {"type": if self.is_exact { "Exact" } else { "PathPrefix" }, "value": self.path},
@@ -97,8 +97,8 @@ impl Shape {
         };
         let fits = path_fits
             && self.method.is_none_or(|_| self.method == request.method)
-            && self.headers.iter().all(|it| request.headers.contains(it))
-            && self.query.iter().all(|it| request.query.contains(it));
+            && self.headers.iter().all(|name| request.headers.contains(name))
+            && self.query.iter().all(|parameter| request.query.contains(parameter));
         fits.then_some((
             self.is_exact,
             prefix.len(),
@@ -130,9 +130,9 @@ impl Route {
     fn written(&self) -> String {
         let created = format!("2026-01-01T00:00:0{}Z", self.second);
         let spec = json!({
-            "parentRefs": [{"name": "edge", "sectionName": self.listener.map(|it| format!("l{it}"))}],
+            "parentRefs": [{"name": "edge", "sectionName": self.listener.map(|n| format!("l{n}"))}],
             "hostnames": self.hostnames,
-            "rules": self.rules.iter().map(|it| json!({"matches": [it.as_match()]})).collect::<Value>(),
+            "rules": self.rules.iter().map(|rule| json!({"matches": [rule.as_match()]})).collect::<Value>(),
         });
         object("HTTPRoute", json!({"name": self.name, "creationTimestamp": created}), spec)
     }
@@ -147,18 +147,20 @@ fn winner(
     let fits = listeners
         .iter()
         .enumerate()
-        .filter_map(|(index, it)| Some((specificity(*it, host)?, index)));
+        .filter_map(|(index, hostname)| Some((specificity(*hostname, host)?, index)));
     let (_, listener) = fits.max()?;
     let mut candidates = Vec::new();
-    for route in routes.iter().filter(|route| route.listener.is_none_or(|it| it == listener)) {
+    for route in routes.iter().filter(|route| route.listener.is_none_or(|n| n == listener)) {
         let by_host = match &route.hostnames[..] {
             [] => specificity(None, host),
-            hostnames => hostnames.iter().filter_map(|it| specificity(Some(it), host)).max(),
+            hostnames => {
+                hostnames.iter().filter_map(|hostname| specificity(Some(hostname), host)).max()
+            }
         };
         for (index, rule) in route.rules.iter().enumerate() {
             let closeness = by_host.zip(rule.closeness(request));
             candidates
-                .extend(closeness.map(|it| (it, Reverse((route.second, &route.name, index)))));
+                .extend(closeness.map(|rank| (rank, Reverse((route.second, &route.name, index)))));
         }
     }
     let (_, Reverse((_, name, index))) = candidates.into_iter().max()?;
@@ -209,11 +211,11 @@ fn only_the_routes_that_would_overfill_a_gateway_are_refused() {
     let parents = json!([{"name": "edge"}]);
     let mut text = edge(json!([{"name": "http", "protocol": "HTTP", "port": 80}]));
     for number in 0..64 {
-        let hostnames: Value = (0..16).map(|it| format!("h{number}-{it}.test")).collect();
+        let hostnames: Value = (0..16).map(|n| format!("h{number}-{n}.test")).collect();
         let spec = json!({"parentRefs": parents, "hostnames": hostnames});
         text += &object("HTTPRoute", json!({"name": format!("hosts-{number}")}), spec);
     }
-    let matches: Value = (0..64).map(|it| json!({"path": {"value": format!("/{it}")}})).collect();
+    let matches: Value = (0..64).map(|n| json!({"path": {"value": format!("/{n}")}})).collect();
     let wide =
         json!({"parentRefs": parents, "rules": [{"matches": matches}, {"matches": matches}]});
     text += &object("HTTPRoute", json!({"name": "wide"}), wide);
@@ -221,10 +223,9 @@ fn only_the_routes_that_would_overfill_a_gateway_are_refused() {
 
     let compiled =
         Compiler::default().compile(&admit(&read_text(&text).unwrap()), &BTreeSet::new());
-    let faults = compiled
-        .statuses
-        .iter()
-        .flat_map(|(id, status)| status.faults().into_iter().map(move |it| format!("{id}: {it}")));
+    let faults = compiled.statuses.iter().flat_map(|(id, status)| {
+        status.faults().into_iter().map(move |fault| format!("{id}: {fault}"))
+    });
     let faults: Vec<_> = faults.collect();
     let refusal =
         "HTTPRoute default/wide: TooManyRoutes: it would take Gateway default/edge beyond 100000";

@@ -34,8 +34,11 @@ pub fn cases() -> Vec<Case> {
         let wanted = wanted.map(|name| ProxyRole::of_snapshot(name).unwrap()).collect();
         Case { path, text, wanted }
     };
-    let cases: Vec<_> =
-        paths.into_iter().filter(|it| it.extension() == Some("yaml".as_ref())).map(case).collect();
+    let cases: Vec<_> = paths
+        .into_iter()
+        .filter(|file| file.extension() == Some("yaml".as_ref()))
+        .map(case)
+        .collect();
     assert!(!cases.is_empty());
     cases
 }
@@ -47,7 +50,8 @@ fn inputs_compile_to_their_golden_files() {
         let batch =
             read_text(&text).unwrap_or_else(|problems| panic!("{}:\n{problems}", path.display()));
         let objects = admit(&batch);
-        let mut out: String = batch.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+        let mut out: String =
+            batch.warnings.iter().map(|message| format!("warning: {message}\n")).collect();
         let compiled = Compiler::default().compile(&objects, &wanted);
         write_statuses(&mut out, &compiled).unwrap();
         write_endpoints(&mut out, &objects).unwrap();
@@ -66,7 +70,8 @@ fn inputs_compile_to_their_golden_files() {
 fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
     for (id, status) in &compiled.statuses {
         writeln!(out, "\n== {id}")?;
-        if let Some(line) = status.faults().last().filter(|it| it.starts_with("ServesNothing")) {
+        if let Some(line) = status.faults().last().filter(|line| line.starts_with("ServesNothing"))
+        {
             writeln!(out, "{line}")?;
         }
         for (place, conditions) in
@@ -76,7 +81,8 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
                 StatusSection::Object => write!(out, "object:")?,
                 StatusSection::Parent(parent) => write!(out, "parent {}:", json!(parent))?,
                 StatusSection::Listener(name) => {
-                    let listener = status.listeners.iter().find(|it| it.name == name).unwrap();
+                    let listener =
+                        status.listeners.iter().find(|listener| listener.name == name).unwrap();
                     let kinds: Vec<_> =
                         listener.supported_kinds.iter().map(|it| &it.kind).collect();
                     write!(
@@ -89,7 +95,7 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
             conditions
                 .iter()
                 .filter(|it| !it.is_fault())
-                .try_for_each(|it| write!(out, " {}", it.r#type))?;
+                .try_for_each(|condition| write!(out, " {}", condition.r#type))?;
             for it in conditions.iter().filter(|it| it.is_fault()) {
                 write!(out, "\n  {}={:?} {}: {}", it.r#type, it.status, it.reason, it.message)?;
             }
@@ -150,7 +156,7 @@ fn short(json: &str) -> String {
 /// The resources are what reading their own JSON gives, byte for byte, and nothing that they name is missing.
 pub fn check(resources: &[Resource]) -> Result<(), Problems> {
     let schema = Schema::builtin();
-    let all: Vec<_> = resources.iter().map(|it| schema.to_json(it).unwrap()).collect();
+    let all: Vec<_> = resources.iter().map(|resource| schema.to_json(resource).unwrap()).collect();
     let file = json!({"resources": all}).to_string();
     let read = schema.read_checked(&[Source { name: None, bytes: file.as_bytes() }], &[]);
     assert_eq!(read?.resources, resources);

@@ -271,9 +271,12 @@ fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
 #[test]
 fn sidecars_that_share_a_translation_get_what_their_own_would_be() {
     let namespaces = ["x", "y", "istio-system"];
-    let wanted = BTreeSet::from(namespaces.map(|it| ProxyRole::Sidecar(it.to_owned())));
+    let wanted =
+        BTreeSet::from(namespaces.map(|namespace| ProxyRole::Sidecar(namespace.to_owned())));
     let idle = namespaces
-        .map(|it| istio("DestinationRule", "idle", it, "host: none.invalid, exportTo: [.]"))
+        .map(|namespace| {
+            istio("DestinationRule", "idle", namespace, "host: none.invalid, exportTo: [.]")
+        })
         .concat();
     let mut compiler = Compiler::default();
     for seed in 0..120 {
@@ -302,7 +305,7 @@ fn clashing_objects_never_repeat_a_domain_or_a_chain() {
             for resource in snapshot
                 .resources
                 .iter()
-                .filter(|it| matches!(it.kind, Kind::Listener | Kind::Route))
+                .filter(|resource| matches!(resource.kind, Kind::Listener | Kind::Route))
             {
                 let (json, mut seen) =
                     (Schema::builtin().to_json(resource).unwrap(), HashSet::new());
@@ -311,11 +314,11 @@ fn clashing_objects_never_repeat_a_domain_or_a_chain() {
                 };
                 items(&json["virtual_hosts"])
                     .iter()
-                    .flat_map(|it| items(&it["domains"]))
+                    .flat_map(|host| items(&host["domains"]))
                     .cloned()
                     .for_each(&mut once);
                 for matcher in
-                    items(&json["filter_chains"]).iter().map(|it| &it["filter_chain_match"])
+                    items(&json["filter_chains"]).iter().map(|chain| &chain["filter_chain_match"])
                 {
                     chains_seen += 1;
                     for range in values(&matcher["prefix_ranges"]) {

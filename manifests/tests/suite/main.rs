@@ -26,5 +26,10 @@ fn read_stored(text: &str) -> Batch {
 /// Each object is a second younger than the one before it, unless it gives its own `creationTimestamp`.
 fn admit(batch: &Batch) -> Objects {
     let times = (1_700_000_000_000..).step_by(1000);
-    batch.objects.iter().zip(times).map(|(it, now_ms)| it.admit(None, now_ms).unwrap()).collect()
+    batch
+        .objects
+        .iter()
+        .zip(times)
+        .map(|(submitted, now_ms)| submitted.admit(None, now_ms).unwrap())
+        .collect()
 }

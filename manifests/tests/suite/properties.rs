@@ -29,8 +29,9 @@ fn a_compiler_with_a_past_gives_what_a_new_one_does() {
             // As another replica has them: from the stored bytes, and met in another order.
             let mut stored: Vec<_> = objects.iter().collect();
             random.shuffle(&mut stored);
-            let again =
-                |it: &Arc<Object>| Object::from_stored(it.id.kind, it.stored().clone()).unwrap();
+            let again = |object: &Arc<Object>| {
+                Object::from_stored(object.id.kind, object.stored().clone()).unwrap()
+            };
             let elsewhere: Objects = stored.into_iter().map(again).collect();
             let expected = Compiler::default().compile(&elsewhere, &case.wanted);
             assert!(
@@ -65,7 +66,8 @@ fn no_damage_to_one_object_breaks_a_snapshot() {
         (Rng::with_seed(2), Compiler::default(), 0);
     for case in cases() {
         let all = admit(&read_text(&case.text).unwrap());
-        let list: Vec<_> = all.iter().filter(|it| it.json(true).get("spec").is_some()).collect();
+        let list: Vec<_> =
+            all.iter().filter(|object| object.json(true).get("spec").is_some()).collect();
         let mut checked = BTreeSet::new();
         for _ in 0..rounds(40) {
             let victim = list[random.usize(..list.len())];
@@ -128,7 +130,7 @@ fn damage(random: &mut Rng, json: &mut Value) {
                 1 => {
                     _ = fields
                         .shift_remove(&key)
-                        .map(|it| fields.insert(random.choice(TEXTS).unwrap().into(), it))
+                        .map(|removed| fields.insert(random.choice(TEXTS).unwrap().into(), removed))
                 }
                 _ => damage(random, &mut fields[&key]),
             }
@@ -157,12 +159,12 @@ fn a_wildcard_cannot_multiply_the_mesh_without_bound() {
     };
     let routes = |name: &str, host: &str, count: usize| {
         let matches: Value =
-            (0..count).map(|it| json!({"uri": {"exact": format!("/{it}")}})).collect();
+            (0..count).map(|n| json!({"uri": {"exact": format!("/{n}")}})).collect();
         let spec = json!({"hosts": [host], "http": [{"match": matches, "directResponse": {"status": 200}}]});
         object("networking.istio.io/v1", "VirtualService", name, spec)
     };
     let services = (0..101)
-        .map(|it| object("v1", "Service", &format!("s{it}"), json!({"ports": [{"port": 80}]})));
+        .map(|n| object("v1", "Service", &format!("s{n}"), json!({"ports": [{"port": 80}]})));
     let text = services.collect::<String>()
         + &routes("huge", "*.svc.cluster.local", 1000)
         + &routes("small", "s0", 1);

@@ -74,8 +74,10 @@ fn check_substitutions(value: &str) -> Result<(), String> {
         let header = name
             .strip_prefix("REQ(")
             .or(name.strip_prefix("RESP("))
-            .and_then(|it| it.strip_suffix(')'));
-        let is_header = header.is_some_and(|it| is_header_name(it.strip_prefix(':').unwrap_or(it)));
+            .and_then(|value| value.strip_suffix(')'));
+        let is_header = header.is_some_and(|header_name| {
+            is_header_name(header_name.strip_prefix(':').unwrap_or(header_name))
+        });
         if !name.is_empty() && !is_header && !SUBSTITUTIONS.contains(&name) {
             let name = quote(&format!("%{name}%"));
             return Err(format!(
@@ -95,10 +97,9 @@ pub fn header_changes(
     let is_host = |name: &str| name.eq_ignore_ascii_case("host") || name == ":authority";
     let mut given = headers.request.set.iter().chain(&headers.request.add);
     let host = given.find(|(name, _)| is_host(name)).map(|(_, value)| value.clone());
-    if host
-        .as_ref()
-        .is_some_and(|it| it.is_empty() || !it.bytes().all(|b| b.is_ascii_graphic() && b != b'%'))
-    {
+    if host.as_ref().is_some_and(|host| {
+        host.is_empty() || !host.bytes().all(|b| b.is_ascii_graphic() && b != b'%')
+    }) {
         errors.push(field_error(format!("{field}.request"), "the host must be a plain name"));
     }
     let mut side = |name: &str, operations, is_apart: &dyn Fn(&str) -> bool| {

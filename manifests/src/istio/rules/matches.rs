@@ -10,7 +10,7 @@ const MAX_QUERY_NAME_BYTES: usize = 1024;
 
 pub fn unsupported_match(spec: &HttpMatch) -> Option<&'static str> {
     let mut names = spec.headers.keys().chain(spec.without_headers.keys());
-    names.any(|it| is_claim(it)).then_some("matching on a token's claims")
+    names.any(|name| is_claim(name)).then_some("matching on a token's claims")
 }
 
 fn is_claim(header: &str) -> bool {

@@ -106,8 +106,9 @@ impl HttpRules {
             let field = format!("http[{at}].match[{index}]");
             let is_closed = self
                 .close(&field, unsupported_scope(&spec.scope).or(matches::unsupported_match(spec)));
-            let matcher = matches::translate(spec).map_err(|it| {
-                self.errors.push(field_error(format!("spec.{field}.{}", it.field), it.message));
+            let matcher = matches::translate(spec).map_err(|error| {
+                self.errors
+                    .push(field_error(format!("spec.{field}.{}", error.field), error.message));
             });
             let cases = if is_closed || matcher.is_err() { &mut closed } else { &mut open };
             let (matcher, scope) = (matcher.unwrap_or_default(), spec.scope.clone());
@@ -183,7 +184,7 @@ fn route_action(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> O
             respond(response).or_else(|message| refuse(".directResponse.body", message))
         }
     };
-    action.map_err(|it| errors.push(it)).ok()
+    action.map_err(|error| errors.push(error)).ok()
 }
 
 fn forward(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> RouteAction {
@@ -207,7 +208,7 @@ fn respond(DirectResponse { status, body }: &DirectResponse) -> Result<RouteActi
 }
 
 pub fn check_weights(route: &[WeightedDestination], rule: &str, errors: &mut Vec<FieldError>) {
-    if route.len() > 1 && route.iter().all(|it| it.weight == 0) {
+    if route.len() > 1 && route.iter().all(|weighted| weighted.weight == 0) {
         errors.push(field_error(
             format!("{rule}.route"),
             "has several destinations, and none has a weight",

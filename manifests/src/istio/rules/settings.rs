@@ -85,7 +85,7 @@ impl Settings {
             convert(written.as_ref()?).map_err(|why| errors.push(field_error(field, why))).ok()
         }
         let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), errors);
-        let authority = rule.rewrite.as_ref().and_then(|it| non_empty(&it.authority));
+        let authority = rule.rewrite.as_ref().and_then(|rewrite| non_empty(&rewrite.authority));
         edits.host = authority.map(str::to_owned).or(edits.host);
         Settings {
             edits,
@@ -168,8 +168,10 @@ fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
 
 fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, String> {
     // Without a percentage Istio injects nothing.
-    let share = |it: &Injection| it.percentage.map_or(Share::percent(it.percent), percent_share);
-    let grpc = |name: &String| match GRPC_STATUSES.iter().position(|it| it == name) {
+    let share = |injection: &Injection| {
+        injection.percentage.map_or(Share::percent(injection.percent), percent_share)
+    };
+    let grpc = |name: &String| match GRPC_STATUSES.iter().position(|known| known == name) {
         Some(number) => Ok(Abort::Grpc(number as u32)),
         None => Err(format!(
             "{} is not a gRPC status{}",
@@ -179,20 +181,23 @@ fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, St
     };
     let status = abort.as_ref().and_then(|it| it.grpc_status.as_ref()).map(grpc).transpose()?;
     Ok(FaultInjection {
-        delay: delay.as_ref().and_then(|it| Some((it.fixed_delay.positive()?, share(it)))),
-        abort: abort
+        delay: delay
             .as_ref()
-            .and_then(|it| Some((it.http_status.map(Abort::Http).or(status)?, share(it)))),
+            .and_then(|injection| Some((injection.fixed_delay.positive()?, share(injection)))),
+        abort: abort.as_ref().and_then(|injection| {
+            Some((injection.http_status.map(Abort::Http).or(status)?, share(injection)))
+        }),
     })
 }
 
 fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
-    let listed = spec.allow_origin.iter().map(|it| Ok(TextMatch::Exact(it.clone())));
+    let listed = spec.allow_origin.iter().map(|origin| Ok(TextMatch::Exact(origin.clone())));
     // Envoy takes a matcher that matches a lone star for one that matches all.
     let any = |origin| {
         if origin == TextMatch::Exact("*".to_owned()) { TextMatch::Present } else { origin }
     };
-    let origins = spec.allow_origins.iter().map(matches::text).chain(listed).map(|it| it.map(any));
+    let origins =
+        spec.allow_origins.iter().map(matches::text).chain(listed).map(|origin| origin.map(any));
     Ok(Arc::new(Cors {
         origins: origins.collect::<Result<_, _>>()?,
         methods: spec.allow_methods.clone(),
@@ -206,9 +211,14 @@ fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
 
 fn mirrors(rule: &HttpRule) -> Vec<(Destination, Share)> {
     let older = rule.mirror_percent.or(rule.older_mirror_percent).map(Share::percent);
-    let single =
-        rule.mirror.iter().map(|it| (it, rule.mirror_percentage.map(percent_share).or(older)));
-    let listed = rule.mirrors.iter().map(|it| (&it.destination, it.percentage.map(percent_share)));
+    let single = rule
+        .mirror
+        .iter()
+        .map(|destination| (destination, rule.mirror_percentage.map(percent_share).or(older)));
+    let listed = rule
+        .mirrors
+        .iter()
+        .map(|mirror| (&mirror.destination, mirror.percentage.map(percent_share)));
     let all = single
         .chain(listed)
         .map(|(destination, share)| (destination.clone(), share.unwrap_or(Share::ALL)));

@@ -129,7 +129,8 @@ pub enum Operator {
 impl Selector {
     pub fn selects<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| {
-            let is_listed = || label(key).is_some_and(|value| values.iter().any(|it| it == value));
+            let is_listed =
+                || label(key).is_some_and(|value| values.iter().any(|known| known == value));
             match operator {
                 Operator::In => is_listed(),
                 Operator::NotIn => !is_listed(),
@@ -188,7 +189,7 @@ impl ClientValidation {
 
 impl FrontendTls {
     pub fn validation(&self, port: u16) -> Option<&ClientValidation> {
-        let own = self.per_port.iter().find(|it| it.port == port);
+        let own = self.per_port.iter().find(|per_port| per_port.port == port);
         own.map_or(&self.default, |it| &it.tls).validation.as_ref()
     }
 

@@ -202,28 +202,33 @@ impl DestinationRule {
     }
 
     pub fn begins_tls(&self) -> bool {
-        let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
-        settings.any(|it| it.mode != ClientTlsMode::Disable)
+        let mut settings =
+            self.policies().into_iter().filter_map(|(_, policy)| policy.tls.as_ref());
+        settings.any(|tls| tls.mode != ClientTlsMode::Disable)
     }
 
     pub fn has_stored_key(&self) -> bool {
-        let mut settings = self.policies().into_iter().filter_map(|(_, it)| it.tls.as_ref());
+        let mut settings =
+            self.policies().into_iter().filter_map(|(_, policy)| policy.tls.as_ref());
         settings.any(ClientTlsSettings::has_stored_key)
     }
 
     /// Every policy at every level, with its field.
     pub fn policies(&self) -> Vec<(String, &TrafficPolicy)> {
-        let own = self.traffic_policy.iter().map(|it| ("spec.trafficPolicy".to_owned(), it));
+        let own =
+            self.traffic_policy.iter().map(|policy| ("spec.trafficPolicy".to_owned(), policy));
         let of_subsets = self.subsets.iter().enumerate().filter_map(|(at, subset)| {
             subset
                 .traffic_policy
                 .as_ref()
-                .map(|it| (format!("spec.subsets[{at}].trafficPolicy"), it))
+                .map(|policy| (format!("spec.subsets[{at}].trafficPolicy"), policy))
         });
         let mut all = Vec::new();
         for (field, policy) in own.chain(of_subsets) {
             let of_ports = policy.port_level_settings.iter().enumerate();
-            all.extend(of_ports.map(|(at, it)| (format!("{field}.portLevelSettings[{at}]"), it)));
+            all.extend(
+                of_ports.map(|(at, policy)| (format!("{field}.portLevelSettings[{at}]"), policy)),
+            );
             all.push((field, policy));
         }
         all

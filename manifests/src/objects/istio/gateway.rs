@@ -115,13 +115,18 @@ impl ServerPort {
 
 impl ServerTlsSettings {
     pub fn credentials(&self) -> impl Iterator<Item = &str> {
-        self.credential_names.iter().chain([&self.credential_name]).filter_map(|it| non_empty(it))
+        self.credential_names
+            .iter()
+            .chain([&self.credential_name])
+            .filter_map(|name| non_empty(name))
     }
 
     /// The paths of each certificate and its key.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
         let all = self.tls_certificates.iter().chain([&self.files]);
-        all.filter_map(|it| non_empty(&it.server_certificate).zip(non_empty(&it.private_key)))
+        all.filter_map(|files| {
+            non_empty(&files.server_certificate).zip(non_empty(&files.private_key))
+        })
     }
 
     /// The path of the clients' authorities, unless a Secret has them.
@@ -137,8 +142,8 @@ impl ServerTlsSettings {
     /// Those that Envoy has, and the others. Files often list some that it has since dropped.
     pub fn ciphers(&self) -> (Vec<String>, Vec<String>) {
         let mut seen = HashSet::new();
-        let distinct = self.cipher_suites.iter().filter(|it| seen.insert(*it)).cloned();
-        distinct.partition(|it| CIPHERS.contains(&it.as_str()))
+        let distinct = self.cipher_suites.iter().filter(|name| seen.insert(*name)).cloned();
+        distinct.partition(|name| CIPHERS.contains(&name.as_str()))
     }
 }
 

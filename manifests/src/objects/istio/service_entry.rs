@@ -76,7 +76,7 @@ impl EntryPort {
     /// Where a workload serves it. Without one it is the entry's host that does.
     pub fn target(&self, workload: Option<&WorkloadEntry>) -> u16 {
         let default = if self.target_port == 0 { self.number } else { self.target_port };
-        workload.and_then(|it| it.ports.get(&self.name).copied()).unwrap_or(default)
+        workload.and_then(|workload| workload.ports.get(&self.name).copied()).unwrap_or(default)
     }
 }
 

@@ -42,23 +42,23 @@ pub struct ExportTo(Vec<String>);
 impl ExportTo {
     /// From an annotation, in which commas part the entries.
     pub fn listed(text: Option<&str>) -> ExportTo {
-        let entries = text.unwrap_or_default().split(',').filter_map(|it| non_empty(it.trim()));
+        let entries = text.unwrap_or_default().split(',').filter_map(|text| non_empty(text.trim()));
         ExportTo(entries.map(str::to_owned).collect())
     }
 
     pub fn is_public(&self) -> bool {
-        self.0.is_empty() || self.0.iter().any(|it| it == "*")
+        self.0.is_empty() || self.0.iter().any(|name| name == "*")
     }
 
     /// Whether `client` sees an object of the namespace `owner`.
     pub fn reaches(&self, owner: &str, client: &str) -> bool {
-        self.is_public() || self.named(owner).any(|it| it == client)
+        self.is_public() || self.named(owner).any(|name| name == client)
     }
 
     /// The namespaces that it names one by one.
     pub fn named<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a str> {
-        let names = self.0.iter().filter(|it| !matches!(it.as_str(), "*" | "~"));
-        names.map(move |it| if it == "." { owner } else { it })
+        let names = self.0.iter().filter(|name| !matches!(name.as_str(), "*" | "~"));
+        names.map(move |name| if name == "." { owner } else { name })
     }
 }
 

@@ -246,7 +246,7 @@ impl VirtualService {
 
     pub fn is_for_mesh(&self) -> bool {
         !self.is_delegate()
-            && (self.gateways.is_empty() || self.gateways.iter().any(|it| it == "mesh"))
+            && (self.gateways.is_empty() || self.gateways.iter().any(|name| name == "mesh"))
     }
 
     /// The rules for whole connections, each with its field.

@@ -55,8 +55,10 @@ impl Endpoints {
     /// Whether a slice of its Service says the same. Only that then counts, so that a copy which nobody keeps up
     /// brings no host back.
     pub fn is_superseded(labels: &Labels, slice_labels: &Labels) -> bool {
-        labels.get(SKIP_MIRROR).is_some_and(|it| it == "true")
-            || slice_labels.get(MANAGED_BY).is_some_and(|it| CONTROLLERS.contains(&it.as_str()))
+        labels.get(SKIP_MIRROR).is_some_and(|value| value == "true")
+            || slice_labels
+                .get(MANAGED_BY)
+                .is_some_and(|value| CONTROLLERS.contains(&value.as_str()))
     }
 }
 

@@ -39,7 +39,7 @@ impl Secret {
     }
 
     pub fn revoked(&self) -> Option<Vec<u8>> {
-        self.value(REVOKED).ok().filter(|it| !it.trim_ascii().is_empty())
+        self.value(REVOKED).ok().filter(|pem| !pem.trim_ascii().is_empty())
     }
 }
 

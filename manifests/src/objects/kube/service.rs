@@ -55,11 +55,11 @@ impl Service {
 
     /// None for a headless one, or for one that no cluster has given an address yet. One may come twice.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.cluster_ips.iter().chain([&self.cluster_ip]).filter_map(|it| it.parse().ok())
+        self.cluster_ips.iter().chain([&self.cluster_ip]).filter_map(|text| text.parse().ok())
     }
 
     pub fn prefers_ipv6(&self) -> bool {
-        self.ip_families.first().is_some_and(|it| it == "IPv6")
+        self.ip_families.first().is_some_and(|value| value == "IPv6")
     }
 }
 
@@ -69,5 +69,5 @@ impl Spec for Service {
 
 /// Of a port's `protocol` field.
 pub fn is_tcp_protocol(protocol: Option<&str>) -> bool {
-    protocol.is_none_or(|it| it == "TCP")
+    protocol.is_none_or(|value| value == "TCP")
 }

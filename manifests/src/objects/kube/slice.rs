@@ -61,7 +61,7 @@ impl EndpointSlice {
     pub fn port(&self, name: &str) -> Option<u16> {
         self.ports
             .iter()
-            .find(|it| it.name == name && is_tcp_protocol(it.protocol.as_deref()))?
+            .find(|port| port.name == name && is_tcp_protocol(port.protocol.as_deref()))?
             .port
     }
 }

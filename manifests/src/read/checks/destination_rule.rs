@@ -19,26 +19,36 @@ pub fn check_destination_rule(rule: &DestinationRule, errors: &mut Vec<FieldErro
         check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), errors);
     }
     for (field, policy) in rule.policies() {
-        let hash =
-            policy.load_balancer.as_ref().and_then(|it| hash_error(it.consistent_hash.as_ref()?));
-        errors
-            .extend(hash.map(|it| field_error(format!("{field}.loadBalancer.consistentHash"), it)));
+        let hash = policy
+            .load_balancer
+            .as_ref()
+            .and_then(|balancer| hash_error(balancer.consistent_hash.as_ref()?));
+        errors.extend(
+            hash.map(|message| {
+                field_error(format!("{field}.loadBalancer.consistentHash"), message)
+            }),
+        );
         let tls = policy.tls.as_ref().and_then(tls_error);
-        errors.extend(tls.map(|it| field_error(format!("{field}.tls"), it)));
+        errors.extend(tls.map(|message| field_error(format!("{field}.tls"), message)));
     }
 }
 
 fn hash_error(hash: &ConsistentHash) -> Option<&'static str> {
-    let is_prime =
-        |number: u32| number > 1 && (2..=number.isqrt()).all(|it| !number.is_multiple_of(it));
+    let is_prime = |number: u32| {
+        number > 1 && (2..=number.isqrt()).all(|divisor| !number.is_multiple_of(divisor))
+    };
     let has_name = hash.http_header_name.is_some() || hash.http_query_parameter_name.is_some();
-    let header = hash.http_header_name.as_deref().map(|it| it.strip_prefix(':').unwrap_or(it));
+    let header =
+        hash.http_header_name.as_deref().map(|name| name.strip_prefix(':').unwrap_or(name));
     let cookie = hash.http_cookie.as_ref().map(|it| it.name.as_str());
     if !has_name && cookie.is_none() && !hash.use_source_ip {
         Some("needs one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp")
     } else if header.or(cookie).is_some_and(|name| !is_header_name(name)) {
         Some("the name has characters that no header or cookie may have")
-    } else if hash.maglev.as_ref().is_some_and(|it| it.table_size != 0 && !is_prime(it.table_size))
+    } else if hash
+        .maglev
+        .as_ref()
+        .is_some_and(|maglev| maglev.table_size != 0 && !is_prime(maglev.table_size))
     {
         Some("maglev.tableSize must be a prime number")
     } else {

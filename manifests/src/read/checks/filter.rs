@@ -11,9 +11,10 @@ pub fn check_filters(
     filters: &[Filter],
     has_one_prefix: bool,
 ) {
-    check_distinct(errors, field, "type", filters, |it| {
-        Some(&*it.r#type)
-            .filter(|it| !matches!(*it, "RequestMirror" | "ExtensionRef" | "ExternalAuth"))
+    check_distinct(errors, field, "type", filters, |filter| {
+        Some(&*filter.r#type).filter(|type_name| {
+            !matches!(*type_name, "RequestMirror" | "ExtensionRef" | "ExternalAuth")
+        })
     });
     if filters.iter().any(|it| it.request_redirect.is_some())
         && filters.iter().any(|it| it.url_rewrite.is_some())
@@ -57,7 +58,11 @@ fn check_filter(filter: &Filter, has_one_prefix: bool, report: &mut dyn FnMut(&s
         if mirror.backend_ref.lacks_port() {
             report("requestMirror.backendRef.port", "is required for a Service");
         }
-        if mirror.fraction.as_ref().is_some_and(|it| it.numerator > it.denominator) {
+        if mirror
+            .fraction
+            .as_ref()
+            .is_some_and(|fraction| fraction.numerator > fraction.denominator)
+        {
             report("requestMirror.fraction", "must not be more than 1");
         }
     }
@@ -75,14 +80,18 @@ fn check_filter(filter: &Filter, has_one_prefix: bool, report: &mut dyn FnMut(&s
         if (304..=306).contains(&redirect.status_code) {
             report("requestRedirect.statusCode", "must be 301, 302, 303, 307 or 308");
         }
-        if let Some(message) =
-            redirect.path.as_ref().and_then(|it| path_modifier_error(it, has_one_prefix))
+        if let Some(message) = redirect
+            .path
+            .as_ref()
+            .and_then(|modifier| path_modifier_error(modifier, has_one_prefix))
         {
             report("requestRedirect.path", message);
         }
     }
     let rewrite = filter.url_rewrite.as_ref().and_then(|it| it.path.as_ref());
-    if let Some(message) = rewrite.and_then(|it| path_modifier_error(it, has_one_prefix)) {
+    if let Some(message) =
+        rewrite.and_then(|modifier| path_modifier_error(modifier, has_one_prefix))
+    {
         report("urlRewrite.path", message);
     }
     if let Some(cors) = &filter.cors {
@@ -92,7 +101,7 @@ fn check_filter(filter: &Filter, has_one_prefix: bool, report: &mut dyn FnMut(&s
             ("cors.allowHeaders", &cors.allow_headers),
         ];
         for (member, list) in lists {
-            if list.len() > 1 && list.iter().any(|it| it == "*") {
+            if list.len() > 1 && list.iter().any(|item| item == "*") {
                 report(member, "`*` must stand alone");
             }
         }

@@ -17,19 +17,21 @@ pub fn check_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
             ));
         }
     }
-    check_distinct(errors, "spec.addresses", "value", &gateway.addresses, |it| {
-        (!it.value.is_empty()).then_some((&it.r#type, &it.value))
+    check_distinct(errors, "spec.addresses", "value", &gateway.addresses, |address| {
+        (!address.value.is_empty()).then_some((&address.r#type, &address.value))
     });
-    check_distinct(errors, "spec.listeners", "name", &gateway.listeners, |it| Some(&it.name));
+    check_distinct(errors, "spec.listeners", "name", &gateway.listeners, |listener| {
+        Some(&listener.name)
+    });
     check_distinct(
         errors,
         "spec.listeners",
         "port, protocol and hostname",
         &gateway.listeners,
-        |it| Some((it.port, &it.protocol, &it.hostname)),
+        |listener| Some((listener.port, &listener.protocol, &listener.hostname)),
     );
     let per_port = &gateway.tls.frontend.per_port;
-    check_distinct(errors, "spec.tls.frontend.perPort", "port", per_port, |it| Some(it.port));
+    check_distinct(errors, "spec.tls.frontend.perPort", "port", per_port, |entry| Some(entry.port));
     for (index, listener) in gateway.listeners.iter().enumerate() {
         check_listener(listener, |field, message| {
             errors.push(field_error(format!("spec.listeners[{index}].{field}"), message));
@@ -62,7 +64,7 @@ pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut Vec<FieldError>)
         "spec.targetRefs",
         "target and sectionName",
         &policy.target_refs,
-        |it| Some((&it.to.group, &it.to.kind, &it.to.name, &it.section_name)),
+        |target| Some((&target.to.group, &target.to.kind, &target.to.name, &target.section_name)),
     );
     let validation = &policy.validation;
     if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {

@@ -44,7 +44,9 @@ fn check_rule(rule: &Rule, errors: &mut Vec<FieldError>, field: &str) {
         }
     }
     let has_one_prefix = match &rule.matches[..] {
-        [only] => only.path.as_ref().is_some_and(|it| it.r#type == MatchType::PathPrefix),
+        [only] => {
+            only.path.as_ref().is_some_and(|path_match| path_match.r#type == MatchType::PathPrefix)
+        }
         _ => false,
     };
     check_filters(errors, &format!("{field}.filters"), &rule.filters, has_one_prefix);
@@ -103,8 +105,9 @@ fn path_error(matcher: &PathMatch) -> Option<&'static str> {
     let path = &*matcher.value;
     let is_plain =
         |byte: u8| byte.is_ascii_alphanumeric() || b"-/._~!$&'()*+,;=:@%".contains(&byte);
-    let is_escape =
-        |rest: &str| rest.get(..2).is_some_and(|it| it.bytes().all(|it| it.is_ascii_hexdigit()));
+    let is_escape = |rest: &str| {
+        rest.get(..2).is_some_and(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()))
+    };
     if matcher.r#type == MatchType::RegularExpression {
         None
     } else if !path.starts_with('/') {

@@ -21,7 +21,7 @@ pub fn refuse_matches(spec: &VirtualService, parsed: &HttpRules, errors: &mut Ve
     for (field, what) in &parsed.undecidable {
         refuse(field, what, "remove it, or match on something else");
     }
-    let names_gateway = |names: &[String]| names.iter().any(|it| it != "mesh");
+    let names_gateway = |names: &[String]| names.iter().any(|name| name != "mesh");
     let is_for_gateway = |scope: &MatchScope| {
         names_gateway(&spec.gateways)
             && (scope.gateways.is_empty() || names_gateway(&scope.gateways))

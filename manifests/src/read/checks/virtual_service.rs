@@ -11,7 +11,7 @@ pub fn check_virtual_service(
     parsed: &HttpRules,
     errors: &mut Vec<FieldError>,
 ) {
-    errors.extend(parsed.errors.iter().map(|it| field_error(&it.field, &it.message)));
+    errors.extend(parsed.errors.iter().map(|error| field_error(&error.field, &error.message)));
     let has_streams = spec.stream_rules().next().is_some();
     if spec.http.is_empty() && !has_streams {
         errors.push(field_error("spec", "needs at least one rule under http, tls or tcp"));
@@ -22,7 +22,7 @@ pub fn check_virtual_service(
             "is required; only a delegate has none, and it has no gateways, tls, tcp or delegate";
         errors.push(field_error("spec.hosts", message));
     }
-    if spec.is_for_mesh() && spec.hosts.iter().any(|it| it == "*") {
+    if spec.is_for_mesh() && spec.hosts.iter().any(|host| host == "*") {
         errors.push(field_error(
             "spec.hosts",
             "cannot have `*` in the mesh; name a Gateway under `gateways`",
@@ -40,7 +40,7 @@ pub fn check_virtual_service(
             let is_own = |name: &String| {
                 spec.hosts
                     .iter()
-                    .any(|it| covers(&it.to_ascii_lowercase(), &name.to_ascii_lowercase()))
+                    .any(|host| covers(&host.to_ascii_lowercase(), &name.to_ascii_lowercase()))
             };
             if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
                 errors.push(field_error(
