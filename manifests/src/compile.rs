@@ -1,4 +1,4 @@
-//! Objects to snapshots and status.
+//! Compiles objects to snapshots and status.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -15,15 +15,15 @@ use crate::translate::{Translation, translate};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Compiled {
-    /// For each role that the objects call for, and each wanted one for which there is anything to serve. A role
-    /// that is as it was in this compiler's last run has the same `Arc`.
+    /// A snapshot for each role that the objects define, and for each wanted role that has anything to serve. A
+    /// snapshot that has not changed since this compiler's last run is the same `Arc`.
     pub snapshots: BTreeMap<ProxyRole, Arc<Snapshot>>,
-    /// Sorted, and without times: see [`Status::follow`]. Core kinds have none, and another controller's objects
-    /// only [`Status::idle`].
+    /// The statuses, sorted by object and without times: see [`Status::set_transition_times`]. Core kinds have no
+    /// status, and another controller's objects have only [`Status::idle`].
     pub statuses: Vec<(ObjectId, Status)>,
 }
 
-/// Its result depends on its arguments alone. It keeps its last run only so as not to encode that again.
+/// The compiler's result depends only on its arguments. It keeps its last run to avoid encoding that again.
 #[derive(Default)]
 pub struct Compiler {
     generator: Generator,
@@ -38,7 +38,7 @@ struct Built {
     faults: Vec<(ObjectId, Condition)>,
 }
 
-/// What is left of the memory for snapshots.
+/// The memory that is left for snapshots.
 struct MemoryBudget {
     bytes: u64,
     /// The route tables that have been counted, by address.
@@ -46,7 +46,7 @@ struct MemoryBudget {
 }
 
 impl MemoryBudget {
-    /// Other bodies than tables are shared, and grow no faster than the objects do.
+    /// Only the bodies of route tables count. Other bodies are shared, and grow no faster than the objects do.
     fn take(&mut self, built: &Built) -> Option<()> {
         for resource in &built.generated.snapshot.resources {
             let is_new = resource.kind == chancery_proto::Kind::Route
@@ -61,13 +61,13 @@ impl MemoryBudget {
 }
 
 impl Compiler {
-    /// `wanted` are roles that proxies have beside those that the objects call for: a sidecar's namespace without a
-    /// route, or more labels than a selector asks for.
+    /// `wanted` holds the roles of connected proxies, which the objects may not define: a sidecar in a namespace
+    /// without routes, or a proxy with more labels than a selector asks for.
     pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<ProxyRole>) -> Compiled {
         self.compile_within(objects, wanted, u64::MAX).unwrap_or_default()
     }
 
-    /// Gives up as soon as the snapshots would take more than so many bytes of memory to keep and serve.
+    /// Returns `None` as soon as the snapshots would need more than `bytes` of memory to keep and serve.
     pub fn compile_within(
         &mut self,
         objects: &Objects,

@@ -1,4 +1,4 @@
-//! Why an object serves nothing at all. Its conditions need not say: they are about one object, and another
+//! Finds why an object serves nothing at all. Its conditions may not say: they describe only that object, and another
 //! controller's objects have none.
 
 use crate::hash::HashMap;
@@ -12,7 +12,7 @@ pub struct IdleCheck<'a> {
 }
 
 impl IdleCheck<'_> {
-    /// `object` is of a kind that has a status.
+    /// `object` must be of a kind that has a status.
     pub fn why(&self, object: &Object) -> Option<String> {
         let Some(status) = self.statuses.get(&object.id) else { return self.unclaimed(object) };
         let of_parents = status.parents.iter().map(|parent| {
@@ -25,7 +25,7 @@ impl IdleCheck<'_> {
             .or_else(|| first_if_all(of_parents.chain(of_ancestors)))
     }
 
-    /// For an object of which no translator has said anything.
+    /// The reason for an object to which no translator gave a status.
     fn unclaimed(&self, object: &Object) -> Option<String> {
         if let Some(class) = object.spec::<GatewayClass>() {
             let theirs = &class.controller_name;
@@ -41,7 +41,7 @@ impl IdleCheck<'_> {
         }
     }
 
-    /// Why the Gateway, or each listener of it that the route asks for, serves nothing.
+    /// Why the route's parent Gateway, or the listener of it that the route selects, serves nothing.
     fn idle_parent(&self, route: &Object, parent: &ParentRef) -> Option<String> {
         if *parent.kind != *Kind::Gateway.name() {
             return None;

@@ -1,14 +1,17 @@
 //! Gateway API and Istio objects, compiled to Envoy resources and status. Nothing here does IO or reads a clock.
 //!
 //! ```text
-//! files ─ read ─▶ Objects ─┬─ gateway ─┬─▶ model ─ generate ─▶ a snapshot for each Role
+//! files ─ read ─▶ Objects ─┬─ gateway ─┬─▶ model ─ generate ─▶ a snapshot for each ProxyRole
 //!                          ├─ istio ───┤     └──── conflicts, explain
 //!                          ├─ mesh ────┘
 //!                          └─ services ───▶ live endpoints
 //! ```
 //!
-//! Each translator also says what became of its objects, as [`Status`]. Workloads reach only the live endpoints, so
+//! Each translator also gives its objects their [`Status`]. Workloads reach only the live endpoints, so
 //! a change to them compiles no route.
+//!
+//! A module imports only from earlier ones in this order: `schema`, `objects`, `status`, `model`, the translators
+//! (`services`, `gateway`, `istio`, `mesh`), `generate`, and then the entry points `read`, `compile` and `explain`.
 
 mod compile;
 mod conflicts;

@@ -5,20 +5,20 @@ use std::fmt;
 
 use crate::objects::names::{is_label, is_name, is_namespace};
 
-/// Its text form is the name of its snapshot, and the `node.cluster` of its proxies. That is a stored format.
+/// A role's text form is the name of its snapshot and the `node.cluster` of its proxies. It is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ProxyRole {
     /// Serves a Gateway API Gateway: `@gateway/NAMESPACE/NAME`.
     Gateway { namespace: String, name: String },
-    /// Has these labels, and serves every Istio Gateway whose selector they satisfy: `@selector/KEY=VALUE,...`.
-    /// `@NAMESPACE` at the end says where it runs, if that is not to follow from its labels and Gateways.
+    /// Has these labels, and serves every Istio Gateway whose selector they satisfy: `@selector/KEY=VALUE,...`. A final
+    /// `@NAMESPACE` says where the proxy runs; without it, that follows from its labels and Gateways.
     Selector { labels: BTreeMap<String, String>, namespace: Option<String> },
     /// Carries the outbound traffic of a workload in this namespace: `@sidecar/NAMESPACE`.
     Sidecar(String),
 }
 
 impl ProxyRole {
-    /// From `NAMESPACE/NAME`.
+    /// Parses `NAMESPACE/NAME`.
     pub fn gateway(text: &str) -> Result<ProxyRole, String> {
         match text.split_once('/') {
             Some((namespace, name)) if is_namespace(namespace) && is_name(name) => {
@@ -28,7 +28,7 @@ impl ProxyRole {
         }
     }
 
-    /// From `KEY=VALUE`, or several with commas between them, and then perhaps `@NAMESPACE`.
+    /// Parses comma-separated `KEY=VALUE` pairs, optionally followed by `@NAMESPACE`.
     pub fn selector(text: &str) -> Result<ProxyRole, String> {
         let (text, namespace) = match text.split_once('@') {
             Some((text, namespace)) => (text, Some(ProxyRole::namespace(namespace)?)),

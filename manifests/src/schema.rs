@@ -83,7 +83,7 @@ pub enum Shape {
 }
 
 impl Field {
-    pub fn refuses(&self, value: &Value) -> bool {
+    pub fn is_unsupported(&self, value: &Value) -> bool {
         let given = self.unsupported_if.as_ref().zip(value.as_str());
         self.unsupported || given.is_some_and(|(pattern, text)| pattern.is_match(text))
     }
@@ -188,7 +188,7 @@ fn plain(text: &'static str) -> Type {
     Type { shape, ..Type::default() }
 }
 
-/// Tools print empty lists for fields that nobody set.
+/// An empty list counts as unset, because tools print one for a field that nobody set.
 pub fn has_effect(value: &Value) -> bool {
     value.as_array().is_none_or(|items| !items.is_empty())
 }
@@ -219,7 +219,7 @@ fn find_unsupported(record: &Record, json: &Value, path: &str, found: &mut Vec<S
     for field in &record.fields {
         let path = || format!("{path}{}", field.name);
         match json.get(field.name) {
-            Some(json) if field.refuses(json) && has_effect(json) => found.push(path()),
+            Some(json) if field.is_unsupported(json) && has_effect(json) => found.push(path()),
             Some(json) => within(&field.ty, json, &path, found),
             None => {}
         }

@@ -10,7 +10,7 @@ use crate::services::Services;
 use crate::status::Statuses;
 use crate::{gateway, istio};
 
-/// The objects in the route model.
+/// All objects, translated to the route model.
 pub struct Translation {
     pub gateways: BTreeMap<ProxyRole, Proxy>,
     pub mesh: Mesh,

@@ -1,4 +1,4 @@
-//! Routes that are valid one by one, and that together do not do what their authors expect.
+//! Finds routes that are each valid, but together do not do what their authors expect.
 
 mod shadowed;
 mod shared_hosts;

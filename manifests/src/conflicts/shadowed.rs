@@ -1,7 +1,7 @@
-//! Routes that can never match, because one before them takes all their requests.
+//! Finds routes that can never match, because an earlier route matches all their requests.
 //!
-//! Whatever is reported is hidden. Not all that is hidden is reported: it may take several routes together, or a
-//! comparison of two regular expressions.
+//! Every reported route is shadowed, but not every shadowed route is reported: routes that shadow another only together
+//! are missed, and two regular expressions are not compared.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::hash::HashMap;
 use crate::model::{KeyMatch, Match, Origin, Path, Proxy, TextMatch, VirtualHost};
 use crate::status::{Statuses, shadowed};
 
-/// How many earlier routes with a fitting path and header one route is compared with.
+/// The most earlier routes that one route is compared with, among those whose path and header could shadow it.
 const MAX_COMPARED: usize = 64;
 
 pub struct Shadowed {
@@ -23,11 +23,11 @@ pub fn find_shadowed(proxy: &Proxy) -> Vec<Shadowed> {
     hosts.filter(|host| host.own_routes().len() > 1).flat_map(|host| shadowed_in(host)).collect()
 }
 
-/// A route is named once, however many hosts and proxies it is hidden on.
+/// Reports each route once, on however many hosts and proxies it is shadowed.
 pub fn note_shadowed<'a>(all: impl Iterator<Item = &'a Shadowed>, statuses: &mut Statuses) {
-    let mut said = HashMap::default();
+    let mut reported = HashMap::default();
     for Shadowed { route, by, host } in
-        all.filter(|shadowed| said.insert(&shadowed.route, ()).is_none())
+        all.filter(|shadowed| reported.insert(&shadowed.route, ()).is_none())
     {
         let message = format!(
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
@@ -41,7 +41,7 @@ fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
         .filter_map(|route| Some((route.origin.as_ref()?, &route.matcher)))
         .map(|(origin, matcher)| (origin, matcher, matcher.path.stem().0.to_ascii_lowercase()))
         .collect();
-    // A route can hide only those whose stem starts with its own, and that repeat its exact headers.
+    // A route can shadow only routes whose path stem starts with its own, and that repeat its exact header matches.
     let mut earlier: HashMap<(&[u8], Option<&KeyMatch>), Vec<usize>> = HashMap::default();
     let (mut lengths, mut found) = (BTreeSet::new(), Vec::new());
     for (index, (origin, matcher, stem)) in routes.iter().enumerate() {
@@ -56,10 +56,10 @@ fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
             exact().map(Some).chain([None]).map(move |header| (&stem[..*length], header))
         });
         let candidates = keys.filter_map(|key| earlier.get(&key)).flatten().take(MAX_COMPARED);
-        let hiding = candidates.filter(|earlier| {
+        let shadowing = candidates.filter(|earlier| {
             routes[**earlier].0 != *origin && covers(routes[**earlier].1, matcher)
         });
-        if let Some(by) = hiding.min() {
+        if let Some(by) = shadowing.min() {
             let host = host.domains.first().cloned().unwrap_or_default();
             found.push(Shadowed { route: (*origin).clone(), by: routes[*by].0.clone(), host });
         } else {
@@ -70,7 +70,7 @@ fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
     found
 }
 
-/// Whether `wide` takes every request that `narrow` takes.
+/// Whether `wide` matches every request that `narrow` matches.
 fn covers(wide: &Match, narrow: &Match) -> bool {
     let implied = |wide: &[KeyMatch], narrow: &[KeyMatch]| {
         wide.iter().all(|required| narrow.iter().any(|by| implies(by, required)))
@@ -131,7 +131,7 @@ mod tests {
     use crate::model::{Action, Pattern, Route};
     use crate::objects::{Kind, ObjectId};
 
-    fn hidden_among(matchers: &[Match]) -> Vec<(usize, usize)> {
+    fn shadowed_among(matchers: &[Match]) -> Vec<(usize, usize)> {
         let route = |(index, matcher): (usize, &Match)| {
             let origin = Origin {
                 object: ObjectId::new(Kind::HttpRoute, "a", "b"),
@@ -154,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn the_usual_slips_are_found() {
+    fn common_mistakes_are_found() {
         let (prefix, exact) =
             (|path: &str| Path::Prefix(path.to_owned()), |path: &str| Path::Exact(path.to_owned()));
         for (first, second, is_hidden) in [
@@ -170,12 +170,12 @@ mod tests {
             (prefix("/api/v1"), prefix("/api"), false),
         ] {
             let pair = [first, second].map(|path| Match { path, ..Match::default() });
-            assert_eq!(hidden_among(&pair) == [(1, 0)], is_hidden, "{pair:?}");
+            assert_eq!(shadowed_among(&pair) == [(1, 0)], is_hidden, "{pair:?}");
         }
     }
 
     #[test]
-    fn no_request_reaches_a_route_that_is_called_hidden() {
+    fn no_request_reaches_a_route_reported_as_shadowed() {
         const PATHS: [&str; 7] = ["/", "/a", "/A", "/a/", "/ab", "/a/b", "/b"];
         const VALUES: [&str; 3] = ["", "x", "xy"];
         let mut random = fastrand::Rng::with_seed(7);
@@ -203,7 +203,7 @@ mod tests {
                 Match { path, headers, ignore_case: random.u8(..4) == 0, ..Match::default() }
             };
             let matchers: Vec<Match> = (0..4).map(|_| matcher()).collect();
-            for (route, by) in hidden_among(&matchers) {
+            for (route, by) in shadowed_among(&matchers) {
                 checked += 1;
                 for (path, value) in PATHS.iter().flat_map(|path| {
                     VALUES.map(Some).into_iter().chain([None]).map(move |value| (path, value))

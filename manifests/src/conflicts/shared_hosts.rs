@@ -1,5 +1,5 @@
-//! A host that both APIs claim. At gateways their proxies differ, so both are served, and which one a client meets
-//! depends on DNS. Within the mesh there is one proxy, and `mesh` picks a winner and says so.
+//! Finds hosts that both APIs claim. At gateways the APIs have different proxies, so both are served and DNS decides
+//! which one a client reaches. In the mesh there is one proxy, and `mesh` picks and reports the winner.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +20,7 @@ struct Claims<'a>(BTreeMap<Cow<'a, str>, BTreeSet<&'a ObjectId>>);
 impl<'a> Claims<'a> {
     fn add(&mut self, host: impl Into<Cow<'a, str>>, id: &'a ObjectId) {
         let host = host.into();
-        // Claiming every host claims none in particular.
+        // A claim on every host conflicts with no particular host.
         if host != "*" {
             self.0.entry(host).or_default().insert(id);
         }
@@ -50,15 +50,16 @@ pub fn note_shared_hosts(
         }
     }
 
-    let mut said: HashMap<&ObjectId, Vec<&str>> = HashMap::default();
+    let mut reported: HashMap<&ObjectId, Vec<&str>> = HashMap::default();
     for (id, note) in statuses.notes.iter().filter(|(_, note)| note.r#type == CONFLICTED) {
-        said.entry(id).or_default().push(&note.message);
+        reported.entry(id).or_default().push(&note.message);
     }
     let names = |id, other: &ObjectId| {
-        said.get(id)
+        reported
+            .get(id)
             .is_some_and(|all| all.iter().any(|message| message.contains(&other.to_string())))
     };
-    let both_lost = |a, b| said.contains_key(a) && said.contains_key(b);
+    let both_lost = |a, b| reported.contains_key(a) && reported.contains_key(b);
     pairs.retain(|(a, b), _| !names(*a, b) && !names(*b, a) && !both_lost(*a, *b));
     for ((a, b), host) in pairs {
         let message = format!(
@@ -70,7 +71,8 @@ pub fn note_shared_hosts(
     }
 }
 
-/// By what the objects say, so that a file without its Gateways is checked too, and by what their listeners add.
+/// Collects the hosts that the objects name, so that a file without its Gateways is checked too, and then the hosts
+/// that their listeners add.
 fn claims<'a>(
     objects: &'a Objects,
     gateways: &'a BTreeMap<ProxyRole, Proxy>,

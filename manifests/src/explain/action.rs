@@ -1,4 +1,4 @@
-//! What a route does with the request that it took.
+//! Describes what a route does with a request that it matched.
 
 use humantime::format_duration;
 
@@ -90,7 +90,7 @@ fn rewritten(path: &str, matched: &Path, rewrite: &Rewrite) -> String {
     }
 }
 
-/// RE2's replacement syntax: `\0` to `\9` and `\\`.
+/// Expands RE2's replacement syntax: `\0` to `\9` and `\\`.
 fn substitute(with: &str, groups: &regex::Captures<'_>) -> String {
     let (mut out, mut chars) = (String::new(), with.chars());
     while let Some(next) = chars.next() {

@@ -1,4 +1,4 @@
-//! What `explain` says. Its JSON is part of the API.
+//! The result of `explain`. Its JSON is part of the API.
 
 use std::fmt;
 
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
-    /// The address that takes the connection.
+    /// The address that accepts the connection.
     pub listener: Option<String>,
     pub virtual_host: Option<String>,
-    /// The route that wins. Absent if there is none, or if it is one that nobody wrote.
+    /// The winning route. Absent if none matches, or if Chancery added the route itself.
     pub route: Option<Rule>,
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -19,9 +19,9 @@ pub struct Explanation {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
-    /// Such as `HTTPRoute shop/cart`.
+    /// The object, such as `HTTPRoute shop/cart`.
     pub object: String,
-    /// Under its `spec`.
+    /// The field's path under the object's `spec`.
     pub field: String,
 }
 
@@ -29,7 +29,7 @@ pub struct Rule {
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Outcome {
     Forward {
-        /// As the backend gets it, with the query.
+        /// The path as the backend receives it, with the query.
         path: String,
         backends: Vec<Target>,
         /// Authorization, sessions, time limits, retries, mirrors, header edits, faults and CORS, in words.
@@ -43,11 +43,11 @@ pub enum Outcome {
         status: u16,
         reason: String,
     },
-    /// Backends whose filters differ in more than headers.
+    /// The requests are split between backends whose filters differ in more than headers.
     Split {
         portions: Vec<Portion>,
     },
-    /// The connection is passed on whole.
+    /// The connection is proxied as TCP.
     Connect {
         backends: Vec<Target>,
     },
@@ -72,11 +72,11 @@ impl Default for Outcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub cluster: Option<String>,
-    /// Why there is no cluster. This share fails.
+    /// Why there is no cluster. This share of the requests fails.
     pub error: Option<String>,
     pub weight: u32,
     pub percent: f64,
-    /// The `Host` that it gets.
+    /// The `Host` header that the backend receives.
     pub host: Option<String>,
 }
 
@@ -87,7 +87,7 @@ impl fmt::Display for Rule {
 }
 
 impl Explanation {
-    /// Labelled lines for a terminal. The texts are users', and are not escaped.
+    /// Labelled lines for a terminal. They hold users' text, unescaped.
     pub fn lines(&self) -> Vec<(&'static str, String)> {
         let mut lines = Vec::new();
         lines.extend(self.listener.clone().map(|address| ("Listener", address)));

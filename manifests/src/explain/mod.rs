@@ -1,4 +1,4 @@
-//! Follows one request through the route model, as Envoy would through what is generated from it.
+//! Traces one request through the route model, as Envoy would route it.
 
 mod action;
 mod explanation;
@@ -26,7 +26,7 @@ pub enum ExplainError {
     NoSuchRole(ProxyRole),
 }
 
-/// At a sidecar, an `http` URL goes to its HTTP proxy unless its host is an IP address; all else is redirected traffic.
+/// At a sidecar, an `http` URL with a host name goes to the HTTP proxy. Any other URL counts as redirected traffic.
 pub fn explain(
     objects: &Objects,
     role: &ProxyRole,
@@ -136,7 +136,7 @@ fn chain<'a>(
     chains.first().copied().or_else(|| listener.chains.iter().find(|chain| chain.is_default()))
 }
 
-/// How closely the best of some exact or wildcard names fits a host. A star stands for at least `least` bytes.
+/// Scores the closest match for `host` among exact and wildcard `names`. A `*` must cover at least `least` bytes.
 fn name_fit(names: &[String], host: &str, least: usize) -> Option<usize> {
     let fit = |name: &String| match name.strip_prefix('*') {
         Some(suffix) => {
@@ -169,7 +169,7 @@ fn route(
         });
     };
     explanation.route = winner.origin.as_ref().map(rule);
-    // One match can stand for several routes in a row.
+    // One written match can become several consecutive routes; list it once.
     let mut last = winner.origin.as_ref();
     let others =
         matching.flat_map(|it| &it.origin).filter(|origin| last.replace(*origin) != Some(*origin));

@@ -12,7 +12,7 @@ use crate::objects::gateway_api::ParentRef;
 use crate::objects::{ObjectId, Objects};
 use crate::status::{CONFLICTED, Condition, SHADOWED, Statuses};
 
-/// How far a route gets with one listener. Its status tells of the furthest that it gets with any.
+/// How far a route gets with one listener. The route's status reports its best result on any listener.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Progress {
     NotSelected,
@@ -20,7 +20,7 @@ enum Progress {
     WrongNamespace,
     WrongHostname,
     Refused,
-    /// Attached, but more specific listeners take all its hostnames.
+    /// The route is attached, but more specific listeners serve all its hostnames.
     Shadowed,
     Served,
 }
@@ -36,9 +36,9 @@ pub fn attach<'a>(
     let (id, gateway) = (&route.object.id, &builder.object.id);
     let mut outcome = AttachResult::default();
     let mut furthest = Progress::NotSelected;
-    // What was built for the last listener, which the next can mostly share.
+    // The routes built for the previous listener, which the next one can usually share.
     let mut built = None;
-    // What was looked up only for a status is no source.
+    // Grants that were used only to compute a status are not sources of this Gateway.
     backends.references.take_used();
     for listener in &mut builder.listeners {
         let (step, hostnames) = match_listener(objects, gateway, listener, route, parent);
@@ -123,7 +123,7 @@ pub fn attach<'a>(
             outcome.refusal = refusal("NoMatchingListenerHostname", message);
         }
         Progress::Refused => {}
-        // Accepted, though perhaps not by every listener.
+        // The route is accepted, though perhaps not by every listener.
         Progress::Served => {
             outcome.warning =
                 outcome.refusal.take().map(|refusal| refusal.condition(CONFLICTED, true))
@@ -139,7 +139,7 @@ pub fn attach<'a>(
     outcome
 }
 
-/// How far the route gets with this listener, and under which of its hostnames it would get traffic there.
+/// Returns how far the route gets with this listener, and the route's hostnames that would get traffic there.
 fn match_listener<'a>(
     objects: &Objects,
     gateway: &ObjectId,

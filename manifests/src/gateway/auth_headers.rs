@@ -1,5 +1,5 @@
-//! A backend that believes an auth service's headers cannot tell which rule a request came by. So a Gateway's other
-//! rules to that backend remove them.
+//! Keeps clients from forging an auth service's headers. A backend that trusts them cannot tell which rule a request
+//! came through, so the Gateway's other rules to that backend remove them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::hash::HashMap;
 use crate::model::{Action, AuthProtocol, Discovery, Route, RouteTable, header_spellings};
 
-/// Clients, or the proxy, must go on sending these, whatever an auth service does with them.
+/// Backends need these headers from the client or the proxy, even if an auth service sets them too.
 const NEVER_STRIPPED: [&str; 7] = [
     "authorization",
     "cookie",
@@ -18,7 +18,7 @@ const NEVER_STRIPPED: [&str; 7] = [
     "x-request-id",
 ];
 
-/// By hosts, since one Service can be behind several clusters.
+/// The headers that each backend trusts. Keyed by discovery, since one Service can be behind several clusters.
 type TrustedHeaders = HashMap<Discovery, BTreeSet<String>>;
 
 pub fn strip_spoofed_headers(tables: &mut [RouteTable]) {
@@ -28,7 +28,8 @@ pub fn strip_spoofed_headers(tables: &mut [RouteTable]) {
     if trusted.is_empty() {
         return;
     }
-    // By address, so that a route which stands in many virtual hosts stays one. The first keeps the address in use.
+    // Keyed by address, so that a route shared by many virtual hosts stays shared. Holding the original route keeps its
+    // address from being reused.
     let mut done: HashMap<*const Route, (Arc<Route>, Arc<Route>)> = HashMap::default();
     for host in tables.iter_mut().flat_map(|table| &mut table.hosts) {
         for route in &mut Arc::make_mut(host).routes {
@@ -47,7 +48,7 @@ fn backends(route: &Route) -> impl Iterator<Item = &Discovery> {
     forward.into_iter().flat_map(|it| it.usable()).map(|(_, cluster)| &cluster.discovery)
 }
 
-/// The headers that its service may set, or `None` if that may set any.
+/// The headers that the route's auth service may set, or `None` if it may set any.
 fn auth_response_headers(route: &Route) -> Option<&[String]> {
     match route.ext_authz.as_ref().map(|it| &it.request.protocol) {
         None => Some(&[]),
@@ -75,7 +76,7 @@ fn strip(route: &mut Route, trusted: &TrustedHeaders) {
     if let Action::Split(shares) = &mut route.action {
         shares.iter_mut().for_each(|(_, share)| strip(share, trusted));
     }
-    // Removals come after the service has answered, and so must spare what it may have set.
+    // Envoy removes headers after the auth service has answered, so those that the service may set must stay.
     let Some(own) = auth_response_headers(route) else { return };
     let names = backends(route).filter_map(|discovery| trusted.get(discovery)).flatten();
     let mut spoofed: BTreeSet<_> = names.flat_map(|name| header_spellings(name)).collect();

@@ -1,4 +1,4 @@
-//! BackendTLSPolicies: which one governs a Service's port, and their status.
+//! Decides which BackendTLSPolicy applies to a Service's port, and reports the policies' status.
 
 use std::sync::Arc;
 
@@ -12,18 +12,18 @@ use crate::objects::gateway_api::{
 use crate::objects::{Kind, Object, ObjectId, Objects, kube};
 use crate::status::{AncestorStatus, Statuses};
 
-/// As many as the specification's status holds.
+/// The specification's limit on `status.ancestors`.
 const MAX_ANCESTORS: usize = 16;
 
-/// A Service's namespace and name, and one of its ports' names or `None` for all.
+/// A Service's namespace and name, and the name of one port or `None` for all ports.
 type Section<'a> = (&'a str, &'a str, Option<&'a str>);
 
 pub struct Policy<'a> {
     pub object: &'a Object,
     spec: &'a BackendTlsPolicy,
-    /// Lacks a client certificate. With an error, nothing may be sent to the policy's targets.
+    /// The TLS settings, without a client certificate. On an error, nothing may be sent to the policy's targets.
     pub tls: Result<ClientTls, Problem>,
-    /// Why it has no hold on some of its targets.
+    /// Why the policy does not apply to some of its targets.
     target_errors: Vec<Problem>,
     unresolved: Vec<Problem>,
 }
@@ -49,7 +49,7 @@ impl<'a> Policies<'a> {
         policies
     }
 
-    /// For the policy that is added next.
+    /// Claims `target` for the policy that is pushed to `all` next.
     fn claim(
         &mut self,
         objects: &Objects,
@@ -83,8 +83,8 @@ impl<'a> Policies<'a> {
         }
     }
 
-    /// The policy for the named port goes before that for the whole Service. `user` becomes an ancestor of all
-    /// that name the Service.
+    /// A policy for the named port wins over one for the whole Service. `user` becomes an ancestor of every policy that
+    /// names the Service.
     pub fn lookup(
         &mut self,
         namespace: &'a str,
@@ -110,7 +110,8 @@ impl<'a> Policies<'a> {
             users.dedup();
             let mut ancestors: Vec<_> =
                 users.iter().take(MAX_ANCESTORS).map(|id| parent_ref(id)).collect();
-            // A fault should show before any route depends on the policy.
+            // Without users the target stands in as the ancestor, so that a fault shows before any route depends on the
+            // policy.
             if ancestors.is_empty() {
                 ancestors.extend(targets().take(1).map(|to| ParentRef {
                     group: to.group.as_str().into(),

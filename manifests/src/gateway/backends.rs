@@ -1,4 +1,4 @@
-//! A route's backend references to clusters.
+//! Resolves a route's backend references to clusters.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub struct Client<'a> {
     pub parent: Option<&'a ObjectId>,
     pub namespace: &'a str,
     pub side: ProxyKind,
-    /// The same for all clients with this parent.
+    /// The client certificate, which must be the same for all clients with this parent.
     pub certificate: Option<Arc<Secret>>,
 }
 
@@ -28,12 +28,12 @@ pub enum Traffic {
     Http,
     Grpc,
     Bytes,
-    /// The client's own TLS, which no policy wraps again.
+    /// The client's own TLS, which a BackendTLSPolicy does not wrap again.
     Passthrough,
 }
 
 impl Traffic {
-    /// Unless a listener ends its TLS.
+    /// The traffic of a route of this kind, on a listener that does not terminate a TLSRoute's TLS.
     pub fn of(route: Kind) -> Traffic {
         match route {
             Kind::HttpRoute => Traffic::Http,
@@ -76,7 +76,7 @@ impl<'a, 's> Backends<'a, 's> {
         }
     }
 
-    /// A function from the references of `route` to clusters, which adds its failures to `unresolved`.
+    /// Returns a function that resolves the references of `route` to clusters, and adds its failures to `unresolved`.
     pub fn resolver(
         &mut self,
         route: &'a ObjectId,

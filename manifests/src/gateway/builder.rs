@@ -1,4 +1,4 @@
-//! One Gateway of ours while it is compiled: its addresses, its listeners and its status.
+//! Builds the proxy and the status of one Gateway of our class.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -21,16 +21,16 @@ pub struct GatewayBuilder<'a> {
     pub object: &'a Object,
     pub listeners: Vec<ListenerBuilder<'a>>,
     pub client: Client<'a>,
-    /// What each listener binds.
+    /// The addresses that every listener binds.
     pub addresses: Vec<IpAddr>,
     /// How much of [`MAX_ROUTES`] is left.
     pub routes_left: usize,
-    /// The ReferenceGrants and Namespaces without which it would serve less.
+    /// The ReferenceGrants and Namespaces that permit part of what the Gateway serves.
     pub permitting_objects: BTreeSet<&'a ObjectId>,
     spec: &'a Gateway,
     class: &'a Object,
     refusal: Option<Problem>,
-    /// The first address that cannot be bound.
+    /// The problem with the first address that cannot be bound.
     unbound: Option<Problem>,
     unresolved: Vec<Problem>,
 }
@@ -104,7 +104,7 @@ impl<'a> GatewayBuilder<'a> {
         }
     }
 
-    /// Once all routes are attached.
+    /// Must be called after all routes are attached.
     pub fn finish(self, statuses: &mut Statuses) -> (ProxyRole, Proxy) {
         let gateway_problem =
             self.refusal.as_ref().or(self.unbound.as_ref()).filter(|_| self.addresses.is_empty());

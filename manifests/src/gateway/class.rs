@@ -1,11 +1,11 @@
-//! GatewayClasses: which are ours, and what they offer.
+//! The status of our GatewayClasses, with the features that they support.
 
 use super::problem::{Problem, accepted};
 use crate::objects::gateway_api::{GatewayClass, Reference};
 use crate::objects::{Object, Objects};
 use crate::status::{Feature, Statuses};
 
-/// The specification's names, sorted as it demands.
+/// The specification's feature names. It requires them sorted.
 const FEATURES: [&str; 48] = [
     "BackendTLSPolicy",
     "BackendTLSPolicySANValidation",

@@ -1,4 +1,4 @@
-//! What a list of filters does to a request.
+//! Translates the filters of a rule or a backend.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::objects::gateway_api::{
     PathModifier, RedirectFilter,
 };
 
-/// The effects that Envoy can have only on a whole route.
+/// The filters that Envoy can apply only to a whole route, and not to one of its backends.
 #[derive(Default)]
 pub struct RouteFilters {
     pub path: Option<Rewrite>,
@@ -33,14 +33,14 @@ pub fn needs_own_route(filter: &Filter) -> bool {
         || filter.external_auth.is_some()
 }
 
-/// Where requests come in.
+/// The port on which a request arrives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ListenerPort {
     pub is_https: bool,
     pub port: u16,
 }
 
-/// A redirect whose port may still depend on the entrance.
+/// A redirect whose port may still depend on the listener.
 pub struct PendingRedirect(Redirect);
 
 impl PendingRedirect {
@@ -72,14 +72,14 @@ impl PendingRedirect {
     }
 }
 
-/// The first filter that may be there to keep requests out, and that cannot be run. It must not be skipped.
+/// Finds the first filter that Chancery cannot run. It may be there to deny requests, so it must not be skipped.
 pub fn unsupported_filter(filters: &[Filter], field: &str) -> Option<Problem> {
     let what = filters.iter().find_map(|filter| filter.extension_ref.as_ref())?.describe();
     let message = format!("the filter {what} is not supported, so {field} refuses its requests");
     Some(Problem::new(INVALID_KIND, message))
 }
 
-/// Adds to `handling`, where a later filter takes the place of an earlier one of its type, unless that is a guard.
+/// Adds to `route_filters`. A later filter replaces an earlier one of its type, but a second ExternalAuth is an error.
 pub fn translate(
     filters: &[Filter],
     route_filters: &mut RouteFilters,
@@ -119,8 +119,8 @@ pub fn translate(
     Ok(edits)
 }
 
-/// Envoy cannot set `Host` as a header, so that goes to `host`, if there is one. In each list only the first of a
-/// name counts.
+/// Envoy cannot set `Host` as a header, so its value goes to `host` if that is given. In each list, only the first
+/// entry for a name counts.
 fn header_edits(
     filter: &HeaderFilter,
     host: Option<&mut Option<String>>,
@@ -185,10 +185,10 @@ fn auth_request(filter: &AuthFilter) -> (BackendTarget, AuthRequest) {
 }
 
 fn cors(filter: &CorsFilter) -> Cors {
-    // With credentials a browser would take `*` for a header's name.
+    // With credentials, a browser reads `*` as a literal header name.
     let is_exposed = |name: &&String| *name != "*" || !filter.allow_credentials;
     Cors {
-        origins: filter.allow_origins.iter().map(|it| origin(it)).collect(),
+        origins: filter.allow_origins.iter().map(|written| origin(written)).collect(),
         methods: filter.allow_methods.clone(),
         headers: filter.allow_headers.clone(),
         exposed: filter.expose_headers.iter().filter(is_exposed).cloned().collect(),

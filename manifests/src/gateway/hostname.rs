@@ -1,12 +1,13 @@
-//! Hostnames, wildcards, and which takes which.
+//! The Gateway API's hostnames and wildcards.
 
-/// A hostname without its `*`: `a.example.com`, `.example.com`, or empty for every host. Of two that take the same
+/// A hostname without its `*`: `a.example.com`, `.example.com`, or empty for every host. Of two that match the same
 /// request, the longer is the more specific.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hostname<'a>(&'a str);
 
 impl<'a> Hostname<'a> {
-    /// A plain `""` points nowhere, and with AVX-512 the C library takes over 100 ns to compare that.
+    /// Sliced from a real string: a plain `""` has a dangling pointer, which the C library takes over 100 ns to compare
+    /// with AVX-512.
     pub const ANY: Hostname<'static> = Hostname("*".split_at(0).0);
 
     pub fn new(hostname: &'a str) -> Hostname<'a> {
@@ -17,7 +18,7 @@ impl<'a> Hostname<'a> {
         self.0.is_empty() || self.0.starts_with('.')
     }
 
-    /// Whether it takes every request that `other` takes.
+    /// Whether this hostname matches every request that `other` matches.
     pub fn covers(self, other: Hostname<'_>) -> bool {
         if self.is_wildcard() { other.0.ends_with(self.0) } else { self.0 == other.0 }
     }
@@ -26,7 +27,7 @@ impl<'a> Hostname<'a> {
         if self.covers(other) { Some(other) } else { other.covers(self).then_some(self) }
     }
 
-    /// All that cover it, from itself to [`Hostname::ANY`].
+    /// Every hostname that covers this one, from itself to [`Hostname::ANY`].
     pub fn covering_hosts(self) -> impl Iterator<Item = Hostname<'a>> {
         std::iter::successors(Some(self), |Hostname(name)| {
             let dot = name.get(1..)?.find('.');
@@ -34,7 +35,7 @@ impl<'a> Hostname<'a> {
         })
     }
 
-    /// As Envoy and the Gateway API write it.
+    /// The hostname with its `*`, as Envoy and the Gateway API write it.
     pub fn domain(self) -> String {
         if self.is_wildcard() { ["*", self.0].concat() } else { self.0.to_owned() }
     }

@@ -2,7 +2,7 @@
 
 use super::hostname::Hostname;
 use super::problem::{Problem, accepted, positive_condition, resolved_refs};
-use super::references::{References, usable};
+use super::references::{References, keep_loaded};
 use super::streams::Streams;
 use super::virtual_hosts::VirtualHosts;
 use crate::model::{ClientAuth, ClientCertMode, ServerTls, TlsSide};
@@ -45,7 +45,7 @@ impl ListenerProtocol {
         }
     }
 
-    /// Such listeners can share a port, for the server name tells them apart.
+    /// TLS listeners can share a port, because the server name tells them apart.
     fn is_tls(self) -> bool {
         !matches!(self, ListenerProtocol::Http | ListenerProtocol::Tcp)
     }
@@ -53,22 +53,22 @@ impl ListenerProtocol {
 
 pub struct ListenerBuilder<'a> {
     pub spec: &'a ListenerSpec,
-    /// `None` if it is not supported.
+    /// `None` if the protocol is not supported.
     pub protocol: Option<ListenerProtocol>,
     pub host: Hostname<'a>,
-    /// The other listeners' hostnames on its port. They are kept even by a listener that cannot serve, so that a
-    /// lost certificate does not hand a host to a wider listener.
+    /// The hostnames of the other listeners on this port. A listener that cannot serve keeps its hostname, so that a
+    /// lost certificate does not hand the host to a wider listener.
     pub sibling_hosts: Vec<Hostname<'a>>,
     pub tls: Option<ServerTls>,
     pub refusal: Option<Problem>,
     pub unresolved: Vec<Problem>,
     pub attached: u32,
-    /// A route may select a listener through several references.
+    /// Keeps a route that selects this listener through several references from being attached twice.
     pub last_attached: Option<&'a ObjectId>,
     pub hosts: VirtualHosts<'a>,
     pub streams: Streams<'a>,
     kinds: Vec<Kind>,
-    /// The conditions that come of sharing a port.
+    /// The conditions that result from sharing a port.
     warnings: Vec<Condition>,
 }
 
@@ -160,7 +160,7 @@ impl<'a> ListenerBuilder<'a> {
         let loaded = written
             .iter()
             .map(|to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE));
-        let certificates = usable(loaded, &mut self.unresolved);
+        let certificates = keep_loaded(loaded, &mut self.unresolved);
 
         let mut clients = None;
         let validation = gateway.tls.frontend.validation(self.spec.port);
@@ -194,11 +194,13 @@ impl<'a> ListenerBuilder<'a> {
         let is_wanted =
             |kind: &Kind| written.is_empty() || written.iter().any(|allowed| names(allowed, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
-        for unfit in
+        for mismatch in
             written.iter().filter(|allowed| !self.kinds.iter().any(|kind| names(allowed, kind)))
         {
-            let message =
-                format!("this listener cannot take a {} of the group {}", unfit.kind, unfit.group);
+            let message = format!(
+                "this listener cannot take a {} of the group {}",
+                mismatch.kind, mismatch.group
+            );
             self.unresolved.push(Problem::new("InvalidRouteKinds", message));
         }
     }
@@ -211,7 +213,7 @@ impl<'a> ListenerBuilder<'a> {
         self.kinds.contains(&kind)
     }
 
-    /// A namespace that was never applied has only the label with its name.
+    /// A namespace that is not stored has only the label with its name.
     pub fn allows_namespace(&self, objects: &Objects, gateway: &ObjectId, namespace: &str) -> bool {
         let allowed = &self.spec.allowed_routes.namespaces;
         match allowed.from {
@@ -227,7 +229,7 @@ impl<'a> ListenerBuilder<'a> {
         }
     }
 
-    /// The Namespace whose labels it goes by.
+    /// The stored Namespace whose labels the listener's selector reads.
     pub fn selected_namespace<'o>(
         &self,
         objects: &'o Objects,
@@ -240,12 +242,12 @@ impl<'a> ListenerBuilder<'a> {
             .map(|(object, _)| &object.id)
     }
 
-    /// Whether a more specific listener takes all that a route with this hostname could get here.
+    /// Whether a more specific listener gets every request that a route with this hostname could get here.
     pub fn is_shadowed_for(&self, hostname: Hostname<'a>) -> bool {
         self.sibling_hosts.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
     }
 
-    /// `outage` is why the whole Gateway serves nothing.
+    /// `gateway_problem` is why the whole Gateway serves nothing.
     pub fn status(&self, gateway_problem: Option<&Problem>) -> ListenerStatus {
         let cause = match self.can_serve() {
             true => gateway_problem,

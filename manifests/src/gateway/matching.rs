@@ -1,9 +1,9 @@
-//! A rule's matches, and where each stands in the order of precedence.
+//! Translates a rule's matches, and ranks them by the specification's precedence.
 
 use crate::model::{KeyMatch, Match, Path, Pattern, TextMatch};
 use crate::objects::gateway_api::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
 
-/// The greater goes first. Fields are compared in order.
+/// The greater rank wins. Fields are compared in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     target: TargetRank,
@@ -15,10 +15,10 @@ pub struct Rank {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum TargetRank {
     Prefix(usize),
-    /// Behind a prefix, a rule for `/` would hide every expression.
+    /// Ranks above prefixes, or a rule for `/` would shadow every regular expression.
     Regex,
     Exact,
-    /// The lengths of service and method. These take only gRPC requests, so they hide nothing else.
+    /// The lengths of the service and the method. These match only gRPC requests, so they shadow no others.
     Grpc(usize, usize),
 }
 
@@ -62,7 +62,7 @@ fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, Str
                 return Ok(ANY.to_owned());
             }
             Pattern::new(text)?;
-            // Each part has to match whole anyway, and in the middle of the path an anchor would never match.
+            // Each part must match in full anyway, and an anchor in the middle of the path would never match.
             let text = text.strip_prefix('^').unwrap_or(text);
             let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text);
             Ok(format!("(?:{text})"))
@@ -78,7 +78,7 @@ fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, Str
     })
 }
 
-/// Only the first of each name counts.
+/// Only the first match for each name counts.
 fn key_matches(
     written: &[ValueMatch],
     name_of: fn(&str) -> String,

@@ -1,4 +1,4 @@
-//! Routes whose parent is a Service (GAMMA), as claims on that service's ports.
+//! Attaches routes whose parent is a Service (GAMMA) to that Service's ports.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,10 +20,10 @@ use crate::objects::hostnames::host_name;
 use crate::objects::{Kind, Object, ObjectId, Objects, kube};
 use crate::services::{AppProtocol, ProxyKind, Services};
 
-/// A port takes routes of one kind only: the first of these that asks for it.
+/// A port takes routes of one kind only: the earliest kind in this list that selects it.
 pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];
 
-/// A Service, the namespace whose sidecars alone are meant if that is not the Service's own, and a port.
+/// A Service, the consumer's namespace if the routes are not from the Service's own, and a port.
 type Frontend<'a> = (&'a ObjectId, Option<&'a Arc<str>>, u16);
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl<'a> Frontends<'a> {
         };
         for port in ports {
             let attached = self.all.entry((service, consumer, port)).or_default();
-            // It may select a port through several references.
+            // A route may select one port through several references.
             if attached.objects.last().is_some_and(|last| last.id == *id) {
                 continue;
             }
@@ -100,7 +100,7 @@ impl<'a> Frontends<'a> {
         Ok(outcome)
     }
 
-    /// With the backends that each route's own namespace sees.
+    /// The routes of each port, with the backends as each route's own namespace sees them.
     pub fn claims(self) -> Vec<ServiceRoutes> {
         let claim = |((service, consumer, port), attached): (Frontend<'a>, Attached<'a>)| {
             attached.into_claim(
@@ -145,8 +145,8 @@ impl<'a> Attached<'a> {
     }
 }
 
-/// The claims that concern the sidecars of a namespace, with the backends that these see. A route's author does not
-/// choose which DestinationRules, and so which keys, other namespaces get.
+/// The routes that apply to the sidecars of `namespace`, with the backends resolved again for it. A route's author must
+/// not choose which DestinationRules, and so which keys, other namespaces get.
 pub fn routes_seen_by(
     services: &Services<'_>,
     claims: &[ServiceRoutes],
@@ -172,7 +172,7 @@ pub fn routes_seen_by(
         .collect()
 }
 
-/// The Service, and those of its ports that the reference selects and that the route can serve: at least one.
+/// Returns the Service, and at least one port: those that the reference selects and that the route can serve.
 fn select<'a>(
     objects: &'a Objects,
     route: &ObjectId,
@@ -198,12 +198,12 @@ fn select<'a>(
         AppProtocol::Tls | AppProtocol::Opaque => !Traffic::of(route.kind).is_http(),
     };
     let ports: Vec<_> = selected.filter(fits).map(|it| it.port).collect();
-    let unfit = if ports.is_empty() {
+    let mismatch = if ports.is_empty() {
         format!("by its name or appProtocol, no selected port of {id} is for {}s", route.kind)
     } else if route.kind == Kind::TcpRoute && service.addresses().next().is_none() {
         format!("{id} has no clusterIP by which a sidecar could tell its connections")
     } else {
         return Ok((id, ports));
     };
-    Err(Problem::new(UNSUPPORTED_VALUE, unfit))
+    Err(Problem::new(UNSUPPORTED_VALUE, mismatch))
 }

@@ -1,7 +1,7 @@
-//! Gateway API objects to the route model.
+//! Translates Gateway API objects to the route model.
 //!
-//! Each Gateway of ours becomes a [`Site`]. Routes are then attached oldest first, so that wherever two conflict or
-//! room runs out, the one that was there keeps working.
+//! Each Gateway of our class gets a `GatewayBuilder`. Routes are attached oldest first, so that on a conflict or at the
+//! route limit the existing route keeps working.
 
 mod attach;
 mod auth_headers;
@@ -45,12 +45,12 @@ use crate::role::ProxyRole;
 use crate::services::{ProxyKind, Services};
 use crate::status::{Condition, ParentStatus, Statuses};
 
-/// As many as the specification's status holds.
+/// The specification's limit on `status.parents`.
 const MAX_PARENTS: usize = 32;
 
 #[derive(Default)]
 pub struct Translation {
-    /// One for each Gateway of ours, even if it serves nothing.
+    /// A proxy for each Gateway of our class, even one that serves nothing.
     pub proxies: BTreeMap<ProxyRole, Proxy>,
     /// The routes whose parent is a Service.
     pub claims: Vec<ServiceRoutes>,
@@ -59,7 +59,7 @@ pub struct Translation {
 struct Translator<'a, 's> {
     objects: &'a Objects,
     gateways: BTreeMap<(&'a str, &'a str), GatewayBuilder<'a>>,
-    /// The Gateways that take the routes which ask for a default one.
+    /// The default Gateways, to which routes with `useDefaultGateways` attach.
     defaults: Vec<ParentRef>,
     frontends: Frontends<'a>,
     backends: Backends<'a, 's>,
@@ -91,7 +91,7 @@ pub fn translate(
     routes.iter().for_each(|(object, spec)| {
         translator.add_route(object, spec, |parent| !is_service(parent))
     });
-    // At a Service the kind decides before age does.
+    // At a Service, a route's kind ranks before its age.
     routes.retain(|(_, spec)| spec.parent_refs.iter().any(is_service));
     routes.sort_by_key(|(object, _)| mesh::KINDS.iter().position(|kind| *kind == object.id.kind));
     routes.iter().for_each(|(object, spec)| translator.add_route(object, spec, is_service));
@@ -201,7 +201,7 @@ impl<'a> Translator<'a, '_> {
         mut outcome: AttachResult,
     ) -> Vec<Condition> {
         let (id, parsed) = (&route.object.id, route.parsed);
-        // A route that is not attached is still told of its backends.
+        // A route that is not attached still gets a `ResolvedRefs` condition for its backends.
         if !outcome.is_resolved {
             let side = if is_service(parent) { ProxyKind::Sidecar } else { ProxyKind::Gateway };
             let client = Client { parent: None, namespace: &id.namespace, side, certificate: None };

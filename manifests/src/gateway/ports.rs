@@ -1,4 +1,4 @@
-//! A Gateway's listeners to Envoy's, of which there is one for each address and port.
+//! Merges a Gateway's listeners into Envoy listeners, one for each address and port.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -32,7 +32,7 @@ pub fn assemble(
 
     let mut proxy = Proxy::default();
     for (port, listeners) in ports {
-        // Where one can serve, none conflicts in its protocol.
+        // If any listener of a port can serve, their protocols do not conflict.
         let chains = match listeners[0].1.protocol {
             Some(ListenerProtocol::Http) => vec![plain_http(port, listeners, &mut proxy.tables)],
             _ => by_server_name(port, listeners, &mut proxy.tables),
@@ -60,7 +60,7 @@ fn http_filter(
     NetworkFilter::Http { table: name, mode: HttpMode::Edge }
 }
 
-/// The listeners share a table, in which no two have the same domain: each yields to the more specific.
+/// The listeners share one table. No two have the same domain, because each leaves a host to the more specific one.
 fn plain_http(
     port: u16,
     listeners: Vec<(Origin, ListenerBuilder<'_>)>,
@@ -86,7 +86,7 @@ fn by_server_name(
                 FilterChain { server_names, tls, ..FilterChain::new(Some(origin), filter) },
             );
         };
-        // Unless something below takes its place, this keeps a wider listener from getting the connection.
+        // This closed chain keeps a wider listener from getting the connection, unless a chain below replaces it.
         if listener.sibling_hosts.iter().any(|other| other.covers(listener.host)) {
             add(listener.host, origin.clone(), None, NetworkFilter::Tcp(Vec::new()));
         }
@@ -111,7 +111,7 @@ fn by_server_name(
     chains.into_values().collect()
 }
 
-/// Tells a client that reuses a connection for another listener's host to open a new one.
+/// Answers 421, so that a client that reuses a connection for another listener's host opens a new one.
 fn misdirected(sibling_hosts: &[Hostname<'_>]) -> Option<Arc<VirtualHost>> {
     (!sibling_hosts.is_empty()).then(|| {
         Arc::new(VirtualHost {

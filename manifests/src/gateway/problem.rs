@@ -1,4 +1,4 @@
-//! Why something is refused or unresolved, on its way into a condition.
+//! Why an object is refused or a reference is unresolved, and the conditions that report it.
 
 use std::sync::Arc;
 
@@ -24,8 +24,8 @@ impl Problem {
     }
 }
 
-/// A condition of a type that is good when true, and whose reason is then the type's own name. Otherwise it has the
-/// first problem's reason, and the messages of all.
+/// Builds a condition such as `Accepted`. Without problems it is true, with its type as the reason. Otherwise it is
+/// false, with the first problem's reason and all the messages.
 pub fn positive_condition<'a>(
     r#type: &'static str,
     ok_message: &'static str,

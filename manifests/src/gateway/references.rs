@@ -1,4 +1,4 @@
-//! ReferenceGrants, and the references to certificates that they govern.
+//! ReferenceGrants, and the certificate references that they permit.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ struct Grant<'a> {
 
 pub struct References<'a> {
     pub objects: &'a Objects,
-    /// With the first ReferenceGrant that gives each.
+    /// Each permission, with the first ReferenceGrant that gives it.
     grants: HashMap<Grant<'a>, &'a ObjectId>,
     used: RefCell<Vec<&'a ObjectId>>,
 }
@@ -53,7 +53,7 @@ impl<'a> References<'a> {
         self.used.take()
     }
 
-    /// Ask this before looking the target up, so that status does not show what another namespace holds.
+    /// Must be called before the target is looked up, so that status does not reveal what another namespace holds.
     pub fn permit(&self, from: &ObjectId, kind: Kind, to: &Reference) -> Result<(), Problem> {
         let namespace = to.namespace(&from.namespace);
         if namespace == &*from.namespace {
@@ -76,7 +76,7 @@ impl<'a> References<'a> {
         Err(Problem::new("RefNotPermitted", message))
     }
 
-    /// `invalid` is the reason for all but a missing grant.
+    /// `invalid` is the reason for every problem but a missing grant.
     pub fn certificate(
         &self,
         from: &ObjectId,
@@ -120,13 +120,13 @@ impl<'a> References<'a> {
                 .unwrap_or_else(|| Err(missing(from, to)))
                 .map_err(|why| Problem::new(INVALID_CA, why))
         };
-        let mut parts = usable(all.iter().map(load), unresolved);
+        let mut parts = keep_loaded(all.iter().map(load), unresolved);
         if parts.len() > 1 { Some(bundle(&parts, unresolved)) } else { parts.pop() }
     }
 }
 
-/// Without repeats.
-pub fn usable(
+/// Returns the distinct secrets that loaded, and adds the failures to `unresolved`.
+pub fn keep_loaded(
     loaded: impl Iterator<Item = Result<Arc<Secret>, Problem>>,
     unresolved: &mut Vec<Problem>,
 ) -> Vec<Arc<Secret>> {

@@ -11,7 +11,7 @@ use crate::status::Condition;
 pub struct ParsedRoute<'a> {
     pub object: &'a Object,
     pub parsed: &'a ParsedRules,
-    /// At least one, and no two the same.
+    /// At least one hostname, without duplicates.
     pub hostnames: Vec<Hostname<'a>>,
 }
 
@@ -31,11 +31,11 @@ impl<'a> ParsedRoute<'a> {
     }
 }
 
-/// What became of a route at one parent.
+/// The result of attaching a route to one parent.
 #[derive(Default)]
 pub struct AttachResult {
     pub refusal: Option<Problem>,
-    /// Whether its backends were looked up.
+    /// Whether the route's backends were looked up.
     pub is_resolved: bool,
     pub unresolved: Vec<Problem>,
     pub warning: Option<Condition>,

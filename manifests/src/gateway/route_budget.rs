@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use super::problem::Problem;
 
-/// How many routes and filter chains one Gateway, or the mesh, may come to. A match counts once for each listener
-/// and hostname that it serves, so a few objects could otherwise ask for millions.
+/// The most routes and filter chains of one Gateway, or of the mesh. A match counts once for each listener and hostname
+/// that it serves, so a few objects could otherwise produce millions.
 pub const MAX_ROUTES: usize = 100_000;
 
 pub fn too_many_routes(parent: impl Display) -> Problem {

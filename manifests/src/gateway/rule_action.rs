@@ -19,27 +19,26 @@ const DEFAULT_RETRIES: u32 = 2;
 /// `reset` covers a try that timed out, too.
 const RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
 
-/// Gives a reference's cluster, and keeps the problem for the route's status if there is none.
+/// Resolves a reference to its cluster, and records a failure for the route's status.
 pub type Resolve<'r, 'a> = &'r mut dyn FnMut(&'a BackendTarget) -> Result<Arc<Cluster>, Arc<str>>;
 
 #[derive(Default)]
 pub struct RuleAction {
     edits: HeaderChanges,
     route_filters: RouteFilters,
-    /// Lacks its backends and mirrors.
+    /// The forwarding settings, without backends and mirrors.
     forward: Forward,
     backends: Vec<RuleBackend>,
 }
 
 struct RuleBackend {
-    /// Or why its requests are refused.
+    /// The backend, or why its requests are denied.
     target: Result<BackendTarget, Arc<str>>,
     weight: u32,
     edits: HeaderChanges,
 }
 
 impl RuleAction {
-    /// Refuses every request.
     pub fn deny_all(denial: Problem, denials: &mut Vec<Problem>) -> RuleAction {
         RuleAction {
             backends: vec![RuleBackend::deny_all(denial, 1, denials)],
@@ -47,7 +46,7 @@ impl RuleAction {
         }
     }
 
-    /// `backends` come with their places in the rule.
+    /// `backends` come with their indexes in the rule.
     pub fn new(
         field: &str,
         rule: &Rule,
@@ -70,7 +69,7 @@ impl RuleAction {
             };
             parsed_backends.push(parsed);
         }
-        // A backend that redirects is never reached, so the route has to make its edits.
+        // A backend that redirects is never reached, so the route must make the backend's response edits.
         if let ([lone], Some(_)) = (&mut parsed_backends[..], &route_filters.redirect) {
             edits.response.set.append(&mut lone.edits.response.set);
             edits.response.add.append(&mut lone.edits.response.add);
@@ -83,7 +82,7 @@ impl RuleAction {
         Ok(RuleAction { edits, route_filters, forward, backends: parsed_backends })
     }
 
-    /// Its answers tell a client which backend it had. `namespace` is the route's.
+    /// Makes responses set a cookie that names the chosen backend. `namespace` is the route's.
     pub fn with_session_cookie(mut self, session: &Arc<Session>, namespace: &str) -> RuleAction {
         for RuleBackend { target, edits, .. } in &mut self.backends {
             let cookie = target
@@ -99,7 +98,7 @@ impl RuleAction {
         self
     }
 
-    /// For the clients that have been told of its one backend, and the test that finds them.
+    /// For an action with one backend: returns the match for that backend's cookie, and the action for such requests.
     pub fn for_existing_session(
         mut self,
         session: &Arc<Session>,
@@ -192,7 +191,7 @@ fn timing(timeouts: &Timeouts, retry: Option<&RetryRule>) -> Forward {
         avoid_previous_hosts: true,
         ..Retry::default()
     });
-    // Envoy's limit for one try ends with the response's headers, and its limit for the whole with the body.
+    // Envoy's per-try timeout ends with the response's headers, and its route timeout with the body.
     let (timeout, try_timeout) =
         if retry.is_none() && !each.is_zero() { (each, Duration::ZERO) } else { (request, each) };
     Forward { timeout, try_timeout, retry, ..Forward::default() }

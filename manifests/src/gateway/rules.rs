@@ -1,4 +1,4 @@
-//! A route's rules, translated as far as the route alone decides. A plan lasts as long as its object.
+//! A route's rules, translated as far as is possible without other objects. The result is cached on the object.
 
 use std::sync::Arc;
 
@@ -17,20 +17,20 @@ pub type RankedRoute = (Rank, Arc<Route>);
 #[derive(Default)]
 pub struct ParsedRules {
     rules: Vec<ParsedRule>,
-    /// Says which rules are left out, and why.
+    /// Which rules are left out, and why.
     dropped: Option<Problem>,
-    /// The filters whose requests are refused.
+    /// Why some rules or backends deny their requests.
     pub denials: Vec<Problem>,
-    /// What has no effect because of the fields beside it.
+    /// Messages about fields that have no effect in combination with others.
     ignored: Vec<String>,
 }
 
 #[derive(Default)]
 struct ParsedRule {
     matches: Vec<(Rank, Origin, Match)>,
-    /// With their weights. One serves all backends, unless a backend has filters that need a route of their own.
+    /// The actions with their weights. One serves all backends, unless a backend's filters need a route of their own.
     actions: Vec<(u32, RuleAction)>,
-    /// For each backend, what takes the requests of its sessions before any weight is looked at.
+    /// For each backend, the match and action for its existing sessions, which bypass the weights.
     sessions: Vec<(KeyMatch, RuleAction)>,
 }
 
@@ -48,19 +48,19 @@ impl ParsedRules {
         ParsedRules { dropped, ..parsed }
     }
 
-    /// Present if no rule is left.
+    /// Why the route is refused, if all its rules were dropped.
     pub fn refusal(&self) -> Option<&Problem> {
         self.dropped.as_ref().filter(|_| self.rules.is_empty())
     }
 
-    /// For a route that is accepted.
+    /// The warnings for a route that is accepted.
     pub fn warnings(&self) -> impl Iterator<Item = Condition> {
         let dropped = self.dropped.iter().map(|problem| problem.condition(PARTIALLY_INVALID, true));
         dropped
             .chain((!self.ignored.is_empty()).then(|| unsupported_fields(self.ignored.join("; "))))
     }
 
-    /// How many routes it adds to a virtual host.
+    /// How many routes the rules add to a virtual host.
     pub fn size(&self) -> usize {
         self.rules
             .iter()
@@ -72,12 +72,12 @@ impl ParsedRules {
         self.rules.iter().flat_map(|rule| &rule.actions).map(|(_, action)| action)
     }
 
-    /// Whether [`ParsedRules::routes`] depends on the entrance.
+    /// Whether [`ParsedRules::routes`] depends on the listener's port.
     pub fn redirects(&self) -> bool {
         self.actions().any(RuleAction::redirects)
     }
 
-    /// In the order in which they were written.
+    /// The routes, in the order in which they were written.
     pub fn routes<'a>(
         &'a self,
         listener_port: ListenerPort,
@@ -91,7 +91,7 @@ impl ParsedRules {
                     let mut route = action.route(case(), listener_port, resolve);
                     route.matcher.headers.push(test.clone());
                     // A session whose backend is gone starts again.
-                    if matches!(&route.action, Action::Forward(it) if it.usable().next().is_some())
+                    if matches!(&route.action, Action::Forward(forward) if forward.usable().next().is_some())
                     {
                         routes.push((*rank, Arc::new(route)));
                     }
@@ -115,14 +115,14 @@ impl ParsedRules {
         routes
     }
 
-    /// Those of all rules together: rules for whole connections have no match to tell them apart.
+    /// The backends of all rules together, since TCP and TLS rules have no match to tell them apart.
     pub fn backends<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Vec<Backend> {
         self.actions().flat_map(|action| action.backends(resolve)).collect()
     }
 
     fn add_rule(&mut self, id: &ObjectId, field: &str, rule: &Rule) -> Result<(), String> {
         let mut parsed = ParsedRule { matches: matches(id, field, rule)?, ..ParsedRule::default() };
-        // Whatever else is wrong with a rule that keeps requests out, dropping it would hand them to a wider one.
+        // A broken rule that restricts access denies its requests. Dropping it would hand them to a wider rule.
         let denial = match filters::unsupported_filter(&rule.filters, field) {
             None => match self.add_actions(id, field, rule, &mut parsed) {
                 Err(why) if rule.has_external_auth() => Some(Problem::new(

@@ -1,7 +1,7 @@
-//! A rule's `sessionPersistence`.
+//! Translates a rule's `sessionPersistence`.
 //!
-//! Envoy remembers a host, but only looks for it in the backend that the weights chose. So a second cookie names the
-//! backend, and a route of its own takes the requests that have it.
+//! Envoy remembers a host, but looks for it only in the backend that the weights chose. So a second cookie names the
+//! backend, and a separate route matches the requests that have that cookie.
 
 use chancery_proto::reading::quote;
 use sha2::{Digest, Sha256};
@@ -12,13 +12,13 @@ use crate::objects::gateway_api::{
     BackendTarget, Lifetime, PersistenceType, Rule, SessionPersistence,
 };
 
-/// What keeps a session with one backend of its rule.
+/// The cookie that keeps a session with one backend of its rule.
 pub struct BackendCookie {
     pub test: KeyMatch,
     pub set_cookie: String,
 }
 
-/// What cannot be had is added to `ignored`.
+/// Adds a message to `ignored` for each setting that can have no effect.
 pub fn translate(
     id: &ObjectId,
     field: &str,
@@ -78,7 +78,7 @@ pub fn backend_cookie(
     })
 }
 
-/// Clients hold these, so another formula would end their sessions.
+/// Clients hold these digests in cookies, so changing the formula would end their sessions.
 fn digest(parts: &[&str]) -> String {
     Sha256::digest(parts.join(" "))[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }

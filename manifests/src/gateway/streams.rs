@@ -10,7 +10,7 @@ use crate::status::{Statuses, shadowed};
 
 pub struct ListenerStream<'a> {
     pub route: &'a ObjectId,
-    /// As the route wrote it, which may be wider than the listener's.
+    /// The hostname as the route wrote it, which may be wider than the listener's.
     hostname: Hostname<'a>,
     pub backends: Vec<Backend>,
 }
@@ -23,7 +23,8 @@ pub fn origin(route: &ObjectId) -> Origin {
 pub struct Streams<'a>(pub BTreeMap<Hostname<'a>, ListenerStream<'a>>);
 
 impl<'a> Streams<'a> {
-    /// Routes must come oldest first. The more specific hostname wins, then the older route; the loser is told.
+    /// Routes must come oldest first. The more specific hostname wins, then the older route. The loser gets a
+    /// condition.
     pub fn add(
         &mut self,
         listener: Hostname<'a>,

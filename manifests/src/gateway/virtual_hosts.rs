@@ -15,29 +15,29 @@ use crate::objects::{Kind, ObjectId};
 
 pub struct VirtualHosts<'a> {
     listener: Hostname<'a>,
-    /// Those that get a virtual host: the listener's hostname, and the narrower ones that routes name.
+    /// The hostnames that get a virtual host: the listener's, and the narrower ones that routes name.
     domains: Vec<Hostname<'a>>,
-    /// For every hostname that a route names, and for all that cover one.
+    /// A node for every hostname that a route names, and for every hostname that covers one.
     nodes: HashMap<Hostname<'a>, Node<'a>>,
     objects: usize,
 }
 
 #[derive(Default)]
 struct Node<'a> {
-    /// Of the routes that name this hostname, oldest first.
+    /// The matches of the routes that name this hostname, oldest first.
     entries: Vec<Entry>,
     is_domain: bool,
-    /// How many domains it covers, and so how often each of its entries is repeated.
+    /// How many domains this hostname covers, and so how often each of its entries is repeated.
     domains: usize,
-    /// The oldest HTTPRoute and the oldest GRPCRoute that name it.
+    /// The oldest HTTPRoute and the oldest GRPCRoute that name this hostname.
     named_by: [Option<&'a ObjectId>; 2],
-    /// The same for all the hostnames that it covers.
+    /// The oldest HTTPRoute and the oldest GRPCRoute that name any hostname that this one covers.
     covers: [Option<&'a ObjectId>; 2],
 }
 
 struct Entry {
     rank: Rank,
-    /// Counts the objects as they were added.
+    /// The number of the route object, in the order of addition.
     object: usize,
     route: Arc<Route>,
 }
@@ -67,7 +67,8 @@ impl<'a> VirtualHosts<'a> {
         host.covering_hosts().filter_map(|wider| self.nodes.get(&wider))
     }
 
-    /// An earlier route of the other kind whose hostnames intersect these. A route without hostnames has no rival.
+    /// Finds an earlier route of the other kind whose hostnames intersect these. A route without hostnames conflicts
+    /// with none.
     pub fn conflicting_route(
         &self,
         route: &ObjectId,
@@ -82,7 +83,7 @@ impl<'a> VirtualHosts<'a> {
         })
     }
 
-    /// By how many routes the virtual hosts grow, at most, if `size` are added under each of these hostnames.
+    /// An upper bound on the routes that the virtual hosts gain if `size` are added under each of these hostnames.
     pub fn cost(&self, hostnames: &[Hostname<'a>], size: usize) -> usize {
         let cost = |host: &Hostname<'a>| {
             let node = self.nodes.get(host);
@@ -122,14 +123,15 @@ impl<'a> VirtualHosts<'a> {
         }
     }
 
-    /// The listener's own hostname is always among them, so that no wider listener gets its requests.
+    /// The listener's own hostname always gets a virtual host, so that no wider listener gets its requests.
     pub fn virtual_hosts(mut self) -> Vec<Arc<VirtualHost>> {
-        // Stable, so ties stay with the oldest route and its first rule.
+        // The sort is stable, so the oldest route and its first rule win a tie.
         self.nodes
             .values_mut()
             .for_each(|node| node.entries.sort_by_key(|entry| Reverse(entry.rank)));
         self.domains.sort_unstable();
-        // Where each object was last used. One that names a host and its wildcard is wanted only once.
+        // The virtual host and level at which each object was last used. An object that names both a host and its
+        // wildcard is added only once.
         let mut used = vec![(usize::MAX, 0); self.objects + 1];
         let build = |(index, domain): (usize, &Hostname<'a>)| {
             let (mut routes, mut own) = (Vec::new(), 0);

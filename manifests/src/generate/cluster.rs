@@ -108,7 +108,7 @@ fn percent(share: Share) -> Value {
     json!({"value": share.as_percent()})
 }
 
-/// Envoy's own limits, such as three retries at once, would fail requests for which nobody set one.
+/// Unset limits are lifted, or Envoy's defaults, such as three retries at once, would fail requests.
 fn breakers(pool: &Pool) -> Value {
     let limit = |given: Option<u32>| given.unwrap_or(u32::MAX);
     let budget =
@@ -131,7 +131,7 @@ fn outlier_detection(outliers: &Outliers) -> Value {
         "enforcing_consecutive_gateway_failure": enforcing(outliers.gateway_errors),
         "split_external_local_origin_errors": outliers.local_failures.is_some(),
         "consecutive_local_origin_failure": outliers.local_failures,
-        // Envoy would also eject by a host's rate of success, which nobody asked for.
+        // By default Envoy also ejects by success rate, which no object asked for.
         "enforcing_success_rate": 0,
         "enforcing_local_origin_success_rate": 0,
         "interval": outliers.interval.map(duration),
@@ -140,7 +140,7 @@ fn outlier_detection(outliers: &Outliers) -> Value {
     })
 }
 
-/// `None` if Envoy's defaults say the same.
+/// `None` if Envoy's defaults are right for the cluster.
 fn http_options(cluster: &Cluster) -> Option<Value> {
     let pool = &cluster.settings.pool;
     let http2 = json!({"max_concurrent_streams": pool.streams_per_connection});

@@ -23,7 +23,7 @@ pub fn rewrite(action: &mut Value, matched: &Path, rewrite: &Rewrite) {
     action["regex_rewrite"] = json!({"pattern": {"regex": pattern}, "substitution": substitution});
 }
 
-/// `side` is `request` or `response`. Each of the edits has its effect after those before it.
+/// `side` is `request` or `response`. The edits apply in order.
 pub fn edit_headers(json: &mut Value, side: &str, edits: &[&HeaderEdits]) {
     let mut added: Vec<(&String, String, &str)> = Vec::new();
     for edit in edits {

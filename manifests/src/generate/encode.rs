@@ -1,4 +1,4 @@
-//! From Envoy's JSON form to checked, canonical resources, and not twice for the same thing.
+//! Encodes Envoy's JSON form as checked, canonical resources, and caches the results.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::hash::HashMap;
 use crate::model::Share;
 
-/// Passes the same field rules as a user's file.
+/// The resource must pass the same field rules as a user's file.
 pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {
     json["@type"] = kind.type_url().into();
     let file = json!({"resources": [json]}).to_string();
@@ -25,7 +25,7 @@ pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {
     }
 }
 
-/// Holds a value for as long as something else does, and so no more than the latest snapshots need.
+/// Keeps a value only while something else holds it, and so no more than the latest snapshots need.
 pub struct Cache<K, V>(HashMap<K, Arc<V>>);
 
 impl<K, V> Default for Cache<K, V> {

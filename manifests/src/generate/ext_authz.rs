@@ -1,8 +1,8 @@
-//! A route's guard, in Envoy's JSON form.
+//! A route's external authorization, in Envoy's JSON form.
 //!
-//! Most of `ext_authz` can be configured only in a listener, where a change drains connections and can arrive after
-//! the route that relies on it. So every listener has an empty composite filter, and a route puts the whole of
-//! `ext_authz` into that.
+//! Most of `ext_authz` can be configured only in a listener, where a change drains connections and can arrive after the
+//! route that relies on it. So every listener has an empty composite filter, and a route puts the whole of `ext_authz`
+//! into that.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ use crate::model::{
 
 pub const FILTER: &str = "chancery.guard";
 
-/// Also the namespace of its metadata.
+/// The filter's name, and the namespace of its metadata.
 const EXT_AUTHZ: &str = "envoy.filters.http.ext_authz";
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// In the request to the backend these would misdescribe its body, or undo an upgrade.
+/// Copied to the backend's request, these headers would misdescribe its body or undo an upgrade.
 const NOT_COPIED: &str = "content-.*|transfer-encoding|connection|upgrade";
 
 pub fn placeholder_filter() -> Value {
@@ -37,8 +37,9 @@ pub fn per_route(ext_authz: &ExtAuthz) -> Value {
     typed("common.matching.v3.ExtensionWithMatcherPerRoute", json!({"xds_matcher": matcher}))
 }
 
-/// Leaves, of the headers that the service may set, only what it did set. The client's cannot go before the service is
-/// asked, which may need them. So all go afterwards, and the service's come back from its metadata.
+/// Makes sure that a header which the auth service may set comes only from the service. The client's values cannot be
+/// removed before the check, which may need them. So all are removed afterwards, and the service's values are restored
+/// from its metadata.
 pub fn trusted_header_edits(ext_authz: Option<&ExtAuthz>) -> HeaderEdits {
     let mut edits = HeaderEdits { substitutes: true, ..HeaderEdits::default() };
     let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|it| &it.request.protocol) else {
@@ -46,7 +47,7 @@ pub fn trusted_header_edits(ext_authz: Option<&ExtAuthz>) -> HeaderEdits {
     };
     for name in copied.iter().filter(|name| check_header_edit(name, "").is_ok()) {
         edits.remove.extend(header_spellings(name));
-        // In a substitution it would be the end.
+        // A `%` in the name would end the substitution.
         if !name.contains('%') {
             edits.set.push((name.clone(), format!("%DYNAMIC_METADATA({EXT_AUTHZ}:{name})%")));
         }
@@ -70,7 +71,7 @@ fn filter_config(ExtAuthz { cluster, request }: &ExtAuthz) -> Value {
         AuthProtocol::Http { path_prefix, copied } => {
             let all = || json!({"patterns": [{"safe_regex": {"regex": "[^:].*"}}]});
             config["http_service"] = json!({
-                // Envoy demands a URI, and sends the request's own host.
+                // Envoy requires a URI, but sends the request's own host.
                 "server_uri": {"uri": "http://guard", "cluster": cluster.name, "timeout": duration(TIMEOUT)},
                 "path_prefix": path_prefix,
                 "authorization_response": {

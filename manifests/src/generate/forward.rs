@@ -9,11 +9,11 @@ use super::encode::{duration, fraction, typed};
 use super::ext_authz;
 use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
 
-/// Envoy's default for a stream on which nothing moves.
+/// Envoy's default stream idle timeout.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Envoy draws one number for a request, and holds it against the fractions of routes and of mirrors alike. These are
-/// the numbers that reach a route.
+/// The range of random numbers that reach a route. Envoy draws one number for each request, and compares it with the
+/// fractions of both routes and mirrors.
 #[derive(Clone, Copy)]
 pub struct RandomRange {
     pub from: Share,
@@ -23,7 +23,7 @@ pub struct RandomRange {
 impl RandomRange {
     pub const ALL: RandomRange = RandomRange { from: Share::NONE, to: Share::ALL };
 
-    /// The fraction that takes this share of them.
+    /// The fraction that selects this share of the range.
     fn first(self, share: Share) -> Share {
         let [from, to, share, all] =
             [self.from, self.to, share, Share::ALL].map(|share| u64::from(share.millionths()));
@@ -31,12 +31,12 @@ impl RandomRange {
     }
 }
 
-/// Adds the action to `json`. At least one backend is usable, and those that hash have one key.
+/// Adds the action to `json`. At least one backend must be usable, and all that hash must use the same key.
 pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRange) -> Value {
     let mut action = json!({
         "timeout": duration(forward.timeout),
         "retry_policy": retry_policy(forward),
-        "request_mirror_policies": forward.mirrors.iter().map(|it| mirror(it, range)).collect::<Value>(),
+        "request_mirror_policies": forward.mirrors.iter().map(|target| mirror(target, range)).collect::<Value>(),
     });
     let longest_timeout = forward.timeout.max(forward.try_timeout);
     if longest_timeout >= IDLE_TIMEOUT {
@@ -49,25 +49,25 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRan
     action["hash_policy"] =
         backends.iter().find_map(|(_, cluster)| cluster.hash_key.as_ref()).map(hash_policy).into();
 
-    // Envoy applies a route's edits after those of its weighted cluster. To have them first, they move down.
+    // Envoy applies a route's edits after those of its weighted cluster. To apply first, they move into each cluster.
     let has_edits = |backend: &Backend| {
         backend.host.is_some()
             || !backend.request_headers.is_empty()
             || !backend.response_headers.is_empty()
     };
-    let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
+    let edits_per_cluster = backends.iter().any(|(backend, _)| has_edits(backend));
     let auth_edits = ext_authz::trusted_header_edits(route.ext_authz.as_deref());
-    if !moves_down {
+    if !edits_per_cluster {
         action["host_rewrite_literal"] = forward.host.as_deref().into();
         edit_headers(&mut json, "request", &[&auth_edits, &route.request_headers]);
         edit_headers(&mut json, "response", &[&route.response_headers]);
     }
-    if let ([(_, only)], false) = (&backends[..], moves_down) {
+    if let ([(_, only)], false) = (&backends[..], edits_per_cluster) {
         action["cluster"] = only.name.as_str().into();
     } else {
         let weighted = backends.iter().map(|(backend, cluster)| {
             let mut json = json!({"name": cluster.name, "weight": backend.weight});
-            if moves_down {
+            if edits_per_cluster {
                 json["host_rewrite_literal"] =
                     backend.host.as_deref().or(forward.host.as_deref()).into();
                 edit_headers(

@@ -1,7 +1,7 @@
 //! A listener in Envoy's JSON form.
 //!
-//! Changing a filter chain drains its connections. So nothing about routes is in it, and every HTTP filter that a
-//! route may need is always there.
+//! Changing a filter chain drains its connections. So a chain holds nothing about routes, and always has every HTTP
+//! filter that a route may need.
 
 use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
@@ -21,7 +21,7 @@ pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
 
 pub const SESSION_FILTER: &str = "envoy.filters.http.stateful_session";
 
-/// Takes the connections that are to be closed.
+/// A cluster without hosts, for connections that must be closed.
 static NOWHERE: LazyLock<Arc<Cluster>> =
     LazyLock::new(|| Arc::new(Cluster::new("nowhere".to_owned(), Discovery::None)));
 
@@ -43,7 +43,7 @@ pub fn listener(listener: &Listener) -> Value {
     if chains.iter().any(|chain| chain.tls.is_some() || !chain.server_names.is_empty()) {
         let mut inspector = filter("listener.tls_inspector", "TlsInspector", json!({}));
         if *intercepts {
-            // It waits for the client to speak, which on other ports may never happen.
+            // The inspector waits for the client to send first, which on other ports may never happen.
             let named = chains.iter().filter(|it| !it.server_names.is_empty());
             let mut ports: Vec<u32> = named.filter_map(|it| it.port).map(u32::from).collect();
             ports.sort_unstable();
@@ -73,7 +73,7 @@ pub fn listener(listener: &Listener) -> Value {
     })
 }
 
-/// Picks a chain by its name, which is its first server name: exact names go first, then the longest suffix.
+/// Selects a chain by its name, which is its first server name. Exact names win, then the longest suffix.
 fn by_server_name(chains: &[FilterChain]) -> Value {
     let all = chains.iter().map(|it| &it.server_names);
     let mut names: Vec<_> =
@@ -135,9 +135,9 @@ fn http(table: &str, mode: HttpMode) -> Value {
             filter("http.router", "Router", json!({})),
         ],
         "upgrade_configs": [{"upgrade_type": "websocket"}],
-        // Or `/public/../admin` would be routed as one path and served as another.
+        // Without this, `/public/../admin` would be routed as one path and served as another.
         "normalize_path": true,
-        // Or `admin.example.` would get the routes of a wider host.
+        // Without this, `admin.example.` would get the routes of a wider host.
         "strip_trailing_host_dot": true,
         "server_header_transformation": "APPEND_IF_ABSENT",
     });
@@ -146,7 +146,7 @@ fn http(table: &str, mode: HttpMode) -> Value {
         HttpMode::IstioEdge => {
             manager["use_remote_address"] = true.into();
             manager["stream_idle_timeout"] = "0s".into();
-            // Without the former, nothing would end a request whose headers never do.
+            // With the idle timeout off, nothing else would end a request whose headers never finish.
             manager["request_headers_timeout"] = "300s".into();
             manager["forward_client_cert_details"] = "SANITIZE_SET".into();
             manager["set_current_client_cert_details"] =
@@ -163,11 +163,11 @@ fn http(table: &str, mode: HttpMode) -> Value {
 fn tcp(backends: &[Backend], port: u16) -> Value {
     let mut proxy = json!({"stat_prefix": format!("tcp.{port}")});
     let clusters = tcp_clusters(backends);
-    // A connection has nothing else to hash.
+    // The source address is all that a TCP connection can be hashed by.
     if clusters.iter().any(|(cluster, _)| cluster.hash_key.is_some()) {
         proxy["hash_policy"] = json!([{"source_ip": {}}]);
     }
-    // Envoy has these for the listener's side alone, so the first cluster speaks for all.
+    // Envoy has these limits only on the listener's side, so the first cluster's settings apply to all.
     let pool = &clusters[0].0.settings.pool;
     proxy["idle_timeout"] = pool.tcp_idle_timeout.map(duration).into();
     proxy["max_downstream_connection_duration"] = pool.lifetime.map(duration).into();

@@ -14,14 +14,17 @@ pub fn route_match(matcher: &Match) -> Value {
     };
     json["case_sensitive"] = matcher.ignore_case.then_some(false).into();
     json["headers"] = matcher.headers.iter().map(header).collect();
-    json["query_parameters"] =
-        matcher.query.iter().map(|parameter| test(&parameter.name, &parameter.value)).collect();
+    json["query_parameters"] = matcher
+        .query
+        .iter()
+        .map(|parameter| key_match(&parameter.name, &parameter.value))
+        .collect();
     json["grpc"] = matcher.grpc.then(|| json!({})).into();
     json
 }
 
 pub fn header(header: &KeyMatch) -> Value {
-    let mut json = test(header.header_name(), &header.value);
+    let mut json = key_match(header.header_name(), &header.value);
     if header.invert {
         json["invert_match"] = true.into();
         json["treat_missing_header_as_empty"] = (header.value != TextMatch::Present).into();
@@ -29,7 +32,7 @@ pub fn header(header: &KeyMatch) -> Value {
     json
 }
 
-fn test(name: &str, value: &TextMatch) -> Value {
+fn key_match(name: &str, value: &TextMatch) -> Value {
     match value {
         TextMatch::Present => json!({"name": name, "present_match": true}),
         _ => json!({"name": name, "string_match": string(value)}),
@@ -40,7 +43,7 @@ pub fn string(text: &TextMatch) -> Value {
     match text {
         TextMatch::Exact(value) => json!({"exact": value}),
         TextMatch::Prefix(value) if !value.is_empty() => json!({"prefix": value}),
-        // Envoy takes no empty prefix.
+        // Envoy rejects an empty prefix.
         TextMatch::Prefix(_) | TextMatch::Present => json!({"safe_regex": {"regex": ".*"}}),
         TextMatch::Regex(pattern) => json!({"safe_regex": {"regex": pattern.as_str()}}),
     }

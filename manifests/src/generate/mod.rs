@@ -1,4 +1,4 @@
-//! The route model to Envoy's resources. Equal models give equal bytes; the caches change only how long it takes.
+//! Generates Envoy resources from the route model. Equal models give equal bytes; the caches affect only speed.
 
 mod cluster;
 mod edits;
@@ -34,18 +34,18 @@ pub struct Generator {
     clusters: Cache<Arc<Cluster>, Encoded>,
     secrets: Cache<Arc<Secret>, Encoded>,
     listeners: Cache<Listener, Encoded>,
-    /// Gateways that share their routes share the bytes.
+    /// Gateways that have the same routes share one encoded table.
     tables: Cache<Bytes, Bytes>,
 }
 
-/// What one proxy's model became.
+/// The result of generating one proxy.
 pub struct Generated {
     pub snapshot: Arc<Snapshot>,
     /// The live endpoints that each object's routes send to.
     pub assignments: Vec<(ObjectId, Arc<str>)>,
-    /// What Envoy's own field rules refused, by the object to blame. A translator should have caught it.
+    /// What Envoy's field rules refused, with the object that caused it. Each is a case that a translator missed.
     pub faults: Vec<(ObjectId, String)>,
-    /// Keeps its parts in the caches.
+    /// Keeps the snapshot's encoded parts in the caches.
     _parts: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -83,7 +83,7 @@ impl Generator {
         Generated { snapshot: Arc::new(snapshot), assignments, faults, _parts: parts }
     }
 
-    /// Forgets what no [`Generated`] has any more.
+    /// Drops the cache entries that no [`Generated`] holds any more.
     pub fn sweep(&mut self) {
         self.routes.sweep();
         self.clusters.sweep();
@@ -102,7 +102,7 @@ struct SnapshotBuilder<'a> {
     parts: Vec<Arc<dyn Any + Send + Sync>>,
     clusters: HashMap<&'a str, &'a Arc<Cluster>>,
     secrets: BTreeMap<&'a str, &'a Arc<Secret>>,
-    /// By address: one route often stands in many virtual hosts.
+    /// Keyed by address, since many virtual hosts often share one route.
     routes: HashMap<*const Route, Arc<EncodedRoute>>,
 }
 
@@ -190,6 +190,6 @@ impl<'a> SnapshotBuilder<'a> {
 pub struct Snapshot {
     /// Sorted by kind and name.
     pub resources: Vec<Resource>,
-    /// The objects that made it, sorted. Workloads are not among them.
+    /// The objects that the snapshot was compiled from, sorted. Workloads are not among them.
     pub sources: Vec<ObjectId>,
 }

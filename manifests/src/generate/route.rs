@@ -18,7 +18,7 @@ use crate::model::{
 const WITHOUT_PORT: &str =
     r"%CEL(re.extract(response.headers['location'], '^([a-z]+://[^/]*):[0-9]+(/.*)$', '\\1\\2'))%";
 
-/// One route of the model may take several of Envoy's.
+/// One route of the model may become several Envoy routes.
 pub fn routes(route: &Route) -> Vec<Value> {
     routes_for(route, RandomRange::ALL)
 }
@@ -40,7 +40,7 @@ fn hashes_differ(forward: &Forward) -> bool {
     keys.next().is_some_and(|first| keys.any(|key| key != first))
 }
 
-/// A route has one hash for all its clusters.
+/// Splits a route by backend, because an Envoy route has one hash policy for all its clusters.
 fn by_backend(route: &Route, forward: &Forward) -> Vec<(u32, Route)> {
     let alone = |backend: &Backend| {
         let action =
@@ -50,7 +50,7 @@ fn by_backend(route: &Route, forward: &Forward) -> Vec<(u32, Route)> {
     forward.backends.iter().filter(|backend| backend.weight > 0).map(alone).collect()
 }
 
-/// The fractions add up: see [`RandomRange`].
+/// The routes' fractions are cumulative: see [`RandomRange`].
 fn split(shares: &[(u32, Route)]) -> Vec<Value> {
     let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
     let (mut all, mut reached) = (Vec::new(), 0);
@@ -68,7 +68,7 @@ fn split(shares: &[(u32, Route)]) -> Vec<Value> {
     all
 }
 
-/// What stands in for a route that cannot be encoded, so that its requests do not fall to another.
+/// Replaces a route that cannot be encoded, so that its requests fail instead of reaching another route.
 pub fn refusal(route: &Route) -> Value {
     let mut json = name_and_match(route);
     json["direct_response"] = json!({"status": route.matcher.failure_status()});
@@ -131,19 +131,19 @@ fn redirects(route: &Route, mut json: Value, redirect: &Redirect) -> Vec<Value> 
     edit_headers(&mut json, "response", &[&route.response_headers]);
     match redirect.port {
         RedirectPort::Number(port) => json["redirect"]["port_redirect"] = port.into(),
-        // A redirect cannot drop a port that the request's host has, so it is taken out of the finished header.
+        // Envoy's redirect cannot drop the port of the request's host, so the port is cut from the finished `Location`.
         RedirectPort::Default(port) if redirect.host.is_none() => {
-            let mut ported = json.clone();
-            ported["redirect"]["port_redirect"] = port.into();
+            let mut with_port = json.clone();
+            with_port["redirect"]["port_redirect"] = port.into();
             let set = vec![("location".to_owned(), WITHOUT_PORT.to_owned())];
             let drop_port = HeaderEdits { set, substitutes: true, ..HeaderEdits::default() };
-            edit_headers(&mut ported, "response", &[&drop_port, &route.response_headers]);
+            edit_headers(&mut with_port, "response", &[&drop_port, &route.response_headers]);
             let has_port =
                 KeyMatch::new(":authority", TextMatch::Regex(Pattern::trusted(".*:[0-9]+")));
-            if let Some(headers) = ported["match"]["headers"].as_array_mut() {
+            if let Some(headers) = with_port["match"]["headers"].as_array_mut() {
                 headers.push(matcher::header(&has_port));
             }
-            return vec![ported, json];
+            return vec![with_port, json];
         }
         RedirectPort::Default(_) | RedirectPort::Unchanged => {}
     }
@@ -192,7 +192,7 @@ fn session(session: &Session) -> Value {
 
 fn cors(cors: &Cors) -> Value {
     let mut origins: Vec<_> = cors.origins.iter().map(matcher::string).collect();
-    // Envoy passes over a policy without origins, which would let every preflight request through.
+    // Envoy ignores a policy without origins, which would let every preflight request through.
     if origins.is_empty() {
         origins.push(json!({"exact": ""}));
     }

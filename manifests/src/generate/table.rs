@@ -1,6 +1,6 @@
-//! A route table, put together from routes that are encoded already. Changing one of thousands encodes one.
+//! Assembles a route table from encoded routes, so that changing one route of thousands encodes only that one.
 //!
-//! These messages have the field numbers of Envoy's, with bytes in the place of nested messages.
+//! These messages have the field numbers of Envoy's, with bytes in place of nested messages.
 
 use bytes::Bytes;
 use chancery_proto::Kind;
@@ -34,7 +34,7 @@ struct VirtualHost {
 
 pub struct EncodedRoute {
     pub routes: Vec<Bytes>,
-    /// Why it could not be encoded as it is. It then refuses its requests or, if the fault is in the match, is absent.
+    /// Why the route could not be encoded. It then fails its requests or, if the fault is in the match, is left out.
     pub fault: Option<String>,
 }
 

@@ -51,7 +51,7 @@ pub fn server(tls: &ServerTls, protocols: &[&str]) -> Value {
 
 pub fn client(tls: &ClientTls, protocols: &[&str]) -> Value {
     let common = json!({
-        // Envoy's own default as a client is 1.2, which a backend may have turned off.
+        // As a client Envoy stops at TLS 1.2 by default, which a backend may have turned off.
         "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
         "tls_certificate_sds_secret_configs": tls.certificate.iter().map(|secret| by_sds(secret)).collect::<Value>(),
         "combined_validation_context": tls.trust.as_ref().map(|trust| validation(trust, &tls.names)),
@@ -65,8 +65,8 @@ fn socket(context: &str, json: Value) -> Value {
     json!({"name": "envoy.transport_sockets.tls", "typed_config": config})
 }
 
-/// Only the proxy can tell whether a file is there. If it is not, Envoy drops whatever else came in that response, so
-/// such a secret has a stream of its own.
+/// A secret from files gets its own SDS stream. Only the proxy can tell whether a file exists, and if it does not,
+/// Envoy drops everything else in the same response.
 fn by_sds(secret: &Secret) -> Value {
     let (SecretData::Certificate { chain: pem, .. } | SecretData::Trust { authorities: pem, .. }) =
         &secret.material;

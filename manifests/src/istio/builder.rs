@@ -1,4 +1,4 @@
-//! Which of a Gateway's servers a VirtualService belongs to, and for which hosts.
+//! Attaches VirtualServices to the servers of an Istio Gateway.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,10 +13,10 @@ use crate::objects::istio::{Gateway, VirtualService};
 use crate::services::{Services, report};
 use crate::status::Statuses;
 
-/// How many routes one Gateway takes, each counted for every host and server that it stands under.
+/// The most routes of one Gateway. A route counts once for each host and server that it is attached to.
 const MAX_ROUTES: usize = 100_000;
 
-/// A Gateway, and what is attached to it so far.
+/// An Istio Gateway, and the VirtualServices attached to it so far.
 pub struct IstioGatewayBuilder<'a> {
     pub object: &'a Object,
     pub spec: &'a Gateway,
@@ -109,21 +109,21 @@ impl<'a> IstioGatewayBuilder<'a> {
         Ok(())
     }
 
-    /// For each server, the narrower of each pair of its hosts and the VirtualService's that meet.
+    /// For each server, the intersection of its hosts with the VirtualService's.
     fn shared_hosts(
         &self,
         object: &Object,
         spec: &VirtualService,
     ) -> Result<BTreeMap<usize, BTreeSet<String>>, Refusal> {
         let (gateway, namespace) = (&self.object.id, &*object.id.namespace);
-        let (mut shared, mut has_met) = (BTreeMap::<_, BTreeSet<_>>::new(), false);
+        let (mut shared, mut intersects) = (BTreeMap::<_, BTreeSet<_>>::new(), false);
         let hosts: Vec<_> = spec.hosts.iter().map(|host| qualify(host, namespace)).collect();
         for host in &hosts {
             let wider = all_covering_patterns(host)
                 .filter_map(|pattern| Some((host, self.by_host.get(&pattern)?)));
             let all = host.starts_with('*').then_some(&self.by_host).into_iter().flatten();
             for (narrower, servers) in wider.chain(all.filter(|(other, _)| covers(host, other))) {
-                has_met = true;
+                intersects = true;
                 for (at, _) in
                     servers.iter().filter(|(_, admitted)| ["*", namespace].contains(admitted))
                 {
@@ -131,7 +131,7 @@ impl<'a> IstioGatewayBuilder<'a> {
                 }
             }
         }
-        match (shared.is_empty(), has_met) {
+        match (shared.is_empty(), intersects) {
             (false, _) => Ok(shared),
             (true, true) => Err((
                 "NotAllowedByListeners",

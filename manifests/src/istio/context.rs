@@ -1,4 +1,4 @@
-//! Where a VirtualService is applied, and what its destinations mean there.
+//! Where a VirtualService is applied, and how its destinations resolve there.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -16,14 +16,14 @@ use crate::status::{Statuses, unsupported_fields};
 #[derive(Clone, Copy)]
 pub struct RouteContext<'a> {
     pub services: &'a Services<'a>,
-    /// `None` in the mesh.
+    /// The Gateway, or `None` in the mesh.
     pub gateway: Option<&'a ObjectId>,
-    /// The Gateway's namespace, or the sidecars'.
+    /// The namespace of the Gateway or of the sidecars.
     pub client: &'a str,
-    /// Zero if it is not known.
+    /// Zero if the port is not known.
     pub port: u16,
     pub is_https: bool,
-    /// The client's own TLS is passed on.
+    /// Whether the client's own TLS is passed through.
     pub is_passthrough: bool,
 }
 
@@ -39,7 +39,7 @@ impl<'a> RouteContext<'a> {
         }
     }
 
-    /// Whether a match that `owner` has applies here.
+    /// Whether a match of `owner` with this scope applies here.
     pub fn admits(&self, owner: &Object, scope: &MatchScope) -> bool {
         let here = self.gateway.map(|id| (&*id.namespace, &*id.name));
         let is_named = |name: &String| parse_gateway_ref(name, &owner.id.namespace) == here;
@@ -48,7 +48,7 @@ impl<'a> RouteContext<'a> {
             && (scope.source_namespace.is_empty() || scope.source_namespace == self.client)
     }
 
-    /// Tells `owner` if there is none.
+    /// Resolves a destination, and reports a failure in the status of `owner`.
     pub fn cluster(
         &self,
         owner: &Object,
@@ -86,7 +86,8 @@ impl<'a> RouteContext<'a> {
         Backend::new(self.cluster(owner, to, statuses), weight)
     }
 
-    /// The one that is written, else the service's only one, else the one that the traffic came in on.
+    /// The destination's port: the written one, else the service's only port, else the port that the traffic came in
+    /// on.
     fn port_of(&self, host: &str, written: u16) -> Result<u16, BackendError> {
         if written != 0 {
             return Ok(written);
@@ -105,7 +106,8 @@ impl<'a> RouteContext<'a> {
         }
     }
 
-    /// For a VirtualService that applies nowhere: says what else it lacks, so that all can be mended at once.
+    /// Reports the missing backends of a VirtualService that applies nowhere, so that its author sees every fault at
+    /// once.
     pub fn note_missing_backends(
         &self,
         owner: &Object,
@@ -122,7 +124,7 @@ impl<'a> RouteContext<'a> {
         destinations.extend(
             spec.stream_rules().flat_map(|(_, rule)| &rule.route).map(|it| &it.destination),
         );
-        // How it would connect is of no account while nothing is sent.
+        // No traffic is sent, so the warning about a BackendTLSPolicy is suppressed.
         let context = RouteContext { is_passthrough: true, ..*self };
         for to in destinations {
             _ = context.cluster(owner, to, statuses);
@@ -130,8 +132,8 @@ impl<'a> RouteContext<'a> {
     }
 }
 
-/// The matches so far that are for certain ports, gateways or clients. Such a match is meant to override a general
-/// one after it, which is then left out here rather than reported as hidden.
+/// The matches so far that are limited to certain ports, gateways or clients. Such a match is meant to override a later
+/// general one, which is then left out here instead of being reported as shadowed.
 pub struct Overrides<'a, M> {
     of_all: Option<&'a MatchScope>,
     of_match: HashMap<M, &'a MatchScope>,
@@ -144,7 +146,7 @@ impl<M> Default for Overrides<'_, M> {
 }
 
 impl<'a, M: Hash + Eq> Overrides<'a, M> {
-    /// Whether they leave the next match anything.
+    /// Records the next match, and returns false if an earlier one overrides it.
     pub fn allows(&mut self, matcher: M, matches_all: bool, scope: &'a MatchScope) -> bool {
         if self
             .of_all

@@ -1,4 +1,4 @@
-//! The routes that each host of a port has.
+//! The routes of each host on a Gateway's port.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     let mut hosts: BTreeMap<_, _> =
         parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
     for server in servers.iter().rev().filter(|server| server.mode == ServerMode::Redirect) {
-        // The port that the request came to takes no TLS.
+        // The request's own port does not take TLS, so the redirect drops it.
         let (scheme, port) = (Some("https".to_owned()), RedirectPort::Default(443));
         let redirect = Redirect { status: 301, scheme, host: None, port, path: None };
         let route = Arc::new(Route::new(
@@ -40,7 +40,7 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     hosts
 }
 
-/// Oldest first, but a route that takes every request waits for the other VirtualServices' routes.
+/// Orders the routes oldest first, but puts a catch-all route after the other VirtualServices' routes.
 fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
     if let [(_, only)] = parts[..] {
         return only.to_vec();
@@ -52,7 +52,7 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
         )
     });
     let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
-    // One VirtualService can come by way of several servers.
+    // One VirtualService can be attached through several servers.
     let mut seen = HashSet::new();
     heads
         .into_iter()
@@ -63,15 +63,16 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
         .collect()
 }
 
-/// The servers that share a TLS port. A browser reuses a connection for every host that its certificate covers, and
-/// any client can name a laxer server in its handshake. So a request may come to another server than its host's.
+/// The servers that share a TLS port. A request may reach a server that does not own its host: a browser reuses a
+/// connection for every host that the certificate covers, and any client can name a less strict server in its
+/// handshake.
 pub struct SharedTlsPort<'a> {
     servers: &'a [ResolvedServer<'a>],
-    /// For each of the servers.
+    /// The routes of each of `servers`.
     routes: Vec<RoutesByHost<'a>>,
-    /// The first server that has each name.
+    /// The index of the first server that has each name.
     owners: BTreeMap<&'a str, usize>,
-    /// Those of `owners`, and all that have routes.
+    /// The names in `owners`, and every name that has routes.
     names: BTreeSet<&'a str>,
 }
 
@@ -94,7 +95,8 @@ impl<'a> SharedTlsPort<'a> {
         SharedTlsPort { servers, routes, owners, names }
     }
 
-    /// With 421, which makes a browser open a new connection, wherever another server would answer differently.
+    /// The server's routes, with 421 wherever another server would answer differently. That makes a browser open a new
+    /// connection.
     pub fn routes_of(&self, server: &'a ResolvedServer<'a>) -> RoutesByHost<'a> {
         let mut hosts = routes_by_host(&[&**server]);
         if self.servers.len() == 1 {
@@ -104,7 +106,7 @@ impl<'a> SharedTlsPort<'a> {
             let route = Route::new(None, Match::default(), Action::status(421));
             vec![Arc::new(Route { fails_closed, ..route })]
         };
-        // Its own hosts must not fall to a wider 421, which no new connection would mend.
+        // The server's own hosts must not fall to a wider 421, which a new connection would not fix.
         let own = server
             .hosts
             .iter()
@@ -118,15 +120,16 @@ impl<'a> SharedTlsPort<'a> {
             let checks =
                 owner.is_refused || owner.tls.as_ref().is_some_and(|it| it.clients.is_some());
             let (ours, theirs) = (routes_for(&hosts, host), routes_for(&self.routes[at], host));
-            let is_alike = owner.mode == ServerMode::Https && (theirs.is_empty() || ours == theirs);
-            (owner.origin != server.origin && (checks || !is_alike))
+            let answers_alike =
+                owner.mode == ServerMode::Https && (theirs.is_empty() || ours == theirs);
+            (owner.origin != server.origin && (checks || !answers_alike))
                 .then(|| (host, misdirected(checks)))
         };
         let wildcards = hosts.keys().filter(|host| host.starts_with('*'));
         let within = wildcards.flat_map(|wide| self.names.iter().filter(|host| covers(wide, host)));
         let foreign: Vec<_> = hosts.keys().chain(within).copied().filter_map(refusal).collect();
         hosts.extend(foreign);
-        // To list the other servers' hosts would put each of them in every table.
+        // One wildcard stands for the other servers' hosts, so that they are not listed in every table.
         hosts.entry("*").or_insert_with(|| misdirected(false));
         hosts
     }

@@ -1,4 +1,4 @@
-//! Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
+//! Translates Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
 
 mod builder;
 mod context;
@@ -25,7 +25,7 @@ use crate::role::ProxyRole;
 use crate::services::{Services, report};
 use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses, partially_invalid};
 
-/// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
+/// Returns a proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
     services: &Services<'_>,
     wanted: &BTreeSet<ProxyRole>,
@@ -76,7 +76,7 @@ pub fn translate(
     proxies
 }
 
-/// Attaches a VirtualService to each Gateway that it names. `places` finds one in `fronts` by namespace and name.
+/// Attaches a VirtualService to each Gateway that it names. `indexes` locates one in `gateways` by namespace and name.
 fn bind(
     services: &Services<'_>,
     (rank, object, spec): (usize, &Object, &VirtualService),

@@ -1,4 +1,4 @@
-//! The servers of all the Gateways that select a proxy, as its listeners and tables.
+//! Builds a proxy's listeners and route tables from the servers of all the Gateways that select it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
@@ -16,8 +16,8 @@ use crate::model::{
 use crate::objects::{ObjectId, Objects};
 use crate::status::{CONFLICTED, Condition, Statuses};
 
-/// `fronts` come oldest first, and where servers clash the first wins. The Gateways and VirtualServices that have a
-/// working server are added to `served`. `home` is the namespace in which the proxy runs.
+/// `gateways` must come oldest first; where servers conflict, the first wins. The Gateways and VirtualServices that
+/// have a working server are added to `served`.
 pub fn proxy(
     objects: &Objects,
     gateways: &[&IstioGatewayBuilder<'_>],
@@ -91,9 +91,9 @@ pub fn proxy(
 struct PortBuilder<'a> {
     address: SocketAddr,
     tables: &'a mut Vec<RouteTable>,
-    /// Of all the proxy's tables.
+    /// The names of all the proxy's route tables.
     names: &'a mut HashSet<String>,
-    /// Who has each TLS server name, or `*`.
+    /// The owner of each TLS server name, and of `*`.
     owners: HashMap<String, Origin>,
     chains: Vec<FilterChain>,
     statuses: &'a mut Statuses,
@@ -109,7 +109,7 @@ impl PortBuilder<'_> {
         self.chains.push(FilterChain::new(Some(servers[0].origin.clone()), filter));
     }
 
-    /// A server that has connections to itself. Says whether it has any of its hosts.
+    /// Adds a server that needs filter chains of its own. Returns whether it got any of its hosts.
     fn add<'s>(&mut self, server: &'s ResolvedServer<'s>, shared_port: &SharedTlsPort<'s>) -> bool {
         if server.mode == ServerMode::Passthrough {
             self.passthrough(server);
@@ -181,7 +181,7 @@ impl PortBuilder<'_> {
         }
     }
 
-    /// The names that were free, and the others with their owners.
+    /// Claims the names that are free. Returns those, and the others with their owners.
     fn claim(
         &mut self,
         names: BTreeSet<&str>,
@@ -216,7 +216,7 @@ impl PortBuilder<'_> {
         server: &Origin,
         hosts: RoutesByHost<'_>,
     ) -> NetworkFilter {
-        // The same port on another address, or a server without a name.
+        // Names collide for the same port on another address, and for servers without a name.
         while !self.names.insert(name.clone()) {
             name = format!("{name}.{}.{}", self.address.ip(), server.field);
         }

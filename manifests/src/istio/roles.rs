@@ -1,4 +1,4 @@
-//! The roles that Gateways select, and the namespace in which each runs.
+//! The proxy roles that Gateways select, and the namespace in which each runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -12,7 +12,7 @@ use crate::role::ProxyRole;
 use crate::services::ROOT_NAMESPACE;
 use crate::status::Statuses;
 
-/// `fronts` come oldest first. The Gateways and VirtualServices that some role serves are added to `served`.
+/// `gateways` must come oldest first. The Gateways and VirtualServices that some role serves are added to `served`.
 pub fn proxies(
     objects: &Objects,
     gateways: &[IstioGatewayBuilder<'_>],
@@ -36,7 +36,7 @@ pub fn proxies(
     let all: BTreeSet<_> =
         called_for.chain(asked).filter(|(labels, _)| !labels.is_empty()).collect();
     let mut proxies = BTreeMap::new();
-    // For each Gateway, where its roles run, and whether they say so themselves.
+    // For each Gateway, the namespaces in which its roles run, and whether the role names that namespace itself.
     let mut proxy_namespaces = vec![BTreeSet::new(); gateways.len()];
     for (labels, given) in all {
         let candidates = labels
@@ -65,18 +65,19 @@ pub fn proxies(
     proxies
 }
 
-/// `None` if no Gateway selects the role. A Gateway that selects every role is the last to say where one runs, or
-/// one in `istio-system` would open that namespace's Secrets to all.
+/// The namespace of a role that names none, or `None` if no Gateway selects the role. A Gateway without a selector
+/// decides last, or one in `istio-system` would open that namespace's Secrets to every role.
 fn default_namespace<'a>(
     labels: &Labels,
     selecting: &[&IstioGatewayBuilder<'a>],
 ) -> Option<&'a str> {
     let oldest = selecting.iter().find(|it| !it.spec.selector.is_empty()).or(selecting.first())?;
-    let is_istios = labels.get("istio").is_some_and(|value| value == "ingressgateway");
-    Some(if is_istios { ROOT_NAMESPACE } else { &oldest.object.id.namespace })
+    let is_istio_ingress = labels.get("istio").is_some_and(|value| value == "ingressgateway");
+    Some(if is_istio_ingress { ROOT_NAMESPACE } else { &oldest.object.id.namespace })
 }
 
-/// A selector's own role is compiled even if all its proxies name a namespace. If any does, only theirs count.
+/// Reports the servers' faults in each namespace where the Gateway's proxies run. If any role names its namespace, only
+/// such roles count, because a selector's own role is compiled even when no proxy has it.
 fn note_faults<'a>(
     objects: &Objects,
     gateway: &IstioGatewayBuilder<'a>,

@@ -1,4 +1,4 @@
-//! A VirtualService's HTTP routes at one place.
+//! Translates a VirtualService's HTTP rules for one context.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::objects::istio::{Delegate, RedirectSpec, VirtualService, non_empty};
 use crate::objects::{Object, Objects};
 use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 
-/// How many pairs of a delegating match and a delegate's one VirtualService may make.
+/// The most pairs of a delegating match and a delegate's match in one VirtualService.
 const MAX_DELEGATED: usize = 20_000;
 
 pub fn routes(
@@ -27,25 +27,29 @@ pub fn routes(
     let mut overrides = Overrides::default();
     for rule in &HttpRules::of(object, spec).rules {
         let is_delegating = matches!(rule.action, RouteAction::Delegate(_));
-        let cases: Vec<_> = (rule.cases.iter().filter(|case| context.admits(object, &case.scope)))
-            .filter(|case| {
-                is_delegating
-                    || overrides.allows(
-                        &case.matcher,
-                        rules::matches_all(&case.matcher),
-                        &case.scope,
-                    )
-            })
-            .collect();
+        let matches: Vec<_> =
+            (rule.matches.iter().filter(|rule_match| context.admits(object, &rule_match.scope)))
+                .filter(|rule_match| {
+                    is_delegating
+                        || overrides.allows(
+                            &rule_match.matcher,
+                            rules::matches_all(&rule_match.matcher),
+                            &rule_match.scope,
+                        )
+                })
+                .collect();
         let outcome = match &rule.action {
-            RouteAction::Delegate(name) if !cases.is_empty() => {
-                builder.delegate(object, name, rule, &cases)
+            RouteAction::Delegate(name) if !matches.is_empty() => {
+                builder.delegate(object, name, rule, &matches)
             }
             _ => Ok(()),
         };
         if outcome.is_err() || !is_delegating {
-            let cases = cases.iter().map(|case| (&case.field, case.matcher.clone())).collect();
-            builder.add(object, &rule.action, &rule.settings, cases);
+            let matches = matches
+                .iter()
+                .map(|rule_match| (&rule_match.field, rule_match.matcher.clone()))
+                .collect();
+            builder.add(object, &rule.action, &rule.settings, matches);
         }
         if let Err(message) = outcome {
             builder
@@ -56,7 +60,7 @@ pub fn routes(
     builder.routes
 }
 
-/// The route of a service that nothing claims.
+/// The route of a service that no VirtualService or Gateway API route claims.
 pub fn default_route(cluster: Result<Arc<Cluster>, Arc<str>>) -> Arc<Route> {
     let retry = Some(default_retry(cluster.as_ref().is_ok_and(|it| it.hash_key.is_some())));
     let forward = Forward { backends: vec![Backend::new(cluster, 1)], retry, ..Forward::default() };
@@ -94,24 +98,29 @@ impl RouteBuilder<'_, '_> {
         root: &Object,
         name: &Delegate,
         rule: &ParsedHttpRule,
-        cases: &[&RuleMatch],
+        matches: &[&RuleMatch],
     ) -> Result<(), String> {
         let (context, (object, spec)) =
             (self.context, find_delegate(self.context.services.objects, root, name)?);
-        let pairs = cases.len()
-            * HttpRules::of(object, spec).rules.iter().map(|it| it.cases.len()).sum::<usize>();
+        let pairs = matches.len()
+            * HttpRules::of(object, spec).rules.iter().map(|it| it.matches.len()).sum::<usize>();
         self.budget = (self.budget.checked_sub(pairs)).ok_or_else(|| {
             format!("with {} it would delegate more than {MAX_DELEGATED} matches", object.id)
         })?;
         for inner in &HttpRules::of(object, spec).rules {
             let mut merged = Vec::new();
-            for case in inner.cases.iter().filter(|case| context.admits(object, &case.scope)) {
+            for rule_match in
+                inner.matches.iter().filter(|rule_match| context.admits(object, &rule_match.scope))
+            {
                 let known = merged.len();
-                merged.extend(cases.iter().filter_map(|root_case| {
-                    Some((&case.field, rules::intersect(&root_case.matcher, &case.matcher)?))
+                merged.extend(matches.iter().filter_map(|root_case| {
+                    Some((
+                        &rule_match.field,
+                        rules::intersect(&root_case.matcher, &rule_match.matcher)?,
+                    ))
                 }));
                 if merged.len() == known {
-                    let (field, by) = (&case.field, &cases[0].field);
+                    let (field, by) = (&rule_match.field, &matches[0].field);
                     let message = format!(
                         "{field} is left out: its path is not within that of {} {by}",
                         root.id
@@ -132,13 +141,13 @@ impl RouteBuilder<'_, '_> {
         object: &Object,
         action: &RouteAction,
         settings: &Settings,
-        cases: Vec<(&Arc<str>, Match)>,
+        matches: Vec<(&Arc<str>, Match)>,
     ) {
-        if cases.is_empty() {
+        if matches.is_empty() {
             return;
         }
-        let actions = std::iter::repeat_n(self.action(object, action, settings), cases.len());
-        self.routes.extend(cases.into_iter().zip(actions).map(|((field, matcher), resolved)| {
+        let actions = std::iter::repeat_n(self.action(object, action, settings), matches.len());
+        self.routes.extend(matches.into_iter().zip(actions).map(|((field, matcher), resolved)| {
             Arc::new(Route {
                 origin: Some(Origin { object: object.id.clone(), field: field.clone() }),
                 matcher,
@@ -148,7 +157,7 @@ impl RouteBuilder<'_, '_> {
                 cors: settings.cors.clone(),
                 fault_injection: settings.fault_injection.clone().unwrap_or_default(),
                 ext_authz: None,
-                fails_closed: matches!(action, RouteAction::Close),
+                fails_closed: matches!(action, RouteAction::Deny),
             })
         }));
     }
@@ -158,8 +167,9 @@ impl RouteBuilder<'_, '_> {
             RouteAction::Forward(shares) => shares,
             RouteAction::Redirect(spec) => return Action::Redirect(redirect(spec, self.context)),
             RouteAction::Respond(response) => return response.clone(),
-            // The delegate is not there. Their requests must not fall to a later rule.
-            RouteAction::Delegate(_) | RouteAction::Close => return Action::status(500),
+            // The delegate is missing, or the match cannot be evaluated. The requests must not fall through to a later
+            // rule.
+            RouteAction::Delegate(_) | RouteAction::Deny => return Action::status(500),
         };
         let backends: Vec<_> = (shares.iter())
             .map(|(to, weight, edits)| Backend {

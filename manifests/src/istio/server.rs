@@ -17,19 +17,19 @@ pub struct Server<'a> {
     pub origin: Origin,
     pub address: SocketAddr,
     pub port_name: &'a str,
-    /// In lower case, each with the namespace that may use it, or `*`.
+    /// The hosts in lower case, each with the namespace that may use it, or `*`.
     pub hosts: Vec<(&'a str, String)>,
     pub mode: ServerMode,
-    /// Present if TLS ends here.
+    /// The TLS settings, if this server terminates TLS.
     termination: Option<&'a ServerTlsSettings>,
-    /// Oldest first.
+    /// The attached VirtualServices, oldest first.
     pub attached: Vec<Attachment>,
 }
 
-/// A server on the proxies of one role, which decides what Secrets it can have.
+/// A server with its certificates loaded for one role, whose namespace decides which Secrets it can use.
 pub struct ResolvedServer<'a> {
     server: &'a Server<'a>,
-    /// Whether it serves nothing. It keeps its hosts all the same, so that no laxer server gets their traffic.
+    /// Whether the server serves nothing. It still keeps its hosts, so that no less strict server gets their traffic.
     pub is_refused: bool,
     pub tls: Option<ServerTls>,
 }
@@ -45,28 +45,28 @@ impl<'a> Deref for ResolvedServer<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ServerMode {
     Http,
-    /// Plain HTTP that is sent on to HTTPS.
+    /// Plain HTTP that is redirected to HTTPS.
     Redirect,
     Tcp,
     Https,
-    /// TLS ends here, and what is inside is passed on whole.
+    /// TLS is terminated, and its content is proxied as TCP.
     Tls,
     Passthrough,
 }
 
-/// What one VirtualService gives a server.
+/// What one VirtualService adds to a server.
 pub struct Attachment {
     pub source: ObjectId,
-    /// Its place among all VirtualServices, from the oldest.
+    /// The VirtualService's position among all, from the oldest.
     pub rank: usize,
-    /// Those that both have.
+    /// The hosts that the server and the VirtualService share.
     pub hosts: Vec<String>,
     pub routes: Vec<Arc<Route>>,
     pub streams: Vec<StreamRoute>,
 }
 
 impl Attachment {
-    /// The TLS server names that one of its streams takes: the narrower of each pair that meets.
+    /// The intersection of a stream route's TLS server names with the attachment's hosts.
     pub fn server_names<'a>(&'a self, stream: &'a StreamRoute) -> impl Iterator<Item = &'a str> {
         let names = stream.server_names.iter();
         let pairs = names.flat_map(|name| self.hosts.iter().map(move |host| (&**name, &**host)));
@@ -75,7 +75,7 @@ impl Attachment {
 }
 
 impl ServerMode {
-    /// Servers can share a port only if this is the same.
+    /// Servers can share a port only if their outer protocol is the same.
     pub fn outer_protocol(self) -> &'static str {
         match self {
             ServerMode::Http | ServerMode::Redirect => "HTTP",
@@ -86,7 +86,7 @@ impl ServerMode {
 }
 
 impl<'a> Server<'a> {
-    /// `None` if it cannot have a port at all.
+    /// `None` if the server cannot have a port at all.
     pub fn new(
         gateway: &'a Object,
         at: usize,
@@ -133,13 +133,12 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// `home` is the namespace in which the proxies run.
     pub fn resolve(&'a self, objects: &Objects, proxy_namespace: &str) -> ResolvedServer<'a> {
         let tls = self.tls(objects, proxy_namespace);
         ResolvedServer { server: self, is_refused: tls.is_err(), tls: tls.ok().flatten() }
     }
 
-    /// Why it serves nothing on proxies that run in `home`.
+    /// Why the server serves nothing on proxies that run in `proxy_namespace`.
     pub fn fault_in(&self, objects: &Objects, proxy_namespace: &str) -> Option<Condition> {
         self.tls(objects, proxy_namespace).err().map(|error| error.condition(&self.origin.field))
     }
@@ -223,7 +222,7 @@ fn server_tls(
     let version = |name: &str| {
         ["TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"]
             .into_iter()
-            .find(|it| it.eq_ignore_ascii_case(name))
+            .find(|known| known.eq_ignore_ascii_case(name))
     };
     Ok(ServerTls {
         certificates,

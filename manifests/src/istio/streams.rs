@@ -1,4 +1,4 @@
-//! A VirtualService's rules for whole connections at one place.
+//! Translates a VirtualService's `tcp` and `tls` rules for one context.
 
 use super::context::{Overrides, RouteContext};
 use super::rules;
@@ -7,7 +7,7 @@ use crate::objects::Object;
 use crate::objects::istio::{StreamMatch, VirtualService, subnet, weight};
 use crate::status::{Statuses, shadowed};
 
-/// Those under `tls` if `is_tls`, else those under `tcp`, in order.
+/// The routes under `tls` if `is_tls`, else those under `tcp`, in order.
 pub fn streams(
     context: RouteContext<'_>,
     object: &Object,
@@ -26,31 +26,41 @@ pub fn streams(
             .iter()
             .enumerate()
             .map(|(at, written)| (format!("{rule}.match[{at}]"), written));
-        let cases = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
-        for (field, case) in cases.filter(|(_, written)| context.admits(object, &written.scope)) {
+        let matches = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
+        for (field, rule_match) in
+            matches.filter(|(_, written)| context.admits(object, &written.scope))
+        {
             let mut subnets: Vec<_> =
-                case.destination_subnets.iter().filter_map(|text| subnet(text)).collect();
-            let mut is_closed = rules::unsupported_scope(&case.scope).is_some();
+                rule_match.destination_subnets.iter().filter_map(|text| subnet(text)).collect();
+            let mut is_denied = rules::unsupported_scope(&rule_match.scope).is_some();
             if !subnets.is_empty() && context.gateway.is_some() {
                 statuses.note(
                     &object.id,
                     rules::fails_closed(&field, "destinationSubnets at a gateway"),
                 );
                 subnets.clear();
-                is_closed = true;
+                is_denied = true;
             }
-            if !overrides.allows((&case.destination_subnets, &case.sni_hosts), false, &case.scope) {
+            if !overrides.allows(
+                (&rule_match.destination_subnets, &rule_match.sni_hosts),
+                false,
+                &rule_match.scope,
+            ) {
                 continue;
             }
             let shares = written
                 .route
                 .iter()
                 .map(|weighted| (weighted, weight(&written.route, weighted)))
-                .filter(|entry| entry.1 > 0 && !is_closed);
+                .filter(|entry| entry.1 > 0 && !is_denied);
             streams.push(StreamRoute {
                 origin: Origin { object: object.id.clone(), field: field.into() },
                 subnets,
-                server_names: case.sni_hosts.iter().map(|it| it.to_ascii_lowercase()).collect(),
+                server_names: rule_match
+                    .sni_hosts
+                    .iter()
+                    .map(|it| it.to_ascii_lowercase())
+                    .collect(),
                 backends: shares
                     .map(|(weighted, weight)| {
                         context.backend(object, &weighted.destination, weight, statuses)
@@ -62,7 +72,7 @@ pub fn streams(
     streams
 }
 
-/// `what` names the connections that both would take.
+/// `what` describes the connections that both routes match.
 pub fn note_shadowed(stream: &Origin, by: &Origin, what: &str, statuses: &mut Statuses) {
     if stream != by {
         let message =

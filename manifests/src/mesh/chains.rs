@@ -13,10 +13,10 @@ use crate::status::{CONFLICTED, Condition, partially_invalid};
 /// A chain, and the host that it is for.
 pub type CandidateChain = (Arc<MeshHost>, FilterChain);
 
-/// Envoy rejects a listener in which two chains match the same, so each keeps what no earlier one has.
+/// Envoy rejects a listener in which two chains have the same match, so each keeps only what no earlier one matches.
 ///
 /// A chain that changes drains its connections, and an HTTP chain is large. So the HTTP services of a port share up to
-/// 256, by the last byte of their address: the listener stays small, and a new service disturbs few others.
+/// 256 chains, by the last byte of their address: the listener stays small, and a new service disturbs few others.
 pub fn resolve_conflicts(
     candidates: &[CandidateChain],
     faults: &mut Vec<(ObjectId, Condition)>,
@@ -27,8 +27,10 @@ pub fn resolve_conflicts(
         let addresses =
             candidate.addresses.iter().map(|range| Some(*range).filter(|(_, length)| *length > 0));
         for address in addresses.chain(candidate.addresses.is_empty().then_some(None)) {
-            let names =
-                candidate.server_names.iter().map(|it| Some(it.clone()).filter(|name| name != "*"));
+            let names = candidate
+                .server_names
+                .iter()
+                .map(|name| Some(name.clone()).filter(|name| name != "*"));
             let names = names.chain(candidate.server_names.is_empty().then_some(None));
             for name in names {
                 if let Some(name) = name.as_deref().filter(|name| is_partial_wildcard(name)) {
@@ -74,7 +76,7 @@ fn unmatchable((host, chain): &CandidateChain, name: &str) -> Option<(ObjectId, 
     Some((object.clone(), partially_invalid(message)))
 }
 
-/// `None` if the loser's connections go where they should all the same.
+/// The condition for the losing chain, or `None` if its connections still go where they should.
 fn conflict(
     (host, chain): &CandidateChain,
     (rival, rival_chain): &CandidateChain,

@@ -1,4 +1,4 @@
-//! Which VirtualService or Gateway API routes get a host. Only one claim does: nothing is merged across objects.
+//! Decides which VirtualService or Gateway API routes get a host. One claimant wins: nothing is merged across them.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ impl<'a> Claimant<'a> {
         matches!(self, Claimant::Gamma(_))
     }
 
-    /// Whether it was written for certain namespaces only.
+    /// Whether the claimant applies only to certain namespaces.
     pub fn is_private(self) -> bool {
         match self {
             Claimant::Istio(_, spec) => !spec.export_to.is_public(),
@@ -44,7 +44,7 @@ impl<'a> Claimant<'a> {
 }
 
 pub struct HostPrecedence<'a> {
-    /// By host or wildcard, then by the namespace that they are for. Oldest first.
+    /// The claimants by host or wildcard, then by the namespace that they apply to, oldest first.
     pub hosts: BTreeMap<String, BTreeMap<&'a str, Vec<Claimant<'a>>>>,
     has_wildcards: bool,
 }
@@ -81,8 +81,8 @@ impl<'a> HostPrecedence<'a> {
         HostPrecedence { has_wildcards: hosts.keys().any(|host| host.starts_with('*')), hosts }
     }
 
-    /// Those that apply to a port for a namespace's sidecars, the winner first: the most specific host, then what is
-    /// for that namespace alone (a consumer's route first), then the oldest.
+    /// The claimants of a port for a namespace's sidecars, the winner first. A consumer's Gateway API route ranks
+    /// first; then the most specific host, what is for that namespace alone, and the oldest.
     pub fn ranked(&self, host: &str, port: u16, client: &str) -> Vec<Claimant<'a>> {
         let wider =
             self.has_wildcards.then(|| all_covering_patterns(host).skip(1)).into_iter().flatten();
@@ -107,7 +107,7 @@ impl<'a> HostPrecedence<'a> {
     }
 }
 
-/// Those that have HTTP routes. Rules for whole connections do not compete with them.
+/// The claimants that have HTTP routes. TCP and TLS rules do not compete with them.
 pub fn for_http<'a>(ranked: &[Claimant<'a>]) -> impl Iterator<Item = Claimant<'a>> {
     ranked.iter().copied().filter(|claimant| match claimant {
         Claimant::Istio(_, spec) => !spec.http.is_empty(),

@@ -21,7 +21,7 @@ pub struct MeshHost {
 pub enum HostKind {
     Service,
     Entry,
-    /// Only a VirtualService knows of it.
+    /// Only a VirtualService names the host.
     Virtual,
 }
 
@@ -37,10 +37,11 @@ impl MeshHost {
         })
     }
 
-    /// For a VirtualService's host that is no service, which Istio serves on port 80. `None` if it looks like one.
+    /// A VirtualService's host that is not a service, which Istio serves on port 80. `None` if the name is a wildcard
+    /// or looks like a Service's.
     ///
-    /// Under a ServiceEntry's wildcard it also has the ports on which a client names it, or that entry would pass on
-    /// what the VirtualService is there to stop.
+    /// Under a ServiceEntry's wildcard the host also gets the entry's HTTP and TLS ports. Otherwise the entry would
+    /// forward what the VirtualService is there to stop.
     pub fn without_service(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
         let is_free = !name.starts_with('*')
             && service_of(name).is_none()
@@ -66,7 +67,7 @@ impl MeshHost {
         covering_patterns(name).find_map(|pattern| MeshHost::seen_by(objects, &pattern, client))
     }
 
-    /// What else a request's host may be, without its port.
+    /// The other names that a request may use for this host, without a port.
     pub fn aliases(&self, client: &str) -> Vec<String> {
         let mut aliases = Vec::new();
         if let Some((namespace, name)) = service_of(&self.name) {
@@ -87,7 +88,7 @@ pub fn may_be_http(protocol: AppProtocol) -> bool {
     !matches!(protocol, AppProtocol::Tls | AppProtocol::Opaque)
 }
 
-/// Whether a client says on such a port which host it means.
+/// Whether a client of this protocol says which host it wants.
 pub fn carries_hostname(protocol: AppProtocol) -> bool {
     matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2 | AppProtocol::Tls)
 }

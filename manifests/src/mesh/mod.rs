@@ -1,4 +1,4 @@
-//! What sidecars are sent: every service, with the routes that claim it.
+//! Builds the sidecars' proxies: every service, with the routes that claim it.
 
 mod chains;
 mod host_precedence;
@@ -19,20 +19,20 @@ use crate::objects::{Kind, Object, Objects};
 use crate::services::{ANY_NAMESPACE, Services};
 use crate::status::Statuses;
 
-/// Every sidecar's snapshot holds every service. This bounds those that no sidecar has asked for, times the objects in
-/// the mesh, or a large mesh would pay for all its namespaces on each write.
+/// Bounds the sidecar snapshots that are compiled before a sidecar asks, times the objects in the mesh. Each snapshot
+/// holds every service, so a large mesh would otherwise compile all its namespaces on each write.
 const MAX_PRECOMPILED: usize = 10_000;
 
 /// Equal meshes give equal proxies, so that sidecars cost nothing when only a gateway's route changes.
 #[derive(Debug, Default)]
 pub struct Mesh {
     objects: Objects,
-    /// Those of `objects` that can bear on a sidecar.
+    /// The objects that can affect a sidecar.
     inputs: Vec<Arc<Object>>,
     claims: Vec<ServiceRoutes>,
     namespaces: BTreeSet<String>,
     with_overrides: OnceLock<HashSet<String>>,
-    /// For the namespaces that are not particular.
+    /// The translation that all namespaces without overrides share.
     common: OnceLock<Sidecar>,
 }
 
@@ -43,8 +43,8 @@ impl PartialEq for Mesh {
 }
 
 impl Mesh {
-    /// Tells the routes that lose a host, and mesh VirtualServices what they lack. `has_sidecars` says whether any
-    /// namespace is wanted beside those of [`Mesh::namespaces`]; if there is none at all, this costs nothing.
+    /// Reports lost hosts and missing backends in the status of mesh routes. `has_sidecars` says whether any sidecar
+    /// role is wanted. Without one, and without mesh routes, this returns an empty mesh at once.
     pub fn new(
         objects: &Objects,
         claims: Vec<ServiceRoutes>,
@@ -91,13 +91,13 @@ impl Mesh {
         }
     }
 
-    /// Those that get a snapshot before any sidecar asks: the ones that hold a mesh route, as far as there is room.
+    /// The namespaces that get a snapshot before any sidecar asks: those with a mesh route, up to a limit.
     pub fn namespaces(&self) -> BTreeSet<String> {
         let budget = (MAX_PRECOMPILED / self.inputs.len().max(1)).max(1);
         self.namespaces.iter().take(budget).cloned().collect()
     }
 
-    /// With no service at all, it still passes redirected traffic on.
+    /// Even without any service, the proxy passes redirected traffic through.
     pub fn proxy(&self, namespace: &str) -> Proxy {
         let seen_by = |client| Sidecar::new(&self.objects, &self.claims, client);
         let with_overrides = self

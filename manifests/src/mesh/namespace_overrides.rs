@@ -1,4 +1,4 @@
-//! The namespaces that see the mesh otherwise than a stranger does. All others share one translation.
+//! Finds the namespaces that have their own view of the mesh. All others share one translation.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use crate::objects::istio::{DestinationRule, ExportTo, ServiceEntry, VirtualServ
 use crate::objects::{Kind, Object, Objects};
 use crate::services::{ANY_NAMESPACE, Service};
 
-/// It may name too many, and must not name too few.
+/// The result may hold too many namespaces, but must not miss any.
 pub fn namespaces(objects: &Objects, claims: &[ServiceRoutes]) -> HashSet<String> {
     let mut found: HashSet<_> =
         claims.iter().filter_map(|it| it.only_for.as_deref()).map(str::to_owned).collect();
@@ -20,7 +20,7 @@ pub fn namespaces(objects: &Objects, claims: &[ServiceRoutes]) -> HashSet<String
             !host.starts_with('*')
                 && service.is_some_and(|service| service.namespace() == namespace)
         };
-        // Its own rules and entries go before those that others follow.
+        // The namespace's own rules and entries override those that other namespaces follow.
         if !hosts.iter().all(is_own) {
             found.insert(namespace.to_owned());
         }

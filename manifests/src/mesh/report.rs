@@ -1,4 +1,4 @@
-//! What mesh routes are told: that another has their host, or that something they name is missing.
+//! The status of mesh routes: hosts lost to another route, and references that do not resolve.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses, partially_inval
 
 pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses: &mut Statuses) {
     let objects = services.objects;
-    // One service under each wildcard stands for all.
+    // One service under each wildcard is checked as a sample of all.
     let samples = LazyCell::new(|| {
         let hosts = hosts_under(objects, "*").into_iter().rev();
         let pairs = hosts.flat_map(|host| {
@@ -80,7 +80,7 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
     }
 }
 
-/// A host under a ServiceEntry's wildcard looks like a service to its author, and is none.
+/// Warns of a host that only a ServiceEntry's wildcard covers. Its author may take it for a service, but it is not one.
 fn note_wildcard_entry(
     objects: &Objects,
     object: &Object,
@@ -103,7 +103,7 @@ fn note_wildcard_entry(
     }
 }
 
-/// Resolves the destinations on each port, for what that notes. Says whether there is a port for its kinds of rule.
+/// Resolves the destinations on each port, to report the failures. Returns whether any port fits the kinds of rule.
 fn resolve(
     services: &Services<'_>,
     object: &Object,
@@ -127,7 +127,7 @@ fn resolve(
     applies
 }
 
-/// `exact` has those that name this very host. That a wildcard gives way is what its author expects.
+/// Reports the claimants that lose `host`. `exact` has those that name it exactly; a wildcard is expected to lose.
 fn note_losers(
     host: &str,
     client: &str,
@@ -145,7 +145,7 @@ fn note_losers(
     }
     let is_exact = |claimant: &Claimant<'_>| match claimant {
         Claimant::Istio(object, spec) => {
-            spec.hosts.iter().any(|it| qualify(it, &object.id.namespace) == host)
+            spec.hosts.iter().any(|written| qualify(written, &object.id.namespace) == host)
         }
         Claimant::Gamma(_) => true,
     };
@@ -157,7 +157,7 @@ fn note_losers(
     };
     for loser in claimants {
         let is_override = winner.is_private() && !loser.is_private();
-        // Within one API that is how a namespace is meant to override a service's own routes.
+        // Within one API, this is the intended way for a namespace to override a service's own routes.
         if is_override && winner.is_gamma() == loser.is_gamma() {
             continue;
         }

@@ -1,4 +1,4 @@
-//! The bound on what VirtualServices add to every sidecar. One wildcard repeats its rules for each service.
+//! The limit on the routes that VirtualServices add to every sidecar. A wildcard repeats its rules for each service.
 
 use crate::hash::HashMap;
 use crate::istio::find_delegate;
@@ -10,7 +10,7 @@ use crate::status::{ACCEPTED, Condition, Statuses};
 
 const MAX_ROUTES: usize = 100_000;
 
-/// The objects without the mesh VirtualServices for which the older ones leave no room.
+/// Returns `objects` without the mesh VirtualServices that exceed the limit. The oldest are kept.
 pub fn within_budget(objects: &Objects, statuses: &mut Statuses) -> Objects {
     let (mut kept, mut budget, mut covered) = (objects.clone(), MAX_ROUTES, HashMap::default());
     for (object, spec) in
@@ -35,7 +35,7 @@ pub fn within_budget(objects: &Objects, statuses: &mut Statuses) -> Objects {
     kept
 }
 
-/// How many routes it makes for one host, at most.
+/// An upper bound on the routes that a VirtualService makes for one host.
 fn size(objects: &Objects, object: &Object, spec: &VirtualService) -> usize {
     let own = |spec: &VirtualService| {
         spec.http.iter().map(|rule| rule.r#match.len().max(1)).sum::<usize>()

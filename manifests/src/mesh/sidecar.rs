@@ -1,4 +1,4 @@
-//! The two listeners of a namespace's sidecars, and their tables.
+//! The two listeners of a namespace's sidecars, and their route tables.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
@@ -28,7 +28,7 @@ type Subnet = (IpAddr, u8);
 
 type HostRoutes = (Arc<MeshHost>, Vec<Arc<Route>>);
 
-/// Those of all the contenders, with the rules that name a server first.
+/// The stream routes of all the claimants, with those that match a server name first.
 pub fn streams(context: RouteContext<'_>, ranked: &[Claimant<'_>]) -> Vec<StreamRoute> {
     let mut streams = Vec::new();
     for is_tls in [true, false] {
@@ -38,11 +38,11 @@ pub fn streams(context: RouteContext<'_>, ranked: &[Claimant<'_>]) -> Vec<Stream
                     istio::streams(context, object, spec, is_tls, &mut Statuses::default())
                 }
                 Claimant::Gamma(claim) => {
-                    let due = claim
+                    let matching = claim
                         .streams
                         .iter()
                         .filter(|stream| stream.server_names.is_empty() != is_tls);
-                    due.cloned().collect()
+                    matching.cloned().collect()
                 }
             });
         }
@@ -50,7 +50,7 @@ pub fn streams(context: RouteContext<'_>, ranked: &[Claimant<'_>]) -> Vec<Stream
     streams
 }
 
-/// `None` if it has none for this place, and so leaves the port as it is.
+/// `None` if the winner has no routes for this context, and so leaves the port as it is.
 pub fn http_routes(context: RouteContext<'_>, winner: Claimant<'_>) -> Option<Vec<Arc<Route>>> {
     match winner {
         Claimant::Gamma(claim) => Some(claim.routes.clone()),
@@ -61,14 +61,14 @@ pub fn http_routes(context: RouteContext<'_>, winner: Claimant<'_>) -> Option<Ve
     }
 }
 
-/// All that a sidecar has but the short names of its own namespace's services.
+/// A sidecar's configuration, except for the short names of its own namespace's services.
 #[derive(Debug, Default)]
 pub struct Sidecar {
     /// By port: the hosts that HTTP can reach, with their routes.
     http: BTreeMap<u16, Vec<HostRoutes>>,
-    /// In the order in which they get what they match.
+    /// The chains in order of precedence.
     candidates: Vec<CandidateChain>,
-    /// Those that take a whole port for one ServiceEntry, and so come after all others.
+    /// The chains that take a whole port for one ServiceEntry, and so come after all others.
     catch_alls: Vec<CandidateChain>,
     chains: Vec<FilterChain>,
     sources: Vec<ObjectId>,
@@ -86,7 +86,7 @@ impl Sidecar {
         let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
         let others = precedence.hosts.keys().filter(|host| !known.contains(*host));
         hosts.extend(others.filter_map(|host| MeshHost::without_service(objects, host, client)));
-        // Where two want one address, a Service has it: anyone may write a ServiceEntry for any address.
+        // A Service wins a contested address, because anyone may write a ServiceEntry for any address.
         hosts.sort_by_key(|host| host.kind != HostKind::Service);
 
         let mut sidecar = Sidecar::default();
@@ -146,7 +146,7 @@ impl Sidecar {
         if host.kind == HostKind::Virtual && claimed.is_none() && protocol != AppProtocol::Tls {
             return;
         }
-        // Nothing is sniffed: a port that does not say what it speaks is HTTP only if it has HTTP routes.
+        // Protocols are not sniffed: a port that declares none is HTTP only if it has HTTP routes.
         let is_http =
             claimed.is_some() || matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2);
         if may_be_http(protocol) {
@@ -174,7 +174,7 @@ impl Sidecar {
         let by_name = protocol == AppProtocol::Tls && host.addresses.is_empty();
         let server_names = if by_name { vec![host.name.clone()] } else { Vec::new() };
         if host.kind == HostKind::Virtual {
-            // All other connections are those of the entry that covers it.
+            // All other connections belong to the ServiceEntry that covers this host.
             chains.retain(|it| !it.server_names.is_empty());
         } else {
             let filter = NetworkFilter::Tcp(vec![Backend::new(cluster(), 1)]);
@@ -231,7 +231,7 @@ impl Sidecar {
         });
 
         let mut chains = self.chains.clone();
-        // A connection that was not redirected would be passed on to this listener, again and again.
+        // Closes connections that were not redirected, which would otherwise loop back to this listener.
         chains.push(FilterChain {
             port: Some(REDIRECT_PORT),
             ..FilterChain::new(None, NetworkFilter::Tcp(Vec::new()))
@@ -257,7 +257,7 @@ impl Sidecar {
     }
 }
 
-/// Each host has its own name. Of the aliases it gets those that are left.
+/// Each host gets its own name, and the aliases that no earlier host has.
 fn virtual_hosts(port: u16, hosts: &[HostRoutes], client: &str) -> Vec<VirtualHost> {
     let mut taken: HashSet<_> = hosts.iter().map(|(host, _)| host.name.clone()).collect();
     let virtual_host = |(host, routes): &HostRoutes| {
@@ -274,7 +274,7 @@ fn virtual_hosts(port: u16, hosts: &[HostRoutes], client: &str) -> Vec<VirtualHo
     hosts.iter().map(virtual_host).collect()
 }
 
-/// For the HTTP proxy, where only the URL tells the port.
+/// Adds the port to the domains for the HTTP proxy, where only the URL gives the port.
 fn with_port(host: &VirtualHost, port: u16) -> VirtualHost {
     let bare = host.domains.iter().filter(|_| port == 80).cloned();
     let domains =

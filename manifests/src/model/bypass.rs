@@ -1,8 +1,9 @@
-//! Routes that keep a request from getting around a rule that guards, by spelling its path or host another way.
+//! Routes that keep a request from bypassing a rule that restricts access, by spelling its path or host another way.
 //!
 //! Envoy matches `//admin`, `/admin%2Fx` and `/admin;x` as they are written, and many backends read all of them as
 //! being under `/admin`. Normalising would change every request of a listener, although `%2F` and `//` mean something
-//! to other backends. So only the requests that a guarding rule misses, and that may be read as its own, are refused.
+//! to other backends. So a request is refused only if the restricting rule misses it and a backend may read it as that
+//! rule's.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::pattern::Pattern;
 use super::proxy::VirtualHost;
 use super::route::{Action, Route};
 
-// Parts of expressions that ignore case. `%(?:25)*` is an escape for a backend that decodes once or several times.
+// Fragments of case-insensitive expressions. `%(?:25)*` is an escape for a backend that decodes once or several times.
 const SLASH: &str = "(?:/|%(?:25)*(?:2f|5c))";
 
 const DOT: &str = r"(?:\.|%(?:25)*2e)";
@@ -25,10 +26,10 @@ const CUT_OFF: &str = "%(?:25)*(?:3f|23).*";
 
 const AUTHORITY: &str = r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9A-Fa-f:.]+\])(?::[0-9]*)?";
 
-/// A longer path is fenced by its start, which keeps the expression within Envoy's limit.
+/// Only this much of a longer path is protected, which keeps the expression within Envoy's limit.
 const MAX_PATH_BYTES: usize = 128;
 
-/// The virtual hosts of one table.
+/// `hosts` are the virtual hosts of one route table.
 pub fn block_host_bypasses(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>> {
     if !hosts.iter().flat_map(|host| &host.routes).any(|route| route.restricts_access()) {
         return hosts;
@@ -53,7 +54,7 @@ pub fn block_host_bypasses(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>
     hosts.iter().map(protect).collect()
 }
 
-/// The routes of one virtual host, in their order, with at most three more for each.
+/// Returns the routes of one virtual host in their order, with at most three refusals added for each.
 pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
     let Some(last) =
         routes.iter().rposition(|it| it.restricts_access()).filter(|_| routes.len() > 1)
@@ -72,7 +73,7 @@ pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
     let mut at = 0;
     for peers in routes.chunk_by(|a, b| have_equal_rank(&a.matcher.path, &b.matcher.path)) {
         for route in peers {
-            // `.*\.css` takes `/admin;.css`.
+            // A less strict expression could get the request: `.*\.css` matches `/admin;.css`.
             let may_bypass = at < last && !(is_only_check && route.ext_authz == *ext_authz);
             if may_bypass && matches!(route.matcher.path, Path::Regex(_)) {
                 let mut matcher = route.matcher.clone();
@@ -89,7 +90,7 @@ pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
     protected
 }
 
-/// Such rules differ on purpose, as `/admin` and `/admin/` do, so each gets its requests before any is refused.
+/// Rules of equal rank differ on purpose, as `/admin` and `/admin/` do, so all come before their refusals.
 fn have_equal_rank(a: &Path, b: &Path) -> bool {
     match (a, b) {
         (Path::Exact(_), Path::Exact(_)) => true,
@@ -106,7 +107,7 @@ fn regex(text: String) -> Path {
     Path::Regex(Pattern::trusted(text))
 }
 
-/// Between them these take every request that a backend may read as one that `matcher` takes.
+/// Matches that together cover every request that a backend may read as one that `matcher` matches.
 fn other_spellings(matcher: &Match) -> Vec<Match> {
     let headers = matcher.headers.iter().map(any_spelling_of_host).collect();
     let base = Match { headers, ..matcher.clone() };
@@ -116,20 +117,23 @@ fn other_spellings(matcher: &Match) -> Vec<Match> {
         _ if stem.is_empty() && is_all => Vec::from_iter((base != *matcher).then_some(base)),
         Path::Exact(path) => {
             let rest = format!("(?:{TRIMMED}{SLASH})*{TRIMMED}(?:{CUT_OFF})?");
-            vec![with(loosely(path.trim_end_matches('/'), &rest))]
+            vec![with(any_spelling_of_path(path.trim_end_matches('/'), &rest))]
         }
         Path::Segments(path) => {
-            vec![with(loosely(path, &format!("{TRIMMED}(?:{SLASH}.*|{CUT_OFF})?")))]
+            vec![with(any_spelling_of_path(path, &format!("{TRIMMED}(?:{SLASH}.*|{CUT_OFF})?")))]
         }
         Path::Regex(pattern) if !is_all => {
             let text = pattern.as_str();
             let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text);
             let any_case = Pattern::new(&format!("(?i:{text})/?"));
-            let mut separated = with(loosely(stem, ".*"));
+            let mut separated = with(any_spelling_of_path(stem, ".*"));
             separated.headers.push(has_separators(text));
-            vec![with(any_case.map_or_else(|_| loosely(stem, ".*"), Path::Regex)), separated]
+            vec![
+                with(any_case.map_or_else(|_| any_spelling_of_path(stem, ".*"), Path::Regex)),
+                separated,
+            ]
         }
-        _ => vec![with(loosely(stem, ".*"))],
+        _ => vec![with(any_spelling_of_path(stem, ".*"))],
     }
 }
 
@@ -143,7 +147,7 @@ fn any_spelling_of_host(test: &KeyMatch) -> KeyMatch {
     }
 }
 
-/// The path holds something that a backend may take for a separator, or an escape of punctuation that `pattern` has.
+/// Matches a path that holds what a backend may read as a separator, or an escape of punctuation that `pattern` has.
 fn has_separators(pattern: &str) -> KeyMatch {
     let punctuation = "!&',:=@".bytes().filter(|byte| pattern.as_bytes().contains(byte));
     let escapes: String = punctuation.map(|byte| format!("|{byte:02x}")).collect();
@@ -151,9 +155,9 @@ fn has_separators(pattern: &str) -> KeyMatch {
     KeyMatch::new(":path", TextMatch::Regex(Pattern::trusted(text)))
 }
 
-/// `path` in any case, with any of its characters escaped and its slashes repeated, and then `rest`.
-fn loosely(path: &str, rest: &str) -> Path {
-    let mut bytes = decoded(path);
+/// Matches `path` in any case, with any characters escaped and slashes repeated, followed by `rest`.
+fn any_spelling_of_path(path: &str, rest: &str) -> Path {
+    let mut bytes = percent_decode(path);
     let rest = if bytes.len() > MAX_PATH_BYTES { ".*" } else { rest };
     bytes.truncate(MAX_PATH_BYTES);
     bytes.dedup_by(|a, b| *a == b'/' && *b == b'/');
@@ -171,7 +175,7 @@ fn loosely(path: &str, rest: &str) -> Path {
     regex(text + rest)
 }
 
-fn decoded(path: &str) -> Vec<u8> {
+fn percent_decode(path: &str) -> Vec<u8> {
     let mut parts = path.split('%');
     let mut bytes = Vec::from(parts.next().unwrap_or_default());
     for part in parts {
@@ -240,7 +244,7 @@ mod tests {
 
     /// Decodes, drops parameters, merges slashes, resolves dots and ignores case.
     fn as_a_lenient_backend_reads(path: &str) -> Vec<String> {
-        let text = String::from_utf8(decoded(path)).unwrap().to_ascii_lowercase();
+        let text = String::from_utf8(percent_decode(path)).unwrap().to_ascii_lowercase();
         let mut kept = Vec::new();
         for segment in text.split(['/', '\\']).filter_map(|segment| segment.split(';').next()) {
             match segment {

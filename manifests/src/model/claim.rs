@@ -9,28 +9,28 @@ use crate::objects::ObjectId;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamRoute {
     pub origin: Origin,
-    /// Where the connection must have been going. Empty at a gateway.
+    /// The ranges that must hold the original destination. Empty at a gateway.
     pub subnets: Vec<(IpAddr, u8)>,
-    /// In lower case. A rule under `tls` has some, and one under `tcp` has none.
+    /// The server names in lower case. A rule under `tls` has some, and one under `tcp` has none.
     pub server_names: Vec<String>,
-    /// Without any, the connection is closed.
+    /// If there are no backends, the connection is closed.
     pub backends: Vec<Backend>,
 }
 
-/// Routes of the Gateway API that take the place of a service's default one.
+/// The Gateway API routes that replace the default route of one Service port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceRoutes {
     /// The routes that were merged. The oldest comes first.
     pub objects: Vec<ObjectId>,
-    /// When the oldest was created.
+    /// When the oldest route was created.
     pub created_ms: u64,
-    /// Fully qualified.
+    /// The Service's fully qualified host.
     pub host: String,
     pub port: u16,
-    /// If set, only that namespace's sidecars get the routes, and there they go before any other claim.
+    /// If set, only this namespace's sidecars get the routes, and there they win over any other claimant.
     pub only_for: Option<Arc<str>>,
-    /// In order. A request that matches none is answered 404.
+    /// The HTTP routes, in order. A request that matches none is answered 404.
     pub routes: Vec<Arc<Route>>,
-    /// For whole connections, oldest first. A claim that has any has no `routes`.
+    /// The TCP or TLS routes, oldest first. If there are any, `routes` is empty.
     pub streams: Vec<StreamRoute>,
 }

@@ -1,4 +1,4 @@
-//! Where requests go, and how they get there.
+//! Upstream clusters and their settings.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -18,11 +18,11 @@ pub struct Cluster {
     /// What picks the host, if the cluster balances by hash. Routes to it compute the hash.
     pub hash_key: Option<HashKey>,
     pub settings: ClusterSettings,
-    /// The objects that shaped it.
+    /// The objects that the cluster was built from.
     pub sources: Vec<ObjectId>,
 }
 
-/// Every compilation hashes every route with its clusters, and the name tells those apart.
+/// Hashes only the name, which identifies a cluster, because every compilation hashes every route with its clusters.
 impl Hash for Cluster {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
@@ -50,7 +50,7 @@ pub enum Discovery {
     Eds(Arc<str>),
     /// Every address of these names.
     StrictDns(Vec<DnsHost>),
-    /// The first address of this name when a connection is made. A new answer ends no connection.
+    /// The first address of this name when a connection is made. A new DNS answer closes no connection.
     LogicalDns(DnsHost),
     /// Wherever the connection was going before it was redirected.
     OriginalDestination,
@@ -67,10 +67,10 @@ pub struct DnsHost {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UpstreamProtocol {
-    /// Also for connections that are passed on whole.
+    /// Also used for TCP proxying.
     Http1,
     Http2,
-    /// Whichever the client used.
+    /// The protocol that the client used.
     Downstream,
 }
 
@@ -85,7 +85,7 @@ pub enum HashKey {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClientTls {
     pub server_name: Option<String>,
-    /// Without it the server's certificate is not checked.
+    /// The trusted authorities. Without them the server's certificate is not checked.
     pub trust: Option<Arc<Secret>>,
     /// If there are any, the server's certificate must have one of them.
     pub names: Vec<AltName>,
@@ -95,12 +95,12 @@ pub struct ClientTls {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClusterSettings {
     pub balance: LbPolicy,
-    /// Only for round robin and least request.
+    /// Applies only to round robin and least request.
     pub warmup: Option<Warmup>,
     pub pool: Pool,
     pub outliers: Option<Outliers>,
-    /// Whether a request's host takes the place of [`ClientTls::server_name`]. Unless [`ClientTls::names`] has any,
-    /// the server's certificate must then be for the name that was sent.
+    /// Whether a request's host replaces [`ClientTls::server_name`]. Unless [`ClientTls::names`] has any, the server's
+    /// certificate must then be for the name that was sent.
     pub names_from_host: bool,
 }
 
@@ -111,13 +111,13 @@ pub enum LbPolicy {
     LeastRequest,
     RoundRobin,
     Random,
-    /// With its least size.
+    /// A ring hash, with the ring's minimum size.
     Ring(Option<u32>),
-    /// With its size, a prime.
+    /// Maglev, with the table's size, a prime.
     Maglev(Option<u32>),
 }
 
-/// How a new host comes up to its full share.
+/// Envoy's slow start: how a new host ramps up to its full share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Warmup {
     pub duration: Duration,
@@ -126,7 +126,7 @@ pub struct Warmup {
     pub aggression_thousandths: u32,
 }
 
-/// Counts that are not set have no limit; times have their defaults.
+/// Connection pool settings. An unset count has no limit, and an unset time has its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pool {
     pub connect_timeout: Option<Duration>,
@@ -138,7 +138,7 @@ pub struct Pool {
     pub retry_budget: Option<(Share, u32)>,
     pub requests_per_connection: Option<u32>,
     pub streams_per_connection: Option<u32>,
-    /// Zero is no limit, here and in the next.
+    /// For both idle timeouts, zero is no limit.
     pub http_idle_timeout: Option<Duration>,
     pub tcp_idle_timeout: Option<Duration>,
     pub lifetime: Option<Duration>,
@@ -152,12 +152,12 @@ pub struct Keepalive {
     pub every_seconds: Option<u32>,
 }
 
-/// When a host is left out for a while. The first three are runs of failures; one that is not set ejects nothing.
+/// Outlier detection. The first three fields count consecutive failures; an unset one ejects nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Outliers {
     pub server_errors: Option<u32>,
     pub gateway_errors: Option<u32>,
-    /// If set, failures to connect and time-outs count here alone.
+    /// If set, connection failures and timeouts count only here.
     pub local_failures: Option<u32>,
     pub interval: Option<Duration>,
     pub ejection_time: Option<Duration>,

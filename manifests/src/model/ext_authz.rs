@@ -1,4 +1,4 @@
-//! A service that is asked whether a request may pass.
+//! External authorization: a service that decides whether a request may pass.
 
 use std::sync::Arc;
 
@@ -14,10 +14,10 @@ pub struct ExtAuthz {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AuthRequest {
     pub protocol: AuthProtocol,
-    /// The request's headers that the service gets, in lower case. Without any, gRPC sends all and HTTP only
+    /// The request headers that the service gets, in lower case. If empty, gRPC sends all and HTTP only
     /// `Authorization`.
     pub headers: Vec<String>,
-    /// The service gets the body too, and a longer one is answered 413. With 0 it gets none.
+    /// The service gets a body up to this size, and a longer one is answered 413. With 0 it gets no body.
     pub max_body_bytes: u16,
 }
 
@@ -25,17 +25,17 @@ pub struct AuthRequest {
 pub enum AuthProtocol {
     /// Envoy's `ext_authz` service. The cluster speaks HTTP/2.
     Grpc { authority: String },
-    /// The request itself, which passes if the answer is 200.
+    /// The service gets a copy of the request, and allows it by answering 200.
     Http {
         /// Empty, or starts with `/` and does not end in one.
         path_prefix: String,
-        /// The answer's headers that the backend gets, in lower case. Without any it gets all that do not describe
-        /// the answer's own body or connection.
+        /// The response headers that the backend gets, in lower case. If empty, it gets all that do not describe the
+        /// response's own body or connection.
         copied: Vec<String>,
     },
 }
 
-/// What to remove so that a backend does not get this header. To a CGI, PHP or WSGI backend, `x_user` is `x-user`.
+/// The names to remove so that a backend does not get this header. To a CGI, PHP or WSGI backend, `x_user` is `x-user`.
 pub fn header_spellings(name: &str) -> Vec<String> {
     /// How many dashes are tried as underscores in every combination.
     const MAX_DASHES: usize = 6;

@@ -1,4 +1,4 @@
-//! The headers that Envoy lets a route match and edit. Any other would make it reject the whole table.
+//! Header edits, and the headers that Envoy lets a route match and edit. Any other makes it reject the whole table.
 
 use chancery_proto::reading::quote;
 
@@ -25,7 +25,7 @@ pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
     }
 }
 
-/// Names are in lower case, and pass [`super::check_header_edit`]. Removals come first.
+/// Names are in lower case, and pass [`check_header_edit`]. Removals apply first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct HeaderEdits {
     pub set: Vec<(String, String)>,
@@ -41,10 +41,11 @@ impl HeaderEdits {
     }
 }
 
+/// What a rule, or one of its backends, does to headers.
 #[derive(Clone, Default)]
 pub struct HeaderChanges {
     pub request: HeaderEdits,
     pub response: HeaderEdits,
-    /// From setting the request's `Host`, which Envoy allows only as a rewrite.
+    /// The new `Host` of the request, which Envoy can set only as a rewrite.
     pub host: Option<String>,
 }

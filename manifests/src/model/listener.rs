@@ -1,4 +1,4 @@
-//! Ports, and what becomes of a connection to them.
+//! Listeners and their filter chains.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -9,24 +9,24 @@ use super::secret::{AltName, Secret};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listener {
     pub address: SocketAddr,
-    /// Connections are redirected to it, and chains match on where they were going.
+    /// Whether connections are redirected to the listener, so that chains match on the original destination.
     pub intercepts: bool,
-    /// No two may match the same port, address and server name. Without any the port stays closed.
+    /// No two chains may match the same port, address and server name. Without chains the port stays closed.
     pub chains: Vec<FilterChain>,
 }
 
-/// Envoy narrows chains down by port, then address, then server name, keeping the most specific at each step, and
-/// never goes back. The chain that sets none of the three takes whatever is left without one.
+/// Envoy narrows chains down by port, then address, then server name, keeping the most specific at each step, and never
+/// backtracks. The chain that sets none of the three is the default chain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FilterChain {
-    /// What asked for it: for a connection that is passed on whole, the route. `None` if Chancery did.
+    /// The field that the chain comes from: for TCP proxying, the route. `None` if Chancery added the chain.
     pub origin: Option<Origin>,
     pub port: Option<u16>,
     /// Addresses with their prefix lengths.
     pub addresses: Vec<(IpAddr, u8)>,
-    /// In lower case: exact, or `*suffix`. On a listener that intercepts, a suffix starts with a dot.
+    /// Lower-case names, exact or `*suffix`. On a listener that intercepts, a suffix starts with a dot.
     pub server_names: Vec<String>,
-    /// Present if TLS ends here.
+    /// Present if the chain terminates TLS.
     pub tls: Option<ServerTls>,
     pub filter: NetworkFilter,
 }
@@ -43,7 +43,7 @@ impl FilterChain {
     }
 }
 
-/// Such as `*-dev.example.com`, which a filter chain's own match cannot hold.
+/// Whether the name is like `*-dev.example.com`, which a filter chain's own match cannot express.
 pub fn is_partial_wildcard(name: &str) -> bool {
     name.strip_prefix('*').is_some_and(|suffix| !suffix.is_empty() && !suffix.starts_with('.'))
 }
@@ -54,15 +54,15 @@ pub enum NetworkFilter {
         table: String,
         mode: HttpMode,
     },
-    /// Only weights and clusters count. A share that has no cluster is closed, and so is all if there is none.
+    /// Only the backends' weights and clusters count. A share without a cluster is closed; with no backends, all are.
     Tcp(Vec<Backend>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum HttpMode {
-    /// Clients are strangers: their forwarding headers are not believed, and idle streams end.
+    /// Clients are untrusted: their forwarding headers are not believed, and idle streams time out.
     Edge,
-    /// As [`HttpMode::Edge`], but a quiet stream stays open, and backends are told of a client's certificate.
+    /// Like [`HttpMode::Edge`], but an idle stream stays open, and backends are told of a client's certificate.
     IstioEdge,
     /// The client is the local workload, and does not know of the proxy.
     Sidecar,
@@ -75,7 +75,7 @@ pub struct ServerTls {
     /// At least one.
     pub certificates: Vec<Arc<Secret>>,
     pub clients: Option<ClientAuth>,
-    /// In Envoy's spelling, such as `TLSv1_2`.
+    /// The version in Envoy's spelling, such as `TLSv1_2`.
     pub min_version: Option<&'static str>,
     pub max_version: Option<&'static str>,
     pub ciphers: Vec<String>,
@@ -94,6 +94,6 @@ pub struct ClientAuth {
 pub enum ClientCertMode {
     Required,
     Optional,
-    /// A certificate is asked for, and the connection goes on whatever comes.
+    /// A certificate is requested, but any or none is accepted.
     AcceptUntrusted,
 }

@@ -2,21 +2,21 @@
 
 use super::pattern::Pattern;
 
-/// Takes a request that satisfies all of it. The default takes every request.
+/// Matches a request that satisfies every field. The default matches every request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Match {
     pub path: Path,
-    /// For every kind of path but a regular expression.
+    /// Applies to every kind of path but a regular expression.
     pub ignore_case: bool,
     /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
     pub headers: Vec<KeyMatch>,
     pub query: Vec<KeyMatch>,
-    /// Only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
+    /// Matches only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
     pub grpc: bool,
 }
 
 impl Match {
-    /// The answer to a request that it takes and that has no backend. Envoy makes UNAVAILABLE of a 503.
+    /// The status for a matching request that has no backend. Envoy turns a 503 into gRPC's UNAVAILABLE.
     pub fn failure_status(&self) -> u16 {
         if self.grpc { 503 } else { 500 }
     }
@@ -27,9 +27,9 @@ pub enum Path {
     #[default]
     Any,
     Exact(String),
-    /// Of the string: `/a` takes `/ab`.
+    /// A string prefix: `/a` matches `/ab`.
     Prefix(String),
-    /// Of whole segments: `/a` takes `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
+    /// A prefix of whole segments: `/a` matches `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
     Segments(String),
     Regex(Pattern),
 }
@@ -63,12 +63,12 @@ impl Path {
     }
 }
 
-/// On a header, whose name is in lower case, or on a query parameter.
+/// A match on a header, whose name is in lower case, or on a query parameter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KeyMatch {
     pub name: String,
     pub value: TextMatch,
-    /// Headers only. Passes when the plain test fails; for a test of the value, a missing header counts as empty.
+    /// Negates the match; for headers only. In a negated match on the value, a missing header counts as empty.
     pub invert: bool,
 }
 

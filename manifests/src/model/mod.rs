@@ -1,8 +1,8 @@
-//! The one route model that both APIs translate to. It says what a proxy does, in order, with every reference
-//! resolved: no precedence, default or consent is left to decide.
+//! The route model that both APIs translate to. It says what a proxy does, in order, with every reference resolved: no
+//! precedence, default or permission is left to decide.
 //!
-//! A translator must hand over nothing that Envoy would reject, because Envoy rejects a whole table for one route.
-//! The constructors and checks in `headers`, `pattern` and `secret` are there for that.
+//! A translator must hand over nothing that Envoy would reject, because Envoy rejects a whole table for one route. The
+//! constructors and checks in `headers`, `pattern` and `secret` are there for that.
 
 mod bypass;
 mod claim;

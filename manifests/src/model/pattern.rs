@@ -10,13 +10,14 @@ const MAX_PATTERN_BYTES: usize = 4096;
 /// RE2's limit on a counted repetition, and on the product of nested ones.
 const MAX_REPEAT: u64 = 1000;
 
-/// In estimated instructions. Well under the limit in `RUNTIME`, since the estimate is rough.
+/// The largest program, in estimated instructions. It is well under the limit in `RUNTIME`, since the estimate is
+/// rough.
 const MAX_PROGRAM: u64 = 24_000;
 
 /// Instructions for a class that may match any character, in UTF-8.
 const WIDE_CLASS: u64 = 12;
 
-/// The same for a Unicode property; the largest come near it.
+/// Instructions for a Unicode property; the largest properties come near this.
 const UNICODE_CLASS: u64 = 1500;
 
 const CATEGORIES: &str = "C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps S Sc Sk Sm So Z Zl Zp Zs";
@@ -44,7 +45,7 @@ impl Pattern {
         Ok(Pattern(text.into()))
     }
 
-    /// For an expression that the compiler puts together from fixed parts and [`Pattern::escape`]d text.
+    /// Skips the checks, for an expression that the compiler builds from fixed parts and [`Pattern::escape`]d text.
     pub fn trusted(text: impl Into<Arc<str>>) -> Pattern {
         Pattern(text.into())
     }
@@ -59,7 +60,7 @@ impl Pattern {
 
     /// RE2 cuts a replacement short at an escape that it does not know, and skips one that names no group.
     pub fn check_replacement(&self, with: &str) -> Result<(), String> {
-        let groups = self.compile(false).map_or(10, |it| it.captures_len());
+        let groups = self.compile(false).map_or(10, |regex| regex.captures_len());
         let is_known = |after: &str| {
             after
                 .chars()
@@ -76,7 +77,7 @@ impl Pattern {
         }
     }
 
-    /// Compiles it, which takes far longer than a match. `whole` anchors it at both ends, as Envoy's matchers do.
+    /// Compiling takes far longer than matching. `whole` anchors the expression at both ends, as Envoy's matchers do.
     pub fn compile(&self, whole: bool) -> Option<regex::Regex> {
         let plain = respell(&self.0);
         regex::Regex::new(&if whole { format!("^(?:{plain})$") } else { plain }).ok()
@@ -90,14 +91,16 @@ fn size(tree: &Ast, repeats: u64) -> Result<u64, &'static str> {
     match tree {
         Ast::Empty(_) => Ok(1),
         Ast::Flags(set) => flags(&set.flags).map(|()| 0),
-        Ast::Literal(it) => literal(it),
+        Ast::Literal(node) => literal(node),
         Ast::Dot(_) | Ast::ClassPerl(_) => Ok(WIDE_CLASS),
-        Ast::ClassUnicode(it) => unicode_class(it),
-        Ast::ClassBracketed(it) => match &it.kind {
-            ast::ClassSet::Item(item) => Ok(class_item(item)? + u64::from(it.negated) * WIDE_CLASS),
+        Ast::ClassUnicode(node) => unicode_class(node),
+        Ast::ClassBracketed(node) => match &node.kind {
+            ast::ClassSet::Item(item) => {
+                Ok(class_item(item)? + u64::from(node.negated) * WIDE_CLASS)
+            }
             ast::ClassSet::BinaryOp(_) => Err("RE2 has no operations on classes"),
         },
-        Ast::Assertion(it) => match it.kind {
+        Ast::Assertion(node) => match node.kind {
             AssertionKind::StartLine
             | AssertionKind::EndLine
             | AssertionKind::StartText
@@ -106,8 +109,8 @@ fn size(tree: &Ast, repeats: u64) -> Result<u64, &'static str> {
             | AssertionKind::NotWordBoundary => Ok(1),
             _ => Err("RE2 has no such word boundary"),
         },
-        Ast::Repetition(it) => {
-            let count = match it.op.kind {
+        Ast::Repetition(node) => {
+            let count = match node.op.kind {
                 ast::RepetitionKind::Range(
                     ast::RepetitionRange::Exactly(count)
                     | ast::RepetitionRange::AtLeast(count)
@@ -115,26 +118,26 @@ fn size(tree: &Ast, repeats: u64) -> Result<u64, &'static str> {
                 ) => u64::from(count).max(1),
                 _ => 1,
             };
-            if matches!(*it.ast, Ast::Repetition(_)) {
+            if matches!(*node.ast, Ast::Repetition(_)) {
                 Err("a repetition cannot follow another")
             } else if repeats * count > MAX_REPEAT {
                 Err("it repeats more than 1000 times")
             } else {
-                Ok((size(&it.ast, repeats * count)? + 1) * count)
+                Ok((size(&node.ast, repeats * count)? + 1) * count)
             }
         }
-        Ast::Group(it) => {
-            match &it.kind {
+        Ast::Group(node) => {
+            match &node.kind {
                 ast::GroupKind::NonCapturing(set) => flags(set)?,
                 ast::GroupKind::CaptureName { name, .. } if name.name.contains(['.', '[', ']']) => {
                     return Err("a group's name may hold only letters, digits and `_`");
                 }
                 _ => {}
             }
-            Ok(size(&it.ast, repeats)? + 2)
+            Ok(size(&node.ast, repeats)? + 2)
         }
-        Ast::Alternation(it) => Ok(sum(&it.asts)? + it.asts.len() as u64),
-        Ast::Concat(it) => sum(&it.asts),
+        Ast::Alternation(node) => Ok(sum(&node.asts)? + node.asts.len() as u64),
+        Ast::Concat(node) => sum(&node.asts),
     }
 }
 
@@ -153,12 +156,13 @@ fn literal(literal: &ast::Literal) -> Result<u64, &'static str> {
         {
             Err("RE2 writes a code point as \\x{...}")
         }
-        // Enough for the other cases of a letter.
+        // The extra instructions cover a letter's other cases.
         _ => Ok(literal.c.len_utf8() as u64 + 3),
     }
 }
 
-/// Rust also knows long and loosely spelt names. RE2's others, the scripts, cannot be told from those.
+/// Allows only general categories. RE2 also has scripts, but they cannot be told from the long and loosely spelt names
+/// that only Rust knows.
 fn unicode_class(class: &ast::ClassUnicode) -> Result<u64, &'static str> {
     let name = match &class.kind {
         ast::ClassUnicodeKind::OneLetter(letter) => letter.to_string(),
@@ -174,15 +178,17 @@ fn unicode_class(class: &ast::ClassUnicode) -> Result<u64, &'static str> {
 fn class_item(item: &ClassSetItem) -> Result<u64, &'static str> {
     match item {
         ClassSetItem::Empty(_) => Ok(0),
-        ClassSetItem::Literal(it) => literal(it),
-        ClassSetItem::Range(it) if it.end.c.is_ascii() => {
-            literal(&it.start).and(literal(&it.end)).map(|_| 2)
+        ClassSetItem::Literal(node) => literal(node),
+        ClassSetItem::Range(node) if node.end.c.is_ascii() => {
+            literal(&node.start).and(literal(&node.end)).map(|_| 2)
         }
-        ClassSetItem::Range(it) => literal(&it.start).and(literal(&it.end)).map(|_| 4 * WIDE_CLASS),
+        ClassSetItem::Range(node) => {
+            literal(&node.start).and(literal(&node.end)).map(|_| 4 * WIDE_CLASS)
+        }
         ClassSetItem::Ascii(_) | ClassSetItem::Perl(_) => Ok(WIDE_CLASS),
-        ClassSetItem::Unicode(it) => unicode_class(it),
+        ClassSetItem::Unicode(node) => unicode_class(node),
         ClassSetItem::Bracketed(_) => Err("RE2 has no class of that name"),
-        ClassSetItem::Union(it) => it.items.iter().map(class_item).sum(),
+        ClassSetItem::Union(node) => node.items.iter().map(class_item).sum(),
     }
 }
 

@@ -7,16 +7,16 @@ use super::route::Route;
 use crate::objects::ObjectId;
 use crate::status::Condition;
 
-/// Everything that the proxies of one role are sent. Clusters and secrets are those that the rest names.
+/// Everything that the proxies of one role are sent. Clusters and secrets follow from the listeners and routes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Proxy {
     /// No two have the same address.
     pub listeners: Vec<Listener>,
     /// No two have the same name.
     pub tables: Vec<RouteTable>,
-    /// Objects that shaped it, beside those that its chains, routes, clusters and secrets name.
+    /// The objects that shaped the proxy, besides those that its chains, routes, clusters and secrets name.
     pub sources: Vec<ObjectId>,
-    /// What is wrong with objects as this proxy has them, and may not be for another.
+    /// Faults that objects have on this proxy, and may not have on another.
     pub faults: Vec<(ObjectId, Condition)>,
 }
 
@@ -31,12 +31,12 @@ pub struct RouteTable {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VirtualHost {
     pub name: String,
-    /// In lower case: exact, `*suffix` or `*`. No domain may stand twice in a table. An exact one wins, then the
+    /// Lower-case names: exact, `*suffix` or `*`. No domain may appear twice in a table. An exact one wins, then the
     /// longest suffix; a request that finds no route in that virtual host tries no other.
     pub domains: Vec<String>,
     /// The first that matches wins.
     pub routes: Vec<Arc<Route>>,
-    /// How many at the end of `routes` were written for a less specific host. That these are hidden is no news.
+    /// How many routes at the end of `routes` were written for a less specific host. They are not reported as shadowed.
     pub inherited: usize,
 }
 

@@ -9,24 +9,24 @@ use super::matcher::{KeyMatch, Match, Path, TextMatch};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
-    /// `http`, `https`, or for a connection that is passed on whole `tls` or `tcp`. Its port picks the listener, and
-    /// its host is the TLS server name.
+    /// The scheme is `http`, `https`, or for TCP proxying `tls` or `tcp`. The port picks the listener, and the host is
+    /// the TLS server name.
     pub url: String,
     /// GET if empty.
     pub method: String,
-    /// A `Host` here takes the place of the URL's.
+    /// A `Host` header replaces the URL's host.
     pub headers: Vec<(String, String)>,
 }
 
 pub struct NormalizedRequest {
     pub scheme: String,
-    /// The URL's, in lower case.
+    /// The URL's host, in lower case.
     pub host: String,
     pub port: u16,
     pub authority: String,
     /// Normalised, and without the query.
     pub path: String,
-    /// With its `?`, or empty.
+    /// The query with its `?`, or empty.
     pub query: String,
     headers: Vec<(String, String)>,
 }
@@ -118,7 +118,7 @@ impl NormalizedRequest {
         self.headers.iter().filter(|header| header.0 == name).map(|it| it.1.as_str()).collect()
     }
 
-    /// The first of that name, not decoded.
+    /// The first query parameter of this name, not decoded.
     fn parameter(&self, name: &str) -> Option<&str> {
         let mut pairs =
             self.query.get(1..)?.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
@@ -147,7 +147,7 @@ pub fn split_port(authority: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// As Envoy's `normalize_path`: decodes what needs no escape, and resolves `.` and `..`.
+/// Does what Envoy's `normalize_path` does: decodes unreserved characters, and resolves `.` and `..`.
 fn normalise(path: &str) -> String {
     let mut parts = path.split('%');
     let mut decoded = parts.next().unwrap_or_default().to_owned();
@@ -161,7 +161,7 @@ fn normalise(path: &str) -> String {
     let mut kept = Vec::new();
     let mut segments = decoded.split(['/', '\\']).skip(1).peekable();
     while let Some(segment) = segments.next() {
-        // Envoy 1.40 does this too, and Envoy 1.36 does not.
+        // Envoy 1.40 also resolves a dot segment that has parameters. Envoy 1.36 does not.
         let bare = segment.split(';').next().filter(|segment| matches!(*segment, "." | ".."));
         let segment = bare.unwrap_or(segment);
         if segment == ".." {

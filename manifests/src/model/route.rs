@@ -1,4 +1,4 @@
-//! One match, and what is done with the requests that it takes.
+//! A route: one match, and the action for the requests that it matches.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use super::pattern::Pattern;
 use super::share::Share;
 use crate::objects::ObjectId;
 
-/// Where something was written.
+/// The object and field that something was translated from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub object: ObjectId,
-    /// Under `spec`, such as `rules[0].matches[1]`.
+    /// The path under `spec`, such as `rules[0].matches[1]`.
     pub field: Arc<str>,
 }
 
@@ -28,7 +28,7 @@ impl fmt::Display for Origin {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
-    /// `None` for a route that nobody wrote, such as a service's default one.
+    /// `None` for a route that Chancery added, such as a service's default route.
     pub origin: Option<Origin>,
     pub matcher: Match,
     pub action: Action,
@@ -36,9 +36,9 @@ pub struct Route {
     pub response_headers: HeaderEdits,
     pub cors: Option<Arc<Cors>>,
     pub fault_injection: FaultInjection,
-    /// Asked before the action is taken, and before any header is edited.
+    /// Checked before the action is taken, and before any header is edited.
     pub ext_authz: Option<Arc<ExtAuthz>>,
-    /// It stands in for a check that cannot be made here.
+    /// Whether the route denies requests in place of a check that Chancery cannot make.
     pub fails_closed: bool,
 }
 
@@ -59,7 +59,7 @@ impl Route {
         }
     }
 
-    /// Whether it is there to keep requests out, so that they must not reach another route instead.
+    /// Whether the route is there to keep requests out, so that they must not reach another route instead.
     pub fn restricts_access(&self) -> bool {
         match &self.action {
             Action::Split(shares) => shares.iter().any(|(_, route)| route.restricts_access()),
@@ -68,7 +68,7 @@ impl Route {
         }
     }
 
-    /// Those that it sends to, mirrors and guards included. One may come twice.
+    /// The clusters that the route sends to, mirrors and auth services included. A cluster may appear twice.
     pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
         let shares = if let Action::Split(shares) = &self.action { &shares[..] } else { &[] };
         let routes = shares.iter().map(|(_, route)| route).chain([self]);
@@ -110,13 +110,13 @@ impl Action {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Forward {
-    /// Those of weight 0 are left out. With none left the answer is 500. The weights add up to at most `u32::MAX`.
+    /// Backends of weight 0 are left out. With none left the answer is 500. The weights add up to at most `u32::MAX`.
     pub backends: Vec<Backend>,
     pub host: Option<String>,
     pub path: Option<Rewrite>,
-    /// For the whole request. Zero, the default, is no limit.
+    /// The limit for the whole request. Zero, the default, is no limit.
     pub timeout: Duration,
-    /// For each try. Zero is no limit of its own.
+    /// The limit for each try. Zero is no separate limit.
     pub try_timeout: Duration,
     pub retry: Option<Retry>,
     pub mirrors: Vec<Mirror>,
@@ -133,12 +133,12 @@ impl Forward {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Backend {
-    /// Or why there is none, in which case this share of requests is answered 500.
+    /// The cluster, or why there is none. In that case this share of requests is answered 500.
     pub cluster: Result<Arc<Cluster>, Arc<str>>,
     pub weight: u32,
-    /// Goes before [`Forward::host`].
+    /// Overrides [`Forward::host`].
     pub host: Option<String>,
-    /// Applied after the route's.
+    /// Applied after the route's edits.
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
 }
@@ -150,8 +150,8 @@ impl Backend {
     }
 }
 
-/// Where a client is told which host answered it. A request that repeats that goes to the same host, if that is a
-/// healthy one of the backend that was chosen.
+/// The cookie or header that tells a client which host answered. A request that sends it back goes to the same host, if
+/// that is a healthy host of the chosen backend.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Session {
     /// Without `seconds` the cookie lasts until the browser is closed.
@@ -178,7 +178,7 @@ pub enum Rewrite {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Retry {
-    /// After the first try.
+    /// The number of tries after the first.
     pub retries: u32,
     /// Envoy's `retry_on` conditions, with commas between them. The codes need `retriable-status-codes` here.
     pub on: String,
@@ -207,17 +207,17 @@ pub struct Redirect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RedirectPort {
-    /// Whatever the host has.
+    /// The port that the host already has.
     Unchanged,
     Number(u16),
-    /// This one, which is the scheme's default and so need not be written.
+    /// The scheme's default port, which is left out of the URL.
     Default(u16),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cors {
     pub origins: Vec<TextMatch>,
-    /// A lone `*` repeats what the preflight request asked for. The same goes for `headers`.
+    /// A lone `*` echoes what the preflight request asked for. The same goes for `headers`.
     pub methods: Vec<String>,
     pub headers: Vec<String>,
     pub exposed: Vec<String>,

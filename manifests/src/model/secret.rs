@@ -15,7 +15,7 @@ use crate::objects::ObjectId;
 /// Where Debian, Ubuntu and Alpine, and so Envoy's own images, keep the public authorities.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// The extension that demands a stapled OCSP response.
+/// The OID of the extension that requires a stapled OCSP response.
 const TLS_FEATURE: &str = "1.3.6.1.5.5.7.1.24";
 
 const CERTIFICATE: &str = "CERTIFICATE";
@@ -63,14 +63,14 @@ impl Secret {
     }
 }
 
-/// Leaves out the material.
+/// Leaves out the keys and certificates.
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "secret {}", self.name)
     }
 }
 
-/// Which end of a connection presents a certificate. Envoy asks more of a server's.
+/// Which side of a connection presents a certificate. Envoy has stricter rules for a server's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TlsSide {
     Server,
@@ -142,7 +142,7 @@ fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
     }
 }
 
-/// Written anew, since Envoy's reader of PEM is stricter than the one that has checked these.
+/// Encodes the sections as PEM again, since Envoy's PEM reader is stricter than the one that checked them.
 fn inline(label: &str, sections: &[impl AsRef<[u8]>]) -> Pem {
     const BYTES_A_LINE: usize = 48;
     let section = |der: &[u8]| {

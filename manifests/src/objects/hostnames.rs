@@ -12,13 +12,13 @@ pub fn service_of(host: &str) -> Option<(&str, &str)> {
     (!name.starts_with('*') && !namespace.contains('.')).then_some((namespace, name))
 }
 
-/// In lower case. A host without a dot is a Service of the namespace in which it was written.
+/// Returns the full host in lower case. A host without a dot is a Service in `namespace`.
 pub fn qualify(host: &str, namespace: &str) -> String {
     let host = host.to_ascii_lowercase();
     if host == "*" || host.contains('.') { host } else { host_name(namespace, &host) }
 }
 
-/// Whether every name that `host` stands for is one that `pattern` stands for.
+/// Whether `pattern` matches every name that `host` matches.
 pub fn covers(pattern: &str, host: &str) -> bool {
     pattern.strip_prefix('*').map_or(pattern == host, |suffix| host.ends_with(suffix))
 }
@@ -28,7 +28,8 @@ pub fn all_covering_patterns(host: &str) -> impl Iterator<Item = String> {
     patterns(host, |c| c != '*')
 }
 
-/// Those that a service or a DestinationRule can have, where a dot or a dash follows the star. They are far fewer.
+/// The covering patterns that a service or a DestinationRule can have, with a dot or a dash after the `*`. They are far
+/// fewer than [`all_covering_patterns`] gives.
 pub fn covering_patterns(host: &str) -> impl Iterator<Item = String> {
     patterns(host, |c| c == '.' || c == '-')
 }

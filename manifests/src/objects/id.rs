@@ -16,7 +16,7 @@ pub struct ObjectId {
 }
 
 impl ObjectId {
-    /// Among objects of one age the Gateway API goes by namespace first, and Istio by name.
+    /// The tie-break between objects of equal age: the Gateway API compares namespaces first, and Istio names.
     pub(crate) fn precedence(&self) -> (&str, &str) {
         let ObjectId { kind, namespace, name } = self;
         if kind.group() == ISTIO { (name, namespace) } else { (namespace, name) }

@@ -1,4 +1,4 @@
-//! An index from what objects mention to those objects, so that no look-up scans a kind.
+//! An index of objects by the hosts, Pods and labels that they mention, so that no look-up scans a kind.
 
 use std::sync::Arc;
 
@@ -13,18 +13,18 @@ use super::names::Labels;
 use super::object::Object;
 use super::spec::Spec;
 
-/// By the kind of the object that mentions something, what it mentions, and the object's namespace and name.
+/// An object's kind, what it mentions, and its namespace and name.
 type Key = (Kind, String, Option<(Arc<str>, Arc<str>)>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Index(OrdMap<Key, Arc<Object>>);
 
-/// What an EndpointSlice or Endpoints mentions for each of its Pods. No host has this form.
+/// The key under which an EndpointSlice or Endpoints is indexed for a Pod. No host has this form.
 pub fn pod_key(namespace: &str, name: &str) -> String {
     [namespace, "/", name].concat()
 }
 
-/// What a WorkloadEntry mentions for each of its labels, and a selector for its first.
+/// The key under which a WorkloadEntry is indexed for each of its labels, and a selector for its first label.
 pub fn label_key(namespace: &str, (key, value): (&String, &String)) -> String {
     [namespace, " ", key, "=", value].concat()
 }
@@ -49,7 +49,7 @@ pub fn hosts_of(object: &Object) -> Vec<String> {
 
 fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let namespace = &object.id.namespace;
-    // A Service is found by its name.
+    // A Service is found by its name, so its host is not indexed.
     let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts_of(object) };
     let selector = object.spec::<Service>().map(|it| &it.selector);
     let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
@@ -81,7 +81,7 @@ impl Index {
         keys(object).for_each(|key| _ = self.0.remove(&key));
     }
 
-    /// The objects of a kind that mention this, by namespace and name.
+    /// The objects of a kind that are indexed under `mention`, sorted by namespace and name.
     pub fn find<T: Spec>(&self, mention: String) -> Vec<(&Object, &T)> {
         let from: Key = (T::KIND, mention, None);
         let found =

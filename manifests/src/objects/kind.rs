@@ -120,7 +120,7 @@ impl Kind {
         !matches!(self, Kind::GatewayClass | Kind::Namespace)
     }
 
-    /// Whether objects of this kind bear on live endpoints alone. The compiler never looks at them.
+    /// Whether objects of this kind affect only live endpoints. The compiler never looks at them.
     pub fn is_workload(self) -> bool {
         matches!(self, Kind::EndpointSlice | Kind::Endpoints | Kind::Pod | Kind::WorkloadEntry)
     }

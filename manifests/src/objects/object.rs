@@ -38,12 +38,13 @@ pub struct Object {
     pub generation: u64,
     /// Unix milliseconds.
     pub created_ms: u64,
-    /// The real fields that it sets and that have no effect here.
+    /// The paths of the fields that the object sets and that Chancery does not support.
     pub(crate) unsupported: Vec<String>,
-    /// By its annotation. Only a Service goes by this.
+    /// The value of the [`EXPORT_TO`] annotation, which applies only to a Service.
     pub(crate) export_to: ExportTo,
     stored: Bytes,
     spec: AnySpec,
+    /// What translators have derived from this object alone.
     pub(crate) memo: Memo,
 }
 
@@ -86,7 +87,7 @@ impl Object {
         &self.stored
     }
 
-    /// Without `reveal`, a Secret's values are placeholders, and so is any other that holds a private key.
+    /// Without `reveal`, placeholders replace a Secret's values and any other value that holds a private key.
     pub fn json(&self, reveal: bool) -> Value {
         let mut json = serde_json::from_slice(&self.stored).unwrap_or_default();
         if self.id.kind == Kind::Secret && !reveal {
@@ -112,8 +113,8 @@ impl Object {
         }
     }
 
-    /// Why a certificate or revocation list that it holds would fail at this time. What `stored` holds too is passed
-    /// over: to refuse that would mend nothing, and hold up the rest of a file.
+    /// Why a certificate or revocation list in the object would fail at `now_ms`. One that `stored` already holds is
+    /// not checked: refusing it would fix nothing, and would block the rest of a file.
     pub fn certificate_fault(&self, stored: Option<&Object>, now_ms: u64) -> Option<String> {
         let is_new = |keys| stored.is_none_or(|before| before.pem(keys) != self.pem(keys));
         let new = |keys| self.pem(keys).filter(|_| is_new(keys));
@@ -132,7 +133,7 @@ impl Object {
         }
     }
 
-    /// Where objects conflict the least of these wins: the oldest, then by [`ObjectId::precedence`].
+    /// The least key wins a conflict: the oldest object, then by [`ObjectId::precedence`].
     pub(crate) fn conflict_order(&self) -> (u64, (&str, &str)) {
         (self.created_ms, self.id.precedence())
     }

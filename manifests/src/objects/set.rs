@@ -1,4 +1,4 @@
-//! Every stored object at one moment.
+//! The set of all stored objects at one moment.
 
 use std::sync::Arc;
 
@@ -69,7 +69,7 @@ impl Objects {
         self.of_kind(T::KIND).filter_map(with_spec)
     }
 
-    /// All of a kind, in the order in which they win conflicts.
+    /// All objects of a kind, in the order in which they win conflicts.
     pub(crate) fn oldest_first<T: Spec>(&self) -> Vec<(&Object, &T)> {
         let mut all: Vec<_> = self.all().collect();
         all.sort_by_key(|(object, _)| object.conflict_order());

@@ -19,15 +19,15 @@ pub struct SubmittedObject {
 }
 
 impl SubmittedObject {
-    /// Without the file's creation time, for a writer who must not win conflicts by backdating.
+    /// Drops the file's creation time, for a writer who must not win conflicts by backdating.
     pub fn undated(self) -> SubmittedObject {
         SubmittedObject { created_ms: None, ..self }
     }
 
     /// The object to store in place of `previous`. If nothing differs, it has the same [`Object::stored`] bytes.
     ///
-    /// Placeholders take the stored values; it is an error if there is none. So is a certificate that could not serve
-    /// now, unless it is stored already.
+    /// A placeholder takes the stored value, and is an error if there is none. A certificate that could not serve now
+    /// is an error too, unless it is already stored.
     pub fn admit(&self, previous: Option<&Object>, now_ms: u64) -> Result<Object, String> {
         let mut json = self.json.clone();
         let before = previous.map(|previous| previous.json(true));
@@ -58,7 +58,7 @@ impl SubmittedObject {
     }
 }
 
-/// What a generation counts changes of.
+/// The members whose change raises the generation.
 fn content(json: &Value) -> impl Iterator<Item = (&String, &Value)> {
     let members = json.as_object().into_iter().flatten();
     members.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "metadata"))

@@ -1,4 +1,4 @@
-//! Files to objects: what a Kubernetes API server would check and fill in.
+//! Reads files into objects, with the checks and defaults of a Kubernetes API server.
 
 mod checks;
 mod object;
@@ -17,17 +17,18 @@ pub use self::options::ReadOptions;
 use crate::objects::names::is_namespace;
 use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, SubmittedObject};
 
-/// What some files hold.
+/// The objects and warnings from a set of files.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// In the order of the files. No two have the same id.
+    /// The objects in file order. No two have the same id.
     pub objects: Vec<SubmittedObject>,
     pub warnings: Vec<String>,
 }
 
 const ON_REQUEST: &str = "the request leaves out";
 
-/// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. It need not parse.
+/// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. The file need not
+/// be valid.
 pub fn holds_manifests(bytes: &[u8]) -> bool {
     let Ok(text) = chancery_proto::to_text(bytes) else { return false };
     let has_line =
@@ -45,7 +46,7 @@ pub fn holds_manifests(bytes: &[u8]) -> bool {
     }
 }
 
-/// Reads every object of the files, or reports all their faults.
+/// Reads every object of the files, or reports all their errors.
 pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Problems> {
     let namespace = options.namespace;
     if !is_namespace(namespace) {
@@ -72,10 +73,11 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
             }
             Err(Problems { class, errors }) => {
                 is_empty = false;
-                for it in errors {
-                    reader
-                        .report
-                        .refuse(class, reader.file.problem("", it.line.unwrap_or(0), &it.message));
+                for error in errors {
+                    reader.report.refuse(
+                        class,
+                        reader.file.problem("", error.line.unwrap_or(0), &error.message),
+                    );
                 }
             }
         }
@@ -83,7 +85,7 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
     if is_empty {
         return Err(Problems::new(Class::Unreadable, "the input is empty"));
     }
-    // Warnings are bounded, and a policy that is left out matters most.
+    // The number of warnings is limited, so the kinds that the request skips, which may be policies, come first.
     let (asked, unused): (Vec<_>, Vec<_>) =
         reader.skipped.into_iter().partition(|(why, _)| why.starts_with(ON_REQUEST));
     for (why, (count, first)) in asked.into_iter().chain(unused) {
@@ -100,9 +102,9 @@ struct Reader<'a> {
     file: Subject,
     report: Report,
     objects: Vec<SubmittedObject>,
-    /// Each object's place in `objects`, and where it was written.
+    /// Each object's index in `objects`, and where it was written.
     seen: BTreeMap<ObjectId, (usize, String)>,
-    /// By the reason, which names the kind: how many, and the first.
+    /// For each reason to skip, which names the kind: the number of objects, and where the first is.
     skipped: BTreeMap<String, (usize, chancery_proto::Problem)>,
 }
 
@@ -114,7 +116,7 @@ impl Reader<'_> {
     /// `implied` is the API version and kind of the typed list that the document stands in.
     fn document(&mut self, node: &Node, implied: Option<(&str, &str)>) {
         let Some(members) = node.members() else {
-            // Not quoted: it may be a stray piece of a Secret.
+            // The value is not quoted, because it may be a stray piece of a Secret.
             return self.error("", node.line, "expected an object with apiVersion and kind");
         };
         let text = |key| node.get(key).and_then(Node::text);
@@ -174,7 +176,7 @@ impl Reader<'_> {
             object::read(kind, api_version, node, self.options, &self.file, &mut self.report);
         let Some(written) = read else { return };
         match self.seen.get(&written.id) {
-            // Files of one folder often each declare their Namespace.
+            // An identical repeat is allowed: the files of one folder often each declare their Namespace.
             Some((index, _)) if self.objects[*index].json == written.json => {}
             Some((_, place)) => {
                 let message =
@@ -212,7 +214,7 @@ fn subject_of(file: &Subject, kind: &str, node: &Node) -> Subject {
     file.named(kind, name.unwrap_or_default())
 }
 
-/// Skipping a route because of a slip in its kind or group would lose it with only a warning.
+/// Detects a typo in a kind or group. Skipping such a route would lose it with only a warning.
 fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
     const REAL: [&str; 3] = ["BackendLBPolicy", "UDPRoute", "Node"];
     let kinds = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name);

@@ -1,4 +1,4 @@
-//! One object of a known kind.
+//! Reads one object of a known kind.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,13 +16,13 @@ use crate::objects::{
 };
 use crate::schema;
 
-/// As Kubernetes has it.
+/// The same limit as in Kubernetes.
 const MAX_OBJECT_BYTES: usize = 3 << 19;
 
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// `None` if it has faults, which are then in the report.
+/// `None` if the object has errors, which are then in the report.
 pub fn read(
     kind: Kind,
     api_version: &str,
@@ -80,10 +80,10 @@ pub fn read(
     errors.is_empty().then_some(SubmittedObject { id, json, created_ms })
 }
 
-/// What is stored of the metadata, and the creation time that it gives.
+/// Returns the metadata to store, and the creation time that the file gives.
 fn metadata(id: &ObjectId, given: &Value, errors: &mut Vec<FieldError>) -> (Value, Option<u64>) {
     const NAME_RULE: &str = "lower-case letters, digits and `-`";
-    // These become labels of a host name.
+    // The names of these kinds become labels of a host name.
     let is_short = matches!(id.kind, Kind::Namespace | Kind::Service);
     if is_short && !is_namespace(&id.name) {
         errors.push(field_error("metadata.name", format!("must be 1 to 63 {NAME_RULE}")));

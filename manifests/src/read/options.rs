@@ -2,11 +2,11 @@
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadOptions<'a> {
-    /// For the objects that name none.
+    /// The namespace of the objects that name none.
     pub namespace: &'a str,
     /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
     pub skip_kinds: &'a [String],
-    /// Takes whatever fits the schema, and so all that any release has stored, and skips every other kind.
+    /// Accepts whatever fits the schema, and so all that any release has stored, and skips every unknown kind.
     pub for_deletion: bool,
 }
 

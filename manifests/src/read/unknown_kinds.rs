@@ -1,4 +1,4 @@
-//! Kinds that Chancery does not use. Most can be skipped. A policy cannot: what it forbids would be served.
+//! Kinds that Chancery does not use. Most can be skipped, but not a policy: what it forbids would be served.
 
 use chancery_proto::reading::{Node, printable};
 
@@ -13,7 +13,7 @@ const POLICY_GROUPS: [&str; 5] = [
     "config.istio.io",
 ];
 
-/// In any group, so that a slip in `apiVersion` opens nothing.
+/// These kinds are policies in any group, so that a typo in `apiVersion` does not skip one.
 const POLICY_KINDS: [&str; 5] = [
     "AuthorizationPolicy",
     "PeerAuthentication",
@@ -22,14 +22,14 @@ const POLICY_KINDS: [&str; 5] = [
     "WasmPlugin",
 ];
 
-/// Those of Istio's own group that bear on no request.
+/// The kinds of Istio's networking group that affect no request.
 const HARMLESS: [&str; 2] = ["WorkloadGroup", "ProxyConfig"];
 
 /// The fields by which one object attaches to another.
 const ATTACHMENTS: [&str; 6] =
     ["targetRef", "targetRefs", "targetSelectors", "targets", "parentRef", "parentRefs"];
 
-/// Why the object must not be skipped unasked, as the start of a sentence.
+/// Why the object may be skipped only on request, as the start of a sentence.
 pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String> {
     if POLICY_GROUPS.contains(&group)
         || POLICY_KINDS.iter().any(|name| name.eq_ignore_ascii_case(kind))
@@ -39,14 +39,17 @@ pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String>
     }
     let spec = node.get("spec").unwrap_or(node);
     ATTACHMENTS.into_iter().find_map(|field| {
-        let target =
-            spec.get(field)?.items().iter().find_map(|reference| target(field, reference))?;
+        let target = spec
+            .get(field)?
+            .items()
+            .iter()
+            .find_map(|reference| describe_target(field, reference))?;
         Some(format!("its {field} names {target}, and Chancery cannot carry out this kind"))
     })
 }
 
-/// What a reference names, if that may be an object which shapes traffic here.
-fn target(field: &str, reference: &Node) -> Option<String> {
+/// Describes a reference's target, if that may be an object that shapes Chancery's traffic.
+fn describe_target(field: &str, reference: &Node) -> Option<String> {
     let text = |key| reference.get(key).and_then(Node::text);
     let of_version =
         text("apiVersion").map(|version| version.rsplit_once('/').map_or("", |it| it.0));

@@ -1,4 +1,4 @@
-//! Checks a tree against the schema, and gives it back as JSON with its defaults, in one order of keys.
+//! Validates a document against the schema, and returns it as JSON with its defaults and a fixed order of keys.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,7 +15,7 @@ pub const NO_EFFECT: &str = "is not supported; it is stored, and has no effect";
 pub struct Validator<'a> {
     pub report: &'a mut Report,
     pub subject: &'a Subject,
-    /// No message may repeat a value.
+    /// Whether messages must leave out the values.
     pub is_secret: bool,
     pub path: String,
 }
@@ -47,7 +47,7 @@ impl Validator<'_> {
         self.at(format_args!("{dot}{key}"), inside)
     }
 
-    /// The fields of all the records together.
+    /// Validates a mapping that may have the fields of any of `records`.
     pub fn record(&mut self, node: &Node, records: &[&Record]) -> Value {
         let Some(members) = node.members() else { return self.expected(node, "a mapping") };
         let fields = || records.iter().flat_map(|record| &record.fields);
@@ -90,7 +90,7 @@ impl Validator<'_> {
             return Some(self.value(parsed.documents.first()?, &field.ty));
         };
         let value = self.value(&member.value, &field.ty);
-        if field.refuses(&value) && has_effect(&value) {
+        if field.is_unsupported(&value) && has_effect(&value) {
             let which =
                 value.as_str().filter(|_| !field.unsupported).map(|value| quote(value) + " ");
             let message = &(which.unwrap_or_default() + NO_EFFECT);
@@ -202,7 +202,7 @@ mod tests {
     use crate::schema::{TYPES, definition, record};
 
     #[test]
-    fn the_tables_are_whole() {
+    fn the_schema_is_consistent() {
         fn check(ty: &Type) {
             if let Some((pattern, example)) = ty.pattern().zip(ty.example) {
                 assert!(pattern.is_match(example), "{example}");

@@ -15,11 +15,11 @@ use crate::objects::names::Labels;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
     pub resource: Resource,
-    /// If it has no hosts: what is missing, as a whole sentence that names the service.
+    /// If there are no hosts, a full sentence that names the service and says what is missing.
     pub empty_reason: Option<String>,
 }
 
-/// Each service of the host that has live endpoints, with every set of labels by which a rule picks among them.
+/// Each service of `host` that has live endpoints, with every set of labels by which a subset selects among them.
 pub fn static_services<'a>(
     objects: &'a Objects,
     host: &str,

@@ -14,16 +14,16 @@ use crate::objects::{Kind, Object, ObjectId, Objects, kube};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignments {
-    /// Every assignment that may have changed, sorted by name. Some may be as they were.
+    /// Every assignment that may have changed, sorted by name. Some may be unchanged.
     pub current: Vec<Assignment>,
-    /// Sorted by name.
+    /// The assignments that the objects no longer define, sorted by name.
     pub orphaned: Vec<Orphan>,
-    /// The hosts that the change bears on.
+    /// The hosts that the change affects.
     pub(super) hosts: BTreeSet<String>,
 }
 
-/// The live endpoints that follow from a change to the `changed` objects, at a cost that follows that change. It
-/// reads no object unless one of them is a workload, a Service, a ServiceEntry or a DestinationRule.
+/// The live endpoints that change with the `changed` objects. The cost is in proportion to the change, and no object is
+/// read unless one of them is a workload, a Service, a ServiceEntry or a DestinationRule.
 pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> Assignments {
     let mut hosts = BTreeSet::new();
     for objects in [before, after] {
@@ -61,7 +61,7 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
     }
 }
 
-/// The hosts, or wildcards over hosts, whose endpoints an object may bear on.
+/// The hosts, or wildcards over hosts, whose endpoints an object may affect.
 fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
     let ObjectId { kind, namespace, name } = &object.id;
     let mut through = vec![object];
@@ -83,10 +83,10 @@ fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
 }
 
 impl Assignments {
-    /// The hosts that an orphan has after the change. `None` if it is to stay as it is, as when none would be left.
+    /// An orphan's hosts after the change. `None` if it must stay as it is, as when no host would be left.
     pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
-        let is_concerned = name.rsplit('|').take(2).any(|part| self.hosts.contains(part));
-        if !is_concerned
+        let is_affected = name.rsplit('|').take(2).any(|part| self.hosts.contains(part));
+        if !is_affected
             || self
                 .current
                 .binary_search_by(|assignment| (*assignment.resource.name).cmp(name))
@@ -95,7 +95,7 @@ impl Assignments {
             return None;
         }
         let recipe: Recipe = serde_json::from_slice(recipe).ok()?;
-        // A port that is dropped keeps its own target and selector, not those of one that has taken its name.
+        // A dropped port keeps its own target port and selector, not those of a port that has taken its name.
         let followed =
             recipe.follow(after, name).or_else(|| recipe.follow(&recipe.restore(after)?, name));
         followed.filter(|it| it.empty_reason.is_none()).map(|it| it.resource)

@@ -1,4 +1,4 @@
-//! The cluster for one port and subset of a service.
+//! Builds the cluster for one port and subset of a service.
 
 use std::collections::BTreeSet;
 
@@ -65,7 +65,7 @@ pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Back
         || Service::seen_by(objects, host, ANY_NAMESPACE)
             .is_some_and(|service| service.object.id == *id);
     cluster.sources = ids(&rules);
-    // One proxy can act for several namespaces, so what is particular to one needs a name of its own.
+    // One proxy can act for several namespaces, so a cluster that differs for one needs a name of its own.
     if !is_public
         || cluster.sources
             != ids(&destination_rules::for_namespace(&covering, &service, ANY_NAMESPACE))
@@ -172,7 +172,7 @@ fn apply_tls(
             .collect();
     }
     match &tls.server_name {
-        // A public authority signs for anyone, so without a name the check would be worth nothing.
+        // A public authority signs for anyone, so the certificate must also be checked against a name.
         Some(name) if tls.names.is_empty() && tls.trust == Some(Secret::system_roots()) => {
             tls.names.push(AltName::Dns(name.clone()));
         }

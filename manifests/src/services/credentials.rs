@@ -1,4 +1,4 @@
-//! The certificates that Istio's TLS settings name, and a DestinationRule's settings in the model's terms.
+//! Loads the certificates that Istio's TLS settings name, and translates a DestinationRule's TLS settings.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use crate::model::{AltName, ClientTls, Pem, Secret, SecretData, TlsSide};
 use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, non_empty};
 use crate::objects::{Object, Objects, kube};
 
-/// Finds what a `credentialName` names, in the first of some namespaces that has it.
+/// Finds the Secret that a `credentialName` names, in the first of `namespaces` that has it.
 pub struct Credentials<'a> {
     pub objects: &'a Objects,
     pub namespaces: &'a [&'a str],
@@ -25,8 +25,8 @@ impl Credentials<'_> {
         self.find(name).and_then(|(object, secret)| secrets::certificate(object, secret, end))
     }
 
-    /// A Secret whose name adds `-cacert` wins, even if it is unusable: `ca.crt` beside a certificate is most often
-    /// that certificate's own issuer.
+    /// A Secret named `NAME-cacert` wins, even if it is unusable: the `ca.crt` beside a certificate is most often that
+    /// certificate's own issuer.
     pub fn trust(&self, name: &str) -> Result<Arc<Secret>, String> {
         let named = self.find(name);
         let Ok((object, holder)) = self.find(&format!("{name}-cacert")) else {
@@ -79,7 +79,7 @@ pub fn alt_names(names: &[String]) -> Vec<AltName> {
     names.iter().map(typed).collect()
 }
 
-/// `None` for plain text. Settings that cannot be honoured are an error, so that nothing is sent with less.
+/// `None` for plain text. Unsupported settings are an error, so that nothing is sent with weaker ones.
 pub fn client_tls(
     objects: &Objects,
     namespace: &str,

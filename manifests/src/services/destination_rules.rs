@@ -1,4 +1,4 @@
-//! Which DestinationRules apply to a service, and what they say together.
+//! Which DestinationRules apply to a service, and the policy that they give together.
 
 use super::request::{ClusterRequest, ProxyKind};
 use super::service::Service;
@@ -9,12 +9,12 @@ use crate::objects::istio::{
 };
 use crate::objects::{Kind, Object, Objects};
 
-/// Its rules are the defaults of every namespace.
+/// The namespace whose rules are the defaults of every namespace.
 pub const ROOT_NAMESPACE: &str = "istio-system";
 
 pub type StoredRule<'a> = (&'a Object, &'a DestinationRule);
 
-/// The rules of all namespaces for each pattern over a host, from the most specific pattern on.
+/// The rules of all namespaces for each pattern that covers `host`, the most specific pattern first.
 pub fn covering<'a>(objects: &'a Objects, host: &str) -> Vec<Vec<StoredRule<'a>>> {
     if objects.of_kind(Kind::DestinationRule).next().is_none() {
         return Vec::new();
@@ -27,14 +27,14 @@ pub fn covering<'a>(objects: &'a Objects, host: &str) -> Vec<Vec<StoredRule<'a>>
     covering_patterns(host).map(of_pattern).filter(|rules| !rules.is_empty()).collect()
 }
 
-/// The rules that the proxies of `client` follow, oldest first. They are of one host and one namespace: the client's
-/// own, else the service's, else the root. No other namespace has a say.
+/// The rules that the proxies of `client` follow, oldest first. All are for one host and from one namespace: the
+/// client's own, else the service's, else the root namespace.
 pub fn for_namespace<'a>(
     covering: &[Vec<StoredRule<'a>>],
     service: &Service<'_>,
     client: &str,
 ) -> Vec<StoredRule<'a>> {
-    // What the root exports is a default even for its own proxies, or it would hide each service's subsets.
+    // The root's public rules are only defaults, even for its own proxies, or they would hide each service's subsets.
     let steps =
         [(client, client == ROOT_NAMESPACE), (service.namespace(), false), (ROOT_NAMESPACE, false)];
     for (namespace, must_be_private) in steps {
@@ -54,8 +54,8 @@ pub fn for_namespace<'a>(
     Vec::new()
 }
 
-/// The same for a target. A gateway's proxies mostly run in the root namespace, wherever their Gateway is, so TLS that
-/// is asked of that namespace is asked of them.
+/// The rules for a cluster request. A gateway's proxies mostly run in the root namespace, wherever their Gateway is, so
+/// the root's rules apply to them if only those require TLS.
 pub fn for_request<'a>(
     covering: &[Vec<StoredRule<'a>>],
     service: &Service<'_>,
@@ -78,22 +78,22 @@ fn requires_tls(rules: &[StoredRule<'_>], target: &ClusterRequest) -> bool {
     tls.is_some_and(|(_, tls)| tls.mode != ClientTlsMode::Disable)
 }
 
-/// A rule that asks some of the target's clients for TLS, by their labels. No proxy can tell whether it is one of them.
+/// Finds a rule that requires TLS only of clients with certain labels. No proxy can tell whether it is one of those.
 pub fn selective_tls<'a>(
     objects: &'a Objects,
     service: &Service<'_>,
     target @ ClusterRequest { side, client, host, .. }: &ClusterRequest,
 ) -> Option<&'a Object> {
     objects.of_kind(Kind::DestinationRule).next()?;
-    // It is for the Pods of its own namespace, and a gateway's need not run where their Gateway is.
-    let has_say = |namespace: &str| {
+    // Such a rule is for the Pods of its own namespace, and a gateway's Pods need not run where their Gateway is.
+    let may_apply = |namespace: &str| {
         namespace == client.as_str()
             || (*side == ProxyKind::Gateway
                 && [service.namespace(), ROOT_NAMESPACE].contains(&namespace))
     };
     covering_patterns(host)
         .flat_map(|pattern| objects.index.find::<DestinationRule>(pattern))
-        .filter(|(object, rule)| rule.selects_clients() && has_say(&object.id.namespace))
+        .filter(|(object, rule)| rule.selects_clients() && may_apply(&object.id.namespace))
         .find(|rule| requires_tls(&[*rule], target))
         .map(|(object, _)| object)
 }
@@ -105,9 +105,9 @@ pub struct EffectivePolicy<'a> {
     pub pool: Option<&'a ConnectionPool>,
     pub outliers: Option<&'a OutlierDetection>,
     pub budget: Option<&'a RetryBudget>,
-    /// With the rule that has it.
+    /// The TLS settings, with the rule that has them.
     pub tls: Option<(&'a Object, &'a ClientTlsSettings)>,
-    /// See [`TrafficPolicy::preamble`].
+    /// The rule and field that ask for a preamble: see [`TrafficPolicy::preamble`].
     pub preamble: Option<(&'a Object, &'static str)>,
 }
 

@@ -5,7 +5,6 @@ use crate::objects::hostnames::{self, host_name};
 use crate::objects::{Objects, kube};
 use crate::status::{Condition, RESOLVED_REFS};
 
-/// Why there is no cluster.
 #[derive(Clone, Debug)]
 pub struct BackendError {
     pub reason: &'static str,
@@ -21,7 +20,7 @@ impl BackendError {
         BackendError { reason: "BackendNotUsable", message }
     }
 
-    /// For a host that `client` cannot see.
+    /// The error for a host that `client` cannot see.
     pub fn service(objects: &Objects, host: &str, client: &str) -> BackendError {
         if let Some(hidden) = Service::all_of(objects, host).first() {
             let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
@@ -47,7 +46,7 @@ impl BackendError {
     }
 }
 
-/// The host of the Service that `NAME.NAMESPACE` means to a resolver, though not to Istio.
+/// The full host of the Service that DNS, though not Istio, would resolve `NAME.NAMESPACE` to.
 pub fn expand_short_host(objects: &Objects, host: &str) -> Option<String> {
     let (name, namespace) = host.strip_suffix(".svc").unwrap_or(host).split_once('.')?;
     objects.find::<kube::Service>(namespace, name).map(|_| host_name(namespace, name))

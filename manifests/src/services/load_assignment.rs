@@ -1,6 +1,6 @@
-//! A `ClusterLoadAssignment`, encoded directly: hosts change too often to go by way of JSON.
+//! Encodes a `ClusterLoadAssignment` directly, because hosts change too often to go through JSON.
 //!
-//! These messages have the field numbers of Envoy's, and a test holds their bytes to the canonical ones.
+//! These messages have the field numbers of Envoy's, and a test compares their bytes with the canonical ones.
 
 use prost::Message;
 
@@ -62,7 +62,7 @@ struct SocketAddress {
     port_value: u32,
 }
 
-/// The hosts are sorted by locality.
+/// `hosts` must be sorted by locality.
 pub fn assignment(name: &str, hosts: &[&Workload<'_>]) -> Vec<u8> {
     let group = |hosts: &[&Workload<'_>]| {
         let [region, zone, sub_zone] = hosts[0].locality.map(str::to_owned);
@@ -70,7 +70,7 @@ pub fn assignment(name: &str, hosts: &[&Workload<'_>]) -> Vec<u8> {
         let weight = hosts.iter().map(|it| it.weight).fold(0, u32::saturating_add);
         LocalityLbEndpoints {
             locality: Locality { region, zone, sub_zone },
-            lb_endpoints: hosts.iter().map(|it| host(it)).collect(),
+            lb_endpoints: hosts.iter().map(|workload| host(workload)).collect(),
             load_balancing_weight: Some(weight),
         }
     };

@@ -32,21 +32,21 @@ use crate::objects::hostnames::{self, host_name};
 use crate::objects::{Kind, Object, Objects, kube};
 use crate::status::Statuses;
 
-/// Never looks at workloads. Making one costs nothing for a Service that no route names.
+/// Builds clusters on demand, so a Service that no route names costs nothing. It never reads workloads.
 pub struct Services<'a> {
     pub objects: &'a Objects,
     clusters: RefCell<HashMap<ClusterRequest, Result<Arc<Cluster>, BackendError>>>,
 }
 
 impl<'a> Services<'a> {
-    /// All that a cluster depends on.
+    /// The kinds that a cluster depends on.
     pub const KINDS: [Kind; 4] =
         [Kind::Service, Kind::ServiceEntry, Kind::DestinationRule, Kind::Secret];
 
     /// Gives DestinationRules and ServiceEntries their status.
     pub fn new(objects: &'a Objects, statuses: &mut Statuses) -> Services<'a> {
-        report::entries(objects, statuses);
-        report::rules(objects, statuses);
+        report::service_entries(objects, statuses);
+        report::destination_rules(objects, statuses);
         Services::without_status(objects)
     }
 

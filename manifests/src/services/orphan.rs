@@ -1,5 +1,5 @@
-//! Assignments that the objects no longer call for. Proxies that a rollout holds back, or has taken back, go on using
-//! a port or a subset that the objects have dropped, and so need its hosts as they change.
+//! Assignments that the objects no longer define. Proxies that a rollout holds back, or has rolled back, still use a
+//! port or a subset that the objects have dropped, and so still need updates to its hosts.
 
 use std::sync::Arc;
 
@@ -11,17 +11,17 @@ use super::workloads;
 use crate::objects::names::Labels;
 use crate::objects::{Kind, Object, Objects};
 
-/// A dropped port of a service whose objects are larger keeps the hosts that it had.
+/// If a service's objects are larger than this, a dropped port keeps the hosts that it had.
 const MAX_DEFINITION_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Orphan {
     pub name: String,
-    /// For [`Assignments::of_orphan`].
+    /// What [`crate::Assignments::of_orphan`] needs to compute the hosts again.
     pub recipe: Vec<u8>,
 }
 
-/// Its JSON is a stored format.
+/// What defined an orphan. Its JSON is a stored format.
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
     host: String,
@@ -53,7 +53,7 @@ impl Orphan {
 }
 
 impl Recipe {
-    /// `None` unless the objects have the port.
+    /// The assignment as `objects` give it, or `None` if they lack the port.
     pub fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
         let (service, _) = static_services(objects, &self.host)
             .find(|(service, _)| service.assignment(self.port, &self.labels) == name)?;

@@ -10,7 +10,7 @@ use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};
 use crate::objects::{Object, Objects, index};
 use crate::status::{ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
 
-/// What an Istio object's status is until a fault is noted.
+/// The conditions of an Istio object without faults.
 pub fn healthy() -> Vec<Condition> {
     vec![
         Condition::new(ACCEPTED, true, "Accepted", "the object is valid"),
@@ -19,13 +19,13 @@ pub fn healthy() -> Vec<Condition> {
     ]
 }
 
-/// Notes that nothing of an object is in effect.
+/// Reports that no part of an object is in effect.
 pub fn refuse(statuses: &mut Statuses, object: &Object, reason: &'static str, message: String) {
     statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message.clone()));
     statuses.note(&object.id, Condition::new(ACCEPTED, false, reason, message));
 }
 
-pub fn entries(objects: &Objects, statuses: &mut Statuses) {
+pub fn service_entries(objects: &Objects, statuses: &mut Statuses) {
     let mut known = HashMap::default();
     for (object, _) in objects.all::<ServiceEntry>() {
         statuses.of(object).conditions = healthy();
@@ -45,7 +45,7 @@ pub fn entries(objects: &Objects, statuses: &mut Statuses) {
                 .filter(|service| service.object.id != own.object.id);
             let message = if own.entries().is_empty() {
                 format!("{} defines {host}, so {} does not", own.object.id, object.id)
-            } else if own.entries().iter().all(|(it, _)| it.id != object.id) {
+            } else if own.entries().iter().all(|(entry, _)| entry.id != object.id) {
                 let older = &own.object.id;
                 format!(
                     "the older {older} defines {host} with another resolution or exportTo, so {} does not",
@@ -65,7 +65,7 @@ pub fn entries(objects: &Objects, statuses: &mut Statuses) {
     }
 }
 
-pub fn rules(objects: &Objects, statuses: &mut Statuses) {
+pub fn destination_rules(objects: &Objects, statuses: &mut Statuses) {
     let mut merged: HashMap<(&str, String), Vec<StoredRule<'_>>> = HashMap::default();
     for (object, rule) in objects.oldest_first::<DestinationRule>() {
         statuses.of(object).conditions = healthy();
@@ -108,7 +108,7 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
     }
 }
 
-/// Says whether the rule's service exists, and whose traffic the rule shapes.
+/// Reports a rule whose service does not exist, or that applies only to its own namespace's clients.
 fn note_scope(objects: &Objects, (object, _): StoredRule<'_>, host: &str, statuses: &mut Statuses) {
     let namespace = &*object.id.namespace;
     match Service::seen_by(objects, host, namespace) {
@@ -126,7 +126,7 @@ fn note_scope(objects: &Objects, (object, _): StoredRule<'_>, host: &str, status
     }
 }
 
-/// What an older rule for the same host takes from a newer one.
+/// Describes what an older rule for the same host overrides in a newer one.
 fn overlap((older, first): StoredRule<'_>, (newer, second): StoredRule<'_>) -> Option<String> {
     let namespace = &older.id.namespace;
     let share_clients = [(first, second), (second, first)].into_iter().any(|(one, other)| {

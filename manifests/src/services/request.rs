@@ -1,4 +1,4 @@
-//! Who asks for which cluster.
+//! What a translator gives to get a cluster.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProxyKind {
@@ -6,18 +6,17 @@ pub enum ProxyKind {
     Sidecar,
 }
 
-/// Who asks for which cluster.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ClusterRequest {
     pub side: ProxyKind,
     /// The namespace that the proxy acts for.
     pub client: String,
-    /// Fully qualified.
+    /// The fully qualified host.
     pub host: String,
     pub port: u16,
     /// Empty for the whole service.
     pub subset: String,
 }
 
-/// Stands for every namespace where one is expected.
+/// Stands for a client of no particular namespace, which sees only what is exported to all.
 pub const ANY_NAMESPACE: &str = "";

@@ -1,4 +1,4 @@
-//! What a host name stands for: a Service, or the ServiceEntries of one namespace.
+//! The service behind a host name: a Service, or the ServiceEntries of one namespace.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -36,7 +36,7 @@ pub struct Port<'a> {
     pub protocol: AppProtocol,
 }
 
-/// What is spoken on a port.
+/// The application protocol of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppProtocol {
     Http1,
@@ -48,7 +48,7 @@ pub enum AppProtocol {
 }
 
 impl AppProtocol {
-    /// From an `appProtocol`, one of Istio's protocols, or a port's name, of which what follows a `-` is free.
+    /// Parses an `appProtocol`, one of Istio's protocols, or a port's name. Anything after a `-` is ignored.
     pub fn of(word: &str) -> AppProtocol {
         let word = word.strip_prefix("kubernetes.io/").unwrap_or(word);
         match &*word.split('-').next().unwrap_or_default().to_ascii_lowercase() {
@@ -62,7 +62,8 @@ impl AppProtocol {
 }
 
 impl<'a> Service<'a> {
-    /// A Service has its host alone. Otherwise there is one for each namespace with a ServiceEntry, oldest first.
+    /// The Service with this host, if there is one. Otherwise one service for each namespace with a ServiceEntry,
+    /// oldest first.
     pub fn all_of(objects: &'a Objects, host: &str) -> Vec<Service<'a>> {
         let found = service_of(host)
             .and_then(|(namespace, name)| objects.find::<kube::Service>(namespace, name));
@@ -104,7 +105,7 @@ impl<'a> Service<'a> {
         Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
     }
 
-    /// The one that the proxies of a namespace use: its own, or else the oldest that it can see.
+    /// The service that the proxies of `client` use: their namespace's own, or else the oldest that they can see.
     pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
         let visible = Service::all_of(objects, host).into_iter().filter(|service| {
             let export =
@@ -137,7 +138,7 @@ impl<'a> Service<'a> {
 
     pub fn port(&self, number: u16) -> Option<Port<'a>> {
         let declared = self.ports.iter().find(|port| port.number == number).copied();
-        // Such a Service is only a name, and need not list its ports.
+        // An ExternalName Service need not list its ports.
         let any =
             self.external_name().map(|_| Port { name: "", number, protocol: AppProtocol::Unknown });
         declared.or(any)
@@ -174,8 +175,8 @@ impl<'a> Service<'a> {
 
     /// The name of the live endpoints that have these labels. This is a stored format.
     ///
-    /// It has the labels and not the subset's name, so that two rules cannot mean different hosts by it, and so that
-    /// renaming a subset moves no host.
+    /// It holds the labels and not the subset's name, so that two rules cannot mean different hosts by one name, and so
+    /// that renaming a subset moves no host.
     pub fn assignment(&self, port: u16, labels: &Labels) -> String {
         let mut labels = format_labels(labels);
         if labels.len() > MAX_LABELS_BYTES {
@@ -195,7 +196,7 @@ pub fn format_labels(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-/// The hosts under a pattern that something may define. Only a wildcard costs a look at every service.
+/// The hosts under a pattern that an object may define. Only a wildcard scans every service.
 pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
     if !pattern.starts_with('*') {
         return BTreeSet::from([pattern.to_owned()]);

@@ -1,4 +1,4 @@
-//! A traffic policy's balancing, pool and outlier detection, in the model's terms.
+//! Translates a traffic policy's load balancing, connection pool and outlier detection.
 
 use std::time::Duration;
 
@@ -122,7 +122,7 @@ fn outliers(settings: &OutlierDetection) -> Outliers {
     }
 }
 
-/// Names and values, such as `Secure` with none.
+/// The cookie's valid attributes as names and values. One such as `Secure` has an empty value.
 fn cookie_attributes(cookie: &Cookie) -> Vec<(String, String)> {
     let listed = cookie.attributes.as_array().into_iter().flatten();
     listed

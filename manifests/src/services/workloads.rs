@@ -14,9 +14,9 @@ pub struct Workload<'a> {
     /// Region, zone and sub-zone.
     pub locality: [&'a str; 3],
     pub weight: u32,
-    /// To be used only while no other is there.
+    /// A draining host is used only while there is no other.
     pub is_draining: bool,
-    /// The first that has a key gives its value.
+    /// Two sets of labels. The first that has a key gives its value.
     labels: [Option<&'a Labels>; 2],
 }
 
@@ -48,7 +48,7 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// At least one, in a fixed order; an address may come twice. The error says why there is none.
+/// Returns at least one host, in a fixed order and perhaps with duplicates, or why there is none.
 pub fn of_port<'a>(
     objects: &'a Objects,
     service: &Service<'a>,
@@ -130,7 +130,7 @@ fn of_slices<'a>(
             found.push((pod, workload));
         }
     }
-    // A dual-stack Pod stands in a slice of each family, and is still one host.
+    // A dual-stack Pod is in a slice of each IP family, but counts as one host.
     let is_preferred = |workload: &Workload<'_>| workload.address.is_ipv6() == prefers_ipv6;
     let reached: HashSet<_> = found
         .iter()
@@ -157,7 +157,8 @@ fn selected<'a>(
         .collect()
 }
 
-/// Where a WorkloadEntry serves a Service's port. It does not if it lacks the named port that the Service targets.
+/// The port on which a WorkloadEntry serves a Service's port. `None` if it lacks the named port that the Service
+/// targets.
 fn target_port(service: &kube::Service, port: Port<'_>, entry: &WorkloadEntry) -> Option<u16> {
     let named = entry.ports.get(port.name).copied();
     match &service.ports.iter().find(|service_port| service_port.name == port.name)?.target_port {

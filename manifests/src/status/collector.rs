@@ -5,11 +5,11 @@ use super::object::Status;
 use crate::hash::HashMap;
 use crate::objects::{Object, ObjectId};
 
-/// What the translators say while they run. An object that nobody mentions has no status: it is not ours.
+/// An object to which no translator gives a status belongs to another controller.
 #[derive(Default)]
 pub struct Statuses {
     pub of_object: HashMap<ObjectId, Status>,
-    /// Applied once all have run, so that the order of the translators does not matter.
+    /// Faults to add after all translators have run, so that their order does not matter.
     pub notes: Vec<(ObjectId, Condition)>,
 }
 

@@ -11,10 +11,10 @@ pub type Text = Cow<'static, str>;
 
 const MAX_MESSAGE_CHARS: usize = 2000;
 
-/// Ends a message to which no more was added.
+/// Ends a message that was too long to add to.
 const TRUNCATION_SUFFIX: &str = "; and more";
 
-/// The types that are good when true. Every other is a fault, and is present only while it is true.
+/// The condition types that are good when true. Every other type is a fault, and is present only while it is true.
 const POSITIVE_TYPES: [&str; 4] = [ACCEPTED, RESOLVED_REFS, PROGRAMMED, "SupportedVersion"];
 
 pub const ACCEPTED: &str = "Accepted";
@@ -26,15 +26,15 @@ pub const PROGRAMMED: &str = "Programmed";
 /// Another object claims the same thing.
 pub const CONFLICTED: &str = "Conflicted";
 
-/// Something that goes first takes all of a route's traffic.
+/// Something with higher precedence gets all of a route's traffic.
 pub const SHADOWED: &str = "Shadowed";
 
 pub const PARTIALLY_INVALID: &str = "PartiallyInvalid";
 
 pub const HIDDEN_BY_LISTENER: &str = "HiddenByListener";
 
-/// These say that a parent or a port is lost, also where that leaves the object `Accepted`, as for one of the two
-/// gateways of a VirtualService.
+/// The reasons that mean that a parent or a port is lost, even if the object stays `Accepted`, as when one of a
+/// VirtualService's two gateways refuses it.
 const REFUSAL_REASONS: [&str; 7] = [
     "NoMatchingParent",
     "NoMatchingListenerHostname",
@@ -60,7 +60,7 @@ pub struct Condition {
     pub message: Text,
     /// Filled in by the compiler.
     pub observed_generation: u64,
-    /// Filled in by [`Status::follow`].
+    /// Filled in by [`crate::Status::set_transition_times`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Arc<str>>,
 }
@@ -103,7 +103,7 @@ impl Condition {
     }
 }
 
-/// Says what is stored and has no effect.
+/// Reports fields that are stored but have no effect.
 pub fn unsupported_fields(message: String) -> Condition {
     Condition::new("UnsupportedFields", true, "UnsupportedField", message)
 }
@@ -113,7 +113,7 @@ pub fn timestamp(time_ms: u64) -> Arc<str> {
     humantime::format_rfc3339_seconds(time).to_string().into()
 }
 
-/// See [`Status::note`].
+/// Adds a fault. It replaces a good condition of its type, and appends its message to a bad one.
 pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
     match conditions.iter_mut().find(|known| known.r#type == fault.r#type) {
         None => conditions.push(fault.clone()),

@@ -58,17 +58,17 @@ pub struct Status {
     pub ancestors: Vec<AncestorStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub supported_features: Vec<Feature>,
-    /// Why the object serves nothing at all. No part of the specification's status, which is silent about another
+    /// Why the object serves nothing at all. The specification's status lacks this: it is silent about another
     /// controller's objects, and about a route whose Gateway cannot serve.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<String>,
-    /// The live endpoints that its routes send to, sorted. No part of the specification's status: with these, a
-    /// reader can tell that a backend has no hosts, although a change of workloads compiles nothing.
+    /// The live endpoints that the object's routes send to, sorted. The specification's status lacks this. It lets a
+    /// reader tell that a backend has no hosts, although a change of workloads compiles nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assignments: Vec<Arc<str>>,
 }
 
-/// Where in a status a list of conditions stands.
+/// The part of a status that a list of conditions belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StatusSection<'a> {
     Object,
@@ -119,8 +119,8 @@ impl Status {
             .chain(ancestors)
     }
 
-    /// Gives each condition the time it had in `previous` if its truth is the same, and else the present time.
-    /// Afterwards the two are equal unless something changed.
+    /// Gives each condition its time from `previous` if its status is unchanged, and otherwise `now_ms`. Afterwards the
+    /// two statuses are equal unless something changed.
     pub fn set_transition_times(&mut self, previous: Option<&Status>, now_ms: u64) {
         for (section, conditions) in self.sections_mut() {
             let before =
@@ -170,8 +170,7 @@ impl Status {
         lines
     }
 
-    /// Adds a fault that concerns the whole object: under each parent or ancestor if it has any. It takes the place
-    /// of a good condition of its type, and adds its message to a bad one.
+    /// Adds a fault that concerns the whole object, under each parent or ancestor if it has any.
     pub fn note(&mut self, fault: &Condition) {
         let is_nested = !self.parents.is_empty() || !self.ancestors.is_empty();
         for (section, conditions) in self.sections_mut() {

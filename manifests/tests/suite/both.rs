@@ -1,4 +1,4 @@
-//! Where objects of the two APIs bear on the same service.
+//! Objects of the two APIs that affect the same service.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ fn object(id: &str, spec: &str) -> String {
     )
 }
 
-/// As one apply stores them: all of one age.
+/// Stores the objects as one apply does, all with the same age.
 fn objects(all: &[String]) -> Objects {
     let batch = read_text(&all.concat()).unwrap_or_else(|problems| panic!("{problems}"));
     batch.objects.iter().map(|submitted| submitted.admit(None, 0).unwrap()).collect()
@@ -36,7 +36,7 @@ fn compile(all: &[String]) -> Compiled {
         .compile(&objects(all), &BTreeSet::from(["shop", "web", "other"].map(sidecar)))
 }
 
-/// As JSON.
+/// The role's clusters as JSON.
 fn clusters(compiled: &Compiled, role: &ProxyRole) -> Vec<String> {
     let all =
         compiled.snapshots[role].resources.iter().filter(|resource| resource.kind == Kind::Cluster);

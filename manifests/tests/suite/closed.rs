@@ -1,4 +1,5 @@
-//! What cannot be enforced: a file that holds it is refused, and an object that is stored already closes its target.
+//! Settings that cannot be enforced: a file that holds one is refused, and a stored object denies the traffic
+//! concerned.
 
 use std::collections::BTreeSet;
 

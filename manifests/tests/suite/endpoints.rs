@@ -1,4 +1,4 @@
-//! Live endpoints that follow changes one by one are those that the last objects call for.
+//! Updating live endpoints change by change gives the same result as computing them from the final objects.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ fn object(text: &str, now_ms: u64) -> Object {
     batch.objects[0].admit(None, now_ms).unwrap()
 }
 
-/// From so few names and labels that objects meet often.
+/// Uses so few names and labels that objects often refer to each other.
 fn random_object(rng: &mut Rng) -> Object {
     let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
     let (name, other, namespace) = (pick(&["a", "b"]), pick(&["a", "b"]), pick(&["x", "y"]));
@@ -97,7 +97,7 @@ fn random_object(rng: &mut Rng) -> Object {
     )
 }
 
-/// Indexes the objects anew too.
+/// Builds a new index of the objects too.
 fn from_nothing(objects: &Objects) -> BTreeMap<String, Assignment> {
     let mut fresh = Objects::default();
     objects.iter().for_each(|object| fresh.insert(object.clone()));

@@ -37,7 +37,7 @@ fn pick(rng: &mut Rng, all: &[&'static str]) -> &'static str {
     all[rng.usize(..all.len())]
 }
 
-/// Each with a chance of one in `odds`.
+/// Picks each item with a chance of one in `odds`.
 fn some(rng: &mut Rng, all: &[&'static str], odds: u8) -> Vec<&'static str> {
     all.iter().copied().filter(|_| rng.u8(..odds) == 0).collect()
 }
@@ -88,7 +88,7 @@ impl Shape {
         }
     }
 
-    /// `None` unless it takes the request.
+    /// `None` unless this match accepts the request.
     fn closeness(&self, request: &Shape) -> Option<(bool, usize, bool, usize, usize)> {
         let prefix = self.path.trim_end_matches('/');
         let path_fits = match self.is_exact {
@@ -109,7 +109,8 @@ impl Shape {
     }
 }
 
-/// The characters of a matching hostname that is no wildcard, and of any. No hostname matches every host.
+/// The length of a matching hostname if it is exact, and its length in any case. `None` as the hostname matches every
+/// host.
 fn specificity(hostname: Option<&str>, host: &str) -> Option<(usize, usize)> {
     let Some(hostname) = hostname else { return Some((0, 0)) };
     match hostname.strip_prefix('*') {

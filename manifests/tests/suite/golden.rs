@@ -96,8 +96,12 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
                 .iter()
                 .filter(|it| !it.is_fault())
                 .try_for_each(|condition| write!(out, " {}", condition.r#type))?;
-            for it in conditions.iter().filter(|it| it.is_fault()) {
-                write!(out, "\n  {}={:?} {}: {}", it.r#type, it.status, it.reason, it.message)?;
+            for fault in conditions.iter().filter(|it| it.is_fault()) {
+                write!(
+                    out,
+                    "\n  {}={:?} {}: {}",
+                    fault.r#type, fault.status, fault.reason, fault.message
+                )?;
             }
             writeln!(out)?;
         }

@@ -150,7 +150,7 @@ fn services_and_slices_that_kubernetes_would_refuse_are_errors() {
     refused(slice, "\"::1\" is not an IPv4 address");
 }
 
-/// From so few hosts, ports and addresses that objects clash often.
+/// Uses so few hosts, ports and addresses that objects often conflict.
 fn random_object(rng: &mut Rng, number: usize) -> String {
     let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
     let (name, namespace) = (format!("o{number}"), pick(&["x", "y", "istio-system"]));

@@ -1,4 +1,4 @@
-//! The crate through its public functions.
+//! Tests of the crate through its public functions.
 
 mod both;
 mod closed;
@@ -16,7 +16,7 @@ fn read_text(text: &str) -> Result<Batch, Problems> {
     read(&[Source { name: None, bytes: text.as_bytes() }], ReadOptions::default())
 }
 
-/// With what an earlier release would store and this one refuses.
+/// Also accepts what an earlier release would store and this one refuses.
 fn read_stored(text: &str) -> Batch {
     let options = ReadOptions { for_deletion: true, ..ReadOptions::default() };
     read(&[Source { name: None, bytes: text.as_bytes() }], options)

@@ -26,7 +26,7 @@ fn a_compiler_with_a_past_gives_what_a_new_one_does() {
             if objects.remove(&toggled.id).is_none() {
                 objects.insert(toggled.clone());
             }
-            // As another replica has them: from the stored bytes, and met in another order.
+            // Rebuilds the objects as another replica has them: from the stored bytes, and in another order.
             let mut stored: Vec<_> = objects.iter().collect();
             random.shuffle(&mut stored);
             let again = |object: &Arc<Object>| {

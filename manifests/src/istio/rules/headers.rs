@@ -6,8 +6,8 @@ use crate::model::{HeaderChanges, HeaderEdits, check_header_edit, is_header_name
 use crate::objects::istio::{HeaderOperations, Headers};
 use crate::objects::{FieldError, field_error};
 
-/// Envoy rejects a whole table for one that it does not know, so only these pass. Those that would show the proxy's
-/// environment, metadata or files to whoever may write a route are left out on purpose.
+/// The allowed substitutions. Envoy rejects a whole table for one that it does not know. Those that would reveal the
+/// proxy's environment, metadata or files to a route's author are left out on purpose.
 const SUBSTITUTIONS: [&str; 29] = [
     "DOWNSTREAM_DIRECT_REMOTE_ADDRESS",
     "DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT",
@@ -42,7 +42,7 @@ const SUBSTITUTIONS: [&str; 29] = [
 
 fn edits(
     operations: &HeaderOperations,
-    is_apart: &dyn Fn(&str) -> bool,
+    is_skipped: &dyn Fn(&str) -> bool,
 ) -> Result<HeaderEdits, String> {
     let pair = |(name, value): (&String, &String)| {
         check_header_edit(name, value).and_then(|()| check_substitutions(value))?;
@@ -53,13 +53,13 @@ fn edits(
         set: operations
             .set
             .iter()
-            .filter(|(name, _)| !is_apart(name))
+            .filter(|(name, _)| !is_skipped(name))
             .map(pair)
             .collect::<Result<_, _>>()?,
         add: operations
             .add
             .iter()
-            .filter(|(name, _)| !is_apart(name))
+            .filter(|(name, _)| !is_skipped(name))
             .map(pair)
             .collect::<Result<_, _>>()?,
         remove: operations.remove.iter().map(removal).collect::<Result<_, _>>()?,
@@ -102,8 +102,8 @@ pub fn header_changes(
     }) {
         errors.push(field_error(format!("{field}.request"), "the host must be a plain name"));
     }
-    let mut side = |name: &str, operations, is_apart: &dyn Fn(&str) -> bool| {
-        let found = edits(operations, is_apart);
+    let mut side = |name: &str, operations, is_skipped: &dyn Fn(&str) -> bool| {
+        let found = edits(operations, is_skipped);
         found
             .map_err(|why| errors.push(field_error(format!("{field}.{name}"), why)))
             .unwrap_or_default()
@@ -112,7 +112,7 @@ pub fn header_changes(
     HeaderChanges { request, response: side("response", &headers.response, &|_| false), host }
 }
 
-/// These after a delegating rule's.
+/// Applies a delegate's changes after those of the delegating rule.
 pub fn merge_changes(root: &HeaderChanges, delegate: &HeaderChanges) -> HeaderChanges {
     let join = |first: &HeaderEdits, second: &HeaderEdits| {
         let stays = |(name, _): &&(String, String)| {

@@ -1,4 +1,4 @@
-//! An HTTP match in the model's terms.
+//! Translates Istio's HTTP matches.
 
 use chancery_proto::reading::quote;
 
@@ -17,7 +17,7 @@ fn is_claim(header: &str) -> bool {
     header.to_ascii_lowercase().starts_with("@request.auth.claims")
 }
 
-/// Without the claims. The fault's field is relative to the match.
+/// Leaves out matches on token claims. An error's field is relative to the match.
 pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
     let uri = spec.uri.as_ref().map(text).transpose().map_err(|why| field_error("uri", why))?;
     let path = match uri {
@@ -60,14 +60,14 @@ pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
 pub fn text(spec: &StringMatch) -> Result<TextMatch, String> {
     Ok(match (spec.exact.as_deref(), spec.prefix.as_deref(), spec.regex.as_deref()) {
         (Some(exact), ..) => TextMatch::Exact(exact.to_owned()),
-        // Istio reads a lone star, which is no regular expression, as anything.
+        // Istio reads a lone `*`, which is not a valid regular expression, as any value.
         (_, Some(""), _) | (.., Some("*")) | (None, None, None) => TextMatch::Present,
         (_, Some(prefix), _) => TextMatch::Prefix(prefix.to_owned()),
         (.., Some(regex)) => TextMatch::Regex(Pattern::new(regex)?),
     })
 }
 
-/// The requests that both a delegating match and its delegate's take. `None` unless one path lies within the other.
+/// The match for the requests that both `root` and `delegate` match. `None` unless one path lies within the other.
 pub fn intersect(root: &Match, delegate: &Match) -> Option<Match> {
     let holds = |wide: &Match, narrow: &Match| match (&wide.path, &narrow.path) {
         (Path::Any, _) => true,

@@ -1,4 +1,4 @@
-//! What a VirtualService's HTTP rules say whatever other objects there are. It is worked out once for each object.
+//! A VirtualService's HTTP rules, translated as far as is possible without other objects.
 
 mod headers;
 mod matches;
@@ -24,18 +24,19 @@ use crate::status::{Condition, partially_invalid};
 #[derive(Default)]
 pub struct HttpRules {
     pub rules: Vec<ParsedHttpRule>,
-    /// They keep a file from being stored. In an object that an earlier release stored, a faulty match or rule
+    /// The errors that keep a file from being stored. If an earlier release stored the object, a faulty match or rule
     /// answers 500.
     pub errors: Vec<FieldError>,
-    /// For the object's status.
+    /// Conditions for the object's status.
     pub warnings: Vec<Condition>,
-    /// The matches that ask for something that no proxy here can tell: the field, and what that is. Each closes all
-    /// the traffic that the rest of it takes, since a later rule must not get what may have been meant for this one.
+    /// The matches that ask for something that Chancery's proxies cannot evaluate: the field, and what it asks for.
+    /// Each denies all traffic that the rest of it matches, since a later rule must not get what may be meant for this
+    /// one.
     pub undecidable: Vec<(String, &'static str)>,
 }
 
 pub struct ParsedHttpRule {
-    pub cases: Vec<RuleMatch>,
+    pub matches: Vec<RuleMatch>,
     pub action: RouteAction,
     pub settings: Settings,
 }
@@ -48,13 +49,13 @@ pub struct RuleMatch {
 }
 
 pub enum RouteAction {
-    /// With their weights, none of which is zero.
+    /// The destinations with their weights, none of which is zero.
     Forward(Vec<(Destination, u32, HeaderChanges)>),
     Redirect(RedirectSpec),
     Respond(Action),
     Delegate(Delegate),
-    /// For matches that cannot be decided.
-    Close,
+    /// Denies the requests of a match that cannot be evaluated.
+    Deny,
 }
 
 impl HttpRules {
@@ -66,36 +67,39 @@ impl HttpRules {
     pub fn new(spec: &VirtualService) -> HttpRules {
         let mut parsed = HttpRules::default();
         for (at, rule) in spec.http.iter().enumerate() {
-            let (cases, closed) = parsed.cases(rule, at);
+            let (matches, closed) = parsed.matches(rule, at);
             let (field, known) = (format!("spec.http[{at}]"), parsed.errors.len());
             let settings = Settings::new(rule, &field, &mut parsed.errors);
             let action = route_action(rule, &field, &mut parsed.errors)
                 .filter(|_| parsed.errors.len() == known);
             parsed.rules.push(ParsedHttpRule {
-                cases,
+                matches,
                 action: action.unwrap_or(RouteAction::Respond(Action::status(500))),
                 settings,
             });
             if !closed.is_empty() {
                 let settings = Settings::new(&HttpRule::default(), &field, &mut parsed.errors);
                 parsed.rules.push(ParsedHttpRule {
-                    cases: closed,
-                    action: RouteAction::Close,
+                    matches: closed,
+                    action: RouteAction::Deny,
                     settings,
                 });
             }
         }
         for (rule, streams) in spec.stream_rules() {
             for (at, matcher) in streams.r#match.iter().enumerate() {
-                parsed.close(&format!("{rule}.match[{at}]"), unsupported_scope(&matcher.scope));
+                parsed.note_undecidable(
+                    &format!("{rule}.match[{at}]"),
+                    unsupported_scope(&matcher.scope),
+                );
             }
         }
         parsed.warn_of_doubled_slashes();
         parsed
     }
 
-    /// Those that can be decided, and the others.
-    fn cases(&mut self, rule: &HttpRule, at: usize) -> (Vec<RuleMatch>, Vec<RuleMatch>) {
+    /// Splits a rule's matches into those that can be evaluated and those that cannot.
+    fn matches(&mut self, rule: &HttpRule, at: usize) -> (Vec<RuleMatch>, Vec<RuleMatch>) {
         if rule.r#match.is_empty() {
             let field = format!("http[{at}]").into();
             let all = RuleMatch { field, matcher: Match::default(), scope: MatchScope::default() };
@@ -104,20 +108,22 @@ impl HttpRules {
         let (mut open, mut closed) = (Vec::new(), Vec::new());
         for (index, spec) in rule.r#match.iter().enumerate() {
             let field = format!("http[{at}].match[{index}]");
-            let is_closed = self
-                .close(&field, unsupported_scope(&spec.scope).or(matches::unsupported_match(spec)));
+            let is_denied = self.note_undecidable(
+                &field,
+                unsupported_scope(&spec.scope).or(matches::unsupported_match(spec)),
+            );
             let matcher = matches::translate(spec).map_err(|error| {
                 self.errors
                     .push(field_error(format!("spec.{field}.{}", error.field), error.message));
             });
-            let cases = if is_closed || matcher.is_err() { &mut closed } else { &mut open };
+            let matches = if is_denied || matcher.is_err() { &mut closed } else { &mut open };
             let (matcher, scope) = (matcher.unwrap_or_default(), spec.scope.clone());
-            cases.push(RuleMatch { field: field.into(), matcher, scope });
+            matches.push(RuleMatch { field: field.into(), matcher, scope });
         }
         (open, closed)
     }
 
-    fn close(&mut self, field: &str, unsupported: Option<&'static str>) -> bool {
+    fn note_undecidable(&mut self, field: &str, unsupported: Option<&'static str>) -> bool {
         self.warnings.extend(unsupported.map(|what| fails_closed(field, what)));
         self.undecidable.extend(unsupported.map(|what| (field.to_owned(), what)));
         unsupported.is_some()
@@ -125,8 +131,8 @@ impl HttpRules {
 
     fn warn_of_doubled_slashes(&mut self) {
         let mut earlier = HashSet::new();
-        for ParsedHttpRule { cases, settings, .. } in &self.rules {
-            for RuleMatch { field, matcher, .. } in cases {
+        for ParsedHttpRule { matches, settings, .. } in &self.rules {
+            for RuleMatch { field, matcher, .. } in matches {
                 let Path::Prefix(prefix) = &matcher.path else { continue };
                 earlier.insert(prefix.clone());
                 let Some(Rewrite::Matched(with)) = &settings.path else { continue };
@@ -157,7 +163,7 @@ pub fn fails_closed(field: &str, what: &str) -> Condition {
     partially_invalid(message)
 }
 
-/// What a match asks of the client, if no proxy here can tell.
+/// The field of a match that asks about the client, if Chancery's proxies cannot evaluate it.
 pub fn unsupported_scope(scope: &MatchScope) -> Option<&'static str> {
     let labels = (!scope.source_labels.is_empty()).then_some("sourceLabels");
     labels.or((!scope.source_subnet.is_empty()).then_some("sourceSubnet"))

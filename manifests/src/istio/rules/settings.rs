@@ -1,4 +1,4 @@
-//! What an HTTP rule does beside choosing where a request goes.
+//! What an HTTP rule does besides choosing where a request goes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +40,7 @@ const RETRY_CONDITIONS: [&str; 16] = [
     "unavailable",
 ];
 
-/// In the order of their numbers.
+/// The gRPC status names, indexed by their codes.
 const GRPC_STATUSES: [&str; 17] = [
     "OK",
     "CANCELLED",
@@ -61,13 +61,13 @@ const GRPC_STATUSES: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
-/// What is `None` or empty was not written, and a delegate inherits it.
+/// A setting that is `None` or empty was not written, and a delegate inherits it.
 #[derive(Clone)]
 pub struct Settings {
     pub edits: HeaderChanges,
     pub path: Option<Rewrite>,
     pub timeout: Option<Duration>,
-    /// With the time-out of each try.
+    /// The retry policy, with the timeout of each try.
     pub retry: Option<(Retry, Duration)>,
     pub fault_injection: Option<FaultInjection>,
     pub cors: Option<Arc<Cors>>,
@@ -116,7 +116,7 @@ impl Settings {
     }
 }
 
-/// Where a hash picks the host, a retry goes to the same one.
+/// If a hash picks the host, a retry goes to the same host.
 pub fn default_retry(is_hashed: bool) -> Retry {
     Retry {
         retries: 2,
@@ -192,7 +192,7 @@ fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, St
 
 fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
     let listed = spec.allow_origin.iter().map(|origin| Ok(TextMatch::Exact(origin.clone())));
-    // Envoy takes a matcher that matches a lone star for one that matches all.
+    // Envoy treats a matcher that matches a lone `*` as matching every origin.
     let any = |origin| {
         if origin == TextMatch::Exact("*".to_owned()) { TextMatch::Present } else { origin }
     };

@@ -93,7 +93,7 @@ pub struct AuthFilter {
     pub forward_body: ForwardBody,
 }
 
-/// gRPC has only the allowed headers.
+/// A gRPC service uses only `allowed_headers`.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AuthSettings {

@@ -1,4 +1,4 @@
-//! The typed forms of the Gateway API's kinds, and the rules that span their fields.
+//! The Gateway API's kinds.
 
 mod filter;
 mod gateway;

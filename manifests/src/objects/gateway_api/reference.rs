@@ -68,7 +68,7 @@ pub struct BackendTarget {
     #[serde(flatten)]
     pub to: Reference,
     pub port: Option<u16>,
-    /// Whatever the kind of its route.
+    /// Whether the backend speaks gRPC regardless of the route's kind, as a gRPC auth service does.
     #[serde(skip)]
     pub speaks_grpc: bool,
 }

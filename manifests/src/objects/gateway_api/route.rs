@@ -1,4 +1,4 @@
-//! The four kinds of route. They share one form, of which each kind's schema allows a part.
+//! The four kinds of route. They share one type, of which each kind's schema allows a part.
 
 use std::time::Duration;
 
@@ -77,7 +77,7 @@ pub struct ValueMatch {
 #[serde(untagged)]
 pub enum Method {
     Http(String),
-    /// An empty part takes anything.
+    /// An empty service or method matches any.
     Grpc {
         r#type: MatchType,
         #[serde(default)]
@@ -138,7 +138,7 @@ pub enum Lifetime {
     Session,
 }
 
-/// Zero if it was not given.
+/// Zero if the duration was not given.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub struct GatewayDuration(pub Duration);

@@ -32,7 +32,7 @@ pub struct Subset {
     pub traffic_policy: Option<TrafficPolicy>,
 }
 
-/// Also an entry of `portLevelSettings`, which has a port and no such entries of its own.
+/// Also used for an entry of `portLevelSettings`, which has a port and no such entries of its own.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TrafficPolicy {
@@ -48,7 +48,7 @@ pub struct TrafficPolicy {
 }
 
 impl TrafficPolicy {
-    /// The field that asks for something to be sent ahead of each connection's own bytes, which proxies here do not.
+    /// The field, if any, that asks for bytes to be sent ahead of each connection's own. Chancery supports neither.
     pub fn preamble(&self) -> Option<&'static str> {
         self.tunnel.map(|_| "tunnel").or(self.proxy_protocol.map(|_| "proxyProtocol"))
     }
@@ -81,7 +81,7 @@ pub struct Cookie {
     pub name: String,
     pub path: String,
     pub ttl: Option<IstioDuration>,
-    /// An earlier release stored anything here.
+    /// Untyped, because an earlier release stored anything here.
     pub attributes: serde_json::Value,
 }
 
@@ -189,14 +189,14 @@ pub enum ClientTlsMode {
 }
 
 impl ClientTlsSettings {
-    /// Whether proxies must be sent a Secret's private key for it.
+    /// Whether proxies must be sent a Secret's private key for these settings.
     pub fn has_stored_key(&self) -> bool {
         self.mode == ClientTlsMode::Mutual && !self.credential_name.is_empty()
     }
 }
 
 impl DestinationRule {
-    /// Whether it is only for clients with certain labels, which proxies here do not have.
+    /// Whether the rule is only for clients with certain labels, which Chancery's sidecars do not have.
     pub fn selects_clients(&self) -> bool {
         !self.workload_selector.match_labels.is_empty()
     }

@@ -9,7 +9,7 @@ use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
 
-/// Those that Envoy's TLS library has. One that it lacks would make Envoy reject the listener.
+/// The ciphers of Envoy's TLS library. Any other would make Envoy reject the listener.
 pub const CIPHERS: [&str; 14] = [
     "ECDHE-ECDSA-AES128-GCM-SHA256",
     "ECDHE-RSA-AES128-GCM-SHA256",
@@ -139,7 +139,8 @@ impl ServerTlsSettings {
         !self.verify_certificate_hash.is_empty() || !self.verify_certificate_spki.is_empty()
     }
 
-    /// Those that Envoy has, and the others. Files often list some that it has since dropped.
+    /// Splits the listed ciphers into those that Envoy has and the rest. Files often list some that it has since
+    /// dropped.
     pub fn ciphers(&self) -> (Vec<String>, Vec<String>) {
         let mut seen = HashSet::new();
         let distinct = self.cipher_suites.iter().filter(|name| seen.insert(*name)).cloned();

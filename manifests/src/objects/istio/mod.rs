@@ -1,4 +1,4 @@
-//! Istio's kinds, typed, with the rules that its admission webhook has.
+//! Istio's kinds.
 
 mod destination_rule;
 mod gateway;

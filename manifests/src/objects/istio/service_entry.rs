@@ -49,7 +49,7 @@ pub struct WorkloadSelector {
     pub labels: Labels,
 }
 
-/// Also one of a ServiceEntry's own endpoints.
+/// Also used for a ServiceEntry's inline endpoints.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct WorkloadEntry {
@@ -66,14 +66,14 @@ impl ServiceEntry {
         self.workload_selector.as_ref().map(|it| &it.labels)
     }
 
-    /// Selected workloads are live endpoints, whatever the entry says.
+    /// An entry with a workload selector has live endpoints, whatever resolution it gives.
     pub fn resolution(&self) -> Resolution {
         if self.selector().is_some() { Resolution::Static } else { self.resolution }
     }
 }
 
 impl EntryPort {
-    /// Where a workload serves it. Without one it is the entry's host that does.
+    /// The port on which a workload serves this one. Without a workload, it is the port on the entry's own host.
     pub fn target(&self, workload: Option<&WorkloadEntry>) -> u16 {
         let default = if self.target_port == 0 { self.number } else { self.target_port };
         workload.and_then(|workload| workload.ports.get(&self.name).copied()).unwrap_or(default)

@@ -6,12 +6,12 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-/// Istio does not tell an empty string from none.
+/// Istio treats an empty string as unset.
 pub fn non_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
-/// A duration as Go writes it, such as `1m30s`. Envoy counts in milliseconds, so less than one becomes one.
+/// A duration as Go writes it, such as `1m30s`. Envoy counts in milliseconds, so a shorter one rounds up to one.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(from = "String")]
 pub struct IstioDuration(pub Duration);
@@ -20,7 +20,7 @@ impl IstioDuration {
     /// Envoy refuses more than about 290 years, and multiplies some durations by ten.
     const MAX_MILLIS: f64 = 20.0 * 365.0 * 86_400_000.0;
 
-    /// For a setting in which zero stands for the default.
+    /// `None` for zero, for a setting in which zero means the default.
     pub fn positive(self) -> Option<Duration> {
         (!self.0.is_zero()).then_some(self.0)
     }
@@ -40,7 +40,7 @@ impl From<String> for IstioDuration {
 pub struct ExportTo(Vec<String>);
 
 impl ExportTo {
-    /// From an annotation, in which commas part the entries.
+    /// Parses the comma-separated list of an annotation.
     pub fn listed(text: Option<&str>) -> ExportTo {
         let entries = text.unwrap_or_default().split(',').filter_map(|text| non_empty(text.trim()));
         ExportTo(entries.map(str::to_owned).collect())
@@ -55,7 +55,7 @@ impl ExportTo {
         self.is_public() || self.named(owner).any(|name| name == client)
     }
 
-    /// The namespaces that it names one by one.
+    /// The namespaces that the list names explicitly, with `.` as `owner`.
     pub fn named<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a str> {
         let names = self.0.iter().filter(|name| !matches!(name.as_str(), "*" | "~"));
         names.map(move |name| if name == "." { owner } else { name })
@@ -65,7 +65,7 @@ impl ExportTo {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct PortSelector {
-    /// Zero is none.
+    /// Zero means unset.
     pub number: u16,
 }
 
@@ -75,8 +75,8 @@ pub struct Percent {
     pub value: f64,
 }
 
-/// An address, or a range such as `10.0.0.0/8`, with the bits beyond its prefix cleared: Envoy takes two spellings
-/// of one range for a duplicate.
+/// Parses an address, or a range such as `10.0.0.0/8`. The bits beyond the prefix are cleared, because Envoy rejects
+/// two spellings of one range as duplicates.
 pub fn subnet(text: &str) -> Option<(IpAddr, u8)> {
     let range = match text.split_once('/') {
         Some((ip, length)) => IpNet::new(ip.parse().ok()?, length.parse().ok()?).ok()?,

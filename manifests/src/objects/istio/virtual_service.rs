@@ -1,4 +1,4 @@
-//! VirtualService, as it is written. `plan` checks its HTTP rules.
+//! VirtualService.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::objects::spec::Spec;
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct VirtualService {
-    /// None for a delegate.
+    /// Empty for a delegate.
     pub hosts: Vec<String>,
     pub gateways: Vec<String>,
     pub export_to: ExportTo,
@@ -62,7 +62,7 @@ pub struct HttpMatch {
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MatchScope {
-    /// Zero is any.
+    /// Zero matches any port.
     pub port: u16,
     pub gateways: Vec<String>,
     pub source_labels: Labels,
@@ -204,7 +204,7 @@ pub struct HeaderOperations {
     pub remove: Vec<String>,
 }
 
-/// Under `tcp` or `tls`.
+/// A rule under `tcp` or `tls`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct StreamRule {
@@ -221,7 +221,7 @@ pub struct StreamMatch {
     pub scope: MatchScope,
 }
 
-/// The namespace and name of the Gateway that an entry of `gateways` means. `None` is the mesh.
+/// Parses an entry of `gateways` into a Gateway's namespace and name. `None` is the mesh.
 pub fn parse_gateway_ref<'a>(text: &'a str, namespace: &'a str) -> Option<(&'a str, &'a str)> {
     let mut labels = text.split('.');
     match (text.split_once('/'), labels.next(), labels.next()) {
@@ -234,7 +234,7 @@ pub fn parse_gateway_ref<'a>(text: &'a str, namespace: &'a str) -> Option<(&'a s
     }
 }
 
-/// A lone destination takes everything, whatever its weight.
+/// A lone destination gets all traffic, whatever its weight.
 pub fn weight(route: &[WeightedDestination], of: &WeightedDestination) -> u32 {
     if route.len() == 1 { of.weight.max(1) } else { of.weight }
 }
@@ -249,7 +249,7 @@ impl VirtualService {
             && (self.gateways.is_empty() || self.gateways.iter().any(|name| name == "mesh"))
     }
 
-    /// The rules for whole connections, each with its field.
+    /// The `tls` and `tcp` rules, each with its field.
     pub fn stream_rules(&self) -> impl Iterator<Item = (String, &StreamRule)> {
         let tls = self.tls.iter().enumerate().map(|(at, rule)| (format!("tls[{at}]"), rule));
         tls.chain(self.tcp.iter().enumerate().map(|(at, rule)| (format!("tcp[{at}]"), rule)))

@@ -20,7 +20,7 @@ pub struct Endpoints {
     pub subsets: Vec<Subset>,
 }
 
-/// Its ready addresses, as the slice that Kubernetes would make of them.
+/// A subset's ready addresses, as the EndpointSlice that Kubernetes would make of them.
 #[derive(Deserialize)]
 #[serde(from = "WrittenSubset")]
 pub struct Subset(pub EndpointSlice);
@@ -52,8 +52,8 @@ impl From<WrittenSubset> for Subset {
 }
 
 impl Endpoints {
-    /// Whether a slice of its Service says the same. Only that then counts, so that a copy which nobody keeps up
-    /// brings no host back.
+    /// Whether an EndpointSlice of the same Service replaces this Endpoints object. Only the slice then counts, so that
+    /// a stale copy brings no removed host back.
     pub fn is_superseded(labels: &Labels, slice_labels: &Labels) -> bool {
         labels.get(SKIP_MIRROR).is_some_and(|value| value == "true")
             || slice_labels

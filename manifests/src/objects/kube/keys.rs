@@ -32,7 +32,7 @@ impl Spec for Secret {
 }
 
 impl Secret {
-    /// The first key is Kubernetes' name, and the second Istio's.
+    /// The decoded value under either key. The first is Kubernetes' name for it, and the second Istio's.
     pub fn value(&self, keys: [&str; 2]) -> Result<Vec<u8>, String> {
         let text = keys.iter().find_map(|key| self.data.get(*key));
         text.and_then(|text| STANDARD.decode(text).ok()).ok_or(format!("it has no {}", keys[0]))

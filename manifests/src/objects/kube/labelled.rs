@@ -5,7 +5,6 @@ use serde::Deserialize;
 use crate::objects::kind::Kind;
 use crate::objects::spec::Spec;
 
-/// Only its labels count.
 #[derive(Deserialize)]
 pub struct Namespace {}
 
@@ -13,7 +12,6 @@ impl Spec for Namespace {
     const KIND: Kind = Kind::Namespace;
 }
 
-/// Only its labels count.
 #[derive(Deserialize)]
 pub struct Pod {}
 

@@ -12,7 +12,7 @@ use crate::objects::spec::Spec;
 #[serde(rename_all = "camelCase", default)]
 pub struct Service {
     pub ports: Vec<ServicePort>,
-    /// Picks WorkloadEntries. Pods come by way of EndpointSlices.
+    /// Selects WorkloadEntries. Pods come only through EndpointSlices.
     pub selector: BTreeMap<String, String>,
     pub r#type: String,
     pub external_name: String,
@@ -48,12 +48,13 @@ impl ServicePort {
 }
 
 impl Service {
-    /// The DNS name that it stands for, if it is of that type.
+    /// The DNS name of an ExternalName Service.
     pub fn external_name(&self) -> Option<&str> {
         (self.r#type == "ExternalName").then_some(&self.external_name)
     }
 
-    /// None for a headless one, or for one that no cluster has given an address yet. One may come twice.
+    /// The cluster IPs, perhaps with a duplicate. A headless Service has none, nor has one that was not yet assigned
+    /// any.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.cluster_ips.iter().chain([&self.cluster_ip]).filter_map(|text| text.parse().ok())
     }
@@ -67,7 +68,7 @@ impl Spec for Service {
     const KIND: Kind = Kind::Service;
 }
 
-/// Of a port's `protocol` field.
+/// A port without a `protocol` is TCP.
 pub fn is_tcp_protocol(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|value| value == "TCP")
 }

@@ -57,7 +57,7 @@ impl EndpointSlice {
         labels.get(EndpointSlice::SERVICE_LABEL).map(String::as_str)
     }
 
-    /// Where its hosts serve the Service's port of this name.
+    /// The port on which the slice's hosts serve the Service's port of this name.
     pub fn port(&self, name: &str) -> Option<u16> {
         self.ports
             .iter()
@@ -76,12 +76,12 @@ impl Endpoint {
         self.conditions.ready.unwrap_or(self.conditions.terminating != Some(true))
     }
 
-    /// Whether it is shutting down and still answers.
+    /// Whether the endpoint is shutting down but still answers.
     pub fn is_draining(&self) -> bool {
         self.conditions.serving == Some(true) && self.conditions.terminating == Some(true)
     }
 
-    /// The namespace and name of its Pod. `namespace` is the slice's.
+    /// The namespace and name of the endpoint's Pod. `namespace` is the slice's.
     pub fn pod<'a>(&'a self, namespace: &'a str) -> Option<(&'a str, &'a str)> {
         let TargetRef { kind, namespace: given, name } = &self.target_ref;
         let namespace = if given.is_empty() { namespace } else { given };

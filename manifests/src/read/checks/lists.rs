@@ -6,7 +6,7 @@ use crate::objects::istio::subnet;
 use crate::objects::names::{Labels, is_label};
 use crate::objects::{FieldError, field_error};
 
-/// Faults each item of the list at `field` whose key an earlier item has. The schema keeps such lists short.
+/// Reports each item of the list at `field` that repeats an earlier item's key. The schema keeps such lists short.
 pub fn check_distinct<'a, T, K: PartialEq>(
     errors: &mut Vec<FieldError>,
     field: &str,
@@ -25,7 +25,7 @@ pub fn check_distinct<'a, T, K: PartialEq>(
     }
 }
 
-/// These become parts of names, which must not be ambiguous.
+/// Labels become parts of resource names, which must not be ambiguous.
 pub fn check_labels(labels: &Labels, field: &str, errors: &mut Vec<FieldError>) {
     for (key, value) in labels.iter().filter(|(key, value)| !is_label(key, value)) {
         errors.push(field_error(

@@ -77,7 +77,8 @@ fn check_rule(rule: &Rule, errors: &mut Vec<FieldError>, field: &str) {
     }
 }
 
-/// An unusable match drops its rule. If the rule keeps requests out, they would then reach a wider one unchecked.
+/// An unusable match drops its rule. If the rule restricts access, its requests would then reach a wider rule
+/// unchecked.
 fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut Vec<FieldError>, field: &str) {
     if !rule.has_external_auth() && rule.all_filters().all(|it| it.extension_ref.is_none()) {
         return;

@@ -1,6 +1,7 @@
-//! Real fields that Chancery cannot carry out, and without which traffic would go where it must not, or nowhere.
+//! Refuses real fields that Chancery does not support, and without which traffic would go to the wrong place or
+//! nowhere.
 //!
-//! They keep a file from being applied. The translators close what a stored object says with one of them.
+//! If an earlier release stored such a field, the translators deny the traffic that it covers.
 
 use crate::istio::HttpRules;
 use crate::objects::istio::{
