@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::objects::names::{is_label, is_name, is_namespace};
+use crate::objects::{is_label, is_name, is_namespace};
 
 /// A role's text form is the name of its snapshot and the `node.cluster` of its proxies. It is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

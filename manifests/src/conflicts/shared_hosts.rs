@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::hash::HashMap;
 use crate::model::Proxy;
 use crate::objects::gateway_api::{GrpcRoute, HttpRoute};
-use crate::objects::hostnames::{all_covering_patterns, host_name, qualify};
 use crate::objects::istio::VirtualService;
-use crate::objects::{Kind, ObjectId, Objects};
+use crate::objects::{Kind, ObjectId, Objects, all_covering_patterns, host_name, qualify};
 use crate::role::ProxyRole;
 use crate::status::{CONFLICTED, Condition, Statuses};
 

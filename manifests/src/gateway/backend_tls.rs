@@ -14,7 +14,6 @@ use crate::status::{AncestorStatus, Statuses};
 
 /// The specification's limit on `status.ancestors`.
 const MAX_ANCESTORS: usize = 16;
-
 /// A Service's namespace and name, and the name of one port or `None` for all ports.
 type Section<'a> = (&'a str, &'a str, Option<&'a str>);
 

@@ -86,7 +86,7 @@ fn key_matches(
     let mut matches: Vec<KeyMatch> = Vec::new();
     for ValueMatch { r#type, name, value } in written {
         let name = name_of(name);
-        if matches.iter().all(|test| test.name != name) {
+        if matches.iter().all(|known| known.name != name) {
             let value = match r#type {
                 MatchType::RegularExpression => TextMatch::Regex(Pattern::new(value)?),
                 _ => TextMatch::Exact(value.clone()),

@@ -16,13 +16,11 @@ use super::rules::RankedRoute;
 use super::streams;
 use crate::model::{ServiceRoutes, StreamRoute};
 use crate::objects::gateway_api::ParentRef;
-use crate::objects::hostnames::host_name;
-use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+use crate::objects::{Kind, Object, ObjectId, Objects, host_name, kube};
 use crate::services::{AppProtocol, ProxyKind, Services};
 
 /// A port takes routes of one kind only: the earliest kind in this list that selects it.
 pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];
-
 /// A Service, the consumer's namespace if the routes are not from the Service's own, and a port.
 type Frontend<'a> = (&'a ObjectId, Option<&'a Arc<str>>, u16);
 

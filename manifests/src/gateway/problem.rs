@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::status::{ACCEPTED, Condition, RESOLVED_REFS, merge};
 
 pub const UNSUPPORTED_VALUE: &str = "UnsupportedValue";
-
 pub const INVALID_KIND: &str = "InvalidKind";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

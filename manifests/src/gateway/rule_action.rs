@@ -15,10 +15,8 @@ use crate::objects::gateway_api::{
 };
 
 const DEFAULT_RETRIES: u32 = 2;
-
 /// `reset` covers a try that timed out, too.
 const RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
-
 /// Resolves a reference to its cluster, and records a failure for the route's status.
 pub type Resolve<'r, 'a> = &'r mut dyn FnMut(&'a BackendTarget) -> Result<Arc<Cluster>, Arc<str>>;
 
@@ -110,7 +108,7 @@ impl RuleAction {
             self.backends.first()?.target.as_ref().ok()?,
         )?;
         self.forward.session = Some(session.clone());
-        Some((cookie.test, self))
+        Some((cookie.matcher, self))
     }
 
     pub fn redirects(&self) -> bool {

@@ -87,9 +87,9 @@ impl ParsedRules {
         for ParsedRule { matches, actions, sessions } in &self.rules {
             for (rank, origin, matcher) in matches {
                 let case = || (origin.clone(), matcher.clone());
-                for (test, action) in sessions {
+                for (cookie_match, action) in sessions {
                     let mut route = action.route(case(), listener_port, resolve);
-                    route.matcher.headers.push(test.clone());
+                    route.matcher.headers.push(cookie_match.clone());
                     // A session whose backend is gone starts again.
                     if matches!(&route.action, Action::Forward(forward) if forward.usable().next().is_some())
                     {

@@ -14,7 +14,7 @@ use crate::objects::gateway_api::{
 
 /// The cookie that keeps a session with one backend of its rule.
 pub struct BackendCookie {
-    pub test: KeyMatch,
+    pub matcher: KeyMatch,
     pub set_cookie: String,
 }
 
@@ -73,7 +73,7 @@ pub fn backend_cookie(
     let age = seconds.map(|seconds| format!("; Max-Age={seconds}")).unwrap_or_default();
     let set_cookie = format!("{cookie}{age}; Path=/; HttpOnly");
     Some(BackendCookie {
-        test: KeyMatch::new("cookie", TextMatch::Regex(among_others)),
+        matcher: KeyMatch::new("cookie", TextMatch::Regex(among_others)),
         set_cookie,
     })
 }

@@ -11,7 +11,6 @@ use crate::model::{
 };
 
 const HTTP_OPTIONS: &str = "upstreams.http.v3.HttpProtocolOptions";
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn cluster(cluster: &Cluster) -> Value {

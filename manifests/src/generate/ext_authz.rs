@@ -14,12 +14,9 @@ use crate::model::{
 };
 
 pub const FILTER: &str = "chancery.guard";
-
 /// The filter's name, and the namespace of its metadata.
 const EXT_AUTHZ: &str = "envoy.filters.http.ext_authz";
-
 const TIMEOUT: Duration = Duration::from_secs(10);
-
 /// Copied to the backend's request, these headers would misdescribe its body or undo an upgrade.
 const NOT_COPIED: &str = "content-.*|transfer-encoding|connection|upgrade";
 

@@ -16,9 +16,7 @@ use crate::model::{
 };
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
-
 pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
-
 pub const SESSION_FILTER: &str = "envoy.filters.http.stateful_session";
 
 /// A cluster without hosts, for connections that must be closed.

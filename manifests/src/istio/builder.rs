@@ -7,9 +7,8 @@ use super::routes::routes;
 use super::server::{Attachment, Server, ServerMode};
 use super::streams::streams;
 use crate::hash::HashMap;
-use crate::objects::Object;
-use crate::objects::hostnames::{all_covering_patterns, covers, qualify};
 use crate::objects::istio::{Gateway, VirtualService};
+use crate::objects::{Object, all_covering_patterns, covers, qualify};
 use crate::services::{Services, report};
 use crate::status::Statuses;
 

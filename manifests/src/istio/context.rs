@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::rules::{HttpRules, RouteAction};
 use crate::hash::HashMap;
 use crate::model::{Backend, Cluster};
-use crate::objects::hostnames::qualify;
 use crate::objects::istio::{Destination, MatchScope, VirtualService, parse_gateway_ref};
-use crate::objects::{Object, ObjectId};
+use crate::objects::{Object, ObjectId, qualify};
 use crate::services::{BackendError, ClusterRequest, ProxyKind, Service, Services};
 use crate::status::{Statuses, unsupported_fields};
 

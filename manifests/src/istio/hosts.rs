@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::rules::matches_all;
 use super::server::{ResolvedServer, Server, ServerMode};
 use crate::model::{Action, Match, Redirect, RedirectPort, Route};
-use crate::objects::hostnames::{all_covering_patterns, covers};
+use crate::objects::{all_covering_patterns, covers};
 
 pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 

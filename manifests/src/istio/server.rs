@@ -5,11 +5,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::model::{ClientAuth, ClientCertMode, Origin, Route, ServerTls, StreamRoute, TlsSide};
-use crate::objects::hostnames::covers;
 use crate::objects::istio::{
     PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings, non_empty,
 };
-use crate::objects::{Object, ObjectId, Objects};
+use crate::objects::{Object, ObjectId, Objects, covers};
 use crate::services::credentials::{Credentials, alt_names, certificate_files, trust_file};
 use crate::status::{Condition, RESOLVED_REFS, Statuses, partially_invalid};
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::ServiceRoutes;
-use crate::objects::hostnames::{all_covering_patterns, qualify};
 use crate::objects::istio::VirtualService;
-use crate::objects::{Object, ObjectId, Objects};
+use crate::objects::{Object, ObjectId, Objects, all_covering_patterns, qualify};
 use crate::services::ANY_NAMESPACE;
 
 #[derive(Clone, Copy)]

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::objects::hostnames::{covering_patterns, service_of};
-use crate::objects::{ObjectId, Objects};
+use crate::objects::{ObjectId, Objects, covering_patterns, service_of};
 use crate::services::{AppProtocol, Service, expand_short_host};
 
 #[derive(Debug)]

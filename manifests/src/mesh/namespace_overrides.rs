@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use crate::model::ServiceRoutes;
-use crate::objects::hostnames::qualify;
 use crate::objects::istio::{DestinationRule, ExportTo, ServiceEntry, VirtualService};
-use crate::objects::{Kind, Object, Objects};
+use crate::objects::{Kind, Object, Objects, qualify};
 use crate::services::{ANY_NAMESPACE, Service};
 
 /// The result may hold too many namespaces, but must not miss any.

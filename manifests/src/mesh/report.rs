@@ -9,9 +9,8 @@ use super::sidecar;
 use crate::hash::HashMap;
 use crate::istio::{self, RouteContext};
 use crate::model::StreamRoute;
-use crate::objects::hostnames::{all_covering_patterns, qualify};
 use crate::objects::istio::VirtualService;
-use crate::objects::{Object, Objects};
+use crate::objects::{Object, Objects, all_covering_patterns, qualify};
 use crate::services::{ANY_NAMESPACE, AppProtocol, BackendError, Services, hosts_under};
 use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses, partially_invalid};
 

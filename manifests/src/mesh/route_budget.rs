@@ -2,9 +2,8 @@
 
 use crate::hash::HashMap;
 use crate::istio::find_delegate;
-use crate::objects::hostnames::qualify;
 use crate::objects::istio::VirtualService;
-use crate::objects::{Object, Objects};
+use crate::objects::{Object, Objects, qualify};
 use crate::services::hosts_under;
 use crate::status::{ACCEPTED, Condition, Statuses};
 

@@ -19,13 +19,9 @@ use crate::services::{AppProtocol, ClusterRequest, ProxyKind, Services, hosts_un
 use crate::status::{Condition, Statuses, partially_invalid};
 
 const REDIRECT_PORT: u16 = 15001;
-
 const PROXY_PORT: u16 = 15002;
-
 const PROXY_TABLE: &str = "http_proxy";
-
 type Subnet = (IpAddr, u8);
-
 type HostRoutes = (Arc<MeshHost>, Vec<Arc<Route>>);
 
 /// The stream routes of all the claimants, with those that match a server name first.

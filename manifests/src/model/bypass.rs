@@ -15,17 +15,12 @@ use super::route::{Action, Route};
 
 // Fragments of case-insensitive expressions. `%(?:25)*` is an escape for a backend that decodes once or several times.
 const SLASH: &str = "(?:/|%(?:25)*(?:2f|5c))";
-
 const DOT: &str = r"(?:\.|%(?:25)*2e)";
-
 /// What a backend may drop from the end of a segment: white space, and parameters.
 const TRIMMED: &str = "(?:%(?:25)*(?:20|0[9ad]))*(?:(?:;|%(?:25)*3b)[^/]*)?";
-
 /// What a backend that decodes first takes for a query or a fragment.
 const CUT_OFF: &str = "%(?:25)*(?:3f|23).*";
-
 const AUTHORITY: &str = r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9A-Fa-f:.]+\])(?::[0-9]*)?";
-
 /// Only this much of a longer path is protected, which keeps the expression within Envoy's limit.
 const MAX_PATH_BYTES: usize = 128;
 

@@ -6,20 +6,15 @@ use chancery_proto::reading::{quote, respell};
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetItem, Flag, FlagsItemKind, LiteralKind};
 
 const MAX_PATTERN_BYTES: usize = 4096;
-
 /// RE2's limit on a counted repetition, and on the product of nested ones.
 const MAX_REPEAT: u64 = 1000;
-
 /// The largest program, in estimated instructions. It is well under the limit in `RUNTIME`, since the estimate is
 /// rough.
 const MAX_PROGRAM: u64 = 24_000;
-
 /// Instructions for a class that may match any character, in UTF-8.
 const WIDE_CLASS: u64 = 12;
-
 /// Instructions for a Unicode property; the largest properties come near this.
 const UNICODE_CLASS: u64 = 1500;
-
 const CATEGORIES: &str = "C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps S Sc Sk Sm So Z Zl Zp Zs";
 
 /// A regular expression that RE2, which Envoy uses, compiles.

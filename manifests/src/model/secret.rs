@@ -14,10 +14,8 @@ use crate::objects::ObjectId;
 
 /// Where Debian, Ubuntu and Alpine, and so Envoy's own images, keep the public authorities.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
-
 /// The OID of the extension that requires a stapled OCSP response.
 const TLS_FEATURE: &str = "1.3.6.1.5.5.7.1.24";
-
 const CERTIFICATE: &str = "CERTIFICATE";
 
 /// Delivered by SDS, so that new content under the same name touches no listener or cluster. Within one proxy, equal

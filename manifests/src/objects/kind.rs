@@ -27,7 +27,6 @@ pub enum Kind {
 }
 
 pub const GATEWAY_API: &str = "gateway.networking.k8s.io";
-
 pub const ISTIO: &str = "networking.istio.io";
 
 impl Kind {

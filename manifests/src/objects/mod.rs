@@ -1,22 +1,26 @@
 //! The stored objects, as types. The rules that they must pass are in `read`, and what they mean is in the translators.
 
 pub mod gateway_api;
-pub mod hostnames;
+mod hostnames;
 mod id;
 pub mod index;
 pub mod istio;
 mod kind;
 pub mod kube;
 mod memo;
-pub mod names;
+mod names;
 mod object;
 mod parse;
 mod set;
 mod spec;
 mod submitted;
 
+pub use self::hostnames::{
+    all_covering_patterns, covering_patterns, covers, host_name, qualify, service_of,
+};
 pub use self::id::ObjectId;
 pub use self::kind::{GATEWAY_API, ISTIO, Kind};
+pub use self::names::{Labels, is_label, is_name, is_namespace};
 pub use self::object::{EXPORT_TO, Object, parse_time};
 pub use self::parse::{parse, parse_kind};
 pub use self::set::Objects;

@@ -14,8 +14,7 @@ use chancery_proto::reading::{self, Budget, Member, Node, Report, Subject, print
 use chancery_proto::{Class, Problems, Source};
 
 pub use self::options::ReadOptions;
-use crate::objects::names::is_namespace;
-use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, SubmittedObject};
+use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, SubmittedObject, is_namespace};
 
 /// The objects and warnings from a set of files.
 #[derive(Clone, Debug, Default)]

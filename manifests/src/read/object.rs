@@ -10,15 +10,14 @@ use super::checks;
 use super::options::ReadOptions;
 use super::validator::{NO_EFFECT, Validator};
 use crate::objects::kube::NAMESPACE_LABEL;
-use crate::objects::names::{is_label, is_name, is_namespace};
 use crate::objects::{
-    EXPORT_TO, FieldError, Kind, ObjectId, SubmittedObject, field_error, parse_time,
+    EXPORT_TO, FieldError, Kind, ObjectId, SubmittedObject, field_error, is_label, is_name,
+    is_namespace, parse_time,
 };
 use crate::schema;
 
 /// The same limit as in Kubernetes.
 const MAX_OBJECT_BYTES: usize = 3 << 19;
-
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

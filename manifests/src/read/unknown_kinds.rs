@@ -24,7 +24,6 @@ const POLICY_KINDS: [&str; 5] = [
 
 /// The kinds of Istio's networking group that affect no request.
 const HARMLESS: [&str; 2] = ["WorkloadGroup", "ProxyConfig"];
-
 /// The fields by which one object attaches to another.
 const ATTACHMENTS: [&str; 6] =
     ["targetRef", "targetRefs", "targetSelectors", "targets", "parentRef", "parentRefs"];

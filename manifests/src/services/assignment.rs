@@ -7,9 +7,8 @@ use chancery_proto::Resource;
 use super::service::{Service, format_labels};
 use super::workloads::Workload;
 use super::{destination_rules, load_assignment};
-use crate::objects::Objects;
 use crate::objects::istio::Resolution;
-use crate::objects::names::Labels;
+use crate::objects::{Labels, Objects};
 
 /// Shared live endpoints. The resource's name starts with `@`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,10 +9,8 @@ use super::request::{ANY_NAMESPACE, ClusterRequest, ProxyKind};
 use super::service::{AppProtocol, Port, Service, format_labels};
 use super::traffic_policy;
 use crate::model::{AltName, Cluster, Discovery, DnsHost, Secret, UpstreamProtocol};
-use crate::objects::hostnames::qualify;
 use crate::objects::istio::{DestinationRule, Resolution, Subset};
-use crate::objects::names::Labels;
-use crate::objects::{Object, Objects};
+use crate::objects::{Labels, Object, Objects, qualify};
 
 pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, BackendError> {
     let ClusterRequest { side, client, host, port, subset } = target;

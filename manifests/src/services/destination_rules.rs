@@ -2,16 +2,14 @@
 
 use super::request::{ClusterRequest, ProxyKind};
 use super::service::Service;
-use crate::objects::hostnames::covering_patterns;
 use crate::objects::istio::{
     ClientTlsMode, ClientTlsSettings, ConnectionPool, DestinationRule, LoadBalancer,
     OutlierDetection, RetryBudget, Subset, TrafficPolicy,
 };
-use crate::objects::{Kind, Object, Objects};
+use crate::objects::{Kind, Object, Objects, covering_patterns};
 
 /// The namespace whose rules are the defaults of every namespace.
 pub const ROOT_NAMESPACE: &str = "istio-system";
-
 pub type StoredRule<'a> = (&'a Object, &'a DestinationRule);
 
 /// The rules of all namespaces for each pattern that covers `host`, the most specific pattern first.

@@ -1,8 +1,7 @@
 //! Why a backend has no cluster.
 
 use super::service::Service;
-use crate::objects::hostnames::{self, host_name};
-use crate::objects::{Objects, kube};
+use crate::objects::{Objects, host_name, kube, service_of};
 use crate::status::{Condition, RESOLVED_REFS};
 
 #[derive(Clone, Debug)]
@@ -26,19 +25,15 @@ impl BackendError {
             let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
             return BackendError { reason: "RefNotPermitted", message };
         }
-        BackendError::backend(
-            match (hostnames::service_of(host), expand_short_host(objects, host)) {
-                (Some((namespace, name)), _) => {
-                    format!(
-                        "there is no Service {namespace}/{name}, and no ServiceEntry for {host}"
-                    )
-                }
-                (None, Some(full)) => {
-                    format!("no service has the host {host}; write {full} in full")
-                }
-                (None, None) => format!("there is no ServiceEntry for {host}"),
-            },
-        )
+        BackendError::backend(match (service_of(host), expand_short_host(objects, host)) {
+            (Some((namespace, name)), _) => {
+                format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
+            }
+            (None, Some(full)) => {
+                format!("no service has the host {host}; write {full} in full")
+            }
+            (None, None) => format!("there is no ServiceEntry for {host}"),
+        })
     }
 
     pub fn condition(&self) -> Condition {

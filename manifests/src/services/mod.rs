@@ -28,8 +28,7 @@ pub use self::service::{AppProtocol, Service, hosts_under};
 use crate::hash::HashMap;
 use crate::model::Cluster;
 use crate::objects::gateway_api::BackendTlsPolicy;
-use crate::objects::hostnames::{self, host_name};
-use crate::objects::{Kind, Object, Objects, kube};
+use crate::objects::{Kind, Object, Objects, host_name, kube, service_of};
 use crate::status::Statuses;
 
 /// Builds clusters on demand, so a Service that no route names costs nothing. It never reads workloads.
@@ -74,7 +73,7 @@ impl<'a> Services<'a> {
     /// A BackendTLSPolicy that names this port of a host.
     pub fn tls_policy(&self, host: &str, port: u16) -> Option<&'a Object> {
         self.objects.of_kind(Kind::BackendTlsPolicy).next()?;
-        let (namespace, name) = hostnames::service_of(host)?;
+        let (namespace, name) = service_of(host)?;
         let (_, service) = self.objects.find::<kube::Service>(namespace, name)?;
         let is_port = |section: &String| {
             service

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::assignment::{Assignment, build_assignment, static_services};
 use super::service::Service;
 use super::workloads;
-use crate::objects::names::Labels;
-use crate::objects::{Kind, Object, Objects};
+use crate::objects::{Kind, Labels, Object, Objects};
 
 /// If a service's objects are larger than this, a dropped port keeps the hosts that it had.
 const MAX_DEFINITION_BYTES: usize = 16 << 10;

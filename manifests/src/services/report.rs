@@ -5,9 +5,8 @@ use super::destination_rules::{ROOT_NAMESPACE, StoredRule};
 use super::error::BackendError;
 use super::service::Service;
 use crate::hash::HashMap;
-use crate::objects::hostnames::qualify;
 use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};
-use crate::objects::{Object, Objects, index};
+use crate::objects::{Object, Objects, index, qualify};
 use crate::status::{ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
 
 /// The conditions of an Istio object without faults.

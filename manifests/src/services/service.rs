@@ -5,10 +5,8 @@ use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 
-use crate::objects::hostnames::{covers, service_of};
 use crate::objects::istio::{EntryPort, Resolution, ServiceEntry, subnet};
-use crate::objects::names::Labels;
-use crate::objects::{Kind, Object, Objects, index, kube};
+use crate::objects::{Kind, Labels, Object, Objects, covers, index, kube, service_of};
 
 /// Beyond this, an assignment's name has a hash in place of its labels.
 const MAX_LABELS_BYTES: usize = 200;

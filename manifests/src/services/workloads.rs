@@ -6,8 +6,7 @@ use std::net::SocketAddr;
 use super::service::{Port, Service, Source};
 use crate::objects::istio::WorkloadEntry;
 use crate::objects::kube::{self, EndpointSlice, Endpoints, TargetPort};
-use crate::objects::names::Labels;
-use crate::objects::{Object, Objects, index};
+use crate::objects::{Labels, Object, Objects, index};
 
 pub struct Workload<'a> {
     pub address: SocketAddr,

@@ -8,31 +8,20 @@ use chancery_proto::reading::printable;
 use serde::{Deserialize, Serialize};
 
 pub type Text = Cow<'static, str>;
-
 const MAX_MESSAGE_CHARS: usize = 2000;
-
 /// Ends a message that was too long to add to.
 const TRUNCATION_SUFFIX: &str = "; and more";
-
 /// The condition types that are good when true. Every other type is a fault, and is present only while it is true.
 const POSITIVE_TYPES: [&str; 4] = [ACCEPTED, RESOLVED_REFS, PROGRAMMED, "SupportedVersion"];
-
 pub const ACCEPTED: &str = "Accepted";
-
 pub const RESOLVED_REFS: &str = "ResolvedRefs";
-
 pub const PROGRAMMED: &str = "Programmed";
-
 /// Another object claims the same thing.
 pub const CONFLICTED: &str = "Conflicted";
-
 /// Something with higher precedence gets all of a route's traffic.
 pub const SHADOWED: &str = "Shadowed";
-
 pub const PARTIALLY_INVALID: &str = "PartiallyInvalid";
-
 pub const HIDDEN_BY_LISTENER: &str = "HiddenByListener";
-
 /// The reasons that mean that a parent or a port is lost, even if the object stays `Accepted`, as when one of a
 /// VirtualService's two gateways refuses it.
 const REFUSAL_REASONS: [&str; 7] = [

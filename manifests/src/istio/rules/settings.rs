@@ -17,7 +17,6 @@ use crate::objects::istio::{
 use crate::objects::{FieldError, field_error};
 
 const BY_STATUS: &str = "retriable-status-codes";
-
 const DEFAULT_RETRY_ON: &str =
     "connect-failure,refused-stream,unavailable,cancelled,retriable-status-codes";
 

@@ -8,9 +8,7 @@ use crate::objects::names::Labels;
 use crate::objects::spec::Spec;
 
 const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
-
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
-
 const CONTROLLERS: [&str; 2] =
     ["endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"];
 

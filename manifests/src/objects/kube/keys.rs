@@ -13,11 +13,8 @@ use crate::objects::kind::Kind;
 use crate::objects::spec::Spec;
 
 pub const CHAIN: [&str; 2] = ["tls.crt", "cert"];
-
 pub const KEY: [&str; 2] = ["tls.key", "key"];
-
 pub const REVOKED: [&str; 2] = ["ca.crl", "crl"];
-
 pub const AUTHORITIES: [&str; 2] = ["ca.crt", "cacert"];
 
 #[derive(Deserialize)]

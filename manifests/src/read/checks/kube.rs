@@ -6,8 +6,7 @@ use std::net::IpAddr;
 use chancery_proto::reading::quote;
 
 use crate::objects::kube::{EndpointSlice, Endpoints, Service, Subset, TargetPort};
-use crate::objects::names::is_name;
-use crate::objects::{FieldError, field_error};
+use crate::objects::{FieldError, field_error, is_name};
 
 pub fn check_service(service: &Service, errors: &mut Vec<FieldError>) {
     let mut report = |field: String, message: &str| errors.push(field_error(field, message));

@@ -3,8 +3,7 @@
 use chancery_proto::reading::quote;
 
 use crate::objects::istio::subnet;
-use crate::objects::names::{Labels, is_label};
-use crate::objects::{FieldError, field_error};
+use crate::objects::{FieldError, Labels, field_error, is_label};
 
 /// Reports each item of the list at `field` that repeats an earlier item's key. The schema keeps such lists short.
 pub fn check_distinct<'a, T, K: PartialEq>(

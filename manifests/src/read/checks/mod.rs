@@ -5,7 +5,7 @@ mod destination_rule;
 mod filter;
 mod gateway;
 mod istio_gateway;
-pub mod kube;
+mod kube;
 mod lists;
 mod route;
 mod service_entry;

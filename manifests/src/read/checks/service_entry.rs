@@ -5,8 +5,7 @@ use std::net::IpAddr;
 
 use super::lists::check_subnets;
 use crate::objects::istio::{Resolution, ServiceEntry, WorkloadEntry};
-use crate::objects::names::is_name;
-use crate::objects::{FieldError, field_error};
+use crate::objects::{FieldError, field_error, is_name};
 
 pub fn check_service_entry(entry: &ServiceEntry, errors: &mut Vec<FieldError>) {
     let by_dns = matches!(entry.resolution(), Resolution::Dns | Resolution::DnsRoundRobin);

@@ -1,5 +1,4 @@
-//! Refuses real fields that Chancery does not support, and without which traffic would go to the wrong place or
-//! nowhere.
+//! Refuses the unsupported fields without which traffic would go to the wrong place, or nowhere.
 //!
 //! If an earlier release stored such a field, the translators deny the traffic that it covers.
 

@@ -2,9 +2,8 @@
 
 use super::lists::check_subnets;
 use crate::istio::{HttpRules, check_weights};
-use crate::objects::hostnames::covers;
 use crate::objects::istio::{StreamRule, VirtualService};
-use crate::objects::{FieldError, field_error};
+use crate::objects::{FieldError, covers, field_error};
 
 pub fn check_virtual_service(
     spec: &VirtualService,
