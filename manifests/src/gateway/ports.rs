@@ -8,7 +8,7 @@ use super::hostname::Hostname;
 use super::listener::{ListenerBuilder, ListenerProtocol};
 use super::{auth_headers, streams};
 use crate::model::{
-    self, Action, FilterChain, HttpMode, Match, NetworkFilter, Origin, Proxy, Route, RouteTable,
+    self, Action, FilterChain, HttpMode, NetworkFilter, Origin, Proxy, Route, RouteTable,
     VirtualHost, block_host_bypasses,
 };
 use crate::objects::ObjectId;
@@ -114,11 +114,8 @@ fn by_server_name(
 /// Answers 421, so that a client that reuses a connection for another listener's host opens a new one.
 fn misdirected(sibling_hosts: &[Hostname<'_>]) -> Option<Arc<VirtualHost>> {
     (!sibling_hosts.is_empty()).then(|| {
-        Arc::new(VirtualHost {
-            name: "@misdirected".to_owned(),
-            domains: sibling_hosts.iter().map(|host| host.domain()).collect(),
-            routes: vec![Arc::new(Route::new(None, Match::default(), Action::status(421)))],
-            inherited: 0,
-        })
+        let domains = sibling_hosts.iter().map(|host| host.domain()).collect();
+        let routes = vec![Arc::new(Route::catch_all(Action::status(421)))];
+        Arc::new(VirtualHost::new("@misdirected".to_owned(), domains, routes))
     })
 }

@@ -103,7 +103,7 @@ impl<'a> SharedTlsPort<'a> {
             return hosts;
         }
         let misdirected = |fails_closed| {
-            let route = Route::new(None, Match::default(), Action::status(421));
+            let route = Route::catch_all(Action::status(421));
             vec![Arc::new(Route { fails_closed, ..route })]
         };
         // The server's own hosts must not fall to a wider 421, which a new connection would not fix.

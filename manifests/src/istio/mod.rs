@@ -44,7 +44,7 @@ pub fn translate(
         statuses.of(object).conditions = report::healthy();
         let parsed = HttpRules::of(object, spec);
         parsed.warnings.iter().for_each(|warning| statuses.note(&object.id, warning.clone()));
-        for error in &parsed.errors {
+        for error in &parsed.errors.0 {
             let message = format!("{}: {}", error.field, error.message);
             statuses.note(&object.id, partially_invalid(message));
         }

@@ -222,7 +222,7 @@ impl PortBuilder<'_> {
         }
         let hosts = hosts.into_iter().map(|(host, routes)| {
             let name = format!("{host}:{}", self.address.port());
-            Arc::new(VirtualHost { name, domains: vec![host.to_owned()], routes, inherited: 0 })
+            Arc::new(VirtualHost::new(name, vec![host.to_owned()], routes))
         });
         let hosts = block_host_bypasses(hosts.collect());
         self.tables.push(RouteTable { name: name.clone(), ignore_port: true, hosts });

@@ -64,7 +64,7 @@ pub fn routes(
 pub fn default_route(cluster: Result<Arc<Cluster>, Arc<str>>) -> Arc<Route> {
     let retry = Some(default_retry(cluster.as_ref().is_ok_and(|it| it.hash_key.is_some())));
     let forward = Forward { backends: vec![Backend::new(cluster, 1)], retry, ..Forward::default() };
-    Arc::new(Route::new(None, Match::default(), Action::Forward(forward)))
+    Arc::new(Route::catch_all(Action::Forward(forward)))
 }
 
 pub fn find_delegate<'a>(

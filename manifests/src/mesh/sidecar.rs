@@ -10,9 +10,9 @@ use super::hosts::{HostKind, MeshHost, may_be_http};
 use crate::gateway;
 use crate::istio::{self, RouteContext};
 use crate::model::{
-    Action, Backend, Cluster, Discovery, FilterChain, Forward, HttpMode, Listener, Match,
-    NetworkFilter, Origin, Proxy, Route, RouteTable, ServiceRoutes, StreamRoute, UpstreamProtocol,
-    VirtualHost, block_path_bypasses,
+    Action, Backend, Cluster, Discovery, FilterChain, Forward, HttpMode, Listener, NetworkFilter,
+    Origin, Proxy, Route, RouteTable, ServiceRoutes, StreamRoute, UpstreamProtocol, VirtualHost,
+    block_path_bypasses,
 };
 use crate::objects::{ObjectId, Objects};
 use crate::services::{AppProtocol, ClusterRequest, ProxyKind, Services, hosts_under};
@@ -200,13 +200,8 @@ impl Sidecar {
         )];
         let forward =
             Action::Forward(Forward { backends: passthrough.clone(), ..Forward::default() });
-        let routes = vec![Arc::new(Route::new(None, Match::default(), forward))];
-        let others = Arc::new(VirtualHost {
-            name: "allow_any".to_owned(),
-            domains: vec!["*".to_owned()],
-            routes,
-            inherited: 0,
-        });
+        let routes = vec![Arc::new(Route::catch_all(forward))];
+        let others = Arc::new(VirtualHost::new("allow_any".into(), vec!["*".into()], routes));
 
         let (mut tables, mut proxied) = (Vec::new(), Vec::new());
         let is_http = |chain: &&FilterChain| matches!(chain.filter, NetworkFilter::Http { .. });
@@ -260,12 +255,7 @@ fn virtual_hosts(port: u16, hosts: &[HostRoutes], client: &str) -> Vec<VirtualHo
         let mut domains = vec![host.name.clone()];
         domains
             .extend(host.aliases(client).into_iter().filter(|alias| taken.insert(alias.clone())));
-        VirtualHost {
-            name: format!("{}:{port}", host.name),
-            domains,
-            routes: routes.clone(),
-            inherited: 0,
-        }
+        VirtualHost::new(format!("{}:{port}", host.name), domains, routes.clone())
     };
     hosts.iter().map(virtual_host).collect()
 }
@@ -275,5 +265,5 @@ fn with_port(host: &VirtualHost, port: u16) -> VirtualHost {
     let bare = host.domains.iter().filter(|_| port == 80).cloned();
     let domains =
         bare.chain(host.domains.iter().map(|domain| format!("{domain}:{port}"))).collect();
-    VirtualHost { name: host.name.clone(), domains, routes: host.routes.clone(), inherited: 0 }
+    VirtualHost::new(host.name.clone(), domains, host.routes.clone())
 }

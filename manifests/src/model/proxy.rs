@@ -41,6 +41,10 @@ pub struct VirtualHost {
 }
 
 impl VirtualHost {
+    pub fn new(name: String, domains: Vec<String>, routes: Vec<Arc<Route>>) -> VirtualHost {
+        VirtualHost { name, domains, routes, inherited: 0 }
+    }
+
     pub fn own_routes(&self) -> &[Arc<Route>] {
         &self.routes[..self.routes.len().saturating_sub(self.inherited)]
     }

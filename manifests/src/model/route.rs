@@ -59,6 +59,11 @@ impl Route {
         }
     }
 
+    /// A route of Chancery's own that matches every request.
+    pub fn catch_all(action: Action) -> Route {
+        Route::new(None, Match::default(), action)
+    }
+
     /// Whether the route is there to keep requests out, so that they must not reach another route instead.
     pub fn restricts_access(&self) -> bool {
         match &self.action {

@@ -1,5 +1,6 @@
 //! The stored objects, as types. The rules that they must pass are in `read`, and what they mean is in the translators.
 
+mod field_error;
 pub mod gateway_api;
 mod hostnames;
 mod id;
@@ -15,6 +16,7 @@ mod set;
 mod spec;
 mod submitted;
 
+pub use self::field_error::{FieldError, FieldErrors};
 pub use self::hostnames::{
     all_covering_patterns, covering_patterns, covers, host_name, qualify, service_of,
 };
@@ -24,5 +26,4 @@ pub use self::names::{Labels, is_label, is_name, is_namespace};
 pub use self::object::{EXPORT_TO, Object, parse_time};
 pub use self::parse::{parse, parse_kind};
 pub use self::set::Objects;
-pub use self::spec::{FieldError, field_error};
 pub use self::submitted::SubmittedObject;

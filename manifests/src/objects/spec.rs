@@ -1,4 +1,4 @@
-//! What the typed forms of all kinds share.
+//! The trait of the types that objects are parsed into.
 
 use std::any::Any;
 
@@ -12,14 +12,4 @@ use super::kind::Kind;
 /// release stored, so a rule that may get stricter belongs in the schema or in `read::checks`, never in `Deserialize`.
 pub trait Spec: DeserializeOwned + Any + Send + Sync {
     const KIND: Kind;
-}
-
-pub struct FieldError {
-    /// The path from the top of the object, such as `spec.rules[0].filters[1]`.
-    pub field: String,
-    pub message: String,
-}
-
-pub fn field_error(field: impl Into<String>, message: impl Into<String>) -> FieldError {
-    FieldError { field: field.into(), message: message.into() }
 }

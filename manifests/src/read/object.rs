@@ -11,7 +11,7 @@ use super::options::ReadOptions;
 use super::validator::{NO_EFFECT, Validator};
 use crate::objects::kube::NAMESPACE_LABEL;
 use crate::objects::{
-    EXPORT_TO, FieldError, Kind, ObjectId, SubmittedObject, field_error, is_label, is_name,
+    EXPORT_TO, FieldError, FieldErrors, Kind, ObjectId, SubmittedObject, is_label, is_name,
     is_namespace, parse_time,
 };
 use crate::schema;
@@ -51,7 +51,7 @@ pub fn read(
     }
 
     let id = id_of(fields["metadata"]["namespace"].as_str(), fields["metadata"]["name"].as_str());
-    let mut errors = Vec::new();
+    let mut errors = FieldErrors::default();
     let (metadata, created_ms) = metadata(&id, &fields["metadata"], &mut errors);
     let mut json = serde_json::json!({"apiVersion": api_version, "kind": kind.name()});
     json.as_object_mut()?.extend(fields.as_object()?.clone());
@@ -66,33 +66,32 @@ pub fn read(
     }
     let size = json.to_string().len();
     if size > MAX_OBJECT_BYTES {
-        errors
-            .push(field_error("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
+        errors.add("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}"));
     } else if !options.for_deletion
         && let Err(error) = checks::check(kind, &json, &mut errors)
     {
-        errors.push(field_error("", error.to_string()));
+        errors.add("", error.to_string());
     }
-    for FieldError { field, message } in &errors {
+    for FieldError { field, message } in &errors.0 {
         report.error(|| subject.problem(field, line_of(node, field), message));
     }
-    errors.is_empty().then_some(SubmittedObject { id, json, created_ms })
+    errors.0.is_empty().then_some(SubmittedObject { id, json, created_ms })
 }
 
 /// Returns the metadata to store, and the creation time that the file gives.
-fn metadata(id: &ObjectId, given: &Value, errors: &mut Vec<FieldError>) -> (Value, Option<u64>) {
+fn metadata(id: &ObjectId, given: &Value, errors: &mut FieldErrors) -> (Value, Option<u64>) {
     const NAME_RULE: &str = "lower-case letters, digits and `-`";
     // The names of these kinds become labels of a host name.
     let is_short = matches!(id.kind, Kind::Namespace | Kind::Service);
     if is_short && !is_namespace(&id.name) {
-        errors.push(field_error("metadata.name", format!("must be 1 to 63 {NAME_RULE}")));
+        errors.add("metadata.name", format!("must be 1 to 63 {NAME_RULE}"));
     } else if !is_name(&id.name) {
-        errors.push(field_error("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`")));
+        errors.add("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`"));
     }
     let mut stored = serde_json::json!({"name": id.name});
     if id.kind.is_namespaced() {
         if !is_namespace(&id.namespace) {
-            errors.push(field_error("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}")));
+            errors.add("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}"));
         }
         stored["namespace"] = (*id.namespace).into();
     }
@@ -107,7 +106,7 @@ fn metadata(id: &ObjectId, given: &Value, errors: &mut Vec<FieldError>) -> (Valu
                 quote(key),
                 quote(value)
             );
-            errors.push(field_error("metadata.labels", message));
+            errors.add("metadata.labels", message);
         }
     }
     if id.kind == Kind::Namespace {
@@ -123,16 +122,13 @@ fn metadata(id: &ObjectId, given: &Value, errors: &mut Vec<FieldError>) -> (Valu
 
     let created = given["creationTimestamp"].as_str().map(parse_time);
     if created == Some(None) {
-        errors.push(field_error(
-            "metadata.creationTimestamp",
-            "expected a time like 2026-01-31T12:00:00Z",
-        ));
+        errors.add("metadata.creationTimestamp", "expected a time like 2026-01-31T12:00:00Z");
     }
     (stored, created.flatten())
 }
 
 /// Folds `stringData` into `data`, so that there is one place to redact.
-fn secret_data(secret: &mut Map<String, Value>, errors: &mut Vec<FieldError>) {
+fn secret_data(secret: &mut Map<String, Value>, errors: &mut FieldErrors) {
     let mut take = |key| match secret.shift_remove(key) {
         Some(Value::Object(entries)) => entries,
         _ => Map::new(),
@@ -141,10 +137,7 @@ fn secret_data(secret: &mut Map<String, Value>, errors: &mut Vec<FieldError>) {
     for (key, value) in data.iter_mut().filter(|(_, value)| *value != PLACEHOLDER) {
         let text: String = value.as_str().unwrap_or_default().split_ascii_whitespace().collect();
         if STANDARD.decode(&text).is_err() {
-            errors.push(field_error(
-                format!("data.{key}"),
-                "is not base64; plain text goes under stringData",
-            ));
+            errors.add(format!("data.{key}"), "is not base64; plain text goes under stringData");
         }
         *value = text.into();
     }

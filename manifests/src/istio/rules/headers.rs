@@ -3,8 +3,8 @@
 use chancery_proto::reading::quote;
 
 use crate::model::{HeaderChanges, HeaderEdits, check_header_edit, is_header_name};
+use crate::objects::FieldErrors;
 use crate::objects::istio::{HeaderOperations, Headers};
-use crate::objects::{FieldError, field_error};
 
 /// The allowed substitutions. Envoy rejects a whole table for one that it does not know. Those that would reveal the
 /// proxy's environment, metadata or files to a route's author are left out on purpose.
@@ -89,24 +89,18 @@ fn check_substitutions(value: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub fn header_changes(
-    headers: &Headers,
-    field: &str,
-    errors: &mut Vec<FieldError>,
-) -> HeaderChanges {
+pub fn header_changes(headers: &Headers, field: &str, errors: &mut FieldErrors) -> HeaderChanges {
     let is_host = |name: &str| name.eq_ignore_ascii_case("host") || name == ":authority";
     let mut given = headers.request.set.iter().chain(&headers.request.add);
     let host = given.find(|(name, _)| is_host(name)).map(|(_, value)| value.clone());
     if host.as_ref().is_some_and(|host| {
         host.is_empty() || !host.bytes().all(|b| b.is_ascii_graphic() && b != b'%')
     }) {
-        errors.push(field_error(format!("{field}.request"), "the host must be a plain name"));
+        errors.add(format!("{field}.request"), "the host must be a plain name");
     }
     let mut side = |name: &str, operations, is_skipped: &dyn Fn(&str) -> bool| {
         let found = edits(operations, is_skipped);
-        found
-            .map_err(|why| errors.push(field_error(format!("{field}.{name}"), why)))
-            .unwrap_or_default()
+        found.map_err(|why| errors.add(format!("{field}.{name}"), why)).unwrap_or_default()
     };
     let request = side("request", &headers.request, &is_host);
     HeaderChanges { request, response: side("response", &headers.response, &|_| false), host }

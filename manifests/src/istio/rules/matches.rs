@@ -3,8 +3,8 @@
 use chancery_proto::reading::quote;
 
 use crate::model::{KeyMatch, Match, Path, Pattern, TextMatch, is_header_name};
+use crate::objects::FieldError;
 use crate::objects::istio::{HttpMatch, StringMatch};
-use crate::objects::{FieldError, field_error};
 
 const MAX_QUERY_NAME_BYTES: usize = 1024;
 
@@ -19,7 +19,7 @@ fn is_claim(header: &str) -> bool {
 
 /// Leaves out matches on token claims. An error's field is relative to the match.
 pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
-    let uri = spec.uri.as_ref().map(text).transpose().map_err(|why| field_error("uri", why))?;
+    let uri = spec.uri.as_ref().map(text).transpose().map_err(|why| FieldError::new("uri", why))?;
     let path = match uri {
         None | Some(TextMatch::Present) => Path::Any,
         Some(TextMatch::Exact(path)) => Path::Exact(path),
@@ -30,7 +30,8 @@ pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
     for (field, given) in
         [("method", &spec.method), ("scheme", &spec.scheme), ("authority", &spec.authority)]
     {
-        let value = given.as_ref().map(text).transpose().map_err(|why| field_error(field, why))?;
+        let value =
+            given.as_ref().map(text).transpose().map_err(|why| FieldError::new(field, why))?;
         matcher.headers.extend(value.map(|value| KeyMatch::new(format!(":{field}"), value)));
     }
     for (field, headers, invert) in
@@ -38,20 +39,25 @@ pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
     {
         for (name, value) in headers.iter().filter(|(name, _)| !is_claim(name)) {
             if !is_header_name(name.strip_prefix(':').unwrap_or(name)) {
-                return Err(field_error(field, format!("{} is not a header's name", quote(name))));
+                return Err(FieldError::new(
+                    field,
+                    format!("{} is not a header's name", quote(name)),
+                ));
             }
-            let value = text(value).map_err(|why| field_error(format!("{field}.{name}"), why))?;
+            let value =
+                text(value).map_err(|why| FieldError::new(format!("{field}.{name}"), why))?;
             matcher.headers.push(KeyMatch { name: name.to_ascii_lowercase(), value, invert });
         }
     }
     for (name, value) in &spec.query_params {
         if name.is_empty() || name.len() > MAX_QUERY_NAME_BYTES {
-            return Err(field_error(
+            return Err(FieldError::new(
                 "queryParams",
                 format!("a name has 1 to {MAX_QUERY_NAME_BYTES} bytes"),
             ));
         }
-        let value = text(value).map_err(|why| field_error(format!("queryParams.{name}"), why))?;
+        let value =
+            text(value).map_err(|why| FieldError::new(format!("queryParams.{name}"), why))?;
         matcher.query.push(KeyMatch::new(name, value));
     }
     Ok(matcher)

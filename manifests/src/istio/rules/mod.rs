@@ -18,7 +18,7 @@ use crate::objects::istio::{
     Delegate, Destination, DirectResponse, HttpRule, MatchScope, RedirectSpec, VirtualService,
     WeightedDestination, weight,
 };
-use crate::objects::{FieldError, Object, field_error};
+use crate::objects::{FieldError, FieldErrors, Object};
 use crate::status::{Condition, partially_invalid};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct HttpRules {
     pub rules: Vec<ParsedHttpRule>,
     /// The errors that keep a file from being stored. If an earlier release stored the object, a faulty match or rule
     /// answers 500.
-    pub errors: Vec<FieldError>,
+    pub errors: FieldErrors,
     /// Conditions for the object's status.
     pub warnings: Vec<Condition>,
     /// The matches that ask for something that Chancery's proxies cannot evaluate: the field, and what it asks for.
@@ -68,10 +68,10 @@ impl HttpRules {
         let mut parsed = HttpRules::default();
         for (at, rule) in spec.http.iter().enumerate() {
             let (matches, closed) = parsed.matches(rule, at);
-            let (field, known) = (format!("spec.http[{at}]"), parsed.errors.len());
+            let (field, known) = (format!("spec.http[{at}]"), parsed.errors.0.len());
             let settings = Settings::new(rule, &field, &mut parsed.errors);
             let action = route_action(rule, &field, &mut parsed.errors)
-                .filter(|_| parsed.errors.len() == known);
+                .filter(|_| parsed.errors.0.len() == known);
             parsed.rules.push(ParsedHttpRule {
                 matches,
                 action: action.unwrap_or(RouteAction::Respond(Action::status(500))),
@@ -113,8 +113,7 @@ impl HttpRules {
                 unsupported_scope(&spec.scope).or(matches::unsupported_match(spec)),
             );
             let matcher = matches::translate(spec).map_err(|error| {
-                self.errors
-                    .push(field_error(format!("spec.{field}.{}", error.field), error.message));
+                self.errors.add(format!("spec.{field}.{}", error.field), error.message);
             });
             let matches = if is_denied || matcher.is_err() { &mut closed } else { &mut open };
             let (matcher, scope) = (matcher.unwrap_or_default(), spec.scope.clone());
@@ -169,9 +168,9 @@ pub fn unsupported_scope(scope: &MatchScope) -> Option<&'static str> {
     labels.or((!scope.source_subnet.is_empty()).then_some("sourceSubnet"))
 }
 
-fn route_action(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> Option<RouteAction> {
+fn route_action(rule: &HttpRule, field: &str, errors: &mut FieldErrors) -> Option<RouteAction> {
     let refuse =
-        |member: &str, message: &str| Err(field_error(format!("{field}{member}"), message));
+        |member: &str, message: &str| Err(FieldError::new(format!("{field}{member}"), message));
     let action = match (&rule.redirect, &rule.direct_response, &rule.delegate) {
         (None, None, None) if rule.route.is_empty() => {
             refuse("", "needs one of route, redirect, directResponse and delegate")
@@ -190,10 +189,10 @@ fn route_action(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> O
             respond(response).or_else(|message| refuse(".directResponse.body", message))
         }
     };
-    action.map_err(|error| errors.push(error)).ok()
+    action.map_err(|error| errors.0.push(error)).ok()
 }
 
-fn forward(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> RouteAction {
+fn forward(rule: &HttpRule, field: &str, errors: &mut FieldErrors) -> RouteAction {
     check_weights(&rule.route, field, errors);
     let shares = rule.route.iter().enumerate().map(|(at, share)| {
         let edits = header_changes(&share.headers, &format!("{field}.route[{at}].headers"), errors);
@@ -213,11 +212,8 @@ fn respond(DirectResponse { status, body }: &DirectResponse) -> Result<RouteActi
     }
 }
 
-pub fn check_weights(route: &[WeightedDestination], rule: &str, errors: &mut Vec<FieldError>) {
+pub fn check_weights(route: &[WeightedDestination], rule: &str, errors: &mut FieldErrors) {
     if route.len() > 1 && route.iter().all(|weighted| weighted.weight == 0) {
-        errors.push(field_error(
-            format!("{rule}.route"),
-            "has several destinations, and none has a weight",
-        ));
+        errors.add(format!("{rule}.route"), "has several destinations, and none has a weight");
     }
 }

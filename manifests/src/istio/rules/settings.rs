@@ -10,11 +10,11 @@ use super::matches;
 use crate::model::{
     Abort, Cors, FaultInjection, HeaderChanges, Pattern, Retry, Rewrite, Share, TextMatch,
 };
+use crate::objects::FieldErrors;
 use crate::objects::istio::{
     CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec,
     non_empty,
 };
-use crate::objects::{FieldError, field_error};
 
 const BY_STATUS: &str = "retriable-status-codes";
 const DEFAULT_RETRY_ON: &str =
@@ -74,14 +74,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(rule: &HttpRule, field: &str, errors: &mut Vec<FieldError>) -> Settings {
+    pub fn new(rule: &HttpRule, field: &str, errors: &mut FieldErrors) -> Settings {
         fn read<T, U>(
             written: &Option<T>,
             convert: fn(&T) -> Result<U, String>,
             field: String,
-            errors: &mut Vec<FieldError>,
+            errors: &mut FieldErrors,
         ) -> Option<U> {
-            convert(written.as_ref()?).map_err(|why| errors.push(field_error(field, why))).ok()
+            convert(written.as_ref()?).map_err(|why| errors.add(field, why)).ok()
         }
         let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), errors);
         let authority = rule.rewrite.as_ref().and_then(|rewrite| non_empty(&rewrite.authority));

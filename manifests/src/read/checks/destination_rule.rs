@@ -4,17 +4,14 @@ use std::collections::HashSet;
 
 use super::lists::check_labels;
 use crate::model::is_header_name;
+use crate::objects::FieldErrors;
 use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, ConsistentHash, DestinationRule};
-use crate::objects::{FieldError, field_error};
 
-pub fn check_destination_rule(rule: &DestinationRule, errors: &mut Vec<FieldError>) {
+pub fn check_destination_rule(rule: &DestinationRule, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
     for (at, subset) in rule.subsets.iter().enumerate() {
         if !names.insert(&subset.name) {
-            errors.push(field_error(
-                format!("spec.subsets[{at}].name"),
-                "is that of an earlier subset",
-            ));
+            errors.add(format!("spec.subsets[{at}].name"), "is that of an earlier subset");
         }
         check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), errors);
     }
@@ -23,13 +20,9 @@ pub fn check_destination_rule(rule: &DestinationRule, errors: &mut Vec<FieldErro
             .load_balancer
             .as_ref()
             .and_then(|balancer| hash_error(balancer.consistent_hash.as_ref()?));
-        errors.extend(
-            hash.map(|message| {
-                field_error(format!("{field}.loadBalancer.consistentHash"), message)
-            }),
-        );
+        errors.add_if(format!("{field}.loadBalancer.consistentHash"), hash);
         let tls = policy.tls.as_ref().and_then(tls_error);
-        errors.extend(tls.map(|message| field_error(format!("{field}.tls"), message)));
+        errors.add_if(format!("{field}.tls"), tls);
     }
 }
 

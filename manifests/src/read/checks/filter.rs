@@ -1,12 +1,12 @@
 //! Checks of a route's filters.
 
 use super::lists::check_distinct;
+use crate::objects::FieldErrors;
 use crate::objects::gateway_api::{Filter, PathModifier};
-use crate::objects::{FieldError, field_error};
 
 /// `has_one_prefix` says whether the rule's only match is a `PathPrefix`.
 pub fn check_filters(
-    errors: &mut Vec<FieldError>,
+    errors: &mut FieldErrors,
     field: &str,
     filters: &[Filter],
     has_one_prefix: bool,
@@ -19,11 +19,11 @@ pub fn check_filters(
     if filters.iter().any(|it| it.request_redirect.is_some())
         && filters.iter().any(|it| it.url_rewrite.is_some())
     {
-        errors.push(field_error(field, "RequestRedirect and URLRewrite exclude each other"));
+        errors.add(field, "RequestRedirect and URLRewrite exclude each other");
     }
     for (index, filter) in filters.iter().enumerate() {
         check_filter(filter, has_one_prefix, &mut |member, message| {
-            errors.push(field_error(format!("{field}[{index}].{member}"), message));
+            errors.add(format!("{field}[{index}].{member}"), message);
         });
     }
 }

@@ -3,18 +3,15 @@
 use std::net::IpAddr;
 
 use super::lists::check_distinct;
+use crate::objects::FieldErrors;
 use crate::objects::gateway_api::{
     Address, BackendTlsPolicy, Gateway, IP_ADDRESS, ListenerSpec, ListenerTls, TlsMode,
 };
-use crate::objects::{FieldError, field_error};
 
-pub fn check_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
+pub fn check_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
     for (index, Address { r#type, value }) in gateway.addresses.iter().enumerate() {
         if r#type == IP_ADDRESS && !value.is_empty() && value.parse::<IpAddr>().is_err() {
-            errors.push(field_error(
-                format!("spec.addresses[{index}].value"),
-                "is not an IP address",
-            ));
+            errors.add(format!("spec.addresses[{index}].value"), "is not an IP address");
         }
     }
     check_distinct(errors, "spec.addresses", "value", &gateway.addresses, |address| {
@@ -34,7 +31,7 @@ pub fn check_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
     check_distinct(errors, "spec.tls.frontend.perPort", "port", per_port, |entry| Some(entry.port));
     for (index, listener) in gateway.listeners.iter().enumerate() {
         check_listener(listener, |field, message| {
-            errors.push(field_error(format!("spec.listeners[{index}].{field}"), message));
+            errors.add(format!("spec.listeners[{index}].{field}"), message);
         });
     }
 }
@@ -58,7 +55,7 @@ fn check_listener(listener: &ListenerSpec, mut report: impl FnMut(&str, &str)) {
     }
 }
 
-pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut Vec<FieldError>) {
+pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut FieldErrors) {
     check_distinct(
         errors,
         "spec.targetRefs",
@@ -69,15 +66,14 @@ pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut Vec<FieldError>)
     let validation = &policy.validation;
     if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {
         let message = "needs either caCertificateRefs or wellKnownCACertificates, and not both";
-        errors.push(field_error("spec.validation", message));
+        errors.add("spec.validation", message);
     }
     for (index, name) in validation.subject_alt_names.iter().enumerate() {
         let (field, value) =
             if name.r#type == "URI" { ("uri", &name.uri) } else { ("hostname", &name.hostname) };
         if value.is_none() {
             let field = format!("spec.validation.subjectAltNames[{index}].{field}");
-            errors
-                .push(field_error(field, format!("is required when the type is {}", name.r#type)));
+            errors.add(field, format!("is required when the type is {}", name.r#type));
         }
     }
 }

@@ -6,22 +6,22 @@ use std::net::IpAddr;
 use chancery_proto::reading::{hint, quote};
 
 use super::lists::check_labels;
+use crate::objects::FieldErrors;
 use crate::objects::istio::{
     CIPHERS, Gateway, PortProtocol, ServerTlsMode, ServerTlsSettings, non_empty,
 };
-use crate::objects::{FieldError, field_error};
 
-pub fn check_istio_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
+pub fn check_istio_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
     check_labels(&gateway.selector, "spec.selector", errors);
     let mut names = HashSet::new();
     for (at, server) in gateway.servers.iter().enumerate() {
         let field = |name: &str| format!("spec.servers[{at}].{name}");
         if non_empty(&server.port.name).is_some_and(|name| !names.insert(name)) {
-            errors.push(field_error(field("port.name"), "is that of an earlier server"));
+            errors.add(field("port.name"), "is that of an earlier server");
         }
         let is_address = |bind: &str| bind.starts_with("unix:") || bind.parse::<IpAddr>().is_ok();
         if !non_empty(&server.bind).is_none_or(is_address) {
-            errors.push(field_error(field("bind"), "expected an IP address"));
+            errors.add(field("bind"), "expected an IP address");
         }
         let message = match (&server.tls, server.port.protocol()) {
             (Some(tls), protocol) => tls_error(tls, protocol),
@@ -30,7 +30,7 @@ pub fn check_istio_gateway(gateway: &Gateway, errors: &mut Vec<FieldError>) {
             }
             (None, _) => None,
         };
-        errors.extend(message.map(|message| field_error(field("tls"), message)));
+        errors.add_if(field("tls"), message);
     }
 }
 

@@ -6,13 +6,12 @@ use std::net::IpAddr;
 use chancery_proto::reading::quote;
 
 use crate::objects::kube::{EndpointSlice, Endpoints, Service, Subset, TargetPort};
-use crate::objects::{FieldError, field_error, is_name};
+use crate::objects::{FieldErrors, is_name};
 
-pub fn check_service(service: &Service, errors: &mut Vec<FieldError>) {
-    let mut report = |field: String, message: &str| errors.push(field_error(field, message));
+pub fn check_service(service: &Service, errors: &mut FieldErrors) {
     if service.external_name().is_some_and(|name| !is_name(name.strip_suffix('.').unwrap_or(name)))
     {
-        report("spec.externalName".to_owned(), "expected a DNS name in lower case");
+        errors.add("spec.externalName", "expected a DNS name in lower case");
     }
     let listed = service
         .cluster_ips
@@ -21,22 +20,23 @@ pub fn check_service(service: &Service, errors: &mut Vec<FieldError>) {
         .map(|(at, ip)| (format!("spec.clusterIPs[{at}]"), ip));
     for (field, ip) in listed.chain([("spec.clusterIP".to_owned(), &service.cluster_ip)]) {
         if !matches!(ip.as_str(), "" | "None") && ip.parse::<IpAddr>().is_err() {
-            report(field, "expected an IP address or None");
+            errors.add(field, "expected an IP address or None");
         }
     }
     let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
     for (at, port) in service.ports.iter().enumerate() {
         if port.name.is_empty() && service.ports.len() > 1 {
-            report(format!("spec.ports[{at}].name"), "is required when there are several ports");
+            errors
+                .add(format!("spec.ports[{at}].name"), "is required when there are several ports");
         } else if !names.insert(&port.name) {
-            report(format!("spec.ports[{at}].name"), "is that of an earlier port");
+            errors.add(format!("spec.ports[{at}].name"), "is that of an earlier port");
         }
         if !numbers.insert((port.port, port.protocol.as_deref().unwrap_or("TCP"))) {
-            report(format!("spec.ports[{at}].port"), "is that of an earlier port");
+            errors.add(format!("spec.ports[{at}].port"), "is that of an earlier port");
         }
         if matches!(port.target_port, Some(TargetPort::Number(number)) if u16::try_from(number).is_err())
         {
-            report(
+            errors.add(
                 format!("spec.ports[{at}].targetPort"),
                 "expected a name, or a number up to 65535",
             );
@@ -44,7 +44,7 @@ pub fn check_service(service: &Service, errors: &mut Vec<FieldError>) {
     }
 }
 
-pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut Vec<FieldError>) {
+pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut FieldErrors) {
     let family = &slice.address_type;
     if family == "FQDN" {
         return;
@@ -52,23 +52,23 @@ pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut Vec<FieldError>)
     for (at, endpoint) in slice.endpoints.iter().enumerate() {
         for (index, address) in endpoint.addresses.iter().enumerate() {
             if !address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6")) {
-                errors.push(FieldError {
-                    field: format!("endpoints[{at}].addresses[{index}]"),
-                    message: format!("{} is not an {family} address", quote(address)),
-                });
+                errors.add(
+                    format!("endpoints[{at}].addresses[{index}]"),
+                    format!("{} is not an {family} address", quote(address)),
+                );
             }
         }
     }
 }
 
-pub fn check_endpoints(endpoints: &Endpoints, errors: &mut Vec<FieldError>) {
+pub fn check_endpoints(endpoints: &Endpoints, errors: &mut FieldErrors) {
     for (at, Subset(slice)) in endpoints.subsets.iter().enumerate() {
         for (index, ip) in slice.endpoints.iter().flat_map(|it| &it.addresses).enumerate() {
             if ip.parse::<IpAddr>().is_err() {
-                errors.push(FieldError {
-                    field: format!("subsets[{at}].addresses[{index}].ip"),
-                    message: format!("{} is not an IP address", quote(ip)),
-                });
+                errors.add(
+                    format!("subsets[{at}].addresses[{index}].ip"),
+                    format!("{} is not an IP address", quote(ip)),
+                );
             }
         }
     }

@@ -23,10 +23,10 @@ use self::service_entry::{check_service_entry, check_workload_entry};
 use self::unenforced::{refuse_matches, refuse_policies, refuse_servers};
 use self::virtual_service::check_virtual_service;
 use crate::istio::HttpRules;
-use crate::objects::{FieldError, Kind, parse, parse_kind};
+use crate::objects::{FieldErrors, Kind, parse, parse_kind};
 
 /// `json` is a whole object that has passed its schema. The result is an error if it does not fit its kind's type.
-pub fn check(kind: Kind, json: &Value, errors: &mut Vec<FieldError>) -> serde_json::Result<()> {
+pub fn check(kind: Kind, json: &Value, errors: &mut FieldErrors) -> serde_json::Result<()> {
     match kind {
         Kind::Gateway => check_gateway(&parse(json)?, errors),
         Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute => {

@@ -7,11 +7,11 @@ use crate::objects::gateway_api::{
     GatewayDuration, Lifetime, MatchType, Method, PathMatch, PersistenceType, RouteMatch,
     RouteSpec, Rule, SessionPersistence, Timeouts,
 };
-use crate::objects::{FieldError, Kind, field_error};
+use crate::objects::{FieldErrors, Kind};
 
 const MAX_MATCHES: usize = 128;
 
-pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut Vec<FieldError>) {
+pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
     check_distinct(
         errors,
         "spec.parentRefs",
@@ -22,10 +22,8 @@ pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut Vec<FieldError>) 
     check_distinct(errors, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
     let matches: usize = route.rules.iter().map(|it| it.matches.len()).sum();
     if matches > MAX_MATCHES {
-        errors.push(field_error(
-            "spec.rules",
-            format!("has {matches} matches in all; the most is {MAX_MATCHES}"),
-        ));
+        errors
+            .add("spec.rules", format!("has {matches} matches in all; the most is {MAX_MATCHES}"));
     }
     for (index, rule) in route.rules.iter().enumerate() {
         let field = format!("spec.rules[{index}]");
@@ -34,14 +32,16 @@ pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut Vec<FieldError>) 
     }
 }
 
-fn check_rule(rule: &Rule, errors: &mut Vec<FieldError>, field: &str) {
+fn check_rule(rule: &Rule, errors: &mut FieldErrors, field: &str) {
     for (index, RouteMatch { path, method, .. }) in rule.matches.iter().enumerate() {
-        if let Some(message) = path.as_ref().and_then(path_error) {
-            errors.push(field_error(format!("{field}.matches[{index}].path.value"), message));
-        }
-        if let Some(message) = method.as_ref().and_then(method_error) {
-            errors.push(field_error(format!("{field}.matches[{index}].method"), message));
-        }
+        errors.add_if(
+            format!("{field}.matches[{index}].path.value"),
+            path.as_ref().and_then(path_error),
+        );
+        errors.add_if(
+            format!("{field}.matches[{index}].method"),
+            method.as_ref().and_then(method_error),
+        );
     }
     let has_one_prefix = match &rule.matches[..] {
         [only] => {
@@ -52,34 +52,28 @@ fn check_rule(rule: &Rule, errors: &mut Vec<FieldError>, field: &str) {
     check_filters(errors, &format!("{field}.filters"), &rule.filters, has_one_prefix);
     if !rule.backend_refs.is_empty() && rule.filters.iter().any(|it| it.request_redirect.is_some())
     {
-        errors.push(field_error(
-            format!("{field}.backendRefs"),
-            "a rule that redirects has no backends",
-        ));
+        errors.add(format!("{field}.backendRefs"), "a rule that redirects has no backends");
     }
     for (index, backend) in rule.backend_refs.iter().enumerate() {
         let field = format!("{field}.backendRefs[{index}]");
         if backend.target.lacks_port() {
-            errors.push(field_error(format!("{field}.port"), "is required for a Service"));
+            errors.add(format!("{field}.port"), "is required for a Service");
         }
         check_filters(errors, &format!("{field}.filters"), &backend.filters, has_one_prefix);
     }
     if let Some((member, message)) = rule.session_persistence.as_ref().and_then(session_error) {
-        errors.push(field_error(format!("{field}.sessionPersistence.{member}"), message));
+        errors.add(format!("{field}.sessionPersistence.{member}"), message);
     }
     let Timeouts { request: GatewayDuration(request), backend_request: GatewayDuration(each) } =
         rule.timeouts;
     if !request.is_zero() && each > request {
-        errors.push(field_error(
-            format!("{field}.timeouts.backendRequest"),
-            "is longer than timeouts.request",
-        ));
+        errors.add(format!("{field}.timeouts.backendRequest"), "is longer than timeouts.request");
     }
 }
 
 /// An unusable match drops its rule. If the rule restricts access, its requests would then reach a wider rule
 /// unchecked.
-fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut Vec<FieldError>, field: &str) {
+fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut FieldErrors, field: &str) {
     if !rule.has_external_auth() && rule.all_filters().all(|it| it.extension_ref.is_none()) {
         return;
     }
@@ -87,7 +81,7 @@ fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut Vec<FieldErro
         if let Err(why) = translate_match(written, kind == Kind::GrpcRoute) {
             let message =
                 format!("{why}; the requests that it means would pass the rule's filters by");
-            errors.push(field_error(format!("{field}.matches[{index}]"), message));
+            errors.add(format!("{field}.matches[{index}]"), message);
         }
     }
 }

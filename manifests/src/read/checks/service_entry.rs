@@ -5,59 +5,46 @@ use std::net::IpAddr;
 
 use super::lists::check_subnets;
 use crate::objects::istio::{Resolution, ServiceEntry, WorkloadEntry};
-use crate::objects::{FieldError, field_error, is_name};
+use crate::objects::{FieldErrors, is_name};
 
-pub fn check_service_entry(entry: &ServiceEntry, errors: &mut Vec<FieldError>) {
+pub fn check_service_entry(entry: &ServiceEntry, errors: &mut FieldErrors) {
     let by_dns = matches!(entry.resolution(), Resolution::Dns | Resolution::DnsRoundRobin);
     for (at, host) in entry.hosts.iter().enumerate() {
         if host == "*" {
-            errors.push(field_error(format!("spec.hosts[{at}]"), "cannot be `*` alone"));
+            errors.add(format!("spec.hosts[{at}]"), "cannot be `*` alone");
         } else if host.starts_with('*') && by_dns && entry.endpoints.is_empty() {
             let message =
                 "is a wildcard, which DNS cannot resolve; give endpoints, or `resolution: NONE`";
-            errors.push(field_error(format!("spec.hosts[{at}]"), message));
+            errors.add(format!("spec.hosts[{at}]"), message);
         }
     }
     check_subnets(&entry.addresses, "spec.addresses", errors);
     let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
     for (at, port) in entry.ports.iter().enumerate() {
         if !numbers.insert(port.number) || !(port.name.is_empty() || names.insert(&port.name)) {
-            errors.push(field_error(
-                format!("spec.ports[{at}]"),
-                "has the number or name of an earlier port",
-            ));
+            errors.add(format!("spec.ports[{at}]"), "has the number or name of an earlier port");
         }
     }
     if entry.endpoints.is_empty() {
         return;
     }
     if entry.selector().is_some() {
-        errors.push(field_error(
-            "spec.endpoints",
-            "endpoints and workloadSelector exclude each other",
-        ));
+        errors.add("spec.endpoints", "endpoints and workloadSelector exclude each other");
     } else if entry.resolution == Resolution::None {
-        errors.push(field_error(
-            "spec.endpoints",
-            "would not be used; set `resolution` to STATIC or DNS",
-        ));
+        errors.add("spec.endpoints", "would not be used; set `resolution` to STATIC or DNS");
     }
     for (at, endpoint) in entry.endpoints.iter().enumerate() {
         if let Some(message) = address_error(endpoint, entry.resolution != Resolution::Static) {
-            errors.push(field_error(format!("spec.endpoints[{at}].address"), message));
+            errors.add(format!("spec.endpoints[{at}].address"), message);
         }
         for name in endpoint.ports.keys().filter(|name| !names.contains(name)) {
-            errors.push(field_error(
-                format!("spec.endpoints[{at}].ports.{name}"),
-                "names none of spec.ports",
-            ));
+            errors.add(format!("spec.endpoints[{at}].ports.{name}"), "names none of spec.ports");
         }
     }
 }
 
-pub fn check_workload_entry(workload: &WorkloadEntry, errors: &mut Vec<FieldError>) {
-    errors
-        .extend(address_error(workload, true).map(|message| field_error("spec.address", message)));
+pub fn check_workload_entry(workload: &WorkloadEntry, errors: &mut FieldErrors) {
+    errors.add_if("spec.address", address_error(workload, true));
 }
 
 fn address_error(workload: &WorkloadEntry, may_be_name: bool) -> Option<&'static str> {

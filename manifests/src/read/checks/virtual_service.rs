@@ -3,29 +3,22 @@
 use super::lists::check_subnets;
 use crate::istio::{HttpRules, check_weights};
 use crate::objects::istio::{StreamRule, VirtualService};
-use crate::objects::{FieldError, covers, field_error};
+use crate::objects::{FieldErrors, covers};
 
-pub fn check_virtual_service(
-    spec: &VirtualService,
-    parsed: &HttpRules,
-    errors: &mut Vec<FieldError>,
-) {
-    errors.extend(parsed.errors.iter().map(|error| field_error(&error.field, &error.message)));
+pub fn check_virtual_service(spec: &VirtualService, parsed: &HttpRules, errors: &mut FieldErrors) {
+    parsed.errors.0.iter().for_each(|error| errors.add(&error.field, &error.message));
     let has_streams = spec.stream_rules().next().is_some();
     if spec.http.is_empty() && !has_streams {
-        errors.push(field_error("spec", "needs at least one rule under http, tls or tcp"));
+        errors.add("spec", "needs at least one rule under http, tls or tcp");
     }
     let delegates = spec.http.iter().any(|it| it.delegate.is_some());
     if spec.is_delegate() && (!spec.gateways.is_empty() || has_streams || delegates) {
         let message =
             "is required; only a delegate has none, and it has no gateways, tls, tcp or delegate";
-        errors.push(field_error("spec.hosts", message));
+        errors.add("spec.hosts", message);
     }
     if spec.is_for_mesh() && spec.hosts.iter().any(|host| host == "*") {
-        errors.push(field_error(
-            "spec.hosts",
-            "cannot have `*` in the mesh; name a Gateway under `gateways`",
-        ));
+        errors.add("spec.hosts", "cannot have `*` in the mesh; name a Gateway under `gateways`");
     }
     for (rule, StreamRule { r#match, route }) in spec.stream_rules() {
         check_weights(route, &format!("spec.{rule}"), errors);
@@ -42,10 +35,7 @@ pub fn check_virtual_service(
                     .any(|host| covers(&host.to_ascii_lowercase(), &name.to_ascii_lowercase()))
             };
             if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
-                errors.push(field_error(
-                    format!("{field}.sniHosts[{at}]"),
-                    "is not among spec.hosts",
-                ));
+                errors.add(format!("{field}.sniHosts[{at}]"), "is not among spec.hosts");
             }
         }
     }
