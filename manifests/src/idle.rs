@@ -14,7 +14,9 @@ pub struct IdleCheck<'a> {
 impl IdleCheck<'_> {
     /// `object` must be of a kind that has a status.
     pub fn why(&self, object: &Object) -> Option<String> {
-        let Some(status) = self.statuses.get(&object.id) else { return self.unclaimed(object) };
+        let Some(status) = self.statuses.get(&object.id) else {
+            return self.without_status(object);
+        };
         let of_parents = status.parents.iter().map(|parent| {
             blocking_message(&parent.conditions)
                 .or_else(|| self.idle_parent(object, &parent.parent_ref))
@@ -26,14 +28,14 @@ impl IdleCheck<'_> {
     }
 
     /// The reason for an object to which no translator gave a status.
-    fn unclaimed(&self, object: &Object) -> Option<String> {
+    fn without_status(&self, object: &Object) -> Option<String> {
         if let Some(class) = object.spec::<GatewayClass>() {
             let theirs = &class.controller_name;
             return Some(format!("its controllerName is {theirs}, and not {CONTROLLER_NAME}"));
         }
         if let Some(spec) = object.spec::<Gateway>() {
             let class = ObjectId::new(Kind::GatewayClass, "", &spec.gateway_class_name);
-            return self.through(&class);
+            return self.because_of(&class);
         }
         match &object.route_spec()?.parent_refs[..] {
             [] => Some("it has no parentRefs, and no Gateway takes it by default".to_owned()),
@@ -48,7 +50,7 @@ impl IdleCheck<'_> {
         }
         let namespace = parent.namespace.as_ref().unwrap_or(&route.id.namespace).clone();
         let id = ObjectId { kind: Kind::Gateway, namespace, name: parent.name.clone() };
-        self.through(&id).or_else(|| {
+        self.because_of(&id).or_else(|| {
             let section = parent.section_name.as_deref()?;
             let listener = self
                 .statuses
@@ -61,7 +63,7 @@ impl IdleCheck<'_> {
         })
     }
 
-    fn through(&self, id: &ObjectId) -> Option<String> {
+    fn because_of(&self, id: &ObjectId) -> Option<String> {
         Some(format!("{id} serves nothing: {}", self.why(self.objects.get(id)?)?))
     }
 }

@@ -106,11 +106,11 @@ fn covers_path(wide: &Match, narrow: &Match) -> bool {
         }
 }
 
-fn implies(given: &KeyMatch, test: &KeyMatch) -> bool {
-    if given.name != test.name || given.invert || test.invert {
-        return given == test;
+fn implies(given: &KeyMatch, required: &KeyMatch) -> bool {
+    if given.name != required.name || given.invert || required.invert {
+        return given == required;
     }
-    match (&given.value, &test.value) {
+    match (&given.value, &required.value) {
         (_, TextMatch::Present) => true,
         (TextMatch::Exact(value) | TextMatch::Prefix(value), TextMatch::Prefix(prefix)) => {
             value.starts_with(prefix)
@@ -118,7 +118,7 @@ fn implies(given: &KeyMatch, test: &KeyMatch) -> bool {
         (TextMatch::Exact(value), TextMatch::Regex(pattern)) => {
             pattern.compile(true).is_some_and(|regex| regex.is_match(value))
         }
-        (given, test) => given == test,
+        (given, required) => given == required,
     }
 }
 
@@ -198,8 +198,8 @@ mod tests {
                         TextMatch::Prefix(value),
                     ])
                     .unwrap();
-                let test = KeyMatch { name: "h".to_owned(), value, invert: random.u8(..4) == 0 };
-                let headers = random.bool().then_some(test).into_iter().collect();
+                let header = KeyMatch { name: "h".to_owned(), value, invert: random.u8(..4) == 0 };
+                let headers = random.bool().then_some(header).into_iter().collect();
                 Match { path, headers, ignore_case: random.u8(..4) == 0, ..Match::default() }
             };
             let matchers: Vec<Match> = (0..4).map(|_| matcher()).collect();

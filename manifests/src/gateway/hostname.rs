@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_host_is_covered_by_exactly_its_widenings() {
+    fn covering_hosts_lists_exactly_the_hostnames_that_cover_a_host() {
         let all = [
             "*",
             "*.com",

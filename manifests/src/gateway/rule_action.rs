@@ -75,7 +75,7 @@ impl RuleAction {
         let forward = Forward {
             host: edits.host.take(),
             path: route_filters.path.take(),
-            ..timing(&rule.timeouts, rule.retry.as_ref())
+            ..timeouts_and_retry(&rule.timeouts, rule.retry.as_ref())
         };
         Ok(RuleAction { edits, route_filters, forward, backends: parsed_backends })
     }
@@ -178,7 +178,7 @@ impl RuleBackend {
     }
 }
 
-fn timing(timeouts: &Timeouts, retry: Option<&RetryRule>) -> Forward {
+fn timeouts_and_retry(timeouts: &Timeouts, retry: Option<&RetryRule>) -> Forward {
     let Timeouts { request: GatewayDuration(request), backend_request: GatewayDuration(each) } =
         *timeouts;
     let retry = retry.filter(|retry| retry.attempts != Some(0)).map(|retry| Retry {

@@ -137,9 +137,9 @@ impl<'a> VirtualHosts<'a> {
             let (mut routes, mut own) = (Vec::new(), 0);
             for (level, node) in self.covering(*domain).enumerate() {
                 for entry in &node.entries {
-                    let place = &mut used[entry.object];
-                    if place.0 != index || place.1 == level {
-                        *place = (index, level);
+                    let last_use = &mut used[entry.object];
+                    if last_use.0 != index || last_use.1 == level {
+                        *last_use = (index, level);
                         routes.push(entry.route.clone());
                     }
                 }

@@ -131,7 +131,12 @@ impl RouteBuilder<'_, '_> {
                     );
                 }
             }
-            self.add(object, &inner.action, &inner.settings.under(&rule.settings), merged);
+            self.add(
+                object,
+                &inner.action,
+                &inner.settings.inheriting_from(&rule.settings),
+                merged,
+            );
         }
         Ok(())
     }

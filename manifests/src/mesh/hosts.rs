@@ -45,7 +45,7 @@ impl MeshHost {
         let is_free = !name.starts_with('*')
             && service_of(name).is_none()
             && expand_short_host(objects, name).is_none();
-        let (mut ports, addresses) = MeshHost::over(objects, name, client)
+        let (mut ports, addresses) = MeshHost::covering(objects, name, client)
             .map(|service| (service.ports, service.addresses))
             .unwrap_or_default();
         ports.retain(|(_, protocol)| carries_hostname(*protocol));
@@ -62,7 +62,7 @@ impl MeshHost {
     }
 
     /// The most specific service that covers a name.
-    pub fn over(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
+    pub fn covering(objects: &Objects, name: &str, client: &str) -> Option<MeshHost> {
         covering_patterns(name).find_map(|pattern| MeshHost::seen_by(objects, &pattern, client))
     }
 

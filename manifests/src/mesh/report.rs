@@ -89,7 +89,7 @@ fn note_wildcard_entry(
     if host.kind != HostKind::Virtual {
         return;
     }
-    let wider = MeshHost::over(objects, &host.name, &object.id.namespace);
+    let wider = MeshHost::covering(objects, &host.name, &object.id.namespace);
     let has_tcp = object.spec::<VirtualService>().is_some_and(|it| !it.tcp.is_empty());
     let is_partial =
         |host: &MeshHost| has_tcp || host.ports.iter().any(|port| !carries_hostname(port.1));

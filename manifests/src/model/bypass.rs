@@ -132,13 +132,13 @@ fn other_spellings(matcher: &Match) -> Vec<Match> {
     }
 }
 
-fn any_spelling_of_host(test: &KeyMatch) -> KeyMatch {
-    match &test.value {
-        TextMatch::Exact(host) if test.header_name() == ":authority" && !test.invert => {
+fn any_spelling_of_host(header: &KeyMatch) -> KeyMatch {
+    match &header.value {
+        TextMatch::Exact(host) if header.header_name() == ":authority" && !header.invert => {
             let text = format!(r"(?i){}\.*(?::.*)?", Pattern::escape(host));
             KeyMatch::new(":authority", TextMatch::Regex(Pattern::trusted(text)))
         }
-        _ => test.clone(),
+        _ => header.clone(),
     }
 }
 
@@ -187,7 +187,7 @@ mod tests {
     use crate::model::request::tests::request_matches;
 
     const OPEN: u16 = 200;
-    const GUARDED: u16 = 403;
+    const RESTRICTED: u16 = 403;
     const REFUSED: u16 = 400;
 
     fn table(rules: &[(Path, u16)]) -> Vec<Arc<Route>> {
@@ -212,18 +212,18 @@ mod tests {
     }
 
     #[test]
-    fn only_what_may_be_read_as_a_guarded_path_is_refused() {
+    fn only_what_may_be_read_as_a_restricted_path_is_refused() {
         let exact = |path: &str| Path::Exact(path.to_owned());
         let routes = table(&[
-            (exact("/key"), GUARDED),
+            (exact("/key"), RESTRICTED),
             (exact("/Key"), OPEN),
-            (regex("/@[a-z]+/mail".to_owned()), GUARDED),
+            (regex("/@[a-z]+/mail".to_owned()), RESTRICTED),
             (regex(r".*\.css".to_owned()), OPEN),
             (Path::segments("/admin/help"), OPEN),
-            (Path::segments("/admin"), GUARDED),
+            (Path::segments("/admin"), RESTRICTED),
         ]);
         for (expected, paths) in [
-            (GUARDED, "/key /admin /admin//x /admin/a%2Fb /%61dmin /x/../admin /@ada/mail"),
+            (RESTRICTED, "/key /admin /admin//x /admin/a%2Fb /%61dmin /x/../admin /@ada/mail"),
             (
                 OPEN,
                 "/Key /keys /key/x /a.css /admins /x/admin /a%2Fb //x /x;y /x?..%2Fadmin /a..%2Fb",
@@ -252,10 +252,10 @@ mod tests {
     }
 
     #[test]
-    fn no_spelling_of_a_guarded_path_is_open() {
+    fn no_spelling_of_a_restricted_path_is_open() {
         const WORDS: [&str; 9] = ["a", "a", "A", "b", "b", "%42", "x", "..%2F", ""];
         const JOINTS: [&str; 7] = ["/", "/", "//", "%2F", "%5c", ";p/", "%3B/"];
-        let routes = table(&[(Path::segments("/a/b"), GUARDED)]);
+        let routes = table(&[(Path::segments("/a/b"), RESTRICTED)]);
         let (mut random, mut checked) = (fastrand::Rng::with_seed(3), 0);
         while checked < 60 {
             let mut path = "/".to_owned();

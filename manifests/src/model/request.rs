@@ -84,14 +84,11 @@ impl NormalizedRequest {
             |value: &&str| *value == "application/grpc" || value.starts_with("application/grpc+");
         self.matches_path(matcher)
             && (!matcher.grpc || self.header("content-type").iter().any(is_grpc))
-            && matcher
-                .headers
-                .iter()
-                .all(|test| key_matches(test, &self.header(test.header_name())))
+            && matcher.headers.iter().all(|key| key_matches(key, &self.header(key.header_name())))
             && matcher
                 .query
                 .iter()
-                .all(|test| key_matches(test, self.parameter(&test.name).as_slice()))
+                .all(|key| key_matches(key, self.parameter(&key.name).as_slice()))
     }
 
     fn matches_path(&self, matcher: &Match) -> bool {
@@ -126,10 +123,10 @@ impl NormalizedRequest {
     }
 }
 
-fn key_matches(test: &KeyMatch, values: &[&str]) -> bool {
-    let counts_as_empty = values.is_empty() && test.invert && test.value != TextMatch::Present;
+fn key_matches(key: &KeyMatch, values: &[&str]) -> bool {
+    let counts_as_empty = values.is_empty() && key.invert && key.value != TextMatch::Present;
     let values = if counts_as_empty { &[""] } else { values };
-    let holds = values.iter().any(|value| match &test.value {
+    let holds = values.iter().any(|value| match &key.value {
         TextMatch::Present => true,
         TextMatch::Exact(exact) => value == exact,
         TextMatch::Prefix(prefix) => value.starts_with(prefix),
@@ -137,7 +134,7 @@ fn key_matches(test: &KeyMatch, values: &[&str]) -> bool {
             pattern.compile(true).is_some_and(|regex| regex.is_match(value))
         }
     });
-    holds != test.invert
+    holds != key.invert
 }
 
 pub fn split_port(authority: &str) -> (&str, Option<&str>) {
@@ -180,33 +177,33 @@ fn normalise(path: &str) -> String {
 pub(crate) mod tests {
     use super::*;
 
-    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<NormalizedRequest, String> {
+    fn normalized(url: &str, headers: &[(&str, &str)]) -> Result<NormalizedRequest, String> {
         let headers =
             headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
         NormalizedRequest::of(&Request { url: url.to_owned(), headers, ..Request::default() })
     }
 
     pub fn request_matches(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
-        seen(&format!("http://host{path}"), headers).unwrap().matches(matcher)
+        normalized(&format!("http://host{path}"), headers).unwrap().matches(matcher)
     }
 
     #[test]
     fn urls_are_read_as_envoy_would_get_them() {
         let request =
-            seen("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
+            normalized("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
                 .unwrap();
         assert_eq!(
             (&*request.host, request.port, &*request.authority),
             ("shop.example", 443, "other:1")
         );
         assert_eq!((&*request.path, &*request.query), ("/a/", "?x=%41"));
-        let request = seen("[::1]:8080", &[]).unwrap();
+        let request = normalized("[::1]:8080", &[]).unwrap();
         assert_eq!(
             (request.address(), request.port, &*request.path),
             ("::1".parse().ok(), 8080, "/")
         );
         for bad in ["ftp://a", "tcp://a", "http:///a", "http://a:99999", "http://a/b c"] {
-            assert!(seen(bad, &[]).is_err(), "{bad}");
+            assert!(normalized(bad, &[]).is_err(), "{bad}");
         }
     }
 }

@@ -177,16 +177,18 @@ impl Reader<'_> {
         match self.seen.get(&written.id) {
             // An identical repeat is allowed: the files of one folder often each declare their Namespace.
             Some((index, _)) if self.objects[*index].json == written.json => {}
-            Some((_, place)) => {
-                let message =
-                    format!("{} is given twice, with different content; first {place}", written.id);
+            Some((_, location)) => {
+                let message = format!(
+                    "{} is given twice, with different content; first {location}",
+                    written.id
+                );
                 self.error("metadata.name", node.line, &message);
             }
             None => {
                 let file =
                     self.file.file.as_ref().map_or(String::new(), |name| format!("in {name} "));
-                let place = format!("{file}on line {}", node.line);
-                self.seen.insert(written.id.clone(), (self.objects.len(), place));
+                let location = format!("{file}on line {}", node.line);
+                self.seen.insert(written.id.clone(), (self.objects.len(), location));
                 self.objects.push(written);
             }
         }

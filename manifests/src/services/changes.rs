@@ -96,8 +96,9 @@ impl Assignments {
         }
         let recipe: Recipe = serde_json::from_slice(recipe).ok()?;
         // A dropped port keeps its own target port and selector, not those of a port that has taken its name.
-        let followed =
-            recipe.follow(after, name).or_else(|| recipe.follow(&recipe.restore(after)?, name));
+        let followed = recipe
+            .assignment_in(after, name)
+            .or_else(|| recipe.assignment_in(&recipe.restore(after)?, name));
         followed.filter(|it| it.empty_reason.is_none()).map(|it| it.resource)
     }
 }

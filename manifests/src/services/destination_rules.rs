@@ -127,14 +127,14 @@ impl<'a> EffectivePolicy<'a> {
                 .iter()
                 .find(|settings| settings.port.number == port)
             {
-                Some(of_port) => EffectivePolicy::default().under(object, of_port),
-                None => policy.under(object, level),
+                Some(of_port) => EffectivePolicy::default().overridden_by(object, of_port),
+                None => policy.overridden_by(object, level),
             };
         }
         policy
     }
 
-    fn under(self, object: &'a Object, level: &'a TrafficPolicy) -> EffectivePolicy<'a> {
+    fn overridden_by(self, object: &'a Object, level: &'a TrafficPolicy) -> EffectivePolicy<'a> {
         EffectivePolicy {
             balancer: level.load_balancer.as_ref().or(self.balancer),
             pool: level.connection_pool.as_ref().or(self.pool),

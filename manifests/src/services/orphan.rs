@@ -53,7 +53,7 @@ impl Orphan {
 
 impl Recipe {
     /// The assignment as `objects` give it, or `None` if they lack the port.
-    pub fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
+    pub fn assignment_in(&self, objects: &Objects, name: &str) -> Option<Assignment> {
         let (service, _) = static_services(objects, &self.host)
             .find(|(service, _)| service.assignment(self.port, &self.labels) == name)?;
         let all = workloads::of_port(objects, &service, service.port(self.port)?);

@@ -25,10 +25,10 @@ impl<'a> Workload<'a> {
         entry: &'a WorkloadEntry,
         port: u16,
     ) -> Option<Workload<'a>> {
-        let mut places = entry.locality.splitn(3, '/');
+        let mut parts = entry.locality.splitn(3, '/');
         Some(Workload {
             address: SocketAddr::new(entry.address.parse().ok()?, port),
-            locality: std::array::from_fn(|_| places.next().unwrap_or_default()),
+            locality: std::array::from_fn(|_| parts.next().unwrap_or_default()),
             weight: entry.weight.max(1),
             is_draining: false,
             labels: [object.map(|it| &it.labels), Some(&entry.labels)],

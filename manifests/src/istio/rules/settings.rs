@@ -92,13 +92,13 @@ impl Settings {
                 .flatten(),
             timeout: rule.timeout.map(|it| it.0),
             retry: read(&rule.retries, retry, format!("{field}.retries.retryOn"), errors),
-            fault_injection: read(&rule.fault, injected, format!("{field}.fault"), errors),
+            fault_injection: read(&rule.fault, fault_injection, format!("{field}.fault"), errors),
             cors: read(&rule.cors_policy, cors, format!("{field}.corsPolicy.allowOrigins"), errors),
             mirrors: mirrors(rule),
         }
     }
 
-    pub fn under(&self, root: &Settings) -> Settings {
+    pub fn inheriting_from(&self, root: &Settings) -> Settings {
         Settings {
             edits: merge_changes(&root.edits, &self.edits),
             path: self.path.as_ref().or(root.path.as_ref()).cloned(),
@@ -165,7 +165,7 @@ fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
     })
 }
 
-fn injected(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, String> {
+fn fault_injection(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, String> {
     // Without a percentage Istio injects nothing.
     let share = |injection: &Injection| {
         injection.percentage.map_or(Share::percent(injection.percent), percent_share)
