@@ -1,69 +1,78 @@
-//! Why an object serves nothing at all. Its conditions need not say: they are about one object, and another
+//! Finds why an object serves nothing at all. Its conditions may not say: they describe only that object, and another
 //! controller's objects have none.
 
-use crate::gateway::{self, CONTROLLER_NAME};
-use crate::model::HashMap;
-use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED};
-use crate::{Kind, Object, ObjectId, Objects, ParentRef, Status};
+use crate::hash::HashMap;
+use crate::objects::gateway_api::{CONTROLLER_NAME, Gateway, GatewayClass, ParentRef};
+use crate::objects::{Kind, Object, ObjectId, Objects};
+use crate::status::{ACCEPTED, Condition, HIDDEN_BY_LISTENER, PROGRAMMED, Status};
 
-pub struct Idleness<'a> {
+pub struct IdleCheck<'a> {
     pub objects: &'a Objects,
     pub statuses: &'a HashMap<ObjectId, Status>,
 }
 
-impl Idleness<'_> {
-    /// `object` is of a kind that has a status.
+impl IdleCheck<'_> {
+    /// `object` must be of a kind that has a status.
     pub fn why(&self, object: &Object) -> Option<String> {
-        let Some(status) = self.statuses.get(&object.id) else { return self.unclaimed(object) };
-        let of_parents = status
-            .parents
-            .iter()
-            .map(|it| stopped(&it.conditions).or_else(|| self.idle_parent(object, &it.parent_ref)));
-        let of_ancestors = status.ancestors.iter().map(|it| stopped(&it.conditions));
-        stopped(&status.conditions).or_else(|| first_if_all(of_parents.chain(of_ancestors)))
+        let Some(status) = self.statuses.get(&object.id) else {
+            return self.without_status(object);
+        };
+        let of_parents = status.parents.iter().map(|parent| {
+            blocking_message(&parent.conditions)
+                .or_else(|| self.idle_parent(object, &parent.parent_ref))
+        });
+        let of_ancestors =
+            status.ancestors.iter().map(|ancestor| blocking_message(&ancestor.conditions));
+        blocking_message(&status.conditions)
+            .or_else(|| first_if_all(of_parents.chain(of_ancestors)))
     }
 
-    /// For an object of which no translator has said anything.
-    fn unclaimed(&self, object: &Object) -> Option<String> {
-        if let Some(class) = object.spec::<gateway::GatewayClass>() {
+    /// The reason for an object to which no translator gave a status.
+    fn without_status(&self, object: &Object) -> Option<String> {
+        if let Some(class) = object.spec::<GatewayClass>() {
             let theirs = &class.controller_name;
             return Some(format!("its controllerName is {theirs}, and not {CONTROLLER_NAME}"));
         }
-        if let Some(spec) = object.spec::<gateway::Gateway>() {
+        if let Some(spec) = object.spec::<Gateway>() {
             let class = ObjectId::new(Kind::GatewayClass, "", &spec.gateway_class_name);
-            return self.through(&class);
+            return self.because_of(&class);
         }
-        match &gateway::RouteSpec::of(object)?.parent_refs[..] {
+        match &object.route_spec()?.parent_refs[..] {
             [] => Some("it has no parentRefs, and no Gateway takes it by default".to_owned()),
-            parents => first_if_all(parents.iter().map(|it| self.idle_parent(object, it))),
+            parents => first_if_all(parents.iter().map(|parent| self.idle_parent(object, parent))),
         }
     }
 
-    /// Why the Gateway, or each listener of it that the route asks for, serves nothing.
+    /// Why the route's parent Gateway, or the listener of it that the route selects, serves nothing.
     fn idle_parent(&self, route: &Object, parent: &ParentRef) -> Option<String> {
         if *parent.kind != *Kind::Gateway.name() {
             return None;
         }
         let namespace = parent.namespace.as_ref().unwrap_or(&route.id.namespace).clone();
         let id = ObjectId { kind: Kind::Gateway, namespace, name: parent.name.clone() };
-        self.through(&id).or_else(|| {
+        self.because_of(&id).or_else(|| {
             let section = parent.section_name.as_deref()?;
-            let listener =
-                self.statuses.get(&id)?.listeners.iter().find(|it| it.name == section)?;
-            let why = stopped(&listener.conditions)?;
+            let listener = self
+                .statuses
+                .get(&id)?
+                .listeners
+                .iter()
+                .find(|listener| listener.name == section)?;
+            let why = blocking_message(&listener.conditions)?;
             Some(format!("the listener {section} of {id} serves nothing: {why}"))
         })
     }
 
-    fn through(&self, id: &ObjectId) -> Option<String> {
+    fn because_of(&self, id: &ObjectId) -> Option<String> {
         Some(format!("{id} serves nothing: {}", self.why(self.objects.get(id)?)?))
     }
 }
 
-fn stopped(conditions: &[Condition]) -> Option<String> {
-    let stops = |it: &&Condition| {
-        it.is_fault()
-            && ([ACCEPTED, PROGRAMMED].contains(&&*it.r#type) || it.reason == HIDDEN_BY_LISTENER)
+fn blocking_message(conditions: &[Condition]) -> Option<String> {
+    let stops = |condition: &&Condition| {
+        condition.is_fault()
+            && ([ACCEPTED, PROGRAMMED].contains(&&*condition.r#type)
+                || condition.reason == HIDDEN_BY_LISTENER)
     };
     conditions.iter().find(stops).map(|it| it.message.to_string())
 }

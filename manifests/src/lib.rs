@@ -1,43 +1,46 @@
 //! Gateway API and Istio objects, compiled to Envoy resources and status. Nothing here does IO or reads a clock.
 //!
 //! ```text
-//! files ─ read ─▶ Objects ─┬─ gateway ─┬─▶ model ─ generate ─▶ a snapshot for each Role
+//! files ─ read ─▶ Objects ─┬─ gateway ─┬─▶ model ─ generate ─▶ a snapshot for each ProxyRole
 //!                          ├─ istio ───┤     └──── conflicts, explain
 //!                          ├─ mesh ────┘
 //!                          └─ services ───▶ live endpoints
 //! ```
 //!
-//! Each translator also says what became of its objects, as [`Status`]. Workloads reach only the live endpoints, so
+//! Each translator also gives its objects their [`Status`]. Workloads reach only the live endpoints, so
 //! a change to them compiles no route.
+//!
+//! A module imports only from earlier ones in this order: `schema`, `objects`, `status`, `model`, the translators
+//! (`services`, `gateway`, `istio`, `mesh`), `generate`, and then the entry points `read`, `compile` and `explain`.
 
 mod compile;
 mod conflicts;
 mod explain;
 mod gateway;
 mod generate;
+mod hash;
 mod idle;
 mod istio;
-mod kind;
-mod kube;
 mod mesh;
 mod model;
-mod object;
 mod objects;
 mod read;
 mod role;
+mod schema;
 mod services;
 mod status;
+mod translate;
 
-pub use compile::{Compiled, Compiler, Snapshot};
-pub use explain::{ExplainError, Explanation, Outcome, Portion, Request, Rule, Target, explain};
-pub use gateway::CONTROLLER_NAME;
-pub use kind::Kind;
-pub use object::{Object, ObjectId, Written};
-pub use objects::Objects;
+pub use compile::{Compiled, Compiler};
+pub use explain::{ExplainError, Explanation, Outcome, Portion, Rule, Target, explain};
+pub use generate::Snapshot;
+pub use model::Request;
+pub use objects::gateway_api::{CONTROLLER_NAME, ParentRef};
+pub use objects::{Kind, Object, ObjectId, Objects, SubmittedObject};
 pub use read::{Batch, ReadOptions, holds_manifests, read};
-pub use role::Role;
+pub use role::ProxyRole;
 pub use services::{Assignment, Assignments, Orphan, assignments};
-pub use status::{Condition, ParentRef, Place, Status, Truth};
+pub use status::{Condition, ConditionStatus, Status, StatusSection};
 
 /// The runtime settings that a proxy needs for compiled routes. Envoy's default limit on the size of a regular
 /// expression is so low that an ordinary one would make it reject the whole route table.

@@ -1,14 +1,14 @@
-//! What a route does with the request that it took.
+//! Describes what a route does with a request that it matched.
 
 use humantime::format_duration;
 
-use super::answer::{Outcome, Portion, Target};
-use super::request::{Seen, split_port};
+use super::explanation::{Outcome, Portion, Target};
 use crate::model::{
-    Abort, Action, Backend, Forward, Path, Redirect, RedirectPort, Rewrite, Route, Session, Share,
+    Abort, Action, Backend, Forward, NormalizedRequest, Path, Redirect, RedirectPort, Rewrite,
+    Route, Session, Share, split_port,
 };
 
-pub fn outcome(route: &Route, request: &Seen) -> Outcome {
+pub fn outcome(route: &Route, request: &NormalizedRequest) -> Outcome {
     let path = |rewrite: &Option<Rewrite>| match rewrite {
         Some(rewrite) => rewritten(&request.path, &route.matcher.path, rewrite),
         None => request.path.clone(),
@@ -31,7 +31,7 @@ pub fn outcome(route: &Route, request: &Seen) -> Outcome {
         Action::Split(shares) => {
             let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
             let portion = |(weight, route): &(u32, Route)| Portion {
-                percent: percent(Share::fraction((*weight).into(), total)),
+                percent: Share::fraction((*weight).into(), total).as_percent(),
                 outcome: outcome(route, request),
             };
             Outcome::Split { portions: shares.iter().map(portion).collect() }
@@ -61,14 +61,10 @@ pub fn targets(backends: &[Backend], host: Option<&String>) -> Vec<Target> {
         cluster: backend.cluster.as_ref().ok().map(|cluster| cluster.name.clone()),
         error: backend.cluster.as_ref().err().map(|error| error.to_string()),
         weight: backend.weight,
-        percent: percent(Share::fraction(backend.weight.into(), total)),
+        percent: Share::fraction(backend.weight.into(), total).as_percent(),
         host: backend.host.as_ref().or(host).cloned(),
     };
     backends.iter().filter(|backend| backend.weight > 0).map(target).collect()
-}
-
-fn percent(share: Share) -> f64 {
-    f64::from(share.millionths()) / 10_000.0
 }
 
 fn rewritten(path: &str, matched: &Path, rewrite: &Rewrite) -> String {
@@ -94,7 +90,7 @@ fn rewritten(path: &str, matched: &Path, rewrite: &Rewrite) -> String {
     }
 }
 
-/// RE2's replacement syntax: `\0` to `\9` and `\\`.
+/// Expands RE2's replacement syntax: `\0` to `\9` and `\\`.
 fn substitute(with: &str, groups: &regex::Captures<'_>) -> String {
     let (mut out, mut chars) = (String::new(), with.chars());
     while let Some(next) = chars.next() {
@@ -108,7 +104,7 @@ fn substitute(with: &str, groups: &regex::Captures<'_>) -> String {
 }
 
 /// The scheme, host and port of the `Location`.
-fn redirect_origin(redirect: &Redirect, request: &Seen) -> String {
+fn redirect_origin(redirect: &Redirect, request: &NormalizedRequest) -> String {
     let scheme = redirect.scheme.as_ref().unwrap_or(&request.scheme);
     let (host, port) = match &redirect.host {
         Some(host) => (host.as_str(), None),
@@ -127,7 +123,9 @@ fn redirect_origin(redirect: &Redirect, request: &Seen) -> String {
 
 fn policies(route: &Route, forward: &Forward) -> Vec<String> {
     let mut all = Vec::new();
-    all.extend(route.guard.as_ref().map(|it| format!("only if {} allows it", it.cluster.name)));
+    all.extend(
+        route.ext_authz.as_ref().map(|check| format!("only if {} allows it", check.cluster.name)),
+    );
     all.extend(forward.session.as_deref().map(|session| match session {
         Session::Cookie { name, .. } => format!("the cookie {name} keeps a client with one host"),
         Session::Header { name } => format!("the header {name} keeps a client with one host"),
@@ -140,7 +138,9 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
         all.push(format!("up to {} retries on {}{codes}", retry.retries, retry.on));
     }
     let mirrors = forward.mirrors.iter();
-    all.extend(mirrors.map(|it| format!("{}% mirrored to {}", percent(it.share), it.cluster.name)));
+    all.extend(mirrors.map(|mirror| {
+        format!("{}% mirrored to {}", mirror.share.as_percent(), mirror.cluster.name)
+    }));
     for (edits, side) in
         [(&route.request_headers, "request"), (&route.response_headers, "response")]
     {
@@ -153,12 +153,14 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
             );
         }
     }
-    if let Some((delay, share)) = route.faults.delay {
-        all.push(format!("{}% delayed by {}", percent(share), format_duration(delay)));
+    if let Some((delay, share)) = route.fault_injection.delay {
+        all.push(format!("{}% delayed by {}", share.as_percent(), format_duration(delay)));
     }
-    all.extend(route.faults.abort.map(|(abort, share)| match abort {
-        Abort::Http(status) => format!("{}% aborted with {status}", percent(share)),
-        Abort::Grpc(status) => format!("{}% aborted with the gRPC status {status}", percent(share)),
+    all.extend(route.fault_injection.abort.map(|(abort, share)| match abort {
+        Abort::Http(status) => format!("{}% aborted with {status}", share.as_percent()),
+        Abort::Grpc(status) => {
+            format!("{}% aborted with the gRPC status {status}", share.as_percent())
+        }
     }));
     all.extend(
         route.cors.as_ref().map(|_| "CORS: the proxy answers preflight requests".to_owned()),

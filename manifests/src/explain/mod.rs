@@ -1,18 +1,20 @@
-//! Follows one request through the route model, as Envoy would through what is generated from it.
+//! Traces one request through the route model, as Envoy would route it.
 
 mod action;
-mod answer;
-mod request;
+mod explanation;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
-pub use self::answer::{Explanation, Outcome, Portion, Rule, Target};
-pub use self::request::Request;
-use self::request::{Seen, split_port};
-use crate::compile::translate;
-use crate::model::{Chain, Listener, Manner, Origin, Proxy, Serve, Table};
-use crate::{Objects, Role};
+use ipnet::IpNet;
+
+pub use self::explanation::{Explanation, Outcome, Portion, Rule, Target};
+use crate::model::{
+    FilterChain, HttpMode, Listener, NetworkFilter, NormalizedRequest, Origin, Proxy, Request,
+    RouteTable, split_port,
+};
+use crate::objects::Objects;
+use crate::role::ProxyRole;
+use crate::translate::translate;
 
 const MAX_ALSO_MATCHED: usize = 10;
 
@@ -21,24 +23,24 @@ pub enum ExplainError {
     #[error("{0}")]
     Request(String),
     #[error("no object gives {0} anything to serve")]
-    NoSuchRole(Role),
+    NoSuchRole(ProxyRole),
 }
 
-/// At a sidecar, an `http` URL goes to its HTTP proxy unless its host is an IP address; all else is redirected traffic.
+/// At a sidecar, an `http` URL with a host name goes to the HTTP proxy. Any other URL counts as redirected traffic.
 pub fn explain(
     objects: &Objects,
-    role: &Role,
+    role: &ProxyRole,
     request: &Request,
 ) -> Result<Explanation, ExplainError> {
-    let request = Seen::of(request).map_err(ExplainError::Request)?;
+    let request = NormalizedRequest::of(request).map_err(ExplainError::Request)?;
     let mut translation = translate(objects, &BTreeSet::from([role.clone()]));
     let proxy = match role {
-        Role::Sidecar(namespace) => Some(translation.mesh.proxy(namespace)),
+        ProxyRole::Sidecar(namespace) => Some(translation.mesh.proxy(namespace)),
         _ => translation.gateways.remove(role),
     };
     let proxy = proxy.ok_or_else(|| ExplainError::NoSuchRole(role.clone()))?;
     let mut explanation = Explanation::default();
-    match follow(&proxy, &request, &mut explanation) {
+    match trace(&proxy, &request, &mut explanation) {
         Ok(outcome) => explanation.outcome = outcome,
         Err(reason) => explanation.outcome = Outcome::Close { reason },
     }
@@ -46,7 +48,11 @@ pub fn explain(
 }
 
 /// The error says why the connection gets no answer.
-fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Result<Outcome, String> {
+fn trace(
+    proxy: &Proxy,
+    request: &NormalizedRequest,
+    explanation: &mut Explanation,
+) -> Result<Outcome, String> {
     let listener = listener(proxy, request)?;
     explanation.listener = Some(listener.address.to_string());
     let is_tls = matches!(request.scheme.as_str(), "https" | "tls");
@@ -55,9 +61,9 @@ fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Resul
         Some(name) => format!("nothing on this port serves the TLS server name {name}"),
         None => "this port serves only TLS with a known server name".to_owned(),
     })?;
-    match &chain.serve {
+    match &chain.filter {
         _ if chain.tls.is_some() && !is_tls => Err("this port expects TLS".to_owned()),
-        Serve::Tcp(backends) => {
+        NetworkFilter::Tcp(backends) => {
             explanation.route = chain.origin.as_ref().map(rule);
             let backends = action::targets(backends, None);
             if backends.is_empty() {
@@ -66,26 +72,28 @@ fn follow(proxy: &Proxy, request: &Seen, explanation: &mut Explanation) -> Resul
                 Ok(Outcome::Connect { backends })
             }
         }
-        Serve::Http { .. } if is_tls && chain.tls.is_none() => {
+        NetworkFilter::Http { .. } if is_tls && chain.tls.is_none() => {
             Err("this port does not take TLS".to_owned())
         }
-        Serve::Http { table, .. } => {
-            let table = proxy.tables.iter().find(|it| it.name == *table);
+        NetworkFilter::Http { table, .. } => {
+            let table = proxy.tables.iter().find(|candidate| candidate.name == *table);
             Ok(route(table.ok_or("its route table is missing")?, request, explanation))
         }
     }
 }
 
-fn listener<'a>(proxy: &'a Proxy, request: &Seen) -> Result<&'a Listener, String> {
+fn listener<'a>(proxy: &'a Proxy, request: &NormalizedRequest) -> Result<&'a Listener, String> {
     let open = || proxy.listeners.iter().filter(|listener| !listener.chains.is_empty());
-    let is_http_proxy = |it: &&Listener| {
-        it.chains.iter().any(|it| matches!(it.serve, Serve::Http { manner: Manner::HttpProxy, .. }))
+    let is_http_proxy = |listener: &&Listener| {
+        listener.chains.iter().any(|chain| {
+            matches!(chain.filter, NetworkFilter::Http { mode: HttpMode::HttpProxy, .. })
+        })
     };
     let by_name = request.scheme == "http" && request.address().is_none();
-    let on_port = || open().filter(|it| it.address.port() == request.port);
+    let on_port = || open().filter(|listener| listener.address.port() == request.port);
     (open().find(is_http_proxy).filter(|_| by_name))
         .or_else(|| open().find(|it| it.intercepts))
-        .or_else(|| on_port().find(|it| Some(it.address.ip()) == request.address()))
+        .or_else(|| on_port().find(|listener| Some(listener.address.ip()) == request.address()))
         .or_else(|| on_port().next())
         .ok_or_else(|| {
             let ports: BTreeSet<_> = open().map(|it| it.address.port()).collect();
@@ -97,42 +105,38 @@ fn listener<'a>(proxy: &'a Proxy, request: &Seen) -> Result<&'a Listener, String
 
 fn chain<'a>(
     listener: &'a Listener,
-    request: &Seen,
+    request: &NormalizedRequest,
     server_name: Option<&str>,
-) -> Option<&'a Chain> {
+) -> Option<&'a FilterChain> {
     /// `fit` is `None` for a chain that does not match, and greater for a closer match.
-    fn narrow(chains: &mut Vec<&Chain>, fit: impl Fn(&Chain) -> Option<usize>) {
+    fn narrow(chains: &mut Vec<&FilterChain>, fit: impl Fn(&FilterChain) -> Option<usize>) {
         let best = chains.iter().filter_map(|chain| fit(chain)).max();
         chains.retain(|chain| best.is_some() && fit(chain) == best);
     }
     let mut chains = listener.chains.iter().filter(|chain| !chain.is_default()).collect();
-    narrow(&mut chains, |it| it.port.map_or(Some(0), |port| (port == request.port).then_some(1)));
-    narrow(&mut chains, |it| match &it.addresses[..] {
+    narrow(&mut chains, |chain| {
+        chain.port.map_or(Some(0), |port| (port == request.port).then_some(1))
+    });
+    narrow(&mut chains, |chain| match &chain.addresses[..] {
         [] => Some(0),
         ranges => {
-            let within = ranges
-                .iter()
-                .filter(|range| request.address().is_some_and(|it| is_within(it, range)));
-            within.map(|(_, length)| usize::from(*length) + 1).max()
+            let address = request.address()?;
+            let ranges =
+                ranges.iter().filter_map(|&(network, length)| IpNet::new(network, length).ok());
+            ranges
+                .filter(|range| range.contains(&address))
+                .map(|range| usize::from(range.prefix_len()) + 1)
+                .max()
         }
     });
-    narrow(&mut chains, |it| match &it.server_names[..] {
+    narrow(&mut chains, |chain| match &chain.server_names[..] {
         [] => Some(0),
         names => name_fit(names, server_name?, 0),
     });
     chains.first().copied().or_else(|| listener.chains.iter().find(|chain| chain.is_default()))
 }
 
-fn is_within(address: IpAddr, (network, length): &(IpAddr, u8)) -> bool {
-    let same_bits = match (address, network) {
-        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        _ => return false,
-    };
-    same_bits >= u32::from(*length)
-}
-
-/// How closely the best of some exact or wildcard names fits a host. A star stands for at least `least` bytes.
+/// Scores the closest match for `host` among exact and wildcard `names`. A `*` must cover at least `least` bytes.
 fn name_fit(names: &[String], host: &str, least: usize) -> Option<usize> {
     let fit = |name: &String| match name.strip_prefix('*') {
         Some(suffix) => {
@@ -143,7 +147,11 @@ fn name_fit(names: &[String], host: &str, least: usize) -> Option<usize> {
     names.iter().filter_map(fit).max()
 }
 
-fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcome {
+fn route(
+    table: &RouteTable,
+    request: &NormalizedRequest,
+    explanation: &mut Explanation,
+) -> Outcome {
     let not_found = |reason| Outcome::Respond { status: 404, reason };
     let authority = request.authority.to_ascii_lowercase();
     let name = if table.ignore_port { split_port(&authority).0 } else { &authority };
@@ -161,49 +169,14 @@ fn route(table: &Table, request: &Seen, explanation: &mut Explanation) -> Outcom
         });
     };
     explanation.route = winner.origin.as_ref().map(rule);
-    // One match can stand for several routes in a row.
+    // One written match can become several consecutive routes; list it once.
     let mut last = winner.origin.as_ref();
-    let others = matching.flat_map(|it| &it.origin).filter(|it| last.replace(*it) != Some(*it));
+    let others =
+        matching.flat_map(|it| &it.origin).filter(|origin| last.replace(*origin) != Some(*origin));
     explanation.also_matched = others.map(rule).take(MAX_ALSO_MATCHED).collect();
     action::outcome(winner, request)
 }
 
 fn rule(origin: &Origin) -> Rule {
     Rule { object: origin.object.to_string(), field: origin.field.to_string() }
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use super::*;
-    use crate::model::Match;
-
-    fn seen(url: &str, headers: &[(&str, &str)]) -> Result<Seen, String> {
-        let headers =
-            headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        Seen::of(&Request { url: url.to_owned(), headers, ..Request::default() })
-    }
-
-    pub fn takes(matcher: &Match, path: &str, headers: &[(&str, &str)]) -> bool {
-        seen(&format!("http://host{path}"), headers).unwrap().matches(matcher)
-    }
-
-    #[test]
-    fn urls_are_read_as_envoy_would_get_them() {
-        let request =
-            seen("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
-                .unwrap();
-        assert_eq!(
-            (&*request.host, request.port, &*request.authority),
-            ("shop.example", 443, "other:1")
-        );
-        assert_eq!((&*request.path, &*request.query), ("/a/", "?x=%41"));
-        let request = seen("[::1]:8080", &[]).unwrap();
-        assert_eq!(
-            (request.address(), request.port, &*request.path),
-            ("::1".parse().ok(), 8080, "/")
-        );
-        for bad in ["ftp://a", "tcp://a", "http:///a", "http://a:99999", "http://a/b c"] {
-            assert!(seen(bad, &[]).is_err(), "{bad}");
-        }
-    }
 }

@@ -1,28 +1,29 @@
-//! BackendTLSPolicies: which one governs a Service's port, and their status.
+//! Decides which BackendTLSPolicy applies to a Service's port, and reports the policies' status.
 
 use std::sync::Arc;
 
-use super::CONTROLLER_NAME;
 use super::problem::{INVALID_KIND, Problem, accepted, resolved_refs};
 use super::references::References;
-use super::spec::{BackendTlsPolicy, PolicyTarget, ServerValidation};
-use crate::model::{AltName, ClientTls, HashMap, Secret};
+use crate::hash::HashMap;
+use crate::model::{AltName, ClientTls, Secret};
+use crate::objects::gateway_api::{
+    BackendTlsPolicy, CONTROLLER_NAME, ParentRef, PolicyTarget, ServerValidation, parent_ref,
+};
+use crate::objects::{Kind, Object, ObjectId, Objects, kube};
 use crate::status::{AncestorStatus, Statuses};
-use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
 
-/// As many as the specification's status holds.
+/// The specification's limit on `status.ancestors`.
 const MAX_ANCESTORS: usize = 16;
-
-/// A Service's namespace and name, and one of its ports' names or `None` for all.
+/// A Service's namespace and name, and the name of one port or `None` for all ports.
 type Section<'a> = (&'a str, &'a str, Option<&'a str>);
 
 pub struct Policy<'a> {
     pub object: &'a Object,
     spec: &'a BackendTlsPolicy,
-    /// Lacks a client certificate. With an error, nothing may be sent to the policy's targets.
+    /// The TLS settings, without a client certificate. On an error, nothing may be sent to the policy's targets.
     pub tls: Result<ClientTls, Problem>,
-    /// Why it has no hold on some of its targets.
-    misses: Vec<Problem>,
+    /// Why the policy does not apply to some of its targets.
+    target_errors: Vec<Problem>,
     unresolved: Vec<Problem>,
 }
 
@@ -41,13 +42,13 @@ impl<'a> Policies<'a> {
             let mut unresolved = Vec::new();
             let tls = client_tls(references, &object.id, &spec.validation, &mut unresolved);
             let claim = |target| policies.claim(references.objects, object, target).err();
-            let misses = spec.target_refs.iter().filter_map(claim).collect();
-            policies.all.push(Policy { object, spec, tls, misses, unresolved });
+            let target_errors = spec.target_refs.iter().filter_map(claim).collect();
+            policies.all.push(Policy { object, spec, tls, target_errors, unresolved });
         }
         policies
     }
 
-    /// For the policy that is added next.
+    /// Claims `target` for the policy that is pushed to `all` next.
     fn claim(
         &mut self,
         objects: &Objects,
@@ -66,7 +67,9 @@ impl<'a> Policies<'a> {
         let not_found = |message| Problem::new("TargetNotFound", message);
         let (object, service) = (objects.find::<kube::Service>(namespace, name))
             .ok_or_else(|| not_found(format!("there is no Service {namespace}/{name}")))?;
-        if let Some(port) = port.filter(|port| service.ports.iter().all(|it| it.name != *port)) {
+        if let Some(port) =
+            port.filter(|port| service.ports.iter().all(|service_port| service_port.name != *port))
+        {
             return Err(not_found(format!("{} has no port named {port}", object.id)));
         }
         let winner = *self.winners.entry((namespace, name, port)).or_insert(self.all.len());
@@ -79,9 +82,9 @@ impl<'a> Policies<'a> {
         }
     }
 
-    /// The policy for the named port goes before that for the whole Service. `user` becomes an ancestor of all
-    /// that name the Service.
-    pub fn consult(
+    /// A policy for the named port wins over one for the whole Service. `user` becomes an ancestor of every policy that
+    /// names the Service.
+    pub fn lookup(
         &mut self,
         namespace: &'a str,
         service: &'a str,
@@ -97,7 +100,7 @@ impl<'a> Policies<'a> {
     }
 
     pub fn report(&self, statuses: &mut Statuses) {
-        for Policy { object, spec, tls, misses, unresolved } in &self.all {
+        for Policy { object, spec, tls, target_errors, unresolved } in &self.all {
             let targets = || spec.target_refs.iter().map(|target| &target.to);
             let users =
                 targets().filter_map(|to| self.users.get(&(&*object.id.namespace, &*to.name)));
@@ -105,21 +108,20 @@ impl<'a> Policies<'a> {
             users.sort();
             users.dedup();
             let mut ancestors: Vec<_> =
-                users.iter().take(MAX_ANCESTORS).map(|id| super::parent_ref(id)).collect();
-            // A fault should show before any route depends on the policy.
+                users.iter().take(MAX_ANCESTORS).map(|id| parent_ref(id)).collect();
+            // Without users the target stands in as the ancestor, so that a fault shows before any route depends on the
+            // policy.
             if ancestors.is_empty() {
                 ancestors.extend(targets().take(1).map(|to| ParentRef {
                     group: to.group.as_str().into(),
                     kind: to.kind.as_str().into(),
-                    ..super::parent_ref(&ObjectId::new(
-                        Kind::Service,
-                        &object.id.namespace,
-                        &to.name,
-                    ))
+                    ..parent_ref(&ObjectId::new(Kind::Service, &object.id.namespace, &to.name))
                 }));
             }
-            let conditions =
-                [accepted(tls.as_ref().err().into_iter().chain(misses)), resolved_refs(unresolved)];
+            let conditions = [
+                accepted(tls.as_ref().err().into_iter().chain(target_errors)),
+                resolved_refs(unresolved),
+            ];
             statuses.of(object).ancestors.extend(ancestors.into_iter().map(|ancestor_ref| {
                 AncestorStatus {
                     ancestor_ref,
@@ -150,7 +152,9 @@ fn client_tls(
             })?,
     };
     let mut names: Vec<_> = (validation.subject_alt_names.iter())
-        .filter_map(|it| it.hostname.clone().map(AltName::Dns).or(it.uri.clone().map(AltName::Uri)))
+        .filter_map(|alt_name| {
+            alt_name.hostname.clone().map(AltName::Dns).or(alt_name.uri.clone().map(AltName::Uri))
+        })
         .collect();
     if names.is_empty() {
         names.push(AltName::Dns(validation.hostname.clone()));

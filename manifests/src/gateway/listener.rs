@@ -1,19 +1,22 @@
 //! One listener of a Gateway: whether it can serve, and which routes it allows.
 
-use super::hostname::Host;
-use super::hosts::Hosts;
-use super::problem::{Problem, accepted, resolved_refs, verdict};
-use super::references::{References, usable};
-use super::spec::{self, FromNamespaces, Gateway, TlsMode};
+use super::hostname::Hostname;
+use super::problem::{Problem, accepted, positive_condition, resolved_refs};
+use super::references::{References, keep_loaded};
 use super::streams::Streams;
-use crate::model::{Clients, Demand, End, ServerTls};
-use crate::status::{CONFLICTED, GroupKind, ListenerStatus, PROGRAMMED};
-use crate::{Condition, Kind, Object, ObjectId, Objects, kube};
+use super::virtual_hosts::VirtualHosts;
+use crate::model::{ClientAuth, ClientCertMode, ServerTls, TlsSide};
+use crate::objects::gateway_api::{
+    FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, is_kind,
+};
+use crate::objects::kube::{self, NAMESPACE_LABEL};
+use crate::objects::{Kind, Object, ObjectId, Objects};
+use crate::status::{CONFLICTED, Condition, ListenerStatus, PROGRAMMED};
 
 const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
+pub enum ListenerProtocol {
     Http,
     Https,
     Terminate,
@@ -21,103 +24,105 @@ pub enum Protocol {
     Tcp,
 }
 
-impl Protocol {
-    fn of(spec: &spec::Listener) -> Option<Protocol> {
+impl ListenerProtocol {
+    fn of(spec: &ListenerSpec) -> Option<ListenerProtocol> {
         match (&*spec.protocol, spec.tls.as_ref().map(|tls| tls.mode)) {
-            ("HTTP", _) => Some(Protocol::Http),
-            ("HTTPS", _) => Some(Protocol::Https),
-            ("TLS", Some(TlsMode::Passthrough)) => Some(Protocol::Passthrough),
-            ("TLS", _) => Some(Protocol::Terminate),
-            ("TCP", _) => Some(Protocol::Tcp),
+            ("HTTP", _) => Some(ListenerProtocol::Http),
+            ("HTTPS", _) => Some(ListenerProtocol::Https),
+            ("TLS", Some(TlsMode::Passthrough)) => Some(ListenerProtocol::Passthrough),
+            ("TLS", _) => Some(ListenerProtocol::Terminate),
+            ("TCP", _) => Some(ListenerProtocol::Tcp),
             _ => None,
         }
     }
 
     fn kinds(self) -> &'static [Kind] {
         match self {
-            Protocol::Http | Protocol::Https => &[Kind::HttpRoute, Kind::GrpcRoute],
-            Protocol::Terminate => &[Kind::TlsRoute, Kind::TcpRoute],
-            Protocol::Passthrough => &[Kind::TlsRoute],
-            Protocol::Tcp => &[Kind::TcpRoute],
+            ListenerProtocol::Http | ListenerProtocol::Https => &[Kind::HttpRoute, Kind::GrpcRoute],
+            ListenerProtocol::Terminate => &[Kind::TlsRoute, Kind::TcpRoute],
+            ListenerProtocol::Passthrough => &[Kind::TlsRoute],
+            ListenerProtocol::Tcp => &[Kind::TcpRoute],
         }
     }
 
-    /// Such listeners can share a port, for the server name tells them apart.
+    /// TLS listeners can share a port, because the server name tells them apart.
     fn is_tls(self) -> bool {
-        !matches!(self, Protocol::Http | Protocol::Tcp)
+        !matches!(self, ListenerProtocol::Http | ListenerProtocol::Tcp)
     }
 }
 
-pub struct Listener<'a> {
-    pub spec: &'a spec::Listener,
-    /// `None` if it is not supported.
-    pub protocol: Option<Protocol>,
-    pub host: Host<'a>,
-    /// The other listeners' hostnames on its port. They are kept even by a listener that cannot serve, so that a
-    /// lost certificate does not hand a host to a wider listener.
-    pub neighbours: Vec<Host<'a>>,
+pub struct ListenerBuilder<'a> {
+    pub spec: &'a ListenerSpec,
+    /// `None` if the protocol is not supported.
+    pub protocol: Option<ListenerProtocol>,
+    pub host: Hostname<'a>,
+    /// The hostnames of the other listeners on this port. A listener that cannot serve keeps its hostname, so that a
+    /// lost certificate does not hand the host to a wider listener.
+    pub sibling_hosts: Vec<Hostname<'a>>,
     pub tls: Option<ServerTls>,
     pub refusal: Option<Problem>,
     pub unresolved: Vec<Problem>,
     pub attached: u32,
-    /// A route may select a listener through several references.
+    /// Keeps a route that selects this listener through several references from being attached twice.
     pub last_attached: Option<&'a ObjectId>,
-    pub hosts: Hosts<'a>,
+    pub hosts: VirtualHosts<'a>,
     pub streams: Streams<'a>,
     kinds: Vec<Kind>,
-    /// The conditions that come of sharing a port.
-    remarks: Vec<Condition>,
+    /// The conditions that result from sharing a port.
+    warnings: Vec<Condition>,
 }
 
-impl<'a> Listener<'a> {
+impl<'a> ListenerBuilder<'a> {
     pub fn new(
         references: &References<'_>,
         object: &Object,
         gateway: &'a Gateway,
-        spec: &'a spec::Listener,
-    ) -> Listener<'a> {
+        spec: &'a ListenerSpec,
+    ) -> ListenerBuilder<'a> {
         let host = host_of(spec);
-        let mut listener = Listener {
+        let mut listener = ListenerBuilder {
             spec,
-            protocol: Protocol::of(spec),
+            protocol: ListenerProtocol::of(spec),
             host,
-            neighbours: Vec::new(),
+            sibling_hosts: Vec::new(),
             tls: None,
             refusal: None,
             unresolved: Vec::new(),
             attached: 0,
             last_attached: None,
-            hosts: Hosts::new(host),
+            hosts: VirtualHosts::new(host),
             streams: Streams::default(),
             kinds: Vec::new(),
-            remarks: Vec::new(),
+            warnings: Vec::new(),
         };
         let Some(protocol) = listener.protocol else {
             let message = format!("the protocol {} is not HTTP, HTTPS, TLS or TCP", spec.protocol);
-            return Listener {
+            return ListenerBuilder {
                 refusal: Some(Problem::new("UnsupportedProtocol", message)),
                 ..listener
             };
         };
-        listener.meet_neighbours(protocol, gateway);
-        if listener.ends_tls() {
+        listener.check_port_sharing(protocol, gateway);
+        if listener.terminates_tls() {
             listener.load_tls(references, &object.id, gateway);
         }
         listener.choose_kinds(protocol);
         listener
     }
 
-    fn ends_tls(&self) -> bool {
-        matches!(self.protocol, Some(Protocol::Https | Protocol::Terminate))
+    fn terminates_tls(&self) -> bool {
+        matches!(self.protocol, Some(ListenerProtocol::Https | ListenerProtocol::Terminate))
     }
 
-    fn meet_neighbours(&mut self, protocol: Protocol, gateway: &'a Gateway) {
+    fn check_port_sharing(&mut self, protocol: ListenerProtocol, gateway: &'a Gateway) {
         let port = self.spec.port;
         let mut overlapping = Vec::new();
-        for other in
-            gateway.listeners.iter().filter(|it| it.port == port && it.name != self.spec.name)
+        for other in gateway
+            .listeners
+            .iter()
+            .filter(|listener| listener.port == port && listener.name != self.spec.name)
         {
-            let Some(theirs) = Protocol::of(other) else { continue };
+            let Some(theirs) = ListenerProtocol::of(other) else { continue };
             let (host, name) = (host_of(other), &*other.name);
             if protocol != theirs && !(protocol.is_tls() && theirs.is_tls()) {
                 let message = format!("listener {name} takes {} on port {port}", other.protocol);
@@ -125,19 +130,19 @@ impl<'a> Listener<'a> {
             } else if host == self.host {
                 let message = format!("listener {name} has the same hostname on port {port}");
                 self.refusal.get_or_insert(Problem::new("HostnameConflict", message));
-            } else if !self.neighbours.contains(&host) {
-                self.neighbours.push(host);
+            } else if !self.sibling_hosts.contains(&host) {
+                self.sibling_hosts.push(host);
                 overlapping.extend(self.host.intersect(host).map(|_| name));
             }
         }
         if let Some(conflict) = &self.refusal {
-            self.remarks.push(conflict.condition(CONFLICTED, true));
+            self.warnings.push(conflict.condition(CONFLICTED, true));
         } else if protocol.is_tls() && !overlapping.is_empty() {
             let message = format!(
                 "its hostname overlaps with that of {}; each host is served by the most specific listener alone",
                 overlapping.join(", ")
             );
-            self.remarks.push(Condition::new(
+            self.warnings.push(Condition::new(
                 "OverlappingTLSConfig",
                 true,
                 "OverlappingHostnames",
@@ -154,12 +159,14 @@ impl<'a> Listener<'a> {
         }
         let loaded = written
             .iter()
-            .map(|to| references.certificate(id, to, End::Server, INVALID_CERTIFICATE));
-        let certificates = usable(loaded, &mut self.unresolved);
+            .map(|to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE));
+        let certificates = keep_loaded(loaded, &mut self.unresolved);
 
         let mut clients = None;
         let validation = gateway.tls.frontend.validation(self.spec.port);
-        if let Some(validation) = validation.filter(|_| self.protocol == Some(Protocol::Https)) {
+        if let Some(validation) =
+            validation.filter(|_| self.protocol == Some(ListenerProtocol::Https))
+        {
             let (written, wrong_kind) =
                 (&validation.ca_certificate_refs, "InvalidCACertificateKind");
             let Some(trust) = references.authorities(id, written, wrong_kind, &mut self.unresolved)
@@ -168,36 +175,45 @@ impl<'a> Listener<'a> {
                 self.refusal.get_or_insert(Problem::new("NoValidCACertificate", message));
                 return;
             };
-            let demand = if validation.is_insecure() { Demand::Anything } else { Demand::Valid };
-            clients = Some(Clients { trust, demand, names: Vec::new() });
+            let mode = if validation.is_insecure() {
+                ClientCertMode::AcceptUntrusted
+            } else {
+                ClientCertMode::Required
+            };
+            clients = Some(ClientAuth { trust, mode, names: Vec::new() });
         }
         if !certificates.is_empty() {
             self.tls = Some(ServerTls { certificates, clients, ..ServerTls::default() });
         }
     }
 
-    fn choose_kinds(&mut self, protocol: Protocol) {
+    fn choose_kinds(&mut self, protocol: ListenerProtocol) {
         let written = &self.spec.allowed_routes.kinds;
-        let names = |it: &GroupKind, kind: &Kind| spec::names_kind(&it.group, &it.kind, *kind);
+        let names =
+            |allowed: &GroupKind, kind: &Kind| is_kind(&allowed.group, &allowed.kind, *kind);
         let is_wanted =
-            |kind: &Kind| written.is_empty() || written.iter().any(|it| names(it, kind));
+            |kind: &Kind| written.is_empty() || written.iter().any(|allowed| names(allowed, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
-        for unfit in written.iter().filter(|it| !self.kinds.iter().any(|kind| names(it, kind))) {
-            let message =
-                format!("this listener cannot take a {} of the group {}", unfit.kind, unfit.group);
+        for mismatch in
+            written.iter().filter(|allowed| !self.kinds.iter().any(|kind| names(allowed, kind)))
+        {
+            let message = format!(
+                "this listener cannot take a {} of the group {}",
+                mismatch.kind, mismatch.group
+            );
             self.unresolved.push(Problem::new("InvalidRouteKinds", message));
         }
     }
 
     pub fn can_serve(&self) -> bool {
-        self.refusal.is_none() && (self.tls.is_some() || !self.ends_tls())
+        self.refusal.is_none() && (self.tls.is_some() || !self.terminates_tls())
     }
 
     pub fn allows_kind(&self, kind: Kind) -> bool {
         self.kinds.contains(&kind)
     }
 
-    /// A namespace that was never applied has only the label with its name.
+    /// A namespace that is not stored has only the label with its name.
     pub fn allows_namespace(&self, objects: &Objects, gateway: &ObjectId, namespace: &str) -> bool {
         let allowed = &self.spec.allowed_routes.namespaces;
         match allowed.from {
@@ -207,39 +223,43 @@ impl<'a> Listener<'a> {
                 let stored = objects.find::<kube::Namespace>("", namespace);
                 selector.selects(|key| match stored {
                     Some((object, _)) => object.labels.get(key).map(String::as_str),
-                    None => (key == "kubernetes.io/metadata.name").then_some(namespace),
+                    None => (key == NAMESPACE_LABEL).then_some(namespace),
                 })
             }),
         }
     }
 
-    /// The Namespace whose labels it goes by.
-    pub fn consulted<'o>(&self, objects: &'o Objects, namespace: &str) -> Option<&'o ObjectId> {
+    /// The stored Namespace whose labels the listener's selector reads.
+    pub fn selected_namespace<'o>(
+        &self,
+        objects: &'o Objects,
+        namespace: &str,
+    ) -> Option<&'o ObjectId> {
         let selects = matches!(self.spec.allowed_routes.namespaces.from, FromNamespaces::Selector);
         selects
             .then(|| objects.find::<kube::Namespace>("", namespace))
             .flatten()
-            .map(|(it, _)| &it.id)
+            .map(|(object, _)| &object.id)
     }
 
-    /// Whether a more specific listener takes all that a route with this hostname could get here.
-    pub fn yields(&self, hostname: Host<'a>) -> bool {
-        self.neighbours.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
+    /// Whether a more specific listener gets every request that a route with this hostname could get here.
+    pub fn is_shadowed_for(&self, hostname: Hostname<'a>) -> bool {
+        self.sibling_hosts.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
     }
 
-    /// `outage` is why the whole Gateway serves nothing.
-    pub fn status(&self, outage: Option<&Problem>) -> ListenerStatus {
+    /// `gateway_problem` is why the whole Gateway serves nothing.
+    pub fn status(&self, gateway_problem: Option<&Problem>) -> ListenerStatus {
         let cause = match self.can_serve() {
-            true => outage,
+            true => gateway_problem,
             false => self.refusal.as_ref().or(self.unresolved.first()),
         };
         let idle = cause.map(|cause| Problem::new("Invalid", cause.message.clone()));
         let mut conditions = vec![
             accepted(&self.refusal),
             resolved_refs(&self.unresolved),
-            verdict(PROGRAMMED, "it is in the Gateway's snapshot", &idle),
+            positive_condition(PROGRAMMED, "it is in the Gateway's snapshot", &idle),
         ];
-        conditions.extend_from_slice(&self.remarks);
+        conditions.extend_from_slice(&self.warnings);
         let name_of =
             |kind: &Kind| GroupKind { group: kind.group().into(), kind: kind.name().into() };
         ListenerStatus {
@@ -251,6 +271,6 @@ impl<'a> Listener<'a> {
     }
 }
 
-fn host_of(spec: &spec::Listener) -> Host<'_> {
-    spec.hostname.as_deref().map_or(Host::ANY, Host::new)
+fn host_of(spec: &ListenerSpec) -> Hostname<'_> {
+    spec.hostname.as_deref().map_or(Hostname::ANY, Hostname::new)
 }

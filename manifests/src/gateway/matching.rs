@@ -1,9 +1,9 @@
-//! A rule's matches, and where each stands in the order of precedence.
+//! Translates a rule's matches, and ranks them by the specification's precedence.
 
-use super::spec::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
-use crate::model::{Match, Path, Pattern, Test, Text};
+use crate::model::{KeyMatch, Match, Path, Pattern, TextMatch};
+use crate::objects::gateway_api::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
 
-/// The greater goes first. Fields are compared in order.
+/// The greater rank wins. Fields are compared in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     target: TargetRank,
@@ -15,14 +15,14 @@ pub struct Rank {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum TargetRank {
     Prefix(usize),
-    /// Behind a prefix, a rule for `/` would hide every expression.
+    /// Ranks above prefixes, or a rule for `/` would shadow every regular expression.
     Regex,
     Exact,
-    /// The lengths of service and method. These take only gRPC requests, so they hide nothing else.
+    /// The lengths of the service and the method. These match only gRPC requests, so they shadow no others.
     Grpc(usize, usize),
 }
 
-pub fn translate(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match), String> {
+pub fn translate_match(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match), String> {
     let (target, path) = match (&written.method, &written.path) {
         (Some(Method::Grpc { r#type, service, method }), _) => {
             (TargetRank::Grpc(service.len(), method.len()), grpc_path(*r#type, service, method)?)
@@ -31,15 +31,15 @@ pub fn translate(written: &RouteMatch, grpc: bool) -> Result<(Rank, Match), Stri
         (_, Some(path)) => http_path(path)?,
         (_, None) => (TargetRank::Prefix(0), Path::Any),
     };
-    let mut headers = tests(&written.headers, |name| match name.to_ascii_lowercase() {
+    let mut headers = key_matches(&written.headers, |name| match name.to_ascii_lowercase() {
         name if name == "host" => ":authority".to_owned(),
         name => name,
     })?;
-    let query = tests(&written.query_params, str::to_owned)?;
+    let query = key_matches(&written.query_params, str::to_owned)?;
     let mut rank = Rank { target, has_method: false, headers: headers.len(), query: query.len() };
     if let Some(Method::Http(method)) = &written.method {
         rank.has_method = true;
-        headers.insert(0, Test::new(":method", Text::Exact(method.clone())));
+        headers.insert(0, KeyMatch::new(":method", TextMatch::Exact(method.clone())));
     }
     Ok((rank, Match { path, headers, query, grpc, ..Match::default() }))
 }
@@ -62,9 +62,9 @@ fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, Str
                 return Ok(ANY.to_owned());
             }
             Pattern::new(text)?;
-            // Each part has to match whole anyway, and in the middle of the path an anchor would never match.
+            // Each part must match in full anyway, and an anchor in the middle of the path would never match.
             let text = text.strip_prefix('^').unwrap_or(text);
-            let text = text.strip_suffix('$').filter(|it| !it.ends_with('\\')).unwrap_or(text);
+            let text = text.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(text);
             Ok(format!("(?:{text})"))
         };
         return Pattern::new(&format!("/{}/{}", part(service)?, part(method)?)).map(Path::Regex);
@@ -78,18 +78,21 @@ fn grpc_path(r#type: MatchType, service: &str, method: &str) -> Result<Path, Str
     })
 }
 
-/// Only the first of each name counts.
-fn tests(written: &[ValueMatch], name_of: fn(&str) -> String) -> Result<Vec<Test>, String> {
-    let mut tests: Vec<Test> = Vec::new();
+/// Only the first match for each name counts.
+fn key_matches(
+    written: &[ValueMatch],
+    name_of: fn(&str) -> String,
+) -> Result<Vec<KeyMatch>, String> {
+    let mut matches: Vec<KeyMatch> = Vec::new();
     for ValueMatch { r#type, name, value } in written {
         let name = name_of(name);
-        if tests.iter().all(|test| test.name != name) {
+        if matches.iter().all(|known| known.name != name) {
             let value = match r#type {
-                MatchType::RegularExpression => Text::Regex(Pattern::new(value)?),
-                _ => Text::Exact(value.clone()),
+                MatchType::RegularExpression => TextMatch::Regex(Pattern::new(value)?),
+                _ => TextMatch::Exact(value.clone()),
             };
-            tests.push(Test::new(name, value));
+            matches.push(KeyMatch::new(name, value));
         }
     }
-    Ok(tests)
+    Ok(matches)
 }

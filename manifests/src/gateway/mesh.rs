@@ -1,34 +1,34 @@
-//! Routes whose parent is a Service (GAMMA), as claims on that service's ports.
+//! Attaches routes whose parent is a Service (GAMMA) to that Service's ports.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::backends::{Backends, Client, Traffic};
-use super::filters::Entrance;
-use super::hostname::Host;
-use super::plan::Ranked;
+use super::filters::ListenerPort;
+use super::hostname::Hostname;
 use super::problem::{Problem, UNSUPPORTED_VALUE};
 use super::references::References;
-use super::spec::RouteSpec;
-use super::treatment::Resolve;
-use super::{MAX_ENTRIES, Outcome, Routed, no_room, streams};
-use crate::istio::Stream;
-use crate::mesh::Claim;
-use crate::services::{Services, Side, Speech, host_name};
-use crate::{Kind, Object, ObjectId, Objects, ParentRef, kube};
+use super::route::{AttachResult, ParsedRoute};
+use super::route_budget::{MAX_ROUTES, too_many_routes};
+use super::rule_action::Resolve;
+use super::rules::RankedRoute;
+use super::streams;
+use crate::model::{ServiceRoutes, StreamRoute};
+use crate::objects::gateway_api::ParentRef;
+use crate::objects::{Kind, Object, ObjectId, Objects, host_name, kube};
+use crate::services::{AppProtocol, ProxyKind, Services};
 
-/// A port takes routes of one kind only: the first of these that asks for it.
+/// A port takes routes of one kind only: the earliest kind in this list that selects it.
 pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];
-
-/// A Service, the namespace whose sidecars alone are meant if that is not the Service's own, and a port.
+/// A Service, the consumer's namespace if the routes are not from the Service's own, and a port.
 type Frontend<'a> = (&'a ObjectId, Option<&'a Arc<str>>, u16);
 
 #[derive(Default)]
 struct Attached<'a> {
     objects: Vec<&'a Object>,
-    routes: Vec<Ranked>,
-    streams: Vec<Stream>,
+    routes: Vec<RankedRoute>,
+    streams: Vec<StreamRoute>,
 }
 
 #[derive(Default)]
@@ -42,48 +42,49 @@ impl<'a> Frontends<'a> {
     pub fn attach(
         &mut self,
         objects: &'a Objects,
-        route: &Routed<'a>,
+        route: &ParsedRoute<'a>,
         parent: &ParentRef,
         backends: &mut Backends<'a, '_>,
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<AttachResult, Problem> {
         let id = &route.object.id;
         let (service, mut ports) = select(objects, id, parent)?;
-        if let Some(refusal) = route.plan.refusal() {
+        if let Some(refusal) = route.parsed.refusal() {
             return Err(refusal.clone());
         }
         let consumer = (service.namespace != id.namespace).then_some(&id.namespace);
-        let rival = |port: u16| {
+        let conflicting_route = |port: u16| {
             let first = self.all.get(&(service, consumer, port))?.objects.first()?;
             (first.id.kind != id.kind).then_some(&first.id)
         };
-        if let Some(rival) = rival(ports[0]).filter(|_| ports.iter().all(|it| rival(*it).is_some()))
+        if let Some(conflicting_route) = conflicting_route(ports[0])
+            .filter(|_| ports.iter().all(|port| conflicting_route(*port).is_some()))
         {
             let message = format!(
-                "{rival} has port {} of {service}, and its kind goes before that of {id}",
+                "{conflicting_route} has port {} of {service}, and its kind goes before that of {id}",
                 ports[0]
             );
             return Err(Problem::new("Conflicted", message));
         }
-        ports.retain(|port| rival(*port).is_none());
+        ports.retain(|port| conflicting_route(*port).is_none());
 
         let traffic = Traffic::of(id.kind);
-        let cost =
-            ports.len() * if traffic.is_http() { route.plan.size() } else { route.hostnames.len() };
-        if self.entries + cost > MAX_ENTRIES {
-            return Err(no_room("the mesh"));
+        let cost = ports.len()
+            * if traffic.is_http() { route.parsed.size() } else { route.hostnames.len() };
+        if self.entries + cost > MAX_ROUTES {
+            return Err(too_many_routes("the mesh"));
         }
         self.entries += cost;
 
-        let mut outcome = Outcome::default();
+        let mut outcome = AttachResult::default();
         let client = Client {
             parent: Some(service),
             namespace: &id.namespace,
-            side: Side::Sidecar,
+            side: ProxyKind::Sidecar,
             certificate: None,
         };
         for port in ports {
             let attached = self.all.entry((service, consumer, port)).or_default();
-            // It may select a port through several references.
+            // A route may select one port through several references.
             if attached.objects.last().is_some_and(|last| last.id == *id) {
                 continue;
             }
@@ -97,8 +98,8 @@ impl<'a> Frontends<'a> {
         Ok(outcome)
     }
 
-    /// With the backends that each route's own namespace sees.
-    pub fn claims(self) -> Vec<Claim> {
+    /// The routes of each port, with the backends as each route's own namespace sees them.
+    pub fn claims(self) -> Vec<ServiceRoutes> {
         let claim = |((service, consumer, port), attached): (Frontend<'a>, Attached<'a>)| {
             attached.into_claim(
                 host_name(&service.namespace, &service.name),
@@ -111,25 +112,26 @@ impl<'a> Frontends<'a> {
 }
 
 impl<'a> Attached<'a> {
-    fn add(&mut self, route: &Routed<'a>, port: u16, resolve: Resolve<'_, 'a>) {
+    fn add(&mut self, route: &ParsedRoute<'a>, port: u16, resolve: Resolve<'_, 'a>) {
         let id = &route.object.id;
         self.objects.push(route.object);
         if Traffic::of(id.kind).is_http() {
-            self.routes.extend(route.plan.routes(Entrance { is_https: false, port }, resolve));
+            self.routes
+                .extend(route.parsed.routes(ListenerPort { is_https: false, port }, resolve));
         } else {
-            let named = route.hostnames.iter().filter(|it| **it != Host::ANY);
-            self.streams.push(Stream {
+            let named = route.hostnames.iter().filter(|host| **host != Hostname::ANY);
+            self.streams.push(StreamRoute {
                 origin: streams::origin(id),
                 subnets: Vec::new(),
                 server_names: named.map(|it| it.domain()).collect(),
-                backends: route.plan.backends(resolve),
+                backends: route.parsed.backends(resolve),
             });
         }
     }
 
-    fn into_claim(mut self, host: String, port: u16, only_for: Option<Arc<str>>) -> Claim {
+    fn into_claim(mut self, host: String, port: u16, only_for: Option<Arc<str>>) -> ServiceRoutes {
         self.routes.sort_by_key(|(rank, _)| Reverse(*rank));
-        Claim {
+        ServiceRoutes {
             objects: self.objects.iter().map(|object| object.id.clone()).collect(),
             created_ms: self.objects.first().map_or(0, |oldest| oldest.created_ms),
             host,
@@ -141,30 +143,34 @@ impl<'a> Attached<'a> {
     }
 }
 
-/// The claims that concern the sidecars of a namespace, with the backends that these see. A route's author does not
-/// choose which DestinationRules, and so which keys, other namespaces get.
-pub fn claims_seen_by(services: &Services<'_>, claims: &[Claim], namespace: &str) -> Vec<Claim> {
+/// The routes that apply to the sidecars of `namespace`, with the backends resolved again for it. A route's author must
+/// not choose which DestinationRules, and so which keys, other namespaces get.
+pub fn routes_seen_by(
+    services: &Services<'_>,
+    claims: &[ServiceRoutes],
+    namespace: &str,
+) -> Vec<ServiceRoutes> {
     let references = References::new(services.objects);
     let mut backends = Backends::new(&references, services);
-    let client = Client { parent: None, namespace, side: Side::Sidecar, certificate: None };
-    let again = |Claim { objects, host, port, only_for, .. }: &Claim| {
+    let client = Client { parent: None, namespace, side: ProxyKind::Sidecar, certificate: None };
+    let again = |ServiceRoutes { objects, host, port, only_for, .. }: &ServiceRoutes| {
         let mut attached = Attached::default();
         for object in objects.iter().filter_map(|id| services.objects.get(id)) {
             let (id, mut unresolved) = (&object.id, Vec::new());
-            let Some(spec) = RouteSpec::of(object) else { continue };
+            let Some(spec) = object.route_spec() else { continue };
             let mut resolve = backends.resolver(id, &client, Traffic::of(id.kind), &mut unresolved);
-            attached.add(&Routed::new(object, spec), *port, &mut resolve);
+            attached.add(&ParsedRoute::new(object, spec), *port, &mut resolve);
         }
         attached.into_claim(host.clone(), *port, only_for.clone())
     };
     claims
         .iter()
-        .filter(|it| it.only_for.as_deref().is_none_or(|it| it == namespace))
+        .filter(|claim| claim.only_for.as_deref().is_none_or(|only_for| only_for == namespace))
         .map(again)
         .collect()
 }
 
-/// The Service, and those of its ports that the reference selects and that the route can serve: at least one.
+/// Returns the Service, and at least one port: those that the reference selects and that the route can serve.
 fn select<'a>(
     objects: &'a Objects,
     route: &ObjectId,
@@ -174,28 +180,28 @@ fn select<'a>(
     let no_parent = |message| Problem::new("NoMatchingParent", message);
     let (Object { id, .. }, service) = (objects.find::<kube::Service>(namespace, name))
         .ok_or_else(|| no_parent(format!("there is no Service {namespace}/{name}")))?;
-    let selected = service.ports.iter().filter(|it| {
-        it.is_tcp()
-            && parent.port.is_none_or(|port| port == it.port)
-            && parent.section_name.as_deref().is_none_or(|name| name == it.name)
+    let selected = service.ports.iter().filter(|service_port| {
+        service_port.is_tcp()
+            && parent.port.is_none_or(|port| port == service_port.port)
+            && parent.section_name.as_deref().is_none_or(|name| name == service_port.name)
     });
     if selected.clone().next().is_none() {
         return Err(no_parent(format!("{id} has no such TCP port")));
     }
-    let fits = |port: &&kube::ServicePort| match Speech::of(
+    let fits = |port: &&kube::ServicePort| match AppProtocol::of(
         port.app_protocol.as_deref().unwrap_or(&port.name),
     ) {
-        Speech::Unknown => true,
-        Speech::Http1 | Speech::Http2 => Traffic::of(route.kind).is_http(),
-        Speech::Tls | Speech::Opaque => !Traffic::of(route.kind).is_http(),
+        AppProtocol::Unknown => true,
+        AppProtocol::Http1 | AppProtocol::Http2 => Traffic::of(route.kind).is_http(),
+        AppProtocol::Tls | AppProtocol::Opaque => !Traffic::of(route.kind).is_http(),
     };
     let ports: Vec<_> = selected.filter(fits).map(|it| it.port).collect();
-    let unfit = if ports.is_empty() {
+    let mismatch = if ports.is_empty() {
         format!("by its name or appProtocol, no selected port of {id} is for {}s", route.kind)
     } else if route.kind == Kind::TcpRoute && service.addresses().next().is_none() {
         format!("{id} has no clusterIP by which a sidecar could tell its connections")
     } else {
         return Ok((id, ports));
     };
-    Err(Problem::new(UNSUPPORTED_VALUE, unfit))
+    Err(Problem::new(UNSUPPORTED_VALUE, mismatch))
 }

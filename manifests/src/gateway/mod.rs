@@ -1,103 +1,65 @@
-//! Gateway API objects to the route model.
+//! Translates Gateway API objects to the route model.
 //!
-//! Each Gateway of ours becomes a [`Site`]. Routes are then attached oldest first, so that wherever two conflict or
-//! room runs out, the one that was there keeps working.
+//! Each Gateway of our class gets a `GatewayBuilder`. Routes are attached oldest first, so that on a conflict or at the
+//! route limit the existing route keeps working.
 
 mod attach;
+mod auth_headers;
 mod backend_tls;
 mod backends;
+mod builder;
 mod class;
 mod filters;
 mod hostname;
-mod hosts;
 mod listener;
 mod matching;
 mod mesh;
-mod plan;
 mod ports;
 mod problem;
 mod references;
+mod route;
+mod route_budget;
+mod rule_action;
+mod rules;
 mod session;
-mod site;
-mod spec;
 mod streams;
-mod treatment;
-mod trusted;
+mod virtual_hosts;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use self::backends::{Backends, Client, Traffic};
-use self::filters::Entrance;
-use self::hostname::Host;
+use self::builder::GatewayBuilder;
+use self::filters::ListenerPort;
+pub use self::matching::translate_match;
 use self::mesh::Frontends;
-pub use self::mesh::claims_seen_by;
-use self::plan::Plan;
+pub use self::mesh::routes_seen_by;
 use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
-use self::site::Site;
-pub use self::spec::{
-    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant, RouteSpec,
-    TcpRoute, TlsRoute,
+use self::route::{AttachResult, ParsedRoute};
+use crate::model::{Proxy, ServiceRoutes};
+use crate::objects::gateway_api::{
+    CONTROLLER_NAME, DefaultScope, Gateway, GatewayClass, ParentRef, RouteSpec, is_kind, parent_ref,
 };
-use self::spec::{Scope, names_kind};
-use crate::mesh::Claim;
-use crate::model::Proxy;
-use crate::services::{Services, Side};
-use crate::status::{ParentStatus, Statuses};
-use crate::{Condition, Kind, Object, ObjectId, Objects, ParentRef, Role};
+use crate::objects::{Kind, Object, Objects};
+use crate::role::ProxyRole;
+use crate::services::{ProxyKind, Services};
+use crate::status::{Condition, ParentStatus, Statuses};
 
-/// The `controllerName` of the GatewayClasses that are served.
-pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
-
-/// How many routes and filter chains one Gateway, or the mesh, may come to. A match counts once for each listener
-/// and hostname that it serves, so a few objects could otherwise ask for millions.
-const MAX_ENTRIES: usize = 100_000;
-/// As many as the specification's status holds.
+/// The specification's limit on `status.parents`.
 const MAX_PARENTS: usize = 32;
 
 #[derive(Default)]
 pub struct Translation {
-    /// One for each Gateway of ours, even if it serves nothing.
-    pub proxies: BTreeMap<Role, Proxy>,
+    /// A proxy for each Gateway of our class, even one that serves nothing.
+    pub proxies: BTreeMap<ProxyRole, Proxy>,
     /// The routes whose parent is a Service.
-    pub claims: Vec<Claim>,
-}
-
-/// A route of any kind.
-struct Routed<'a> {
-    object: &'a Object,
-    plan: &'a Plan,
-    /// At least one, and no two the same.
-    hostnames: Vec<Host<'a>>,
-}
-
-impl<'a> Routed<'a> {
-    fn new(object: &'a Object, spec: &'a RouteSpec) -> Routed<'a> {
-        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|it| Host::new(it)).collect();
-        hostnames.sort_unstable();
-        hostnames.dedup();
-        if hostnames.is_empty() {
-            hostnames.push(Host::ANY);
-        }
-        Routed { object, plan: spec.plan(object), hostnames }
-    }
-}
-
-/// What became of a route at one parent.
-#[derive(Default)]
-struct Outcome {
-    refusal: Option<Problem>,
-    /// Whether its backends were looked up.
-    is_resolved: bool,
-    unresolved: Vec<Problem>,
-    remark: Option<Condition>,
+    pub claims: Vec<ServiceRoutes>,
 }
 
 struct Translator<'a, 's> {
     objects: &'a Objects,
-    sites: BTreeMap<(&'a str, &'a str), Site<'a>>,
-    /// The Gateways that take the routes which ask for a default one.
+    gateways: BTreeMap<(&'a str, &'a str), GatewayBuilder<'a>>,
+    /// The default Gateways, to which routes with `useDefaultGateways` attach.
     defaults: Vec<ParentRef>,
     frontends: Frontends<'a>,
     backends: Backends<'a, 's>,
@@ -113,7 +75,7 @@ pub fn translate(
     let references = References::new(objects);
     let mut translator = Translator {
         objects,
-        sites: BTreeMap::new(),
+        gateways: BTreeMap::new(),
         defaults: Vec::new(),
         frontends: Frontends::default(),
         backends: Backends::new(&references, services),
@@ -123,19 +85,20 @@ pub fn translate(
 
     let kinds = [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute];
     let routes = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
-    let mut routes: Vec<_> = routes.filter_map(|it| Some((&**it, RouteSpec::of(it)?))).collect();
-    routes.sort_by_key(|(object, _)| object.seniority());
-    routes
-        .iter()
-        .for_each(|(object, spec)| translator.add_route(object, spec, |it| !is_service(it)));
-    // At a Service the kind decides before age does.
+    let mut routes: Vec<_> =
+        routes.filter_map(|object| Some((&**object, object.route_spec()?))).collect();
+    routes.sort_by_key(|(object, _)| object.conflict_order());
+    routes.iter().for_each(|(object, spec)| {
+        translator.add_route(object, spec, |parent| !is_service(parent))
+    });
+    // At a Service, a route's kind ranks before its age.
     routes.retain(|(_, spec)| spec.parent_refs.iter().any(is_service));
     routes.sort_by_key(|(object, _)| mesh::KINDS.iter().position(|kind| *kind == object.id.kind));
     routes.iter().for_each(|(object, spec)| translator.add_route(object, spec, is_service));
 
-    let Translator { sites, frontends, backends, statuses, .. } = translator;
+    let Translator { gateways, frontends, backends, statuses, .. } = translator;
     backends.policies.report(statuses);
-    let proxies = sites.into_values().map(|site| site.finish(statuses)).collect();
+    let proxies = gateways.into_values().map(|builder| builder.finish(statuses)).collect();
     Translation { proxies, claims: frontends.claims() }
 }
 
@@ -148,11 +111,11 @@ impl<'a> Translator<'a, '_> {
         let (id, class_name) = (&object.id, &spec.gateway_class_name);
         match self.objects.find::<GatewayClass>("", class_name) {
             Some(class) if class.1.is_ours() => {
-                self.sites.insert(
+                self.gateways.insert(
                     (&id.namespace, &id.name),
-                    Site::new(references, (object, spec), class),
+                    GatewayBuilder::new(references, (object, spec), class),
                 );
-                if spec.default_scope == Scope::All {
+                if spec.default_scope == DefaultScope::All {
                     self.defaults.push(parent_ref(id));
                 }
             }
@@ -173,24 +136,29 @@ impl<'a> Translator<'a, '_> {
         &mut self,
         object: &'a Object,
         spec: &'a RouteSpec,
-        is_due: impl Fn(&ParentRef) -> bool,
+        is_selected: impl Fn(&ParentRef) -> bool,
     ) {
-        let route = Routed::new(object, spec);
+        let route = ParsedRoute::new(object, spec);
         let mut defaults = Vec::new();
-        if spec.use_default_gateways == Scope::All {
-            let key = |it: &ParentRef| {
+        if spec.use_default_gateways == DefaultScope::All {
+            let key = |parent: &ParentRef| {
                 (
-                    it.kind.clone(),
-                    it.namespace.as_ref().unwrap_or(&object.id.namespace).clone(),
-                    it.name.clone(),
+                    parent.kind.clone(),
+                    parent.namespace.as_ref().unwrap_or(&object.id.namespace).clone(),
+                    parent.name.clone(),
                 )
             };
-            let is_new =
-                |default: &&ParentRef| spec.parent_refs.iter().all(|it| key(it) != key(default));
+            let is_new = |default: &&ParentRef| {
+                spec.parent_refs.iter().all(|parent| key(parent) != key(default))
+            };
             defaults.extend(self.defaults.iter().filter(is_new).take(MAX_PARENTS).cloned());
         }
-        for parent in
-            spec.parent_refs.iter().chain(&defaults).take(MAX_PARENTS).filter(|it| is_due(it))
+        for parent in spec
+            .parent_refs
+            .iter()
+            .chain(&defaults)
+            .take(MAX_PARENTS)
+            .filter(|parent| is_selected(parent))
         {
             if let Some(outcome) = self.attach(&route, parent) {
                 let conditions = self.conditions(&route, parent, outcome);
@@ -203,74 +171,56 @@ impl<'a> Translator<'a, '_> {
     }
 
     /// `None` if the parent is another controller's.
-    fn attach(&mut self, route: &Routed<'a>, parent: &ParentRef) -> Option<Outcome> {
-        let Translator { objects, sites, frontends, backends, statuses, .. } = self;
+    fn attach(&mut self, route: &ParsedRoute<'a>, parent: &ParentRef) -> Option<AttachResult> {
+        let Translator { objects, gateways, frontends, backends, statuses, .. } = self;
         let ParentRef { group, kind, name, .. } = parent;
         let namespace = parent.namespace.as_ref().unwrap_or(&route.object.id.namespace);
         let result = if is_service(parent) {
             frontends.attach(objects, route, parent, backends)
-        } else if !names_kind(group, kind, Kind::Gateway) {
+        } else if !is_kind(group, kind, Kind::Gateway) {
             let message = format!(
                 "the parent is a {kind} of the group \"{group}\"; it must be a Gateway, or a Service of the group \"\""
             );
             Err(Problem::new(UNSUPPORTED_VALUE, message))
         } else if let Some((Object { id, .. }, _)) = objects.find::<Gateway>(namespace, name) {
-            let site = sites.get_mut(&(&*id.namespace, &*id.name))?;
-            Ok(attach::attach(objects, site, route, parent, backends, statuses))
+            let builder = gateways.get_mut(&(&*id.namespace, &*id.name))?;
+            Ok(attach::attach(objects, builder, route, parent, backends, statuses))
         } else {
             Err(Problem::new("NoMatchingParent", format!("there is no Gateway {namespace}/{name}")))
         };
-        Some(
-            result
-                .unwrap_or_else(|refusal| Outcome { refusal: Some(refusal), ..Outcome::default() }),
-        )
+        Some(result.unwrap_or_else(|refusal| AttachResult {
+            refusal: Some(refusal),
+            ..AttachResult::default()
+        }))
     }
 
     fn conditions(
         &mut self,
-        route: &Routed<'a>,
+        route: &ParsedRoute<'a>,
         parent: &ParentRef,
-        mut outcome: Outcome,
+        mut outcome: AttachResult,
     ) -> Vec<Condition> {
-        let (id, plan) = (&route.object.id, route.plan);
-        // A route that is not attached is still told of its backends.
+        let (id, parsed) = (&route.object.id, route.parsed);
+        // A route that is not attached still gets a `ResolvedRefs` condition for its backends.
         if !outcome.is_resolved {
-            let side = if is_service(parent) { Side::Sidecar } else { Side::Gateway };
+            let side = if is_service(parent) { ProxyKind::Sidecar } else { ProxyKind::Gateway };
             let client = Client { parent: None, namespace: &id.namespace, side, certificate: None };
             let mut resolve =
                 self.backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved);
-            plan.routes(Entrance { is_https: false, port: 80 }, &mut resolve);
+            parsed.routes(ListenerPort { is_https: false, port: 80 }, &mut resolve);
         }
-        let refusal = outcome.refusal.as_ref().or(plan.refusal());
-        let mut conditions =
-            vec![accepted(refusal), resolved_refs(plan.barriers.iter().chain(&outcome.unresolved))];
+        let refusal = outcome.refusal.as_ref().or(parsed.refusal());
+        let mut conditions = vec![
+            accepted(refusal),
+            resolved_refs(parsed.denials.iter().chain(&outcome.unresolved)),
+        ];
         if refusal.is_none() {
-            conditions.extend(plan.remarks().chain(outcome.remark));
+            conditions.extend(parsed.warnings().chain(outcome.warning));
         }
         conditions
     }
 }
 
 fn is_service(parent: &ParentRef) -> bool {
-    names_kind(&parent.group, &parent.kind, Kind::Service)
-}
-
-fn parent_ref(ObjectId { kind, namespace, name }: &ObjectId) -> ParentRef {
-    let (namespace, name) = (Some(namespace.clone()), name.clone());
-    ParentRef {
-        group: kind.group().into(),
-        kind: kind.name().into(),
-        namespace,
-        name,
-        section_name: None,
-        port: None,
-    }
-}
-
-fn no_room(parent: impl Display) -> Problem {
-    let message = format!(
-        "it would take {parent} beyond {MAX_ENTRIES} routes, counting each match once for every listener and \
-         hostname that it serves"
-    );
-    Problem::new("TooManyRoutes", message)
+    is_kind(&parent.group, &parent.kind, Kind::Service)
 }

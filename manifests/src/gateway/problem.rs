@@ -1,9 +1,8 @@
-//! Why something is refused or unresolved, on its way into a condition.
+//! Why an object is refused or a reference is unresolved, and the conditions that report it.
 
 use std::sync::Arc;
 
-use crate::Condition;
-use crate::status::{ACCEPTED, RESOLVED_REFS, merge};
+use crate::status::{ACCEPTED, Condition, RESOLVED_REFS, merge};
 
 pub const UNSUPPORTED_VALUE: &str = "UnsupportedValue";
 pub const INVALID_KIND: &str = "InvalidKind";
@@ -24,24 +23,24 @@ impl Problem {
     }
 }
 
-/// A condition of a type that is good when true, and whose reason is then the type's own name. Otherwise it has the
-/// first problem's reason, and the messages of all.
-pub fn verdict<'a>(
+/// Builds a condition such as `Accepted`. Without problems it is true, with its type as the reason. Otherwise it is
+/// false, with the first problem's reason and all the messages.
+pub fn positive_condition<'a>(
     r#type: &'static str,
-    all_is_well: &'static str,
+    ok_message: &'static str,
     problems: impl IntoIterator<Item = &'a Problem>,
 ) -> Condition {
     let mut found = Vec::new();
     for problem in problems {
         merge(&mut found, &problem.condition(r#type, false));
     }
-    found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, all_is_well))
+    found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, ok_message))
 }
 
 pub fn accepted<'a>(refusals: impl IntoIterator<Item = &'a Problem>) -> Condition {
-    verdict(ACCEPTED, "it is accepted", refusals)
+    positive_condition(ACCEPTED, "it is accepted", refusals)
 }
 
 pub fn resolved_refs<'a>(unresolved: impl IntoIterator<Item = &'a Problem>) -> Condition {
-    verdict(RESOLVED_REFS, "all references are resolved", unresolved)
+    positive_condition(RESOLVED_REFS, "all references are resolved", unresolved)
 }

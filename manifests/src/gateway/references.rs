@@ -1,13 +1,14 @@
-//! ReferenceGrants, and the references to certificates that they govern.
+//! ReferenceGrants, and the certificate references that they permit.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::problem::Problem;
-use super::spec::{Reference, ReferenceGrant, names_kind};
-use crate::kind::GATEWAY_API;
-use crate::model::{End, HashMap, Material, Pem, Secret};
-use crate::{Kind, ObjectId, Objects, kube};
+use crate::hash::HashMap;
+use crate::model::{Pem, Secret, SecretData, TlsSide};
+use crate::objects::gateway_api::{Reference, ReferenceGrant, is_kind};
+use crate::objects::{GATEWAY_API, Kind, ObjectId, Objects, kube};
+use crate::services::secrets;
 
 const INVALID_CA: &str = "InvalidCACertificateRef";
 
@@ -20,7 +21,7 @@ struct Grant<'a> {
 
 pub struct References<'a> {
     pub objects: &'a Objects,
-    /// With the first ReferenceGrant that gives each.
+    /// Each permission, with the first ReferenceGrant that gives it.
     grants: HashMap<Grant<'a>, &'a ObjectId>,
     used: RefCell<Vec<&'a ObjectId>>,
 }
@@ -33,7 +34,7 @@ impl<'a> References<'a> {
                 let Some(holder) = Kind::find(GATEWAY_API, &from.kind) else { continue };
                 let given = grant.to.iter().filter_map(|to| {
                     let mut kinds = [Kind::Service, Kind::Secret, Kind::ConfigMap].into_iter();
-                    let target = kinds.find(|kind| names_kind(&to.group, &to.kind, *kind))?;
+                    let target = kinds.find(|kind| is_kind(&to.group, &to.kind, *kind))?;
                     let name = to.name.as_deref();
                     Some(Grant {
                         from: (holder, &from.namespace),
@@ -41,7 +42,7 @@ impl<'a> References<'a> {
                         name,
                     })
                 });
-                given.for_each(|it| _ = grants.entry(it).or_insert(&object.id));
+                given.for_each(|grant| _ = grants.entry(grant).or_insert(&object.id));
             }
         }
         References { objects, grants, used: RefCell::default() }
@@ -52,7 +53,7 @@ impl<'a> References<'a> {
         self.used.take()
     }
 
-    /// Ask this before looking the target up, so that status does not show what another namespace holds.
+    /// Must be called before the target is looked up, so that status does not reveal what another namespace holds.
     pub fn permit(&self, from: &ObjectId, kind: Kind, to: &Reference) -> Result<(), Problem> {
         let namespace = to.namespace(&from.namespace);
         if namespace == &*from.namespace {
@@ -75,12 +76,12 @@ impl<'a> References<'a> {
         Err(Problem::new("RefNotPermitted", message))
     }
 
-    /// `invalid` is the reason for all but a missing grant.
+    /// `invalid` is the reason for every problem but a missing grant.
     pub fn certificate(
         &self,
         from: &ObjectId,
         to: &Reference,
-        end: End,
+        end: TlsSide,
         invalid: &'static str,
     ) -> Result<Arc<Secret>, Problem> {
         if !to.is(Kind::Secret) {
@@ -88,7 +89,7 @@ impl<'a> References<'a> {
         }
         self.permit(from, Kind::Secret, to)?;
         let found = self.objects.find::<kube::Secret>(to.namespace(&from.namespace), &to.name);
-        let loaded = found.map(|(object, secret)| secret.certificate(object, end));
+        let loaded = found.map(|(object, secret)| secrets::certificate(object, secret, end));
         loaded.unwrap_or_else(|| Err(missing(from, to))).map_err(|why| Problem::new(invalid, why))
     }
 
@@ -106,11 +107,11 @@ impl<'a> References<'a> {
             let loaded = if to.is(Kind::ConfigMap) {
                 self.permit(from, Kind::ConfigMap, to)?;
                 let found = self.objects.find::<kube::ConfigMap>(namespace, &to.name);
-                found.map(|(object, map)| map.trust(object))
+                found.map(|(object, map)| secrets::config_map_trust(object, map))
             } else if to.is(Kind::Secret) {
                 self.permit(from, Kind::Secret, to)?;
                 let found = self.objects.find::<kube::Secret>(namespace, &to.name);
-                found.map(|(object, secret)| secret.trust(object))
+                found.map(|(object, secret)| secrets::trust(object, secret))
             } else {
                 let message = format!("{} is neither a ConfigMap nor a Secret", to.describe());
                 return Err(Problem::new(wrong_kind, message));
@@ -119,13 +120,13 @@ impl<'a> References<'a> {
                 .unwrap_or_else(|| Err(missing(from, to)))
                 .map_err(|why| Problem::new(INVALID_CA, why))
         };
-        let mut parts = usable(all.iter().map(load), unresolved);
+        let mut parts = keep_loaded(all.iter().map(load), unresolved);
         if parts.len() > 1 { Some(bundle(&parts, unresolved)) } else { parts.pop() }
     }
 }
 
-/// Without repeats.
-pub fn usable(
+/// Returns the distinct secrets that loaded, and adds the failures to `unresolved`.
+pub fn keep_loaded(
     loaded: impl Iterator<Item = Result<Arc<Secret>, Problem>>,
     unresolved: &mut Vec<Problem>,
 ) -> Vec<Arc<Secret>> {
@@ -147,7 +148,7 @@ fn missing(from: &ObjectId, to: &Reference) -> String {
 fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
     let (mut all, mut lists, mut unlisted) = (String::new(), String::new(), Vec::new());
     for part in parts {
-        let Material::Trust { authorities: Pem::Inline(text), revoked } = &part.material else {
+        let SecretData::Trust { authorities: Pem::Inline(text), revoked } = &part.material else {
             continue;
         };
         all += text;
@@ -166,7 +167,7 @@ fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
     let names: Vec<&str> = parts.iter().map(|part| &*part.name).collect();
     Arc::new(Secret {
         name: names.join("+"),
-        material: Material::Trust { authorities: Pem::Inline(all.into()), revoked },
+        material: SecretData::Trust { authorities: Pem::Inline(all.into()), revoked },
         sources: parts.iter().flat_map(|part| part.sources.clone()).collect(),
     })
 }

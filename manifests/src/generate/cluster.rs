@@ -6,18 +6,20 @@ use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
 use super::tls;
-use crate::model::{Balance, Cluster, DnsHost, Hosts, Outliers, Pool, Protocol, Share, Warmup};
+use crate::model::{
+    Cluster, Discovery, DnsHost, LbPolicy, Outliers, Pool, Share, UpstreamProtocol, Warmup,
+};
 
 const HTTP_OPTIONS: &str = "upstreams.http.v3.HttpProtocolOptions";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn cluster(cluster: &Cluster) -> Value {
-    let pool = &cluster.tuning.pool;
-    let keepalive = pool.keepalive.map(|it| {
+    let pool = &cluster.settings.pool;
+    let keepalive = pool.keepalive.map(|keepalive| {
         let times = json!({
-            "keepalive_probes": it.probes,
-            "keepalive_time": it.after_seconds,
-            "keepalive_interval": it.every_seconds,
+            "keepalive_probes": keepalive.probes,
+            "keepalive_time": keepalive.after_seconds,
+            "keepalive_interval": keepalive.every_seconds,
         });
         json!({"tcp_keepalive": times})
     });
@@ -29,7 +31,7 @@ pub fn cluster(cluster: &Cluster) -> Value {
     });
     hosts(&mut json, cluster);
     balance(&mut json, cluster);
-    if let Some(outliers) = &cluster.tuning.outliers {
+    if let Some(outliers) = &cluster.settings.outliers {
         json["outlier_detection"] = outlier_detection(outliers);
         json["common_lb_config"] =
             json!({"healthy_panic_threshold": {"value": outliers.min_healthy_percent}});
@@ -39,9 +41,10 @@ pub fn cluster(cluster: &Cluster) -> Value {
             json!({format!("envoy.extensions.{HTTP_OPTIONS}"): typed(HTTP_OPTIONS, options)});
     }
     if let Some(client) = &cluster.tls {
-        let protocols: &[&str] = if cluster.protocol == Protocol::Http2 { &["h2"] } else { &[] };
+        let protocols: &[&str] =
+            if cluster.protocol == UpstreamProtocol::Http2 { &["h2"] } else { &[] };
         json["transport_socket"] = tls::client(client, protocols);
-        if cluster.tuning.names_from_host && client.trust.is_some() && client.names.is_empty() {
+        if cluster.settings.names_from_host && client.trust.is_some() && client.names.is_empty() {
             json["transport_socket"]["typed_config"]["auto_sni_san_validation"] = true.into();
         }
     }
@@ -49,21 +52,22 @@ pub fn cluster(cluster: &Cluster) -> Value {
 }
 
 fn hosts(json: &mut Value, cluster: &Cluster) {
-    let (kind, names) = match &cluster.hosts {
-        Hosts::Live(name) => {
+    let (kind, names) = match &cluster.discovery {
+        Discovery::Eds(name) => {
             json["eds_cluster_config"] = json!({"eds_config": ads(), "service_name": name});
             ("EDS", &[][..])
         }
-        Hosts::Dns(names) => ("STRICT_DNS", &names[..]),
-        Hosts::FirstOfDns(name) => ("LOGICAL_DNS", std::slice::from_ref(name)),
-        Hosts::OriginalDestination => ("ORIGINAL_DST", &[][..]),
-        Hosts::None => ("STATIC", &[][..]),
+        Discovery::StrictDns(names) => ("STRICT_DNS", &names[..]),
+        Discovery::LogicalDns(name) => ("LOGICAL_DNS", std::slice::from_ref(name)),
+        Discovery::OriginalDestination => ("ORIGINAL_DST", &[][..]),
+        Discovery::None => ("STATIC", &[][..]),
     };
     json["type"] = kind.into();
     if !names.is_empty() {
-        let host = |it: &DnsHost| {
-            let address = json!({"socket_address": {"address": it.name, "port_value": it.port}});
-            json!({"endpoint": {"address": address}, "load_balancing_weight": it.weight})
+        let host = |host: &DnsHost| {
+            let address =
+                json!({"socket_address": {"address": host.name, "port_value": host.port}});
+            json!({"endpoint": {"address": address}, "load_balancing_weight": host.weight})
         };
         let group = json!({"lb_endpoints": names.iter().map(host).collect::<Value>()});
         json["load_assignment"] = json!({"cluster_name": cluster.name, "endpoints": [group]});
@@ -72,17 +76,17 @@ fn hosts(json: &mut Value, cluster: &Cluster) {
 }
 
 fn balance(json: &mut Value, cluster: &Cluster) {
-    let slow_start = cluster.tuning.warmup.map(slow_start);
-    let (policy, config) = match (cluster.tuning.balance, &cluster.hash_key) {
-        _ if cluster.hosts == Hosts::OriginalDestination => ("CLUSTER_PROVIDED", None),
-        (Balance::Maglev(size), _) => ("MAGLEV", size.map(|size| json!({"table_size": size}))),
-        (Balance::Ring(size), _) => {
+    let slow_start = cluster.settings.warmup.map(slow_start);
+    let (policy, config) = match (cluster.settings.balance, &cluster.hash_key) {
+        _ if cluster.discovery == Discovery::OriginalDestination => ("CLUSTER_PROVIDED", None),
+        (LbPolicy::Maglev(size), _) => ("MAGLEV", size.map(|size| json!({"table_size": size}))),
+        (LbPolicy::Ring(size), _) => {
             ("RING_HASH", size.map(|size| json!({"minimum_ring_size": size})))
         }
         (_, Some(_)) => ("RING_HASH", None),
-        (Balance::LeastRequest, None) => ("LEAST_REQUEST", slow_start),
-        (Balance::RoundRobin, None) => ("ROUND_ROBIN", slow_start),
-        (Balance::Random, None) => ("RANDOM", None),
+        (LbPolicy::LeastRequest, None) => ("LEAST_REQUEST", slow_start),
+        (LbPolicy::RoundRobin, None) => ("ROUND_ROBIN", slow_start),
+        (LbPolicy::Random, None) => ("RANDOM", None),
     };
     json["lb_policy"] = policy.into();
     if let Some(config) = config {
@@ -100,10 +104,10 @@ fn slow_start(warmup: Warmup) -> Value {
 }
 
 fn percent(share: Share) -> Value {
-    json!({"value": f64::from(share.millionths()) / 10_000.0})
+    json!({"value": share.as_percent()})
 }
 
-/// Envoy's own limits, such as three retries at once, would fail requests for which nobody set one.
+/// Unset limits are lifted, or Envoy's defaults, such as three retries at once, would fail requests.
 fn breakers(pool: &Pool) -> Value {
     let limit = |given: Option<u32>| given.unwrap_or(u32::MAX);
     let budget =
@@ -118,7 +122,7 @@ fn breakers(pool: &Pool) -> Value {
 }
 
 fn outlier_detection(outliers: &Outliers) -> Value {
-    let enforcing = |run: Option<u32>| if run.is_some() { 100 } else { 0 };
+    let enforcing = |builder: Option<u32>| if builder.is_some() { 100 } else { 0 };
     json!({
         "consecutive_5xx": outliers.server_errors,
         "enforcing_consecutive_5xx": enforcing(outliers.server_errors),
@@ -126,7 +130,7 @@ fn outlier_detection(outliers: &Outliers) -> Value {
         "enforcing_consecutive_gateway_failure": enforcing(outliers.gateway_errors),
         "split_external_local_origin_errors": outliers.local_failures.is_some(),
         "consecutive_local_origin_failure": outliers.local_failures,
-        // Envoy would also eject by a host's rate of success, which nobody asked for.
+        // By default Envoy also ejects by success rate, which no object asked for.
         "enforcing_success_rate": 0,
         "enforcing_local_origin_success_rate": 0,
         "interval": outliers.interval.map(duration),
@@ -135,14 +139,16 @@ fn outlier_detection(outliers: &Outliers) -> Value {
     })
 }
 
-/// `None` if Envoy's defaults say the same.
+/// `None` if Envoy's defaults are right for the cluster.
 fn http_options(cluster: &Cluster) -> Option<Value> {
-    let pool = &cluster.tuning.pool;
+    let pool = &cluster.settings.pool;
     let http2 = json!({"max_concurrent_streams": pool.streams_per_connection});
     let mut options = match cluster.protocol {
-        Protocol::Http1 => json!({"explicit_http_config": {"http_protocol_options": {}}}),
-        Protocol::Http2 => json!({"explicit_http_config": {"http2_protocol_options": http2}}),
-        Protocol::Client => json!({
+        UpstreamProtocol::Http1 => json!({"explicit_http_config": {"http_protocol_options": {}}}),
+        UpstreamProtocol::Http2 => {
+            json!({"explicit_http_config": {"http2_protocol_options": http2}})
+        }
+        UpstreamProtocol::Downstream => json!({
             "use_downstream_protocol_config": {"http_protocol_options": {}, "http2_protocol_options": http2},
         }),
     };
@@ -155,9 +161,9 @@ fn http_options(cluster: &Cluster) -> Option<Value> {
             "max_requests_per_connection": pool.requests_per_connection,
         });
     }
-    if cluster.tuning.names_from_host {
+    if cluster.settings.names_from_host {
         options["upstream_http_protocol_options"] = json!({"auto_sni": true});
     }
-    (has_limits || cluster.tuning.names_from_host || cluster.protocol != Protocol::Http1)
+    (has_limits || cluster.settings.names_from_host || cluster.protocol != UpstreamProtocol::Http1)
         .then_some(options)
 }

@@ -1,4 +1,4 @@
-//! From Envoy's JSON form to checked, canonical resources, and not twice for the same thing.
+//! Encodes Envoy's JSON form as checked, canonical resources, and caches the results.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -7,24 +7,25 @@ use std::time::Duration;
 use chancery_proto::{Kind, Resource, Schema, Source};
 use serde_json::{Value, json};
 
-use crate::model::{HashMap, Share};
+use crate::hash::HashMap;
+use crate::model::Share;
 
-/// Passes the same field rules as a user's file.
+/// The resource must pass the same field rules as a user's file.
 pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {
     json["@type"] = kind.type_url().into();
     let file = json!({"resources": [json]}).to_string();
     match Schema::builtin().read(&[Source { name: None, bytes: file.as_bytes() }]) {
         Ok(mut document) => document.resources.pop().ok_or_else(|| "it is empty".to_owned()),
         Err(problems) => {
-            let fault = |it: chancery_proto::Problem| {
-                format!("{}: {}", it.field.unwrap_or_default(), it.message)
+            let fault = |problem: chancery_proto::Problem| {
+                format!("{}: {}", problem.field.unwrap_or_default(), problem.message)
             };
             Err(problems.errors.into_iter().map(fault).collect::<Vec<_>>().join("; "))
         }
     }
 }
 
-/// Holds a value for as long as something else does, and so no more than the latest snapshots need.
+/// Keeps a value only while something else holds it, and so no more than the latest snapshots need.
 pub struct Cache<K, V>(HashMap<K, Arc<V>>);
 
 impl<K, V> Default for Cache<K, V> {

@@ -4,74 +4,76 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::edits::{edit_headers, rewrite};
 use super::encode::{duration, fraction, typed};
-use super::guard;
-use super::route::{edit_headers, rewrite};
+use super::ext_authz;
 use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
 
-/// Envoy's default for a stream on which nothing moves.
+/// Envoy's default stream idle timeout.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Envoy draws one number for a request, and holds it against the fractions of routes and of mirrors alike. These are
-/// the numbers that reach a route.
+/// The range of random numbers that reach a route. Envoy draws one number for each request, and compares it with the
+/// fractions of both routes and mirrors.
 #[derive(Clone, Copy)]
-pub struct Draws {
+pub struct RandomRange {
     pub from: Share,
     pub to: Share,
 }
 
-impl Draws {
-    pub const ALL: Draws = Draws { from: Share::NONE, to: Share::ALL };
+impl RandomRange {
+    pub const ALL: RandomRange = RandomRange { from: Share::NONE, to: Share::ALL };
 
-    /// The fraction that takes this share of them.
+    /// The fraction that selects this share of the range.
     fn first(self, share: Share) -> Share {
         let [from, to, share, all] =
-            [self.from, self.to, share, Share::ALL].map(|it| u64::from(it.millionths()));
+            [self.from, self.to, share, Share::ALL].map(|share| u64::from(share.millionths()));
         Share::fraction(from * all + (to - from) * share, all * all)
     }
 }
 
-/// Adds the action to `json`. At least one backend is usable, and those that hash have one key.
-pub fn route(route: &Route, mut json: Value, forward: &Forward, draws: Draws) -> Value {
+/// Adds the action to `json`. At least one backend must be usable, and all that hash must use the same key.
+pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRange) -> Value {
     let mut action = json!({
         "timeout": duration(forward.timeout),
         "retry_policy": retry_policy(forward),
-        "request_mirror_policies": forward.mirrors.iter().map(|it| mirror(it, draws)).collect::<Value>(),
+        "request_mirror_policies": forward.mirrors.iter().map(|target| mirror(target, range)).collect::<Value>(),
     });
-    let patience = forward.timeout.max(forward.try_timeout);
-    if patience >= IDLE_TIMEOUT {
-        action["idle_timeout"] = duration(patience + Duration::from_secs(1));
+    let longest_timeout = forward.timeout.max(forward.try_timeout);
+    if longest_timeout >= IDLE_TIMEOUT {
+        action["idle_timeout"] = duration(longest_timeout + Duration::from_secs(1));
     }
     if let Some(path) = &forward.path {
         rewrite(&mut action, &route.matcher.path, path);
     }
     let backends: Vec<_> = forward.usable().collect();
     action["hash_policy"] =
-        backends.iter().find_map(|(_, it)| it.hash_key.as_ref()).map(hash_policy).into();
+        backends.iter().find_map(|(_, cluster)| cluster.hash_key.as_ref()).map(hash_policy).into();
 
-    // Envoy applies a route's edits after those of its weighted cluster. To have them first, they move down.
-    let has_edits = |it: &Backend| {
-        it.host.is_some() || !it.request_headers.is_empty() || !it.response_headers.is_empty()
+    // Envoy applies a route's edits after those of its weighted cluster. To apply first, they move into each cluster.
+    let has_edits = |backend: &Backend| {
+        backend.host.is_some()
+            || !backend.request_headers.is_empty()
+            || !backend.response_headers.is_empty()
     };
-    let moves_down = backends.iter().any(|(backend, _)| has_edits(backend));
-    let vouched = guard::vouched(route.guard.as_deref());
-    if !moves_down {
+    let edits_per_cluster = backends.iter().any(|(backend, _)| has_edits(backend));
+    let auth_edits = ext_authz::trusted_header_edits(route.ext_authz.as_deref());
+    if !edits_per_cluster {
         action["host_rewrite_literal"] = forward.host.as_deref().into();
-        edit_headers(&mut json, "request", &[&vouched, &route.request_headers]);
+        edit_headers(&mut json, "request", &[&auth_edits, &route.request_headers]);
         edit_headers(&mut json, "response", &[&route.response_headers]);
     }
-    if let ([(_, only)], false) = (&backends[..], moves_down) {
+    if let ([(_, only)], false) = (&backends[..], edits_per_cluster) {
         action["cluster"] = only.name.as_str().into();
     } else {
         let weighted = backends.iter().map(|(backend, cluster)| {
             let mut json = json!({"name": cluster.name, "weight": backend.weight});
-            if moves_down {
+            if edits_per_cluster {
                 json["host_rewrite_literal"] =
                     backend.host.as_deref().or(forward.host.as_deref()).into();
                 edit_headers(
                     &mut json,
                     "request",
-                    &[&vouched, &route.request_headers, &backend.request_headers],
+                    &[&auth_edits, &route.request_headers, &backend.request_headers],
                 );
                 edit_headers(
                     &mut json,
@@ -118,10 +120,10 @@ fn retries(retry: &Retry) -> Value {
     policy
 }
 
-fn mirror(mirror: &Mirror, draws: Draws) -> Value {
+fn mirror(mirror: &Mirror, range: RandomRange) -> Value {
     json!({
         "cluster": mirror.cluster.name,
-        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(draws.first(mirror.share))})),
+        "runtime_fraction": (mirror.share != Share::ALL).then(|| json!({"default_value": fraction(range.first(mirror.share))})),
         "disable_shadow_host_suffix_append": true,
     })
 }

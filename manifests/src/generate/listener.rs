@@ -1,7 +1,7 @@
 //! A listener in Envoy's JSON form.
 //!
-//! Changing a filter chain drains its connections. So nothing about routes is in it, and every HTTP filter that a
-//! route may need is always there.
+//! Changing a filter chain drains its connections. So a chain holds nothing about routes, and always has every HTTP
+//! filter that a route may need.
 
 use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
@@ -9,22 +9,26 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
-use super::{guard, tls};
-use crate::model::{Backend, Chain, Cluster, Hosts, Listener, Manner, Serve, is_partial_wildcard};
+use super::{ext_authz, tls};
+use crate::model::{
+    Backend, Cluster, Discovery, FilterChain, HttpMode, Listener, NetworkFilter,
+    is_partial_wildcard,
+};
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 pub const FAULT_FILTER: &str = "envoy.filters.http.fault";
 pub const SESSION_FILTER: &str = "envoy.filters.http.stateful_session";
 
-/// Takes the connections that are to be closed.
+/// A cluster without hosts, for connections that must be closed.
 static NOWHERE: LazyLock<Arc<Cluster>> =
-    LazyLock::new(|| Arc::new(Cluster::new("nowhere".to_owned(), Hosts::None)));
+    LazyLock::new(|| Arc::new(Cluster::new("nowhere".to_owned(), Discovery::None)));
 
 /// The clusters to which connections are passed, with their weights.
 pub fn tcp_clusters(backends: &[Backend]) -> Vec<(&Arc<Cluster>, u32)> {
-    let weighted = backends.iter().filter(|it| it.weight > 0);
-    let clusters: Vec<_> =
-        weighted.map(|it| (it.cluster.as_ref().unwrap_or(&NOWHERE), it.weight)).collect();
+    let weighted = backends.iter().filter(|backend| backend.weight > 0);
+    let clusters: Vec<_> = weighted
+        .map(|backend| (backend.cluster.as_ref().unwrap_or(&NOWHERE), backend.weight))
+        .collect();
     if clusters.is_empty() { vec![(&NOWHERE, 1)] } else { clusters }
 }
 
@@ -34,10 +38,10 @@ pub fn listener(listener: &Listener) -> Value {
     if *intercepts {
         filters.push(filter("listener.original_dst", "OriginalDst", json!({})));
     }
-    if chains.iter().any(|it| it.tls.is_some() || !it.server_names.is_empty()) {
+    if chains.iter().any(|chain| chain.tls.is_some() || !chain.server_names.is_empty()) {
         let mut inspector = filter("listener.tls_inspector", "TlsInspector", json!({}));
         if *intercepts {
-            // It waits for the client to speak, which on other ports may never happen.
+            // The inspector waits for the client to send first, which on other ports may never happen.
             let named = chains.iter().filter(|it| !it.server_names.is_empty());
             let mut ports: Vec<u32> = named.filter_map(|it| it.port).map(u32::from).collect();
             ports.sort_unstable();
@@ -55,8 +59,8 @@ pub fn listener(listener: &Listener) -> Value {
         filters.push(inspector);
     }
     let is_by_matcher =
-        chains.iter().flat_map(|it| &it.server_names).any(|it| is_partial_wildcard(it));
-    let chain = |it| chain(it, address.port(), is_by_matcher);
+        chains.iter().flat_map(|it| &it.server_names).any(|name| is_partial_wildcard(name));
+    let chain = |filter_chain| chain(filter_chain, address.port(), is_by_matcher);
     json!({
         "name": address.to_string(),
         "address": {"socket_address": {"address": address.ip(), "port_value": address.port()}},
@@ -67,14 +71,16 @@ pub fn listener(listener: &Listener) -> Value {
     })
 }
 
-/// Picks a chain by its name, which is its first server name: exact names go first, then the longest suffix.
-fn by_server_name(chains: &[Chain]) -> Value {
+/// Selects a chain by its name, which is its first server name. Exact names win, then the longest suffix.
+fn by_server_name(chains: &[FilterChain]) -> Value {
     let all = chains.iter().map(|it| &it.server_names);
-    let mut names: Vec<_> = all.flat_map(|all| all.iter().map(move |it| (it, &all[0]))).collect();
+    let mut names: Vec<_> =
+        all.flat_map(|all| all.iter().map(move |name| (name, &all[0]))).collect();
     names.sort_by_key(|(name, _)| (name.starts_with('*'), Reverse(name.len())));
     let input = typed("matching.common_inputs.network.v3.ServerNameInput", json!({}));
     let case = |(name, chain): (&String, &String)| {
-        let (kind, text) = name.strip_prefix('*').map_or(("exact", &**name), |it| ("suffix", it));
+        let (kind, text) =
+            name.strip_prefix('*').map_or(("exact", &**name), |name| ("suffix", name));
         let chosen =
             json!({"@type": "type.googleapis.com/google.protobuf.StringValue", "value": chain});
         json!({
@@ -93,10 +99,10 @@ fn filter(name: &str, message: &str, config: Value) -> Value {
     json!({"name": format!("envoy.filters.{name}"), "typed_config": config})
 }
 
-fn chain(chain: &Chain, port: u16, is_by_matcher: bool) -> Value {
-    let (network, protocols): (_, &[&str]) = match &chain.serve {
-        Serve::Http { table, manner } => (http(table, *manner), &["h2", "http/1.1"]),
-        Serve::Tcp(backends) => (tcp(backends, chain.port.unwrap_or(port)), &[]),
+fn chain(chain: &FilterChain, port: u16, is_by_matcher: bool) -> Value {
+    let (network, protocols): (_, &[&str]) = match &chain.filter {
+        NetworkFilter::Http { table, mode } => (http(table, *mode), &["h2", "http/1.1"]),
+        NetworkFilter::Tcp(backends) => (tcp(backends, chain.port.unwrap_or(port)), &[]),
     };
     let range =
         |(address, length): &(_, u8)| json!({"address_prefix": address, "prefix_len": length});
@@ -113,7 +119,7 @@ fn chain(chain: &Chain, port: u16, is_by_matcher: bool) -> Value {
     })
 }
 
-fn http(table: &str, manner: Manner) -> Value {
+fn http(table: &str, mode: HttpMode) -> Value {
     let mut sessions = filter("http.stateful_session", "StatefulSession", json!({}));
     sessions["disabled"] = true.into();
     let mut manager = json!({
@@ -121,32 +127,32 @@ fn http(table: &str, manner: Manner) -> Value {
         "rds": {"route_config_name": table, "config_source": ads()},
         "http_filters": [
             filter("http.cors", "Cors", json!({})),
-            guard::vacant_filter(),
+            ext_authz::placeholder_filter(),
             filter("http.fault", "HTTPFault", json!({})),
             sessions,
             filter("http.router", "Router", json!({})),
         ],
         "upgrade_configs": [{"upgrade_type": "websocket"}],
-        // Or `/public/../admin` would be routed as one path and served as another.
+        // Without this, `/public/../admin` would be routed as one path and served as another.
         "normalize_path": true,
-        // Or `admin.example.` would get the routes of a wider host.
+        // Without this, `admin.example.` would get the routes of a wider host.
         "strip_trailing_host_dot": true,
         "server_header_transformation": "APPEND_IF_ABSENT",
     });
-    match manner {
-        Manner::Edge => manager["use_remote_address"] = true.into(),
-        Manner::IstioEdge => {
+    match mode {
+        HttpMode::Edge => manager["use_remote_address"] = true.into(),
+        HttpMode::IstioEdge => {
             manager["use_remote_address"] = true.into();
             manager["stream_idle_timeout"] = "0s".into();
-            // Without the former, nothing would end a request whose headers never do.
+            // With the idle timeout off, nothing else would end a request whose headers never finish.
             manager["request_headers_timeout"] = "300s".into();
             manager["forward_client_cert_details"] = "SANITIZE_SET".into();
             manager["set_current_client_cert_details"] =
                 json!({"subject": true, "cert": true, "dns": true, "uri": true});
         }
-        Manner::Sidecar | Manner::HttpProxy => manager["stream_idle_timeout"] = "0s".into(),
+        HttpMode::Sidecar | HttpMode::HttpProxy => manager["stream_idle_timeout"] = "0s".into(),
     }
-    if manner == Manner::HttpProxy {
+    if mode == HttpMode::HttpProxy {
         manager["http_protocol_options"] = json!({"allow_absolute_url": true});
     }
     filter("network.http_connection_manager", "HttpConnectionManager", manager)
@@ -155,19 +161,20 @@ fn http(table: &str, manner: Manner) -> Value {
 fn tcp(backends: &[Backend], port: u16) -> Value {
     let mut proxy = json!({"stat_prefix": format!("tcp.{port}")});
     let clusters = tcp_clusters(backends);
-    // A connection has nothing else to hash.
+    // The source address is all that a TCP connection can be hashed by.
     if clusters.iter().any(|(cluster, _)| cluster.hash_key.is_some()) {
         proxy["hash_policy"] = json!([{"source_ip": {}}]);
     }
-    // Envoy has these for the listener's side alone, so the first cluster speaks for all.
-    let pool = &clusters[0].0.tuning.pool;
+    // Envoy has these limits only on the listener's side, so the first cluster's settings apply to all.
+    let pool = &clusters[0].0.settings.pool;
     proxy["idle_timeout"] = pool.tcp_idle_timeout.map(duration).into();
     proxy["max_downstream_connection_duration"] = pool.lifetime.map(duration).into();
     match &clusters[..] {
         [(only, _)] => proxy["cluster"] = only.name.as_str().into(),
         _ => {
-            let weighted =
-                clusters.iter().map(|(it, weight)| json!({"name": it.name, "weight": weight}));
+            let weighted = clusters
+                .iter()
+                .map(|(cluster, weight)| json!({"name": cluster.name, "weight": weight}));
             proxy["weighted_clusters"] = json!({"clusters": weighted.collect::<Value>()});
         }
     }

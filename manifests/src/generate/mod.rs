@@ -1,9 +1,10 @@
-//! The route model to Envoy's resources. Equal models give equal bytes; the caches change only how long it takes.
+//! Generates Envoy resources from the route model. Equal models give equal bytes; the caches affect only speed.
 
 mod cluster;
+mod edits;
 mod encode;
+mod ext_authz;
 mod forward;
-mod guard;
 mod listener;
 mod matcher;
 mod route;
@@ -19,8 +20,11 @@ use chancery_proto::{Kind, Reference, Resource};
 
 use self::encode::Cache;
 use self::table::EncodedRoute;
-use crate::model::{Cluster, HashMap, Hosts, Listener, Origin, Proxy, Route, Secret, Serve, Table};
-use crate::{ObjectId, Snapshot};
+use crate::hash::HashMap;
+use crate::model::{
+    Cluster, Discovery, Listener, NetworkFilter, Origin, Proxy, Route, RouteTable, Secret,
+};
+use crate::objects::ObjectId;
 
 type Encoded = Result<Resource, String>;
 
@@ -30,43 +34,47 @@ pub struct Generator {
     clusters: Cache<Arc<Cluster>, Encoded>,
     secrets: Cache<Arc<Secret>, Encoded>,
     listeners: Cache<Listener, Encoded>,
-    /// Gateways that share their routes share the bytes.
+    /// Gateways that have the same routes share one encoded table.
     tables: Cache<Bytes, Bytes>,
 }
 
-/// What one proxy's model became.
+/// The result of generating one proxy.
 pub struct Generated {
     pub snapshot: Arc<Snapshot>,
     /// The live endpoints that each object's routes send to.
     pub assignments: Vec<(ObjectId, Arc<str>)>,
-    /// What Envoy's own field rules refused, by the object to blame. A translator should have caught it.
+    /// What Envoy's field rules refused, with the object that caused it. Each is a case that a translator missed.
     pub faults: Vec<(ObjectId, String)>,
-    /// Keeps its parts in the caches.
+    /// Keeps the snapshot's encoded parts in the caches.
     _parts: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Generator {
     pub fn generate(&mut self, proxy: &Proxy) -> Generated {
-        let mut run = Run { sources: proxy.sources.iter().collect(), ..Run::default() };
+        let mut builder = SnapshotBuilder {
+            sources: proxy.sources.iter().collect(),
+            ..SnapshotBuilder::default()
+        };
         proxy
             .listeners
             .iter()
             .filter(|it| !it.chains.is_empty())
-            .for_each(|it| run.listener(self, it));
-        proxy.tables.iter().for_each(|table| run.table(self, table));
-        for cluster in std::mem::take(&mut run.clusters).into_values() {
+            .for_each(|listener| builder.listener(self, listener));
+        proxy.tables.iter().for_each(|table| builder.table(self, table));
+        for cluster in std::mem::take(&mut builder.clusters).into_values() {
             let encode = || encode::resource(Kind::Cluster, cluster::cluster(cluster));
-            run.add(self.clusters.get(cluster, encode), &cluster.sources);
+            builder.add(self.clusters.get(cluster, encode), &cluster.sources);
             let secrets =
                 cluster.tls.iter().flat_map(|tls| tls.trust.iter().chain(&tls.certificate));
-            run.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
+            builder.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
         }
-        for secret in std::mem::take(&mut run.secrets).into_values() {
+        for secret in std::mem::take(&mut builder.secrets).into_values() {
             let encode = || encode::resource(Kind::Secret, tls::secret(secret));
-            run.add(self.secrets.get(secret, encode), &secret.sources);
+            builder.add(self.secrets.get(secret, encode), &secret.sources);
         }
 
-        let Run { mut resources, mut sources, assignments, mut faults, parts, .. } = run;
+        let SnapshotBuilder { mut resources, mut sources, assignments, mut faults, parts, .. } =
+            builder;
         resources.sort_unstable_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
         sources.sort_unstable();
         sources.dedup();
@@ -75,7 +83,7 @@ impl Generator {
         Generated { snapshot: Arc::new(snapshot), assignments, faults, _parts: parts }
     }
 
-    /// Forgets what no [`Generated`] has any more.
+    /// Drops the cache entries that no [`Generated`] holds any more.
     pub fn sweep(&mut self) {
         self.routes.sweep();
         self.clusters.sweep();
@@ -86,7 +94,7 @@ impl Generator {
 }
 
 #[derive(Default)]
-struct Run<'a> {
+struct SnapshotBuilder<'a> {
     resources: Vec<Resource>,
     sources: Vec<&'a ObjectId>,
     assignments: Vec<(ObjectId, Arc<str>)>,
@@ -94,11 +102,11 @@ struct Run<'a> {
     parts: Vec<Arc<dyn Any + Send + Sync>>,
     clusters: HashMap<&'a str, &'a Arc<Cluster>>,
     secrets: BTreeMap<&'a str, &'a Arc<Secret>>,
-    /// By address: one route often stands in many virtual hosts.
+    /// Keyed by address, since many virtual hosts often share one route.
     routes: HashMap<*const Route, Arc<EncodedRoute>>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> SnapshotBuilder<'a> {
     fn add(&mut self, encoded: Arc<Encoded>, sources: impl IntoIterator<Item = &'a ObjectId>) {
         for source in sources {
             self.sources.push(source);
@@ -113,7 +121,7 @@ impl<'a> Run<'a> {
     fn send_to(&mut self, cluster: &'a Arc<Cluster>, origin: Option<&Origin>) {
         let known = self.clusters.entry(&cluster.name).or_insert(cluster);
         debug_assert_eq!(*known, cluster, "two clusters have one name");
-        if let (Some(origin), Hosts::Live(assignment)) = (origin, &cluster.hosts) {
+        if let (Some(origin), Discovery::Eds(assignment)) = (origin, &cluster.discovery) {
             self.assignments.push((origin.object.clone(), assignment.clone()));
         }
     }
@@ -123,7 +131,7 @@ impl<'a> Run<'a> {
         let origins = listener.chains.iter().flat_map(|chain| &chain.origin);
         self.add(generator.listeners.get(listener, encode), origins.map(|origin| &origin.object));
         for chain in &listener.chains {
-            if let Serve::Tcp(backends) = &chain.serve {
+            if let NetworkFilter::Tcp(backends) = &chain.filter {
                 for (cluster, _) in listener::tcp_clusters(backends) {
                     self.send_to(cluster, chain.origin.as_ref());
                 }
@@ -134,7 +142,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn table(&mut self, generator: &mut Generator, table: &'a Table) {
+    fn table(&mut self, generator: &mut Generator, table: &'a RouteTable) {
         let (mut hosts, mut clusters) = (Vec::new(), Vec::new());
         for host in &table.hosts {
             let mut routes: Vec<Bytes> = Vec::new();
@@ -176,4 +184,12 @@ impl<'a> Run<'a> {
         self.routes.insert(Arc::as_ptr(route), encoded.clone());
         encoded
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    /// Sorted by kind and name.
+    pub resources: Vec<Resource>,
+    /// The objects that the snapshot was compiled from, sorted. Workloads are not among them.
+    pub sources: Vec<ObjectId>,
 }

@@ -4,32 +4,33 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
+use super::edits::{edit_headers, rewrite};
 use super::encode::{duration, fraction, typed};
-use super::forward::Draws;
+use super::ext_authz;
+use super::forward::{self, RandomRange};
 use super::listener::{CORS_FILTER, FAULT_FILTER, SESSION_FILTER};
 use super::matcher::{self, route_match};
-use super::{forward, guard};
 use crate::model::{
-    Abort, Action, Backend, Cors, Faults, Forward, HeaderEdits, Path, Pattern, Redirect,
-    RedirectPort, Rewrite, Route, Session, Share, Test, Text,
+    Abort, Action, Backend, Cors, FaultInjection, Forward, HeaderEdits, KeyMatch, Pattern,
+    Redirect, RedirectPort, Rewrite, Route, Session, Share, TextMatch,
 };
 
 const WITHOUT_PORT: &str =
     r"%CEL(re.extract(response.headers['location'], '^([a-z]+://[^/]*):[0-9]+(/.*)$', '\\1\\2'))%";
 
-/// One route of the model may take several of Envoy's.
+/// One route of the model may become several Envoy routes.
 pub fn routes(route: &Route) -> Vec<Value> {
-    routes_for(route, Draws::ALL)
+    routes_for(route, RandomRange::ALL)
 }
 
-fn routes_for(route: &Route, draws: Draws) -> Vec<Value> {
-    let mut base = bare(route);
+fn routes_for(route: &Route, range: RandomRange) -> Vec<Value> {
+    let mut base = name_and_match(route);
     base["typed_per_filter_config"] = filters(route).into();
     match &route.action {
         Action::Respond { status, body } => vec![respond(route, base, *status, body)],
         Action::Redirect(redirect) => redirects(route, base, redirect),
         Action::Forward(forward) if hashes_differ(forward) => split(&by_backend(route, forward)),
-        Action::Forward(forward) => forwards(route, base, forward, draws),
+        Action::Forward(forward) => forwards(route, base, forward, range),
         Action::Split(shares) => split(shares),
     }
 }
@@ -39,17 +40,17 @@ fn hashes_differ(forward: &Forward) -> bool {
     keys.next().is_some_and(|first| keys.any(|key| key != first))
 }
 
-/// A route has one hash for all its clusters.
+/// Splits a route by backend, because an Envoy route has one hash policy for all its clusters.
 fn by_backend(route: &Route, forward: &Forward) -> Vec<(u32, Route)> {
     let alone = |backend: &Backend| {
         let action =
             Action::Forward(Forward { backends: vec![backend.clone()], ..forward.clone() });
         (backend.weight, Route { action, ..route.clone() })
     };
-    forward.backends.iter().filter(|it| it.weight > 0).map(alone).collect()
+    forward.backends.iter().filter(|backend| backend.weight > 0).map(alone).collect()
 }
 
-/// The fractions add up: see [`Draws`].
+/// The routes' fractions are cumulative: see [`RandomRange`].
 fn split(shares: &[(u32, Route)]) -> Vec<Value> {
     let total = shares.iter().map(|(weight, _)| u64::from(*weight)).sum();
     let (mut all, mut reached) = (Vec::new(), 0);
@@ -57,7 +58,7 @@ fn split(shares: &[(u32, Route)]) -> Vec<Value> {
         let from = Share::fraction(reached, total);
         reached += u64::from(*weight);
         let to = Share::fraction(reached, total);
-        for mut json in routes_for(route, Draws { from, to }) {
+        for mut json in routes_for(route, RandomRange { from, to }) {
             if reached < total {
                 json["match"]["runtime_fraction"] = json!({"default_value": fraction(to)});
             }
@@ -67,15 +68,16 @@ fn split(shares: &[(u32, Route)]) -> Vec<Value> {
     all
 }
 
-/// What stands in for a route that cannot be encoded, so that its requests do not fall to another.
+/// Replaces a route that cannot be encoded, so that its requests fail instead of reaching another route.
 pub fn refusal(route: &Route) -> Value {
-    let mut json = bare(route);
+    let mut json = name_and_match(route);
     json["direct_response"] = json!({"status": route.matcher.failure_status()});
     json
 }
 
-fn bare(route: &Route) -> Value {
-    let name = route.origin.as_ref().map(|it| format!("{}/{}", it.object.path(), it.field));
+fn name_and_match(route: &Route) -> Value {
+    let name =
+        route.origin.as_ref().map(|origin| format!("{}/{}", origin.object.path(), origin.field));
     json!({"name": name, "match": route_match(&route.matcher)})
 }
 
@@ -89,23 +91,24 @@ fn respond(route: &Route, mut json: Value, status: u16, body: &[u8]) -> Value {
     json
 }
 
-fn forwards(route: &Route, base: Value, forward: &Forward, mut draws: Draws) -> Vec<Value> {
+fn forwards(route: &Route, base: Value, forward: &Forward, mut range: RandomRange) -> Vec<Value> {
     let weight = |is_usable| {
-        let backends = forward.backends.iter().filter(|it| it.cluster.is_ok() == is_usable);
-        backends.map(|it| u64::from(it.weight)).sum::<u64>()
+        let backends =
+            forward.backends.iter().filter(|backend| backend.cluster.is_ok() == is_usable);
+        backends.map(|backend| u64::from(backend.weight)).sum::<u64>()
     };
     let (usable, broken) = (weight(true), weight(false));
     let mut routes = Vec::new();
     if broken > 0 || usable == 0 {
         let mut failing = respond(route, base.clone(), route.matcher.failure_status(), &[]);
         if usable > 0 {
-            draws.from = Share::fraction(broken, broken + usable);
-            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(draws.from)});
+            range.from = Share::fraction(broken, broken + usable);
+            failing["match"]["runtime_fraction"] = json!({"default_value": fraction(range.from)});
         }
         routes.push(failing);
     }
     if usable > 0 {
-        routes.push(forward::route(route, base, forward, draws));
+        routes.push(forward::route(route, base, forward, range));
     }
     routes
 }
@@ -128,64 +131,23 @@ fn redirects(route: &Route, mut json: Value, redirect: &Redirect) -> Vec<Value> 
     edit_headers(&mut json, "response", &[&route.response_headers]);
     match redirect.port {
         RedirectPort::Number(port) => json["redirect"]["port_redirect"] = port.into(),
-        // A redirect cannot drop a port that the request's host has, so it is taken out of the finished header.
+        // Envoy's redirect cannot drop the port of the request's host, so the port is cut from the finished `Location`.
         RedirectPort::Default(port) if redirect.host.is_none() => {
-            let mut ported = json.clone();
-            ported["redirect"]["port_redirect"] = port.into();
+            let mut with_port = json.clone();
+            with_port["redirect"]["port_redirect"] = port.into();
             let set = vec![("location".to_owned(), WITHOUT_PORT.to_owned())];
             let drop_port = HeaderEdits { set, substitutes: true, ..HeaderEdits::default() };
-            edit_headers(&mut ported, "response", &[&drop_port, &route.response_headers]);
-            let has_port = Test::new(":authority", Text::Regex(Pattern::trusted(".*:[0-9]+")));
-            if let Some(headers) = ported["match"]["headers"].as_array_mut() {
+            edit_headers(&mut with_port, "response", &[&drop_port, &route.response_headers]);
+            let has_port =
+                KeyMatch::new(":authority", TextMatch::Regex(Pattern::trusted(".*:[0-9]+")));
+            if let Some(headers) = with_port["match"]["headers"].as_array_mut() {
                 headers.push(matcher::header(&has_port));
             }
-            return vec![ported, json];
+            return vec![with_port, json];
         }
         RedirectPort::Default(_) | RedirectPort::Unchanged => {}
     }
     vec![json]
-}
-
-/// Sets the rewrite of a forwarding or a redirecting action.
-pub fn rewrite(action: &mut Value, matched: &Path, rewrite: &Rewrite) {
-    let literal = |text: &str| text.replace('\\', "\\\\");
-    let (pattern, substitution) = match rewrite {
-        Rewrite::Matched(with) => return action["prefix_rewrite"] = with.as_str().into(),
-        Rewrite::Whole(path) => ("^.*$".to_owned(), literal(path)),
-        Rewrite::Regex(pattern, with) => (pattern.as_str().to_owned(), with.clone()),
-        Rewrite::Segments(with) => match (matched, with.trim_end_matches('/')) {
-            // A plain prefix rewrite to `/` would turn `/a/b` into `//b`.
-            (Path::Segments(prefix), "") => {
-                (format!("^{}/?", Pattern::escape(prefix)), "/".to_owned())
-            }
-            (Path::Segments(_), with) => return action["prefix_rewrite"] = with.into(),
-            (_, with) => return action["prefix_rewrite"] = format!("{with}/").into(),
-        },
-    };
-    action["regex_rewrite"] = json!({"pattern": {"regex": pattern}, "substitution": substitution});
-}
-
-/// `side` is `request` or `response`. Each of the edits has its effect after those before it.
-pub fn edit_headers(json: &mut Value, side: &str, edits: &[&HeaderEdits]) {
-    let mut added: Vec<(&String, String, &str)> = Vec::new();
-    for edit in edits {
-        // Envoy removes, then sets, then adds, whatever the order of the list.
-        added.retain(|(name, ..)| {
-            !edit.remove.contains(name) && edit.set.iter().all(|(set, _)| set != *name)
-        });
-        for (pairs, action) in
-            [(&edit.set, "OVERWRITE_IF_EXISTS_OR_ADD"), (&edit.add, "APPEND_IF_EXISTS_OR_ADD")]
-        {
-            let text = |value: &String| {
-                if edit.substitutes { value.clone() } else { value.replace('%', "%%") }
-            };
-            added.extend(pairs.iter().map(|(name, value)| (name, text(value), action)));
-        }
-    }
-    let option = |(name, value, action): (&String, String, &str)| json!({"keep_empty_value": value.is_empty(), "header": {"key": name, "value": value}, "append_action": action});
-    json[format!("{side}_headers_to_add")] = added.into_iter().map(option).collect();
-    json[format!("{side}_headers_to_remove")] =
-        edits.iter().flat_map(|edit| edit.remove.clone()).collect();
 }
 
 fn filters(route: &Route) -> Map<String, Value> {
@@ -194,14 +156,14 @@ fn filters(route: &Route) -> Map<String, Value> {
         filters
             .insert(CORS_FILTER.to_owned(), typed("filters.http.cors.v3.CorsPolicy", cors(policy)));
     }
-    if route.faults != Faults::default() {
+    if route.fault_injection != FaultInjection::default() {
         filters.insert(
             FAULT_FILTER.to_owned(),
-            typed("filters.http.fault.v3.HTTPFault", faults(&route.faults)),
+            typed("filters.http.fault.v3.HTTPFault", faults(&route.fault_injection)),
         );
     }
-    if let Some(guard) = &route.guard {
-        filters.insert(guard::FILTER.to_owned(), guard::per_route(guard));
+    if let Some(ext_authz) = &route.ext_authz {
+        filters.insert(ext_authz::FILTER.to_owned(), ext_authz::per_route(ext_authz));
     }
     if let Action::Forward(Forward { session: Some(kept), .. }) = &route.action {
         filters.insert(SESSION_FILTER.to_owned(), session(kept));
@@ -212,7 +174,7 @@ fn filters(route: &Route) -> Map<String, Value> {
 fn session(session: &Session) -> Value {
     let (kind, message, config) = match session {
         Session::Cookie { name, seconds } => {
-            let ttl = seconds.map(|it| format!("{it}s"));
+            let ttl = seconds.map(|seconds| format!("{seconds}s"));
             (
                 "cookie",
                 "CookieBasedSessionState",
@@ -230,7 +192,7 @@ fn session(session: &Session) -> Value {
 
 fn cors(cors: &Cors) -> Value {
     let mut origins: Vec<_> = cors.origins.iter().map(matcher::string).collect();
-    // Envoy passes over a policy without origins, which would let every preflight request through.
+    // Envoy ignores a policy without origins, which would let every preflight request through.
     if origins.is_empty() {
         origins.push(json!({"exact": ""}));
     }
@@ -245,7 +207,7 @@ fn cors(cors: &Cors) -> Value {
     })
 }
 
-fn faults(faults: &Faults) -> Value {
+fn faults(faults: &FaultInjection) -> Value {
     let delay =
         |(delay, share)| json!({"fixed_delay": duration(delay), "percentage": fraction(share)});
     let abort = |(abort, share)| match abort {

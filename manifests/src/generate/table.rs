@@ -1,6 +1,6 @@
-//! A route table, put together from routes that are encoded already. Changing one of thousands encodes one.
+//! Assembles a route table from encoded routes, so that changing one route of thousands encodes only that one.
 //!
-//! These messages have the field numbers of Envoy's, with bytes in the place of nested messages.
+//! These messages have the field numbers of Envoy's, with bytes in place of nested messages.
 
 use bytes::Bytes;
 use chancery_proto::Kind;
@@ -8,7 +8,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use super::{encode, route};
-use crate::model::{MAX_BODY_BYTES, Route, Table};
+use crate::model::{MAX_BODY_BYTES, Route, RouteTable};
 
 #[derive(Message)]
 struct RouteConfiguration {
@@ -34,7 +34,7 @@ struct VirtualHost {
 
 pub struct EncodedRoute {
     pub routes: Vec<Bytes>,
-    /// Why it could not be encoded as it is. It then refuses its requests or, if the fault is in the match, is absent.
+    /// Why the route could not be encoded. It then fails its requests or, if the fault is in the match, is left out.
     pub fault: Option<String>,
 }
 
@@ -55,7 +55,7 @@ pub fn encode_route(route: &Route) -> EncodedRoute {
 }
 
 /// `routes` has the encoded routes of each of the table's virtual hosts.
-pub fn assemble(table: &Table, routes: Vec<Vec<Bytes>>) -> Bytes {
+pub fn assemble(table: &RouteTable, routes: Vec<Vec<Bytes>>) -> Bytes {
     let hosts = table.hosts.iter().zip(routes).filter(|(host, _)| !host.domains.is_empty());
     let hosts = hosts.map(|(host, routes)| VirtualHost {
         name: host.name.clone(),

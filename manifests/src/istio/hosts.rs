@@ -1,19 +1,21 @@
-//! The routes that each host of a port has.
+//! The routes of each host on a Gateway's port.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::plan::takes_all;
-use super::server::{Mode, Running, Server};
+use super::rules::matches_all;
+use super::server::{ResolvedServer, Server, ServerMode};
 use crate::model::{Action, Match, Redirect, RedirectPort, Route};
-use crate::services::hosts::{covers, every_pattern_over};
+use crate::objects::{all_covering_patterns, covers};
 
 pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 
 pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     let mut parts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for attachment in
-        servers.iter().filter(|it| it.mode != Mode::Redirect).flat_map(|it| &it.attached)
+    for attachment in servers
+        .iter()
+        .filter(|server| server.mode != ServerMode::Redirect)
+        .flat_map(|it| &it.attached)
     {
         for host in &attachment.hosts {
             parts.entry(host).or_default().push((attachment.rank, &attachment.routes[..]));
@@ -21,8 +23,8 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     }
     let mut hosts: BTreeMap<_, _> =
         parts.into_iter().map(|(host, parts)| (host, concatenate(parts))).collect();
-    for server in servers.iter().rev().filter(|it| it.mode == Mode::Redirect) {
-        // The port that the request came to takes no TLS.
+    for server in servers.iter().rev().filter(|server| server.mode == ServerMode::Redirect) {
+        // The request's own port does not take TLS, so the redirect drops it.
         let (scheme, port) = (Some("https".to_owned()), RedirectPort::Default(443));
         let redirect = Redirect { status: 301, scheme, host: None, port, path: None };
         let route = Arc::new(Route::new(
@@ -38,93 +40,101 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     hosts
 }
 
-/// Oldest first, but a route that takes every request waits for the other VirtualServices' routes.
+/// Orders the routes oldest first, but puts a catch-all route after the other VirtualServices' routes.
 fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
     if let [(_, only)] = parts[..] {
         return only.to_vec();
     }
     parts.sort_by_key(|(rank, _)| *rank);
     let split = parts.iter().map(|(_, routes)| {
-        routes.split_at(routes.iter().position(|it| takes_all(&it.matcher)).unwrap_or(routes.len()))
+        routes.split_at(
+            routes.iter().position(|route| matches_all(&route.matcher)).unwrap_or(routes.len()),
+        )
     });
     let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
-    // One VirtualService can come by way of several servers.
+    // One VirtualService can be attached through several servers.
     let mut seen = HashSet::new();
     heads
         .into_iter()
         .chain(tails)
         .flatten()
-        .filter(|it| seen.insert((&it.origin, &it.matcher)))
+        .filter(|route| seen.insert((&route.origin, &route.matcher)))
         .cloned()
         .collect()
 }
 
-/// The servers that share a TLS port. A browser reuses a connection for every host that its certificate covers, and
-/// any client can name a laxer server in its handshake. So a request may come to another server than its host's.
-pub struct Neighbours<'a> {
-    servers: &'a [Running<'a>],
-    /// For each of the servers.
+/// The servers that share a TLS port. A request may reach a server that does not own its host: a browser reuses a
+/// connection for every host that the certificate covers, and any client can name a less strict server in its
+/// handshake.
+pub struct SharedTlsPort<'a> {
+    servers: &'a [ResolvedServer<'a>],
+    /// The routes of each of `servers`.
     routes: Vec<RoutesByHost<'a>>,
-    /// The first server that has each name.
+    /// The index of the first server that has each name.
     owners: BTreeMap<&'a str, usize>,
-    /// Those of `owners`, and all that have routes.
+    /// The names in `owners`, and every name that has routes.
     names: BTreeSet<&'a str>,
 }
 
-impl<'a> Neighbours<'a> {
-    pub fn new(servers: &'a [Running<'a>]) -> Neighbours<'a> {
+impl<'a> SharedTlsPort<'a> {
+    pub fn new(servers: &'a [ResolvedServer<'a>]) -> SharedTlsPort<'a> {
         let mut owners = BTreeMap::new();
         for (at, server) in servers.iter().enumerate() {
             let mut own = |name| _ = owners.entry(name).or_insert(at);
-            if server.mode == Mode::Passthrough {
+            if server.mode == ServerMode::Passthrough {
                 for attachment in &server.attached {
                     let streams = attachment.streams.iter();
-                    streams.flat_map(|it| attachment.server_names(it)).for_each(&mut own);
+                    streams.flat_map(|stream| attachment.server_names(stream)).for_each(&mut own);
                 }
             } else {
                 server.hosts.iter().for_each(|(_, host)| own(host.as_str()));
             }
         }
-        let routes: Vec<_> = servers.iter().map(|it| routes_by_host(&[&**it])).collect();
+        let routes: Vec<_> = servers.iter().map(|server| routes_by_host(&[&**server])).collect();
         let names = owners.keys().chain(routes.iter().flat_map(BTreeMap::keys)).copied().collect();
-        Neighbours { servers, routes, owners, names }
+        SharedTlsPort { servers, routes, owners, names }
     }
 
-    /// With 421, which makes a browser open a new connection, wherever another server would answer differently.
-    pub fn routes_of(&self, server: &'a Running<'a>) -> RoutesByHost<'a> {
+    /// The server's routes, with 421 wherever another server would answer differently. That makes a browser open a new
+    /// connection.
+    pub fn routes_of(&self, server: &'a ResolvedServer<'a>) -> RoutesByHost<'a> {
         let mut hosts = routes_by_host(&[&**server]);
         if self.servers.len() == 1 {
             return hosts;
         }
-        let misdirected = |is_barrier| {
-            let route = Route::new(None, Match::default(), Action::status(421));
-            vec![Arc::new(Route { is_barrier, ..route })]
+        let misdirected = |fails_closed| {
+            let route = Route::catch_all(Action::status(421));
+            vec![Arc::new(Route { fails_closed, ..route })]
         };
-        // Its own hosts must not fall to a wider 421, which no new connection would mend.
-        let own = server.hosts.iter().map(|(_, it)| (it.as_str(), serving(&hosts, it).to_vec()));
+        // The server's own hosts must not fall to a wider 421, which a new connection would not fix.
+        let own = server
+            .hosts
+            .iter()
+            .map(|(_, own_host)| (own_host.as_str(), routes_for(&hosts, own_host).to_vec()));
         let own: Vec<_> = own.collect();
         hosts.extend(own);
 
         let refusal = |host: &'a str| {
-            let at = *every_pattern_over(host).find_map(|it| self.owners.get(&*it))?;
+            let at = *all_covering_patterns(host).find_map(|pattern| self.owners.get(&*pattern))?;
             let owner = &self.servers[at];
             let checks =
                 owner.is_refused || owner.tls.as_ref().is_some_and(|it| it.clients.is_some());
-            let (ours, theirs) = (serving(&hosts, host), serving(&self.routes[at], host));
-            let is_alike = owner.mode == Mode::Https && (theirs.is_empty() || ours == theirs);
-            (owner.origin != server.origin && (checks || !is_alike))
+            let (ours, theirs) = (routes_for(&hosts, host), routes_for(&self.routes[at], host));
+            let answers_alike =
+                owner.mode == ServerMode::Https && (theirs.is_empty() || ours == theirs);
+            (owner.origin != server.origin && (checks || !answers_alike))
                 .then(|| (host, misdirected(checks)))
         };
-        let wildcards = hosts.keys().filter(|it| it.starts_with('*'));
-        let within = wildcards.flat_map(|wide| self.names.iter().filter(|it| covers(wide, it)));
+        let wildcards = hosts.keys().filter(|host| host.starts_with('*'));
+        let within = wildcards.flat_map(|wide| self.names.iter().filter(|host| covers(wide, host)));
         let foreign: Vec<_> = hosts.keys().chain(within).copied().filter_map(refusal).collect();
         hosts.extend(foreign);
-        // To list the other servers' hosts would put each of them in every table.
+        // One wildcard stands for the other servers' hosts, so that they are not listed in every table.
         hosts.entry("*").or_insert_with(|| misdirected(false));
         hosts
     }
 }
 
-fn serving<'r>(hosts: &'r RoutesByHost<'_>, host: &str) -> &'r [Arc<Route>] {
-    every_pattern_over(host).find_map(|it| hosts.get(&*it)).map_or(&[], Vec::as_slice)
+fn routes_for<'r>(hosts: &'r RoutesByHost<'_>, host: &str) -> &'r [Arc<Route>] {
+    all_covering_patterns(host).find_map(|pattern| hosts.get(&*pattern)).map_or(&[], Vec::as_slice)
 }

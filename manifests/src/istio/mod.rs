@@ -1,64 +1,64 @@
-//! Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
+//! Translates Istio's Gateways and VirtualServices to the route model. `mesh` applies VirtualServices to sidecars.
 
-mod attach;
+mod builder;
+mod context;
 mod hosts;
-mod place;
-mod plan;
 mod proxy;
 mod roles;
 mod routes;
+mod rules;
 mod server;
-pub mod spec;
 mod streams;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use self::attach::Front;
-pub use self::place::Place;
+use self::builder::IstioGatewayBuilder;
+pub use self::context::RouteContext;
 pub use self::routes::{default_route, find_delegate, routes};
-use self::spec::gateway_named;
-pub use self::spec::{DestinationRule, Gateway, ServiceEntry, VirtualService, WorkloadEntry};
-pub use self::streams::{Stream, note_hidden, streams};
-use crate::model::{HashMap, Proxy};
+pub use self::rules::{HttpRules, check_weights};
+pub use self::streams::{note_shadowed, streams};
+use crate::hash::HashMap;
+use crate::model::Proxy;
+use crate::objects::Object;
+use crate::objects::istio::{Gateway, VirtualService, parse_gateway_ref};
+use crate::role::ProxyRole;
 use crate::services::{Services, report};
-use crate::status::{ACCEPTED, Condition, PARTIALLY_INVALID, PROGRAMMED, RESOLVED_REFS, Statuses};
-use crate::{Object, Role};
+use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses, partially_invalid};
 
-/// A proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
+/// Returns a proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
     services: &Services<'_>,
-    wanted: &BTreeSet<Role>,
+    wanted: &BTreeSet<ProxyRole>,
     statuses: &mut Statuses,
-) -> BTreeMap<Role, Proxy> {
-    let gateways = services.objects.oldest_first::<Gateway>();
-    let mut fronts: Vec<_> =
-        gateways.iter().map(|(object, spec)| Front::new(object, spec, statuses)).collect();
-    let places = (gateways.iter().enumerate())
-        .map(|(at, (it, _))| ((&*it.id.namespace, &*it.id.name), at))
+) -> BTreeMap<ProxyRole, Proxy> {
+    let stored = services.objects.oldest_first::<Gateway>();
+    let mut gateways: Vec<_> = stored
+        .iter()
+        .map(|(object, spec)| IstioGatewayBuilder::new(object, spec, statuses))
+        .collect();
+    let indexes = (stored.iter().enumerate())
+        .map(|(at, (object, _))| ((&*object.id.namespace, &*object.id.name), at))
         .collect();
     let virtual_services = services.objects.oldest_first::<VirtualService>();
     for (rank, &(object, spec)) in virtual_services.iter().enumerate() {
-        statuses.of(object).conditions = report::sound();
-        let plan = spec.plan();
-        plan.cautions.iter().for_each(|it| statuses.note(&object.id, it.clone()));
-        for fault in &plan.faults {
-            let message = format!("{}: {}", fault.field, fault.message);
-            statuses.note(
-                &object.id,
-                Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message),
-            );
+        statuses.of(object).conditions = report::healthy();
+        let parsed = HttpRules::of(object, spec);
+        parsed.warnings.iter().for_each(|warning| statuses.note(&object.id, warning.clone()));
+        for error in &parsed.errors.0 {
+            let message = format!("{}: {}", error.field, error.message);
+            statuses.note(&object.id, partially_invalid(message));
         }
-        bind(services, (rank, object, spec), &mut fronts, &places, statuses);
+        bind(services, (rank, object, spec), &mut gateways, &indexes, statuses);
     }
     note_idle_delegates(services, &virtual_services, statuses);
     let mut served = HashSet::new();
-    let proxies = roles::proxies(services.objects, &fronts, wanted, &mut served, statuses);
+    let proxies = roles::proxies(services.objects, &gateways, wanted, &mut served, statuses);
     let mut note_idle = |object: &Object, reason, message: &'static str| {
         if !served.contains(&object.id) {
             statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message));
         }
     };
-    for (object, spec) in gateways {
+    for (object, spec) in stored {
         match spec.selector.is_empty() && proxies.is_empty() {
             true => note_idle(
                 object,
@@ -69,28 +69,31 @@ pub fn translate(
         }
     }
     for (object, _) in
-        virtual_services.iter().filter(|(_, it)| !it.is_delegate() && !it.is_for_mesh())
+        virtual_services.iter().filter(|(_, spec)| !spec.is_delegate() && !spec.is_for_mesh())
     {
         note_idle(object, "Invalid", "no Gateway serves it");
     }
     proxies
 }
 
-/// Attaches a VirtualService to each Gateway that it names. `places` finds one in `fronts` by namespace and name.
+/// Attaches a VirtualService to each Gateway that it names. `indexes` locates one in `gateways` by namespace and name.
 fn bind(
     services: &Services<'_>,
     (rank, object, spec): (usize, &Object, &VirtualService),
-    fronts: &mut [Front<'_>],
-    places: &HashMap<(&str, &str), usize>,
+    gateways: &mut [IstioGatewayBuilder<'_>],
+    indexes: &HashMap<(&str, &str), usize>,
     statuses: &mut Statuses,
 ) {
     let id = &object.id;
-    let named: BTreeSet<_> =
-        spec.gateways.iter().filter_map(|it| gateway_named(it, &id.namespace)).collect();
+    let named: BTreeSet<_> = spec
+        .gateways
+        .iter()
+        .filter_map(|reference| parse_gateway_ref(reference, &id.namespace))
+        .collect();
     let mut refusals = Vec::new();
     for &(namespace, name) in &named {
-        refusals.extend(match places.get(&(namespace, name)) {
-            Some(at) => fronts[*at].attach(services, (rank, object, spec), statuses).err(),
+        refusals.extend(match indexes.get(&(namespace, name)) {
+            Some(at) => gateways[*at].attach(services, (rank, object, spec), statuses).err(),
             None => {
                 Some(("NoMatchingParent", format!("there is no Istio Gateway {namespace}/{name}")))
             }
@@ -112,7 +115,8 @@ fn bind(
         );
     }
     if !is_accepted {
-        Place::in_mesh(services, &id.namespace, 0).probe(object, spec, statuses);
+        RouteContext::in_mesh(services, &id.namespace, 0)
+            .note_missing_backends(object, spec, statuses);
     }
 }
 
@@ -126,8 +130,8 @@ fn note_idle_delegates(
         let named = spec.http.iter().filter_map(|rule| rule.delegate.as_ref());
         used.extend(
             named
-                .flat_map(|it| routes::find_delegate(services.objects, root, it))
-                .map(|(it, _)| &it.id),
+                .flat_map(|delegate| routes::find_delegate(services.objects, root, delegate))
+                .map(|(object, _)| &object.id),
         );
     }
     for (object, _) in

@@ -1,65 +1,70 @@
-//! A VirtualService's rules for whole connections at one place.
+//! Translates a VirtualService's `tcp` and `tls` rules for one context.
 
-use std::net::IpAddr;
+use super::context::{Overrides, RouteContext};
+use super::rules;
+use crate::model::{Origin, StreamRoute};
+use crate::objects::Object;
+use crate::objects::istio::{StreamMatch, VirtualService, subnet, weight};
+use crate::status::{Statuses, shadowed};
 
-use super::place::Overrides;
-use super::spec::{StreamMatch, VirtualService, subnet, weight};
-use super::{Place, plan};
-use crate::Object;
-use crate::model::{Backend, Origin};
-use crate::status::{Condition, SHADOWED, Statuses};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
-    pub origin: Origin,
-    /// Where the connection must have been going. Empty at a gateway.
-    pub subnets: Vec<(IpAddr, u8)>,
-    /// In lower case. A rule under `tls` has some, and one under `tcp` has none.
-    pub server_names: Vec<String>,
-    /// Without any, the connection is closed.
-    pub backends: Vec<Backend>,
-}
-
-/// Those under `tls` if `is_tls`, else those under `tcp`, in order.
+/// The routes under `tls` if `is_tls`, else those under `tcp`, in order.
 pub fn streams(
-    place: Place<'_>,
+    context: RouteContext<'_>,
     object: &Object,
     spec: &VirtualService,
     is_tls: bool,
     statuses: &mut Statuses,
-) -> Vec<Stream> {
+) -> Vec<StreamRoute> {
     let (mut streams, any) = (Vec::new(), StreamMatch::default());
-    let place = Place { is_passthrough: is_tls, ..place };
+    let context = RouteContext { is_passthrough: is_tls, ..context };
     let mut overrides = Overrides::default();
     for (rule, written) in
         spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)
     {
-        let numbered =
-            written.r#match.iter().enumerate().map(|(at, it)| (format!("{rule}.match[{at}]"), it));
-        let cases = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
-        for (field, case) in cases.filter(|(_, it)| place.admits(object, &it.scope)) {
+        let numbered = written
+            .r#match
+            .iter()
+            .enumerate()
+            .map(|(at, written)| (format!("{rule}.match[{at}]"), written));
+        let matches = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
+        for (field, rule_match) in
+            matches.filter(|(_, written)| context.admits(object, &written.scope))
+        {
             let mut subnets: Vec<_> =
-                case.destination_subnets.iter().filter_map(|it| subnet(it)).collect();
-            let mut is_closed = plan::unsupported(&case.scope).is_some();
-            if !subnets.is_empty() && place.gateway.is_some() {
-                statuses.note(&object.id, plan::closes(&field, "destinationSubnets at a gateway"));
+                rule_match.destination_subnets.iter().filter_map(|text| subnet(text)).collect();
+            let mut is_denied = rules::unsupported_scope(&rule_match.scope).is_some();
+            if !subnets.is_empty() && context.gateway.is_some() {
+                statuses.note(
+                    &object.id,
+                    rules::fails_closed(&field, "destinationSubnets at a gateway"),
+                );
                 subnets.clear();
-                is_closed = true;
+                is_denied = true;
             }
-            if !overrides.leave((&case.destination_subnets, &case.sni_hosts), false, &case.scope) {
+            if !overrides.allows(
+                (&rule_match.destination_subnets, &rule_match.sni_hosts),
+                false,
+                &rule_match.scope,
+            ) {
                 continue;
             }
             let shares = written
                 .route
                 .iter()
-                .map(|it| (it, weight(&written.route, it)))
-                .filter(|it| it.1 > 0 && !is_closed);
-            streams.push(Stream {
+                .map(|weighted| (weighted, weight(&written.route, weighted)))
+                .filter(|entry| entry.1 > 0 && !is_denied);
+            streams.push(StreamRoute {
                 origin: Origin { object: object.id.clone(), field: field.into() },
                 subnets,
-                server_names: case.sni_hosts.iter().map(|it| it.to_ascii_lowercase()).collect(),
+                server_names: rule_match
+                    .sni_hosts
+                    .iter()
+                    .map(|it| it.to_ascii_lowercase())
+                    .collect(),
                 backends: shares
-                    .map(|(it, weight)| place.backend(object, &it.destination, weight, statuses))
+                    .map(|(weighted, weight)| {
+                        context.backend(object, &weighted.destination, weight, statuses)
+                    })
                     .collect(),
             });
         }
@@ -67,12 +72,11 @@ pub fn streams(
     streams
 }
 
-/// `what` names the connections that both would take.
-pub fn note_hidden(stream: &Origin, by: &Origin, what: &str, statuses: &mut Statuses) {
+/// `what` describes the connections that both routes match.
+pub fn note_shadowed(stream: &Origin, by: &Origin, what: &str, statuses: &mut Statuses) {
     if stream != by {
         let message =
             format!("{stream} is hidden for {what}: {by} comes first and takes those connections");
-        statuses
-            .note(&stream.object, Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message));
+        statuses.note(&stream.object, shadowed(message));
     }
 }

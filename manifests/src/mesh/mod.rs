@@ -1,79 +1,61 @@
-//! What sidecars are sent: every service, with the routes that claim it.
+//! Builds the sidecars' proxies: every service, with the routes that claim it.
 
 mod chains;
-mod contest;
+mod host_precedence;
 mod hosts;
-mod particular;
+mod namespace_overrides;
 mod report;
-mod room;
+mod route_budget;
 mod sidecar;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use self::contest::{Contest, EVERYONE};
+use self::host_precedence::HostPrecedence;
 use self::sidecar::Sidecar;
-use crate::istio::{Stream, VirtualService};
-use crate::model::{Proxy, Route};
-use crate::services::Services;
+use crate::model::{Proxy, ServiceRoutes};
+use crate::objects::istio::VirtualService;
+use crate::objects::{Kind, Object, Objects};
+use crate::services::{ANY_NAMESPACE, Services};
 use crate::status::Statuses;
-use crate::{Kind, Object, ObjectId, Objects};
 
-/// Every sidecar's snapshot holds every service. This bounds those that no sidecar has asked for, times the objects in
-/// the mesh, or a large mesh would pay for all its namespaces on each write.
-const MAX_UNASKED: usize = 10_000;
-
-/// Routes of the Gateway API that take the place of a service's default one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    /// The routes that were merged. The oldest comes first.
-    pub objects: Vec<ObjectId>,
-    /// When the oldest was created.
-    pub created_ms: u64,
-    /// Fully qualified.
-    pub host: String,
-    pub port: u16,
-    /// If set, only that namespace's sidecars get the routes, and there they go before any other claim.
-    pub only_for: Option<Arc<str>>,
-    /// In order. A request that matches none is answered 404.
-    pub routes: Vec<Arc<Route>>,
-    /// For whole connections, oldest first. A claim that has any has no `routes`.
-    pub streams: Vec<Stream>,
-}
+/// Bounds the sidecar snapshots that are compiled before a sidecar asks, times the objects in the mesh. Each snapshot
+/// holds every service, so a large mesh would otherwise compile all its namespaces on each write.
+const MAX_PRECOMPILED: usize = 10_000;
 
 /// Equal meshes give equal proxies, so that sidecars cost nothing when only a gateway's route changes.
 #[derive(Debug, Default)]
 pub struct Mesh {
     objects: Objects,
-    /// Those of `objects` that can bear on a sidecar.
-    basis: Vec<Arc<Object>>,
-    claims: Vec<Claim>,
+    /// The objects that can affect a sidecar.
+    inputs: Vec<Arc<Object>>,
+    claims: Vec<ServiceRoutes>,
     namespaces: BTreeSet<String>,
-    particular: OnceLock<HashSet<String>>,
-    /// For the namespaces that are not particular.
+    with_overrides: OnceLock<HashSet<String>>,
+    /// The translation that all namespaces without overrides share.
     common: OnceLock<Sidecar>,
 }
 
 impl PartialEq for Mesh {
     fn eq(&self, other: &Mesh) -> bool {
-        self.basis == other.basis && self.claims == other.claims
+        self.inputs == other.inputs && self.claims == other.claims
     }
 }
 
 impl Mesh {
-    /// Tells the routes that lose a host, and mesh VirtualServices what they lack. `has_sidecars` says whether any
-    /// namespace is wanted beside those of [`Mesh::namespaces`]; if there is none at all, this costs nothing.
+    /// Reports lost hosts and missing backends in the status of mesh routes. `has_sidecars` says whether any sidecar
+    /// role is wanted. Without one, and without mesh routes, this returns an empty mesh at once.
     pub fn new(
         objects: &Objects,
-        claims: Vec<Claim>,
+        claims: Vec<ServiceRoutes>,
         has_sidecars: bool,
         statuses: &mut Statuses,
     ) -> Mesh {
-        let objects = &room::fitting(objects, statuses);
+        let objects = &route_budget::within_budget(objects, statuses);
         let in_mesh = objects
             .all::<VirtualService>()
             .filter(|(_, spec)| spec.is_for_mesh())
-            .map(|(it, _)| &it.id);
+            .map(|(object, _)| &object.id);
         let routes = claims.iter().flat_map(|it| &it.objects).chain(in_mesh);
         let namespaces: BTreeSet<_> = routes.map(|id| &*id.namespace).collect();
         if namespaces.is_empty() && !has_sidecars {
@@ -81,7 +63,7 @@ impl Mesh {
         }
         report::report(
             &Services::without_status(objects),
-            &Contest::new(objects, &claims),
+            &HostPrecedence::new(objects, &claims),
             statuses,
         );
         let mut kinds = [&Services::KINDS[..], &[Kind::VirtualService]].concat();
@@ -89,15 +71,17 @@ impl Mesh {
             kinds.extend([Kind::BackendTlsPolicy, Kind::ConfigMap]);
         }
         let claimants = claims.iter().flat_map(|it| &it.objects).filter_map(|id| objects.get(id));
-        let bears = |it: &&Arc<Object>| {
-            it.spec::<VirtualService>().is_none_or(|it| it.is_for_mesh() || it.is_delegate())
+        let affects_sidecars = |object: &&Arc<Object>| {
+            object
+                .spec::<VirtualService>()
+                .is_none_or(|spec| spec.is_for_mesh() || spec.is_delegate())
         };
         Mesh {
             objects: objects.clone(),
-            basis: kinds
+            inputs: kinds
                 .into_iter()
                 .flat_map(|kind| objects.of_kind(kind))
-                .filter(bears)
+                .filter(affects_sidecars)
                 .chain(claimants)
                 .cloned()
                 .collect(),
@@ -107,20 +91,21 @@ impl Mesh {
         }
     }
 
-    /// Those that get a snapshot before any sidecar asks: the ones that hold a mesh route, as far as there is room.
+    /// The namespaces that get a snapshot before any sidecar asks: those with a mesh route, up to a limit.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        let room = (MAX_UNASKED / self.basis.len().max(1)).max(1);
-        self.namespaces.iter().take(room).cloned().collect()
+        let budget = (MAX_PRECOMPILED / self.inputs.len().max(1)).max(1);
+        self.namespaces.iter().take(budget).cloned().collect()
     }
 
-    /// With no service at all, it still passes redirected traffic on.
+    /// Even without any service, the proxy passes redirected traffic through.
     pub fn proxy(&self, namespace: &str) -> Proxy {
         let seen_by = |client| Sidecar::new(&self.objects, &self.claims, client);
-        let particular =
-            self.particular.get_or_init(|| particular::namespaces(&self.objects, &self.claims));
-        match particular.contains(namespace) {
+        let with_overrides = self
+            .with_overrides
+            .get_or_init(|| namespace_overrides::namespaces(&self.objects, &self.claims));
+        match with_overrides.contains(namespace) {
             true => seen_by(namespace).proxy(namespace),
-            false => self.common.get_or_init(|| seen_by(EVERYONE)).proxy(namespace),
+            false => self.common.get_or_init(|| seen_by(ANY_NAMESPACE)).proxy(namespace),
         }
     }
 }

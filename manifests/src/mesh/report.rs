@@ -1,25 +1,26 @@
-//! What mesh routes are told: that another has their host, or that something they name is missing.
+//! The status of mesh routes: hosts lost to another route, and references that do not resolve.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use super::contest::{Contender, Contest, EVERYONE, for_http};
-use super::hosts::{Host, Nature, may_be_http, names_host};
+use super::host_precedence::{Claimant, HostPrecedence, for_http};
+use super::hosts::{HostKind, MeshHost, carries_hostname, may_be_http};
 use super::sidecar;
-use crate::istio::{self, Place, Stream, VirtualService};
-use crate::model::HashMap;
-use crate::services::hosts::{every_pattern_over, qualify};
-use crate::services::{Missing, Services, Speech, hosts_under};
-use crate::status::{CONFLICTED, Condition, PARTIALLY_INVALID, PROGRAMMED, Statuses};
-use crate::{Object, Objects};
+use crate::hash::HashMap;
+use crate::istio::{self, RouteContext};
+use crate::model::StreamRoute;
+use crate::objects::istio::VirtualService;
+use crate::objects::{Object, Objects, all_covering_patterns, qualify};
+use crate::services::{ANY_NAMESPACE, AppProtocol, BackendError, Services, hosts_under};
+use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses, partially_invalid};
 
-pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Statuses) {
+pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses: &mut Statuses) {
     let objects = services.objects;
-    // One service under each wildcard stands for all.
+    // One service under each wildcard is checked as a sample of all.
     let samples = LazyCell::new(|| {
         let hosts = hosts_under(objects, "*").into_iter().rev();
         let pairs = hosts.flat_map(|host| {
-            every_pattern_over(&host).map(|it| (it, host.clone())).collect::<Vec<_>>()
+            all_covering_patterns(&host).map(|pattern| (pattern, host.clone())).collect::<Vec<_>>()
         });
         pairs.collect::<HashMap<_, _>>()
     });
@@ -29,44 +30,47 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
         } else {
             name
         };
-        let found = Host::seen_by(objects, sample, client)
-            .or_else(|| Host::invented(objects, name, client));
-        found.map(|host| Host { name: name.to_owned(), ..host })
+        let found = MeshHost::seen_by(objects, sample, client)
+            .or_else(|| MeshHost::without_service(objects, name, client));
+        found.map(|host| MeshHost { name: name.to_owned(), ..host })
     };
     for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh()) {
         let namespace = &*object.id.namespace;
         let mut applies = false;
-        for name in spec.hosts.iter().map(|it| qualify(it, namespace)) {
+        for name in spec.hosts.iter().map(|host| qualify(host, namespace)) {
             match find(&name, namespace) {
                 Some(host) => {
                     applies |= resolve(services, object, spec, &host, statuses);
                     note_wildcard_entry(objects, object, &host, statuses);
                 }
                 None => statuses
-                    .note(&object.id, Missing::service(objects, &name, namespace).condition()),
+                    .note(&object.id, BackendError::service(objects, &name, namespace).condition()),
             }
         }
         if !applies {
-            Place::in_mesh(services, namespace, 0).probe(object, spec, statuses);
+            RouteContext::in_mesh(services, namespace, 0)
+                .note_missing_backends(object, spec, statuses);
         }
-        if !applies && spec.gateways.iter().all(|it| it == "mesh") {
+        if !applies && spec.gateways.iter().all(|gateway| gateway == "mesh") {
             let message =
                 "none of its hosts is a service with a port whose protocol fits its rules";
             statuses.note(&object.id, Condition::new(PROGRAMMED, false, "Invalid", message));
         }
     }
-    for (name, clients) in &contest.hosts {
+    for (name, clients) in &precedence.hosts {
         for client in clients.keys() {
-            let viewer =
-                clients[client].first().and_then(|it| it.ids().first()).map(|id| &*id.namespace);
-            let viewer = if *client == EVERYONE { viewer.unwrap_or(client) } else { client };
+            let viewer = clients[client]
+                .first()
+                .and_then(|claimant| claimant.ids().first())
+                .map(|id| &*id.namespace);
+            let viewer = if *client == ANY_NAMESPACE { viewer.unwrap_or(client) } else { client };
             let Some(host) = find(name, viewer) else { continue };
-            for &(port, speech) in &host.ports {
-                let ranked = contest.ranked(name, port, client);
+            for &(port, protocol) in &host.ports {
+                let ranked = precedence.ranked(name, port, client);
                 note_losers(name, client, &ranked, clients, statuses);
-                note_hidden_streams(
-                    Place::in_mesh(services, viewer, port),
-                    speech,
+                note_shadowed_streams(
+                    RouteContext::in_mesh(services, viewer, port),
+                    protocol,
                     &ranked,
                     statuses,
                 );
@@ -75,78 +79,84 @@ pub fn report(services: &Services<'_>, contest: &Contest<'_>, statuses: &mut Sta
     }
 }
 
-/// A host under a ServiceEntry's wildcard looks like a service to its author, and is none.
-fn note_wildcard_entry(objects: &Objects, object: &Object, host: &Host, statuses: &mut Statuses) {
-    if host.nature != Nature::Virtual {
+/// Warns of a host that only a ServiceEntry's wildcard covers. Its author may take it for a service, but it is not one.
+fn note_wildcard_entry(
+    objects: &Objects,
+    object: &Object,
+    host: &MeshHost,
+    statuses: &mut Statuses,
+) {
+    if host.kind != HostKind::Virtual {
         return;
     }
-    let wider = Host::over(objects, &host.name, &object.id.namespace);
+    let wider = MeshHost::covering(objects, &host.name, &object.id.namespace);
     let has_tcp = object.spec::<VirtualService>().is_some_and(|it| !it.tcp.is_empty());
-    let is_partial = |it: &Host| has_tcp || it.ports.iter().any(|it| !names_host(it.1));
+    let is_partial =
+        |host: &MeshHost| has_tcp || host.ports.iter().any(|port| !carries_hostname(port.1));
     if let Some(wider) = wider.filter(is_partial) {
         let message = format!(
             "only its http and tls rules apply to {}, on the HTTP and TLS ports of {}; for more, that host needs a ServiceEntry of its own",
             host.name, wider.name
         );
-        statuses
-            .note(&object.id, Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message));
+        statuses.note(&object.id, partially_invalid(message));
     }
 }
 
-/// Resolves the destinations on each port, for what that notes. Says whether there is a port for its kinds of rule.
+/// Resolves the destinations on each port, to report the failures. Returns whether any port fits the kinds of rule.
 fn resolve(
     services: &Services<'_>,
     object: &Object,
     spec: &VirtualService,
-    host: &Host,
+    host: &MeshHost,
     statuses: &mut Statuses,
 ) -> bool {
     let mut applies = false;
-    for &(port, speech) in &host.ports {
-        let place = Place::in_mesh(services, &object.id.namespace, port);
-        if may_be_http(speech) {
-            istio::routes(place, object, spec, statuses);
+    for &(port, protocol) in &host.ports {
+        let context = RouteContext::in_mesh(services, &object.id.namespace, port);
+        if may_be_http(protocol) {
+            istio::routes(context, object, spec, statuses);
             applies |= !spec.http.is_empty();
         }
-        if !matches!(speech, Speech::Http1 | Speech::Http2) {
-            istio::streams(place, object, spec, true, statuses);
-            istio::streams(place, object, spec, false, statuses);
+        if !matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2) {
+            istio::streams(context, object, spec, true, statuses);
+            istio::streams(context, object, spec, false, statuses);
             applies |= spec.stream_rules().next().is_some();
         }
     }
     applies
 }
 
-/// `exact` has those that name this very host. That a wildcard gives way is what its author expects.
+/// Reports the claimants that lose `host`. `exact` has those that name it exactly; a wildcard is expected to lose.
 fn note_losers(
     host: &str,
     client: &str,
-    ranked: &[Contender<'_>],
-    exact: &BTreeMap<&str, Vec<Contender<'_>>>,
+    ranked: &[Claimant<'_>],
+    exact: &BTreeMap<&str, Vec<Claimant<'_>>>,
     statuses: &mut Statuses,
 ) {
-    let count: usize = [client, EVERYONE][usize::from(client == EVERYONE)..]
+    let count: usize = [client, ANY_NAMESPACE][usize::from(client == ANY_NAMESPACE)..]
         .iter()
-        .filter_map(|it| exact.get(it))
+        .filter_map(|namespace| exact.get(namespace))
         .map(Vec::len)
         .sum();
     if count < 2 {
         return;
     }
-    let is_exact = |it: &Contender<'_>| match it {
-        Contender::Istio(object, spec) => {
-            spec.hosts.iter().any(|it| qualify(it, &object.id.namespace) == host)
+    let is_exact = |claimant: &Claimant<'_>| match claimant {
+        Claimant::Istio(object, spec) => {
+            spec.hosts.iter().any(|written| qualify(written, &object.id.namespace) == host)
         }
-        Contender::Gamma(_) => true,
+        Claimant::Gamma(_) => true,
     };
-    let mut contenders = for_http(ranked).filter(is_exact);
-    let Some((winner, first)) = contenders.next().and_then(|it| Some((it, it.ids().first()?)))
+    let mut claimants = for_http(ranked).filter(is_exact);
+    let Some((winner, first)) =
+        claimants.next().and_then(|claimant| Some((claimant, claimant.ids().first()?)))
     else {
         return;
     };
-    for loser in contenders {
+    for loser in claimants {
         let is_override = winner.is_private() && !loser.is_private();
-        // Within one API that is how a namespace is meant to override a service's own routes.
+        // Within one API, this is the intended way for a namespace to override a service's own routes.
         if is_override && winner.is_gamma() == loser.is_gamma() {
             continue;
         }
@@ -161,24 +171,25 @@ fn note_losers(
     }
 }
 
-fn note_hidden_streams(
-    place: Place<'_>,
-    speech: Speech,
-    ranked: &[Contender<'_>],
+fn note_shadowed_streams(
+    context: RouteContext<'_>,
+    protocol: AppProtocol,
+    ranked: &[Claimant<'_>],
     statuses: &mut Statuses,
 ) {
-    if matches!(speech, Speech::Http1 | Speech::Http2) {
+    if matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2) {
         return;
     }
-    let streams = sidecar::streams(place, ranked);
-    let winner = for_http(ranked).next().filter(|_| may_be_http(speech) && !streams.is_empty());
-    if let Some([first, ..]) =
-        winner.filter(|it| sidecar::http_routes(place, *it).is_some()).map(Contender::ids)
+    let streams = sidecar::streams(context, ranked);
+    let winner = for_http(ranked).next().filter(|_| may_be_http(protocol) && !streams.is_empty());
+    if let Some([first, ..]) = winner
+        .filter(|claimant| sidecar::http_routes(context, *claimant).is_some())
+        .map(Claimant::ids)
     {
-        for Stream { origin, .. } in &streams {
+        for StreamRoute { origin, .. } in &streams {
             let message = format!(
                 "{origin} gets no connections to port {} in the mesh: {first} has HTTP routes for it, and the port names no protocol",
-                place.port
+                context.port
             );
             statuses.note(
                 &origin.object,
@@ -192,10 +203,10 @@ fn note_hidden_streams(
         let owner = owners
             .entry((stream.subnets, stream.server_names))
             .or_insert_with(|| stream.origin.clone());
-        istio::note_hidden(
+        istio::note_shadowed(
             &stream.origin,
             owner,
-            &format!("port {} in the mesh", place.port),
+            &format!("port {} in the mesh", context.port),
             statuses,
         );
     }

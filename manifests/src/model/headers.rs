@@ -1,4 +1,4 @@
-//! The headers that Envoy lets a route match and edit. Any other would make it reject the whole table.
+//! Header edits, and the headers that Envoy lets a route match and edit. Any other makes it reject the whole table.
 
 use chancery_proto::reading::quote;
 
@@ -23,4 +23,29 @@ pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+/// Names are in lower case, and pass [`check_header_edit`]. Removals apply first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HeaderEdits {
+    pub set: Vec<(String, String)>,
+    pub add: Vec<(String, String)>,
+    pub remove: Vec<String>,
+    /// Whether `%...%` in a value is one of Envoy's substitutions. If so the translator has checked them all.
+    pub substitutes: bool,
+}
+
+impl HeaderEdits {
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
+    }
+}
+
+/// What a rule, or one of its backends, does to headers.
+#[derive(Clone, Default)]
+pub struct HeaderChanges {
+    pub request: HeaderEdits,
+    pub response: HeaderEdits,
+    /// The new `Host` of the request, which Envoy can set only as a rewrite.
+    pub host: Option<String>,
 }

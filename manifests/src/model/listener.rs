@@ -1,40 +1,41 @@
-//! Ports, and what becomes of a connection to them.
+//! Listeners and their filter chains.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::{AltName, Backend, Origin, Secret};
+use super::route::{Backend, Origin};
+use super::secret::{AltName, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listener {
     pub address: SocketAddr,
-    /// Connections are redirected to it, and chains match on where they were going.
+    /// Whether connections are redirected to the listener, so that chains match on the original destination.
     pub intercepts: bool,
-    /// No two may match the same port, address and server name. Without any the port stays closed.
-    pub chains: Vec<Chain>,
+    /// No two chains may match the same port, address and server name. Without chains the port stays closed.
+    pub chains: Vec<FilterChain>,
 }
 
-/// Envoy narrows chains down by port, then address, then server name, keeping the most specific at each step, and
-/// never goes back. The chain that sets none of the three takes whatever is left without one.
+/// Envoy narrows chains down by port, then address, then server name, keeping the most specific at each step, and never
+/// backtracks. The chain that sets none of the three is the default chain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Chain {
-    /// What asked for it: for a connection that is passed on whole, the route. `None` if Chancery did.
+pub struct FilterChain {
+    /// The field that the chain comes from: for TCP proxying, the route. `None` if Chancery added the chain.
     pub origin: Option<Origin>,
     pub port: Option<u16>,
     /// Addresses with their prefix lengths.
     pub addresses: Vec<(IpAddr, u8)>,
-    /// In lower case: exact, or `*suffix`. On a listener that intercepts, a suffix starts with a dot.
+    /// Lower-case names, exact or `*suffix`. On a listener that intercepts, a suffix starts with a dot.
     pub server_names: Vec<String>,
-    /// Present if TLS ends here.
+    /// Present if the chain terminates TLS.
     pub tls: Option<ServerTls>,
-    pub serve: Serve,
+    pub filter: NetworkFilter,
 }
 
-impl Chain {
+impl FilterChain {
     /// Matches every connection, without TLS.
-    pub fn new(origin: Option<Origin>, serve: Serve) -> Chain {
+    pub fn new(origin: Option<Origin>, filter: NetworkFilter) -> FilterChain {
         let (addresses, server_names) = (Vec::new(), Vec::new());
-        Chain { origin, port: None, addresses, server_names, tls: None, serve }
+        FilterChain { origin, port: None, addresses, server_names, tls: None, filter }
     }
 
     pub fn is_default(&self) -> bool {
@@ -42,26 +43,26 @@ impl Chain {
     }
 }
 
-/// Such as `*-dev.example.com`, which a filter chain's own match cannot hold.
+/// Whether the name is like `*-dev.example.com`, which a filter chain's own match cannot express.
 pub fn is_partial_wildcard(name: &str) -> bool {
     name.strip_prefix('*').is_some_and(|suffix| !suffix.is_empty() && !suffix.starts_with('.'))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Serve {
+pub enum NetworkFilter {
     Http {
         table: String,
-        manner: Manner,
+        mode: HttpMode,
     },
-    /// Only weights and clusters count. A share that has no cluster is closed, and so is all if there is none.
+    /// Only the backends' weights and clusters count. A share without a cluster is closed; with no backends, all are.
     Tcp(Vec<Backend>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Manner {
-    /// Clients are strangers: their forwarding headers are not believed, and idle streams end.
+pub enum HttpMode {
+    /// Clients are untrusted: their forwarding headers are not believed, and idle streams time out.
     Edge,
-    /// As [`Manner::Edge`], but a quiet stream stays open, and backends are told of a client's certificate.
+    /// Like [`HttpMode::Edge`], but an idle stream stays open, and backends are told of a client's certificate.
     IstioEdge,
     /// The client is the local workload, and does not know of the proxy.
     Sidecar,
@@ -73,8 +74,8 @@ pub enum Manner {
 pub struct ServerTls {
     /// At least one.
     pub certificates: Vec<Arc<Secret>>,
-    pub clients: Option<Clients>,
-    /// In Envoy's spelling, such as `TLSv1_2`.
+    pub clients: Option<ClientAuth>,
+    /// The version in Envoy's spelling, such as `TLSv1_2`.
     pub min_version: Option<&'static str>,
     pub max_version: Option<&'static str>,
     pub ciphers: Vec<String>,
@@ -82,17 +83,17 @@ pub struct ServerTls {
 
 /// How clients' certificates are checked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Clients {
+pub struct ClientAuth {
     pub trust: Arc<Secret>,
-    pub demand: Demand,
+    pub mode: ClientCertMode,
     /// If there are any, the certificate must have one of them.
     pub names: Vec<AltName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Demand {
-    Valid,
-    ValidOrNone,
-    /// A certificate is asked for, and the connection goes on whatever comes.
-    Anything,
+pub enum ClientCertMode {
+    Required,
+    Optional,
+    /// A certificate is requested, but any or none is accepted.
+    AcceptUntrusted,
 }

@@ -1,17 +1,22 @@
-//! One match, and what is done with the requests that it takes.
+//! A route: one match, and the action for the requests that it matches.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cluster, Guard, Pattern, Share};
-use crate::ObjectId;
+use super::cluster::Cluster;
+use super::ext_authz::ExtAuthz;
+use super::headers::HeaderEdits;
+use super::matcher::{Match, TextMatch};
+use super::pattern::Pattern;
+use super::share::Share;
+use crate::objects::ObjectId;
 
-/// Where something was written.
+/// The object and field that something was translated from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub object: ObjectId,
-    /// Under `spec`, such as `rules[0].matches[1]`.
+    /// The path under `spec`, such as `rules[0].matches[1]`.
     pub field: Arc<str>,
 }
 
@@ -23,23 +28,23 @@ impl fmt::Display for Origin {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
-    /// `None` for a route that nobody wrote, such as a service's default one.
+    /// `None` for a route that Chancery added, such as a service's default route.
     pub origin: Option<Origin>,
     pub matcher: Match,
     pub action: Action,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     pub cors: Option<Arc<Cors>>,
-    pub faults: Faults,
-    /// Asked before the action is taken, and before any header is edited.
-    pub guard: Option<Arc<Guard>>,
-    /// It stands in for a check that cannot be made here.
-    pub is_barrier: bool,
+    pub fault_injection: FaultInjection,
+    /// Checked before the action is taken, and before any header is edited.
+    pub ext_authz: Option<Arc<ExtAuthz>>,
+    /// Whether the route denies requests in place of a check that Chancery cannot make.
+    pub fails_closed: bool,
 }
 
 impl Route {
     pub fn new(origin: Option<Origin>, matcher: Match, action: Action) -> Route {
-        let (request_headers, response_headers, cors, faults, guard, is_barrier) =
+        let (request_headers, response_headers, cors, fault_injection, ext_authz, fails_closed) =
             Default::default();
         Route {
             origin,
@@ -48,26 +53,32 @@ impl Route {
             request_headers,
             response_headers,
             cors,
-            faults,
-            guard,
-            is_barrier,
+            fault_injection,
+            ext_authz,
+            fails_closed,
         }
     }
 
-    /// Whether it is there to keep requests out, so that they must not reach another route instead.
-    pub fn guards(&self) -> bool {
+    /// A route of Chancery's own that matches every request.
+    pub fn catch_all(action: Action) -> Route {
+        Route::new(None, Match::default(), action)
+    }
+
+    /// Whether the route is there to keep requests out, so that they must not reach another route instead.
+    pub fn restricts_access(&self) -> bool {
         match &self.action {
-            Action::Split(shares) => shares.iter().any(|(_, route)| route.guards()),
+            Action::Split(shares) => shares.iter().any(|(_, route)| route.restricts_access()),
             Action::Respond { status: 401 | 403, .. } => true,
-            _ => self.is_barrier || self.guard.is_some(),
+            _ => self.fails_closed || self.ext_authz.is_some(),
         }
     }
 
-    /// Those that it sends to, mirrors and guards included. One may come twice.
+    /// The clusters that the route sends to, mirrors and auth services included. A cluster may appear twice.
     pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
         let shares = if let Action::Split(shares) = &self.action { &shares[..] } else { &[] };
         let routes = shares.iter().map(|(_, route)| route).chain([self]);
-        let guards = routes.clone().flat_map(|route| &route.guard).map(|guard| &guard.cluster);
+        let auth_clusters =
+            routes.clone().flat_map(|route| &route.ext_authz).map(|ext_authz| &ext_authz.cluster);
         let forwards = routes.filter_map(|route| match &route.action {
             Action::Forward(forward) if forward.usable().next().is_some() => Some(forward),
             _ => None,
@@ -76,99 +87,8 @@ impl Route {
             let mirrors = forward.mirrors.iter().map(|mirror| &mirror.cluster);
             forward.usable().map(|(_, cluster)| cluster).chain(mirrors)
         });
-        backends.chain(guards)
+        backends.chain(auth_clusters)
     }
-}
-
-/// Takes a request that satisfies all of it. The default takes every request.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Match {
-    pub path: Path,
-    /// For every kind of path but a regular expression.
-    pub ignore_case: bool,
-    /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
-    pub headers: Vec<Test>,
-    pub query: Vec<Test>,
-    /// Only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
-    pub grpc: bool,
-}
-
-impl Match {
-    /// The answer to a request that it takes and that has no backend. Envoy makes UNAVAILABLE of a 503.
-    pub fn failure_status(&self) -> u16 {
-        if self.grpc { 503 } else { 500 }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Path {
-    #[default]
-    Any,
-    Exact(String),
-    /// Of the string: `/a` takes `/ab`.
-    Prefix(String),
-    /// Of whole segments: `/a` takes `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
-    Segments(String),
-    Regex(Pattern),
-}
-
-impl Path {
-    pub fn segments(prefix: &str) -> Path {
-        match prefix.trim_end_matches('/') {
-            "" => Path::Any,
-            prefix => Path::Segments(prefix.to_owned()),
-        }
-    }
-
-    /// What every matching path starts with, and whether every path that starts with it matches.
-    pub fn stem(&self) -> (&str, bool) {
-        let (stem, is_all) = match self {
-            Path::Any => ("", true),
-            Path::Prefix(prefix) => (prefix.as_str(), true),
-            Path::Exact(path) | Path::Segments(path) => (path.as_str(), false),
-            Path::Regex(pattern) if pattern.as_str().contains('|') => ("", false),
-            Path::Regex(pattern) => {
-                let text = pattern.as_str().trim_start_matches('^');
-                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-~%:@,;=".contains(c);
-                let (stem, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
-                match rest.starts_with(['?', '*', '{']) {
-                    true => (&stem[..stem.len().saturating_sub(1)], false),
-                    false => (stem, matches!(rest, ".*" | ".*$" | "(.*)" | "(.*)$")),
-                }
-            }
-        };
-        if stem == "/" && is_all { ("", true) } else { (stem, is_all) }
-    }
-}
-
-/// On a header, whose name is in lower case, or on a query parameter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Test {
-    pub name: String,
-    pub value: Text,
-    /// Headers only. Passes when the plain test fails; for a test of the value, a missing header counts as empty.
-    pub invert: bool,
-}
-
-impl Test {
-    pub fn new(name: impl Into<String>, value: Text) -> Test {
-        Test { name: name.into(), value, invert: false }
-    }
-
-    /// Envoy keeps HTTP/1's `Host` under HTTP/2's name.
-    pub fn header_name(&self) -> &str {
-        if self.name == "host" { ":authority" } else { &self.name }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Text {
-    /// Any value, but there must be one.
-    Present,
-    Exact(String),
-    Prefix(String),
-    /// Must match the whole value.
-    Regex(Pattern),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -195,13 +115,13 @@ impl Action {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Forward {
-    /// Those of weight 0 are left out. With none left the answer is 500. The weights add up to at most `u32::MAX`.
+    /// Backends of weight 0 are left out. With none left the answer is 500. The weights add up to at most `u32::MAX`.
     pub backends: Vec<Backend>,
     pub host: Option<String>,
     pub path: Option<Rewrite>,
-    /// For the whole request. Zero, the default, is no limit.
+    /// The limit for the whole request. Zero, the default, is no limit.
     pub timeout: Duration,
-    /// For each try. Zero is no limit of its own.
+    /// The limit for each try. Zero is no separate limit.
     pub try_timeout: Duration,
     pub retry: Option<Retry>,
     pub mirrors: Vec<Mirror>,
@@ -218,12 +138,12 @@ impl Forward {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Backend {
-    /// Or why there is none, in which case this share of requests is answered 500.
+    /// The cluster, or why there is none. In that case this share of requests is answered 500.
     pub cluster: Result<Arc<Cluster>, Arc<str>>,
     pub weight: u32,
-    /// Goes before [`Forward::host`].
+    /// Overrides [`Forward::host`].
     pub host: Option<String>,
-    /// Applied after the route's.
+    /// Applied after the route's edits.
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
 }
@@ -235,8 +155,8 @@ impl Backend {
     }
 }
 
-/// Where a client is told which host answered it. A request that repeats that goes to the same host, if that is a
-/// healthy one of the backend that was chosen.
+/// The cookie or header that tells a client which host answered. A request that sends it back goes to the same host, if
+/// that is a healthy host of the chosen backend.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Session {
     /// Without `seconds` the cookie lasts until the browser is closed.
@@ -263,7 +183,7 @@ pub enum Rewrite {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Retry {
-    /// After the first try.
+    /// The number of tries after the first.
     pub retries: u32,
     /// Envoy's `retry_on` conditions, with commas between them. The codes need `retriable-status-codes` here.
     pub on: String,
@@ -292,33 +212,17 @@ pub struct Redirect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RedirectPort {
-    /// Whatever the host has.
+    /// The port that the host already has.
     Unchanged,
     Number(u16),
-    /// This one, which is the scheme's default and so need not be written.
+    /// The scheme's default port, which is left out of the URL.
     Default(u16),
-}
-
-/// Names are in lower case, and pass [`super::check_header_edit`]. Removals come first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct HeaderEdits {
-    pub set: Vec<(String, String)>,
-    pub add: Vec<(String, String)>,
-    pub remove: Vec<String>,
-    /// Whether `%...%` in a value is one of Envoy's substitutions. If so the translator has checked them all.
-    pub substitutes: bool,
-}
-
-impl HeaderEdits {
-    pub fn is_empty(&self) -> bool {
-        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cors {
-    pub origins: Vec<Text>,
-    /// A lone `*` repeats what the preflight request asked for. The same goes for `headers`.
+    pub origins: Vec<TextMatch>,
+    /// A lone `*` echoes what the preflight request asked for. The same goes for `headers`.
     pub methods: Vec<String>,
     pub headers: Vec<String>,
     pub exposed: Vec<String>,
@@ -329,7 +233,7 @@ pub struct Cors {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Faults {
+pub struct FaultInjection {
     pub delay: Option<(Duration, Share)>,
     pub abort: Option<(Abort, Share)>,
 }

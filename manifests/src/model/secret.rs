@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,11 +10,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use crate::ObjectId;
+use crate::objects::ObjectId;
 
 /// Where Debian, Ubuntu and Alpine, and so Envoy's own images, keep the public authorities.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
-/// The extension that demands a stapled OCSP response.
+/// The OID of the extension that requires a stapled OCSP response.
 const TLS_FEATURE: &str = "1.3.6.1.5.5.7.1.24";
 const CERTIFICATE: &str = "CERTIFICATE";
 
@@ -24,12 +23,12 @@ const CERTIFICATE: &str = "CERTIFICATE";
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Secret {
     pub name: String,
-    pub material: Material,
+    pub material: SecretData,
     pub sources: Vec<ObjectId>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Material {
+pub enum SecretData {
     Certificate {
         chain: Pem,
         key: Pem,
@@ -57,28 +56,28 @@ pub enum AltName {
 impl Secret {
     pub fn system_roots() -> Arc<Secret> {
         let material =
-            Material::Trust { authorities: Pem::File(SYSTEM_ROOTS.to_owned()), revoked: None };
+            SecretData::Trust { authorities: Pem::File(SYSTEM_ROOTS.to_owned()), revoked: None };
         Arc::new(Secret { name: "system-roots".to_owned(), material, sources: Vec::new() })
     }
 }
 
-/// Leaves out the material.
+/// Leaves out the keys and certificates.
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "secret {}", self.name)
     }
 }
 
-/// Which end of a connection presents a certificate. Envoy asks more of a server's.
+/// Which side of a connection presents a certificate. Envoy has stricter rules for a server's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum TlsSide {
     Server,
     Client,
 }
 
-impl Material {
+impl SecretData {
     /// The error never repeats the input.
-    pub fn certificate(chain: &[u8], key: &[u8], end: End) -> Result<Material, String> {
+    pub fn certificate(chain: &[u8], key: &[u8], end: TlsSide) -> Result<SecretData, String> {
         let certificates = certificates(chain).map_err(|why| format!("the certificate {why}"))?;
         let der = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "the key is not an unencrypted private key in PEM")?;
@@ -91,7 +90,7 @@ impl Material {
         let ((_, leaf), _) = pair
             .filter(|((_, leaf), public)| leaf.public_key().raw == &**public)
             .ok_or("the key does not belong to the first certificate")?;
-        if end == End::Server {
+        if end == TlsSide::Server {
             check_leaf(&leaf)?;
         }
         let label = match der {
@@ -99,16 +98,16 @@ impl Material {
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
             _ => "PRIVATE KEY",
         };
-        Ok(Material::Certificate {
+        Ok(SecretData::Certificate {
             chain: inline(CERTIFICATE, &certificates),
             key: inline(label, &[der.secret_der()]),
         })
     }
 
-    pub fn trust(authorities: &[u8], revoked: Option<&[u8]>) -> Result<Material, String> {
+    pub fn trust(authorities: &[u8], revoked: Option<&[u8]>) -> Result<SecretData, String> {
         let all = certificates(authorities).map_err(|why| format!("the CA certificate {why}"))?;
         let revoked = revoked.map(Pem::revocation_lists).transpose()?;
-        Ok(Material::Trust { authorities: inline(CERTIFICATE, &all), revoked })
+        Ok(SecretData::Trust { authorities: inline(CERTIFICATE, &all), revoked })
     }
 }
 
@@ -125,41 +124,31 @@ impl Pem {
     }
 }
 
-/// Envoy refuses every certificate of an authority whose list is out of date.
-pub fn revocation_fault(pem: &[u8], now_ms: u64) -> Option<String> {
-    CertificateRevocationListDer::pem_slice_iter(pem).map_while(Result::ok).find_map(|der| {
-        let until = x509_parser::parse_x509_crl(&der).ok()?.1.next_update()?.timestamp();
-        let until = Duration::from_secs(until.try_into().unwrap_or(0));
-        (until < Duration::from_millis(now_ms)).then(|| {
-            let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + until);
-            format!("the revocation list expired at {time}")
-        })
-    })
-}
-
 fn check_leaf(leaf: &X509Certificate<'_>) -> Result<(), &'static str> {
     let names = leaf.subject_alternative_name().ok().flatten();
     let counts = |name: &GeneralName<'_>| {
         matches!(name, GeneralName::DNSName(_) | GeneralName::URI(_) | GeneralName::IPAddress(_))
     };
-    let has_names = names.is_some_and(|it| it.value.general_names.iter().any(counts));
+    let has_names = names.is_some_and(|extension| extension.value.general_names.iter().any(counts));
     if !has_names && leaf.subject().iter_common_name().next().is_none() {
         Err("the certificate has neither a common name nor a DNS name, a URI or an IP address")
-    } else if leaf.extensions().iter().any(|it| it.oid.to_id_string() == TLS_FEATURE) {
+    } else if leaf.extensions().iter().any(|extension| extension.oid.to_id_string() == TLS_FEATURE)
+    {
         Err("the certificate demands OCSP stapling, which is not supported")
     } else {
         Ok(())
     }
 }
 
-/// Written anew, since Envoy's reader of PEM is stricter than the one that has checked these.
+/// Encodes the sections as PEM again, since Envoy's PEM reader is stricter than the one that checked them.
 fn inline(label: &str, sections: &[impl AsRef<[u8]>]) -> Pem {
     const BYTES_A_LINE: usize = 48;
     let section = |der: &[u8]| {
-        let lines: String = der.chunks(BYTES_A_LINE).map(|it| STANDARD.encode(it) + "\n").collect();
+        let lines: String =
+            der.chunks(BYTES_A_LINE).map(|line| STANDARD.encode(line) + "\n").collect();
         format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
     };
-    Pem::Inline(sections.iter().map(|it| section(it.as_ref())).collect::<String>().into())
+    Pem::Inline(sections.iter().map(|der| section(der.as_ref())).collect::<String>().into())
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
@@ -189,7 +178,7 @@ mod tests {
             (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
         };
         let fault = |chain: &str, key: &str| {
-            Material::certificate(chain.as_bytes(), key.as_bytes(), End::Server).err()
+            SecretData::certificate(chain.as_bytes(), key.as_bytes(), TlsSide::Server).err()
         };
         let (chain, key) = make(&rcgen::PKCS_ECDSA_P256_SHA256);
         let (_, other_key) = make(&rcgen::PKCS_ECDSA_P256_SHA256);
@@ -199,13 +188,13 @@ mod tests {
         assert!(fault(&edwards, &edwards_key).unwrap().contains("neither RSA"));
         assert!(fault("hello", &key).unwrap().contains("not PEM"));
         assert!(fault(&chain, &chain).unwrap().contains("private key"));
-        assert!(Material::trust(chain.as_bytes(), None).is_ok());
+        assert!(SecretData::trust(chain.as_bytes(), None).is_ok());
         let empty = "-----BEGIN X509 CRL-----\nMAA=\n-----END X509 CRL-----\n";
         for list in [&chain, "hello", empty] {
-            let fault = Material::trust(chain.as_bytes(), Some(list.as_bytes())).err();
+            let fault = SecretData::trust(chain.as_bytes(), Some(list.as_bytes())).err();
             assert!(fault.unwrap().contains("revocation list"));
         }
-        assert!(Material::trust(key.as_bytes(), None).is_err());
+        assert!(SecretData::trust(key.as_bytes(), None).is_err());
         assert!(
             fault(&(chain.trim_end().to_owned() + &edwards), &key).unwrap().contains("BEGIN line")
         );
@@ -214,23 +203,26 @@ mod tests {
             let mut params = rcgen::CertificateParams::default();
             change(&mut params);
             let chain = params.self_signed(&rcgen::KeyPair::from_pem(&key).unwrap()).unwrap().pem();
-            assert!(Material::certificate(chain.as_bytes(), key.as_bytes(), End::Client).is_ok());
+            assert!(
+                SecretData::certificate(chain.as_bytes(), key.as_bytes(), TlsSide::Client).is_ok()
+            );
             fault(&chain, &key)
         };
         assert_eq!(issue(|_| {}), None);
-        let nameless = issue(|it| {
-            it.distinguished_name = rcgen::DistinguishedName::new();
-            it.subject_alt_names
+        let nameless = issue(|params| {
+            params.distinguished_name = rcgen::DistinguishedName::new();
+            params
+                .subject_alt_names
                 .push(rcgen::SanType::Rfc822Name("a@a.example".try_into().unwrap()));
         });
         assert!(nameless.unwrap().contains("neither a common name"));
-        let stapled = issue(|it| {
+        let stapled = issue(|params| {
             let status_request = vec![0x30, 3, 2, 1, 5];
             let extension = rcgen::CustomExtension::from_oid_content(
                 &[1, 3, 6, 1, 5, 5, 7, 1, 24],
                 status_request,
             );
-            it.custom_extensions.push(extension);
+            params.custom_extensions.push(extension);
         });
         assert!(stapled.unwrap().contains("OCSP"));
     }
@@ -240,12 +232,12 @@ mod tests {
         let pair = rcgen::generate_simple_self_signed(["a.example".to_owned()]).unwrap();
         let (chain, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
         let both = format!("Bag Attributes\n{key}\n{chain}the end").replace('\n', "\r\n");
-        let [chain, key] = [chain, key].map(|it| Pem::Inline(it.into()));
-        let trust = Material::Trust { authorities: chain.clone(), revoked: None };
-        assert!(Material::trust(both.as_bytes(), None) == Ok(trust));
+        let [chain, key] = [chain, key].map(|pem| Pem::Inline(pem.into()));
+        let trust = SecretData::Trust { authorities: chain.clone(), revoked: None };
+        assert!(SecretData::trust(both.as_bytes(), None) == Ok(trust));
         assert!(
-            Material::certificate(both.as_bytes(), both.as_bytes(), End::Server)
-                == Ok(Material::Certificate { chain, key })
+            SecretData::certificate(both.as_bytes(), both.as_bytes(), TlsSide::Server)
+                == Ok(SecretData::Certificate { chain, key })
         );
     }
 }

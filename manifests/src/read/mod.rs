@@ -1,49 +1,33 @@
-//! Files to objects: what a Kubernetes API server would check and fill in.
+//! Reads files into objects, with the checks and defaults of a Kubernetes API server.
 
-mod foreign;
-mod names;
+mod checks;
 mod object;
-mod schema;
-mod unenforced;
-mod walk;
+mod options;
+#[cfg(test)]
+mod public_files;
+mod unknown_kinds;
+mod validator;
 
 use std::collections::BTreeMap;
 
 use chancery_proto::reading::{self, Budget, Member, Node, Report, Subject, printable, quote};
 use chancery_proto::{Class, Problems, Source};
-use serde_json::Value;
 
-pub(crate) use self::names::{is_label, is_name, is_namespace};
-use crate::kind::{GATEWAY_API, ISTIO};
-use crate::{Kind, ObjectId, Written};
+pub use self::options::ReadOptions;
+use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, SubmittedObject, is_namespace};
 
-/// What some files hold.
+/// The objects and warnings from a set of files.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// In the order of the files. No two have the same id.
-    pub objects: Vec<Written>,
+    /// The objects in file order. No two have the same id.
+    pub objects: Vec<SubmittedObject>,
     pub warnings: Vec<String>,
 }
 
 const ON_REQUEST: &str = "the request leaves out";
 
-#[derive(Clone, Copy, Debug)]
-pub struct ReadOptions<'a> {
-    /// For the objects that name none.
-    pub namespace: &'a str,
-    /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
-    pub skip_kinds: &'a [String],
-    /// Takes whatever fits the schema, and so all that any release has stored, and skips every other kind.
-    pub for_deletion: bool,
-}
-
-impl Default for ReadOptions<'_> {
-    fn default() -> Self {
-        ReadOptions { namespace: "default", skip_kinds: &[], for_deletion: false }
-    }
-}
-
-/// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. It need not parse.
+/// Whether a file holds Kubernetes objects rather than Envoy's configuration, by its top-level keys. The file need not
+/// be valid.
 pub fn holds_manifests(bytes: &[u8]) -> bool {
     let Ok(text) = chancery_proto::to_text(bytes) else { return false };
     let has_line =
@@ -61,7 +45,7 @@ pub fn holds_manifests(bytes: &[u8]) -> bool {
     }
 }
 
-/// Reads every object of the files, or reports all their faults.
+/// Reads every object of the files, or reports all their errors.
 pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Problems> {
     let namespace = options.namespace;
     if !is_namespace(namespace) {
@@ -88,10 +72,11 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
             }
             Err(Problems { class, errors }) => {
                 is_empty = false;
-                for it in errors {
-                    reader
-                        .report
-                        .refuse(class, reader.file.problem("", it.line.unwrap_or(0), &it.message));
+                for error in errors {
+                    reader.report.refuse(
+                        class,
+                        reader.file.problem("", error.line.unwrap_or(0), &error.message),
+                    );
                 }
             }
         }
@@ -99,7 +84,7 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
     if is_empty {
         return Err(Problems::new(Class::Unreadable, "the input is empty"));
     }
-    // Warnings are bounded, and a policy that is left out matters most.
+    // The number of warnings is limited, so the kinds that the request skips, which may be policies, come first.
     let (asked, unused): (Vec<_>, Vec<_>) =
         reader.skipped.into_iter().partition(|(why, _)| why.starts_with(ON_REQUEST));
     for (why, (count, first)) in asked.into_iter().chain(unused) {
@@ -110,22 +95,15 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
     Ok(Batch { warnings: reader.report.finish()?, objects: reader.objects })
 }
 
-/// The paths of the real fields that a stored object sets and that have no effect.
-pub(crate) fn unsupported(kind: Kind, json: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    walk::find_unsupported(schema::record(kind.label()), json, "", &mut found);
-    found
-}
-
 #[derive(Default)]
 struct Reader<'a> {
     options: ReadOptions<'a>,
     file: Subject,
     report: Report,
-    objects: Vec<Written>,
-    /// Each object's place in `objects`, and where it was written.
+    objects: Vec<SubmittedObject>,
+    /// Each object's index in `objects`, and where it was written.
     seen: BTreeMap<ObjectId, (usize, String)>,
-    /// By the reason, which names the kind: how many, and the first.
+    /// For each reason to skip, which names the kind: the number of objects, and where the first is.
     skipped: BTreeMap<String, (usize, chancery_proto::Problem)>,
 }
 
@@ -137,7 +115,7 @@ impl Reader<'_> {
     /// `implied` is the API version and kind of the typed list that the document stands in.
     fn document(&mut self, node: &Node, implied: Option<(&str, &str)>) {
         let Some(members) = node.members() else {
-            // Not quoted: it may be a stray piece of a Secret.
+            // The value is not quoted, because it may be a stray piece of a Secret.
             return self.error("", node.line, "expected an object with apiVersion and kind");
         };
         let text = |key| node.get(key).and_then(Node::text);
@@ -151,21 +129,23 @@ impl Reader<'_> {
             };
             return self.error(missing, node.line, &format!("is required{why}"));
         };
-        if let Some(item) =
-            name.strip_suffix("List").filter(|_| members.iter().any(|it| &*it.key == "items"))
+        if let Some(item) = name
+            .strip_suffix("List")
+            .filter(|_| members.iter().any(|member| &*member.key == "items"))
         {
             let implied = (!item.is_empty()).then_some((api_version, item));
             let items = node.get("items").map_or(&[][..], Node::items);
             return items
                 .iter()
                 .filter(|it| !it.is_null())
-                .for_each(|it| self.document(it, implied));
+                .for_each(|item| self.document(item, implied));
         }
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let line = |key| node.get(key).map_or(node.line, |it| it.line);
         let known = Kind::find(group, name);
         let is_named = |word: &String| {
-            word.eq_ignore_ascii_case(name) || known.is_some_and(|it| it.label() == word.as_str())
+            word.eq_ignore_ascii_case(name)
+                || known.is_some_and(|known| known.label() == word.as_str())
         };
         if self.options.skip_kinds.iter().any(is_named) {
             return self.skip(ON_REQUEST, api_version, name, node);
@@ -182,7 +162,7 @@ impl Reader<'_> {
             }
             None => match misspelling(group, name) {
                 Some((field, message)) => self.error(field, line(field), &message),
-                None => match foreign::objection(group, name, node) {
+                None => match unknown_kinds::why_not_skippable(group, name, node) {
                     Some(why) if !self.options.for_deletion => self.refuse(&why, name, node),
                     _ => self.skip("Chancery does not use", api_version, name, node),
                 },
@@ -195,18 +175,20 @@ impl Reader<'_> {
             object::read(kind, api_version, node, self.options, &self.file, &mut self.report);
         let Some(written) = read else { return };
         match self.seen.get(&written.id) {
-            // Files of one folder often each declare their Namespace.
+            // An identical repeat is allowed: the files of one folder often each declare their Namespace.
             Some((index, _)) if self.objects[*index].json == written.json => {}
-            Some((_, place)) => {
-                let message =
-                    format!("{} is given twice, with different content; first {place}", written.id);
+            Some((_, location)) => {
+                let message = format!(
+                    "{} is given twice, with different content; first {location}",
+                    written.id
+                );
                 self.error("metadata.name", node.line, &message);
             }
             None => {
                 let file =
                     self.file.file.as_ref().map_or(String::new(), |name| format!("in {name} "));
-                let place = format!("{file}on line {}", node.line);
-                self.seen.insert(written.id.clone(), (self.objects.len(), place));
+                let location = format!("{file}on line {}", node.line);
+                self.seen.insert(written.id.clone(), (self.objects.len(), location));
                 self.objects.push(written);
             }
         }
@@ -229,11 +211,11 @@ impl Reader<'_> {
 }
 
 fn subject_of(file: &Subject, kind: &str, node: &Node) -> Subject {
-    let name = node.get("metadata").and_then(|it| it.get("name")).and_then(Node::text);
+    let name = node.get("metadata").and_then(|metadata| metadata.get("name")).and_then(Node::text);
     file.named(kind, name.unwrap_or_default())
 }
 
-/// Skipping a route because of a slip in its kind or group would lose it with only a warning.
+/// Detects a typo in a kind or group. Skipping such a route would lose it with only a warning.
 fn misspelling(group: &str, name: &str) -> Option<(&'static str, String)> {
     const REAL: [&str; 3] = ["BackendLBPolicy", "UDPRoute", "Node"];
     let kinds = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name);

@@ -1,4 +1,4 @@
-//! One object of a known kind.
+//! Reads one object of a known kind.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,18 +6,22 @@ use chancery_proto::PLACEHOLDER;
 use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
-use super::walk::{NO_EFFECT, Walker};
-use super::{ReadOptions, is_label, is_name, is_namespace, schema, unenforced};
-use crate::object::{self, EXPORT_TO, Fault};
-use crate::{Kind, ObjectId, Written};
+use super::checks;
+use super::options::ReadOptions;
+use super::validator::{NO_EFFECT, Validator};
+use crate::objects::kube::NAMESPACE_LABEL;
+use crate::objects::{
+    EXPORT_TO, FieldError, FieldErrors, Kind, ObjectId, SubmittedObject, is_label, is_name,
+    is_namespace, parse_time,
+};
+use crate::schema;
 
-/// As Kubernetes has it.
+/// The same limit as in Kubernetes.
 const MAX_OBJECT_BYTES: usize = 3 << 19;
 /// A copy of the object that kubectl keeps. For a Secret it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
-/// `None` if it has faults, which are then in the report.
+/// `None` if the object has errors, which are then in the report.
 pub fn read(
     kind: Kind,
     api_version: &str,
@@ -25,7 +29,7 @@ pub fn read(
     options: ReadOptions<'_>,
     file: &Subject,
     report: &mut Report,
-) -> Option<Written> {
+) -> Option<SubmittedObject> {
     let id_of = |namespace: Option<&str>, name: Option<&str>| {
         let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(options.namespace);
         ObjectId::new(
@@ -38,17 +42,17 @@ pub fn read(
     let ObjectId { namespace, name, .. } = id_of(given("namespace"), given("name"));
     let subject = &file.named(kind, format!("{namespace}/{name}").trim_start_matches('/'));
 
-    let errors = report.error_count();
-    let mut walker =
-        Walker { report, subject, is_secret: kind == Kind::Secret, path: String::new() };
-    let fields = walker.record(node, &[schema::record("Object"), schema::record(kind.label())]);
-    if report.error_count() > errors {
+    let errors_before = report.error_count();
+    let mut validator =
+        Validator { report, subject, is_secret: kind == Kind::Secret, path: String::new() };
+    let fields = validator.record(node, &[schema::record("Object"), schema::record(kind.label())]);
+    if report.error_count() > errors_before {
         return None;
     }
 
     let id = id_of(fields["metadata"]["namespace"].as_str(), fields["metadata"]["name"].as_str());
-    let mut faults = Vec::new();
-    let (metadata, created_ms) = metadata(&id, &fields["metadata"], &mut faults);
+    let mut errors = FieldErrors::default();
+    let (metadata, created_ms) = metadata(&id, &fields["metadata"], &mut errors);
     let mut json = serde_json::json!({"apiVersion": api_version, "kind": kind.name()});
     json.as_object_mut()?.extend(fields.as_object()?.clone());
     json["metadata"] = metadata;
@@ -58,41 +62,36 @@ pub fn read(
         report.warn(|| subject.problem(field, line_of(node, field), NO_EFFECT));
     }
     if kind == Kind::Secret {
-        secret_data(json.as_object_mut()?, &mut faults);
+        secret_data(json.as_object_mut()?, &mut errors);
     }
     let size = json.to_string().len();
     if size > MAX_OBJECT_BYTES {
-        faults.push(fault("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}")));
-    } else if !options.for_deletion {
-        match object::typed(kind, &json, Some(&mut faults)) {
-            Ok(spec) => unenforced::check(&*spec, &mut faults),
-            Err(error) => faults.push(fault("", error.to_string())),
-        }
+        errors.add("", format!("takes {size} bytes; the limit is {MAX_OBJECT_BYTES}"));
+    } else if !options.for_deletion
+        && let Err(error) = checks::check(kind, &json, &mut errors)
+    {
+        errors.add("", error.to_string());
     }
-    for Fault { field, message } in &faults {
+    for FieldError { field, message } in &errors.0 {
         report.error(|| subject.problem(field, line_of(node, field), message));
     }
-    faults.is_empty().then_some(Written { id, json, created_ms })
+    errors.0.is_empty().then_some(SubmittedObject { id, json, created_ms })
 }
 
-fn fault(field: &str, message: impl Into<String>) -> Fault {
-    Fault { field: field.to_owned(), message: message.into() }
-}
-
-/// What is stored of the metadata, and the creation time that it gives.
-fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Option<u64>) {
+/// Returns the metadata to store, and the creation time that the file gives.
+fn metadata(id: &ObjectId, given: &Value, errors: &mut FieldErrors) -> (Value, Option<u64>) {
     const NAME_RULE: &str = "lower-case letters, digits and `-`";
-    // These become labels of a host name.
+    // The names of these kinds become labels of a host name.
     let is_short = matches!(id.kind, Kind::Namespace | Kind::Service);
     if is_short && !is_namespace(&id.name) {
-        faults.push(fault("metadata.name", format!("must be 1 to 63 {NAME_RULE}")));
+        errors.add("metadata.name", format!("must be 1 to 63 {NAME_RULE}"));
     } else if !is_name(&id.name) {
-        faults.push(fault("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`")));
+        errors.add("metadata.name", format!("must be 1 to 253 {NAME_RULE} or `.`"));
     }
     let mut stored = serde_json::json!({"name": id.name});
     if id.kind.is_namespaced() {
         if !is_namespace(&id.namespace) {
-            faults.push(fault("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}")));
+            errors.add("metadata.namespace", format!("must be 1 to 63 {NAME_RULE}"));
         }
         stored["namespace"] = (*id.namespace).into();
     }
@@ -107,7 +106,7 @@ fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Op
                 quote(key),
                 quote(value)
             );
-            faults.push(fault("metadata.labels", message));
+            errors.add("metadata.labels", message);
         }
     }
     if id.kind == Kind::Namespace {
@@ -121,16 +120,15 @@ fn metadata(id: &ObjectId, given: &Value, faults: &mut Vec<Fault>) -> (Value, Op
         }
     }
 
-    let created = given["creationTimestamp"].as_str().map(object::parse_time);
+    let created = given["creationTimestamp"].as_str().map(parse_time);
     if created == Some(None) {
-        faults
-            .push(fault("metadata.creationTimestamp", "expected a time like 2026-01-31T12:00:00Z"));
+        errors.add("metadata.creationTimestamp", "expected a time like 2026-01-31T12:00:00Z");
     }
     (stored, created.flatten())
 }
 
 /// Folds `stringData` into `data`, so that there is one place to redact.
-fn secret_data(secret: &mut Map<String, Value>, faults: &mut Vec<Fault>) {
+fn secret_data(secret: &mut Map<String, Value>, errors: &mut FieldErrors) {
     let mut take = |key| match secret.shift_remove(key) {
         Some(Value::Object(entries)) => entries,
         _ => Map::new(),
@@ -139,10 +137,7 @@ fn secret_data(secret: &mut Map<String, Value>, faults: &mut Vec<Fault>) {
     for (key, value) in data.iter_mut().filter(|(_, value)| *value != PLACEHOLDER) {
         let text: String = value.as_str().unwrap_or_default().split_ascii_whitespace().collect();
         if STANDARD.decode(&text).is_err() {
-            faults.push(fault(
-                &format!("data.{key}"),
-                "is not base64; plain text goes under stringData",
-            ));
+            errors.add(format!("data.{key}"), "is not base64; plain text goes under stringData");
         }
         *value = text.into();
     }
@@ -170,10 +165,13 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
         } else {
             // A key may hold dots itself, as `tls.crt` does.
             let after = |key: &str| {
-                rest.strip_prefix(key).filter(|it| it.is_empty() || it.starts_with(['.', '[']))
+                rest.strip_prefix(key)
+                    .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
             };
             let mut members = node.members().unwrap_or_default().iter();
-            let Some((member, after)) = members.find_map(|it| Some((it, after(&it.key)?))) else {
+            let Some((member, after)) =
+                members.find_map(|member| Some((member, after(&member.key)?)))
+            else {
                 break;
             };
             (node, line, rest) = (&member.value, member.line, after);

@@ -1,45 +1,48 @@
-//! The certificates that Istio's TLS settings name, and a DestinationRule's settings in the model's terms.
+//! Loads the certificates that Istio's TLS settings name, and translates a DestinationRule's TLS settings.
 
 use std::sync::Arc;
 
-use crate::istio::spec::{ClientTlsMode, ClientTlsSettings, given};
-use crate::model::{AltName, ClientTls, End, Material, Pem, Secret};
-use crate::{Objects, kube};
+use super::secrets;
+use crate::model::{AltName, ClientTls, Pem, Secret, SecretData, TlsSide};
+use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, non_empty};
+use crate::objects::{Object, Objects, kube};
 
-/// Finds what a `credentialName` names, in the first of some namespaces that has it.
+/// Finds the Secret that a `credentialName` names, in the first of `namespaces` that has it.
 pub struct Credentials<'a> {
     pub objects: &'a Objects,
     pub namespaces: &'a [&'a str],
 }
 
 impl Credentials<'_> {
-    fn find(&self, name: &str) -> Result<(&crate::Object, &kube::Secret), String> {
+    fn find(&self, name: &str) -> Result<(&Object, &kube::Secret), String> {
         let found = self.namespaces.iter().find_map(|namespace| self.objects.find(namespace, name));
         found.ok_or_else(|| {
             format!("there is no Secret {name} in the namespace {}", self.namespaces.join(" or "))
         })
     }
 
-    pub fn certificate(&self, name: &str, end: End) -> Result<Arc<Secret>, String> {
-        self.find(name).and_then(|(object, secret)| secret.certificate(object, end))
+    pub fn certificate(&self, name: &str, end: TlsSide) -> Result<Arc<Secret>, String> {
+        self.find(name).and_then(|(object, secret)| secrets::certificate(object, secret, end))
     }
 
-    /// A Secret whose name adds `-cacert` wins, even if it is unusable: `ca.crt` beside a certificate is most often
-    /// that certificate's own issuer.
+    /// A Secret named `NAME-cacert` wins, even if it is unusable: the `ca.crt` beside a certificate is most often that
+    /// certificate's own issuer.
     pub fn trust(&self, name: &str) -> Result<Arc<Secret>, String> {
         let named = self.find(name);
         let Ok((object, holder)) = self.find(&format!("{name}-cacert")) else {
-            return named.and_then(|(object, secret)| secret.trust(object));
+            return named.and_then(|(object, secret)| secrets::trust(object, secret));
         };
-        let trust = holder.trust(object)?;
-        let beside = named.ok().and_then(|(object, it)| Some((object, it.revoked_for(holder)?)));
+        let trust = secrets::trust(object, holder)?;
+        let beside = named.ok().and_then(|(object, secret)| {
+            Some((object, secrets::revocation_lists(secret, holder)?))
+        });
         match (&trust.material, beside) {
-            (Material::Trust { authorities, revoked: None }, Some((object, revoked))) => {
+            (SecretData::Trust { authorities, revoked: None }, Some((object, revoked))) => {
                 let revoked =
                     revoked.map_err(|why| format!("{} cannot be used: {why}", object.id))?;
                 Ok(Arc::new(Secret {
                     name: format!("{}+{}/crl", trust.name, object.id.path()),
-                    material: Material::Trust {
+                    material: SecretData::Trust {
                         authorities: authorities.clone(),
                         revoked: Some(revoked),
                     },
@@ -52,7 +55,7 @@ impl Credentials<'_> {
 }
 
 pub fn certificate_files(chain: &str, key: &str) -> Arc<Secret> {
-    let material = Material::Certificate {
+    let material = SecretData::Certificate {
         chain: Pem::File(chain.to_owned()),
         key: Pem::File(key.to_owned()),
     };
@@ -65,7 +68,7 @@ pub fn trust_file(path: &str, revoked: Option<&str>) -> Arc<Secret> {
         Some(revoked) => format!("file-root-crl:{path:?}:{revoked:?}"),
     };
     let file = |path: &str| Pem::File(path.to_owned());
-    let material = Material::Trust { authorities: file(path), revoked: revoked.map(file) };
+    let material = SecretData::Trust { authorities: file(path), revoked: revoked.map(file) };
     Arc::new(Secret { name, material, sources: Vec::new() })
 }
 
@@ -76,14 +79,14 @@ pub fn alt_names(names: &[String]) -> Vec<AltName> {
     names.iter().map(typed).collect()
 }
 
-/// `None` for plain text. Settings that cannot be honoured are an error, so that nothing is sent with less.
+/// `None` for plain text. Unsupported settings are an error, so that nothing is sent with weaker ones.
 pub fn client_tls(
     objects: &Objects,
     namespace: &str,
     tls: &ClientTlsSettings,
 ) -> Result<Option<ClientTls>, String> {
     let credentials = Credentials { objects, namespaces: &[namespace] };
-    let credential = given(&tls.credential_name);
+    let credential = non_empty(&tls.credential_name);
     let certificate = match (tls.mode, credential) {
         (ClientTlsMode::Disable, _) => return Ok(None),
         (ClientTlsMode::IstioMutual, _) => {
@@ -93,19 +96,23 @@ pub fn client_tls(
         }
         _ if !tls.ca_crl.is_empty() => return Err("caCrl is not supported".to_owned()),
         (ClientTlsMode::Simple, _) => None,
-        (ClientTlsMode::Mutual, Some(name)) => Some(credentials.certificate(name, End::Client)?),
+        (ClientTlsMode::Mutual, Some(name)) => {
+            Some(credentials.certificate(name, TlsSide::Client)?)
+        }
         (ClientTlsMode::Mutual, None) => {
             Some(certificate_files(&tls.client_certificate, &tls.private_key))
         }
     };
-    let trust =
-        match (given(&tls.ca_cert_credential_name).or(credential), given(&tls.ca_certificates)) {
-            _ if tls.insecure_skip_verify => None,
-            (Some(name), _) => Some(credentials.trust(name)?),
-            (None, Some(path)) if path != "system" => Some(trust_file(path, None)),
-            (None, _) => Some(Secret::system_roots()),
-        };
-    let server_name = given(&tls.sni).map(str::to_owned);
+    let trust = match (
+        non_empty(&tls.ca_cert_credential_name).or(credential),
+        non_empty(&tls.ca_certificates),
+    ) {
+        _ if tls.insecure_skip_verify => None,
+        (Some(name), _) => Some(credentials.trust(name)?),
+        (None, Some(path)) if path != "system" => Some(trust_file(path, None)),
+        (None, _) => Some(Secret::system_roots()),
+    };
+    let server_name = non_empty(&tls.sni).map(str::to_owned);
     Ok(Some(ClientTls {
         server_name,
         trust,

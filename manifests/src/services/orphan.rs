@@ -1,30 +1,28 @@
-//! Assignments that the objects no longer call for. Proxies that a rollout holds back, or has taken back, go on using
-//! a port or a subset that the objects have dropped, and so need its hosts as they change.
+//! Assignments that the objects no longer define. Proxies that a rollout holds back, or has rolled back, still use a
+//! port or a subset that the objects have dropped, and so still need updates to its hosts.
 
 use std::sync::Arc;
 
-use chancery_proto::Resource;
 use serde::{Deserialize, Serialize};
 
-use super::assignments::{Assignment, Assignments, assign, live};
+use super::assignment::{Assignment, build_assignment, static_services};
 use super::service::Service;
 use super::workloads;
-use crate::istio::spec::Labels;
-use crate::{Kind, Object, Objects};
+use crate::objects::{Kind, Labels, Object, Objects};
 
-/// A dropped port of a service whose objects are larger keeps the hosts that it had.
+/// If a service's objects are larger than this, a dropped port keeps the hosts that it had.
 const MAX_DEFINITION_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Orphan {
     pub name: String,
-    /// For [`Assignments::of_orphan`].
+    /// What [`crate::Assignments::of_orphan`] needs to compute the hosts again.
     pub recipe: Vec<u8>,
 }
 
-/// Its JSON is a stored format.
+/// What defined an orphan. Its JSON is a stored format.
 #[derive(Serialize, Deserialize)]
-struct Recipe {
+pub struct Recipe {
     host: String,
     port: u16,
     labels: Labels,
@@ -37,8 +35,8 @@ impl Orphan {
     pub(super) fn new(name: String, service: &Service<'_>, port: u16, labels: &Labels) -> Orphan {
         let others = service.entries().iter().skip(1).map(|(object, _)| *object);
         let objects = std::iter::once(service.object).chain(others);
-        let fits =
-            objects.clone().map(|it| it.stored().len()).sum::<usize>() <= MAX_DEFINITION_BYTES;
+        let fits = objects.clone().map(|object| object.stored().len()).sum::<usize>()
+            <= MAX_DEFINITION_BYTES;
         let recipe = Recipe {
             host: service.host.clone(),
             port,
@@ -46,7 +44,7 @@ impl Orphan {
             is_entry: !service.entries().is_empty(),
             definition: objects
                 .filter(|_| fits)
-                .map(|it| String::from_utf8_lossy(it.stored()).into())
+                .map(|object| String::from_utf8_lossy(object.stored()).into())
                 .collect(),
         };
         Orphan { name, recipe: serde_json::to_vec(&recipe).unwrap_or_default() }
@@ -54,37 +52,20 @@ impl Orphan {
 }
 
 impl Recipe {
-    /// `None` unless the objects have the port.
-    fn follow(&self, objects: &Objects, name: &str) -> Option<Assignment> {
-        let (service, _) = live(objects, &self.host)
-            .find(|(it, _)| it.assignment(self.port, &self.labels) == name)?;
-        let all = workloads::behind(objects, &service, service.port(self.port)?);
-        Some(assign(&service, self.port, &self.labels, &all))
+    /// The assignment as `objects` give it, or `None` if they lack the port.
+    pub fn assignment_in(&self, objects: &Objects, name: &str) -> Option<Assignment> {
+        let (service, _) = static_services(objects, &self.host)
+            .find(|(service, _)| service.assignment(self.port, &self.labels) == name)?;
+        let all = workloads::of_port(objects, &service, service.port(self.port)?);
+        Some(build_assignment(&service, self.port, &self.labels, &all))
     }
 
-    fn restore(&self, objects: &Objects) -> Option<Objects> {
+    pub fn restore(&self, objects: &Objects) -> Option<Objects> {
         let kind = if self.is_entry { Kind::ServiceEntry } else { Kind::Service };
         let mut restored = objects.clone();
         for text in &self.definition {
             restored.insert(Arc::new(Object::from_stored(kind, text.clone().into()).ok()?));
         }
         Some(restored)
-    }
-}
-
-impl Assignments {
-    /// The hosts that an orphan has after the change. `None` if it is to stay as it is, as when none would be left.
-    pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
-        let is_concerned = name.rsplit('|').take(2).any(|it| self.hosts.contains(it));
-        if !is_concerned
-            || self.current.binary_search_by(|it| (*it.resource.name).cmp(name)).is_ok()
-        {
-            return None;
-        }
-        let recipe: Recipe = serde_json::from_slice(recipe).ok()?;
-        // A port that is dropped keeps its own target and selector, not those of one that has taken its name.
-        let followed =
-            recipe.follow(after, name).or_else(|| recipe.follow(&recipe.restore(after)?, name));
-        followed.filter(|it| it.vacancy.is_none()).map(|it| it.resource)
     }
 }

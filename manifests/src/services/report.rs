@@ -1,17 +1,16 @@
 //! The status of DestinationRules and ServiceEntries.
 
 use super::credentials::client_tls;
-use super::hosts::qualify;
-use super::rules::{ROOT_NAMESPACE, Rule};
+use super::destination_rules::{ROOT_NAMESPACE, StoredRule};
+use super::error::BackendError;
 use super::service::Service;
-use super::{Missing, links};
-use crate::istio::spec::{ClientTlsMode, DestinationRule, ServiceEntry};
-use crate::model::HashMap;
+use crate::hash::HashMap;
+use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};
+use crate::objects::{Object, Objects, index, qualify};
 use crate::status::{ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
-use crate::{Object, Objects};
 
-/// What an Istio object's status is until a fault is noted.
-pub fn sound() -> Vec<Condition> {
+/// The conditions of an Istio object without faults.
+pub fn healthy() -> Vec<Condition> {
     vec![
         Condition::new(ACCEPTED, true, "Accepted", "the object is valid"),
         Condition::new(RESOLVED_REFS, true, "ResolvedRefs", "all references are resolved"),
@@ -19,28 +18,33 @@ pub fn sound() -> Vec<Condition> {
     ]
 }
 
-/// Notes that nothing of an object is in effect.
+/// Reports that no part of an object is in effect.
 pub fn refuse(statuses: &mut Statuses, object: &Object, reason: &'static str, message: String) {
     statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message.clone()));
     statuses.note(&object.id, Condition::new(ACCEPTED, false, reason, message));
 }
 
-pub fn entries(objects: &Objects, statuses: &mut Statuses) {
+pub fn service_entries(objects: &Objects, statuses: &mut Statuses) {
     let mut known = HashMap::default();
     for (object, _) in objects.all::<ServiceEntry>() {
-        statuses.of(object).conditions = sound();
-        for host in links::hosts(object) {
+        statuses.of(object).conditions = healthy();
+        for host in index::hosts_of(object) {
             let all = known.entry(host.clone()).or_insert_with(|| Service::all_of(objects, &host));
             let Some(oldest) = all.first() else { continue };
-            let own =
-                all.iter().find(|it| it.namespace() == &*object.id.namespace).unwrap_or(oldest);
-            let is_public =
-                |it: &Service<'_>| it.entries().iter().any(|(_, it)| it.export_to.is_public());
-            let rival =
-                all.iter().find(|it| is_public(it)).filter(|it| it.object.id != own.object.id);
+            let own = all
+                .iter()
+                .find(|service| service.namespace() == &*object.id.namespace)
+                .unwrap_or(oldest);
+            let is_public = |service: &Service<'_>| {
+                service.entries().iter().any(|(_, entry)| entry.export_to.is_public())
+            };
+            let rival = all
+                .iter()
+                .find(|service| is_public(service))
+                .filter(|service| service.object.id != own.object.id);
             let message = if own.entries().is_empty() {
                 format!("{} defines {host}, so {} does not", own.object.id, object.id)
-            } else if own.entries().iter().all(|(it, _)| it.id != object.id) {
+            } else if own.entries().iter().all(|(entry, _)| entry.id != object.id) {
                 let older = &own.object.id;
                 format!(
                     "the older {older} defines {host} with another resolution or exportTo, so {} does not",
@@ -60,10 +64,10 @@ pub fn entries(objects: &Objects, statuses: &mut Statuses) {
     }
 }
 
-pub fn rules(objects: &Objects, statuses: &mut Statuses) {
-    let mut merged: HashMap<(&str, String), Vec<Rule<'_>>> = HashMap::default();
+pub fn destination_rules(objects: &Objects, statuses: &mut Statuses) {
+    let mut merged: HashMap<(&str, String), Vec<StoredRule<'_>>> = HashMap::default();
     for (object, rule) in objects.oldest_first::<DestinationRule>() {
-        statuses.of(object).conditions = sound();
+        statuses.of(object).conditions = healthy();
         if rule.selects_clients() {
             let message = match rule.begins_tls() {
                 true => {
@@ -77,7 +81,7 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
         let namespace = &*object.id.namespace;
         let host = qualify(&rule.host, namespace);
         if !host.starts_with('*') {
-            scope(objects, (object, rule), &host, statuses);
+            note_scope(objects, (object, rule), &host, statuses);
         }
         for (field, policy) in rule.policies() {
             if let Some(name) = policy.preamble() {
@@ -103,12 +107,12 @@ pub fn rules(objects: &Objects, statuses: &mut Statuses) {
     }
 }
 
-/// Says whether the rule's service exists, and whose traffic the rule shapes.
-fn scope(objects: &Objects, (object, _): Rule<'_>, host: &str, statuses: &mut Statuses) {
+/// Reports a rule whose service does not exist, or that applies only to its own namespace's clients.
+fn note_scope(objects: &Objects, (object, _): StoredRule<'_>, host: &str, statuses: &mut Statuses) {
     let namespace = &*object.id.namespace;
     match Service::seen_by(objects, host, namespace) {
         None if Service::all_of(objects, host).is_empty() || namespace != ROOT_NAMESPACE => {
-            statuses.note(&object.id, Missing::service(objects, host, namespace).condition());
+            statuses.note(&object.id, BackendError::service(objects, host, namespace).condition());
         }
         Some(service) if service.namespace() != namespace && namespace != ROOT_NAMESPACE => {
             let message = format!(
@@ -121,8 +125,8 @@ fn scope(objects: &Objects, (object, _): Rule<'_>, host: &str, statuses: &mut St
     }
 }
 
-/// What an older rule for the same host takes from a newer one.
-fn overlap((older, first): Rule<'_>, (newer, second): Rule<'_>) -> Option<String> {
+/// Describes what an older rule for the same host overrides in a newer one.
+fn overlap((older, first): StoredRule<'_>, (newer, second): StoredRule<'_>) -> Option<String> {
     let namespace = &older.id.namespace;
     let share_clients = [(first, second), (second, first)].into_iter().any(|(one, other)| {
         (one.export_to.is_public() && other.export_to.is_public())
@@ -131,12 +135,14 @@ fn overlap((older, first): Rule<'_>, (newer, second): Rule<'_>) -> Option<String
                 .named(namespace)
                 .any(|client| other.export_to.reaches(namespace, client))
     });
-    let subset =
-        second.subsets.iter().find(|it| first.subsets.iter().any(|other| other.name == it.name));
+    let subset = second
+        .subsets
+        .iter()
+        .find(|subset| first.subsets.iter().any(|other| other.name == subset.name));
     let policy = first.traffic_policy.as_ref().and(second.traffic_policy.as_ref());
     let what = policy
         .map(|_| "trafficPolicy".to_owned())
-        .or(subset.map(|it| format!("subset {}", it.name)))?;
+        .or(subset.map(|subset| format!("subset {}", subset.name)))?;
     share_clients.then(|| {
         format!(
             "the {what} of {} is not used: the older {} has one for that host",

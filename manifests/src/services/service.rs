@@ -1,14 +1,12 @@
-//! What a host name stands for: a Service, or the ServiceEntries of one namespace.
+//! The service behind a host name: a Service, or the ServiceEntries of one namespace.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 
-use super::hosts::{covers, service_of};
-use super::links;
-use crate::istio::spec::{EntryPort, Labels, Resolution, ServiceEntry, subnet};
-use crate::{Kind, Object, Objects, kube};
+use crate::objects::istio::{EntryPort, Resolution, ServiceEntry, subnet};
+use crate::objects::{Kind, Labels, Object, Objects, covers, index, kube, service_of};
 
 /// Beyond this, an assignment's name has a hash in place of its labels.
 const MAX_LABELS_BYTES: usize = 200;
@@ -33,12 +31,12 @@ pub enum Source<'a> {
 pub struct Port<'a> {
     pub name: &'a str,
     pub number: u16,
-    pub speech: Speech,
+    pub protocol: AppProtocol,
 }
 
-/// What is spoken on a port.
+/// The application protocol of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speech {
+pub enum AppProtocol {
     Http1,
     Http2,
     /// Begins with a TLS handshake, which names the server.
@@ -47,62 +45,72 @@ pub enum Speech {
     Unknown,
 }
 
-impl Speech {
-    /// From an `appProtocol`, one of Istio's protocols, or a port's name, of which what follows a `-` is free.
-    pub fn of(word: &str) -> Speech {
+impl AppProtocol {
+    /// Parses an `appProtocol`, one of Istio's protocols, or a port's name. Anything after a `-` is ignored.
+    pub fn of(word: &str) -> AppProtocol {
         let word = word.strip_prefix("kubernetes.io/").unwrap_or(word);
         match &*word.split('-').next().unwrap_or_default().to_ascii_lowercase() {
-            "http" | "ws" => Speech::Http1,
-            "http2" | "h2c" | "grpc" => Speech::Http2,
-            "https" | "tls" | "wss" => Speech::Tls,
-            "tcp" | "mongo" | "mysql" | "redis" => Speech::Opaque,
-            _ => Speech::Unknown,
+            "http" | "ws" => AppProtocol::Http1,
+            "http2" | "h2c" | "grpc" => AppProtocol::Http2,
+            "https" | "tls" | "wss" => AppProtocol::Tls,
+            "tcp" | "mongo" | "mysql" | "redis" => AppProtocol::Opaque,
+            _ => AppProtocol::Unknown,
         }
     }
 }
 
 impl<'a> Service<'a> {
-    /// A Service has its host alone. Otherwise there is one for each namespace with a ServiceEntry, oldest first.
+    /// The Service with this host, if there is one. Otherwise one service for each namespace with a ServiceEntry,
+    /// oldest first.
     pub fn all_of(objects: &'a Objects, host: &str) -> Vec<Service<'a>> {
         let found = service_of(host)
             .and_then(|(namespace, name)| objects.find::<kube::Service>(namespace, name));
         if let Some((object, service)) = found {
-            let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|it| {
-                let speech = Speech::of(it.app_protocol.as_deref().unwrap_or(&it.name));
-                Port { name: &it.name, number: it.port, speech }
+            let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|service_port| {
+                let protocol = AppProtocol::of(
+                    service_port.app_protocol.as_deref().unwrap_or(&service_port.name),
+                );
+                Port { name: &service_port.name, number: service_port.port, protocol }
             });
             let source = Source::Kubernetes(service);
             return vec![Service { host: host.to_owned(), object, ports: ports.collect(), source }];
         }
-        let entries = objects.links.to::<ServiceEntry>(host.to_owned());
+        let entries = objects.index.find::<ServiceEntry>(host.to_owned());
         let mut all: Vec<_> = (entries.chunk_by(|a, b| a.0.id.namespace == b.0.id.namespace))
             .map(|entries| Service::merged(host, entries.to_vec()))
             .collect();
-        all.sort_by_key(|it| it.object.seniority());
+        all.sort_by_key(|it| it.object.conflict_order());
         all
     }
 
     fn merged(host: &str, mut entries: Vec<(&'a Object, &'a ServiceEntry)>) -> Service<'a> {
-        entries.sort_by_key(|(object, _)| object.seniority());
+        entries.sort_by_key(|(object, _)| object.conflict_order());
         let (object, first) = entries[0];
-        entries.retain(|(_, it)| {
-            it.resolution() == first.resolution() && it.export_to == first.export_to
+        entries.retain(|(_, entry)| {
+            entry.resolution() == first.resolution() && entry.export_to == first.export_to
         });
         let mut numbers = BTreeSet::new();
         let ports = (entries.iter().flat_map(|(_, entry)| &entry.ports))
-            .filter(|it| !it.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(it.number))
-            .map(|it| Port { name: &it.name, number: it.number, speech: Speech::of(&it.protocol) })
+            .filter(|port| {
+                !port.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(port.number)
+            })
+            .map(|port| Port {
+                name: &port.name,
+                number: port.number,
+                protocol: AppProtocol::of(&port.protocol),
+            })
             .collect();
         Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
     }
 
-    /// The one that the proxies of a namespace use: its own, or else the oldest that it can see.
+    /// The service that the proxies of `client` use: their namespace's own, or else the oldest that they can see.
     pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
-        let visible = Service::all_of(objects, host).into_iter().filter(|it| {
-            let export = it.entries().first().map_or(&it.object.export_to, |it| &it.1.export_to);
-            export.reaches(it.namespace(), client)
+        let visible = Service::all_of(objects, host).into_iter().filter(|service| {
+            let export =
+                service.entries().first().map_or(&service.object.export_to, |it| &it.1.export_to);
+            export.reaches(service.namespace(), client)
         });
-        visible.min_by_key(|it| it.namespace() != client)
+        visible.min_by_key(|service| service.namespace() != client)
     }
 
     pub fn namespace(&self) -> &'a str {
@@ -122,14 +130,15 @@ impl<'a> Service<'a> {
         number: u16,
     ) -> impl Iterator<Item = (&'a Object, &'a ServiceEntry, &'a EntryPort)> {
         self.entries().iter().filter_map(move |&(object, entry)| {
-            Some((object, entry, entry.ports.iter().find(|it| it.number == number)?))
+            Some((object, entry, entry.ports.iter().find(|port| port.number == number)?))
         })
     }
 
     pub fn port(&self, number: u16) -> Option<Port<'a>> {
-        let declared = self.ports.iter().find(|it| it.number == number).copied();
-        // Such a Service is only a name, and need not list its ports.
-        let any = self.external_name().map(|_| Port { name: "", number, speech: Speech::Unknown });
+        let declared = self.ports.iter().find(|port| port.number == number).copied();
+        // An ExternalName Service need not list its ports.
+        let any =
+            self.external_name().map(|_| Port { name: "", number, protocol: AppProtocol::Unknown });
         declared.or(any)
     }
 
@@ -156,18 +165,18 @@ impl<'a> Service<'a> {
             }
             Source::Entries(entries) => entries
                 .iter()
-                .flat_map(|(_, it)| &it.addresses)
-                .filter_map(|it| subnet(it))
+                .flat_map(|(_, entry)| &entry.addresses)
+                .filter_map(|text| subnet(text))
                 .collect(),
         }
     }
 
     /// The name of the live endpoints that have these labels. This is a stored format.
     ///
-    /// It has the labels and not the subset's name, so that two rules cannot mean different hosts by it, and so that
-    /// renaming a subset moves no host.
+    /// It holds the labels and not the subset's name, so that two rules cannot mean different hosts by one name, and so
+    /// that renaming a subset moves no host.
     pub fn assignment(&self, port: u16, labels: &Labels) -> String {
-        let mut labels = spell(labels);
+        let mut labels = format_labels(labels);
         if labels.len() > MAX_LABELS_BYTES {
             labels =
                 Sha256::digest(&labels)[..16].iter().map(|byte| format!("{byte:02x}")).collect();
@@ -181,15 +190,18 @@ impl<'a> Service<'a> {
     }
 }
 
-pub fn spell(labels: &Labels) -> String {
+pub fn format_labels(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-/// The hosts under a pattern that something may define. Only a wildcard costs a look at every service.
+/// The hosts under a pattern that an object may define. Only a wildcard scans every service.
 pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
     if !pattern.starts_with('*') {
         return BTreeSet::from([pattern.to_owned()]);
     }
     let defining = objects.of_kind(Kind::Service).chain(objects.of_kind(Kind::ServiceEntry));
-    defining.flat_map(|it| links::hosts(it)).filter(|host| covers(pattern, host)).collect()
+    defining
+        .flat_map(|object| index::hosts_of(object))
+        .filter(|host| covers(pattern, host))
+        .collect()
 }

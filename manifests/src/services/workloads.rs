@@ -3,20 +3,19 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-use super::links;
 use super::service::{Port, Service, Source};
-use crate::istio::spec::{Labels, WorkloadEntry};
-use crate::kube::{self, EndpointSlice, Endpoints, TargetPort};
-use crate::{Object, Objects};
+use crate::objects::istio::WorkloadEntry;
+use crate::objects::kube::{self, EndpointSlice, Endpoints, TargetPort};
+use crate::objects::{Labels, Object, Objects, index};
 
 pub struct Workload<'a> {
     pub address: SocketAddr,
     /// Region, zone and sub-zone.
     pub locality: [&'a str; 3],
     pub weight: u32,
-    /// To be used only while no other is there.
+    /// A draining host is used only while there is no other.
     pub is_draining: bool,
-    /// The first that has a key gives its value.
+    /// Two sets of labels. The first that has a key gives its value.
     labels: [Option<&'a Labels>; 2],
 }
 
@@ -26,10 +25,10 @@ impl<'a> Workload<'a> {
         entry: &'a WorkloadEntry,
         port: u16,
     ) -> Option<Workload<'a>> {
-        let mut places = entry.locality.splitn(3, '/');
+        let mut parts = entry.locality.splitn(3, '/');
         Some(Workload {
             address: SocketAddr::new(entry.address.parse().ok()?, port),
-            locality: std::array::from_fn(|_| places.next().unwrap_or_default()),
+            locality: std::array::from_fn(|_| parts.next().unwrap_or_default()),
             weight: entry.weight.max(1),
             is_draining: false,
             labels: [object.map(|it| &it.labels), Some(&entry.labels)],
@@ -38,7 +37,7 @@ impl<'a> Workload<'a> {
 
     pub fn has(&self, wanted: &Labels) -> bool {
         wanted.iter().all(|(key, value)| {
-            self.labels.iter().flatten().find_map(|it| it.get(key)) == Some(value)
+            self.labels.iter().flatten().find_map(|labels| labels.get(key)) == Some(value)
         })
     }
 
@@ -48,17 +47,8 @@ impl<'a> Workload<'a> {
     }
 }
 
-pub fn labels_of(object: &Object, entry: &WorkloadEntry) -> Labels {
-    entry
-        .labels
-        .iter()
-        .chain(&object.labels)
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect()
-}
-
-/// At least one, in a fixed order; an address may come twice. The error says why there is none.
-pub fn behind<'a>(
+/// Returns at least one host, in a fixed order and perhaps with duplicates, or why there is none.
+pub fn of_port<'a>(
     objects: &'a Objects,
     service: &Service<'a>,
     port: Port<'_>,
@@ -67,12 +57,15 @@ pub fn behind<'a>(
     let mut all = Vec::new();
     let why = match service.source {
         Source::Kubernetes(spec) => {
-            let mut slices = objects.links.to::<EndpointSlice>(service.host.clone());
-            let list = (objects.find::<Endpoints>(namespace, &service.object.id.name))
-                .filter(|(it, _)| !slices.iter().any(|(by, _)| Endpoints::is_superseded(it, by)));
+            let mut slices = objects.index.find::<EndpointSlice>(service.host.clone());
+            let list = (objects.find::<Endpoints>(namespace, &service.object.id.name)).filter(
+                |(list, _)| {
+                    !slices.iter().any(|(by, _)| Endpoints::is_superseded(&list.labels, &by.labels))
+                },
+            );
             let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
             if let Some((object, list)) = list {
-                slices.extend(list.subsets.iter().map(|it| (object, &it.0)));
+                slices.extend(list.subsets.iter().map(|subset| (object, &subset.0)));
             }
             all = of_slices(objects, &slices, port.name, spec.prefers_ipv6());
             let target = |entry| target_port(spec, port, entry);
@@ -95,12 +88,12 @@ pub fn behind<'a>(
         Source::Entries(_) => {
             for (_, entry, port) in service.entries_on(port.number) {
                 let listed = entry.endpoints.iter();
-                all.extend(
-                    listed.filter_map(|it| Workload::of_entry(None, it, port.target(Some(it)))),
-                );
+                all.extend(listed.filter_map(|endpoint| {
+                    Workload::of_entry(None, endpoint, port.target(Some(endpoint)))
+                }));
                 if let Some(selector) = entry.selector() {
-                    all.extend(selected(objects, namespace, selector, |it| {
-                        Some(port.target(Some(it)))
+                    all.extend(selected(objects, namespace, selector, |workload| {
+                        Some(port.target(Some(workload)))
                     }));
                 }
             }
@@ -119,7 +112,9 @@ fn of_slices<'a>(
     let mut found = Vec::new();
     for &(object, slice) in slices {
         let Some(port) = slice.port(port) else { continue };
-        for endpoint in slice.endpoints.iter().filter(|it| it.is_ready() || it.is_draining()) {
+        for endpoint in
+            slice.endpoints.iter().filter(|endpoint| endpoint.is_ready() || endpoint.is_draining())
+        {
             let Some(ip) = endpoint.address() else { continue };
             let pod = endpoint.pod(&object.id.namespace);
             let stored =
@@ -134,11 +129,16 @@ fn of_slices<'a>(
             found.push((pod, workload));
         }
     }
-    // A dual-stack Pod stands in a slice of each family, and is still one host.
-    let is_preferred = |it: &Workload<'_>| it.address.is_ipv6() == prefers_ipv6;
-    let reached: HashSet<_> =
-        found.iter().filter(|(_, it)| is_preferred(it)).filter_map(|(pod, _)| *pod).collect();
-    found.retain(|(pod, it)| is_preferred(it) || pod.is_none_or(|pod| !reached.contains(&pod)));
+    // A dual-stack Pod is in a slice of each IP family, but counts as one host.
+    let is_preferred = |workload: &Workload<'_>| workload.address.is_ipv6() == prefers_ipv6;
+    let reached: HashSet<_> = found
+        .iter()
+        .filter(|(_, workload)| is_preferred(workload))
+        .filter_map(|(pod, _)| *pod)
+        .collect();
+    found.retain(|(pod, workload)| {
+        is_preferred(workload) || pod.is_none_or(|pod| !reached.contains(&pod))
+    });
     found.into_iter().map(|(_, workload)| workload).collect()
 }
 
@@ -150,16 +150,17 @@ fn selected<'a>(
     port: impl Fn(&'a WorkloadEntry) -> Option<u16>,
 ) -> Vec<Workload<'a>> {
     let Some(first) = selector.first_key_value() else { return Vec::new() };
-    (objects.links.to::<WorkloadEntry>(links::label(namespace, first)).into_iter())
+    (objects.index.find::<WorkloadEntry>(index::label_key(namespace, first)).into_iter())
         .filter_map(|(object, entry)| Workload::of_entry(Some(object), entry, port(entry)?))
-        .filter(|it| it.has(selector))
+        .filter(|workload| workload.has(selector))
         .collect()
 }
 
-/// Where a WorkloadEntry serves a Service's port. It does not if it lacks the named port that the Service targets.
+/// The port on which a WorkloadEntry serves a Service's port. `None` if it lacks the named port that the Service
+/// targets.
 fn target_port(service: &kube::Service, port: Port<'_>, entry: &WorkloadEntry) -> Option<u16> {
     let named = entry.ports.get(port.name).copied();
-    match &service.ports.iter().find(|it| it.name == port.name)?.target_port {
+    match &service.ports.iter().find(|service_port| service_port.name == port.name)?.target_port {
         Some(TargetPort::Name(name)) => entry.ports.get(name).copied().or(named),
         Some(TargetPort::Number(number @ 1..)) => named.or(u16::try_from(*number).ok()),
         _ => named.or(Some(port.number)),

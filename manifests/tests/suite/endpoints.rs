@@ -1,4 +1,4 @@
-//! Live endpoints that follow changes one by one are those that the last objects call for.
+//! Updating live endpoints change by change gives the same result as computing them from the final objects.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ fn object(text: &str, now_ms: u64) -> Object {
     batch.objects[0].admit(None, now_ms).unwrap()
 }
 
-/// From so few names and labels that objects meet often.
+/// Uses so few names and labels that objects often refer to each other.
 fn random_object(rng: &mut Rng) -> Object {
     let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
     let (name, other, namespace) = (pick(&["a", "b"]), pick(&["a", "b"]), pick(&["x", "y"]));
@@ -97,13 +97,13 @@ fn random_object(rng: &mut Rng) -> Object {
     )
 }
 
-/// Indexes the objects anew too.
+/// Builds a new index of the objects too.
 fn from_nothing(objects: &Objects) -> BTreeMap<String, Assignment> {
     let mut fresh = Objects::default();
-    objects.iter().for_each(|it| fresh.insert(it.clone()));
+    objects.iter().for_each(|object| fresh.insert(object.clone()));
     let all: Vec<_> = fresh.iter().map(|it| it.id.clone()).collect();
     let current = assignments(&Objects::default(), &fresh, &all).current;
-    current.into_iter().map(|it| (it.resource.name.clone(), it)).collect()
+    current.into_iter().map(|assignment| (assignment.resource.name.clone(), assignment)).collect()
 }
 
 #[test]
@@ -128,16 +128,21 @@ fn following_each_change_equals_starting_from_nothing() {
                 assert!(live.remove(name).is_some(), "seed {seed}, step {step}: {name} never was");
             }
             orphans += change.orphaned.len();
-            live.extend(change.current.into_iter().map(|it| (it.resource.name.clone(), it)));
+            live.extend(
+                change
+                    .current
+                    .into_iter()
+                    .map(|assignment| (assignment.resource.name.clone(), assignment)),
+            );
             assert_eq!(live, from_nothing(&objects), "seed {seed}, step {step}, after {changed:?}");
         }
-        for Assignment { resource, vacancy } in live.values() {
+        for Assignment { resource, empty_reason } in live.values() {
             let json = Schema::builtin().to_json(resource).unwrap();
-            assert_eq!(json.get("endpoints").is_none(), vacancy.is_some());
+            assert_eq!(json.get("endpoints").is_none(), empty_reason.is_some());
             let canonical =
                 Schema::builtin().read_assignment(&resource.name, json.to_string().as_bytes());
             assert_eq!(&canonical.unwrap(), resource);
-            filled += usize::from(vacancy.is_none());
+            filled += usize::from(empty_reason.is_none());
         }
     }
     assert!(
@@ -157,13 +162,13 @@ fn an_orphaned_subset_has_the_hosts_that_it_would_have_if_its_rule_were_there() 
         rules.iter().for_each(|id| _ = without.remove(id));
         let (change, expected) = (assignments(&with, &without, &rules), from_nothing(&with));
         for Orphan { name, recipe } in &change.orphaned {
-            let Assignment { resource, vacancy } = &expected[name];
+            let Assignment { resource, empty_reason } = &expected[name];
             assert_eq!(
                 change.of_orphan(&without, name, recipe).as_ref(),
-                vacancy.is_none().then_some(resource),
+                empty_reason.is_none().then_some(resource),
                 "seed {seed}"
             );
-            followed += usize::from(vacancy.is_none());
+            followed += usize::from(empty_reason.is_none());
         }
     }
     assert!(followed > 10, "{followed}");
@@ -183,7 +188,10 @@ fn a_dropped_port_follows_its_workloads_and_keeps_its_target() {
             let workload = format!(
                 "{{{istio}, kind: WorkloadEntry, spec: {{address: {ip}, labels: {{app: a}}}}}}"
             );
-            [definition.replace("PORT", port), workload].iter().map(|it| object(it, 0)).collect()
+            [definition.replace("PORT", port), workload]
+                .iter()
+                .map(|text| object(text, 0))
+                .collect()
         };
         let (first, second, third) =
             (world("80", "127.0.0.1"), world("81", "127.0.0.1"), world("81", "127.0.0.2"));
@@ -211,7 +219,7 @@ fn a_stored_recipe_is_read_for_good() {
             "{{apiVersion: networking.istio.io/v1, kind: WorkloadEntry, {metadata}, spec: {{address: 127.0.0.7, labels: {{v: '1'}}}}}}"
         ),
     ];
-    let objects: Objects = texts.iter().map(|it| object(it, 0)).collect();
+    let objects: Objects = texts.iter().map(|text| object(text, 0)).collect();
     let all: Vec<_> = objects.iter().map(|it| it.id.clone()).collect();
     let (change, name) = (
         assignments(&Objects::default(), &objects, &all),

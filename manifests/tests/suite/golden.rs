@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use chancery_manifests::{Compiled, Compiler, Objects, Place, Role, assignments};
+use chancery_manifests::{Compiled, Compiler, Objects, ProxyRole, StatusSection, assignments};
 use chancery_proto::{Kind, Problems, Resource, Schema, Source};
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::{admit, read_text};
 pub struct Case {
     pub path: PathBuf,
     pub text: String,
-    pub wanted: BTreeSet<Role>,
+    pub wanted: BTreeSet<ProxyRole>,
 }
 
 pub fn cases() -> Vec<Case> {
@@ -31,11 +31,14 @@ pub fn cases() -> Vec<Case> {
             .replace("{KEY}", &STANDARD.encode(pair.signing_key.serialize_pem()))
             .replace("{CERTIFICATE_TEXT}", &json!(pair.cert.pem()).to_string());
         let wanted = text.lines().filter_map(|line| line.strip_prefix("# wanted: "));
-        let wanted = wanted.map(|name| Role::of_snapshot(name).unwrap()).collect();
+        let wanted = wanted.map(|name| ProxyRole::of_snapshot(name).unwrap()).collect();
         Case { path, text, wanted }
     };
-    let cases: Vec<_> =
-        paths.into_iter().filter(|it| it.extension() == Some("yaml".as_ref())).map(case).collect();
+    let cases: Vec<_> = paths
+        .into_iter()
+        .filter(|file| file.extension() == Some("yaml".as_ref()))
+        .map(case)
+        .collect();
     assert!(!cases.is_empty());
     cases
 }
@@ -47,7 +50,8 @@ fn inputs_compile_to_their_golden_files() {
         let batch =
             read_text(&text).unwrap_or_else(|problems| panic!("{}:\n{problems}", path.display()));
         let objects = admit(&batch);
-        let mut out: String = batch.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+        let mut out: String =
+            batch.warnings.iter().map(|message| format!("warning: {message}\n")).collect();
         let compiled = Compiler::default().compile(&objects, &wanted);
         write_statuses(&mut out, &compiled).unwrap();
         write_endpoints(&mut out, &objects).unwrap();
@@ -66,16 +70,19 @@ fn inputs_compile_to_their_golden_files() {
 fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
     for (id, status) in &compiled.statuses {
         writeln!(out, "\n== {id}")?;
-        if let Some(line) = status.faults().last().filter(|it| it.starts_with("ServesNothing")) {
+        if let Some(line) = status.faults().last().filter(|line| line.starts_with("ServesNothing"))
+        {
             writeln!(out, "{line}")?;
         }
-        for (place, conditions) in status.places().filter(|(_, conditions)| !conditions.is_empty())
+        for (place, conditions) in
+            status.sections().filter(|(_, conditions)| !conditions.is_empty())
         {
             match place {
-                Place::Object => write!(out, "object:")?,
-                Place::Parent(parent) => write!(out, "parent {}:", json!(parent))?,
-                Place::Listener(name) => {
-                    let listener = status.listeners.iter().find(|it| it.name == name).unwrap();
+                StatusSection::Object => write!(out, "object:")?,
+                StatusSection::Parent(parent) => write!(out, "parent {}:", json!(parent))?,
+                StatusSection::Listener(name) => {
+                    let listener =
+                        status.listeners.iter().find(|listener| listener.name == name).unwrap();
                     let kinds: Vec<_> =
                         listener.supported_kinds.iter().map(|it| &it.kind).collect();
                     write!(
@@ -88,9 +95,13 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
             conditions
                 .iter()
                 .filter(|it| !it.is_fault())
-                .try_for_each(|it| write!(out, " {}", it.r#type))?;
-            for it in conditions.iter().filter(|it| it.is_fault()) {
-                write!(out, "\n  {}={:?} {}: {}", it.r#type, it.status, it.reason, it.message)?;
+                .try_for_each(|condition| write!(out, " {}", condition.r#type))?;
+            for fault in conditions.iter().filter(|it| it.is_fault()) {
+                write!(
+                    out,
+                    "\n  {}={:?} {}: {}",
+                    fault.r#type, fault.status, fault.reason, fault.message
+                )?;
             }
             writeln!(out)?;
         }
@@ -102,8 +113,8 @@ fn write_endpoints(out: &mut String, objects: &Objects) -> std::fmt::Result {
     let all: Vec<_> = objects.iter().map(|object| object.id.clone()).collect();
     for assignment in assignments(&Objects::default(), objects, &all).current {
         writeln!(out, "\n== endpoints {}", assignment.resource.name)?;
-        match assignment.vacancy {
-            Some(vacancy) => writeln!(out, "{vacancy}")?,
+        match assignment.empty_reason {
+            Some(empty_reason) => writeln!(out, "{empty_reason}")?,
             None => writeln!(
                 out,
                 "{}",
@@ -149,7 +160,7 @@ fn short(json: &str) -> String {
 /// The resources are what reading their own JSON gives, byte for byte, and nothing that they name is missing.
 pub fn check(resources: &[Resource]) -> Result<(), Problems> {
     let schema = Schema::builtin();
-    let all: Vec<_> = resources.iter().map(|it| schema.to_json(it).unwrap()).collect();
+    let all: Vec<_> = resources.iter().map(|resource| schema.to_json(resource).unwrap()).collect();
     let file = json!({"resources": all}).to_string();
     let read = schema.read_checked(&[Source { name: None, bytes: file.as_bytes() }], &[]);
     assert_eq!(read?.resources, resources);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use chancery_manifests::{Batch, Compiler, Objects, Role};
+use chancery_manifests::{Batch, Compiler, Objects, ProxyRole};
 use chancery_proto::{Kind, Schema};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -150,7 +150,7 @@ fn services_and_slices_that_kubernetes_would_refuse_are_errors() {
     refused(slice, "\"::1\" is not an IPv4 address");
 }
 
-/// From so few hosts, ports and addresses that objects clash often.
+/// Uses so few hosts, ports and addresses that objects often conflict.
 fn random_object(rng: &mut Rng, number: usize) -> String {
     let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
     let (name, namespace) = (format!("o{number}"), pick(&["x", "y", "istio-system"]));
@@ -271,9 +271,12 @@ fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
 #[test]
 fn sidecars_that_share_a_translation_get_what_their_own_would_be() {
     let namespaces = ["x", "y", "istio-system"];
-    let wanted = BTreeSet::from(namespaces.map(|it| Role::Sidecar(it.to_owned())));
+    let wanted =
+        BTreeSet::from(namespaces.map(|namespace| ProxyRole::Sidecar(namespace.to_owned())));
     let idle = namespaces
-        .map(|it| istio("DestinationRule", "idle", it, "host: none.invalid, exportTo: [.]"))
+        .map(|namespace| {
+            istio("DestinationRule", "idle", namespace, "host: none.invalid, exportTo: [.]")
+        })
         .concat();
     let mut compiler = Compiler::default();
     for seed in 0..120 {
@@ -286,8 +289,10 @@ fn sidecars_that_share_a_translation_get_what_their_own_would_be() {
 /// The generator also asserts that clusters of one name are equal.
 #[test]
 fn clashing_objects_never_repeat_a_domain_or_a_chain() {
-    let wanted =
-        BTreeSet::from([Role::Sidecar("x".to_owned()), Role::selector("a=b,c=d").unwrap()]);
+    let wanted = BTreeSet::from([
+        ProxyRole::Sidecar("x".to_owned()),
+        ProxyRole::selector("a=b,c=d").unwrap(),
+    ]);
     let (mut compiler, mut chains_seen) = (Compiler::default(), 0);
     for seed in 0..40 {
         let objects = random_objects(seed, 14, "");
@@ -300,7 +305,7 @@ fn clashing_objects_never_repeat_a_domain_or_a_chain() {
             for resource in snapshot
                 .resources
                 .iter()
-                .filter(|it| matches!(it.kind, Kind::Listener | Kind::Route))
+                .filter(|resource| matches!(resource.kind, Kind::Listener | Kind::Route))
             {
                 let (json, mut seen) =
                     (Schema::builtin().to_json(resource).unwrap(), HashSet::new());
@@ -309,11 +314,11 @@ fn clashing_objects_never_repeat_a_domain_or_a_chain() {
                 };
                 items(&json["virtual_hosts"])
                     .iter()
-                    .flat_map(|it| items(&it["domains"]))
+                    .flat_map(|host| items(&host["domains"]))
                     .cloned()
                     .for_each(&mut once);
                 for matcher in
-                    items(&json["filter_chains"]).iter().map(|it| &it["filter_chain_match"])
+                    items(&json["filter_chains"]).iter().map(|chain| &chain["filter_chain_match"])
                 {
                     chains_seen += 1;
                     for range in values(&matcher["prefix_ranges"]) {

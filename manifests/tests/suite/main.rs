@@ -1,4 +1,4 @@
-//! The crate through its public functions.
+//! Tests of the crate through its public functions.
 
 mod both;
 mod closed;
@@ -16,7 +16,7 @@ fn read_text(text: &str) -> Result<Batch, Problems> {
     read(&[Source { name: None, bytes: text.as_bytes() }], ReadOptions::default())
 }
 
-/// With what an earlier release would store and this one refuses.
+/// Also accepts what an earlier release would store and this one refuses.
 fn read_stored(text: &str) -> Batch {
     let options = ReadOptions { for_deletion: true, ..ReadOptions::default() };
     read(&[Source { name: None, bytes: text.as_bytes() }], options)
@@ -26,5 +26,10 @@ fn read_stored(text: &str) -> Batch {
 /// Each object is a second younger than the one before it, unless it gives its own `creationTimestamp`.
 fn admit(batch: &Batch) -> Objects {
     let times = (1_700_000_000_000..).step_by(1000);
-    batch.objects.iter().zip(times).map(|(it, now_ms)| it.admit(None, now_ms).unwrap()).collect()
+    batch
+        .objects
+        .iter()
+        .zip(times)
+        .map(|(submitted, now_ms)| submitted.admit(None, now_ms).unwrap())
+        .collect()
 }

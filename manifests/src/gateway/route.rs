@@ -1,0 +1,42 @@
+//! A route on its way to a parent, and the result of attaching it.
+
+use super::hostname::Hostname;
+use super::problem::Problem;
+use super::rules::ParsedRules;
+use crate::objects::Object;
+use crate::objects::gateway_api::RouteSpec;
+use crate::status::Condition;
+
+/// A route of any kind.
+pub struct ParsedRoute<'a> {
+    pub object: &'a Object,
+    pub parsed: &'a ParsedRules,
+    /// At least one hostname, without duplicates.
+    pub hostnames: Vec<Hostname<'a>>,
+}
+
+impl<'a> ParsedRoute<'a> {
+    pub fn new(object: &'a Object, spec: &'a RouteSpec) -> ParsedRoute<'a> {
+        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|host| Hostname::new(host)).collect();
+        hostnames.sort_unstable();
+        hostnames.dedup();
+        if hostnames.is_empty() {
+            hostnames.push(Hostname::ANY);
+        }
+        ParsedRoute {
+            object,
+            parsed: object.memo.get_or_init(|| ParsedRules::new(&object.id, &spec.rules)),
+            hostnames,
+        }
+    }
+}
+
+/// The result of attaching a route to one parent.
+#[derive(Default)]
+pub struct AttachResult {
+    pub refusal: Option<Problem>,
+    /// Whether the route's backends were looked up.
+    pub is_resolved: bool,
+    pub unresolved: Vec<Problem>,
+    pub warning: Option<Condition>,
+}

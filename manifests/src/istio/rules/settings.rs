@@ -1,0 +1,229 @@
+//! What an HTTP rule does besides choosing where a request goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chancery_proto::reading::{hint_or_choices, quote};
+
+use super::headers::{header_changes, merge_changes};
+use super::matches;
+use crate::model::{
+    Abort, Cors, FaultInjection, HeaderChanges, Pattern, Retry, Rewrite, Share, TextMatch,
+};
+use crate::objects::FieldErrors;
+use crate::objects::istio::{
+    CorsPolicy, Destination, FaultSpec, HttpRule, Injection, Percent, Retries, RewriteSpec,
+    non_empty,
+};
+
+const BY_STATUS: &str = "retriable-status-codes";
+const DEFAULT_RETRY_ON: &str =
+    "connect-failure,refused-stream,unavailable,cancelled,retriable-status-codes";
+
+const RETRY_CONDITIONS: [&str; 16] = [
+    "5xx",
+    "gateway-error",
+    "reset",
+    "reset-before-request",
+    "connect-failure",
+    "envoy-ratelimited",
+    "retriable-4xx",
+    "refused-stream",
+    BY_STATUS,
+    "retriable-headers",
+    "http3-post-connect-failure",
+    "cancelled",
+    "deadline-exceeded",
+    "internal",
+    "resource-exhausted",
+    "unavailable",
+];
+
+/// The gRPC status names, indexed by their codes.
+const GRPC_STATUSES: [&str; 17] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+/// A setting that is `None` or empty was not written, and a delegate inherits it.
+#[derive(Clone)]
+pub struct Settings {
+    pub edits: HeaderChanges,
+    pub path: Option<Rewrite>,
+    pub timeout: Option<Duration>,
+    /// The retry policy, with the timeout of each try.
+    pub retry: Option<(Retry, Duration)>,
+    pub fault_injection: Option<FaultInjection>,
+    pub cors: Option<Arc<Cors>>,
+    pub mirrors: Vec<(Destination, Share)>,
+}
+
+impl Settings {
+    pub fn new(rule: &HttpRule, field: &str, errors: &mut FieldErrors) -> Settings {
+        fn read<T, U>(
+            written: &Option<T>,
+            convert: fn(&T) -> Result<U, String>,
+            field: String,
+            errors: &mut FieldErrors,
+        ) -> Option<U> {
+            convert(written.as_ref()?).map_err(|why| errors.add(field, why)).ok()
+        }
+        let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), errors);
+        let authority = rule.rewrite.as_ref().and_then(|rewrite| non_empty(&rewrite.authority));
+        edits.host = authority.map(str::to_owned).or(edits.host);
+        Settings {
+            edits,
+            path: read(&rule.rewrite, rewrite, format!("{field}.rewrite.uriRegexRewrite"), errors)
+                .flatten(),
+            timeout: rule.timeout.map(|it| it.0),
+            retry: read(&rule.retries, retry, format!("{field}.retries.retryOn"), errors),
+            fault_injection: read(&rule.fault, fault_injection, format!("{field}.fault"), errors),
+            cors: read(&rule.cors_policy, cors, format!("{field}.corsPolicy.allowOrigins"), errors),
+            mirrors: mirrors(rule),
+        }
+    }
+
+    pub fn inheriting_from(&self, root: &Settings) -> Settings {
+        Settings {
+            edits: merge_changes(&root.edits, &self.edits),
+            path: self.path.as_ref().or(root.path.as_ref()).cloned(),
+            timeout: self.timeout.or(root.timeout),
+            retry: self.retry.as_ref().or(root.retry.as_ref()).cloned(),
+            fault_injection: self
+                .fault_injection
+                .as_ref()
+                .or(root.fault_injection.as_ref())
+                .cloned(),
+            cors: self.cors.as_ref().or(root.cors.as_ref()).cloned(),
+            mirrors: if self.mirrors.is_empty() { &root.mirrors } else { &self.mirrors }.clone(),
+        }
+    }
+}
+
+/// If a hash picks the host, a retry goes to the same host.
+pub fn default_retry(is_hashed: bool) -> Retry {
+    Retry {
+        retries: 2,
+        on: DEFAULT_RETRY_ON.to_owned(),
+        avoid_previous_hosts: !is_hashed,
+        ..Retry::default()
+    }
+}
+
+fn retry(spec: &Retries) -> Result<(Retry, Duration), String> {
+    let (mut conditions, mut codes) = (Vec::new(), Vec::new());
+    for word in spec.retry_on.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+        match word.parse() {
+            Ok(code @ 100..=599) => codes.push(code),
+            _ if RETRY_CONDITIONS.contains(&word) => conditions.push(word),
+            _ => {
+                let hint = hint_or_choices(word, RETRY_CONDITIONS);
+                return Err(format!(
+                    "{} is neither a status code nor a condition{hint}",
+                    quote(word)
+                ));
+            }
+        }
+    }
+    if !codes.is_empty() && !conditions.contains(&BY_STATUS) {
+        conditions.push(BY_STATUS);
+    }
+    let retry = Retry {
+        retries: spec.attempts,
+        on: if conditions.is_empty() { DEFAULT_RETRY_ON.to_owned() } else { conditions.join(",") },
+        codes,
+        backoff: spec.backoff.0,
+        avoid_previous_hosts: spec.retry_ignore_previous_hosts.unwrap_or(true),
+        other_priorities: spec.retry_remote_localities,
+    };
+    Ok((retry, spec.per_try_timeout.0))
+}
+
+fn rewrite(spec: &RewriteSpec) -> Result<Option<Rewrite>, String> {
+    Ok(match &spec.uri_regex_rewrite {
+        Some(regex) => {
+            let pattern = Pattern::new(&regex.r#match)?;
+            pattern.check_replacement(&regex.rewrite)?;
+            Some(Rewrite::Regex(pattern, regex.rewrite.clone()))
+        }
+        None => non_empty(&spec.uri).map(|uri| Rewrite::Matched(uri.to_owned())),
+    })
+}
+
+fn fault_injection(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInjection, String> {
+    // Without a percentage Istio injects nothing.
+    let share = |injection: &Injection| {
+        injection.percentage.map_or(Share::percent(injection.percent), percent_share)
+    };
+    let grpc = |name: &String| match GRPC_STATUSES.iter().position(|known| known == name) {
+        Some(number) => Ok(Abort::Grpc(number as u32)),
+        None => Err(format!(
+            "{} is not a gRPC status{}",
+            quote(name),
+            hint_or_choices(name, GRPC_STATUSES)
+        )),
+    };
+    let status = abort.as_ref().and_then(|it| it.grpc_status.as_ref()).map(grpc).transpose()?;
+    Ok(FaultInjection {
+        delay: delay
+            .as_ref()
+            .and_then(|injection| Some((injection.fixed_delay.positive()?, share(injection)))),
+        abort: abort.as_ref().and_then(|injection| {
+            Some((injection.http_status.map(Abort::Http).or(status)?, share(injection)))
+        }),
+    })
+}
+
+fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
+    let listed = spec.allow_origin.iter().map(|origin| Ok(TextMatch::Exact(origin.clone())));
+    // Envoy treats a matcher that matches a lone `*` as matching every origin.
+    let any = |origin| {
+        if origin == TextMatch::Exact("*".to_owned()) { TextMatch::Present } else { origin }
+    };
+    let origins =
+        spec.allow_origins.iter().map(matches::text).chain(listed).map(|origin| origin.map(any));
+    Ok(Arc::new(Cors {
+        origins: origins.collect::<Result<_, _>>()?,
+        methods: spec.allow_methods.clone(),
+        headers: spec.allow_headers.clone(),
+        exposed: spec.expose_headers.clone(),
+        max_age_seconds: spec.max_age.map(|it| it.0.as_secs()),
+        credentials: spec.allow_credentials,
+        forward_other_preflights: spec.unmatched_preflights != "IGNORE",
+    }))
+}
+
+fn mirrors(rule: &HttpRule) -> Vec<(Destination, Share)> {
+    let older = rule.mirror_percent.or(rule.older_mirror_percent).map(Share::percent);
+    let single = rule
+        .mirror
+        .iter()
+        .map(|destination| (destination, rule.mirror_percentage.map(percent_share).or(older)));
+    let listed = rule
+        .mirrors
+        .iter()
+        .map(|mirror| (&mirror.destination, mirror.percentage.map(percent_share)));
+    let all = single
+        .chain(listed)
+        .map(|(destination, share)| (destination.clone(), share.unwrap_or(Share::ALL)));
+    all.filter(|(_, share)| share.millionths() > 0).collect()
+}
+
+fn percent_share(percent: Percent) -> Share {
+    Share::percent(percent.value)
+}

@@ -1,0 +1,94 @@
+//! Which requests a route matches.
+
+use super::pattern::Pattern;
+
+/// Matches a request that satisfies every field. The default matches every request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Match {
+    pub path: Path,
+    /// Applies to every kind of path but a regular expression.
+    pub ignore_case: bool,
+    /// The method, scheme and host are `:method`, `:scheme` and `:authority`.
+    pub headers: Vec<KeyMatch>,
+    pub query: Vec<KeyMatch>,
+    /// Matches only gRPC requests, by their content type. Where others are answered 500, these get UNAVAILABLE.
+    pub grpc: bool,
+}
+
+impl Match {
+    /// The status for a matching request that has no backend. Envoy turns a 503 into gRPC's UNAVAILABLE.
+    pub fn failure_status(&self) -> u16 {
+        if self.grpc { 503 } else { 500 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Path {
+    #[default]
+    Any,
+    Exact(String),
+    /// A string prefix: `/a` matches `/ab`.
+    Prefix(String),
+    /// A prefix of whole segments: `/a` matches `/a` and `/a/b`. It does not end in `/`; see [`Path::segments`].
+    Segments(String),
+    Regex(Pattern),
+}
+
+impl Path {
+    pub fn segments(prefix: &str) -> Path {
+        match prefix.trim_end_matches('/') {
+            "" => Path::Any,
+            prefix => Path::Segments(prefix.to_owned()),
+        }
+    }
+
+    /// What every matching path starts with, and whether every path that starts with it matches.
+    pub fn stem(&self) -> (&str, bool) {
+        let (stem, is_all) = match self {
+            Path::Any => ("", true),
+            Path::Prefix(prefix) => (prefix.as_str(), true),
+            Path::Exact(path) | Path::Segments(path) => (path.as_str(), false),
+            Path::Regex(pattern) if pattern.as_str().contains('|') => ("", false),
+            Path::Regex(pattern) => {
+                let text = pattern.as_str().trim_start_matches('^');
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_-~%:@,;=".contains(c);
+                let (stem, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
+                match rest.starts_with(['?', '*', '{']) {
+                    true => (&stem[..stem.len().saturating_sub(1)], false),
+                    false => (stem, matches!(rest, ".*" | ".*$" | "(.*)" | "(.*)$")),
+                }
+            }
+        };
+        if stem == "/" && is_all { ("", true) } else { (stem, is_all) }
+    }
+}
+
+/// A match on a header, whose name is in lower case, or on a query parameter.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KeyMatch {
+    pub name: String,
+    pub value: TextMatch,
+    /// Negates the match; for headers only. In a negated match on the value, a missing header counts as empty.
+    pub invert: bool,
+}
+
+impl KeyMatch {
+    pub fn new(name: impl Into<String>, value: TextMatch) -> KeyMatch {
+        KeyMatch { name: name.into(), value, invert: false }
+    }
+
+    /// Envoy keeps HTTP/1's `Host` under HTTP/2's name.
+    pub fn header_name(&self) -> &str {
+        if self.name == "host" { ":authority" } else { &self.name }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TextMatch {
+    /// Any value, but there must be one.
+    Present,
+    Exact(String),
+    Prefix(String),
+    /// Must match the whole value.
+    Regex(Pattern),
+}

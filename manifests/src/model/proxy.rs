@@ -1,0 +1,51 @@
+//! The whole configuration of one proxy role, and its route tables.
+
+use std::sync::Arc;
+
+use super::listener::Listener;
+use super::route::Route;
+use crate::objects::ObjectId;
+use crate::status::Condition;
+
+/// Everything that the proxies of one role are sent. Clusters and secrets follow from the listeners and routes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Proxy {
+    /// No two have the same address.
+    pub listeners: Vec<Listener>,
+    /// No two have the same name.
+    pub tables: Vec<RouteTable>,
+    /// The objects that shaped the proxy, besides those that its chains, routes, clusters and secrets name.
+    pub sources: Vec<ObjectId>,
+    /// Faults that objects have on this proxy, and may not have on another.
+    pub faults: Vec<(ObjectId, Condition)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RouteTable {
+    pub name: String,
+    /// Whether the port in a request's host is left out when a virtual host is chosen.
+    pub ignore_port: bool,
+    pub hosts: Vec<Arc<VirtualHost>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VirtualHost {
+    pub name: String,
+    /// Lower-case names: exact, `*suffix` or `*`. No domain may appear twice in a table. An exact one wins, then the
+    /// longest suffix; a request that finds no route in that virtual host tries no other.
+    pub domains: Vec<String>,
+    /// The first that matches wins.
+    pub routes: Vec<Arc<Route>>,
+    /// How many routes at the end of `routes` were written for a less specific host. They are not reported as shadowed.
+    pub inherited: usize,
+}
+
+impl VirtualHost {
+    pub fn new(name: String, domains: Vec<String>, routes: Vec<Arc<Route>>) -> VirtualHost {
+        VirtualHost { name, domains, routes, inherited: 0 }
+    }
+
+    pub fn own_routes(&self) -> &[Arc<Route>] {
+        &self.routes[..self.routes.len().saturating_sub(self.inherited)]
+    }
+}

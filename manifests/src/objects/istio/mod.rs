@@ -1,0 +1,22 @@
+//! Istio's kinds.
+
+mod destination_rule;
+mod gateway;
+mod service_entry;
+mod values;
+mod virtual_service;
+
+pub use self::destination_rule::{
+    ClientTlsMode, ClientTlsSettings, ConnectionPool, ConsistentHash, Cookie, DestinationRule,
+    LoadBalancer, OutlierDetection, RetryBudget, Subset, TrafficPolicy,
+};
+pub use self::gateway::{
+    CIPHERS, Gateway, PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings,
+};
+pub use self::service_entry::{EntryPort, Resolution, ServiceEntry, WorkloadEntry};
+pub use self::values::{ExportTo, Percent, non_empty, subnet};
+pub use self::virtual_service::{
+    CorsPolicy, Delegate, Destination, DirectResponse, FaultSpec, HeaderOperations, Headers,
+    HttpMatch, HttpRule, Injection, MatchScope, RedirectSpec, Retries, RewriteSpec, StreamMatch,
+    StreamRule, StringMatch, VirtualService, WeightedDestination, parse_gateway_ref, weight,
+};

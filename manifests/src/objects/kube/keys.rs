@@ -1,0 +1,63 @@
+//! Secrets and ConfigMaps, as far as they hold certificates.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::CertificateRevocationListDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Deserialize;
+
+use crate::objects::kind::Kind;
+use crate::objects::spec::Spec;
+
+pub const CHAIN: [&str; 2] = ["tls.crt", "cert"];
+pub const KEY: [&str; 2] = ["tls.key", "key"];
+pub const REVOKED: [&str; 2] = ["ca.crl", "crl"];
+pub const AUTHORITIES: [&str; 2] = ["ca.crt", "cacert"];
+
+#[derive(Deserialize)]
+pub struct Secret {
+    /// In base64.
+    #[serde(default)]
+    pub data: BTreeMap<String, String>,
+}
+
+impl Spec for Secret {
+    const KIND: Kind = Kind::Secret;
+}
+
+impl Secret {
+    /// The decoded value under either key. The first is Kubernetes' name for it, and the second Istio's.
+    pub fn value(&self, keys: [&str; 2]) -> Result<Vec<u8>, String> {
+        let text = keys.iter().find_map(|key| self.data.get(*key));
+        text.and_then(|text| STANDARD.decode(text).ok()).ok_or(format!("it has no {}", keys[0]))
+    }
+
+    pub fn revoked(&self) -> Option<Vec<u8>> {
+        self.value(REVOKED).ok().filter(|pem| !pem.trim_ascii().is_empty())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct ConfigMap {
+    #[serde(default)]
+    pub data: BTreeMap<String, String>,
+}
+
+impl Spec for ConfigMap {
+    const KIND: Kind = Kind::ConfigMap;
+}
+
+/// Envoy refuses every certificate of an authority whose list is out of date.
+pub fn revocation_fault(pem: &[u8], now_ms: u64) -> Option<String> {
+    CertificateRevocationListDer::pem_slice_iter(pem).map_while(Result::ok).find_map(|der| {
+        let until = x509_parser::parse_x509_crl(&der).ok()?.1.next_update()?.timestamp();
+        let until = Duration::from_secs(until.try_into().unwrap_or(0));
+        (until < Duration::from_millis(now_ms)).then(|| {
+            let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + until);
+            format!("the revocation list expired at {time}")
+        })
+    })
+}

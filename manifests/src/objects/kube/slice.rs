@@ -1,0 +1,94 @@
+//! An EndpointSlice: some of a Service's hosts.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use super::service::is_tcp_protocol;
+use crate::objects::kind::Kind;
+use crate::objects::names::Labels;
+use crate::objects::spec::Spec;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EndpointSlice {
+    pub endpoints: Vec<Endpoint>,
+    pub address_type: String,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Endpoint {
+    pub zone: String,
+    pub addresses: Vec<String>,
+    pub conditions: Conditions,
+    pub target_ref: TargetRef,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Conditions {
+    pub ready: Option<bool>,
+    pub serving: Option<bool>,
+    pub terminating: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TargetRef {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    pub name: String,
+    pub port: Option<u16>,
+    pub protocol: Option<String>,
+}
+
+impl EndpointSlice {
+    pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+    /// The name of the Service that the slice belongs to.
+    pub fn service(labels: &Labels) -> Option<&str> {
+        labels.get(EndpointSlice::SERVICE_LABEL).map(String::as_str)
+    }
+
+    /// The port on which the slice's hosts serve the Service's port of this name.
+    pub fn port(&self, name: &str) -> Option<u16> {
+        self.ports
+            .iter()
+            .find(|port| port.name == name && is_tcp_protocol(port.protocol.as_deref()))?
+            .port
+    }
+}
+
+impl Endpoint {
+    /// Kubernetes gives no meaning to the addresses after the first.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.addresses.first()?.parse().ok()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.conditions.ready.unwrap_or(self.conditions.terminating != Some(true))
+    }
+
+    /// Whether the endpoint is shutting down but still answers.
+    pub fn is_draining(&self) -> bool {
+        self.conditions.serving == Some(true) && self.conditions.terminating == Some(true)
+    }
+
+    /// The namespace and name of the endpoint's Pod. `namespace` is the slice's.
+    pub fn pod<'a>(&'a self, namespace: &'a str) -> Option<(&'a str, &'a str)> {
+        let TargetRef { kind, namespace: given, name } = &self.target_ref;
+        let namespace = if given.is_empty() { namespace } else { given };
+        (matches!(kind.as_str(), "Pod" | "") && !name.is_empty()).then_some((namespace, name))
+    }
+}
+
+impl Spec for EndpointSlice {
+    const KIND: Kind = Kind::EndpointSlice;
+}

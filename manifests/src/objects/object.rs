@@ -1,0 +1,155 @@
+//! One stored object.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::gateway_api::{GrpcRoute, HttpRoute, RouteSpec, TcpRoute, TlsRoute};
+use super::id::ObjectId;
+use super::istio::ExportTo;
+use super::kind::Kind;
+use super::kube::{AUTHORITIES, CHAIN, ConfigMap, KEY, REVOKED, Secret, revocation_fault};
+use super::memo::Memo;
+use super::parse::{AnySpec, parse_kind};
+use super::spec::Spec;
+use crate::schema::unsupported_paths;
+
+/// The one annotation by which Istio changes routing.
+pub const EXPORT_TO: &str = "networking.istio.io/exportTo";
+
+pub fn secret_data(json: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    json.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
+}
+
+pub fn parse_time(text: &str) -> Option<u64> {
+    let time = humantime::parse_rfc3339(text).ok()?;
+    time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis().try_into().ok()
+}
+
+pub struct Object {
+    pub id: ObjectId,
+    pub labels: BTreeMap<String, String>,
+    /// Starts at 1, and rises with each change outside `metadata`.
+    pub generation: u64,
+    /// Unix milliseconds.
+    pub created_ms: u64,
+    /// The paths of the fields that the object sets and that Chancery does not support.
+    pub(crate) unsupported: Vec<String>,
+    /// The value of the [`EXPORT_TO`] annotation, which applies only to a Service.
+    pub(crate) export_to: ExportTo,
+    stored: Bytes,
+    spec: AnySpec,
+    /// What translators have derived from this object alone.
+    pub(crate) memo: Memo,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    #[serde(default)]
+    namespace: String,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    generation: u64,
+    creation_timestamp: String,
+}
+
+impl Object {
+    /// The inverse of [`Object::stored`].
+    pub fn from_stored(kind: Kind, stored: Bytes) -> Result<Object, String> {
+        let json = serde_json::from_slice(&stored).map_err(|error| error.to_string())?;
+        Object::new(kind, &json, stored)
+    }
+
+    pub(super) fn new(kind: Kind, json: &Value, stored: Bytes) -> Result<Object, String> {
+        let meta = Metadata::deserialize(&json["metadata"]).map_err(|error| error.to_string())?;
+        Ok(Object {
+            id: ObjectId::new(kind, &meta.namespace, &meta.name),
+            labels: meta.labels,
+            generation: meta.generation,
+            created_ms: parse_time(&meta.creation_timestamp).ok_or("it has no creation time")?,
+            export_to: ExportTo::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
+            unsupported: unsupported_paths(kind.label(), json),
+            spec: parse_kind(kind, json).map_err(|error| error.to_string())?,
+            memo: Memo::default(),
+            stored,
+        })
+    }
+
+    /// The object as JSON, without status. This is a stored format.
+    pub fn stored(&self) -> &Bytes {
+        &self.stored
+    }
+
+    /// Without `reveal`, placeholders replace a Secret's values and any other value that holds a private key.
+    pub fn json(&self, reveal: bool) -> Value {
+        let mut json = serde_json::from_slice(&self.stored).unwrap_or_default();
+        if self.id.kind == Kind::Secret && !reveal {
+            secret_data(&mut json).for_each(|(_, value)| *value = PLACEHOLDER.into());
+        }
+        if !reveal {
+            hide_keys(&mut json);
+        }
+        json
+    }
+
+    pub(crate) fn spec<T: Spec>(&self) -> Option<&T> {
+        self.spec.downcast_ref()
+    }
+
+    /// `None` unless the object is one of the four kinds of Gateway API route.
+    pub(crate) fn route_spec(&self) -> Option<&RouteSpec> {
+        match self.id.kind {
+            Kind::HttpRoute => self.spec::<HttpRoute>().map(|route| &route.0),
+            Kind::GrpcRoute => self.spec::<GrpcRoute>().map(|route| &route.0),
+            Kind::TlsRoute => self.spec::<TlsRoute>().map(|route| &route.0),
+            _ => self.spec::<TcpRoute>().map(|route| &route.0),
+        }
+    }
+
+    /// Why a certificate or revocation list in the object would fail at `now_ms`. One that `stored` already holds is
+    /// not checked: refusing it would fix nothing, and would block the rest of a file.
+    pub fn certificate_fault(&self, stored: Option<&Object>, now_ms: u64) -> Option<String> {
+        let is_new = |keys| stored.is_none_or(|before| before.pem(keys) != self.pem(keys));
+        let new = |keys| self.pem(keys).filter(|_| is_new(keys));
+        let chain = self.pem(CHAIN).filter(|_| is_new(CHAIN) || is_new(KEY));
+        (chain.and_then(|pem| certificate_fault(&pem, self.pem(KEY).as_deref(), now_ms)))
+            .or_else(|| authorities_fault(&new(AUTHORITIES)?, now_ms))
+            .or_else(|| revocation_fault(&new(REVOKED)?, now_ms))
+    }
+
+    fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
+        match self.spec::<ConfigMap>() {
+            Some(map) if keys != CHAIN => {
+                map.data.get(keys[0]).map(|text| text.clone().into_bytes())
+            }
+            _ => self.spec::<Secret>()?.value(keys).ok(),
+        }
+    }
+
+    /// The least key wins a conflict: the oldest object, then by [`ObjectId::precedence`].
+    pub(crate) fn conflict_order(&self) -> (u64, (&str, &str)) {
+        (self.created_ms, self.id.precedence())
+    }
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Object) -> bool {
+        self.stored == other.stored
+    }
+}
+
+impl Eq for Object {}
+
+/// Leaves out the content, which may be a secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at generation {}", self.id, self.generation)
+    }
+}

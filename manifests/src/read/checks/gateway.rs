@@ -1,0 +1,79 @@
+//! Checks of a Gateway API Gateway and of a BackendTLSPolicy.
+
+use std::net::IpAddr;
+
+use super::lists::check_distinct;
+use crate::objects::FieldErrors;
+use crate::objects::gateway_api::{
+    Address, BackendTlsPolicy, Gateway, IP_ADDRESS, ListenerSpec, ListenerTls, TlsMode,
+};
+
+pub fn check_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
+    for (index, Address { r#type, value }) in gateway.addresses.iter().enumerate() {
+        if r#type == IP_ADDRESS && !value.is_empty() && value.parse::<IpAddr>().is_err() {
+            errors.add(format!("spec.addresses[{index}].value"), "is not an IP address");
+        }
+    }
+    check_distinct(errors, "spec.addresses", "value", &gateway.addresses, |address| {
+        (!address.value.is_empty()).then_some((&address.r#type, &address.value))
+    });
+    check_distinct(errors, "spec.listeners", "name", &gateway.listeners, |listener| {
+        Some(&listener.name)
+    });
+    check_distinct(
+        errors,
+        "spec.listeners",
+        "port, protocol and hostname",
+        &gateway.listeners,
+        |listener| Some((listener.port, &listener.protocol, &listener.hostname)),
+    );
+    let per_port = &gateway.tls.frontend.per_port;
+    check_distinct(errors, "spec.tls.frontend.perPort", "port", per_port, |entry| Some(entry.port));
+    for (index, listener) in gateway.listeners.iter().enumerate() {
+        check_listener(listener, |field, message| {
+            errors.add(format!("spec.listeners[{index}].{field}"), message);
+        });
+    }
+}
+
+fn check_listener(listener: &ListenerSpec, mut report: impl FnMut(&str, &str)) {
+    if listener.hostname.is_some() && matches!(&*listener.protocol, "TCP" | "UDP") {
+        report("hostname", "is not for TCP or UDP");
+    }
+    match (&*listener.protocol, &listener.tls) {
+        ("HTTP" | "TCP" | "UDP", Some(_)) => report("tls", "is only for HTTPS and TLS"),
+        ("TLS", None) => report("tls", "is required for the protocol TLS"),
+        ("HTTPS", Some(tls)) if tls.mode == TlsMode::Passthrough => {
+            report("tls.mode", "must be Terminate for HTTPS; Passthrough needs the protocol TLS");
+        }
+        (_, Some(ListenerTls { mode: TlsMode::Terminate, certificate_refs, options: None }))
+            if certificate_refs.is_empty() =>
+        {
+            report("tls.certificateRefs", "is required when the mode is Terminate");
+        }
+        _ => {}
+    }
+}
+
+pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut FieldErrors) {
+    check_distinct(
+        errors,
+        "spec.targetRefs",
+        "target and sectionName",
+        &policy.target_refs,
+        |target| Some((&target.to.group, &target.to.kind, &target.to.name, &target.section_name)),
+    );
+    let validation = &policy.validation;
+    if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {
+        let message = "needs either caCertificateRefs or wellKnownCACertificates, and not both";
+        errors.add("spec.validation", message);
+    }
+    for (index, name) in validation.subject_alt_names.iter().enumerate() {
+        let (field, value) =
+            if name.r#type == "URI" { ("uri", &name.uri) } else { ("hostname", &name.hostname) };
+        if value.is_none() {
+            let field = format!("spec.validation.subjectAltNames[{index}].{field}");
+            errors.add(field, format!("is required when the type is {}", name.r#type));
+        }
+    }
+}

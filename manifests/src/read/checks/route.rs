@@ -1,0 +1,138 @@
+//! Checks of the four kinds of Gateway API route.
+
+use super::filter::check_filters;
+use super::lists::check_distinct;
+use crate::gateway::translate_match;
+use crate::objects::gateway_api::{
+    GatewayDuration, Lifetime, MatchType, Method, PathMatch, PersistenceType, RouteMatch,
+    RouteSpec, Rule, SessionPersistence, Timeouts,
+};
+use crate::objects::{FieldErrors, Kind};
+
+const MAX_MATCHES: usize = 128;
+
+pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
+    check_distinct(
+        errors,
+        "spec.parentRefs",
+        "parent, sectionName and port",
+        &route.parent_refs,
+        Some,
+    );
+    check_distinct(errors, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
+    let matches: usize = route.rules.iter().map(|it| it.matches.len()).sum();
+    if matches > MAX_MATCHES {
+        errors
+            .add("spec.rules", format!("has {matches} matches in all; the most is {MAX_MATCHES}"));
+    }
+    for (index, rule) in route.rules.iter().enumerate() {
+        let field = format!("spec.rules[{index}]");
+        check_rule(rule, errors, &field);
+        check_restricting_matches(rule, kind, errors, &field);
+    }
+}
+
+fn check_rule(rule: &Rule, errors: &mut FieldErrors, field: &str) {
+    for (index, RouteMatch { path, method, .. }) in rule.matches.iter().enumerate() {
+        errors.add_if(
+            format!("{field}.matches[{index}].path.value"),
+            path.as_ref().and_then(path_error),
+        );
+        errors.add_if(
+            format!("{field}.matches[{index}].method"),
+            method.as_ref().and_then(method_error),
+        );
+    }
+    let has_one_prefix = match &rule.matches[..] {
+        [only] => {
+            only.path.as_ref().is_some_and(|path_match| path_match.r#type == MatchType::PathPrefix)
+        }
+        _ => false,
+    };
+    check_filters(errors, &format!("{field}.filters"), &rule.filters, has_one_prefix);
+    if !rule.backend_refs.is_empty() && rule.filters.iter().any(|it| it.request_redirect.is_some())
+    {
+        errors.add(format!("{field}.backendRefs"), "a rule that redirects has no backends");
+    }
+    for (index, backend) in rule.backend_refs.iter().enumerate() {
+        let field = format!("{field}.backendRefs[{index}]");
+        if backend.target.lacks_port() {
+            errors.add(format!("{field}.port"), "is required for a Service");
+        }
+        check_filters(errors, &format!("{field}.filters"), &backend.filters, has_one_prefix);
+    }
+    if let Some((member, message)) = rule.session_persistence.as_ref().and_then(session_error) {
+        errors.add(format!("{field}.sessionPersistence.{member}"), message);
+    }
+    let Timeouts { request: GatewayDuration(request), backend_request: GatewayDuration(each) } =
+        rule.timeouts;
+    if !request.is_zero() && each > request {
+        errors.add(format!("{field}.timeouts.backendRequest"), "is longer than timeouts.request");
+    }
+}
+
+/// An unusable match drops its rule. If the rule restricts access, its requests would then reach a wider rule
+/// unchecked.
+fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut FieldErrors, field: &str) {
+    if !rule.has_external_auth() && rule.all_filters().all(|it| it.extension_ref.is_none()) {
+        return;
+    }
+    for (index, written) in rule.matches.iter().enumerate() {
+        if let Err(why) = translate_match(written, kind == Kind::GrpcRoute) {
+            let message =
+                format!("{why}; the requests that it means would pass the rule's filters by");
+            errors.add(format!("{field}.matches[{index}]"), message);
+        }
+    }
+}
+
+fn session_error(session: &SessionPersistence) -> Option<(&'static str, &'static str)> {
+    let lifetime = &session.cookie_config.as_ref()?.lifetime_type;
+    if session.r#type != PersistenceType::Cookie {
+        Some(("cookieConfig", "is only for the type Cookie"))
+    } else {
+        (*lifetime == Lifetime::Permanent && session.absolute_timeout.is_none())
+            .then_some(("absoluteTimeout", "is required for a Permanent cookie"))
+    }
+}
+
+fn path_error(matcher: &PathMatch) -> Option<&'static str> {
+    let path = &*matcher.value;
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || b"-/._~!$&'()*+,;=:@%".contains(&byte);
+    let is_escape = |rest: &str| {
+        rest.get(..2).is_some_and(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()))
+    };
+    if matcher.r#type == MatchType::RegularExpression {
+        None
+    } else if !path.starts_with('/') {
+        Some("must start with `/`")
+    } else if !path.bytes().all(is_plain) || !path.split('%').skip(1).all(is_escape) {
+        Some("has a character that a path cannot hold; percent-encode it, or use RegularExpression")
+    } else if ["//", "%2f", "%2F"].iter().any(|part| path.contains(part))
+        || path.split('/').any(|segment| matches!(segment, "." | ".."))
+    {
+        Some("must not hold `//`, `%2F`, or a segment `.` or `..`")
+    } else {
+        None
+    }
+}
+
+fn method_error(matcher: &Method) -> Option<&'static str> {
+    let Method::Grpc { r#type, service, method } = matcher else { return None };
+    let is_identifier = |text: &str| {
+        text.starts_with(|first: char| !first.is_ascii_digit())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let mut packages = service.strip_prefix('.').unwrap_or(service).split('.');
+    if service.is_empty() && method.is_empty() {
+        Some("needs a service, a method or both")
+    } else if *r#type != MatchType::Exact {
+        None
+    } else if !service.is_empty() && !packages.all(is_identifier) {
+        Some("service must be a name like shop.v1.Orders")
+    } else {
+        (!method.is_empty() && !is_identifier(method))
+            .then_some("method must be a name like GetOrder")
+    }
+}

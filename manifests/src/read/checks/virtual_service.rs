@@ -1,0 +1,42 @@
+//! Checks of a VirtualService.
+
+use super::lists::check_subnets;
+use crate::istio::{HttpRules, check_weights};
+use crate::objects::istio::{StreamRule, VirtualService};
+use crate::objects::{FieldErrors, covers};
+
+pub fn check_virtual_service(spec: &VirtualService, parsed: &HttpRules, errors: &mut FieldErrors) {
+    parsed.errors.0.iter().for_each(|error| errors.add(&error.field, &error.message));
+    let has_streams = spec.stream_rules().next().is_some();
+    if spec.http.is_empty() && !has_streams {
+        errors.add("spec", "needs at least one rule under http, tls or tcp");
+    }
+    let delegates = spec.http.iter().any(|it| it.delegate.is_some());
+    if spec.is_delegate() && (!spec.gateways.is_empty() || has_streams || delegates) {
+        let message =
+            "is required; only a delegate has none, and it has no gateways, tls, tcp or delegate";
+        errors.add("spec.hosts", message);
+    }
+    if spec.is_for_mesh() && spec.hosts.iter().any(|host| host == "*") {
+        errors.add("spec.hosts", "cannot have `*` in the mesh; name a Gateway under `gateways`");
+    }
+    for (rule, StreamRule { r#match, route }) in spec.stream_rules() {
+        check_weights(route, &format!("spec.{rule}"), errors);
+        for (at, matcher) in r#match.iter().enumerate() {
+            let field = format!("spec.{rule}.match[{at}]");
+            check_subnets(
+                &matcher.destination_subnets,
+                &format!("{field}.destinationSubnets"),
+                errors,
+            );
+            let is_own = |name: &String| {
+                spec.hosts
+                    .iter()
+                    .any(|host| covers(&host.to_ascii_lowercase(), &name.to_ascii_lowercase()))
+            };
+            if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
+                errors.add(format!("{field}.sniHosts[{at}]"), "is not among spec.hosts");
+            }
+        }
+    }
+}

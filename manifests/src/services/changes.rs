@@ -1,0 +1,104 @@
+//! Which live endpoints a change to the objects affects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chancery_proto::Resource;
+
+use super::assignment::{Assignment, build_assignment, static_services};
+use super::orphan::{Orphan, Recipe};
+use super::service::hosts_under;
+use super::workloads;
+use crate::objects::index::{self, labels_of};
+use crate::objects::istio::{ServiceEntry, WorkloadEntry};
+use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignments {
+    /// Every assignment that may have changed, sorted by name. Some may be unchanged.
+    pub current: Vec<Assignment>,
+    /// The assignments that the objects no longer define, sorted by name.
+    pub orphaned: Vec<Orphan>,
+    /// The hosts that the change affects.
+    pub(super) hosts: BTreeSet<String>,
+}
+
+/// The live endpoints that change with the `changed` objects. The cost is in proportion to the change, and no object is
+/// read unless one of them is a workload, a Service, a ServiceEntry or a DestinationRule.
+pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> Assignments {
+    let mut hosts = BTreeSet::new();
+    for objects in [before, after] {
+        let changed = changed.iter().filter_map(|id| objects.get(id));
+        let patterns: BTreeSet<_> =
+            changed.flat_map(|object| affected_hosts(objects, object)).collect();
+        hosts.extend(patterns.iter().flat_map(|pattern| hosts_under(objects, pattern)));
+    }
+    let (mut current, mut orphaned) = (BTreeMap::new(), BTreeSet::new());
+    for host in &hosts {
+        for (service, subsets) in static_services(after, host) {
+            for &port in &service.ports {
+                let all = workloads::of_port(after, &service, port);
+                for labels in &subsets {
+                    let assignment = build_assignment(&service, port.number, labels, &all);
+                    current.insert(assignment.resource.name.clone(), assignment);
+                }
+            }
+        }
+        for (service, subsets) in static_services(before, host) {
+            for port in &service.ports {
+                for &labels in &subsets {
+                    let name = service.assignment(port.number, labels);
+                    if !current.contains_key(&name) {
+                        orphaned.insert(Orphan::new(name, &service, port.number, labels));
+                    }
+                }
+            }
+        }
+    }
+    Assignments {
+        current: current.into_values().collect(),
+        orphaned: orphaned.into_iter().collect(),
+        hosts,
+    }
+}
+
+/// The hosts, or wildcards over hosts, whose endpoints an object may affect.
+fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
+    let ObjectId { kind, namespace, name } = &object.id;
+    let mut through = vec![object];
+    if *kind == Kind::Pod {
+        let slices = objects.index.find::<kube::EndpointSlice>(index::pod_key(namespace, name));
+        through.extend(slices.into_iter().map(|it| it.0));
+        let lists = objects.index.find::<kube::Endpoints>(index::pod_key(namespace, name));
+        through.extend(lists.into_iter().map(|it| it.0));
+    } else if let Some(entry) = object.spec::<WorkloadEntry>() {
+        for label in labels_of(object, entry).iter().map(|label| index::label_key(namespace, label))
+        {
+            through.extend(
+                objects.index.find::<kube::Service>(label.clone()).into_iter().map(|it| it.0),
+            );
+            through.extend(objects.index.find::<ServiceEntry>(label).into_iter().map(|it| it.0));
+        }
+    }
+    through.into_iter().flat_map(index::hosts_of).collect()
+}
+
+impl Assignments {
+    /// An orphan's hosts after the change. `None` if it must stay as it is, as when no host would be left.
+    pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
+        let is_affected = name.rsplit('|').take(2).any(|part| self.hosts.contains(part));
+        if !is_affected
+            || self
+                .current
+                .binary_search_by(|assignment| (*assignment.resource.name).cmp(name))
+                .is_ok()
+        {
+            return None;
+        }
+        let recipe: Recipe = serde_json::from_slice(recipe).ok()?;
+        // A dropped port keeps its own target port and selector, not those of a port that has taken its name.
+        let followed = recipe
+            .assignment_in(after, name)
+            .or_else(|| recipe.assignment_in(&recipe.restore(after)?, name));
+        followed.filter(|it| it.empty_reason.is_none()).map(|it| it.resource)
+    }
+}

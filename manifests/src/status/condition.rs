@@ -1,0 +1,128 @@
+//! One condition of a status, and the condition types that Chancery sets.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use chancery_proto::reading::printable;
+use serde::{Deserialize, Serialize};
+
+pub type Text = Cow<'static, str>;
+const MAX_MESSAGE_CHARS: usize = 2000;
+/// Ends a message that was too long to add to.
+const TRUNCATION_SUFFIX: &str = "; and more";
+/// The condition types that are good when true. Every other type is a fault, and is present only while it is true.
+const POSITIVE_TYPES: [&str; 4] = [ACCEPTED, RESOLVED_REFS, PROGRAMMED, "SupportedVersion"];
+pub const ACCEPTED: &str = "Accepted";
+pub const RESOLVED_REFS: &str = "ResolvedRefs";
+pub const PROGRAMMED: &str = "Programmed";
+/// Another object claims the same thing.
+pub const CONFLICTED: &str = "Conflicted";
+/// Something with higher precedence gets all of a route's traffic.
+pub const SHADOWED: &str = "Shadowed";
+pub const PARTIALLY_INVALID: &str = "PartiallyInvalid";
+pub const HIDDEN_BY_LISTENER: &str = "HiddenByListener";
+/// The reasons that mean that a parent or a port is lost, even if the object stays `Accepted`, as when one of a
+/// VirtualService's two gateways refuses it.
+const REFUSAL_REASONS: [&str; 7] = [
+    "NoMatchingParent",
+    "NoMatchingListenerHostname",
+    "NotAllowedByListeners",
+    "TooManyRoutes",
+    "InvalidCertificateRef",
+    "ProtocolConflict",
+    HIDDEN_BY_LISTENER,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConditionStatus {
+    True,
+    False,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: Text,
+    pub status: ConditionStatus,
+    pub reason: Text,
+    pub message: Text,
+    /// Filled in by the compiler.
+    pub observed_generation: u64,
+    /// Filled in by [`crate::Status::set_transition_times`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Arc<str>>,
+}
+
+impl Condition {
+    pub fn new(
+        r#type: &'static str,
+        status: bool,
+        reason: &'static str,
+        message: impl Into<Text>,
+    ) -> Condition {
+        let message = match message.into() {
+            Cow::Owned(text) => printable(&text, MAX_MESSAGE_CHARS).into(),
+            fixed => fixed,
+        };
+        Condition {
+            r#type: r#type.into(),
+            status: if status { ConditionStatus::True } else { ConditionStatus::False },
+            reason: reason.into(),
+            message,
+            observed_generation: 0,
+            last_transition_time: None,
+        }
+    }
+
+    /// Sets `lastTransitionTime`, from Unix milliseconds.
+    pub fn since(self, time_ms: u64) -> Condition {
+        Condition { last_transition_time: Some(timestamp(time_ms)), ..self }
+    }
+
+    /// Whether the object's owner should be told.
+    pub fn is_fault(&self) -> bool {
+        POSITIVE_TYPES.contains(&&*self.r#type) != (self.status == ConditionStatus::True)
+    }
+
+    pub(super) fn is_refusal(&self) -> bool {
+        self.is_fault()
+            && ([ACCEPTED, PROGRAMMED].contains(&&*self.r#type)
+                || REFUSAL_REASONS.contains(&&*self.reason))
+    }
+}
+
+/// Reports fields that are stored but have no effect.
+pub fn unsupported_fields(message: String) -> Condition {
+    Condition::new("UnsupportedFields", true, "UnsupportedField", message)
+}
+
+pub fn timestamp(time_ms: u64) -> Arc<str> {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms);
+    humantime::format_rfc3339_seconds(time).to_string().into()
+}
+
+/// Adds a fault. It replaces a good condition of its type, and appends its message to a bad one.
+pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
+    match conditions.iter_mut().find(|known| known.r#type == fault.r#type) {
+        None => conditions.push(fault.clone()),
+        Some(known) if !known.is_fault() => *known = fault.clone(),
+        Some(known)
+            if known.message.ends_with(TRUNCATION_SUFFIX)
+                || known.message.contains(&*fault.message) => {}
+        Some(known) if known.message.len() > MAX_MESSAGE_CHARS / 2 => {
+            known.message.to_mut().push_str(TRUNCATION_SUFFIX);
+        }
+        Some(known) => known.message = format!("{}; {}", known.message, fault.message).into(),
+    }
+}
+
+/// Says that part of an object asks for something that Chancery cannot do.
+pub fn partially_invalid(message: String) -> Condition {
+    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
+}
+
+/// Says that an earlier route takes all of a route's traffic.
+pub fn shadowed(message: String) -> Condition {
+    Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message)
+}

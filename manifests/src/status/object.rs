@@ -1,0 +1,185 @@
+//! The status of one object.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::condition::{Condition, Text, merge, timestamp};
+use crate::objects::gateway_api::{GroupKind, ParentRef};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ParentStatus {
+    pub parent_ref: ParentRef,
+    pub controller_name: Text,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AncestorStatus {
+    pub ancestor_ref: ParentRef,
+    pub controller_name: Text,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListenerStatus {
+    pub name: String,
+    pub supported_kinds: Vec<GroupKind>,
+    pub attached_routes: u32,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub r#type: Text,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Feature {
+    pub name: Text,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Address>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listeners: Vec<ListenerStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parents: Vec<ParentStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<AncestorStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub supported_features: Vec<Feature>,
+    /// Why the object serves nothing at all. The specification's status lacks this: it is silent about another
+    /// controller's objects, and about a route whose Gateway cannot serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<String>,
+    /// The live endpoints that the object's routes send to, sorted. The specification's status lacks this. It lets a
+    /// reader tell that a backend has no hosts, although a change of workloads compiles nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assignments: Vec<Arc<str>>,
+}
+
+/// The part of a status that a list of conditions belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatusSection<'a> {
+    Object,
+    Listener(&'a str),
+    /// A route's parent, or a policy's ancestor.
+    Parent(&'a ParentRef),
+}
+
+impl Status {
+    pub fn sections(&self) -> impl Iterator<Item = (StatusSection<'_>, &[Condition])> {
+        let listeners = self
+            .listeners
+            .iter()
+            .map(|listener| (StatusSection::Listener(&listener.name), &*listener.conditions));
+        let parents = self
+            .parents
+            .iter()
+            .map(|parent| (StatusSection::Parent(&parent.parent_ref), &*parent.conditions));
+        let ancestors = self
+            .ancestors
+            .iter()
+            .map(|ancestor| (StatusSection::Parent(&ancestor.ancestor_ref), &*ancestor.conditions));
+        [(StatusSection::Object, &*self.conditions)]
+            .into_iter()
+            .chain(listeners)
+            .chain(parents)
+            .chain(ancestors)
+    }
+
+    pub fn sections_mut(
+        &mut self,
+    ) -> impl Iterator<Item = (StatusSection<'_>, &mut Vec<Condition>)> {
+        let listeners = self
+            .listeners
+            .iter_mut()
+            .map(|listener| (StatusSection::Listener(&listener.name), &mut listener.conditions));
+        let parents = self
+            .parents
+            .iter_mut()
+            .map(|parent| (StatusSection::Parent(&parent.parent_ref), &mut parent.conditions));
+        let ancestors = self.ancestors.iter_mut().map(|ancestor| {
+            (StatusSection::Parent(&ancestor.ancestor_ref), &mut ancestor.conditions)
+        });
+        [(StatusSection::Object, &mut self.conditions)]
+            .into_iter()
+            .chain(listeners)
+            .chain(parents)
+            .chain(ancestors)
+    }
+
+    /// Gives each condition its time from `previous` if its status is unchanged, and otherwise `now_ms`. Afterwards the
+    /// two statuses are equal unless something changed.
+    pub fn set_transition_times(&mut self, previous: Option<&Status>, now_ms: u64) {
+        for (section, conditions) in self.sections_mut() {
+            let before =
+                previous.and_then(|before| before.sections().find(|(other, _)| *other == section));
+            let before = before.map_or(&[][..], |(_, conditions)| conditions);
+            for condition in conditions {
+                let same = |old: &&Condition| {
+                    old.r#type == condition.r#type && old.status == condition.status
+                };
+                let kept = before.iter().find(same).and_then(|it| it.last_transition_time.clone());
+                condition.last_transition_time = Some(kept.unwrap_or_else(|| timestamp(now_ms)));
+            }
+        }
+    }
+
+    /// One line for each distinct fault, to follow the object's name in a warning.
+    pub fn faults(&self) -> Vec<String> {
+        self.lines(Condition::is_fault)
+    }
+
+    /// The first fault by which the object, or one of its parents or listeners, is not accepted.
+    pub fn refusal(&self) -> Option<String> {
+        self.lines(Condition::is_refusal).into_iter().next()
+    }
+
+    fn lines(&self, is_wanted: fn(&Condition) -> bool) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        let mut reported = Vec::new();
+        for (section, conditions) in self.sections() {
+            for Condition { reason, message, .. } in
+                conditions.iter().filter(|condition| is_wanted(condition))
+            {
+                let listener = match section {
+                    StatusSection::Listener(name) => format!("listener {name}: "),
+                    _ => String::new(),
+                };
+                if !reported.contains(&(listener.clone(), message)) {
+                    lines.push(format!("{listener}{reason}: {message}"));
+                    reported.push((listener, message));
+                }
+            }
+        }
+        let is_unreported = |why: &&String| reported.iter().all(|(_, message)| **message != **why);
+        lines.extend(
+            self.idle.iter().filter(is_unreported).map(|why| format!("ServesNothing: {why}")),
+        );
+        lines
+    }
+
+    /// Adds a fault that concerns the whole object, under each parent or ancestor if it has any.
+    pub fn note(&mut self, fault: &Condition) {
+        let is_nested = !self.parents.is_empty() || !self.ancestors.is_empty();
+        for (section, conditions) in self.sections_mut() {
+            if matches!(
+                (section, is_nested),
+                (StatusSection::Object, false) | (StatusSection::Parent(_), true)
+            ) {
+                merge(conditions, fault);
+            }
+        }
+    }
+}
