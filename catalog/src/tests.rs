@@ -7,10 +7,11 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Reference, Resource, Schema, Source};
 use chancery_store::{Condition, Item, Op, Put, Record, VersionInfo, View};
 
-use super::layout::{self, DrainMeta, PastMeta};
-use super::plan::{self, Plan, Planner};
-use super::usage::Usage;
-use super::{Conditions, Error, Service, Settings, Tags, WriteOptions, past};
+use crate::endpoints::{Service, Usage};
+use crate::model::layout::{self, DrainMeta, SupersededMeta};
+use crate::model::{Conditions, Error, Settings, Tags, WriteOptions};
+use crate::transaction::Plan;
+use crate::versions::{Planner, plan_removal, superseded};
 
 const MINUTE: u64 = 60_000;
 
@@ -146,7 +147,7 @@ impl Model {
     fn past(&self, group: &str) -> Vec<(&str, &Item)> {
         self.view
             .records
-            .get(&layout::past_key("web"))
+            .get(&layout::superseded_key("web"))
             .into_iter()
             .flat_map(|it| layout::items(it, group))
             .collect()
@@ -350,7 +351,7 @@ fn live_endpoints_that_reach_no_proxy_are_warned_of() {
         warning(&model, "web", "a").contains("no cluster")
             && warning(&model, "web", "b").is_empty()
     );
-    model.commit(plan::delete(&model.view, "web", &Conditions::default(), 0).unwrap());
+    model.commit(plan_removal(&model.view, "web", &Conditions::default(), 0).unwrap());
     assert!(warning(&model, layout::SHARED, "b").contains("no cluster"));
     assert!(model.view.records.is_empty());
 }
@@ -361,14 +362,14 @@ fn the_past_holds_removed_resources_changed_clusters_and_what_listeners_drain() 
     model.put(&[listener("a"), cluster("a", 1), assignment("a"), cluster("b", 1)]);
     let old = model.snapshot();
     model.commit(model.plan_patch(&file(&[cluster("new", 1)])).unwrap());
-    assert!(!model.view.records.contains_key(&layout::past_key("web")));
+    assert!(!model.view.records.contains_key(&layout::superseded_key("web")));
 
     model.put(&[listener("b"), cluster("b", 2), cluster("new", 1)]);
     assert_eq!(model.past_names("cluster"), ["a@1", "b@1"]);
     assert_eq!(model.past_names("endpoints"), ["a@1"]);
     assert!(model.past("listener").is_empty());
     let (_, a) = model.past("cluster")[0];
-    let meta: PastMeta = layout::decode(&a.meta);
+    let meta: SupersededMeta = layout::decode(&a.meta);
     assert_eq!((meta.written, meta.time_ms, a.revision), (1, MINUTE, 3));
     let was = layout::resource(Kind::Cluster, "a", old.item("cluster", "a").unwrap());
     assert_eq!(meta.item.into_resource(Kind::Cluster, &meta.name, a.body.clone()), was);
@@ -390,7 +391,7 @@ fn the_past_is_pruned_by_age_and_for_each_resource() {
     assert_eq!(model.past_names("cluster"), ["a@3", "a@4", "a@5", "a@6"]);
     model.now_ms = 60 * MINUTE;
     model.put(&[cluster("a", 7), cluster("b", 1)]);
-    assert_eq!(model.past("cluster").len(), past::MAX_FOR_A_RESOURCE);
+    assert_eq!(model.past("cluster").len(), superseded::MAX_FOR_A_RESOURCE);
     model.now_ms += 1;
     model.put(&[cluster("a", 7)]);
     assert_eq!(model.past_names("cluster"), ["b@8"]);
@@ -403,17 +404,18 @@ fn the_past_is_pruned_in_all_oldest_first() {
     model.put(&clusters(1));
     let mut old = Record::default();
     let item = Item::new("name".into(), Bytes::new(), Bytes::new(), 1);
-    old.groups.entry("route".into()).or_default().items =
-        (0..=past::MAX_IN_ALL).map(|n| (Arc::<str>::from(n.to_string()), item.clone())).collect();
-    let stored = model.view.records.get(&layout::past_key("web")).map(|it| &**it);
+    old.groups.entry("route".into()).or_default().items = (0..=superseded::MAX_IN_ALL)
+        .map(|n| (Arc::<str>::from(n.to_string()), item.clone()))
+        .collect();
+    let stored = model.view.records.get(&layout::superseded_key("web")).map(|it| &**it);
     let Some(Op::Edit { puts, removes, .. }) =
-        past::edit("web", &old, &[], stored, 0, Duration::ZERO)
+        superseded::edit("web", &old, &[], stored, 0, Duration::ZERO, None)
     else {
         panic!()
     };
     assert_eq!(
         (puts.len(), removes),
-        (past::MAX_IN_ALL, vec![("cluster".to_owned(), layout::past_name("c1", 1))])
+        (superseded::MAX_IN_ALL, vec![("cluster".to_owned(), layout::superseded_name("c1", 1))])
     );
 }
 

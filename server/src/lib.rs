@@ -1,8 +1,8 @@
-//! The Chancery server: the write path, the admin API, and the wiring between the store and xDS.
+//! A Chancery replica: the admin API, the background loops, and the wiring between the store and xDS.
 
 pub mod api;
-pub mod catalog;
+mod controllers;
 mod feed;
 pub mod fleet;
-pub mod rollout;
+mod peers;
 pub mod serve;

@@ -1,114 +1,23 @@
-//! Descriptor sets that teach every replica further extension types.
+//! Plans a change of the descriptor sets, which must leave all that is stored decodable.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Schema};
 use chancery_store::{Item, Op, Put, Txn, View};
-use parking_lot::Mutex;
 
-use super::audit::{Action, Event};
-use super::layout::{self, SETS_GROUP};
-use super::plan::{Plan, as_read};
-use super::schemas::{self, SchemaId};
-use super::workers::Lane;
-use super::{Catalog, Conditions, Consistency, Error, Outcome, Subject, names};
+use crate::model::layout::{self, SETS_GROUP};
+use crate::model::{Conditions, Error, Outcome, Subject, rollouts};
+use crate::transaction::schemas::{self, SchemaId};
+use crate::transaction::{Plan, if_unchanged};
 
 /// Every replica rebuilds its schema from all sets whenever one changes.
 const MAX_SETS: usize = 64;
 const MAX_BYTES_IN_ALL: usize = 32 << 20;
 const MAX_USERS_NAMED: usize = 20;
 
-pub struct DescriptorSet {
-    pub name: String,
-    /// An encoded `FileDescriptorSet`.
-    pub body: Bytes,
-    pub revision: u64,
-}
-
-impl Catalog {
-    pub async fn put_descriptors(
-        &self,
-        name: &str,
-        body: Bytes,
-        conditions: Conditions,
-    ) -> Result<Outcome, Error> {
-        if body.is_empty() {
-            let message =
-                "is empty; send a FileDescriptorSet, as `protoc --include_imports -o` writes"
-                    .to_owned();
-            return Err(Error::Invalid { field: "body", message });
-        }
-        self.write_descriptors(name, Some(body), conditions).await
-    }
-
-    pub async fn delete_descriptors(
-        &self,
-        name: &str,
-        conditions: Conditions,
-    ) -> Result<Outcome, Error> {
-        self.write_descriptors(name, None, conditions).await
-    }
-
-    /// All sets, sorted by name.
-    pub async fn descriptor_sets(
-        &self,
-        consistency: Consistency,
-    ) -> Result<Vec<DescriptorSet>, Error> {
-        let view = self.view(consistency).await?;
-        let set = |(name, item): (&str, &Item)| DescriptorSet {
-            name: name.to_owned(),
-            body: item.body.clone(),
-            revision: item.revision,
-        };
-        Ok(schemas::sets(&view).map(set).collect())
-    }
-
-    pub async fn descriptor_set(
-        &self,
-        name: &str,
-        consistency: Consistency,
-    ) -> Result<DescriptorSet, Error> {
-        names::check_name("name", name)?;
-        let set = self.descriptor_sets(consistency).await?.into_iter().find(|set| set.name == name);
-        set.ok_or_else(|| Error::NotFound(Subject::Descriptors(name.to_owned())))
-    }
-
-    async fn write_descriptors(
-        &self,
-        name: &str,
-        body: Option<Bytes>,
-        conditions: Conditions,
-    ) -> Result<Outcome, Error> {
-        names::check_writable_name("name", name)?;
-        let (action, operation) = match body {
-            Some(_) => (Action::DescriptorsPut, "put"),
-            None => (Action::DescriptorsDelete, "delete"),
-        };
-        let subject = Subject::Descriptors(name.to_owned());
-        let event = Event::new(action, &subject);
-        let write = self
-            .begin(subject, event, &conditions, operation, &body.clone().unwrap_or_default())
-            .await?;
-        let cost = DESCRIPTOR_MEMORY * body.as_ref().map_or(0, Bytes::len) as u64;
-        let change =
-            Arc::new(Mutex::new(Change { name: name.to_owned(), body, conditions, trial: None }));
-        let plan = |view: Arc<View>| {
-            let (change, schemas) = (change.clone(), self.schemas.clone());
-            let now_ms = self.now_ms();
-            let plan = move || change.lock().plan(&view, &schemas.get(&view), now_ms);
-            async move { self.workers.run(Lane::Configuration, plan).await? }
-        };
-        self.memory.reserving(Lane::Configuration, cost, write.commit(plan)).await
-    }
-}
-
-/// The memory that a byte of a set takes once it is decoded.
-const DESCRIPTOR_MEMORY: u64 = 20;
-
 /// Stores a set, or without a body removes it.
-struct Change {
+pub struct Change {
     name: String,
     body: Option<Bytes>,
     conditions: Conditions,
@@ -124,7 +33,11 @@ struct Trial {
 }
 
 impl Change {
-    fn plan(&mut self, view: &View, schema: &Schema, now_ms: u64) -> Result<Plan, Error> {
+    pub fn new(name: &str, body: Option<Bytes>, conditions: Conditions) -> Change {
+        Change { name: name.to_owned(), body, conditions, trial: None }
+    }
+
+    pub fn plan(&mut self, view: &View, schema: &Schema, now_ms: u64) -> Result<Plan, Error> {
         let subject = Subject::Descriptors(self.name.clone());
         let current =
             schemas::sets(view).find(|(name, _)| *name == self.name).map(|(_, item)| item);
@@ -158,7 +71,7 @@ impl Change {
             if !users.is_empty() {
                 return Err(Error::DescriptorsInUse { name: self.name.clone(), users });
             }
-            txn.conditions.push(as_read(view, layout::descriptor_use_key()));
+            txn.conditions.push(if_unchanged(view, layout::descriptor_use_key()));
         }
 
         let (group, name) = (SETS_GROUP.to_owned(), self.name.clone());
@@ -236,7 +149,7 @@ impl Trial {
         }
         // An undo makes these current again.
         for (snapshot, _) in layout::records(view, layout::ROLLOUT, None) {
-            let Some(stored) = super::rollouts::active(view, snapshot) else { continue };
+            let Some(stored) = rollouts::active(view, snapshot) else { continue };
             let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
             let why = replaced.find_map(|(it, item, _)| {
                 let meta = layout::encode(&layout::ItemMeta::of(&it));

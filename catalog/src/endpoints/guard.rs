@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use chancery_proto::{Kind, hosts};
 use chancery_store::{Condition, Item, Record, View};
 
-use super::Service;
+use super::service::Service;
 use super::summary::list;
-use crate::catalog::layout::{self, SHARED};
-use crate::catalog::usage::Usage;
-use crate::catalog::{Error, rollouts};
+use super::usage::Usage;
+use crate::model::layout::{self, SHARED};
+use crate::model::{Error, rollouts};
 
 const MAX_LIST_BYTES: usize = 200;
 
@@ -23,8 +23,8 @@ pub fn plainly_passes(view: &View, service: &Service, body: &[u8]) -> Option<Vec
     match service.snapshot() {
         _ if !has_hosts(body) => None,
         None => Some(Vec::new()),
-        Some(_) if shared.stored(view).is_none() => Some(vec![shared.as_read(view)]),
-        Some(_) => service.stored(view).map(|_| vec![service.as_read(view)]),
+        Some(_) if shared.stored(view).is_none() => Some(vec![shared.if_unchanged(view)]),
+        Some(_) => service.stored(view).map(|_| vec![service.if_unchanged(view)]),
     }
 }
 
@@ -65,7 +65,7 @@ pub fn check(
         if !emptied.is_empty() {
             return Err(empties(&emptied));
         }
-        return Ok(spared.into_iter().map(|it| service.within(it).as_read(view)).collect());
+        return Ok(spared.into_iter().map(|it| service.within(it).if_unchanged(view)).collect());
     };
 
     let record = view.records.get(&layout::snapshot_key(snapshot));
@@ -91,7 +91,7 @@ pub fn check(
     if is_used && before.is_some_and(has_hosts) && !after.is_some_and(has_hosts) {
         return Err(empties(&[snapshot]));
     }
-    Ok(vec![shared.as_read(view)])
+    Ok(vec![shared.if_unchanged(view)])
 }
 
 fn body_of(item: &Item) -> &[u8] {

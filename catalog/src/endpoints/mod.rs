@@ -1,140 +1,32 @@
 //! Live endpoints: assignments outside versions. Writes of different services never conflict.
 
 mod guard;
+mod service;
 mod summary;
+mod usage;
 
 use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_proto::{Kind, Resource, canonical_name, has_expiry, hosts};
-use chancery_store::{Condition, Item, Op, Put, Txn, View, WriteError};
+use chancery_proto::{Kind, Resource, has_expiry, hosts};
+use chancery_store::{Item, Txn, View, WriteError};
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
-use super::audit::{Action, Event};
-use super::layout::{self, ENDPOINTS_GROUP, SHARED};
-use super::plan::Plan;
-use super::schemas::SchemaId;
-use super::transact::Input;
-use super::usage::Usage;
-use super::workers::Lane;
-use super::{Caller, Catalog, Conditions, Consistency, Error, Outcome, Page, Subject, names};
-
-/// Names a live assignment.
-#[derive(Clone, Debug)]
-pub struct Service {
-    /// A snapshot's name, or [`SHARED`].
-    scope: String,
-    name: String,
-}
+pub use self::service::Service;
+pub(crate) use self::usage::Usage;
+use crate::model::event::Action;
+use crate::model::layout::{self, ENDPOINTS_GROUP};
+use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Page, redaction};
+use crate::transaction::schemas::SchemaId;
+use crate::transaction::{Input, Lane, Plan, Runner, Write, memory};
 
 pub struct ServiceSummary {
     pub name: String,
     pub revision: u64,
     pub hosts: usize,
     pub healthy: usize,
-}
-
-impl Service {
-    /// A snapshot's own service, or with `None` a shared one.
-    pub fn new(snapshot: Option<&str>, name: &str) -> Result<Service, Error> {
-        names::check_name("service", name)?;
-        Ok(Service { scope: scope(snapshot)?.to_owned(), name: canonical_name(name).into_owned() })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn snapshot(&self) -> Option<&str> {
-        (self.scope != SHARED).then_some(&self.scope)
-    }
-
-    fn subject(&self) -> Subject {
-        Subject::Service { snapshot: self.scope.clone(), service: self.name.clone() }
-    }
-
-    fn event(&self, action: Action) -> Event {
-        Event::new(action, &self.subject())
-    }
-
-    fn check_writable(&self) -> Result<(), Error> {
-        self.snapshot().map_or(Ok(()), |snapshot| names::check_writable_name("name", snapshot))?;
-        names::check_writable_name("service", &self.name)
-    }
-
-    pub(super) fn stored<'a>(&self, view: &'a View) -> Option<&'a Item> {
-        layout::live(view, &self.scope, &self.name)
-    }
-
-    /// The service of the same name in another scope.
-    fn within(&self, scope: &str) -> Service {
-        Service { scope: scope.to_owned(), name: self.name.clone() }
-    }
-
-    /// Holds while the assignment is as the view has it, or is still absent.
-    fn as_read(&self, view: &View) -> Condition {
-        Condition::Item {
-            key: layout::endpoints_key(&self.scope),
-            group: ENDPOINTS_GROUP.to_owned(),
-            name: self.name.clone(),
-            revision: self.stored(view).map(|item| item.revision),
-        }
-    }
-
-    /// Stores `body`, or with `None` removes the assignment.
-    fn edit(&self, body: Option<Bytes>) -> Op {
-        let (group, name) = (ENDPOINTS_GROUP.to_owned(), self.name.clone());
-        let (puts, removes) = match body {
-            Some(body) => (vec![Put { group, name, body, meta: Bytes::new() }], Vec::new()),
-            None => (Vec::new(), vec![(group, name)]),
-        };
-        Op::Edit {
-            key: layout::endpoints_key(&self.scope),
-            puts,
-            removes,
-            meta: None,
-            version: None,
-        }
-    }
-
-    /// Plans to store `body`, or with `None` to remove the assignment.
-    pub(super) fn plan(
-        &self,
-        view: &View,
-        conditions: &Conditions,
-        body: Option<Bytes>,
-        warnings: Vec<String>,
-        now_ms: u64,
-    ) -> Result<Plan, Error> {
-        let current = self.stored(view);
-        if current.is_none() && body.is_none() {
-            return Err(Error::NotFound(self.subject()));
-        }
-        let revision = current.map(|item| item.revision);
-        conditions.check(&self.subject(), revision)?;
-        let changed = current.map(|item| &item.body) != body.as_ref();
-        let txn = Txn {
-            conditions: vec![self.as_read(view), SchemaId::of(view).condition()],
-            ops: changed.then(|| self.edit(body)).into_iter().collect(),
-            time_ms: now_ms,
-            ..Txn::default()
-        };
-        Ok(Plan {
-            txn,
-            outcome: Outcome {
-                revision: revision.unwrap_or(0),
-                changed,
-                warnings,
-                ..Outcome::default()
-            },
-        })
-    }
-}
-
-fn scope(snapshot: Option<&str>) -> Result<&str, Error> {
-    snapshot.map_or(Ok(SHARED), |name| names::check_name("name", name).map(|()| name))
 }
 
 /// What a write makes of an assignment.
@@ -145,10 +37,16 @@ struct Change {
     summary: String,
 }
 
-impl Catalog {
+/// Writes and reads live assignments.
+pub struct Endpoints {
+    pub(crate) runner: Arc<Runner>,
+    pub(crate) usage: Arc<tokio::sync::Mutex<Usage>>,
+}
+
+impl Endpoints {
     /// Replaces a live assignment, or creates it, from a `ClusterLoadAssignment`. Here and below, `force` passes the
     /// guards against hiding shared hosts and against emptying a service that is in use.
-    pub async fn put_endpoints(
+    pub async fn put(
         &self,
         service: &Service,
         body: Bytes,
@@ -156,7 +54,12 @@ impl Catalog {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        self.writing(Lane::Endpoints, &body, self.put_assignment(service, &body, conditions, force))
+        self.runner
+            .with_write_memory(
+                Lane::Endpoints,
+                &body,
+                self.put_assignment(service, &body, conditions, force),
+            )
             .await
     }
 
@@ -173,13 +76,19 @@ impl Catalog {
         });
         if conditions.are_none()
             && let Some(outcome) =
-                self.put_blindly(service, &input, &conditions.caller, force).await?
+                self.put_unconditionally(service, &input, &conditions.caller, force).await?
         {
             return Ok(outcome);
         }
-        let write = self
-            .begin(service.subject(), service.event(Action::EndpointsPut), &conditions, "put", body)
-            .await?;
+        let write = Write::begin(
+            &self.runner,
+            service.subject(),
+            service.event(Action::EndpointsPut),
+            &conditions,
+            "put",
+            body,
+        )
+        .await?;
         let conditions = &conditions;
         let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
             let (body, summary) = (assignment.body.clone(), summary::of_put(&assignment.body));
@@ -191,15 +100,15 @@ impl Catalog {
 
     /// An unconditional put does not depend on what is stored, so it needs no barrier and no turn: it is one trip
     /// through the log. `None` means that a guard has to look closer, or that this replica's view may be out of date.
-    async fn put_blindly(
+    async fn put_unconditionally(
         &self,
         service: &Service,
         input: &Input<Resource>,
         caller: &Caller,
         force: bool,
     ) -> Result<Option<Outcome>, Error> {
-        let view = self.store.view();
-        let Ok(assignment) = input.parsed(self, &view).await else { return Ok(None) };
+        let view = self.runner.store.view();
+        let Ok(assignment) = input.parsed(&self.runner, &view).await else { return Ok(None) };
         let body = &assignment.body;
         let passes =
             if force { Some(Vec::new()) } else { guard::plainly_passes(&view, service, body) };
@@ -216,29 +125,32 @@ impl Catalog {
                 .collect(),
             ops: vec![
                 service.edit(Some(body.clone())),
-                service.event(Action::EndpointsPut).saying(&summary::of_put(body)).note(caller),
+                service
+                    .event(Action::EndpointsPut)
+                    .with_message(&summary::of_put(body))
+                    .note(caller),
             ],
-            time_ms: self.now_ms(),
+            time_ms: self.runner.now_ms(),
             urgency: Action::EndpointsPut.urgency(),
             ..Txn::default()
         };
         drop(view);
-        let committed = match self.store.write(txn).await {
+        let committed = match self.runner.store.write(txn).await {
             Ok(committed) => committed,
             Err(WriteError::Conflict) => return Ok(None),
             Err(error) => return Err(Error::of_write(error, &service.subject())),
         };
         let mut revision = committed.revision;
         if !committed.changed {
-            let view = self.store.view();
-            let standing = service.stored(&view).filter(|_| view.revision >= revision);
-            revision = standing.map_or(revision, |item| item.revision.min(revision));
+            let view = self.runner.store.view();
+            let stored = service.stored(&view).filter(|_| view.revision >= revision);
+            revision = stored.map_or(revision, |item| item.revision.min(revision));
         }
         Ok(Some(Outcome { revision, changed: committed.changed, warnings, ..Outcome::default() }))
     }
 
     /// Adds and removes single hosts. An assignment that does not exist yet counts as empty.
-    pub async fn patch_endpoints(
+    pub async fn patch(
         &self,
         service: &Service,
         body: Bytes,
@@ -246,19 +158,19 @@ impl Catalog {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        let write = self
-            .begin(
-                service.subject(),
-                service.event(Action::EndpointsPatch),
-                &conditions,
-                "patch",
-                &body,
-            )
-            .await?;
+        let write = Write::begin(
+            &self.runner,
+            service.subject(),
+            service.event(Action::EndpointsPatch),
+            &conditions,
+            "patch",
+            &body,
+        )
+        .await?;
         let (conditions, body) = (&conditions, &body);
         let plan = |view: Arc<View>| async move {
             let (schemas, at, target, body) =
-                (self.schemas.clone(), view.clone(), service.clone(), body.clone());
+                (self.runner.schemas.clone(), view.clone(), service.clone(), body.clone());
             let patch = move || {
                 let current = target.stored(&at).map(|item| &item.body[..]);
                 schemas.get(&at).patch_assignment(&target.name, current, &body).map(|patched| {
@@ -266,28 +178,28 @@ impl Catalog {
                     Change { body: Some(patched.body), is_patch: true, summary }
                 })
             };
-            let change = self.workers.run(Lane::Endpoints, patch).await??;
+            let change = self.runner.workers.run(Lane::Endpoints, patch).await??;
             self.plan_change(&view, service, conditions, change, force).await
         };
-        self.writing(Lane::Endpoints, body, write.commit(plan)).await
+        self.runner.with_write_memory(Lane::Endpoints, body, write.commit(plan)).await
     }
 
-    pub async fn delete_endpoints(
+    pub async fn delete(
         &self,
         service: &Service,
         conditions: Conditions,
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        let write = self
-            .begin(
-                service.subject(),
-                service.event(Action::EndpointsDelete),
-                &conditions,
-                "delete",
-                &Bytes::new(),
-            )
-            .await?;
+        let write = Write::begin(
+            &self.runner,
+            service.subject(),
+            service.event(Action::EndpointsDelete),
+            &conditions,
+            "delete",
+            &Bytes::new(),
+        )
+        .await?;
         let conditions = &conditions;
         let plan = |view: Arc<View>| async move {
             let current = service.stored(&view).map(|item| item.body.clone()).unwrap_or_default();
@@ -313,7 +225,7 @@ impl Catalog {
             conditions,
             body.clone(),
             warnings.unwrap_or_default(),
-            self.now_ms(),
+            self.runner.now_ms(),
         )?;
         if plan.outcome.changed && !force {
             plan.txn.conditions.extend(guard::check(
@@ -335,67 +247,75 @@ impl Catalog {
     }
 
     /// A live assignment as JSON, and its revision.
-    pub async fn endpoints(
+    pub async fn get(
         &self,
         service: &Service,
         reveal: bool,
         consistency: Consistency,
     ) -> Result<(Value, u64), Error> {
-        let view = self.view(consistency).await?;
-        let (schemas, service) = (self.schemas.clone(), service.clone());
-        self.render(move || {
-            let item = service.stored(&view).ok_or_else(|| Error::NotFound(service.subject()))?;
-            let assignment = layout::resource(Kind::Endpoints, &service.name, item);
-            let json = super::reads::to_json(&schemas.get(&view), &assignment, reveal);
-            let undecodable = |problems| Error::Undecodable {
-                subject: service.subject(),
-                problems: Arc::new(problems),
-            };
-            Ok((json.map_err(undecodable)?, item.revision))
-        })
-        .await?
+        let view = self.runner.view(consistency).await?;
+        let (schemas, service) = (self.runner.schemas.clone(), service.clone());
+        self.runner
+            .blocking_read(move || {
+                let item =
+                    service.stored(&view).ok_or_else(|| Error::NotFound(service.subject()))?;
+                let assignment = layout::resource(Kind::Endpoints, &service.name, item);
+                let json = redaction::to_json(&schemas.get(&view), &assignment, reveal);
+                let undecodable = |problems| Error::Undecodable {
+                    subject: service.subject(),
+                    problems: Arc::new(problems),
+                };
+                Ok((json.map_err(undecodable)?, item.revision))
+            })
+            .await?
     }
 
     /// A snapshot's own live assignments, or with `None` the shared ones, sorted by name.
-    pub async fn services(
+    pub async fn list(
         &self,
         snapshot: Option<&str>,
         after: Option<&str>,
         limit: usize,
         consistency: Consistency,
     ) -> Result<Page<ServiceSummary>, Error> {
-        let key = layout::endpoints_key(scope(snapshot)?);
-        let view = self.view(consistency).await?;
+        let key = layout::endpoints_key(service::scope(snapshot)?);
+        let view = self.runner.view(consistency).await?;
         let after = after.map_or(Bound::Unbounded, |name| Bound::Excluded(Arc::<str>::from(name)));
-        self.render(move || {
-            let group =
-                view.records.get(&key).and_then(|record| record.groups.get(ENDPOINTS_GROUP));
-            let items = group
-                .into_iter()
-                .flat_map(|group| group.items.range((after.clone(), Bound::Unbounded)));
-            let summary = |(name, item): (&Arc<str>, &Item)| ServiceSummary {
-                name: name.to_string(),
-                revision: item.revision,
-                hosts: hosts(&item.body).count(),
-                healthy: hosts(&item.body).filter(|host| host.is_healthy()).count(),
-            };
-            Page::first(limit, items.map(summary))
-        })
-        .await
+        self.runner
+            .blocking_read(move || {
+                let group =
+                    view.records.get(&key).and_then(|record| record.groups.get(ENDPOINTS_GROUP));
+                let items = group
+                    .into_iter()
+                    .flat_map(|group| group.items.range((after.clone(), Bound::Unbounded)));
+                let summary = |(name, item): (&Arc<str>, &Item)| ServiceSummary {
+                    name: name.to_string(),
+                    revision: item.revision,
+                    hosts: hosts(&item.body).count(),
+                    healthy: hosts(&item.body).filter(|host| host.is_healthy()).count(),
+                };
+                Page::first(limit, items.map(summary))
+            })
+            .await
+    }
+
+    /// The memory that it takes to read a live assignment.
+    pub fn read_cost(&self, service: &Service) -> u64 {
+        memory::assignment_cost(service.stored(&self.runner.store.view()))
     }
 
     /// The index, and the view that it has advanced to.
     async fn indexed_usage(&self) -> Result<(OwnedMutexGuard<Usage>, Arc<View>), Error> {
         let mut usage = self.usage.clone().lock_owned().await;
         // Taken under the lock, so that the index only moves forward.
-        let view = self.store.view();
+        let view = self.runner.store.view();
         if usage.is_behind(&view) {
             let view = view.clone();
             let advance = move || {
                 usage.advance(&view);
                 usage
             };
-            usage = self.workers.run(Lane::Endpoints, advance).await?;
+            usage = self.runner.workers.run(Lane::Endpoints, advance).await?;
         } else {
             usage.advance(&view);
         }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use chancery_proto::{Kind, Reference, Resource};
 use chancery_store::{Item, Key, Record, View};
 use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
 
-use super::layout::{self, PastMeta, SHARED};
+use crate::model::layout::{self, SHARED, SupersededMeta};
+use crate::versions::is_lifted;
 
 /// What a snapshot can say about a name.
 #[derive(Clone, Copy, Hash)]
@@ -37,13 +37,13 @@ pub struct Usage {
 impl Usage {
     /// Whether [`Usage::advance`] has more to do than to note the view.
     pub fn is_behind(&self, view: &View) -> bool {
-        self.records.diff(&view.records).any(|change| is_indexed(sides(change).0))
+        layout::changes(&self.records, &view.records).any(|(key, ..)| is_indexed(key))
     }
 
     pub fn advance(&mut self, view: &View) {
         let before = std::mem::replace(&mut self.records, view.records.clone());
         for (key, old, new) in
-            before.diff(&view.records).map(sides).filter(|(key, ..)| is_indexed(key))
+            layout::changes(&before, &view.records).filter(|(key, ..)| is_indexed(key))
         {
             for kind in [Kind::Cluster, Kind::Endpoints] {
                 let [old, new] = [old, new].map(|record| {
@@ -52,7 +52,7 @@ impl Usage {
                         .map(|it| it.items.clone())
                         .unwrap_or_default()
                 });
-                for (name, old, new) in old.diff(&new).map(sides) {
+                for (name, old, new) in layout::changes(&old, &new) {
                     for (item, step) in [(old, -1), (new, 1)] {
                         if let Some(item) = item {
                             self.count_item(key, kind, name, item, step);
@@ -65,7 +65,7 @@ impl Usage {
 
     fn count_item(&mut self, key: &Key, kind: Kind, name: &str, item: &Item, step: i32) {
         let service = if key.kind == layout::ROLLOUT {
-            let PastMeta { item: meta, .. } = layout::decode(&item.meta);
+            let SupersededMeta { item: meta, .. } = layout::decode(&item.meta);
             service_among(meta.into_resource(kind, name, item.body.clone()))
         } else if kind == Kind::Endpoints {
             return self.count(Fact::Held, SHARED, name, step);
@@ -135,7 +135,7 @@ impl Usage {
             Some(used) if record.item(Kind::Endpoints.label(), &used.name).is_none() => {
                 format!("its service_name is {:?}; write the endpoints under that name", used.name)
             }
-            Some(used) if super::lifted::is_lifted(service, &used) => {
+            Some(used) if is_lifted(service, &used) => {
                 format!(
                     "its endpoints were lifted from its `load_assignment` and belong to the version; {fix}"
                 )
@@ -160,15 +160,4 @@ fn service_among(resource: Resource) -> Option<Reference> {
 /// While a rollout is active, its record has the clusters that only the last good side is served.
 fn is_indexed(key: &Key) -> bool {
     key.kind == layout::SNAPSHOT || key.kind == layout::ROLLOUT
-}
-
-/// A difference as its key, its old value and its new value.
-pub(super) fn sides<'a, K, V>(
-    change: DiffItem<'a, 'a, K, V>,
-) -> (&'a K, Option<&'a V>, Option<&'a V>) {
-    match change {
-        DiffItem::Add(key, new) => (key, None, Some(new)),
-        DiffItem::Update { old, new } => (new.0, Some(old.1), Some(new.1)),
-        DiffItem::Remove(key, old) => (key, Some(old), None),
-    }
 }

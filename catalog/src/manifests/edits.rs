@@ -7,9 +7,10 @@ use chancery_manifests::{Object, ObjectId, Objects};
 use chancery_proto::{Class, Problems};
 use chancery_store::{Op, View};
 
-use super::stored::{self, Edit, Shelf};
-use super::{Action, Change};
-use crate::catalog::Error;
+use super::change::Change;
+use super::stored::{self, Edit, Partition};
+use crate::model::Error;
+use crate::model::applied::Action;
 
 /// Bounds the time of a compilation, and with the next the memory of the mirrors.
 const MAX_OBJECTS: usize = 50_000;
@@ -38,8 +39,8 @@ impl Edited {
         self.before != self.after
     }
 
-    pub fn shelf(&self) -> Shelf {
-        Shelf::of(self.id.kind)
+    pub fn partition(&self) -> Partition {
+        Partition::of(self.id.kind)
     }
 }
 
@@ -76,13 +77,13 @@ pub fn after<'a>(stored: &Objects, edits: impl IntoIterator<Item = &'a Edited>) 
     objects
 }
 
-/// Stores the edits that belong on `shelves`, which share one bound.
-pub fn store(view: &View, shelves: &[Shelf], edits: &[Edited]) -> Result<Vec<Op>, Error> {
+/// Stores the edits that belong on `partitions`, which share one bound.
+pub fn store(view: &View, partitions: &[Partition], edits: &[Edited]) -> Result<Vec<Op>, Error> {
     let (mut ops, mut before, mut growth) = (Vec::new(), 0, 0);
-    for &shelf in shelves {
-        before += shelf.read(view)?.count_objects();
+    for &partition in partitions {
+        before += partition.read(view)?.count_objects();
         let mut edit = Edit::default();
-        for edited in edits.iter().filter(|it| it.shelf() == shelf && it.is_change()) {
+        for edited in edits.iter().filter(|it| it.partition() == partition && it.is_change()) {
             let (group, name) = (edited.id.kind.label(), stored::item_name(&edited.id));
             match &edited.after {
                 Some(object) => edit.put(group, &name, object.stored().clone(), Bytes::new()),
@@ -90,10 +91,10 @@ pub fn store(view: &View, shelves: &[Shelf], edits: &[Edited]) -> Result<Vec<Op>
             }
             growth += usize::from(edited.before.is_none());
         }
-        ops.extend(edit.on(shelf));
+        ops.extend(edit.on(partition));
     }
-    let (limit, what) = match shelves {
-        [Shelf::Workloads] => (MAX_WORKLOADS, "workloads"),
+    let (limit, what) = match partitions {
+        [Partition::Workloads] => (MAX_WORKLOADS, "workloads"),
         _ => (MAX_OBJECTS, "objects beside workloads"),
     };
     if growth > 0 && before + growth > limit {
@@ -113,13 +114,4 @@ pub fn check_size(before: &Objects, after: &Objects, memory_bytes: u64) -> Resul
         "the objects would take {bytes} bytes, and can take {limit}; delete some, or give the replicas more memory and \
          raise --memory-bytes"
     )))
-}
-
-/// Names the first, and counts the rest.
-pub fn summary<'a>(mut ids: impl Iterator<Item = &'a ObjectId>) -> String {
-    let first = ids.next().map(ObjectId::path).unwrap_or_default();
-    match ids.count() {
-        0 => first,
-        more => format!("{first} and {more} more"),
-    }
 }

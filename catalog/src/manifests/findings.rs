@@ -5,12 +5,14 @@ use std::collections::{BTreeSet, HashSet};
 use chancery_manifests::{ObjectId, Status};
 use chancery_store::View;
 
+use super::access;
 use super::hosts::Hosts;
-use super::report::Unaccepted;
 use super::routing::Routing;
-use super::stored::{self, Shelf, VACANCY};
-use crate::catalog::layout::SHARED;
-use crate::catalog::{Caller, Catalog, Error};
+use super::state::State;
+use super::stored::{self, Partition, VACANCY};
+use crate::model::applied::Unaccepted;
+use crate::model::layout::SHARED;
+use crate::model::{Caller, Error};
 
 /// The reply is stored beside an idempotency key, so it is bounded.
 const MAX_FAULT_BYTES: usize = 512 << 10;
@@ -25,7 +27,7 @@ pub struct Findings {
 }
 
 pub struct Inquiry<'a> {
-    pub catalog: &'a Catalog,
+    pub state: &'a State,
     pub caller: &'a Caller,
     pub view: &'a View,
     pub routing: &'a Routing,
@@ -58,7 +60,7 @@ impl Inquiry<'_> {
         backends: BTreeSet<&str>,
         namespaces: &Namespaces<'_>,
     ) -> Result<Vec<String>, Error> {
-        let (concerned, workloads) = (&self.hosts.concerned, Shelf::Workloads.read(self.view)?);
+        let (concerned, workloads) = (&self.hosts.concerned, Partition::Workloads.read(self.view)?);
         let known =
             |name: &str| workloads.item(VACANCY, name).map(|it| stored::text(&it.body).to_owned());
         let vacancy = |name: &str| concerned.get(name).cloned().unwrap_or_else(|| known(name));
@@ -68,7 +70,7 @@ impl Inquiry<'_> {
         for (name, why) in concerned.iter().filter_map(|(name, why)| Some((name, why.as_ref()?))) {
             let is_emptied = changed.contains(name) && known(name).is_none();
             let mut is_used =
-                || usage.get_or_insert_with(|| self.catalog.current_usage()).is_used(SHARED, name);
+                || usage.get_or_insert_with(|| self.state.current_usage()).is_used(SHARED, name);
             if is_emptied || (namespaces.are_named_in(why) && is_used()) {
                 lines.push(why.clone());
             }
@@ -86,7 +88,9 @@ impl Inquiry<'_> {
         let Routing { before, restated, .. } = self.routing;
         let kept = before.statuses.keys().filter(|id| !restated.contains_key(id));
         let mut faulty: Vec<_> = (restated.keys().chain(kept))
-            .filter(|id| !named.contains(id) && self.caller.reaches(id.kind, &id.namespace))
+            .filter(|id| {
+                !named.contains(id) && access::reaches(self.caller, id.kind, &id.namespace)
+            })
             .filter_map(|id| Some((id, self.routing.status(id)?.faults())))
             .filter(|(_, faults)| !faults.is_empty())
             .collect();

@@ -7,11 +7,12 @@ use chancery_manifests::{Assignment, Assignments, ObjectId, Objects, Orphan, ass
 use chancery_proto::{Kind, Resource};
 use chancery_store::{Txn, View};
 
-use super::Change;
+use super::change::Change;
 use super::edits::{self, Edited};
-use super::stored::{Edit, ORPHAN, Shelf, VACANCY};
-use crate::catalog::layout::{self, ENDPOINTS_GROUP, SHARED};
-use crate::catalog::{Catalog, Error};
+use super::state::State;
+use super::stored::{Edit, ORPHAN, Partition, VACANCY};
+use crate::model::Error;
+use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
 
 #[derive(Default)]
 pub struct Hosts {
@@ -26,36 +27,37 @@ pub struct Hosts {
     pub redefined: Vec<String>,
 }
 
-/// `services` are the request's edits of that shelf, which the other half stores.
+/// `services` are the request's edits of that partition, which the other half stores.
 pub fn plan(
-    catalog: &Catalog,
+    state: &State,
     view: &View,
     change: &Change,
     services: &[Edited],
     now_ms: u64,
 ) -> Result<Hosts, Error> {
-    let before = catalog.manifests.hosts.at(view)?.objects;
+    let before = state.hosts.at(view)?.objects;
     let edits = edits::edits(change, true, &before, now_ms)?;
     let all = || edits.iter().chain(services);
     let after = edits::after(&before, all());
-    edits::check_size(&before, &after, catalog.store.memory_bytes())?;
-    catalog.manifests.hosts.expect(&after);
+    edits::check_size(&before, &after, state.runner.store.memory_bytes())?;
+    state.hosts.expect(&after);
 
     let named: Vec<ObjectId> = all().map(|it| it.id.clone()).collect();
     let change = assignments(&before, &after, &named);
     let mut hosts = Hosts::default();
     let is_change = all().any(Edited::is_change);
     if is_change || !edits.is_empty() {
-        hosts.txn.conditions = vec![Shelf::Workloads.as_read(view), Shelf::Services.as_read(view)];
+        hosts.txn.conditions =
+            vec![Partition::Workloads.if_unchanged(view), Partition::Services.if_unchanged(view)];
     }
     if is_change {
-        hosts.txn.ops = edits::store(view, &[Shelf::Workloads], &edits)?;
+        hosts.txn.ops = edits::store(view, &[Partition::Workloads], &edits)?;
         hosts.assign(view, &change, &after, now_ms)?;
     }
     let replaced = services.iter().filter(|it| it.is_change() && it.before.is_some());
     let replaced: Vec<_> = replaced.map(|it| it.id.clone()).collect();
     if !hosts.before.is_empty() && !replaced.is_empty() {
-        let workloads = Shelf::Workloads.read(view)?;
+        let workloads = Partition::Workloads.read(view)?;
         let changed: HashSet<_> = hosts.before.iter().map(|it| &it.name).collect();
         let names =
             assignments(&before, &after, &replaced).current.into_iter().map(|it| it.resource.name);
@@ -76,7 +78,7 @@ impl Hosts {
         objects: &Objects,
         now_ms: u64,
     ) -> Result<(), Error> {
-        let workloads = Shelf::Workloads.read(view)?;
+        let workloads = Partition::Workloads.read(view)?;
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         let now = Bytes::from(now_ms.to_string());
         for Assignment { resource, vacancy } in &change.current {
@@ -111,7 +113,7 @@ impl Hosts {
         }
         self.txn
             .ops
-            .extend(live.on_shared_endpoints().into_iter().chain(notes.on(Shelf::Workloads)));
+            .extend(live.on_shared_endpoints().into_iter().chain(notes.on(Partition::Workloads)));
         Ok(())
     }
 

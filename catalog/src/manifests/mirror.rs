@@ -6,33 +6,32 @@ use chancery_manifests::{Kind, ObjectId, Objects, Status};
 use chancery_store::{Item, Record, View};
 use parking_lot::Mutex;
 
-use super::stored::{self, STATUS, Shelf, Stored};
-use crate::catalog::Error;
-use crate::catalog::usage::sides;
+use super::stored::{self, Partition, PartitionRecord, STATUS};
+use crate::model::{Error, layout};
 
-/// Two shelves at one moment. Cheap to clone.
+/// Two partitions at one moment. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Mirror {
     pub objects: Objects,
     pub statuses: imbl::HashMap<ObjectId, Arc<Status>>,
-    records: [Stored; 2],
+    records: [PartitionRecord; 2],
     revisions: [u64; 2],
 }
 
 pub struct Follower {
-    shelves: [Shelf; 2],
+    partitions: [Partition; 2],
     latest: Mutex<Mirror>,
     /// The outcome of this replica's last plan, which spares parsing that again once it is committed.
     expected: Mutex<Objects>,
 }
 
 impl Follower {
-    pub fn new(shelves: [Shelf; 2]) -> Follower {
-        Follower { shelves, latest: Mutex::default(), expected: Mutex::default() }
+    pub fn new(partitions: [Partition; 2]) -> Follower {
+        Follower { partitions, latest: Mutex::default(), expected: Mutex::default() }
     }
 
     pub fn is_behind(&self, view: &View) -> bool {
-        self.latest.lock().revisions != self.shelves.map(|shelf| shelf.revision(view))
+        self.latest.lock().revisions != self.partitions.map(|partition| partition.revision(view))
     }
 
     pub fn expect(&self, objects: &Objects) {
@@ -43,8 +42,8 @@ impl Follower {
     pub fn at(&self, view: &View) -> Result<Mirror, Error> {
         let mut mirror = self.latest.lock().clone();
         let expected = self.expected.lock().clone();
-        for (index, shelf) in self.shelves.into_iter().enumerate() {
-            let after = shelf.read(view)?;
+        for (index, partition) in self.partitions.into_iter().enumerate() {
+            let after = partition.read(view)?;
             let before = std::mem::replace(&mut mirror.records[index], after.clone());
             mirror.revisions[index] = after.revision;
             mirror.advance(&before, &after, &expected)?;
@@ -91,5 +90,5 @@ fn for_each_change(
 ) -> Result<(), Error> {
     let [before, after] = [before, after]
         .map(|record| record.groups.get(group).map(|it| it.items.clone()).unwrap_or_default());
-    before.diff(&after).map(sides).try_for_each(|(name, _, item)| each(name, item))
+    layout::changes(&before, &after).try_for_each(|(name, _, item)| each(name, item))
 }

@@ -4,90 +4,193 @@
 //! `hosts` turns workloads into live endpoints. They read different records and queue apart, so a change of hosts
 //! neither waits for a compilation nor makes one run again. Only the kinds that define services concern both.
 
-mod demands;
+mod access;
+mod cache;
+mod change;
 mod edits;
 mod findings;
 mod hosts;
 mod mirror;
+mod on_demand;
+mod plan;
 mod reads;
 mod report;
 mod routing;
+mod state;
 mod stored;
 mod upgrade;
 mod upkeep;
 mod write;
 
-use chancery_manifests::Kind;
-use parking_lot::{Mutex, MutexGuard};
-use prometheus::{Histogram, HistogramOpts};
+use std::sync::Arc;
 
+use bytes::Bytes;
+use chancery_manifests::{Batch, Kind, ObjectId, Objects, ReadOptions, Role};
+use chancery_proto::{Source, may_have_aliases};
+use prometheus::Histogram;
+
+pub use self::change::Change;
+use self::reads::Present;
 pub use self::reads::{Manifest, Rejection, Selection};
-pub use self::report::{Action, Applied, Counts, ObjectChange, SnapshotChange, Unaccepted};
-pub(super) use self::stored::sources;
-pub use self::write::{Change, SMALL_BODY_BYTES};
-use self::{mirror::Follower, stored::Shelf};
-use super::usage::Usage;
-use super::{Caller, Error, Role};
+use self::state::State;
+pub(crate) use self::stored::sources;
+use self::stored::{Partition, ROLE};
+pub use crate::model::applied::{
+    Action, Applied, Counts, ObjectChange, SnapshotChange, Unaccepted,
+};
+use crate::model::{
+    Caller, Conditions, Consistency, Error, Outcome, Page, Subject, WriteOptions, layout,
+};
+use crate::transaction::{Lane, Runner};
 
-pub(super) struct State {
-    /// Keeps what it has encoded, so that a compilation costs little more than what changed.
-    compiler: Mutex<routing::Cache>,
-    routing: Follower,
-    hosts: Follower,
-    /// Not the index of endpoint writes: they wait for a worker while they hold its lock, and workers take this one.
-    usage: Mutex<Usage>,
-    compile_seconds: Histogram,
+/// A page ends early once its objects take this much.
+const MAX_PAGE_BYTES: usize = 2 << 20;
+
+/// A body up to this size is read in the endpoints' lane, since it may hold nothing but workloads.
+pub const SMALL_BODY_BYTES: usize = 256 << 10;
+/// A YAML alias can make a small body slow to read.
+fn lane_of(body: &[u8]) -> Lane {
+    let is_quick = body.len() <= SMALL_BODY_BYTES && !may_have_aliases(body);
+    if is_quick { Lane::Endpoints } else { Lane::Configuration }
 }
 
-impl Default for State {
-    fn default() -> State {
-        let options =
-            HistogramOpts::new("chancery_manifest_compile_seconds", "Time to compile manifests");
-        let buckets = vec![0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
-        State {
-            compiler: Mutex::default(),
-            usage: Mutex::default(),
-            routing: Follower::new([Shelf::Routing, Shelf::Services]),
-            hosts: Follower::new([Shelf::Workloads, Shelf::Services]),
-            compile_seconds: Histogram::with_opts(options.buckets(buckets))
-                .expect("the name and buckets are constants"),
-        }
+/// Writes and reads manifests. Cheap to clone.
+#[derive(Clone)]
+pub struct Manifests {
+    runner: Arc<Runner>,
+    state: Arc<State>,
+}
+
+impl Manifests {
+    pub(crate) fn new(runner: Arc<Runner>) -> Manifests {
+        Manifests { state: Arc::new(State::new(runner.clone())), runner }
     }
-}
 
-impl super::Catalog {
-    /// Which snapshots use which assignments now. Call it off the async threads.
-    fn current_usage(&self) -> MutexGuard<'_, Usage> {
-        let mut usage = self.manifests.usage.lock();
-        usage.advance(&self.store.view());
-        usage
+    /// Runs `work`, which reads and writes the manifests of `body`, within the memory that they take.
+    pub async fn with_write_memory<T, E: From<Error>>(
+        &self,
+        body: &Bytes,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.runner.with_write_memory(lane_of(body), body, work).await
+    }
+
+    pub async fn parse(&self, body: Bytes, options: ReadOptions<'_>) -> Result<Batch, Error> {
+        let lane = lane_of(&body);
+        let (namespace, kinds) = (options.namespace.to_owned(), options.skip_kinds.to_vec());
+        let for_deletion = options.for_deletion;
+        let read = move || {
+            let options = ReadOptions { namespace: &namespace, skip_kinds: &kinds, for_deletion };
+            chancery_manifests::read(&[Source { name: None, bytes: &body }], options)
+        };
+        Ok(self.runner.workers.run(lane, read).await??)
+    }
+
+    /// Applies or deletes objects. `body` is what the change was parsed from.
+    pub async fn write(
+        &self,
+        change: Change,
+        body: &Bytes,
+        options: WriteOptions,
+    ) -> Result<Outcome, Error> {
+        write::commit(&self.state, change, body, options).await
+    }
+
+    /// Deletes a compiled snapshot that no object calls for.
+    pub(crate) async fn delete_role(
+        &self,
+        role: Role,
+        conditions: Conditions,
+    ) -> Result<Outcome, Error> {
+        write::delete_role(&self.state, role, conditions).await
+    }
+
+    pub async fn get(
+        &self,
+        id: ObjectId,
+        caller: &Caller,
+        rejections: Vec<Rejection>,
+        reveal: bool,
+        consistency: Consistency,
+    ) -> Result<Manifest, Error> {
+        access::check_reach(caller, &id)?;
+        let view = self.runner.view(consistency).await?;
+        self.runner
+            .blocking_read(move || {
+                let partition = Partition::of(id.kind).read(&view)?;
+                let item = partition
+                    .object(&id)
+                    .ok_or_else(|| Error::NotFound(Subject::Object(id.to_string())))?;
+                let status = Present::new(&view, &rejections)?.status(&id)?;
+                Manifest::new(id, item, status, reveal)
+            })
+            .await?
+    }
+
+    /// The objects that the caller may see, by kind, namespace and name.
+    pub async fn list(
+        &self,
+        selection: Selection,
+        limit: usize,
+        caller: Caller,
+        (rejections, reveal): (Vec<Rejection>, bool),
+        consistency: Consistency,
+    ) -> Result<Page<Manifest>, Error> {
+        let view = self.runner.view(consistency).await?;
+        self.runner
+            .blocking_read(move || {
+                let present = Present::new(&view, &rejections)?;
+                let (mut items, mut bytes) = (Vec::new(), 0);
+                for kind in
+                    Kind::ALL.into_iter().filter(|kind| selection.kind.is_none_or(|it| it == *kind))
+                {
+                    for (id, item) in selection.within(&Partition::of(kind).read(&view)?, kind) {
+                        if !access::reaches(&caller, kind, &id.namespace) {
+                            continue;
+                        }
+                        let status = present.status(&id)?;
+                        if selection.faulty
+                            && status.as_ref().is_none_or(|it| it.faults().is_empty())
+                        {
+                            continue;
+                        }
+                        if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                            return Ok(Page { items, more: true });
+                        }
+                        bytes += item.body.len();
+                        items.push(Manifest::new(id, item, status, reveal)?);
+                    }
+                }
+                Ok(Page { items, more: false })
+            })
+            .await?
+    }
+
+    /// Gives `work` every object but the workloads, off the async threads.
+    pub async fn with_objects<T: Send + 'static>(
+        &self,
+        consistency: Consistency,
+        work: impl FnOnce(&Objects) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (view, state) = (self.runner.view(consistency).await?, self.state.clone());
+        self.runner.blocking_read(move || Ok(work(&state.routing.at(&view)?.objects))).await?
+    }
+
+    /// The names of the compiled snapshots.
+    pub async fn compiled_snapshots(&self) -> Result<Vec<String>, Error> {
+        let routing =
+            Partition::Routing.read(&*self.runner.view(Consistency::Linearizable).await?)?;
+        Ok(layout::items(&routing, ROLE).map(|(name, _)| name.to_owned()).collect())
+    }
+
+    /// Compiles the roles that proxies ask for, and removes unused assignments, for as long as the replica runs.
+    /// `awaited` gives the names under which this replica's proxies wait for a snapshot.
+    pub fn upkeep<F: Fn() -> Vec<String>>(&self, awaited: F) -> impl Future<Output = ()> + use<F> {
+        upkeep::run(self.state.clone(), awaited)
     }
 
     /// For the owner of a registry to export.
     pub fn compile_seconds(&self) -> Histogram {
-        self.manifests.compile_seconds.clone()
-    }
-}
-
-impl Caller {
-    /// Whether its limits let it see objects of a kind in a namespace, and change them if its role can write.
-    fn reaches(&self, kind: Kind, namespace: &str) -> bool {
-        (self.role() != Role::Endpoints || kind.is_workload())
-            && (!self.scope().is_limited() || self.namespaces().iter().any(|it| it == namespace))
-    }
-
-    fn check_reach(&self, id: &chancery_manifests::ObjectId) -> Result<(), Error> {
-        if self.reaches(id.kind, &id.namespace) {
-            return Ok(());
-        }
-        let limit = match self.role() {
-            Role::Endpoints if !id.kind.is_workload() => {
-                "has the role endpoints, for EndpointSlices, Endpoints, Pods and WorkloadEntries"
-                    .to_owned()
-            }
-            _ => self.limits(),
-        };
-        let name = self.name().unwrap_or_default();
-        Err(Error::Forbidden(format!("the token {name:?} {limit}, which does not cover {id}")))
+        self.state.compile_seconds.clone()
     }
 }

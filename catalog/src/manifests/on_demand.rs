@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chancery_manifests::Role;
 
-use crate::catalog::names::MAX_NAME_BYTES;
+use crate::model::names::MAX_NAME_BYTES;
 
 const MAX_AT_ONCE: usize = 64;
 
@@ -13,15 +13,15 @@ type Revisions = [u64; 2];
 
 /// Holds an entry for each awaited role, so the number of streams bounds it.
 #[derive(Default)]
-pub struct Demands {
+pub struct OnDemand {
     /// When a role was last compiled for in vain, which stands until an object changes.
     tried: BTreeMap<Role, Revisions>,
 }
 
-impl Demands {
+impl OnDemand {
     /// Those that have waited longest for a try come first, so roles that nothing satisfies keep no other waiting.
     pub fn next(&mut self, awaited: &[String], now: Revisions) -> BTreeSet<Role> {
-        let awaited: BTreeSet<_> = awaited.iter().filter_map(|name| on_demand(name)).collect();
+        let awaited: BTreeSet<_> = awaited.iter().filter_map(|name| askable_role(name)).collect();
         self.tried.retain(|role, _| awaited.contains(role));
         let mut due: Vec<_> =
             awaited.into_iter().map(|role| (self.tried.get(&role), role)).collect();
@@ -36,7 +36,7 @@ impl Demands {
 }
 
 /// A Gateway's snapshot comes with the Gateway, so only the other roles can be asked for.
-fn on_demand(name: &str) -> Option<Role> {
+fn askable_role(name: &str) -> Option<Role> {
     Role::of_snapshot(name)
         .filter(|role| !matches!(role, Role::Gateway { .. }) && name.len() <= MAX_NAME_BYTES)
 }
@@ -49,16 +49,16 @@ mod tests {
     fn hopeless_roles_are_tried_once_for_each_change_and_crowd_out_no_other() {
         let mut awaited: Vec<_> = (0..MAX_AT_ONCE).map(|n| format!("@selector/n={n}")).collect();
         awaited.extend(["@gateway/a/b", "@sidecar/Bad", "@sidecar/shop"].map(String::from));
-        let (mut demands, shop) = (Demands::default(), Role::Sidecar("shop".to_owned()));
+        let (mut on_demand, shop) = (OnDemand::default(), Role::Sidecar("shop".to_owned()));
         let mut round = |now| {
-            let asked = demands.next(&awaited, now);
-            demands.tried(asked.clone(), now);
+            let asked = on_demand.next(&awaited, now);
+            on_demand.tried(asked.clone(), now);
             (asked.len(), asked.contains(&shop))
         };
         assert_eq!(round([1, 0]), (MAX_AT_ONCE, false));
         assert_eq!(round([2, 0]), (MAX_AT_ONCE, true));
         assert_eq!(round([2, 0]), (1, false));
         assert_eq!(round([2, 0]), (0, false));
-        assert!(demands.next(&[], [2, 0]).is_empty() && demands.tried.is_empty());
+        assert!(on_demand.next(&[], [2, 0]).is_empty() && on_demand.tried.is_empty());
     }
 }

@@ -4,16 +4,13 @@ use std::collections::HashMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use chancery_manifests::{Condition, Kind, ObjectId, Objects, Status};
+use chancery_manifests::{Condition, Kind, ObjectId, Status};
 use chancery_store::{Item, View};
 use serde_json::Value;
 
-use super::stored::{self, ROLE, STATUS, Shelf, Stored, VACANCY};
-use crate::catalog::rollouts::{self, Standing};
-use crate::catalog::{Caller, Catalog, Consistency, Error, Page, Subject, layout};
-
-/// A page ends early once its objects take this much.
-const MAX_PAGE_BYTES: usize = 2 << 20;
+use super::stored::{self, Partition, PartitionRecord, ROLE, STATUS, VACANCY};
+use crate::model::rollouts::{self, ReleaseState};
+use crate::model::{Error, layout};
 
 /// An object as it is shown.
 pub struct Manifest {
@@ -41,85 +38,10 @@ pub struct Selection {
     pub after: Option<ObjectId>,
 }
 
-impl Catalog {
-    pub async fn manifest(
-        &self,
-        id: ObjectId,
-        caller: &Caller,
-        rejections: Vec<Rejection>,
-        reveal: bool,
-        consistency: Consistency,
-    ) -> Result<Manifest, Error> {
-        caller.check_reach(&id)?;
-        let view = self.view(consistency).await?;
-        self.render(move || {
-            let shelf = Shelf::of(id.kind).read(&view)?;
-            let item = shelf
-                .object(&id)
-                .ok_or_else(|| Error::NotFound(Subject::Object(id.to_string())))?;
-            let status = Present::new(&view, &rejections)?.status(&id)?;
-            Manifest::new(id, item, status, reveal)
-        })
-        .await?
-    }
-
-    /// The objects that the caller may see, by kind, namespace and name.
-    pub async fn manifests(
-        &self,
-        selection: Selection,
-        limit: usize,
-        caller: Caller,
-        (rejections, reveal): (Vec<Rejection>, bool),
-        consistency: Consistency,
-    ) -> Result<Page<Manifest>, Error> {
-        let view = self.view(consistency).await?;
-        self.render(move || {
-            let present = Present::new(&view, &rejections)?;
-            let (mut items, mut bytes) = (Vec::new(), 0);
-            for kind in
-                Kind::ALL.into_iter().filter(|kind| selection.kind.is_none_or(|it| it == *kind))
-            {
-                for (id, item) in selection.within(&Shelf::of(kind).read(&view)?, kind) {
-                    if !caller.reaches(kind, &id.namespace) {
-                        continue;
-                    }
-                    let status = present.status(&id)?;
-                    if selection.faulty && status.as_ref().is_none_or(|it| it.faults().is_empty()) {
-                        continue;
-                    }
-                    if items.len() == limit || bytes > MAX_PAGE_BYTES {
-                        return Ok(Page { items, more: true });
-                    }
-                    bytes += item.body.len();
-                    items.push(Manifest::new(id, item, status, reveal)?);
-                }
-            }
-            Ok(Page { items, more: false })
-        })
-        .await?
-    }
-
-    /// Gives `work` every object but the workloads, off the async threads.
-    pub async fn with_objects<T: Send + 'static>(
-        &self,
-        consistency: Consistency,
-        work: impl FnOnce(&Objects) -> T + Send + 'static,
-    ) -> Result<T, Error> {
-        let (view, state) = (self.view(consistency).await?, self.manifests.clone());
-        self.render(move || Ok(work(&state.routing.at(&view)?.objects))).await?
-    }
-
-    /// The names of the compiled snapshots.
-    pub async fn compiled_snapshots(&self) -> Result<Vec<String>, Error> {
-        let routing = Shelf::Routing.read(&*self.view(Consistency::Linearizable).await?)?;
-        Ok(layout::items(&routing, ROLE).map(|(name, _)| name.to_owned()).collect())
-    }
-}
-
 impl Selection {
-    fn within<'a>(
+    pub(super) fn within<'a>(
         &self,
-        shelf: &'a Stored,
+        partition: &'a PartitionRecord,
         kind: Kind,
     ) -> impl Iterator<Item = (ObjectId, &'a Item)> + use<'a> {
         let prefix = self.namespace.as_ref().map_or(String::new(), |it| format!("{it}/"));
@@ -129,7 +51,7 @@ impl Selection {
             _ => Bound::Included(prefix.as_str().into()),
         };
         let group =
-            shelf.groups.get(kind.label()).filter(|_| after.is_none_or(|it| it.kind <= kind));
+            partition.groups.get(kind.label()).filter(|_| after.is_none_or(|it| it.kind <= kind));
         let items = group.map(|group| group.items.range((start, Bound::Unbounded)));
         let items =
             items.into_iter().flatten().take_while(move |(name, _)| name.starts_with(&prefix));
@@ -138,7 +60,7 @@ impl Selection {
 }
 
 impl Manifest {
-    fn new(
+    pub(super) fn new(
         id: ObjectId,
         item: &Item,
         status: Option<Status>,
@@ -155,16 +77,17 @@ impl Manifest {
 }
 
 /// What stands between the compiled configuration and traffic.
-struct Present {
-    routing: Stored,
-    workloads: Stored,
+pub struct Present {
+    routing: PartitionRecord,
+    workloads: PartitionRecord,
     /// The faults of snapshots, by the path of each object that went into them.
     of_snapshots: HashMap<String, Vec<Arc<Condition>>>,
 }
 
 impl Present {
-    fn new(view: &View, rejections: &[Rejection]) -> Result<Present, Error> {
-        let (routing, workloads) = (Shelf::Routing.read(view)?, Shelf::Workloads.read(view)?);
+    pub fn new(view: &View, rejections: &[Rejection]) -> Result<Present, Error> {
+        let (routing, workloads) =
+            (Partition::Routing.read(view)?, Partition::Workloads.read(view)?);
         let mut of_snapshots = HashMap::<_, Vec<_>>::new();
         for (role, item) in layout::items(&routing, ROLE) {
             for fault in
@@ -181,7 +104,7 @@ impl Present {
         Ok(Present { routing, workloads, of_snapshots })
     }
 
-    fn status(&self, id: &ObjectId) -> Result<Option<Status>, Error> {
+    pub fn status(&self, id: &ObjectId) -> Result<Option<Status>, Error> {
         let path = id.path();
         let Some(item) = self.routing.item(STATUS, &path) else { return Ok(None) };
         let mut status = stored::status(&path, item)?;
@@ -204,13 +127,13 @@ impl Present {
 }
 
 /// Only a rollout gives a compiled snapshot a version that is not what was last compiled.
-pub(super) fn undone(view: &View, routing: &Stored, role: &str) -> Option<Condition> {
+pub(crate) fn undone(view: &View, routing: &PartitionRecord, role: &str) -> Option<Condition> {
     let info = view.records.get(&layout::snapshot_key(role))?.version.as_ref()?;
     if routing.item(ROLE, role)?.meta == info.hash.as_bytes() {
         return None;
     }
-    let reason = match rollouts::standing(view, role) {
-        Some(Standing::Undone { reason, .. }) => reason,
+    let reason = match rollouts::release_state(view, role) {
+        Some(ReleaseState::Undone { reason, .. }) => reason,
         _ => info.message.clone(),
     };
     let message = format!(

@@ -4,51 +4,26 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_manifests::{Compiled, Compiler, ObjectId, Objects, Role, Snapshot, Status};
-use chancery_proto::{Resource, content_hash};
+use chancery_api::policy::{self, Policy, Stages};
+use chancery_manifests::{Compiled, ObjectId, Objects, Role, Status};
 use chancery_store::{Item, Txn, View};
 
+use super::cache::Output;
+use super::change::{Change, summary};
 use super::edits::{self, Edited};
 use super::mirror::Mirror;
-use super::stored::{self, Edit, ROLE, STATUS, Shelf, Stored};
-use super::{Change, SnapshotChange};
-use crate::catalog::plan::{Plan, Planner};
-use crate::catalog::{Catalog, Error, Outcome, WriteOptions, layout, names, rollouts};
-use crate::rollout::{self, Policy, Stages};
+use super::reads::undone;
+use super::state::State;
+use super::stored::{self, Edit, Partition, PartitionRecord, ROLE, STATUS};
+use crate::model::applied::SnapshotChange;
+use crate::model::{Error, Outcome, WriteOptions, layout, names, rollouts};
+use crate::transaction::Plan;
+use crate::versions::Planner;
 
 /// Compiled snapshots. Each is compiled again by every write, and has a history of its own.
 pub const MAX_ROLES: usize = 2000;
 const EMPTIED_IN_WAVES: &str = "it is emptied in waves, which is undone if its proxies have traffic, and they then go on \
     serving; `apply --force --rollout none` of any stored object stops them, and releases all else that was undone";
-
-/// The compiler, and what has been worked out from each snapshot of its last output.
-#[derive(Default)]
-pub struct Cache {
-    compiler: Compiler,
-    outputs: BTreeMap<Role, Output>,
-}
-
-#[derive(Clone)]
-struct Output {
-    /// `None` is the explicitly empty snapshot of a role that nothing is left of.
-    snapshot: Option<Arc<Snapshot>>,
-    hash: Bytes,
-    sources: Bytes,
-}
-
-impl Output {
-    fn new(snapshot: Option<Arc<Snapshot>>) -> Output {
-        let mut output = Output { snapshot, hash: Bytes::new(), sources: Bytes::new() };
-        output.hash = content_hash(output.resources(), &[]).into();
-        let sources = output.snapshot.iter().flat_map(|it| &it.sources);
-        output.sources = sources.map(|id| id.path() + "\n").collect::<String>().into();
-        output
-    }
-
-    fn resources(&self) -> &[Resource] {
-        self.snapshot.as_ref().map_or(&[], |it| &it.resources)
-    }
-}
 
 #[derive(Default)]
 pub struct Routing {
@@ -72,7 +47,7 @@ impl Routing {
 }
 
 pub struct Compilation<'a> {
-    pub catalog: &'a Catalog,
+    pub state: &'a State,
     pub view: &'a View,
     pub options: &'a WriteOptions,
     pub now_ms: u64,
@@ -81,25 +56,25 @@ pub struct Compilation<'a> {
 impl Compilation<'_> {
     /// Compiles only if an object changes, or if the write is forced.
     pub fn change(&self, change: &Change) -> Result<Routing, Error> {
-        let (state, view) = (&self.catalog.manifests, self.view);
+        let (state, view) = (self.state, self.view);
         let before = state.routing.at(view)?;
         let edits = edits::edits(change, false, &before.objects, self.now_ms)?;
         let mut routing = self.begin(before);
         if self.options.force || edits.iter().any(Edited::is_change) {
-            routing.txn.ops = edits::store(view, &[Shelf::Routing, Shelf::Services], &edits)?;
+            routing.txn.ops =
+                edits::store(view, &[Partition::Routing, Partition::Services], &edits)?;
             let objects = edits::after(&routing.before.objects, &edits);
             edits::check_size(
                 &routing.before.objects,
                 &objects,
-                self.catalog.store.memory_bytes(),
+                self.state.runner.store.memory_bytes(),
             )?;
             state.routing.expect(&objects);
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
             let mut options = self.options.clone();
             if options.message.is_empty() {
                 options.message =
-                    match edits::summary(edits.iter().filter(|it| it.is_change()).map(|it| &it.id))
-                    {
+                    match summary(edits.iter().filter(|it| it.is_change()).map(|it| &it.id)) {
                         none if none.is_empty() => "Compile again".to_owned(),
                         changed => format!("{} {changed}", change.verb()),
                     };
@@ -111,7 +86,7 @@ impl Compilation<'_> {
 
     /// Whatever this release makes of the stored objects and the one that last compiled them did not.
     pub fn again(&self) -> Result<Routing, Error> {
-        let mut routing = self.begin(self.catalog.manifests.routing.at(self.view)?);
+        let mut routing = self.begin(self.state.routing.at(self.view)?);
         let objects = routing.before.objects.clone();
         let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
         self.release(&outputs, &mut routing)?;
@@ -120,7 +95,7 @@ impl Compilation<'_> {
 
     /// Gives a snapshot to each of these roles that the stored objects have something for, and changes no other.
     pub fn add_roles(&self, asked: &BTreeSet<Role>) -> Result<Routing, Error> {
-        let mut routing = self.begin(self.catalog.manifests.routing.at(self.view)?);
+        let mut routing = self.begin(self.state.routing.at(self.view)?);
         let (known, objects) = (self.roles()?, routing.before.objects.clone());
         let mut outputs = self.compile(&objects, &(&known | asked), &mut routing)?;
         outputs.retain(|role, it| !known.contains(role) && !it.resources().is_empty());
@@ -133,7 +108,7 @@ impl Compilation<'_> {
 
     /// What goes with the deletion of a compiled snapshot, which is refused while objects call for it.
     pub fn remove_role(&self, role: &Role) -> Result<Txn, Error> {
-        let mut routing = self.begin(self.catalog.manifests.routing.at(self.view)?);
+        let mut routing = self.begin(self.state.routing.at(self.view)?);
         let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
         roles.remove(role);
         if let Some(output) = self.compile(&objects, &roles, &mut routing)?.get(role) {
@@ -145,18 +120,19 @@ impl Compilation<'_> {
         }
         let mut edit = Edit::default();
         edit.remove(ROLE, &role.to_string());
-        routing.txn.ops.extend(edit.on(Shelf::Routing));
+        routing.txn.ops.extend(edit.on(Partition::Routing));
         Ok(routing.txn)
     }
 
     fn begin(&self, before: Mirror) -> Routing {
-        let conditions = [Shelf::Routing, Shelf::Services].map(|it| it.as_read(self.view)).into();
+        let conditions =
+            [Partition::Routing, Partition::Services].map(|it| it.if_unchanged(self.view)).into();
         let txn = Txn { conditions, time_ms: self.now_ms, ..Txn::default() };
         Routing { txn, before, ..Routing::default() }
     }
 
     fn roles(&self) -> Result<BTreeSet<Role>, Error> {
-        let routing = Shelf::Routing.read(self.view)?;
+        let routing = Partition::Routing.read(self.view)?;
         Ok(layout::items(&routing, ROLE).filter_map(|(name, _)| Role::of_snapshot(name)).collect())
     }
 
@@ -167,12 +143,12 @@ impl Compilation<'_> {
         wanted: &BTreeSet<Role>,
         routing: &mut Routing,
     ) -> Result<BTreeMap<Role, Output>, Error> {
-        let state = &self.catalog.manifests;
+        let state = self.state;
         let mut cache = state.compiler.lock();
         let timer = state.compile_seconds.start_timer();
         // A deletion gets more room, or what is over the limit could not be brought under it.
         let has_shrunk = objects.bytes() < routing.before.objects.bytes();
-        let limit = self.catalog.store.memory_bytes() / if has_shrunk { 2 } else { 8 };
+        let limit = self.state.runner.store.memory_bytes() / if has_shrunk { 2 } else { 8 };
         let compiled = cache.compiler.compile_within(objects, wanted, limit);
         let Compiled { snapshots, mut statuses } = compiled.ok_or_else(|| {
             Error::Quota(format!(
@@ -212,7 +188,7 @@ impl Compilation<'_> {
             edit.remove(STATUS, &id.path());
             routing.unstated.insert(id.clone());
         }
-        routing.txn.ops.extend(edit.on(Shelf::Routing));
+        routing.txn.ops.extend(edit.on(Partition::Routing));
         Ok(outputs)
     }
 
@@ -223,8 +199,8 @@ impl Compilation<'_> {
         outputs: &BTreeMap<Role, Output>,
         routing: &mut Routing,
     ) -> Result<(), Error> {
-        let Compilation { catalog, view, now_ms, .. } = *self;
-        let stored = Shelf::Routing.read(view)?;
+        let Compilation { state, view, now_ms, .. } = *self;
+        let stored = Partition::Routing.read(view)?;
         let mut edit = Edit::default();
         let mut count = stored.count(ROLE);
         for (role, output) in outputs {
@@ -248,8 +224,8 @@ impl Compilation<'_> {
                 rollout: inherited.clone().unwrap_or_else(|| self.options.rollout.clone()),
                 ..self.options.clone()
             };
-            let (schema, settings) = (&catalog.schema(view), catalog.settings);
-            let steady_ms = catalog.steady_ms();
+            let (schema, settings) = (&state.runner.schema(view), state.runner.settings);
+            let steady_ms = state.runner.steady_ms();
             let planner = Planner { view, schema, settings, now_ms, steady_ms, name, options };
             let Plan { txn, outcome } = planner.compiled(output.resources())?;
             routing.txn.conditions.extend(txn.conditions);
@@ -280,15 +256,19 @@ impl Compilation<'_> {
                 });
             }
         }
-        routing.txn.ops.extend(edit.on(Shelf::Routing));
+        routing.txn.ops.extend(edit.on(Partition::Routing));
         Ok(())
     }
 
     /// The objects of an undone rollout are still stored. Unless something else is asked for, the next version gets
     /// that rollout's waves, or anyone's unrelated change would give them to all proxies at once.
-    fn waves_undone(&self, stored: &Stored, name: &str) -> Result<Option<rollout::Request>, Error> {
+    fn waves_undone(
+        &self,
+        stored: &PartitionRecord,
+        name: &str,
+    ) -> Result<Option<policy::Request>, Error> {
         if !self.options.rollout.is_empty()
-            || super::reads::undone(self.view, stored, name).is_none()
+            || undone(self.view, stored, name).is_none()
             || rollouts::policy(self.view, name)?.is_some()
         {
             return Ok(None);
@@ -296,7 +276,7 @@ impl Compilation<'_> {
         Ok(rollouts::read(self.view, name)?.map(|undone| {
             let Policy { waves, bake, patience, tolerate } = undone.rollout.policy;
             let (bake, patience, tolerate) = (Some(bake), Some(patience), Some(tolerate));
-            rollout::Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }
+            policy::Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }
         }))
     }
 }
@@ -318,7 +298,7 @@ fn check_new(name: &str, count: usize) -> Result<(), Error> {
 }
 
 /// The compiled snapshots that one of these objects went into.
-pub fn made_from<'a>(routing: &'a Stored, paths: &HashSet<String>) -> Vec<&'a str> {
+pub fn made_from<'a>(routing: &'a PartitionRecord, paths: &HashSet<String>) -> Vec<&'a str> {
     let roles = layout::items(routing, ROLE).filter(|_| !paths.is_empty());
     roles.filter(|(_, role)| is_made_from(role, paths)).map(|(name, _)| name).collect()
 }

@@ -14,8 +14,8 @@ use bytes::Bytes;
 use chancery_manifests::{Kind, Object, ObjectId, Status};
 use chancery_store::{Condition, Item, Key, Op, Put, Record, View};
 
-use crate::catalog::plan::as_read;
-use crate::catalog::{Error, layout};
+use crate::model::{Error, layout};
+use crate::transaction::if_unchanged;
 
 const FORMAT: u8 = 1;
 
@@ -26,27 +26,27 @@ pub const ORPHAN: &str = "orphan";
 
 /// One of the records. They are apart so that a write can depend on some objects and not on others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shelf {
+pub enum Partition {
     Routing,
     /// The kinds that both compiling and live endpoints read.
     Services,
     Workloads,
 }
 
-impl Shelf {
-    pub fn of(kind: Kind) -> Shelf {
+impl Partition {
+    pub fn of(kind: Kind) -> Partition {
         match kind {
-            Kind::Service | Kind::ServiceEntry | Kind::DestinationRule => Shelf::Services,
-            _ if kind.is_workload() => Shelf::Workloads,
-            _ => Shelf::Routing,
+            Kind::Service | Kind::ServiceEntry | Kind::DestinationRule => Partition::Services,
+            _ if kind.is_workload() => Partition::Workloads,
+            _ => Partition::Routing,
         }
     }
 
     fn key(self) -> Key {
         let name = match self {
-            Shelf::Routing => "routing",
-            Shelf::Services => "services",
-            Shelf::Workloads => "workloads",
+            Partition::Routing => "routing",
+            Partition::Services => "services",
+            Partition::Workloads => "workloads",
         };
         Key::new(layout::MANIFESTS, name)
     }
@@ -56,28 +56,28 @@ impl Shelf {
         view.records.get(&self.key()).map_or(0, |record| record.revision)
     }
 
-    pub fn as_read(self, view: &View) -> Condition {
-        as_read(view, self.key())
+    pub fn if_unchanged(self, view: &View) -> Condition {
+        if_unchanged(view, self.key())
     }
 
     /// Compiling what is only partly understood would take routes away, so another format is refused. A replica of
     /// a later release can take the request.
-    pub fn read(self, view: &View) -> Result<Stored, Error> {
+    pub fn read(self, view: &View) -> Result<PartitionRecord, Error> {
         match view.records.get(&self.key()) {
             Some(record) if record.meta[..] != [FORMAT] => Err(Error::Unavailable(format!(
                 "the stored manifests have format {}, and this release reads {FORMAT}",
                 record.meta.first().unwrap_or(&0)
             ))),
-            record => Ok(Stored(record.cloned().unwrap_or_default())),
+            record => Ok(PartitionRecord(record.cloned().unwrap_or_default())),
         }
     }
 }
 
-/// A shelf's record in a known format. It is empty if there is none.
+/// A partition's record in a known format. It is empty if there is none.
 #[derive(Clone, Default)]
-pub struct Stored(std::sync::Arc<Record>);
+pub struct PartitionRecord(std::sync::Arc<Record>);
 
-impl std::ops::Deref for Stored {
+impl std::ops::Deref for PartitionRecord {
     type Target = Record;
 
     fn deref(&self) -> &Record {
@@ -85,7 +85,7 @@ impl std::ops::Deref for Stored {
     }
 }
 
-impl Stored {
+impl PartitionRecord {
     pub fn object(&self, id: &ObjectId) -> Option<&Item> {
         self.item(id.kind.label(), &item_name(id))
     }
@@ -129,7 +129,7 @@ pub fn time_ms(item: &Item) -> u64 {
 
 /// The paths of the objects that a snapshot was last compiled from, if it is a compiled one.
 pub fn sources(view: &View, snapshot: &str) -> Option<Vec<String>> {
-    let routing = Shelf::Routing.read(view).ok()?;
+    let routing = Partition::Routing.read(view).ok()?;
     Some(text(&routing.item(ROLE, snapshot)?.body).lines().map(str::to_owned).collect())
 }
 
@@ -150,8 +150,8 @@ impl Edit {
         self.removes.push((group.to_owned(), name.to_owned()));
     }
 
-    pub fn on(self, shelf: Shelf) -> Option<Op> {
-        self.op(shelf.key(), Some(Bytes::from_static(&[FORMAT])))
+    pub fn on(self, partition: Partition) -> Option<Op> {
+        self.op(partition.key(), Some(Bytes::from_static(&[FORMAT])))
     }
 
     pub fn on_shared_endpoints(self) -> Option<Op> {

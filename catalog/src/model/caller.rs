@@ -3,56 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use chancery_store::{Condition, View};
-use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::error::Error;
 use super::layout::{self, TOKENS_GROUP};
-use super::tokens::Token;
+use super::token::{Role, Scope, Token};
 
 /// The identity of the token in `--root-token-file`.
 pub const ROOT: &str = "root";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Read,
-    /// Reads and writes live endpoints, and sees no configuration.
-    Endpoints,
-    Write,
-    Admin,
-}
-
-impl Role {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Role::Read => "read",
-            Role::Endpoints => "endpoints",
-            Role::Write => "write",
-            Role::Admin => "admin",
-        }
-    }
-}
-
-/// The snapshots that a token reaches: those that one of its prefixes covers, or without prefixes all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scope(pub Vec<String>);
-
-impl Scope {
-    pub fn is_limited(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    /// A prefix ends where a word does: `shop` covers `shop` and `shop-eu`, and not `shopping`.
-    pub fn covers(&self, name: &str) -> bool {
-        let separates = |c: char| c.is_ascii_punctuation();
-        let covers = |prefix: &String| {
-            name.strip_prefix(prefix).is_some_and(|rest| {
-                rest.is_empty() || rest.starts_with(separates) || prefix.ends_with(separates)
-            })
-        };
-        !self.is_limited() || self.0.iter().any(covers)
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Caller {
@@ -120,7 +77,7 @@ impl Caller {
     }
 
     /// Keeps a write from being applied after its caller was shut out, however far behind this replica is.
-    pub(super) fn condition(&self) -> Option<Condition> {
+    pub(crate) fn condition(&self) -> Option<Condition> {
         let key = layout::tokens_key();
         match self {
             Caller::Anonymous => Some(Condition::Record { key, revision: None }),
@@ -135,7 +92,7 @@ impl Caller {
     }
 
     /// The caller's own idempotency key, which nobody else can replay or use up. Keys hold no line break.
-    pub(super) fn own_key(&self, key: &str) -> String {
+    pub(crate) fn own_key(&self, key: &str) -> String {
         match self {
             Caller::Anonymous | Caller::Replica => key.to_owned(),
             Caller::Root => format!("{ROOT}\n{key}"),
@@ -147,22 +104,4 @@ impl Caller {
 /// The record of tokens is never deleted, so revoking the last one does not open the API again.
 pub fn is_protected(view: &View) -> bool {
     view.records.contains_key(&layout::tokens_key())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_prefix_covers_whole_words() {
-        let covers = |prefix: &str, name| Scope(vec!["other".into(), prefix.into()]).covers(name);
-        for name in ["shop", "shop-eu", "shop/x", "shop.eu", "shop_2", "shop~1"] {
-            assert!(covers("shop", name), "{name}");
-        }
-        for name in ["shopping", "shop2", "shopé", "shop x", "Shop", "sho", "my-shop", ""] {
-            assert!(!covers("shop", name), "{name}");
-        }
-        assert!(covers("shop-", "shop-eu") && !covers("shop-", "shop"));
-        assert!(Scope::default().covers("anything"));
-    }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use chancery_proto::Problems;
 use chancery_store::{ReadError, WriteError};
 
-use super::Freeze;
+use super::feature::Feature;
+use super::freeze::Freeze;
 use super::layout::SHARED;
-use super::version::Feature;
 
 /// Only [`Error::Unknown`] leaves open whether a write was applied. After any other, it was not.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -89,7 +89,7 @@ impl Error {
         )
     }
 
-    pub(super) fn of_write(error: WriteError, subject: &Subject) -> Error {
+    pub(crate) fn of_write(error: WriteError, subject: &Subject) -> Error {
         match error {
             WriteError::Conflict => Error::Contended(subject.clone()),
             WriteError::KeyReused => Error::KeyReused,

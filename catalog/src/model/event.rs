@@ -1,15 +1,14 @@
-//! The audit trail: who changed what, and when.
+//! The entry that a write adds to the audit trail.
 //!
 //! An entry is a version of a record without content, added by the transaction that makes the change. The store
 //! numbers and trims versions as it applies them, so an entry needs no condition and makes no two writes conflict.
 
-use std::cmp::Reverse;
-
-use chancery_store::{Key, NewVersion, Op, Txn, Urgency, VersionInfo};
+use chancery_store::{Key, NewVersion, Op, Urgency};
 use serde::{Deserialize, Serialize};
 
+use super::caller::Caller;
+use super::error::Subject;
 use super::layout::{AUDIT, SHARED};
-use super::{Caller, Catalog, Consistency, Error, Page, Role, Subject};
 
 /// Entries kept of each [`Trail`].
 pub const KEPT: u32 = 10_000;
@@ -27,9 +26,10 @@ pub enum Trail {
 }
 
 impl Trail {
-    const ALL: [Trail; 3] = [Trail::Configuration, Trail::Endpoints, Trail::Administration];
+    pub(crate) const ALL: [Trail; 3] =
+        [Trail::Configuration, Trail::Endpoints, Trail::Administration];
 
-    fn key(self) -> Key {
+    pub(crate) fn key(self) -> Key {
         let name = match self {
             Trail::Configuration => "configuration",
             Trail::Endpoints => "endpoints",
@@ -78,8 +78,26 @@ pub enum Action {
 }
 
 impl Action {
+    /// What an incident calls for goes on. An action that is not named here is stopped.
+    pub(crate) fn passes_freeze(self) -> bool {
+        matches!(
+            self,
+            Action::SnapshotRollback
+                | Action::SnapshotUndelete
+                | Action::RolloutPause
+                | Action::RolloutAbort
+                | Action::EndpointsPut
+                | Action::EndpointsPatch
+                | Action::EndpointsDelete
+                | Action::TokenCreate
+                | Action::TokenRevoke
+                | Action::Freeze
+                | Action::Thaw
+        )
+    }
+
     /// What an operator needs in an incident must pass when the store is full.
-    pub(super) fn urgency(self) -> Urgency {
+    pub(crate) fn urgency(self) -> Urgency {
         use Action::*;
         match self {
             SnapshotRollback | RolloutPause | RolloutAbort | RolloutRevert | TokenRevoke
@@ -156,27 +174,6 @@ pub struct Details {
     pub message: String,
 }
 
-pub struct Entry {
-    pub revision: u64,
-    pub time_ms: u64,
-    /// `None` while the API was open.
-    pub identity: Option<String>,
-    pub action: String,
-    pub details: Details,
-}
-
-/// An entry passes if it matches every field that is set.
-#[derive(Default)]
-pub struct Selection {
-    pub trail: Option<Trail>,
-    pub snapshot: Option<String>,
-    pub identity: Option<String>,
-    /// The start of the action's name.
-    pub action: Option<String>,
-    /// Only entries of earlier revisions.
-    pub before: Option<u64>,
-}
-
 impl Event {
     pub fn new(action: Action, subject: &Subject) -> Event {
         let (snapshot, name) = match subject.clone() {
@@ -200,13 +197,13 @@ impl Event {
         Event { action, details: Details { name: name.map(str::to_owned), ..Details::default() } }
     }
 
-    pub fn saying(mut self, message: &str) -> Event {
+    pub fn with_message(mut self, message: &str) -> Event {
         self.details.message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
         self
     }
 
     /// The author is a claim, and counts only where the caller has no token.
-    pub fn by(mut self, caller: &Caller, author: &str) -> Event {
+    pub fn with_author(mut self, caller: &Caller, author: &str) -> Event {
         if caller.name().is_none() {
             author.clone_into(&mut self.details.author);
         }
@@ -214,12 +211,12 @@ impl Event {
     }
 
     /// Goes last in a transaction, and adds an entry if that changes something.
-    pub(super) fn note(&self, caller: &Caller) -> Op {
+    pub(crate) fn note(&self, caller: &Caller) -> Op {
         let (key, entry) = self.entry(caller);
         Op::Note { key, entry }
     }
 
-    fn entry(&self, caller: &Caller) -> (Key, NewVersion) {
+    pub(crate) fn entry(&self, caller: &Caller) -> (Key, NewVersion) {
         let (trail, action) = self.action.describe();
         let entry = NewVersion {
             hash: action.to_owned(),
@@ -231,67 +228,5 @@ impl Event {
     }
 }
 
-impl From<VersionInfo> for Entry {
-    fn from(VersionInfo { revision, hash, author, message, time_ms, .. }: VersionInfo) -> Entry {
-        let (identity, details) =
-            (Some(author).filter(|it| !it.is_empty()), serde_json::from_str(&message));
-        Entry { revision, time_ms, identity, action: hash, details: details.unwrap_or_default() }
-    }
-}
-
-/// A freeze stops every writer and tells them who set it, so every reader sees these entries.
-fn is_of_freeze(action: &str) -> bool {
-    action.starts_with("freeze.")
-}
-
-impl Catalog {
-    /// Records a change that no transaction makes.
-    pub async fn record(&self, event: &Event, caller: &Caller) -> Result<(), Error> {
-        let (key, entry) = event.entry(caller);
-        // An edit makes a version only if it changes something.
-        let meta = Some(fastrand::u128(..).to_le_bytes().to_vec().into());
-        let edit =
-            Op::Edit { key, puts: Vec::new(), removes: Vec::new(), meta, version: Some(entry) };
-        let (time_ms, urgency) = (self.now_ms(), Urgency::Vital);
-        let written = self.store.write(Txn { ops: vec![edit], time_ms, urgency, ..Txn::default() });
-        written.await.map(drop).map_err(|error| Error::Unavailable(error.to_string()))
-    }
-
-    /// The entries about what the caller may see, newest first.
-    pub async fn audit(
-        &self,
-        caller: &Caller,
-        selection: Selection,
-        limit: usize,
-        consistency: Consistency,
-    ) -> Result<Page<Entry>, Error> {
-        let (view, scope) = (self.view(consistency).await?, caller.scope().clone());
-        let administers = caller.role() == Role::Admin && !scope.is_limited();
-        let mut all = Vec::new();
-        for trail in Trail::ALL {
-            if selection.trail.is_none_or(|it| it == trail) {
-                let is_open = administers || trail != Trail::Administration;
-                let entries = self.store.history(&trail.key(), None, usize::MAX).await?;
-                all.extend(entries.into_iter().filter(|it| is_open || is_of_freeze(&it.hash)));
-            }
-        }
-        self.render(move || {
-            let Selection { snapshot, identity, action, before, .. } = selection;
-            // The trails are read one after another; past the view, one may have entries that another still lacks.
-            all.retain(|it| {
-                it.revision <= view.revision && before.is_none_or(|end| it.revision < end)
-            });
-            all.sort_by_key(|it| Reverse(it.revision));
-            let wanted = |entry: &Entry| {
-                let about = &entry.details.snapshot;
-                let is_for_all = is_of_freeze(&entry.action);
-                about.as_ref().map_or(is_for_all || !scope.is_limited(), |name| scope.covers(name))
-                    && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
-                    && (snapshot.is_none() || snapshot == *about)
-                    && (identity.is_none() || identity == entry.identity)
-            };
-            Page::first(limit, all.into_iter().map(Entry::from).filter(wanted))
-        })
-        .await
-    }
-}
+/// The author of what no person did.
+pub const ITSELF: &str = "chancery";

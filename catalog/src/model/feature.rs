@@ -4,8 +4,6 @@ use std::fmt;
 
 use chancery_store::View;
 
-use super::{Catalog, Error};
-
 /// Something that is stored only once every member understands it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -17,6 +15,10 @@ pub enum Feature {
 }
 
 impl Feature {
+    pub(crate) fn cluster_version(self) -> u32 {
+        self.describe().0
+    }
+
     /// The cluster version that it needs, and its name in a message.
     fn describe(self) -> (u32, &'static str) {
         match self {
@@ -38,20 +40,5 @@ impl fmt::Display for Feature {
 
 /// The version never falls, so a plan needs no condition on it.
 pub fn supports(view: &View, feature: Feature) -> bool {
-    view.version >= feature.describe().0
-}
-
-/// For a plan. The write that runs the plan adds the members' names to the error.
-pub fn require(view: &View, feature: Feature) -> Result<(), Error> {
-    if supports(view, feature) { Ok(()) } else { Err(Error::Upgrade(feature, Vec::new())) }
-}
-
-impl Catalog {
-    /// Makes the error of [`require`] name the members that hold the version back.
-    pub(super) async fn naming_members(&self, error: Error) -> Error {
-        let Error::Upgrade(feature, _) = error else { return error };
-        let members = self.store.status().await.members.into_iter();
-        let behind = members.filter(|member| member.version < Some(feature.describe().0));
-        Error::Upgrade(feature, behind.map(|member| member.name).collect())
-    }
+    view.version >= feature.cluster_version()
 }

@@ -6,12 +6,10 @@
 use std::fmt;
 
 use bytes::Bytes;
-use chancery_store::{Condition, Key, Op, Txn, View};
+use chancery_store::{Key, View};
 use serde::{Deserialize, Serialize};
 
-use super::audit::{Action, Event};
-use super::plan::{Plan, as_read};
-use super::{Catalog, Conditions, Consistency, Error, Outcome, Subject, layout, names};
+use super::layout;
 
 /// The first byte of the record's meta. JSON follows it.
 const FORMAT: u8 = 1;
@@ -49,9 +47,9 @@ impl Freeze {
         })
     }
 
-    fn encode(&self) -> Result<Bytes, Error> {
+    pub(crate) fn encode(&self) -> serde_json::Result<Bytes> {
         let mut meta = vec![FORMAT];
-        serde_json::to_writer(&mut meta, self).map_err(|it| Error::Internal(it.to_string()))?;
+        serde_json::to_writer(&mut meta, self)?;
         Ok(meta.into())
     }
 }
@@ -73,96 +71,8 @@ impl fmt::Display for Freeze {
     }
 }
 
-fn key() -> Key {
+pub(crate) fn key() -> Key {
     Key::new(layout::FREEZE, "")
-}
-
-/// What a transaction that the freeze is to stop must carry, or the refusal if the view is frozen.
-pub fn thawed(view: &View) -> Result<Condition, Error> {
-    match Freeze::of(view) {
-        Some(freeze) => Err(Error::Frozen(freeze)),
-        None => Ok(Condition::Record { key: key(), revision: None }),
-    }
-}
-
-/// What an incident calls for goes on. An action that is not named here is stopped.
-pub(super) fn lets_pass(action: Action) -> bool {
-    matches!(
-        action,
-        Action::SnapshotRollback
-            | Action::SnapshotUndelete
-            | Action::RolloutPause
-            | Action::RolloutAbort
-            | Action::EndpointsPut
-            | Action::EndpointsPatch
-            | Action::EndpointsDelete
-            | Action::TokenCreate
-            | Action::TokenRevoke
-            | Action::Freeze
-            | Action::Thaw
-    )
-}
-
-impl Catalog {
-    pub async fn frozen(&self, consistency: Consistency) -> Result<Option<Freeze>, Error> {
-        Ok(Freeze::of(&*self.view(consistency).await?))
-    }
-
-    /// Freezes configuration, or lifts the freeze. A freeze that stands already keeps its author and its reason.
-    pub async fn set_frozen(
-        &self,
-        frozen: bool,
-        author: &str,
-        message: &str,
-        conditions: Conditions,
-    ) -> Result<Outcome, Error> {
-        names::check_line("author", author, names::MAX_NAME_BYTES)?;
-        names::check_message(message)?;
-        let action = if frozen { Action::Freeze } else { Action::Thaw };
-        let caller = &conditions.caller;
-        let event = Event::new(action, &Subject::Freeze).saying(message).by(caller, author);
-        let author = caller.name().unwrap_or(author);
-        let request = (frozen, author, message);
-        let write = self.begin(Subject::Freeze, event, &conditions, request, &Bytes::new()).await?;
-        write
-            .commit(|view| {
-                let (author, message) = (author.to_owned(), message.to_owned());
-                let freeze = Freeze { author, message, time_ms: self.now_ms(), revision: 0 };
-                std::future::ready(plan(&view, frozen, &freeze, &conditions))
-            })
-            .await
-    }
-}
-
-fn plan(
-    view: &View,
-    frozen: bool,
-    freeze: &Freeze,
-    conditions: &Conditions,
-) -> Result<Plan, Error> {
-    let standing = view.records.get(&key());
-    conditions.check(&Subject::Freeze, standing.map(|record| record.revision))?;
-    let op = match (standing, frozen) {
-        (None, true) => Some(Op::Edit {
-            key: key(),
-            puts: Vec::new(),
-            removes: Vec::new(),
-            meta: Some(freeze.encode()?),
-            version: None,
-        }),
-        (Some(_), false) => Some(Op::Delete { key: key() }),
-        _ => None,
-    };
-    let revision = standing.map_or(view.revision, |record| record.revision);
-    Ok(Plan {
-        outcome: Outcome { revision, changed: op.is_some(), ..Outcome::default() },
-        txn: Txn {
-            conditions: vec![as_read(view, key())],
-            ops: op.into_iter().collect(),
-            time_ms: freeze.time_ms,
-            ..Txn::default()
-        },
-    })
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@
 //! |---|---|---|---|
 //! | `snapshot`, name | yes | a group for each [`Kind::label`], an item for each resource | [`ItemMeta`]; [`SnapshotMeta`] on the record |
 //! | `endpoints`, snapshot name or [`SHARED`] | no | group [`ENDPOINTS_GROUP`], an item for each service | none |
-//! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`PastMeta`], [`DrainMeta`] |
-//! | `rollout` and `rollout-policy`, snapshot name | no | see [`super::rollouts`] | the state, or the policy, as JSON |
+//! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`SupersededMeta`], [`DrainMeta`] |
+//! | `rollout` and `rollout-policy`, snapshot name | no | see `model::rollouts` | the state, or the policy, as JSON |
 //! | `rejections`, snapshot name | no | an item for each version that a proxy rejected, with JSON | none |
 //! | `deleted-KIND`, snapshot name | as `KIND` | each record of a deleted snapshot, as it was | as `KIND` |
 //! | `deletion`, snapshot name | yes: one version, for its time | none | none |
@@ -25,11 +25,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use chancery_proto::{Kind, Reference, Resource};
 use chancery_store::{Item, Key, Record, View};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use prost::Message;
 
 pub const SNAPSHOT: &str = "snapshot";
 pub const ENDPOINTS: &str = "endpoints";
-pub const PAST: &str = "past";
+pub const SUPERSEDED: &str = "past";
 pub const DESCRIPTORS: &str = "descriptors";
 pub const DESCRIPTOR_USE: &str = "descriptor-use";
 pub const TOKENS: &str = "tokens";
@@ -42,7 +44,7 @@ pub const REJECTIONS: &str = "rejections";
 pub const DELETION: &str = "deletion";
 
 /// The kinds of the records that make up a snapshot.
-pub const PARTS: [&str; 6] = [SNAPSHOT, PAST, ENDPOINTS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS];
+pub const PARTS: [&str; 6] = [SNAPSHOT, SUPERSEDED, ENDPOINTS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS];
 
 /// The name of the `endpoints` record that all snapshots share.
 pub const SHARED: &str = "";
@@ -63,8 +65,8 @@ pub fn endpoints_key(snapshot: &str) -> Key {
     Key::new(ENDPOINTS, snapshot)
 }
 
-pub fn past_key(snapshot: &str) -> Key {
-    Key::new(PAST, snapshot)
+pub fn superseded_key(snapshot: &str) -> Key {
+    Key::new(SUPERSEDED, snapshot)
 }
 
 pub fn descriptors_key() -> Key {
@@ -118,7 +120,7 @@ pub struct SnapshotMeta {
 
 /// A resource as it was before a write removed or changed it. The revision of the item that carries this tells when.
 #[derive(Clone, PartialEq, Message)]
-pub struct PastMeta {
+pub struct SupersededMeta {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, required, tag = "2")]
@@ -204,7 +206,7 @@ pub fn external_clusters(record: &Record) -> Vec<String> {
 }
 
 /// The name of a superseded resource in a `past` record.
-pub fn past_name(name: &str, written: u64) -> String {
+pub fn superseded_name(name: &str, written: u64) -> String {
     format!("{name}\0{written}")
 }
 
@@ -251,4 +253,22 @@ pub fn records<'a>(
         .range((start, Bound::Unbounded))
         .take_while(move |(key, _)| key.kind == kind)
         .map(|(key, record)| (key.name.as_str(), record))
+}
+
+pub fn is_stored_as(resource: &Resource, item: &Item) -> bool {
+    resource.body == item.body && encode(&ItemMeta::of(resource)) == item.meta
+}
+
+/// Each key that differs between two maps, with its value before and after.
+pub fn changes<'a, K: Ord + Clone, V: PartialEq + Clone>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|change| match change {
+        DiffItem::Add(key, after) => (key, None, Some(after)),
+        DiffItem::Remove(key, before) => (key, Some(before), None),
+        DiffItem::Update { old: (key, before), new: (_, after) } => {
+            (key, Some(before), Some(after))
+        }
+    })
 }

@@ -1,6 +1,6 @@
 //! Bounds on the text that users attach to a write.
 
-use super::Error;
+use super::error::Error;
 
 pub const MAX_NAME_BYTES: usize = 253;
 pub const MAX_MESSAGE_BYTES: usize = 4096;

@@ -1,12 +1,12 @@
-//! What a write asks for beside its body, and what it is answered.
+//! What a write asks for beside its body.
 
-use bytes::Bytes;
-use chancery_proto::Diff;
-use chancery_store::Committed;
-use serde::{Deserialize, Serialize};
+use chancery_api::policy;
+use serde::Serialize;
 
-use super::{Caller, Error, Subject, names};
-use crate::rollout::{self, Counts, Ending};
+use super::caller::Caller;
+use super::error::{Error, Subject};
+use super::names;
+use super::rollout_state::{Counts, Ending};
 
 /// A set of versions of a snapshot, or of revisions of anything else.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -39,11 +39,11 @@ pub struct Conditions {
 
 impl Conditions {
     /// Whether the write can be made without a look at what is stored.
-    pub(super) fn are_none(&self) -> bool {
+    pub(crate) fn are_none(&self) -> bool {
         self.if_match.is_none() && self.if_none_match.is_none() && self.idempotency_key.is_none()
     }
 
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
         match self.idempotency_key.as_deref() {
             Some("") => Err(Error::Invalid {
                 field: "idempotency key",
@@ -54,7 +54,7 @@ impl Conditions {
         }
     }
 
-    pub(super) fn check(&self, subject: &Subject, current: Option<u64>) -> Result<(), Error> {
+    pub(crate) fn check(&self, subject: &Subject, current: Option<u64>) -> Result<(), Error> {
         let holds = self.if_match.as_ref().is_none_or(|tags| tags.contain(current))
             && self.if_none_match.as_ref().is_none_or(|tags| !tags.contain(current));
         if holds { Ok(()) } else { Err(Error::Precondition { subject: subject.clone(), current }) }
@@ -78,8 +78,8 @@ pub struct WriteOptions {
     /// A dry run's diff is to show sensitive values.
     #[serde(skip)]
     pub reveal: bool,
-    #[serde(skip_serializing_if = "rollout::Request::is_empty")]
-    pub rollout: rollout::Request,
+    #[serde(skip_serializing_if = "policy::Request::is_empty")]
+    pub rollout: policy::Request,
     /// The catalog sets it.
     #[serde(skip)]
     pub intent: Intent,
@@ -96,83 +96,11 @@ pub enum Intent {
 }
 
 impl WriteOptions {
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
         names::check_line("author", &self.author, names::MAX_NAME_BYTES)?;
         names::check_message(&self.message)?;
         self.external_clusters
             .iter()
             .try_for_each(|name| names::check_name("external_cluster", name))
-    }
-}
-
-/// The result of a write. It is stored beside an idempotency key, so its fields are a stored format.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
-    /// The revision of the change; when there was none, that of the content which stands.
-    pub revision: u64,
-    pub changed: bool,
-    /// The write made a snapshot's first version.
-    pub created: bool,
-    /// Snapshots only.
-    pub version: u64,
-    /// Snapshots only.
-    pub hash: String,
-    pub warnings: Vec<String>,
-    /// The version goes out in waves.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub staged: bool,
-    /// The version whose content a rollback wrote.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restored_version: Option<u64>,
-    /// Until when a deleted snapshot can be brought back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kept_until_ms: Option<u64>,
-    /// An earlier write with the same idempotency key had this outcome.
-    #[serde(skip)]
-    pub replayed: bool,
-    /// What a dry run would change.
-    #[serde(skip)]
-    pub diff: Option<Diff>,
-    /// What the audit trail says of a change that only its plan can describe.
-    #[serde(skip)]
-    pub summary: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub manifests: Option<super::manifests::Applied>,
-}
-
-const OUTCOME_FORMAT: u8 = 1;
-
-impl Outcome {
-    pub(super) fn to_stored(&self) -> Result<Bytes, Error> {
-        let mut stored = vec![OUTCOME_FORMAT];
-        serde_json::to_writer(&mut stored, self)
-            .map_err(|error| Error::Internal(error.to_string()))?;
-        Ok(stored.into())
-    }
-
-    /// Completes a planned outcome with what only the commit can tell.
-    pub(super) fn committed(self, committed: &Committed) -> Result<Outcome, Error> {
-        if committed.replayed { Outcome::replayed(committed) } else { Ok(self.at(committed)) }
-    }
-
-    pub(super) fn replayed(committed: &Committed) -> Result<Outcome, Error> {
-        let unreadable = |why: String| {
-            Error::Internal(format!("the write was applied earlier, but its reply {why}"))
-        };
-        let stored: Outcome = match committed.reply.split_first() {
-            Some((&OUTCOME_FORMAT, json)) => serde_json::from_slice(json)
-                .map_err(|error| unreadable(format!("cannot be read: {error}")))?,
-            Some((format, _)) => {
-                return Err(unreadable(format!(
-                    "has format {format}, and this release reads {OUTCOME_FORMAT}"
-                )));
-            }
-            None => return Err(unreadable("is missing".to_owned())),
-        };
-        Ok(Outcome { replayed: true, ..stored.at(committed) })
-    }
-
-    fn at(self, committed: &Committed) -> Outcome {
-        if self.changed { Outcome { revision: committed.revision, ..self } } else { self }
     }
 }

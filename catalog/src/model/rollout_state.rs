@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use chancery_api::policy::Policy;
 use serde::{Deserialize, Serialize};
 
-use super::Policy;
-use super::traffic::Baseline;
+use super::baseline::Baseline;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

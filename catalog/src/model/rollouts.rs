@@ -10,21 +10,21 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use chancery_api::policy::Policy;
 use chancery_proto::{Kind, Reference, Resource};
 use chancery_store::{Item, Key, Record, View};
-use chancery_xds::Cohort;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Error;
-use super::layout::{self, PastMeta};
-use crate::rollout::{Phase, Policy, Rollout, Wave};
+use super::error::Error;
+use super::layout::{self, SupersededMeta};
+use super::rollout_state::{Phase, Rollout};
 
 /// The first byte of either record's meta. JSON follows it.
 const FORMAT: u8 = 1;
-pub(super) const ADDED_GROUP: &str = "added";
+pub(crate) const ADDED_GROUP: &str = "added";
 /// An item for each open wave. Its body is its members' keys, eight bytes each, little-endian and sorted.
-pub(super) const WAVES_GROUP: &str = "waves";
+pub(crate) const WAVES_GROUP: &str = "waves";
 
 pub fn key(snapshot: &str) -> Key {
     Key::new(layout::ROLLOUT, snapshot)
@@ -34,7 +34,7 @@ pub fn policy_key(snapshot: &str) -> Key {
     Key::new(layout::ROLLOUT_POLICY, snapshot)
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
+pub(crate) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
     let mut meta = vec![FORMAT];
     serde_json::to_writer(&mut meta, value).map_err(|it| Error::Internal(it.to_string()))?;
     Ok(meta.into())
@@ -56,27 +56,27 @@ pub fn policy(view: &View, snapshot: &str) -> Result<Option<Policy>, Error> {
     view.records.get(&key).map(|record| decode(&key, record)).transpose()
 }
 
-pub struct Stored<'a> {
+pub struct StoredRollout<'a> {
     pub rollout: Rollout,
-    pub(super) record: &'a Record,
-    pub(super) snapshot: &'a Record,
+    pub(crate) record: &'a Record,
+    pub(crate) snapshot: &'a Record,
 }
 
 /// The snapshot's latest rollout.
-pub fn read<'a>(view: &'a View, name: &str) -> Result<Option<Stored<'a>>, Error> {
+pub fn read<'a>(view: &'a View, name: &str) -> Result<Option<StoredRollout<'a>>, Error> {
     let (key, snapshot) = (key(name), view.records.get(&layout::snapshot_key(name)));
     let (Some(record), Some(snapshot)) = (view.records.get(&key), snapshot) else {
         return Ok(None);
     };
-    Ok(Some(Stored { rollout: decode(&key, record)?, record, snapshot }))
+    Ok(Some(StoredRollout { rollout: decode(&key, record)?, record, snapshot }))
 }
 
 /// The snapshot's rollout, if one is running or paused.
-pub fn active<'a>(view: &'a View, name: &str) -> Option<Stored<'a>> {
+pub fn active<'a>(view: &'a View, name: &str) -> Option<StoredRollout<'a>> {
     read(view, name).ok()?.filter(|stored| stored.rollout.phase.is_active())
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredRollout<'a> {
     /// The revision that wrote its version.
     pub fn began(&self) -> u64 {
         self.record.created
@@ -128,15 +128,14 @@ impl<'a> Stored<'a> {
         self.waves().map(keys).collect()
     }
 
-    /// Who is in each open wave, and the revision that opened it.
-    pub fn cohorts(&self) -> Vec<(Cohort, u64)> {
-        let cohort = |(wave, members): (&Wave, Vec<u64>)| match wave {
-            Wave::Region(name) => Cohort::Region(name.clone()),
-            _ if *wave == Wave::EVERYONE => Cohort::Everyone,
-            _ => Cohort::Listed(members),
-        };
-        let cohorts = self.rollout.policy.waves.iter().zip(self.members()).map(cohort);
-        cohorts.zip(self.waves().map(|wave| wave.revision)).collect()
+    /// For each open wave, the revision that opened it.
+    pub fn wave_revisions(&self) -> impl Iterator<Item = u64> + use<'a> {
+        self.waves().map(|wave| wave.revision)
+    }
+
+    /// The rollout, and the revision of its last step.
+    pub fn with_revision(self) -> (Rollout, u64) {
+        (self.rollout, self.record.revision)
     }
 
     /// What the new version has and the last good one has not.
@@ -150,7 +149,7 @@ impl<'a> Stored<'a> {
         kind: Kind,
     ) -> impl Iterator<Item = (Resource, &'a Item, u64)> + use<'a> {
         layout::items(self.record, kind.label()).map(move |(name, item)| {
-            let meta: PastMeta = layout::decode(&item.meta);
+            let meta: SupersededMeta = layout::decode(&item.meta);
             (meta.item.into_resource(kind, name, item.body.clone()), item, meta.written)
         })
     }
@@ -167,7 +166,7 @@ impl<'a> Stored<'a> {
 
 /// What a writer that works from desired state must know of a snapshot. `hash` is that of the staged content.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ReleaseState {
     Running {
         hash: String,
     },
@@ -178,13 +177,14 @@ pub enum Standing {
     },
 }
 
-pub fn standing(view: &View, name: &str) -> Option<Standing> {
-    let Stored { rollout, snapshot, .. } = read(view, name).ok()??;
+pub fn release_state(view: &View, name: &str) -> Option<ReleaseState> {
+    let StoredRollout { rollout, snapshot, .. } = read(view, name).ok()??;
     if rollout.phase.is_active() {
-        return Some(Standing::Running { hash: rollout.hash });
+        return Some(ReleaseState::Running { hash: rollout.hash });
     }
     let is_undone = rollout.undo_version? == snapshot.version.as_ref()?.version;
-    is_undone.then_some(Standing::Undone { reason: rollout.ending?.in_full(), hash: rollout.hash })
+    is_undone
+        .then_some(ReleaseState::Undone { reason: rollout.ending?.in_full(), hash: rollout.hash })
 }
 
 /// The last good version, if the current one is a rollout's or has taken its place. Those between them were never

@@ -1,48 +1,52 @@
-//! Reads of rollouts, and the writes with which operators and the leader steer them.
+//! Rollouts: a version on its way to its proxies in waves.
+//!
+//! Only decisions are stored. The leader makes them from what the proxies report, and operators can overrule it.
+
+mod policies;
+mod step;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_store::{Op, Txn, View, WriteError};
-use serde::Serialize;
+use chancery_store::{View, WriteError};
 
-use super::audit::{Action, Event};
-use super::plan::{self, Plan, as_read};
-use super::{
-    Caller, Catalog, Consistency, Error, Intent, Outcome, Page, Scope, Subject, WriteOptions,
-    layout, names, rollouts, staging,
+pub use self::policies::RolloutPolicies;
+pub use self::step::{Command, Opening, Step};
+pub use crate::model::baseline::{Baseline, Sample};
+use crate::model::event::{Action, Event, ITSELF};
+pub use crate::model::rollout_state::{
+    Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Verdict,
 };
-use crate::rollout::{Cause, Counts, Ending, Opened, Phase, Policy, Rollout, Step, Verdict};
+pub use crate::model::rollouts::{
+    ReleaseState, StoredRollout, active, key, last_good, policy, policy_key, read, release_state,
+};
+use crate::model::token::Scope;
+use crate::model::{
+    Caller, Consistency, Error, Intent, Outcome, Page, Subject, WriteOptions, layout, names,
+    rollouts, snapshot,
+};
+use crate::scrubber::Scrubber;
+use crate::transaction::{Plan, Runner, Write};
+use crate::versions::{run_planner, staging};
 
-/// The author of what no person did.
-const ITSELF: &str = "chancery";
 /// Of a proxy's words, this much is stored.
 const MAX_ERROR_BYTES: usize = 2000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Command {
-    Pause,
-    Resume,
-    /// Gives the version to all proxies now.
-    Promote,
-    /// Passes the latest wave only.
-    PromoteWave,
-    Abort,
+/// Reads rollouts, and moves them on.
+pub struct Rollouts {
+    pub(crate) runner: Arc<Runner>,
+    pub(crate) scrubber: Scrubber,
 }
 
-impl Catalog {
+impl Rollouts {
     /// The snapshot's latest rollout, with the revision of its last step.
-    pub async fn rollout(
-        &self,
-        name: &str,
-        consistency: Consistency,
-    ) -> Result<(Rollout, u64), Error> {
+    pub async fn get(&self, name: &str, consistency: Consistency) -> Result<(Rollout, u64), Error> {
         names::check_name("name", name)?;
-        Ok(latest(&*self.view(consistency).await?, name)?.with_revision())
+        Ok(latest(&*self.runner.view(consistency).await?, name)?.with_revision())
     }
 
     /// The latest rollout of each snapshot that has had one, by name.
-    pub async fn rollouts(
+    pub async fn list(
         &self,
         scope: &Scope,
         phase: Option<Phase>,
@@ -51,79 +55,26 @@ impl Catalog {
         consistency: Consistency,
     ) -> Result<Page<(String, (Rollout, u64))>, Error> {
         let (view, scope, after) =
-            (self.view(consistency).await?, scope.clone(), after.map(str::to_owned));
-        self.render(move || {
-            let names =
-                layout::records(&view, layout::ROLLOUT, after.as_deref()).map(|(name, _)| name);
-            let read = |name: &str| {
-                Some((name.to_owned(), rollouts::read(&view, name).ok()??.with_revision()))
-            };
-            let all = names.filter(|name| scope.covers(name)).filter_map(read);
-            Page::first(
-                limit,
-                all.filter(|(_, (it, _))| phase.is_none_or(|phase| it.phase == phase)),
-            )
-        })
-        .await
-    }
-
-    pub async fn rollout_policy(
-        &self,
-        name: &str,
-        consistency: Consistency,
-    ) -> Result<Policy, Error> {
-        names::check_name("name", name)?;
-        let policy = rollouts::policy(&*self.view(consistency).await?, name)?;
-        policy.ok_or_else(|| Error::NotFound(Subject::RolloutPolicy(name.to_owned())))
-    }
-
-    /// Sets or removes the default for a snapshot's later versions. The snapshot need not exist yet. Of
-    /// `options` it heeds the conditions, the author and the message.
-    pub async fn set_rollout_policy(
-        &self,
-        name: &str,
-        policy: Option<&Policy>,
-        options: WriteOptions,
-    ) -> Result<Outcome, Error> {
-        names::check_name("name", name)?;
-        options.validate()?;
-        let WriteOptions { conditions, author, message, .. } = options;
-        let (subject, key) = (Subject::RolloutPolicy(name.to_owned()), rollouts::policy_key(name));
-        let said = policy.map_or("none".to_owned(), |it| format!("{}, bake {}", it.waves, it.bake));
-        let said = if message.is_empty() { said } else { format!("{said}: {message}") };
-        let event = Event::new(Action::RolloutPolicy, &subject).saying(&said);
-        let event = event.by(&conditions.caller, &author);
-        let write = self.begin(subject.clone(), event, &conditions, policy, &Bytes::new()).await?;
-        let plan = |view: &View| {
-            let (current, meta) =
-                (view.records.get(&key), policy.map(rollouts::encode).transpose()?);
-            conditions.check(&subject, current.map(|record| record.revision))?;
-            let changed = current.map(|record| &record.meta) != meta.as_ref();
-            let op = match meta {
-                None if current.is_none() => return Err(Error::NotFound(subject.clone())),
-                None => Op::Delete { key: key.clone() },
-                meta => Op::Edit {
-                    key: key.clone(),
-                    puts: Vec::new(),
-                    removes: Vec::new(),
-                    meta,
-                    version: None,
-                },
-            };
-            let (conditions, ops) =
-                (vec![as_read(view, key.clone())], Vec::from_iter(changed.then_some(op)));
-            let revision = current.map_or(0, |record| record.revision);
-            Ok(Plan {
-                txn: Txn { conditions, ops, time_ms: self.now_ms(), ..Txn::default() },
-                outcome: Outcome { revision, changed, ..Outcome::default() },
+            (self.runner.view(consistency).await?, scope.clone(), after.map(str::to_owned));
+        self.runner
+            .blocking_read(move || {
+                let names =
+                    layout::records(&view, layout::ROLLOUT, after.as_deref()).map(|(name, _)| name);
+                let read = |name: &str| {
+                    Some((name.to_owned(), rollouts::read(&view, name).ok()??.with_revision()))
+                };
+                let all = names.filter(|name| scope.covers(name)).filter_map(read);
+                Page::first(
+                    limit,
+                    all.filter(|(_, (it, _))| phase.is_none_or(|phase| it.phase == phase)),
+                )
             })
-        };
-        write.commit(|view| std::future::ready(plan(&view))).await
+            .await
     }
 
     /// With `if_revision`, only if the rollout has taken no step since. Of `options` it heeds the conditions, the
     /// author and the message.
-    pub async fn steer_rollout(
+    pub async fn steer(
         &self,
         name: &str,
         command: Command,
@@ -139,7 +90,8 @@ impl Catalog {
         };
         // As the body, it leaves the fingerprint of a request without it as every release computes it.
         let body = Bytes::from(if_revision.map(|it| it.to_string()).unwrap_or_default());
-        let write = self.begin_change(name, action, command, &body, &options).await?;
+        let write =
+            Write::begin_on_snapshot(&self.runner, name, action, command, &body, &options).await?;
         let options = &options;
         write.commit(|view| self.plan_command(view, name, command, if_revision, options)).await
     }
@@ -152,7 +104,7 @@ impl Catalog {
         if_revision: Option<u64>,
         options: &WriteOptions,
     ) -> Result<Plan, Error> {
-        let (mut stored, now_ms) = (latest(&view, name)?, self.now_ms());
+        let (mut stored, now_ms) = (latest(&view, name)?, self.runner.now_ms());
         let before = stored.rollout.clone();
         options.conditions.check(&Subject::Snapshot(name.to_owned()), Some(before.version))?;
         if !before.phase.is_active() {
@@ -191,7 +143,7 @@ impl Catalog {
 
     /// When, by the steady clock, listeners that are replaced now will have drained.
     fn drained_ms(&self) -> u64 {
-        self.steady_ms() + self.settings.retire_after.as_millis() as u64
+        self.runner.steady_ms() + self.runner.settings.retire_after.as_millis() as u64
     }
 
     async fn plan_undo(
@@ -208,7 +160,7 @@ impl Catalog {
             intent: Intent::Undo(ending, counts),
             ..WriteOptions::default()
         };
-        self.plan(view, name, &options, move |planner| {
+        run_planner(&self.runner, view, name, &options, move |planner| {
             let stored = latest(planner.view, planner.name)?;
             let Rollout { version, last_good, .. } = &stored.rollout;
             let mut message =
@@ -225,14 +177,14 @@ impl Catalog {
     }
 
     /// Writes a step that was decided on `view`. It is dropped if the rollout has changed since.
-    pub(crate) async fn advance_rollout(
+    pub async fn advance(
         &self,
         view: Arc<View>,
         name: &str,
         step: Step,
         counts: Counts,
     ) -> Result<(), Error> {
-        let (mut stored, now_ms) = (latest(&view, name)?, self.now_ms());
+        let (mut stored, now_ms) = (latest(&view, name)?, self.runner.now_ms());
         let version = stored.rollout.version;
         let verdict = if stored.rollout.waved_through { Verdict::Skipped } else { Verdict::Passed };
         stored.rollout.judge(verdict);
@@ -264,7 +216,7 @@ impl Catalog {
             Step::Undo(mut ending) => {
                 // It goes into history, which more people may read than may see secrets.
                 if let Some(error) = &mut ending.error {
-                    self.scrub(vec![(Some(name.to_owned()), error)]).await?;
+                    self.scrubber.scrub(vec![(Some(name.to_owned()), error)]).await?;
                     error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
                 }
                 let said = ending.in_full();
@@ -273,11 +225,11 @@ impl Catalog {
             }
         };
         let subject = Subject::Snapshot(name.to_owned());
-        let mut event = Event::new(action, &subject).saying(&said);
+        let mut event = Event::new(action, &subject).with_message(&said);
         (event.details.version, event.details.author) = (Some(version), ITSELF.to_owned());
         txn.ops.push(event.note(&Caller::Anonymous));
         txn.urgency = action.urgency();
-        match (self.store.write(txn).await, action) {
+        match (self.runner.store.write(txn).await, action) {
             (Ok(_), Action::RolloutRevert) => {
                 tracing::warn!(snapshot = name, version, reason = said, "undid a rollout")
             }
@@ -291,14 +243,7 @@ impl Catalog {
     }
 }
 
-impl rollouts::Stored<'_> {
-    /// The rollout, and the revision of its last step.
-    pub fn with_revision(self) -> (Rollout, u64) {
-        (self.rollout, self.record.revision)
-    }
-}
-
-fn latest<'a>(view: &'a View, name: &str) -> Result<rollouts::Stored<'a>, Error> {
-    plan::existing(view, name)?;
+fn latest<'a>(view: &'a View, name: &str) -> Result<rollouts::StoredRollout<'a>, Error> {
+    snapshot::existing(view, name)?;
     rollouts::read(view, name)?.ok_or_else(|| Error::NotFound(Subject::Rollout(name.to_owned())))
 }

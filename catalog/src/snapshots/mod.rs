@@ -1,60 +1,73 @@
-//! Writes of snapshots.
+//! Snapshots: named, versioned sets of Envoy resources.
+
+mod rollback;
+mod stored;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_proto::Source;
-use chancery_store::View;
+use chancery_store::{Record, VersionInfo, View};
 
-use super::audit::{Action, Event};
-use super::plan::{self, Plan, Planner};
-use super::rollouts::Standing;
-use super::transact::{Input, Write};
-use super::workers::Lane;
-use super::{Catalog, Error, Outcome, Subject, WriteOptions, layout, names, rejections, rollouts};
+pub use self::stored::{Comparison, Snapshot};
+use crate::model::event::Action;
+use crate::model::rejections::{self, Mark};
+use crate::model::token::Scope;
+use crate::model::{
+    Consistency, Error, Outcome, Page, WriteOptions, layout, names, redaction, snapshot,
+};
+use crate::transaction::{Input, Lane, Runner, Write, memory};
+use crate::versions::{Planner, run_planner};
 
-const NAME_ONE: &str = "to go to that or any other, name it (`--to`, or `version` in the body)";
-
-fn rejected(view: &View, name: &str, version: u64) -> Option<String> {
-    let rejections::Mark { proxy, message } = rejections::mark(view, name, version)?;
-    Some(format!("proxy {proxy:?} has rejected version {version}: {message}"))
+/// Writes and reads snapshots and their history.
+pub struct Snapshots {
+    pub(crate) runner: Arc<Runner>,
 }
 
-impl Catalog {
+impl Snapshots {
     /// Replaces a snapshot, or creates it, from a file in one of Envoy's forms.
-    pub async fn put_snapshot(
+    pub async fn put(
         &self,
         name: &str,
         body: Bytes,
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
-        let write = self.begin_version(name, Action::SnapshotPut, "put", &body, &options).await?;
+        let write = self.begin(name, Action::SnapshotPut, "put", &body, &options).await?;
         let external = options.external_clusters.clone();
         let input = Input::new(body.clone(), Lane::Configuration, move |schema, bytes| {
             schema.read_checked(&[Source { name: None, bytes }], &external)
         });
         let plan = |view, document: Arc<_>| {
-            self.plan(view, name, &options, move |planner| planner.put(&document))
+            run_planner(&self.runner, view, name, &options, move |planner| planner.put(&document))
         };
-        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan))
+        self.runner
+            .with_write_memory(
+                Lane::Configuration,
+                &body,
+                write.try_or_commit(options.dry_run, &input, plan),
+            )
             .await
     }
 
     /// Adds, replaces and removes some resources of a snapshot.
-    pub async fn patch_snapshot(
+    pub async fn patch(
         &self,
         name: &str,
         body: Bytes,
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
-        let write =
-            self.begin_version(name, Action::SnapshotPatch, "patch", &body, &options).await?;
+        let write = self.begin(name, Action::SnapshotPatch, "patch", &body, &options).await?;
         let input =
             Input::new(body.clone(), Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
         let plan = |view, patch: Arc<_>| {
-            self.plan(view, name, &options, move |planner| planner.patch(&patch))
+            run_planner(&self.runner, view, name, &options, move |planner| planner.patch(&patch))
         };
-        self.writing(Lane::Configuration, &body, write.try_or_commit(options.dry_run, &input, plan))
+        self.runner
+            .with_write_memory(
+                Lane::Configuration,
+                &body,
+                write.try_or_commit(options.dry_run, &input, plan),
+            )
             .await
     }
 
@@ -66,86 +79,43 @@ impl Catalog {
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
         let write = self
-            .begin_version(
-                name,
-                Action::SnapshotRollback,
-                ("rollback", to),
-                &Bytes::new(),
-                &options,
-            )
+            .begin(name, Action::SnapshotRollback, ("rollback", to), &Bytes::new(), &options)
             .await?;
         let options = &options;
         let plan = |view: Arc<View>| async move {
-            let current = plan::existing(&view, name)?;
+            let current = snapshot::existing(&view, name)?;
             let (version, warning) = match to {
-                Some(version) => (version, rejected(&view, name, version)),
-                None => self.rollback_target(&view, name).await?,
+                Some(version) => (version, rollback::rejected(&view, name, version)),
+                None => rollback::default_target(&self.runner.store, &view, name).await?,
             };
-            let target = self.record_at(name, current, version).await?;
+            let target = snapshot::record_at(&self.runner.store, name, current, version).await?;
             let roll_back = move |planner: &Planner<'_>| planner.rollback(version, &target);
-            let mut plan = self.plan(view, name, options, roll_back).await?;
+            let mut plan = run_planner(&self.runner, view, name, options, roll_back).await?;
             plan.outcome.restored_version = Some(version);
             plan.outcome.warnings.splice(..0, warning);
             Ok::<_, Error>(plan)
         };
         let work = async {
             match options.dry_run {
-                true => Ok(plan(self.store.view()).await?.outcome),
+                true => Ok(plan(self.runner.store.view()).await?.outcome),
                 false => write.commit(plan).await,
             }
         };
-        let view = self.store.view();
+        let view = self.runner.store.view();
         let likely = match to {
             Some(version) => version,
-            None => self.rollback_target(&view, name).await.map_or(0, |(version, _)| version),
+            None => rollback::default_target(&self.runner.store, &view, name)
+                .await
+                .map_or(0, |(version, _)| version),
         };
         drop(view);
-        self.memory
-            .reserving(Lane::Configuration, self.snapshot_cost(name, Some(likely)), work)
+        self.runner
+            .memory
+            .reserving(Lane::Configuration, self.read_cost(name, Some(likely)), work)
             .await
     }
 
-    /// Where a rollback goes by default, and why that is not the version before, if it passes one over.
-    async fn rollback_target(
-        &self,
-        view: &View,
-        name: &str,
-    ) -> Result<(u64, Option<String>), Error> {
-        let current = plan::existing(view, name)?.version.as_ref().map_or(1, |info| info.version);
-        let invalid = |message| Error::Invalid { field: "version", message };
-        let before = match rollouts::way_back(view, name) {
-            Some(version) => version,
-            None if current == 1 => {
-                return Err(invalid(format!(
-                    "snapshot {name:?} has no version before its current one"
-                )));
-            }
-            // That would give all proxies the version that has just been kept from them.
-            None if matches!(rollouts::standing(view, name), Some(Standing::Undone { .. })) => {
-                let undone = current - 1;
-                return Err(Error::Rollout(format!(
-                    "version {current} of snapshot {name:?} has undone version {undone} already; {NAME_ONE}"
-                )));
-            }
-            None => current - 1,
-        };
-        let history = self.store.history(&layout::snapshot_key(name), None, usize::MAX).await?;
-        if history.iter().all(|info| info.version != before) {
-            return Ok((before, None));
-        }
-        let is_marked = |version| rejections::mark(view, name, version).is_some();
-        let sound = rejections::newest_sound(&history, before, is_marked).ok_or_else(|| {
-            invalid(format!(
-                "proxies have rejected every earlier version of snapshot {name:?} that is kept; {NAME_ONE}"
-            ))
-        })?;
-        let passed_over = format!(
-            "this returns to version {sound}, since proxies have rejected what came after it"
-        );
-        Ok((sound, (sound != before).then_some(passed_over)))
-    }
-
-    async fn begin_version(
+    async fn begin(
         &self,
         name: &str,
         action: Action,
@@ -154,48 +124,105 @@ impl Catalog {
         options: &WriteOptions,
     ) -> Result<Write<'_>, Error> {
         names::check_writable_name("name", name)?;
-        self.begin_change(name, action, operation, body, options).await
+        Write::begin_on_snapshot(&self.runner, name, action, operation, body, options).await
     }
 
-    pub(super) async fn begin_change(
+    /// Current versions, sorted by name.
+    pub async fn list(
         &self,
-        name: &str,
-        action: Action,
-        operation: impl serde::Serialize,
-        body: &Bytes,
-        options: &WriteOptions,
-    ) -> Result<Write<'_>, Error> {
-        options.validate()?;
-        let subject = Subject::Snapshot(name.to_owned());
-        let event = Event::new(action, &subject).saying(&options.message);
-        let event = event.by(&options.conditions.caller, &options.author);
-        self.begin(subject, event, &options.conditions, (operation, options), body).await
+        scope: &Scope,
+        after: Option<&str>,
+        limit: usize,
+        consistency: Consistency,
+    ) -> Result<Page<Snapshot>, Error> {
+        let view = self.runner.view(consistency).await?;
+        let all = layout::records(&view, layout::SNAPSHOT, after);
+        let Page { items, more } = Page::first(limit, all.filter(|(name, _)| scope.covers(name)));
+        let items =
+            items.into_iter().map(|(name, record)| Snapshot::new(&view, name, record.clone()));
+        Ok(Page { items: items.collect::<Result<_, _>>()?, more })
     }
 
-    /// Planning is linear in the size of the snapshot, so it too runs off the async threads.
-    pub(super) async fn plan(
+    /// The given version, or the current one.
+    pub async fn get(
         &self,
-        view: Arc<View>,
         name: &str,
-        options: &WriteOptions,
-        plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error> + Send + 'static,
-    ) -> Result<Plan, Error> {
-        let (schemas, settings, name, options) =
-            (self.schemas.clone(), self.settings, name.to_owned(), options.clone());
-        let clock = self.store.clock().clone();
-        let work = move || {
-            let (now_ms, steady_ms) = (clock.now_ms(), clock.steady_ms());
-            let schema = &schemas.get(&view);
-            plan(&Planner {
-                view: &view,
-                schema,
-                settings,
-                now_ms,
-                steady_ms,
-                name: &name,
-                options: &options,
-            })
+        version: Option<u64>,
+        consistency: Consistency,
+    ) -> Result<Snapshot, Error> {
+        names::check_name("name", name)?;
+        let view = self.runner.view(consistency).await?;
+        let current = snapshot::existing(&view, name)?;
+        match version {
+            Some(version) => Snapshot::new(
+                &view,
+                name,
+                snapshot::record_at(&self.runner.store, name, current, version).await?,
+            ),
+            None => Snapshot::new(&view, name, current.clone()),
+        }
+    }
+
+    /// Newest first.
+    pub async fn history(
+        &self,
+        name: &str,
+        before: Option<u64>,
+        limit: usize,
+        consistency: Consistency,
+    ) -> Result<Page<(VersionInfo, Option<Mark>)>, Error> {
+        let Snapshot { view, .. } = self.get(name, None, consistency).await?;
+        let versions = self
+            .runner
+            .store
+            .history(&layout::snapshot_key(name), before, limit.saturating_add(1))
+            .await?;
+        let marks = versions.iter().map(|info| rejections::mark(&view, name, info.version));
+        Ok(Page::first(limit, versions.iter().cloned().zip(marks)))
+    }
+
+    /// `to` is by default the current version, and `from` the one before `to`. Version 0 is the empty snapshot.
+    pub async fn compare(
+        &self,
+        name: &str,
+        from: Option<u64>,
+        to: Option<u64>,
+        reveal: bool,
+        consistency: Consistency,
+    ) -> Result<Comparison, Error> {
+        let Snapshot { info, record, view, .. } = self.get(name, None, consistency).await?;
+        let to = to.unwrap_or(info.version);
+        let from = from.unwrap_or(to.saturating_sub(1));
+        let rejected = [from, to].map(|version| rejections::mark(&view, name, version));
+        let schemas = self.runner.schemas.clone();
+        let compare = move |sides: [Option<Arc<Record>>; 2]| {
+            let [new, old] =
+                sides.map(|side| side.as_deref().map(layout::resources).unwrap_or_default());
+            Comparison {
+                from,
+                to,
+                rejected,
+                diff: redaction::diff(&schemas.get(&view), &old, &new, reveal),
+            }
         };
-        self.workers.run(Lane::Configuration, work).await?
+        let work = async {
+            let mut sides = [None, None];
+            for (side, version) in sides.iter_mut().zip([to, from]).filter(|(_, it)| *it != 0) {
+                *side =
+                    Some(snapshot::record_at(&self.runner.store, name, &record, version).await?);
+            }
+            self.runner.blocking_read(move || compare(sides)).await
+        };
+        self.runner
+            .with_read_memory(
+                [from, to].map(|it| self.read_cost(name, Some(it))).iter().sum(),
+                work,
+            )
+            .await
+    }
+
+    /// The memory that it takes to read a version, by default the current one.
+    pub fn read_cost(&self, name: &str, version: Option<u64>) -> u64 {
+        memory::snapshot_cost(&self.runner.store, name, version)
     }
 }

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_proto::{Size, may_have_aliases, measure};
-use chancery_store::{Committed, RecordSize, Txn, WriteError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use chancery_store::{Committed, Item, RecordSize, Store, Txn, WriteError};
+use tokio::sync::Semaphore;
 
-use super::workers::Lane;
-use super::{Catalog, Error, layout};
+use super::reservation::{HELD, Pool, Reservation};
+use super::workers::{Lane, Workers};
+use crate::model::{Error, layout};
 
 /// A request that finds no room for this long is refused.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -24,31 +25,6 @@ const QUICK_BYTES: usize = 64 << 10;
 const COPIES: u64 = 8;
 /// What a byte of an encoded resource becomes as a typed tree and as JSON.
 const DECODED: u64 = 45;
-
-tokio::task_local!(static HELD: Arc<Reservation>);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Pool {
-    Endpoints,
-    Small,
-    Large,
-}
-
-pub struct Reservation {
-    pool: Pool,
-    _kib: OwnedSemaphorePermit,
-}
-
-impl Reservation {
-    /// That of the running request. Work that outlives a cancelled request takes a clone along.
-    pub fn current() -> Option<Arc<Reservation>> {
-        HELD.try_with(Arc::clone).ok()
-    }
-
-    pub fn is_large(&self) -> bool {
-        self.pool == Pool::Large
-    }
-}
 
 pub struct Memory {
     total: u64,
@@ -87,6 +63,56 @@ impl Memory {
         };
         HELD.scope(Arc::new(Reservation { pool, _kib }), work).await
     }
+
+    /// Runs a write of YAML or JSON within the memory that its content takes, with aliases expanded.
+    pub async fn writing<T, E: From<Error>>(
+        &self,
+        workers: &Workers,
+        lane: Lane,
+        body: &Bytes,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let (text, limit) = (body.clone(), self.total / 8 * 3);
+        let scan = move || (Size::at_most(&text), may_have_aliases(&text));
+        let (bound, has_aliases) =
+            if body.len() <= QUICK_BYTES { scan() } else { workers.run(lane, scan).await? };
+        let mut cost = write_cost(bound, lane);
+        if has_aliases || cost > limit {
+            let text = body.clone();
+            let exact = workers.run(lane, move || measure(&text));
+            let exact = self.reserving(lane, tree_cost(bound), exact).await?;
+            // What cannot be read fails before it costs more, with a message of its own.
+            cost = exact.map_or(tree_cost(bound).min(limit), |size| write_cost(size, lane));
+        }
+        if cost > limit {
+            let (cost, limit) = (cost >> 20, limit >> 20);
+            return Err(E::from(Error::TooLarge(format!(
+                "this write would take {cost} MiB of memory, and one may take {limit}; split it, or give the replicas \
+                 more memory and raise --memory-bytes"
+            ))));
+        }
+        self.reserving(lane, cost, work).await
+    }
+
+    /// A small request can make a large transaction, as when manifests are compiled. It then waits for room first.
+    pub async fn send(
+        &self,
+        store: &Store,
+        txn: Txn,
+    ) -> Result<Result<Committed, WriteError>, Error> {
+        let cost = COPIES * txn.check().unwrap_or(0) as u64;
+        let write = async {
+            let Some(held) = Reservation::current().filter(|it| it.is_large()) else {
+                return Ok(store.write(txn).await);
+            };
+            let store = store.clone();
+            let write = tokio::spawn(async move { (store.write(txn).await, held).0 });
+            write.await.map_err(|error| Error::Internal(error.to_string()))
+        };
+        let is_covered =
+            Reservation::current().is_some_and(|it| it.is_large()) || cost <= self.total / 32;
+        self.reserving(Lane::Configuration, if is_covered { 0 } else { cost }, write).await
+    }
 }
 
 fn tree_cost(size: Size) -> u64 {
@@ -104,72 +130,16 @@ fn read_cost(size: RecordSize) -> u64 {
     COPIES * size.bytes + 400 * size.items + DECODED * size.largest
 }
 
-impl Catalog {
-    /// Runs a write of YAML or JSON within the memory that its content takes, with aliases expanded.
-    pub(super) async fn writing<T, E: From<Error>>(
-        &self,
-        lane: Lane,
-        body: &Bytes,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        let (text, limit) = (body.clone(), self.memory.total / 8 * 3);
-        let scan = move || (Size::at_most(&text), may_have_aliases(&text));
-        let (bound, has_aliases) =
-            if body.len() <= QUICK_BYTES { scan() } else { self.workers.run(lane, scan).await? };
-        let mut cost = write_cost(bound, lane);
-        if has_aliases || cost > limit {
-            let text = body.clone();
-            let exact = self.workers.run(lane, move || measure(&text));
-            let exact = self.memory.reserving(lane, tree_cost(bound), exact).await?;
-            // What cannot be read fails before it costs more, with a message of its own.
-            cost = exact.map_or(tree_cost(bound).min(limit), |size| write_cost(size, lane));
-        }
-        if cost > limit {
-            let (cost, limit) = (cost >> 20, limit >> 20);
-            return Err(E::from(Error::TooLarge(format!(
-                "this write would take {cost} MiB of memory, and one may take {limit}; split it, or give the replicas \
-                 more memory and raise --memory-bytes"
-            ))));
-        }
-        self.memory.reserving(lane, cost, work).await
-    }
+/// What it takes to read a version of a snapshot, by default the current one, as far as this replica knows.
+pub fn snapshot_cost(store: &Store, name: &str, version: Option<u64>) -> u64 {
+    let (view, key) = (store.view(), layout::snapshot_key(name));
+    let version = version.or_else(|| Some(view.records.get(&key)?.version.as_ref()?.version));
+    version.and_then(|it| store.size_at(&key, it)).map_or(0, read_cost)
+}
 
-    /// Runs a read that holds about so many bytes until its reply is made.
-    pub async fn reading<T, E: From<Error>>(
-        &self,
-        bytes: u64,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        self.memory.reserving(Lane::Reads, bytes, work).await
-    }
-
-    /// What it takes to read a version of a snapshot, by default the current one, as far as this replica knows.
-    pub fn snapshot_cost(&self, name: &str, version: Option<u64>) -> u64 {
-        let (view, key) = (self.store.view(), layout::snapshot_key(name));
-        let version = version.or_else(|| Some(view.records.get(&key)?.version.as_ref()?.version));
-        version.and_then(|it| self.store.size_at(&key, it)).map_or(0, read_cost)
-    }
-
-    /// The same for a live assignment.
-    pub fn assignment_cost(&self, service: &super::Service) -> u64 {
-        service.stored(&self.store.view()).map_or(0, |item| DECODED * item.body.len() as u64)
-    }
-
-    /// A small request can make a large transaction, as when manifests are compiled. It then waits for room first.
-    pub(super) async fn send(&self, txn: Txn) -> Result<Result<Committed, WriteError>, Error> {
-        let cost = COPIES * txn.check().unwrap_or(0) as u64;
-        let write = async {
-            let Some(held) = Reservation::current().filter(|it| it.is_large()) else {
-                return Ok(self.store.write(txn).await);
-            };
-            let store = self.store.clone();
-            let write = tokio::spawn(async move { (store.write(txn).await, held).0 });
-            write.await.map_err(|error| Error::Internal(error.to_string()))
-        };
-        let is_covered = Reservation::current().is_some_and(|it| it.is_large())
-            || cost <= self.memory.total / 32;
-        self.memory.reserving(Lane::Configuration, if is_covered { 0 } else { cost }, write).await
-    }
+/// The same for a live assignment.
+pub fn assignment_cost(stored: Option<&Item>) -> u64 {
+    stored.map_or(0, |item| DECODED * item.body.len() as u64)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use chancery_proto::Schema;
 use chancery_store::{Condition, View};
 use parking_lot::Mutex;
 
-use super::layout;
+use crate::model::layout;
 
 /// Requests that began before a change still use the schema before it.
 const KEPT: usize = 3;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::Error;
-use super::memory::Reservation;
+use super::reservation::Reservation;
+use crate::model::Error;
 
 /// Each lane has its own threads, so that a host change or a read never waits for a snapshot to be parsed.
 #[derive(Clone, Copy, Debug)]

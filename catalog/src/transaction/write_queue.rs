@@ -17,7 +17,7 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Subject;
+use crate::model::Subject;
 
 /// The number is the version of [`Notice`]. A replica that does not know it answers with an error that names it.
 const TOPIC: &str = "catalog.claim.v1";
@@ -46,16 +46,16 @@ struct Queue {
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub struct WriteQueues {
     /// An entry lives as long as it has writers, whose number admission bounds.
     queues: Mutex<HashMap<Subject, Queue>>,
     claims: Mutex<HashMap<(Subject, Rank), Instant>>,
     released: Notify,
 }
 
-impl Turns {
-    pub fn register(store: &Store) -> Arc<Turns> {
-        let turns = Arc::new(Turns::default());
+impl WriteQueues {
+    pub fn register(store: &Store) -> Arc<WriteQueues> {
+        let turns = Arc::new(WriteQueues::default());
         let listener = turns.clone();
         store.answer(
             TOPIC,
@@ -82,7 +82,7 @@ impl Turns {
     }
 
     /// Waits, in order of arrival, until this replica's earlier writers of the subject are done.
-    pub async fn take(&self, subject: &Subject, member: &str, clock: &Clock) -> Turn<'_> {
+    pub async fn take(&self, subject: &Subject, member: &str, clock: &Clock) -> WritePermit<'_> {
         let lock = {
             let mut queues = self.queues.lock();
             let queue = queues.entry(subject.clone()).or_default();
@@ -92,13 +92,13 @@ impl Turns {
         let place = Place { turns: self, subject: subject.clone() };
         let lock = lock.lock_owned().await;
         let rank = Rank { since_ms: clock.steady_ms(), member: member.to_owned() };
-        Turn { claim: None, _lock: lock, place, rank }
+        WritePermit { claim: None, _lock: lock, place, rank }
     }
 }
 
 /// A writer's place in a queue, given up also when the writer is cancelled.
 struct Place<'a> {
-    turns: &'a Turns,
+    turns: &'a WriteQueues,
     subject: Subject,
 }
 
@@ -114,14 +114,14 @@ impl Drop for Place<'_> {
     }
 }
 
-pub struct Turn<'a> {
+pub struct WritePermit<'a> {
     claim: Option<DropGuard>,
     _lock: OwnedMutexGuard<()>,
     place: Place<'a>,
     rank: Rank,
 }
 
-impl Turn<'_> {
+impl WritePermit<'_> {
     /// Waits while a writer on another replica has an earlier claim. Returns whether there was one.
     pub async fn give_way(&self) -> bool {
         let turns = self.place.turns;
@@ -193,7 +193,7 @@ mod tests {
 
     #[tokio::test]
     async fn writers_of_one_subject_queue_and_leave_nothing_behind() {
-        let turns = Turns::default();
+        let turns = WriteQueues::default();
         let first = turns.take(&web(), "a", &Clock::default()).await;
         assert!(turns.take(&web(), "a", &Clock::default()).now_or_never().is_none());
         assert!(
@@ -208,7 +208,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_writer_gives_way_only_to_an_earlier_claim_on_its_subject() {
-        let turns = Turns::default();
+        let turns = WriteQueues::default();
         let turn = turns.take(&web(), "a", &Clock::default()).await;
         turns.hear(notice(web(), u64::MAX, true));
         turns.hear(notice(Subject::Snapshot("other".to_owned()), 1, true));
@@ -226,7 +226,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_claim_that_is_never_released_expires() {
-        let turns = Turns::default();
+        let turns = WriteQueues::default();
         turns.hear(notice(web(), 1, true));
         let turn = turns.take(&web(), "a", &Clock::default()).await;
         assert!(tokio::time::timeout(Duration::from_secs(60), turn.give_way()).await.is_ok());

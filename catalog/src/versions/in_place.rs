@@ -2,19 +2,24 @@
 
 use std::collections::HashMap;
 
-use chancery_proto::{Kind, Resource, Update};
-use chancery_store::Record;
+use chancery_proto::{Kind, Resource, Schema, Update};
+use chancery_store::{Record, View};
 
-use super::plan::Planner;
-use super::{layout, rejections};
+use crate::model::{layout, rejections};
 
 /// The kinds that a proxy may refuse for what it held before.
 const KINDS: [Kind; 3] = [Kind::Cluster, Kind::Listener, Kind::Extension];
 
-pub(super) fn update(planner: &Planner<'_>, current: &Record, resources: &[Resource]) -> Update {
+pub(crate) fn update(
+    view: &View,
+    schema: &Schema,
+    snapshot: &str,
+    current: &Record,
+    resources: &[Resource],
+) -> Update {
     // Proxies do not hold a version that they have rejected, and nothing may stand in the way of mending it.
     let version = current.version.as_ref().map_or(0, |info| info.version);
-    if rejections::mark(planner.view, planner.name, version).is_some() {
+    if rejections::mark(view, snapshot, version).is_some() {
         return Update::default();
     }
     let given = resources.iter().filter(|it| KINDS.contains(&it.kind));
@@ -29,5 +34,5 @@ pub(super) fn update(planner: &Planner<'_>, current: &Record, resources: &[Resou
             }
         }
     }
-    planner.schema.update(&Vec::from_iter(&old), &Vec::from_iter(new.into_values()))
+    schema.update(&Vec::from_iter(&old), &Vec::from_iter(new.into_values()))
 }

@@ -2,33 +2,22 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
-use chancery_proto::{
-    Document, Kind, MAX_RESOURCES, Patch, Resource, Schema, Update, canonical_name, content_hash,
-};
-use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
+use chancery_proto::{Document, Patch, Resource, Schema, Update, canonical_name, content_hash};
+use chancery_store::{Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
-use super::layout::{self, ItemMeta, SnapshotMeta};
+use super::checks::{self, bounded};
 use super::lifted::is_lifted;
-use super::schemas::{self, SchemaId};
-use super::staging::Staging;
-use super::{
-    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, in_place, names, past,
-    reads, rollouts,
+use super::staging::{self, Draft, Staging};
+use super::{in_place, superseded};
+use crate::model::layout::{self, ItemMeta, SnapshotMeta};
+use crate::model::{
+    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, names, redaction,
+    rejections, rollouts, snapshot,
 };
-
-/// Below this many resources, any share of them may go without `force`.
-const GUARDED_SIZE: usize = 10;
-/// Encoded. With the number of resources, it bounds what one read or write of a snapshot can cost.
-const MAX_SNAPSHOT_BYTES: usize = 64 << 20;
-const MAX_WARNINGS: usize = 50;
-const MAX_WARNING_BYTES: usize = 1000;
-
-/// A transaction, and the outcome if it commits. One without operations need not be sent.
-pub struct Plan {
-    pub txn: Txn,
-    pub outcome: Outcome,
-}
+use crate::transaction::schemas::{self, SchemaId};
+use crate::transaction::{Lane, Plan, Runner, if_unchanged};
 
 /// Everything that a new version of a snapshot depends on, beside its content.
 pub struct Planner<'a> {
@@ -66,7 +55,7 @@ impl Planner<'_> {
     }
 
     pub fn patch(&self, patch: &Patch) -> Result<Plan, Error> {
-        let current = existing(self.view, self.name)?;
+        let current = snapshot::existing(self.view, self.name)?;
         self.check_conditions()?;
         let (put, mut warnings) = self.with_secrets(&patch.put)?;
         let place = |resource: &Resource| (resource.kind, resource.name.clone());
@@ -108,7 +97,7 @@ impl Planner<'_> {
         self.check_conditions()?;
         let resources = layout::resources(target);
         // A descriptor set that the old version needs may have been removed since.
-        let current = existing(self.view, self.name)?;
+        let current = snapshot::existing(self.view, self.name)?;
         for resource in resources.iter().filter(|it| !holds(current, it)) {
             self.schema.to_json(resource).map_err(|problems| Error::Undecodable {
                 subject: Subject::Version { snapshot: self.name.to_owned(), version },
@@ -128,6 +117,23 @@ impl Planner<'_> {
     /// What manifests compile to is whole and checked already.
     pub fn compiled(&self, resources: &[Resource]) -> Result<Plan, Error> {
         self.version(resources, Vec::new(), Vec::new(), &self.options.message)
+    }
+
+    /// Refuses a faulty certificate that the current version does not have, and warns of one that it has.
+    fn check_certificates(
+        &self,
+        resources: &[Resource],
+        written: &Document,
+    ) -> Result<Vec<String>, Error> {
+        let current = self.view.records.get(&layout::snapshot_key(self.name));
+        let stored = || current.map(|it| layout::resources(it)).unwrap_or_default();
+        Ok(self.schema.check_certificates(resources, Some(written), stored, self.now_ms)?)
+    }
+
+    /// For a rollback, which nothing that was stored may stop.
+    fn certificate_warnings(&self, resources: &[Resource]) -> Vec<String> {
+        let stored = || resources.to_vec();
+        self.schema.check_certificates(resources, None, stored, self.now_ms).unwrap_or_default()
     }
 
     fn current(&self) -> Option<&Record> {
@@ -157,7 +163,7 @@ impl Planner<'_> {
         Ok(declared)
     }
 
-    pub(super) fn version(
+    pub(crate) fn version(
         &self,
         resources: &[Resource],
         external_clusters: Vec<String>,
@@ -171,15 +177,15 @@ impl Planner<'_> {
         // The assignments of a compiled snapshot may come in the same transaction.
         let is_compiled = name.starts_with(names::RESERVED_PREFIX);
         if !is_compiled {
-            warnings.extend(unassigned(view, name, resources));
+            warnings.extend(checks::unassigned(view, name, resources));
         }
 
         let mut txn = Txn { time_ms: now_ms, ..Txn::default() };
-        txn.conditions = vec![as_read(view, key.clone()), SchemaId::of(view).condition()];
+        txn.conditions = vec![if_unchanged(view, key.clone()), SchemaId::of(view).condition()];
         let mut outcome = Outcome::default();
         if options.dry_run {
             let before = current.map(layout::resources).unwrap_or_default();
-            outcome.diff = Some(reads::diff(schema, &before, resources, options.reveal));
+            outcome.diff = Some(redaction::diff(schema, &before, resources, options.reveal));
         }
 
         let meta = layout::encode(&SnapshotMeta { external_clusters });
@@ -194,43 +200,44 @@ impl Planner<'_> {
             return Ok(Plan { txn, outcome: Outcome { version, revision, hash, ..outcome } });
         }
         if options.intent == Intent::Release {
-            check_size(name, current, resources)?;
+            checks::check_size(name, current, resources)?;
         }
+        let draft = Draft { view, name, options, hash: &hash, now_ms };
         let mut about_staging = Vec::new();
-        let staging = Staging::of(self, &hash, &mut about_staging)?;
+        let staging = Staging::of(draft, &mut about_staging)?;
         let mut update = Update::default();
         if let Some(current) = current.filter(|_| !staging.undoes(&hash)) {
             if !is_compiled {
-                update = in_place::update(self, current, resources);
+                update = in_place::update(view, schema, name, current, resources);
             }
             if !options.force {
-                guard(current, resources, &update)?;
+                checks::guard(current, resources, &update)?;
             }
         }
         let forced = update.obstacles.iter().map(|it| format!("this write {it}")).collect();
         outcome.warnings = bounded([about_staging, forced, update.warnings, warnings].concat());
         outcome.staged = matches!(staging, Staging::Begin(..));
-        let staging = staging.ops(self, &hash, &puts, &removes)?;
+        let staging = staging.ops(draft, &puts, &removes)?;
         txn.conditions.extend(
-            [rollouts::key(name), rollouts::policy_key(name)].map(|key| as_read(view, key)),
+            [rollouts::key(name), rollouts::policy_key(name)].map(|key| if_unchanged(view, key)),
         );
 
         let (author, message, keep) =
             (options.author.clone(), message.to_owned(), settings.history_limit);
         let version = Some(NewVersion { hash: hash.clone(), author, message, keep });
         txn.ops.push(Op::Edit { key, puts, removes, meta: Some(meta), version });
-        txn.ops.extend(staging.into_iter().chain(super::rejections::unpin(view, name)));
+        txn.ops.extend(staging.into_iter().chain(rejections::unpin(view, name)));
         if let Some(current) = current {
-            let past = view.records.get(&layout::past_key(name)).map(|record| &**record);
-            txn.conditions.push(as_read(view, layout::past_key(name)));
-            txn.ops.extend(past::edit_sparing(
+            let past = view.records.get(&layout::superseded_key(name)).map(|record| &**record);
+            txn.conditions.push(if_unchanged(view, layout::superseded_key(name)));
+            txn.ops.extend(superseded::edit(
                 name,
                 current,
                 resources,
                 past,
                 steady_ms,
                 settings.retire_after,
-                super::staging::unexpired(view, name, now_ms, settings.retire_after),
+                staging::unexpired(view, name, now_ms, settings.retire_after),
             ));
         }
         if schemas::sets(view).next().is_some() {
@@ -254,16 +261,17 @@ impl Planner<'_> {
     }
 }
 
-pub fn delete(
+/// Removes every record of a snapshot.
+pub fn plan_removal(
     view: &View,
     name: &str,
     conditions: &Conditions,
     now_ms: u64,
 ) -> Result<Plan, Error> {
-    let version = existing(view, name)?.version.as_ref().map(|info| info.version);
+    let version = snapshot::existing(view, name)?.version.as_ref().map(|info| info.version);
     conditions.check(&Subject::Snapshot(name.to_owned()), version)?;
     let txn = Txn {
-        conditions: vec![as_read(view, layout::snapshot_key(name))],
+        conditions: vec![if_unchanged(view, layout::snapshot_key(name))],
         ops: layout::PARTS.map(|kind| Op::Delete { key: Key::new(kind, name) }).into(),
         time_ms: now_ms,
         ..Txn::default()
@@ -271,25 +279,10 @@ pub fn delete(
     Ok(Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } })
 }
 
-pub fn existing<'a>(view: &'a View, name: &str) -> Result<&'a std::sync::Arc<Record>, Error> {
-    view.records
-        .get(&layout::snapshot_key(name))
-        .ok_or_else(|| Error::NotFound(Subject::Snapshot(name.to_owned())))
-}
-
-/// Holds while the record is as the view has it, or is still absent.
-pub fn as_read(view: &View, key: Key) -> Condition {
-    Condition::Record { revision: view.records.get(&key).map(|record| record.revision), key }
-}
-
-pub fn is_stored_as(resource: &Resource, item: &Item) -> bool {
-    resource.body == item.body && layout::encode(&ItemMeta::of(resource)) == item.meta
-}
-
 fn holds(record: &Record, resource: &Resource) -> bool {
     record
         .item(resource.kind.label(), &resource.name)
-        .is_some_and(|item| is_stored_as(resource, item))
+        .is_some_and(|item| layout::is_stored_as(resource, item))
 }
 
 fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(String, String)>) {
@@ -316,76 +309,29 @@ fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(
     (puts, removes)
 }
 
-/// A snapshot that is over a limit already may still change, as long as it does not grow.
-fn check_size(name: &str, current: Option<&Record>, resources: &[Resource]) -> Result<(), Error> {
-    let (count, bytes) = (resources.len(), resources.iter().map(|it| it.body.len()).sum::<usize>());
-    let stored =
-        || current.iter().flat_map(|it| it.groups.values()).flat_map(|it| it.items.values());
-    if (count > MAX_RESOURCES && count > stored().count())
-        || (bytes > MAX_SNAPSHOT_BYTES && bytes > stored().map(|it| it.body.len()).sum())
-    {
-        return Err(Error::TooLarge(format!(
-            "snapshot {name:?} would have {count} resources of {} MiB, and can have {MAX_RESOURCES} of {} MiB; split it",
-            bytes >> 20,
-            MAX_SNAPSHOT_BYTES >> 20
-        )));
-    }
-    Ok(())
-}
-
-/// Stops what is far more often a truncated or wrong file than a decision, and what running proxies cannot take.
-fn guard(current: &Record, resources: &[Resource], update: &Update) -> Result<(), Error> {
-    let mut reasons = bounded(update.obstacles.clone());
-    let had_listener = layout::items(current, Kind::Listener.label()).next().is_some();
-    if had_listener && !resources.iter().any(|it| it.kind == Kind::Listener) {
-        reasons.push("removes the snapshot's last listener".to_owned());
-    }
-    let (before, after) = (layout::resource_count(current), resources.len());
-    if before >= GUARDED_SIZE && after * 2 < before {
-        reasons.push(format!("shrinks the snapshot from {before} resources to {after}"));
-    }
-    if reasons.is_empty() { Ok(()) } else { Err(Error::Guard(reasons)) }
-}
-
-/// A warning for each EDS cluster that would be served an empty assignment.
-fn unassigned(view: &View, name: &str, resources: &[Resource]) -> Vec<String> {
-    let of_kind = |kind| resources.iter().filter(move |it| it.kind == kind);
-    let in_version: HashSet<&str> = of_kind(Kind::Endpoints).map(|it| it.name.as_str()).collect();
-    let is_live = |service| {
-        [name, layout::SHARED].iter().any(|scope| layout::live(view, scope, service).is_some())
+/// Planning is linear in the size of the snapshot, so it too runs off the async threads.
+pub async fn run_planner(
+    runner: &Runner,
+    view: Arc<View>,
+    name: &str,
+    options: &WriteOptions,
+    plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error> + Send + 'static,
+) -> Result<Plan, Error> {
+    let (schemas, settings, name, options) =
+        (runner.schemas.clone(), runner.settings, name.to_owned(), options.clone());
+    let clock = runner.store.clock().clone();
+    let work = move || {
+        let (now_ms, steady_ms) = (clock.now_ms(), clock.steady_ms());
+        let schema = &schemas.get(&view);
+        plan(&Planner {
+            view: &view,
+            schema,
+            settings,
+            now_ms,
+            steady_ms,
+            name: &name,
+            options: &options,
+        })
     };
-    let mut warnings = Vec::new();
-    for cluster in of_kind(Kind::Cluster) {
-        for service in cluster
-            .references
-            .iter()
-            .filter(|to| to.kind == Kind::Endpoints)
-            .map(|to| to.name.as_str())
-        {
-            if !in_version.contains(service) && !is_live(service) {
-                warnings.push(format!(
-                    "cluster {:?} has no endpoints: neither this version nor the live endpoints hold an assignment \
-                     {service:?}, so proxies get an empty one",
-                    cluster.name
-                ));
-            }
-        }
-    }
-    warnings
-}
-
-/// Warnings are replicated with an idempotency key, so there is a bound on them.
-pub(super) fn bounded(mut warnings: Vec<String>) -> Vec<String> {
-    let mut seen = HashSet::new();
-    warnings.retain(|warning| seen.insert(warning.clone()));
-    let left_out = warnings.len().saturating_sub(MAX_WARNINGS);
-    warnings.truncate(MAX_WARNINGS);
-    for warning in warnings.iter_mut().filter(|warning| warning.len() > MAX_WARNING_BYTES) {
-        warning.truncate(warning.floor_char_boundary(MAX_WARNING_BYTES));
-        warning.push_str("...");
-    }
-    if left_out > 0 {
-        warnings.push(format!("and {left_out} more warnings"));
-    }
-    warnings
+    runner.workers.run(Lane::Configuration, work).await?
 }

@@ -3,35 +3,42 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use chancery_api::policy::{Policy, Stages};
 use chancery_proto::{Kind, Reference};
 use chancery_store::{Op, Put, Record, Txn, View};
 
-use super::layout::{self, DRAIN_GROUP, DrainMeta, PastMeta};
-use super::plan::{Planner, as_read};
-use super::rollouts::{self, ADDED_GROUP, Stored, WAVES_GROUP};
-use super::{Error, Intent};
-use crate::rollout::{Cause, Ending, LastGood, Phase, Policy, Rollout, Stages};
+use crate::model::layout::{self, DRAIN_GROUP, DrainMeta, SupersededMeta};
+use crate::model::rollout_state::{Cause, Ending, LastGood, Phase, Rollout};
+use crate::model::rollouts::{self, ADDED_GROUP, StoredRollout, WAVES_GROUP};
+use crate::model::{Error, Intent, WriteOptions, snapshot};
+use crate::transaction::{if_unchanged, require_unfrozen};
 
 const PIN: &str = "last-good";
 const MAX_REPLACED: usize = 16;
+
+/// A version that is being planned.
+#[derive(Clone, Copy)]
+pub struct Draft<'a> {
+    pub view: &'a View,
+    pub name: &'a str,
+    pub options: &'a WriteOptions,
+    /// The hash of its content, which differs from the current version's.
+    pub hash: &'a str,
+    pub now_ms: u64,
+}
 
 /// What a new version does about rollouts.
 pub enum Staging<'a> {
     AtOnce,
     /// With the snapshot's latest rollout. If that is active it has no wave yet, and this one takes its place.
-    Begin(Policy, Option<Stored<'a>>),
+    Begin(Policy, Option<StoredRollout<'a>>),
     /// It ends the active rollout, and goes to all proxies at once.
-    End(Stored<'a>, Ending),
+    End(StoredRollout<'a>, Ending),
 }
 
 impl<'a> Staging<'a> {
-    /// For content with this hash, which differs from the current version's.
-    pub fn of(
-        planner: &Planner<'a>,
-        hash: &str,
-        warnings: &mut Vec<String>,
-    ) -> Result<Staging<'a>, Error> {
-        let Planner { view, name, options, .. } = *planner;
+    pub fn of(draft: Draft<'a>, warnings: &mut Vec<String>) -> Result<Staging<'a>, Error> {
+        let Draft { view, name, options, hash, .. } = draft;
         let is_return = options.intent != Intent::Release;
         let latest = rollouts::read(view, name)?;
         let follows_default = !is_return || !options.rollout.is_empty();
@@ -96,12 +103,11 @@ impl<'a> Staging<'a> {
     /// The operations that follow the version's edit, which makes these changes.
     pub fn ops(
         self,
-        planner: &Planner<'_>,
-        hash: &str,
+        draft: Draft<'_>,
         puts: &[Put],
         removes: &[(String, String)],
     ) -> Result<Vec<Op>, Error> {
-        let Planner { view, name, options, now_ms, .. } = *planner;
+        let Draft { view, name, options, hash, now_ms } = draft;
         let undoes = self.undoes(hash);
         match self {
             Staging::AtOnce => Ok(Vec::new()),
@@ -117,7 +123,7 @@ impl<'a> Staging<'a> {
                 save(name, &stored, None)
             }
             Staging::Begin(policy, earlier) => {
-                let current = super::plan::existing(view, name)?;
+                let current = snapshot::existing(view, name)?;
                 let mut rollout = Rollout {
                     version: current.version.as_ref().map_or(1, |info| info.version + 1),
                     hash: hash.to_owned(),
@@ -126,12 +132,12 @@ impl<'a> Staging<'a> {
                     epoch: view.epoch,
                     ..Rollout::new(policy, last_good(current, earlier.as_ref()))
                 };
-                let is_unreleased = |it: &&Stored<'_>| {
+                let is_unreleased = |it: &&StoredRollout<'_>| {
                     it.rollout.phase.is_active()
                         || it.rollout.undo_version == Some(rollout.version - 1)
                 };
                 rollout.first_tried =
-                    earlier.as_ref().filter(is_unreleased).map(Stored::unreleased_since);
+                    earlier.as_ref().filter(is_unreleased).map(StoredRollout::unreleased_since);
                 let replaced = earlier.filter(|it| it.rollout.phase.is_active());
                 let touched = puts.iter().map(|put| (&put.group, &put.name));
                 let touched = touched.chain(removes.iter().map(|(group, name)| (group, name)));
@@ -151,7 +157,7 @@ impl<'a> Staging<'a> {
     }
 }
 
-fn last_good(current: &Record, earlier: Option<&Stored<'_>>) -> LastGood {
+fn last_good(current: &Record, earlier: Option<&StoredRollout<'_>>) -> LastGood {
     let info = current.version.clone().unwrap_or_default();
     let revision = |kind: Kind| {
         let written = current.groups.get(kind.label())?.revision;
@@ -198,7 +204,8 @@ fn ways_back<'a>(
             None => put(ADDED_GROUP, &added, Bytes::new(), Bytes::new()),
             Some(old) => {
                 let (item, written) = (layout::decode(&old.meta), old.revision);
-                let meta = layout::encode(&PastMeta { item, written, ..PastMeta::default() });
+                let meta =
+                    layout::encode(&SupersededMeta { item, written, ..SupersededMeta::default() });
                 put(group, name, old.body.clone(), meta)
             }
         });
@@ -219,8 +226,8 @@ fn pin(name: &str, version: Option<u64>) -> Op {
 }
 
 /// Writes the changed state of an active rollout. `members` are those of its latest wave, if that is new.
-fn save(name: &str, stored: &Stored<'_>, members: Option<&[u64]>) -> Result<Vec<Op>, Error> {
-    let Stored { rollout, record, .. } = stored;
+fn save(name: &str, stored: &StoredRollout<'_>, members: Option<&[u64]>) -> Result<Vec<Op>, Error> {
+    let StoredRollout { rollout, record, .. } = stored;
     let wave = |index: usize| {
         let members = members.filter(|_| index + 1 == rollout.waves.len()).unwrap_or_default();
         let body: Bytes = members.iter().flat_map(|key| key.to_le_bytes()).collect();
@@ -248,22 +255,22 @@ fn save(name: &str, stored: &Stored<'_>, members: Option<&[u64]>) -> Result<Vec<
 pub fn update(
     view: &View,
     name: &str,
-    stored: &Stored<'_>,
+    stored: &StoredRollout<'_>,
     members: Option<&[u64]>,
     now_ms: u64,
     drained_ms: u64,
 ) -> Result<Txn, Error> {
     let keys = [rollouts::key(name), layout::snapshot_key(name)];
-    let conditions = keys.into_iter().map(|key| as_read(view, key)).collect();
+    let conditions = keys.into_iter().map(|key| if_unchanged(view, key)).collect();
     let mut txn =
         Txn { conditions, ops: save(name, stored, members)?, time_ms: now_ms, ..Txn::default() };
     if layout::items(stored.record, WAVES_GROUP).count() == stored.rollout.waves.len() {
         return Ok(txn);
     }
-    txn.conditions.push(super::freeze::thawed(view)?);
+    txn.conditions.push(require_unfrozen(view)?);
 
     // The listeners that the version replaces begin to drain only now on this wave's proxies.
-    let key = layout::past_key(name);
+    let key = layout::superseded_key(name);
     let drains =
         view.records.get(&key).into_iter().flat_map(|past| layout::items(past, DRAIN_GROUP));
     let meta = layout::encode(&DrainMeta { until_ms: drained_ms });

@@ -11,36 +11,25 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Resource};
 use chancery_store::{Op, Put, Record};
 
-use super::layout::{self, DRAIN_GROUP, DrainMeta, PastMeta};
+use crate::model::layout::{self, DRAIN_GROUP, DrainMeta, SupersededMeta};
 
 const KEEP_AT_LEAST: Duration = Duration::from_secs(3600);
-pub(super) const MAX_FOR_A_RESOURCE: usize = 4;
-pub(super) const MAX_IN_ALL: usize = 50_000;
+pub(crate) const MAX_FOR_A_RESOURCE: usize = 4;
+pub(crate) const MAX_IN_ALL: usize = 50_000;
 
 /// One superseded resource, stored or about to be.
 struct Entry {
     kind: Kind,
-    meta: PastMeta,
+    meta: SupersededMeta,
     /// The revision that superseded it. It orders the entries.
     superseded: u64,
     /// `None` when the entry is stored already.
     body: Option<Bytes>,
 }
 
-/// The edit of `snapshot`'s past record that goes with replacing `old` by `new`, if there is anything to do.
-pub fn edit(
-    snapshot: &str,
-    old: &Record,
-    new: &[Resource],
-    past: Option<&Record>,
-    steady_ms: u64,
-    retire_after: Duration,
-) -> Option<Op> {
-    edit_sparing(snapshot, old, new, past, steady_ms, retire_after, None)
-}
-
-/// The same, and nothing expires that was superseded past revision `spared`.
-pub(super) fn edit_sparing(
+/// The edit of `snapshot`'s record that goes with replacing `old` by `new`, if there is anything to do. Nothing expires
+/// that was superseded after revision `spared`.
+pub(crate) fn edit(
     snapshot: &str,
     old: &Record,
     new: &[Resource],
@@ -58,7 +47,7 @@ pub(super) fn edit_sparing(
     for kind in Kind::ALL {
         for (name, item) in layout::items(old, kind.label()) {
             let successor = new.get(&(kind, name));
-            if successor.is_some_and(|it| super::plan::is_stored_as(it, item)) {
+            if successor.is_some_and(|it| layout::is_stored_as(it, item)) {
                 continue;
             }
             if matches!(kind, Kind::Listener | Kind::Extension) {
@@ -72,7 +61,7 @@ pub(super) fn edit_sparing(
             }
             if successor.is_none() || kind == Kind::Cluster {
                 let (name, written) = (name.to_owned(), item.revision);
-                let meta = PastMeta {
+                let meta = SupersededMeta {
                     name,
                     item: layout::decode(&item.meta),
                     written,
@@ -99,7 +88,10 @@ pub(super) fn edit_sparing(
             kept += 1;
         }
         let place = || {
-            (entry.kind.label().to_owned(), layout::past_name(&entry.meta.name, entry.meta.written))
+            (
+                entry.kind.label().to_owned(),
+                layout::superseded_name(&entry.meta.name, entry.meta.written),
+            )
         };
         match &entry.body {
             Some(body) if keep => {
@@ -130,7 +122,7 @@ pub(super) fn edit_sparing(
         |name| Put { group: DRAIN_GROUP.to_owned(), name, body: Bytes::new(), meta: meta.clone() };
     puts.extend(drains.into_iter().map(drain));
 
-    let key = layout::past_key(snapshot);
+    let key = layout::superseded_key(snapshot);
     (!puts.is_empty() || !removes.is_empty()).then_some(Op::Edit {
         key,
         puts,

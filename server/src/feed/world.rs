@@ -1,43 +1,41 @@
 //! Turns each view of the store into the world that xDS serves, at a cost that follows what changed.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use chancery_proto::{Kind, Resource};
-use chancery_store::{BodyHash, Group, Item, Record, View};
-use chancery_xds::{Content, Entry, Name, Past, Retired, Snapshot, Table, World};
-use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
+use chancery_api::policy::Wave;
+use chancery_catalog::layout::{self, DrainMeta, SupersededMeta};
+use chancery_catalog::rejections;
+use chancery_catalog::rollouts::{self, LastGood, StoredRollout};
+use chancery_proto::Kind;
+use chancery_store::{Group, Record, View};
+use chancery_xds::{Cohort, Content, Entry, Name, Past, Retired, Snapshot, Table, World};
 
-use crate::catalog::layout::{self, DrainMeta, PastMeta};
-use crate::catalog::rejections;
-use crate::catalog::rollouts::{self, Stored};
-use crate::rollout::LastGood;
+use super::contents::{Contents, for_each_change};
 
 /// Reads an earlier version of a snapshot from this replica's disk.
 type History = Box<dyn Fn(&str, u64) -> Option<Record> + Send>;
 
-pub struct Feed {
+pub struct WorldBuilder {
     history: History,
     view: Arc<View>,
     world: World,
     contents: Contents,
 }
 
-impl Feed {
-    pub fn new(history: History) -> Feed {
+impl WorldBuilder {
+    pub fn new(history: History) -> WorldBuilder {
         let (view, world, contents) = Default::default();
-        Feed { history, view, world, contents }
+        WorldBuilder { history, view, world, contents }
     }
 
     /// The world for `view`, without its schema.
     pub fn advance(&mut self, view: Arc<View>) -> World {
         let old = std::mem::replace(&mut self.view, view.clone());
         let mut snapshots = BTreeSet::new();
-        for (key, before, after) in changes(&old.records, &view.records) {
+        for (key, before, after) in layout::changes(&old.records, &view.records) {
             match key.kind.as_str() {
-                layout::SNAPSHOT | layout::PAST | layout::ROLLOUT | layout::REJECTIONS => {
+                layout::SNAPSHOT | layout::SUPERSEDED | layout::ROLLOUT | layout::REJECTIONS => {
                     _ = snapshots.insert(key.name.as_str())
                 }
                 layout::ENDPOINTS => {
@@ -47,8 +45,8 @@ impl Feed {
             }
         }
         snapshots.into_iter().for_each(|name| self.snapshot(name, &old, &view));
-        for (key, _, after) in
-            changes(&old.deleted, &view.deleted).filter(|(key, ..)| key.kind == layout::SNAPSHOT)
+        for (key, _, after) in layout::changes(&old.deleted, &view.deleted)
+            .filter(|(key, ..)| key.kind == layout::SNAPSHOT)
         {
             match after {
                 Some(revision) => self.world.deleted.insert(key.name.as_str().into(), *revision),
@@ -88,7 +86,7 @@ impl Feed {
         let before = previous.as_ref().and(old.records.get(&key));
         let tables = Kind::ALL.map(|kind| {
             // The waves of a current version say for themselves when they got what it changed.
-            let is_staged = |it: &Stored<'_>| {
+            let is_staged = |it: &StoredRollout<'_>| {
                 it.is_current() && it.settled(kind) > it.rollout.last_good.revision
             };
             let settling = rollout.as_ref().filter(|it| !is_staged(it));
@@ -107,7 +105,7 @@ impl Feed {
             table
         });
 
-        let key = layout::past_key(name);
+        let key = layout::superseded_key(name);
         let before = previous.as_ref().and(old.records.get(&key)).map(|it| &**it);
         let mut past = previous.map(|previous| previous.past().clone()).unwrap_or_default();
         let after = new.records.get(&key).map(|it| &**it);
@@ -121,11 +119,11 @@ impl Feed {
         snapshot.fallback = rejections::fallback(new, name)
             .and_then(|version| (self.history)(name, version))
             .and_then(|earlier| self.earlier(name, &earlier, record, &snapshot));
-        if let Some(stored) = rollout.filter(Stored::is_current) {
+        if let Some(stored) = rollout.filter(StoredRollout::is_current) {
             let is_active = stored.rollout.phase.is_active();
             let last_good = is_active.then(|| self.last_good(name, &snapshot, &stored));
             snapshot =
-                snapshot.staged(stored.rollout.last_good.revision, stored.cohorts(), last_good);
+                snapshot.staged(stored.rollout.last_good.revision, cohorts(&stored), last_good);
         }
         self.world.snapshots.insert(name.into(), Arc::new(snapshot));
     }
@@ -155,7 +153,7 @@ impl Feed {
     }
 
     /// The version before `staged`, just as it was served.
-    fn last_good(&mut self, name: &str, staged: &Snapshot, stored: &Stored<'_>) -> Snapshot {
+    fn last_good(&mut self, name: &str, staged: &Snapshot, stored: &StoredRollout<'_>) -> Snapshot {
         let mut tables = Kind::ALL.map(|kind| Table::clone(staged.table(kind)));
         stored.added().for_each(|added| tables[added.kind as usize].remove(&added.name));
         for (kind, table) in Kind::ALL.into_iter().zip(&mut tables) {
@@ -176,31 +174,6 @@ fn group<'a>(record: Option<&'a Record>, name: &str) -> Option<&'a Group> {
     record?.groups.get(name)
 }
 
-/// Each key that differs, with its value before and after.
-fn changes<'a, K: Ord + Clone, V: PartialEq + Clone>(
-    old: &'a OrdMap<K, V>,
-    new: &'a OrdMap<K, V>,
-) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
-    old.diff(new).map(|change| match change {
-        DiffItem::Add(key, after) => (key, None, Some(after)),
-        DiffItem::Remove(key, before) => (key, Some(before), None),
-        DiffItem::Update { old: (key, before), new: (_, after) } => {
-            (key, Some(before), Some(after))
-        }
-    })
-}
-
-fn for_each_change(
-    before: Option<&Group>,
-    after: Option<&Group>,
-    mut each: impl FnMut(&Name, Option<&Item>, Option<&Item>),
-) {
-    let none = OrdMap::new();
-    let (before, after) =
-        (before.map_or(&none, |it| &it.items), after.map_or(&none, |it| &it.items));
-    changes(before, after).for_each(|(name, before, after)| each(name, before, after));
-}
-
 fn update_past(past: &mut Past, before: Option<&Record>, after: Option<&Record>) {
     for kind in Kind::ALL {
         for_each_change(
@@ -208,7 +181,7 @@ fn update_past(past: &mut Past, before: Option<&Record>, after: Option<&Record>)
             group(after, kind.label()),
             |_, before, after| {
                 let Some(item) = after.or(before) else { return };
-                let meta: PastMeta = layout::decode(&item.meta);
+                let meta: SupersededMeta = layout::decode(&item.meta);
                 let key = (kind, Name::from(meta.name.as_str()), meta.written);
                 if after.is_none() {
                     return drop(past.retired.remove(&key));
@@ -238,58 +211,13 @@ fn update_past(past: &mut Past, before: Option<&Record>, after: Option<&Record>)
     );
 }
 
-/// One `Content` for each distinct resource, however many snapshots hold it.
-#[derive(Default)]
-struct Contents {
-    known: HashMap<(Kind, BodyHash, Bytes), Weak<Content>>,
-    sweep_at: usize,
-}
-
-impl Contents {
-    /// `old` is the table that was made from `before`.
-    fn table(
-        &mut self,
-        kind: Kind,
-        old: Option<&Arc<Table>>,
-        before: Option<&Group>,
-        after: Option<&Group>,
-    ) -> Arc<Table> {
-        let Some(group) = after else { return Table::empty() };
-        let mut table = match old {
-            Some(old) if before.is_some_and(|before| before.revision == group.revision) => {
-                return old.clone();
-            }
-            Some(old) if before.is_some() => Table::clone(old),
-            _ => Table::default(),
-        };
-        for_each_change(old.and(before), after, |name, _, item| match item {
-            Some(item) => table
-                .insert(Entry { content: self.content(kind, name, item), revision: item.revision }),
-            None => table.remove(name),
-        });
-        table.revision = group.revision;
-        Arc::new(table)
-    }
-
-    fn content(&mut self, kind: Kind, name: &str, item: &Item) -> Arc<Content> {
-        self.intern((kind, item.hash, item.meta.clone()), || layout::resource(kind, name, item))
-    }
-
-    fn intern(
-        &mut self,
-        key: (Kind, BodyHash, Bytes),
-        resource: impl FnOnce() -> Resource,
-    ) -> Arc<Content> {
-        if self.known.len() >= self.sweep_at {
-            self.known.retain(|_, content| content.strong_count() > 0);
-            self.sweep_at = self.known.len() * 2 + 64;
-        }
-        let hash = key.1;
-        let known = self.known.entry(key).or_default();
-        known.upgrade().unwrap_or_else(|| {
-            let content = Arc::new(Content::new(resource(), &hash.0));
-            *known = Arc::downgrade(&content);
-            content
-        })
-    }
+/// Who is in each open wave, and the revision that opened it.
+fn cohorts(stored: &StoredRollout<'_>) -> Vec<(Cohort, u64)> {
+    let cohort = |(wave, members): (&Wave, Vec<u64>)| match wave {
+        Wave::Region(name) => Cohort::Region(name.clone()),
+        _ if *wave == Wave::EVERYONE => Cohort::Everyone,
+        _ => Cohort::Listed(members),
+    };
+    let cohorts = stored.rollout.policy.waves.iter().zip(stored.members()).map(cohort);
+    cohorts.zip(stored.wave_revisions()).collect()
 }

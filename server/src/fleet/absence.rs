@@ -1,20 +1,19 @@
 //! Keeps the ledger up to date, and finds the proxies that no member has.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chancery_store::Store;
-use chancery_xds::{Cursor, Hub, RosterPage};
-use futures_util::future::join_all;
+use chancery_xds::Hub;
 use parking_lot::{Mutex, MutexGuard};
-use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::Ledger;
-use super::questions::{Question, Streams, decode, encode};
-use super::{Absent, Fleet};
+use crate::peers::{
+    Absences, MissingRequest, PeerRequest, Peers, RosterRequest, StreamsRequest, decode, encode,
+};
 
 /// The longest that a member holds back an empty page. The ledger relies on hearing each within a second.
 const HOLD: Duration = Duration::from_millis(400);
@@ -24,50 +23,24 @@ const TICK: Duration = Duration::from_millis(250);
 /// How many absent proxies one member names to another.
 const MAX_TOLD: usize = 10_000;
 
-#[derive(Serialize, Deserialize)]
-struct Roster {
-    cursor: Option<Cursor>,
-}
-
-impl Question for Roster {
-    const TOPIC: &'static str = "fleet.roster.v1";
-    type Answer = RosterPage;
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Missing {
-    snapshot: Option<String>,
-    /// Leaves out those that had accepted it.
-    revision: Option<u64>,
-    silent: Vec<String>,
-}
-
-impl Question for Missing {
-    const TOPIC: &'static str = "fleet.missing.v1";
-    type Answer = Absences;
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Absences {
-    pub proxies: Vec<Absent>,
-    /// Silent members that may have had proxies of which nobody has heard.
-    pub unknown: Vec<String>,
-    /// The streams of each silent member when it was last heard.
-    pub last_had: BTreeMap<String, usize>,
-}
-
-/// This replica's ledger.
-pub struct Book {
+/// Keeps this replica's ledger of the streams of all members.
+pub struct AbsenceTracker {
+    peers: Peers,
     own: String,
     hub: Arc<Hub>,
     started: Instant,
     pub(super) ledger: Mutex<Ledger>,
 }
 
-impl Book {
-    pub fn new(own: &str, hub: Arc<Hub>) -> Book {
-        Book { own: own.to_owned(), hub, started: Instant::now(), ledger: Mutex::default() }
+impl AbsenceTracker {
+    pub fn new(peers: Peers, own: &str, hub: Arc<Hub>) -> AbsenceTracker {
+        AbsenceTracker {
+            peers,
+            own: own.to_owned(),
+            hub,
+            started: Instant::now(),
+            ledger: Mutex::default(),
+        }
     }
 
     /// Far from zero, since streams can be older than this replica.
@@ -88,7 +61,7 @@ impl Book {
         }
     }
 
-    fn absences(&self, Missing { snapshot, revision, silent }: Missing) -> Absences {
+    fn missing(&self, MissingRequest { snapshot, revision, silent }: MissingRequest) -> Absences {
         let (ledger, now) = (self.current(), self.now());
         let mut proxies = ledger.missing(&silent, now);
         proxies.retain_mut(|it| {
@@ -110,64 +83,44 @@ impl Book {
         ledger.age(&[members, std::slice::from_ref(&self.own)].concat(), now);
         ledger.doubts(now, |(id, cluster, new)| self.hub.drop_superseded(id, cluster, &new));
     }
-}
 
-/// Off the async threads, since a silent member can have had many.
-async fn look_up(book: Arc<Book>, question: Missing) -> Result<Absences, String> {
-    let task = tokio::task::spawn_blocking(move || book.absences(question));
-    task.await.map_err(|error| error.to_string())
-}
-
-pub fn answer_questions(store: &Store, book: Arc<Book>) {
-    async fn roster(hub: Arc<Hub>, body: Bytes) -> Result<Bytes, String> {
-        let Roster { cursor } = decode(&body)?;
-        let news = tokio::time::timeout(HOLD, hub.roster_news(cursor)).await;
-        encode(&news.unwrap_or_else(|_| hub.roster(cursor)))
-    }
-    async fn missing(book: Arc<Book>, body: Bytes) -> Result<Bytes, String> {
-        let mut absences = look_up(book, decode(&body)?).await?;
-        absences.proxies.truncate(MAX_TOLD);
-        encode(&absences)
-    }
-    let hub = book.hub.clone();
-    store.answer(Roster::TOPIC, Arc::new(move |body| Box::pin(roster(hub.clone(), body))));
-    store.answer(Missing::TOPIC, Arc::new(move |body| Box::pin(missing(book.clone(), body))));
-}
-
-impl Fleet {
     /// Follows the roster of every member, for as long as the replica runs.
-    pub async fn keep_ledger(self) {
+    pub async fn run(self: Arc<Self>) {
         let mut followed = HashMap::new();
-        for member in self.members.names() {
-            self.book.ledger.lock().note_unknown(&member, self.book.now());
+        for member in self.peers.members() {
+            self.ledger.lock().note_unknown(&member, self.now());
         }
         loop {
-            let (members, book) = (self.members.names(), self.book.clone());
+            let (members, tracker) = (self.peers.members(), self.clone());
             followed.retain(|member, _| members.contains(member));
-            for member in members.iter().filter(|it| **it != book.own) {
+            for member in members.iter().filter(|it| **it != tracker.own) {
                 followed.entry(member.clone()).or_insert_with(|| {
                     AbortOnDropHandle::new(tokio::spawn(self.clone().follow(member.clone())))
                 });
             }
-            _ = tokio::task::spawn_blocking(move || book.tidy(&members)).await;
+            _ = tokio::task::spawn_blocking(move || tracker.tidy(&members)).await;
             tokio::time::sleep(TICK).await;
         }
     }
 
-    async fn follow(self, member: String) {
+    async fn follow(self: Arc<Self>, member: String) {
         loop {
-            let (book, name) = (self.book.clone(), member.clone());
-            let cursor = book.ledger.lock().cursor(&member);
-            if let Some(page) = self.ask(&member, &Roster { cursor }).await {
-                let now = book.now();
-                _ = tokio::task::spawn_blocking(move || book.ledger.lock().hear(&name, page, now))
-                    .await;
+            let (tracker, name) = (self.clone(), member.clone());
+            let cursor = tracker.ledger.lock().cursor(&member);
+            if let Some(page) = self.peers.call(&member, &RosterRequest { cursor }).await {
+                let now = tracker.now();
+                _ = tokio::task::spawn_blocking(move || {
+                    tracker.ledger.lock().hear(&name, page, now)
+                })
+                .await;
                 tokio::time::sleep(PAUSE).await;
                 continue;
             }
             // An earlier release answers, and keeps no roster.
-            if cursor.is_none() && self.ask(&member, &Streams {}).await.is_some_and(|it| it > 0) {
-                book.ledger.lock().note_unknown(&member, book.now());
+            if cursor.is_none()
+                && self.peers.call(&member, &StreamsRequest {}).await.is_some_and(|it| it > 0)
+            {
+                tracker.ledger.lock().note_unknown(&member, tracker.now());
             }
             tokio::time::sleep(TICK).await;
         }
@@ -175,24 +128,27 @@ impl Fleet {
 
     /// The proxies of `snapshot`, or of all, that were lately connected and are now on none but the `silent` members.
     /// With a revision, only those that had not accepted it.
-    pub async fn absences(
-        &self,
+    pub async fn find(
+        self: &Arc<Self>,
         snapshot: Option<&str>,
         revision: Option<u64>,
         silent: &[String],
     ) -> Absences {
-        let question =
-            Missing { snapshot: snapshot.map(str::to_owned), revision, silent: silent.to_vec() };
-        let own = look_up(self.book.clone(), question.clone()).await;
+        let request = MissingRequest {
+            snapshot: snapshot.map(str::to_owned),
+            revision,
+            silent: silent.to_vec(),
+        };
+        let own = look_up(self.clone(), request.clone()).await;
         let mut all =
             own.unwrap_or_else(|_| Absences { unknown: silent.to_vec(), ..Absences::default() });
         if all.proxies.iter().any(|it| !it.closed) && all.unknown.is_empty() {
             return all;
         }
         // This replica may have started after they left, or have been theirs.
-        let mut others = self.members.names();
-        others.retain(|member| *member != self.book.own && !silent.contains(member));
-        let told = join_all(others.iter().map(|member| self.ask(member, &question))).await;
+        let mut others = self.peers.members();
+        others.retain(|member| *member != self.own && !silent.contains(member));
+        let told = self.peers.call_each(&others, &request).await;
         for told in told.into_iter().flatten() {
             all.unknown.retain(|member| told.unknown.contains(member));
             all.last_had.extend(told.last_had);
@@ -203,4 +159,33 @@ impl Fleet {
         }
         all
     }
+}
+
+/// Off the async threads, since a silent member can have had many.
+async fn look_up(
+    tracker: Arc<AbsenceTracker>,
+    request: MissingRequest,
+) -> Result<Absences, String> {
+    let task = tokio::task::spawn_blocking(move || tracker.missing(request));
+    task.await.map_err(|error| error.to_string())
+}
+
+/// Makes this replica answer the others' requests for its roster and its absences.
+pub fn register(store: &Store, tracker: Arc<AbsenceTracker>) {
+    async fn roster(hub: Arc<Hub>, body: Bytes) -> Result<Bytes, String> {
+        let RosterRequest { cursor } = decode(&body)?;
+        let news = tokio::time::timeout(HOLD, hub.roster_news(cursor)).await;
+        encode(&news.unwrap_or_else(|_| hub.roster(cursor)))
+    }
+    async fn missing(tracker: Arc<AbsenceTracker>, body: Bytes) -> Result<Bytes, String> {
+        let mut absences = look_up(tracker, decode(&body)?).await?;
+        absences.proxies.truncate(MAX_TOLD);
+        encode(&absences)
+    }
+    let hub = tracker.hub.clone();
+    store.answer(RosterRequest::TOPIC, Arc::new(move |body| Box::pin(roster(hub.clone(), body))));
+    store.answer(
+        MissingRequest::TOPIC,
+        Arc::new(move |body| Box::pin(missing(tracker.clone(), body))),
+    );
 }

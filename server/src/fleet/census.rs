@@ -1,46 +1,12 @@
 //! How many proxies are in each state, over all replicas.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chancery_xds::{ProxyStatus, SyncState, process, proxy_key};
-use futures_util::future::join_all;
-use serde::{Deserialize, Serialize};
 
-use super::questions::Question;
-use super::{Absent, Filter, Fleet, processes};
-
-/// The proxies that pass the filter.
-#[derive(Serialize, Deserialize)]
-pub struct Roll {
-    pub filter: Filter,
-}
-
-impl Question for Roll {
-    const TOPIC: &'static str = "fleet.roll.v1";
-    /// Ids and processes. An earlier release gives the time of connection in place of the process.
-    type Answer = Vec<(Standing, Vec<(String, u64)>)>;
-}
-
-/// What proxies are counted by. Most of a fleet shares a few of these.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Standing {
-    snapshot: Option<String>,
-    version: Option<u64>,
-    region: String,
-    state: SyncState,
-}
-
-impl Roll {
-    pub fn call(&self, proxies: Vec<ProxyStatus>) -> <Roll as Question>::Answer {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for proxy in proxies.into_iter().filter(|it| self.filter.passes(it)) {
-            let ProxyStatus { id, process, snapshot, version, region, state, .. } = proxy;
-            let standing = Standing { snapshot, version, region, state };
-            groups.entry(standing).or_default().push((id, process));
-        }
-        groups.into_iter().collect()
-    }
-}
+use super::absence::AbsenceTracker;
+use crate::peers::{Absent, CensusRequest, Filter, Peers, ProxyGroup, processes};
 
 /// Indexed by [`SyncState`], and by [`UNKNOWN`].
 pub type Counts = [usize; UNKNOWN + 1];
@@ -70,46 +36,44 @@ impl Census {
     }
 }
 
-impl Fleet {
-    pub async fn census(&self, filter: Filter) -> Census {
-        let (members, question) = (self.members.names(), Roll { filter });
-        let answers = join_all(members.iter().map(|member| self.ask(member, &question))).await;
-        let filter = &question.filter;
-        let is_wanted = |member: &String| filter.replica.as_ref().is_none_or(|only| only == member);
+pub async fn take(peers: &Peers, absences: &Arc<AbsenceTracker>, filter: Filter) -> Census {
+    let (members, request) = (peers.members(), CensusRequest { filter });
+    let replies = peers.call_each(&members, &request).await;
+    let filter = &request.filter;
+    let is_wanted = |member: &String| filter.replica.as_ref().is_none_or(|only| only == member);
 
-        let (mut census, mut found, mut silent) = (Census::default(), Vec::new(), Vec::new());
-        for (member, answer) in members.iter().zip(&answers) {
-            silent.extend(answer.is_none().then(|| member.clone()));
-            for (standing, proxies) in answer.iter().flatten().filter(|_| is_wanted(member)) {
-                found.extend(proxies.iter().map(|(id, key)| {
-                    let is_process = process::family(*key) == process::family(proxy_key(id));
-                    (id.as_str(), if is_process { *key } else { 0 }, member, standing)
-                }));
-            }
+    let (mut census, mut found, mut silent) = (Census::default(), Vec::new(), Vec::new());
+    for (member, reply) in members.iter().zip(&replies) {
+        silent.extend(reply.is_none().then(|| member.clone()));
+        for (group, proxies) in reply.iter().flatten().filter(|_| is_wanted(member)) {
+            found.extend(proxies.iter().map(|(id, key)| {
+                let is_process = process::family(*key) == process::family(proxy_key(id));
+                (id.as_str(), if is_process { *key } else { 0 }, member, group)
+            }));
         }
-        processes::one_each(
-            &mut found,
-            |it| (it.0, it.1),
-            |kept, part| kept.3 = if part.3.state > kept.3.state { part.3 } else { kept.3 },
-        );
-        for (.., member, Standing { snapshot, version, region, state }) in found {
-            census.count(member, snapshot.as_ref(), region, *state as usize);
-            if let Some(version) = version.filter(|_| filter.snapshot.is_some()) {
-                census.versions.entry(version).or_default()[*state as usize] += 1;
-            }
-        }
-
-        let absences = self.absences(filter.snapshot.as_deref(), None, &silent).await;
-        for absent in absences.proxies.into_iter().filter(|it| !it.closed) {
-            let Absent { id, cluster, snapshot, region, replica, .. } = absent;
-            let proxy = ProxyStatus { id, cluster, snapshot, region, ..ProxyStatus::default() };
-            if is_wanted(&replica) && filter.passes(&proxy) {
-                census.count(&replica, proxy.snapshot.as_ref(), &proxy.region, UNKNOWN);
-            }
-        }
-        for member in silent.into_iter().filter(is_wanted) {
-            census.unreachable.insert(member.clone(), absences.last_had.get(&member).copied());
-        }
-        census
     }
+    processes::dedup(
+        &mut found,
+        |it| (it.0, it.1),
+        |kept, part| kept.3 = if part.3.state > kept.3.state { part.3 } else { kept.3 },
+    );
+    for (.., member, ProxyGroup { snapshot, version, region, state }) in found {
+        census.count(member, snapshot.as_ref(), region, *state as usize);
+        if let Some(version) = version.filter(|_| filter.snapshot.is_some()) {
+            census.versions.entry(version).or_default()[*state as usize] += 1;
+        }
+    }
+
+    let absences = absences.find(filter.snapshot.as_deref(), None, &silent).await;
+    for absent in absences.proxies.into_iter().filter(|it| !it.closed) {
+        let Absent { id, cluster, snapshot, region, replica, .. } = absent;
+        let proxy = ProxyStatus { id, cluster, snapshot, region, ..ProxyStatus::default() };
+        if is_wanted(&replica) && filter.passes(&proxy) {
+            census.count(&replica, proxy.snapshot.as_ref(), &proxy.region, UNKNOWN);
+        }
+    }
+    for member in silent.into_iter().filter(is_wanted) {
+        census.unreachable.insert(member.clone(), absences.last_had.get(&member).copied());
+    }
+    census
 }

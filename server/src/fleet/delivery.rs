@@ -1,19 +1,24 @@
 //! Whether a revision is live, and waiting until it is.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chancery_xds::{Rejected, Verdict};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::questions::{MAX_HOLD, Progress, Tally};
-use super::{Fleet, processes};
+use super::absence::AbsenceTracker;
+use crate::peers::{DeliveryReply, DeliveryRequest, MAX_HOLD, Peers, processes};
 
 /// How long past the end of a wait the last answers may take.
 const GRACE: Duration = Duration::from_millis(100);
+
+/// Requests that wait for delivery at one time. Further ones are told the present state at once.
+pub const MAX_WAITING: usize = 1024;
 
 /// What is to be live.
 #[derive(Clone, Copy, Default)]
@@ -27,9 +32,14 @@ pub struct Goal<'a> {
 }
 
 impl Goal<'_> {
-    fn question(self, hold: Duration) -> Progress {
+    fn request(self, hold: Duration) -> DeliveryRequest {
         let [snapshot, service] = [self.snapshot, self.service].map(|it| it.map(str::to_owned));
-        Progress { snapshot, service, revision: self.revision, hold_ms: hold.as_millis() as u64 }
+        DeliveryRequest {
+            snapshot,
+            service,
+            revision: self.revision,
+            hold_ms: hold.as_millis() as u64,
+        }
     }
 }
 
@@ -66,12 +76,22 @@ impl Report {
 }
 
 /// Each member's latest answer, or `None` if it gave none.
-type Answers = BTreeMap<String, Option<Tally>>;
+type Replies = BTreeMap<String, Option<DeliveryReply>>;
 
-impl Fleet {
+pub struct DeliveryWaiter {
+    peers: Peers,
+    absences: Arc<AbsenceTracker>,
+    pub(super) waiting: Semaphore,
+}
+
+impl DeliveryWaiter {
+    pub fn new(peers: Peers, absences: Arc<AbsenceTracker>) -> DeliveryWaiter {
+        DeliveryWaiter { peers, absences, waiting: Semaphore::new(MAX_WAITING) }
+    }
+
     /// Waits up to `wait`, or until `stop`, for every reachable replica to have the revision, and for enough proxies,
     /// and all that are or lately were connected, to answer it or a later one.
-    pub async fn delivery(
+    pub async fn wait(
         &self,
         goal: Goal<'_>,
         wait: Duration,
@@ -86,19 +106,19 @@ impl Fleet {
             }
             let asked = Instant::now();
             let hold = deadline.saturating_duration_since(asked).min(MAX_HOLD);
-            let answer = self.ask(&member, &goal.question(hold)).await;
-            (member, asked, answer)
+            let reply = self.peers.call(&member, &goal.request(hold)).await;
+            (member, asked, reply)
         };
 
         // Each member is polled at its own pace, so that one which hangs delays the report once and not every round.
-        let members = self.members.names();
+        let members = self.peers.members();
         let mut polls: FuturesUnordered<_> =
             members.iter().map(|it| ask(it.clone(), started, deadline)).collect();
-        let mut answers = Answers::new();
+        let mut replies = Replies::new();
         let (mut stop, mut stopped) = (std::pin::pin!(stop), false);
         loop {
-            let heard_all = answers.len() == members.len();
-            let (member, asked, answer) = tokio::select! {
+            let heard_all = replies.len() == members.len();
+            let (member, asked, reply) = tokio::select! {
                 polled = polls.next() => match polled {
                     Some(polled) => polled,
                     None => break,
@@ -112,28 +132,30 @@ impl Fleet {
             if Instant::now() < deadline {
                 polls.push(ask(member.clone(), deadline.min(asked + MAX_HOLD), deadline));
             }
-            answers.insert(member, answer);
-            let could_be_settled = answers.len() == members.len()
+            replies.insert(member, reply);
+            let could_be_settled = replies.len() == members.len()
                 && Instant::now() < deadline
-                && answers.values().flatten().all(Tally::is_settled)
-                && merge(&answers).is_settled(goal.min_proxies);
+                && replies.values().flatten().all(DeliveryReply::is_settled)
+                && merge(&replies).is_settled(goal.min_proxies);
             if could_be_settled {
-                let report = self.account(goal, &answers).await;
+                let report = self.with_absences(goal, &replies).await;
                 if report.is_settled(goal.min_proxies) {
                     return report;
                 }
             }
         }
-        self.account(goal, &answers).await
+        self.with_absences(goal, &replies).await
     }
 
     /// Adds the proxies that are on no member that has answered.
-    async fn account(&self, goal: Goal<'_>, answers: &Answers) -> Report {
-        let mut report = merge(answers);
-        let absences = self.absences(goal.snapshot, Some(goal.revision), &report.unreachable).await;
+    async fn with_absences(&self, goal: Goal<'_>, replies: &Replies) -> Report {
+        let mut report = merge(replies);
+        let absences =
+            self.absences.find(goal.snapshot, Some(goal.revision), &report.unreachable).await;
         // An earlier release keeps no roster, so a proxy that has gone there is missed by everyone.
-        let unlisted = answers.values().flatten().filter(|it| it.processes.is_none());
-        let unlisted: HashSet<_> = unlisted.flat_map(Tally::verdicts).map(|it| it.0).collect();
+        let unlisted = replies.values().flatten().filter(|it| it.processes.is_none());
+        let unlisted: HashSet<_> =
+            unlisted.flat_map(DeliveryReply::verdicts).map(|it| it.0).collect();
         let missing = absences.proxies.into_iter().map(|it| it.id);
         let mut missing: Vec<_> = missing.filter(|id| !unlisted.contains(id.as_str())).collect();
         missing.sort();
@@ -141,29 +163,31 @@ impl Fleet {
 
         // One that was between two replicas when they answered may have arrived since, and so is missed by nobody.
         if missing.is_empty() && unknown.is_empty() && report.pending.is_empty() {
-            let question = &goal.question(Duration::ZERO);
-            let again = answers.iter().map(|(member, before)| async move {
-                let answer = if before.is_some() { self.ask(member, question).await } else { None };
-                (member.clone(), answer)
+            let request = &goal.request(Duration::ZERO);
+            let again = replies.iter().map(|(member, before)| async move {
+                let reply =
+                    if before.is_some() { self.peers.call(member, request).await } else { None };
+                (member.clone(), reply)
             });
             report = merge(&join_all(again).await.into_iter().collect());
-            unknown.extend(report.unreachable.iter().filter(|it| answers[*it].is_some()).cloned());
+            unknown.extend(report.unreachable.iter().filter(|it| replies[*it].is_some()).cloned());
         }
         Report { missing, unknown, ..report }
     }
 }
 
-fn merge(answers: &Answers) -> Report {
+fn merge(replies: &Replies) -> Report {
     let mut report = Report::default();
-    for (member, answer) in answers {
-        match answer {
+    for (member, reply) in replies {
+        match reply {
             None => report.unreachable.push(member.clone()),
-            Some(tally) if !tally.seen => report.behind.push(member.clone()),
+            Some(reply) if !reply.seen => report.behind.push(member.clone()),
             Some(_) => {}
         }
     }
-    let mut proxies: Vec<_> = answers.values().flatten().flat_map(Tally::verdicts).collect();
-    processes::one_each(&mut proxies, |it| (it.0, it.1), |kept, it| kept.2 = kept.2.max(it.2));
+    let mut proxies: Vec<_> =
+        replies.values().flatten().flat_map(DeliveryReply::verdicts).collect();
+    processes::dedup(&mut proxies, |it| (it.0, it.1), |kept, it| kept.2 = kept.2.max(it.2));
     for (id, _, verdict) in proxies {
         match verdict {
             Verdict::Accepted => report.synced += 1,

@@ -1,16 +1,19 @@
-//! The fleet over replicas whose proxies the tests set, with real questions and answers between them.
+//! The fleet over replicas whose proxies the tests set, with real requests and replies between them.
 
 use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
+use bytes::Bytes;
 use chancery_xds::{
     Delivery, Presence, ProxyStatus, Rejected, RosterPage, SyncState, Verdict, process,
 };
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::questions::{Local, Progress};
+use super::delivery::MAX_WAITING;
 use super::*;
+use crate::peers::{DeliveryRequest, LocalProxies, Transport};
 
 const FOR_EVER: Duration = Duration::from_secs(600);
 const WEB: Goal<'static> =
@@ -50,7 +53,7 @@ impl Replica {
     }
 }
 
-impl Local for Replica {
+impl LocalProxies for Replica {
     fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
         self.proxies
             .lock()
@@ -64,7 +67,7 @@ impl Local for Replica {
         self.proxies(Some(snapshot)).into_iter().map(|it| (it.id, it.process)).collect()
     }
 
-    fn delivery(&self, question: &Progress) -> Delivery {
+    fn delivery(&self, request: &DeliveryRequest) -> Delivery {
         self.looks.fetch_add(1, SeqCst);
         let judge = |ProxyStatus { id, process, state, .. }| match state {
             SyncState::Synced => (id, process, Verdict::Accepted),
@@ -72,17 +75,17 @@ impl Local for Replica {
             _ => (id, process, Verdict::Pending),
         };
         let seen = !self.behind.load(SeqCst);
-        let proxies = self.proxies(question.snapshot.as_deref());
+        let proxies = self.proxies(request.snapshot.as_deref());
         Delivery { seen, proxies: proxies.into_iter().map(judge).collect() }
     }
 }
 
-impl Members for BTreeMap<String, Arc<Replica>> {
-    fn names(&self) -> Vec<String> {
+impl Transport for BTreeMap<String, Arc<Replica>> {
+    fn members(&self) -> Vec<String> {
         self.keys().cloned().collect()
     }
 
-    fn ask<'a>(
+    fn call<'a>(
         &'a self,
         member: &'a str,
         topic: &'static str,
@@ -100,7 +103,7 @@ fn cluster() -> (Fleet, [Arc<Replica>; 3]) {
     let members: BTreeMap<_, _> =
         ["a", "b", "c"].map(str::to_owned).into_iter().zip(replicas.clone()).collect();
     let hub = Hub::new(Default::default(), &prometheus::Registry::new());
-    (Fleet::over(Arc::new(members), Book::new("a", hub)), replicas)
+    (Fleet::over(Peers::new(members), "a", hub), replicas)
 }
 
 /// Tells the ledger of a proxy of `web` that has just connected to the member.
@@ -109,7 +112,7 @@ fn enrol(fleet: &Fleet, member: &str, id: &str, stream: u64, age_ms: u64) {
     let presence = Presence { stream, id, cluster, region, age_ms, ..Presence::default() };
     let presence = Presence { process: stream, resumed: age_ms == 0, ..presence };
     let page = RosterPage { streams: vec![presence], ..RosterPage::default() };
-    fleet.book.ledger.lock().hear(member, page, fleet.book.now());
+    fleet.absences.ledger.lock().hear(member, page, fleet.absences.now());
 }
 
 fn places(listing: &Listing) -> Vec<String> {
@@ -205,7 +208,7 @@ async fn a_wait_lasts_until_the_proxies_of_a_silent_replica_have_turned_up() {
     let (fleet, [a, b, c]) = cluster();
     a.set("here", SyncState::Synced, 1);
     c.down.store(true, SeqCst);
-    fleet.book.ledger.lock().note_unknown("c", fleet.book.now());
+    fleet.absences.ledger.lock().note_unknown("c", fleet.absences.now());
     assert_eq!(fleet.delivery(WEB, Duration::ZERO, pending()).await.unknown, ["c"]);
     enrol(&fleet, "c", "away", 1, 9000);
     let report = fleet.delivery(WEB, FOR_EVER, b.looked_at_again()).await;
@@ -234,7 +237,7 @@ async fn a_wait_that_runs_out_or_is_stopped_names_what_is_missing() {
     assert_eq!(fleet.delivery(all, Duration::from_millis(20), pending()).await, expected);
     assert_eq!(fleet.delivery(all, FOR_EVER, b.looked_at_again()).await, expected);
 
-    let _all = fleet.waiting.try_acquire_many(MAX_WAITING as u32).unwrap();
+    let _all = fleet.deliveries.waiting.try_acquire_many(MAX_WAITING as u32).unwrap();
     assert_eq!(fleet.delivery(all, FOR_EVER, pending()).await, expected);
 }
 
@@ -242,7 +245,8 @@ async fn a_wait_that_runs_out_or_is_stopped_names_what_is_missing() {
 fn a_limited_token_sees_the_proxies_that_get_or_await_its_snapshots() {
     let replica = Replica::default();
     replica.set("p", SyncState::Synced, 1);
-    let filter = Filter { scope: crate::catalog::Scope(vec!["shop".into()]), ..Filter::default() };
+    let filter =
+        Filter { scope: chancery_catalog::Scope(vec!["shop".into()]), ..Filter::default() };
     let filter: Filter = serde_json::from_value(serde_json::json!(filter)).unwrap();
     for (id, cluster, snapshot, is_seen) in [
         ("p", "c", Some("shop-eu"), true),
@@ -274,7 +278,7 @@ async fn a_census_counts_each_process_once_and_those_of_a_silent_replica_as_unkn
     let of_web = fleet.census(Filter { snapshot: Some("web".into()), ..Filter::default() }).await;
     assert_eq!([of_web.all, of_web.versions[&1]], [[1, 1, 1, 0, 1], census.all]);
 
-    let scope = crate::catalog::Scope(vec!["shop".into()]);
+    let scope = chancery_catalog::Scope(vec!["shop".into()]);
     assert_eq!(fleet.census(Filter { scope, ..Filter::default() }).await.all, [0; 5]);
 }
 

@@ -1,6 +1,7 @@
-//! Finding proxies by words.
+//! Selects proxies. Each replica applies the filter to its own, so its JSON is a wire format.
 
-use chancery_xds::ProxyStatus;
+use chancery_catalog::Scope;
+use chancery_xds::{ProxyStatus, SyncState};
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 512;
@@ -40,5 +41,36 @@ impl Search {
         let mut text = [id, cluster, snapshot, region, address, envoy_version].join(" ");
         text.make_ascii_lowercase();
         self.0.split_whitespace().all(|word| text.contains(word))
+    }
+}
+
+/// A proxy passes if it matches every field that is set.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Filter {
+    pub snapshot: Option<String>,
+    pub state: Option<SyncState>,
+    pub region: Option<String>,
+    pub id_prefix: Option<String>,
+    #[serde(default)]
+    pub search: Search,
+    /// Covers the proxy's snapshot, or a name under which it waits for one.
+    #[serde(default)]
+    pub scope: Scope,
+    /// Applied by the replica that asks.
+    #[serde(skip)]
+    pub replica: Option<String>,
+}
+
+impl Filter {
+    pub(crate) fn passes(&self, proxy: &ProxyStatus) -> bool {
+        (self.snapshot.is_none() || self.snapshot == proxy.snapshot)
+            && self.state.is_none_or(|state| state == proxy.state)
+            && self.region.as_ref().is_none_or(|region| *region == proxy.region)
+            && self.id_prefix.as_ref().is_none_or(|prefix| proxy.id.starts_with(prefix))
+            && self.search.finds(proxy)
+            && match &proxy.snapshot {
+                Some(snapshot) => self.scope.covers(snapshot),
+                None => self.scope.covers(&proxy.id) || self.scope.covers(&proxy.cluster),
+            }
     }
 }

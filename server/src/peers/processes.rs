@@ -23,7 +23,7 @@ pub fn sort<T>(items: &mut [T], name: impl Fn(&T) -> (&str, u64)) {
 
 /// Sorts by id, and leaves one item for each process; `fold` is given that and each other item of the process. Streams
 /// of one type count as part of a process with an aggregated stream, if their id has any.
-pub fn one_each<T>(
+pub fn dedup<T>(
     items: &mut Vec<T>,
     name: impl Fn(&T) -> (&str, u64),
     mut fold: impl FnMut(&mut T, &T),

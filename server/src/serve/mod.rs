@@ -2,32 +2,30 @@
 //!
 //! Raft, xDS and the admin API each have threads of their own, so that none can starve another.
 
-mod balance;
 mod logs;
 mod options;
-mod rejections;
 mod security;
+mod stop;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use chancery_catalog::Catalog;
 use chancery_net::{Http, Ports};
 use chancery_store::Store;
 use chancery_xds::{Barrier, Hub};
 use futures_util::future::BoxFuture;
 use prometheus::Registry;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::runtime::{Builder, Handle};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 pub use self::options::ServeOptions;
-use crate::api;
-use crate::catalog::Catalog;
-use crate::feed::Feed;
+use self::stop::Stop;
 use crate::fleet::Fleet;
+use crate::{api, controllers, feed};
 
 /// How long a new stream waits for a leader before it is served what the replica has.
 const BARRIER_WAIT: Duration = Duration::from_secs(1);
@@ -82,7 +80,7 @@ async fn serve(
     drop(view);
     let catalog = Catalog::new(store.clone(), options.catalog());
     let hub = Hub::new(options.xds(), &registry);
-    let feed = start_feed(store, catalog.clone(), hub.clone())?;
+    let feed = feed::start(store, catalog.clone(), hub.clone())?;
 
     // Bound only now: while the store recovers, a proxy should be refused and try elsewhere, not wait in a backlog.
     let admin_listener = bind("--admin-addr", options.admin_addr)?;
@@ -92,19 +90,13 @@ async fn serve(
     let shutdown = CancellationToken::new();
     let readiness = api::Readiness::default();
     let fleet = Fleet::new(store.clone(), hub.clone());
-    tokio::spawn(fleet.clone().keep_ledger());
-    tokio::spawn(balance::run(store.clone(), hub.clone(), options.clone()));
-    let awaiting = hub.clone();
-    tokio::spawn(catalog.clone().keep_manifests(move || awaiting.awaited("@s")));
-    tokio::spawn(crate::rollout::run(store.clone(), catalog.clone(), fleet.clone(), &registry)?);
-    tokio::spawn(catalog.clone().purge_in_time());
-    let recorder = rejections::Recorder {
+    let loops = controllers::Context {
         store: store.clone(),
         catalog: catalog.clone(),
         fleet: fleet.clone(),
         hub: hub.clone(),
     };
-    tokio::spawn(recorder.run());
+    controllers::spawn(loops, options.balance(), &registry)?;
     let barrier = Arc::new(StoreBarrier(store.clone()));
     let xds =
         tokio::spawn(chancery_xds::serve(hub, xds_listener, ports.xds, barrier, shutdown.clone())?);
@@ -152,41 +144,6 @@ fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
     listen().with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-/// Publishes the store's view now, and every later one from a thread. The result resolves if that thread ends.
-fn start_feed(
-    store: &Store,
-    catalog: Catalog,
-    hub: Arc<Hub>,
-) -> Result<tokio::sync::oneshot::Receiver<()>> {
-    let (reader, runtime) = (store.clone(), Handle::current());
-    let history = move |name: &str, version| {
-        let read = reader.record_at(&crate::catalog::layout::snapshot_key(name), version);
-        let record = tokio::task::block_in_place(|| runtime.block_on(read));
-        record.inspect_err(|error| tracing::warn!(%error, "cannot read a version")).ok()?
-    };
-    let (mut views, mut feed) = (store.watch(), Feed::new(Box::new(history)));
-    let mut publish = move |view: Arc<chancery_store::View>| {
-        let committed = Instant::now();
-        let has_descriptors = view.records.contains_key(&crate::catalog::layout::descriptors_key());
-        let schema = has_descriptors.then(|| catalog.schema(&view));
-        hub.set_steady_time(catalog.steady_ms());
-        hub.publish(chancery_xds::World { schema, ..feed.advance(view) }, committed);
-    };
-    let first = views.borrow_and_update().clone();
-    publish(first);
-
-    let (alive, ended) = tokio::sync::oneshot::channel();
-    let runtime = Handle::current();
-    std::thread::Builder::new().name("feed".into()).spawn(move || {
-        let _alive = alive;
-        while runtime.block_on(views.changed()).is_ok() {
-            let view = views.borrow_and_update().clone();
-            publish(view);
-        }
-    })?;
-    Ok(ended)
-}
-
 struct StoreBarrier(Store);
 
 impl Barrier for StoreBarrier {
@@ -199,47 +156,5 @@ impl Barrier for StoreBarrier {
 
     fn in_touch(&self) -> bool {
         self.0.in_touch()
-    }
-}
-
-struct Stop {
-    terminate: Signal,
-    interrupt: Signal,
-    orphaned: CancellationToken,
-}
-
-impl Stop {
-    fn listen(exit_with_stdin: bool) -> Result<Stop> {
-        let orphaned = CancellationToken::new();
-        if exit_with_stdin {
-            let orphaned = orphaned.clone();
-            std::thread::spawn(move || {
-                let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-                orphaned.cancel();
-            });
-        }
-        // Log rotation and closed terminals send it. Certificates are reloaded without being asked.
-        let mut hangups = signal(SignalKind::hangup())?;
-        tokio::spawn(async move {
-            while hangups.recv().await.is_some() {
-                tracing::info!("SIGHUP has no effect");
-            }
-        });
-        Ok(Stop {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            orphaned,
-        })
-    }
-
-    async fn signalled(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
-
-    async fn requested(&mut self) {
-        self.orphaned.clone().run_until_cancelled(self.signalled()).await;
     }
 }

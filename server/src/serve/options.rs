@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use chancery_api::duration::parse as duration;
+use chancery_api::duration;
 use chancery_net::Port;
 use chancery_store::Config;
 use clap::value_parser;
 
 use super::logs::LogFormat;
 use super::security::SecurityOptions;
-use crate::{api, catalog};
+use crate::api;
+use crate::controllers::BalanceOptions;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ServeOptions {
@@ -63,7 +64,7 @@ pub struct ServeOptions {
     #[arg(long, env = "CHANCERY_REGION")]
     pub region: Option<String>,
     /// How long a removed cluster stays for listeners that drain; match Envoy's --drain-time-s
-    #[arg(long, env = "CHANCERY_RETIRE_AFTER", value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    #[arg(long, env = "CHANCERY_RETIRE_AFTER", value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
     pub retire_after: Duration,
     /// How logs are written to standard error
     #[arg(long, env = "CHANCERY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
@@ -86,7 +87,7 @@ pub struct ServeOptions {
 struct StorageOptions {
     /// How many versions of each snapshot are kept
     #[arg(long, env = "CHANCERY_HISTORY_LIMIT", value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    #[arg(default_value_t = catalog::Settings::default().history_limit)]
+    #[arg(default_value_t = chancery_catalog::Settings::default().history_limit)]
     history_limit: u32,
     /// The most that the store may hold, history included
     #[arg(long, env = "CHANCERY_QUOTA_BYTES", value_name = "BYTES", default_value_t = Config::DEFAULT_QUOTA_BYTES)]
@@ -107,11 +108,11 @@ struct AdmissionOptions {
     #[arg(default_value_t = xds().threads as u16)]
     xds_threads: u16,
     /// The least time between two pushes of a snapshot's clusters, listeners and routes; changes in between merge
-    #[arg(long, env = "CHANCERY_PUSH_INTERVAL", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "CHANCERY_PUSH_INTERVAL", value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = shown(xds().push_interval))]
     push_interval: Duration,
     /// The longest that such a push is held back by endpoint pushes
-    #[arg(long, env = "CHANCERY_PUSH_MAX_DELAY", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "CHANCERY_PUSH_MAX_DELAY", value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = shown(xds().push_max_delay))]
     push_max_delay: Duration,
     /// How many such pushes are under way at once
@@ -127,7 +128,7 @@ struct AdmissionOptions {
     #[arg(default_value_t = xds().stream_rate)]
     stream_rate: u32,
     /// The longest that a new stream waits to be admitted; beyond it the proxy is sent elsewhere
-    #[arg(long, env = "CHANCERY_STREAM_MAX_WAIT", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "CHANCERY_STREAM_MAX_WAIT", value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = shown(xds().stream_max_wait))]
     stream_max_wait: Duration,
     /// The share of its streams that a replica ends each second to even them out after another returns; 0 for none
@@ -148,7 +149,7 @@ fn xds() -> chancery_xds::Options {
     chancery_xds::Options::default()
 }
 
-pub(super) fn shown(duration: Duration) -> String {
+fn shown(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
@@ -191,8 +192,8 @@ impl ServeOptions {
         })
     }
 
-    pub(super) fn catalog(&self) -> catalog::Settings {
-        catalog::Settings {
+    pub(super) fn catalog(&self) -> chancery_catalog::Settings {
+        chancery_catalog::Settings {
             history_limit: self.storage.history_limit,
             retire_after: self.retire_after,
         }
@@ -208,8 +209,12 @@ impl ServeOptions {
         }
     }
 
-    pub(super) fn rebalance_percent(&self) -> usize {
-        self.admission.rebalance_percent.into()
+    pub(super) fn balance(&self) -> BalanceOptions {
+        BalanceOptions {
+            region: self.region.clone().unwrap_or_default(),
+            joins: !self.join.is_empty(),
+            percent: self.admission.rebalance_percent.into(),
+        }
     }
 
     pub(super) fn xds(&self) -> chancery_xds::Options {

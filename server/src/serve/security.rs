@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+use chancery_api::duration;
 use chancery_net::{Files, Ports, Tls};
 use chancery_store::Keys;
 use prometheus::Registry;
 
-use super::options::{duration, shown};
 use crate::api::{Access, RootToken};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -33,8 +33,8 @@ pub struct SecurityOptions {
     #[arg(long, env = "CHANCERY_INSECURE")]
     insecure: bool,
     /// How long a connection may take over a request, or go without one
-    #[arg(long, env = "CHANCERY_IDLE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
-    #[arg(default_value = shown(Ports::DEFAULT_IDLE))]
+    #[arg(long, env = "CHANCERY_IDLE_TIMEOUT", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(default_value = humantime::format_duration(Ports::DEFAULT_IDLE).to_string())]
     idle_timeout: Duration,
 }
 

@@ -1,26 +1,27 @@
-//! Runs a watch for each rollout while this replica leads.
-//!
-//! Every step is conditional on the state that it was decided on, so two replicas that both think they lead do no harm.
+//! Runs an evaluator for each rollout while this replica leads, and writes the steps that it decides.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chancery_catalog::feature::{self, Feature};
+use chancery_catalog::freeze::Freeze;
+use chancery_catalog::rollouts::{self, Cause, Ending, Step};
+use chancery_catalog::{Catalog, layout};
 use chancery_store::{Store, View};
 use imbl::ordmap::DiffItem;
 use prometheus::Registry;
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::evaluator::Evaluator;
+use super::input::Input;
 use super::metrics::Metrics;
-use super::watch::{Input, Watch};
-use super::{Cause, Ending, Step};
-use crate::catalog::version::{self, Feature};
-use crate::catalog::{Catalog, Freeze, layout, rollouts};
+use crate::controllers::frame::Context;
 use crate::fleet::Fleet;
 
 /// The store can change thousands of times a second, and is looked at no more often than this.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LEADER_CHECK: Duration = Duration::from_secs(1);
 const ROUND: Duration = Duration::from_millis(200);
 /// A round of a large fleet is followed by a rest this many times as long, up to the limit.
@@ -36,19 +37,8 @@ struct Driver {
     rounds: Arc<Semaphore>,
 }
 
-/// Dropping it ends the watch.
-struct Task(JoinHandle<()>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 pub fn run(
-    store: Store,
-    catalog: Catalog,
-    fleet: Fleet,
+    Context { store, catalog, fleet, .. }: Context,
     registry: &Registry,
 ) -> prometheus::Result<impl Future<Output = ()> + use<>> {
     let metrics = Metrics::register(registry)?;
@@ -59,8 +49,8 @@ pub fn run(
 impl Driver {
     async fn supervise(self, metrics: Metrics) {
         let (mut views, mut last) = (self.store.watch(), Arc::<View>::default());
-        // By the snapshot's name: the revision that began its rollout, and the watch.
-        let mut active = BTreeMap::<String, (u64, Option<Task>)>::new();
+        // By the snapshot's name: the revision that began its rollout, and the evaluator.
+        let mut active = BTreeMap::<String, (u64, Option<AbortOnDropHandle<()>>)>::new();
         let (mut leads, mut checked) = (false, None::<Instant>);
         loop {
             let view = views.borrow_and_update().clone();
@@ -91,7 +81,7 @@ impl Driver {
                 states.push(stored.rollout);
                 true
             });
-            metrics.show(&states, self.catalog.now_ms());
+            metrics.show(&states, self.catalog.runner().now_ms());
             last = view;
 
             if active.is_empty() {
@@ -101,14 +91,16 @@ impl Driver {
                 checked = Some(Instant::now());
             }
             for (name, (began, task)) in &mut active {
-                task.take_if(|Task(task)| !leads || task.is_finished());
+                task.take_if(|task| !leads || task.is_finished());
                 if leads && task.is_none() {
-                    *task = Some(Task(tokio::spawn(self.clone().drive(name.clone(), *began))));
+                    *task = Some(AbortOnDropHandle::new(tokio::spawn(
+                        self.clone().drive(name.clone(), *began),
+                    )));
                 }
             }
-            self.fleet.keep_progress(|name| leads && active.contains_key(name));
+            self.fleet.rollouts().keep_progress(|name| leads && active.contains_key(name));
 
-            tokio::time::sleep(GLANCE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let patience = if active.is_empty() { Duration::from_secs(3600) } else { LEADER_CHECK };
             if let Ok(Err(_)) = tokio::time::timeout(patience, views.changed()).await {
                 return;
@@ -117,18 +109,19 @@ impl Driver {
     }
 
     async fn drive(self, name: String, began: u64) {
-        let (mut watch, mut cursors) = (Watch::default(), HashMap::new());
-        // Far from zero, so that nothing that happened before the watch began is at or after its start.
+        let (mut evaluator, mut cursors) = (Evaluator::default(), HashMap::new());
+        // Far from zero, so that nothing that happened before the evaluator began is at or after its start.
         let started = Instant::now();
         let clock = move || started.elapsed().as_millis() as u64 + 3_600_000;
         let mut failure = None;
         loop {
             let permit = self.rounds.acquire().await;
             let (round_began, asked) = (Instant::now(), clock());
-            let surveys = self.fleet.survey(&name, &mut cursors, &watch.misplaced).await;
+            let surveys =
+                self.fleet.rollouts().survey(&name, &mut cursors, evaluator.misplaced()).await;
             let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
             let silent: Vec<_> = silent.map(|(member, _)| member.clone()).collect();
-            let absences = self.fleet.absences(Some(&name), None, &silent).await;
+            let absences = self.fleet.absences().find(Some(&name), None, &silent).await;
             drop(permit);
             let view = self.store.view();
             let Some(stored) = rollouts::active(&view, &name).filter(|it| it.began() == began)
@@ -137,10 +130,10 @@ impl Driver {
             };
             let (rollout, members) = (stored.rollout.clone(), stored.members());
             let (revision, frozen) = (stored.released(), Freeze::of(&view).is_some());
-            let by_process = version::supports(&view, Feature::WavesOfProcesses);
+            let by_process = feature::supports(&view, Feature::WavesOfProcesses);
             let judge = move || {
                 let (rollout, members, now) = (&rollout, &members[..], clock());
-                let step = watch.step(Input {
+                let step = evaluator.step(Input {
                     rollout,
                     members,
                     revision,
@@ -151,11 +144,11 @@ impl Driver {
                     asked,
                     now,
                 });
-                (watch, step)
+                (evaluator, step)
             };
             let Ok((same, step)) = tokio::task::spawn_blocking(judge).await else { return };
-            watch = same;
-            self.fleet.post_progress(&name, watch.progress.clone());
+            evaluator = same;
+            self.fleet.rollouts().post_progress(&name, evaluator.progress.clone());
 
             if stored.rollout.epoch != view.epoch {
                 let reason =
@@ -167,9 +160,9 @@ impl Driver {
                 if let Step::Undo(ending) = &step {
                     failure = Some(ending.clone());
                 }
-                let counts = watch.progress.counts;
+                let counts = evaluator.progress.counts;
                 if let Err(error) =
-                    self.catalog.advance_rollout(view.clone(), &name, step, counts).await
+                    self.catalog.rollouts().advance(view.clone(), &name, step, counts).await
                 {
                     tracing::warn!(snapshot = name, %error, "a rollout's next step was not written");
                     tokio::time::sleep(MAX_REST).await;

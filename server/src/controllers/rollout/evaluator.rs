@@ -3,107 +3,44 @@
 //! All that it remembers can be lost. A new leader starts a new watch from the replicated state, and that bakes the
 //! open wave again.
 
-mod choose;
-mod observe;
-mod twins;
+use chancery_catalog::rollouts::{Cause, Counts, Ending, Opened, Phase, Rollout, Step};
 
-use std::collections::{BTreeSet, HashMap};
-
-use chancery_xds::Survey;
-use serde::{Deserialize, Serialize};
-
-use self::twins::Twins;
+use super::input::Input;
+use super::next_wave::{self, Decision};
+use super::observer::Observer;
 use super::proxy::Proxy;
-use super::traffic::{self, Finding, LASTING_SECONDS, Sample};
-use super::{Cause, Counts, Ending, Opened, Phase, Rollout};
-use crate::fleet::Absences;
+use super::traffic::{self, Finding, LASTING_SECONDS};
+use crate::peers::Progress;
 
 /// How long past its bake time a wave is held while its traffic looks worse and could still be chance.
 const DOUBT_MS: u64 = 30_000;
 
-/// What one round found. Times are milliseconds on any monotonic clock.
-pub struct Input<'a> {
-    pub rollout: &'a Rollout,
-    /// For each open wave the keys of its members.
-    pub members: &'a [Vec<u64>],
-    /// The revision that opened the latest wave. A replica that lacks it knows nothing of use.
-    pub revision: u64,
-    pub frozen: bool,
-    /// Each member's survey, if it answered.
-    pub surveys: Vec<(String, Option<Survey>)>,
-    /// The proxies that were lately connected, and are on no member that answered.
-    pub absences: Absences,
-    /// Every member understands a wave that lists single processes of a node id.
-    pub by_process: bool,
-    pub asked: u64,
-    pub now: u64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// The latest wave has passed, and this one is to open. Any between them are empty.
-    Open(Box<Opening>),
-    Complete,
-    Undo(Ending),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Opening {
-    pub index: usize,
-    /// Sorted.
-    pub members: Vec<u64>,
-    pub wave: Opened,
-}
-
-/// How the latest wave is doing. Replicas ask the leader for it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Progress {
-    pub version: u64,
-    pub wave: usize,
-    pub counts: Counts,
-    pub bake_remaining_ms: Option<u64>,
-    pub waiting_for: Option<String>,
-}
-
 #[derive(Default)]
-pub struct Watch {
-    /// By the key of the node id, or of the process if several share that.
-    proxies: HashMap<u64, Proxy>,
-    twins: Twins,
-    /// The sources of load reports that could be any of several processes. Sorted.
-    pub misplaced: Vec<u64>,
-    /// Who is unaccounted for, as of this round and of the one before.
-    awaited: [Option<String>; 2],
-    /// How many waves are open, and since when this watch has known that.
-    open: Option<(usize, u64)>,
-    /// When the first of the latest wave had accepted the version. All traffic is compared from then on.
-    trial_began: Option<u64>,
+pub struct Evaluator {
+    observer: Observer,
     /// When the whole of the latest wave had accepted the version.
     bake_began: Option<u64>,
     has_passed: bool,
-    silent_replicas: BTreeSet<String>,
-    settled_at: u64,
-    /// A replica has answered from before the latest wave opened, or the version was written.
-    awaits_replica: bool,
-    report_every_ms: u64,
     pub progress: Progress,
 }
 
-/// A step, or why there is none yet.
-type Decision = Result<Step, String>;
+impl Evaluator {
+    /// The sources of load reports that could be any of several processes. Sorted.
+    pub fn misplaced(&self) -> &[u64] {
+        &self.observer.shared_ids.misplaced
+    }
 
-impl Watch {
     pub fn step(&mut self, mut input: Input<'_>) -> Option<Step> {
         let rollout = input.rollout;
-        let is_first = self.open.is_none();
-        self.follow(&input);
-        self.name_processes(&input, is_first);
-        self.observe(&mut input);
+        let is_first = self.observer.open.is_none();
+        if self.observer.note_opened_waves(&input) {
+            (self.bake_began, self.has_passed) = (None, false);
+        }
+        self.observer.observe(&mut input, is_first);
         let wave = rollout.waves.len();
-        let sample = self.sample(|it| it.listed && it.wave == Some(wave));
+        let sample = self.observer.sample(|it| it.listed && it.wave == Some(wave));
         let counts = Counts {
-            accepted: self.members(wave).filter(|it| it.accepted_at.is_some()).count(),
+            accepted: self.observer.members(wave).filter(|it| it.accepted_at.is_some()).count(),
             requests: (sample.proxies > 0)
                 .then_some((sample.successes as u64, sample.errors as u64)),
         };
@@ -121,9 +58,9 @@ impl Watch {
 
     fn decide(&mut self, input: &Input<'_>) -> Decision {
         let rollout = input.rollout;
-        let listed = self.proxies.values().filter(|it| it.listed).count();
+        let listed = self.observer.proxies.values().filter(|it| it.listed).count();
         let tolerated = rollout.policy.tolerate.at_most(listed);
-        let faulty = self.proxies.values().filter(|it| it.fault.is_some()).count();
+        let faulty = self.observer.proxies.values().filter(|it| it.fault.is_some()).count();
         if let Some(ending) = self.worst_fault(faulty).filter(|_| faulty > tolerated) {
             return Ok(Step::Undo(ending));
         }
@@ -138,7 +75,7 @@ impl Watch {
             return Err("the rollout to be resumed".to_owned());
         }
         // One that has come back since the surveys were made is in neither list, so it takes two rounds.
-        if let Some(awaited) = self.awaited.iter().flatten().next() {
+        if let Some(awaited) = self.observer.awaited.iter().flatten().next() {
             return Err(awaited.clone());
         }
         if rollout.waves.len() == rollout.policy.waves.len() {
@@ -147,11 +84,12 @@ impl Watch {
         if input.frozen {
             return Err("the freeze to be lifted".to_owned());
         }
-        self.next_wave(input)
+        next_wave::choose(&self.observer, input)
     }
 
     fn worst_fault(&self, faulty: usize) -> Option<Ending> {
-        let faults = self.proxies.values().filter_map(|proxy| Some((proxy, proxy.fault.as_ref()?)));
+        let faults =
+            self.observer.proxies.values().filter_map(|proxy| Some((proxy, proxy.fault.as_ref()?)));
         let (proxy, fault) = faults.min_by_key(|(proxy, fault)| {
             (fault.cause, fault.error.is_none(), proxy.id.is_none(), &proxy.id)
         })?;
@@ -168,21 +106,21 @@ impl Watch {
 
     /// Whether traffic is in doubt, or why it has failed.
     fn judge_traffic(&self, rollout: &Rollout) -> Result<bool, Ending> {
-        let control = self.sample(|it| it.wave.is_none());
+        let control = self.observer.sample(|it| it.wave.is_none());
         // With none left on the last good version, the freshest word of it is from just before the last wave.
         let latest = rollout.waves.last().map(|wave| &wave.baseline.own);
         let last_good = latest.filter(|_| control.proxies == 0).unwrap_or(&control);
         let mut is_doubtful = false;
         for (wave, Opened { baseline, .. }) in (1..).zip(&rollout.waves) {
-            let now = self.sample(|it| it.listed && it.wave == Some(wave));
+            let now = self.observer.sample(|it| it.listed && it.wave == Some(wave));
             let mut findings =
                 vec![(Cause::Errors, traffic::errors(&baseline.own, &now, last_good))];
             // A baseline ages, so only the wave under test is held to it.
-            let due = baseline.own.proxies.min(self.members(wave).count());
+            let due = baseline.own.proxies.min(self.observer.members(wave).count());
             let is_whole = now.proxies >= due - rollout.policy.tolerate.at_most(due);
             let is_tested = wave == rollout.waves.len() && !self.has_passed;
             if is_tested && is_whole && now.duration() >= least_seconds(rollout) {
-                let earlier = || self.sample(|it| it.listed && it.wave < Some(wave));
+                let earlier = || self.observer.sample(|it| it.listed && it.wave < Some(wave));
                 let others = if baseline.controlled { control.clone() } else { earlier() };
                 findings.push((Cause::Collapse, traffic::collapse(baseline, &now, &others)));
             }
@@ -193,7 +131,7 @@ impl Watch {
                     Cause::Errors => it.tally.errors,
                     _ => -it.tally.successes / it.tally.seconds,
                 };
-                let reporting = self.members(wave).filter(|it| it.tally.seconds > 0.0);
+                let reporting = self.observer.members(wave).filter(|it| it.tally.seconds > 0.0);
                 let worst =
                     reporting.max_by(|a, b| harm(a).total_cmp(&harm(b)).then(b.id.cmp(&a.id)));
                 let name = worst.map(Proxy::describe).unwrap_or_default();
@@ -218,30 +156,40 @@ impl Watch {
                 Some(name) => Err(format!("{name} and {} more to {what}", late.len() - 1)),
             }
         };
-        hold(&mut self.proxies.values().filter(|it| it.gone_since.is_some()), "come back")?;
+        hold(
+            &mut self.observer.proxies.values().filter(|it| it.gone_since.is_some()),
+            "come back",
+        )?;
         if self.has_passed {
             return Ok(());
         }
-        if self.members(wave).next().is_none() && wave < rollout.policy.waves.len() {
+        if self.observer.members(wave).next().is_none() && wave < rollout.policy.waves.len() {
             self.bake_began = None;
             return Err(format!("a proxy of wave {wave} to get this snapshot again"));
         }
-        hold(&mut self.members(wave).filter(|it| it.accepted_at.is_none()), "accept the version")?;
+        hold(
+            &mut self.observer.members(wave).filter(|it| it.accepted_at.is_none()),
+            "accept the version",
+        )?;
         let ends = *self.bake_began.get_or_insert(now) + bake;
         if now < ends {
             return Err(format!("wave {wave} to bake"));
         }
         let is_unknown = |it: &&Proxy| it.seen_at < Some(ends);
-        hold(&mut self.members(wave).filter(is_unknown), "be seen on a replica that answers")?;
+        hold(
+            &mut self.observer.members(wave).filter(is_unknown),
+            "be seen on a replica that answers",
+        )?;
         if bake > 0 {
             let lags = |it: &&Proxy| {
                 it.reports
                     && (it.reported_at < Some(ends) || it.tally.seconds < least_seconds(rollout))
             };
-            hold(&mut self.members(wave).filter(lags), "report load")?;
+            hold(&mut self.observer.members(wave).filter(lags), "report load")?;
             let before = rollout.waves[wave - 1].baseline.own.proxies;
-            let heard = self.members(wave).filter(|it| it.reports || it.fault.is_some()).count();
-            if heard + spare < before.min(self.members(wave).count()) {
+            let heard =
+                self.observer.members(wave).filter(|it| it.reports || it.fault.is_some()).count();
+            if heard + spare < before.min(self.observer.members(wave).count()) {
                 return Err("load reports from proxies that sent them before".to_owned());
             }
             if is_doubtful && now < ends + DOUBT_MS {
@@ -252,14 +200,6 @@ impl Watch {
         }
         self.has_passed = true;
         Ok(())
-    }
-
-    fn members(&self, wave: usize) -> impl Iterator<Item = &Proxy> {
-        self.proxies.values().filter(move |it| it.listed && it.wave == Some(wave))
-    }
-
-    fn sample(&self, include: impl Fn(&Proxy) -> bool) -> Sample {
-        Sample::of(self.proxies.values().filter(|it| include(it)).map(|it| &it.tally))
     }
 }
 

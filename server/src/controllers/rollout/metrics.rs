@@ -1,9 +1,8 @@
 //! Every replica counts what it sees in the store, so that a change of leader loses nothing.
 
+use chancery_catalog::rollouts::{Cause, Phase, Rollout};
 use prometheus::core::Collector;
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
-
-use super::{Cause, Phase, Rollout};
 
 pub struct Metrics {
     active: IntGaugeVec,

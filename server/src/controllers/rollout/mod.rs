@@ -2,24 +2,24 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `policy` | What the user asks for |
-//! | `state` | What is replicated: decisions, and never a proxy's status |
-//! | `proxy`, `watch` | Surveys of the replicas and time in, decisions out |
+//! | `driver` | Surveys the replicas, and writes each step. It has all the IO |
+//! | `evaluator` | Surveys and time in, steps out |
+//! | `observer`, `proxy`, `shared_ids` | What is known of each proxy |
 //! | `traffic` | Whether load reports show worse traffic |
-//! | `driver` | Runs a watch for each rollout, on the leader |
+//! | `next_wave` | Which proxies go next |
 //!
-//! `catalog::rollouts` stores the state, and `chancery_xds` serves the two sides.
+//! `chancery_catalog::rollouts` stores the state, and `chancery_xds` serves the two sides.
 
 mod driver;
+mod evaluator;
+mod input;
 mod metrics;
+mod next_wave;
+mod observer;
 mod proxy;
-mod state;
+mod shared_ids;
 #[cfg(test)]
 mod tests;
 mod traffic;
-mod watch;
 
-pub(crate) use self::driver::run;
-pub use self::state::{Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Verdict};
-pub use self::watch::{Opening, Progress, Step};
-pub use chancery_api::policy::{Policy, Request, Share, Span, Stages, Wave, Waves};
+pub use self::driver::run;

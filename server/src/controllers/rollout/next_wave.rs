@@ -1,9 +1,12 @@
 //! Chooses the next wave's proxies, and measures the traffic that they will be held to.
 
-use super::{Decision, Input, Opening, Step, Watch};
-use crate::rollout::proxy::Proxy;
-use crate::rollout::traffic::{Baseline, Sample};
-use crate::rollout::{Opened, Wave};
+use chancery_api::policy::Wave;
+use chancery_catalog::rollouts::{Baseline, Opened, Opening, Step};
+
+use super::input::Input;
+use super::observer::Observer;
+use super::proxy::Proxy;
+use super::traffic;
 
 /// The least traffic that a baseline covers, and about the most that is waited for.
 const BASELINE_SECONDS: f64 = 2.5;
@@ -12,73 +15,77 @@ const BASELINE_WAIT_MS: u64 = 11_000;
 const PLACING_WAIT_MS: u64 = 30_000;
 const SAMPLE_SIZE: usize = 20;
 
-impl Watch {
-    pub(super) fn next_wave(&self, input: &Input<'_>) -> Decision {
-        let (rollout, now) = (input.rollout, input.now);
-        if now < self.settled_at {
-            return Err("the proxies of a replica that does not answer to find another".to_owned());
-        }
-        // It may be the one that has the canary's load reports, and without those the wave would have no baseline.
-        if self.awaits_replica {
-            return Err("a replica to catch up".to_owned());
-        }
-        if self.proxies.is_empty() {
-            return Err("a proxy that gets this snapshot to connect".to_owned());
-        }
-        // The canary that tells most is healthy and has traffic to judge. Nothing here depends on a proxy's replica.
-        let mut rest: Vec<_> = self.proxies.iter().filter(|(_, it)| it.wave.is_none()).collect();
-        rest.sort_by_key(|(key, it)| {
-            (!it.is_synced, it.tally.successes == 0.0, !it.reports, **key)
-        });
-        let fleet = rest.len()
-            + self.proxies.values().filter(|it| it.wave.is_some() && it.fault.is_none()).count();
-        let up_to = |total: usize| (total + rest.len()).saturating_sub(fleet);
+pub fn choose(observer: &Observer, input: &Input<'_>) -> Decision {
+    let (rollout, now) = (input.rollout, input.now);
+    if now < observer.settled_at {
+        return Err("the proxies of a replica that does not answer to find another".to_owned());
+    }
+    // It may be the one that has the canary's load reports, and without those the wave would have no baseline.
+    if observer.awaits_replica {
+        return Err("a replica to catch up".to_owned());
+    }
+    if observer.proxies.is_empty() {
+        return Err("a proxy that gets this snapshot to connect".to_owned());
+    }
+    // The canary that tells most is healthy and has traffic to judge. Nothing here depends on a proxy's replica.
+    let mut rest: Vec<_> = observer.proxies.iter().filter(|(_, it)| it.wave.is_none()).collect();
+    rest.sort_by_key(|(key, it)| (!it.is_synced, it.tally.successes == 0.0, !it.reports, **key));
+    let fleet = rest.len()
+        + observer.proxies.values().filter(|it| it.wave.is_some() && it.fault.is_none()).count();
+    let up_to = |total: usize| (total + rest.len()).saturating_sub(fleet);
 
-        for (index, wave) in rollout.policy.waves.iter().enumerate().skip(rollout.waves.len()) {
-            let mut chosen = rest.clone();
-            match wave {
-                Wave::Count(count) => chosen.truncate(up_to(fleet.min(*count))),
-                Wave::Share(share) => chosen.truncate(up_to(share.at_least(fleet))),
-                Wave::Region(name) => {
-                    // Passing it unseen would let a misspelt region release the version to all.
-                    if !self.proxies.values().any(|it| it.region == *name) {
-                        return Err(format!("a proxy of region {name:?} to connect"));
-                    }
-                    chosen.retain(|(_, it)| it.region == *name);
+    for (index, wave) in rollout.policy.waves.iter().enumerate().skip(rollout.waves.len()) {
+        let mut chosen = rest.clone();
+        match wave {
+            Wave::Count(count) => chosen.truncate(up_to(fleet.min(*count))),
+            Wave::Share(share) => chosen.truncate(up_to(share.at_least(fleet))),
+            Wave::Region(name) => {
+                // Passing it unseen would let a misspelt region release the version to all.
+                if !observer.proxies.values().any(|it| it.region == *name) {
+                    return Err(format!("a proxy of region {name:?} to connect"));
                 }
-            }
-            if !chosen.is_empty() {
-                return self.open(index, &chosen, input);
+                chosen.retain(|(_, it)| it.region == *name);
             }
         }
-        Ok(Step::Complete)
-    }
-
-    fn open(&self, index: usize, chosen: &[(&u64, &Proxy)], input: &Input<'_>) -> Decision {
-        let own = Sample::of(chosen.iter().map(|(_, it)| &it.tally));
-        let waited = self.open.map_or(0, |(_, since)| input.now - since);
-        let is_measured = own.is_telling()
-            && chosen.iter().all(|(_, it)| !it.reports || it.tally.seconds >= BASELINE_SECONDS);
-        let is_measured = is_measured && !self.twins.is_placing(input.now);
-        let limit = BASELINE_WAIT_MS + 2 * self.report_every_ms;
-        let limit = limit + if self.twins.is_placing(input.now) { PLACING_WAIT_MS } else { 0 };
-        if input.rollout.policy.bake.0 > 0 && waited < limit && !is_measured {
-            return Err(format!("load reports, to know the traffic before wave {}", index + 1));
+        if !chosen.is_empty() {
+            return open(observer, index, &chosen, input);
         }
-
-        let mut members: Vec<u64> = chosen.iter().map(|(key, _)| **key).collect();
-        members.sort_unstable();
-        let stays =
-            |(key, it): &(&u64, &Proxy)| it.wave.is_none() && members.binary_search(key).is_err();
-        let control = Sample::of(self.proxies.iter().filter(stays).map(|(_, it)| &it.tally));
-        let controlled = control.proxies > 0;
-        let others = if controlled { control } else { self.sample(|it| it.listed) };
-        let wave = Opened {
-            proxies: members.len(),
-            sample: chosen.iter().filter_map(|(_, it)| it.id.clone()).take(SAMPLE_SIZE).collect(),
-            baseline: Baseline { own, others, controlled },
-            ..Opened::default()
-        };
-        Ok(Step::Open(Box::new(Opening { index, members, wave })))
     }
+    Ok(Step::Complete)
 }
+
+fn open(
+    observer: &Observer,
+    index: usize,
+    chosen: &[(&u64, &Proxy)],
+    input: &Input<'_>,
+) -> Decision {
+    let own = traffic::sample(chosen.iter().map(|(_, it)| &it.tally));
+    let waited = observer.open.map_or(0, |(_, since)| input.now - since);
+    let is_measured = traffic::is_sufficient(&own)
+        && chosen.iter().all(|(_, it)| !it.reports || it.tally.seconds >= BASELINE_SECONDS);
+    let is_measured = is_measured && !observer.shared_ids.is_placing(input.now);
+    let limit = BASELINE_WAIT_MS + 2 * observer.report_every_ms;
+    let limit = limit + if observer.shared_ids.is_placing(input.now) { PLACING_WAIT_MS } else { 0 };
+    if input.rollout.policy.bake.0 > 0 && waited < limit && !is_measured {
+        return Err(format!("load reports, to know the traffic before wave {}", index + 1));
+    }
+
+    let mut members: Vec<u64> = chosen.iter().map(|(key, _)| **key).collect();
+    members.sort_unstable();
+    let stays =
+        |(key, it): &(&u64, &Proxy)| it.wave.is_none() && members.binary_search(key).is_err();
+    let control = traffic::sample(observer.proxies.iter().filter(stays).map(|(_, it)| &it.tally));
+    let controlled = control.proxies > 0;
+    let others = if controlled { control } else { observer.sample(|it| it.listed) };
+    let wave = Opened {
+        proxies: members.len(),
+        sample: chosen.iter().filter_map(|(_, it)| it.id.clone()).take(SAMPLE_SIZE).collect(),
+        baseline: Baseline { own, others, controlled },
+        ..Opened::default()
+    };
+    Ok(Step::Open(Box::new(Opening { index, members, wave })))
+}
+
+/// A step, or why there is none yet.
+pub type Decision = Result<Step, String>;

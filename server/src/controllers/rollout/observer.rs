@@ -3,28 +3,57 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::iter::repeat;
 
+use chancery_catalog::rollouts::Sample;
 use chancery_xds::process::family;
 use chancery_xds::{Sighting, Source, Survey, proxy_key};
 
-use super::{Input, Watch};
-use crate::fleet::Absences;
-use crate::rollout::proxy::Round;
-use crate::rollout::traffic::Tally;
+use super::input::Input;
+use super::proxy::{Proxy, Round};
+use super::shared_ids::SharedIds;
+use super::traffic::{self, Tally};
+use crate::peers::Absences;
 
 /// After a replica falls silent no wave is chosen for this long, while its proxies and their reports find another.
 /// One that is behind has as long to catch up.
 const SETTLE_MS: u64 = 6_000;
 
-impl Watch {
-    /// Takes in waves that have opened.
-    pub(super) fn follow(&mut self, input: &Input<'_>) {
+#[derive(Default)]
+pub struct Observer {
+    /// By the key of the node id, or of the process if several share that.
+    pub proxies: HashMap<u64, Proxy>,
+    pub shared_ids: SharedIds,
+    /// Who is unaccounted for, as of this round and of the one before.
+    pub awaited: [Option<String>; 2],
+    /// How many waves are open, and since when this observer has known that.
+    pub open: Option<(usize, u64)>,
+    /// When the first of the latest wave had accepted the version. All traffic is compared from then on.
+    trial_began: Option<u64>,
+    silent_replicas: BTreeSet<String>,
+    /// No wave is chosen before this time.
+    pub settled_at: u64,
+    /// A replica has answered from before the latest wave opened, or the version was written.
+    pub awaits_replica: bool,
+    pub report_every_ms: u64,
+}
+
+impl Observer {
+    pub fn members(&self, wave: usize) -> impl Iterator<Item = &Proxy> {
+        self.proxies.values().filter(move |it| it.listed && it.wave == Some(wave))
+    }
+
+    pub fn sample(&self, include: impl Fn(&Proxy) -> bool) -> Sample {
+        traffic::sample(self.proxies.values().filter(|it| include(it)).map(|it| &it.tally))
+    }
+
+    /// Returns whether the number of open waves has changed.
+    pub fn note_opened_waves(&mut self, input: &Input<'_>) -> bool {
         let waves = &input.rollout.waves;
         let known = self.open.map(|(open, _)| open);
         if known == Some(waves.len()) {
-            return;
+            return false;
         }
         self.open = Some((waves.len(), input.now));
-        (self.trial_began, self.bake_began, self.has_passed) = (None, None, false);
+        self.trial_began = None;
         self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
         for (index, (wave, keys)) in
             waves.iter().zip(input.members).enumerate().skip(known.unwrap_or(0))
@@ -37,9 +66,12 @@ impl Watch {
                 self.proxies.entry(proxy_key(id)).and_modify(|it| it.id = Some(id.clone()));
             }
         }
+        true
     }
 
-    pub(super) fn observe(&mut self, input: &mut Input<'_>) {
+    /// Takes the surveys out of `input`.
+    pub fn observe(&mut self, input: &mut Input<'_>, is_first: bool) {
+        self.shared_ids.update(&mut self.proxies, input, is_first);
         let (surveys, now) = (std::mem::take(&mut input.surveys), input.now);
         let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
         let silent: BTreeSet<_> = silent.map(|(replica, _)| replica.clone()).collect();
@@ -71,14 +103,14 @@ impl Watch {
         let answered: BTreeSet<String> = surveys.keys().cloned().collect();
         for (replica, survey) in &mut surveys {
             for sighting in survey.proxies.drain(..) {
-                let key = self.twins.key(&sighting.id, sighting.process);
+                let key = self.shared_ids.key(&sighting.id, sighting.process);
                 if sightings.get(&key).is_none_or(|(it, _)| it.age_ms > sighting.age_ms) {
                     sightings.insert(key, (sighting, replica));
                 }
             }
             let processes = survey.departed.iter().copied().chain(repeat(0));
             for ((id, age), process) in survey.departures.drain(..).zip(processes) {
-                let key = self.twins.key(&id, process);
+                let key = self.shared_ids.key(&id, process);
                 // Otherwise it is an earlier connection of one that has a new key by now.
                 if key != proxy_key(&id) && !self.proxies.contains_key(&key) {
                     continue;
@@ -96,8 +128,8 @@ impl Watch {
             elsewhere.extend(survey.elsewhere.iter().map(|id| family(proxy_key(id))));
         }
         self.proxies.retain(|key, _| !elsewhere.contains(&family(*key)));
-        self.reunite(&sightings, &departures, input);
-        let reporters = self.place_reports(&reporters, &sightings, now);
+        self.shared_ids.match_reconnects(&mut self.proxies, &sightings, &departures, input);
+        let reporters = self.shared_ids.place_reports(&reporters, &sightings, now);
 
         self.proxies.retain(|key, proxy| {
             if sightings.contains_key(key) {

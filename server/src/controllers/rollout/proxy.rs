@@ -2,10 +2,11 @@
 //!
 //! Only what a replica has witnessed is held against a proxy. One that went with its replica is unknown.
 
+use chancery_api::policy::Span;
+use chancery_catalog::rollouts::Cause;
 use chancery_xds::{LoadReport, Sighting};
 
 use super::traffic::Tally;
-use super::{Cause, Span};
 
 /// How long a proxy that closed its stream has to appear again.
 const RETURN_MS: u64 = 5_000;

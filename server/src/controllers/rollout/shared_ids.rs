@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use chancery_xds::process::{family, is_aggregated};
 use chancery_xds::{Sighting, Source, proxy_key};
 
-use super::{Input, Watch};
-use crate::rollout::proxy::Proxy;
+use super::input::Input;
+use super::proxy::Proxy;
 
 /// How long before a proxy was last seen its next connection may seem to have begun. Surveys are made at different
 /// times, and a dead connection shows for some seconds.
@@ -21,15 +21,17 @@ const PLACING_MS: u64 = 9_000;
 pub type Sightings<'a> = HashMap<u64, (Sighting, &'a str)>;
 
 #[derive(Default)]
-pub struct Twins {
+pub struct SharedIds {
     /// The keys of the ids that several processes have.
     shared: HashSet<u64>,
     /// Connections that have been recognised as an earlier one's process.
-    heirs: HashSet<u64>,
+    successors: HashSet<u64>,
     placed_by: u64,
+    /// The sources of load reports that could be any of several processes. Sorted.
+    pub misplaced: Vec<u64>,
 }
 
-impl Twins {
+impl SharedIds {
     /// What the watch, and a wave's list, know a process by.
     pub fn key(&self, id: &str, process: u64) -> u64 {
         let key = proxy_key(id);
@@ -40,16 +42,10 @@ impl Twins {
     pub fn is_placing(&self, now: u64) -> bool {
         now < self.placed_by
     }
-}
 
-fn is_listed(members: &[Vec<u64>], key: u64) -> bool {
-    members.iter().any(|keys| keys.binary_search(&key).is_ok())
-}
-
-impl Watch {
     /// Finds the ids that are shared. A new watch also takes over the proxies of replicas that are silent already, as if
     /// it had seen them there.
-    pub(super) fn name_processes(&mut self, input: &Input<'_>, is_new: bool) {
+    pub fn update(&mut self, proxies: &mut HashMap<u64, Proxy>, input: &Input<'_>, is_new: bool) {
         let is_silent = |replica: &String| {
             input.surveys.iter().any(|(member, survey)| member == replica && survey.is_none())
         };
@@ -71,22 +67,22 @@ impl Watch {
             let has_twin =
                 *first.entry((key, is_aggregated(process))).or_insert(process) != process;
             if is_listed(input.members, key) {
-                self.twins.shared.remove(&key);
+                self.shared.remove(&key);
             } else if (has_twin || input.members.iter().any(has_listed_twin))
-                && self.twins.shared.insert(key)
-                && let Some(known) = self.proxies.remove(&key)
+                && self.shared.insert(key)
+                && let Some(known) = proxies.remove(&key)
             {
-                self.proxies.insert(self.twins.key(id, known.process), known);
+                proxies.insert(self.key(id, known.process), known);
             }
         }
 
         for absent in inherited {
-            let key = self.twins.key(&absent.id, absent.process);
+            let key = self.key(&absent.id, absent.process);
             // A wave lists this twin under an earlier key.
             if absent.returned && key == absent.process && !is_listed(input.members, key) {
                 continue;
             }
-            let proxy = self.proxies.entry(key).or_default();
+            let proxy = proxies.entry(key).or_default();
             (proxy.id, proxy.process) = (Some(absent.id.clone()), absent.process);
             (proxy.region, proxy.replica) = (absent.region.clone(), absent.replica.clone());
             proxy.seen_at = Some(input.now.saturating_sub(absent.quiet_ms));
@@ -94,8 +90,9 @@ impl Watch {
     }
 
     /// Hands what is known of each twin that is gone to the connection that it has come back on.
-    pub(super) fn reunite(
+    pub fn match_reconnects(
         &mut self,
+        proxies: &mut HashMap<u64, Proxy>,
         sightings: &Sightings<'_>,
         departures: &HashMap<u64, u64>,
         input: &Input<'_>,
@@ -103,34 +100,34 @@ impl Watch {
         // By family and wave: when each came, and its key.
         let mut arrivals = HashMap::<_, BTreeSet<(u64, u64)>>::new();
         for (key, (it, _)) in sightings {
-            let is_known = || self.twins.heirs.contains(key) || is_listed(input.members, *key);
+            let is_known = || self.successors.contains(key) || is_listed(input.members, *key);
             if it.resumed && *key == it.process && !is_known() {
                 let came = input.asked.saturating_sub(it.age_ms);
                 arrivals.entry((family(*key), it.wave)).or_default().insert((came, *key));
             }
         }
-        let mut gone: Vec<_> = self.proxies.iter().map(|(key, it)| (it.listed, *key)).collect();
+        let mut gone: Vec<_> = proxies.iter().map(|(key, it)| (it.listed, *key)).collect();
         gone.retain(|(_, key)| !arrivals.is_empty() && !sightings.contains_key(key));
         gone.sort_unstable();
         let missed: HashSet<_> =
             input.absences.proxies.iter().map(|it| family(proxy_key(&it.id))).collect();
 
         for (listed, key) in gone {
-            let Some(Proxy { wave, seen_at, gone_since, .. }) = self.proxies.get(&key) else {
+            let Some(Proxy { wave, seen_at, gone_since, .. }) = proxies.get(&key) else {
                 continue;
             };
             let mut take = |wave: Option<usize>, slack: u64| {
                 let of_wave = arrivals.get_mut(&(family(key), wave))?;
                 let since = seen_at.unwrap_or(0).saturating_sub(slack);
                 let arrival = *of_wave.range((since, 0)..).next()?;
-                of_wave.take(&arrival).map(|(_, heir)| heir)
+                of_wave.take(&arrival).map(|(_, successor)| successor)
             };
-            if let Some(heir) = take(*wave, if listed { u64::MAX } else { SKEW_MS }) {
-                let Some(mut proxy) = self.proxies.remove(&key) else { continue };
-                let own = self.proxies.remove(&heir).and_then(|it| it.fault);
+            if let Some(successor) = take(*wave, if listed { u64::MAX } else { SKEW_MS }) {
+                let Some(mut proxy) = proxies.remove(&key) else { continue };
+                let own = proxies.remove(&successor).and_then(|it| it.fault);
                 proxy.fault = proxy.fault.or(own);
-                self.proxies.insert(heir, proxy);
-                self.twins.heirs.insert(heir);
+                proxies.insert(successor, proxy);
+                self.successors.insert(successor);
                 continue;
             }
             // It lost its replica before it had the version, so it came back outside its wave. A later one takes it.
@@ -138,20 +135,18 @@ impl Watch {
             if listed
                 && !has_left
                 && !missed.contains(&family(key))
-                && let Some(heir) = take(None, LINGER_MS)
+                && let Some(successor) = take(None, LINGER_MS)
             {
-                self.proxies.remove(&key);
-                self.twins.heirs.insert(heir);
+                proxies.remove(&key);
+                self.successors.insert(successor);
             }
         }
-        self.twins
-            .heirs
-            .retain(|key| sightings.contains_key(key) || self.proxies.contains_key(key));
+        self.successors.retain(|key| sightings.contains_key(key) || proxies.contains_key(key));
     }
 
     /// Whose load reports each source sends, by the key of its id and its process. Envoy opens that stream to any
     /// replica, so a twin's are told by their connection or else by their host. Those that cannot be are `misplaced`.
-    pub(super) fn place_reports(
+    pub fn place_reports(
         &mut self,
         reporters: &[(String, Source)],
         sightings: &Sightings<'_>,
@@ -164,7 +159,7 @@ impl Watch {
         self.misplaced.clear();
         let mut owners = HashMap::new();
         for (id, source) in reporters {
-            let key = self.twins.key(id, source.process);
+            let key = self.key(id, source.process);
             let is_plain = key != source.process || sightings.contains_key(&key);
             match is_plain.then_some(key).or_else(|| *alone_on_host.get(&source.host)?) {
                 Some(owner) => _ = owners.insert((proxy_key(id), source.process), owner),
@@ -173,8 +168,12 @@ impl Watch {
         }
         self.misplaced.sort_unstable();
         if !self.misplaced.is_empty() {
-            self.twins.placed_by = now + PLACING_MS;
+            self.placed_by = now + PLACING_MS;
         }
         owners
     }
+}
+
+fn is_listed(members: &[Vec<u64>], key: u64) -> bool {
+    members.iter().any(|keys| keys.binary_search(&key).is_ok())
 }

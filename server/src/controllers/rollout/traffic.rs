@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use chancery_catalog::rollouts::{Baseline, Sample};
 use chancery_xds::Traffic;
-use serde::{Deserialize, Serialize};
 
 /// Independent requests give this G by chance less than once in a million looks.
 const CERTAIN: f64 = 25.0;
@@ -65,79 +65,40 @@ impl Tally {
     }
 }
 
-/// The traffic of a group of proxies. Rates are for the average proxy, in successes a second.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
-    /// Those that have reported.
-    pub proxies: usize,
-    /// Summed over them.
-    seconds: f64,
-    pub successes: f64,
-    pub errors: f64,
-    rate: f64,
-    clusters: BTreeMap<String, f64>,
-    /// How many times more the reports varied than independent requests would; at least 1.
-    burstiness: f64,
-}
-
-impl Sample {
-    pub fn of<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Sample {
-        let (mut sample, mut spread, mut freedom) = (Sample::default(), 0.0, 0.0);
-        let mut clusters = BTreeMap::<&str, f64>::new();
-        for tally in tallies.filter(|tally| tally.seconds > 0.0) {
-            let rate = tally.successes / tally.seconds;
-            sample.proxies += 1;
-            sample.seconds += tally.seconds;
-            sample.successes += tally.successes;
-            sample.errors += tally.errors;
-            sample.rate += rate;
-            if rate > 0.0 {
-                spread += tally.squares / rate - tally.successes;
-                freedom += tally.reports - 1.0;
-            }
-            for (name, successes) in &tally.clusters {
-                *clusters.entry(name).or_default() += successes / tally.seconds;
-            }
+/// Sums up the traffic of a group of proxies.
+pub fn sample<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Sample {
+    let (mut sample, mut spread, mut freedom) = (Sample::default(), 0.0, 0.0);
+    let mut clusters = BTreeMap::<&str, f64>::new();
+    for tally in tallies.filter(|tally| tally.seconds > 0.0) {
+        let rate = tally.successes / tally.seconds;
+        sample.proxies += 1;
+        sample.seconds += tally.seconds;
+        sample.successes += tally.successes;
+        sample.errors += tally.errors;
+        sample.rate += rate;
+        if rate > 0.0 {
+            spread += tally.squares / rate - tally.successes;
+            freedom += tally.reports - 1.0;
         }
-        let proxies = sample.proxies.max(1) as f64;
-        let mut clusters: Vec<_> = clusters.into_iter().collect();
-        clusters.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let busiest = clusters.into_iter().take(MAX_SAMPLED_CLUSTERS);
-        sample.clusters = busiest.map(|(name, rate)| (name.to_owned(), rate / proxies)).collect();
-        sample.rate /= proxies;
-        sample.burstiness = (spread / f64::max(freedom, 1.0)).max(1.0);
-        sample
+        for (name, successes) in &tally.clusters {
+            *clusters.entry(name).or_default() += successes / tally.seconds;
+        }
     }
-
-    /// The average proxy's.
-    pub fn duration(&self) -> f64 {
-        self.seconds / self.proxies.max(1) as f64
-    }
-
-    /// Whether measuring for longer would make it no better as a baseline.
-    pub fn is_telling(&self) -> bool {
-        self.successes == 0.0
-            || self.successes / self.burstiness >= ENOUGH_REQUESTS
-            || self.duration() >= LASTING_SECONDS
-    }
-
-    fn cluster(&self, name: &str) -> f64 {
-        self.clusters.get(name).copied().unwrap_or(0.0)
-    }
-
-    fn requests(&self) -> f64 {
-        self.successes + self.errors
-    }
+    let proxies = sample.proxies.max(1) as f64;
+    let mut clusters: Vec<_> = clusters.into_iter().collect();
+    clusters.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let busiest = clusters.into_iter().take(MAX_SAMPLED_CLUSTERS);
+    sample.clusters = busiest.map(|(name, rate)| (name.to_owned(), rate / proxies)).collect();
+    sample.rate /= proxies;
+    sample.burstiness = (spread / f64::max(freedom, 1.0)).max(1.0);
+    sample
 }
 
-/// Traffic just before a wave opened.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Baseline {
-    pub own: Sample,
-    /// The proxies whose traffic shows what would have happened anyway.
-    pub others: Sample,
-    /// Those stay on the last good version. Otherwise they are the earlier waves.
-    pub controlled: bool,
+/// Whether measuring for longer would make it no better as a baseline.
+pub fn is_sufficient(sample: &Sample) -> bool {
+    sample.successes == 0.0
+        || sample.successes / sample.burstiness >= ENOUGH_REQUESTS
+        || sample.duration() >= LASTING_SECONDS
 }
 
 #[derive(Debug, PartialEq)]

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use chancery_xds::{Cursor, Leaving, Presence, RosterPage, proxy_key};
-use serde::{Deserialize, Serialize};
+
+use crate::peers::Absent;
 
 /// How long a proxy is missed that went with its replica or was sent away. It outlasts Envoy's longest default backoff.
 const LOST_MS: u64 = 60_000;
@@ -17,27 +18,6 @@ const CLOSED_MS: u64 = 5_000;
 const SKEW_MS: u64 = 1_000;
 /// How long a stream that follows no other casts doubt on the older ones of its node.
 const DOUBT_MS: u64 = 10_000;
-
-/// A proxy that was lately connected.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Absent {
-    pub id: String,
-    pub cluster: String,
-    pub region: String,
-    pub process: u64,
-    pub snapshot: Option<String>,
-    /// Where it was.
-    pub replica: String,
-    /// It closed its stream itself.
-    pub closed: bool,
-    /// It had come with a rollout's new version.
-    pub returned: bool,
-    /// It had accepted every revision up to this one.
-    pub had: u64,
-    /// How long ago it was last known to be there.
-    pub quiet_ms: u64,
-}
 
 #[derive(Clone, Copy)]
 struct Gone {

@@ -1,11 +1,13 @@
 //! The simulation. Each proxy's streams are on one replica, and its load reports go to the next.
 
+use chancery_api::policy::{Request, Wave};
+use chancery_catalog::rollouts::{Cause, LastGood, Phase, Rollout, Step, Verdict};
 use chancery_xds::{LoadReport, Sighting, Source, Survey, Traffic, process, proxy_key};
 use fastrand::Rng;
 
-use crate::fleet::{Absences, Absent};
-use crate::rollout::watch::{Input, Watch};
-use crate::rollout::{Cause, LastGood, Phase, Request, Rollout, Step, Verdict, Wave};
+use crate::controllers::rollout::evaluator::Evaluator;
+use crate::controllers::rollout::input::Input;
+use crate::peers::{Absences, Absent};
 
 const TICK_MS: u64 = 250;
 
@@ -56,7 +58,7 @@ impl Proxy {
 pub struct Fleet {
     pub proxies: Vec<Proxy>,
     pub rollout: Rollout,
-    pub watch: Watch,
+    pub evaluator: Evaluator,
     pub down: [bool; 3],
     /// They answer, and do not have the version yet.
     pub behind: [bool; 3],
@@ -96,7 +98,7 @@ impl Fleet {
         Fleet {
             proxies: (0..size).map(proxy).collect(),
             rollout,
-            watch: Watch::default(),
+            evaluator: Evaluator::default(),
             down: [false; 3],
             behind: [false; 3],
             removed: [false; 3],
@@ -156,7 +158,7 @@ impl Fleet {
     }
 
     pub fn waiting_for(&self) -> &str {
-        self.watch.progress.waiting_for.as_deref().unwrap_or_default()
+        self.evaluator.progress.waiting_for.as_deref().unwrap_or_default()
     }
 
     /// Runs for that many seconds, or until the rollout ends.
@@ -202,7 +204,7 @@ impl Fleet {
             let (own, host) =
                 (proxy.process(), process::of_host(&proxy.id, [10, 0, 0, proxy.host].into()));
             let apart = process::of_connection(&proxy.id, !proxy.connection);
-            proxy.is_placed |= self.watch.misplaced.contains(&apart);
+            proxy.is_placed |= self.evaluator.misplaced().contains(&apart);
             let age = wave.map(|_| now - *proxy.given_at.get_or_insert(now));
             let does = |reaction| proxy.reaction == reaction && age >= Some(2 * TICK_MS);
             let (id, mut replica) = (proxy.id.clone(), proxy.replica);
@@ -260,7 +262,7 @@ impl Fleet {
             .collect();
         let absences = self.absences();
         let (rollout, members, frozen) = (&self.rollout, &self.members[..], self.frozen);
-        match self.watch.step(Input {
+        match self.evaluator.step(Input {
             rollout,
             members,
             revision: 1,

@@ -1,6 +1,6 @@
-//! Whole rollouts on virtual time: simulated proxies, three replicas, and a watch that judges them.
+//! Whole rollouts on virtual time: simulated proxies, three replicas, and an evaluator that judges them.
 
 mod fleet;
 mod proxies;
+mod shared_ids;
 mod traffic;
-mod twins;

@@ -1,8 +1,9 @@
 //! Who is in a wave, and what proxies and replicas can do to it.
 
+use chancery_catalog::rollouts::{Cause, Phase};
+
 use super::fleet::{Fleet, Proxy, Reaction};
-use crate::rollout::watch::Watch;
-use crate::rollout::{Cause, Phase};
+use crate::controllers::rollout::evaluator::Evaluator;
 
 pub fn sizes(fleet: &Fleet) -> Vec<usize> {
     fleet.rollout.waves.iter().map(|wave| wave.proxies).collect()
@@ -64,7 +65,7 @@ fn each_fault_stops_at_the_canary_whenever_the_leader_changes() {
         for change_after in 0..12 {
             let mut fleet = Fleet::new(6, "1,50%", "2s", 0).all(|it| it.reaction = reaction);
             fleet.run(change_after);
-            fleet.watch = Watch::default();
+            fleet.evaluator = Evaluator::default();
             assert_eq!(fleet.outcome(), Some(cause));
             let touched: Vec<_> = fleet.touched().iter().map(|it| it.id.clone()).collect();
             assert_eq!(Vec::from_iter(fleet.rollout.ending.unwrap().proxy), touched);
@@ -79,7 +80,7 @@ fn a_proxy_that_went_with_its_replica_neither_passes_nor_fails() {
     let replica = fleet.touched()[0].replica;
     fleet.down[replica] = true;
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1]));
-    fleet.watch = Watch::default();
+    fleet.evaluator = Evaluator::default();
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1]));
     assert!(fleet.waiting_for().contains(&fleet.rollout.waves[0].sample[0]));
 
@@ -105,7 +106,7 @@ fn a_new_leader_waits_for_the_proxies_of_the_dead_one() {
     let canary = fleet.touched()[0].replica;
     let dead = (canary + 1) % 3;
     fleet.proxies.iter_mut().filter(|it| it.given_at.is_none()).for_each(|it| it.replica = dead);
-    (fleet.down[dead], fleet.watch) = (true, Watch::default());
+    (fleet.down[dead], fleet.evaluator) = (true, Evaluator::default());
     assert_eq!((fleet.run(50), sizes(&fleet)), (Phase::Running, vec![1]));
     assert!(fleet.waiting_for().contains(&format!("of replica \"r{dead}\" and 1 more")));
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1, 2]));
@@ -197,7 +198,7 @@ fn a_wave_waits_for_load_reports_that_went_with_their_replica() {
     fleet.down[1] = true;
     for _ in 0..2 {
         assert_eq!((fleet.run(300), sizes(&fleet)), (Phase::Running, vec![1]));
-        fleet.watch = Watch::default();
+        fleet.evaluator = Evaluator::default();
     }
     fleet.down[1] = false;
     assert_eq!(fleet.outcome(), None);
@@ -208,7 +209,7 @@ fn a_new_leader_bakes_the_wave_again() {
     let mut fleet = Fleet::new(3, "1", "30s", 0);
     fleet.run_to_wave(1);
     fleet.run(25);
-    fleet.watch = Watch::default();
+    fleet.evaluator = Evaluator::default();
     fleet.run(29);
     assert_eq!(sizes(&fleet), [1]);
     fleet.run(3);

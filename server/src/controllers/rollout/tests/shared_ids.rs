@@ -1,9 +1,10 @@
 //! Processes that share a node id.
 
+use chancery_catalog::rollouts::{Cause, Phase};
+
 use super::fleet::{Fleet, Reaction};
 use super::proxies::sizes;
-use crate::rollout::watch::Watch;
-use crate::rollout::{Cause, Phase};
+use crate::controllers::rollout::evaluator::Evaluator;
 
 fn twins(size: usize, waves: &str, seed: u64) -> Fleet {
     Fleet::new(size, waves, "5s", seed).all(|it| it.id = "twin".into())
@@ -20,7 +21,7 @@ fn waves_take_processes_however_they_and_the_leader_move() {
             // One that a wave has just taken is the next test's.
             let is_settled = fleet.touched().len() == reached;
             match rng.u8(..12) {
-                0 => fleet.watch = Watch::default(),
+                0 => fleet.evaluator = Evaluator::default(),
                 1..8 if is_settled => {
                     (0..2).for_each(|_| fleet.reconnect(rng.usize(..8), rng.usize(..3)))
                 }
@@ -78,7 +79,7 @@ fn a_new_leader_waits_for_the_twins_of_the_dead_one() {
     // Neither of these is the stranded one.
     [canary, (canary + 2) % 3].into_iter().for_each(|it| fleet.reconnect(it, it));
     fleet.run(4);
-    (fleet.down[dead], fleet.watch) = (true, Watch::default());
+    (fleet.down[dead], fleet.evaluator) = (true, Evaluator::default());
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1, 2]));
     fleet.reconnect(dead, canary);
     assert_eq!(fleet.outcome(), None);

@@ -1,10 +1,10 @@
 //! The verdict on seeded, noisy traffic.
 
+use chancery_catalog::rollouts::Cause;
 use fastrand::Rng;
 
 use super::fleet::{Fleet, poisson};
-use crate::rollout::Cause;
-use crate::rollout::watch::Watch;
+use crate::controllers::rollout::evaluator::Evaluator;
 
 /// Means a second: the successes of two clusters, and errors.
 type Means = [f64; 3];
@@ -25,7 +25,7 @@ fn outcomes(
         });
         if seed % 2 == 1 {
             fleet.run_to_wave(1);
-            fleet.watch = Watch::default();
+            fleet.evaluator = Evaluator::default();
         }
         (fleet.outcome(), fleet.touched().len())
     };

@@ -1,0 +1,99 @@
+//! Descriptor sets, which teach every replica further extension types.
+
+mod change;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_store::{Item, View};
+use parking_lot::Mutex;
+
+use self::change::Change;
+use crate::model::event::{Action, Event};
+use crate::model::{Conditions, Consistency, Error, Outcome, Subject, names};
+use crate::transaction::{Lane, Runner, Write, schemas};
+
+/// The memory that a byte of a set takes once it is decoded.
+const DESCRIPTOR_MEMORY: u64 = 20;
+pub struct DescriptorSet {
+    pub name: String,
+    /// An encoded `FileDescriptorSet`.
+    pub body: Bytes,
+    pub revision: u64,
+}
+
+/// Writes and reads descriptor sets.
+pub struct Descriptors {
+    pub(crate) runner: Arc<Runner>,
+}
+
+impl Descriptors {
+    pub async fn put(
+        &self,
+        name: &str,
+        body: Bytes,
+        conditions: Conditions,
+    ) -> Result<Outcome, Error> {
+        if body.is_empty() {
+            let message =
+                "is empty; send a FileDescriptorSet, as `protoc --include_imports -o` writes"
+                    .to_owned();
+            return Err(Error::Invalid { field: "body", message });
+        }
+        self.write(name, Some(body), conditions).await
+    }
+
+    pub async fn delete(&self, name: &str, conditions: Conditions) -> Result<Outcome, Error> {
+        self.write(name, None, conditions).await
+    }
+
+    /// All sets, sorted by name.
+    pub async fn list(&self, consistency: Consistency) -> Result<Vec<DescriptorSet>, Error> {
+        let view = self.runner.view(consistency).await?;
+        let set = |(name, item): (&str, &Item)| DescriptorSet {
+            name: name.to_owned(),
+            body: item.body.clone(),
+            revision: item.revision,
+        };
+        Ok(schemas::sets(&view).map(set).collect())
+    }
+
+    pub async fn get(&self, name: &str, consistency: Consistency) -> Result<DescriptorSet, Error> {
+        names::check_name("name", name)?;
+        let set = self.list(consistency).await?.into_iter().find(|set| set.name == name);
+        set.ok_or_else(|| Error::NotFound(Subject::Descriptors(name.to_owned())))
+    }
+
+    async fn write(
+        &self,
+        name: &str,
+        body: Option<Bytes>,
+        conditions: Conditions,
+    ) -> Result<Outcome, Error> {
+        names::check_writable_name("name", name)?;
+        let (action, operation) = match body {
+            Some(_) => (Action::DescriptorsPut, "put"),
+            None => (Action::DescriptorsDelete, "delete"),
+        };
+        let subject = Subject::Descriptors(name.to_owned());
+        let event = Event::new(action, &subject);
+        let write = Write::begin(
+            &self.runner,
+            subject,
+            event,
+            &conditions,
+            operation,
+            &body.clone().unwrap_or_default(),
+        )
+        .await?;
+        let cost = DESCRIPTOR_MEMORY * body.as_ref().map_or(0, Bytes::len) as u64;
+        let change = Arc::new(Mutex::new(Change::new(name, body, conditions)));
+        let plan = |view: Arc<View>| {
+            let (change, schemas) = (change.clone(), self.runner.schemas.clone());
+            let now_ms = self.runner.now_ms();
+            let plan = move || change.lock().plan(&view, &schemas.get(&view), now_ms);
+            async move { self.runner.workers.run(Lane::Configuration, plan).await? }
+        };
+        self.runner.memory.reserving(Lane::Configuration, cost, write.commit(plan)).await
+    }
+}

@@ -1,0 +1,205 @@
+//! Plans both halves of a write as one transaction, and works out what its writer is told.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use chancery_api::policy::Stages;
+use chancery_manifests::{Kind, ObjectId};
+use chancery_store::View;
+
+use super::change::Change;
+use super::edits::Edited;
+use super::findings::{Findings, Inquiry};
+use super::hosts::{self, Hosts};
+use super::reads::undone;
+use super::report;
+use super::routing::{self, Compilation, Routing};
+use super::state::State;
+use super::stored::{Partition, ROLE};
+use crate::model::applied::{Action, Applied, SnapshotChange};
+use crate::model::feature::Feature;
+use crate::model::{Error, Outcome, WriteOptions, layout, redaction, rollouts};
+use crate::transaction::{Plan, require_feature, require_unfrozen};
+use crate::versions::bounded;
+
+pub struct Request {
+    pub state: Arc<State>,
+    pub change: Change,
+    pub options: WriteOptions,
+}
+
+impl Request {
+    pub fn routing(&self, view: &View) -> Result<Routing, Error> {
+        let Request { state, change, options } = self;
+        Compilation { state, view, options, now_ms: state.runner.now_ms() }.change(change)
+    }
+
+    /// `routing` was planned on `view`, and the other half is planned on `later`.
+    pub fn finish(&self, view: &View, later: &View, mut routing: Routing) -> Result<Plan, Error> {
+        let (Request { state, change, options }, now_ms) = (self, self.state.runner.now_ms());
+        let mut hosts = Hosts::default();
+        if change.ids().any(|id| Partition::of(id.kind) != Partition::Routing) {
+            let services = routing.edits.iter().filter(|it| it.partition() == Partition::Services);
+            let services: Vec<_> = services.cloned().collect();
+            hosts = hosts::plan(state, later, change, &services, now_ms)?;
+        }
+
+        if hosts.edits.iter().any(|it| it.id.kind == Kind::Endpoints && it.after.is_some()) {
+            require_feature(later, Feature::EndpointsObjects)?;
+        }
+
+        let caller = &options.conditions.caller;
+        let Findings { faults, unaccepted } =
+            Inquiry { state, caller, view: later, routing: &routing, hosts: &hosts }.findings()?;
+        let mut txn = std::mem::take(&mut routing.txn);
+        let mut warnings = self.remarks(&routing, &hosts);
+        match require_unfrozen(view) {
+            _ if txn.ops.is_empty() => {}
+            Err(frozen) if options.dry_run => warnings.insert(0, frozen.to_string()),
+            thawed => txn.conditions.push(thawed?),
+        }
+        txn.conditions.append(&mut hosts.txn.conditions);
+        txn.ops.append(&mut hosts.txn.ops);
+        txn.time_ms = now_ms;
+
+        let snapshots = self.concerned(later, &mut routing, &hosts)?;
+        warnings.splice(..0, self.unstaged(later, &snapshots, &hosts)?);
+        warnings.splice(
+            ..0,
+            snapshots.iter().filter_map(|it| it.undone.clone()).chain(routing.warnings),
+        );
+        let mut edits = [routing.edits, hosts.edits].concat();
+        let shown = options.dry_run.then_some(options.reveal);
+        let endpoints_diff = shown.map(|reveal| {
+            redaction::diff(&state.runner.schema(view), &hosts.before, &hosts.after, reveal)
+        });
+        let endpoints = hosts.after.len();
+        let applied = Applied {
+            snapshots,
+            endpoints,
+            unaccepted,
+            endpoints_diff,
+            ..report::of_edits(&mut edits, shown)
+        };
+        let outcome = Outcome {
+            revision: later.revision,
+            changed: !txn.ops.is_empty(),
+            warnings: [bounded(warnings), faults].concat(),
+            manifests: Some(applied),
+            ..Outcome::default()
+        };
+        Ok(Plan { txn, outcome })
+    }
+
+    /// The snapshots whose proxies tell whether the request's objects are live.
+    fn concerned(
+        &self,
+        view: &View,
+        routing: &mut Routing,
+        hosts: &Hosts,
+    ) -> Result<Vec<SnapshotChange>, Error> {
+        let stored = Partition::Routing.read(view)?;
+        let mut names = BTreeSet::new();
+        if routing.snapshots.is_empty() {
+            let paths: HashSet<_> = routing.edits.iter().map(|it| it.id.path()).collect();
+            names.extend(routing::made_from(&stored, &paths));
+        }
+        // Applying the same objects again must not pass for their being live, nor wait for others' objects.
+        let services = Partition::Services.read(view)?;
+        let awaits_release = |name: &str| {
+            let since =
+                rollouts::read(view, name).ok().flatten().map_or(0, |it| it.unreleased_since());
+            let is_recent = |id: &&ObjectId| {
+                stored.object(id).or(services.object(id)).is_some_and(|it| it.revision >= since)
+            };
+            let paths = routing.edits.iter().map(|it| &it.id).filter(is_recent).map(ObjectId::path);
+            stored
+                .item(ROLE, name)
+                .is_some_and(|role| routing::is_made_from(role, &paths.collect()))
+        };
+        let is_repeat = !routing.edits.iter().any(Edited::is_change);
+        let assignments: Vec<&str> = match &hosts.after[..] {
+            [] if routing.snapshots.is_empty() => hosts.concerned.keys().map(|it| &**it).collect(),
+            changed => changed.iter().map(|it| &*it.name).collect(),
+        };
+        if !assignments.is_empty() {
+            let usage = self.state.current_usage();
+            let roles = layout::items(&stored, ROLE).map(|(name, _)| name);
+            names.extend(roles.filter(|role| assignments.iter().any(|it| usage.is_used(role, it))));
+        }
+
+        let mut snapshots = std::mem::take(&mut routing.snapshots);
+        for snapshot in &mut snapshots {
+            names.remove(snapshot.name.as_str());
+            // It shows what other namespaces have put there.
+            snapshot
+                .diff
+                .take_if(|_| !self.options.conditions.caller.scope().covers(&snapshot.name));
+        }
+        snapshots.extend(names.into_iter().filter_map(|name| {
+            let info = view.records.get(&layout::snapshot_key(name))?.version.as_ref()?;
+            let undone = undone(view, &stored, name).filter(|_| is_repeat && awaits_release(name));
+            let staged = rollouts::active(view, name).is_some() && awaits_release(name);
+            let undone = undone.map(|it| it.message.into_owned());
+            let (name, hash) = (name.to_owned(), info.hash.clone());
+            Some(SnapshotChange {
+                name,
+                version: info.version,
+                hash,
+                staged,
+                undone,
+                ..SnapshotChange::default()
+            })
+        }));
+        snapshots.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(snapshots)
+    }
+
+    /// Where versions go out in waves, a writer expects that of a changed Service too. But its hosts are live
+    /// endpoints, which both sides share. So that is warned of, and taking them all away needs `force`.
+    fn unstaged(
+        &self,
+        view: &View,
+        snapshots: &[SnapshotChange],
+        hosts: &Hosts,
+    ) -> Result<Vec<String>, Error> {
+        let stages = &self.options.rollout.stages;
+        let has_waves = |it: &SnapshotChange| {
+            matches!(stages, Some(Stages::In(_)))
+                || rollouts::active(view, &it.name).is_some()
+                || view.records.contains_key(&rollouts::policy_key(&it.name))
+        };
+        if hosts.redefined.is_empty()
+            || *stages == Some(Stages::None)
+            || !snapshots.iter().any(has_waves)
+        {
+            return Ok(Vec::new());
+        }
+        let vacancy = |name: &String| hosts.concerned.get(name)?.as_ref();
+        if let Some(why) = hosts.redefined.iter().find_map(vacancy).filter(|_| !self.options.force)
+        {
+            let reason = format!(
+                "takes a service's last hosts from all proxies at once, not in waves ({why})"
+            );
+            return Err(Error::Guard(vec![reason]));
+        }
+        let warning = |name| {
+            format!(
+                "the hosts of {name} change on all proxies at once, and no undo brings them back"
+            )
+        };
+        Ok(hosts.redefined.iter().map(warning).collect())
+    }
+
+    /// What is no fault of a stored object.
+    fn remarks(&self, routing: &Routing, hosts: &Hosts) -> Vec<String> {
+        let mut warnings = match &self.change {
+            Change::Apply(batch) => batch.warnings.clone(),
+            _ => Vec::new(),
+        };
+        let absent =
+            routing.edits.iter().chain(&hosts.edits).filter(|it| it.action() == Action::Absent);
+        warnings.extend(absent.map(|Edited { id, .. }| format!("there is no {id} to delete")));
+        warnings
+    }
+}

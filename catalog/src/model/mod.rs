@@ -1,0 +1,30 @@
+//! What the kinds of record share: errors, requests, outcomes, and the stored forms that more than one of them reads.
+//!
+//! Nothing here writes to the store.
+
+pub mod applied;
+pub mod baseline;
+mod caller;
+mod error;
+pub mod event;
+pub mod feature;
+pub mod freeze;
+pub mod layout;
+pub mod names;
+mod outcome;
+mod read;
+pub mod redaction;
+pub mod rejections;
+mod request;
+pub mod rollout_state;
+pub mod rollouts;
+mod settings;
+pub mod snapshot;
+pub mod token;
+
+pub use self::caller::{Caller, ROOT, is_protected};
+pub use self::error::{Error, Subject};
+pub use self::outcome::Outcome;
+pub use self::read::{Consistency, Page};
+pub use self::request::{Conditions, Intent, Tags, WriteOptions};
+pub use self::settings::Settings;

@@ -1,0 +1,74 @@
+//! Marks on the versions that proxies have rejected.
+//!
+//! While the current version has one, the last accepted version is pinned, and is what a starting proxy falls back on.
+
+use std::collections::HashSet;
+
+use chancery_store::{Key, Op, Record, VersionInfo, View};
+use serde::{Deserialize, Serialize};
+
+use super::layout::{self, REJECTIONS};
+use super::snapshot;
+
+pub const GROUP: &str = "versions";
+const PIN: &str = "last-accepted";
+
+/// Its JSON is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = RejectedVersion)]
+pub struct Mark {
+    /// The first proxy that rejected the version.
+    pub proxy: String,
+    /// In the proxy's words, without sensitive values and cut to 1,000 bytes.
+    pub message: String,
+}
+
+pub fn key(snapshot: &str) -> Key {
+    Key::new(REJECTIONS, snapshot)
+}
+
+pub fn mark(view: &View, snapshot: &str, version: u64) -> Option<Mark> {
+    let item = view.records.get(&key(snapshot))?.item(GROUP, &version.to_string())?;
+    serde_json::from_slice(&item.body).ok()
+}
+
+pub fn number(record: &Record) -> u64 {
+    record.version.as_ref().map_or(0, |info| info.version)
+}
+
+/// The snapshots whose current version is marked, each with that version and its mark.
+pub fn current(view: &View) -> impl Iterator<Item = (&str, u64, Mark)> {
+    layout::records(view, REJECTIONS, None).filter_map(|(name, _)| {
+        let version = number(snapshot::existing(view, name).ok()?);
+        Some((name, version, mark(view, name, version)?))
+    })
+}
+
+/// The version for a starting proxy that rejects the current one.
+pub fn fallback(view: &View, snapshot: &str) -> Option<u64> {
+    let record = snapshot::existing(view, snapshot).ok()?;
+    let pinned = *record.pins.get(PIN)?;
+    mark(view, snapshot, number(record)).map(|_| pinned)
+}
+
+/// For a new version: once one that nobody rejected has stood, the pinned one is of no more use.
+pub(crate) fn unpin(view: &View, snapshot: &str) -> Option<Op> {
+    let is_pinned = snapshot::existing(view, snapshot).ok()?.pins.contains_key(PIN);
+    (is_pinned && fallback(view, snapshot).is_none()).then(|| pin(snapshot, None))
+}
+
+pub fn pin(snapshot: &str, version: Option<u64>) -> Op {
+    Op::Pin { key: layout::snapshot_key(snapshot), label: PIN.to_owned(), version }
+}
+
+/// The newest version up to `newest` whose content has not been rejected, as that version or any other.
+pub(crate) fn newest_sound(
+    history: &[VersionInfo],
+    newest: u64,
+    is_marked: impl Fn(u64) -> bool,
+) -> Option<u64> {
+    let marked = history.iter().filter(|info| is_marked(info.version));
+    let rejected: HashSet<_> = marked.map(|info| &info.hash).collect();
+    let is_sound = |info: &&VersionInfo| info.version <= newest && !rejected.contains(&info.hash);
+    history.iter().find(is_sound).map(|info| info.version)
+}

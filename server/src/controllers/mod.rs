@@ -1,0 +1,37 @@
+//! The loops that act without a request, for as long as the replica runs.
+//!
+//! | Loop | Acts on | Job |
+//! |---|---|---|
+//! | `rollout` | The leader | Judges each wave, and opens the next or undoes the version |
+//! | `purge` | The leader | Forgets deleted snapshots after their time |
+//! | `rejections` | Every replica | Marks the versions that its proxies reject |
+//! | `balance` | Every replica | Sends proxies to replicas that have fewer |
+//!
+//! Each write is conditional on the state that it was decided on, so two replicas that both think they lead do no harm.
+
+mod balance;
+mod frame;
+mod purge;
+mod rejections;
+mod rollout;
+
+use prometheus::Registry;
+
+pub use self::balance::BalanceOptions;
+pub use self::frame::Context;
+
+/// Also starts the upkeep of the fleet's ledger and of manifests.
+pub fn spawn(
+    context: Context,
+    balance: BalanceOptions,
+    registry: &Registry,
+) -> prometheus::Result<()> {
+    let hub = context.hub.clone();
+    tokio::spawn(context.fleet.absences().clone().run());
+    tokio::spawn(balance::run(context.clone(), balance));
+    tokio::spawn(context.catalog.manifests().upkeep(move || hub.awaited("@s")));
+    tokio::spawn(rollout::run(context.clone(), registry)?);
+    tokio::spawn(purge::run(context.clone()));
+    tokio::spawn(rejections::run(context));
+    Ok(())
+}

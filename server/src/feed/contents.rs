@@ -1,0 +1,78 @@
+//! Builds xDS tables from the store's groups, holding each distinct resource once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use chancery_catalog::layout;
+use chancery_proto::{Kind, Resource};
+use chancery_store::{BodyHash, Group, Item};
+use chancery_xds::{Content, Entry, Name, Table};
+use imbl::OrdMap;
+
+/// One `Content` for each distinct resource, however many snapshots hold it.
+#[derive(Default)]
+pub struct Contents {
+    known: HashMap<(Kind, BodyHash, Bytes), Weak<Content>>,
+    sweep_at: usize,
+}
+
+impl Contents {
+    /// `old` is the table that was made from `before`.
+    pub fn table(
+        &mut self,
+        kind: Kind,
+        old: Option<&Arc<Table>>,
+        before: Option<&Group>,
+        after: Option<&Group>,
+    ) -> Arc<Table> {
+        let Some(group) = after else { return Table::empty() };
+        let mut table = match old {
+            Some(old) if before.is_some_and(|before| before.revision == group.revision) => {
+                return old.clone();
+            }
+            Some(old) if before.is_some() => Table::clone(old),
+            _ => Table::default(),
+        };
+        for_each_change(old.and(before), after, |name, _, item| match item {
+            Some(item) => table
+                .insert(Entry { content: self.content(kind, name, item), revision: item.revision }),
+            None => table.remove(name),
+        });
+        table.revision = group.revision;
+        Arc::new(table)
+    }
+
+    fn content(&mut self, kind: Kind, name: &str, item: &Item) -> Arc<Content> {
+        self.intern((kind, item.hash, item.meta.clone()), || layout::resource(kind, name, item))
+    }
+
+    pub fn intern(
+        &mut self,
+        key: (Kind, BodyHash, Bytes),
+        resource: impl FnOnce() -> Resource,
+    ) -> Arc<Content> {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, content| content.strong_count() > 0);
+            self.sweep_at = self.known.len() * 2 + 64;
+        }
+        let hash = key.1;
+        let known = self.known.entry(key).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let content = Arc::new(Content::new(resource(), &hash.0));
+            *known = Arc::downgrade(&content);
+            content
+        })
+    }
+}
+
+pub fn for_each_change(
+    before: Option<&Group>,
+    after: Option<&Group>,
+    mut each: impl FnMut(&Name, Option<&Item>, Option<&Item>),
+) {
+    let none = OrdMap::new();
+    let (before, after) =
+        (before.map_or(&none, |it| &it.items), after.map_or(&none, |it| &it.items));
+    layout::changes(before, after).for_each(|(name, before, after)| each(name, before, after));
+}
