@@ -134,7 +134,7 @@ pub struct CensusRequest {
 }
 
 impl PeerRequest for CensusRequest {
-    const TOPIC: &'static str = "fleet.census.v1";
+    const TOPIC: &'static str = "fleet.roll.v1";
     /// Ids and processes. An earlier release gives the time of connection in place of the process.
     type Reply = Vec<(ProxyGroup, Vec<(String, u64)>)>;
 }
