@@ -27,7 +27,7 @@ impl Scrubber {
         Scrubber { runner, recent: Arc::default() }
     }
 
-    /// Each text comes with the snapshot that its proxy gets, if that is known.
+    /// Removes secrets from the texts, in place. Each comes with the snapshot that its proxy gets, if that is known.
     pub async fn scrub(&self, texts: Vec<(Option<String>, &mut String)>) -> Result<(), Error> {
         if texts.is_empty() {
             return Ok(());
@@ -38,13 +38,16 @@ impl Scrubber {
             .map(|(snapshot, text)| ((snapshot, std::mem::take(text)), text))
             .unzip();
         let work = move || {
-            // A fleet tends to reject with one voice.
+            // Most proxies report the same error, so each distinct text is scrubbed once.
             let mut done = HashMap::new();
             let scrub = |(snapshot, text): &(Option<String>, String)| {
                 let secrets = snapshot.as_ref().and_then(|name| scrubber.secrets(&view, name));
                 secrets.unwrap_or_default().scrub(text)
             };
-            given.into_iter().map(|it| done.entry(it).or_insert_with_key(scrub).clone()).collect()
+            given
+                .into_iter()
+                .map(|text| done.entry(text).or_insert_with_key(scrub).clone())
+                .collect()
         };
         let scrubbed: Vec<String> = self.runner.blocking_read(work).await?;
         places.into_iter().zip(scrubbed).for_each(|(place, text)| *place = text);
@@ -53,7 +56,8 @@ impl Scrubber {
 
     fn secrets(&self, view: &View, snapshot: &str) -> Option<Arc<Secrets>> {
         let record = view.records.get(&layout::snapshot_key(snapshot))?;
-        let is_it = |it: &&(String, u64, _)| it.0 == snapshot && it.1 == record.revision;
+        let is_it =
+            |cached: &&(String, u64, _)| cached.0 == snapshot && cached.1 == record.revision;
         if let Some((.., secrets)) = self.recent.lock().iter().find(is_it) {
             return Some(Arc::clone(secrets));
         }

@@ -144,7 +144,7 @@ impl Model {
         self.view.records[&layout::snapshot_key("web")].clone()
     }
 
-    fn past(&self, group: &str) -> Vec<(&str, &Item)> {
+    fn superseded(&self, group: &str) -> Vec<(&str, &Item)> {
         self.view
             .records
             .get(&layout::superseded_key("web"))
@@ -153,8 +153,8 @@ impl Model {
             .collect()
     }
 
-    fn past_names(&self, group: &str) -> Vec<String> {
-        self.past(group).iter().map(|(name, _)| name.replace('\0', "@")).collect()
+    fn superseded_names(&self, group: &str) -> Vec<String> {
+        self.superseded(group).iter().map(|(name, _)| name.replace('\0', "@")).collect()
     }
 }
 
@@ -357,7 +357,7 @@ fn live_endpoints_that_reach_no_proxy_are_warned_of() {
 }
 
 #[test]
-fn the_past_holds_removed_resources_changed_clusters_and_what_listeners_drain() {
+fn the_superseded_record_holds_removed_resources_changed_clusters_and_what_listeners_drain() {
     let mut model = Model { now_ms: MINUTE, ..Model::default() };
     model.put(&[listener("a"), cluster("a", 1), assignment("a"), cluster("b", 1)]);
     let old = model.snapshot();
@@ -365,40 +365,43 @@ fn the_past_holds_removed_resources_changed_clusters_and_what_listeners_drain() 
     assert!(!model.view.records.contains_key(&layout::superseded_key("web")));
 
     model.put(&[listener("b"), cluster("b", 2), cluster("new", 1)]);
-    assert_eq!(model.past_names("cluster"), ["a@1", "b@1"]);
-    assert_eq!(model.past_names("endpoints"), ["a@1"]);
-    assert!(model.past("listener").is_empty());
-    let (_, a) = model.past("cluster")[0];
+    assert_eq!(model.superseded_names("cluster"), ["a@1", "b@1"]);
+    assert_eq!(model.superseded_names("endpoints"), ["a@1"]);
+    assert!(model.superseded("listener").is_empty());
+    let (_, a) = model.superseded("cluster")[0];
     let meta: SupersededMeta = layout::decode(&a.meta);
     assert_eq!((meta.written, meta.time_ms, a.revision), (1, MINUTE, 3));
     let was = layout::resource(Kind::Cluster, "a", old.item("cluster", "a").unwrap());
     assert_eq!(meta.item.into_resource(Kind::Cluster, &meta.name, a.body.clone()), was);
-    assert_eq!(model.past_names("drain"), ["cluster/a"]);
-    assert_eq!(layout::decode::<DrainMeta>(&model.past("drain")[0].1.meta).until_ms, 11 * MINUTE);
+    assert_eq!(model.superseded_names("drain"), ["cluster/a"]);
+    assert_eq!(
+        layout::decode::<DrainMeta>(&model.superseded("drain")[0].1.meta).until_ms,
+        11 * MINUTE
+    );
 
     (model.now_ms, model.options.force) = (11 * MINUTE, true);
     model.put(&[cluster("b", 2), cluster("new", 1)]);
-    assert_eq!(model.past_names("drain"), ["cluster/b"]);
-    assert_eq!(model.past("listener")[0].1.body, Bytes::new());
+    assert_eq!(model.superseded_names("drain"), ["cluster/b"]);
+    assert_eq!(model.superseded("listener")[0].1.body, Bytes::new());
 }
 
 #[test]
-fn the_past_is_pruned_by_age_and_for_each_resource() {
+fn superseded_resources_are_pruned_by_age_and_for_each_resource() {
     let mut model = Model::default();
     for timeout in 1..=7 {
         model.put(&[cluster("a", timeout)]);
     }
-    assert_eq!(model.past_names("cluster"), ["a@3", "a@4", "a@5", "a@6"]);
+    assert_eq!(model.superseded_names("cluster"), ["a@3", "a@4", "a@5", "a@6"]);
     model.now_ms = 60 * MINUTE;
     model.put(&[cluster("a", 7), cluster("b", 1)]);
-    assert_eq!(model.past("cluster").len(), superseded::MAX_FOR_A_RESOURCE);
+    assert_eq!(model.superseded("cluster").len(), superseded::MAX_FOR_A_RESOURCE);
     model.now_ms += 1;
     model.put(&[cluster("a", 7)]);
-    assert_eq!(model.past_names("cluster"), ["b@8"]);
+    assert_eq!(model.superseded_names("cluster"), ["b@8"]);
 }
 
 #[test]
-fn the_past_is_pruned_in_all_oldest_first() {
+fn superseded_resources_are_pruned_in_all_oldest_first() {
     let mut model = Model::default();
     model.put(&clusters(2));
     model.put(&clusters(1));

@@ -40,7 +40,7 @@ impl From<VersionInfo> for Entry {
 }
 
 /// A freeze stops every writer and tells them who set it, so every reader sees these entries.
-fn is_of_freeze(action: &str) -> bool {
+fn is_freeze_action(action: &str) -> bool {
     action.starts_with("freeze.")
 }
 
@@ -75,23 +75,26 @@ impl Audit {
         let administers = caller.role() == Role::Admin && !scope.is_limited();
         let mut all = Vec::new();
         for trail in Trail::ALL {
-            if selection.trail.is_none_or(|it| it == trail) {
+            if selection.trail.is_none_or(|only| only == trail) {
                 let is_open = administers || trail != Trail::Administration;
                 let entries = self.runner.store.history(&trail.key(), None, usize::MAX).await?;
-                all.extend(entries.into_iter().filter(|it| is_open || is_of_freeze(&it.hash)));
+                all.extend(
+                    entries.into_iter().filter(|entry| is_open || is_freeze_action(&entry.hash)),
+                );
             }
         }
         self.runner
             .blocking_read(move || {
                 let Selection { snapshot, identity, action, before, .. } = selection;
-                // The trails are read one after another; past the view, one may have entries that another still lacks.
-                all.retain(|it| {
-                    it.revision <= view.revision && before.is_none_or(|end| it.revision < end)
+                // The trails are read one after another, so beyond the view's revision one may have entries that
+                // another still lacks.
+                all.retain(|entry| {
+                    entry.revision <= view.revision && before.is_none_or(|end| entry.revision < end)
                 });
-                all.sort_by_key(|it| Reverse(it.revision));
+                all.sort_by_key(|entry| Reverse(entry.revision));
                 let wanted = |entry: &Entry| {
                     let about = &entry.details.snapshot;
-                    let is_for_all = is_of_freeze(&entry.action);
+                    let is_for_all = is_freeze_action(&entry.action);
                     about
                         .as_ref()
                         .map_or(is_for_all || !scope.is_limited(), |name| scope.covers(name))

@@ -70,7 +70,7 @@ impl Deletions {
         if options.dry_run {
             return match plan(self.runner.store.view()).await {
                 Ok(plan) => Ok(plan.outcome),
-                Err(error) => Err(self.runner.naming_members(error).await),
+                Err(error) => Err(self.runner.name_lagging_members(error).await),
             };
         }
         write.commit(plan).await
@@ -85,17 +85,22 @@ impl Deletions {
         consistency: Consistency,
     ) -> Result<Page<Deleted>, Error> {
         let view = self.runner.view(consistency).await?;
-        Ok(Page::first(limit, plan::all(&view, after).filter(|it| scope.covers(&it.name))))
+        Ok(Page::first(
+            limit,
+            plan::all(&view, after).filter(|deleted| scope.covers(&deleted.name)),
+        ))
     }
 
     /// Forgets the snapshots that have been deleted for too long to be brought back.
     pub async fn purge_expired(&self, steady_ms: u64) -> Result<(), Error> {
         let view = self.runner.store.view();
         let is_expired = |marker: &Record| {
-            let deleted_ms = marker.version.as_ref().and_then(|it| it.message.parse::<u64>().ok());
-            deleted_ms.is_some_and(|it| it + KEPT_MS <= steady_ms)
+            let deleted_ms =
+                marker.version.as_ref().and_then(|info| info.message.parse::<u64>().ok());
+            deleted_ms.is_some_and(|since_ms| since_ms + KEPT_MS <= steady_ms)
         };
-        let expired = layout::records(&view, DELETION, None).filter(|(_, it)| is_expired(it));
+        let expired =
+            layout::records(&view, DELETION, None).filter(|(_, marker)| is_expired(marker));
         let expired: Vec<_> = expired.map(|(name, _)| name.to_owned()).collect();
         for name in expired {
             let written =

@@ -129,7 +129,7 @@ pub fn undelete(planner: &Planner<'_>) -> Result<Plan, Error> {
     let meta = view.revision.to_string().into();
     let puts = vec![Put { group: UNDELETED_GROUP.to_owned(), meta, ..Put::default() }];
     let key = layout::superseded_key(name);
-    txn.ops.push(Op::Edit { key, puts, removes: Vec::new(), meta: None, version: None });
+    txn.ops.push(layout::edit_items(key, puts, Vec::new()));
 
     let diff = || redaction::diff(schema, &[], &layout::resources(record), options.reveal);
     let outcome = Outcome {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Schema};
-use chancery_store::{Item, Op, Put, Txn, View};
+use chancery_store::{Item, Txn, View};
 
 use crate::model::layout::{self, SETS_GROUP};
 use crate::model::{Conditions, Error, Outcome, Subject, rollouts};
@@ -21,12 +21,12 @@ pub struct Change {
     name: String,
     body: Option<Bytes>,
     conditions: Conditions,
-    trial: Option<Trial>,
+    candidate: Option<Candidate>,
 }
 
 /// The schema that would result. It is kept between attempts with the bodies that have passed, so that a second
 /// attempt is quick enough to get through between snapshot writes.
-struct Trial {
+struct Candidate {
     from: SchemaId,
     schema: Schema,
     passed: HashSet<(Kind, [u8; 32])>,
@@ -34,7 +34,7 @@ struct Trial {
 
 impl Change {
     pub fn new(name: &str, body: Option<Bytes>, conditions: Conditions) -> Change {
-        Change { name: name.to_owned(), body, conditions, trial: None }
+        Change { name: name.to_owned(), body, conditions, candidate: None }
     }
 
     pub fn plan(&mut self, view: &View, schema: &Schema, now_ms: u64) -> Result<Plan, Error> {
@@ -57,35 +57,30 @@ impl Change {
             });
         }
 
-        let trial = match self.trial.take().filter(|trial| trial.from == SchemaId::of(view)) {
-            Some(trial) => trial,
-            None => Trial {
-                from: SchemaId::of(view),
-                schema: self.resulting_schema(view)?,
-                passed: HashSet::new(),
-            },
-        };
-        let trial = self.trial.insert(trial);
+        let candidate =
+            match self.candidate.take().filter(|candidate| candidate.from == SchemaId::of(view)) {
+                Some(candidate) => candidate,
+                None => Candidate {
+                    from: SchemaId::of(view),
+                    schema: self.resulting_schema(view)?,
+                    passed: HashSet::new(),
+                },
+            };
+        let candidate = self.candidate.insert(candidate);
         if current.is_some() {
-            let users = trial.casualties(view, schema);
+            let users = candidate.undecodable(view, schema);
             if !users.is_empty() {
                 return Err(Error::DescriptorsInUse { name: self.name.clone(), users });
             }
             txn.conditions.push(if_unchanged(view, layout::descriptor_use_key()));
         }
 
-        let (group, name) = (SETS_GROUP.to_owned(), self.name.clone());
-        let (puts, removes) = match self.body.clone() {
-            Some(body) => (vec![Put { group, name, body, meta: Bytes::new() }], Vec::new()),
-            None => (Vec::new(), vec![(group, name)]),
-        };
-        txn.ops.push(Op::Edit {
-            key: layout::descriptors_key(),
-            puts,
-            removes,
-            meta: None,
-            version: None,
-        });
+        txn.ops.push(layout::set_item(
+            layout::descriptors_key(),
+            SETS_GROUP,
+            &self.name,
+            self.body.clone(),
+        ));
         Ok(Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } })
     }
 
@@ -117,9 +112,9 @@ impl Change {
     }
 }
 
-impl Trial {
+impl Candidate {
     /// The current versions and live assignments that decode today and would not afterwards.
-    fn casualties(&mut self, view: &View, today: &Schema) -> Vec<(Subject, String)> {
+    fn undecodable(&mut self, view: &View, today: &Schema) -> Vec<(Subject, String)> {
         let mut fails = |kind: Kind, name: &str, item: &Item| {
             if self.passed.contains(&(kind, item.hash.0)) {
                 return None;
@@ -138,7 +133,7 @@ impl Trial {
         let mut found = Vec::new();
         for (snapshot, record) in layout::records(view, layout::SNAPSHOT, None) {
             let of_kind = |kind: Kind| {
-                layout::items(record, kind.label()).find_map(|(name, it)| fails(kind, name, it))
+                layout::items(record, kind.label()).find_map(|(name, item)| fails(kind, name, item))
             };
             found.extend(
                 Kind::ALL
@@ -151,12 +146,12 @@ impl Trial {
         for (snapshot, _) in layout::records(view, layout::ROLLOUT, None) {
             let Some(stored) = rollouts::active(view, snapshot) else { continue };
             let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
-            let why = replaced.find_map(|(it, item, _)| {
-                let meta = layout::encode(&layout::ItemMeta::of(&it));
+            let why = replaced.find_map(|(resource, item, _)| {
+                let meta = layout::encode(&layout::ItemMeta::of(&resource));
                 fails(
-                    it.kind,
-                    &it.name,
-                    &Item::new(it.name.as_str().into(), item.body.clone(), meta, 0),
+                    resource.kind,
+                    &resource.name,
+                    &Item::new(resource.name.as_str().into(), item.body.clone(), meta, 0),
                 )
             });
             let (snapshot, version) = (snapshot.to_owned(), stored.rollout.last_good.version);

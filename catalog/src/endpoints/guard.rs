@@ -1,4 +1,4 @@
-//! Stops the endpoint writes that take all of a service's hosts away, which is far more often a slip than a decision.
+//! Stops the endpoint writes that take all of a service's hosts away, which is usually a mistake.
 
 use std::collections::HashSet;
 
@@ -17,8 +17,8 @@ fn has_hosts(assignment: &[u8]) -> bool {
     hosts(assignment).next().is_some()
 }
 
-/// The conditions under which storing `body` passes whoever uses the service, if there are any.
-pub fn plainly_passes(view: &View, service: &Service, body: &[u8]) -> Option<Vec<Condition>> {
+/// If storing `body` is safe whoever uses the service, the conditions under which that stays true.
+pub fn fast_path(view: &View, service: &Service, body: &[u8]) -> Option<Vec<Condition>> {
     let shared = service.within(SHARED);
     match service.snapshot() {
         _ if !has_hosts(body) => None,
@@ -28,8 +28,8 @@ pub fn plainly_passes(view: &View, service: &Service, body: &[u8]) -> Option<Vec
     }
 }
 
-/// Judges storing `body`, or with `None` deleting the assignment. Returns conditions on the other assignments that
-/// let it pass. One that passes because nothing uses the service counts as made before anything does.
+/// Checks storing `body`, or with `None` deleting the assignment. Returns conditions on the other assignments that the
+/// check relied on. A write that passes because nothing uses the service counts as made before anything does.
 pub fn check(
     view: &View,
     usage: &Usage,
@@ -37,7 +37,7 @@ pub fn check(
     body: Option<&[u8]>,
     is_patch: bool,
 ) -> Result<Vec<Condition>, Error> {
-    if let Some(conditions) = body.and_then(|body| plainly_passes(view, service, body)) {
+    if let Some(conditions) = body.and_then(|body| fast_path(view, service, body)) {
         return Ok(conditions);
     }
     let name = service.name();
@@ -52,7 +52,7 @@ pub fn check(
         is_named && is_live()
     };
     let empties = |users: &[&str]| {
-        let users = list(users.iter().map(|it| format!("{it:?}")), users.len(), MAX_LIST_BYTES);
+        let users = list(users.iter().map(|user| format!("{user:?}")), users.len(), MAX_LIST_BYTES);
         Error::Guard(vec![format!("leaves service {name:?} without hosts in snapshot {users}")])
     };
     let stored = service.stored(view).map(body_of);
@@ -61,24 +61,28 @@ pub fn check(
         let snapshots = layout::records(view, layout::SNAPSHOT, None);
         let users = snapshots.filter(|it| stored.is_some_and(has_hosts) && uses(it.0, it.1));
         let (spared, emptied): (Vec<&str>, Vec<&str>) =
-            users.map(|it| it.0).partition(|it| layout::live(view, it, name).is_some());
+            users.map(|user| user.0).partition(|user| layout::live(view, user, name).is_some());
         if !emptied.is_empty() {
             return Err(empties(&emptied));
         }
-        return Ok(spared.into_iter().map(|it| service.within(it).if_unchanged(view)).collect());
+        return Ok(spared
+            .into_iter()
+            .map(|user| service.within(user).if_unchanged(view))
+            .collect());
     };
 
     let record = view.records.get(&layout::snapshot_key(snapshot));
     let is_used = record.is_some_and(|record| uses(snapshot, record));
     let shared = service.within(SHARED);
     let fallback = shared.stored(view).map(body_of);
-    // A patch reads as a change to the hosts that the snapshot has, so it is a slip even before a cluster uses them.
+    // The writer of a patch expects to change the hosts that the snapshot gets, so hiding them is a mistake even
+    // before a cluster uses them.
     if let (None, Some(fallback), Some(body)) = (stored, fallback, body)
         && (is_patch || is_used)
     {
         let kept: HashSet<String> = hosts(body).map(|host| host.name()).collect();
         let hidden: Vec<_> =
-            hosts(fallback).map(|host| host.name()).filter(|it| !kept.contains(it)).collect();
+            hosts(fallback).map(|host| host.name()).filter(|host| !kept.contains(host)).collect();
         if !hidden.is_empty() {
             let hidden = list(hidden.iter().cloned(), hidden.len(), MAX_LIST_BYTES);
             return Err(Error::Guard(vec![format!(

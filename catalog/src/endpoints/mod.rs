@@ -74,7 +74,7 @@ impl Endpoints {
         let input = Input::new(body.clone(), Lane::Endpoints, move |schema, bytes| {
             schema.read_assignment(&name, bytes)
         });
-        if conditions.are_none()
+        if conditions.is_unconditional()
             && let Some(outcome) =
                 self.put_unconditionally(service, &input, &conditions.caller, force).await?
         {
@@ -98,8 +98,8 @@ impl Endpoints {
         write.commit_input(&input, plan).await
     }
 
-    /// An unconditional put does not depend on what is stored, so it needs no barrier and no turn: it is one trip
-    /// through the log. `None` means that a guard has to look closer, or that this replica's view may be out of date.
+    /// An unconditional put does not depend on what is stored, so it skips the barrier and the queue, and is one trip
+    /// through the log. `None` means that a guard needs the full path, or that this replica's view may be out of date.
     async fn put_unconditionally(
         &self,
         service: &Service,
@@ -110,8 +110,7 @@ impl Endpoints {
         let view = self.runner.store.view();
         let Ok(assignment) = input.parsed(&self.runner, &view).await else { return Ok(None) };
         let body = &assignment.body;
-        let passes =
-            if force { Some(Vec::new()) } else { guard::plainly_passes(&view, service, body) };
+        let passes = if force { Some(Vec::new()) } else { guard::fast_path(&view, service, body) };
         let Some(guarded) = passes else { return Ok(None) };
         let warnings = {
             let (usage, latest) = self.indexed_usage().await?;
@@ -128,7 +127,7 @@ impl Endpoints {
                 service
                     .event(Action::EndpointsPut)
                     .with_message(&summary::of_put(body))
-                    .note(caller),
+                    .to_op(caller),
             ],
             time_ms: self.runner.now_ms(),
             urgency: Action::EndpointsPut.urgency(),
@@ -304,7 +303,7 @@ impl Endpoints {
         memory::assignment_cost(service.stored(&self.runner.store.view()))
     }
 
-    /// The index, and the view that it has advanced to.
+    /// The usage index, and the view that it has advanced to.
     async fn indexed_usage(&self) -> Result<(OwnedMutexGuard<Usage>, Arc<View>), Error> {
         let mut usage = self.usage.clone().lock_owned().await;
         // Taken under the lock, so that the index only moves forward.

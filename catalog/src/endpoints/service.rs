@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use chancery_proto::canonical_name;
-use chancery_store::{Condition, Item, Op, Put, Txn, View};
+use chancery_store::{Condition, Item, Op, Txn, View};
 
 use crate::model::event::{Action, Event};
 use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
@@ -67,18 +67,7 @@ impl Service {
 
     /// Stores `body`, or with `None` removes the assignment.
     pub(super) fn edit(&self, body: Option<Bytes>) -> Op {
-        let (group, name) = (ENDPOINTS_GROUP.to_owned(), self.name.clone());
-        let (puts, removes) = match body {
-            Some(body) => (vec![Put { group, name, body, meta: Bytes::new() }], Vec::new()),
-            None => (Vec::new(), vec![(group, name)]),
-        };
-        Op::Edit {
-            key: layout::endpoints_key(&self.scope),
-            puts,
-            removes,
-            meta: None,
-            version: None,
-        }
+        layout::set_item(layout::endpoints_key(&self.scope), ENDPOINTS_GROUP, &self.name, body)
     }
 
     /// Plans to store `body`, or with `None` to remove the assignment.

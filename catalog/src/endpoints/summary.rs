@@ -22,7 +22,7 @@ pub fn list(names: impl Iterator<Item = String>, count: usize, room: usize) -> S
     }
 }
 
-/// A put is made without a look at what it replaces.
+/// A put does not read what it replaces, so its summary lists only the new hosts.
 pub fn of_put(assignment: &[u8]) -> String {
     match hosts(assignment).count() {
         0 => "Set to no hosts".to_owned(),
@@ -34,7 +34,7 @@ pub fn of_put(assignment: &[u8]) -> String {
 }
 
 pub fn of_change(before: &[u8], after: &[u8]) -> String {
-    let [before, after] = [before, after].map(|it| hosts(it).collect::<HashSet<_>>());
+    let [before, after] = [before, after].map(|body| hosts(body).collect::<HashSet<_>>());
     let [old, new] = [before.difference(&after), after.difference(&before)]
         .map(|only| only.map(|host| host.name()).collect::<BTreeSet<_>>());
     let mut parts =

@@ -48,8 +48,8 @@ impl Usage {
             for kind in [Kind::Cluster, Kind::Endpoints] {
                 let [old, new] = [old, new].map(|record| {
                     record
-                        .and_then(|it| it.groups.get(kind.label()))
-                        .map(|it| it.items.clone())
+                        .and_then(|record| record.groups.get(kind.label()))
+                        .map(|group| group.items.clone())
                         .unwrap_or_default()
                 });
                 for (name, old, new) in layout::changes(&old, &new) {

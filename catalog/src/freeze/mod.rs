@@ -7,7 +7,7 @@ use chancery_store::{Op, Txn, View};
 
 use crate::model::event::{Action, Event};
 pub use crate::model::freeze::Freeze;
-use crate::model::{Conditions, Consistency, Error, Outcome, Subject, freeze, names};
+use crate::model::{Conditions, Consistency, Error, Outcome, Subject, freeze, layout, names};
 use crate::transaction::{Plan, Runner, Write, if_unchanged};
 
 /// The one switch that stops changes of configuration.
@@ -58,13 +58,9 @@ fn plan(
     let current = view.records.get(&freeze::key());
     conditions.check(&Subject::Freeze, current.map(|record| record.revision))?;
     let op = match (current, frozen) {
-        (None, true) => Some(Op::Edit {
-            key: freeze::key(),
-            puts: Vec::new(),
-            removes: Vec::new(),
-            meta: Some(freeze.encode().map_err(|error| Error::Internal(error.to_string()))?),
-            version: None,
-        }),
+        (None, true) => {
+            Some(layout::set_meta(freeze::key(), freeze.encode().map_err(Error::internal)?))
+        }
         (Some(_), false) => Some(Op::Delete { key: freeze::key() }),
         _ => None,
     };

@@ -6,13 +6,13 @@ use crate::model::token::Role;
 use crate::model::{Caller, Error};
 
 /// Whether the caller's limits let it see objects of a kind in a namespace, and change them if its role can write.
-pub fn reaches(caller: &Caller, kind: Kind, namespace: &str) -> bool {
+pub fn can_access(caller: &Caller, kind: Kind, namespace: &str) -> bool {
     (caller.role() != Role::Endpoints || kind.is_workload())
         && (!caller.scope().is_limited() || caller.namespaces().iter().any(|it| it == namespace))
 }
 
-pub fn check_reach(caller: &Caller, id: &chancery_manifests::ObjectId) -> Result<(), Error> {
-    if reaches(caller, id.kind, &id.namespace) {
+pub fn check_access(caller: &Caller, id: &chancery_manifests::ObjectId) -> Result<(), Error> {
+    if can_access(caller, id.kind, &id.namespace) {
         return Ok(());
     }
     let limit = match caller.role() {

@@ -12,7 +12,7 @@ use super::stored::{self, Edit, Partition};
 use crate::model::Error;
 use crate::model::applied::Action;
 
-/// Bounds the time of a compilation, and with the next the memory of the mirrors.
+/// This bounds the time of a compilation. With the limit on workloads, it also bounds the memory of the mirrors.
 const MAX_OBJECTS: usize = 50_000;
 const MAX_WORKLOADS: usize = 200_000;
 
@@ -62,13 +62,13 @@ pub fn edits(
         let invalid = |why| Problems::new(Class::Invalid, format!("{}: {why}", written.id));
         Ok(edited(&written.id, Some(Arc::new(object.map_err(invalid)?))))
     };
-    batch.objects.iter().filter(|it| is_wanted(&it.id)).map(admit).collect()
+    batch.objects.iter().filter(|object| is_wanted(&object.id)).map(admit).collect()
 }
 
 /// An unchanged object keeps its identity, which is what caches go by.
 pub fn after<'a>(stored: &Objects, edits: impl IntoIterator<Item = &'a Edited>) -> Objects {
     let mut objects = stored.clone();
-    for edited in edits.into_iter().filter(|it| it.is_change()) {
+    for edited in edits.into_iter().filter(|edit| edit.is_change()) {
         match &edited.after {
             Some(object) => objects.insert(object.clone()),
             None => drop(objects.remove(&edited.id)),
@@ -83,7 +83,8 @@ pub fn store(view: &View, partitions: &[Partition], edits: &[Edited]) -> Result<
     for &partition in partitions {
         before += partition.read(view)?.count_objects();
         let mut edit = Edit::default();
-        for edited in edits.iter().filter(|it| it.partition() == partition && it.is_change()) {
+        for edited in edits.iter().filter(|edit| edit.partition() == partition && edit.is_change())
+        {
             let (group, name) = (edited.id.kind.label(), stored::item_name(&edited.id));
             match &edited.after {
                 Some(object) => edit.put(group, &name, object.stored().clone(), Bytes::new()),

@@ -1,4 +1,4 @@
-//! What a writer is told is wrong once its write is made.
+//! Finds the faults to report to the writer of manifests.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -21,12 +21,12 @@ const LIST_THEM: &str = "`chancery get manifests --faulty` lists them";
 
 #[derive(Default)]
 pub struct Findings {
-    /// They do not count against the limit on other warnings.
+    /// Faults do not count against the limit on other warnings.
     pub faults: Vec<String>,
     pub unaccepted: Vec<Unaccepted>,
 }
 
-pub struct Inquiry<'a> {
+pub struct FaultFinder<'a> {
     pub state: &'a State,
     pub caller: &'a Caller,
     pub view: &'a View,
@@ -34,12 +34,12 @@ pub struct Inquiry<'a> {
     pub hosts: &'a Hosts,
 }
 
-impl Inquiry<'_> {
+impl FaultFinder<'_> {
     /// The faults of the request's objects, then those that it causes in others, then those that remain.
     pub fn findings(&self) -> Result<Findings, Error> {
-        let Inquiry { routing, hosts, .. } = *self;
+        let FaultFinder { routing, hosts, .. } = *self;
         let (mut lines, mut unaccepted) = (Vec::new(), Vec::new());
-        let named: BTreeSet<_> = routing.edits.iter().map(|it| &it.id).collect();
+        let named: BTreeSet<_> = routing.edits.iter().map(|edit| &edit.id).collect();
         let mut backends = BTreeSet::new();
         for (id, status) in named.iter().filter_map(|&id| Some((id, routing.status(id)?))) {
             lines.extend(status.faults().iter().map(|fault| format!("{id}: {fault}")));
@@ -48,21 +48,22 @@ impl Inquiry<'_> {
             unaccepted.extend(reason.map(|reason| Unaccepted { id: id.path(), reason }));
         }
         let edits = routing.edits.iter().chain(&hosts.edits);
-        let namespaces = Namespaces(edits.map(|it| &*it.id.namespace).collect());
+        let namespaces = Namespaces(edits.map(|edit| &*edit.id.namespace).collect());
         lines.extend(self.vacancies(backends, &namespaces)?);
         let elsewhere = self.of_others(&named, &namespaces, &mut lines);
         Ok(Findings { faults: bounded(lines, elsewhere), unaccepted })
     }
 
-    /// Of the request's backends, and of the services that it leaves without hosts.
+    /// Explains each backend of the request that has no hosts, and each service that the request leaves without any.
     fn vacancies(
         &self,
         backends: BTreeSet<&str>,
         namespaces: &Namespaces<'_>,
     ) -> Result<Vec<String>, Error> {
         let (concerned, workloads) = (&self.hosts.concerned, Partition::Workloads.read(self.view)?);
-        let known =
-            |name: &str| workloads.item(VACANCY, name).map(|it| stored::text(&it.body).to_owned());
+        let known = |name: &str| {
+            workloads.item(VACANCY, name).map(|item| stored::text(&item.body).to_owned())
+        };
         let vacancy = |name: &str| concerned.get(name).cloned().unwrap_or_else(|| known(name));
         let mut lines: Vec<_> = backends.into_iter().filter_map(vacancy).collect();
         let changed: HashSet<_> = self.hosts.before.iter().map(|it| &it.name).collect();
@@ -78,18 +79,19 @@ impl Inquiry<'_> {
         Ok(lines)
     }
 
-    /// Says how many objects have a fault that is neither new nor near the request's objects.
+    /// Adds the faults of objects outside the request. Returns how many have one that is neither new nor in its
+    /// namespaces.
     fn of_others(
         &self,
         named: &BTreeSet<&ObjectId>,
         namespaces: &Namespaces<'_>,
         lines: &mut Vec<String>,
     ) -> usize {
-        let Routing { before, restated, .. } = self.routing;
-        let kept = before.statuses.keys().filter(|id| !restated.contains_key(id));
-        let mut faulty: Vec<_> = (restated.keys().chain(kept))
+        let Routing { before, new_statuses, .. } = self.routing;
+        let kept = before.statuses.keys().filter(|id| !new_statuses.contains_key(id));
+        let mut faulty: Vec<_> = (new_statuses.keys().chain(kept))
             .filter(|id| {
-                !named.contains(id) && access::reaches(self.caller, id.kind, &id.namespace)
+                !named.contains(id) && access::can_access(self.caller, id.kind, &id.namespace)
             })
             .filter_map(|id| Some((id, self.routing.status(id)?.faults())))
             .filter(|(_, faults)| !faults.is_empty())
@@ -97,7 +99,8 @@ impl Inquiry<'_> {
         faulty.sort();
         let (mut remaining, mut elsewhere) = (Vec::new(), 0);
         for (id, faults) in faulty {
-            let known = before.statuses.get(id).map(|it| Status::faults(it)).unwrap_or_default();
+            let known =
+                before.statuses.get(id).map(|status| Status::faults(status)).unwrap_or_default();
             let mut is_left_out = false;
             for fault in faults {
                 let line = format!("{id}, which is not in this write: {fault}");
@@ -116,7 +119,7 @@ impl Inquiry<'_> {
     }
 }
 
-/// Those of a request's objects.
+/// The namespaces of a request's objects.
 struct Namespaces<'a>(HashSet<&'a str>);
 
 impl Namespaces<'_> {

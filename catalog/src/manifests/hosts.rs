@@ -20,10 +20,10 @@ pub struct Hosts {
     pub edits: Vec<Edited>,
     /// The assignments that the request's objects bear on, each with what is missing if it has no hosts.
     pub concerned: BTreeMap<String, Option<String>>,
-    /// Those that change, as they were and as they will be.
+    /// The assignments that change, as they were and as they will be.
     pub before: Vec<Resource>,
     pub after: Vec<Resource>,
-    /// Those of them that had hosts, and whose service the request changes.
+    /// The changed assignments that had hosts, and whose service the request changes.
     pub redefined: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ pub fn plan(
     edits::check_size(&before, &after, state.runner.store.memory_bytes())?;
     state.hosts.expect(&after);
 
-    let named: Vec<ObjectId> = all().map(|it| it.id.clone()).collect();
+    let named: Vec<ObjectId> = all().map(|edit| edit.id.clone()).collect();
     let change = assignments(&before, &after, &named);
     let mut hosts = Hosts::default();
     let is_change = all().any(Edited::is_change);
@@ -54,18 +54,24 @@ pub fn plan(
         hosts.txn.ops = edits::store(view, &[Partition::Workloads], &edits)?;
         hosts.assign(view, &change, &after, now_ms)?;
     }
-    let replaced = services.iter().filter(|it| it.is_change() && it.before.is_some());
-    let replaced: Vec<_> = replaced.map(|it| it.id.clone()).collect();
+    let replaced = services.iter().filter(|edit| edit.is_change() && edit.before.is_some());
+    let replaced: Vec<_> = replaced.map(|edit| edit.id.clone()).collect();
     if !hosts.before.is_empty() && !replaced.is_empty() {
         let workloads = Partition::Workloads.read(view)?;
         let changed: HashSet<_> = hosts.before.iter().map(|it| &it.name).collect();
-        let names =
-            assignments(&before, &after, &replaced).current.into_iter().map(|it| it.resource.name);
+        let names = assignments(&before, &after, &replaced)
+            .current
+            .into_iter()
+            .map(|assignment| assignment.resource.name);
         hosts.redefined = names
-            .filter(|it| changed.contains(it) && workloads.item(VACANCY, it).is_none())
+            .filter(|name| changed.contains(name) && workloads.item(VACANCY, name).is_none())
             .collect();
     }
-    hosts.concerned = change.current.into_iter().map(|it| (it.resource.name, it.vacancy)).collect();
+    hosts.concerned = change
+        .current
+        .into_iter()
+        .map(|assignment| (assignment.resource.name, assignment.vacancy))
+        .collect();
     Ok(Hosts { edits, ..hosts })
 }
 
@@ -104,7 +110,7 @@ impl Hosts {
         for Orphan { name, recipe } in &change.orphaned {
             notes.put(ORPHAN, name, recipe.clone(), "0");
         }
-        let new = change.orphaned.iter().map(|it| (&*it.name, &it.recipe[..]));
+        let new = change.orphaned.iter().map(|orphan| (&*orphan.name, &orphan.recipe[..]));
         let old = layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.body[..]));
         for resource in
             new.chain(old).filter_map(|(name, recipe)| change.of_orphan(objects, name, recipe))
@@ -122,7 +128,7 @@ impl Hosts {
         let stored = layout::live(view, SHARED, name);
         if stored.is_none_or(|item| item.body != resource.body) {
             live.put(ENDPOINTS_GROUP, name, resource.body.clone(), Bytes::new());
-            self.before.extend(stored.map(|it| layout::resource(Kind::Endpoints, name, it)));
+            self.before.extend(stored.map(|item| layout::resource(Kind::Endpoints, name, item)));
             self.after.push(resource.clone());
         }
     }

@@ -18,16 +18,16 @@ pub struct Mirror {
     revisions: [u64; 2],
 }
 
-pub struct Follower {
+pub struct MirrorCache {
     partitions: [Partition; 2],
     latest: Mutex<Mirror>,
     /// The outcome of this replica's last plan, which spares parsing that again once it is committed.
     expected: Mutex<Objects>,
 }
 
-impl Follower {
-    pub fn new(partitions: [Partition; 2]) -> Follower {
-        Follower { partitions, latest: Mutex::default(), expected: Mutex::default() }
+impl MirrorCache {
+    pub fn new(partitions: [Partition; 2]) -> MirrorCache {
+        MirrorCache { partitions, latest: Mutex::default(), expected: Mutex::default() }
     }
 
     pub fn is_behind(&self, view: &View) -> bool {
@@ -88,7 +88,8 @@ fn for_each_change(
     group: &str,
     mut each: impl FnMut(&str, Option<&Item>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let [before, after] = [before, after]
-        .map(|record| record.groups.get(group).map(|it| it.items.clone()).unwrap_or_default());
+    let [before, after] = [before, after].map(|record| {
+        record.groups.get(group).map(|group| group.items.clone()).unwrap_or_default()
+    });
     layout::changes(&before, &after).try_for_each(|(name, _, item)| each(name, item))
 }

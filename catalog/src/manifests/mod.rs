@@ -30,7 +30,7 @@ use chancery_proto::{Source, may_have_aliases};
 use prometheus::Histogram;
 
 pub use self::change::Change;
-use self::reads::Present;
+use self::reads::LiveStatus;
 pub use self::reads::{Manifest, Rejection, Selection};
 use self::state::State;
 pub(crate) use self::stored::sources;
@@ -113,7 +113,7 @@ impl Manifests {
         reveal: bool,
         consistency: Consistency,
     ) -> Result<Manifest, Error> {
-        access::check_reach(caller, &id)?;
+        access::check_access(caller, &id)?;
         let view = self.runner.view(consistency).await?;
         self.runner
             .blocking_read(move || {
@@ -121,7 +121,7 @@ impl Manifests {
                 let item = partition
                     .object(&id)
                     .ok_or_else(|| Error::NotFound(Subject::Object(id.to_string())))?;
-                let status = Present::new(&view, &rejections)?.status(&id)?;
+                let status = LiveStatus::new(&view, &rejections)?.status(&id)?;
                 Manifest::new(id, item, status, reveal)
             })
             .await?
@@ -139,18 +139,18 @@ impl Manifests {
         let view = self.runner.view(consistency).await?;
         self.runner
             .blocking_read(move || {
-                let present = Present::new(&view, &rejections)?;
+                let live_status = LiveStatus::new(&view, &rejections)?;
                 let (mut items, mut bytes) = (Vec::new(), 0);
                 for kind in
                     Kind::ALL.into_iter().filter(|kind| selection.kind.is_none_or(|it| it == *kind))
                 {
                     for (id, item) in selection.within(&Partition::of(kind).read(&view)?, kind) {
-                        if !access::reaches(&caller, kind, &id.namespace) {
+                        if !access::can_access(&caller, kind, &id.namespace) {
                             continue;
                         }
-                        let status = present.status(&id)?;
+                        let status = live_status.status(&id)?;
                         if selection.faulty
-                            && status.as_ref().is_none_or(|it| it.faults().is_empty())
+                            && status.as_ref().is_none_or(|status| status.faults().is_empty())
                         {
                             continue;
                         }

@@ -8,13 +8,14 @@ use crate::model::names::MAX_NAME_BYTES;
 
 const MAX_AT_ONCE: usize = 64;
 
-/// Of the records that a compilation reads.
+/// The revisions of the records that a compilation reads.
 type Revisions = [u64; 2];
 
 /// Holds an entry for each awaited role, so the number of streams bounds it.
 #[derive(Default)]
 pub struct OnDemand {
-    /// When a role was last compiled for in vain, which stands until an object changes.
+    /// The revisions at which each role was last compiled without result. It is not tried again until an object
+    /// changes.
     tried: BTreeMap<Role, Revisions>,
 }
 

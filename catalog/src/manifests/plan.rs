@@ -9,7 +9,7 @@ use chancery_store::View;
 
 use super::change::Change;
 use super::edits::Edited;
-use super::findings::{Findings, Inquiry};
+use super::findings::{FaultFinder, Findings};
 use super::hosts::{self, Hosts};
 use super::reads::undone;
 use super::report;
@@ -39,34 +39,36 @@ impl Request {
         let (Request { state, change, options }, now_ms) = (self, self.state.runner.now_ms());
         let mut hosts = Hosts::default();
         if change.ids().any(|id| Partition::of(id.kind) != Partition::Routing) {
-            let services = routing.edits.iter().filter(|it| it.partition() == Partition::Services);
+            let services =
+                routing.edits.iter().filter(|edit| edit.partition() == Partition::Services);
             let services: Vec<_> = services.cloned().collect();
             hosts = hosts::plan(state, later, change, &services, now_ms)?;
         }
 
-        if hosts.edits.iter().any(|it| it.id.kind == Kind::Endpoints && it.after.is_some()) {
+        if hosts.edits.iter().any(|edit| edit.id.kind == Kind::Endpoints && edit.after.is_some()) {
             require_feature(later, Feature::EndpointsObjects)?;
         }
 
         let caller = &options.conditions.caller;
         let Findings { faults, unaccepted } =
-            Inquiry { state, caller, view: later, routing: &routing, hosts: &hosts }.findings()?;
+            FaultFinder { state, caller, view: later, routing: &routing, hosts: &hosts }
+                .findings()?;
         let mut txn = std::mem::take(&mut routing.txn);
-        let mut warnings = self.remarks(&routing, &hosts);
+        let mut warnings = self.request_warnings(&routing, &hosts);
         match require_unfrozen(view) {
             _ if txn.ops.is_empty() => {}
             Err(frozen) if options.dry_run => warnings.insert(0, frozen.to_string()),
-            thawed => txn.conditions.push(thawed?),
+            unfrozen => txn.conditions.push(unfrozen?),
         }
         txn.conditions.append(&mut hosts.txn.conditions);
         txn.ops.append(&mut hosts.txn.ops);
         txn.time_ms = now_ms;
 
-        let snapshots = self.concerned(later, &mut routing, &hosts)?;
-        warnings.splice(..0, self.unstaged(later, &snapshots, &hosts)?);
+        let snapshots = self.affected_snapshots(later, &mut routing, &hosts)?;
+        warnings.splice(..0, self.check_unstaged_hosts(later, &snapshots, &hosts)?);
         warnings.splice(
             ..0,
-            snapshots.iter().filter_map(|it| it.undone.clone()).chain(routing.warnings),
+            snapshots.iter().filter_map(|snapshot| snapshot.undone.clone()).chain(routing.warnings),
         );
         let mut edits = [routing.edits, hosts.edits].concat();
         let shown = options.dry_run.then_some(options.reveal);
@@ -92,7 +94,7 @@ impl Request {
     }
 
     /// The snapshots whose proxies tell whether the request's objects are live.
-    fn concerned(
+    fn affected_snapshots(
         &self,
         view: &View,
         routing: &mut Routing,
@@ -101,18 +103,21 @@ impl Request {
         let stored = Partition::Routing.read(view)?;
         let mut names = BTreeSet::new();
         if routing.snapshots.is_empty() {
-            let paths: HashSet<_> = routing.edits.iter().map(|it| it.id.path()).collect();
+            let paths: HashSet<_> = routing.edits.iter().map(|edit| edit.id.path()).collect();
             names.extend(routing::made_from(&stored, &paths));
         }
         // Applying the same objects again must not pass for their being live, nor wait for others' objects.
         let services = Partition::Services.read(view)?;
         let awaits_release = |name: &str| {
-            let since =
-                rollouts::read(view, name).ok().flatten().map_or(0, |it| it.unreleased_since());
+            let since = rollouts::read(view, name)
+                .ok()
+                .flatten()
+                .map_or(0, |rollout| rollout.unreleased_since());
             let is_recent = |id: &&ObjectId| {
-                stored.object(id).or(services.object(id)).is_some_and(|it| it.revision >= since)
+                stored.object(id).or(services.object(id)).is_some_and(|item| item.revision >= since)
             };
-            let paths = routing.edits.iter().map(|it| &it.id).filter(is_recent).map(ObjectId::path);
+            let paths =
+                routing.edits.iter().map(|edit| &edit.id).filter(is_recent).map(ObjectId::path);
             stored
                 .item(ROLE, name)
                 .is_some_and(|role| routing::is_made_from(role, &paths.collect()))
@@ -125,13 +130,15 @@ impl Request {
         if !assignments.is_empty() {
             let usage = self.state.current_usage();
             let roles = layout::items(&stored, ROLE).map(|(name, _)| name);
-            names.extend(roles.filter(|role| assignments.iter().any(|it| usage.is_used(role, it))));
+            names.extend(
+                roles.filter(|role| assignments.iter().any(|name| usage.is_used(role, name))),
+            );
         }
 
         let mut snapshots = std::mem::take(&mut routing.snapshots);
         for snapshot in &mut snapshots {
             names.remove(snapshot.name.as_str());
-            // It shows what other namespaces have put there.
+            // The diff would show what other namespaces have put in the snapshot.
             snapshot
                 .diff
                 .take_if(|_| !self.options.conditions.caller.scope().covers(&snapshot.name));
@@ -157,17 +164,17 @@ impl Request {
 
     /// Where versions go out in waves, a writer expects that of a changed Service too. But its hosts are live
     /// endpoints, which both sides share. So that is warned of, and taking them all away needs `force`.
-    fn unstaged(
+    fn check_unstaged_hosts(
         &self,
         view: &View,
         snapshots: &[SnapshotChange],
         hosts: &Hosts,
     ) -> Result<Vec<String>, Error> {
         let stages = &self.options.rollout.stages;
-        let has_waves = |it: &SnapshotChange| {
+        let has_waves = |snapshot: &SnapshotChange| {
             matches!(stages, Some(Stages::In(_)))
-                || rollouts::active(view, &it.name).is_some()
-                || view.records.contains_key(&rollouts::policy_key(&it.name))
+                || rollouts::active(view, &snapshot.name).is_some()
+                || view.records.contains_key(&rollouts::policy_key(&snapshot.name))
         };
         if hosts.redefined.is_empty()
             || *stages == Some(Stages::None)
@@ -191,14 +198,14 @@ impl Request {
         Ok(hosts.redefined.iter().map(warning).collect())
     }
 
-    /// What is no fault of a stored object.
-    fn remarks(&self, routing: &Routing, hosts: &Hosts) -> Vec<String> {
+    /// The warnings about the request itself, rather than about a stored object.
+    fn request_warnings(&self, routing: &Routing, hosts: &Hosts) -> Vec<String> {
         let mut warnings = match &self.change {
             Change::Apply(batch) => batch.warnings.clone(),
             _ => Vec::new(),
         };
         let absent =
-            routing.edits.iter().chain(&hosts.edits).filter(|it| it.action() == Action::Absent);
+            routing.edits.iter().chain(&hosts.edits).filter(|edit| edit.action() == Action::Absent);
         warnings.extend(absent.map(|Edited { id, .. }| format!("there is no {id} to delete")));
         warnings
     }

@@ -44,14 +44,17 @@ impl Selection {
         partition: &'a PartitionRecord,
         kind: Kind,
     ) -> impl Iterator<Item = (ObjectId, &'a Item)> + use<'a> {
-        let prefix = self.namespace.as_ref().map_or(String::new(), |it| format!("{it}/"));
+        let prefix =
+            self.namespace.as_ref().map_or(String::new(), |namespace| format!("{namespace}/"));
         let after = self.after.as_ref();
-        let start = match after.filter(|it| it.kind == kind).map(stored::item_name) {
+        let start = match after.filter(|last| last.kind == kind).map(stored::item_name) {
             Some(last) if last >= prefix => Bound::Excluded(Arc::<str>::from(last)),
             _ => Bound::Included(prefix.as_str().into()),
         };
-        let group =
-            partition.groups.get(kind.label()).filter(|_| after.is_none_or(|it| it.kind <= kind));
+        let group = partition
+            .groups
+            .get(kind.label())
+            .filter(|_| after.is_none_or(|last| last.kind <= kind));
         let items = group.map(|group| group.items.range((start, Bound::Unbounded)));
         let items =
             items.into_iter().flatten().take_while(move |(name, _)| name.starts_with(&prefix));
@@ -76,16 +79,17 @@ impl Manifest {
     }
 }
 
-/// What stands between the compiled configuration and traffic.
-pub struct Present {
+/// Adds to a stored status the faults that arise without a write: rejections, undone rollouts and services without
+/// hosts.
+pub struct LiveStatus {
     routing: PartitionRecord,
     workloads: PartitionRecord,
     /// The faults of snapshots, by the path of each object that went into them.
     of_snapshots: HashMap<String, Vec<Arc<Condition>>>,
 }
 
-impl Present {
-    pub fn new(view: &View, rejections: &[Rejection]) -> Result<Present, Error> {
+impl LiveStatus {
+    pub fn new(view: &View, rejections: &[Rejection]) -> Result<LiveStatus, Error> {
         let (routing, workloads) =
             (Partition::Routing.read(view)?, Partition::Workloads.read(view)?);
         let mut of_snapshots = HashMap::<_, Vec<_>>::new();
@@ -101,14 +105,15 @@ impl Present {
                 }
             }
         }
-        Ok(Present { routing, workloads, of_snapshots })
+        Ok(LiveStatus { routing, workloads, of_snapshots })
     }
 
     pub fn status(&self, id: &ObjectId) -> Result<Option<Status>, Error> {
         let path = id.path();
         let Some(item) = self.routing.item(STATUS, &path) else { return Ok(None) };
         let mut status = stored::status(&path, item)?;
-        let vacancies = status.assignments.iter().filter_map(|it| self.workloads.item(VACANCY, it));
+        let vacancies =
+            status.assignments.iter().filter_map(|name| self.workloads.item(VACANCY, name));
         let vacant = |item: &Item| {
             let why = stored::text(&item.body).to_owned();
             Condition::new("NoEndpoints", true, "NoReadyEndpoints", why)
@@ -118,7 +123,7 @@ impl Present {
             self.of_snapshots.get(&path).into_iter().flatten().map(|it| Condition::clone(it));
         let faults: Vec<_> = of_snapshots.chain(vacancies.map(vacant)).collect();
         let compiled = status.places().flat_map(|(_, conditions)| conditions).next();
-        let observed_generation = compiled.map_or(0, |it| it.observed_generation);
+        let observed_generation = compiled.map_or(0, |condition| condition.observed_generation);
         for fault in faults {
             status.note(&Condition { observed_generation, ..fault });
         }
@@ -143,7 +148,7 @@ pub(crate) fn undone(view: &View, routing: &PartitionRecord, role: &str) -> Opti
 }
 
 fn rejected(view: &View, role: &str, rejections: &[Rejection]) -> Option<Condition> {
-    let mut own = rejections.iter().filter(|it| it.snapshot == role);
+    let mut own = rejections.iter().filter(|rejection| rejection.snapshot == role);
     let Rejection { proxy, error, .. } = own.next()?;
     let others = match own.count() {
         0 => String::new(),

@@ -27,7 +27,7 @@ pub fn of_edits(edits: &mut [Edited], shown: Option<bool>) -> Applied {
     let describe = |edited: &Edited| {
         let mut fields = Vec::new();
         if let (Some(reveal), Some(before), Some(after)) = (shown, &edited.before, &edited.after) {
-            let [old, new] = [before, after].map(|it| [it.json(true), it.json(reveal)]);
+            let [old, new] = [before, after].map(|object| [object.json(true), object.json(reveal)]);
             compare("", old.each_ref(), new.each_ref(), &mut fields);
         }
         ObjectChange { id: edited.id.path(), action: edited.action(), fields }
@@ -46,8 +46,8 @@ fn compare(path: &str, old: [&Value; 2], new: [&Value; 2], found: &mut Vec<Value
             for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
                 compare(
                     &format!("{path}.{key}"),
-                    old.map(|it| &it[key]),
-                    new.map(|it| &it[key]),
+                    old.map(|value| &value[key]),
+                    new.map(|value| &value[key]),
                     found,
                 );
             }
@@ -56,8 +56,8 @@ fn compare(path: &str, old: [&Value; 2], new: [&Value; 2], found: &mut Vec<Value
             for at in 0..before.len().max(after.len()) {
                 compare(
                     &format!("{path}[{at}]"),
-                    old.map(|it| &it[at]),
-                    new.map(|it| &it[at]),
+                    old.map(|value| &value[at]),
+                    new.map(|value| &value[at]),
                     found,
                 );
             }

@@ -33,16 +33,16 @@ pub struct Routing {
     pub warnings: Vec<String>,
     /// The statuses as they are, and those that will differ.
     pub before: Mirror,
-    pub restated: BTreeMap<ObjectId, Status>,
-    /// The objects that will have none.
-    unstated: HashSet<ObjectId>,
+    pub new_statuses: BTreeMap<ObjectId, Status>,
+    /// The objects that will have no status.
+    removed_statuses: HashSet<ObjectId>,
 }
 
 impl Routing {
     /// As it will be after the write.
     pub fn status(&self, id: &ObjectId) -> Option<&Status> {
-        let kept = || self.before.statuses.get(id).filter(|_| !self.unstated.contains(id));
-        self.restated.get(id).or_else(|| kept().map(|it| &**it))
+        let kept = || self.before.statuses.get(id).filter(|_| !self.removed_statuses.contains(id));
+        self.new_statuses.get(id).or_else(|| kept().map(|it| &**it))
     }
 }
 
@@ -73,19 +73,20 @@ impl Compilation<'_> {
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
             let mut options = self.options.clone();
             if options.message.is_empty() {
-                options.message =
-                    match summary(edits.iter().filter(|it| it.is_change()).map(|it| &it.id)) {
-                        none if none.is_empty() => "Compile again".to_owned(),
-                        changed => format!("{} {changed}", change.verb()),
-                    };
+                options.message = match summary(
+                    edits.iter().filter(|edit| edit.is_change()).map(|edit| &edit.id),
+                ) {
+                    none if none.is_empty() => "Compile again".to_owned(),
+                    changed => format!("{} {changed}", change.verb()),
+                };
             }
             Compilation { options: &options, ..*self }.release(&outputs, &mut routing)?;
         }
         Ok(Routing { edits, ..routing })
     }
 
-    /// Whatever this release makes of the stored objects and the one that last compiled them did not.
-    pub fn again(&self) -> Result<Routing, Error> {
+    /// Compiles the stored objects again, and plans whatever differs from the last result.
+    pub fn recompile(&self) -> Result<Routing, Error> {
         let mut routing = self.begin(self.state.routing.at(self.view)?);
         let objects = routing.before.objects.clone();
         let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
@@ -106,7 +107,7 @@ impl Compilation<'_> {
         Ok(routing)
     }
 
-    /// What goes with the deletion of a compiled snapshot, which is refused while objects call for it.
+    /// Plans the removal of a compiled snapshot's role. It is refused while objects call for that role.
     pub fn remove_role(&self, role: &Role) -> Result<Txn, Error> {
         let mut routing = self.begin(self.state.routing.at(self.view)?);
         let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
@@ -125,8 +126,9 @@ impl Compilation<'_> {
     }
 
     fn begin(&self, before: Mirror) -> Routing {
-        let conditions =
-            [Partition::Routing, Partition::Services].map(|it| it.if_unchanged(self.view)).into();
+        let conditions = [Partition::Routing, Partition::Services]
+            .map(|partition| partition.if_unchanged(self.view))
+            .into();
         let txn = Txn { conditions, time_ms: self.now_ms, ..Txn::default() };
         Routing { txn, before, ..Routing::default() }
     }
@@ -177,16 +179,16 @@ impl Compilation<'_> {
             kept += usize::from(previous.is_some());
             status.follow(previous, self.now_ms);
             if previous != Some(&*status) {
-                let json =
-                    serde_json::to_vec(&status).map_err(|it| Error::Internal(it.to_string()))?;
+                let json = serde_json::to_vec(&status).map_err(Error::internal)?;
                 edit.put(STATUS, &id.path(), json, Bytes::new());
-                routing.restated.insert(id.clone(), status.clone());
+                routing.new_statuses.insert(id.clone(), status.clone());
             }
         }
-        let is_gone = |id: &&ObjectId| statuses.binary_search_by(|(it, _)| it.cmp(id)).is_err();
+        let is_gone =
+            |id: &&ObjectId| statuses.binary_search_by(|(other, _)| other.cmp(id)).is_err();
         for id in before.keys().filter(is_gone).take(before.len() - kept) {
             edit.remove(STATUS, &id.path());
-            routing.unstated.insert(id.clone());
+            routing.removed_statuses.insert(id.clone());
         }
         routing.txn.ops.extend(edit.on(Partition::Routing));
         Ok(outputs)
@@ -242,7 +244,7 @@ impl Compilation<'_> {
                         .iter()
                         .chain(&emptied)
                         .chain(&warnings)
-                        .map(|it| format!("snapshot {name}: {it}")),
+                        .map(|warning| format!("snapshot {name}: {warning}")),
                 );
                 let name = name.clone();
                 routing.snapshots.push(SnapshotChange {

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use prometheus::{Histogram, HistogramOpts};
 
 use super::cache::Cache;
-use super::mirror::Follower;
+use super::mirror::MirrorCache;
 use super::stored::Partition;
 use crate::endpoints::Usage;
 use crate::transaction::Runner;
@@ -15,9 +15,10 @@ pub struct State {
     pub runner: Arc<Runner>,
     /// Keeps what it has encoded, so that a compilation costs little more than what changed.
     pub compiler: Mutex<Cache>,
-    pub routing: Follower,
-    pub hosts: Follower,
-    /// Not the index of endpoint writes: they wait for a worker while they hold its lock, and workers take this one.
+    pub routing: MirrorCache,
+    pub hosts: MirrorCache,
+    /// Separate from the index of endpoint writes. Those wait for a worker while they hold its lock, and workers take
+    /// this one.
     pub usage: Mutex<Usage>,
     pub compile_seconds: Histogram,
 }
@@ -31,8 +32,8 @@ impl State {
             runner,
             compiler: Mutex::default(),
             usage: Mutex::default(),
-            routing: Follower::new([Partition::Routing, Partition::Services]),
-            hosts: Follower::new([Partition::Workloads, Partition::Services]),
+            routing: MirrorCache::new([Partition::Routing, Partition::Services]),
+            hosts: MirrorCache::new([Partition::Workloads, Partition::Services]),
             compile_seconds: Histogram::with_opts(options.buckets(buckets))
                 .expect("the name and buckets are constants"),
         }

@@ -1,4 +1,4 @@
-//! How manifests lie in the store: three records of the kind `manifests`, each with [`FORMAT`] as its meta.
+//! How manifests are stored: three records of the kind `manifests`, each with [`FORMAT`] as its meta.
 //!
 //! | Record | Group | Item | Body | Meta |
 //! |---|---|---|---|---|

@@ -1,4 +1,4 @@
-//! What happens to manifests without a write: roles that proxies ask for, and assignments that nothing uses.
+//! Background work on manifests: compiles the roles that proxies ask for, and removes assignments that nothing uses.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use super::routing::{Compilation, MAX_ROLES};
 use super::state::State;
 use super::stored::{self, Edit, ORPHAN, Partition, ROLE, VACANCY};
 use super::upgrade;
-use crate::model::event::{Action, Event, ITSELF};
+use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
 use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
 use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Subject, WriteOptions};
 use crate::transaction::{Lane, Plan, Write};
 
 const TICK: Duration = Duration::from_millis(100);
 /// After a compilation that proxies caused, this replica makes no other for so long, nor for as long as it took.
-const REST: Duration = Duration::from_millis(500);
+const MIN_PAUSE: Duration = Duration::from_millis(500);
 /// Proxies cannot use up the room that objects need.
 const MAX_ROLES_ON_DEMAND: usize = MAX_ROLES / 2;
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
@@ -68,11 +68,11 @@ pub async fn run(state: Arc<State>, awaited: impl Fn() -> Vec<String>) {
                 tracing::debug!(%error, "no snapshot was made for waiting proxies yet")
             }
         }
-        next_compile = Instant::now() + REST.max(started.elapsed());
+        next_compile = Instant::now() + MIN_PAUSE.max(started.elapsed());
     }
 }
 
-/// So that a write finds the mirrors nearly current, whichever replica took the ones before it.
+/// Advances the mirrors, so that a write finds them nearly current whichever replica took the writes before it.
 async fn warm(state: &Arc<State>, view: Arc<View>) {
     if state.routing.is_behind(&view) || state.hosts.is_behind(&view) {
         let mirrors = state.clone();
@@ -89,7 +89,7 @@ async fn warm(state: &Arc<State>, view: Arc<View>) {
 async fn add_roles(state: &Arc<State>, asked: &BTreeSet<Role>) -> Result<Outcome, Error> {
     let first = asked.first().map(Role::to_string);
     let mut event = Event::named(Action::ManifestsCompile, first.as_deref());
-    ITSELF.clone_into(&mut event.details.author);
+    SYSTEM_AUTHOR.clone_into(&mut event.details.author);
     let conditions = Conditions { caller: Caller::Replica, ..Conditions::default() };
     let write =
         Write::begin(&state.runner, Subject::Manifests, event, &conditions, (), &Bytes::new())
@@ -107,7 +107,7 @@ async fn add_roles(state: &Arc<State>, asked: &BTreeSet<Role>) -> Result<Outcome
             }
             asked = asked.into_iter().take(room).collect();
             let options = &WriteOptions {
-                author: ITSELF.to_owned(),
+                author: SYSTEM_AUTHOR.to_owned(),
                 message: "A proxy asked for this role".to_owned(),
                 ..WriteOptions::default()
             };
@@ -125,7 +125,7 @@ async fn sweep(state: &Arc<State>) -> Result<(), Error> {
     if Partition::Workloads.read(&state.runner.store.view())?.count(ORPHAN) == 0 {
         return Ok(());
     }
-    let _turn = state.runner.queue_for(&Subject::Workloads).await;
+    let _permit = state.runner.queue_for(&Subject::Workloads).await;
     let (shared, view) = (state.clone(), state.runner.view(Consistency::Linearizable).await?);
     let txn =
         state.runner.workers.run(Lane::Endpoints, move || plan_sweep(&shared, &view)).await??;
@@ -135,7 +135,7 @@ async fn sweep(state: &Arc<State>) -> Result<(), Error> {
             .store
             .write(txn)
             .await
-            .map_err(|it| Error::of_write(it, &Subject::Workloads))?;
+            .map_err(|error| Error::of_write(error, &Subject::Workloads))?;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ pub async fn commit(
 ) -> Result<Outcome, Error> {
     options.validate()?;
     let caller = &options.conditions.caller;
-    change.ids().try_for_each(|id| access::check_reach(caller, id))?;
+    change.ids().try_for_each(|id| access::check_access(caller, id))?;
     if (options.force || !options.rollout.is_empty()) && caller.scope().is_limited() {
         let (name, limits) = (caller.name().unwrap_or_default(), caller.limits());
         return Err(Error::Forbidden(format!(
@@ -36,7 +36,7 @@ pub async fn commit(
     }
     if let (Change::Apply(batch), true) = (&mut change, caller.scope().is_limited()) {
         // The oldest object wins a conflict, so a date of its own choosing would let a team take any host.
-        batch.objects = batch.objects.drain(..).map(|it| it.undated()).collect();
+        batch.objects = batch.objects.drain(..).map(|object| object.undated()).collect();
     }
     let subject = if change.is_of_workloads() { Subject::Workloads } else { Subject::Manifests };
     let namespaces: BTreeSet<_> = change.ids().map(|id| &*id.namespace).collect();
@@ -52,16 +52,16 @@ pub async fn commit(
     let write = write.await?.despite_freeze();
 
     let request = Arc::new(Request { state: state.clone(), change, options });
-    let (turn, is_retry) = (tokio::sync::Mutex::new(None), AtomicBool::new(false));
+    let (permit, is_retry) = (tokio::sync::Mutex::new(None), AtomicBool::new(false));
     // A change to a service must not lose to host churn for ever. So once it is compiled, it joins the queue
     // of workloads, and plans their half on the view that it has then.
     let join_workloads = || async {
-        let mut turn = turn.lock().await;
-        if turn.is_none() {
-            *turn = Some(state.runner.queue_for(&Subject::Workloads).await);
+        let mut permit = permit.lock().await;
+        if permit.is_none() {
+            *permit = Some(state.runner.queue_for(&Subject::Workloads).await);
         }
-        if let (Some(turn), true) = (&mut *turn, is_retry.swap(true, Ordering::Relaxed)) {
-            turn.claim(&state.runner.store);
+        if let (Some(permit), true) = (&mut *permit, is_retry.swap(true, Ordering::Relaxed)) {
+            permit.claim(&state.runner.store);
         }
     };
     let plan = |view: Arc<View>| {
@@ -82,7 +82,7 @@ pub async fn commit(
                     || routing
                         .edits
                         .iter()
-                        .any(|it| it.partition() == Partition::Services && it.is_change());
+                        .any(|edit| edit.partition() == Partition::Services && edit.is_change());
                 if moves_hosts && !options.dry_run {
                     join_workloads().await;
                     later = state.runner.store.view();

@@ -3,7 +3,6 @@
 use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
 
 /// Its JSON is a stored format, but for what only a dry run has.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,17 +20,15 @@ pub struct Applied {
 }
 
 /// An object that is stored, and that is refused or serves nothing, as a whole or at one parent or listener.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = UnacceptedObject)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unaccepted {
     /// `KIND/NAMESPACE/NAME`.
     pub id: String,
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[schema(as = ObjectAction)]
 pub enum Action {
     Created,
     Changed,
@@ -41,9 +38,8 @@ pub enum Action {
     Absent,
 }
 
-/// How many of the objects met each fate.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[schema(as = ObjectCounts)]
+/// How many objects had each action.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub created: usize,
     pub changed: usize,
@@ -52,14 +48,13 @@ pub struct Counts {
     pub absent: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ObjectChange {
     /// `KIND/NAMESPACE/NAME`.
     pub id: String,
     pub action: Action,
     /// In a dry run: the first 20 fields that would change, as `{path, old, new}`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schema(value_type = Vec<Object>)]
     pub fields: Vec<Value>,
 }
 

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 /// The traffic of a group of proxies. Rates are for the average proxy, in successes a second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
-    /// Those that have reported.
+    /// How many of the proxies have reported.
     pub proxies: usize,
-    /// Summed over them.
+    /// The time that their reports cover, summed.
     pub seconds: f64,
     pub successes: f64,
     pub errors: f64,
@@ -20,7 +20,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// The average proxy's.
+    /// The seconds that the average proxy's reports cover.
     pub fn duration(&self) -> f64 {
         self.seconds / self.proxies.max(1) as f64
     }
@@ -40,6 +40,6 @@ pub struct Baseline {
     pub own: Sample,
     /// The proxies whose traffic shows what would have happened anyway.
     pub others: Sample,
-    /// Those stay on the last good version. Otherwise they are the earlier waves.
+    /// Whether `others` stay on the last good version. Otherwise they are the earlier waves.
     pub controlled: bool,
 }

@@ -46,7 +46,7 @@ impl Caller {
         }
     }
 
-    /// Those whose manifests a limited token reaches.
+    /// The namespaces whose manifests a limited token may access.
     pub fn namespaces(&self) -> &[String] {
         if let Caller::Holder(token) = self { &token.namespaces } else { &[] }
     }
@@ -62,7 +62,7 @@ impl Caller {
         format!("is limited to {}", limits.join(" and "))
     }
 
-    /// Whether the caller is still let in. It was admitted on a view that may have been out of date.
+    /// Fails if the caller has lost access. It was admitted on a view that may have been out of date.
     pub fn check(&self, view: &View, now_ms: u64) -> Result<(), Error> {
         match self {
             Caller::Anonymous if is_protected(view) => Err(Error::no_token()),
@@ -76,7 +76,7 @@ impl Caller {
         }
     }
 
-    /// Keeps a write from being applied after its caller was shut out, however far behind this replica is.
+    /// Keeps a write from being applied after its caller has lost access, however far behind this replica is.
     pub(crate) fn condition(&self) -> Option<Condition> {
         let key = layout::tokens_key();
         match self {
@@ -91,8 +91,9 @@ impl Caller {
         }
     }
 
-    /// The caller's own idempotency key, which nobody else can replay or use up. Keys hold no line break.
-    pub(crate) fn own_key(&self, key: &str) -> String {
+    /// Prefixes an idempotency key with the caller, so that nobody else can replay it or use it up. Keys hold no line
+    /// break.
+    pub(crate) fn scoped_key(&self, key: &str) -> String {
         match self {
             Caller::Anonymous | Caller::Replica => key.to_owned(),
             Caller::Root => format!("{ROOT}\n{key}"),

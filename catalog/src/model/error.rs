@@ -27,15 +27,15 @@ pub enum Error {
     Unauthenticated(String),
     #[error("{0}")]
     Forbidden(String),
-    #[error("{subject} {}", standing(.subject, *.current))]
+    #[error("{subject} {}", current_state(.subject, *.current))]
     Precondition { subject: Subject, current: Option<u64> },
     #[error("this write {}; force it if that is meant", .0.join(" and "))]
     Guard(Vec<String>),
     /// The state of a rollout does not allow it.
     #[error("{0}")]
     Rollout(String),
-    /// With the members that are known to lack the feature, or have not been heard.
-    #[error("{}; {}", .0, whom_to_upgrade(.1))]
+    /// A feature that the cluster cannot use yet, with the members that lack it or have not answered.
+    #[error("{}; {}", .0, upgrade_advice(.1))]
     Upgrade(Feature, Vec<String>),
     #[error("{0}; only endpoints and rollbacks pass until an admin lifts the freeze")]
     Frozen(Freeze),
@@ -66,7 +66,7 @@ pub enum Error {
     Internal(String),
 }
 
-fn standing(subject: &Subject, current: Option<u64>) -> String {
+fn current_state(subject: &Subject, current: Option<u64>) -> String {
     match (subject, current) {
         (_, None) => "does not exist".to_owned(),
         (Subject::Snapshot(_), Some(version)) => format!("is at version {version}"),
@@ -74,7 +74,7 @@ fn standing(subject: &Subject, current: Option<u64>) -> String {
     }
 }
 
-fn whom_to_upgrade(members: &[String]) -> String {
+fn upgrade_advice(members: &[String]) -> String {
     if members.is_empty() {
         return "every member has it, so try again in a moment".to_owned();
     }
@@ -87,6 +87,10 @@ impl Error {
         Error::Unauthenticated(
             "this API needs a token, as `Authorization: Bearer TOKEN`".to_owned(),
         )
+    }
+
+    pub(crate) fn internal(cause: impl fmt::Display) -> Error {
+        Error::Internal(cause.to_string())
     }
 
     pub(crate) fn of_write(error: WriteError, subject: &Subject) -> Error {

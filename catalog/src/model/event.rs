@@ -14,7 +14,7 @@ use super::layout::{AUDIT, SHARED};
 pub const KEPT: u32 = 10_000;
 const MAX_MESSAGE_BYTES: usize = 256;
 
-/// Each is bounded by itself, so that frequent changes do not push out the record of rare ones.
+/// Each trail has its own limit, so that frequent changes do not push out the entries of rare ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Trail {
@@ -78,7 +78,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// What an incident calls for goes on. An action that is not named here is stopped.
+    /// The writes that an incident calls for pass a freeze. An action that is not named here is stopped.
     pub(crate) fn passes_freeze(self) -> bool {
         matches!(
             self,
@@ -96,7 +96,7 @@ impl Action {
         )
     }
 
-    /// What an operator needs in an incident must pass when the store is full.
+    /// The writes that an operator needs in an incident must pass when the store is full.
     pub(crate) fn urgency(self) -> Urgency {
         use Action::*;
         match self {
@@ -108,7 +108,7 @@ impl Action {
         }
     }
 
-    /// The words are stored, and scripts match on them.
+    /// The action's trail and name. The name is stored, and scripts match on it.
     fn describe(self) -> (Trail, &'static str) {
         match self {
             Action::SnapshotPut => (Trail::Configuration, "snapshot.put"),
@@ -162,7 +162,7 @@ pub struct Event {
 pub struct Details {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
-    /// Of the service, descriptor set, token, member or region.
+    /// The name of the service, descriptor set, token, member or region.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -210,8 +210,8 @@ impl Event {
         self
     }
 
-    /// Goes last in a transaction, and adds an entry if that changes something.
-    pub(crate) fn note(&self, caller: &Caller) -> Op {
+    /// The operation that adds the entry if its transaction changes something. It must come last.
+    pub(crate) fn to_op(&self, caller: &Caller) -> Op {
         let (key, entry) = self.entry(caller);
         Op::Note { key, entry }
     }
@@ -228,5 +228,5 @@ impl Event {
     }
 }
 
-/// The author of what no person did.
-pub const ITSELF: &str = "chancery";
+/// The author of the changes that a replica makes by itself.
+pub const SYSTEM_AUTHOR: &str = "chancery";

@@ -1,4 +1,4 @@
-//! The one gate for what an earlier release would misread: the cluster's version.
+//! Features that wait for the cluster version, because an earlier release would misread what they store.
 
 use std::fmt;
 

@@ -35,7 +35,9 @@ impl Freeze {
     /// A freeze whose details cannot be read still holds, and can still be lifted.
     fn decode(meta: &[u8]) -> Freeze {
         let read = match meta.split_first() {
-            Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|it| it.to_string()),
+            Some((&FORMAT, json)) => {
+                serde_json::from_slice(json).map_err(|error| error.to_string())
+            }
             Some((format, _)) => {
                 Err(format!("they have format {format}, and this release reads {FORMAT}"))
             }

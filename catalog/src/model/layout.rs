@@ -1,4 +1,4 @@
-//! How snapshots, live endpoints, descriptors and tokens lie in the store.
+//! The keys and groups under which each kind of record is stored.
 //!
 //! | Key kind, name | Versioned | Groups and items | Meta |
 //! |---|---|---|---|
@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Reference, Resource};
-use chancery_store::{Item, Key, Record, View};
+use chancery_store::{Item, Key, Op, Put, Record, View};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use prost::Message;
@@ -51,7 +51,7 @@ pub const SHARED: &str = "";
 
 pub const ENDPOINTS_GROUP: &str = "endpoints";
 pub const DRAIN_GROUP: &str = "drain";
-/// In the `past` of a snapshot that has been undeleted: one item, written by the last transaction that did so.
+/// In the superseded record of an undeleted snapshot: one item, written by the latest undelete.
 pub const UNDELETED_GROUP: &str = "undeleted";
 pub const SETS_GROUP: &str = "sets";
 pub const TOKENS_GROUP: &str = "tokens";
@@ -205,7 +205,7 @@ pub fn external_clusters(record: &Record) -> Vec<String> {
     decode::<SnapshotMeta>(&record.meta).external_clusters
 }
 
-/// The name of a superseded resource in a `past` record.
+/// The item name of a superseded resource.
 pub fn superseded_name(name: &str, written: u64) -> String {
     format!("{name}\0{written}")
 }
@@ -271,4 +271,25 @@ pub fn changes<'a, K: Ord + Clone, V: PartialEq + Clone>(
             (key, Some(before), Some(after))
         }
     })
+}
+
+/// Puts and removes items of a record, without making a version. A removal names a group and an item.
+pub fn edit_items(key: Key, puts: Vec<Put>, removes: Vec<(String, String)>) -> Op {
+    Op::Edit { key, puts, removes, meta: None, version: None }
+}
+
+/// Sets a record's meta, without making a version.
+pub fn set_meta(key: Key, meta: Bytes) -> Op {
+    Op::Edit { key, puts: Vec::new(), removes: Vec::new(), meta: Some(meta), version: None }
+}
+
+/// Stores an item without meta, or with `None` removes it.
+pub fn set_item(key: Key, group: &str, name: &str, body: Option<Bytes>) -> Op {
+    let (group, name) = (group.to_owned(), name.to_owned());
+    match body {
+        Some(body) => {
+            edit_items(key, vec![Put { group, name, body, meta: Bytes::new() }], Vec::new())
+        }
+        None => edit_items(key, Vec::new(), vec![(group, name)]),
+    }
 }

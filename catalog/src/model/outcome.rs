@@ -47,8 +47,7 @@ const OUTCOME_FORMAT: u8 = 1;
 impl Outcome {
     pub(crate) fn to_stored(&self) -> Result<Bytes, Error> {
         let mut stored = vec![OUTCOME_FORMAT];
-        serde_json::to_writer(&mut stored, self)
-            .map_err(|error| Error::Internal(error.to_string()))?;
+        serde_json::to_writer(&mut stored, self).map_err(Error::internal)?;
         Ok(stored.into())
     }
 

@@ -14,8 +14,7 @@ pub const GROUP: &str = "versions";
 const PIN: &str = "last-accepted";
 
 /// Its JSON is a stored format.
-#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
-#[schema(as = RejectedVersion)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mark {
     /// The first proxy that rejected the version.
     pub proxy: String,
@@ -51,7 +50,7 @@ pub fn fallback(view: &View, snapshot: &str) -> Option<u64> {
     mark(view, snapshot, number(record)).map(|_| pinned)
 }
 
-/// For a new version: once one that nobody rejected has stood, the pinned one is of no more use.
+/// Unpins the fallback when a new version replaces one that no proxy rejected.
 pub(crate) fn unpin(view: &View, snapshot: &str) -> Option<Op> {
     let is_pinned = snapshot::existing(view, snapshot).ok()?.pins.contains_key(PIN);
     (is_pinned && fallback(view, snapshot).is_none()).then(|| pin(snapshot, None))
@@ -62,13 +61,14 @@ pub fn pin(snapshot: &str, version: Option<u64>) -> Op {
 }
 
 /// The newest version up to `newest` whose content has not been rejected, as that version or any other.
-pub(crate) fn newest_sound(
+pub(crate) fn newest_unrejected(
     history: &[VersionInfo],
     newest: u64,
     is_marked: impl Fn(u64) -> bool,
 ) -> Option<u64> {
     let marked = history.iter().filter(|info| is_marked(info.version));
     let rejected: HashSet<_> = marked.map(|info| &info.hash).collect();
-    let is_sound = |info: &&VersionInfo| info.version <= newest && !rejected.contains(&info.hash);
-    history.iter().find(is_sound).map(|info| info.version)
+    let is_unrejected =
+        |info: &&VersionInfo| info.version <= newest && !rejected.contains(&info.hash);
+    history.iter().find(is_unrejected).map(|info| info.version)
 }

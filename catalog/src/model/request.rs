@@ -32,14 +32,14 @@ pub struct Conditions {
     /// Of the writes with this key only the first is applied; the others get its outcome.
     #[serde(skip)]
     pub idempotency_key: Option<String>,
-    /// Must still be let in when the write is applied.
+    /// The caller must still have access when the write is applied.
     #[serde(skip)]
     pub caller: Caller,
 }
 
 impl Conditions {
     /// Whether the write can be made without a look at what is stored.
-    pub(crate) fn are_none(&self) -> bool {
+    pub(crate) fn is_unconditional(&self) -> bool {
         self.if_match.is_none() && self.if_none_match.is_none() && self.idempotency_key.is_none()
     }
 
@@ -80,7 +80,7 @@ pub struct WriteOptions {
     pub reveal: bool,
     #[serde(skip_serializing_if = "policy::Request::is_empty")]
     pub rollout: policy::Request,
-    /// The catalog sets it.
+    /// Set by the catalog, not by its callers.
     #[serde(skip)]
     pub intent: Intent,
 }

@@ -85,7 +85,7 @@ pub struct Opened {
     /// What its traffic is compared with. A new leader could not measure that again.
     pub baseline: Baseline,
     pub verdict: Option<Verdict>,
-    /// As they were at the verdict.
+    /// The counts at the time of the verdict.
     pub counts: Counts,
 }
 
@@ -161,7 +161,7 @@ impl Cause {
 }
 
 impl Rollout {
-    /// Before its first wave. The caller says what it releases, and when.
+    /// A rollout before its first wave. The caller fills in the hash, the author and the start.
     pub fn new(policy: Policy, last_good: LastGood) -> Rollout {
         Rollout {
             phase: Phase::Running,

@@ -1,4 +1,4 @@
-//! A snapshot's latest rollout and its default policy, as they lie in the store.
+//! How a snapshot's latest rollout and its default policy are stored.
 //!
 //! While a rollout is active the snapshot's record holds the new version, and the rollout's record holds the way back:
 //! each resource of the last good version that the new one replaces or removes, and the name of each that it adds. So
@@ -36,13 +36,13 @@ pub fn policy_key(snapshot: &str) -> Key {
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
     let mut meta = vec![FORMAT];
-    serde_json::to_writer(&mut meta, value).map_err(|it| Error::Internal(it.to_string()))?;
+    serde_json::to_writer(&mut meta, value).map_err(Error::internal)?;
     Ok(meta.into())
 }
 
 fn decode<T: DeserializeOwned>(key: &Key, record: &Record) -> Result<T, Error> {
     let read = match record.meta.split_first() {
-        Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|it| it.to_string()),
+        Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|error| error.to_string()),
         Some((format, _)) => {
             Err(format!("it has format {format}, and this release reads {FORMAT}"))
         }
@@ -82,7 +82,7 @@ impl<'a> StoredRollout<'a> {
         self.record.created
     }
 
-    /// Nothing that was written before this revision depends on it for its release.
+    /// The revision since which changes have been waiting for this rollout, or for one that it replaced.
     pub fn unreleased_since(&self) -> u64 {
         self.rollout.first_tried.unwrap_or(self.began())
     }
@@ -100,15 +100,15 @@ impl<'a> StoredRollout<'a> {
         }
     }
 
-    /// When the snapshot's present resources of a kind became the target of the last proxy. A version that says less
-    /// would let a replica that is behind take a proxy back.
+    /// The revision at which the snapshot's current resources of a kind became the target of the last proxy. An xDS
+    /// version with a lower revision would let a replica that is behind take a proxy back.
     pub fn settled(&self, kind: Kind) -> u64 {
         let written = self.snapshot.groups.get(kind.label()).map_or(0, |group| group.revision);
         let was_staged = written > self.rollout.last_good.revision && written <= self.began();
         if was_staged { self.released() } else { written.max(self.last_good_revision(kind)) }
     }
 
-    /// Whether the version that `revision` wrote is its own, or one whose place that took.
+    /// Whether `revision` wrote this rollout's version, or one that it replaced.
     pub fn carries(&self, revision: u64) -> bool {
         revision == self.began() || self.rollout.replaces.contains(&revision)
     }
@@ -154,17 +154,19 @@ impl<'a> StoredRollout<'a> {
         })
     }
 
-    /// Sorted by kind and name. Only an active rollout has them.
+    /// The resources of the last good version, sorted by kind and name. Only an active rollout has them.
     pub fn last_good(&self) -> Vec<Resource> {
         let replaced = Kind::ALL.into_iter().flat_map(|kind| self.replaced(kind)).map(|it| it.0);
         let all = layout::resources(self.snapshot).into_iter().chain(replaced);
-        let mut all: BTreeMap<_, _> = all.map(|it| ((it.kind, it.name.clone()), it)).collect();
+        let mut all: BTreeMap<_, _> =
+            all.map(|resource| ((resource.kind, resource.name.clone()), resource)).collect();
         self.added().for_each(|added| _ = all.remove(&(added.kind, added.name)));
         all.into_values().collect()
     }
 }
 
-/// What a writer that works from desired state must know of a snapshot. `hash` is that of the staged content.
+/// Whether a snapshot's latest content is still on its way to proxies, or was undone. `hash` is that of the staged
+/// content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReleaseState {
     Running {
@@ -189,7 +191,7 @@ pub fn release_state(view: &View, name: &str) -> Option<ReleaseState> {
 
 /// The last good version, if the current one is a rollout's or has taken its place. Those between them were never
 /// released to all.
-pub fn way_back(view: &View, name: &str) -> Option<u64> {
+pub fn last_good_version(view: &View, name: &str) -> Option<u64> {
     let stored = read(view, name).ok()??;
     let Rollout { phase, version, undo_version, ref last_good, .. } = stored.rollout;
     let is_replaced = phase == Phase::Aborted && undo_version.is_none();

@@ -64,7 +64,7 @@ pub struct Token {
     pub expires_ms: Option<u64>,
     #[serde(skip)]
     pub sha256: String,
-    /// Of its creation, which no other token shares.
+    /// The revision that created it, which no other token shares.
     #[serde(skip)]
     pub revision: u64,
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use chancery_store::{Op, Put, Txn, Urgency, View};
+use chancery_store::{Put, Txn, Urgency, View};
 
 use crate::model::feature::{self, Feature};
 use crate::model::rejections::{self, GROUP};
@@ -53,15 +53,16 @@ impl Rejections {
             Mark { message, ..new }
         };
         let new = self.runner.blocking_read(scrub).await?;
-        let body = serde_json::to_vec(&new).map_err(|it| Error::Internal(it.to_string()))?.into();
+        let body = serde_json::to_vec(&new).map_err(Error::internal)?.into();
         let put =
             Put { group: GROUP.to_owned(), name: version.to_string(), body, ..Put::default() };
         let marks = view.records.get(&rejections::key(snapshot)).into_iter();
-        let outlived = marks.flat_map(|it| layout::items(it, GROUP)).map(|(name, _)| name);
+        let outlived = marks.flat_map(|record| layout::items(record, GROUP)).map(|(name, _)| name);
         let outlived = outlived.filter(|name| !kept.contains(*name)).map(str::to_owned).collect();
         let newest = accepted.unwrap_or(version);
-        let fallback =
-            rejections::newest_sound(&history, newest, |it| it == version || is_marked(it));
+        let fallback = rejections::newest_unrejected(&history, newest, |other| {
+            other == version || is_marked(other)
+        });
         self.edit_marks(&view, snapshot, vec![put], outlived, fallback).await
     }
 
@@ -81,8 +82,7 @@ impl Rejections {
         fallback: Option<u64>,
     ) -> Result<(), Error> {
         let removes = removes.into_iter().map(|name| (GROUP.to_owned(), name)).collect();
-        let edit =
-            Op::Edit { key: rejections::key(snapshot), puts, removes, meta: None, version: None };
+        let edit = layout::edit_items(rejections::key(snapshot), puts, removes);
         let keys = [rejections::key(snapshot), layout::snapshot_key(snapshot)];
         let conditions = keys.map(|key| if_unchanged(view, key)).into();
         let ops = vec![edit, rejections::pin(snapshot, fallback)];

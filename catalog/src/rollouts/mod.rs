@@ -13,7 +13,7 @@ use chancery_store::{View, WriteError};
 pub use self::policies::RolloutPolicies;
 pub use self::step::{Command, Opening, Step};
 pub use crate::model::baseline::{Baseline, Sample};
-use crate::model::event::{Action, Event, ITSELF};
+use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
 pub use crate::model::rollout_state::{
     Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Verdict,
 };
@@ -29,7 +29,7 @@ use crate::scrubber::Scrubber;
 use crate::transaction::{Plan, Runner, Write};
 use crate::versions::{run_planner, staging};
 
-/// Of a proxy's words, this much is stored.
+/// A proxy's error is cut to this length before it is stored.
 const MAX_ERROR_BYTES: usize = 2000;
 
 /// Reads rollouts, and moves them on.
@@ -66,14 +66,16 @@ impl Rollouts {
                 let all = names.filter(|name| scope.covers(name)).filter_map(read);
                 Page::first(
                     limit,
-                    all.filter(|(_, (it, _))| phase.is_none_or(|phase| it.phase == phase)),
+                    all.filter(|(_, (rollout, _))| {
+                        phase.is_none_or(|phase| rollout.phase == phase)
+                    }),
                 )
             })
             .await
     }
 
-    /// With `if_revision`, only if the rollout has taken no step since. Of `options` it heeds the conditions, the
-    /// author and the message.
+    /// Runs an operator's command. With `if_revision`, it fails if the rollout has taken a step since. Only the
+    /// conditions, the author and the message of `options` are used.
     pub async fn steer(
         &self,
         name: &str,
@@ -88,7 +90,7 @@ impl Rollouts {
             Command::Promote | Command::PromoteWave => Action::RolloutPromote,
             Command::Abort => Action::RolloutAbort,
         };
-        // As the body, it leaves the fingerprint of a request without it as every release computes it.
+        // The revision is passed as the body, so that a request without one has the same fingerprint in every release.
         let body = Bytes::from(if_revision.map(|it| it.to_string()).unwrap_or_default());
         let write =
             Write::begin_on_snapshot(&self.runner, name, action, command, &body, &options).await?;
@@ -190,13 +192,13 @@ impl Rollouts {
         stored.rollout.judge(verdict);
         stored.rollout.waves.last_mut().into_iter().for_each(|wave| wave.counts = counts);
         let drained_ms = self.drained_ms();
-        let (action, said, mut txn) = match step {
+        let (action, summary, mut txn) = match step {
             Step::Open(opening) => {
                 let rollout = &mut stored.rollout;
                 rollout.skip_to(opening.index, now_ms);
                 rollout.waves.push(Opened { time_ms: now_ms, ..opening.wave });
                 let (number, wave) = (opening.index + 1, &rollout.policy.waves[opening.index]);
-                let said =
+                let summary =
                     format!("wave {number} ({wave}) opens; proxies: {}", opening.members.len());
                 let txn = staging::update(
                     &view,
@@ -206,7 +208,7 @@ impl Rollouts {
                     now_ms,
                     drained_ms,
                 )?;
-                (Action::RolloutWave, said, txn)
+                (Action::RolloutWave, summary, txn)
             }
             Step::Complete => {
                 stored.rollout.complete(now_ms);
@@ -214,27 +216,28 @@ impl Rollouts {
                 (Action::RolloutComplete, "all waves have passed".to_owned(), txn)
             }
             Step::Undo(mut ending) => {
-                // It goes into history, which more people may read than may see secrets.
+                // The error goes into history, which more people may read than may see secrets.
                 if let Some(error) = &mut ending.error {
                     self.scrubber.scrub(vec![(Some(name.to_owned()), error)]).await?;
                     error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
                 }
-                let said = ending.in_full();
-                let plan = self.plan_undo(view.clone(), name, ITSELF, ending, Some(counts)).await?;
-                (Action::RolloutRevert, said, plan.txn)
+                let summary = ending.in_full();
+                let plan =
+                    self.plan_undo(view.clone(), name, SYSTEM_AUTHOR, ending, Some(counts)).await?;
+                (Action::RolloutRevert, summary, plan.txn)
             }
         };
         let subject = Subject::Snapshot(name.to_owned());
-        let mut event = Event::new(action, &subject).with_message(&said);
-        (event.details.version, event.details.author) = (Some(version), ITSELF.to_owned());
-        txn.ops.push(event.note(&Caller::Anonymous));
+        let mut event = Event::new(action, &subject).with_message(&summary);
+        (event.details.version, event.details.author) = (Some(version), SYSTEM_AUTHOR.to_owned());
+        txn.ops.push(event.to_op(&Caller::Anonymous));
         txn.urgency = action.urgency();
         match (self.runner.store.write(txn).await, action) {
             (Ok(_), Action::RolloutRevert) => {
-                tracing::warn!(snapshot = name, version, reason = said, "undid a rollout")
+                tracing::warn!(snapshot = name, version, reason = summary, "undid a rollout")
             }
             (Ok(_), _) => {
-                tracing::info!(snapshot = name, version, step = said, "a rollout moved on")
+                tracing::info!(snapshot = name, version, step = summary, "a rollout moved on")
             }
             (Err(WriteError::Conflict), _) => {}
             (Err(error), _) => return Err(Error::of_write(error, &subject)),

@@ -7,7 +7,7 @@ use chancery_api::policy::Policy;
 use chancery_store::{Op, Txn, View};
 
 use crate::model::event::{Action, Event};
-use crate::model::{Consistency, Error, Outcome, Subject, WriteOptions, names, rollouts};
+use crate::model::{Consistency, Error, Outcome, Subject, WriteOptions, layout, names, rollouts};
 use crate::transaction::{Plan, Runner, Write, if_unchanged};
 
 /// Reads and sets the policy that stages a version whose write names none.
@@ -34,9 +34,10 @@ impl RolloutPolicies {
         options.validate()?;
         let WriteOptions { conditions, author, message, .. } = options;
         let (subject, key) = (Subject::RolloutPolicy(name.to_owned()), rollouts::policy_key(name));
-        let said = policy.map_or("none".to_owned(), |it| format!("{}, bake {}", it.waves, it.bake));
-        let said = if message.is_empty() { said } else { format!("{said}: {message}") };
-        let event = Event::new(Action::RolloutPolicy, &subject).with_message(&said);
+        let summary = policy
+            .map_or("none".to_owned(), |policy| format!("{}, bake {}", policy.waves, policy.bake));
+        let summary = if message.is_empty() { summary } else { format!("{summary}: {message}") };
+        let event = Event::new(Action::RolloutPolicy, &subject).with_message(&summary);
         let event = event.with_author(&conditions.caller, &author);
         let write =
             Write::begin(&self.runner, subject.clone(), event, &conditions, policy, &Bytes::new())
@@ -49,13 +50,7 @@ impl RolloutPolicies {
             let op = match meta {
                 None if current.is_none() => return Err(Error::NotFound(subject.clone())),
                 None => Op::Delete { key: key.clone() },
-                meta => Op::Edit {
-                    key: key.clone(),
-                    puts: Vec::new(),
-                    removes: Vec::new(),
-                    meta,
-                    version: None,
-                },
+                Some(meta) => layout::set_meta(key.clone(), meta),
             };
             let (conditions, ops) =
                 (vec![if_unchanged(view, key.clone())], Vec::from_iter(changed.then_some(op)));

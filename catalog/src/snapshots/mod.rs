@@ -44,7 +44,7 @@ impl Snapshots {
             .with_write_memory(
                 Lane::Configuration,
                 &body,
-                write.try_or_commit(options.dry_run, &input, plan),
+                write.commit_or_dry_run(options.dry_run, &input, plan),
             )
             .await
     }
@@ -66,7 +66,7 @@ impl Snapshots {
             .with_write_memory(
                 Lane::Configuration,
                 &body,
-                write.try_or_commit(options.dry_run, &input, plan),
+                write.commit_or_dry_run(options.dry_run, &input, plan),
             )
             .await
     }
@@ -207,7 +207,9 @@ impl Snapshots {
         };
         let work = async {
             let mut sides = [None, None];
-            for (side, version) in sides.iter_mut().zip([to, from]).filter(|(_, it)| *it != 0) {
+            for (side, version) in
+                sides.iter_mut().zip([to, from]).filter(|(_, version)| *version != 0)
+            {
                 *side =
                     Some(snapshot::record_at(&self.runner.store, name, &record, version).await?);
             }
@@ -215,7 +217,7 @@ impl Snapshots {
         };
         self.runner
             .with_read_memory(
-                [from, to].map(|it| self.read_cost(name, Some(it))).iter().sum(),
+                [from, to].map(|version| self.read_cost(name, Some(version))).iter().sum(),
                 work,
             )
             .await

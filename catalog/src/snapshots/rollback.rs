@@ -5,7 +5,8 @@ use chancery_store::{Store, View};
 use crate::model::rollouts::{self, ReleaseState};
 use crate::model::{Error, layout, rejections, snapshot};
 
-const NAME_ONE: &str = "to go to that or any other, name it (`--to`, or `version` in the body)";
+const HOW_TO_CHOOSE: &str =
+    "to go to that or any other, name it (`--to`, or `version` in the body)";
 
 pub fn rejected(view: &View, name: &str, version: u64) -> Option<String> {
     let rejections::Mark { proxy, message } = rejections::mark(view, name, version)?;
@@ -20,7 +21,7 @@ pub async fn default_target(
 ) -> Result<(u64, Option<String>), Error> {
     let current = snapshot::existing(view, name)?.version.as_ref().map_or(1, |info| info.version);
     let invalid = |message| Error::Invalid { field: "version", message };
-    let before = match rollouts::way_back(view, name) {
+    let before = match rollouts::last_good_version(view, name) {
         Some(version) => version,
         None if current == 1 => {
             return Err(invalid(format!(
@@ -35,7 +36,7 @@ pub async fn default_target(
         {
             let undone = current - 1;
             return Err(Error::Rollout(format!(
-                "version {current} of snapshot {name:?} has undone version {undone} already; {NAME_ONE}"
+                "version {current} of snapshot {name:?} has undone version {undone} already; {HOW_TO_CHOOSE}"
             )));
         }
         None => current - 1,
@@ -45,12 +46,12 @@ pub async fn default_target(
         return Ok((before, None));
     }
     let is_marked = |version| rejections::mark(view, name, version).is_some();
-    let sound = rejections::newest_sound(&history, before, is_marked).ok_or_else(|| {
+    let target = rejections::newest_unrejected(&history, before, is_marked).ok_or_else(|| {
         invalid(format!(
-            "proxies have rejected every earlier version of snapshot {name:?} that is kept; {NAME_ONE}"
+            "proxies have rejected every earlier version of snapshot {name:?} that is kept; {HOW_TO_CHOOSE}"
         ))
     })?;
     let passed_over =
-        format!("this returns to version {sound}, since proxies have rejected what came after it");
-    Ok((sound, (sound != before).then_some(passed_over)))
+        format!("this returns to version {target}, since proxies have rejected what came after it");
+    Ok((target, (target != before).then_some(passed_over)))
 }

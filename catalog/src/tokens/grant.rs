@@ -32,8 +32,10 @@ impl Grant {
             invalid("prefixes", &format!("there can be at most {MAX_PREFIXES}"))
         } else if self.namespaces.len() > MAX_PREFIXES {
             invalid("namespaces", &format!("there can be at most {MAX_PREFIXES}"))
-        } else if let Some(why) =
-            self.namespaces.iter().find_map(|it| chancery_manifests::Role::sidecar(it).err())
+        } else if let Some(why) = self
+            .namespaces
+            .iter()
+            .find_map(|namespace| chancery_manifests::Role::sidecar(namespace).err())
         {
             invalid("namespaces", &why)
         } else if self.prefixes.0.iter().any(|prefix| prefix.ends_with('*')) {

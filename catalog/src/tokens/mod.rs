@@ -24,8 +24,8 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// `given` tells that the client chose the secret, so that a repeat of the request has the same `sha256`. Unless
-    /// forced, a cluster is not protected by a token that could make no other.
+    /// `given` says that the client chose the secret, so that a repeat of the request has the same `sha256`. Unless
+    /// forced, the first token must be one that can create others.
     pub async fn create(
         &self,
         grant: &Grant,
@@ -56,7 +56,7 @@ impl Tokens {
         write.commit(plan).await
     }
 
-    /// Unless forced, or asked by root, the last token that can make others stays.
+    /// The last token that can create others is revoked only by force, or by root.
     pub async fn revoke(
         &self,
         name: &str,
@@ -97,7 +97,7 @@ impl Tokens {
     /// Makes every replica ask for a token from now on. Returns once that is committed.
     pub async fn protect(&self) {
         while !is_protected(&self.runner.store.view()) {
-            let event = Event::named(Action::Protect, None).note(&Caller::Root);
+            let event = Event::named(Action::Protect, None).to_op(&Caller::Root);
             let ops = vec![plan::edit(Vec::new(), &[]), event];
             if self
                 .runner

@@ -24,10 +24,10 @@ pub fn create(
     now: u64,
 ) -> Result<Plan, Error> {
     let Grant { name, role, prefixes, namespaces, ttl } = grant;
-    let (gone, kept): (Vec<_>, Vec<_>) = Token::all(view).into_iter().partition(|it| {
-        it.is_expired(if it.name == name { now } else { now.saturating_sub(KEEP_EXPIRED_MS) })
+    let (gone, kept): (Vec<_>, Vec<_>) = Token::all(view).into_iter().partition(|token| {
+        token.is_expired(if token.name == name { now } else { now.saturating_sub(KEEP_EXPIRED_MS) })
     });
-    if let Some(taken) = kept.iter().find(|it| it.name == name || it.sha256 == sha256) {
+    if let Some(taken) = kept.iter().find(|token| token.name == name || token.sha256 == sha256) {
         return Err(Error::Exists(Subject::Token(taken.name.clone())));
     }
     if kept.len() >= MAX_TOKENS {
@@ -49,7 +49,7 @@ pub fn create(
         let why = "makes the API ask for tokens with no admin token to make others (create that one first)";
         return Err(Error::Guard(vec![why.to_owned()]));
     }
-    let meta = serde_json::to_vec(&token).map_err(|error| Error::Internal(error.to_string()))?;
+    let meta = serde_json::to_vec(&token).map_err(Error::internal)?;
     let put = Put {
         group: TOKENS_GROUP.to_owned(),
         name: token.sha256,
@@ -61,11 +61,11 @@ pub fn create(
 
 pub fn revoke(view: &Arc<View>, name: String, force: bool, now: u64) -> Result<Plan, Error> {
     let (gone, kept): (Vec<_>, Vec<_>) =
-        Token::all(view).into_iter().partition(|it| it.name == name);
+        Token::all(view).into_iter().partition(|token| token.name == name);
     if gone.is_empty() {
         return Err(Error::NotFound(Subject::Token(name)));
     }
-    let manage = |tokens: &[Token]| tokens.iter().any(|it| it.manages_tokens(now));
+    let manage = |tokens: &[Token]| tokens.iter().any(|token| token.manages_tokens(now));
     if manage(&gone) && !manage(&kept) && !force {
         let why =
             "revokes the last admin token, after which only --root-token-file can make another";
@@ -75,8 +75,9 @@ pub fn revoke(view: &Arc<View>, name: String, force: bool, now: u64) -> Result<P
 }
 
 pub fn edit(puts: Vec<Put>, gone: &[Token]) -> Op {
-    let removes = gone.iter().map(|it| (TOKENS_GROUP.to_owned(), it.sha256.clone())).collect();
-    Op::Edit { key: layout::tokens_key(), puts, removes, meta: None, version: None }
+    let removes =
+        gone.iter().map(|token| (TOKENS_GROUP.to_owned(), token.sha256.clone())).collect();
+    layout::edit_items(layout::tokens_key(), puts, removes)
 }
 
 fn plan(view: &View, edit: Op, time_ms: u64) -> Plan {

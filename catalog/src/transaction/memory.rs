@@ -107,7 +107,7 @@ impl Memory {
             };
             let store = store.clone();
             let write = tokio::spawn(async move { (store.write(txn).await, held).0 });
-            write.await.map_err(|error| Error::Internal(error.to_string()))
+            write.await.map_err(Error::internal)
         };
         let is_covered =
             Reservation::current().is_some_and(|it| it.is_large()) || cost <= self.total / 32;

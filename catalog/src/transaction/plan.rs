@@ -17,7 +17,7 @@ pub fn if_unchanged(view: &View, key: Key) -> Condition {
     Condition::Record { revision: view.records.get(&key).map(|record| record.revision), key }
 }
 
-/// What a transaction that the freeze is to stop must carry, or the refusal if the view is frozen.
+/// The condition for a transaction that a freeze must stop. It is an error if the view is frozen already.
 pub fn require_unfrozen(view: &View) -> Result<Condition, Error> {
     match Freeze::of(view) {
         Some(freeze) => Err(Error::Frozen(freeze)),
@@ -25,7 +25,7 @@ pub fn require_unfrozen(view: &View) -> Result<Condition, Error> {
     }
 }
 
-/// For a plan. The write that runs the plan adds the members' names to the error.
+/// Refuses a plan that needs a feature which some member lacks. The write adds those members' names to the error.
 pub fn require_feature(view: &View, feature: Feature) -> Result<(), Error> {
     if feature::supports(view, feature) { Ok(()) } else { Err(Error::Upgrade(feature, Vec::new())) }
 }

@@ -19,7 +19,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// That of the running request. Work that outlives a cancelled request takes a clone along.
+    /// The running request's reservation. Work that outlives a cancelled request takes a clone along.
     pub fn current() -> Option<Arc<Reservation>> {
         HELD.try_with(Arc::clone).ok()
     }

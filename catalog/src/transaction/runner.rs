@@ -94,11 +94,11 @@ impl Runner {
 
     /// Waits until this replica's earlier writers of the subject are done.
     pub(crate) async fn queue_for(&self, subject: &Subject) -> WritePermit<'_> {
-        self.write_queues.take(subject, self.store.name(), self.store.clock()).await
+        self.write_queues.acquire(subject, self.store.name(), self.store.clock()).await
     }
 
-    /// Makes the error of [`require_feature`] name the members that hold the version back.
-    pub(crate) async fn naming_members(&self, error: Error) -> Error {
+    /// Adds to an [`Error::Upgrade`] the members that hold the cluster version back.
+    pub(crate) async fn name_lagging_members(&self, error: Error) -> Error {
         let Error::Upgrade(feature, _) = error else { return error };
         let members = self.store.status().await.members.into_iter();
         let behind = members.filter(|member| member.version < Some(feature.cluster_version()));

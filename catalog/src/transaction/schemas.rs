@@ -23,7 +23,7 @@ impl SchemaId {
     pub fn of(view: &View) -> SchemaId {
         SchemaId {
             epoch: view.epoch,
-            revision: view.records.get(&layout::descriptors_key()).map(|it| it.revision),
+            revision: view.records.get(&layout::descriptors_key()).map(|record| record.revision),
         }
     }
 
@@ -38,7 +38,7 @@ pub fn sets(view: &View) -> impl Iterator<Item = (&str, &chancery_store::Item)> 
     view.records
         .get(&layout::descriptors_key())
         .into_iter()
-        .flat_map(|it| layout::items(it, layout::SETS_GROUP))
+        .flat_map(|record| layout::items(record, layout::SETS_GROUP))
 }
 
 #[derive(Default)]

@@ -42,7 +42,7 @@ impl Workers {
             lane => lane,
         };
         let permit = self.lanes[lane as usize].clone().acquire_owned().await;
-        // Both go with the work, which runs to its end even if the caller gives up.
+        // The permit and the reservation go with the work, which runs to its end even if the caller gives up.
         let task = tokio::task::spawn_blocking(move || {
             let _held = (permit, memory);
             work()

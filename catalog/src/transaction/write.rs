@@ -1,4 +1,4 @@
-//! The driver around a plan: read, take a turn, plan, write, and plan again on conflict.
+//! Runs one write: passes a read barrier, queues, plans, commits, and plans again on a conflict.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,21 +19,21 @@ use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Subject, Wri
 
 const MAX_ATTEMPTS: u32 = 50;
 /// No attempt begins later than this after a write began to queue.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// One lost race is chance; from this many on, the other replicas are asked to hold back.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+/// After this many conflicts, the write asks the other replicas to hold back.
 const CLAIM_AFTER: u32 = 2;
 
 /// A write that has passed its read barrier.
 ///
-/// Any view that this replica has from then on was current at some instant of the request. So an answer that needs no
-/// transaction (a refusal, a dry run, "unchanged") is linearizable, and waiting for a turn needs no second barrier.
+/// Every view that this replica has afterwards was current at some instant of the request. So a result that needs no
+/// transaction (a refusal, a dry run, "unchanged") is linearizable, and waiting in the queue needs no second barrier.
 pub struct Write<'a> {
     runner: &'a Runner,
     subject: Subject,
     caller: Caller,
     event: Event,
     /// The idempotency key and the request's fingerprint.
-    once: Option<(String, Bytes)>,
+    idempotency_key: Option<(String, Bytes)>,
     passes_freeze: bool,
 }
 
@@ -56,22 +56,21 @@ impl<'a> Write<'a> {
         body: &Bytes,
     ) -> Result<Write<'a>, Error> {
         conditions.validate()?;
-        let mut once = None;
+        let mut idempotency_key = None;
         if let Some(key) = &conditions.idempotency_key {
             let head = serde_json::to_vec(&(&subject, conditions, request));
-            let (head, body) =
-                (head.map_err(|error| Error::Internal(error.to_string()))?, body.clone());
+            let (head, body) = (head.map_err(Error::internal)?, body.clone());
             let small = body.len() <= SMALL_BODY_BYTES;
             let digest = move || {
                 Bytes::from(Sha256::new_with_prefix(head).chain_update(body).finalize().to_vec())
             };
             let fingerprint =
                 if small { digest() } else { runner.workers.run(lane(&subject), digest).await? };
-            once = Some((conditions.caller.own_key(key), fingerprint));
+            idempotency_key = Some((conditions.caller.scoped_key(key), fingerprint));
         }
         runner.confirm_caller(&conditions.caller).await?;
         let (caller, passes_freeze) = (conditions.caller.clone(), event.action.passes_freeze());
-        Ok(Write { runner, subject, caller, event, once, passes_freeze })
+        Ok(Write { runner, subject, caller, event, idempotency_key, passes_freeze })
     }
 
     /// Begins a write that carries [`WriteOptions`].
@@ -98,7 +97,7 @@ impl<'a> Write<'a> {
     /// The outcome of an earlier write with this idempotency key. Look after taking the view to plan on: a plan must
     /// never see the effects of its own first copy.
     pub fn replay(&self) -> Result<Option<Outcome>, Error> {
-        let Some((key, fingerprint)) = &self.once else { return Ok(None) };
+        let Some((key, fingerprint)) = &self.idempotency_key else { return Ok(None) };
         let earlier = self.runner.store.replay(key, fingerprint);
         earlier
             .map_err(|error| Error::of_write(error, &self.subject))?
@@ -131,7 +130,7 @@ impl<'a> Write<'a> {
     }
 
     /// A dry run only plans.
-    pub async fn try_or_commit<T, F>(
+    pub async fn commit_or_dry_run<T, F>(
         self,
         dry_run: bool,
         input: &Input<T>,
@@ -153,15 +152,16 @@ impl<'a> Write<'a> {
         F: Future<Output = Result<Plan, Error>>,
     {
         let Runner { store, memory, .. } = self.runner;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + QUEUE_TIMEOUT;
         let contended = || Error::Contended(self.subject.clone());
-        let mut turn = timeout_at(deadline, self.runner.queue_for(&self.subject))
+        let mut permit = timeout_at(deadline, self.runner.queue_for(&self.subject))
             .await
             .map_err(|_| contended())?;
 
         for attempt in 1..=MAX_ATTEMPTS {
-            let gave_way = timeout_at(deadline, turn.give_way()).await.map_err(|_| contended())?;
-            if gave_way || attempt > 1 {
+            let has_yielded =
+                timeout_at(deadline, permit.yield_to_claims()).await.map_err(|_| contended())?;
+            if has_yielded || attempt > 1 {
                 self.runner.view(Consistency::Linearizable).await?;
             }
             let view = store.view();
@@ -169,16 +169,16 @@ impl<'a> Write<'a> {
                 return Ok(outcome);
             }
             self.caller.check(&view, self.runner.now_ms())?;
-            let thawed = (!self.passes_freeze).then(|| require_unfrozen(&view));
+            let unfrozen = (!self.passes_freeze).then(|| require_unfrozen(&view));
             let Plan { mut txn, mut outcome } = match plan(view).await {
                 Ok(plan) => plan,
-                Err(error) => return Err(self.runner.naming_members(error).await),
+                Err(error) => return Err(self.runner.name_lagging_members(error).await),
             };
             if !txn.ops.is_empty() {
-                txn.conditions.extend(thawed.transpose()?);
+                txn.conditions.extend(unfrozen.transpose()?);
             }
             // A keyed write that changes nothing is still recorded, or its repeat would undo whatever came between.
-            if txn.ops.is_empty() && self.once.is_none() {
+            if txn.ops.is_empty() && self.idempotency_key.is_none() {
                 return Ok(outcome);
             }
             if matches!(lane(&self.subject), Lane::Configuration) {
@@ -189,9 +189,9 @@ impl<'a> Write<'a> {
             if let Some(summary) = &outcome.summary {
                 event = event.with_message(summary);
             }
-            txn.ops.push(event.note(&self.caller));
+            txn.ops.push(event.to_op(&self.caller));
             txn.conditions.extend(self.caller.condition());
-            let idempotency = match self.once.clone() {
+            let idempotency = match self.idempotency_key.clone() {
                 Some((key, fingerprint)) => {
                     Some(Idempotency { key, fingerprint, reply: outcome.to_stored()? })
                 }
@@ -206,7 +206,7 @@ impl<'a> Write<'a> {
                 Err(error) => return Err(Error::of_write(error, &self.subject)),
             }
             if attempt >= CLAIM_AFTER {
-                turn.claim(store);
+                permit.claim(store);
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(0..1 << attempt.min(6)))).await;
         }

@@ -20,11 +20,16 @@ pub fn check_size(
     current: Option<&Record>,
     resources: &[Resource],
 ) -> Result<(), Error> {
-    let (count, bytes) = (resources.len(), resources.iter().map(|it| it.body.len()).sum::<usize>());
-    let stored =
-        || current.iter().flat_map(|it| it.groups.values()).flat_map(|it| it.items.values());
+    let (count, bytes) =
+        (resources.len(), resources.iter().map(|resource| resource.body.len()).sum::<usize>());
+    let stored = || {
+        current
+            .iter()
+            .flat_map(|record| record.groups.values())
+            .flat_map(|group| group.items.values())
+    };
     if (count > MAX_RESOURCES && count > stored().count())
-        || (bytes > MAX_SNAPSHOT_BYTES && bytes > stored().map(|it| it.body.len()).sum())
+        || (bytes > MAX_SNAPSHOT_BYTES && bytes > stored().map(|item| item.body.len()).sum())
     {
         return Err(Error::TooLarge(format!(
             "snapshot {name:?} would have {count} resources of {} MiB, and can have {MAX_RESOURCES} of {} MiB; split it",
@@ -35,11 +40,11 @@ pub fn check_size(
     Ok(())
 }
 
-/// Stops what is far more often a truncated or wrong file than a decision, and what running proxies cannot take.
+/// Stops a version that looks like a truncated or wrong file, or that running proxies cannot take.
 pub fn guard(current: &Record, resources: &[Resource], update: &Update) -> Result<(), Error> {
     let mut reasons = bounded(update.obstacles.clone());
     let had_listener = layout::items(current, Kind::Listener.label()).next().is_some();
-    if had_listener && !resources.iter().any(|it| it.kind == Kind::Listener) {
+    if had_listener && !resources.iter().any(|resource| resource.kind == Kind::Listener) {
         reasons.push("removes the snapshot's last listener".to_owned());
     }
     let (before, after) = (layout::resource_count(current), resources.len());
@@ -51,8 +56,9 @@ pub fn guard(current: &Record, resources: &[Resource], update: &Update) -> Resul
 
 /// A warning for each EDS cluster that would be served an empty assignment.
 pub fn unassigned(view: &View, name: &str, resources: &[Resource]) -> Vec<String> {
-    let of_kind = |kind| resources.iter().filter(move |it| it.kind == kind);
-    let in_version: HashSet<&str> = of_kind(Kind::Endpoints).map(|it| it.name.as_str()).collect();
+    let of_kind = |kind| resources.iter().filter(move |resource| resource.kind == kind);
+    let in_version: HashSet<&str> =
+        of_kind(Kind::Endpoints).map(|resource| resource.name.as_str()).collect();
     let is_live = |service| {
         [name, layout::SHARED].iter().any(|scope| layout::live(view, scope, service).is_some())
     };

@@ -1,4 +1,4 @@
-//! What a new version means for the proxies that are running.
+//! Finds the changes that running proxies cannot apply in place.
 
 use std::collections::HashMap;
 
@@ -22,12 +22,13 @@ pub(crate) fn update(
     if rejections::mark(view, snapshot, version).is_some() {
         return Update::default();
     }
-    let given = resources.iter().filter(|it| KINDS.contains(&it.kind));
-    let mut new: HashMap<_, _> = given.map(|it| ((it.kind, it.name.as_str()), it)).collect();
+    let given = resources.iter().filter(|resource| KINDS.contains(&resource.kind));
+    let mut new: HashMap<_, _> =
+        given.map(|resource| ((resource.kind, resource.name.as_str()), resource)).collect();
     let mut old = Vec::new();
     for kind in KINDS {
         for (name, item) in layout::items(current, kind.label()) {
-            if new.get(&(kind, name)).is_some_and(|it| it.body == item.body) {
+            if new.get(&(kind, name)).is_some_and(|resource| resource.body == item.body) {
                 new.remove(&(kind, name));
             } else {
                 old.push(layout::resource(kind, name, item));

@@ -59,7 +59,7 @@ mod tests {
         let lifted = document
             .resources
             .iter()
-            .flat_map(|it| it.references.iter().filter(|to| is_lifted(&it.name, to)));
+            .flat_map(|owner| owner.references.iter().filter(|to| is_lifted(&owner.name, to)));
         assert_eq!(lifted.count(), 13);
     }
 

@@ -59,8 +59,10 @@ impl Planner<'_> {
         self.check_conditions()?;
         let (put, mut warnings) = self.with_secrets(&patch.put)?;
         let place = |resource: &Resource| (resource.kind, resource.name.clone());
-        let mut merged: BTreeMap<_, _> =
-            layout::resources(current).into_iter().map(|it| (place(&it), it)).collect();
+        let mut merged: BTreeMap<_, _> = layout::resources(current)
+            .into_iter()
+            .map(|resource| (place(&resource), resource))
+            .collect();
         let mut gone = Vec::new();
         for target in &patch.remove {
             match merged.remove(&(target.kind, target.name.clone())) {
@@ -69,14 +71,16 @@ impl Planner<'_> {
                     .push(format!("there is no {} {:?} to remove", target.kind, target.name)),
             }
         }
-        gone.extend(put.iter().filter_map(|it| merged.insert(place(it), it.clone())));
+        gone.extend(
+            put.iter().filter_map(|resource| merged.insert(place(resource), resource.clone())),
+        );
 
         // What was lifted out of a listener or cluster goes with it: the user never wrote that name.
         let mut orphans: BTreeSet<_> = gone
             .iter()
-            .flat_map(|it| it.references.iter().filter(|to| is_lifted(&it.name, to)))
+            .flat_map(|owner| owner.references.iter().filter(|to| is_lifted(&owner.name, to)))
             .collect();
-        for used in merged.values().flat_map(|it| &it.references) {
+        for used in merged.values().flat_map(|resource| &resource.references) {
             orphans.remove(used);
         }
         for orphan in orphans {
@@ -98,7 +102,7 @@ impl Planner<'_> {
         let resources = layout::resources(target);
         // A descriptor set that the old version needs may have been removed since.
         let current = snapshot::existing(self.view, self.name)?;
-        for resource in resources.iter().filter(|it| !holds(current, it)) {
+        for resource in resources.iter().filter(|resource| !holds(current, resource)) {
             self.schema.to_json(resource).map_err(|problems| Error::Undecodable {
                 subject: Subject::Version { snapshot: self.name.to_owned(), version },
                 problems: problems.into(),
@@ -126,11 +130,11 @@ impl Planner<'_> {
         written: &Document,
     ) -> Result<Vec<String>, Error> {
         let current = self.view.records.get(&layout::snapshot_key(self.name));
-        let stored = || current.map(|it| layout::resources(it)).unwrap_or_default();
+        let stored = || current.map(|record| layout::resources(record)).unwrap_or_default();
         Ok(self.schema.check_certificates(resources, Some(written), stored, self.now_ms)?)
     }
 
-    /// For a rollback, which nothing that was stored may stop.
+    /// A rollback only warns of faulty certificates, since it must always be possible.
     fn certificate_warnings(&self, resources: &[Resource]) -> Vec<String> {
         let stored = || resources.to_vec();
         self.schema.check_certificates(resources, None, stored, self.now_ms).unwrap_or_default()
@@ -214,7 +218,8 @@ impl Planner<'_> {
                 checks::guard(current, resources, &update)?;
             }
         }
-        let forced = update.obstacles.iter().map(|it| format!("this write {it}")).collect();
+        let forced =
+            update.obstacles.iter().map(|obstacle| format!("this write {obstacle}")).collect();
         outcome.warnings = bounded([about_staging, forced, update.warnings, warnings].concat());
         outcome.staged = matches!(staging, Staging::Begin(..));
         let staging = staging.ops(draft, &puts, &removes)?;
@@ -228,13 +233,14 @@ impl Planner<'_> {
         txn.ops.push(Op::Edit { key, puts, removes, meta: Some(meta), version });
         txn.ops.extend(staging.into_iter().chain(rejections::unpin(view, name)));
         if let Some(current) = current {
-            let past = view.records.get(&layout::superseded_key(name)).map(|record| &**record);
+            let superseded_record =
+                view.records.get(&layout::superseded_key(name)).map(|record| &**record);
             txn.conditions.push(if_unchanged(view, layout::superseded_key(name)));
             txn.ops.extend(superseded::edit(
                 name,
                 current,
                 resources,
-                past,
+                superseded_record,
                 steady_ms,
                 settings.retire_after,
                 staging::unexpired(view, name, now_ms, settings.retire_after),
@@ -242,15 +248,8 @@ impl Planner<'_> {
         }
         if schemas::sets(view).next().is_some() {
             // No two writes of one snapshot commit from one view, so this differs from what is there.
-            let meta = Some(format!("{}/{name}", view.revision).into());
-            let key = layout::descriptor_use_key();
-            txn.ops.push(Op::Edit {
-                key,
-                puts: Vec::new(),
-                removes: Vec::new(),
-                meta,
-                version: None,
-            });
+            let meta = format!("{}/{name}", view.revision).into();
+            txn.ops.push(layout::set_meta(layout::descriptor_use_key(), meta));
         }
         let version = info.map_or(1, |info| info.version + 1);
         let (revision, created) = (view.revision, current.is_none());
@@ -294,12 +293,12 @@ fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(
     };
     let puts = resources
         .iter()
-        .filter(|it| !current.is_some_and(|record| holds(record, it)))
+        .filter(|resource| !current.is_some_and(|record| holds(record, resource)))
         .map(put)
         .collect();
 
     let wanted: HashSet<(&str, &str)> =
-        resources.iter().map(|it| (it.kind.label(), it.name.as_str())).collect();
+        resources.iter().map(|resource| (resource.kind.label(), resource.name.as_str())).collect();
     let mut removes = Vec::new();
     for (label, group) in current.iter().flat_map(|record| &record.groups) {
         let unwanted =

@@ -42,8 +42,9 @@ impl<'a> Staging<'a> {
         let is_return = options.intent != Intent::Release;
         let latest = rollouts::read(view, name)?;
         let follows_default = !is_return || !options.rollout.is_empty();
-        let unopened = latest.as_ref().map(|it| &it.rollout);
-        let unopened = unopened.filter(|it| it.phase.is_active() && it.waves.is_empty());
+        let unopened = latest.as_ref().map(|stored| &stored.rollout);
+        let unopened =
+            unopened.filter(|rollout| rollout.phase.is_active() && rollout.waves.is_empty());
         let default = match unopened {
             _ if !follows_default => None,
             Some(replaced) => Some(replaced.policy.clone()),
@@ -61,7 +62,9 @@ impl<'a> Staging<'a> {
                 warnings.extend(policy.map(|_| warning.to_owned()));
                 return Ok(Staging::AtOnce);
             }
-            earlier => return Ok(policy.map_or(Staging::AtOnce, |it| Staging::Begin(it, earlier))),
+            earlier => {
+                return Ok(policy.map_or(Staging::AtOnce, |policy| Staging::Begin(policy, earlier)));
+            }
         };
         let Rollout { version, phase, ref last_good, .. } = stored.rollout;
         let by = |what: &str| match options.author.as_str() {
@@ -132,16 +135,17 @@ impl<'a> Staging<'a> {
                     epoch: view.epoch,
                     ..Rollout::new(policy, last_good(current, earlier.as_ref()))
                 };
-                let is_unreleased = |it: &&StoredRollout<'_>| {
-                    it.rollout.phase.is_active()
-                        || it.rollout.undo_version == Some(rollout.version - 1)
+                let is_unreleased = |stored: &&StoredRollout<'_>| {
+                    stored.rollout.phase.is_active()
+                        || stored.rollout.undo_version == Some(rollout.version - 1)
                 };
                 rollout.first_tried =
                     earlier.as_ref().filter(is_unreleased).map(StoredRollout::unreleased_since);
-                let replaced = earlier.filter(|it| it.rollout.phase.is_active());
+                let replaced = earlier.filter(|stored| stored.rollout.phase.is_active());
                 let touched = puts.iter().map(|put| (&put.group, &put.name));
                 let touched = touched.chain(removes.iter().map(|(group, name)| (group, name)));
-                let puts = ways_back(current, replaced.as_ref().map(|it| it.record), touched);
+                let puts =
+                    undo_items(current, replaced.as_ref().map(|stored| stored.record), touched);
                 if let Some(replaced) = replaced {
                     let earlier = [replaced.began()].into_iter().chain(replaced.rollout.replaces);
                     rollout.replaces = earlier.take(MAX_REPLACED).collect();
@@ -175,8 +179,9 @@ fn last_good(current: &Record, earlier: Option<&StoredRollout<'_>>) -> LastGood 
     }
 }
 
-/// How to get from the new version to the last good one. `known` is the record of the rollout whose place it takes.
-fn ways_back<'a>(
+/// The items that lead from the new version back to the last good one. `known` is the record of the rollout that it
+/// replaces.
+fn undo_items<'a>(
     current: &Record,
     known: Option<&Record>,
     touched: impl Iterator<Item = (&'a String, &'a String)>,
@@ -187,11 +192,15 @@ fn ways_back<'a>(
         body,
         meta,
     };
-    let is_known = |group: &str, name: &str| known.is_some_and(|it| it.item(group, name).is_some());
+    let is_known =
+        |group: &str, name: &str| known.is_some_and(|record| record.item(group, name).is_some());
     let mut puts = Vec::new();
     for (group, items) in known.iter().flat_map(|record| &record.groups) {
         puts.extend(
-            items.items.iter().map(|(name, it)| put(group, name, it.body.clone(), it.meta.clone())),
+            items
+                .items
+                .iter()
+                .map(|(name, item)| put(group, name, item.body.clone(), item.meta.clone())),
         );
     }
     for (group, name) in touched {
@@ -213,8 +222,8 @@ fn ways_back<'a>(
     puts
 }
 
-/// The revision past which the snapshot's `past` must not expire yet: what a staged version displaces is displaced
-/// for a proxy only when its wave opens.
+/// Superseded resources after this revision must not expire yet: a staged version replaces them on a proxy only when
+/// that proxy's wave opens.
 pub fn unexpired(view: &View, name: &str, now_ms: u64, keep: Duration) -> Option<u64> {
     let rollout = rollouts::read(view, name).ok()??.rollout;
     let is_recent = |ended_ms: u64| u128::from(now_ms.saturating_sub(ended_ms)) < keep.as_millis();
@@ -285,7 +294,7 @@ pub fn update(
         .map(renew)
         .collect();
     if !puts.is_empty() {
-        txn.ops.push(Op::Edit { key, puts, removes: Vec::new(), meta: None, version: None });
+        txn.ops.push(layout::edit_items(key, puts, Vec::new()));
     }
     Ok(txn)
 }

@@ -1,7 +1,7 @@
-//! What a write leaves behind for proxies that are still on their way to it: the `past` record.
+//! Keeps the resources that a version removes or changes, for proxies that do not have that version yet.
 //!
-//! It is written in the transaction of the version, so that any replica can keep a removed cluster for a proxy
-//! that was away, and tell a reconnecting proxy's resources from those that have been touched since.
+//! The record is written in the transaction of the version. With it any replica can keep a removed cluster for a proxy
+//! that was away, and tell which of a reconnecting proxy's resources have changed since.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -33,25 +33,25 @@ pub(crate) fn edit(
     snapshot: &str,
     old: &Record,
     new: &[Resource],
-    past: Option<&Record>,
+    record: Option<&Record>,
     steady_ms: u64,
     retire_after: Duration,
     spared: Option<u64>,
 ) -> Option<Op> {
     let is_spared = |revision: u64| spared.is_some_and(|spared| revision > spared);
     let new: HashMap<(Kind, &str), &Resource> =
-        new.iter().map(|it| ((it.kind, it.name.as_str()), it)).collect();
-    let mut entries = past.map(stored).unwrap_or_default();
+        new.iter().map(|resource| ((resource.kind, resource.name.as_str()), resource)).collect();
+    let mut entries = record.map(stored).unwrap_or_default();
     let mut drains = BTreeSet::new();
 
     for kind in Kind::ALL {
         for (name, item) in layout::items(old, kind.label()) {
             let successor = new.get(&(kind, name));
-            if successor.is_some_and(|it| layout::is_stored_as(it, item)) {
+            if successor.is_some_and(|resource| layout::is_stored_as(resource, item)) {
                 continue;
             }
             if matches!(kind, Kind::Listener | Kind::Extension) {
-                let kept = successor.map_or(&[][..], |it| &it.references);
+                let kept = successor.map_or(&[][..], |resource| &resource.references);
                 let used = layout::resource(kind, name, item).references;
                 drains.extend(
                     used.iter()
@@ -108,7 +108,7 @@ pub(crate) fn edit(
         }
     }
 
-    for (name, item) in past.into_iter().flat_map(|past| layout::items(past, DRAIN_GROUP)) {
+    for (name, item) in record.into_iter().flat_map(|record| layout::items(record, DRAIN_GROUP)) {
         if layout::decode::<DrainMeta>(&item.meta).until_ms <= steady_ms
             && !is_spared(item.revision)
             && !drains.contains(name)
@@ -123,18 +123,12 @@ pub(crate) fn edit(
     puts.extend(drains.into_iter().map(drain));
 
     let key = layout::superseded_key(snapshot);
-    (!puts.is_empty() || !removes.is_empty()).then_some(Op::Edit {
-        key,
-        puts,
-        removes,
-        meta: None,
-        version: None,
-    })
+    (!puts.is_empty() || !removes.is_empty()).then_some(layout::edit_items(key, puts, removes))
 }
 
-fn stored(past: &Record) -> Vec<Entry> {
+fn stored(record: &Record) -> Vec<Entry> {
     let of_kind = |kind: Kind| {
-        layout::items(past, kind.label()).map(move |(_, item)| Entry {
+        layout::items(record, kind.label()).map(move |(_, item)| Entry {
             kind,
             meta: layout::decode(&item.meta),
             superseded: item.revision,

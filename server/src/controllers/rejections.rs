@@ -50,7 +50,8 @@ async fn mark(context: &Context, rejected: &VersionRejected) -> Result<(), Error
 /// If it is the current version: how many proxies have accepted it, and whether that is all of them.
 async fn acceptance(context: &Context, view: &View, snapshot: &str, version: u64) -> (usize, bool) {
     let record = view.records.get(&layout::snapshot_key(snapshot));
-    let Some(info) = record.and_then(|it| it.version.as_ref()).filter(|it| it.version == version)
+    let Some(info) =
+        record.and_then(|record| record.version.as_ref()).filter(|info| info.version == version)
     else {
         return (0, false);
     };

@@ -73,6 +73,6 @@ pub fn for_each_change(
 ) {
     let none = OrdMap::new();
     let (before, after) =
-        (before.map_or(&none, |it| &it.items), after.map_or(&none, |it| &it.items));
+        (before.map_or(&none, |group| &group.items), after.map_or(&none, |group| &group.items));
     layout::changes(before, after).for_each(|(name, before, after)| each(name, before, after));
 }

@@ -86,15 +86,15 @@ impl WorldBuilder {
         let before = previous.as_ref().and(old.records.get(&key));
         let tables = Kind::ALL.map(|kind| {
             // The waves of a current version say for themselves when they got what it changed.
-            let is_staged = |it: &StoredRollout<'_>| {
-                it.is_current() && it.settled(kind) > it.rollout.last_good.revision
+            let is_staged = |stored: &StoredRollout<'_>| {
+                stored.is_current() && stored.settled(kind) > stored.rollout.last_good.revision
             };
-            let settling = rollout.as_ref().filter(|it| !is_staged(it));
+            let settling = rollout.as_ref().filter(|stored| !is_staged(stored));
             let (before, after) =
                 (group(before.map(|it| &**it), kind.label()), record.groups.get(kind.label()));
             let mut table = self.contents.table(
                 kind,
-                previous.as_ref().map(|it| it.table(kind)),
+                previous.as_ref().map(|snapshot| snapshot.table(kind)),
                 before,
                 after,
             );
@@ -110,7 +110,7 @@ impl WorldBuilder {
         let mut past = previous.map(|previous| previous.past().clone()).unwrap_or_default();
         let after = new.records.get(&key).map(|it| &**it);
         update_past(&mut past, before, after);
-        let undeleted = after.and_then(|it| it.item(layout::UNDELETED_GROUP, ""));
+        let undeleted = after.and_then(|record| record.item(layout::UNDELETED_GROUP, ""));
         self.world.undeleted.extend(undeleted.map(|item| (Name::from(name), item.revision)));
 
         let externals = layout::external_clusters(record);
@@ -137,7 +137,7 @@ impl WorldBuilder {
         current: &Snapshot,
     ) -> Option<Arc<Snapshot>> {
         let tables = Kind::ALL.map(|kind| {
-            let [from, to] = [record, earlier].map(|it| it.groups.get(kind.label()));
+            let [from, to] = [record, earlier].map(|record| record.groups.get(kind.label()));
             self.contents.table(kind, Some(current.table(kind)), from, to)
         });
         let (info, past) = (earlier.version.as_ref()?, current.past().clone());

@@ -17,44 +17,37 @@ use crate::peers::{
 
 /// The longest that a member holds back an empty page. The ledger relies on hearing each within a second.
 const HOLD: Duration = Duration::from_millis(400);
-/// Between two pages, so that a member with much to tell does so in batches.
+/// The pause between two pages, so that a member with many changes sends them in batches.
 const PAUSE: Duration = Duration::from_millis(20);
 const TICK: Duration = Duration::from_millis(250);
 /// How many absent proxies one member names to another.
-const MAX_TOLD: usize = 10_000;
+const MAX_REPORTED: usize = 10_000;
 
-/// Keeps this replica's ledger of the streams of all members.
-pub struct AbsenceTracker {
-    peers: Peers,
+/// This replica's ledger. The store's handlers hold it, so it must not hold the store, which would then never be dropped.
+pub struct LocalLedger {
     own: String,
     hub: Arc<Hub>,
     started: Instant,
     pub(super) ledger: Mutex<Ledger>,
 }
 
-impl AbsenceTracker {
-    pub fn new(peers: Peers, own: &str, hub: Arc<Hub>) -> AbsenceTracker {
-        AbsenceTracker {
-            peers,
-            own: own.to_owned(),
-            hub,
-            started: Instant::now(),
-            ledger: Mutex::default(),
-        }
+impl LocalLedger {
+    pub fn new(own: &str, hub: Arc<Hub>) -> LocalLedger {
+        LocalLedger { own: own.to_owned(), hub, started: Instant::now(), ledger: Mutex::default() }
     }
 
-    /// Far from zero, since streams can be older than this replica.
+    /// The ledger's clock. It starts far from zero, since streams can be older than this replica.
     pub(super) fn now(&self) -> u64 {
         self.started.elapsed().as_millis() as u64 + (1 << 40)
     }
 
-    /// With this replica's own streams as they are at this moment.
+    /// The ledger, brought up to date with this replica's own streams.
     fn current(&self) -> MutexGuard<'_, Ledger> {
         let mut ledger = self.ledger.lock();
         loop {
             let page = self.hub.roster(ledger.cursor(&self.own));
             let is_last = page.streams.is_empty();
-            ledger.hear(&self.own, page, self.now());
+            ledger.apply_page(&self.own, page, self.now());
             if is_last {
                 return ledger;
             }
@@ -64,53 +57,66 @@ impl AbsenceTracker {
     fn missing(&self, MissingRequest { snapshot, revision, silent }: MissingRequest) -> Absences {
         let (ledger, now) = (self.current(), self.now());
         let mut proxies = ledger.missing(&silent, now);
-        proxies.retain_mut(|it| {
-            it.snapshot = self.hub.snapshot_for(&it.id, &it.cluster);
+        proxies.retain_mut(|proxy| {
+            proxy.snapshot = self.hub.snapshot_for(&proxy.id, &proxy.cluster);
             // This replica may not have the snapshot yet.
-            let gets_it = snapshot.as_ref().map_or(it.snapshot.is_some(), |name| {
-                it.id == *name || (it.cluster == *name && it.snapshot.as_ref() != Some(&it.id))
+            let gets_it = snapshot.as_ref().map_or(proxy.snapshot.is_some(), |name| {
+                proxy.id == *name
+                    || (proxy.cluster == *name && proxy.snapshot.as_ref() != Some(&proxy.id))
             });
-            it.snapshot = snapshot.clone().or(it.snapshot.take());
-            gets_it && revision.is_none_or(|revision| it.had < revision)
+            proxy.snapshot = snapshot.clone().or(proxy.snapshot.take());
+            gets_it && revision.is_none_or(|revision| proxy.had < revision)
         });
-        let last_had = silent.iter().filter_map(|it| Some((it.clone(), ledger.last_had(it)?)));
-        let unknown = silent.iter().filter(|it| ledger.is_unknown(it, now)).cloned().collect();
+        let last_had =
+            silent.iter().filter_map(|member| Some((member.clone(), ledger.last_had(member)?)));
+        let unknown =
+            silent.iter().filter(|member| ledger.is_unknown(member, now)).cloned().collect();
         Absences { proxies, unknown, last_had: last_had.collect() }
     }
 
-    fn tidy(&self, members: &[String]) {
+    fn expire(&self, members: &[String]) {
         let (mut ledger, now) = (self.current(), self.now());
         ledger.age(&[members, std::slice::from_ref(&self.own)].concat(), now);
-        ledger.doubts(now, |(id, cluster, new)| self.hub.drop_superseded(id, cluster, &new));
+        ledger
+            .check_unmatched(now, |(id, cluster, new)| self.hub.drop_superseded(id, cluster, &new));
     }
+}
 
+/// Feeds the ledger from every member, and finds the proxies that none has. Cheap to clone.
+#[derive(Clone)]
+pub struct AbsenceTracker {
+    pub(super) peers: Peers,
+    pub(super) local: Arc<LocalLedger>,
+}
+
+impl AbsenceTracker {
     /// Follows the roster of every member, for as long as the replica runs.
-    pub async fn run(self: Arc<Self>) {
+    pub async fn run(self) {
         let mut followed = HashMap::new();
         for member in self.peers.members() {
-            self.ledger.lock().note_unknown(&member, self.now());
+            self.local.ledger.lock().note_unknown(&member, self.local.now());
         }
         loop {
-            let (members, tracker) = (self.peers.members(), self.clone());
+            let (members, local) = (self.peers.members(), self.local.clone());
             followed.retain(|member, _| members.contains(member));
-            for member in members.iter().filter(|it| **it != tracker.own) {
+            for member in members.iter().filter(|member| **member != local.own) {
                 followed.entry(member.clone()).or_insert_with(|| {
                     AbortOnDropHandle::new(tokio::spawn(self.clone().follow(member.clone())))
                 });
             }
-            _ = tokio::task::spawn_blocking(move || tracker.tidy(&members)).await;
+            _ = tokio::task::spawn_blocking(move || local.expire(&members)).await;
             tokio::time::sleep(TICK).await;
         }
     }
 
-    async fn follow(self: Arc<Self>, member: String) {
+    async fn follow(self, member: String) {
         loop {
-            let (tracker, name) = (self.clone(), member.clone());
-            let cursor = tracker.ledger.lock().cursor(&member);
+            let (local, name) = (self.local.clone(), member.clone());
+            let cursor = local.ledger.lock().cursor(&member);
             if let Some(page) = self.peers.call(&member, &RosterRequest { cursor }).await {
-                let now = tracker.now();
+                let now = local.now();
                 _ = tokio::task::spawn_blocking(move || {
-                    tracker.ledger.lock().hear(&name, page, now)
+                    local.ledger.lock().apply_page(&name, page, now)
                 })
                 .await;
                 tokio::time::sleep(PAUSE).await;
@@ -118,9 +124,13 @@ impl AbsenceTracker {
             }
             // An earlier release answers, and keeps no roster.
             if cursor.is_none()
-                && self.peers.call(&member, &StreamsRequest {}).await.is_some_and(|it| it > 0)
+                && self
+                    .peers
+                    .call(&member, &StreamsRequest {})
+                    .await
+                    .is_some_and(|streams| streams > 0)
             {
-                tracker.ledger.lock().note_unknown(&member, tracker.now());
+                local.ledger.lock().note_unknown(&member, local.now());
             }
             tokio::time::sleep(TICK).await;
         }
@@ -129,7 +139,7 @@ impl AbsenceTracker {
     /// The proxies of `snapshot`, or of all, that were lately connected and are now on none but the `silent` members.
     /// With a revision, only those that had not accepted it.
     pub async fn find(
-        self: &Arc<Self>,
+        &self,
         snapshot: Option<&str>,
         revision: Option<u64>,
         silent: &[String],
@@ -139,53 +149,51 @@ impl AbsenceTracker {
             revision,
             silent: silent.to_vec(),
         };
-        let own = look_up(self.clone(), request.clone()).await;
+        let own = look_up(self.local.clone(), request.clone()).await;
         let mut all =
             own.unwrap_or_else(|_| Absences { unknown: silent.to_vec(), ..Absences::default() });
-        if all.proxies.iter().any(|it| !it.closed) && all.unknown.is_empty() {
+        if all.proxies.iter().any(|proxy| !proxy.closed) && all.unknown.is_empty() {
             return all;
         }
         // This replica may have started after they left, or have been theirs.
         let mut others = self.peers.members();
-        others.retain(|member| *member != self.own && !silent.contains(member));
-        let told = self.peers.call_each(&others, &request).await;
-        for told in told.into_iter().flatten() {
-            all.unknown.retain(|member| told.unknown.contains(member));
-            all.last_had.extend(told.last_had);
-            // Two ledgers may miss different twins for the same one, so their lists are not joined.
-            if told.proxies.len() > all.proxies.len() {
-                all.proxies = told.proxies;
+        others.retain(|member| *member != self.local.own && !silent.contains(member));
+        let reported = self.peers.call_each(&others, &request).await;
+        for reported in reported.into_iter().flatten() {
+            all.unknown.retain(|member| reported.unknown.contains(member));
+            all.last_had.extend(reported.last_had);
+            // Where processes share a node id, two ledgers may name different ones for the same absence, so their
+            // lists are not joined.
+            if reported.proxies.len() > all.proxies.len() {
+                all.proxies = reported.proxies;
             }
         }
         all
     }
 }
 
-/// Off the async threads, since a silent member can have had many.
-async fn look_up(
-    tracker: Arc<AbsenceTracker>,
-    request: MissingRequest,
-) -> Result<Absences, String> {
-    let task = tokio::task::spawn_blocking(move || tracker.missing(request));
+/// Runs off the async threads, since a silent member can have had many proxies.
+async fn look_up(local: Arc<LocalLedger>, request: MissingRequest) -> Result<Absences, String> {
+    let task = tokio::task::spawn_blocking(move || local.missing(request));
     task.await.map_err(|error| error.to_string())
 }
 
 /// Makes this replica answer the others' requests for its roster and its absences.
-pub fn register(store: &Store, tracker: Arc<AbsenceTracker>) {
+pub fn register(store: &Store, local: Arc<LocalLedger>) {
     async fn roster(hub: Arc<Hub>, body: Bytes) -> Result<Bytes, String> {
         let RosterRequest { cursor } = decode(&body)?;
         let news = tokio::time::timeout(HOLD, hub.roster_news(cursor)).await;
         encode(&news.unwrap_or_else(|_| hub.roster(cursor)))
     }
-    async fn missing(tracker: Arc<AbsenceTracker>, body: Bytes) -> Result<Bytes, String> {
-        let mut absences = look_up(tracker, decode(&body)?).await?;
-        absences.proxies.truncate(MAX_TOLD);
+    async fn missing(local: Arc<LocalLedger>, body: Bytes) -> Result<Bytes, String> {
+        let mut absences = look_up(local, decode(&body)?).await?;
+        absences.proxies.truncate(MAX_REPORTED);
         encode(&absences)
     }
-    let hub = tracker.hub.clone();
+    let hub = local.hub.clone();
     store.answer(RosterRequest::TOPIC, Arc::new(move |body| Box::pin(roster(hub.clone(), body))));
     store.answer(
         MissingRequest::TOPIC,
-        Arc::new(move |body| Box::pin(missing(tracker.clone(), body))),
+        Arc::new(move |body| Box::pin(missing(local.clone(), body))),
     );
 }

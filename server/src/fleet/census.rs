@@ -1,7 +1,6 @@
 //! How many proxies are in each state, over all replicas.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use chancery_xds::{ProxyStatus, SyncState, process, proxy_key};
 
@@ -36,7 +35,7 @@ impl Census {
     }
 }
 
-pub async fn take(peers: &Peers, absences: &Arc<AbsenceTracker>, filter: Filter) -> Census {
+pub async fn take(peers: &Peers, absences: &AbsenceTracker, filter: Filter) -> Census {
     let (members, request) = (peers.members(), CensusRequest { filter });
     let replies = peers.call_each(&members, &request).await;
     let filter = &request.filter;
@@ -65,7 +64,7 @@ pub async fn take(peers: &Peers, absences: &Arc<AbsenceTracker>, filter: Filter)
     }
 
     let absences = absences.find(filter.snapshot.as_deref(), None, &silent).await;
-    for absent in absences.proxies.into_iter().filter(|it| !it.closed) {
+    for absent in absences.proxies.into_iter().filter(|proxy| !proxy.closed) {
         let Absent { id, cluster, snapshot, region, replica, .. } = absent;
         let proxy = ProxyStatus { id, cluster, snapshot, region, ..ProxyStatus::default() };
         if is_wanted(&replica) && filter.passes(&proxy) {

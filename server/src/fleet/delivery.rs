@@ -1,7 +1,6 @@
 //! Whether a revision is live, and waiting until it is.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use chancery_xds::{Rejected, Verdict};
@@ -80,12 +79,12 @@ type Replies = BTreeMap<String, Option<DeliveryReply>>;
 
 pub struct DeliveryWaiter {
     peers: Peers,
-    absences: Arc<AbsenceTracker>,
+    absences: AbsenceTracker,
     pub(super) waiting: Semaphore,
 }
 
 impl DeliveryWaiter {
-    pub fn new(peers: Peers, absences: Arc<AbsenceTracker>) -> DeliveryWaiter {
+    pub fn new(peers: Peers, absences: AbsenceTracker) -> DeliveryWaiter {
         DeliveryWaiter { peers, absences, waiting: Semaphore::new(MAX_WAITING) }
     }
 
@@ -113,7 +112,7 @@ impl DeliveryWaiter {
         // Each member is polled at its own pace, so that one which hangs delays the report once and not every round.
         let members = self.peers.members();
         let mut polls: FuturesUnordered<_> =
-            members.iter().map(|it| ask(it.clone(), started, deadline)).collect();
+            members.iter().map(|member| ask(member.clone(), started, deadline)).collect();
         let mut replies = Replies::new();
         let (mut stop, mut stopped) = (std::pin::pin!(stop), false);
         loop {
@@ -153,7 +152,7 @@ impl DeliveryWaiter {
         let absences =
             self.absences.find(goal.snapshot, Some(goal.revision), &report.unreachable).await;
         // An earlier release keeps no roster, so a proxy that has gone there is missed by everyone.
-        let unlisted = replies.values().flatten().filter(|it| it.processes.is_none());
+        let unlisted = replies.values().flatten().filter(|reply| reply.processes.is_none());
         let unlisted: HashSet<_> =
             unlisted.flat_map(DeliveryReply::verdicts).map(|it| it.0).collect();
         let missing = absences.proxies.into_iter().map(|it| it.id);
@@ -170,7 +169,9 @@ impl DeliveryWaiter {
                 (member.clone(), reply)
             });
             report = merge(&join_all(again).await.into_iter().collect());
-            unknown.extend(report.unreachable.iter().filter(|it| replies[*it].is_some()).cloned());
+            unknown.extend(
+                report.unreachable.iter().filter(|member| replies[*member].is_some()).cloned(),
+            );
         }
         Report { missing, unknown, ..report }
     }

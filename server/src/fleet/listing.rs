@@ -55,6 +55,6 @@ pub async fn page(peers: &Peers, filter: Filter, after: Option<String>, limit: u
     });
     processes::dedup(&mut proxies, name, |kept, part| kept.status.merge(part.status.clone()));
     // A replica of an earlier release ignores the search.
-    proxies.retain(|it| filter.search.finds(&it.status));
+    proxies.retain(|proxy| filter.search.finds(&proxy.status));
     Listing { proxies, unreachable, next }
 }

@@ -19,7 +19,7 @@ use chancery_store::Store;
 use chancery_xds::Hub;
 use futures_util::future::join_all;
 
-use self::absence::AbsenceTracker;
+use self::absence::{AbsenceTracker, LocalLedger};
 pub use self::census::{Census, Counts, UNKNOWN};
 use self::delivery::DeliveryWaiter;
 pub use self::delivery::{Goal, Report};
@@ -31,7 +31,7 @@ pub use crate::peers::{Filter, Progress, Search};
 #[derive(Clone)]
 pub struct Fleet {
     peers: Peers,
-    absences: Arc<AbsenceTracker>,
+    absences: AbsenceTracker,
     deliveries: Arc<DeliveryWaiter>,
     rollouts: RolloutPeers,
 }
@@ -40,14 +40,15 @@ impl Fleet {
     /// Also makes this replica answer the others' requests about the proxies of `hub`.
     pub fn new(store: Store, hub: Arc<Hub>) -> Fleet {
         let fleet = Fleet::over(Peers::new(store.clone()), store.name(), hub.clone());
-        absence::register(&store, fleet.absences.clone());
+        absence::register(&store, fleet.absences.local.clone());
         fleet.rollouts.clone().register(&store, hub.clone());
         Responder::new(hub).register(&store);
         fleet
     }
 
     fn over(peers: Peers, own_name: &str, hub: Arc<Hub>) -> Fleet {
-        let absences = Arc::new(AbsenceTracker::new(peers.clone(), own_name, hub));
+        let local = Arc::new(LocalLedger::new(own_name, hub));
+        let absences = AbsenceTracker { peers: peers.clone(), local };
         let deliveries = Arc::new(DeliveryWaiter::new(peers.clone(), absences.clone()));
         Fleet { rollouts: RolloutPeers::new(peers.clone()), peers, absences, deliveries }
     }
@@ -82,7 +83,7 @@ impl Fleet {
         self.rollouts.progress(snapshot, version, wave).await
     }
 
-    pub(crate) fn absences(&self) -> &Arc<AbsenceTracker> {
+    pub(crate) fn absences(&self) -> &AbsenceTracker {
         &self.absences
     }
 
@@ -102,9 +103,9 @@ impl Fleet {
         let replies = || replies.iter().flatten();
         let unnamed: usize = replies().map(|(all, named)| all.saturating_sub(named.len())).sum();
         let mut named: Vec<_> =
-            replies().flat_map(|(_, named)| named).map(|it| processes::parse(it)).collect();
+            replies().flat_map(|(_, named)| named).map(|label| processes::parse(label)).collect();
         processes::dedup(&mut named, |it| *it, |_, _| {});
-        named.len() + unnamed + absent.iter().filter(|it| !it.closed).count()
+        named.len() + unnamed + absent.iter().filter(|proxy| !proxy.closed).count()
     }
 
     /// How many xDS streams each member that answers holds.

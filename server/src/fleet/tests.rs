@@ -107,12 +107,12 @@ fn cluster() -> (Fleet, [Arc<Replica>; 3]) {
 }
 
 /// Tells the ledger of a proxy of `web` that has just connected to the member.
-fn enrol(fleet: &Fleet, member: &str, id: &str, stream: u64, age_ms: u64) {
+fn add_to_ledger(fleet: &Fleet, member: &str, id: &str, stream: u64, age_ms: u64) {
     let (id, cluster, region) = (id.into(), "web".into(), "eu".into());
     let presence = Presence { stream, id, cluster, region, age_ms, ..Presence::default() };
     let presence = Presence { process: stream, resumed: age_ms == 0, ..presence };
     let page = RosterPage { streams: vec![presence], ..RosterPage::default() };
-    fleet.absences.ledger.lock().hear(member, page, fleet.absences.now());
+    fleet.absences.local.ledger.lock().apply_page(member, page, fleet.absences.local.now());
 }
 
 fn places(listing: &Listing) -> Vec<String> {
@@ -208,9 +208,9 @@ async fn a_wait_lasts_until_the_proxies_of_a_silent_replica_have_turned_up() {
     let (fleet, [a, b, c]) = cluster();
     a.set("here", SyncState::Synced, 1);
     c.down.store(true, SeqCst);
-    fleet.absences.ledger.lock().note_unknown("c", fleet.absences.now());
+    fleet.absences.local.ledger.lock().note_unknown("c", fleet.absences.local.now());
     assert_eq!(fleet.delivery(WEB, Duration::ZERO, pending()).await.unknown, ["c"]);
-    enrol(&fleet, "c", "away", 1, 9000);
+    add_to_ledger(&fleet, "c", "away", 1, 9000);
     let report = fleet.delivery(WEB, FOR_EVER, b.looked_at_again()).await;
     assert_eq!((report.synced, report.missing, report.unknown), (1, vec!["away".into()], vec![]));
     let other = Goal { snapshot: Some("other"), min_proxies: 0, ..WEB };
@@ -219,7 +219,7 @@ async fn a_wait_lasts_until_the_proxies_of_a_silent_replica_have_turned_up() {
     let events = async {
         b.looked_at_again().await;
         b.set("away", SyncState::Synced, 2);
-        enrol(&fleet, "b", "away", 2, 0);
+        add_to_ledger(&fleet, "b", "away", 2, 0);
     };
     let (report, ()) = tokio::join!(fleet.delivery(WEB, FOR_EVER, pending()), events);
     assert_eq!(report, Report { synced: 2, unreachable: vec!["c".into()], ..Report::default() });
@@ -268,7 +268,7 @@ async fn a_census_counts_each_process_once_and_those_of_a_silent_replica_as_unkn
     b.set("split", SyncState::Pending, 0);
     b.set("twin", SyncState::Rejected, 1);
     b.set("twin", SyncState::Synced, 2);
-    enrol(&fleet, "c", "unseen", 1, 9000);
+    add_to_ledger(&fleet, "c", "unseen", 1, 9000);
     c.down.store(true, SeqCst);
 
     let census = fleet.census(Filter { region: Some("eu".into()), ..Filter::default() }).await;

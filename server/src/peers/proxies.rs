@@ -77,8 +77,8 @@ impl PeerRequest for DeliveryRequest {
     type Reply = DeliveryReply;
 }
 
-/// A [`Delivery`] that gives each error once. A fleet tends to reject with one voice, and an answer that repeated it
-/// for thousands of proxies might not arrive in time, which would hide the rejection.
+/// A [`Delivery`] that gives each error once. Most proxies report the same error, and a reply that repeated it for
+/// thousands of them might not arrive in time, which would hide the rejection.
 #[derive(Serialize, Deserialize)]
 pub struct DeliveryReply {
     pub seen: bool,
@@ -151,7 +151,7 @@ pub struct ProxyGroup {
 impl CensusRequest {
     pub fn reply(&self, proxies: Vec<ProxyStatus>) -> <CensusRequest as PeerRequest>::Reply {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for proxy in proxies.into_iter().filter(|it| self.filter.passes(it)) {
+        for proxy in proxies.into_iter().filter(|proxy| self.filter.passes(proxy)) {
             let ProxyStatus { id, process, snapshot, version, region, state, .. } = proxy;
             let group = ProxyGroup { snapshot, version, region, state };
             groups.entry(group).or_default().push((id, process));

@@ -103,9 +103,9 @@ impl Responder {
                 self.scan(move |local| {
                     let mut proxies = local.proxies(filter.snapshot.as_deref());
                     let last = process::rank(after_process.unwrap_or(0));
-                    proxies.retain(|it| {
-                        let place = (&it.id, process::rank(it.process));
-                        after.as_ref().is_none_or(|id| place > (id, last)) && filter.passes(it)
+                    proxies.retain(|proxy| {
+                        let place = (&proxy.id, process::rank(proxy.process));
+                        after.as_ref().is_none_or(|id| place > (id, last)) && filter.passes(proxy)
                     });
                     proxies.truncate(limit);
                     encode(&proxies)
@@ -114,16 +114,17 @@ impl Responder {
             }
             CensusRequest::TOPIC => {
                 let census: CensusRequest = decode(&body)?;
-                self.scan(move |it| {
-                    encode(&census.reply(it.proxies(census.filter.snapshot.as_deref())))
+                self.scan(move |local| {
+                    encode(&census.reply(local.proxies(census.filter.snapshot.as_deref())))
                 })
                 .await?
             }
             ConnectedRequest::TOPIC => {
                 let ConnectedRequest { ids } = decode(&body)?;
                 self.scan(move |local| {
-                    let seen = local.proxies(None).into_iter().filter(|it| ids.contains(&it.id));
-                    encode(&seen.map(|it| (it.id, it.connected_ms)).collect::<Vec<_>>())
+                    let seen =
+                        local.proxies(None).into_iter().filter(|proxy| ids.contains(&proxy.id));
+                    encode(&seen.map(|proxy| (proxy.id, proxy.connected_ms)).collect::<Vec<_>>())
                 })
                 .await?
             }

@@ -1,4 +1,4 @@
-//! What replicas ask each other during a rollout.
+//! The calls between replicas during a rollout.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -104,20 +104,22 @@ impl RolloutPeers {
             async move { (member.clone(), self.peers.call(&member, &request).await) }
         };
         let surveys = join_all(self.peers.members().into_iter().map(ask)).await;
-        let answered = surveys.iter().filter_map(|(member, it)| Some((member, it.as_ref()?)));
+        let answered =
+            surveys.iter().filter_map(|(member, survey)| Some((member, survey.as_ref()?)));
         cursors.extend(answered.map(|(member, survey)| (member.clone(), survey.cursor)));
         surveys
     }
 
-    /// From whichever member drives the snapshot's rollout, if that is at this version and wave.
+    /// Asks whichever member drives the snapshot's rollout. `None` unless that is at this version and wave.
     pub async fn progress(&self, snapshot: &str, version: u64, wave: usize) -> Option<Progress> {
         let (members, request) =
             (self.peers.members(), ProgressRequest { snapshot: snapshot.to_owned() });
         let mut replies: FuturesUnordered<_> =
-            members.iter().map(|it| self.peers.call(it, &request)).collect();
+            members.iter().map(|member| self.peers.call(member, &request)).collect();
         while let Some(reply) = replies.next().await {
-            if let Some(progress) =
-                reply.flatten().filter(|it| (it.version, it.wave) == (version, wave))
+            if let Some(progress) = reply
+                .flatten()
+                .filter(|progress| (progress.version, progress.wave) == (version, wave))
             {
                 return Some(progress);
             }

@@ -38,7 +38,7 @@ impl Transport for Store {
         body: Bytes,
     ) -> BoxFuture<'a, Result<Bytes, String>> {
         Box::pin(async move {
-            Store::ask(self, member, topic, body, TIMEOUT).await.map_err(|it| it.to_string())
+            Store::ask(self, member, topic, body, TIMEOUT).await.map_err(|error| error.to_string())
         })
     }
 }

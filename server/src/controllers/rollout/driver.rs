@@ -25,8 +25,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LEADER_CHECK: Duration = Duration::from_secs(1);
 const ROUND: Duration = Duration::from_millis(200);
 /// A round of a large fleet is followed by a rest this many times as long, up to the limit.
-const REST_FACTOR: u32 = 4;
-const MAX_REST: Duration = Duration::from_secs(1);
+const PAUSE_FACTOR: u32 = 4;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 const ROUNDS_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl Driver {
                 (key.kind == layout::ROLLOUT).then(|| key.name.clone())
             });
             for name in changed.collect::<Vec<_>>() {
-                // What had ended before this replica started is no news.
+                // Rollouts that had ended before this replica started are not counted.
                 let has_ended = || rollouts::active(&view, &name).is_none();
                 if last.revision > 0 || !has_ended() {
                     active.entry(name).or_default();
@@ -124,7 +124,8 @@ impl Driver {
             let absences = self.fleet.absences().find(Some(&name), None, &silent).await;
             drop(permit);
             let view = self.store.view();
-            let Some(stored) = rollouts::active(&view, &name).filter(|it| it.began() == began)
+            let Some(stored) =
+                rollouts::active(&view, &name).filter(|stored| stored.began() == began)
             else {
                 return;
             };
@@ -165,10 +166,11 @@ impl Driver {
                     self.catalog.rollouts().advance(view.clone(), &name, step, counts).await
                 {
                     tracing::warn!(snapshot = name, %error, "a rollout's next step was not written");
-                    tokio::time::sleep(MAX_REST).await;
+                    tokio::time::sleep(MAX_PAUSE).await;
                 }
             }
-            tokio::time::sleep((round_began.elapsed() * REST_FACTOR).clamp(ROUND, MAX_REST)).await;
+            tokio::time::sleep((round_began.elapsed() * PAUSE_FACTOR).clamp(ROUND, MAX_PAUSE))
+                .await;
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The judge of one rollout: the replicas' surveys and the time go in, and what to do next comes out.
+//! Evaluates one rollout: the replicas' surveys and the time go in, and the next step comes out.
 //!
-//! All that it remembers can be lost. A new leader starts a new watch from the replicated state, and that bakes the
-//! open wave again.
+//! All its state can be lost. A new leader starts a new evaluator from the replicated state, and bakes the open wave
+//! again.
 
 use chancery_catalog::rollouts::{Cause, Counts, Ending, Opened, Phase, Rollout, Step};
 
@@ -38,9 +38,13 @@ impl Evaluator {
         }
         self.observer.observe(&mut input, is_first);
         let wave = rollout.waves.len();
-        let sample = self.observer.sample(|it| it.listed && it.wave == Some(wave));
+        let sample = self.observer.sample(|proxy| proxy.listed && proxy.wave == Some(wave));
         let counts = Counts {
-            accepted: self.observer.members(wave).filter(|it| it.accepted_at.is_some()).count(),
+            accepted: self
+                .observer
+                .members(wave)
+                .filter(|proxy| proxy.accepted_at.is_some())
+                .count(),
             requests: (sample.proxies > 0)
                 .then_some((sample.successes as u64, sample.errors as u64)),
         };
@@ -58,9 +62,9 @@ impl Evaluator {
 
     fn decide(&mut self, input: &Input<'_>) -> Decision {
         let rollout = input.rollout;
-        let listed = self.observer.proxies.values().filter(|it| it.listed).count();
+        let listed = self.observer.proxies.values().filter(|proxy| proxy.listed).count();
         let tolerated = rollout.policy.tolerate.at_most(listed);
-        let faulty = self.observer.proxies.values().filter(|it| it.fault.is_some()).count();
+        let faulty = self.observer.proxies.values().filter(|proxy| proxy.fault.is_some()).count();
         if let Some(ending) = self.worst_fault(faulty).filter(|_| faulty > tolerated) {
             return Ok(Step::Undo(ending));
         }
@@ -74,7 +78,7 @@ impl Evaluator {
         if rollout.phase == Phase::Paused && !rollout.waved_through {
             return Err("the rollout to be resumed".to_owned());
         }
-        // One that has come back since the surveys were made is in neither list, so it takes two rounds.
+        // A proxy that has come back since the surveys were made is in neither list, so two rounds must agree.
         if let Some(awaited) = self.observer.awaited.iter().flatten().next() {
             return Err(awaited.clone());
         }
@@ -106,38 +110,40 @@ impl Evaluator {
 
     /// Whether traffic is in doubt, or why it has failed.
     fn judge_traffic(&self, rollout: &Rollout) -> Result<bool, Ending> {
-        let control = self.observer.sample(|it| it.wave.is_none());
-        // With none left on the last good version, the freshest word of it is from just before the last wave.
+        let control = self.observer.sample(|proxy| proxy.wave.is_none());
+        // When no proxy is left on the last good version, its latest traffic is the baseline of the last wave.
         let latest = rollout.waves.last().map(|wave| &wave.baseline.own);
         let last_good = latest.filter(|_| control.proxies == 0).unwrap_or(&control);
         let mut is_doubtful = false;
         for (wave, Opened { baseline, .. }) in (1..).zip(&rollout.waves) {
-            let now = self.observer.sample(|it| it.listed && it.wave == Some(wave));
+            let now = self.observer.sample(|proxy| proxy.listed && proxy.wave == Some(wave));
             let mut findings =
                 vec![(Cause::Errors, traffic::errors(&baseline.own, &now, last_good))];
             // A baseline ages, so only the wave under test is held to it.
             let due = baseline.own.proxies.min(self.observer.members(wave).count());
             let is_whole = now.proxies >= due - rollout.policy.tolerate.at_most(due);
             let is_tested = wave == rollout.waves.len() && !self.has_passed;
-            if is_tested && is_whole && now.duration() >= least_seconds(rollout) {
-                let earlier = || self.observer.sample(|it| it.listed && it.wave < Some(wave));
+            if is_tested && is_whole && now.duration() >= min_traffic_seconds(rollout) {
+                let earlier =
+                    || self.observer.sample(|proxy| proxy.listed && proxy.wave < Some(wave));
                 let others = if baseline.controlled { control.clone() } else { earlier() };
                 findings.push((Cause::Collapse, traffic::collapse(baseline, &now, &others)));
             }
             for (cause, finding) in findings {
                 is_doubtful |= finding == Finding::Doubtful;
                 let Finding::Worse(what) = finding else { continue };
-                let harm = |it: &Proxy| match cause {
-                    Cause::Errors => it.tally.errors,
-                    _ => -it.tally.successes / it.tally.seconds,
+                let harm = |proxy: &Proxy| match cause {
+                    Cause::Errors => proxy.tally.errors,
+                    _ => -proxy.tally.successes / proxy.tally.seconds,
                 };
-                let reporting = self.observer.members(wave).filter(|it| it.tally.seconds > 0.0);
+                let reporting =
+                    self.observer.members(wave).filter(|proxy| proxy.tally.seconds > 0.0);
                 let worst =
                     reporting.max_by(|a, b| harm(a).total_cmp(&harm(b)).then(b.id.cmp(&a.id)));
                 let name = worst.map(Proxy::describe).unwrap_or_default();
                 let place = if now.proxies > 1 { "worst on" } else { "on" };
                 let ending = Ending::new(cause, format!("in wave {wave}, {what}, {place} {name}"));
-                return Err(Ending { proxy: worst.and_then(|it| it.id.clone()), ..ending });
+                return Err(Ending { proxy: worst.and_then(|proxy| proxy.id.clone()), ..ending });
             }
         }
         Ok(is_doubtful)
@@ -147,17 +153,17 @@ impl Evaluator {
     fn bake(&mut self, input: &Input<'_>, spare: usize, is_doubtful: bool) -> Result<(), String> {
         let (rollout, now) = (input.rollout, input.now);
         let (wave, bake) = (rollout.waves.len(), rollout.policy.bake.0);
-        let hold = |late: &mut dyn Iterator<Item = &Proxy>, what: &str| {
-            let late: Vec<_> = late.filter(|it| it.fault.is_none()).collect();
-            let first = late.iter().min_by_key(|it| (it.id.is_none(), &it.id));
-            match first.filter(|_| late.len() > spare).map(|it| it.describe()) {
+        let wait_for = |late: &mut dyn Iterator<Item = &Proxy>, what: &str| {
+            let late: Vec<_> = late.filter(|proxy| proxy.fault.is_none()).collect();
+            let first = late.iter().min_by_key(|proxy| (proxy.id.is_none(), &proxy.id));
+            match first.filter(|_| late.len() > spare).map(|proxy| proxy.describe()) {
                 None => Ok(()),
                 Some(name) if late.len() == 1 => Err(format!("{name} to {what}")),
                 Some(name) => Err(format!("{name} and {} more to {what}", late.len() - 1)),
             }
         };
-        hold(
-            &mut self.observer.proxies.values().filter(|it| it.gone_since.is_some()),
+        wait_for(
+            &mut self.observer.proxies.values().filter(|proxy| proxy.gone_since.is_some()),
             "come back",
         )?;
         if self.has_passed {
@@ -167,28 +173,32 @@ impl Evaluator {
             self.bake_began = None;
             return Err(format!("a proxy of wave {wave} to get this snapshot again"));
         }
-        hold(
-            &mut self.observer.members(wave).filter(|it| it.accepted_at.is_none()),
+        wait_for(
+            &mut self.observer.members(wave).filter(|proxy| proxy.accepted_at.is_none()),
             "accept the version",
         )?;
         let ends = *self.bake_began.get_or_insert(now) + bake;
         if now < ends {
             return Err(format!("wave {wave} to bake"));
         }
-        let is_unknown = |it: &&Proxy| it.seen_at < Some(ends);
-        hold(
+        let is_unknown = |proxy: &&Proxy| proxy.seen_at < Some(ends);
+        wait_for(
             &mut self.observer.members(wave).filter(is_unknown),
             "be seen on a replica that answers",
         )?;
         if bake > 0 {
-            let lags = |it: &&Proxy| {
-                it.reports
-                    && (it.reported_at < Some(ends) || it.tally.seconds < least_seconds(rollout))
+            let lags = |proxy: &&Proxy| {
+                proxy.reports
+                    && (proxy.reported_at < Some(ends)
+                        || proxy.tally.seconds < min_traffic_seconds(rollout))
             };
-            hold(&mut self.observer.members(wave).filter(lags), "report load")?;
+            wait_for(&mut self.observer.members(wave).filter(lags), "report load")?;
             let before = rollout.waves[wave - 1].baseline.own.proxies;
-            let heard =
-                self.observer.members(wave).filter(|it| it.reports || it.fault.is_some()).count();
+            let heard = self
+                .observer
+                .members(wave)
+                .filter(|proxy| proxy.reports || proxy.fault.is_some())
+                .count();
             if heard + spare < before.min(self.observer.members(wave).count()) {
                 return Err("load reports from proxies that sent them before".to_owned());
             }
@@ -204,6 +214,6 @@ impl Evaluator {
 }
 
 /// How much of a wave's traffic must be known before it passes, or is found to have collapsed.
-fn least_seconds(rollout: &Rollout) -> f64 {
+fn min_traffic_seconds(rollout: &Rollout) -> f64 {
     (rollout.policy.bake.0 as f64 / 1000.0 - 0.5).clamp(1.5, LASTING_SECONDS)
 }

@@ -36,19 +36,24 @@ impl Metrics {
     }
 
     pub fn ended(&self, rollout: &Rollout) {
-        let cause = rollout.ending.as_ref().map_or("none".to_owned(), |it| it.cause.label());
+        let cause =
+            rollout.ending.as_ref().map_or("none".to_owned(), |ending| ending.cause.label());
         self.ended.with_label_values(&[rollout.phase.label(), &cause]).inc();
     }
 
     pub fn show(&self, active: &[Rollout], now_ms: u64) {
-        let of = |phase| active.iter().filter(move |it| it.phase == phase);
+        let of = |phase| active.iter().filter(move |rollout| rollout.phase == phase);
         for phase in [Phase::Running, Phase::Paused] {
             self.active.with_label_values(&[phase.label()]).set(of(phase).count() as i64);
         }
-        let due = |it: &Rollout| {
-            it.waves.last().map_or(it.started_ms, |wave| wave.time_ms + it.policy.bake.0)
+        let due = |rollout: &Rollout| {
+            rollout
+                .waves
+                .last()
+                .map_or(rollout.started_ms, |wave| wave.time_ms + rollout.policy.bake.0)
         };
-        let overdue_ms = of(Phase::Running).map(|it| now_ms.saturating_sub(due(it))).max();
+        let overdue_ms =
+            of(Phase::Running).map(|rollout| now_ms.saturating_sub(due(rollout))).max();
         self.overdue.set((overdue_ms.unwrap_or(0) / 1000) as i64);
     }
 }

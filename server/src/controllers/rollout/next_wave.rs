@@ -20,18 +20,25 @@ pub fn choose(observer: &Observer, input: &Input<'_>) -> Decision {
     if now < observer.settled_at {
         return Err("the proxies of a replica that does not answer to find another".to_owned());
     }
-    // It may be the one that has the canary's load reports, and without those the wave would have no baseline.
+    // That replica may have the canary's load reports, without which the wave would have no baseline.
     if observer.awaits_replica {
         return Err("a replica to catch up".to_owned());
     }
     if observer.proxies.is_empty() {
         return Err("a proxy that gets this snapshot to connect".to_owned());
     }
-    // The canary that tells most is healthy and has traffic to judge. Nothing here depends on a proxy's replica.
-    let mut rest: Vec<_> = observer.proxies.iter().filter(|(_, it)| it.wave.is_none()).collect();
-    rest.sort_by_key(|(key, it)| (!it.is_synced, it.tally.successes == 0.0, !it.reports, **key));
+    // The best canary is healthy and has traffic to judge. The order does not depend on a proxy's replica.
+    let mut rest: Vec<_> =
+        observer.proxies.iter().filter(|(_, proxy)| proxy.wave.is_none()).collect();
+    rest.sort_by_key(|(key, proxy)| {
+        (!proxy.is_synced, proxy.tally.successes == 0.0, !proxy.reports, **key)
+    });
     let fleet = rest.len()
-        + observer.proxies.values().filter(|it| it.wave.is_some() && it.fault.is_none()).count();
+        + observer
+            .proxies
+            .values()
+            .filter(|proxy| proxy.wave.is_some() && proxy.fault.is_none())
+            .count();
     let up_to = |total: usize| (total + rest.len()).saturating_sub(fleet);
 
     for (index, wave) in rollout.policy.waves.iter().enumerate().skip(rollout.waves.len()) {
@@ -41,10 +48,10 @@ pub fn choose(observer: &Observer, input: &Input<'_>) -> Decision {
             Wave::Share(share) => chosen.truncate(up_to(share.at_least(fleet))),
             Wave::Region(name) => {
                 // Passing it unseen would let a misspelt region release the version to all.
-                if !observer.proxies.values().any(|it| it.region == *name) {
+                if !observer.proxies.values().any(|proxy| proxy.region == *name) {
                     return Err(format!("a proxy of region {name:?} to connect"));
                 }
-                chosen.retain(|(_, it)| it.region == *name);
+                chosen.retain(|(_, proxy)| proxy.region == *name);
             }
         }
         if !chosen.is_empty() {
@@ -60,10 +67,12 @@ fn open(
     chosen: &[(&u64, &Proxy)],
     input: &Input<'_>,
 ) -> Decision {
-    let own = traffic::sample(chosen.iter().map(|(_, it)| &it.tally));
+    let own = traffic::sample(chosen.iter().map(|(_, proxy)| &proxy.tally));
     let waited = observer.open.map_or(0, |(_, since)| input.now - since);
     let is_measured = traffic::is_sufficient(&own)
-        && chosen.iter().all(|(_, it)| !it.reports || it.tally.seconds >= BASELINE_SECONDS);
+        && chosen
+            .iter()
+            .all(|(_, proxy)| !proxy.reports || proxy.tally.seconds >= BASELINE_SECONDS);
     let is_measured = is_measured && !observer.shared_ids.is_placing(input.now);
     let limit = BASELINE_WAIT_MS + 2 * observer.report_every_ms;
     let limit = limit + if observer.shared_ids.is_placing(input.now) { PLACING_WAIT_MS } else { 0 };
@@ -74,13 +83,14 @@ fn open(
     let mut members: Vec<u64> = chosen.iter().map(|(key, _)| **key).collect();
     members.sort_unstable();
     let stays =
-        |(key, it): &(&u64, &Proxy)| it.wave.is_none() && members.binary_search(key).is_err();
-    let control = traffic::sample(observer.proxies.iter().filter(stays).map(|(_, it)| &it.tally));
+        |(key, proxy): &(&u64, &Proxy)| proxy.wave.is_none() && members.binary_search(key).is_err();
+    let control =
+        traffic::sample(observer.proxies.iter().filter(stays).map(|(_, proxy)| &proxy.tally));
     let controlled = control.proxies > 0;
-    let others = if controlled { control } else { observer.sample(|it| it.listed) };
+    let others = if controlled { control } else { observer.sample(|proxy| proxy.listed) };
     let wave = Opened {
         proxies: members.len(),
-        sample: chosen.iter().filter_map(|(_, it)| it.id.clone()).take(SAMPLE_SIZE).collect(),
+        sample: chosen.iter().filter_map(|(_, proxy)| proxy.id.clone()).take(SAMPLE_SIZE).collect(),
         baseline: Baseline { own, others, controlled },
         ..Opened::default()
     };

@@ -1,4 +1,4 @@
-//! Merges the replicas' surveys into what the watch knows of each proxy.
+//! Merges the replicas' surveys into what is known of each proxy.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::iter::repeat;
@@ -38,11 +38,13 @@ pub struct Observer {
 
 impl Observer {
     pub fn members(&self, wave: usize) -> impl Iterator<Item = &Proxy> {
-        self.proxies.values().filter(move |it| it.listed && it.wave == Some(wave))
+        self.proxies.values().filter(move |proxy| proxy.listed && proxy.wave == Some(wave))
     }
 
     pub fn sample(&self, include: impl Fn(&Proxy) -> bool) -> Sample {
-        traffic::sample(self.proxies.values().filter(|it| include(it)).map(|it| &it.tally))
+        traffic::sample(
+            self.proxies.values().filter(|proxy| include(proxy)).map(|proxy| &proxy.tally),
+        )
     }
 
     /// Returns whether the number of open waves has changed.
@@ -63,7 +65,7 @@ impl Observer {
                 (proxy.wave, proxy.listed) = (Some(index + 1), true);
             }
             for id in &wave.sample {
-                self.proxies.entry(proxy_key(id)).and_modify(|it| it.id = Some(id.clone()));
+                self.proxies.entry(proxy_key(id)).and_modify(|proxy| proxy.id = Some(id.clone()));
             }
         }
         true
@@ -82,12 +84,14 @@ impl Observer {
 
         let asked: BTreeSet<String> = surveys.iter().map(|(replica, _)| replica.clone()).collect();
         let is_current = |survey: &Survey| survey.revision >= input.revision;
-        let surveys =
-            surveys.into_iter().filter_map(|(it, survey)| Some((it, survey.filter(is_current)?)));
+        let surveys = surveys
+            .into_iter()
+            .filter_map(|(replica, survey)| Some((replica, survey.filter(is_current)?)));
         let mut surveys: BTreeMap<String, Survey> = surveys.collect();
         let is_early = self.open.is_some_and(|(_, since)| now < since + SETTLE_MS);
         self.awaits_replica = is_early && surveys.len() + self.silent_replicas.len() < asked.len();
-        self.report_every_ms = surveys.values().map(|it| it.report_every_ms).max().unwrap_or(0);
+        self.report_every_ms =
+            surveys.values().map(|survey| survey.report_every_ms).max().unwrap_or(0);
         let round = Round {
             now,
             all_answered: surveys.len() == asked.len(),
@@ -96,16 +100,17 @@ impl Observer {
         };
 
         // A proxy that has moved counts by its newest connection.
-        let mut sightings = HashMap::<u64, (Sighting, &str)>::new();
+        let mut observations = HashMap::<u64, (Sighting, &str)>::new();
         let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), Vec::new());
         let mut elsewhere = HashSet::new();
         let (wave, mut reports) = (input.rollout.waves.len(), Vec::new());
         let answered: BTreeSet<String> = surveys.keys().cloned().collect();
         for (replica, survey) in &mut surveys {
-            for sighting in survey.proxies.drain(..) {
-                let key = self.shared_ids.key(&sighting.id, sighting.process);
-                if sightings.get(&key).is_none_or(|(it, _)| it.age_ms > sighting.age_ms) {
-                    sightings.insert(key, (sighting, replica));
+            for observation in survey.proxies.drain(..) {
+                let key = self.shared_ids.key(&observation.id, observation.process);
+                if observations.get(&key).is_none_or(|(known, _)| known.age_ms > observation.age_ms)
+                {
+                    observations.insert(key, (observation, replica));
                 }
             }
             let processes = survey.departed.iter().copied().chain(repeat(0));
@@ -128,11 +133,11 @@ impl Observer {
             elsewhere.extend(survey.elsewhere.iter().map(|id| family(proxy_key(id))));
         }
         self.proxies.retain(|key, _| !elsewhere.contains(&family(*key)));
-        self.shared_ids.match_reconnects(&mut self.proxies, &sightings, &departures, input);
-        let reporters = self.shared_ids.place_reports(&reporters, &sightings, now);
+        self.shared_ids.match_reconnects(&mut self.proxies, &observations, &departures, input);
+        let reporters = self.shared_ids.place_reports(&reporters, &observations, now);
 
         self.proxies.retain(|key, proxy| {
-            if sightings.contains_key(key) {
+            if observations.contains_key(key) {
                 return true;
             }
             let is_awaited = proxy.listed && proxy.wave == Some(wave);
@@ -143,20 +148,21 @@ impl Observer {
                 && !answered.contains(&proxy.replica);
             proxy.listed || proxy.gone_since.is_some() || proxy.fault.is_some() || is_unknown
         });
-        for (key, (sighting, replica)) in sightings {
+        for (key, (observation, replica)) in observations {
             let departed = departures.contains_key(&key);
             // A member that had another snapshot for a while was forgotten meanwhile.
-            let members = sighting.wave.and_then(|wave| input.members.get(wave.checked_sub(1)?));
+            let members = observation.wave.and_then(|wave| input.members.get(wave.checked_sub(1)?));
             let proxy = self.proxies.entry(key).or_default();
             proxy.listed |= members.is_some_and(|keys| keys.binary_search(&key).is_ok());
-            proxy.listed |= sighting.returned && key != proxy_key(&sighting.id);
-            proxy.seen(sighting, replica, departed, round);
+            proxy.listed |= observation.returned && key != proxy_key(&observation.id);
+            proxy.seen(observation, replica, departed, round);
         }
-        if self.trial_began.is_none() && self.members(wave).any(|it| it.accepted_at.is_some()) {
+        if self.trial_began.is_none() && self.members(wave).any(|proxy| proxy.accepted_at.is_some())
+        {
             self.trial_began = Some(now);
             self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
         }
-        // What happened before the watch may be the work of a version that was just undone.
+        // Traffic from before this observer started may be that of a version which was just undone.
         let from = self.trial_began.or(self.open.map(|(_, since)| since)).unwrap_or(now);
         for report in &reports {
             let key = reporters.get(&(proxy_key(&report.id), report.process));
@@ -171,7 +177,8 @@ impl Observer {
         self.awaited = [self.unaccounted(input), self.awaited[0].take()];
     }
 
-    /// One that has closed its stream is not waited for: in a fleet that scales, there is always some.
+    /// Describes the absent proxies that the rollout waits for. One that closed its stream is not among them: a fleet
+    /// that scales always has some.
     fn unaccounted(&self, input: &Input<'_>) -> Option<String> {
         let Absences { proxies, unknown, .. } = &input.absences;
         if let Some(replica) = unknown.first() {
@@ -180,12 +187,13 @@ impl Observer {
         // An earlier release keeps no roster, so a proxy that has gone there is missed by everyone.
         let is_unlisted = |id: &str| {
             let proxy = self.proxies.get(&proxy_key(id));
-            proxy.is_some_and(|it| it.process == 0 && it.seen_at == Some(input.now))
+            proxy.is_some_and(|proxy| proxy.process == 0 && proxy.seen_at == Some(input.now))
         };
         let absent: Vec<_> =
-            proxies.iter().filter(|it| !it.closed && !is_unlisted(&it.id)).collect();
+            proxies.iter().filter(|proxy| !proxy.closed && !is_unlisted(&proxy.id)).collect();
         let tolerated = input.rollout.policy.tolerate.at_most(self.proxies.len());
-        let first = absent.iter().min_by_key(|it| &it.id).filter(|_| absent.len() > tolerated)?;
+        let first =
+            absent.iter().min_by_key(|proxy| &proxy.id).filter(|_| absent.len() > tolerated)?;
         let more = match absent.len() {
             1 => String::new(),
             all => format!(" and {} more", all - 1),

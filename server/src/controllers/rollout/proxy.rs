@@ -10,12 +10,12 @@ use super::traffic::Tally;
 
 /// How long a proxy that closed its stream has to appear again.
 const RETURN_MS: u64 = 5_000;
-/// The same while a replica does not answer: it may be there, and will be sent on.
-const DETOUR_MS: u64 = 15_000;
+/// The same while a replica does not answer, since the proxy may have gone there first.
+const RETURN_DURING_OUTAGE_MS: u64 = 15_000;
 /// How long one whose leaving nobody saw may be on none of the replicas, all of them answering. It outlasts Envoy's
 /// longest default backoff.
 const LOST_MS: u64 = 60_000;
-/// A departure and the last sighting come from different surveys.
+/// A departure and the last observation come from different surveys, whose times differ by up to this.
 const SKEW_MS: u64 = 2_000;
 
 /// What one round of surveys says about all proxies alike.
@@ -39,7 +39,7 @@ pub struct Fault {
 pub struct Proxy {
     /// A new leader knows the members of a wave by their keys alone, until it sees them.
     pub id: Option<String>,
-    /// As of the last sighting.
+    /// The process, when it was last seen.
     pub process: u64,
     pub region: String,
     /// Where it was last seen.
@@ -50,7 +50,7 @@ pub struct Proxy {
     pub listed: bool,
 
     pub seen_at: Option<u64>,
-    /// It has accepted the version that it gets, as of the last sighting.
+    /// When last seen, it had accepted the version that it gets.
     pub is_synced: bool,
     /// When it was first seen to have accepted the new version.
     pub accepted_at: Option<u64>,
@@ -63,12 +63,12 @@ pub struct Proxy {
     /// It has been seen to have a stream for load reports.
     pub reports: bool,
     /// Since when it has had that stream and not used it.
-    mute_since: Option<u64>,
+    no_reports_since: Option<u64>,
     pub reported_at: Option<u64>,
     /// Since the latest wave opened; in a wave, only on the new version.
     pub tally: Tally,
 
-    /// The first one stands, whatever happens later.
+    /// The proxy's first fault, which nothing later clears.
     pub fault: Option<Fault>,
 }
 
@@ -77,9 +77,9 @@ impl Proxy {
         self.fault.get_or_insert_with(|| Fault { cause, what: what.into(), error: None });
     }
 
-    pub fn seen(&mut self, sighting: Sighting, replica: &str, departed: bool, round: Round) {
-        self.process = sighting.process;
-        let Sighting { id, region, wave, accepted, rejected, started_afresh, .. } = sighting;
+    pub fn seen(&mut self, observation: Sighting, replica: &str, departed: bool, round: Round) {
+        self.process = observation.process;
+        let Sighting { id, region, wave, accepted, rejected, started_afresh, .. } = observation;
         (self.id, self.region, self.wave, self.is_synced) = (Some(id), region, wave, accepted);
         replica.clone_into(&mut self.replica);
         self.seen_at = Some(round.now);
@@ -108,13 +108,15 @@ impl Proxy {
     pub fn missed(&mut self, departed: Option<u64>, is_awaited: bool, round: Round) {
         let now = round.now;
         self.is_synced = false;
-        let is_news = |age: u64| self.seen_at.is_none_or(|seen| age <= now - seen + SKEW_MS);
-        if self.wave.is_some() && departed.is_some_and(is_news) {
+        let is_recent = |age: u64| self.seen_at.is_none_or(|seen| age <= now - seen + SKEW_MS);
+        if self.wave.is_some() && departed.is_some_and(is_recent) {
             self.has_departed = true;
             self.gone_since.get_or_insert(now);
         }
         let has_vanished = match self.gone_since {
-            Some(since) => now >= since + if round.all_answered { RETURN_MS } else { DETOUR_MS },
+            Some(since) => {
+                now >= since + if round.all_answered { RETURN_MS } else { RETURN_DURING_OUTAGE_MS }
+            }
             None => {
                 self.pending_since = None;
                 self.lost_since = self.lost_since.or(Some(now)).filter(|_| round.all_answered);
@@ -130,7 +132,7 @@ impl Proxy {
     pub fn reported(&mut self, report: &LoadReport, asked: u64, from: u64) {
         let ended = asked.saturating_sub(report.age_ms);
         let began = ended.saturating_sub(report.traffic.millis);
-        (self.reported_at, self.mute_since) = (self.reported_at.max(Some(ended)), None);
+        (self.reported_at, self.no_reports_since) = (self.reported_at.max(Some(ended)), None);
         // Envoy leaves a new cluster out of the report during which it came, which would look like a collapse.
         let is_settled = self.wave.is_none() || self.accepted_at.is_some_and(|at| at <= began);
         if is_settled && began >= from {
@@ -142,9 +144,9 @@ impl Proxy {
     pub fn has_report_stream(&mut self, is_open: bool, round: Round) {
         self.reports |= is_open;
         let is_due = is_open && self.accepted_at.is_some();
-        self.mute_since = self.mute_since.or(Some(round.now)).filter(|_| is_due);
+        self.no_reports_since = self.no_reports_since.or(Some(round.now)).filter(|_| is_due);
         let limit = Span(round.patience.0 + 2 * round.report_every_ms);
-        if self.mute_since.is_some_and(|since| round.now >= since + limit.0) {
+        if self.no_reports_since.is_some_and(|since| round.now >= since + limit.0) {
             self.fail(
                 Cause::Silent,
                 format!("took the version and then sent no load report for {limit}"),

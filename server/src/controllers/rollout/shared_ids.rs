@@ -1,7 +1,7 @@
-//! Follows the processes that share a node id, here called twins.
+//! Tells apart the processes that share a node id.
 //!
-//! A proxy with an id of its own goes by that id, whatever its connection. A twin goes by its connection, so when it
-//! reconnects it must be recognised: by the wave whose version it holds, and by when it came.
+//! A proxy with an id of its own is known by that id, whatever its connection. One that shares its id is known by its
+//! connection, so when it reconnects it must be recognised: by the wave whose version it holds, and by when it came.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -18,7 +18,7 @@ const LINGER_MS: u64 = 10_000;
 /// How long after a stream of reports was sent on it may take to be back, and to have reported.
 const PLACING_MS: u64 = 9_000;
 
-pub type Sightings<'a> = HashMap<u64, (Sighting, &'a str)>;
+pub type Observations<'a> = HashMap<u64, (Sighting, &'a str)>;
 
 #[derive(Default)]
 pub struct SharedIds {
@@ -32,7 +32,7 @@ pub struct SharedIds {
 }
 
 impl SharedIds {
-    /// What the watch, and a wave's list, know a process by.
+    /// The key of a process, in the observer and in a wave's list.
     pub fn key(&self, id: &str, process: u64) -> u64 {
         let key = proxy_key(id);
         if process != 0 && self.shared.contains(&key) { process } else { key }
@@ -43,32 +43,33 @@ impl SharedIds {
         now < self.placed_by
     }
 
-    /// Finds the ids that are shared. A new watch also takes over the proxies of replicas that are silent already, as if
-    /// it had seen them there.
+    /// Finds the ids that are shared. A new evaluator also takes over the proxies of replicas that are silent already,
+    /// as if it had seen them there.
     pub fn update(&mut self, proxies: &mut HashMap<u64, Proxy>, input: &Input<'_>, is_new: bool) {
         let is_silent = |replica: &String| {
             input.surveys.iter().any(|(member, survey)| member == replica && survey.is_none())
         };
         let absent = input.absences.proxies.iter();
         let inherited: Vec<_> =
-            absent.filter(|it| is_new && !it.closed && is_silent(&it.replica)).collect();
-        let seen = input.surveys.iter().flat_map(|(_, it)| it).flat_map(|it| &it.proxies);
-        let all = seen.map(|it| (&it.id, it.process));
-        let all = all.chain(inherited.iter().map(|it| (&it.id, it.process)));
+            absent.filter(|proxy| is_new && !proxy.closed && is_silent(&proxy.replica)).collect();
+        let seen =
+            input.surveys.iter().flat_map(|(_, survey)| survey).flat_map(|survey| &survey.proxies);
+        let all = seen.map(|proxy| (&proxy.id, proxy.process));
+        let all = all.chain(inherited.iter().map(|proxy| (&proxy.id, proxy.process)));
 
         // Streams of one type may belong to a process that has an aggregated one, so the two sorts are counted apart.
         let mut first = HashMap::new();
         for (id, process) in all.filter(|(_, process)| *process != 0 && input.by_process) {
             let key = proxy_key(id);
-            let has_listed_twin = |keys: &Vec<u64>| {
-                let next = keys.get(keys.partition_point(|it| *it < family(key)));
-                next.is_some_and(|it| family(*it) == family(key))
+            let lists_a_process = |keys: &Vec<u64>| {
+                let next = keys.get(keys.partition_point(|listed| *listed < family(key)));
+                next.is_some_and(|listed| family(*listed) == family(key))
             };
-            let has_twin =
+            let is_shared =
                 *first.entry((key, is_aggregated(process))).or_insert(process) != process;
             if is_listed(input.members, key) {
                 self.shared.remove(&key);
-            } else if (has_twin || input.members.iter().any(has_listed_twin))
+            } else if (is_shared || input.members.iter().any(lists_a_process))
                 && self.shared.insert(key)
                 && let Some(known) = proxies.remove(&key)
             {
@@ -78,7 +79,7 @@ impl SharedIds {
 
         for absent in inherited {
             let key = self.key(&absent.id, absent.process);
-            // A wave lists this twin under an earlier key.
+            // A wave lists this process under an earlier key.
             if absent.returned && key == absent.process && !is_listed(input.members, key) {
                 continue;
             }
@@ -89,28 +90,28 @@ impl SharedIds {
         }
     }
 
-    /// Hands what is known of each twin that is gone to the connection that it has come back on.
+    /// Moves what is known of each process that is gone to the connection that it has come back on.
     pub fn match_reconnects(
         &mut self,
         proxies: &mut HashMap<u64, Proxy>,
-        sightings: &Sightings<'_>,
+        observations: &Observations<'_>,
         departures: &HashMap<u64, u64>,
         input: &Input<'_>,
     ) {
         // By family and wave: when each came, and its key.
         let mut arrivals = HashMap::<_, BTreeSet<(u64, u64)>>::new();
-        for (key, (it, _)) in sightings {
+        for (key, (seen, _)) in observations {
             let is_known = || self.successors.contains(key) || is_listed(input.members, *key);
-            if it.resumed && *key == it.process && !is_known() {
-                let came = input.asked.saturating_sub(it.age_ms);
-                arrivals.entry((family(*key), it.wave)).or_default().insert((came, *key));
+            if seen.resumed && *key == seen.process && !is_known() {
+                let came = input.asked.saturating_sub(seen.age_ms);
+                arrivals.entry((family(*key), seen.wave)).or_default().insert((came, *key));
             }
         }
-        let mut gone: Vec<_> = proxies.iter().map(|(key, it)| (it.listed, *key)).collect();
-        gone.retain(|(_, key)| !arrivals.is_empty() && !sightings.contains_key(key));
+        let mut gone: Vec<_> = proxies.iter().map(|(key, proxy)| (proxy.listed, *key)).collect();
+        gone.retain(|(_, key)| !arrivals.is_empty() && !observations.contains_key(key));
         gone.sort_unstable();
         let missed: HashSet<_> =
-            input.absences.proxies.iter().map(|it| family(proxy_key(&it.id))).collect();
+            input.absences.proxies.iter().map(|proxy| family(proxy_key(&proxy.id))).collect();
 
         for (listed, key) in gone {
             let Some(Proxy { wave, seen_at, gone_since, .. }) = proxies.get(&key) else {
@@ -124,7 +125,7 @@ impl SharedIds {
             };
             if let Some(successor) = take(*wave, if listed { u64::MAX } else { SKEW_MS }) {
                 let Some(mut proxy) = proxies.remove(&key) else { continue };
-                let own = proxies.remove(&successor).and_then(|it| it.fault);
+                let own = proxies.remove(&successor).and_then(|proxy| proxy.fault);
                 proxy.fault = proxy.fault.or(own);
                 proxies.insert(successor, proxy);
                 self.successors.insert(successor);
@@ -141,26 +142,28 @@ impl SharedIds {
                 self.successors.insert(successor);
             }
         }
-        self.successors.retain(|key| sightings.contains_key(key) || proxies.contains_key(key));
+        self.successors.retain(|key| observations.contains_key(key) || proxies.contains_key(key));
     }
 
-    /// Whose load reports each source sends, by the key of its id and its process. Envoy opens that stream to any
-    /// replica, so a twin's are told by their connection or else by their host. Those that cannot be are `misplaced`.
+    /// Maps each source of load reports, by the key of its id and its process, to the proxy that sends them. Envoy
+    /// opens that stream to any replica, so under a shared id the sender is found by its connection or else by its
+    /// host. Sources that neither identifies are `misplaced`.
     pub fn place_reports(
         &mut self,
         reporters: &[(String, Source)],
-        sightings: &Sightings<'_>,
+        observations: &Observations<'_>,
         now: u64,
     ) -> HashMap<(u64, u64), u64> {
         let mut alone_on_host = HashMap::new();
-        for (key, (it, _)) in sightings.iter().filter(|(key, (it, _))| **key == it.process) {
-            alone_on_host.entry(it.host).and_modify(|only| *only = None).or_insert(Some(*key));
+        for (key, (seen, _)) in observations.iter().filter(|(key, (seen, _))| **key == seen.process)
+        {
+            alone_on_host.entry(seen.host).and_modify(|only| *only = None).or_insert(Some(*key));
         }
         self.misplaced.clear();
         let mut owners = HashMap::new();
         for (id, source) in reporters {
             let key = self.key(id, source.process);
-            let is_plain = key != source.process || sightings.contains_key(&key);
+            let is_plain = key != source.process || observations.contains_key(&key);
             match is_plain.then_some(key).or_else(|| *alone_on_host.get(&source.host)?) {
                 Some(owner) => _ = owners.insert((proxy_key(id), source.process), owner),
                 None => self.misplaced.push(source.process),

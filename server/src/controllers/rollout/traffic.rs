@@ -114,8 +114,8 @@ pub fn errors(before: &Sample, now: &Sample, control: &Sample) -> Finding {
     if now.errors < 1.0 {
         return Finding::Fine;
     }
-    let known = [before, control].into_iter().filter(|it| it.requests() >= FEW_REQUESTS);
-    let mut references: Vec<_> = known.map(|it| (it.errors, it.requests())).collect();
+    let known = [before, control].into_iter().filter(|sample| sample.requests() >= FEW_REQUESTS);
+    let mut references: Vec<_> = known.map(|sample| (sample.errors, sample.requests())).collect();
     let is_compared = !references.is_empty();
     if !is_compared {
         references.push((1.0, 100.0));
@@ -154,7 +154,7 @@ pub fn collapse(baseline: &Baseline, now: &Sample, others: &Sample) -> Finding {
             g(rate * now.seconds, now.seconds, expected * before.seconds, before.seconds);
         let evidence = if now.rate > SEVERE * before.rate {
             // A short baseline can be high and even by luck.
-            let bursts = [before, now, &baseline.others].map(|it| it.burstiness);
+            let bursts = [before, now, &baseline.others].map(|sample| sample.burstiness);
             let most = if now.duration() < LASTING_SECONDS { SUSPECT } else { f64::MAX };
             (evidence / bursts.into_iter().fold(1.0, f64::max)).min(most)
         } else if expected * now.seconds >= MISSED_REQUESTS {

@@ -16,8 +16,8 @@ const LOST_MS: u64 = 60_000;
 const CLOSED_MS: u64 = 5_000;
 /// A member that answers is heard at least this often, and times from two members differ by no more.
 const SKEW_MS: u64 = 1_000;
-/// How long a stream that follows no other casts doubt on the older ones of its node.
-const DOUBT_MS: u64 = 10_000;
+/// For this long, a stream without a predecessor suggests that an older one of its node is dead.
+const UNMATCHED_MS: u64 = 10_000;
 
 #[derive(Clone, Copy)]
 struct Gone {
@@ -30,23 +30,23 @@ struct Gone {
 }
 
 impl Gone {
-    fn with_replica(heard: u64) -> Gone {
-        let (left, missed_until) = (heard + SKEW_MS, heard + LOST_MS);
-        Gone { alive: heard, left, missed_until, closed: false, had: 0 }
+    fn with_replica(last_reply: u64) -> Gone {
+        let (left, missed_until) = (last_reply + SKEW_MS, last_reply + LOST_MS);
+        Gone { alive: last_reply, left, missed_until, closed: false, had: 0 }
     }
 }
 
 struct Record {
     member: Arc<str>,
     stream: Presence,
-    came: u64,
+    connected_at: u64,
     gone: Option<Gone>,
 }
 
 #[derive(Default)]
 struct Member {
     cursor: Option<Cursor>,
-    heard: Option<u64>,
+    last_reply: Option<u64>,
     /// Until then it may have proxies that this ledger has never been told of.
     unknown_until: u64,
     /// Its open streams when it was last heard.
@@ -63,30 +63,31 @@ pub struct Ledger {
     records: BTreeMap<Key, Record>,
     ended: BTreeSet<Key>,
     /// The nodes with a stream that has lately come with configuration.
-    doubted: HashSet<u64>,
+    unmatched_nodes: HashSet<u64>,
 }
 
 /// A node's id and cluster, and its streams that follow no other, each with its age.
-pub type Doubt<'a> = (&'a str, &'a str, Vec<(u64, u64)>);
+pub type Unmatched<'a> = (&'a str, &'a str, Vec<(u64, u64)>);
 
 impl Ledger {
     pub fn cursor(&self, member: &str) -> Option<Cursor> {
         self.members.get(member)?.cursor
     }
 
-    /// These members were there before this ledger, or answer without a roster.
+    /// Notes a member that may have proxies of which this ledger knows nothing: it was there first, or it keeps no
+    /// roster.
     pub fn note_unknown(&mut self, member: &str, now: u64) {
         let member = self.members.entry(member.into()).or_default();
         member.unknown_until = now + LOST_MS;
     }
 
-    pub fn hear(&mut self, name: &str, page: RosterPage, now: u64) {
+    pub fn apply_page(&mut self, name: &str, page: RosterPage, now: u64) {
         if page.afresh {
-            self.lose(name);
+            self.end_streams(name);
         }
         let name: Arc<str> = name.into();
         let member = self.members.entry(name.clone()).or_default();
-        let before = member.heard.replace(now).unwrap_or(now);
+        let before = member.last_reply.replace(now).unwrap_or(now);
         (member.cursor, member.unknown_until) = (Some(page.cursor), 0);
         for stream in page.streams {
             let node = proxy_key(&stream.id) ^ proxy_key(&stream.cluster).rotate_left(1);
@@ -104,18 +105,20 @@ impl Ledger {
                 Gone { alive, left, missed_until: left + missed_for, closed, had: end.had }
             });
             _ = if gone.is_some() { self.ended.insert(key) } else { self.ended.remove(&key) };
-            self.doubted.extend((stream.resumed && gone.is_none()).then_some(node));
-            let came = now.saturating_sub(stream.age_ms);
-            let old = self.records.insert(key, Record { member: name.clone(), stream, came, gone });
+            self.unmatched_nodes.extend((stream.resumed && gone.is_none()).then_some(node));
+            let connected_at = now.saturating_sub(stream.age_ms);
+            let old = self
+                .records
+                .insert(key, Record { member: name.clone(), stream, connected_at, gone });
             member.streams += usize::from(gone.is_none());
             member.streams -= usize::from(old.is_some_and(|old| old.gone.is_none()));
         }
     }
 
     /// Takes the member's open streams to have ended when it was last heard.
-    fn lose(&mut self, name: &str) {
+    fn end_streams(&mut self, name: &str) {
         let Some(member) = self.members.get_mut(name) else { return };
-        let gone = member.heard.map(Gone::with_replica);
+        let gone = member.last_reply.map(Gone::with_replica);
         (member.cursor, member.streams) = (None, 0);
         for (key, record) in &mut self.records {
             if *record.member == *name && record.gone.is_none() {
@@ -125,21 +128,23 @@ impl Ledger {
         }
     }
 
-    /// Forgets what is of no more use. `members` are the present ones.
+    /// Forgets removed members and streams that ended long ago. `members` are the current ones.
     pub fn age(&mut self, members: &[String], now: u64) {
         for name in self.members.keys().cloned().collect::<Vec<_>>() {
-            let Member { cursor, heard, streams, .. } = self.members[&name];
+            let Member { cursor, last_reply, streams, .. } = self.members[&name];
             if !members.iter().any(|member| **member == *name) {
-                self.lose(&name);
+                self.end_streams(&name);
                 self.members.remove(&name);
-            } else if cursor.is_some() && heard.is_some_and(|heard| heard + LOST_MS <= now) {
-                self.lose(&name);
+            } else if cursor.is_some()
+                && last_reply.is_some_and(|last_reply| last_reply + LOST_MS <= now)
+            {
+                self.end_streams(&name);
                 self.members.entry(name).or_default().streams = streams;
             }
         }
         // A stream that has ended keeps its successor from passing for another's, also when it is missed no more.
         self.ended.retain(|key| {
-            let gone = self.records.get(key).and_then(|it| it.gone);
+            let gone = self.records.get(key).and_then(|record| record.gone);
             let stays = gone.is_some_and(|gone| now < gone.left + 2 * LOST_MS);
             if !stays {
                 self.records.remove(key);
@@ -149,56 +154,71 @@ impl Ledger {
     }
 
     pub fn is_unknown(&self, member: &str, now: u64) -> bool {
-        self.members.get(member).is_some_and(|it| now < it.unknown_until)
+        self.members.get(member).is_some_and(|member| now < member.unknown_until)
     }
 
     pub fn last_had(&self, member: &str) -> Option<usize> {
-        self.members.get(member).filter(|it| it.heard.is_some()).map(|it| it.streams)
+        self.members
+            .get(member)
+            .filter(|member| member.last_reply.is_some())
+            .map(|member| member.streams)
     }
 
     /// The proxies that are missed, given the members that do not answer.
     pub fn missing(&self, silent: &[String], now: u64) -> Vec<Absent> {
         let is_missed = |key: &&Key| {
-            self.records.get(key).and_then(|it| it.gone).is_some_and(|it| now < it.missed_until)
+            self.records
+                .get(key)
+                .and_then(|record| record.gone)
+                .is_some_and(|gone| now < gone.missed_until)
         };
         let mut nodes: BTreeSet<u64> = self.ended.iter().filter(is_missed).map(|it| it.0).collect();
         let is_silent = |member: &str| silent.iter().any(|it| it == member);
-        if silent.iter().any(|it| self.cursor(it).is_some()) {
-            let there = self.records.iter().filter(|(_, it)| is_silent(&it.member));
+        if silent.iter().any(|member| self.cursor(member).is_some()) {
+            let there = self.records.iter().filter(|(_, record)| is_silent(&record.member));
             nodes.extend(there.map(|(key, _)| key.0));
         }
         let gone = nodes.into_iter().flat_map(|node| self.pair(node, is_silent).0);
         let mut processes = HashSet::new();
-        gone.filter(|(it, gone)| now < gone.missed_until && processes.insert(it.stream.process))
-            .map(|(Record { member, stream, .. }, gone)| Absent {
-                id: stream.id.clone(),
-                cluster: stream.cluster.clone(),
-                region: stream.region.clone(),
-                process: stream.process,
-                snapshot: None,
-                replica: member.to_string(),
-                closed: gone.closed,
-                returned: stream.returned,
-                had: gone.had,
-                quiet_ms: now.saturating_sub(gone.alive),
-            })
-            .collect()
+        gone.filter(|(record, gone)| {
+            now < gone.missed_until && processes.insert(record.stream.process)
+        })
+        .map(|(Record { member, stream, .. }, gone)| Absent {
+            id: stream.id.clone(),
+            cluster: stream.cluster.clone(),
+            region: stream.region.clone(),
+            process: stream.process,
+            snapshot: None,
+            replica: member.to_string(),
+            closed: gone.closed,
+            returned: stream.returned,
+            had: gone.had,
+            quiet_ms: now.saturating_sub(gone.alive),
+        })
+        .collect()
     }
 
-    /// Hands each doubt to `examine`, which says whether to do so again next time.
-    pub fn doubts(&mut self, now: u64, mut examine: impl FnMut(Doubt<'_>) -> bool) {
-        let mut doubted = std::mem::take(&mut self.doubted);
+    /// Calls `examine` for each node with a new stream that has no predecessor. It returns whether to examine that node
+    /// again.
+    pub fn check_unmatched(&mut self, now: u64, mut examine: impl FnMut(Unmatched<'_>) -> bool) {
+        let mut unmatched_nodes = std::mem::take(&mut self.unmatched_nodes);
         let is_silent = |member: &str| {
-            self.members.get(member).and_then(|it| it.heard).is_none_or(|it| it + SKEW_MS < now)
+            self.members
+                .get(member)
+                .and_then(|member| member.last_reply)
+                .is_none_or(|last_reply| last_reply + SKEW_MS < now)
         };
-        doubted.retain(|node| {
+        unmatched_nodes.retain(|node| {
             let mut new = self.pair(*node, is_silent).1;
-            new.retain(|it| it.gone.is_none() && now < it.came + DOUBT_MS);
-            let ages = new.iter().map(|it| (it.stream.stream, now.saturating_sub(it.came)));
+            new.retain(|record| record.gone.is_none() && now < record.connected_at + UNMATCHED_MS);
+            let ages = new
+                .iter()
+                .map(|record| (record.stream.stream, now.saturating_sub(record.connected_at)));
             let ages = ages.collect();
-            new.first().is_some_and(|it| examine((&it.stream.id, &it.stream.cluster, ages)))
+            new.first()
+                .is_some_and(|record| examine((&record.stream.id, &record.stream.cluster, ages)))
         });
-        self.doubted = doubted;
+        self.unmatched_nodes = unmatched_nodes;
     }
 
     /// Pairs a node's streams that are gone with later ones. Returns those that have no successor, and those that came
@@ -209,39 +229,45 @@ impl Ledger {
         is_silent: impl Fn(&str) -> bool,
     ) -> (Vec<(&Record, Gone)>, Vec<&Record>) {
         let mut all: Vec<_> =
-            self.records.range((node, 0)..=(node, u64::MAX)).map(|(_, it)| it).collect();
-        all.sort_by_key(|it| it.came);
-        let gone_of = |it: &Record| {
-            let heard = || self.members.get(&it.member).filter(|_| is_silent(&it.member))?.heard;
-            it.gone.or_else(|| heard().map(Gone::with_replica))
+            self.records.range((node, 0)..=(node, u64::MAX)).map(|(_, record)| record).collect();
+        all.sort_by_key(|record| record.connected_at);
+        let gone_of = |record: &Record| {
+            let last_reply = || {
+                self.members.get(&record.member).filter(|_| is_silent(&record.member))?.last_reply
+            };
+            record.gone.or_else(|| last_reply().map(Gone::with_replica))
         };
-        let gone: Vec<_> = all.iter().filter_map(|it| Some((*it, gone_of(it)?))).collect();
+        let gone: Vec<_> =
+            all.iter().filter_map(|record| Some((*record, gone_of(record)?))).collect();
         let is_alone = all.len() - gone.len() <= 1;
-        // Those with configuration go first, since each of them has had an earlier stream.
-        let (resumed, fresh) = all.into_iter().partition(|it| it.stream.resumed);
-        let (gone, unpaired) = hand_on(gone, resumed, |_, _| true);
-        // One without has restarted, if the id is its own. Among twins it is as likely a newcomer.
+        // Streams that came with configuration are matched first, since each of them has had an earlier stream.
+        let (resumed, fresh) = all.into_iter().partition(|record| record.stream.resumed);
+        let (gone, unpaired) = match_successors(gone, resumed, |_, _| true);
+        // A stream without configuration is a restart if the node id is not shared. Otherwise it is as likely a new
+        // process.
         let has_restarted =
-            |gone: &Gone, it: &Record| gone.left <= it.came && (is_alone || gone.closed);
-        (hand_on(gone, fresh, has_restarted).0, unpaired)
+            |gone: &Gone, it: &Record| gone.left <= it.connected_at && (is_alone || gone.closed);
+        (match_successors(gone, fresh, has_restarted).0, unpaired)
     }
 }
 
 /// Gives each of `arrivals`, oldest first, the latest of `gone` that it `follows`. Returns what is left of both.
 ///
 /// Closed streams go first: they are missed only briefly, so in doubt the one that is missed for longer remains.
-fn hand_on<'a>(
+fn match_successors<'a>(
     mut gone: Vec<(&'a Record, Gone)>,
     arrivals: Vec<&'a Record>,
     follows: impl Fn(&Gone, &Record) -> bool,
 ) -> (Vec<(&'a Record, Gone)>, Vec<&'a Record>) {
-    let earliest_heir =
-        |(it, gone): &(&Record, Gone)| gone.alive.saturating_sub(SKEW_MS).max(it.came + 1);
-    gone.sort_by_key(|it| std::cmp::Reverse(earliest_heir(it)));
+    let earliest_successor = |(record, gone): &(&Record, Gone)| {
+        gone.alive.saturating_sub(SKEW_MS).max(record.connected_at + 1)
+    };
+    gone.sort_by_key(|ended| std::cmp::Reverse(earliest_successor(ended)));
     let mut earlier: Vec<(&Record, Gone)> = Vec::new();
     let (mut expired, mut unpaired) = (Vec::new(), Vec::new());
     for record in arrivals {
-        while let Some(next) = gone.pop_if(|it| earliest_heir(it) <= record.came) {
+        while let Some(next) = gone.pop_if(|ended| earliest_successor(ended) <= record.connected_at)
+        {
             let place = if next.1.closed {
                 earlier.len()
             } else {
@@ -249,7 +275,7 @@ fn hand_on<'a>(
             };
             earlier.insert(place, next);
         }
-        while let Some(old) = earlier.pop_if(|(_, gone)| gone.missed_until < record.came) {
+        while let Some(old) = earlier.pop_if(|(_, gone)| gone.missed_until < record.connected_at) {
             expired.push(old);
         }
         if earlier.pop_if(|(_, gone)| follows(gone, record)).is_none() {

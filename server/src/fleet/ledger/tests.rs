@@ -13,9 +13,14 @@ fn ended(stream: Presence, how: Leaving, age_ms: u64) -> Presence {
 }
 
 /// Times count from `START`.
-fn hear(ledger: &mut Ledger, member: &str, at: u64, streams: impl IntoIterator<Item = Presence>) {
+fn apply_page(
+    ledger: &mut Ledger,
+    member: &str,
+    at: u64,
+    streams: impl IntoIterator<Item = Presence>,
+) {
     let page = RosterPage { streams: Vec::from_iter(streams), ..RosterPage::default() };
-    ledger.hear(member, page, START + at);
+    ledger.apply_page(member, page, START + at);
 }
 
 fn missed(ledger: &Ledger, silent: &[&str], at: u64) -> Vec<String> {
@@ -28,7 +33,7 @@ fn missed(ledger: &Ledger, silent: &[&str], at: u64) -> Vec<String> {
 #[test]
 fn the_proxies_of_a_silent_replica_are_missed_until_they_turn_up_or_for_a_minute() {
     let mut ledger = Ledger::default();
-    hear(
+    apply_page(
         &mut ledger,
         "a",
         0,
@@ -36,12 +41,12 @@ fn the_proxies_of_a_silent_replica_are_missed_until_they_turn_up_or_for_a_minute
     );
     assert!(missed(&ledger, &[], 100).is_empty());
     assert_eq!(missed(&ledger, &["a"], 100), ["moves", "restarts", "stays"]);
-    hear(&mut ledger, "b", 2000, [stream(4, "moves", true), stream(5, "restarts", false)]);
+    apply_page(&mut ledger, "b", 2000, [stream(4, "moves", true), stream(5, "restarts", false)]);
     assert_eq!(missed(&ledger, &["a"], LOST_MS - 1), ["stays"]);
     assert!(missed(&ledger, &["a"], LOST_MS).is_empty());
 
     for at in [LOST_MS, 4 * LOST_MS] {
-        hear(&mut ledger, "b", at, []);
+        apply_page(&mut ledger, "b", at, []);
         ledger.age(&["a".into(), "b".into()], START + at);
         assert!(missed(&ledger, &["a"], at).is_empty());
     }
@@ -52,15 +57,17 @@ fn the_proxies_of_a_silent_replica_are_missed_until_they_turn_up_or_for_a_minute
 fn a_replica_that_restarts_or_is_removed_leaves_its_proxies_missed() {
     for restarts in [true, false] {
         let mut ledger = Ledger::default();
-        hear(&mut ledger, "a", 0, [stream(1, "p", false)]);
+        apply_page(&mut ledger, "a", 0, [stream(1, "p", false)]);
         match restarts {
-            true => {
-                ledger.hear("a", RosterPage { afresh: true, ..Default::default() }, START + 900)
-            }
+            true => ledger.apply_page(
+                "a",
+                RosterPage { afresh: true, ..Default::default() },
+                START + 900,
+            ),
             false => ledger.age(&[], START + 900),
         }
         assert_eq!(missed(&ledger, &[], 30_000), ["p"]);
-        hear(&mut ledger, "b", 30_000, [stream(2, "p", true)]);
+        apply_page(&mut ledger, "b", 30_000, [stream(2, "p", true)]);
         assert!(missed(&ledger, &[], 30_000).is_empty());
     }
 }
@@ -69,7 +76,7 @@ fn a_replica_that_restarts_or_is_removed_leaves_its_proxies_missed() {
 fn how_long_a_proxy_is_missed_depends_on_how_it_left() {
     let mut ledger = Ledger::default();
     let left = [("closed", Leaving::Closed), ("dead", Leaving::Done), ("sent", Leaving::SentAway)];
-    hear(
+    apply_page(
         &mut ledger,
         "a",
         0,
@@ -84,7 +91,7 @@ fn how_long_a_proxy_is_missed_depends_on_how_it_left() {
 fn a_member_that_was_never_heard_is_unknown_for_a_minute() {
     let mut ledger = Ledger::default();
     ["a", "b"].iter().for_each(|member| ledger.note_unknown(member, START));
-    hear(&mut ledger, "a", 0, []);
+    apply_page(&mut ledger, "a", 0, []);
     assert_eq!(["a", "b", "new"].map(|it| ledger.is_unknown(it, START)), [false, true, false]);
     assert!(!ledger.is_unknown("b", START + LOST_MS));
     assert_eq!([ledger.last_had("a"), ledger.last_had("b")], [Some(0), None]);
@@ -93,40 +100,40 @@ fn a_member_that_was_never_heard_is_unknown_for_a_minute() {
 #[test]
 fn only_a_stream_that_follows_no_other_casts_doubt() {
     let mut ledger = Ledger::default();
-    hear(&mut ledger, "a", 0, [stream(1, "left", false), stream(2, "stale", false)]);
-    hear(&mut ledger, "a", 5000, [ended(stream(1, "left", false), Leaving::Closed, 5000)]);
-    hear(&mut ledger, "b", 5100, [stream(3, "left", true), stream(4, "stale", true)]);
-    let mut doubts = Vec::new();
-    ledger.doubts(START + 5200, |(id, _, arrivals)| {
-        doubts.push((id.to_owned(), arrivals));
+    apply_page(&mut ledger, "a", 0, [stream(1, "left", false), stream(2, "stale", false)]);
+    apply_page(&mut ledger, "a", 5000, [ended(stream(1, "left", false), Leaving::Closed, 5000)]);
+    apply_page(&mut ledger, "b", 5100, [stream(3, "left", true), stream(4, "stale", true)]);
+    let mut check_unmatched = Vec::new();
+    ledger.check_unmatched(START + 5200, |(id, _, arrivals)| {
+        check_unmatched.push((id.to_owned(), arrivals));
         true
     });
-    assert_eq!(doubts, [("stale".to_owned(), vec![(4, 100)])]);
+    assert_eq!(check_unmatched, [("stale".to_owned(), vec![(4, 100)])]);
 }
 
-/// Whatever their twins do meanwhile, as many are missed as are still on the silent replica.
+/// Whatever other processes of the same id do, as many are missed as are still on the silent replica.
 #[test]
 fn twins_answer_for_themselves_only() {
     for seed in 0..300 {
         let (mut rng, mut ledger) = (fastrand::Rng::with_seed(seed), Ledger::default());
         let mut stranded = rng.usize(1..6);
-        hear(&mut ledger, "a", 0, (0..stranded as u64).map(|n| stream(n, "twin", false)));
+        apply_page(&mut ledger, "a", 0, (0..stranded as u64).map(|n| stream(n, "twin", false)));
         // Each with the time at which it came.
         let mut others = vec![(stream(10, "twin", false), 0), (stream(11, "twin", false), 0)];
-        hear(&mut ledger, "b", 0, others.iter().map(|it| it.0.clone()));
-        hear(&mut ledger, "a", 500, []);
+        apply_page(&mut ledger, "b", 0, others.iter().map(|it| it.0.clone()));
+        apply_page(&mut ledger, "a", 500, []);
         for now in (1..40).map(|step| 500 + step * 400) {
             let mut new = stream(now, "twin", true);
             match rng.u8(..3) {
                 0 if stranded > 0 => stranded -= 1,
                 1 => {
-                    let (old, came) = others.swap_remove(rng.usize(..others.len()));
+                    let (old, connected_at) = others.swap_remove(rng.usize(..others.len()));
                     let how = [Leaving::Closed, Leaving::SentAway][rng.usize(..2)];
-                    hear(&mut ledger, "b", now, [ended(old, how, now - came)]);
+                    apply_page(&mut ledger, "b", now, [ended(old, how, now - connected_at)]);
                 }
                 _ => new.resumed = false,
             }
-            hear(&mut ledger, "b", now + 100, [new.clone()]);
+            apply_page(&mut ledger, "b", now + 100, [new.clone()]);
             others.push((new, now + 100));
             assert_eq!(missed(&ledger, &["a"], now + 100).len(), stranded, "seed {seed} at {now}");
         }
