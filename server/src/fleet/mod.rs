@@ -41,7 +41,7 @@ impl Fleet {
     pub fn new(store: Store, hub: Arc<Hub>) -> Fleet {
         let fleet = Fleet::over(Peers::new(store.clone()), store.name(), hub.clone());
         absence::register(&store, fleet.absences.local.clone());
-        fleet.rollouts.clone().register(&store, hub.clone());
+        fleet.rollouts.register(&store, hub.clone());
         Responder::new(hub).register(&store);
         fleet
     }

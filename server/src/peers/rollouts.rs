@@ -63,7 +63,7 @@ impl RolloutPeers {
     }
 
     /// Makes this replica answer the others' requests.
-    pub fn register(self, store: &Store, hub: Arc<Hub>) {
+    pub fn register(&self, store: &Store, hub: Arc<Hub>) {
         let survey = move |body: Bytes| {
             let hub = hub.clone();
             tokio::task::spawn_blocking(move || {
@@ -78,9 +78,11 @@ impl RolloutPeers {
                 Box::pin(async { task.await.map_err(|error| error.to_string())? })
             }),
         );
+        // The handler must not hold `self.peers`, or the store would keep itself alive.
+        let driven = self.progress.clone();
         let progress = move |body: Bytes| {
             let ProgressRequest { snapshot } = decode(&body)?;
-            encode(&self.progress.lock().get(&snapshot))
+            encode(&driven.lock().get(&snapshot))
         };
         store.answer(
             ProgressRequest::TOPIC,
