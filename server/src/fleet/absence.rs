@@ -1,173 +1,136 @@
 //! Keeps the ledger up to date, and finds the proxies that no member has.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chancery_store::Store;
-use chancery_xds::{Cursor, Hub, RosterPage};
-use futures_util::future::join_all;
+use chancery_xds::Hub;
 use parking_lot::{Mutex, MutexGuard};
-use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::Ledger;
-use super::questions::{Question, Streams, decode, encode};
-use super::{Absent, Fleet};
+use crate::peers::{
+    Absences, MissingRequest, PeerRequest, Peers, RosterRequest, StreamsRequest, decode, encode,
+};
 
 /// The longest that a member holds back an empty page. The ledger relies on hearing each within a second.
 const HOLD: Duration = Duration::from_millis(400);
-/// Between two pages, so that a member with much to tell does so in batches.
+/// The pause between two pages, so that a member with many changes sends them in batches.
 const PAUSE: Duration = Duration::from_millis(20);
 const TICK: Duration = Duration::from_millis(250);
 /// How many absent proxies one member names to another.
-const MAX_TOLD: usize = 10_000;
+const MAX_REPORTED: usize = 10_000;
 
-#[derive(Serialize, Deserialize)]
-struct Roster {
-    cursor: Option<Cursor>,
-}
-
-impl Question for Roster {
-    const TOPIC: &'static str = "fleet.roster.v1";
-    type Answer = RosterPage;
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Missing {
-    snapshot: Option<String>,
-    /// Leaves out those that had accepted it.
-    revision: Option<u64>,
-    silent: Vec<String>,
-}
-
-impl Question for Missing {
-    const TOPIC: &'static str = "fleet.missing.v1";
-    type Answer = Absences;
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Absences {
-    pub proxies: Vec<Absent>,
-    /// Silent members that may have had proxies of which nobody has heard.
-    pub unknown: Vec<String>,
-    /// The streams of each silent member when it was last heard.
-    pub last_had: BTreeMap<String, usize>,
-}
-
-/// This replica's ledger.
-pub struct Book {
+/// This replica's ledger. The store's handlers hold it, so it must not hold the store, which would then never be dropped.
+pub struct LocalLedger {
     own: String,
     hub: Arc<Hub>,
     started: Instant,
     pub(super) ledger: Mutex<Ledger>,
 }
 
-impl Book {
-    pub fn new(own: &str, hub: Arc<Hub>) -> Book {
-        Book { own: own.to_owned(), hub, started: Instant::now(), ledger: Mutex::default() }
+impl LocalLedger {
+    pub fn new(own: &str, hub: Arc<Hub>) -> LocalLedger {
+        LocalLedger { own: own.to_owned(), hub, started: Instant::now(), ledger: Mutex::default() }
     }
 
-    /// Far from zero, since streams can be older than this replica.
+    /// The ledger's clock. It starts far from zero, since streams can be older than this replica.
     pub(super) fn now(&self) -> u64 {
         self.started.elapsed().as_millis() as u64 + (1 << 40)
     }
 
-    /// With this replica's own streams as they are at this moment.
+    /// The ledger, brought up to date with this replica's own streams.
     fn current(&self) -> MutexGuard<'_, Ledger> {
         let mut ledger = self.ledger.lock();
         loop {
             let page = self.hub.roster(ledger.cursor(&self.own));
             let is_last = page.streams.is_empty();
-            ledger.hear(&self.own, page, self.now());
+            ledger.apply_page(&self.own, page, self.now());
             if is_last {
                 return ledger;
             }
         }
     }
 
-    fn absences(&self, Missing { snapshot, revision, silent }: Missing) -> Absences {
+    fn missing(&self, MissingRequest { snapshot, revision, silent }: MissingRequest) -> Absences {
         let (ledger, now) = (self.current(), self.now());
         let mut proxies = ledger.missing(&silent, now);
-        proxies.retain_mut(|it| {
-            it.snapshot = self.hub.snapshot_for(&it.id, &it.cluster);
+        proxies.retain_mut(|proxy| {
+            proxy.snapshot = self.hub.snapshot_for(&proxy.id, &proxy.cluster);
             // This replica may not have the snapshot yet.
-            let gets_it = snapshot.as_ref().map_or(it.snapshot.is_some(), |name| {
-                it.id == *name || (it.cluster == *name && it.snapshot.as_ref() != Some(&it.id))
+            let gets_it = snapshot.as_ref().map_or(proxy.snapshot.is_some(), |name| {
+                proxy.id == *name
+                    || (proxy.cluster == *name && proxy.snapshot.as_ref() != Some(&proxy.id))
             });
-            it.snapshot = snapshot.clone().or(it.snapshot.take());
-            gets_it && revision.is_none_or(|revision| it.had < revision)
+            proxy.snapshot = snapshot.clone().or(proxy.snapshot.take());
+            gets_it && revision.is_none_or(|revision| proxy.had < revision)
         });
-        let last_had = silent.iter().filter_map(|it| Some((it.clone(), ledger.last_had(it)?)));
-        let unknown = silent.iter().filter(|it| ledger.is_unknown(it, now)).cloned().collect();
+        let last_had =
+            silent.iter().filter_map(|member| Some((member.clone(), ledger.last_had(member)?)));
+        let unknown =
+            silent.iter().filter(|member| ledger.is_unknown(member, now)).cloned().collect();
         Absences { proxies, unknown, last_had: last_had.collect() }
     }
 
-    fn tidy(&self, members: &[String]) {
+    fn expire(&self, members: &[String]) {
         let (mut ledger, now) = (self.current(), self.now());
         ledger.age(&[members, std::slice::from_ref(&self.own)].concat(), now);
-        ledger.doubts(now, |(id, cluster, new)| self.hub.drop_superseded(id, cluster, &new));
+        ledger
+            .check_unmatched(now, |(id, cluster, new)| self.hub.drop_superseded(id, cluster, &new));
     }
 }
 
-/// Off the async threads, since a silent member can have had many.
-async fn look_up(book: Arc<Book>, question: Missing) -> Result<Absences, String> {
-    let task = tokio::task::spawn_blocking(move || book.absences(question));
-    task.await.map_err(|error| error.to_string())
+/// Feeds the ledger from every member, and finds the proxies that none has. Cheap to clone.
+#[derive(Clone)]
+pub struct AbsenceTracker {
+    pub(super) peers: Peers,
+    pub(super) local: Arc<LocalLedger>,
 }
 
-pub fn answer_questions(store: &Store, book: Arc<Book>) {
-    async fn roster(hub: Arc<Hub>, body: Bytes) -> Result<Bytes, String> {
-        let Roster { cursor } = decode(&body)?;
-        let news = tokio::time::timeout(HOLD, hub.roster_news(cursor)).await;
-        encode(&news.unwrap_or_else(|_| hub.roster(cursor)))
-    }
-    async fn missing(book: Arc<Book>, body: Bytes) -> Result<Bytes, String> {
-        let mut absences = look_up(book, decode(&body)?).await?;
-        absences.proxies.truncate(MAX_TOLD);
-        encode(&absences)
-    }
-    let hub = book.hub.clone();
-    store.answer(Roster::TOPIC, Arc::new(move |body| Box::pin(roster(hub.clone(), body))));
-    store.answer(Missing::TOPIC, Arc::new(move |body| Box::pin(missing(book.clone(), body))));
-}
-
-impl Fleet {
+impl AbsenceTracker {
     /// Follows the roster of every member, for as long as the replica runs.
-    pub async fn keep_ledger(self) {
+    pub async fn run(self) {
         let mut followed = HashMap::new();
-        for member in self.members.names() {
-            self.book.ledger.lock().note_unknown(&member, self.book.now());
+        for member in self.peers.members() {
+            self.local.ledger.lock().note_unknown(&member, self.local.now());
         }
         loop {
-            let (members, book) = (self.members.names(), self.book.clone());
+            let (members, local) = (self.peers.members(), self.local.clone());
             followed.retain(|member, _| members.contains(member));
-            for member in members.iter().filter(|it| **it != book.own) {
+            for member in members.iter().filter(|member| **member != local.own) {
                 followed.entry(member.clone()).or_insert_with(|| {
                     AbortOnDropHandle::new(tokio::spawn(self.clone().follow(member.clone())))
                 });
             }
-            _ = tokio::task::spawn_blocking(move || book.tidy(&members)).await;
+            _ = tokio::task::spawn_blocking(move || local.expire(&members)).await;
             tokio::time::sleep(TICK).await;
         }
     }
 
     async fn follow(self, member: String) {
         loop {
-            let (book, name) = (self.book.clone(), member.clone());
-            let cursor = book.ledger.lock().cursor(&member);
-            if let Some(page) = self.ask(&member, &Roster { cursor }).await {
-                let now = book.now();
-                _ = tokio::task::spawn_blocking(move || book.ledger.lock().hear(&name, page, now))
-                    .await;
+            let (local, name) = (self.local.clone(), member.clone());
+            let cursor = local.ledger.lock().cursor(&member);
+            if let Some(page) = self.peers.call(&member, &RosterRequest { cursor }).await {
+                let now = local.now();
+                _ = tokio::task::spawn_blocking(move || {
+                    local.ledger.lock().apply_page(&name, page, now)
+                })
+                .await;
                 tokio::time::sleep(PAUSE).await;
                 continue;
             }
             // An earlier release answers, and keeps no roster.
-            if cursor.is_none() && self.ask(&member, &Streams {}).await.is_some_and(|it| it > 0) {
-                book.ledger.lock().note_unknown(&member, book.now());
+            if cursor.is_none()
+                && self
+                    .peers
+                    .call(&member, &StreamsRequest {})
+                    .await
+                    .is_some_and(|streams| streams > 0)
+            {
+                local.ledger.lock().note_unknown(&member, local.now());
             }
             tokio::time::sleep(TICK).await;
         }
@@ -175,32 +138,62 @@ impl Fleet {
 
     /// The proxies of `snapshot`, or of all, that were lately connected and are now on none but the `silent` members.
     /// With a revision, only those that had not accepted it.
-    pub async fn absences(
+    pub async fn find(
         &self,
         snapshot: Option<&str>,
         revision: Option<u64>,
         silent: &[String],
     ) -> Absences {
-        let question =
-            Missing { snapshot: snapshot.map(str::to_owned), revision, silent: silent.to_vec() };
-        let own = look_up(self.book.clone(), question.clone()).await;
+        let request = MissingRequest {
+            snapshot: snapshot.map(str::to_owned),
+            revision,
+            silent: silent.to_vec(),
+        };
+        let own = look_up(self.local.clone(), request.clone()).await;
         let mut all =
             own.unwrap_or_else(|_| Absences { unknown: silent.to_vec(), ..Absences::default() });
-        if all.proxies.iter().any(|it| !it.closed) && all.unknown.is_empty() {
+        if all.proxies.iter().any(|proxy| !proxy.closed) && all.unknown.is_empty() {
             return all;
         }
         // This replica may have started after they left, or have been theirs.
-        let mut others = self.members.names();
-        others.retain(|member| *member != self.book.own && !silent.contains(member));
-        let told = join_all(others.iter().map(|member| self.ask(member, &question))).await;
-        for told in told.into_iter().flatten() {
-            all.unknown.retain(|member| told.unknown.contains(member));
-            all.last_had.extend(told.last_had);
-            // Two ledgers may miss different twins for the same one, so their lists are not joined.
-            if told.proxies.len() > all.proxies.len() {
-                all.proxies = told.proxies;
+        let mut others = self.peers.members();
+        others.retain(|member| *member != self.local.own && !silent.contains(member));
+        let reported = self.peers.call_each(&others, &request).await;
+        for reported in reported.into_iter().flatten() {
+            all.unknown.retain(|member| reported.unknown.contains(member));
+            all.last_had.extend(reported.last_had);
+            // Where processes share a node id, two ledgers may name different ones for the same absence, so their
+            // lists are not joined.
+            if reported.proxies.len() > all.proxies.len() {
+                all.proxies = reported.proxies;
             }
         }
         all
     }
+}
+
+/// Runs off the async threads, since a silent member can have had many proxies.
+async fn look_up(local: Arc<LocalLedger>, request: MissingRequest) -> Result<Absences, String> {
+    let task = tokio::task::spawn_blocking(move || local.missing(request));
+    task.await.map_err(|error| error.to_string())
+}
+
+/// Makes this replica answer the others' requests for its roster and its absences.
+pub fn register(store: &Store, local: Arc<LocalLedger>) {
+    async fn roster(hub: Arc<Hub>, body: Bytes) -> Result<Bytes, String> {
+        let RosterRequest { cursor } = decode(&body)?;
+        let news = tokio::time::timeout(HOLD, hub.roster_news(cursor)).await;
+        encode(&news.unwrap_or_else(|_| hub.roster(cursor)))
+    }
+    async fn missing(local: Arc<LocalLedger>, body: Bytes) -> Result<Bytes, String> {
+        let mut absences = look_up(local, decode(&body)?).await?;
+        absences.proxies.truncate(MAX_REPORTED);
+        encode(&absences)
+    }
+    let hub = local.hub.clone();
+    store.answer(RosterRequest::TOPIC, Arc::new(move |body| Box::pin(roster(hub.clone(), body))));
+    store.answer(
+        MissingRequest::TOPIC,
+        Arc::new(move |body| Box::pin(missing(local.clone(), body))),
+    );
 }

@@ -1,0 +1,170 @@
+//! Plans a change of the descriptor sets, which must leave all that is stored decodable.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bytes::Bytes;
+use chancery_proto::{Kind, Schema};
+use chancery_store::{Item, Txn, View};
+
+use crate::model::layout::{self, SETS_GROUP};
+use crate::model::{Conditions, Error, Outcome, Subject, rollouts};
+use crate::transaction::schemas::{self, SchemaId};
+use crate::transaction::{Plan, if_unchanged};
+
+/// Every replica rebuilds its schema from all sets whenever one changes.
+const MAX_SETS: usize = 64;
+const MAX_BYTES_IN_ALL: usize = 32 << 20;
+const MAX_USERS_NAMED: usize = 20;
+
+/// Stores a set, or without a body removes it.
+pub struct Change {
+    name: String,
+    body: Option<Bytes>,
+    conditions: Conditions,
+    candidate: Option<Candidate>,
+}
+
+/// The schema that would result. It is kept between attempts with the bodies that have passed, so that a second
+/// attempt is quick enough to get through between snapshot writes.
+struct Candidate {
+    from: SchemaId,
+    schema: Schema,
+    passed: HashSet<(Kind, [u8; 32])>,
+}
+
+impl Change {
+    pub fn new(name: &str, body: Option<Bytes>, conditions: Conditions) -> Change {
+        Change { name: name.to_owned(), body, conditions, candidate: None }
+    }
+
+    pub fn plan(&mut self, view: &View, schema: &Schema, now_ms: u64) -> Result<Plan, Error> {
+        let subject = Subject::Descriptors(self.name.clone());
+        let current =
+            schemas::sets(view).find(|(name, _)| *name == self.name).map(|(_, item)| item);
+        if current.is_none() && self.body.is_none() {
+            return Err(Error::NotFound(subject));
+        }
+        self.conditions.check(&subject, current.map(|item| item.revision))?;
+        let mut txn = Txn {
+            conditions: vec![SchemaId::of(view).condition()],
+            time_ms: now_ms,
+            ..Txn::default()
+        };
+        if let Some(item) = current.filter(|item| Some(&item.body) == self.body.as_ref()) {
+            return Ok(Plan {
+                txn,
+                outcome: Outcome { revision: item.revision, ..Outcome::default() },
+            });
+        }
+
+        let candidate =
+            match self.candidate.take().filter(|candidate| candidate.from == SchemaId::of(view)) {
+                Some(candidate) => candidate,
+                None => Candidate {
+                    from: SchemaId::of(view),
+                    schema: self.resulting_schema(view)?,
+                    passed: HashSet::new(),
+                },
+            };
+        let candidate = self.candidate.insert(candidate);
+        if current.is_some() {
+            let users = candidate.undecodable(view, schema);
+            if !users.is_empty() {
+                return Err(Error::DescriptorsInUse { name: self.name.clone(), users });
+            }
+            txn.conditions.push(if_unchanged(view, layout::descriptor_use_key()));
+        }
+
+        txn.ops.push(layout::set_item(
+            layout::descriptors_key(),
+            SETS_GROUP,
+            &self.name,
+            self.body.clone(),
+        ));
+        Ok(Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } })
+    }
+
+    fn resulting_schema(&self, view: &View) -> Result<Schema, Error> {
+        // In the order of their names, as every replica will load them.
+        let mut sets: BTreeMap<&str, &[u8]> =
+            schemas::sets(view).map(|(name, item)| (name, &item.body[..])).collect();
+        let Some(body) = &self.body else {
+            sets.remove(self.name.as_str());
+            return Schema::with_descriptors(sets.into_values()).map_err(|problems| {
+                Error::Invalid {
+                    field: "name",
+                    message: format!(
+                        "another descriptor set depends on this one; remove that first ({problems})"
+                    ),
+                }
+            });
+        };
+        sets.insert(&self.name, body);
+        if sets.len() > MAX_SETS
+            || sets.values().map(|set| set.len()).sum::<usize>() > MAX_BYTES_IN_ALL
+        {
+            let mebibytes = MAX_BYTES_IN_ALL >> 20;
+            return Err(Error::TooLarge(format!(
+                "there can be {MAX_SETS} descriptor sets of {mebibytes} MiB in all"
+            )));
+        }
+        Ok(Schema::with_descriptors(sets.into_values())?)
+    }
+}
+
+impl Candidate {
+    /// The current versions and live assignments that decode today and would not afterwards.
+    fn undecodable(&mut self, view: &View, today: &Schema) -> Vec<(Subject, String)> {
+        let mut fails = |kind: Kind, name: &str, item: &Item| {
+            if self.passed.contains(&(kind, item.hash.0)) {
+                return None;
+            }
+            let resource = layout::resource(kind, name, item);
+            match self.schema.to_json(&resource) {
+                Err(problems) if today.to_json(&resource).is_ok() => {
+                    Some(format!("{kind} {name:?}: {problems}"))
+                }
+                _ => {
+                    self.passed.insert((kind, item.hash.0));
+                    None
+                }
+            }
+        };
+        let mut found = Vec::new();
+        for (snapshot, record) in layout::records(view, layout::SNAPSHOT, None) {
+            let of_kind = |kind: Kind| {
+                layout::items(record, kind.label()).find_map(|(name, item)| fails(kind, name, item))
+            };
+            found.extend(
+                Kind::ALL
+                    .into_iter()
+                    .find_map(of_kind)
+                    .map(|why| (Subject::Snapshot(snapshot.into()), why)),
+            );
+        }
+        // An undo makes these current again.
+        for (snapshot, _) in layout::records(view, layout::ROLLOUT, None) {
+            let Some(stored) = rollouts::active(view, snapshot) else { continue };
+            let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
+            let why = replaced.find_map(|(resource, item, _)| {
+                let meta = layout::encode(&layout::ItemMeta::of(&resource));
+                fails(
+                    resource.kind,
+                    &resource.name,
+                    &Item::new(resource.name.as_str().into(), item.body.clone(), meta, 0),
+                )
+            });
+            let (snapshot, version) = (snapshot.to_owned(), stored.rollout.last_good.version);
+            found.extend(why.map(|why| (Subject::Version { snapshot, version }, why)));
+        }
+        for (snapshot, record) in layout::records(view, layout::ENDPOINTS, None) {
+            for (service, item) in layout::items(record, layout::ENDPOINTS_GROUP) {
+                let subject =
+                    || Subject::Service { snapshot: snapshot.into(), service: service.into() };
+                found.extend(fails(Kind::Endpoints, service, item).map(|why| (subject(), why)));
+            }
+        }
+        found.truncate(MAX_USERS_NAMED);
+        found
+    }
+}

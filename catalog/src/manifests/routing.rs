@@ -1,0 +1,310 @@
+//! The half of a write that compiles: objects to statuses and snapshots.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chancery_api::policy::{self, Policy, Stages};
+use chancery_manifests::{Compiled, ObjectId, Objects, Role, Status};
+use chancery_store::{Item, Txn, View};
+
+use super::cache::Output;
+use super::change::{Change, summary};
+use super::edits::{self, Edited};
+use super::mirror::Mirror;
+use super::reads::undone;
+use super::state::State;
+use super::stored::{self, Edit, Partition, PartitionRecord, ROLE, STATUS};
+use crate::model::applied::SnapshotChange;
+use crate::model::{Error, Outcome, WriteOptions, layout, names, rollouts};
+use crate::transaction::Plan;
+use crate::versions::Planner;
+
+/// Compiled snapshots. Each is compiled again by every write, and has a history of its own.
+pub const MAX_ROLES: usize = 2000;
+const EMPTIED_IN_WAVES: &str = "it is emptied in waves, which is undone if its proxies have traffic, and they then go on \
+    serving; `apply --force --rollout none` of any stored object stops them, and releases all else that was undone";
+
+#[derive(Default)]
+pub struct Routing {
+    pub txn: Txn,
+    pub edits: Vec<Edited>,
+    pub snapshots: Vec<SnapshotChange>,
+    pub warnings: Vec<String>,
+    /// The statuses as they are, and those that will differ.
+    pub before: Mirror,
+    pub new_statuses: BTreeMap<ObjectId, Status>,
+    /// The objects that will have no status.
+    removed_statuses: HashSet<ObjectId>,
+}
+
+impl Routing {
+    /// As it will be after the write.
+    pub fn status(&self, id: &ObjectId) -> Option<&Status> {
+        let kept = || self.before.statuses.get(id).filter(|_| !self.removed_statuses.contains(id));
+        self.new_statuses.get(id).or_else(|| kept().map(|it| &**it))
+    }
+}
+
+pub struct Compilation<'a> {
+    pub state: &'a State,
+    pub view: &'a View,
+    pub options: &'a WriteOptions,
+    pub now_ms: u64,
+}
+
+impl Compilation<'_> {
+    /// Compiles only if an object changes, or if the write is forced.
+    pub fn change(&self, change: &Change) -> Result<Routing, Error> {
+        let (state, view) = (self.state, self.view);
+        let before = state.routing.at(view)?;
+        let edits = edits::edits(change, false, &before.objects, self.now_ms)?;
+        let mut routing = self.begin(before);
+        if self.options.force || edits.iter().any(Edited::is_change) {
+            routing.txn.ops =
+                edits::store(view, &[Partition::Routing, Partition::Services], &edits)?;
+            let objects = edits::after(&routing.before.objects, &edits);
+            edits::check_size(
+                &routing.before.objects,
+                &objects,
+                self.state.runner.store.memory_bytes(),
+            )?;
+            state.routing.expect(&objects);
+            let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
+            let mut options = self.options.clone();
+            if options.message.is_empty() {
+                options.message = match summary(
+                    edits.iter().filter(|edit| edit.is_change()).map(|edit| &edit.id),
+                ) {
+                    none if none.is_empty() => "Compile again".to_owned(),
+                    changed => format!("{} {changed}", change.verb()),
+                };
+            }
+            Compilation { options: &options, ..*self }.release(&outputs, &mut routing)?;
+        }
+        Ok(Routing { edits, ..routing })
+    }
+
+    /// Compiles the stored objects again, and plans whatever differs from the last result.
+    pub fn recompile(&self) -> Result<Routing, Error> {
+        let mut routing = self.begin(self.state.routing.at(self.view)?);
+        let objects = routing.before.objects.clone();
+        let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
+        self.release(&outputs, &mut routing)?;
+        Ok(routing)
+    }
+
+    /// Gives a snapshot to each of these roles that the stored objects have something for, and changes no other.
+    pub fn add_roles(&self, asked: &BTreeSet<Role>) -> Result<Routing, Error> {
+        let mut routing = self.begin(self.state.routing.at(self.view)?);
+        let (known, objects) = (self.roles()?, routing.before.objects.clone());
+        let mut outputs = self.compile(&objects, &(&known | asked), &mut routing)?;
+        outputs.retain(|role, it| !known.contains(role) && !it.resources().is_empty());
+        if outputs.is_empty() {
+            return Ok(Routing::default());
+        }
+        self.release(&outputs, &mut routing)?;
+        Ok(routing)
+    }
+
+    /// Plans the removal of a compiled snapshot's role. It is refused while objects call for that role.
+    pub fn remove_role(&self, role: &Role) -> Result<Txn, Error> {
+        let mut routing = self.begin(self.state.routing.at(self.view)?);
+        let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
+        roles.remove(role);
+        if let Some(output) = self.compile(&objects, &roles, &mut routing)?.get(role) {
+            let first = stored::text(&output.sources).lines().next().unwrap_or("the objects");
+            let message = format!(
+                "{role} is compiled from manifests, such as {first}; delete those, and then the snapshot"
+            );
+            return Err(Error::Invalid { field: "name", message });
+        }
+        let mut edit = Edit::default();
+        edit.remove(ROLE, &role.to_string());
+        routing.txn.ops.extend(edit.on(Partition::Routing));
+        Ok(routing.txn)
+    }
+
+    fn begin(&self, before: Mirror) -> Routing {
+        let conditions = [Partition::Routing, Partition::Services]
+            .map(|partition| partition.if_unchanged(self.view))
+            .into();
+        let txn = Txn { conditions, time_ms: self.now_ms, ..Txn::default() };
+        Routing { txn, before, ..Routing::default() }
+    }
+
+    fn roles(&self) -> Result<BTreeSet<Role>, Error> {
+        let routing = Partition::Routing.read(self.view)?;
+        Ok(layout::items(&routing, ROLE).filter_map(|(name, _)| Role::of_snapshot(name)).collect())
+    }
+
+    /// Plans the statuses, and gives the snapshot of each role that is wanted or that objects call for.
+    fn compile(
+        &self,
+        objects: &Objects,
+        wanted: &BTreeSet<Role>,
+        routing: &mut Routing,
+    ) -> Result<BTreeMap<Role, Output>, Error> {
+        let state = self.state;
+        let mut cache = state.compiler.lock();
+        let timer = state.compile_seconds.start_timer();
+        // A deletion gets more room, or what is over the limit could not be brought under it.
+        let has_shrunk = objects.bytes() < routing.before.objects.bytes();
+        let limit = self.state.runner.store.memory_bytes() / if has_shrunk { 2 } else { 8 };
+        let compiled = cache.compiler.compile_within(objects, wanted, limit);
+        let Compiled { snapshots, mut statuses } = compiled.ok_or_else(|| {
+            Error::Quota(format!(
+                "what the objects compile to would take over {} MiB of memory; give routes hostnames and fewer \
+                 parents, or give the replicas more memory and raise --memory-bytes",
+                limit >> 20
+            ))
+        })?;
+        timer.observe_duration();
+        let output = |role: &Role| {
+            let snapshot = snapshots.get(role);
+            let known = cache.outputs.get(role).filter(|known| {
+                known.snapshot.as_ref().map(Arc::as_ptr) == snapshot.map(Arc::as_ptr)
+            });
+            (role.clone(), known.cloned().unwrap_or_else(|| Output::new(snapshot.cloned())))
+        };
+        let roles: BTreeSet<_> = snapshots.keys().chain(wanted).collect();
+        let outputs: BTreeMap<_, _> = roles.into_iter().map(output).collect();
+        cache.outputs = outputs.clone();
+        drop(cache);
+
+        let (mut edit, before) = (Edit::default(), &routing.before.statuses);
+        let mut kept = 0;
+        for (id, status) in &mut statuses {
+            let previous = before.get(id).map(|it| &**it);
+            kept += usize::from(previous.is_some());
+            status.follow(previous, self.now_ms);
+            if previous != Some(&*status) {
+                let json = serde_json::to_vec(&status).map_err(Error::internal)?;
+                edit.put(STATUS, &id.path(), json, Bytes::new());
+                routing.new_statuses.insert(id.clone(), status.clone());
+            }
+        }
+        let is_gone =
+            |id: &&ObjectId| statuses.binary_search_by(|(other, _)| other.cmp(id)).is_err();
+        for id in before.keys().filter(is_gone).take(before.len() - kept) {
+            edit.remove(STATUS, &id.path());
+            routing.removed_statuses.insert(id.clone());
+        }
+        routing.txn.ops.extend(edit.on(Partition::Routing));
+        Ok(outputs)
+    }
+
+    /// Plans a version of each snapshot that differs from what was last compiled. Its current version is not the
+    /// measure: if a rollout undid that content, only a change or `force` may release it again.
+    fn release(
+        &self,
+        outputs: &BTreeMap<Role, Output>,
+        routing: &mut Routing,
+    ) -> Result<(), Error> {
+        let Compilation { state, view, now_ms, .. } = *self;
+        let stored = Partition::Routing.read(view)?;
+        let mut edit = Edit::default();
+        let mut count = stored.count(ROLE);
+        for (role, output) in outputs {
+            let name = &role.to_string();
+            let known = stored.item(ROLE, name);
+            if known.is_none() {
+                count += 1;
+                check_new(name, count)?;
+            }
+            if known.is_none_or(|item| item.meta != output.hash || item.body != output.sources) {
+                edit.put(ROLE, name, output.sources.clone(), output.hash.clone());
+            }
+            if known.is_some_and(|item| item.meta == output.hash) && !self.options.force {
+                continue;
+            }
+            let inherited = self.waves_undone(&stored, name)?;
+            let options = &WriteOptions {
+                // The guards are against a truncated file. Here the last listener goes only with its Gateway.
+                force: true,
+                conditions: Default::default(),
+                rollout: inherited.clone().unwrap_or_else(|| self.options.rollout.clone()),
+                ..self.options.clone()
+            };
+            let (schema, settings) = (&state.runner.schema(view), state.runner.settings);
+            let steady_ms = state.runner.steady_ms();
+            let planner = Planner { view, schema, settings, now_ms, steady_ms, name, options };
+            let Plan { txn, outcome } = planner.compiled(output.resources())?;
+            routing.txn.conditions.extend(txn.conditions);
+            routing.txn.ops.extend(txn.ops);
+            let Outcome { version, hash, changed, staged, diff, warnings, .. } = outcome;
+            if changed {
+                let again = inherited.map(|_| {
+                    "it holds what a rollout undid, so it goes out in the same waves".to_owned()
+                });
+                let emptied =
+                    (staged && output.resources().is_empty()).then(|| EMPTIED_IN_WAVES.to_owned());
+                routing.warnings.extend(
+                    again
+                        .iter()
+                        .chain(&emptied)
+                        .chain(&warnings)
+                        .map(|warning| format!("snapshot {name}: {warning}")),
+                );
+                let name = name.clone();
+                routing.snapshots.push(SnapshotChange {
+                    name,
+                    version,
+                    hash,
+                    changed,
+                    staged,
+                    undone: None,
+                    diff,
+                });
+            }
+        }
+        routing.txn.ops.extend(edit.on(Partition::Routing));
+        Ok(())
+    }
+
+    /// The objects of an undone rollout are still stored. Unless something else is asked for, the next version gets
+    /// that rollout's waves, or anyone's unrelated change would give them to all proxies at once.
+    fn waves_undone(
+        &self,
+        stored: &PartitionRecord,
+        name: &str,
+    ) -> Result<Option<policy::Request>, Error> {
+        if !self.options.rollout.is_empty()
+            || undone(self.view, stored, name).is_none()
+            || rollouts::policy(self.view, name)?.is_some()
+        {
+            return Ok(None);
+        }
+        Ok(rollouts::read(self.view, name)?.map(|undone| {
+            let Policy { waves, bake, patience, tolerate } = undone.rollout.policy;
+            let (bake, patience, tolerate) = (Some(bake), Some(patience), Some(tolerate));
+            policy::Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }
+        }))
+    }
+}
+
+fn check_new(name: &str, count: usize) -> Result<(), Error> {
+    if count > MAX_ROLES {
+        return Err(Error::Quota(format!(
+            "there can be {MAX_ROLES} compiled snapshots; delete some that are no longer used"
+        )));
+    }
+    if name.len() > names::MAX_NAME_BYTES {
+        let message = format!(
+            "the snapshot {name} would have a name of over {} bytes",
+            names::MAX_NAME_BYTES
+        );
+        return Err(Error::Invalid { field: "body", message });
+    }
+    Ok(())
+}
+
+/// The compiled snapshots that one of these objects went into.
+pub fn made_from<'a>(routing: &'a PartitionRecord, paths: &HashSet<String>) -> Vec<&'a str> {
+    let roles = layout::items(routing, ROLE).filter(|_| !paths.is_empty());
+    roles.filter(|(_, role)| is_made_from(role, paths)).map(|(name, _)| name).collect()
+}
+
+pub fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
+    stored::text(&role.body).lines().any(|path| paths.contains(path))
+}

@@ -1,0 +1,134 @@
+//! Applying and deleting objects: the two halves, planned in their lanes and committed together.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use chancery_manifests::Role;
+use chancery_store::View;
+
+use super::access;
+use super::change::{Change, summary};
+use super::plan::Request;
+use super::routing::{Compilation, Routing};
+use super::state::State;
+use super::stored::Partition;
+use crate::model::event::{Action, Event};
+use crate::model::{Conditions, Error, Outcome, Subject, WriteOptions};
+use crate::transaction::{Lane, Write};
+use crate::versions::plan_removal;
+
+pub async fn commit(
+    state: &Arc<State>,
+    mut change: Change,
+    body: &Bytes,
+    options: WriteOptions,
+) -> Result<Outcome, Error> {
+    options.validate()?;
+    let caller = &options.conditions.caller;
+    change.ids().try_for_each(|id| access::check_access(caller, id))?;
+    if (options.force || !options.rollout.is_empty()) && caller.scope().is_limited() {
+        let (name, limits) = (caller.name().unwrap_or_default(), caller.limits());
+        return Err(Error::Forbidden(format!(
+            "the token {name:?} {limits}, and force or waves of its own would bear on snapshots that others share"
+        )));
+    }
+    if let (Change::Apply(batch), true) = (&mut change, caller.scope().is_limited()) {
+        // The oldest object wins a conflict, so a date of its own choosing would let a team take any host.
+        batch.objects = batch.objects.drain(..).map(|object| object.undated()).collect();
+    }
+    let subject = if change.is_of_workloads() { Subject::Workloads } else { Subject::Manifests };
+    let namespaces: BTreeSet<_> = change.ids().map(|id| &*id.namespace).collect();
+    let request = (change.verb(), summary(change.ids()), namespaces, &options);
+    let write = Write::begin(
+        &state.runner,
+        subject,
+        change.event(&options),
+        &options.conditions,
+        request,
+        body,
+    );
+    let write = write.await?.despite_freeze();
+
+    let request = Arc::new(Request { state: state.clone(), change, options });
+    let (permit, is_retry) = (tokio::sync::Mutex::new(None), AtomicBool::new(false));
+    // A change to a service must not lose to host churn for ever. So once it is compiled, it joins the queue
+    // of workloads, and plans their half on the view that it has then.
+    let join_workloads = || async {
+        let mut permit = permit.lock().await;
+        if permit.is_none() {
+            *permit = Some(state.runner.queue_for(&Subject::Workloads).await);
+        }
+        if let (Some(permit), true) = (&mut *permit, is_retry.swap(true, Ordering::Relaxed)) {
+            permit.claim(&state.runner.store);
+        }
+    };
+    let plan = |view: Arc<View>| {
+        let (request, join_workloads) = (request.clone(), &join_workloads);
+        async move {
+            let Request { change, options, .. } = &*request;
+            change.check_conditions(&view, &options.conditions)?;
+            let (mut routing, mut later, mut lane) =
+                (Routing::default(), view.clone(), Lane::Endpoints);
+            if !change.is_of_workloads() {
+                let (request, view) = (request.clone(), view.clone());
+                routing = state
+                    .runner
+                    .workers
+                    .run(Lane::Configuration, move || request.routing(&view))
+                    .await??;
+                let moves_hosts = change.ids().any(|id| id.kind.is_workload())
+                    || routing
+                        .edits
+                        .iter()
+                        .any(|edit| edit.partition() == Partition::Services && edit.is_change());
+                if moves_hosts && !options.dry_run {
+                    join_workloads().await;
+                    later = state.runner.store.view();
+                    change.check_conditions(&later, &options.conditions)?;
+                } else {
+                    lane = Lane::Configuration;
+                }
+            }
+            state.runner.workers.run(lane, move || request.finish(&view, &later, routing)).await?
+        }
+    };
+    if request.options.dry_run {
+        return Ok(plan(state.runner.store.view()).await?.outcome);
+    }
+    write.commit(plan).await
+}
+
+pub async fn delete_role(
+    state: &Arc<State>,
+    role: Role,
+    conditions: Conditions,
+) -> Result<Outcome, Error> {
+    let name = role.to_string();
+    let event = Event::new(Action::SnapshotDelete, &Subject::Snapshot(name.clone()));
+    let write = Write::begin(
+        &state.runner,
+        Subject::Manifests,
+        event,
+        &conditions,
+        ("delete", &name),
+        &Bytes::new(),
+    )
+    .await?;
+    let plan = |view: Arc<View>| {
+        let workers = &state.runner.workers;
+        let (state, role, conditions) = (state.clone(), role.clone(), conditions.clone());
+        let work = move || {
+            let (options, now_ms) = (&WriteOptions::default(), state.runner.now_ms());
+            let mut plan = plan_removal(&view, &role.to_string(), &conditions, now_ms)?;
+            let txn =
+                Compilation { state: &state, view: &view, options, now_ms }.remove_role(&role)?;
+            plan.txn.conditions.extend(txn.conditions);
+            plan.txn.ops.extend(txn.ops);
+            Ok(plan)
+        };
+        async move { workers.run(Lane::Configuration, work).await? }
+    };
+    write.commit(plan).await
+}

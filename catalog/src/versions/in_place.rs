@@ -1,0 +1,39 @@
+//! Finds the changes that running proxies cannot apply in place.
+
+use std::collections::HashMap;
+
+use chancery_proto::{Kind, Resource, Schema, Update};
+use chancery_store::{Record, View};
+
+use crate::model::{layout, rejections};
+
+/// The kinds that a proxy may refuse for what it held before.
+const KINDS: [Kind; 3] = [Kind::Cluster, Kind::Listener, Kind::Extension];
+
+pub(crate) fn update(
+    view: &View,
+    schema: &Schema,
+    snapshot: &str,
+    current: &Record,
+    resources: &[Resource],
+) -> Update {
+    // Proxies do not hold a version that they have rejected, and nothing may stand in the way of mending it.
+    let version = current.version.as_ref().map_or(0, |info| info.version);
+    if rejections::mark(view, snapshot, version).is_some() {
+        return Update::default();
+    }
+    let given = resources.iter().filter(|resource| KINDS.contains(&resource.kind));
+    let mut new: HashMap<_, _> =
+        given.map(|resource| ((resource.kind, resource.name.as_str()), resource)).collect();
+    let mut old = Vec::new();
+    for kind in KINDS {
+        for (name, item) in layout::items(current, kind.label()) {
+            if new.get(&(kind, name)).is_some_and(|resource| resource.body == item.body) {
+                new.remove(&(kind, name));
+            } else {
+                old.push(layout::resource(kind, name, item));
+            }
+        }
+    }
+    schema.update(&Vec::from_iter(&old), &Vec::from_iter(new.into_values()))
+}
