@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 const MAX_WAVES: usize = 16;
 const MAX_REGION_BYTES: usize = 253;
@@ -193,14 +194,20 @@ impl fmt::Display for Waves {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = RolloutPolicy)]
 pub struct Policy {
+    /// Each is a count, a share or `region:NAME`. The last is `100%`.
+    #[schema(value_type = Vec<String>)]
     pub waves: Waves,
     /// How long a wave must stay healthy.
+    #[schema(value_type = String)]
     pub bake: Span,
     /// How long a proxy may be silent.
+    #[schema(value_type = String)]
     pub patience: Span,
     /// The share of the proxies reached so far that may fail, rounded down.
+    #[schema(value_type = String)]
     pub tolerate: Share,
 }
 

@@ -1,0 +1,34 @@
+//! OpenAPI schemas for [`chancery_proto::Diff`]. The server's tests check every reply against its schema.
+
+#![expect(dead_code)]
+
+use serde_json::Value;
+use utoipa::ToSchema;
+
+#[derive(ToSchema)]
+pub struct Diff {
+    pub changes: Vec<Change>,
+    /// Listeners whose connections the change drains.
+    pub draining_listeners: Vec<String>,
+    /// How many further resources differ, if `changes` was cut.
+    pub omitted: Option<usize>,
+}
+
+#[derive(ToSchema)]
+pub struct Change {
+    /// `cluster`, `listener`, `route`, `endpoints` and so on.
+    pub r#type: String,
+    pub name: String,
+    /// `added`, `removed` or `changed`.
+    pub action: String,
+    pub fields: Vec<FieldChange>,
+    /// Set if more differs than `fields` shows.
+    pub truncated: Option<bool>,
+}
+
+#[derive(ToSchema)]
+pub struct FieldChange {
+    pub path: String,
+    pub old: Option<Value>,
+    pub new: Option<Value>,
+}
