@@ -1,38 +1,65 @@
 //! The admin REST API. Handlers translate between HTTP and the [`Catalog`] or the [`Fleet`], and decide nothing.
 
+#[path = "middleware/auth.rs"]
 mod access;
+#[path = "routes/audit.rs"]
 mod audit;
+#[path = "routes/backup.rs"]
 mod backup;
 mod census;
+#[path = "routes/cluster.rs"]
 mod cluster;
 mod console;
+#[path = "operations/delivery.rs"]
 mod delivery;
+#[path = "routes/descriptors.rs"]
 mod descriptors;
+#[path = "routes/endpoints.rs"]
 mod endpoints;
+#[path = "extract/query.rs"]
 mod extract;
+#[path = "routes/freeze.rs"]
 mod freeze;
+#[path = "limits/writes.rs"]
 mod gate;
+#[path = "operations/latency.rs"]
 mod latency;
+#[path = "middleware/drain_body.rs"]
 mod linger;
 mod manifest_reads;
+#[path = "routes/manifests.rs"]
 mod manifest_writes;
+#[path = "routes/members.rs"]
 mod members;
+#[path = "auth/permissions.rs"]
 mod needs;
+#[path = "middleware/telemetry.rs"]
 mod observe;
 mod openapi;
+#[path = "middleware/origin.rs"]
 mod origin;
+#[path = "error.rs"]
 mod problem;
+#[path = "routes/proxies.rs"]
 mod proxies;
 mod readiness;
+#[path = "operations/cluster_health.rs"]
 mod regions;
+#[path = "limits/replies.rs"]
 mod replies;
 mod reply;
+#[path = "routes/rollout_policies.rs"]
 mod rollout_policies;
+#[path = "routes/rollouts.rs"]
 mod rollouts;
 mod snapshot_deletes;
+#[path = "routes/versions.rs"]
 mod snapshot_reads;
+#[path = "routes/snapshots.rs"]
 mod snapshot_writes;
+#[path = "routes/status.rs"]
 mod status;
+#[path = "routes/tokens.rs"]
 mod tokens;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@
 //! for afterwards: a write is conditional on its caller's standing, and a read is checked again on a view at least as
 //! new as the one that it was answered from.
 
+#[path = "redact.rs"]
 mod discreet;
 
 use std::path::Path;
