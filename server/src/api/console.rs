@@ -8,14 +8,14 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 
-use super::problem::Failure;
+use super::error::ApiError;
 use super::reply::Reply;
 
 pub const FILES_ROUTE: &str = "/console/{*file}";
 const PAGE: &str = include_str!("../../../console/src/index.html");
 
-/// Nothing but the replica's own files and API, no inline script or style, no markup from strings, and no framing.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+/// Allows only the replica's own files and API: no inline script or style, no markup from strings, and no framing.
+const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
 
@@ -38,18 +38,18 @@ const FILES: &[(&str, &str)] = files![
     "style/frame.css" "style/pictures.css" "style/theme.css" "style/widgets.css"
 ];
 
-/// Whether the client names HTML, as a browser that is opening a page does. `*/*` does not count.
+/// Whether `Accept` names HTML, as it does when a browser opens a page. `*/*` does not count.
 pub fn wants_page(headers: &HeaderMap) -> bool {
     let is_html = |range: &str| {
         let mut parts = range.split(';').map(str::trim);
-        parts.next().is_some_and(|it| it.eq_ignore_ascii_case("text/html"))
-            && parts.all(|it| it.strip_prefix("q=").and_then(|q| q.parse().ok()) != Some(0.0))
+        parts.next().is_some_and(|media_type| media_type.eq_ignore_ascii_case("text/html"))
+            && parts.all(|part| part.strip_prefix("q=").and_then(|q| q.parse().ok()) != Some(0.0))
     };
     let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     values.flat_map(|value| value.split(',')).any(is_html)
 }
 
-/// Whether the answer is one of these files, which a link on any site may lead to.
+/// Whether the request is for one of these files. A link on any site may lead to them.
 pub fn serves(request: &Parts, route: &str) -> bool {
     request.method.is_safe()
         && (route == FILES_ROUTE || (route == "/" && wants_page(&request.headers)))
@@ -62,7 +62,7 @@ pub fn page() -> Response {
 pub async fn file(uri: Uri) -> Reply {
     let wanted = uri.path().strip_prefix("/console/");
     let found = FILES.iter().find(|(name, _)| Some(*name) == wanted);
-    let (name, text) = found.ok_or_else(|| Failure::NoSuchRoute(uri.path().to_owned()))?;
+    let (name, text) = found.ok_or_else(|| ApiError::NoSuchRoute(uri.path().to_owned()))?;
     let media_type = match name.rsplit('.').next() {
         Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
@@ -74,10 +74,10 @@ pub async fn file(uri: Uri) -> Reply {
 fn reply(media_type: &'static str, text: &'static str) -> Response {
     let headers = [
         (CONTENT_TYPE, media_type),
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_SECURITY_POLICY, SECURITY_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
-        // Or a browser could mix the modules of two releases.
+        // With caching, a browser could mix the modules of two releases.
         (CACHE_CONTROL, "no-cache"),
     ];
     (headers, text).into_response()

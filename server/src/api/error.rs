@@ -3,25 +3,21 @@
 use std::time::Duration;
 
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use chancery_api::problem::{Finding, MEDIA_TYPE, Problem, TYPE_PREFIX};
 use chancery_proto::{Class, Problems};
 use chancery_store::ChangeError;
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use crate::catalog::Error;
 
-pub const MEDIA_TYPE: &str = "application/problem+json";
-
-/// What is wrong with a request before the catalog sees it, or what the catalog said.
 #[derive(Debug)]
-pub enum Failure {
+pub enum ApiError {
     Catalog(Error),
-    Change(ChangeError),
+    MemberChange(ChangeError),
     /// `field` names the parameter or header.
     BadRequest {
-        field: Option<String>,
+        field: String,
         message: String,
     },
     Forbidden(String),
@@ -37,51 +33,28 @@ pub enum Failure {
     NotReady(Vec<&'static str>),
 }
 
-impl Failure {
-    pub fn bad(field: impl Into<String>, message: impl ToString) -> Failure {
-        Failure::BadRequest { field: Some(field.into()), message: message.to_string() }
+impl ApiError {
+    pub fn bad_request(field: impl Into<String>, message: impl ToString) -> ApiError {
+        ApiError::BadRequest { field: field.into(), message: message.to_string() }
     }
 
-    pub fn internal(error: impl ToString) -> Failure {
-        Failure::Catalog(Error::Internal(error.to_string()))
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
-        Failure::Catalog(error)
+    pub fn internal(error: impl ToString) -> ApiError {
+        ApiError::Catalog(Error::Internal(error.to_string()))
     }
 }
 
-/// An error, in the form of RFC 9457.
-#[derive(Serialize, ToSchema)]
-pub struct Problem {
-    /// Tells kinds of error apart, as in `urn:chancery:problem:guard`.
-    #[serde(rename = "type")]
-    kind: String,
-    title: &'static str,
-    status: u16,
-    detail: String,
-    /// Everything that was found to be wrong. Empty when `detail` is all there is to say.
-    errors: Vec<Finding>,
+impl From<Error> for ApiError {
+    fn from(error: Error) -> ApiError {
+        ApiError::Catalog(error)
+    }
 }
 
-#[derive(Default, Serialize, ToSchema)]
-pub struct Finding {
-    resource: Option<String>,
-    /// A path within the resource, or the name of a parameter or header.
-    field: Option<String>,
-    /// The line of the request's body.
-    line: Option<u32>,
-    /// What is wrong, and where there is one, the likely fix.
-    message: String,
-}
-
-/// Left in a response's extensions for the log.
+/// What the log says of an error. It travels in the response's extensions.
 #[derive(Clone)]
-pub struct Cause(pub String);
+pub struct ErrorSummary(pub String);
 
-fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
+/// Returns the status, the code that ends the problem's `type`, and the title.
+fn classify(api_error: &ApiError) -> (StatusCode, &'static str, &'static str) {
     use StatusCode as Status;
     let unreadable = (Status::BAD_REQUEST, "unreadable", "The request cannot be read");
     let invalid = (Status::UNPROCESSABLE_ENTITY, "invalid", "The request is not valid");
@@ -92,9 +65,9 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed");
     let overloaded = (Status::TOO_MANY_REQUESTS, "overloaded", "Too many requests");
     let unknown = (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown");
-    let error = match failure {
-        Failure::Catalog(error) => error,
-        Failure::Change(error) => {
+    let error = match api_error {
+        ApiError::Catalog(error) => error,
+        ApiError::MemberChange(error) => {
             return match error {
                 ChangeError::NoSuchMember(_) => not_found,
                 ChangeError::Invalid(_) => invalid,
@@ -105,21 +78,21 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
                 ChangeError::Unknown(_) => unknown,
             };
         }
-        Failure::BadRequest { .. } => return unreadable,
-        Failure::Forbidden(_) => return forbidden,
-        Failure::ForeignOrigin(_) => {
+        ApiError::BadRequest { .. } => return unreadable,
+        ApiError::Forbidden(_) => return forbidden,
+        ApiError::ForeignOrigin(_) => {
             return (Status::FORBIDDEN, "foreign-origin", "The request may come from a web page");
         }
-        Failure::NoSuchRoute(_) => return (Status::NOT_FOUND, "no-such-route", "No such route"),
-        Failure::NoSuchMethod(_) => {
+        ApiError::NoSuchRoute(_) => return (Status::NOT_FOUND, "no-such-route", "No such route"),
+        ApiError::NoSuchMethod(_) => {
             return (Status::METHOD_NOT_ALLOWED, "no-such-method", "Method not allowed");
         }
-        Failure::BodyTooLarge { .. } => return too_large,
-        Failure::BodyTooSlow(_) | Failure::BodyStalled(_) => {
+        ApiError::BodyTooLarge { .. } => return too_large,
+        ApiError::BodyTooSlow(_) | ApiError::BodyStalled(_) => {
             return (Status::REQUEST_TIMEOUT, "too-slow", "The body did not arrive in time");
         }
-        Failure::Overloaded(_) => return overloaded,
-        Failure::NotReady(_) => return (Status::SERVICE_UNAVAILABLE, "not-ready", "Not ready"),
+        ApiError::Overloaded(_) => return overloaded,
+        ApiError::NotReady(_) => return (Status::SERVICE_UNAVAILABLE, "not-ready", "Not ready"),
     };
     match error {
         Error::Input(problems) => match problems.class {
@@ -164,12 +137,13 @@ fn kind(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
     }
 }
 
-fn describe(failure: Failure) -> (String, Vec<Finding>) {
+/// Returns the problem's `detail` and `errors`.
+fn describe(api_error: ApiError) -> (String, Vec<Finding>) {
     let plain = |message: &str| Finding { message: message.to_owned(), ..Finding::default() };
     let of_field =
         |field: &str, message: &str| Finding { field: Some(field.to_owned()), ..plain(message) };
-    let detail = match failure {
-        Failure::Catalog(error) => match &error {
+    let detail = match api_error {
+        ApiError::Catalog(error) => match &error {
             Error::Input(problems) => return (summary(problems), findings(problems)),
             Error::Undecodable { problems, .. } => return (error.to_string(), findings(problems)),
             Error::Invalid { field, message } => {
@@ -188,32 +162,30 @@ fn describe(failure: Failure) -> (String, Vec<Finding>) {
             }
             _ => error.to_string(),
         },
-        Failure::Change(error) => error.to_string(),
-        Failure::BadRequest { field: Some(field), message } => {
+        ApiError::MemberChange(error) => error.to_string(),
+        ApiError::BadRequest { field, message } => {
             return (format!("{field}: {message}"), vec![of_field(&field, &message)]);
         }
-        Failure::BadRequest { field: None, message }
-        | Failure::Forbidden(message)
-        | Failure::ForeignOrigin(message) => message,
-        Failure::NoSuchRoute(path) => {
+        ApiError::Forbidden(message) | ApiError::ForeignOrigin(message) => message,
+        ApiError::NoSuchRoute(path) => {
             format!(
                 "nothing is served at {path:?}; /openapi.json lists the routes, and a \"/\" in a name is %2F"
             )
         }
-        Failure::NoSuchMethod(method) => {
+        ApiError::NoSuchMethod(method) => {
             format!("this route does not take {method}; see the Allow header")
         }
-        Failure::BodyTooLarge { limit } => format!("the body is over the limit of {limit} bytes"),
-        Failure::BodyTooSlow(limit) => {
+        ApiError::BodyTooLarge { limit } => format!("the body is over the limit of {limit} bytes"),
+        ApiError::BodyTooSlow(limit) => {
             format!("the body did not arrive within {limit:?}; nothing was changed")
         }
-        Failure::BodyStalled(limit) => {
+        ApiError::BodyStalled(limit) => {
             format!("no more of the body arrived for {limit:?}; nothing was changed")
         }
-        Failure::Overloaded(what) => {
+        ApiError::Overloaded(what) => {
             format!("this replica holds too many {what}; nothing was changed, try again")
         }
-        Failure::NotReady(blockers) => {
+        ApiError::NotReady(blockers) => {
             return (
                 format!("not ready: {}", blockers.join(", ")),
                 blockers.into_iter().map(plain).collect(),
@@ -240,20 +212,21 @@ fn summary(problems: &Problems) -> String {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let (status, slug, title) = kind(&self);
+        let (status, code, title) = classify(&self);
         // Messages about input quote it, and it may hold keys: only their number goes to the log.
-        let counted = match &self {
-            Failure::Catalog(Error::Input(problems)) => {
+        let problem_count = match &self {
+            ApiError::Catalog(Error::Input(problems)) => {
                 Some(format!("{} in the body", problems.errors.len()))
             }
             _ => None,
         };
         let (detail, errors) = describe(self);
-        let cause = Cause(format!("{slug}: {}", counted.as_ref().unwrap_or(&detail)));
-        let kind = format!("urn:chancery:problem:{slug}");
-        let problem = Problem { kind, title, status: status.as_u16(), detail, errors };
+        let logged = ErrorSummary(format!("{code}: {}", problem_count.as_ref().unwrap_or(&detail)));
+        let kind = format!("{TYPE_PREFIX}{code}");
+        let problem =
+            Problem { kind, title: title.to_owned(), status: status.as_u16(), detail, errors };
         let mut body = serde_json::to_vec(&problem).unwrap_or_default();
         body.push(b'\n');
 
@@ -267,17 +240,9 @@ impl IntoResponse for Failure {
                 .headers_mut()
                 .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"chancery\""));
         }
-        response.extensions_mut().insert(cause);
+        response.extensions_mut().insert(logged);
         response
     }
-}
-
-pub async fn no_such_route(uri: Uri) -> Failure {
-    Failure::NoSuchRoute(uri.path().to_owned())
-}
-
-pub async fn no_such_method(method: Method) -> Failure {
-    Failure::NoSuchMethod(method)
 }
 
 #[cfg(test)]
@@ -289,7 +254,7 @@ mod tests {
     #[test]
     fn only_a_write_that_may_have_been_applied_is_a_504() {
         let answer = |error| {
-            let response = Failure::Catalog(error).into_response();
+            let response = ApiError::Catalog(error).into_response();
             (response.status().as_u16(), response.headers().contains_key(RETRY_AFTER))
         };
         assert_eq!(answer(Error::Unknown("the leader went away".into())), (504, false));

@@ -1,15 +1,11 @@
 //! The API's description, generated from the handlers. `docs/openapi.json` is a copy that a test keeps current.
 
-use std::sync::LazyLock;
-
 use axum::http::Method;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use chancery_api::problem::{self, Problem};
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use super::needs;
-use super::problem::{self, Problem};
+use super::auth::permissions;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -26,8 +22,8 @@ pub fn base() -> utoipa::openapi::OpenApi {
     Base::openapi()
 }
 
-/// What every route under `/v1` can answer, by way of the shared extractors and the store.
-const ANY_REQUEST: [(&str, &str); 6] = [
+/// Errors that every route under `/v1` can give, because of the shared extractors and the store.
+const REQUEST_ERRORS: [(&str, &str); 6] = [
     ("400", "The path, a parameter, a header or the body cannot be read"),
     ("401", "The API is protected, and the token is missing, unknown, revoked or expired"),
     (
@@ -39,7 +35,7 @@ const ANY_REQUEST: [(&str, &str); 6] = [
     ("503", "There is no quorum, or too much contention; nothing was changed"),
 ];
 
-const ANY_WRITE: [(&str, &str); 5] = [
+const WRITE_ERRORS: [(&str, &str); 5] = [
     ("408", "The body did not arrive in time"),
     ("412", "If-Match or If-None-Match does not hold"),
     ("413", "The body is too large"),
@@ -53,50 +49,50 @@ const WRITE_HEADERS: [(&str, &str); 3] = [
     ("Idempotency-Key", "Up to 255 bytes. A repeat of the request gets the first one's reply"),
 ];
 
-/// The OpenAPI document, as it is served.
-pub fn document() -> &'static str {
-    static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
-        let mut document = json!(super::described_routes().into_openapi());
-        for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
-            for (method, operation) in item.as_object_mut().into_iter().flatten() {
-                complete(operation, path, method != "get");
-            }
+/// Completes the handlers' description, and returns it as JSON.
+pub fn to_json(described: &utoipa::openapi::OpenApi) -> String {
+    let mut document = json!(described);
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        for (method, operation) in item.as_object_mut().into_iter().flatten() {
+            complete(operation, path, method != "get");
         }
-        document["components"]["securitySchemes"] =
-            json!({"token": {"type": "http", "scheme": "bearer"}});
-        format!("{document:#}\n")
-    });
-    &DOCUMENT
+    }
+    document["components"]["securitySchemes"] =
+        json!({"token": {"type": "http", "scheme": "bearer"}});
+    format!("{document:#}\n")
 }
 
 /// Adds what all routes share, so that each handler describes only what is its own.
 fn complete(operation: &mut Value, path: &str, is_write: bool) {
-    let versioned = path.starts_with("/v1/");
-    if let Some(need) = needs::of(if is_write { &Method::PUT } else { &Method::GET }, path) {
-        operation["security"] = need.roles.iter().map(|role| json!({"token": [role]})).collect();
+    let is_v1 = path.starts_with("/v1/");
+    if let Some(permission) =
+        permissions::required(if is_write { &Method::PUT } else { &Method::GET }, path)
+    {
+        operation["security"] =
+            permission.roles.iter().map(|role| json!({"token": [role]})).collect();
     }
     let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
     let mut errors = Vec::new();
-    if versioned {
+    if is_v1 {
         let (description, schema) =
             ("Overrides the Accept header", json!({"type": "string", "enum": ["json", "yaml"]}));
         parameters.push(
             json!({"name": "format", "in": "query", "description": description, "schema": schema}),
         );
-        errors.extend(ANY_REQUEST);
-    } else if !needs::is_probe(path) {
+        errors.extend(REQUEST_ERRORS);
+    } else if !permissions::is_probe(path) {
         errors.push(("403", "The API is open, and the request may come from a web page"));
     }
     if is_write {
         let header = |(name, text)| json!({"name": name, "in": "header", "description": text, "schema": {"type": "string"}});
         // Members and tokens have no ETag, and a change of members can be repeated without a key.
-        let taken = match operation["tags"][0].as_str() {
+        let accepted = match operation["tags"][0].as_str() {
             Some("cluster") => &[][..],
             Some("access") => &WRITE_HEADERS[2..],
             _ => &WRITE_HEADERS[..],
         };
-        parameters.extend(taken.iter().copied().map(header));
-        errors.extend(ANY_WRITE);
+        parameters.extend(accepted.iter().copied().map(header));
+        errors.extend(WRITE_ERRORS);
         if (operation["tags"][0] == "snapshots" || operation["tags"][0] == "descriptors")
             && !path.ends_with("/rollback")
             && !path.ends_with("/undelete")
@@ -117,16 +113,9 @@ fn complete(operation: &mut Value, path: &str, is_write: bool) {
         if status.as_str() >= "400" {
             response["content"] =
                 json!({problem::MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}});
-        } else if let Some(content) =
-            response["content"].get("application/json").filter(|_| versioned)
+        } else if let Some(content) = response["content"].get("application/json").filter(|_| is_v1)
         {
             response["content"]["application/yaml"] = content.clone();
         }
     }
-}
-
-/// This description
-#[utoipa::path(get, path = "/openapi.json", tag = "status", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
-pub async fn get_openapi() -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/json")], document())
 }

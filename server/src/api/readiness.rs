@@ -1,4 +1,4 @@
-//! Why this replica should not be sent new work.
+//! Whether this replica should be sent new work.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    /// Also ends every wait for delivery, so that none holds a shutdown up.
+    /// Also ends every wait for delivery, so that no wait delays a shutdown.
     pub fn block(&self, reason: &'static str) {
         self.blockers.send_if_modified(|blockers| blockers.insert(reason));
     }

@@ -1,19 +1,17 @@
 //! Successful replies, as JSON or YAML.
 
+use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_TYPE, ETAG};
-use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
+use chancery_api::headers::REPLAYED;
 use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::observe::Written;
-use super::problem::Failure;
+use super::error::ApiError;
 use crate::catalog::{Catalog, Error, Outcome};
 
-const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
-
-pub type Reply = Result<Response, Failure>;
+pub type Reply = Result<Response, ApiError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -26,7 +24,7 @@ impl Format {
         Ok(self.respond(self.text(body)?))
     }
 
-    /// For a body whose last field is an empty list, which this fills an item at a time, up to `limit` bytes.
+    /// The last field of `head` must be an empty list. It is filled an item at a time, up to `limit` bytes.
     pub fn reply_with_list(
         self,
         head: &impl Serialize,
@@ -58,12 +56,12 @@ impl Format {
         Ok(self.respond(text + close))
     }
 
-    fn text(self, body: &impl Serialize) -> Result<String, Failure> {
+    fn text(self, body: &impl Serialize) -> Result<String, ApiError> {
         match self {
             Format::Json => serde_json::to_string(body),
-            Format::Yaml => serde_json::to_value(body).map(|it| chancery_proto::to_yaml(&it)),
+            Format::Yaml => serde_json::to_value(body).map(|value| chancery_proto::to_yaml(&value)),
         }
-        .map_err(Failure::internal)
+        .map_err(ApiError::internal)
     }
 
     fn respond(self, mut text: String) -> Response {
@@ -75,24 +73,28 @@ impl Format {
         ([(CONTENT_TYPE, HeaderValue::from_static(media_type))], text).into_response()
     }
 
-    /// For a body that may be large: renders it off the async threads.
-    pub async fn render(self, catalog: &Catalog, body: impl Serialize + Send + 'static) -> Reply {
-        catalog.render(move || self.reply(&body)).await?
-    }
-
-    /// For a body that is mostly small, and then must not queue behind large reads.
-    pub async fn render_if(
+    /// Serialises the body on a worker thread.
+    pub async fn reply_large(
         self,
-        large: bool,
         catalog: &Catalog,
         body: impl Serialize + Send + 'static,
     ) -> Reply {
-        if large { self.render(catalog, body).await } else { self.reply(&body) }
+        catalog.render(move || self.reply(&body)).await?
+    }
+
+    /// Uses a worker thread only for a large body, so that a small one does not queue behind large reads.
+    pub async fn reply_sized(
+        self,
+        is_large: bool,
+        catalog: &Catalog,
+        body: impl Serialize + Send + 'static,
+    ) -> Reply {
+        if is_large { self.reply_large(catalog, body).await } else { self.reply(&body) }
     }
 }
 
-/// RFC 3339, which ends with the year 9999.
-pub fn time(unix_ms: u64) -> String {
+/// A later time than the year 9999, which RFC 3339 cannot express, is shown as the end of that year.
+pub fn rfc3339(unix_ms: u64) -> String {
     const LATEST_MS: u64 = 253_402_300_799_999;
     let time = DateTime::from_timestamp_millis(unix_ms.min(LATEST_MS) as i64).unwrap_or_default();
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
@@ -105,12 +107,23 @@ pub fn with_etag(mut response: Response, tag: u64) -> Response {
     response
 }
 
+/// What the log says of a write. It travels in the response's extensions.
+#[derive(Clone)]
+pub struct WriteSummary {
+    pub revision: u64,
+    pub version: Option<u64>,
+    pub changed: bool,
+    pub replayed: bool,
+    pub dry_run: bool,
+    pub author: Option<String>,
+}
+
 /// Marks the reply to a write, for the client and for the log.
-pub fn written(mut response: Response, outcome: &Outcome, author: Option<String>) -> Response {
+pub fn mark_write(mut response: Response, outcome: &Outcome, author: Option<String>) -> Response {
     if outcome.replayed {
         response.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
     }
-    response.extensions_mut().insert(Written {
+    response.extensions_mut().insert(WriteSummary {
         revision: outcome.revision,
         version: (outcome.version > 0).then_some(outcome.version),
         changed: outcome.changed,

@@ -1,25 +1,28 @@
-//! What each route needs of a token. A route that is not listed needs an admin's.
+//! The permission that each route requires. A route that is not listed requires an admin token.
 
 use axum::http::Method;
 
+use crate::api::console;
+use crate::api::error::ApiError;
+use crate::catalog::Caller;
 use crate::catalog::Role::{self, Admin, Endpoints, Read, Write};
 
 #[derive(Clone, Copy)]
-pub struct Need {
-    /// Any one of these.
+pub struct Permission {
+    /// The token must have one of these roles.
     pub roles: &'static [Role],
-    /// A token that is limited to some snapshots will not do.
+    /// The token must not be limited to some snapshots.
     pub unlimited: bool,
 }
 
 /// `None` if the route is open to all. `route` is as in the OpenAPI document, or empty when none matched.
-pub fn of(method: &Method, route: &str) -> Option<Need> {
+pub fn required(method: &Method, route: &str) -> Option<Permission> {
     const ANY: &[Role] = &[Read, Endpoints, Write, Admin];
     const READERS: &[Role] = &[Read, Write, Admin];
-    let is_rollout = is_of_rollout(route);
+    let is_rollout = is_rollout_route(route);
     let (roles, unlimited): (&[Role], bool) = match (method.is_safe(), route) {
         (_, "" | "/" | "/livez" | "/readyz" | "/metrics" | "/openapi.json") => return None,
-        (_, super::console::FILES_ROUTE) => return None,
+        (_, console::FILES_ROUTE) => return None,
         (
             true,
             "/v1/cluster"
@@ -49,8 +52,8 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
         ) => (READERS, false),
         (true, "/v1/snapshots/{name}/explain") => (READERS, false),
         // The catalog checks each object against the token's role and namespaces.
-        (true, _) if is_of_manifests(route) => (ANY, false),
-        (false, _) if is_of_manifests(route) => (&[Endpoints, Write, Admin], false),
+        (true, _) if is_manifests_route(route) => (ANY, false),
+        (false, _) if is_manifests_route(route) => (&[Endpoints, Write, Admin], false),
         (true, _) if route == "/v1/rollouts" || is_rollout => (READERS, false),
         (false, _) if is_rollout => (&[Write, Admin], false),
         (true, "/v1/cluster/hash") => (READERS, true),
@@ -65,18 +68,18 @@ pub fn of(method: &Method, route: &str) -> Option<Need> {
         (false, "/v1/descriptors/{name}") => (&[Write, Admin], true),
         _ => (&[Admin], true),
     };
-    Some(Need { roles, unlimited })
+    Some(Permission { roles, unlimited })
 }
 
-pub fn names_snapshot(route: &str) -> bool {
+pub fn is_snapshot_route(route: &str) -> bool {
     route.starts_with("/v1/snapshots/{name}")
 }
 
-pub fn is_of_rollout(route: &str) -> bool {
+pub fn is_rollout_route(route: &str) -> bool {
     route.starts_with("/v1/snapshots/{name}/rollout")
 }
 
-pub fn is_of_manifests(route: &str) -> bool {
+pub fn is_manifests_route(route: &str) -> bool {
     route.starts_with("/v1/manifests")
 }
 
@@ -84,8 +87,8 @@ pub fn is_probe(route: &str) -> bool {
     matches!(route, "/livez" | "/readyz")
 }
 
-/// Whether a read of the route passes on what other members know, without a read barrier.
-pub fn asks_members(route: &str) -> bool {
+/// Whether a read of the route returns what other members know, without a read barrier.
+pub fn reads_from_peers(route: &str) -> bool {
     matches!(
         route,
         "/v1/cluster"
@@ -93,5 +96,18 @@ pub fn asks_members(route: &str) -> bool {
             | "/v1/proxies"
             | "/v1/proxies/counts"
             | "/v1/snapshots/{name}/delivery"
-    ) || is_of_manifests(route)
+    ) || is_manifests_route(route)
+}
+
+/// Returns `asked`, unless the caller may not see secrets. Every request for them is logged.
+pub fn check_reveal(caller: &Caller, asked: bool, what: &str) -> Result<bool, ApiError> {
+    if asked && caller.role() != Admin {
+        return Err(ApiError::Forbidden(
+            "only an admin token can reveal sensitive values".to_owned(),
+        ));
+    }
+    if asked {
+        tracing::info!(identity = caller.name(), what, "sensitive values were asked for");
+    }
+    Ok(asked)
 }

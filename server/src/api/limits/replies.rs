@@ -1,4 +1,4 @@
-//! Bounds the memory of replies: of pages while they are made, and of every reply until its client has taken it.
+//! Bounds the memory of replies: of a page while it is built, and of every reply until its client has read it.
 
 use std::sync::Arc;
 
@@ -7,16 +7,15 @@ use axum::response::Response;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::observe::Written;
-use super::problem::Failure;
-use super::reply::Reply;
+use crate::api::error::ApiError;
+use crate::api::reply::{Reply, WriteSummary};
 
-/// No more than a connection's buffers hold anyway.
+/// A reply up to this size is not counted, since a connection's buffers hold as much anyway.
 const NEGLIGIBLE_BYTES: u64 = 32 << 10;
-/// Replies up to this size have room of their own, so that unread snapshots do not stop lists.
+/// Replies up to this size have a pool of their own, so that unread snapshots do not block lists.
 const SMALL_BYTES: u64 = 1 << 20;
 
-/// What a read holds while its page is made, if that can be much and its handler does not know better.
+/// The memory to reserve while a page of the route is built. It is 0 if pages are small, or the handler reserves.
 pub fn page_cost(route: &str) -> u64 {
     match route {
         "/v1/audit" | "/v1/manifests" => 12 << 20,
@@ -28,43 +27,55 @@ pub fn page_cost(route: &str) -> u64 {
     }
 }
 
-/// For small and for large replies, each with its size in KiB.
-pub struct Unread([(Arc<Semaphore>, u64); 2]);
-
-struct Counted {
-    bytes: Bytes,
-    _kib: OwnedSemaphorePermit,
+pub struct ReplyLimiter {
+    small: Pool,
+    large: Pool,
 }
 
-impl AsRef<[u8]> for Counted {
+/// One permit stands for one KiB.
+struct Pool {
+    permits: Arc<Semaphore>,
+    size_kib: u64,
+}
+
+/// A reply's bytes, which hold their permits until they are sent.
+struct CountedBytes {
+    bytes: Bytes,
+    _permits: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for CountedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Unread {
-    pub fn new(bytes: usize) -> Unread {
-        let pool = |bytes: usize| (Arc::new(Semaphore::new(bytes >> 10)), bytes as u64 >> 10);
-        Unread([bytes / 4, bytes].map(pool))
+impl ReplyLimiter {
+    pub fn new(bytes: usize) -> ReplyLimiter {
+        let pool = |bytes: usize| Pool {
+            permits: Arc::new(Semaphore::new(bytes >> 10)),
+            size_kib: bytes as u64 >> 10,
+        };
+        ReplyLimiter { small: pool(bytes / 4), large: pool(bytes) }
     }
 
-    /// Counts a reply until its last byte is sent. Without room it becomes a 429, unless it tells of a write.
-    pub async fn count(&self, response: Response) -> Reply {
-        let Some(size) = response.body().size_hint().exact().filter(|it| *it > NEGLIGIBLE_BYTES)
-        else {
+    /// Counts a reply until its last byte is sent. Over the limit it becomes a 429, unless it reports a write.
+    pub async fn admit(&self, response: Response) -> Reply {
+        let size = response.body().size_hint().exact();
+        let Some(size) = size.filter(|size| *size > NEGLIGIBLE_BYTES) else {
             return Ok(response);
         };
-        let (room, most) = &self.0[usize::from(size > SMALL_BYTES)];
-        let Ok(_kib) = room.clone().try_acquire_many_owned((size >> 10).min(*most) as u32) else {
-            let is_write = response.extensions().get::<Written>().is_some_and(|it| !it.dry_run);
-            return if is_write {
-                Ok(response)
-            } else {
-                Err(Failure::Overloaded("unread replies"))
+        let pool = if size > SMALL_BYTES { &self.large } else { &self.small };
+        let kib = (size >> 10).min(pool.size_kib) as u32;
+        let Ok(_permits) = pool.permits.clone().try_acquire_many_owned(kib) else {
+            return match response.extensions().get() {
+                Some(WriteSummary { dry_run: false, .. }) => Ok(response),
+                _ => Err(ApiError::Overloaded("unread replies")),
             };
         };
         let (head, body) = response.into_parts();
-        let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(Failure::internal)?;
-        Ok(Response::from_parts(head, Body::from(Bytes::from_owner(Counted { bytes, _kib }))))
+        let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(ApiError::internal)?;
+        let counted = Bytes::from_owner(CountedBytes { bytes, _permits });
+        Ok(Response::from_parts(head, Body::from(counted)))
     }
 }

@@ -4,69 +4,21 @@
 //! Endpoint writes may use headroom beyond the bounds, so a flood of configuration cannot keep a dead host in service.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequest, Request};
+use axum::extract::Request;
 use axum::http::header::CONTENT_LENGTH;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge};
 
-use super::Services;
-use super::observe::Metrics;
-use super::problem::Failure;
-use crate::catalog::manifests::SMALL_BODY_BYTES;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Writes that may be in flight or queued at once.
-    pub writes: usize,
-    /// Further writes that only endpoint writes may be.
-    pub endpoint_writes: usize,
-    /// Bytes of bodies that admitted writes may hold together.
-    pub bytes: usize,
-    /// Further bytes that only endpoint writes may hold.
-    pub endpoint_bytes: usize,
-    /// The largest body.
-    pub body_bytes: usize,
-    /// How long a body may take to arrive.
-    pub body_timeout: Duration,
-    /// How long a body may pause.
-    pub stall_timeout: Duration,
-    /// A body up to this size is never refused for the bytes that others hold.
-    pub small_bytes: usize,
-    /// Bytes of large replies that clients have yet to take.
-    pub reply_bytes: usize,
-}
-
-impl Limits {
-    /// For a replica with so much memory.
-    pub fn within(memory_bytes: u64) -> Limits {
-        let (memory, body_bytes) = (memory_bytes as usize, chancery_proto::MAX_INPUT_BYTES);
-        Limits {
-            writes: 256,
-            endpoint_writes: 2048,
-            bytes: body_bytes.max(memory / 16),
-            endpoint_bytes: memory / 64,
-            body_bytes,
-            body_timeout: Duration::from_secs(120),
-            stall_timeout: Duration::from_secs(10),
-            small_bytes: 16 << 10,
-            reply_bytes: memory / 16,
-        }
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Limits::within(chancery_store::Config::DEFAULT_MEMORY_BYTES)
-    }
-}
+use super::config::Limits;
+use crate::api::error::ApiError;
+use crate::api::metrics::Metrics;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Class {
+pub enum WriteClass {
     Configuration,
     Endpoints,
 }
@@ -77,22 +29,48 @@ struct Load {
     bytes: usize,
 }
 
-pub struct Gate {
+pub struct WriteLimiter {
     limits: Limits,
-    /// By [`Class`].
+    /// Indexed by [`WriteClass`].
     held: Mutex<[Load; 2]>,
     queued: IntGauge,
     shed: [IntCounter; 2],
 }
 
-impl Gate {
-    pub fn new(limits: Limits, metrics: &Metrics) -> Arc<Gate> {
+impl WriteLimiter {
+    pub fn new(limits: Limits, metrics: &Metrics) -> Arc<WriteLimiter> {
         let shed =
             ["configuration", "endpoints"].map(|class| metrics.shed.with_label_values(&[class]));
-        Arc::new(Gate { limits, held: Mutex::default(), queued: metrics.queued.clone(), shed })
+        Arc::new(WriteLimiter {
+            limits,
+            held: Mutex::default(),
+            queued: metrics.queued.clone(),
+            shed,
+        })
     }
 
-    fn take(&self, class: Class, more: Load) -> Result<(), Failure> {
+    /// Takes a permit for the request, and reads its body.
+    pub async fn admit(
+        self: &Arc<Self>,
+        class: WriteClass,
+        request: Request,
+    ) -> Result<(WritePermit, Bytes), ApiError> {
+        let Limits { body_bytes: limit, body_timeout, .. } = self.limits;
+        let header = request
+            .headers()
+            .get(CONTENT_LENGTH)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let declared = header.unwrap_or_else(|| request.body().size_hint().lower());
+        if declared > limit as u64 {
+            return Err(ApiError::BodyTooLarge { limit });
+        }
+        self.reserve(class, Load { writes: 1, bytes: 0 })?;
+        let mut permit = WritePermit { limiter: self.clone(), class, bytes: 0 };
+        let body = tokio::time::timeout(body_timeout, permit.read(request.into_body())).await;
+        Ok((permit, body.map_err(|_| ApiError::BodyTooSlow(body_timeout))??))
+    }
+
+    fn reserve(&self, class: WriteClass, more: Load) -> Result<(), ApiError> {
         let Limits { writes, endpoint_writes, bytes, endpoint_bytes, .. } = self.limits;
         let mut held = self.held.lock();
         let mut after = *held;
@@ -100,7 +78,7 @@ impl Gate {
         after[class as usize].bytes += more.bytes;
         // Endpoint writes fill their headroom first, so that steady churn takes no room from configuration.
         let [configuration, endpoints] = after;
-        let full =
+        let exhausted =
             if configuration.writes + endpoints.writes.saturating_sub(endpoint_writes) > writes {
                 "writes"
             } else if configuration.bytes + endpoints.bytes.saturating_sub(endpoint_bytes) > bytes
@@ -113,53 +91,54 @@ impl Gate {
                 return Ok(());
             };
         self.shed[class as usize].inc();
-        Err(Failure::Overloaded(full))
+        Err(ApiError::Overloaded(exhausted))
     }
 }
 
-/// A write's share of the gate. Drop it as soon as the write is done, before any wait for delivery.
-pub struct Slot {
-    gate: Arc<Gate>,
-    class: Class,
+/// A write's share of the limits. Drop it as soon as the write is done, before any wait for delivery.
+pub struct WritePermit {
+    limiter: Arc<WriteLimiter>,
+    class: WriteClass,
     bytes: usize,
 }
 
-impl Slot {
+impl WritePermit {
     /// Gives up any claim to the endpoints' headroom.
-    pub fn into_configuration(self) -> Result<Slot, Failure> {
-        let (gate, class, bytes) = (self.gate.clone(), Class::Configuration, self.bytes);
+    pub fn into_configuration(self) -> Result<WritePermit, ApiError> {
+        let (limiter, class, bytes) = (self.limiter.clone(), WriteClass::Configuration, self.bytes);
         if self.class == class {
             return Ok(self);
         }
         drop(self);
-        gate.take(class, Load { writes: 1, bytes })?;
-        Ok(Slot { gate, class, bytes })
+        limiter.reserve(class, Load { writes: 1, bytes })?;
+        Ok(WritePermit { limiter, class, bytes })
     }
 
-    /// For a body of which so much has arrived.
-    fn hold(&mut self, arrived: usize) -> Result<(), Failure> {
-        let bytes = arrived.saturating_sub(self.gate.limits.small_bytes);
+    /// `arrived` is the size of the body so far.
+    fn reserve_bytes(&mut self, arrived: usize) -> Result<(), ApiError> {
+        let bytes = arrived.saturating_sub(self.limiter.limits.small_bytes);
         if bytes > self.bytes {
-            self.gate.take(self.class, Load { writes: 0, bytes: bytes - self.bytes })?;
+            self.limiter.reserve(self.class, Load { writes: 0, bytes: bytes - self.bytes })?;
             self.bytes = bytes;
         }
         Ok(())
     }
 
-    async fn read(&mut self, body: Body) -> Result<Bytes, Failure> {
-        let Limits { body_bytes: limit, stall_timeout, .. } = self.gate.limits;
-        let stalled = |_| Failure::BodyStalled(stall_timeout);
+    async fn read(&mut self, body: Body) -> Result<Bytes, ApiError> {
+        let Limits { body_bytes: limit, stall_timeout, .. } = self.limiter.limits;
+        let stalled = |_| ApiError::BodyStalled(stall_timeout);
         let mut chunks = body.into_data_stream();
         let mut whole = Vec::new();
         while let Some(chunk) =
             tokio::time::timeout(stall_timeout, chunks.next()).await.map_err(stalled)?
         {
-            let chunk =
-                chunk.map_err(|error| Failure::bad("body", format!("was cut short: {error}")))?;
+            let chunk = chunk.map_err(|error| {
+                ApiError::bad_request("body", format!("was cut short: {error}"))
+            })?;
             if whole.len() + chunk.len() > limit {
-                return Err(Failure::BodyTooLarge { limit });
+                return Err(ApiError::BodyTooLarge { limit });
             }
-            self.hold(whole.len() + chunk.len())?;
+            self.reserve_bytes(whole.len() + chunk.len())?;
             whole.extend_from_slice(&chunk);
         }
         whole.shrink_to_fit();
@@ -167,65 +146,11 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for WritePermit {
     fn drop(&mut self) {
-        let held = &mut self.gate.held.lock()[self.class as usize];
+        let held = &mut self.limiter.held.lock()[self.class as usize];
         held.writes -= 1;
         held.bytes -= self.bytes;
-        self.gate.queued.dec();
-    }
-}
-
-async fn admit(gate: &Arc<Gate>, class: Class, request: Request) -> Result<(Slot, Bytes), Failure> {
-    let Limits { body_bytes: limit, body_timeout, .. } = gate.limits;
-    let header =
-        request.headers().get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-    let declared = header.unwrap_or_else(|| request.body().size_hint().lower());
-    if declared > limit as u64 {
-        return Err(Failure::BodyTooLarge { limit });
-    }
-    gate.take(class, Load { writes: 1, bytes: 0 })?;
-    let mut slot = Slot { gate: gate.clone(), class, bytes: 0 };
-    let body = tokio::time::timeout(body_timeout, slot.read(request.into_body())).await;
-    Ok((slot, body.map_err(|_| Failure::BodyTooSlow(body_timeout))??))
-}
-
-/// An admitted write of a snapshot or a descriptor set, and its body.
-pub struct ConfigurationWrite(pub Slot, pub Bytes);
-
-/// An admitted write of live endpoints, and its body.
-pub struct EndpointWrite(pub Slot, pub Bytes);
-
-/// An admitted write of manifests. Until a small one is read it counts as one of endpoints, which it may be.
-pub struct ManifestWrite(pub Slot, pub Bytes);
-
-impl FromRequest<Arc<Services>> for ManifestWrite {
-    type Rejection = Failure;
-
-    async fn from_request(request: Request, app: &Arc<Services>) -> Result<Self, Failure> {
-        let size = request.body().size_hint().upper();
-        let is_small = size.is_some_and(|bytes| bytes <= SMALL_BODY_BYTES as u64);
-        let class = if is_small { Class::Endpoints } else { Class::Configuration };
-        admit(&app.gate, class, request).await.map(|(slot, body)| ManifestWrite(slot, body))
-    }
-}
-
-impl FromRequest<Arc<Services>> for ConfigurationWrite {
-    type Rejection = Failure;
-
-    async fn from_request(request: Request, app: &Arc<Services>) -> Result<Self, Failure> {
-        admit(&app.gate, Class::Configuration, request)
-            .await
-            .map(|(slot, body)| ConfigurationWrite(slot, body))
-    }
-}
-
-impl FromRequest<Arc<Services>> for EndpointWrite {
-    type Rejection = Failure;
-
-    async fn from_request(request: Request, app: &Arc<Services>) -> Result<Self, Failure> {
-        admit(&app.gate, Class::Endpoints, request)
-            .await
-            .map(|(slot, body)| EndpointWrite(slot, body))
+        self.limiter.queued.dec();
     }
 }

@@ -1,4 +1,4 @@
-//! Reads on, for a moment, the body of a request that was refused before it had all arrived.
+//! Reads and discards the rest of the body of a request that was refused early.
 //!
 //! Closing a connection with unread data resets it. Most clients send their whole body before they read, so they would
 //! see a broken pipe where a 413 or a 429 was meant, and could not know that the write was not applied.
@@ -19,23 +19,23 @@ use tokio::sync::Semaphore;
 const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 4 * chancery_proto::MAX_INPUT_BYTES;
 /// Beyond this many bodies at once, connections are just closed.
-static LINGERING: Semaphore = Semaphore::const_new(1024);
+static DRAINING: Semaphore = Semaphore::const_new(1024);
 
-pub async fn linger(request: Request) -> Request {
+pub async fn drain_on_drop(request: Request) -> Request {
     if request.body().is_end_stream() {
         return request;
     }
     // A client that waits for "100 Continue" has sent nothing, and reading would tell it to.
-    let arriving = !request.headers().contains_key(EXPECT);
-    request.map(|body| Body::new(Lingering { body, arriving }))
+    let is_arriving = !request.headers().contains_key(EXPECT);
+    request.map(|body| Body::new(DrainOnDrop { body, is_arriving }))
 }
 
-struct Lingering {
+struct DrainOnDrop {
     body: Body,
-    arriving: bool,
+    is_arriving: bool,
 }
 
-impl http_body::Body for Lingering {
+impl http_body::Body for DrainOnDrop {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -44,7 +44,7 @@ impl http_body::Body for Lingering {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        self.arriving = matches!(frame, Some(Ok(_)));
+        self.is_arriving = matches!(frame, Some(Ok(_)));
         Poll::Ready(frame)
     }
 
@@ -53,10 +53,10 @@ impl http_body::Body for Lingering {
     }
 }
 
-impl Drop for Lingering {
+impl Drop for DrainOnDrop {
     fn drop(&mut self) {
-        if self.arriving
-            && let (Ok(permit), Ok(runtime)) = (LINGERING.try_acquire(), Handle::try_current())
+        if self.is_arriving
+            && let (Ok(permit), Ok(runtime)) = (DRAINING.try_acquire(), Handle::try_current())
         {
             let body = std::mem::take(&mut self.body);
             runtime.spawn(async move {

@@ -1,21 +1,19 @@
 //! Keeps web pages away from an API that needs no token.
 //!
 //! A browser says where a request comes from in `Origin` and `Sec-Fetch-Site`, which a page cannot set. A page can
-//! also point its own DNS name at loopback, and so count as the same origin; only `Host` gives that away.
+//! also point its own DNS name at loopback, and so count as the same origin; only `Host` shows that.
 
 use std::net::IpAddr;
 
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
+use chancery_api::headers;
 
-use super::problem::Failure;
+use crate::api::error::ApiError;
 
-/// Browsers let no page send a header that starts with `Sec-`, so a client that does is no page.
-pub const NOT_A_PAGE: &str = "sec-chancery-client";
-
-pub fn check(request: &Parts, any_host: bool) -> Result<(), Failure> {
-    let header = |name: &str| request.headers.get(name).map(|it| it.to_str().unwrap_or("?"));
+pub fn check(request: &Parts, any_host: bool) -> Result<(), ApiError> {
+    let header = |name: &str| request.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = request.uri.authority().map(Authority::as_str).or(header(HOST.as_str()));
     let is_own = |origin: &str| {
         origin
@@ -26,13 +24,15 @@ pub fn check(request: &Parts, any_host: bool) -> Result<(), Failure> {
     if header("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"))
         || header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin))
     {
-        return Err(Failure::ForeignOrigin(
+        return Err(ApiError::ForeignOrigin(
             "an API without tokens takes no request from a web page of another origin".to_owned(),
         ));
     }
     match host {
-        Some(host) if !any_host && !is_fixed(host) && header(NOT_A_PAGE).is_none() => {
-            Err(Failure::ForeignOrigin(format!(
+        Some(host)
+            if !any_host && !is_safe_from_rebinding(host) && header(headers::CLIENT).is_none() =>
+        {
+            Err(ApiError::ForeignOrigin(format!(
                 "an API without tokens does not answer under the name {host:?}, which a web page could own; use an IP \
                  address or localhost, or send the header `Sec-Chancery-Client: 1`"
             )))
@@ -41,8 +41,8 @@ pub fn check(request: &Parts, any_host: bool) -> Result<(), Failure> {
     }
 }
 
-/// Whether nobody can register the name and say what it stands for.
-fn is_fixed(host: &str) -> bool {
+/// Whether the host is an IP address, or a name that nobody can register in public DNS.
+fn is_safe_from_rebinding(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
         let last_label = name.trim_end_matches('.').rsplit('.').next();

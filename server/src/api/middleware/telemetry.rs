@@ -6,70 +6,16 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Method, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
-use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry};
 
-use super::problem::Cause;
+use crate::api::error::ErrorSummary;
+use crate::api::metrics::Metrics;
+use crate::api::reply::WriteSummary;
 
-/// The upper ones are for waits on delivery.
-const BUCKETS: [f64; 15] =
-    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
-
+/// The name of the token that a request came with, for the log. It travels in the response's extensions.
 #[derive(Clone)]
-pub struct Metrics {
-    duration: HistogramVec,
-    pub queued: IntGauge,
-    pub shed: IntCounterVec,
-}
+pub struct TokenName(pub String);
 
-impl Metrics {
-    pub fn register(registry: &Registry) -> Metrics {
-        let duration = HistogramOpts::new(
-            "chancery_http_request_duration_seconds",
-            "Time to answer an admin request",
-        );
-        let shed = Opts::new("chancery_writes_shed_total", "Writes refused with 429");
-        Metrics {
-            duration: add(
-                registry,
-                HistogramVec::new(duration.buckets(BUCKETS.into()), &["method", "route", "status"]),
-            ),
-            queued: add(
-                registry,
-                IntGauge::new("chancery_writes_queued", "Writes admitted and not yet done"),
-            ),
-            shed: add(registry, IntCounterVec::new(shed, &["class"])),
-        }
-    }
-}
-
-pub fn add<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    metric: prometheus::Result<C>,
-) -> C {
-    let metric = metric.expect("metric names and labels are constants");
-    if let Err(error) = registry.register(Box::new(metric.clone())) {
-        tracing::warn!(%error, "a metric of the admin API is not exported");
-    }
-    metric
-}
-
-/// What a write did, left in its response's extensions for the log.
-#[derive(Clone)]
-pub struct Written {
-    pub revision: u64,
-    pub version: Option<u64>,
-    pub changed: bool,
-    pub replayed: bool,
-    pub dry_run: bool,
-    pub author: Option<String>,
-}
-
-/// The name of the token that a request came with, left in its response's extensions for the log.
-#[derive(Clone)]
-pub struct Identity(pub String);
-
-pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
+pub async fn record(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
     // Clients can make up methods and paths; labels come from fixed sets.
     let method = match *request.method() {
         Method::GET => "GET",
@@ -83,7 +29,7 @@ pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Nex
     let route = request.extensions().get::<MatchedPath>().cloned();
     let is_write = route.is_some() && matches!(method, "PUT" | "PATCH" | "POST" | "DELETE");
     let mut pending =
-        Pending { method, uri: request.uri().clone(), started: Instant::now(), is_write };
+        PendingRequest { method, uri: request.uri().clone(), started: Instant::now(), is_write };
 
     let response = next.run(request).await;
 
@@ -91,26 +37,26 @@ pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Nex
         (response.status(), route.as_ref().map_or("unmatched", MatchedPath::as_str));
     let elapsed = pending.started.elapsed().as_secs_f64();
     metrics.duration.with_label_values(&[method, route, status.as_str()]).observe(elapsed);
-    pending.answered(&response);
+    pending.log_response(&response);
     response
 }
 
-/// A request that has not been answered. Paths are logged as sent, which is without control characters.
-struct Pending {
+/// A request that has not been answered. Its path is logged still percent-encoded, so it holds no control characters.
+struct PendingRequest {
     method: &'static str,
     uri: Uri,
     started: Instant,
     is_write: bool,
 }
 
-impl Pending {
-    fn answered(&mut self, response: &Response) {
+impl PendingRequest {
+    fn log_response(&mut self, response: &Response) {
         let (method, path, status) = (self.method, self.uri.path(), response.status().as_u16());
         let ms = self.started.elapsed().as_millis() as u64;
-        let cause = response.extensions().get::<Cause>().map(|cause| cause.0.as_str());
-        let identity = response.extensions().get::<Identity>().map(|it| it.0.as_str());
+        let cause = response.extensions().get::<ErrorSummary>().map(|cause| cause.0.as_str());
+        let identity = response.extensions().get::<TokenName>().map(|name| name.0.as_str());
         let is_write = std::mem::take(&mut self.is_write);
-        if let Some(Written { revision, version, changed, replayed, dry_run, author }) =
+        if let Some(WriteSummary { revision, version, changed, replayed, dry_run, author }) =
             response.extensions().get()
         {
             let (author, replayed, dry_run) =
@@ -131,7 +77,7 @@ impl Pending {
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingRequest {
     fn drop(&mut self) {
         if self.is_write {
             let (method, path, ms) =

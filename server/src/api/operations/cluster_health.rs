@@ -1,18 +1,9 @@
-//! What the members' regions and health mean for the cluster.
+//! Warnings about the members' health and their spread over regions.
 
 use std::collections::BTreeMap;
 
+use chancery_api::cluster::Region;
 use chancery_store::{ClusterStatus, MAX_CLOCK_SKEW, MemberStatus};
-use serde::Serialize;
-use utoipa::ToSchema;
-
-#[derive(Debug, Default, PartialEq, Serialize, ToSchema)]
-pub struct Region {
-    /// Empty for the members that name none.
-    name: String,
-    voters: usize,
-    learners: usize,
-}
 
 /// Sorted by name.
 pub fn regions(members: &[MemberStatus]) -> Vec<Region> {
@@ -29,11 +20,12 @@ fn majority(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-/// Why losing some region would stop writes, even with every member up before.
-pub fn weakness(regions: &[Region]) -> Option<String> {
+/// Explains why losing some region would stop writes, even if all members are up until then.
+pub fn region_weakness(regions: &[Region]) -> Option<String> {
     let voters: usize = regions.iter().map(|region| region.voters).sum();
     // Voters without a region may all be in the largest.
-    let unplaced = regions.iter().find(|region| region.name.is_empty()).map_or(0, |it| it.voters);
+    let unplaced =
+        regions.iter().find(|region| region.name.is_empty()).map_or(0, |region| region.voters);
     let named = regions.iter().filter(|region| !region.name.is_empty() && region.voters > 0);
     let Some(largest) = named.rev().max_by_key(|region| region.voters) else {
         return Some("no voter names its region; give each its `serve --region`".to_owned());
@@ -54,12 +46,15 @@ pub fn weakness(regions: &[Region]) -> Option<String> {
     }
 }
 
-/// What an operator should look into. `weakness` is that of the layout.
+/// What an operator should look into. `weakness` is the result of [`region_weakness`].
 pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> {
     let mut warnings = Vec::new();
     let voters: Vec<_> = cluster.members.iter().filter(|member| member.voter).collect();
-    let up = |outside: Option<&str>| {
-        voters.iter().filter(|it| it.reachable && Some(it.region.as_str()) != outside).count()
+    let reachable = |outside: Option<&str>| {
+        voters
+            .iter()
+            .filter(|voter| voter.reachable && Some(voter.region.as_str()) != outside)
+            .count()
     };
     let needed = majority(voters.len());
     if cluster.leader.is_none() {
@@ -67,9 +62,9 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
             "there is no leader: proxies are still served, but writes need a majority of the replicas ({needed} of {} \
              voters; {} can be reached)",
             voters.len(),
-            up(None)
+            reachable(None)
         ));
-    } else if up(None) == needed && needed < voters.len() {
+    } else if reachable(None) == needed && needed < voters.len() {
         warnings.push("losing one more voter would stop writes".to_owned());
     }
     for member in &cluster.members {
@@ -92,21 +87,21 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
         ));
     }
     if let Some(region) = &cluster.preferred_region
-        && !voters.iter().any(|it| it.reachable && it.region == *region)
+        && !voters.iter().any(|voter| voter.reachable && voter.region == *region)
     {
         warnings.push(format!("no voter can be reached in the preferred region, {region:?}"));
     }
     match weakness {
-        // A cluster in one place has not set out to survive that.
-        Some(why) if voters.iter().any(|it| it.region != voters[0].region) => {
+        // A cluster within one region is not meant to survive losing it.
+        Some(why) if voters.iter().any(|voter| voter.region != voters[0].region) => {
             warnings.push(format!("the layout does not survive losing a region: {why}"));
         }
-        None if up(None) > needed => {
-            let critical = voters.iter().find(|it| up(Some(&it.region)) < needed);
-            warnings.extend(critical.map(|it| {
+        None if reachable(None) > needed => {
+            let critical = voters.iter().find(|voter| reachable(Some(&voter.region)) < needed);
+            warnings.extend(critical.map(|voter| {
                 format!(
                     "until the unreachable voters are back, losing region {:?} would stop writes",
-                    it.region
+                    voter.region
                 )
             }));
         }
@@ -119,7 +114,7 @@ fn settings_warnings(member: &MemberStatus) -> impl Iterator<Item = String> {
     let name = &member.name;
     let skew = member
         .clock_skew_ms
-        .filter(|it| u128::from(it.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis());
+        .filter(|ms| u128::from(ms.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis());
     let skew = skew.map(|ms| {
         let (seconds, way) = (ms.unsigned_abs() / 1000, if ms < 0 { "behind" } else { "ahead of" });
         format!("the clock of member {name:?} is {seconds} s {way} the cluster's; set it, since certificates are checked by it")
@@ -141,7 +136,7 @@ mod tests {
             *counts.entry(region.to_string().replace('?', "")).or_default() += 1;
         }
         let region = |(name, voters)| Region { name, voters, learners: 1 };
-        weakness(&counts.into_iter().map(region).collect::<Vec<_>>())
+        region_weakness(&counts.into_iter().map(region).collect::<Vec<_>>())
     }
 
     #[test]
@@ -158,7 +153,7 @@ mod tests {
             ("???", "no voter names its region"),
             ("ab?", "1 of the voters is not known"),
         ] {
-            assert!(weakness_of(layout).is_some_and(|it| it.contains(why)), "{layout}");
+            assert!(weakness_of(layout).is_some_and(|text| text.contains(why)), "{layout}");
         }
     }
 }

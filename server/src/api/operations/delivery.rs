@@ -1,214 +1,151 @@
-//! "Is it live?": the delivery of a revision, and waiting for it.
+//! Waits for proxies to accept or reject a revision.
+//!
+//! Every wait ends early when the replica begins to shut down, and reports the state at that time.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
+use chancery_api::delivery::{Delivery, Rejection, Wait};
 use chancery_xds::SyncState;
 use futures_util::StreamExt;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{Path, Query, Wait, consistency};
-use super::reply::Reply;
-use super::{App, Services};
-use crate::catalog::{self, rollouts};
-use crate::fleet::{Filter, Goal, Report};
+use crate::api::state::App;
+use crate::catalog::manifests::Applied;
+use crate::catalog::{layout, rollouts};
+use crate::fleet::{Filter, Goal, Proxy, Report};
+use crate::rollout::Ending;
 
-/// Rejecting proxies whose snapshots are looked up for one reply.
-const MAX_TRACED: usize = 1000;
-/// How often a wait for several snapshots looks whether more proxies have come.
-const RECOUNT: Duration = Duration::from_millis(100);
+/// For how many rejecting proxies one reply looks up the snapshot.
+const MAX_SNAPSHOT_LOOKUPS: usize = 1000;
+const MAX_CONCURRENT_SNAPSHOTS: usize = 64;
+/// How often a wait for several snapshots checks whether more proxies have connected.
+const RECOUNT_INTERVAL: Duration = Duration::from_millis(100);
+const ROLLOUT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Where the proxies stand with a revision, or a later one. The lists after `unreachable` are left out when empty.
-#[derive(Default, Serialize, ToSchema)]
-pub struct Delivery {
-    /// At least `min_proxies` have accepted it, and so has every proxy that is or lately was connected. After a write
-    /// of manifests, its objects are accepted too.
-    live: bool,
-    /// How many have accepted it.
-    synced: usize,
-    /// How many more `min_proxies` asks for. Left out when none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    lacking: Option<usize>,
-    /// The ids of those that have not answered yet, followed by the `missing` ones.
-    pending: Vec<String>,
-    rejected: Vec<Rejection>,
-    /// Replicas that did not answer.
-    unreachable: Vec<String>,
-    /// Proxies that were lately connected without it, and are now on no replica that answers.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    missing: Vec<String>,
-    /// Unreachable replicas of which it is not known what proxies they had.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    unknown: Vec<String>,
-    /// Replicas that do not have the revision yet.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    behind: Vec<String>,
-}
-
-/// What a request asks of a wait.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct WaitOptions {
     deadline: Instant,
     min_proxies: usize,
 }
 
-impl Terms {
-    pub fn new(wait: Option<Wait>, min_proxies: Option<usize>) -> Terms {
+impl WaitOptions {
+    /// The wait is counted from this call.
+    pub fn new(wait: Option<Wait>, min_proxies: Option<usize>) -> WaitOptions {
         let deadline = Instant::now() + wait.map_or(Duration::ZERO, |Wait(wait)| wait);
-        Terms { deadline, min_proxies: min_proxies.unwrap_or(1) }
+        WaitOptions { deadline, min_proxies: min_proxies.unwrap_or(1) }
     }
 }
 
-impl Delivery {
-    /// Adds rejections, as ids and errors.
-    pub fn rejected_by(mut self, more: impl Iterator<Item = (String, String)>) -> Delivery {
-        self.rejected.extend(more.map(|(id, error)| Rejection { id, error }));
-        self
-    }
-
-    /// For a write that is not live, whatever the proxies hold.
-    pub fn void_if(self, is_void: bool) -> Delivery {
-        Delivery { live: self.live && !is_void, ..self }
-    }
-
-    /// Completes the fields that follow from the others.
-    fn judged(mut self, min_proxies: usize) -> Delivery {
-        self.pending.extend_from_slice(&self.missing);
-        self.lacking = min_proxies.checked_sub(self.synced).filter(|it| *it > 0);
-        self.live = self.lacking.is_none() && self.is_unanimous();
-        self
-    }
-
-    fn is_unanimous(&self) -> bool {
-        let open = [&self.pending, &self.missing, &self.unknown, &self.behind];
-        self.rejected.is_empty() && open.iter().all(|it| it.is_empty())
-    }
-
-    /// Whether the reply that holds it is worth rendering off the async threads.
-    pub fn is_large(&self) -> bool {
-        self.pending.len() + self.rejected.len() > 100
-    }
+/// Whether a reply that holds the delivery should be serialised on a worker thread.
+pub fn is_large(delivery: &Delivery) -> bool {
+    delivery.pending.len() + delivery.rejected.len() > 100
 }
 
-#[derive(Serialize, ToSchema)]
-struct Rejection {
-    id: String,
-    /// The proxy's own words.
-    error: String,
-}
-
-/// Ends early when the replica begins to shut down, with the state at that time. `service` is the one whose live
-/// endpoints the revision wrote.
+/// Waits for the proxies of one snapshot, or of all. `service` is the one whose live endpoints the revision wrote.
 pub async fn wait(
-    app: &Services,
+    app: &App,
     snapshot: Option<&str>,
     service: Option<&str>,
     revision: u64,
-    Terms { deadline, min_proxies }: Terms,
+    WaitOptions { deadline, min_proxies }: WaitOptions,
 ) -> Delivery {
-    reach(app, Goal { snapshot, service, revision, min_proxies }, deadline)
-        .await
-        .judged(min_proxies)
+    let goal = Goal { snapshot, service, revision, min_proxies };
+    with_verdict(wait_for_goal(app, goal, deadline).await, min_proxies)
 }
 
-async fn reach(app: &Services, goal: Goal<'_>, deadline: Instant) -> Delivery {
-    let Goal { snapshot, revision, .. } = goal;
-    let undone = super::rollouts::outlast(app, snapshot, revision, deadline).await;
-    let revision = undone.iter().map(|(.., ended)| *ended).fold(revision, u64::max);
-    let min_proxies = if undone.is_empty() { goal.min_proxies } else { 0 };
-    let wait = deadline.saturating_duration_since(Instant::now());
-    let report = app
-        .fleet
-        .delivery(Goal { revision, min_proxies, ..goal }, wait, app.readiness.blocked())
-        .await;
-    let Report { mut synced, pending, rejected, missing, unreachable, unknown, behind } = report;
-    let mut rejected: Vec<_> =
-        rejected.into_iter().map(|it| Rejection { id: it.id, error: it.error }).collect();
-    let mut snapshots = HashMap::new();
-    if snapshot.is_none() && !rejected.is_empty() {
-        let filter = Filter { state: Some(SyncState::Rejected), ..Filter::default() };
-        let found = app.fleet.proxies(filter, None, MAX_TRACED).await.proxies;
-        snapshots
-            .extend(found.into_iter().filter_map(|it| Some((it.status.id, it.status.snapshot?))));
+/// Waits for the proxies of the snapshots that a write of manifests concerns.
+pub async fn wait_for_manifests(
+    app: &App,
+    applied: &Applied,
+    revision: u64,
+    mut options: WaitOptions,
+) -> Delivery {
+    let snapshots = || applied.snapshots.iter();
+    let undone: Vec<_> = snapshots()
+        .filter_map(|snapshot| {
+            Some(Rejection { id: snapshot.name.clone(), error: snapshot.undone.clone()? })
+        })
+        .collect();
+    let can_be_live = applied.unaccepted.is_empty() && undone.is_empty();
+    if !can_be_live {
+        options.min_proxies = 0;
     }
-    let of = |id: &String| snapshot.map(str::to_owned).or_else(|| snapshots.get(id).cloned());
-    // The write is committed, so this must not fail the request. A failure leaves the texts empty.
-    _ = app
-        .catalog
-        .scrub(rejected.iter_mut().map(|it| (of(&it.id), &mut it.error)).collect())
-        .await;
-    // Its proxies have accepted a later revision, which must not pass for the staged one being live.
-    for (name, ending, _) in undone {
-        let error = format!("the rollout of snapshot {name:?} has ended: {}", ending.in_full());
-        let id = ending.proxy.unwrap_or(name);
-        rejected.retain(|it| it.id != id);
-        rejected.push(Rejection { id, error });
-        synced = if snapshot.is_some() { 0 } else { synced };
-    }
-    Delivery {
-        synced,
-        pending,
-        rejected,
-        unreachable,
-        missing,
-        unknown,
-        behind,
-        ..Delivery::default()
-    }
+    let names = snapshots().map(|snapshot| snapshot.name.clone()).collect();
+    let staged: Vec<_> = snapshots()
+        .filter(|snapshot| snapshot.staged)
+        .map(|snapshot| snapshot.name.clone())
+        .collect();
+    let mut delivery = wait_for_snapshots(app, names, &staged, revision, options).await;
+    delivery.rejected.extend(undone);
+    delivery.live &= can_be_live;
+    delivery
 }
 
-/// Like [`wait`], for the proxies of several snapshots and no others; `min_proxies` counts them together. For those
-/// that are `staged` it waits for the rollout too, which an earlier write may have begun.
-pub async fn wait_for_each(
-    app: &Services,
+/// Waits for the proxies of several snapshots, which count together towards `min_proxies`. For a `staged` snapshot it
+/// also waits for the rollout, which an earlier write may have begun.
+pub async fn wait_for_snapshots(
+    app: &App,
     mut snapshots: Vec<String>,
     staged: &[String],
     revision: u64,
-    Terms { deadline, min_proxies }: Terms,
+    WaitOptions { deadline, min_proxies }: WaitOptions,
 ) -> Delivery {
     snapshots.sort();
     snapshots.dedup();
-    let mut stop = std::pin::pin!(app.readiness.blocked());
+    let mut shutdown = std::pin::pin!(app.readiness.blocked());
     loop {
         let started = Instant::now();
-        let all = reach_each(app, snapshots.clone(), staged, revision, deadline).await;
-        let again = Instant::now() + RECOUNT.max(started.elapsed());
-        let could_grow = all.synced < min_proxies && all.is_unanimous() && !snapshots.is_empty();
-        if !could_grow
+        let all = wait_for_each(app, snapshots.clone(), staged, revision, deadline).await;
+        let recount_at = Instant::now() + RECOUNT_INTERVAL.max(started.elapsed());
+        let needs_more_proxies =
+            all.synced < min_proxies && all.is_accepted_by_all() && !snapshots.is_empty();
+        if !needs_more_proxies
             || started >= deadline
-            || tokio::time::timeout_at(again.min(deadline), &mut stop).await.is_ok()
+            || tokio::time::timeout_at(recount_at.min(deadline), &mut shutdown).await.is_ok()
         {
-            return all.judged(min_proxies);
+            return with_verdict(all, min_proxies);
         }
     }
 }
 
-async fn reach_each(
-    app: &Services,
+/// Fills in the fields that follow from the others.
+fn with_verdict(mut delivery: Delivery, min_proxies: usize) -> Delivery {
+    delivery.pending.extend_from_slice(&delivery.missing);
+    delivery.lacking = min_proxies.checked_sub(delivery.synced).filter(|lacking| *lacking > 0);
+    delivery.live = delivery.lacking.is_none() && delivery.is_accepted_by_all();
+    delivery
+}
+
+async fn wait_for_each(
+    app: &App,
     snapshots: Vec<String>,
     staged: &[String],
     revision: u64,
     deadline: Instant,
 ) -> Delivery {
-    const AT_ONCE: usize = 64;
-    let one = |name: String| async move {
-        let at = |revision| {
-            reach(app, Goal { snapshot: Some(&name), revision, ..Goal::default() }, deadline)
+    let wait_for_one = |name: String| async move {
+        let wait_for = |revision| {
+            wait_for_goal(
+                app,
+                Goal { snapshot: Some(&name), revision, ..Goal::default() },
+                deadline,
+            )
         };
         let began = || Some(rollouts::read(&app.store.view(), &name).ok()??.began());
         if let Some(began) =
-            staged.contains(&name).then(began).flatten().filter(|it| *it < revision)
+            staged.contains(&name).then(began).flatten().filter(|began| *began < revision)
         {
-            let delivery = at(began).await;
-            if !delivery.is_unanimous() {
+            let delivery = wait_for(began).await;
+            if !delivery.is_accepted_by_all() {
                 return delivery;
             }
         }
-        at(revision).await
+        wait_for(revision).await
     };
-    let mut each = futures_util::stream::iter(snapshots).map(one).buffer_unordered(AT_ONCE);
+    let mut each = futures_util::stream::iter(snapshots)
+        .map(wait_for_one)
+        .buffer_unordered(MAX_CONCURRENT_SNAPSHOTS);
     let mut all = Delivery::default();
     while let Some(one) = each.next().await {
         all.synced += one.synced;
@@ -229,38 +166,111 @@ async fn reach_each(
     all
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct DeliveryParams {
-    /// The `revision` that a write answered with. By default that of the current version.
-    revision: Option<u64>,
-    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject it.
-    #[param(value_type = Option<String>)]
-    wait: Option<Wait>,
-    /// How many proxies must accept it for it to be `live`; by default 1.
-    min_proxies: Option<usize>,
-    /// Take the current version from this replica's copy, without a quorum.
-    #[serde(default)]
-    stale: bool,
+async fn wait_for_goal(app: &App, goal: Goal<'_>, deadline: Instant) -> Delivery {
+    let Goal { snapshot, revision, .. } = goal;
+    let undone = wait_for_rollouts(app, snapshot, revision, deadline).await;
+    let revision = undone.iter().map(|rollout| rollout.end_revision).fold(revision, u64::max);
+    let min_proxies = if undone.is_empty() { goal.min_proxies } else { 0 };
+    let wait = deadline.saturating_duration_since(Instant::now());
+    let goal = Goal { revision, min_proxies, ..goal };
+    let Report { mut synced, pending, rejected, missing, unreachable, unknown, behind } =
+        app.fleet.delivery(goal, wait, app.readiness.blocked()).await;
+    let mut rejected: Vec<_> =
+        rejected.into_iter().map(|proxy| Rejection { id: proxy.id, error: proxy.error }).collect();
+    redact_errors(app, snapshot, &mut rejected).await;
+    // The proxies of an undone rollout have accepted a later revision, which must not count as this one being live.
+    for UndoneRollout { name, ending, .. } in undone {
+        let error = format!("the rollout of snapshot {name:?} has ended: {}", ending.in_full());
+        let id = ending.proxy.unwrap_or(name);
+        rejected.retain(|rejection| rejection.id != id);
+        rejected.push(Rejection { id, error });
+        if snapshot.is_some() {
+            synced = 0;
+        }
+    }
+    Delivery {
+        synced,
+        pending,
+        rejected,
+        unreachable,
+        missing,
+        unknown,
+        behind,
+        ..Delivery::default()
+    }
 }
 
-/// Find out whether a change is live
-#[utoipa::path(get, path = "/v1/snapshots/{name}/delivery", tag = "proxies", params(("name" = String, Path), DeliveryParams), responses(
-    (status = 200, description = "Where the snapshot's proxies stand", body = Delivery),
-    (status = 404, description = "No revision was given, and there is no such snapshot"),
-))]
-pub async fn get_delivery(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<DeliveryParams>,
-) -> Reply {
-    catalog::check_name("name", &name)?;
-    let revision = match params.revision {
-        Some(revision) => revision,
-        None => app.catalog.snapshot(&name, None, consistency(params.stale)).await?.info.revision,
+/// Removes the sensitive values of each proxy's snapshot from its error.
+async fn redact_errors(app: &App, snapshot: Option<&str>, rejected: &mut [Rejection]) {
+    let mut snapshots = HashMap::new();
+    if snapshot.is_none() && !rejected.is_empty() {
+        let filter = Filter { state: Some(SyncState::Rejected), ..Filter::default() };
+        let found = app.fleet.proxies(filter, None, MAX_SNAPSHOT_LOOKUPS).await.proxies;
+        snapshots.extend(
+            found
+                .into_iter()
+                .filter_map(|Proxy { status, .. }| Some((status.id, status.snapshot?))),
+        );
+    }
+    let snapshot_of =
+        |id: &String| snapshot.map(str::to_owned).or_else(|| snapshots.get(id).cloned());
+    let errors: Vec<_> =
+        rejected.iter_mut().map(|Rejection { id, error }| (snapshot_of(id), error)).collect();
+    // The write is committed, so this must not fail the request. A failure leaves the errors empty.
+    _ = app.catalog.scrub(errors).await;
+}
+
+/// A rollout that ended without completing.
+struct UndoneRollout {
+    /// The snapshot's name.
+    name: String,
+    ending: Ending,
+    end_revision: u64,
+}
+
+/// Waits for the end of the rollouts that `revision` began, of one snapshot or of all.
+async fn wait_for_rollouts(
+    app: &App,
+    snapshot: Option<&str>,
+    revision: u64,
+    deadline: Instant,
+) -> Vec<UndoneRollout> {
+    let view = app.store.view();
+    let names: Vec<String> = match snapshot {
+        Some(name) => vec![name.to_owned()],
+        None => {
+            let all = layout::records(&view, layout::ROLLOUT, None);
+            all.filter(|(_, record)| record.created >= revision)
+                .map(|(name, _)| name.to_owned())
+                .collect()
+        }
     };
-    let delivery =
-        wait(&app, Some(&name), None, revision, Terms::new(params.wait, params.min_proxies)).await;
-    format.render_if(delivery.is_large(), &app.catalog, delivery).await
+    drop(view);
+    let (mut undone, mut shutdown) = (Vec::new(), std::pin::pin!(app.readiness.blocked()));
+    let mut is_shutting_down = false;
+    for name in names {
+        loop {
+            let view = app.store.view();
+            let Ok(Some(stored)) = rollouts::read(&view, &name) else { break };
+            if !stored.carries(revision) {
+                break;
+            }
+            if !stored.rollout.phase.is_active() || is_shutting_down || Instant::now() >= deadline {
+                let end_revision = stored.released();
+                undone.extend(stored.rollout.ending.map(|ending| UndoneRollout {
+                    name,
+                    ending,
+                    end_revision,
+                }));
+                break;
+            }
+            is_shutting_down = tokio::time::timeout_at(
+                deadline.min(Instant::now() + ROLLOUT_POLL_INTERVAL),
+                &mut shutdown,
+            )
+            .await
+            .is_ok();
+        }
+    }
+    undone
 }

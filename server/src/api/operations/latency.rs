@@ -1,57 +1,50 @@
-//! The push histograms of all replicas in one answer. A page can read the metrics of its own replica only.
+//! Collects the push latency histograms of all replicas. The console can read the metrics of its own replica only.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use chancery_api::cluster::{Histogram, Latency};
 use chancery_store::Store;
 use futures_util::future::join_all;
 use prometheus::Registry;
 use prometheus::proto::MetricFamily;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use utoipa::ToSchema;
-
-use super::App;
-use super::extract::{Query, ReadParams};
-use super::reply::Reply;
 
 /// The answer is [`Lanes`] as JSON.
 const TOPIC: &str = "metrics.latency.v1";
-const ASK_TIMEOUT: Duration = Duration::from_secs(1);
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 const FAMILY: &str = "chancery_xds_commit_to_ack_seconds";
 
 type Lanes = BTreeMap<String, Histogram>;
 
-/// From a commit reaching a replica to a proxy's ACK, over all resource types, since the replica started.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-struct Histogram {
-    /// The buckets' upper bounds, in microseconds.
-    bounds_us: Vec<u64>,
-    /// How many took at most as long as each bound.
-    within: Vec<u64>,
-    count: u64,
+pub async fn collect(store: &Store) -> Latency {
+    let ask = async |member: String| {
+        let answer = store.ask(&member, TOPIC, Bytes::new(), PEER_TIMEOUT).await;
+        (member, answer.ok().and_then(|json| serde_json::from_slice(&json).ok()))
+    };
+    let mut latency = Latency::default();
+    for (member, answer) in join_all(store.members().into_iter().map(ask)).await {
+        match answer {
+            Some(lanes) => drop(latency.replicas.insert(member, lanes)),
+            None => latency.unreachable.push(member),
+        }
+    }
+    latency
 }
 
-#[derive(Serialize, ToSchema)]
-struct Latency {
-    /// By replica, and then by lane: `partial` or `full`.
-    replicas: BTreeMap<String, BTreeMap<String, Histogram>>,
-    unreachable: Vec<String>,
-}
-
-/// Makes this replica answer for the histograms in its registry.
-pub fn answer_members(store: &Store, registry: &Registry) {
+/// Makes this replica answer its peers' requests for the histograms in its registry.
+pub fn answer_peers(store: &Store, registry: &Registry) {
     // Gathering counts every stream, so it runs off the async threads, one at a time.
-    let (registry, turn) = (registry.clone(), Arc::new(Semaphore::new(1)));
+    let (registry, one_at_a_time) = (registry.clone(), Arc::new(Semaphore::new(1)));
     let answer = move |_| {
-        let (registry, turn) = (registry.clone(), turn.clone());
+        let (registry, one_at_a_time) = (registry.clone(), one_at_a_time.clone());
         Box::pin(async move {
-            let permit = turn.acquire_owned().await;
+            let permit = one_at_a_time.acquire_owned().await;
             let work = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
-                serde_json::to_vec(&lanes(&registry.gather())).map_err(|it| it.to_string())
+                serde_json::to_vec(&lanes(&registry.gather())).map_err(|error| error.to_string())
             });
             work.await.map_err(|error| error.to_string())?.map(Bytes::from)
         }) as _
@@ -59,38 +52,26 @@ pub fn answer_members(store: &Store, registry: &Registry) {
     store.answer(TOPIC, Arc::new(answer));
 }
 
+/// Adds up the histograms of all resource types for each lane.
 fn lanes(families: &[MetricFamily]) -> Lanes {
     let mut lanes = Lanes::new();
-    for series in families.iter().filter(|it| it.name() == FAMILY).flat_map(|it| it.get_metric()) {
-        let Some(lane) = series.get_label().iter().find(|it| it.name() == "lane") else { continue };
-        let (sum, part) =
-            (lanes.entry(lane.value().to_owned()).or_default(), series.get_histogram());
-        let buckets = part.get_bucket();
-        sum.bounds_us = buckets.iter().map(|it| (it.upper_bound() * 1e6).round() as u64).collect();
+    let family = families.iter().filter(|family| family.name() == FAMILY);
+    for series in family.flat_map(MetricFamily::get_metric) {
+        let Some(lane) = series.get_label().iter().find(|label| label.name() == "lane") else {
+            continue;
+        };
+        let sum = lanes.entry(lane.value().to_owned()).or_default();
+        let histogram = series.get_histogram();
+        let buckets = histogram.get_bucket();
+        sum.bounds_us =
+            buckets.iter().map(|bucket| (bucket.upper_bound() * 1e6).round() as u64).collect();
         sum.within.resize(buckets.len(), 0);
-        sum.within.iter_mut().zip(buckets).for_each(|(sum, it)| *sum += it.cumulative_count());
-        sum.count += part.get_sample_count();
+        for (within, bucket) in sum.within.iter_mut().zip(buckets) {
+            *within += bucket.cumulative_count();
+        }
+        sum.count += histogram.get_sample_count();
     }
     lanes
-}
-
-/// Read the push latency histograms of all replicas
-#[utoipa::path(get, path = "/v1/cluster/latency", tag = "cluster", params(ReadParams), responses(
-    (status = 200, description = "Counters that only rise while a replica runs; no quorum is needed", body = Latency),
-))]
-pub async fn get_latency(app: App, Query(_, format): Query<ReadParams>) -> Reply {
-    let ask = async |member: String| {
-        let answer = app.store.ask(&member, TOPIC, Bytes::new(), ASK_TIMEOUT).await;
-        (member, answer.ok().and_then(|json| serde_json::from_slice(&json).ok()))
-    };
-    let mut latency = Latency { replicas: BTreeMap::new(), unreachable: Vec::new() };
-    for (member, answer) in join_all(app.store.members().into_iter().map(ask)).await {
-        match answer {
-            Some(lanes) => drop(latency.replicas.insert(member, lanes)),
-            None => latency.unreachable.push(member),
-        }
-    }
-    format.reply(&latency)
 }
 
 #[cfg(test)]

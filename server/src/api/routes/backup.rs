@@ -3,18 +3,16 @@
 use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
+use chancery_api::common::ReadParams;
 use chancery_store::backup::Backup;
 use futures_util::StreamExt;
 use utoipa::ToSchema;
 
-use super::App;
-use super::extract::{Query, ReadParams};
-use super::problem::Failure;
-use super::reply::Reply;
+use crate::api::error::ApiError;
+use crate::api::extract::Query;
+use crate::api::reply::Reply;
+use crate::api::state::App;
 use crate::catalog::{Caller, Error};
-
-/// Each holds on to the store as it was, for as long as its client takes.
-pub const MAX_AT_ONCE: usize = 4;
 
 /// A file for `chancery restore`.
 #[derive(ToSchema)]
@@ -31,7 +29,7 @@ struct BackupFile(Vec<u8>);
 ))]
 pub async fn get_backup(app: App, caller: Caller, Query(read, _): Query<ReadParams>) -> Reply {
     let permit =
-        app.backups.clone().try_acquire_owned().map_err(|_| Failure::Overloaded("backups"))?;
+        app.backups.clone().try_acquire_owned().map_err(|_| ApiError::Overloaded("backups"))?;
     let Backup { info, chunks } = app.store.backup(read.stale).await.map_err(Error::from)?;
     let (identity, revision, bytes) = (caller.name(), info.revision, info.bytes);
     tracing::info!(identity, revision, bytes, "a backup was asked for");

@@ -2,14 +2,13 @@
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use serde::Serialize;
+use chancery_api::common::{Deleted, ListParams, NoParams, ReadParams};
+use chancery_api::descriptors::{DescriptorsList, DescriptorsSummary, DescriptorsWritten};
 use utoipa::ToSchema;
 
-use super::App;
-use super::extract::{ListParams, NoParams, Path, Query, ReadParams, consistency};
-use super::gate::ConfigurationWrite;
-use super::reply::{Reply, with_etag, written};
-use super::snapshot_writes::Deleted;
+use crate::api::extract::{ConfigurationWrite, Path, Query, consistency};
+use crate::api::reply::{Reply, mark_write, with_etag};
+use crate::api::state::App;
 use crate::catalog::{Conditions, DescriptorSet};
 
 /// An encoded `google.protobuf.FileDescriptorSet`.
@@ -17,27 +16,6 @@ use crate::catalog::{Conditions, DescriptorSet};
 #[schema(value_type = String, format = Binary)]
 #[expect(dead_code)]
 struct FileDescriptorSet(Vec<u8>);
-
-#[derive(Serialize, ToSchema)]
-struct DescriptorsSummary {
-    name: String,
-    bytes: usize,
-    revision: u64,
-}
-
-#[derive(Serialize, ToSchema)]
-struct DescriptorsList {
-    descriptors: Vec<DescriptorsSummary>,
-    /// The `after` of the next page; null at the end.
-    next: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct DescriptorsWritten {
-    #[serde(flatten)]
-    set: DescriptorsSummary,
-    changed: bool,
-}
 
 /// List descriptor sets by name
 #[utoipa::path(get, path = "/v1/descriptors", tag = "descriptors", params(ListParams), responses(
@@ -87,13 +65,13 @@ pub async fn put_descriptors(
     Path(name): Path<String>,
     Query(_, format): Query<NoParams>,
     conditions: Conditions,
-    ConfigurationWrite(_slot, body): ConfigurationWrite,
+    ConfigurationWrite(_permit, body): ConfigurationWrite,
 ) -> Reply {
     let bytes = body.len();
     let outcome = app.catalog.put_descriptors(&name, body, conditions).await?;
     let set = DescriptorsSummary { name, bytes, revision: outcome.revision };
     let response = format.reply(&DescriptorsWritten { set, changed: outcome.changed })?;
-    Ok(written(with_etag(response, outcome.revision), &outcome, None))
+    Ok(mark_write(with_etag(response, outcome.revision), &outcome, None))
 }
 
 /// Remove a descriptor set
@@ -110,7 +88,7 @@ pub async fn delete_descriptors(
     _admitted: ConfigurationWrite,
 ) -> Reply {
     let outcome = app.catalog.delete_descriptors(&name, conditions).await?;
-    Ok(written(
+    Ok(mark_write(
         format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?,
         &outcome,
         None,

@@ -1,68 +1,25 @@
 //! Live endpoints. Each operation has two routes: one for a snapshot's own services, and one for shared ones.
 
-use std::sync::Arc;
-
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use chancery_api::common::{DocumentParams, ListParams};
+use chancery_api::endpoints::{
+    EndpointsList, EndpointsSummary, EndpointsWriteParams, EndpointsWritten,
+};
+use serde::Deserialize;
 
-use super::delivery::{self, Delivery, Terms};
-use super::extract::{DocumentParams, ListParams, Path, Query, Wait, consistency};
-use super::gate::EndpointWrite;
-use super::problem::Failure;
-use super::reply::{Reply, with_etag, written};
-use super::{App, Services, access};
+use crate::api::auth::permissions::check_reveal;
+use crate::api::error::ApiError;
+use crate::api::extract::{EndpointWrite, Path, Query, consistency};
+use crate::api::operations::delivery::{self, WaitOptions};
+use crate::api::reply::{Reply, mark_write, with_etag};
+use crate::api::state::App;
 use crate::catalog::{Caller, Conditions, Page, Service, ServiceSummary};
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct EditParams {
-    /// Allow hiding shared hosts from a snapshot, or leaving a service that is in use without hosts.
-    #[serde(default)]
-    force: bool,
-    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the change.
-    #[param(value_type = Option<String>)]
-    wait: Option<Wait>,
-    /// How many proxies must accept it for it to be `live`; by default 1.
-    min_proxies: Option<usize>,
-}
+impl FromRequestParts<App> for Service {
+    type Rejection = ApiError;
 
-#[derive(Serialize, ToSchema)]
-struct EndpointsWritten {
-    service: String,
-    /// The revision of the change, or of the assignment that stands if there was none.
-    revision: u64,
-    changed: bool,
-    warnings: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    deleted: Option<bool>,
-    /// With `wait`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    delivery: Option<Delivery>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct EndpointsSummary {
-    service: String,
-    revision: u64,
-    hosts: usize,
-    /// Those that are not marked as unhealthy, draining or timed out.
-    healthy: usize,
-}
-
-#[derive(Serialize, ToSchema)]
-struct EndpointsList {
-    endpoints: Vec<EndpointsSummary>,
-    /// The `after` of the next page; null at the end.
-    next: Option<String>,
-}
-
-impl FromRequestParts<Arc<Services>> for Service {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
         #[derive(Deserialize)]
         struct Names {
             name: Option<String>,
@@ -84,12 +41,8 @@ async fn list(app: App, snapshot: Option<&str>, Query(list, format): Query<ListP
         hosts,
         healthy,
     };
-    format
-        .render(
-            &app.catalog,
-            EndpointsList { endpoints: items.into_iter().map(summary).collect(), next },
-        )
-        .await
+    let endpoints = items.into_iter().map(summary).collect();
+    format.reply_large(&app.catalog, EndpointsList { endpoints, next }).await
 }
 
 async fn read(
@@ -98,11 +51,11 @@ async fn read(
     service: Service,
     Query(read, format): Query<DocumentParams>,
 ) -> Reply {
-    let reveal = access::reveal(&caller, read.reveal, service.name())?;
+    let reveal = check_reveal(&caller, read.reveal, service.name())?;
     let work = async {
         let (assignment, revision) =
             app.catalog.endpoints(&service, reveal, consistency(read.stale)).await?;
-        Ok(with_etag(format.render(&app.catalog, assignment).await?, revision))
+        Ok(with_etag(format.reply_large(&app.catalog, assignment).await?, revision))
     };
     app.catalog.reading(app.catalog.assignment_cost(&service), work).await
 }
@@ -118,9 +71,9 @@ async fn write(
     edit: Edit,
     app: App,
     service: Service,
-    Query(params, format): Query<EditParams>,
+    Query(params, format): Query<EndpointsWriteParams>,
     conditions: Conditions,
-    EndpointWrite(slot, body): EndpointWrite,
+    EndpointWrite(permit, body): EndpointWrite,
 ) -> Reply {
     let outcome = match edit {
         Edit::Put => app.catalog.put_endpoints(&service, body, conditions, params.force).await?,
@@ -132,17 +85,19 @@ async fn write(
             app.catalog.delete_endpoints(&service, conditions, params.force).await?
         }
     };
-    drop(slot);
+    drop(permit);
     let delivery = match params.wait {
         Some(_) => {
-            let (terms, name) = (Terms::new(params.wait, params.min_proxies), service.name());
+            let (options, name) =
+                (WaitOptions::new(params.wait, params.min_proxies), service.name());
             Some(
-                delivery::wait(&app, service.snapshot(), Some(name), outcome.revision, terms).await,
+                delivery::wait(&app, service.snapshot(), Some(name), outcome.revision, options)
+                    .await,
             )
         }
         None => None,
     };
-    let large = delivery.as_ref().is_some_and(Delivery::is_large);
+    let is_large = delivery.as_ref().is_some_and(delivery::is_large);
     let body = EndpointsWritten {
         service: service.name().to_owned(),
         revision: outcome.revision,
@@ -151,10 +106,10 @@ async fn write(
         deleted: (edit == Edit::Delete).then_some(true),
         delivery,
     };
-    let response = format.render_if(large, &app.catalog, body).await?;
+    let response = format.reply_sized(is_large, &app.catalog, body).await?;
     let response =
         if edit == Edit::Delete { response } else { with_etag(response, outcome.revision) };
-    Ok(written(response, &outcome, None))
+    Ok(mark_write(response, &outcome, None))
 }
 
 /// List a snapshot's own live assignments
@@ -186,7 +141,7 @@ pub async fn get_endpoints(
 
 /// Replace or create one of a snapshot's own live assignments
 #[utoipa::path(put, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), EditParams),
+    params(("name" = String, Path), ("service" = String, Path), EndpointsWriteParams),
     request_body(
         description = "A ClusterLoadAssignment",
         content((Object = "application/yaml"), (Object = "application/json")),
@@ -199,7 +154,7 @@ pub async fn get_endpoints(
 pub async fn put_endpoints(
     app: App,
     service: Service,
-    query: Query<EditParams>,
+    query: Query<EndpointsWriteParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -208,7 +163,7 @@ pub async fn put_endpoints(
 
 /// Add or remove hosts of one of a snapshot's own live assignments
 #[utoipa::path(patch, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), EditParams),
+    params(("name" = String, Path), ("service" = String, Path), EndpointsWriteParams),
     request_body(
         description = "`{add: [HOST], remove: [HOST]}`, where a host is `ip:port` or an object",
         content((Object = "application/yaml"), (Object = "application/json")),
@@ -221,7 +176,7 @@ pub async fn put_endpoints(
 pub async fn patch_endpoints(
     app: App,
     service: Service,
-    query: Query<EditParams>,
+    query: Query<EndpointsWriteParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -230,7 +185,7 @@ pub async fn patch_endpoints(
 
 /// Delete one of a snapshot's own live assignments
 #[utoipa::path(delete, path = "/v1/snapshots/{name}/endpoints/{service}", tag = "endpoints",
-    params(("name" = String, Path), ("service" = String, Path), EditParams),
+    params(("name" = String, Path), ("service" = String, Path), EndpointsWriteParams),
     responses(
         (status = 200, description = "Deleted", body = EndpointsWritten),
         (status = 404, description = "No such assignment"),
@@ -240,7 +195,7 @@ pub async fn patch_endpoints(
 pub async fn delete_endpoints(
     app: App,
     service: Service,
-    query: Query<EditParams>,
+    query: Query<EndpointsWriteParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -276,7 +231,7 @@ pub async fn get_shared_endpoints(
 
 /// Replace or create a shared live assignment
 #[utoipa::path(put, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), EditParams),
+    params(("service" = String, Path), EndpointsWriteParams),
     request_body(
         description = "A ClusterLoadAssignment",
         content((Object = "application/yaml"), (Object = "application/json")),
@@ -289,7 +244,7 @@ pub async fn get_shared_endpoints(
 pub async fn put_shared_endpoints(
     app: App,
     service: Service,
-    query: Query<EditParams>,
+    query: Query<EndpointsWriteParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -298,7 +253,7 @@ pub async fn put_shared_endpoints(
 
 /// Add or remove hosts of a shared live assignment
 #[utoipa::path(patch, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), EditParams),
+    params(("service" = String, Path), EndpointsWriteParams),
     request_body(
         description = "`{add: [HOST], remove: [HOST]}`, where a host is `ip:port` or an object",
         content((Object = "application/yaml"), (Object = "application/json")),
@@ -311,7 +266,7 @@ pub async fn put_shared_endpoints(
 pub async fn patch_shared_endpoints(
     app: App,
     service: Service,
-    query: Query<EditParams>,
+    query: Query<EndpointsWriteParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {
@@ -320,7 +275,7 @@ pub async fn patch_shared_endpoints(
 
 /// Delete a shared live assignment
 #[utoipa::path(delete, path = "/v1/endpoints/{service}", tag = "endpoints",
-    params(("service" = String, Path), EditParams),
+    params(("service" = String, Path), EndpointsWriteParams),
     responses(
         (status = 200, description = "Deleted", body = EndpointsWritten),
         (status = 404, description = "No such assignment"),
@@ -330,7 +285,7 @@ pub async fn patch_shared_endpoints(
 pub async fn delete_shared_endpoints(
     app: App,
     service: Service,
-    query: Query<EditParams>,
+    query: Query<EndpointsWriteParams>,
     conditions: Conditions,
     body: EndpointWrite,
 ) -> Reply {

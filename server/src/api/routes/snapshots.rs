@@ -1,131 +1,114 @@
-//! Writing snapshots.
+//! Reading, writing and deleting snapshots.
 
 use axum::http::StatusCode;
-use chancery_proto::Diff;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use chancery_api::common::{Deleted, DocumentParams, ListParams};
+use chancery_api::policy::Request;
+use chancery_api::snapshots::{
+    DeletedSnapshot, DeletedSnapshotList, Rollback, Snapshot, SnapshotDeleteParams,
+    SnapshotDeleted, SnapshotList, SnapshotSummary, SnapshotWriteParams, SnapshotWritten,
+};
 
-use super::delivery::{self, Delivery, Terms};
-use super::extract::{Path, Query, Wait, small_body};
-use super::gate::ConfigurationWrite;
-use super::problem::Failure;
-use super::reply::{Format, Reply, with_etag, written};
-use super::rollouts::Rollout;
-use super::snapshot_reads::shapes;
-use super::{App, access};
-use crate::catalog::{Conditions, Intent, Outcome, WriteOptions};
-use crate::rollout::{Request, Share, Span, Stages};
+use super::rollouts::{self, rollout_of_version};
+use super::versions::{to_listed_version, to_version};
+use crate::api::auth::permissions::check_reveal;
+use crate::api::error::ApiError;
+use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_small_body};
+use crate::api::operations::delivery::{self, WaitOptions};
+use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
+use crate::api::state::App;
+use crate::catalog::deleted::{self, Deletion};
+use crate::catalog::{self, Caller, Conditions, Outcome, Page, WriteOptions};
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct WriteParams {
-    /// Check the write and show what it would change, without making it.
-    #[serde(default)]
-    dry_run: bool,
-    /// Allow removing the last listener, or over half of ten or more resources.
-    #[serde(default)]
-    force: bool,
-    /// Why, for the history. Up to 4096 bytes.
-    #[serde(default)]
-    message: String,
-    /// Who, for the history. Up to 253 bytes. With a token it is the token's name instead.
-    #[serde(default)]
-    author: String,
-    /// A cluster that lives in the proxies' bootstrap, so that naming it is no error. May be repeated.
-    #[serde(default)]
-    external_cluster: Vec<String>,
-    /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
-    #[param(value_type = Option<String>)]
-    wait: Option<Wait>,
-    /// How many proxies must accept it for it to be `live`; by default 1.
-    min_proxies: Option<usize>,
-    /// Release in these waves, such as `1,25%,100%` or `region:eu`; `none` overrides the snapshot's policy. `wait` then
-    /// waits for the rollout to end.
-    #[param(value_type = Option<String>)]
-    rollout: Option<Stages>,
-    /// How long each wave must stay healthy; by default `30s`.
-    #[param(value_type = Option<String>)]
-    bake: Option<Span>,
-    /// How long a proxy of a wave may be silent; by default the bake time, within `20s` and `2m`.
-    #[param(value_type = Option<String>)]
-    patience: Option<Span>,
-    /// The share of the proxies reached so far that may fail; by default `0%`.
-    #[param(value_type = Option<String>)]
-    tolerate: Option<Share>,
-    /// Show sensitive values in a dry run's diff. Needs an admin token.
-    #[serde(default)]
-    reveal: bool,
+/// List snapshots by name
+#[utoipa::path(get, path = "/v1/snapshots", tag = "snapshots", params(ListParams), responses(
+    (status = 200, description = "A page of snapshots", body = SnapshotList),
+))]
+pub async fn list_snapshots(
+    app: App,
+    caller: Caller,
+    Query(list, format): Query<ListParams>,
+) -> Reply {
+    let Page { items, more } = app
+        .catalog
+        .snapshots(caller.scope(), list.after.as_deref(), list.limit.0, consistency(list.stale))
+        .await?;
+    let next = items.last().filter(|_| more).map(|last| last.name.clone());
+    let summary = |snapshot: catalog::Snapshot| SnapshotSummary {
+        resources: snapshot.resource_count(),
+        rollout: snapshot.rollout().map(rollouts::to_state),
+        version: to_listed_version((snapshot.info.clone(), snapshot.rejected())),
+        name: snapshot.name,
+    };
+    let snapshots = items.into_iter().map(summary).collect();
+    format.reply_large(&app.catalog, SnapshotList { snapshots, next }).await
 }
 
-impl WriteParams {
-    fn options(&self, name: &str, conditions: Conditions) -> Result<WriteOptions, Failure> {
-        let WriteParams { bake, patience, tolerate, .. } = *self;
-        Ok(WriteOptions {
-            rollout: Request { stages: self.rollout.clone(), bake, patience, tolerate },
-            intent: Intent::default(),
-            dry_run: self.dry_run,
-            force: self.force,
-            author: conditions.caller.name().unwrap_or(&self.author).to_owned(),
-            message: self.message.clone(),
-            external_clusters: self.external_cluster.clone(),
-            reveal: access::reveal(&conditions.caller, self.reveal, name)?,
-            conditions,
-        })
-    }
+/// Read a snapshot's current version
+#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), DocumentParams), responses(
+    (status = 200, description = "The snapshot; its ETag is the version", body = Snapshot),
+    (status = 404, description = "No such snapshot"),
+    (status = 409, description = "A descriptor set that it needs is missing"),
+    (status = 413, description = "As text it is too large for this replica's memory"),
+))]
+pub async fn get_snapshot(
+    app: App,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(read, format): Query<DocumentParams>,
+) -> Reply {
+    read_snapshot(&app, &caller, &name, None, read, format).await
 }
 
-#[derive(Serialize, ToSchema)]
-struct SnapshotWritten {
-    name: String,
-    /// The version that now stands; in a dry run, the one that would.
-    version: u64,
-    /// The store's revision when that version was written; in a dry run that changes something, its present one.
-    revision: u64,
-    hash: String,
-    /// False when the content equals what was there: no version was made.
-    changed: bool,
-    /// Of a rollback: the version whose content it writes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    restored_version: Option<u64>,
-    warnings: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dry_run: Option<bool>,
-    /// In a dry run: what would change.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<shapes::Diff>)]
-    diff: Option<Diff>,
-    /// In a dry run: how many proxies get this snapshot.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    proxies: Option<usize>,
-    /// With `wait`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    delivery: Option<Delivery>,
-    /// True if the version goes out in waves; in a dry run, if it would.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    staged: Option<bool>,
-    /// Its rollout, as that stands at the end of the wait.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rollout: Option<Rollout>,
+/// Read one version of a snapshot
+#[utoipa::path(get, path = "/v1/snapshots/{name}/versions/{version}", tag = "snapshots",
+    params(("name" = String, Path), ("version" = u64, Path), DocumentParams),
+    responses(
+        (status = 200, description = "The snapshot as it was", body = Snapshot),
+        (status = 404, description = "No such snapshot, or the version is not in its history"),
+        (status = 409, description = "A descriptor set that it needs has been removed"),
+        (status = 413, description = "As text it is too large for this replica's memory"),
+    ),
+)]
+pub async fn get_version(
+    app: App,
+    caller: Caller,
+    Path((name, version)): Path<(String, u64)>,
+    Query(read, format): Query<DocumentParams>,
+) -> Reply {
+    read_snapshot(&app, &caller, &name, Some(version), read, format).await
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Deleted {
-    pub name: String,
-    pub revision: u64,
-    pub deleted: bool,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Rollback {
-    /// By default the version before the current one, or after a rollout its last good version; never one that a
-    /// proxy has rejected.
+async fn read_snapshot(
+    app: &App,
+    caller: &Caller,
+    name: &str,
     version: Option<u64>,
+    read: DocumentParams,
+    format: Format,
+) -> Reply {
+    let reveal = check_reveal(caller, read.reveal, name)?;
+    let (catalog, limit) = (app.catalog.clone(), app.store.memory_bytes() as usize / 8);
+    let render = move |snapshot: catalog::Snapshot| {
+        let head = Snapshot {
+            sources: snapshot.sources(),
+            name: snapshot.name.clone(),
+            version: to_version(snapshot.info.clone()),
+            external_clusters: snapshot.external_clusters(),
+            resources: Vec::new(),
+        };
+        let response =
+            format.reply_with_list(&head, snapshot.resources(&catalog, reveal), limit)?;
+        Ok(with_etag(response, snapshot.info.version))
+    };
+    let work = async {
+        let snapshot = app.catalog.snapshot(name, version, consistency(read.stale)).await?;
+        app.catalog.render(move || render(snapshot)).await?
+    };
+    app.catalog.reading(app.catalog.snapshot_cost(name, version), work).await
 }
 
 /// Replace or create a snapshot
-#[utoipa::path(put, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), WriteParams),
+#[utoipa::path(put, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
     request_body(
         description = "An Envoy bootstrap with `static_resources`, or a `resources` list whose items carry `@type`",
         content((Object = "application/yaml"), (Object = "application/json")),
@@ -139,17 +122,18 @@ struct Rollback {
 pub async fn put_snapshot(
     app: App,
     Path(name): Path<String>,
-    Query(params, format): Query<WriteParams>,
+    Query(params, format): Query<SnapshotWriteParams>,
     conditions: Conditions,
-    ConfigurationWrite(slot, body): ConfigurationWrite,
+    ConfigurationWrite(permit, body): ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.put_snapshot(&name, body, params.options(&name, conditions)?).await?;
-    drop(slot);
-    answer(app, name, params, format, outcome).await
+    let outcome =
+        app.catalog.put_snapshot(&name, body, write_options(&params, &name, conditions)?).await?;
+    drop(permit);
+    reply_to_write(app, name, params, format, outcome).await
 }
 
 /// Add, replace or remove some resources, atomically
-#[utoipa::path(patch, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), WriteParams),
+#[utoipa::path(patch, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
     request_body(
         description = "Resources to add or replace in either form that PUT takes, and `remove: [{type, name}]`",
         content((Object = "application/yaml"), (Object = "application/json")),
@@ -163,18 +147,18 @@ pub async fn put_snapshot(
 pub async fn patch_snapshot(
     app: App,
     Path(name): Path<String>,
-    Query(params, format): Query<WriteParams>,
+    Query(params, format): Query<SnapshotWriteParams>,
     conditions: Conditions,
-    ConfigurationWrite(slot, body): ConfigurationWrite,
+    ConfigurationWrite(permit, body): ConfigurationWrite,
 ) -> Reply {
     let outcome =
-        app.catalog.patch_snapshot(&name, body, params.options(&name, conditions)?).await?;
-    drop(slot);
-    answer(app, name, params, format, outcome).await
+        app.catalog.patch_snapshot(&name, body, write_options(&params, &name, conditions)?).await?;
+    drop(permit);
+    reply_to_write(app, name, params, format, outcome).await
 }
 
 /// Write an earlier version's content as a new version
-#[utoipa::path(post, path = "/v1/snapshots/{name}/rollback", tag = "snapshots", params(("name" = String, Path), WriteParams),
+#[utoipa::path(post, path = "/v1/snapshots/{name}/rollback", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
     request_body = Option<Rollback>,
     responses(
         (status = 200, description = "Rolled back, unchanged, or a dry run", body = SnapshotWritten),
@@ -185,19 +169,19 @@ pub async fn patch_snapshot(
 pub async fn roll_back(
     app: App,
     Path(name): Path<String>,
-    Query(params, format): Query<WriteParams>,
+    Query(params, format): Query<SnapshotWriteParams>,
     conditions: Conditions,
-    ConfigurationWrite(slot, body): ConfigurationWrite,
+    ConfigurationWrite(permit, body): ConfigurationWrite,
 ) -> Reply {
-    let options = params.options(&name, conditions)?;
-    let Rollback { version } = small_body(&app, body, r#"{"version": N}"#).await?;
+    let options = write_options(&params, &name, conditions)?;
+    let Rollback { version } = parse_small_body(&app, body, r#"{"version": N}"#).await?;
     let outcome = app.catalog.rollback(&name, version, options).await?;
-    drop(slot);
-    answer(app, name, params, format, outcome).await
+    drop(permit);
+    reply_to_write(app, name, params, format, outcome).await
 }
 
 /// Bring a deleted snapshot back, with its history and its own live endpoints
-#[utoipa::path(post, path = "/v1/snapshots/{name}/undelete", tag = "snapshots", params(("name" = String, Path), WriteParams),
+#[utoipa::path(post, path = "/v1/snapshots/{name}/undelete", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
     responses(
         (status = 200, description = "Undeleted at the version that it had, or a dry run", body = SnapshotWritten),
         (status = 404, description = "No deleted snapshot of this name is kept"),
@@ -207,19 +191,38 @@ pub async fn roll_back(
 pub async fn undelete(
     app: App,
     Path(name): Path<String>,
-    Query(params, format): Query<WriteParams>,
+    Query(params, format): Query<SnapshotWriteParams>,
     conditions: Conditions,
-    ConfigurationWrite(slot, _): ConfigurationWrite,
+    ConfigurationWrite(permit, _): ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.undelete(&name, params.options(&name, conditions)?).await?;
-    drop(slot);
-    answer(app, name, params, format, outcome).await
+    let outcome = app.catalog.undelete(&name, write_options(&params, &name, conditions)?).await?;
+    drop(permit);
+    reply_to_write(app, name, params, format, outcome).await
 }
 
-async fn answer(
+fn write_options(
+    params: &SnapshotWriteParams,
+    name: &str,
+    conditions: Conditions,
+) -> Result<WriteOptions, ApiError> {
+    let SnapshotWriteParams { bake, patience, tolerate, .. } = *params;
+    Ok(WriteOptions {
+        rollout: Request { stages: params.rollout.clone(), bake, patience, tolerate },
+        dry_run: params.dry_run,
+        force: params.force,
+        author: conditions.caller.name().unwrap_or(&params.author).to_owned(),
+        message: params.message.clone(),
+        external_clusters: params.external_cluster.clone(),
+        reveal: check_reveal(&conditions.caller, params.reveal, name)?,
+        conditions,
+        ..WriteOptions::default()
+    })
+}
+
+async fn reply_to_write(
     app: App,
     name: String,
-    params: WriteParams,
+    params: SnapshotWriteParams,
     format: Format,
     outcome: Outcome,
 ) -> Reply {
@@ -228,19 +231,19 @@ async fn answer(
     if params.dry_run {
         proxies = Some(app.fleet.count(&name).await);
     } else if params.wait.is_some() {
-        let terms = Terms::new(params.wait, params.min_proxies);
-        delivery = Some(delivery::wait(&app, Some(&name), None, revision, terms).await);
+        let options = WaitOptions::new(params.wait, params.min_proxies);
+        delivery = Some(delivery::wait(&app, Some(&name), None, revision, options).await);
     }
     let (hash, mut warnings, diff) =
         (outcome.hash.clone(), outcome.warnings.clone(), outcome.diff.clone());
     if params.dry_run {
-        warnings.extend(crate::catalog::Freeze::of(&app.store.view()).map(|it| it.to_string()));
+        warnings.extend(catalog::Freeze::of(&app.store.view()).map(|freeze| freeze.to_string()));
     }
-    let large = params.dry_run || delivery.as_ref().is_some_and(Delivery::is_large);
+    let is_large = params.dry_run || delivery.as_ref().is_some_and(delivery::is_large);
     let dry_run = params.dry_run.then_some(true);
     let body = SnapshotWritten {
         staged: outcome.staged.then_some(true),
-        rollout: Rollout::of_version(&app, &name, version).filter(|_| outcome.staged),
+        rollout: rollout_of_version(&app, &name, version).filter(|_| outcome.staged),
         name,
         version,
         revision,
@@ -253,10 +256,56 @@ async fn answer(
         proxies,
         delivery,
     };
-    let mut response = format.render_if(large, &app.catalog, body).await?;
+    let mut response = format.reply_sized(is_large, &app.catalog, body).await?;
     if !params.dry_run {
         *response.status_mut() = if created { StatusCode::CREATED } else { StatusCode::OK };
         response = with_etag(response, version);
     }
-    Ok(written(response, &outcome, Some(params.author)))
+    Ok(mark_write(response, &outcome, Some(params.author)))
+}
+
+/// Delete a snapshot with its history and its own live endpoints
+///
+/// It can be undeleted for a week. Proxies that match no other snapshot keep their configuration.
+#[utoipa::path(delete, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), SnapshotDeleteParams), responses(
+    (status = 200, description = "Deleted", body = SnapshotDeleted),
+    (status = 404, description = "No such snapshot"),
+    (status = 409, description = "Proxies get it, which `force` passes"),
+))]
+pub async fn delete_snapshot(
+    app: App,
+    Path(name): Path<String>,
+    Query(SnapshotDeleteParams { force, purge }, format): Query<SnapshotDeleteParams>,
+    conditions: Conditions,
+    _admitted: ConfigurationWrite,
+) -> Reply {
+    let proxies = if force { 0 } else { app.fleet.count(&name).await };
+    let deletion = Deletion { proxies, purge };
+    let outcome = app.catalog.delete_snapshot(&name, conditions, deletion).await?;
+    let kept_until = outcome.kept_until_ms.map(rfc3339);
+    let deleted = Deleted { name, revision: outcome.revision, deleted: true };
+    Ok(mark_write(format.reply(&SnapshotDeleted { deleted, kept_until })?, &outcome, None))
+}
+
+/// List the deleted snapshots that can be undeleted, by name
+#[utoipa::path(get, path = "/v1/deleted-snapshots", tag = "snapshots", params(ListParams), responses(
+    (status = 200, description = "A page of deleted snapshots", body = DeletedSnapshotList),
+))]
+pub async fn list_deleted(
+    app: App,
+    caller: Caller,
+    Query(list, format): Query<ListParams>,
+) -> Reply {
+    let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
+    let Page { items, more } =
+        app.catalog.deleted_snapshots(caller.scope(), after, list.limit.0, consistency).await?;
+    let next = items.last().filter(|_| more).map(|last| last.name.clone());
+    let row = |snapshot: deleted::Deleted| DeletedSnapshot {
+        name: snapshot.name,
+        version: snapshot.version,
+        time: rfc3339(snapshot.deleted_ms),
+        kept_until: rfc3339(snapshot.until_ms),
+    };
+    let snapshots = items.into_iter().map(row).collect();
+    format.reply_large(&app.catalog, DeletedSnapshotList { snapshots, next }).await
 }

@@ -1,24 +1,15 @@
-//! Probes and metrics. None of these needs a quorum.
+//! The index, probes and metrics. None of these routes needs a quorum.
 
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_TYPE, VARY};
 use axum::response::IntoResponse;
+use chancery_api::status::Index;
 use prometheus::{TEXT_FORMAT, TextEncoder};
-use serde::Serialize;
-use utoipa::ToSchema;
 
-use super::problem::Failure;
-use super::reply::{Format, Reply};
-use super::{App, console};
-
-#[derive(Serialize, ToSchema)]
-struct Index {
-    name: &'static str,
-    version: &'static str,
-    replica: String,
-    /// Where to go on from here.
-    links: Vec<&'static str>,
-}
+use crate::api::console;
+use crate::api::error::ApiError;
+use crate::api::reply::{Format, Reply};
+use crate::api::state::App;
 
 /// Say what is served here, or open the console
 #[utoipa::path(get, path = "/", tag = "status", responses(
@@ -31,7 +22,7 @@ pub async fn index(app: App, headers: HeaderMap) -> Reply {
 }
 
 fn links(app: &App) -> Reply {
-    let links = vec![
+    let links = [
         "/v1/snapshots",
         "/v1/endpoints",
         "/v1/proxies",
@@ -41,10 +32,10 @@ fn links(app: &App) -> Reply {
     ];
     let replica = app.store.name().to_owned();
     Format::Json.reply(&Index {
-        name: "chancery",
-        version: env!("CARGO_PKG_VERSION"),
+        name: "chancery".to_owned(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
         replica,
-        links,
+        links: links.map(str::to_owned).into(),
     })
 }
 
@@ -56,28 +47,25 @@ pub async fn livez() -> &'static str {
 
 /// Readiness probe
 ///
-/// It does not need a quorum, or losing one would take every replica out of service.
+/// It needs no quorum, so that losing the quorum does not take every replica out of service.
 #[utoipa::path(get, path = "/readyz", tag = "status", responses(
     (status = 200, description = "This replica serves proxies", body = String),
     (status = 503, description = "Not ready; `errors` names what blocks it"),
 ))]
-pub async fn readyz(app: App) -> Result<&'static str, Failure> {
+pub async fn readyz(app: App) -> Result<&'static str, ApiError> {
     let blockers = app.readiness.blockers();
-    if blockers.is_empty() { Ok("ok\n") } else { Err(Failure::NotReady(blockers)) }
+    if blockers.is_empty() { Ok("ok\n") } else { Err(ApiError::NotReady(blockers)) }
 }
 
 /// Prometheus metrics
 #[utoipa::path(get, path = "/metrics", tag = "status", responses((status = 200, description = "The text format", body = String)))]
 pub async fn metrics(app: App) -> Reply {
-    // Not among the catalog's workers: a replica that is busy with large reads must still be observable.
+    // This avoids the catalog's workers: a replica that is busy with large reads must still be observable.
     let registry = app.registry.clone();
     let text = tokio::task::spawn_blocking(move || {
         TextEncoder::new().encode_to_string(&registry.gather())
     })
     .await;
-    Ok((
-        [(CONTENT_TYPE, TEXT_FORMAT)],
-        text.map_err(Failure::internal)?.map_err(Failure::internal)?,
-    )
-        .into_response())
+    let text = text.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
+    Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

@@ -1,0 +1,51 @@
+//! The replica's own access settings.
+
+use std::path::Path;
+
+use chancery_api::auth::{check_token, read_token};
+use chancery_store::View;
+
+use crate::catalog::{is_protected, tokens};
+
+const MIN_ROOT_BYTES: usize = 16;
+
+/// Who may use the API, besides the holders of stored tokens. An API that needs no token is called open.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub root_token: Option<RootToken>,
+    /// Require a token whatever the store says. A joining member's store is still empty.
+    pub required: bool,
+    /// An open API answers under any host name, including those that allow DNS rebinding.
+    pub any_host: bool,
+}
+
+impl Access {
+    /// Whether requests need a token.
+    pub fn protects(&self, view: &View) -> bool {
+        self.required || self.root_token.is_some() || is_protected(view)
+    }
+}
+
+/// An admin token that this replica knows without the store. It holds only the hash.
+#[derive(Clone, Debug)]
+pub struct RootToken(String);
+
+impl RootToken {
+    pub fn new(secret: &str) -> Result<RootToken, String> {
+        match check_token(secret)? {
+            secret if secret.len() >= MIN_ROOT_BYTES => Ok(RootToken(tokens::hash_secret(secret))),
+            _ => Err(format!(
+                "a root token needs at least {MIN_ROOT_BYTES} characters; `openssl rand -hex 32` makes one"
+            )),
+        }
+    }
+
+    pub fn read(file: &Path) -> Result<RootToken, String> {
+        RootToken::new(&read_token(file)?).map_err(|why| format!("{}: {why}", file.display()))
+    }
+
+    /// Only hashes are compared, so the time that this takes reveals nothing about the secret.
+    pub(super) fn has_hash(&self, sha256: &str) -> bool {
+        self.0 == sha256
+    }
+}

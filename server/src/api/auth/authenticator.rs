@@ -1,0 +1,96 @@
+//! Finds out who sent a request.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use bytes::Bytes;
+use chancery_store::Store;
+use futures_util::future::join_all;
+
+use super::access::Access;
+use crate::catalog::tokens::{self, Token};
+use crate::catalog::{Caller, Catalog, Error, is_protected};
+
+/// How long a request with an unknown token waits for this replica to catch up. It is enough for an election.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
+/// The answer is one byte: 1 if the API needs a token according to the member's view.
+const TOPIC: &str = "access.protected.v1";
+
+pub struct Authenticator {
+    pub access: Access,
+    /// Another member has said that the API needs a token. This one may not have applied that change yet.
+    peer_is_protected: AtomicBool,
+}
+
+impl Authenticator {
+    pub fn new(access: Access, store: &Store, catalog: &Catalog) -> Authenticator {
+        let views = store.watch();
+        let answer = move |_| {
+            let answer = Bytes::from(vec![u8::from(is_protected(&views.borrow()))]);
+            Box::pin(std::future::ready(Ok(answer))) as _
+        };
+        store.answer(TOPIC, Arc::new(answer));
+        if access.root_token.is_some() {
+            // Recorded in the store, so that a replica which is started without the flag needs a token too.
+            let catalog = catalog.clone();
+            tokio::spawn(async move { catalog.protect().await });
+        }
+        Authenticator { access, peer_is_protected: AtomicBool::new(false) }
+    }
+
+    pub fn is_open(&self, store: &Store) -> bool {
+        !self.peer_is_protected.load(Ordering::Relaxed) && !self.access.protects(&store.view())
+    }
+
+    pub async fn identify(&self, store: &Store, headers: &HeaderMap) -> Result<Caller, Error> {
+        let Some(secret) = bearer_token(headers) else {
+            return if self.is_open(store) {
+                Ok(Caller::Anonymous)
+            } else {
+                Err(Error::no_token())
+            };
+        };
+        let sha256 = tokens::hash_secret(secret);
+        if self.access.root_token.as_ref().is_some_and(|root| root.has_hash(&sha256)) {
+            return Ok(Caller::Root);
+        }
+        let mut view = store.view();
+        let mut token = Token::find(&view, &sha256);
+        if token.is_none() && tokens::could_be_secret(secret) {
+            // It may have been created a moment ago, at another replica.
+            view = store.read(CATCH_UP_TIMEOUT).await.map_err(|error| {
+                Error::Unavailable(format!(
+                    "this replica does not know the token, and cannot catch up: {error}"
+                ))
+            })?;
+            token = Token::find(&view, &sha256);
+        }
+        let unknown = || {
+            Error::Unauthenticated(
+                "the token is not known here; it may have been revoked".to_owned(),
+            )
+        };
+        let caller = Caller::Holder(token.ok_or_else(unknown)?);
+        caller.check(&view, store.clock().now_ms()).map(|()| caller)
+    }
+
+    /// Learns whether the API needs a token according to any other member.
+    pub async fn check_peers(&self, store: &Store) {
+        let others = store.members().into_iter().filter(|member| member != store.name());
+        let ask =
+            async |member: String| store.ask(&member, TOPIC, Bytes::new(), PEER_TIMEOUT).await;
+        if join_all(others.map(ask)).await.into_iter().flatten().any(|answer| answer[..] == [1]) {
+            self.peer_is_protected.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) =
+        str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

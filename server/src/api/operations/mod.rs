@@ -1,0 +1,7 @@
+//! Work for which a handler needs more than one call to the catalog, the fleet or the store.
+
+pub mod cluster_health;
+pub mod delivery;
+pub mod latency;
+pub mod membership;
+pub mod rejections;

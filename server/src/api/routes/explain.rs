@@ -1,0 +1,45 @@
+//! Where the stored manifests send a request.
+
+use chancery_api::manifests::ExplainParams;
+use chancery_manifests::{ExplainError, Role};
+
+use crate::api::error::ApiError;
+use crate::api::extract::{Path, Query, consistency};
+use crate::api::reply::Reply;
+use crate::api::state::App;
+use crate::catalog::{Error, Subject};
+
+/// Find out where the objects send a request
+///
+/// The snapshot is a proxy role, such as `@gateway/infra/edge`. It need not have been compiled yet.
+#[utoipa::path(get, path = "/v1/snapshots/{name}/explain", tag = "manifests", params(("name" = String, Path), ExplainParams), responses(
+    (status = 200, description = "The listener, the route that wins with its object, and the `action` taken", body = Object),
+    (status = 404, description = "No object gives that role anything to serve"),
+))]
+pub async fn explain_request(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<ExplainParams>,
+) -> Reply {
+    let ExplainParams { url, method, header, stale } = params;
+    let role = Role::of_snapshot(&name).ok_or_else(|| Error::Invalid {
+        field: "name",
+        message: "must be @gateway/NAMESPACE/NAME, @selector/KEY=VALUE,...[@NAMESPACE] with sorted keys, or @sidecar/NAMESPACE".to_owned(),
+    })?;
+    let split = |line: &String| {
+        let (name, value) = line
+            .split_once(':')
+            .ok_or_else(|| ApiError::bad_request("header", "must be NAME: VALUE"))?;
+        Ok((name.trim().to_owned(), value.trim().to_owned()))
+    };
+    let headers = header.iter().map(split).collect::<Result<_, ApiError>>()?;
+    let request = chancery_manifests::Request { url, method, headers };
+    let explain = move |objects: &_| chancery_manifests::explain(objects, &role, &request);
+    match app.catalog.with_objects(consistency(stale), explain).await? {
+        Ok(explanation) => format.reply(&explanation),
+        Err(ExplainError::Request(message)) => Err(Error::Invalid { field: "url", message }.into()),
+        Err(ExplainError::NoSuchRole(_)) => {
+            Err(Error::NotFound(Subject::Object(format!("the role {name}"))).into())
+        }
+    }
+}
