@@ -54,7 +54,7 @@ function app() {
   const subject = id === "snapshots" ? rest[0] : rest.join("/");
   document.title = printable([subject, section?.title, "Chancery"].filter(Boolean).join(" · "));
   const page = section
-    ? guarded(() => section.view(data, rest))
+    ? catchingErrors(() => section.view(data, rest))
     : [heading("Not found"), empty("The console has no such page.")];
   return [
     h("button.button.skip", { type: "button", onclick: focusPage }, "Skip to the page"),
@@ -65,10 +65,10 @@ function app() {
 }
 
 /**
- * A view that throws must not leave its last picture standing under a bar that says "live".
+ * A view that throws must not leave its last output on screen under a bar that says "live".
  * @param {() => Child} view
  */
-function guarded(view) {
+function catchingErrors(view) {
   try {
     return view();
   } catch (error) {

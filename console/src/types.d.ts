@@ -54,10 +54,10 @@ export interface Latency {
 }
 
 export type SyncState = "synced" | "pending" | "rejected" | "waiting";
-/** `unknown` are those that went with a silent replica, and have not shown up elsewhere. */
+/** `unknown` proxies were on a replica that does not answer, and have not connected to another. */
 export type Counts = Record<SyncState | "unknown", number>;
 
-export interface Census {
+export interface ProxyCounts {
   all: Counts;
   snapshots: Record<string, Counts>;
   versions: Record<string, Counts>;
@@ -132,7 +132,7 @@ export interface Diff {
 }
 
 /** The dry run of a rollback. */
-export interface Rehearsal {
+export interface RollbackDryRun {
   version: number;
   restored_version: number;
   changed: boolean;

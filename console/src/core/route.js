@@ -35,7 +35,7 @@ export function href(path, query = {}) {
  * The present address with some of its query changed.
  * @param {Changes} changes
  */
-export function amended(changes) {
+export function hrefWith(changes) {
   const { path, query } = current();
   return href(path, { ...query, ...changes });
 }
@@ -44,7 +44,7 @@ export function amended(changes) {
  * Changes the query without adding to the browser's history.
  * @param {Changes} changes
  */
-export function amend(changes) {
-  history.replaceState(null, "", amended(changes));
+export function setQuery(changes) {
+  history.replaceState(null, "", hrefWith(changes));
   redraw();
 }

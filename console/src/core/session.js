@@ -1,18 +1,18 @@
 // @ts-check
-// Who is looking, and at which cluster. The server decides what is allowed; this only spares a refusal.
+// Who is looking, and at which cluster. The server decides what is allowed; this only disables what it would refuse.
 
-/** @import { Census, Cluster, Identity } from "../types.js" */
+/** @import { ProxyCounts, Cluster, Identity } from "../types.js" */
 import { get, link, token } from "./api.js";
 import { forget, watch } from "./live.js";
 
 /** @typedef {{ identity: Identity, cluster: Cluster }} Session */
 
 /** A replica answers these two by itself. If it hangs, the page must soon stop calling itself live. */
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
 
 export function watchSession() {
   return watch(["session"], async (cancel) => {
-    const signal = AbortSignal.any([cancel, AbortSignal.timeout(PATIENCE_MS)]);
+    const signal = AbortSignal.any([cancel, AbortSignal.timeout(TIMEOUT_MS)]);
     /** @type {[Identity, Cluster]} */
     const [identity, cluster] = await Promise.all([get(["identity"], signal), get(["cluster"], signal)]);
     link.quorum = cluster.leader !== null;
@@ -21,10 +21,10 @@ export function watchSession() {
 }
 
 /** @param {string} [snapshot] Without one, the whole fleet. */
-export function watchCensus(snapshot) {
-  /** @type {(signal: AbortSignal) => Promise<Census>} */
+export function watchProxyCounts(snapshot) {
+  /** @type {(signal: AbortSignal) => Promise<ProxyCounts>} */
   const load = (signal) => get(["proxies", "counts"], signal, { snapshot });
-  return watch(["census", snapshot], load);
+  return watch(["proxyCounts", snapshot], load);
 }
 
 /** @param {string | null} secret */
@@ -47,11 +47,11 @@ export function mayRead({ identity }) {
 }
 
 /**
- * Why an action is out of reach, or null if it is not.
+ * Why an action is disabled, or null if it is not.
  * @param {Session} session
  * @param {"undo" | "advance" | "freeze"} kind What undoes or halts a change passes a freeze.
  */
-export function obstacle({ identity, cluster }, kind) {
+export function disabledReason({ identity, cluster }, kind) {
   if (kind === "freeze" && (identity.role !== "admin" || limits(identity).length > 0)) {
     return "This needs an admin token that is not limited.";
   }

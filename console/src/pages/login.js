@@ -7,20 +7,20 @@ import { redraw } from "../core/live.js";
 import { useToken } from "../core/session.js";
 import { notice } from "../parts/widgets.js";
 
-let complaint = "";
+let signInError = "";
 
 /** @param {string} refusal What the API said of the last request. */
 export function login(refusal) {
   if (token.get() !== null) {
-    complaint = refusal;
+    signInError = refusal;
     token.set(null);
   }
   /** @param {SubmitEvent & { target: HTMLFormElement }} event */
   const onsubmit = (event) => {
     event.preventDefault();
     const secret = event.target.querySelector("input")?.value.trim() ?? "";
-    complaint = /^[!-~]{1,1024}$/.test(secret) ? "" : "a token is one word of ASCII characters";
-    if (complaint) redraw();
+    signInError = /^[!-~]{1,1024}$/.test(secret) ? "" : "a token is one word of ASCII characters";
+    if (signInError) redraw();
     else useToken(secret);
   };
   return h(
@@ -36,7 +36,7 @@ export function login(refusal) {
     ),
     // Without a name, the field can never end up in an address.
     h("label", {}, "Token", h("input", { type: "password", autocomplete: "off", required: true, autofocus: true })),
-    complaint && notice("bad", `Not signed in: ${complaint}.`),
+    signInError && notice("bad", `Not signed in: ${signInError}.`),
     h("button.button.solid", { type: "submit", "data-tone": "active" }, "Sign in"),
     h("p.muted", {}, "It is kept in this tab until you sign out or close it."),
   );

@@ -7,7 +7,7 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
-import { amend, current, href } from "../core/route.js";
+import { setQuery, current, href } from "../core/route.js";
 import { watchPage } from "../parts/cursor.js";
 import {
   ago,
@@ -68,7 +68,7 @@ export function manifests() {
   const { kind, namespace, faulty } = current().query;
   /** @type {[Live<{ manifests: Manifest[], unreachable: string[] }>, Child]} */
   const [page, pages] = watchPage("manifests", { kind, namespace, faulty: Boolean(faulty) });
-  const onclick = () => amend({ faulty: faulty ? null : "true" });
+  const onclick = () => setQuery({ faulty: faulty ? null : "true" });
   const filters = [
     searchBox("Namespace, in full", "namespace"),
     choice("Kind", "kind", [["", "All kinds"], ...KIND_NAMES]),

@@ -3,12 +3,12 @@
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { Session } from "../core/session.js" */
-/** @import { AuditEntry, Census } from "../types.js" */
+/** @import { AuditEntry, ProxyCounts } from "../types.js" */
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { href } from "../core/route.js";
-import { mayRead, watchCensus } from "../core/session.js";
+import { mayRead, watchProxyCounts } from "../core/session.js";
 import { bytes, number, sentence } from "../logic/format.js";
 import { latencyCard } from "../parts/latency.js";
 import { membersCard } from "../parts/members.js";
@@ -16,7 +16,7 @@ import {
   ago,
   card,
   empty,
-  headcount,
+  totalLabel,
   heading,
   loaded,
   meter,
@@ -56,7 +56,7 @@ export function overview(session) {
     h(
       "div.split.wide-first",
       {},
-      reads && h("section.card.summary", { "aria-label": "Fleet" }, loaded(watchCensus(), fleet)),
+      reads && h("section.card.summary", { "aria-label": "Fleet" }, loaded(watchProxyCounts(), fleet)),
       store,
     ),
     rollouts?.error && notice("bad", `Rollouts are not known: ${rollouts.error.message}`),
@@ -81,9 +81,9 @@ function figure(label, value, unit) {
   );
 }
 
-/** @param {Census} census */
-function fleet(census) {
-  const { all } = census;
+/** @param {ProxyCounts} proxyCounts */
+function fleet(proxyCounts) {
+  const { all } = proxyCounts;
   const states = STATES.map((state) =>
     h(
       "a",
@@ -96,12 +96,12 @@ function fleet(census) {
     h(
       "div.figures",
       {},
-      h("a", { href: href(["proxies"]) }, figure("Proxies", headcount(all, census))),
+      h("a", { href: href(["proxies"]) }, figure("Proxies", totalLabel(all, proxyCounts))),
       states,
       unknown,
     ),
     stateBar(all),
-    unreachable(census),
+    unreachable(proxyCounts),
   ];
 }
 

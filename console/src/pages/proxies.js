@@ -3,12 +3,12 @@
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { Live } from "../core/live.js" */
-/** @import { Census, Counts, Proxy } from "../types.js" */
+/** @import { ProxyCounts, Counts, Proxy } from "../types.js" */
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
-import { amend, current } from "../core/route.js";
-import { watchCensus } from "../core/session.js";
+import { setQuery, current } from "../core/route.js";
+import { watchProxyCounts } from "../core/session.js";
 import { number, span } from "../logic/format.js";
 import { watchPage } from "../parts/cursor.js";
 import {
@@ -18,7 +18,7 @@ import {
   empty,
   facts,
   heading,
-  heard,
+  reachableTotal,
   loaded,
   searchBox,
   snapshotLink,
@@ -38,9 +38,9 @@ export function proxies() {
   const scope = { search, snapshot, region, replica };
   /** @type {[Live<{ proxies: Proxy[], unreachable: string[] }>, Child]} */
   const [page, pages] = watchPage("proxies", { ...scope, state });
-  /** @type {(signal: AbortSignal) => Promise<Census>} */
+  /** @type {(signal: AbortSignal) => Promise<ProxyCounts>} */
   const loadCounts = (signal) => get(["proxies", "counts"], signal, scope);
-  const fleet = watchCensus();
+  const fleet = watchProxyCounts();
   const isNarrowed = Object.values(scope).some(Boolean);
   const counts = (isNarrowed ? watch(["matches"], loadCounts, { variant: scope }) : fleet).data?.all;
 
@@ -91,11 +91,11 @@ function states(counts, chosen) {
   const chips = [undefined, ...STATES].map((state) =>
     h(
       "button.chip",
-      { type: "button", "aria-pressed": state === chosen, onclick: () => amend({ state }) },
+      { type: "button", "aria-pressed": state === chosen, onclick: () => setQuery({ state }) },
       state && h("i.dot", { "data-tone": toneOf(state) }),
       state ?? "all",
       " ",
-      h("b", {}, counts ? number(state ? counts[state] : heard(counts)) : "…"),
+      h("b", {}, counts ? number(state ? counts[state] : reachableTotal(counts)) : "…"),
     ),
   );
   const unknown = counts?.unknown
@@ -113,7 +113,7 @@ function rows(proxy, page) {
   const isShared = page.some((it) => it !== proxy && it.id === id);
   const key = isShared ? `${id} ${proxy.process}` : id;
   const isOpen = current().query.open === key;
-  const onclick = () => amend({ open: isOpen ? null : key });
+  const onclick = () => setQuery({ open: isOpen ? null : key });
   const label = [id, isShared && h("span.muted", {}, ` ${proxy.address}`)];
   const row = h(
     "tr",

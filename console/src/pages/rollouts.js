@@ -13,14 +13,14 @@ import { ago, badge, card, empty, heading, loaded, paged, snapshotLink, table } 
 
 /** Each costs a request a second. */
 const MAX_FOLLOWED = 5;
-const NEWS_MS = 900_000;
+const SHOW_REVERTED_MS = 900_000;
 
 /**
- * One that undid itself stays in view for a while, or it would just vanish from the screen of whoever looked away.
+ * A reverted rollout stays in view for a while, so that someone who looked away still sees it.
  * @param {Rollout} rollout
  */
-function isNews({ state, ended }) {
-  return isUnderWay(state) || (state === "reverted" && Date.now() - Date.parse(ended ?? "") < NEWS_MS);
+function isWorthShowing({ state, ended }) {
+  return isUnderWay(state) || (state === "reverted" && Date.now() - Date.parse(ended ?? "") < SHOW_REVERTED_MS);
 }
 
 export function watchRollouts() {
@@ -38,7 +38,7 @@ export function watchRollouts() {
  * @param {number} most
  */
 export function rolloutCards(session, rollouts, most) {
-  const open = rollouts.filter(isNews);
+  const open = rollouts.filter(isWorthShowing);
   // The list has what is stored; only a rollout's own route has its live figures.
   const cards = open
     .slice(0, most)

@@ -2,18 +2,29 @@
 // One snapshot: its map, its history, and its rollout.
 
 /** @import { Session } from "../core/session.js" */
-/** @import { Census, Version } from "../types.js" */
+/** @import { ProxyCounts, Version } from "../types.js" */
 import { list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { current, href } from "../core/route.js";
-import { watchCensus } from "../core/session.js";
+import { watchProxyCounts } from "../core/session.js";
 import { count, own, versionLabel } from "../logic/format.js";
 import { comparison } from "../parts/comparison.js";
 import { map } from "../parts/map.js";
 import { defaultRollbackButton, rollbackButton } from "../parts/rollback.js";
 import { rolloutCard, watchRollout } from "../parts/waves.js";
-import { ago, badge, choice, empty, headcount, heading, heard, loaded, total, unreachable } from "../parts/widgets.js";
+import {
+  ago,
+  badge,
+  choice,
+  empty,
+  totalLabel,
+  heading,
+  reachableTotal,
+  loaded,
+  total,
+  unreachable,
+} from "../parts/widgets.js";
 
 /**
  * @param {Session} session
@@ -23,26 +34,26 @@ import { ago, badge, choice, empty, headcount, heading, heard, loaded, total, un
 export function snapshot(session, name, tab = "map") {
   /** @type {(signal: AbortSignal) => Promise<Version[]>} */
   const load = (signal) => list(["snapshots", name, "versions"], "versions", signal);
-  const [versions, census] = [watch(["versions", name], load), watchCensus(name).data];
+  const [versions, proxyCounts] = [watch(["versions", name], load), watchProxyCounts(name).data];
   const newest = versions.data?.[0];
   const tabs = ["Map", "History", "Rollout"].map((label) => {
     const id = label.toLowerCase();
     return h("a", { href: href(["snapshots", name, id]), "aria-current": id === tab ? "page" : null }, label);
   });
-  const rejected = census?.all.rejected ?? 0;
+  const rejected = proxyCounts?.all.rejected ?? 0;
   return [
     heading(
       name,
       newest &&
         h("span.muted", {}, `version ${newest.version}, `, ago(newest.time), newest.author && ` by ${newest.author}`),
-      census &&
+      proxyCounts &&
         h(
           "a",
           { href: href(["proxies"], { snapshot: name }) },
-          headcount(census.all, census),
-          total(census.all) === 1 ? " proxy" : " proxies",
+          totalLabel(proxyCounts.all, proxyCounts),
+          total(proxyCounts.all) === 1 ? " proxy" : " proxies",
         ),
-      census?.all.unknown ? badge(`${census.all.unknown} unknown`) : null,
+      proxyCounts?.all.unknown ? badge(`${proxyCounts.all.unknown} unknown`) : null,
       rejected > 0 &&
         h(
           "a",
@@ -50,12 +61,12 @@ export function snapshot(session, name, tab = "map") {
           badge(`${rejected} rejected`, "bad"),
         ),
     ),
-    unreachable(census),
+    unreachable(proxyCounts),
     h("nav.tabs", { "aria-label": "Snapshot" }, tabs),
     loaded(versions, (all) => {
       if (!newest) return null;
-      if (tab === "history") return history(session, name, all, newest, census);
-      return tab === "rollout" ? rollout(session, name, all) : map(name, all, census);
+      if (tab === "history") return history(session, name, all, newest, proxyCounts);
+      return tab === "rollout" ? rollout(session, name, all) : map(name, all, proxyCounts);
     }),
   ];
 }
@@ -65,14 +76,14 @@ export function snapshot(session, name, tab = "map") {
  * @param {string} name
  * @param {Version[]} versions Newest first.
  * @param {Version} newest
- * @param {Census} [census]
+ * @param {ProxyCounts} [proxyCounts]
  */
-function history(session, name, versions, newest, census) {
+function history(session, name, versions, newest, proxyCounts) {
   const { query } = current();
   const to = query.to ? versions.find((it) => String(it.version) === query.to) : newest;
   /** @param {Version} version */
   const entry = ({ version, time, author, message, rejected }) => {
-    const proxies = heard(own(census?.versions, String(version)));
+    const proxies = reachableTotal(own(proxyCounts?.versions, String(version)));
     const link = {
       href: href(["snapshots", name, "history"], { to: version }),
       "aria-current": version === to?.version,
@@ -138,9 +149,9 @@ function rollout(session, name, versions) {
         h("code", {}, "chancery apply --rollout 1,25%,100%"),
         " starts one.",
       );
-    const stands = it.state === "completed" && it.version === versions[0]?.version;
+    const isCurrent = it.state === "completed" && it.version === versions[0]?.version;
     const to = it.last_good_version;
     const rejected = versions.find(({ version }) => version === to)?.rejected;
-    return rolloutCard(session, it, stands && rollbackButton(session, name, { from: it.version, to, rejected }));
+    return rolloutCard(session, it, isCurrent && rollbackButton(session, name, { from: it.version, to, rejected }));
   });
 }

@@ -1,18 +1,18 @@
 // @ts-check
 // The list of snapshots.
 
-/** @import { Census, SnapshotSummary } from "../types.js" */
+/** @import { ProxyCounts, SnapshotSummary } from "../types.js" */
 import { list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { current, href } from "../core/route.js";
-import { watchCensus } from "../core/session.js";
+import { watchProxyCounts } from "../core/session.js";
 import { matcher, number, own } from "../logic/format.js";
 import {
   ago,
   badge,
   empty,
-  headcount,
+  totalLabel,
   heading,
   loaded,
   paged,
@@ -26,7 +26,7 @@ import {
 export function snapshots() {
   /** @type {(signal: AbortSignal) => Promise<SnapshotSummary[]>} */
   const load = (signal) => list(["snapshots"], "snapshots", signal);
-  const census = watchCensus().data;
+  const proxyCounts = watchProxyCounts().data;
   /** @param {SnapshotSummary[]} all */
   const view = (all) => {
     if (all.length === 0)
@@ -42,21 +42,21 @@ export function snapshots() {
         ? empty("No snapshot matches.")
         : table(
             columns,
-            shown.map((it) => row(it, census)),
+            shown.map((it) => row(it, proxyCounts)),
           ),
     );
   };
-  return [heading("Snapshots"), unreachable(census), loaded(watch(["snapshots"], load), view)];
+  return [heading("Snapshots"), unreachable(proxyCounts), loaded(watch(["snapshots"], load), view)];
 }
 
 /**
  * @param {SnapshotSummary} snapshot
- * @param {Census} [census]
+ * @param {ProxyCounts} [proxyCounts]
  */
-function row({ name, version, resources, rollout, time, author, message, rejected }, census) {
-  const proxies = own(census?.snapshots, name);
-  const isNone = census && !proxies && census.unreachable.length === 0;
-  const size = census ? headcount(proxies, census) : "…";
+function row({ name, version, resources, rollout, time, author, message, rejected }, proxyCounts) {
+  const proxies = own(proxyCounts?.snapshots, name);
+  const isNone = proxyCounts && !proxies && proxyCounts.unreachable.length === 0;
+  const size = proxyCounts ? totalLabel(proxies, proxyCounts) : "…";
   return h(
     "tr",
     { key: name },

@@ -1,9 +1,9 @@
 // @ts-check
-// The freeze and the steering of rollouts, as buttons. Each write is held to what its dialog shows.
+// Buttons for the freeze and for rollouts. Each write is conditional on what its dialog shows.
 
 /** @import { Session } from "../core/session.js" */
 /** @import { Freeze, Rollout } from "../types.js" */
-import { obstacle } from "../core/session.js";
+import { disabledReason } from "../core/session.js";
 import { propose } from "./dialog.js";
 import { ago, button } from "./widgets.js";
 
@@ -31,12 +31,12 @@ export function freezeButton(session) {
           "Every change but endpoints and rollbacks is refused, and no rollout widens, until the freeze is lifted.",
         write: { ...request, method: "PUT", verb: "Freeze", done: "Configuration is frozen." },
       };
-  return button(proposal.write.verb, () => propose(proposal), { obstacle: obstacle(session, "freeze") });
+  return button(proposal.write.verb, () => propose(proposal), { disabledReason: disabledReason(session, "freeze") });
 }
 
 /**
- * What widens a rollout is held to its last step. What halts it is held only to its version: a wave that opens
- * meanwhile is all the more reason.
+ * A command that widens a rollout is conditional on its last step. One that halts it is conditional only on its
+ * version, since it is still wanted if a wave opens meanwhile.
  * @param {Session} session
  * @param {Rollout} rollout One that has not ended.
  */
@@ -53,17 +53,17 @@ export function rolloutButtons(session, { name, state, version, revision, wave, 
     };
     const proposal = { title: `${verb}: version ${version} of ${name}?`, effect, write };
     const tone = write.dangerous ? "bad" : undefined;
-    return button(verb, () => propose(proposal), { obstacle: obstacle(session, kind), tone });
+    return button(verb, () => propose(proposal), { disabledReason: disabledReason(session, kind), tone });
   };
-  const stands = `It is ${state} ${wave === 0 ? "before its first wave" : `in wave ${wave} of ${waves.length}`}.`;
+  const position = `It is ${state} ${wave === 0 ? "before its first wave" : `in wave ${wave} of ${waves.length}`}.`;
   const passes = wave === 0 ? "No wave is open yet" : `Wave ${wave} passes without a verdict`;
   const follows = wave < waves.length ? `wave ${wave + 1} (${waves[wave]?.wave}) opens` : "the rollout completes";
   return [
     state === "paused"
-      ? offer("resume", "advance", "Resume", `${stands} Waves open again as they pass.`)
+      ? offer("resume", "advance", "Resume", `${position} Waves open again as they pass.`)
       : offer("pause", "undo", "Pause", "No further wave opens until it is resumed."),
     offer("promote", "advance", "Next wave", `${passes}, and ${follows}.`, true),
-    offer("promote", "advance", "Promote", `${stands} All proxies get this version now, without further checks.`),
+    offer("promote", "advance", "Promote", `${position} All proxies get this version now, without further checks.`),
     offer("abort", "undo", "Abort", `The proxies that have it return to version ${good}.`),
   ];
 }

@@ -3,17 +3,29 @@
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { Box, Graph, Upstream } from "../logic/graph.js" */
-/** @import { Census, Message, Version } from "../types.js" */
+/** @import { ProxyCounts, Message, Version } from "../types.js" */
 import { get, list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
-import { amend, amended, current } from "../core/route.js";
+import { setQuery, hrefWith, current } from "../core/route.js";
 import { count, number, versionLabel } from "../logic/format.js";
 import { graphOf, narrow } from "../logic/graph.js";
 import { hostsOf, isHealthy } from "../logic/resources.js";
 import { rejection } from "./comparison.js";
 import { isUnderWay, watchRollout } from "./waves.js";
-import { badge, button, card, choice, code, empty, heard, loaded, notice, searchBox, table } from "./widgets.js";
+import {
+  badge,
+  button,
+  card,
+  choice,
+  code,
+  empty,
+  reachableTotal,
+  loaded,
+  notice,
+  searchBox,
+  table,
+} from "./widgets.js";
 
 /** @typedef {Map<string, { hosts: number, healthy: number, path: string[], origin: string }>} Services Live ones. */
 
@@ -28,9 +40,9 @@ const narrowed = new WeakMap();
 /**
  * @param {string} name
  * @param {Version[]} versions Newest first.
- * @param {Census} [census]
+ * @param {ProxyCounts} [proxyCounts]
  */
-export function map(name, versions, census) {
+export function map(name, versions, proxyCounts) {
   const { version: asked } = current().query;
   const wanted = asked ? versions.find((it) => String(it.version) === asked) : versions[0];
   if (!wanted) return empty(`Version ${asked} is not in the history.`);
@@ -44,7 +56,7 @@ export function map(name, versions, census) {
   const drawn = watch(["graph", name], load, { variant: revision, every: Infinity });
   // The picture of one version stands until that of the next has come, so the caption goes by what is drawn.
   return loaded(drawn, ({ graph, version }) =>
-    loaded(live, (live) => explorer(graph, live, caption(name, version, versions, census))),
+    loaded(live, (live) => explorer(graph, live, caption(name, version, versions, proxyCounts))),
   );
 }
 
@@ -53,15 +65,15 @@ export function map(name, versions, census) {
  * @param {string} name
  * @param {number} drawn
  * @param {Version[]} versions
- * @param {Census} [census]
+ * @param {ProxyCounts} [proxyCounts]
  */
-function caption(name, drawn, versions, census) {
+function caption(name, drawn, versions, proxyCounts) {
   const rollout = watchRollout(name).data;
-  const others = Object.entries(census?.versions ?? {}).filter(
-    ([version, it]) => Number(version) !== drawn && heard(it) > 0,
+  const others = Object.entries(proxyCounts?.versions ?? {}).filter(
+    ([version, it]) => Number(version) !== drawn && reachableTotal(it) > 0,
   );
   const held = others.map(([version, counts]) =>
-    h("a", { href: amended({ version }) }, `version ${version} is on ${count(heard(counts), "proxy")}`),
+    h("a", { href: hrefWith({ version }) }, `version ${version} is on ${count(reachableTotal(counts), "proxy")}`),
   );
   /** @type {[string, string][]} */
   const options = versions.map((it) => [String(it.version), versionLabel(it)]);
@@ -125,12 +137,12 @@ function explorer(graph, live, caption) {
   const cluster = part.clusters.find((it) => it.id === focus);
   const tools = [
     searchBox("Search listeners, domains, paths and clusters"),
-    button("Show all paths", () => amend({ focus: null, q: null }), {
-      obstacle: !focus && !search && "Choose a box to see only its paths.",
+    button("Show all paths", () => setQuery({ focus: null, q: null }), {
+      disabledReason: !focus && !search && "Choose a box to see only its paths.",
     }),
     longest > BOXES &&
-      button("Show more", () => amend({ boxes: limit * 2 }), {
-        obstacle: limit >= Math.min(longest, MAX_BOXES) && "Search, or choose a box.",
+      button("Show more", () => setQuery({ boxes: limit * 2 }), {
+        disabledReason: limit >= Math.min(longest, MAX_BOXES) && "Search, or choose a box.",
       }),
   ];
   return [
@@ -210,7 +222,7 @@ function picture(graph, live, limit) {
       column(
         "Clusters",
         graph.clusters,
-        clusters.map((it) => box(it, "", supply(it, live)?.healthy === 0)),
+        clusters.map((it) => box(it, "", hostCounts(it, live)?.healthy === 0)),
       ),
       gutter(clusters.map((it) => line(it.id, it.id))),
       column(
@@ -229,7 +241,7 @@ function picture(graph, live, limit) {
  */
 function box({ id, title, detail, source }, note, isDown) {
   const isChosen = current().query.focus === id;
-  const onclick = () => amend({ focus: isChosen ? null : id });
+  const onclick = () => setQuery({ focus: isChosen ? null : id });
   const props = {
     key: id,
     type: "button",
@@ -247,7 +259,7 @@ function box({ id, title, detail, source }, note, isDown) {
  * @param {Upstream} cluster
  * @param {Services} live
  */
-function supply({ service, assignment }, live) {
+function hostCounts({ service, assignment }, live) {
   if (assignment) {
     const all = hostsOf(assignment);
     const some = all.slice(0, 3).map((it) => it.address);
@@ -261,7 +273,7 @@ function supply({ service, assignment }, live) {
  * @param {Services} live
  */
 function endpoints(cluster, live) {
-  const [key, found] = [cluster.id, supply(cluster, live)];
+  const [key, found] = [cluster.id, hostCounts(cluster, live)];
   if (!found) {
     return h("div.box", { key, "data-absent": true }, h("span", {}, cluster.source ? "Found by the proxy" : "Unknown"));
   }

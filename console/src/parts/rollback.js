@@ -1,12 +1,12 @@
 // @ts-check
-// Rolling back. The server tries it first, and the dialog shows what came of that.
+// Rolling back. The server does a dry run first, and the dialog shows its result.
 
 /** @import { Session } from "../core/session.js" */
-/** @import { Change, Diff, Rehearsal, Rejection, Version } from "../types.js" */
+/** @import { Change, Diff, RollbackDryRun, Rejection, Version } from "../types.js" */
 import { Problem, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { redraw, watch } from "../core/live.js";
-import { obstacle } from "../core/session.js";
+import { disabledReason } from "../core/session.js";
 import { count, sentence } from "../logic/format.js";
 import { yamlLines } from "../logic/yaml.js";
 import { AUTHOR } from "./actions.js";
@@ -18,22 +18,24 @@ const MAX_CHANGES = 50;
 const MAX_FIELDS = 20;
 const MAX_WARNINGS = 3;
 
-let isRehearsing = false;
+let isDryRunning = false;
 
 /**
  * @param {Session} session
  * @param {string} name
  */
-function hindrance(session, name) {
-  return name.startsWith("@") ? "It is compiled: apply the earlier manifests instead." : obstacle(session, "undo");
+function rollbackDisabledReason(session, name) {
+  return name.startsWith("@")
+    ? "It is compiled: apply the earlier manifests instead."
+    : disabledReason(session, "undo");
 }
 
 /**
  * @param {string} name
  * @param {{ from: number, to?: number, force?: boolean, signal?: AbortSignal }} options
- * @returns {Promise<Rehearsal>}
+ * @returns {Promise<RollbackDryRun>}
  */
-function rehearse(name, { from, to, force, signal }) {
+function dryRun(name, { from, to, force, signal }) {
   const request = { query: { dry_run: true, force }, body: { version: to }, ifMatch: from, signal };
   return send("POST", ["snapshots", name, "rollback"], request);
 }
@@ -47,17 +49,17 @@ function rehearse(name, { from, to, force, signal }) {
 export function defaultRollbackButton(session, name, versions) {
   const [newest, earlier] = versions;
   if (!newest || !earlier) return null;
-  const why = hindrance(session, name);
-  if (why) return button("Roll back", () => {}, { obstacle: why, tone: "bad" });
+  const why = rollbackDisabledReason(session, name);
+  if (why) return button("Roll back", () => {}, { disabledReason: why, tone: "bad" });
   /** @param {AbortSignal} signal */
   const load = (signal) =>
-    rehearse(name, { from: newest.version, force: true, signal }).then(
+    dryRun(name, { from: newest.version, force: true, signal }).then(
       (reply) => reply.restored_version,
       (error) => ([404, 409, 412, 422].includes(error.status) ? null : Promise.reject(error)),
     );
   const variant = [newest.revision, versions.filter((it) => it.rejected).map((it) => it.version)];
-  const { data: to, busy, error } = watch(["way back", name], load, { variant, every: Infinity });
-  if (error) return button("Roll back", () => {}, { obstacle: error.message, tone: "bad" });
+  const { data: to, busy, error } = watch(["rollback target", name], load, { variant, every: Infinity });
+  if (error) return button("Roll back", () => {}, { disabledReason: error.message, tone: "bad" });
   const rejected = versions.find((it) => it.version === to)?.rejected;
   return to && !busy ? rollbackButton(session, name, { from: newest.version, to, rejected }) : null;
 }
@@ -70,34 +72,34 @@ export function defaultRollbackButton(session, name, versions) {
 export function rollbackButton(session, name, versions) {
   const act = async () => {
     const [page, title] = [location.hash, `Roll ${name} back to version ${versions.to}?`];
-    isRehearsing = true;
+    isDryRunning = true;
     redraw();
     try {
-      const proposal = await consider(name, versions).catch((error) => {
+      const proposal = await proposalFor(name, versions).catch((error) => {
         if (!(error instanceof Problem)) throw error;
         return { effect: refusal(error) };
       });
       if (location.hash === page) propose({ title, ...proposal });
     } finally {
-      isRehearsing = false;
+      isDryRunning = false;
       redraw();
     }
   };
-  const why = hindrance(session, name) ?? (isRehearsing && "Finding out what it would change…");
-  return button(`Roll back to v${versions.to}`, act, { obstacle: why, tone: "bad" });
+  const why = rollbackDisabledReason(session, name) ?? (isDryRunning && "Finding out what it would change…");
+  return button(`Roll back to v${versions.to}`, act, { disabledReason: why, tone: "bad" });
 }
 
 /**
  * @param {string} name
  * @param {Parameters<typeof rollbackButton>[2]} versions
  */
-async function consider(name, { from, to, wasUndone, rejected }) {
+async function proposalFor(name, { from, to, wasUndone, rejected }) {
   /** @type {string | undefined} */
   let guard;
-  const { changed, version, diff, warnings } = await rehearse(name, { from, to }).catch((error) => {
+  const { changed, version, diff, warnings } = await dryRun(name, { from, to }).catch((error) => {
     if (error.kind !== "guard") throw error;
     guard = error.message.replace(/; force it .*/, "");
-    return rehearse(name, { from, to, force: true });
+    return dryRun(name, { from, to, force: true });
   });
   if (!changed) return { effect: `Nothing would change: version ${to} has the same content as version ${from}.` };
   const effect = `Its content becomes version ${version} and goes to all proxies at once. A rollout under way ends.`;

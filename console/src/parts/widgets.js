@@ -3,9 +3,9 @@
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { Live } from "../core/live.js" */
-/** @import { Census, Counts } from "../types.js" */
+/** @import { ProxyCounts, Counts } from "../types.js" */
 import { h } from "../core/dom.js";
-import { amend, current, href } from "../core/route.js";
+import { setQuery, current, href } from "../core/route.js";
 import { count, number, own, span } from "../logic/format.js";
 import { yamlLines } from "../logic/yaml.js";
 
@@ -93,11 +93,11 @@ export function table(columns, rows) {
  * A button that keeps its place in the tab order while it cannot be used, and says why not.
  * @param {string} label
  * @param {() => unknown} act
- * @param {{ obstacle?: string | null | false, tone?: string, key?: string }} [options]
+ * @param {{ disabledReason?: string | null | false, tone?: string, key?: string }} [options]
  */
-export function button(label, act, { obstacle, tone, key } = {}) {
-  const state = { "aria-disabled": Boolean(obstacle), title: obstacle, "data-tone": tone };
-  return h("button.button", { type: "button", key, ...state, onclick: () => obstacle || act() }, label);
+export function button(label, act, { disabledReason, tone, key } = {}) {
+  const state = { "aria-disabled": Boolean(disabledReason), title: disabledReason, "data-tone": tone };
+  return h("button.button", { type: "button", key, ...state, onclick: () => disabledReason || act() }, label);
 }
 
 /**
@@ -106,7 +106,7 @@ export function button(label, act, { obstacle, tone, key } = {}) {
  */
 export function searchBox(label, field = "q") {
   /** @param {{ target: HTMLInputElement }} event */
-  const oninput = ({ target }) => amend({ [field]: target.value, page: null });
+  const oninput = ({ target }) => setQuery({ [field]: target.value, page: null });
   const value = current().query[field] ?? "";
   return h("input.search", {
     type: "search",
@@ -127,7 +127,7 @@ export function searchBox(label, field = "q") {
  */
 export function choice(label, field, options, value = current().query[field] ?? "") {
   /** @param {{ target: HTMLSelectElement }} event */
-  const onchange = ({ target }) => amend({ [field]: target.value, page: null });
+  const onchange = ({ target }) => setQuery({ [field]: target.value, page: null });
   const all = options.some(([it]) => it === value) ? options : [...options, [value, value]];
   const items = all.map(([value, text]) => h("option", { key: value, value }, text));
   return h("select", { "aria-label": label, value, onchange }, items);
@@ -143,8 +143,8 @@ export function pager(position, back, on) {
     "div.pager",
     {},
     h("span.muted", {}, position),
-    button("Previous", () => back && back(), { obstacle: !back && "This is the first page." }),
-    button("Next", () => on && on(), { obstacle: !on && "This is the last page." }),
+    button("Previous", () => back && back(), { disabledReason: !back && "This is the first page." }),
+    button("Next", () => on && on(), { disabledReason: !on && "This is the last page." }),
   );
 }
 
@@ -160,7 +160,7 @@ export function paged(items, size = PAGE) {
   const shown = items.slice(page * size, (page + 1) * size);
   const position = `${number(page * size + 1)}–${number(page * size + shown.length)} of ${number(items.length)}`;
   /** @param {number} to */
-  const turn = (to) => to >= 0 && to <= last && (() => amend({ page: to || null }));
+  const turn = (to) => to >= 0 && to <= last && (() => setQuery({ page: to || null }));
   return [shown, last > 0 && pager(position, turn(page - 1), turn(page + 1))];
 }
 
@@ -216,7 +216,7 @@ export function code(value) {
   return h("pre.code", { tabindex: 0 }, lines.slice(0, MAX_CODE_LINES).join("\n"), rest);
 }
 
-/** @param {Pick<Census, "unreachable" | "last_had">} [reply] */
+/** @param {Pick<ProxyCounts, "unreachable" | "last_had">} [reply] */
 export function unreachable(reply) {
   const members = (reply?.unreachable ?? []).map((name) => {
     const streams = own(reply?.last_had, name);
@@ -227,18 +227,18 @@ export function unreachable(reply) {
 }
 
 /**
- * How many proxies there are. It is only a floor while a replica does not answer.
+ * How many proxies there are. It is a lower bound while a replica does not answer.
  * @param {Counts | undefined} counts
- * @param {Census} census
+ * @param {ProxyCounts} proxyCounts
  */
-export function headcount(counts, { unreachable }) {
+export function totalLabel(counts, { unreachable }) {
   return `${number(total(counts))}${unreachable.length > 0 ? "+" : ""}`;
 }
 
 /**
- * Those whose replica answers.
+ * How many proxies are on replicas that answer.
  * @param {Counts} [counts]
  */
-export function heard(counts) {
+export function reachableTotal(counts) {
   return total(counts) - (counts?.unknown ?? 0);
 }
