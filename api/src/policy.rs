@@ -1,4 +1,4 @@
-//! The waves of a rollout and its times. Their text is both the public and the stored form.
+//! A rollout's policy: its waves and times. Their text form is used both in the API and in the store.
 
 use std::fmt;
 use std::str::FromStr;
@@ -31,7 +31,7 @@ macro_rules! as_text {
 }
 as_text!(Span, Share, Wave, Stages);
 
-/// Milliseconds.
+/// A duration in milliseconds, written as in `1m30s`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Span(pub u64);
@@ -51,7 +51,7 @@ impl fmt::Display for Span {
     }
 }
 
-/// Hundredths of a percent.
+/// A percentage, held in hundredths of a percent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Share(u16);
@@ -75,7 +75,7 @@ impl FromStr for Share {
         let hundredths = |number: &str| {
             let (whole, part) = number.split_once('.').unwrap_or((number, ""));
             let digits = format!("{whole}{part:0<2}");
-            let is_plain = !whole.is_empty() && digits.bytes().all(|it| it.is_ascii_digit());
+            let is_plain = !whole.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
             digits.parse().ok().filter(|_| is_plain && part.len() <= 2)
         };
         let share = text.strip_suffix('%').and_then(hundredths).map(Share);
@@ -91,7 +91,7 @@ impl fmt::Display for Share {
     }
 }
 
-/// A count or a share is of all that have the version once the wave is open, the earlier waves included.
+/// A count or a share is cumulative: it includes the proxies of the earlier waves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Wave {
@@ -123,7 +123,7 @@ impl FromStr for Wave {
                 && !name.contains(|c: char| c.is_control() || c == ','))
             .then(|| Wave::Region(name.to_owned())),
             None if text.ends_with('%') => {
-                Some(text.parse()?).filter(|it| *it > Share(0)).map(Wave::Share)
+                Some(text.parse()?).filter(|share| *share > Share(0)).map(Wave::Share)
             }
             None => text.parse().ok().filter(|count| *count > 0).map(Wave::Count),
         };
@@ -145,7 +145,7 @@ impl fmt::Display for Wave {
     }
 }
 
-/// The last one is always `100%`.
+/// The last wave is always `100%`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Wave>")]
 pub struct Waves(Vec<Wave>);
@@ -172,7 +172,7 @@ impl TryFrom<Vec<Wave>> for Waves {
             return Err(format!("there are {} waves; the limit is {MAX_WAVES}", waves.len()));
         }
         for (index, wave) in waves.iter().enumerate() {
-            if let Some(earlier) = waves[..index].iter().find(|it| !wave.may_follow(it)) {
+            if let Some(earlier) = waves[..index].iter().find(|earlier| !wave.may_follow(earlier)) {
                 return Err(format!("{wave} adds no proxy after {earlier}: waves must grow"));
             }
         }
@@ -211,7 +211,7 @@ pub struct Policy {
     pub tolerate: Share,
 }
 
-/// What a write says of its waves.
+/// A write's `rollout` parameter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Stages {
@@ -237,7 +237,7 @@ impl fmt::Display for Stages {
     }
 }
 
-/// What a write asks for. What it leaves out comes from the snapshot's policy.
+/// A write's rollout parameters. What it leaves out comes from the snapshot's policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Request {
     pub stages: Option<Stages>,
@@ -251,17 +251,17 @@ impl Request {
         *self == Request::default()
     }
 
-    /// `None` if the version is to go to all proxies at once.
+    /// Merges the request over the snapshot's default policy. `None` if the version is to go to all proxies at once.
     pub fn over(&self, default: Option<&Policy>) -> Result<Option<Policy>, &'static str> {
         let waves = match (&self.stages, default) {
             (Some(Stages::In(waves)), _) | (None, Some(Policy { waves, .. })) => waves.clone(),
             _ if (Request { stages: None, ..*self }).is_empty() => return Ok(None),
             _ => return Err("bake, patience and tolerate need waves, and there are none"),
         };
-        let bake = self.bake.or(default.map(|it| it.bake)).unwrap_or(DEFAULT_BAKE);
-        let patience = self.patience.or(default.map(|it| it.patience));
+        let bake = self.bake.or(default.map(|policy| policy.bake)).unwrap_or(DEFAULT_BAKE);
+        let patience = self.patience.or(default.map(|policy| policy.patience));
         let patience = patience.unwrap_or(bake.clamp(DEFAULT_PATIENCE.0, DEFAULT_PATIENCE.1));
-        let tolerate = self.tolerate.or(default.map(|it| it.tolerate)).unwrap_or_default();
+        let tolerate = self.tolerate.or(default.map(|policy| policy.tolerate)).unwrap_or_default();
         if patience < Span(1000) {
             return Err("patience must be at least 1s");
         }
@@ -313,7 +313,7 @@ mod tests {
         assert_eq!(policy(Request::default()), default);
         assert_eq!(policy(waves("none")), None);
         assert_eq!(
-            policy(waves("2")).map(|it| (it.waves[0].clone(), it.bake)),
+            policy(waves("2")).map(|policy| (policy.waves[0].clone(), policy.bake)),
             Some((Wave::Count(2), Span(600_000)))
         );
         assert_eq!(Request::default().over(None), Ok(None));
