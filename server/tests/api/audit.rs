@@ -49,8 +49,11 @@ async fn every_change_is_listed_once_and_nothing_else_is() {
     let all = entries(&boss, "limit=5").await;
     let line = |entry: &Value| {
         let fields = ["identity", "author", "action", "snapshot", "name", "version", "message"];
-        let given = fields.iter().map(|it| &entry[it]).filter(|it| !it.is_null() && *it != "");
-        given.map(|it| it.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
+        let given = fields
+            .iter()
+            .map(|field| &entry[field])
+            .filter(|value| !value.is_null() && *value != "");
+        given.map(|value| value.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(
         all.iter().rev().map(line).collect::<Vec<_>>(),

@@ -53,7 +53,7 @@ async fn changes_of_the_members_are_checked_and_can_be_repeated() {
 
     let entries = api.get("/v1/audit").expect(200).await["entries"].take();
     let named_b =
-        entries.as_array().unwrap().iter().filter(|it| it["name"] == "b").cloned().collect();
+        entries.as_array().unwrap().iter().filter(|entry| entry["name"] == "b").cloned().collect();
     assert_eq!(column(&named_b, "action"), json!(["member.remove", "member.add"]));
 }
 

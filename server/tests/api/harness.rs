@@ -7,12 +7,14 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, Request};
 use bytes::Bytes;
+use chancery_api::tokens::TokenCreated;
 use chancery_server::api::{self, Access, Limits, Readiness, RootToken};
 use chancery_server::catalog::{Catalog, Settings};
 use chancery_server::fleet::Fleet;
 use chancery_store::{Config, Store};
 use chancery_xds::Hub;
 use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -20,7 +22,7 @@ use tower::ServiceExt;
 
 use crate::description;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 pub const ROOT: &str = "the-root-token-of-tests";
 
 #[derive(Clone, Copy, Default)]
@@ -68,7 +70,7 @@ impl Setup {
         let root_token =
             (self.root_token && config.name == "a").then(|| RootToken::new(ROOT).unwrap());
         let store = Store::open(config, listener, &registry).await.unwrap();
-        store.read(PATIENCE).await.unwrap();
+        store.read(TIMEOUT).await.unwrap();
         let catalog = Catalog::new(store.clone(), self.settings);
         let fleet =
             Fleet::new(store.clone(), Hub::new(chancery_xds::Options::default(), &registry));
@@ -93,11 +95,11 @@ pub async fn replica() -> Replica {
     Setup::default().one().await
 }
 
-/// Root's way into a cluster whose other replicas have learnt that it is protected.
+/// Starts a cluster, waits until every replica needs a token, and returns the replicas with the root token.
 pub async fn protected(names: &[&str]) -> Vec<Replica> {
     let replicas = Setup { root_token: true, ..Setup::default() }.cluster(names).await;
-    until(async || replicas.iter().all(|it| Access::default().protects(&it.store.view()))).await;
-    replicas.iter().map(|it| it.with_token(ROOT)).collect()
+    until(async || replicas.iter().all(|api| Access::default().protects(&api.store.view()))).await;
+    replicas.iter().map(|api| api.with_token(ROOT)).collect()
 }
 
 impl Replica {
@@ -112,7 +114,7 @@ impl Replica {
     /// Creates a token and gives its secret.
     pub async fn token(&self, name: &str, role: &str, prefixes: &[&str]) -> String {
         let grant = json!({"name": name, "role": role, "prefixes": prefixes}).to_string();
-        self.post("/v1/tokens", grant).expect(201).await["token"].as_str().unwrap().to_owned()
+        self.post("/v1/tokens", grant).expect_as::<TokenCreated>(201).await.token.unwrap()
     }
 
     /// The same replica, as the holder of a new token sees it.
@@ -181,7 +183,7 @@ pub async fn until(holds: impl AsyncFn() -> bool) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, polling).await.expect("the condition never held");
+    tokio::time::timeout(TIMEOUT, polling).await.expect("the condition never held");
 }
 
 pub struct Call {
@@ -204,7 +206,7 @@ impl Call {
     pub async fn send(self) -> Answer {
         let (method, path) =
             (self.request.method().as_str().to_lowercase(), self.request.uri().path().to_owned());
-        let response = tokio::time::timeout(PATIENCE, self.router.oneshot(self.request))
+        let response = tokio::time::timeout(TIMEOUT, self.router.oneshot(self.request))
             .await
             .expect("no answer");
         let (head, body) = response.unwrap().into_parts();
@@ -214,7 +216,7 @@ impl Call {
         answer
     }
 
-    /// A successful reply that its client has yet to take.
+    /// A successful reply that its client has not read yet.
     pub async fn expect_unread(self) -> Body {
         let response = self.router.oneshot(self.request).await.unwrap();
         assert_eq!(response.status(), 200);
@@ -227,6 +229,11 @@ impl Call {
         let answer = self.send().await;
         assert_eq!(answer.status, status, "{request}: {}", answer.text());
         answer.json()
+    }
+
+    /// The reply as one of the API's types. It must come with this status.
+    pub async fn expect_as<T: DeserializeOwned>(self, status: u16) -> T {
+        serde_json::from_value(self.expect(status).await).unwrap()
     }
 }
 

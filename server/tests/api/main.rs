@@ -21,3 +21,4 @@ mod rejections;
 mod rollouts;
 mod routes;
 mod snapshots;
+mod types;

@@ -132,9 +132,9 @@ async fn a_key_in_any_other_place_is_shown_to_no_reader_and_survives_being_writt
         "manifests",
         "audit",
     ];
-    let reads = reads
-        .iter()
-        .flat_map(|path| ["json", "yaml"].map(|it| reader.get(&format!("/v1/{path}?format={it}"))));
+    let reads = reads.iter().flat_map(|path| {
+        ["json", "yaml"].map(|format| reader.get(&format!("/v1/{path}?format={format}")))
+    });
     let dry_runs = [
         admin.put("/v1/snapshots/web?dry_run=true", snapshot(&other)),
         admin.post("/v1/manifests?dry_run=true", manifests_with(&other)),

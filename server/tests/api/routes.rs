@@ -128,7 +128,7 @@ async fn every_operation_takes_the_tokens_that_it_should_and_no_others() {
                 let case = format!("{role}: {method} {template}");
                 let may = allowed.contains(&role[..1]);
                 let may_if_limited = may && !allowed.contains('*');
-                let described = |it: &Value| it["token"][0] == *role;
+                let described = |scheme: &Value| scheme["token"][0] == *role;
                 assert_eq!(
                     operation["security"].as_array().unwrap().iter().any(described),
                     may,

@@ -84,6 +84,6 @@ async fn host_count(api: &Replica) -> usize {
 }
 
 fn warns(reply: &Value, words: &[&str]) -> bool {
-    let has_all = |line: &Value| words.iter().all(|it| crate::harness::says(line, it));
+    let has_all = |line: &Value| words.iter().all(|word| crate::harness::says(line, word));
     reply["warnings"].as_array().unwrap().iter().any(has_all)
 }
