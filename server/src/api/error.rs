@@ -6,10 +6,9 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use chancery_api::problem::{Finding, MEDIA_TYPE, Problem, TYPE_PREFIX};
+use chancery_catalog::Error;
 use chancery_proto::{Class, Problems};
 use chancery_store::ChangeError;
-
-use crate::catalog::Error;
 
 #[derive(Debug)]
 pub enum ApiError {
@@ -248,7 +247,7 @@ impl IntoResponse for ApiError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::Subject;
+    use chancery_catalog::Subject;
 
     /// A cluster of one, which the integration tests use, never gives these.
     #[test]

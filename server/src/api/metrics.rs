@@ -1,12 +1,11 @@
 //! The API's own metrics.
 
+use chancery_catalog::freeze::Freeze;
 use chancery_store::Store;
 use prometheus::core::Collector;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, PullingGauge, Registry,
 };
-
-use crate::catalog;
 
 /// In seconds. The upper buckets are for requests that wait for delivery.
 const BUCKETS: [f64; 15] =
@@ -53,7 +52,7 @@ pub fn register<C: Collector + Clone + 'static>(
 
 pub fn register_frozen(registry: &Registry, store: &Store) {
     let views = store.watch();
-    let read = move || f64::from(catalog::Freeze::of(&views.borrow()).is_some());
+    let read = move || f64::from(Freeze::of(&views.borrow()).is_some());
     let help = "1 while configuration is frozen";
     register(registry, PullingGauge::new("chancery_frozen", help, Box::new(read)));
 }

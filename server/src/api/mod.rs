@@ -23,6 +23,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{Method, Uri};
 use axum::middleware::{from_fn_with_state, map_request};
+use chancery_catalog::Catalog;
 use chancery_store::Store;
 use tokio::sync::Semaphore;
 
@@ -36,7 +37,6 @@ use self::metrics::Metrics;
 pub use self::readiness::Readiness;
 pub use self::routes::openapi_document as openapi;
 use self::state::{App, AppState};
-use crate::catalog::Catalog;
 use crate::fleet::Fleet;
 
 /// A download keeps an old state of the store in memory until its client is done.
@@ -56,7 +56,7 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
     let metrics = Metrics::register(&registry);
     metrics::register_frozen(&registry, &store);
-    metrics::register(&registry, Ok(catalog.compile_seconds()));
+    metrics::register(&registry, Ok(catalog.manifests().compile_seconds()));
     operations::latency::answer_peers(&store, &registry);
     let app = App::new(AppState {
         authenticator: Authenticator::new(access, &store, &catalog),

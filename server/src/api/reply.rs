@@ -4,12 +4,12 @@ use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_TYPE, ETAG};
 use axum::response::{IntoResponse, Response};
 use chancery_api::headers::REPLAYED;
+use chancery_catalog::{Catalog, Error, Outcome};
 use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::error::ApiError;
-use crate::catalog::{Catalog, Error, Outcome};
 
 pub type Reply = Result<Response, ApiError>;
 
@@ -79,7 +79,7 @@ impl Format {
         catalog: &Catalog,
         body: impl Serialize + Send + 'static,
     ) -> Reply {
-        catalog.render(move || self.reply(&body)).await?
+        catalog.runner().blocking_read(move || self.reply(&body)).await?
     }
 
     /// Uses a worker thread only for a large body, so that a small one does not queue behind large reads.

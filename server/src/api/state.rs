@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use chancery_catalog::Catalog;
 use chancery_store::Store;
 use tokio::sync::Semaphore;
 
@@ -13,7 +14,6 @@ use super::auth::authenticator::Authenticator;
 use super::limits::replies::ReplyLimiter;
 use super::limits::writes::WriteLimiter;
 use super::readiness::Readiness;
-use crate::catalog::Catalog;
 use crate::fleet::Fleet;
 
 pub struct AppState {

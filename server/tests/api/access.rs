@@ -1,8 +1,8 @@
 //! Tokens: their life, what they keep apart, and how the API stays protected.
 
 use axum::body::Body;
+use chancery_catalog::tokens::{hash_secret, new_secret};
 use chancery_server::api::{Access, RootToken};
-use chancery_server::catalog::tokens::{hash_secret, new_secret};
 use futures_util::stream;
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! The audit trail.
 
-use chancery_server::catalog::audit::KEPT;
+use chancery_catalog::audit::KEPT;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 

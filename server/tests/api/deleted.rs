@@ -1,7 +1,7 @@
 //! Deleted snapshots, and bringing them back.
 
-use chancery_server::catalog::deleted::Deletion;
-use chancery_server::catalog::{Catalog, Conditions, Error, Settings};
+use chancery_catalog::deleted::Deletion;
+use chancery_catalog::{Catalog, Conditions, Error, Settings};
 use serde_json::json;
 
 use crate::files::{hosts, variant};
@@ -82,12 +82,12 @@ async fn it_is_kept_for_a_week() {
     let catalog = Catalog::new(api.store.clone(), Settings::default());
     api.put(WEB, variant(1)).expect(201).await;
     let in_use = Deletion { proxies: 1, purge: false };
-    let refused = catalog.delete_snapshot("web", Conditions::default(), in_use).await;
+    let refused = catalog.deletions().delete("web", Conditions::default(), in_use).await;
     assert!(matches!(refused, Err(Error::Guard(_))));
     api.delete(WEB).expect(200).await;
-    catalog.purge_expired(catalog.steady_ms() + 6 * DAY_MS).await.unwrap();
+    catalog.deletions().purge_expired(catalog.runner().steady_ms() + 6 * DAY_MS).await.unwrap();
     assert_eq!(deleted_names(&api).await, json!(["web"]));
-    catalog.purge_expired(catalog.steady_ms() + 7 * DAY_MS).await.unwrap();
+    catalog.deletions().purge_expired(catalog.runner().steady_ms() + 7 * DAY_MS).await.unwrap();
     assert!(api.store.view().records.keys().all(|key| key.kind == "audit"));
 }
 

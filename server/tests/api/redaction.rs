@@ -1,8 +1,8 @@
 //! Sensitive values through the API. What counts as one is tested in `chancery-proto`.
 
+use chancery_catalog::{Catalog, Settings};
 use chancery_net::Authority;
 use chancery_proto::{KEY_PLACEHOLDER, Kind};
-use chancery_server::catalog::{Catalog, Settings};
 use serde_json::{Value, json};
 
 use crate::files::{cluster, file};
@@ -86,6 +86,7 @@ async fn a_proxys_error_loses_the_current_secrets_of_its_snapshot() {
         let (mut known, mut unknown) =
             (format!("bad {key} for chain"), r#"inline_string: "x""#.to_owned());
         catalog
+            .scrubber()
             .scrub(vec![(Some("web".to_owned()), &mut known), (None, &mut unknown)])
             .await
             .unwrap();

@@ -1,7 +1,7 @@
 //! Versions that proxies have rejected.
 
-use chancery_server::catalog::rejections::{self, Mark};
-use chancery_server::catalog::{Catalog, Settings};
+use chancery_catalog::rejections::{self, Mark};
+use chancery_catalog::{Catalog, Settings};
 use serde_json::{Value, json};
 
 use crate::files::variant;
@@ -18,7 +18,7 @@ async fn write(api: &Replica, variants: impl IntoIterator<Item = u32>) {
 async fn reject(api: &Replica, version: u64, accepted: Option<u64>) {
     let mark = Mark { proxy: "p".into(), message: format!("bad {version}") };
     let catalog = Catalog::new(api.store.clone(), Settings::default());
-    catalog.mark_rejected("web", version, accepted, mark).await.unwrap();
+    catalog.rejections().mark("web", version, accepted, mark).await.unwrap();
 }
 
 async fn roll_back(api: &Replica, body: &'static str, status: u16) -> Value {

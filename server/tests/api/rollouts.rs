@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use chancery_server::catalog::rollouts::{self, Standing};
-use chancery_server::catalog::{Settings, layout};
-use chancery_server::rollout::Opened;
+use chancery_catalog::rollouts::Opened;
+use chancery_catalog::rollouts::{self, ReleaseState};
+use chancery_catalog::{Settings, layout};
 use chancery_store::{Op, Txn};
 use serde_json::{Value, json};
 
@@ -67,7 +67,10 @@ async fn commands_move_a_rollout_and_are_audited() {
     let undo = api.get(WEB).expect(200).await;
     assert_eq!([&undo["version"], &undo["hash"]], [&aborted["undo_version"], &good]);
     assert_eq!(undo["message"], r#"Undo version 2, back to 1: it was aborted by "ada": no"#);
-    assert!(matches!(rollouts::standing(&api.store.view(), "web"), Some(Standing::Undone { .. })));
+    assert!(matches!(
+        rollouts::release_state(&api.store.view(), "web"),
+        Some(ReleaseState::Undone { .. })
+    ));
     for verb in ["pause", "resume", "promote", "abort"] {
         assert!(says(&steer(&api, verb, 409).await["detail"], "it is aborted"));
     }
@@ -77,7 +80,7 @@ async fn commands_move_a_rollout_and_are_audited() {
     let promoted = steer(&api, "promote", 200).await;
     assert_eq!(promoted["state"], "completed");
     assert_eq!(column(&promoted["waves"], "state"), json!(["skipped", "skipped", "skipped"]));
-    assert_eq!(rollouts::standing(&api.store.view(), "web"), None);
+    assert_eq!(rollouts::release_state(&api.store.view(), "web"), None);
     let actions = column(&api.get("/v1/audit?limit=5").expect(200).await["entries"], "action");
     let expected =
         ["rollout.promote", "snapshot.put", "rollout.abort", "rollout.resume", "rollout.pause"];
@@ -243,8 +246,9 @@ async fn what_a_replaced_listener_uses_is_kept_from_when_the_wave_opens() {
     until(async || chancery_store::system_ms() > before).await;
     steer(&api, "promote", 200).await;
     let view = api.store.view();
-    let drain =
-        view.records[&layout::past_key("web")].item(layout::DRAIN_GROUP, "cluster/a").unwrap();
+    let drain = view.records[&layout::superseded_key("web")]
+        .item(layout::DRAIN_GROUP, "cluster/a")
+        .unwrap();
     assert!(layout::decode::<layout::DrainMeta>(&drain.meta).until_ms > before);
 }
 

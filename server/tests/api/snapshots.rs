@@ -1,4 +1,4 @@
-use chancery_server::catalog::Settings;
+use chancery_catalog::Settings;
 use serde_json::json;
 
 use crate::files::{BOOTSTRAP, cluster, file, hosts, listener, variant};

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use chancery_api::auth::{check_token, read_token};
+use chancery_catalog::{is_protected, tokens};
 use chancery_store::View;
-
-use crate::catalog::{is_protected, tokens};
 
 const MIN_ROOT_BYTES: usize = 16;
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use bytes::Bytes;
+use chancery_catalog::tokens::{self, Token};
+use chancery_catalog::{Caller, Catalog, Error, is_protected};
 use chancery_store::Store;
 use futures_util::future::join_all;
 
 use super::access::Access;
-use crate::catalog::tokens::{self, Token};
-use crate::catalog::{Caller, Catalog, Error, is_protected};
 
 /// How long a request with an unknown token waits for this replica to catch up. It is enough for an election.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ impl Authenticator {
         if access.root_token.is_some() {
             // Recorded in the store, so that a replica which is started without the flag needs a token too.
             let catalog = catalog.clone();
-            tokio::spawn(async move { catalog.protect().await });
+            tokio::spawn(async move { catalog.tokens().protect().await });
         }
         Authenticator { access, peer_is_protected: AtomicBool::new(false) }
     }

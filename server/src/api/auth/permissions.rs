@@ -1,11 +1,11 @@
 //! The permission that each route requires. A route that is not listed requires an admin token.
 
 use axum::http::Method;
+use chancery_catalog::Caller;
+use chancery_catalog::Role::{self, Admin, Endpoints, Read, Write};
 
 use crate::api::console;
 use crate::api::error::ApiError;
-use crate::catalog::Caller;
-use crate::catalog::Role::{self, Admin, Endpoints, Read, Write};
 
 #[derive(Clone, Copy)]
 pub struct Permission {

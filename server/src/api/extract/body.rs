@@ -3,13 +3,13 @@
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
 use bytes::Bytes;
+use chancery_catalog::Error;
+use chancery_catalog::manifests::SMALL_BODY_BYTES;
 use serde::de::DeserializeOwned;
 
 use crate::api::error::ApiError;
 use crate::api::limits::writes::{WriteClass, WritePermit};
 use crate::api::state::App;
-use crate::catalog::Error;
-use crate::catalog::manifests::SMALL_BODY_BYTES;
 
 const MAX_SMALL_BODY_BYTES: usize = 4096;
 
@@ -65,7 +65,7 @@ pub async fn parse_small_body<T: DeserializeOwned>(
         [] => Ok(serde_json::json!({})),
         // Only a YAML alias can make so small a body slow to read.
         text if text.contains(&b'*') => {
-            app.catalog.render(move || chancery_proto::read_value(&body)).await?
+            app.catalog.runner().blocking_read(move || chancery_proto::read_value(&body)).await?
         }
         _ => chancery_proto::read_value(&body),
     };

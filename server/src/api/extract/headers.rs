@@ -5,10 +5,10 @@ use axum::http::header::{IF_MATCH, IF_NONE_MATCH};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName};
 use chancery_api::headers::IDEMPOTENCY_KEY;
+use chancery_catalog::{Caller, Conditions, Tags};
 
 use crate::api::error::ApiError;
 use crate::api::state::App;
-use crate::catalog::{Caller, Conditions, Tags};
 
 impl FromRequestParts<App> for Caller {
     type Rejection = ApiError;

@@ -6,12 +6,12 @@ use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::header::ACCEPT;
 use axum::http::request::Parts;
+use chancery_catalog::Consistency;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use crate::api::error::ApiError;
 use crate::api::reply::Format;
-use crate::catalog::Consistency;
 
 /// Decoders let `%zz` and broken UTF-8 pass, which would store a name other than the one meant.
 fn check_encoding(part: &'static str, text: &str) -> Result<(), ApiError> {

@@ -10,6 +10,7 @@ use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::IntoResponse;
+use chancery_catalog::{Caller, Error};
 use serde::Deserialize;
 
 use super::telemetry::TokenName;
@@ -21,7 +22,6 @@ use crate::api::extract::Path;
 use crate::api::limits::replies;
 use crate::api::reply::Reply;
 use crate::api::state::{App, AppState};
-use crate::catalog::{Caller, Error};
 
 pub async fn check_access(app: App, request: Request, next: Next) -> Reply {
     let (mut parts, body) = request.into_parts();
@@ -66,8 +66,10 @@ async fn run_as(
     let is_read = request.method().is_safe();
     request.extensions_mut().insert(caller.clone());
     let cost = if is_read { replies::page_cost(route) } else { 0 };
-    let reply =
-        app.catalog.reading(cost, async { app.reply_limiter.admit(next.run(request).await).await });
+    let reply = app
+        .catalog
+        .runner()
+        .with_read_memory(cost, async { app.reply_limiter.admit(next.run(request).await).await });
     let reply = match caller {
         // The peers' data can be newer than this replica's view, and the API may need a token by then.
         Caller::Anonymous if is_read && permissions::reads_from_peers(route) => {

@@ -9,13 +9,13 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use bytes::Bytes;
 use chancery_api::problem;
+use chancery_catalog::{Caller, Role};
 use chancery_proto::{hide_keys, holds_key};
 use serde_json::Value;
 
 use crate::api::error::ApiError;
 use crate::api::reply::Reply;
 use crate::api::state::App;
-use crate::catalog::{Caller, Role};
 
 /// A smaller reply is scanned on the async thread, so that it never queues behind large reads.
 const SMALL_BYTES: usize = 256 << 10;
@@ -40,15 +40,17 @@ pub async fn private_keys(app: &App, response: Response) -> Reply {
     let text = body.clone();
     let has_key = match body.len() {
         ..SMALL_BYTES => holds_key(&text),
-        _ => app.catalog.render(move || holds_key(&text)).await?,
+        _ => app.catalog.runner().blocking_read(move || holds_key(&text)).await?,
     };
     if !has_key {
         return Ok(Response::from_parts(head, Body::from(body)));
     }
     head.headers.remove(CONTENT_LENGTH);
-    let (cost, hide) =
-        (PARSED_SIZE_FACTOR * body.len() as u64, app.catalog.render(move || hide(body, is_yaml)));
-    let body = app.catalog.reading(cost, hide).await??;
+    let (cost, hide) = (
+        PARSED_SIZE_FACTOR * body.len() as u64,
+        app.catalog.runner().blocking_read(move || hide(body, is_yaml)),
+    );
+    let body = app.catalog.runner().with_read_memory(cost, hide).await??;
     app.reply_limiter.admit(Response::from_parts(head, Body::from(body))).await
 }
 

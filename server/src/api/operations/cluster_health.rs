@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chancery_api::cluster::Region;
+use chancery_catalog::quota;
 use chancery_store::{ClusterStatus, MAX_CLOCK_SKEW, MemberStatus};
 
 /// Sorted by name.
@@ -78,7 +79,7 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
         }
         warnings.extend(settings_warnings(member));
     }
-    warnings.extend(crate::catalog::quota::warning(cluster.fill));
+    warnings.extend(quota::warning(cluster.fill));
     if voters.len() % 2 == 0 && !voters.is_empty() {
         warnings.push(format!(
             "{} voters survive no more failures than {}; add or remove one",

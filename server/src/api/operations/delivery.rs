@@ -6,15 +6,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use chancery_api::delivery::{Delivery, Rejection, Wait};
+use chancery_catalog::manifests::Applied;
+use chancery_catalog::rollouts::Ending;
+use chancery_catalog::{layout, rollouts};
 use chancery_xds::SyncState;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
 use crate::api::state::App;
-use crate::catalog::manifests::Applied;
-use crate::catalog::{layout, rollouts};
 use crate::fleet::{Filter, Goal, Proxy, Report};
-use crate::rollout::Ending;
 
 /// For how many rejecting proxies one reply looks up the snapshot.
 const MAX_SNAPSHOT_LOOKUPS: usize = 1000;
@@ -217,7 +217,7 @@ async fn redact_errors(app: &App, snapshot: Option<&str>, rejected: &mut [Reject
     let errors: Vec<_> =
         rejected.iter_mut().map(|Rejection { id, error }| (snapshot_of(id), error)).collect();
     // The write is committed, so this must not fail the request. A failure leaves the errors empty.
-    _ = app.catalog.scrub(errors).await;
+    _ = app.catalog.scrubber().scrub(errors).await;
 }
 
 /// A rollout that ended without completing.

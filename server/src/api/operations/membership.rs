@@ -1,15 +1,15 @@
 //! Changes the members or the leader, and records the change in the audit trail.
 
 use chancery_api::cluster::ClusterChanged;
+use chancery_catalog::Caller;
+use chancery_catalog::audit::{Action, Event};
 use chancery_store::Change;
 
 use crate::api::error::ApiError;
 use crate::api::state::App;
-use crate::catalog::Caller;
-use crate::catalog::audit::{Action, Event};
 
 pub async fn change(app: &App, caller: Caller, change: Change) -> Result<ClusterChanged, ApiError> {
-    app.catalog.confirm(&caller).await?;
+    app.catalog.runner().confirm_caller(&caller).await?;
     let moves_leader = matches!(change, Change::Lead { .. });
     let task_app = app.clone();
     // This runs on a task of its own, so that a client which hangs up cannot keep its change out of the audit trail.
@@ -18,13 +18,14 @@ pub async fn change(app: &App, caller: Caller, change: Change) -> Result<Cluster
         let event = audit_event(&change);
         if matches!(&change, Change::Remove { name } if name == app.store.name()) {
             // A removed member cannot write, so the audit entry comes first.
-            let event = event
-                .saying("asked of the member itself, and recorded before the outcome was known");
-            let recorded = app.catalog.record(&event, &caller).await;
+            let event = event.with_message(
+                "asked of the member itself, and recorded before the outcome was known",
+            );
+            let recorded = app.catalog.audit().record(&event, &caller).await;
             return Ok((app.store.change(change).await?, recorded));
         }
         match app.store.change(change).await? {
-            true => Ok((true, app.catalog.record(&event, &caller).await)),
+            true => Ok((true, app.catalog.audit().record(&event, &caller).await)),
             false => Ok((false, Ok(()))),
         }
     });
@@ -43,7 +44,10 @@ pub async fn change(app: &App, caller: Caller, change: Change) -> Result<Cluster
 fn audit_event(change: &Change) -> Event {
     match change {
         Change::Add { name, peer_addr, learner } => Event::named(Action::MemberAdd, Some(name))
-            .saying(&format!("at {peer_addr}{}", if *learner { ", as a learner" } else { "" })),
+            .with_message(&format!(
+                "at {peer_addr}{}",
+                if *learner { ", as a learner" } else { "" }
+            )),
         Change::Promote { name } => Event::named(Action::MemberPromote, Some(name)),
         Change::Remove { name } => Event::named(Action::MemberRemove, Some(name)),
         Change::Lead { name } => Event::named(Action::MemberLead, name.as_deref()),

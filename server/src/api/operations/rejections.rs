@@ -1,10 +1,10 @@
 //! Finds the proxies that currently reject compiled snapshots.
 
+use chancery_catalog::manifests::Rejection;
+use chancery_catalog::{Error, Scope};
 use chancery_xds::SyncState;
 
 use crate::api::state::App;
-use crate::catalog::manifests::Rejection;
-use crate::catalog::{Error, Scope};
 use crate::fleet::{Filter, Proxy};
 
 /// How many rejecting proxies one request takes into account.
@@ -28,7 +28,7 @@ pub async fn find(app: &App) -> Result<Rejections, Error> {
     let mut found: Vec<_> = listing.proxies.into_iter().filter_map(rejection).collect();
     let errors =
         found.iter_mut().map(|rejection| (Some(rejection.snapshot.clone()), &mut rejection.error));
-    app.catalog.scrub(errors.collect()).await?;
+    app.catalog.scrubber().scrub(errors.collect()).await?;
     Ok(Rejections { found, unreachable: listing.unreachable })
 }
 

@@ -1,12 +1,12 @@
 //! Reading the audit trail.
 
 use chancery_api::audit::{AuditEntry, AuditList, AuditParams, Trail};
+use chancery_catalog::audit::{self, Details, Selection};
+use chancery_catalog::{Caller, Page};
 
 use crate::api::extract::{Query, consistency, parse_cursor};
 use crate::api::reply::{Reply, rfc3339};
 use crate::api::state::App;
-use crate::catalog::audit::{self, Details, Selection};
-use crate::catalog::{Caller, Page};
 
 /// List changes, newest first
 ///
@@ -24,7 +24,7 @@ pub async fn list_changes(
     let trail = trail.map(to_stored_trail);
     let selection = Selection { trail, snapshot, identity, action, before };
     let Page { items, more } =
-        app.catalog.audit(&caller, selection, limit.0, consistency(stale)).await?;
+        app.catalog.audit().list(&caller, selection, limit.0, consistency(stale)).await?;
     let next = items.last().filter(|_| more).map(|last| last.revision.to_string());
     let entries = items.into_iter().map(to_entry).collect();
     format.reply_large(&app.catalog, AuditList { entries, next }).await

@@ -4,6 +4,7 @@ use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use chancery_api::common::ReadParams;
+use chancery_catalog::{Caller, Error};
 use chancery_store::backup::Backup;
 use futures_util::StreamExt;
 use utoipa::ToSchema;
@@ -12,7 +13,6 @@ use crate::api::error::ApiError;
 use crate::api::extract::Query;
 use crate::api::reply::Reply;
 use crate::api::state::App;
-use crate::catalog::{Caller, Error};
 
 /// A file for `chancery restore`.
 #[derive(ToSchema)]

@@ -2,6 +2,7 @@
 
 use chancery_api::cluster::{Cluster, Latency, Member, MemberList, MemberRole, StateHash};
 use chancery_api::common::ReadParams;
+use chancery_catalog::{Consistency, Error};
 use chancery_store::{ClusterStatus, MemberStatus, Role};
 
 use super::freeze::to_freeze;
@@ -9,7 +10,6 @@ use crate::api::extract::Query;
 use crate::api::operations::{cluster_health, latency};
 use crate::api::reply::Reply;
 use crate::api::state::App;
-use crate::catalog::{Consistency, Error};
 
 /// Show the cluster's members, leader and regions
 #[utoipa::path(get, path = "/v1/cluster", tag = "cluster", params(ReadParams), responses(
@@ -37,7 +37,7 @@ pub async fn get_cluster(app: App, Query(_, format): Query<ReadParams>) -> Reply
         regions,
         survives_region_loss: region_weakness.is_none(),
         region_weakness,
-        freeze: app.catalog.frozen(Consistency::Stale).await?.map(to_freeze),
+        freeze: app.catalog.freeze().get(Consistency::Stale).await?.map(to_freeze),
     })
 }
 

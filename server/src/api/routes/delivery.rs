@@ -2,6 +2,7 @@
 
 use chancery_api::delivery::{Delivery, DeliveryParams};
 use chancery_api::manifests::ManifestDeliveryParams;
+use chancery_catalog::check_name;
 use chancery_manifests::Role;
 
 use crate::api::error::ApiError;
@@ -9,7 +10,6 @@ use crate::api::extract::{Path, Query, consistency};
 use crate::api::operations::delivery::{self, WaitOptions};
 use crate::api::reply::Reply;
 use crate::api::state::App;
-use crate::catalog;
 
 /// Find out whether a change is live
 #[utoipa::path(get, path = "/v1/snapshots/{name}/delivery", tag = "proxies", params(("name" = String, Path), DeliveryParams), responses(
@@ -21,10 +21,12 @@ pub async fn get_delivery(
     Path(name): Path<String>,
     Query(params, format): Query<DeliveryParams>,
 ) -> Reply {
-    catalog::check_name("name", &name)?;
+    check_name("name", &name)?;
     let revision = match params.revision {
         Some(revision) => revision,
-        None => app.catalog.snapshot(&name, None, consistency(params.stale)).await?.info.revision,
+        None => {
+            app.catalog.snapshots().get(&name, None, consistency(params.stale)).await?.info.revision
+        }
     };
     let options = WaitOptions::new(params.wait, params.min_proxies);
     let delivery = delivery::wait(&app, Some(&name), None, revision, options).await;
@@ -45,7 +47,7 @@ pub async fn get_manifests_delivery(
         return Err(ApiError::bad_request("snapshot", "must be the name of a compiled snapshot"));
     }
     if names.is_empty() {
-        names = app.catalog.compiled_snapshots().await?;
+        names = app.catalog.manifests().compiled_snapshots().await?;
     }
     let options = WaitOptions::new(wait, min_proxies);
     let delivery = delivery::wait_for_snapshots(&app, names, &staged, revision, options).await;

@@ -4,12 +4,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use chancery_api::common::{Deleted, ListParams, NoParams, ReadParams};
 use chancery_api::descriptors::{DescriptorsList, DescriptorsSummary, DescriptorsWritten};
+use chancery_catalog::Conditions;
+use chancery_catalog::descriptors::DescriptorSet;
 use utoipa::ToSchema;
 
 use crate::api::extract::{ConfigurationWrite, Path, Query, consistency};
 use crate::api::reply::{Reply, mark_write, with_etag};
 use crate::api::state::App;
-use crate::catalog::{Conditions, DescriptorSet};
 
 /// An encoded `google.protobuf.FileDescriptorSet`.
 #[derive(ToSchema)]
@@ -22,7 +23,7 @@ struct FileDescriptorSet(Vec<u8>);
     (status = 200, description = "A page of descriptor sets", body = DescriptorsList),
 ))]
 pub async fn list_descriptors(app: App, Query(list, format): Query<ListParams>) -> Reply {
-    let sets = app.catalog.descriptor_sets(consistency(list.stale)).await?;
+    let sets = app.catalog.descriptors().list(consistency(list.stale)).await?;
     let mut rest =
         sets.into_iter().filter(|set| list.after.as_ref().is_none_or(|after| set.name > *after));
     let summary = |DescriptorSet { name, body, revision }| DescriptorsSummary {
@@ -45,7 +46,7 @@ pub async fn get_descriptors(
     Path(name): Path<String>,
     Query(read, _): Query<ReadParams>,
 ) -> Reply {
-    let set = app.catalog.descriptor_set(&name, consistency(read.stale)).await?;
+    let set = app.catalog.descriptors().get(&name, consistency(read.stale)).await?;
     Ok(with_etag(
         ([(CONTENT_TYPE, "application/octet-stream")], set.body).into_response(),
         set.revision,
@@ -68,7 +69,7 @@ pub async fn put_descriptors(
     ConfigurationWrite(_permit, body): ConfigurationWrite,
 ) -> Reply {
     let bytes = body.len();
-    let outcome = app.catalog.put_descriptors(&name, body, conditions).await?;
+    let outcome = app.catalog.descriptors().put(&name, body, conditions).await?;
     let set = DescriptorsSummary { name, bytes, revision: outcome.revision };
     let response = format.reply(&DescriptorsWritten { set, changed: outcome.changed })?;
     Ok(mark_write(with_etag(response, outcome.revision), &outcome, None))
@@ -87,7 +88,7 @@ pub async fn delete_descriptors(
     conditions: Conditions,
     _admitted: ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.delete_descriptors(&name, conditions).await?;
+    let outcome = app.catalog.descriptors().delete(&name, conditions).await?;
     Ok(mark_write(
         format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?,
         &outcome,

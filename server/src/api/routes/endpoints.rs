@@ -6,6 +6,8 @@ use chancery_api::common::{DocumentParams, ListParams};
 use chancery_api::endpoints::{
     EndpointsList, EndpointsSummary, EndpointsWriteParams, EndpointsWritten,
 };
+use chancery_catalog::endpoints::{Service, ServiceSummary};
+use chancery_catalog::{Caller, Conditions, Page};
 use serde::Deserialize;
 
 use crate::api::auth::permissions::check_reveal;
@@ -14,7 +16,6 @@ use crate::api::extract::{EndpointWrite, Path, Query, consistency};
 use crate::api::operations::delivery::{self, WaitOptions};
 use crate::api::reply::{Reply, mark_write, with_etag};
 use crate::api::state::App;
-use crate::catalog::{Caller, Conditions, Page, Service, ServiceSummary};
 
 impl FromRequestParts<App> for Service {
     type Rejection = ApiError;
@@ -33,7 +34,7 @@ impl FromRequestParts<App> for Service {
 async fn list(app: App, snapshot: Option<&str>, Query(list, format): Query<ListParams>) -> Reply {
     let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
     let Page { items, more } =
-        app.catalog.services(snapshot, after, list.limit.0, consistency).await?;
+        app.catalog.endpoints().list(snapshot, after, list.limit.0, consistency).await?;
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
     let summary = |ServiceSummary { name, revision, hosts, healthy }| EndpointsSummary {
         service: name,
@@ -54,10 +55,10 @@ async fn read(
     let reveal = check_reveal(&caller, read.reveal, service.name())?;
     let work = async {
         let (assignment, revision) =
-            app.catalog.endpoints(&service, reveal, consistency(read.stale)).await?;
+            app.catalog.endpoints().get(&service, reveal, consistency(read.stale)).await?;
         Ok(with_etag(format.reply_large(&app.catalog, assignment).await?, revision))
     };
-    app.catalog.reading(app.catalog.assignment_cost(&service), work).await
+    app.catalog.runner().with_read_memory(app.catalog.endpoints().read_cost(&service), work).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,13 +77,13 @@ async fn write(
     EndpointWrite(permit, body): EndpointWrite,
 ) -> Reply {
     let outcome = match edit {
-        Edit::Put => app.catalog.put_endpoints(&service, body, conditions, params.force).await?,
+        Edit::Put => app.catalog.endpoints().put(&service, body, conditions, params.force).await?,
         Edit::Patch => {
-            app.catalog.patch_endpoints(&service, body, conditions, params.force).await?
+            app.catalog.endpoints().patch(&service, body, conditions, params.force).await?
         }
         Edit::Delete => {
             drop(body);
-            app.catalog.delete_endpoints(&service, conditions, params.force).await?
+            app.catalog.endpoints().delete(&service, conditions, params.force).await?
         }
     };
     drop(permit);

@@ -1,13 +1,13 @@
 //! Where the stored manifests send a request.
 
 use chancery_api::manifests::ExplainParams;
+use chancery_catalog::{Error, Subject};
 use chancery_manifests::{ExplainError, Role};
 
 use crate::api::error::ApiError;
 use crate::api::extract::{Path, Query, consistency};
 use crate::api::reply::Reply;
 use crate::api::state::App;
-use crate::catalog::{Error, Subject};
 
 /// Find out where the objects send a request
 ///
@@ -35,7 +35,7 @@ pub async fn explain_request(
     let headers = header.iter().map(split).collect::<Result<_, ApiError>>()?;
     let request = chancery_manifests::Request { url, method, headers };
     let explain = move |objects: &_| chancery_manifests::explain(objects, &role, &request);
-    match app.catalog.with_objects(consistency(stale), explain).await? {
+    match app.catalog.manifests().with_objects(consistency(stale), explain).await? {
         Ok(explanation) => format.reply(&explanation),
         Err(ExplainError::Request(message)) => Err(Error::Invalid { field: "url", message }.into()),
         Err(ExplainError::NoSuchRole(_)) => {

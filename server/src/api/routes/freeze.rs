@@ -2,18 +2,18 @@
 
 use chancery_api::common::{NoParams, ReadParams};
 use chancery_api::freeze::{Freeze, FreezeParams, FreezeState, FreezeWritten};
+use chancery_catalog::{Conditions, freeze};
 
 use crate::api::extract::{EndpointWrite, Query, consistency, parse_small_body};
 use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
 use crate::api::state::App;
-use crate::catalog::{self, Conditions};
 
 /// Show whether configuration is frozen
 #[utoipa::path(get, path = "/v1/freeze", tag = "freeze", params(ReadParams), responses(
     (status = 200, description = "The freeze, if there is one; its ETag is the revision that set it", body = FreezeState),
 ))]
 pub async fn get_freeze(app: App, Query(read, format): Query<ReadParams>) -> Reply {
-    let state = to_state(app.catalog.frozen(consistency(read.stale)).await?);
+    let state = to_state(app.catalog.freeze().get(consistency(read.stale)).await?);
     let response = format.reply(&state)?;
     Ok(match state.freeze {
         Some(freeze) => with_etag(response, freeze.revision),
@@ -62,17 +62,17 @@ async fn set(
 ) -> Reply {
     let NoParams {} =
         parse_small_body(&app, body, "empty, since the reason goes in ?message=").await?;
-    let outcome = app.catalog.set_frozen(frozen, &author, &message, conditions).await?;
-    let state = to_state(app.catalog.frozen(consistency(true)).await?);
+    let outcome = app.catalog.freeze().set(frozen, &author, &message, conditions).await?;
+    let state = to_state(app.catalog.freeze().get(consistency(true)).await?);
     let body = FreezeWritten { state, changed: outcome.changed, revision: outcome.revision };
     Ok(mark_write(format.reply(&body)?, &outcome, Some(author)))
 }
 
-fn to_state(freeze: Option<catalog::Freeze>) -> FreezeState {
+fn to_state(freeze: Option<freeze::Freeze>) -> FreezeState {
     FreezeState { frozen: freeze.is_some(), freeze: freeze.map(to_freeze) }
 }
 
-pub fn to_freeze(freeze: catalog::Freeze) -> Freeze {
-    let catalog::Freeze { author, message, time_ms, revision } = freeze;
+pub fn to_freeze(freeze: freeze::Freeze) -> Freeze {
+    let freeze::Freeze { author, message, time_ms, revision } = freeze;
     Freeze { author, message, time: rfc3339(time_ms), revision }
 }

@@ -7,6 +7,10 @@ use chancery_api::manifests::{
     ManifestsWritten, ObjectAction, ObjectChange, ObjectCounts, UnacceptedObject,
 };
 use chancery_api::policy::Request;
+use chancery_catalog::manifests::{
+    Applied, Change, Counts, Manifest, Selection, SnapshotChange, Unaccepted,
+};
+use chancery_catalog::{Caller, Conditions, Error, Outcome, Page, WriteOptions, check_name};
 use chancery_manifests::{Kind, ObjectId, ReadOptions};
 use chancery_proto::Diff;
 use futures_util::future::join_all;
@@ -19,10 +23,6 @@ use crate::api::operations::delivery::{self, WaitOptions};
 use crate::api::operations::rejections::{self, Rejections};
 use crate::api::reply::{Format, Reply, mark_write, with_etag};
 use crate::api::state::App;
-use crate::catalog::manifests::{
-    Applied, Change, Counts, Manifest, Selection, SnapshotChange, Unaccepted,
-};
-use crate::catalog::{self, Caller, Conditions, Error, Outcome, Page, WriteOptions};
 
 /// For how many snapshots a dry run counts the proxies. Each count takes a request to every replica.
 const MAX_COUNTED_SNAPSHOTS: usize = 50;
@@ -49,7 +49,8 @@ pub async fn list_manifests(
     let selection = Selection { kind, namespace, faulty, after };
     let Page { items, more } = app
         .catalog
-        .manifests(selection, limit.0, caller, (rejections, reveal), consistency(stale))
+        .manifests()
+        .list(selection, limit.0, caller, (rejections, reveal), consistency(stale))
         .await?;
     let next = items.last().filter(|_| more).map(|last| last.id.path());
     let listed =
@@ -80,8 +81,11 @@ pub async fn get_manifest(
     let id = parse_object_id(path)?;
     let reveal = check_reveal(&caller, read.reveal, &id.path())?;
     let rejections = rejections_for(&app, Some(id.kind)).await?.found;
-    let Manifest { json, revision, .. } =
-        app.catalog.manifest(id, &caller, rejections, reveal, consistency(read.stale)).await?;
+    let Manifest { json, revision, .. } = app
+        .catalog
+        .manifests()
+        .get(id, &caller, rejections, reveal, consistency(read.stale))
+        .await?;
     Ok(with_etag(format.reply_large(&app.catalog, json).await?, revision))
 }
 
@@ -154,8 +158,8 @@ pub async fn delete_manifest(
 }
 
 fn parse_object_id((kind, namespace, name): (String, String, String)) -> Result<ObjectId, Error> {
-    catalog::check_name("namespace", &namespace)?;
-    catalog::check_name("name", &name)?;
+    check_name("namespace", &namespace)?;
+    check_name("name", &name)?;
     let kind = parse_kind(&kind)?;
     let message = match (kind.is_namespaced(), namespace == "-") {
         (true, true) => format!("a {kind} has one"),
@@ -213,10 +217,10 @@ async fn write_file(
 ) -> Result<(Outcome, bool), ApiError> {
     let change = if reading.for_deletion { Change::DeleteAll } else { Change::Apply };
     let work = async {
-        let batch = app.catalog.read_manifests(body.clone(), reading).await?;
+        let batch = app.catalog.manifests().parse(body.clone(), reading).await?;
         write(app, change(batch), permit, &body, options).await
     };
-    app.catalog.with_memory_for_manifests(&body, work).await
+    app.catalog.manifests().with_write_memory(&body, work).await
 }
 
 /// Also returns whether the change concerns only workloads.
@@ -229,7 +233,7 @@ async fn write(
 ) -> Result<(Outcome, bool), ApiError> {
     let is_only_workloads = change.is_of_workloads();
     let _permit = if is_only_workloads { permit } else { permit.into_configuration()? };
-    Ok((app.catalog.write_manifests(change, body, options).await?, is_only_workloads))
+    Ok((app.catalog.manifests().write(change, body, options).await?, is_only_workloads))
 }
 
 async fn reply_to_write(
@@ -288,8 +292,8 @@ fn to_counts(Counts { created, changed, deleted, unchanged, absent }: Counts) ->
     ObjectCounts { created, changed, deleted, unchanged, absent }
 }
 
-fn to_object_change(change: catalog::manifests::ObjectChange) -> ObjectChange {
-    use catalog::manifests::Action;
+fn to_object_change(change: chancery_catalog::manifests::ObjectChange) -> ObjectChange {
+    use chancery_catalog::manifests::Action;
     let action = match change.action {
         Action::Created => ObjectAction::Created,
         Action::Changed => ObjectAction::Changed,

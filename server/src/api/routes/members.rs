@@ -2,13 +2,13 @@
 
 use chancery_api::cluster::{ClusterChanged, ClusterSettings, NewLeader, NewMember};
 use chancery_api::common::NoParams;
+use chancery_catalog::{Caller, Outcome};
 use chancery_store::Change;
 
 use crate::api::extract::{ConfigurationWrite, Path, Query, parse_small_body};
 use crate::api::operations::membership;
 use crate::api::reply::{Format, Reply, mark_write};
 use crate::api::state::App;
-use crate::catalog::{Caller, Outcome};
 
 /// Add a member that has not started yet
 ///

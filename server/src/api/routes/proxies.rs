@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chancery_api::proxies::{
     Counts, Proxy, ProxyCountParams, ProxyCounts, ProxyList, ProxyListParams, SyncState, TypeState,
 };
+use chancery_catalog::Caller;
 use chancery_xds as xds;
 
 use crate::api::auth::permissions::check_reveal;
@@ -12,7 +13,6 @@ use crate::api::error::ApiError;
 use crate::api::extract::Query;
 use crate::api::reply::{Reply, rfc3339};
 use crate::api::state::App;
-use crate::catalog::Caller;
 use crate::fleet::{self, Census, Filter, Listing, Search};
 
 /// List the proxies of all replicas, by id
@@ -32,7 +32,7 @@ pub async fn list_proxies(
     let Listing { proxies, unreachable, next } = app.fleet.proxies(filter, after, limit.0).await;
     let mut proxies: Vec<_> = proxies.into_iter().map(to_proxy).collect();
     if !reveal {
-        app.catalog.scrub(proxies.iter_mut().flat_map(errors).collect()).await?;
+        app.catalog.scrubber().scrub(proxies.iter_mut().flat_map(errors).collect()).await?;
     }
     format.reply_large(&app.catalog, ProxyList { proxies, unreachable, next }).await
 }

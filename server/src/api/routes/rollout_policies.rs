@@ -3,11 +3,11 @@
 use chancery_api::common::{Deleted, ReadParams};
 use chancery_api::policy::{Request, Stages};
 use chancery_api::rollouts::{DefaultPolicy, NewPolicy, PolicyParams};
+use chancery_catalog::{Conditions, Error, WriteOptions};
 
 use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_small_body};
 use crate::api::reply::{Reply, mark_write};
 use crate::api::state::App;
-use crate::catalog::{Conditions, Error, WriteOptions};
 
 /// Read a snapshot's default rollout policy
 #[utoipa::path(get, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), ReadParams), responses(
@@ -19,7 +19,7 @@ pub async fn get_rollout_policy(
     Path(name): Path<String>,
     Query(read, format): Query<ReadParams>,
 ) -> Reply {
-    let policy = app.catalog.rollout_policy(&name, consistency(read.stale)).await?;
+    let policy = app.catalog.rollout_policies().get(&name, consistency(read.stale)).await?;
     format.reply(&DefaultPolicy { name, policy })
 }
 
@@ -45,7 +45,8 @@ pub async fn put_rollout_policy(
     let policy = policy.map_err(|why| Error::Invalid { field: "body", message: why.to_owned() })?;
     let outcome = app
         .catalog
-        .set_rollout_policy(&name, policy.as_ref(), write_options(&params, conditions))
+        .rollout_policies()
+        .set(&name, policy.as_ref(), write_options(&params, conditions))
         .await?;
     let reply = policy.map(|policy| DefaultPolicy { name, policy });
     Ok(mark_write(format.reply(&reply)?, &outcome, Some(params.author)))
@@ -64,7 +65,7 @@ pub async fn delete_rollout_policy(
     _admitted: ConfigurationWrite,
 ) -> Reply {
     let outcome =
-        app.catalog.set_rollout_policy(&name, None, write_options(&params, conditions)).await?;
+        app.catalog.rollout_policies().set(&name, None, write_options(&params, conditions)).await?;
     let deleted = Deleted { name, revision: outcome.revision, deleted: true };
     Ok(mark_write(format.reply(&deleted)?, &outcome, Some(params.author)))
 }

@@ -1,17 +1,20 @@
 //! Reading rollouts, and pausing, resuming, promoting and aborting them.
 
 use chancery_api::common::ReadParams;
+use chancery_api::policy::Wave;
 use chancery_api::rollouts::{
     Rollout, RolloutCommandParams, RolloutList, RolloutListParams, RolloutState, RolloutTraffic,
     RolloutWave, WaveState,
 };
+use chancery_catalog::rollouts::Command;
+use chancery_catalog::rollouts::{Opened, Phase, Verdict};
+use chancery_catalog::{Caller, Conditions, Page, WriteOptions, rollouts};
 
 use crate::api::error::ApiError;
 use crate::api::extract::{Path, Query, consistency};
 use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
 use crate::api::state::App;
-use crate::catalog::{Caller, Command, Conditions, Page, WriteOptions, rollouts};
-use crate::rollout::{self, Opened, Phase, Progress, Verdict, Wave};
+use crate::fleet::Progress;
 
 /// List each snapshot's latest rollout, by name
 ///
@@ -27,7 +30,8 @@ pub async fn list_rollouts(
     let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
     let Page { items, more } = app
         .catalog
-        .rollouts(caller.scope(), list.state.map(to_phase), after, list.limit.0, consistency)
+        .rollouts()
+        .list(caller.scope(), list.state.map(to_phase), after, list.limit.0, consistency)
         .await?;
     let next = items.last().filter(|_| more).map(|(name, _)| name.clone());
     let rollouts = items.into_iter().map(|(name, rollout)| to_rollout(name, rollout, None));
@@ -44,7 +48,7 @@ pub async fn get_rollout(
     Path(name): Path<String>,
     Query(read, format): Query<ReadParams>,
 ) -> Reply {
-    let rollout = app.catalog.rollout(&name, consistency(read.stale)).await?;
+    let rollout = app.catalog.rollouts().get(&name, consistency(read.stale)).await?;
     let version = rollout.0.version;
     Ok(with_etag(format.reply(&with_progress(&app, name, rollout).await)?, version))
 }
@@ -102,8 +106,8 @@ async fn run_command(
     let recorded_author = conditions.caller.name().unwrap_or(&author).to_owned();
     let options =
         WriteOptions { conditions, author: recorded_author, message, ..WriteOptions::default() };
-    let outcome = app.catalog.steer_rollout(&name, command, if_revision, options).await?;
-    let rollout = app.catalog.rollout(&name, consistency(true)).await?;
+    let outcome = app.catalog.rollouts().steer(&name, command, if_revision, options).await?;
+    let rollout = app.catalog.rollouts().get(&name, consistency(true)).await?;
     Ok(mark_write(format.reply(&with_progress(app, name, rollout).await)?, &outcome, Some(author)))
 }
 
@@ -111,7 +115,7 @@ async fn run_command(
 async fn with_progress(
     app: &App,
     name: String,
-    (rollout, revision): (rollout::Rollout, u64),
+    (rollout, revision): (rollouts::Rollout, u64),
 ) -> Rollout {
     let mut progress = None;
     if rollout.phase.is_active() {
@@ -128,7 +132,7 @@ pub fn rollout_of_version(app: &App, name: &str, version: u64) -> Option<Rollout
 
 fn to_rollout(
     name: String,
-    (rollout, revision): (rollout::Rollout, u64),
+    (rollout, revision): (rollouts::Rollout, u64),
     progress: Option<Progress>,
 ) -> Rollout {
     let planned = rollout.policy.waves.iter().enumerate();

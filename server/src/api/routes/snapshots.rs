@@ -7,6 +7,9 @@ use chancery_api::snapshots::{
     DeletedSnapshot, DeletedSnapshotList, Rollback, Snapshot, SnapshotDeleteParams,
     SnapshotDeleted, SnapshotList, SnapshotSummary, SnapshotWriteParams, SnapshotWritten,
 };
+use chancery_catalog::deleted::{self, Deletion};
+use chancery_catalog::freeze::Freeze;
+use chancery_catalog::{Caller, Conditions, Outcome, Page, WriteOptions, snapshots};
 
 use super::rollouts::{self, rollout_of_version};
 use super::versions::{to_listed_version, to_version};
@@ -16,8 +19,6 @@ use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_sm
 use crate::api::operations::delivery::{self, WaitOptions};
 use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
 use crate::api::state::App;
-use crate::catalog::deleted::{self, Deletion};
-use crate::catalog::{self, Caller, Conditions, Outcome, Page, WriteOptions};
 
 /// List snapshots by name
 #[utoipa::path(get, path = "/v1/snapshots", tag = "snapshots", params(ListParams), responses(
@@ -30,10 +31,11 @@ pub async fn list_snapshots(
 ) -> Reply {
     let Page { items, more } = app
         .catalog
-        .snapshots(caller.scope(), list.after.as_deref(), list.limit.0, consistency(list.stale))
+        .snapshots()
+        .list(caller.scope(), list.after.as_deref(), list.limit.0, consistency(list.stale))
         .await?;
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
-    let summary = |snapshot: catalog::Snapshot| SnapshotSummary {
+    let summary = |snapshot: snapshots::Snapshot| SnapshotSummary {
         resources: snapshot.resource_count(),
         rollout: snapshot.rollout().map(rollouts::to_state),
         version: to_listed_version((snapshot.info.clone(), snapshot.rejected())),
@@ -88,7 +90,7 @@ async fn read_snapshot(
 ) -> Reply {
     let reveal = check_reveal(caller, read.reveal, name)?;
     let (catalog, limit) = (app.catalog.clone(), app.store.memory_bytes() as usize / 8);
-    let render = move |snapshot: catalog::Snapshot| {
+    let render = move |snapshot: snapshots::Snapshot| {
         let head = Snapshot {
             sources: snapshot.sources(),
             name: snapshot.name.clone(),
@@ -97,14 +99,17 @@ async fn read_snapshot(
             resources: Vec::new(),
         };
         let response =
-            format.reply_with_list(&head, snapshot.resources(&catalog, reveal), limit)?;
+            format.reply_with_list(&head, snapshot.resources(catalog.runner(), reveal), limit)?;
         Ok(with_etag(response, snapshot.info.version))
     };
     let work = async {
-        let snapshot = app.catalog.snapshot(name, version, consistency(read.stale)).await?;
-        app.catalog.render(move || render(snapshot)).await?
+        let snapshot = app.catalog.snapshots().get(name, version, consistency(read.stale)).await?;
+        app.catalog.runner().blocking_read(move || render(snapshot)).await?
     };
-    app.catalog.reading(app.catalog.snapshot_cost(name, version), work).await
+    app.catalog
+        .runner()
+        .with_read_memory(app.catalog.snapshots().read_cost(name, version), work)
+        .await
 }
 
 /// Replace or create a snapshot
@@ -126,8 +131,11 @@ pub async fn put_snapshot(
     conditions: Conditions,
     ConfigurationWrite(permit, body): ConfigurationWrite,
 ) -> Reply {
-    let outcome =
-        app.catalog.put_snapshot(&name, body, write_options(&params, &name, conditions)?).await?;
+    let outcome = app
+        .catalog
+        .snapshots()
+        .put(&name, body, write_options(&params, &name, conditions)?)
+        .await?;
     drop(permit);
     reply_to_write(app, name, params, format, outcome).await
 }
@@ -151,8 +159,11 @@ pub async fn patch_snapshot(
     conditions: Conditions,
     ConfigurationWrite(permit, body): ConfigurationWrite,
 ) -> Reply {
-    let outcome =
-        app.catalog.patch_snapshot(&name, body, write_options(&params, &name, conditions)?).await?;
+    let outcome = app
+        .catalog
+        .snapshots()
+        .patch(&name, body, write_options(&params, &name, conditions)?)
+        .await?;
     drop(permit);
     reply_to_write(app, name, params, format, outcome).await
 }
@@ -175,7 +186,7 @@ pub async fn roll_back(
 ) -> Reply {
     let options = write_options(&params, &name, conditions)?;
     let Rollback { version } = parse_small_body(&app, body, r#"{"version": N}"#).await?;
-    let outcome = app.catalog.rollback(&name, version, options).await?;
+    let outcome = app.catalog.snapshots().rollback(&name, version, options).await?;
     drop(permit);
     reply_to_write(app, name, params, format, outcome).await
 }
@@ -195,7 +206,8 @@ pub async fn undelete(
     conditions: Conditions,
     ConfigurationWrite(permit, _): ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.undelete(&name, write_options(&params, &name, conditions)?).await?;
+    let outcome =
+        app.catalog.deletions().undelete(&name, write_options(&params, &name, conditions)?).await?;
     drop(permit);
     reply_to_write(app, name, params, format, outcome).await
 }
@@ -237,7 +249,7 @@ async fn reply_to_write(
     let (hash, mut warnings, diff) =
         (outcome.hash.clone(), outcome.warnings.clone(), outcome.diff.clone());
     if params.dry_run {
-        warnings.extend(catalog::Freeze::of(&app.store.view()).map(|freeze| freeze.to_string()));
+        warnings.extend(Freeze::of(&app.store.view()).map(|freeze| freeze.to_string()));
     }
     let is_large = params.dry_run || delivery.as_ref().is_some_and(delivery::is_large);
     let dry_run = params.dry_run.then_some(true);
@@ -281,7 +293,7 @@ pub async fn delete_snapshot(
 ) -> Reply {
     let proxies = if force { 0 } else { app.fleet.count(&name).await };
     let deletion = Deletion { proxies, purge };
-    let outcome = app.catalog.delete_snapshot(&name, conditions, deletion).await?;
+    let outcome = app.catalog.deletions().delete(&name, conditions, deletion).await?;
     let kept_until = outcome.kept_until_ms.map(rfc3339);
     let deleted = Deleted { name, revision: outcome.revision, deleted: true };
     Ok(mark_write(format.reply(&SnapshotDeleted { deleted, kept_until })?, &outcome, None))
@@ -298,7 +310,7 @@ pub async fn list_deleted(
 ) -> Reply {
     let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
     let Page { items, more } =
-        app.catalog.deleted_snapshots(caller.scope(), after, list.limit.0, consistency).await?;
+        app.catalog.deletions().list(caller.scope(), after, list.limit.0, consistency).await?;
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
     let row = |snapshot: deleted::Deleted| DeletedSnapshot {
         name: snapshot.name,

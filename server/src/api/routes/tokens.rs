@@ -6,13 +6,13 @@ use chancery_api::duration;
 use chancery_api::tokens::{
     Identity, NewToken, Role, Token, TokenCreated, TokenList, TokenWriteParams,
 };
+use chancery_catalog::tokens::{self, Grant};
+use chancery_catalog::{Caller, Conditions, Error, Scope};
 
 use crate::api::error::ApiError;
 use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_small_body};
 use crate::api::reply::{Reply, mark_write, rfc3339};
 use crate::api::state::App;
-use crate::catalog::tokens::{self, Grant};
-use crate::catalog::{self, Caller, Conditions, Error, Scope};
 
 /// Show what the caller's token allows
 #[utoipa::path(get, path = "/v1/identity", tag = "access", params(ReadParams), responses(
@@ -54,7 +54,8 @@ pub async fn create_token(
         Grant { name, role: to_stored_role(role), prefixes: Scope(prefixes), namespaces, ttl };
     let outcome = app
         .catalog
-        .create_token(&grant, (&sha256, secret.is_none()), params.force, conditions)
+        .tokens()
+        .create(&grant, (&sha256, secret.is_none()), params.force, conditions)
         .await?;
     let token = secret.filter(|_| !outcome.replayed);
     let mut response =
@@ -68,11 +69,11 @@ pub async fn create_token(
     (status = 200, description = "A page of tokens", body = TokenList),
 ))]
 pub async fn list_tokens(app: App, Query(list, format): Query<ListParams>) -> Reply {
-    let all = app.catalog.tokens(consistency(list.stale)).await?;
+    let all = app.catalog.tokens().list(consistency(list.stale)).await?;
     let mut rest =
         all.into_iter().filter(|token| list.after.as_ref().is_none_or(|after| token.name > *after));
     let describe = |token: tokens::Token| Token {
-        expired: token.is_expired(app.catalog.now_ms()),
+        expired: token.is_expired(app.catalog.runner().now_ms()),
         name: token.name,
         role: to_role(token.role),
         prefixes: token.prefixes.0,
@@ -99,25 +100,25 @@ pub async fn revoke_token(
     conditions: Conditions,
     _admitted: ConfigurationWrite,
 ) -> Reply {
-    let outcome = app.catalog.revoke_token(&name, params.force, conditions).await?;
+    let outcome = app.catalog.tokens().revoke(&name, params.force, conditions).await?;
     let response = format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?;
     Ok(mark_write(response, &outcome, None))
 }
 
-fn to_role(role: catalog::Role) -> Role {
+fn to_role(role: chancery_catalog::Role) -> Role {
     match role {
-        catalog::Role::Read => Role::Read,
-        catalog::Role::Endpoints => Role::Endpoints,
-        catalog::Role::Write => Role::Write,
-        catalog::Role::Admin => Role::Admin,
+        chancery_catalog::Role::Read => Role::Read,
+        chancery_catalog::Role::Endpoints => Role::Endpoints,
+        chancery_catalog::Role::Write => Role::Write,
+        chancery_catalog::Role::Admin => Role::Admin,
     }
 }
 
-fn to_stored_role(role: Role) -> catalog::Role {
+fn to_stored_role(role: Role) -> chancery_catalog::Role {
     match role {
-        Role::Read => catalog::Role::Read,
-        Role::Endpoints => catalog::Role::Endpoints,
-        Role::Write => catalog::Role::Write,
-        Role::Admin => catalog::Role::Admin,
+        Role::Read => chancery_catalog::Role::Read,
+        Role::Endpoints => chancery_catalog::Role::Endpoints,
+        Role::Write => chancery_catalog::Role::Write,
+        Role::Admin => chancery_catalog::Role::Admin,
     }
 }

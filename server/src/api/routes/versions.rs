@@ -4,14 +4,15 @@ use chancery_api::common::ListParams;
 use chancery_api::snapshots::{
     DiffParams, ListedVersion, RejectedVersion, Version, VersionDiff, VersionList,
 };
+use chancery_catalog::rejections::Mark;
+use chancery_catalog::snapshots::Comparison;
+use chancery_catalog::{Caller, Page};
 use chancery_store::VersionInfo;
 
 use crate::api::auth::permissions::check_reveal;
 use crate::api::extract::{Path, Query, consistency, parse_cursor};
 use crate::api::reply::{Reply, rfc3339};
 use crate::api::state::App;
-use crate::catalog::rejections::Mark;
-use crate::catalog::{Caller, Comparison, Page};
 
 /// List a snapshot's versions, newest first
 #[utoipa::path(get, path = "/v1/snapshots/{name}/versions", tag = "snapshots", params(("name" = String, Path), ListParams), responses(
@@ -24,8 +25,11 @@ pub async fn list_versions(
     Query(list, format): Query<ListParams>,
 ) -> Reply {
     let before = parse_cursor(list.after, "must be a version number")?;
-    let Page { items, more } =
-        app.catalog.history(&name, before, list.limit.0, consistency(list.stale)).await?;
+    let Page { items, more } = app
+        .catalog
+        .snapshots()
+        .history(&name, before, list.limit.0, consistency(list.stale))
+        .await?;
     let next = items.last().filter(|_| more).map(|(last, _)| last.version.to_string());
     let versions = items.into_iter().map(to_listed_version).collect();
     format.reply_large(&app.catalog, VersionList { versions, next }).await
@@ -43,8 +47,11 @@ pub async fn diff_versions(
     Query(query, format): Query<DiffParams>,
 ) -> Reply {
     let reveal = check_reveal(&caller, query.reveal, &name)?;
-    let Comparison { from, to, rejected, diff } =
-        app.catalog.compare(&name, query.from, query.to, reveal, consistency(query.stale)).await?;
+    let Comparison { from, to, rejected, diff } = app
+        .catalog
+        .snapshots()
+        .compare(&name, query.from, query.to, reveal, consistency(query.stale))
+        .await?;
     let proxies = app.fleet.count(&name).await;
     let [from_rejected, to_rejected] = rejected.map(|mark| mark.map(to_rejected_version));
     let body = VersionDiff { name, from, to, from_rejected, to_rejected, diff, proxies };

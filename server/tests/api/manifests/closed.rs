@@ -1,6 +1,6 @@
 //! Policies that cannot be enforced, and objects that are not accepted.
 
-use chancery_server::catalog::{Catalog, Settings};
+use chancery_catalog::{Catalog, Settings};
 use chancery_store::{Key, Op, Put, Txn};
 
 use super::*;
@@ -49,7 +49,7 @@ async fn what_an_earlier_release_left_open_is_closed_without_a_write() {
     api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
 
     api.put("/v1/freeze", ()).expect(200).await;
-    tokio::spawn(Catalog::new(api.store.clone(), Settings::default()).keep_manifests(Vec::new));
+    tokio::spawn(Catalog::new(api.store.clone(), Settings::default()).manifests().upkeep(Vec::new));
     assert!(!api.get(ROLE).send().await.text().contains("/admin"));
     api.delete("/v1/freeze").expect(200).await;
     until(async || api.get(ROLE).send().await.text().contains("/admin")).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chancery_server::catalog::{Catalog, Settings};
+use chancery_catalog::{Catalog, Settings};
 use chancery_store::Key;
 
 use super::*;
@@ -21,7 +21,7 @@ async fn a_port_that_only_the_last_good_version_has_still_follows_its_hosts() {
 
     // The sweep notes that it is in use, and must not lose what it follows from.
     let settings = Settings { retire_after: Duration::ZERO, ..Settings::default() };
-    tokio::spawn(Catalog::new(api.store.clone(), settings).keep_manifests(Vec::new));
+    tokio::spawn(Catalog::new(api.store.clone(), settings).manifests().upkeep(Vec::new));
     until(async || {
         let workloads = api.store.view().records[&Key::new("manifests", "workloads")].clone();
         workloads.item("orphan", "@outbound|80||cart.shop.svc.cluster.local").unwrap().meta == "0"

@@ -1,7 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use chancery_server::catalog::{Catalog, Settings};
+use chancery_catalog::{Catalog, Settings};
 use chancery_store::{Key, Op, Txn};
 use futures_util::future::join_all;
 
@@ -239,7 +239,7 @@ async fn an_orphaned_assignment_keeps_its_hosts_until_nothing_has_used_it_for_a_
     let unused = HOSTS.replace("shop", "bank");
     api.get(&unused).expect(200).await;
 
-    tokio::spawn(Catalog::new(api.store.clone(), settings).keep_manifests(Vec::new));
+    tokio::spawn(Catalog::new(api.store.clone(), settings).manifests().upkeep(Vec::new));
     until(async || api.get(&unused).send().await.status == 404).await;
     assert_eq!(host_count(&api).await, 1);
     api.delete("/v1/snapshots/own").expect(200).await;
