@@ -1,8 +1,8 @@
 //! Sensitive values through the API. What counts as one is tested in `chancery-proto`.
 
+use chancery_catalog::{Catalog, Settings};
 use chancery_net::Authority;
 use chancery_proto::{KEY_PLACEHOLDER, Kind};
-use chancery_server::catalog::{Catalog, Settings};
 use serde_json::{Value, json};
 
 use crate::files::{cluster, file};
@@ -86,6 +86,7 @@ async fn a_proxys_error_loses_the_current_secrets_of_its_snapshot() {
         let (mut known, mut unknown) =
             (format!("bad {key} for chain"), r#"inline_string: "x""#.to_owned());
         catalog
+            .scrubber()
             .scrub(vec![(Some("web".to_owned()), &mut known), (None, &mut unknown)])
             .await
             .unwrap();
@@ -132,9 +133,9 @@ async fn a_key_in_any_other_place_is_shown_to_no_reader_and_survives_being_writt
         "manifests",
         "audit",
     ];
-    let reads = reads
-        .iter()
-        .flat_map(|path| ["json", "yaml"].map(|it| reader.get(&format!("/v1/{path}?format={it}"))));
+    let reads = reads.iter().flat_map(|path| {
+        ["json", "yaml"].map(|format| reader.get(&format!("/v1/{path}?format={format}")))
+    });
     let dry_runs = [
         admin.put("/v1/snapshots/web?dry_run=true", snapshot(&other)),
         admin.post("/v1/manifests?dry_run=true", manifests_with(&other)),
