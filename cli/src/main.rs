@@ -2,37 +2,16 @@
 //!
 //! Data goes to stdout and diagnostics to stderr, both through [`term`].
 
-mod apply;
 mod args;
-mod attribution;
-mod audit;
-mod backup;
-mod bootstrap;
-mod certs;
-mod changes;
 mod client;
-mod cluster;
-mod config_file;
-mod delivery;
-mod descriptors;
-mod dev;
-mod endpoints;
+mod commands;
 mod envoy;
 mod failure;
-mod freeze;
+mod flags;
 mod input;
-mod manifests;
-mod manual;
-mod offline;
 mod output;
-mod restore;
-mod rollout;
-mod snapshots;
-mod status;
 mod term;
-mod tokens;
-mod undelete;
-mod values;
+mod wait;
 
 use std::process::ExitCode;
 

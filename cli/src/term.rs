@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 
 use chancery_proto::without_keys;
 
-use super::failure::Failure;
+use crate::failure::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {

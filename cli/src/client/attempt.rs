@@ -14,7 +14,7 @@ use super::Client;
 use super::request::{Request, probe};
 use super::transport::{Target, Transport};
 use crate::failure::{Failure, bad_input};
-use crate::values::show_duration;
+use crate::flags::values::show_duration;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A request that is slower than this makes the client ask whether the replica is there at all.

@@ -17,9 +17,10 @@ use reqwest::Url;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::failure::{Exit, Failure};
-use super::output::{cell, items};
-use super::{term, values};
+use crate::failure::{Exit, Failure};
+use crate::flags::values;
+use crate::output::{cell, items};
+use crate::term;
 use attempt::{Attempt, CONNECT_TIMEOUT, Reach, attempt};
 pub use request::Request;
 use transport::{Target, Transport, is_loopback};

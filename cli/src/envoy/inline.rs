@@ -9,7 +9,7 @@ use std::path::Path;
 use chancery_proto::{Kind, XDS_CLUSTER};
 use serde_json::{Map, Value, json};
 
-use crate::bootstrap::{internal_listeners, limits_layer};
+use crate::commands::bootstrap::{internal_listeners, limits_layer};
 use crate::output::{cell, items};
 
 const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";

@@ -10,9 +10,9 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::dev::{Group, StopSignals};
-use super::failure::{Exit, Failure};
-use super::values::show_duration;
+use crate::commands::dev::{Group, StopSignals};
+use crate::failure::{Exit, Failure};
+use crate::flags::values::show_duration;
 
 /// Flags with which any number of Envoys can run side by side.
 pub const STANDALONE: [&str; 3] = ["--concurrency", "1", "--disable-hot-restart"];

@@ -1,0 +1,115 @@
+//! The `xds_servers` of a gRPC client.
+//!
+//! A client moves to the next entry only while it lacks a resource, and Node.js never does. But a channel fails over
+//! among the addresses of its own target at any time, and each library has its own idea of a target with several.
+
+use serde_json::{Value, json};
+
+use super::tls::Files;
+use crate::flags::values::HostPort;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Library {
+    /// C++, Python, Ruby and PHP
+    Core,
+    Go,
+    Node,
+}
+
+pub struct Servers<'a> {
+    /// The preferred ones first.
+    pub replicas: Vec<&'a HostPort>,
+    pub tls: Option<Files<'a>>,
+    /// `None` for a bootstrap that all of them can read.
+    pub library: Option<Library>,
+}
+
+impl Servers<'_> {
+    pub fn to_json(&self) -> Value {
+        let credentials = match &self.tls {
+            None => json!({"type": "insecure"}),
+            Some(Files { certificate, key, ca }) => json!({"type": "tls", "config": {
+                "certificate_file": certificate,
+                "private_key_file": key,
+                "ca_certificate_file": ca,
+                "refresh_interval": "1s",
+            }}),
+        };
+        let server = |target| json!({"server_uri": target, "channel_creds": [credentials], "server_features": ["xds_v3"]});
+        self.targets().into_iter().map(server).collect()
+    }
+
+    /// Where a client will not fail over although it was given several replicas.
+    pub fn warning(&self) -> Option<&'static str> {
+        let is_shared = self.shared().is_some() && self.replicas.iter().all(|it| it.is_ipv4());
+        match self.library {
+            _ if self.replicas.len() < 2 => None,
+            Some(Library::Core | Library::Node) if is_shared => None,
+            None if is_shared => Some(
+                "Go and Node.js fail over only under one name that resolves to all replicas; \
+                 for Node.js, --grpc-library node will do too",
+            ),
+            _ => Some(
+                "a gRPC client that has its configuration does not move between these addresses; \
+                 for failover give one name that resolves to all replicas",
+            ),
+        }
+    }
+
+    /// The IPv4 addresses, if they can be one target. With TLS the list would be the name that a certificate must have.
+    fn shared(&self) -> Option<Vec<String>> {
+        let ipv4 = self.replicas.iter().filter(|replica| replica.is_ipv4());
+        let ipv4: Vec<String> = ipv4.map(ToString::to_string).collect();
+        (ipv4.len() > 1 && self.tls.is_none()).then_some(ipv4)
+    }
+
+    fn targets(&self) -> Vec<String> {
+        let single = self.replicas.iter().map(|replica| format!("dns:///{replica}"));
+        let Some(ipv4) = self.shared() else { return single.collect() };
+        // The C core also sends the list as `:authority`, where a second colon makes HTTP/2 servers reset the stream.
+        // Before an `@` it is valid, and the C core alone ignores what follows the last port.
+        let for_core = format!("ipv4:{}@chancery", ipv4.join(","));
+        let first = match self.library {
+            Some(Library::Core) => vec![for_core],
+            Some(Library::Go) => Vec::new(),
+            Some(Library::Node) => vec![format!("ipv4:{}", ipv4.join(","))],
+            // This names a DNS server, which nobody asks about an IP address. The C core misses its port, and so goes
+            // on to the entry that the others cannot read.
+            None => vec![format!("dns://127.0.0.1/{}", ipv4[0]), for_core],
+        };
+        first.into_iter().chain(single).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The targets, and whether there is a warning.
+    fn given(xds: &str, library: Option<Library>) -> (String, bool) {
+        let replicas: Vec<HostPort> = xds.split(',').map(|text| text.parse().unwrap()).collect();
+        let servers = Servers { replicas: replicas.iter().collect(), tls: None, library };
+        (servers.targets().join(" "), servers.warning().is_some())
+    }
+
+    #[test]
+    fn the_first_target_is_one_that_the_library_can_read() {
+        let (both, each) = ("127.0.0.1:1,127.0.0.1:2", "dns:///127.0.0.1:1 dns:///127.0.0.1:2");
+        assert_eq!(given("127.0.0.1:1", None), ("dns:///127.0.0.1:1".into(), false));
+        assert_eq!(
+            given("[::1]:1,localhost:2", None),
+            ("dns:///[::1]:1 dns:///localhost:2".into(), true)
+        );
+        assert_eq!(
+            given(both, None),
+            (format!("dns://127.0.0.1/127.0.0.1:1 ipv4:{both}@chancery {each}"), true)
+        );
+        assert_eq!(
+            given(both, Some(Library::Core)),
+            (format!("ipv4:{both}@chancery {each}"), false)
+        );
+        assert_eq!(given(both, Some(Library::Node)), (format!("ipv4:{both} {each}"), false));
+        assert_eq!(given(both, Some(Library::Go)), (each.into(), true));
+        format!("{both}@chancery").parse::<axum::http::uri::Authority>().unwrap();
+    }
+}

@@ -1,0 +1,296 @@
+//! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to leave a dead or frozen one quickly.
+
+mod grpc;
+mod tls;
+
+use chancery_manifests::Role;
+use chancery_proto::XDS_CLUSTER;
+use chancery_xds::HOME_HEADER;
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::{Value, json};
+
+use crate::commands::manifests::{self, RoleFlags};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::values::HostPort;
+use crate::output;
+use crate::term;
+
+#[derive(Default, clap::Args)]
+pub struct Bootstrap {
+    /// xDS addresses of the replicas: IPs, or DNS names that may stand for several
+    #[arg(
+        long,
+        value_name = "HOST:PORT,...",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:18000"
+    )]
+    pub xds: Vec<HostPort>,
+    /// Replicas of other regions, used only while none of --xds is healthy
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    pub fallback_xds: Vec<HostPort>,
+    /// The proxy's id; it gets the snapshot of this name if there is one
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    pub node_id: String,
+    /// The proxy's group; otherwise it gets the snapshot of this name [default: the id]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), conflicts_with = "role")]
+    pub node_cluster: Option<String>,
+    #[command(flatten)]
+    pub role: RoleFlags,
+    /// The namespace that a proxy with --selector runs in, whose Secrets its Gateways may use [default: istio-system
+    /// for istio=ingressgateway, else that of its oldest Gateway]
+    #[arg(long, value_name = "NAMESPACE", value_parser = Role::namespace, requires = "selector", conflicts_with_all = ["gateway", "sidecar"])]
+    pub namespace: Option<String>,
+    /// The proxy's region
+    #[arg(long)]
+    pub region: Option<String>,
+    /// The proxy's certificate, as a path on the proxy's machine; switches TLS on
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    pub tls_cert: Option<String>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<String>,
+    /// The CA of the replicas' certificates
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_ca: Option<String>,
+    /// Use state-of-the-world xDS instead of delta
+    #[arg(long)]
+    pub sotw: bool,
+    /// Open Envoy's admin interface on this port of 127.0.0.1
+    #[arg(long, value_name = "PORT")]
+    pub admin_port: Option<u16>,
+    /// Add a runtime layer from the snapshot's Runtime resource of this name
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub runtime: Vec<String>,
+    /// Print a bootstrap for proxyless gRPC instead of Envoy
+    #[arg(long, conflicts_with_all = ["admin_port", "runtime", "role"])]
+    pub grpc: bool,
+    /// The gRPC client's library, where --xds has several addresses [default: a form that all of them read]
+    #[arg(long, value_name = "LIBRARY", requires = "grpc")]
+    pub grpc_library: Option<grpc::Library>,
+    /// Output format [default: yaml, or json with --grpc]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", value_parser = ["yaml", "json"], env = "CHANCERY_BOOTSTRAP_OUTPUT")]
+    pub format: Option<String>,
+}
+
+/// A runtime layer under which Envoy takes regular expressions of an ordinary size.
+pub fn limits_layer() -> Value {
+    json!({"name": "chancery limits", "static_layer": manifests::runtime()})
+}
+
+/// The bootstrap extension without which Envoy rejects an internal listener.
+pub fn internal_listeners() -> Value {
+    let url =
+        "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
+    json!({"name": "envoy.bootstrap.internal_listener", "typed_config": {"@type": url}})
+}
+
+impl Bootstrap {
+    pub fn run(self) -> Outcome {
+        if let (Some(Role::Selector { namespace: Some(_), .. }), Some(_)) =
+            (self.role.get(), &self.namespace)
+        {
+            return Err(Failure::usage("--selector names a namespace already"));
+        }
+        let text = match (self.grpc, self.format.as_deref()) {
+            (true, Some("yaml")) => {
+                return Err(Failure::usage("gRPC reads its bootstrap only as JSON"));
+            }
+            (true, _) => {
+                let servers = grpc::Servers {
+                    replicas: self.replicas().collect(),
+                    tls: self.tls(),
+                    library: self.grpc_library,
+                };
+                servers.warning().into_iter().for_each(term::warn);
+                // Node.js refuses a node without a locality.
+                let mut node = self.node();
+                node["locality"] = node.get("locality").cloned().unwrap_or(json!({}));
+                output::json(&json!({"xds_servers": servers.to_json(), "node": node}))
+            }
+            (false, Some("json")) => output::json(&self.for_envoy()),
+            (false, _) => output::yaml(&self.for_envoy()),
+        };
+        term::data(&text)?;
+        Ok(Exit::Done)
+    }
+
+    fn fallbacks(&self) -> impl Iterator<Item = &HostPort> {
+        distinct(&self.fallback_xds).filter(|replica| !self.xds.contains(replica))
+    }
+
+    /// The preferred ones first.
+    fn replicas(&self) -> impl Iterator<Item = &HostPort> {
+        distinct(&self.xds).chain(self.fallbacks())
+    }
+
+    fn tls(&self) -> Option<tls::Files<'_>> {
+        let [certificate, key, ca] =
+            [&self.tls_cert, &self.tls_key, &self.tls_ca].map(Option::as_deref);
+        Some(tls::Files { certificate: certificate?, key: key?, ca: ca? })
+    }
+
+    fn node(&self) -> Value {
+        let role = self.role.get().map(|role| match (role.clone(), self.namespace.clone()) {
+            (Role::Selector { labels, .. }, namespace @ Some(_)) => {
+                Role::Selector { labels, namespace }
+            }
+            (role, _) => role,
+        });
+        let cluster = role.map(|it| it.to_string()).or_else(|| self.node_cluster.clone());
+        let mut node =
+            json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});
+        if let Some(region) = &self.region {
+            node["locality"] = json!({"region": region});
+        }
+        node
+    }
+
+    pub fn for_envoy(&self) -> Value {
+        // By default a cold Envoy that reaches no replica reports itself ready after a while, with no listeners.
+        let until_served =
+            json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
+        let clusters = [self.xds_cluster()].into_iter().chain(self.tls().map(|it| it.cluster()));
+        let mut bootstrap = json!({
+            "node": self.node(),
+            "dynamic_resources": {
+                "ads_config": {
+                    "api_type": if self.sotw { "GRPC" } else { "DELTA_GRPC" },
+                    "transport_api_version": "V3",
+                    "set_node_on_first_message_only": true,
+                    "grpc_services": [{"envoy_grpc": {
+                        "cluster_name": XDS_CLUSTER,
+                        "retry_policy": {"retry_back_off": {"base_interval": "0.1s", "max_interval": "1s"}},
+                    }}],
+                },
+                "cds_config": until_served,
+                "lds_config": until_served,
+            },
+            // Replicas ask for load reports only during a rollout.
+            "cluster_manager": {"load_stats_config": {
+                "api_type": "GRPC",
+                "transport_api_version": "V3",
+                "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}],
+            }},
+            "static_resources": {"clusters": clusters.collect::<Value>()},
+        });
+        // With this a replica of another region sends the proxy home again when it can.
+        if let (Some(region), Some(_)) = (&self.region, self.fallbacks().next()) {
+            bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["initial_metadata"] =
+                json!([{"key": HOME_HEADER, "value": region}]);
+        }
+        // These keep Envoy's default time-out: a snapshot that lacks the layer must not hold a proxy back for ever.
+        let layer = |name: &String| {
+            let source = json!({"ads": {}, "resource_api_version": "V3"});
+            json!({"name": format!("rtds:{name}"), "rtds_layer": {"name": name, "rtds_config": source}})
+        };
+        // Naming any layer drops the admin layer that Envoy has by default.
+        let layers = ([limits_layer()].into_iter())
+            .chain(distinct(&self.runtime).map(layer))
+            .chain([json!({"name": "admin", "admin_layer": {}})]);
+        bootstrap["layered_runtime"] = json!({"layers": layers.collect::<Value>()});
+        bootstrap["bootstrap_extensions"] = json!([internal_listeners()]);
+        if let Some(port) = self.admin_port {
+            bootstrap["admin"] = json!({"address": {"socket_address": {"address": "127.0.0.1", "port_value": port}}});
+        }
+        bootstrap
+    }
+
+    /// Round robin: each retry goes to the next replica.
+    fn xds_cluster(&self) -> Value {
+        let endpoint = |replica: &HostPort| json!({"endpoint": {"address": {"socket_address": {"address": replica.host, "port_value": replica.port}}}});
+        let has_names = self.replicas().any(|replica| replica.ip().is_none());
+        let mut cluster = json!({
+            "name": XDS_CLUSTER,
+            "type": if has_names { "STRICT_DNS" } else { "STATIC" },
+            "connect_timeout": "1s",
+            "lb_policy": "ROUND_ROBIN",
+            "typed_extension_protocol_options": {
+                "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": {
+                    "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions",
+                    // Only pings find a replica that is frozen or cut off.
+                    "explicit_http_config": {"http2_protocol_options": {"connection_keepalive": {"interval": "1s", "timeout": "1s"}}},
+                },
+            },
+            "load_assignment": {
+                "cluster_name": XDS_CLUSTER,
+                "endpoints": [{"lb_endpoints": distinct(&self.xds).map(endpoint).collect::<Value>()}],
+            },
+        });
+        if has_names {
+            // The default asks for IPv6 alone whenever a name has both, and replicas often listen on IPv4 only.
+            cluster["dns_lookup_family"] = "V4_PREFERRED".into();
+        }
+        if self.tls_cert.is_some() {
+            cluster["transport_socket"] = tls::transport_socket();
+        }
+        if self.fallbacks().next().is_some() {
+            let assignment = &mut cluster["load_assignment"];
+            let fallbacks = json!({"priority": 1, "lb_endpoints": self.fallbacks().map(endpoint).collect::<Value>()});
+            assignment["endpoints"] = json!([assignment["endpoints"][0], fallbacks]);
+            // So that one healthy replica among a hundred keeps all proxies in the region.
+            assignment["policy"] = json!({"overprovisioning_factor": 10_000});
+            // Only a failed check moves Envoy to another priority. It checks an idle cluster once a minute by default.
+            cluster["health_checks"] = json!([{
+                "grpc_health_check": {},
+                "timeout": "1s",
+                "interval": "1s",
+                "no_traffic_interval": "1s",
+                "unhealthy_threshold": 1,
+                "healthy_threshold": 1,
+            }]);
+        }
+        cluster
+    }
+}
+
+fn distinct<T: PartialEq>(items: &[T]) -> impl Iterator<Item = &T> {
+    items
+        .iter()
+        .enumerate()
+        .filter(|(index, item)| !items[..*index].contains(item))
+        .map(|(_, item)| item)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(xds: &str) -> Bootstrap {
+        Bootstrap {
+            xds: xds.split(',').map(|text| text.parse().unwrap()).collect(),
+            node_id: "n".into(),
+            ..Bootstrap::default()
+        }
+    }
+
+    #[test]
+    fn the_default_is_delta_and_waits_for_its_configuration() {
+        let bootstrap = with("127.0.0.1:1,[::1]:2,127.0.0.1:1").for_envoy();
+        assert_eq!(bootstrap["node"], json!({"id": "n", "cluster": "n"}));
+        let dynamic = &bootstrap["dynamic_resources"];
+        assert_eq!(dynamic["ads_config"]["api_type"], "DELTA_GRPC");
+        assert_eq!(
+            [
+                &dynamic["cds_config"]["initial_fetch_timeout"],
+                &dynamic["lds_config"]["initial_fetch_timeout"]
+            ],
+            ["0s"; 2]
+        );
+        let cluster = &bootstrap["static_resources"]["clusters"][0];
+        assert_eq!(cluster["type"], "STATIC");
+        let hosts = output::items(&cluster["load_assignment"]["endpoints"][0]["lb_endpoints"]);
+        assert_eq!(
+            (hosts.len(), &hosts[1]["endpoint"]["address"]["socket_address"]["address"]),
+            (2, &json!("::1"))
+        );
+        assert!(bootstrap.get("admin").is_none());
+    }
+
+    #[test]
+    fn one_name_makes_the_cluster_resolve() {
+        assert_eq!(
+            with("127.0.0.1:1,localhost:2").for_envoy()["static_resources"]["clusters"][0]["type"],
+            "STRICT_DNS"
+        );
+    }
+}

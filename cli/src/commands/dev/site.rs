@@ -1,0 +1,131 @@
+//! What a local cluster has on disk, and the command lines that follow from it.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::ports::{EXAMPLE_BACKEND, EXAMPLE_LISTENER, Ports, local};
+use crate::commands::bootstrap::Bootstrap;
+use crate::envoy;
+use crate::failure::Failure;
+
+pub const REPLICAS: [&str; 3] = ["a", "b", "c"];
+/// The snapshot that the example is for.
+pub const SNAPSHOT: &str = "example";
+pub const NODE_ID: &str = "dev-envoy";
+const EXAMPLE: &str = include_str!("../../../../examples/quickstart.yaml");
+
+pub struct Site {
+    pub directory: PathBuf,
+    pub ports: Ports,
+    /// Present when the data goes away with this value.
+    pub temporary: Option<TempDir>,
+}
+
+impl Site {
+    pub fn prepare(data_dir: Option<&Path>, base_port: u16) -> Result<Site, Failure> {
+        let (directory, temporary) = match data_dir {
+            Some(directory) => (directory.to_owned(), None),
+            None => envoy::private_directory("chancery-dev-")
+                .map(|made| (made.path().to_owned(), Some(made)))?,
+        };
+        let directory = std::fs::create_dir_all(&directory)
+            .and_then(|()| std::path::absolute(&directory))
+            .map_err(|error| Failure::io(format!("cannot make {}", directory.display()), error))?;
+        let saved = directory.join("ports.json");
+        let ports = Ports::load(&saved)?.map_or_else(|| Ports::choose(base_port), Ok)?;
+        let site = Site { directory, ports, temporary };
+
+        // A file that is there may have been edited, or be the user's own.
+        let create = |path: PathBuf, text: String| match path.exists() {
+            true => Ok(()),
+            false => std::fs::write(&path, text)
+                .map_err(|error| Failure::io(format!("cannot write {}", path.display()), error)),
+        };
+        create(saved, format!("{:#}\n", serde_json::json!(site.ports)))?;
+        create(site.example_file(), site.example())?;
+        create(site.bootstrap_file(), chancery_proto::to_yaml(&site.bootstrap().for_envoy()))?;
+        Ok(site)
+    }
+
+    pub fn example_file(&self) -> PathBuf {
+        self.directory.join("example.yaml")
+    }
+
+    pub fn bootstrap_file(&self) -> PathBuf {
+        self.directory.join("envoy-bootstrap.yaml")
+    }
+
+    pub fn log_file(&self, name: &str) -> PathBuf {
+        self.directory.join(format!("{name}.log"))
+    }
+
+    pub fn example(&self) -> String {
+        let port = |port: u16| format!("port_value: {port} ");
+        let pieces = EXAMPLE
+            .split(&port(EXAMPLE_LISTENER))
+            .map(|piece| piece.replace(&port(EXAMPLE_BACKEND), &port(self.ports.backend)))
+            .collect::<Vec<_>>();
+        pieces.join(&port(self.ports.listener))
+    }
+
+    fn bootstrap(&self) -> Bootstrap {
+        Bootstrap {
+            xds: self.ports.xds.map(|port| local(port).into()).into(),
+            node_id: NODE_ID.to_owned(),
+            node_cluster: Some(SNAPSHOT.to_owned()),
+            admin_port: Some(self.ports.envoy_admin),
+            ..Bootstrap::default()
+        }
+    }
+
+    pub fn admin_addresses(&self) -> [String; 3] {
+        self.ports.admin.map(|port| local(port).to_string())
+    }
+
+    pub fn serve_arguments(&self, replica: usize) -> Vec<String> {
+        let members = REPLICAS
+            .iter()
+            .zip(self.ports.peer)
+            .map(|(name, port)| format!("{name}={}", local(port)));
+        let flags = [
+            ("--name", REPLICAS[replica].to_owned()),
+            ("--data-dir", self.directory.join(REPLICAS[replica]).display().to_string()),
+            ("--xds-addr", local(self.ports.xds[replica]).to_string()),
+            ("--admin-addr", local(self.ports.admin[replica]).to_string()),
+            ("--peer-addr", local(self.ports.peer[replica]).to_string()),
+            ("--initial-cluster", members.collect::<Vec<_>>().join(",")),
+        ];
+        std::iter::once("serve".to_owned())
+            .chain(flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]))
+            .collect()
+    }
+
+    pub fn envoy_arguments(&self) -> Vec<String> {
+        let config = ["-c".to_owned(), self.bootstrap_file().display().to_string()];
+        config.into_iter().chain(envoy::STANDALONE.map(str::to_owned)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_gets_the_chosen_ports() {
+        let mut site = Site::prepare(None, 0).unwrap();
+        (site.ports.listener, site.ports.backend) = (EXAMPLE_BACKEND, EXAMPLE_LISTENER);
+        let example = chancery_proto::read_value(site.example().as_bytes()).unwrap();
+        let port = |path: &str| {
+            example
+                .pointer(&format!("/static_resources/{path}/address/socket_address/port_value"))
+                .unwrap()
+        };
+        assert_eq!(port("listeners/0"), EXAMPLE_BACKEND);
+        assert_eq!(
+            port("clusters/0/load_assignment/endpoints/0/lb_endpoints/0/endpoint"),
+            EXAMPLE_LISTENER
+        );
+        assert_eq!(example["name"], SNAPSHOT);
+    }
+}

@@ -1,0 +1,149 @@
+//! What `dev` tells its user. Every command in it must work when pasted into another terminal.
+
+use std::path::Path;
+
+use super::ports::local;
+use super::site::{REPLICAS, SNAPSHOT, Site};
+use crate::client::DEFAULT_SERVER;
+use crate::envoy;
+use crate::flags::values::shell_word;
+use crate::output::table;
+use crate::term::{Colour, Page};
+
+pub struct Running<'a> {
+    pub site: &'a Site,
+    pub executable: &'a Path,
+    pub pids: [u32; 3],
+    pub leader: usize,
+    pub envoy_pid: Option<u32>,
+}
+
+impl Running<'_> {
+    pub fn tour(&self) -> Page {
+        let Running { site, pids, .. } = self;
+        let ports = &site.ports;
+        let mut page = Page::new();
+        page.coloured_line(
+            &format!("Chancery is running, with the snapshot `{SNAPSHOT}` applied."),
+            Colour::Green,
+        );
+        page.line("");
+        let row = |i: usize| {
+            [
+                REPLICAS[i].to_owned(),
+                pids[i].to_string(),
+                format!("http://{}", local(ports.admin[i])),
+                local(ports.xds[i]).to_string(),
+            ]
+        };
+        table(&mut page, ["REPLICA", "PID", "ADMIN", "XDS"], (0..3).map(row));
+        page.line("");
+        page.line(&format!("The console is at http://{}/", local(ports.admin[0])));
+        if let Some(pid) = self.envoy_pid {
+            let (listener, admin) = (local(ports.listener), local(ports.envoy_admin));
+            page.line(&format!("Envoy (pid {pid}) proxies http://{listener} to a built-in backend; its admin is http://{admin}"));
+        }
+        let fate = if site.temporary.is_some() { "removed on exit" } else { "kept" };
+        page.line(&format!("Data and logs ({fate}): {}", site.directory.display()));
+
+        let mut step = |title: &str, commands: &[String]| {
+            page.line("");
+            page.coloured_line(title, Colour::Bold);
+            commands
+                .iter()
+                .for_each(|command| page.coloured_line(&format!("  {command}"), Colour::Cyan));
+        };
+        let curl = format!("curl -i http://{}/", local(ports.listener));
+        let all = site.admin_addresses();
+        // The default server is enough for as long as it lives.
+        let is_default = format!("http://{}", all[0]) == DEFAULT_SERVER
+            && std::env::var_os("CHANCERY_SERVER").is_none();
+        let chancery = |words: &str| match is_default {
+            true => format!("{} {words}", program(self.executable)),
+            false => format!("{} {words} --server {}", program(self.executable), all[0]),
+        };
+        let example = quoted_path(&site.example_file());
+        let proxied: Vec<String> = self.envoy_pid.map(|_| curl.clone()).into_iter().collect();
+        let wait = if self.envoy_pid.is_some() { "--wait" } else { "--wait --min-proxies 0" };
+
+        step(
+            "In another terminal, look around:",
+            &[
+                proxied.clone(),
+                vec![
+                    chancery("cluster"),
+                    chancery("proxies"),
+                    chancery(&format!("get {SNAPSHOT}")),
+                ],
+            ]
+            .concat(),
+        );
+        let change = format!(
+            "sed 's/value: hello/value: bonjour/' {example} | {}",
+            chancery(&format!("apply -f - {wait} -m 'Greet in French'"))
+        );
+        let review = ["diff", "history"].map(|command| chancery(&format!("{command} {SNAPSHOT}")));
+        step(
+            "Change the x-greeting header, and review the change:",
+            &[&[change][..], &proxied, &review].concat(),
+        );
+        let anywhere = |words: &str| {
+            format!("{} {words} --server {}", program(self.executable), all.join(","))
+        };
+        let undo = [
+            format!("kill -9 {}", pids[self.leader]),
+            anywhere(&format!("rollback {SNAPSHOT} {wait}")),
+            anywhere("cluster"),
+        ];
+        let title = format!(
+            "Kill the leader ({}), and undo the change through the others:",
+            REPLICAS[self.leader]
+        );
+        step(&title, &[&undo[..], &proxied].concat());
+        if self.envoy_pid.is_none() {
+            step(
+                "No Envoy is running. With one installed, this proxies to a built-in backend:",
+                &[command_line("envoy", &site.envoy_arguments()), curl],
+            );
+        }
+        page.line("");
+        page.line("Press Ctrl-C to stop.");
+        page
+    }
+}
+
+/// `chancery` if that is what a shell would run, as it is not under `cargo run`.
+pub fn program(executable: &Path) -> String {
+    let on_path = envoy::locate(Path::new("chancery")).and_then(|path| path.canonicalize().ok());
+    if on_path.as_deref() == Some(executable) {
+        "chancery".to_owned()
+    } else {
+        quoted_path(executable)
+    }
+}
+
+pub fn quoted_path(path: &Path) -> String {
+    shell_word(&path.display().to_string())
+}
+
+pub fn command_line(program: &str, arguments: &[String]) -> String {
+    arguments
+        .iter()
+        .fold(program.to_owned(), |line, argument| format!("{line} {}", shell_word(argument)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_survive_a_shell() {
+        let words = ["a=127.0.0.1:1", "it's $HOME", "", "*"].map(str::to_owned);
+        let output = std::process::Command::new("sh")
+            .arg("-c")
+            .arg(command_line("printf '<%s>'", &words))
+            .output()
+            .unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), "<a=127.0.0.1:1><it's $HOME><><*>");
+    }
+}

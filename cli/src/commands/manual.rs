@@ -1,0 +1,93 @@
+//! `completions` and `man`, both made from the command tree.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use clap_complete::Shell;
+
+use crate::args;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::term;
+
+#[derive(clap::Args)]
+pub struct Completions {
+    /// The shell that is to load them
+    shell: Shell,
+}
+
+#[derive(clap::Args)]
+pub struct Man {
+    /// Write a page for each command into this folder, instead of printing one page with them all
+    #[arg(long, value_name = "DIR")]
+    out_dir: Option<PathBuf>,
+}
+
+/// The tree without the commands that are not for users, which the generators would list.
+fn public_tree() -> clap::Command {
+    let all = args::tree();
+    let root = clap::Command::new("chancery")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(all.get_about().cloned().unwrap_or_default())
+        .after_help(all.get_after_help().cloned().unwrap_or_default());
+    root.subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
+}
+
+impl Completions {
+    pub fn run(self) -> Outcome {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut public_tree(), "chancery", &mut script);
+        term::data(&String::from_utf8_lossy(&script))?;
+        Ok(Exit::Done)
+    }
+}
+
+impl Man {
+    pub fn run(self) -> Outcome {
+        let mut tree = public_tree().disable_help_subcommand(true);
+        tree.build();
+        match &self.out_dir {
+            Some(folder) => write_pages(tree, folder).map_err(|error| {
+                Failure::io(format!("cannot write to {}", folder.display()), error)
+            })?,
+            None => term::data(
+                &one_page(&tree).map_err(|error| Failure::io("cannot make the page", error))?,
+            )?,
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn write_pages(tree: clap::Command, folder: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    clap_mangen::generate_to(tree, folder)
+}
+
+fn one_page(tree: &clap::Command) -> io::Result<String> {
+    let (root, mut page) = (clap_mangen::Man::new(tree.clone()), Vec::new());
+    root.render_title(&mut page)?;
+    root.render_name_section(&mut page)?;
+    root.render_synopsis_section(&mut page)?;
+    root.render_description_section(&mut page)?;
+    let mut page = String::from_utf8_lossy(&page).into_owned() + ".SH COMMANDS\n";
+    tree.get_subcommands().try_for_each(|command| describe(command, &mut page))?;
+    let mut notes = Vec::new();
+    root.render_extra_section(&mut notes)?;
+    Ok(page + &String::from_utf8_lossy(&notes).replace(".SH EXTRA", ".SH NOTES"))
+}
+
+/// Adds a subsection for the command, or for each of those below it.
+fn describe(command: &clap::Command, page: &mut String) -> io::Result<()> {
+    if command.has_subcommands() {
+        return command.get_subcommands().try_for_each(|command| describe(command, page));
+    }
+    let (man, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    man.render_synopsis_section(&mut text)?;
+    man.render_description_section(&mut text)?;
+    man.render_options_section(&mut text)?;
+    *page += &format!(".SS \"{}\"\n", command.get_bin_name().unwrap_or_default());
+    for line in String::from_utf8_lossy(&text).lines() {
+        *page += if line.starts_with(".SH") { ".PP" } else { line };
+        page.push('\n');
+    }
+    Ok(())
+}

@@ -1,0 +1,17 @@
+pub mod audit;
+pub mod backup;
+pub mod bootstrap;
+pub mod certs;
+pub mod cluster;
+pub mod descriptors;
+pub mod dev;
+pub mod endpoints;
+pub mod freeze;
+pub mod manifests;
+pub mod manual;
+pub mod offline;
+pub mod proxies;
+pub mod restore;
+pub mod rollout;
+pub mod snapshots;
+pub mod tokens;

@@ -1,0 +1,162 @@
+//! `validate` and `render`, which read files exactly as a replica would.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chancery_manifests::Role;
+use chancery_proto::{Document, Schema};
+use chancery_store::system_ms;
+use serde_json::{Value, json};
+
+use crate::commands::manifests::offline::World;
+use crate::commands::manifests::{ONLY_FOR_MANIFESTS, Reading, RoleFlags, refuse_flags};
+use crate::commands::snapshots::apply;
+use crate::commands::snapshots::get as snapshots;
+use crate::envoy;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::values;
+use crate::input::{self, Input};
+use crate::output::Output;
+use crate::term;
+
+#[derive(clap::Args)]
+struct Files {
+    /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot, or are manifests
+    #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
+    file: Vec<PathBuf>,
+    /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
+    #[arg(long, value_name = "NAME")]
+    external_cluster: Vec<String>,
+    /// A binary FileDescriptorSet with types that are not built in
+    #[arg(long, value_name = "FILE")]
+    descriptors: Vec<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+pub struct Validate {
+    #[command(flatten)]
+    files: Files,
+    /// Exit 1 if a manifest has any fault, such as a conflict, a hidden route or a missing backend
+    #[arg(long)]
+    strict: bool,
+    /// Also ask a local Envoy: the one on PATH, or the one given
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = "envoy")]
+    envoy: Option<PathBuf>,
+    /// How long Envoy may take
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = values::duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Render {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    role: RoleFlags,
+    #[command(flatten)]
+    output: Output,
+}
+
+struct Checked {
+    schema: Schema,
+    document: Document,
+    hash: String,
+}
+
+impl Files {
+    /// The input, and its manifests compiled if that is what it holds.
+    fn read(&self, role: Option<&Role>) -> Result<(Input, Option<World>), Failure> {
+        let input = self.reading.input(&self.file)?;
+        let world = apply::holds_manifests(&input, None, &self.external_cluster, &self.reading)?
+            .then(|| World::compile(&input, &self.reading, role))
+            .transpose()?;
+        Ok((input, world))
+    }
+
+    fn check(&self, input: &Input) -> Result<Checked, Failure> {
+        let sets = self
+            .descriptors
+            .iter()
+            .map(|path| input::read_file(path))
+            .collect::<Result<Vec<_>, _>>()?;
+        let schema = if sets.is_empty() {
+            Schema::builtin()
+        } else {
+            Schema::with_descriptors(sets.iter().map(Vec::as_slice))?
+        };
+        let mut document = schema.read_checked(&input.sources(), &self.external_cluster)?;
+        document.external_clusters.extend(self.external_cluster.iter().cloned());
+        document.external_clusters.sort();
+        document.external_clusters.dedup();
+        for warning in &document.warnings {
+            term::warn(warning);
+        }
+        let hash = chancery_proto::content_hash(&document.resources, &document.external_clusters);
+        Ok(Checked { schema, document, hash })
+    }
+}
+
+impl Checked {
+    fn resources(&self) -> Result<Vec<Value>, Failure> {
+        self.document.resources.iter().map(|resource| Ok(self.schema.to_json(resource)?)).collect()
+    }
+}
+
+impl Validate {
+    pub async fn run(self) -> Outcome {
+        let (input, world) = self.files.read(None)?;
+        if let Some(world) = world {
+            let envoy = self.envoy.as_deref().map(|program| (program, self.timeout));
+            return world.validate(self.strict, envoy, self.output).await;
+        }
+        let checked = self.files.check(&input)?;
+        let Checked { schema, document, hash } = &checked;
+        schema.check_certificates(&document.resources, Some(document), Vec::new, system_ms())?;
+        if let Some(program) = &self.envoy {
+            envoy::validate(
+                program,
+                checked.resources()?,
+                &document.external_clusters,
+                self.timeout,
+            )
+            .await?;
+        }
+        let report = json!({
+            "valid": true,
+            "hash": hash,
+            "resources": document.resources.len(),
+            "checked_by_envoy": self.envoy.is_some(),
+            "warnings": document.warnings,
+        });
+        let verdict = if self.envoy.is_some() { "Valid, and Envoy accepts it" } else { "Valid" };
+        let resources = term::count(document.resources.len(), "resource");
+        self.output
+            .report(&report, |page| page.line(&format!("{verdict}: {resources}, hash {hash}")))?;
+        Ok(Exit::Done)
+    }
+}
+
+impl Render {
+    pub fn run(self) -> Outcome {
+        let role = self.role.get();
+        let (input, world) = self.files.read(role)?;
+        if let Some(world) = world {
+            return world.render(role, self.output);
+        }
+        refuse_flags([("a role", role.is_some())], ONLY_FOR_MANIFESTS)?;
+        let checked = self.files.check(&input)?;
+        let mut rendered =
+            json!({"hash": checked.hash, "external_clusters": checked.document.external_clusters});
+        rendered["resources"] = checked.resources()?.into();
+        self.output.document(&rendered, |page| {
+            snapshots::resource_table(page, &rendered);
+            page.line("");
+            page.line(&format!("Hash {}", checked.hash));
+        })?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,2 @@
+pub mod attribution;
+pub mod values;

@@ -1,0 +1,293 @@
+//! `-f FILE|DIR|-`: the files that together form one snapshot.
+
+mod folder;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use chancery_proto::{MAX_INPUT_BYTES, Source};
+use serde_json::Value;
+
+use self::folder::is_kustomization;
+use crate::failure::Failure;
+use crate::flags::values;
+use crate::term;
+
+pub struct File {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+pub struct Input {
+    files: Vec<File>,
+}
+
+/// Reads a file, or standard input for `-`, but never more than a snapshot may hold.
+pub fn read_file(path: &Path) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let limit = MAX_INPUT_BYTES as u64 + 1;
+    let read = if path == Path::new("-") {
+        std::io::stdin().lock().take(limit).read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
+    };
+    read.map_err(|error| Failure::io(format!("cannot read {}", display_name(path)), error))?;
+    if bytes.len() > MAX_INPUT_BYTES { Err(too_large(&display_name(path))) } else { Ok(bytes) }
+}
+
+pub fn display_name(path: &Path) -> String {
+    if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+fn too_large(what: &str) -> Failure {
+    Failure::negative(format!("{what} is larger than the limit of {} MiB", MAX_INPUT_BYTES >> 20))
+}
+
+impl Input {
+    /// With `recursive`, a folder's subfolders are read too. Without it, they must hold nothing to read.
+    pub fn read(arguments: &[PathBuf], recursive: bool) -> Result<Input, Failure> {
+        let (mut files, mut total) = (Vec::new(), 0);
+        let (kustomizations, paths): (Vec<_>, Vec<_>) =
+            folder::files(arguments, recursive)?.into_iter().partition(|it| is_kustomization(it));
+        for path in kustomizations {
+            let (name, fix) =
+                (display_name(&path), "to have it carried out, pipe `kustomize build` into `-f -`");
+            if paths.is_empty() {
+                return Err(Failure::negative(format!("{name} holds no configuration; {fix}")));
+            }
+            term::warn(&format!("{name}: skipped, so the files are read as they are; {fix}"));
+        }
+        for path in paths {
+            let file = File { name: display_name(&path), bytes: read_file(&path)? };
+            total += file.bytes.len();
+            if total > MAX_INPUT_BYTES {
+                return Err(too_large("the input"));
+            }
+            files.push(file);
+        }
+        Ok(Input { files })
+    }
+
+    pub fn holds_manifests(&self) -> bool {
+        self.files.iter().any(|file| chancery_manifests::holds_manifests(&file.bytes))
+    }
+
+    pub fn sources(&self) -> Vec<Source<'_>> {
+        self.files
+            .iter()
+            .map(|file| Source { name: Some(&file.name), bytes: &file.bytes })
+            .collect()
+    }
+
+    /// The files as one YAML stream, which is how the API takes several.
+    pub fn join(&self) -> Result<(Vec<u8>, LineMap), Failure> {
+        if let [file] = &self.files[..] {
+            return Ok((file.bytes.clone(), LineMap { starts: vec![(1, file.name.clone())] }));
+        }
+        let (mut stream, mut starts, mut line) = (String::new(), Vec::new(), 1);
+        for file in &self.files {
+            let text = file.text()?;
+            // A directive may follow only the explicit end of a document.
+            let has_directive =
+                text.lines().any(|line| line.starts_with("%YAML") || line.starts_with("%TAG"));
+            stream.push_str(if has_directive { "...\n" } else { "---\n" });
+            starts.push((line + 1, file.name.clone()));
+            let before = stream.len();
+            stream.push_str(&text);
+            if !stream.ends_with('\n') {
+                stream.push('\n');
+            }
+            line += 1 + line_breaks(&stream[before..]);
+        }
+        Ok((stream.into_bytes(), LineMap { starts }))
+    }
+
+    /// The snapshot that the files say they are for: a top-level `name`, else a bootstrap's node.
+    pub fn snapshot_name(&self) -> Result<String, Failure> {
+        let (mut names, mut nodes) = (BTreeSet::new(), BTreeSet::new());
+        for file in &self.files {
+            for document in file.documents()? {
+                let text = |value: &Value| value.as_str().and_then(|text| values::name(text).ok());
+                // Beside "@type", `name` is a resource's.
+                names.extend(text(&document["name"]).filter(|_| document["@type"].is_null()));
+                nodes.extend(
+                    text(&document["node"]["cluster"]).or_else(|| text(&document["node"]["id"])),
+                );
+            }
+        }
+        let mut found: Vec<String> =
+            if names.is_empty() { nodes } else { names }.into_iter().collect();
+        match found.len() {
+            1 => Ok(found.remove(0)),
+            0 => Err(Failure::usage("the input does not say which snapshot it is for")
+                .hint("pass --snapshot NAME, or give the file a top-level `name`, or a `node.cluster` or `node.id`")),
+            _ => Err(Failure::usage(format!("the input names several snapshots: {}", found.join(", ")))
+                .hint("all files form one snapshot: apply them one by one, or choose with --snapshot NAME")),
+        }
+    }
+}
+
+impl File {
+    /// Each document of the file's YAML stream. A marker at the start of a line cannot be anything else, even
+    /// inside a scalar.
+    fn documents(&self) -> Result<Vec<Value>, Failure> {
+        let text = self.text()?;
+        let (mut documents, mut start, mut end, mut has_content) = (Vec::new(), 0, 0, false);
+        for line in text.split_inclusive(['\n', '\r']).chain(["---"]) {
+            let after_marker = line
+                .strip_prefix("---")
+                .filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
+            if after_marker.is_some() && std::mem::take(&mut has_content) {
+                documents.push(chancery_proto::read_value(text[start..end].as_bytes()).map_err(
+                    |mut problems| {
+                        let before = line_breaks(&text[..start]);
+                        problems
+                            .errors
+                            .iter_mut()
+                            .filter_map(|problem| problem.line.as_mut())
+                            .for_each(|line| *line += before);
+                        Failure::from(problems).in_file(&self.name)
+                    },
+                )?);
+                start = end;
+            }
+            let content = after_marker.unwrap_or(line).trim();
+            has_content |=
+                !(content.is_empty() || content == "..." || content.starts_with(['#', '%']));
+            end += line.len();
+        }
+        Ok(documents)
+    }
+
+    fn text(&self) -> Result<std::borrow::Cow<'_, str>, Failure> {
+        chancery_proto::to_text(&self.bytes)
+            .map_err(|problems| Failure::from(problems).in_file(&self.name))
+    }
+}
+
+/// YAML ends a line at LF, CRLF or a lone CR.
+fn line_breaks(text: &str) -> u32 {
+    (text.matches(['\n', '\r']).count() - text.matches("\r\n").count()) as u32
+}
+
+/// Takes lines of the joined stream back to the files that they came from.
+pub struct LineMap {
+    /// The stream's line at which each file starts.
+    starts: Vec<(u32, String)>,
+}
+
+impl LineMap {
+    fn locate(&self, line: u32) -> Option<(&str, u32)> {
+        let (start, name) = self.starts.iter().rev().find(|(start, _)| *start <= line)?;
+        Some((name, line - start + 1))
+    }
+
+    pub fn restore(&self, mut failure: Failure) -> Failure {
+        for finding in &mut failure.findings {
+            if let Some((file, line)) = finding.line.and_then(|line| self.locate(line)) {
+                (finding.file, finding.line) = (Some(file.to_owned()), Some(line));
+            }
+            finding.message = self.restore_text(&finding.message);
+        }
+        failure.message = self.restore_text(&failure.message);
+        failure
+    }
+
+    /// A warning starts with its place, as "line 12: ".
+    pub fn restore_warning(&self, warning: &str) -> String {
+        let placed = warning.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
+        match placed.and_then(|(line, rest)| Some((self.locate(line.parse().ok()?)?, rest))) {
+            Some(((file, line), rest)) => format!("{file}:{line}: {}", self.restore_text(rest)),
+            None => self.restore_text(warning),
+        }
+    }
+
+    /// A message may point at a second place, as "line 12".
+    fn restore_text(&self, text: &str) -> String {
+        if self.starts.len() == 1 {
+            return text.to_owned();
+        }
+        let mut parts = text.split("line ");
+        let mut restored = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let (digits, rest) =
+                part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
+            let is_word = !restored.ends_with(char::is_alphanumeric);
+            match digits.parse().ok().filter(|_| is_word).and_then(|line| self.locate(line)) {
+                Some((file, line)) => restored.push_str(&format!("line {line} of {file}{rest}")),
+                None => restored.push_str(&format!("line {part}")),
+            }
+        }
+        restored
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Exit;
+
+    fn input(files: &[(&str, &[u8])]) -> Input {
+        Input {
+            files: files
+                .iter()
+                .map(|(name, bytes)| File { name: name.to_string(), bytes: bytes.to_vec() })
+                .collect(),
+        }
+    }
+
+    #[test]
+    fn lines_of_the_stream_map_back_whatever_the_encoding() {
+        let utf16: Vec<u8> =
+            "\u{feff}b: 1\r\nb2: 2\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let files = [
+            ("a", &b"a: 1\ra2: 2"[..]),
+            ("empty", b""),
+            ("b", &utf16),
+            ("c", b"%YAML 1.2\n---\nc: 1\n"),
+        ];
+        let (stream, map) = input(&files).join().unwrap();
+        assert_eq!(
+            stream,
+            b"---\na: 1\ra2: 2\n---\n---\nb: 1\r\nb2: 2\r\n...\n%YAML 1.2\n---\nc: 1\n"
+        );
+        assert_eq!(map.restore_warning("line 6: odd"), "b:1: odd");
+        let places = [3, 6, 7, 11].map(|line| map.locate(line).unwrap());
+        assert_eq!(places, [("a", 2), ("b", 1), ("b", 2), ("c", 3)]);
+        assert_eq!(
+            map.restore_text("deadline 7, also at line 7."),
+            "deadline 7, also at line 2 of b."
+        );
+    }
+
+    #[test]
+    fn the_name_is_the_top_level_one_else_the_nodes() {
+        let name = |texts: &[&str]| {
+            let files: Vec<_> = texts.iter().map(|text| ("f", text.as_bytes())).collect();
+            input(&files).snapshot_name().map_err(|failure| failure.exit)
+        };
+        assert_eq!(name(&["node: {id: i}"]), Ok("i".into()));
+        assert_eq!(name(&["resources: []\n---\nnode: {id: i, cluster: c}"]), Ok("c".into()));
+        assert_eq!(name(&["node: {id: i}", "name: n", "{\"name\": \"n\"}"]), Ok("n".into()));
+        assert_eq!(name(&["name: a", "name: b"]), Err(Exit::Usage));
+        assert_eq!(name(&["'@type': t\nname: resource"]), Err(Exit::Usage));
+        assert_eq!(name(&["name: [unclosed"]), Err(Exit::Negative));
+    }
+
+    #[test]
+    fn a_directory_gives_its_visible_configuration_files_in_name_order_once() {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(Input::read(&[dir.path().into()], false).is_err());
+        for name in
+            ["b.yml", "a.json", "c.YAML", ".a.yaml", "notes.txt", "b.yml~", "kustomization.yaml"]
+        {
+            std::fs::write(dir.path().join(name), "{}").unwrap();
+        }
+        std::fs::create_dir(dir.path().join("nested.yaml")).unwrap();
+        let input = Input::read(&[dir.path().into(), dir.path().join("a.json")], false).unwrap();
+        let names: Vec<_> =
+            input.files.iter().map(|file| file.name.rsplit('/').next().unwrap()).collect();
+        assert_eq!(names, ["a.json", "b.yml", "c.YAML"]);
+    }
+}
