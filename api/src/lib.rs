@@ -1,4 +1,4 @@
-//! The requests and replies of Chancery's REST API, with one module for each subject.
+//! The requests and replies of Chancery's REST API, with one module for each subject, and a [`client`].
 //!
 //! Requests refuse unknown fields, and leave out what has its default value, so that an earlier release accepts them.
 //! Replies ignore unknown fields, and have a default for each field that an earlier release does not send.
@@ -6,6 +6,7 @@
 
 pub mod audit;
 pub mod auth;
+pub mod client;
 pub mod cluster;
 pub mod common;
 pub mod delivery;

@@ -1,45 +1,52 @@
-//! One try of one request at one replica, and what its ending says about whether a write was applied.
+//! One try of one request at one replica, and what its result says about whether a write was
+//! applied.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{Seek, Write};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use serde_json::{Value, json};
-use tokio::time::timeout;
+use hyper::header::{CONTENT_TYPE, RETRY_AFTER};
+use rustls::CertificateError;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::time::{Instant, timeout};
 
-use super::Client;
-use super::request::{Request, probe};
-use super::transport::{Target, Transport};
-use crate::failure::{Failure, bad_input};
-use crate::flags::values::show_duration;
+use super::error::Error;
+use super::request::{Reply, Request, liveness_probe};
+use super::transport::{CONNECT_TIMEOUT, ConnectError, Target, Transport};
+use crate::problem::Problem;
 
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// A request that is slower than this makes the client ask whether the replica is there at all.
-const PROBE_EVERY: Duration = Duration::from_secs(1);
-/// Longer than [`CONNECT_TIMEOUT`], so that a request that never connected ends as such and not as one in doubt.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-/// JSON spells out what a 64 MiB input may have said with aliases.
+/// While a request is unanswered, the client checks this often that the replica is alive.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer than the connect time-out, so that a request that never connected is not in doubt.
+const PROBE_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_secs(1));
+/// A 64 MiB input with YAML aliases can be far larger as JSON.
 const MAX_REPLY_BYTES: usize = 1 << 30;
+const NOT_OUR_REPLY: &str = "the reply is not from Chancery's admin API";
 
-pub enum Attempt {
-    Answered(Value),
-    /// A replica said no; another would say the same.
-    Refused(Failure),
-    Failed(Setback),
+type Response = hyper::Response<Incoming>;
+
+pub enum AttemptError {
+    /// No other replica would do better.
+    Final(Error),
+    Retryable(Failure),
 }
 
-pub struct Setback {
-    pub why: String,
+pub struct Failure {
     pub reach: Reach,
+    pub reason: String,
     pub retry_after: Option<Duration>,
+    pub is_unknown_ca: bool,
 }
 
+/// How far a failed try got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
-    /// No connection was made.
+    /// No replica was at the address.
     Nothing,
     /// The replica said that it did not apply the request.
     NotApplied,
@@ -47,163 +54,187 @@ pub enum Reach {
     InDoubt,
 }
 
-fn failed(reach: Reach, why: impl Into<String>) -> Attempt {
-    Attempt::Failed(Setback { why: why.into(), reach, retry_after: None })
+impl Failure {
+    fn new(reach: Reach, reason: impl Into<String>) -> Failure {
+        Failure { reach, reason: reason.into(), retry_after: None, is_unknown_ca: false }
+    }
 }
 
-pub async fn attempt(client: &Client, target: &Target, request: &Request) -> Attempt {
-    let patience = client.request_timeout + request.held;
-    let late = || failed(Reach::InDoubt, format!("no answer within {}", show_duration(patience)));
-    let whole = async {
-        let deadline = tokio::time::Instant::now() + patience;
-        let response = match timeout(patience, send(client, target, request)).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(attempt)) => return attempt,
-            Err(_) => return late(),
-        };
-        match &request.download {
-            Some(file) if is_download(&response) => {
-                save(response.into_body(), file, patience).await
+fn retryable(reach: Reach, reason: impl Into<String>) -> AttemptError {
+    AttemptError::Retryable(Failure::new(reach, reason))
+}
+
+pub struct Sender {
+    pub transport: Transport,
+    pub token: Option<String>,
+    pub timeout: Duration,
+}
+
+impl Sender {
+    pub async fn attempt<T: DeserializeOwned>(
+        &self,
+        target: &Target,
+        request: &Request<T>,
+    ) -> Result<Reply<T>, AttemptError> {
+        let json = tokio::select! {
+            biased;
+            json = self.exchange(target, request) => json?,
+            () = self.until_frozen(target) => {
+                return Err(retryable(Reach::InDoubt, "it has stopped answering"));
             }
+        };
+        Reply::from_json(json)
+            .map_err(|error| retryable(Reach::InDoubt, format!("{NOT_OUR_REPLY}: {error}")))
+    }
+
+    async fn exchange<T>(
+        &self,
+        target: &Target,
+        request: &Request<T>,
+    ) -> Result<Value, AttemptError> {
+        let (started, limit) = (Instant::now(), self.timeout.saturating_add(request.wait()));
+        let timed_out = |_| {
+            let limit = humantime::format_duration(limit);
+            retryable(Reach::InDoubt, format!("no answer within {limit}"))
+        };
+        let response = timeout(limit, self.send(target, request)).await.map_err(timed_out)??;
+        match request.download() {
+            Some(file) if is_binary(&response) => download(response.into_body(), file, limit).await,
             _ => {
-                tokio::time::timeout_at(deadline, judge(response)).await.unwrap_or_else(|_| late())
+                let left = limit.saturating_sub(started.elapsed());
+                timeout(left, read_reply(response)).await.map_err(timed_out)?
             }
         }
-    };
-    tokio::select! {
-        biased;
-        attempt = whole => attempt,
-        () = falls_silent(&client.transport, target) => failed(Reach::InDoubt, "it has stopped answering"),
     }
-}
 
-type Response = hyper::Response<Incoming>;
+    async fn send<T>(
+        &self,
+        target: &Target,
+        request: &Request<T>,
+    ) -> Result<Response, AttemptError> {
+        let request = request
+            .to_http(&target.url, self.token.as_deref())
+            .map_err(|reason| AttemptError::Final(Error::InvalidRequest(reason)))?;
+        let connection = self.transport.connect(target).await.map_err(not_connected)?;
+        connection.send(request).await.map_err(|error| {
+            if error.is_parse() {
+                let reason = "the reply is not HTTP; is this an admin port, and is it https://?";
+                retryable(Reach::Nothing, reason)
+            } else {
+                retryable(Reach::InDoubt, root_cause(&error))
+            }
+        })
+    }
 
-/// Tells a frozen replica from one that is busy with a large file, which no single time-out can.
-async fn falls_silent(transport: &Transport, target: &Target) {
-    loop {
-        tokio::time::sleep(PROBE_EVERY).await;
-        let is_silent = async {
-            match (transport.connect(target).await, probe(&target.url)) {
-                (Ok(link), Ok(probe)) => {
-                    link.send(probe).await.is_err_and(|error| error.is_timeout())
+    /// Returns when a liveness probe times out. No single time-out could tell a frozen replica from
+    /// one that is busy with a large file.
+    async fn until_frozen(&self, target: &Target) {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let timed_out = async {
+                match (self.transport.connect(target).await, liveness_probe(&target.url)) {
+                    (Ok(connection), Ok(probe)) => {
+                        connection.send(probe).await.is_err_and(|error| error.is_timeout())
+                    }
+                    // A replica that is shutting down refuses probes, but finishes its requests.
+                    (connection, _) => matches!(connection, Err(ConnectError::TimedOut)),
                 }
-                // A refused probe is no sign: a replica that is shutting down still finishes its requests.
-                (link, _) => link.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut),
+            };
+            if timeout(PROBE_TIMEOUT, timed_out).await.unwrap_or(true) {
+                return;
             }
-        };
-        if timeout(PROBE_TIMEOUT, is_silent).await.unwrap_or(true) {
-            return;
         }
     }
 }
 
-async fn send(client: &Client, target: &Target, request: &Request) -> Result<Response, Attempt> {
-    let request = request.build(&target.url, client.token.as_deref()).map_err(|error| {
-        Attempt::Refused(Failure::usage(format!("cannot make the request: {error}")))
-    })?;
-    let link = client.transport.connect(target).await.map_err(|error| {
-        let hint = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-                "; give the cluster's CA with --ca-cert"
-            }
-            Some(rustls::Error::InvalidMessage(_)) => "; does it speak http:// instead?",
-            _ => "",
-        };
-        failed(Reach::Nothing, format!("{}{hint}", root_cause(&error)))
-    })?;
-    link.send(request).await.map_err(|error| match error.is_parse() {
-        true => failed(
-            Reach::Nothing,
-            "the reply is not HTTP; is this an admin port, and is it https://?",
-        ),
-        false => failed(Reach::InDoubt, root_cause(&error)),
-    })
-}
-
-fn is_download(response: &Response) -> bool {
-    let media_type = response.headers().get("content-type");
-    response.status().is_success() && media_type.is_some_and(|it| it == "application/octet-stream")
-}
-
-/// Replaces the file's content. It may take any time, while the replica never pauses for longer than `patience`.
-async fn save(mut body: Incoming, mut file: &File, patience: Duration) -> Attempt {
-    let mut written = file.set_len(0).and_then(|()| file.rewind());
-    while written.is_ok() {
-        match timeout(patience, body.frame()).await {
-            Ok(Some(Ok(frame))) => written = file.write_all(frame.data_ref().map_or(&[], |it| it)),
-            Ok(Some(Err(error))) => return failed(Reach::InDoubt, root_cause(&error)),
-            Ok(None) => break,
-            Err(_) => return failed(Reach::InDoubt, "the download stalled"),
+fn not_connected(error: ConnectError) -> AttemptError {
+    let mut failure = Failure::new(Reach::Nothing, root_cause(&error));
+    match error.tls_error() {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            failure.is_unknown_ca = true;
         }
+        Some(rustls::Error::InvalidMessage(_)) => {
+            failure.reason += "; does it speak http:// instead?";
+        }
+        _ => {}
     }
-    match written {
-        Ok(()) => Attempt::Answered(json!({})),
-        Err(error) => Attempt::Refused(Failure::io("cannot write the file", error)),
-    }
+    AttemptError::Retryable(failure)
 }
 
-async fn judge(response: Response) -> Attempt {
+fn is_binary(response: &Response) -> bool {
+    let media_type = response.headers().get(CONTENT_TYPE);
+    response.status().is_success()
+        && media_type.is_some_and(|media_type| media_type == "application/octet-stream")
+}
+
+/// Replaces the file's content. Only a pause longer than `max_pause` limits how long it takes.
+async fn download(
+    mut body: Incoming,
+    mut file: &File,
+    max_pause: Duration,
+) -> Result<Value, AttemptError> {
+    let unwritable = |error| AttemptError::Final(Error::Download(error));
+    let stalled = |_| retryable(Reach::InDoubt, "the download stalled");
+    file.set_len(0).and_then(|()| file.rewind()).map_err(unwritable)?;
+    while let Some(frame) = timeout(max_pause, body.frame()).await.map_err(stalled)? {
+        let frame = frame.map_err(|error| retryable(Reach::InDoubt, root_cause(&error)))?;
+        file.write_all(&frame.into_data().unwrap_or_default()).map_err(unwritable)?;
+    }
+    Ok(Value::Object(Map::new()))
+}
+
+async fn read_reply(response: Response) -> Result<Value, AttemptError> {
     let status = response.status();
-    let retry_after = response
-        .headers()
-        .get("retry-after")
-        .and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    let retry_after = response.headers().get(RETRY_AFTER);
+    let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
     let body = read_json(response.into_body()).await;
     if status.is_success() {
-        return body.map_or_else(|why| failed(Reach::InDoubt, why), Attempt::Answered);
+        return body.map_err(|reason| retryable(Reach::InDoubt, reason));
     }
-    let problem = body.unwrap_or_default();
-    let said = ["detail", "title"].into_iter().find_map(|field| problem[field].as_str());
-    let reach = match status {
-        StatusCode::TOO_MANY_REQUESTS
-        | StatusCode::SERVICE_UNAVAILABLE
-        | StatusCode::REQUEST_TIMEOUT => Reach::NotApplied,
-        StatusCode::INSUFFICIENT_STORAGE if said.is_some() => {
-            return Attempt::Refused(refusal(said, &problem));
-        }
-        _ if status.is_server_error() => Reach::InDoubt,
-        _ if said.is_some() => return Attempt::Refused(refusal(said, &problem)),
-        // Whatever answers without a problem document is not a replica, and the next address may be one.
-        _ => {
-            // That is also how a TLS port answers plain HTTP.
+    let refused = |problem| {
+        AttemptError::Final(Error::Refused { problem: Box::new(problem), after_doubt: false })
+    };
+    let (reach, problem) = match (status, body.ok().and_then(|body| to_problem(status, body))) {
+        (
+            StatusCode::TOO_MANY_REQUESTS
+            | StatusCode::SERVICE_UNAVAILABLE
+            | StatusCode::REQUEST_TIMEOUT,
+            problem,
+        ) => (Reach::NotApplied, problem),
+        (StatusCode::INSUFFICIENT_STORAGE, Some(problem)) => return Err(refused(problem)),
+        (_, problem) if status.is_server_error() => (Reach::InDoubt, problem),
+        (_, Some(problem)) => return Err(refused(problem)),
+        // Whatever answers without a problem document is not a replica. The next address may be.
+        (_, None) => {
+            // A TLS port answers plain HTTP with a bare 400.
             let hint = if status == StatusCode::BAD_REQUEST { "; is it https://?" } else { "" };
-            return failed(
-                Reach::Nothing,
-                format!("HTTP {status}, and not from Chancery's admin API{hint}"),
-            );
+            let reason = format!("HTTP {status}, and not from Chancery's admin API{hint}");
+            return Err(retryable(Reach::Nothing, reason));
         }
     };
-    let why = said.map_or_else(|| format!("HTTP {status}"), str::to_owned);
-    Attempt::Failed(Setback {
-        why,
-        reach,
-        retry_after: retry_after.map(|seconds| Duration::from_secs(seconds.into())),
-    })
+    let reason = problem.map_or_else(|| format!("HTTP {status}"), |problem| problem.detail);
+    let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.into()));
+    Err(AttemptError::Retryable(Failure { retry_after, ..Failure::new(reach, reason) }))
 }
 
-fn refusal(said: Option<&str>, problem: &Value) -> Failure {
-    let mut failure = Failure::negative(said.unwrap_or_default());
-    failure.problem =
-        problem["type"].as_str().and_then(|urn| urn.rsplit(':').next()).map(str::to_owned);
-    failure.findings = serde_json::from_value(problem["errors"].clone()).unwrap_or_default();
-    if failure.is("invalid") || failure.is("unreadable") {
-        // The detail repeats a lone finding: keep whichever says it better.
-        match &failure.findings[..] {
-            [] => {}
-            [only] if only.line.is_none() && only.resource.is_none() => failure.findings.clear(),
-            all => failure.message = bad_input(all.len()),
-        }
-    } else if failure.is("guard") {
-        failure.message = failure.message.replace("force=true", "--force");
-    } else if failure.is("unauthenticated") {
-        failure.message = failure.message.replace(", as `Authorization: Bearer TOKEN`", "");
-        failure.hint =
-            Some("give a valid one with --token-file, --token or CHANCERY_TOKEN".to_owned());
-    } else if failure.is("precondition") {
-        failure.message = format!("nothing was written, because {}", failure.message);
+/// Takes any document of RFC 9457 that has a detail or a title: a gateway may send one of its own.
+fn to_problem(status: StatusCode, body: Value) -> Option<Problem> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct AnyProblem {
+        r#type: String,
+        title: Option<String>,
+        detail: Option<String>,
+        errors: Value,
     }
-    failure
+    let AnyProblem { r#type, title, detail, errors } = serde_json::from_value(body).ok()?;
+    Some(Problem {
+        kind: r#type,
+        detail: detail.or_else(|| title.clone())?,
+        title: title.unwrap_or_default(),
+        status: status.as_u16(),
+        errors: serde_json::from_value(errors).unwrap_or_default(),
+    })
 }
 
 async fn read_json(mut frames: Incoming) -> Result<Value, String> {
@@ -217,12 +248,12 @@ async fn read_json(mut frames: Incoming) -> Result<Value, String> {
     }
     match serde_json::from_slice(&body) {
         Ok(value @ Value::Object(_)) => Ok(value),
-        Ok(_) => Err("the reply is not from Chancery's admin API".to_owned()),
-        Err(error) => Err(format!("the reply is not from Chancery's admin API: {error}")),
+        Ok(_) => Err(NOT_OUR_REPLY.to_owned()),
+        Err(error) => Err(format!("{NOT_OUR_REPLY}: {error}")),
     }
 }
 
-/// The outer layers say only "connection error".
+/// The outer errors say only "connection error".
 fn root_cause(mut cause: &dyn std::error::Error) -> String {
     while let Some(inner) = cause.source() {
         cause = inner;

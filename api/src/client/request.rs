@@ -1,143 +1,203 @@
-//! A request to the admin API, in a form that can be sent again to another replica.
+//! A request in a form that can be sent again to another replica, and its reply.
 
 use std::fs::File;
-use std::rc::Rc;
+use std::hash::{BuildHasher, RandomState};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
-use reqwest::{Method, Url};
+use hyper::Method;
+use hyper::header::{ACCEPT, AUTHORIZATION, IF_MATCH, IF_NONE_MATCH};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::{Url, form_urlencoded};
 
-type Built = hyper::http::Result<hyper::Request<Full<Bytes>>>;
+use crate::delivery::Wait;
+use crate::headers;
 
-#[derive(Clone)]
-pub struct Request {
+const ESCAPED_IN_SEGMENTS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+type HttpRequest = hyper::Request<Full<Bytes>>;
+
+/// A request whose reply is a `T`. The functions of [`routes`](super::routes) make them.
+pub struct Request<T> {
+    parts: Parts,
+    reply: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone, Default)]
+struct Parts {
     method: Method,
     /// The segments after `/v1`, not yet percent-encoded.
     path: Vec<String>,
-    query: Vec<(&'static str, String)>,
+    /// Already percent-encoded.
+    query: String,
     body: Bytes,
     if_match: Option<u64>,
-    /// Made once, so that however often the request is sent it is applied at most once.
+    /// Made once, so that the request is applied at most once however often it is sent.
     idempotency_key: Option<String>,
-    /// How long the replica was asked to hold its answer back.
-    pub(super) held: Duration,
-    /// Where a reply that is not JSON goes.
-    pub(super) download: Option<Rc<File>>,
+    /// How long the replica was asked to hold its reply back.
+    wait: Duration,
+    /// Where a binary reply goes.
+    download: Option<Arc<File>>,
+    /// Why the request cannot be sent.
+    error: Option<String>,
 }
 
-impl Request {
-    pub fn get(path: &[&str]) -> Request {
-        Request {
-            method: Method::GET,
-            path: path.iter().map(|&segment| segment.to_owned()).collect(),
-            query: Vec::new(),
-            body: Bytes::new(),
-            if_match: None,
-            idempotency_key: None,
-            held: Duration::ZERO,
-            download: None,
-        }
-    }
+/// A successful reply. It dereferences to its `body`.
+#[derive(Clone, Debug)]
+pub struct Reply<T> {
+    pub body: T,
+    /// The reply as the replica sent it, including fields that this release does not know.
+    pub json: Value,
+}
 
-    pub fn write(method: Method, path: &[&str], body: impl Into<Bytes>) -> Request {
-        Request {
-            method,
-            body: body.into(),
-            idempotency_key: Some(fresh_key()),
-            ..Request::get(path)
-        }
+impl<T: DeserializeOwned> Reply<T> {
+    pub fn from_json(json: Value) -> serde_json::Result<Reply<T>> {
+        Ok(Reply { body: T::deserialize(&json)?, json })
     }
+}
 
-    pub fn delete(path: &[&str]) -> Request {
-        Request::write(Method::DELETE, path, Bytes::new())
+impl<T> Deref for Reply<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.body
     }
+}
 
-    pub fn query(mut self, name: &'static str, value: Option<impl ToString>) -> Request {
-        self.query.extend(value.map(|value| (name, value.to_string())));
+impl<T> Request<T> {
+    /// Makes a write depend on the current version or revision. Zero stands for "does not exist".
+    pub fn if_match(mut self, current: Option<u64>) -> Self {
+        self.parts.if_match = current;
         self
     }
 
-    pub fn switch(self, name: &'static str, on: bool) -> Request {
-        self.query(name, on.then_some(true))
+    pub(super) fn new(method: Method, path: &[&str], params: &impl Serialize) -> Self {
+        let mut parts = Parts {
+            idempotency_key: (method != Method::GET).then(random_key),
+            method,
+            path: path.iter().map(|&segment| segment.to_owned()).collect(),
+            ..Parts::default()
+        };
+        match serde_html_form::to_string(params) {
+            Ok(query) => parts.query = query,
+            Err(error) => parts.error = Some(error.to_string()),
+        }
+        // A URL resolves a dot segment, so such a name would select another route.
+        if let Some(name) = path.iter().find(|segment| matches!(**segment, "." | "..")) {
+            parts.error = Some(format!("`{name}` cannot be a name"));
+        }
+        Request { parts, reply: PhantomData }
     }
 
-    /// Zero stands for "does not exist".
-    pub fn if_match(self, if_match: Option<u64>) -> Request {
-        Request { if_match, ..self }
+    pub(super) fn body(mut self, body: impl Into<Bytes>) -> Self {
+        self.parts.body = body.into();
+        self
     }
 
-    /// A dry run stores nothing, so its outcome is never in doubt.
-    pub fn dry_run(self) -> Request {
-        Request { idempotency_key: None, ..self.switch("dry_run", true) }
+    pub(super) fn json(mut self, body: &impl Serialize) -> Self {
+        match serde_json::to_vec(body) {
+            Ok(body) => self.parts.body = body.into(),
+            Err(error) => self.parts.error = Some(error.to_string()),
+        }
+        self
     }
 
-    pub fn wait(self, held: Duration) -> Request {
-        Request { held, ..self.query("wait", Some(format!("{}ms", held.as_millis()))) }
+    /// A dry run stores nothing, so it needs no key and its outcome is never in doubt.
+    pub(super) fn dry_run(mut self, is_dry_run: bool) -> Self {
+        self.parts.idempotency_key.take_if(|_| is_dry_run);
+        self
     }
 
-    pub fn download(self, file: File) -> Request {
-        Request { download: Some(file.into()), ..self }
+    /// Extends the time-out by the `wait` of the query.
+    pub(super) fn waiting(mut self, wait: Option<Wait>) -> Self {
+        self.parts.wait = wait.map_or(Duration::ZERO, |Wait(wait)| wait);
+        self
+    }
+
+    pub(super) fn download_to(mut self, file: File) -> Self {
+        self.parts.download = Some(Arc::new(file));
+        self
+    }
+
+    /// The same request for one page of the list.
+    pub(super) fn page<P>(&self, limit: usize, after: Option<&str>) -> Request<P> {
+        let filters = form_urlencoded::parse(self.parts.query.as_bytes())
+            .filter(|(name, _)| name != "limit" && name != "after");
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(filters)
+            .append_pair("limit", &limit.to_string())
+            .extend_pairs(after.map(|after| ("after", after)))
+            .finish();
+        Request { parts: Parts { query, ..self.parts.clone() }, reply: PhantomData }
     }
 
     pub(super) fn is_write(&self) -> bool {
-        self.idempotency_key.is_some()
+        self.parts.idempotency_key.is_some()
     }
 
-    pub(super) fn build(&self, server: &Url, token: Option<&str>) -> Built {
-        let mut url =
-            below(server, std::iter::once("v1").chain(self.path.iter().map(String::as_str)));
-        if !self.query.is_empty() {
-            url.query_pairs_mut().extend_pairs(&self.query);
+    pub(super) fn wait(&self) -> Duration {
+        self.parts.wait
+    }
+
+    pub(super) fn download(&self) -> Option<&File> {
+        self.parts.download.as_deref()
+    }
+
+    pub(super) fn to_http(&self, server: &Url, token: Option<&str>) -> Result<HttpRequest, String> {
+        let Parts { method, path, query, body, if_match, idempotency_key, error, .. } = &self.parts;
+        if let Some(error) = error {
+            return Err(error.clone());
         }
+        let mut url = join(server, std::iter::once("v1").chain(path.iter().map(String::as_str)));
+        url.set_query((!query.is_empty()).then_some(query));
         let mut builder = hyper::Request::builder()
-            .method(self.method.clone())
+            .method(method)
             .uri(url.as_str())
-            .header("accept", "application/json")
-            .header(chancery_server::api::NOT_A_PAGE, "cli");
+            .header(ACCEPT, "application/json")
+            .header(headers::CLIENT, "cli");
         if let Some(token) = token {
-            builder = builder.header("authorization", format!("Bearer {token}"));
+            builder = builder.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        if let Some(key) = &self.idempotency_key {
-            builder = builder.header("idempotency-key", key);
+        if let Some(key) = idempotency_key {
+            builder = builder.header(headers::IDEMPOTENCY_KEY, key);
         }
-        builder = match self.if_match {
+        builder = match if_match {
             None => builder,
-            Some(0) => builder.header("if-none-match", "*"),
-            Some(version) => builder.header("if-match", format!("\"{version}\"")),
+            Some(0) => builder.header(IF_NONE_MATCH, "*"),
+            Some(version) => builder.header(IF_MATCH, format!("\"{version}\"")),
         };
-        builder.body(self.body.clone().into())
+        builder.body(body.clone().into()).map_err(|error| error.to_string())
     }
 }
 
-pub(super) fn probe(server: &Url) -> Built {
-    hyper::Request::get(below(server, ["livez"]).as_str()).body(Full::default())
+pub(super) fn liveness_probe(server: &Url) -> hyper::http::Result<HttpRequest> {
+    hyper::Request::get(join(server, ["livez"]).as_str()).body(Full::default())
 }
 
 /// Appends segments to the server's path, which is not empty behind a gateway that adds a prefix.
-fn below<'a>(server: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
+fn join<'a>(server: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
     // `Url`'s own segment encoder drops tabs and newlines, which would address another name.
     let mut path = server.path().trim_end_matches('/').to_owned();
     for segment in segments {
         path.push('/');
-        for byte in segment.bytes() {
-            match byte {
-                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => {
-                    path.push(byte as char)
-                }
-                _ => path.push_str(&format!("%{byte:02X}")),
-            }
-        }
+        path.extend(utf8_percent_encode(segment, ESCAPED_IN_SEGMENTS));
     }
     let mut url = server.clone();
     url.set_path(&path);
     url
 }
 
-/// `RandomState` is keyed by the operating system. A generator seeded from the clock could give one key to two
-/// machines that run the same job at the same moment.
-fn fresh_key() -> String {
-    use std::hash::{BuildHasher, RandomState};
+/// `RandomState` is keyed by the operating system. A generator seeded from the clock could give one
+/// key to two machines that run the same job at the same moment.
+fn random_key() -> String {
     let random = RandomState::new();
     format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
 }
@@ -145,18 +205,24 @@ fn fresh_key() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::common::NoParams;
+
+    fn delete(name: &str) -> Request<()> {
+        Request::new(Method::DELETE, &[name], &NoParams {})
+    }
 
     #[test]
     fn names_stay_one_segment() {
         let server = Url::parse("http://127.0.0.1:1/prefix/").unwrap();
-        let url = below(&server, ["v1", "a/b c?#%\n\\é"]);
+        let url = join(&server, ["v1", "a/b c?#%\n\\é"]);
         assert_eq!(url.as_str(), "http://127.0.0.1:1/prefix/v1/a%2Fb%20c%3F%23%25%0A%5C%C3%A9");
+        assert_eq!(delete("..").to_http(&server, None).unwrap_err(), "`..` cannot be a name");
     }
 
     #[test]
     fn each_write_has_its_own_key_and_a_dry_run_has_none() {
-        let (one, other) = (Request::delete(&["x"]), Request::delete(&["x"]));
-        assert_ne!(one.idempotency_key, other.idempotency_key);
-        assert!(one.is_write() && !other.dry_run().is_write());
+        let (one, other) = (delete("x"), delete("x"));
+        assert_ne!(one.parts.idempotency_key, other.parts.idempotency_key);
+        assert!(one.is_write() && !other.dry_run(true).is_write());
     }
 }

@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use serde_json::json;
+use hyper::Method;
+use hyper_util::client::proxy::matcher::Matcher;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket};
 
+use super::transport::Address;
 use super::*;
+use crate::common::{NoParams, ReadParams};
+use crate::delivery::Wait;
+use crate::snapshots::SnapshotWriteParams;
 
 #[derive(Clone)]
 enum Step {
@@ -24,7 +30,7 @@ fn problem(status: u16) -> Step {
     Step::Reply(
         status,
         "",
-        json!({"type": "urn:test:kind", "detail": format!("said {status}"), "errors": [{"line": 3, "message": "m"}]}),
+        json!({"type": "urn:chancery:problem:kind", "detail": format!("said {status}"), "errors": [{"line": 3, "message": "m"}]}),
     )
 }
 
@@ -85,21 +91,21 @@ fn closed() -> (TcpSocket, String) {
 }
 
 fn client(servers: &[&String], retry_for: u64) -> Client {
-    let servers: Vec<String> = servers.iter().map(|&server| server.clone()).collect();
-    Connection {
-        retry_for: Some(Duration::from_secs(retry_for)),
-        ..Connection::to(&servers).unwrap()
-    }
-    .client()
-    .unwrap()
+    let servers = servers.iter().map(|server| parse_server(server).unwrap()).collect();
+    let retry_for = Some(Duration::from_secs(retry_for));
+    Client::new(Config { retry_for, ..Config::new(servers) }).unwrap()
 }
 
-fn write() -> Request {
-    Request::delete(&["snapshots", "s"])
+fn write() -> Request<Value> {
+    Request::new(Method::DELETE, &["snapshots", "s"], &NoParams {})
+}
+
+fn read<T>(route: &str) -> Request<T> {
+    Request::new(Method::GET, &[route], &NoParams {})
 }
 
 #[tokio::test]
-async fn a_write_keeps_its_key_through_every_kind_of_setback() {
+async fn a_write_keeps_its_key_through_every_kind_of_failure() {
     let (_held, refusing) = closed();
     let mut servers = Vec::new();
     for step in [
@@ -115,7 +121,7 @@ async fn a_write_keeps_its_key_through_every_kind_of_setback() {
     let addresses: Vec<_> =
         std::iter::once(&refusing).chain(servers.iter().map(|server| &server.address)).collect();
     let client = client(&addresses, 0);
-    assert_eq!(client.send(&write()).await.unwrap()["done"], true);
+    assert_eq!(client.send(&write()).await.unwrap().json["done"], true);
     let keys: Vec<_> = servers.iter().flat_map(Scripted::keys).collect();
     assert_eq!(keys, vec![keys[0].clone(); 6]);
 
@@ -126,36 +132,61 @@ async fn a_write_keeps_its_key_through_every_kind_of_setback() {
 
 #[tokio::test]
 async fn the_outcome_is_unknown_only_if_a_write_may_have_arrived() {
-    for (first, request, exit) in [
-        (problem(503), write(), Exit::Unreachable),
-        (problem(429), write(), Exit::Unreachable),
-        (Step::Reply(404, "", json!("a web server")), write(), Exit::Unreachable),
-        (problem(504), write(), Exit::Unknown),
-        (problem(500), write(), Exit::Unknown),
-        (Step::HangUp, write(), Exit::Unknown),
-        (Step::HangUp, write().dry_run(), Exit::Unreachable),
-        (problem(504), Request::get(&["cluster"]), Exit::Unreachable),
+    for (first, request, is_in_doubt) in [
+        (problem(503), write(), false),
+        (problem(429), write(), false),
+        (Step::Reply(404, "", json!("a web server")), write(), false),
+        (problem(504), write(), true),
+        (problem(500), write(), true),
+        (Step::HangUp, write(), true),
+        (Step::HangUp, write().dry_run(true), false),
+        (problem(504), read("cluster"), false),
     ] {
         let (first, second) = (Scripted::new(&[first]).await, Scripted::new(&[problem(503)]).await);
         let (_held, refusing) = closed();
-        let failure = client(&[&first.address, &second.address, &refusing], 0)
-            .send(&request)
-            .await
-            .unwrap_err();
-        assert_eq!(failure.exit, exit, "{failure:?}");
-        assert_eq!(failure.findings[1].message, format!("http://{}: said 503", second.address));
+        let client = client(&[&first.address, &second.address, &refusing], 0);
+        let replicas = match (client.send(&request).await.unwrap_err(), is_in_doubt) {
+            (Error::InDoubt { replicas }, true) | (Error::Unavailable { replicas, .. }, false) => {
+                replicas
+            }
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(replicas[1].to_string(), format!("http://{}: said 503", second.address));
     }
+}
+
+#[tokio::test]
+async fn a_typed_request_has_its_query_and_skips_a_reply_of_another_shape() {
+    let written = json!({
+        "name": "s", "version": 2, "revision": 7, "hash": "h", "changed": true, "warnings": [],
+        "from_a_later_release": 1,
+    });
+    let (other, replica) =
+        (Scripted::new(&[ok(json!({}))]).await, Scripted::new(&[ok(written.clone())]).await);
+    let params = SnapshotWriteParams {
+        message: "a b".into(),
+        external_cluster: vec!["x".into(), "y".into()],
+        wait: Some(Wait(Duration::from_secs(1))),
+        ..SnapshotWriteParams::default()
+    };
+    let request = routes::undelete_snapshot("s", &params).if_match(Some(1));
+    let client = client(&[&other.address, &replica.address], 0);
+    // Spawning needs the client and its futures to be `Send` and `Sync`.
+    let reply = tokio::spawn(async move { client.send(&request).await }).await.unwrap().unwrap();
+    assert_eq!((reply.version, &reply.json), (2, &written));
+    let head = replica.seen.lock()[0].0.clone();
+    let query = "message=a+b&external_cluster=x&external_cluster=y&wait=1000ms";
+    assert!(head.starts_with(&format!("POST /v1/snapshots/s/undelete?{query} ")), "{head}");
+    assert!(head.contains("if-match: \"1\""), "{head}");
 }
 
 #[tokio::test]
 async fn a_refusal_is_final() {
     let (first, second) =
         (Scripted::new(&[problem(422)]).await, Scripted::new(&[ok(json!({}))]).await);
-    let failure = client(&[&first.address, &second.address], 60).send(&write()).await.unwrap_err();
-    assert_eq!(
-        (failure.exit, failure.is("kind"), failure.findings[0].line),
-        (Exit::Negative, true, Some(3))
-    );
+    let error = client(&[&first.address, &second.address], 60).send(&write()).await.unwrap_err();
+    let Error::Refused { problem, after_doubt: false } = &error else { panic!("{error:?}") };
+    assert_eq!((error.code(), problem.errors[0].line), (Some("kind"), Some(3)));
     assert!(second.keys().is_empty());
 }
 
@@ -170,10 +201,17 @@ async fn retry_after_is_honoured_within_the_time_allowed() {
     let server =
         Scripted::new(&[Step::Reply(429, "retry-after: 4000000000\r\n", json!({})), ok(json!({}))])
             .await;
-    assert_eq!(
-        client(&[&server.address], 60).send(&write()).await.unwrap_err().exit,
-        Exit::Unreachable
-    );
+    let error = client(&[&server.address], 60).send(&write()).await.unwrap_err();
+    assert!(matches!(error, Error::Unavailable { is_write: true, .. }), "{error:?}");
+}
+
+#[derive(Debug, Deserialize)]
+struct Numbers {
+    proxies: Vec<u32>,
+}
+
+impl Paged for Numbers {
+    const ITEMS: &'static str = "proxies";
 }
 
 #[tokio::test]
@@ -183,55 +221,54 @@ async fn lists_follow_paging() {
         ok(json!({"proxies": [3], "unreachable": ["b", "c"], "next": null})),
     ];
     let server = Scripted::new(&pages).await;
-    let all = client(&[&server.address], 0)
-        .list(Request::get(&["proxies"]), "proxies", None)
-        .await
-        .unwrap();
-    assert_eq!(all, json!({"proxies": [1, 2, 3], "unreachable": ["b", "c"]}));
+    let list = read::<Numbers>("proxies");
+    let all = client(&[&server.address], 0).list(&list, None).await.unwrap();
+    assert_eq!(all.json, json!({"proxies": [1, 2, 3], "unreachable": ["b", "c"]}));
     assert!(server.seen.lock()[1].0.contains("after=b%26b"));
 
     let endless = Scripted::new(&pages[..1]).await;
     let client = client(&[&endless.address], 0);
-    assert_eq!(
-        client.list(Request::get(&["proxies"]), "proxies", Some(1)).await.unwrap()["proxies"],
-        json!([1])
-    );
-    assert!(client.list(Request::get(&["proxies"]), "proxies", None).await.is_err());
+    assert_eq!(client.list(&list, Some(1)).await.unwrap().proxies, [1]);
+    assert!(matches!(client.list(&list, None).await, Err(Error::EndlessList("proxies"))));
 }
 
-/// The first address takes connections, which is as far as an ordinary client looks.
+/// The first address accepts connections, so an ordinary HTTP client would try no other.
 #[tokio::test]
 async fn each_address_of_a_name_is_tried_and_the_name_is_resolved_again() {
     let (_held, refusing) = closed();
     let (draining, dying) =
         (Scripted::new(&[problem(503)]).await, Scripted::new(&[Step::HangUp]).await);
     let moved = Scripted::new(&[ok(json!({"done": true}))]).await;
-    let answers = RefCell::new(vec![
+    let answers = Mutex::new(vec![
         vec![&draining.address, &moved.address],
         vec![&draining.address, &dying.address, &refusing],
     ]);
-    let resolve = async || {
+    let resolve = || {
         let target = |address: &String| Target {
-            url: server_url("replicas.localhost:1").unwrap(),
-            way: transport::Way::Direct(address.parse().unwrap()),
+            url: parse_server("replicas.localhost:1").unwrap(),
+            address: Address::Direct(address.parse().unwrap()),
         };
-        let mut answers = answers.borrow_mut();
+        let mut answers = answers.lock();
         let answer = if answers.len() > 1 { answers.pop().unwrap() } else { answers[0].clone() };
-        answer.into_iter().map(target).collect()
+        std::future::ready(answer.into_iter().map(target).collect())
     };
-    assert_eq!(client(&[], 60).send_to(resolve, &write()).await.unwrap()["done"], true);
+    assert_eq!(client(&[], 60).fail_over(resolve, &write()).await.unwrap().json["done"], true);
     assert_eq!((&draining.keys()[..1], dying.keys()), (&moved.keys()[..], moved.keys()));
     assert!(moved.seen.lock()[0].0.contains("host: replicas.localhost:1"));
 }
 
 #[tokio::test]
-async fn being_turned_away_settles_no_doubt() {
-    let turned_away =
-        Step::Reply(401, "", json!({"type": "urn:x:unauthenticated", "detail": "no"}));
-    for (first, exit) in [(problem(503), Exit::Negative), (Step::HangUp, Exit::Unknown)] {
-        let server = Scripted::new(&[first, turned_away.clone()]).await;
+async fn a_refused_token_does_not_end_the_doubt() {
+    let unauthenticated = Step::Reply(
+        401,
+        "",
+        json!({"type": "urn:chancery:problem:unauthenticated", "detail": "no"}),
+    );
+    for (first, code) in [(problem(503), Some("unauthenticated")), (Step::HangUp, None)] {
+        let server = Scripted::new(&[first, unauthenticated.clone()]).await;
         let client = client(&[&server.address], 60).with_token("t0ken");
-        assert_eq!(client.send(&write()).await.unwrap_err().exit, exit);
+        let error = client.send(&write()).await.unwrap_err();
+        assert_eq!((error.code(), error.is_in_doubt()), (code, code.is_none()));
         assert!(server.seen.lock()[1].0.contains("authorization: Bearer t0ken"));
     }
 }
@@ -243,7 +280,7 @@ async fn a_download_that_is_cut_short_starts_over_at_the_next_replica() {
     let cut = Scripted::new(&[Step::Reply(200, promised, json!(1111111))]).await;
     let whole = Scripted::new(&[Step::Reply(200, binary, json!(22))]).await;
     let file = tempfile::NamedTempFile::new().unwrap();
-    let request = Request::get(&["backup"]).download(file.reopen().unwrap());
+    let request = routes::backup(&ReadParams::default(), file.reopen().unwrap());
     client(&[&cut.address, &whole.address], 0).send(&request).await.unwrap();
     assert_eq!(std::fs::read(file.path()).unwrap(), b"22");
 }
@@ -256,9 +293,9 @@ async fn a_proxy_forwards_plain_requests_and_is_asked_for_a_tunnel_for_tls() {
         ("https://replicas.invalid", "CONNECT replicas.invalid:443 ", false),
     ] {
         let mut client = client(&[&url.to_owned()], 0);
-        client.transport.proxies =
+        client.sender.transport.proxies =
             Matcher::builder().all(format!("http://u:p@{}", proxy.address)).build();
-        assert_eq!(client.send(&Request::get(&["cluster"])).await.is_ok(), works);
+        assert_eq!(client.send(&read::<Value>("cluster")).await.is_ok(), works);
         let head = proxy.seen.lock().last().unwrap().0.clone();
         assert!(
             head.starts_with(start) && head.contains("proxy-authorization: Basic dTpw"),
@@ -269,12 +306,12 @@ async fn a_proxy_forwards_plain_requests_and_is_asked_for_a_tunnel_for_tls() {
 
 #[test]
 fn servers_are_urls_or_bare_addresses() {
-    assert_eq!(server_url(" localhost:18080").unwrap().as_str(), "http://localhost:18080/");
+    assert_eq!(parse_server(" localhost:18080").unwrap().as_str(), "http://localhost:18080/");
     for local in ["127.0.0.2:1", "[::1]:1", "http://LOCALHOST:1/", "[::ffff:127.0.0.1]:1"] {
-        assert!(is_loopback(&server_url(local).unwrap()), "{local}");
+        assert!(is_loopback(&parse_server(local).unwrap()), "{local}");
     }
-    assert!(!is_loopback(&server_url("localhost.example.com:1").unwrap()));
+    assert!(!is_loopback(&parse_server("localhost.example.com:1").unwrap()));
     for bad in ["", "ftp://a:1", "a:port", "http://a:1/?x", "http://user@a:1"] {
-        assert!(server_url(bad).is_err(), "{bad}");
+        assert!(parse_server(bad).is_err(), "{bad}");
     }
 }
