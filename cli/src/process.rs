@@ -1,16 +1,16 @@
-//! Child processes that never outlive this one.
+//! Running other programs, as child processes that never outlive this one.
 
-use std::ffi::OsString;
-use std::io;
-use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use rustix::process::{Pid, kill_process_group};
+use tempfile::TempDir;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::failure::{Exit, Failure, Outcome};
-use crate::term;
+use crate::failure::Failure;
 
 /// The signals that ask a command to stop. Listen before starting anything that must be cleaned up.
 pub struct StopSignals([Signal; 3]);
@@ -36,18 +36,19 @@ impl StopSignals {
     }
 }
 
-/// A child in a process group of its own: a terminal's Ctrl-C does not reach it before its parent has decided, and
-/// killing it also ends what it started, which matters when `envoy` is a wrapper script. Killed when dropped.
-pub struct Group {
+/// A child in a process group of its own, which is killed when this value is dropped. Ctrl-C in a
+/// terminal reaches only the parent. Killing the group also ends the child's own children, which
+/// matters when `envoy` is a wrapper script.
+pub struct ProcessGroup {
     child: Child,
-    /// Kept apart because waiting for a child closes its `stdin` field.
-    lifeline: Option<ChildStdin>,
+    /// Taken out of `child`, because `Child::wait` would close it.
+    stdin: Option<ChildStdin>,
 }
 
-impl Group {
-    pub fn spawn(command: &mut Command) -> io::Result<Group> {
+impl ProcessGroup {
+    pub fn spawn(command: &mut Command) -> io::Result<ProcessGroup> {
         let mut child = command.process_group(0).spawn()?;
-        Ok(Group { lifeline: child.stdin.take(), child })
+        Ok(ProcessGroup { stdin: child.stdin.take(), child })
     }
 
     /// `None` once the child has been waited for, when the number may belong to another process.
@@ -63,9 +64,9 @@ impl Group {
         self.child.wait().await
     }
 
-    /// Closes the child's stdin, which the kernel also does when this process dies, however it dies.
-    pub fn release(&mut self) {
-        self.lifeline = None;
+    /// The kernel does the same when this process dies, even by `kill -9`.
+    pub fn close_stdin(&mut self) {
+        self.stdin = None;
     }
 
     pub fn kill(&self) {
@@ -76,41 +77,50 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
-/// Runs a program until stdin closes, and prints its pid. Envoy has no way of its own to notice that `dev` was killed.
-#[derive(clap::Args)]
-pub struct Guard {
-    program: PathBuf,
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    arguments: Vec<OsString>,
+/// Finds a program as a shell would. The result is absolute, so that it still holds in another directory.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let found = if program.components().count() > 1 {
+        Some(program.to_owned()).filter(is_executable)
+    } else {
+        std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|directory| directory.join(program))
+            .find(is_executable)
+    };
+    std::path::absolute(found?).ok()
 }
 
-impl Guard {
-    pub async fn run(self) -> Outcome {
-        let mut signals = StopSignals::listen()?;
-        let cannot_run =
-            |error| Failure::io(format!("cannot run {}", self.program.display()), error);
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).stdin(Stdio::null()).stdout(io::stderr());
-        let mut child = Group::spawn(&mut command).map_err(cannot_run)?;
-        term::say(&child.pid().unwrap_or_default().to_string())?;
-        let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
-        tokio::select! {
-            status = child.wait() => {
-                let status = status.map_err(cannot_run)?;
-                term::note(&format!("{} ended ({status})", self.program.display()));
-                return Ok(if status.success() { Exit::Done } else { Exit::Negative });
-            }
-            _ = tokio::io::copy(&mut stdin, &mut nowhere) => {}
-            () = signals.next() => {}
-        }
-        child.kill();
-        child.wait().await.map_err(cannot_run)?;
-        Ok(Exit::Done)
+/// A temporary directory that only its owner can read, as configuration may hold private keys.
+pub fn private_directory(prefix: &str) -> Result<TempDir, Failure> {
+    let directory = tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(std::fs::Permissions::from_mode(0o700))
+        .tempdir();
+    directory.map_err(|error| Failure::io("cannot make a temporary directory", error))
+}
+
+/// The last lines of a log, without reading all of a large one.
+pub fn log_tail(path: &Path) -> Vec<String> {
+    const BYTES: u64 = 16 << 10;
+    const LINES: usize = 15;
+    let mut tail = Vec::new();
+    let read = std::fs::File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(BYTES)))?;
+        file.take(BYTES).read_to_end(&mut tail)
+    });
+    if let Err(error) = read {
+        return vec![format!("cannot read {}: {error}", path.display())];
     }
+    let text = String::from_utf8_lossy(&tail);
+    let mut lines: Vec<String> =
+        text.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
+    lines.split_off(lines.len().saturating_sub(LINES))
 }

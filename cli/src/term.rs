@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal, Write};
 
 use chancery_proto::without_keys;
 
-use crate::failure::Failure;
+/// Stdout could not be written.
+pub struct StdoutError(pub io::Error);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {
@@ -33,7 +34,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
-pub fn is_interactive(stream: &impl IsTerminal) -> bool {
+fn is_interactive(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
@@ -74,8 +75,8 @@ impl Page {
         self.text.push('\n');
     }
 
-    pub fn print(self) -> Result<(), Failure> {
-        data(&self.text)
+    pub fn print(self) -> Result<(), StdoutError> {
+        print(&self.text)
     }
 
     #[cfg(test)]
@@ -84,39 +85,42 @@ impl Page {
     }
 }
 
-/// Writes text that is already safe to stdout. A reader that has left (`| head`) is no failure; a full disk is.
-pub fn data(text: &str) -> Result<(), Failure> {
+/// Writes text that is already safe to stdout. A closed pipe, as after `| head`, is not an error.
+pub fn print(text: &str) -> Result<(), StdoutError> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::io("cannot write the output", error))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(StdoutError(error)),
         _ => Ok(()),
     }
 }
 
-/// One line on stdout.
-pub fn say(text: &str) -> Result<(), Failure> {
-    data(&format!("{}\n", escape(text)))
+/// Writes one line to stdout.
+pub fn print_line(text: &str) -> Result<(), StdoutError> {
+    print(&format!("{}\n", escape(text)))
 }
 
-fn diagnostic(text: &str) {
+fn write_stderr(text: &str) {
     // There is nowhere left to report that stderr is broken.
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// One line on stderr, without a private key that was given in place of a path or is quoted by Envoy.
+/// Writes one line to stderr. Private keys are removed: a user may give one in place of a path,
+/// and Envoy may quote one.
 pub fn note(text: &str) {
-    diagnostic(&format!("{}\n", escape(&without_keys(text))));
+    write_stderr(&format!("{}\n", escape(&without_keys(text))));
 }
 
 pub fn labelled(label: &str, colour: Colour, text: &str) {
     let label = paint(label, wants_colour(&io::stderr()).then_some(colour));
-    diagnostic(&format!("{label}: {}\n", escape(&without_keys(text))));
+    write_stderr(&format!("{label}: {}\n", escape(&without_keys(text))));
 }
 
 pub fn warn(text: &str) {
     labelled("warning", Colour::Yellow, text);
+}
+
+pub fn warn_all(warnings: &[String]) {
+    warnings.iter().for_each(|warning| warn(warning));
 }
 
 /// A status on stderr: one line that is rewritten on a terminal, and a line for each change elsewhere.
@@ -131,7 +135,7 @@ impl Progress {
             return;
         }
         if is_interactive(&io::stderr()) {
-            diagnostic(&format!("\r\x1b[K{}", escape(&text)));
+            write_stderr(&format!("\r\x1b[K{}", escape(&text)));
         } else {
             note(&text);
         }
@@ -142,7 +146,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if !self.shown.is_empty() && is_interactive(&io::stderr()) {
-            diagnostic("\r\x1b[K");
+            write_stderr("\r\x1b[K");
         }
     }
 }

@@ -2,16 +2,26 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
 use std::time::Duration;
 
 pub use chancery_api::duration::parse as duration;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-pub fn show_duration(duration: Duration) -> String {
+/// Parses one of the API's enums. `names` are the choices that the help lists.
+pub fn one_of<T>(names: &[&'static str]) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: FromStr<Err = serde::de::value::Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
+pub fn format_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
-/// The name of a snapshot, service or descriptor set. It becomes one segment of a URL's path, where a dot segment
-/// would select another route.
+/// Parses the name of a snapshot, service or descriptor set. The name becomes one segment of a
+/// URL's path, where `.` or `..` would select another route.
 pub fn name(text: &str) -> Result<String, String> {
     match text {
         "" => Err("a name cannot be empty".to_owned()),
@@ -20,8 +30,8 @@ pub fn name(text: &str) -> Result<String, String> {
     }
 }
 
-/// The text as one word of a command that the user is told to run.
-pub fn shell_word(text: &str) -> String {
+/// Quotes one word of a command that the user is told to run.
+pub fn shell_quote(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@+".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {
         text.to_owned()
@@ -47,10 +57,10 @@ impl HostPort {
         self.ip().is_some_and(|ip| ip.is_ipv4())
     }
 
-    /// The flags with which `serve` is reached here by the other members.
+    /// The flags of `serve` that make this the peer address of a member.
     pub fn serve_flags(&self) -> String {
         match self.ip() {
-            Some(_) => format!("--peer-addr {}", shell_word(&self.to_string())),
+            Some(_) => format!("--peer-addr {}", shell_quote(&self.to_string())),
             None => format!("--peer-addr 0.0.0.0:{} --advertise-peer-addr {self}", self.port),
         }
     }
@@ -62,7 +72,7 @@ impl From<SocketAddr> for HostPort {
     }
 }
 
-impl std::str::FromStr for HostPort {
+impl FromStr for HostPort {
     type Err = String;
 
     fn from_str(text: &str) -> Result<HostPort, String> {

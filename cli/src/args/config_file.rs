@@ -9,9 +9,12 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::Value;
 
-use crate::args::is_switch;
 use crate::failure::{Exit, Failure};
 use crate::input;
+
+pub fn is_switch(arg: &Arg) -> bool {
+    matches!(arg.get_action(), ArgAction::SetTrue)
+}
 
 /// Appends a flag for each setting of the file that neither a flag nor a variable gives.
 pub fn extend(root: &Command, mut argv: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
@@ -20,7 +23,7 @@ pub fn extend(root: &Command, mut argv: Vec<OsString>) -> Result<Vec<OsString>, 
     else {
         return Ok(argv);
     };
-    // What is required may be in the file. Any other error comes up again in the real parse.
+    // A required flag may be in the file. The real parse reports any other error again.
     let serve = serve.clone().mut_args(|arg| arg.required(false));
     let Ok(given) = serve.clone().try_get_matches_from(&argv[1..]) else { return Ok(argv) };
     let Some(path) = given.get_one::<PathBuf>("config") else { return Ok(argv) };
@@ -58,7 +61,7 @@ fn flags(
     for (key, value) in settings {
         let long = key.replace('_', "-");
         let Some(&(long, arg)) = known.iter().find(|(known, _)| *known == long) else {
-            errors.push(unknown(
+            errors.push(unknown_key(
                 key,
                 known.iter().filter(|(_, arg)| !arg.is_hide_set()).map(|(long, _)| *long),
             ));
@@ -72,7 +75,7 @@ fn flags(
         let overridden = given
             .value_source(arg.get_id().as_str())
             .is_some_and(|from| from != ValueSource::DefaultValue);
-        match spell(long, arg, value).and_then(|words| check(serve, words)) {
+        match to_flags(long, arg, value).and_then(|words| check_values(serve, words)) {
             Ok(_) if overridden => {}
             Ok(words) => flags.extend(words),
             Err(why) => errors.push(format!("{key}: {why}")),
@@ -81,11 +84,11 @@ fn flags(
     if errors.is_empty() { Ok(flags) } else { Err(errors) }
 }
 
-fn unknown<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
+fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
     let typed = key.to_lowercase().replace('_', "-");
     let best =
         known.map(|long| (strsim::jaro(&typed, long), long)).max_by(|a, b| a.0.total_cmp(&b.0));
-    match best.filter(|(likeness, _)| *likeness > 0.75) {
+    match best.filter(|(similarity, _)| *similarity > 0.75) {
         Some((_, long)) if key.contains('_') => {
             format!("{key}: unknown key; did you mean `{}`?", long.replace('-', "_"))
         }
@@ -94,8 +97,8 @@ fn unknown<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
     }
 }
 
-/// A list stands for `a,b` and a mapping for `a=1,b=2`.
-fn spell(long: &str, arg: &Arg, value: &Value) -> Result<Vec<String>, String> {
+/// Turns one setting into flags. A list stands for `a,b` and a mapping for `a=1,b=2`.
+fn to_flags(long: &str, arg: &Arg, value: &Value) -> Result<Vec<String>, String> {
     let scalar = |value: &Value| match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
@@ -118,7 +121,7 @@ fn spell(long: &str, arg: &Arg, value: &Value) -> Result<Vec<String>, String> {
     Ok(values.into_iter().map(|value| format!("--{long}={value}")).collect())
 }
 
-fn check(serve: &Command, words: Vec<String>) -> Result<Vec<String>, String> {
+fn check_values(serve: &Command, words: Vec<String>) -> Result<Vec<String>, String> {
     match serve.clone().no_binary_name(true).try_get_matches_from(&words) {
         Err(error)
             if matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::ValueValidation) =>

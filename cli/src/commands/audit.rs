@@ -2,12 +2,14 @@
 
 use std::num::NonZeroUsize;
 
-use serde_json::Value;
+use chancery_api::audit::{AuditEntry, AuditParams, Trail};
+use chancery_api::client::routes;
 
-use crate::client::{Connection, Request};
 use crate::failure::{Exit, Outcome};
-use crate::output::{Output, cell, items, table, time};
-use crate::term;
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::{optional, table, time};
+use crate::{term, values};
 
 #[derive(clap::Args)]
 pub struct Audit {
@@ -18,8 +20,8 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
     /// Only changes of snapshots and descriptors, of live endpoints, or of tokens and members
-    #[arg(long, value_parser = ["configuration", "endpoints", "administration"])]
-    trail: Option<String>,
+    #[arg(long, value_parser = values::one_of::<Trail>(&["configuration", "endpoints", "administration"]))]
+    trail: Option<Trail>,
     /// Show only the newest N changes
     #[arg(long, value_name = "N")]
     last: Option<NonZeroUsize>,
@@ -29,24 +31,20 @@ pub struct Audit {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 impl Audit {
     pub async fn run(self) -> Outcome {
-        let request = Request::get(&["audit"])
-            .query("snapshot", self.snapshot)
-            .query("identity", self.identity)
-            .query("trail", self.trail)
-            .switch("stale", self.stale);
-        let list = self
-            .connection
+        let Audit { snapshot, identity, trail, last, stale, output, connection } = self;
+        let params = AuditParams { snapshot, identity, trail, stale, ..AuditParams::default() };
+        let list = connection
             .client()?
-            .list(request, "entries", self.last.map(NonZeroUsize::get))
+            .list(&routes::list_audit(&params), last.map(NonZeroUsize::get))
             .await?;
         let header =
             ["REVISION", "TIME", "WHO", "ACTION", "SNAPSHOT", "NAME", "VERSION", "MESSAGE"];
-        self.output.report(&list, |page| match items(&list["entries"]) {
+        output.report(&list.json, |page| match &list.entries[..] {
             [] => term::note("No change is on record"),
             entries => table(page, header, entries.iter().map(row)),
         })?;
@@ -54,11 +52,17 @@ impl Audit {
     }
 }
 
-fn row(entry: &Value) -> [String; 8] {
-    let [revision, identity, action, snapshot, name, version, message] =
-        ["revision", "identity", "action", "snapshot", "name", "version", "message"]
-            .map(|field| cell(&entry[field]));
+fn row(entry: &AuditEntry) -> [String; 8] {
     // The brackets tell a name that anyone could have claimed from one that a token proved.
-    let who = entry["author"].as_str().map_or(identity, |claimed| format!("({claimed})"));
-    [revision, time(&entry["time"]), who, action, snapshot, name, version, message]
+    let claimed = entry.author.as_ref().map(|author| format!("({author})"));
+    [
+        entry.revision.to_string(),
+        time(&entry.time),
+        optional(claimed.as_ref().or(entry.identity.as_ref())),
+        entry.action.clone(),
+        optional(entry.snapshot.as_ref()),
+        optional(entry.name.as_ref()),
+        optional(entry.version),
+        entry.message.clone(),
+    ]
 }

@@ -1,16 +1,18 @@
-//! `backup`. The file appears whole, checked and on disk, or not at all.
+//! `backup`. The file gets its name only once it is complete, verified and synced.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use chancery_api::client::routes;
+use chancery_api::common::ReadParams;
 use chancery_store::Keys;
 use chancery_store::backup::{self, BackupInfo};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::client::{Connection, Request};
 use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::connection::ConnectionFlags;
 use crate::output::Output;
 
 /// A backup holds every private key.
@@ -33,14 +35,14 @@ pub struct Backup {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
-pub fn keys(file: Option<&Path>) -> Result<Option<Keys>, Failure> {
+pub fn load_keys(file: Option<&Path>) -> Result<Option<Keys>, Failure> {
     file.map(Keys::load).transpose().map_err(|error| Failure::usage(error.to_string()))
 }
 
-pub fn describe(info: &BackupInfo) -> Value {
+pub fn info_to_json(info: &BackupInfo) -> Value {
     json!({"cluster": info.cluster, "epoch": info.epoch, "revision": info.revision, "bytes": info.bytes})
 }
 
@@ -49,21 +51,23 @@ impl Backup {
         let shown = self.file.display();
         let unwritable = |error| Failure::io(format!("cannot write {shown}"), error);
         // Renaming over a link or a device would replace that, and not write to it.
-        if self.file == Path::new("-") || self.file.symlink_metadata().is_ok_and(|it| !it.is_file())
+        if self.file == Path::new("-")
+            || self.file.symlink_metadata().is_ok_and(|file| !file.is_file())
         {
             return Err(Failure::usage(format!(
                 "{shown} is not a regular file, which a backup needs to be checked"
             )));
         }
-        let folder = self.file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        let folder =
+            self.file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         let mut interrupt = signal(SignalKind::interrupt()).map_err(unwritable)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(unwritable)?;
-        let workplace = tempfile::Builder::new()
+        let scratch = tempfile::Builder::new()
             .prefix(".chancery-backup-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(folder)
             .map_err(unwritable)?;
-        let partial = workplace.path().join("partial");
+        let partial = scratch.path().join("partial");
         let interrupted = || Failure::negative(format!("interrupted; {shown} was not written"));
         let info = tokio::select! {
             info = self.fetch(&partial) => info?,
@@ -79,7 +83,7 @@ impl Backup {
         let BackupInfo { cluster, revision, bytes, .. } = &info;
         let line =
             format!("Wrote revision {revision} of cluster {cluster} to {shown} ({bytes} bytes)");
-        self.output.report(&describe(&info), |page| page.line(&line))?;
+        self.output.report(&info_to_json(&info), |page| page.line(&line))?;
         Ok(Exit::Done)
     }
 
@@ -89,8 +93,9 @@ impl Backup {
             let file = file.map_err(|error| {
                 Failure::io(format!("cannot write {}", self.file.display()), error)
             })?;
-            let request = Request::get(&["backup"]).switch("stale", self.stale).download(file);
-            self.connection.client()?.send(&request).await.map_err(|failure| match failure.exit {
+            let request = routes::backup(&ReadParams { stale: self.stale }, file);
+            let sent = self.connection.client()?.send(&request).await;
+            sent.map_err(Failure::from).map_err(|failure| match failure.exit {
                 Exit::Unreachable if !self.stale => failure.hint(
                     "without a quorum, --stale takes what one replica has, and --data-dir reads a stopped one",
                 ),
@@ -98,7 +103,7 @@ impl Backup {
             })?;
         }
         let (data_dir, partial) = (self.data_dir.clone(), partial.to_owned());
-        let keys = keys(self.key_file.as_deref())?;
+        let keys = load_keys(self.key_file.as_deref())?;
         let check = tokio::task::spawn_blocking(move || {
             if let Some(data_dir) = data_dir {
                 backup::from_folder(&data_dir, &partial, keys.as_ref())

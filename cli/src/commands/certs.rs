@@ -11,8 +11,8 @@ use chancery_store::system_ms;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values::{self, HostPort};
 use crate::term;
+use crate::values::{self, HostPort};
 
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -25,7 +25,7 @@ pub struct Certs {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = values::name)]
     member: Vec<String>,
     /// Names and addresses by which people and gRPC clients reach the replicas; loopback is always included [default: those of the certificate that is renewed]
-    #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = host, requires = "member")]
+    #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = parse_host, requires = "member")]
     host: Vec<String>,
     /// Make or renew proxy-SNAPSHOT.pem and proxy-SNAPSHOT.key, for proxies that get this snapshot
     #[arg(long, value_name = "SNAPSHOT", value_parser = values::name)]
@@ -38,9 +38,9 @@ pub struct Certs {
     days: u16,
 }
 
-fn host(text: &str) -> Result<String, String> {
-    let is_name = format!("{}:1", text.strip_prefix("*.").unwrap_or(text)).parse::<HostPort>();
-    match is_name {
+fn parse_host(text: &str) -> Result<String, String> {
+    let parsed = format!("{}:1", text.strip_prefix("*.").unwrap_or(text)).parse::<HostPort>();
+    match parsed {
         _ if text.parse::<std::net::IpAddr>().is_ok() => Ok(text.to_owned()),
         Ok(name) if name.ip().is_none() => Ok(text.trim().trim_end_matches('.').to_owned()),
         _ => Err("expected a DNS name or an IP address, without a port".to_owned()),
@@ -74,7 +74,8 @@ impl Certs {
         self.dir.join(format!("{kind}-{name}.{suffix}"))
     }
 
-    /// A renewal that names nothing keeps what the certificate has. Its holder would otherwise lose that in seconds.
+    /// The given names, or else those of the existing certificate. Certificates are reloaded
+    /// within seconds, so a renewal that dropped its names would cut off their holder at once.
     fn names(&self, kind: &str, name: &str, given: &[String]) -> Result<Vec<String>, Failure> {
         if !given.is_empty() {
             return Ok(given.to_vec());
@@ -82,9 +83,9 @@ impl Certs {
         Ok(read(&self.path(kind, name, "pem"))?.as_deref().and_then(names_in).unwrap_or_default())
     }
 
-    /// Nobody would accept what an expired CA, or another one's key, has signed.
-    fn check(&self, ca: &Pem) -> Result<(), Failure> {
-        // While a CA is replaced, the file also holds the one that does not sign.
+    /// Refuses a CA that has expired or does not match its key: its certificates would be useless.
+    fn check_ca(&self, ca: &Pem) -> Result<(), Failure> {
+        // While a CA is being replaced, the file holds two certificates. The first one signs.
         let signer = ca.certificate.split_inclusive("-----END CERTIFICATE-----").next();
         let signer = signer.unwrap_or_default().as_bytes();
         if let Some(fault) = certificate_fault(signer, Some(ca.key.as_bytes()), system_ms()) {
@@ -123,7 +124,7 @@ impl Certs {
                 .hint("put the other back, or choose an empty --dir for a new CA"));
             }
         };
-        self.check(&ca)?;
+        self.check_ca(&ca)?;
         Authority::open(&ca).map_err(|error| {
             Failure::io(format_args!("cannot use the CA in {}", self.dir.display()), error)
         })
@@ -138,12 +139,13 @@ impl Certs {
         subject: &Subject<'_>,
     ) -> Result<(), Failure> {
         let [certificate, key] = ["pem", "key"].map(|suffix| self.path(kind, name, suffix));
-        let (kept, lifetime) = (read(&key)?, Duration::from_secs(u64::from(self.days) * 86_400));
-        let issued = authority.issue(subject, lifetime, kept.as_deref());
+        let (existing_key, lifetime) =
+            (read(&key)?, Duration::from_secs(u64::from(self.days) * 86_400));
+        let issued = authority.issue(subject, lifetime, existing_key.as_deref());
         let issued = issued.map_err(|error| {
             Failure::io(format_args!("cannot make a certificate for {}", key.display()), error)
         })?;
-        if kept.is_none() {
+        if existing_key.is_none() {
             write(&key, &issued.key, 0o600)?;
         }
         write(&certificate, &issued.certificate, 0o644)
@@ -166,5 +168,5 @@ fn write(path: &Path, text: &str, mode: u32) -> Result<(), Failure> {
         file.persist(path).map_err(|failed| failed.error)
     };
     replace().map_err(|error: std::io::Error| Failure::io(path.display(), error))?;
-    term::say(&format!("wrote {}", path.display()))
+    Ok(term::print_line(&format!("wrote {}", path.display()))?)
 }

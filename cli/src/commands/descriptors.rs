@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use reqwest::Method;
+use chancery_api::client::routes;
+use chancery_api::common::ListParams;
+use chancery_api::descriptors::DescriptorsSummary;
 
-use crate::client::{Connection, Request};
-use crate::commands::snapshots::apply;
 use crate::failure::{Exit, Outcome};
-use crate::flags::values;
-use crate::input;
-use crate::output::{Output, cell, items, table};
-use crate::term;
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::table;
+use crate::{input, term, values};
 
 #[derive(clap::Args)]
 pub struct Descriptors {
@@ -19,7 +19,7 @@ pub struct Descriptors {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -48,35 +48,25 @@ impl Descriptors {
         let client = self.connection.client()?;
         match &self.action {
             Action::Add { name, file } => {
-                let reply = client
-                    .send(&Request::write(
-                        Method::PUT,
-                        &["descriptors", name],
-                        input::read_file(file)?,
-                    ))
-                    .await?;
-                apply::warnings(&reply);
-                let state = if reply["changed"] == false { "unchanged" } else { "stored" };
-                self.output.report(&reply, |page| {
-                    page.line(&format!("Descriptor set {name} is {state}"))
-                })?;
+                let reply =
+                    client.send(&routes::put_descriptors(name, input::read_file(file)?)).await?;
+                let state = if reply.changed { "stored" } else { "unchanged" };
+                let line = format!("Descriptor set {name} is {state}");
+                self.output.report(&reply.json, |page| page.line(&line))?;
             }
             Action::Remove { name } => {
-                let reply = client.send(&Request::delete(&["descriptors", name])).await?;
-                self.output.report(&reply, |page| {
-                    page.line(&format!("Descriptor set {name} is removed"))
-                })?;
+                let reply = client.send(&routes::delete_descriptors(name)).await?;
+                let line = format!("Descriptor set {name} is removed");
+                self.output.report(&reply.json, |page| page.line(&line))?;
             }
             Action::List => {
-                let list = client.send(&Request::get(&["descriptors"])).await?;
-                self.output.report(&list, |page| match items(&list["descriptors"]) {
+                let list = client.send(&routes::list_descriptors(&ListParams::default())).await?;
+                let row = |set: &DescriptorsSummary| {
+                    [set.name.clone(), set.bytes.to_string(), set.revision.to_string()]
+                };
+                self.output.report(&list.json, |page| match &list.descriptors[..] {
                     [] => term::note("No descriptor sets; Envoy's core types are built in"),
-                    sets => {
-                        let rows = sets.iter().map(|set| {
-                            ["name", "bytes", "revision"].map(|field| cell(&set[field]))
-                        });
-                        table(page, ["NAME", "BYTES", "REVISION"], rows);
-                    }
+                    sets => table(page, ["NAME", "BYTES", "REVISION"], sets.iter().map(row)),
                 })?;
             }
         }

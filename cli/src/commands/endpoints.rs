@@ -3,18 +3,24 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use chancery_api::client::{Request, routes};
+use chancery_api::common::{DocumentParams, ListParams};
+use chancery_api::delivery::Wait;
+use chancery_api::endpoints::{
+    EndpointsPatch, EndpointsSummary, EndpointsWriteParams, EndpointsWritten, Host,
+};
 use chancery_proto::Schema;
-use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::client::{Connection, Request};
-use crate::commands::snapshots::apply;
-use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values;
-use crate::input;
-use crate::output::{Output, cell, items, table};
+use crate::failure::{Exit, Outcome};
+use crate::flags::connection::ConnectionFlags;
+use crate::flags::wait::WaitFlags;
+use crate::json::{items, text};
+use crate::output::Output;
+use crate::output::table::table;
 use crate::term::{self, Page};
-use crate::wait::delivery::{self, Wait};
+use crate::wait::delivery;
+use crate::{input, values};
 
 #[derive(clap::Args)]
 pub struct Endpoints {
@@ -26,7 +32,7 @@ pub struct Endpoints {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -52,30 +58,30 @@ enum Action {
     /// Replace all of a service's hosts
     Set {
         #[command(flatten)]
-        change: Change,
+        change: ChangeFlags,
         /// The hosts that the service is to have
         #[arg(value_name = "IP:PORT", value_delimiter = ',', required_unless_present = "file")]
         hosts: Vec<SocketAddr>,
         /// A ClusterLoadAssignment in YAML or JSON, or - for stdin, in place of the hosts
-        #[arg(short, long, value_name = "FILE|-", conflicts_with_all = ["hosts", "Traits"])]
+        #[arg(short, long, value_name = "FILE|-", conflicts_with_all = ["hosts", "HostFlags"])]
         file: Option<PathBuf>,
         #[command(flatten)]
-        traits: Traits,
+        host_flags: HostFlags,
     },
     /// Add hosts, or change what the flags name of ones that are there, and leave the others
     Add {
         #[command(flatten)]
-        change: Change,
+        change: ChangeFlags,
         /// The hosts to add
         #[arg(value_name = "IP:PORT", value_delimiter = ',', required = true)]
         hosts: Vec<SocketAddr>,
         #[command(flatten)]
-        traits: Traits,
+        host_flags: HostFlags,
     },
     /// Remove hosts, and leave the others
     Remove {
         #[command(flatten)]
-        change: Change,
+        change: ChangeFlags,
         /// The hosts to remove
         #[arg(value_name = "IP:PORT", value_delimiter = ',', required = true)]
         hosts: Vec<SocketAddr>,
@@ -83,12 +89,12 @@ enum Action {
     /// Delete a service's live endpoints
     Delete {
         #[command(flatten)]
-        change: Change,
+        change: ChangeFlags,
     },
 }
 
 #[derive(clap::Args)]
-struct Change {
+struct ChangeFlags {
     /// An EDS cluster's `service_name`, else its name
     #[arg(value_parser = values::name)]
     service: String,
@@ -99,12 +105,12 @@ struct Change {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
-/// What holds for each of the hosts on the command line.
+/// The settings of every host on the command line.
 #[derive(clap::Args)]
-struct Traits {
+struct HostFlags {
     /// The hosts' load-balancing weight
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     weight: Option<u32>,
@@ -122,77 +128,91 @@ struct Traits {
     health: Option<String>,
 }
 
-impl Traits {
-    fn addition(&self, hosts: &[SocketAddr]) -> String {
-        let host = |host: &SocketAddr| {
-            let fields = [
-                ("address", json!(host.ip())),
-                ("port", json!(host.port())),
-                ("weight", json!(self.weight)),
-                ("region", json!(self.region)),
-                ("zone", json!(self.zone)),
-                ("priority", json!(self.priority)),
-                ("health_status", json!(self.health.as_deref().map(str::to_uppercase))),
-            ];
-            fields.into_iter().filter(|(_, value)| !value.is_null()).collect::<Value>()
+impl ChangeFlags {
+    fn params(&self) -> EndpointsWriteParams {
+        let options = self.wait.options();
+        EndpointsWriteParams {
+            force: self.force,
+            wait: options.map(|options| Wait(options.delivery_timeout())),
+            min_proxies: options.and_then(|options| options.min_proxies),
+        }
+    }
+}
+
+impl HostFlags {
+    fn patch_adding(&self, hosts: &[SocketAddr]) -> EndpointsPatch {
+        let host = |address: &SocketAddr| Host {
+            address: address.ip(),
+            port: address.port(),
+            weight: self.weight,
+            region: self.region.clone(),
+            zone: self.zone.clone(),
+            priority: self.priority,
+            health_status: self.health.as_deref().map(str::to_uppercase),
         };
-        json!({"add": hosts.iter().map(host).collect::<Value>()}).to_string()
+        EndpointsPatch { add: hosts.iter().map(host).collect(), remove: Vec::new() }
     }
 }
 
 impl Endpoints {
     pub async fn run(self) -> Outcome {
+        let snapshot = self.snapshot.as_deref();
+        let put = |change: &ChangeFlags, assignment: Vec<u8>| {
+            routes::put_endpoints(snapshot, &change.service, &change.params(), assignment)
+        };
+        let patch = |change: &ChangeFlags, patch: EndpointsPatch| {
+            routes::patch_endpoints(snapshot, &change.service, &change.params(), &patch)
+        };
         match &self.action {
             Action::List { stale } => self.list(*stale).await,
             Action::Get { service, stale, reveal } => {
-                let request = Request::get(&self.path(Some(service)))
-                    .switch("stale", *stale)
-                    .switch("reveal", *reveal);
-                let assignment = self.connection.client()?.send(&request).await?;
+                let params = DocumentParams { stale: *stale, reveal: *reveal };
+                let request = routes::get_endpoints(snapshot, service, &params);
+                let assignment = self.connection.client()?.send(&request).await?.body;
                 self.output.report(&assignment, |page| host_table(page, &assignment))?;
                 Ok(Exit::Done)
             }
             Action::Set { change, file: Some(file), .. } => {
-                let outcome = self.write(Method::PUT, change, input::read_file(file)?).await;
-                outcome.map_err(|failure| {
-                    let is_about_input = failure.is("invalid") || failure.is("unreadable");
-                    if is_about_input {
-                        failure.in_file(&input::display_name(file))
-                    } else {
-                        failure
+                match self.write(change, put(change, input::read_file(file)?)).await {
+                    Err(failure) if failure.is_about_input() => {
+                        Err(failure.in_file(&input::display_name(file)))
                     }
-                })
+                    outcome => outcome,
+                }
             }
-            Action::Set { change, hosts, traits, .. } => {
+            Action::Set { change, hosts, host_flags, .. } => {
                 // Built as the server builds one for `add`, so that both group and weigh hosts alike.
-                let schema = Schema::builtin();
+                let (schema, adding) = (Schema::builtin(), json!(host_flags.patch_adding(hosts)));
                 let assignment = schema.patch_assignment(
                     &change.service,
                     None,
-                    traits.addition(hosts).as_bytes(),
+                    adding.to_string().as_bytes(),
                 )?;
-                self.write(Method::PUT, change, schema.to_json(&assignment)?.to_string().into())
+                self.write(change, put(change, schema.to_json(&assignment)?.to_string().into()))
                     .await
             }
-            Action::Add { change, hosts, traits } => {
-                self.write(Method::PATCH, change, traits.addition(hosts).into()).await
+            Action::Add { change, hosts, host_flags } => {
+                self.write(change, patch(change, host_flags.patch_adding(hosts))).await
             }
             Action::Remove { change, hosts } => {
-                self.write(Method::PATCH, change, json!({"remove": hosts}).to_string().into()).await
+                let removing = EndpointsPatch { add: Vec::new(), remove: hosts.clone() };
+                self.write(change, patch(change, removing)).await
             }
-            Action::Delete { change } => self.write(Method::DELETE, change, Vec::new()).await,
+            Action::Delete { change } => {
+                let request = routes::delete_endpoints(snapshot, &change.service, &change.params());
+                self.write(change, request).await
+            }
         }
     }
 
-    fn path<'a>(&'a self, service: Option<&'a str>) -> Vec<&'a str> {
-        let owner = self.snapshot.iter().flat_map(|name| ["snapshots", name]);
-        owner.chain(["endpoints"]).chain(service).collect()
-    }
-
     async fn list(&self, stale: bool) -> Outcome {
-        let request = Request::get(&self.path(None)).switch("stale", stale);
-        let list = self.connection.client()?.list(request, "endpoints", None).await?;
-        self.output.report(&list, |page| match (items(&list["endpoints"]), &self.snapshot) {
+        let params = ListParams { stale, ..ListParams::default() };
+        let request = routes::list_endpoints(self.snapshot.as_deref(), &params);
+        let list = self.connection.client()?.list(&request, None).await?;
+        let row = |summary: &EndpointsSummary| {
+            [summary.service.clone(), summary.hosts.to_string(), summary.revision.to_string()]
+        };
+        self.output.report(&list.json, |page| match (&list.endpoints[..], &self.snapshot) {
             ([], None) => {
                 term::note("No shared live endpoints; --snapshot NAME lists a snapshot's own")
             }
@@ -200,38 +220,27 @@ impl Endpoints {
                 term::note(&format!("Snapshot {name} has no live endpoints of its own"))
             }
             (services, _) => {
-                let rows = services
-                    .iter()
-                    .map(|row| ["service", "hosts", "revision"].map(|field| cell(&row[field])));
-                table(page, ["SERVICE", "HOSTS", "REVISION"], rows);
+                table(page, ["SERVICE", "HOSTS", "REVISION"], services.iter().map(row))
             }
         })?;
         Ok(Exit::Done)
     }
 
-    async fn write(&self, method: Method, change: &Change, body: Vec<u8>) -> Result<Exit, Failure> {
-        let deletes = method == Method::DELETE;
-        let mut request = Request::write(method, &self.path(Some(&change.service)), body)
-            .switch("force", change.force)
-            .if_match(change.if_revision);
-        if let Some(terms) = change.wait.terms() {
-            request = terms.ask(request, terms.timeout());
-        }
-        let reply = self.connection.client()?.send(&request).await?;
-        apply::warnings(&reply);
+    async fn write(&self, change: &ChangeFlags, request: Request<EndpointsWritten>) -> Outcome {
+        let reply = self.connection.client()?.send(&request.if_match(change.if_revision)).await?;
+        term::warn_all(&reply.warnings);
         let subject = match &self.snapshot {
             Some(name) => format!("Endpoints of {} in snapshot {name}", change.service),
             None => format!("Shared endpoints of {}", change.service),
         };
-        self.output.report(&reply, |page| match reply["changed"].as_bool() {
-            _ if deletes => page.line(&format!("{subject} are deleted")),
-            Some(false) => page.line(&format!("{subject} are unchanged")),
-            _ => page.line(&format!("{subject} are now at revision {}", reply["revision"])),
-        })?;
-        match change.wait.terms() {
-            Some(terms) => delivery::conclude(&reply["delivery"], terms, self.output.is_table()),
-            None => Ok(Exit::Done),
-        }
+        let state = match self.action {
+            Action::Delete { .. } => "deleted".to_owned(),
+            _ if reply.changed => format!("now at revision {}", reply.revision),
+            _ => "unchanged".to_owned(),
+        };
+        self.output.report(&reply.json, |page| page.line(&format!("{subject} are {state}")))?;
+        let Some(options) = change.wait.options() else { return Ok(Exit::Done) };
+        delivery::check(&reply.body.delivery.unwrap_or_default(), options, self.output.is_table())
     }
 }
 
@@ -241,24 +250,24 @@ fn host_table(page: &mut Page, assignment: &Value) {
         for host in items(&group["lb_endpoints"]) {
             let address = &host["endpoint"]["address"];
             let (ip, port) = (
-                cell(&address["socket_address"]["address"]),
-                cell(&address["socket_address"]["port_value"]),
+                text(&address["socket_address"]["address"]),
+                text(&address["socket_address"]["port_value"]),
             );
             let name = match ip.as_str() {
-                "" => cell(address.pointer("/pipe/path").unwrap_or(address)),
+                "" => text(address.pointer("/pipe/path").unwrap_or(address)),
                 _ if ip.contains(':') => format!("[{ip}]:{port}"),
                 _ => format!("{ip}:{port}"),
             };
             let or = |value: &Value, default: &str| {
-                if value.is_null() { default.to_owned() } else { cell(value) }
+                if value.is_null() { default.to_owned() } else { text(value) }
             };
             rows.push([
                 name,
                 or(&host["load_balancing_weight"], "1"),
                 or(&group["priority"], "0"),
-                cell(&group["locality"]["region"]),
-                cell(&group["locality"]["zone"]),
-                cell(&host["health_status"]).to_lowercase(),
+                text(&group["locality"]["region"]),
+                text(&group["locality"]["zone"]),
+                text(&host["health_status"]).to_lowercase(),
             ]);
         }
     }

@@ -1,13 +1,14 @@
 //! `freeze`.
 
-use bytes::Bytes;
-use reqwest::Method;
-use serde_json::Value;
+use chancery_api::client::routes;
+use chancery_api::common::ReadParams;
+use chancery_api::freeze::{self, FreezeParams};
 
-use crate::client::{Connection, Request};
 use crate::failure::{Exit, Outcome};
-use crate::flags::attribution::{AUTHOR_HELP, login_name};
-use crate::output::{Output, cell, time};
+use crate::flags::attribution::{AUTHOR_HELP, author_or_login_name};
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::time;
 use crate::term;
 
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Freeze {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -43,24 +44,30 @@ enum Action {
 
 impl Freeze {
     pub async fn run(self) -> Outcome {
-        let write = |method| {
-            Request::write(method, &["freeze"], Bytes::new())
-                .query("message", self.message.as_ref())
-                .query("author", self.author.clone().or_else(login_name))
+        let client = self.connection.client()?;
+        let params = FreezeParams {
+            message: self.message.unwrap_or_default(),
+            author: author_or_login_name(self.author),
         };
         let request = match self.action {
-            None => write(Method::PUT),
-            Some(Action::Lift { if_revision }) => write(Method::DELETE).if_match(if_revision),
-            Some(Action::Status { stale }) => Request::get(&["freeze"]).switch("stale", stale),
+            None => routes::freeze(&params),
+            Some(Action::Lift { if_revision }) => {
+                routes::lift_freeze(&params).if_match(if_revision)
+            }
+            Some(Action::Status { stale }) => {
+                let reply = client.send(&routes::get_freeze(&ReadParams { stale })).await?;
+                self.output
+                    .report(&reply.json, |page| page.line(&status(reply.freeze.as_ref())))?;
+                return Ok(Exit::Done);
+            }
         };
-        let reply = self.connection.client()?.send(&request).await?;
-        let line = match (describe(&reply["freeze"]), reply["changed"].as_bool()) {
-            (Some(freeze), Some(false)) => format!("Configuration was already {freeze}"),
-            (Some(freeze), _) => format!("Configuration is {freeze}"),
-            (None, Some(true)) => "The freeze is lifted".to_owned(),
-            (None, _) => "Configuration is not frozen".to_owned(),
+        let reply = client.send(&request).await?;
+        let line = match (&reply.state.freeze, reply.changed) {
+            (Some(freeze), false) => format!("Configuration was already {}", describe(freeze)),
+            (None, true) => "The freeze is lifted".to_owned(),
+            (freeze, _) => status(freeze.as_ref()),
         };
-        self.output.report(&reply, |page| page.line(&line))?;
+        self.output.report(&reply.json, |page| page.line(&line))?;
         if self.action.is_none() && self.output.is_table() {
             term::note("Endpoints and rollbacks still pass. `chancery freeze lift` ends it");
         }
@@ -68,12 +75,14 @@ impl Freeze {
     }
 }
 
-/// `None` if there is no freeze.
-pub fn describe(freeze: &Value) -> Option<String> {
-    let part = |lead: &str, field: &str| match cell(&freeze[field]) {
-        text if text.is_empty() => text,
-        text => format!("{lead}{text}"),
+pub fn status(freeze: Option<&freeze::Freeze>) -> String {
+    format!("Configuration is {}", freeze.map_or_else(|| "not frozen".to_owned(), describe))
+}
+
+fn describe(freeze: &freeze::Freeze) -> String {
+    let part = |lead: &str, text: &str| {
+        if text.is_empty() { String::new() } else { format!("{lead}{text}") }
     };
-    let (by, why) = (part(" by ", "author"), part(": ", "message"));
-    freeze.is_object().then(|| format!("frozen{by} since {}{why}", time(&freeze["time"])))
+    let (by, why) = (part(" by ", &freeze.author), part(": ", &freeze.message));
+    format!("frozen{by} since {}{why}", time(&freeze.time))
 }

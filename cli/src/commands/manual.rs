@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use clap_complete::Shell;
 
-use crate::args;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::term;
 
@@ -22,9 +21,8 @@ pub struct Man {
     out_dir: Option<PathBuf>,
 }
 
-/// The tree without the commands that are not for users, which the generators would list.
-fn public_tree() -> clap::Command {
-    let all = args::tree();
+/// The tree without its hidden commands, which the generators would list.
+fn public_tree(all: &clap::Command) -> clap::Command {
     let root = clap::Command::new("chancery")
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())
@@ -33,23 +31,23 @@ fn public_tree() -> clap::Command {
 }
 
 impl Completions {
-    pub fn run(self) -> Outcome {
+    pub fn run(self, tree: &clap::Command) -> Outcome {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut public_tree(), "chancery", &mut script);
-        term::data(&String::from_utf8_lossy(&script))?;
+        clap_complete::generate(self.shell, &mut public_tree(tree), "chancery", &mut script);
+        term::print(&String::from_utf8_lossy(&script))?;
         Ok(Exit::Done)
     }
 }
 
 impl Man {
-    pub fn run(self) -> Outcome {
-        let mut tree = public_tree().disable_help_subcommand(true);
+    pub fn run(self, tree: &clap::Command) -> Outcome {
+        let mut tree = public_tree(tree).disable_help_subcommand(true);
         tree.build();
         match &self.out_dir {
             Some(folder) => write_pages(tree, folder).map_err(|error| {
                 Failure::io(format!("cannot write to {}", folder.display()), error)
             })?,
-            None => term::data(
+            None => term::print(
                 &one_page(&tree).map_err(|error| Failure::io("cannot make the page", error))?,
             )?,
         }
@@ -69,16 +67,16 @@ fn one_page(tree: &clap::Command) -> io::Result<String> {
     root.render_synopsis_section(&mut page)?;
     root.render_description_section(&mut page)?;
     let mut page = String::from_utf8_lossy(&page).into_owned() + ".SH COMMANDS\n";
-    tree.get_subcommands().try_for_each(|command| describe(command, &mut page))?;
+    tree.get_subcommands().try_for_each(|command| add_section(command, &mut page))?;
     let mut notes = Vec::new();
     root.render_extra_section(&mut notes)?;
     Ok(page + &String::from_utf8_lossy(&notes).replace(".SH EXTRA", ".SH NOTES"))
 }
 
 /// Adds a subsection for the command, or for each of those below it.
-fn describe(command: &clap::Command, page: &mut String) -> io::Result<()> {
+fn add_section(command: &clap::Command, page: &mut String) -> io::Result<()> {
     if command.has_subcommands() {
-        return command.get_subcommands().try_for_each(|command| describe(command, page));
+        return command.get_subcommands().try_for_each(|command| add_section(command, page));
     }
     let (man, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
     man.render_synopsis_section(&mut text)?;

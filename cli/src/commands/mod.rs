@@ -1,17 +1,139 @@
-pub mod audit;
-pub mod backup;
-pub mod bootstrap;
-pub mod certs;
-pub mod cluster;
-pub mod descriptors;
-pub mod dev;
-pub mod endpoints;
-pub mod freeze;
-pub mod manifests;
-pub mod manual;
-pub mod offline;
-pub mod proxies;
-pub mod restore;
-pub mod rollout;
-pub mod snapshots;
-pub mod tokens;
+//! The commands, with one file or folder for each subject.
+
+mod audit;
+mod backup;
+mod bootstrap;
+mod certs;
+mod cluster;
+mod descriptors;
+mod dev;
+mod endpoints;
+mod freeze;
+mod manifests;
+mod manual;
+mod member;
+mod offline;
+mod proxies;
+mod restore;
+mod rollout;
+mod serve;
+mod snapshots;
+mod tokens;
+mod upload;
+
+use crate::failure::{Failure, Outcome};
+
+const AFTER_HELP: &str = "\
+Start with `chancery dev`, which runs a local cluster and says what to try.
+
+Exit codes: 0 done; 1 a negative answer (invalid, differs, rejected, not found); 2 usage;
+3 unreachable or timed out; 4 a write's outcome is unknown.";
+
+/// A highly available control plane for Envoy
+#[derive(clap::Parser)]
+#[command(name = "chancery", bin_name = "chancery", version, after_help = AFTER_HELP)]
+pub enum Command {
+    /// Run three local replicas with an example applied, and Envoy if one is on PATH
+    Dev(dev::Dev),
+    /// Run a replica
+    Serve(Box<serve::Serve>),
+    /// Write Envoy configuration as the next version of a snapshot, or apply Gateway API and Istio manifests
+    Apply(snapshots::apply::Apply),
+    /// List snapshots, or print one in a form that `apply` takes back; `get KIND` shows manifests with their status
+    Get(snapshots::get::Get),
+    /// Compare files with a snapshot, or two of its versions; exits 1 if they differ
+    Diff(snapshots::diff::Diff),
+    /// List a snapshot's versions, newest first
+    History(snapshots::history::History),
+    /// Write an earlier version's content as a new version
+    Rollback(snapshots::rollback::Rollback),
+    /// Watch and steer versions that go out in waves, and set default waves
+    Rollout(rollout::RolloutCommand),
+    /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
+    Delete(snapshots::delete::Delete),
+    /// Bring back a snapshot that was deleted in the last week, or list those
+    Undelete(snapshots::undelete::Undelete),
+    /// Manage live endpoints, which change without making versions
+    Endpoints(endpoints::Endpoints),
+    /// Manage protobuf descriptor sets for extensions that are not built in
+    Descriptors(descriptors::Descriptors),
+    /// Show connected proxies and whether they have accepted their configuration
+    Proxies(proxies::Proxies),
+    /// Stop all changes of configuration but endpoints and rollbacks, until `freeze lift`
+    Freeze(freeze::Freeze),
+    /// Show the replicas, their leader, and whether they would survive losing a region
+    Cluster(cluster::Cluster),
+    /// Add, promote and remove replicas, and move the leader
+    Member(member::Member),
+    /// Write the whole store to a file, from a running cluster or a stopped member
+    Backup(backup::Backup),
+    /// Make the first member of a new cluster from a backup, without a server
+    Restore(restore::Restore),
+    /// Manage the tokens of the admin API
+    Token(tokens::Tokens),
+    /// List who changed what, newest first
+    Audit(audit::Audit),
+    /// Check files without a server
+    Validate(offline::Validate),
+    /// Print the resources that files would be served as, without a server
+    Render(offline::Render),
+    /// Say which route of the manifests takes a request, and where it sends it
+    Explain(manifests::explain::Explain),
+    /// Print a bootstrap that points Envoy or a gRPC client at the replicas
+    Bootstrap(bootstrap::Bootstrap),
+    /// Print completions for a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man(manual::Man),
+    /// Make a CA, and certificates for replicas and proxies
+    Certs(certs::Certs),
+    #[command(hide = true)]
+    DevGuard(dev::guard::Guard),
+}
+
+impl Command {
+    /// `tree` builds the command tree, from which completions and manual pages are generated.
+    pub fn run(self, tree: fn() -> clap::Command) -> Outcome {
+        match self {
+            Command::Serve(serve) => serve.run(),
+            Command::Dev(dev) => block_on(dev.run()),
+            Command::DevGuard(guard) => block_on(guard.run()),
+            Command::Apply(apply) => block_on(apply.run()),
+            Command::Diff(diff) => block_on(diff.run()),
+            Command::Rollback(rollback) => block_on(rollback.run()),
+            Command::Rollout(rollout) => block_on(rollout.run()),
+            Command::Get(get) => block_on(get.run()),
+            Command::History(history) => block_on(history.run()),
+            Command::Delete(delete) => block_on(delete.run()),
+            Command::Undelete(undelete) => block_on(undelete.run()),
+            Command::Endpoints(endpoints) => block_on(endpoints.run()),
+            Command::Descriptors(descriptors) => block_on(descriptors.run()),
+            Command::Proxies(proxies) => block_on(proxies.run()),
+            Command::Freeze(freeze) => block_on(freeze.run()),
+            Command::Cluster(cluster) => block_on(cluster.run()),
+            Command::Member(member) => block_on(member.run()),
+            Command::Backup(backup) => block_on(backup.run()),
+            Command::Restore(restore) => restore.run(),
+            Command::Token(tokens) => block_on(tokens.run()),
+            Command::Audit(audit) => block_on(audit.run()),
+            Command::Completions(completions) => completions.run(&tree()),
+            Command::Man(man) => man.run(&tree()),
+            Command::Validate(validate) => block_on(validate.run()),
+            Command::Render(render) => render.run(),
+            Command::Explain(explain) => block_on(explain.run()),
+            Command::Certs(certs) => certs.run(),
+            Command::Bootstrap(bootstrap) => bootstrap.run(),
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::io("cannot start the runtime", error))?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for a DNS look-up that has already timed out.
+    runtime.shutdown_background();
+    outcome
+}

@@ -8,19 +8,18 @@ use chancery_proto::{Document, Schema};
 use chancery_store::system_ms;
 use serde_json::{Value, json};
 
-use crate::commands::manifests::offline::World;
-use crate::commands::manifests::{ONLY_FOR_MANIFESTS, Reading, RoleFlags, refuse_flags};
-use crate::commands::snapshots::apply;
-use crate::commands::snapshots::get as snapshots;
-use crate::envoy;
+use super::manifests::offline::CompiledManifests;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values;
+use crate::flags::input::{InputFlags, ONLY_FOR_MANIFESTS, refuse_flags};
+use crate::flags::role::RoleFlags;
 use crate::input::{self, Input};
+use crate::json::items;
 use crate::output::Output;
-use crate::term;
+use crate::output::table::resource_table;
+use crate::{envoy, term, values};
 
 #[derive(clap::Args)]
-struct Files {
+struct FileFlags {
     /// A file, a directory of .yaml, .yml and .json files, or - for stdin; all together form one snapshot, or are manifests
     #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
     file: Vec<PathBuf>,
@@ -31,13 +30,13 @@ struct Files {
     #[arg(long, value_name = "FILE")]
     descriptors: Vec<PathBuf>,
     #[command(flatten)]
-    reading: Reading,
+    input: InputFlags,
 }
 
 #[derive(clap::Args)]
 pub struct Validate {
     #[command(flatten)]
-    files: Files,
+    files: FileFlags,
     /// Exit 1 if a manifest has any fault, such as a conflict, a hidden route or a missing backend
     #[arg(long)]
     strict: bool,
@@ -54,30 +53,32 @@ pub struct Validate {
 #[derive(clap::Args)]
 pub struct Render {
     #[command(flatten)]
-    files: Files,
+    files: FileFlags,
     #[command(flatten)]
     role: RoleFlags,
     #[command(flatten)]
     output: Output,
 }
 
-struct Checked {
+struct CheckedDocument {
     schema: Schema,
     document: Document,
     hash: String,
 }
 
-impl Files {
-    /// The input, and its manifests compiled if that is what it holds.
-    fn read(&self, role: Option<&Role>) -> Result<(Input, Option<World>), Failure> {
-        let input = self.reading.input(&self.file)?;
-        let world = apply::holds_manifests(&input, None, &self.external_cluster, &self.reading)?
-            .then(|| World::compile(&input, &self.reading, role))
+impl FileFlags {
+    /// Reads the input, and compiles it if it holds manifests.
+    fn read(&self, role: Option<&Role>) -> Result<(Input, Option<CompiledManifests>), Failure> {
+        let input = self.input.read(&self.file)?;
+        let manifests = self
+            .input
+            .holds_manifests(&input, None, &self.external_cluster)?
+            .then(|| CompiledManifests::compile(&input, &self.input, role))
             .transpose()?;
-        Ok((input, world))
+        Ok((input, manifests))
     }
 
-    fn check(&self, input: &Input) -> Result<Checked, Failure> {
+    fn check(&self, input: &Input) -> Result<CheckedDocument, Failure> {
         let sets = self
             .descriptors
             .iter()
@@ -92,15 +93,13 @@ impl Files {
         document.external_clusters.extend(self.external_cluster.iter().cloned());
         document.external_clusters.sort();
         document.external_clusters.dedup();
-        for warning in &document.warnings {
-            term::warn(warning);
-        }
+        term::warn_all(&document.warnings);
         let hash = chancery_proto::content_hash(&document.resources, &document.external_clusters);
-        Ok(Checked { schema, document, hash })
+        Ok(CheckedDocument { schema, document, hash })
     }
 }
 
-impl Checked {
+impl CheckedDocument {
     fn resources(&self) -> Result<Vec<Value>, Failure> {
         self.document.resources.iter().map(|resource| Ok(self.schema.to_json(resource)?)).collect()
     }
@@ -108,13 +107,13 @@ impl Checked {
 
 impl Validate {
     pub async fn run(self) -> Outcome {
-        let (input, world) = self.files.read(None)?;
-        if let Some(world) = world {
+        let (input, manifests) = self.files.read(None)?;
+        if let Some(manifests) = manifests {
             let envoy = self.envoy.as_deref().map(|program| (program, self.timeout));
-            return world.validate(self.strict, envoy, self.output).await;
+            return manifests.validate(self.strict, envoy, self.output).await;
         }
         let checked = self.files.check(&input)?;
-        let Checked { schema, document, hash } = &checked;
+        let CheckedDocument { schema, document, hash } = &checked;
         schema.check_certificates(&document.resources, Some(document), Vec::new, system_ms())?;
         if let Some(program) = &self.envoy {
             envoy::validate(
@@ -143,9 +142,9 @@ impl Validate {
 impl Render {
     pub fn run(self) -> Outcome {
         let role = self.role.get();
-        let (input, world) = self.files.read(role)?;
-        if let Some(world) = world {
-            return world.render(role, self.output);
+        let (input, manifests) = self.files.read(role)?;
+        if let Some(manifests) = manifests {
+            return manifests.render(role, self.output);
         }
         refuse_flags([("a role", role.is_some())], ONLY_FOR_MANIFESTS)?;
         let checked = self.files.check(&input)?;
@@ -153,7 +152,7 @@ impl Render {
             json!({"hash": checked.hash, "external_clusters": checked.document.external_clusters});
         rendered["resources"] = checked.resources()?.into();
         self.output.document(&rendered, |page| {
-            snapshots::resource_table(page, &rendered);
+            resource_table(page, items(&rendered["resources"]));
             page.line("");
             page.line(&format!("Hash {}", checked.hash));
         })?;

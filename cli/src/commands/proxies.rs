@@ -3,12 +3,15 @@
 use std::num::NonZeroUsize;
 use std::time::{Duration, SystemTime};
 
-use serde_json::Value;
+use chancery_api::client::routes;
+use chancery_api::proxies::{Proxy, ProxyListParams, SyncState};
 
-use crate::client::{Connection, Request};
 use crate::failure::{Exit, Outcome};
-use crate::output::{Output, cell, items, table};
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::{optional, table};
 use crate::term::{self, Colour, Page};
+use crate::values;
 
 #[derive(clap::Args)]
 pub struct Proxies {
@@ -16,8 +19,8 @@ pub struct Proxies {
     #[arg(long, value_name = "NAME")]
     snapshot: Option<String>,
     /// Only proxies in this state
-    #[arg(long, value_parser = ["synced", "pending", "rejected", "waiting"])]
-    state: Option<String>,
+    #[arg(long, value_parser = values::one_of::<SyncState>(&["synced", "pending", "rejected", "waiting"]))]
+    state: Option<SyncState>,
     /// Only proxies in this region
     #[arg(long)]
     region: Option<String>,
@@ -36,82 +39,61 @@ pub struct Proxies {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 impl Proxies {
     pub async fn run(self) -> Outcome {
-        let filters = [
-            ("snapshot", &self.snapshot),
-            ("state", &self.state),
-            ("region", &self.region),
-            ("replica", &self.replica),
-            ("id", &self.id),
-        ];
-        let request = filters.iter().fold(Request::get(&["proxies"]), |request, (name, value)| {
-            request.query(name, value.as_ref())
-        });
-        let list = self
-            .connection
-            .client()?
-            .list(
-                request.switch("reveal", self.reveal),
-                "proxies",
-                self.limit.map(NonZeroUsize::get),
-            )
-            .await?;
-        self.output.report(&list, |page| match items(&list["proxies"]) {
-            [] if filters.iter().any(|(_, value)| value.is_some()) => term::note("No connected proxy matches"),
+        let Proxies { snapshot, state, region, replica, id, limit, reveal, output, connection } =
+            self;
+        let is_filtered =
+            state.is_some() || [&snapshot, &region, &replica, &id].into_iter().any(Option::is_some);
+        let params = ProxyListParams {
+            snapshot,
+            state,
+            region,
+            replica,
+            id,
+            reveal,
+            ..ProxyListParams::default()
+        };
+        let request = routes::list_proxies(&params);
+        let list = connection.client()?.list(&request, limit.map(NonZeroUsize::get)).await?;
+        output.report(&list.json, |page| match &list.proxies[..] {
+            [] if is_filtered => term::note("No connected proxy matches"),
             [] => term::note("No proxy is connected; `chancery bootstrap --node-id ID` prints a bootstrap for one"),
             proxies => proxy_table(page, proxies, SystemTime::now()),
         })?;
-        for member in items(&list["unreachable"]) {
-            term::warn(&format!(
-                "replica {} is unreachable, so its proxies are not listed",
-                cell(member)
-            ));
+        for replica in &list.unreachable {
+            term::warn(&format!("replica {replica} is unreachable, so its proxies are not listed"));
         }
         Ok(Exit::Done)
     }
 }
 
-fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
-    let row = |proxy: &Value| {
-        let [id, snapshot, version, state, replica, region, envoy, protocol] = [
-            "id",
-            "snapshot",
-            "version",
-            "state",
-            "replica",
-            "region",
-            "envoy_version",
-            "protocol",
-        ]
-        .map(|field| cell(&proxy[field]));
-        let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let connected = proxy["connected_ms"]
-            .as_u64()
-            .map(|ms| age(since_epoch.saturating_sub(Duration::from_millis(ms))));
-        let expires =
-            proxy["certificate_expires"].as_str().and_then(|it| humantime::parse_rfc3339(it).ok());
-        let time_left = expires.map(|it| age(it.duration_since(now).unwrap_or_default()));
-        let client = format!("{} {envoy}", cell(&proxy["user_agent"]))
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join("/");
+fn proxy_table(page: &mut Page, proxies: &[Proxy], now: SystemTime) {
+    let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let row = |proxy: &Proxy| {
+        let age = since_epoch.saturating_sub(Duration::from_millis(proxy.connected_ms));
+        let expires = proxy
+            .certificate_expires
+            .as_deref()
+            .and_then(|time| humantime::parse_rfc3339(time).ok());
+        let time_left = expires.map(|expires| expires.duration_since(now).unwrap_or_default());
+        let client = format!("{} {}", proxy.user_agent, proxy.envoy_version);
         [
-            id,
-            snapshot,
-            version,
-            state,
-            replica,
-            region,
-            client,
-            protocol,
-            connected.unwrap_or_default(),
-            time_left.unwrap_or_default(),
-            cell(&proxy["address"]),
-            behind(proxy),
+            proxy.id.clone(),
+            optional(proxy.snapshot.as_ref()),
+            optional(proxy.version),
+            proxy.state.to_string(),
+            proxy.replica.clone(),
+            proxy.region.clone(),
+            client.split_whitespace().collect::<Vec<_>>().join("/"),
+            proxy.protocol.clone(),
+            short_duration(age),
+            optional(time_left.map(short_duration)),
+            proxy.address.clone(),
+            unsynced_types(proxy),
         ]
     };
     let header = [
@@ -131,31 +113,25 @@ fn proxy_table(page: &mut Page, proxies: &[Value], now: SystemTime) {
     table(page, header, proxies.iter().map(row));
 
     // Envoy's errors are too long for a column.
-    let mut errors = proxies.iter().filter(|proxy| proxy["error"].is_string()).peekable();
-    if errors.peek().is_some() {
+    if proxies.iter().any(|proxy| proxy.error.is_some()) {
         page.line("");
     }
-    for proxy in errors {
-        page.span(&cell(&proxy["id"]), Some(Colour::Red));
-        page.line(&format!(": {}", cell(&proxy["error"]).trim_end()));
+    for proxy in proxies {
+        if let Some(error) = &proxy.error {
+            page.span(&proxy.id, Some(Colour::Red));
+            page.line(&format!(": {}", error.trim_end()));
+        }
     }
 }
 
-/// The types that are not synced, as `cluster:pending,listener:rejected`.
-fn behind(proxy: &Value) -> String {
-    let types = proxy["types"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, status)| status["state"] != "synced");
-    types
-        .map(|(kind, status)| format!("{kind}:{}", cell(&status["state"])))
-        .collect::<Vec<_>>()
-        .join(",")
+/// As in `cluster:pending,listener:rejected`.
+fn unsynced_types(proxy: &Proxy) -> String {
+    let types = proxy.types.iter().filter(|(_, status)| status.state != SyncState::Synced);
+    types.map(|(kind, status)| format!("{kind}:{}", status.state)).collect::<Vec<_>>().join(",")
 }
 
-fn age(age: Duration) -> String {
-    match age.as_secs() {
+fn short_duration(duration: Duration) -> String {
+    match duration.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
@@ -172,12 +148,13 @@ mod tests {
     #[test]
     fn a_rejecting_proxy_shows_its_types_and_error() {
         let proxy = json!({
-            "id": "p\x1b", "snapshot": "s", "version": 2, "state": "rejected", "replica": "a", "region": "",
+            "id": "p\x1b", "cluster": "c", "address": "", "snapshot": "s", "version": 2, "state": "rejected", "replica": "a", "region": "",
             "user_agent": "envoy", "envoy_version": "1.40.2", "protocol": "delta", "connected_ms": 1000, "error": "bad\nworse\n",
             "certificate_expires": "1970-01-10T01:00:00.000Z",
             "types": {"cluster": {"state": "synced"}, "listener": {"state": "rejected"}},
         });
         let mut page = Page::new();
+        let proxy = serde_json::from_value(proxy).unwrap();
         proxy_table(&mut page, &[proxy], SystemTime::UNIX_EPOCH + Duration::from_secs(301));
         let lines: Vec<_> = page
             .text()

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use chancery_store::{Config, backup};
 
+use super::backup::{info_to_json, load_keys};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values::{HostPort, shell_word};
 use crate::output::Output;
+use crate::values::{HostPort, shell_quote};
 
-/// That of `serve`.
+/// The default of `serve --peer-addr`.
 const DEFAULT_PEER_ADDR: &str = "127.0.0.1:18100";
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Restore {
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     /// All members of the new cluster, this one included; the others start empty and copy from this one
-    #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = member)]
+    #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = parse_member)]
     initial_cluster: Vec<(String, HostPort)>,
     /// Where the other members reach this one [default: its entry in --initial-cluster, else 127.0.0.1:18100]
     #[arg(long, value_name = "HOST:PORT")]
@@ -35,7 +36,7 @@ pub struct Restore {
     output: Output,
 }
 
-fn member(text: &str) -> Result<(String, HostPort), String> {
+fn parse_member(text: &str) -> Result<(String, HostPort), String> {
     let (name, address) =
         text.split_once('=').ok_or("expected NAME=HOST:PORT, such as a=10.0.0.1:18100")?;
     Ok((name.trim().to_owned(), address.parse()?))
@@ -43,8 +44,11 @@ fn member(text: &str) -> Result<(String, HostPort), String> {
 
 impl Restore {
     pub fn run(self) -> Outcome {
-        let listed =
-            self.initial_cluster.iter().find(|(name, _)| *name == self.name).map(|it| &it.1);
+        let listed = self
+            .initial_cluster
+            .iter()
+            .find(|(name, _)| *name == self.name)
+            .map(|(_, address)| address);
         let address = match self.advertise_peer_addr.as_ref().or(listed) {
             Some(address) => address.clone(),
             None => DEFAULT_PEER_ADDR.parse().map_err(Failure::usage)?,
@@ -53,7 +57,7 @@ impl Restore {
             self.initial_cluster.iter().map(|(name, address)| (name.clone(), address.to_string()));
         let config = Config {
             initial_cluster: members.collect(),
-            keys: crate::commands::backup::keys(self.key_file.as_deref())?,
+            keys: load_keys(self.key_file.as_deref())?,
             ..Config::new(&self.name, &self.data_dir, address.to_string())
         };
         let info = backup::restore(&self.file, &config)
@@ -64,15 +68,15 @@ impl Restore {
             .iter()
             .map(|(name, address)| format!("{name}={address}"))
             .collect();
-        let key_file = self.key_file.as_ref().map(|file| shell_word(&file.to_string_lossy()));
+        let key_file = self.key_file.as_ref().map(|file| shell_quote(&file.to_string_lossy()));
         let keys = key_file.map(|file| format!(" --key-file {file}")).unwrap_or_default();
         let serve = |name: &str, folder: &str, address: &HostPort| {
             let members = match &all[..] {
                 [] => String::new(),
-                all => format!(" --initial-cluster {}", shell_word(&all.join(","))),
+                all => format!(" --initial-cluster {}", shell_quote(&all.join(","))),
             };
             let (name, folder, peer) =
-                (shell_word(name), shell_word(folder), address.serve_flags());
+                (shell_quote(name), shell_quote(folder), address.serve_flags());
             format!("chancery serve --name {name} --data-dir {folder} {peer}{members}{keys}")
         };
         let first = serve(&self.name, &self.data_dir.to_string_lossy(), &address);
@@ -82,11 +86,11 @@ impl Restore {
         if others.is_empty() {
             others.push(format!(
                 "chancery serve --name NAME --data-dir EMPTY_DIR --join {}{keys}",
-                shell_word(&address.to_string())
+                shell_quote(&address.to_string())
             ));
         }
 
-        let mut report = crate::commands::backup::describe(&info);
+        let mut report = info_to_json(&info);
         report["next"] = std::iter::once(&first).chain(&others).cloned().collect();
         self.output.report(&report, |page| {
             page.line(&format!("Restored revision {} as the new cluster {}, epoch {}", info.revision, info.cluster, info.epoch));

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use chancery_api::client::{Client, routes};
+use chancery_api::common::ListParams;
+use chancery_api::tokens::{NewToken, Role, Token, TokenWriteParams};
 use chancery_server::catalog::tokens::{hash_secret, new_secret};
-use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::client::{Client, Connection, Request};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values;
-use crate::output::{Output, cell, items, table, time};
-use crate::term;
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::{optional, table, time};
+use crate::{term, values};
 
 #[derive(clap::Args)]
 pub struct Tokens {
@@ -19,7 +21,7 @@ pub struct Tokens {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -49,8 +51,8 @@ struct Create {
     #[arg(value_parser = values::name)]
     name: String,
     /// What it may do
-    #[arg(long, value_parser = ["read", "endpoints", "write", "admin"])]
-    role: String,
+    #[arg(long, value_parser = values::one_of::<Role>(&["read", "endpoints", "write", "admin"]))]
+    role: Role,
     /// Limit it to the snapshots that this covers: shop covers shop and shop-eu, and not shopping
     #[arg(long, value_name = "PREFIX", value_parser = values::name)]
     prefix: Vec<String>,
@@ -69,43 +71,23 @@ impl Tokens {
     pub async fn run(self) -> Outcome {
         let client = self.connection.client()?;
         match &self.action {
-            Action::Create(create) => {
-                let reply = create.send(client).await?;
-                self.output.report(&reply, |page| page.line(&cell(&reply["token"])))?;
-                term::note(&format!(
-                    "Token {} is created. Keep it now: it cannot be shown again",
-                    create.name
-                ));
-            }
+            Action::Create(create) => create.run(client, self.output).await?,
             Action::Revoke { name, force } => {
-                let reply = client
-                    .send(&Request::delete(&["tokens", name]).switch("force", *force))
-                    .await?;
+                let request = routes::revoke_token(name, &TokenWriteParams { force: *force });
+                let reply = client.send(&request).await?;
                 self.output
-                    .report(&reply, |page| page.line(&format!("Token {name} is revoked")))?;
+                    .report(&reply.json, |page| page.line(&format!("Token {name} is revoked")))?;
             }
             Action::List { stale } => {
-                let list = client
-                    .list(Request::get(&["tokens"]).switch("stale", *stale), "tokens", None)
-                    .await?;
-                self.output.report(&list, |page| match items(&list["tokens"]) {
+                let params = ListParams { stale: *stale, ..ListParams::default() };
+                let list = client.list(&routes::list_tokens(&params), None).await?;
+                let header =
+                    ["NAME", "ROLE", "PREFIXES", "STATE", "EXPIRES", "CREATED", "BY", "NAMESPACES"];
+                self.output.report(&list.json, |page| match &list.tokens[..] {
                     [] => {
                         term::note("No tokens; `chancery token create NAME --role admin` makes one")
                     }
-                    tokens => table(
-                        page,
-                        [
-                            "NAME",
-                            "ROLE",
-                            "PREFIXES",
-                            "STATE",
-                            "EXPIRES",
-                            "CREATED",
-                            "BY",
-                            "NAMESPACES",
-                        ],
-                        tokens.iter().map(row),
-                    ),
+                    tokens => table(page, header, tokens.iter().map(row)),
                 })?;
             }
         }
@@ -113,49 +95,51 @@ impl Tokens {
     }
 }
 
-fn row(token: &Value) -> [String; 8] {
-    let [name, role, by] = ["name", "role", "created_by"].map(|field| cell(&token[field]));
-    let prefixes: Vec<_> = items(&token["prefixes"]).iter().map(cell).collect();
-    let state = if token["expired"] == true { "expired" } else { "valid" };
+fn row(token: &Token) -> [String; 8] {
     [
-        name,
-        role,
-        prefixes.join(","),
-        state.to_owned(),
-        time(&token["expires"]),
-        time(&token["created"]),
-        by,
-        items(&token["namespaces"]).iter().map(cell).collect::<Vec<_>>().join(","),
+        token.name.clone(),
+        token.role.to_string(),
+        token.prefixes.join(","),
+        if token.expired { "expired" } else { "valid" }.to_owned(),
+        optional(token.expires.as_deref().map(time)),
+        time(&token.created),
+        optional(token.created_by.as_ref()),
+        token.namespaces.join(","),
     ]
 }
 
 impl Create {
-    /// The secret is made here and only its hash is sent, so a reply that is lost does not take the secret with it.
-    async fn send(&self, client: Client) -> Result<Value, Failure> {
+    /// The secret is made here and only its hash is sent, so a lost reply does not lose the secret.
+    async fn run(&self, client: Client, output: Output) -> Result<(), Failure> {
         let secret = new_secret().map_err(Failure::negative)?;
-        let mut body = json!({
-            "name": self.name, "role": self.role, "prefixes": self.prefix,
-            "ttl": self.ttl.map(values::show_duration), "sha256": hash_secret(&secret),
-        });
-        // Replicas of earlier releases refuse the field.
-        if !self.namespace.is_empty() {
-            body["namespaces"] = json!(self.namespace);
-        }
-        let request =
-            Request::write(Method::POST, &["tokens"], body.to_string()).switch("force", self.force);
-        let mut reply = match client.send(&request).await {
-            // The first token shuts out the repeat of the very request that made it. If it works, it was made.
-            Err(failure) if failure.exit == Exit::Unknown => {
+        let token = NewToken {
+            name: self.name.clone(),
+            role: self.role,
+            prefixes: self.prefix.clone(),
+            namespaces: self.namespace.clone(),
+            ttl: self.ttl.map(values::format_duration),
+            sha256: Some(hash_secret(&secret)),
+        };
+        let request = routes::create_token(&TokenWriteParams { force: self.force }, &token);
+        let mut report = match client.send(&request).await {
+            // Once the first token exists, a retry of the request that made it is refused for
+            // having none. If the new secret works, the token was made.
+            Err(error) if error.is_in_doubt() => {
                 client
                     .with_token(&secret)
-                    .send(&Request::get(&["members"]))
+                    .send(&routes::list_members())
                     .await
-                    .map_err(|_| failure)?;
+                    .map_err(|_| error)?;
                 json!({"name": self.name})
             }
-            reply => reply?,
+            reply => reply?.json,
         };
-        reply["token"] = secret.into();
-        Ok(reply)
+        report["token"] = secret.as_str().into();
+        output.report(&report, |page| page.line(&secret))?;
+        term::note(&format!(
+            "Token {} is created. Keep it now: it cannot be shown again",
+            self.name
+        ));
+        Ok(())
     }
 }

@@ -1,7 +1,8 @@
 //! Turns served resources back into one static bootstrap.
 //!
-//! `envoy --mode validate` fetches nothing, so whatever stayed behind RDS, EDS, SDS, ECDS, SRDS or VHDS would pass
-//! unseen. Each such resource is put where it is first used, and one that nothing uses gets a user made for it.
+//! `envoy --mode validate` fetches nothing, so it would not check a resource that arrives by RDS,
+//! EDS, SDS, ECDS, SRDS or VHDS. Each such resource is inlined where it is first referenced. An
+//! unreferenced one gets a listener or cluster that refers to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,14 +10,14 @@ use std::path::Path;
 use chancery_proto::{Kind, XDS_CLUSTER};
 use serde_json::{Map, Value, json};
 
-use crate::commands::bootstrap::{internal_listeners, limits_layer};
-use crate::output::{cell, items};
+use super::settings::{internal_listeners, limits_layer};
+use crate::json::{items, text};
 
 const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 
-pub struct Places<'a> {
+pub struct Directories<'a> {
     /// What relative file names are relative to.
-    pub here: &'a Path,
+    pub working: &'a Path,
     /// Where Envoy may create files.
     pub scratch: &'a Path,
 }
@@ -24,7 +25,7 @@ pub struct Places<'a> {
 pub fn bootstrap(
     resources: Vec<Value>,
     external_clusters: &[String],
-    places: &Places<'_>,
+    directories: &Directories<'_>,
 ) -> Value {
     let mut all = BTreeMap::<Kind, BTreeMap<String, Value>>::new();
     for mut resource in resources {
@@ -34,19 +35,21 @@ pub fn bootstrap(
             .as_object_mut()
             .and_then(|fields| fields.shift_remove("@type"))
             .unwrap_or_default();
-        if let Some(kind) = Kind::from_type_url(&cell(&url)) {
-            let name = cell(resource.get("cluster_name").unwrap_or(&resource["name"]));
+        if let Some(kind) = Kind::from_type_url(&text(&url)) {
+            let name = text(resource.get("cluster_name").unwrap_or(&resource["name"]));
             all.entry(kind).or_default().insert(name, resource);
         }
     }
-    let mut inliner = Inliner { all: &all, used: BTreeSet::new(), places };
+    let mut inliner = Inliner { all: &all, used: BTreeSet::new(), directories };
 
     let mut listeners: Vec<Value> =
-        inliner.each(Kind::Listener).map(|(_, listener)| with_socket(listener)).collect();
-    let mut clusters: Vec<Value> =
-        inliner.each(Kind::Cluster).map(|(_, cluster)| inliner.without_eds(cluster)).collect();
+        inliner.of_kind(Kind::Listener).map(|(_, listener)| as_socket_listener(listener)).collect();
+    let mut clusters: Vec<Value> = inliner
+        .of_kind(Kind::Cluster)
+        .map(|(_, cluster)| inliner.inline_endpoints(cluster))
+        .collect();
     let mut secrets: Vec<Value> =
-        inliner.each(Kind::Secret).map(|(_, secret)| secret.clone()).collect();
+        inliner.of_kind(Kind::Secret).map(|(_, secret)| secret.clone()).collect();
     for resource in listeners.iter_mut().chain(&mut clusters).chain(&mut secrets) {
         inliner.walk(resource);
     }
@@ -59,11 +62,14 @@ pub fn bootstrap(
     }
     for name in inliner.unused(Kind::Endpoints) {
         let cluster = json!({"name": format!("endpoints {name}"), "eds_cluster_config": {"service_name": name}});
-        clusters.push(inliner.without_eds(&cluster));
+        clusters.push(inliner.inline_endpoints(&cluster));
     }
     for name in inliner.unused(Kind::Secret) {
-        clusters
-            .extend(inliner.find(Kind::Secret, &name).and_then(|secret| tls_user(&name, secret)));
+        clusters.extend(
+            inliner
+                .find(Kind::Secret, &name)
+                .and_then(|secret| cluster_using_secret(&name, secret)),
+        );
     }
     for (index, listener) in listeners.iter_mut().enumerate() {
         if listener["address"].is_null() && listener["internal_listener"].is_null() {
@@ -77,7 +83,7 @@ pub fn bootstrap(
         external_clusters.iter().map(String::as_str).chain([XDS_CLUSTER]).collect();
     clusters
         .extend(stubs.into_iter().filter(|name| !defined(name)).map(|name| json!({"name": name})));
-    let layers = inliner.each(Kind::Runtime).map(|(name, runtime)| {
+    let layers = inliner.of_kind(Kind::Runtime).map(|(name, runtime)| {
         json!({"name": name, "static_layer": runtime.get("layer").unwrap_or(&json!({}))})
     });
     let mut bootstrap = json!({
@@ -98,16 +104,16 @@ pub fn bootstrap(
 struct Inliner<'a> {
     all: &'a BTreeMap<Kind, BTreeMap<String, Value>>,
     used: BTreeSet<(Kind, String)>,
-    places: &'a Places<'a>,
+    directories: &'a Directories<'a>,
 }
 
 impl<'a> Inliner<'a> {
-    fn each(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
         self.all.get(&kind).into_iter().flatten()
     }
 
     fn unused(&self, kind: Kind) -> Vec<String> {
-        self.each(kind)
+        self.of_kind(kind)
             .map(|(name, _)| name.clone())
             .filter(|name| !self.used.contains(&(kind, name.clone())))
             .collect()
@@ -120,19 +126,20 @@ impl<'a> Inliner<'a> {
         Some(resource)
     }
 
-    /// Gives a resource out once. A copy for every user would grow without bound, and show Envoy nothing new.
-    fn claim(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
+    /// Finds a resource only the first time. A copy for every reference could grow without bound,
+    /// and would give Envoy nothing new to check.
+    fn find_once(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
         let before = self.used.len();
         self.find(kind, name).filter(|_| self.used.len() > before)
     }
 
     /// A cluster whose endpoints are live ones stays as it is: they are not part of the input.
-    fn without_eds(&mut self, cluster: &Value) -> Value {
+    fn inline_endpoints(&mut self, cluster: &Value) -> Value {
         let mut cluster = cluster.clone();
         let Some(eds) = cluster.get("eds_cluster_config") else { return cluster };
-        let service = cell(eds.get("service_name").unwrap_or(&cluster["name"]));
+        let service = text(eds.get("service_name").unwrap_or(&cluster["name"]));
         if let (Some(assignment), Some(fields)) =
-            (self.claim(Kind::Endpoints, &service), cluster.as_object_mut())
+            (self.find_once(Kind::Endpoints, &service), cluster.as_object_mut())
         {
             fields.shift_remove("eds_cluster_config");
             fields.insert("type".into(), "STATIC".into());
@@ -142,13 +149,13 @@ impl<'a> Inliner<'a> {
     }
 
     fn route(&mut self, name: &Value) -> Option<Value> {
-        let mut route = self.claim(Kind::Route, name.as_str()?)?.as_object()?.clone();
+        let mut route = self.find_once(Kind::Route, name.as_str()?)?.as_object()?.clone();
         // Off is the default for a route configuration that arrives by RDS.
         route.entry("validate_clusters").or_insert(false.into());
         if route.shift_remove("vhds").is_some() {
-            let prefix = format!("{}/", cell(name));
+            let prefix = format!("{}/", text(name));
             let on_demand = self
-                .each(Kind::VirtualHost)
+                .of_kind(Kind::VirtualHost)
                 .filter(|(name, _)| name.starts_with(&prefix))
                 .map(|(_, host)| host);
             let hosts = route
@@ -186,7 +193,7 @@ impl<'a> Inliner<'a> {
         if fields.contains_key("scoped_rds") && self.all.contains_key(&Kind::ScopedRoute) {
             fields.shift_remove("scoped_rds");
             let scopes: Value =
-                self.each(Kind::ScopedRoute).map(|(_, scope)| scope.clone()).collect();
+                self.of_kind(Kind::ScopedRoute).map(|(_, scope)| scope.clone()).collect();
             fields.insert(
                 "scoped_route_configurations_list".into(),
                 json!({"scoped_route_configurations": scopes}),
@@ -204,7 +211,7 @@ impl<'a> Inliner<'a> {
     /// Without `sds_config`, a name refers to the bootstrap's static secrets.
     fn inline_secret(&mut self, fields: &mut Map<String, Value>) {
         if fields.contains_key("sds_config")
-            && fields.get("name").and_then(|name| self.find(Kind::Secret, &cell(name))).is_some()
+            && fields.get("name").and_then(|name| self.find(Kind::Secret, &text(name))).is_some()
         {
             fields.shift_remove("sds_config");
         }
@@ -212,7 +219,8 @@ impl<'a> Inliner<'a> {
 
     fn inline_extension(&mut self, fields: &mut Map<String, Value>) {
         let name = fields.get("name").filter(|_| fields.contains_key("config_discovery"));
-        if let Some(extension) = name.and_then(|name| self.claim(Kind::Extension, &cell(name))) {
+        if let Some(extension) = name.and_then(|name| self.find_once(Kind::Extension, &text(name)))
+        {
             fields.shift_remove("config_discovery");
             fields.insert("typed_config".into(), extension["typed_config"].clone());
         }
@@ -222,8 +230,8 @@ impl<'a> Inliner<'a> {
     fn relocate_files(&self, fields: &mut Map<String, Value>) {
         let is_file_log = ["@type", "type_url"]
             .iter()
-            .any(|key| fields.get(*key).is_some_and(|url| cell(url).ends_with(".FileAccessLog")));
-        let log = json!(self.places.scratch.join("redirected.log").to_string_lossy());
+            .any(|key| fields.get(*key).is_some_and(|url| text(url).ends_with(".FileAccessLog")));
+        let log = json!(self.directories.scratch.join("redirected.log").to_string_lossy());
         if is_file_log {
             // In a TypedStruct the message's own fields are one level down.
             let config = match fields.get_mut("value") {
@@ -236,18 +244,19 @@ impl<'a> Inliner<'a> {
             *path = log;
         }
         if let Some(Value::String(name)) = fields.get_mut("filename") {
-            *name = self.places.here.join(&*name).to_string_lossy().into_owned();
+            *name = self.directories.working.join(&*name).to_string_lossy().into_owned();
         }
     }
 }
 
-/// Envoy takes one API listener at most, and does not build it when it validates. On a socket, its routes are checked.
-fn with_socket(listener: &Value) -> Value {
+/// Turns an API listener into a socket listener, so that its routes are checked. Envoy takes at
+/// most one API listener, and does not build it when it validates.
+fn as_socket_listener(listener: &Value) -> Value {
     match listener
         .pointer("/api_listener/api_listener")
         .filter(|manager| manager["@type"] == HTTP_MANAGER)
     {
-        Some(manager) => http_listener(&cell(&listener["name"]), manager.clone()),
+        Some(manager) => http_listener(&text(&listener["name"]), manager.clone()),
         None => listener.clone(),
     }
 }
@@ -260,8 +269,9 @@ fn http_listener(name: &str, mut manager: Value) -> Value {
     json!({"name": name, "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}]})
 }
 
-/// Envoy parses a key or a certificate only when a TLS context uses it.
-fn tls_user(name: &str, secret: &Value) -> Option<Value> {
+/// A cluster that uses the secret. Envoy parses a key or a certificate only when a TLS context
+/// refers to it.
+fn cluster_using_secret(name: &str, secret: &Value) -> Option<Value> {
     let context = if secret.get("tls_certificate").is_some() {
         json!({"tls_certificate_sds_secret_configs": [{"name": name}]})
     } else {
@@ -286,8 +296,9 @@ mod tests {
             resource["@type"] = kind.type_url().into();
             resource
         };
-        let places = Places { here: Path::new("/here"), scratch: Path::new("/scratch") };
-        bootstrap(resources.into_iter().map(typed).collect(), &["outside".into()], &places)["static_resources"].take()
+        let directories =
+            Directories { working: Path::new("/here"), scratch: Path::new("/scratch") };
+        bootstrap(resources.into_iter().map(typed).collect(), &["outside".into()], &directories)["static_resources"].take()
     }
 
     #[test]
@@ -328,14 +339,14 @@ mod tests {
     }
 
     #[test]
-    fn resources_that_nothing_uses_get_a_user() {
+    fn unreferenced_resources_get_a_listener_or_cluster() {
         let all = inlined(vec![
             (Kind::Route, json!({"name": "r"})),
             (Kind::Endpoints, json!({"cluster_name": "e"})),
             (Kind::Secret, json!({"name": "s", "tls_certificate": {}})),
         ]);
         let names = [&all["listeners"][0], &all["clusters"][0], &all["clusters"][1]]
-            .map(|resource| cell(&resource["name"]));
+            .map(|resource| text(&resource["name"]));
         assert_eq!(names, ["route r", "endpoints e", "secret s"]);
     }
 

@@ -1,7 +1,5 @@
 //! Who makes a change, and why.
 
-use crate::client::Request;
-
 pub const AUTHOR_HELP: &str =
     "Who, for the history [default: your login name]; with a token, it is the token's name";
 
@@ -15,14 +13,21 @@ pub struct Attribution {
 }
 
 impl Attribution {
-    pub fn query(&self, request: Request) -> Request {
-        let author = self.author.clone().or_else(login_name);
-        request.query("message", self.message.as_ref()).query("author", author)
+    pub fn message(&self) -> String {
+        self.message.clone().unwrap_or_default()
+    }
+
+    pub fn author(&self) -> String {
+        author_or_login_name(self.author.clone())
     }
 }
 
+pub fn author_or_login_name(author: Option<String>) -> String {
+    author.or_else(login_name).unwrap_or_default()
+}
+
 /// Containers and cron jobs often set none of the variables, so the password file is the last resort.
-pub fn login_name() -> Option<String> {
+fn login_name() -> Option<String> {
     let from_variable = ["USER", "LOGNAME"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));

@@ -1,2 +1,17 @@
+//! Groups of flags that several commands take.
+
 pub mod attribution;
-pub mod values;
+pub mod connection;
+pub mod input;
+pub mod role;
+pub mod rollout;
+pub mod snapshot;
+pub mod wait;
+pub mod write;
+
+use clap::Arg;
+
+/// For `mut_args`: replaces the help text of a shared flag in one command.
+pub fn override_help(id: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
+    move |arg| if arg.get_id() == id { arg.help(help) } else { arg }
+}

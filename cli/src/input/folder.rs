@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use crate::failure::Failure;
 
-/// What stands directly in a folder, in name order.
+/// The direct entries of a folder, in name order.
 struct Listing {
     files: Vec<PathBuf>,
     folders: Vec<PathBuf>,
 }
 
-/// What is hidden is left out: editors, version control and mounted ConfigMaps keep copies there.
+/// Hidden entries are left out: editors, version control and mounted ConfigMaps keep copies there.
 fn list(folder: &Path) -> Result<Listing, Failure> {
     let (mut files, mut folders) = (Vec::new(), Vec::new());
     for entry in std::fs::read_dir(folder).map_err(|error| unreadable(folder, error))? {
@@ -46,27 +46,27 @@ impl Walk {
         Ok(Walk { entered: HashSet::from([top.clone()]), top })
     }
 
-    /// Whether `is_enough` holds for a file in or below `folder`. A folder's files come before its subfolders.
+    /// Whether `predicate` holds for a file in or below `folder`. A folder's files come before its subfolders.
     fn any(
         &mut self,
         folder: &Path,
-        mut is_enough: impl FnMut(PathBuf) -> bool,
+        mut predicate: impl FnMut(PathBuf) -> bool,
     ) -> Result<bool, Failure> {
-        let mut due = vec![folder.to_owned()];
-        while let Some(folder) = due.pop() {
-            let real = folder.canonicalize().map_err(|error| unreadable(&folder, error))?;
-            if real != self.top && self.top.starts_with(&real) {
+        let mut stack = vec![folder.to_owned()];
+        while let Some(folder) = stack.pop() {
+            let canonical = folder.canonicalize().map_err(|error| unreadable(&folder, error))?;
+            if canonical != self.top && self.top.starts_with(&canonical) {
                 let (link, top) = (folder.display(), self.top.display());
                 return Err(Failure::negative(format!(
                     "{link} leads to a folder that holds {top}"
                 )));
             }
-            if self.entered.insert(real) {
+            if self.entered.insert(canonical) {
                 let Listing { files, folders } = list(&folder)?;
-                if files.into_iter().any(&mut is_enough) {
+                if files.into_iter().any(&mut predicate) {
                     return Ok(true);
                 }
-                due.extend(folders.into_iter().rev());
+                stack.extend(folders.into_iter().rev());
             }
         }
         Ok(false)
@@ -75,7 +75,7 @@ impl Walk {
 
 /// The files that `-f` arguments stand for, each once.
 pub fn files(arguments: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, Failure> {
-    let (mut paths, mut unread) = (Vec::new(), Vec::new());
+    let (mut paths, mut listed_folders) = (Vec::new(), Vec::new());
     for argument in arguments {
         if argument == Path::new("-") || !argument.is_dir() {
             paths.push(argument.clone());
@@ -88,30 +88,32 @@ pub fn files(arguments: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, Fai
                 false
             })?;
         }
-        unread.push((argument, files.is_empty(), walk, folders));
+        listed_folders.push((argument, files.is_empty(), walk, folders));
         paths.append(&mut files);
     }
-    let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+    let canonical = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
     let mut seen = HashSet::new();
-    paths.retain(|path| seen.insert(real(path)));
+    paths.retain(|path| seen.insert(canonical(path)));
 
-    let mut passed_over = Vec::new();
-    for (argument, is_empty, mut walk, folders) in unread {
+    let mut skipped = Vec::new();
+    for (argument, is_empty, mut walk, folders) in listed_folders {
         for folder in folders {
-            if walk.any(&folder, |file| !seen.contains(&real(&file)) && !is_kustomization(&file))? {
-                passed_over.push(folder.display().to_string());
+            if walk.any(&folder, |file| {
+                !seen.contains(&canonical(&file)) && !is_kustomization(&file)
+            })? {
+                skipped.push(folder.display().to_string());
             }
         }
-        if is_empty && passed_over.is_empty() {
+        if is_empty && skipped.is_empty() {
             let folder = argument.display();
             return Err(Failure::negative(format!("{folder} holds no .yaml, .yml or .json file")));
         }
     }
-    if passed_over.is_empty() {
+    if skipped.is_empty() {
         return Ok(paths);
     }
     Err(Failure::negative("these subfolders hold files that would not be read")
-        .details(passed_over)
+        .details(skipped)
         .hint("pass -R to read them too, or name each file with -f"))
 }
 
@@ -139,12 +141,14 @@ mod tests {
 
     /// The files, or else the folders that are named in the refusal.
     fn read(top: &TempDir, arguments: &[&str], recursive: bool) -> Result<String, String> {
-        let arguments: Vec<_> = arguments.iter().map(|it| top.path().join(it)).collect();
+        let arguments: Vec<_> = arguments.iter().map(|name| top.path().join(name)).collect();
         let short =
             |names: Vec<String>| names.join(" ").replace(&format!("{}/", top.path().display()), "");
         match files(&arguments, recursive) {
-            Ok(paths) => Ok(short(paths.iter().map(|it| it.display().to_string()).collect())),
-            Err(failure) => Err(short(failure.findings.into_iter().map(|it| it.message).collect())),
+            Ok(paths) => Ok(short(paths.iter().map(|path| path.display().to_string()).collect())),
+            Err(failure) => {
+                Err(short(failure.findings.into_iter().map(|finding| finding.message).collect()))
+            }
         }
     }
 
@@ -171,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn links_that_loop_end() {
+    fn link_cycles_do_not_hang_the_walk() {
         let top = tree(&["in/a.yaml", "in/sub/b.yaml", "beside.yaml"]);
         symlink("..", top.path().join("in/sub/back")).unwrap();
         symlink("itself", top.path().join("in/itself")).unwrap();

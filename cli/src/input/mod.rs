@@ -1,6 +1,7 @@
 //! `-f FILE|DIR|-`: the files that together form one snapshot.
 
 mod folder;
+mod line_map;
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -10,13 +11,14 @@ use chancery_proto::{MAX_INPUT_BYTES, Source};
 use serde_json::Value;
 
 use self::folder::is_kustomization;
+pub use self::line_map::LineMap;
 use crate::failure::Failure;
-use crate::flags::values;
 use crate::term;
+use crate::values;
 
-pub struct File {
-    pub name: String,
-    pub bytes: Vec<u8>,
+struct File {
+    name: String,
+    bytes: Vec<u8>,
 }
 
 pub struct Input {
@@ -48,8 +50,9 @@ impl Input {
     /// With `recursive`, a folder's subfolders are read too. Without it, they must hold nothing to read.
     pub fn read(arguments: &[PathBuf], recursive: bool) -> Result<Input, Failure> {
         let (mut files, mut total) = (Vec::new(), 0);
-        let (kustomizations, paths): (Vec<_>, Vec<_>) =
-            folder::files(arguments, recursive)?.into_iter().partition(|it| is_kustomization(it));
+        let (kustomizations, paths): (Vec<_>, Vec<_>) = folder::files(arguments, recursive)?
+            .into_iter()
+            .partition(|path| is_kustomization(path));
         for path in kustomizations {
             let (name, fix) =
                 (display_name(&path), "to have it carried out, pipe `kustomize build` into `-f -`");
@@ -129,8 +132,8 @@ impl Input {
 }
 
 impl File {
-    /// Each document of the file's YAML stream. A marker at the start of a line cannot be anything else, even
-    /// inside a scalar.
+    /// Parses each document of the file's YAML stream. Splitting by line is safe: `---` at the
+    /// start of a line always begins a document, even inside a scalar.
     fn documents(&self) -> Result<Vec<Value>, Failure> {
         let text = self.text()?;
         let (mut documents, mut start, mut end, mut has_content) = (Vec::new(), 0, 0, false);
@@ -169,58 +172,6 @@ impl File {
 /// YAML ends a line at LF, CRLF or a lone CR.
 fn line_breaks(text: &str) -> u32 {
     (text.matches(['\n', '\r']).count() - text.matches("\r\n").count()) as u32
-}
-
-/// Takes lines of the joined stream back to the files that they came from.
-pub struct LineMap {
-    /// The stream's line at which each file starts.
-    starts: Vec<(u32, String)>,
-}
-
-impl LineMap {
-    fn locate(&self, line: u32) -> Option<(&str, u32)> {
-        let (start, name) = self.starts.iter().rev().find(|(start, _)| *start <= line)?;
-        Some((name, line - start + 1))
-    }
-
-    pub fn restore(&self, mut failure: Failure) -> Failure {
-        for finding in &mut failure.findings {
-            if let Some((file, line)) = finding.line.and_then(|line| self.locate(line)) {
-                (finding.file, finding.line) = (Some(file.to_owned()), Some(line));
-            }
-            finding.message = self.restore_text(&finding.message);
-        }
-        failure.message = self.restore_text(&failure.message);
-        failure
-    }
-
-    /// A warning starts with its place, as "line 12: ".
-    pub fn restore_warning(&self, warning: &str) -> String {
-        let placed = warning.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
-        match placed.and_then(|(line, rest)| Some((self.locate(line.parse().ok()?)?, rest))) {
-            Some(((file, line), rest)) => format!("{file}:{line}: {}", self.restore_text(rest)),
-            None => self.restore_text(warning),
-        }
-    }
-
-    /// A message may point at a second place, as "line 12".
-    fn restore_text(&self, text: &str) -> String {
-        if self.starts.len() == 1 {
-            return text.to_owned();
-        }
-        let mut parts = text.split("line ");
-        let mut restored = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let (digits, rest) =
-                part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
-            let is_word = !restored.ends_with(char::is_alphanumeric);
-            match digits.parse().ok().filter(|_| is_word).and_then(|line| self.locate(line)) {
-                Some((file, line)) => restored.push_str(&format!("line {line} of {file}{rest}")),
-                None => restored.push_str(&format!("line {part}")),
-            }
-        }
-        restored
-    }
 }
 
 #[cfg(test)]

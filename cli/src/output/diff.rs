@@ -1,72 +1,35 @@
 //! A diff as people read it.
 
+use chancery_proto::{Action, Diff};
 use serde_json::Value;
 
-use crate::output::{cell, items, number};
 use crate::term::{Colour, Page, count};
 
-/// Values up to this long stay on the line of their field.
-const INLINE: usize = 60;
+/// An object or a list up to this long is shown as one line of JSON, and a longer one as YAML.
+const MAX_INLINE_BYTES: usize = 60;
 
 /// Adds each change, field by field, and then what the changes mean for the proxies.
-pub fn show(page: &mut Page, diff: &Value, proxies: &Value) {
-    list(page, diff);
-    consequences(page, diff, proxies);
-}
-
-pub fn list(page: &mut Page, diff: &Value) {
-    for change in items(&diff["changes"]) {
-        let (sign, colour) = match change["action"].as_str() {
-            Some("added") => ('+', Colour::Green),
-            Some("removed") => ('-', Colour::Red),
-            _ => ('~', Colour::Yellow),
-        };
-        page.coloured_line(
-            &format!("{sign} {} {}", cell(&change["type"]), cell(&change["name"])),
-            colour,
-        );
-        for field in items(&change["fields"]) {
-            show_field(page, field);
-        }
-        if change["truncated"] == true {
-            page.line("    (more fields differ)");
-        }
-    }
-    if let omitted @ 1.. = number(&diff["omitted"]) {
-        page.line(&format!("(and {}, not counted below)", count(omitted, "more resource")));
-    }
-}
-
-fn consequences(page: &mut Page, diff: &Value, proxies: &Value) {
-    let changes = items(&diff["changes"]);
-    if !changes.is_empty() {
+pub fn show(page: &mut Page, diff: &Diff, proxies: usize) {
+    show_changes(page, diff);
+    if !diff.changes.is_empty() {
         page.line("");
     }
-    let tally = |action: &str| changes.iter().filter(|change| change["action"] == action).count();
+    let tally = |action| diff.changes.iter().filter(|change| change.action == action).count();
     page.line(&format!(
         "{} added, {} changed, {} removed; {} affected",
-        tally("added"),
-        tally("changed"),
-        tally("removed"),
-        count(number(proxies), "proxy"),
+        tally(Action::Added),
+        tally(Action::Changed),
+        tally(Action::Removed),
+        count(proxies, "proxy"),
     ));
-    match items(&diff["draining_listeners"]) {
-        [] => page.line("No listener will drain"),
-        listeners => {
-            let names: Vec<String> = listeners.iter().map(cell).collect();
-            page.coloured_line(
-                &format!("Listeners that will drain: {}", names.join(", ")),
-                Colour::Yellow,
-            );
-        }
+    if diff.draining_listeners.is_empty() {
+        page.line("No listener will drain");
+    } else {
+        let names = diff.draining_listeners.join(", ");
+        page.coloured_line(&format!("Listeners that will drain: {names}"), Colour::Yellow);
     }
-    rebound(page, diff);
-}
-
-fn rebound(page: &mut Page, diff: &Value) {
-    let names: Vec<String> = items(&diff["rebound_listeners"]).iter().map(cell).collect();
-    if !names.is_empty() {
-        let names = names.join(", ");
+    if !diff.rebound_listeners.is_empty() {
+        let names = diff.rebound_listeners.join(", ");
         let line = format!(
             "Listeners whose sockets are rebound, which may reset new connections: {names}"
         );
@@ -74,13 +37,37 @@ fn rebound(page: &mut Page, diff: &Value) {
     }
 }
 
-pub fn show_field(page: &mut Page, field: &Value) {
-    page.line(&format!("    {}", cell(&field["path"])));
-    for (side, sign, colour) in [("old", '-', Colour::Red), ("new", '+', Colour::Green)] {
-        let Some(value) = field.get(side).filter(|value| !value.is_null()) else { continue };
+pub fn show_changes(page: &mut Page, diff: &Diff) {
+    for change in &diff.changes {
+        show_heading(page, change.action, &format!("{} {}", change.kind, change.name));
+        for field in &change.fields {
+            show_field(page, &field.path, field.old.as_ref(), field.new.as_ref());
+        }
+        if change.truncated {
+            page.line("    (more fields differ)");
+        }
+    }
+    if diff.omitted > 0 {
+        page.line(&format!("(and {}, not counted below)", count(diff.omitted, "more resource")));
+    }
+}
+
+pub fn show_heading(page: &mut Page, action: Action, subject: &str) {
+    let (sign, colour) = match action {
+        Action::Added => ('+', Colour::Green),
+        Action::Removed => ('-', Colour::Red),
+        Action::Changed => ('~', Colour::Yellow),
+    };
+    page.coloured_line(&format!("{sign} {subject}"), colour);
+}
+
+pub fn show_field(page: &mut Page, path: &str, old: Option<&Value>, new: Option<&Value>) {
+    page.line(&format!("    {path}"));
+    for (value, sign, colour) in [(old, '-', Colour::Red), (new, '+', Colour::Green)] {
+        let Some(value) = value.filter(|value| !value.is_null()) else { continue };
         let inline = value.to_string();
         let is_nested = value.is_object() || value.is_array();
-        let text = if is_nested && inline.len() > INLINE {
+        let text = if is_nested && inline.len() > MAX_INLINE_BYTES {
             chancery_proto::to_yaml(value)
         } else {
             inline
@@ -111,7 +98,7 @@ mod tests {
             "rebound_listeners": ["web"],
         });
         let mut page = Page::new();
-        show(&mut page, &diff, &json!(1));
+        show(&mut page, &serde_json::from_value(diff).unwrap(), 1);
         let expected = r#"+ cluster new\u{1b}
 ~ listener web
     stat_prefix

@@ -1,12 +1,13 @@
 //! The `xds_servers` of a gRPC client.
 //!
-//! A client moves to the next entry only while it lacks a resource, and Node.js never does. But a channel fails over
-//! among the addresses of its own target at any time, and each library has its own idea of a target with several.
+//! A client moves to the next entry only while it lacks a resource, and Node.js never moves. A
+//! channel does fail over among the addresses of one target at any time, but each library has its
+//! own syntax for a target with several addresses.
 
 use serde_json::{Value, json};
 
 use super::tls::Files;
-use crate::flags::values::HostPort;
+use crate::values::HostPort;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Library {
@@ -39,13 +40,14 @@ impl Servers<'_> {
         self.targets().into_iter().map(server).collect()
     }
 
-    /// Where a client will not fail over although it was given several replicas.
+    /// A warning if the client will not fail over although it is given several replicas.
     pub fn warning(&self) -> Option<&'static str> {
-        let is_shared = self.shared().is_some() && self.replicas.iter().all(|it| it.is_ipv4());
+        let is_one_target = self.combinable_addresses().is_some()
+            && self.replicas.iter().all(|replica| replica.is_ipv4());
         match self.library {
             _ if self.replicas.len() < 2 => None,
-            Some(Library::Core | Library::Node) if is_shared => None,
-            None if is_shared => Some(
+            Some(Library::Core | Library::Node) if is_one_target => None,
+            None if is_one_target => Some(
                 "Go and Node.js fail over only under one name that resolves to all replicas; \
                  for Node.js, --grpc-library node will do too",
             ),
@@ -56,8 +58,9 @@ impl Servers<'_> {
         }
     }
 
-    /// The IPv4 addresses, if they can be one target. With TLS the list would be the name that a certificate must have.
-    fn shared(&self) -> Option<Vec<String>> {
+    /// The IPv4 addresses, if they can be one target. With TLS they cannot: the client would
+    /// expect the whole list as the name in the certificate.
+    fn combinable_addresses(&self) -> Option<Vec<String>> {
         let ipv4 = self.replicas.iter().filter(|replica| replica.is_ipv4());
         let ipv4: Vec<String> = ipv4.map(ToString::to_string).collect();
         (ipv4.len() > 1 && self.tls.is_none()).then_some(ipv4)
@@ -65,7 +68,7 @@ impl Servers<'_> {
 
     fn targets(&self) -> Vec<String> {
         let single = self.replicas.iter().map(|replica| format!("dns:///{replica}"));
-        let Some(ipv4) = self.shared() else { return single.collect() };
+        let Some(ipv4) = self.combinable_addresses() else { return single.collect() };
         // The C core also sends the list as `:authority`, where a second colon makes HTTP/2 servers reset the stream.
         // Before an `@` it is valid, and the C core alone ignores what follows the last port.
         let for_core = format!("ipv4:{}@chancery", ipv4.join(","));
@@ -86,7 +89,7 @@ mod tests {
     use super::*;
 
     /// The targets, and whether there is a warning.
-    fn given(xds: &str, library: Option<Library>) -> (String, bool) {
+    fn targets(xds: &str, library: Option<Library>) -> (String, bool) {
         let replicas: Vec<HostPort> = xds.split(',').map(|text| text.parse().unwrap()).collect();
         let servers = Servers { replicas: replicas.iter().collect(), tls: None, library };
         (servers.targets().join(" "), servers.warning().is_some())
@@ -95,21 +98,21 @@ mod tests {
     #[test]
     fn the_first_target_is_one_that_the_library_can_read() {
         let (both, each) = ("127.0.0.1:1,127.0.0.1:2", "dns:///127.0.0.1:1 dns:///127.0.0.1:2");
-        assert_eq!(given("127.0.0.1:1", None), ("dns:///127.0.0.1:1".into(), false));
+        assert_eq!(targets("127.0.0.1:1", None), ("dns:///127.0.0.1:1".into(), false));
         assert_eq!(
-            given("[::1]:1,localhost:2", None),
+            targets("[::1]:1,localhost:2", None),
             ("dns:///[::1]:1 dns:///localhost:2".into(), true)
         );
         assert_eq!(
-            given(both, None),
+            targets(both, None),
             (format!("dns://127.0.0.1/127.0.0.1:1 ipv4:{both}@chancery {each}"), true)
         );
         assert_eq!(
-            given(both, Some(Library::Core)),
+            targets(both, Some(Library::Core)),
             (format!("ipv4:{both}@chancery {each}"), false)
         );
-        assert_eq!(given(both, Some(Library::Node)), (format!("ipv4:{both} {each}"), false));
-        assert_eq!(given(both, Some(Library::Go)), (each.into(), true));
+        assert_eq!(targets(both, Some(Library::Node)), (format!("ipv4:{both} {each}"), false));
+        assert_eq!(targets(both, Some(Library::Go)), (each.into(), true));
         format!("{both}@chancery").parse::<axum::http::uri::Authority>().unwrap();
     }
 }

@@ -1,4 +1,5 @@
-//! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to leave a dead or frozen one quickly.
+//! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to fail over quickly
+//! from a dead or frozen one.
 
 mod grpc;
 mod tls;
@@ -9,11 +10,11 @@ use chancery_xds::HOME_HEADER;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
-use crate::commands::manifests::{self, RoleFlags};
+use crate::envoy::settings::{internal_listeners, limits_layer};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values::HostPort;
-use crate::output;
-use crate::term;
+use crate::flags::role::RoleFlags;
+use crate::values::HostPort;
+use crate::{output, term};
 
 #[derive(Default, clap::Args)]
 pub struct Bootstrap {
@@ -72,18 +73,6 @@ pub struct Bootstrap {
     pub format: Option<String>,
 }
 
-/// A runtime layer under which Envoy takes regular expressions of an ordinary size.
-pub fn limits_layer() -> Value {
-    json!({"name": "chancery limits", "static_layer": manifests::runtime()})
-}
-
-/// The bootstrap extension without which Envoy rejects an internal listener.
-pub fn internal_listeners() -> Value {
-    let url =
-        "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
-    json!({"name": "envoy.bootstrap.internal_listener", "typed_config": {"@type": url}})
-}
-
 impl Bootstrap {
     pub fn run(self) -> Outcome {
         if let (Some(Role::Selector { namespace: Some(_), .. }), Some(_)) =
@@ -108,9 +97,9 @@ impl Bootstrap {
                 output::json(&json!({"xds_servers": servers.to_json(), "node": node}))
             }
             (false, Some("json")) => output::json(&self.for_envoy()),
-            (false, _) => output::yaml(&self.for_envoy()),
+            (false, _) => chancery_proto::to_yaml(&self.for_envoy()),
         };
-        term::data(&text)?;
+        term::print(&text)?;
         Ok(Exit::Done)
     }
 
@@ -118,7 +107,7 @@ impl Bootstrap {
         distinct(&self.fallback_xds).filter(|replica| !self.xds.contains(replica))
     }
 
-    /// The preferred ones first.
+    /// All replicas, with those of `--xds` first.
     fn replicas(&self) -> impl Iterator<Item = &HostPort> {
         distinct(&self.xds).chain(self.fallbacks())
     }
@@ -136,7 +125,7 @@ impl Bootstrap {
             }
             (role, _) => role,
         });
-        let cluster = role.map(|it| it.to_string()).or_else(|| self.node_cluster.clone());
+        let cluster = role.as_ref().map(Role::to_string).or_else(|| self.node_cluster.clone());
         let mut node =
             json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});
         if let Some(region) = &self.region {
@@ -146,10 +135,12 @@ impl Bootstrap {
     }
 
     pub fn for_envoy(&self) -> Value {
-        // By default a cold Envoy that reaches no replica reports itself ready after a while, with no listeners.
-        let until_served =
+        // With the default time-out, a new Envoy that reaches no replica reports itself ready
+        // although it has no listeners.
+        let without_timeout =
             json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
-        let clusters = [self.xds_cluster()].into_iter().chain(self.tls().map(|it| it.cluster()));
+        let clusters =
+            [self.xds_cluster()].into_iter().chain(self.tls().map(|files| files.cluster()));
         let mut bootstrap = json!({
             "node": self.node(),
             "dynamic_resources": {
@@ -162,8 +153,8 @@ impl Bootstrap {
                         "retry_policy": {"retry_back_off": {"base_interval": "0.1s", "max_interval": "1s"}},
                     }}],
                 },
-                "cds_config": until_served,
-                "lds_config": until_served,
+                "cds_config": without_timeout,
+                "lds_config": without_timeout,
             },
             // Replicas ask for load reports only during a rollout.
             "cluster_manager": {"load_stats_config": {
@@ -173,12 +164,13 @@ impl Bootstrap {
             }},
             "static_resources": {"clusters": clusters.collect::<Value>()},
         });
-        // With this a replica of another region sends the proxy home again when it can.
+        // This header lets a replica of another region send the proxy back to its own region.
         if let (Some(region), Some(_)) = (&self.region, self.fallbacks().next()) {
             bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["initial_metadata"] =
                 json!([{"key": HOME_HEADER, "value": region}]);
         }
-        // These keep Envoy's default time-out: a snapshot that lacks the layer must not hold a proxy back for ever.
+        // These layers keep Envoy's default time-out, so that a proxy still starts if its snapshot
+        // lacks one.
         let layer = |name: &String| {
             let source = json!({"ads": {}, "resource_api_version": "V3"});
             json!({"name": format!("rtds:{name}"), "rtds_layer": {"name": name, "rtds_config": source}})
@@ -227,7 +219,7 @@ impl Bootstrap {
             let assignment = &mut cluster["load_assignment"];
             let fallbacks = json!({"priority": 1, "lb_endpoints": self.fallbacks().map(endpoint).collect::<Value>()});
             assignment["endpoints"] = json!([assignment["endpoints"][0], fallbacks]);
-            // So that one healthy replica among a hundred keeps all proxies in the region.
+            // With this factor, one healthy replica in a hundred keeps all proxies in the region.
             assignment["policy"] = json!({"overprovisioning_factor": 10_000});
             // Only a failed check moves Envoy to another priority. It checks an idle cluster once a minute by default.
             cluster["health_checks"] = json!([{
@@ -278,7 +270,7 @@ mod tests {
         );
         let cluster = &bootstrap["static_resources"]["clusters"][0];
         assert_eq!(cluster["type"], "STATIC");
-        let hosts = output::items(&cluster["load_assignment"]["endpoints"][0]["lb_endpoints"]);
+        let hosts = crate::json::items(&cluster["load_assignment"]["endpoints"][0]["lb_endpoints"]);
         assert_eq!(
             (hosts.len(), &hosts[1]["endpoint"]["address"]["socket_address"]["address"]),
             (2, &json!("::1"))

@@ -1,4 +1,4 @@
-//! The TLS of an Envoy's bootstrap, which follows its certificate files.
+//! The TLS settings of an Envoy's bootstrap, under which Envoy reloads its certificate files.
 //!
 //! Envoy reads a file that a bootstrap names only once. It reloads only what SDS delivers, and SDS from a file would
 //! need further files on the proxy's machine, and would miss a certificate that is not renamed into place. So Envoy
@@ -9,7 +9,7 @@ use chancery_proto::FILES_CLUSTER;
 use serde_json::{Value, json};
 
 const EXTENSIONS: &str = "type.googleapis.com/envoy.extensions";
-/// It expects the variables `certificate`, `key` and `ca`, and knows the names of the two secrets.
+/// The script expects the variables `certificate`, `key` and `ca`, and knows the names of the two secrets.
 const SCRIPT: &str = include_str!("files.lua");
 
 /// Paths on the proxy's machine.
@@ -29,11 +29,11 @@ impl Files<'_> {
         let script =
             [("certificate", certificate), ("key", key), ("ca", ca)].map(variable).concat()
                 + SCRIPT;
-        let nowhere = json!({"endpoint": {"address": {"pipe": {"path": "/dev/null"}}}});
+        let unused_endpoint = json!({"endpoint": {"address": {"pipe": {"path": "/dev/null"}}}});
         json!({
             "name": FILES_CLUSTER,
-            "load_assignment": {"cluster_name": FILES_CLUSTER, "endpoints": [{"lb_endpoints": [nowhere]}]},
-            // It carries nothing. With it, an Envoy that cannot use the files says so and does not start.
+            "load_assignment": {"cluster_name": FILES_CLUSTER, "endpoints": [{"lb_endpoints": [unused_endpoint]}]},
+            // No traffic uses this socket. It makes an Envoy that cannot use the files fail at start.
             "transport_socket": socket(json!({
                 "tls_certificates": [{"certificate_chain": {"filename": certificate}, "private_key": {"filename": key}}],
                 "validation_context": {"trusted_ca": {"filename": ca}},
@@ -55,7 +55,7 @@ impl Files<'_> {
     }
 }
 
-/// For the cluster of the replicas.
+/// The transport socket of the xDS cluster.
 pub fn transport_socket() -> Value {
     let secret = |name: &str| {
         json!({"name": name, "sds_config": {"resource_api_version": "V3", "api_config_source": {

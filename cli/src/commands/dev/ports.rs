@@ -13,8 +13,8 @@ pub const DEFAULT_BASE: u16 = 18000;
 pub const EXAMPLE_LISTENER: u16 = 10000;
 pub const EXAMPLE_BACKEND: u16 = 8000;
 const ENVOY_ADMIN: u16 = 9901;
-/// Below the range from which the kernel numbers outgoing connections, one of which could otherwise take a port
-/// between our choice and the child's `bind`.
+/// Lies below the kernel's ephemeral range, so that no outgoing connection takes a chosen port
+/// before the child binds it.
 const SPARE: Range<u16> = 10_100..18_000;
 const FORMAT: u32 = 1;
 
@@ -29,7 +29,7 @@ pub struct Ports {
     pub envoy_admin: u16,
 }
 
-pub fn local(port: u16) -> SocketAddr {
+pub fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
@@ -42,7 +42,7 @@ impl Ports {
             let spare = std::iter::repeat_with(|| fastrand::u16(SPARE)).take(200);
             let mut candidates = (base != 0).then_some(usual).into_iter().chain(spare);
             let (port, listener) = candidates
-                .find_map(|port| Some((port, TcpListener::bind(local(port)).ok()?)))
+                .find_map(|port| Some((port, TcpListener::bind(loopback(port)).ok()?)))
                 .ok_or_else(|| Failure::negative("cannot find a free port on 127.0.0.1"))?;
             held.push(listener);
             Ok::<_, Failure>(port)
@@ -76,7 +76,7 @@ impl Ports {
             [ports.xds, ports.admin, ports.peer, [ports.listener, ports.backend, ports.envoy_admin]]
                 .concat()
         {
-            TcpListener::bind(local(port)).map_err(|error| {
+            TcpListener::bind(loopback(port)).map_err(|error| {
                 Failure::io(format!("cannot listen on port {port}, which {} names", path.display()), error)
                     .hint("another `chancery dev`, or a replica that you restarted by hand, may still be running")
             })?;
@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn a_taken_port_is_replaced_and_a_saved_one_is_not() {
-        let taken = (20_000..30_000).find_map(|port| TcpListener::bind(local(port)).ok()).unwrap();
+        let taken =
+            (20_000..30_000).find_map(|port| TcpListener::bind(loopback(port)).ok()).unwrap();
         let base = taken.local_addr().unwrap().port();
         let mut ports = Ports::choose(base).unwrap();
         assert!(SPARE.contains(&ports.xds[0]), "{ports:?}");

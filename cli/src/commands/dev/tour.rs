@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use super::ports::local;
-use super::site::{REPLICAS, SNAPSHOT, Site};
-use crate::client::DEFAULT_SERVER;
-use crate::envoy;
-use crate::flags::values::shell_word;
-use crate::output::table;
+use super::ports::loopback;
+use super::workspace::{REPLICAS, SNAPSHOT, Workspace};
+use crate::flags::connection::DEFAULT_SERVER;
+use crate::output::table::table;
+use crate::process;
 use crate::term::{Colour, Page};
+use crate::values::shell_quote;
 
 pub struct Running<'a> {
-    pub site: &'a Site,
+    pub workspace: &'a Workspace,
     pub executable: &'a Path,
     pub pids: [u32; 3],
     pub leader: usize,
@@ -20,8 +20,8 @@ pub struct Running<'a> {
 
 impl Running<'_> {
     pub fn tour(&self) -> Page {
-        let Running { site, pids, .. } = self;
-        let ports = &site.ports;
+        let Running { workspace, pids, .. } = self;
+        let ports = &workspace.ports;
         let mut page = Page::new();
         page.coloured_line(
             &format!("Chancery is running, with the snapshot `{SNAPSHOT}` applied."),
@@ -32,19 +32,19 @@ impl Running<'_> {
             [
                 REPLICAS[i].to_owned(),
                 pids[i].to_string(),
-                format!("http://{}", local(ports.admin[i])),
-                local(ports.xds[i]).to_string(),
+                format!("http://{}", loopback(ports.admin[i])),
+                loopback(ports.xds[i]).to_string(),
             ]
         };
         table(&mut page, ["REPLICA", "PID", "ADMIN", "XDS"], (0..3).map(row));
         page.line("");
-        page.line(&format!("The console is at http://{}/", local(ports.admin[0])));
+        page.line(&format!("The console is at http://{}/", loopback(ports.admin[0])));
         if let Some(pid) = self.envoy_pid {
-            let (listener, admin) = (local(ports.listener), local(ports.envoy_admin));
+            let (listener, admin) = (loopback(ports.listener), loopback(ports.envoy_admin));
             page.line(&format!("Envoy (pid {pid}) proxies http://{listener} to a built-in backend; its admin is http://{admin}"));
         }
-        let fate = if site.temporary.is_some() { "removed on exit" } else { "kept" };
-        page.line(&format!("Data and logs ({fate}): {}", site.directory.display()));
+        let lifetime = if workspace.temporary.is_some() { "removed on exit" } else { "kept" };
+        page.line(&format!("Data and logs ({lifetime}): {}", workspace.directory.display()));
 
         let mut step = |title: &str, commands: &[String]| {
             page.line("");
@@ -53,16 +53,16 @@ impl Running<'_> {
                 .iter()
                 .for_each(|command| page.coloured_line(&format!("  {command}"), Colour::Cyan));
         };
-        let curl = format!("curl -i http://{}/", local(ports.listener));
-        let all = site.admin_addresses();
-        // The default server is enough for as long as it lives.
+        let curl = format!("curl -i http://{}/", loopback(ports.listener));
+        let all = workspace.admin_addresses();
+        // `--server` can be left out while the first replica runs at the default address.
         let is_default = format!("http://{}", all[0]) == DEFAULT_SERVER
             && std::env::var_os("CHANCERY_SERVER").is_none();
         let chancery = |words: &str| match is_default {
             true => format!("{} {words}", program(self.executable)),
             false => format!("{} {words} --server {}", program(self.executable), all[0]),
         };
-        let example = quoted_path(&site.example_file());
+        let example = quoted_path(&workspace.example_file());
         let proxied: Vec<String> = self.envoy_pid.map(|_| curl.clone()).into_iter().collect();
         let wait = if self.envoy_pid.is_some() { "--wait" } else { "--wait --min-proxies 0" };
 
@@ -87,13 +87,13 @@ impl Running<'_> {
             "Change the x-greeting header, and review the change:",
             &[&[change][..], &proxied, &review].concat(),
         );
-        let anywhere = |words: &str| {
+        let with_all_servers = |words: &str| {
             format!("{} {words} --server {}", program(self.executable), all.join(","))
         };
         let undo = [
             format!("kill -9 {}", pids[self.leader]),
-            anywhere(&format!("rollback {SNAPSHOT} {wait}")),
-            anywhere("cluster"),
+            with_all_servers(&format!("rollback {SNAPSHOT} {wait}")),
+            with_all_servers("cluster"),
         ];
         let title = format!(
             "Kill the leader ({}), and undo the change through the others:",
@@ -103,7 +103,7 @@ impl Running<'_> {
         if self.envoy_pid.is_none() {
             step(
                 "No Envoy is running. With one installed, this proxies to a built-in backend:",
-                &[command_line("envoy", &site.envoy_arguments()), curl],
+                &[command_line("envoy", &workspace.envoy_arguments()), curl],
             );
         }
         page.line("");
@@ -112,9 +112,10 @@ impl Running<'_> {
     }
 }
 
-/// `chancery` if that is what a shell would run, as it is not under `cargo run`.
+/// `chancery` if PATH leads to this executable, else its full path, as under `cargo run`.
 pub fn program(executable: &Path) -> String {
-    let on_path = envoy::locate(Path::new("chancery")).and_then(|path| path.canonicalize().ok());
+    let on_path =
+        process::find_program(Path::new("chancery")).and_then(|path| path.canonicalize().ok());
     if on_path.as_deref() == Some(executable) {
         "chancery".to_owned()
     } else {
@@ -123,13 +124,13 @@ pub fn program(executable: &Path) -> String {
 }
 
 pub fn quoted_path(path: &Path) -> String {
-    shell_word(&path.display().to_string())
+    shell_quote(&path.display().to_string())
 }
 
 pub fn command_line(program: &str, arguments: &[String]) -> String {
     arguments
         .iter()
-        .fold(program.to_owned(), |line, argument| format!("{line} {}", shell_word(argument)))
+        .fold(program.to_owned(), |line, argument| format!("{line} {}", shell_quote(argument)))
 }
 
 #[cfg(test)]

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::ports::{EXAMPLE_BACKEND, EXAMPLE_LISTENER, Ports, local};
+use super::ports::{EXAMPLE_BACKEND, EXAMPLE_LISTENER, Ports, loopback};
 use crate::commands::bootstrap::Bootstrap;
-use crate::envoy;
 use crate::failure::Failure;
+use crate::{envoy, process};
 
 pub const REPLICAS: [&str; 3] = ["a", "b", "c"];
 /// The snapshot that the example is for.
@@ -15,18 +15,18 @@ pub const SNAPSHOT: &str = "example";
 pub const NODE_ID: &str = "dev-envoy";
 const EXAMPLE: &str = include_str!("../../../../examples/quickstart.yaml");
 
-pub struct Site {
+pub struct Workspace {
     pub directory: PathBuf,
     pub ports: Ports,
-    /// Present when the data goes away with this value.
+    /// Set if the directory is temporary. Dropping it removes the data.
     pub temporary: Option<TempDir>,
 }
 
-impl Site {
-    pub fn prepare(data_dir: Option<&Path>, base_port: u16) -> Result<Site, Failure> {
+impl Workspace {
+    pub fn prepare(data_dir: Option<&Path>, base_port: u16) -> Result<Workspace, Failure> {
         let (directory, temporary) = match data_dir {
             Some(directory) => (directory.to_owned(), None),
-            None => envoy::private_directory("chancery-dev-")
+            None => process::private_directory("chancery-dev-")
                 .map(|made| (made.path().to_owned(), Some(made)))?,
         };
         let directory = std::fs::create_dir_all(&directory)
@@ -34,18 +34,21 @@ impl Site {
             .map_err(|error| Failure::io(format!("cannot make {}", directory.display()), error))?;
         let saved = directory.join("ports.json");
         let ports = Ports::load(&saved)?.map_or_else(|| Ports::choose(base_port), Ok)?;
-        let site = Site { directory, ports, temporary };
+        let workspace = Workspace { directory, ports, temporary };
 
-        // A file that is there may have been edited, or be the user's own.
+        // An existing file is kept: the user may have written or edited it.
         let create = |path: PathBuf, text: String| match path.exists() {
             true => Ok(()),
             false => std::fs::write(&path, text)
                 .map_err(|error| Failure::io(format!("cannot write {}", path.display()), error)),
         };
-        create(saved, format!("{:#}\n", serde_json::json!(site.ports)))?;
-        create(site.example_file(), site.example())?;
-        create(site.bootstrap_file(), chancery_proto::to_yaml(&site.bootstrap().for_envoy()))?;
-        Ok(site)
+        create(saved, format!("{:#}\n", serde_json::json!(workspace.ports)))?;
+        create(workspace.example_file(), workspace.example())?;
+        create(
+            workspace.bootstrap_file(),
+            chancery_proto::to_yaml(&workspace.bootstrap().for_envoy()),
+        )?;
+        Ok(workspace)
     }
 
     pub fn example_file(&self) -> PathBuf {
@@ -71,7 +74,7 @@ impl Site {
 
     fn bootstrap(&self) -> Bootstrap {
         Bootstrap {
-            xds: self.ports.xds.map(|port| local(port).into()).into(),
+            xds: self.ports.xds.map(|port| loopback(port).into()).into(),
             node_id: NODE_ID.to_owned(),
             node_cluster: Some(SNAPSHOT.to_owned()),
             admin_port: Some(self.ports.envoy_admin),
@@ -80,20 +83,20 @@ impl Site {
     }
 
     pub fn admin_addresses(&self) -> [String; 3] {
-        self.ports.admin.map(|port| local(port).to_string())
+        self.ports.admin.map(|port| loopback(port).to_string())
     }
 
     pub fn serve_arguments(&self, replica: usize) -> Vec<String> {
         let members = REPLICAS
             .iter()
             .zip(self.ports.peer)
-            .map(|(name, port)| format!("{name}={}", local(port)));
+            .map(|(name, port)| format!("{name}={}", loopback(port)));
         let flags = [
             ("--name", REPLICAS[replica].to_owned()),
             ("--data-dir", self.directory.join(REPLICAS[replica]).display().to_string()),
-            ("--xds-addr", local(self.ports.xds[replica]).to_string()),
-            ("--admin-addr", local(self.ports.admin[replica]).to_string()),
-            ("--peer-addr", local(self.ports.peer[replica]).to_string()),
+            ("--xds-addr", loopback(self.ports.xds[replica]).to_string()),
+            ("--admin-addr", loopback(self.ports.admin[replica]).to_string()),
+            ("--peer-addr", loopback(self.ports.peer[replica]).to_string()),
             ("--initial-cluster", members.collect::<Vec<_>>().join(",")),
         ];
         std::iter::once("serve".to_owned())
@@ -103,7 +106,7 @@ impl Site {
 
     pub fn envoy_arguments(&self) -> Vec<String> {
         let config = ["-c".to_owned(), self.bootstrap_file().display().to_string()];
-        config.into_iter().chain(envoy::STANDALONE.map(str::to_owned)).collect()
+        config.into_iter().chain(envoy::STANDALONE_FLAGS.map(str::to_owned)).collect()
     }
 }
 
@@ -113,9 +116,9 @@ mod tests {
 
     #[test]
     fn the_example_gets_the_chosen_ports() {
-        let mut site = Site::prepare(None, 0).unwrap();
-        (site.ports.listener, site.ports.backend) = (EXAMPLE_BACKEND, EXAMPLE_LISTENER);
-        let example = chancery_proto::read_value(site.example().as_bytes()).unwrap();
+        let mut workspace = Workspace::prepare(None, 0).unwrap();
+        (workspace.ports.listener, workspace.ports.backend) = (EXAMPLE_BACKEND, EXAMPLE_LISTENER);
+        let example = chancery_proto::read_value(workspace.example().as_bytes()).unwrap();
         let port = |path: &str| {
             example
                 .pointer(&format!("/static_resources/{path}/address/socket_address/port_value"))

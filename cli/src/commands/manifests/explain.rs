@@ -2,13 +2,17 @@
 
 use std::path::PathBuf;
 
-use chancery_manifests::{ExplainError, Explanation};
+use chancery_api::client::routes;
+use chancery_api::manifests::ExplainParams;
+use chancery_manifests::Explanation;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Reading, RoleFlags, offline};
-use crate::client::{Connection, Request};
+use super::offline;
 use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::connection::ConnectionFlags;
+use crate::flags::input::InputFlags;
+use crate::flags::role::RoleFlags;
 use crate::output::Output;
 use crate::term::{self, Colour};
 
@@ -22,23 +26,23 @@ pub struct Explain {
     #[arg(short = 'X', long, default_value = "GET")]
     method: String,
     /// A header of the request
-    #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = header)]
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = parse_header)]
     header: Vec<(String, String)>,
     /// Ask these manifests, without a server: a file, a directory, or - for stdin
     #[arg(short, long, value_name = "FILE|DIR|-")]
     file: Vec<PathBuf>,
     #[command(flatten)]
-    reading: Reading,
+    input: InputFlags,
     /// Read what the replica has, which works without a quorum but may be out of date
     #[arg(long)]
     stale: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
-fn header(line: &str) -> Result<(String, String), &'static str> {
+fn parse_header(line: &str) -> Result<(String, String), &'static str> {
     let (name, value) = line
         .split_once(':')
         .filter(|(name, _)| !name.trim().is_empty())
@@ -53,27 +57,23 @@ impl Explain {
                 .hint("pass --gateway NAMESPACE/NAME, --selector KEY=VALUE or --sidecar NAMESPACE")
         })?;
         let reply = if self.file.is_empty() {
-            let request = Request::get(&["snapshots", &role.to_string(), "explain"])
-                .query("url", Some(&self.url))
-                .query("method", Some(&self.method))
-                .switch("stale", self.stale);
-            let request = self.header.iter().fold(request, |request, (name, value)| {
-                request.query("header", Some(format!("{name}: {value}")))
-            });
-            self.connection.client()?.send(&request).await?
+            let header =
+                self.header.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+            let params =
+                ExplainParams { url: self.url, method: self.method, header, stale: self.stale };
+            self.connection.client()?.send(&routes::explain(&role.to_string(), &params)).await?.body
         } else {
-            let (objects, warnings) =
-                offline::read(&self.reading.input(&self.file)?, &self.reading)?;
-            warnings.iter().for_each(|warning| term::warn(warning));
+            let (objects, warnings) = offline::read(&self.input.read(&self.file)?, &self.input)?;
+            term::warn_all(&warnings);
             let request = chancery_manifests::Request {
                 url: self.url,
                 method: self.method,
                 headers: self.header,
             };
             let explained = chancery_manifests::explain(&objects, role, &request);
-            json!(explained.map_err(|error: ExplainError| Failure::negative(error.to_string()))?)
+            json!(explained.map_err(|error| Failure::negative(error.to_string()))?)
         };
-        let lines = Explanation::deserialize(&reply).map(|it| it.lines());
+        let lines = Explanation::deserialize(&reply).map(|explanation| explanation.lines());
         self.output.report(&reply, |page| match lines {
             Ok(lines) => {
                 let width = lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);

@@ -1,21 +1,25 @@
 //! `get KIND [NAME]`.
 
+use chancery_api::client::{Client, routes};
+use chancery_api::common::DocumentParams;
+use chancery_api::manifests::ManifestListParams;
 use chancery_manifests::{Kind, ObjectId, Place, Status, Truth};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Namespace, find_kind, kind, path_of};
-use crate::client::{Client, Request};
+use super::names::{api_id, find_kind, object_id, parse_kind};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::values;
-use crate::output::{Output, cell, items, table};
+use crate::json::text;
+use crate::output::Output;
+use crate::output::table::table;
 use crate::term::{self, Page};
+use crate::values;
 
-/// Stands for every kind.
+/// The word that stands for every kind, as in `get manifests`.
 const EVERY_KIND: &str = "manifests";
 
 #[derive(clap::Args)]
-pub struct Which {
+pub struct ObjectFlags {
     /// With a kind of manifest as the first argument: the object, as NAME or NAMESPACE/NAME
     #[arg(value_name = "OBJECT", value_parser = values::name)]
     object: Option<String>,
@@ -34,53 +38,53 @@ pub fn could_be_kind(word: &str) -> bool {
     word == EVERY_KIND || find_kind(word).is_some()
 }
 
-impl Which {
+impl ObjectFlags {
     /// Whether the command line can only be about manifests.
     pub fn is_given(&self) -> bool {
         self.object.is_some() || self.namespace.is_some() || self.all_namespaces || self.faulty
     }
 
-    /// `if_none` is how the command fails if it finds no object: its word may have been meant as a snapshot's name.
-    pub async fn show(
+    /// `if_none` is the error for an empty list, when `word` may have been meant as a snapshot's name.
+    pub async fn get(
         &self,
         client: &Client,
         word: Option<&str>,
-        qualify: impl Fn(Request) -> Request,
+        params: &DocumentParams,
         output: Output,
         if_none: Option<Failure>,
     ) -> Outcome {
-        let kind =
-            word.filter(|it| *it != EVERY_KIND || self.object.is_some()).map(kind).transpose()?;
+        let kind = word.filter(|word| *word != EVERY_KIND || self.object.is_some());
+        let kind = kind.map(parse_kind).transpose()?;
         if let (Some(kind), Some(name)) = (kind, &self.object) {
-            let id = Namespace { namespace: self.namespace.clone() }.id(kind, name)?;
-            let object =
-                client.send(&qualify(Request::get(&path_of(&id)))).await.map_err(|failure| {
+            let id = object_id(kind, name, self.namespace.as_deref())?;
+            let object = match client.send(&routes::get_manifest(api_id(&id), params)).await {
+                Err(error) if error.code() == Some("not-found") => {
                     let hint = format!("`chancery get {} -A` lists them", kind.label());
-                    if failure.is("not-found") { failure.hint(hint) } else { failure }
-                })?;
+                    return Err(Failure::from(error).hint(hint));
+                }
+                reply => reply?.body,
+            };
             output.report(&object, |page| show(page, &[(id, &object)]))?;
             return Ok(Exit::Done);
         }
-        let namespace = self.namespace.as_ref().filter(|_| kind.is_none_or(Kind::is_namespaced));
-        let request = Request::get(&["manifests"])
-            .query("kind", kind.map(Kind::label))
-            .query("namespace", namespace)
-            .switch("faulty", self.faulty);
-        let list = client.list(qualify(request), "manifests", None).await?;
-        let listed = |it: &'_ Value| ObjectId::from_path(&cell(&it["id"]));
-        let found: Vec<_> = items(&list["manifests"])
-            .iter()
-            .filter_map(|it| Some((listed(it)?, &it["object"])))
+        let params = ManifestListParams {
+            kind: kind.map(|kind| kind.label().to_owned()),
+            namespace: self.namespace.clone().filter(|_| kind.is_none_or(Kind::is_namespaced)),
+            faulty: self.faulty,
+            stale: params.stale,
+            reveal: params.reveal,
+            ..ManifestListParams::default()
+        };
+        let list = client.list(&routes::list_manifests(&params), None).await?.body;
+        let found: Vec<_> = (list.manifests.iter())
+            .filter_map(|listed| Some((ObjectId::from_path(&listed.id)?, &listed.object)))
             .collect();
         let what = kind.map_or("manifest".to_owned(), |kind| kind.to_string());
         if let (Some(failure), []) = (if_none, &found[..]) {
             return Err(failure.hint(format!("there is no {what} either")));
         }
-        for member in items(&list["unreachable"]) {
-            term::warn(&format!(
-                "rejections by the proxies of replica {} are not shown",
-                cell(member)
-            ));
+        for replica in &list.unreachable {
+            term::warn(&format!("rejections by the proxies of replica {replica} are not shown"));
         }
         let objects: Vec<_> = found.iter().map(|(_, object)| object).collect();
         output.report(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), |page| {
@@ -93,22 +97,25 @@ impl Which {
     }
 }
 
-/// `False` if the object's own condition is; else for how many of its parents or listeners it holds.
-fn truth(status: &Status, name: &str) -> String {
-    let (mut own, mut good, mut all) = (None, 0, 0);
+/// `False` if the object's own condition is false. Otherwise says for how many of its parents or
+/// listeners the condition holds.
+fn condition_cell(status: &Status, name: &str) -> String {
+    let (mut own, mut holding, mut all) = (None, 0, 0);
     for (place, conditions) in status.places() {
-        let Some(condition) = conditions.iter().find(|it| it.r#type == name) else { continue };
+        let Some(condition) = conditions.iter().find(|condition| condition.r#type == name) else {
+            continue;
+        };
         let holds = condition.status == Truth::True;
         match place {
             Place::Object => own = Some(holds),
-            _ => (good, all) = (good + usize::from(holds), all + 1),
+            _ => (holding, all) = (holding + usize::from(holds), all + 1),
         }
     }
-    match (own, good, all) {
+    match (own, holding, all) {
         (None, _, 0) => String::new(),
         (Some(false), ..) | (_, 0, 1..) => "False".to_owned(),
-        _ if good == all => "True".to_owned(),
-        _ => format!("{good}/{all}"),
+        _ if holding == all => "True".to_owned(),
+        _ => format!("{holding}/{all}"),
     }
 }
 
@@ -116,12 +123,14 @@ fn truth(status: &Status, name: &str) -> String {
 fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
     let statuses: Vec<_> = found
         .iter()
-        .map(|(_, it)| Status::deserialize(&it["status"]).unwrap_or_default())
+        .map(|(_, object)| Status::deserialize(&object["status"]).unwrap_or_default())
         .collect();
     let row = |((id, object), status): (&(ObjectId, &Value), &Status)| {
         let conditions = || status.places().flat_map(|(_, conditions)| conditions);
-        let mut reasons: Vec<_> =
-            conditions().filter(|it| it.is_fault()).map(|it| &*it.reason).collect();
+        let mut reasons: Vec<_> = conditions()
+            .filter(|condition| condition.is_fault())
+            .map(|fault| &*fault.reason)
+            .collect();
         reasons.extend(status.idle.as_ref().map(|_| "ServesNothing"));
         reasons.sort_unstable();
         reasons.dedup();
@@ -129,10 +138,10 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
             id.kind.label().to_owned(),
             id.namespace.to_string(),
             id.name.to_string(),
-            cell(&object["metadata"]["generation"]),
-            truth(status, "Accepted"),
-            truth(status, "ResolvedRefs"),
-            truth(status, "Programmed"),
+            text(&object["metadata"]["generation"]),
+            condition_cell(status, "Accepted"),
+            condition_cell(status, "ResolvedRefs"),
+            condition_cell(status, "Programmed"),
             reasons.join(","),
         ]
     };
@@ -180,8 +189,8 @@ mod tests {
             let listeners: Vec<_> = listeners.iter().map(listener).collect();
             let status = json!({"conditions": conditions(&own), "listeners": listeners});
             let status = Status::deserialize(status).unwrap();
-            assert_eq!(truth(&status, "Programmed"), expected, "{status:?}");
-            assert_eq!(truth(&status, "Accepted"), "");
+            assert_eq!(condition_cell(&status, "Programmed"), expected, "{status:?}");
+            assert_eq!(condition_cell(&status, "Accepted"), "");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `validate` and `render` for manifests: what a store that holds nothing else would make of them.
+//! `validate` and `render` for manifests, which are compiled as if nothing else were stored.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,42 +9,43 @@ use chancery_manifests::{
     Assignment, Compiled, Compiler, ObjectId, Objects, Role, Snapshot, assignments,
 };
 use chancery_proto::{Kind, Resource, Schema, content_hash};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Reading, runtime};
-use crate::commands::snapshots::get as snapshots;
-use crate::envoy;
+use crate::envoy::{self, settings};
 use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::input::InputFlags;
 use crate::input::Input;
-use crate::output::{Output, cell, items};
+use crate::output::Output;
+use crate::output::table::resource_table;
 use crate::term::{self, count};
 
 /// The objects of some files, and the reader's warnings.
-pub fn read(input: &Input, reading: &Reading) -> Result<(Objects, Vec<String>), Failure> {
-    let batch = chancery_manifests::read(&input.sources(), reading.options())?;
+pub fn read(input: &Input, flags: &InputFlags) -> Result<(Objects, Vec<String>), Failure> {
+    let batch = chancery_manifests::read(&input.sources(), flags.read_options())?;
     // Objects without a date are younger than those with one, as they would be in an apply.
     let now_ms = chancery_store::system_ms();
-    let admitted = batch.objects.iter().map(|it| {
-        it.admit(None, now_ms).map_err(|why| Failure::negative(format!("{}: {why}", it.id)))
+    let admitted = batch.objects.iter().map(|object| {
+        object.admit(None, now_ms).map_err(|why| Failure::negative(format!("{}: {why}", object.id)))
     });
     Ok((admitted.collect::<Result<_, _>>()?, batch.warnings))
 }
 
-pub struct World {
+pub struct CompiledManifests {
     objects: Objects,
     compiled: Compiled,
     warnings: Vec<String>,
     faults: Vec<(ObjectId, String)>,
 }
 
-impl World {
-    /// Prints the warnings and the faults.
+impl CompiledManifests {
+    /// Also prints the warnings and the faults.
     pub fn compile(
         input: &Input,
-        reading: &Reading,
+        flags: &InputFlags,
         role: Option<&Role>,
-    ) -> Result<World, Failure> {
-        let (objects, warnings) = read(input, reading)?;
+    ) -> Result<CompiledManifests, Failure> {
+        let (objects, warnings) = read(input, flags)?;
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
         compiled.snapshots.keys().try_for_each(|role| {
             chancery_server::catalog::check_name("name", &role.to_string())
@@ -54,13 +55,13 @@ impl World {
             status.faults().into_iter().map(move |fault| (id.clone(), fault))
         });
         let faults: Vec<_> = faults.collect();
-        warnings.iter().for_each(|warning| term::warn(warning));
+        term::warn_all(&warnings);
         faults.iter().for_each(|(id, fault)| term::warn(&format!("{id}: {fault}")));
-        Ok(World { objects, compiled, warnings, faults })
+        Ok(CompiledManifests { objects, compiled, warnings, faults })
     }
 
-    /// A fault is no reason for `apply` to refuse, and what the files refer to may be stored already. So only
-    /// `strict` fails for one.
+    /// Fails for a fault only if `strict` is set: `apply` accepts faults too, and what the files
+    /// refer to may be stored already.
     pub async fn validate(
         &self,
         strict: bool,
@@ -71,10 +72,10 @@ impl World {
             let Some((program, timeout)) = envoy else { break };
             let mut resources = to_json(&snapshot.resources)?;
             resources.push(
-                json!({"@type": Kind::Runtime.type_url(), "name": "manifests", "layer": runtime()}),
+                json!({"@type": Kind::Runtime.type_url(), "name": "manifests", "layer": settings::runtime()}),
             );
             let verdict = envoy::validate(program, resources, &[], timeout).await;
-            verdict.map_err(|it| Failure { message: format!("{role}: {}", it.message), ..it })?;
+            verdict.map_err(|failure| failure.context(role))?;
         }
         let is_valid = !strict || self.faults.is_empty();
         let describe = |(role, snapshot): (&Role, &Arc<Snapshot>)| {
@@ -110,32 +111,24 @@ impl World {
 
     /// One role's snapshot, or without a role a list of all.
     pub fn render(&self, role: Option<&Role>, output: Output) -> Outcome {
-        let ids: Vec<_> = self.objects.iter().map(|it| it.id.clone()).collect();
+        let ids: Vec<_> = self.objects.iter().map(|object| object.id.clone()).collect();
         let live = assignments(&Objects::default(), &self.objects, &ids).current;
-        let chosen =
-            self.compiled.snapshots.iter().filter(|(it, _)| role.is_none_or(|role| role == *it));
-        let mut all =
-            chosen.map(|(role, it)| rendered(role, it, &live)).collect::<Result<Vec<_>, _>>()?;
+        let chosen = (self.compiled.snapshots.iter())
+            .filter(|(compiled, _)| role.is_none_or(|role| role == *compiled));
+        let all = chosen
+            .map(|(role, snapshot)| Rendered::new(role, snapshot, &live))
+            .collect::<Result<Vec<_>, _>>()?;
         let document = match role {
             None => json!({"snapshots": all}),
-            Some(role) => all.pop().ok_or_else(|| {
+            Some(role) => json!(all.first().ok_or_else(|| {
                 Failure::negative(format!("no object gives {role} anything to serve"))
                     .hint("without a role, `chancery render` shows all that there are")
-            })?,
+            })?),
         };
         output.document(&document, |page| {
-            let all = if role.is_some() {
-                std::slice::from_ref(&document)
-            } else {
-                items(&document["snapshots"])
-            };
-            for snapshot in all {
-                page.line(&format!(
-                    "Snapshot {}, hash {}",
-                    cell(&snapshot["name"]),
-                    cell(&snapshot["hash"])
-                ));
-                snapshots::resource_table(page, snapshot);
+            for snapshot in &all {
+                page.line(&format!("Snapshot {}, hash {}", snapshot.name, snapshot.hash));
+                resource_table(page, &snapshot.resources);
                 page.line("");
             }
         })?;
@@ -143,18 +136,31 @@ impl World {
     }
 }
 
-fn rendered(role: &Role, snapshot: &Snapshot, live: &[Assignment]) -> Result<Value, Failure> {
-    let references = snapshot.resources.iter().flat_map(|it| &it.references);
-    let used: BTreeSet<_> = references.map(|to| (to.kind, &to.name)).collect();
-    let endpoints =
-        live.iter().map(|it| &it.resource).filter(|it| used.contains(&(it.kind, &it.name)));
-    Ok(json!({
-        "name": role.to_string(),
-        "hash": content_hash(&snapshot.resources, &[]),
-        "sources": snapshot.sources,
-        "resources": to_json(&snapshot.resources)?,
-        "endpoints": to_json(endpoints)?,
-    }))
+/// One snapshot as `render` prints it.
+#[derive(Serialize)]
+struct Rendered {
+    name: String,
+    hash: String,
+    sources: Value,
+    resources: Vec<Value>,
+    /// The live endpoints that its resources refer to.
+    endpoints: Vec<Value>,
+}
+
+impl Rendered {
+    fn new(role: &Role, snapshot: &Snapshot, live: &[Assignment]) -> Result<Rendered, Failure> {
+        let references = snapshot.resources.iter().flat_map(|resource| &resource.references);
+        let used: BTreeSet<_> = references.map(|to| (to.kind, &to.name)).collect();
+        let endpoints = (live.iter().map(|assignment| &assignment.resource))
+            .filter(|resource| used.contains(&(resource.kind, &resource.name)));
+        Ok(Rendered {
+            name: role.to_string(),
+            hash: content_hash(&snapshot.resources, &[]),
+            sources: json!(snapshot.sources),
+            resources: to_json(&snapshot.resources)?,
+            endpoints: to_json(endpoints)?,
+        })
+    }
 }
 
 fn to_json<'a>(resources: impl IntoIterator<Item = &'a Resource>) -> Result<Vec<Value>, Failure> {

@@ -1,3 +1,11 @@
+//! The commands that read and write snapshots. `apply`, `get`, `delete` and `diff` hand manifests
+//! on to the `manifests` module.
+
 pub mod apply;
+pub mod delete;
+pub mod diff;
 pub mod get;
+pub mod history;
+pub mod rollback;
 pub mod undelete;
+mod write;

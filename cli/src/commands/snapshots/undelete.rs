@@ -1,45 +1,56 @@
 //! `undelete`.
 
-use reqwest::Method;
-use serde_json::Value;
+use chancery_api::client::routes;
+use chancery_api::common::ListParams;
+use chancery_api::snapshots::DeletedSnapshot;
 
-use crate::args::{Target, reword};
-use crate::client::Request;
-use crate::commands::snapshots::apply::Write;
+use super::write;
 use crate::failure::{Exit, Outcome};
-use crate::output::{cell, items, table, time};
+use crate::flags::override_help;
+use crate::flags::snapshot::SnapshotArg;
+use crate::flags::write::WriteFlags;
+use crate::output::table::{table, time};
 use crate::term;
 
 #[derive(clap::Args)]
-#[command(mut_args(reword(
+#[command(mut_args(override_help(
     "positional_name",
     "The deleted snapshot; without one, they are listed"
 )))]
-#[command(mut_args(reword("if_version", "Undelete only if it was deleted at this version")))]
+#[command(mut_args(override_help(
+    "if_version",
+    "Undelete only if it was deleted at this version"
+)))]
 #[command(mut_args(|arg| {
     let is_unused = ["force", "rollout", "bake", "patience", "tolerate"].contains(&arg.get_id().as_str());
     if is_unused { arg.hide(true) } else { arg }
 }))]
 pub struct Undelete {
     #[command(flatten)]
-    target: Target,
+    target: SnapshotArg,
     #[command(flatten)]
-    write: Write,
+    write: WriteFlags,
 }
 
 impl Undelete {
     pub async fn run(self) -> Outcome {
         let client = self.write.connection.client()?;
         if let Some(name) = self.target.name() {
-            let request = Request::write(Method::POST, &["snapshots", name, "undelete"], "");
-            let reply = client.send(&self.write.qualify(request)).await?;
-            return self.write.finish(&client, name, reply).await;
+            let request = routes::undelete_snapshot(name, &self.write.snapshot_params());
+            let reply = client.send(&request.if_match(self.write.if_version)).await?;
+            return write::finish(&client, &self.write, name, reply).await;
         }
-        let list = client.list(Request::get(&["deleted-snapshots"]), "snapshots", None).await?;
-        let row = |it: &Value| {
-            [cell(&it["name"]), cell(&it["version"]), time(&it["time"]), time(&it["kept_until"])]
+        let list =
+            client.list(&routes::list_deleted_snapshots(&ListParams::default()), None).await?;
+        let row = |deleted: &DeletedSnapshot| {
+            [
+                deleted.name.clone(),
+                deleted.version.to_string(),
+                time(&deleted.time),
+                time(&deleted.kept_until),
+            ]
         };
-        self.write.output.report(&list, |page| match items(&list["snapshots"]) {
+        self.write.output.report(&list.json, |page| match &list.snapshots[..] {
             [] => term::note("No deleted snapshot is kept"),
             all => table(page, ["NAME", "VERSION", "DELETED", "KEPT UNTIL"], all.iter().map(row)),
         })?;

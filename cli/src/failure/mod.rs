@@ -1,10 +1,10 @@
-//! How a command ends.
+//! How a command ends: its exit code, and the error that it prints.
+
+mod api;
 
 use std::fmt::Display;
 
-use serde::Deserialize;
-
-use crate::term::{self, Colour};
+use crate::term::{self, Colour, StdoutError};
 
 /// Exit codes. Scripts depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum Exit {
     /// Invalid, differs, rejected or not found.
     Negative = 1,
     Usage = 2,
-    /// Unreachable or timed out. A write that ends so was certainly not applied, unless only its wait timed out.
+    /// Unreachable or timed out. A write was then not applied, unless only its wait timed out.
     Unreachable = 3,
     /// A write may or may not have been applied.
     Unknown = 4,
@@ -27,15 +27,12 @@ pub struct Failure {
     pub message: String,
     pub findings: Vec<Finding>,
     pub hint: Option<String>,
-    /// The last part of the problem's `type`, such as `not-found`, when a replica refused the request.
-    pub problem: Option<String>,
-    /// An earlier try of the refused write went unanswered.
-    pub after_doubt: bool,
+    /// The code of the problem, such as `not-found`, if a replica refused the request.
+    pub code: Option<String>,
 }
 
 /// One of the things that are wrong, with as much of its position as is known.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub struct Finding {
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -46,14 +43,7 @@ pub struct Finding {
 
 impl Failure {
     pub fn new(exit: Exit, message: impl Into<String>) -> Failure {
-        Failure {
-            exit,
-            message: message.into(),
-            findings: Vec::new(),
-            hint: None,
-            problem: None,
-            after_doubt: false,
-        }
+        Failure { exit, message: message.into(), findings: Vec::new(), hint: None, code: None }
     }
 
     pub fn negative(message: impl Into<String>) -> Failure {
@@ -68,8 +58,18 @@ impl Failure {
         Failure::negative(format!("{what}: {error}"))
     }
 
-    pub fn is(&self, problem: &str) -> bool {
-        self.problem.as_deref() == Some(problem)
+    pub fn has_code(&self, code: &str) -> bool {
+        self.code.as_deref() == Some(code)
+    }
+
+    /// Whether a replica refused the request's body.
+    pub fn is_about_input(&self) -> bool {
+        self.has_code("invalid") || self.has_code("unreadable")
+    }
+
+    /// Puts `context` and a colon before the message.
+    pub fn context(self, context: impl Display) -> Failure {
+        Failure { message: format!("{context}: {}", self.message), ..self }
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Failure {
@@ -102,8 +102,14 @@ impl Failure {
     }
 }
 
-pub fn bad_input(problems: usize) -> String {
+fn bad_input(problems: usize) -> String {
     format!("the input has {}", term::count(problems, "problem"))
+}
+
+impl From<StdoutError> for Failure {
+    fn from(StdoutError(error): StdoutError) -> Failure {
+        Failure::io("cannot write the output", error)
+    }
 }
 
 impl From<chancery_proto::Problems> for Failure {

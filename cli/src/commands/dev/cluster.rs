@@ -1,0 +1,256 @@
+//! Starts, watches and stops the child processes of `dev`.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use chancery_api::client::{Client, Config, parse_server};
+use futures_util::future::select_all;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use super::ports::loopback;
+use super::workspace::{REPLICAS, Workspace};
+use super::{ready, tour};
+use crate::failure::{Failure, Outcome};
+use crate::process::{self, ProcessGroup, StopSignals};
+use crate::term;
+
+/// Long enough for a first start on a busy machine.
+const START_TIMEOUT: Duration = Duration::from_secs(90);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Child {
+    /// The index of the replica; `None` for Envoy's guard.
+    replica: Option<usize>,
+    group: ProcessGroup,
+}
+
+pub struct LocalCluster {
+    /// Declared before `workspace`, so that no child is alive when a temporary directory is removed.
+    children: Vec<Child>,
+    workspace: Workspace,
+    executable: PathBuf,
+}
+
+impl LocalCluster {
+    pub fn new(workspace: Workspace, executable: PathBuf) -> LocalCluster {
+        LocalCluster { children: Vec::new(), workspace, executable }
+    }
+
+    /// Returns only when there is nothing left to run.
+    pub async fn run(&mut self, envoy: Option<&Path>) -> Outcome {
+        term::note("Starting three replicas...");
+        self.start_backend().await?;
+        let mut pids = [0; 3];
+        for (replica, pid) in pids.iter_mut().enumerate() {
+            let arguments =
+                [self.workspace.serve_arguments(replica), vec!["--exit-with-stdin".to_owned()]]
+                    .concat();
+            *pid = self.spawn(Some(replica), &arguments)?.pid().unwrap_or_default();
+        }
+        let client = self.client()?;
+        let example = self.workspace.example();
+        let leader = self.while_starting("the replicas", ready::replicas(&client, example)).await?;
+        let envoy_pid = match envoy {
+            Some(program) => self.start_envoy(program, &client).await?,
+            None => None,
+        };
+        tour::Running {
+            workspace: &self.workspace,
+            executable: &self.executable,
+            pids,
+            leader,
+            envoy_pid,
+        }
+        .tour()
+        .print()?;
+
+        loop {
+            let (replica, status) = self.next_exit().await;
+            let (log, alive) = (self.log_file(replica), self.replicas().count());
+            let (message, restart) = match replica {
+                None => (
+                    format!("Envoy has stopped; see {}.", log.display()),
+                    self.envoy_command(envoy),
+                ),
+                Some(_) if alive == 0 => {
+                    return Err(Failure::negative("all three replicas have stopped")
+                        .details(process::log_tail(&log)));
+                }
+                Some(replica) => {
+                    let effect = match alive {
+                        2 => "The other two are a majority, and carry on",
+                        _ => "One replica alone keeps serving proxies, but takes no writes",
+                    };
+                    let restart = tour::command_line(
+                        &tour::program(&self.executable),
+                        &self.workspace.serve_arguments(replica),
+                    );
+                    (
+                        format!("Replica {} has stopped ({status}). {effect}.", REPLICAS[replica]),
+                        restart,
+                    )
+                }
+            };
+            for line in
+                ["", &format!("{message} To run it again yourself:"), &format!("  {restart}")]
+            {
+                term::note(line);
+            }
+        }
+    }
+
+    fn client(&self) -> Result<Client, Failure> {
+        let servers = self.workspace.admin_addresses().map(|address| parse_server(&address));
+        let servers = servers.into_iter().collect::<Result<_, _>>().map_err(Failure::usage)?;
+        Client::new(Config::new(servers)).map_err(|error| Failure::negative(error.to_string()))
+    }
+
+    fn replicas(&self) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(|child| child.replica.is_some())
+    }
+
+    fn envoy_command(&self, envoy: Option<&Path>) -> String {
+        tour::command_line(
+            &envoy.map(tour::quoted_path).unwrap_or_default(),
+            &self.workspace.envoy_arguments(),
+        )
+    }
+
+    fn log_file(&self, replica: Option<usize>) -> PathBuf {
+        self.workspace.log_file(replica.map_or("envoy", |replica| REPLICAS[replica]))
+    }
+
+    async fn start_backend(&self) -> Result<(), Failure> {
+        let address = loopback(self.workspace.ports.backend);
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener =
+            listener.map_err(|error| Failure::io(format!("cannot listen on {address}"), error))?;
+        let backend =
+            axum::Router::new().fallback(async || "Hello from the backend of `chancery dev`.\n");
+        tokio::spawn(axum::serve(listener, backend).into_future());
+        Ok(())
+    }
+
+    /// Every child stops when its stdin closes, which covers `kill -9` of this process too.
+    fn spawn(
+        &mut self,
+        replica: Option<usize>,
+        arguments: &[String],
+    ) -> Result<&mut ProcessGroup, Failure> {
+        let path = self.log_file(replica);
+        let open_log = || {
+            let log = std::fs::File::options().create(true).append(true).open(&path);
+            log.map_err(|error| Failure::io(format!("cannot write {}", path.display()), error))
+        };
+        let mut command = Command::new(&self.executable);
+        command.args(arguments).stdin(Stdio::piped()).stderr(open_log()?);
+        command.stdout(if replica.is_some() { open_log()?.into() } else { Stdio::piped() });
+        // Settings that were exported for a real replica must not reach these.
+        for (name, _) in std::env::vars_os() {
+            if name.to_str().is_some_and(|name| {
+                name.starts_with("CHANCERY_") && !name.starts_with("CHANCERY_LOG")
+            }) {
+                command.env_remove(name);
+            }
+        }
+        let group = ProcessGroup::spawn(&mut command)
+            .map_err(|error| Failure::io("cannot start a child process", error))?;
+        Ok(&mut self.children.push_mut(Child { replica, group }).group)
+    }
+
+    /// Returns its pid. If Envoy fails to start, `dev` warns and goes on without it.
+    async fn start_envoy(
+        &mut self,
+        program: &Path,
+        client: &Client,
+    ) -> Result<Option<u32>, Failure> {
+        let arguments = [
+            vec!["dev-guard".to_owned(), program.display().to_string()],
+            self.workspace.envoy_arguments(),
+        ]
+        .concat();
+        let stdout = self.spawn(None, &arguments)?.take_stdout();
+        let admin = loopback(self.workspace.ports.envoy_admin);
+        let started = async {
+            let mut pid = String::new();
+            if let Some(stdout) = stdout {
+                BufReader::new(stdout)
+                    .read_line(&mut pid)
+                    .await
+                    .map_err(|error| Failure::io("cannot start Envoy", error))?;
+            }
+            ready::envoy(client, &format!("http://{admin}/ready")).await?;
+            Ok(pid.trim().parse().ok())
+        };
+        match self.while_starting("Envoy", started).await {
+            Err(failure) if self.replicas().count() == REPLICAS.len() => {
+                term::warn(&format!("going on without Envoy: {}", failure.message));
+                failure.findings.iter().for_each(|finding| term::note(&format!("  {finding}")));
+                if let Some(mut guard) = self.children.pop_if(|child| child.replica.is_none()) {
+                    guard.group.close_stdin();
+                    let _ = timeout(STOP_TIMEOUT, guard.group.wait()).await;
+                }
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+
+    async fn while_starting<T>(
+        &mut self,
+        what: &str,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let (message, replica) = tokio::select! {
+            (replica, status) = self.next_exit() => match replica {
+                Some(index) => (format!("replica {} stopped while starting ({status})", REPLICAS[index]), replica),
+                None => ("Envoy stopped while starting".to_owned(), None),
+            },
+            done = timeout(START_TIMEOUT, work) => match done {
+                Ok(result) => return result,
+                Err(_) => {
+                    let newest = self.children.last().and_then(|child| child.replica);
+                    (format!("{what} did not start within {}s", START_TIMEOUT.as_secs()), newest)
+                }
+            },
+        };
+        Err(Failure::negative(message).details(process::log_tail(&self.log_file(replica))))
+    }
+
+    /// Waits for any child to exit, and removes it from the list, which must not be empty.
+    async fn next_exit(&mut self) -> (Option<usize>, String) {
+        let (status, index, _) =
+            select_all(self.children.iter_mut().map(|child| Box::pin(child.group.wait()))).await;
+        (
+            self.children.remove(index).replica,
+            status.map_or_else(|error| error.to_string(), |status| status.to_string()),
+        )
+    }
+
+    /// Replicas whose data is kept get time to stop cleanly, unless a second signal arrives.
+    pub async fn stop(&mut self, signals: &mut StopSignals) {
+        term::note("Stopping...");
+        for child in &mut self.children {
+            child.group.close_stdin();
+            // The guard is never killed, because it has to stop Envoy.
+            if child.replica.is_some() && self.workspace.temporary.is_some() {
+                child.group.kill();
+            }
+        }
+        let wait_for_all = async |children: &mut Vec<Child>| {
+            for child in children.iter_mut().rev() {
+                let _ = child.group.wait().await;
+            }
+        };
+        tokio::select! {
+            () = wait_for_all(&mut self.children) => return,
+            () = sleep(STOP_TIMEOUT) => {}
+            () = signals.next() => {}
+        }
+        self.replicas().for_each(|child| child.group.kill());
+        let _ = timeout(STOP_TIMEOUT, wait_for_all(&mut self.children)).await;
+    }
+}

@@ -1,0 +1,70 @@
+//! The flags that say how to reach the replicas.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use chancery_api::auth::{check_token, read_token};
+use chancery_api::client::{Client, Config, ConfigError, Url, is_loopback, parse_server};
+
+use crate::failure::Failure;
+use crate::{input, term, values};
+
+pub const DEFAULT_SERVER: &str = "http://127.0.0.1:18080";
+
+#[derive(clap::Args)]
+pub struct ConnectionFlags {
+    /// Admin addresses of the replicas, tried in order
+    #[arg(long, value_name = "URL,...", default_value = DEFAULT_SERVER, value_delimiter = ',', value_parser = parse_server)]
+    #[arg(global = true, display_order = 901)]
+    server: Vec<Url>,
+    /// How long to keep trying the replicas while none takes the request [default: 10s, or 1s if none is listening]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, global = true, display_order = 902)]
+    retry_for: Option<Duration>,
+    /// How long one replica that is alive may take to answer
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    #[arg(global = true, display_order = 903)]
+    request_timeout: Duration,
+    /// The token to send; other users can see a command line, so prefer the variable or --token-file
+    #[arg(long, value_name = "TOKEN", global = true, display_order = 904)]
+    token: Option<String>,
+    /// A file that holds the token to send
+    #[arg(long, value_name = "FILE", global = true, display_order = 905)]
+    token_file: Option<PathBuf>,
+    /// The CA certificates, in PEM, that https:// replicas are checked against [default: the system's]
+    #[arg(long, value_name = "FILE", global = true, display_order = 906)]
+    ca_cert: Option<PathBuf>,
+}
+
+impl ConnectionFlags {
+    pub fn client(&self) -> Result<Client, Failure> {
+        let token = match (&self.token_file, &self.token) {
+            (Some(file), _) => Some(read_token(file)),
+            (None, token) => token.as_deref().map(|token| check_token(token).map(str::to_owned)),
+        };
+        let token = token.transpose().map_err(Failure::usage)?;
+        let is_exposed = |url: &&Url| url.scheme() == "http" && !is_loopback(url);
+        if let Some(url) = self.server.iter().find(is_exposed).filter(|_| token.is_some()) {
+            term::warn(&format!("the token goes to {url} unencrypted; use https://"));
+        }
+        let mut config = Config {
+            servers: self.server.clone(),
+            token,
+            ca_pem: None,
+            retry_for: self.retry_for,
+            request_timeout: self.request_timeout,
+        };
+        if let Some(file) = self.ca_cert.as_deref().filter(|_| config.uses_tls()) {
+            let pem = input::read_file(file).map_err(|failure| bad_ca(file, failure.message))?;
+            config.ca_pem = Some(pem);
+        }
+        Client::new(config).map_err(|error| match (error, &self.ca_cert) {
+            (ConfigError::Ca(reason), Some(file)) => bad_ca(file, reason),
+            (error, _) => Failure::negative(error.to_string()),
+        })
+    }
+}
+
+fn bad_ca(file: &Path, reason: impl Display) -> Failure {
+    Failure::usage(format!("--ca-cert {}: {reason}", file.display()))
+}

@@ -1,0 +1,103 @@
+//! Waiting until a rollout has ended.
+
+use std::time::Duration;
+
+use chancery_api::client::{Client, Reply, routes};
+use chancery_api::common::ReadParams;
+use chancery_api::delivery::Delivery;
+use chancery_api::policy::Share;
+use chancery_api::rollouts::{Rollout, RolloutState};
+use tokio::time::Instant;
+
+use super::delivery;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::wait::WaitOptions;
+use crate::output::table::optional;
+use crate::term::{self, Progress};
+use crate::values::shell_quote;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Polls until the rollout of `version` (by default the latest) has ended or the time is up, and
+/// returns its last state.
+pub async fn poll(
+    client: &Client,
+    name: &str,
+    mut version: Option<u64>,
+    timeout: Option<Duration>,
+) -> Result<Reply<Rollout>, Failure> {
+    let deadline = timeout.map(|timeout| Instant::now() + timeout);
+    let (request, mut progress) =
+        (routes::get_rollout(name, &ReadParams::default()), Progress::default());
+    loop {
+        let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let rollout = client.send(&request).await.map_err(|error| match version {
+            Some(_) => Failure::from(error).context("the state of the rollout is not known"),
+            None => error.into(),
+        })?;
+        // The rollout's own version is not compared: a later version replaces one that no proxy
+        // has yet, and the wait goes on for that.
+        if *version.get_or_insert(rollout.version) <= rollout.last_good_version {
+            let hint =
+                format!("`chancery history {}` shows whether it was undone", shell_quote(name));
+            return Err(
+                Failure::negative("the rollout has ended, and another has begun").hint(hint)
+            );
+        }
+        if !rollout.state.is_active() || is_late {
+            return Ok(rollout);
+        }
+        if let Some(what) = &rollout.waiting_for {
+            progress.show(format!("Waiting for {what}"));
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Succeeds if the rollout has completed. `print_success` is false when stdout has shown its state.
+pub fn check(rollout: &Rollout, print_success: bool) -> Outcome {
+    let Rollout { version, state, reason, error, .. } = rollout;
+    if state.is_active() {
+        let message = format!("the rollout of version {version} is still {state}");
+        return Err(Failure::new(Exit::Unreachable, message).details(waiting_for(rollout)));
+    }
+    if *state != RolloutState::Completed {
+        let message =
+            format!("the rollout of version {version} was {state}: {}", optional(reason.as_ref()));
+        let error = error.as_ref().map(|error| error.trim_end().to_owned());
+        return Err(Failure::negative(message).details(error));
+    }
+    if print_success {
+        term::print_line(&format!("The rollout of version {version} is completed"))?;
+    }
+    Ok(Exit::Done)
+}
+
+/// The line that says why an active rollout is not moving on.
+pub fn waiting_for(rollout: &Rollout) -> Option<String> {
+    let what = rollout.waiting_for.as_ref()?;
+    Some(match rollout.bake_remaining_ms.unwrap_or(0).div_ceil(1000) {
+        0 => format!("Waiting for {what}"),
+        seconds => format!("Waiting for {what} ({seconds}s of bake time left)"),
+    })
+}
+
+/// How to wait for delivery once the rollout has ended. A promoted rollout completes before its
+/// proxies have the version, so that wait is a real one.
+pub fn delivery_options(rollout: &Rollout, options: WaitOptions) -> WaitOptions {
+    if must_reach_all(rollout) { options } else { options.immediate() }
+}
+
+/// Checks the delivery that follows a completed rollout.
+pub fn check_delivery(rollout: &Rollout, state: &Delivery, options: WaitOptions) -> Outcome {
+    if must_reach_all(rollout) {
+        delivery::check(state, options, false)
+    } else {
+        delivery::check_min_proxies(state, options, false)
+    }
+}
+
+/// Whether the rollout has completed, and its policy tolerates no proxy without the version.
+fn must_reach_all(rollout: &Rollout) -> bool {
+    rollout.state == RolloutState::Completed && rollout.policy.tolerate == Share::default()
+}
