@@ -1,0 +1,113 @@
+//! The permission that each route requires. A route that is not listed requires an admin token.
+
+use axum::http::Method;
+
+use crate::api::console;
+use crate::api::error::ApiError;
+use crate::catalog::Caller;
+use crate::catalog::Role::{self, Admin, Endpoints, Read, Write};
+
+#[derive(Clone, Copy)]
+pub struct Permission {
+    /// The token must have one of these roles.
+    pub roles: &'static [Role],
+    /// The token must not be limited to some snapshots.
+    pub unlimited: bool,
+}
+
+/// `None` if the route is open to all. `route` is as in the OpenAPI document, or empty when none matched.
+pub fn required(method: &Method, route: &str) -> Option<Permission> {
+    const ANY: &[Role] = &[Read, Endpoints, Write, Admin];
+    const READERS: &[Role] = &[Read, Write, Admin];
+    let is_rollout = is_rollout_route(route);
+    let (roles, unlimited): (&[Role], bool) = match (method.is_safe(), route) {
+        (_, "" | "/" | "/livez" | "/readyz" | "/metrics" | "/openapi.json") => return None,
+        (_, console::FILES_ROUTE) => return None,
+        (
+            true,
+            "/v1/cluster"
+            | "/v1/members"
+            | "/v1/cluster/latency"
+            | "/v1/identity"
+            | "/v1/freeze"
+            | "/v1/endpoints"
+            | "/v1/endpoints/{service}"
+            | "/v1/snapshots/{name}/endpoints"
+            | "/v1/snapshots/{name}/endpoints/{service}"
+            | "/v1/snapshots/{name}/delivery",
+        ) => (ANY, false),
+        (
+            true,
+            "/v1/snapshots"
+            | "/v1/snapshots/{name}"
+            | "/v1/snapshots/{name}/versions"
+            | "/v1/snapshots/{name}/versions/{version}"
+            | "/v1/snapshots/{name}/diff"
+            | "/v1/deleted-snapshots"
+            | "/v1/descriptors"
+            | "/v1/descriptors/{name}"
+            | "/v1/proxies"
+            | "/v1/proxies/counts"
+            | "/v1/audit",
+        ) => (READERS, false),
+        (true, "/v1/snapshots/{name}/explain") => (READERS, false),
+        // The catalog checks each object against the token's role and namespaces.
+        (true, _) if is_manifests_route(route) => (ANY, false),
+        (false, _) if is_manifests_route(route) => (&[Endpoints, Write, Admin], false),
+        (true, _) if route == "/v1/rollouts" || is_rollout => (READERS, false),
+        (false, _) if is_rollout => (&[Write, Admin], false),
+        (true, "/v1/cluster/hash") => (READERS, true),
+        (false, "/v1/snapshots/{name}/endpoints/{service}") => (&[Endpoints, Write, Admin], false),
+        (false, "/v1/endpoints/{service}") => (&[Endpoints, Write, Admin], true),
+        (
+            false,
+            "/v1/snapshots/{name}"
+            | "/v1/snapshots/{name}/rollback"
+            | "/v1/snapshots/{name}/undelete",
+        ) => (&[Write, Admin], false),
+        (false, "/v1/descriptors/{name}") => (&[Write, Admin], true),
+        _ => (&[Admin], true),
+    };
+    Some(Permission { roles, unlimited })
+}
+
+pub fn is_snapshot_route(route: &str) -> bool {
+    route.starts_with("/v1/snapshots/{name}")
+}
+
+pub fn is_rollout_route(route: &str) -> bool {
+    route.starts_with("/v1/snapshots/{name}/rollout")
+}
+
+pub fn is_manifests_route(route: &str) -> bool {
+    route.starts_with("/v1/manifests")
+}
+
+pub fn is_probe(route: &str) -> bool {
+    matches!(route, "/livez" | "/readyz")
+}
+
+/// Whether a read of the route returns what other members know, without a read barrier.
+pub fn reads_from_peers(route: &str) -> bool {
+    matches!(
+        route,
+        "/v1/cluster"
+            | "/v1/members"
+            | "/v1/proxies"
+            | "/v1/proxies/counts"
+            | "/v1/snapshots/{name}/delivery"
+    ) || is_manifests_route(route)
+}
+
+/// Returns `asked`, unless the caller may not see secrets. Every request for them is logged.
+pub fn check_reveal(caller: &Caller, asked: bool, what: &str) -> Result<bool, ApiError> {
+    if asked && caller.role() != Admin {
+        return Err(ApiError::Forbidden(
+            "only an admin token can reveal sensitive values".to_owned(),
+        ));
+    }
+    if asked {
+        tracing::info!(identity = caller.name(), what, "sensitive values were asked for");
+    }
+    Ok(asked)
+}

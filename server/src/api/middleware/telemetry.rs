@@ -1,0 +1,93 @@
+//! Metrics for every request, and one log line for every write.
+
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{Method, Uri};
+use axum::middleware::Next;
+use axum::response::Response;
+
+use crate::api::error::ErrorSummary;
+use crate::api::metrics::Metrics;
+use crate::api::reply::WriteSummary;
+
+/// The name of the token that a request came with, for the log. It travels in the response's extensions.
+#[derive(Clone)]
+pub struct TokenName(pub String);
+
+pub async fn record(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
+    // Clients can make up methods and paths; labels come from fixed sets.
+    let method = match *request.method() {
+        Method::GET => "GET",
+        Method::HEAD => "HEAD",
+        Method::PUT => "PUT",
+        Method::PATCH => "PATCH",
+        Method::POST => "POST",
+        Method::DELETE => "DELETE",
+        _ => "other",
+    };
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let is_write = route.is_some() && matches!(method, "PUT" | "PATCH" | "POST" | "DELETE");
+    let mut pending =
+        PendingRequest { method, uri: request.uri().clone(), started: Instant::now(), is_write };
+
+    let response = next.run(request).await;
+
+    let (status, route) =
+        (response.status(), route.as_ref().map_or("unmatched", MatchedPath::as_str));
+    let elapsed = pending.started.elapsed().as_secs_f64();
+    metrics.duration.with_label_values(&[method, route, status.as_str()]).observe(elapsed);
+    pending.log_response(&response);
+    response
+}
+
+/// A request that has not been answered. Its path is logged still percent-encoded, so it holds no control characters.
+struct PendingRequest {
+    method: &'static str,
+    uri: Uri,
+    started: Instant,
+    is_write: bool,
+}
+
+impl PendingRequest {
+    fn log_response(&mut self, response: &Response) {
+        let (method, path, status) = (self.method, self.uri.path(), response.status().as_u16());
+        let ms = self.started.elapsed().as_millis() as u64;
+        let cause = response.extensions().get::<ErrorSummary>().map(|cause| cause.0.as_str());
+        let identity = response.extensions().get::<TokenName>().map(|name| name.0.as_str());
+        let is_write = std::mem::take(&mut self.is_write);
+        if let Some(WriteSummary { revision, version, changed, replayed, dry_run, author }) =
+            response.extensions().get()
+        {
+            let (author, replayed, dry_run) =
+                (identity.or(author.as_deref()), replayed.then_some(true), dry_run.then_some(true));
+            tracing::info!(
+                method, path, status, revision, version, changed, replayed, dry_run, author, ms,
+                "write"
+            );
+        } else if status == 500 {
+            tracing::error!(method, path, status, cause, ms, "request failed");
+        } else if is_write && status > 500 {
+            tracing::warn!(method, path, status, cause, ms, "write failed");
+        } else if is_write {
+            tracing::info!(method, path, status, cause, identity, ms, "write refused");
+        } else if matches!(status, 401 | 403) {
+            tracing::info!(method, path, status, cause, identity, ms, "read refused");
+        }
+    }
+}
+
+impl Drop for PendingRequest {
+    fn drop(&mut self) {
+        if self.is_write {
+            let (method, path, ms) =
+                (self.method, self.uri.path(), self.started.elapsed().as_millis() as u64);
+            tracing::info!(
+                method,
+                path,
+                ms,
+                "write abandoned by its client; it may have been applied"
+            );
+        }
+    }
+}

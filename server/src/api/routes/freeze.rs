@@ -1,0 +1,78 @@
+//! Freezing configuration, and lifting the freeze.
+
+use chancery_api::common::{NoParams, ReadParams};
+use chancery_api::freeze::{Freeze, FreezeParams, FreezeState, FreezeWritten};
+
+use crate::api::extract::{EndpointWrite, Query, consistency, parse_small_body};
+use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
+use crate::api::state::App;
+use crate::catalog::{self, Conditions};
+
+/// Show whether configuration is frozen
+#[utoipa::path(get, path = "/v1/freeze", tag = "freeze", params(ReadParams), responses(
+    (status = 200, description = "The freeze, if there is one; its ETag is the revision that set it", body = FreezeState),
+))]
+pub async fn get_freeze(app: App, Query(read, format): Query<ReadParams>) -> Reply {
+    let state = to_state(app.catalog.frozen(consistency(read.stale)).await?);
+    let response = format.reply(&state)?;
+    Ok(match state.freeze {
+        Some(freeze) => with_etag(response, freeze.revision),
+        None => response,
+    })
+}
+
+/// Freeze configuration
+///
+/// Until it is lifted, every change of configuration but endpoints and rollbacks is refused with 409.
+#[utoipa::path(put, path = "/v1/freeze", tag = "freeze", params(FreezeParams), responses(
+    (status = 200, description = "Frozen, now or already", body = FreezeWritten),
+))]
+pub async fn put_freeze(
+    app: App,
+    Query(params, format): Query<FreezeParams>,
+    conditions: Conditions,
+    admitted: EndpointWrite,
+) -> Reply {
+    set(app, true, params, format, conditions, admitted).await
+}
+
+/// Lift the freeze
+///
+/// With `If-Match`, only if it is still the one that was read.
+#[utoipa::path(delete, path = "/v1/freeze", tag = "freeze", params(FreezeParams), responses(
+    (status = 200, description = "Lifted, or there was none", body = FreezeWritten),
+))]
+pub async fn lift_freeze(
+    app: App,
+    Query(params, format): Query<FreezeParams>,
+    conditions: Conditions,
+    admitted: EndpointWrite,
+) -> Reply {
+    set(app, false, params, format, conditions, admitted).await
+}
+
+/// This counts as an endpoint write, so that a freeze gets through during a flood of configuration writes.
+async fn set(
+    app: App,
+    frozen: bool,
+    FreezeParams { message, author }: FreezeParams,
+    format: Format,
+    conditions: Conditions,
+    EndpointWrite(_permit, body): EndpointWrite,
+) -> Reply {
+    let NoParams {} =
+        parse_small_body(&app, body, "empty, since the reason goes in ?message=").await?;
+    let outcome = app.catalog.set_frozen(frozen, &author, &message, conditions).await?;
+    let state = to_state(app.catalog.frozen(consistency(true)).await?);
+    let body = FreezeWritten { state, changed: outcome.changed, revision: outcome.revision };
+    Ok(mark_write(format.reply(&body)?, &outcome, Some(author)))
+}
+
+fn to_state(freeze: Option<catalog::Freeze>) -> FreezeState {
+    FreezeState { frozen: freeze.is_some(), freeze: freeze.map(to_freeze) }
+}
+
+pub fn to_freeze(freeze: catalog::Freeze) -> Freeze {
+    let catalog::Freeze { author, message, time_ms, revision } = freeze;
+    Freeze { author, message, time: rfc3339(time_ms), revision }
+}

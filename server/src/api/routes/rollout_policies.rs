@@ -1,0 +1,75 @@
+//! The waves that a snapshot's versions get by default.
+
+use chancery_api::common::{Deleted, ReadParams};
+use chancery_api::policy::{Request, Stages};
+use chancery_api::rollouts::{DefaultPolicy, NewPolicy, PolicyParams};
+
+use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_small_body};
+use crate::api::reply::{Reply, mark_write};
+use crate::api::state::App;
+use crate::catalog::{Conditions, Error, WriteOptions};
+
+/// Read a snapshot's default rollout policy
+#[utoipa::path(get, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), ReadParams), responses(
+    (status = 200, description = "The policy", body = DefaultPolicy),
+    (status = 404, description = "It has none"),
+))]
+pub async fn get_rollout_policy(
+    app: App,
+    Path(name): Path<String>,
+    Query(read, format): Query<ReadParams>,
+) -> Reply {
+    let policy = app.catalog.rollout_policy(&name, consistency(read.stale)).await?;
+    format.reply(&DefaultPolicy { name, policy })
+}
+
+/// Release a snapshot's later versions in waves
+///
+/// The snapshot need not exist yet, and may be a compiled one.
+#[utoipa::path(put, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), PolicyParams),
+    request_body = NewPolicy,
+    responses((status = 200, description = "The policy, with its defaults filled in", body = DefaultPolicy)),
+)]
+pub async fn put_rollout_policy(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<PolicyParams>,
+    conditions: Conditions,
+    ConfigurationWrite(_permit, body): ConfigurationWrite,
+) -> Reply {
+    let form = r#"{"waves": "1,25%,100%", "bake": "30s"}"#;
+    let new: NewPolicy = parse_small_body(&app, body, form).await?;
+    let waves = new.parse_waves().map_err(|message| Error::Invalid { field: "waves", message })?;
+    let NewPolicy { bake, patience, tolerate, .. } = new;
+    let policy = Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }.over(None);
+    let policy = policy.map_err(|why| Error::Invalid { field: "body", message: why.to_owned() })?;
+    let outcome = app
+        .catalog
+        .set_rollout_policy(&name, policy.as_ref(), write_options(&params, conditions))
+        .await?;
+    let reply = policy.map(|policy| DefaultPolicy { name, policy });
+    Ok(mark_write(format.reply(&reply)?, &outcome, Some(params.author)))
+}
+
+/// Remove a snapshot's default rollout policy
+#[utoipa::path(delete, path = "/v1/snapshots/{name}/rollout/policy", tag = "rollouts", params(("name" = String, Path), PolicyParams), responses(
+    (status = 200, description = "Removed; a rollout that is under way goes on", body = Deleted),
+    (status = 404, description = "It has none"),
+))]
+pub async fn delete_rollout_policy(
+    app: App,
+    Path(name): Path<String>,
+    Query(params, format): Query<PolicyParams>,
+    conditions: Conditions,
+    _admitted: ConfigurationWrite,
+) -> Reply {
+    let outcome =
+        app.catalog.set_rollout_policy(&name, None, write_options(&params, conditions)).await?;
+    let deleted = Deleted { name, revision: outcome.revision, deleted: true };
+    Ok(mark_write(format.reply(&deleted)?, &outcome, Some(params.author)))
+}
+
+fn write_options(params: &PolicyParams, conditions: Conditions) -> WriteOptions {
+    let (author, message) = (params.author.clone(), params.message.clone());
+    WriteOptions { conditions, author, message, ..WriteOptions::default() }
+}
