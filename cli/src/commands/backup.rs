@@ -15,7 +15,7 @@ use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::connection::ConnectionFlags;
 use crate::output::Output;
 
-/// A backup holds every private key.
+/// Only the owner may read a backup: it holds every private key.
 const MODE: u32 = 0o600;
 
 #[derive(clap::Args)]

@@ -130,7 +130,8 @@ impl Certs {
         })
     }
 
-    /// A key that exists is kept, so that a renewal replaces one file and a replica never reads half of it.
+    /// An existing key is kept. A renewal then replaces only one file, so a replica never reads a
+    /// certificate with the wrong key.
     fn issue(
         &self,
         authority: &Authority,

@@ -49,7 +49,7 @@ enum Action {
         #[arg(long, conflicts_with = "wait")]
         stale: bool,
     },
-    /// Open no further wave; those that are open are still judged
+    /// Open no further wave; the open ones can still fail
     Pause(ControlFlags),
     /// Let a paused rollout go on
     Resume(ControlFlags),

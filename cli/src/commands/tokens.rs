@@ -26,7 +26,7 @@ pub struct Tokens {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a token and print it, once; from the first one on, the API needs a token for good
+    /// Make a token and print it, once; once a token exists, the API always needs one
     Create(Create),
     /// List the tokens, without their secrets
     List {

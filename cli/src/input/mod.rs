@@ -83,7 +83,7 @@ impl Input {
             .collect()
     }
 
-    /// The files as one YAML stream, which is how the API takes several.
+    /// Joins the files into one YAML stream, the only form in which the API takes several.
     pub fn join(&self) -> Result<(Vec<u8>, LineMap), Failure> {
         if let [file] = &self.files[..] {
             return Ok((file.bytes.clone(), LineMap { starts: vec![(1, file.name.clone())] }));
