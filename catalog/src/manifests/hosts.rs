@@ -1,0 +1,129 @@
+//! The half of a write that turns workloads into live endpoints.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bytes::Bytes;
+use chancery_manifests::{Assignment, Assignments, ObjectId, Objects, Orphan, assignments};
+use chancery_proto::{Kind, Resource};
+use chancery_store::{Txn, View};
+
+use super::change::Change;
+use super::edits::{self, Edited};
+use super::state::State;
+use super::stored::{Edit, ORPHAN, Partition, VACANCY};
+use crate::model::Error;
+use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
+
+#[derive(Default)]
+pub struct Hosts {
+    pub txn: Txn,
+    pub edits: Vec<Edited>,
+    /// The assignments that the request's objects bear on, each with what is missing if it has no hosts.
+    pub concerned: BTreeMap<String, Option<String>>,
+    /// Those that change, as they were and as they will be.
+    pub before: Vec<Resource>,
+    pub after: Vec<Resource>,
+    /// Those of them that had hosts, and whose service the request changes.
+    pub redefined: Vec<String>,
+}
+
+/// `services` are the request's edits of that partition, which the other half stores.
+pub fn plan(
+    state: &State,
+    view: &View,
+    change: &Change,
+    services: &[Edited],
+    now_ms: u64,
+) -> Result<Hosts, Error> {
+    let before = state.hosts.at(view)?.objects;
+    let edits = edits::edits(change, true, &before, now_ms)?;
+    let all = || edits.iter().chain(services);
+    let after = edits::after(&before, all());
+    edits::check_size(&before, &after, state.runner.store.memory_bytes())?;
+    state.hosts.expect(&after);
+
+    let named: Vec<ObjectId> = all().map(|it| it.id.clone()).collect();
+    let change = assignments(&before, &after, &named);
+    let mut hosts = Hosts::default();
+    let is_change = all().any(Edited::is_change);
+    if is_change || !edits.is_empty() {
+        hosts.txn.conditions =
+            vec![Partition::Workloads.if_unchanged(view), Partition::Services.if_unchanged(view)];
+    }
+    if is_change {
+        hosts.txn.ops = edits::store(view, &[Partition::Workloads], &edits)?;
+        hosts.assign(view, &change, &after, now_ms)?;
+    }
+    let replaced = services.iter().filter(|it| it.is_change() && it.before.is_some());
+    let replaced: Vec<_> = replaced.map(|it| it.id.clone()).collect();
+    if !hosts.before.is_empty() && !replaced.is_empty() {
+        let workloads = Partition::Workloads.read(view)?;
+        let changed: HashSet<_> = hosts.before.iter().map(|it| &it.name).collect();
+        let names =
+            assignments(&before, &after, &replaced).current.into_iter().map(|it| it.resource.name);
+        hosts.redefined = names
+            .filter(|it| changed.contains(it) && workloads.item(VACANCY, it).is_none())
+            .collect();
+    }
+    hosts.concerned = change.current.into_iter().map(|it| (it.resource.name, it.vacancy)).collect();
+    Ok(Hosts { edits, ..hosts })
+}
+
+impl Hosts {
+    /// Only holders of the workloads' record write these assignments, so its condition covers them too.
+    fn assign(
+        &mut self,
+        view: &View,
+        change: &Assignments,
+        objects: &Objects,
+        now_ms: u64,
+    ) -> Result<(), Error> {
+        let workloads = Partition::Workloads.read(view)?;
+        let (mut live, mut notes) = (Edit::default(), Edit::default());
+        let now = Bytes::from(now_ms.to_string());
+        for Assignment { resource, vacancy } in &change.current {
+            let name = resource.name.as_str();
+            self.put(view, resource, &mut live);
+            match (vacancy, workloads.item(VACANCY, name)) {
+                (Some(why), known) if known.is_none_or(|item| item.body != why.as_bytes()) => {
+                    notes.put(
+                        VACANCY,
+                        name,
+                        why.clone(),
+                        known.map_or(&now, |it| &it.meta).clone(),
+                    );
+                }
+                (None, Some(_)) => notes.remove(VACANCY, name),
+                _ => {}
+            }
+            if workloads.item(ORPHAN, name).is_some() {
+                notes.remove(ORPHAN, name);
+            }
+        }
+        // Emptying one now would fail the requests of proxies that still have the routes to it.
+        for Orphan { name, recipe } in &change.orphaned {
+            notes.put(ORPHAN, name, recipe.clone(), "0");
+        }
+        let new = change.orphaned.iter().map(|it| (&*it.name, &it.recipe[..]));
+        let old = layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.body[..]));
+        for resource in
+            new.chain(old).filter_map(|(name, recipe)| change.of_orphan(objects, name, recipe))
+        {
+            self.put(view, &resource, &mut live);
+        }
+        self.txn
+            .ops
+            .extend(live.on_shared_endpoints().into_iter().chain(notes.on(Partition::Workloads)));
+        Ok(())
+    }
+
+    fn put(&mut self, view: &View, resource: &Resource, live: &mut Edit) {
+        let name = resource.name.as_str();
+        let stored = layout::live(view, SHARED, name);
+        if stored.is_none_or(|item| item.body != resource.body) {
+            live.put(ENDPOINTS_GROUP, name, resource.body.clone(), Bytes::new());
+            self.before.extend(stored.map(|it| layout::resource(Kind::Endpoints, name, it)));
+            self.after.push(resource.clone());
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The entry that a write adds to the audit trail.
+//!
+//! An entry is a version of a record without content, added by the transaction that makes the change. The store
+//! numbers and trims versions as it applies them, so an entry needs no condition and makes no two writes conflict.
+
+use chancery_store::{Key, NewVersion, Op, Urgency};
+use serde::{Deserialize, Serialize};
+
+use super::caller::Caller;
+use super::error::Subject;
+use super::layout::{AUDIT, SHARED};
+
+/// Entries kept of each [`Trail`].
+pub const KEPT: u32 = 10_000;
+const MAX_MESSAGE_BYTES: usize = 256;
+
+/// Each is bounded by itself, so that frequent changes do not push out the record of rare ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trail {
+    /// Snapshots and descriptor sets.
+    Configuration,
+    Endpoints,
+    /// Tokens, members and the freeze.
+    Administration,
+}
+
+impl Trail {
+    pub(crate) const ALL: [Trail; 3] =
+        [Trail::Configuration, Trail::Endpoints, Trail::Administration];
+
+    pub(crate) fn key(self) -> Key {
+        let name = match self {
+            Trail::Configuration => "configuration",
+            Trail::Endpoints => "endpoints",
+            Trail::Administration => "administration",
+        };
+        Key::new(AUDIT, name)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    SnapshotPut,
+    SnapshotPatch,
+    SnapshotRollback,
+    SnapshotDelete,
+    SnapshotUndelete,
+    SnapshotPurge,
+    RolloutPause,
+    RolloutResume,
+    RolloutPromote,
+    RolloutAbort,
+    RolloutPolicy,
+    RolloutWave,
+    RolloutComplete,
+    RolloutRevert,
+    EndpointsPut,
+    EndpointsPatch,
+    EndpointsDelete,
+    DescriptorsPut,
+    DescriptorsDelete,
+    ManifestsApply,
+    ManifestsDelete,
+    ManifestsCompile,
+    WorkloadsApply,
+    WorkloadsDelete,
+    TokenCreate,
+    TokenRevoke,
+    Protect,
+    Freeze,
+    Thaw,
+    MemberAdd,
+    MemberPromote,
+    MemberRemove,
+    MemberLead,
+    PreferRegion,
+}
+
+impl Action {
+    /// What an incident calls for goes on. An action that is not named here is stopped.
+    pub(crate) fn passes_freeze(self) -> bool {
+        matches!(
+            self,
+            Action::SnapshotRollback
+                | Action::SnapshotUndelete
+                | Action::RolloutPause
+                | Action::RolloutAbort
+                | Action::EndpointsPut
+                | Action::EndpointsPatch
+                | Action::EndpointsDelete
+                | Action::TokenCreate
+                | Action::TokenRevoke
+                | Action::Freeze
+                | Action::Thaw
+        )
+    }
+
+    /// What an operator needs in an incident must pass when the store is full.
+    pub(crate) fn urgency(self) -> Urgency {
+        use Action::*;
+        match self {
+            SnapshotRollback | RolloutPause | RolloutAbort | RolloutRevert | TokenRevoke
+            | Freeze | Thaw => Urgency::Vital,
+            EndpointsPut | EndpointsPatch | WorkloadsApply | TokenCreate | RolloutResume
+            | RolloutPromote | RolloutWave | RolloutComplete => Urgency::Urgent,
+            _ => Urgency::Ordinary,
+        }
+    }
+
+    /// The words are stored, and scripts match on them.
+    fn describe(self) -> (Trail, &'static str) {
+        match self {
+            Action::SnapshotPut => (Trail::Configuration, "snapshot.put"),
+            Action::SnapshotPatch => (Trail::Configuration, "snapshot.patch"),
+            Action::SnapshotRollback => (Trail::Configuration, "snapshot.rollback"),
+            Action::SnapshotDelete => (Trail::Configuration, "snapshot.delete"),
+            Action::SnapshotUndelete => (Trail::Configuration, "snapshot.undelete"),
+            Action::SnapshotPurge => (Trail::Configuration, "snapshot.purge"),
+            Action::RolloutPause => (Trail::Configuration, "rollout.pause"),
+            Action::RolloutResume => (Trail::Configuration, "rollout.resume"),
+            Action::RolloutPromote => (Trail::Configuration, "rollout.promote"),
+            Action::RolloutAbort => (Trail::Configuration, "rollout.abort"),
+            Action::RolloutPolicy => (Trail::Configuration, "rollout.policy"),
+            Action::RolloutWave => (Trail::Configuration, "rollout.wave"),
+            Action::RolloutComplete => (Trail::Configuration, "rollout.complete"),
+            Action::RolloutRevert => (Trail::Configuration, "rollout.revert"),
+            Action::EndpointsPut => (Trail::Endpoints, "endpoints.put"),
+            Action::EndpointsPatch => (Trail::Endpoints, "endpoints.patch"),
+            Action::EndpointsDelete => (Trail::Endpoints, "endpoints.delete"),
+            Action::DescriptorsPut => (Trail::Configuration, "descriptors.put"),
+            Action::DescriptorsDelete => (Trail::Configuration, "descriptors.delete"),
+            Action::ManifestsApply => (Trail::Configuration, "manifests.apply"),
+            Action::ManifestsDelete => (Trail::Configuration, "manifests.delete"),
+            Action::ManifestsCompile => (Trail::Configuration, "manifests.compile"),
+            Action::WorkloadsApply => (Trail::Endpoints, "workloads.apply"),
+            Action::WorkloadsDelete => (Trail::Endpoints, "workloads.delete"),
+            Action::TokenCreate => (Trail::Administration, "token.create"),
+            Action::TokenRevoke => (Trail::Administration, "token.revoke"),
+            Action::Protect => (Trail::Administration, "cluster.protect"),
+            Action::Freeze => (Trail::Administration, "freeze.set"),
+            Action::Thaw => (Trail::Administration, "freeze.lift"),
+            Action::MemberAdd => (Trail::Administration, "member.add"),
+            Action::MemberPromote => (Trail::Administration, "member.promote"),
+            Action::MemberRemove => (Trail::Administration, "member.remove"),
+            Action::MemberLead => (Trail::Administration, "member.lead"),
+            Action::PreferRegion => (Trail::Administration, "cluster.prefer-region"),
+        }
+    }
+}
+
+/// A change, on its way into the trail.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub action: Action,
+    pub details: Details,
+}
+
+/// Its JSON is a stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    /// Of the service, descriptor set, token, member or region.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
+    /// Who a writer without a token claimed to be.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub author: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+impl Event {
+    pub fn new(action: Action, subject: &Subject) -> Event {
+        let (snapshot, name) = match subject.clone() {
+            Subject::Snapshot(snapshot)
+            | Subject::Deleted(snapshot)
+            | Subject::Rollout(snapshot)
+            | Subject::RolloutPolicy(snapshot)
+            | Subject::Version { snapshot, .. } => (Some(snapshot), None),
+            Subject::Service { snapshot, service } => {
+                (Some(snapshot).filter(|it| it != SHARED), Some(service))
+            }
+            Subject::Freeze => (None, None),
+            Subject::Descriptors(name) | Subject::Token(name) => (None, Some(name)),
+            Subject::Object(name) => (None, Some(name)),
+            Subject::Manifests | Subject::Workloads => (None, None),
+        };
+        Event { action, details: Details { snapshot, name, ..Details::default() } }
+    }
+
+    pub fn named(action: Action, name: Option<&str>) -> Event {
+        Event { action, details: Details { name: name.map(str::to_owned), ..Details::default() } }
+    }
+
+    pub fn with_message(mut self, message: &str) -> Event {
+        self.details.message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
+        self
+    }
+
+    /// The author is a claim, and counts only where the caller has no token.
+    pub fn with_author(mut self, caller: &Caller, author: &str) -> Event {
+        if caller.name().is_none() {
+            author.clone_into(&mut self.details.author);
+        }
+        self
+    }
+
+    /// Goes last in a transaction, and adds an entry if that changes something.
+    pub(crate) fn note(&self, caller: &Caller) -> Op {
+        let (key, entry) = self.entry(caller);
+        Op::Note { key, entry }
+    }
+
+    pub(crate) fn entry(&self, caller: &Caller) -> (Key, NewVersion) {
+        let (trail, action) = self.action.describe();
+        let entry = NewVersion {
+            hash: action.to_owned(),
+            author: caller.name().unwrap_or_default().to_owned(),
+            message: serde_json::to_string(&self.details).unwrap_or_default(),
+            keep: KEPT,
+        };
+        (trail.key(), entry)
+    }
+}
+
+/// The author of what no person did.
+pub const ITSELF: &str = "chancery";
