@@ -5,7 +5,7 @@ use std::time::Duration;
 use chancery_api::client::{Client, routes};
 use chancery_api::common::ListParams;
 use chancery_api::tokens::{NewToken, Role, Token, TokenWriteParams};
-use chancery_server::catalog::tokens::{hash_secret, new_secret};
+use chancery_catalog::tokens::{hash_secret, new_secret};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure, Outcome};

@@ -48,7 +48,7 @@ impl CompiledManifests {
         let (objects, warnings) = read(input, flags)?;
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
         compiled.snapshots.keys().try_for_each(|role| {
-            chancery_server::catalog::check_name("name", &role.to_string())
+            chancery_catalog::check_name("name", &role.to_string())
                 .map_err(|why| Failure::negative(format!("snapshot {role}: {why}")))
         })?;
         let faults = compiled.statuses.iter().flat_map(|(id, status)| {
