@@ -1,0 +1,68 @@
+//! `audit`.
+
+use std::num::NonZeroUsize;
+
+use chancery_api::audit::{AuditEntry, AuditParams, Trail};
+use chancery_api::client::routes;
+
+use crate::failure::{Exit, Outcome};
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::{optional, table, time};
+use crate::{term, values};
+
+#[derive(clap::Args)]
+pub struct Audit {
+    /// Only changes of this snapshot and its own endpoints
+    #[arg(long, value_name = "NAME")]
+    snapshot: Option<String>,
+    /// Only changes made with the token of this name
+    #[arg(long, value_name = "NAME")]
+    identity: Option<String>,
+    /// Only changes of snapshots and descriptors, of live endpoints, or of tokens and members
+    #[arg(long, value_parser = values::one_of::<Trail>(&["configuration", "endpoints", "administration"]))]
+    trail: Option<Trail>,
+    /// Show only the newest N changes
+    #[arg(long, value_name = "N")]
+    last: Option<NonZeroUsize>,
+    /// Read what the replica has, which works without a quorum but may be out of date
+    #[arg(long)]
+    stale: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+impl Audit {
+    pub async fn run(self) -> Outcome {
+        let Audit { snapshot, identity, trail, last, stale, output, connection } = self;
+        let params = AuditParams { snapshot, identity, trail, stale, ..AuditParams::default() };
+        let list = connection
+            .client()?
+            .list(&routes::list_audit(&params), last.map(NonZeroUsize::get))
+            .await?;
+        let header =
+            ["REVISION", "TIME", "WHO", "ACTION", "SNAPSHOT", "NAME", "VERSION", "MESSAGE"];
+        output.report(&list.json, |page| match &list.entries[..] {
+            [] => term::note("No change is on record"),
+            entries => table(page, header, entries.iter().map(row)),
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn row(entry: &AuditEntry) -> [String; 8] {
+    // The brackets tell a name that anyone could have claimed from one that a token proved.
+    let claimed = entry.author.as_ref().map(|author| format!("({author})"));
+    [
+        entry.revision.to_string(),
+        time(&entry.time),
+        optional(claimed.as_ref().or(entry.identity.as_ref())),
+        entry.action.clone(),
+        optional(entry.snapshot.as_ref()),
+        optional(entry.name.as_ref()),
+        optional(entry.version),
+        entry.message.clone(),
+    ]
+}

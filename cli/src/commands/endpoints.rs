@@ -1,0 +1,276 @@
+//! `endpoints`: assignments that live outside versions.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use chancery_api::client::{Request, routes};
+use chancery_api::common::{DocumentParams, ListParams};
+use chancery_api::delivery::Wait;
+use chancery_api::endpoints::{
+    EndpointsPatch, EndpointsSummary, EndpointsWriteParams, EndpointsWritten, Host,
+};
+use chancery_proto::Schema;
+use serde_json::{Value, json};
+
+use crate::failure::{Exit, Outcome};
+use crate::flags::connection::ConnectionFlags;
+use crate::flags::wait::WaitFlags;
+use crate::json::{items, text};
+use crate::output::Output;
+use crate::output::table::table;
+use crate::term::{self, Page};
+use crate::wait::delivery;
+use crate::{input, values};
+
+#[derive(clap::Args)]
+pub struct Endpoints {
+    #[command(subcommand)]
+    action: Action,
+    /// The snapshot whose endpoints these are [default: the ones that all snapshots share]
+    #[arg(long, value_name = "NAME", value_parser = values::name, global = true)]
+    snapshot: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the services that have live endpoints
+    List {
+        /// Read what the replica has, which works without a quorum but may be out of date
+        #[arg(long)]
+        stale: bool,
+    },
+    /// Show a service's hosts; `-o yaml` prints what `set -f` takes back
+    Get {
+        /// An EDS cluster's `service_name`, else its name
+        #[arg(value_parser = values::name)]
+        service: String,
+        /// Read what the replica has, which works without a quorum but may be out of date
+        #[arg(long)]
+        stale: bool,
+        /// Show sensitive values, such as private keys; needs an admin token
+        #[arg(long)]
+        reveal: bool,
+    },
+    /// Replace all of a service's hosts
+    Set {
+        #[command(flatten)]
+        change: ChangeFlags,
+        /// The hosts that the service is to have
+        #[arg(value_name = "IP:PORT", value_delimiter = ',', required_unless_present = "file")]
+        hosts: Vec<SocketAddr>,
+        /// A ClusterLoadAssignment in YAML or JSON, or - for stdin, in place of the hosts
+        #[arg(short, long, value_name = "FILE|-", conflicts_with_all = ["hosts", "HostFlags"])]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        host_flags: HostFlags,
+    },
+    /// Add hosts, or change what the flags name of ones that are there, and leave the others
+    Add {
+        #[command(flatten)]
+        change: ChangeFlags,
+        /// The hosts to add
+        #[arg(value_name = "IP:PORT", value_delimiter = ',', required = true)]
+        hosts: Vec<SocketAddr>,
+        #[command(flatten)]
+        host_flags: HostFlags,
+    },
+    /// Remove hosts, and leave the others
+    Remove {
+        #[command(flatten)]
+        change: ChangeFlags,
+        /// The hosts to remove
+        #[arg(value_name = "IP:PORT", value_delimiter = ',', required = true)]
+        hosts: Vec<SocketAddr>,
+    },
+    /// Delete a service's live endpoints
+    Delete {
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
+}
+
+#[derive(clap::Args)]
+struct ChangeFlags {
+    /// An EDS cluster's `service_name`, else its name
+    #[arg(value_parser = values::name)]
+    service: String,
+    /// Write only if the service's endpoints are still at this revision
+    #[arg(long, value_name = "REVISION")]
+    if_revision: Option<u64>,
+    /// Write even if that hides shared hosts from the snapshot, or leaves a service that is in use without hosts
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    wait: WaitFlags,
+}
+
+/// The settings of every host on the command line.
+#[derive(clap::Args)]
+struct HostFlags {
+    /// The hosts' load-balancing weight
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    weight: Option<u32>,
+    /// The hosts' region
+    #[arg(long)]
+    region: Option<String>,
+    /// The hosts' zone
+    #[arg(long)]
+    zone: Option<String>,
+    /// The hosts' priority; 0 is the highest
+    #[arg(long)]
+    priority: Option<u32>,
+    /// The hosts' health status
+    #[arg(long, value_name = "STATUS", ignore_case = true, value_parser = ["healthy", "unhealthy", "draining", "degraded"])]
+    health: Option<String>,
+}
+
+impl ChangeFlags {
+    fn params(&self) -> EndpointsWriteParams {
+        let options = self.wait.options();
+        EndpointsWriteParams {
+            force: self.force,
+            wait: options.map(|options| Wait(options.delivery_timeout())),
+            min_proxies: options.and_then(|options| options.min_proxies),
+        }
+    }
+}
+
+impl HostFlags {
+    fn patch_adding(&self, hosts: &[SocketAddr]) -> EndpointsPatch {
+        let host = |address: &SocketAddr| Host {
+            address: address.ip(),
+            port: address.port(),
+            weight: self.weight,
+            region: self.region.clone(),
+            zone: self.zone.clone(),
+            priority: self.priority,
+            health_status: self.health.as_deref().map(str::to_uppercase),
+        };
+        EndpointsPatch { add: hosts.iter().map(host).collect(), remove: Vec::new() }
+    }
+}
+
+impl Endpoints {
+    pub async fn run(self) -> Outcome {
+        let snapshot = self.snapshot.as_deref();
+        let put = |change: &ChangeFlags, assignment: Vec<u8>| {
+            routes::put_endpoints(snapshot, &change.service, &change.params(), assignment)
+        };
+        let patch = |change: &ChangeFlags, patch: EndpointsPatch| {
+            routes::patch_endpoints(snapshot, &change.service, &change.params(), &patch)
+        };
+        match &self.action {
+            Action::List { stale } => self.list(*stale).await,
+            Action::Get { service, stale, reveal } => {
+                let params = DocumentParams { stale: *stale, reveal: *reveal };
+                let request = routes::get_endpoints(snapshot, service, &params);
+                let assignment = self.connection.client()?.send(&request).await?.body;
+                self.output.report(&assignment, |page| host_table(page, &assignment))?;
+                Ok(Exit::Done)
+            }
+            Action::Set { change, file: Some(file), .. } => {
+                match self.write(change, put(change, input::read_file(file)?)).await {
+                    Err(failure) if failure.is_about_input() => {
+                        Err(failure.in_file(&input::display_name(file)))
+                    }
+                    outcome => outcome,
+                }
+            }
+            Action::Set { change, hosts, host_flags, .. } => {
+                // Built as the server builds one for `add`, so that both group and weigh hosts alike.
+                let (schema, adding) = (Schema::builtin(), json!(host_flags.patch_adding(hosts)));
+                let assignment = schema.patch_assignment(
+                    &change.service,
+                    None,
+                    adding.to_string().as_bytes(),
+                )?;
+                self.write(change, put(change, schema.to_json(&assignment)?.to_string().into()))
+                    .await
+            }
+            Action::Add { change, hosts, host_flags } => {
+                self.write(change, patch(change, host_flags.patch_adding(hosts))).await
+            }
+            Action::Remove { change, hosts } => {
+                let removing = EndpointsPatch { add: Vec::new(), remove: hosts.clone() };
+                self.write(change, patch(change, removing)).await
+            }
+            Action::Delete { change } => {
+                let request = routes::delete_endpoints(snapshot, &change.service, &change.params());
+                self.write(change, request).await
+            }
+        }
+    }
+
+    async fn list(&self, stale: bool) -> Outcome {
+        let params = ListParams { stale, ..ListParams::default() };
+        let request = routes::list_endpoints(self.snapshot.as_deref(), &params);
+        let list = self.connection.client()?.list(&request, None).await?;
+        let row = |summary: &EndpointsSummary| {
+            [summary.service.clone(), summary.hosts.to_string(), summary.revision.to_string()]
+        };
+        self.output.report(&list.json, |page| match (&list.endpoints[..], &self.snapshot) {
+            ([], None) => {
+                term::note("No shared live endpoints; --snapshot NAME lists a snapshot's own")
+            }
+            ([], Some(name)) => {
+                term::note(&format!("Snapshot {name} has no live endpoints of its own"))
+            }
+            (services, _) => {
+                table(page, ["SERVICE", "HOSTS", "REVISION"], services.iter().map(row))
+            }
+        })?;
+        Ok(Exit::Done)
+    }
+
+    async fn write(&self, change: &ChangeFlags, request: Request<EndpointsWritten>) -> Outcome {
+        let reply = self.connection.client()?.send(&request.if_match(change.if_revision)).await?;
+        term::warn_all(&reply.warnings);
+        let subject = match &self.snapshot {
+            Some(name) => format!("Endpoints of {} in snapshot {name}", change.service),
+            None => format!("Shared endpoints of {}", change.service),
+        };
+        let state = match self.action {
+            Action::Delete { .. } => "deleted".to_owned(),
+            _ if reply.changed => format!("now at revision {}", reply.revision),
+            _ => "unchanged".to_owned(),
+        };
+        self.output.report(&reply.json, |page| page.line(&format!("{subject} are {state}")))?;
+        let Some(options) = change.wait.options() else { return Ok(Exit::Done) };
+        delivery::check(&reply.body.delivery.unwrap_or_default(), options, self.output.is_table())
+    }
+}
+
+fn host_table(page: &mut Page, assignment: &Value) {
+    let mut rows = Vec::new();
+    for group in items(&assignment["endpoints"]) {
+        for host in items(&group["lb_endpoints"]) {
+            let address = &host["endpoint"]["address"];
+            let (ip, port) = (
+                text(&address["socket_address"]["address"]),
+                text(&address["socket_address"]["port_value"]),
+            );
+            let name = match ip.as_str() {
+                "" => text(address.pointer("/pipe/path").unwrap_or(address)),
+                _ if ip.contains(':') => format!("[{ip}]:{port}"),
+                _ => format!("{ip}:{port}"),
+            };
+            let or = |value: &Value, default: &str| {
+                if value.is_null() { default.to_owned() } else { text(value) }
+            };
+            rows.push([
+                name,
+                or(&host["load_balancing_weight"], "1"),
+                or(&group["priority"], "0"),
+                text(&group["locality"]["region"]),
+                text(&group["locality"]["zone"]),
+                text(&host["health_status"]).to_lowercase(),
+            ]);
+        }
+    }
+    rows.sort_by_cached_key(|row| (row[0].parse::<SocketAddr>().ok(), row[0].clone()));
+    table(page, ["HOST", "WEIGHT", "PRIORITY", "REGION", "ZONE", "HEALTH"], rows);
+}

@@ -1,0 +1,8 @@
+//! What `apply`, `get`, `delete`, `diff`, `validate` and `render` do with manifests, and `explain`.
+
+pub mod explain;
+pub mod get;
+mod names;
+pub mod offline;
+mod report;
+pub mod write;

@@ -1,0 +1,169 @@
+//! `validate` and `render` for manifests, which are compiled as if nothing else were stored.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chancery_manifests::{
+    Assignment, Compiled, Compiler, ObjectId, Objects, Role, Snapshot, assignments,
+};
+use chancery_proto::{Kind, Resource, Schema, content_hash};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::envoy::{self, settings};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::flags::input::InputFlags;
+use crate::input::Input;
+use crate::output::Output;
+use crate::output::table::resource_table;
+use crate::term::{self, count};
+
+/// The objects of some files, and the reader's warnings.
+pub fn read(input: &Input, flags: &InputFlags) -> Result<(Objects, Vec<String>), Failure> {
+    let batch = chancery_manifests::read(&input.sources(), flags.read_options())?;
+    // Objects without a date are younger than those with one, as they would be in an apply.
+    let now_ms = chancery_store::system_ms();
+    let admitted = batch.objects.iter().map(|object| {
+        object.admit(None, now_ms).map_err(|why| Failure::negative(format!("{}: {why}", object.id)))
+    });
+    Ok((admitted.collect::<Result<_, _>>()?, batch.warnings))
+}
+
+pub struct CompiledManifests {
+    objects: Objects,
+    compiled: Compiled,
+    warnings: Vec<String>,
+    faults: Vec<(ObjectId, String)>,
+}
+
+impl CompiledManifests {
+    /// Also prints the warnings and the faults.
+    pub fn compile(
+        input: &Input,
+        flags: &InputFlags,
+        role: Option<&Role>,
+    ) -> Result<CompiledManifests, Failure> {
+        let (objects, warnings) = read(input, flags)?;
+        let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
+        compiled.snapshots.keys().try_for_each(|role| {
+            chancery_catalog::check_name("name", &role.to_string())
+                .map_err(|why| Failure::negative(format!("snapshot {role}: {why}")))
+        })?;
+        let faults = compiled.statuses.iter().flat_map(|(id, status)| {
+            status.faults().into_iter().map(move |fault| (id.clone(), fault))
+        });
+        let faults: Vec<_> = faults.collect();
+        term::warn_all(&warnings);
+        faults.iter().for_each(|(id, fault)| term::warn(&format!("{id}: {fault}")));
+        Ok(CompiledManifests { objects, compiled, warnings, faults })
+    }
+
+    /// Fails for a fault only if `strict` is set: `apply` accepts faults too, and what the files
+    /// refer to may be stored already.
+    pub async fn validate(
+        &self,
+        strict: bool,
+        envoy: Option<(&Path, Duration)>,
+        output: Output,
+    ) -> Outcome {
+        for (role, snapshot) in &self.compiled.snapshots {
+            let Some((program, timeout)) = envoy else { break };
+            let mut resources = to_json(&snapshot.resources)?;
+            resources.push(
+                json!({"@type": Kind::Runtime.type_url(), "name": "manifests", "layer": settings::runtime()}),
+            );
+            let verdict = envoy::validate(program, resources, &[], timeout).await;
+            verdict.map_err(|failure| failure.context(role))?;
+        }
+        let is_valid = !strict || self.faults.is_empty();
+        let describe = |(role, snapshot): (&Role, &Arc<Snapshot>)| {
+            let hash = content_hash(&snapshot.resources, &[]);
+            json!({"name": role.to_string(), "hash": hash, "resources": snapshot.resources.len()})
+        };
+        let faults = self.faults.iter().map(|(id, fault)| json!({"id": id, "message": fault}));
+        let objects = self.objects.iter().count();
+        let report = json!({
+            "valid": is_valid,
+            "objects": objects,
+            "snapshots": self.compiled.snapshots.iter().map(describe).collect::<Value>(),
+            "checked_by_envoy": envoy.is_some(),
+            "warnings": self.warnings,
+            "faults": faults.collect::<Value>(),
+        });
+        let verdict = match (is_valid, envoy) {
+            (false, _) => "Not valid",
+            (true, Some(_)) => "Valid, and Envoy accepts it",
+            (true, None) => "Valid",
+        };
+        let [objects, snapshots, faults] = [
+            (objects, "object"),
+            (self.compiled.snapshots.len(), "snapshot"),
+            (self.faults.len(), "fault"),
+        ]
+        .map(|(n, noun)| count(n, noun));
+        output.report(&report, |page| {
+            page.line(&format!("{verdict}: {objects}, {snapshots}, {faults}"))
+        })?;
+        Ok(if is_valid { Exit::Done } else { Exit::Negative })
+    }
+
+    /// One role's snapshot, or without a role a list of all.
+    pub fn render(&self, role: Option<&Role>, output: Output) -> Outcome {
+        let ids: Vec<_> = self.objects.iter().map(|object| object.id.clone()).collect();
+        let live = assignments(&Objects::default(), &self.objects, &ids).current;
+        let chosen = (self.compiled.snapshots.iter())
+            .filter(|(compiled, _)| role.is_none_or(|role| role == *compiled));
+        let all = chosen
+            .map(|(role, snapshot)| Rendered::new(role, snapshot, &live))
+            .collect::<Result<Vec<_>, _>>()?;
+        let document = match role {
+            None => json!({"snapshots": all}),
+            Some(role) => json!(all.first().ok_or_else(|| {
+                Failure::negative(format!("no object gives {role} anything to serve"))
+                    .hint("without a role, `chancery render` shows all that there are")
+            })?),
+        };
+        output.document(&document, |page| {
+            for snapshot in &all {
+                page.line(&format!("Snapshot {}, hash {}", snapshot.name, snapshot.hash));
+                resource_table(page, &snapshot.resources);
+                page.line("");
+            }
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+/// One snapshot as `render` prints it.
+#[derive(Serialize)]
+struct Rendered {
+    name: String,
+    hash: String,
+    sources: Value,
+    resources: Vec<Value>,
+    /// The live endpoints that its resources refer to.
+    endpoints: Vec<Value>,
+}
+
+impl Rendered {
+    fn new(role: &Role, snapshot: &Snapshot, live: &[Assignment]) -> Result<Rendered, Failure> {
+        let references = snapshot.resources.iter().flat_map(|resource| &resource.references);
+        let used: BTreeSet<_> = references.map(|to| (to.kind, &to.name)).collect();
+        let endpoints = (live.iter().map(|assignment| &assignment.resource))
+            .filter(|resource| used.contains(&(resource.kind, &resource.name)));
+        Ok(Rendered {
+            name: role.to_string(),
+            hash: content_hash(&snapshot.resources, &[]),
+            sources: json!(snapshot.sources),
+            resources: to_json(&snapshot.resources)?,
+            endpoints: to_json(endpoints)?,
+        })
+    }
+}
+
+fn to_json<'a>(resources: impl IntoIterator<Item = &'a Resource>) -> Result<Vec<Value>, Failure> {
+    let schema = Schema::builtin();
+    resources.into_iter().map(|resource| Ok(schema.to_json(resource)?)).collect()
+}

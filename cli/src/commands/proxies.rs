@@ -1,0 +1,173 @@
+//! `proxies`.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, SystemTime};
+
+use chancery_api::client::routes;
+use chancery_api::proxies::{Proxy, ProxyListParams, SyncState};
+
+use crate::failure::{Exit, Outcome};
+use crate::flags::connection::ConnectionFlags;
+use crate::output::Output;
+use crate::output::table::{optional, table};
+use crate::term::{self, Colour, Page};
+use crate::values;
+
+#[derive(clap::Args)]
+pub struct Proxies {
+    /// Only proxies that get this snapshot
+    #[arg(long, value_name = "NAME")]
+    snapshot: Option<String>,
+    /// Only proxies in this state
+    #[arg(long, value_parser = values::one_of::<SyncState>(&["synced", "pending", "rejected", "waiting"]))]
+    state: Option<SyncState>,
+    /// Only proxies in this region
+    #[arg(long)]
+    region: Option<String>,
+    /// Only proxies that are connected to this replica
+    #[arg(long, value_name = "NAME")]
+    replica: Option<String>,
+    /// Only proxies whose id starts with this
+    #[arg(long, value_name = "PREFIX")]
+    id: Option<String>,
+    /// Show only the first N proxies
+    #[arg(long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+    /// Show sensitive values, such as private keys; needs an admin token
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+impl Proxies {
+    pub async fn run(self) -> Outcome {
+        let Proxies { snapshot, state, region, replica, id, limit, reveal, output, connection } =
+            self;
+        let is_filtered =
+            state.is_some() || [&snapshot, &region, &replica, &id].into_iter().any(Option::is_some);
+        let params = ProxyListParams {
+            snapshot,
+            state,
+            region,
+            replica,
+            id,
+            reveal,
+            ..ProxyListParams::default()
+        };
+        let request = routes::list_proxies(&params);
+        let list = connection.client()?.list(&request, limit.map(NonZeroUsize::get)).await?;
+        output.report(&list.json, |page| match &list.proxies[..] {
+            [] if is_filtered => term::note("No connected proxy matches"),
+            [] => term::note("No proxy is connected; `chancery bootstrap --node-id ID` prints a bootstrap for one"),
+            proxies => proxy_table(page, proxies, SystemTime::now()),
+        })?;
+        for replica in &list.unreachable {
+            term::warn(&format!("replica {replica} is unreachable, so its proxies are not listed"));
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn proxy_table(page: &mut Page, proxies: &[Proxy], now: SystemTime) {
+    let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let row = |proxy: &Proxy| {
+        let age = since_epoch.saturating_sub(Duration::from_millis(proxy.connected_ms));
+        let expires = proxy
+            .certificate_expires
+            .as_deref()
+            .and_then(|time| humantime::parse_rfc3339(time).ok());
+        let time_left = expires.map(|expires| expires.duration_since(now).unwrap_or_default());
+        let client = format!("{} {}", proxy.user_agent, proxy.envoy_version);
+        [
+            proxy.id.clone(),
+            optional(proxy.snapshot.as_ref()),
+            optional(proxy.version),
+            proxy.state.to_string(),
+            proxy.replica.clone(),
+            proxy.region.clone(),
+            client.split_whitespace().collect::<Vec<_>>().join("/"),
+            proxy.protocol.clone(),
+            short_duration(age),
+            optional(time_left.map(short_duration)),
+            proxy.address.clone(),
+            unsynced_types(proxy),
+        ]
+    };
+    let header = [
+        "ID",
+        "SNAPSHOT",
+        "VERSION",
+        "STATE",
+        "REPLICA",
+        "REGION",
+        "CLIENT",
+        "PROTOCOL",
+        "AGE",
+        "CERT-LEFT",
+        "ADDRESS",
+        "NOT-SYNCED",
+    ];
+    table(page, header, proxies.iter().map(row));
+
+    // Envoy's errors are too long for a column.
+    if proxies.iter().any(|proxy| proxy.error.is_some()) {
+        page.line("");
+    }
+    for proxy in proxies {
+        if let Some(error) = &proxy.error {
+            page.span(&proxy.id, Some(Colour::Red));
+            page.line(&format!(": {}", error.trim_end()));
+        }
+    }
+}
+
+/// As in `cluster:pending,listener:rejected`.
+fn unsynced_types(proxy: &Proxy) -> String {
+    let types = proxy.types.iter().filter(|(_, status)| status.state != SyncState::Synced);
+    types.map(|(kind, status)| format!("{kind}:{}", status.state)).collect::<Vec<_>>().join(",")
+}
+
+fn short_duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rejecting_proxy_shows_its_types_and_error() {
+        let proxy = json!({
+            "id": "p\x1b", "cluster": "c", "address": "", "snapshot": "s", "version": 2, "state": "rejected", "replica": "a", "region": "",
+            "user_agent": "envoy", "envoy_version": "1.40.2", "protocol": "delta", "connected_ms": 1000, "error": "bad\nworse\n",
+            "certificate_expires": "1970-01-10T01:00:00.000Z",
+            "types": {"cluster": {"state": "synced"}, "listener": {"state": "rejected"}},
+        });
+        let mut page = Page::new();
+        let proxy = serde_json::from_value(proxy).unwrap();
+        proxy_table(&mut page, &[proxy], SystemTime::UNIX_EPOCH + Duration::from_secs(301));
+        let lines: Vec<_> = page
+            .text()
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect();
+        assert_eq!(
+            lines[1..],
+            [
+                r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m 9d - listener:rejected",
+                "",
+                r"p\u{1b}: bad\nworse"
+            ]
+        );
+    }
+}

@@ -1,0 +1,89 @@
+//! `get`.
+
+use chancery_api::client::{Client, routes};
+use chancery_api::common::{DocumentParams, ListParams};
+use chancery_api::snapshots::SnapshotSummary;
+
+use super::history::version_row;
+use crate::commands::manifests::get::{ObjectFlags, could_be_kind};
+use crate::failure::{Exit, Outcome};
+use crate::flags::connection::ConnectionFlags;
+use crate::flags::input::refuse_flags;
+use crate::flags::override_help;
+use crate::flags::snapshot::{NAME_OR_KIND_HELP, SnapshotArg};
+use crate::output::Output;
+use crate::output::table::{resource_table, table};
+use crate::term;
+
+#[derive(clap::Args)]
+#[command(mut_args(override_help("positional_name", NAME_OR_KIND_HELP)))]
+pub struct Get {
+    #[command(flatten)]
+    target: SnapshotArg,
+    #[command(flatten)]
+    objects: ObjectFlags,
+    /// Print this version instead of the current one
+    #[arg(long, value_name = "VERSION")]
+    version: Option<u64>,
+    /// Read what the replica has, which works without a quorum but may be out of date
+    #[arg(long)]
+    stale: bool,
+    /// Show sensitive values, such as private keys; needs an admin token
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+impl Get {
+    pub async fn run(self) -> Outcome {
+        let params = DocumentParams { stale: self.stale, reveal: self.reveal };
+        let (client, word) = (self.connection.client()?, self.target.argument());
+        if self.objects.is_given() {
+            refuse_flags([("--version", self.version.is_some())], "is only for snapshots")?;
+            return self.objects.get(&client, word, &params, self.output, None).await;
+        }
+        if self.target.name().is_none() && self.version.is_none() {
+            return self.list(&client).await;
+        }
+        let request = routes::get_snapshot(self.target.required()?, self.version, &params);
+        // A snapshot may be called `gateway`, so the snapshot is tried before the kind of that name.
+        let could_be_kind = word.is_some_and(could_be_kind) && self.version.is_none();
+        let snapshot = match client.send(&request).await {
+            Err(error)
+                if could_be_kind && matches!(error.code(), Some("not-found" | "forbidden")) =>
+            {
+                let if_none = (error.code() == Some("not-found")).then(|| error.into());
+                return self.objects.get(&client, word, &params, self.output, if_none).await;
+            }
+            snapshot => snapshot?,
+        };
+        self.output.document(&snapshot.json, |page| resource_table(page, &snapshot.resources))?;
+        Ok(Exit::Done)
+    }
+
+    async fn list(&self, client: &Client) -> Outcome {
+        let params = ListParams { stale: self.stale, ..ListParams::default() };
+        let list = client.list(&routes::list_snapshots(&params), None).await?;
+        let header = ["NAME", "VERSION", "RESOURCES", "HASH", "TIME", "AUTHOR", "MESSAGE"];
+        let row = |snapshot: &SnapshotSummary| {
+            let [version, hash, time, author, message] = version_row(&snapshot.version);
+            [
+                snapshot.name.clone(),
+                version,
+                snapshot.resources.to_string(),
+                hash,
+                time,
+                author,
+                message,
+            ]
+        };
+        self.output.report(&list.json, |page| match &list.snapshots[..] {
+            [] => term::note("No snapshots yet; `chancery apply -f FILE` writes one"),
+            snapshots => table(page, header, snapshots.iter().map(row)),
+        })?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,85 @@
+//! `-o table|json|yaml`.
+
+pub mod diff;
+pub mod table;
+
+use serde_json::Value;
+
+use crate::failure::Failure;
+use crate::term::{self, Page};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Output {
+    /// Output format [default: yaml for a document, else table]
+    #[arg(short, long, value_name = "FORMAT", global = true, display_order = 900)]
+    output: Option<Format>,
+}
+
+impl Output {
+    /// Prints a result that people usually want as a table or a sentence.
+    pub fn report(self, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
+        print(self.output.unwrap_or(Format::Table), value, table)
+    }
+
+    /// Prints a result that people usually edit and write back.
+    pub fn document(self, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
+        print(self.output.unwrap_or(Format::Yaml), value, table)
+    }
+
+    /// With `-o json` or `-o yaml`, prints the value. Otherwise prints nothing.
+    pub fn report_as_data(self, value: &Value) -> Result<(), Failure> {
+        self.report(value, |_| {})
+    }
+
+    pub fn is_table(self) -> bool {
+        self.output.is_none_or(|format| format == Format::Table)
+    }
+}
+
+fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
+    match format {
+        Format::Json => term::print(&json(value))?,
+        Format::Yaml => term::print(&chancery_proto::to_yaml(value))?,
+        Format::Table => {
+            let mut page = Page::new();
+            table(&mut page);
+            page.print()?;
+        }
+    }
+    Ok(())
+}
+
+/// JSON's own escaping leaves DEL, the C1 controls and the bidirectional overrides as they are. They can stand only
+/// inside strings, where `\uXXXX` means the same.
+pub fn json(value: &Value) -> String {
+    let mut text = String::new();
+    for c in format!("{value:#}\n").chars() {
+        if c != '\n' && term::is_unprintable(c) {
+            text.push_str(&format!("\\u{:04x}", c as u32));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn documents_hold_no_raw_controls_and_read_back_equal() {
+        let value = serde_json::json!({"k\u{9b}": "\x1b\x7f\u{85}\u{202e}\n"});
+        for text in [json(&value), chancery_proto::to_yaml(&value)] {
+            assert!(!text.contains(|c| c != '\n' && term::is_unprintable(c)), "{text:?}");
+            assert_eq!(chancery_proto::read_value(text.as_bytes()).unwrap(), value);
+        }
+    }
+}
