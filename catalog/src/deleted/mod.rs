@@ -37,7 +37,7 @@ impl Deletions {
         conditions: Conditions,
         deletion: Deletion,
     ) -> Result<Outcome, Error> {
-        if let Some(role) = chancery_manifests::Role::of_snapshot(name) {
+        if let Some(role) = chancery_manifests::ProxyRole::of_snapshot(name) {
             if snapshot::existing(&self.runner.store.view(), name).is_ok() {
                 deletion.guard(name)?;
             }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_manifests::{Compiler, Role, Snapshot};
+use chancery_manifests::{Compiler, ProxyRole, Snapshot};
 use chancery_proto::{Resource, content_hash};
 
 /// The compiler, and what has been worked out from each snapshot of its last output.
 #[derive(Default)]
 pub struct Cache {
     pub compiler: Compiler,
-    pub outputs: BTreeMap<Role, Output>,
+    pub outputs: BTreeMap<ProxyRole, Output>,
 }
 
 #[derive(Clone)]

@@ -57,7 +57,7 @@ pub fn edits(
     let Change::Apply(batch) = change else {
         return Ok(change.ids().filter(|id| is_wanted(id)).map(|id| edited(id, None)).collect());
     };
-    let admit = |written: &chancery_manifests::Written| {
+    let admit = |written: &chancery_manifests::SubmittedObject| {
         let object = written.admit(stored.get(&written.id).map(|it| &**it), now_ms);
         let invalid = |why| Problems::new(Class::Invalid, format!("{}: {why}", written.id));
         Ok(edited(&written.id, Some(Arc::new(object.map_err(invalid)?))))

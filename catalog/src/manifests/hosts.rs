@@ -70,7 +70,7 @@ pub fn plan(
     hosts.concerned = change
         .current
         .into_iter()
-        .map(|assignment| (assignment.resource.name, assignment.vacancy))
+        .map(|assignment| (assignment.resource.name, assignment.empty_reason))
         .collect();
     Ok(Hosts { edits, ..hosts })
 }
@@ -87,10 +87,10 @@ impl Hosts {
         let workloads = Partition::Workloads.read(view)?;
         let (mut live, mut notes) = (Edit::default(), Edit::default());
         let now = Bytes::from(now_ms.to_string());
-        for Assignment { resource, vacancy } in &change.current {
+        for Assignment { resource, empty_reason } in &change.current {
             let name = resource.name.as_str();
             self.put(view, resource, &mut live);
-            match (vacancy, workloads.item(VACANCY, name)) {
+            match (empty_reason, workloads.item(VACANCY, name)) {
                 (Some(why), known) if known.is_none_or(|item| item.body != why.as_bytes()) => {
                     notes.put(
                         VACANCY,

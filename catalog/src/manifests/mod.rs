@@ -25,7 +25,7 @@ mod write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_manifests::{Batch, Kind, ObjectId, Objects, ReadOptions, Role};
+use chancery_manifests::{Batch, Kind, ObjectId, Objects, ProxyRole, ReadOptions};
 use chancery_proto::{Source, may_have_aliases};
 use prometheus::Histogram;
 
@@ -99,7 +99,7 @@ impl Manifests {
     /// Deletes a compiled snapshot that no object calls for.
     pub(crate) async fn delete_role(
         &self,
-        role: Role,
+        role: ProxyRole,
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
         write::delete_role(&self.state, role, conditions).await

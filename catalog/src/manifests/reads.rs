@@ -122,7 +122,7 @@ impl LiveStatus {
         let of_snapshots =
             self.of_snapshots.get(&path).into_iter().flatten().map(|it| Condition::clone(it));
         let faults: Vec<_> = of_snapshots.chain(vacancies.map(vacant)).collect();
-        let compiled = status.places().flat_map(|(_, conditions)| conditions).next();
+        let compiled = status.sections().flat_map(|(_, conditions)| conditions).next();
         let observed_generation = compiled.map_or(0, |condition| condition.observed_generation);
         for fault in faults {
             status.note(&Condition { observed_generation, ..fault });

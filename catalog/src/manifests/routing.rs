@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_api::policy::{self, Policy, Stages};
-use chancery_manifests::{Compiled, ObjectId, Objects, Role, Status};
+use chancery_manifests::{Compiled, ObjectId, Objects, ProxyRole, Status};
 use chancery_store::{Item, Txn, View};
 
 use super::cache::Output;
@@ -95,7 +95,7 @@ impl Compilation<'_> {
     }
 
     /// Gives a snapshot to each of these roles that the stored objects have something for, and changes no other.
-    pub fn add_roles(&self, asked: &BTreeSet<Role>) -> Result<Routing, Error> {
+    pub fn add_roles(&self, asked: &BTreeSet<ProxyRole>) -> Result<Routing, Error> {
         let mut routing = self.begin(self.state.routing.at(self.view)?);
         let (known, objects) = (self.roles()?, routing.before.objects.clone());
         let mut outputs = self.compile(&objects, &(&known | asked), &mut routing)?;
@@ -108,7 +108,7 @@ impl Compilation<'_> {
     }
 
     /// Plans the removal of a compiled snapshot's role. It is refused while objects call for that role.
-    pub fn remove_role(&self, role: &Role) -> Result<Txn, Error> {
+    pub fn remove_role(&self, role: &ProxyRole) -> Result<Txn, Error> {
         let mut routing = self.begin(self.state.routing.at(self.view)?);
         let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
         roles.remove(role);
@@ -133,18 +133,20 @@ impl Compilation<'_> {
         Routing { txn, before, ..Routing::default() }
     }
 
-    fn roles(&self) -> Result<BTreeSet<Role>, Error> {
+    fn roles(&self) -> Result<BTreeSet<ProxyRole>, Error> {
         let routing = Partition::Routing.read(self.view)?;
-        Ok(layout::items(&routing, ROLE).filter_map(|(name, _)| Role::of_snapshot(name)).collect())
+        Ok(layout::items(&routing, ROLE)
+            .filter_map(|(name, _)| ProxyRole::of_snapshot(name))
+            .collect())
     }
 
     /// Plans the statuses, and gives the snapshot of each role that is wanted or that objects call for.
     fn compile(
         &self,
         objects: &Objects,
-        wanted: &BTreeSet<Role>,
+        wanted: &BTreeSet<ProxyRole>,
         routing: &mut Routing,
-    ) -> Result<BTreeMap<Role, Output>, Error> {
+    ) -> Result<BTreeMap<ProxyRole, Output>, Error> {
         let state = self.state;
         let mut cache = state.compiler.lock();
         let timer = state.compile_seconds.start_timer();
@@ -160,7 +162,7 @@ impl Compilation<'_> {
             ))
         })?;
         timer.observe_duration();
-        let output = |role: &Role| {
+        let output = |role: &ProxyRole| {
             let snapshot = snapshots.get(role);
             let known = cache.outputs.get(role).filter(|known| {
                 known.snapshot.as_ref().map(Arc::as_ptr) == snapshot.map(Arc::as_ptr)
@@ -177,7 +179,7 @@ impl Compilation<'_> {
         for (id, status) in &mut statuses {
             let previous = before.get(id).map(|it| &**it);
             kept += usize::from(previous.is_some());
-            status.follow(previous, self.now_ms);
+            status.set_transition_times(previous, self.now_ms);
             if previous != Some(&*status) {
                 let json = serde_json::to_vec(&status).map_err(Error::internal)?;
                 edit.put(STATUS, &id.path(), json, Bytes::new());
@@ -198,7 +200,7 @@ impl Compilation<'_> {
     /// measure: if a rollout undid that content, only a change or `force` may release it again.
     fn release(
         &self,
-        outputs: &BTreeMap<Role, Output>,
+        outputs: &BTreeMap<ProxyRole, Output>,
         routing: &mut Routing,
     ) -> Result<(), Error> {
         let Compilation { state, view, now_ms, .. } = *self;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_manifests::Role;
+use chancery_manifests::ProxyRole;
 use chancery_store::{Txn, View};
 use tokio::time::{Instant, sleep};
 
@@ -86,8 +86,8 @@ async fn warm(state: &Arc<State>, view: Arc<View>) {
 }
 
 /// Passes a freeze: it changes nothing for any proxy that has a configuration.
-async fn add_roles(state: &Arc<State>, asked: &BTreeSet<Role>) -> Result<Outcome, Error> {
-    let first = asked.first().map(Role::to_string);
+async fn add_roles(state: &Arc<State>, asked: &BTreeSet<ProxyRole>) -> Result<Outcome, Error> {
+    let first = asked.first().map(ProxyRole::to_string);
     let mut event = Event::named(Action::ManifestsCompile, first.as_deref());
     SYSTEM_AUTHOR.clone_into(&mut event.details.author);
     let conditions = Conditions { caller: Caller::Replica, ..Conditions::default() };

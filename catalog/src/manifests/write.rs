@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use chancery_manifests::Role;
+use chancery_manifests::ProxyRole;
 use chancery_store::View;
 
 use super::access;
@@ -102,7 +102,7 @@ pub async fn commit(
 
 pub async fn delete_role(
     state: &Arc<State>,
-    role: Role,
+    role: ProxyRole,
     conditions: Conditions,
 ) -> Result<Outcome, Error> {
     let name = role.to_string();

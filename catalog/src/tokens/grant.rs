@@ -35,7 +35,7 @@ impl Grant {
         } else if let Some(why) = self
             .namespaces
             .iter()
-            .find_map(|namespace| chancery_manifests::Role::sidecar(namespace).err())
+            .find_map(|namespace| chancery_manifests::ProxyRole::sidecar(namespace).err())
         {
             invalid("namespaces", &why)
         } else if self.prefixes.0.iter().any(|prefix| prefix.ends_with('*')) {

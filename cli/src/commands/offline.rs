@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chancery_manifests::Role;
+use chancery_manifests::ProxyRole;
 use chancery_proto::{Document, Schema};
 use chancery_store::system_ms;
 use serde_json::{Value, json};
@@ -68,7 +68,10 @@ struct CheckedDocument {
 
 impl FileFlags {
     /// Reads the input, and compiles it if it holds manifests.
-    fn read(&self, role: Option<&Role>) -> Result<(Input, Option<CompiledManifests>), Failure> {
+    fn read(
+        &self,
+        role: Option<&ProxyRole>,
+    ) -> Result<(Input, Option<CompiledManifests>), Failure> {
         let input = self.input.read(&self.file)?;
         let manifests = self
             .input

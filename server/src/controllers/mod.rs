@@ -29,7 +29,7 @@ pub fn spawn(
     let hub = context.hub.clone();
     tokio::spawn(context.fleet.absences().clone().run());
     tokio::spawn(balance::run(context.clone(), balance));
-    tokio::spawn(context.catalog.manifests().upkeep(move || hub.awaited("@s")));
+    tokio::spawn(context.catalog.manifests().upkeep(move || hub.missing_snapshots("@s")));
     tokio::spawn(rollout::run(context.clone(), registry)?);
     tokio::spawn(purge::run(context.clone()));
     tokio::spawn(rejections::run(context));

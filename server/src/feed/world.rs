@@ -9,7 +9,7 @@ use chancery_catalog::rejections;
 use chancery_catalog::rollouts::{self, LastGood, StoredRollout};
 use chancery_proto::Kind;
 use chancery_store::{Group, Record, View};
-use chancery_xds::{Cohort, Content, Entry, Name, Past, Retired, Snapshot, Table, World};
+use chancery_xds::{Cohort, Content, Entry, Name, RecentChanges, Retired, Snapshot, Table, World};
 
 use super::contents::{Contents, for_each_change};
 
@@ -107,7 +107,8 @@ impl WorldBuilder {
 
         let key = layout::superseded_key(name);
         let before = previous.as_ref().and(old.records.get(&key)).map(|it| &**it);
-        let mut past = previous.map(|previous| previous.past().clone()).unwrap_or_default();
+        let mut past =
+            previous.map(|previous| previous.recent_changes().clone()).unwrap_or_default();
         let after = new.records.get(&key).map(|it| &**it);
         update_past(&mut past, before, after);
         let undeleted = after.and_then(|record| record.item(layout::UNDELETED_GROUP, ""));
@@ -140,7 +141,7 @@ impl WorldBuilder {
             let [from, to] = [record, earlier].map(|record| record.groups.get(kind.label()));
             self.contents.table(kind, Some(current.table(kind)), from, to)
         });
-        let (info, past) = (earlier.version.as_ref()?, current.past().clone());
+        let (info, past) = (earlier.version.as_ref()?, current.recent_changes().clone());
         let externals = layout::external_clusters(earlier);
         Some(Arc::new(Snapshot::new(
             name.into(),
@@ -165,7 +166,7 @@ impl WorldBuilder {
             table.revision = stored.last_good_revision(kind);
         }
         let LastGood { version, revision, external_clusters, .. } = &stored.rollout.last_good;
-        let (tables, past) = (tables.map(Arc::new), staged.past().clone());
+        let (tables, past) = (tables.map(Arc::new), staged.recent_changes().clone());
         Snapshot::new(name.into(), *version, *revision, tables, external_clusters, past)
     }
 }
@@ -174,7 +175,7 @@ fn group<'a>(record: Option<&'a Record>, name: &str) -> Option<&'a Group> {
     record?.groups.get(name)
 }
 
-fn update_past(past: &mut Past, before: Option<&Record>, after: Option<&Record>) {
+fn update_past(past: &mut RecentChanges, before: Option<&Record>, after: Option<&Record>) {
     for kind in Kind::ALL {
         for_each_change(
             group(before, kind.label()),

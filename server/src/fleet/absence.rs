@@ -182,7 +182,7 @@ async fn look_up(local: Arc<LocalLedger>, request: MissingRequest) -> Result<Abs
 pub fn register(store: &Store, local: Arc<LocalLedger>) {
     async fn roster(hub: Arc<Hub>, body: Bytes) -> Result<Bytes, String> {
         let RosterRequest { cursor } = decode(&body)?;
-        let news = tokio::time::timeout(HOLD, hub.roster_news(cursor)).await;
+        let news = tokio::time::timeout(HOLD, hub.next_roster_page(cursor)).await;
         encode(&news.unwrap_or_else(|_| hub.roster(cursor)))
     }
     async fn missing(local: Arc<LocalLedger>, body: Bytes) -> Result<Bytes, String> {

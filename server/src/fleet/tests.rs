@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use bytes::Bytes;
 use chancery_xds::{
-    Delivery, Presence, ProxyStatus, Rejected, RosterPage, SyncState, Verdict, process,
+    Delivery, ProxyStatus, Rejected, RosterEntry, RosterPage, SyncState, Verdict, process,
 };
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -109,8 +109,8 @@ fn cluster() -> (Fleet, [Arc<Replica>; 3]) {
 /// Tells the ledger of a proxy of `web` that has just connected to the member.
 fn add_to_ledger(fleet: &Fleet, member: &str, id: &str, stream: u64, age_ms: u64) {
     let (id, cluster, region) = (id.into(), "web".into(), "eu".into());
-    let presence = Presence { stream, id, cluster, region, age_ms, ..Presence::default() };
-    let presence = Presence { process: stream, resumed: age_ms == 0, ..presence };
+    let presence = RosterEntry { stream, id, cluster, region, age_ms, ..RosterEntry::default() };
+    let presence = RosterEntry { process: stream, resumed: age_ms == 0, ..presence };
     let page = RosterPage { streams: vec![presence], ..RosterPage::default() };
     fleet.absences.local.ledger.lock().apply_page(member, page, fleet.absences.local.now());
 }

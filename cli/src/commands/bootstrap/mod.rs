@@ -4,7 +4,7 @@
 mod grpc;
 mod tls;
 
-use chancery_manifests::Role;
+use chancery_manifests::ProxyRole;
 use chancery_proto::XDS_CLUSTER;
 use chancery_xds::HOME_HEADER;
 use clap::builder::NonEmptyStringValueParser;
@@ -39,7 +39,7 @@ pub struct Bootstrap {
     pub role: RoleFlags,
     /// The namespace that a proxy with --selector runs in, whose Secrets its Gateways may use [default: istio-system
     /// for istio=ingressgateway, else that of its oldest Gateway]
-    #[arg(long, value_name = "NAMESPACE", value_parser = Role::namespace, requires = "selector", conflicts_with_all = ["gateway", "sidecar"])]
+    #[arg(long, value_name = "NAMESPACE", value_parser = ProxyRole::namespace, requires = "selector", conflicts_with_all = ["gateway", "sidecar"])]
     pub namespace: Option<String>,
     /// The proxy's region
     #[arg(long)]
@@ -75,7 +75,7 @@ pub struct Bootstrap {
 
 impl Bootstrap {
     pub fn run(self) -> Outcome {
-        if let (Some(Role::Selector { namespace: Some(_), .. }), Some(_)) =
+        if let (Some(ProxyRole::Selector { namespace: Some(_), .. }), Some(_)) =
             (self.role.get(), &self.namespace)
         {
             return Err(Failure::usage("--selector names a namespace already"));
@@ -120,12 +120,12 @@ impl Bootstrap {
 
     fn node(&self) -> Value {
         let role = self.role.get().map(|role| match (role.clone(), self.namespace.clone()) {
-            (Role::Selector { labels, .. }, namespace @ Some(_)) => {
-                Role::Selector { labels, namespace }
+            (ProxyRole::Selector { labels, .. }, namespace @ Some(_)) => {
+                ProxyRole::Selector { labels, namespace }
             }
             (role, _) => role,
         });
-        let cluster = role.as_ref().map(Role::to_string).or_else(|| self.node_cluster.clone());
+        let cluster = role.as_ref().map(ProxyRole::to_string).or_else(|| self.node_cluster.clone());
         let mut node =
             json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});
         if let Some(region) = &self.region {

@@ -3,7 +3,7 @@
 use chancery_api::client::{Client, routes};
 use chancery_api::common::DocumentParams;
 use chancery_api::manifests::ManifestListParams;
-use chancery_manifests::{Kind, ObjectId, Place, Status, Truth};
+use chancery_manifests::{ConditionStatus, Kind, ObjectId, Status, StatusSection};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -101,13 +101,13 @@ impl ObjectFlags {
 /// listeners the condition holds.
 fn condition_cell(status: &Status, name: &str) -> String {
     let (mut own, mut holding, mut all) = (None, 0, 0);
-    for (place, conditions) in status.places() {
+    for (place, conditions) in status.sections() {
         let Some(condition) = conditions.iter().find(|condition| condition.r#type == name) else {
             continue;
         };
-        let holds = condition.status == Truth::True;
+        let holds = condition.status == ConditionStatus::True;
         match place {
-            Place::Object => own = Some(holds),
+            StatusSection::Object => own = Some(holds),
             _ => (holding, all) = (holding + usize::from(holds), all + 1),
         }
     }
@@ -126,7 +126,7 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
         .map(|(_, object)| Status::deserialize(&object["status"]).unwrap_or_default())
         .collect();
     let row = |((id, object), status): (&(ObjectId, &Value), &Status)| {
-        let conditions = || status.places().flat_map(|(_, conditions)| conditions);
+        let conditions = || status.sections().flat_map(|(_, conditions)| conditions);
         let mut reasons: Vec<_> = conditions()
             .filter(|condition| condition.is_fault())
             .map(|fault| &*fault.reason)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chancery_manifests::{
-    Assignment, Compiled, Compiler, ObjectId, Objects, Role, Snapshot, assignments,
+    Assignment, Compiled, Compiler, ObjectId, Objects, ProxyRole, Snapshot, assignments,
 };
 use chancery_proto::{Kind, Resource, Schema, content_hash};
 use serde::Serialize;
@@ -43,7 +43,7 @@ impl CompiledManifests {
     pub fn compile(
         input: &Input,
         flags: &InputFlags,
-        role: Option<&Role>,
+        role: Option<&ProxyRole>,
     ) -> Result<CompiledManifests, Failure> {
         let (objects, warnings) = read(input, flags)?;
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
@@ -78,7 +78,7 @@ impl CompiledManifests {
             verdict.map_err(|failure| failure.context(role))?;
         }
         let is_valid = !strict || self.faults.is_empty();
-        let describe = |(role, snapshot): (&Role, &Arc<Snapshot>)| {
+        let describe = |(role, snapshot): (&ProxyRole, &Arc<Snapshot>)| {
             let hash = content_hash(&snapshot.resources, &[]);
             json!({"name": role.to_string(), "hash": hash, "resources": snapshot.resources.len()})
         };
@@ -110,7 +110,7 @@ impl CompiledManifests {
     }
 
     /// One role's snapshot, or without a role a list of all.
-    pub fn render(&self, role: Option<&Role>, output: Output) -> Outcome {
+    pub fn render(&self, role: Option<&ProxyRole>, output: Output) -> Outcome {
         let ids: Vec<_> = self.objects.iter().map(|object| object.id.clone()).collect();
         let live = assignments(&Objects::default(), &self.objects, &ids).current;
         let chosen = (self.compiled.snapshots.iter())
@@ -148,7 +148,11 @@ struct Rendered {
 }
 
 impl Rendered {
-    fn new(role: &Role, snapshot: &Snapshot, live: &[Assignment]) -> Result<Rendered, Failure> {
+    fn new(
+        role: &ProxyRole,
+        snapshot: &Snapshot,
+        live: &[Assignment],
+    ) -> Result<Rendered, Failure> {
         let references = snapshot.resources.iter().flat_map(|resource| &resource.references);
         let used: BTreeSet<_> = references.map(|to| (to.kind, &to.name)).collect();
         let endpoints = (live.iter().map(|assignment| &assignment.resource))

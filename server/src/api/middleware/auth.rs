@@ -125,7 +125,7 @@ async fn authorize(
         let changes_rollout = permissions::is_rollout_route(route) && !parts.method.is_safe();
         if changes_rollout
             && !caller.namespaces().is_empty()
-            && chancery_manifests::Role::of_snapshot(&name).is_some()
+            && chancery_manifests::ProxyRole::of_snapshot(&name).is_some()
         {
             return Err(ApiError::Forbidden(format!(
                 "{}, and others share the rollouts of {name:?}",

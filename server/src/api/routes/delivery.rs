@@ -3,7 +3,7 @@
 use chancery_api::delivery::{Delivery, DeliveryParams};
 use chancery_api::manifests::ManifestDeliveryParams;
 use chancery_catalog::check_name;
-use chancery_manifests::Role;
+use chancery_manifests::ProxyRole;
 
 use crate::api::error::ApiError;
 use crate::api::extract::{Path, Query, consistency};
@@ -43,7 +43,7 @@ pub async fn get_manifests_delivery(
 ) -> Reply {
     let ManifestDeliveryParams { revision, snapshot: mut names, staged, wait, min_proxies } =
         params;
-    if names.iter().any(|name| Role::of_snapshot(name).is_none()) {
+    if names.iter().any(|name| ProxyRole::of_snapshot(name).is_none()) {
         return Err(ApiError::bad_request("snapshot", "must be the name of a compiled snapshot"));
     }
     if names.is_empty() {

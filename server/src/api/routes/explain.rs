@@ -2,7 +2,7 @@
 
 use chancery_api::manifests::ExplainParams;
 use chancery_catalog::{Error, Subject};
-use chancery_manifests::{ExplainError, Role};
+use chancery_manifests::{ExplainError, ProxyRole};
 
 use crate::api::error::ApiError;
 use crate::api::extract::{Path, Query, consistency};
@@ -22,7 +22,7 @@ pub async fn explain_request(
     Query(params, format): Query<ExplainParams>,
 ) -> Reply {
     let ExplainParams { url, method, header, stale } = params;
-    let role = Role::of_snapshot(&name).ok_or_else(|| Error::Invalid {
+    let role = ProxyRole::of_snapshot(&name).ok_or_else(|| Error::Invalid {
         field: "name",
         message: "must be @gateway/NAMESPACE/NAME, @selector/KEY=VALUE,...[@NAMESPACE] with sorted keys, or @sidecar/NAMESPACE".to_owned(),
     })?;

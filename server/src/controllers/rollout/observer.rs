@@ -5,7 +5,7 @@ use std::iter::repeat;
 
 use chancery_catalog::rollouts::Sample;
 use chancery_xds::process::family;
-use chancery_xds::{Sighting, Source, Survey, proxy_key};
+use chancery_xds::{ProxyObservation, Source, Survey, proxy_key};
 
 use super::input::Input;
 use super::proxy::{Proxy, Round};
@@ -100,7 +100,7 @@ impl Observer {
         };
 
         // A proxy that has moved counts by its newest connection.
-        let mut observations = HashMap::<u64, (Sighting, &str)>::new();
+        let mut observations = HashMap::<u64, (ProxyObservation, &str)>::new();
         let (mut departures, mut reporters) = (HashMap::<u64, u64>::new(), Vec::new());
         let mut elsewhere = HashSet::new();
         let (wave, mut reports) = (input.rollout.waves.len(), Vec::new());

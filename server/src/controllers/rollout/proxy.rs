@@ -4,7 +4,7 @@
 
 use chancery_api::policy::Span;
 use chancery_catalog::rollouts::Cause;
-use chancery_xds::{LoadReport, Sighting};
+use chancery_xds::{LoadReport, ProxyObservation};
 
 use super::traffic::Tally;
 
@@ -77,9 +77,16 @@ impl Proxy {
         self.fault.get_or_insert_with(|| Fault { cause, what: what.into(), error: None });
     }
 
-    pub fn seen(&mut self, observation: Sighting, replica: &str, departed: bool, round: Round) {
+    pub fn seen(
+        &mut self,
+        observation: ProxyObservation,
+        replica: &str,
+        departed: bool,
+        round: Round,
+    ) {
         self.process = observation.process;
-        let Sighting { id, region, wave, accepted, rejected, started_afresh, .. } = observation;
+        let ProxyObservation { id, region, wave, accepted, rejected, started_afresh, .. } =
+            observation;
         (self.id, self.region, self.wave, self.is_synced) = (Some(id), region, wave, accepted);
         replica.clone_into(&mut self.replica);
         self.seen_at = Some(round.now);

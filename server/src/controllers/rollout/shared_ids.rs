@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use chancery_xds::process::{family, is_aggregated};
-use chancery_xds::{Sighting, Source, proxy_key};
+use chancery_xds::{ProxyObservation, Source, proxy_key};
 
 use super::input::Input;
 use super::proxy::Proxy;
@@ -18,7 +18,7 @@ const LINGER_MS: u64 = 10_000;
 /// How long after a stream of reports was sent on it may take to be back, and to have reported.
 const PLACING_MS: u64 = 9_000;
 
-pub type Observations<'a> = HashMap<u64, (Sighting, &'a str)>;
+pub type Observations<'a> = HashMap<u64, (ProxyObservation, &'a str)>;
 
 #[derive(Default)]
 pub struct SharedIds {

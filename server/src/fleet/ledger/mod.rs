@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use chancery_xds::{Cursor, Leaving, Presence, RosterPage, proxy_key};
+use chancery_xds::{Cursor, EndReason, RosterEntry, RosterPage, proxy_key};
 
 use crate::peers::Absent;
 
@@ -38,7 +38,7 @@ impl Gone {
 
 struct Record {
     member: Arc<str>,
-    stream: Presence,
+    stream: RosterEntry,
     connected_at: u64,
     gone: Option<Gone>,
 }
@@ -95,13 +95,13 @@ impl Ledger {
             let gone = stream.end.map(|end| {
                 let left = now.saturating_sub(end.ago_ms);
                 let missed_for = match end.how {
-                    Leaving::Closed => CLOSED_MS,
-                    Leaving::SentAway => LOST_MS,
-                    Leaving::Done => 0,
+                    EndReason::Closed => CLOSED_MS,
+                    EndReason::SentAway => LOST_MS,
+                    EndReason::Done => 0,
                 };
                 // A member that was frozen notices only now.
                 let alive = left.saturating_sub(end.quiet_ms).min(before);
-                let closed = end.how != Leaving::SentAway;
+                let closed = end.how != EndReason::SentAway;
                 Gone { alive, left, missed_until: left + missed_for, closed, had: end.had }
             });
             _ = if gone.is_some() { self.ended.insert(key) } else { self.ended.remove(&key) };

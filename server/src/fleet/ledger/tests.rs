@@ -1,15 +1,21 @@
-use chancery_xds::End;
+use chancery_xds::StreamEnd;
 
 use super::*;
 
 const START: u64 = 1_000_000;
 
-fn stream(number: u64, id: &str, resumed: bool) -> Presence {
-    Presence { stream: number, process: number, id: id.into(), resumed, ..Presence::default() }
+fn stream(number: u64, id: &str, resumed: bool) -> RosterEntry {
+    RosterEntry {
+        stream: number,
+        process: number,
+        id: id.into(),
+        resumed,
+        ..RosterEntry::default()
+    }
 }
 
-fn ended(stream: Presence, how: Leaving, age_ms: u64) -> Presence {
-    Presence { end: Some(End { how, ago_ms: 0, quiet_ms: 0, had: 0 }), age_ms, ..stream }
+fn ended(stream: RosterEntry, how: EndReason, age_ms: u64) -> RosterEntry {
+    RosterEntry { end: Some(StreamEnd { how, ago_ms: 0, quiet_ms: 0, had: 0 }), age_ms, ..stream }
 }
 
 /// Times count from `START`.
@@ -17,7 +23,7 @@ fn apply_page(
     ledger: &mut Ledger,
     member: &str,
     at: u64,
-    streams: impl IntoIterator<Item = Presence>,
+    streams: impl IntoIterator<Item = RosterEntry>,
 ) {
     let page = RosterPage { streams: Vec::from_iter(streams), ..RosterPage::default() };
     ledger.apply_page(member, page, START + at);
@@ -75,7 +81,8 @@ fn a_replica_that_restarts_or_is_removed_leaves_its_proxies_missed() {
 #[test]
 fn how_long_a_proxy_is_missed_depends_on_how_it_left() {
     let mut ledger = Ledger::default();
-    let left = [("closed", Leaving::Closed), ("dead", Leaving::Done), ("sent", Leaving::SentAway)];
+    let left =
+        [("closed", EndReason::Closed), ("dead", EndReason::Done), ("sent", EndReason::SentAway)];
     apply_page(
         &mut ledger,
         "a",
@@ -101,7 +108,7 @@ fn a_member_that_was_never_heard_is_unknown_for_a_minute() {
 fn only_a_stream_that_follows_no_other_casts_doubt() {
     let mut ledger = Ledger::default();
     apply_page(&mut ledger, "a", 0, [stream(1, "left", false), stream(2, "stale", false)]);
-    apply_page(&mut ledger, "a", 5000, [ended(stream(1, "left", false), Leaving::Closed, 5000)]);
+    apply_page(&mut ledger, "a", 5000, [ended(stream(1, "left", false), EndReason::Closed, 5000)]);
     apply_page(&mut ledger, "b", 5100, [stream(3, "left", true), stream(4, "stale", true)]);
     let mut check_unmatched = Vec::new();
     ledger.check_unmatched(START + 5200, |(id, _, arrivals)| {
@@ -128,7 +135,7 @@ fn twins_answer_for_themselves_only() {
                 0 if stranded > 0 => stranded -= 1,
                 1 => {
                     let (old, connected_at) = others.swap_remove(rng.usize(..others.len()));
-                    let how = [Leaving::Closed, Leaving::SentAway][rng.usize(..2)];
+                    let how = [EndReason::Closed, EndReason::SentAway][rng.usize(..2)];
                     apply_page(&mut ledger, "b", now, [ended(old, how, now - connected_at)]);
                 }
                 _ => new.resumed = false,

@@ -2,7 +2,7 @@
 
 use chancery_api::policy::{Request, Wave};
 use chancery_catalog::rollouts::{Cause, LastGood, Phase, Rollout, Step, Verdict};
-use chancery_xds::{LoadReport, Sighting, Source, Survey, Traffic, process, proxy_key};
+use chancery_xds::{LoadReport, ProxyObservation, Source, Survey, Traffic, process, proxy_key};
 use fastrand::Rng;
 
 use crate::controllers::rollout::evaluator::Evaluator;
@@ -217,7 +217,7 @@ impl Fleet {
                 continue;
             }
             let refuses = matches!(proxy.reaction, Reaction::Rejects | Reaction::Ignores);
-            surveys[replica].proxies.push(Sighting {
+            surveys[replica].proxies.push(ProxyObservation {
                 id: id.clone(),
                 region: proxy.region.clone(),
                 process: own,
