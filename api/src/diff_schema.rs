@@ -10,6 +10,8 @@ pub struct Diff {
     pub changes: Vec<Change>,
     /// Listeners whose connections the change drains.
     pub draining_listeners: Vec<String>,
+    /// The draining listeners whose sockets are closed and bound again, which may reset new connections.
+    pub rebound_listeners: Option<Vec<String>>,
     /// How many further resources differ, if `changes` was cut.
     pub omitted: Option<usize>,
 }
