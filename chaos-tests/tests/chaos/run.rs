@@ -91,7 +91,9 @@ impl Run {
         self.writers.spawn(clients::read_registers(shared.clone(), name.clone(), rng.fork()));
         self.writers.spawn(clients::write_registers(shared.clone(), name.clone(), rng.fork()));
         self.writers.spawn(clients::keep_ledger(shared.clone(), name.clone(), rng.fork()));
-        self.writers.spawn(clients::sample_hashes(shared.clone(), name.clone()));
+        if !self.lab.layout.large_state {
+            self.writers.spawn(clients::sample_hashes(shared.clone(), name.clone()));
+        }
     }
 
     pub fn note(&self, what: impl Into<String>) {
@@ -202,7 +204,8 @@ impl Run {
 
     async fn survey_member(&self, member: &Member) -> Option<Replica> {
         // The revision first: the ledger that is read afterwards is then at least as new.
-        let revision = clients::sample_hash(&self.shared, &member.rest(), &member.name).await?;
+        let (rest, name) = (member.rest(), &member.name);
+        let revision = clients::sample_hash(&self.shared, &rest, name, DEADLINE).await?;
         let leader = member.status().await["leader"].as_str().map(str::to_owned);
         let (mut ledger, mut after) = (BTreeMap::new(), String::new());
         loop {

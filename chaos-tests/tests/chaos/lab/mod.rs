@@ -38,6 +38,8 @@ pub struct Layout {
     pub tls: bool,
     /// Whether each member has a wall clock of its own.
     pub clocks: bool,
+    /// Whether the state grows too large to be hashed every second. It is then compared only at the end.
+    pub large_state: bool,
 }
 
 impl Layout {
@@ -49,6 +51,7 @@ impl Layout {
         checkpoint_bytes: Some(64 << 10),
         tls: false,
         clocks: false,
+        large_state: false,
     };
     pub const FIVE: Layout =
         Layout { regions: &["east", "east", "west", "west", "north"], ..Layout::THREE };

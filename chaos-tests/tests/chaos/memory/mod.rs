@@ -16,7 +16,8 @@ const MIXES: usize = 3;
 in_sandbox!(heavy_requests);
 
 async fn heavy_requests() {
-    let mut run = Run::start(Layout { checkpoint_bytes: None, ..Layout::THREE }).await;
+    let mut run =
+        Run::start(Layout { checkpoint_bytes: None, large_state: true, ..Layout::THREE }).await;
     requests::prepare(&Target::new(&run.lab[0], run.rng.fork(), true)).await;
     for kind in KINDS {
         round(&mut run, &[kind]).await;

@@ -1,11 +1,12 @@
 //! The clients that each member has. They stay with it when it is cut off, where a wrong answer is likeliest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chancery_chaos_tests::{Rest, config, loopback};
 use fastrand::Rng;
 
-use super::{Shared, admin, ask, attempt, mark, marked, pause};
+use super::{PATIENCE, Shared, admin, ask, attempt, mark, marked, pause};
 use crate::history::{LedgerWrite, Outcome, RegisterCall, StateHash, Step};
 
 const REGISTERS: u8 = 2;
@@ -130,14 +131,20 @@ pub async fn enter(
 pub async fn sample_hashes(shared: Arc<Shared>, member: String) {
     const TICK: i64 = 1_000_000;
     while let Some(rest) = shared.reach(&member) {
-        sample_hash(&shared, &rest, &member).await;
+        sample_hash(&shared, &rest, &member, PATIENCE).await;
         let wait = TICK - shared.now() % TICK;
-        tokio::time::sleep(std::time::Duration::from_micros(wait as u64)).await;
+        tokio::time::sleep(Duration::from_micros(wait as u64)).await;
     }
 }
 
-pub async fn sample_hash(shared: &Shared, rest: &Rest, member: &str) -> Option<u64> {
-    let json = ask(rest.get("/v1/cluster/hash")).await?.json;
+pub async fn sample_hash(
+    shared: &Shared,
+    rest: &Rest,
+    member: &str,
+    patience: Duration,
+) -> Option<u64> {
+    let reply = tokio::time::timeout(patience, rest.get("/v1/cluster/hash").try_send()).await;
+    let json = reply.ok()?.ok()?.json;
     let (epoch, revision) = (json["epoch"].as_u64()?, json["revision"].as_u64()?);
     let (member, hash) = (member.to_owned(), json["hash"].as_str()?.to_owned());
     shared.history.lock().hashes.push(StateHash { member, epoch, revision, hash });
