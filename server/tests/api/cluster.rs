@@ -10,10 +10,10 @@ async fn changes_of_the_members_are_checked_and_can_be_repeated() {
     let api = replica().await;
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let seat = json!({"name": "b", "peer_addr": socket.local_addr().unwrap(), "learner": true})
+    let member = json!({"name": "b", "peer_addr": socket.local_addr().unwrap(), "learner": true})
         .to_string();
     for changed in [true, false] {
-        assert_eq!(api.post("/v1/members", seat.clone()).expect(200).await["changed"], changed);
+        assert_eq!(api.post("/v1/members", member.clone()).expect(200).await["changed"], changed);
     }
     let members = api.get("/v1/members").expect(200).await["members"].take();
     assert_eq!(column(&members, "voter"), json!([true, false]));

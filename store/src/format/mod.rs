@@ -16,7 +16,8 @@ pub use rows::*;
 /// The newest cluster version that this release can apply. Log entries, checkpoints and backups state the version
 /// that the cluster had as their format.
 pub const NEWEST_VERSION: u32 = 2;
-/// The format of the `member` file.
+/// The format of the `member` file. A change takes a number above the last release's [`NEWEST_VERSION`], so
+/// that earlier releases refuse it.
 pub const IDENTITY_FORMAT: u32 = 1;
 /// The newest format of peer calls.
 pub const WIRE_FORMAT: u32 = 2;

@@ -38,9 +38,8 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
             let (own, shared) = (source.own_live.clone(), source.shared_live.clone());
             let region = stream.node.as_ref().map_or("", |node| node.region());
             let preference = region_preference(region, &goal.snapshot, cx.caches);
-            let agent = stream.node.as_ref().map_or("", |node| &node.user_agent_name);
-            let (live_names, for_grpc) =
-                (goal.snapshot.live_names.clone(), agent.starts_with("gRPC"));
+            let for_grpc = stream.node.as_ref().is_some_and(|node| node.is_grpc());
+            let live_names = goal.snapshot.live_names.clone();
             watch.desired.live =
                 Some(LiveEndpoints { own, shared, live_names, preference, for_grpc });
         }

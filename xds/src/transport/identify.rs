@@ -12,7 +12,7 @@ use crate::wire::{Node, Request};
 /// when it ends.
 pub fn assign_process_key(handle: &StreamHandle, stream: &Stream, node: &Node) -> bool {
     // gRPC opens a stream for each target that a process dials.
-    let is_grpc = node.user_agent_name.to_ascii_lowercase().contains("grpc");
+    let is_grpc = node.is_grpc();
     let takes =
         stream.is_aggregated() && !is_grpc && !handle.connection.is_taken.swap(true, Relaxed);
     let key = match stream.is_aggregated() {

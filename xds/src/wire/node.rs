@@ -70,6 +70,11 @@ impl Node {
         self.user_agent_name == "envoy"
     }
 
+    /// Whether it is a proxyless gRPC client, in any language.
+    pub fn is_grpc(&self) -> bool {
+        self.user_agent_name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("grpc"))
+    }
+
     pub fn region(&self) -> &str {
         self.locality.as_ref().map_or("", |locality| &locality.region)
     }

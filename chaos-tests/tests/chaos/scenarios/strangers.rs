@@ -1,4 +1,4 @@
-//! Processes that claim a seat which is not theirs, and a cluster that calls on a member which is not its own.
+//! Processes that claim to be a member that they are not, and a cluster that calls on a member which is not its own.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use crate::run::Run;
 
 in_sandbox!(wiped_member, foreign_cluster);
 
-/// It must neither take its old seat nor found a cluster. Removed, it joins as a new member under its old name.
+/// It must neither pass for the old member nor found a cluster. Removed, it joins as a new member under its old name.
 async fn wiped_member() {
     let mut run = Run::start(Layout::THREE).await;
     let (leader, wiped) = leader_and_other(&mut run).await;
