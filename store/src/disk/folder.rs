@@ -140,7 +140,7 @@ impl Folder {
     /// Undoes what was written to a folder from [`Folder::create`], as far as it can.
     pub fn clear(&self) {
         let _ = std::fs::remove_dir_all(self.path.join("log"));
-        for name in ["checkpoint", IDENTITY, RESERVE] {
+        for name in ["checkpoint", "log.synced", IDENTITY, RESERVE] {
             let _ = std::fs::remove_file(self.path.join(name));
         }
     }

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use super::{
     Disk, folder,
+    torn::SyncMark,
     wal::{self, flush, from_wal, wait},
     writer::{Change, Synced, Writer, closed},
 };
@@ -126,7 +127,10 @@ impl Log {
 
         let (written, commit_written) = watch::channel(memory.committed.map(|id| id.index));
         let (disk, end) = (disk.clone(), wal::end(&wal));
-        let writer = Writer { disk, path, file_bytes, end, written, fsync_seconds, health };
+        let sync_mark = SyncMark::open(&path);
+        sync_mark.set(end);
+        let writer =
+            Writer { disk, path, file_bytes, end, sync_mark, written, fsync_seconds, health };
         let thread = std::thread::Builder::new()
             .name("store-log".into())
             .spawn(move || writer.run(wal, &changes));

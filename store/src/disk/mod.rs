@@ -12,6 +12,7 @@ pub mod read_view;
 pub mod space;
 #[cfg(test)]
 mod tests;
+mod torn;
 mod wal;
 pub mod writer;
 

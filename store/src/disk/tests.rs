@@ -47,10 +47,16 @@ fn indexes(entries: Vec<pb::Entry>) -> Vec<u64> {
     entries.iter().map(|entry| entry.id.index).collect()
 }
 
-/// What a log of three entries holds after its file has been changed so.
-fn survivors(damage: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u64>, OpenError> {
+/// What a log of three entries holds after its file has been changed so. Only the first `synced` had been synced.
+fn survivors(synced: u64, damage: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u64>, OpenError> {
     let folder = TempDir::new().unwrap();
-    append(&open_log(folder.path(), Arc::default()).unwrap(), (0..3).map(entry)).unwrap();
+    let (log, mark) =
+        (open_log(folder.path(), Arc::default()).unwrap(), folder.path().join("log.synced"));
+    append(&log, (0..synced).map(entry)).unwrap();
+    let marked = std::fs::read(&mark).unwrap();
+    append(&log, (synced..3).map(entry)).unwrap();
+    drop(log);
+    std::fs::write(&mark, marked).unwrap();
     let file = wal::files(&folder.path().join("log")).unwrap().pop().unwrap();
     let mut content = std::fs::read(&file).unwrap();
     damage(&mut content);
@@ -64,25 +70,50 @@ fn survivors(damage: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u64>, OpenError> {
 #[test]
 fn a_torn_tail_loses_only_its_entry() {
     for lost in [1, 8, 500, 1030] {
-        assert_eq!(survivors(|file| file.truncate(file.len() - lost)).unwrap(), [0, 1]);
+        assert_eq!(survivors(2, |file| file.truncate(file.len() - lost)).unwrap(), [0, 1]);
     }
-    assert_eq!(survivors(|file| file.extend([0; 4096])).unwrap(), [0, 1, 2]);
+    assert_eq!(survivors(2, |file| file.extend([0; 4096])).unwrap(), [0, 1, 2]);
     assert_eq!(
-        survivors(|file| file.iter_mut().rev().take(512).for_each(|byte| *byte = 0)).unwrap(),
+        survivors(2, |file| file.iter_mut().rev().take(512).for_each(|byte| *byte = 0)).unwrap(),
         [0, 1]
     );
 }
 
 #[test]
+fn an_append_is_cut_off_whichever_of_its_sectors_are_missing() {
+    let mut length = 0;
+    survivors(3, |file| length = file.len()).unwrap();
+    let first_end = first_entry_end();
+    let sectors = first_end / 512..length.div_ceil(512);
+    for missing in 1..1 << sectors.len() {
+        let is_missing = |at: usize| missing >> (at / 512 - sectors.start) & 1 == 1;
+        let tear = |file: &mut Vec<u8>| {
+            (first_end..length).filter(|at| is_missing(*at)).for_each(|at| file[at] = 0)
+        };
+        let second_is_whole = !(first_end..(first_end + length) / 2).any(is_missing);
+        let expected = if second_is_whole { vec![0, 1] } else { vec![0] };
+        assert_eq!(survivors(1, tear).unwrap(), expected, "{missing:b}");
+    }
+}
+
+/// The offset at which the log's first entry ends.
+fn first_entry_end() -> usize {
+    let folder = TempDir::new().unwrap();
+    append(&open_log(folder.path(), Arc::default()).unwrap(), [entry(0)]).unwrap();
+    std::fs::read(wal::files(&folder.path().join("log")).unwrap().pop().unwrap()).unwrap().len()
+}
+
+#[test]
 fn damage_within_the_log_is_reported_not_truncated() {
-    assert!(survivors(|file| file[1500] ^= 1).is_err());
+    assert!(survivors(0, |file| file[1500] ^= 1).is_err());
+    assert!(survivors(3, |file| file[1536..2048].fill(0)).is_err());
     let lengthen_first_entry = |file: &mut Vec<u8>| {
         let at = file
             .windows(8)
             .position(|bytes| bytes[..4].iter().zip(&bytes[4..]).all(|(a, b)| *a == !*b));
         file[at.unwrap() + 1] ^= 1;
     };
-    assert!(survivors(lengthen_first_entry).is_err());
+    assert!(survivors(0, lengthen_first_entry).is_err());
 }
 
 #[test]

@@ -18,7 +18,7 @@ use raft_log::{
     codeq::{Decode, Encode},
 };
 
-use super::{list, sync};
+use super::{list, sync, torn};
 use crate::{
     OpenError,
     error::is_out_of_space,
@@ -110,11 +110,14 @@ pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
     if opened.as_ref().is_err_and(is_out_of_space) {
         opened = Wal::open(config.clone());
     }
-    if opened.as_ref().is_err_and(is_damage) && truncate_trailing_zeros(folder)? {
+    if opened.as_ref().is_err_and(is_damage) && truncate_torn_append(folder, config.clone())? {
         opened = Wal::open(config.clone());
     }
     opened.map_err(|cause| match is_damage(&cause) {
-        true => OpenError::corrupt(&first_damaged(config).unwrap_or_else(|| folder.into()), cause),
+        true => OpenError::corrupt(
+            &first_damaged(config).map_or_else(|| folder.into(), |(path, _)| path),
+            cause,
+        ),
         false => OpenError::Io { path: folder.into(), cause },
     })
 }
@@ -207,27 +210,33 @@ fn is_damage(error: &io::Error) -> bool {
     matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof | Other)
 }
 
-/// A power cut can leave the last file longer than what reached it, with half a record before the zeros. Without the
-/// zeros that is an ordinary torn tail. A whole record ends in a checksum, never in this many zeros.
-fn truncate_trailing_zeros(folder: &Path) -> Result<bool, OpenError> {
-    const MIN_ZEROS: usize = 16;
-    let Some(path) = files(folder)?.pop() else { return Ok(false) };
-    let content = std::fs::read(&path).map_err(OpenError::io(&path))?;
-    let end = content.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    if content.len() - end < MIN_ZEROS {
+/// Cuts off the log at its first unreadable record, if that belongs to a torn append. Returns whether it did.
+fn truncate_torn_append(folder: &Path, config: Arc<raft_log::Config>) -> Result<bool, OpenError> {
+    let (Some((damaged, position)), Some((last, start, _))) =
+        (first_damaged(config), spans(folder)?.pop())
+    else {
+        return Ok(false);
+    };
+    let content = std::fs::read(&last).map_err(OpenError::io(&last))?;
+    if damaged != last || !torn::is_torn(folder, start, &content, position as usize) {
         return Ok(false);
     }
-    tracing::warn!(?path, "cutting off a log record that was never completely written");
-    let file = std::fs::File::options().write(true).open(&path);
-    file.and_then(|file| file.set_len(end as u64)).map_err(OpenError::io(&path))?;
-    Ok(true)
+    tracing::warn!(path = ?last, "cutting off log records that were never completely written");
+    truncate(folder, start + position).map(|()| true)
 }
 
-fn first_damaged(config: Arc<raft_log::Config>) -> Option<PathBuf> {
-    let mut damaged = None;
+/// The file of the first unreadable record, and the record's position in it.
+fn first_damaged(config: Arc<raft_log::Config>) -> Option<(PathBuf, u64)> {
+    let (mut damaged, mut position) = (None, 0);
     // The walk ends with the error that it was looking for.
-    let _ = Dump::<Types>::new(config.clone()).ok()?.write_with(|chunk, _, record| {
-        record.map(drop).inspect_err(|_| damaged = Some(config.wal.chunk_path(chunk).into()))
+    let _ = Dump::<Types>::new(config.clone()).ok()?.write_with(|chunk, nth, record| {
+        if nth == 0 {
+            position = 0;
+        }
+        let path = || config.wal.chunk_path(chunk).into();
+        let (segment, _) = record.inspect_err(|_| damaged = Some((path(), position)))?;
+        position += segment.size;
+        Ok(())
     });
     damaged
 }

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 use super::{
     Disk,
+    torn::SyncMark,
     wal::{self, Wal, flush, to_wal, wait},
 };
 use crate::{
@@ -47,6 +48,7 @@ pub struct Writer {
     pub file_bytes: usize,
     /// Where the last batch that succeeded ends, counted over all files.
     pub end: u64,
+    pub sync_mark: SyncMark,
     pub written: watch::Sender<Option<u64>>,
     pub fsync_seconds: Histogram,
     pub health: Arc<Health>,
@@ -159,6 +161,7 @@ impl Writer {
         }
         if let Some(synced) = synced {
             wait(synced)?;
+            self.sync_mark.set(wal::end(wal));
             self.fsync_seconds.observe(started.elapsed().as_secs_f64());
         }
         self.end = wal::end(wal);

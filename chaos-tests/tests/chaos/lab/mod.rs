@@ -117,9 +117,9 @@ impl Lab {
     /// Starts these as the founders of a cluster.
     pub async fn found(&mut self, founders: &[usize]) {
         self.publish().await;
-        let founders =
+        let peers =
             founders.iter().map(|&it| format!("{}={}", self[it].name, self[it].peer_addr()));
-        let flag = format!("--initial-cluster={}", founders.collect::<Vec<_>>().join(","));
+        let flag = format!("--initial-cluster={}", peers.collect::<Vec<_>>().join(","));
         founders.iter().for_each(|&it| self[it].flags.push(flag.clone()));
         self.restart(founders).await;
     }
