@@ -114,7 +114,9 @@ class Kubelets:
 
     def report(self, name: str, ready: bool) -> None:
         self.pods[name].ready = ready
-        status = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}}
+        # With a time long past, the StatefulSet's minReadySeconds have run out at once.
+        condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": "2020-01-01T00:00:00Z"}
+        status = {"status": {"phase": "Running", "conditions": [condition]}}
         self.kubectl("patch", "pod", name, "--subresource=status", "--patch", json.dumps(status))
 
     def records(self, services: list[Json]) -> list[tuple[str, str]]:
