@@ -96,7 +96,8 @@ async fn answer(
     state: Arc<State>,
 ) -> hyper::http::Result<Response<BoxBody<Bytes, Infallible>>> {
     let mut response = Response::builder().header("x-backend", &state.name);
-    if request.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/grpc") {
+    let media_type = request.headers().get(CONTENT_TYPE);
+    if media_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
         // Answering before the request has ended would reset the stream.
         let _ = request.into_body().collect().await;
         return response.header(CONTENT_TYPE, "application/grpc").body(grpc_body(&state.name));
