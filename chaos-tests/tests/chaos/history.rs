@@ -11,7 +11,7 @@ pub struct History {
     pub registers: Vec<RegisterCall>,
     pub ledger: Vec<LedgerWrite>,
     pub generations: Vec<Generation>,
-    pub sightings: Vec<Sighting>,
+    pub observations: Vec<Observation>,
     pub hashes: Vec<StateHash>,
     /// By Envoy.
     pub traffic: BTreeMap<String, Traffic>,
@@ -83,7 +83,7 @@ pub struct Generation {
 
 /// What a proxy held of one subject, after a response.
 #[derive(Clone, Debug, Serialize)]
-pub struct Sighting {
+pub struct Observation {
     pub proxy: String,
     pub subject: String,
     /// Where the proxy holds it, such as in `routes`. Each part advances on its own.
@@ -113,7 +113,7 @@ pub struct Traffic {
 pub struct End {
     /// `None` for one that did not answer.
     pub members: BTreeMap<String, Option<Replica>>,
-    pub proxies: BTreeMap<String, Holding>,
+    pub proxies: BTreeMap<String, ProxyClusters>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -125,7 +125,7 @@ pub struct Replica {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Holding {
+pub struct ProxyClusters {
     pub site: String,
     /// The generations whose clusters it has.
     pub clusters: BTreeSet<u64>,
@@ -140,6 +140,10 @@ impl History {
 
     /// The last generation that a proxy has in its routes.
     pub fn routed(&self, proxy: &str) -> Option<u64> {
-        self.sightings.iter().rev().find(|it| it.proxy == proxy && it.part == "routes")?.generation
+        self.observations
+            .iter()
+            .rev()
+            .find(|it| it.proxy == proxy && it.part == "routes")?
+            .generation
     }
 }

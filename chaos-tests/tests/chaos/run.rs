@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 
 use crate::checks;
-use crate::history::{History, Holding, Outcome, Replica};
+use crate::history::{History, Outcome, ProxyClusters, Replica};
 use crate::lab::{Lab, Layout, Member, sandbox};
 use crate::workload::simulated::Proxy;
 use crate::workload::{Shared, ask, clients, marked, pause, sites, traffic};
@@ -197,7 +197,7 @@ impl Run {
         self.shared.history.lock().end.members = members.into_iter().collect();
         for (site, envoy) in &self.envoys {
             let clusters = envoy.clusters().await.iter().filter_map(marked).collect();
-            let holding = Holding { site: site.clone(), clusters };
+            let holding = ProxyClusters { site: site.clone(), clusters };
             self.shared.history.lock().end.proxies.insert(site.clone(), holding);
         }
     }
@@ -239,7 +239,7 @@ fn figures(history: &History) -> String {
         count(Outcome::Acknowledged),
         count(Outcome::Refused),
         count(Outcome::Unknown),
-        history.sightings.len(),
+        history.observations.len(),
         history.traffic.values().map(|traffic| traffic.sent).sum::<u64>(),
     )
 }

@@ -57,7 +57,7 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let metrics = Metrics::register(&registry);
     metrics::register_frozen(&registry, &store);
     metrics::register(&registry, Ok(catalog.manifests().compile_seconds()));
-    operations::latency::answer_peers(&store, &registry);
+    crate::peers::latency::answer_peers(&store, &registry);
     let app = App::new(AppState {
         authenticator: Authenticator::new(access, &store, &catalog),
         write_limiter: WriteLimiter::new(limits, &metrics),

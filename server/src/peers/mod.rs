@@ -3,8 +3,10 @@
 //! Members of two releases run together, so every topic and the JSON of its request and reply must keep working.
 
 mod filter;
+pub mod latency;
 mod load;
 pub mod processes;
+pub mod protection;
 mod proxies;
 mod responder;
 mod rollouts;

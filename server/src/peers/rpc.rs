@@ -84,7 +84,7 @@ impl Peers {
 
 pub fn decode<R: PeerRequest>(body: &[u8]) -> Result<R, String> {
     serde_json::from_slice(body)
-        .map_err(|error| format!("unreadable question on {}: {error}", R::TOPIC))
+        .map_err(|error| format!("unreadable request on {}: {error}", R::TOPIC))
 }
 
 pub fn encode(reply: &impl Serialize) -> Result<Bytes, String> {

@@ -9,8 +9,8 @@ use crate::history::History;
 pub fn proxies_see_only_committed_configuration(history: &History) -> Result<()> {
     let committed = history.generations.iter().filter(|it| it.committed);
     let committed: BTreeSet<_> = committed.map(|it| (&it.subject, it.number)).collect();
-    ensure!(!history.sightings.is_empty(), "no proxy saw anything");
-    for seen in &history.sightings {
+    ensure!(!history.observations.is_empty(), "no proxy saw anything");
+    for seen in &history.observations {
         let is_committed = |number| committed.contains(&(&seen.subject, number));
         ensure!(seen.generation.is_none_or(is_committed), "never committed: {seen:?}");
     }
@@ -19,7 +19,7 @@ pub fn proxies_see_only_committed_configuration(history: &History) -> Result<()>
 
 pub fn proxies_never_go_backwards(history: &History) -> Result<()> {
     let mut last = BTreeMap::new();
-    for seen in history.sightings.iter().filter(|it| it.generation.is_some()) {
+    for seen in history.observations.iter().filter(|it| it.generation.is_some()) {
         if let Some(before) = last.insert((&seen.proxy, seen.part), seen) {
             ensure!(before.generation <= seen.generation, "{seen:?} came after {before:?}");
         }
@@ -28,7 +28,7 @@ pub fn proxies_never_go_backwards(history: &History) -> Result<()> {
 }
 
 pub fn proxies_are_never_emptied(history: &History) -> Result<()> {
-    let emptied = history.sightings.iter().find(|it| it.generation.is_none());
+    let emptied = history.observations.iter().find(|it| it.generation.is_none());
     ensure!(emptied.is_none(), "{emptied:?}");
     Ok(())
 }
@@ -69,7 +69,7 @@ pub fn all_converges(history: &History) -> Result<()> {
         ensure!(has_latest && history.routed(proxy) == latest, "{proxy} lacks {latest:?}");
     }
     let last: BTreeMap<_, _> =
-        history.sightings.iter().map(|it| ((&it.proxy, it.part), it)).collect();
+        history.observations.iter().map(|it| ((&it.proxy, it.part), it)).collect();
     for seen in last.into_values().filter(|it| it.generation.is_some()) {
         let latest = history.latest(&seen.subject);
         ensure!(seen.generation == latest, "{latest:?} did not follow {seen:?}");

@@ -13,9 +13,9 @@ fn entry(name: &str, deletes: bool, outcome: Outcome, revision: Option<u64>) -> 
     LedgerWrite { name, deletes, member, sent: 0, answered: 1, outcome, revision }
 }
 
-fn sighting(generation: Option<u64>) -> Sighting {
+fn observation(generation: Option<u64>) -> Observation {
     let (proxy, subject, member) = ("p".into(), "site".into(), "a".into());
-    Sighting { proxy, subject, part: "routes", member, at: 0, generation }
+    Observation { proxy, subject, part: "routes", member, at: 0, generation }
 }
 
 /// It has what a correct cluster may do: overlapping calls, and unknown outcomes that go either way.
@@ -64,12 +64,13 @@ fn good() -> History {
         ]
         .map(generation)
         .into(),
-        sightings: [1, 3, 3, 5].map(Some).map(sighting).into(),
+        observations: [1, 3, 3, 5].map(Some).map(observation).into(),
         hashes: [("a", 8, "x"), ("a", 9, "y"), ("b", 9, "y")].map(hash).into(),
         traffic: [("p".into(), Traffic { sent: 10, failures: Vec::new() })].into(),
         end: End {
             members: [("a".into(), replica.clone()), ("b".into(), replica)].into(),
-            proxies: [("p".into(), Holding { site: "site".into(), clusters: [5].into() })].into(),
+            proxies: [("p".into(), ProxyClusters { site: "site".into(), clusters: [5].into() })]
+                .into(),
         },
     }
 }
@@ -150,18 +151,21 @@ fn divergence_is_caught() {
 fn uncommitted_configuration_is_caught() {
     catches(
         "proxies_see_only_committed_configuration",
-        &[|it| it.sightings[1] = sighting(Some(2)), |it| it.sightings[2] = sighting(Some(4))],
+        &[
+            |it| it.observations[1] = observation(Some(2)),
+            |it| it.observations[2] = observation(Some(4)),
+        ],
     );
 }
 
 #[test]
 fn older_configuration_is_caught() {
-    catches("proxies_never_go_backwards", &[|it| it.sightings[2] = sighting(Some(1))]);
+    catches("proxies_never_go_backwards", &[|it| it.observations[2] = observation(Some(1))]);
 }
 
 #[test]
 fn empty_configuration_is_caught() {
-    catches("proxies_are_never_emptied", &[|it| it.sightings[2] = sighting(None)]);
+    catches("proxies_are_never_emptied", &[|it| it.observations[2] = observation(None)]);
 }
 
 #[test]
@@ -189,8 +193,8 @@ fn a_straggler_is_caught() {
             |it| b(it).leader = None,
             |it| b(it).leader = Some("b".into()),
             |it| it.end.members.extend([("c".into(), None)]),
-            |it| it.sightings.truncate(3),
-            |it| it.sightings.push(Sighting { part: "clusters", ..sighting(Some(3)) }),
+            |it| it.observations.truncate(3),
+            |it| it.observations.push(Observation { part: "clusters", ..observation(Some(3)) }),
             |it| it.end.proxies.get_mut("p").unwrap().clusters.clear(),
         ],
     );

@@ -12,7 +12,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::sites::LIVE;
 use super::{Shared, mark, marked, pause};
-use crate::history::{Holding, Sighting};
+use crate::history::{Observation, ProxyClusters};
 use crate::lab::XDS_PORT;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -27,13 +27,13 @@ pub struct Proxy {
     listeners: BTreeSet<String>,
     /// The number of hosts in each assignment.
     hosts: BTreeMap<String, usize>,
-    /// The last sighting of each part.
+    /// The last observation of each part.
     seen: BTreeMap<&'static str, Option<u64>>,
 }
 
 impl Proxy {
     pub fn new(shared: Arc<Shared>, id: &str, site: &str, mode: Mode) -> Proxy {
-        let holding = Holding { site: site.into(), ..Holding::default() };
+        let holding = ProxyClusters { site: site.into(), ..ProxyClusters::default() };
         shared.history.lock().end.proxies.insert(id.into(), holding);
         let (member, clusters, listeners, hosts, seen) = Default::default();
         Proxy {
@@ -95,7 +95,7 @@ impl Proxy {
                 let generations: BTreeSet<_> = self.clusters.iter().filter_map(marked).collect();
                 let newest = generations.last().copied();
                 self.see("clusters", newest.filter(|_| self.clusters.contains(LIVE)));
-                let holding = Holding { site: self.site.clone(), clusters: generations };
+                let holding = ProxyClusters { site: self.site.clone(), clusters: generations };
                 self.shared.history.lock().end.proxies.insert(self.id.clone(), holding);
             }
             xds::ENDPOINTS => {
@@ -133,8 +133,8 @@ impl Proxy {
         if self.seen.insert(part, generation) != Some(generation) {
             let subject = if part == "endpoints" { LIVE } else { &self.site }.to_owned();
             let (proxy, member, at) = (self.id.clone(), self.member.clone(), self.shared.now());
-            let sighting = Sighting { proxy, subject, part, member, at, generation };
-            self.shared.history.lock().sightings.push(sighting);
+            let observation = Observation { proxy, subject, part, member, at, generation };
+            self.shared.history.lock().observations.push(observation);
         }
     }
 }

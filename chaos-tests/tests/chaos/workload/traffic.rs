@@ -8,7 +8,7 @@ use chancery_chaos_tests::Connection;
 
 use super::sites::GENERATION_HEADER;
 use super::{Shared, marked};
-use crate::history::Sighting;
+use crate::history::Observation;
 
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -24,7 +24,7 @@ pub async fn send(shared: Arc<Shared>, envoy: String, port: u16) {
             match outcome {
                 Err(error) => traffic.failures.push((at, format!("{path}: {error:#}"))),
                 Ok(generation) if routed.replace(generation) != Some(generation) => {
-                    history.sightings.push(Sighting {
+                    history.observations.push(Observation {
                         proxy: envoy.clone(),
                         subject: envoy.clone(),
                         part: "routes",

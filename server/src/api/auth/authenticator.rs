@@ -1,24 +1,19 @@
 //! Finds out who sent a request.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
-use bytes::Bytes;
 use chancery_catalog::tokens::{self, Token};
-use chancery_catalog::{Caller, Catalog, Error, is_protected};
+use chancery_catalog::{Caller, Catalog, Error};
 use chancery_store::Store;
-use futures_util::future::join_all;
 
 use super::access::Access;
+use crate::peers::protection;
 
 /// How long a request with an unknown token waits for this replica to catch up. It is enough for an election.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
-const PEER_TIMEOUT: Duration = Duration::from_secs(1);
-/// The answer is one byte: 1 if the API needs a token according to the member's view.
-const TOPIC: &str = "access.protected.v1";
 
 pub struct Authenticator {
     pub access: Access,
@@ -28,12 +23,7 @@ pub struct Authenticator {
 
 impl Authenticator {
     pub fn new(access: Access, store: &Store, catalog: &Catalog) -> Authenticator {
-        let views = store.watch();
-        let answer = move |_| {
-            let answer = Bytes::from(vec![u8::from(is_protected(&views.borrow()))]);
-            Box::pin(std::future::ready(Ok(answer))) as _
-        };
-        store.answer(TOPIC, Arc::new(answer));
+        protection::answer_peers(store);
         if access.root_token.is_some() {
             // Recorded in the store, so that a replica which is started without the flag needs a token too.
             let catalog = catalog.clone();
@@ -80,10 +70,7 @@ impl Authenticator {
 
     /// Learns whether the API needs a token according to any other member.
     pub async fn check_peers(&self, store: &Store) {
-        let others = store.members().into_iter().filter(|member| member != store.name());
-        let ask =
-            async |member: String| store.ask(&member, TOPIC, Bytes::new(), PEER_TIMEOUT).await;
-        if join_all(others.map(ask)).await.into_iter().flatten().any(|answer| answer[..] == [1]) {
+        if protection::any_peer_is_protected(store).await {
             self.peer_is_protected.store(true, Ordering::Relaxed);
         }
     }

@@ -2,6 +2,5 @@
 
 pub mod cluster_health;
 pub mod delivery;
-pub mod latency;
 pub mod membership;
 pub mod rejections;

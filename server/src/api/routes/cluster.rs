@@ -7,9 +7,10 @@ use chancery_store::{ClusterStatus, MemberStatus, Role};
 
 use super::freeze::to_freeze;
 use crate::api::extract::Query;
-use crate::api::operations::{cluster_health, latency};
+use crate::api::operations::cluster_health;
 use crate::api::reply::Reply;
 use crate::api::state::App;
+use crate::peers::latency;
 
 /// Show the cluster's members, leader and regions
 #[utoipa::path(get, path = "/v1/cluster", tag = "cluster", params(ReadParams), responses(

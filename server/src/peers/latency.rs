@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_api::cluster::{Histogram, Latency};
@@ -12,16 +11,17 @@ use prometheus::Registry;
 use prometheus::proto::MetricFamily;
 use tokio::sync::Semaphore;
 
+use super::rpc::Transport;
+
 /// The answer is [`Lanes`] as JSON.
 const TOPIC: &str = "metrics.latency.v1";
-const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 const FAMILY: &str = "chancery_xds_commit_to_ack_seconds";
 
 type Lanes = BTreeMap<String, Histogram>;
 
 pub async fn collect(store: &Store) -> Latency {
     let ask = async |member: String| {
-        let answer = store.ask(&member, TOPIC, Bytes::new(), PEER_TIMEOUT).await;
+        let answer = store.call(&member, TOPIC, Bytes::new()).await;
         (member, answer.ok().and_then(|json| serde_json::from_slice(&json).ok()))
     };
     let mut latency = Latency::default();
