@@ -123,11 +123,12 @@ test("without a quorum the console still answers and says that it may be out of 
   await shows(main, 'connect_timeout: "1s"');
   assert.ok(await page.getByRole("button", { name: "Roll back to v1" }).isDisabled());
   await page.keyboard.type("gp");
-  await shows(main, /No answer from b \(last heard with \d+ streams\), c .* and 160 unknown/);
+  // Without a leader, a soon ends its own streams too, and the 90 simulated proxies there do not come back.
+  await shows(main, /No answer from b \(last heard with \d+ streams\), c .* and 250 unknown/);
   await page.keyboard.type("gs");
-  await shows(page.getByRole("table"), /mesh 3 1 250\+ 160 unknown/);
+  await shows(page.getByRole("table"), /mesh 3 1 250\+ 250 unknown/);
   await page.keyboard.type("go");
-  await shows(page.getByRole("region", { name: "Fleet" }), /^Proxies \d+\+ .* Unknown 160 /);
+  await shows(page.getByRole("region", { name: "Fleet" }), /^Proxies \d+\+ .* Unknown 250 /);
   await shows(page.getByRole("group", { name: "Region us" }), "c unreachable");
 
   expectOutage(page);
