@@ -24,7 +24,7 @@ pub async fn failover(
     report: ScenarioReport,
 ) -> Result<ScenarioReport> {
     let config = FleetConfig::new(mode, options.scaled(15_000));
-    let mut replicas = cluster(&options.chancery()?).await?;
+    let mut replicas = cluster(&options.chancery()?, &[]).await?;
     let first_term = term(&replicas).await?;
     let Trial { fleet, sync_seconds, .. } = Trial::start(&replicas, config).await?;
     let (synced_term, earlier_retries) = (term(&replicas).await?, fleet.retries());
@@ -62,7 +62,7 @@ pub async fn rollout(
     const WAVES: &str = "rollout=1,10%25,50%25,100%25&bake=5s";
     const BAKE_SECONDS: f64 = 4.0 * 5.0;
     let config = FleetConfig::new(mode, options.scaled(15_000));
-    let replicas = cluster(&options.chancery()?).await?;
+    let replicas = cluster(&options.chancery()?, &[]).await?;
     let Trial { fleet, server: leader, .. } = Trial::start(&replicas, config).await?;
     let (first_term, responses) = (term(&replicas).await?, fleet.responses());
     let meters = [leader.process.cpu()?, replicas[1].process.cpu()?];
@@ -105,7 +105,8 @@ pub async fn big_write(
     let document = document(Mesh { clusters: clusters.max(1) });
     let mib = document.len() as f64 / f64::from(1 << 20);
 
-    let replicas = cluster(&options.chancery()?).await?;
+    // With the default 2 GiB, a write of this many small values is refused.
+    let replicas = cluster(&options.chancery()?, &["--memory-bytes=4294967296"]).await?;
     let first_term = term(&replicas).await?;
     let trial = Trial::start(&replicas, FleetConfig::new(mode, options.proxies())).await?;
     let is_written = Cell::new(false);
@@ -145,7 +146,7 @@ pub async fn writes(options: &Options, report: ScenarioReport) -> Result<Scenari
     let (mesh, duration) = (Mesh::STANDARD, options.run_length().churn);
     let value = |id, generation| mesh.resource(SNAPSHOT, id, generation).encode();
 
-    let replicas = cluster(&options.chancery()?).await?;
+    let replicas = cluster(&options.chancery()?, &[]).await?;
     let (first_term, leader) = (term(&replicas).await?, &replicas[0].admin);
     leader.put_mesh(mesh).await?;
     let ours =

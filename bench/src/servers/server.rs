@@ -83,14 +83,16 @@ fn serve(binary: &Path, name: &str, peer: SocketAddr) -> Command {
 }
 
 /// Three replicas of Chancery, the leader first.
-pub async fn cluster(binary: &Path) -> Result<Vec<Server>> {
+pub async fn cluster(binary: &Path, flags: &[&str]) -> Result<Vec<Server>> {
     let peers = [free_address()?, free_address()?, free_address()?];
     let members: Vec<_> =
         MEMBERS.iter().zip(peers).map(|(name, at)| format!("{name}={at}")).collect();
     let mut spawned = Vec::new();
     for (name, peer) in MEMBERS.iter().zip(peers) {
         let mut command = serve(binary, name, peer);
-        spawned.push(Server::spawn(command.args(["--initial-cluster", &members.join(",")]))?);
+        spawned.push(Server::spawn(
+            command.args(["--initial-cluster", &members.join(",")]).args(flags),
+        )?);
     }
     let mut replicas = Vec::new();
     for replica in spawned {
