@@ -21,7 +21,7 @@ use crate::{
     backup::Backup,
     disk::read_view::ReadView,
     health::{Exit, Health},
-    member::{assembly::Member, run},
+    member::{assembly::Member, node::Node, run, status},
     metrics::Metrics,
     state::digest::digest,
 };
@@ -65,24 +65,20 @@ impl Store {
             run::spawn(run::Args { config, listener, metrics: metrics.clone(), health }, opened)?;
             let member = member.await.map_err(OpenError::start)??;
             metrics.register(&registry).map_err(OpenError::start)?;
-            Ok(Store(Arc::new(Inner {
-                member,
-                caller_runtime: Handle::current(),
-                hashing: Arc::default(),
-                _stop: stop,
-            })))
+            let (caller_runtime, hashing) = (Handle::current(), Arc::default());
+            Ok(Store(Arc::new(Inner { member, caller_runtime, hashing, _stop: stop })))
         })
     }
 
     /// What this member has applied. It may be stale.
     pub fn view(&self) -> Arc<View> {
-        self.member().machine.view.borrow().clone()
+        self.node().machine.view.borrow().clone()
     }
 
     /// Changes whenever the epoch, the revision or the version does. Do not hold a borrow for long: publishing
     /// waits for it.
     pub fn watch(&self) -> watch::Receiver<Arc<View>> {
-        self.member().machine.view.subscribe()
+        self.node().machine.view.subscribe()
     }
 
     /// A view with every write that was acknowledged, by any member, before the call. Concurrent calls share a barrier.
@@ -101,21 +97,14 @@ impl Store {
                 let _permit = permit;
                 writer.write(txn, bytes).await
             });
-            write
-                .await
-                .unwrap_or_else(|_| Err(WriteError::Unknown(self.member().health.why_stopped())))
+            write.await.unwrap_or_else(|_| Err(WriteError::Unknown(self.why_stopped())))
         })
     }
 
     /// Looks an idempotency key up locally. Call it after [`Store::read`].
     pub fn replay(&self, key: &str, fingerprint: &[u8]) -> Result<Option<Committed>, WriteError> {
-        self.member()
-            .machine
-            .state()
-            .replies
-            .replay(key, fingerprint)
-            .map(|outcome| outcome.into_result())
-            .transpose()
+        let outcome = self.node().machine.state().replies.replay(key, fingerprint);
+        outcome.map(|outcome| outcome.into_result()).transpose()
     }
 
     /// The kept versions below `before`, newest first, as this member has them.
@@ -125,7 +114,7 @@ impl Store {
         before: Option<u64>,
         limit: usize,
     ) -> BoxFuture<'static, Result<Vec<VersionInfo>, ReadError>> {
-        let (machine, key) = (self.member().machine.clone(), key.clone());
+        let (machine, key) = (self.node().machine.clone(), key.clone());
         Box::pin(async move { Ok(machine.state().histories.versions(&key, before, limit)) })
     }
 
@@ -136,35 +125,36 @@ impl Store {
         version: u64,
     ) -> BoxFuture<'static, Result<Option<Record>, ReadError>> {
         let (reader, key) = (self.member().reader.clone(), key.clone());
-        reader
-            .read_disk(move |view| view.state.record_at(&key, version, |hash| view.body(hash)))
-            .boxed()
+        let read =
+            move |view: ReadView| view.state.record_at(&key, version, |hash| view.body(hash));
+        reader.read_disk(read).boxed()
     }
 
     /// What [`Store::record_at`] would bring into memory.
     pub fn size_at(&self, key: &Key, version: u64) -> Option<RecordSize> {
-        self.member().machine.state().size_at(key, version)
+        self.node().machine.state().size_at(key, version)
     }
 
     pub fn fill(&self) -> Fill {
-        self.member().status.fill()
+        status::fill(self.node())
     }
 
     pub fn clock(&self) -> &Arc<Clock> {
-        &self.member().machine.clock
+        &self.node().machine.clock
     }
 
     /// The memory of the whole process.
     pub fn memory_bytes(&self) -> u64 {
-        self.member().config.memory_bytes
+        self.node().config.memory_bytes
     }
 
     /// Asks every member. Needs no quorum, and takes a second at most.
     pub fn status(&self) -> BoxFuture<'_, ClusterStatus> {
         Box::pin(async move {
-            let status = self.member().status.clone();
-            let answers = self.member().runtime.spawn(async move { status.poll_others().await });
-            self.member().status.cluster(answers.await.unwrap_or_default())
+            let node = self.member().node.clone();
+            let answers =
+                self.member().runtime.spawn(async move { status::poll_others(&node).await });
+            status::cluster(self.node(), answers.await.unwrap_or_default())
         })
     }
 
@@ -174,9 +164,7 @@ impl Store {
         Box::pin(async move {
             let changes = self.member().changes.clone();
             let changed = self.member().runtime.spawn(async move { changes.change(change).await });
-            changed
-                .await
-                .unwrap_or_else(|_| Err(ChangeError::Unknown(self.member().health.why_stopped())))
+            changed.await.unwrap_or_else(|_| Err(ChangeError::Unknown(self.why_stopped())))
         })
     }
 
@@ -207,25 +195,25 @@ impl Store {
     }
 
     pub fn name(&self) -> &str {
-        &self.member().config.name
+        &self.node().config.name
     }
 
     /// The names of all members, this one included, sorted.
     pub fn members(&self) -> Vec<String> {
         let mut names: Vec<_> =
-            self.member().directory.all().into_iter().map(|member| member.name).collect();
+            self.node().directory.all().into_iter().map(|member| member.name).collect();
         names.sort();
         names
     }
 
     /// Whether this member leads, and has lately heard from a quorum.
     pub fn is_leader(&self) -> bool {
-        self.member().leader.is_leading()
+        self.node().leader.is_leading()
     }
 
     /// Whether this member has lately heard from a leader with a quorum, or, as the leader, from a quorum.
     pub fn in_touch(&self) -> bool {
-        self.member().leader.in_touch()
+        self.node().leader.in_touch()
     }
 
     /// Sets the handler of a topic. It runs on the runtime that opened the store, never on Raft's, and is dropped when
@@ -251,18 +239,16 @@ impl Store {
     ) -> BoxFuture<'_, Result<Bytes, AskError>> {
         let (name, topics) = (member.to_owned(), self.member().topics.clone());
         Box::pin(async move {
-            let answer = self
-                .member()
-                .runtime
-                .spawn(async move { topics.ask(&name, topic, body, within).await });
-            let stopped = |_| Err(AskError::Unreachable(self.member().health.why_stopped()));
+            let ask = async move { topics.ask(&name, topic, body, within).await };
+            let answer = self.member().runtime.spawn(ask);
+            let stopped = |_| Err(AskError::Unreachable(self.why_stopped()));
             AbortOnDropHandle::new(answer).await.unwrap_or_else(stopped)
         })
     }
 
     /// Resolves, with the reason and what to do, when the member has stopped for good. A shutdown is no failure.
     pub fn failed(&self) -> BoxFuture<'_, String> {
-        self.member().health.failure().boxed()
+        self.node().health.failure().boxed()
     }
 
     /// Hands leadership over and stops cleanly. The data folder is free when this returns, and the last view stays.
@@ -277,12 +263,20 @@ impl Store {
 
     fn stop(&self, exit: Exit) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            self.member().health.stop(exit);
-            self.member().health.stopped.cancelled().await;
+            self.node().health.stop(exit);
+            self.node().health.stopped.cancelled().await;
         })
+    }
+
+    fn why_stopped(&self) -> String {
+        self.node().health.why_stopped()
     }
 
     fn member(&self) -> &Member {
         &self.0.member
+    }
+
+    fn node(&self) -> &Node {
+        &self.0.member.node
     }
 }

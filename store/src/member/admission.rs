@@ -8,32 +8,29 @@ use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{change::ChangeForwarder, directory::Directory, write::Writer};
+use super::{change::ChangeForwarder, node::Node, write::Writer};
 use crate::{
-    ChangeError, Config,
+    ChangeError,
     disk::folder::member_id_of,
     format::{self as pb, Admission, MemberChange, MemberInfo, Reason, Refusal},
-    peer::Peers,
-    raft::machine::StateMachine,
 };
 
 pub struct Admitter {
-    pub config: Arc<Config>,
-    /// The instance id of this member's data folder.
-    pub instance: String,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub directory: Arc<Directory>,
-    pub writer: Arc<Writer>,
-    pub changes: Arc<ChangeForwarder>,
+    node: Arc<Node>,
+    writer: Arc<Writer>,
+    changes: Arc<ChangeForwarder>,
     /// Late founders whose admission is on its way through the log.
-    pub admitting: Mutex<HashSet<u64>>,
+    admitting: Mutex<HashSet<u64>>,
 }
 
 impl Admitter {
+    pub fn new(node: Arc<Node>, writer: Arc<Writer>, changes: Arc<ChangeForwarder>) -> Arc<Self> {
+        Arc::new(Admitter { node, writer, changes, admitting: Mutex::default() })
+    }
+
     pub async fn answer_join(&self, joiner: MemberInfo) -> Result<pb::HelloReply, Refusal> {
         let not_yet = || Refusal::new(Reason::NoCluster, "it has not joined a cluster itself");
-        let cluster = Some(self.peers.cluster.get().ok_or_else(not_yet)?.clone());
+        let cluster = Some(self.node.peers.cluster.get().ok_or_else(not_yet)?.clone());
         if joiner.instance.is_empty() || joiner.id != member_id_of(&joiner.instance) {
             return Err(Refusal::denied("the id that it asks for is not its folder's"));
         }
@@ -46,20 +43,20 @@ impl Admitter {
     }
 
     pub fn answer_hello(self: &Arc<Self>, to: u64, hello: pb::Hello) -> pb::HelloReply {
-        let (cluster, own_id) = (self.peers.cluster.get(), self.directory.own_id);
+        let (cluster, own_id) = (self.node.peers.cluster.get(), self.node.id);
         let admission = match cluster {
             _ if hello.member == own_id || !self.has_same_founders(&hello.founders) => {
                 Admission::OtherFounders
             }
             // `to` is not checked: a member that has taken over a founder's address answers for the cluster.
             Some(cluster) => self.admit(cluster, hello),
-            None if !self.config.join.is_empty() => Admission::Pending,
+            None if !self.node.config.join.is_empty() => Admission::Pending,
             None if to != own_id => Admission::OtherFounders,
             None => Admission::NoCluster,
         };
         pb::HelloReply {
             admission: admission.into(),
-            instance: self.instance.clone(),
+            instance: self.node.folder.identity.instance.clone(),
             cluster: cluster.filter(|_| admission == Admission::Admitted).cloned(),
         }
     }
@@ -70,8 +67,8 @@ impl Admitter {
             ours.len() == theirs.len()
                 && ours.iter().zip(theirs).all(|(a, b)| a.name == b.name && a.addr == b.addr)
         };
-        same(&self.config.founders())
-            || self.peers.cluster.get().is_some_and(|cluster| same(&cluster.founders))
+        same(&self.node.config.founders())
+            || self.node.peers.cluster.get().is_some_and(|cluster| same(&cluster.founders))
     }
 
     fn admit(self: &Arc<Self>, cluster: &pb::ClusterIdentity, hello: pb::Hello) -> Admission {
@@ -79,8 +76,8 @@ impl Admitter {
         if cluster.founder(member).is_none() {
             return Admission::OtherFounders;
         }
-        let state = self.machine.state();
-        match self.directory.instance_of(&state, member) {
+        let state = self.node.machine.state();
+        match self.node.directory.instance_of(&state, member) {
             _ if state.is_removed(member) => return Admission::Removed,
             Some(recorded) if recorded == instance => return Admission::Admitted,
             Some(_) => return Admission::IdTaken,

@@ -2,50 +2,35 @@
 
 use std::sync::Arc;
 
-use super::{
-    leader::{LeaderWatch, RETRY_PAUSE},
-    propose::Proposer,
-    write::Writer,
-};
-use crate::{format::Action, raft::machine::StateMachine, state::State};
+use super::{leader::RETRY_PAUSE, node::Node, propose::stamp, write::Writer};
+use crate::{format::Action, state::State};
 
 /// The steady clock is logged at least this often, which is the most that it loses when all members restart.
 const STEADY_INTERVAL_MS: u64 = 10 * 60 * 1000;
 
-pub struct Announcer {
-    pub own_id: u64,
-    pub region: String,
-    pub machine: Arc<StateMachine>,
-    pub leader: Arc<LeaderWatch>,
-    pub proposer: Arc<Proposer>,
-    pub writer: Arc<Writer>,
+/// Any command carries the leader's stamp into the state, and the very first sets the epoch.
+pub async fn run(node: Arc<Node>, writer: Arc<Writer>) -> Result<(), String> {
+    let mut leaders = node.leader.subscribe();
+    loop {
+        let leader = leaders.borrow_and_update().map(|leader| leader.id);
+        let state = node.machine.state();
+        let is_announced =
+            state.members.get(&node.id).is_some_and(|row| row.region == node.config.region);
+        let has_new_stamp = leader == Some(node.id) && has_new_stamp(&node, &state);
+        drop(state);
+        if leader.is_some()
+            && (has_new_stamp || !is_announced)
+            && let Err(error) = writer.submit(Action::Announce(node.config.region.clone())).await
+        {
+            tracing::debug!(%error, "cannot announce this member yet");
+        }
+        let _ = tokio::time::timeout(2 * RETRY_PAUSE, leaders.changed()).await;
+    }
 }
 
-impl Announcer {
-    /// Any command carries the leader's stamp into the state, and the very first sets the epoch.
-    pub async fn run(self) -> Result<(), String> {
-        let mut leaders = self.leader.subscribe();
-        loop {
-            let leader = leaders.borrow_and_update().map(|leader| leader.id);
-            let state = self.machine.state();
-            let is_announced =
-                state.members.get(&self.own_id).is_some_and(|row| row.region == self.region);
-            let has_new_stamp = leader == Some(self.own_id) && self.has_new_stamp(&state);
-            drop(state);
-            if leader.is_some()
-                && (has_new_stamp || !is_announced)
-                && let Err(error) = self.writer.submit(Action::Announce(self.region.clone())).await
-            {
-                tracing::debug!(%error, "cannot announce this member yet");
-            }
-            let _ = tokio::time::timeout(2 * RETRY_PAUSE, leaders.changed()).await;
-        }
-    }
-
-    fn has_new_stamp(&self, state: &State) -> bool {
-        let stamp = self.proposer.stamp();
-        (state.quota, state.memory_quota) != (stamp.quota_bytes, stamp.memory_quota_bytes)
-            || state.version() < stamp.version
-            || stamp.steady_ms >= state.steady_ms + STEADY_INTERVAL_MS
-    }
+fn has_new_stamp(node: &Node, state: &State) -> bool {
+    let stamp = stamp(node);
+    (state.quota, state.memory_quota) != (stamp.quota_bytes, stamp.memory_quota_bytes)
+        || state.version() < stamp.version
+        || stamp.steady_ms >= state.steady_ms + STEADY_INTERVAL_MS
 }

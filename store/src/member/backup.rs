@@ -8,10 +8,11 @@ use std::{
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::read::Reader;
+use super::{node::Node, read::Reader};
 use crate::{
-    Config, Keys, ReadError, backup, backup::Backup, disk::image_encoder::Encoder, peer::Peers,
-    raft::machine::StateMachine,
+    ReadError,
+    backup::{Backup, begin},
+    disk::image_encoder::Encoder,
 };
 
 /// Each backup keeps one state in memory, and the checkpoint of its time on the disk.
@@ -21,28 +22,30 @@ const MAX_BACKUPS: usize = 4;
 type Slot = Mutex<Option<Encoder>>;
 
 pub struct Backups {
-    pub config: Arc<Config>,
-    pub keys: Keys,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub reader: Arc<Reader>,
+    node: Arc<Node>,
+    reader: Arc<Reader>,
     /// The backups under way, each with the bytes of log that had been applied at its start.
-    pub running: Mutex<Vec<(u64, Weak<Slot>)>>,
+    running: Mutex<Vec<(u64, Weak<Slot>)>>,
 }
 
 impl Backups {
+    pub fn new(node: Arc<Node>, reader: Arc<Reader>) -> Arc<Backups> {
+        Arc::new(Backups { node, reader, running: Mutex::default() })
+    }
+
     /// Runs on the caller's runtime, and holds no thread while the caller is not reading.
     pub async fn take(&self, stale: bool) -> Result<Backup, ReadError> {
         if !stale {
-            self.reader.read(self.config.leader_wait).await?;
-        } else if self.machine.state().epoch == 0 {
+            self.reader.read(self.node.config.leader_wait).await?;
+        } else if self.node.machine.state().epoch == 0 {
             return Err(ReadError::Unavailable("this member has no data yet: ask another".into()));
         }
-        let slot = self.register(self.machine.applied_bytes.load(Relaxed))?;
-        let (cluster, keys) = (self.peers.cluster_id().to_owned(), self.keys.clone());
-        let now_ms = self.machine.clock.now_ms();
-        let begin = move |view| Ok(backup::begin(view, cluster, keys, now_ms));
-        let (info, encoder) = self.reader.clone().read_disk(begin).await?;
+        let slot = self.register(self.node.machine.applied_bytes.load(Relaxed))?;
+        let cluster = self.node.peers.cluster_id().to_owned();
+        let keys = self.node.folder.disk.keys.clone();
+        let now_ms = self.node.machine.clock.now_ms();
+        let start = move |view| Ok(begin(view, cluster, keys, now_ms));
+        let (info, encoder) = self.reader.clone().read_disk(start).await?;
         *slot.lock() = Some(encoder);
         let chunks = stream::try_unfold((slot, self.reader.clone()), |(slot, reader)| async move {
             let source = slot.clone();
@@ -60,8 +63,8 @@ impl Backups {
 
     /// Bounds the memory that only backups hold, which grows with every write since their start.
     pub fn abort_slow(&self) {
-        let (now, limit) = (self.machine.applied_bytes.load(Relaxed), self.config.memory_bytes / 8);
-        self.abort_if(|start| now.saturating_sub(start) > limit);
+        let now = self.node.machine.applied_bytes.load(Relaxed);
+        self.abort_if(|start| now.saturating_sub(start) > self.node.config.memory_bytes / 8);
     }
 
     pub fn abort_all(&self) {
@@ -79,9 +82,8 @@ impl Backups {
         let (mut running, slot) = (self.running.lock(), Arc::default());
         running.retain(|(_, slot)| slot.strong_count() > 0);
         if running.len() >= MAX_BACKUPS {
-            return Err(ReadError::Unavailable(format!(
-                "{MAX_BACKUPS} backups are under way here: wait for one to end"
-            )));
+            let why = format!("{MAX_BACKUPS} backups are under way here: wait for one to end");
+            return Err(ReadError::Unavailable(why));
         }
         running.push((applied_bytes, Arc::downgrade(&slot)));
         Ok(slot)

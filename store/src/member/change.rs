@@ -6,19 +6,14 @@ use std::{
 };
 
 use super::{
-    directory::Directory,
-    leader::{LeaderWatch, RETRY_PAUSE},
-    read::Reader,
-    reconfigure::Reconfigurer,
-    write::Writer,
+    leader::RETRY_PAUSE, node::Node, read::Reader, reconfigure::Reconfigurer, write::Writer,
 };
 use crate::{
-    ChangeError, Config, WriteError,
+    ChangeError, WriteError,
     config::{check_address, check_name, check_region},
     disk::folder::{member_id_of, random_id},
     format::{self as pb, Action, Call, MemberChange, Reason, Reply},
-    peer::{CallError, Lane, Peers},
-    raft::machine::StateMachine,
+    peer::{CallError, Lane},
 };
 
 /// How long a change that is done may take to show at the member that was asked.
@@ -59,11 +54,7 @@ impl Change {
 }
 
 pub struct ChangeForwarder {
-    pub config: Arc<Config>,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub directory: Arc<Directory>,
-    pub leader: Arc<LeaderWatch>,
+    pub node: Arc<Node>,
     pub reader: Arc<Reader>,
     pub writer: Arc<Writer>,
     pub reconfigurer: Arc<Reconfigurer>,
@@ -73,10 +64,10 @@ impl ChangeForwarder {
     pub async fn change(&self, change: Change) -> Result<bool, ChangeError> {
         change.check().map_err(ChangeError::Invalid)?;
         // Names become ids once, so that a repeated attempt cannot hit a later member of the same name.
-        let current = self.reader.read(self.config.leader_wait).await;
+        let current = self.reader.read(self.node.config.leader_wait).await;
         current.map_err(|error| ChangeError::NotApplied(error.to_string()))?;
         let id = |name: String| {
-            let member = self.directory.by_name(&name);
+            let member = self.node.directory.by_name(&name);
             member.map(|member| member.id).ok_or(ChangeError::NoSuchMember(name))
         };
         let change = match change {
@@ -89,7 +80,7 @@ impl ChangeForwarder {
             Change::Lead { name: Some(name) } => MemberChange::TransferLeader(id(name)?),
             Change::Lead { name: None } => {
                 let none = || ChangeError::NotApplied("no leader is elected".into());
-                MemberChange::StepDown(self.leader.id().ok_or_else(none)?)
+                MemberChange::StepDown(self.node.leader.id().ok_or_else(none)?)
             }
             Change::PreferRegion(region) => {
                 return match self.writer.submit(Action::Prefer(region.unwrap_or_default())).await {
@@ -105,9 +96,9 @@ impl ChangeForwarder {
 
     /// Sends a change to the leader, and retries through an election. Every change is harmless when repeated.
     pub async fn forward(&self, change: MemberChange) -> Result<bool, ChangeError> {
-        let (started, mut leaders) = (Instant::now(), self.leader.subscribe());
-        let (removes_self, mut is_in_doubt) =
-            (change == MemberChange::Remove(self.directory.own_id), false);
+        let Node { id, config, leader: watch, .. } = &*self.node;
+        let (started, mut leaders) = (Instant::now(), watch.subscribe());
+        let (removes_self, mut is_in_doubt) = (change == MemberChange::Remove(*id), false);
         loop {
             let leader = leaders.borrow_and_update().map(|leader| leader.id);
             let error = match self.send(leader, change.clone()).await {
@@ -125,11 +116,7 @@ impl ChangeForwarder {
                 Err(error) => error,
             };
             is_in_doubt |= error.may_have_had_effect();
-            let limit = if self.leader.in_touch() {
-                self.config.write_deadline
-            } else {
-                self.config.leader_wait
-            };
+            let limit = if watch.in_touch() { config.write_deadline } else { config.leader_wait };
             if started.elapsed() >= limit {
                 let outcome =
                     if is_in_doubt { ChangeError::Unknown } else { ChangeError::NotApplied };
@@ -144,26 +131,27 @@ impl ChangeForwarder {
         leader: Option<u64>,
         change: MemberChange,
     ) -> Result<pb::Applied, CallError> {
-        if leader == Some(self.directory.own_id) {
+        if leader == Some(self.node.id) {
             return self.reconfigurer.apply(change).await.map_err(CallError::from);
         }
-        let leader = leader.and_then(|id| self.directory.by_id(id));
+        let leader = leader.and_then(|id| self.node.directory.by_id(id));
         let leader = leader.ok_or_else(|| CallError::NotSent("no leader is elected".into()))?;
         let call = Call::Change(pb::ChangeRequest { change: Some(change) });
-        match self.peers.call(&leader, Lane::Control, call, self.config.write_deadline).await? {
+        let within = self.node.config.write_deadline;
+        match self.node.peers.call(&leader, Lane::Control, call, within).await? {
             Reply::Applied(applied) => Ok(applied),
             _ => Err(CallError::unexpected()),
         }
     }
 
     async fn wait_until_visible(&self, change: &MemberChange, index: u64) {
-        self.machine.wait_applied(index).await;
+        self.node.machine.wait_applied(index).await;
         let is_new = |leader: u64| match *change {
             MemberChange::TransferLeader(transferee) => leader == transferee,
             MemberChange::StepDown(old) => leader != old,
             _ => true,
         };
-        let mut leaders = self.leader.subscribe();
+        let mut leaders = self.node.leader.subscribe();
         let _ = leaders.wait_for(|leader| leader.is_some_and(|leader| is_new(leader.id))).await;
     }
 }

@@ -13,20 +13,12 @@ use std::{
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use openraft::errors::RaftError;
 
-use super::{
-    directory::{Directory, majority},
-    join::Joiner,
-};
+use super::{directory::majority, join::join, node::Node};
 use crate::{
-    Config, advice,
-    disk::{
-        blocking,
-        folder::{Folder, random_id},
-        log::Log,
-    },
+    advice,
+    disk::{blocking, folder::random_id},
     format::{self as pb, Admission, Call, ClusterIdentity, MemberInfo, Reason, Reply},
-    peer::{CallError, Lane, Peers},
-    raft::Raft,
+    peer::{CallError, Lane},
 };
 
 const HELLO_DEADLINE: Duration = Duration::from_secs(2);
@@ -44,148 +36,125 @@ struct Round {
     admitted_to: Option<ClusterIdentity>,
 }
 
-pub struct Formation {
-    pub config: Arc<Config>,
-    pub folder: Arc<Folder>,
-    pub log: Arc<Log>,
-    pub peers: Arc<Peers>,
-    pub raft: Raft,
-    pub directory: Arc<Directory>,
-    pub joiner: Arc<Joiner>,
+/// Returns when the folder is bound and, if it is a founder's, the log has its first entry.
+pub async fn run(node: Arc<Node>) -> Result<(), String> {
+    let mut is_founder = false;
+    if node.peers.cluster.get().is_none() {
+        let cluster;
+        (cluster, is_founder) = match node.config.join.is_empty() {
+            true => find_cluster(&node).await?,
+            false => (join(&node).await?, false),
+        };
+        let (folder, bound) = (node.folder.clone(), cluster.clone());
+        blocking(move || folder.bind(&bound)).await.map_err(|error| error.to_string())?;
+        tracing::info!(cluster = %cluster.id, founder = is_founder, "this member now belongs to a cluster");
+        node.peers.cluster.get_or_init(|| cluster);
+    }
+    let may_start_log =
+        |cluster: &ClusterIdentity| !cluster.restored && cluster.founder(node.id).is_some();
+    if node.peers.cluster.get().is_some_and(may_start_log) {
+        start_log(&node, is_founder).await?;
+    }
+    Ok(())
 }
 
-impl Formation {
-    /// Returns when the folder is bound and, if it is a founder's, the log has its first entry.
-    pub async fn run(&self) -> Result<(), String> {
-        let mut is_founder = false;
-        if self.peers.cluster.get().is_none() {
-            let cluster;
-            (cluster, is_founder) = match self.config.join.is_empty() {
-                true => self.find_cluster().await?,
-                false => (self.joiner.join().await?, false),
-            };
-            let (folder, bound) = (self.folder.clone(), cluster.clone());
-            blocking(move || folder.bind(&bound)).await.map_err(|error| error.to_string())?;
-            tracing::info!(cluster = %cluster.id, founder = is_founder, "this member now belongs to a cluster");
-            self.peers.cluster.get_or_init(|| cluster);
+async fn find_cluster(node: &Node) -> Result<(ClusterIdentity, bool), String> {
+    let (founders, others) = (node.config.founders(), node.directory.others());
+    let (started, mut reported) = (Instant::now(), Instant::now());
+    loop {
+        let mut round = send_hellos(node, &others).await?;
+        if let Some(cluster) = round.admitted_to {
+            return Ok((cluster, false));
         }
-        let may_start_log = |cluster: &ClusterIdentity| {
-            !cluster.restored && cluster.founder(self.directory.own_id).is_some()
+        if founders.len() - round.mismatches.len() < majority(founders.len()) {
+            return Err(round.mismatches.join("; "));
+        }
+        if round.unbound.len() == others.len() && others.iter().all(|other| other.id > node.id) {
+            round.unbound.insert(node.id, node.folder.identity.instance.clone());
+            let with_instance = |founder: MemberInfo| MemberInfo {
+                instance: round.unbound.remove(&founder.id).unwrap_or_default(),
+                ..founder
+            };
+            let founders = founders.into_iter().map(with_instance).collect();
+            return Ok((ClusterIdentity { id: random_id(), founders, restored: false }, true));
+        }
+        if reported.elapsed() >= REPORT_INTERVAL {
+            reported = Instant::now();
+            tracing::warn!(silent = ?round.silent, differing = ?round.mismatches, "a new cluster needs all of --initial-cluster");
+        }
+        let pause = if started.elapsed() < REPORT_INTERVAL { ROUND_PAUSE } else { 5 * ROUND_PAUSE };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn send_hellos(node: &Node, founders: &[MemberInfo]) -> Result<Round, String> {
+    let instance = node.folder.identity.instance.clone();
+    let hello = pb::Hello { member: node.id, instance, founders: node.config.founders() };
+    let mut replies = FuturesUnordered::new();
+    for founder in founders {
+        let reply =
+            node.peers.call(founder, Lane::Control, Call::Hello(hello.clone()), HELLO_DEADLINE);
+        replies.push(async move { (founder, reply.await) });
+    }
+    let refused = |why| format!("cannot use the data folder {:?}: {why}", node.folder.path);
+    let mut round = Round::default();
+    while let Some((founder, reply)) = replies.next().await {
+        let reply = match reply {
+            Ok(Reply::Hello(reply)) => reply,
+            Err(CallError::Refused(Reason::Denied, why)) => {
+                return Err(format!("this member cannot join: {why}"));
+            }
+            Err(CallError::Refused(Reason::OtherKeys, why)) => {
+                round.mismatches.push(format!("this member is refused by {why}"));
+                continue;
+            }
+            other => {
+                round.silent.extend(other.err().map(|error| error.to_string()));
+                continue;
+            }
         };
-        if self.peers.cluster.get().is_some_and(may_start_log) {
-            self.start_log(is_founder).await?;
-        }
-        Ok(())
-    }
-
-    async fn find_cluster(&self) -> Result<(ClusterIdentity, bool), String> {
-        let (founders, others) = (self.config.founders(), self.directory.others());
-        let (started, mut reported) = (Instant::now(), Instant::now());
-        loop {
-            let mut round = self.send_hellos(&others).await?;
-            if let Some(cluster) = round.admitted_to {
-                return Ok((cluster, false));
+        match reply.admission() {
+            Admission::NoCluster => drop(round.unbound.insert(founder.id, reply.instance)),
+            Admission::OtherFounders => round.mismatches.push(format!(
+                "this member's --initial-cluster differs from that of the member at {}: give all members of a \
+                 cluster the same list, and no address of another cluster",
+                founder.addr
+            )),
+            Admission::Pending => {}
+            Admission::Admitted => {
+                return Ok(Round { admitted_to: reply.cluster, ..Round::default() });
             }
-            if founders.len() - round.mismatches.len() < majority(founders.len()) {
-                return Err(round.mismatches.join("; "));
-            }
-            if round.unbound.len() == others.len()
-                && others.iter().all(|other| other.id > self.directory.own_id)
-            {
-                round.unbound.insert(self.directory.own_id, self.folder.identity.instance.clone());
-                let with_instance = |founder: MemberInfo| MemberInfo {
-                    instance: round.unbound.remove(&founder.id).unwrap_or_default(),
-                    ..founder
-                };
-                let founders = founders.into_iter().map(with_instance).collect();
-                return Ok((ClusterIdentity { id: random_id(), founders, restored: false }, true));
-            }
-            if reported.elapsed() >= REPORT_INTERVAL {
-                reported = Instant::now();
-                tracing::warn!(silent = ?round.silent, differing = ?round.mismatches, "a new cluster needs all of --initial-cluster");
-            }
-            tokio::time::sleep(if started.elapsed() < REPORT_INTERVAL {
-                ROUND_PAUSE
-            } else {
-                5 * ROUND_PAUSE
-            })
-            .await;
+            Admission::IdTaken => return Err(refused(advice::wiped(&node.config.name))),
+            Admission::Removed => return Err(refused(advice::removed(&node.config.name))),
         }
     }
+    Ok(round)
+}
 
-    async fn send_hellos(&self, founders: &[MemberInfo]) -> Result<Round, String> {
-        let instance = self.folder.identity.instance.clone();
-        let hello =
-            pb::Hello { member: self.directory.own_id, instance, founders: self.config.founders() };
-        let mut replies = FuturesUnordered::new();
-        for founder in founders {
-            let reply =
-                self.peers.call(founder, Lane::Control, Call::Hello(hello.clone()), HELLO_DEADLINE);
-            replies.push(async move { (founder, reply.await) });
-        }
-        let mut round = Round::default();
-        while let Some((founder, reply)) = replies.next().await {
-            let reply = match reply {
-                Ok(Reply::Hello(reply)) => reply,
-                Err(CallError::Refused(Reason::Denied, why)) => {
-                    return Err(format!("this member cannot join: {why}"));
-                }
-                Err(CallError::Refused(Reason::OtherKeys, why)) => {
-                    round.mismatches.push(format!("this member is refused by {why}"));
-                    continue;
-                }
-                other => {
-                    round.silent.extend(other.err().map(|error| error.to_string()));
-                    continue;
-                }
+/// Any member may write the first entry, since it is the same for all. The others leave it to the member that
+/// founded the cluster for a while, to avoid a contested election.
+async fn start_log(node: &Node, is_founder: bool) -> Result<(), String> {
+    let (started, others) = (Instant::now(), node.directory.others());
+    while node.machine.log.bounds().1.is_none() {
+        if started.elapsed() > 3 * node.config.election_timeout
+            || is_founder && majority_has_joined(node, &others).await
+        {
+            let keyed = |member: MemberInfo| {
+                (member.id, MemberInfo { id: 0, instance: String::new(), ..member })
             };
-            match reply.admission() {
-                Admission::NoCluster => drop(round.unbound.insert(founder.id, reply.instance)),
-                Admission::OtherFounders => round.mismatches.push(format!(
-                    "this member's --initial-cluster differs from that of the member at {}: give all members of a \
-                     cluster the same list, and no address of another cluster",
-                    founder.addr
-                )),
-                Admission::Pending => {}
-                Admission::Admitted => {
-                    return Ok(Round { admitted_to: reply.cluster, ..Round::default() });
-                }
-                Admission::IdTaken => return Err(self.refused(advice::wiped(&self.config.name))),
-                Admission::Removed => return Err(self.refused(advice::removed(&self.config.name))),
-            }
+            let members: BTreeMap<_, _> = node.directory.all().into_iter().map(keyed).collect();
+            return match node.raft.initialize(members).await {
+                Err(RaftError::Fatal(error)) => Err(error.to_string()),
+                // Raft refuses only if another member was first.
+                Ok(()) | Err(RaftError::APIError(_)) => Ok(()),
+            };
         }
-        Ok(round)
+        tokio::time::sleep(ROUND_PAUSE / 2).await;
     }
+    Ok(())
+}
 
-    fn refused(&self, why: String) -> String {
-        format!("cannot use the data folder {:?}: {why}", self.folder.path)
-    }
-
-    /// Any member may write the first entry, since it is the same for all. The others leave it to the member that
-    /// founded the cluster for a while, to avoid a contested election.
-    async fn start_log(&self, is_founder: bool) -> Result<(), String> {
-        let (started, others) = (Instant::now(), self.directory.others());
-        while self.log.bounds().1.is_none() {
-            if started.elapsed() > 3 * self.config.election_timeout
-                || is_founder && self.majority_has_joined(&others).await
-            {
-                let keyed = |member: MemberInfo| {
-                    (member.id, MemberInfo { id: 0, instance: String::new(), ..member })
-                };
-                let members: BTreeMap<_, _> = self.directory.all().into_iter().map(keyed).collect();
-                return match self.raft.initialize(members).await {
-                    Err(RaftError::Fatal(error)) => Err(error.to_string()),
-                    // Raft refuses only if another member was first.
-                    Ok(()) | Err(RaftError::APIError(_)) => Ok(()),
-                };
-            }
-            tokio::time::sleep(ROUND_PAUSE / 2).await;
-        }
-        Ok(())
-    }
-
-    async fn majority_has_joined(&self, others: &[MemberInfo]) -> bool {
-        let replies = join_all(others.iter().map(|founder| self.peers.probe(founder))).await;
-        replies.iter().flatten().count() + 1 >= majority(others.len() + 1)
-    }
+async fn majority_has_joined(node: &Node, others: &[MemberInfo]) -> bool {
+    let replies = join_all(others.iter().map(|founder| node.peers.probe(founder))).await;
+    replies.iter().flatten().count() + 1 >= majority(others.len() + 1)
 }

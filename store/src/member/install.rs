@@ -4,40 +4,38 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::disk_space::DiskGuard;
+use super::node::Node;
 use crate::{
-    Keys, OpenError,
+    OpenError,
     disk::checkpoint::Checkpoint,
     format::{self as pb, Refusal, Reply},
-    raft::{
-        Raft,
-        machine::{Snapshot, StateMachine},
-    },
+    raft::machine::Snapshot,
 };
 
 /// A checkpoint that has partly arrived.
-pub struct Incoming {
+struct Incoming {
     transfer: u64,
     received: u64,
     checkpoint: Checkpoint,
 }
 
 pub struct CheckpointReceiver {
-    pub keys: Keys,
-    pub machine: Arc<StateMachine>,
-    pub raft: Raft,
-    pub disk: Arc<DiskGuard>,
+    node: Arc<Node>,
     /// A new transfer replaces the one under way.
-    pub incoming: tokio::sync::Mutex<Option<Incoming>>,
+    incoming: tokio::sync::Mutex<Option<Incoming>>,
     /// The leader whose checkpoint this member cannot decrypt, and why.
-    pub undecryptable: Mutex<Option<(pb::Vote, String)>>,
+    undecryptable: Mutex<Option<(pb::Vote, String)>>,
 }
 
 impl CheckpointReceiver {
+    pub fn new(node: Arc<Node>) -> Arc<Self> {
+        Arc::new(Self { node, incoming: Default::default(), undecryptable: Mutex::default() })
+    }
+
     /// Why this member cannot decrypt the checkpoint of its current leader, and so cannot catch up.
     pub fn key_problem(&self) -> Option<String> {
         let (leader, why) = self.undecryptable.lock().clone()?;
-        self.machine.log.vote().is_none_or(|ours| ours.term <= leader.term).then_some(why)
+        self.node.machine.log.vote().is_none_or(|ours| ours.term <= leader.term).then_some(why)
     }
 
     /// Deletes the temporary file of a transfer that is under way.
@@ -47,7 +45,7 @@ impl CheckpointReceiver {
 
     pub async fn receive(&self, chunk: pb::Chunk) -> Result<Reply, Refusal> {
         let pb::Chunk { vote, transfer, offset, data, last, size } = chunk;
-        if let Some(ours) = self.machine.log.vote().filter(|ours| ours.term > vote.term) {
+        if let Some(ours) = self.node.machine.log.vote().filter(|ours| ours.term > vote.term) {
             return Ok(Reply::Installed(ours));
         }
         if let Some((_, why)) =
@@ -57,9 +55,8 @@ impl CheckpointReceiver {
         }
         let mut incoming = self.incoming.lock().await;
         incoming.take_if(|_| offset == 0);
-        self.disk
-            .check_replicated(size.saturating_sub(offset))
-            .inspect_err(|_| *incoming = None)?;
+        let remaining = size.saturating_sub(offset);
+        self.node.disk.check_replicated(remaining).inspect_err(|_| *incoming = None)?;
         if data.is_empty() && !last {
             return Ok(Reply::Done(pb::Empty {}));
         }
@@ -68,12 +65,12 @@ impl CheckpointReceiver {
         if offset > 0 && earlier.is_none() {
             return Err(Refusal::failed("a piece of a checkpoint came out of order"));
         }
-        let (machine, keys) = (self.machine.clone(), self.keys.clone());
+        let node = self.node.clone();
         let received = offset + data.len() as u64;
         let stored = tokio::task::spawn_blocking(move || {
             let mut checkpoint = match earlier {
                 Some(earlier) => earlier.checkpoint,
-                None => machine.checkpoints.temporary()?,
+                None => node.machine.checkpoints.temporary()?,
             };
             checkpoint.append(&data)?;
             // The file is verified here, because an error while Raft installs it would stop the member.
@@ -81,7 +78,7 @@ impl CheckpointReceiver {
             if last {
                 let reader = checkpoint.reader()?;
                 head = Some(reader.head.clone());
-                reader.verify_keys(&keys)?;
+                reader.verify_keys(&node.folder.disk.keys)?;
             }
             Ok((checkpoint, head))
         });
@@ -96,14 +93,14 @@ impl CheckpointReceiver {
         tracing::info!(bytes = received, revision, "installing a checkpoint from the leader");
         let meta = head.to_raft().map_err(Refusal::failed)?;
         let snapshot = Snapshot { meta, snapshot: checkpoint };
-        let response = self.raft.install_full_snapshot(vote.into(), snapshot).await;
+        let response = self.node.raft.install_full_snapshot(vote.into(), snapshot).await;
         Ok(Reply::Installed(response.map_err(Refusal::failed)?.vote.into()))
     }
 
     fn refuse(&self, error: OpenError, leader: pb::Vote, size: u64) -> Refusal {
         if error.is_out_of_space() {
-            self.disk.stall(size);
-            return self.disk.disk_full();
+            self.node.disk.stall(size);
+            return self.node.disk.disk_full();
         }
         if let OpenError::Key { key, problem, .. } = &error {
             // The fault may be the leader's, so this member keeps serving, and can follow the next leader.

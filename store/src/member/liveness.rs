@@ -10,17 +10,12 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
-use super::{
-    directory::{Directory, majority},
-    leader::LeaderWatch,
-};
+use super::{directory::majority, node::Node};
 use crate::{
-    Config, OpenError, advice,
-    disk::{blocking, folder::Folder},
+    OpenError, advice,
+    disk::blocking,
     format::{self as pb, Call, Reason},
-    health::Health,
-    peer::{CallError, Lane, Peers},
-    raft::machine::StateMachine,
+    peer::{CallError, Lane},
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -33,34 +28,29 @@ const WIPE_DETECTION_WINDOW: Duration = Duration::from_secs(20);
 const REMOVAL_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Liveness {
-    pub config: Arc<Config>,
-    pub folder: Arc<Folder>,
-    pub health: Arc<Health>,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub directory: Arc<Directory>,
-    pub leader: Arc<LeaderWatch>,
-    pub started: Instant,
+    node: Arc<Node>,
     /// Set when another member says that this one was removed.
-    pub is_reported_removed: AtomicBool,
+    is_reported_removed: AtomicBool,
     /// Set when this member turns out to have founded a cluster in place of the one that it belonged to.
-    pub is_wiped: AtomicBool,
+    is_wiped: AtomicBool,
 }
 
 impl Liveness {
+    pub fn new(node: Arc<Node>) -> Arc<Liveness> {
+        Arc::new(Liveness { node, is_reported_removed: false.into(), is_wiped: false.into() })
+    }
+
     pub async fn run(self: Arc<Self>) -> Result<(), String> {
         let mut warmed = Instant::now();
         loop {
-            let state = self.machine.state();
-            let is_removed =
-                state.is_removed(self.directory.own_id) || self.is_reported_removed.load(Relaxed);
+            let is_removed = self.node.machine.state().is_removed(self.node.id)
+                || self.is_reported_removed.load(Relaxed);
             if is_removed || self.is_wiped.load(Relaxed) {
                 self.leave(is_removed).await;
                 return Ok(());
             }
             let is_due = warmed.elapsed() >= WARM_INTERVAL;
-            drop(state);
-            if self.peers.cluster.get().is_some() && (is_due || !self.leader.in_touch()) {
+            if self.node.peers.cluster.get().is_some() && (is_due || !self.node.leader.in_touch()) {
                 warmed = Instant::now();
                 let this = self.clone();
                 // Rounds overlap, but each ends by the deadline of its probes.
@@ -71,18 +61,19 @@ impl Liveness {
     }
 
     async fn probe_voters(&self) {
-        let (started, voters) = (Instant::now(), self.directory.voters());
+        let node = &self.node;
+        let (started, voters) = (Instant::now(), node.directory.voters());
         let mut targets = voters.clone();
-        if !self.leader.in_touch() {
+        if !node.leader.in_touch() {
             // The voters that this member remembers may all be gone.
-            targets.extend(self.config.join_targets());
+            targets.extend(node.config.join_targets());
         }
-        targets.retain(|target| target.id != self.directory.own_id);
+        targets.retain(|target| target.id != node.id);
         let warm =
-            |target| self.peers.call(target, Lane::Bulk, Call::Status(pb::Empty {}), TICK * 4);
-        let warming = join_all(targets.iter().filter(|_| self.leader.in_touch()).map(warm));
+            |target| node.peers.call(target, Lane::Bulk, Call::Status(pb::Empty {}), TICK * 4);
+        let warming = join_all(targets.iter().filter(|_| node.leader.in_touch()).map(warm));
         let (answers, _) =
-            tokio::join!(join_all(targets.iter().map(|target| self.peers.probe(target))), warming);
+            tokio::join!(join_all(targets.iter().map(|target| node.peers.probe(target))), warming);
         let (mut silent, mut refusals) = (0, Vec::new());
         for (target, answer) in targets.iter().zip(answers) {
             match answer {
@@ -90,10 +81,10 @@ impl Liveness {
                     return self.is_reported_removed.store(true, Relaxed);
                 }
                 Err(CallError::Refused(Reason::Duplicate, why)) => {
-                    return self.health.fail(format!(
+                    return node.health.fail(format!(
                         "the data folder {:?} is a copy of a running member's ({why}): to add a member, start it \
                          with a name of its own, --join and an empty --data-dir",
-                        self.folder.path
+                        node.folder.path
                     ));
                 }
                 // A --join address is not a voter.
@@ -107,58 +98,56 @@ impl Liveness {
             }
         }
         let needed = majority(voters.len());
-        if voters.len() - refusals.len() < needed && !self.leader.in_touch() {
-            self.health.fail(format!(
+        if voters.len() - refusals.len() < needed && !node.leader.in_touch() {
+            node.health.fail(format!(
                 "the data folder {:?} belongs to cluster {}, but a majority of the members refuse it ({}): check \
                  --data-dir and the addresses in --initial-cluster. Keep this folder: it may be the last copy of its \
                  cluster's data, which `chancery backup --data-dir` reads",
-                self.folder.path,
-                self.peers.cluster_id(),
+                node.folder.path,
+                node.peers.cluster_id(),
                 refusals.join("; ")
             ));
         } else if voters.len() - refusals.len() - silent < needed {
-            self.leader.note_failed_round(started);
+            node.leader.note_failed_round(started);
         }
     }
 
     /// A member that started alone has nobody to ask whether it has run before, so with a wiped folder it founds a new
     /// cluster. Only a call from the old cluster's leader shows the mistake.
     pub fn note_foreign_leader(&self, to: u64) {
-        let is_new_cluster = self.folder.identity.cluster.is_none()
-            && self.started.elapsed() < WIPE_DETECTION_WINDOW;
-        if is_new_cluster && to == self.directory.own_id && self.directory.all().len() == 1 {
+        let is_new_cluster = self.node.folder.identity.cluster.is_none()
+            && self.node.leader.started.elapsed() < WIPE_DETECTION_WINDOW;
+        if is_new_cluster && to == self.node.id && self.node.directory.all().len() == 1 {
             self.is_wiped.store(true, Relaxed);
         }
     }
 
     async fn leave(&self, is_removed: bool) {
-        let (folder, cluster) = (self.folder.clone(), self.peers.cluster.get().cloned());
+        let (folder, cluster) = (self.node.folder.clone(), self.node.peers.cluster.get().cloned());
         if let Err(error) = blocking(move || folder.mark_unusable(cluster, is_removed)).await {
             tracing::warn!(%error, "cannot note in the data folder that it is of no more use");
         }
-        let (path, name) = (self.folder.path.clone(), self.config.name.clone());
+        let (path, name) = (self.node.folder.path.clone(), self.node.config.name.clone());
         if is_removed {
             tokio::time::sleep(REMOVAL_GRACE).await;
-            self.health.fail(advice::removed(&name));
+            self.node.health.fail(advice::removed(&name));
         } else {
-            self.health.fail(OpenError::Wiped { path, name });
+            self.node.health.fail(OpenError::Wiped { path, name });
         }
     }
+}
 
-    /// Whether a majority of the voters answer this member.
-    pub async fn reaches_majority(&self) -> bool {
-        let (voters, mut answers) = (self.directory.voters(), FuturesUnordered::new());
-        for target in &voters {
-            answers.push(async move {
-                target.id == self.directory.own_id || self.peers.probe(target).await.is_ok()
-            });
-        }
-        let mut missing = majority(voters.len());
-        while missing > 0
-            && let Some(has_answered) = answers.next().await
-        {
-            missing -= usize::from(has_answered);
-        }
-        missing == 0
+/// Whether a majority of the voters answer this member.
+pub async fn reaches_majority(node: &Node) -> bool {
+    let (voters, mut answers) = (node.directory.voters(), FuturesUnordered::new());
+    for target in &voters {
+        answers.push(async move { target.id == node.id || node.peers.probe(target).await.is_ok() });
     }
+    let mut missing = majority(voters.len());
+    while missing > 0
+        && let Some(has_answered) = answers.next().await
+    {
+        missing -= usize::from(has_answered);
+    }
+    missing == 0
 }

@@ -7,15 +7,17 @@
 //! |---|---|
 //! | `directory` | Who the members are, and which cluster version they can apply |
 //! | `leader` | Who leads, and whether this member is in touch with a quorum |
-//! | `disk_space`, `install` | Refusing what does not fit on the disk; receiving a checkpoint |
+//! | `disk_space` | Refusing what does not fit on the disk |
+//! | `node` | What all parts below share: Raft, its storage and transport, and the three above |
+//! | `install` | Receiving a checkpoint |
 //! | `propose`, `write`, `read` | A write on the leader; a write on any member; linearizable reads |
 //! | `backup`, `compaction` | Backups; checkpoints, and purging the log |
 //! | `status`, `peer_health` | The members' status; whether one can be counted on |
 //! | `transfer`, `reconfigure`, `change` | Moving leadership; changing the members on the leader, and from any member |
 //! | `join`, `formation`, `admission` | Joining a cluster; founding one; answering those who ask for either |
 //! | `liveness`, `announce`, `monitor` | Background loops |
-//! | `topics`, `caller_check`, `raft_calls`, `dispatch` | Answering the other members |
-//! | `assembly`, `run` | Building the parts; starting and stopping |
+//! | `topics`, `caller_check`, `raft_calls` | Answering the other members |
+//! | `assembly`, `dispatch`, `run` | Building the parts; routing calls to them; starting and stopping |
 
 mod admission;
 mod announce;
@@ -33,6 +35,7 @@ mod join;
 mod leader;
 mod liveness;
 mod monitor;
+pub mod node;
 mod peer_health;
 mod propose;
 mod raft_calls;

@@ -12,18 +12,12 @@ use std::{
 use openraft::{ChangeMembers, Precondition, errors::ClientWriteError};
 
 use super::{
-    directory::{Directory, majority},
-    leader::LeaderWatch,
-    peer_health::PeerHealth,
-    read::read_index,
-    transfer::LeaderTransfer,
+    directory::majority, node::Node, peer_health, read::read_index, transfer::LeaderTransfer,
 };
 use crate::{
-    Config, advice,
+    advice,
     config::{MAX_MEMBERS, MAX_VOTERS, check_address, check_name},
     format::{self as pb, MemberChange, MemberInfo, Reason, Refusal},
-    peer::Peers,
-    raft::{Raft, machine::StateMachine},
     state::State,
 };
 
@@ -37,22 +31,20 @@ fn keyed(member: MemberInfo) -> BTreeMap<u64, MemberInfo> {
 }
 
 pub struct Reconfigurer {
-    pub config: Arc<Config>,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub raft: Raft,
-    pub directory: Arc<Directory>,
-    pub leader: Arc<LeaderWatch>,
-    pub peer_health: Arc<PeerHealth>,
-    pub transfer: Arc<LeaderTransfer>,
+    node: Arc<Node>,
+    transfer: Arc<LeaderTransfer>,
     /// Held while a change is checked and made.
-    pub changing: tokio::sync::Mutex<()>,
+    changing: tokio::sync::Mutex<()>,
 }
 
 impl Reconfigurer {
+    pub fn new(node: Arc<Node>, transfer: Arc<LeaderTransfer>) -> Arc<Reconfigurer> {
+        Arc::new(Reconfigurer { node, transfer, changing: Default::default() })
+    }
+
     pub async fn apply(&self, change: MemberChange) -> Result<pb::Applied, Refusal> {
         let _one_at_a_time = self.changing.lock().await;
-        let (state, own_id) = (self.settled_state().await?, self.directory.own_id);
+        let (state, own_id) = (self.settled_state().await?, self.node.id);
         let changed = match change {
             MemberChange::Add(member) => self.add(&state, member).await?,
             MemberChange::Promote(id) => self.promote(&state, id).await?,
@@ -66,7 +58,7 @@ impl Reconfigurer {
             }
             MemberChange::StepDown(_) => true,
         };
-        let index = self.machine.applied.borrow().unwrap_or(0);
+        let index = self.node.machine.applied.borrow().unwrap_or(0);
         Ok(pb::Applied { index, outcome: pb::Outcome { changed, ..pb::Verdict::Done.into() } })
     }
 
@@ -74,28 +66,26 @@ impl Reconfigurer {
     /// configuration.
     async fn settled_state(&self) -> Result<Arc<State>, Refusal> {
         let current = async {
-            self.machine.wait_applied(read_index(&self.raft).await?).await;
-            Ok(self.machine.state())
+            self.node.machine.wait_applied(read_index(&self.node.raft).await?).await;
+            Ok(self.node.machine.state())
         };
         let late = |_| Err(Refusal::new(Reason::NotLeader, "the leader cannot reach a majority"));
-        let state =
-            tokio::time::timeout(self.config.leader_wait, current).await.unwrap_or_else(late)?;
+        let within = self.node.config.leader_wait;
+        let state = tokio::time::timeout(within, current).await.unwrap_or_else(late)?;
         if state.membership.voters.len() == 1 {
             return Ok(state);
         }
         self.commit(&state, Changes::AddVoterIds(BTreeSet::new())).await?;
-        Ok(self.machine.state())
+        Ok(self.node.machine.state())
     }
 
     /// Does nothing if the membership has changed since `checked`, the state that the change was checked against.
     async fn commit(&self, checked: &State, changes: Changes) -> Result<bool, Refusal> {
         let last_membership_log_id = checked.membership_id.map(Into::into);
         let unchanged = [Precondition::LastMembershipLogId { last_membership_log_id }];
-        let change = self.raft.change_membership_if(changes, false, unchanged);
-        let result = tokio::time::timeout(self.config.write_deadline, change).await;
-        match result
-            .map_err(|_| Refusal::failed("a majority did not confirm the change in time"))?
-        {
+        let change = self.node.raft.change_membership_if(changes, false, unchanged);
+        let late = |_| Refusal::failed("a majority did not confirm the change in time");
+        match tokio::time::timeout(self.node.config.write_deadline, change).await.map_err(late)? {
             Ok(_) => Ok(true),
             Err(error) => Err(match error.api_error() {
                 // Either step of a change of voters can fail this way, so the first may have been committed.
@@ -129,9 +119,8 @@ impl Reconfigurer {
         let mut changes = Vec::new();
         match membership.members.iter().find(|old| old.name == name) {
             None if membership.members.len() >= MAX_MEMBERS => {
-                return Err(Refusal::denied(format!(
-                    "the cluster has {MAX_MEMBERS} members, the most it can"
-                )));
+                let why = format!("the cluster has {MAX_MEMBERS} members, the most it can");
+                return Err(Refusal::denied(why));
             }
             None => {}
             Some(old) if member.instance.is_empty() => {
@@ -144,7 +133,7 @@ impl Reconfigurer {
                     old.addr
                 )));
             }
-            Some(old) if self.directory.instance_of(state, old.id).is_some() => {
+            Some(old) if self.node.directory.instance_of(state, old.id).is_some() => {
                 return Err(Refusal::denied(advice::wiped(&name)));
             }
             Some(old) if membership.is_voter(old.id) => {
@@ -172,13 +161,12 @@ impl Reconfigurer {
         }
         let mut voters = state.membership.voting_members();
         if voters.len() >= MAX_VOTERS {
-            return Err(Refusal::denied(format!(
-                "the cluster has {MAX_VOTERS} voters, the most it can"
-            )));
+            let why = format!("the cluster has {MAX_VOTERS} voters, the most it can");
+            return Err(Refusal::denied(why));
         }
         let not_ready =
             |why| Refusal::denied(format!("member {:?} cannot vote yet: {why}", member.name));
-        self.peer_health.check(member).await.map_err(not_ready)?;
+        peer_health::check(&self.node, member).await.map_err(not_ready)?;
         voters.push(member);
         self.check_quorum(&format!("promoting {:?}", member.name), &voters).await?;
         self.commit(state, Changes::AddVoterIds([id].into())).await?;
@@ -199,12 +187,10 @@ impl Reconfigurer {
                 )));
             }
             self.check_quorum(&format!("removing {:?}", member.name), &voters).await?;
-            if id == self.directory.own_id {
+            if id == self.node.id {
                 self.transfer.step_down().await;
-                return Err(Refusal::new(
-                    Reason::NotLeader,
-                    "the leader is handing over, to be removed",
-                ));
+                let why = "the leader is handing over, to be removed";
+                return Err(Refusal::new(Reason::NotLeader, why));
             }
             changes = Changes::RemoveVoters([id].into());
         }
@@ -215,7 +201,7 @@ impl Reconfigurer {
 
     async fn check_quorum(&self, change: &str, voters: &[&MemberInfo]) -> Result<(), Refusal> {
         let needed = majority(voters.len());
-        self.peer_health.check_enough(voters, needed).await.map_err(|problems| {
+        peer_health::check_enough(&self.node, voters, needed).await.map_err(|problems| {
             Refusal::denied(format!(
                 "{change} would lose quorum: {needed} of the {} voters must then be reachable and caught up, but {}. \
                  Bring those back, or remove them first",
@@ -229,7 +215,7 @@ impl Reconfigurer {
     pub async fn run(self: Arc<Self>) -> Result<(), String> {
         loop {
             tokio::time::sleep(TICK).await;
-            if self.leader.is_leading()
+            if self.node.leader.is_leading()
                 && let Err(error) = self.reconcile().await
             {
                 tracing::debug!(error = %error.detail, "cannot change the members yet");
@@ -238,7 +224,7 @@ impl Reconfigurer {
     }
 
     async fn reconcile(&self) -> Result<(), Refusal> {
-        let state = self.machine.state();
+        let state = self.node.machine.state();
         if state.membership.voters.len() > 1 || self.moved_member(&state).is_some() {
             let _one_at_a_time = self.changing.lock().await;
             let state = self.settled_state().await?;
@@ -252,8 +238,8 @@ impl Reconfigurer {
             |member: &&MemberInfo| !member.learner && !membership.is_voter(member.id);
         for member in membership.members.iter().filter(awaits_promotion) {
             // Checked without the lock, so that a slow learner cannot block an operator's change.
-            if self.leader.is_replicating_to(member.id)
-                && self.peer_health.check(member).await.is_ok()
+            if self.node.leader.is_replicating_to(member.id)
+                && peer_health::check(&self.node, member).await.is_ok()
             {
                 self.apply(MemberChange::Promote(member.id)).await?;
             }
@@ -263,10 +249,10 @@ impl Reconfigurer {
 
     /// A member that now calls from another address than the logged one, with the new address.
     fn moved_member(&self, state: &State) -> Option<MemberInfo> {
-        let book = self.peers.book.lock();
+        let book = self.node.peers.book.lock();
         state.membership.members.iter().find_map(|member| {
-            let addr = if member.id == self.directory.own_id {
-                &self.config.advertise
+            let addr = if member.id == self.node.id {
+                &self.node.config.advertise
             } else {
                 book.reported_address(member.id)?
             };

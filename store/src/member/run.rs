@@ -2,16 +2,17 @@
 
 use std::{net::TcpListener, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::assembly::{Member, Resources};
+use super::{assembly::Member, dispatch, node::Node};
 use crate::{
     Config, OpenError,
     disk::{folder::Folder, log::Log},
     health::{Exit, Health},
     metrics::Metrics,
-    peer::Peers,
-    raft::{self, Raft, machine::StateMachine, network::Network},
+    peer::server,
+    raft::machine::StateMachine,
     system_ms,
 };
 
@@ -33,8 +34,8 @@ pub fn spawn(args: Args, opened: Opened) -> Result<(), OpenError> {
     let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
         let (health, mut opened) = (args.health.clone(), Some(opened));
         let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| run_thread(args, &mut opened)));
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(OpenError::start("its thread panicked")))
-        {
+        let outcome = outcome.unwrap_or_else(|_| Err(OpenError::start("its thread panicked")));
+        if let Err(error) = outcome {
             match opened {
                 Some(opened) => drop(opened.send(Err(error))),
                 None => health.fail(error),
@@ -52,13 +53,9 @@ fn run_thread(args: Args, opened: &mut Option<Opened>) -> Result<(), OpenError> 
     // Disk space is freed a whole file at a time, so a file is a fraction of what is purged at once.
     let file_bytes = (config.log_per_checkpoint(0) / 4).clamp(16 << 10, 16 << 20) as usize;
     let is_bound = folder.identity.cluster.is_some();
-    let log = Arc::new(Log::open(
-        &folder.disk,
-        is_bound,
-        file_bytes,
-        metrics.fsync_seconds.clone(),
-        health.clone(),
-    )?);
+    let fsync_seconds = metrics.fsync_seconds.clone();
+    let log =
+        Arc::new(Log::open(&folder.disk, is_bound, file_bytes, fsync_seconds, health.clone())?);
     let machine = Arc::new(StateMachine::open(folder.disk.clone(), log.clone(), metrics.clone())?);
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -85,27 +82,19 @@ async fn run(
 ) -> Result<(), OpenError> {
     let Args { config, listener, metrics, health } = args;
     let listener = tokio::net::TcpListener::from_std(listener).map_err(OpenError::start)?;
-    let id = folder.identity.member;
-    let peers =
-        Arc::new(Peers::new(&config, id, folder.identity.cluster.clone(), machine.clock.clone()));
-    let network =
-        Network { peers: peers.clone(), health: health.clone(), metrics: metrics.clone() };
-    let (log, state) =
-        (raft::log::Handle(machine.log.clone()), raft::machine::Handle(machine.clone()));
-    // This returns only after replaying the committed entries.
-    let raft = Raft::new(id, Arc::new(raft::settings(&config)?), network, log, state)
-        .await
-        .map_err(OpenError::start)?;
-
-    let resources = Resources { config, folder, health, machine, peers, raft, metrics };
-    let member = Arc::new(Member::start(resources, listener));
+    let node = Node::start(Arc::new(config), folder, health, machine, metrics).await?;
+    let member = Arc::new(Member::start(node.clone()));
+    let callee = member.clone();
+    let handler = Arc::new(move |request| dispatch::answer(callee.clone(), request).boxed());
+    let server = server::serve(listener, node.config.port.clone(), handler);
+    node.supervise("the peer server", server.map(Ok));
     if opened.take().is_some_and(|opened| opened.send(Ok(member.clone())).is_ok()) {
-        member.health.stopping.cancelled().await;
+        node.health.stopping.cancelled().await;
     }
-    if member.health.is_clean() {
+    if node.health.is_clean() {
         hand_over(&member).await;
         // An error means that Raft has stopped already.
-        let _ = tokio::time::timeout(RAFT_SHUTDOWN_TIMEOUT, member.raft.shutdown()).await;
+        let _ = tokio::time::timeout(RAFT_SHUTDOWN_TIMEOUT, node.raft.shutdown()).await;
     }
     // A handler may hold the store that holds it, which would keep both alive.
     member.topics.handlers.lock().clear();
@@ -116,9 +105,7 @@ async fn run(
 /// Transfers leadership, then lets the writes in flight finish while there is a leader to finish them.
 async fn hand_over(member: &Member) {
     member.transfer.retire().await;
-    let limit = match member.leader.in_touch() {
-        true => member.config.leader_wait,
-        false => member.config.election_timeout,
-    };
+    let Node { config, leader, .. } = &*member.node;
+    let limit = if leader.in_touch() { config.leader_wait } else { config.election_timeout };
     let _ = tokio::time::timeout(limit, member.writer.drained()).await;
 }

@@ -1,21 +1,13 @@
 //! The status of this member, and of the cluster as it sees it.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{fmt, sync::atomic::Ordering::Relaxed};
 
 use futures_util::future::join_all;
 
-use super::{directory::Directory, disk_space::DiskGuard, leader::LeaderWatch};
+use super::node::Node;
 use crate::{
-    Config, Fill, Keys,
+    Fill,
     format::{self as pb, MemberInfo},
-    peer::Peers,
-    raft::machine::StateMachine,
     system_ms,
 };
 
@@ -85,107 +77,84 @@ impl fmt::Display for Role {
     }
 }
 
-pub struct StatusReporter {
-    pub config: Arc<Config>,
-    pub keys: Keys,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub directory: Arc<Directory>,
-    pub leader: Arc<LeaderWatch>,
-    pub disk: Arc<DiskGuard>,
-    /// Set once this member is about to stop, and declines to lead.
-    pub retiring: AtomicBool,
+pub fn own(node: &Node) -> pb::Status {
+    pb::Status {
+        applied: *node.machine.applied.borrow(),
+        region: node.config.region.clone(),
+        disk_full: node.disk.is_full(),
+        release: Some(env!("CARGO_PKG_VERSION").into()),
+        retiring: node.retiring.load(Relaxed),
+        time_ms: Some(system_ms()),
+        keys: Some(node.folder.disk.keys.list()),
+    }
 }
 
-impl StatusReporter {
-    pub fn own(&self) -> pb::Status {
-        pb::Status {
-            applied: *self.machine.applied.borrow(),
-            region: self.config.region.clone(),
-            disk_full: self.disk.is_full(),
-            release: Some(env!("CARGO_PKG_VERSION").into()),
-            retiring: self.retiring.load(Relaxed),
-            time_ms: Some(system_ms()),
-            keys: Some(self.keys.list()),
-        }
+/// Until the first command has set the cluster's quota, this member's own is shown.
+pub fn fill(node: &Node) -> Fill {
+    match node.machine.state() {
+        state if state.epoch == 0 => Fill { quota: node.config.quota_bytes, ..state.fill() },
+        state => state.fill(),
     }
+}
 
-    /// Until the first command has set the cluster's quota, this member's own is shown.
-    pub fn fill(&self) -> Fill {
-        match self.machine.state() {
-            state if state.epoch == 0 => Fill { quota: self.config.quota_bytes, ..state.fill() },
-            state => state.fill(),
-        }
-    }
+/// The status of each other member that answers.
+pub async fn poll_others(node: &Node) -> Vec<(u64, pb::Status)> {
+    let others = node.directory.others();
+    let replies = join_all(others.iter().map(|member| node.peers.probe(member))).await;
+    let replies = others.iter().zip(replies);
+    replies.filter_map(|(member, reply)| Some((member.id, reply.ok()?))).collect()
+}
 
-    /// The status of each other member that answers.
-    pub async fn poll_others(&self) -> Vec<(u64, pb::Status)> {
-        let others = self.directory.others();
-        let replies = join_all(others.iter().map(|member| self.peers.probe(member))).await;
-        let replies = others.iter().zip(replies);
-        replies.filter_map(|(member, reply)| Some((member.id, reply.ok()?))).collect()
-    }
-
-    /// Describes the cluster from the answers to [`Self::poll_others`].
-    pub fn cluster(&self, mut answers: Vec<(u64, pb::Status)>) -> ClusterStatus {
-        answers.push((self.directory.own_id, self.own()));
-        let state = self.machine.state();
-        let leader = self.leader.id().filter(|_| self.leader.in_touch());
-        let voters = self.directory.voters();
-        let describe = |member: &MemberInfo| {
-            let answer = answers.iter().find(|(id, _)| *id == member.id).map(|(_, status)| status);
-            // A change of voters shows once it is complete.
-            let voter = match state.membership.voters.first() {
-                Some(set) => set.ids.contains(&member.id),
-                None => voters.iter().any(|voter| voter.id == member.id),
-            };
-            let recorded = state.members.get(&member.id).map(|row| &row.region);
-            MemberStatus {
-                name: member.name.clone(),
-                role: match answer {
-                    None => Role::Unreachable,
-                    Some(_) if leader == Some(member.id) => Role::Leader,
-                    Some(_) if voter => Role::Follower,
-                    Some(_) => Role::Learner,
-                },
-                voter,
-                region: answer
-                    .map(|status| &status.region)
-                    .or(recorded)
-                    .cloned()
-                    .unwrap_or_default(),
-                peer_addr: member.addr.clone(),
-                applied: answer.and_then(|status| status.applied),
-                reachable: answer.is_some(),
-                disk_full: answer.is_some_and(|status| status.disk_full),
-                release: answer
-                    .map(|status| status.release.as_deref().unwrap_or(FIRST_RELEASE).to_owned()),
-                version: self.directory.newest_version_of(member.id),
-                clock_skew_ms: answer.and_then(|_| {
-                    self.machine
-                        .clock
-                        .skew_ms(Some(member.id).filter(|id| *id != self.directory.own_id))
-                }),
-                key_fault: answer.and_then(|status| {
-                    self.keys.conflict(&self.config.name, status.keys.as_ref()?)
-                }),
-            }
+/// Describes the cluster from the answers to [`poll_others`].
+pub fn cluster(node: &Node, mut answers: Vec<(u64, pb::Status)>) -> ClusterStatus {
+    answers.push((node.id, own(node)));
+    let state = node.machine.state();
+    let leader = node.leader.id().filter(|_| node.leader.in_touch());
+    let voters = node.directory.voters();
+    let describe = |member: &MemberInfo| {
+        let answer = answers.iter().find(|(id, _)| *id == member.id).map(|(_, status)| status);
+        // A change of voters shows once it is complete.
+        let voter = match state.membership.voters.first() {
+            Some(set) => set.ids.contains(&member.id),
+            None => voters.iter().any(|voter| voter.id == member.id),
         };
-        let mut members: Vec<_> = self.directory.all().iter().map(describe).collect();
-        members.sort_by(|a, b| a.name.cmp(&b.name));
-        ClusterStatus {
-            id: self.peers.cluster_id().into(),
-            leader: members
-                .iter()
-                .find(|member| member.role == Role::Leader)
-                .map(|member| member.name.clone()),
-            members,
-            epoch: state.epoch,
-            revision: state.revision,
-            version: state.version(),
-            fill: self.fill(),
-            preferred_region: Some(state.preferred_region.clone())
-                .filter(|region| !region.is_empty()),
+        let recorded = state.members.get(&member.id).map(|row| &row.region);
+        let region = answer.map(|status| &status.region).or(recorded);
+        let other = Some(member.id).filter(|id| *id != node.id);
+        let keys = answer.and_then(|status| status.keys.as_ref());
+        MemberStatus {
+            name: member.name.clone(),
+            role: match answer {
+                None => Role::Unreachable,
+                Some(_) if leader == Some(member.id) => Role::Leader,
+                Some(_) if voter => Role::Follower,
+                Some(_) => Role::Learner,
+            },
+            voter,
+            region: region.cloned().unwrap_or_default(),
+            peer_addr: member.addr.clone(),
+            applied: answer.and_then(|status| status.applied),
+            reachable: answer.is_some(),
+            disk_full: answer.is_some_and(|status| status.disk_full),
+            release: answer
+                .map(|status| status.release.as_deref().unwrap_or(FIRST_RELEASE).to_owned()),
+            version: node.directory.newest_version_of(member.id),
+            clock_skew_ms: answer.and_then(|_| node.machine.clock.skew_ms(other)),
+            key_fault: keys
+                .and_then(|keys| node.folder.disk.keys.conflict(&node.config.name, keys)),
         }
+    };
+    let mut members: Vec<_> = node.directory.all().iter().map(describe).collect();
+    members.sort_by(|a, b| a.name.cmp(&b.name));
+    let leading = members.iter().find(|member| member.role == Role::Leader);
+    ClusterStatus {
+        id: node.peers.cluster_id().into(),
+        leader: leading.map(|member| member.name.clone()),
+        members,
+        epoch: state.epoch,
+        revision: state.revision,
+        version: state.version(),
+        fill: fill(node),
+        preferred_region: Some(state.preferred_region.clone()).filter(|region| !region.is_empty()),
     }
 }

@@ -11,14 +11,10 @@ use std::{
 
 use tokio::sync::Mutex;
 
-use super::{
-    disk_space::DiskGuard, leader::LeaderWatch, peer_health::PeerHealth, status::StatusReporter,
-};
+use super::{node::Node, peer_health};
 use crate::{
-    Config,
     format::{self as pb, Call, MemberInfo, Refusal, Reply},
-    peer::{Lane, Peers},
-    raft::{Raft, machine::StateMachine},
+    peer::Lane,
     state::State,
 };
 
@@ -57,38 +53,34 @@ impl FlapDamper {
 }
 
 pub struct LeaderTransfer {
-    pub own_id: u64,
-    pub config: Arc<Config>,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub raft: Raft,
-    pub leader: Arc<LeaderWatch>,
-    pub disk: Arc<DiskGuard>,
-    pub status: Arc<StatusReporter>,
-    pub peer_health: Arc<PeerHealth>,
+    node: Arc<Node>,
     /// Held during a transfer.
-    pub transferring: Mutex<()>,
+    transferring: Mutex<()>,
 }
 
 impl LeaderTransfer {
+    pub fn new(node: Arc<Node>) -> Arc<LeaderTransfer> {
+        Arc::new(LeaderTransfer { node, transferring: Mutex::default() })
+    }
+
     /// Hands leadership over, and declines it from then on.
     pub async fn retire(&self) {
-        self.status.retiring.store(true, Relaxed);
-        self.raft.runtime_config().elect(false);
+        self.node.retiring.store(true, Relaxed);
+        self.node.raft.runtime_config().elect(false);
         self.step_down().await;
     }
 
     /// If this member leads, hands over to a healthy voter, in the preferred region if possible.
     pub async fn step_down(&self) {
         let _one_at_a_time = self.transferring.lock().await;
-        if !self.leader.is_leading() {
+        if !self.node.leader.is_leading() {
             return;
         }
-        let state = self.machine.state();
+        let state = self.node.machine.state();
         let (mut preferred, all) = (self.preferred_voters(&state), self.other_voters(&state));
-        preferred.retain(|voter| self.leader.is_replicating_to(voter.id));
+        preferred.retain(|voter| self.node.leader.is_replicating_to(voter.id));
         for candidates in [preferred, all] {
-            if let Ok(transferee) = self.peer_health.pick_transferee(&candidates).await {
+            if let Ok(transferee) = peer_health::pick_transferee(&self.node, &candidates).await {
                 self.transfer_to(transferee).await;
                 return;
             }
@@ -99,17 +91,16 @@ impl LeaderTransfer {
     pub async fn on_request(&self, state: &State, wanted: Option<u64>) -> Result<(), Refusal> {
         let mut candidates = self.other_voters(state);
         if let Some(id) = wanted {
-            candidates = vec![state.membership.member(id).ok_or_else(Refusal::just_removed)?];
+            let member = state.membership.member(id).ok_or_else(Refusal::just_removed)?;
             if !state.membership.is_voter(id) {
-                return Err(Refusal::denied(format!(
-                    "member {:?} is a learner: promote it first",
-                    candidates[0].name
-                )));
+                let why = format!("member {:?} is a learner: promote it first", member.name);
+                return Err(Refusal::denied(why));
             }
+            candidates = vec![member];
         }
         let preferred = self.preferred_voters(state);
-        let has_preferred = state.is_preferred(self.own_id)
-            || self.peer_health.pick_transferee(&preferred).await.is_ok();
+        let has_preferred = state.is_preferred(self.node.id)
+            || peer_health::pick_transferee(&self.node, &preferred).await.is_ok();
         if has_preferred {
             candidates.retain(|voter| state.is_preferred(voter.id));
             if candidates.is_empty() {
@@ -122,32 +113,30 @@ impl LeaderTransfer {
         }
         let _one_at_a_time = self.transferring.lock().await;
         let transferee =
-            self.peer_health.pick_transferee(&candidates).await.map_err(Refusal::denied)?;
+            peer_health::pick_transferee(&self.node, &candidates).await.map_err(Refusal::denied)?;
         self.check_reaches_majority(transferee).await.map_err(Refusal::denied)?;
-        match self.transfer_to(transferee).await {
-            true => Ok(()),
-            false => {
-                Err(Refusal::failed(format!("member {:?} did not take over", transferee.name)))
-            }
+        if self.transfer_to(transferee).await {
+            return Ok(());
         }
+        Err(Refusal::failed(format!("member {:?} did not take over", transferee.name)))
     }
 
     pub async fn run(self: Arc<Self>) -> Result<(), String> {
-        let mut damper = FlapDamper::default();
+        let (node, mut damper) = (&self.node, FlapDamper::default());
         loop {
             tokio::time::sleep(TICK).await;
-            let declines = self.status.retiring.load(Relaxed) || self.disk.is_full();
+            let declines = node.retiring.load(Relaxed) || node.disk.is_full();
             // This member's log may be the only one that can win, so it campaigns anyway after long without a leader.
-            let is_needed = self.leader.out_of_touch_for() > 4 * self.config.election_timeout;
-            self.raft.runtime_config().elect(!declines || is_needed);
+            let is_needed = node.leader.out_of_touch_for() > 4 * node.config.election_timeout;
+            node.raft.runtime_config().elect(!declines || is_needed);
             if declines {
                 self.step_down().await;
                 continue;
             }
-            let state = self.machine.state();
+            let state = node.machine.state();
             let mut candidates = self.preferred_voters(&state);
-            let is_misplaced = self.leader.is_leading() && !state.is_preferred(self.own_id);
-            candidates.retain(|voter| is_misplaced && self.leader.is_replicating_to(voter.id));
+            let is_misplaced = node.leader.is_leading() && !state.is_preferred(node.id);
+            candidates.retain(|voter| is_misplaced && node.leader.is_replicating_to(voter.id));
             let ids: Vec<u64> = candidates.iter().map(|voter| voter.id).collect();
             let steady = damper.observe(&ids, Instant::now());
             candidates.retain(|voter| steady.contains(&voter.id));
@@ -155,7 +144,7 @@ impl LeaderTransfer {
                 continue;
             }
             let _one_at_a_time = self.transferring.lock().await;
-            match self.peer_health.pick_transferee(&candidates).await {
+            match peer_health::pick_transferee(node, &candidates).await {
                 Ok(transferee) if self.check_reaches_majority(transferee).await.is_ok() => {
                     damper.note_transfer(Instant::now());
                     self.transfer_to(transferee).await;
@@ -167,32 +156,29 @@ impl LeaderTransfer {
 
     /// A member that only this one can reach could not be elected.
     async fn check_reaches_majority(&self, transferee: &MemberInfo) -> Result<(), String> {
-        let call = Call::ReachesMajority(pb::Empty {});
-        match self.peers.call(transferee, Lane::Control, call, REACH_DEADLINE).await {
+        let (call, name) = (Call::ReachesMajority(pb::Empty {}), &transferee.name);
+        match self.node.peers.call(transferee, Lane::Control, call, REACH_DEADLINE).await {
             Ok(Reply::Done(_)) => Ok(()),
-            _ => Err(format!(
-                "member {:?} cannot lead: it does not reach a majority",
-                transferee.name
-            )),
+            _ => Err(format!("member {name:?} cannot lead: it does not reach a majority")),
         }
     }
 
     /// Returns whether the transferee leads afterwards.
     async fn transfer_to(&self, transferee: &MemberInfo) -> bool {
         tracing::info!(to = %transferee.name, "handing leadership over");
-        if self.raft.trigger().transfer_leader(transferee.id).await.is_err() {
+        if self.node.raft.trigger().transfer_leader(transferee.id).await.is_err() {
             return false;
         }
-        let mut leaders = self.leader.subscribe();
+        let mut leaders = self.node.leader.subscribe();
         let replaced =
-            leaders.wait_for(|leader| leader.is_some_and(|leader| leader.id != self.own_id));
-        let _ = tokio::time::timeout(3 * self.config.election_timeout, replaced).await;
-        self.leader.id() == Some(transferee.id)
+            leaders.wait_for(|leader| leader.is_some_and(|leader| leader.id != self.node.id));
+        let _ = tokio::time::timeout(3 * self.node.config.election_timeout, replaced).await;
+        self.node.leader.id() == Some(transferee.id)
     }
 
     fn other_voters<'a>(&self, state: &'a State) -> Vec<&'a MemberInfo> {
         let voters = state.membership.voting_members().into_iter();
-        voters.filter(|voter| voter.id != self.own_id).collect()
+        voters.filter(|voter| voter.id != self.node.id).collect()
     }
 
     fn preferred_voters<'a>(&self, state: &'a State) -> Vec<&'a MemberInfo> {

@@ -9,22 +9,14 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use prometheus::Histogram;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{
-    directory::Directory,
-    disk_space::DiskGuard,
-    leader::{LeaderWatch, RETRY_PAUSE},
-    propose::Proposer,
-};
+use super::{leader::RETRY_PAUSE, node::Node, propose::Proposer};
 use crate::{
-    Committed, Config, Txn, WriteError,
+    Committed, Txn, WriteError,
     format::{self as pb, Action, Call, Reason, Reply, Verdict},
-    health::Health,
-    peer::{CallError, Lane, Peers, transfer_time},
-    raft::machine::StateMachine,
+    peer::{CallError, Lane, transfer_time},
     state::{State, prepare::prepare},
 };
 
@@ -36,59 +28,45 @@ const SMALL_BYTES: usize = 32 << 10;
 /// Retries slow down to this, or thousands of waiting writes would keep an overloaded leader from recovering.
 const MAX_RETRY_PAUSE: Duration = Duration::from_millis(400);
 
-pub struct InFlight {
+pub struct Writer {
+    node: Arc<Node>,
+    proposer: Arc<Proposer>,
     slots: Arc<Semaphore>,
     /// The last sequence number given out, and those of the requests that still wait.
     sequences: Mutex<(u64, BTreeSet<u64>)>,
 }
 
-impl Default for InFlight {
-    fn default() -> InFlight {
-        InFlight { slots: Arc::new(Semaphore::new(SLOTS as usize)), sequences: Mutex::default() }
-    }
-}
-
-pub struct Writer {
-    pub config: Arc<Config>,
-    pub health: Arc<Health>,
-    pub machine: Arc<StateMachine>,
-    pub peers: Arc<Peers>,
-    pub directory: Arc<Directory>,
-    pub leader: Arc<LeaderWatch>,
-    pub disk: Arc<DiskGuard>,
-    pub proposer: Arc<Proposer>,
-    pub write_seconds: Histogram,
-    /// Identifies this start of the member in its requests.
-    pub boot: u64,
-    pub in_flight: InFlight,
-}
-
 impl Writer {
+    pub fn new(node: Arc<Node>, proposer: Arc<Proposer>) -> Arc<Writer> {
+        let slots = Arc::new(Semaphore::new(SLOTS as usize));
+        Arc::new(Writer { node, proposer, slots, sequences: Mutex::default() })
+    }
+
     /// Waits until the limits on writes in flight allow one more of this size.
     pub async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, WriteError> {
-        let slots =
-            self.in_flight.slots.clone().acquire_many_owned(bytes.div_ceil(SLOT_BYTES) as u32);
-        let permit =
-            tokio::time::timeout(self.config.leader_wait, slots).await.ok().and_then(Result::ok);
-        if self.health.stopping.is_cancelled() {
-            return Err(WriteError::NotApplied(self.health.why_stopped()));
+        let slots = self.slots.clone().acquire_many_owned(bytes.div_ceil(SLOT_BYTES) as u32);
+        let permit = tokio::time::timeout(self.node.config.leader_wait, slots).await;
+        if self.node.health.stopping.is_cancelled() {
+            return Err(WriteError::NotApplied(self.node.health.why_stopped()));
         }
+        let permit = permit.ok().and_then(Result::ok);
         permit.ok_or_else(|| WriteError::Overloaded("too many writes are in flight".into()))
     }
 
     pub async fn write(&self, txn: Txn, bytes: usize) -> Result<Committed, WriteError> {
-        self.disk.check_write(bytes).map_err(|refusal| WriteError::NotApplied(refusal.detail))?;
-        let _timer = self.write_seconds.start_timer();
+        let space = self.node.disk.check_write(bytes);
+        space.map_err(|refusal| WriteError::NotApplied(refusal.detail))?;
+        let _timer = self.node.metrics.write_seconds.start_timer();
         let txn = Arc::new(txn);
         let mut request = Request::new(self);
-        let command = encode(request.command(), self.machine.state(), txn.clone(), bytes).await?;
+        let state = self.node.machine.state();
+        let command = encode(request.command(), state, txn.clone(), bytes).await?;
         let mut outcome = request.send(command).await?;
         if outcome.verdict() == Verdict::MissingBody {
             // Prepared against an empty state, the write carries every body.
             let command = encode(request.command(), Arc::default(), txn.clone(), bytes).await;
-            outcome = request
-                .send(command.map_err(|error| WriteError::Unknown(error.to_string()))?)
-                .await?;
+            let command = command.map_err(|error| WriteError::Unknown(error.to_string()))?;
+            outcome = request.send(command).await?;
         }
         let mut committed = outcome.into_result()?;
         if let Some(idempotency) = txn.idempotency.as_ref().filter(|_| !committed.replayed) {
@@ -106,7 +84,7 @@ impl Writer {
 
     /// Waits until no write is in flight.
     pub async fn drained(&self) {
-        drop(self.in_flight.slots.acquire_many(SLOTS).await);
+        drop(self.slots.acquire_many(SLOTS).await);
     }
 
     async fn attempt(
@@ -115,16 +93,14 @@ impl Writer {
         command: Bytes,
         deadline: Instant,
     ) -> Result<pb::Applied, CallError> {
-        if leader == self.directory.own_id {
+        if leader == self.node.id {
             return self.proposer.propose(command).await.map_err(CallError::from);
         }
-        let leader = self
-            .directory
-            .by_id(leader)
-            .ok_or_else(|| CallError::NotSent("the leader is not known here yet".into()))?;
+        let unknown = || CallError::NotSent("the leader is not known here yet".into());
+        let leader = self.node.directory.by_id(leader).ok_or_else(unknown)?;
         let lane = if command.len() > SMALL_BYTES { Lane::Bulk } else { Lane::Control };
         let within = deadline.saturating_duration_since(Instant::now());
-        match self.peers.call(&leader, lane, Call::Propose(command), within).await? {
+        match self.node.peers.call(&leader, lane, Call::Propose(command), within).await? {
             Reply::Applied(applied) => Ok(applied),
             _ => Err(CallError::unexpected()),
         }
@@ -134,7 +110,7 @@ impl Writer {
     async fn out_of_touch(&self, since: Instant, wait: Duration, deadline: Instant) {
         loop {
             let limit =
-                (self.peers.contact.last().unwrap_or(since).max(since) + wait).min(deadline);
+                (self.node.peers.contact.last().unwrap_or(since).max(since) + wait).min(deadline);
             if Instant::now() >= limit {
                 return;
             }
@@ -154,13 +130,13 @@ struct Request<'a> {
 
 impl Drop for Request<'_> {
     fn drop(&mut self) {
-        self.writer.in_flight.sequences.lock().1.remove(&self.sequence);
+        self.writer.sequences.lock().1.remove(&self.sequence);
     }
 }
 
 impl<'a> Request<'a> {
     fn new(writer: &'a Writer) -> Request<'a> {
-        let (last, waiting) = &mut *writer.in_flight.sequences.lock();
+        let (last, waiting) = &mut *writer.sequences.lock();
         *last += 1;
         waiting.insert(*last);
         Request { writer, sequence: *last, started: Instant::now(), is_in_doubt: false }
@@ -168,29 +144,28 @@ impl<'a> Request<'a> {
 
     /// The request's command, without an action.
     fn command(&self) -> pb::Command {
-        let settled =
-            self.writer.in_flight.sequences.lock().1.first().copied().unwrap_or(self.sequence);
-        let (member, boot) = (self.writer.directory.own_id, self.writer.boot);
+        let settled = self.writer.sequences.lock().1.first().copied().unwrap_or(self.sequence);
+        let pb::Identity { member, boot, .. } = self.writer.node.folder.identity;
         pb::Command { member, boot, sequence: self.sequence, settled, action: None }
     }
 
     /// Returns once the outcome is known and, unless this member lags badly, visible here.
     async fn send(&mut self, command: Bytes) -> Result<pb::Outcome, WriteError> {
-        let writer = self.writer;
+        let (writer, node) = (self.writer, &self.writer.node);
         let extra = transfer_time(command.len() as u64);
         let (leader_wait, deadline) =
-            (writer.config.leader_wait, self.started + writer.config.write_deadline + extra);
+            (node.config.leader_wait, self.started + node.config.write_deadline + extra);
         let waiting_since = Instant::now();
-        let (mut leaders, mut pause) = (writer.leader.subscribe(), RETRY_PAUSE);
-        let mut cut_off = pin!(writer.leader.cut_off());
+        let (mut leaders, mut pause) = (node.leader.subscribe(), RETRY_PAUSE);
+        let mut cut_off = pin!(node.leader.cut_off());
         loop {
             let leader = *leaders.borrow_and_update();
             let error = match leader {
                 None => CallError::NotSent("no leader is elected".into()),
                 // This leader is probably gone, and sending to it would only put the outcome in doubt.
                 Some(leader)
-                    if leader.since.elapsed() > 2 * writer.config.election_timeout
-                        && !writer.leader.in_touch() =>
+                    if leader.since.elapsed() > 2 * node.config.election_timeout
+                        && !node.leader.in_touch() =>
                 {
                     CallError::NotSent("the last leader has no majority, or is gone".into())
                 }
@@ -199,7 +174,7 @@ impl<'a> Request<'a> {
                     result = writer.attempt(leader.id, command.clone(), deadline) => match result {
                         Ok(applied) if applied.outcome.verdict() == Verdict::MissingBody => return Ok(applied.outcome),
                         Ok(applied) => {
-                            let visible = writer.machine.wait_applied(applied.index);
+                            let visible = node.machine.wait_applied(applied.index);
                             let _ = tokio::time::timeout(leader_wait + extra, visible).await;
                             return Ok(applied.outcome);
                         }
@@ -218,27 +193,22 @@ impl<'a> Request<'a> {
                 && tokio::select! {
                     changed = tokio::time::timeout(jittered, leaders.changed()) => changed.is_err(),
                     () = &mut cut_off, if !self.is_in_doubt => {
-                        return Err(WriteError::NotApplied(writer.leader.why_cut_off()));
+                        return Err(WriteError::NotApplied(node.leader.why_cut_off()));
                     }
                 };
             pause = if is_same_leader { (2 * pause).min(MAX_RETRY_PAUSE) } else { RETRY_PAUSE };
             // A write in doubt is worth waiting for as long as there is a leader that could tell.
             let since =
-                writer.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
+                node.peers.contact.last().filter(|_| self.is_in_doubt).unwrap_or(waiting_since);
             if Instant::now() >= deadline || since.max(waiting_since).elapsed() >= leader_wait {
-                if let (CallError::Refused(Reason::LogFull, why), false) =
-                    (&error, self.is_in_doubt)
-                {
-                    return Err(WriteError::Overloaded(why.clone()));
-                }
-                let detail = match writer.peers.contact.is_recent() {
+                let detail = match node.peers.contact.is_recent() {
                     true => error.to_string(),
                     false => format!("a majority of the members cannot be reached ({error})"),
                 };
-                return Err(if self.is_in_doubt {
-                    WriteError::Unknown(detail)
-                } else {
-                    WriteError::NotApplied(detail)
+                return Err(match error {
+                    _ if self.is_in_doubt => WriteError::Unknown(detail),
+                    CallError::Refused(Reason::LogFull, why) => WriteError::Overloaded(why),
+                    _ => WriteError::NotApplied(detail),
                 });
             }
         }
@@ -252,14 +222,12 @@ async fn encode(
     bytes: usize,
 ) -> Result<Bytes, WriteError> {
     let work = move || {
-        pb::Command { action: Some(Action::Txn(prepare(&known, &txn))), ..command }
-            .encode_to_vec()
-            .into()
+        let action = Some(Action::Txn(prepare(&known, &txn)));
+        pb::Command { action, ..command }.encode_to_vec().into()
     };
     if bytes <= SMALL_BYTES {
         return Ok(work());
     }
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| WriteError::NotApplied(error.to_string()))
+    let encoded = tokio::task::spawn_blocking(work).await;
+    encoded.map_err(|error| WriteError::NotApplied(error.to_string()))
 }
