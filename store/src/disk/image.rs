@@ -11,7 +11,7 @@ use crate::{
     format::{self as pb, Content},
     state::{
         State,
-        rows::{RowId, row, row_ids},
+        rows::{content_rows, member_rows, reply_rows},
     },
 };
 
@@ -38,14 +38,10 @@ impl Kind {
         state: &State,
         head: pb::HeadRow,
     ) -> impl Iterator<Item = pb::Row> + Send + use<> {
-        let is_wanted = move |id: &RowId| match id {
-            RowId::Head => false,
-            RowId::Session(_) | RowId::Member(_) => self == Kind::Checkpoint,
-            _ => true,
-        };
-        let (ids, state) = (row_ids(state).filter(is_wanted), state.clone());
-        let head = pb::Row { content: Some(Content::Head(head)) };
-        std::iter::once(head).chain(ids.filter_map(move |id| row(&state, &id)))
+        let members = (self == Kind::Checkpoint).then(|| member_rows(state));
+        let rows =
+            content_rows(state).chain(reply_rows(state)).chain(members.into_iter().flatten());
+        std::iter::once(Content::Head(head)).chain(rows).map(pb::Row::from)
     }
 
     /// The exact size of the image, found without reading a body.

@@ -1,5 +1,5 @@
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
 };
 
@@ -12,34 +12,39 @@ use crate::{
     format::{self as pb, NEWEST_VERSION},
     health::Health,
     metrics::Metrics,
-    state::tests::{Fixture, edit, key, txn},
+    state::tests::{Fixture, delete, set, txn},
 };
 
-fn open_log(folder: &Path, health: Arc<Health>) -> Result<Log, OpenError> {
-    Log::open(
-        &Disk::open(folder, None),
-        false,
-        1 << 20,
-        Metrics::new().unwrap().fsync_seconds,
-        health,
-    )
+fn open_log_with(folder: &Path, health: Arc<Health>) -> Result<Log, OpenError> {
+    let fsync_seconds = Metrics::new().unwrap().fsync_seconds;
+    Log::open(&Disk::open(folder, None), false, 1 << 20, fsync_seconds, health)
+}
+
+fn open_log(folder: &TempDir) -> Result<Log, OpenError> {
+    open_log_with(folder.path(), Arc::default())
+}
+
+/// A folder with a closed log of these entries.
+fn folder_with(entries: impl IntoIterator<Item = pb::Entry>) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    append(&open_log(&folder).unwrap(), entries).unwrap();
+    folder
+}
+
+fn log_files(folder: &TempDir) -> Vec<PathBuf> {
+    wal::files(&folder.path().join("log")).unwrap()
 }
 
 fn entry(index: u64) -> pb::Entry {
     let proposal = pb::Proposal { command: vec![0xab; 1000].into(), ..Default::default() };
-    pb::Entry {
-        format: 1,
-        id: pb::LogId { term: 1, leader: 1, index },
-        payload: Some(pb::Payload::Proposal(proposal)),
-    }
+    let id = pb::LogId { term: 1, leader: 1, index };
+    pb::Entry { format: 1, id, payload: Some(pb::Payload::Proposal(proposal)) }
 }
 
 fn append(log: &Log, entries: impl IntoIterator<Item = pb::Entry>) -> std::io::Result<()> {
     let (synced, result) = mpsc::channel();
-    log.append(
-        entries.into_iter().collect(),
-        Box::new(move |outcome| synced.send(outcome).unwrap()),
-    )?;
+    let synced = Box::new(move |outcome| synced.send(outcome).unwrap());
+    log.append(entries.into_iter().collect(), synced)?;
     result.recv().unwrap()
 }
 
@@ -50,18 +55,17 @@ fn indexes(entries: Vec<pb::Entry>) -> Vec<u64> {
 /// What a log of three entries holds after its file has been changed so. Only the first `synced` had been synced.
 fn survivors(synced: u64, damage: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u64>, OpenError> {
     let folder = TempDir::new().unwrap();
-    let (log, mark) =
-        (open_log(folder.path(), Arc::default()).unwrap(), folder.path().join("log.synced"));
+    let (log, mark) = (open_log(&folder).unwrap(), folder.path().join("log.synced"));
     append(&log, (0..synced).map(entry)).unwrap();
     let marked = std::fs::read(&mark).unwrap();
     append(&log, (synced..3).map(entry)).unwrap();
     drop(log);
     std::fs::write(&mark, marked).unwrap();
-    let file = wal::files(&folder.path().join("log")).unwrap().pop().unwrap();
+    let file = log_files(&folder).pop().unwrap();
     let mut content = std::fs::read(&file).unwrap();
     damage(&mut content);
     std::fs::write(&file, content).unwrap();
-    let log = open_log(folder.path(), Arc::default()).inspect_err(|error| {
+    let log = open_log(&folder).inspect_err(|error| {
         assert!(matches!(error, OpenError::Corrupt { path, .. } if *path == file), "{error}");
     })?;
     Ok(indexes(log.read(0..9, u64::MAX)))
@@ -73,17 +77,17 @@ fn a_torn_tail_loses_only_its_entry() {
         assert_eq!(survivors(2, |file| file.truncate(file.len() - lost)).unwrap(), [0, 1]);
     }
     assert_eq!(survivors(2, |file| file.extend([0; 4096])).unwrap(), [0, 1, 2]);
-    assert_eq!(
-        survivors(2, |file| file.iter_mut().rev().take(512).for_each(|byte| *byte = 0)).unwrap(),
-        [0, 1]
-    );
+    let zero_last_sector =
+        |file: &mut Vec<u8>| file.iter_mut().rev().take(512).for_each(|byte| *byte = 0);
+    assert_eq!(survivors(2, zero_last_sector).unwrap(), [0, 1]);
 }
 
 #[test]
 fn an_append_is_cut_off_whichever_of_its_sectors_are_missing() {
     let mut length = 0;
     survivors(3, |file| length = file.len()).unwrap();
-    let first_end = first_entry_end();
+    let first_end =
+        std::fs::read(log_files(&folder_with([entry(0)])).pop().unwrap()).unwrap().len();
     let sectors = first_end / 512..length.div_ceil(512);
     for missing in 1..1 << sectors.len() {
         let is_missing = |at: usize| missing >> (at / 512 - sectors.start) & 1 == 1;
@@ -94,13 +98,6 @@ fn an_append_is_cut_off_whichever_of_its_sectors_are_missing() {
         let expected = if second_is_whole { vec![0, 1] } else { vec![0] };
         assert_eq!(survivors(1, tear).unwrap(), expected, "{missing:b}");
     }
-}
-
-/// The offset at which the log's first entry ends.
-fn first_entry_end() -> usize {
-    let folder = TempDir::new().unwrap();
-    append(&open_log(folder.path(), Arc::default()).unwrap(), [entry(0)]).unwrap();
-    std::fs::read(wal::files(&folder.path().join("log")).unwrap().pop().unwrap()).unwrap().len()
 }
 
 #[test]
@@ -118,19 +115,14 @@ fn damage_within_the_log_is_reported_not_truncated() {
 
 #[test]
 fn an_entry_of_a_newer_format_is_refused() {
-    let folder = TempDir::new().unwrap();
-    append(
-        &open_log(folder.path(), Arc::default()).unwrap(),
-        [pb::Entry { format: NEWEST_VERSION + 1, ..entry(0) }],
-    )
-    .unwrap();
-    assert!(matches!(open_log(folder.path(), Arc::default()), Err(OpenError::NewerFormat { .. })));
+    let folder = folder_with([pb::Entry { format: NEWEST_VERSION + 1, ..entry(0) }]);
+    assert!(matches!(open_log(&folder), Err(OpenError::NewerFormat { .. })));
 }
 
 #[test]
 fn batches_and_retention_follow_bytes() {
     let folder = TempDir::new().unwrap();
-    let log = open_log(folder.path(), Arc::default()).unwrap();
+    let log = open_log(&folder).unwrap();
     append(&log, (0..10).map(entry)).unwrap();
     log.purge(entry(1).id).unwrap();
     assert_eq!(indexes(log.read(3..10, 3500)), [3, 4, 5]);
@@ -141,7 +133,7 @@ fn batches_and_retention_follow_bytes() {
 #[tokio::test]
 async fn a_failed_write_stops_the_member_for_good() {
     let (folder, health) = (TempDir::new().unwrap(), Arc::<Health>::default());
-    let log = open_log(folder.path(), health.clone()).unwrap();
+    let log = open_log_with(folder.path(), health.clone()).unwrap();
     // With its folder gone the log cannot start its next file.
     std::fs::remove_dir_all(folder.path().join("log")).unwrap();
     assert!(append(&log, (0..2000).map(entry)).is_err());
@@ -159,14 +151,10 @@ struct CheckpointFixture {
 impl CheckpointFixture {
     fn new() -> CheckpointFixture {
         let folder = TempDir::new().unwrap();
-        let log = open_log(folder.path(), Arc::default()).unwrap();
+        let log = open_log(&folder).unwrap();
         let checkpoints = Checkpoints::open(Disk::open(folder.path(), None), &log).unwrap();
-        CheckpointFixture {
-            view: ReadView::default(),
-            checkpoints,
-            fixture: Fixture::new(u64::MAX),
-            _folder: folder,
-        }
+        let (view, fixture) = (ReadView::default(), Fixture::new(u64::MAX));
+        CheckpointFixture { view, checkpoints, fixture, _folder: folder }
     }
 
     fn step(&mut self, op: Op) {
@@ -179,7 +167,7 @@ impl CheckpointFixture {
     }
 
     fn set(&mut self, body: &str) {
-        self.step(edit("a", &[("x", body)], &[], 3));
+        self.step(set("a", body, 3));
     }
 
     fn checkpoint(&mut self, source: ReadView) {
@@ -198,7 +186,7 @@ fn a_checkpoint_is_the_state_at_its_index_whatever_happens_meanwhile() {
     let mut disk = CheckpointFixture::new();
     ["old", "older", "current"].into_iter().for_each(|body| disk.set(body));
     let before = disk.view.clone();
-    disk.step(Op::Delete { key: key("a") });
+    disk.step(delete("a"));
     disk.checkpoint(before.clone());
     let loaded = disk.checkpoints.load().unwrap();
     assert_eq!(loaded.state, before.state);
@@ -242,21 +230,17 @@ fn every_damaged_byte_of_a_checkpoint_is_noticed() {
 #[test]
 fn a_missing_file_of_the_log_is_noticed() {
     for nth in [0, 1] {
-        let folder = TempDir::new().unwrap();
-        append(&open_log(folder.path(), Arc::default()).unwrap(), (0..2500).map(entry)).unwrap();
-        std::fs::remove_file(&wal::files(&folder.path().join("log")).unwrap()[nth]).unwrap();
-        assert!(matches!(open_log(folder.path(), Arc::default()), Err(OpenError::Corrupt { .. })));
+        let folder = folder_with((0..2500).map(entry));
+        std::fs::remove_file(&log_files(&folder)[nth]).unwrap();
+        assert!(matches!(open_log(&folder), Err(OpenError::Corrupt { .. })));
     }
 }
 
 #[test]
 fn a_short_write_is_told_from_a_failed_sync() {
-    let folder = TempDir::new().unwrap();
-    append(&open_log(folder.path(), Arc::default()).unwrap(), (0..1500).map(entry)).unwrap();
+    let folder = folder_with((0..1500).map(entry));
     let path = folder.path().join("log");
     let end = wal::end(&wal::open(&path, 1 << 20).unwrap());
-    assert_eq!(
-        [end, end + 1].map(|wanted| wal::fell_short(&path, wanted, 1 << 20).unwrap()),
-        [false, true]
-    );
+    let fell_short = |wanted| wal::fell_short(&path, wanted, 1 << 20).unwrap();
+    assert_eq!([end, end + 1].map(fell_short), [false, true]);
 }

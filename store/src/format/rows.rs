@@ -36,6 +36,12 @@ pub enum Content {
     Body(Body),
 }
 
+impl From<Content> for Row {
+    fn from(content: Content) -> Row {
+        Row { content: Some(content) }
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct HeadRow {
     #[prost(message, optional, tag = "1")]

@@ -4,11 +4,8 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{
-    State,
-    rows::{self, RowId},
-};
-use crate::BodyHash;
+use super::{State, rows::content_rows};
+use crate::{BodyHash, format as pb};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StateHash {
@@ -29,11 +26,8 @@ pub fn digest<E>(
         sum.update((bytes.len() as u64).to_be_bytes());
         sum.update(bytes);
     };
-    let is_hashed = |id: &RowId| {
-        !matches!(id, RowId::Head | RowId::Reply(_) | RowId::Session(_) | RowId::Member(_))
-    };
-    for row in rows::row_ids(state).filter(is_hashed).filter_map(|id| rows::row(state, &id)) {
-        put(&row.encode_to_vec());
+    for content in content_rows(state) {
+        put(&pb::Row::from(content).encode_to_vec());
     }
     for (hash, _) in state.bodies.sizes() {
         put(&body(&hash)?);

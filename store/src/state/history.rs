@@ -40,8 +40,8 @@ pub(super) struct Version {
     pub groups: Vec<(String, u64)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SupersededId {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SupersededId {
     /// The revision that replaced or removed the item.
     pub superseded: u64,
     pub group: Arc<str>,
@@ -123,11 +123,8 @@ impl History {
 impl Version {
     pub fn cost(&self, key: &Key) -> u64 {
         let text = self.info.hash.len() + self.info.author.len() + self.info.message.len();
-        cost(
-            key,
-            text + self.meta.len()
-                + self.groups.iter().map(|(name, _)| name.len() + 8).sum::<usize>(),
-        )
+        let groups: usize = self.groups.iter().map(|(name, _)| name.len() + 8).sum();
+        cost(key, text + self.meta.len() + groups)
     }
 }
 
@@ -136,13 +133,8 @@ impl Histories {
     pub fn versions(&self, key: &Key, before: Option<u64>, limit: usize) -> Vec<VersionInfo> {
         let Some(history) = self.by_key.get(key) else { return Vec::new() };
         let range = (Bound::Unbounded, before.map_or(Bound::Unbounded, Bound::Excluded));
-        history
-            .versions
-            .range::<_, u64>(range)
-            .rev()
-            .take(limit)
-            .map(|(_, version)| version.info.clone())
-            .collect()
+        let newest_first = history.versions.range::<_, u64>(range).rev();
+        newest_first.take(limit).map(|(_, version)| version.info.clone()).collect()
     }
 
     pub(super) fn add_version(&mut self, usage: &mut Usage, key: &Key, version: Version) {

@@ -14,11 +14,8 @@ use crate::{
 const LARGE_QUOTA: u64 = 1 << 40;
 
 fn keyed(key: &str, fingerprint: &'static str, ops: impl Into<Vec<Op>>) -> Txn {
-    let idempotency = Idempotency {
-        key: key.into(),
-        fingerprint: fingerprint.into(),
-        reply: "first reply".into(),
-    };
+    let (fingerprint, reply) = (fingerprint.into(), "first reply".into());
+    let idempotency = Idempotency { key: key.into(), fingerprint, reply };
     Txn { idempotency: Some(idempotency), ..txn(ops) }
 }
 
@@ -39,13 +36,9 @@ fn the_epoch_is_the_time_of_the_first_command() {
 #[test]
 fn a_failing_op_undoes_those_before_it() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
-    fixture.run([edit("a", &[("x", "1")], &[], 5)]).unwrap();
+    fixture.run([set("a", "1", 5)]).unwrap();
     let before = fixture.state.clone();
-    let error = fixture.run([
-        edit("a", &[("x", "2")], &[], 5),
-        Op::Delete { key: key("a") },
-        pin("a", "good", Some(1)),
-    ]);
+    let error = fixture.run([set("a", "2", 5), delete("a"), pin("a", "good", Some(1))]);
     assert_eq!(error, Err(WriteError::Invalid("test/a has no version 1 to pin".into())));
     assert_eq!((fixture.state.view(), fixture.state.usage), (before.view(), before.usage));
     assert_eq!(fixture.versions("a"), [1]);
@@ -54,9 +47,9 @@ fn a_failing_op_undoes_those_before_it() {
 #[test]
 fn a_transaction_can_pin_the_version_that_it_pushes_out() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
-    fixture.run([edit("a", &[("x", "1")], &[], 1)]).unwrap();
-    fixture.run([edit("a", &[("x", "2")], &[], 1), pin("a", "good", Some(1))]).unwrap();
-    fixture.run([edit("a", &[("x", "3")], &[], 1)]).unwrap();
+    fixture.run([set("a", "1", 1)]).unwrap();
+    fixture.run([set("a", "2", 1), pin("a", "good", Some(1))]).unwrap();
+    fixture.run([set("a", "3", 1)]).unwrap();
     assert_eq!(fixture.versions("a"), [3, 1]);
     assert_eq!(fixture.state.histories.versions(&key("a"), Some(3), 1)[0].version, 1);
     assert_eq!(fixture.at("a", 1).unwrap().item("g", "x").unwrap().body, "1");
@@ -81,10 +74,10 @@ fn equal_bodies_travel_once_and_share_memory() {
 #[test]
 fn a_body_collected_meanwhile_is_asked_for() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
-    fixture.run([edit("a", &[("x", "body")], &[], 0)]).unwrap();
-    let write = txn([edit("b", &[("x", "body")], &[], 0)]);
+    fixture.run([set("a", "body", 0)]).unwrap();
+    let write = txn([set("b", "body", 0)]);
     let mut command = fixture.command(&write);
-    let delete = pb::Command { member: 2, ..fixture.command(&txn([Op::Delete { key: key("a") }])) };
+    let delete = pb::Command { member: 2, ..fixture.command(&txn([delete("a")])) };
     fixture.apply(&delete);
     assert_eq!(fixture.apply(&command).verdict(), Verdict::MissingBody);
     command.action = Some(pb::Action::Txn(prepare(&State::default(), &write)));
@@ -111,15 +104,12 @@ fn one_change_in_a_large_record_costs_the_same_as_in_a_small_one() {
 #[test]
 fn an_idempotency_key_goes_before_conditions_and_lasts_a_day() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
-    let create =
-        Txn { conditions: absent("a"), ..keyed("k", "f", [edit("a", &[("x", "1")], &[], 5)]) };
+    let create = Txn { conditions: absent("a"), ..keyed("k", "f", [set("a", "1", 5)]) };
     let first = fixture.write(&create).unwrap();
-    fixture.run([edit("a", &[("x", "2")], &[], 5)]).unwrap();
+    fixture.run([set("a", "2", 5)]).unwrap();
     fixture.stamp.time_ms += KEY_LIFETIME_MS - 1;
-    assert_eq!(
-        fixture.write(&create),
-        Ok(Committed { replayed: true, reply: "first reply".into(), ..first })
-    );
+    let replay = Committed { replayed: true, reply: "first reply".into(), ..first };
+    assert_eq!(fixture.write(&create), Ok(replay));
     assert_eq!(fixture.write(&keyed("k", "other", [])), Err(WriteError::KeyReused));
     fixture.stamp.time_ms += 1;
     assert_eq!(fixture.write(&create), Err(WriteError::Conflict));
@@ -133,11 +123,8 @@ fn idempotency_keys_are_bounded_in_number_and_bytes() {
     let fill = |keys: usize, reply: Bytes| {
         let mut replies = Replies::default();
         for position in 0..keys as u64 {
-            let request = pb::Idempotency {
-                key: position.to_string(),
-                reply: reply.clone(),
-                ..Default::default()
-            };
+            let (key, reply) = (position.to_string(), reply.clone());
+            let request = pb::Idempotency { key, reply, ..Default::default() };
             replies.insert(pb::ReplyRow { position, request, ..Default::default() });
         }
         replies.expire(0);
@@ -152,10 +139,8 @@ fn a_request_applies_at_most_once_however_late_its_copy_comes() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
     let create = fixture.command(&Txn { conditions: absent("a"), ..txn([edit("a", &[], &[], 5)]) });
     let first = fixture.apply(&create);
-    let overlapping = pb::Command {
-        settled: create.sequence,
-        ..fixture.command(&txn([Op::Delete { key: key("a") }]))
-    };
+    let overlapping =
+        pb::Command { settled: create.sequence, ..fixture.command(&txn([delete("a")])) };
     fixture.apply(&overlapping);
     assert_eq!(fixture.apply(&create), first, "its sender still waits");
 
@@ -165,10 +150,8 @@ fn a_request_applies_at_most_once_however_late_its_copy_comes() {
 
     let restarted = pb::Command { boot: 2, sequence: 1, settled: 1, ..fixture.command(&txn([])) };
     assert_eq!(fixture.apply(&restarted).verdict(), Verdict::Done);
-    assert_eq!(
-        fixture.apply(&pb::Command { sequence: 99, ..create }).verdict(),
-        Verdict::Abandoned
-    );
+    let of_earlier_boot = pb::Command { sequence: 99, ..create };
+    assert_eq!(fixture.apply(&of_earlier_boot).verdict(), Verdict::Abandoned);
     assert!(fixture.state.records.is_empty());
 }
 
@@ -186,13 +169,11 @@ fn the_first_folder_admitted_keeps_the_member_id() {
 #[test]
 fn the_oldest_deletion_is_forgotten_first() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
-    let cycle = |name: &str| [edit(name, &[], &[], 0), Op::Delete { key: key(name) }];
+    let cycle = |name: &str| [edit(name, &[], &[], 0), delete(name)];
     fixture.run(cycle("z")).unwrap();
     fixture.run((0..MAX_DELETED).flat_map(|n| cycle(&n.to_string())).collect::<Vec<_>>()).unwrap();
-    assert_eq!(
-        (fixture.state.deleted.len(), fixture.state.deleted.get(&key("z"))),
-        (MAX_DELETED, None)
-    );
+    assert_eq!(fixture.state.deleted.len(), MAX_DELETED);
+    assert_eq!(fixture.state.deleted.get(&key("z")), None);
 }
 
 #[test]
@@ -201,10 +182,8 @@ fn transactions_beyond_the_bounds_are_refused() {
     let version = edit("a", &[], &[], 5);
     assert!(matches!(fixture.run([version.clone(), version.clone()]), Err(WriteError::Invalid(_))));
     let pins = (0..=MAX_PINS).map(|n| pin("a", &n.to_string(), Some(1)));
-    assert!(matches!(
-        fixture.run([version].into_iter().chain(pins).collect::<Vec<_>>()),
-        Err(WriteError::Invalid(_))
-    ));
+    let ops: Vec<_> = [version].into_iter().chain(pins).collect();
+    assert!(matches!(fixture.run(ops), Err(WriteError::Invalid(_))));
     let long = fixture.run([edit(&"n".repeat(1 << 17), &[], &[], 0)]);
     assert!(matches!(long, Err(WriteError::TooLarge { what: "a name", .. })));
     let puts = (0..256).map(|_| Put { body: vec![0; 1 << 20].into(), ..Put::default() }).collect();
@@ -219,12 +198,12 @@ fn a_note_follows_a_change_only_and_never_fails_it() {
     let note =
         |name| Op::Note { key: key(name), entry: NewVersion { keep: 2, ..Default::default() } };
     for body in ["1", "2", "2", "3", "3"] {
-        fixture.run([edit("a", &[("x", body)], &[], 1), note("trail")]).unwrap();
+        fixture.run([set("a", body, 1), note("trail")]).unwrap();
     }
     assert_eq!((fixture.versions("trail"), fixture.state.revision), (vec![3, 2], 3));
     assert!(matches!(fixture.run([note("trail"), note("trail")]), Err(WriteError::Invalid(_))));
     fixture.stamp.quota_bytes = 1;
-    fixture.run([edit("a", &[("x", "4")], &[], 1), note("new")]).unwrap();
+    fixture.run([set("a", "4", 1), note("new")]).unwrap();
     assert_eq!(fixture.versions("new"), [1]);
     assert_eq!(fixture.reloaded(), fixture.state);
 }
@@ -233,8 +212,8 @@ fn a_note_follows_a_change_only_and_never_fails_it() {
 fn the_hash_covers_history_and_bodies_but_not_what_varies_within_a_revision() {
     let after = |first: &str| {
         let mut fixture = Fixture::new(LARGE_QUOTA);
-        fixture.run([edit("a", &[("x", first)], &[], 5)]).unwrap();
-        fixture.run([edit("a", &[("x", "same")], &[], 5)]).unwrap();
+        fixture.run([set("a", first, 5)]).unwrap();
+        fixture.run([set("a", "same", 5)]).unwrap();
         fixture
     };
     let hash = |fixture: &Fixture| {
@@ -254,7 +233,7 @@ fn the_version_only_rises_and_gates_renaming() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
     let rename = || [Op::Rename { key: key("a"), to: key("b") }];
     fixture.stamp.version = 0;
-    fixture.run([edit("a", &[("x", "1")], &[], 5)]).unwrap();
+    fixture.run([set("a", "1", 5)]).unwrap();
     assert_eq!(fixture.state.view().version, 1);
     assert!(matches!(fixture.run(rename()), Err(WriteError::Invalid(_))));
     fixture.stamp.version = 2;
@@ -268,7 +247,7 @@ fn the_version_only_rises_and_gates_renaming() {
 #[test]
 fn a_full_store_takes_a_longer_key() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
-    fixture.run([edit("a", &[("x", "1")], &[], 5)]).unwrap();
+    fixture.run([set("a", "1", 5)]).unwrap();
     fixture.stamp.quota_bytes = fixture.state.usage.total();
     assert!(fixture.run([Op::Rename { key: key("a"), to: key("a longer key") }]).unwrap().changed);
 }

@@ -11,7 +11,7 @@ use super::{
     apply::{apply, bodies_to_recall},
     loader::Loader,
     prepare::prepare,
-    rows::{row, row_ids},
+    rows::{content_rows, member_rows, reply_rows},
 };
 use crate::{BodyHash, Committed, Key, NewVersion, Op, Put, Record, Txn, WriteError, format as pb};
 
@@ -57,23 +57,20 @@ impl Fixture {
     }
 
     fn versions(&self, name: &str) -> Vec<u64> {
-        self.state
-            .histories
-            .versions(&key(name), None, usize::MAX)
-            .iter()
-            .map(|info| info.version)
-            .collect()
+        let versions = self.state.histories.versions(&key(name), None, usize::MAX);
+        versions.iter().map(|info| info.version).collect()
     }
 
     fn at(&self, name: &str, version: u64) -> Option<Record> {
-        self.state
-            .record_at(&key(name), version, |hash| self.bodies.get(hash).cloned().ok_or(*hash))
-            .unwrap()
+        let fetch = |hash: &BodyHash| self.bodies.get(hash).cloned().ok_or(*hash);
+        self.state.record_at(&key(name), version, fetch).unwrap()
     }
 
     fn reloaded(&self) -> State {
         let mut loader = Loader::default();
-        row_ids(&self.state).for_each(|id| loader.add(row(&self.state, &id).unwrap()).unwrap());
+        let (state, head) = (&self.state, pb::Content::Head(self.state.head()));
+        let rows = content_rows(state).chain(reply_rows(state)).chain(member_rows(state));
+        std::iter::once(head).chain(rows).for_each(|row| loader.add(row.into()).unwrap());
         self.bodies.iter().for_each(|(hash, bytes)| loader.offer(*hash, bytes));
         loader.finish().unwrap()
     }
@@ -88,12 +85,8 @@ pub fn key(name: &str) -> Key {
 }
 
 fn put(name: &str, body: &str) -> Put {
-    Put {
-        group: "g".into(),
-        name: name.into(),
-        body: Bytes::copy_from_slice(body.as_bytes()),
-        meta: Bytes::new(),
-    }
+    let body = Bytes::copy_from_slice(body.as_bytes());
+    Put { group: "g".into(), name: name.into(), body, meta: Bytes::new() }
 }
 
 /// A `keep` of 0 makes no version.
@@ -105,6 +98,15 @@ pub fn edit(name: &str, puts: &[(&str, &str)], removes: &[&str], keep: u32) -> O
         meta: None,
         version: (keep > 0).then(|| NewVersion { keep, ..NewVersion::default() }),
     }
+}
+
+/// Sets the body of the record's item `x`.
+pub fn set(name: &str, body: &str, keep: u32) -> Op {
+    edit(name, &[("x", body)], &[], keep)
+}
+
+pub fn delete(name: &str) -> Op {
+    Op::Delete { key: key(name) }
 }
 
 fn pin(name: &str, label: &str, version: Option<u64>) -> Op {

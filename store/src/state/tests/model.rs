@@ -138,20 +138,16 @@ fn assert_same(fixture: &Fixture, model: &Model) {
         let mut found = vec![Record::clone(&view.records[key])];
         for (number, record) in &kept.versions {
             found.push(fixture.at(&key.name, *number).unwrap());
-            assert_eq!(
-                found.last(),
-                Some(&Record { pins: kept.now.pins.clone(), ..record.clone() })
-            );
+            let expected = Record { pins: kept.now.pins.clone(), ..record.clone() };
+            assert_eq!(found.last(), Some(&expected));
         }
         for item in found.iter().flat_map(items) {
             assert_eq!(BodyHash::of(&item.body), item.hash);
             needed.insert(item.hash);
         }
     }
-    assert!(
-        fixture.state.bodies.sizes().map(|(hash, _)| hash).eq(needed.iter().copied()),
-        "the bodies kept are those needed"
-    );
+    let kept = fixture.state.bodies.sizes().map(|(hash, _)| hash);
+    assert!(kept.eq(needed), "the bodies kept are those needed");
     // Loading counts references and usage from nothing, so this checks the running counts too.
     assert_eq!(fixture.reloaded(), fixture.state);
 }
@@ -176,10 +172,8 @@ fn any_op() -> impl Strategy<Value = Op> {
             body: vec![7; size * 50].into(),
             meta: meta.into(),
         });
-    let version = option::weighted(
-        0.85,
-        (0..5u32).prop_map(|keep| NewVersion { keep, ..NewVersion::default() }),
-    );
+    let version = (0..5u32).prop_map(|keep| NewVersion { keep, ..NewVersion::default() });
+    let version = option::weighted(0.85, version);
     let meta = option::weighted(0.2, text(&["", "meta"]).prop_map(Bytes::from));
     prop_oneof![
         20 => (any_key(), vec(put, 0..4), vec(any_item(), 0..3), meta, version)
@@ -195,13 +189,8 @@ fn any_op() -> impl Strategy<Value = Op> {
 type Step = (Vec<Op>, Option<(Key, Option<(String, String)>, bool)>);
 
 fn any_steps() -> impl Strategy<Value = Vec<Step>> {
-    vec(
-        (
-            vec(any_op(), 1..3),
-            option::of((any_key(), option::of(any_item()), prop::bool::weighted(0.85))),
-        ),
-        1..50,
-    )
+    let subject = (any_key(), option::of(any_item()), prop::bool::weighted(0.85));
+    vec((vec(any_op(), 1..3), option::of(subject)), 1..50)
 }
 
 proptest! {

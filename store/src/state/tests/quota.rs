@@ -48,7 +48,7 @@ fn a_full_store_keeps_a_reserve_for_urgent_writes() {
     assert!(passes(Urgency::Urgent, filler("c", 60_000)));
     assert!(!passes(Urgency::Urgent, filler("d", 10_000)));
     assert!(passes(Urgency::Vital, filler("e", 10_000)));
-    assert!(passes(Urgency::Ordinary, Op::Delete { key: key("c") }));
+    assert!(passes(Urgency::Ordinary, delete("c")));
 }
 
 #[test]
