@@ -3,6 +3,8 @@
 use std::{fmt, fs::File, io::Read, path::Path, sync::Arc};
 
 use bytes::Bytes;
+use data_encoding::HEXLOWER_PERMISSIVE;
+use prost::Message;
 use ring::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
     rand::{SecureRandom, SystemRandom},
@@ -160,7 +162,7 @@ impl Keys {
             key_id: self.current().into(),
             ..pb::Body::plain(hash, self.seal(&hash.0, plain))
         };
-        pb::Row { content: Some(pb::Content::Body(body)) }
+        pb::Content::Body(body).into()
     }
 
     pub(crate) fn open_body(&self, body: &pb::Body) -> Result<Bytes, DecryptError> {
@@ -172,8 +174,7 @@ impl Keys {
 
     /// The content of a stored row, if it is that body and undamaged.
     pub(crate) fn read_body(&self, hash: &BodyHash, row: Bytes) -> Option<Bytes> {
-        let pb::Content::Body(body) = <pb::Row as prost::Message>::decode(row).ok()?.content?
-        else {
+        let pb::Content::Body(body) = pb::Row::decode(row).ok()?.content? else {
             return None;
         };
         self.open_body(&body).ok().filter(|bytes| BodyHash::of(bytes) == *hash)
@@ -184,15 +185,8 @@ fn parse_line(line: &str) -> Option<(pb::KeyId, LessSafeKey)> {
     let (name, digits) = line.split_once(char::is_whitespace)?;
     let is_name = name.len() <= 32
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    let digits: Vec<u32> =
-        digits.trim().chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
-    if !is_name || digits.len() != 64 {
-        return None;
-    }
-    let bytes: Vec<u8> = digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect();
+    let bytes = HEXLOWER_PERMISSIVE.decode(digits.trim().as_bytes()).ok()?;
+    let key = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &bytes).ok()?);
     let fingerprint = BodyHash::of(&[b"chancery key", &bytes[..]].concat()).0[..8].to_vec();
-    Some((
-        pb::KeyId { name: name.into(), fingerprint },
-        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &bytes).ok()?),
-    ))
+    is_name.then(|| (pb::KeyId { name: name.into(), fingerprint }, key))
 }

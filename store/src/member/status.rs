@@ -1,6 +1,6 @@
 //! The status of this member, and of the cluster as it sees it.
 
-use std::{fmt, sync::atomic::Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
 
@@ -58,23 +58,6 @@ pub enum Role {
     Follower,
     Learner,
     Unreachable,
-}
-
-impl Role {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Role::Leader => "leader",
-            Role::Follower => "follower",
-            Role::Learner => "learner",
-            Role::Unreachable => "unreachable",
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
 }
 
 pub fn own(node: &Node) -> pb::Status {
