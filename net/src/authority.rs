@@ -42,9 +42,8 @@ fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
     let (mut params, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
     params.distinguished_name = DistinguishedName::new();
     // X.509 allows 64 characters. Nothing is decided by this name.
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name.chars().take(64).collect::<String>());
+    let common_name: String = common_name.chars().take(64).collect();
+    params.distinguished_name.push(DnType::CommonName, common_name);
     (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
     params
 }
@@ -95,10 +94,8 @@ pub fn names_in(certificate: &str) -> Option<Vec<String>> {
 impl Authority {
     pub fn create() -> Result<Pem, Error> {
         // Two CAs are trusted side by side during a rotation, and TLS libraries look them up by name.
-        let mut params = params(
-            &format!("Chancery CA {}", OffsetDateTime::now_utc().unix_timestamp_nanos()),
-            CA_LIFETIME,
-        );
+        let name = format!("Chancery CA {}", OffsetDateTime::now_utc().unix_timestamp_nanos());
+        let mut params = params(&name, CA_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = new_key()?;

@@ -87,12 +87,8 @@ impl Http {
                 if response.status() == StatusCode::REQUEST_TIMEOUT {
                     port.count_timeout(Stage::Request);
                 }
-                let activity = guard.0.clone();
-                Ok::<_, Infallible>(response.map(|body| TrackedBody {
-                    body,
-                    rest: Bytes::new(),
-                    activity,
-                }))
+                let (activity, rest) = (guard.0.clone(), Bytes::new());
+                Ok::<_, Infallible>(response.map(|body| TrackedBody { body, rest, activity }))
             }
         });
         let mut connection = pin!(self.builder.serve_connection(TokioIo::new(socket), service));
@@ -172,9 +168,8 @@ impl http_body::Body for TrackedBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         if self.rest.is_empty() {
-            match ready!(Pin::new(&mut self.body).poll_frame(context))
-                .map(|frame| frame.map(Frame::into_data))
-            {
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+            match frame.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => self.rest = data,
                 Some(Ok(Err(trailers))) => return Poll::Ready(Some(Ok(trailers))),
                 Some(Err(error)) => return Poll::Ready(Some(Err(error))),
@@ -191,9 +186,7 @@ impl http_body::Body for TrackedBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let exact = self.body.size_hint().exact();
-        exact
-            .map(|length| SizeHint::with_exact(length + self.rest.len() as u64))
-            .unwrap_or_default()
+        let exact = self.body.size_hint().exact().map(|length| length + self.rest.len() as u64);
+        exact.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

@@ -40,11 +40,8 @@ impl Identity {
                     names.push(name.into());
                 }
                 GeneralName::URI(uri) => {
-                    let Some((_, path)) =
-                        uri.strip_prefix("spiffe://").and_then(|id| id.split_once('/'))
-                    else {
-                        continue;
-                    };
+                    let id = uri.strip_prefix("spiffe://").and_then(|id| id.split_once('/'));
+                    let Some((_, path)) = id else { continue };
                     names.push(uri.into());
                     names.extend(percent_decode_str(path).decode_utf8().ok().map(Box::from));
                 }
@@ -52,11 +49,8 @@ impl Identity {
             }
         }
         let seconds = earliest_expiry(&parsed, intermediates, roots).try_into().unwrap_or(0);
-        Ok(Identity {
-            names: names.into(),
-            is_member,
-            expires: SystemTime::UNIX_EPOCH + Duration::from_secs(seconds),
-        })
+        let expires = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        Ok(Identity { names: names.into(), is_member, expires })
     }
 
     /// The time until the certificate expires.

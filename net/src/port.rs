@@ -87,24 +87,16 @@ impl Ports {
             tls.watch(metrics.clone())?;
         }
         let port = |kind| {
-            let port = Port {
-                kind,
-                tls: tls.clone(),
-                idle,
-                metrics: metrics.clone(),
-                last_logged: Arc::default(),
-            };
+            let (tls, last_logged) = (tls.clone(), Arc::default());
+            let port = Port { kind, tls, idle, metrics: metrics.clone(), last_logged };
             metrics.refused.with_label_values(&[port.name()]);
             for stage in [Stage::Handshake, Stage::Request, Stage::Idle] {
                 metrics.timed_out.with_label_values(&[port.name(), stage.label()]);
             }
             port
         };
-        Ok(Ports {
-            admin: port(PortKind::Admin),
-            xds: port(PortKind::Xds),
-            peer: port(PortKind::Peer),
-        })
+        let [admin, xds, peer] = [PortKind::Admin, PortKind::Xds, PortKind::Peer].map(port);
+        Ok(Ports { admin, xds, peer })
     }
 }
 
@@ -179,10 +171,8 @@ impl Port {
                 let _ = socket.try_read(&mut vec![0; 16 << 10]);
                 return None;
             }
-            self.handshake(tls, socket)
-                .await
-                .inspect_err(|error| self.note_refusal(address, error))
-                .ok()
+            let secured = self.handshake(tls, socket).await;
+            secured.inspect_err(|error| self.note_refusal(address, error)).ok()
         })
         .await
     }

@@ -44,11 +44,8 @@ impl Pki {
             std::fs::write(&path, text).unwrap();
             path
         };
-        Files {
-            cert: write("cert", certificate),
-            key: write("key", key),
-            ca: write("ca", &self.ca.certificate),
-        }
+        let ca = write("ca", &self.ca.certificate);
+        Files { cert: write("cert", certificate), key: write("key", key), ca }
     }
 
     fn tls(&self) -> Tls {
@@ -85,11 +82,8 @@ fn der(pem: &Pem) -> CertificateDer<'static> {
 
 async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> String {
     let mut answer = Vec::new();
-    let _ = stream
-        .write_all(
-            format!("GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n").as_bytes(),
-        )
-        .await;
+    let request = format!("GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n");
+    let _ = stream.write_all(request.as_bytes()).await;
     let _ = stream.read_to_end(&mut answer).await;
     String::from_utf8_lossy(&answer).into_owned()
 }
@@ -122,14 +116,9 @@ fn a_proxy_s_certificate_covers_exactly_its_snapshot_whatever_the_name() {
         let identity = Identity::of(&[der(&pki.proxy(name))], &[]).unwrap();
         assert_eq!(names_in(&pki.proxy(name).certificate).unwrap(), [name]);
         assert!(identity.may_get(name) && !identity.is_member(), "{name}: {identity:?}");
-        for other in [
-            format!("{name}x"),
-            name.to_uppercase() + "X",
-            "x.shop".into(),
-            "eu 1".into(),
-            String::new(),
-        ] {
-            assert!(!identity.may_get(&other), "{name} covers {other}");
+        let (longer, upper) = (format!("{name}x"), name.to_uppercase() + "X");
+        for other in [&longer, &upper, "x.shop", "eu 1", ""] {
+            assert!(!identity.may_get(other), "{name} covers {other}");
         }
     }
 }
@@ -179,11 +168,8 @@ async fn each_port_takes_only_its_own_clients() {
     ] {
         let address = listen(port.clone()).await;
         for (client, expected) in clients.iter().zip(expected) {
-            assert_eq!(
-                pki.ask(address, client.as_ref()).await.ends_with("hello"),
-                expected,
-                "{port:?}"
-            );
+            let answer = pki.ask(address, client.as_ref()).await;
+            assert_eq!(answer.ends_with("hello"), expected, "{port:?}");
         }
         let plain = exchange(TcpStream::connect(address).await.unwrap(), "/").await;
         assert!(plain.ends_with("use https://\n"), "{plain}");

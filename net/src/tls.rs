@@ -178,16 +178,13 @@ impl Files {
         let server_verifier = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
         let server_verifier = server_verifier.build().map_err(file_error(&self.ca, "is no CA"))?;
         let now = UnixTime::now();
-        server_verifier
-            .verify_server_cert(&chain[0], &chain[1..], &member_name(), &[], now)
-            .map_err(file_error(
-                &self.cert,
-                &format!("would be refused as a server by those who trust {:?}", self.ca),
-            ))?;
-        client_verifier.verify_client_cert(&chain[0], &chain[1..], now).map_err(file_error(
-            &self.cert,
-            "would be refused as a client by the other replicas",
-        ))?;
+        let refused = format!("would be refused as a server by those who trust {:?}", self.ca);
+        let verified =
+            server_verifier.verify_server_cert(&chain[0], &chain[1..], &member_name(), &[], now);
+        verified.map_err(file_error(&self.cert, &refused))?;
+        let refused = "would be refused as a client by the other replicas";
+        let verified = client_verifier.verify_client_cert(&chain[0], &chain[1..], now);
+        verified.map_err(file_error(&self.cert, refused))?;
 
         let mismatch = format!("is not a usable key for {:?}", self.cert);
         let server = |verifier| {

@@ -123,16 +123,13 @@ pub fn from_folder(
 pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
     config.check()?;
     if !config.join.is_empty() {
-        return Err(OpenError::Config(
-            "a restore makes a new cluster, and cannot --join one".into(),
-        ));
+        let why = "a restore makes a new cluster, and cannot --join one";
+        return Err(OpenError::Config(why.into()));
     }
     let keys = Keys::or_none(config.keys.as_ref());
     let (old, (mut state, image)) = read(file, |reader| {
-        Ok((
-            BackupInfo::of(reader.head.clone(), reader.size),
-            reader.load(&keys, &State::default())?,
-        ))
+        let info = BackupInfo::of(reader.head.clone(), reader.size);
+        Ok((info, reader.load(&keys, &State::default())?))
     })?;
     let (folder, _lock) = Folder::create(config)?;
     let (own_id, mut founders) = (folder.identity.member, config.founders());
@@ -141,11 +138,8 @@ pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
     state.epoch = old.epoch.saturating_add(1).max(system_ms() / 1000);
     state.quota = config.quota_bytes;
     let start = pb::LogId { term: 1, leader: own_id, index: 0 };
-    let membership = pb::Membership {
-        voters: vec![pb::Voters { ids: vec![own_id] }],
-        members: founders.clone(),
-    };
-    state.set_membership(start, membership);
+    let voters = vec![pb::Voters { ids: vec![own_id] }];
+    state.set_membership(start, pb::Membership { voters, members: founders.clone() });
     state.applied = Some(start);
     for founder in founders.iter_mut().filter(|founder| founder.id == own_id) {
         founder.instance.clone_from(&folder.identity.instance);
@@ -156,9 +150,8 @@ pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
     let populate = || {
         let log = open_log(&folder.disk, false)?;
         let view = ReadView::from_image(state, image);
-        Checkpoints::open(folder.disk.clone(), &log)?
-            .take(view, || true)
-            .map_err(as_backup(file))?;
+        let checkpoints = Checkpoints::open(folder.disk.clone(), &log)?;
+        checkpoints.take(view, || true).map_err(as_backup(file))?;
         log.purge(start).map_err(OpenError::io(&folder.path))?;
         let (synced, result) = mpsc::channel();
         let vote = pb::Vote { term: 1, leader: own_id, committed: false };

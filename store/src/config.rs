@@ -100,10 +100,8 @@ impl Config {
             members.push((self.name.clone(), self.advertise.clone()));
         }
         members.sort();
-        (1..)
-            .zip(members)
-            .map(|(id, (name, addr))| MemberInfo { id, name, addr, ..MemberInfo::default() })
-            .collect()
+        let founder = |(id, (name, addr))| MemberInfo { id, name, addr, ..MemberInfo::default() };
+        (1..).zip(members).map(founder).collect()
     }
 
     /// The other members' addresses in `--join`. Whose they are is not known, so their id is 0.
@@ -160,9 +158,8 @@ impl Config {
             problems
                 .push("the heartbeat must be between 10 ms and half the election timeout".into());
         }
-        if self.election_timeout.max(self.leader_wait).max(self.write_deadline)
-            > Duration::from_secs(3600)
-        {
+        let longest = self.election_timeout.max(self.leader_wait).max(self.write_deadline);
+        if longest > Duration::from_secs(3600) {
             problems.push("no timeout may be over an hour".into());
         }
         if problems.is_empty() { Ok(()) } else { Err(OpenError::Config(problems.join("; "))) }
@@ -171,9 +168,8 @@ impl Config {
 
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let rule = "must be 1 to 253 bytes without control characters";
-    (!name.is_empty() && is_label(name))
-        .then_some(())
-        .ok_or_else(|| format!("the member name {name:?} {rule}"))
+    let is_valid = !name.is_empty() && is_label(name);
+    is_valid.then_some(()).ok_or_else(|| format!("the member name {name:?} {rule}"))
 }
 
 pub(crate) fn check_region(region: &str) -> Result<(), String> {

@@ -34,29 +34,22 @@ impl From<pb::LogId> for LogId {
 
 impl From<Vote> for pb::Vote {
     fn from(vote: Vote) -> pb::Vote {
-        pb::Vote {
-            term: vote.leader_id.term,
-            leader: vote.leader_id.node_id,
-            committed: vote.committed,
-        }
+        let LeaderId { term, node_id } = vote.leader_id;
+        pb::Vote { term, leader: node_id, committed: vote.committed }
     }
 }
 
 impl From<pb::Vote> for Vote {
     fn from(vote: pb::Vote) -> Vote {
-        Vote {
-            leader_id: LeaderId { term: vote.term, node_id: vote.leader },
-            committed: vote.committed,
-        }
+        let leader_id = LeaderId { term: vote.term, node_id: vote.leader };
+        Vote { leader_id, committed: vote.committed }
     }
 }
 
 impl From<&Membership> for pb::Membership {
     fn from(membership: &Membership) -> pb::Membership {
-        let voters = membership
-            .get_joint_config()
-            .iter()
-            .map(|ids| pb::Voters { ids: ids.iter().copied().collect() });
+        let sets = membership.get_joint_config().iter();
+        let voters = sets.map(|ids| pb::Voters { ids: ids.iter().copied().collect() });
         let members =
             membership.nodes().map(|(id, member)| pb::MemberInfo { id: *id, ..member.clone() });
         pb::Membership { voters: voters.collect(), members: members.collect() }
@@ -69,11 +62,9 @@ impl pb::Membership {
             return Ok(Membership::default());
         }
         let voters = self.voters.iter().map(|set| set.ids.iter().copied().collect()).collect();
-        let members: BTreeMap<_, _> = self
-            .members
-            .iter()
-            .map(|member| (member.id, pb::MemberInfo { id: 0, ..member.clone() }))
-            .collect();
+        let keyed =
+            |member: &pb::MemberInfo| (member.id, pb::MemberInfo { id: 0, ..member.clone() });
+        let members: BTreeMap<_, _> = self.members.iter().map(keyed).collect();
         Membership::new(voters, members).map_err(io::Error::other)
     }
 }

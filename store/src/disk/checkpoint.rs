@@ -70,9 +70,8 @@ pub struct Checkpoints {
 
 impl Checkpoints {
     pub fn open(disk: Arc<Disk>, log: &Log) -> Result<Checkpoints, OpenError> {
-        for name in
-            list(&disk.path)?.iter().filter(|name| name.starts_with(NAME) && name.ends_with(".tmp"))
-        {
+        let is_temporary = |name: &&String| name.starts_with(NAME) && name.ends_with(".tmp");
+        for name in list(&disk.path)?.iter().filter(is_temporary) {
             let path = disk.path.join(name);
             std::fs::remove_file(&path).map_err(OpenError::io(&path))?;
         }
@@ -82,12 +81,10 @@ impl Checkpoints {
             *checkpoints.extent.lock() = head.applied.map(|id| (id.index, size));
             *checkpoints.head.lock() = Some(head);
         }
-        if log.bounds().0.map(|purged| purged.index) > checkpoints.extent().map(|(index, _)| index)
-        {
-            return Err(OpenError::corrupt(
-                &checkpoints.path(),
-                "it is missing, or older than the start of the log",
-            ));
+        let covered = checkpoints.extent().map(|(index, _)| index);
+        if log.bounds().0.map(|purged| purged.index) > covered {
+            let why = "it is missing, or older than the start of the log";
+            return Err(OpenError::corrupt(&checkpoints.path(), why));
         }
         Ok(checkpoints)
     }
@@ -139,23 +136,16 @@ impl Checkpoints {
         }
         let file = checkpoint.file.try_clone().map_err(OpenError::io(&checkpoint.path))?;
         self.adopt(checkpoint, head)?;
-        Ok(Some(ImageBodies {
-            file,
-            path: self.path(),
-            keys,
-            locations: encoder.locations,
-            needs_reencryption: false,
-        }))
+        let (path, locations) = (self.path(), encoder.locations);
+        Ok(Some(ImageBodies { file, path, keys, locations, needs_reencryption: false }))
     }
 
     /// Makes this the durable checkpoint, unless the current one is later.
     pub fn adopt(&self, mut checkpoint: Checkpoint, head: pb::HeadRow) -> Result<(), OpenError> {
         if !checkpoint.temporary {
             let mut copy = self.temporary()?;
-            let copied = checkpoint
-                .file
-                .rewind()
-                .and_then(|()| io::copy(&mut checkpoint.file, &mut copy.file));
+            let source = &mut checkpoint.file;
+            let copied = source.rewind().and_then(|()| io::copy(source, &mut copy.file));
             copied.map_err(OpenError::io(&copy.path))?;
             checkpoint = copy;
         }
@@ -174,11 +164,7 @@ impl Checkpoints {
 
     fn open_file(&self) -> Result<Option<Checkpoint>, OpenError> {
         let path = self.path();
-        Ok(if_present(File::open(&path), &path)?.map(|file| Checkpoint {
-            file,
-            path,
-            temporary: false,
-            unsynced: 0,
-        }))
+        let file = if_present(File::open(&path), &path)?;
+        Ok(file.map(|file| Checkpoint { file, path, temporary: false, unsynced: 0 }))
     }
 }

@@ -36,32 +36,22 @@ pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
 impl Folder {
     /// Creates or checks the folder, locks it, and counts this start.
     pub fn open(config: &Config, now_ms: u64) -> Result<(Folder, Lock), OpenError> {
-        let path =
-            std::path::absolute(&config.data_dir).map_err(OpenError::io(&config.data_dir))?;
+        let path = absolute(&config.data_dir)?;
         create(&path)?;
         let names = list(&path)?;
         if !names.iter().any(|name| name == IDENTITY)
             && let Some(found) = first_unexpected(names)
         {
-            return Err(
-                match super::wal::files(&path.join("log")).is_ok_and(|files| !files.is_empty()) {
-                    true => OpenError::corrupt(&path.join(IDENTITY), "it is missing"),
-                    false => OpenError::NotOurs { path, found },
-                },
-            );
+            if super::wal::files(&path.join("log")).is_ok_and(|files| !files.is_empty()) {
+                return Err(OpenError::corrupt(&path.join(IDENTITY), "it is missing"));
+            }
+            return Err(OpenError::NotOurs { path, found });
         }
         let lock = lock(&path)?;
-        let mut identity = read_identity(&path)?.unwrap_or_else(|| Identity {
-            name: config.name.clone(),
-            instance: random_id(),
-            ..Identity::default()
-        });
+        let mut identity = read_identity(&path)?.unwrap_or_else(|| new_identity(config));
         if identity.name != config.name {
-            return Err(OpenError::OtherMember {
-                path,
-                found: identity.name,
-                wanted: config.name.clone(),
-            });
+            let (found, wanted) = (identity.name, config.name.clone());
+            return Err(OpenError::OtherMember { path, found, wanted });
         }
         let founders = config.founders();
         match &identity.cluster {
@@ -79,10 +69,8 @@ impl Folder {
                     && config.join.is_empty()
                     && member_names(&cluster.founders) != member_names(&founders) =>
             {
-                let (found, wanted) = (
-                    member_names(&cluster.founders).join(", "),
-                    member_names(&founders).join(", "),
-                );
+                let found = member_names(&cluster.founders).join(", ");
+                let wanted = member_names(&founders).join(", ");
                 return Err(OpenError::OtherCluster { path, found, wanted });
             }
             Some(_) => {}
@@ -105,7 +93,7 @@ impl Folder {
 
     /// Locks a stopped member's folder, whichever member that is.
     pub fn inspect(data_dir: &Path, keys: Option<&Keys>) -> Result<(Folder, Lock), OpenError> {
-        let path = std::path::absolute(data_dir).map_err(OpenError::io(data_dir))?;
+        let path = absolute(data_dir)?;
         let missing = || {
             OpenError::Config(format!("{path:?} is not a Chancery data folder: correct --data-dir"))
         };
@@ -116,8 +104,7 @@ impl Folder {
 
     /// Locks an empty folder for a founder. It belongs to no member until it is bound.
     pub fn create(config: &Config) -> Result<(Folder, Lock), OpenError> {
-        let path =
-            std::path::absolute(&config.data_dir).map_err(OpenError::io(&config.data_dir))?;
+        let path = absolute(&config.data_dir)?;
         create(&path)?;
         let check = || match first_unexpected(list(&path)?) {
             Some(found) => Err(OpenError::Config(format!(
@@ -128,12 +115,7 @@ impl Folder {
         // The check runs before locking, to leave no lock file among unrelated files, and again under the lock.
         let lock = check().and_then(|()| lock(&path))?;
         check()?;
-        let identity = Identity {
-            name: config.name.clone(),
-            instance: random_id(),
-            member: founder_id(config),
-            ..Identity::default()
-        };
+        let identity = Identity { member: founder_id(config), ..new_identity(config) };
         Ok((Folder { disk: Disk::open(&path, config.keys.as_ref()), path, identity }, lock))
     }
 
@@ -168,12 +150,17 @@ impl Folder {
     }
 }
 
+fn absolute(path: &Path) -> Result<PathBuf, OpenError> {
+    std::path::absolute(path).map_err(OpenError::io(path))
+}
+
+fn new_identity(config: &Config) -> Identity {
+    Identity { name: config.name.clone(), instance: random_id(), ..Identity::default() }
+}
+
 fn founder_id(config: &Config) -> u64 {
-    config
-        .founders()
-        .iter()
-        .find(|founder| founder.name == config.name)
-        .map_or(0, |founder| founder.id)
+    let own = config.founders().into_iter().find(|founder| founder.name == config.name);
+    own.map_or(0, |founder| founder.id)
 }
 
 fn first_unexpected(names: Vec<String>) -> Option<String> {
@@ -220,10 +207,8 @@ fn read_identity(folder: &Path) -> Result<Option<Identity>, OpenError> {
     let heading = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let format =
         str::from_utf8(heading).ok().and_then(|line| line.strip_prefix(HEADING)?.parse().ok());
-    OpenError::check_format(
-        &path,
-        format.ok_or_else(|| OpenError::corrupt(&path, "its heading is missing"))?,
-    )?;
+    let format = format.ok_or_else(|| OpenError::corrupt(&path, "its heading is missing"))?;
+    OpenError::check_format(&path, format)?;
     let checked =
         content.split_last_chunk().filter(|(checked, sum)| BodyHash::of(checked).0 == **sum);
     let message = checked.and_then(|(checked, _)| checked.get(heading.len() + 1..));

@@ -30,18 +30,10 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(kind: Kind, view: ReadView, head: pb::HeadRow, keys: Keys) -> Encoder {
-        let (rows, bodies) =
-            (Box::new(kind.rows(&view.state, head)), Box::new(view.state.bodies.sizes()));
-        Encoder {
-            kind,
-            view,
-            keys,
-            rows,
-            bodies,
-            sum: Some(Sha256::new()),
-            offset: 0,
-            locations: HashMap::new(),
-        }
+        let rows = Box::new(kind.rows(&view.state, head));
+        let bodies = Box::new(view.state.bodies.sizes());
+        let (sum, locations) = (Some(Sha256::new()), HashMap::new());
+        Encoder { kind, view, keys, rows, bodies, sum, offset: 0, locations }
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Bytes>, OpenError> {
@@ -51,14 +43,12 @@ impl Encoder {
             chunk.extend(self.kind.magic().iter().chain(&self.view.state.version().to_be_bytes()));
         }
         while chunk.len() < CHUNK_BYTES && !is_last {
-            let (row, hash) = match self.rows.next() {
-                Some(row) => (row, None),
-                None => match self.bodies.next() {
-                    Some((hash, _)) => {
-                        (self.keys.seal_body(hash, self.view.body(&hash)?), Some(hash))
-                    }
-                    None => (pb::Row::default(), None),
-                },
+            let (row, hash) = if let Some(row) = self.rows.next() {
+                (row, None)
+            } else if let Some((hash, _)) = self.bodies.next() {
+                (self.keys.seal_body(hash, self.view.body(&hash)?), Some(hash))
+            } else {
+                (pb::Row::default(), None)
             };
             // A row is no larger than the transaction that made it.
             let length = u32::try_from(row.encoded_len()).map_err(OpenError::start)?;

@@ -104,7 +104,7 @@ impl<'a> Reader<'a> {
         let (path, mut loader) = (self.path, Loader::default());
         let corrupt = |detail| OpenError::corrupt(path, detail);
         self.head.to_raft().map_err(|error| corrupt(error.to_string()))?;
-        loader.add(pb::Row { content: Some(Content::Head(self.head.clone())) }).map_err(corrupt)?;
+        loader.add(Content::Head(self.head.clone()).into()).map_err(corrupt)?;
         let image = self.scan(keys, known, Some(&mut loader))?;
         let state = loader.finish().map_err(corrupt)?;
         let is_short = |(hash, size): &(BodyHash, u64)| {
@@ -162,13 +162,8 @@ impl<'a> Reader<'a> {
         }
         let file = self.file.get_ref().0.try_clone().map_err(OpenError::io(path))?;
         let needs_reencryption = seen_keys.iter().any(|name| name != keys.current());
-        Ok(ImageBodies {
-            file,
-            path: path.into(),
-            keys: keys.clone(),
-            locations,
-            needs_reencryption,
-        })
+        let (path, keys) = (path.into(), keys.clone());
+        Ok(ImageBodies { file, path, keys, locations, needs_reencryption })
     }
 
     /// `None` at the end, once the checksum has been found right.
@@ -187,10 +182,8 @@ impl<'a> Reader<'a> {
     fn take(&mut self, length: u32) -> Result<Vec<u8>, OpenError> {
         self.offset += u64::from(length);
         if self.offset > self.size || length as usize > MAX_ROW_BYTES {
-            return Err(OpenError::corrupt(
-                self.path,
-                "it ends too early, or a length in it is damaged",
-            ));
+            let why = "it ends too early, or a length in it is damaged";
+            return Err(OpenError::corrupt(self.path, why));
         }
         let mut bytes = vec![0; length as usize];
         self.file.read_exact(&mut bytes).map_err(OpenError::io(self.path))?;

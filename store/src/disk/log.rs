@@ -159,10 +159,8 @@ impl Log {
         let limit = memory.bytes_before(start).saturating_add(max_bytes);
         let entries =
             memory.entries.range(start..memory.position(indexes.end).max(start)).enumerate();
-        entries
-            .take_while(|(nth, (_, end))| *nth == 0 || *end <= limit)
-            .map(|(_, (entry, _))| entry.clone())
-            .collect()
+        let fitting = entries.take_while(|(nth, (_, end))| *nth == 0 || *end <= limit);
+        fitting.map(|(_, (entry, _))| entry.clone()).collect()
     }
 
     pub fn bytes(&self, indexes: Range<u64>) -> u64 {
@@ -175,9 +173,8 @@ impl Log {
     pub fn excess(&self, index: u64, keep_bytes: u64) -> Option<u64> {
         let memory = self.memory.lock();
         let floor = memory.bytes_before(memory.position(index + 1)).saturating_sub(keep_bytes);
-        let excess = memory
-            .entries
-            .partition_point(|(entry, end)| end - (entry.encoded_len() as u64) < floor);
+        let start = |(entry, end): &(Entry, u64)| end - entry.encoded_len() as u64;
+        let excess = memory.entries.partition_point(|entry| start(entry) < floor);
         Some(memory.entries.get(excess.checked_sub(1)?)?.0.id.index)
     }
 
@@ -203,12 +200,8 @@ impl Log {
     /// Waits until a restart after a kill would replay the log up to that entry, or as far as it is known committed.
     pub async fn commit_written(&self, index: u64) -> io::Result<()> {
         let wanted = self.committed().map(|id| id.index.min(index));
-        self.commit_written
-            .clone()
-            .wait_for(|written| *written >= wanted)
-            .await
-            .map(drop)
-            .map_err(|_| closed())
+        let mut written = self.commit_written.clone();
+        written.wait_for(|written| *written >= wanted).await.map(drop).map_err(|_| closed())
     }
 
     pub fn truncate_from(&self, index: u64, synced: Synced) -> io::Result<()> {

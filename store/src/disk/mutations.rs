@@ -5,7 +5,6 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
-    path::Path,
     sync::Arc,
 };
 
@@ -132,16 +131,13 @@ fn the_member_file() {
 #[test]
 fn the_log() {
     let (folder, name) = (TempDir::new().unwrap(), "log/r-00_000_000_000_000_000_000.wal");
-    let valid =
-        std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1").join(name))
-            .unwrap();
+    let valid = include_bytes!("../../tests/format-1/log/r-00_000_000_000_000_000_000.wal");
     let (disk, mut seen) = (Disk::open(folder.path(), None), Vec::new());
     std::fs::create_dir(folder.path().join("log")).unwrap();
-    check(&valid, 400, false, |bytes, is_valid| {
-        wal::files(&folder.path().join("log"))
-            .unwrap()
-            .iter()
-            .for_each(|file| std::fs::remove_file(file).unwrap());
+    check(valid, 400, false, |bytes, is_valid| {
+        for file in wal::files(&folder.path().join("log")).unwrap() {
+            std::fs::remove_file(file).unwrap();
+        }
         std::fs::write(folder.path().join(name), bytes).unwrap();
         let opened =
             Log::open(&disk, true, 1 << 20, Metrics::new().unwrap().fsync_seconds, Arc::default());

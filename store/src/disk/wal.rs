@@ -87,11 +87,8 @@ impl Decode for pb::Entry {
 }
 
 pub fn files(folder: &Path) -> Result<Vec<PathBuf>, OpenError> {
-    Ok(list(folder)?
-        .iter()
-        .filter(|name| name.ends_with(".wal"))
-        .map(|name| folder.join(name))
-        .collect())
+    let names = list(folder)?.into_iter().filter(|name| name.ends_with(".wal"));
+    Ok(names.map(|name| folder.join(name)).collect())
 }
 
 pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
@@ -126,10 +123,8 @@ pub fn open(folder: &Path, file_bytes: usize) -> Result<Wal, OpenError> {
 pub fn roll_over(folder: &Path) -> Result<(), OpenError> {
     let mut wal = open(folder, 1)?;
     let Some(vote) = wal.log_state().vote().copied() else { return Ok(()) };
-    wal.save_vote(vote)
-        .and_then(|_| flush(&mut wal, true))
-        .and_then(wait)
-        .map_err(OpenError::io(folder))
+    let saved = wal.save_vote(vote).and_then(|_| flush(&mut wal, true)).and_then(wait);
+    saved.map_err(OpenError::io(folder))
 }
 
 pub fn flush(wal: &mut Wal, sync: bool) -> io::Result<mpsc::Receiver<io::Result<()>>> {

@@ -11,6 +11,7 @@ use std::{
 };
 
 use prometheus::Histogram;
+use prost::Message;
 use raft_log::api::raft_log_writer::RaftLogWriter;
 use tokio::sync::watch;
 
@@ -62,13 +63,9 @@ impl Writer {
                 std::iter::once(first).chain(changes.try_iter()).unzip();
             let result = self.persist(&mut wal, &batch, waiting.iter().any(Option::is_some));
             let result = result.inspect_err(|error| self.fail(error));
+            let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
             for synced in waiting.into_iter().flatten() {
-                synced(
-                    result
-                        .as_ref()
-                        .copied()
-                        .map_err(|error| io::Error::new(error.kind(), error.to_string())),
-                );
+                synced(result.as_ref().copied().map_err(copy));
             }
             if result.is_err() {
                 return;
@@ -172,9 +169,6 @@ impl Writer {
 impl Change {
     fn bytes(&self) -> u64 {
         let entries = if let Change::Append(entries) = self { &entries[..] } else { &[] };
-        64 + entries
-            .iter()
-            .map(|entry| prost::Message::encoded_len(entry) as u64 + 128)
-            .sum::<u64>()
+        64 + entries.iter().map(|entry| entry.encoded_len() as u64 + 128).sum::<u64>()
     }
 }

@@ -13,9 +13,8 @@ use crate::{
 };
 
 async fn refusal(addr: &str, request: pb::Request) -> pb::Refusal {
-    let mut grpc = Grpc::new(
-        Endpoint::from_shared(format!("http://{addr}")).unwrap().connect().await.unwrap(),
-    );
+    let endpoint = Endpoint::from_shared(format!("http://{addr}")).unwrap();
+    let mut grpc = Grpc::new(endpoint.connect().await.unwrap());
     grpc.ready().await.unwrap();
     let path = PathAndQuery::from_static(CALL_PATH);
     let response =
@@ -31,9 +30,8 @@ async fn calls_for_another_cluster_member_or_format_never_reach_raft() {
     let (folder, listener) =
         (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let addr = listener.local_addr().unwrap().to_string();
-    let store = Store::open(Config::new("a", folder.path(), &addr), listener, &Registry::new())
-        .await
-        .unwrap();
+    let config = Config::new("a", folder.path(), &addr);
+    let store = Store::open(config, listener, &Registry::new()).await.unwrap();
     store.read(Duration::from_secs(60)).await.unwrap();
     store.write(Txn::default()).await.unwrap();
     assert_eq!(store.view().version, NEWEST_VERSION);
@@ -61,14 +59,8 @@ async fn calls_for_another_cluster_member_or_format_never_reach_raft() {
         assert_eq!(refusal(&addr, request).await.reason(), reason);
     }
 
-    let garbage = pb::Chunk {
-        vote,
-        transfer: 1,
-        offset: 0,
-        data: "not a checkpoint".into(),
-        last: true,
-        size: 16,
-    };
+    let data = "not a checkpoint".into();
+    let garbage = pb::Chunk { vote, transfer: 1, offset: 0, data, last: true, size: 16 };
     for chunk in [pb::Chunk { offset: 7, ..garbage.clone() }, garbage] {
         let request = pb::Request { call: Some(Call::Checkpoint(chunk)), ..takeover.clone() };
         assert_eq!(refusal(&addr, request).await.reason(), Reason::Failed);

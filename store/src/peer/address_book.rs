@@ -33,10 +33,9 @@ impl AddressBook {
 
     pub fn address<'a>(&'a self, member: &'a MemberInfo) -> &'a str {
         let entry = self.entries.get(&member.id);
-        let configured = self
-            .configured
-            .iter()
-            .find(|founder| (founder.id, &founder.name) == (member.id, &member.name));
+        let is_same =
+            |founder: &&MemberInfo| founder.id == member.id && founder.name == member.name;
+        let configured = self.configured.iter().find(is_same);
         let logged = entry.and_then(|entry| entry.logged.as_ref()).unwrap_or(&member.addr);
         let reported = entry.and_then(|entry| entry.reported.as_ref());
         let candidates =

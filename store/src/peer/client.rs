@@ -179,19 +179,18 @@ impl Peers {
             "" => format!("the member at {addr}: {cause}"),
             name => format!("member {name:?} at {addr}: {cause}"),
         };
-        let channel = self
-            .channel(addr, lane)
-            .map_err(|error| CallError::NotSent(about(&root_cause(&error))))?;
+        let not_sent =
+            |error: tonic::transport::Error| CallError::NotSent(about(&root_cause(&error)));
+        let channel = self.channel(addr, lane).map_err(not_sent)?;
         let mut grpc = Grpc::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let entries = match &call {
             Call::Append(append) => &append.entries[..],
             _ => &[],
         };
-        let applied = self.version.load(Relaxed);
+        let version =
+            entries.iter().map(|entry| entry.format).fold(self.version.load(Relaxed), u32::max);
         let request = pb::Request {
-            format: pb::wire_format(
-                entries.iter().map(|entry| entry.format).fold(applied, u32::max),
-            ),
+            format: pb::wire_format(version),
             newest_version: NEWEST_VERSION,
             cluster: self.cluster_id().into(),
             to: to.id,
@@ -203,7 +202,7 @@ impl Peers {
             call: Some(call),
         };
         let exchange = async {
-            grpc.ready().await.map_err(|error| CallError::NotSent(about(&root_cause(&error))))?;
+            grpc.ready().await.map_err(not_sent)?;
             let path = PathAndQuery::from_static(CALL_PATH);
             grpc.unary(tonic::Request::new(request), path, ProstCodec::default()).await.map_err(
                 |status| match causes(&status).any(|cause| cause.is::<tonic::ConnectError>()) {
@@ -253,15 +252,12 @@ impl Peers {
         let (target, port) = (addr.to_owned(), self.port.clone());
         let connector =
             service_fn(move |_| dial(target.clone(), port.clone()).map_ok(TokioIo::new));
+        let ping_timeout = if lane == Lane::Control { CONTROL_PING_TIMEOUT } else { PING_TIMEOUT };
         let channel = Endpoint::from_shared(format!("http://{addr}"))?
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(if lane == Lane::Control {
-                CONTROL_PING_TIMEOUT
-            } else {
-                PING_TIMEOUT
-            })
+            .keep_alive_timeout(ping_timeout)
             .keep_alive_while_idle(true)
             .connect_with_connector_lazy(connector);
         channels.insert(key, channel.clone());

@@ -65,10 +65,8 @@ impl RaftLogStorage<Types> for Handle {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let (purged, last) = self.0.bounds();
-        Ok(LogState {
-            last_purged_log_id: purged.map(Into::into),
-            last_log_id: last.map(Into::into),
-        })
+        let (last_purged_log_id, last_log_id) = (purged.map(Into::into), last.map(Into::into));
+        Ok(LogState { last_purged_log_id, last_log_id })
     }
 
     async fn get_log_reader(&mut self) -> Handle {
@@ -92,10 +90,8 @@ impl RaftLogStorage<Types> for Handle {
         entries: I,
         flushed: IOFlushed<Types>,
     ) -> io::Result<()> {
-        self.0.append(
-            entries.into_iter().map(Into::into).collect(),
-            Box::new(|outcome| flushed.io_completed(outcome)),
-        )
+        let entries = entries.into_iter().map(Into::into).collect();
+        self.0.append(entries, Box::new(|outcome| flushed.io_completed(outcome)))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

@@ -180,17 +180,14 @@ impl RaftStateMachine<Types> for Handle {
     {
         let mut batches = entries.ready_chunks(MAX_APPLY_BATCH);
         while let Some(batch) = batches.next().await {
-            let batch = batch
-                .into_iter()
-                .map(|item| item.map(|(entry, responder)| (entry.into(), responder)));
+            let convert = |(entry, responder): EntryResponder<Types>| (entry.into(), responder);
             let (entries, responders): (Vec<pb::Entry>, Vec<_>) =
-                batch.collect::<io::Result<_>>()?;
+                batch.into_iter().map(|item| item.map(convert)).collect::<io::Result<_>>()?;
             // The commit index is written first, so that a restart without a quorum serves all that was served before.
             self.0.log.commit_written(entries.last().map_or(0, |entry| entry.id.index)).await?;
             let machine = self.0.clone();
-            for (outcome, responder) in
-                blocking(move || machine.apply(entries)).await?.into_iter().zip(responders)
-            {
+            let outcomes = blocking(move || machine.apply(entries)).await?;
+            for (outcome, responder) in outcomes.into_iter().zip(responders) {
                 if let Some(responder) = responder {
                     responder.send(outcome);
                 }

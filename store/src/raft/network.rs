@@ -113,10 +113,8 @@ impl RaftClient {
             confirmed: if self.is_heartbeat { previous.map(|id| id.index) } else { self.confirmed },
             has_quorum: self.network.peers.contact.is_recent(),
         };
-        let (lane, bytes) = (
-            if self.is_heartbeat { Lane::Control } else { Lane::Bulk },
-            append.encoded_len() as u64,
-        );
+        let lane = if self.is_heartbeat { Lane::Control } else { Lane::Bulk };
+        let bytes = append.encoded_len() as u64;
         let reply = self.call(lane, Call::Append(append), bytes).await;
         // A member with a full disk still takes an append without entries. That is no recovery.
         if reply.is_err() || !self.network.peers.book.lock().has_full_disk(self.to.id) {
@@ -148,11 +146,9 @@ impl RaftClient {
             transfer: request.leadership_transfer_from.is_some(),
         };
         match self.call(Lane::Control, kind(request), 0).await.map_err(unreachable)? {
-            Reply::Voted(response) => Ok(VoteResponse::new(
-                Vote::from(response.vote),
-                response.last.map(Into::into),
-                response.granted,
-            )),
+            Reply::Voted(pb::VoteResponse { vote, last, granted }) => {
+                Ok(VoteResponse::new(Vote::from(vote), last.map(Into::into), granted))
+            }
             _ => Err(unreachable(CallError::unexpected()).into()),
         }
     }
@@ -177,25 +173,16 @@ impl RaftClient {
             let source = checkpoint.clone();
             let data = blocking(move || {
                 let mut data = vec![0; CHUNK_BYTES.min(size - offset) as usize];
-                source
-                    .file
-                    .read_exact_at(&mut data, offset)
-                    .map_err(OpenError::io(&source.path))?;
-                Ok(data)
+                let read = source.file.read_exact_at(&mut data, offset);
+                read.map(|()| data).map_err(OpenError::io(&source.path))
             });
             let data = data.await.map_err(unreachable)?;
             let end = offset + data.len() as u64;
             let chunk =
                 pb::Chunk { vote, transfer, offset, data: data.into(), last: end == size, size };
             // The last call also waits for the whole file to be checked and loaded.
-            match self
-                .call(
-                    Lane::Bulk,
-                    Call::Checkpoint(chunk),
-                    if end == size { size } else { CHUNK_BYTES },
-                )
-                .await
-            {
+            let bytes = if end == size { size } else { CHUNK_BYTES };
+            match self.call(Lane::Bulk, Call::Checkpoint(chunk), bytes).await {
                 Ok(Reply::Installed(vote)) => return Ok(vote),
                 Ok(Reply::Done(_)) if end < size => offset = end,
                 Ok(_) => return Err(unreachable(CallError::unexpected())),

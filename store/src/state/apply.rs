@@ -81,10 +81,8 @@ fn transact(
     txn: &pb::Txn,
     mut supplied: HashMap<BodyHash, Bytes>,
 ) -> Result<Outcome, Outcome> {
-    if let Some(replay) = txn
-        .idempotency
-        .as_ref()
-        .and_then(|request| state.replies.replay(&request.key, &request.fingerprint))
+    if let Some(request) = &txn.idempotency
+        && let Some(replay) = state.replies.replay(&request.key, &request.fingerprint)
     {
         return Ok(replay);
     }
@@ -118,12 +116,10 @@ fn transact(
 
 fn holds(state: &State, condition: &pb::Condition) -> bool {
     let record = state.records.get(&Key::from(&condition.key));
-    let revision = match &condition.item {
-        None => record.map(|record| record.revision),
-        Some(item) => {
-            record.and_then(|record| record.item(&item.group, &item.name)).map(|item| item.revision)
-        }
-    };
+    let revision = record.and_then(|record| match &condition.item {
+        None => Some(record.revision),
+        Some(item) => record.item(&item.group, &item.name).map(|item| item.revision),
+    });
     revision == condition.revision
 }
 

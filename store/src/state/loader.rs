@@ -64,28 +64,13 @@ impl Loader {
                 state.records.insert(key, Arc::new(record));
             }
             Content::Version(row) => {
-                let pb::VersionRow {
-                    key,
-                    version,
-                    revision,
-                    hash,
-                    author,
-                    message,
-                    time_ms,
-                    meta,
-                    groups,
-                } = row;
-                let (key, info) = (
-                    Key::from(&key),
-                    VersionInfo { version, revision, hash, author, message, time_ms },
-                );
+                let (key, meta) = (Key::from(&row.key), detach(&row.meta));
+                let pb::VersionRow { version, revision, hash, author, message, time_ms, .. } = row;
+                let info = VersionInfo { version, revision, hash, author, message, time_ms };
                 record_mut(state, &key)?.version = Some(info.clone());
-                let groups = groups.into_iter().map(|group| (group.name, group.number)).collect();
-                state.histories.add_version(
-                    &mut state.usage,
-                    &key,
-                    Version { info, meta: detach(&meta), groups },
-                );
+                let groups = row.groups.into_iter().map(|group| (group.name, group.number));
+                let version = Version { info, meta, groups: groups.collect() };
+                state.histories.add_version(&mut state.usage, &key, version);
             }
             Content::Item(row) => {
                 let hash = BodyHash::parse(&row.hash).ok_or("an item without a hash")?;
@@ -96,21 +81,12 @@ impl Loader {
                     self.wanted.insert(hash);
                     self.items.push((hash, row));
                 } else {
-                    let id = SupersededId {
-                        superseded: row.superseded,
-                        group: row.group.into(),
-                        name: row.name.into(),
-                    };
+                    let (group, name) = (row.group.into(), row.name.into());
+                    let id = SupersededId { superseded: row.superseded, group, name };
                     let item =
                         SupersededItem { hash, meta: detach(&row.meta), revision: row.revision };
-                    state.histories.add_superseded(
-                        &mut state.usage,
-                        &mut state.bodies,
-                        &Key::from(&row.key),
-                        id,
-                        item,
-                        row.size,
-                    );
+                    let State { histories, usage, bodies, .. } = state;
+                    histories.add_superseded(usage, bodies, &(&row.key).into(), id, item, row.size);
                 }
             }
             Content::Deleted(row) => {
@@ -118,16 +94,11 @@ impl Loader {
                 state.deletion_order.insert((row.revision, Key::from(&row.key)));
             }
             Content::Reply(row) => state.replies.insert(row),
-            Content::Session(row) => {
-                let outcomes = row
-                    .outcomes
-                    .into_iter()
-                    .map(|pending| (pending.sequence, Arc::new(pending.outcome)))
-                    .collect();
-                state
-                    .sessions
-                    .0
-                    .insert(row.member, Session { boot: row.boot, settled: row.settled, outcomes });
+            Content::Session(pb::SessionRow { member, boot, settled, outcomes }) => {
+                let entry =
+                    |pending: pb::PendingOutcome| (pending.sequence, Arc::new(pending.outcome));
+                let outcomes = outcomes.into_iter().map(entry).collect();
+                state.sessions.0.insert(member, Session { boot, settled, outcomes });
             }
             Content::Member(row) => drop(state.members.insert(row.id, row)),
             Content::Body(_) => return Err("a body among the other rows".into()),
@@ -154,10 +125,8 @@ impl Loader {
             let content =
                 state.bodies.hold(&mut state.usage, hash, (&row.name, &row.meta), || bytes.clone());
             state.usage.current += item_cost(&key, &row.group, &row.name, &row.meta);
-            let group = record_mut(&mut state, &key)?
-                .groups
-                .get_mut(&row.group)
-                .ok_or("an item without its group")?;
+            let groups = &mut record_mut(&mut state, &key)?.groups;
+            let group = groups.get_mut(&row.group).ok_or("an item without its group")?;
             group.items.insert(content.name.clone(), Item { content, revision: row.revision });
         }
         Ok(state)

@@ -136,9 +136,8 @@ impl State {
     }
 
     pub fn set_membership(&mut self, id: pb::LogId, new: pb::Membership) {
-        for removed in
-            self.membership.clone().members.iter().filter(|old| new.member(old.id).is_none())
-        {
+        let old = self.membership.clone();
+        for removed in old.members.iter().filter(|member| new.member(member.id).is_none()) {
             self.member_row(removed.id).removed = true;
         }
         (self.membership_id, self.membership) = (Some(id), Arc::new(new));
@@ -159,9 +158,8 @@ impl State {
     }
 
     fn is_pinned(&self, key: &Key, version: u64) -> bool {
-        self.records
-            .get(key)
-            .is_some_and(|record| record.pins.values().any(|pinned| *pinned == version))
+        let record = self.records.get(key);
+        record.is_some_and(|record| record.pins.values().any(|pinned| *pinned == version))
     }
 
     fn drop_version(&mut self, key: &Key, version: u64) {

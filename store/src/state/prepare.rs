@@ -72,13 +72,8 @@ pub fn prepare(state: &State, txn: &Txn) -> pb::Txn {
                     if !state.bodies.contains(&hash) && carried.insert(hash) {
                         prepared.bodies.push(pb::Body::plain(hash, body.clone()));
                     }
-                    let (group, name) = (group.clone(), name.clone());
-                    edit.puts.push(pb::Put {
-                        group,
-                        name,
-                        hash: hash.to_bytes(),
-                        meta: meta.clone(),
-                    });
+                    let (group, name, meta) = (group.clone(), name.clone(), meta.clone());
+                    edit.puts.push(pb::Put { group, name, hash: hash.to_bytes(), meta });
                 }
                 let removes = removes.iter().filter(|(group, name)| named.insert((group, name)));
                 edit.removes = removes.map(|(group, name)| item_name(group, name)).collect();
@@ -100,35 +95,24 @@ fn item_name(group: &str, name: &str) -> pb::ItemName {
 
 impl Outcome {
     pub fn into_result(self) -> Result<Committed, WriteError> {
+        let (needed, quota) = (self.needed_bytes, self.quota_bytes);
+        let versions = self.versions.iter().map(|made| (Key::from(&made.key), made.version));
+        let unknown = |why: &str| Err(WriteError::Unknown(why.into()));
         match self.verdict() {
             Verdict::Done => Ok(Committed {
                 revision: self.revision,
                 changed: self.changed,
-                versions: self
-                    .versions
-                    .iter()
-                    .map(|made| (Key::from(&made.key), made.version))
-                    .collect(),
+                versions: versions.collect(),
                 replayed: self.replayed,
                 reply: self.reply,
             }),
             Verdict::Conflict => Err(WriteError::Conflict),
             Verdict::KeyReused => Err(WriteError::KeyReused),
-            Verdict::OverQuota => Err(WriteError::QuotaExceeded {
-                needed: self.needed_bytes,
-                quota: self.quota_bytes,
-            }),
-            Verdict::OverMemoryQuota => Err(WriteError::MemoryQuotaExceeded {
-                needed: self.needed_bytes,
-                quota: self.quota_bytes,
-            }),
+            Verdict::OverQuota => Err(WriteError::QuotaExceeded { needed, quota }),
+            Verdict::OverMemoryQuota => Err(WriteError::MemoryQuotaExceeded { needed, quota }),
             Verdict::Invalid => Err(WriteError::Invalid(self.detail)),
-            Verdict::MissingBody => {
-                Err(WriteError::Unknown("a body did not reach the leader".into()))
-            }
-            Verdict::Abandoned => {
-                Err(WriteError::Unknown("the cluster knows a later run of this member".into()))
-            }
+            Verdict::MissingBody => unknown("a body did not reach the leader"),
+            Verdict::Abandoned => unknown("the cluster knows a later run of this member"),
         }
     }
 }

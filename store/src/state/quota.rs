@@ -74,10 +74,9 @@ fn fit_quota_of_version_1(
     if !cannot_fit && state.usage.total() > allowed {
         let mut old = Vec::new();
         for (key, history) in &state.histories.by_key {
-            let earlier = history.versions.iter().rev().skip(1);
-            old.extend(
-                earlier.map(|(number, version)| (version.info.revision, key.clone(), *number)),
-            );
+            for (number, version) in history.versions.iter().rev().skip(1) {
+                old.push((version.info.revision, key.clone(), *number));
+            }
         }
         old.sort();
         for (_, key, number) in old {

@@ -85,11 +85,8 @@ impl Sessions {
             return Some(Verdict::Abandoned.into());
         }
         session.settled = session.settled.max(command.settled);
-        while let Some(oldest) = session
-            .outcomes
-            .get_min()
-            .map(|(first, _)| *first)
-            .filter(|first| *first < session.settled)
+        while let Some(&(oldest, _)) = session.outcomes.get_min()
+            && oldest < session.settled
         {
             session.outcomes.remove(&oldest);
         }
@@ -97,10 +94,7 @@ impl Sessions {
     }
 
     pub fn keep_outcome(&mut self, command: &pb::Command, outcome: &Outcome) {
-        self.0
-            .entry(command.member)
-            .or_default()
-            .outcomes
-            .insert(command.sequence, Arc::new(outcome.clone()));
+        let session = self.0.entry(command.member).or_default();
+        session.outcomes.insert(command.sequence, Arc::new(outcome.clone()));
     }
 }
