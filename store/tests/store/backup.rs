@@ -1,7 +1,7 @@
 use std::{path::Path, time::SystemTime};
 
 use chancery_store::{
-    Change, Idempotency, OpenError, ReadError, Store, Txn,
+    Change, Idempotency, OpenError, ReadError, Txn,
     backup::{self, Backup, BackupInfo},
 };
 use futures_util::TryStreamExt;
@@ -15,18 +15,9 @@ pub async fn save(Backup { info, chunks }: Backup, file: &Path) -> BackupInfo {
     info
 }
 
-async fn body_at(store: &Store, name: &str, version: u64) -> bytes::Bytes {
-    let record = store.record_at(&key(name), version).await.unwrap().unwrap();
-    record.item("g", "item").unwrap().body.clone()
-}
-
 #[tokio::test]
 async fn a_backup_is_one_revision_and_restores_into_a_new_cluster() {
-    let old = Cluster::plan(1, None)
-        .await
-        .with(|config| config.checkpoint_bytes = 1 << 20)
-        .started()
-        .await;
+    let old = Cluster::configured(1, |config| config.checkpoint_bytes = 1 << 20).await;
     let store = old.store(0);
     write(store, set("empty", "")).await;
     for round in 0..4 {

@@ -135,6 +135,10 @@ impl Cluster {
         Cluster::plan(size, None).await.started().await
     }
 
+    pub async fn configured(size: usize, change: impl Fn(&mut Config)) -> Cluster {
+        Cluster::plan(size, None).await.with(change).started().await
+    }
+
     pub fn with(mut self, change: impl Fn(&mut Config)) -> Cluster {
         self.nodes.iter_mut().for_each(|node| change(&mut node.config));
         self
@@ -261,16 +265,8 @@ pub fn key(name: &str) -> Key {
 pub fn set(name: &str, body: impl Into<Bytes>) -> Txn {
     let put = Put { group: "g".into(), name: "item".into(), body: body.into(), meta: Bytes::new() };
     let version = Some(NewVersion { keep: 10, ..NewVersion::default() });
-    Txn {
-        ops: vec![Op::Edit {
-            key: key(name),
-            puts: vec![put],
-            removes: vec![],
-            meta: None,
-            version,
-        }],
-        ..Txn::default()
-    }
+    let edit = Op::Edit { key: key(name), puts: vec![put], removes: vec![], meta: None, version };
+    Txn { ops: vec![edit], ..Txn::default() }
 }
 
 pub fn set_if(name: &str, revision: Option<u64>, body: impl Into<Bytes>) -> Txn {
@@ -279,6 +275,11 @@ pub fn set_if(name: &str, revision: Option<u64>, body: impl Into<Bytes>) -> Txn 
 
 pub fn body(view: &View, name: &str) -> Option<Bytes> {
     Some(view.records.get(&key(name))?.item("g", "item")?.body.clone())
+}
+
+pub async fn body_at(store: &Store, name: &str, version: u64) -> Bytes {
+    let record = store.record_at(&key(name), version).await.unwrap().unwrap();
+    record.item("g", "item").unwrap().body.clone()
 }
 
 /// For writes that only prepare a test: on a loaded machine an election may outlast a write's `leader_wait`.
@@ -318,6 +319,13 @@ pub async fn changed(store: &Store, change: Change) -> bool {
             }
             outcome => return outcome.unwrap(),
         }
+    }
+}
+
+pub async fn assert_change_refused(store: &Store, change: Change, expected: &str) {
+    match store.change(change).await {
+        Err(ChangeError::Refused(why)) => assert!(why.contains(expected), "{why}"),
+        other => panic!("not refused: {other:?}"),
     }
 }
 

@@ -33,8 +33,7 @@ fn assert_refused<T>(outcome: Result<T, OpenError>, name: &str, expected: &str) 
 
 #[tokio::test]
 async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
-    let mut cluster =
-        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 4).started().await;
+    let mut cluster = Cluster::configured(1, |config| config.checkpoint_entries = 4).await;
     let dir = cluster.dir(0);
     let mut round = 0;
     let mut run = async |cluster: &mut Cluster, with: Option<Keys>, gone: &str| {
@@ -82,15 +81,13 @@ async fn bodies_are_in_no_file_and_keys_can_be_added_rotated_and_dropped() {
     assert_eq!(cluster.start(0).await.state_hash().await.unwrap(), hash);
     run(&mut cluster, both, "first-key").await;
     run(&mut cluster, keys(&[("second-key", "2")]), SECRET).await;
-    let oldest = cluster.store(0).record_at(&key("a"), 6).await.unwrap().unwrap();
-    assert_eq!(oldest.item("g", "item").unwrap().body, format!("{SECRET}6"));
+    assert_eq!(body_at(cluster.store(0), "a", 6).await, format!("{SECRET}6"));
 }
 
 #[tokio::test]
 async fn a_member_with_other_keys_cannot_join() {
     let right = keys(&[("k", "a")]);
-    let mut cluster =
-        Cluster::plan(1, None).await.with(|config| config.keys = right.clone()).started().await;
+    let mut cluster = Cluster::configured(1, |config| config.keys = right.clone()).await;
     let b = cluster.add_joiner("b", 0).await;
     for (wrong, expected) in [
         (None, "it has no --key-file"),
@@ -124,8 +121,7 @@ async fn a_founder_with_other_keys_is_refused() {
 
 #[tokio::test]
 async fn a_member_that_cannot_read_the_leaders_checkpoint_says_so_and_serves_on() {
-    let mut cluster =
-        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 2).started().await;
+    let mut cluster = Cluster::configured(1, |config| config.checkpoint_entries = 2).await;
     let b = cluster.add_joiner("b", 0).await;
     cluster.nodes[b].config.learner = true;
     write(&cluster.start(b).await, set("a", "before")).await;

@@ -100,10 +100,7 @@ async fn a_data_folder_of_format_1_still_opens() {
         (&*third.hash, &*third.author, &*third.message, third.time_ms),
         ("hash", "ada", "third", 1234)
     );
-    assert_eq!(
-        store.record_at(&key("a"), 1).await.unwrap().unwrap().item("g", "item").unwrap().body,
-        "one"
-    );
+    assert_eq!(body_at(&store, "a", 1).await, "one");
     assert_eq!(
         store.record_at(&key("a"), 3).await.unwrap().unwrap().item("h", "extra").unwrap().meta,
         "m"

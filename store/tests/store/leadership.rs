@@ -33,20 +33,12 @@ async fn leadership_moves_on_request_to_a_healthy_voter_only() {
         assert_eq!(cluster.store(other).status().await.leader, Some(cluster.name(transferee)));
     }
     cluster.kill(old).await;
-    let refusal = cluster.store(transferee).change(lead(cluster.name(old))).await;
-    assert!(
-        matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("unreachable")),
-        "{refusal:?}"
-    );
+    assert_change_refused(cluster.store(transferee), lead(cluster.name(old)), "unreachable").await;
     assert!(changed(cluster.store(transferee), lead(None)).await);
     led_by(&cluster, other).await;
 
     cluster.store(transferee).retire().await;
-    let refusal = cluster.store(transferee).change(lead(None)).await;
-    assert!(
-        matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("shutting down")),
-        "{refusal:?}"
-    );
+    assert_change_refused(cluster.store(transferee), lead(None), "shutting down").await;
 }
 
 #[tokio::test]
@@ -58,11 +50,7 @@ async fn the_leader_follows_the_preferred_region() {
         assert_eq!(changed(cluster.store(old), Change::PreferRegion(region.clone())).await, is_new);
     }
     led_by(&cluster, preferred).await;
-    let refusal = cluster.store(old).change(lead(cluster.name(old))).await;
-    assert!(
-        matches!(&refusal, Err(ChangeError::Refused(why)) if why.contains("preferred region")),
-        "{refusal:?}"
-    );
+    assert_change_refused(cluster.store(old), lead(cluster.name(old)), "preferred region").await;
 
     cluster.stop(preferred).await;
     write(cluster.store(old), set("a", "elsewhere")).await;
@@ -110,11 +98,8 @@ async fn a_rolling_restart_fails_no_write() {
 
 #[tokio::test]
 async fn a_member_that_is_cut_off_says_so_without_waiting() {
-    let mut cluster = Cluster::plan(3, None)
-        .await
-        .with(|config| config.leader_wait = Duration::from_secs(2))
-        .started()
-        .await;
+    let mut cluster =
+        Cluster::configured(3, |config| config.leader_wait = Duration::from_secs(2)).await;
     let [leader, alone, other] = cluster.roles().await;
     cluster.kill(leader).await;
     cluster.kill(other).await;

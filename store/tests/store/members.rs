@@ -14,10 +14,7 @@ fn promote(name: &str) -> Change {
 
 async fn refused(cluster: &Cluster, n: usize, change: Change, expected: &str) {
     read(cluster.store(n)).await;
-    match cluster.store(n).change(change).await {
-        Err(ChangeError::Refused(why)) => assert!(why.contains(expected), "{why}"),
-        other => panic!("not refused: {other:?}"),
-    }
+    assert_change_refused(cluster.store(n), change, expected).await;
 }
 
 async fn stops_with(cluster: &mut Cluster, n: usize, expected: &[&str]) {
@@ -28,8 +25,7 @@ async fn stops_with(cluster: &mut Cluster, n: usize, expected: &[&str]) {
 
 #[tokio::test]
 async fn members_join_at_once_catch_up_and_restart_with_the_same_settings() {
-    let mut cluster =
-        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 8).started().await;
+    let mut cluster = Cluster::configured(1, |config| config.checkpoint_entries = 8).await;
     for round in 0..20 {
         write(cluster.store(0), set("a", round.to_string())).await;
     }

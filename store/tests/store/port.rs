@@ -101,8 +101,7 @@ async fn only_a_members_certificate_from_the_clusters_ca_can_join() {
 async fn slow_and_idle_connections_are_ended_and_counted_and_members_carry_on() {
     let registry = Registry::new();
     let port = Ports::new(None, Duration::from_secs(1), &registry).unwrap().peer;
-    let cluster =
-        Cluster::plan(3, None).await.with(|config| config.port = port.clone()).started().await;
+    let cluster = Cluster::configured(3, |config| config.port = port.clone()).await;
     let half_a_call =
         b"POST /chancery.store.Peer/Call HTTP/1.1\r\nhost: a\r\ncontent-length: 99\r\n\r\n\0";
     let answer = async |sent: &[u8]| {

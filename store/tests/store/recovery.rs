@@ -21,8 +21,7 @@ async fn write_past_purge(cluster: &Cluster, n: usize) {
 async fn versions(store: &Store) -> Vec<bytes::Bytes> {
     let mut bodies = Vec::new();
     for info in store.history(&key("a"), None, 100).await.unwrap() {
-        let record = store.record_at(&key("a"), info.version).await.unwrap().unwrap();
-        bodies.push(record.item("g", "item").unwrap().body.clone());
+        bodies.push(body_at(store, "a", info.version).await);
     }
     bodies
 }
@@ -103,8 +102,7 @@ async fn write_until_purged(cluster: &Cluster, n: usize, salt: u8) {
 
 #[tokio::test]
 async fn checkpoints_follow_the_number_of_entries_too_and_free_the_log() {
-    let cluster =
-        Cluster::plan(1, None).await.with(|config| config.checkpoint_entries = 20).started().await;
+    let cluster = Cluster::configured(1, |config| config.checkpoint_entries = 20).await;
     for round in 0..25 {
         write(cluster.store(0), set("a", round.to_string())).await;
     }

@@ -21,18 +21,7 @@ async fn a_write_at_any_member_is_read_at_every_other() {
     assert!(!write(cluster.store(0), set("a", "29")).await.changed);
     let page = cluster.store(1).history(&key("a"), Some(23), 5).await.unwrap();
     assert_eq!(page.iter().map(|info| info.version).collect::<Vec<_>>(), [22, 21]);
-    assert_eq!(
-        cluster
-            .store(2)
-            .record_at(&key("a"), 21)
-            .await
-            .unwrap()
-            .unwrap()
-            .item("g", "item")
-            .unwrap()
-            .body,
-        "20"
-    );
+    assert_eq!(body_at(cluster.store(2), "a", 21).await, "20");
     assert_eq!(cluster.store(2).record_at(&key("a"), 20).await.unwrap(), None);
 
     let idempotency = Idempotency { key: "k".into(), fingerprint: "f".into(), reply: "r".into() };
@@ -55,14 +44,8 @@ async fn contended_increments_lose_nothing_even_when_the_leader_dies() {
             let view = store.read(TIMEOUT).await.unwrap();
             let count: u64 =
                 str::from_utf8(&body(&view, "count").unwrap()).unwrap().parse().unwrap();
-            match store
-                .write(set_if(
-                    "count",
-                    Some(view.records[&key("count")].revision),
-                    (count + 1).to_string(),
-                ))
-                .await
-            {
+            let revision = Some(view.records[&key("count")].revision);
+            match store.write(set_if("count", revision, (count + 1).to_string())).await {
                 Ok(_) => done += 1,
                 Err(WriteError::Conflict | WriteError::NotApplied(_)) => {}
                 Err(error) => panic!("{error}"),
@@ -141,8 +124,7 @@ async fn a_write_that_found_no_connection_is_certainly_not_applied() {
 #[tokio::test]
 async fn a_leader_that_shuts_down_hands_over() {
     // No election by timeout could happen within the test's timeout.
-    let cluster = Cluster::plan(3, None).await.with(|config| config.election_timeout = 2 * TIMEOUT);
-    let mut cluster = cluster.started().await;
+    let mut cluster = Cluster::configured(3, |config| config.election_timeout = 2 * TIMEOUT).await;
     let [leader, follower, _] = cluster.roles().await;
     let old = cluster.store(leader).clone();
     cluster.stop(leader).await;
