@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use chancery_net::Stage;
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, FutureExt, select};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::{HeaderMap, Request};
@@ -61,10 +61,12 @@ async fn run(
     body: RecvStream,
     mut respond: SendResponse<Bytes>,
 ) -> AfterStream {
-    let admitted = match select(server.gate.admit(), poll_fn(|cx| respond.poll_reset(cx))).await {
-        Either::Left((admitted, _)) => admitted,
-        Either::Right(_) => return AfterStream::KeepConnection,
-    };
+    // The wait is boxed, so that it takes no memory for the rest of the stream's life.
+    let admitted =
+        match select(server.gate.admit().boxed(), poll_fn(|cx| respond.poll_reset(cx))).await {
+            Either::Left((admitted, _)) => admitted,
+            Either::Right(_) => return AfterStream::KeepConnection,
+        };
     let mut call = match admitted {
         Ok((permit, freshness)) => {
             let Ok(send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
