@@ -19,10 +19,8 @@
 //!
 //! Everything up to `balance` does no IO and reads no clock, so its tests run on virtual time.
 
-mod access;
 mod admission;
 mod balance;
-
 mod gate;
 mod hub;
 mod metrics;

@@ -51,8 +51,15 @@ impl Metrics {
             let opts = HistogramOpts::new(name, help).buckets(LATENCY_BUCKETS.into());
             registered(registry, HistogramVec::new(opts, &["type", "lane"]))
         };
-        let counter = |name, help, label| {
+        let counter = |name, help| registered(registry, IntCounter::new(name, help));
+        let counter_by = |label, name, help| {
             registered(registry, IntCounterVec::new(Opts::new(name, help), &[label]))
+        };
+        let by_type = |name, help| counter_by("type", name, help);
+        let by_reason = |name, help, reasons: &[&str]| {
+            let family = counter_by("reason", name, help);
+            reasons.iter().for_each(|reason| _ = family.with_label_values(&[reason]));
+            family
         };
         let to_send = latency(
             "chancery_xds_commit_to_send_seconds",
@@ -62,35 +69,10 @@ impl Metrics {
             "chancery_xds_commit_to_ack_seconds",
             "From a commit reaching this replica to its ACK.",
         );
-        let responses =
-            counter("chancery_xds_responses_total", "Discovery responses sent.", "type");
-        let bytes = counter(
-            "chancery_xds_response_bytes_total",
-            "Bytes of discovery responses sent.",
-            "type",
-        );
-        let nacks = counter("chancery_xds_nacks_total", "Responses that a proxy rejected.", "type");
-        let shed = counter("chancery_xds_streams_shed_total", "New streams refused.", "reason");
-        for refusal in Refusal::ALL {
-            shed.with_label_values(&[refusal.label()]);
-        }
-        let dismissed = counter(
-            "chancery_xds_streams_dismissed_total",
-            "Streams ended so that their proxy tries another replica.",
-            "reason",
-        );
-        for dismissal in Dismissal::ALL {
-            dismissed.with_label_values(&[dismissal.label()]);
-        }
-        let denied = IntCounter::new(
-            "chancery_xds_denied_total",
-            "Streams and polls whose certificate does not cover their snapshot.",
-        );
-        let denied = registered(registry, denied);
-        let load_reports = IntCounter::new(
-            "chancery_xds_load_reports_total",
-            "Load reports taken from proxies during rollouts.",
-        );
+        let responses = by_type("chancery_xds_responses_total", "Discovery responses sent.");
+        let bytes =
+            by_type("chancery_xds_response_bytes_total", "Bytes of discovery responses sent.");
+        let nacks = by_type("chancery_xds_nacks_total", "Responses that a proxy rejected.");
         let batch = HistogramOpts::new(
             "chancery_xds_push_batch_size",
             "Commits merged into one full push.",
@@ -113,10 +95,24 @@ impl Metrics {
         Metrics {
             by_kind,
             batch_size: registered(registry, Histogram::with_opts(batch)),
-            shed,
-            dismissed,
-            denied,
-            load_reports: registered(registry, load_reports),
+            shed: by_reason(
+                "chancery_xds_streams_shed_total",
+                "New streams refused.",
+                &Refusal::ALL.map(Refusal::label),
+            ),
+            dismissed: by_reason(
+                "chancery_xds_streams_dismissed_total",
+                "Streams ended so that their proxy tries another replica.",
+                &Dismissal::ALL.map(Dismissal::label),
+            ),
+            denied: counter(
+                "chancery_xds_denied_total",
+                "Streams and polls whose certificate does not cover their snapshot.",
+            ),
+            load_reports: counter(
+                "chancery_xds_load_reports_total",
+                "Load reports taken from proxies during rollouts.",
+            ),
         }
     }
 
@@ -144,7 +140,8 @@ fn observe(by_lane: &[Histogram; 2], cause: Option<PushCause>, now: Micros) {
 
 /// Supplies the gauges' values at each scrape.
 pub trait GaugeSource: Send + Sync {
-    fn stream_counts(&self) -> Vec<(Mode, SyncState, usize)>;
+    /// Indexed by mode, and then by state.
+    fn stream_counts(&self) -> [[i64; SyncState::ALL.len()]; 2];
     fn queue_depths(&self) -> [(&'static str, usize); 3];
     /// In Unix milliseconds.
     fn first_certificate_expiry_ms(&self) -> Option<u64>;
@@ -184,8 +181,10 @@ impl Collector for Gauges {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let Some(source) = self.source.upgrade() else { return Vec::new() };
-        for (mode, state, count) in source.stream_counts() {
-            self.streams.with_label_values(&[mode.label(), state.label()]).set(count as i64);
+        for (mode, counts) in [Mode::Sotw, Mode::Delta].into_iter().zip(source.stream_counts()) {
+            for (state, count) in SyncState::ALL.into_iter().zip(counts) {
+                self.streams.with_label_values(&[mode.label(), state.label()]).set(count);
+            }
         }
         for (queue, depth) in source.queue_depths() {
             self.queued.with_label_values(&[queue]).set(depth as i64);

@@ -33,11 +33,9 @@ impl Subscription {
         let mut entries: Vec<Entry> = Vec::new();
         for name in self.names.iter() {
             entries.extend(resources.get(name));
-            entries.extend(
-                members(name, resources)
-                    .filter(|entry| !self.names.contains(entry.name()))
-                    .cloned(),
-            );
+            let unnamed =
+                members(name, resources).filter(|entry| !self.names.contains(entry.name()));
+            entries.extend(unnamed.cloned());
         }
         entries
     }

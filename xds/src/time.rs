@@ -12,6 +12,10 @@ pub fn micros(duration: Duration) -> Micros {
     duration.as_micros().try_into().unwrap_or(Micros::MAX)
 }
 
+pub fn age_ms(since: Micros, now: Micros) -> u64 {
+    now.saturating_sub(since) / MILLISECOND
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub at: Micros,

@@ -50,11 +50,8 @@ impl<T> FullLane<T> {
     }
 
     pub fn note(&mut self, snapshot: Name, at: Micros, commits: u64) {
-        let batch = self.batches.entry(snapshot).or_insert(Batch {
-            waiting: None,
-            round: None,
-            rests_until: 0,
-        });
+        let idle = Batch { waiting: None, round: None, rests_until: 0 };
+        let batch = self.batches.entry(snapshot).or_insert(idle);
         batch.waiting.get_or_insert((at, 0)).1 += commits;
     }
 

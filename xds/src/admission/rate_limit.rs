@@ -23,11 +23,8 @@ impl RateLimiter {
 
     /// Returns when the stream may start, in order of arrival, or `None` if it would wait too long.
     pub fn reserve(&mut self, now: Micros, overloaded: bool) -> Option<Micros> {
-        let (interval, max_wait) = if overloaded {
-            (self.interval * OVERLOAD_SLOWDOWN, 0)
-        } else {
-            (self.interval, self.max_wait)
-        };
+        let interval = if overloaded { self.interval * OVERLOAD_SLOWDOWN } else { self.interval };
+        let max_wait = if overloaded { 0 } else { self.max_wait };
         let clear_at = self.clear_at.max(now);
         let start = clear_at.saturating_sub(BURST).max(now);
         (start - now <= max_wait).then(|| {

@@ -78,6 +78,7 @@ impl Pool {
     }
 }
 
+#[derive(Default)]
 pub struct Balancer {
     /// The percentage of its streams that a replica ends in one round.
     percent: usize,
@@ -88,6 +89,7 @@ pub struct Balancer {
     attempts: BTreeMap<Pool, Attempt>,
 }
 
+#[derive(Default)]
 struct Attempt {
     resumes_at: Duration,
     backoffs: u32,
@@ -106,13 +108,7 @@ struct Imbalance {
 
 impl Balancer {
     pub fn new(percent: usize) -> Balancer {
-        Balancer {
-            percent,
-            seen: BTreeMap::new(),
-            returns: 0,
-            starts_at: None,
-            attempts: BTreeMap::new(),
-        }
+        Balancer { percent, ..Balancer::default() }
     }
 
     pub fn returns(&self) -> u64 {
@@ -125,11 +121,8 @@ impl Balancer {
         let mut arrivals = others.iter().filter(|load| !self.seen.contains_key(&load.run));
         let has_returned = arrivals.any(|load| !load.founding || now > FORMING);
         self.returns += u64::from(has_returned);
-        if has_returned
-            || others
-                .iter()
-                .any(|load| load.returns > self.seen.get(&load.run).copied().unwrap_or(0))
-        {
+        let saw_a_return = |load: &&Load| load.returns > *self.seen.get(&load.run).unwrap_or(&0);
+        if has_returned || others.iter().any(saw_a_return) {
             self.starts_at = Some(now + SETTLE);
             self.attempts.clear();
         }
@@ -195,14 +188,7 @@ fn imbalance(pool: &Pool, own: &Load, others: &[&Load]) -> Option<Imbalance> {
 
 impl Attempt {
     fn starting_at(at: Duration) -> Attempt {
-        Attempt {
-            resumes_at: at,
-            backoffs: 0,
-            even_rounds: 0,
-            best: usize::MAX,
-            rounds: 0,
-            streams: 0,
-        }
+        Attempt { resumes_at: at, best: usize::MAX, ..Attempt::default() }
     }
 
     /// Records a round that would end `count` of `held` streams. Returns `false` if the attempt backs off instead.

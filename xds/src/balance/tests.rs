@@ -7,6 +7,7 @@ struct Proxy {
     home: Option<&'static str>,
 }
 
+#[derive(Default)]
 struct Fleet {
     regions: Vec<&'static str>,
     up: Vec<bool>,
@@ -29,9 +30,7 @@ impl Fleet {
             balancers: regions.iter().map(|_| Balancer::new(3)).collect(),
             proxies: (0..each * (size - 1)).map(|n| Proxy { at: n % (size - 1), home }).collect(),
             told: vec![Load::default(); size],
-            now: 0,
-            ended: 0,
-            most_in_a_round: 0,
+            ..Fleet::default()
         }
     }
 
@@ -43,19 +42,19 @@ impl Fleet {
     }
 
     fn load(&self, at: usize) -> Load {
-        let (region, serving) = (self.regions[at].to_owned(), self.up[at]);
         let mut load = Load {
             run: at as u64,
             founding: true,
             returns: self.balancers[at].returns(),
-            region,
-            serving,
+            region: self.regions[at].to_owned(),
+            serving: self.up[at],
             ..Load::default()
         };
         for proxy in self.proxies.iter().filter(|proxy| proxy.at == at) {
-            *proxy
-                .home
-                .map_or(&mut load.free, |home| load.homed.entry(home.into()).or_default()) += 1;
+            match proxy.home {
+                Some(home) => *load.homed.entry(home.into()).or_default() += 1,
+                None => load.free += 1,
+            }
         }
         load
     }
@@ -70,10 +69,8 @@ impl Fleet {
                 others.remove(at);
                 let now = Duration::from_secs(self.now);
                 let Some((pool, count)) = balancer.step(now, own, &others) else { continue };
-                let chosen = self
-                    .proxies
-                    .iter_mut()
-                    .filter(|proxy| proxy.at == at && pool.holds(proxy.home));
+                let here = self.proxies.iter_mut().filter(|proxy| proxy.at == at);
+                let chosen = here.filter(|proxy| pool.holds(proxy.home));
                 chosen.take(count).for_each(|proxy| proxy.at = next(at));
                 self.ended += count;
                 self.most_in_a_round = self.most_in_a_round.max(count);
@@ -83,9 +80,8 @@ impl Fleet {
     }
 
     fn counts(&self) -> Vec<usize> {
-        (0..self.up.len())
-            .map(|at| self.proxies.iter().filter(|proxy| proxy.at == at).count())
-            .collect()
+        let count = |at| self.proxies.iter().filter(|proxy| proxy.at == at).count();
+        (0..self.up.len()).map(count).collect()
     }
 
     #[track_caller]

@@ -1,13 +1,20 @@
-//! The state that the streams of one connection share: the process that it identifies, and its pings.
+//! The state that the streams of one connection share: its client, the process that it identifies, and its pings.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::UNIX_EPOCH;
 
+use chancery_net::Identity;
 use futures_util::task::AtomicWaker;
 
 use crate::time::Micros;
 
-pub struct ConnectionState {
+pub struct Connection {
+    pub address: SocketAddr,
+    /// Set whenever the port has TLS.
+    pub identity: Option<Arc<Identity>>,
     pub random_id: u64,
     /// Wakes the connection to send a ping.
     pub waker: AtomicWaker,
@@ -21,27 +28,29 @@ pub struct ConnectionState {
     ping_requested_at: AtomicU64,
 }
 
-impl ConnectionState {
-    pub fn new(now: Micros) -> ConnectionState {
-        let (waker, is_taken, is_dead, ping_requested_at) = Default::default();
-        ConnectionState {
+impl Connection {
+    pub fn new(address: SocketAddr, identity: Option<Arc<Identity>>, now: Micros) -> Connection {
+        Connection {
+            address,
+            identity,
             random_id: fastrand::u64(..),
-            waker,
-            is_taken,
-            is_dead,
+            waker: AtomicWaker::new(),
+            is_taken: false.into(),
+            is_dead: false.into(),
             last_pong: now.into(),
-            ping_requested_at,
+            ping_requested_at: 0.into(),
         }
+    }
+
+    /// When the client's certificate expires, in Unix milliseconds.
+    pub fn certificate_expires_ms(&self) -> Option<u64> {
+        Some(self.identity.as_ref()?.expires.duration_since(UNIX_EPOCH).ok()?.as_millis() as u64)
     }
 
     /// Requests a ping unless one is outstanding. Returns the time of the request that is now outstanding.
     pub fn request_ping(&self, now: Micros) -> Micros {
-        self.ping_requested_at.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or_else(
-            || {
-                self.waker.wake();
-                now
-            },
-        )
+        let swapped = self.ping_requested_at.compare_exchange(0, now, Relaxed, Relaxed);
+        swapped.inspect(|_| self.waker.wake()).err().unwrap_or(now)
     }
 
     pub fn is_ping_requested(&self) -> bool {

@@ -8,7 +8,7 @@ use super::handle::StreamHandle;
 use crate::model::World;
 use crate::names::Name;
 use crate::stream::Stream;
-use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::time::{Micros, SECOND, age_ms};
 
 const MAX_DEPARTURES: usize = 32_768;
 const DEPARTURES_KEPT_FOR: Micros = 120 * SECOND;
@@ -40,23 +40,15 @@ impl Departures {
             departures.pop_front();
         }
         let rollout = (target.snapshot.name.clone(), target.snapshot.side.staged_revision);
-        departures.push_back(Departure {
-            at: now,
-            rollout,
-            proxy: (node.id.clone(), handle.process()),
-        });
+        let proxy = (node.id.clone(), handle.process());
+        departures.push_back(Departure { at: now, rollout, proxy });
     }
 
     /// How many milliseconds ago each process last left `rollout`, by node id and process key.
     pub fn ages(&self, rollout: &(Name, u64), now: Micros) -> BTreeMap<(String, u64), u64> {
         let mut departures = self.0.lock();
         departures.retain(|departure| departure.at + DEPARTURES_KEPT_FOR > now);
-        departures
-            .iter()
-            .filter(|departure| departure.rollout == *rollout)
-            .map(|departure| {
-                (departure.proxy.clone(), now.saturating_sub(departure.at) / MILLISECOND)
-            })
-            .collect()
+        let left = departures.iter().filter(|departure| departure.rollout == *rollout);
+        left.map(|departure| (departure.proxy.clone(), age_ms(departure.at, now))).collect()
     }
 }

@@ -1,14 +1,12 @@
 //! The part of an open stream that the rest of the server can reach.
 
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::connection::ConnectionState;
+use super::connection::Connection;
 use crate::admission::{Dismissal, Turns};
 use crate::model::{Target, World};
 use crate::stream::Stream;
@@ -18,8 +16,7 @@ use crate::wire::Node;
 pub struct StreamHandle {
     pub stream: Mutex<Stream>,
     pub turns: Turns,
-    pub address: SocketAddr,
-    pub connection: Arc<ConnectionState>,
+    pub connection: Arc<Connection>,
     /// Identifies the stream among those of all replicas.
     pub random_id: u64,
     /// The [process key](crate::process), set by the first request.
@@ -31,39 +28,25 @@ pub struct StreamHandle {
     pub opened: Micros,
     /// `opened` in Unix milliseconds.
     pub connected_ms: u64,
-    /// When the client's certificate expires, in Unix milliseconds.
-    pub certificate_expires_ms: Option<u64>,
     /// The region whose replicas the proxy prefers.
     pub home: Option<Box<str>>,
     dismissal: OnceLock<Dismissal>,
 }
 
 impl StreamHandle {
-    pub fn new(
-        stream: Stream,
-        address: SocketAddr,
-        connection: Arc<ConnectionState>,
-        home: Option<Box<str>>,
-        opened: Micros,
-        certificate_expires: Option<SystemTime>,
-    ) -> StreamHandle {
-        let since_epoch = certificate_expires
-            .and_then(|expires| expires.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let (turns, dismissal, process, resumed_wave, roster_index) = Default::default();
+    pub fn new(stream: Stream, connection: Arc<Connection>, home: Option<Box<str>>) -> Self {
         StreamHandle {
+            opened: stream.opened,
             stream: Mutex::new(stream),
-            turns,
-            address,
+            turns: Turns::default(),
             connection,
             random_id: fastrand::u64(..),
-            process,
-            resumed_wave,
-            roster_index,
-            opened,
+            process: 0.into(),
+            resumed_wave: 0.into(),
+            roster_index: 0.into(),
             connected_ms: unix_ms(),
-            certificate_expires_ms: since_epoch.map(|time| time.as_millis() as u64),
             home,
-            dismissal,
+            dismissal: OnceLock::new(),
         }
     }
 

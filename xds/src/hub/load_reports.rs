@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::node_index::NodeIndex;
 use crate::model::World;
 use crate::names::Name;
-use crate::time::{MILLISECOND, Micros, SECOND};
+use crate::time::{Micros, SECOND, age_ms};
 use crate::wire::Node;
 use crate::wire::load::Traffic;
 
@@ -25,7 +25,7 @@ const LEASE: Micros = 20 * SECOND;
 const REPORTS_PER_SECOND: usize = 256;
 const MAX_KEPT: usize = 16 * REPORTS_PER_SECOND;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LoadReport {
     pub id: String,
     /// The `process` of its [`Source`].
@@ -44,6 +44,7 @@ pub struct Source {
 }
 
 /// One LRS stream.
+#[derive(Default)]
 pub struct Reporter {
     pub node: Node,
     pub source: Source,
@@ -61,8 +62,7 @@ pub struct Schedule {
 
 impl Reporter {
     pub fn new(node: Node, source: Source, opened: Micros) -> Reporter {
-        let (changed, dismissed, schedule) = Default::default();
-        Reporter { node, source, opened, changed, dismissed, schedule }
+        Reporter { node, source, opened, ..Reporter::default() }
     }
 
     pub fn schedule(&self, now: Micros) -> Option<Schedule> {
@@ -76,8 +76,8 @@ pub struct LoadReports {
     reporters: NodeIndex<Reporter>,
     /// For each watched snapshot, how many proxies report and until when.
     leases: HashMap<Name, (usize, Micros)>,
-    /// The time, snapshot, proxy and traffic of each report, oldest first. No two have the same time.
-    kept: VecDeque<(Micros, Name, (String, u64), Traffic)>,
+    /// Each report with its time and snapshot, oldest first. No two have the same time.
+    kept: VecDeque<(Micros, Name, LoadReport)>,
 }
 
 impl LoadReports {
@@ -91,19 +91,12 @@ impl LoadReports {
         self.reporters.remove(id, node);
     }
 
-    pub fn record(
-        &mut self,
-        snapshot: Name,
-        id: &str,
-        process: u64,
-        traffic: Traffic,
-        now: Micros,
-    ) {
+    pub fn record(&mut self, snapshot: Name, report: LoadReport, now: Micros) {
         if self.kept.len() == MAX_KEPT {
             self.kept.pop_front();
         }
         let at = self.kept.back().map_or(now, |(last, ..)| now.max(last + 1));
-        self.kept.push_back((at, snapshot, (id.to_owned(), process), traffic));
+        self.kept.push_back((at, snapshot, report));
     }
 
     /// Tells the snapshot's Envoys to report for the length of a lease. Returns them, and the seconds between reports.
@@ -113,16 +106,14 @@ impl LoadReports {
         world: &World,
         now: Micros,
     ) -> (Vec<(String, Source)>, u64) {
-        let named = self.reporters.named(snapshot);
         // gRPC clients are left out: they send no report without traffic, so their silence could not be told from a
         // hang.
         let is_served = |reporter: &&Arc<Reporter>| {
+            let target = world.target(&reporter.node);
             reporter.node.is_envoy()
-                && world
-                    .target(&reporter.node)
-                    .is_some_and(|target| target.snapshot.name == *snapshot)
+                && target.is_some_and(|target| target.snapshot.name == *snapshot)
         };
-        let reporters: Vec<_> = named.filter(is_served).collect();
+        let reporters: Vec<_> = self.reporters.named(snapshot).filter(is_served).collect();
         self.leases.retain(|_, (_, until)| *until > now);
         self.leases.insert(snapshot.clone(), (reporters.len(), now + LEASE));
         let in_all: usize = self.leases.values().map(|(count, _)| count).sum();
@@ -135,10 +126,8 @@ impl LoadReports {
                 reporter.changed.notify_one();
             }
         }
-        (
-            reporters.iter().map(|reporter| (reporter.node.id.clone(), reporter.source)).collect(),
-            every_seconds,
-        )
+        let sources = reporters.iter().map(|reporter| (reporter.node.id.clone(), reporter.source));
+        (sources.collect(), every_seconds)
     }
 
     /// Returns the snapshot's reports after `cursor`, and the next cursor. Without a cursor, it starts from now.
@@ -152,22 +141,19 @@ impl LoadReports {
         // A cursor beyond the end is from before this replica restarted.
         let cursor = cursor.map_or(end, |cursor| if cursor > end { 0 } else { cursor });
         let fresh = self.kept.range(self.kept.partition_point(|(at, ..)| *at <= cursor)..);
-        let reports =
-            fresh.filter(|(_, of, ..)| **of == *snapshot).map(|(at, _, (id, process), traffic)| {
-                let age_ms = now.saturating_sub(*at) / MILLISECOND;
-                LoadReport { id: id.clone(), process: *process, age_ms, traffic: traffic.clone() }
-            });
+        let reports = fresh
+            .filter(|(_, of, _)| **of == *snapshot)
+            .map(|(at, _, report)| LoadReport { age_ms: age_ms(*at, now), ..report.clone() });
         (reports.collect(), end)
     }
 
     /// Ends the snapshot's streams from `processes`, which must be sorted. Envoy reopens each at its next replica.
     pub fn dismiss_sources(&self, snapshot: &Name, processes: &[u64]) {
-        let named = self.reporters.named(snapshot);
-        for reporter in
-            named.filter(|reporter| processes.binary_search(&reporter.source.process).is_ok())
-        {
-            reporter.dismissed.store(true, Relaxed);
-            reporter.changed.notify_one();
+        for reporter in self.reporters.named(snapshot) {
+            if processes.binary_search(&reporter.source.process).is_ok() {
+                reporter.dismissed.store(true, Relaxed);
+                reporter.changed.notify_one();
+            }
         }
     }
 
@@ -176,11 +162,8 @@ impl LoadReports {
         let is_due = |reporter: &&Arc<Reporter>| {
             reporter.opened <= opened_by && !reporter.dismissed.swap(true, Relaxed)
         };
-        self.reporters
-            .values()
-            .filter(is_due)
-            .take(limit)
-            .for_each(|reporter| reporter.changed.notify_one());
+        let due = self.reporters.values().filter(is_due);
+        due.take(limit).for_each(|reporter| reporter.changed.notify_one());
     }
 }
 
@@ -195,16 +178,17 @@ mod tests {
         let ids = |(found, _): (Vec<LoadReport>, u64)| -> Vec<String> {
             found.into_iter().map(|report| report.id).collect()
         };
-        reports.record("web".into(), "old", 0, Traffic::default(), 5);
+        let report = |id: &str| LoadReport { id: id.into(), ..LoadReport::default() };
+        reports.record("web".into(), report("old"), 5);
         let (found, cursor) = reports.since("web", None, 5);
         assert_eq!(found, []);
         for (snapshot, id) in [("web", "a"), ("other", "b"), ("web", "c")] {
-            reports.record(snapshot.into(), id, 0, Traffic::default(), 5);
+            reports.record(snapshot.into(), report(id), 5);
         }
         assert_eq!(ids(reports.since("web", Some(cursor), 5)), ["a", "c"]);
         let (_, cursor) = reports.since("web", Some(cursor), 5);
         assert_eq!(reports.since("web", Some(cursor), 5).0, []);
-        (0..2 * MAX_KEPT).for_each(|_| reports.record("web".into(), "d", 0, Traffic::default(), 6));
+        (0..2 * MAX_KEPT).for_each(|_| reports.record("web".into(), report("d"), 6));
         assert_eq!(reports.since("web", Some(u64::MAX), 6).0.len(), MAX_KEPT);
     }
 
@@ -215,14 +199,9 @@ mod tests {
             let tables = std::array::from_fn(|_| Table::empty());
             let snapshot = Snapshot::new(name.into(), 1, 1, tables, &[], Default::default());
             world.snapshots.insert(name.into(), Arc::new(snapshot));
-            let reporter = |n| {
-                Arc::new(Reporter::new(
-                    Node::named(&format!("{name}{n}"), name),
-                    Source::default(),
-                    0,
-                ))
-            };
-            let all: Vec<_> = (0..size).map(reporter).collect();
+            let nodes = (0..size).map(|n| Node::named(&format!("{name}{n}"), name));
+            let all: Vec<_> =
+                nodes.map(|node| Arc::new(Reporter::new(node, Source::default(), 0))).collect();
             all.iter().for_each(|reporter| _ = reports.add(reporter));
             all[0].clone()
         };

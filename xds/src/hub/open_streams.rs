@@ -1,6 +1,6 @@
 //! The discovery streams that are open on this replica.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -10,13 +10,10 @@ use super::node_index::NodeIndex;
 use crate::admission::{Backlog, Changes, Dismissal, Lane};
 use crate::balance::{Load, Pool};
 use crate::names::Name;
-use crate::time::{MILLISECOND, Micros, SECOND};
 use crate::wire::Node;
 
 /// Bounds the regions in a `Load`, because clients choose their names and it is sent to the other replicas.
 const MAX_HOMES: usize = 64;
-/// How long a connection has to answer a ping once its proxy seems to have opened another.
-const SUPERSEDED_PING_TIMEOUT: Micros = 3 * SECOND;
 
 #[derive(Default)]
 pub struct OpenStreams(RwLock<Indexes>);
@@ -74,10 +71,8 @@ impl OpenStreams {
     pub fn fan_out(&self, changes: &Changes, backlog: &Backlog) {
         let indexes = self.0.read();
         for (name, at) in &changes.partial {
-            indexes
-                .by_node
-                .named(name)
-                .for_each(|handle| handle.turns.give(Lane::Partial, *at, backlog));
+            let named = indexes.by_node.named(name);
+            named.for_each(|handle| handle.turns.give(Lane::Partial, *at, backlog));
         }
         if let Some(at) = changes.everyone {
             indexes.all.values().for_each(|handle| handle.turns.give(Lane::Partial, at, backlog));
@@ -90,13 +85,9 @@ impl OpenStreams {
         for handle in self.0.read().all.values() {
             match handle.home.as_deref() {
                 None => load.free += 1,
-                Some(home) => {
-                    if let Some(count) = load.homed.get_mut(home) {
-                        *count += 1;
-                    } else if load.homed.len() < MAX_HOMES {
-                        load.homed.insert(home.to_owned(), 1);
-                    }
-                }
+                Some(home) if let Some(count) = load.homed.get_mut(home) => *count += 1,
+                Some(home) if load.homed.len() < MAX_HOMES => _ = load.homed.insert(home.into(), 1),
+                Some(_) => {}
             }
         }
         load
@@ -107,31 +98,5 @@ impl OpenStreams {
         let indexes = self.0.read();
         let chosen = indexes.all.values().filter(|handle| pool.holds(handle.home.as_deref()));
         chosen.take(count).for_each(|handle| handle.dismiss(Dismissal::Rebalancing));
-    }
-
-    /// See [`Hub::drop_superseded`](crate::Hub::drop_superseded).
-    pub fn drop_superseded(
-        &self,
-        id: &str,
-        cluster: &str,
-        arrivals: &[(u64, u64)],
-        now: Micros,
-    ) -> bool {
-        let youngest = arrivals.iter().map(|(_, age_ms)| age_ms * MILLISECOND).min();
-        let Some(arrived) = youngest.map(|age| now.saturating_sub(age)) else { return false };
-        let mut quiet = self.named(&id.into());
-        let is_same_node = |node: &Arc<Node>| node.id == id && node.cluster == cluster;
-        quiet.retain(|handle| {
-            handle.connection.last_pong() < arrived
-                && handle.stream.lock().node().is_some_and(is_same_node)
-        });
-        let own: HashSet<_> = arrivals.iter().map(|(stream, _)| *stream).collect();
-        quiet.retain(|handle| !own.contains(&handle.random_id));
-        let late: Vec<_> = quiet
-            .iter()
-            .filter(|handle| handle.connection.request_ping(now) + SUPERSEDED_PING_TIMEOUT <= now)
-            .collect();
-        late.iter().take(arrivals.len()).for_each(|handle| handle.dismiss(Dismissal::Superseded));
-        !quiet.is_empty()
     }
 }

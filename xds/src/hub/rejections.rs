@@ -33,11 +33,10 @@ impl Rejections {
     /// Only one task may call this.
     pub async fn pop(&self) -> VersionRejected {
         loop {
-            let next = self.queue.lock().pop_front();
-            match next {
-                Some(rejected) => return rejected,
-                None => self.added.notified().await,
+            if let Some(rejected) = self.queue.lock().pop_front() {
+                return rejected;
             }
+            self.added.notified().await;
         }
     }
 }

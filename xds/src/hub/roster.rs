@@ -17,7 +17,7 @@ use crate::admission::Dismissal;
 use crate::model::World;
 use crate::status::Verdict;
 use crate::stream::{Stream, report};
-use crate::time::{Clock, MILLISECOND, Micros, SECOND};
+use crate::time::{Micros, SECOND, age_ms};
 use crate::wire::Node;
 
 const PAGE_SIZE: usize = 2000;
@@ -78,6 +78,7 @@ pub struct RosterPage {
     pub cursor: Cursor,
 }
 
+#[derive(Default)]
 struct Record {
     stream: u64,
     process: u64,
@@ -92,7 +93,7 @@ pub struct Roster {
     /// Drawn at random when the replica starts.
     run: u64,
     entries: Mutex<Entries>,
-    changed: watch::Sender<()>,
+    pub changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -140,7 +141,6 @@ impl Roster {
             streams: Vec::new(),
             cursor: cursor.unwrap_or(Cursor { run: self.run, after: 0, began: entries.last }),
         };
-        let since = |at: Micros| now.saturating_sub(at) / MILLISECOND;
         for (index, entry) in entries.by_index.range(page.cursor.after + 1..).take(PAGE_SIZE) {
             page.cursor.after = *index;
             page.streams.push(RosterEntry {
@@ -151,16 +151,11 @@ impl Roster {
                 region: entry.node.region().to_owned(),
                 resumed: entry.resumed,
                 returned: entry.returned,
-                age_ms: since(entry.opened),
-                end: entry.end.map(|(at, end)| StreamEnd { ago_ms: since(at), ..end }),
+                age_ms: age_ms(entry.opened, now),
+                end: entry.end.map(|(at, end)| StreamEnd { ago_ms: age_ms(at, now), ..end }),
             });
         }
         page
-    }
-
-    /// Adds or updates the entry of a stream whose node is known.
-    pub fn note_open(&self, handle: &StreamHandle, stream: &Stream, now: Micros) {
-        self.record(handle, stream, None, now);
     }
 
     pub fn note_end(&self, handle: &StreamHandle, stream: &Stream, world: &World, now: Micros) {
@@ -168,7 +163,7 @@ impl Roster {
             return;
         };
 
-        let quiet_ms = now.saturating_sub(handle.connection.last_pong()) / MILLISECOND;
+        let quiet_ms = age_ms(handle.connection.last_pong(), now);
         let (how, quiet_ms) = match handle.dismissal() {
             _ if handle.connection.is_dead.load(Relaxed) => (EndReason::Done, quiet_ms),
             Some(Dismissal::Superseded) => (EndReason::Done, quiet_ms),
@@ -183,14 +178,15 @@ impl Roster {
                 && report::verdict(stream, &target, world.revision, now) == Verdict::Accepted
         });
         let had = if is_current { world.revision } else { 0 };
-        self.record(handle, stream, Some((now, StreamEnd { how, ago_ms: 0, quiet_ms, had })), now);
+        self.record(handle, stream, Some(StreamEnd { how, ago_ms: 0, quiet_ms, had }), now);
     }
 
-    fn record(
+    /// Adds or updates the entry of a stream whose node is known.
+    pub fn record(
         &self,
         handle: &StreamHandle,
         stream: &Stream,
-        end: Option<(Micros, StreamEnd)>,
+        end: Option<StreamEnd>,
         now: Micros,
     ) {
         let Some(node) = stream.node().cloned() else { return };
@@ -198,24 +194,13 @@ impl Roster {
             stream: handle.random_id,
             process: handle.process(),
             node,
-            resumed: stream.is_resumed(),
+            resumed: stream.resumed,
             returned: handle.resumed_wave.load(Relaxed) > 0,
-            opened: stream.opened(),
-            end,
+            opened: stream.opened,
+            end: end.map(|end| (now, end)),
         };
         let index = self.put(handle.roster_index.load(Relaxed), entry, now);
         handle.roster_index.store(index, Relaxed);
-    }
-
-    /// Waits until the page would not be empty.
-    pub async fn wait_for_page(&self, cursor: Option<Cursor>, clock: Clock) -> RosterPage {
-        let mut changed = self.changed.subscribe();
-        loop {
-            let page = self.page(cursor, clock.now());
-            if page.afresh || !page.streams.is_empty() || changed.changed().await.is_err() {
-                return page;
-            }
-        }
     }
 }
 
@@ -229,16 +214,14 @@ mod tests {
     fn a_reader_ends_up_with_the_open_streams_however_seldom_it_reads() {
         for seed in 0..20 {
             let (mut rng, roster) = (fastrand::Rng::with_seed(seed), Roster::default());
-            let node = Arc::new(Node::named("n", "web"));
             let (mut open, mut known, mut cursor) = (HashMap::new(), BTreeSet::new(), None);
             let mut read = |now| {
                 let page = roster.page(cursor, now);
                 known.retain(|_| !page.afresh);
                 for listed in &page.streams {
-                    _ = if listed.end.is_some() {
-                        known.remove(&listed.stream)
-                    } else {
-                        known.insert(listed.stream)
+                    match listed.end {
+                        Some(_) => known.remove(&listed.stream),
+                        None => known.insert(listed.stream),
                     };
                 }
                 cursor = Some(page.cursor);
@@ -246,12 +229,11 @@ mod tests {
             };
             let steps = 8000;
             for now in (0..steps).map(|step| step * SECOND / 10) {
-                let (stream, node) = (rng.u64(..5000), node.clone());
+                let stream = rng.u64(..5000);
                 let end = StreamEnd { how: EndReason::Closed, ago_ms: 0, quiet_ms: 0, had: 0 };
                 let index = open.remove(&stream);
                 let end = index.map(|_| (now, end));
-                let (process, resumed, returned, opened) = Default::default();
-                let entry = Record { stream, process, node, resumed, returned, opened, end };
+                let entry = Record { stream, end, ..Record::default() };
                 let new = roster.put(index.unwrap_or(0), entry, now);
                 open.extend(end.is_none().then_some((stream, new)));
                 if rng.u64(..1 + seed * 60) == 0 && seed > 0 {

@@ -7,15 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::departures::Departures;
 use super::load_reports::{LoadReport, Source};
-use super::open_streams::OpenStreams;
+use super::state::Hub;
 use crate::model::World;
 use crate::names::Name;
 use crate::process;
 use crate::status::Verdict;
 use crate::stream::report;
-use crate::time::{MILLISECOND, Micros};
+use crate::time::{Micros, age_ms};
 
 /// How many errors a survey quotes. Proxies tend to have the same error, and thousands of copies could make it late.
 const MAX_ERRORS: usize = 8;
@@ -70,35 +69,26 @@ pub struct ProxyObservation {
 
 impl Survey {
     /// Fills in everything but the load reports.
-    pub(super) fn of_streams(
-        name: &Name,
-        streams: &OpenStreams,
-        departures: &Departures,
-        world: &World,
-        now: Micros,
-    ) -> Survey {
+    pub(super) fn of_streams(hub: &Hub, name: &Name, world: &World, now: Micros) -> Survey {
         let mut survey = Survey { revision: world.revision, ..Survey::default() };
         let (mut proxies, mut errors) = (BTreeMap::<(String, u64), ProxyObservation>::new(), 0);
-        for handle in streams.named(name) {
+        for handle in hub.streams.named(name) {
             let stream = handle.stream.lock();
             let Some(node) = stream.node() else { continue };
-            let Some(target) =
-                handle.target(world, node).filter(|target| target.snapshot.name == *name)
-            else {
+            let target = handle.target(world, node);
+            let Some(target) = target.filter(|target| target.snapshot.name == *name) else {
                 survey.elsewhere.push(node.id.clone());
                 continue;
             };
-            let (wave, verdict) = (
-                target.snapshot.side.wave,
-                report::verdict(&stream, &target, target.snapshot.revision, now),
-            );
+            let wave = target.snapshot.side.wave;
+            let verdict = report::verdict(&stream, &target, target.snapshot.revision, now);
             let observation = ProxyObservation {
                 id: node.id.clone(),
                 process: handle.process(),
-                host: process::of_host(&node.id, handle.address.ip()),
+                host: process::of_host(&node.id, handle.connection.address.ip()),
                 region: node.region().to_owned(),
-                age_ms: now.saturating_sub(stream.opened()) / MILLISECOND,
-                resumed: stream.is_resumed(),
+                age_ms: age_ms(stream.opened, now),
+                resumed: stream.resumed,
                 returned: handle.resumed_wave.load(Relaxed) == target.snapshot.revision,
                 connected_ms: handle.connected_ms,
                 wave,
@@ -121,9 +111,8 @@ impl Survey {
         }
         survey.proxies = proxies.into_values().collect();
 
-        let rollout =
-            (name.clone(), world.snapshots.get(name).map_or(0, |snapshot| snapshot.revision));
-        let ages = departures.ages(&rollout, now).into_iter();
+        let revision = world.snapshots.get(name).map_or(0, |snapshot| snapshot.revision);
+        let ages = hub.departures.ages(&(name.clone(), revision), now).into_iter();
         (survey.departures, survey.departed) =
             ages.map(|((id, process), age)| ((id, age), process)).unzip();
         survey

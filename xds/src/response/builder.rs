@@ -9,14 +9,14 @@ use bytes::Bytes;
 use chancery_proto::Kind;
 
 use super::cache::Caches;
-use super::encoded::{EncodedResponse, ResponseSummary, delta_frame, sotw_frame};
+use super::encoded::{EncodedResponse, ResponseSummary, delta_frame};
 use super::references::References;
 use crate::model::{Entry, ResourceSet, requires_full_state};
 use crate::names::{Name, NameSet, combine};
 use crate::subscription::{Subscription, members};
 use crate::version::Version;
 use crate::wire::methods::Mode;
-use crate::wire::response::Resource;
+use crate::wire::response::{self, Resource};
 
 /// The names that must be answered even if their resources have not changed.
 #[derive(Clone, Debug, Default)]
@@ -71,17 +71,9 @@ impl ResponseSpec<'_> {
         let flags =
             flags.into_iter().fold(self.kind as u64, |bits, flag| bits << 1 | u64::from(flag));
         let retiring = self.retiring.iter().fold(0, |sum, &tag| combine([sum, tag.into()]));
-        let (from, to, subscription) = (self.from.id(), self.to.id(), self.subscription.id());
-        combine([
-            flags,
-            self.epoch,
-            self.revision,
-            subscription,
-            from,
-            to,
-            self.pending.names.id(),
-            retiring,
-        ])
+        let (from, to) = (self.from.id(), self.to.id());
+        let (subscription, pending) = (self.subscription.id(), self.pending.names.id());
+        combine([flags, self.epoch, self.revision, subscription, from, to, pending, retiring])
     }
 
     fn build(&self, caches: &Caches) -> Option<EncodedResponse> {
@@ -142,12 +134,10 @@ impl ResponseSpec<'_> {
             self.to.table.entries().for_each(|entry| put(entry.name(), Some(entry.clone())));
         }
         let subscribed = self.subscription.names.iter().filter(|_| self.pending.all);
-        for name in subscribed
-            .chain(self.pending.names.iter().filter(|name| self.subscription.covers(name)))
-        {
-            if members(name, self.to).map(|entry| put(entry.name(), Some(entry.clone()))).count()
-                == 0
-            {
+        let pending = self.pending.names.iter().filter(|name| self.subscription.covers(name));
+        for name in subscribed.chain(pending) {
+            let members = members(name, self.to);
+            if members.map(|entry| put(entry.name(), Some(entry.clone()))).count() == 0 {
                 put(name, self.to.get(name));
             }
         }
@@ -167,14 +157,18 @@ impl ResponseSpec<'_> {
             Some(_) => Some(entry.to_resource(self.kind, String::new()).wrapped()),
             None => entry.to_any(self.kind),
         };
-        sotw_frame(self.kind, summary, entries.iter().filter_map(encode).collect())
+        response::frame(&response::Sotw {
+            version_info: summary.version.to_string(),
+            resources: entries.iter().filter_map(encode).collect(),
+            type_url: self.kind.type_url().to_owned(),
+            nonce: summary.nonce.to_string(),
+        })
     }
 
     fn encode_delta(&self, mut difference: Difference, summary: &mut ResponseSummary) -> Bytes {
-        let asked_as = if self.kind == Kind::VirtualHost {
-            self.resolve_aliases(&mut difference)
-        } else {
-            Vec::new()
+        let asked_as = match self.kind {
+            Kind::VirtualHost => self.resolve_aliases(&mut difference),
+            _ => Vec::new(),
         };
         let restamped = self.choose_restamped(&mut difference);
         let mut resources = Vec::with_capacity(difference.send.len());
@@ -192,12 +186,8 @@ impl ResponseSpec<'_> {
         };
         resources.extend(asked_as.iter().map(unresolved));
         summary.version.hash = self.to.digest();
-        delta_frame(
-            self.kind,
-            summary,
-            resources,
-            difference.missing.iter().map(|name| name.to_string()).collect(),
-        )
+        let removed = difference.missing.iter().map(ToString::to_string).collect();
+        delta_frame(self.kind, summary, resources, removed)
     }
 
     /// Replaces each requested alias with the virtual host that serves it. Returns the aliases that no host serves.
@@ -232,10 +222,8 @@ impl ResponseSpec<'_> {
         if let Some(entry) = difference.send.values().find(|entry| can_restamp(entry)) {
             return Some(entry.name().clone());
         }
-        difference
-            .missing
-            .iter()
-            .find(|name| self.subscription.wildcard || self.from.get(name).is_some())?;
+        let was_held = |name: &&Name| self.subscription.wildcard || self.from.get(name).is_some();
+        difference.missing.iter().find(was_held)?;
         let survivors = self.subscription.entries(self.to).into_iter().filter(can_restamp);
         let smallest = survivors.min_by_key(|entry| entry.content.body.as_ref().map(Bytes::len))?;
         let name = smallest.name().clone();
@@ -251,12 +239,11 @@ pub fn digest(entries: &[Entry]) -> u64 {
 /// Renews the TTLs of `entries`, which a delta client has accepted, without sending them again.
 pub fn heartbeat(
     kind: Kind,
-    epoch: u64,
-    revision: u64,
+    version: Version,
     entries: &[&Entry],
     caches: &Caches,
 ) -> EncodedResponse {
-    let version = Version::new(epoch, revision, 0);
+    let epoch = version.position.epoch;
     let summary =
         ResponseSummary { nonce: caches.next_nonce(), version, ..ResponseSummary::default() };
     let renew = |entry: &&Entry| {

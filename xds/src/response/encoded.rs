@@ -8,7 +8,7 @@ use chancery_proto::Kind;
 use super::references::References;
 use crate::names::Name;
 use crate::version::Version;
-use crate::wire::response::{self, Any, Resource};
+use crate::wire::response::{self, Resource};
 
 pub struct EncodedResponse {
     pub frame: Bytes,
@@ -24,15 +24,6 @@ pub struct ResponseSummary {
     pub names: Vec<Name>,
     /// The resources that the proxy may wait for once it has applied the response.
     pub references: References,
-}
-
-pub fn sotw_frame(kind: Kind, summary: &ResponseSummary, resources: Vec<Any>) -> Bytes {
-    response::frame(&response::Sotw {
-        version_info: summary.version.to_string(),
-        resources,
-        type_url: kind.type_url().to_owned(),
-        nonce: summary.nonce.to_string(),
-    })
 }
 
 pub fn delta_frame(

@@ -16,11 +16,9 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::access;
-use crate::hub::Hub;
+use crate::hub::{Hub, may_get};
 use crate::status::SyncState;
-use crate::stream::report;
-use crate::stream::report::ResourceReport;
+use crate::stream::report::{self, ResourceReport};
 use crate::wire::Node;
 use crate::wire::csds::{
     ClientConfig, ClientStatus, ConfigStatus, FailureState, NodeMatcher, ResourceStatus,
@@ -88,8 +86,8 @@ fn client_configs(
         let Some(node) = stream.node().filter(selected) else { continue };
         // The proxy may be moving between two snapshots, and the certificate must cover both.
         let target = handle.target(&world, node);
-        let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
-        if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
+        let targets = [target.as_ref(), stream.goal.as_ref().or(target.as_ref())];
+        if !targets.into_iter().all(|target| may_get(identity, node, target)) {
             continue;
         }
         let (node, reports) = (Node::clone(node), report::resources(&stream));
@@ -155,19 +153,15 @@ fn describe(report: ResourceReport, contents: &mut Contents) -> ResourceStatus {
         SyncState::Rejected => (ConfigStatus::Error, ClientStatus::Nacked),
         SyncState::Synced => (ConfigStatus::Synced, ClientStatus::Acked),
     };
+    let version = report.sent.as_ref().map(|(_, version)| version.to_string());
+    let details = report.error.as_ref().map(|error| scrub(error).into_owned());
     ResourceStatus {
         type_url: report.kind.type_url().to_owned(),
         name: report.name.to_string(),
-        version_info: report
-            .sent
-            .as_ref()
-            .map(|(_, version)| version.to_string())
-            .unwrap_or_default(),
+        version_info: version.unwrap_or_default(),
         xds_config: contents.of(&report),
         config_status: config_status as i32,
         client_status: client_status as i32,
-        error_state: report
-            .error
-            .map(|details| FailureState { details: scrub(&details).into_owned() }),
+        error_state: details.map(|details| FailureState { details }),
     }
 }

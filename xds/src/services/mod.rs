@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use crate::gate::Gate;
@@ -23,16 +24,10 @@ use crate::wire::methods::CSDS_SERVICE;
 /// `timeout` is how long the body of a REST-JSON request may take to arrive.
 pub fn router(hub: Arc<Hub>, gate: Gate, timeout: Duration) -> (HealthReporter, Router) {
     let reporter = HealthReporter::new();
-    let health = tonic_health::pb::health_server::HealthServer::new(
-        HealthService::from_health_reporter(reporter.clone()),
-    );
+    let health = HealthServer::new(HealthService::from_health_reporter(reporter.clone()));
+    let poll = post(rest::poll).layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES));
     let router = Router::new()
-        .route(
-            "/v3/{method}",
-            post(rest::poll)
-                .layer(DefaultBodyLimit::max(rest::MAX_BODY_BYTES))
-                .with_state((gate, timeout)),
-        )
+        .route("/v3/{method}", poll.with_state((gate, timeout)))
         .route_service("/grpc.health.v1.Health/{method}", health)
         .route(&format!("/{CSDS_SERVICE}/FetchClientStatus"), post(csds::fetch))
         .route(&format!("/{CSDS_SERVICE}/StreamClientStatus"), post(csds::stream))
@@ -44,11 +39,8 @@ pub fn router(hub: Arc<Hub>, gate: Gate, timeout: Duration) -> (HealthReporter, 
 }
 
 async fn unknown(request: Request) -> Response {
-    if request
-        .headers()
-        .get(CONTENT_TYPE)
-        .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-    {
+    let content_type = request.headers().get(CONTENT_TYPE);
+    if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
         return tonic::Status::unimplemented("no such method; Chancery serves version 3 of xDS")
             .into_http::<Body>();
     }

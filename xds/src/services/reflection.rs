@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
@@ -14,7 +15,7 @@ use tower::ServiceExt;
 
 use crate::wire::methods::{CSDS_SERVICE, LRS_SERVICE, service_names};
 
-type Built = OnceCell<Option<axum::Router>>;
+type Built = OnceCell<Option<Router>>;
 
 fn builder() -> Builder<'static> {
     static DESCRIPTORS: LazyLock<Bytes> = LazyLock::new(|| Schema::builtin().descriptor_set());
@@ -26,11 +27,7 @@ fn builder() -> Builder<'static> {
         .fold(builder, Builder::with_service_name)
 }
 
-async fn serve(
-    built: &Built,
-    build: fn() -> Result<axum::Router, Error>,
-    request: Request,
-) -> Response {
+async fn serve(built: &Built, build: fn() -> Result<Router, Error>, request: Request) -> Response {
     let router =
         built.get_or_init(async || tokio::task::spawn_blocking(build).await.ok()?.ok()).await;
     let Some(router) = router else {
@@ -42,11 +39,10 @@ async fn serve(
 
 pub async fn v1(request: Request) -> Response {
     static BUILT: Built = OnceCell::const_new();
-    serve(&BUILT, || Ok(axum::Router::new().fallback_service(builder().build_v1()?)), request).await
+    serve(&BUILT, || Ok(Router::new().fallback_service(builder().build_v1()?)), request).await
 }
 
 pub async fn v1alpha(request: Request) -> Response {
     static BUILT: Built = OnceCell::const_new();
-    serve(&BUILT, || Ok(axum::Router::new().fallback_service(builder().build_v1alpha()?)), request)
-        .await
+    serve(&BUILT, || Ok(Router::new().fallback_service(builder().build_v1alpha()?)), request).await
 }

@@ -44,8 +44,7 @@ pub async fn poll(
     Path(method): Path<String>,
     request: axum::extract::Request,
 ) -> Result<Response, Failure> {
-    let kind =
-        kind_of(&method).ok_or((StatusCode::NOT_FOUND, "no such discovery method".to_owned()))?;
+    let kind = kind_of(&method).ok_or_else(|| not_found("no such discovery method"))?;
     let identity = request.extensions().get::<Arc<Identity>>().cloned();
     let body = tokio::time::timeout(timeout, Bytes::from_request(request, &())).await;
     let body = body
@@ -63,6 +62,14 @@ fn failure<E: ToString>(status: StatusCode) -> impl Fn(E) -> Failure {
     move |error| (status, error.to_string())
 }
 
+fn bad_request(error: impl ToString) -> Failure {
+    (StatusCode::BAD_REQUEST, error.to_string())
+}
+
+fn not_found(message: &str) -> Failure {
+    (StatusCode::NOT_FOUND, message.to_owned())
+}
+
 fn answer(
     hub: &Hub,
     identity: Option<&Identity>,
@@ -73,31 +80,26 @@ fn answer(
     let (world, cx) = (hub.world(), hub.context());
     let schema = world.schema.clone().unwrap_or_else(Schema::builtin);
     let request = schema.message_from_json("envoy.service.discovery.v3.DiscoveryRequest", body);
-    let request = request.map_err(failure(StatusCode::BAD_REQUEST))?;
-    let held =
-        Request::parse(Mode::Sotw, &request).map_err(failure(StatusCode::BAD_REQUEST))?.version;
+    let request = request.map_err(bad_request)?;
+    let held = Request::parse(Mode::Sotw, &request).map_err(bad_request)?.version;
     if Version::parse(held).is_some_and(|held| freshness.is_behind(&held)) {
         return Err((StatusCode::SERVICE_UNAVAILABLE, StreamError::Behind.to_string()));
     }
 
     let mut stream = Stream::new(Mode::Sotw, Some(kind), freshness, cx.now.at);
-    stream
-        .receive(&[&request[..], &NO_VERSION].concat(), &cx)
-        .map_err(failure(StatusCode::BAD_REQUEST))?;
-    let node =
-        stream.node().ok_or(StreamError::NoNode).map_err(failure(StatusCode::BAD_REQUEST))?;
+    stream.receive(&[&request[..], &NO_VERSION].concat(), &cx).map_err(bad_request)?;
+    let node = stream.node().ok_or(StreamError::NoNode).map_err(bad_request)?;
     let target = world.target(node);
     hub.check_access(identity, node, target.as_ref()).map_err(failure(StatusCode::FORBIDDEN))?;
-    let target = target.ok_or((
-        StatusCode::NOT_FOUND,
-        "no snapshot is named by this node's id or cluster".to_owned(),
-    ))?;
-    stream.retarget(Some(target));
+    if target.is_none() {
+        return Err(not_found("no snapshot is named by this node's id or cluster"));
+    }
+    stream.retarget(target);
     let mut responses = Vec::new();
     stream.poll(&cx, &mut responses);
-    let sent = responses
-        .pop()
-        .ok_or((StatusCode::NOT_FOUND, format!("the snapshot has no {kind} of those names")))?;
+    let Some(sent) = responses.pop() else {
+        return Err(not_found(&format!("the snapshot has no {kind} of those names")));
+    };
 
     let message = sent.frame.slice(FRAME_HEADER..);
     if response::Sotw::decode(message.clone()).is_ok_and(|response| response.version_info == held) {

@@ -26,4 +26,9 @@ pub enum StreamError {
     TooManyNames,
     #[error("this replica cannot reach a leader and is behind what the proxy holds; try another")]
     Behind,
+    /// The message names no snapshot, so that a client cannot find out which ones exist.
+    #[error(
+        "this client's certificate does not cover the snapshot that its node.id or node.cluster selects"
+    )]
+    Denied,
 }

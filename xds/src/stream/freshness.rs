@@ -11,7 +11,7 @@ use crate::wire::Request;
 use crate::wire::methods::Mode;
 
 /// How current the replica was when it admitted the stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Freshness {
     pub position: Position,
     /// A leader confirmed that nothing later had been committed.

@@ -124,11 +124,9 @@ fn region_preference(
     caches: &Caches,
 ) -> Option<Arc<RegionPreference>> {
     let names = &snapshot.regional_names;
-    (!region.is_empty() && !names.is_empty()).then(|| {
-        caches.regions.intern(RegionPreference::id_of(region, names), || {
-            RegionPreference::new(region, names.clone())
-        })
-    })
+    let build = || RegionPreference::new(region, names.clone());
+    (!region.is_empty() && !names.is_empty())
+        .then(|| caches.regions.intern(RegionPreference::id_of(region, names), build))
 }
 
 /// Returns `from` with those of the latest version's endpoints, secrets or runtime layers that may go ahead of the
@@ -148,24 +146,18 @@ fn ahead_of_goal(
         return from.clone();
     }
     let (old_clusters, new_clusters) = (goal.table(Kind::Cluster), latest.table(Kind::Cluster));
-    caches.tables.intern(
-        combine([from.id(), to.id(), old_clusters.id(), new_clusters.id()]),
-        || {
-            let changed = old_clusters
-                .changes(new_clusters)
-                .flat_map(|change| change.old.into_iter().chain(change.new));
-            let waiting: HashSet<_> =
-                changed.flat_map(|cluster| cluster.content.references_to(kind)).collect();
-            let mut table = Table::clone(from);
-            for entry in from
-                .changes(to)
-                .filter(|change| !waiting.contains(change.name))
-                .filter_map(|change| change.new)
-            {
-                table.revision = table.revision.max(entry.revision);
-                table.insert(entry.clone());
-            }
-            table
-        },
-    )
+    let id = combine([from.id(), to.id(), old_clusters.id(), new_clusters.id()]);
+    caches.tables.intern(id, || {
+        let changes = old_clusters.changes(new_clusters);
+        let changed = changes.flat_map(|change| change.old.into_iter().chain(change.new));
+        let waiting: HashSet<_> =
+            changed.flat_map(|cluster| cluster.content.references_to(kind)).collect();
+        let ahead = from.changes(to).filter(|change| !waiting.contains(change.name));
+        let mut table = Table::clone(from);
+        for entry in ahead.filter_map(|change| change.new) {
+            table.revision = table.revision.max(entry.revision);
+            table.insert(entry.clone());
+        }
+        table
+    })
 }

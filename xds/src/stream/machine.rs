@@ -37,14 +37,13 @@ impl Stream {
 
     /// Gives the stream its turn in `lane`, for a commit made at `at`. Call it after `retarget`.
     pub fn admit(&mut self, lane: Lane, at: Micros) {
-        match lane {
-            Lane::Full => _ = self.full_turn.get_or_insert(at),
-            Lane::Partial => {
-                for watch in
-                    self.watches.iter_mut().filter(|watch| phase(watch.kind) == Phase::Dependencies)
-                {
-                    watch.cause.get_or_insert(PushCause { lane, at });
-                }
+        if lane == Lane::Full {
+            self.full_turn.get_or_insert(at);
+            return;
+        }
+        for watch in &mut self.watches {
+            if phase(watch.kind) == Phase::Dependencies {
+                watch.cause.get_or_insert(PushCause { lane, at });
             }
         }
     }
@@ -60,18 +59,13 @@ impl Stream {
             self.node = Some(Arc::new(parse_node(request.node)?));
         }
         let kind = match (self.only_kind, Kind::from_type_url(request.type_url)) {
-            (Some(only_kind), requested)
-                if requested == Some(only_kind) || request.type_url.is_empty() =>
-            {
-                only_kind
-            }
-            (Some(only_kind), _) => return Err(StreamError::WrongType(only_kind)),
-            (None, Some(kind)) => kind,
-            (None, None) => return self.unknown_type(request.type_url),
+            (Some(only), None) if request.type_url.is_empty() => only,
+            (Some(only), named) if named != Some(only) => return Err(StreamError::WrongType(only)),
+            (_, Some(kind)) => kind,
+            (_, None) => return self.unknown_type(request.type_url),
         };
-        if request.names.count.max(request.unsubscribe.count).max(request.initial_version_count())
-            > MAX_NAMES
-        {
+        let name_count = request.names.count.max(request.unsubscribe.count);
+        if name_count.max(request.initial_version_count()) > MAX_NAMES {
             return Err(StreamError::TooManyNames);
         }
 
@@ -170,24 +164,20 @@ impl Stream {
     /// When to call `poll` again, even if nothing else happens.
     pub fn deadline(&self, now: Micros) -> Option<Micros> {
         self.goal.as_ref()?;
-        let clusters_deadline = self.awaits_clusters(now).then(|| self.startup_deadline());
-        self.watches
-            .iter()
-            .flat_map(deadlines)
-            .chain([
-                self.sweep_at,
-                clusters_deadline,
-                unknown_clusters::assignments_deadline(self),
-                self.resend_timer.map(|resend_timer| resend_timer.at),
-            ])
-            .flatten()
-            .min()
+        let timers = [
+            self.sweep_at,
+            self.awaits_clusters(now).then(|| self.startup_deadline()),
+            unknown_clusters::assignments_deadline(self),
+            self.resend_timer.map(|timer| timer.at),
+        ];
+        self.watches.iter().flat_map(deadlines).chain(timers).flatten().min()
     }
 
     /// Lets each watch send, in delivery order.
     fn advance(&mut self, cx: &Context<'_>, out: &mut Vec<Response>) {
         if self.gave_up_on_clusters(cx.now.at)
-            && let Some(endpoints) = self.watch_mut(Kind::Endpoints)
+            && let Some(endpoints) =
+                self.watches.iter_mut().find(|watch| watch.kind == Kind::Endpoints)
         {
             endpoints.answer_unknown_names();
         }
@@ -236,14 +226,8 @@ impl Stream {
         if !self.warm && !self.resumed {
             return true;
         }
-        match self.watch(Kind::Cluster) {
-            None => !self.awaits_clusters(now),
-            Some(clusters) => {
-                clusters.is_idle()
-                    && !clusters.is_in_flight()
-                    && !self.routes_need_rejected_clusters()
-            }
-        }
+        let Some(clusters) = self.watch(Kind::Cluster) else { return !self.awaits_clusters(now) };
+        clusters.is_idle() && !clusters.is_in_flight() && !self.routes_need_rejected_clusters()
     }
 }
 

@@ -36,9 +36,8 @@ pub fn verdict(stream: &Stream, target: &Target, revision: u64, now: Micros) -> 
     // A stream is not told of revisions that change nothing for it.
     let needed = revision.min(target.revision());
     let has_answered = |watch: &&Watch| watch.started && watch.answered_revision() >= needed;
-    if let Some(rejection) =
-        stream.watches.iter().filter(has_answered).find_map(|watch| watch.rejection.as_ref())
-    {
+    let mut answered = stream.watches.iter().filter(has_answered);
+    if let Some(rejection) = answered.find_map(|watch| watch.rejection.as_ref()) {
         return Verdict::Rejected(rejection.error.clone());
     }
     let accepted = stream.watches.iter().all(|watch| has_answered(&watch))
@@ -89,26 +88,17 @@ fn type_state(stream: &Stream, watch: &Watch, target: Option<&Target>) -> SyncSt
 
 pub fn state(stream: &Stream, target: Option<&Target>, now: Micros) -> SyncState {
     let Some(target) = target else { return SyncState::Waiting };
-    let least = if has_yet_to_subscribe(stream, target, now) {
-        SyncState::Pending
-    } else {
-        SyncState::Synced
-    };
-    stream
-        .watches
-        .iter()
-        .map(|watch| type_state(stream, watch, Some(target)))
-        .fold(least, SyncState::max)
+    let is_starting = has_yet_to_subscribe(stream, target, now);
+    let states = stream.watches.iter().map(|watch| type_state(stream, watch, Some(target)));
+    states.fold(if is_starting { SyncState::Pending } else { SyncState::Synced }, SyncState::max)
 }
 
 /// The caller fills in the fields that only the transport knows.
 pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros) -> ProxyStatus {
     let types = stream.watches.iter().map(|watch| {
         let state = type_state(stream, watch, target);
-        let error = stream
-            .fallback()
-            .filter(|fallback| fallback.kind == watch.kind)
-            .map(|fallback| &fallback.error);
+        let fallback = stream.fallback().filter(|fallback| fallback.kind == watch.kind);
+        let error = fallback.map(|fallback| &fallback.error);
         let error = error.or(watch.rejection.as_ref().map(|rejection| &rejection.error));
         let error = error.filter(|_| state == SyncState::Rejected).cloned();
         (watch.kind.label().to_owned(), TypeStatus { state, error })
@@ -116,7 +106,6 @@ pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros
     let types: std::collections::BTreeMap<_, _> = types.collect();
     ProxyStatus {
         id: node.id.clone(),
-        process: 0,
         cluster: node.cluster.clone(),
         snapshot: target.map(|target| target.snapshot.name.to_string()),
         version: target.and(stream.accepted_version),
@@ -125,12 +114,10 @@ pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros
         user_agent: node.user_agent_name.clone(),
         envoy_version: node.version(),
         protocol: stream.mode.label().to_owned(),
-        address: String::new(),
-        connected_ms: 0,
-        certificate_expires_ms: None,
         state: state(stream, target, now),
         error: types.values().find_map(|status| status.error.clone()),
         types,
+        ..ProxyStatus::default()
     }
 }
 
@@ -138,7 +125,7 @@ pub fn resources(stream: &Stream) -> Vec<ResourceReport> {
     let epoch = stream.goal.as_ref().map_or(0, |goal| goal.epoch);
     let mut reports = Vec::new();
     for watch in &stream.watches {
-        let unanswered: NameSet = watch.names_in_flight().cloned().collect();
+        let unanswered: NameSet = watch.unanswered().flat_map(|sent| sent.names.clone()).collect();
         let sent = watch.subscription.entries(&watch.sent).into_iter();
         let sent = sent.map(|entry| (entry.name().clone(), Some(entry)));
         let absent = watch.subscription.names.iter().filter(|name| watch.sent.get(name).is_none());

@@ -69,24 +69,20 @@ fn awaited_by_clusters(stream: &Stream, now: Micros) -> References {
     let may_warm = is_arriving && stream.is_envoy() && now < stream.startup_deadline();
     let is_awaited = |to: &&(Kind, Name)| matches!(to.0, Kind::Secret | Kind::Extension);
     if let Some(goal) = stream.goal.as_ref().filter(|_| may_warm && stream.only_kind.is_none()) {
-        let earlier =
-            goal.snapshot.recent_changes().of_kind(Kind::Cluster).map(|retired| &retired.entry);
-        let all = goal.snapshot.table(Kind::Cluster).entries().chain(earlier);
-        references.names.extend(
-            all.flat_map(|cluster| &cluster.content.references).filter(is_awaited).cloned(),
-        );
+        let retired = goal.snapshot.recent_changes().of_kind(Kind::Cluster);
+        let current = goal.snapshot.table(Kind::Cluster).entries();
+        let all = current.chain(retired.map(|retired| &retired.entry));
+        let names = all.flat_map(|cluster| &cluster.content.references);
+        references.names.extend(names.filter(is_awaited).cloned());
     }
     let unanswered = clusters.into_iter().flat_map(Watch::unanswered);
-    references.names.extend(
-        unanswered.flat_map(|summary| &summary.references.names).filter(is_awaited).cloned(),
-    );
+    let names = unanswered.flat_map(|summary| &summary.references.names);
+    references.names.extend(names.filter(is_awaited).cloned());
     references
 }
 
 pub fn resend_if_due(stream: &mut Stream, now: Micros) {
-    let Some(due) = stream.resend_timer.take_if(|timer| timer.at <= now) else {
-        return;
-    };
+    let Some(due) = stream.resend_timer.take_if(|timer| timer.at <= now) else { return };
     let mut awaited = awaited_by_clusters(stream, now);
     if awaited.names.is_empty() {
         return;

@@ -10,16 +10,11 @@ use crate::names::Name;
 use crate::time::Micros;
 use crate::watch::{Context, MIN_GRACE, Retiring, Watch};
 
-type Key = (Kind, Name);
-
 /// Brings back into watch `index` the removed resources that retiring clusters refer to. Such a cluster warms again if
 /// it is resent after a reconnect.
 pub fn restore_dependencies(stream: &mut Stream, index: usize, cx: &Context<'_>) {
-    let (Some(goal), Ok([clusters, dependencies])) =
-        (&stream.goal, stream.watches.get_disjoint_mut([0, index]))
-    else {
-        return;
-    };
+    let Some(goal) = &stream.goal else { return };
+    let Ok([clusters, dependencies]) = stream.watches.get_disjoint_mut([0, index]) else { return };
     if clusters.kind != Kind::Cluster
         || phase(dependencies.kind) != Phase::Dependencies
         || dependencies.pending.is_empty()
@@ -27,13 +22,11 @@ pub fn restore_dependencies(stream: &mut Stream, index: usize, cx: &Context<'_>)
         return;
     }
     let (kind, count_before) = (dependencies.kind, dependencies.retiring.len());
-    for name in
-        clusters.retiring.values().flat_map(|retiring| retiring.entry.content.references_to(kind))
-    {
-        let is_missing =
-            !dependencies.base.contains(name) && !dependencies.retiring.contains_key(name);
-        if let Some(retired) =
-            goal.snapshot.recent_changes().of_name(kind, name).next_back().filter(|_| is_missing)
+    let retiring = clusters.retiring.values();
+    for name in retiring.flat_map(|retiring| retiring.entry.content.references_to(kind)) {
+        if !dependencies.base.contains(name)
+            && !dependencies.retiring.contains_key(name)
+            && let Some(retired) = goal.snapshot.recent_changes().of_name(kind, name).next_back()
         {
             dependencies.retire(retired.entry.clone(), goal, false, cx);
         }
@@ -87,10 +80,8 @@ pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {
 }
 
 fn all_retiring(stream: &Stream) -> impl Iterator<Item = (&Watch, &Retiring)> {
-    stream
-        .watches
-        .iter()
-        .flat_map(|watch| watch.retiring.values().map(move |retiring| (watch, retiring)))
+    let watches = stream.watches.iter();
+    watches.flat_map(|watch| watch.retiring.values().map(move |retiring| (watch, retiring)))
 }
 
 /// The watches whose resources can refer to a retiring one.
@@ -106,10 +97,10 @@ fn set_free_times(stream: &mut Stream, cx: &Context<'_>) {
     // Without ADS the routes are on another stream, so their last change is not known.
     let quiet_since =
         if stream.only_kind.is_some() { cx.now.at } else { stream.last_route_activity };
-    let all_retiring = stream.watches.iter_mut().flat_map(|watch| watch.retiring.values_mut());
-    for retiring in
-        all_retiring.filter(|retiring| retiring.free_at.is_none() && retiring.revision <= accepted)
-    {
+    for retiring in stream.watches.iter_mut().flat_map(|watch| watch.retiring.values_mut()) {
+        if retiring.free_at.is_some() || retiring.revision > accepted {
+            continue;
+        }
         let may_drain = retiring.drains_unknown
             && stream.listeners_replaced_at.is_some_and(|at| at >= retiring.since);
         let drained = if may_drain { retiring.since.saturating_add(cx.retire_after) } else { 0 };
@@ -151,9 +142,8 @@ fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
 
     // A resource stays, without a time limit, until the proxy accepts the change that stops using it.
     for watch in users(stream) {
-        let outdated = [&watch.accepted, &watch.sent.table]
-            .into_iter()
-            .flat_map(|table| table.changes(&watch.base));
+        let held = [&watch.accepted, &watch.sent.table];
+        let outdated = held.into_iter().flat_map(|table| table.changes(&watch.base));
         let outdated = outdated.filter(|change| !watch.retiring.contains_key(change.name));
         roots.extend(outdated.filter_map(|change| Some((watch.kind, change.old?))));
     }
@@ -161,7 +151,7 @@ fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
 }
 
 /// The roots, and the retiring resources that can be reached from them.
-fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<Key> {
+fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<(Kind, Name)> {
     let (mut to_visit, mut in_use) = (roots(stream, cx), BTreeSet::new());
     while let Some((kind, entry)) = to_visit.pop() {
         if entry.is_unknown() && phase(kind) != Phase::Dependencies {

@@ -11,15 +11,16 @@ use crate::watch::Watch;
 use crate::wire::Node;
 use crate::wire::methods::Mode;
 
+#[derive(Default)]
 pub struct Stream {
-    pub(super) mode: Mode,
+    pub mode: Mode,
     /// The one kind of a per-type service; `None` on ADS.
     pub(super) only_kind: Option<Kind>,
     pub(super) freshness: Freshness,
-    pub(super) opened: Micros,
+    pub opened: Micros,
     pub(super) node: Option<Arc<Node>>,
     /// In delivery order.
-    pub(super) watches: Vec<Watch>,
+    pub watches: Vec<Watch>,
     pub(super) unknown_types: Vec<u64>,
 
     /// What the proxy should hold now.
@@ -27,7 +28,7 @@ pub struct Stream {
     /// `latest` has changed since the watches were last updated.
     pub(super) retargeted: bool,
     /// The target that is being delivered. It trails `latest` until the stream may move on.
-    pub(super) goal: Option<Target>,
+    pub goal: Option<Target>,
     /// Set while the stream has a turn in the full lane, to the time of the commit that the turn is for.
     pub(super) full_turn: Option<Micros>,
     /// How many goals in a row were replaced before their routes were sent.
@@ -42,7 +43,7 @@ pub struct Stream {
     /// The proxy has listeners or routes that carry traffic, so the order of delivery matters.
     pub(super) warm: bool,
     /// The proxy came with configuration from an earlier stream.
-    pub(super) resumed: bool,
+    pub resumed: bool,
     pub(super) last_route_activity: Micros,
     pub(super) listeners_replaced_at: Option<Micros>,
     /// When to look next for retiring resources that can be removed.
@@ -101,54 +102,17 @@ impl Stream {
             only_kind,
             freshness,
             opened,
-            node: None,
-            watches: Vec::new(),
-            unknown_types: Vec::new(),
-            latest: None,
-            retargeted: false,
-            goal: None,
-            full_turn: None,
-            deferrals: 0,
-            routes_blocked: None,
-            accepted_version: None,
-            startup: Startup::default(),
-            reported_revision: 0,
-            warm: false,
-            resumed: false,
             last_route_activity: opened,
-            listeners_replaced_at: None,
-            sweep_at: None,
-            resend_timer: None,
+            ..Stream::default()
         }
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.mode
     }
 
     pub fn is_aggregated(&self) -> bool {
         self.only_kind.is_none()
     }
 
-    /// How many resource types the proxy has asked for.
-    pub fn type_count(&self) -> usize {
-        self.watches.len()
-    }
-
-    pub fn is_resumed(&self) -> bool {
-        self.resumed
-    }
-
-    pub fn opened(&self) -> Micros {
-        self.opened
-    }
-
     pub fn node(&self) -> Option<&Arc<Node>> {
         self.node.as_ref()
-    }
-
-    pub fn goal(&self) -> Option<&Target> {
-        self.goal.as_ref()
     }
 
     /// Whether the last endpoints response is unanswered, so that the next would have to wait.
@@ -200,10 +164,6 @@ impl Stream {
 
     pub(super) fn watch(&self, kind: Kind) -> Option<&Watch> {
         self.watches.iter().find(|watch| watch.kind == kind)
-    }
-
-    pub(super) fn watch_mut(&mut self, kind: Kind) -> Option<&mut Watch> {
-        self.watches.iter_mut().find(|watch| watch.kind == kind)
     }
 
     pub fn subscribes_to_endpoints(&self, service: &str) -> bool {

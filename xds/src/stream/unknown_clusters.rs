@@ -22,11 +22,8 @@ pub fn keep_unknown_clusters(stream: &mut Stream, cx: &Context<'_>) {
     let Some(until) = assignments_deadline(stream) else { return };
     let applies = stream.only_kind.is_none() && stream.is_envoy();
     let assignments = stream.watch(Kind::Endpoints).map(|watch| watch.subscription.clone());
-    if applies
-        && assignments.is_none()
-        && stream.watch(Kind::Listener).is_none()
-        && cx.now.at < until
-    {
+    let has_subscribed = assignments.is_some() || stream.watch(Kind::Listener).is_some();
+    if applies && !has_subscribed && cx.now.at < until {
         return;
     }
     let clusters = stream.watches.iter_mut().find(|watch| watch.kind == Kind::Cluster);

@@ -1,7 +1,6 @@
 //! Passes an `h2` request to the axum router, and its response back.
 
 use std::future::poll_fn;
-use std::task::Poll;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -11,12 +10,12 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use tower::ServiceExt;
 
-use super::context::Client;
+use crate::hub::Connection;
 
 /// Serves a request that is neither a discovery stream nor a stream of load reports.
 pub async fn route(
     router: axum::Router,
-    client: &Client,
+    client: &Connection,
     mut request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
 ) {
@@ -25,12 +24,12 @@ pub async fn route(
     }
     let request = request.map(|mut body| {
         Body::from_stream(futures_util::stream::poll_fn(move |task| {
-            let chunk = std::task::ready!(body.poll_data(task));
-            Poll::Ready(chunk.map(|chunk| {
-                chunk.and_then(|chunk| {
+            body.poll_data(task).map(|chunk| {
+                let release = |chunk: Bytes| {
                     body.flow_control().release_capacity(chunk.len()).map(|()| chunk)
-                })
-            }))
+                };
+                chunk.map(|chunk| chunk.and_then(release))
+            })
         }))
     });
     tokio::select! {
@@ -42,10 +41,8 @@ pub async fn route(
 async fn relay(response: Response<Body>, mut respond: SendResponse<Bytes>) -> Option<()> {
     let (head, mut body) = response.into_parts();
     let is_empty = http_body::Body::is_end_stream(&body);
-    let mut send = respond
-        .send_response(Response::from_parts(head, ()), is_empty)
-        .ok()
-        .filter(|_| !is_empty)?;
+    let send = respond.send_response(Response::from_parts(head, ()), is_empty);
+    let mut send = send.ok().filter(|_| !is_empty)?;
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame,

@@ -10,18 +10,17 @@ use bytes::Bytes;
 use chancery_net::{Identity, Socket};
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use h2::server::Connection;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::axum_bridge::route;
-use super::context::{Client, Server};
+use super::context::Server;
 use super::discovery::{self, AfterStream};
 use super::keepalive::{self, Pinger};
 use super::lifetime::Lifetime;
 use super::lrs;
-use crate::hub::ConnectionState;
+use crate::hub::Connection;
 use crate::wire::methods::{Method, is_lrs_path};
 
 const MAX_STREAMS: u32 = 4096;
@@ -39,8 +38,7 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
     let Some(pings) = connection.ping_pong() else { return };
     let mut pinger = Pinger::new(pings, keepalive::INTERVAL, keepalive::TIMEOUT);
     let clock = server.hub.clock;
-    let client =
-        Client { address, connection: Arc::new(ConnectionState::new(clock.now())), identity };
+    let client = Arc::new(Connection::new(address, identity, clock.now()));
     let mut calls = FuturesUnordered::<BoxFuture<'_, Option<AfterStream>>>::new();
     let mut streams = 0_usize;
     poll_fn(|task| {
@@ -52,18 +50,18 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 calls.push(match Method::from_path(request.uri().path()) {
                     Some(method) => {
                         streams += 1;
-                        Box::pin(
-                            discovery::serve(&server, method, &client, request, respond).map(Some),
-                        )
+                        discovery::serve(&server, method, &client, request, respond)
+                            .map(Some)
+                            .boxed()
                     }
                     None if is_lrs_path(request.uri().path()) => {
                         streams += 1;
                         let call = lrs::serve(&server, &client, request.into_body(), respond);
-                        Box::pin(call.map(|()| Some(AfterStream::KeepConnection)))
+                        call.map(|()| Some(AfterStream::KeepConnection)).boxed()
                     }
-                    None => Box::pin(
-                        route(server.router.clone(), &client, request, respond).map(|()| None),
-                    ),
+                    None => route(server.router.clone(), &client, request, respond)
+                        .map(|()| None)
+                        .boxed(),
                 });
                 if !run_streams {
                     task.waker().wake_by_ref();
@@ -76,7 +74,7 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 }
             }
         }
-        if pinger.poll_end(&client.connection, clock, task).is_ready() {
+        if pinger.poll_end(&client, clock, task).is_ready() {
             return Poll::Ready(());
         }
         lifetime.poll_end(&server.port, streams > 0, task)
@@ -90,7 +88,7 @@ async fn open(
     server: &Server,
     socket: std::net::TcpStream,
     address: SocketAddr,
-) -> Option<(Connection<Socket, Bytes>, Option<Arc<Identity>>)> {
+) -> Option<(h2::server::Connection<Socket, Bytes>, Option<Arc<Identity>>)> {
     let socket = TcpStream::from_std(socket).ok()?;
     // A host that vanishes must not count as a pending proxy for long.
     let keepalive = TcpKeepalive::new()

@@ -11,18 +11,18 @@ use chancery_net::Stage;
 use futures_util::future::{Either, FutureExt, select};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
-use http::{HeaderMap, Request};
+use http::Request;
 use tokio::time::Sleep;
 use tonic::{Code, Status};
 
-use super::context::{Client, Server};
+use super::context::Server;
 use super::flow_control::{Exit, can_send, read};
 use super::framing::Framer;
-use super::grpc::{grpc_response, trailers};
+use super::grpc::{accept, refuse, trailers};
 use super::identify;
-use crate::admission::{Dismissal, Lane, Refusal};
+use crate::admission::{Dismissal, Lane};
 use crate::gate::StreamPermit;
-use crate::hub::{Hub, StreamHandle};
+use crate::hub::{Connection, Hub, StreamHandle};
 use crate::stream::{RequestOutcome, Stream, take_rejection};
 use crate::time::{Micros, micros};
 use crate::watch;
@@ -44,7 +44,7 @@ pub enum AfterStream {
 pub fn serve<'a>(
     server: &'a Server,
     method: Method,
-    client: &'a Client,
+    client: &'a Arc<Connection>,
     request: Request<RecvStream>,
     respond: SendResponse<Bytes>,
 ) -> impl Future<Output = AfterStream> + 'a {
@@ -56,7 +56,7 @@ pub fn serve<'a>(
 async fn run(
     server: &Server,
     method: Method,
-    client: &Client,
+    client: &Arc<Connection>,
     home: Option<Box<str>>,
     body: RecvStream,
     mut respond: SendResponse<Bytes>,
@@ -69,42 +69,24 @@ async fn run(
         };
     let mut call = match admitted {
         Ok((permit, freshness)) => {
-            let Ok(send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
-                return AfterStream::KeepConnection;
-            };
-            let now = permit.hub().clock.now();
-            let handle = StreamHandle::new(
-                Stream::new(method.mode, method.only_kind, freshness, now),
-                client.address,
-                client.connection.clone(),
-                home,
-                now,
-                client.identity.as_ref().map(|identity| identity.expires),
-            );
-            Call::new(permit, handle, body, send)
+            let Some(send) = accept(&mut respond) else { return AfterStream::KeepConnection };
+            let stream =
+                Stream::new(method.mode, method.only_kind, freshness, server.hub.clock.now());
+            Call::new(permit, StreamHandle::new(stream, client.clone(), home), body, send)
         }
         Err(refusal) => {
-            let code = if refusal == Refusal::Stopping {
-                Code::Unavailable
-            } else {
-                Code::ResourceExhausted
-            };
-            let _ = respond.send_response(
-                grpc_response(trailers(&Status::new(code, refusal.to_string()))),
-                true,
-            );
+            refuse(&mut respond, refusal);
             return AfterStream::CloseConnection;
         }
     };
-    let Some(status) = poll_fn(|cx| call.poll(server, client, cx)).await else {
+    let Some(status) = poll_fn(|cx| call.poll(server, cx)).await else {
         return AfterStream::KeepConnection;
     };
     let _ = call.send.send_trailers(trailers(&status));
     if status.code() == Code::Unavailable {
         return AfterStream::CloseConnection;
     }
-    let hub = call.permit.hub();
-    if status.code() != Code::Ok && hub.may_log(hub.clock.now()) {
+    if status.code() != Code::Ok && server.hub.may_log(server.hub.clock.now()) {
         tracing::warn!(address = %client.address, reason = status.message(), "ended an xDS stream");
     }
     AfterStream::KeepConnection
@@ -153,13 +135,13 @@ impl Call {
         }
     }
 
-    fn poll(&mut self, server: &Server, client: &Client, task: &mut Context<'_>) -> Poll<Exit> {
+    fn poll(&mut self, server: &Server, task: &mut Context<'_>) -> Poll<Exit> {
         self.handle.turns.waker.register(task.waker());
         if let Some(why) = self.handle.dismissal() {
             self.permit.hub().metrics.dismissed.with_label_values(&[why.label()]).inc();
             return Poll::Ready(Some(Status::unavailable(why.to_string())));
         }
-        match self.step(server, client, task) {
+        match self.step(server, task) {
             Ok(deadline) => {
                 self.wake_at(deadline, task);
                 Poll::Pending
@@ -169,45 +151,29 @@ impl Call {
     }
 
     /// Reads requests, takes turns and sends responses. Returns when to run again.
-    fn step(
-        &mut self,
-        server: &Server,
-        client: &Client,
-        task: &mut Context<'_>,
-    ) -> Result<Option<Micros>, Exit> {
-        let Call {
-            permit,
-            handle,
-            body,
-            send,
-            framer,
-            unconfirmed,
-            waiting_since,
-            owns_connection,
-            ..
-        } = self;
-        let hub = permit.hub();
+    fn step(&mut self, server: &Server, task: &mut Context<'_>) -> Result<Option<Micros>, Exit> {
+        let (hub, handle, framer) = (&*server.hub, &self.handle, &mut self.framer);
         let cx = hub.context();
         let mut stream = handle.stream.lock();
 
-        let (was_resumed, mut is_in_wave) = (stream.is_resumed(), false);
-        let finished = read(body, task, |chunk| {
+        let (was_resumed, mut is_in_wave) = (stream.resumed, false);
+        let finished = read(&mut self.body, task, |chunk| {
             framer.feed(chunk, &hub.buffered, |message| {
-                let (is_first, type_count) = (stream.node().is_none(), stream.type_count());
+                let (is_first, type_count) = (stream.node().is_none(), stream.watches.len());
                 let outcome = stream.receive(message, &cx)?;
                 if let Some(node) = stream.node().filter(|_| is_first) {
-                    *owns_connection = identify::assign_process_key(handle, &stream, node);
+                    self.owns_connection = identify::assign_process_key(handle, &stream, node);
                 }
                 // Only the first request of a type says what the proxy came with.
-                is_in_wave |= stream.type_count() > type_count
+                is_in_wave |= stream.watches.len() > type_count
                     && identify::resumes_wave(hub, handle, &stream, message);
                 record(outcome, &stream, hub, cx.now.at);
-                *waiting_since = None;
+                self.waiting_since = None;
                 Ok(())
             })
         })?;
         let overdue = (stream.node().is_none() || !framer.is_between_messages())
-            .then(|| *waiting_since.get_or_insert(cx.now.at) + micros(server.port.idle()));
+            .then(|| *self.waiting_since.get_or_insert(cx.now.at) + micros(server.port.idle()));
         if overdue.is_some_and(|at| at <= cx.now.at) {
             server.port.count_timeout(Stage::Request);
             return Err(Some(Status::deadline_exceeded("a whole request did not arrive in time")));
@@ -215,16 +181,16 @@ impl Call {
 
         // Even a stream that cannot send takes its turns, so that a slow client holds up no lane.
         let turns = handle.turns.take(&hub.backlog);
-        let has_changed = !self.is_indexed || is_in_wave || stream.is_resumed() != was_resumed;
+        let has_changed = !self.is_indexed || is_in_wave || stream.resumed != was_resumed;
         if let Some(node) = stream.node().filter(|_| has_changed || turns != [None; 2]) {
             if !std::mem::replace(&mut self.is_indexed, true) {
                 hub.streams.set_node(self.id, handle, node);
             }
             let target = handle.target(&hub.world(), node);
-            hub.check_access(client.identity.as_deref(), node, target.as_ref())
-                .map_err(Status::from)?;
+            let identity = handle.connection.identity.as_deref();
+            hub.check_access(identity, node, target.as_ref()).map_err(Status::from)?;
             if has_changed {
-                hub.roster.note_open(handle, &stream, hub.clock.now());
+                hub.roster.record(handle, &stream, None, hub.clock.now());
             }
             stream.retarget(target);
             if is_in_wave {
@@ -236,13 +202,13 @@ impl Call {
         }
 
         let mut deadline = None;
-        if can_send(send, unconfirmed, task)? {
+        if can_send(&mut self.send, &mut self.unconfirmed, task)? {
             let mut responses = Vec::new();
             stream.poll(&cx, &mut responses);
             for watch::Response { kind, frame, cause } in responses {
                 hub.metrics.sent(kind, frame.len(), cause, cx.now.at);
-                *unconfirmed += frame.len();
-                send.send_data(frame, false).map_err(|_| None)?;
+                self.unconfirmed += frame.len();
+                self.send.send_data(frame, false).map_err(|_| None)?;
             }
             if let Some(rejected) = take_rejection(&mut stream) {
                 hub.queue_rejection(rejected);
@@ -250,13 +216,13 @@ impl Call {
             deadline = stream.deadline(cx.now.at);
         }
         handle.turns.set_awaits_answer(stream.awaits_endpoints_answer());
-        match finished {
-            false => Ok(deadline.into_iter().chain(overdue).min()),
-            true if framer.is_between_messages() => Err(Some(Status::ok(""))),
-            true => Err(Some(Status::invalid_argument(
-                "the request body ended in the middle of a message",
-            ))),
+        if !finished {
+            return Ok(deadline.into_iter().chain(overdue).min());
         }
+        Err(Some(match framer.is_between_messages() {
+            true => Status::ok(""),
+            false => Status::invalid_argument("the request body ended in the middle of a message"),
+        }))
     }
 
     fn wake_at(&mut self, deadline: Option<Micros>, task: &mut Context<'_>) {
@@ -293,7 +259,6 @@ impl Drop for Call {
 fn record(outcome: RequestOutcome, stream: &Stream, hub: &Hub, now: Micros) {
     let proxy = || stream.node().map_or("", |node| node.id.as_str());
     match outcome {
-        RequestOutcome::Other => {}
         RequestOutcome::Ack(kind, cause) => hub.metrics.accepted(kind, cause, now),
         RequestOutcome::Nack(kind, error) => {
             hub.metrics.rejected(kind);
@@ -306,14 +271,13 @@ fn record(outcome: RequestOutcome, stream: &Stream, hub: &Hub, now: Micros) {
                 );
             }
         }
-        RequestOutcome::UnknownType(type_url) => {
-            if hub.may_log(now) {
-                tracing::warn!(
-                    proxy = proxy(),
-                    type_url,
-                    "a proxy asked for a type that is not served"
-                );
-            }
+        RequestOutcome::UnknownType(type_url) if hub.may_log(now) => {
+            tracing::warn!(
+                proxy = proxy(),
+                type_url,
+                "a proxy asked for a type that is not served"
+            );
         }
+        RequestOutcome::UnknownType(_) | RequestOutcome::Other => {}
     }
 }

@@ -38,11 +38,8 @@ impl Framer {
             each(message)?;
             rest = after;
         }
-        self.partial = if rest.len() == joined.len() && rest.len() == whole.len() {
-            joined
-        } else {
-            rest.to_vec()
-        };
+        let is_unconsumed = rest.len() == joined.len() && rest.len() == whole.len();
+        self.partial = if is_unconsumed { joined } else { rest.to_vec() };
 
         let counted = if self.partial.len() > ORDINARY_BYTES { self.partial.len() } else { 0 };
         if counted != self.counted {
@@ -121,10 +118,8 @@ mod tests {
     fn large_partial_requests_share_one_budget() {
         let (mut framer, buffered) = (Framer::default(), AtomicUsize::new(MAX_BUFFERED_BYTES));
         let start = [&[0, 1, 0, 0, 0][..], &[0; ORDINARY_BYTES]].concat();
-        assert_eq!(
-            framer.feed(&start, &buffered, |_| Ok(())).unwrap_err().code(),
-            tonic::Code::ResourceExhausted
-        );
+        let error = framer.feed(&start, &buffered, |_| Ok(())).unwrap_err();
+        assert_eq!(error.code(), tonic::Code::ResourceExhausted);
         framer.release(&buffered);
         assert_eq!(buffered.into_inner(), MAX_BUFFERED_BYTES);
     }

@@ -18,7 +18,7 @@ pub fn assign_process_key(handle: &StreamHandle, stream: &Stream, node: &Node) -
     let key = match stream.is_aggregated() {
         true if takes || is_grpc => process::of_connection(&node.id, handle.connection.random_id),
         true => process::of_connection(&node.id, handle.random_id),
-        false => process::of_host(&node.id, handle.address.ip()),
+        false => process::of_host(&node.id, handle.connection.address.ip()),
     };
     handle.process.store(key, Relaxed);
     takes
@@ -27,11 +27,11 @@ pub fn assign_process_key(handle: &StreamHandle, stream: &Stream, node: &Node) -
 /// Whether the request is the stream's first to report a version that only a wave was given. That keeps a process in
 /// its wave although the new connection has given it a new key.
 pub fn resumes_wave(hub: &Hub, handle: &StreamHandle, stream: &Stream, message: &[u8]) -> bool {
-    let is_open = stream.is_resumed() && handle.resumed_wave.load(Relaxed) == 0;
+    let is_open = stream.resumed && handle.resumed_wave.load(Relaxed) == 0;
     let Some(node) = stream.node().filter(|_| is_open) else { return false };
     let world = hub.world();
     let waves = world.wave_revisions(node);
-    let request = (!waves.is_empty()).then(|| Request::parse(stream.mode(), message).ok());
+    let request = (!waves.is_empty()).then(|| Request::parse(stream.mode, message).ok());
     let Some(request) = request.flatten() else { return false };
     let each = request.initial_versions().flatten().map(|(_, version)| version);
     let versions = each.chain([request.version]).filter_map(Version::parse);

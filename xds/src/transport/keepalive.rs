@@ -9,7 +9,7 @@ use std::time::Duration;
 use h2::{Ping, PingPong};
 use tokio::time::{Instant, Sleep};
 
-use crate::hub::ConnectionState;
+use crate::hub::Connection;
 use crate::time::Clock;
 
 /// `INTERVAL` and `TIMEOUT` together must stay under the 45 s that the manual promises.
@@ -34,7 +34,7 @@ impl Pinger {
     /// Ready once the connection is to be dropped. Poll the connection first, so that a pong which has arrived is seen.
     pub fn poll_end(
         &mut self,
-        connection: &ConnectionState,
+        connection: &Connection,
         clock: Clock,
         task: &mut Context<'_>,
     ) -> Poll<()> {
@@ -83,7 +83,7 @@ mod tests {
         let mut server = h2::server::Builder::new().handshake::<_, Bytes>(near).await.unwrap();
         let mut pinger = Pinger::new(server.ping_pong().unwrap(), interval, timeout);
         let clock = Clock::start();
-        let connection = ConnectionState::new(0);
+        let connection = Connection::new(([127, 0, 0, 1], 0).into(), None, 0);
         let mut answers = std::collections::BTreeSet::new();
         poll_fn(|task| {
             assert!(!client_runs || Pin::new(&mut client).poll(task).is_pending());

@@ -10,82 +10,65 @@ use bytes::Bytes;
 use chancery_net::Stage;
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
-use http::HeaderMap;
 use tonic::Status;
 
-use super::context::{Client, Server};
+use super::context::Server;
 use super::framing::Framer;
-use super::grpc::{grpc_response, trailers};
+use super::grpc::{accept, refuse, trailers};
 use crate::admission::{Dismissal, Refusal};
-use crate::hub::{Hub, Reporter, Source};
+use crate::hub::{Connection, Hub, LoadReport, Reporter, Source};
 use crate::process;
 use crate::stream::{StreamError, parse_node};
 use crate::time::{MILLISECOND, Micros, micros};
 use crate::wire::load::{LoadStatsResponse, read_load};
-use crate::wire::response;
-use crate::wire::response::ProtoDuration;
+use crate::wire::response::{self, ProtoDuration};
 
 /// LRS cannot say "do not report", so a proxy is asked for no clusters at this interval.
 const QUIET_SECONDS: u64 = 24 * 3600;
 
 pub async fn serve(
     server: &Server,
-    client: &Client,
+    client: &Connection,
     body: RecvStream,
     mut respond: SendResponse<Bytes>,
 ) {
-    let mut call = Call::new(&server.hub, client);
+    let hub = &*server.hub;
+    let open_before = hub.load_streams.fetch_add(1, Relaxed);
+    let mut call = Call { hub, client, framer: Framer::default(), reporter: None, period_began: 0 };
     let admitted = tokio::select! {
-        admitted = call.admit() => admitted,
+        admitted = admit(hub, open_before) => admitted,
         _ = poll_fn(|task| respond.poll_reset(task)) => return,
     };
     if let Err(refusal) = admitted {
-        let status = Status::resource_exhausted(refusal.to_string());
-        return drop(respond.send_response(grpc_response(trailers(&status)), true));
+        return refuse(&mut respond, refusal);
     }
-    let Ok(mut send) = respond.send_response(grpc_response(HeaderMap::new()), false) else {
-        return;
-    };
+    let Some(mut send) = accept(&mut respond) else { return };
     if let Err(status) = call.run(server, body, &mut send).await {
         let _ = send.send_trailers(trailers(&status));
     }
 }
 
+/// Applies the limits of discovery streams with separate counts, so that LRS streams never crowd those out.
+async fn admit(hub: &Hub, open_before: usize) -> Result<(), Refusal> {
+    if open_before >= hub.options.max_streams {
+        return Err(Refusal::Full);
+    }
+    let start = hub.load_limiter.lock().reserve(hub.clock.now(), hub.overloaded.load(Relaxed));
+    tokio::time::sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
+    Ok(())
+}
+
+/// Dropping it takes the stream off `load_streams`.
 struct Call<'a> {
     hub: &'a Hub,
-    client: &'a Client,
-    /// How many LRS streams were open when this one arrived.
-    open_before: usize,
+    client: &'a Connection,
     framer: Framer,
     reporter: Option<(u64, Arc<Reporter>)>,
     /// When the period of the next report began.
     period_began: Micros,
 }
 
-impl<'a> Call<'a> {
-    fn new(hub: &'a Hub, client: &'a Client) -> Call<'a> {
-        let open_before = hub.load_streams.fetch_add(1, Relaxed);
-        Call {
-            hub,
-            client,
-            open_before,
-            framer: Framer::default(),
-            reporter: None,
-            period_began: 0,
-        }
-    }
-
-    /// Applies the limits of discovery streams with separate counts, so that LRS streams never crowd those out.
-    async fn admit(&self) -> Result<(), Refusal> {
-        let hub = self.hub;
-        if self.open_before >= hub.options.max_streams {
-            return Err(Refusal::Full);
-        }
-        let start = hub.load_limiter.lock().reserve(hub.clock.now(), hub.overloaded.load(Relaxed));
-        tokio::time::sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
-        Ok(())
-    }
-
+impl Call<'_> {
     /// Returns `Ok` if the client is gone.
     async fn run(
         &mut self,
@@ -95,8 +78,8 @@ impl<'a> Call<'a> {
     ) -> Result<(), Status> {
         let (hub, mut told, mut waiting_since) = (self.hub, None, None);
         loop {
-            let (now, reporter) =
-                (hub.clock.now(), self.reporter.clone().map(|(_, reporter)| reporter));
+            let now = hub.clock.now();
+            let reporter = self.reporter.clone().map(|(_, reporter)| reporter);
             let schedule = reporter.as_ref().and_then(|reporter| reporter.schedule(now));
             if let Some(reporter) = &reporter {
                 if reporter.dismissed.load(Relaxed) {
@@ -160,7 +143,7 @@ impl<'a> Call<'a> {
             None => {
                 let node = parse_node(node)?;
                 let source = Source {
-                    process: process::of_connection(&node.id, self.client.connection.random_id),
+                    process: process::of_connection(&node.id, self.client.random_id),
                     host: process::of_host(&node.id, self.client.address.ip()),
                 };
                 Arc::new(Reporter::new(node, source, now))
@@ -178,13 +161,9 @@ impl<'a> Call<'a> {
         }
         if let Some(target) = target.filter(|_| reporter.schedule(now).is_some()) {
             hub.metrics.load_reports.inc();
-            hub.reports.lock().record(
-                target.snapshot.name.clone(),
-                &reporter.node.id,
-                reporter.source.process,
-                traffic,
-                now,
-            );
+            let (id, process) = (reporter.node.id.clone(), reporter.source.process);
+            let report = LoadReport { id, process, age_ms: 0, traffic };
+            hub.reports.lock().record(target.snapshot.name.clone(), report, now);
         }
         Ok(())
     }

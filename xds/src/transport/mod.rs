@@ -55,25 +55,20 @@ pub fn serve(
 
     Ok(async move {
         let connections = TaskTracker::new();
-        shutdown.run_until_cancelled(accept(listener, &server, &workers, &connections)).await;
+        let accept = async {
+            // The listener moves in here, so that the port closes before the proxies are sent away.
+            let listener = listener;
+            for number in 0.. {
+                let (socket, address) = server.port.next(&listener).await;
+                let Ok(socket) = socket.into_std() else { continue };
+                let connection = connection::serve(server.clone(), socket, address);
+                connections.spawn_on(connection, workers.nth(number));
+            }
+        };
+        shutdown.run_until_cancelled(accept).await;
         hub.stopping.cancel();
         maintenance::dismiss_all(&hub).await;
         connections.close();
         let _ = tokio::time::timeout(CLOSE_GRACE, connections.wait()).await;
     })
-}
-
-async fn accept(
-    listener: TcpListener,
-    server: &Arc<Server>,
-    workers: &Workers,
-    connections: &TaskTracker,
-) {
-    for number in 0.. {
-        let (socket, address) = server.port.next(&listener).await;
-        if let Ok(socket) = socket.into_std() {
-            connections
-                .spawn_on(connection::serve(server.clone(), socket, address), workers.nth(number));
-        }
-    }
 }

@@ -13,48 +13,38 @@ const SLOW_FAN_OUT: Micros = 2 * SECOND;
 
 pub async fn run(hub: Arc<Hub>) {
     let mut full = FullLane::new(&hub.options);
-    let mut fan_out_started = 0;
+    let (backlog, mut fan_out_started) = (&hub.backlog, 0);
     loop {
         let now = hub.clock.now();
         // A fan-out waits for the previous one, so that no stream gets two turns before another has had one.
-        let busy = hub.backlog.of(Lane::Partial) > 0;
+        let busy = backlog.of(Lane::Partial) > 0;
         let slow = busy && now >= fan_out_started + SLOW_FAN_OUT;
         hub.overloaded.store(slow || (busy && hub.overloaded.load(Relaxed)), Relaxed);
         let changes = hub.take_changes(!busy || slow);
         if changes.everyone.is_some() || !changes.partial.is_empty() {
             fan_out_started = now;
-            hub.streams.fan_out(&changes, &hub.backlog);
+            hub.streams.fan_out(&changes, backlog);
         }
 
-        changes
-            .full
-            .into_iter()
-            .for_each(|(snapshot, (at, commits))| full.note(snapshot, at, commits));
-        let busy = hub.backlog.of(Lane::Partial) > 0;
-        let is_crowded = busy || hub.backlog.deferred.load(Relaxed) > hub.options.push_concurrency;
-        let capacity = if is_crowded {
-            0
-        } else {
-            hub.options.push_concurrency.saturating_sub(hub.backlog.of(Lane::Full))
-        };
+        for (snapshot, (at, commits)) in changes.full {
+            full.note(snapshot, at, commits);
+        }
+        let (busy, concurrency) = (backlog.of(Lane::Partial) > 0, hub.options.push_concurrency);
+        let is_crowded = busy || backlog.deferred.load(Relaxed) > concurrency;
+        let capacity =
+            if is_crowded { 0 } else { concurrency.saturating_sub(backlog.of(Lane::Full)) };
         let grants = full.poll(now, capacity, |snapshot| hub.streams.named(snapshot));
         grants.merged.iter().for_each(|commits| hub.metrics.batch_size.observe(*commits as f64));
         hub.full_queued.store(grants.queued, Relaxed);
-        grants
-            .granted
-            .into_iter()
-            .for_each(|(handle, committed)| handle.turns.give(Lane::Full, committed, &hub.backlog));
+        for (handle, committed) in grants.granted {
+            handle.turns.give(Lane::Full, committed, backlog);
+        }
 
-        let next = grants
-            .next_poll
-            .into_iter()
-            .chain(busy.then_some(fan_out_started + SLOW_FAN_OUT))
-            .min();
-        match next {
-            Some(at) => drop(
-                tokio::time::timeout_at(hub.clock.instant(at), hub.backlog.work.notified()).await,
-            ),
-            None => hub.backlog.work.notified().await,
+        let slow_at = busy.then_some(fan_out_started + SLOW_FAN_OUT);
+        let work = backlog.work.notified();
+        match grants.next_poll.into_iter().chain(slow_at).min() {
+            Some(at) => _ = tokio::time::timeout_at(hub.clock.instant(at), work).await,
+            None => work.await,
         }
     }
 }

@@ -46,15 +46,11 @@ mod tests {
         let ours = format!(
             "old: Didn't find a registered cluster factory implementation for name: '{TYPE}'"
         );
-        assert!(
-            rejects_only_placeholders(&ours)
-                && rejects_only_placeholders(&format!("{ours}, {ours}"))
-        );
-        assert!(rejects_only_placeholders(&[&*ours; 100].join(", ")[..4096]));
-        assert!(
-            !rejects_only_placeholders("new: bad")
-                && !rejects_only_placeholders(&format!("{ours}, new: bad"))
-                && !rejects_only_placeholders("")
-        );
+        for error in [&ours, &format!("{ours}, {ours}"), &[&*ours; 100].join(", ")[..4096]] {
+            assert!(rejects_only_placeholders(error), "{error}");
+        }
+        for error in ["new: bad", &format!("{ours}, new: bad"), ""] {
+            assert!(!rejects_only_placeholders(error), "{error}");
+        }
     }
 }

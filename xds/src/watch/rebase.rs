@@ -22,18 +22,15 @@ pub fn rebase(
     if watch.kind == Kind::Endpoints {
         watch.retiring.retain(|name, _| !goal.snapshot.live_names.contains(name));
     }
-    let mut changed = old.id() != base.id() || watch.retiring.len() != count_before;
+    let changed = old.id() != base.id() || watch.retiring.len() != count_before;
     let mut retires_more = false;
     if retires(watch.kind) && old.id() != base.id() {
         for change in old.changes(&base) {
             watch.retiring.remove(change.name);
-            if let Some(entry) = change
-                .old
-                .filter(|_| change.new.is_none())
-                .and_then(|old| entry_to_keep(watch, old))
-            {
+            let removed = change.old.filter(|_| change.new.is_none());
+            if let Some(entry) = removed.and_then(|old| entry_to_keep(watch, old)) {
                 watch.retire(entry, goal, other_snapshot, cx);
-                (changed, retires_more) = (true, true);
+                retires_more = true;
             }
         }
     }

@@ -32,10 +32,7 @@ pub fn start(watch: &mut Watch, base: Arc<Table>, goal: &Target, cx: &Context<'_
         initial if watch.kind == Kind::Endpoints => {
             watch.holds_unknown_hosts = matches!(initial, Some(InitialVersions::Sotw(_)));
             retire_subscribed(watch, goal, cx, |recent, name| {
-                recent
-                    .of_name(Kind::Endpoints, name)
-                    .next_back()
-                    .map(|retired| retired.entry.clone())
+                Some(recent.of_name(Kind::Endpoints, name).next_back()?.entry.clone())
             });
             watch.pending.all = true;
         }
@@ -58,8 +55,8 @@ pub fn start(watch: &mut Watch, base: Arc<Table>, goal: &Target, cx: &Context<'_
 pub fn remove_unlisted(watch: &mut Watch, goal: &Target) {
     if watch.pending.all && matches!(watch.kind, Kind::Listener | Kind::ScopedRoute) {
         let removed = goal.snapshot.recent_changes().of_kind(watch.kind);
-        watch
-            .mark_pending(&removed.map(|retired| retired.entry.name().clone()).collect::<Vec<_>>());
+        let names: Vec<_> = removed.map(|retired| retired.entry.name().clone()).collect();
+        watch.mark_pending(&names);
     }
 }
 
@@ -192,13 +189,10 @@ fn resume_delta(
     watch.accepted = Arc::new(accepted);
 
     // The proxy may have applied these from a response that it rejected, and then it does not report them.
-    let since_seen = recent
-        .of_kind(watch.kind)
-        .filter(|retired| seen.is_some_and(|seen| retired.superseded > seen));
-    let unlisted =
-        since_seen.map(|retired| retired.entry.name()).chain(watch.subscription.names.iter());
-    let unlisted =
-        unlisted.filter(|name| !versions.contains_key(*name) && !watch.base.contains(name));
+    let removed = recent.of_kind(watch.kind);
+    let removed = removed.filter(|retired| seen.is_some_and(|seen| retired.superseded > seen));
+    let names = removed.map(|retired| retired.entry.name()).chain(watch.subscription.names.iter());
+    let unlisted = names.filter(|name| !versions.contains_key(*name) && !watch.base.contains(name));
     let is_answered_glob = |name: &Name| members(name, &watch.desired).next().is_some();
     let absent: Vec<Name> = unlisted.filter(|name| !is_answered_glob(name)).cloned().collect();
     watch.mark_pending(&absent);

@@ -11,7 +11,7 @@ use crate::model::{Entry, Phase, ResourceSet, Table, Target, phase, requires_ful
 use crate::names::Name;
 use crate::response::{EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat};
 use crate::time::{MILLISECOND, Micros, micros};
-use crate::version;
+use crate::version::{self, Version};
 use crate::wire::methods::Mode;
 
 /// After this long without an answer, a proxy is sent its next endpoints, secrets or runtime layers anyway.
@@ -32,19 +32,15 @@ impl Sender<'_> {
     pub fn advance(&mut self, watch: &mut Watch) -> Option<Arc<ResponseSummary>> {
         let mut summary = None;
         if !watch.is_idle() {
-            if watch.holds_unknown_clusters
-                || next_send_at(watch).is_none_or(|at| at > self.cx.now.at)
-            {
+            let is_due = next_send_at(watch).is_some_and(|at| at <= self.cx.now.at);
+            if watch.holds_unknown_clusters || !is_due {
                 return None;
             }
             summary = self.send_changes(watch);
         }
         watch.sent_revision = self.goal.revision();
         watch.cause = None;
-        if watch.in_flight.is_empty()
-            && watch.rejection.is_none()
-            && !Arc::ptr_eq(&watch.accepted, &watch.sent.table)
-        {
+        if watch.is_settled() && !Arc::ptr_eq(&watch.accepted, &watch.sent.table) {
             watch.accepted = watch.sent.table.clone();
         }
         summary
@@ -54,17 +50,14 @@ impl Sender<'_> {
         let mut pending = std::mem::take(&mut watch.pending);
         // Envoy stops at the first bad assignment or secret, so one that it rejected is resent apart from the others.
         let mut separate_retry = PendingNames::default();
-        if let Some(rejection) =
-            watch.rejection.as_ref().filter(|_| phase(watch.kind) == Phase::Dependencies)
-        {
+        let is_dependency = phase(watch.kind) == Phase::Dependencies;
+        if let Some(rejection) = watch.rejection.as_ref().filter(|_| is_dependency) {
             let uncertain = rejection.uncertain.iter().filter(|name| pending.names.remove(name));
             separate_retry.names = uncertain.cloned().collect();
         }
         let mut encoded = self.build_response(watch, &watch.desired, &pending);
-        let moves = |name| {
-            watch.sent.get(name).map(|entry| entry.hash())
-                != watch.desired.get(name).map(|entry| entry.hash())
-        };
+        let hash_in = |resources: &ResourceSet, name| resources.get(name).map(|entry| entry.hash());
+        let moves = |name| hash_in(&watch.sent, name) != hash_in(&watch.desired, name);
         let may_be_fixed =
             watch.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.iter().any(moves));
         watch.retain_uncertain(|watch, name| match watch.desired.get(name) {
@@ -74,10 +67,7 @@ impl Sender<'_> {
 
         // Rejected resources are retried only when something changes. Resending after each NACK would loop.
         match &watch.rejection {
-            Some(rejection)
-                if phase(watch.kind) != Phase::Dependencies
-                    && (may_be_fixed || encoded.is_some()) =>
-            {
+            Some(rejection) if !is_dependency && (may_be_fixed || encoded.is_some()) => {
                 pending.names.extend(rejection.uncertain.iter().cloned());
                 encoded = self.build_response(watch, &watch.desired, &pending);
             }
@@ -137,24 +127,16 @@ impl Sender<'_> {
             entries.iter().filter_map(|entry| entry.content.ttl).min().map(|ttl| micros(ttl) / 3);
         let next = period.map(|period| self.cx.now.at.saturating_add(period.max(MIN_HEARTBEAT)));
         let due = watch.heartbeat_at.is_some_and(|at| at <= self.cx.now.at);
-        watch.heartbeat_at = if due {
-            next
-        } else {
-            next.map(|next| watch.heartbeat_at.map_or(next, |at| at.min(next)))
-        };
+        let earlier = watch.heartbeat_at.filter(|_| !due);
+        watch.heartbeat_at = next.map(|next| earlier.map_or(next, |at| at.min(next)));
         if !due || entries.is_empty() {
             return;
         }
 
         // In state of the world Envoy ignores heartbeats, so the bodies are sent again.
-        if self.mode == Mode::Delta && watch.in_flight.is_empty() && watch.rejection.is_none() {
-            let encoded = heartbeat(
-                watch.kind,
-                self.goal.epoch,
-                watch.shown_revision,
-                &entries,
-                self.cx.caches,
-            );
+        if self.mode == Mode::Delta && watch.is_settled() {
+            let version = Version::new(self.goal.epoch, watch.shown_revision, 0);
+            let encoded = heartbeat(watch.kind, version, &entries, self.cx.caches);
             self.emit(watch, &encoded);
         } else if watch.in_flight.is_empty() || phase(watch.kind) == Phase::Dependencies {
             let accepted =
@@ -206,11 +188,10 @@ impl Sender<'_> {
                 watch.in_flight[0].prior_revision.min(forgotten.prior_revision);
         }
         let cause = watch.cause.take();
-        let (summary, table) = (encoded.summary.clone(), watch.sent.table.clone());
         watch.in_flight.reserve_exact(1);
         watch.in_flight.push(InFlight {
-            summary,
-            table,
+            summary: encoded.summary.clone(),
+            table: watch.sent.table.clone(),
             prior_revision: watch.sent_revision,
             sent_at: self.cx.now.at,
             cause,

@@ -103,9 +103,9 @@ impl Watch {
         !self.in_flight.is_empty()
     }
 
-    /// The names in responses that are unanswered.
-    pub fn names_in_flight(&self) -> impl Iterator<Item = &Name> {
-        self.unanswered().flat_map(|summary| &summary.names)
+    /// Whether the proxy has accepted every response.
+    pub(super) fn is_settled(&self) -> bool {
+        self.in_flight.is_empty() && self.rejection.is_none()
     }
 
     pub fn unanswered(&self) -> impl Iterator<Item = &Arc<ResponseSummary>> {
@@ -114,10 +114,8 @@ impl Watch {
 
     /// The latest store revision for which the proxy has answered every response.
     pub fn answered_revision(&self) -> u64 {
-        self.in_flight
-            .iter()
-            .map(|response| response.prior_revision)
-            .fold(self.sent_revision, u64::min)
+        let revisions = self.in_flight.iter().map(|response| response.prior_revision);
+        revisions.fold(self.sent_revision, u64::min)
     }
 
     pub fn is_uncertain(&self, name: &str) -> bool {
@@ -125,9 +123,8 @@ impl Watch {
     }
 
     pub fn mark_pending(&mut self, names: &[Name]) {
-        self.pending
-            .names
-            .extend(names.iter().filter(|name| self.subscription.covers(name)).cloned());
+        let subscribed = names.iter().filter(|name| self.subscription.covers(name));
+        self.pending.names.extend(subscribed.cloned());
     }
 
     /// Marks the subscribed names among `references` as pending, and returns whether there are any. Until the proxy has
@@ -163,11 +160,8 @@ impl Watch {
             return;
         }
         let retiring = || self.retiring.values().map(|retiring| &retiring.entry);
-        let id = combine([
-            self.base.id(),
-            retiring().fold(0, |sum, entry| sum.wrapping_add(entry.id())),
-        ]);
-        self.desired.table = caches.tables.intern(id, || {
+        let retiring_id = retiring().map(Entry::id).fold(0, u64::wrapping_add);
+        self.desired.table = caches.tables.intern(combine([self.base.id(), retiring_id]), || {
             let mut table = Table::clone(&self.base);
             retiring().for_each(|entry| table.insert(entry.clone()));
             table
@@ -220,25 +214,21 @@ impl Watch {
         }
         let drains_unknown = other_snapshot
             || goal.snapshot.recent_changes().of_name(self.kind, &name).next().is_none();
-        let (since, overdue_at) =
-            (cx.now.at, cx.now.at.saturating_add(cx.retire_after.max(MIN_GRACE)));
-        self.retiring.insert(
-            name,
-            Retiring {
-                entry,
-                revision: goal.revision(),
-                since,
-                drains_unknown,
-                free_at: None,
-                overdue_at,
-            },
-        );
+        let retiring = Retiring {
+            entry,
+            revision: goal.revision(),
+            since: cx.now.at,
+            drains_unknown,
+            free_at: None,
+            overdue_at: cx.now.at.saturating_add(cx.retire_after.max(MIN_GRACE)),
+        };
+        self.retiring.insert(name, retiring);
     }
 
     /// Marks one resource as pending, unless a delta client already holds a version with `revision`. Returns whether it
     /// marked one.
     pub fn mark_for_restamp(&mut self, revision: u64) -> bool {
-        if self.shown_revision >= revision || self.rejection.is_some() || self.is_in_flight() {
+        if self.shown_revision >= revision || !self.is_settled() {
             return false;
         }
         let can_restamp =

@@ -54,10 +54,10 @@ fn replace(watch: &mut Watch, request: &Request<'_>, caches: &Caches) -> Result<
     }
     let next = match caches.subscriptions.get(id) {
         Some(known) => known,
-        None => share(
-            Subscription { wildcard, names: canonical(request.names)?.into_iter().collect() },
-            caches,
-        ),
+        None => {
+            let names = canonical(request.names)?.into_iter().collect();
+            share(Subscription { wildcard, names }, caches)
+        }
     };
     let old = std::mem::replace(&mut watch.subscription, next.clone());
     // After a first request, `resume` decides what is pending from the versions that the proxy reports.

@@ -27,8 +27,9 @@ const SERVICES: [(&str, Option<Kind>, &str); 10] = [
 pub const LRS_SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
 pub const CSDS_SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Sotw,
     Delta,
 }
@@ -52,13 +53,12 @@ impl Method {
     pub fn from_path(path: &str) -> Option<Method> {
         let (service, method) = path.strip_prefix('/')?.split_once('/')?;
         let &(_, only_kind, noun) = SERVICES.iter().find(|(name, ..)| *name == service)?;
-        match method.strip_suffix(noun)? {
-            "Stream" if only_kind != Some(Kind::VirtualHost) => {
-                Some(Method { mode: Mode::Sotw, only_kind })
-            }
-            "Delta" => Some(Method { mode: Mode::Delta, only_kind }),
-            _ => None,
-        }
+        let mode = match method.strip_suffix(noun)? {
+            "Stream" if only_kind != Some(Kind::VirtualHost) => Mode::Sotw,
+            "Delta" => Mode::Delta,
+            _ => return None,
+        };
+        Some(Method { mode, only_kind })
     }
 }
 

@@ -73,15 +73,9 @@ impl Item {
             Some(name) => format!("{}=blank", String::from_utf8_lossy(&name[1..])),
             None => String::from_utf8_lossy(&any.value).into_owned(),
         });
-        let named = body
-            .as_ref()
-            .and_then(|body| Some(body.split('>').next()?.rsplit_once('=')?.0.to_owned()));
-        Item {
-            name: named.unwrap_or(resource.name),
-            version: resource.version,
-            body,
-            has_ttl: resource.ttl.is_some(),
-        }
+        let named = body.as_ref().and_then(|body| body.split('>').next()?.rsplit_once('='));
+        let name = named.map_or(resource.name, |(name, _)| name.to_owned());
+        Item { name, version: resource.version, body, has_ttl: resource.ttl.is_some() }
     }
 
     fn unwrapped(any: Any) -> Item {
@@ -97,11 +91,8 @@ impl Received {
         let received = Received::decode_unchecked(mode, frame);
         let names: Vec<_> =
             received.items.iter().map(|item| &item.name).chain(&received.removed).collect();
-        assert_eq!(
-            names.len(),
-            names.iter().collect::<BTreeSet<_>>().len(),
-            "a name twice in {names:?}"
-        );
+        let distinct: BTreeSet<_> = names.iter().collect();
+        assert_eq!(names.len(), distinct.len(), "a name twice in {names:?}");
         received
     }
 
@@ -116,13 +107,8 @@ impl Received {
             Mode::Delta => {
                 let message = response::Delta::decode(&frame[FRAME_HEADER..]).unwrap();
                 let items = message.resources.into_iter().map(Item::of).collect();
-                (
-                    message.type_url,
-                    message.system_version_info,
-                    message.nonce,
-                    items,
-                    message.removed_resources,
-                )
+                let removed = message.removed_resources;
+                (message.type_url, message.system_version_info, message.nonce, items, removed)
             }
         };
         Received { kind: Kind::from_type_url(&type_url).unwrap(), version, nonce, items, removed }
@@ -138,6 +124,7 @@ pub struct TypeState {
     nonce: String,
 }
 
+#[derive(Default)]
 pub struct Client {
     pub mode: Mode,
     node: Node,
@@ -147,9 +134,9 @@ pub struct Client {
 
 impl Client {
     pub fn new(mode: Mode, agent: &str) -> Client {
-        let mut node = Node::default();
-        (node.id, node.cluster, node.user_agent_name) = ("n1".into(), "web".into(), agent.into());
-        Client { mode, node, introduced: false, state: BTreeMap::new() }
+        let mut node = Node::named("n1", "web");
+        node.user_agent_name = agent.into();
+        Client { mode, node, ..Client::default() }
     }
 
     pub fn in_region(mut self, region: &str) -> Client {
@@ -157,6 +144,10 @@ impl Client {
         let locality = [&[0x22, length + 2, 0x0a, length], region.as_bytes()].concat();
         self.node.merge(&*locality).unwrap();
         self
+    }
+
+    pub fn subscribed(&self, kind: Kind) -> Option<BTreeSet<String>> {
+        self.state.get(&kind)?.subscribed.clone()
     }
 
     pub fn reconnect(&mut self) {
@@ -169,9 +160,8 @@ impl Client {
     pub fn accept(&mut self, response: &Received) {
         let state = self.state.entry(response.kind).or_default();
         state.version.clone_from(&response.version);
-        state
-            .versions
-            .extend(response.items.iter().map(|item| (item.name.clone(), item.version.clone())));
+        let versions = response.items.iter().map(|item| (item.name.clone(), item.version.clone()));
+        state.versions.extend(versions);
         state.versions.retain(|name, _| !response.removed.contains(name));
     }
 
@@ -191,14 +181,12 @@ impl Client {
             answer.and_then(|(_, error)| error).map(|error| ErrorDetail { message: error.into() });
         let type_url = kind.type_url().to_owned();
         if self.mode == Mode::Sotw {
-            let (version_info, response_nonce) = (state.version.clone(), state.nonce.clone());
-            let resource_names = names.into_iter().collect();
             return SotwRequest {
-                version_info,
+                version_info: state.version.clone(),
                 node,
-                resource_names,
+                resource_names: names.into_iter().collect(),
                 type_url,
-                response_nonce,
+                response_nonce: state.nonce.clone(),
                 error_detail,
             }
             .encode_to_vec();

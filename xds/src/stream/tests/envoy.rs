@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use chancery_proto::Kind;
 
-use super::client::{Client, Received};
+use super::client::{Client, Item, Received};
 use crate::wire::methods::Mode;
 
 /// Bodies by name.
@@ -16,6 +16,7 @@ fn references(body: &str, kind: Kind) -> impl Iterator<Item = &str> {
         .filter_map(move |mark| mark.strip_prefix(kind.label())?.strip_prefix('/'))
 }
 
+#[derive(Default)]
 pub struct Proxy {
     pub client: Client,
     pub outbox: VecDeque<Vec<u8>>,
@@ -38,21 +39,7 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(mode: Mode) -> Proxy {
-        let (outbox, active, warming, hosts, held, listeners, routes) = Default::default();
-        let (secrets, half_warm, awaited) = Default::default();
-        Proxy {
-            client: Client::new(mode, "envoy"),
-            outbox,
-            active,
-            warming,
-            hosts,
-            held,
-            listeners,
-            routes,
-            secrets,
-            half_warm,
-            awaited,
-        }
+        Proxy { client: Client::new(mode, "envoy"), ..Proxy::default() }
     }
 
     pub fn wanted(&self, kind: Kind) -> BTreeSet<String> {
@@ -73,38 +60,30 @@ impl Proxy {
         self.outbox.push_back(request);
     }
 
-    fn subscribed(&self, kind: Kind) -> Option<BTreeSet<String>> {
-        self.client.state.get(&kind)?.subscribed.clone()
-    }
-
     pub fn catch_up(&mut self) {
-        if self.warming.is_empty()
-            && (self.held.is_some() || self.subscribed(Kind::Cluster).is_none())
-        {
+        let owes_request = self.held.is_some() || self.client.subscribed(Kind::Cluster).is_none();
+        if self.warming.is_empty() && owes_request {
             let held = self.held.take();
             self.send(Kind::Cluster, held.as_ref().map(|(response, error)| (response, *error)));
         }
         [Kind::Secret, Kind::Endpoints].into_iter().for_each(|kind| self.subscribe(kind));
         let started =
             !self.listeners.is_empty() || (!self.active.is_empty() && self.warming.is_empty());
-        if started && self.subscribed(Kind::Listener).is_none() {
+        if started && self.client.subscribed(Kind::Listener).is_none() {
             self.send(Kind::Listener, None);
         }
         self.subscribe(Kind::Route);
     }
 
     fn subscribe(&mut self, kind: Kind) {
-        if self.subscribed(kind).unwrap_or_default() != self.wanted(kind) {
+        if self.client.subscribed(kind).unwrap_or_default() != self.wanted(kind) {
             self.send(kind, None);
         }
     }
 
     pub fn take(&mut self, response: Received) {
-        let bodies: Bodies = response
-            .items
-            .iter()
-            .map(|item| (item.name.clone(), item.body.clone().unwrap()))
-            .collect();
+        let body = |item: &Item| (item.name.clone(), item.body.clone().unwrap());
+        let bodies: Bodies = response.items.iter().map(body).collect();
         let error = bodies.values().any(|body| body.contains("=bad")).then_some("bad");
         if error.is_none() {
             self.client.accept(&response);
@@ -131,19 +110,12 @@ impl Proxy {
                 return self.catch_up();
             }
             Kind::Endpoints => {
-                let assignment = |cluster: &String| {
-                    bodies.get(references(cluster, Kind::Endpoints).next()?).cloned()
+                let assignment = |(name, cluster): (&String, &String)| {
+                    let hosts = bodies.get(references(cluster, Kind::Endpoints).next()?)?;
+                    Some((name.clone(), hosts.clone()))
                 };
-                self.half_warm.extend(
-                    self.warming
-                        .iter()
-                        .filter_map(|(name, cluster)| Some((name.clone(), assignment(cluster)?))),
-                );
-                self.hosts.extend(
-                    self.active
-                        .iter()
-                        .filter_map(|(name, cluster)| Some((name.clone(), assignment(cluster)?))),
-                );
+                self.half_warm.extend(self.warming.iter().filter_map(assignment));
+                self.hosts.extend(self.active.iter().filter_map(assignment));
                 self.finish_warming(&Bodies::new());
             }
             Kind::Secret => {
@@ -178,16 +150,11 @@ impl Proxy {
     pub fn check(&self) {
         for body in self.listeners.iter().chain(self.routes.values()) {
             for name in references(body, Kind::Cluster) {
-                let cluster = self
-                    .active
-                    .get(name)
-                    .unwrap_or_else(|| panic!("{body} routes to a missing cluster"));
-                let (assignment, hosts) =
-                    (references(cluster, Kind::Endpoints).next().unwrap(), &self.hosts[name]);
-                assert!(
-                    hosts.starts_with(assignment) && !hosts.ends_with("blank"),
-                    "{cluster} has {hosts}"
-                );
+                assert!(self.active.contains_key(name), "{body} routes to a missing cluster");
+                let (cluster, hosts) = (&self.active[name], &self.hosts[name]);
+                let assignment = references(cluster, Kind::Endpoints).next().unwrap();
+                let has_hosts = hosts.starts_with(assignment) && !hosts.ends_with("blank");
+                assert!(has_hosts, "{cluster} has {hosts}");
             }
         }
     }

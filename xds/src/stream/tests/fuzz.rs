@@ -67,11 +67,8 @@ fn converse(mode: Mode, seed: u64) -> [usize; 2] {
     let (mut replica, mut client) = (Replica::new(mode), Client::new(mode, "envoy"));
     let foreign = Kind::ALL.map(|kind| format!("{kind}/a={FOREIGN}"));
     replica.history.write("other", foreign.iter().map(String::as_str), 0);
-    replica.history.write(
-        "web",
-        WRITES.into_iter().filter(|write| !write.starts_with('-')).skip(1),
-        0,
-    );
+    let first = WRITES.into_iter().filter(|write| !write.starts_with('-')).skip(1);
+    replica.history.write("web", first, 0);
     replica.connect(None, None);
     let (mut last, mut refused, mut responses) = (BTreeMap::<Kind, Received>::new(), 0, 0);
     for _ in 0..40 {
@@ -125,9 +122,7 @@ fn no_request_panics_spins_or_reaches_another_snapshot() {
             let counts = counts.unwrap_or_else(|_| panic!("seed {seed} in {mode:?}"));
             (refused, responses) = (refused + counts[0], responses + counts[1]);
         }
-        assert!(
-            refused.min(responses) > seeds as usize,
-            "{refused} refused, {responses} responses"
-        );
+        let is_varied = refused.min(responses) > seeds as usize;
+        assert!(is_varied, "{refused} refused, {responses} responses");
     }
 }

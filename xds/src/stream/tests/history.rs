@@ -73,7 +73,7 @@ impl History {
         self.worlds.last().unwrap()
     }
 
-    fn next(&mut self) -> &mut World {
+    pub fn next(&mut self) -> &mut World {
         self.worlds.push(World { revision: self.worlds.len() as u64, ..self.latest().clone() });
         self.worlds.last_mut().unwrap()
     }
@@ -103,9 +103,8 @@ impl History {
                 let dropped = |to: &&(Kind, Name)| {
                     change.new.is_none_or(|new| !new.content.references.contains(to))
                 };
-                for to in
-                    old.content.references.iter().filter(dropped).filter(|_| kind == Kind::Listener)
-                {
+                let used = old.content.references.iter().filter(|_| kind == Kind::Listener);
+                for to in used.filter(dropped) {
                     recent.drains.insert(to.clone(), steady_ms + RETIRE_AFTER_MS);
                 }
             }

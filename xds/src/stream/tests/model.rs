@@ -73,10 +73,6 @@ impl Run {
         }
     }
 
-    fn write(&mut self, specs: Vec<String>) {
-        self.write_or_stage(specs, false);
-    }
-
     /// Begins a rollout, opens the proxy's wave of the active one, or replaces or undoes that.
     fn roll(&mut self, rng: &mut Rng) {
         match self.last_good.take() {
@@ -84,34 +80,26 @@ impl Run {
                 self.log.push("wave".into());
                 self.replica.history.open_wave();
                 self.last_good = Some((last_good, true));
-                self.replica.turn(Some(Lane::Partial));
-                self.inbox.extend(self.replica.poll());
+                self.turn(Lane::Partial);
             }
-            Some((last_good, false)) if rng.bool() => {
-                self.write_or_stage(self.version(rng, true), true);
-                self.last_good = Some((last_good, false));
-            }
-            Some((last_good, _)) => self.write(last_good),
-            None => {
-                let last_good = self.current.clone();
-                self.write_or_stage(self.version(rng, true), true);
-                self.last_good = Some((last_good, false));
-            }
+            Some((last_good, false)) if rng.bool() => self.stage(last_good, rng),
+            Some((last_good, _)) => self.write(last_good, false),
+            None => self.stage(self.current.clone(), rng),
         }
     }
 
-    fn write_or_stage(&mut self, specs: Vec<String>, staged: bool) {
+    fn stage(&mut self, last_good: Vec<String>, rng: &mut Rng) {
+        self.write(self.version(rng, true), true);
+        self.last_good = Some((last_good, false));
+    }
+
+    fn write(&mut self, specs: Vec<String>, staged: bool) {
         self.last_good = None;
         self.log.push(format!("{} {}", if staged { "stage" } else { "write" }, specs.join(" ")));
         let key = |spec: &String| spec.split('=').next().unwrap().to_owned();
         let kept: Vec<String> = specs.iter().map(key).collect();
-        let removed: Vec<_> = self
-            .current
-            .iter()
-            .map(key)
-            .filter(|key| !kept.contains(key))
-            .map(|key| format!("-{key}"))
-            .collect();
+        let removed = self.current.iter().map(key).filter(|key| !kept.contains(key));
+        let removed: Vec<_> = removed.map(|key| format!("-{key}")).collect();
         let steady_ms = self.replica.now / MILLISECOND;
         let changes = specs.iter().chain(&removed).map(String::as_str);
         match staged {
@@ -119,12 +107,11 @@ impl Run {
             false => self.replica.history.write("web", changes, steady_ms),
         }
         self.current = specs;
-        self.replica.turn(Some(Lane::Partial));
-        self.inbox.extend(self.replica.poll());
+        self.turn(Lane::Partial);
     }
 
-    fn grant(&mut self) {
-        self.replica.turn(Some(Lane::Full));
+    fn turn(&mut self, lane: Lane) {
+        self.replica.turn(Some(lane));
         self.inbox.extend(self.replica.poll());
     }
 
@@ -150,10 +137,8 @@ impl Run {
     fn deliver(&mut self) -> bool {
         let Some(response) = self.inbox.pop_front() else { return false };
         let bodies: Vec<_> = response.items.iter().flat_map(|item| &item.body).collect();
-        self.log.push(format!(
-            "< {} {bodies:?} {:?} {}",
-            response.kind, response.removed, response.version
-        ));
+        let Received { kind, removed, version, .. } = &response;
+        self.log.push(format!("< {kind} {bodies:?} {removed:?} {version}"));
         self.proxy.take(response);
         self.proxy.check();
         true
@@ -187,26 +172,24 @@ impl Drop for Run {
 
 fn run(mode: Mode, seed: u64, with_rollouts: bool, changes_sources: bool) {
     let mut rng = Rng::with_seed(seed);
-    let proxy = Proxy::new(mode);
-    let log = vec![format!("{mode:?}, seed {seed}")];
     let mut run = Run {
         changes_sources,
         replica: Replica::new(mode),
-        proxy,
+        proxy: Proxy::new(mode),
         inbox: VecDeque::new(),
         current: Vec::new(),
         last_good: None,
-        log,
+        log: vec![format!("{mode:?}, seed {seed}")],
     };
-    run.write(run.version(&mut rng, false));
+    run.write(run.version(&mut rng, false), false);
     run.reconnect();
     run.warm();
 
     for _ in 0..120 {
         match rng.u8(..40) {
             0..=1 | 39 if with_rollouts => run.roll(&mut rng),
-            0..=2 => run.write(run.version(&mut rng, true)),
-            3..=6 => run.grant(),
+            0..=2 => run.write(run.version(&mut rng, true), false),
+            3..=6 => run.turn(Lane::Full),
             7 => run.reconnect(),
             8..=9 => run.inbox.extend(run.replica.sleep(700 * MILLISECOND)),
             10..=24 => _ = run.serve(),
@@ -215,8 +198,8 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool, changes_sources: bool) {
         run.check_verdict();
     }
 
-    run.write(run.version(&mut rng, false));
-    run.grant();
+    run.write(run.version(&mut rng, false), false);
+    run.turn(Lane::Full);
     run.warm();
     assert_eq!(run.replica.verdict(), Some(Verdict::Accepted));
     run.check_verdict();
@@ -232,14 +215,9 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool, changes_sources: bool) {
     }
     let proxy = &run.proxy;
     let hosts = proxy.active.keys().map(|name| &proxy.hosts[name]);
-    let held: BTreeSet<_> = proxy
-        .active
-        .values()
-        .chain(hosts)
-        .chain(&proxy.listeners)
-        .chain(proxy.routes.values())
-        .chain(proxy.secrets.values())
-        .collect();
+    let bodies =
+        [&proxy.active, &proxy.routes, &proxy.secrets].into_iter().flat_map(|of| of.values());
+    let held: BTreeSet<_> = bodies.chain(hosts).chain(&proxy.listeners).collect();
     let written: Vec<String> =
         run.current.iter().map(|spec| spec.split_once('/').unwrap().1.to_owned()).collect();
     assert_eq!(held, written.iter().collect());
@@ -247,9 +225,8 @@ fn run(mode: Mode, seed: u64, with_rollouts: bool, changes_sources: bool) {
 
 #[test]
 fn a_proxy_never_routes_to_a_missing_cluster_and_converges() {
-    let seeds = seed_count(300);
     // The last two seeds reach a rare case: a rejected response has made the proxy's versions wrong.
-    for seed in (0..seeds).chain([2362, 7390]) {
+    for seed in (0..seed_count(300)).chain([2362, 7390]) {
         run(Mode::Sotw, seed, false, false);
         run(Mode::Delta, seed, false, false);
     }
@@ -257,8 +234,7 @@ fn a_proxy_never_routes_to_a_missing_cluster_and_converges() {
 
 #[test]
 fn the_same_holds_when_versions_are_staged_and_undone() {
-    let seeds = seed_count(300);
-    for seed in 0..seeds {
+    for seed in 0..seed_count(300) {
         run(Mode::Sotw, seed, true, false);
         run(Mode::Delta, seed, true, false);
     }
@@ -266,8 +242,7 @@ fn the_same_holds_when_versions_are_staged_and_undone() {
 
 #[test]
 fn nothing_is_left_waiting_when_config_sources_change() {
-    let seeds = seed_count(300);
-    for seed in 0..seeds {
+    for seed in 0..seed_count(300) {
         run(Mode::Sotw, seed, seed % 2 == 1, true);
         run(Mode::Delta, seed, seed % 2 == 1, true);
     }

@@ -6,15 +6,11 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Schema, Source};
 
 use super::client::{Client, Received};
-use crate::model::{Content, Entry, RecentChanges, Snapshot, Table, World};
-use crate::response::Caches;
-use crate::stream::{Freshness, Stream};
-use crate::time::Now;
-use crate::watch::Context;
-use crate::wire::Node;
+use super::replica::Replica;
+use crate::model::{Content, Entry, RecentChanges, Snapshot, Table};
 use crate::wire::methods::Mode;
 
-fn world(prefers: bool) -> World {
+fn replica(mode: Mode, prefers: bool) -> Replica {
     let (cluster, endpoints) = (Kind::Cluster.type_url(), Kind::Endpoints.type_url());
     let file = format!(
         "resources:
@@ -36,43 +32,29 @@ fn world(prefers: bool) -> World {
     }
     let snapshot =
         Snapshot::new("web".into(), 1, 1, tables.map(Arc::new), &[], RecentChanges::default());
-    World {
-        epoch: 1,
-        revision: 1,
-        snapshots: [("web", Arc::new(snapshot))].into_iter().collect(),
-        ..World::default()
-    }
+    let mut replica = Replica::new(mode);
+    replica.history.next().snapshots.insert("web".into(), Arc::new(snapshot));
+    replica
 }
 
-fn assignment_for(region: &str, mode: Mode, world: &World, caches: &Caches) -> Bytes {
-    assignment_of(Client::new(mode, "envoy").in_region(region), world, caches)
-}
-
-fn assignment_of(mut client: Client, world: &World, caches: &Caches) -> Bytes {
-    let mode = client.mode;
-    let cx = Context { caches, now: Now { at: 1, steady_ms: 1 }, retire_after: 1 };
-    let mut stream =
-        Stream::new(mode, None, Freshness { position: world.position(), confirmed: true }, 1);
-    let request = client.request(Kind::Endpoints, ["a".into()].into(), None);
-    stream.receive(&request, &cx).unwrap();
-    stream.retarget(world.target(&Node::named("n1", "web")));
-    let mut responses = Vec::new();
-    stream.poll(&cx, &mut responses);
-    responses.remove(0).frame
+fn assignment(replica: &mut Replica, mut client: Client) -> Bytes {
+    replica.connect(None, None);
+    replica.receive(&client.request(Kind::Endpoints, ["a".into()].into(), None)).unwrap();
+    replica.poll_frames().remove(0).frame
 }
 
 #[test]
 fn a_region_shares_one_buffer_under_a_version_of_its_own() {
     for mode in [Mode::Sotw, Mode::Delta] {
-        let (preferring, caches) = (world(true), Caches::default());
+        let envoy_in = |region| Client::new(mode, "envoy").in_region(region);
+        let preferring = &mut replica(mode, true);
         let [eu, us, eu_again] =
-            ["eu", "us", "eu"].map(|region| assignment_for(region, mode, &preferring, &caches));
+            ["eu", "us", "eu"].map(|region| assignment(preferring, envoy_in(region)));
         assert_eq!(eu.as_ptr(), eu_again.as_ptr());
         assert_ne!(Received::decode(mode, &eu).version, Received::decode(mode, &us).version);
 
-        let (indifferent, caches) = (world(false), Caches::default());
-        let [eu, us] =
-            ["eu", "us"].map(|region| assignment_for(region, mode, &indifferent, &caches));
+        let indifferent = &mut replica(mode, false);
+        let [eu, us] = ["eu", "us"].map(|region| assignment(indifferent, envoy_in(region)));
         assert_eq!(eu.as_ptr(), us.as_ptr());
     }
 }
@@ -80,9 +62,9 @@ fn a_region_shares_one_buffer_under_a_version_of_its_own() {
 #[test]
 fn other_bytes_than_were_written_have_another_version() {
     for mode in [Mode::Sotw, Mode::Delta] {
-        let (world, caches) = (world(false), Caches::default());
+        let replica = &mut replica(mode, false);
         let [envoy, go, java] = ["envoy", "gRPC Go", "gRPC Java"]
-            .map(|agent| assignment_of(Client::new(mode, agent), &world, &caches));
+            .map(|agent| assignment(replica, Client::new(mode, agent)));
         assert_eq!(go.as_ptr(), java.as_ptr());
         assert_ne!(Received::decode(mode, &envoy).version, Received::decode(mode, &go).version);
     }

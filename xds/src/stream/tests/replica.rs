@@ -8,7 +8,7 @@ use crate::admission::Lane;
 use crate::model::World;
 use crate::response::Caches;
 use crate::status::Verdict;
-use crate::stream::{Freshness, Stream, report};
+use crate::stream::{Freshness, RequestOutcome, Stream, StreamError, report};
 use crate::time::{MILLISECOND, Micros, Now};
 use crate::watch::{Context, Response};
 use crate::wire::Node;
@@ -26,12 +26,8 @@ pub struct Replica {
 impl Replica {
     pub fn new(mode: Mode) -> Replica {
         let history = History::new();
-        let stream = Stream::new(
-            mode,
-            None,
-            Freshness { position: history.latest().position(), confirmed: true },
-            1,
-        );
+        let freshness = Freshness { position: history.latest().position(), confirmed: true };
+        let stream = Stream::new(mode, None, freshness, 1);
         Replica { history, stream, now: 1, caches: Caches::default(), stuck_at: None }
     }
 
@@ -43,7 +39,7 @@ impl Replica {
         self.stuck_at = stuck_at;
         let freshness =
             Freshness { position: self.world().position(), confirmed: stuck_at.is_none() };
-        self.stream = Stream::new(self.stream.mode(), only, freshness, self.now);
+        self.stream = Stream::new(self.stream.mode, only, freshness, self.now);
         self.turn(None);
     }
 
@@ -54,30 +50,24 @@ impl Replica {
 
     fn with_context<T>(&mut self, act: impl FnOnce(&mut Stream, &Context<'_>) -> T) -> T {
         let now = Now { at: self.now, steady_ms: self.now / MILLISECOND };
-        act(
-            &mut self.stream,
-            &Context { caches: &self.caches, now, retire_after: RETIRE_AFTER_MS * MILLISECOND },
-        )
+        let retire_after = RETIRE_AFTER_MS * MILLISECOND;
+        act(&mut self.stream, &Context { caches: &self.caches, now, retire_after })
     }
 
-    pub fn receive(&mut self, request: &[u8]) -> Result<(), String> {
-        self.with_context(|stream, cx| {
-            stream.receive(request, cx).map(drop).map_err(|error| error.to_string())
-        })
+    pub fn receive(&mut self, request: &[u8]) -> Result<RequestOutcome, StreamError> {
+        self.with_context(|stream, cx| stream.receive(request, cx))
     }
 
     pub fn poll_frames(&mut self) -> Vec<Response> {
         let mut out = Vec::new();
         self.with_context(|stream, cx| stream.poll(cx, &mut out));
-        assert!(
-            self.stream.deadline(self.now).is_none_or(|at| at > self.now),
-            "the driver would spin"
-        );
+        let deadline = self.stream.deadline(self.now);
+        assert!(deadline.is_none_or(|at| at > self.now), "the driver would spin");
         out
     }
 
     pub fn poll(&mut self) -> Vec<Received> {
-        let mode = self.stream.mode();
+        let mode = self.stream.mode;
         self.poll_frames().iter().map(|response| Received::decode(mode, &response.frame)).collect()
     }
 
@@ -97,12 +87,8 @@ impl Replica {
     }
 
     pub fn verdict_on(&self, revision: u64) -> Option<Verdict> {
-        Some(report::verdict(
-            &self.stream,
-            &self.world().target(&Node::named("n1", "web"))?,
-            revision,
-            self.now,
-        ))
+        let target = self.world().target(&Node::named("n1", "web"))?;
+        Some(report::verdict(&self.stream, &target, revision, self.now))
     }
 }
 

@@ -27,47 +27,28 @@ impl Run {
         let (command, argument) =
             first.split_once('@').map_or((first, None), |(command, name)| (command, Some(name)));
         let (steady_ms, replica) = (self.replica.now / MILLISECOND, &mut self.replica);
-        let mut lane = None;
+        let snapshot = argument.unwrap_or("web");
+        let revision = || argument.map(|revision| revision.parse::<usize>().unwrap());
         match command {
-            "write" | "queue" => {
-                replica.history.write(argument.unwrap_or("web"), words, steady_ms);
-                lane = Some(if command == "write" { Lane::Full } else { Lane::Partial });
-            }
-            "stage" => {
-                replica.history.stage(words, steady_ms);
-                lane = Some(Lane::Full);
-            }
-            "wave" => {
-                replica.history.open_wave();
-                lane = Some(Lane::Full);
-            }
-            "mark" => {
-                replica.history.mark(argument.unwrap().parse().unwrap());
-                lane = Some(Lane::Partial);
-            }
+            "write" | "queue" => replica.history.write(snapshot, words, steady_ms),
+            "stage" => replica.history.stage(words, steady_ms),
+            "wave" => replica.history.open_wave(),
+            "mark" => replica.history.mark(revision().unwrap()),
+            "grant" => {}
+            "live" => replica.history.live(Some(snapshot), words),
+            "shared" => replica.history.live(None, words),
+            "delete" => replica.history.delete(argument.unwrap()),
             "rejected" => {
                 let taken = take_rejection(&mut replica.stream)
                     .map(|rejected| (rejected.version, rejected.accepted));
                 return writeln!(self.output, "< {taken:?}").unwrap();
-            }
-            "grant" => lane = Some(Lane::Full),
-            "live" | "shared" => {
-                replica.history.live((command == "live").then(|| argument.unwrap_or("web")), words);
-                lane = Some(Lane::Partial);
-            }
-            "delete" => {
-                replica.history.delete(argument.unwrap());
-                lane = Some(Lane::Full);
             }
             "connect" | "reconnect" => {
                 match words.next() {
                     Some(agent) => self.client = Client::new(self.client.mode, agent),
                     None => self.client.reconnect(),
                 }
-                replica.connect(
-                    words.next().map(kind),
-                    argument.map(|revision| revision.parse().unwrap()),
-                );
+                replica.connect(words.next().map(kind), revision());
             }
             "disconnect" => replica.connect(None, None),
             "foreign" => {
@@ -82,10 +63,9 @@ impl Run {
                 return self.show(received);
             }
             "status" => {
-                let revision =
-                    argument.map_or(replica.world().revision, |text| text.parse().unwrap());
-                let verdict = replica
-                    .verdict_on(revision)
+                let verdict =
+                    revision().map_or(replica.verdict(), |at| replica.verdict_on(at as u64));
+                let verdict = verdict
                     .map_or("waiting".to_owned(), |verdict| format!("{verdict:?}").to_lowercase());
                 return writeln!(self.output, "< {verdict}").unwrap();
             }
@@ -100,20 +80,17 @@ impl Run {
             }
             _ => panic!("unknown command {line:?}"),
         }
-        if lane.is_some() {
-            self.replica.turn(lane);
+        match command {
+            "write" | "stage" | "wave" | "grant" | "delete" => self.replica.turn(Some(Lane::Full)),
+            "queue" | "mark" | "live" | "shared" => self.replica.turn(Some(Lane::Partial)),
+            _ => {}
         }
         let received = self.replica.poll();
         self.show(received);
     }
 
     fn request(&mut self, kind: Kind, words: Vec<&str>) -> Vec<u8> {
-        let subscribed = self
-            .client
-            .state
-            .get(&kind)
-            .and_then(|state| state.subscribed.clone())
-            .unwrap_or_default();
+        let subscribed = self.client.subscribed(kind).unwrap_or_default();
         match words[..] {
             ["ack"] => {
                 self.client.accept(&self.last[&kind]);
@@ -129,10 +106,8 @@ impl Run {
     fn show(&mut self, received: Vec<Received>) {
         for response in received {
             let item = |item: &Item| {
-                let body = item
-                    .body
-                    .as_ref()
-                    .map_or(item.name.as_str(), |body| body.split('>').next().unwrap());
+                let body = item.body.as_ref().and_then(|body| body.split('>').next());
+                let body = body.unwrap_or(&item.name);
                 format!(" {body}{}", if item.has_ttl { "~" } else { "" })
             };
             let items: String = response.items.iter().map(item).collect();
@@ -180,12 +155,8 @@ fn transcripts() {
         if let Some(at) = (0..=actual.len()).find(differs) {
             let before = actual[at.saturating_sub(6)..at].join("\n");
             let (wanted, got) = (expected.get(at), actual.get(at));
-            writeln!(
-                failures,
-                "{name} in {}:\n{before}\n  expected {wanted:?}\n  got {got:?}\n",
-                mode.label()
-            )
-            .unwrap();
+            failures +=
+                &format!("{name} in {mode:?}:\n{before}\n  expected {wanted:?}\n  got {got:?}\n\n");
         }
     }
     assert!(failures.is_empty(), "\n{failures}");
