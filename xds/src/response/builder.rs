@@ -9,8 +9,7 @@ use bytes::Bytes;
 use chancery_proto::Kind;
 
 use super::cache::Caches;
-use super::encoded::{EncodedResponse, ResponseSummary, delta_frame};
-use super::references::References;
+use super::encoded::{EncodedResponse, References, ResponseSummary, delta_frame};
 use crate::model::{Entry, ResourceSet, requires_full_state};
 use crate::names::{Name, NameSet, combine};
 use crate::subscription::{Subscription, members};

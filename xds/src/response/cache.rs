@@ -1,13 +1,12 @@
 //! The values that streams share, so that each is computed once and held once for a whole fleet.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::encoded::EncodedResponse;
-use super::interner::Interner;
 use crate::model::{RegionPreference, Table};
 use crate::subscription::Subscription;
 
@@ -80,5 +79,39 @@ impl Caches {
     /// Drops the responses that have not been used since the previous call.
     pub fn age(&self) {
         self.responses.iter().for_each(|shard| shard.lock().age());
+    }
+}
+
+/// Lets streams share one copy of equal values. It holds weak references, so a value is freed with its last user.
+pub struct Interner<T>(Mutex<Interned<T>>);
+
+struct Interned<T> {
+    values: HashMap<u64, Weak<T>>,
+    sweep_at: usize,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Interner(Mutex::new(Interned { values: HashMap::new(), sweep_at: 0 }))
+    }
+}
+
+impl<T> Interner<T> {
+    pub fn get(&self, id: u64) -> Option<Arc<T>> {
+        self.0.lock().values.get(&id)?.upgrade()
+    }
+
+    pub fn intern(&self, id: u64, build: impl FnOnce() -> T) -> Arc<T> {
+        if let Some(value) = self.get(id) {
+            return value;
+        }
+        let value = Arc::new(build());
+        let mut interned = self.0.lock();
+        if interned.values.len() >= interned.sweep_at {
+            interned.values.retain(|_, value| value.strong_count() > 0);
+            interned.sweep_at = interned.values.len() * 2 + 64;
+        }
+        interned.values.insert(id, Arc::downgrade(&value));
+        value
     }
 }

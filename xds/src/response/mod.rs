@@ -3,10 +3,7 @@
 mod builder;
 mod cache;
 mod encoded;
-mod interner;
-mod references;
 
 pub use builder::{PendingNames, ResponseSpec, digest, heartbeat};
 pub use cache::Caches;
-pub use encoded::{EncodedResponse, ResponseSummary};
-pub use references::References;
+pub use encoded::{EncodedResponse, References, ResponseSummary};

@@ -16,9 +16,8 @@ use tokio::time::Sleep;
 use tonic::{Code, Status};
 
 use super::context::Server;
-use super::flow_control::{Exit, can_send, read};
 use super::framing::Framer;
-use super::grpc::{accept, refuse, trailers};
+use super::grpc::{Exit, accept, can_send, read, refuse, trailers};
 use super::identify;
 use crate::admission::{Dismissal, Lane};
 use crate::gate::StreamPermit;

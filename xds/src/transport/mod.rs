@@ -7,7 +7,6 @@ mod axum_bridge;
 mod connection;
 mod context;
 mod discovery;
-mod flow_control;
 mod framing;
 mod grpc;
 mod identify;

@@ -2,7 +2,6 @@
 //!
 //! `stream` holds a watch for each type that the proxy has asked for, and orders their responses.
 
-mod context;
 mod placeholder;
 mod rebase;
 pub mod resume;
@@ -11,10 +10,9 @@ mod send;
 mod state;
 mod subscribe;
 
-pub use context::{Context, PushCause, Response};
 pub use placeholder::placeholder_cluster;
 pub use rebase::rebase;
 pub use revisions::emptied_revision;
-pub use send::{Sender, deadlines};
-pub use state::{InitialVersions, MIN_GRACE, Retiring, Watch};
+pub use send::{Response, Sender, deadlines};
+pub use state::{Context, InitialVersions, MIN_GRACE, PushCause, Retiring, Watch};
 pub use subscribe::subscribe;

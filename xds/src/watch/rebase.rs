@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::context::Context;
-use super::state::Watch;
+use super::state::{Context, Watch};
 use crate::model::{Entry, Phase, Table, Target, phase, retires};
 
 /// Makes `base` the watch's resources. Returns whether any resource has started to retire.

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::context::Context;
 use super::revisions::referenced_since;
-use super::state::{InitialVersions, Watch};
+use super::state::{Context, InitialVersions, Watch};
 use crate::model::{Entry, RecentChanges, Table, Target, requires_full_state, retires};
 use crate::names::{Name, WILDCARD};
 use crate::response::digest;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use chancery_proto::Kind;
 
-use super::context::{Context, Response};
 use super::revisions::{emptied_revision, referrers_revision};
-use super::state::{InFlight, Watch};
+use super::state::{Context, InFlight, PushCause, Watch};
 use crate::model::{Entry, Phase, ResourceSet, Table, Target, phase, requires_full_state};
 use crate::names::Name;
 use crate::response::{EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat};
@@ -18,6 +18,12 @@ use crate::wire::methods::Mode;
 const DEPENDENCY_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
 const MAX_IN_FLIGHT: usize = 8;
 const MIN_HEARTBEAT: Micros = 100 * MILLISECOND;
+
+pub struct Response {
+    pub kind: Kind,
+    pub frame: Bytes,
+    pub cause: Option<PushCause>,
+}
 
 /// Sends the responses of a stream's watches during one poll.
 pub struct Sender<'a> {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::context::{Context, PushCause};
 use super::placeholder;
+use crate::admission::Lane;
 use crate::model::{Entry, ResourceSet, Table, Target};
 use crate::names::{Name, NameSet, combine};
 use crate::response::{Caches, PendingNames, References, ResponseSummary};
 use crate::subscription::Subscription;
-use crate::time::{Micros, SECOND};
+use crate::time::{Micros, Now, SECOND};
 use crate::version::Version;
 use crate::wire::Request;
 
@@ -19,6 +19,19 @@ use crate::wire::Request;
 /// pick its cluster a little later, on a retry or after a slow filter. A reconnecting proxy also needs time to ask for
 /// its routes.
 pub const MIN_GRACE: Micros = SECOND;
+
+pub struct Context<'a> {
+    pub caches: &'a Caches,
+    pub now: Now,
+    pub retire_after: Micros,
+}
+
+/// The lane and time of the oldest commit that a response delivers, for the latency metrics.
+#[derive(Clone, Copy, Debug)]
+pub struct PushCause {
+    pub lane: Lane,
+    pub at: Micros,
+}
 
 pub struct Watch {
     pub kind: Kind,

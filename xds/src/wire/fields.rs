@@ -2,7 +2,8 @@
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::error::DecodeError;
+pub const MAX_NAME_BYTES: usize = 4096;
+pub const MAX_NODE_TEXT_BYTES: usize = 1024;
 
 /// Iterates over the length-delimited fields of a message. Fields of other wire types are skipped.
 pub struct Fields<'a>(pub &'a [u8]);
@@ -55,4 +56,14 @@ pub fn field(message: &[u8], wanted: u32) -> Result<&[u8], DecodeError> {
     Fields(message).try_fold(&[][..], |last, field| {
         field.map(|(tag, value)| if tag == wanted { value } else { last })
     })
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the request is not a valid discovery request: {0}")]
+    Encoding(&'static str),
+    #[error("a resource name is longer than {MAX_NAME_BYTES} bytes")]
+    LongName,
+    #[error("node.id or node.cluster is longer than {MAX_NODE_TEXT_BYTES} bytes")]
+    LongNode,
 }

@@ -6,8 +6,7 @@ use chancery_proto::{FILES_CLUSTER, XDS_CLUSTER};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::error::DecodeError;
-use super::fields::Fields;
+use super::fields::{DecodeError, Fields};
 use super::response::ProtoDuration;
 
 /// How many of a report's clusters are kept by name. The busiest are chosen.

@@ -1,7 +1,6 @@
 //! The protobuf messages of xDS. Only the fields that Chancery reads or writes are declared.
 
 pub mod csds;
-mod error;
 mod fields;
 pub mod load;
 pub mod methods;
@@ -9,6 +8,6 @@ mod node;
 mod request;
 pub mod response;
 
-pub use error::DecodeError;
+pub use fields::DecodeError;
 pub use node::Node;
 pub use request::{NameList, Request};

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::error::{DecodeError, MAX_NODE_TEXT_BYTES};
+use super::fields::{DecodeError, MAX_NODE_TEXT_BYTES};
 
 /// The fields of `envoy.config.core.v3.Node` that Chancery keeps.
 #[derive(Clone, PartialEq, Message)]

@@ -3,8 +3,7 @@
 //! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those would be most
 //! of its cost, so the names are only hashed here, and the node stays bytes until it is needed.
 
-use super::error::{DecodeError, MAX_NAME_BYTES};
-use super::fields::{Fields, field, text};
+use super::fields::{DecodeError, Fields, MAX_NAME_BYTES, field, text};
 use super::methods::Mode;
 use crate::names::{WILDCARD, fingerprint};
 
