@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use bytes::Bytes;
 use chancery_net::Identity;
 use chancery_proto::{Kind, Schema, scrub};
-use futures_util::StreamExt;
+use futures_util::{TryFutureExt, TryStreamExt};
 use prost::Message;
 use regex::{Regex, RegexBuilder};
 use tonic::server::Grpc;
@@ -32,9 +32,8 @@ const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
     let answer = service_fn(move |request: tonic::Request<StatusRequest>| {
-        let hub = hub.clone();
         let identity = request.extensions().get().cloned();
-        async move { answer(hub, identity, request.into_inner()).await.map(tonic::Response::new) }
+        answer(hub.clone(), identity, request.into_inner()).map_ok(tonic::Response::new)
     });
     Grpc::new(ProstCodec::default()).unary(answer, request).await
 }
@@ -43,10 +42,9 @@ pub async fn stream(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoR
     let answers = service_fn(move |requests: tonic::Request<Streaming<StatusRequest>>| {
         let hub = hub.clone();
         let identity: Option<Arc<Identity>> = requests.extensions().get().cloned();
-        let answers = requests.into_inner().then(move |request| {
-            let (hub, identity) = (hub.clone(), identity.clone());
-            async move { answer(hub, identity, request?).await }
-        });
+        let answers = requests
+            .into_inner()
+            .and_then(move |request| answer(hub.clone(), identity.clone(), request));
         std::future::ready(Ok::<_, Status>(tonic::Response::new(answers)))
     });
     Grpc::new(ProstCodec::default()).streaming(answers, request).await

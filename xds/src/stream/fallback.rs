@@ -9,7 +9,6 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 
 use super::state::{Fallback, Startup, Stream};
-use crate::model::Snapshot;
 use crate::status::VersionRejected;
 use crate::time::Micros;
 use crate::watch::Watch;
@@ -69,17 +68,6 @@ pub fn fall_back(stream: &mut Stream, now: Micros) {
     stream.full_turn.get_or_insert(now);
 }
 
-/// Call it once the proxy has accepted every type that it asked for. A starting proxy asks for listeners last.
-fn finish_startup(stream: &mut Stream) {
-    let has_listeners = |snapshot: &Arc<Snapshot>| !snapshot.table(Kind::Listener).is_empty();
-    let awaits_listeners = stream.only_kind.is_none()
-        && stream.watch(Kind::Listener).is_none()
-        && stream.goal.as_ref().is_some_and(|goal| has_listeners(&goal.snapshot));
-    if stream.is_cold() && !awaits_listeners {
-        stream.startup = Startup::Done;
-    }
-}
-
 /// Returns the version that the proxy has rejected, once for each version.
 pub fn take_rejection(stream: &mut Stream) -> Option<VersionRejected> {
     let (_, error) = rejection_of_version(stream).filter(|_| stream.fallback().is_none())?;
@@ -104,8 +92,15 @@ pub fn note_accepted_version(stream: &mut Stream) {
         watch.rejection.is_none() && watch.answered_revision() >= goal.snapshot.revision
     };
     let has_changed = stream.accepted_version != Some(goal.snapshot.version) || stream.is_cold();
-    if has_changed && stream.watches.iter().all(accepted) {
-        stream.accepted_version = Some(goal.snapshot.version);
-        finish_startup(stream);
+    if !has_changed || !stream.watches.iter().all(accepted) {
+        return;
+    }
+    stream.accepted_version = Some(goal.snapshot.version);
+    // A starting proxy asks for listeners last.
+    let awaits_listeners = stream.only_kind.is_none()
+        && stream.watch(Kind::Listener).is_none()
+        && !goal.snapshot.table(Kind::Listener).is_empty();
+    if stream.is_cold() && !awaits_listeners {
+        stream.startup = Startup::Done;
     }
 }

@@ -31,13 +31,13 @@ pub fn resumes_wave(hub: &Hub, handle: &StreamHandle, stream: &Stream, message: 
     let Some(node) = stream.node().filter(|_| is_open) else { return false };
     let world = hub.world();
     let waves = world.wave_revisions(node);
-    let request = (!waves.is_empty()).then(|| Request::parse(stream.mode, message).ok());
-    let Some(request) = request.flatten() else { return false };
+    if waves.is_empty() {
+        return false;
+    }
+    let Ok(request) = Request::parse(stream.mode, message) else { return false };
     let each = request.initial_versions().flatten().map(|(_, version)| version);
     let versions = each.chain([request.version]).filter_map(Version::parse);
     let ours = versions.filter(|version| version.position.epoch == world.epoch);
-    ours.map(|version| version.position.revision)
-        .find(|revision| waves.contains(revision))
-        .inspect(|revision| handle.resumed_wave.store(*revision, Relaxed))
-        .is_some()
+    let wave = ours.map(|version| version.position.revision).find(|at| waves.contains(at));
+    wave.inspect(|revision| handle.resumed_wave.store(*revision, Relaxed)).is_some()
 }

@@ -2,14 +2,16 @@
 //!
 //! It may share its connection with the proxy's discovery stream, so ending it never closes the connection.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use chancery_net::Stage;
+use futures_util::FutureExt;
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
+use tokio::time::sleep_until;
 use tonic::Status;
 
 use super::context::Server;
@@ -54,7 +56,7 @@ async fn admit(hub: &Hub, open_before: usize) -> Result<(), Refusal> {
         return Err(Refusal::Full);
     }
     let start = hub.load_limiter.lock().reserve(hub.clock.now(), hub.overloaded.load(Relaxed));
-    tokio::time::sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
+    sleep_until(hub.clock.instant(start.ok_or(Refusal::Queue)?)).await;
     Ok(())
 }
 
@@ -102,22 +104,14 @@ impl Call<'_> {
                 server.port.count_timeout(Stage::Request);
                 return Err(Status::deadline_exceeded("a whole report did not arrive in time"));
             }
-            let alarm = async {
-                match overdue.into_iter().chain(schedule.map(|schedule| schedule.until)).min() {
-                    Some(at) => Box::pin(tokio::time::sleep_until(hub.clock.instant(at))).await,
-                    None => pending().await,
-                }
-            };
-            let rescheduled = async {
-                match &reporter {
-                    Some(reporter) => reporter.changed.notified().await,
-                    None => pending().await,
-                }
-            };
+            let wake_at = overdue.into_iter().chain(schedule.map(|schedule| schedule.until)).min();
+            let alarm =
+                async { Box::pin(sleep_until(hub.clock.instant(wake_at?))).map(Some).await };
+            let rescheduled = async { reporter.as_ref()?.changed.notified().map(Some).await };
             let chunk = tokio::select! {
                 chunk = body.data() => chunk,
-                () = alarm => continue,
-                () = rescheduled => continue,
+                Some(()) = alarm => continue,
+                Some(()) = rescheduled => continue,
                 () = hub.stopping.cancelled() => {
                     return Err(Status::unavailable(Dismissal::Stopping.to_string()));
                 }

@@ -20,8 +20,9 @@ const TICKS_PER_GENERATION: u64 = 4;
 const OUT_OF_TOUCH_GRACE: Micros = 3 * SECOND;
 /// After the grace period each stream is ended this often, so that its proxy finds a current replica if there is one.
 const OUT_OF_TOUCH_PERIOD: Micros = 5 * SECOND;
-/// Stretches the period when there are many streams, because without a quorum they all come straight back.
-const DISMISSALS_PER_SECOND: usize = 1_000;
+/// That is 1,000 a second. It stretches the period when there are many streams, because without a quorum they all come
+/// straight back.
+const DISMISSALS_PER_TICK: usize = 250;
 /// Bounds on how long a shutdown takes to end all streams.
 const MIN_DRAIN: Duration = Duration::from_secs(2);
 const MAX_DRAIN: Duration = Duration::from_secs(10);
@@ -47,10 +48,9 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
         } else if now > last_in_touch + OUT_OF_TOUCH_GRACE {
             let opened_by = now.saturating_sub(OUT_OF_TOUCH_PERIOD);
             let oldest = hub.streams.all().into_iter().filter(|handle| handle.opened <= opened_by);
-            oldest
-                .take(per_tick(DISMISSALS_PER_SECOND))
-                .for_each(|handle| handle.dismiss(Dismissal::OutOfTouch));
-            hub.reports.lock().dismiss(opened_by, per_tick(DISMISSALS_PER_SECOND));
+            let due = oldest.take(DISMISSALS_PER_TICK);
+            due.for_each(|handle| handle.dismiss(Dismissal::OutOfTouch));
+            hub.reports.lock().dismiss(opened_by, DISMISSALS_PER_TICK);
         }
 
         let last_shed = hub.last_shed.load(Relaxed);
@@ -66,15 +66,11 @@ pub async fn run(hub: Arc<Hub>, barrier: Arc<dyn Barrier>, health: HealthReporte
     }
 }
 
-fn per_tick(per_second: usize) -> usize {
-    per_second * micros(TICK) as usize / SECOND as usize
-}
-
 /// Ends every stream, slowly enough for the other replicas to admit the proxies.
 pub async fn dismiss_all(hub: &Hub) {
     let handles = hub.streams.all();
     let within = |time| handles.len().div_ceil((micros(time) / micros(TICK)) as usize);
-    let at_once = per_tick(DISMISSALS_PER_SECOND).clamp(within(MAX_DRAIN), within(MIN_DRAIN));
+    let at_once = DISMISSALS_PER_TICK.clamp(within(MAX_DRAIN), within(MIN_DRAIN));
     for (tick, handles) in handles.chunks(at_once.max(1)).enumerate() {
         if tick > 0 {
             tokio::time::sleep(TICK).await;

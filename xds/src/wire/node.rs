@@ -51,9 +51,8 @@ impl Node {
             return Err(DecodeError::LongNode);
         }
         let region = node.locality.as_mut().map(|locality| &mut locality.region);
-        for text in
-            [&mut node.user_agent_name, &mut node.user_agent_version].into_iter().chain(region)
-        {
+        let agent = [&mut node.user_agent_name, &mut node.user_agent_version];
+        for text in agent.into_iter().chain(region) {
             text.truncate(text.floor_char_boundary(MAX_NODE_TEXT_BYTES));
             text.shrink_to_fit();
         }

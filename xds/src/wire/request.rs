@@ -54,10 +54,8 @@ impl<'a> NameList<'a> {
     }
 
     fn values(self) -> impl Iterator<Item = &'a [u8]> {
-        Fields(self.message)
-            .map_while(Result::ok)
-            .filter(move |(tag, _)| *tag == self.tag)
-            .map(|(_, value)| value)
+        let fields = Fields(self.message).map_while(Result::ok);
+        fields.filter_map(move |(tag, value)| (tag == self.tag).then_some(value))
     }
 
     pub fn iter(self) -> impl Iterator<Item = Result<&'a str, DecodeError>> {
@@ -93,9 +91,8 @@ impl<'a> Request<'a> {
     pub fn initial_versions(
         &self,
     ) -> impl Iterator<Item = Result<(&'a str, &'a str), DecodeError>> + use<'a> {
-        self.initial_versions
-            .values()
-            .map(|pair| Ok((text(field(pair, 1)?)?, text(field(pair, 2)?)?)))
+        let pairs = self.initial_versions.values();
+        pairs.map(|pair| Ok((text(field(pair, 1)?)?, text(field(pair, 2)?)?)))
     }
 
     /// The error message if this is a NACK, cut to a bounded length.
