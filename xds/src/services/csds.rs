@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use bytes::Bytes;
 use chancery_net::Identity;
 use chancery_proto::{Kind, Schema, scrub};
-use futures_util::StreamExt;
+use futures_util::{TryFutureExt, TryStreamExt};
 use prost::Message;
 use regex::{Regex, RegexBuilder};
 use tonic::server::Grpc;
@@ -16,11 +16,9 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::access;
-use crate::hub::Hub;
+use crate::hub::{Hub, may_get};
 use crate::status::SyncState;
-use crate::stream::report;
-use crate::stream::report::ResourceReport;
+use crate::stream::report::{self, ResourceReport};
 use crate::wire::Node;
 use crate::wire::csds::{
     ClientConfig, ClientStatus, ConfigStatus, FailureState, NodeMatcher, ResourceStatus,
@@ -34,9 +32,8 @@ const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 pub async fn fetch(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoResponse {
     let answer = service_fn(move |request: tonic::Request<StatusRequest>| {
-        let hub = hub.clone();
         let identity = request.extensions().get().cloned();
-        async move { answer(hub, identity, request.into_inner()).await.map(tonic::Response::new) }
+        answer(hub.clone(), identity, request.into_inner()).map_ok(tonic::Response::new)
     });
     Grpc::new(ProstCodec::default()).unary(answer, request).await
 }
@@ -45,10 +42,9 @@ pub async fn stream(State(hub): State<Arc<Hub>>, request: Request) -> impl IntoR
     let answers = service_fn(move |requests: tonic::Request<Streaming<StatusRequest>>| {
         let hub = hub.clone();
         let identity: Option<Arc<Identity>> = requests.extensions().get().cloned();
-        let answers = requests.into_inner().then(move |request| {
-            let (hub, identity) = (hub.clone(), identity.clone());
-            async move { answer(hub, identity, request?).await }
-        });
+        let answers = requests
+            .into_inner()
+            .and_then(move |request| answer(hub.clone(), identity.clone(), request));
         std::future::ready(Ok::<_, Status>(tonic::Response::new(answers)))
     });
     Grpc::new(ProstCodec::default()).streaming(answers, request).await
@@ -88,8 +84,8 @@ fn client_configs(
         let Some(node) = stream.node().filter(selected) else { continue };
         // The proxy may be moving between two snapshots, and the certificate must cover both.
         let target = handle.target(&world, node);
-        let targets = [target.as_ref(), stream.goal().or(target.as_ref())];
-        if targets.into_iter().any(|target| access::check(identity, node, target).is_err()) {
+        let targets = [target.as_ref(), stream.goal.as_ref().or(target.as_ref())];
+        if !targets.into_iter().all(|target| may_get(identity, node, target)) {
             continue;
         }
         let (node, reports) = (Node::clone(node), report::resources(&stream));
@@ -155,19 +151,15 @@ fn describe(report: ResourceReport, contents: &mut Contents) -> ResourceStatus {
         SyncState::Rejected => (ConfigStatus::Error, ClientStatus::Nacked),
         SyncState::Synced => (ConfigStatus::Synced, ClientStatus::Acked),
     };
+    let version = report.sent.as_ref().map(|(_, version)| version.to_string());
+    let details = report.error.as_ref().map(|error| scrub(error).into_owned());
     ResourceStatus {
         type_url: report.kind.type_url().to_owned(),
         name: report.name.to_string(),
-        version_info: report
-            .sent
-            .as_ref()
-            .map(|(_, version)| version.to_string())
-            .unwrap_or_default(),
+        version_info: version.unwrap_or_default(),
         xds_config: contents.of(&report),
         config_status: config_status as i32,
         client_status: client_status as i32,
-        error_state: report
-            .error
-            .map(|details| FailureState { details: scrub(&details).into_owned() }),
+        error_state: details.map(|details| FailureState { details }),
     }
 }

@@ -7,7 +7,6 @@ mod axum_bridge;
 mod connection;
 mod context;
 mod discovery;
-mod flow_control;
 mod framing;
 mod grpc;
 mod identify;
@@ -46,7 +45,7 @@ pub fn serve(
     shutdown: CancellationToken,
 ) -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
     let workers = Workers::start(hub.options.threads)?;
-    let gate = Gate::new(hub.clone(), barrier.clone());
+    let gate = Gate { hub: hub.clone(), barrier: barrier.clone() };
     let (health, router) = services::router(hub.clone(), gate.clone(), port.idle());
     workers.nth(0).spawn(scheduler::run(hub.clone()));
     workers.nth(0).spawn(maintenance::run(hub.clone(), barrier, health));
@@ -55,25 +54,20 @@ pub fn serve(
 
     Ok(async move {
         let connections = TaskTracker::new();
-        shutdown.run_until_cancelled(accept(listener, &server, &workers, &connections)).await;
+        let accept = async {
+            // The listener moves in here, so that the port closes before the proxies are sent away.
+            let listener = listener;
+            for number in 0.. {
+                let (socket, address) = server.port.next(&listener).await;
+                let Ok(socket) = socket.into_std() else { continue };
+                let connection = connection::serve(server.clone(), socket, address);
+                connections.spawn_on(connection, workers.nth(number));
+            }
+        };
+        shutdown.run_until_cancelled(accept).await;
         hub.stopping.cancel();
         maintenance::dismiss_all(&hub).await;
         connections.close();
         let _ = tokio::time::timeout(CLOSE_GRACE, connections.wait()).await;
     })
-}
-
-async fn accept(
-    listener: TcpListener,
-    server: &Arc<Server>,
-    workers: &Workers,
-    connections: &TaskTracker,
-) {
-    for number in 0.. {
-        let (socket, address) = server.port.next(&listener).await;
-        if let Ok(socket) = socket.into_std() {
-            connections
-                .spawn_on(connection::serve(server.clone(), socket, address), workers.nth(number));
-        }
-    }
 }
