@@ -5,12 +5,10 @@ use super::builder::GatewayBuilder;
 use super::filters::ListenerPort;
 use super::hostname::Hostname;
 use super::listener::{ListenerBuilder, ListenerProtocol};
-use super::problem::Problem;
-use super::route::{AttachResult, ParsedRoute};
-use super::route_budget::too_many_routes;
+use super::route::{AttachResult, ParsedRoute, too_many_routes};
 use crate::objects::gateway_api::ParentRef;
 use crate::objects::{ObjectId, Objects};
-use crate::status::{CONFLICTED, Condition, SHADOWED, Statuses};
+use crate::status::{CONFLICTED, Condition, Problem, SHADOWED, Statuses};
 
 /// How far a route gets with one listener. The route's status reports its best result on any listener.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

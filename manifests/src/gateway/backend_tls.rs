@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::problem::{INVALID_KIND, Problem, accepted, resolved_refs};
 use super::references::References;
 use crate::hash::HashMap;
 use crate::model::{AltName, ClientTls, Secret};
@@ -10,7 +9,7 @@ use crate::objects::gateway_api::{
     BackendTlsPolicy, CONTROLLER_NAME, ParentRef, PolicyTarget, ServerValidation, parent_ref,
 };
 use crate::objects::{Kind, Object, ObjectId, Objects, kube};
-use crate::status::{AncestorStatus, Statuses};
+use crate::status::{AncestorStatus, INVALID_KIND, Problem, Statuses, accepted, resolved_refs};
 
 /// The specification's limit on `status.ancestors`.
 const MAX_ANCESTORS: usize = 16;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::backend_tls::Policies;
-use super::problem::{INVALID_KIND, Problem};
 use super::references::References;
 use crate::hash::HashMap;
 use crate::model::{ClientTls, Cluster, Secret, UpstreamProtocol};
 use crate::objects::gateway_api::BackendTarget;
 use crate::objects::{Kind, ObjectId, kube};
 use crate::services::{ProxyKind, Services};
+use crate::status::{INVALID_KIND, Problem};
 
 /// The proxies that will send to a backend.
 #[derive(Clone)]

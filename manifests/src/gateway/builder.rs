@@ -7,15 +7,17 @@ use super::backends::Client;
 use super::class::refuse_parameters;
 use super::listener::ListenerBuilder;
 use super::ports;
-use super::problem::{Problem, accepted, positive_condition, resolved_refs};
 use super::references::References;
-use super::route_budget::MAX_ROUTES;
+use super::route::MAX_ROUTES;
 use crate::model::{Proxy, TlsSide};
 use crate::objects::gateway_api::{Gateway, GatewayClass, IP_ADDRESS};
 use crate::objects::{Object, ObjectId};
 use crate::role::ProxyRole;
 use crate::services::ProxyKind;
-use crate::status::{ACCEPTED, Address, Condition, PROGRAMMED, Statuses};
+use crate::status::{
+    ACCEPTED, Address, Condition, PROGRAMMED, Problem, Statuses, accepted, positive_condition,
+    resolved_refs,
+};
 
 pub struct GatewayBuilder<'a> {
     pub object: &'a Object,

@@ -1,9 +1,8 @@
 //! The status of our GatewayClasses, with the features that they support.
 
-use super::problem::{Problem, accepted};
 use crate::objects::gateway_api::{GatewayClass, Reference};
 use crate::objects::{Object, Objects};
-use crate::status::{Feature, Statuses};
+use crate::status::{Feature, Problem, Statuses, accepted};
 
 /// The specification's feature names. It requires them sorted.
 const FEATURES: [&str; 48] = [

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use chancery_proto::reading::quote;
 
-use super::problem::{INVALID_KIND, Problem};
 use crate::model::{
     AuthProtocol, AuthRequest, Cors, HeaderChanges, HeaderEdits, Pattern, Redirect, RedirectPort,
     Rewrite, Share, TextMatch, check_header_edit,
@@ -13,6 +12,7 @@ use crate::objects::gateway_api::{
     AuthFilter, AuthSettings, BackendTarget, CorsFilter, Filter, Header, HeaderFilter,
     PathModifier, RedirectFilter,
 };
+use crate::status::{INVALID_KIND, Problem};
 
 /// The filters that Envoy can apply only to a whole route, and not to one of its backends.
 #[derive(Default)]

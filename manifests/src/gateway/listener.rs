@@ -1,7 +1,6 @@
 //! One listener of a Gateway: whether it can serve, and which routes it allows.
 
 use super::hostname::Hostname;
-use super::problem::{Problem, accepted, positive_condition, resolved_refs};
 use super::references::{References, keep_loaded};
 use super::streams::Streams;
 use super::virtual_hosts::VirtualHosts;
@@ -11,7 +10,10 @@ use crate::objects::gateway_api::{
 };
 use crate::objects::kube::{self, NAMESPACE_LABEL};
 use crate::objects::{Kind, Object, ObjectId, Objects};
-use crate::status::{CONFLICTED, Condition, ListenerStatus, PROGRAMMED};
+use crate::status::{
+    CONFLICTED, Condition, ListenerStatus, PROGRAMMED, Problem, accepted, positive_condition,
+    resolved_refs,
+};
 
 const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
 

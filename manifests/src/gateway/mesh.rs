@@ -7,10 +7,8 @@ use std::sync::Arc;
 use super::backends::{Backends, Client, Traffic};
 use super::filters::ListenerPort;
 use super::hostname::Hostname;
-use super::problem::{Problem, UNSUPPORTED_VALUE};
 use super::references::References;
-use super::route::{AttachResult, ParsedRoute};
-use super::route_budget::{MAX_ROUTES, too_many_routes};
+use super::route::{AttachResult, MAX_ROUTES, ParsedRoute, too_many_routes};
 use super::rule_action::Resolve;
 use super::rules::RankedRoute;
 use super::streams;
@@ -18,6 +16,7 @@ use crate::model::{ServiceRoutes, StreamRoute};
 use crate::objects::gateway_api::ParentRef;
 use crate::objects::{Kind, Object, ObjectId, Objects, host_name, kube};
 use crate::services::{AppProtocol, ProxyKind, Services};
+use crate::status::{Problem, UNSUPPORTED_VALUE};
 
 /// A port takes routes of one kind only: the earliest kind in this list that selects it.
 pub const KINDS: [Kind; 4] = [Kind::GrpcRoute, Kind::HttpRoute, Kind::TlsRoute, Kind::TcpRoute];

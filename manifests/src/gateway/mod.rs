@@ -15,10 +15,8 @@ mod listener;
 mod matching;
 mod mesh;
 mod ports;
-mod problem;
 mod references;
 mod route;
-mod route_budget;
 mod rule_action;
 mod rules;
 mod session;
@@ -33,7 +31,6 @@ use self::filters::ListenerPort;
 pub use self::matching::translate_match;
 use self::mesh::Frontends;
 pub use self::mesh::routes_seen_by;
-use self::problem::{Problem, UNSUPPORTED_VALUE, accepted, resolved_refs};
 use self::references::References;
 use self::route::{AttachResult, ParsedRoute};
 use crate::model::{Proxy, ServiceRoutes};
@@ -43,7 +40,9 @@ use crate::objects::gateway_api::{
 use crate::objects::{Kind, Object, Objects};
 use crate::role::ProxyRole;
 use crate::services::{ProxyKind, Services};
-use crate::status::{Condition, ParentStatus, Statuses};
+use crate::status::{
+    Condition, ParentStatus, Problem, Statuses, UNSUPPORTED_VALUE, accepted, resolved_refs,
+};
 
 /// The specification's limit on `status.parents`.
 const MAX_PARENTS: usize = 32;

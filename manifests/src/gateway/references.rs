@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::problem::Problem;
 use crate::hash::HashMap;
 use crate::model::{Pem, Secret, SecretData, TlsSide};
 use crate::objects::gateway_api::{Reference, ReferenceGrant, is_kind};
 use crate::objects::{GATEWAY_API, Kind, ObjectId, Objects, kube};
 use crate::services::secrets;
+use crate::status::Problem;
 
 const INVALID_CA: &str = "InvalidCACertificateRef";
 

@@ -1,11 +1,11 @@
-//! A route on its way to a parent, and the result of attaching it.
+//! A route on its way to a parent, the result of attaching it, and the limit on routes.
 
 use super::hostname::Hostname;
-use super::problem::Problem;
 use super::rules::ParsedRules;
 use crate::objects::Object;
 use crate::objects::gateway_api::RouteSpec;
-use crate::status::Condition;
+use crate::status::{Condition, Problem};
+use std::fmt::Display;
 
 /// A route of any kind.
 pub struct ParsedRoute<'a> {
@@ -39,4 +39,16 @@ pub struct AttachResult {
     pub is_resolved: bool,
     pub unresolved: Vec<Problem>,
     pub warning: Option<Condition>,
+}
+
+/// The most routes and filter chains of one Gateway, or of the mesh. A match counts once for each listener and hostname
+/// that it serves, so a few objects could otherwise produce millions.
+pub const MAX_ROUTES: usize = 100_000;
+
+pub fn too_many_routes(parent: impl Display) -> Problem {
+    let message = format!(
+        "it would take {parent} beyond {MAX_ROUTES} routes, counting each match once for every listener and \
+         hostname that it serves"
+    );
+    Problem::new("TooManyRoutes", message)
 }

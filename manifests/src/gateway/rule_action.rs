@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::filters::{self, ListenerPort, RouteFilters};
-use super::problem::Problem;
 use super::session;
 use crate::model::{
     Action, Backend, Cluster, ExtAuthz, Forward, HeaderChanges, KeyMatch, Match, Mirror, Origin,
@@ -13,6 +12,7 @@ use crate::model::{
 use crate::objects::gateway_api::{
     BackendRef, BackendTarget, GatewayDuration, RetryRule, Rule, Timeouts,
 };
+use crate::status::Problem;
 
 const DEFAULT_RETRIES: u32 = 2;
 /// `reset` covers a try that timed out, too.

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use super::filters::{self, ListenerPort};
 use super::matching::{self, Rank};
-use super::problem::{Problem, UNSUPPORTED_VALUE};
 use super::rule_action::{Resolve, RuleAction};
 use super::session;
 use crate::model::{Action, Backend, KeyMatch, Match, Origin, Route};
 use crate::objects::gateway_api::{RouteMatch, Rule};
 use crate::objects::{Kind, ObjectId};
-use crate::status::{Condition, PARTIALLY_INVALID, unsupported_fields};
+use crate::status::{Condition, PARTIALLY_INVALID, Problem, UNSUPPORTED_VALUE, unsupported_fields};
 
 pub type RankedRoute = (Rank, Arc<Route>);
 

@@ -2,7 +2,6 @@
 
 mod checks;
 mod object;
-mod options;
 #[cfg(test)]
 mod public_files;
 mod unknown_kinds;
@@ -13,7 +12,7 @@ use std::collections::BTreeMap;
 use chancery_proto::reading::{self, Budget, Member, Node, Report, Subject, printable, quote};
 use chancery_proto::{Class, Problems, Source};
 
-pub use self::options::ReadOptions;
+pub use self::object::ReadOptions;
 use crate::objects::{GATEWAY_API, ISTIO, Kind, ObjectId, SubmittedObject, is_namespace};
 
 /// The objects and warnings from a set of files.

@@ -7,7 +7,6 @@ use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
 use super::checks;
-use super::options::ReadOptions;
 use super::validator::{NO_EFFECT, Validator};
 use crate::objects::kube::NAMESPACE_LABEL;
 use crate::objects::{
@@ -179,4 +178,20 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
         rest = rest.strip_prefix('.').unwrap_or(rest);
     }
     line
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions<'a> {
+    /// The namespace of the objects that name none.
+    pub namespace: &'a str,
+    /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
+    pub skip_kinds: &'a [String],
+    /// Accepts whatever fits the schema, and so all that any release has stored, and skips every unknown kind.
+    pub for_deletion: bool,
+}
+
+impl Default for ReadOptions<'_> {
+    fn default() -> Self {
+        ReadOptions { namespace: "default", skip_kinds: &[], for_deletion: false }
+    }
 }

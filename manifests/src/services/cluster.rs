@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::credentials::{alt_names, client_tls};
 use super::destination_rules::{self, EffectivePolicy, StoredRule};
-use super::error::BackendError;
-use super::request::{ANY_NAMESPACE, ClusterRequest, ProxyKind};
+use super::request::{ANY_NAMESPACE, BackendError, ClusterRequest, ProxyKind};
 use super::service::{AppProtocol, Port, Service, format_labels};
 use super::traffic_policy;
 use crate::model::{AltName, Cluster, Discovery, DnsHost, Secret, UpstreamProtocol};

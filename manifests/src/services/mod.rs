@@ -5,7 +5,6 @@ mod changes;
 mod cluster;
 pub mod credentials;
 mod destination_rules;
-mod error;
 mod load_assignment;
 mod orphan;
 pub mod report;
@@ -21,9 +20,10 @@ use std::sync::Arc;
 pub use self::assignment::Assignment;
 pub use self::changes::{Assignments, assignments};
 pub use self::destination_rules::ROOT_NAMESPACE;
-pub use self::error::{BackendError, expand_short_host};
 pub use self::orphan::Orphan;
-pub use self::request::{ANY_NAMESPACE, ClusterRequest, ProxyKind};
+pub use self::request::{
+    ANY_NAMESPACE, BackendError, ClusterRequest, ProxyKind, expand_short_host,
+};
 pub use self::service::{AppProtocol, Service, hosts_under};
 use crate::hash::HashMap;
 use crate::model::Cluster;

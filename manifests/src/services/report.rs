@@ -2,7 +2,7 @@
 
 use super::credentials::client_tls;
 use super::destination_rules::{ROOT_NAMESPACE, StoredRule};
-use super::error::BackendError;
+use super::request::BackendError;
 use super::service::Service;
 use crate::hash::HashMap;
 use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};

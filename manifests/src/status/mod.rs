@@ -3,6 +3,7 @@
 mod collector;
 mod condition;
 mod object;
+mod problem;
 
 pub use self::collector::Statuses;
 pub use self::condition::{
@@ -11,4 +12,7 @@ pub use self::condition::{
 };
 pub use self::object::{
     Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Status, StatusSection,
+};
+pub use self::problem::{
+    INVALID_KIND, Problem, UNSUPPORTED_VALUE, accepted, positive_condition, resolved_refs,
 };

@@ -1,4 +1,4 @@
-//! A Service: a name and its ports.
+//! A Service, and the kinds of which only the labels are used.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -72,3 +72,19 @@ impl Spec for Service {
 pub fn is_tcp_protocol(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|value| value == "TCP")
 }
+
+#[derive(Deserialize)]
+pub struct Namespace {}
+
+impl Spec for Namespace {
+    const KIND: Kind = Kind::Namespace;
+}
+
+#[derive(Deserialize)]
+pub struct Pod {}
+
+impl Spec for Pod {
+    const KIND: Kind = Kind::Pod;
+}
+
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";

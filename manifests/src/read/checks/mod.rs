@@ -2,7 +2,6 @@
 //! objects, so a later release may make them stricter.
 
 mod destination_rule;
-mod filter;
 mod gateway;
 mod istio_gateway;
 mod kube;

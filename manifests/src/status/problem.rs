@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::status::{ACCEPTED, Condition, RESOLVED_REFS, merge};
+use super::condition::{ACCEPTED, Condition, RESOLVED_REFS, merge};
 
 pub const UNSUPPORTED_VALUE: &str = "UnsupportedValue";
 pub const INVALID_KIND: &str = "InvalidKind";
