@@ -92,7 +92,7 @@ impl Compiler {
             statuses.notes.extend_from_slice(faults);
             for (id, fault) in &generated.faults {
                 let message = format!("Envoy would not take what it compiles to: {fault}");
-                statuses.note(id, Condition::new(ACCEPTED, false, "UnsupportedValue", message));
+                statuses.fault(id, ACCEPTED, "UnsupportedValue", message);
             }
             for (id, assignment) in &generated.assignments {
                 if let Some(status) = statuses.of_object.get_mut(id) {

@@ -48,16 +48,11 @@ impl IdleCheck<'_> {
         if *parent.kind != *Kind::Gateway.name() {
             return None;
         }
-        let namespace = parent.namespace.as_ref().unwrap_or(&route.id.namespace).clone();
-        let id = ObjectId { kind: Kind::Gateway, namespace, name: parent.name.clone() };
+        let id = ObjectId::new(Kind::Gateway, parent.namespace_for(&route.id), &parent.name);
         self.because_of(&id).or_else(|| {
             let section = parent.section_name.as_deref()?;
-            let listener = self
-                .statuses
-                .get(&id)?
-                .listeners
-                .iter()
-                .find(|listener| listener.name == section)?;
+            let listeners = &self.statuses.get(&id)?.listeners;
+            let listener = listeners.iter().find(|listener| listener.name == section)?;
             let why = blocking_message(&listener.conditions)?;
             Some(format!("the listener {section} of {id} serves nothing: {why}"))
         })

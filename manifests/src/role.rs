@@ -92,26 +92,12 @@ mod tests {
         let role = ProxyRole::selector("istio=ingress,app.kubernetes.io/name=edge").unwrap();
         assert_eq!(role.to_string(), "@selector/app.kubernetes.io/name=edge,istio=ingress");
         assert_eq!(ProxyRole::of_snapshot(&role.to_string()), Some(role));
-        assert_eq!(
-            ProxyRole::of_snapshot("@gateway/infra/edge"),
-            ProxyRole::gateway("infra/edge").ok()
-        );
-        assert_eq!(
-            ProxyRole::of_snapshot("@sidecar/shop"),
-            Some(ProxyRole::Sidecar("shop".to_owned()))
-        );
-        assert_eq!(
-            ProxyRole::of_snapshot("@selector/a=1@infra").unwrap().to_string(),
-            "@selector/a=1@infra"
-        );
-        for name in [
-            "@selector/a=1@",
-            "@selector/b=1,a=2",
-            "@selector/",
-            "@gateway/edge",
-            "@sidecar/A",
-            "edge",
-        ] {
+        let parsed = ProxyRole::of_snapshot;
+        assert_eq!(parsed("@gateway/infra/edge"), ProxyRole::gateway("infra/edge").ok());
+        assert_eq!(parsed("@sidecar/shop"), Some(ProxyRole::Sidecar("shop".to_owned())));
+        assert_eq!(parsed("@selector/a=1@infra").unwrap().to_string(), "@selector/a=1@infra");
+        let selectors = ["@selector/a=1@", "@selector/b=1,a=2", "@selector/"];
+        for name in selectors.into_iter().chain(["@gateway/edge", "@sidecar/A", "edge"]) {
             assert_eq!(ProxyRole::of_snapshot(name), None, "{name}");
         }
     }

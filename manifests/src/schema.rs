@@ -48,6 +48,7 @@ pub struct Record {
     pub exclusive: Vec<Vec<&'static str>>,
 }
 
+#[derive(Default)]
 pub struct Field {
     pub name: &'static str,
     pub ty: Type,
@@ -141,16 +142,7 @@ fn parse() -> HashMap<&'static str, Definition> {
 }
 
 fn field(name: &'static str, shape: &'static str, rules: &[&'static str]) -> Field {
-    let ty = plain(shape);
-    let mut field = Field {
-        name,
-        ty,
-        required: false,
-        unsupported: false,
-        unsupported_if: None,
-        dropped: false,
-        default: None,
-    };
+    let mut field = Field { name, ty: plain(shape), ..Field::default() };
     for rule in rules {
         let number = |text: &str| Some(text.parse().expect("a bound is an integer"));
         match rule.split_once('=').unwrap_or((rule, "")) {

@@ -6,7 +6,7 @@ use crate::mesh::Mesh;
 use crate::model::Proxy;
 use crate::objects::Objects;
 use crate::role::ProxyRole;
-use crate::services::Services;
+use crate::services::{Services, report};
 use crate::status::Statuses;
 use crate::{gateway, istio};
 
@@ -19,9 +19,10 @@ pub struct Translation {
 
 pub fn translate(objects: &Objects, wanted: &BTreeSet<ProxyRole>) -> Translation {
     let mut statuses = Statuses::default();
-    let services = Services::new(objects, &mut statuses);
-    let gateway::Translation { proxies: mut gateways, claims } =
-        gateway::translate(objects, &services, &mut statuses);
+    report::service_entries(objects, &mut statuses);
+    report::destination_rules(objects, &mut statuses);
+    let services = Services::new(objects);
+    let (mut gateways, claims) = gateway::translate(&services, &mut statuses);
     gateways.extend(istio::translate(&services, wanted, &mut statuses));
     let has_sidecars = wanted.iter().any(|role| matches!(role, ProxyRole::Sidecar(_)));
     let mesh = Mesh::new(objects, claims, has_sidecars, &mut statuses);

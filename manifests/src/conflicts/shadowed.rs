@@ -3,7 +3,7 @@
 //! Every reported route is shadowed, but not every shadowed route is reported: routes that shadow another only together
 //! are missed, and two regular expressions are not compared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::hash::HashMap;
 use crate::model::{KeyMatch, Match, Origin, Path, Proxy, TextMatch, VirtualHost};
@@ -25,10 +25,8 @@ pub fn find_shadowed(proxy: &Proxy) -> Vec<Shadowed> {
 
 /// Reports each route once, on however many hosts and proxies it is shadowed.
 pub fn note_shadowed<'a>(all: impl Iterator<Item = &'a Shadowed>, statuses: &mut Statuses) {
-    let mut reported = HashMap::default();
-    for Shadowed { route, by, host } in
-        all.filter(|shadowed| reported.insert(&shadowed.route, ()).is_none())
-    {
+    let mut reported = HashSet::new();
+    for Shadowed { route, by, host } in all.filter(|shadowed| reported.insert(&shadowed.route)) {
         let message = format!(
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
         );
@@ -46,12 +44,8 @@ fn shadowed_in(host: &VirtualHost) -> Vec<Shadowed> {
     let (mut lengths, mut found) = (BTreeSet::new(), Vec::new());
     for (index, (origin, matcher, stem)) in routes.iter().enumerate() {
         let stem = stem.as_bytes();
-        let exact = || {
-            matcher
-                .headers
-                .iter()
-                .filter(|header| !header.invert && matches!(header.value, TextMatch::Exact(_)))
-        };
+        let is_exact = |key: &&KeyMatch| !key.invert && matches!(key.value, TextMatch::Exact(_));
+        let exact = || matcher.headers.iter().filter(is_exact);
         let keys = lengths.range(..=stem.len()).flat_map(|length| {
             exact().map(Some).chain([None]).map(move |header| (&stem[..*length], header))
         });
@@ -99,9 +93,7 @@ fn covers_path(wide: &Match, narrow: &Match) -> bool {
             (Path::Exact(_), Path::Exact(_)) => rest.is_empty(),
             (Path::Segments(_), Path::Exact(_) | Path::Segments(_)) if rest.is_empty() => true,
             (Path::Segments(_), _) => rest.starts_with('/'),
-            (Path::Regex(pattern), Path::Exact(path)) => {
-                pattern.compile(true).is_some_and(|regex| regex.is_match(path))
-            }
+            (Path::Regex(pattern), Path::Exact(path)) => pattern.matches(path),
             (wide, narrow) => wide == narrow,
         }
 }
@@ -115,9 +107,7 @@ fn implies(given: &KeyMatch, required: &KeyMatch) -> bool {
         (TextMatch::Exact(value) | TextMatch::Prefix(value), TextMatch::Prefix(prefix)) => {
             value.starts_with(prefix)
         }
-        (TextMatch::Exact(value), TextMatch::Regex(pattern)) => {
-            pattern.compile(true).is_some_and(|regex| regex.is_match(value))
-        }
+        (TextMatch::Exact(value), TextMatch::Regex(pattern)) => pattern.matches(value),
         (given, required) => given == required,
     }
 }
@@ -133,20 +123,13 @@ mod tests {
 
     fn shadowed_among(matchers: &[Match]) -> Vec<(usize, usize)> {
         let route = |(index, matcher): (usize, &Match)| {
-            let origin = Origin {
-                object: ObjectId::new(Kind::HttpRoute, "a", "b"),
-                field: index.to_string().into(),
-            };
+            let origin = Origin::new(&ObjectId::new(Kind::HttpRoute, "a", "b"), index.to_string());
             Arc::new(Route::new(Some(origin), matcher.clone(), Action::status(200)))
         };
         let routes = matchers.iter().enumerate().map(route).collect();
-        let host = VirtualHost { name: String::new(), domains: Vec::new(), routes, inherited: 0 };
-        shadowed_in(&host)
-            .iter()
-            .map(|shadowed| {
-                (shadowed.route.field.parse().unwrap(), shadowed.by.field.parse().unwrap())
-            })
-            .collect()
+        let found = shadowed_in(&VirtualHost::new(String::new(), Vec::new(), routes));
+        let index = |origin: &Origin| origin.field.parse::<usize>().unwrap();
+        found.iter().map(|shadowed| (index(&shadowed.route), index(&shadowed.by))).collect()
     }
 
     fn regex(text: &str) -> Path {
@@ -191,13 +174,9 @@ mod tests {
                     3 => regex(&format!("{path}{}", random.choice([".*", "?", "b*"]).unwrap())),
                     _ => Path::Any,
                 };
-                let value = random
-                    .choice([
-                        TextMatch::Present,
-                        TextMatch::Exact(value.clone()),
-                        TextMatch::Prefix(value),
-                    ])
-                    .unwrap();
+                let exact = TextMatch::Exact(value.clone());
+                let values = [TextMatch::Present, exact, TextMatch::Prefix(value)];
+                let value = random.choice(values).unwrap();
                 let header = KeyMatch { name: "h".to_owned(), value, invert: random.u8(..4) == 0 };
                 let headers = random.bool().then_some(header).into_iter().collect();
                 Match { path, headers, ignore_case: random.u8(..4) == 0, ..Match::default() }

@@ -5,12 +5,11 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::hash::HashMap;
-use crate::model::Proxy;
-use crate::objects::gateway_api::{GrpcRoute, HttpRoute};
+use crate::model::{Origin, Proxy};
 use crate::objects::istio::VirtualService;
-use crate::objects::{Kind, ObjectId, Objects, all_covering_patterns, host_name, qualify};
+use crate::objects::{Kind, Object, ObjectId, Objects, all_covering_patterns, host_name, qualify};
 use crate::role::ProxyRole;
-use crate::status::{CONFLICTED, Condition, Statuses};
+use crate::status::{CONFLICTED, Statuses};
 
 /// The objects of one API that claim each host, which may be a wildcard.
 #[derive(Default)]
@@ -31,19 +30,16 @@ pub fn note_shared_hosts(
     gateways: &BTreeMap<ProxyRole, Proxy>,
     statuses: &mut Statuses,
 ) {
-    let has = |kind| objects.of_kind(kind).next().is_some();
-    if !has(Kind::VirtualService) || !(has(Kind::HttpRoute) || has(Kind::GrpcRoute)) {
+    let has_routes = objects.has(Kind::HttpRoute) || objects.has(Kind::GrpcRoute);
+    if !objects.has(Kind::VirtualService) || !has_routes {
         return;
     }
     let (istio, gateway_api) = claims(objects, gateways);
     let mut pairs = BTreeMap::new();
     for (narrow, wide) in [(&istio, &gateway_api), (&gateway_api, &istio)] {
         for (host, ours) in &narrow.0 {
-            let Some(other) = all_covering_patterns(host)
-                .find_map(|pattern| wide.0.get(pattern.as_str())?.first())
-            else {
-                continue;
-            };
+            let claimant = |pattern: String| wide.0.get(&*pattern)?.first();
+            let Some(other) = all_covering_patterns(host).find_map(claimant) else { continue };
             ours.iter()
                 .for_each(|id| _ = pairs.entry((*id.min(other), *id.max(other))).or_insert(host));
         }
@@ -54,9 +50,8 @@ pub fn note_shared_hosts(
         reported.entry(id).or_default().push(&note.message);
     }
     let names = |id, other: &ObjectId| {
-        reported
-            .get(id)
-            .is_some_and(|all| all.iter().any(|message| message.contains(&other.to_string())))
+        let mut messages = reported.get(id).into_iter().flatten();
+        messages.any(|message| message.contains(&other.to_string()))
     };
     let both_lost = |a, b| reported.contains_key(a) && reported.contains_key(b);
     pairs.retain(|(a, b), _| !names(*a, b) && !names(*b, a) && !both_lost(*a, *b));
@@ -64,9 +59,8 @@ pub fn note_shared_hosts(
         let message = format!(
             "the host {host} is claimed by both {a} and {b}; which applies depends on the proxy that a request reaches"
         );
-        let condition = Condition::new(CONFLICTED, true, "HostClaimedTwice", message);
-        statuses.note(a, condition.clone());
-        statuses.note(b, condition);
+        statuses.fault(a, CONFLICTED, "HostClaimedTwice", message.clone());
+        statuses.fault(b, CONFLICTED, "HostClaimedTwice", message);
     }
 }
 
@@ -82,24 +76,16 @@ fn claims<'a>(
             .iter()
             .for_each(|host| istio.add(qualify(host, &object.id.namespace), &object.id));
     }
-    let http = objects.all::<HttpRoute>().map(|(object, route)| (&object.id, &route.0));
-    for (id, spec) in
-        http.chain(objects.all::<GrpcRoute>().map(|(object, route)| (&object.id, &route.0)))
-    {
+    for (Object { id, .. }, spec) in objects.routes(&[Kind::HttpRoute, Kind::GrpcRoute]) {
         for parent in &spec.parent_refs {
             match &*parent.kind == Kind::Service.name() {
-                true => gateway_api.add(
-                    host_name(parent.namespace.as_ref().unwrap_or(&id.namespace), &parent.name),
-                    id,
-                ),
+                true => gateway_api.add(host_name(parent.namespace_for(id), &parent.name), id),
                 false => spec.hostnames.iter().for_each(|host| gateway_api.add(host, id)),
             }
         }
     }
     for host in gateways.values().flat_map(|proxy| &proxy.tables).flat_map(|table| &table.hosts) {
-        for id in
-            host.own_routes().iter().flat_map(|route| &route.origin).map(|origin| &origin.object)
-        {
+        for Origin { object: id, .. } in host.own_routes().iter().flat_map(|route| &route.origin) {
             let claims = match id.kind {
                 Kind::VirtualService => &mut istio,
                 Kind::HttpRoute | Kind::GrpcRoute => &mut gateway_api,

@@ -44,14 +44,12 @@ pub fn outcome(route: &Route, request: &NormalizedRequest) -> Outcome {
                 if reason.is_empty() { "the route has no backend".to_owned() } else { reason };
             Outcome::Respond { status: route.matcher.failure_status(), reason }
         }
-        Action::Forward(forward) => Outcome::Forward {
-            path: path(&forward.path) + &request.query,
-            backends: targets(
-                &forward.backends,
-                Some(forward.host.as_ref().unwrap_or(&request.authority)),
-            ),
-            policies: policies(route, forward),
-        },
+        Action::Forward(forward) => {
+            let host = forward.host.as_ref().unwrap_or(&request.authority);
+            let path = path(&forward.path) + &request.query;
+            let backends = targets(&forward.backends, Some(host));
+            Outcome::Forward { path, backends, policies: policies(route, forward) }
+        }
     }
 }
 
@@ -62,7 +60,7 @@ pub fn targets(backends: &[Backend], host: Option<&String>) -> Vec<Target> {
         error: backend.cluster.as_ref().err().map(|error| error.to_string()),
         weight: backend.weight,
         percent: Share::fraction(backend.weight.into(), total).as_percent(),
-        host: backend.host.as_ref().or(host).cloned(),
+        host: backend.edits.host.as_ref().or(host).cloned(),
     };
     backends.iter().filter(|backend| backend.weight > 0).map(target).collect()
 }
@@ -81,12 +79,10 @@ fn rewritten(path: &str, matched: &Path, rewrite: &Rewrite) -> String {
             (Path::Segments(_), with) => format!("{with}{rest}"),
             (_, with) => format!("{with}/{rest}"),
         },
-        Rewrite::Regex(pattern, with) => match pattern.compile(false) {
-            Some(regex) => regex
-                .replace_all(path, |groups: &regex::Captures<'_>| substitute(with, groups))
-                .into(),
-            None => path.to_owned(),
-        },
+        Rewrite::Regex(pattern, with) => {
+            let Some(regex) = pattern.compile(false) else { return path.to_owned() };
+            regex.replace_all(path, |groups: &regex::Captures<'_>| substitute(with, groups)).into()
+        }
     }
 }
 
@@ -123,9 +119,9 @@ fn redirect_origin(redirect: &Redirect, request: &NormalizedRequest) -> String {
 
 fn policies(route: &Route, forward: &Forward) -> Vec<String> {
     let mut all = Vec::new();
-    all.extend(
-        route.ext_authz.as_ref().map(|check| format!("only if {} allows it", check.cluster.name)),
-    );
+    if let Some(check) = &route.ext_authz {
+        all.push(format!("only if {} allows it", check.cluster.name));
+    }
     all.extend(forward.session.as_deref().map(|session| match session {
         Session::Cookie { name, .. } => format!("the cookie {name} keeps a client with one host"),
         Session::Header { name } => format!("the header {name} keeps a client with one host"),
@@ -137,20 +133,17 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
         let codes: String = retry.codes.iter().map(|code| format!(",{code}")).collect();
         all.push(format!("up to {} retries on {}{codes}", retry.retries, retry.on));
     }
-    let mirrors = forward.mirrors.iter();
-    all.extend(mirrors.map(|mirror| {
-        format!("{}% mirrored to {}", mirror.share.as_percent(), mirror.cluster.name)
-    }));
+    for mirror in &forward.mirrors {
+        all.push(format!("{}% mirrored to {}", mirror.share.as_percent(), mirror.cluster.name));
+    }
     for (edits, side) in
         [(&route.request_headers, "request"), (&route.response_headers, "response")]
     {
         all.extend(edits.remove.iter().map(|name| format!("removes the {side} header {name}")));
         for (pairs, verb) in [(&edits.set, "sets"), (&edits.add, "adds")] {
-            all.extend(
-                pairs
-                    .iter()
-                    .map(|(name, value)| format!("{verb} the {side} header {name}: {value}")),
-            );
+            for (name, value) in pairs {
+                all.push(format!("{verb} the {side} header {name}: {value}"));
+            }
         }
     }
     if let Some((delay, share)) = route.fault_injection.delay {
@@ -162,8 +155,6 @@ fn policies(route: &Route, forward: &Forward) -> Vec<String> {
             format!("{}% aborted with the gRPC status {status}", share.as_percent())
         }
     }));
-    all.extend(
-        route.cors.as_ref().map(|_| "CORS: the proxy answers preflight requests".to_owned()),
-    );
+    all.extend(route.cors.as_ref().map(|_| "CORS: the proxy answers preflight requests".into()));
     all
 }

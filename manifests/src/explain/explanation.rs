@@ -103,13 +103,11 @@ impl Outcome {
     fn describe(&self, lines: &mut Vec<(&'static str, String)>) {
         let target = |Target { cluster, error, percent, host, .. }: &Target| {
             let host = host.as_ref().map_or(String::new(), |host| format!(", as {host}"));
-            match (cluster, error) {
-                (Some(cluster), _) => ("Backend", format!("{percent}% to {cluster}{host}")),
-                (None, error) => (
-                    "Backend",
-                    format!("{percent}% fail: {}", error.as_deref().unwrap_or_default()),
-                ),
-            }
+            let text = match cluster {
+                Some(cluster) => format!("{percent}% to {cluster}{host}"),
+                None => format!("{percent}% fail: {}", error.as_deref().unwrap_or_default()),
+            };
+            ("Backend", text)
         };
         match self {
             Outcome::Forward { path, backends, policies } => {

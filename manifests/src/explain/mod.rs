@@ -40,10 +40,8 @@ pub fn explain(
     };
     let proxy = proxy.ok_or_else(|| ExplainError::NoSuchRole(role.clone()))?;
     let mut explanation = Explanation::default();
-    match trace(&proxy, &request, &mut explanation) {
-        Ok(outcome) => explanation.outcome = outcome,
-        Err(reason) => explanation.outcome = Outcome::Close { reason },
-    }
+    let outcome = trace(&proxy, &request, &mut explanation);
+    explanation.outcome = outcome.unwrap_or_else(|reason| Outcome::Close { reason });
     Ok(explanation)
 }
 
@@ -123,10 +121,8 @@ fn chain<'a>(
             let address = request.address()?;
             let ranges =
                 ranges.iter().filter_map(|&(network, length)| IpNet::new(network, length).ok());
-            ranges
-                .filter(|range| range.contains(&address))
-                .map(|range| usize::from(range.prefix_len()) + 1)
-                .max()
+            let holding = ranges.filter(|range| range.contains(&address));
+            holding.map(|range| usize::from(range.prefix_len()) + 1).max()
         }
     });
     narrow(&mut chains, |chain| match &chain.server_names[..] {

@@ -8,7 +8,7 @@ use super::listener::{ListenerBuilder, ListenerProtocol};
 use super::route::{AttachResult, ParsedRoute, too_many_routes};
 use crate::objects::gateway_api::ParentRef;
 use crate::objects::{ObjectId, Objects};
-use crate::status::{CONFLICTED, Condition, Problem, SHADOWED, Statuses};
+use crate::status::{CONFLICTED, Condition, HIDDEN_BY_LISTENER, Problem, SHADOWED, Statuses};
 
 /// How far a route gets with one listener. The route's status reports its best result on any listener.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -56,11 +56,10 @@ pub fn attach<'a>(
             false => hostnames.len() * builder.addresses.len(),
         };
         let refusal = match listener.hosts.conflicting_route(id, &hostnames) {
-            Some(conflicting_route) => {
+            Some(older) => {
                 let name = &listener.spec.name;
-                let message = format!(
-                    "{id} shares a hostname with the older {conflicting_route} on listener {name}"
-                );
+                let message =
+                    format!("{id} shares a hostname with the older {older} on listener {name}");
                 Some(Problem::new("HostnameConflict", message))
             }
             None => (cost > builder.routes_left).then(|| too_many_routes(gateway)),
@@ -94,47 +93,37 @@ pub fn attach<'a>(
 
     builder.permitting_objects.extend(backends.references.take_used());
 
-    let refusal = |reason, message: String| Some(Problem::new(reason, message));
-    let not_allowed =
-        |what: String| refusal("NotAllowedByListeners", format!("no listener of {gateway} {what}"));
-    match furthest {
+    let not_allowed = |what| ("NotAllowedByListeners", format!("no listener of {gateway} {what}"));
+    let (reason, message) = match furthest {
         Progress::NotSelected => {
-            let name = parent
-                .section_name
-                .as_ref()
-                .map(|name| format!(" named {name}"))
-                .unwrap_or_default();
-            let port = parent.port.map(|port| format!(" on port {port}")).unwrap_or_default();
-            outcome.refusal =
-                refusal("NoMatchingParent", format!("{gateway} has no listener{name}{port}"));
+            let name = parent.section_name.as_ref().map(|name| format!(" named {name}"));
+            let port = parent.port.map(|port| format!(" on port {port}"));
+            let which = name.unwrap_or_default() + &port.unwrap_or_default();
+            ("NoMatchingParent", format!("{gateway} has no listener{which}"))
         }
-        Progress::WrongKind => {
-            outcome.refusal = not_allowed(format!("that it selects takes {}s", id.kind))
-        }
+        Progress::WrongKind => not_allowed(format!("that it selects takes {}s", id.kind)),
         Progress::WrongNamespace => {
-            outcome.refusal =
-                not_allowed(format!("that it selects allows routes from {}", id.namespace));
+            not_allowed(format!("that it selects allows routes from {}", id.namespace))
         }
-        Progress::WrongHostname => {
-            let message =
-                format!("none of its hostnames fits a listener of {gateway} that allows it");
-            outcome.refusal = refusal("NoMatchingListenerHostname", message);
-        }
-        Progress::Refused => {}
+        Progress::WrongHostname => (
+            "NoMatchingListenerHostname",
+            format!("none of its hostnames fits a listener of {gateway} that allows it"),
+        ),
+        Progress::Refused => return outcome,
         // The route is accepted, though perhaps not by every listener.
         Progress::Served => {
-            outcome.warning =
-                outcome.refusal.take().map(|refusal| refusal.condition(CONFLICTED, true))
+            outcome.warning = outcome.refusal.take().map(|refusal| refusal.condition(CONFLICTED));
+            return outcome;
         }
         Progress::Shadowed => {
             let message = format!(
                 "its hostnames belong to more specific listeners of {gateway}, and it is not attached to those"
             );
-            outcome.refusal = None;
-            outcome.warning = Some(Condition::new(SHADOWED, true, "HiddenByListener", message));
+            let warning = Some(Condition::fault(SHADOWED, HIDDEN_BY_LISTENER, message));
+            return AttachResult { refusal: None, warning, ..outcome };
         }
-    }
-    outcome
+    };
+    AttachResult { refusal: Some(Problem::new(reason, message)), ..outcome }
 }
 
 /// Returns how far the route gets with this listener, and the route's hostnames that would get traffic there.
@@ -151,21 +140,15 @@ fn match_listener<'a>(
     let mut hostnames = Vec::new();
     let step = if !is_selected {
         Progress::NotSelected
-    } else if !listener.allows_kind(id.kind) {
+    } else if !listener.kinds.contains(&id.kind) {
         Progress::WrongKind
     } else if !listener.allows_namespace(objects, gateway, &id.namespace) {
         Progress::WrongNamespace
+    } else if route.hostnames.iter().all(|host| listener.host.intersect(*host).is_none()) {
+        Progress::WrongHostname
     } else {
-        hostnames.extend(
-            route.hostnames.iter().filter(|host| listener.host.intersect(**host).is_some()),
-        );
-        let intersects = !hostnames.is_empty();
-        hostnames.retain(|host| !listener.is_shadowed_for(*host));
-        match (intersects, hostnames.is_empty()) {
-            (false, _) => Progress::WrongHostname,
-            (true, true) => Progress::Shadowed,
-            (true, false) => Progress::Served,
-        }
+        hostnames.extend(route.hostnames.iter().filter(|host| listener.serves(**host)));
+        if hostnames.is_empty() { Progress::Shadowed } else { Progress::Served }
     };
     (step, hostnames)
 }

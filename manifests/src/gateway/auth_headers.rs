@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::hash::HashMap;
-use crate::model::{Action, AuthProtocol, Discovery, Route, RouteTable, header_spellings};
+use crate::model::{Action, AuthProtocol, Discovery, Forward, Route, RouteTable, header_spellings};
 
 /// Backends need these headers from the client or the proxy, even if an auth service sets them too.
 const NEVER_STRIPPED: [&str; 7] = [
@@ -45,7 +45,7 @@ pub fn strip_spoofed_headers(tables: &mut [RouteTable]) {
 
 fn backends(route: &Route) -> impl Iterator<Item = &Discovery> {
     let forward = if let Action::Forward(forward) = &route.action { Some(forward) } else { None };
-    forward.into_iter().flat_map(|it| it.usable()).map(|(_, cluster)| &cluster.discovery)
+    forward.into_iter().flat_map(Forward::usable).map(|(_, cluster)| &cluster.discovery)
 }
 
 /// The headers that the route's auth service may set, or `None` if it may set any.
@@ -61,11 +61,8 @@ fn collect(route: &Route, trusted: &mut TrustedHeaders) {
     if let Action::Split(shares) = &route.action {
         shares.iter().for_each(|(_, share)| collect(share, trusted));
     }
-    for name in auth_response_headers(route)
-        .into_iter()
-        .flatten()
-        .filter(|name| !NEVER_STRIPPED.contains(&name.as_str()))
-    {
+    let names = auth_response_headers(route).unwrap_or_default();
+    for name in names.iter().filter(|name| !NEVER_STRIPPED.contains(&name.as_str())) {
         for hosts in backends(route) {
             trusted.entry(hosts.clone()).or_default().insert(name.clone());
         }

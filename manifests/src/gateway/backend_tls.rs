@@ -55,10 +55,8 @@ impl<'a> Policies<'a> {
         target: &'a PolicyTarget,
     ) -> Result<(), Problem> {
         if !target.to.is(Kind::Service) {
-            return Err(Problem::new(
-                "Invalid",
-                format!("{} is not a Service", target.to.describe()),
-            ));
+            let message = format!("{} is not a Service", target.to.describe());
+            return Err(Problem::new("Invalid", message));
         }
         let (namespace, name, port) =
             (&*policy.id.namespace, &*target.to.name, target.section_name.as_deref());
@@ -66,19 +64,14 @@ impl<'a> Policies<'a> {
         let not_found = |message| Problem::new("TargetNotFound", message);
         let (object, service) = (objects.find::<kube::Service>(namespace, name))
             .ok_or_else(|| not_found(format!("there is no Service {namespace}/{name}")))?;
-        if let Some(port) =
-            port.filter(|port| service.ports.iter().all(|service_port| service_port.name != *port))
+        if let Some(port) = port.filter(|name| service.ports.iter().all(|port| port.name != *name))
         {
             return Err(not_found(format!("{} has no port named {port}", object.id)));
         }
         let winner = *self.winners.entry((namespace, name, port)).or_insert(self.all.len());
-        match self.all.get(winner) {
-            Some(older) => Err(Problem::new(
-                "Conflicted",
-                format!("{} already governs {}", older.object.id, object.id),
-            )),
-            None => Ok(()),
-        }
+        let Some(older) = self.all.get(winner) else { return Ok(()) };
+        let message = format!("{} already governs {}", older.object.id, object.id);
+        Err(Problem::new("Conflicted", message))
     }
 
     /// A policy for the named port wins over one for the whole Service. `user` becomes an ancestor of every policy that
@@ -92,10 +85,8 @@ impl<'a> Policies<'a> {
     ) -> Option<&Policy<'a>> {
         let users = self.users.get_mut(&(namespace, service))?;
         users.extend(user.filter(|user| users.len() < MAX_ANCESTORS && !users.contains(user)));
-        let mut sections = [port, None].into_iter();
-        sections
-            .find_map(|port| self.winners.get(&(namespace, service, port)))
-            .map(|at| &self.all[*at])
+        let winner = |port| self.winners.get(&(namespace, service, port));
+        winner(port).or_else(|| winner(None)).map(|at| &self.all[*at])
     }
 
     pub fn report(&self, statuses: &mut Statuses) {
@@ -117,17 +108,14 @@ impl<'a> Policies<'a> {
                     ..parent_ref(&ObjectId::new(Kind::Service, &object.id.namespace, &to.name))
                 }));
             }
-            let conditions = [
-                accepted(tls.as_ref().err().into_iter().chain(target_errors)),
-                resolved_refs(unresolved),
-            ];
-            statuses.of(object).ancestors.extend(ancestors.into_iter().map(|ancestor_ref| {
-                AncestorStatus {
-                    ancestor_ref,
-                    controller_name: CONTROLLER_NAME.into(),
-                    conditions: conditions.to_vec(),
-                }
-            }));
+            let refusals = tls.as_ref().err().into_iter().chain(target_errors);
+            let conditions = [accepted(refusals), resolved_refs(unresolved)];
+            let status = |ancestor_ref| AncestorStatus {
+                ancestor_ref,
+                controller_name: CONTROLLER_NAME.into(),
+                conditions: conditions.to_vec(),
+            };
+            statuses.of(object).ancestors.extend(ancestors.into_iter().map(status));
         }
     }
 }

@@ -7,8 +7,8 @@ use super::references::References;
 use crate::hash::HashMap;
 use crate::model::{ClientTls, Cluster, Secret, UpstreamProtocol};
 use crate::objects::gateway_api::BackendTarget;
-use crate::objects::{Kind, ObjectId, kube};
-use crate::services::{ProxyKind, Services};
+use crate::objects::{Kind, ObjectId, host_name, kube};
+use crate::services::{ClusterRequest, ProxyKind, Services, backend_not_found};
 use crate::status::{INVALID_KIND, Problem};
 
 /// The proxies that will send to a backend.
@@ -20,6 +20,12 @@ pub struct Client<'a> {
     pub side: ProxyKind,
     /// The client certificate, which must be the same for all clients with this parent.
     pub certificate: Option<Arc<Secret>>,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(parent: Option<&'a ObjectId>, namespace: &'a str, side: ProxyKind) -> Client<'a> {
+        Client { parent, namespace, side, certificate: None }
+    }
 }
 
 /// What is sent to a backend.
@@ -68,12 +74,8 @@ pub struct Backends<'a, 's> {
 
 impl<'a, 's> Backends<'a, 's> {
     pub fn new(references: &'s References<'a>, services: &'s Services<'s>) -> Backends<'a, 's> {
-        Backends {
-            references,
-            services,
-            policies: Policies::new(references),
-            known: HashMap::default(),
-        }
+        let policies = Policies::new(references);
+        Backends { references, services, policies, known: HashMap::default() }
     }
 
     /// Returns a function that resolves the references of `route` to clusters, and adds its failures to `unresolved`.
@@ -102,10 +104,8 @@ impl<'a, 's> Backends<'a, 's> {
         BackendTarget { to, port, speaks_grpc }: &'a BackendTarget,
     ) -> Result<Arc<Cluster>, Problem> {
         if !to.is(Kind::Service) {
-            return Err(Problem::new(
-                INVALID_KIND,
-                format!("the backend {} is not a Service", to.describe()),
-            ));
+            let message = format!("the backend {} is not a Service", to.describe());
+            return Err(Problem::new(INVALID_KIND, message));
         }
         // In the mesh a route exposes nothing new, and so needs no ReferenceGrant.
         if client.side == ProxyKind::Gateway {
@@ -134,20 +134,19 @@ impl<'a, 's> Backends<'a, 's> {
         client: &Client<'a>,
     ) -> Result<Arc<Cluster>, Problem> {
         let ClusterKey { namespace, name, port, traffic, .. } = key;
+        let found = self.references.objects.find::<kube::Service>(namespace, name);
+        let missing = || backend_not_found(format!("there is no Service {namespace}/{name}"));
+        let (_, service) = found.ok_or_else(missing)?;
+        let request =
+            ClusterRequest::new(client.side, client.namespace, host_name(namespace, name), port);
+        let cluster = self.services.cluster(request);
         let mut cluster =
-            (self.services.backend(client.side, client.namespace, namespace, name, port))
-                .map_err(|why| Problem::new("BackendNotFound", why))?;
+            cluster.map_err(|problem| Problem::new("BackendNotFound", problem.message))?;
         if traffic == Traffic::Passthrough {
             return Ok(cluster);
         }
         // An ExternalName Service need not list the port.
-        let service = self.references.objects.find::<kube::Service>(namespace, name);
-        let declared = service.and_then(|(_, service)| {
-            service
-                .ports
-                .iter()
-                .find(|service_port| service_port.port == port && service_port.is_tcp())
-        });
+        let declared = service.ports.iter().find(|listed| listed.port == port && listed.is_tcp());
 
         if traffic == Traffic::Grpc && cluster.protocol != UpstreamProtocol::Http2 {
             variant(&mut cluster, "h2").protocol = UpstreamProtocol::Http2;
@@ -156,10 +155,8 @@ impl<'a, 's> Backends<'a, 's> {
         if let Some(policy) = self.policies.lookup(namespace, name, port_name, client.parent) {
             let id = &policy.object.id;
             let tls = policy.tls.clone().map_err(|problem| {
-                Problem::new(
-                    "InvalidBackendTLS",
-                    format!("{id} cannot be met: {}", problem.message),
-                )
+                let message = format!("{id} cannot be met: {}", problem.message);
+                Problem::new("InvalidBackendTLS", message)
             })?;
             let cluster = variant(&mut cluster, "tls");
             cluster.tls = Some(ClientTls { certificate: client.certificate.clone(), ..tls });

@@ -50,18 +50,13 @@ impl<'a> GatewayBuilder<'a> {
                 references.certificate(id, to, TlsSide::Client, "InvalidClientCertificateRef");
             loaded.map_err(|problem| unresolved.push(problem)).ok()
         });
+        let listener = |listener| ListenerBuilder::new(references, object, spec, listener);
         let mut builder = GatewayBuilder {
             object,
-            listeners: spec
-                .listeners
-                .iter()
-                .map(|listener| ListenerBuilder::new(references, object, spec, listener))
-                .collect(),
+            listeners: spec.listeners.iter().map(listener).collect(),
             client: Client {
-                parent: Some(id),
-                namespace: &id.namespace,
-                side: ProxyKind::Gateway,
                 certificate,
+                ..Client::new(Some(id), &id.namespace, ProxyKind::Gateway)
             },
             addresses: Vec::new(),
             routes_left: MAX_ROUTES,
@@ -120,10 +115,7 @@ impl<'a> GatewayBuilder<'a> {
         status.listeners =
             self.listeners.iter().map(|listener| listener.status(gateway_problem)).collect();
         if !self.spec.addresses.is_empty() {
-            let bound = |address: &IpAddr| Address {
-                r#type: IP_ADDRESS.into(),
-                value: address.to_string(),
-            };
+            let bound = |ip: &IpAddr| Address { r#type: IP_ADDRESS.into(), value: ip.to_string() };
             status.addresses = self.addresses.iter().map(bound).collect();
         }
 
@@ -131,10 +123,8 @@ impl<'a> GatewayBuilder<'a> {
         let mut proxy = ports::assemble(id, self.listeners, &self.addresses);
         proxy.sources =
             [&self.class.id, id].into_iter().chain(self.permitting_objects).cloned().collect();
-        (
-            ProxyRole::Gateway { namespace: id.namespace.to_string(), name: id.name.to_string() },
-            proxy,
-        )
+        let (namespace, name) = (id.namespace.to_string(), id.name.to_string());
+        (ProxyRole::Gateway { namespace, name }, proxy)
     }
 
     fn names(&self, is_wanted: fn(&ListenerBuilder<'_>) -> bool) -> String {
@@ -169,10 +159,7 @@ impl<'a> GatewayBuilder<'a> {
             None if self.listeners.iter().any(ListenerBuilder::can_serve) => None,
             None => Some(Problem::new("Invalid", "none of its listeners can serve")),
         };
-        positive_condition(
-            PROGRAMMED,
-            "its snapshot is compiled",
-            invalid.as_ref().or(self.unbound.as_ref()),
-        )
+        let problem = invalid.as_ref().or(self.unbound.as_ref());
+        positive_condition(PROGRAMMED, "its snapshot is compiled", problem)
     }
 }

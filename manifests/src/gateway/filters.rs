@@ -6,7 +6,7 @@ use chancery_proto::reading::quote;
 
 use crate::model::{
     AuthProtocol, AuthRequest, Cors, HeaderChanges, HeaderEdits, Pattern, Redirect, RedirectPort,
-    Rewrite, Share, TextMatch, check_header_edit,
+    Rewrite, Share, TextMatch, check_header_edit, header_removals,
 };
 use crate::objects::gateway_api::{
     AuthFilter, AuthSettings, BackendTarget, CorsFilter, Filter, Header, HeaderFilter,
@@ -18,7 +18,7 @@ use crate::status::{INVALID_KIND, Problem};
 #[derive(Default)]
 pub struct RouteFilters {
     pub path: Option<Rewrite>,
-    pub redirect: Option<PendingRedirect>,
+    pub redirect: Option<Redirect>,
     pub cors: Option<Arc<Cors>>,
     pub mirrors: Vec<(BackendTarget, Share)>,
     pub ext_authz: Option<(BackendTarget, AuthRequest)>,
@@ -40,35 +40,29 @@ pub struct ListenerPort {
     pub port: u16,
 }
 
-/// A redirect whose port may still depend on the listener.
-pub struct PendingRedirect(Redirect);
+/// The port is [`RedirectPort::Unchanged`] if it depends on the listener: see [`ListenerPort::redirect`].
+fn redirect(filter: &RedirectFilter) -> Result<Redirect, String> {
+    Ok(Redirect {
+        status: filter.status_code,
+        scheme: filter.scheme.clone(),
+        host: filter.hostname.clone(),
+        port: filter.port.map_or(RedirectPort::Unchanged, RedirectPort::Number),
+        path: filter.path.as_ref().map(rewrite).transpose()?,
+    })
+}
 
-impl PendingRedirect {
-    fn new(filter: &RedirectFilter) -> Result<PendingRedirect, String> {
-        Ok(PendingRedirect(Redirect {
-            status: filter.status_code,
-            scheme: filter.scheme.clone(),
-            host: filter.hostname.clone(),
-            port: filter.port.map_or(RedirectPort::Unchanged, RedirectPort::Number),
-            path: filter.path.as_ref().map(rewrite).transpose()?,
-        }))
-    }
-
-    pub fn at(&self, listener_port: ListenerPort) -> Redirect {
-        let scheme = self.0.scheme.as_deref();
-        let usual = if scheme.map_or(listener_port.is_https, |scheme| scheme == "https") {
-            443
-        } else {
-            80
-        };
-        let port = match self.0.port {
+impl ListenerPort {
+    /// The redirect as it is sent from this port.
+    pub fn redirect(self, written: &Redirect) -> Redirect {
+        let scheme = written.scheme.as_deref();
+        let is_https = scheme.map_or(self.is_https, |scheme| scheme == "https");
+        let usual = if is_https { 443 } else { 80 };
+        let port = match written.port {
             RedirectPort::Number(port) => port,
             _ if scheme.is_some() => usual,
-            _ => listener_port.port,
+            _ => self.port,
         };
-        let port =
-            if port == usual { RedirectPort::Default(port) } else { RedirectPort::Number(port) };
-        Redirect { port, ..self.0.clone() }
+        Redirect { port: RedirectPort::new(port, usual), ..written.clone() }
     }
 }
 
@@ -97,8 +91,8 @@ pub fn translate(
             route_filters.path =
                 url.path.as_ref().map(rewrite).transpose()?.or(route_filters.path.take());
         }
-        if let Some(redirect) = &filter.request_redirect {
-            route_filters.redirect = Some(PendingRedirect::new(redirect)?);
+        if let Some(filter) = &filter.request_redirect {
+            route_filters.redirect = Some(redirect(filter)?);
         }
         if let Some(filter) = &filter.cors {
             route_filters.cors = Some(Arc::new(cors(filter)));
@@ -125,9 +119,16 @@ fn header_edits(
     filter: &HeaderFilter,
     host: Option<&mut Option<String>>,
 ) -> Result<HeaderEdits, String> {
-    fn pairs<'a>(
-        headers: impl Iterator<Item = &'a Header>,
-    ) -> Result<Vec<(String, String)>, String> {
+    let is_host = |header: &&Header| header.name.eq_ignore_ascii_case("host");
+    let mut set: Vec<_> = filter.set.iter().collect();
+    if let Some((host, Header { value, .. })) = host.zip(filter.set.iter().find(is_host)) {
+        if !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte)) {
+            return Err(format!("{} is not a host", quote(value)));
+        }
+        *host = Some(value.clone());
+        set.retain(|header| !is_host(header));
+    }
+    let pairs = |headers: Vec<&Header>| {
         let mut pairs: Vec<(String, String)> = Vec::new();
         for Header { name, value } in headers {
             check_header_edit(name, value)?;
@@ -135,23 +136,10 @@ fn header_edits(
                 pairs.push((name.to_ascii_lowercase(), value.clone()));
             }
         }
-        Ok(pairs)
-    }
-    let is_host = |header: &&Header| header.name.eq_ignore_ascii_case("host");
-    let set = match host.zip(filter.set.iter().find(is_host)) {
-        Some((host, Header { value, .. })) => {
-            if !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte))
-            {
-                return Err(format!("{} is not a host", quote(value)));
-            }
-            *host = Some(value.clone());
-            pairs(filter.set.iter().filter(|header| !is_host(header)))?
-        }
-        None => pairs(filter.set.iter())?,
+        Ok::<_, String>(pairs)
     };
-    let removal = |name: &String| check_header_edit(name, "").map(|()| name.to_ascii_lowercase());
-    let remove = filter.remove.iter().map(removal).collect::<Result<_, _>>()?;
-    Ok(HeaderEdits { set, add: pairs(filter.add.iter())?, remove, ..HeaderEdits::default() })
+    let (set, remove) = (pairs(set)?, header_removals(&filter.remove)?);
+    Ok(HeaderEdits { set, add: pairs(filter.add.iter().collect())?, remove, substitutes: false })
 }
 
 fn rewrite(modifier: &PathModifier) -> Result<Rewrite, String> {
@@ -170,9 +158,8 @@ fn auth_request(filter: &AuthFilter) -> (BackendTarget, AuthRequest) {
     let lower = |names: &[String]| names.iter().map(|it| it.to_ascii_lowercase()).collect();
     let target = BackendTarget { speaks_grpc: filter.is_grpc(), ..filter.backend_ref.clone() };
     let protocol = if filter.is_grpc() {
-        AuthProtocol::Grpc {
-            authority: format!("{}:{}", target.to.name, target.port.unwrap_or_default()),
-        }
+        let authority = format!("{}:{}", target.to.name, target.port.unwrap_or_default());
+        AuthProtocol::Grpc { authority }
     } else {
         let segments =
             settings.path.split('/').filter(|segment| !matches!(*segment, "" | "." | ".."));

@@ -47,24 +47,13 @@ mod tests {
 
     #[test]
     fn covering_hosts_lists_exactly_the_hostnames_that_cover_a_host() {
-        let all = [
-            "*",
-            "*.com",
-            "*.a.com",
-            "*.b.a.com",
-            "com",
-            "a.com",
-            "b.a.com",
-            "ba.com",
-            "x.b.a.com",
-        ];
-        for host in all.map(Hostname::new) {
-            for other in all.map(Hostname::new) {
-                assert_eq!(
-                    other.covers(host),
-                    host.covering_hosts().any(|host| host == other),
-                    "{other:?} {host:?}"
-                );
+        let wildcards = ["*", "*.com", "*.a.com", "*.b.a.com"];
+        let names = ["com", "a.com", "b.a.com", "ba.com", "x.b.a.com"];
+        let all = wildcards.into_iter().chain(names).map(Hostname::new);
+        for host in all.clone() {
+            for other in all.clone() {
+                let is_listed = host.covering_hosts().any(|host| host == other);
+                assert_eq!(other.covers(host), is_listed, "{other:?} {host:?}");
             }
         }
         let wider: Vec<_> =

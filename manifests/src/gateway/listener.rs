@@ -69,7 +69,8 @@ pub struct ListenerBuilder<'a> {
     pub last_attached: Option<&'a ObjectId>,
     pub hosts: VirtualHosts<'a>,
     pub streams: Streams<'a>,
-    kinds: Vec<Kind>,
+    /// The kinds of route that the listener allows.
+    pub kinds: Vec<Kind>,
     /// The conditions that result from sharing a port.
     warnings: Vec<Condition>,
 }
@@ -99,10 +100,8 @@ impl<'a> ListenerBuilder<'a> {
         };
         let Some(protocol) = listener.protocol else {
             let message = format!("the protocol {} is not HTTP, HTTPS, TLS or TCP", spec.protocol);
-            return ListenerBuilder {
-                refusal: Some(Problem::new("UnsupportedProtocol", message)),
-                ..listener
-            };
+            listener.refusal = Some(Problem::new("UnsupportedProtocol", message));
+            return listener;
         };
         listener.check_port_sharing(protocol, gateway);
         if listener.terminates_tls() {
@@ -119,11 +118,8 @@ impl<'a> ListenerBuilder<'a> {
     fn check_port_sharing(&mut self, protocol: ListenerProtocol, gateway: &'a Gateway) {
         let port = self.spec.port;
         let mut overlapping = Vec::new();
-        for other in gateway
-            .listeners
-            .iter()
-            .filter(|listener| listener.port == port && listener.name != self.spec.name)
-        {
+        let on_port = gateway.listeners.iter().filter(|other| other.port == port);
+        for other in on_port.filter(|other| other.name != self.spec.name) {
             let Some(theirs) = ListenerProtocol::of(other) else { continue };
             let (host, name) = (host_of(other), &*other.name);
             if protocol != theirs && !(protocol.is_tls() && theirs.is_tls()) {
@@ -138,18 +134,14 @@ impl<'a> ListenerBuilder<'a> {
             }
         }
         if let Some(conflict) = &self.refusal {
-            self.warnings.push(conflict.condition(CONFLICTED, true));
+            self.warnings.push(conflict.condition(CONFLICTED));
         } else if protocol.is_tls() && !overlapping.is_empty() {
             let message = format!(
                 "its hostname overlaps with that of {}; each host is served by the most specific listener alone",
                 overlapping.join(", ")
             );
-            self.warnings.push(Condition::new(
-                "OverlappingTLSConfig",
-                true,
-                "OverlappingHostnames",
-                message,
-            ));
+            let overlap = Condition::fault("OverlappingTLSConfig", "OverlappingHostnames", message);
+            self.warnings.push(overlap);
         }
     }
 
@@ -159,16 +151,13 @@ impl<'a> ListenerBuilder<'a> {
             self.unresolved
                 .push(Problem::new(INVALID_CERTIFICATE, "it has no tls.certificateRefs"));
         }
-        let loaded = written
-            .iter()
-            .map(|to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE));
-        let certificates = keep_loaded(loaded, &mut self.unresolved);
+        let load = |to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE);
+        let certificates = keep_loaded(written.iter().map(load), &mut self.unresolved);
 
         let mut clients = None;
         let validation = gateway.tls.frontend.validation(self.spec.port);
-        if let Some(validation) =
-            validation.filter(|_| self.protocol == Some(ListenerProtocol::Https))
-        {
+        let is_https = self.protocol == Some(ListenerProtocol::Https);
+        if let Some(validation) = validation.filter(|_| is_https) {
             let (written, wrong_kind) =
                 (&validation.ca_certificate_refs, "InvalidCACertificateKind");
             let Some(trust) = references.authorities(id, written, wrong_kind, &mut self.unresolved)
@@ -177,10 +166,9 @@ impl<'a> ListenerBuilder<'a> {
                 self.refusal.get_or_insert(Problem::new("NoValidCACertificate", message));
                 return;
             };
-            let mode = if validation.is_insecure() {
-                ClientCertMode::AcceptUntrusted
-            } else {
-                ClientCertMode::Required
+            let mode = match validation.is_insecure() {
+                true => ClientCertMode::AcceptUntrusted,
+                false => ClientCertMode::Required,
             };
             clients = Some(ClientAuth { trust, mode, names: Vec::new() });
         }
@@ -196,23 +184,15 @@ impl<'a> ListenerBuilder<'a> {
         let is_wanted =
             |kind: &Kind| written.is_empty() || written.iter().any(|allowed| names(allowed, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
-        for mismatch in
-            written.iter().filter(|allowed| !self.kinds.iter().any(|kind| names(allowed, kind)))
-        {
-            let message = format!(
-                "this listener cannot take a {} of the group {}",
-                mismatch.kind, mismatch.group
-            );
+        let is_unknown = |allowed: &&GroupKind| !self.kinds.iter().any(|kind| names(allowed, kind));
+        for GroupKind { group, kind } in written.iter().filter(is_unknown) {
+            let message = format!("this listener cannot take a {kind} of the group {group}");
             self.unresolved.push(Problem::new("InvalidRouteKinds", message));
         }
     }
 
     pub fn can_serve(&self) -> bool {
         self.refusal.is_none() && (self.tls.is_some() || !self.terminates_tls())
-    }
-
-    pub fn allows_kind(&self, kind: Kind) -> bool {
-        self.kinds.contains(&kind)
     }
 
     /// A namespace that is not stored has only the label with its name.
@@ -238,15 +218,13 @@ impl<'a> ListenerBuilder<'a> {
         namespace: &str,
     ) -> Option<&'o ObjectId> {
         let selects = matches!(self.spec.allowed_routes.namespaces.from, FromNamespaces::Selector);
-        selects
-            .then(|| objects.find::<kube::Namespace>("", namespace))
-            .flatten()
-            .map(|(object, _)| &object.id)
+        selects.then(|| Some(&objects.find::<kube::Namespace>("", namespace)?.0.id))?
     }
 
-    /// Whether a more specific listener gets every request that a route with this hostname could get here.
-    pub fn is_shadowed_for(&self, hostname: Hostname<'a>) -> bool {
-        self.sibling_hosts.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
+    /// Whether a route with this hostname gets any request here, or more specific listeners get them all.
+    pub fn serves(&self, hostname: Hostname<'a>) -> bool {
+        let shadows = |other: &Hostname<'a>| self.host.covers(*other) && other.covers(hostname);
+        self.host.intersect(hostname).is_some() && !self.sibling_hosts.iter().any(shadows)
     }
 
     /// `gateway_problem` is why the whole Gateway serves nothing.

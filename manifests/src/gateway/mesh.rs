@@ -55,12 +55,11 @@ impl<'a> Frontends<'a> {
             let first = self.all.get(&(service, consumer, port))?.objects.first()?;
             (first.id.kind != id.kind).then_some(&first.id)
         };
-        if let Some(conflicting_route) = conflicting_route(ports[0])
-            .filter(|_| ports.iter().all(|port| conflicting_route(*port).is_some()))
-        {
+        let are_all_taken = ports.iter().all(|port| conflicting_route(*port).is_some());
+        if let Some(owner) = conflicting_route(ports[0]).filter(|_| are_all_taken) {
+            let port = ports[0];
             let message = format!(
-                "{conflicting_route} has port {} of {service}, and its kind goes before that of {id}",
-                ports[0]
+                "{owner} has port {port} of {service}, and its kind goes before that of {id}"
             );
             return Err(Problem::new("Conflicted", message));
         }
@@ -75,12 +74,7 @@ impl<'a> Frontends<'a> {
         self.entries += cost;
 
         let mut outcome = AttachResult::default();
-        let client = Client {
-            parent: Some(service),
-            namespace: &id.namespace,
-            side: ProxyKind::Sidecar,
-            certificate: None,
-        };
+        let client = Client::new(Some(service), &id.namespace, ProxyKind::Sidecar);
         for port in ports {
             let attached = self.all.entry((service, consumer, port)).or_default();
             // A route may select one port through several references.
@@ -88,11 +82,8 @@ impl<'a> Frontends<'a> {
                 continue;
             }
             outcome.is_resolved = true;
-            attached.add(
-                route,
-                port,
-                &mut backends.resolver(id, &client, traffic, &mut outcome.unresolved),
-            );
+            let mut resolve = backends.resolver(id, &client, traffic, &mut outcome.unresolved);
+            attached.add(route, port, &mut resolve);
         }
         Ok(outcome)
     }
@@ -100,11 +91,8 @@ impl<'a> Frontends<'a> {
     /// The routes of each port, with the backends as each route's own namespace sees them.
     pub fn claims(self) -> Vec<ServiceRoutes> {
         let claim = |((service, consumer, port), attached): (Frontend<'a>, Attached<'a>)| {
-            attached.into_claim(
-                host_name(&service.namespace, &service.name),
-                port,
-                consumer.cloned(),
-            )
+            let host = host_name(&service.namespace, &service.name);
+            attached.into_claim(host, port, consumer.cloned())
         };
         self.all.into_iter().map(claim).collect()
     }
@@ -151,7 +139,7 @@ pub fn routes_seen_by(
 ) -> Vec<ServiceRoutes> {
     let references = References::new(services.objects);
     let mut backends = Backends::new(&references, services);
-    let client = Client { parent: None, namespace, side: ProxyKind::Sidecar, certificate: None };
+    let client = Client::new(None, namespace, ProxyKind::Sidecar);
     let again = |ServiceRoutes { objects, host, port, only_for, .. }: &ServiceRoutes| {
         let mut attached = Attached::default();
         for object in objects.iter().filter_map(|id| services.objects.get(id)) {
@@ -162,11 +150,9 @@ pub fn routes_seen_by(
         }
         attached.into_claim(host.clone(), *port, only_for.clone())
     };
-    claims
-        .iter()
-        .filter(|claim| claim.only_for.as_deref().is_none_or(|only_for| only_for == namespace))
-        .map(again)
-        .collect()
+    let applies =
+        |claim: &&ServiceRoutes| claim.only_for.as_deref().is_none_or(|only| only == namespace);
+    claims.iter().filter(applies).map(again).collect()
 }
 
 /// Returns the Service, and at least one port: those that the reference selects and that the route can serve.
@@ -175,7 +161,7 @@ fn select<'a>(
     route: &ObjectId,
     parent: &ParentRef,
 ) -> Result<(&'a ObjectId, Vec<u16>), Problem> {
-    let (namespace, name) = (parent.namespace.as_ref().unwrap_or(&route.namespace), &parent.name);
+    let (namespace, name) = (parent.namespace_for(route), &parent.name);
     let no_parent = |message| Problem::new("NoMatchingParent", message);
     let (Object { id, .. }, service) = (objects.find::<kube::Service>(namespace, name))
         .ok_or_else(|| no_parent(format!("there is no Service {namespace}/{name}")))?;
@@ -187,12 +173,9 @@ fn select<'a>(
     if selected.clone().next().is_none() {
         return Err(no_parent(format!("{id} has no such TCP port")));
     }
-    let fits = |port: &&kube::ServicePort| match AppProtocol::of(
-        port.app_protocol.as_deref().unwrap_or(&port.name),
-    ) {
+    let fits = |port: &&kube::ServicePort| match AppProtocol::of(port.protocol_hint()) {
         AppProtocol::Unknown => true,
-        AppProtocol::Http1 | AppProtocol::Http2 => Traffic::of(route.kind).is_http(),
-        AppProtocol::Tls | AppProtocol::Opaque => !Traffic::of(route.kind).is_http(),
+        protocol => protocol.is_http() == Traffic::of(route.kind).is_http(),
     };
     let ports: Vec<_> = selected.filter(fits).map(|it| it.port).collect();
     let mismatch = if ports.is_empty() {

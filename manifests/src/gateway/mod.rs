@@ -41,19 +41,12 @@ use crate::objects::{Kind, Object, Objects};
 use crate::role::ProxyRole;
 use crate::services::{ProxyKind, Services};
 use crate::status::{
-    Condition, ParentStatus, Problem, Statuses, UNSUPPORTED_VALUE, accepted, resolved_refs,
+    ACCEPTED, Condition, ParentStatus, Problem, Statuses, UNSUPPORTED_VALUE, accepted,
+    resolved_refs,
 };
 
 /// The specification's limit on `status.parents`.
 const MAX_PARENTS: usize = 32;
-
-#[derive(Default)]
-pub struct Translation {
-    /// A proxy for each Gateway of our class, even one that serves nothing.
-    pub proxies: BTreeMap<ProxyRole, Proxy>,
-    /// The routes whose parent is a Service.
-    pub claims: Vec<ServiceRoutes>,
-}
 
 struct Translator<'a, 's> {
     objects: &'a Objects,
@@ -65,11 +58,13 @@ struct Translator<'a, 's> {
     statuses: &'s mut Statuses,
 }
 
+/// Returns a proxy for each Gateway of our class, even one that serves nothing, and the routes whose parent is a
+/// Service.
 pub fn translate(
-    objects: &Objects,
     services: &Services<'_>,
     statuses: &mut Statuses,
-) -> Translation {
+) -> (BTreeMap<ProxyRole, Proxy>, Vec<ServiceRoutes>) {
+    let objects = services.objects;
     class::report(objects, statuses);
     let references = References::new(objects);
     let mut translator = Translator {
@@ -80,12 +75,10 @@ pub fn translate(
         backends: Backends::new(&references, services),
         statuses,
     };
-    objects.all::<Gateway>().for_each(|gateway| translator.add_gateway(&references, gateway));
+    objects.all::<Gateway>().for_each(|(object, spec)| translator.add_gateway(object, spec));
 
-    let kinds = [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute];
-    let routes = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
-    let mut routes: Vec<_> =
-        routes.filter_map(|object| Some((&**object, object.route_spec()?))).collect();
+    let mut routes =
+        objects.routes(&[Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute]);
     routes.sort_by_key(|(object, _)| object.conflict_order());
     routes.iter().for_each(|(object, spec)| {
         translator.add_route(object, spec, |parent| !is_service(parent))
@@ -98,22 +91,16 @@ pub fn translate(
     let Translator { gateways, frontends, backends, statuses, .. } = translator;
     backends.policies.report(statuses);
     let proxies = gateways.into_values().map(|builder| builder.finish(statuses)).collect();
-    Translation { proxies, claims: frontends.claims() }
+    (proxies, frontends.claims())
 }
 
 impl<'a> Translator<'a, '_> {
-    fn add_gateway(
-        &mut self,
-        references: &References<'a>,
-        (object, spec): (&'a Object, &'a Gateway),
-    ) {
+    fn add_gateway(&mut self, object: &'a Object, spec: &'a Gateway) {
         let (id, class_name) = (&object.id, &spec.gateway_class_name);
         match self.objects.find::<GatewayClass>("", class_name) {
             Some(class) if class.1.is_ours() => {
-                self.gateways.insert(
-                    (&id.namespace, &id.name),
-                    GatewayBuilder::new(references, (object, spec), class),
-                );
+                let builder = GatewayBuilder::new(self.backends.references, (object, spec), class);
+                self.gateways.insert((&id.namespace, &id.name), builder);
                 if spec.default_scope == DefaultScope::All {
                     self.defaults.push(parent_ref(id));
                 }
@@ -123,10 +110,8 @@ impl<'a> Translator<'a, '_> {
                 let message = format!(
                     "there is no GatewayClass {class_name}; apply one with the controllerName {CONTROLLER_NAME}"
                 );
-                self.statuses
-                    .of(object)
-                    .conditions
-                    .push(accepted([&Problem::new("Pending", message)]));
+                let pending = Condition::fault(ACCEPTED, "Pending", message);
+                self.statuses.of(object).conditions.push(pending);
             }
         }
     }
@@ -140,25 +125,16 @@ impl<'a> Translator<'a, '_> {
         let route = ParsedRoute::new(object, spec);
         let mut defaults = Vec::new();
         if spec.use_default_gateways == DefaultScope::All {
-            let key = |parent: &ParentRef| {
-                (
-                    parent.kind.clone(),
-                    parent.namespace.as_ref().unwrap_or(&object.id.namespace).clone(),
-                    parent.name.clone(),
-                )
-            };
             let is_new = |default: &&ParentRef| {
-                spec.parent_refs.iter().all(|parent| key(parent) != key(default))
+                !spec.parent_refs.iter().any(|parent| {
+                    (&parent.kind, &parent.name) == (&default.kind, &default.name)
+                        && parent.namespace_for(&object.id) == default.namespace_for(&object.id)
+                })
             };
             defaults.extend(self.defaults.iter().filter(is_new).take(MAX_PARENTS).cloned());
         }
-        for parent in spec
-            .parent_refs
-            .iter()
-            .chain(&defaults)
-            .take(MAX_PARENTS)
-            .filter(|parent| is_selected(parent))
-        {
+        let parents = spec.parent_refs.iter().chain(&defaults).take(MAX_PARENTS);
+        for parent in parents.filter(|parent| is_selected(parent)) {
             if let Some(outcome) = self.attach(&route, parent) {
                 let conditions = self.conditions(&route, parent, outcome);
                 let (parent_ref, controller_name) = (parent.clone(), CONTROLLER_NAME.into());
@@ -173,7 +149,7 @@ impl<'a> Translator<'a, '_> {
     fn attach(&mut self, route: &ParsedRoute<'a>, parent: &ParentRef) -> Option<AttachResult> {
         let Translator { objects, gateways, frontends, backends, statuses, .. } = self;
         let ParentRef { group, kind, name, .. } = parent;
-        let namespace = parent.namespace.as_ref().unwrap_or(&route.object.id.namespace);
+        let namespace = parent.namespace_for(&route.object.id);
         let result = if is_service(parent) {
             frontends.attach(objects, route, parent, backends)
         } else if !is_kind(group, kind, Kind::Gateway) {
@@ -187,10 +163,8 @@ impl<'a> Translator<'a, '_> {
         } else {
             Err(Problem::new("NoMatchingParent", format!("there is no Gateway {namespace}/{name}")))
         };
-        Some(result.unwrap_or_else(|refusal| AttachResult {
-            refusal: Some(refusal),
-            ..AttachResult::default()
-        }))
+        let refused = |refusal| AttachResult { refusal: Some(refusal), ..AttachResult::default() };
+        Some(result.unwrap_or_else(refused))
     }
 
     fn conditions(
@@ -203,16 +177,14 @@ impl<'a> Translator<'a, '_> {
         // A route that is not attached still gets a `ResolvedRefs` condition for its backends.
         if !outcome.is_resolved {
             let side = if is_service(parent) { ProxyKind::Sidecar } else { ProxyKind::Gateway };
-            let client = Client { parent: None, namespace: &id.namespace, side, certificate: None };
+            let client = Client::new(None, &id.namespace, side);
             let mut resolve =
                 self.backends.resolver(id, &client, Traffic::of(id.kind), &mut outcome.unresolved);
             parsed.routes(ListenerPort { is_https: false, port: 80 }, &mut resolve);
         }
         let refusal = outcome.refusal.as_ref().or(parsed.refusal());
-        let mut conditions = vec![
-            accepted(refusal),
-            resolved_refs(parsed.denials.iter().chain(&outcome.unresolved)),
-        ];
+        let unresolved = parsed.denials.iter().chain(&outcome.unresolved);
+        let mut conditions = vec![accepted(refusal), resolved_refs(unresolved)];
         if refusal.is_none() {
             conditions.extend(parsed.warnings().chain(outcome.warning));
         }

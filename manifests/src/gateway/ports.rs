@@ -19,11 +19,9 @@ pub fn assemble(
     addresses: &[IpAddr],
 ) -> Proxy {
     let mut ports: BTreeMap<u16, Vec<(Origin, ListenerBuilder<'_>)>> = BTreeMap::new();
-    for (index, listener) in
-        listeners.into_iter().enumerate().filter(|(_, listener)| listener.protocol.is_some())
-    {
-        let origin =
-            Origin { object: gateway.clone(), field: format!("listeners[{index}]").into() };
+    let numbered = listeners.into_iter().enumerate();
+    for (index, listener) in numbered.filter(|(_, listener)| listener.protocol.is_some()) {
+        let origin = Origin::new(gateway, format!("listeners[{index}]"));
         ports.entry(listener.spec.port).or_default().push((origin, listener));
     }
     ports.retain(|_, listeners| {
@@ -52,11 +50,8 @@ fn http_filter(
     hosts: Vec<Arc<VirtualHost>>,
     tables: &mut Vec<RouteTable>,
 ) -> NetworkFilter {
-    tables.push(RouteTable {
-        name: name.clone(),
-        ignore_port: true,
-        hosts: block_host_bypasses(hosts),
-    });
+    let hosts = block_host_bypasses(hosts);
+    tables.push(RouteTable { name: name.clone(), ignore_port: true, hosts });
     NetworkFilter::Http { table: name, mode: HttpMode::Edge }
 }
 
@@ -81,10 +76,8 @@ fn by_server_name(
     for (origin, listener) in listeners {
         let mut add = |host: Hostname<'_>, origin, tls, filter| {
             let server_names = Vec::from_iter((host != Hostname::ANY).then(|| host.domain()));
-            chains.insert(
-                host.domain(),
-                FilterChain { server_names, tls, ..FilterChain::new(Some(origin), filter) },
-            );
+            let chain = FilterChain { server_names, tls, ..FilterChain::new(Some(origin), filter) };
+            chains.insert(host.domain(), chain);
         };
         // This closed chain keeps a wider listener from getting the connection, unless a chain below replaces it.
         if listener.sibling_hosts.iter().any(|other| other.covers(listener.host)) {
@@ -100,12 +93,8 @@ fn by_server_name(
             add(listener.host, origin, listener.tls.clone(), http_filter(name, hosts, tables));
         }
         for (domain, stream) in listener.streams.0 {
-            add(
-                domain,
-                streams::origin(stream.route),
-                listener.tls.clone(),
-                NetworkFilter::Tcp(stream.backends),
-            );
+            let filter = NetworkFilter::Tcp(stream.backends);
+            add(domain, streams::origin(stream.route), listener.tls.clone(), filter);
         }
     }
     chains.into_values().collect()

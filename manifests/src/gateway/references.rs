@@ -35,12 +35,8 @@ impl<'a> References<'a> {
                 let given = grant.to.iter().filter_map(|to| {
                     let mut kinds = [Kind::Service, Kind::Secret, Kind::ConfigMap].into_iter();
                     let target = kinds.find(|kind| is_kind(&to.group, &to.kind, *kind))?;
-                    let name = to.name.as_deref();
-                    Some(Grant {
-                        from: (holder, &from.namespace),
-                        to: (target, &object.id.namespace),
-                        name,
-                    })
+                    let (from, name) = ((holder, &*from.namespace), to.name.as_deref());
+                    Some(Grant { from, to: (target, &object.id.namespace), name })
                 });
                 given.for_each(|grant| _ = grants.entry(grant).or_insert(&object.id));
             }
@@ -60,11 +56,8 @@ impl<'a> References<'a> {
             return Ok(());
         }
         let grants: &HashMap<Grant<'_>, &'a ObjectId> = &self.grants;
-        let find = |name| {
-            grants
-                .get(&Grant { from: (from.kind, &from.namespace), to: (kind, namespace), name })
-                .copied()
-        };
+        let (holder, target) = ((from.kind, &*from.namespace), (kind, namespace));
+        let find = |name| grants.get(&Grant { from: holder, to: target, name }).copied();
         if let Some(grant) = find(None).or_else(|| find(Some(&to.name))) {
             self.used.borrow_mut().push(grant);
             return Ok(());
@@ -116,9 +109,8 @@ impl<'a> References<'a> {
                 let message = format!("{} is neither a ConfigMap nor a Secret", to.describe());
                 return Err(Problem::new(wrong_kind, message));
             };
-            loaded
-                .unwrap_or_else(|| Err(missing(from, to)))
-                .map_err(|why| Problem::new(INVALID_CA, why))
+            let loaded = loaded.unwrap_or_else(|| Err(missing(from, to)));
+            loaded.map_err(|why| Problem::new(INVALID_CA, why))
         };
         let mut parts = keep_loaded(all.iter().map(load), unresolved);
         if parts.len() > 1 { Some(bundle(&parts, unresolved)) } else { parts.pop() }

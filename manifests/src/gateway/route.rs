@@ -23,11 +23,8 @@ impl<'a> ParsedRoute<'a> {
         if hostnames.is_empty() {
             hostnames.push(Hostname::ANY);
         }
-        ParsedRoute {
-            object,
-            parsed: object.memo.get_or_init(|| ParsedRules::new(&object.id, &spec.rules)),
-            hostnames,
-        }
+        let parsed = object.memo.get_or_init(|| ParsedRules::new(&object.id, &spec.rules));
+        ParsedRoute { object, parsed, hostnames }
     }
 }
 

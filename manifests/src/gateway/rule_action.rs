@@ -38,10 +38,8 @@ struct RuleBackend {
 
 impl RuleAction {
     pub fn deny_all(denial: Problem, denials: &mut Vec<Problem>) -> RuleAction {
-        RuleAction {
-            backends: vec![RuleBackend::deny_all(denial, 1, denials)],
-            ..RuleAction::default()
-        }
+        let backends = vec![RuleBackend::deny_all(denial, 1, denials)];
+        RuleAction { backends, ..RuleAction::default() }
     }
 
     /// `backends` come with their indexes in the rule.
@@ -54,10 +52,8 @@ impl RuleAction {
         let (mut route_filters, mut parsed_backends) = (RouteFilters::default(), Vec::new());
         let mut edits = filters::translate(&rule.filters, &mut route_filters)?;
         for (index, BackendRef { target, weight, filters }) in backends {
-            let parsed = match filters::unsupported_filter(
-                filters,
-                &format!("{field}.backendRefs[{index}]"),
-            ) {
+            let field = format!("{field}.backendRefs[{index}]");
+            let parsed = match filters::unsupported_filter(filters, &field) {
                 Some(denial) => RuleBackend::deny_all(denial, *weight, denials),
                 None => {
                     let filters = if *weight > 0 { &filters[..] } else { &[] };
@@ -83,14 +79,10 @@ impl RuleAction {
     /// Makes responses set a cookie that names the chosen backend. `namespace` is the route's.
     pub fn with_session_cookie(mut self, session: &Arc<Session>, namespace: &str) -> RuleAction {
         for RuleBackend { target, edits, .. } in &mut self.backends {
-            let cookie = target
-                .as_ref()
-                .ok()
-                .and_then(|target| session::backend_cookie(session, namespace, target));
-            edits
-                .response
-                .add
-                .extend(cookie.map(|cookie| ("set-cookie".to_owned(), cookie.set_cookie)));
+            let Ok(target) = target else { continue };
+            if let Some(cookie) = session::backend_cookie(session, namespace, target) {
+                edits.response.add.push(("set-cookie".to_owned(), cookie.set_cookie));
+            }
         }
         self.forward.session = Some(session.clone());
         self
@@ -102,11 +94,8 @@ impl RuleAction {
         session: &Arc<Session>,
         namespace: &str,
     ) -> Option<(KeyMatch, RuleAction)> {
-        let cookie = session::backend_cookie(
-            session,
-            namespace,
-            self.backends.first()?.target.as_ref().ok()?,
-        )?;
+        let target = self.backends.first()?.target.as_ref().ok()?;
+        let cookie = session::backend_cookie(session, namespace, target)?;
         self.forward.session = Some(session.clone());
         Some((cookie.matcher, self))
     }
@@ -138,8 +127,7 @@ impl RuleAction {
                     route.ext_authz = Some(Arc::new(ExtAuthz { cluster, request: request.clone() }))
                 }
                 missing => {
-                    let backends = vec![Backend::new(missing, 1)];
-                    route.action = Action::Forward(Forward { backends, ..Forward::default() });
+                    route.action = Action::forward(Backend::new(missing, 1));
                     route.fails_closed = true;
                 }
             }
@@ -155,7 +143,7 @@ impl RuleAction {
             forward.mirrors.extend(cluster.map(|cluster| Mirror { cluster, share: *share }));
         }
         match &self.route_filters.redirect {
-            Some(redirect) => Action::Redirect(redirect.at(listener_port)),
+            Some(redirect) => Action::Redirect(listener_port.redirect(redirect)),
             None => Action::Forward(forward),
         }
     }
@@ -170,11 +158,7 @@ impl RuleBackend {
 
     fn resolve<'a>(&'a self, resolve: Resolve<'_, 'a>) -> Backend {
         let cluster = self.target.as_ref().map_err(Arc::clone).and_then(resolve);
-        let mut backend = Backend::new(cluster, self.weight);
-        backend.host = self.edits.host.clone();
-        backend.request_headers = self.edits.request.clone();
-        backend.response_headers = self.edits.response.clone();
-        backend
+        Backend { cluster, weight: self.weight, edits: self.edits.clone() }
     }
 }
 

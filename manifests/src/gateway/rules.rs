@@ -54,17 +54,16 @@ impl ParsedRules {
 
     /// The warnings for a route that is accepted.
     pub fn warnings(&self) -> impl Iterator<Item = Condition> {
-        let dropped = self.dropped.iter().map(|problem| problem.condition(PARTIALLY_INVALID, true));
+        let dropped = self.dropped.iter().map(|problem| problem.condition(PARTIALLY_INVALID));
         dropped
             .chain((!self.ignored.is_empty()).then(|| unsupported_fields(self.ignored.join("; "))))
     }
 
     /// How many routes the rules add to a virtual host.
     pub fn size(&self) -> usize {
-        self.rules
-            .iter()
-            .map(|rule| rule.matches.len() * (rule.actions.len() + rule.sessions.len()))
-            .sum()
+        let size =
+            |rule: &ParsedRule| rule.matches.len() * (rule.actions.len() + rule.sessions.len());
+        self.rules.iter().map(size).sum()
     }
 
     fn actions(&self) -> impl Iterator<Item = &RuleAction> {
@@ -100,10 +99,8 @@ impl ParsedRules {
                 let route = match &actions[..] {
                     [(_, only)] => route_of(only),
                     several => {
-                        let mut shares: Vec<_> = several
-                            .iter()
-                            .map(|(weight, action)| (*weight, route_of(action)))
-                            .collect();
+                        let share = |(weight, action): &'a (u32, _)| (*weight, route_of(action));
+                        let mut shares: Vec<_> = several.iter().map(share).collect();
                         shares.retain(|(weight, _)| *weight > 0);
                         Route::new(Some(origin.clone()), matcher.clone(), Action::Split(shares))
                     }
@@ -124,10 +121,10 @@ impl ParsedRules {
         // A broken rule that restricts access denies its requests. Dropping it would hand them to a wider rule.
         let denial = match filters::unsupported_filter(&rule.filters, field) {
             None => match self.add_actions(id, field, rule, &mut parsed) {
-                Err(why) if rule.has_external_auth() => Some(Problem::new(
-                    UNSUPPORTED_VALUE,
-                    format!("{field} refuses its requests: {why}"),
-                )),
+                Err(why) if rule.has_external_auth() => {
+                    let message = format!("{field} refuses its requests: {why}");
+                    Some(Problem::new(UNSUPPORTED_VALUE, message))
+                }
                 added => added.map(|()| None)?,
             },
             denial => denial,
@@ -150,9 +147,8 @@ impl ParsedRules {
         let session = session::translate(id, field, rule, &mut self.ignored)?.map(Arc::new);
         let backends: Vec<_> = rule.backend_refs.iter().enumerate().collect();
         let weighted = || backends.iter().filter(|(_, backend)| backend.weight > 0);
-        let groups: Vec<_> = match weighted()
-            .any(|(_, backend)| backend.filters.iter().any(filters::needs_own_route))
-        {
+        let mut filters = weighted().flat_map(|(_, backend)| &backend.filters);
+        let groups: Vec<_> = match filters.any(filters::needs_own_route) {
             true => backends.chunks(1).map(|lone| (lone[0].1.weight, lone)).collect(),
             false => vec![(1, &backends[..])],
         };
@@ -175,13 +171,11 @@ impl ParsedRules {
 fn matches(id: &ObjectId, field: &str, rule: &Rule) -> Result<Vec<(Rank, Origin, Match)>, String> {
     let translate = |field: String, written: &RouteMatch| {
         let (rank, matcher) = matching::translate_match(written, id.kind == Kind::GrpcRoute)?;
-        Ok((rank, Origin { object: id.clone(), field: field.into() }, matcher))
+        Ok((rank, Origin::new(id, field), matcher))
     };
     if rule.matches.is_empty() {
         return Ok(vec![translate(field.to_owned(), &RouteMatch::default())?]);
     }
     let numbered = rule.matches.iter().enumerate();
-    numbered
-        .map(|(index, written)| translate(format!("{field}.matches[{index}]"), written))
-        .collect()
+    numbered.map(|(at, written)| translate(format!("{field}.matches[{at}]"), written)).collect()
 }

@@ -25,11 +25,8 @@ pub fn translate(
     rule: &Rule,
     ignored: &mut Vec<String>,
 ) -> Result<Option<Session>, String> {
-    let Some(SessionPersistence { session_name, absolute_timeout, r#type, cookie_config }) =
-        &rule.session_persistence
-    else {
-        return Ok(None);
-    };
+    let Some(written) = &rule.session_persistence else { return Ok(None) };
+    let SessionPersistence { session_name, absolute_timeout, r#type, cookie_config } = written;
     let own =
         || format!("session-{}", digest(&[&id.path(), rule.name.as_deref().unwrap_or(field)]));
     let name = session_name.clone().filter(|it| !it.is_empty()).unwrap_or_else(own);
@@ -72,10 +69,8 @@ pub fn backend_cookie(
     let among_others = Pattern::trusted(format!("(.*; *)?{}(;.*)?", Pattern::escape(&cookie)));
     let age = seconds.map(|seconds| format!("; Max-Age={seconds}")).unwrap_or_default();
     let set_cookie = format!("{cookie}{age}; Path=/; HttpOnly");
-    Some(BackendCookie {
-        matcher: KeyMatch::new("cookie", TextMatch::Regex(among_others)),
-        set_cookie,
-    })
+    let matcher = KeyMatch::new("cookie", TextMatch::Regex(among_others));
+    Some(BackendCookie { matcher, set_cookie })
 }
 
 /// Clients hold these digests in cookies, so changing the formula would end their sessions.

@@ -16,7 +16,7 @@ pub struct ListenerStream<'a> {
 }
 
 pub fn origin(route: &ObjectId) -> Origin {
-    Origin { object: route.clone(), field: "rules[0]".into() }
+    Origin::new(route, "rules[0]")
 }
 
 #[derive(Default)]
@@ -47,12 +47,11 @@ impl<'a> Streams<'a> {
                 std::mem::swap(winner, &mut loser);
             }
             if winner.route != loser.route {
-                let (domain, winner) = (domain.domain(), winner.route);
+                let (domain, winner, loser) = (domain.domain(), winner.route, loser.route);
                 let message = format!(
-                    "{} is hidden by {winner}, which takes the connections for {domain}",
-                    loser.route
+                    "{loser} is hidden by {winner}, which takes the connections for {domain}"
                 );
-                statuses.note(loser.route, shadowed(message));
+                statuses.note(loser, shadowed(message));
             }
         }
     }

@@ -85,16 +85,13 @@ impl<'a> VirtualHosts<'a> {
 
     /// An upper bound on the routes that the virtual hosts gain if `size` are added under each of these hostnames.
     pub fn cost(&self, hostnames: &[Hostname<'a>], size: usize) -> usize {
+        let entries = |node: &Node<'a>| node.entries.len();
         let cost = |host: &Hostname<'a>| {
             let node = self.nodes.get(host);
             let repeats = size * node.map_or(0, |node| node.domains);
             match node.is_some_and(|node| node.is_domain) || host.covers(self.listener) {
                 true => repeats,
-                false => {
-                    repeats
-                        + size
-                        + self.covering(*host).map(|node| node.entries.len()).sum::<usize>()
-                }
+                false => repeats + size + self.covering(*host).map(entries).sum::<usize>(),
             }
         };
         hostnames.iter().map(cost).sum()
@@ -109,11 +106,9 @@ impl<'a> VirtualHosts<'a> {
                 self.add_domain(host);
             }
             let node = self.nodes.entry(host).or_default();
-            node.entries.extend(routes.iter().map(|(rank, route)| Entry {
-                rank: *rank,
-                object,
-                route: route.clone(),
-            }));
+            let entry =
+                |(rank, route): &RankedRoute| Entry { rank: *rank, object, route: route.clone() };
+            node.entries.extend(routes.iter().map(entry));
             if host != Hostname::ANY && node.named_by[kind_index(id)].is_none() {
                 node.named_by[kind_index(id)] = Some(id);
                 for wider in host.covering_hosts() {

@@ -122,7 +122,7 @@ fn breakers(pool: &Pool) -> Value {
 }
 
 fn outlier_detection(outliers: &Outliers) -> Value {
-    let enforcing = |builder: Option<u32>| if builder.is_some() { 100 } else { 0 };
+    let enforcing = |limit: Option<u32>| if limit.is_some() { 100 } else { 0 };
     json!({
         "consecutive_5xx": outliers.server_errors,
         "enforcing_consecutive_5xx": enforcing(outliers.server_errors),

@@ -28,9 +28,9 @@ pub fn placeholder_filter() -> Value {
 
 pub fn per_route(ext_authz: &ExtAuthz) -> Value {
     let filter = json!({"name": EXT_AUTHZ, "typed_config": filter_config(ext_authz)});
-    let builder =
+    let action =
         typed("filters.http.composite.v3.ExecuteFilterAction", json!({"typed_config": filter}));
-    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": builder}}});
+    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": action}}});
     typed("common.matching.v3.ExtensionWithMatcherPerRoute", json!({"xds_matcher": matcher}))
 }
 

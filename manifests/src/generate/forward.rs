@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::edits::{edit_headers, rewrite};
 use super::encode::{duration, fraction, typed};
 use super::ext_authz;
-use crate::model::{Backend, Forward, HashKey, Mirror, Retry, Route, Share};
+use crate::model::{Forward, HashKey, HeaderChanges, Mirror, Retry, Route, Share};
 
 /// Envoy's default stream idle timeout.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -50,17 +50,15 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRan
         backends.iter().find_map(|(_, cluster)| cluster.hash_key.as_ref()).map(hash_policy).into();
 
     // Envoy applies a route's edits after those of its weighted cluster. To apply first, they move into each cluster.
-    let has_edits = |backend: &Backend| {
-        backend.host.is_some()
-            || !backend.request_headers.is_empty()
-            || !backend.response_headers.is_empty()
-    };
-    let edits_per_cluster = backends.iter().any(|(backend, _)| has_edits(backend));
+    let edits_per_cluster = backends.iter().any(|(backend, _)| !backend.edits.is_empty());
     let auth_edits = ext_authz::trusted_header_edits(route.ext_authz.as_deref());
+    let edit = |json: &mut Value, own: &HeaderChanges| {
+        edit_headers(json, "request", &[&auth_edits, &route.request_headers, &own.request]);
+        edit_headers(json, "response", &[&route.response_headers, &own.response]);
+    };
     if !edits_per_cluster {
         action["host_rewrite_literal"] = forward.host.as_deref().into();
-        edit_headers(&mut json, "request", &[&auth_edits, &route.request_headers]);
-        edit_headers(&mut json, "response", &[&route.response_headers]);
+        edit(&mut json, &HeaderChanges::default());
     }
     if let ([(_, only)], false) = (&backends[..], edits_per_cluster) {
         action["cluster"] = only.name.as_str().into();
@@ -68,18 +66,9 @@ pub fn route(route: &Route, mut json: Value, forward: &Forward, range: RandomRan
         let weighted = backends.iter().map(|(backend, cluster)| {
             let mut json = json!({"name": cluster.name, "weight": backend.weight});
             if edits_per_cluster {
-                json["host_rewrite_literal"] =
-                    backend.host.as_deref().or(forward.host.as_deref()).into();
-                edit_headers(
-                    &mut json,
-                    "request",
-                    &[&auth_edits, &route.request_headers, &backend.request_headers],
-                );
-                edit_headers(
-                    &mut json,
-                    "response",
-                    &[&route.response_headers, &backend.response_headers],
-                );
+                let host = backend.edits.host.as_deref().or(forward.host.as_deref());
+                json["host_rewrite_literal"] = host.into();
+                edit(&mut json, &backend.edits);
             }
             json
         });
@@ -133,10 +122,9 @@ fn hash_policy(key: &HashKey) -> Value {
         HashKey::Header(name) => json!([{"header": {"header_name": name}}]),
         HashKey::Cookie { name, path, ttl, attributes } => {
             let mut cookie = json!({"name": name, "path": path, "ttl": ttl.map(duration)});
-            cookie["attributes"] = attributes
-                .iter()
-                .map(|(name, value)| json!({"name": name, "value": value}))
-                .collect();
+            let attribute =
+                |(name, value): &(String, String)| json!({"name": name, "value": value});
+            cookie["attributes"] = attributes.iter().map(attribute).collect();
             json!([{"cookie": cookie}])
         }
         HashKey::QueryParameter(name) => json!([{"query_parameter": {"name": name}}]),

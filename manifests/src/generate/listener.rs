@@ -172,9 +172,8 @@ fn tcp(backends: &[Backend], port: u16) -> Value {
     match &clusters[..] {
         [(only, _)] => proxy["cluster"] = only.name.as_str().into(),
         _ => {
-            let weighted = clusters
-                .iter()
-                .map(|(cluster, weight)| json!({"name": cluster.name, "weight": weight}));
+            let weighted =
+                clusters.iter().map(|(to, weight)| json!({"name": to.name, "weight": weight}));
             proxy["weighted_clusters"] = json!({"clusters": weighted.collect::<Value>()});
         }
     }

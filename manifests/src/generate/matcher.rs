@@ -14,11 +14,8 @@ pub fn route_match(matcher: &Match) -> Value {
     };
     json["case_sensitive"] = matcher.ignore_case.then_some(false).into();
     json["headers"] = matcher.headers.iter().map(header).collect();
-    json["query_parameters"] = matcher
-        .query
-        .iter()
-        .map(|parameter| key_match(&parameter.name, &parameter.value))
-        .collect();
+    let parameter = |key: &KeyMatch| key_match(&key.name, &key.value);
+    json["query_parameters"] = matcher.query.iter().map(parameter).collect();
     json["grpc"] = matcher.grpc.then(|| json!({})).into();
     json
 }

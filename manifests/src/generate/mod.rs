@@ -51,15 +51,11 @@ pub struct Generated {
 
 impl Generator {
     pub fn generate(&mut self, proxy: &Proxy) -> Generated {
-        let mut builder = SnapshotBuilder {
-            sources: proxy.sources.iter().collect(),
-            ..SnapshotBuilder::default()
-        };
-        proxy
-            .listeners
-            .iter()
-            .filter(|it| !it.chains.is_empty())
-            .for_each(|listener| builder.listener(self, listener));
+        let mut builder = SnapshotBuilder::default();
+        builder.sources.extend(&proxy.sources);
+        for listener in proxy.listeners.iter().filter(|listener| !listener.chains.is_empty()) {
+            builder.listener(self, listener);
+        }
         proxy.tables.iter().for_each(|table| builder.table(self, table));
         for cluster in std::mem::take(&mut builder.clusters).into_values() {
             let encode = || encode::resource(Kind::Cluster, cluster::cluster(cluster));
@@ -110,9 +106,9 @@ impl<'a> SnapshotBuilder<'a> {
     fn add(&mut self, encoded: Arc<Encoded>, sources: impl IntoIterator<Item = &'a ObjectId>) {
         for source in sources {
             self.sources.push(source);
-            self.faults.extend(
-                encoded.as_ref().as_ref().err().map(|fault| (source.clone(), fault.clone())),
-            );
+            if let Err(fault) = &*encoded {
+                self.faults.push((source.clone(), fault.clone()));
+            }
         }
         self.resources.extend(encoded.as_ref().as_ref().ok().cloned());
         self.parts.push(encoded);
@@ -175,9 +171,9 @@ impl<'a> SnapshotBuilder<'a> {
         let encoded = generator.routes.get(route, || table::encode_route(route));
         if let Some(Origin { object, field }) = &route.origin {
             self.sources.push(object);
-            self.faults.extend(
-                encoded.fault.iter().map(|fault| (object.clone(), format!("{field}: {fault}"))),
-            );
+            if let Some(fault) = &encoded.fault {
+                self.faults.push((object.clone(), format!("{field}: {fault}")));
+            }
         }
         route.clusters().for_each(|cluster| self.send_to(cluster, route.origin.as_ref()));
         self.parts.push(encoded.clone());

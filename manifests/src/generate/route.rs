@@ -19,11 +19,7 @@ const WITHOUT_PORT: &str =
     r"%CEL(re.extract(response.headers['location'], '^([a-z]+://[^/]*):[0-9]+(/.*)$', '\\1\\2'))%";
 
 /// One route of the model may become several Envoy routes.
-pub fn routes(route: &Route) -> Vec<Value> {
-    routes_for(route, RandomRange::ALL)
-}
-
-fn routes_for(route: &Route, range: RandomRange) -> Vec<Value> {
+pub fn routes(route: &Route, range: RandomRange) -> Vec<Value> {
     let mut base = name_and_match(route);
     base["typed_per_filter_config"] = filters(route).into();
     match &route.action {
@@ -58,7 +54,7 @@ fn split(shares: &[(u32, Route)]) -> Vec<Value> {
         let from = Share::fraction(reached, total);
         reached += u64::from(*weight);
         let to = Share::fraction(reached, total);
-        for mut json in routes_for(route, RandomRange { from, to }) {
+        for mut json in routes(route, RandomRange { from, to }) {
             if reached < total {
                 json["match"]["runtime_fraction"] = json!({"default_value": fraction(to)});
             }
@@ -153,14 +149,10 @@ fn redirects(route: &Route, mut json: Value, redirect: &Redirect) -> Vec<Value> 
 fn filters(route: &Route) -> Map<String, Value> {
     let mut filters = Map::new();
     if let Some(policy) = route.cors.as_deref() {
-        filters
-            .insert(CORS_FILTER.to_owned(), typed("filters.http.cors.v3.CorsPolicy", cors(policy)));
+        filters.insert(CORS_FILTER.to_owned(), cors(policy));
     }
     if route.fault_injection != FaultInjection::default() {
-        filters.insert(
-            FAULT_FILTER.to_owned(),
-            typed("filters.http.fault.v3.HTTPFault", faults(&route.fault_injection)),
-        );
+        filters.insert(FAULT_FILTER.to_owned(), faults(&route.fault_injection));
     }
     if let Some(ext_authz) = &route.ext_authz {
         filters.insert(ext_authz::FILTER.to_owned(), ext_authz::per_route(ext_authz));
@@ -175,11 +167,8 @@ fn session(session: &Session) -> Value {
     let (kind, message, config) = match session {
         Session::Cookie { name, seconds } => {
             let ttl = seconds.map(|seconds| format!("{seconds}s"));
-            (
-                "cookie",
-                "CookieBasedSessionState",
-                json!({"cookie": {"name": name, "path": "/", "ttl": ttl}}),
-            )
+            let cookie = json!({"name": name, "path": "/", "ttl": ttl});
+            ("cookie", "CookieBasedSessionState", json!({"cookie": cookie}))
         }
         Session::Header { name } => ("header", "HeaderBasedSessionState", json!({"name": name})),
     };
@@ -196,7 +185,7 @@ fn cors(cors: &Cors) -> Value {
     if origins.is_empty() {
         origins.push(json!({"exact": ""}));
     }
-    json!({
+    let policy = json!({
         "allow_origin_string_match": origins,
         "allow_methods": cors.methods.join(", "),
         "allow_headers": cors.headers.join(", "),
@@ -204,7 +193,8 @@ fn cors(cors: &Cors) -> Value {
         "max_age": cors.max_age_seconds.map(|seconds| seconds.to_string()),
         "allow_credentials": cors.credentials,
         "forward_not_matching_preflights": cors.forward_other_preflights,
-    })
+    });
+    typed("filters.http.cors.v3.CorsPolicy", policy)
 }
 
 fn faults(faults: &FaultInjection) -> Value {
@@ -214,5 +204,6 @@ fn faults(faults: &FaultInjection) -> Value {
         Abort::Http(status) => json!({"http_status": status, "percentage": fraction(share)}),
         Abort::Grpc(status) => json!({"grpc_status": status, "percentage": fraction(share)}),
     };
-    json!({"delay": faults.delay.map(delay), "abort": faults.abort.map(abort)})
+    let config = json!({"delay": faults.delay.map(delay), "abort": faults.abort.map(abort)});
+    typed("filters.http.fault.v3.HTTPFault", config)
 }

@@ -7,6 +7,7 @@ use chancery_proto::Kind;
 use prost::Message;
 use serde_json::{Value, json};
 
+use super::forward::RandomRange;
 use super::{encode, route};
 use crate::model::{MAX_BODY_BYTES, Route, RouteTable};
 
@@ -45,7 +46,7 @@ pub fn encode_route(route: &Route) -> EncodedRoute {
         let table = RouteConfiguration::decode(body).map_err(|error| error.to_string())?;
         Ok::<_, String>(table.virtual_hosts.into_iter().flat_map(|host| host.routes).collect())
     };
-    match encode(route::routes(route)) {
+    match encode(route::routes(route, RandomRange::ALL)) {
         Ok(routes) => EncodedRoute { routes, fault: None },
         Err(fault) => EncodedRoute {
             routes: encode(vec![route::refusal(route)]).unwrap_or_default(),

@@ -10,7 +10,7 @@ use crate::hash::HashMap;
 use crate::objects::istio::{Gateway, VirtualService};
 use crate::objects::{Object, all_covering_patterns, covers, qualify};
 use crate::services::{Services, report};
-use crate::status::Statuses;
+use crate::status::{Problem, Statuses};
 
 /// The most routes of one Gateway. A route counts once for each host and server that it is attached to.
 const MAX_ROUTES: usize = 100_000;
@@ -24,9 +24,6 @@ pub struct IstioGatewayBuilder<'a> {
     by_host: HashMap<String, Vec<(usize, &'a str)>>,
     entries: usize,
 }
-
-/// Why a VirtualService is not attached: a reason and a message.
-pub type Refusal = (&'static str, String);
 
 impl<'a> IstioGatewayBuilder<'a> {
     pub fn new(
@@ -53,55 +50,44 @@ impl<'a> IstioGatewayBuilder<'a> {
         services: &Services<'_>,
         (rank, object, spec): (usize, &Object, &VirtualService),
         statuses: &mut Statuses,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Problem> {
         let gateway = &self.object.id;
         if !spec.export_to.reaches(&object.id.namespace, &gateway.namespace) {
-            return Err((
-                "NotAllowedByListeners",
-                format!("its exportTo leaves out the namespace of {gateway}"),
-            ));
+            let message = format!("its exportTo leaves out the namespace of {gateway}");
+            return Err(Problem::new("NotAllowedByListeners", message));
         }
         let (mut found, mut entries) = (Vec::new(), self.entries);
         for (at, hosts) in self.shared_hosts(object, spec)? {
             let Server { mode, address, .. } = self.servers[at];
-            let (client, is_https) = (&*gateway.namespace, mode == ServerMode::Https);
             let context = RouteContext {
-                services,
                 gateway: Some(gateway),
-                client,
-                port: address.port(),
-                is_https,
-                is_passthrough: false,
+                is_https: mode == ServerMode::Https,
+                ..RouteContext::in_mesh(services, &gateway.namespace, address.port())
             };
+            let is_tls = mode == ServerMode::Passthrough;
             let (routes, streams) = match mode {
                 ServerMode::Http | ServerMode::Https | ServerMode::Redirect => {
                     (routes(context, object, spec, statuses), Vec::new())
                 }
-                _ => (
-                    Vec::new(),
-                    streams(context, object, spec, mode == ServerMode::Passthrough, statuses),
-                ),
+                _ => (Vec::new(), streams(context, object, spec, is_tls, statuses)),
             };
             entries += hosts.len() * (routes.len() + streams.len());
             if entries > MAX_ROUTES {
                 let message = format!(
                     "{gateway} would have more than {MAX_ROUTES} routes over all its hosts"
                 );
-                return Err(("TooManyRoutes", message));
+                return Err(Problem::new("TooManyRoutes", message));
             }
             if !routes.is_empty() || !streams.is_empty() {
-                let hosts = hosts.into_iter().collect();
-                found.push((
-                    at,
-                    Attachment { source: object.id.clone(), rank, hosts, routes, streams },
-                ));
+                let (source, hosts) = (object.id.clone(), hosts.into_iter().collect());
+                found.push((at, Attachment { source, rank, hosts, routes, streams }));
             }
         }
         if found.is_empty() {
             let message = format!(
                 "none of its rules fits the protocol and port of a server of {gateway} for its hosts"
             );
-            return Err(("NoMatchingParent", message));
+            return Err(Problem::new("NoMatchingParent", message));
         }
         self.entries = entries;
         found.into_iter().for_each(|(at, attachment)| self.servers[at].attached.push(attachment));
@@ -113,7 +99,7 @@ impl<'a> IstioGatewayBuilder<'a> {
         &self,
         object: &Object,
         spec: &VirtualService,
-    ) -> Result<BTreeMap<usize, BTreeSet<String>>, Refusal> {
+    ) -> Result<BTreeMap<usize, BTreeSet<String>>, Problem> {
         let (gateway, namespace) = (&self.object.id, &*object.id.namespace);
         let (mut shared, mut intersects) = (BTreeMap::<_, BTreeSet<_>>::new(), false);
         let hosts: Vec<_> = spec.hosts.iter().map(|host| qualify(host, namespace)).collect();
@@ -123,23 +109,21 @@ impl<'a> IstioGatewayBuilder<'a> {
             let all = host.starts_with('*').then_some(&self.by_host).into_iter().flatten();
             for (narrower, servers) in wider.chain(all.filter(|(other, _)| covers(host, other))) {
                 intersects = true;
-                for (at, _) in
-                    servers.iter().filter(|(_, admitted)| ["*", namespace].contains(admitted))
-                {
+                let admitting = servers.iter().filter(|(_, only)| ["*", namespace].contains(only));
+                for (at, _) in admitting {
                     shared.entry(*at).or_default().insert(narrower.clone());
                 }
             }
         }
-        match (shared.is_empty(), intersects) {
-            (false, _) => Ok(shared),
-            (true, true) => Err((
-                "NotAllowedByListeners",
-                format!("{gateway} keeps these hosts for other namespaces than {namespace}"),
-            )),
-            (true, false) => Err((
-                "NoMatchingListenerHostname",
-                format!("no server of {gateway} has the host {}", hosts.join(" or ")),
-            )),
+        if !shared.is_empty() {
+            Ok(shared)
+        } else if intersects {
+            let message =
+                format!("{gateway} keeps these hosts for other namespaces than {namespace}");
+            Err(Problem::new("NotAllowedByListeners", message))
+        } else {
+            let message = format!("no server of {gateway} has the host {}", hosts.join(" or "));
+            Err(Problem::new("NoMatchingListenerHostname", message))
         }
     }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use super::rules::{HttpRules, RouteAction};
 use crate::hash::HashMap;
-use crate::model::{Backend, Cluster};
+use crate::model::Cluster;
 use crate::objects::istio::{Destination, MatchScope, VirtualService, parse_gateway_ref};
 use crate::objects::{Object, ObjectId, qualify};
-use crate::services::{BackendError, ClusterRequest, ProxyKind, Service, Services};
-use crate::status::{Statuses, unsupported_fields};
+use crate::services::{
+    ClusterRequest, ProxyKind, Service, Services, backend_not_found, missing_service,
+};
+use crate::status::{Problem, RESOLVED_REFS, Statuses, unsupported_fields};
 
 /// One port of a Gateway, or of a service as the sidecars of one namespace see it.
 #[derive(Clone, Copy)]
@@ -28,14 +30,8 @@ pub struct RouteContext<'a> {
 
 impl<'a> RouteContext<'a> {
     pub fn in_mesh(services: &'a Services<'a>, client: &'a str, port: u16) -> RouteContext<'a> {
-        RouteContext {
-            services,
-            gateway: None,
-            client,
-            port,
-            is_https: false,
-            is_passthrough: false,
-        }
+        let (is_https, is_passthrough) = (false, false);
+        RouteContext { services, gateway: None, client, port, is_https, is_passthrough }
     }
 
     /// Whether a match of `owner` with this scope applies here.
@@ -70,38 +66,28 @@ impl<'a> RouteContext<'a> {
             Ok(cluster)
         });
         found.map_err(|missing| {
-            statuses.note(&owner.id, missing.condition());
-            missing.message.into()
+            statuses.note(&owner.id, missing.condition(RESOLVED_REFS));
+            missing.message
         })
-    }
-
-    pub fn backend(
-        &self,
-        owner: &Object,
-        to: &Destination,
-        weight: u32,
-        statuses: &mut Statuses,
-    ) -> Backend {
-        Backend::new(self.cluster(owner, to, statuses), weight)
     }
 
     /// The destination's port: the written one, else the service's only port, else the port that the traffic came in
     /// on.
-    fn port_of(&self, host: &str, written: u16) -> Result<u16, BackendError> {
+    fn port_of(&self, host: &str, written: u16) -> Result<u16, Problem> {
         if written != 0 {
             return Ok(written);
         }
         let objects = self.services.objects;
         let service = Service::seen_by(objects, host, self.client);
-        let service = service.ok_or_else(|| BackendError::service(objects, host, self.client))?;
+        let service = service.ok_or_else(|| missing_service(objects, host, self.client))?;
         match (&service.ports[..], service.port(self.port)) {
             ([only], _) => Ok(only.number),
             (_, Some(same)) if self.port != 0 => Ok(same.number),
-            (ports, _) => Err(BackendError::backend(format!(
-                "{} has {} ports, so the destination must name one",
-                service.object.id,
-                ports.len()
-            ))),
+            (ports, _) => {
+                let (id, count) = (&service.object.id, ports.len());
+                let message = format!("{id} has {count} ports, so the destination must name one");
+                Err(backend_not_found(message))
+            }
         }
     }
 
@@ -120,9 +106,8 @@ impl<'a> RouteContext<'a> {
                 destinations.extend(shares.iter().map(|(to, ..)| to));
             }
         }
-        destinations.extend(
-            spec.stream_rules().flat_map(|(_, rule)| &rule.route).map(|it| &it.destination),
-        );
+        let weighted = spec.stream_rules().flat_map(|(_, rule)| &rule.route);
+        destinations.extend(weighted.map(|weighted| &weighted.destination));
         // No traffic is sent, so the warning about a BackendTLSPolicy is suppressed.
         let context = RouteContext { is_passthrough: true, ..*self };
         for to in destinations {
@@ -147,11 +132,8 @@ impl<M> Default for Overrides<'_, M> {
 impl<'a, M: Hash + Eq> Overrides<'a, M> {
     /// Records the next match, and returns false if an earlier one overrides it.
     pub fn allows(&mut self, matcher: M, matches_all: bool, scope: &'a MatchScope) -> bool {
-        if self
-            .of_all
-            .or(self.of_match.get(&matcher).copied())
-            .is_some_and(|earlier| earlier != scope)
-        {
+        let earlier = self.of_all.or(self.of_match.get(&matcher).copied());
+        if earlier.is_some_and(|earlier| earlier != scope) {
             return false;
         }
         if *scope != MatchScope::default() {

@@ -12,11 +12,8 @@ pub type RoutesByHost<'a> = BTreeMap<&'a str, Vec<Arc<Route>>>;
 
 pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
     let mut parts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for attachment in servers
-        .iter()
-        .filter(|server| server.mode != ServerMode::Redirect)
-        .flat_map(|it| &it.attached)
-    {
+    let serving = servers.iter().filter(|server| server.mode != ServerMode::Redirect);
+    for attachment in serving.flat_map(|server| &server.attached) {
         for host in &attachment.hosts {
             parts.entry(host).or_default().push((attachment.rank, &attachment.routes[..]));
         }
@@ -27,11 +24,8 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
         // The request's own port does not take TLS, so the redirect drops it.
         let (scheme, port) = (Some("https".to_owned()), RedirectPort::Default(443));
         let redirect = Redirect { status: 301, scheme, host: None, port, path: None };
-        let route = Arc::new(Route::new(
-            Some(server.origin.clone()),
-            Match::default(),
-            Action::Redirect(redirect),
-        ));
+        let origin = Some(server.origin.clone());
+        let route = Arc::new(Route::new(origin, Match::default(), Action::Redirect(redirect)));
         let own = server.hosts.iter().map(|(_, host)| host);
         for host in own.chain(server.attached.iter().flat_map(|it| &it.hosts)) {
             hosts.insert(host, vec![route.clone()]);
@@ -47,20 +41,14 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
     }
     parts.sort_by_key(|(rank, _)| *rank);
     let split = parts.iter().map(|(_, routes)| {
-        routes.split_at(
-            routes.iter().position(|route| matches_all(&route.matcher)).unwrap_or(routes.len()),
-        )
+        let catch_all = routes.iter().position(|route| matches_all(&route.matcher));
+        routes.split_at(catch_all.unwrap_or(routes.len()))
     });
     let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
     // One VirtualService can be attached through several servers.
     let mut seen = HashSet::new();
-    heads
-        .into_iter()
-        .chain(tails)
-        .flatten()
-        .filter(|route| seen.insert((&route.origin, &route.matcher)))
-        .cloned()
-        .collect()
+    let all = heads.into_iter().chain(tails).flatten();
+    all.filter(|route| seen.insert((&route.origin, &route.matcher))).cloned().collect()
 }
 
 /// The servers that share a TLS port. A request may reach a server that does not own its host: a browser reuses a
@@ -107,10 +95,7 @@ impl<'a> SharedTlsPort<'a> {
             vec![Arc::new(Route { fails_closed, ..route })]
         };
         // The server's own hosts must not fall to a wider 421, which a new connection would not fix.
-        let own = server
-            .hosts
-            .iter()
-            .map(|(_, own_host)| (own_host.as_str(), routes_for(&hosts, own_host).to_vec()));
+        let own = server.hosts.iter().map(|(_, host)| (&**host, routes_for(&hosts, host).to_vec()));
         let own: Vec<_> = own.collect();
         hosts.extend(own);
 

@@ -23,7 +23,7 @@ use crate::objects::Object;
 use crate::objects::istio::{Gateway, VirtualService, parse_gateway_ref};
 use crate::role::ProxyRole;
 use crate::services::{Services, report};
-use crate::status::{ACCEPTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses, partially_invalid};
+use crate::status::{ACCEPTED, PROGRAMMED, Problem, RESOLVED_REFS, Statuses, partially_invalid};
 
 /// Returns a proxy for each Gateway's selector, and for each wanted set of labels that a Gateway selects.
 pub fn translate(
@@ -32,10 +32,9 @@ pub fn translate(
     statuses: &mut Statuses,
 ) -> BTreeMap<ProxyRole, Proxy> {
     let stored = services.objects.oldest_first::<Gateway>();
-    let mut gateways: Vec<_> = stored
-        .iter()
-        .map(|(object, spec)| IstioGatewayBuilder::new(object, spec, statuses))
-        .collect();
+    let builders =
+        stored.iter().map(|(object, spec)| IstioGatewayBuilder::new(object, spec, statuses));
+    let mut gateways: Vec<_> = builders.collect();
     let indexes = (stored.iter().enumerate())
         .map(|(at, (object, _))| ((&*object.id.namespace, &*object.id.name), at))
         .collect();
@@ -55,23 +54,20 @@ pub fn translate(
     let proxies = roles::proxies(services.objects, &gateways, wanted, &mut served, statuses);
     let mut note_idle = |object: &Object, reason, message: &'static str| {
         if !served.contains(&object.id) {
-            statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message));
+            statuses.fault(&object.id, PROGRAMMED, reason, message);
         }
     };
     for (object, spec) in stored {
+        let waiting = "it has no selector, and waits for any proxy that has labels";
         match spec.selector.is_empty() && proxies.is_empty() {
-            true => note_idle(
-                object,
-                "Pending",
-                "it has no selector, and waits for any proxy that has labels",
-            ),
+            true => note_idle(object, "Pending", waiting),
             false => note_idle(object, "Invalid", "none of its servers serves anything"),
         }
     }
-    for (object, _) in
-        virtual_services.iter().filter(|(_, spec)| !spec.is_delegate() && !spec.is_for_mesh())
-    {
-        note_idle(object, "Invalid", "no Gateway serves it");
+    for (object, spec) in virtual_services {
+        if !spec.is_delegate() && !spec.is_for_mesh() {
+            note_idle(object, "Invalid", "no Gateway serves it");
+        }
     }
     proxies
 }
@@ -85,17 +81,15 @@ fn bind(
     statuses: &mut Statuses,
 ) {
     let id = &object.id;
-    let named: BTreeSet<_> = spec
-        .gateways
-        .iter()
-        .filter_map(|reference| parse_gateway_ref(reference, &id.namespace))
-        .collect();
+    let named = spec.gateways.iter().filter_map(|text| parse_gateway_ref(text, &id.namespace));
+    let named: BTreeSet<_> = named.collect();
     let mut refusals = Vec::new();
     for &(namespace, name) in &named {
         refusals.extend(match indexes.get(&(namespace, name)) {
             Some(at) => gateways[*at].attach(services, (rank, object, spec), statuses).err(),
             None => {
-                Some(("NoMatchingParent", format!("there is no Istio Gateway {namespace}/{name}")))
+                let message = format!("there is no Istio Gateway {namespace}/{name}");
+                Some(Problem::new("NoMatchingParent", message))
             }
         });
     }
@@ -103,16 +97,8 @@ fn bind(
         return;
     }
     let is_accepted = spec.is_for_mesh() || refusals.len() < named.len();
-    for (reason, message) in refusals {
-        statuses.note(
-            id,
-            Condition::new(
-                if is_accepted { RESOLVED_REFS } else { ACCEPTED },
-                false,
-                reason,
-                message,
-            ),
-        );
+    for refusal in refusals {
+        statuses.note(id, refusal.condition(if is_accepted { RESOLVED_REFS } else { ACCEPTED }));
     }
     if !is_accepted {
         RouteContext::in_mesh(services, &id.namespace, 0)
@@ -128,15 +114,11 @@ fn note_idle_delegates(
     let mut used = BTreeSet::new();
     for (root, spec) in all {
         let named = spec.http.iter().filter_map(|rule| rule.delegate.as_ref());
-        used.extend(
-            named
-                .flat_map(|delegate| routes::find_delegate(services.objects, root, delegate))
-                .map(|(object, _)| &object.id),
-        );
+        let found = named.flat_map(|delegate| find_delegate(services.objects, root, delegate));
+        used.extend(found.map(|(object, _)| &object.id));
     }
-    for (object, _) in
-        all.iter().filter(|(object, spec)| spec.is_delegate() && !used.contains(&object.id))
-    {
+    let delegates = all.iter().filter(|(_, spec)| spec.is_delegate());
+    for (object, _) in delegates.filter(|(object, _)| !used.contains(&object.id)) {
         let message = "it has no hosts, and no VirtualService delegates to it".to_owned();
         report::refuse(statuses, object, "NoMatchingParent", message);
     }

@@ -10,11 +10,11 @@ use super::server::{ResolvedServer, Server, ServerMode};
 use super::streams::note_shadowed;
 use crate::hash::HashMap;
 use crate::model::{
-    FilterChain, HttpMode, Listener, NetworkFilter, Origin, Proxy, RouteTable, VirtualHost,
-    block_host_bypasses,
+    FilterChain, HttpMode, Listener, NetworkFilter, Origin, Proxy, RouteTable, StreamRoute,
+    VirtualHost, block_host_bypasses,
 };
 use crate::objects::{ObjectId, Objects};
-use crate::status::{CONFLICTED, Condition, Statuses};
+use crate::status::{CONFLICTED, Statuses};
 
 /// `gateways` must come oldest first; where servers conflict, the first wins. The Gateways and VirtualServices that
 /// have a working server are added to `served`.
@@ -38,18 +38,13 @@ pub fn proxy(
                     "{} serves nothing: {} has port {port} for {protocol}",
                     server.origin, first.origin
                 );
-                statuses.note(
-                    &server.origin.object,
-                    Condition::new(CONFLICTED, true, "ProtocolConflict", message),
-                );
+                statuses.fault(&server.origin.object, CONFLICTED, "ProtocolConflict", message);
             }
             _ => sharing.push(server),
         }
     }
-    let mut proxy = Proxy {
-        sources: gateways.iter().map(|it| it.object.id.clone()).collect(),
-        ..Proxy::default()
-    };
+    let sources = gateways.iter().map(|gateway| gateway.object.id.clone()).collect();
+    let mut proxy = Proxy { sources, ..Proxy::default() };
     let mut names = HashSet::new();
     for (address, mut servers) in ports {
         let mut port = PortBuilder {
@@ -63,10 +58,9 @@ pub fn proxy(
         match servers[0].mode {
             ServerMode::Http | ServerMode::Redirect => port.plain_http(&servers),
             _ => {
-                let resolved: Vec<_> = servers
-                    .iter()
-                    .map(|&server| server.resolve(objects, proxy_namespace))
-                    .collect();
+                let resolved =
+                    servers.iter().map(|&server| server.resolve(objects, proxy_namespace));
+                let resolved: Vec<_> = resolved.collect();
                 let shared_port = SharedTlsPort::new(&resolved);
                 let mut works = resolved
                     .iter()
@@ -75,15 +69,11 @@ pub fn proxy(
             }
         }
         for server in &servers {
-            served.extend(
-                server.attached.iter().map(|it| &it.source).chain([&server.origin.object]).cloned(),
-            );
+            let sources = server.attached.iter().map(|attachment| &attachment.source);
+            served.extend(sources.clone().chain([&server.origin.object]).cloned());
+            proxy.sources.extend(sources.cloned());
         }
-        let chains = port.chains;
-        proxy.listeners.push(Listener { address, intercepts: false, chains });
-        proxy
-            .sources
-            .extend(servers.iter().flat_map(|it| &it.attached).map(|it| it.source.clone()));
+        proxy.listeners.push(Listener { address, intercepts: false, chains: port.chains });
     }
     proxy
 }
@@ -101,12 +91,9 @@ struct PortBuilder<'a> {
 
 impl PortBuilder<'_> {
     fn plain_http(&mut self, servers: &[&Server<'_>]) {
-        let filter = self.table(
-            format!("http.{}", self.address.port()),
-            &servers[0].origin,
-            routes_by_host(servers),
-        );
-        self.chains.push(FilterChain::new(Some(servers[0].origin.clone()), filter));
+        let (name, origin) = (format!("http.{}", self.address.port()), &servers[0].origin);
+        let filter = self.table(name, origin, routes_by_host(servers));
+        self.chains.push(FilterChain::new(Some(origin.clone()), filter));
     }
 
     /// Adds a server that needs filter chains of its own. Returns whether it got any of its hosts.
@@ -123,10 +110,7 @@ impl PortBuilder<'_> {
             let (origin, port) = (&server.origin, self.address.port());
             let message =
                 format!("{origin} does not serve {host} on port {port}: {owner} comes first");
-            self.statuses.note(
-                &origin.object,
-                Condition::new(CONFLICTED, true, "HostnameConflict", message),
-            );
+            self.statuses.fault(&origin.object, CONFLICTED, "HostnameConflict", message);
         }
         let mut streams = server.attached.iter().flat_map(|it| &it.streams);
         let (origin, filter) = match streams.next() {
@@ -147,36 +131,25 @@ impl PortBuilder<'_> {
                 (&first.origin, NetworkFilter::Tcp(first.backends.clone()))
             }
         };
-        self.push(
-            owned,
-            FilterChain {
-                tls: server.tls.clone(),
-                ..FilterChain::new(Some(origin.clone()), filter)
-            },
-        );
+        let chain = FilterChain::new(Some(origin.clone()), filter);
+        self.push(owned, FilterChain { tls: server.tls.clone(), ..chain });
         true
     }
 
     fn passthrough(&mut self, server: &Server<'_>) {
         for attachment in &server.attached {
             for stream in &attachment.streams {
-                let (owned, lost) =
-                    self.claim(attachment.server_names(stream).collect(), &stream.origin);
+                let StreamRoute { origin, backends, .. } = stream;
+                let (owned, lost) = self.claim(attachment.server_names(stream).collect(), origin);
                 for (name, owner) in lost {
                     note_shadowed(
-                        &stream.origin,
+                        origin,
                         &owner,
                         &format!("the server name {name}"),
                         self.statuses,
                     );
                 }
-                self.push(
-                    owned,
-                    FilterChain::new(
-                        Some(stream.origin.clone()),
-                        NetworkFilter::Tcp(stream.backends.clone()),
-                    ),
-                );
+                self.push(owned, FilterChain::tcp(Some(origin.clone()), backends.clone()));
             }
         }
     }

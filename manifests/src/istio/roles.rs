@@ -6,7 +6,7 @@ use super::builder::IstioGatewayBuilder;
 use super::proxy::proxy;
 use crate::hash::HashMap;
 use crate::model::Proxy;
-use crate::objects::{Labels, ObjectId, Objects};
+use crate::objects::{Labels, ObjectId, Objects, has_labels};
 use crate::role::ProxyRole;
 use crate::services::ROOT_NAMESPACE;
 use crate::status::Statuses;
@@ -38,15 +38,9 @@ pub fn proxies(
     // For each Gateway, the namespaces in which its roles run, and whether the role names that namespace itself.
     let mut proxy_namespaces = vec![BTreeSet::new(); gateways.len()];
     for (labels, given) in all {
-        let candidates = labels
-            .iter()
-            .map(Some)
-            .chain([None])
-            .filter_map(|pattern| by_first_label.get(&pattern))
-            .flatten();
-        let fitting = candidates.filter(|(selector, _)| {
-            selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-        });
+        let first_labels = labels.iter().map(Some).chain([None]);
+        let candidates = first_labels.filter_map(|label| by_first_label.get(&label)).flatten();
+        let fitting = candidates.filter(|(selector, _)| has_labels(labels, selector));
         let indexes: BTreeSet<_> = fitting.flat_map(|(_, indexes)| indexes.iter()).collect();
         let selecting: Vec<_> = indexes.iter().map(|at| &gateways[**at]).collect();
         let Some(usual) = default_namespace(labels, &selecting) else { continue };

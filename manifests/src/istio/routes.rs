@@ -1,6 +1,7 @@
 //! Translates a VirtualService's HTTP rules for one context.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::context::{Overrides, RouteContext};
 use super::rules::{
@@ -12,7 +13,7 @@ use crate::model::{
 };
 use crate::objects::istio::{Delegate, RedirectSpec, VirtualService, non_empty};
 use crate::objects::{Object, Objects};
-use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
+use crate::status::{PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 
 /// The most pairs of a delegating match and a delegate's match in one VirtualService.
 const MAX_DELEGATED: usize = 20_000;
@@ -27,17 +28,11 @@ pub fn routes(
     let mut overrides = Overrides::default();
     for rule in &HttpRules::of(object, spec).rules {
         let is_delegating = matches!(rule.action, RouteAction::Delegate(_));
-        let matches: Vec<_> =
-            (rule.matches.iter().filter(|rule_match| context.admits(object, &rule_match.scope)))
-                .filter(|rule_match| {
-                    is_delegating
-                        || overrides.allows(
-                            &rule_match.matcher,
-                            rules::matches_all(&rule_match.matcher),
-                            &rule_match.scope,
-                        )
-                })
-                .collect();
+        let mut matches: Vec<_> = rule.matches.iter().collect();
+        matches.retain(|RuleMatch { matcher, scope, .. }| {
+            context.admits(object, scope)
+                && (is_delegating || overrides.allows(matcher, rules::matches_all(matcher), scope))
+        });
         let outcome = match &rule.action {
             RouteAction::Delegate(name) if !matches.is_empty() => {
                 builder.delegate(object, name, rule, &matches)
@@ -45,16 +40,11 @@ pub fn routes(
             _ => Ok(()),
         };
         if outcome.is_err() || !is_delegating {
-            let matches = matches
-                .iter()
-                .map(|rule_match| (&rule_match.field, rule_match.matcher.clone()))
-                .collect();
+            let matches = matches.iter().map(|own| (&own.field, own.matcher.clone())).collect();
             builder.add(object, &rule.action, &rule.settings, matches);
         }
         if let Err(message) = outcome {
-            builder
-                .statuses
-                .note(&object.id, Condition::new(RESOLVED_REFS, false, "InvalidDelegate", message));
+            builder.statuses.fault(&object.id, RESOLVED_REFS, "InvalidDelegate", message);
         }
     }
     builder.routes
@@ -62,8 +52,8 @@ pub fn routes(
 
 /// The route of a service that no VirtualService or Gateway API route claims.
 pub fn default_route(cluster: Result<Arc<Cluster>, Arc<str>>) -> Arc<Route> {
-    let retry = Some(default_retry(cluster.as_ref().is_ok_and(|it| it.hash_key.is_some())));
-    let forward = Forward { backends: vec![Backend::new(cluster, 1)], retry, ..Forward::default() };
+    let backends = vec![Backend::new(cluster, 1)];
+    let forward = Forward { retry: Some(default_retry(&backends)), backends, ..Forward::default() };
     Arc::new(Route::catch_all(Action::Forward(forward)))
 }
 
@@ -100,34 +90,30 @@ impl RouteBuilder<'_, '_> {
         rule: &ParsedHttpRule,
         matches: &[&RuleMatch],
     ) -> Result<(), String> {
-        let (context, (object, spec)) =
-            (self.context, find_delegate(self.context.services.objects, root, name)?);
-        let pairs = matches.len()
-            * HttpRules::of(object, spec).rules.iter().map(|it| it.matches.len()).sum::<usize>();
+        let context = self.context;
+        let (object, spec) = find_delegate(context.services.objects, root, name)?;
+        let delegated = &HttpRules::of(object, spec).rules;
+        let pairs = matches.len() * delegated.iter().map(|rule| rule.matches.len()).sum::<usize>();
         self.budget = (self.budget.checked_sub(pairs)).ok_or_else(|| {
             format!("with {} it would delegate more than {MAX_DELEGATED} matches", object.id)
         })?;
-        for inner in &HttpRules::of(object, spec).rules {
+        for inner in delegated {
             let mut merged = Vec::new();
-            for rule_match in
-                inner.matches.iter().filter(|rule_match| context.admits(object, &rule_match.scope))
-            {
+            let admitted = inner.matches.iter().filter(|own| context.admits(object, &own.scope));
+            for RuleMatch { field, matcher, .. } in admitted {
                 let known = merged.len();
-                merged.extend(matches.iter().filter_map(|root_case| {
-                    Some((
-                        &rule_match.field,
-                        rules::intersect(&root_case.matcher, &rule_match.matcher)?,
-                    ))
-                }));
+                let both =
+                    matches.iter().filter_map(|outer| rules::intersect(&outer.matcher, matcher));
+                merged.extend(both.map(|matcher| (field, matcher)));
                 if merged.len() == known {
-                    let (field, by) = (&rule_match.field, &matches[0].field);
-                    let message = format!(
-                        "{field} is left out: its path is not within that of {} {by}",
-                        root.id
-                    );
-                    self.statuses.note(
+                    let (root, by) = (&root.id, &matches[0].field);
+                    let message =
+                        format!("{field} is left out: its path is not within that of {root} {by}");
+                    self.statuses.fault(
                         &object.id,
-                        Condition::new(PARTIALLY_INVALID, true, "OutsideDelegation", message),
+                        PARTIALLY_INVALID,
+                        "OutsideDelegation",
+                        message,
                     );
                 }
             }
@@ -154,7 +140,7 @@ impl RouteBuilder<'_, '_> {
         let actions = std::iter::repeat_n(self.action(object, action, settings), matches.len());
         self.routes.extend(matches.into_iter().zip(actions).map(|((field, matcher), resolved)| {
             Arc::new(Route {
-                origin: Some(Origin { object: object.id.clone(), field: field.clone() }),
+                origin: Some(Origin::new(&object.id, field.clone())),
                 matcher,
                 action: resolved,
                 request_headers: settings.edits.request.clone(),
@@ -176,25 +162,16 @@ impl RouteBuilder<'_, '_> {
             // rule.
             RouteAction::Delegate(_) | RouteAction::Deny => return Action::status(500),
         };
-        let backends: Vec<_> = (shares.iter())
-            .map(|(to, weight, edits)| Backend {
-                host: edits.host.clone(),
-                request_headers: edits.request.clone(),
-                response_headers: edits.response.clone(),
-                ..self.context.backend(object, to, *weight, self.statuses)
-            })
-            .collect();
-        let mirrors = settings.mirrors.iter().filter_map(|(to, share)| {
-            Some(Mirror {
-                cluster: self.context.cluster(object, to, self.statuses).ok()?,
-                share: *share,
-            })
-        });
-        let is_hashed = backends.iter().flat_map(|it| &it.cluster).any(|it| it.hash_key.is_some());
-        let (retry, try_timeout) = settings
-            .retry
-            .clone()
-            .unwrap_or_else(|| (default_retry(is_hashed), Default::default()));
+        let mut cluster = |to| self.context.cluster(object, to, self.statuses);
+        let (mut backends, mut mirrors) = (Vec::new(), Vec::new());
+        for (to, weight, edits) in shares {
+            backends.push(Backend { cluster: cluster(to), weight: *weight, edits: edits.clone() });
+        }
+        for (to, share) in &settings.mirrors {
+            mirrors.extend(cluster(to).map(|cluster| Mirror { cluster, share: *share }));
+        }
+        let default = || (default_retry(&backends), Duration::ZERO);
+        let (retry, try_timeout) = settings.retry.clone().unwrap_or_else(default);
         Action::Forward(Forward {
             backends,
             host: settings.edits.host.clone(),
@@ -202,7 +179,7 @@ impl RouteBuilder<'_, '_> {
             timeout: settings.timeout.unwrap_or_default(),
             try_timeout,
             retry: Some(retry).filter(|retry| retry.retries > 0),
-            mirrors: mirrors.collect(),
+            mirrors,
             session: None,
         })
     }
@@ -210,11 +187,8 @@ impl RouteBuilder<'_, '_> {
 
 fn redirect(spec: &RedirectSpec, context: RouteContext<'_>) -> Redirect {
     let scheme = non_empty(&spec.scheme).map(str::to_ascii_lowercase);
-    let default = if scheme.as_deref().map_or(context.is_https, |scheme| scheme == "https") {
-        443
-    } else {
-        80
-    };
+    let is_https = scheme.as_deref().map_or(context.is_https, |scheme| scheme == "https");
+    let default = if is_https { 443 } else { 80 };
     let port = match spec.derive_port.as_str() {
         "FROM_REQUEST_PORT" => context.port,
         "FROM_PROTOCOL_DEFAULT" => default,
@@ -224,11 +198,7 @@ fn redirect(spec: &RedirectSpec, context: RouteContext<'_>) -> Redirect {
         status: if spec.redirect_code == 0 { 301 } else { spec.redirect_code },
         scheme,
         host: non_empty(&spec.authority).map(str::to_owned),
-        port: match port {
-            0 => RedirectPort::Unchanged,
-            _ if port == default => RedirectPort::Default(port),
-            _ => RedirectPort::Number(port),
-        },
+        port: if port == 0 { RedirectPort::Unchanged } else { RedirectPort::new(port, default) },
         path: non_empty(&spec.uri).map(|uri| Rewrite::Whole(uri.to_owned())),
     }
 }

@@ -92,9 +92,8 @@ impl<'a> Server<'a> {
         spec: &'a ServerSpec,
         statuses: &mut Statuses,
     ) -> Option<Server<'a>> {
-        let origin = Origin { object: gateway.id.clone(), field: format!("servers[{at}]").into() };
-        let mut note =
-            |error: ServerError| statuses.note(&gateway.id, error.condition(&origin.field));
+        let origin = Origin::new(&gateway.id, format!("servers[{at}]"));
+        let mut note = |condition| statuses.note(&gateway.id, condition);
         let settings = spec.tls.as_ref();
         let mode = match spec.port.protocol() {
             PortProtocol::Udp => Err("UDP"),
@@ -111,11 +110,16 @@ impl<'a> Server<'a> {
         };
         let ip = non_empty(&spec.bind).map_or(Ok(Ipv4Addr::UNSPECIFIED.into()), str::parse);
         let both = mode.and_then(|mode| Ok((mode, ip.map_err(|_| "binding a socket file")?)));
-        let (mode, ip) = both.map_err(|what| note(ServerError::Unsupported(what))).ok()?;
+        let (mode, ip) = both
+            .map_err(|what| note(ServerError::Unsupported(what).condition(&origin.field)))
+            .ok()?;
 
         let termination = settings.filter(|_| matches!(mode, ServerMode::Https | ServerMode::Tls));
         if let Some(unknown) = termination.map(|tls| tls.ciphers().1).filter(|it| !it.is_empty()) {
-            note(ServerError::Ciphers(unknown));
+            let (field, names) = (&origin.field, unknown.join(", "));
+            note(partially_invalid(format!(
+                "{field} does not offer these, which Envoy lacks: {names}"
+            )));
         }
         let host = |written: &'a String| match written.split_once('/').unwrap_or(("*", written)) {
             (".", host) => (&*gateway.id.namespace, host.to_ascii_lowercase()),
@@ -149,33 +153,27 @@ impl<'a> Server<'a> {
     ) -> Result<Option<ServerTls>, ServerError> {
         let own = &*self.origin.object.namespace;
         let namespaces = &[own, proxy_namespace][usize::from(own == proxy_namespace)..];
-        self.termination
-            .map(|tls| server_tls(&Credentials { objects, namespaces }, tls))
-            .transpose()
+        let credentials = Credentials { objects, namespaces };
+        self.termination.map(|tls| server_tls(&credentials, tls)).transpose()
     }
 }
 
 enum ServerError {
     Unsupported(&'static str),
     Certificate(String),
-    Ciphers(Vec<String>),
 }
 
 impl ServerError {
     fn condition(self, field: &str) -> Condition {
-        let message = match self {
+        match self {
             ServerError::Certificate(why) => {
                 let message = format!("{field} serves nothing: {why}");
-                return Condition::new(RESOLVED_REFS, false, "InvalidCertificateRef", message);
+                Condition::fault(RESOLVED_REFS, "InvalidCertificateRef", message)
             }
-            ServerError::Unsupported(what) => {
-                format!("{field} serves nothing, because {what} is not supported")
-            }
-            ServerError::Ciphers(names) => {
-                format!("{field} does not offer these, which Envoy lacks: {}", names.join(", "))
-            }
-        };
-        partially_invalid(message)
+            ServerError::Unsupported(what) => partially_invalid(format!(
+                "{field} serves nothing, because {what} is not supported"
+            )),
+        }
     }
 }
 
@@ -212,17 +210,11 @@ fn server_tls(
             (None, Some(path)) => Ok(trust_file(path, non_empty(&tls.ca_crl))),
             (None, None) => credentials.trust(tls.credentials().next().unwrap_or_default()),
         };
-        Ok(ClientAuth {
-            trust: trust.map_err(ServerError::Certificate)?,
-            mode,
-            names: alt_names(&tls.subject_alt_names),
-        })
+        let trust = trust.map_err(ServerError::Certificate)?;
+        Ok(ClientAuth { trust, mode, names: alt_names(&tls.subject_alt_names) })
     };
-    let version = |name: &str| {
-        ["TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"]
-            .into_iter()
-            .find(|known| known.eq_ignore_ascii_case(name))
-    };
+    const VERSIONS: [&str; 4] = ["TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"];
+    let version = |name: &str| VERSIONS.into_iter().find(|known| known.eq_ignore_ascii_case(name));
     Ok(ServerTls {
         certificates,
         clients: mode.map(clients).transpose()?,

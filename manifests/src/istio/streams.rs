@@ -2,9 +2,9 @@
 
 use super::context::{Overrides, RouteContext};
 use super::rules;
-use crate::model::{Origin, StreamRoute};
+use crate::model::{Backend, Origin, StreamRoute};
 use crate::objects::Object;
-use crate::objects::istio::{StreamMatch, VirtualService, subnet, weight};
+use crate::objects::istio::{StreamMatch, StreamRule, VirtualService, subnet, weight};
 use crate::status::{Statuses, shadowed};
 
 /// The routes under `tls` if `is_tls`, else those under `tcp`, in order.
@@ -18,55 +18,35 @@ pub fn streams(
     let (mut streams, any) = (Vec::new(), StreamMatch::default());
     let context = RouteContext { is_passthrough: is_tls, ..context };
     let mut overrides = Overrides::default();
-    for (rule, written) in
-        spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls)
-    {
-        let numbered = written
-            .r#match
-            .iter()
-            .enumerate()
-            .map(|(at, written)| (format!("{rule}.match[{at}]"), written));
-        let matches = numbered.chain(written.r#match.is_empty().then(|| (rule.clone(), &any)));
-        for (field, rule_match) in
-            matches.filter(|(_, written)| context.admits(object, &written.scope))
-        {
+    let rules = spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls);
+    for (rule, StreamRule { r#match, route }) in rules {
+        let numbered = r#match.iter().enumerate();
+        let matches = numbered.map(|(at, written)| (format!("{rule}.match[{at}]"), written));
+        for (field, written) in matches.chain(r#match.is_empty().then(|| (rule.clone(), &any))) {
+            let StreamMatch { sni_hosts, destination_subnets, scope } = written;
+            if !context.admits(object, scope) {
+                continue;
+            }
             let mut subnets: Vec<_> =
-                rule_match.destination_subnets.iter().filter_map(|text| subnet(text)).collect();
-            let mut is_denied = rules::unsupported_scope(&rule_match.scope).is_some();
+                destination_subnets.iter().filter_map(|text| subnet(text)).collect();
+            let mut is_denied = rules::unsupported_scope(scope).is_some();
             if !subnets.is_empty() && context.gateway.is_some() {
-                statuses.note(
-                    &object.id,
-                    rules::fails_closed(&field, "destinationSubnets at a gateway"),
-                );
+                let fault = rules::fails_closed(&field, "destinationSubnets at a gateway");
+                statuses.note(&object.id, fault);
                 subnets.clear();
                 is_denied = true;
             }
-            if !overrides.allows(
-                (&rule_match.destination_subnets, &rule_match.sni_hosts),
-                false,
-                &rule_match.scope,
-            ) {
+            if !overrides.allows((destination_subnets, sni_hosts), false, scope) {
                 continue;
             }
-            let shares = written
-                .route
-                .iter()
-                .map(|weighted| (weighted, weight(&written.route, weighted)))
-                .filter(|entry| entry.1 > 0 && !is_denied);
-            streams.push(StreamRoute {
-                origin: Origin { object: object.id.clone(), field: field.into() },
-                subnets,
-                server_names: rule_match
-                    .sni_hosts
-                    .iter()
-                    .map(|it| it.to_ascii_lowercase())
-                    .collect(),
-                backends: shares
-                    .map(|(weighted, weight)| {
-                        context.backend(object, &weighted.destination, weight, statuses)
-                    })
-                    .collect(),
-            });
+            let mut backends = Vec::new();
+            for share in route.iter().filter(|share| weight(route, share) > 0 && !is_denied) {
+                let cluster = context.cluster(object, &share.destination, statuses);
+                backends.push(Backend::new(cluster, weight(route, share)));
+            }
+            let server_names = sni_hosts.iter().map(|name| name.to_ascii_lowercase()).collect();
+            let origin = Origin::new(&object.id, field);
+            streams.push(StreamRoute { origin, subnets, server_names, backends });
         }
     }
     streams

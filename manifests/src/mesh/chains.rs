@@ -24,36 +24,29 @@ pub fn resolve_conflicts(
     let (mut chains, mut taken) = (Vec::new(), HashMap::<_, &CandidateChain>::default());
     let mut shared: BTreeMap<_, FilterChain> = BTreeMap::new();
     for whole @ (_, candidate) in candidates {
-        let addresses =
-            candidate.addresses.iter().map(|range| Some(*range).filter(|(_, length)| *length > 0));
-        for address in addresses.chain(candidate.addresses.is_empty().then_some(None)) {
-            let names = candidate
-                .server_names
-                .iter()
-                .map(|name| Some(name.clone()).filter(|name| name != "*"));
-            let names = names.chain(candidate.server_names.is_empty().then_some(None));
-            for name in names {
+        let FilterChain { addresses, server_names, port, .. } = candidate;
+        let ranges = addresses.iter().map(|range| Some(*range).filter(|(_, length)| *length > 0));
+        for address in ranges.chain(addresses.is_empty().then_some(None)) {
+            let names = server_names.iter().map(|name| (name != "*").then(|| name.clone()));
+            for name in names.chain(server_names.is_empty().then_some(None)) {
                 if let Some(name) = name.as_deref().filter(|name| is_partial_wildcard(name)) {
                     faults.extend(unmatchable(whole, name));
                     continue;
                 }
-                let key = (candidate.port, address, name.clone());
+                let key = (*port, address, name.clone());
                 if let Some(winner) = taken.get(&key) {
                     faults.extend(conflict(whole, winner));
                     continue;
                 }
                 taken.insert(key, whole);
                 let blank = || FilterChain {
-                    port: candidate.port,
+                    port: *port,
                     ..FilterChain::new(candidate.origin.clone(), candidate.filter.clone())
                 };
                 match (&candidate.filter, address) {
                     (NetworkFilter::Http { .. }, Some(address)) => {
-                        shared
-                            .entry((candidate.port, last_byte(address.0)))
-                            .or_insert_with(blank)
-                            .addresses
-                            .push(address);
+                        let key = (*port, last_byte(address.0));
+                        shared.entry(key).or_insert_with(blank).addresses.push(address);
                     }
                     _ => chains.push(FilterChain {
                         addresses: Vec::from_iter(address),
@@ -81,16 +74,13 @@ fn conflict(
     (host, chain): &CandidateChain,
     (rival, rival_chain): &CandidateChain,
 ) -> Option<(ObjectId, Condition)> {
-    let is_http = |chain: &FilterChain| matches!(chain.filter, NetworkFilter::Http { .. });
-    let is_passthrough = |chain: &FilterChain| match &chain.filter {
-        NetworkFilter::Tcp(backends) => backends
-            .iter()
-            .flat_map(|it| &it.cluster)
-            .any(|cluster| cluster.discovery == Discovery::OriginalDestination),
-        _ => false,
+    let is_passthrough = |chain: &FilterChain| {
+        let NetworkFilter::Tcp(backends) = &chain.filter else { return false };
+        let mut clusters = backends.iter().flat_map(|backend| &backend.cluster);
+        clusters.any(|cluster| cluster.discovery == Discovery::OriginalDestination)
     };
     if host.name == rival.name
-        || (is_http(chain) && is_http(rival_chain))
+        || (chain.is_http() && rival_chain.is_http())
         || (is_passthrough(chain) && is_passthrough(rival_chain))
     {
         return None;
@@ -100,7 +90,7 @@ fn conflict(
         "sidecars cannot tell connections to port {} of {} from those to {}{owner}, which gets them; give each an address of its own",
         chain.port?, host.name, rival.name
     );
-    Some((host.object.clone()?, Condition::new(CONFLICTED, true, "PortClaimedTwice", message)))
+    Some((host.object.clone()?, Condition::fault(CONFLICTED, "PortClaimedTwice", message)))
 }
 
 fn last_byte(address: IpAddr) -> u8 {

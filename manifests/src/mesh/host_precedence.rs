@@ -51,8 +51,7 @@ pub struct HostPrecedence<'a> {
 impl<'a> HostPrecedence<'a> {
     pub fn new(objects: &'a Objects, claims: &'a [ServiceRoutes]) -> HostPrecedence<'a> {
         let mut hosts: BTreeMap<String, BTreeMap<_, Vec<_>>> = BTreeMap::new();
-        for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh())
-        {
+        for (object, spec) in objects.mesh_virtual_services() {
             let namespace = &*object.id.namespace;
             let is_public = spec.export_to.is_public();
             for host in &spec.hosts {
@@ -65,12 +64,8 @@ impl<'a> HostPrecedence<'a> {
         }
         for claim in claims {
             let client = claim.only_for.as_deref().unwrap_or(ANY_NAMESPACE);
-            hosts
-                .entry(claim.host.clone())
-                .or_default()
-                .entry(client)
-                .or_default()
-                .push(Claimant::Gamma(claim));
+            let clients = hosts.entry(claim.host.clone()).or_default();
+            clients.entry(client).or_default().push(Claimant::Gamma(claim));
         }
         for claimants in hosts.values_mut().flat_map(BTreeMap::values_mut) {
             claimants.sort_by_key(|it| it.conflict_order());
@@ -85,23 +80,14 @@ impl<'a> HostPrecedence<'a> {
     pub fn ranked(&self, host: &str, port: u16, client: &str) -> Vec<Claimant<'a>> {
         let wider =
             self.has_wildcards.then(|| all_covering_patterns(host).skip(1)).into_iter().flatten();
-        let mut ranked = Vec::new();
-        for clients in self
-            .hosts
-            .get(host)
-            .into_iter()
-            .chain(wider.filter_map(|pattern| self.hosts.get(&pattern)))
-        {
+        let wider = wider.filter_map(|pattern| self.hosts.get(&pattern));
+        let mut ranked: Vec<Claimant<'a>> = Vec::new();
+        for clients in self.hosts.get(host).into_iter().chain(wider) {
             let own = clients.get(client).filter(|_| client != ANY_NAMESPACE);
-            for claimants in own.into_iter().chain(clients.get(ANY_NAMESPACE)) {
-                let applying = claimants.iter().filter(
-                    |claimant| !matches!(claimant, Claimant::Gamma(claim) if claim.port != port),
-                );
-                ranked.extend(applying);
-            }
+            ranked.extend(own.into_iter().chain(clients.get(ANY_NAMESPACE)).flatten());
         }
-        ranked
-            .sort_by_key(|claimant: &Claimant<'_>| !(claimant.is_gamma() && claimant.is_private()));
+        ranked.retain(|claimant| !matches!(claimant, Claimant::Gamma(claim) if claim.port != port));
+        ranked.sort_by_key(|claimant| !(claimant.is_gamma() && claimant.is_private()));
         ranked
     }
 }

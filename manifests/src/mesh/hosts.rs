@@ -52,13 +52,8 @@ impl MeshHost {
         if ports.iter().all(|(port, _)| *port != 80) {
             ports.push((80, AppProtocol::Http1));
         }
-        is_free.then(|| MeshHost {
-            name: name.to_owned(),
-            ports,
-            addresses,
-            kind: HostKind::Virtual,
-            object: None,
-        })
+        let (name, kind) = (name.to_owned(), HostKind::Virtual);
+        is_free.then_some(MeshHost { name, ports, addresses, kind, object: None })
     }
 
     /// The most specific service that covers a name.

@@ -52,39 +52,26 @@ impl Mesh {
         statuses: &mut Statuses,
     ) -> Mesh {
         let objects = &route_budget::within_budget(objects, statuses);
-        let in_mesh = objects
-            .all::<VirtualService>()
-            .filter(|(_, spec)| spec.is_for_mesh())
-            .map(|(object, _)| &object.id);
+        let in_mesh = objects.mesh_virtual_services().map(|(object, _)| &object.id);
         let routes = claims.iter().flat_map(|it| &it.objects).chain(in_mesh);
         let namespaces: BTreeSet<_> = routes.map(|id| &*id.namespace).collect();
         if namespaces.is_empty() && !has_sidecars {
             return Mesh::default();
         }
-        report::report(
-            &Services::without_status(objects),
-            &HostPrecedence::new(objects, &claims),
-            statuses,
-        );
+        report::report(&Services::new(objects), &HostPrecedence::new(objects, &claims), statuses);
         let mut kinds = [&Services::KINDS[..], &[Kind::VirtualService]].concat();
-        if !claims.is_empty() && objects.of_kind(Kind::BackendTlsPolicy).next().is_some() {
+        if !claims.is_empty() && objects.has(Kind::BackendTlsPolicy) {
             kinds.extend([Kind::BackendTlsPolicy, Kind::ConfigMap]);
         }
         let claimants = claims.iter().flat_map(|it| &it.objects).filter_map(|id| objects.get(id));
         let affects_sidecars = |object: &&Arc<Object>| {
-            object
-                .spec::<VirtualService>()
-                .is_none_or(|spec| spec.is_for_mesh() || spec.is_delegate())
+            let spec = object.spec::<VirtualService>();
+            spec.is_none_or(|spec| spec.is_for_mesh() || spec.is_delegate())
         };
+        let inputs = kinds.into_iter().flat_map(|kind| objects.of_kind(kind));
         Mesh {
             objects: objects.clone(),
-            inputs: kinds
-                .into_iter()
-                .flat_map(|kind| objects.of_kind(kind))
-                .filter(affects_sidecars)
-                .chain(claimants)
-                .cloned()
-                .collect(),
+            inputs: inputs.filter(affects_sidecars).chain(claimants).cloned().collect(),
             namespaces: namespaces.into_iter().map(str::to_owned).collect(),
             claims,
             ..Mesh::default()

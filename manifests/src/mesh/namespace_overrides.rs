@@ -36,15 +36,14 @@ pub fn namespaces(objects: &Objects, claims: &[ServiceRoutes]) -> HashSet<String
     for object in objects.of_kind(Kind::Service) {
         note(object, &object.export_to, &[]);
     }
-    let selective = objects
-        .all::<DestinationRule>()
-        .filter(|(_, rule)| rule.selects_clients() || rule.has_stored_key());
+    let rules = objects.all::<DestinationRule>();
+    let selective = rules.filter(|(_, rule)| rule.selects_clients() || rule.has_stored_key());
     found.extend(selective.map(|(object, _)| object.id.namespace.to_string()));
     for (_, spec) in objects.all::<VirtualService>() {
-        let of_requests = spec.http.iter().flat_map(|it| &it.r#match).map(|it| &it.scope);
-        let of_streams =
-            spec.tls.iter().chain(&spec.tcp).flat_map(|it| &it.r#match).map(|it| &it.scope);
-        found.extend(of_requests.chain(of_streams).map(|it| it.source_namespace.clone()));
+        let http = spec.http.iter().flat_map(|rule| &rule.r#match);
+        found.extend(http.map(|written| written.scope.source_namespace.clone()));
+        let streams = spec.tls.iter().chain(&spec.tcp).flat_map(|rule| &rule.r#match);
+        found.extend(streams.map(|written| written.scope.source_namespace.clone()));
     }
     found
 }

@@ -11,8 +11,8 @@ use crate::istio::{self, RouteContext};
 use crate::model::StreamRoute;
 use crate::objects::istio::VirtualService;
 use crate::objects::{Object, Objects, all_covering_patterns, qualify};
-use crate::services::{ANY_NAMESPACE, AppProtocol, BackendError, Services, hosts_under};
-use crate::status::{CONFLICTED, Condition, PROGRAMMED, Statuses, partially_invalid};
+use crate::services::{ANY_NAMESPACE, AppProtocol, Services, hosts_under, missing_service};
+use crate::status::{CONFLICTED, PROGRAMMED, RESOLVED_REFS, Statuses, partially_invalid};
 
 pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses: &mut Statuses) {
     let objects = services.objects;
@@ -25,16 +25,13 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
         pairs.collect::<HashMap<_, _>>()
     });
     let find = |name: &str, client: &str| {
-        let sample = if name.starts_with('*') {
-            samples.get(name).map_or(name, String::as_str)
-        } else {
-            name
-        };
+        let sample = name.starts_with('*').then(|| samples.get(name)).flatten();
+        let sample = sample.map_or(name, String::as_str);
         let found = MeshHost::seen_by(objects, sample, client)
             .or_else(|| MeshHost::without_service(objects, name, client));
         found.map(|host| MeshHost { name: name.to_owned(), ..host })
     };
-    for (object, spec) in objects.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh()) {
+    for (object, spec) in objects.mesh_virtual_services() {
         let namespace = &*object.id.namespace;
         let mut applies = false;
         for name in spec.hosts.iter().map(|host| qualify(host, namespace)) {
@@ -43,8 +40,10 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
                     applies |= resolve(services, object, spec, &host, statuses);
                     note_wildcard_entry(objects, object, &host, statuses);
                 }
-                None => statuses
-                    .note(&object.id, BackendError::service(objects, &name, namespace).condition()),
+                None => statuses.note(
+                    &object.id,
+                    missing_service(objects, &name, namespace).condition(RESOLVED_REFS),
+                ),
             }
         }
         if !applies {
@@ -54,26 +53,20 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
         if !applies && spec.gateways.iter().all(|gateway| gateway == "mesh") {
             let message =
                 "none of its hosts is a service with a port whose protocol fits its rules";
-            statuses.note(&object.id, Condition::new(PROGRAMMED, false, "Invalid", message));
+            statuses.fault(&object.id, PROGRAMMED, "Invalid", message);
         }
     }
     for (name, clients) in &precedence.hosts {
         for client in clients.keys() {
-            let viewer = clients[client]
-                .first()
-                .and_then(|claimant| claimant.ids().first())
-                .map(|id| &*id.namespace);
+            let oldest = clients[client].first().and_then(|claimant| claimant.ids().first());
+            let viewer = oldest.map(|id| &*id.namespace);
             let viewer = if *client == ANY_NAMESPACE { viewer.unwrap_or(client) } else { client };
             let Some(host) = find(name, viewer) else { continue };
             for &(port, protocol) in &host.ports {
                 let ranked = precedence.ranked(name, port, client);
                 note_losers(name, client, &ranked, clients, statuses);
-                note_shadowed_streams(
-                    RouteContext::in_mesh(services, viewer, port),
-                    protocol,
-                    &ranked,
-                    statuses,
-                );
+                let context = RouteContext::in_mesh(services, viewer, port);
+                note_shadowed_streams(context, protocol, &ranked, statuses);
             }
         }
     }
@@ -117,7 +110,7 @@ fn resolve(
             istio::routes(context, object, spec, statuses);
             applies |= !spec.http.is_empty();
         }
-        if !matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2) {
+        if !protocol.is_http() {
             istio::streams(context, object, spec, true, statuses);
             istio::streams(context, object, spec, false, statuses);
             applies |= spec.stream_rules().next().is_some();
@@ -134,11 +127,9 @@ fn note_losers(
     exact: &BTreeMap<&str, Vec<Claimant<'_>>>,
     statuses: &mut Statuses,
 ) {
-    let count: usize = [client, ANY_NAMESPACE][usize::from(client == ANY_NAMESPACE)..]
-        .iter()
-        .filter_map(|namespace| exact.get(namespace))
-        .map(Vec::len)
-        .sum();
+    let count_for = |namespace: &str| exact.get(namespace).map_or(0, Vec::len);
+    let count =
+        count_for(client) + if client == ANY_NAMESPACE { 0 } else { count_for(ANY_NAMESPACE) };
     if count < 2 {
         return;
     }
@@ -149,11 +140,8 @@ fn note_losers(
         Claimant::Gamma(_) => true,
     };
     let mut claimants = for_http(ranked).filter(is_exact);
-    let Some((winner, first)) =
-        claimants.next().and_then(|claimant| Some((claimant, claimant.ids().first()?)))
-    else {
-        return;
-    };
+    let Some(winner) = claimants.next() else { return };
+    let Some(first) = winner.ids().first() else { return };
     for loser in claimants {
         let is_override = winner.is_private() && !loser.is_private();
         // Within one API, this is the intended way for a namespace to override a service's own routes.
@@ -166,7 +154,7 @@ fn note_losers(
         };
         for id in loser.ids() {
             let message = format!("{id} does not get the host {host} in the mesh: {why}");
-            statuses.note(id, Condition::new(CONFLICTED, true, "HostClaimedTwice", message));
+            statuses.fault(id, CONFLICTED, "HostClaimedTwice", message);
         }
     }
 }
@@ -177,37 +165,25 @@ fn note_shadowed_streams(
     ranked: &[Claimant<'_>],
     statuses: &mut Statuses,
 ) {
-    if matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2) {
+    if protocol.is_http() {
         return;
     }
     let streams = sidecar::streams(context, ranked);
     let winner = for_http(ranked).next().filter(|_| may_be_http(protocol) && !streams.is_empty());
-    if let Some([first, ..]) = winner
-        .filter(|claimant| sidecar::http_routes(context, *claimant).is_some())
-        .map(Claimant::ids)
-    {
+    let winner = winner.filter(|claimant| sidecar::http_routes(context, *claimant).is_some());
+    if let Some([first, ..]) = winner.map(Claimant::ids) {
         for StreamRoute { origin, .. } in &streams {
             let message = format!(
                 "{origin} gets no connections to port {} in the mesh: {first} has HTTP routes for it, and the port names no protocol",
                 context.port
             );
-            statuses.note(
-                &origin.object,
-                Condition::new(CONFLICTED, true, "HostClaimedTwice", message),
-            );
+            statuses.fault(&origin.object, CONFLICTED, "HostClaimedTwice", message);
         }
         return;
     }
-    let mut owners = HashMap::default();
-    for stream in streams {
-        let owner = owners
-            .entry((stream.subnets, stream.server_names))
-            .or_insert_with(|| stream.origin.clone());
-        istio::note_shadowed(
-            &stream.origin,
-            owner,
-            &format!("port {} in the mesh", context.port),
-            statuses,
-        );
+    let (mut owners, what) = (HashMap::default(), format!("port {} in the mesh", context.port));
+    for StreamRoute { origin, subnets, server_names, .. } in &streams {
+        let owner = *owners.entry((subnets, server_names)).or_insert(origin);
+        istio::note_shadowed(origin, owner, &what, statuses);
     }
 }

@@ -5,16 +5,15 @@ use crate::istio::find_delegate;
 use crate::objects::istio::VirtualService;
 use crate::objects::{Object, Objects, qualify};
 use crate::services::hosts_under;
-use crate::status::{ACCEPTED, Condition, Statuses};
+use crate::status::{ACCEPTED, Statuses};
 
 const MAX_ROUTES: usize = 100_000;
 
 /// Returns `objects` without the mesh VirtualServices that exceed the limit. The oldest are kept.
 pub fn within_budget(objects: &Objects, statuses: &mut Statuses) -> Objects {
     let (mut kept, mut budget, mut covered) = (objects.clone(), MAX_ROUTES, HashMap::default());
-    for (object, spec) in
-        objects.oldest_first::<VirtualService>().into_iter().filter(|(_, spec)| spec.is_for_mesh())
-    {
+    let all = objects.oldest_first::<VirtualService>();
+    for (object, spec) in all.into_iter().filter(|(_, spec)| spec.is_for_mesh()) {
         let hosts = spec.hosts.iter().map(|host| qualify(host, &object.id.namespace));
         let hosts = hosts.map(|host| {
             *covered.entry(host).or_insert_with_key(|pattern| hosts_under(objects, pattern).len())
@@ -25,8 +24,7 @@ pub fn within_budget(objects: &Objects, statuses: &mut Statuses) -> Objects {
                 let message = format!(
                     "it is left out of the mesh, which would have more than {MAX_ROUTES} routes over all its hosts"
                 );
-                statuses
-                    .note(&object.id, Condition::new(ACCEPTED, false, "TooManyRoutes", message));
+                statuses.fault(&object.id, ACCEPTED, "TooManyRoutes", message);
                 kept.remove(&object.id);
             }
         }

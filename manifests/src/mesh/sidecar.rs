@@ -1,7 +1,7 @@
 //! The two listeners of a namespace's sidecars, and their route tables.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use super::chains::{self, CandidateChain};
@@ -10,8 +10,8 @@ use super::hosts::{HostKind, MeshHost, may_be_http};
 use crate::gateway;
 use crate::istio::{self, RouteContext};
 use crate::model::{
-    Action, Backend, Cluster, Discovery, FilterChain, Forward, HttpMode, Listener, NetworkFilter,
-    Origin, Proxy, Route, RouteTable, ServiceRoutes, StreamRoute, UpstreamProtocol, VirtualHost,
+    Action, Backend, Cluster, Discovery, FilterChain, HttpMode, Listener, NetworkFilter, Origin,
+    Proxy, Route, RouteTable, ServiceRoutes, StreamRoute, UpstreamProtocol, VirtualHost,
     block_path_bypasses,
 };
 use crate::objects::{ObjectId, Objects};
@@ -34,11 +34,8 @@ pub fn streams(context: RouteContext<'_>, ranked: &[Claimant<'_>]) -> Vec<Stream
                     istio::streams(context, object, spec, is_tls, &mut Statuses::default())
                 }
                 Claimant::Gamma(claim) => {
-                    let matching = claim
-                        .streams
-                        .iter()
-                        .filter(|stream| stream.server_names.is_empty() != is_tls);
-                    matching.cloned().collect()
+                    let all = claim.streams.iter();
+                    all.filter(|stream| stream.server_names.is_empty() != is_tls).cloned().collect()
                 }
             });
         }
@@ -73,7 +70,7 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub fn new(objects: &Objects, claims: &[ServiceRoutes], client: &str) -> Sidecar {
-        let services = Services::without_status(objects);
+        let services = Services::new(objects);
         let claims = gateway::routes_seen_by(&services, claims, client);
         let precedence = HostPrecedence::new(objects, &claims);
         let names = hosts_under(objects, "*");
@@ -89,12 +86,8 @@ impl Sidecar {
         for host in hosts.into_iter().map(Arc::new) {
             for &(port, protocol) in &host.ports {
                 let ranked = precedence.ranked(&host.name, port, client);
-                sidecar.add(
-                    RouteContext::in_mesh(&services, client, port),
-                    &host,
-                    protocol,
-                    &ranked,
-                );
+                let context = RouteContext::in_mesh(&services, client, port);
+                sidecar.add(context, &host, protocol, &ranked);
             }
         }
         let candidates: Vec<_> =
@@ -110,28 +103,14 @@ impl Sidecar {
         protocol: AppProtocol,
         ranked: &[Claimant<'_>],
     ) {
-        let (client, port) = (context.client.to_owned(), context.port);
-        let target = ClusterRequest {
-            side: ProxyKind::Sidecar,
-            client,
-            host: host.name.clone(),
-            port,
-            subset: String::new(),
-        };
-        let cluster =
-            || context.services.cluster(target.clone()).map_err(|error| Arc::from(error.message));
-        let chain = |origin, filter, subnets: &[Subnet], server_names| {
-            let addresses = if subnets.is_empty() {
-                host.addresses.iter().copied().collect()
-            } else {
-                subnets.to_vec()
-            };
-            FilterChain {
-                port: Some(port),
-                addresses,
-                server_names,
-                ..FilterChain::new(origin, filter)
+        let RouteContext { services, client, port, .. } = context;
+        let request = ClusterRequest::new(ProxyKind::Sidecar, client, host.name.clone(), port);
+        let cluster = || services.cluster(request.clone()).map_err(|problem| problem.message);
+        let chain = |origin, filter, mut addresses: Vec<Subnet>, server_names| {
+            if addresses.is_empty() {
+                addresses.extend(&host.addresses);
             }
+            FilterChain { origin, port: Some(port), addresses, server_names, tls: None, filter }
         };
 
         let claimed =
@@ -143,8 +122,7 @@ impl Sidecar {
             return;
         }
         // Protocols are not sniffed: a port that declares none is HTTP only if it has HTTP routes.
-        let is_http =
-            claimed.is_some() || matches!(protocol, AppProtocol::Http1 | AppProtocol::Http2);
+        let is_http = claimed.is_some() || protocol.is_http();
         if may_be_http(protocol) {
             let routes = claimed.unwrap_or_else(|| vec![istio::default_route(cluster())]);
             self.http.entry(port).or_default().push((host.clone(), routes));
@@ -153,20 +131,14 @@ impl Sidecar {
             return;
         } else if is_http {
             let filter = NetworkFilter::Http { table: port.to_string(), mode: HttpMode::Sidecar };
-            self.candidates.push((host.clone(), chain(None, filter, &[], Vec::new())));
+            self.candidates.push((host.clone(), chain(None, filter, Vec::new(), Vec::new())));
             return;
         }
 
-        let mut chains: Vec<_> = (streams(context, ranked).into_iter())
-            .map(|stream| {
-                chain(
-                    Some(stream.origin),
-                    NetworkFilter::Tcp(stream.backends),
-                    &stream.subnets,
-                    stream.server_names,
-                )
-            })
-            .collect();
+        let mut chains = Vec::new();
+        for StreamRoute { origin, subnets, server_names, backends } in streams(context, ranked) {
+            chains.push(chain(Some(origin), NetworkFilter::Tcp(backends), subnets, server_names));
+        }
         let by_name = protocol == AppProtocol::Tls && host.addresses.is_empty();
         let server_names = if by_name { vec![host.name.clone()] } else { Vec::new() };
         if host.kind == HostKind::Virtual {
@@ -174,7 +146,7 @@ impl Sidecar {
             chains.retain(|it| !it.server_names.is_empty());
         } else {
             let filter = NetworkFilter::Tcp(vec![Backend::new(cluster(), 1)]);
-            chains.push(chain(None, filter, &[], server_names));
+            chains.push(chain(None, filter, Vec::new(), server_names));
         }
         for chain in chains {
             if !chain.addresses.is_empty() || !chain.server_names.is_empty() {
@@ -192,21 +164,15 @@ impl Sidecar {
     }
 
     pub fn proxy(&self, client: &str) -> Proxy {
-        let passthrough =
-            Cluster::new("PassthroughCluster".to_owned(), Discovery::OriginalDestination);
-        let passthrough = vec![Backend::new(
-            Ok(Arc::new(Cluster { protocol: UpstreamProtocol::Downstream, ..passthrough })),
-            1,
-        )];
-        let forward =
-            Action::Forward(Forward { backends: passthrough.clone(), ..Forward::default() });
-        let routes = vec![Arc::new(Route::catch_all(forward))];
+        let mut cluster = Cluster::new("PassthroughCluster".into(), Discovery::OriginalDestination);
+        cluster.protocol = UpstreamProtocol::Downstream;
+        let passthrough = Backend::new(Ok(Arc::new(cluster)), 1);
+        let routes = vec![Arc::new(Route::catch_all(Action::forward(passthrough.clone())))];
         let others = Arc::new(VirtualHost::new("allow_any".into(), vec!["*".into()], routes));
 
         let (mut tables, mut proxied) = (Vec::new(), Vec::new());
-        let is_http = |chain: &&FilterChain| matches!(chain.filter, NetworkFilter::Http { .. });
-        let intercepted: HashSet<_> =
-            self.chains.iter().filter(is_http).filter_map(|it| it.port).collect();
+        let http_chains = self.chains.iter().filter(|chain| chain.is_http());
+        let intercepted: HashSet<_> = http_chains.filter_map(|chain| chain.port).collect();
         for (port, hosts) in &self.http {
             let hosts = virtual_hosts(*port, hosts, client);
             proxied.extend(hosts.iter().map(|host| Arc::new(with_port(host, *port))));
@@ -215,34 +181,18 @@ impl Sidecar {
                 tables.push(RouteTable { name: port.to_string(), ignore_port: true, hosts });
             }
         }
-        tables.push(RouteTable {
-            name: PROXY_TABLE.to_owned(),
-            ignore_port: false,
-            hosts: proxied,
-        });
+        tables.push(RouteTable { name: PROXY_TABLE.into(), ignore_port: false, hosts: proxied });
 
         let mut chains = self.chains.clone();
         // Closes connections that were not redirected, which would otherwise loop back to this listener.
-        chains.push(FilterChain {
-            port: Some(REDIRECT_PORT),
-            ..FilterChain::new(None, NetworkFilter::Tcp(Vec::new()))
-        });
-        chains.push(FilterChain::new(None, NetworkFilter::Tcp(passthrough)));
-        let explicit = FilterChain::new(
-            None,
-            NetworkFilter::Http { table: PROXY_TABLE.to_owned(), mode: HttpMode::HttpProxy },
-        );
+        chains.push(FilterChain { port: Some(REDIRECT_PORT), ..FilterChain::tcp(None, vec![]) });
+        chains.push(FilterChain::tcp(None, vec![passthrough]));
+        let explicit = NetworkFilter::Http { table: PROXY_TABLE.into(), mode: HttpMode::HttpProxy };
+        let explicit = vec![FilterChain::new(None, explicit)];
+        let address = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let listeners = vec![
-            Listener {
-                address: (Ipv4Addr::LOCALHOST, REDIRECT_PORT).into(),
-                intercepts: true,
-                chains,
-            },
-            Listener {
-                address: (Ipv4Addr::LOCALHOST, PROXY_PORT).into(),
-                intercepts: false,
-                chains: vec![explicit],
-            },
+            Listener { address: address(REDIRECT_PORT), intercepts: true, chains },
+            Listener { address: address(PROXY_PORT), intercepts: false, chains: explicit },
         ];
         Proxy { listeners, tables, sources: self.sources.clone(), faults: self.faults.clone() }
     }

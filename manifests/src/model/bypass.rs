@@ -51,11 +51,8 @@ pub fn block_host_bypasses(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>
 
 /// Returns the routes of one virtual host in their order, with at most three refusals added for each.
 pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
-    let Some(last) =
-        routes.iter().rposition(|it| it.restricts_access()).filter(|_| routes.len() > 1)
-    else {
-        return routes.to_vec();
-    };
+    let last = routes.iter().rposition(|route| route.restricts_access());
+    let Some(last) = last.filter(|_| routes.len() > 1) else { return routes.to_vec() };
     let ambiguous = |matcher| refusal(matcher, "the path can be read as one that is guarded");
     // Envoy has resolved the plain `.` and `..`, so any that are left can lead from any rule to any other.
     let dots = format!("(?i).*{SLASH}{DOT}{{1,2}}{TRIMMED}(?:{SLASH}.*|{CUT_OFF})?");
@@ -123,10 +120,8 @@ fn other_spellings(matcher: &Match) -> Vec<Match> {
             let any_case = Pattern::new(&format!("(?i:{text})/?"));
             let mut separated = with(any_spelling_of_path(stem, ".*"));
             separated.headers.push(has_separators(text));
-            vec![
-                with(any_case.map_or_else(|_| any_spelling_of_path(stem, ".*"), Path::Regex)),
-                separated,
-            ]
+            let any_case = any_case.map_or_else(|_| any_spelling_of_path(stem, ".*"), Path::Regex);
+            vec![with(any_case), separated]
         }
         _ => vec![with(any_spelling_of_path(stem, ".*"))],
     }
@@ -195,17 +190,13 @@ mod tests {
             let matcher = Match { path: path.clone(), ..Match::default() };
             Arc::new(Route::new(None, matcher, Action::status(*status)))
         };
-        block_path_bypasses(
-            &rules.iter().chain([&(Path::Any, OPEN)]).map(route).collect::<Vec<_>>(),
-        )
+        let routes: Vec<_> = rules.iter().chain([&(Path::Any, OPEN)]).map(route).collect();
+        block_path_bypasses(&routes)
     }
 
     fn status(routes: &[Arc<Route>], path: &str) -> u16 {
-        match routes
-            .iter()
-            .find(|route| request_matches(&route.matcher, path, &[]))
-            .map(|it| &it.action)
-        {
+        let winner = routes.iter().find(|route| request_matches(&route.matcher, path, &[]));
+        match winner.map(|route| &route.action) {
             Some(Action::Respond { status, .. }) => *status,
             other => panic!("{path}: {other:?}"),
         }

@@ -9,7 +9,7 @@ use super::share::Share;
 use crate::objects::ObjectId;
 
 /// Within one proxy, equal names must mean equal clusters: a variant needs a name of its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
     pub name: String,
     pub discovery: Discovery,
@@ -31,20 +31,11 @@ impl Hash for Cluster {
 
 impl Cluster {
     pub fn new(name: String, discovery: Discovery) -> Cluster {
-        let (protocol, settings) = (UpstreamProtocol::Http1, ClusterSettings::default());
-        Cluster {
-            name,
-            discovery,
-            protocol,
-            tls: None,
-            hash_key: None,
-            settings,
-            sources: Vec::new(),
-        }
+        Cluster { name, discovery, ..Cluster::default() }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Discovery {
     /// The shared live endpoints of this name.
     Eds(Arc<str>),
@@ -54,6 +45,7 @@ pub enum Discovery {
     LogicalDns(DnsHost),
     /// Wherever the connection was going before it was redirected.
     OriginalDestination,
+    #[default]
     None,
 }
 
@@ -65,9 +57,10 @@ pub struct DnsHost {
     pub weight: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum UpstreamProtocol {
     /// Also used for TCP proxying.
+    #[default]
     Http1,
     Http2,
     /// The protocol that the client used.

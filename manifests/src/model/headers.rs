@@ -16,13 +16,19 @@ pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
     } else if !is_header_name(name) {
         Err(format!("{} is not a header's name", quote(name)))
     } else if value.len() > MAX_VALUE_BYTES || value.contains(['\0', '\r', '\n']) {
-        Err(format!(
-            "the value of {} must be one line of at most {MAX_VALUE_BYTES} bytes",
-            quote(name)
-        ))
+        let name = quote(name);
+        Err(format!("the value of {name} must be one line of at most {MAX_VALUE_BYTES} bytes"))
     } else {
         Ok(())
     }
+}
+
+/// The names for [`HeaderEdits::remove`].
+pub fn header_removals(names: &[String]) -> Result<Vec<String>, String> {
+    names
+        .iter()
+        .map(|name| check_header_edit(name, "").map(|()| name.to_ascii_lowercase()))
+        .collect()
 }
 
 /// Names are in lower case, and pass [`check_header_edit`]. Removals apply first.
@@ -35,17 +41,20 @@ pub struct HeaderEdits {
     pub substitutes: bool,
 }
 
-impl HeaderEdits {
-    pub fn is_empty(&self) -> bool {
-        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
-    }
-}
-
 /// What a rule, or one of its backends, does to headers.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct HeaderChanges {
     pub request: HeaderEdits,
     pub response: HeaderEdits,
     /// The new `Host` of the request, which Envoy can set only as a rewrite.
     pub host: Option<String>,
+}
+
+impl HeaderChanges {
+    pub fn is_empty(&self) -> bool {
+        let is_empty = |edits: &HeaderEdits| {
+            edits.set.is_empty() && edits.add.is_empty() && edits.remove.is_empty()
+        };
+        self.host.is_none() && is_empty(&self.request) && is_empty(&self.response)
+    }
 }

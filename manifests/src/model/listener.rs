@@ -38,6 +38,14 @@ impl FilterChain {
         FilterChain { origin, port: None, addresses, server_names, tls: None, filter }
     }
 
+    pub fn tcp(origin: Option<Origin>, backends: Vec<Backend>) -> FilterChain {
+        FilterChain::new(origin, NetworkFilter::Tcp(backends))
+    }
+
+    pub fn is_http(&self) -> bool {
+        matches!(self.filter, NetworkFilter::Http { .. })
+    }
+
     pub fn is_default(&self) -> bool {
         self.port.is_none() && self.addresses.is_empty() && self.server_names.is_empty()
     }

@@ -25,7 +25,9 @@ pub use self::cluster::{
     UpstreamProtocol, Warmup,
 };
 pub use self::ext_authz::{AuthProtocol, AuthRequest, ExtAuthz, header_spellings};
-pub use self::headers::{HeaderChanges, HeaderEdits, check_header_edit, is_header_name};
+pub use self::headers::{
+    HeaderChanges, HeaderEdits, check_header_edit, header_removals, is_header_name,
+};
 pub use self::listener::{
     ClientAuth, ClientCertMode, FilterChain, HttpMode, Listener, NetworkFilter, ServerTls,
     is_partial_wildcard,

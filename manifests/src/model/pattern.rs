@@ -57,11 +57,8 @@ impl Pattern {
     pub fn check_replacement(&self, with: &str) -> Result<(), String> {
         let groups = self.compile(false).map_or(10, |regex| regex.captures_len());
         let is_known = |after: &str| {
-            after
-                .chars()
-                .next()
-                .and_then(|first| first.to_digit(10))
-                .is_some_and(|group| (group as usize) < groups)
+            let group = after.chars().next().and_then(|first| first.to_digit(10));
+            group.is_some_and(|group| (group as usize) < groups)
         };
         match with.split("\\\\").all(|part| part.split('\\').skip(1).all(is_known)) {
             true => Ok(()),
@@ -70,6 +67,11 @@ impl Pattern {
                 quote(with)
             )),
         }
+    }
+
+    /// Whether the whole text matches. Each call compiles the expression.
+    pub fn matches(&self, text: &str) -> bool {
+        self.compile(true).is_some_and(|regex| regex.is_match(text))
     }
 
     /// Compiling takes far longer than matching. `whole` anchors the expression at both ends, as Envoy's matchers do.
@@ -174,11 +176,9 @@ fn class_item(item: &ClassSetItem) -> Result<u64, &'static str> {
     match item {
         ClassSetItem::Empty(_) => Ok(0),
         ClassSetItem::Literal(node) => literal(node),
-        ClassSetItem::Range(node) if node.end.c.is_ascii() => {
-            literal(&node.start).and(literal(&node.end)).map(|_| 2)
-        }
         ClassSetItem::Range(node) => {
-            literal(&node.start).and(literal(&node.end)).map(|_| 4 * WIDE_CLASS)
+            literal(&node.start).and(literal(&node.end))?;
+            Ok(if node.end.c.is_ascii() { 2 } else { 4 * WIDE_CLASS })
         }
         ClassSetItem::Ascii(_) | ClassSetItem::Perl(_) => Ok(WIDE_CLASS),
         ClassSetItem::Unicode(node) => unicode_class(node),
@@ -198,23 +198,10 @@ mod tests {
         {
             assert_eq!(Pattern::new(good).err(), None);
         }
-        let bad = [
-            "",
-            "(",
-            r"(?=a)",
-            r"(a)\1",
-            "a{1001}",
-            "(a{100}){11}",
-            "a**",
-            r"[a-\d]",
-            "[[:letter:]]",
-            "(?x)a",
-            r"\u0041",
-            r"\p{Lc}",
-            r"\p{Letter}",
-            r"\pL{100}",
-        ];
-        for bad in bad {
+        let malformed = ["", "(", r"(?=a)", r"(a)\1", "a**", r"[a-\d]"];
+        let too_large = ["a{1001}", "(a{100}){11}", r"\pL{100}"];
+        let only_in_rust = ["[[:letter:]]", "(?x)a", r"\u0041", r"\p{Lc}", r"\p{Letter}"];
+        for bad in malformed.into_iter().chain(too_large).chain(only_in_rust) {
             assert!(Pattern::new(bad).is_err(), "{bad}");
         }
     }

@@ -52,16 +52,14 @@ impl NormalizedRequest {
             return Err(unusable("is not a URL with a host"));
         }
 
-        let mut headers: Vec<_> = request
-            .headers
-            .iter()
-            .map(|(name, value)| (name.to_ascii_lowercase(), value.trim().to_owned()))
-            .collect();
-        let given = headers
-            .extract_if(.., |(name, _)| matches!(name.as_str(), "host" | ":authority"))
-            .last();
-        let authority = given.map_or(authority.to_owned(), |(_, value)| value);
-        let authority = match split_port(&authority) {
+        let (mut headers, mut given) = (Vec::new(), authority);
+        for (name, value) in &request.headers {
+            match name.to_ascii_lowercase() {
+                name if name == "host" || name == ":authority" => given = value.trim(),
+                name => headers.push((name, value.trim().to_owned())),
+            }
+        }
+        let authority = match split_port(given) {
             (host, Some(port)) => format!("{}:{port}", host.strip_suffix('.').unwrap_or(host)),
             (host, None) => host.strip_suffix('.').unwrap_or(host).to_owned(),
         };
@@ -82,13 +80,11 @@ impl NormalizedRequest {
     pub fn matches(&self, matcher: &Match) -> bool {
         let is_grpc =
             |value: &&str| *value == "application/grpc" || value.starts_with("application/grpc+");
+        let has_parameter = |key: &KeyMatch| key_matches(key, self.parameter(&key.name).as_slice());
         self.matches_path(matcher)
             && (!matcher.grpc || self.header("content-type").iter().any(is_grpc))
             && matcher.headers.iter().all(|key| key_matches(key, &self.header(key.header_name())))
-            && matcher
-                .query
-                .iter()
-                .all(|key| key_matches(key, self.parameter(&key.name).as_slice()))
+            && matcher.query.iter().all(has_parameter)
     }
 
     fn matches_path(&self, matcher: &Match) -> bool {
@@ -104,15 +100,13 @@ impl NormalizedRequest {
             Path::Segments(prefix) => {
                 after(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
             }
-            Path::Regex(pattern) => {
-                pattern.compile(true).is_some_and(|regex| regex.is_match(&self.path))
-            }
+            Path::Regex(pattern) => pattern.matches(&self.path),
         }
     }
 
     /// Envoy 1.40 tries each value of a repeated header. Envoy 1.36 tries them joined with commas.
     fn header(&self, name: &str) -> Vec<&str> {
-        self.headers.iter().filter(|header| header.0 == name).map(|it| it.1.as_str()).collect()
+        self.headers.iter().filter(|(key, _)| key == name).map(|(_, value)| &**value).collect()
     }
 
     /// The first query parameter of this name, not decoded.
@@ -130,9 +124,7 @@ fn key_matches(key: &KeyMatch, values: &[&str]) -> bool {
         TextMatch::Present => true,
         TextMatch::Exact(exact) => value == exact,
         TextMatch::Prefix(prefix) => value.starts_with(prefix),
-        TextMatch::Regex(pattern) => {
-            pattern.compile(true).is_some_and(|regex| regex.is_match(value))
-        }
+        TextMatch::Regex(pattern) => pattern.matches(value),
     });
     holds != key.invert
 }
@@ -189,19 +181,14 @@ pub(crate) mod tests {
 
     #[test]
     fn urls_are_read_as_envoy_would_get_them() {
-        let request =
-            normalized("HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top", &[("Host", "other:1")])
-                .unwrap();
-        assert_eq!(
-            (&*request.host, request.port, &*request.authority),
-            ("shop.example", 443, "other:1")
-        );
+        let url = "HTTPS://Shop.example/a/./b/../%63%2F/..?x=%41#top";
+        let request = normalized(url, &[("Host", "other:1")]).unwrap();
+        assert_eq!((&*request.host, request.port), ("shop.example", 443));
+        assert_eq!(request.authority, "other:1");
         assert_eq!((&*request.path, &*request.query), ("/a/", "?x=%41"));
         let request = normalized("[::1]:8080", &[]).unwrap();
-        assert_eq!(
-            (request.address(), request.port, &*request.path),
-            ("::1".parse().ok(), 8080, "/")
-        );
+        assert_eq!(request.address(), "::1".parse().ok());
+        assert_eq!((request.port, &*request.path), (8080, "/"));
         for bad in ["ftp://a", "tcp://a", "http:///a", "http://a:99999", "http://a/b c"] {
             assert!(normalized(bad, &[]).is_err(), "{bad}");
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::ext_authz::ExtAuthz;
-use super::headers::HeaderEdits;
+use super::headers::{HeaderChanges, HeaderEdits};
 use super::matcher::{Match, TextMatch};
 use super::pattern::Pattern;
 use super::share::Share;
@@ -18,6 +18,12 @@ pub struct Origin {
     pub object: ObjectId,
     /// The path under `spec`, such as `rules[0].matches[1]`.
     pub field: Arc<str>,
+}
+
+impl Origin {
+    pub fn new(object: &ObjectId, field: impl Into<Arc<str>>) -> Origin {
+        Origin { object: object.clone(), field: field.into() }
+    }
 }
 
 impl fmt::Display for Origin {
@@ -44,18 +50,16 @@ pub struct Route {
 
 impl Route {
     pub fn new(origin: Option<Origin>, matcher: Match, action: Action) -> Route {
-        let (request_headers, response_headers, cors, fault_injection, ext_authz, fails_closed) =
-            Default::default();
         Route {
             origin,
             matcher,
             action,
-            request_headers,
-            response_headers,
-            cors,
-            fault_injection,
-            ext_authz,
-            fails_closed,
+            request_headers: HeaderEdits::default(),
+            response_headers: HeaderEdits::default(),
+            cors: None,
+            fault_injection: FaultInjection::default(),
+            ext_authz: None,
+            fails_closed: false,
         }
     }
 
@@ -111,6 +115,10 @@ impl Action {
     pub fn status(status: u16) -> Action {
         Action::Respond { status, body: Vec::new() }
     }
+
+    pub fn forward(backend: Backend) -> Action {
+        Action::Forward(Forward { backends: vec![backend], ..Forward::default() })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -141,17 +149,13 @@ pub struct Backend {
     /// The cluster, or why there is none. In that case this share of requests is answered 500.
     pub cluster: Result<Arc<Cluster>, Arc<str>>,
     pub weight: u32,
-    /// Overrides [`Forward::host`].
-    pub host: Option<String>,
-    /// Applied after the route's edits.
-    pub request_headers: HeaderEdits,
-    pub response_headers: HeaderEdits,
+    /// Applied after the route's edits. The host overrides [`Forward::host`].
+    pub edits: HeaderChanges,
 }
 
 impl Backend {
     pub fn new(cluster: Result<Arc<Cluster>, Arc<str>>, weight: u32) -> Backend {
-        let (request_headers, response_headers) = Default::default();
-        Backend { cluster, weight, host: None, request_headers, response_headers }
+        Backend { cluster, weight, edits: HeaderChanges::default() }
     }
 }
 
@@ -217,6 +221,16 @@ pub enum RedirectPort {
     Number(u16),
     /// The scheme's default port, which is left out of the URL.
     Default(u16),
+}
+
+impl RedirectPort {
+    pub fn new(port: u16, scheme_default: u16) -> RedirectPort {
+        if port == scheme_default {
+            RedirectPort::Default(port)
+        } else {
+            RedirectPort::Number(port)
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -55,9 +55,13 @@ pub enum AltName {
 
 impl Secret {
     pub fn system_roots() -> Arc<Secret> {
-        let material =
-            SecretData::Trust { authorities: Pem::File(SYSTEM_ROOTS.to_owned()), revoked: None };
-        Arc::new(Secret { name: "system-roots".to_owned(), material, sources: Vec::new() })
+        Secret::trust_file("system-roots".to_owned(), SYSTEM_ROOTS, None)
+    }
+
+    pub fn trust_file(name: String, path: &str, revoked: Option<&str>) -> Arc<Secret> {
+        let file = |path: &str| Pem::File(path.to_owned());
+        let material = SecretData::Trust { authorities: file(path), revoked: revoked.map(file) };
+        Arc::new(Secret { name, material, sources: Vec::new() })
     }
 }
 
@@ -98,10 +102,8 @@ impl SecretData {
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
             _ => "PRIVATE KEY",
         };
-        Ok(SecretData::Certificate {
-            chain: inline(CERTIFICATE, &certificates),
-            key: inline(label, &[der.secret_der()]),
-        })
+        let (chain, key) = (inline(CERTIFICATE, &certificates), inline(label, &[der.secret_der()]));
+        Ok(SecretData::Certificate { chain, key })
     }
 
     pub fn trust(authorities: &[u8], revoked: Option<&[u8]>) -> Result<SecretData, String> {
@@ -195,33 +197,27 @@ mod tests {
             assert!(fault.unwrap().contains("revocation list"));
         }
         assert!(SecretData::trust(key.as_bytes(), None).is_err());
-        assert!(
-            fault(&(chain.trim_end().to_owned() + &edwards), &key).unwrap().contains("BEGIN line")
-        );
+        let run_together = chain.trim_end().to_owned() + &edwards;
+        assert!(fault(&run_together, &key).unwrap().contains("BEGIN line"));
 
         let issue = |change: fn(&mut rcgen::CertificateParams)| {
             let mut params = rcgen::CertificateParams::default();
             change(&mut params);
             let chain = params.self_signed(&rcgen::KeyPair::from_pem(&key).unwrap()).unwrap().pem();
-            assert!(
-                SecretData::certificate(chain.as_bytes(), key.as_bytes(), TlsSide::Client).is_ok()
-            );
+            let client = SecretData::certificate(chain.as_bytes(), key.as_bytes(), TlsSide::Client);
+            assert!(client.is_ok());
             fault(&chain, &key)
         };
         assert_eq!(issue(|_| {}), None);
         let nameless = issue(|params| {
             params.distinguished_name = rcgen::DistinguishedName::new();
-            params
-                .subject_alt_names
-                .push(rcgen::SanType::Rfc822Name("a@a.example".try_into().unwrap()));
+            let email = rcgen::SanType::Rfc822Name("a@a.example".try_into().unwrap());
+            params.subject_alt_names.push(email);
         });
         assert!(nameless.unwrap().contains("neither a common name"));
         let stapled = issue(|params| {
-            let status_request = vec![0x30, 3, 2, 1, 5];
-            let extension = rcgen::CustomExtension::from_oid_content(
-                &[1, 3, 6, 1, 5, 5, 7, 1, 24],
-                status_request,
-            );
+            let (oid, status_request) = ([1, 3, 6, 1, 5, 5, 7, 1, 24], vec![0x30, 3, 2, 1, 5]);
+            let extension = rcgen::CustomExtension::from_oid_content(&oid, status_request);
             params.custom_extensions.push(extension);
         });
         assert!(stapled.unwrap().contains("OCSP"));
@@ -235,9 +231,7 @@ mod tests {
         let [chain, key] = [chain, key].map(|pem| Pem::Inline(pem.into()));
         let trust = SecretData::Trust { authorities: chain.clone(), revoked: None };
         assert!(SecretData::trust(both.as_bytes(), None) == Ok(trust));
-        assert!(
-            SecretData::certificate(both.as_bytes(), both.as_bytes(), TlsSide::Server)
-                == Ok(SecretData::Certificate { chain, key })
-        );
+        let loaded = SecretData::certificate(both.as_bytes(), both.as_bytes(), TlsSide::Server);
+        assert!(loaded == Ok(SecretData::Certificate { chain, key }));
     }
 }

@@ -6,6 +6,7 @@ use imbl::OrdMap;
 
 use super::gateway_api::BackendTlsPolicy;
 use super::hostnames::{host_name, qualify};
+use super::id::ObjectId;
 use super::istio::{DestinationRule, ServiceEntry, WorkloadEntry};
 use super::kind::Kind;
 use super::kube::{EndpointSlice, Endpoints, Service};
@@ -53,9 +54,8 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts_of(object) };
     let selector = object.spec::<Service>().map(|it| &it.selector);
     let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
-    mentions.extend(
-        selector.and_then(|it| it.first_key_value()).map(|label| label_key(namespace, label)),
-    );
+    let first_label = selector.and_then(Labels::first_key_value);
+    mentions.extend(first_label.map(|label| label_key(namespace, label)));
     let subsets = object.spec::<Endpoints>().into_iter().flat_map(|it| &it.subsets);
     for slice in subsets.map(|it| &it.0).chain(object.spec::<EndpointSlice>()) {
         let pods = slice.endpoints.iter().filter_map(|endpoint| endpoint.pod(namespace));
@@ -67,9 +67,9 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
         let services = policy.target_refs.iter().filter(|target| target.to.is(Kind::Service));
         mentions.extend(services.map(|target| host_name(namespace, &target.to.name)));
     }
-    mentions
-        .into_iter()
-        .map(|mention| (object.id.kind, mention, Some((namespace.clone(), object.id.name.clone()))))
+    let ObjectId { kind, name, .. } = &object.id;
+    let key = move |mention| (*kind, mention, Some((namespace.clone(), name.clone())));
+    mentions.into_iter().map(key)
 }
 
 impl Index {
@@ -82,19 +82,20 @@ impl Index {
     }
 
     /// The objects of a kind that are indexed under `mention`, sorted by namespace and name.
+    pub fn objects(&self, kind: Kind, mention: String) -> impl Iterator<Item = &Object> {
+        let from: Key = (kind, mention, None);
+        let after = self.0.range(from.clone()..);
+        after
+            .take_while(move |(key, _)| key.0 == from.0 && key.1 == from.1)
+            .map(|(_, found)| &**found)
+    }
+
     pub fn find<T: Spec>(&self, mention: String) -> Vec<(&Object, &T)> {
-        let from: Key = (T::KIND, mention, None);
-        let found =
-            self.0.range(from.clone()..).take_while(|(key, _)| key.0 == from.0 && key.1 == from.1);
-        found.filter_map(|(_, object)| Some((&**object, object.spec()?))).collect()
+        self.objects(T::KIND, mention).filter_map(|object| Some((object, object.spec()?))).collect()
     }
 }
 
 pub fn labels_of(object: &Object, entry: &WorkloadEntry) -> Labels {
-    entry
-        .labels
-        .iter()
-        .chain(&object.labels)
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect()
+    let all = entry.labels.iter().chain(&object.labels);
+    all.map(|(key, value)| (key.clone(), value.clone())).collect()
 }

@@ -11,7 +11,6 @@ pub mod kube;
 mod memo;
 mod names;
 mod object;
-mod parse;
 mod set;
 mod spec;
 mod submitted;
@@ -22,8 +21,8 @@ pub use self::hostnames::{
 };
 pub use self::id::ObjectId;
 pub use self::kind::{GATEWAY_API, ISTIO, Kind};
-pub use self::names::{Labels, is_label, is_name, is_namespace};
+pub use self::names::{Labels, has_labels, is_label, is_name, is_namespace};
 pub use self::object::{EXPORT_TO, Object, parse_time};
-pub use self::parse::{parse, parse_kind};
 pub use self::set::Objects;
+pub use self::spec::{parse, parse_kind};
 pub use self::submitted::SubmittedObject;

@@ -30,3 +30,7 @@ pub fn is_label(key: &str, value: &str) -> bool {
 }
 
 pub type Labels = BTreeMap<String, String>;
+
+pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
+}

@@ -9,14 +9,13 @@ use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_key
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::gateway_api::{GrpcRoute, HttpRoute, RouteSpec, TcpRoute, TlsRoute};
+use super::gateway_api::RouteSpec;
 use super::id::ObjectId;
 use super::istio::ExportTo;
 use super::kind::Kind;
 use super::kube::{AUTHORITIES, CHAIN, ConfigMap, KEY, REVOKED, Secret, revocation_fault};
 use super::memo::Memo;
-use super::parse::{AnySpec, parse_kind};
-use super::spec::Spec;
+use super::spec::{AnySpec, Spec, parse_kind};
 use crate::schema::unsupported_paths;
 
 /// The one annotation by which Istio changes routing.
@@ -105,12 +104,7 @@ impl Object {
 
     /// `None` unless the object is one of the four kinds of Gateway API route.
     pub(crate) fn route_spec(&self) -> Option<&RouteSpec> {
-        match self.id.kind {
-            Kind::HttpRoute => self.spec::<HttpRoute>().map(|route| &route.0),
-            Kind::GrpcRoute => self.spec::<GrpcRoute>().map(|route| &route.0),
-            Kind::TlsRoute => self.spec::<TlsRoute>().map(|route| &route.0),
-            _ => self.spec::<TcpRoute>().map(|route| &route.0),
-        }
+        self.spec.downcast_ref()
     }
 
     /// Why a certificate or revocation list in the object would fail at `now_ms`. One that `stored` already holds is
@@ -126,9 +120,7 @@ impl Object {
 
     fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
         match self.spec::<ConfigMap>() {
-            Some(map) if keys != CHAIN => {
-                map.data.get(keys[0]).map(|text| text.clone().into_bytes())
-            }
+            Some(map) if keys != CHAIN => Some(map.data.get(keys[0])?.clone().into_bytes()),
             _ => self.spec::<Secret>()?.value(keys).ok(),
         }
     }

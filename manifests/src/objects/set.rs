@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
+use super::gateway_api::RouteSpec;
 use super::id::ObjectId;
 use super::index::Index;
+use super::istio::VirtualService;
 use super::kind::Kind;
 use super::object::Object;
 use super::spec::Spec;
@@ -56,6 +58,16 @@ impl Objects {
         self.kinds[kind as usize].values().flat_map(OrdMap::values)
     }
 
+    pub(crate) fn has(&self, kind: Kind) -> bool {
+        !self.kinds[kind as usize].is_empty()
+    }
+
+    /// The Gateway API routes of these kinds.
+    pub(crate) fn routes(&self, kinds: &[Kind]) -> Vec<(&Object, &RouteSpec)> {
+        let objects = kinds.iter().flat_map(|kind| self.of_kind(*kind));
+        objects.filter_map(|object| Some((&**object, object.route_spec()?))).collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
         Kind::ALL.into_iter().flat_map(|kind| self.of_kind(kind))
     }
@@ -67,6 +79,11 @@ impl Objects {
 
     pub(crate) fn all<T: Spec>(&self) -> impl Iterator<Item = (&Object, &T)> {
         self.of_kind(T::KIND).filter_map(with_spec)
+    }
+
+    /// The VirtualServices that apply to sidecars.
+    pub(crate) fn mesh_virtual_services(&self) -> impl Iterator<Item = (&Object, &VirtualService)> {
+        self.all::<VirtualService>().filter(|(_, spec)| spec.is_for_mesh())
     }
 
     /// All objects of a kind, in the order in which they win conflicts.

@@ -48,10 +48,8 @@ pub fn holds_manifests(bytes: &[u8]) -> bool {
 pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Problems> {
     let namespace = options.namespace;
     if !is_namespace(namespace) {
-        return Err(Problems::new(
-            Class::Invalid,
-            format!("{} is not a namespace", quote(namespace)),
-        ));
+        let message = format!("{} is not a namespace", quote(namespace));
+        return Err(Problems::new(Class::Invalid, message));
     }
     let mut reader = Reader { options, ..Reader::default() };
     let (mut budget, mut is_empty) = (Budget::default(), true);
@@ -63,19 +61,15 @@ pub fn read(files: &[Source<'_>], options: ReadOptions<'_>) -> Result<Batch, Pro
                     reader.error("", *line, &format!("{} is given again further on", quote(key)));
                 }
                 is_empty &= parsed.documents.is_empty();
-                parsed
-                    .documents
-                    .iter()
-                    .flat_map(Node::items)
-                    .for_each(|node| reader.document(node, None));
+                for node in parsed.documents.iter().flat_map(Node::items) {
+                    reader.document(node, None);
+                }
             }
             Err(Problems { class, errors }) => {
                 is_empty = false;
                 for error in errors {
-                    reader.report.refuse(
-                        class,
-                        reader.file.problem("", error.line.unwrap_or(0), &error.message),
-                    );
+                    let problem = reader.file.problem("", error.line.unwrap_or(0), &error.message);
+                    reader.report.refuse(class, problem);
                 }
             }
         }
@@ -121,23 +115,16 @@ impl Reader<'_> {
         let Some((api_version, name)) = text("apiVersion").zip(text("kind")).or(implied) else {
             let missing = if text("kind").is_none() { "kind" } else { "apiVersion" };
             let is_envoys = node.get("static_resources").or(node.get("resources")).is_some();
-            let why = if is_envoys {
-                "; Envoy's own configuration must be applied apart from manifests"
-            } else {
-                ""
-            };
+            let hint = "; Envoy's own configuration must be applied apart from manifests";
+            let why = if is_envoys { hint } else { "" };
             return self.error(missing, node.line, &format!("is required{why}"));
         };
-        if let Some(item) = name
-            .strip_suffix("List")
-            .filter(|_| members.iter().any(|member| &*member.key == "items"))
-        {
+        let has_items = members.iter().any(|member| &*member.key == "items");
+        if let Some(item) = name.strip_suffix("List").filter(|_| has_items) {
             let implied = (!item.is_empty()).then_some((api_version, item));
             let items = node.get("items").map_or(&[][..], Node::items);
-            return items
-                .iter()
-                .filter(|it| !it.is_null())
-                .for_each(|item| self.document(item, implied));
+            let items = items.iter().filter(|item| !item.is_null());
+            return items.for_each(|item| self.document(item, implied));
         }
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let line = |key| node.get(key).map_or(node.line, |it| it.line);
@@ -177,10 +164,9 @@ impl Reader<'_> {
             // An identical repeat is allowed: the files of one folder often each declare their Namespace.
             Some((index, _)) if self.objects[*index].json == written.json => {}
             Some((_, location)) => {
-                let message = format!(
-                    "{} is given twice, with different content; first {location}",
-                    written.id
-                );
+                let id = &written.id;
+                let message =
+                    format!("{id} is given twice, with different content; first {location}");
                 self.error("metadata.name", node.line, &message);
             }
             None => {

@@ -31,11 +31,8 @@ pub fn read(
 ) -> Option<SubmittedObject> {
     let id_of = |namespace: Option<&str>, name: Option<&str>| {
         let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(options.namespace);
-        ObjectId::new(
-            kind,
-            if kind.is_namespaced() { namespace } else { "" },
-            name.unwrap_or_default(),
-        )
+        let namespace = if kind.is_namespaced() { namespace } else { "" };
+        ObjectId::new(kind, namespace, name.unwrap_or_default())
     };
     let given = |key| node.get("metadata")?.get(key)?.text();
     let ObjectId { namespace, name, .. } = id_of(given("namespace"), given("name"));
@@ -142,10 +139,8 @@ fn secret_data(secret: &mut Map<String, Value>, errors: &mut FieldErrors) {
     }
     for (key, value) in plain {
         let text = value.as_str().unwrap_or_default();
-        data.insert(
-            key,
-            if text == PLACEHOLDER { value.clone() } else { STANDARD.encode(text).into() },
-        );
+        let stored = if text == PLACEHOLDER { value.clone() } else { STANDARD.encode(text).into() };
+        data.insert(key, stored);
     }
     data.sort_keys();
     secret.insert("data".to_owned(), data.into());
@@ -156,10 +151,8 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
     let (mut line, mut rest) = (node.line, field);
     while !rest.is_empty() {
         if let Some((index, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            let Some(item) = index.parse().ok().and_then(|index: usize| node.items().get(index))
-            else {
-                break;
-            };
+            let item = index.parse().ok().and_then(|index: usize| node.items().get(index));
+            let Some(item) = item else { break };
             (node, line, rest) = (item, item.line, after);
         } else {
             // A key may hold dots itself, as `tls.crt` does.
@@ -168,11 +161,8 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
                     .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
             };
             let mut members = node.members().unwrap_or_default().iter();
-            let Some((member, after)) =
-                members.find_map(|member| Some((member, after(&member.key)?)))
-            else {
-                break;
-            };
+            let found = members.find_map(|member| Some((member, after(&member.key)?)));
+            let Some((member, after)) = found else { break };
             (node, line, rest) = (&member.value, member.line, after);
         }
         rest = rest.strip_prefix('.').unwrap_or(rest);

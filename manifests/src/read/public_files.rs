@@ -153,13 +153,9 @@ impl Differences {
         let type_name = match &ty.shape {
             Shape::Named(name) => match definition(name) {
                 Definition::Alias(alias) => {
-                    let has_rules = ty.min.or(ty.max).is_some()
-                        || ty.pattern().is_some()
-                        || !ty.choices.is_empty();
-                    assert!(
-                        !has_rules,
-                        "{path} adds rules to {name}, which this test does not compare"
-                    );
+                    let has_limits = ty.min.or(ty.max).is_some();
+                    let has_rules = has_limits || ty.pattern().is_some() || !ty.choices.is_empty();
+                    assert!(!has_rules, "the rules that {path} adds to {name} are not compared");
                     return self.compare_type(path, alias, crd);
                 }
                 Definition::Record(record) => {
@@ -188,12 +184,8 @@ impl Differences {
         self.compare(path, "min", json!(ty.min), json!(limit(&["minimum"]).or(min_size)));
         // The CRDs leave the limit of a 32-bit integer unsaid.
         let max = ty.max.filter(|max| *max != i64::from(i32::MAX));
-        self.compare(
-            path,
-            "max",
-            json!(max),
-            json!(limit(&["maximum", "maxLength", "maxItems", "maxProperties"])),
-        );
+        let crd_max = limit(&["maximum", "maxLength", "maxItems", "maxProperties"]);
+        self.compare(path, "max", json!(max), json!(crd_max));
 
         let ours: BTreeSet<_> = ty.choices.iter().map(|choice| json!(choice).to_string()).collect();
         let theirs: BTreeSet<_> =

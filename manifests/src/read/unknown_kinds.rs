@@ -38,11 +38,8 @@ pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String>
     }
     let spec = node.get("spec").unwrap_or(node);
     ATTACHMENTS.into_iter().find_map(|field| {
-        let target = spec
-            .get(field)?
-            .items()
-            .iter()
-            .find_map(|reference| describe_target(field, reference))?;
+        let references = spec.get(field)?.items();
+        let target = references.iter().find_map(|reference| describe_target(field, reference))?;
         Some(format!("its {field} names {target}, and Chancery cannot carry out this kind"))
     })
 }
@@ -51,7 +48,7 @@ pub fn why_not_skippable(group: &str, kind: &str, node: &Node) -> Option<String>
 fn describe_target(field: &str, reference: &Node) -> Option<String> {
     let text = |key| reference.get(key).and_then(Node::text);
     let of_version =
-        text("apiVersion").map(|version| version.rsplit_once('/').map_or("", |it| it.0));
+        text("apiVersion").map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
     let group = text("group").or(text("apiGroup")).or(of_version).unwrap_or_default();
     let Some(kind) = text("kind") else {
         // Without a kind, a parent is a Gateway. `targets` has many other meanings.

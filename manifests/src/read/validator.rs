@@ -51,9 +51,8 @@ impl Validator<'_> {
     pub fn record(&mut self, node: &Node, records: &[&Record]) -> Value {
         let Some(members) = node.members() else { return self.expected(node, "a mapping") };
         let fields = || records.iter().flat_map(|record| &record.fields);
-        for member in
-            members.iter().filter(|member| fields().all(|field| field.name != &*member.key))
-        {
+        let is_unknown = |member: &&Member| fields().all(|field| field.name != &*member.key);
+        for member in members.iter().filter(is_unknown) {
             let hint = || reading::hint_or_choices(&member.key, fields().map(|field| field.name));
             self.at_key(&member.key, |validator| {
                 validator.error(member.line, || format!("unknown field{}", hint()))
@@ -63,12 +62,10 @@ impl Validator<'_> {
             members.iter().find(|member| &*member.key == name && !member.value.is_null())
         };
         for group in records.iter().flat_map(|record| &record.exclusive) {
-            if let [first, second, ..] =
-                group.iter().filter_map(|name| given(name)).collect::<Vec<_>>()[..]
-            {
-                self.error(second.line, || {
-                    format!("{} and {} exclude each other", first.key, second.key)
-                });
+            let mut set = group.iter().filter_map(|name| given(name));
+            if let (Some(first), Some(second)) = (set.next(), set.next()) {
+                let message = || format!("{} and {} exclude each other", first.key, second.key);
+                self.error(second.line, message);
             }
         }
         let mut json = Map::new();
@@ -227,12 +224,8 @@ mod tests {
             }
             for field in &record.fields {
                 check(&field.ty);
-                assert_eq!(
-                    default_value(field).is_some(),
-                    field.default.is_some(),
-                    "{}",
-                    field.name
-                );
+                let has_default = field.default.is_some();
+                assert_eq!(default_value(field).is_some(), has_default, "{}", field.name);
             }
         }
     }

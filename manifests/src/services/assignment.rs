@@ -50,16 +50,10 @@ pub fn build_assignment(
     let empty_reason = chosen.is_empty().then(|| match all {
         Err(why) => format!("{id} has no endpoints for port {port}: {why}"),
         Ok(all) => {
-            let hint = match all.iter().all(Workload::has_known_labels) {
-                true => "",
-                false => {
-                    "; an EndpointSlice has no labels, so its targetRef must name a stored Pod"
-                }
-            };
-            format!(
-                "no endpoint of {id} for port {port} has the labels {}{hint}",
-                format_labels(labels)
-            )
+            let hint = "; an EndpointSlice has no labels, so its targetRef must name a stored Pod";
+            let hint = if all.iter().all(Workload::has_known_labels) { "" } else { hint };
+            let labels = format_labels(labels);
+            format!("no endpoint of {id} for port {port} has the labels {labels}{hint}")
         }
     });
     let name = service.assignment(port, labels);

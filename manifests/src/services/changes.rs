@@ -9,8 +9,8 @@ use super::orphan::{Orphan, Recipe};
 use super::service::hosts_under;
 use super::workloads;
 use crate::objects::index::{self, labels_of};
-use crate::objects::istio::{ServiceEntry, WorkloadEntry};
-use crate::objects::{Kind, Object, ObjectId, Objects, kube};
+use crate::objects::istio::WorkloadEntry;
+use crate::objects::{Kind, Object, ObjectId, Objects};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignments {
@@ -54,11 +54,8 @@ pub fn assignments(before: &Objects, after: &Objects, changed: &[ObjectId]) -> A
             }
         }
     }
-    Assignments {
-        current: current.into_values().collect(),
-        orphaned: orphaned.into_iter().collect(),
-        hosts,
-    }
+    let current = current.into_values().collect();
+    Assignments { current, orphaned: orphaned.into_iter().collect(), hosts }
 }
 
 /// The hosts, or wildcards over hosts, whose endpoints an object may affect.
@@ -66,17 +63,14 @@ fn affected_hosts(objects: &Objects, object: &Object) -> Vec<String> {
     let ObjectId { kind, namespace, name } = &object.id;
     let mut through = vec![object];
     if *kind == Kind::Pod {
-        let slices = objects.index.find::<kube::EndpointSlice>(index::pod_key(namespace, name));
-        through.extend(slices.into_iter().map(|it| it.0));
-        let lists = objects.index.find::<kube::Endpoints>(index::pod_key(namespace, name));
-        through.extend(lists.into_iter().map(|it| it.0));
+        let key = index::pod_key(namespace, name);
+        through.extend(objects.index.objects(Kind::EndpointSlice, key.clone()));
+        through.extend(objects.index.objects(Kind::Endpoints, key));
     } else if let Some(entry) = object.spec::<WorkloadEntry>() {
-        for label in labels_of(object, entry).iter().map(|label| index::label_key(namespace, label))
-        {
-            through.extend(
-                objects.index.find::<kube::Service>(label.clone()).into_iter().map(|it| it.0),
-            );
-            through.extend(objects.index.find::<ServiceEntry>(label).into_iter().map(|it| it.0));
+        for label in &labels_of(object, entry) {
+            let key = index::label_key(namespace, label);
+            through.extend(objects.index.objects(Kind::Service, key.clone()));
+            through.extend(objects.index.objects(Kind::ServiceEntry, key));
         }
     }
     through.into_iter().flat_map(index::hosts_of).collect()
@@ -86,12 +80,8 @@ impl Assignments {
     /// An orphan's hosts after the change. `None` if it must stay as it is, as when no host would be left.
     pub fn of_orphan(&self, after: &Objects, name: &str, recipe: &[u8]) -> Option<Resource> {
         let is_affected = name.rsplit('|').take(2).any(|part| self.hosts.contains(part));
-        if !is_affected
-            || self
-                .current
-                .binary_search_by(|assignment| (*assignment.resource.name).cmp(name))
-                .is_ok()
-        {
+        let position = self.current.binary_search_by_key(&name, |current| &*current.resource.name);
+        if !is_affected || position.is_ok() {
             return None;
         }
         let recipe: Recipe = serde_json::from_slice(recipe).ok()?;

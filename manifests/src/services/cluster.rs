@@ -4,34 +4,32 @@ use std::collections::BTreeSet;
 
 use super::credentials::{alt_names, client_tls};
 use super::destination_rules::{self, EffectivePolicy, StoredRule};
-use super::request::{ANY_NAMESPACE, BackendError, ClusterRequest, ProxyKind};
+use super::request::{
+    ANY_NAMESPACE, ClusterRequest, ProxyKind, backend_not_found, missing_service,
+};
 use super::service::{AppProtocol, Port, Service, format_labels};
 use super::traffic_policy;
 use crate::model::{AltName, Cluster, Discovery, DnsHost, Secret, UpstreamProtocol};
-use crate::objects::istio::{DestinationRule, Resolution, Subset};
-use crate::objects::{Labels, Object, Objects, qualify};
+use crate::objects::istio::{DestinationRule, Resolution, Subset, non_empty};
+use crate::objects::{Labels, Object, Objects, has_labels, qualify};
+use crate::status::Problem;
 
-pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, BackendError> {
+pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Problem> {
     let ClusterRequest { side, client, host, port, subset } = target;
     let service = Service::seen_by(objects, host, client)
-        .ok_or_else(|| BackendError::service(objects, host, client))?;
+        .ok_or_else(|| missing_service(objects, host, client))?;
     let id = &service.object.id;
-    let port = service
-        .port(*port)
-        .ok_or_else(|| BackendError::backend(format!("{id} has no TCP port {port}")))?;
+    let no_port = || backend_not_found(format!("{id} has no TCP port {port}"));
+    let port = service.port(*port).ok_or_else(no_port)?;
     let covering = destination_rules::covering(objects, host);
     let rules = destination_rules::for_request(&covering, &service, target);
-    let found = if subset.is_empty() {
-        None
-    } else {
-        Some(find_subset(&rules, subset, target, &covering)?)
-    };
+    let found = non_empty(subset).map(|_| find_subset(&rules, target, &covering)).transpose()?;
     let policy = EffectivePolicy::new(&rules, found, port.number);
     let selective = destination_rules::selective_tls(objects, &service, target);
     if let Some((rule, what)) =
         selective.map(|rule| (rule, "TLS with a workloadSelector")).or(policy.preamble)
     {
-        return Err(BackendError::unusable(format!("{}: {what} is not supported", rule.id)));
+        return Err(unusable(format!("{}: {what} is not supported", rule.id)));
     }
 
     let hosts = match policy.balancer {
@@ -39,7 +37,7 @@ pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Back
         _ => hosts(&service, port, found.map_or(&Labels::new(), |(_, subset)| &subset.labels))?,
     };
     if hosts == Discovery::OriginalDestination && *side == ProxyKind::Gateway {
-        return Err(BackendError::unusable(format!(
+        return Err(unusable(format!(
             "{host} has `resolution: NONE` or PASSTHROUGH balancing, which only a sidecar can follow"
         )));
     }
@@ -58,31 +56,29 @@ pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Back
     let ids = |rules: &[StoredRule<'_>]| {
         rules.iter().map(|(object, _)| object.id.clone()).collect::<Vec<_>>()
     };
-    let is_public = service.entries().is_empty()
-        || Service::seen_by(objects, host, ANY_NAMESPACE)
-            .is_some_and(|service| service.object.id == *id);
+    let public = || Service::seen_by(objects, host, ANY_NAMESPACE);
+    let is_public =
+        service.entries().is_empty() || public().is_some_and(|public| public.object.id == *id);
+    let public_rules = destination_rules::for_namespace(&covering, &service, ANY_NAMESPACE);
     cluster.sources = ids(&rules);
     // One proxy can act for several namespaces, so a cluster that differs for one needs a name of its own.
-    if !is_public
-        || cluster.sources
-            != ids(&destination_rules::for_namespace(&covering, &service, ANY_NAMESPACE))
-    {
+    if !is_public || cluster.sources != ids(&public_rules) {
         cluster.name = format!("{}|for={client}", cluster.name);
     }
-    cluster.sources.push(id.clone());
-    cluster.sources.extend(service.entries().iter().skip(1).map(|(object, _)| object.id.clone()));
+    cluster.sources.extend(service.objects().map(|object| object.id.clone()));
     Ok(cluster)
+}
+
+fn unusable(message: String) -> Problem {
+    Problem::new("BackendNotUsable", message)
 }
 
 fn find_subset<'a>(
     rules: &[StoredRule<'a>],
-    name: &str,
-    ClusterRequest { host, client, .. }: &ClusterRequest,
+    ClusterRequest { host, client, subset: name, .. }: &ClusterRequest,
     covering: &[Vec<StoredRule<'a>>],
-) -> Result<(&'a Object, &'a Subset), BackendError> {
-    let within = |&(object, rule): &StoredRule<'a>| {
-        Some((object, rule.subsets.iter().find(|subset| subset.name == name)?))
-    };
+) -> Result<(&'a Object, &'a Subset), Problem> {
+    let within = |&(object, rule): &StoredRule<'a>| Some((object, rule.subset(name)?));
     rules.iter().find_map(within).ok_or_else(|| {
         let (reason, what) = match rules.first() {
             Some((rule, _)) => ("SubsetNotFound", format!("{} has no subset {name}", rule.id)),
@@ -95,15 +91,11 @@ fn find_subset<'a>(
         let hint = elsewhere.map(|(object, _)| {
             format!(" ({} does, but not for the namespace {client})", object.id)
         });
-        BackendError { reason, message: what + &hint.unwrap_or_default() }
+        Problem::new(reason, what + &hint.unwrap_or_default())
     })
 }
 
-fn hosts(
-    service: &Service<'_>,
-    port: Port<'_>,
-    labels: &Labels,
-) -> Result<Discovery, BackendError> {
+fn hosts(service: &Service<'_>, port: Port<'_>, labels: &Labels) -> Result<Discovery, Problem> {
     let resolution = match service.resolution() {
         Resolution::Static => {
             return Ok(Discovery::Eds(service.assignment(port.number, labels).into()));
@@ -123,7 +115,7 @@ fn hosts(
             hosts.extend(written.and_then(|name| unlabelled(name, port.target(None))));
         }
         for endpoint in entry.endpoints.iter().filter(|it| !it.is_socket_file()) {
-            if labels.iter().all(|(key, value)| endpoint.labels.get(key) == Some(value)) {
+            if has_labels(&endpoint.labels, labels) {
                 let (name, port) = (endpoint.address.clone(), port.target(Some(endpoint)));
                 hosts.push(DnsHost { name, port, weight: endpoint.weight.max(1) });
             }
@@ -132,7 +124,7 @@ fn hosts(
     let mut seen = BTreeSet::new();
     hosts.retain(|dns_host| seen.insert((dns_host.name.clone(), dns_host.port)));
     match (hosts.len(), resolution) {
-        (0, _) => Err(BackendError::backend(format!(
+        (0, _) => Err(backend_not_found(format!(
             "no endpoint of {} has a usable address and the labels {{{}}}",
             service.object.id,
             format_labels(labels)
@@ -148,25 +140,22 @@ fn apply_tls(
     policy: &EffectivePolicy<'_>,
     client: &str,
     cluster: &mut Cluster,
-) -> Result<(), BackendError> {
+) -> Result<(), Problem> {
     let Some((rule, settings)) = policy.tls else { return Ok(()) };
     let owner = &*rule.id.namespace;
     let is_named = |rule: &DestinationRule| rule.export_to.named(owner).any(|name| name == client);
     if settings.has_stored_key() && owner != client && !rule.spec().is_some_and(is_named) {
-        return Err(BackendError::unusable(format!(
+        return Err(unusable(format!(
             "{} gives its private key only to its own namespace, and to those that its exportTo names",
             rule.id
         )));
     }
     let tls = client_tls(objects, &rule.id.namespace, settings);
-    cluster.tls = tls.map_err(|why| BackendError::unusable(format!("{}: {why}", rule.id)))?;
+    cluster.tls = tls.map_err(|why| unusable(format!("{}: {why}", rule.id)))?;
     let Some(tls) = &mut cluster.tls else { return Ok(()) };
     if tls.names.is_empty() && tls.trust.is_some() {
-        tls.names = service
-            .entries()
-            .iter()
-            .flat_map(|(_, entry)| alt_names(&entry.subject_alt_names))
-            .collect();
+        let entries = service.entries().iter();
+        tls.names = entries.flat_map(|(_, entry)| alt_names(&entry.subject_alt_names)).collect();
     }
     match &tls.server_name {
         // A public authority signs for anyone, so the certificate must also be checked against a name.

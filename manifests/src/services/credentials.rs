@@ -40,14 +40,11 @@ impl Credentials<'_> {
             (SecretData::Trust { authorities, revoked: None }, Some((object, revoked))) => {
                 let revoked =
                     revoked.map_err(|why| format!("{} cannot be used: {why}", object.id))?;
-                Ok(Arc::new(Secret {
-                    name: format!("{}+{}/crl", trust.name, object.id.path()),
-                    material: SecretData::Trust {
-                        authorities: authorities.clone(),
-                        revoked: Some(revoked),
-                    },
-                    sources: trust.sources.iter().chain([&object.id]).cloned().collect(),
-                }))
+                let name = format!("{}+{}/crl", trust.name, object.id.path());
+                let (authorities, revoked) = (authorities.clone(), Some(revoked));
+                let material = SecretData::Trust { authorities, revoked };
+                let sources = trust.sources.iter().chain([&object.id]).cloned().collect();
+                Ok(Arc::new(Secret { name, material, sources }))
             }
             _ => Ok(trust),
         }
@@ -67,9 +64,7 @@ pub fn trust_file(path: &str, revoked: Option<&str>) -> Arc<Secret> {
         None => format!("file-root:{path}"),
         Some(revoked) => format!("file-root-crl:{path:?}:{revoked:?}"),
     };
-    let file = |path: &str| Pem::File(path.to_owned());
-    let material = SecretData::Trust { authorities: file(path), revoked: revoked.map(file) };
-    Arc::new(Secret { name, material, sources: Vec::new() })
+    Secret::trust_file(name, path, revoked)
 }
 
 pub fn alt_names(names: &[String]) -> Vec<AltName> {
@@ -90,9 +85,8 @@ pub fn client_tls(
     let certificate = match (tls.mode, credential) {
         (ClientTlsMode::Disable, _) => return Ok(None),
         (ClientTlsMode::IstioMutual, _) => {
-            return Err(
-                "ISTIO_MUTUAL is not supported, because Chancery issues no certificates".to_owned()
-            );
+            let why = "ISTIO_MUTUAL is not supported, because Chancery issues no certificates";
+            return Err(why.to_owned());
         }
         _ if !tls.ca_crl.is_empty() => return Err("caCrl is not supported".to_owned()),
         (ClientTlsMode::Simple, _) => None,
@@ -103,20 +97,14 @@ pub fn client_tls(
             Some(certificate_files(&tls.client_certificate, &tls.private_key))
         }
     };
-    let trust = match (
-        non_empty(&tls.ca_cert_credential_name).or(credential),
-        non_empty(&tls.ca_certificates),
-    ) {
+    let ca_credential = non_empty(&tls.ca_cert_credential_name).or(credential);
+    let trust = match (ca_credential, non_empty(&tls.ca_certificates)) {
         _ if tls.insecure_skip_verify => None,
         (Some(name), _) => Some(credentials.trust(name)?),
         (None, Some(path)) if path != "system" => Some(trust_file(path, None)),
         (None, _) => Some(Secret::system_roots()),
     };
     let server_name = non_empty(&tls.sni).map(str::to_owned);
-    Ok(Some(ClientTls {
-        server_name,
-        trust,
-        names: alt_names(&tls.subject_alt_names),
-        certificate,
-    }))
+    let names = alt_names(&tls.subject_alt_names);
+    Ok(Some(ClientTls { server_name, trust, names, certificate }))
 }

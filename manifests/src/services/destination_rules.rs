@@ -14,7 +14,7 @@ pub type StoredRule<'a> = (&'a Object, &'a DestinationRule);
 
 /// The rules of all namespaces for each pattern that covers `host`, the most specific pattern first.
 pub fn covering<'a>(objects: &'a Objects, host: &str) -> Vec<Vec<StoredRule<'a>>> {
-    if objects.of_kind(Kind::DestinationRule).next().is_none() {
+    if !objects.has(Kind::DestinationRule) {
         return Vec::new();
     }
     let of_pattern = |pattern| {
@@ -63,15 +63,13 @@ pub fn for_request<'a>(
     if target.side == ProxyKind::Sidecar || requires_tls(&own, target) {
         return own;
     }
-    Some(for_namespace(covering, service, ROOT_NAMESPACE))
-        .filter(|found| requires_tls(found, target))
-        .unwrap_or(own)
+    let of_root = for_namespace(covering, service, ROOT_NAMESPACE);
+    if requires_tls(&of_root, target) { of_root } else { own }
 }
 
 fn requires_tls(rules: &[StoredRule<'_>], target: &ClusterRequest) -> bool {
-    let subset = rules.iter().find_map(|&(object, rule)| {
-        Some((object, rule.subsets.iter().find(|subset| subset.name == target.subset)?))
-    });
+    let subset =
+        rules.iter().find_map(|&(object, rule)| Some((object, rule.subset(&target.subset)?)));
     let tls = EffectivePolicy::new(rules, subset, target.port).tls;
     tls.is_some_and(|(_, tls)| tls.mode != ClientTlsMode::Disable)
 }
@@ -122,11 +120,8 @@ impl<'a> EffectivePolicy<'a> {
             subset.and_then(|(object, subset)| Some((object, subset.traffic_policy.as_ref()?)));
         let mut policy = EffectivePolicy::default();
         for (object, level) in [of_service, of_subset].into_iter().flatten() {
-            policy = match level
-                .port_level_settings
-                .iter()
-                .find(|settings| settings.port.number == port)
-            {
+            let mut of_ports = level.port_level_settings.iter();
+            policy = match of_ports.find(|settings| settings.port.number == port) {
                 Some(of_port) => EffectivePolicy::default().overridden_by(object, of_port),
                 None => policy.overridden_by(object, level),
             };

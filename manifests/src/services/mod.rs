@@ -22,19 +22,19 @@ pub use self::changes::{Assignments, assignments};
 pub use self::destination_rules::ROOT_NAMESPACE;
 pub use self::orphan::Orphan;
 pub use self::request::{
-    ANY_NAMESPACE, BackendError, ClusterRequest, ProxyKind, expand_short_host,
+    ANY_NAMESPACE, ClusterRequest, ProxyKind, backend_not_found, expand_short_host, missing_service,
 };
 pub use self::service::{AppProtocol, Service, hosts_under};
 use crate::hash::HashMap;
 use crate::model::Cluster;
 use crate::objects::gateway_api::BackendTlsPolicy;
-use crate::objects::{Kind, Object, Objects, host_name, kube, service_of};
-use crate::status::Statuses;
+use crate::objects::{Kind, Object, Objects, kube, service_of};
+use crate::status::Problem;
 
 /// Builds clusters on demand, so a Service that no route names costs nothing. It never reads workloads.
 pub struct Services<'a> {
     pub objects: &'a Objects,
-    clusters: RefCell<HashMap<ClusterRequest, Result<Arc<Cluster>, BackendError>>>,
+    clusters: RefCell<HashMap<ClusterRequest, Result<Arc<Cluster>, Problem>>>,
 }
 
 impl<'a> Services<'a> {
@@ -42,32 +42,8 @@ impl<'a> Services<'a> {
     pub const KINDS: [Kind; 4] =
         [Kind::Service, Kind::ServiceEntry, Kind::DestinationRule, Kind::Secret];
 
-    /// Gives DestinationRules and ServiceEntries their status.
-    pub fn new(objects: &'a Objects, statuses: &mut Statuses) -> Services<'a> {
-        report::service_entries(objects, statuses);
-        report::destination_rules(objects, statuses);
-        Services::without_status(objects)
-    }
-
-    pub fn without_status(objects: &'a Objects) -> Services<'a> {
+    pub fn new(objects: &'a Objects) -> Services<'a> {
         Services { objects, clusters: RefCell::default() }
-    }
-
-    /// The cluster by which proxies of namespace `client` reach a Service's port, or what is missing.
-    pub fn backend(
-        &self,
-        side: ProxyKind,
-        client: &str,
-        namespace: &str,
-        name: &str,
-        port: u16,
-    ) -> Result<Arc<Cluster>, String> {
-        if self.objects.find::<kube::Service>(namespace, name).is_none() {
-            return Err(format!("there is no Service {namespace}/{name}"));
-        }
-        let (client, host) = (client.to_owned(), host_name(namespace, name));
-        let target = ClusterRequest { side, client, host, port, subset: String::new() };
-        self.cluster(target).map_err(|missing| missing.message)
     }
 
     /// A BackendTLSPolicy that names this port of a host.
@@ -76,10 +52,7 @@ impl<'a> Services<'a> {
         let (namespace, name) = service_of(host)?;
         let (_, service) = self.objects.find::<kube::Service>(namespace, name)?;
         let is_port = |section: &String| {
-            service
-                .ports
-                .iter()
-                .any(|service_port| service_port.port == port && service_port.name == *section)
+            service.ports.iter().any(|own| own.port == port && own.name == *section)
         };
         let mut policies = self.objects.index.find::<BackendTlsPolicy>(host.to_owned()).into_iter();
         let found = policies.find(|(_, policy)| {
@@ -90,11 +63,8 @@ impl<'a> Services<'a> {
         found.map(|(object, _)| object)
     }
 
-    pub fn cluster(&self, target: ClusterRequest) -> Result<Arc<Cluster>, BackendError> {
-        let mut clusters = self.clusters.borrow_mut();
-        clusters
-            .entry(target)
-            .or_insert_with_key(|request| cluster::build(self.objects, request).map(Arc::new))
-            .clone()
+    pub fn cluster(&self, target: ClusterRequest) -> Result<Arc<Cluster>, Problem> {
+        let build = |request: &ClusterRequest| cluster::build(self.objects, request).map(Arc::new);
+        self.clusters.borrow_mut().entry(target).or_insert_with_key(build).clone()
     }
 }

@@ -33,20 +33,12 @@ pub struct Recipe {
 
 impl Orphan {
     pub(super) fn new(name: String, service: &Service<'_>, port: u16, labels: &Labels) -> Orphan {
-        let others = service.entries().iter().skip(1).map(|(object, _)| *object);
-        let objects = std::iter::once(service.object).chain(others);
-        let fits = objects.clone().map(|object| object.stored().len()).sum::<usize>()
-            <= MAX_DEFINITION_BYTES;
-        let recipe = Recipe {
-            host: service.host.clone(),
-            port,
-            labels: labels.clone(),
-            is_entry: !service.entries().is_empty(),
-            definition: objects
-                .filter(|_| fits)
-                .map(|object| String::from_utf8_lossy(object.stored()).into())
-                .collect(),
-        };
+        let size: usize = service.objects().map(|object| object.stored().len()).sum();
+        let kept = service.objects().filter(|_| size <= MAX_DEFINITION_BYTES);
+        let definition =
+            kept.map(|object| String::from_utf8_lossy(object.stored()).into()).collect();
+        let (host, is_entry) = (service.host.clone(), !service.entries().is_empty());
+        let recipe = Recipe { host, port, labels: labels.clone(), is_entry, definition };
         Orphan { name, recipe: serde_json::to_vec(&recipe).unwrap_or_default() }
     }
 }

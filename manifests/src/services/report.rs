@@ -2,12 +2,14 @@
 
 use super::credentials::client_tls;
 use super::destination_rules::{ROOT_NAMESPACE, StoredRule};
-use super::request::BackendError;
+use super::request::missing_service;
 use super::service::Service;
 use crate::hash::HashMap;
 use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};
 use crate::objects::{Object, Objects, index, qualify};
-use crate::status::{ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses};
+use crate::status::{
+    ACCEPTED, CONFLICTED, Condition, PROGRAMMED, RESOLVED_REFS, Statuses, UNSUPPORTED_VALUE,
+};
 
 /// The conditions of an Istio object without faults.
 pub fn healthy() -> Vec<Condition> {
@@ -20,8 +22,8 @@ pub fn healthy() -> Vec<Condition> {
 
 /// Reports that no part of an object is in effect.
 pub fn refuse(statuses: &mut Statuses, object: &Object, reason: &'static str, message: String) {
-    statuses.note(&object.id, Condition::new(PROGRAMMED, false, reason, message.clone()));
-    statuses.note(&object.id, Condition::new(ACCEPTED, false, reason, message));
+    statuses.fault(&object.id, PROGRAMMED, reason, message.clone());
+    statuses.fault(&object.id, ACCEPTED, reason, message);
 }
 
 pub fn service_entries(objects: &Objects, statuses: &mut Statuses) {
@@ -31,35 +33,28 @@ pub fn service_entries(objects: &Objects, statuses: &mut Statuses) {
         for host in index::hosts_of(object) {
             let all = known.entry(host.clone()).or_insert_with(|| Service::all_of(objects, &host));
             let Some(oldest) = all.first() else { continue };
-            let own = all
-                .iter()
-                .find(|service| service.namespace() == &*object.id.namespace)
-                .unwrap_or(oldest);
-            let is_public = |service: &Service<'_>| {
+            let (id, namespace) = (&object.id, &*object.id.namespace);
+            let own = all.iter().find(|service| service.namespace() == namespace).unwrap_or(oldest);
+            let is_public = |service: &&Service<'_>| {
                 service.entries().iter().any(|(_, entry)| entry.export_to.is_public())
             };
-            let rival = all
-                .iter()
-                .find(|service| is_public(service))
-                .filter(|service| service.object.id != own.object.id);
+            let owner = &own.object.id;
+            let rival = all.iter().find(is_public).filter(|service| service.object.id != *owner);
             let message = if own.entries().is_empty() {
-                format!("{} defines {host}, so {} does not", own.object.id, object.id)
-            } else if own.entries().iter().all(|(entry, _)| entry.id != object.id) {
-                let older = &own.object.id;
+                format!("{owner} defines {host}, so {id} does not")
+            } else if own.entries().iter().all(|(entry, _)| entry.id != *id) {
                 format!(
-                    "the older {older} defines {host} with another resolution or exportTo, so {} does not",
-                    object.id
+                    "the older {owner} defines {host} with another resolution or exportTo, so {id} does not"
                 )
-            } else if let Some(rival) = rival.filter(|_| is_public(own)) {
+            } else if let Some(rival) = rival.filter(|_| is_public(&own)) {
                 let older = &rival.object.id;
                 format!(
-                    "the older {older} defines {host} too, so {} does only for its own namespace",
-                    object.id
+                    "the older {older} defines {host} too, so {id} does only for its own namespace"
                 )
             } else {
                 continue;
             };
-            statuses.note(&object.id, Condition::new(CONFLICTED, true, "HostConflict", message));
+            statuses.fault(&object.id, CONFLICTED, "HostConflict", message);
         }
     }
 }
@@ -69,56 +64,57 @@ pub fn destination_rules(objects: &Objects, statuses: &mut Statuses) {
     for (object, rule) in objects.oldest_first::<DestinationRule>() {
         statuses.of(object).conditions = healthy();
         if rule.selects_clients() {
-            let message = match rule.begins_tls() {
-                true => {
-                    "workloadSelector is not supported, so what the rule asks TLS for gets no traffic"
-                }
-                false => "workloadSelector is not supported, so the rule applies to no proxy",
+            let effect = match rule.begins_tls() {
+                true => "what the rule asks TLS for gets no traffic",
+                false => "the rule applies to no proxy",
             };
-            refuse(statuses, object, "UnsupportedValue", message.to_owned());
+            let message = format!("workloadSelector is not supported, so {effect}");
+            refuse(statuses, object, UNSUPPORTED_VALUE, message);
             continue;
         }
         let namespace = &*object.id.namespace;
         let host = qualify(&rule.host, namespace);
         if !host.starts_with('*') {
-            note_scope(objects, (object, rule), &host, statuses);
+            note_scope(objects, object, &host, statuses);
         }
         for (field, policy) in rule.policies() {
             if let Some(name) = policy.preamble() {
                 let message =
                     format!("{field}.{name} is not supported; what it covers gets no traffic");
-                statuses
-                    .note(&object.id, Condition::new(ACCEPTED, false, "UnsupportedValue", message));
+                statuses.fault(&object.id, ACCEPTED, "UnsupportedValue", message);
             }
             let Some(tls) = &policy.tls else { continue };
             let Err(why) = client_tls(objects, namespace, tls) else { continue };
             let message = format!("{field}.tls: {why}; what it covers gets no traffic");
-            let fault = match tls.mode == ClientTlsMode::IstioMutual || !tls.ca_crl.is_empty() {
-                true => Condition::new(ACCEPTED, false, "UnsupportedValue", message),
-                false => Condition::new(RESOLVED_REFS, false, "InvalidCertificateRef", message),
-            };
-            statuses.note(&object.id, fault);
+            match tls.mode == ClientTlsMode::IstioMutual || !tls.ca_crl.is_empty() {
+                true => statuses.fault(&object.id, ACCEPTED, UNSUPPORTED_VALUE, message),
+                false => {
+                    statuses.fault(&object.id, RESOLVED_REFS, "InvalidCertificateRef", message)
+                }
+            }
         }
         let older = merged.entry((namespace, host)).or_default();
         if let Some(message) = older.iter().find_map(|older| overlap(*older, (object, rule))) {
-            statuses.note(&object.id, Condition::new(CONFLICTED, true, "RuleConflict", message));
+            statuses.fault(&object.id, CONFLICTED, "RuleConflict", message);
         }
         older.push((object, rule));
     }
 }
 
 /// Reports a rule whose service does not exist, or that applies only to its own namespace's clients.
-fn note_scope(objects: &Objects, (object, _): StoredRule<'_>, host: &str, statuses: &mut Statuses) {
+fn note_scope(objects: &Objects, object: &Object, host: &str, statuses: &mut Statuses) {
     let namespace = &*object.id.namespace;
     match Service::seen_by(objects, host, namespace) {
         None if Service::all_of(objects, host).is_empty() || namespace != ROOT_NAMESPACE => {
-            statuses.note(&object.id, BackendError::service(objects, host, namespace).condition());
+            statuses.note(
+                &object.id,
+                missing_service(objects, host, namespace).condition(RESOLVED_REFS),
+            );
         }
         Some(service) if service.namespace() != namespace && namespace != ROOT_NAMESPACE => {
-            let message = format!(
-                "it applies only to clients in {namespace}, since {} is elsewhere",
-                service.object.id
-            );
+            let id = &service.object.id;
+            let message =
+                format!("it applies only to clients in {namespace}, since {id} is elsewhere");
             statuses.of(object).conditions[0] = Condition::new(ACCEPTED, true, "Accepted", message);
         }
         _ => {}
@@ -128,25 +124,18 @@ fn note_scope(objects: &Objects, (object, _): StoredRule<'_>, host: &str, status
 /// Describes what an older rule for the same host overrides in a newer one.
 fn overlap((older, first): StoredRule<'_>, (newer, second): StoredRule<'_>) -> Option<String> {
     let namespace = &older.id.namespace;
-    let share_clients = [(first, second), (second, first)].into_iter().any(|(one, other)| {
-        (one.export_to.is_public() && other.export_to.is_public())
-            || one
-                .export_to
-                .named(namespace)
-                .any(|client| other.export_to.reaches(namespace, client))
-    });
-    let subset = second
-        .subsets
-        .iter()
-        .find(|subset| first.subsets.iter().any(|other| other.name == subset.name));
-    let policy = first.traffic_policy.as_ref().and(second.traffic_policy.as_ref());
-    let what = policy
-        .map(|_| "trafficPolicy".to_owned())
-        .or(subset.map(|subset| format!("subset {}", subset.name)))?;
+    let (one, other) = (&first.export_to, &second.export_to);
+    let share_clients = (one.is_public() && other.is_public())
+        || one.named(namespace).any(|client| other.reaches(namespace, client))
+        || other.named(namespace).any(|client| one.reaches(namespace, client));
+    let what = if first.traffic_policy.is_some() && second.traffic_policy.is_some() {
+        "trafficPolicy".to_owned()
+    } else {
+        let subset = second.subsets.iter().find(|subset| first.subset(&subset.name).is_some())?;
+        format!("subset {}", subset.name)
+    };
+    let (older, newer) = (&older.id, &newer.id);
     share_clients.then(|| {
-        format!(
-            "the {what} of {} is not used: the older {} has one for that host",
-            newer.id, older.id
-        )
+        format!("the {what} of {newer} is not used: the older {older} has one for that host")
     })
 }

@@ -2,7 +2,7 @@
 
 use super::service::Service;
 use crate::objects::{Objects, host_name, kube, service_of};
-use crate::status::{Condition, RESOLVED_REFS};
+use crate::status::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProxyKind {
@@ -25,41 +25,30 @@ pub struct ClusterRequest {
 /// Stands for a client of no particular namespace, which sees only what is exported to all.
 pub const ANY_NAMESPACE: &str = "";
 
-#[derive(Clone, Debug)]
-pub struct BackendError {
-    pub reason: &'static str,
-    pub message: String,
+impl ClusterRequest {
+    /// A request for the whole service.
+    pub fn new(side: ProxyKind, client: &str, host: String, port: u16) -> ClusterRequest {
+        ClusterRequest { side, client: client.to_owned(), host, port, subset: String::new() }
+    }
 }
 
-impl BackendError {
-    pub fn backend(message: String) -> BackendError {
-        BackendError { reason: "BackendNotFound", message }
-    }
+pub fn backend_not_found(message: String) -> Problem {
+    Problem::new("BackendNotFound", message)
+}
 
-    pub fn unusable(message: String) -> BackendError {
-        BackendError { reason: "BackendNotUsable", message }
+/// The problem with a host that `client` cannot see.
+pub fn missing_service(objects: &Objects, host: &str, client: &str) -> Problem {
+    if let Some(hidden) = Service::all_of(objects, host).first() {
+        let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
+        return Problem::new("RefNotPermitted", message);
     }
-
-    /// The error for a host that `client` cannot see.
-    pub fn service(objects: &Objects, host: &str, client: &str) -> BackendError {
-        if let Some(hidden) = Service::all_of(objects, host).first() {
-            let message = format!("{} is not exported to the namespace {client}", hidden.object.id);
-            return BackendError { reason: "RefNotPermitted", message };
+    backend_not_found(match (service_of(host), expand_short_host(objects, host)) {
+        (Some((namespace, name)), _) => {
+            format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
         }
-        BackendError::backend(match (service_of(host), expand_short_host(objects, host)) {
-            (Some((namespace, name)), _) => {
-                format!("there is no Service {namespace}/{name}, and no ServiceEntry for {host}")
-            }
-            (None, Some(full)) => {
-                format!("no service has the host {host}; write {full} in full")
-            }
-            (None, None) => format!("there is no ServiceEntry for {host}"),
-        })
-    }
-
-    pub fn condition(&self) -> Condition {
-        Condition::new(RESOLVED_REFS, false, self.reason, self.message.clone())
-    }
+        (None, Some(full)) => format!("no service has the host {host}; write {full} in full"),
+        (None, None) => format!("there is no ServiceEntry for {host}"),
+    })
 }
 
 /// The full host of the Service that DNS, though not Istio, would resolve `NAME.NAMESPACE` to.

@@ -34,6 +34,12 @@ pub struct Port<'a> {
     pub protocol: AppProtocol,
 }
 
+impl<'a> Port<'a> {
+    fn new(name: &'a str, number: u16, protocol: &str) -> Port<'a> {
+        Port { name, number, protocol: AppProtocol::of(protocol) }
+    }
+}
+
 /// The application protocol of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppProtocol {
@@ -46,6 +52,10 @@ pub enum AppProtocol {
 }
 
 impl AppProtocol {
+    pub fn is_http(self) -> bool {
+        matches!(self, AppProtocol::Http1 | AppProtocol::Http2)
+    }
+
     /// Parses an `appProtocol`, one of Istio's protocols, or a port's name. Anything after a `-` is ignored.
     pub fn of(word: &str) -> AppProtocol {
         let word = word.strip_prefix("kubernetes.io/").unwrap_or(word);
@@ -66,12 +76,8 @@ impl<'a> Service<'a> {
         let found = service_of(host)
             .and_then(|(namespace, name)| objects.find::<kube::Service>(namespace, name));
         if let Some((object, service)) = found {
-            let ports = service.ports.iter().filter(|it| it.is_tcp()).map(|service_port| {
-                let protocol = AppProtocol::of(
-                    service_port.app_protocol.as_deref().unwrap_or(&service_port.name),
-                );
-                Port { name: &service_port.name, number: service_port.port, protocol }
-            });
+            let ports = service.ports.iter().filter(|port| port.is_tcp());
+            let ports = ports.map(|port| Port::new(&port.name, port.port, port.protocol_hint()));
             let source = Source::Kubernetes(service);
             return vec![Service { host: host.to_owned(), object, ports: ports.collect(), source }];
         }
@@ -94,11 +100,7 @@ impl<'a> Service<'a> {
             .filter(|port| {
                 !port.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(port.number)
             })
-            .map(|port| Port {
-                name: &port.name,
-                number: port.number,
-                protocol: AppProtocol::of(&port.protocol),
-            })
+            .map(|port| Port::new(&port.name, port.number, &port.protocol))
             .collect();
         Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
     }
@@ -106,9 +108,8 @@ impl<'a> Service<'a> {
     /// The service that the proxies of `client` use: their namespace's own, or else the oldest that they can see.
     pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
         let visible = Service::all_of(objects, host).into_iter().filter(|service| {
-            let export =
-                service.entries().first().map_or(&service.object.export_to, |it| &it.1.export_to);
-            export.reaches(service.namespace(), client)
+            let of_entry = service.entries().first().map(|(_, entry)| &entry.export_to);
+            of_entry.unwrap_or(&service.object.export_to).reaches(service.namespace(), client)
         });
         visible.min_by_key(|service| service.namespace() != client)
     }
@@ -124,6 +125,11 @@ impl<'a> Service<'a> {
         }
     }
 
+    /// The Service, or the ServiceEntries from the oldest.
+    pub fn objects(&self) -> impl Iterator<Item = &'a Object> {
+        std::iter::once(self.object).chain(self.entries().iter().skip(1).map(|(object, _)| *object))
+    }
+
     /// The entries that have a port, each with its own definition of it.
     pub fn entries_on(
         &self,
@@ -137,9 +143,7 @@ impl<'a> Service<'a> {
     pub fn port(&self, number: u16) -> Option<Port<'a>> {
         let declared = self.ports.iter().find(|port| port.number == number).copied();
         // An ExternalName Service need not list its ports.
-        let any =
-            self.external_name().map(|_| Port { name: "", number, protocol: AppProtocol::Unknown });
-        declared.or(any)
+        declared.or(self.external_name().map(|_| Port::new("", number, "")))
     }
 
     pub fn external_name(&self) -> Option<&'a str> {
@@ -163,11 +167,10 @@ impl<'a> Service<'a> {
             Source::Kubernetes(service) => {
                 service.addresses().map(|ip| (ip, if ip.is_ipv4() { 32 } else { 128 })).collect()
             }
-            Source::Entries(entries) => entries
-                .iter()
-                .flat_map(|(_, entry)| &entry.addresses)
-                .filter_map(|text| subnet(text))
-                .collect(),
+            Source::Entries(entries) => {
+                let written = entries.iter().flat_map(|(_, entry)| &entry.addresses);
+                written.filter_map(|text| subnet(text)).collect()
+            }
         }
     }
 
@@ -200,8 +203,6 @@ pub fn hosts_under(objects: &Objects, pattern: &str) -> BTreeSet<String> {
         return BTreeSet::from([pattern.to_owned()]);
     }
     let defining = objects.of_kind(Kind::Service).chain(objects.of_kind(Kind::ServiceEntry));
-    defining
-        .flat_map(|object| index::hosts_of(object))
-        .filter(|host| covers(pattern, host))
-        .collect()
+    let hosts = defining.flat_map(|object| index::hosts_of(object));
+    hosts.filter(|host| covers(pattern, host)).collect()
 }

@@ -8,7 +8,7 @@ use crate::model::{
     is_header_name,
 };
 use crate::objects::istio::{
-    ConnectionPool, ConsistentHash, Cookie, LoadBalancer, OutlierDetection,
+    ConnectionPool, ConsistentHash, Cookie, LoadBalancer, OutlierDetection, WarmupSettings,
 };
 
 /// Linux's limit on the times of TCP keep-alive.
@@ -29,10 +29,8 @@ pub fn apply(policy: &EffectivePolicy<'_>, cluster: &mut Cluster) {
         }
     }
     cluster.settings.pool.retry_budget = policy.budget.map(|budget| {
-        (
-            Share::percent(budget.percent.unwrap_or(20.0)),
-            positive(budget.min_retry_concurrency).unwrap_or(3),
-        )
+        let share = Share::percent(budget.percent.unwrap_or(20.0));
+        (share, positive(budget.min_retry_concurrency).unwrap_or(3))
     });
     cluster.settings.outliers = policy.outliers.map(outliers);
 }
@@ -65,9 +63,8 @@ fn balance(balancer: &LoadBalancer) -> LbPolicy {
             LbPolicy::Maglev(positive(maglev.table_size))
         }
         (Some(hash), _) => {
-            let size =
-                hash.ring_hash.as_ref().map_or(hash.minimum_ring_size, |it| it.minimum_ring_size);
-            LbPolicy::Ring(positive(size))
+            let size = hash.ring_hash.as_ref().map(|ring| ring.minimum_ring_size);
+            LbPolicy::Ring(positive(size.unwrap_or(hash.minimum_ring_size)))
         }
         (None, "ROUND_ROBIN") => LbPolicy::RoundRobin,
         (None, "RANDOM") => LbPolicy::Random,
@@ -76,12 +73,12 @@ fn balance(balancer: &LoadBalancer) -> LbPolicy {
 }
 
 fn warmup(balancer: &LoadBalancer) -> Option<Warmup> {
-    let settings = balancer.warmup.as_ref();
+    let unset = WarmupSettings { duration: balancer.warmup_duration_secs, ..Default::default() };
+    let settings = balancer.warmup.as_ref().unwrap_or(&unset);
     Some(Warmup {
-        duration: settings.map_or(balancer.warmup_duration_secs, |it| it.duration).positive()?,
-        least: Share::percent(settings.and_then(|it| it.minimum_percent).unwrap_or(10.0)),
-        aggression_thousandths: (settings.and_then(|it| it.aggression).unwrap_or(1.0) * 1000.0)
-            as u32,
+        duration: settings.duration.positive()?,
+        least: Share::percent(settings.minimum_percent.unwrap_or(10.0)),
+        aggression_thousandths: (settings.aggression.unwrap_or(1.0) * 1000.0) as u32,
     })
 }
 

@@ -58,11 +58,10 @@ pub fn of_port<'a>(
     let why = match service.source {
         Source::Kubernetes(spec) => {
             let mut slices = objects.index.find::<EndpointSlice>(service.host.clone());
-            let list = (objects.find::<Endpoints>(namespace, &service.object.id.name)).filter(
-                |(list, _)| {
-                    !slices.iter().any(|(by, _)| Endpoints::is_superseded(&list.labels, &by.labels))
-                },
-            );
+            let list = objects.find::<Endpoints>(namespace, &service.object.id.name);
+            let list = list.filter(|(list, _)| {
+                !slices.iter().any(|(by, _)| Endpoints::is_superseded(&list.labels, &by.labels))
+            });
             let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
             if let Some((object, list)) = list {
                 slices.extend(list.subsets.iter().map(|subset| (object, &subset.0)));
@@ -87,14 +86,11 @@ pub fn of_port<'a>(
         }
         Source::Entries(_) => {
             for (_, entry, port) in service.entries_on(port.number) {
+                let target = |workload: &WorkloadEntry| port.target(Some(workload));
                 let listed = entry.endpoints.iter();
-                all.extend(listed.filter_map(|endpoint| {
-                    Workload::of_entry(None, endpoint, port.target(Some(endpoint)))
-                }));
+                all.extend(listed.filter_map(|own| Workload::of_entry(None, own, target(own))));
                 if let Some(selector) = entry.selector() {
-                    all.extend(selected(objects, namespace, selector, |workload| {
-                        Some(port.target(Some(workload)))
-                    }));
+                    all.extend(selected(objects, namespace, selector, |entry| Some(target(entry))));
                 }
             }
             "it lists no IP address, and selects no WorkloadEntry that has one".to_owned()
@@ -112,10 +108,9 @@ fn of_slices<'a>(
     let mut found = Vec::new();
     for &(object, slice) in slices {
         let Some(port) = slice.port(port) else { continue };
-        for endpoint in
-            slice.endpoints.iter().filter(|endpoint| endpoint.is_ready() || endpoint.is_draining())
-        {
-            let Some(ip) = endpoint.address() else { continue };
+        for endpoint in &slice.endpoints {
+            let is_usable = endpoint.is_ready() || endpoint.is_draining();
+            let Some(ip) = endpoint.address().filter(|_| is_usable) else { continue };
             let pod = endpoint.pod(&object.id.namespace);
             let stored =
                 pod.and_then(|(namespace, name)| objects.find::<kube::Pod>(namespace, name));
@@ -131,11 +126,8 @@ fn of_slices<'a>(
     }
     // A dual-stack Pod is in a slice of each IP family, but counts as one host.
     let is_preferred = |workload: &Workload<'_>| workload.address.is_ipv6() == prefers_ipv6;
-    let reached: HashSet<_> = found
-        .iter()
-        .filter(|(_, workload)| is_preferred(workload))
-        .filter_map(|(pod, _)| *pod)
-        .collect();
+    let preferred = found.iter().filter(|(_, workload)| is_preferred(workload));
+    let reached: HashSet<_> = preferred.filter_map(|(pod, _)| *pod).collect();
     found.retain(|(pod, workload)| {
         is_preferred(workload) || pod.is_none_or(|pod| !reached.contains(&pod))
     });

@@ -1,6 +1,6 @@
 //! Collects the status of all objects while the translators run.
 
-use super::condition::Condition;
+use super::condition::{Condition, Text};
 use super::object::Status;
 use crate::hash::HashMap;
 use crate::objects::{Object, ObjectId};
@@ -21,5 +21,16 @@ impl Statuses {
     /// See [`Status::note`].
     pub fn note(&mut self, id: &ObjectId, fault: Condition) {
         self.notes.push((id.clone(), fault));
+    }
+
+    /// Notes a [`Condition::fault`].
+    pub fn fault(
+        &mut self,
+        id: &ObjectId,
+        r#type: &'static str,
+        reason: &'static str,
+        message: impl Into<Text>,
+    ) {
+        self.note(id, Condition::fault(r#type, reason, message));
     }
 }

@@ -75,6 +75,15 @@ impl Condition {
         }
     }
 
+    /// The condition of this type that reports a fault: false for a type such as `Accepted`, and otherwise true.
+    pub(crate) fn fault(
+        r#type: &'static str,
+        reason: &'static str,
+        message: impl Into<Text>,
+    ) -> Self {
+        Condition::new(r#type, !POSITIVE_TYPES.contains(&r#type), reason, message)
+    }
+
     /// Sets `lastTransitionTime`, from Unix milliseconds.
     pub fn since(self, time_ms: u64) -> Condition {
         Condition { last_transition_time: Some(timestamp(time_ms)), ..self }
@@ -94,7 +103,7 @@ impl Condition {
 
 /// Reports fields that are stored but have no effect.
 pub fn unsupported_fields(message: String) -> Condition {
-    Condition::new("UnsupportedFields", true, "UnsupportedField", message)
+    Condition::fault("UnsupportedFields", "UnsupportedField", message)
 }
 
 pub fn timestamp(time_ms: u64) -> Arc<str> {
@@ -119,10 +128,10 @@ pub fn merge(conditions: &mut Vec<Condition>, fault: &Condition) {
 
 /// Says that part of an object asks for something that Chancery cannot do.
 pub fn partially_invalid(message: String) -> Condition {
-    Condition::new(PARTIALLY_INVALID, true, "UnsupportedValue", message)
+    Condition::fault(PARTIALLY_INVALID, "UnsupportedValue", message)
 }
 
 /// Says that an earlier route takes all of a route's traffic.
 pub fn shadowed(message: String) -> Condition {
-    Condition::new(SHADOWED, true, "HiddenByEarlierRoute", message)
+    Condition::fault(SHADOWED, "HiddenByEarlierRoute", message)
 }

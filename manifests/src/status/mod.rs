@@ -8,7 +8,7 @@ mod problem;
 pub use self::collector::Statuses;
 pub use self::condition::{
     ACCEPTED, CONFLICTED, Condition, ConditionStatus, HIDDEN_BY_LISTENER, PARTIALLY_INVALID,
-    PROGRAMMED, RESOLVED_REFS, SHADOWED, merge, partially_invalid, shadowed, unsupported_fields,
+    PROGRAMMED, RESOLVED_REFS, SHADOWED, partially_invalid, shadowed, unsupported_fields,
 };
 pub use self::object::{
     Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Status, StatusSection,

@@ -79,44 +79,33 @@ pub enum StatusSection<'a> {
 
 impl Status {
     pub fn sections(&self) -> impl Iterator<Item = (StatusSection<'_>, &[Condition])> {
-        let listeners = self
-            .listeners
-            .iter()
-            .map(|listener| (StatusSection::Listener(&listener.name), &*listener.conditions));
-        let parents = self
-            .parents
-            .iter()
-            .map(|parent| (StatusSection::Parent(&parent.parent_ref), &*parent.conditions));
-        let ancestors = self
-            .ancestors
-            .iter()
-            .map(|ancestor| (StatusSection::Parent(&ancestor.ancestor_ref), &*ancestor.conditions));
-        [(StatusSection::Object, &*self.conditions)]
-            .into_iter()
-            .chain(listeners)
-            .chain(parents)
-            .chain(ancestors)
+        let mut all = vec![(StatusSection::Object, &*self.conditions)];
+        for listener in &self.listeners {
+            all.push((StatusSection::Listener(&listener.name), &*listener.conditions));
+        }
+        for parent in &self.parents {
+            all.push((StatusSection::Parent(&parent.parent_ref), &*parent.conditions));
+        }
+        for ancestor in &self.ancestors {
+            all.push((StatusSection::Parent(&ancestor.ancestor_ref), &*ancestor.conditions));
+        }
+        all.into_iter()
     }
 
     pub fn sections_mut(
         &mut self,
     ) -> impl Iterator<Item = (StatusSection<'_>, &mut Vec<Condition>)> {
-        let listeners = self
-            .listeners
-            .iter_mut()
-            .map(|listener| (StatusSection::Listener(&listener.name), &mut listener.conditions));
-        let parents = self
-            .parents
-            .iter_mut()
-            .map(|parent| (StatusSection::Parent(&parent.parent_ref), &mut parent.conditions));
-        let ancestors = self.ancestors.iter_mut().map(|ancestor| {
-            (StatusSection::Parent(&ancestor.ancestor_ref), &mut ancestor.conditions)
-        });
-        [(StatusSection::Object, &mut self.conditions)]
-            .into_iter()
-            .chain(listeners)
-            .chain(parents)
-            .chain(ancestors)
+        let mut all = vec![(StatusSection::Object, &mut self.conditions)];
+        for listener in &mut self.listeners {
+            all.push((StatusSection::Listener(&listener.name), &mut listener.conditions));
+        }
+        for parent in &mut self.parents {
+            all.push((StatusSection::Parent(&parent.parent_ref), &mut parent.conditions));
+        }
+        for ancestor in &mut self.ancestors {
+            all.push((StatusSection::Parent(&ancestor.ancestor_ref), &mut ancestor.conditions));
+        }
+        all.into_iter()
     }
 
     /// Gives each condition its time from `previous` if its status is unchanged, and otherwise `now_ms`. Afterwards the
@@ -150,9 +139,8 @@ impl Status {
         let mut lines: Vec<String> = Vec::new();
         let mut reported = Vec::new();
         for (section, conditions) in self.sections() {
-            for Condition { reason, message, .. } in
-                conditions.iter().filter(|condition| is_wanted(condition))
-            {
+            let wanted = conditions.iter().filter(|condition| is_wanted(condition));
+            for Condition { reason, message, .. } in wanted {
                 let listener = match section {
                     StatusSection::Listener(name) => format!("listener {name}: "),
                     _ => String::new(),
@@ -164,9 +152,8 @@ impl Status {
             }
         }
         let is_unreported = |why: &&String| reported.iter().all(|(_, message)| **message != **why);
-        lines.extend(
-            self.idle.iter().filter(is_unreported).map(|why| format!("ServesNothing: {why}")),
-        );
+        let idle = self.idle.iter().filter(is_unreported);
+        lines.extend(idle.map(|why| format!("ServesNothing: {why}")));
         lines
     }
 
@@ -174,10 +161,8 @@ impl Status {
     pub fn note(&mut self, fault: &Condition) {
         let is_nested = !self.parents.is_empty() || !self.ancestors.is_empty();
         for (section, conditions) in self.sections_mut() {
-            if matches!(
-                (section, is_nested),
-                (StatusSection::Object, false) | (StatusSection::Parent(_), true)
-            ) {
+            let is_parent = matches!(section, StatusSection::Parent(_));
+            if is_parent || (section == StatusSection::Object && !is_nested) {
                 merge(conditions, fault);
             }
         }

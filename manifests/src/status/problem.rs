@@ -18,8 +18,8 @@ impl Problem {
         Problem { reason, message: message.into() }
     }
 
-    pub fn condition(&self, r#type: &'static str, status: bool) -> Condition {
-        Condition::new(r#type, status, self.reason, self.message.to_string())
+    pub fn condition(&self, r#type: &'static str) -> Condition {
+        Condition::fault(r#type, self.reason, self.message.to_string())
     }
 }
 
@@ -32,7 +32,7 @@ pub fn positive_condition<'a>(
 ) -> Condition {
     let mut found = Vec::new();
     for problem in problems {
-        merge(&mut found, &problem.condition(r#type, false));
+        merge(&mut found, &problem.condition(r#type));
     }
     found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, ok_message))
 }

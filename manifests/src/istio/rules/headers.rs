@@ -1,8 +1,11 @@
 //! Header operations, whose values may hold Envoy's substitutions.
 
 use chancery_proto::reading::quote;
+use std::collections::BTreeMap;
 
-use crate::model::{HeaderChanges, HeaderEdits, check_header_edit, is_header_name};
+use crate::model::{
+    HeaderChanges, HeaderEdits, check_header_edit, header_removals, is_header_name,
+};
 use crate::objects::FieldErrors;
 use crate::objects::istio::{HeaderOperations, Headers};
 
@@ -48,36 +51,21 @@ fn edits(
         check_header_edit(name, value).and_then(|()| check_substitutions(value))?;
         Ok::<_, String>((name.to_ascii_lowercase(), value.clone()))
     };
-    let removal = |name: &String| check_header_edit(name, "").map(|()| name.to_ascii_lowercase());
-    Ok(HeaderEdits {
-        set: operations
-            .set
-            .iter()
-            .filter(|(name, _)| !is_skipped(name))
-            .map(pair)
-            .collect::<Result<_, _>>()?,
-        add: operations
-            .add
-            .iter()
-            .filter(|(name, _)| !is_skipped(name))
-            .map(pair)
-            .collect::<Result<_, _>>()?,
-        remove: operations.remove.iter().map(removal).collect::<Result<_, _>>()?,
-        substitutes: true,
-    })
+    let pairs = |written: &BTreeMap<String, String>| {
+        written.iter().filter(|(name, _)| !is_skipped(name)).map(pair).collect::<Result<_, _>>()
+    };
+    let (set, add) = (pairs(&operations.set)?, pairs(&operations.add)?);
+    Ok(HeaderEdits { set, add, remove: header_removals(&operations.remove)?, substitutes: true })
 }
 
 fn check_substitutions(value: &str) -> Result<(), String> {
     let mut rest = value;
     while let Some((_, after)) = rest.split_once('%') {
         let (name, after) = after.split_once('%').ok_or("a lone % must be written %%")?;
-        let header = name
-            .strip_prefix("REQ(")
-            .or(name.strip_prefix("RESP("))
-            .and_then(|value| value.strip_suffix(')'));
-        let is_header = header.is_some_and(|header_name| {
-            is_header_name(header_name.strip_prefix(':').unwrap_or(header_name))
-        });
+        let argument = name.strip_prefix("REQ(").or(name.strip_prefix("RESP("));
+        let header = argument.and_then(|argument| argument.strip_suffix(')'));
+        let is_header =
+            header.is_some_and(|name| is_header_name(name.strip_prefix(':').unwrap_or(name)));
         if !name.is_empty() && !is_header && !SUBSTITUTIONS.contains(&name) {
             let name = quote(&format!("%{name}%"));
             return Err(format!(

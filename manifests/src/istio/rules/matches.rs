@@ -30,19 +30,17 @@ pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
     for (field, given) in
         [("method", &spec.method), ("scheme", &spec.scheme), ("authority", &spec.authority)]
     {
-        let value =
-            given.as_ref().map(text).transpose().map_err(|why| FieldError::new(field, why))?;
-        matcher.headers.extend(value.map(|value| KeyMatch::new(format!(":{field}"), value)));
+        let Some(given) = given else { continue };
+        let value = text(given).map_err(|why| FieldError::new(field, why))?;
+        matcher.headers.push(KeyMatch::new(format!(":{field}"), value));
     }
     for (field, headers, invert) in
         [("headers", &spec.headers, false), ("withoutHeaders", &spec.without_headers, true)]
     {
         for (name, value) in headers.iter().filter(|(name, _)| !is_claim(name)) {
             if !is_header_name(name.strip_prefix(':').unwrap_or(name)) {
-                return Err(FieldError::new(
-                    field,
-                    format!("{} is not a header's name", quote(name)),
-                ));
+                let message = format!("{} is not a header's name", quote(name));
+                return Err(FieldError::new(field, message));
             }
             let value =
                 text(value).map_err(|why| FieldError::new(format!("{field}.{name}"), why))?;
@@ -51,10 +49,8 @@ pub fn translate(spec: &HttpMatch) -> Result<Match, FieldError> {
     }
     for (name, value) in &spec.query_params {
         if name.is_empty() || name.len() > MAX_QUERY_NAME_BYTES {
-            return Err(FieldError::new(
-                "queryParams",
-                format!("a name has 1 to {MAX_QUERY_NAME_BYTES} bytes"),
-            ));
+            let message = format!("a name has 1 to {MAX_QUERY_NAME_BYTES} bytes");
+            return Err(FieldError::new("queryParams", message));
         }
         let value =
             text(value).map_err(|why| FieldError::new(format!("queryParams.{name}"), why))?;
@@ -82,10 +78,8 @@ pub fn intersect(root: &Match, delegate: &Match) -> Option<Match> {
         (Path::Prefix(prefix), Path::Prefix(path) | Path::Exact(path)) => path.starts_with(prefix),
         (wide, narrow) => wide == narrow,
     };
-    let narrower = [(root, delegate), (delegate, root)]
-        .into_iter()
-        .find(|(wide, narrow)| holds(wide, narrow))?
-        .1;
+    let narrower =
+        if holds(root, delegate) { delegate } else { holds(delegate, root).then_some(root)? };
     Some(Match {
         headers: [&root.headers[..], &delegate.headers].concat(),
         query: [&root.query[..], &delegate.query].concat(),

@@ -72,26 +72,17 @@ impl HttpRules {
             let settings = Settings::new(rule, &field, &mut parsed.errors);
             let action = route_action(rule, &field, &mut parsed.errors)
                 .filter(|_| parsed.errors.0.len() == known);
-            parsed.rules.push(ParsedHttpRule {
-                matches,
-                action: action.unwrap_or(RouteAction::Respond(Action::status(500))),
-                settings,
-            });
+            let action = action.unwrap_or(RouteAction::Respond(Action::status(500)));
+            parsed.rules.push(ParsedHttpRule { matches, action, settings });
             if !closed.is_empty() {
-                let settings = Settings::new(&HttpRule::default(), &field, &mut parsed.errors);
-                parsed.rules.push(ParsedHttpRule {
-                    matches: closed,
-                    action: RouteAction::Deny,
-                    settings,
-                });
+                let (action, settings) = (RouteAction::Deny, Settings::default());
+                parsed.rules.push(ParsedHttpRule { matches: closed, action, settings });
             }
         }
         for (rule, streams) in spec.stream_rules() {
             for (at, matcher) in streams.r#match.iter().enumerate() {
-                parsed.note_undecidable(
-                    &format!("{rule}.match[{at}]"),
-                    unsupported_scope(&matcher.scope),
-                );
+                let field = format!("{rule}.match[{at}]");
+                parsed.note_undecidable(&field, unsupported_scope(&matcher.scope));
             }
         }
         parsed.warn_of_doubled_slashes();
@@ -108,10 +99,8 @@ impl HttpRules {
         let (mut open, mut closed) = (Vec::new(), Vec::new());
         for (index, spec) in rule.r#match.iter().enumerate() {
             let field = format!("http[{at}].match[{index}]");
-            let is_denied = self.note_undecidable(
-                &field,
-                unsupported_scope(&spec.scope).or(matches::unsupported_match(spec)),
-            );
+            let unsupported = unsupported_scope(&spec.scope).or(matches::unsupported_match(spec));
+            let is_denied = self.note_undecidable(&field, unsupported);
             let matcher = matches::translate(spec).map_err(|error| {
                 self.errors.add(format!("spec.{field}.{}", error.field), error.message);
             });
@@ -135,20 +124,13 @@ impl HttpRules {
                 let Path::Prefix(prefix) = &matcher.path else { continue };
                 earlier.insert(prefix.clone());
                 let Some(Rewrite::Matched(with)) = &settings.path else { continue };
-                if with.ends_with('/')
-                    && !prefix.ends_with('/')
-                    && !earlier.contains(&format!("{prefix}/"))
-                {
+                let doubles = with.ends_with('/') && !prefix.ends_with('/');
+                if doubles && !earlier.contains(&format!("{prefix}/")) {
                     let message = format!(
                         "{field} rewrites {prefix}/x to {with}/x, as Istio does; to avoid the doubled slash, match \
                          the prefix {prefix}/ first"
                     );
-                    self.warnings.push(Condition::new(
-                        "SuspectRewrite",
-                        true,
-                        "DoubledSlash",
-                        message,
-                    ));
+                    self.warnings.push(Condition::fault("SuspectRewrite", "DoubledSlash", message));
                 }
             }
         }
@@ -204,12 +186,10 @@ fn forward(rule: &HttpRule, field: &str, errors: &mut FieldErrors) -> RouteActio
 fn respond(DirectResponse { status, body }: &DirectResponse) -> Result<RouteAction, &'static str> {
     let mut bytes = STANDARD.decode(&body.bytes).map_err(|_| "bytes is not base64")?;
     bytes.extend(body.string.as_bytes());
-    match bytes.len() {
-        0..=MAX_BODY_BYTES => {
-            Ok(RouteAction::Respond(Action::Respond { status: *status, body: bytes }))
-        }
-        _ => Err("is larger than 1 MiB"),
+    if bytes.len() > MAX_BODY_BYTES {
+        return Err("is larger than 1 MiB");
     }
+    Ok(RouteAction::Respond(Action::Respond { status: *status, body: bytes }))
 }
 
 pub fn check_weights(route: &[WeightedDestination], rule: &str, errors: &mut FieldErrors) {

@@ -8,7 +8,7 @@ use chancery_proto::reading::{hint_or_choices, quote};
 use super::headers::{header_changes, merge_changes};
 use super::matches;
 use crate::model::{
-    Abort, Cors, FaultInjection, HeaderChanges, Pattern, Retry, Rewrite, Share, TextMatch,
+    Abort, Backend, Cors, FaultInjection, HeaderChanges, Pattern, Retry, Rewrite, Share, TextMatch,
 };
 use crate::objects::FieldErrors;
 use crate::objects::istio::{
@@ -61,7 +61,7 @@ const GRPC_STATUSES: [&str; 17] = [
 ];
 
 /// A setting that is `None` or empty was not written, and a delegate inherits it.
-#[derive(Clone)]
+#[derive(Default)]
 pub struct Settings {
     pub edits: HeaderChanges,
     pub path: Option<Rewrite>,
@@ -101,28 +101,21 @@ impl Settings {
     pub fn inheriting_from(&self, root: &Settings) -> Settings {
         Settings {
             edits: merge_changes(&root.edits, &self.edits),
-            path: self.path.as_ref().or(root.path.as_ref()).cloned(),
+            path: self.path.clone().or_else(|| root.path.clone()),
             timeout: self.timeout.or(root.timeout),
-            retry: self.retry.as_ref().or(root.retry.as_ref()).cloned(),
-            fault_injection: self
-                .fault_injection
-                .as_ref()
-                .or(root.fault_injection.as_ref())
-                .cloned(),
-            cors: self.cors.as_ref().or(root.cors.as_ref()).cloned(),
+            retry: self.retry.clone().or_else(|| root.retry.clone()),
+            fault_injection: self.fault_injection.clone().or_else(|| root.fault_injection.clone()),
+            cors: self.cors.clone().or_else(|| root.cors.clone()),
             mirrors: if self.mirrors.is_empty() { &root.mirrors } else { &self.mirrors }.clone(),
         }
     }
 }
 
 /// If a hash picks the host, a retry goes to the same host.
-pub fn default_retry(is_hashed: bool) -> Retry {
-    Retry {
-        retries: 2,
-        on: DEFAULT_RETRY_ON.to_owned(),
-        avoid_previous_hosts: !is_hashed,
-        ..Retry::default()
-    }
+pub fn default_retry(backends: &[Backend]) -> Retry {
+    let mut clusters = backends.iter().flat_map(|backend| &backend.cluster);
+    let avoid_previous_hosts = clusters.all(|cluster| cluster.hash_key.is_none());
+    Retry { retries: 2, on: DEFAULT_RETRY_ON.to_owned(), avoid_previous_hosts, ..Retry::default() }
 }
 
 fn retry(spec: &Retries) -> Result<(Retry, Duration), String> {
@@ -132,11 +125,8 @@ fn retry(spec: &Retries) -> Result<(Retry, Duration), String> {
             Ok(code @ 100..=599) => codes.push(code),
             _ if RETRY_CONDITIONS.contains(&word) => conditions.push(word),
             _ => {
-                let hint = hint_or_choices(word, RETRY_CONDITIONS);
-                return Err(format!(
-                    "{} is neither a status code nor a condition{hint}",
-                    quote(word)
-                ));
+                let (hint, word) = (hint_or_choices(word, RETRY_CONDITIONS), quote(word));
+                return Err(format!("{word} is neither a status code nor a condition{hint}"));
             }
         }
     }
@@ -172,20 +162,17 @@ fn fault_injection(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInject
     };
     let grpc = |name: &String| match GRPC_STATUSES.iter().position(|known| known == name) {
         Some(number) => Ok(Abort::Grpc(number as u32)),
-        None => Err(format!(
-            "{} is not a gRPC status{}",
-            quote(name),
-            hint_or_choices(name, GRPC_STATUSES)
-        )),
+        None => {
+            let hint = hint_or_choices(name, GRPC_STATUSES);
+            Err(format!("{} is not a gRPC status{hint}", quote(name)))
+        }
     };
     let status = abort.as_ref().and_then(|it| it.grpc_status.as_ref()).map(grpc).transpose()?;
     Ok(FaultInjection {
-        delay: delay
+        delay: delay.as_ref().and_then(|delay| Some((delay.fixed_delay.positive()?, share(delay)))),
+        abort: abort
             .as_ref()
-            .and_then(|injection| Some((injection.fixed_delay.positive()?, share(injection)))),
-        abort: abort.as_ref().and_then(|injection| {
-            Some((injection.http_status.map(Abort::Http).or(status)?, share(injection)))
-        }),
+            .and_then(|abort| Some((abort.http_status.map(Abort::Http).or(status)?, share(abort)))),
     })
 }
 
@@ -210,18 +197,13 @@ fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
 
 fn mirrors(rule: &HttpRule) -> Vec<(Destination, Share)> {
     let older = rule.mirror_percent.or(rule.older_mirror_percent).map(Share::percent);
-    let single = rule
-        .mirror
-        .iter()
-        .map(|destination| (destination, rule.mirror_percentage.map(percent_share).or(older)));
-    let listed = rule
-        .mirrors
-        .iter()
-        .map(|mirror| (&mirror.destination, mirror.percentage.map(percent_share)));
-    let all = single
-        .chain(listed)
-        .map(|(destination, share)| (destination.clone(), share.unwrap_or(Share::ALL)));
-    all.filter(|(_, share)| share.millionths() > 0).collect()
+    let share = rule.mirror_percentage.map(percent_share).or(older).unwrap_or(Share::ALL);
+    let mut all = Vec::from_iter(rule.mirror.clone().map(|destination| (destination, share)));
+    for mirror in &rule.mirrors {
+        all.push((mirror.destination.clone(), mirror.percentage.map_or(Share::ALL, percent_share)));
+    }
+    all.retain(|(_, share)| *share != Share::NONE);
+    all
 }
 
 fn percent_share(percent: Percent) -> Share {

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::reference::{GroupKind, Reference};
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
+
+/// The `controllerName` of the GatewayClasses that are served.
+pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,8 +17,10 @@ pub struct GatewayClass {
     pub parameters_ref: Option<Reference>,
 }
 
-impl Spec for GatewayClass {
-    const KIND: Kind = Kind::GatewayClass;
+impl GatewayClass {
+    pub fn is_ours(&self) -> bool {
+        self.controller_name == CONTROLLER_NAME
+    }
 }
 
 #[derive(Deserialize)]
@@ -196,18 +199,5 @@ impl FrontendTls {
     pub fn is_insecure(&self) -> bool {
         let all = self.per_port.iter().map(|it| &it.tls).chain([&self.default]);
         all.flat_map(|it| &it.validation).any(ClientValidation::is_insecure)
-    }
-}
-
-impl Spec for Gateway {
-    const KIND: Kind = Kind::Gateway;
-}
-
-/// The `controllerName` of the GatewayClasses that are served.
-pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
-
-impl GatewayClass {
-    pub fn is_ours(&self) -> bool {
-        self.controller_name == CONTROLLER_NAME
     }
 }

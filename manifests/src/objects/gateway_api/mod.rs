@@ -17,7 +17,6 @@ pub use self::gateway::{
 pub use self::policy::{BackendTlsPolicy, PolicyTarget, ReferenceGrant, ServerValidation};
 pub use self::reference::{BackendTarget, GroupKind, ParentRef, Reference, is_kind, parent_ref};
 pub use self::route::{
-    BackendRef, GatewayDuration, GrpcRoute, HttpRoute, Lifetime, MatchType, Method, PathMatch,
-    PersistenceType, RetryRule, RouteMatch, RouteSpec, Rule, SessionPersistence, TcpRoute,
-    Timeouts, TlsRoute, ValueMatch,
+    BackendRef, GatewayDuration, Lifetime, MatchType, Method, PathMatch, PersistenceType,
+    RetryRule, RouteMatch, RouteSpec, Rule, SessionPersistence, Timeouts, ValueMatch,
 };

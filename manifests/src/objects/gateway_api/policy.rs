@@ -3,8 +3,6 @@
 use serde::Deserialize;
 
 use super::reference::Reference;
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
 
 #[derive(Deserialize)]
 pub struct ReferenceGrant {
@@ -24,10 +22,6 @@ pub struct GrantTo {
     pub group: String,
     pub kind: String,
     pub name: Option<String>,
-}
-
-impl Spec for ReferenceGrant {
-    const KIND: Kind = Kind::ReferenceGrant;
 }
 
 #[derive(Deserialize)]
@@ -62,8 +56,4 @@ pub struct SubjectAltName {
     pub r#type: String,
     pub hostname: Option<String>,
     pub uri: Option<String>,
-}
-
-impl Spec for BackendTlsPolicy {
-    const KIND: Kind = Kind::BackendTlsPolicy;
 }

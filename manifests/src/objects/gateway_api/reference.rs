@@ -23,6 +23,13 @@ pub struct ParentRef {
     pub port: Option<u16>,
 }
 
+impl ParentRef {
+    /// The parent's namespace. `route` is the object that holds the reference.
+    pub(crate) fn namespace_for<'a>(&'a self, route: &'a ObjectId) -> &'a str {
+        self.namespace.as_deref().unwrap_or(&*route.namespace)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupKind {
     pub group: Cow<'static, str>,
@@ -55,12 +62,7 @@ impl Reference {
 }
 
 pub fn is_kind(group: &str, name: &str, kind: Kind) -> bool {
-    name == kind.name()
-        && if kind.group().is_empty() {
-            group.is_empty() || group == "core"
-        } else {
-            group == kind.group()
-        }
+    name == kind.name() && (group == kind.group() || (group == "core" && kind.group().is_empty()))
 }
 
 #[derive(Clone, Deserialize)]
@@ -81,12 +83,6 @@ impl BackendTarget {
 
 pub fn parent_ref(ObjectId { kind, namespace, name }: &ObjectId) -> ParentRef {
     let (namespace, name) = (Some(namespace.clone()), name.clone());
-    ParentRef {
-        group: kind.group().into(),
-        kind: kind.name().into(),
-        namespace,
-        name,
-        section_name: None,
-        port: None,
-    }
+    let (group, kind) = (kind.group().into(), kind.name().into());
+    ParentRef { group, kind, namespace, name, section_name: None, port: None }
 }

@@ -7,8 +7,6 @@ use serde::Deserialize;
 use super::filter::Filter;
 use super::gateway::DefaultScope;
 use super::reference::{BackendTarget, ParentRef};
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -18,19 +16,6 @@ pub struct RouteSpec {
     pub hostnames: Vec<String>,
     pub rules: Vec<Rule>,
 }
-
-macro_rules! route_kinds {
-    ($($kind:ident),+) => {$(
-        #[derive(Deserialize)]
-        pub struct $kind(pub RouteSpec);
-
-        impl Spec for $kind {
-            const KIND: Kind = Kind::$kind;
-        }
-    )+};
-}
-
-route_kinds!(HttpRoute, GrpcRoute, TlsRoute, TcpRoute);
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -4,9 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::values::{ExportTo, IstioDuration, PortSelector};
-use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -201,16 +199,20 @@ impl DestinationRule {
         !self.workload_selector.match_labels.is_empty()
     }
 
+    fn tls_settings(&self) -> impl Iterator<Item = &ClientTlsSettings> {
+        self.policies().into_iter().filter_map(|(_, policy)| policy.tls.as_ref())
+    }
+
     pub fn begins_tls(&self) -> bool {
-        let mut settings =
-            self.policies().into_iter().filter_map(|(_, policy)| policy.tls.as_ref());
-        settings.any(|tls| tls.mode != ClientTlsMode::Disable)
+        self.tls_settings().any(|tls| tls.mode != ClientTlsMode::Disable)
     }
 
     pub fn has_stored_key(&self) -> bool {
-        let mut settings =
-            self.policies().into_iter().filter_map(|(_, policy)| policy.tls.as_ref());
-        settings.any(ClientTlsSettings::has_stored_key)
+        self.tls_settings().any(ClientTlsSettings::has_stored_key)
+    }
+
+    pub fn subset(&self, name: &str) -> Option<&Subset> {
+        self.subsets.iter().find(|subset| subset.name == name)
     }
 
     /// Every policy at every level, with its field.
@@ -218,23 +220,15 @@ impl DestinationRule {
         let own =
             self.traffic_policy.iter().map(|policy| ("spec.trafficPolicy".to_owned(), policy));
         let of_subsets = self.subsets.iter().enumerate().filter_map(|(at, subset)| {
-            subset
-                .traffic_policy
-                .as_ref()
-                .map(|policy| (format!("spec.subsets[{at}].trafficPolicy"), policy))
+            Some((format!("spec.subsets[{at}].trafficPolicy"), subset.traffic_policy.as_ref()?))
         });
         let mut all = Vec::new();
         for (field, policy) in own.chain(of_subsets) {
-            let of_ports = policy.port_level_settings.iter().enumerate();
-            all.extend(
-                of_ports.map(|(at, policy)| (format!("{field}.portLevelSettings[{at}]"), policy)),
-            );
+            for (at, of_port) in policy.port_level_settings.iter().enumerate() {
+                all.push((format!("{field}.portLevelSettings[{at}]"), of_port));
+            }
             all.push((field, policy));
         }
         all
     }
-}
-
-impl Spec for DestinationRule {
-    const KIND: Kind = Kind::DestinationRule;
 }

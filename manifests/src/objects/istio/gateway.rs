@@ -5,9 +5,7 @@ use std::collections::HashSet;
 use serde::Deserialize;
 
 use super::values::non_empty;
-use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
-use crate::objects::spec::Spec;
 
 /// The ciphers of Envoy's TLS library. Any other would make Envoy reject the listener.
 pub const CIPHERS: [&str; 14] = [
@@ -115,10 +113,8 @@ impl ServerPort {
 
 impl ServerTlsSettings {
     pub fn credentials(&self) -> impl Iterator<Item = &str> {
-        self.credential_names
-            .iter()
-            .chain([&self.credential_name])
-            .filter_map(|name| non_empty(name))
+        let names = self.credential_names.iter().chain([&self.credential_name]);
+        names.filter_map(|name| non_empty(name))
     }
 
     /// The paths of each certificate and its key.
@@ -146,8 +142,4 @@ impl ServerTlsSettings {
         let distinct = self.cipher_suites.iter().filter(|name| seen.insert(*name)).cloned();
         distinct.partition(|name| CIPHERS.contains(&name.as_str()))
     }
-}
-
-impl Spec for Gateway {
-    const KIND: Kind = Kind::IstioGateway;
 }

@@ -8,7 +8,7 @@ mod virtual_service;
 
 pub use self::destination_rule::{
     ClientTlsMode, ClientTlsSettings, ConnectionPool, ConsistentHash, Cookie, DestinationRule,
-    LoadBalancer, OutlierDetection, RetryBudget, Subset, TrafficPolicy,
+    LoadBalancer, OutlierDetection, RetryBudget, Subset, TrafficPolicy, WarmupSettings,
 };
 pub use self::gateway::{
     CIPHERS, Gateway, PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings,

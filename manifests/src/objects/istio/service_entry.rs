@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::values::ExportTo;
-use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -84,12 +82,4 @@ impl WorkloadEntry {
     pub fn is_socket_file(&self) -> bool {
         self.address.starts_with("unix:")
     }
-}
-
-impl Spec for ServiceEntry {
-    const KIND: Kind = Kind::ServiceEntry;
-}
-
-impl Spec for WorkloadEntry {
-    const KIND: Kind = Kind::WorkloadEntry;
 }

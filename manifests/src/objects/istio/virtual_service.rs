@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::values::{ExportTo, IstioDuration, Percent, PortSelector};
-use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -254,8 +252,4 @@ impl VirtualService {
         let tls = self.tls.iter().enumerate().map(|(at, rule)| (format!("tls[{at}]"), rule));
         tls.chain(self.tcp.iter().enumerate().map(|(at, rule)| (format!("tcp[{at}]"), rule)))
     }
-}
-
-impl Spec for VirtualService {
-    const KIND: Kind = Kind::VirtualService;
 }

@@ -9,9 +9,6 @@ use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
-
 pub const CHAIN: [&str; 2] = ["tls.crt", "cert"];
 pub const KEY: [&str; 2] = ["tls.key", "key"];
 pub const REVOKED: [&str; 2] = ["ca.crl", "crl"];
@@ -22,10 +19,6 @@ pub struct Secret {
     /// In base64.
     #[serde(default)]
     pub data: BTreeMap<String, String>,
-}
-
-impl Spec for Secret {
-    const KIND: Kind = Kind::Secret;
 }
 
 impl Secret {
@@ -44,10 +37,6 @@ impl Secret {
 pub struct ConfigMap {
     #[serde(default)]
     pub data: BTreeMap<String, String>,
-}
-
-impl Spec for ConfigMap {
-    const KIND: Kind = Kind::ConfigMap;
 }
 
 /// Envoy refuses every certificate of an authority whose list is out of date.

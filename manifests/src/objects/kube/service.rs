@@ -5,9 +5,6 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
-
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Service {
@@ -42,6 +39,11 @@ pub enum TargetPort {
 }
 
 impl ServicePort {
+    /// The text that tells which application protocol the port speaks.
+    pub fn protocol_hint(&self) -> &str {
+        self.app_protocol.as_deref().unwrap_or(&self.name)
+    }
+
     pub fn is_tcp(&self) -> bool {
         is_tcp_protocol(self.protocol.as_deref())
     }
@@ -64,10 +66,6 @@ impl Service {
     }
 }
 
-impl Spec for Service {
-    const KIND: Kind = Kind::Service;
-}
-
 /// A port without a `protocol` is TCP.
 pub fn is_tcp_protocol(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|value| value == "TCP")
@@ -76,15 +74,7 @@ pub fn is_tcp_protocol(protocol: Option<&str>) -> bool {
 #[derive(Deserialize)]
 pub struct Namespace {}
 
-impl Spec for Namespace {
-    const KIND: Kind = Kind::Namespace;
-}
-
 #[derive(Deserialize)]
 pub struct Pod {}
-
-impl Spec for Pod {
-    const KIND: Kind = Kind::Pod;
-}
 
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";

@@ -5,9 +5,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::service::is_tcp_protocol;
-use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -59,10 +57,8 @@ impl EndpointSlice {
 
     /// The port on which the slice's hosts serve the Service's port of this name.
     pub fn port(&self, name: &str) -> Option<u16> {
-        self.ports
-            .iter()
-            .find(|port| port.name == name && is_tcp_protocol(port.protocol.as_deref()))?
-            .port
+        let is_tcp = |port: &&Port| is_tcp_protocol(port.protocol.as_deref());
+        self.ports.iter().filter(is_tcp).find(|port| port.name == name)?.port
     }
 }
 
@@ -87,10 +83,6 @@ impl Endpoint {
         let namespace = if given.is_empty() { namespace } else { given };
         (matches!(kind.as_str(), "Pod" | "") && !name.is_empty()).then_some((namespace, name))
     }
-}
-
-impl Spec for EndpointSlice {
-    const KIND: Kind = Kind::EndpointSlice;
 }
 
 const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
@@ -139,13 +131,8 @@ impl Endpoints {
     /// Whether an EndpointSlice of the same Service replaces this Endpoints object. Only the slice then counts, so that
     /// a stale copy brings no removed host back.
     pub fn is_superseded(labels: &Labels, slice_labels: &Labels) -> bool {
+        let manager = slice_labels.get(MANAGED_BY);
         labels.get(SKIP_MIRROR).is_some_and(|value| value == "true")
-            || slice_labels
-                .get(MANAGED_BY)
-                .is_some_and(|value| CONTROLLERS.contains(&value.as_str()))
+            || manager.is_some_and(|name| CONTROLLERS.contains(&name.as_str()))
     }
-}
-
-impl Spec for Endpoints {
-    const KIND: Kind = Kind::Endpoints;
 }

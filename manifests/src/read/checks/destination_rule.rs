@@ -16,10 +16,8 @@ pub fn check_destination_rule(rule: &DestinationRule, errors: &mut FieldErrors) 
         check_labels(&subset.labels, &format!("spec.subsets[{at}].labels"), errors);
     }
     for (field, policy) in rule.policies() {
-        let hash = policy
-            .load_balancer
-            .as_ref()
-            .and_then(|balancer| hash_error(balancer.consistent_hash.as_ref()?));
+        let balancer = policy.load_balancer.as_ref();
+        let hash = balancer.and_then(|balancer| hash_error(balancer.consistent_hash.as_ref()?));
         errors.add_if(format!("{field}.loadBalancer.consistentHash"), hash);
         let tls = policy.tls.as_ref().and_then(tls_error);
         errors.add_if(format!("{field}.tls"), tls);
@@ -34,15 +32,12 @@ fn hash_error(hash: &ConsistentHash) -> Option<&'static str> {
     let header =
         hash.http_header_name.as_deref().map(|name| name.strip_prefix(':').unwrap_or(name));
     let cookie = hash.http_cookie.as_ref().map(|it| it.name.as_str());
+    let table_size = hash.maglev.as_ref().map_or(0, |maglev| maglev.table_size);
     if !has_name && cookie.is_none() && !hash.use_source_ip {
         Some("needs one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp")
     } else if header.or(cookie).is_some_and(|name| !is_header_name(name)) {
         Some("the name has characters that no header or cookie may have")
-    } else if hash
-        .maglev
-        .as_ref()
-        .is_some_and(|maglev| maglev.table_size != 0 && !is_prime(maglev.table_size))
-    {
+    } else if table_size != 0 && !is_prime(table_size) {
         Some("maglev.tableSize must be a prime number")
     } else {
         None

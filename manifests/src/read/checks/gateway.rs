@@ -17,14 +17,13 @@ pub fn check_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
     check_distinct(errors, "spec.addresses", "value", &gateway.addresses, |address| {
         (!address.value.is_empty()).then_some((&address.r#type, &address.value))
     });
-    check_distinct(errors, "spec.listeners", "name", &gateway.listeners, |listener| {
-        Some(&listener.name)
-    });
+    let listeners = &gateway.listeners;
+    check_distinct(errors, "spec.listeners", "name", listeners, |listener| Some(&listener.name));
     check_distinct(
         errors,
         "spec.listeners",
         "port, protocol and hostname",
-        &gateway.listeners,
+        listeners,
         |listener| Some((listener.port, &listener.protocol, &listener.hostname)),
     );
     let per_port = &gateway.tls.frontend.per_port;
@@ -56,13 +55,10 @@ fn check_listener(listener: &ListenerSpec, mut report: impl FnMut(&str, &str)) {
 }
 
 pub fn check_tls_policy(policy: &BackendTlsPolicy, errors: &mut FieldErrors) {
-    check_distinct(
-        errors,
-        "spec.targetRefs",
-        "target and sectionName",
-        &policy.target_refs,
-        |target| Some((&target.to.group, &target.to.kind, &target.to.name, &target.section_name)),
-    );
+    let targets = &policy.target_refs;
+    check_distinct(errors, "spec.targetRefs", "target and sectionName", targets, |target| {
+        Some((&target.to.group, &target.to.kind, &target.to.name, &target.section_name))
+    });
     let validation = &policy.validation;
     if validation.ca_certificate_refs.is_empty() == validation.well_known.is_none() {
         let message = "needs either caCertificateRefs or wellKnownCACertificates, and not both";

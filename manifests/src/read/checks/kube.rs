@@ -13,11 +13,8 @@ pub fn check_service(service: &Service, errors: &mut FieldErrors) {
     {
         errors.add("spec.externalName", "expected a DNS name in lower case");
     }
-    let listed = service
-        .cluster_ips
-        .iter()
-        .enumerate()
-        .map(|(at, ip)| (format!("spec.clusterIPs[{at}]"), ip));
+    let listed = service.cluster_ips.iter().enumerate();
+    let listed = listed.map(|(at, ip)| (format!("spec.clusterIPs[{at}]"), ip));
     for (field, ip) in listed.chain([("spec.clusterIP".to_owned(), &service.cluster_ip)]) {
         if !matches!(ip.as_str(), "" | "None") && ip.parse::<IpAddr>().is_err() {
             errors.add(field, "expected an IP address or None");
@@ -25,21 +22,17 @@ pub fn check_service(service: &Service, errors: &mut FieldErrors) {
     }
     let (mut names, mut numbers) = (HashSet::new(), HashSet::new());
     for (at, port) in service.ports.iter().enumerate() {
+        let field = |name: &str| format!("spec.ports[{at}].{name}");
         if port.name.is_empty() && service.ports.len() > 1 {
-            errors
-                .add(format!("spec.ports[{at}].name"), "is required when there are several ports");
+            errors.add(field("name"), "is required when there are several ports");
         } else if !names.insert(&port.name) {
-            errors.add(format!("spec.ports[{at}].name"), "is that of an earlier port");
+            errors.add(field("name"), "is that of an earlier port");
         }
         if !numbers.insert((port.port, port.protocol.as_deref().unwrap_or("TCP"))) {
-            errors.add(format!("spec.ports[{at}].port"), "is that of an earlier port");
+            errors.add(field("port"), "is that of an earlier port");
         }
-        if matches!(port.target_port, Some(TargetPort::Number(number)) if u16::try_from(number).is_err())
-        {
-            errors.add(
-                format!("spec.ports[{at}].targetPort"),
-                "expected a name, or a number up to 65535",
-            );
+        if matches!(port.target_port, Some(TargetPort::Number(..0 | 65_536..))) {
+            errors.add(field("targetPort"), "expected a name, or a number up to 65535");
         }
     }
 }
@@ -52,10 +45,8 @@ pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut FieldErrors) {
     for (at, endpoint) in slice.endpoints.iter().enumerate() {
         for (index, address) in endpoint.addresses.iter().enumerate() {
             if !address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6")) {
-                errors.add(
-                    format!("endpoints[{at}].addresses[{index}]"),
-                    format!("{} is not an {family} address", quote(address)),
-                );
+                let message = format!("{} is not an {family} address", quote(address));
+                errors.add(format!("endpoints[{at}].addresses[{index}]"), message);
             }
         }
     }
@@ -65,10 +56,8 @@ pub fn check_endpoints(endpoints: &Endpoints, errors: &mut FieldErrors) {
     for (at, Subset(slice)) in endpoints.subsets.iter().enumerate() {
         for (index, ip) in slice.endpoints.iter().flat_map(|it| &it.addresses).enumerate() {
             if ip.parse::<IpAddr>().is_err() {
-                errors.add(
-                    format!("subsets[{at}].addresses[{index}].ip"),
-                    format!("{} is not an IP address", quote(ip)),
-                );
+                let message = format!("{} is not an IP address", quote(ip));
+                errors.add(format!("subsets[{at}].addresses[{index}].ip"), message);
             }
         }
     }

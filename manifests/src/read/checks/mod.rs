@@ -53,12 +53,7 @@ pub fn check(kind: Kind, json: &Value, errors: &mut FieldErrors) -> serde_json::
         Kind::Service => check_service(&parse(json)?, errors),
         Kind::EndpointSlice => check_endpoint_slice(&parse(json)?, errors),
         Kind::Endpoints => check_endpoints(&parse(json)?, errors),
-        Kind::GatewayClass
-        | Kind::ReferenceGrant
-        | Kind::Namespace
-        | Kind::Secret
-        | Kind::ConfigMap
-        | Kind::Pod => _ = parse_kind(kind, json)?,
+        _ => _ = parse_kind(kind, json)?,
     }
     Ok(())
 }

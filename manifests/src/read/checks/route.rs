@@ -11,13 +11,8 @@ use crate::objects::{FieldErrors, Kind};
 const MAX_MATCHES: usize = 128;
 
 pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
-    check_distinct(
-        errors,
-        "spec.parentRefs",
-        "parent, sectionName and port",
-        &route.parent_refs,
-        Some,
-    );
+    let parents = &route.parent_refs;
+    check_distinct(errors, "spec.parentRefs", "parent, sectionName and port", parents, Some);
     check_distinct(errors, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
     let matches: usize = route.rules.iter().map(|it| it.matches.len()).sum();
     if matches > MAX_MATCHES {
@@ -33,21 +28,13 @@ pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
 
 fn check_rule(rule: &Rule, errors: &mut FieldErrors, field: &str) {
     for (index, RouteMatch { path, method, .. }) in rule.matches.iter().enumerate() {
-        errors.add_if(
-            format!("{field}.matches[{index}].path.value"),
-            path.as_ref().and_then(path_error),
-        );
-        errors.add_if(
-            format!("{field}.matches[{index}].method"),
-            method.as_ref().and_then(method_error),
-        );
+        let field = format!("{field}.matches[{index}]");
+        errors.add_if(format!("{field}.path.value"), path.as_ref().and_then(path_error));
+        errors.add_if(format!("{field}.method"), method.as_ref().and_then(method_error));
     }
-    let has_one_prefix = match &rule.matches[..] {
-        [only] => {
-            only.path.as_ref().is_some_and(|path_match| path_match.r#type == MatchType::PathPrefix)
-        }
-        _ => false,
-    };
+    let is_prefix = |path: &PathMatch| path.r#type == MatchType::PathPrefix;
+    let has_one_prefix =
+        matches!(&rule.matches[..], [only] if only.path.as_ref().is_some_and(is_prefix));
     check_filters(errors, &format!("{field}.filters"), &rule.filters, has_one_prefix);
     if !rule.backend_refs.is_empty() && rule.filters.iter().any(|it| it.request_redirect.is_some())
     {
@@ -137,16 +124,10 @@ fn method_error(matcher: &Method) -> Option<&'static str> {
 }
 
 /// `has_one_prefix` says whether the rule's only match is a `PathPrefix`.
-pub fn check_filters(
-    errors: &mut FieldErrors,
-    field: &str,
-    filters: &[Filter],
-    has_one_prefix: bool,
-) {
+fn check_filters(errors: &mut FieldErrors, field: &str, filters: &[Filter], has_one_prefix: bool) {
+    const REPEATABLE: [&str; 3] = ["RequestMirror", "ExtensionRef", "ExternalAuth"];
     check_distinct(errors, field, "type", filters, |filter| {
-        Some(&*filter.r#type).filter(|type_name| {
-            !matches!(*type_name, "RequestMirror" | "ExtensionRef" | "ExternalAuth")
-        })
+        Some(&*filter.r#type).filter(|name| !REPEATABLE.contains(name))
     });
     if filters.iter().any(|it| it.request_redirect.is_some())
         && filters.iter().any(|it| it.url_rewrite.is_some())
@@ -161,17 +142,10 @@ pub fn check_filters(
 }
 
 fn check_filter(filter: &Filter, has_one_prefix: bool, report: &mut dyn FnMut(&str, &str)) {
+    let (request, response) = (&filter.request_header_modifier, &filter.response_header_modifier);
     let members = [
-        (
-            "RequestHeaderModifier",
-            "requestHeaderModifier",
-            filter.request_header_modifier.is_some(),
-        ),
-        (
-            "ResponseHeaderModifier",
-            "responseHeaderModifier",
-            filter.response_header_modifier.is_some(),
-        ),
+        ("RequestHeaderModifier", "requestHeaderModifier", request.is_some()),
+        ("ResponseHeaderModifier", "responseHeaderModifier", response.is_some()),
         ("RequestMirror", "requestMirror", filter.request_mirror.is_some()),
         ("RequestRedirect", "requestRedirect", filter.request_redirect.is_some()),
         ("URLRewrite", "urlRewrite", filter.url_rewrite.is_some()),
@@ -190,11 +164,7 @@ fn check_filter(filter: &Filter, has_one_prefix: bool, report: &mut dyn FnMut(&s
         if mirror.backend_ref.lacks_port() {
             report("requestMirror.backendRef.port", "is required for a Service");
         }
-        if mirror
-            .fraction
-            .as_ref()
-            .is_some_and(|fraction| fraction.numerator > fraction.denominator)
-        {
+        if mirror.fraction.as_ref().is_some_and(|share| share.numerator > share.denominator) {
             report("requestMirror.fraction", "must not be more than 1");
         }
     }
@@ -208,23 +178,15 @@ fn check_filter(filter: &Filter, has_one_prefix: bool, report: &mut dyn FnMut(&s
             _ => {}
         }
     }
-    if let Some(redirect) = &filter.request_redirect {
-        if (304..=306).contains(&redirect.status_code) {
-            report("requestRedirect.statusCode", "must be 301, 302, 303, 307 or 308");
-        }
-        if let Some(message) = redirect
-            .path
-            .as_ref()
-            .and_then(|modifier| path_modifier_error(modifier, has_one_prefix))
-        {
-            report("requestRedirect.path", message);
-        }
+    if filter.request_redirect.as_ref().is_some_and(|to| (304..=306).contains(&to.status_code)) {
+        report("requestRedirect.statusCode", "must be 301, 302, 303, 307 or 308");
     }
-    let rewrite = filter.url_rewrite.as_ref().and_then(|it| it.path.as_ref());
-    if let Some(message) =
-        rewrite.and_then(|modifier| path_modifier_error(modifier, has_one_prefix))
-    {
-        report("urlRewrite.path", message);
+    let redirect = filter.request_redirect.as_ref().and_then(|redirect| redirect.path.as_ref());
+    let rewrite = filter.url_rewrite.as_ref().and_then(|rewrite| rewrite.path.as_ref());
+    for (member, path) in [("requestRedirect.path", redirect), ("urlRewrite.path", rewrite)] {
+        if let Some(message) = path.and_then(|path| path_modifier_error(path, has_one_prefix)) {
+            report(member, message);
+        }
     }
     if let Some(cors) = &filter.cors {
         let lists = [

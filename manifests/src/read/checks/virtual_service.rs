@@ -24,15 +24,11 @@ pub fn check_virtual_service(spec: &VirtualService, parsed: &HttpRules, errors: 
         check_weights(route, &format!("spec.{rule}"), errors);
         for (at, matcher) in r#match.iter().enumerate() {
             let field = format!("spec.{rule}.match[{at}]");
-            check_subnets(
-                &matcher.destination_subnets,
-                &format!("{field}.destinationSubnets"),
-                errors,
-            );
+            let subnets = &matcher.destination_subnets;
+            check_subnets(subnets, &format!("{field}.destinationSubnets"), errors);
             let is_own = |name: &String| {
-                spec.hosts
-                    .iter()
-                    .any(|host| covers(&host.to_ascii_lowercase(), &name.to_ascii_lowercase()))
+                let name = name.to_ascii_lowercase();
+                spec.hosts.iter().any(|host| covers(&host.to_ascii_lowercase(), &name))
             };
             if let Some(at) = matcher.sni_hosts.iter().position(|name| !is_own(name)) {
                 errors.add(format!("{field}.sniHosts[{at}]"), "is not among spec.hosts");
