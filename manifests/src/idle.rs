@@ -69,10 +69,10 @@ fn blocking_message(conditions: &[Condition]) -> Option<String> {
             && ([ACCEPTED, PROGRAMMED].contains(&&*condition.r#type)
                 || condition.reason == HIDDEN_BY_LISTENER)
     };
-    conditions.iter().find(stops).map(|it| it.message.to_string())
+    conditions.iter().find(stops).map(|condition| condition.message.to_string())
 }
 
 fn first_if_all(mut reasons: impl Iterator<Item = Option<String>>) -> Option<String> {
     let first = reasons.next()??;
-    reasons.all(|it| it.is_some()).then_some(first)
+    reasons.all(|reason| reason.is_some()).then_some(first)
 }

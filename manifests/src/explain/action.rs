@@ -92,7 +92,9 @@ fn substitute(with: &str, groups: &regex::Captures<'_>) -> String {
     while let Some(next) = chars.next() {
         let escaped = if next == '\\' { chars.next() } else { None };
         match escaped.and_then(|digit| digit.to_digit(10)) {
-            Some(group) => out.push_str(groups.get(group as usize).map_or("", |it| it.as_str())),
+            Some(group) => {
+                out.push_str(groups.get(group as usize).map_or("", |text| text.as_str()))
+            }
             None => out.push(escaped.unwrap_or(next)),
         }
     }

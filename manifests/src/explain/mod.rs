@@ -90,11 +90,11 @@ fn listener<'a>(proxy: &'a Proxy, request: &NormalizedRequest) -> Result<&'a Lis
     let by_name = request.scheme == "http" && request.address().is_none();
     let on_port = || open().filter(|listener| listener.address.port() == request.port);
     (open().find(is_http_proxy).filter(|_| by_name))
-        .or_else(|| open().find(|it| it.intercepts))
+        .or_else(|| open().find(|listener| listener.intercepts))
         .or_else(|| on_port().find(|listener| Some(listener.address.ip()) == request.address()))
         .or_else(|| on_port().next())
         .ok_or_else(|| {
-            let ports: BTreeSet<_> = open().map(|it| it.address.port()).collect();
+            let ports: BTreeSet<_> = open().map(|listener| listener.address.port()).collect();
             let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
             let open = if ports.is_empty() { "none".to_owned() } else { ports.join(", ") };
             format!("nothing listens on port {}; open ports: {open}", request.port)
@@ -159,16 +159,19 @@ fn route(
     explanation.virtual_host = Some(host.name.clone());
     let mut matching = host.routes.iter().filter(|route| request.matches(&route.matcher));
     let Some(winner) = matching.next() else {
-        return not_found(match host.routes.iter().filter(|it| it.origin.is_some()).count() {
-            0 => format!("no route is for the host {name}"),
-            written => format!("none of this host's {written} routes matches"),
-        });
+        return not_found(
+            match host.routes.iter().filter(|route| route.origin.is_some()).count() {
+                0 => format!("no route is for the host {name}"),
+                written => format!("none of this host's {written} routes matches"),
+            },
+        );
     };
     explanation.route = winner.origin.as_ref().map(rule);
     // One written match can become several consecutive routes; list it once.
     let mut last = winner.origin.as_ref();
-    let others =
-        matching.flat_map(|it| &it.origin).filter(|origin| last.replace(*origin) != Some(*origin));
+    let others = matching
+        .flat_map(|route| &route.origin)
+        .filter(|origin| last.replace(*origin) != Some(*origin));
     explanation.also_matched = others.map(rule).take(MAX_ALSO_MATCHED).collect();
     action::outcome(winner, request)
 }

@@ -6,8 +6,8 @@ use super::filters::ListenerPort;
 use super::hostname::Hostname;
 use super::listener::{ListenerBuilder, ListenerProtocol};
 use super::route::{AttachResult, ParsedRoute, too_many_routes};
+use crate::objects::Objects;
 use crate::objects::gateway_api::ParentRef;
-use crate::objects::{ObjectId, Objects};
 use crate::status::{CONFLICTED, Condition, HIDDEN_BY_LISTENER, Problem, SHADOWED, Statuses};
 
 /// How far a route gets with one listener. The route's status reports its best result on any listener.
@@ -24,7 +24,6 @@ enum Progress {
 }
 
 pub fn attach<'a>(
-    objects: &'a Objects,
     builder: &mut GatewayBuilder<'a>,
     route: &ParsedRoute<'a>,
     parent: &ParentRef,
@@ -32,6 +31,7 @@ pub fn attach<'a>(
     statuses: &mut Statuses,
 ) -> AttachResult {
     let (id, gateway) = (&route.object.id, &builder.object.id);
+    let objects = backends.references.objects;
     let mut outcome = AttachResult::default();
     let mut furthest = Progress::NotSelected;
     // The routes built for the previous listener, which the next one can usually share.
@@ -39,7 +39,7 @@ pub fn attach<'a>(
     // Grants that were used only to compute a status are not sources of this Gateway.
     backends.references.take_used();
     for listener in &mut builder.listeners {
-        let (step, hostnames) = match_listener(objects, gateway, listener, route, parent);
+        let (step, hostnames) = match_listener(objects, listener, route, parent);
         if step < Progress::Shadowed
             || route.parsed.refusal().is_some()
             || listener.last_attached == Some(id)
@@ -129,7 +129,6 @@ pub fn attach<'a>(
 /// Returns how far the route gets with this listener, and the route's hostnames that would get traffic there.
 fn match_listener<'a>(
     objects: &Objects,
-    gateway: &ObjectId,
     listener: &ListenerBuilder<'a>,
     route: &ParsedRoute<'a>,
     parent: &ParentRef,
@@ -142,7 +141,7 @@ fn match_listener<'a>(
         Progress::NotSelected
     } else if !listener.kinds.contains(&id.kind) {
         Progress::WrongKind
-    } else if !listener.allows_namespace(objects, gateway, &id.namespace) {
+    } else if !listener.allows_namespace(objects, &id.namespace) {
         Progress::WrongNamespace
     } else if route.hostnames.iter().all(|host| listener.host.intersect(*host).is_none()) {
         Progress::WrongHostname

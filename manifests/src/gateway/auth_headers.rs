@@ -50,7 +50,7 @@ fn backends(route: &Route) -> impl Iterator<Item = &Discovery> {
 
 /// The headers that the route's auth service may set, or `None` if it may set any.
 fn auth_response_headers(route: &Route) -> Option<&[String]> {
-    match route.ext_authz.as_ref().map(|it| &it.request.protocol) {
+    match route.ext_authz.as_ref().map(|check| &check.request.protocol) {
         None => Some(&[]),
         Some(AuthProtocol::Http { copied, .. }) if !copied.is_empty() => Some(copied),
         Some(_) => None,

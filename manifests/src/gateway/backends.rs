@@ -151,7 +151,7 @@ impl<'a, 's> Backends<'a, 's> {
         if traffic == Traffic::Grpc && cluster.protocol != UpstreamProtocol::Http2 {
             variant(&mut cluster, "h2").protocol = UpstreamProtocol::Http2;
         }
-        let port_name = declared.map(|it| &*it.name);
+        let port_name = declared.map(|port| &*port.name);
         if let Some(policy) = self.policies.lookup(namespace, name, port_name, client.parent) {
             let id = &policy.object.id;
             let tls = policy.tls.clone().map_err(|problem| {
@@ -166,7 +166,7 @@ impl<'a, 's> Backends<'a, 's> {
         let needs_tls = |protocol: &str| {
             ["https", "kubernetes.io/wss"].iter().any(|known| known.eq_ignore_ascii_case(protocol))
         };
-        match declared.and_then(|it| it.app_protocol.as_deref()) {
+        match declared.and_then(|port| port.app_protocol.as_deref()) {
             Some(protocol) if needs_tls(protocol) && traffic.is_http() && cluster.tls.is_none() => {
                 let message = format!(
                     "port {port} of Service {namespace}/{name} speaks {protocol}, and no BackendTLSPolicy names it"

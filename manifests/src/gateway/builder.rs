@@ -50,10 +50,10 @@ impl<'a> GatewayBuilder<'a> {
                 references.certificate(id, to, TlsSide::Client, "InvalidClientCertificateRef");
             loaded.map_err(|problem| unresolved.push(problem)).ok()
         });
-        let listener = |listener| ListenerBuilder::new(references, object, spec, listener);
+        let listener = |index| ListenerBuilder::new(references, id, spec, index);
         let mut builder = GatewayBuilder {
             object,
-            listeners: spec.listeners.iter().map(listener).collect(),
+            listeners: (0..spec.listeners.len()).map(listener).collect(),
             client: Client {
                 certificate,
                 ..Client::new(Some(id), &id.namespace, ProxyKind::Gateway)
@@ -120,7 +120,7 @@ impl<'a> GatewayBuilder<'a> {
         }
 
         let id = &self.object.id;
-        let mut proxy = ports::assemble(id, self.listeners, &self.addresses);
+        let mut proxy = ports::assemble(self.listeners, &self.addresses);
         proxy.sources =
             [&self.class.id, id].into_iter().chain(self.permitting_objects).cloned().collect();
         let (namespace, name) = (id.namespace.to_string(), id.name.to_string());
@@ -129,15 +129,15 @@ impl<'a> GatewayBuilder<'a> {
 
     fn names(&self, is_wanted: fn(&ListenerBuilder<'_>) -> bool) -> String {
         let wanted = self.listeners.iter().filter(|listener| is_wanted(listener));
-        wanted.map(|it| &*it.spec.name).collect::<Vec<_>>().join(", ")
+        wanted.map(|listener| &*listener.spec.name).collect::<Vec<_>>().join(", ")
     }
 
     fn accepted(&self) -> Condition {
-        let refused = self.names(|it| it.refusal.is_some());
+        let refused = self.names(|listener| listener.refusal.is_some());
         if self.refusal.is_some() || refused.is_empty() {
             return accepted(&self.refusal);
         }
-        let taken = self.names(|it| it.refusal.is_none());
+        let taken = self.names(|listener| listener.refusal.is_none());
         let message = match &*taken {
             "" => "none of its listeners is accepted".to_owned(),
             taken => format!("listeners not accepted: {refused}; accepted: {taken}"),
@@ -146,7 +146,7 @@ impl<'a> GatewayBuilder<'a> {
     }
 
     fn resolved_refs(&self) -> Condition {
-        let names = self.names(|it| !it.unresolved.is_empty());
+        let names = self.names(|listener| !listener.unresolved.is_empty());
         let message = || format!("listeners with unresolved references: {names}");
         let listeners =
             (!names.is_empty()).then(|| Problem::new("ListenersNotResolved", message()));

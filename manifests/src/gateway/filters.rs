@@ -26,7 +26,7 @@ pub struct RouteFilters {
 
 /// Whether the filter adds to a [`RouteFilters`].
 pub fn needs_own_route(filter: &Filter) -> bool {
-    filter.url_rewrite.as_ref().is_some_and(|it| it.path.is_some())
+    filter.url_rewrite.as_ref().is_some_and(|url| url.path.is_some())
         || filter.request_redirect.is_some()
         || filter.cors.is_some()
         || filter.request_mirror.is_some()
@@ -155,7 +155,7 @@ fn rewrite(modifier: &PathModifier) -> Result<Rewrite, String> {
 fn auth_request(filter: &AuthFilter) -> (BackendTarget, AuthRequest) {
     let defaults = AuthSettings::default();
     let settings = filter.grpc.as_ref().or(filter.http.as_ref()).unwrap_or(&defaults);
-    let lower = |names: &[String]| names.iter().map(|it| it.to_ascii_lowercase()).collect();
+    let lower = |names: &[String]| names.iter().map(|name| name.to_ascii_lowercase()).collect();
     let target = BackendTarget { speaks_grpc: filter.is_grpc(), ..filter.backend_ref.clone() };
     let protocol = if filter.is_grpc() {
         let authority = format!("{}:{}", target.to.name, target.port.unwrap_or_default());

@@ -4,12 +4,12 @@ use super::hostname::Hostname;
 use super::references::{References, keep_loaded};
 use super::streams::Streams;
 use super::virtual_hosts::VirtualHosts;
-use crate::model::{ClientAuth, ClientCertMode, ServerTls, TlsSide};
+use crate::model::{ClientAuth, ClientCertMode, Origin, ServerTls, TlsSide};
 use crate::objects::gateway_api::{
     FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, is_kind,
 };
 use crate::objects::kube::{self, NAMESPACE_LABEL};
-use crate::objects::{Kind, Object, ObjectId, Objects};
+use crate::objects::{Kind, ObjectId, Objects};
 use crate::status::{
     CONFLICTED, Condition, ListenerStatus, PROGRAMMED, Problem, accepted, positive_condition,
     resolved_refs,
@@ -54,6 +54,7 @@ impl ListenerProtocol {
 }
 
 pub struct ListenerBuilder<'a> {
+    pub origin: Origin,
     pub spec: &'a ListenerSpec,
     /// `None` if the protocol is not supported.
     pub protocol: Option<ListenerProtocol>,
@@ -78,12 +79,14 @@ pub struct ListenerBuilder<'a> {
 impl<'a> ListenerBuilder<'a> {
     pub fn new(
         references: &References<'_>,
-        object: &Object,
+        id: &ObjectId,
         gateway: &'a Gateway,
-        spec: &'a ListenerSpec,
-    ) -> ListenerBuilder<'a> {
+        index: usize,
+    ) -> Self {
+        let spec = &gateway.listeners[index];
         let host = host_of(spec);
         let mut listener = ListenerBuilder {
+            origin: Origin::new(id, format!("listeners[{index}]")),
             spec,
             protocol: ListenerProtocol::of(spec),
             host,
@@ -105,7 +108,7 @@ impl<'a> ListenerBuilder<'a> {
         };
         listener.check_port_sharing(protocol, gateway);
         if listener.terminates_tls() {
-            listener.load_tls(references, &object.id, gateway);
+            listener.load_tls(references, id, gateway);
         }
         listener.choose_kinds(protocol);
         listener
@@ -196,11 +199,11 @@ impl<'a> ListenerBuilder<'a> {
     }
 
     /// A namespace that is not stored has only the label with its name.
-    pub fn allows_namespace(&self, objects: &Objects, gateway: &ObjectId, namespace: &str) -> bool {
+    pub fn allows_namespace(&self, objects: &Objects, namespace: &str) -> bool {
         let allowed = &self.spec.allowed_routes.namespaces;
         match allowed.from {
             FromNamespaces::All => true,
-            FromNamespaces::Same => namespace == &*gateway.namespace,
+            FromNamespaces::Same => namespace == &*self.origin.object.namespace,
             FromNamespaces::Selector => allowed.selector.as_ref().is_some_and(|selector| {
                 let stored = objects.find::<kube::Namespace>("", namespace);
                 selector.selects(|key| match stored {

@@ -40,13 +40,12 @@ impl<'a> Frontends<'a> {
     /// Routes must come in the order of [`KINDS`], and within a kind oldest first.
     pub fn attach(
         &mut self,
-        objects: &'a Objects,
         route: &ParsedRoute<'a>,
         parent: &ParentRef,
         backends: &mut Backends<'a, '_>,
     ) -> Result<AttachResult, Problem> {
         let id = &route.object.id;
-        let (service, mut ports) = select(objects, id, parent)?;
+        let (service, mut ports) = select(backends.references.objects, id, parent)?;
         if let Some(refusal) = route.parsed.refusal() {
             return Err(refusal.clone());
         }
@@ -110,7 +109,7 @@ impl<'a> Attached<'a> {
             self.streams.push(StreamRoute {
                 origin: streams::origin(id),
                 subnets: Vec::new(),
-                server_names: named.map(|it| it.domain()).collect(),
+                server_names: named.map(|host| host.domain()).collect(),
                 backends: route.parsed.backends(resolve),
             });
         }
@@ -177,7 +176,7 @@ fn select<'a>(
         AppProtocol::Unknown => true,
         protocol => protocol.is_http() == Traffic::of(route.kind).is_http(),
     };
-    let ports: Vec<_> = selected.filter(fits).map(|it| it.port).collect();
+    let ports: Vec<_> = selected.filter(fits).map(|port| port.port).collect();
     let mismatch = if ports.is_empty() {
         format!("by its name or appProtocol, no selected port of {id} is for {}s", route.kind)
     } else if route.kind == Kind::TcpRoute && service.addresses().next().is_none() {

@@ -151,7 +151,7 @@ impl<'a> Translator<'a, '_> {
         let ParentRef { group, kind, name, .. } = parent;
         let namespace = parent.namespace_for(&route.object.id);
         let result = if is_service(parent) {
-            frontends.attach(objects, route, parent, backends)
+            frontends.attach(route, parent, backends)
         } else if !is_kind(group, kind, Kind::Gateway) {
             let message = format!(
                 "the parent is a {kind} of the group \"{group}\"; it must be a Gateway, or a Service of the group \"\""
@@ -159,7 +159,7 @@ impl<'a> Translator<'a, '_> {
             Err(Problem::new(UNSUPPORTED_VALUE, message))
         } else if let Some((Object { id, .. }, _)) = objects.find::<Gateway>(namespace, name) {
             let builder = gateways.get_mut(&(&*id.namespace, &*id.name))?;
-            Ok(attach::attach(objects, builder, route, parent, backends, statuses))
+            Ok(attach::attach(builder, route, parent, backends, statuses))
         } else {
             Err(Problem::new("NoMatchingParent", format!("there is no Gateway {namespace}/{name}")))
         };

@@ -8,32 +8,29 @@ use super::hostname::Hostname;
 use super::listener::{ListenerBuilder, ListenerProtocol};
 use super::{auth_headers, streams};
 use crate::model::{
-    self, Action, FilterChain, HttpMode, NetworkFilter, Origin, Proxy, Route, RouteTable,
-    VirtualHost, block_host_bypasses,
+    self, Action, FilterChain, HttpMode, NetworkFilter, Proxy, Route, RouteTable, VirtualHost,
+    block_host_bypasses,
 };
-use crate::objects::ObjectId;
 
-pub fn assemble(
-    gateway: &ObjectId,
-    listeners: Vec<ListenerBuilder<'_>>,
-    addresses: &[IpAddr],
-) -> Proxy {
-    let mut ports: BTreeMap<u16, Vec<(Origin, ListenerBuilder<'_>)>> = BTreeMap::new();
-    let numbered = listeners.into_iter().enumerate();
-    for (index, listener) in numbered.filter(|(_, listener)| listener.protocol.is_some()) {
-        let origin = Origin::new(gateway, format!("listeners[{index}]"));
-        ports.entry(listener.spec.port).or_default().push((origin, listener));
+pub fn assemble(listeners: Vec<ListenerBuilder<'_>>, addresses: &[IpAddr]) -> Proxy {
+    let mut ports: BTreeMap<u16, Vec<ListenerBuilder<'_>>> = BTreeMap::new();
+    for listener in listeners.into_iter().filter(|listener| listener.protocol.is_some()) {
+        ports.entry(listener.spec.port).or_default().push(listener);
     }
-    ports.retain(|_, listeners| {
-        !addresses.is_empty() && listeners.iter().any(|(_, listener)| listener.can_serve())
-    });
+    ports.retain(|_, all| !addresses.is_empty() && all.iter().any(ListenerBuilder::can_serve));
 
     let mut proxy = Proxy::default();
     for (port, listeners) in ports {
         // If any listener of a port can serve, their protocols do not conflict.
-        let chains = match listeners[0].1.protocol {
-            Some(ListenerProtocol::Http) => vec![plain_http(port, listeners, &mut proxy.tables)],
-            _ => by_server_name(port, listeners, &mut proxy.tables),
+        let chains = if listeners[0].protocol == Some(ListenerProtocol::Http) {
+            // The listeners share one table. No two have the same domain, because each leaves a host to the more
+            // specific one.
+            let origin = Some(listeners[0].origin.clone());
+            let hosts = listeners.into_iter().flat_map(|listener| listener.hosts.virtual_hosts());
+            let filter = add_table(&mut proxy, format!("http.{port}"), hosts.collect());
+            vec![FilterChain::new(origin, filter)]
+        } else {
+            by_server_name(&mut proxy, listeners)
         };
         proxy.listeners.extend(addresses.iter().map(|address| model::Listener {
             address: SocketAddr::new(*address, port),
@@ -45,35 +42,15 @@ pub fn assemble(
     proxy
 }
 
-fn http_filter(
-    name: String,
-    hosts: Vec<Arc<VirtualHost>>,
-    tables: &mut Vec<RouteTable>,
-) -> NetworkFilter {
+fn add_table(proxy: &mut Proxy, name: String, hosts: Vec<Arc<VirtualHost>>) -> NetworkFilter {
     let hosts = block_host_bypasses(hosts);
-    tables.push(RouteTable { name: name.clone(), ignore_port: true, hosts });
+    proxy.tables.push(RouteTable { name: name.clone(), ignore_port: true, hosts });
     NetworkFilter::Http { table: name, mode: HttpMode::Edge }
 }
 
-/// The listeners share one table. No two have the same domain, because each leaves a host to the more specific one.
-fn plain_http(
-    port: u16,
-    listeners: Vec<(Origin, ListenerBuilder<'_>)>,
-    tables: &mut Vec<RouteTable>,
-) -> FilterChain {
-    let origin = listeners.first().map(|(origin, _)| origin.clone());
-    let hosts =
-        listeners.into_iter().flat_map(|(_, listener)| listener.hosts.virtual_hosts()).collect();
-    FilterChain::new(origin, http_filter(format!("http.{port}"), hosts, tables))
-}
-
-fn by_server_name(
-    port: u16,
-    listeners: Vec<(Origin, ListenerBuilder<'_>)>,
-    tables: &mut Vec<RouteTable>,
-) -> Vec<FilterChain> {
+fn by_server_name(proxy: &mut Proxy, listeners: Vec<ListenerBuilder<'_>>) -> Vec<FilterChain> {
     let mut chains = BTreeMap::new();
-    for (origin, listener) in listeners {
+    for listener in listeners {
         let mut add = |host: Hostname<'_>, origin, tls, filter| {
             let server_names = Vec::from_iter((host != Hostname::ANY).then(|| host.domain()));
             let chain = FilterChain { server_names, tls, ..FilterChain::new(Some(origin), filter) };
@@ -81,7 +58,7 @@ fn by_server_name(
         };
         // This closed chain keeps a wider listener from getting the connection, unless a chain below replaces it.
         if listener.sibling_hosts.iter().any(|other| other.covers(listener.host)) {
-            add(listener.host, origin.clone(), None, NetworkFilter::Tcp(Vec::new()));
+            add(listener.host, listener.origin.clone(), None, NetworkFilter::Tcp(Vec::new()));
         }
         if !listener.can_serve() {
             continue;
@@ -89,8 +66,9 @@ fn by_server_name(
         if listener.protocol == Some(ListenerProtocol::Https) {
             let mut hosts = listener.hosts.virtual_hosts();
             hosts.extend(misdirected(&listener.sibling_hosts));
-            let name = format!("https.{port}.{}", listener.spec.name);
-            add(listener.host, origin, listener.tls.clone(), http_filter(name, hosts, tables));
+            let name = format!("https.{}.{}", listener.spec.port, listener.spec.name);
+            let filter = add_table(proxy, name, hosts);
+            add(listener.host, listener.origin, listener.tls.clone(), filter);
         }
         for (domain, stream) in listener.streams.0 {
             let filter = NetworkFilter::Tcp(stream.backends);

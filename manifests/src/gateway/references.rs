@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::hash::HashMap;
 use crate::model::{Pem, Secret, SecretData, TlsSide};
 use crate::objects::gateway_api::{Reference, ReferenceGrant, is_kind};
-use crate::objects::{GATEWAY_API, Kind, ObjectId, Objects, kube};
-use crate::services::secrets;
+use crate::objects::{GATEWAY_API, Kind, Object, ObjectId, Objects};
+use crate::services::credentials::{load_certificate, load_trust};
 use crate::status::Problem;
 
 const INVALID_CA: &str = "InvalidCACertificateRef";
@@ -80,10 +80,22 @@ impl<'a> References<'a> {
         if !to.is(Kind::Secret) {
             return Err(Problem::new(invalid, format!("{} is not a Secret", to.describe())));
         }
-        self.permit(from, Kind::Secret, to)?;
-        let found = self.objects.find::<kube::Secret>(to.namespace(&from.namespace), &to.name);
-        let loaded = found.map(|(object, secret)| secrets::certificate(object, secret, end));
-        loaded.unwrap_or_else(|| Err(missing(from, to))).map_err(|why| Problem::new(invalid, why))
+        let object = self.find(from, Kind::Secret, to, invalid)?;
+        load_certificate(object, end).map_err(|why| Problem::new(invalid, why))
+    }
+
+    fn find(
+        &self,
+        from: &ObjectId,
+        kind: Kind,
+        to: &Reference,
+        invalid: &'static str,
+    ) -> Result<&'a Object, Problem> {
+        self.permit(from, kind, to)?;
+        let id = ObjectId::new(kind, to.namespace(&from.namespace), &to.name);
+        let missing =
+            || Problem::new(invalid, format!("there is no {kind} {}/{}", id.namespace, id.name));
+        Ok(self.objects.get(&id).ok_or_else(missing)?)
     }
 
     /// The usable authorities as one bundle, or `None` if there is none. `wrong_kind` is the reason for a reference
@@ -96,21 +108,13 @@ impl<'a> References<'a> {
         unresolved: &mut Vec<Problem>,
     ) -> Option<Arc<Secret>> {
         let load = |to: &Reference| {
-            let namespace = to.namespace(&from.namespace);
-            let loaded = if to.is(Kind::ConfigMap) {
-                self.permit(from, Kind::ConfigMap, to)?;
-                let found = self.objects.find::<kube::ConfigMap>(namespace, &to.name);
-                found.map(|(object, map)| secrets::config_map_trust(object, map))
-            } else if to.is(Kind::Secret) {
-                self.permit(from, Kind::Secret, to)?;
-                let found = self.objects.find::<kube::Secret>(namespace, &to.name);
-                found.map(|(object, secret)| secrets::trust(object, secret))
-            } else {
+            let Some(kind) = [Kind::ConfigMap, Kind::Secret].into_iter().find(|kind| to.is(*kind))
+            else {
                 let message = format!("{} is neither a ConfigMap nor a Secret", to.describe());
                 return Err(Problem::new(wrong_kind, message));
             };
-            let loaded = loaded.unwrap_or_else(|| Err(missing(from, to)));
-            loaded.map_err(|why| Problem::new(INVALID_CA, why))
+            let object = self.find(from, kind, to, INVALID_CA)?;
+            load_trust(object).map_err(|why| Problem::new(INVALID_CA, why))
         };
         let mut parts = keep_loaded(all.iter().map(load), unresolved);
         if parts.len() > 1 { Some(bundle(&parts, unresolved)) } else { parts.pop() }
@@ -131,10 +135,6 @@ pub fn keep_loaded(
         }
     }
     secrets
-}
-
-fn missing(from: &ObjectId, to: &Reference) -> String {
-    format!("there is no {} {}/{}", to.kind, to.namespace(&from.namespace), to.name)
 }
 
 fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {

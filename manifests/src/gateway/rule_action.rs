@@ -118,7 +118,7 @@ impl RuleAction {
             request_headers: self.edits.request.clone(),
             response_headers: self.edits.response.clone(),
             cors: self.route_filters.cors.clone(),
-            fails_closed: self.backends.iter().any(|it| it.target.is_err()),
+            fails_closed: self.backends.iter().any(|backend| backend.target.is_err()),
             ..Route::new(Some(origin), matcher, self.action(listener_port, resolve))
         };
         if let Some((target, request)) = &self.route_filters.ext_authz {

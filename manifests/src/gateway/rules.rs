@@ -117,33 +117,29 @@ impl ParsedRules {
     }
 
     fn add_rule(&mut self, id: &ObjectId, field: &str, rule: &Rule) -> Result<(), String> {
-        let mut parsed = ParsedRule { matches: matches(id, field, rule)?, ..ParsedRule::default() };
-        // A broken rule that restricts access denies its requests. Dropping it would hand them to a wider rule.
-        let denial = match filters::unsupported_filter(&rule.filters, field) {
-            None => match self.add_actions(id, field, rule, &mut parsed) {
+        let matches = matches(id, field, rule)?;
+        let parsed = match filters::unsupported_filter(&rule.filters, field) {
+            Some(denial) => self.deny(denial),
+            None => match self.parse(id, field, rule) {
+                // A broken rule that restricts access denies its requests. Dropping it would hand them to a wider rule.
                 Err(why) if rule.has_external_auth() => {
                     let message = format!("{field} refuses its requests: {why}");
-                    Some(Problem::new(UNSUPPORTED_VALUE, message))
+                    self.deny(Problem::new(UNSUPPORTED_VALUE, message))
                 }
-                added => added.map(|()| None)?,
+                parsed => parsed?,
             },
-            denial => denial,
         };
-        if let Some(denial) = denial {
-            parsed.actions = vec![(1, RuleAction::deny_all(denial, &mut self.denials))];
-            parsed.sessions.clear();
-        }
-        self.rules.push(parsed);
+        self.rules.push(ParsedRule { matches, ..parsed });
         Ok(())
     }
 
-    fn add_actions(
-        &mut self,
-        id: &ObjectId,
-        field: &str,
-        rule: &Rule,
-        parsed: &mut ParsedRule,
-    ) -> Result<(), String> {
+    fn deny(&mut self, denial: Problem) -> ParsedRule {
+        let actions = vec![(1, RuleAction::deny_all(denial, &mut self.denials))];
+        ParsedRule { actions, ..ParsedRule::default() }
+    }
+
+    /// Returns the rule without its matches.
+    fn parse(&mut self, id: &ObjectId, field: &str, rule: &Rule) -> Result<ParsedRule, String> {
         let session = session::translate(id, field, rule, &mut self.ignored)?.map(Arc::new);
         let backends: Vec<_> = rule.backend_refs.iter().enumerate().collect();
         let weighted = || backends.iter().filter(|(_, backend)| backend.weight > 0);
@@ -152,6 +148,7 @@ impl ParsedRules {
             true => backends.chunks(1).map(|lone| (lone[0].1.weight, lone)).collect(),
             false => vec![(1, &backends[..])],
         };
+        let mut parsed = ParsedRule::default();
         for (weight, group) in groups {
             let mut action = RuleAction::new(field, rule, group, &mut self.denials)?;
             if let Some(session) = &session {
@@ -159,12 +156,12 @@ impl ParsedRules {
             }
             parsed.actions.push((weight, action));
         }
-        let Some(session) = session else { return Ok(()) };
+        let Some(session) = session else { return Ok(parsed) };
         for lone in weighted() {
             let action = RuleAction::new(field, rule, &[*lone], &mut Vec::new())?;
             parsed.sessions.extend(action.for_existing_session(&session, &id.namespace));
         }
-        Ok(())
+        Ok(parsed)
     }
 }
 

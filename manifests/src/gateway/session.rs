@@ -29,7 +29,7 @@ pub fn translate(
     let SessionPersistence { session_name, absolute_timeout, r#type, cookie_config } = written;
     let own =
         || format!("session-{}", digest(&[&id.path(), rule.name.as_deref().unwrap_or(field)]));
-    let name = session_name.clone().filter(|it| !it.is_empty()).unwrap_or_else(own);
+    let name = session_name.clone().filter(|name| !name.is_empty()).unwrap_or_else(own);
     check_header_edit(&name, "").map_err(|_| {
         format!("the sessionName {} cannot name a cookie or a header", quote(&name))
     })?;

@@ -57,9 +57,9 @@ impl<'a> VirtualHosts<'a> {
     fn add_domain(&mut self, domain: Hostname<'a>) {
         if !std::mem::replace(&mut self.nodes.entry(domain).or_default().is_domain, true) {
             self.domains.push(domain);
-            domain
-                .covering_hosts()
-                .for_each(|host| self.nodes.entry(host).or_default().domains += 1);
+            for host in domain.covering_hosts() {
+                self.nodes.entry(host).or_default().domains += 1;
+            }
         }
     }
 
@@ -121,9 +121,9 @@ impl<'a> VirtualHosts<'a> {
     /// The listener's own hostname always gets a virtual host, so that no wider listener gets its requests.
     pub fn virtual_hosts(mut self) -> Vec<Arc<VirtualHost>> {
         // The sort is stable, so the oldest route and its first rule win a tie.
-        self.nodes
-            .values_mut()
-            .for_each(|node| node.entries.sort_by_key(|entry| Reverse(entry.rank)));
+        for node in self.nodes.values_mut() {
+            node.entries.sort_by_key(|entry| Reverse(entry.rank));
+        }
         self.domains.sort_unstable();
         // The virtual host and level at which each object was last used. An object that names both a host and its
         // wildcard is added only once.

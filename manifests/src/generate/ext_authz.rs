@@ -39,7 +39,8 @@ pub fn per_route(ext_authz: &ExtAuthz) -> Value {
 /// from its metadata.
 pub fn trusted_header_edits(ext_authz: Option<&ExtAuthz>) -> HeaderEdits {
     let mut edits = HeaderEdits { substitutes: true, ..HeaderEdits::default() };
-    let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|it| &it.request.protocol) else {
+    let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|check| &check.request.protocol)
+    else {
         return edits;
     };
     for name in copied.iter().filter(|name| check_header_edit(name, "").is_ok()) {

@@ -42,8 +42,8 @@ pub fn listener(listener: &Listener) -> Value {
         let mut inspector = filter("listener.tls_inspector", "TlsInspector", json!({}));
         if *intercepts {
             // The inspector waits for the client to send first, which on other ports may never happen.
-            let named = chains.iter().filter(|it| !it.server_names.is_empty());
-            let mut ports: Vec<u32> = named.filter_map(|it| it.port).map(u32::from).collect();
+            let named = chains.iter().filter(|chain| !chain.server_names.is_empty());
+            let mut ports: Vec<u32> = named.filter_map(|chain| chain.port).map(u32::from).collect();
             ports.sort_unstable();
             ports.dedup();
             let is_port =
@@ -59,21 +59,21 @@ pub fn listener(listener: &Listener) -> Value {
         filters.push(inspector);
     }
     let is_by_matcher =
-        chains.iter().flat_map(|it| &it.server_names).any(|name| is_partial_wildcard(name));
-    let chain = |filter_chain| chain(filter_chain, address.port(), is_by_matcher);
+        chains.iter().flat_map(|chain| &chain.server_names).any(|name| is_partial_wildcard(name));
+    let encode = |filter_chain| chain(filter_chain, address.port(), is_by_matcher);
     json!({
         "name": address.to_string(),
         "address": {"socket_address": {"address": address.ip(), "port_value": address.port()}},
         "listener_filters": filters,
-        "filter_chains": chains.iter().filter(|it| !it.is_default()).map(chain).collect::<Value>(),
-        "default_filter_chain": chains.iter().find(|it| it.is_default()).map(chain),
+        "filter_chains": chains.iter().filter(|chain| !chain.is_default()).map(encode).collect::<Value>(),
+        "default_filter_chain": chains.iter().find(|chain| chain.is_default()).map(encode),
         "filter_chain_matcher": is_by_matcher.then(|| by_server_name(chains)),
     })
 }
 
 /// Selects a chain by its name, which is its first server name. Exact names win, then the longest suffix.
 fn by_server_name(chains: &[FilterChain]) -> Value {
-    let all = chains.iter().map(|it| &it.server_names);
+    let all = chains.iter().map(|chain| &chain.server_names);
     let mut names: Vec<_> =
         all.flat_map(|all| all.iter().map(move |name| (name, &all[0]))).collect();
     names.sort_by_key(|(name, _)| (name.starts_with('*'), Reverse(name.len())));

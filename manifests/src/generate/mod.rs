@@ -133,7 +133,8 @@ impl<'a> SnapshotBuilder<'a> {
                 }
             }
             let Some(tls) = &chain.tls else { continue };
-            let secrets = tls.certificates.iter().chain(tls.clients.as_ref().map(|it| &it.trust));
+            let secrets =
+                tls.certificates.iter().chain(tls.clients.as_ref().map(|auth| &auth.trust));
             self.secrets.extend(secrets.map(|secret| (&*secret.name, secret)));
         }
     }

@@ -27,7 +27,7 @@ pub fn routes_by_host<'a>(servers: &[&'a Server<'_>]) -> RoutesByHost<'a> {
         let origin = Some(server.origin.clone());
         let route = Arc::new(Route::new(origin, Match::default(), Action::Redirect(redirect)));
         let own = server.hosts.iter().map(|(_, host)| host);
-        for host in own.chain(server.attached.iter().flat_map(|it| &it.hosts)) {
+        for host in own.chain(server.attached.iter().flat_map(|attachment| &attachment.hosts)) {
             hosts.insert(host, vec![route.clone()]);
         }
     }
@@ -103,7 +103,7 @@ impl<'a> SharedTlsPort<'a> {
             let at = *all_covering_patterns(host).find_map(|pattern| self.owners.get(&*pattern))?;
             let owner = &self.servers[at];
             let checks =
-                owner.is_refused || owner.tls.as_ref().is_some_and(|it| it.clients.is_some());
+                owner.is_refused || owner.tls.as_ref().is_some_and(|tls| tls.clients.is_some());
             let (ours, theirs) = (routes_for(&hosts, host), routes_for(&self.routes[at], host));
             let answers_alike =
                 owner.mode == ServerMode::Https && (theirs.is_empty() || ours == theirs);

@@ -62,9 +62,8 @@ pub fn proxy(
                     servers.iter().map(|&server| server.resolve(objects, proxy_namespace));
                 let resolved: Vec<_> = resolved.collect();
                 let shared_port = SharedTlsPort::new(&resolved);
-                let mut works = resolved
-                    .iter()
-                    .map(|server| port.add(server, &shared_port) && !server.is_refused);
+                let mut works =
+                    resolved.iter().map(|one| port.add(one, &shared_port) && !one.is_refused);
                 servers.retain(|_| works.next() == Some(true));
             }
         }
@@ -112,7 +111,7 @@ impl PortBuilder<'_> {
                 format!("{origin} does not serve {host} on port {port}: {owner} comes first");
             self.statuses.fault(&origin.object, CONFLICTED, "HostnameConflict", message);
         }
-        let mut streams = server.attached.iter().flat_map(|it| &it.streams);
+        let mut streams = server.attached.iter().flat_map(|attachment| &attachment.streams);
         let (origin, filter) = match streams.next() {
             _ if owned.is_empty() => return false,
             _ if server.is_refused => (&server.origin, NetworkFilter::Tcp(Vec::new())),
@@ -142,12 +141,8 @@ impl PortBuilder<'_> {
                 let StreamRoute { origin, backends, .. } = stream;
                 let (owned, lost) = self.claim(attachment.server_names(stream).collect(), origin);
                 for (name, owner) in lost {
-                    note_shadowed(
-                        origin,
-                        &owner,
-                        &format!("the server name {name}"),
-                        self.statuses,
-                    );
+                    let what = format!("the server name {name}");
+                    note_shadowed(origin, &owner, &what, self.statuses);
                 }
                 self.push(owned, FilterChain::tcp(Some(origin.clone()), backends.clone()));
             }
@@ -174,7 +169,7 @@ impl PortBuilder<'_> {
     }
 
     fn push(&mut self, mut server_names: Vec<String>, chain: FilterChain) {
-        if let Some(at) = server_names.iter().position(|it| it == "*") {
+        if let Some(at) = server_names.iter().position(|name| name == "*") {
             server_names.remove(at);
             self.chains.push(chain.clone());
         }

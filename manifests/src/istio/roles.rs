@@ -45,9 +45,9 @@ pub fn proxies(
         let selecting: Vec<_> = indexes.iter().map(|at| &gateways[**at]).collect();
         let Some(usual) = default_namespace(labels, &selecting) else { continue };
         let proxy_namespace = given.unwrap_or(usual);
-        indexes
-            .into_iter()
-            .for_each(|at| _ = proxy_namespaces[*at].insert((given.is_some(), proxy_namespace)));
+        for at in indexes {
+            proxy_namespaces[*at].insert((given.is_some(), proxy_namespace));
+        }
         let role =
             ProxyRole::Selector { labels: labels.clone(), namespace: given.map(str::to_owned) };
         proxies.insert(role, proxy(objects, &selecting, proxy_namespace, served, statuses));
@@ -64,7 +64,8 @@ fn default_namespace<'a>(
     labels: &Labels,
     selecting: &[&IstioGatewayBuilder<'a>],
 ) -> Option<&'a str> {
-    let oldest = selecting.iter().find(|it| !it.spec.selector.is_empty()).or(selecting.first())?;
+    let oldest =
+        selecting.iter().find(|gateway| !gateway.spec.selector.is_empty()).or(selecting.first())?;
     let is_istio_ingress = labels.get("istio").is_some_and(|value| value == "ingressgateway");
     Some(if is_istio_ingress { ROOT_NAMESPACE } else { &oldest.object.id.namespace })
 }
@@ -84,8 +85,7 @@ fn note_faults<'a>(
         Some(_) => {}
     }
     for (_, proxy_namespace) in proxy_namespaces {
-        let faults =
-            gateway.servers.iter().filter_map(|server| server.fault_in(objects, proxy_namespace));
-        faults.for_each(|fault| statuses.note(id, fault));
+        let faults = gateway.servers.iter().map(|server| server.tls(objects, proxy_namespace));
+        faults.filter_map(Result::err).for_each(|fault| statuses.note(id, fault));
     }
 }

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::objects::istio::{Delegate, RedirectSpec, VirtualService, non_empty};
 use crate::objects::{Object, Objects};
-use crate::status::{PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
+use crate::status::{Condition, PARTIALLY_INVALID, RESOLVED_REFS, Statuses};
 
 /// The most pairs of a delegating match and a delegate's match in one VirtualService.
 const MAX_DELEGATED: usize = 20_000;
@@ -109,20 +109,12 @@ impl RouteBuilder<'_, '_> {
                     let (root, by) = (&root.id, &matches[0].field);
                     let message =
                         format!("{field} is left out: its path is not within that of {root} {by}");
-                    self.statuses.fault(
-                        &object.id,
-                        PARTIALLY_INVALID,
-                        "OutsideDelegation",
-                        message,
-                    );
+                    let fault = Condition::fault(PARTIALLY_INVALID, "OutsideDelegation", message);
+                    self.statuses.note(&object.id, fault);
                 }
             }
-            self.add(
-                object,
-                &inner.action,
-                &inner.settings.inheriting_from(&rule.settings),
-                merged,
-            );
+            let settings = inner.settings.inheriting_from(&rule.settings);
+            self.add(object, &inner.action, &settings, merged);
         }
         Ok(())
     }

@@ -92,12 +92,11 @@ impl<'a> Server<'a> {
         spec: &'a ServerSpec,
         statuses: &mut Statuses,
     ) -> Option<Server<'a>> {
-        let origin = Origin::new(&gateway.id, format!("servers[{at}]"));
-        let mut note = |condition| statuses.note(&gateway.id, condition);
+        let (id, field) = (&gateway.id, &format!("servers[{at}]"));
         let settings = spec.tls.as_ref();
         let mode = match spec.port.protocol() {
             PortProtocol::Udp => Err("UDP"),
-            PortProtocol::Http if settings.is_some_and(|it| it.https_redirect) => {
+            PortProtocol::Http if settings.is_some_and(|tls| tls.https_redirect) => {
                 Ok(ServerMode::Redirect)
             }
             PortProtocol::Http => Ok(ServerMode::Http),
@@ -110,23 +109,21 @@ impl<'a> Server<'a> {
         };
         let ip = non_empty(&spec.bind).map_or(Ok(Ipv4Addr::UNSPECIFIED.into()), str::parse);
         let both = mode.and_then(|mode| Ok((mode, ip.map_err(|_| "binding a socket file")?)));
-        let (mode, ip) = both
-            .map_err(|what| note(ServerError::Unsupported(what).condition(&origin.field)))
-            .ok()?;
+        let (mode, ip) = both.map_err(|what| statuses.note(id, unsupported(field, what))).ok()?;
 
         let termination = settings.filter(|_| matches!(mode, ServerMode::Https | ServerMode::Tls));
-        if let Some(unknown) = termination.map(|tls| tls.ciphers().1).filter(|it| !it.is_empty()) {
-            let (field, names) = (&origin.field, unknown.join(", "));
-            note(partially_invalid(format!(
-                "{field} does not offer these, which Envoy lacks: {names}"
-            )));
+        let unknown = termination.map(|tls| tls.ciphers().1).unwrap_or_default();
+        if !unknown.is_empty() {
+            let message =
+                format!("{field} does not offer these, which Envoy lacks: {}", unknown.join(", "));
+            statuses.note(id, partially_invalid(message));
         }
         let host = |written: &'a String| match written.split_once('/').unwrap_or(("*", written)) {
             (".", host) => (&*gateway.id.namespace, host.to_ascii_lowercase()),
             (namespace, host) => (namespace, host.to_ascii_lowercase()),
         };
         Some(Server {
-            origin,
+            origin: Origin::new(id, &**field),
             address: SocketAddr::new(ip, spec.port.number),
             port_name: &spec.port.name,
             hosts: spec.hosts.iter().map(host).collect(),
@@ -141,68 +138,52 @@ impl<'a> Server<'a> {
         ResolvedServer { server: self, is_refused: tls.is_err(), tls: tls.ok().flatten() }
     }
 
-    /// Why the server serves nothing on proxies that run in `proxy_namespace`.
-    pub fn fault_in(&self, objects: &Objects, proxy_namespace: &str) -> Option<Condition> {
-        self.tls(objects, proxy_namespace).err().map(|error| error.condition(&self.origin.field))
-    }
-
-    fn tls(
+    /// The error says why the server serves nothing on proxies that run in `proxy_namespace`.
+    pub fn tls(
         &self,
         objects: &Objects,
         proxy_namespace: &str,
-    ) -> Result<Option<ServerTls>, ServerError> {
+    ) -> Result<Option<ServerTls>, Condition> {
+        let Some(tls) = self.termination else { return Ok(None) };
         let own = &*self.origin.object.namespace;
         let namespaces = &[own, proxy_namespace][usize::from(own == proxy_namespace)..];
-        let credentials = Credentials { objects, namespaces };
-        self.termination.map(|tls| server_tls(&credentials, tls)).transpose()
+        server_tls(&Credentials { objects, namespaces }, tls, &self.origin.field).map(Some)
     }
 }
 
-enum ServerError {
-    Unsupported(&'static str),
-    Certificate(String),
-}
-
-impl ServerError {
-    fn condition(self, field: &str) -> Condition {
-        match self {
-            ServerError::Certificate(why) => {
-                let message = format!("{field} serves nothing: {why}");
-                Condition::fault(RESOLVED_REFS, "InvalidCertificateRef", message)
-            }
-            ServerError::Unsupported(what) => partially_invalid(format!(
-                "{field} serves nothing, because {what} is not supported"
-            )),
-        }
-    }
+fn unsupported(field: &str, what: &str) -> Condition {
+    partially_invalid(format!("{field} serves nothing, because {what} is not supported"))
 }
 
 fn server_tls(
     credentials: &Credentials<'_>,
     tls: &ServerTlsSettings,
-) -> Result<ServerTls, ServerError> {
+    field: &str,
+) -> Result<ServerTls, Condition> {
+    let refuse = |what| Err(unsupported(field, what));
+    let invalid = |why: String| {
+        let message = format!("{field} serves nothing: {why}");
+        Condition::fault(RESOLVED_REFS, "InvalidCertificateRef", message)
+    };
     let mode = match tls.mode {
-        ServerTlsMode::IstioMutual => return Err(ServerError::Unsupported("ISTIO_MUTUAL")),
-        ServerTlsMode::AutoPassthrough => return Err(ServerError::Unsupported("AUTO_PASSTHROUGH")),
+        ServerTlsMode::IstioMutual => return refuse("ISTIO_MUTUAL"),
+        ServerTlsMode::AutoPassthrough => return refuse("AUTO_PASSTHROUGH"),
         ServerTlsMode::Simple | ServerTlsMode::Passthrough => None,
-        _ if tls.is_pinned() => {
-            return Err(ServerError::Unsupported("pinning clients' certificates"));
-        }
+        _ if tls.is_pinned() => return refuse("pinning clients' certificates"),
         _ if !tls.ca_crl.is_empty() && tls.trust_file().is_none() => {
-            return Err(ServerError::Unsupported("caCrl beside a Secret"));
+            return refuse("caCrl beside a Secret");
         }
         ServerTlsMode::Mutual => Some(ClientCertMode::Required),
         ServerTlsMode::OptionalMutual => Some(ClientCertMode::Optional),
     };
     let named = tls.credentials().map(|name| credentials.certificate(name, TlsSide::Server));
-    let mut certificates =
-        named.collect::<Result<Vec<_>, _>>().map_err(ServerError::Certificate)?;
+    let mut certificates = named.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
     if certificates.is_empty() {
         certificates.extend(tls.files().map(|(chain, key)| certificate_files(chain, key)));
     }
     certificates.dedup();
     if certificates.is_empty() {
-        return Err(ServerError::Certificate("it names no certificate".to_owned()));
+        return Err(invalid("it names no certificate".to_owned()));
     }
     let clients = |mode| {
         let trust = match (non_empty(&tls.ca_cert_credential_name), tls.trust_file()) {
@@ -210,8 +191,11 @@ fn server_tls(
             (None, Some(path)) => Ok(trust_file(path, non_empty(&tls.ca_crl))),
             (None, None) => credentials.trust(tls.credentials().next().unwrap_or_default()),
         };
-        let trust = trust.map_err(ServerError::Certificate)?;
-        Ok(ClientAuth { trust, mode, names: alt_names(&tls.subject_alt_names) })
+        Ok(ClientAuth {
+            trust: trust.map_err(invalid)?,
+            mode,
+            names: alt_names(&tls.subject_alt_names),
+        })
     };
     const VERSIONS: [&str; 4] = ["TLSv1_0", "TLSv1_1", "TLSv1_2", "TLSv1_3"];
     let version = |name: &str| VERSIONS.into_iter().find(|known| known.eq_ignore_ascii_case(name));

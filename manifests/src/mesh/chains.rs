@@ -62,7 +62,7 @@ pub fn resolve_conflicts(
 }
 
 fn unmatchable((host, chain): &CandidateChain, name: &str) -> Option<(ObjectId, Condition)> {
-    let object = chain.origin.as_ref().map(|it| &it.object).or(host.object.as_ref())?;
+    let object = chain.origin.as_ref().map(|origin| &origin.object).or(host.object.as_ref())?;
     let message = format!(
         "sidecars cannot match the TLS server name {name}, whose wildcard is only part of a label"
     );

@@ -68,7 +68,7 @@ impl<'a> HostPrecedence<'a> {
             clients.entry(client).or_default().push(Claimant::Gamma(claim));
         }
         for claimants in hosts.values_mut().flat_map(BTreeMap::values_mut) {
-            claimants.sort_by_key(|it| it.conflict_order());
+            claimants.sort_by_key(|claimant| claimant.conflict_order());
             // A host can be written twice, in its short and its long form.
             claimants.dedup_by(|a, b| !a.is_gamma() && a.ids() == b.ids());
         }

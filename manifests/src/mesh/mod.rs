@@ -53,7 +53,7 @@ impl Mesh {
     ) -> Mesh {
         let objects = &route_budget::within_budget(objects, statuses);
         let in_mesh = objects.mesh_virtual_services().map(|(object, _)| &object.id);
-        let routes = claims.iter().flat_map(|it| &it.objects).chain(in_mesh);
+        let routes = claims.iter().flat_map(|claim| &claim.objects).chain(in_mesh);
         let namespaces: BTreeSet<_> = routes.map(|id| &*id.namespace).collect();
         if namespaces.is_empty() && !has_sidecars {
             return Mesh::default();
@@ -63,7 +63,8 @@ impl Mesh {
         if !claims.is_empty() && objects.has(Kind::BackendTlsPolicy) {
             kinds.extend([Kind::BackendTlsPolicy, Kind::ConfigMap]);
         }
-        let claimants = claims.iter().flat_map(|it| &it.objects).filter_map(|id| objects.get(id));
+        let claimants =
+            claims.iter().flat_map(|claim| &claim.objects).filter_map(|id| objects.get(id));
         let affects_sidecars = |object: &&Arc<Object>| {
             let spec = object.spec::<VirtualService>();
             spec.is_none_or(|spec| spec.is_for_mesh() || spec.is_delegate())

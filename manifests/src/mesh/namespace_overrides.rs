@@ -10,7 +10,7 @@ use crate::services::{ANY_NAMESPACE, Service};
 /// The result may hold too many namespaces, but must not miss any.
 pub fn namespaces(objects: &Objects, claims: &[ServiceRoutes]) -> HashSet<String> {
     let mut found: HashSet<_> =
-        claims.iter().filter_map(|it| it.only_for.as_deref()).map(str::to_owned).collect();
+        claims.iter().filter_map(|claim| claim.only_for.as_deref()).map(str::to_owned).collect();
     let mut note = |object: &Object, export: &ExportTo, hosts: &[String]| {
         let namespace = &*object.id.namespace;
         found.extend(export.named(namespace).map(str::to_owned));

@@ -38,12 +38,14 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
             match find(&name, namespace) {
                 Some(host) => {
                     applies |= resolve(services, object, spec, &host, statuses);
-                    note_wildcard_entry(objects, object, &host, statuses);
+                    if let Some(message) = partial_host(objects, object, &host) {
+                        statuses.note(&object.id, partially_invalid(message));
+                    }
                 }
-                None => statuses.note(
-                    &object.id,
-                    missing_service(objects, &name, namespace).condition(RESOLVED_REFS),
-                ),
+                None => {
+                    let missing = missing_service(objects, &name, namespace);
+                    statuses.note(&object.id, missing.condition(RESOLVED_REFS));
+                }
             }
         }
         if !applies {
@@ -73,26 +75,18 @@ pub fn report(services: &Services<'_>, precedence: &HostPrecedence<'_>, statuses
 }
 
 /// Warns of a host that only a ServiceEntry's wildcard covers. Its author may take it for a service, but it is not one.
-fn note_wildcard_entry(
-    objects: &Objects,
-    object: &Object,
-    host: &MeshHost,
-    statuses: &mut Statuses,
-) {
+fn partial_host(objects: &Objects, object: &Object, host: &MeshHost) -> Option<String> {
     if host.kind != HostKind::Virtual {
-        return;
+        return None;
     }
-    let wider = MeshHost::covering(objects, &host.name, &object.id.namespace);
-    let has_tcp = object.spec::<VirtualService>().is_some_and(|it| !it.tcp.is_empty());
-    let is_partial =
-        |host: &MeshHost| has_tcp || host.ports.iter().any(|port| !carries_hostname(port.1));
-    if let Some(wider) = wider.filter(is_partial) {
-        let message = format!(
-            "only its http and tls rules apply to {}, on the HTTP and TLS ports of {}; for more, that host needs a ServiceEntry of its own",
-            host.name, wider.name
-        );
-        statuses.note(&object.id, partially_invalid(message));
-    }
+    let MeshHost { name, ports, .. } =
+        MeshHost::covering(objects, &host.name, &object.id.namespace)?;
+    let has_tcp = !object.spec::<VirtualService>()?.tcp.is_empty();
+    let is_partial = has_tcp || ports.iter().any(|(_, protocol)| !carries_hostname(*protocol));
+    is_partial.then(|| format!(
+        "only its http and tls rules apply to {}, on the HTTP and TLS ports of {name}; for more, that host needs a ServiceEntry of its own",
+        host.name
+    ))
 }
 
 /// Resolves the destinations on each port, to report the failures. Returns whether any port fits the kinds of rule.

@@ -49,7 +49,7 @@ pub fn http_routes(context: RouteContext<'_>, winner: Claimant<'_>) -> Option<Ve
         Claimant::Gamma(claim) => Some(claim.routes.clone()),
         Claimant::Istio(object, spec) => {
             Some(istio::routes(context, object, spec, &mut Statuses::default()))
-                .filter(|it| !it.is_empty())
+                .filter(|routes| !routes.is_empty())
         }
     }
 }
@@ -76,7 +76,7 @@ impl Sidecar {
         let names = hosts_under(objects, "*");
         let mut hosts: Vec<_> =
             names.iter().filter_map(|name| MeshHost::seen_by(objects, name, client)).collect();
-        let known: HashSet<_> = hosts.iter().map(|it| it.name.clone()).collect();
+        let known: HashSet<_> = hosts.iter().map(|host| host.name.clone()).collect();
         let others = precedence.hosts.keys().filter(|host| !known.contains(*host));
         hosts.extend(others.filter_map(|host| MeshHost::without_service(objects, host, client)));
         // A Service wins a contested address, because anyone may write a ServiceEntry for any address.
@@ -143,7 +143,7 @@ impl Sidecar {
         let server_names = if by_name { vec![host.name.clone()] } else { Vec::new() };
         if host.kind == HostKind::Virtual {
             // All other connections belong to the ServiceEntry that covers this host.
-            chains.retain(|it| !it.server_names.is_empty());
+            chains.retain(|chain| !chain.server_names.is_empty());
         } else {
             let filter = NetworkFilter::Tcp(vec![Backend::new(cluster(), 1)]);
             chains.push(chain(None, filter, Vec::new(), server_names));

@@ -34,7 +34,7 @@ pub fn block_host_bypasses(hosts: Vec<Arc<VirtualHost>>) -> Vec<Arc<VirtualHost>
     let headers = vec![KeyMatch { invert: true, ..is_well_formed }];
     let malformed = refusal(Match { headers, ..Match::default() }, "the host is malformed");
     let protect = |host: &Arc<VirtualHost>| {
-        if host.routes.iter().all(|it| it.origin.is_none()) {
+        if host.routes.iter().all(|route| route.origin.is_none()) {
             return host.clone();
         }
         let routes: Vec<_> =
@@ -59,7 +59,7 @@ pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
     let mut protected = vec![ambiguous(Match { path: regex(dots), ..Match::default() })];
 
     let ext_authz = &routes[last].ext_authz;
-    let mut restricting = routes.iter().filter(|it| it.restricts_access());
+    let mut restricting = routes.iter().filter(|route| route.restricts_access());
     let is_only_check =
         ext_authz.is_some() && restricting.all(|route| route.ext_authz == *ext_authz);
     let mut at = 0;
@@ -75,7 +75,7 @@ pub fn block_path_bypasses(routes: &[Arc<Route>]) -> Vec<Arc<Route>> {
             protected.push(route.clone());
             at += 1;
         }
-        let restricting = peers.iter().filter(|it| it.restricts_access());
+        let restricting = peers.iter().filter(|route| route.restricts_access());
         protected
             .extend(restricting.flat_map(|route| other_spellings(&route.matcher)).map(ambiguous));
     }

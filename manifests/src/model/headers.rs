@@ -25,10 +25,8 @@ pub fn check_header_edit(name: &str, value: &str) -> Result<(), String> {
 
 /// The names for [`HeaderEdits::remove`].
 pub fn header_removals(names: &[String]) -> Result<Vec<String>, String> {
-    names
-        .iter()
-        .map(|name| check_header_edit(name, "").map(|()| name.to_ascii_lowercase()))
-        .collect()
+    let removal = |name: &String| check_header_edit(name, "").map(|()| name.to_ascii_lowercase());
+    names.iter().map(removal).collect()
 }
 
 /// Names are in lower case, and pass [`check_header_edit`]. Removals apply first.

@@ -20,6 +20,11 @@ impl FieldErrors {
         self.0.push(FieldError::new(field, message));
     }
 
+    /// Returns the value of an optional field, or adds its error.
+    pub fn keep<T>(&mut self, field: String, parsed: Option<Result<T, String>>) -> Option<T> {
+        parsed?.map_err(|why| self.add(field, why)).ok()
+    }
+
     pub fn add_if(&mut self, field: impl Into<String>, message: Option<impl Into<String>>) {
         self.0.extend(message.map(|message| FieldError::new(field, message)));
     }

@@ -52,12 +52,12 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let namespace = &object.id.namespace;
     // A Service is found by its name, so its host is not indexed.
     let mut mentions = if object.id.kind == Kind::Service { Vec::new() } else { hosts_of(object) };
-    let selector = object.spec::<Service>().map(|it| &it.selector);
+    let selector = object.spec::<Service>().map(|service| &service.selector);
     let selector = selector.or_else(|| object.spec::<ServiceEntry>()?.selector());
     let first_label = selector.and_then(Labels::first_key_value);
     mentions.extend(first_label.map(|label| label_key(namespace, label)));
-    let subsets = object.spec::<Endpoints>().into_iter().flat_map(|it| &it.subsets);
-    for slice in subsets.map(|it| &it.0).chain(object.spec::<EndpointSlice>()) {
+    let subsets = object.spec::<Endpoints>().into_iter().flat_map(|list| &list.subsets);
+    for slice in subsets.map(|subset| &subset.0).chain(object.spec::<EndpointSlice>()) {
         let pods = slice.endpoints.iter().filter_map(|endpoint| endpoint.pod(namespace));
         mentions.extend(pods.map(|(namespace, name)| pod_key(namespace, name)));
     }

@@ -118,10 +118,12 @@ impl Object {
             .or_else(|| revocation_fault(&new(REVOKED)?, now_ms))
     }
 
-    fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
+    /// The value of a Secret or a ConfigMap under either key. The first is Kubernetes' name for it, and the second
+    /// Istio's.
+    pub(crate) fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
         match self.spec::<ConfigMap>() {
             Some(map) if keys != CHAIN => Some(map.data.get(keys[0])?.clone().into_bytes()),
-            _ => self.spec::<Secret>()?.value(keys).ok(),
+            _ => self.spec::<Secret>()?.value(keys),
         }
     }
 

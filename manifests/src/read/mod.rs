@@ -127,7 +127,7 @@ impl Reader<'_> {
             return items.for_each(|item| self.document(item, implied));
         }
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let line = |key| node.get(key).map_or(node.line, |it| it.line);
+        let line = |key| node.get(key).map_or(node.line, |value| value.line);
         let known = Kind::find(group, name);
         let is_named = |word: &String| {
             word.eq_ignore_ascii_case(name)

@@ -30,7 +30,7 @@ pub fn read(
     report: &mut Report,
 ) -> Option<SubmittedObject> {
     let id_of = |namespace: Option<&str>, name: Option<&str>| {
-        let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(options.namespace);
+        let namespace = namespace.filter(|given| !given.is_empty()).unwrap_or(options.namespace);
         let namespace = if kind.is_namespaced() { namespace } else { "" };
         ObjectId::new(kind, namespace, name.unwrap_or_default())
     };

@@ -27,7 +27,7 @@ pub fn static_services<'a>(
     let services = Service::all_of(objects, host).into_iter();
     services.filter(|service| service.resolution() == Resolution::Static).map(move |service| {
         let rules = destination_rules::covering(objects, host).into_iter().flatten();
-        let subsets = rules.flat_map(|(_, rule)| &rule.subsets).map(|it| &it.labels);
+        let subsets = rules.flat_map(|(_, rule)| &rule.subsets).map(|subset| &subset.labels);
         (service, subsets.chain([&WHOLE]).collect())
     })
 }
@@ -39,8 +39,8 @@ pub fn build_assignment(
     all: &Result<Vec<Workload<'_>>, String>,
 ) -> Assignment {
     let mut chosen: Vec<_> = all.iter().flatten().filter(|workload| workload.has(labels)).collect();
-    if chosen.iter().any(|it| !it.is_draining) {
-        chosen.retain(|it| !it.is_draining);
+    if chosen.iter().any(|workload| !workload.is_draining) {
+        chosen.retain(|workload| !workload.is_draining);
     }
     let mut seen = HashSet::new();
     chosen.retain(|workload| seen.insert(workload.address));

@@ -89,6 +89,6 @@ impl Assignments {
         let followed = recipe
             .assignment_in(after, name)
             .or_else(|| recipe.assignment_in(&recipe.restore(after)?, name));
-        followed.filter(|it| it.empty_reason.is_none()).map(|it| it.resource)
+        followed.filter(|found| found.empty_reason.is_none()).map(|found| found.resource)
     }
 }

@@ -114,7 +114,7 @@ fn hosts(service: &Service<'_>, port: Port<'_>, labels: &Labels) -> Result<Disco
                 entry.hosts.iter().find(|host| qualify(host, service.namespace()) == service.host);
             hosts.extend(written.and_then(|name| unlabelled(name, port.target(None))));
         }
-        for endpoint in entry.endpoints.iter().filter(|it| !it.is_socket_file()) {
+        for endpoint in entry.endpoints.iter().filter(|endpoint| !endpoint.is_socket_file()) {
             if has_labels(&endpoint.labels, labels) {
                 let (name, port) = (endpoint.address.clone(), port.target(Some(endpoint)));
                 hosts.push(DnsHost { name, port, weight: endpoint.weight.max(1) });

@@ -1,11 +1,48 @@
-//! Loads the certificates that Istio's TLS settings name, and translates a DestinationRule's TLS settings.
+//! Loads certificates from Secrets and ConfigMaps, and translates a DestinationRule's TLS settings.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::secrets;
 use crate::model::{AltName, ClientTls, Pem, Secret, SecretData, TlsSide};
 use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, non_empty};
-use crate::objects::{Object, Objects, kube};
+use crate::objects::kube::{self, AUTHORITIES, CHAIN, KEY, REVOKED};
+use crate::objects::{Object, Objects};
+
+/// A secret for proxies, or why the object yields none.
+type Loaded = Result<Arc<Secret>, String>;
+
+/// Kept with the object: checking a key takes milliseconds, and every compilation asks for it.
+#[derive(Default)]
+struct Cache {
+    /// One for each [`TlsSide`].
+    certificates: [OnceLock<Loaded>; 2],
+    trust: OnceLock<Loaded>,
+}
+
+pub fn load_certificate(object: &Object, end: TlsSide) -> Loaded {
+    let material = || SecretData::certificate(&value(object, CHAIN)?, &value(object, KEY)?, end);
+    let cached = &object.memo.get_or_init(Cache::default).certificates[end as usize];
+    cached.get_or_init(|| loaded(object, "", material())).clone()
+}
+
+pub fn load_trust(object: &Object) -> Loaded {
+    let material = || SecretData::trust(&value(object, AUTHORITIES)?, revoked(object).as_deref());
+    let cached = &object.memo.get_or_init(Cache::default).trust;
+    cached.get_or_init(|| loaded(object, "/ca", material())).clone()
+}
+
+fn value(object: &Object, keys: [&str; 2]) -> Result<Vec<u8>, String> {
+    object.pem(keys).ok_or_else(|| format!("it has no {}", keys[0]))
+}
+
+fn revoked(object: &Object) -> Option<Vec<u8>> {
+    object.pem(REVOKED).filter(|pem| !pem.trim_ascii().is_empty())
+}
+
+fn loaded(object: &Object, suffix: &str, material: Result<SecretData, String>) -> Loaded {
+    let material = material.map_err(|why| format!("{} cannot be used: {why}", object.id))?;
+    let name = format!("{}{suffix}", object.id.path());
+    Ok(Arc::new(Secret { name, material, sources: vec![object.id.clone()] }))
+}
 
 /// Finds the Secret that a `credentialName` names, in the first of `namespaces` that has it.
 pub struct Credentials<'a> {
@@ -14,49 +51,48 @@ pub struct Credentials<'a> {
 }
 
 impl Credentials<'_> {
-    fn find(&self, name: &str) -> Result<(&Object, &kube::Secret), String> {
-        let found = self.namespaces.iter().find_map(|namespace| self.objects.find(namespace, name));
-        found.ok_or_else(|| {
+    fn find(&self, name: &str) -> Result<&Object, String> {
+        let find = |namespace: &&str| self.objects.find::<kube::Secret>(namespace, name);
+        self.namespaces.iter().find_map(find).map(|(object, _)| object).ok_or_else(|| {
             format!("there is no Secret {name} in the namespace {}", self.namespaces.join(" or "))
         })
     }
 
-    pub fn certificate(&self, name: &str, end: TlsSide) -> Result<Arc<Secret>, String> {
-        self.find(name).and_then(|(object, secret)| secrets::certificate(object, secret, end))
+    pub fn certificate(&self, name: &str, end: TlsSide) -> Loaded {
+        load_certificate(self.find(name)?, end)
     }
 
     /// A Secret named `NAME-cacert` wins, even if it is unusable: the `ca.crt` beside a certificate is most often that
     /// certificate's own issuer.
-    pub fn trust(&self, name: &str) -> Result<Arc<Secret>, String> {
+    pub fn trust(&self, name: &str) -> Loaded {
         let named = self.find(name);
-        let Ok((object, holder)) = self.find(&format!("{name}-cacert")) else {
-            return named.and_then(|(object, secret)| secrets::trust(object, secret));
+        let Ok(holder) = self.find(&format!("{name}-cacert")) else { return load_trust(named?) };
+        let trust = load_trust(holder)?;
+        let (SecretData::Trust { authorities, revoked: None }, Ok(named)) =
+            (&trust.material, named)
+        else {
+            return Ok(trust);
         };
-        let trust = secrets::trust(object, holder)?;
-        let beside = named.ok().and_then(|(object, secret)| {
-            Some((object, secrets::revocation_lists(secret, holder)?))
-        });
-        match (&trust.material, beside) {
-            (SecretData::Trust { authorities, revoked: None }, Some((object, revoked))) => {
-                let revoked =
-                    revoked.map_err(|why| format!("{} cannot be used: {why}", object.id))?;
-                let name = format!("{}+{}/crl", trust.name, object.id.path());
-                let (authorities, revoked) = (authorities.clone(), Some(revoked));
-                let material = SecretData::Trust { authorities, revoked };
-                let sources = trust.sources.iter().chain([&object.id]).cloned().collect();
-                Ok(Arc::new(Secret { name, material, sources }))
-            }
-            _ => Ok(trust),
-        }
+        // The revocation lists beside the certificate count too, unless they are for other authorities.
+        let own = named.pem(AUTHORITIES);
+        let applies = own.is_none() || own == holder.pem(AUTHORITIES);
+        let Some(pem) = revoked(named).filter(|_| applies) else { return Ok(trust) };
+        let id = &named.id;
+        let lists =
+            Pem::revocation_lists(&pem).map_err(|why| format!("{id} cannot be used: {why}"))?;
+        Ok(Arc::new(Secret {
+            name: format!("{}+{}/crl", trust.name, id.path()),
+            material: SecretData::Trust { authorities: authorities.clone(), revoked: Some(lists) },
+            sources: trust.sources.iter().chain([id]).cloned().collect(),
+        }))
     }
 }
 
 pub fn certificate_files(chain: &str, key: &str) -> Arc<Secret> {
-    let material = SecretData::Certificate {
-        chain: Pem::File(chain.to_owned()),
-        key: Pem::File(key.to_owned()),
-    };
-    Arc::new(Secret { name: format!("file-cert:{chain:?}:{key:?}"), material, sources: Vec::new() })
+    let name = format!("file-cert:{chain:?}:{key:?}");
+    let [chain, key] = [chain, key].map(|path| Pem::File(path.to_owned()));
+    let material = SecretData::Certificate { chain, key };
+    Arc::new(Secret { name, material, sources: Vec::new() })
 }
 
 pub fn trust_file(path: &str, revoked: Option<&str>) -> Arc<Secret> {

@@ -67,7 +67,7 @@ pub fn assignment(name: &str, hosts: &[&Workload<'_>]) -> Vec<u8> {
     let group = |hosts: &[&Workload<'_>]| {
         let [region, zone, sub_zone] = hosts[0].locality.map(str::to_owned);
         // Envoy ignores a group's weight here, but gRPC ignores a group that has none.
-        let weight = hosts.iter().map(|it| it.weight).fold(0, u32::saturating_add);
+        let weight = hosts.iter().map(|host| host.weight).fold(0, u32::saturating_add);
         LocalityLbEndpoints {
             locality: Locality { region, zone, sub_zone },
             lb_endpoints: hosts.iter().map(|workload| host(workload)).collect(),

@@ -9,7 +9,6 @@ mod load_assignment;
 mod orphan;
 pub mod report;
 mod request;
-pub mod secrets;
 mod service;
 mod traffic_policy;
 mod workloads;

@@ -106,10 +106,8 @@ fn note_scope(objects: &Objects, object: &Object, host: &str, statuses: &mut Sta
     let namespace = &*object.id.namespace;
     match Service::seen_by(objects, host, namespace) {
         None if Service::all_of(objects, host).is_empty() || namespace != ROOT_NAMESPACE => {
-            statuses.note(
-                &object.id,
-                missing_service(objects, host, namespace).condition(RESOLVED_REFS),
-            );
+            let missing = missing_service(objects, host, namespace);
+            statuses.note(&object.id, missing.condition(RESOLVED_REFS));
         }
         Some(service) if service.namespace() != namespace && namespace != ROOT_NAMESPACE => {
             let id = &service.object.id;

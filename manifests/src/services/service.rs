@@ -85,7 +85,7 @@ impl<'a> Service<'a> {
         let mut all: Vec<_> = (entries.chunk_by(|a, b| a.0.id.namespace == b.0.id.namespace))
             .map(|entries| Service::merged(host, entries.to_vec()))
             .collect();
-        all.sort_by_key(|it| it.object.conflict_order());
+        all.sort_by_key(|service| service.object.conflict_order());
         all
     }
 

@@ -47,7 +47,7 @@ fn hash_key(hash: &ConsistentHash) -> HashKey {
         HashKey::Cookie {
             name: cookie.name.clone(),
             path: cookie.path.clone(),
-            ttl: cookie.ttl.map(|it| it.0),
+            ttl: cookie.ttl.map(|time| time.0),
             attributes: cookie_attributes(cookie),
         }
     } else if let Some(name) = &hash.http_query_parameter_name {
@@ -93,8 +93,8 @@ fn pool(ConnectionPool { tcp, http }: &ConnectionPool) -> Pool {
         retry_budget: None,
         requests_per_connection: positive(http.max_requests_per_connection),
         streams_per_connection: positive(http.max_concurrent_streams),
-        http_idle_timeout: http.idle_timeout.or(tcp.idle_timeout).map(|it| it.0),
-        tcp_idle_timeout: tcp.idle_timeout.map(|it| it.0),
+        http_idle_timeout: http.idle_timeout.or(tcp.idle_timeout).map(|time| time.0),
+        tcp_idle_timeout: tcp.idle_timeout.map(|time| time.0),
         lifetime: tcp.max_connection_duration.positive(),
         keepalive: tcp.tcp_keepalive.as_ref().map(|keepalive| Keepalive {
             probes: positive(keepalive.probes),

@@ -31,7 +31,7 @@ impl<'a> Workload<'a> {
             locality: std::array::from_fn(|_| parts.next().unwrap_or_default()),
             weight: entry.weight.max(1),
             is_draining: false,
-            labels: [object.map(|it| &it.labels), Some(&entry.labels)],
+            labels: [object.map(|object| &object.labels), Some(&entry.labels)],
         })
     }
 

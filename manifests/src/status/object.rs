@@ -1,11 +1,13 @@
-//! The status of one object.
+//! The status of one object, and the statuses of all while the translators run.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, Text, merge, timestamp};
+use crate::hash::HashMap;
 use crate::objects::gateway_api::{GroupKind, ParentRef};
+use crate::objects::{Object, ObjectId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -119,7 +121,8 @@ impl Status {
                 let same = |old: &&Condition| {
                     old.r#type == condition.r#type && old.status == condition.status
                 };
-                let kept = before.iter().find(same).and_then(|it| it.last_transition_time.clone());
+                let kept =
+                    before.iter().find(same).and_then(|old| old.last_transition_time.clone());
                 condition.last_transition_time = Some(kept.unwrap_or_else(|| timestamp(now_ms)));
             }
         }
@@ -166,5 +169,35 @@ impl Status {
                 merge(conditions, fault);
             }
         }
+    }
+}
+
+/// An object to which no translator gives a status belongs to another controller.
+#[derive(Default)]
+pub struct Statuses {
+    pub of_object: HashMap<ObjectId, Status>,
+    /// Faults to add after all translators have run, so that their order does not matter.
+    pub notes: Vec<(ObjectId, Condition)>,
+}
+
+impl Statuses {
+    pub fn of(&mut self, object: &Object) -> &mut Status {
+        self.of_object.entry(object.id.clone()).or_default()
+    }
+
+    /// See [`Status::note`].
+    pub fn note(&mut self, id: &ObjectId, fault: Condition) {
+        self.notes.push((id.clone(), fault));
+    }
+
+    /// Notes a [`Condition::fault`].
+    pub fn fault(
+        &mut self,
+        id: &ObjectId,
+        r#type: &'static str,
+        reason: &'static str,
+        message: impl Into<Text>,
+    ) {
+        self.note(id, Condition::fault(r#type, reason, message));
     }
 }

@@ -101,7 +101,7 @@ fn random_object(rng: &mut Rng) -> Object {
 fn from_nothing(objects: &Objects) -> BTreeMap<String, Assignment> {
     let mut fresh = Objects::default();
     objects.iter().for_each(|object| fresh.insert(object.clone()));
-    let all: Vec<_> = fresh.iter().map(|it| it.id.clone()).collect();
+    let all: Vec<_> = fresh.iter().map(|object| object.id.clone()).collect();
     let current = assignments(&Objects::default(), &fresh, &all).current;
     current.into_iter().map(|assignment| (assignment.resource.name.clone(), assignment)).collect()
 }
@@ -157,7 +157,8 @@ fn an_orphaned_subset_has_the_hosts_that_it_would_have_if_its_rule_were_there() 
     for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
         let with: Objects = (0..20).map(|_| random_object(&mut rng)).collect();
-        let rules: Vec<_> = with.of_kind(Kind::DestinationRule).map(|it| it.id.clone()).collect();
+        let rules: Vec<_> =
+            with.of_kind(Kind::DestinationRule).map(|rule| rule.id.clone()).collect();
         let mut without = with.clone();
         rules.iter().for_each(|id| _ = without.remove(id));
         let (change, expected) = (assignments(&with, &without, &rules), from_nothing(&with));
@@ -220,7 +221,7 @@ fn a_stored_recipe_is_read_for_good() {
         ),
     ];
     let objects: Objects = texts.iter().map(|text| object(text, 0)).collect();
-    let all: Vec<_> = objects.iter().map(|it| it.id.clone()).collect();
+    let all: Vec<_> = objects.iter().map(|object| object.id.clone()).collect();
     let (change, name) = (
         assignments(&Objects::default(), &objects, &all),
         "@outbound|80|v=1|a.x.svc.cluster.local",
@@ -251,6 +252,6 @@ fn a_change_to_one_pod_concerns_only_its_service() {
     let mut after = before.clone();
     after.insert(pod.clone());
     let change = assignments(&before, &after, std::slice::from_ref(&pod.id));
-    let names: Vec<_> = change.current.iter().map(|it| &it.resource.name).collect();
+    let names: Vec<_> = change.current.iter().map(|current| &current.resource.name).collect();
     assert_eq!(names, ["@outbound|80||s7.default.svc.cluster.local"]);
 }

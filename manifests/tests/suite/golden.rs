@@ -84,7 +84,7 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
                     let listener =
                         status.listeners.iter().find(|listener| listener.name == name).unwrap();
                     let kinds: Vec<_> =
-                        listener.supported_kinds.iter().map(|it| &it.kind).collect();
+                        listener.supported_kinds.iter().map(|allowed| &allowed.kind).collect();
                     write!(
                         out,
                         "listener {name}, {} routes of {kinds:?}:",
@@ -94,9 +94,9 @@ fn write_statuses(out: &mut String, compiled: &Compiled) -> std::fmt::Result {
             }
             conditions
                 .iter()
-                .filter(|it| !it.is_fault())
+                .filter(|condition| !condition.is_fault())
                 .try_for_each(|condition| write!(out, " {}", condition.r#type))?;
-            for fault in conditions.iter().filter(|it| it.is_fault()) {
+            for fault in conditions.iter().filter(|condition| condition.is_fault()) {
                 write!(
                     out,
                     "\n  {}={:?} {}: {}",

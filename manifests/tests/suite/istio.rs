@@ -264,7 +264,10 @@ fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
         (0..count).map(|number| random_object(&mut rng, number)).chain([service.to_owned() + more]);
     // Read one by one, since two may have one name.
     let batches = texts.map(|text| read_stored(&text));
-    admit(&Batch { objects: batches.flat_map(|it| it.objects).collect(), warnings: Vec::new() })
+    admit(&Batch {
+        objects: batches.flat_map(|batch| batch.objects).collect(),
+        warnings: Vec::new(),
+    })
 }
 
 /// A rule for no service changes nothing, except that its namespace cannot share the others' translation.

@@ -50,7 +50,7 @@ fn workloads_change_no_snapshot_and_no_status() {
         let (mut objects, mut compiler) =
             (admit(&read_text(&case.text).unwrap()), Compiler::default());
         let before = compiler.compile(&objects, &case.wanted);
-        for object in objects.clone().iter().filter(|it| it.id.kind.is_workload()) {
+        for object in objects.clone().iter().filter(|object| object.id.kind.is_workload()) {
             objects.remove(&object.id);
         }
         assert!(Compiler::default().compile(&objects, &case.wanted) == before, "{:?}", case.path);
@@ -175,6 +175,6 @@ fn a_wildcard_cannot_multiply_the_mesh_without_bound() {
     assert!(faults[0].starts_with("TooManyRoutes") && faults[1].is_empty(), "{faults:?}");
     let sources = &compiled.snapshots.values().next().unwrap().sources;
     let names: Vec<_> =
-        sources.iter().filter(|it| it.kind.has_status()).map(|it| &*it.name).collect();
+        sources.iter().filter(|id| id.kind.has_status()).map(|id| &*id.name).collect();
     assert_eq!(names, ["small"]);
 }

@@ -42,7 +42,7 @@ items:
 {\"apiVersion\": \"v1\", \"kind\": \"PodList\", \"items\": [{\"metadata\": {\"name\": \"p\"}}]}",
     )
     .unwrap();
-    let ids: Vec<_> = batch.objects.iter().map(|it| it.id.path()).collect();
+    let ids: Vec<_> = batch.objects.iter().map(|object| object.id.path()).collect();
     assert_eq!(ids, ["namespace/-/shop", "pod/default/p"]);
     let skipped = "line 13: Deployment a: skipped, with 1 more: Chancery does not use the kind Deployment of apps/v1";
     assert_eq!(batch.warnings, [skipped]);

@@ -75,25 +75,18 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(rule: &HttpRule, field: &str, errors: &mut FieldErrors) -> Settings {
-        fn read<T, U>(
-            written: &Option<T>,
-            convert: fn(&T) -> Result<U, String>,
-            field: String,
-            errors: &mut FieldErrors,
-        ) -> Option<U> {
-            convert(written.as_ref()?).map_err(|why| errors.add(field, why)).ok()
-        }
         let mut edits = header_changes(&rule.headers, &format!("{field}.headers"), errors);
         let authority = rule.rewrite.as_ref().and_then(|rewrite| non_empty(&rewrite.authority));
         edits.host = authority.map(str::to_owned).or(edits.host);
+        let at = |member: &str| format!("{field}.{member}");
+        let path = rule.rewrite.as_ref().map(rewrite);
         Settings {
             edits,
-            path: read(&rule.rewrite, rewrite, format!("{field}.rewrite.uriRegexRewrite"), errors)
-                .flatten(),
-            timeout: rule.timeout.map(|it| it.0),
-            retry: read(&rule.retries, retry, format!("{field}.retries.retryOn"), errors),
-            fault_injection: read(&rule.fault, fault_injection, format!("{field}.fault"), errors),
-            cors: read(&rule.cors_policy, cors, format!("{field}.corsPolicy.allowOrigins"), errors),
+            path: errors.keep(at("rewrite.uriRegexRewrite"), path).flatten(),
+            timeout: rule.timeout.map(|time| time.0),
+            retry: errors.keep(at("retries.retryOn"), rule.retries.as_ref().map(retry)),
+            fault_injection: errors.keep(at("fault"), rule.fault.as_ref().map(fault_injection)),
+            cors: errors.keep(at("corsPolicy.allowOrigins"), rule.cors_policy.as_ref().map(cors)),
             mirrors: mirrors(rule),
         }
     }
@@ -120,7 +113,7 @@ pub fn default_retry(backends: &[Backend]) -> Retry {
 
 fn retry(spec: &Retries) -> Result<(Retry, Duration), String> {
     let (mut conditions, mut codes) = (Vec::new(), Vec::new());
-    for word in spec.retry_on.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+    for word in spec.retry_on.split(',').map(str::trim).filter(|word| !word.is_empty()) {
         match word.parse() {
             Ok(code @ 100..=599) => codes.push(code),
             _ if RETRY_CONDITIONS.contains(&word) => conditions.push(word),
@@ -167,7 +160,8 @@ fn fault_injection(FaultSpec { delay, abort }: &FaultSpec) -> Result<FaultInject
             Err(format!("{} is not a gRPC status{hint}", quote(name)))
         }
     };
-    let status = abort.as_ref().and_then(|it| it.grpc_status.as_ref()).map(grpc).transpose()?;
+    let status =
+        abort.as_ref().and_then(|abort| abort.grpc_status.as_ref()).map(grpc).transpose()?;
     Ok(FaultInjection {
         delay: delay.as_ref().and_then(|delay| Some((delay.fixed_delay.positive()?, share(delay)))),
         abort: abort
@@ -189,7 +183,7 @@ fn cors(spec: &CorsPolicy) -> Result<Arc<Cors>, String> {
         methods: spec.allow_methods.clone(),
         headers: spec.allow_headers.clone(),
         exposed: spec.expose_headers.clone(),
-        max_age_seconds: spec.max_age.map(|it| it.0.as_secs()),
+        max_age_seconds: spec.max_age.map(|age| age.0.as_secs()),
         credentials: spec.allow_credentials,
         forward_other_preflights: spec.unmatched_preflights != "IGNORE",
     }))

@@ -193,11 +193,11 @@ impl ClientValidation {
 impl FrontendTls {
     pub fn validation(&self, port: u16) -> Option<&ClientValidation> {
         let own = self.per_port.iter().find(|per_port| per_port.port == port);
-        own.map_or(&self.default, |it| &it.tls).validation.as_ref()
+        own.map_or(&self.default, |own| &own.tls).validation.as_ref()
     }
 
     pub fn is_insecure(&self) -> bool {
-        let all = self.per_port.iter().map(|it| &it.tls).chain([&self.default]);
-        all.flat_map(|it| &it.validation).any(ClientValidation::is_insecure)
+        let all = self.per_port.iter().map(|port| &port.tls).chain([&self.default]);
+        all.flat_map(|tls| &tls.validation).any(ClientValidation::is_insecure)
     }
 }

@@ -140,10 +140,10 @@ impl TryFrom<String> for GatewayDuration {
 
 impl Rule {
     pub fn all_filters(&self) -> impl Iterator<Item = &Filter> {
-        self.filters.iter().chain(self.backend_refs.iter().flat_map(|it| &it.filters))
+        self.filters.iter().chain(self.backend_refs.iter().flat_map(|backend| &backend.filters))
     }
 
     pub fn has_external_auth(&self) -> bool {
-        self.all_filters().any(|it| it.external_auth.is_some())
+        self.all_filters().any(|filter| filter.external_auth.is_some())
     }
 }

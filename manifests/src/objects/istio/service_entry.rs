@@ -61,7 +61,7 @@ pub struct WorkloadEntry {
 
 impl ServiceEntry {
     pub fn selector(&self) -> Option<&Labels> {
-        self.workload_selector.as_ref().map(|it| &it.labels)
+        self.workload_selector.as_ref().map(|selector| &selector.labels)
     }
 
     /// An entry with a workload selector has live endpoints, whatever resolution it gives.

@@ -22,14 +22,8 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// The decoded value under either key. The first is Kubernetes' name for it, and the second Istio's.
-    pub fn value(&self, keys: [&str; 2]) -> Result<Vec<u8>, String> {
-        let text = keys.iter().find_map(|key| self.data.get(*key));
-        text.and_then(|text| STANDARD.decode(text).ok()).ok_or(format!("it has no {}", keys[0]))
-    }
-
-    pub fn revoked(&self) -> Option<Vec<u8>> {
-        self.value(REVOKED).ok().filter(|pem| !pem.trim_ascii().is_empty())
+    pub fn value(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
+        STANDARD.decode(keys.iter().find_map(|key| self.data.get(*key))?).ok()
     }
 }
 

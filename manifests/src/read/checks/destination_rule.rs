@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::istio_gateway::ISTIO_MUTUAL;
 use super::lists::check_labels;
 use crate::model::is_header_name;
 use crate::objects::FieldErrors;
@@ -22,6 +23,29 @@ pub fn check_destination_rule(rule: &DestinationRule, errors: &mut FieldErrors) 
         let tls = policy.tls.as_ref().and_then(tls_error);
         errors.add_if(format!("{field}.tls"), tls);
     }
+    refuse_unsupported(rule, errors);
+}
+
+fn refuse_unsupported(rule: &DestinationRule, errors: &mut FieldErrors) {
+    if rule.selects_clients() && rule.begins_tls() {
+        let message = "is not supported, and without this rule the proxies would send plain text; remove it, and \
+            narrow the rule with exportTo";
+        errors.add("spec.workloadSelector", message);
+    }
+    for (field, policy) in rule.policies() {
+        if let Some(name) = policy.preamble() {
+            let message =
+                "is not supported, and a host that expects it would misread what it is sent";
+            errors.add(format!("{field}.{name}"), message);
+        }
+        let Some(tls) = &policy.tls else { continue };
+        if tls.mode == ClientTlsMode::IstioMutual {
+            errors.add(format!("{field}.tls.mode"), ISTIO_MUTUAL);
+        } else if tls.mode != ClientTlsMode::Disable && !tls.ca_crl.is_empty() {
+            let message = "is not supported, so a revoked certificate could not be told";
+            errors.add(format!("{field}.tls.caCrl"), message);
+        }
+    }
 }
 
 fn hash_error(hash: &ConsistentHash) -> Option<&'static str> {
@@ -31,7 +55,7 @@ fn hash_error(hash: &ConsistentHash) -> Option<&'static str> {
     let has_name = hash.http_header_name.is_some() || hash.http_query_parameter_name.is_some();
     let header =
         hash.http_header_name.as_deref().map(|name| name.strip_prefix(':').unwrap_or(name));
-    let cookie = hash.http_cookie.as_ref().map(|it| it.name.as_str());
+    let cookie = hash.http_cookie.as_ref().map(|cookie| cookie.name.as_str());
     let table_size = hash.maglev.as_ref().map_or(0, |maglev| maglev.table_size);
     if !has_name && cookie.is_none() && !hash.use_source_ip {
         Some("needs one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp")

@@ -19,13 +19,10 @@ pub fn check_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
     });
     let listeners = &gateway.listeners;
     check_distinct(errors, "spec.listeners", "name", listeners, |listener| Some(&listener.name));
-    check_distinct(
-        errors,
-        "spec.listeners",
-        "port, protocol and hostname",
-        listeners,
-        |listener| Some((listener.port, &listener.protocol, &listener.hostname)),
-    );
+    let what = "port, protocol and hostname";
+    check_distinct(errors, "spec.listeners", what, listeners, |listener| {
+        Some((listener.port, &listener.protocol, &listener.hostname))
+    });
     let per_port = &gateway.tls.frontend.per_port;
     check_distinct(errors, "spec.tls.frontend.perPort", "port", per_port, |entry| Some(entry.port));
     for (index, listener) in gateway.listeners.iter().enumerate() {

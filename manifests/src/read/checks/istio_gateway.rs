@@ -11,6 +11,11 @@ use crate::objects::istio::{
     CIPHERS, Gateway, PortProtocol, ServerTlsMode, ServerTlsSettings, non_empty,
 };
 
+pub const ISTIO_MUTUAL: &str = "ISTIO_MUTUAL is not supported, because Chancery issues no certificates; use MUTUAL or \
+    SIMPLE with your own";
+const AUTO_PASSTHROUGH: &str =
+    "AUTO_PASSTHROUGH is not supported; use PASSTHROUGH with `tls` rules";
+
 pub fn check_istio_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
     check_labels(&gateway.selector, "spec.selector", errors);
     let mut names = HashSet::new();
@@ -31,6 +36,14 @@ pub fn check_istio_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
             (None, _) => None,
         };
         errors.add_if(field("tls"), message);
+    }
+    for (at, server) in gateway.servers.iter().enumerate() {
+        let message = match server.tls.as_ref().map(|tls| tls.mode) {
+            Some(ServerTlsMode::IstioMutual) => ISTIO_MUTUAL,
+            Some(ServerTlsMode::AutoPassthrough) => AUTO_PASSTHROUGH,
+            _ => continue,
+        };
+        errors.add(format!("spec.servers[{at}].tls.mode"), message);
     }
 }
 

@@ -54,7 +54,7 @@ pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut FieldErrors) {
 
 pub fn check_endpoints(endpoints: &Endpoints, errors: &mut FieldErrors) {
     for (at, Subset(slice)) in endpoints.subsets.iter().enumerate() {
-        for (index, ip) in slice.endpoints.iter().flat_map(|it| &it.addresses).enumerate() {
+        for (index, ip) in slice.endpoints.iter().flat_map(|host| &host.addresses).enumerate() {
             if ip.parse::<IpAddr>().is_err() {
                 let message = format!("{} is not an IP address", quote(ip));
                 errors.add(format!("subsets[{at}].addresses[{index}].ip"), message);

@@ -13,8 +13,8 @@ const MAX_MATCHES: usize = 128;
 pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
     let parents = &route.parent_refs;
     check_distinct(errors, "spec.parentRefs", "parent, sectionName and port", parents, Some);
-    check_distinct(errors, "spec.rules", "name", &route.rules, |it| it.name.as_ref());
-    let matches: usize = route.rules.iter().map(|it| it.matches.len()).sum();
+    check_distinct(errors, "spec.rules", "name", &route.rules, |rule| rule.name.as_ref());
+    let matches: usize = route.rules.iter().map(|rule| rule.matches.len()).sum();
     if matches > MAX_MATCHES {
         errors
             .add("spec.rules", format!("has {matches} matches in all; the most is {MAX_MATCHES}"));
@@ -36,7 +36,8 @@ fn check_rule(rule: &Rule, errors: &mut FieldErrors, field: &str) {
     let has_one_prefix =
         matches!(&rule.matches[..], [only] if only.path.as_ref().is_some_and(is_prefix));
     check_filters(errors, &format!("{field}.filters"), &rule.filters, has_one_prefix);
-    if !rule.backend_refs.is_empty() && rule.filters.iter().any(|it| it.request_redirect.is_some())
+    if !rule.backend_refs.is_empty()
+        && rule.filters.iter().any(|filter| filter.request_redirect.is_some())
     {
         errors.add(format!("{field}.backendRefs"), "a rule that redirects has no backends");
     }
@@ -60,7 +61,8 @@ fn check_rule(rule: &Rule, errors: &mut FieldErrors, field: &str) {
 /// An unusable match drops its rule. If the rule restricts access, its requests would then reach a wider rule
 /// unchecked.
 fn check_restricting_matches(rule: &Rule, kind: Kind, errors: &mut FieldErrors, field: &str) {
-    if !rule.has_external_auth() && rule.all_filters().all(|it| it.extension_ref.is_none()) {
+    if !rule.has_external_auth() && rule.all_filters().all(|filter| filter.extension_ref.is_none())
+    {
         return;
     }
     for (index, written) in rule.matches.iter().enumerate() {
@@ -87,7 +89,7 @@ fn path_error(matcher: &PathMatch) -> Option<&'static str> {
     let is_plain =
         |byte: u8| byte.is_ascii_alphanumeric() || b"-/._~!$&'()*+,;=:@%".contains(&byte);
     let is_escape = |rest: &str| {
-        rest.get(..2).is_some_and(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()))
+        rest.get(..2).is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
     if matcher.r#type == MatchType::RegularExpression {
         None
@@ -129,8 +131,8 @@ fn check_filters(errors: &mut FieldErrors, field: &str, filters: &[Filter], has_
     check_distinct(errors, field, "type", filters, |filter| {
         Some(&*filter.r#type).filter(|name| !REPEATABLE.contains(name))
     });
-    if filters.iter().any(|it| it.request_redirect.is_some())
-        && filters.iter().any(|it| it.url_rewrite.is_some())
+    if filters.iter().any(|filter| filter.request_redirect.is_some())
+        && filters.iter().any(|filter| filter.url_rewrite.is_some())
     {
         errors.add(field, "RequestRedirect and URLRewrite exclude each other");
     }
