@@ -224,7 +224,7 @@ impl<'a> ListenerBuilder<'a> {
         selects.then(|| Some(&objects.find::<kube::Namespace>("", namespace)?.0.id))?
     }
 
-    /// Whether a route with this hostname gets any request here, or more specific listeners get them all.
+    /// False if the hostname does not fit this listener, or if a more specific listener gets all its requests.
     pub fn serves(&self, hostname: Hostname<'a>) -> bool {
         let shadows = |other: &Hostname<'a>| self.host.covers(*other) && other.covers(hostname);
         self.host.intersect(hostname).is_some() && !self.sibling_hosts.iter().any(shadows)

@@ -61,9 +61,9 @@ pub fn proxy(
                 let resolved =
                     servers.iter().map(|&server| server.resolve(objects, proxy_namespace));
                 let resolved: Vec<_> = resolved.collect();
-                let shared_port = SharedTlsPort::new(&resolved);
+                let shared = SharedTlsPort::new(&resolved);
                 let mut works =
-                    resolved.iter().map(|one| port.add(one, &shared_port) && !one.is_refused);
+                    resolved.iter().map(|server| port.add(server, &shared) && !server.is_refused);
                 servers.retain(|_| works.next() == Some(true));
             }
         }

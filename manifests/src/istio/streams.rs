@@ -18,8 +18,8 @@ pub fn streams(
     let (mut streams, any) = (Vec::new(), StreamMatch::default());
     let context = RouteContext { is_passthrough: is_tls, ..context };
     let mut overrides = Overrides::default();
-    let rules = spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls);
-    for (rule, StreamRule { r#match, route }) in rules {
+    let of_kind = spec.stream_rules().filter(|(field, _)| field.starts_with("tls") == is_tls);
+    for (rule, StreamRule { r#match, route }) in of_kind {
         let numbered = r#match.iter().enumerate();
         let matches = numbered.map(|(at, written)| (format!("{rule}.match[{at}]"), written));
         for (field, written) in matches.chain(r#match.is_empty().then(|| (rule.clone(), &any))) {

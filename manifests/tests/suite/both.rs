@@ -5,20 +5,17 @@ use std::collections::BTreeSet;
 use chancery_manifests::{Compiled, Compiler, Objects, ProxyRole, Request, explain};
 use chancery_proto::{Kind, Schema};
 
-use crate::read_text;
+use crate::{ISTIO, faults, manifest, read_text};
 
 /// `id` is `KIND NAMESPACE/NAME`.
 fn object(id: &str, spec: &str) -> String {
     let (kind, path) = id.split_once(' ').unwrap();
-    let (namespace, name) = path.split_once('/').unwrap();
     let version = match kind {
         "Service" => "v1",
-        "VirtualService" | "DestinationRule" | "ServiceEntry" => "networking.istio.io/v1",
+        "VirtualService" | "DestinationRule" | "ServiceEntry" => ISTIO,
         _ => "gateway.networking.k8s.io/v1",
     };
-    format!(
-        "---\n{{apiVersion: {version}, kind: {kind}, metadata: {{name: {name}, namespace: {namespace}}}, spec: {{{spec}}}}}\n"
-    )
+    manifest(version, kind, path, spec)
 }
 
 /// Stores the objects as one apply does, all with the same age.
@@ -41,14 +38,6 @@ fn clusters(compiled: &Compiled, role: &ProxyRole) -> Vec<String> {
     let all =
         compiled.snapshots[role].resources.iter().filter(|resource| resource.kind == Kind::Cluster);
     all.map(|resource| Schema::builtin().to_json(resource).unwrap().to_string()).collect()
-}
-
-fn faults(compiled: &Compiled) -> Vec<String> {
-    let all = compiled.statuses.iter();
-    all.flat_map(|(id, status)| {
-        status.faults().into_iter().map(move |fault| format!("{id}: {fault}"))
-    })
-    .collect()
 }
 
 fn cart() -> String {

@@ -9,18 +9,9 @@ use chancery_manifests::{
 use chancery_proto::Source;
 use serde_json::json;
 
-use crate::{admit, read_stored, read_text};
+use crate::{ISTIO, admit, manifest, read_stored, read_text};
 
-const ISTIO: &str = "networking.istio.io/v1";
 const TO_APP: &str = "route: [{destination: {host: app}}]";
-
-fn object(api_version: &str, kind: &str, name: &str, spec: &str) -> String {
-    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
-    let metadata = format!("{{name: {name}, namespace: {namespace}}}");
-    format!(
-        "---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {metadata}, spec: {{{spec}}}}}\n"
-    )
-}
 
 fn skipping(text: &str, kind: &str) -> Batch {
     let options = ReadOptions { skip_kinds: &[kind.to_owned()], ..ReadOptions::default() };
@@ -45,7 +36,7 @@ fn a_policy_is_refused_unless_its_kind_is_skipped_on_purpose() {
         (OTHER, "Limit", "targetRef: {group: gateway.networking.k8s.io, kind: ListenerSet}"),
         ("gateway.networking.k8s.io/v1", "ListenerSet", "parentRef: {name: edge}"),
     ] {
-        let alone = object(api_version, kind, "p", spec);
+        let alone = manifest(api_version, kind, "p", spec);
         let item = alone.trim_start_matches("---\n");
         let listed = format!("apiVersion: v1\nkind: List\nitems:\n- {item}");
         let typed = format!(
@@ -73,10 +64,10 @@ fn what_bears_on_no_request_here_is_skipped() {
         ("kustomize.config.k8s.io/v1beta1", "Kustomization", ""),
         (ISTIO, "WorkloadGroup", ""),
     ] {
-        let batch = read_text(&object(api_version, kind, "a", spec)).unwrap();
+        let batch = read_text(&manifest(api_version, kind, "a", spec)).unwrap();
         assert!(batch.warnings[0].contains("does not use"), "{kind}");
     }
-    let both = object("v1", "Service", "a", "") + &object("v1", "Pod", "a", "");
+    let both = manifest("v1", "Service", "a", "") + &manifest("v1", "Pod", "a", "");
     assert_eq!(skipping(&both, "Service").objects[0].id.path(), "pod/default/a");
 }
 
@@ -88,9 +79,9 @@ fn site(rules: &str) -> String {
     let servers = [server(80, "HTTP", "null"), server(81, "TCP", "null"), server(82, "TLS", "{}")];
     let gateway = format!("selector: {{a: b}}, servers: [{}]", servers.join(","));
     let hosts = "hosts: [site.example, app], gateways: [edge, mesh]";
-    object("v1", "Service", "app", "ports: [{name: http, port: 80}]")
-        + &object(ISTIO, "Gateway", "edge", &gateway)
-        + &object(ISTIO, "VirtualService", "site", &format!("{hosts}, {rules}"))
+    manifest("v1", "Service", "app", "ports: [{name: http, port: 80}]")
+        + &manifest(ISTIO, "Gateway", "edge", &gateway)
+        + &manifest(ISTIO, "VirtualService", "site", &format!("{hosts}, {rules}"))
 }
 
 /// Whether the request can reach any backend.
@@ -152,7 +143,7 @@ fn a_destination_rule_that_cannot_be_followed_sends_nothing() {
     const FOR_SOME: &str = "workloadSelector: {matchLabels: {a: b}}";
     let with = |name: &str, rule: &str| {
         let spec = format!("host: app.default.svc.cluster.local, {rule}");
-        site(&format!("http: [{{{TO_APP}}}]")) + &object(ISTIO, "DestinationRule", name, &spec)
+        site(&format!("http: [{{{TO_APP}}}]")) + &manifest(ISTIO, "DestinationRule", name, &spec)
     };
     let served = |objects: &Objects| {
         let url = "http://app.default.svc.cluster.local/";
@@ -196,7 +187,7 @@ fn a_destination_rule_s_key_leaves_its_namespace_only_for_those_that_it_names() 
         let tls = "trafficPolicy: {tls: {mode: MUTUAL, credentialName: client}}";
         let rule = format!("host: app, exportTo: [{export}], {tls}");
         let text = site(&format!("http: [{{{TO_APP}}}]"))
-            + &object(ISTIO, "DestinationRule", "app", &rule);
+            + &manifest(ISTIO, "DestinationRule", "app", &rule);
         let objects = admit(&read_text(&format!("{text}---\n{secret}")).unwrap());
         let compiled = Compiler::default().compile(&objects, &BTreeSet::from(roles.clone()));
         let has_key = roles.each_ref().map(|role| {
@@ -228,8 +219,8 @@ fn a_wildcard_entry_does_not_pass_on_what_a_rule_for_one_of_its_hosts_stops() {
     let rules = "hosts: [bad.example], http: [{directResponse: {status: 403}}], \
         tls: [{match: [{sniHosts: [bad.example]}], route: [{destination: {host: nowhere}}]}]";
     let text =
-        object(ISTIO, "ServiceEntry", "all", &format!("hosts: ['*.example'], ports: {ports}"))
-            + &object(ISTIO, "VirtualService", "bad", rules);
+        manifest(ISTIO, "ServiceEntry", "all", &format!("hosts: ['*.example'], ports: {ports}"))
+            + &manifest(ISTIO, "VirtualService", "bad", rules);
     let objects = admit(&read_text(&text).unwrap());
     for url in ["http://HOST:8080/", "tls://HOST:443"] {
         let served = ["good.example", "bad.example"]
@@ -265,7 +256,7 @@ fn a_service_is_reached_only_from_where_its_annotation_exports_it() {
 
 #[test]
 fn an_object_that_serves_nothing_says_why() {
-    let api = |kind, name, spec: &str| object("gateway.networking.k8s.io/v1", kind, name, spec);
+    let api = |kind, name, spec: &str| manifest("gateway.networking.k8s.io/v1", kind, name, spec);
     let gateway = |name, class: &str, more: &str| {
         let listeners = format!("[{{name: http, port: 80, protocol: HTTP}}, {more}]");
         api("Gateway", name, &format!("gatewayClassName: {class}, listeners: {listeners}"))

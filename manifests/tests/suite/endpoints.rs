@@ -197,7 +197,7 @@ fn a_dropped_port_follows_its_workloads_and_keeps_its_target() {
         let (first, second, third) =
             (world("80", "127.0.0.1"), world("81", "127.0.0.1"), world("81", "127.0.0.2"));
         let (workloads, others): (Vec<_>, Vec<_>) =
-            first.iter().map(|it| it.id.clone()).partition(|it| it.kind.is_workload());
+            first.iter().map(|object| object.id.clone()).partition(|id| id.kind.is_workload());
         let [Orphan { name, recipe }] = &assignments(&first, &second, &others).orphaned[..] else {
             panic!("{definition}")
         };

@@ -7,7 +7,7 @@ use chancery_manifests::{Compiler, ProxyRole, Request, explain};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{admit, read_text};
+use crate::{admit, faults, read_text};
 
 const HOSTNAMES: [&str; 6] = ["*.com", "*.a.com", "*.b.a.com", "a.com", "b.a.com", "c.b.a.com"];
 const HOSTS: [&str; 7] =
@@ -196,7 +196,7 @@ fn the_route_that_wins_is_the_one_that_the_specification_names() {
             let found = explain(&objects, &role, &request.as_request(host)).unwrap().route;
             let expected = winner(&listeners, &routes, host, &request);
             assert_eq!(
-                found.map(|it| it.to_string()),
+                found.map(|rule| rule.to_string()),
                 expected,
                 "seed {seed}: {host} {request:?}\n{text}"
             );
@@ -224,10 +224,7 @@ fn only_the_routes_that_would_overfill_a_gateway_are_refused() {
 
     let compiled =
         Compiler::default().compile(&admit(&read_text(&text).unwrap()), &BTreeSet::new());
-    let faults = compiled.statuses.iter().flat_map(|(id, status)| {
-        status.faults().into_iter().map(move |fault| format!("{id}: {fault}"))
-    });
-    let faults: Vec<_> = faults.collect();
+    let faults = faults(&compiled);
     let refusal =
         "HTTPRoute default/wide: TooManyRoutes: it would take Gateway default/edge beyond 100000";
     assert!(faults.len() == 1 && faults[0].starts_with(refusal), "{faults:?}");

@@ -7,13 +7,10 @@ use chancery_proto::{Kind, Schema};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{admit, golden, read_stored, read_text};
+use crate::{ISTIO, admit, golden, manifest, read_stored, read_text};
 
 fn istio(kind: &str, name: &str, namespace: &str, spec: &str) -> String {
-    let metadata = format!("{{name: {name}, namespace: {namespace}}}");
-    format!(
-        "---\n{{apiVersion: networking.istio.io/v1, kind: {kind}, metadata: {metadata}, spec: {{{spec}}}}}\n"
-    )
+    manifest(ISTIO, kind, &format!("{namespace}/{name}"), spec)
 }
 
 #[track_caller]

@@ -145,7 +145,7 @@ fn damage(random: &mut Rng, json: &mut Value) {
         }
         Value::String(_) => *json = json!(random.choice(TEXTS)),
         Value::Number(_) => *json = json!(random.choice(NUMBERS)),
-        other => *other = json!(other.as_bool().map(|it| !it)),
+        other => *other = json!(other.as_bool().map(|flag| !flag)),
     }
 }
 
