@@ -5,12 +5,10 @@ use super::builder::GatewayBuilder;
 use super::filters::ListenerPort;
 use super::hostname::Hostname;
 use super::listener::{ListenerBuilder, ListenerProtocol};
-use super::problem::Problem;
-use super::route::{AttachResult, ParsedRoute};
-use super::route_budget::too_many_routes;
+use super::route::{AttachResult, ParsedRoute, too_many_routes};
+use crate::objects::Objects;
 use crate::objects::gateway_api::ParentRef;
-use crate::objects::{ObjectId, Objects};
-use crate::status::{CONFLICTED, Condition, SHADOWED, Statuses};
+use crate::status::{CONFLICTED, Condition, HIDDEN_BY_LISTENER, Problem, SHADOWED, Statuses};
 
 /// How far a route gets with one listener. The route's status reports its best result on any listener.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +24,6 @@ enum Progress {
 }
 
 pub fn attach<'a>(
-    objects: &'a Objects,
     builder: &mut GatewayBuilder<'a>,
     route: &ParsedRoute<'a>,
     parent: &ParentRef,
@@ -34,6 +31,7 @@ pub fn attach<'a>(
     statuses: &mut Statuses,
 ) -> AttachResult {
     let (id, gateway) = (&route.object.id, &builder.object.id);
+    let objects = backends.references.objects;
     let mut outcome = AttachResult::default();
     let mut furthest = Progress::NotSelected;
     // The routes built for the previous listener, which the next one can usually share.
@@ -41,7 +39,7 @@ pub fn attach<'a>(
     // Grants that were used only to compute a status are not sources of this Gateway.
     backends.references.take_used();
     for listener in &mut builder.listeners {
-        let (step, hostnames) = match_listener(objects, gateway, listener, route, parent);
+        let (step, hostnames) = match_listener(objects, listener, route, parent);
         if step < Progress::Shadowed
             || route.parsed.refusal().is_some()
             || listener.last_attached == Some(id)
@@ -58,11 +56,10 @@ pub fn attach<'a>(
             false => hostnames.len() * builder.addresses.len(),
         };
         let refusal = match listener.hosts.conflicting_route(id, &hostnames) {
-            Some(conflicting_route) => {
+            Some(older) => {
                 let name = &listener.spec.name;
-                let message = format!(
-                    "{id} shares a hostname with the older {conflicting_route} on listener {name}"
-                );
+                let message =
+                    format!("{id} shares a hostname with the older {older} on listener {name}");
                 Some(Problem::new("HostnameConflict", message))
             }
             None => (cost > builder.routes_left).then(|| too_many_routes(gateway)),
@@ -96,53 +93,42 @@ pub fn attach<'a>(
 
     builder.permitting_objects.extend(backends.references.take_used());
 
-    let refusal = |reason, message: String| Some(Problem::new(reason, message));
-    let not_allowed =
-        |what: String| refusal("NotAllowedByListeners", format!("no listener of {gateway} {what}"));
-    match furthest {
+    let not_allowed = |what| ("NotAllowedByListeners", format!("no listener of {gateway} {what}"));
+    let (reason, message) = match furthest {
         Progress::NotSelected => {
-            let name = parent
-                .section_name
-                .as_ref()
-                .map(|name| format!(" named {name}"))
-                .unwrap_or_default();
-            let port = parent.port.map(|port| format!(" on port {port}")).unwrap_or_default();
-            outcome.refusal =
-                refusal("NoMatchingParent", format!("{gateway} has no listener{name}{port}"));
+            let name = parent.section_name.as_ref().map(|name| format!(" named {name}"));
+            let port = parent.port.map(|port| format!(" on port {port}"));
+            let which = name.unwrap_or_default() + &port.unwrap_or_default();
+            ("NoMatchingParent", format!("{gateway} has no listener{which}"))
         }
-        Progress::WrongKind => {
-            outcome.refusal = not_allowed(format!("that it selects takes {}s", id.kind))
-        }
+        Progress::WrongKind => not_allowed(format!("that it selects takes {}s", id.kind)),
         Progress::WrongNamespace => {
-            outcome.refusal =
-                not_allowed(format!("that it selects allows routes from {}", id.namespace));
+            not_allowed(format!("that it selects allows routes from {}", id.namespace))
         }
-        Progress::WrongHostname => {
-            let message =
-                format!("none of its hostnames fits a listener of {gateway} that allows it");
-            outcome.refusal = refusal("NoMatchingListenerHostname", message);
-        }
-        Progress::Refused => {}
+        Progress::WrongHostname => (
+            "NoMatchingListenerHostname",
+            format!("none of its hostnames fits a listener of {gateway} that allows it"),
+        ),
+        Progress::Refused => return outcome,
         // The route is accepted, though perhaps not by every listener.
         Progress::Served => {
-            outcome.warning =
-                outcome.refusal.take().map(|refusal| refusal.condition(CONFLICTED, true))
+            outcome.warning = outcome.refusal.take().map(|refusal| refusal.condition(CONFLICTED));
+            return outcome;
         }
         Progress::Shadowed => {
             let message = format!(
                 "its hostnames belong to more specific listeners of {gateway}, and it is not attached to those"
             );
-            outcome.refusal = None;
-            outcome.warning = Some(Condition::new(SHADOWED, true, "HiddenByListener", message));
+            let warning = Some(Condition::fault(SHADOWED, HIDDEN_BY_LISTENER, message));
+            return AttachResult { refusal: None, warning, ..outcome };
         }
-    }
-    outcome
+    };
+    AttachResult { refusal: Some(Problem::new(reason, message)), ..outcome }
 }
 
 /// Returns how far the route gets with this listener, and the route's hostnames that would get traffic there.
 fn match_listener<'a>(
     objects: &Objects,
-    gateway: &ObjectId,
     listener: &ListenerBuilder<'a>,
     route: &ParsedRoute<'a>,
     parent: &ParentRef,
@@ -153,21 +139,15 @@ fn match_listener<'a>(
     let mut hostnames = Vec::new();
     let step = if !is_selected {
         Progress::NotSelected
-    } else if !listener.allows_kind(id.kind) {
+    } else if !listener.kinds.contains(&id.kind) {
         Progress::WrongKind
-    } else if !listener.allows_namespace(objects, gateway, &id.namespace) {
+    } else if !listener.allows_namespace(objects, &id.namespace) {
         Progress::WrongNamespace
+    } else if route.hostnames.iter().all(|host| listener.host.intersect(*host).is_none()) {
+        Progress::WrongHostname
     } else {
-        hostnames.extend(
-            route.hostnames.iter().filter(|host| listener.host.intersect(**host).is_some()),
-        );
-        let intersects = !hostnames.is_empty();
-        hostnames.retain(|host| !listener.is_shadowed_for(*host));
-        match (intersects, hostnames.is_empty()) {
-            (false, _) => Progress::WrongHostname,
-            (true, true) => Progress::Shadowed,
-            (true, false) => Progress::Served,
-        }
+        hostnames.extend(route.hostnames.iter().filter(|host| listener.serves(**host)));
+        if hostnames.is_empty() { Progress::Shadowed } else { Progress::Served }
     };
     (step, hostnames)
 }

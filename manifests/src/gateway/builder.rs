@@ -7,15 +7,17 @@ use super::backends::Client;
 use super::class::refuse_parameters;
 use super::listener::ListenerBuilder;
 use super::ports;
-use super::problem::{Problem, accepted, positive_condition, resolved_refs};
 use super::references::References;
-use super::route_budget::MAX_ROUTES;
+use super::route::MAX_ROUTES;
 use crate::model::{Proxy, TlsSide};
 use crate::objects::gateway_api::{Gateway, GatewayClass, IP_ADDRESS};
 use crate::objects::{Object, ObjectId};
 use crate::role::ProxyRole;
 use crate::services::ProxyKind;
-use crate::status::{ACCEPTED, Address, Condition, PROGRAMMED, Statuses};
+use crate::status::{
+    ACCEPTED, Address, Condition, PROGRAMMED, Problem, Statuses, accepted, positive_condition,
+    resolved_refs,
+};
 
 pub struct GatewayBuilder<'a> {
     pub object: &'a Object,
@@ -48,18 +50,13 @@ impl<'a> GatewayBuilder<'a> {
                 references.certificate(id, to, TlsSide::Client, "InvalidClientCertificateRef");
             loaded.map_err(|problem| unresolved.push(problem)).ok()
         });
+        let listener = |index| ListenerBuilder::new(references, id, spec, index);
         let mut builder = GatewayBuilder {
             object,
-            listeners: spec
-                .listeners
-                .iter()
-                .map(|listener| ListenerBuilder::new(references, object, spec, listener))
-                .collect(),
+            listeners: (0..spec.listeners.len()).map(listener).collect(),
             client: Client {
-                parent: Some(id),
-                namespace: &id.namespace,
-                side: ProxyKind::Gateway,
                 certificate,
+                ..Client::new(Some(id), &id.namespace, ProxyKind::Gateway)
             },
             addresses: Vec::new(),
             routes_left: MAX_ROUTES,
@@ -118,34 +115,29 @@ impl<'a> GatewayBuilder<'a> {
         status.listeners =
             self.listeners.iter().map(|listener| listener.status(gateway_problem)).collect();
         if !self.spec.addresses.is_empty() {
-            let bound = |address: &IpAddr| Address {
-                r#type: IP_ADDRESS.into(),
-                value: address.to_string(),
-            };
+            let bound = |ip: &IpAddr| Address { r#type: IP_ADDRESS.into(), value: ip.to_string() };
             status.addresses = self.addresses.iter().map(bound).collect();
         }
 
         let id = &self.object.id;
-        let mut proxy = ports::assemble(id, self.listeners, &self.addresses);
+        let mut proxy = ports::assemble(self.listeners, &self.addresses);
         proxy.sources =
             [&self.class.id, id].into_iter().chain(self.permitting_objects).cloned().collect();
-        (
-            ProxyRole::Gateway { namespace: id.namespace.to_string(), name: id.name.to_string() },
-            proxy,
-        )
+        let (namespace, name) = (id.namespace.to_string(), id.name.to_string());
+        (ProxyRole::Gateway { namespace, name }, proxy)
     }
 
     fn names(&self, is_wanted: fn(&ListenerBuilder<'_>) -> bool) -> String {
         let wanted = self.listeners.iter().filter(|listener| is_wanted(listener));
-        wanted.map(|it| &*it.spec.name).collect::<Vec<_>>().join(", ")
+        wanted.map(|listener| &*listener.spec.name).collect::<Vec<_>>().join(", ")
     }
 
     fn accepted(&self) -> Condition {
-        let refused = self.names(|it| it.refusal.is_some());
+        let refused = self.names(|listener| listener.refusal.is_some());
         if self.refusal.is_some() || refused.is_empty() {
             return accepted(&self.refusal);
         }
-        let taken = self.names(|it| it.refusal.is_none());
+        let taken = self.names(|listener| listener.refusal.is_none());
         let message = match &*taken {
             "" => "none of its listeners is accepted".to_owned(),
             taken => format!("listeners not accepted: {refused}; accepted: {taken}"),
@@ -154,7 +146,7 @@ impl<'a> GatewayBuilder<'a> {
     }
 
     fn resolved_refs(&self) -> Condition {
-        let names = self.names(|it| !it.unresolved.is_empty());
+        let names = self.names(|listener| !listener.unresolved.is_empty());
         let message = || format!("listeners with unresolved references: {names}");
         let listeners =
             (!names.is_empty()).then(|| Problem::new("ListenersNotResolved", message()));
@@ -167,10 +159,7 @@ impl<'a> GatewayBuilder<'a> {
             None if self.listeners.iter().any(ListenerBuilder::can_serve) => None,
             None => Some(Problem::new("Invalid", "none of its listeners can serve")),
         };
-        positive_condition(
-            PROGRAMMED,
-            "its snapshot is compiled",
-            invalid.as_ref().or(self.unbound.as_ref()),
-        )
+        let problem = invalid.as_ref().or(self.unbound.as_ref());
+        positive_condition(PROGRAMMED, "its snapshot is compiled", problem)
     }
 }

@@ -1,17 +1,19 @@
 //! One listener of a Gateway: whether it can serve, and which routes it allows.
 
 use super::hostname::Hostname;
-use super::problem::{Problem, accepted, positive_condition, resolved_refs};
 use super::references::{References, keep_loaded};
 use super::streams::Streams;
 use super::virtual_hosts::VirtualHosts;
-use crate::model::{ClientAuth, ClientCertMode, ServerTls, TlsSide};
+use crate::model::{ClientAuth, ClientCertMode, Origin, ServerTls, TlsSide};
 use crate::objects::gateway_api::{
     FromNamespaces, Gateway, GroupKind, ListenerSpec, TlsMode, is_kind,
 };
 use crate::objects::kube::{self, NAMESPACE_LABEL};
-use crate::objects::{Kind, Object, ObjectId, Objects};
-use crate::status::{CONFLICTED, Condition, ListenerStatus, PROGRAMMED};
+use crate::objects::{Kind, ObjectId, Objects};
+use crate::status::{
+    CONFLICTED, Condition, ListenerStatus, PROGRAMMED, Problem, accepted, positive_condition,
+    resolved_refs,
+};
 
 const INVALID_CERTIFICATE: &str = "InvalidCertificateRef";
 
@@ -52,6 +54,7 @@ impl ListenerProtocol {
 }
 
 pub struct ListenerBuilder<'a> {
+    pub origin: Origin,
     pub spec: &'a ListenerSpec,
     /// `None` if the protocol is not supported.
     pub protocol: Option<ListenerProtocol>,
@@ -67,7 +70,8 @@ pub struct ListenerBuilder<'a> {
     pub last_attached: Option<&'a ObjectId>,
     pub hosts: VirtualHosts<'a>,
     pub streams: Streams<'a>,
-    kinds: Vec<Kind>,
+    /// The kinds of route that the listener allows.
+    pub kinds: Vec<Kind>,
     /// The conditions that result from sharing a port.
     warnings: Vec<Condition>,
 }
@@ -75,12 +79,14 @@ pub struct ListenerBuilder<'a> {
 impl<'a> ListenerBuilder<'a> {
     pub fn new(
         references: &References<'_>,
-        object: &Object,
+        id: &ObjectId,
         gateway: &'a Gateway,
-        spec: &'a ListenerSpec,
-    ) -> ListenerBuilder<'a> {
+        index: usize,
+    ) -> Self {
+        let spec = &gateway.listeners[index];
         let host = host_of(spec);
         let mut listener = ListenerBuilder {
+            origin: Origin::new(id, format!("listeners[{index}]")),
             spec,
             protocol: ListenerProtocol::of(spec),
             host,
@@ -97,14 +103,12 @@ impl<'a> ListenerBuilder<'a> {
         };
         let Some(protocol) = listener.protocol else {
             let message = format!("the protocol {} is not HTTP, HTTPS, TLS or TCP", spec.protocol);
-            return ListenerBuilder {
-                refusal: Some(Problem::new("UnsupportedProtocol", message)),
-                ..listener
-            };
+            listener.refusal = Some(Problem::new("UnsupportedProtocol", message));
+            return listener;
         };
         listener.check_port_sharing(protocol, gateway);
         if listener.terminates_tls() {
-            listener.load_tls(references, &object.id, gateway);
+            listener.load_tls(references, id, gateway);
         }
         listener.choose_kinds(protocol);
         listener
@@ -117,11 +121,8 @@ impl<'a> ListenerBuilder<'a> {
     fn check_port_sharing(&mut self, protocol: ListenerProtocol, gateway: &'a Gateway) {
         let port = self.spec.port;
         let mut overlapping = Vec::new();
-        for other in gateway
-            .listeners
-            .iter()
-            .filter(|listener| listener.port == port && listener.name != self.spec.name)
-        {
+        let on_port = gateway.listeners.iter().filter(|other| other.port == port);
+        for other in on_port.filter(|other| other.name != self.spec.name) {
             let Some(theirs) = ListenerProtocol::of(other) else { continue };
             let (host, name) = (host_of(other), &*other.name);
             if protocol != theirs && !(protocol.is_tls() && theirs.is_tls()) {
@@ -136,18 +137,14 @@ impl<'a> ListenerBuilder<'a> {
             }
         }
         if let Some(conflict) = &self.refusal {
-            self.warnings.push(conflict.condition(CONFLICTED, true));
+            self.warnings.push(conflict.condition(CONFLICTED));
         } else if protocol.is_tls() && !overlapping.is_empty() {
             let message = format!(
                 "its hostname overlaps with that of {}; each host is served by the most specific listener alone",
                 overlapping.join(", ")
             );
-            self.warnings.push(Condition::new(
-                "OverlappingTLSConfig",
-                true,
-                "OverlappingHostnames",
-                message,
-            ));
+            let overlap = Condition::fault("OverlappingTLSConfig", "OverlappingHostnames", message);
+            self.warnings.push(overlap);
         }
     }
 
@@ -157,16 +154,13 @@ impl<'a> ListenerBuilder<'a> {
             self.unresolved
                 .push(Problem::new(INVALID_CERTIFICATE, "it has no tls.certificateRefs"));
         }
-        let loaded = written
-            .iter()
-            .map(|to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE));
-        let certificates = keep_loaded(loaded, &mut self.unresolved);
+        let load = |to| references.certificate(id, to, TlsSide::Server, INVALID_CERTIFICATE);
+        let certificates = keep_loaded(written.iter().map(load), &mut self.unresolved);
 
         let mut clients = None;
         let validation = gateway.tls.frontend.validation(self.spec.port);
-        if let Some(validation) =
-            validation.filter(|_| self.protocol == Some(ListenerProtocol::Https))
-        {
+        let is_https = self.protocol == Some(ListenerProtocol::Https);
+        if let Some(validation) = validation.filter(|_| is_https) {
             let (written, wrong_kind) =
                 (&validation.ca_certificate_refs, "InvalidCACertificateKind");
             let Some(trust) = references.authorities(id, written, wrong_kind, &mut self.unresolved)
@@ -175,10 +169,9 @@ impl<'a> ListenerBuilder<'a> {
                 self.refusal.get_or_insert(Problem::new("NoValidCACertificate", message));
                 return;
             };
-            let mode = if validation.is_insecure() {
-                ClientCertMode::AcceptUntrusted
-            } else {
-                ClientCertMode::Required
+            let mode = match validation.is_insecure() {
+                true => ClientCertMode::AcceptUntrusted,
+                false => ClientCertMode::Required,
             };
             clients = Some(ClientAuth { trust, mode, names: Vec::new() });
         }
@@ -194,13 +187,9 @@ impl<'a> ListenerBuilder<'a> {
         let is_wanted =
             |kind: &Kind| written.is_empty() || written.iter().any(|allowed| names(allowed, kind));
         self.kinds = protocol.kinds().iter().copied().filter(is_wanted).collect();
-        for mismatch in
-            written.iter().filter(|allowed| !self.kinds.iter().any(|kind| names(allowed, kind)))
-        {
-            let message = format!(
-                "this listener cannot take a {} of the group {}",
-                mismatch.kind, mismatch.group
-            );
+        let is_unknown = |allowed: &&GroupKind| !self.kinds.iter().any(|kind| names(allowed, kind));
+        for GroupKind { group, kind } in written.iter().filter(is_unknown) {
+            let message = format!("this listener cannot take a {kind} of the group {group}");
             self.unresolved.push(Problem::new("InvalidRouteKinds", message));
         }
     }
@@ -209,16 +198,12 @@ impl<'a> ListenerBuilder<'a> {
         self.refusal.is_none() && (self.tls.is_some() || !self.terminates_tls())
     }
 
-    pub fn allows_kind(&self, kind: Kind) -> bool {
-        self.kinds.contains(&kind)
-    }
-
     /// A namespace that is not stored has only the label with its name.
-    pub fn allows_namespace(&self, objects: &Objects, gateway: &ObjectId, namespace: &str) -> bool {
+    pub fn allows_namespace(&self, objects: &Objects, namespace: &str) -> bool {
         let allowed = &self.spec.allowed_routes.namespaces;
         match allowed.from {
             FromNamespaces::All => true,
-            FromNamespaces::Same => namespace == &*gateway.namespace,
+            FromNamespaces::Same => namespace == &*self.origin.object.namespace,
             FromNamespaces::Selector => allowed.selector.as_ref().is_some_and(|selector| {
                 let stored = objects.find::<kube::Namespace>("", namespace);
                 selector.selects(|key| match stored {
@@ -236,15 +221,13 @@ impl<'a> ListenerBuilder<'a> {
         namespace: &str,
     ) -> Option<&'o ObjectId> {
         let selects = matches!(self.spec.allowed_routes.namespaces.from, FromNamespaces::Selector);
-        selects
-            .then(|| objects.find::<kube::Namespace>("", namespace))
-            .flatten()
-            .map(|(object, _)| &object.id)
+        selects.then(|| Some(&objects.find::<kube::Namespace>("", namespace)?.0.id))?
     }
 
-    /// Whether a more specific listener gets every request that a route with this hostname could get here.
-    pub fn is_shadowed_for(&self, hostname: Hostname<'a>) -> bool {
-        self.sibling_hosts.iter().any(|other| self.host.covers(*other) && other.covers(hostname))
+    /// False if the hostname does not fit this listener, or if a more specific listener gets all its requests.
+    pub fn serves(&self, hostname: Hostname<'a>) -> bool {
+        let shadows = |other: &Hostname<'a>| self.host.covers(*other) && other.covers(hostname);
+        self.host.intersect(hostname).is_some() && !self.sibling_hosts.iter().any(shadows)
     }
 
     /// `gateway_problem` is why the whole Gateway serves nothing.

@@ -57,9 +57,9 @@ impl<'a> VirtualHosts<'a> {
     fn add_domain(&mut self, domain: Hostname<'a>) {
         if !std::mem::replace(&mut self.nodes.entry(domain).or_default().is_domain, true) {
             self.domains.push(domain);
-            domain
-                .covering_hosts()
-                .for_each(|host| self.nodes.entry(host).or_default().domains += 1);
+            for host in domain.covering_hosts() {
+                self.nodes.entry(host).or_default().domains += 1;
+            }
         }
     }
 
@@ -85,16 +85,13 @@ impl<'a> VirtualHosts<'a> {
 
     /// An upper bound on the routes that the virtual hosts gain if `size` are added under each of these hostnames.
     pub fn cost(&self, hostnames: &[Hostname<'a>], size: usize) -> usize {
+        let entries = |node: &Node<'a>| node.entries.len();
         let cost = |host: &Hostname<'a>| {
             let node = self.nodes.get(host);
             let repeats = size * node.map_or(0, |node| node.domains);
             match node.is_some_and(|node| node.is_domain) || host.covers(self.listener) {
                 true => repeats,
-                false => {
-                    repeats
-                        + size
-                        + self.covering(*host).map(|node| node.entries.len()).sum::<usize>()
-                }
+                false => repeats + size + self.covering(*host).map(entries).sum::<usize>(),
             }
         };
         hostnames.iter().map(cost).sum()
@@ -109,11 +106,9 @@ impl<'a> VirtualHosts<'a> {
                 self.add_domain(host);
             }
             let node = self.nodes.entry(host).or_default();
-            node.entries.extend(routes.iter().map(|(rank, route)| Entry {
-                rank: *rank,
-                object,
-                route: route.clone(),
-            }));
+            let entry =
+                |(rank, route): &RankedRoute| Entry { rank: *rank, object, route: route.clone() };
+            node.entries.extend(routes.iter().map(entry));
             if host != Hostname::ANY && node.named_by[kind_index(id)].is_none() {
                 node.named_by[kind_index(id)] = Some(id);
                 for wider in host.covering_hosts() {
@@ -126,9 +121,9 @@ impl<'a> VirtualHosts<'a> {
     /// The listener's own hostname always gets a virtual host, so that no wider listener gets its requests.
     pub fn virtual_hosts(mut self) -> Vec<Arc<VirtualHost>> {
         // The sort is stable, so the oldest route and its first rule win a tie.
-        self.nodes
-            .values_mut()
-            .for_each(|node| node.entries.sort_by_key(|entry| Reverse(entry.rank)));
+        for node in self.nodes.values_mut() {
+            node.entries.sort_by_key(|entry| Reverse(entry.rank));
+        }
         self.domains.sort_unstable();
         // The virtual host and level at which each object was last used. An object that names both a host and its
         // wildcard is added only once.

@@ -28,9 +28,9 @@ pub fn placeholder_filter() -> Value {
 
 pub fn per_route(ext_authz: &ExtAuthz) -> Value {
     let filter = json!({"name": EXT_AUTHZ, "typed_config": filter_config(ext_authz)});
-    let builder =
+    let action =
         typed("filters.http.composite.v3.ExecuteFilterAction", json!({"typed_config": filter}));
-    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": builder}}});
+    let matcher = json!({"on_no_match": {"action": {"name": "ask", "typed_config": action}}});
     typed("common.matching.v3.ExtensionWithMatcherPerRoute", json!({"xds_matcher": matcher}))
 }
 
@@ -39,7 +39,8 @@ pub fn per_route(ext_authz: &ExtAuthz) -> Value {
 /// from its metadata.
 pub fn trusted_header_edits(ext_authz: Option<&ExtAuthz>) -> HeaderEdits {
     let mut edits = HeaderEdits { substitutes: true, ..HeaderEdits::default() };
-    let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|it| &it.request.protocol) else {
+    let Some(AuthProtocol::Http { copied, .. }) = ext_authz.map(|check| &check.request.protocol)
+    else {
         return edits;
     };
     for name in copied.iter().filter(|name| check_header_edit(name, "").is_ok()) {

@@ -6,7 +6,7 @@ use super::builder::IstioGatewayBuilder;
 use super::proxy::proxy;
 use crate::hash::HashMap;
 use crate::model::Proxy;
-use crate::objects::{Labels, ObjectId, Objects};
+use crate::objects::{Labels, ObjectId, Objects, has_labels};
 use crate::role::ProxyRole;
 use crate::services::ROOT_NAMESPACE;
 use crate::status::Statuses;
@@ -38,22 +38,16 @@ pub fn proxies(
     // For each Gateway, the namespaces in which its roles run, and whether the role names that namespace itself.
     let mut proxy_namespaces = vec![BTreeSet::new(); gateways.len()];
     for (labels, given) in all {
-        let candidates = labels
-            .iter()
-            .map(Some)
-            .chain([None])
-            .filter_map(|pattern| by_first_label.get(&pattern))
-            .flatten();
-        let fitting = candidates.filter(|(selector, _)| {
-            selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-        });
+        let first_labels = labels.iter().map(Some).chain([None]);
+        let candidates = first_labels.filter_map(|label| by_first_label.get(&label)).flatten();
+        let fitting = candidates.filter(|(selector, _)| has_labels(labels, selector));
         let indexes: BTreeSet<_> = fitting.flat_map(|(_, indexes)| indexes.iter()).collect();
         let selecting: Vec<_> = indexes.iter().map(|at| &gateways[**at]).collect();
         let Some(usual) = default_namespace(labels, &selecting) else { continue };
         let proxy_namespace = given.unwrap_or(usual);
-        indexes
-            .into_iter()
-            .for_each(|at| _ = proxy_namespaces[*at].insert((given.is_some(), proxy_namespace)));
+        for at in indexes {
+            proxy_namespaces[*at].insert((given.is_some(), proxy_namespace));
+        }
         let role =
             ProxyRole::Selector { labels: labels.clone(), namespace: given.map(str::to_owned) };
         proxies.insert(role, proxy(objects, &selecting, proxy_namespace, served, statuses));
@@ -70,7 +64,8 @@ fn default_namespace<'a>(
     labels: &Labels,
     selecting: &[&IstioGatewayBuilder<'a>],
 ) -> Option<&'a str> {
-    let oldest = selecting.iter().find(|it| !it.spec.selector.is_empty()).or(selecting.first())?;
+    let oldest =
+        selecting.iter().find(|gateway| !gateway.spec.selector.is_empty()).or(selecting.first())?;
     let is_istio_ingress = labels.get("istio").is_some_and(|value| value == "ingressgateway");
     Some(if is_istio_ingress { ROOT_NAMESPACE } else { &oldest.object.id.namespace })
 }
@@ -90,8 +85,7 @@ fn note_faults<'a>(
         Some(_) => {}
     }
     for (_, proxy_namespace) in proxy_namespaces {
-        let faults =
-            gateway.servers.iter().filter_map(|server| server.fault_in(objects, proxy_namespace));
-        faults.for_each(|fault| statuses.note(id, fault));
+        let faults = gateway.servers.iter().map(|server| server.tls(objects, proxy_namespace));
+        faults.filter_map(Result::err).for_each(|fault| statuses.note(id, fault));
     }
 }

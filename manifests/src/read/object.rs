@@ -7,7 +7,6 @@ use chancery_proto::reading::{Node, Report, Subject, quote};
 use serde_json::{Map, Value};
 
 use super::checks;
-use super::options::ReadOptions;
 use super::validator::{NO_EFFECT, Validator};
 use crate::objects::kube::NAMESPACE_LABEL;
 use crate::objects::{
@@ -31,12 +30,9 @@ pub fn read(
     report: &mut Report,
 ) -> Option<SubmittedObject> {
     let id_of = |namespace: Option<&str>, name: Option<&str>| {
-        let namespace = namespace.filter(|it| !it.is_empty()).unwrap_or(options.namespace);
-        ObjectId::new(
-            kind,
-            if kind.is_namespaced() { namespace } else { "" },
-            name.unwrap_or_default(),
-        )
+        let namespace = namespace.filter(|given| !given.is_empty()).unwrap_or(options.namespace);
+        let namespace = if kind.is_namespaced() { namespace } else { "" };
+        ObjectId::new(kind, namespace, name.unwrap_or_default())
     };
     let given = |key| node.get("metadata")?.get(key)?.text();
     let ObjectId { namespace, name, .. } = id_of(given("namespace"), given("name"));
@@ -143,10 +139,8 @@ fn secret_data(secret: &mut Map<String, Value>, errors: &mut FieldErrors) {
     }
     for (key, value) in plain {
         let text = value.as_str().unwrap_or_default();
-        data.insert(
-            key,
-            if text == PLACEHOLDER { value.clone() } else { STANDARD.encode(text).into() },
-        );
+        let stored = if text == PLACEHOLDER { value.clone() } else { STANDARD.encode(text).into() };
+        data.insert(key, stored);
     }
     data.sort_keys();
     secret.insert("data".to_owned(), data.into());
@@ -157,10 +151,8 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
     let (mut line, mut rest) = (node.line, field);
     while !rest.is_empty() {
         if let Some((index, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            let Some(item) = index.parse().ok().and_then(|index: usize| node.items().get(index))
-            else {
-                break;
-            };
+            let item = index.parse().ok().and_then(|index: usize| node.items().get(index));
+            let Some(item) = item else { break };
             (node, line, rest) = (item, item.line, after);
         } else {
             // A key may hold dots itself, as `tls.crt` does.
@@ -169,14 +161,27 @@ fn line_of(mut node: &Node, field: &str) -> u32 {
                     .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
             };
             let mut members = node.members().unwrap_or_default().iter();
-            let Some((member, after)) =
-                members.find_map(|member| Some((member, after(&member.key)?)))
-            else {
-                break;
-            };
+            let found = members.find_map(|member| Some((member, after(&member.key)?)));
+            let Some((member, after)) = found else { break };
             (node, line, rest) = (&member.value, member.line, after);
         }
         rest = rest.strip_prefix('.').unwrap_or(rest);
     }
     line
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions<'a> {
+    /// The namespace of the objects that name none.
+    pub namespace: &'a str,
+    /// Kinds to leave out, by name or label and in any case. Nothing else lets a policy be skipped.
+    pub skip_kinds: &'a [String],
+    /// Accepts whatever fits the schema, and so all that any release has stored, and skips every unknown kind.
+    pub for_deletion: bool,
+}
+
+impl Default for ReadOptions<'_> {
+    fn default() -> Self {
+        ReadOptions { namespace: "default", skip_kinds: &[], for_deletion: false }
+    }
 }

@@ -27,7 +27,7 @@ pub fn static_services<'a>(
     let services = Service::all_of(objects, host).into_iter();
     services.filter(|service| service.resolution() == Resolution::Static).map(move |service| {
         let rules = destination_rules::covering(objects, host).into_iter().flatten();
-        let subsets = rules.flat_map(|(_, rule)| &rule.subsets).map(|it| &it.labels);
+        let subsets = rules.flat_map(|(_, rule)| &rule.subsets).map(|subset| &subset.labels);
         (service, subsets.chain([&WHOLE]).collect())
     })
 }
@@ -39,8 +39,8 @@ pub fn build_assignment(
     all: &Result<Vec<Workload<'_>>, String>,
 ) -> Assignment {
     let mut chosen: Vec<_> = all.iter().flatten().filter(|workload| workload.has(labels)).collect();
-    if chosen.iter().any(|it| !it.is_draining) {
-        chosen.retain(|it| !it.is_draining);
+    if chosen.iter().any(|workload| !workload.is_draining) {
+        chosen.retain(|workload| !workload.is_draining);
     }
     let mut seen = HashSet::new();
     chosen.retain(|workload| seen.insert(workload.address));
@@ -50,16 +50,10 @@ pub fn build_assignment(
     let empty_reason = chosen.is_empty().then(|| match all {
         Err(why) => format!("{id} has no endpoints for port {port}: {why}"),
         Ok(all) => {
-            let hint = match all.iter().all(Workload::has_known_labels) {
-                true => "",
-                false => {
-                    "; an EndpointSlice has no labels, so its targetRef must name a stored Pod"
-                }
-            };
-            format!(
-                "no endpoint of {id} for port {port} has the labels {}{hint}",
-                format_labels(labels)
-            )
+            let hint = "; an EndpointSlice has no labels, so its targetRef must name a stored Pod";
+            let hint = if all.iter().all(Workload::has_known_labels) { "" } else { hint };
+            let labels = format_labels(labels);
+            format!("no endpoint of {id} for port {port} has the labels {labels}{hint}")
         }
     });
     let name = service.assignment(port, labels);

@@ -7,13 +7,10 @@ use chancery_proto::{Kind, Schema};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{admit, golden, read_stored, read_text};
+use crate::{ISTIO, admit, golden, manifest, read_stored, read_text};
 
 fn istio(kind: &str, name: &str, namespace: &str, spec: &str) -> String {
-    let metadata = format!("{{name: {name}, namespace: {namespace}}}");
-    format!(
-        "---\n{{apiVersion: networking.istio.io/v1, kind: {kind}, metadata: {metadata}, spec: {{{spec}}}}}\n"
-    )
+    manifest(ISTIO, kind, &format!("{namespace}/{name}"), spec)
 }
 
 #[track_caller]
@@ -264,7 +261,10 @@ fn random_objects(seed: u64, count: usize, more: &str) -> Objects {
         (0..count).map(|number| random_object(&mut rng, number)).chain([service.to_owned() + more]);
     // Read one by one, since two may have one name.
     let batches = texts.map(|text| read_stored(&text));
-    admit(&Batch { objects: batches.flat_map(|it| it.objects).collect(), warnings: Vec::new() })
+    admit(&Batch {
+        objects: batches.flat_map(|batch| batch.objects).collect(),
+        warnings: Vec::new(),
+    })
 }
 
 /// A rule for no service changes nothing, except that its namespace cannot share the others' translation.

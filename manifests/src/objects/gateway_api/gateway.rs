@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::reference::{GroupKind, Reference};
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
+
+/// The `controllerName` of the GatewayClasses that are served.
+pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,8 +17,10 @@ pub struct GatewayClass {
     pub parameters_ref: Option<Reference>,
 }
 
-impl Spec for GatewayClass {
-    const KIND: Kind = Kind::GatewayClass;
+impl GatewayClass {
+    pub fn is_ours(&self) -> bool {
+        self.controller_name == CONTROLLER_NAME
+    }
 }
 
 #[derive(Deserialize)]
@@ -190,24 +193,11 @@ impl ClientValidation {
 impl FrontendTls {
     pub fn validation(&self, port: u16) -> Option<&ClientValidation> {
         let own = self.per_port.iter().find(|per_port| per_port.port == port);
-        own.map_or(&self.default, |it| &it.tls).validation.as_ref()
+        own.map_or(&self.default, |own| &own.tls).validation.as_ref()
     }
 
     pub fn is_insecure(&self) -> bool {
-        let all = self.per_port.iter().map(|it| &it.tls).chain([&self.default]);
-        all.flat_map(|it| &it.validation).any(ClientValidation::is_insecure)
-    }
-}
-
-impl Spec for Gateway {
-    const KIND: Kind = Kind::Gateway;
-}
-
-/// The `controllerName` of the GatewayClasses that are served.
-pub const CONTROLLER_NAME: &str = "chancery/gateway-controller";
-
-impl GatewayClass {
-    pub fn is_ours(&self) -> bool {
-        self.controller_name == CONTROLLER_NAME
+        let all = self.per_port.iter().map(|port| &port.tls).chain([&self.default]);
+        all.flat_map(|tls| &tls.validation).any(ClientValidation::is_insecure)
     }
 }

@@ -7,8 +7,6 @@ use serde::Deserialize;
 use super::filter::Filter;
 use super::gateway::DefaultScope;
 use super::reference::{BackendTarget, ParentRef};
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -18,19 +16,6 @@ pub struct RouteSpec {
     pub hostnames: Vec<String>,
     pub rules: Vec<Rule>,
 }
-
-macro_rules! route_kinds {
-    ($($kind:ident),+) => {$(
-        #[derive(Deserialize)]
-        pub struct $kind(pub RouteSpec);
-
-        impl Spec for $kind {
-            const KIND: Kind = Kind::$kind;
-        }
-    )+};
-}
-
-route_kinds!(HttpRoute, GrpcRoute, TlsRoute, TcpRoute);
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -155,10 +140,10 @@ impl TryFrom<String> for GatewayDuration {
 
 impl Rule {
     pub fn all_filters(&self) -> impl Iterator<Item = &Filter> {
-        self.filters.iter().chain(self.backend_refs.iter().flat_map(|it| &it.filters))
+        self.filters.iter().chain(self.backend_refs.iter().flat_map(|backend| &backend.filters))
     }
 
     pub fn has_external_auth(&self) -> bool {
-        self.all_filters().any(|it| it.external_auth.is_some())
+        self.all_filters().any(|filter| filter.external_auth.is_some())
     }
 }

@@ -9,9 +9,6 @@ use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
-
 pub const CHAIN: [&str; 2] = ["tls.crt", "cert"];
 pub const KEY: [&str; 2] = ["tls.key", "key"];
 pub const REVOKED: [&str; 2] = ["ca.crl", "crl"];
@@ -24,19 +21,9 @@ pub struct Secret {
     pub data: BTreeMap<String, String>,
 }
 
-impl Spec for Secret {
-    const KIND: Kind = Kind::Secret;
-}
-
 impl Secret {
-    /// The decoded value under either key. The first is Kubernetes' name for it, and the second Istio's.
-    pub fn value(&self, keys: [&str; 2]) -> Result<Vec<u8>, String> {
-        let text = keys.iter().find_map(|key| self.data.get(*key));
-        text.and_then(|text| STANDARD.decode(text).ok()).ok_or(format!("it has no {}", keys[0]))
-    }
-
-    pub fn revoked(&self) -> Option<Vec<u8>> {
-        self.value(REVOKED).ok().filter(|pem| !pem.trim_ascii().is_empty())
+    pub fn value(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
+        STANDARD.decode(keys.iter().find_map(|key| self.data.get(*key))?).ok()
     }
 }
 
@@ -44,10 +31,6 @@ impl Secret {
 pub struct ConfigMap {
     #[serde(default)]
     pub data: BTreeMap<String, String>,
-}
-
-impl Spec for ConfigMap {
-    const KIND: Kind = Kind::ConfigMap;
 }
 
 /// Envoy refuses every certificate of an authority whose list is out of date.

@@ -1,12 +1,9 @@
-//! A Service: a name and its ports.
+//! A Service, and the kinds of which only the labels are used.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Deserialize;
-
-use crate::objects::kind::Kind;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -42,6 +39,11 @@ pub enum TargetPort {
 }
 
 impl ServicePort {
+    /// The text that tells which application protocol the port speaks.
+    pub fn protocol_hint(&self) -> &str {
+        self.app_protocol.as_deref().unwrap_or(&self.name)
+    }
+
     pub fn is_tcp(&self) -> bool {
         is_tcp_protocol(self.protocol.as_deref())
     }
@@ -64,11 +66,15 @@ impl Service {
     }
 }
 
-impl Spec for Service {
-    const KIND: Kind = Kind::Service;
-}
-
 /// A port without a `protocol` is TCP.
 pub fn is_tcp_protocol(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|value| value == "TCP")
 }
+
+#[derive(Deserialize)]
+pub struct Namespace {}
+
+#[derive(Deserialize)]
+pub struct Pod {}
+
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";

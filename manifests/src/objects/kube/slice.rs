@@ -1,13 +1,11 @@
-//! An EndpointSlice: some of a Service's hosts.
+//! A Service's hosts: EndpointSlices, and the older Endpoints, which has its Service's name.
 
 use std::net::IpAddr;
 
 use serde::Deserialize;
 
 use super::service::is_tcp_protocol;
-use crate::objects::kind::Kind;
 use crate::objects::names::Labels;
-use crate::objects::spec::Spec;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -59,10 +57,8 @@ impl EndpointSlice {
 
     /// The port on which the slice's hosts serve the Service's port of this name.
     pub fn port(&self, name: &str) -> Option<u16> {
-        self.ports
-            .iter()
-            .find(|port| port.name == name && is_tcp_protocol(port.protocol.as_deref()))?
-            .port
+        let is_tcp = |port: &&Port| is_tcp_protocol(port.protocol.as_deref());
+        self.ports.iter().filter(is_tcp).find(|port| port.name == name)?.port
     }
 }
 
@@ -89,6 +85,54 @@ impl Endpoint {
     }
 }
 
-impl Spec for EndpointSlice {
-    const KIND: Kind = Kind::EndpointSlice;
+const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
+const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+const CONTROLLERS: [&str; 2] =
+    ["endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"];
+
+#[derive(Deserialize)]
+pub struct Endpoints {
+    #[serde(default)]
+    pub subsets: Vec<Subset>,
+}
+
+/// A subset's ready addresses, as the EndpointSlice that Kubernetes would make of them.
+#[derive(Deserialize)]
+#[serde(from = "WrittenSubset")]
+pub struct Subset(pub EndpointSlice);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WrittenSubset {
+    pub addresses: Vec<Address>,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Address {
+    pub ip: String,
+    pub target_ref: TargetRef,
+}
+
+impl From<WrittenSubset> for Subset {
+    fn from(WrittenSubset { addresses, ports }: WrittenSubset) -> Subset {
+        let endpoint = |Address { ip, target_ref }| Endpoint {
+            addresses: vec![ip],
+            target_ref,
+            ..Endpoint::default()
+        };
+        let endpoints = addresses.into_iter().map(endpoint).collect();
+        Subset(EndpointSlice { endpoints, ports, ..EndpointSlice::default() })
+    }
+}
+
+impl Endpoints {
+    /// Whether an EndpointSlice of the same Service replaces this Endpoints object. Only the slice then counts, so that
+    /// a stale copy brings no removed host back.
+    pub fn is_superseded(labels: &Labels, slice_labels: &Labels) -> bool {
+        let manager = slice_labels.get(MANAGED_BY);
+        labels.get(SKIP_MIRROR).is_some_and(|value| value == "true")
+            || manager.is_some_and(|name| CONTROLLERS.contains(&name.as_str()))
+    }
 }
