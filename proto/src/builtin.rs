@@ -32,18 +32,11 @@ mod tests {
     fn every_builtin_type_compiles_and_every_rule_is_implemented() {
         let pool = pool();
         let mut ruled = 0;
-        for id in 0..pool.message_names().count() {
-            let message = pool.message(id);
+        for message in (0..pool.message_names().count()).map(|id| pool.message(id)) {
             for field in &message.fields {
-                let Some(rules) = &field.rules else { continue };
+                let Some(Rules { unsupported, .. }) = field.rules.as_deref() else { continue };
                 ruled += 1;
-                assert!(
-                    rules.unsupported.is_empty(),
-                    "{}.{}: {:?}",
-                    message.name,
-                    field.name,
-                    rules.unsupported
-                );
+                assert!(unsupported.is_empty(), "{}.{}: {unsupported:?}", message.name, field.name);
             }
         }
         assert!(ruled > 1000, "only {ruled} fields have rules");

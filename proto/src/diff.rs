@@ -1,7 +1,6 @@
 //! What differs between two sets of resources, field by field.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -49,7 +48,8 @@ pub struct Change {
     pub truncated: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Added,
@@ -71,16 +71,6 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Action::Added => "added",
-            Action::Removed => "removed",
-            Action::Changed => "changed",
-        })
-    }
-}
-
 impl Diff {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
@@ -88,12 +78,7 @@ impl Diff {
 }
 
 /// Unless `reveal` is set, a changed secret is shown as placeholders.
-pub(crate) fn diff_resources(
-    pool: &Pool,
-    old: &[Resource],
-    new: &[Resource],
-    reveal: bool,
-) -> Diff {
+pub(crate) fn diff(pool: &Pool, old: &[Resource], new: &[Resource], reveal: bool) -> Diff {
     let mut pairs: BTreeMap<(Kind, &str), [Option<&Resource>; 2]> = BTreeMap::new();
     for (side, resources) in [old, new].into_iter().enumerate() {
         for resource in resources {
@@ -101,13 +86,7 @@ pub(crate) fn diff_resources(
         }
     }
     let (mut diff, mut remaining) = (Diff::default(), MAX_TOTAL_FIELDS);
-    let [before, after] = [0, 1].map(|side| {
-        let listeners = pairs.iter().filter(|((kind, _), [old, new])| {
-            *kind == Kind::Listener && old.map(|old| &old.body) != new.map(|new| &new.body)
-        });
-        listeners.filter_map(|(_, pair)| pair[side]).collect::<Vec<_>>()
-    });
-    diff.rebound_listeners = predict_update(pool, &before, &after).rebound.into_iter().collect();
+    let (mut old_listeners, mut new_listeners) = (Vec::new(), Vec::new());
     for ((kind, name), [old, new]) in pairs {
         let action = match (old, new) {
             (Some(old), Some(new)) if old.body == new.body && old.ttl == new.ttl => continue,
@@ -115,66 +94,56 @@ pub(crate) fn diff_resources(
             (Some(_), None) => Action::Removed,
             (None, _) => Action::Added,
         };
-        if kind == Kind::Listener
-            && old.is_some_and(|old| new.is_none_or(|new| new.body != old.body))
-        {
-            diff.draining_listeners.push(name.to_owned());
+        if kind == Kind::Listener && old.map(|old| &old.body) != new.map(|new| &new.body) {
+            old_listeners.extend(old);
+            new_listeners.extend(new);
         }
         if diff.changes.len() == MAX_CHANGES {
             diff.omitted += 1;
             continue;
         }
-        let mut fields =
-            FieldDiff { list: Vec::new(), remaining: remaining.min(MAX_FIELDS), truncated: false };
+        let mut fields = FieldDiff { limit: remaining.min(MAX_FIELDS), ..FieldDiff::default() };
         if let (Some(old), Some(new)) = (old, new) {
-            diff_resource(pool, old, new, reveal, &mut fields);
+            fields.resource(pool, old, new, reveal);
         }
-        remaining -= fields.list.len();
+        let FieldDiff { list: fields, truncated, .. } = fields;
+        remaining -= fields.len();
         let (kind, name) = (kind.label().to_owned(), name.to_owned());
-        diff.changes.push(Change {
-            kind,
-            name,
-            action,
-            fields: fields.list,
-            truncated: fields.truncated,
-        });
+        diff.changes.push(Change { kind, name, action, fields, truncated });
     }
+    diff.draining_listeners = old_listeners.iter().map(|listener| listener.name.clone()).collect();
+    diff.rebound_listeners.extend(predict_update(pool, &old_listeners, &new_listeners).rebound);
     diff
 }
 
-fn diff_resource(
-    pool: &Pool,
-    old: &Resource,
-    new: &Resource,
-    reveal: bool,
-    fields: &mut FieldDiff,
-) {
-    let [old_ttl, new_ttl] =
-        [old, new].map(|side| side.ttl.map(|ttl| format_duration(ttl.as_nanos() as i128).into()));
-    fields.value("ttl", old_ttl.as_ref(), new_ttl.as_ref());
-    if old.body != new.body {
-        let mut masks = NumberedMasks::default();
-        let mut json = |resource| {
-            let mut message = decode_resource(pool, resource).ok()?;
-            if !reveal {
-                masks.apply(pool, &mut message)?;
-            }
-            Some(fields_to_json(pool, &message))
-        };
-        match (fields.remaining > 0).then(|| (json(old), json(new))) {
-            Some((Some(old), Some(new))) => fields.object("", &old, &new),
-            _ => fields.truncated = true,
-        }
-    }
-}
-
+#[derive(Default)]
 struct FieldDiff {
     list: Vec<FieldChange>,
-    remaining: usize,
+    limit: usize,
     truncated: bool,
 }
 
 impl FieldDiff {
+    fn resource(&mut self, pool: &Pool, old: &Resource, new: &Resource, reveal: bool) {
+        let [old_ttl, new_ttl] = [old, new]
+            .map(|side| side.ttl.map(|ttl| format_duration(ttl.as_nanos() as i128).into()));
+        self.value("ttl", old_ttl.as_ref(), new_ttl.as_ref());
+        if old.body != new.body {
+            let mut masks = NumberedMasks::default();
+            let mut json = |resource| {
+                let mut message = decode_resource(pool, resource).ok()?;
+                if !reveal {
+                    masks.apply(pool, &mut message)?;
+                }
+                Some(fields_to_json(pool, &message))
+            };
+            match (self.limit > 0).then(|| (json(old), json(new))) {
+                Some((Some(old), Some(new))) => self.object("", &old, &new),
+                _ => self.truncated = true,
+            }
+        }
+    }
+
     fn value(&mut self, path: &str, old: Option<&Value>, new: Option<&Value>) {
         match (old, new) {
             _ if self.truncated || old == new => {}
@@ -183,27 +152,17 @@ impl FieldDiff {
             {
                 self.object(path, old, new);
             }
-            (Some(Value::Array(old)), Some(Value::Array(new))) => {
-                match (by_name(old), by_name(new)) {
-                    (Some(old_names), Some(new_names)) => {
-                        self.named_items(path, (old, &old_names), (new, &new_names))
-                    }
-                    _ => self.items(path, old, new),
-                }
-            }
+            (Some(Value::Array(old)), Some(Value::Array(new))) => self.list(path, old, new),
             _ => self.record(path, old, new),
         }
     }
 
     fn record(&mut self, path: &str, old: Option<&Value>, new: Option<&Value>) {
-        if self.list.len() == self.remaining {
+        if self.list.len() == self.limit {
             self.truncated = true;
         } else {
-            self.list.push(FieldChange {
-                path: path.to_owned(),
-                old: old.map(shorten),
-                new: new.map(shorten),
-            });
+            let (old, new) = (old.map(shorten), new.map(shorten));
+            self.list.push(FieldChange { path: path.to_owned(), old, new });
         }
     }
 
@@ -211,43 +170,34 @@ impl FieldDiff {
         for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
             let is_word = (1..100).contains(&key.len())
                 && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            let dot = if path.is_empty() { "" } else { "." };
-            let path = if is_word {
-                format!("{path}{dot}{key}")
-            } else {
-                format!("{path}[{}]", quote(key))
+            let path = match path {
+                _ if !is_word => format!("{path}[{}]", quote(key)),
+                "" => key.clone(),
+                _ => format!("{path}.{key}"),
             };
             self.value(&path, old.get(key), new.get(key));
         }
     }
 
-    fn named_items(
-        &mut self,
-        path: &str,
-        (old, in_old): (&[Value], &Names<'_>),
-        (new, in_new): (&[Value], &Names<'_>),
-    ) {
+    fn list(&mut self, path: &str, old: &[Value], new: &[Value]) {
+        let (Some(in_old), Some(in_new)) = (by_name(old), by_name(new)) else {
+            return self.unnamed_items(path, old, new);
+        };
         let added = names(new).filter(|name| !in_old.contains_key(name));
         for name in names(old).chain(added) {
-            self.value(
-                &format!("{path}[{}]", printable(name, 200)),
-                in_old.get(name).copied(),
-                in_new.get(name).copied(),
-            );
+            let path = format!("{path}[{}]", printable(name, 200));
+            self.value(&path, in_old.get(name).copied(), in_new.get(name).copied());
         }
         // Order matters among filters and routes, so it is reported unless new items were only appended.
         let expected = names(old).filter(|name| in_new.contains_key(name));
         if !expected.clone().eq(names(new).take(expected.count())) {
-            self.record(
-                &format!("{path} (order)"),
-                Some(&names(old).collect()),
-                Some(&names(new).collect()),
-            );
+            let [old, new] = [old, new].map(|items| names(items).collect());
+            self.record(&format!("{path} (order)"), Some(&old), Some(&new));
         }
     }
 
     /// Skips the equal items at both ends, so that one insertion shows as one change.
-    fn items(&mut self, path: &str, old: &[Value], new: &[Value]) {
+    fn unnamed_items(&mut self, path: &str, old: &[Value], new: &[Value]) {
         let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
         let (old, new) = (&old[start..], &new[start..]);
         let end = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
@@ -258,16 +208,13 @@ impl FieldDiff {
     }
 }
 
-type Names<'a> = HashMap<&'a str, &'a Value>;
-
 fn names(items: &[Value]) -> impl Iterator<Item = &str> + Clone {
     items.iter().filter_map(|item| item.get("name")?.as_str())
 }
 
 /// Indexes the items by name. `None` unless every item has a distinct name.
-fn by_name(items: &[Value]) -> Option<Names<'_>> {
-    let named: Names<'_> =
-        items.iter().filter_map(|item| Some((item.get("name")?.as_str()?, item))).collect();
+fn by_name(items: &[Value]) -> Option<HashMap<&str, &Value>> {
+    let named: HashMap<_, _> = names(items).zip(items).collect();
     (named.len() == items.len()).then_some(named)
 }
 

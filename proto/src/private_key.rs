@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use base64::Engine;
-use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use base64::engine::general_purpose::STANDARD;
 use regex::{Captures, Regex, bytes};
 
 /// Replaces a hidden value, as in Envoy's own configuration dump.
@@ -38,12 +38,11 @@ pub fn holds_key(bytes: &[u8]) -> bool {
 fn holds_key_within(bytes: &[u8], layers: usize) -> bool {
     static ENCODED: LazyLock<bytes::Regex> =
         LazyLock::new(|| bytes::Regex::new(&BASE64).expect(VALID_PATTERN));
-    bytes.len() >= MIN_BYTES
-        && (holds_plain_key(bytes)
-            || (layers > 0
-                && ENCODED
-                    .find_iter(bytes)
-                    .any(|found| base64_holds_key(found.as_bytes(), layers))))
+    if bytes.len() < MIN_BYTES {
+        return false;
+    }
+    let mut encoded = ENCODED.find_iter(bytes).map(|found| found.as_bytes());
+    holds_plain_key(bytes) || (layers > 0 && encoded.any(|found| base64_holds_key(found, layers)))
 }
 
 fn holds_plain_key(bytes: &[u8]) -> bool {
@@ -72,24 +71,26 @@ fn holds_plain_key(bytes: &[u8]) -> bool {
 
 /// Words before the base64 may have run into it, so each of the four alignments is tried.
 fn base64_holds_key(encoded: &[u8], layers: usize) -> bool {
-    const ENGINE: GeneralPurpose =
-        GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new());
     static FILLER: LazyLock<bytes::Regex> =
         LazyLock::new(|| bytes::Regex::new(&format!("{BREAK}|=")).expect(VALID_PATTERN));
-    let standard = |digit: &u8| match digit {
-        b'-' => b'+',
-        b'_' => b'/',
-        other => *other,
-    };
-    let digits: Vec<u8> = FILLER.split(encoded).flatten().map(standard).collect();
+    let digits: Vec<u8> = FILLER.split(encoded).flatten().copied().map(standard_digit).collect();
     (0..4).filter_map(|skipped| digits.get(skipped..)).any(|digits| {
         let whole = &digits[..digits.len() / 4 * 4];
         // The padding lets a key that is cut off after one short line pass the length check.
-        ENGINE.decode(whole).is_ok_and(|mut bytes| {
+        STANDARD.decode(whole).is_ok_and(|mut bytes| {
             bytes.resize(bytes.len().max(MIN_BYTES), b' ');
             holds_key_within(&bytes, layers - 1)
         })
     })
+}
+
+/// Maps a digit of base64's URL-safe alphabet to the standard one.
+pub(crate) fn standard_digit(digit: u8) -> u8 {
+    match digit {
+        b'-' => b'+',
+        b'_' => b'/',
+        other => other,
+    }
 }
 
 /// Hides private keys in `text`, and anything that may be a line from the middle of one.

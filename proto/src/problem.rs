@@ -52,7 +52,8 @@ impl fmt::Display for Problem {
 }
 
 /// The errors that were found in an input. There is at least one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}", errors.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Problems {
     pub class: Class,
     pub errors: Vec<Problem>,
@@ -67,14 +68,9 @@ impl Problems {
     pub(crate) fn at(class: Class, line: u32, message: impl AsRef<str>) -> Problems {
         Problems { class, errors: vec![Subject::default().problem("", line, message.as_ref())] }
     }
-}
 
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, problem) in self.errors.iter().enumerate() {
-            write!(f, "{}{problem}", if index == 0 { "" } else { "\n" })?;
-        }
-        Ok(())
+    pub(crate) fn unreadable(line: u32, message: impl AsRef<str>) -> Problems {
+        Problems::at(Class::Unreadable, line, message)
     }
 }
 
@@ -104,6 +100,11 @@ impl Subject {
             line: (line > 0).then_some(line),
             message: printable(&without_keys(message), MAX_MESSAGE_CHARS),
         }
+    }
+
+    /// One problem with the subject as a whole.
+    pub(crate) fn invalid(&self, message: &str) -> Problems {
+        Problems { class: Class::Invalid, errors: vec![self.problem("", 0, message)] }
     }
 }
 

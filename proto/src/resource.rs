@@ -1,6 +1,5 @@
 //! What the rest of Chancery knows about an Envoy resource without decoding it.
 
-use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +8,8 @@ use bytes::Bytes;
 pub(crate) const WRAPPER_TYPE: &str = "envoy.service.discovery.v3.Resource";
 
 /// The resource types that xDS delivers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{}", self.label())]
 pub enum Kind {
     Cluster,
     Endpoints,
@@ -81,12 +81,6 @@ impl Kind {
 
     pub fn from_label(label: &str) -> Option<Kind> {
         Kind::ALL.into_iter().find(|kind| kind.label() == label)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.label())
     }
 }
 

@@ -1,18 +1,17 @@
 //! [`Schema`]: the entry point to everything that needs Envoy's types.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::Value as Json;
 
 use crate::descriptor::{MessageType, Pool};
-use crate::diff::{Diff, diff_resources};
+use crate::diff::{Diff, diff};
 use crate::document::{Document, Patch, Source, Update};
 use crate::message::{decode, decode_resource, resource_to_json, to_canonical_json, undecodable};
 use crate::problem::{Class, Problems, Report, Subject, quote};
-use crate::read::{Context, read_message};
+use crate::read::Context;
 use crate::redact::Secrets;
 use crate::resource::{Kind, Resource};
 use crate::text::parse_one;
@@ -22,11 +21,9 @@ use crate::{assignment, builtin, document, redact};
 #[derive(Clone)]
 pub struct Schema(Arc<Pool>);
 
-impl fmt::Debug for Schema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Schema")
-            .field("messages", &self.0.message_names().count())
-            .finish_non_exhaustive()
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Schema").finish_non_exhaustive()
     }
 }
 
@@ -123,12 +120,12 @@ impl Schema {
 
     /// Compares field by field. Only the resources whose bytes differ are decoded.
     pub fn diff(&self, old: &[Resource], new: &[Resource]) -> Diff {
-        diff_resources(&self.0, old, new, true)
+        diff(&self.0, old, new, true)
     }
 
     /// [`Schema::diff`], which shows that a secret has changed but neither of its values.
     pub fn redacted_diff(&self, old: &[Resource], new: &[Resource]) -> Diff {
-        diff_resources(&self.0, old, new, false)
+        diff(&self.0, old, new, false)
     }
 
     /// A resource as an item of `resources:`, in snake_case and with `"@type"` first. It reads back to the same bytes.
@@ -172,7 +169,7 @@ impl Schema {
     pub fn message_from_json(&self, full_name: &str, json: &[u8]) -> Result<Vec<u8>, Problems> {
         let (node, subject, mut report) = (parse_one(json)?, Subject::default(), Report::default());
         let mut cx = Context::new(&self.0, &mut report, &subject).lenient();
-        let message = read_message(&mut cx, self.message_type(full_name)?, &node);
+        let message = cx.read_message(self.message_type(full_name)?, &node);
         report.finish()?;
         Ok(message.map(|message| message.encode()).unwrap_or_default())
     }

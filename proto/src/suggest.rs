@@ -5,18 +5,15 @@ use crate::problem::quote;
 /// Past this many differing characters two names are not alike, and comparing them would be quadratic.
 const MAX_COMPARED: usize = 48;
 
-/// The candidate nearest to `given`, if it is near enough to be a typo. Case is ignored, and `-` equals `_`.
+/// The name nearest to `given`, if it is near enough to be a typo. Case is ignored, and `-` equals `_`.
 pub(crate) fn closest<'a>(
     given: &str,
-    candidates: impl IntoIterator<Item = &'a str>,
+    names: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
     let allowed = (given.len() / 3).clamp(1, 3);
-    let scored =
-        candidates.into_iter().filter(|candidate| candidate.len().abs_diff(given.len()) <= allowed);
-    let scored = scored.filter_map(|candidate| {
-        Some((distance(given.as_bytes(), candidate.as_bytes())?, candidate))
-    });
-    scored.filter(|(distance, _)| *distance <= allowed).min().map(|(_, candidate)| candidate)
+    let near = names.into_iter().filter(|name| name.len().abs_diff(given.len()) <= allowed);
+    let scored = near.filter_map(|name| Some((distance(given.as_bytes(), name.as_bytes())?, name)));
+    scored.filter(|(distance, _)| *distance <= allowed).min().map(|(_, name)| name)
 }
 
 /// `; did you mean "x"?`, or nothing.
@@ -39,17 +36,12 @@ fn fold(byte: u8) -> u8 {
     if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() }
 }
 
-fn distance(mut a: &[u8], mut b: &[u8]) -> Option<usize> {
-    while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b)
-        && fold(*x) == fold(*y)
-    {
-        (a, b) = (a_rest, b_rest);
-    }
-    while let ([a_rest @ .., x], [b_rest @ .., y]) = (a, b)
-        && fold(*x) == fold(*y)
-    {
-        (a, b) = (a_rest, b_rest);
-    }
+fn distance(a: &[u8], b: &[u8]) -> Option<usize> {
+    let is_same = |(x, y): &(&u8, &u8)| fold(**x) == fold(**y);
+    let start = a.iter().zip(b).take_while(is_same).count();
+    let (a, b) = (&a[start..], &b[start..]);
+    let end = a.iter().rev().zip(b.iter().rev()).take_while(is_same).count();
+    let (a, b) = (&a[..a.len() - end], &b[..b.len() - end]);
     let folded =
         |bytes: &[u8]| bytes.iter().map(|&byte| char::from(fold(byte))).collect::<String>();
     (a.len().max(b.len()) <= MAX_COMPARED).then(|| strsim::osa_distance(&folded(a), &folded(b)))

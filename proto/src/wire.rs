@@ -52,11 +52,8 @@ impl<'a> Record<'a> {
     }
 
     pub fn expect(&self, wire_type: WireType) -> Result<(), Malformed> {
-        if self.wire_type == wire_type {
-            Ok(())
-        } else {
-            Err(Malformed(format!("field {} has the wrong wire type", self.number)))
-        }
+        let wrong = || Malformed(format!("field {} has the wrong wire type", self.number));
+        (self.wire_type == wire_type).then_some(()).ok_or_else(wrong)
     }
 }
 
@@ -95,13 +92,11 @@ fn take<'a>(rest: &mut &'a [u8], length: u64) -> Result<&'a [u8], Malformed> {
 }
 
 fn take_varint(rest: &mut &[u8]) -> Result<u64, Malformed> {
-    let (mut value, mut length) = (0, 0);
-    while length < rest.len() && length < 10 {
-        let byte = rest[length];
-        value |= u64::from(byte & 0x7f) << (7 * length);
-        length += 1;
+    let mut value = 0;
+    for (index, &byte) in rest.iter().enumerate().take(10) {
+        value |= u64::from(byte & 0x7f) << (7 * index);
         if byte < 0x80 {
-            *rest = &rest[length..];
+            *rest = &rest[index + 1..];
             return Ok(value);
         }
     }

@@ -27,9 +27,7 @@ impl<'s> AddedHost<'s> {
     /// Copies every field that the patch does not give from the host's stored entry and group.
     fn fill_from_stored(&mut self, entry: &Message<'s>, group: &Message<'s>) {
         let given = std::mem::replace(&mut self.entry, entry.clone());
-        for (_, envoy_key) in
-            ENTRY_KEYS.into_iter().filter(|(patch_key, _)| self.named_keys.contains(patch_key))
-        {
+        for (_, envoy_key) in ENTRY_KEYS.iter().filter(|(key, _)| self.named_keys.contains(key)) {
             match given.get(envoy_key) {
                 Some(value) => self.entry.set(envoy_key, value.clone()),
                 None => drop(self.entry.take(envoy_key)),
@@ -55,11 +53,9 @@ pub(super) fn merge_hosts<'s>(
 ) -> Vec<Message<'s>> {
     let last: HashMap<SocketAddr, usize> =
         added.iter().enumerate().map(|(index, host)| (host.address, index)).collect();
-    let mut pending: Vec<Option<AddedHost<'s>>> = added
-        .into_iter()
-        .enumerate()
-        .map(|(index, host)| (last[&host.address] == index).then_some(host))
-        .collect();
+    let is_last =
+        |(index, host): (usize, AddedHost<'s>)| (last[&host.address] == index).then_some(host);
+    let mut pending: Vec<_> = added.into_iter().enumerate().map(is_last).collect();
 
     // Each group with its hosts, and whether it had any.
     let mut merged: Vec<(Message<'s>, Vec<Message<'s>>, bool)> = Vec::new();
@@ -101,26 +97,17 @@ pub(super) fn merge_hosts<'s>(
     }
 
     // An emptied group is removed, unless it has settings of its own or later hosts would change priority.
-    let used: HashSet<i128> = merged
-        .iter()
-        .filter(|(_, hosts, _)| !hosts.is_empty())
-        .map(|(group, ..)| group.int("priority"))
-        .collect();
-    let has_no_settings = |group: &Message<'s>| {
-        group.entries.iter().all(|entry| match entry.field.name.as_str() {
-            "load_balancing_weight" => {
-                entry.value.as_message().is_some_and(|weight| weight.int("value") == 1)
-            }
-            name => name == "locality" || name == "priority",
-        })
+    let with_hosts = merged.iter().filter(|(_, hosts, _)| !hosts.is_empty());
+    let used: HashSet<i128> = with_hosts.map(|(group, ..)| group.int("priority")).collect();
+    let has_settings = |group: &Message<'s>| {
+        let mut fields = group.entries.iter().map(|entry| entry.field.name.as_str());
+        group.wrapped_int("load_balancing_weight").is_some_and(|weight| weight != 1)
+            || fields.any(|name| !["load_balancing_weight", "locality", "priority"].contains(&name))
     };
     let last_used = used.iter().copied().max();
     let fills_gap = |priority| Some(priority) < last_used && !used.contains(&priority);
     merged.retain(|(group, hosts, had_hosts)| {
-        !hosts.is_empty()
-            || !had_hosts
-            || !has_no_settings(group)
-            || fills_gap(group.int("priority"))
+        !hosts.is_empty() || !had_hosts || has_settings(group) || fills_gap(group.int("priority"))
     });
     let rejoin = |(mut group, hosts, _): (Message<'s>, _, _)| {
         group.set_children("lb_endpoints", hosts);
@@ -130,11 +117,9 @@ pub(super) fn merge_hosts<'s>(
 }
 
 fn address_of(entry: &Message<'_>) -> Option<SocketAddr> {
-    let socket = entry.child("endpoint")?.child("address")?.child("socket_address")?;
-    Some(SocketAddr::new(
-        socket.string("address").parse().ok()?,
-        socket.int("port_value").try_into().ok()?,
-    ))
+    let socket = entry.descendant(&["endpoint", "address", "socket_address"])?;
+    let ip = socket.string("address").parse().ok()?;
+    Some(SocketAddr::new(ip, socket.int("port_value").try_into().ok()?))
 }
 
 fn group_key(group: &Message<'_>) -> (i128, Vec<u8>) {

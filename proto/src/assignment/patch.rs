@@ -6,9 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use super::merge::{AddedHost, ENTRY_KEYS, LOCALITY_KEYS, merge_hosts};
 use super::read::{not_a_mapping, start_report, to_resource};
 use crate::descriptor::Pool;
+use crate::document::needs_dns;
 use crate::message::{Step, decode};
 use crate::problem::{Class, Problems, Report, Subject, quote};
-use crate::read::{Context, read_message};
+use crate::read::Context;
 use crate::resource::{Kind, Resource};
 use crate::text::{Member, Node};
 use crate::{suggest, text};
@@ -34,15 +35,11 @@ pub(crate) fn patch_assignment(
     let (service, subject, mut report) = start_report(service);
     let node = text::parse_one(body)?;
     let members = node.members().filter(|members| !members.is_empty());
+    let members = members.ok_or_else(|| not_a_mapping(&node, "add or remove"))?;
     let (mut added, mut removed) = (Vec::new(), HashSet::new());
-    for Member { key, line, value } in
-        members.ok_or_else(|| not_a_mapping(&node, "add or remove"))?
-    {
+    for Member { key, line, value } in members {
         if !["add", "remove"].contains(&&**key) {
-            let hint = suggest::hint_or_choices(key, ["add", "remove"]);
-            report.error(|| {
-                subject.problem(key, *line, &format!("unknown field {}{hint}", quote(key)))
-            });
+            report.error(|| subject.problem(key, *line, &unknown_field(key, &["add", "remove"])));
             continue;
         }
         for (index, item) in value.items().iter().enumerate() {
@@ -54,13 +51,8 @@ pub(crate) fn patch_assignment(
         }
     }
     for host in added.iter().filter(|host| removed.contains(&host.address)) {
-        report.error(|| {
-            subject.problem(
-                "add",
-                host.entry.line,
-                &format!("{} is both added and removed", host.address),
-            )
-        });
+        let message = format!("{} is both added and removed", host.address);
+        report.error(|| subject.problem("add", host.entry.line, &message));
     }
     report.finish()?;
 
@@ -74,6 +66,10 @@ pub(crate) fn patch_assignment(
     to_resource(pool, service, &assignment)
 }
 
+fn unknown_field(key: &str, known: &[&str]) -> String {
+    format!("unknown field {}{}", quote(key), suggest::hint_or_choices(key, known.iter().copied()))
+}
+
 fn read_host<'s>(
     pool: &'s Pool,
     node: &Node,
@@ -81,12 +77,13 @@ fn read_host<'s>(
     subject: &Subject,
     report: &mut Report,
 ) -> Option<AddedHost<'s>> {
+    let mut named_keys = Vec::new();
     for Member { key, line, .. } in node.members().unwrap_or_default() {
-        if !HOST_KEYS.contains(&&**key) {
-            let message = || {
-                format!("unknown field {}{}", quote(key), suggest::hint_or_choices(key, HOST_KEYS))
-            };
-            report.error(|| subject.problem(&format!("{field}.{key}"), *line, &message()));
+        match HOST_KEYS.into_iter().find(|known| *known == &**key) {
+            Some(key) => named_keys.push(key),
+            None => report.error(|| {
+                subject.problem(&format!("{field}.{key}"), *line, &unknown_field(key, &HOST_KEYS))
+            }),
         }
     }
     let address = socket_address(node)
@@ -94,67 +91,40 @@ fn read_host<'s>(
         .ok()?;
 
     // The other keys are rewritten as Envoy's own messages, so that their types and rules apply.
-    let line = node.line;
-    let map = |members: Vec<Member>| Node::map(members, line);
-    let given = |pairs: &[(&str, &str)]| -> Vec<Member> {
-        pairs
-            .iter()
-            .filter_map(|(patch_key, envoy_key)| {
-                Some(Member::new(envoy_key, node.get(patch_key)?.clone()))
-            })
-            .collect()
-    };
-    let text = |key, value: String| Member::new(key, Node::string(&value, line));
-    let socket = map(vec![
-        text("address", address.ip().to_string()),
-        text("port_value", address.port().to_string()),
-    ]);
-    let endpoint =
-        map(vec![Member::new("address", map(vec![Member::new("socket_address", socket)]))]);
-    let mut entry = given(&ENTRY_KEYS);
-    entry.push(Member::new("endpoint", endpoint));
-    let locality = map(given(&LOCALITY_KEYS.map(|key| (key, key))));
-    let mut group = given(&[("priority", "priority")]);
+    let map = |members: Vec<Member>| Node::map(members, node.line);
+    let text = |key, value: &str| Member::new(key, Node::string(value, node.line));
+    let given = |(key, envoy_key)| Some(Member::new(envoy_key, node.get(key)?.clone()));
+    let (ip, port) = (address.ip().to_string(), address.port().to_string());
+    let socket = map(vec![text("address", &ip), text("port_value", &port)]);
+    let socket = map(vec![Member::new("socket_address", socket)]);
+    let mut entry: Vec<Member> = ENTRY_KEYS.into_iter().filter_map(given).collect();
+    entry.push(Member::new("endpoint", map(vec![Member::new("address", socket)])));
+    let locality = map(LOCALITY_KEYS.into_iter().filter_map(|key| given((key, key))).collect());
+    let mut group = Vec::from_iter(given(("priority", "priority")));
     // gRPC ignores a group that lacks a locality or a weight. To Envoy, neither makes a difference by default.
-    group
-        .extend([Member::new("locality", locality), text("load_balancing_weight", "1".to_owned())]);
+    group.extend([Member::new("locality", locality), text("load_balancing_weight", "1")]);
 
     let (entry, group) = (map(entry), map(group));
     let mut cx = Context::new(pool, report, subject).within(Step::Field(field));
-    let entry =
-        read_message(&mut cx, pool.builtin_type("envoy.config.endpoint.v3.LbEndpoint"), &entry);
-    let group = read_message(
-        &mut cx,
-        pool.builtin_type("envoy.config.endpoint.v3.LocalityLbEndpoints"),
-        &group,
-    );
-    let named_keys = HOST_KEYS
-        .into_iter()
-        .filter(|key| node.members().unwrap_or_default().iter().any(|member| &*member.key == *key));
-    Some(AddedHost { address, named_keys: named_keys.collect(), entry: entry?, group: group? })
+    let entry = cx.read_message(pool.builtin_type("envoy.config.endpoint.v3.LbEndpoint"), &entry);
+    let group =
+        cx.read_message(pool.builtin_type("envoy.config.endpoint.v3.LocalityLbEndpoints"), &group);
+    Some(AddedHost { address, named_keys, entry: entry?, group: group? })
 }
 
 fn socket_address(host: &Node) -> Result<SocketAddr, String> {
-    let (address, port) = match host.text() {
+    let parts = match host.text() {
         Some(text) => {
             text.rsplit_once(':').filter(|(ip, _)| !ip.contains(':') || ip.starts_with('['))
         }
         None => host.get("address").and_then(Node::text).zip(host.get("port").and_then(Node::text)),
-    }
-    .ok_or_else(|| {
-        format!(
-            "expected \"IP:PORT\", \"[IPv6]:PORT\" or {{address, port}}, found {}",
-            host.describe()
-        )
-    })?;
+    };
+    let expected = "expected \"IP:PORT\", \"[IPv6]:PORT\" or {address, port}";
+    let (address, port) = parts.ok_or_else(|| format!("{expected}, found {}", host.describe()))?;
     let bare = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(address);
-    let ip: IpAddr = bare.parse().map_err(|_| {
-        format!("{} is not an IP address; for host names, use a cluster of type STRICT_DNS or LOGICAL_DNS", quote(address))
-    })?;
-    let number = port.parse().ok().filter(|&port| port != 0);
-    Ok(SocketAddr::new(
-        ip,
-        number
-            .ok_or_else(|| format!("the port must be from 1 to 65535, but is {}", quote(port)))?,
-    ))
+    let ip: IpAddr = bare.parse().map_err(|_| needs_dns(address))?;
+    match port.parse() {
+        Ok(port @ 1..) => Ok(SocketAddr::new(ip, port)),
+        _ => Err(format!("the port must be from 1 to 65535, but is {}", quote(port))),
+    }
 }

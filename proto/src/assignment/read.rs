@@ -7,7 +7,7 @@ use crate::document::check_host_addresses;
 use crate::message::Message;
 use crate::name::{canonical_name, name_error};
 use crate::problem::{Class, Problems, Report, Subject, quote};
-use crate::read::{Context, read_resource};
+use crate::read::Context;
 use crate::redact::restore;
 use crate::resource::{Kind, Resource};
 use crate::text::{Member, Node};
@@ -27,43 +27,32 @@ pub(crate) fn read_assignment(
 ) -> Result<Resource, Problems> {
     let (service, subject, mut report) = start_report(service);
     let node = text::parse_one(body)?;
-    let mut members = Vec::new();
+    let (ty, mut members) = (pool.of_kind(Kind::Endpoints), Vec::new());
+    let is_type = |url| pool.find_url(url).is_some_and(|given| given.name == ty.name);
+    let is_service = |name| canonical_name(name) == service;
     for member in node.members().ok_or_else(|| not_a_mapping(&node, "a ClusterLoadAssignment"))? {
-        let given = member.value.text();
-        let message = match &*member.key {
-            "@type"
-                if given
-                    .and_then(|url| pool.find_url(url))
-                    .is_none_or(|ty| ty.name != pool.of_kind(Kind::Endpoints).name) =>
-            {
-                format!(
-                    "expected {}, found {}",
-                    Kind::Endpoints.type_url(),
-                    member.value.describe()
-                )
+        let Member { key, line, value } = member;
+        let message = match &**key {
+            "@type" if !value.text().is_some_and(is_type) => {
+                format!("expected {}, found {}", Kind::Endpoints.type_url(), value.describe())
             }
             "cluster_name" | "clusterName"
-                if !member.value.is_null()
-                    && given.is_none_or(|name| canonical_name(name) != service) =>
+                if !value.is_null() && !value.text().is_some_and(is_service) =>
             {
-                format!(
-                    "is {}, but the service being written is {}",
-                    member.value.describe(),
-                    quote(&service)
-                )
+                let (given, service) = (value.describe(), quote(&service));
+                format!("is {given}, but the service being written is {service}")
             }
             _ => {
                 members.push(member.clone());
                 continue;
             }
         };
-        report.error(|| subject.problem(&member.key, member.line, &message));
+        report.error(|| subject.problem(key, *line, &message));
     }
     members.push(Member::new("cluster_name", Node::string(&service, node.line)));
     let node = Node::map(members, node.line);
-    let ty = pool.of_kind(Kind::Endpoints);
-    let assignment = read_resource(&mut Context::new(pool, &mut report, &subject), ty, &node)
-        .unwrap_or(Message::new(ty, 0));
+    let assignment = Context::new(pool, &mut report, &subject).read_resource(ty, &node);
+    let assignment = assignment.unwrap_or(Message::new(ty, 0));
     check_host_addresses(&assignment, "", &subject, &mut report);
     report.finish()?;
     to_resource(pool, service, &assignment)
@@ -86,23 +75,14 @@ pub(super) fn to_resource(
     assignment: &Message<'_>,
 ) -> Result<Resource, Problems> {
     let body = assignment.encode().into_boxed_slice().into();
-    let resource = Resource {
-        kind: Kind::Endpoints,
-        name,
-        body,
-        ttl: None,
-        references: Vec::new(),
-        aliases: Vec::new(),
-    };
+    let (kind, references, aliases) = (Kind::Endpoints, Vec::new(), Vec::new());
+    let resource = Resource { kind, name, body, ttl: None, references, aliases };
     restore(pool, std::slice::from_ref(&resource), |_| None)?;
     Ok(resource)
 }
 
 pub(super) fn not_a_mapping(node: &Node, what: &str) -> Problems {
     let found = if node.members().is_some() { "an empty one".to_owned() } else { node.describe() };
-    Problems::at(
-        Class::Invalid,
-        node.line,
-        format!("expected a mapping with {what}, found {found}"),
-    )
+    let message = format!("expected a mapping with {what}, found {found}");
+    Problems::at(Class::Invalid, node.line, message)
 }

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::index::{Index, TypeEntry};
-use super::rules::Rules;
+use super::index::{Definition, Index, TypeEntry};
 use super::types::{EnumType, Field, FieldType, IntType, JsonForm, MessageType, Oneof};
 use crate::wire::{Malformed, Record, records};
 
@@ -15,27 +14,19 @@ const VERSIONING: u32 = 7_881_811;
 /// The field options `udpa.annotations.sensitive`, `xds.annotations.v3.sensitive` and protobuf's own `debug_redact`.
 const SENSITIVE: [u32; 3] = [76_569_463, 61_008_053, 16];
 
-/// Reads an encoded `validate.FieldRules`. It is passed in, because decoding a message takes a pool.
-pub(crate) type RulesDecoder = fn(&[u8]) -> Result<Rules, Malformed>;
-
 /// Compiles a message type. The first definition of a field's number or name wins, and later ones only add fields.
 pub(super) fn message(
     index: &Index,
     entry: &TypeEntry<MessageType>,
-    decode_rules: RulesDecoder,
 ) -> Result<MessageType, Malformed> {
     let mut ty = MessageType {
         name: entry.name.clone(),
         json_form: json_form(&entry.name),
         is_map_entry: is_map_entry(entry),
-        fields: Vec::new(),
-        by_name: HashMap::new(),
-        oneofs: Vec::new(),
-        reserved: Vec::new(),
+        ..MessageType::default()
     };
     let (mut numbers, mut names, mut oneof_ids) = (HashSet::new(), HashSet::new(), HashMap::new());
-    for definition in &entry.definitions {
-        let descriptor = &definition.descriptor[..];
+    for Definition { descriptor, proto3 } in &entry.definitions {
         let has_rules =
             !flag(descriptor, &[7, VALIDATE]) && !flag(descriptor, &[7, VALIDATE_IGNORED]);
         let (mut oneofs, mut fields) = (Vec::new(), Vec::new());
@@ -57,8 +48,7 @@ pub(super) fn message(
             }
         }
         for descriptor in fields {
-            let field =
-                field(index, descriptor, &oneofs, definition.proto3, has_rules, decode_rules)?;
+            let field = field(index, descriptor, &oneofs, *proto3, has_rules)?;
             if !numbers.contains(&field.number) && names.insert(field.name.clone()) {
                 numbers.insert(field.number);
                 ty.fields.push(field);
@@ -86,11 +76,10 @@ fn field(
     oneofs: &[usize],
     proto3: bool,
     has_rules: bool,
-    decode_rules: RulesDecoder,
 ) -> Result<Field, Malformed> {
     let (mut name, mut json_name, mut type_name) = ("", None, "");
-    let (mut number, mut code, mut repeated, mut oneof, mut rules) =
-        (0, 0, false, None, Vec::new());
+    let (mut number, mut code, mut repeated, mut oneof) = (0, 0, false, None);
+    let (mut rules, mut sensitive) = (Vec::new(), false);
     for record in records(descriptor) {
         let record = record?;
         match record.number {
@@ -99,21 +88,19 @@ fn field(
             4 => repeated = record.uint()? == 3,
             5 => code = record.uint()?,
             6 => type_name = record.text()?.trim_start_matches('.'),
-            8 if has_rules => {
+            8 => {
+                sensitive |= SENSITIVE.iter().any(|option| flag(record.payload, &[*option]));
                 // Options written one by one arrive as several records, which merge when joined.
-                for option in
-                    records(record.bytes()?).flatten().filter(|option| option.number == VALIDATE)
+                let options = if has_rules { record.bytes()? } else { &[] };
+                for option in records(options).flatten().filter(|option| option.number == VALIDATE)
                 {
                     rules.extend_from_slice(option.bytes()?);
                 }
             }
-            9 => {
-                let id = oneofs.get(record.uint()? as usize);
-                oneof =
-                    Some(*id.ok_or_else(|| {
-                        Malformed::new("a field is in a oneof that does not exist")
-                    })?);
-            }
+            9 => match oneofs.get(record.uint()? as usize) {
+                Some(&id) => oneof = Some(id),
+                None => return Err(Malformed::new("a field is in a oneof that does not exist")),
+            },
             10 => json_name = Some(record.text()?.to_owned()),
             _ => {}
         }
@@ -138,14 +125,14 @@ fn field(
         16 => int(64, true, false, true),
         17 => int(32, true, true, false),
         18 => int(64, true, true, false),
-        0 | 11 | 14 => match (index.message_ids.get(type_name), index.enum_ids.get(type_name)) {
+        0 | 11 | 14 => match (index.messages.ids.get(type_name), index.enums.ids.get(type_name)) {
             (Some(&id), _) => FieldType::Message(id),
             (_, Some(&id)) => FieldType::Enum(id),
             _ => {
                 let fix = "build the set with --include_imports";
-                return Err(Malformed(format!(
-                    "field {name} has type {type_name}, which no set defines; {fix}"
-                )));
+                let cause =
+                    format!("field {name} has type {type_name}, which no set defines; {fix}");
+                return Err(Malformed(cause));
             }
         },
         _ => return Err(Malformed(format!("field {name} is a group or has an unknown type"))),
@@ -157,14 +144,12 @@ fn field(
         ty,
         repeated,
         is_map: repeated
-            && matches!(ty, FieldType::Message(id) if is_map_entry(&index.messages[id])),
+            && matches!(ty, FieldType::Message(id) if is_map_entry(&index.messages.entries[id])),
         has_presence: !repeated
             && (!proto3 || oneof.is_some() || matches!(ty, FieldType::Message(_))),
         oneof: oneof.filter(|_| !repeated),
-        rules: if rules.is_empty() { None } else { Some(Box::new(decode_rules(&rules)?)) },
-        sensitive: records(descriptor).flatten().any(|record| {
-            record.number == 8 && SENSITIVE.iter().any(|option| flag(record.payload, &[*option]))
-        }),
+        rules: if rules.is_empty() { None } else { Some(Box::new((index.decode_rules)(&rules)?)) },
+        sensitive,
     })
 }
 
@@ -173,9 +158,8 @@ pub(super) fn enumeration(entry: &TypeEntry<EnumType>) -> Result<EnumType, Malfo
     for record in entry.definitions.iter().flat_map(|definition| records(&definition.descriptor)) {
         let record = record?;
         if record.number == 2 {
-            let name = find(record.bytes()?, &[1])
-                .ok_or_else(|| Malformed::new("a value has no name"))?
-                .text()?;
+            let name = find(record.bytes()?, &[1]);
+            let name = name.ok_or_else(|| Malformed::new("a value has no name"))?.text()?;
             let number = find(record.payload, &[2]).map_or(Ok(0), |number| number.uint())?;
             if names.insert(name) {
                 values.push((name.to_owned(), number as i32));

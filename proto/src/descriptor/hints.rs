@@ -16,12 +16,11 @@ pub(crate) fn unknown_type(pool: &Pool, url: &str) -> String {
         return format!("a type needs its prefix; write {TYPE_URL_PREFIX}{name}");
     }
     let is_v2 = name.starts_with("envoy.") && name.split('.').any(|part| part.starts_with("v2"));
+    let quoted = quote(name);
+    let api = if is_v2 { "Envoy's v2 API" } else { "an earlier API" };
+    let retired = format!("{quoted} belongs to {api}, which Envoy no longer reads");
     if let Some(new) = pool.successor(name) {
-        let api = if is_v2 { "Envoy's v2 API" } else { "an earlier API" };
-        return format!(
-            "{} belongs to {api}, which Envoy no longer reads; use {TYPE_URL_PREFIX}{new}",
-            quote(name)
-        );
+        return format!("{retired}; use {TYPE_URL_PREFIX}{new}");
     }
     let same_short_name = || {
         let last = name.rsplit('.').next()?;
@@ -33,15 +32,11 @@ pub(crate) fn unknown_type(pool: &Pool, url: &str) -> String {
     let hint =
         meant.map(|meant| format!(" Did you mean {TYPE_URL_PREFIX}{meant}?")).unwrap_or_default();
     if is_v2 {
-        return format!(
-            "{} belongs to Envoy's v2 API, which Envoy no longer reads; use its v3 type.{hint}",
-            quote(name)
-        );
+        return format!("{retired}; use its v3 type.{hint}");
     }
     format!(
-        "unknown type {}.{hint} For a contrib, custom or newer type, add its descriptor set with \
-         `chancery descriptors add NAME -f FILE`, or offline with `--descriptors FILE`",
-        quote(name)
+        "unknown type {quoted}.{hint} For a contrib, custom or newer type, add its descriptor set with \
+         `chancery descriptors add NAME -f FILE`, or offline with `--descriptors FILE`"
     )
 }
 
@@ -83,20 +78,14 @@ pub(crate) fn unknown_field<'s>(
         }
         _ => false,
     };
-    match ty.fields.iter().filter(has_that_field).collect::<Vec<_>>()[..] {
-        [parent] => (
-            format!("{unknown}; should it be indented under {}?", quote(&parent.name)),
-            Some(parent),
-        ),
-        _ => (
-            unknown
-                + &suggest::hint_or_choices(key, ty.fields.iter().map(|field| field.name.as_str())),
-            None,
-        ),
+    if let [parent] = ty.fields.iter().filter(has_that_field).collect::<Vec<_>>()[..] {
+        let name = quote(&parent.name);
+        return (format!("{unknown}; should it be indented under {name}?"), Some(parent));
     }
+    (unknown + &suggest::hint_or_choices(key, ty.field_names()), None)
 }
 
 pub(crate) fn is_misspelt(ty: &MessageType, key: &str) -> bool {
     let is_word = key.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
-    is_word && suggest::closest(key, ty.fields.iter().map(|field| field.name.as_str())).is_some()
+    is_word && suggest::closest(key, ty.field_names()).is_some()
 }

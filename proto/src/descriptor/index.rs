@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
+use super::rules::Rules;
 use super::types::{EnumType, MessageType};
 use crate::wire::{Malformed, records};
 
@@ -12,13 +13,21 @@ const MAX_TYPE_NESTING: usize = 32;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_TYPES: usize = 100_000;
 
-#[derive(Default)]
+/// Reads an encoded `validate.FieldRules`. It is passed in, because decoding a message takes a pool.
+pub(crate) type RulesDecoder = fn(&[u8]) -> Result<Rules, Malformed>;
+
 pub(super) struct Index {
-    pub messages: Vec<TypeEntry<MessageType>>,
-    pub enums: Vec<TypeEntry<EnumType>>,
-    pub message_ids: HashMap<String, usize>,
-    pub enum_ids: HashMap<String, usize>,
+    pub messages: Types<MessageType>,
+    pub enums: Types<EnumType>,
+    pub decode_rules: RulesDecoder,
     files: HashSet<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Types<T> {
+    /// A type's id is its place here.
+    pub entries: Vec<TypeEntry<T>>,
+    pub ids: HashMap<String, usize>,
 }
 
 pub(super) struct TypeEntry<T> {
@@ -33,24 +42,17 @@ pub(super) struct Definition {
     pub proto3: bool,
 }
 
-/// The files and types that one set defined.
-#[derive(Default)]
-pub(super) struct Added {
-    pub new_files: Vec<Bytes>,
-    pub messages: Vec<usize>,
-    pub enums: Vec<usize>,
-}
-
-struct Scope<'a> {
-    set: &'a Bytes,
-    proto3: bool,
-    added: &'a mut Added,
-}
-
 impl Index {
-    pub fn add(&mut self, set: &Bytes) -> Result<Added, Malformed> {
-        let mut added = Added::default();
-        let mut any_file = false;
+    pub fn new(set: &Bytes, decode_rules: RulesDecoder) -> Result<Index, Malformed> {
+        let (messages, enums, files) = Default::default();
+        let mut index = Index { messages, enums, decode_rules, files };
+        index.add(set)?;
+        Ok(index)
+    }
+
+    /// Adds a set's types, and returns the files that no earlier set had.
+    pub fn add<'a>(&mut self, set: &'a Bytes) -> Result<Vec<&'a [u8]>, Malformed> {
+        let (mut new_files, mut any_file) = (Vec::new(), false);
         for file in records(set) {
             let file = file?;
             if file.number != 1 {
@@ -72,23 +74,22 @@ impl Index {
             }
             any_file = true;
             if self.files.insert(name.to_owned()) {
-                added.new_files.push(set.slice_ref(file));
+                new_files.push(file);
             }
-            self.add_types(&mut Scope { set, proto3, added: &mut added }, package, file, 0)?;
+            self.add_types(package, &Definition { descriptor: set.slice_ref(file), proto3 }, 0)?;
         }
-        if any_file { Ok(added) } else { Err(Malformed::new("it holds no files")) }
+        if any_file { Ok(new_files) } else { Err(Malformed::new("it holds no files")) }
     }
 
     /// Adds what a file (at depth 0) or a message declares.
     fn add_types(
         &mut self,
-        scope: &mut Scope<'_>,
         prefix: &str,
-        parent: &[u8],
+        parent: &Definition,
         depth: usize,
     ) -> Result<(), Malformed> {
         let (messages, enums) = if depth == 0 { (4, 5) } else { (3, 4) };
-        for record in records(parent) {
+        for record in records(&parent.descriptor) {
             let record = record?;
             if record.number != messages && record.number != enums {
                 continue;
@@ -98,50 +99,45 @@ impl Index {
             let name = name.ok_or_else(|| Malformed::new("a type has no name"))?.text()?;
             if depth > MAX_TYPE_NESTING
                 || prefix.len() + name.len() > MAX_NAME_BYTES
-                || self.messages.len() + self.enums.len() > MAX_TYPES
+                || self.messages.entries.len() + self.enums.entries.len() > MAX_TYPES
             {
-                return Err(Malformed::new(
-                    "its types are too many, too deeply nested or too long in name",
-                ));
+                let cause = "its types are too many, too deeply nested or too long in name";
+                return Err(Malformed::new(cause));
             }
             let name =
                 if prefix.is_empty() { name.to_owned() } else { [prefix, ".", name].concat() };
-            let definition =
-                Definition { descriptor: scope.set.slice_ref(descriptor), proto3: scope.proto3 };
+            let descriptor = parent.descriptor.slice_ref(descriptor);
+            let definition = Definition { descriptor, proto3: parent.proto3 };
             if record.number == messages {
-                self.add_types(scope, &name, descriptor, depth + 1)?;
-                scope.added.messages.extend(define(
-                    &mut self.messages,
-                    &mut self.message_ids,
-                    name,
-                    definition,
-                ));
+                self.add_types(&name, &definition, depth + 1)?;
+                self.messages.define(name, definition);
             } else {
-                scope.added.enums.extend(define(
-                    &mut self.enums,
-                    &mut self.enum_ids,
-                    name,
-                    definition,
-                ));
+                self.enums.define(name, definition);
             }
         }
         Ok(())
     }
 }
 
-/// Adds a definition and returns the type's id. Protobuf's own types cannot be extended, so they give `None`.
-fn define<T>(
-    entries: &mut Vec<TypeEntry<T>>,
-    ids: &mut HashMap<String, usize>,
-    name: String,
-    definition: Definition,
-) -> Option<usize> {
-    let id = *ids.entry(name.clone()).or_insert(entries.len());
-    if id == entries.len() {
-        entries.push(TypeEntry { name, definitions: Vec::new(), compiled: OnceLock::new() });
-    } else if name.starts_with("google.protobuf.") {
-        return None;
+impl<T> Types<T> {
+    /// Protobuf's own types cannot be extended, so a second definition of one is ignored.
+    fn define(&mut self, name: String, definition: Definition) {
+        let id = *self.ids.entry(name.clone()).or_insert(self.entries.len());
+        if id == self.entries.len() {
+            let (definitions, compiled) = (vec![definition], OnceLock::new());
+            self.entries.push(TypeEntry { name, definitions, compiled });
+        } else if !name.starts_with("google.protobuf.") {
+            self.entries[id].definitions.push(definition);
+        }
     }
-    entries[id].definitions.push(definition);
-    Some(id)
+
+    /// The types that have gained a definition since `earlier`, whose ids these share.
+    pub fn changed_since(&self, earlier: &Types<T>) -> impl Iterator<Item = &TypeEntry<T>> {
+        let count =
+            |id| earlier.entries.get(id).map_or(0, |entry: &TypeEntry<T>| entry.definitions.len());
+        let entries = self.entries.iter().enumerate();
+        entries
+            .filter(move |(id, entry)| entry.definitions.len() > count(*id))
+            .map(|(_, entry)| entry)
+    }
 }

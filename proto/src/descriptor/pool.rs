@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-use super::compile::{self, RulesDecoder};
-use super::index::Index;
+use super::compile;
+use super::index::{Index, RulesDecoder};
 use super::types::{EnumType, MessageType};
 use crate::problem::{Class, Problems};
 use crate::resource::Kind;
@@ -20,72 +20,53 @@ pub(crate) const TYPE_URL_PREFIX: &str = "type.googleapis.com/";
 
 pub(crate) const TYPED_STRUCTS: [&str; 2] = ["xds.type.v3.TypedStruct", "udpa.type.v1.TypedStruct"];
 
+const CHECKED: &str = "descriptors are checked when added";
+
 pub(crate) struct Pool {
     index: Index,
     /// Every file, as one `FileDescriptorSet`.
     set: Bytes,
-    decode_rules: RulesDecoder,
     /// From a v2 type's name to the message that replaced it.
-    successors: OnceLock<HashMap<String, usize>>,
+    successors: OnceLock<HashMap<String, String>>,
 }
 
 impl Pool {
     /// A pool of trusted descriptors. They are not compiled now, so a malformed type panics when it is first used.
     pub fn new(set: Bytes, decode_rules: RulesDecoder) -> Result<Pool, Malformed> {
-        let mut index = Index::default();
-        index.add(&set)?;
-        Ok(Pool { index, set, decode_rules, successors: OnceLock::new() })
+        Ok(Pool { index: Index::new(&set, decode_rules)?, set, successors: OnceLock::new() })
     }
 
     /// A new pool with this one's descriptors and those of `sets`, which are checked.
     pub fn extended(&self, sets: &[&[u8]]) -> Result<Pool, Problems> {
         let unreadable = |cause: Malformed| {
             let fix = "make one with `protoc --include_imports --descriptor_set_out=FILE` or `buf build -o FILE`";
-            Problems::new(
-                Class::Unreadable,
-                format!("not a binary FileDescriptorSet: {cause}; {fix}"),
-            )
+            let message = format!("not a binary FileDescriptorSet: {cause}; {fix}");
+            Problems::new(Class::Unreadable, message)
         };
-        let mut index = Index::default();
-        index.add(&self.set).map_err(unreadable)?;
+        let mut index = Index::new(&self.set, self.index.decode_rules).map_err(unreadable)?;
         let mut all = self.set.to_vec();
-        let (mut messages, mut enums) = (Vec::new(), Vec::new());
         for set in sets {
             if set.len() > MAX_INPUT_BYTES {
                 let message =
                     format!("a descriptor set is larger than {} MiB", MAX_INPUT_BYTES >> 20);
                 return Err(Problems::new(Class::TooLarge, message));
             }
-            let set = Bytes::copy_from_slice(set);
-            let added = index.add(&set).map_err(unreadable)?;
-            added.new_files.iter().for_each(|file| wire::put_bytes(&mut all, 1, file));
-            messages.extend(added.messages);
-            enums.extend(added.enums);
+            for file in index.add(&Bytes::copy_from_slice(set)).map_err(unreadable)? {
+                wire::put_bytes(&mut all, 1, file);
+            }
         }
 
         // Lazy compilation cannot report an error, so every type that the sets define is compiled once now.
-        let pool = Pool {
-            index,
-            set: all.into(),
-            decode_rules: self.decode_rules,
-            successors: OnceLock::new(),
-        };
         let invalid = |name: &str, cause| {
             Problems::new(Class::Invalid, format!("descriptor of {name}: {cause}"))
         };
-        for ids in [&mut messages, &mut enums] {
-            ids.sort_unstable();
-            ids.dedup();
+        for entry in index.messages.changed_since(&self.index.messages) {
+            compile::message(&index, entry).map_err(|cause| invalid(&entry.name, cause))?;
         }
-        let index = &pool.index;
-        for entry in messages.into_iter().map(|id| &index.messages[id]) {
-            compile::message(index, entry, self.decode_rules)
-                .map_err(|cause| invalid(&entry.name, cause))?;
-        }
-        for entry in enums.into_iter().map(|id| &index.enums[id]) {
+        for entry in index.enums.changed_since(&self.index.enums) {
             compile::enumeration(entry).map_err(|cause| invalid(&entry.name, cause))?;
         }
-        Ok(pool)
+        Ok(Pool { index, set: all.into(), successors: OnceLock::new() })
     }
 
     pub fn descriptor_set(&self) -> Bytes {
@@ -93,22 +74,17 @@ impl Pool {
     }
 
     pub fn message(&self, id: usize) -> &MessageType {
-        let entry = &self.index.messages[id];
-        entry.compiled.get_or_init(|| {
-            compile::message(&self.index, entry, self.decode_rules)
-                .expect("descriptors are checked when added")
-        })
+        let entry = &self.index.messages.entries[id];
+        entry.compiled.get_or_init(|| compile::message(&self.index, entry).expect(CHECKED))
     }
 
     pub fn enumeration(&self, id: usize) -> &EnumType {
-        let entry = &self.index.enums[id];
-        entry.compiled.get_or_init(|| {
-            compile::enumeration(entry).expect("descriptors are checked when added")
-        })
+        let entry = &self.index.enums.entries[id];
+        entry.compiled.get_or_init(|| compile::enumeration(entry).expect(CHECKED))
     }
 
     pub fn find(&self, full_name: &str) -> Option<&MessageType> {
-        self.index.message_ids.get(full_name).map(|&id| self.message(id))
+        self.index.messages.ids.get(full_name).map(|&id| self.message(id))
     }
 
     /// Finds the type of a type URL. As in protobuf, only the part after the last `/` counts.
@@ -127,23 +103,21 @@ impl Pool {
 
     #[cfg(test)]
     pub fn enum_count(&self) -> usize {
-        self.index.enums.len()
+        self.index.enums.entries.len()
     }
 
     pub fn message_names(&self) -> impl Iterator<Item = &str> {
-        self.index.messages.iter().map(|entry| entry.name.as_str())
+        self.index.messages.entries.iter().map(|entry| entry.name.as_str())
     }
 
     /// The type whose descriptor says that it replaces `old_name`.
     pub fn successor(&self, old_name: &str) -> Option<&str> {
-        let messages = &self.index.messages;
         let successors = self.successors.get_or_init(|| {
+            let messages = self.index.messages.entries.iter();
             messages
-                .iter()
-                .enumerate()
-                .filter_map(|(id, entry)| Some((compile::previous_name(entry)?, id)))
+                .filter_map(|entry| Some((compile::previous_name(entry)?, entry.name.clone())))
                 .collect()
         });
-        successors.get(old_name).map(|&id| messages[id].name.as_str())
+        successors.get(old_name).map(String::as_str)
     }
 }

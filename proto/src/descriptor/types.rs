@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::rules::Rules;
 use crate::wire::WireType;
 
+#[derive(Default)]
 pub(crate) struct MessageType {
     pub name: String,
     pub json_form: JsonForm,
@@ -19,8 +20,9 @@ pub(crate) struct MessageType {
 }
 
 /// How a message is written in JSON.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum JsonForm {
+    #[default]
     Ordinary,
     Any,
     Duration,
@@ -73,6 +75,7 @@ pub(crate) struct IntType {
     pub fixed: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct EnumType {
     pub name: String,
     pub values: Vec<(String, i32)>,
@@ -85,10 +88,12 @@ impl MessageType {
     }
 
     pub fn field_by_number(&self, number: u32) -> Option<&Field> {
-        self.fields
-            .binary_search_by_key(&number, |field| field.number)
-            .ok()
-            .map(|index| &self.fields[index])
+        let index = self.fields.binary_search_by_key(&number, |field| field.number).ok()?;
+        Some(&self.fields[index])
+    }
+
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| field.name.as_str())
     }
 
     pub fn short_name(&self) -> &str {
@@ -110,21 +115,17 @@ impl FieldType {
 }
 
 impl IntType {
-    pub fn range(self) -> std::ops::RangeInclusive<i128> {
-        if self.signed {
-            -(1 << (self.bits - 1))..=(1 << (self.bits - 1)) - 1
-        } else {
-            0..=(1 << self.bits) - 1
-        }
+    /// The least and the greatest value.
+    pub fn range(self) -> (i128, i128) {
+        let min = if self.signed { -(1 << (self.bits - 1)) } else { 0 };
+        (min, min + (1 << self.bits) - 1)
     }
 }
 
 impl EnumType {
     pub fn name_of(&self, number: i128) -> Option<&str> {
-        self.values
-            .iter()
-            .find(|(_, value)| i128::from(*value) == number)
-            .map(|(name, _)| name.as_str())
+        let (name, _) = self.values.iter().find(|(_, value)| i128::from(*value) == number)?;
+        Some(name)
     }
 
     pub fn is_null(&self) -> bool {

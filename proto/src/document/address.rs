@@ -62,19 +62,13 @@ pub(super) fn addresses<'m, 's>(listener: &'m Message<'s>) -> Vec<(String, &'m M
     let more = more.filter_map(|(index, more)| {
         Some((format!("additional_addresses[{index}].address"), more.child("address")?))
     });
-    listener
-        .child("address")
-        .map(|address| ("address".to_owned(), address))
-        .into_iter()
-        .chain(more)
-        .collect()
+    let first = listener.child("address").map(|address| ("address".to_owned(), address));
+    first.into_iter().chain(more).collect()
 }
 
 pub(super) fn bindings(listener: &Message<'_>) -> Vec<(String, Binding)> {
-    addresses(listener)
-        .into_iter()
-        .filter_map(|(field, address)| Some((field, Binding::of(address)?)))
-        .collect()
+    let addresses = addresses(listener).into_iter();
+    addresses.filter_map(|(field, address)| Some((field, Binding::of(address)?))).collect()
 }
 
 /// Identifies a listener in characters that suit a statistic's name. It is made from the listener's address, or from
@@ -82,12 +76,12 @@ pub(super) fn bindings(listener: &Message<'_>) -> Vec<(String, Binding)> {
 pub(super) fn listener_id(listener: &Message<'_>) -> String {
     match listener.child("address").filter(|_| !has_no_socket(listener)).and_then(Binding::of) {
         Some(Binding::Socket { host, port, udp, namespace }) => {
-            let namespace = if namespace.is_empty() {
-                namespace
-            } else {
-                format!("_{}", short_hash(namespace.as_bytes()))
-            };
-            format!("{}_{port}{}{namespace}", host.replace(':', "-"), if udp { "_udp" } else { "" })
+            let mut id =
+                format!("{}_{port}{}", host.replace(':', "-"), if udp { "_udp" } else { "" });
+            if !namespace.is_empty() {
+                id = format!("{id}_{}", short_hash(namespace.as_bytes()));
+            }
+            id
         }
         Some(Binding::Pipe(path)) => format!("pipe_{}", short_hash(path.as_bytes())),
         None if listener.has("name") => short_hash(listener.string("name").as_bytes()),

@@ -24,7 +24,7 @@ pub(super) fn check_resource(
 ) {
     match kind {
         Kind::Listener => listener(message, subject, report),
-        Kind::Cluster => cluster(message, is_valid, subject, report),
+        Kind::Cluster if is_valid => cluster(message, subject, report),
         Kind::Endpoints => assignment(message, subject, report),
         _ => {}
     }
@@ -40,26 +40,15 @@ pub(super) fn check_resource(
 
 fn listener(listener: &Message<'_>, subject: &Subject, report: &mut Report) {
     for (field, address) in address::addresses(listener) {
-        if let Some(socket) = unresolved(address) {
-            let message = format!(
-                "{} is not an IP address, which a listener needs",
-                quote(socket.string("address"))
-            );
-            report.error(|| {
-                subject.problem(
-                    &format!("{field}.socket_address.address"),
-                    socket.line_of("address"),
-                    &message,
-                )
-            });
-        }
+        let Some(socket) = unresolved(address) else { continue };
+        let field = format!("{field}.socket_address.address");
+        let host = quote(socket.string("address"));
+        let message = format!("{host} is not an IP address, which a listener needs");
+        report.error(|| subject.problem(&field, socket.line_of("address"), &message));
     }
 }
 
-fn cluster(cluster: &Message<'_>, is_valid: bool, subject: &Subject, report: &mut Report) {
-    if !is_valid {
-        return;
-    }
+fn cluster(cluster: &Message<'_>, subject: &Subject, report: &mut Report) {
     if let Some(assignment) = cluster.child("load_assignment").filter(|_| is_static(cluster)) {
         check_host_addresses(assignment, "load_assignment.", subject, report);
     }
@@ -76,9 +65,8 @@ fn cluster(cluster: &Message<'_>, is_valid: bool, subject: &Subject, report: &mu
         report.error(|| subject.problem("eds_cluster_config", cluster.line_of("type"), message));
     } else if config.is_some() && !is_eds && !cluster.has("cluster_type") {
         let line = cluster.line_of("eds_cluster_config");
-        report.error(|| {
-            subject.problem("eds_cluster_config", line, "is only for EDS clusters; add type: EDS")
-        });
+        let message = "is only for EDS clusters; add type: EDS";
+        report.error(|| subject.problem("eds_cluster_config", line, message));
     }
 }
 
@@ -112,11 +100,10 @@ pub(super) fn check_chancery_settings(
 
 fn assignment(assignment: &Message<'_>, subject: &Subject, report: &mut Report) {
     check_host_addresses(assignment, "", subject, report);
-    if let Some(expiry) =
-        assignment.child("policy").and_then(|policy| policy.entry("endpoint_stale_after"))
-    {
+    if let Some(policy) = assignment.child_having("policy", "endpoint_stale_after") {
+        let line = policy.line_of("endpoint_stale_after");
         let message = "is not sent to proxies: they keep their hosts until those are removed";
-        report.warn(|| subject.problem("policy.endpoint_stale_after", expiry.line, message));
+        report.warn(|| subject.problem("policy.endpoint_stale_after", line, message));
     }
 }
 
@@ -129,24 +116,26 @@ pub(crate) fn check_host_addresses(
 ) {
     for (group_index, group) in assignment.children("endpoints").enumerate() {
         for (index, host) in group.children("lb_endpoints").enumerate() {
-            let address = host.child("endpoint").and_then(|endpoint| endpoint.child("address"));
+            let address = host.descendant(&["endpoint", "address"]);
             let Some(socket) = address.and_then(unresolved) else { continue };
             report.error(|| {
                 let field = format!("{within}endpoints[{group_index}].lb_endpoints[{index}].endpoint.address.socket_address.address");
-                let message = format!(
-                    "{} is not an IP address; for host names, use a cluster of type STRICT_DNS or LOGICAL_DNS",
-                    quote(socket.string("address"))
-                );
+                let message = needs_dns(socket.string("address"));
                 subject.problem(&field, socket.line_of("address"), &message)
             });
         }
     }
 }
 
+/// The error for a host name in an assignment.
+pub(crate) fn needs_dns(host: &str) -> String {
+    let fix = "for host names, use a cluster of type STRICT_DNS or LOGICAL_DNS";
+    format!("{} is not an IP address; {fix}", quote(host))
+}
+
 fn unresolved<'m, 's>(address: &'m Message<'s>) -> Option<&'m Message<'s>> {
-    address
-        .child("socket_address")
-        .filter(|socket| socket.has("address") && !address::is_ip_or_resolved(socket))
+    let socket = address.child_having("socket_address", "address")?;
+    (!address::is_ip_or_resolved(socket)).then_some(socket)
 }
 
 fn domains(route: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &mut Report) {
@@ -154,20 +143,17 @@ fn domains(route: &Message<'_>, path: &Path<'_>, subject: &Subject, report: &mut
     for (host_index, host) in route.children("virtual_hosts").enumerate() {
         for (index, entry) in host.entries_of("domains").iter().enumerate() {
             let domain = entry.value.as_str().unwrap_or_default();
-            if let Some((owner, line)) =
-                owners.insert(domain.to_ascii_lowercase(), (host.string("name"), entry.line))
-            {
-                report.error(|| {
-                    let field =
-                        path.join(format_args!("virtual_hosts[{host_index}].domains[{index}]"));
-                    let message = format!(
-                        "duplicate domain {}: virtual host {} has it on line {line}",
-                        quote(domain),
-                        quote(owner)
-                    );
-                    subject.problem(&field, entry.line, &message)
-                });
-            }
+            let earlier =
+                owners.insert(domain.to_ascii_lowercase(), (host.string("name"), entry.line));
+            let Some((owner, line)) = earlier else { continue };
+            report.error(|| {
+                let field = path.join(format_args!("virtual_hosts[{host_index}].domains[{index}]"));
+                let (domain, owner) = (quote(domain), quote(owner));
+                let message = format!(
+                    "duplicate domain {domain}: virtual host {owner} has it on line {line}"
+                );
+                subject.problem(&field, entry.line, &message)
+            });
         }
     }
 }

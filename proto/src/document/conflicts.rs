@@ -2,6 +2,7 @@
 //!
 //! Only resources of the input are reported, so that a stored resource never blocks a patch.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use super::locate::{origin, problem_at_name};
@@ -72,36 +73,25 @@ pub(super) fn target_types(
     input: Option<&Document>,
     report: &mut Report,
 ) {
-    let targets = resources
+    let targets: HashMap<_, _> = resources
         .iter()
-        .filter(|resource| [Kind::Secret, Kind::Extension].contains(&resource.kind));
-    let mut content_types: HashMap<_, _> = targets
-        .map(|resource| ((resource.kind, resource.name.as_str()), (resource, None)))
+        .filter(|resource| [Kind::Secret, Kind::Extension].contains(&resource.kind))
+        .map(|resource| {
+            let content_type = LazyCell::new(move || content_type_of(pool, resource));
+            ((resource.kind, resource.name.as_str()), content_type)
+        })
         .collect();
-    if content_types.is_empty() {
-        return;
-    }
     for origin in resources.iter().filter_map(|resource| origin(resource, input)) {
-        for Usage { target, field, line, types, .. } in &origin.usages {
-            let Some((resource, content_type)) =
-                content_types.get_mut(&(target.kind, target.name.as_str()))
-            else {
-                continue;
-            };
-            let Some(content_type) =
-                *content_type.get_or_insert_with(|| content_type_of(pool, resource))
-            else {
+        for Usage { target: Reference { kind, name }, field, line, types, .. } in &origin.usages {
+            let target = targets.get(&(*kind, name.as_str()));
+            let Some(content_type) = target.and_then(|content_type| **content_type) else {
                 continue;
             };
             let problem = |rest: &str| {
-                let message = format!(
-                    "{} {} holds a {content_type}, {rest}",
-                    target.kind,
-                    quote(&target.name)
-                );
+                let message = format!("{kind} {} holds a {content_type}, {rest}", quote(name));
                 origin.subject.problem(field, *line, &message)
             };
-            if target.kind == Kind::Extension && !types.iter().any(|name| name == content_type) {
+            if *kind == Kind::Extension && !types.iter().any(|name| name == content_type) {
                 report
                     .error(|| problem("which is not among this filter's type_urls; add it there"));
             } else if field.contains("tls_certificate_sds_secret_configs")

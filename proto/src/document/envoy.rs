@@ -17,7 +17,7 @@ pub(super) fn is_static(cluster: &Message<'_>) -> bool {
 
 /// The message in an extension's `typed_config`.
 pub(super) fn typed_config<'m, 's>(extension: &'m Message<'s>) -> Option<&'m Message<'s>> {
-    extension.child("typed_config")?.child("value")
+    extension.descendant(&["typed_config", "value"])
 }
 
 /// A duration, as Envoy rounds it.

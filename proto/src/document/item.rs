@@ -10,7 +10,7 @@ use crate::descriptor::{Pool, TYPE_URL_PREFIX, unknown_type};
 use crate::message::{Step, time};
 use crate::name::canonical_name;
 use crate::problem::Subject;
-use crate::read::{Context, read_message, read_resource};
+use crate::read::Context;
 use crate::resource::{Kind, WRAPPER_TYPE};
 use crate::suggest;
 use crate::text::{Member, Node};
@@ -27,7 +27,7 @@ impl ItemReader<'_> {
         let subject = self.subject(kind, node, position);
         let errors = self.builder.report.error_count();
         let mut cx = Context::new(self.pool, &mut self.builder.report, &subject);
-        let message = read_message(&mut cx, self.pool.of_kind(kind), node);
+        let message = cx.read_message(self.pool.of_kind(kind), node);
         let Some(mut message) = message else { return };
         let is_valid = self.builder.report.error_count() == errors;
         if kind == Kind::Listener && !message.has("name") {
@@ -90,7 +90,7 @@ impl ItemReader<'_> {
         let subject = self.subject(kind, node, position);
         let errors = self.builder.report.error_count();
         let mut cx = Context::new(self.pool, &mut self.builder.report, &subject);
-        let message = read_resource(&mut cx, self.pool.of_kind(kind), node);
+        let message = cx.read_resource(self.pool.of_kind(kind), node);
         let Some(message) = message else { return };
         let is_valid = self.builder.report.error_count() == errors;
         check_resource(kind, &message, is_valid, &subject, &mut self.builder.report);
@@ -125,13 +125,8 @@ impl ItemReader<'_> {
                 "ttl" => {
                     let mut cx = Context::new(self.pool, &mut self.builder.report, subject)
                         .within(Step::Field("ttl"));
-                    let Some(given) = read_message(
-                        &mut cx,
-                        self.pool.builtin_type("google.protobuf.Duration"),
-                        value,
-                    ) else {
-                        continue;
-                    };
+                    let ty = self.pool.builtin_type("google.protobuf.Duration");
+                    let Some(given) = cx.read_message(ty, value) else { continue };
                     let nanoseconds = time::nanoseconds(&given);
                     if nanoseconds > 0 && nanoseconds % 1_000_000 == 0 {
                         ttl = Some(Duration::from_nanos(nanoseconds as u64));

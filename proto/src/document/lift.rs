@@ -77,20 +77,15 @@ fn routes<'s>(pool: &'s Pool, listener: &mut Message<'s>) -> Vec<Lifted<'s>> {
         } else {
             chain.child("filter_chain_match").map(Message::encode).unwrap_or_default()
         };
-        let name = if identity.is_empty() {
-            prefix.clone()
-        } else {
-            format!("{prefix}_{}", short_hash(&identity))
-        };
+        let mut name = prefix.clone();
+        if !identity.is_empty() {
+            name = format!("{prefix}_{}", short_hash(&identity));
+        }
         lifted.extend(chain_route(pool, chain, &name, &format!("filter_chains[{index}]")));
     }
     for chain in listener.children_mut("default_filter_chain") {
-        lifted.extend(chain_route(
-            pool,
-            chain,
-            &format!("{prefix}_default"),
-            "default_filter_chain",
-        ));
+        let name = format!("{prefix}_default");
+        lifted.extend(chain_route(pool, chain, &name, "default_filter_chain"));
     }
     lifted
 }
@@ -115,15 +110,11 @@ fn chain_route<'s>(
     // An inline route applies from the first request on, so the listener must wait for the lifted one.
     let source = ads_source(pool);
     let no_timeout = source.new_child(pool, "initial_fetch_timeout");
-    let rds = manager
-        .new_child(pool, "rds")
-        .with("config_source", source.with("initial_fetch_timeout", no_timeout));
+    let source = source.with("initial_fetch_timeout", no_timeout);
+    let rds = manager.new_child(pool, "rds").with("config_source", source);
     manager.set("rds", rds.with("route_config_name", name));
-    Some(Lifted {
-        kind: Kind::Route,
-        message: route,
-        field: format!("{field}.filters[{index}].typed_config.route_config"),
-    })
+    let field = format!("{field}.filters[{index}].typed_config.route_config");
+    Some(Lifted { kind: Kind::Route, message: route, field })
 }
 
 fn endpoints<'s>(pool: &'s Pool, cluster: &mut Message<'s>) -> Option<Lifted<'s>> {
@@ -154,9 +145,7 @@ fn endpoints<'s>(pool: &'s Pool, cluster: &mut Message<'s>) -> Option<Lifted<'s>
 
 fn weakens_panic_mode(balancing: &Message<'_>) -> bool {
     balancing.child("healthy_panic_threshold").is_some_and(|percent| !percent.has("value"))
-        || balancing
-            .child("zone_aware_lb_config")
-            .is_some_and(|zones| zones.has("fail_traffic_on_panic"))
+        || balancing.child_having("zone_aware_lb_config", "fail_traffic_on_panic").is_some()
 }
 
 /// EDS would expire hosts by `endpoint_stale_after` and merge repeated ones, where a static cluster does neither.
@@ -164,14 +153,11 @@ fn weakens_panic_mode(balancing: &Message<'_>) -> bool {
 fn is_equivalent_in_eds(assignment: &Message<'_>) -> bool {
     let mut seen = HashSet::new();
     let mut is_plain_and_new = |host: &Message<'_>| {
-        let Some(address) = host.child("endpoint").and_then(|endpoint| endpoint.child("address"))
-        else {
-            return false;
-        };
+        let Some(address) = host.descendant(&["endpoint", "address"]) else { return false };
         address.child("socket_address").is_some_and(|socket| !socket.has("resolver_name"))
             && Binding::of(address).is_some_and(|binding| seen.insert(binding))
     };
-    !assignment.child("policy").is_some_and(|policy| policy.has("endpoint_stale_after"))
+    assignment.child_having("policy", "endpoint_stale_after").is_none()
         && assignment.children("endpoints").all(|group| {
             !group.has("leds_cluster_locality_config")
                 && !group.has("load_balancer_endpoints")

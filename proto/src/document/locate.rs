@@ -19,9 +19,6 @@ pub(super) fn problem_at_name(
     field: &str,
     message: &str,
 ) -> Problem {
-    subject(resource, input).problem(
-        field,
-        origin(resource, input).map_or(0, |origin| origin.name_line),
-        message,
-    )
+    let line = origin(resource, input).map_or(0, |origin| origin.name_line);
+    subject(resource, input).problem(field, line, message)
 }

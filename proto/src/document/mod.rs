@@ -20,7 +20,7 @@ mod types;
 mod update;
 
 pub(crate) use certificates::check_certificates;
-pub(crate) use check_resource::check_host_addresses;
+pub(crate) use check_resource::{check_host_addresses, needs_dns};
 pub(crate) use check_snapshot::check_snapshot;
 pub(crate) use load::{read, read_checked, read_patch};
 pub use types::{Document, FILES_CLUSTER, MAX_RESOURCES, Patch, Source, XDS_CLUSTER};

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::envoy::EDS;
+use crate::descriptor::type_name;
 use crate::message::{Entry, Message, Path, Step, Value};
 use crate::name::canonical_name;
 use crate::resource::{Kind, Reference};
@@ -82,6 +83,38 @@ pub(super) struct Usages {
     pub remaining_bytes: Option<usize>,
 }
 
+impl Usages {
+    fn new(remaining_bytes: usize) -> Usages {
+        Usages { list: Vec::new(), remaining_bytes: Some(remaining_bytes) }
+    }
+
+    /// Records each name in the field `name` of `owner`, and returns the new usages.
+    fn record(&mut self, kind: Kind, owner: &Message, name: &str, path: &Path) -> &mut [Usage] {
+        let start = self.list.len();
+        for (index, Entry { field, line, value }) in owner.entries_of(name).iter().enumerate() {
+            let Some(remaining_bytes) = self.remaining_bytes else { break };
+            let Some(target) = value.as_str().filter(|target| !target.is_empty()) else { continue };
+            let index = if field.repeated { format!("[{index}]") } else { String::new() };
+            let field = path.join(format_args!("{name}{index}"));
+            self.remaining_bytes =
+                remaining_bytes.checked_sub(size_of::<Usage>() + field.len() + target.len());
+            let target = Reference { kind, name: canonical_name(target).into_owned() };
+            self.list.push(Usage {
+                target,
+                field,
+                line: *line,
+                optional: false,
+                types: Vec::new(),
+            });
+        }
+        &mut self.list[start..]
+    }
+}
+
+fn make_optional(usages: &mut [Usage]) {
+    usages.iter_mut().for_each(|usage| usage.optional = true);
+}
+
 /// The limit for one input's usages and aliases. It holds over half a million ordinary references.
 pub(super) const MAX_USAGE_BYTES: usize = 128 << 20;
 
@@ -94,36 +127,19 @@ pub(super) struct Found {
 }
 
 /// Finds a resource's references. `within` is put before every field's path.
-pub(super) fn find(
-    kind: Kind,
-    resource: &Message<'_>,
-    within: &str,
-    remaining_bytes: usize,
-) -> Found {
-    let usages =
-        |remaining_bytes| Usages { list: Vec::new(), remaining_bytes: Some(remaining_bytes) };
+pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, max_bytes: usize) -> Found {
     // A resource's sources are nearly always one and the same, so a few will do.
-    let mut found = Found {
-        usages: usages(remaining_bytes),
-        source_clusters: usages(1024),
-        in_unvalidated_table: false,
-    };
+    let (usages, source_clusters) = (Usages::new(max_bytes), Usages::new(1024));
+    let mut found = Found { usages, source_clusters, in_unvalidated_table: false };
     let mut path = Path::default();
     if !within.is_empty() {
         path.push(Step::Field(within));
     }
-    match kind {
-        Kind::Cluster => assignment(resource, &path, &mut found.usages),
+    if kind == Kind::Cluster {
+        assignment(resource, &path, &mut found.usages);
+    } else if kind == Kind::ScopedRoute {
         // The route's config source is in a listener, not here. It is assumed to be the scope's own source.
-        Kind::ScopedRoute => record(
-            &mut found.usages,
-            Kind::Route,
-            resource,
-            "route_configuration_name",
-            &path,
-            false,
-        ),
-        _ => {}
+        found.usages.record(Kind::Route, resource, "route_configuration_name", &path);
     }
     resource.walk(&mut path, &mut |message, path| visit(message, path, &mut found));
     found
@@ -140,68 +156,53 @@ fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bo
         found.in_unvalidated_table = false;
         return false;
     }
-    let usages = &mut found.usages;
+    let Found { usages, source_clusters, in_unvalidated_table } = found;
+    let is_own = |source| is_own_stream(message.child(source));
     match ty {
         "config.core.v3.ApiConfigSource" => {
-            record(
-                &mut found.source_clusters,
-                Kind::Cluster,
-                message,
-                "cluster_names",
-                path,
-                false,
-            );
-            clusters_within(message, path, &mut found.source_clusters);
+            source_clusters.record(Kind::Cluster, message, "cluster_names", path);
+            clusters_within(message, path, source_clusters);
             return false;
         }
         "extensions.filters.network.tcp_proxy.v3.TcpProxy"
-            if message
-                .child("on_demand")
-                .is_some_and(|on_demand| on_demand.has("odcds_config")) =>
+            if message.child_having("on_demand", "odcds_config").is_some() =>
         {
-            record(usages, Kind::Cluster, message, "cluster", path, true);
+            make_optional(usages.record(Kind::Cluster, message, "cluster", path));
             return true;
         }
-        "extensions.filters.network.http_connection_manager.v3.Rds"
-            if is_own_stream(message.child("config_source")) =>
-        {
-            record(usages, Kind::Route, message, "route_config_name", path, false);
+        "extensions.filters.network.http_connection_manager.v3.Rds" if is_own("config_source") => {
+            usages.record(Kind::Route, message, "route_config_name", path);
         }
         "extensions.filters.network.http_connection_manager.v3.ScopedRoutes"
-            if is_own_stream(message.child("rds_config_source")) =>
+            if is_own("rds_config_source") =>
         {
             message.walk(&mut path.clone(), &mut |scope, path| {
-                record(usages, Kind::Route, scope, "route_configuration_name", path, false);
+                usages.record(Kind::Route, scope, "route_configuration_name", path);
                 !scope.has("route_configuration")
             });
         }
-        "extensions.transport_sockets.tls.v3.SdsSecretConfig"
-            if is_own_stream(message.child("sds_config")) =>
-        {
-            record(usages, Kind::Secret, message, "name", path, false);
+        "extensions.transport_sockets.tls.v3.SdsSecretConfig" if is_own("sds_config") => {
+            usages.record(Kind::Secret, message, "name", path);
         }
         "extensions.transport_sockets.tls.cert_selectors.on_demand_secret.v3.Config"
-            if is_own_stream(message.child("config_source")) =>
+            if is_own("config_source") =>
         {
-            record(usages, Kind::Secret, message, "prefetch_secret_names", path, true);
+            make_optional(usages.record(Kind::Secret, message, "prefetch_secret_names", path));
         }
         _ => {}
     }
     if let Some(field) = cluster_field(ty) {
-        let optional = found.in_unvalidated_table && ty.starts_with("config.route.v3.");
-        record(usages, Kind::Cluster, message, field, path, optional);
+        for usage in usages.record(Kind::Cluster, message, field, path) {
+            usage.optional = *in_unvalidated_table && ty.starts_with("config.route.v3.");
+        }
     }
     // Every kind of filter asks for its configuration by its own name.
     if let Some(discovery) = message.child("config_discovery")
         && is_own_stream(discovery.child("config_source"))
+        && let [usage] = usages.record(Kind::Extension, message, "name", path)
     {
-        let index = usages.list.len();
-        record(usages, Kind::Extension, message, "name", path, discovery.has("default_config"));
-        if let Some(usage) = usages.list.get_mut(index) {
-            let urls = discovery.strings("type_urls");
-            usage.types =
-                urls.filter_map(|url| url.rsplit('/').next()).map(str::to_owned).collect();
-        }
+        usage.optional = discovery.has("default_config");
+        usage.types = discovery.strings("type_urls").map(|url| type_name(url).to_owned()).collect();
     }
     true
 }
@@ -209,7 +210,7 @@ fn visit<'m>(message: &'m Message<'_>, path: &Path<'m>, found: &mut Found) -> bo
 fn clusters_within<'m>(message: &'m Message<'_>, path: &Path<'m>, usages: &mut Usages) {
     message.walk(&mut path.clone(), &mut |inner, path| {
         if let Some(field) = inner.ty.name.strip_prefix("envoy.").and_then(cluster_field) {
-            record(usages, Kind::Cluster, inner, field, path, false);
+            usages.record(Kind::Cluster, inner, field, path);
         }
         true
     });
@@ -223,49 +224,16 @@ pub(super) fn is_own_stream(source: Option<&Message<'_>>) -> bool {
 /// Records an EDS cluster's assignment. An `api_config_source` counts too, because it may lead to this server's own EDS
 /// service, and a missing assignment is no error.
 fn assignment(cluster: &Message<'_>, path: &Path<'_>, usages: &mut Usages) {
-    let Some(config) = cluster.child("eds_cluster_config").filter(|_| cluster.int("type") == EDS)
-    else {
-        return;
-    };
-    if config
-        .child("eds_config")
-        .is_some_and(|source| source.has("path") || source.has("path_config_source"))
-    {
+    let Some(config) = cluster.child("eds_cluster_config") else { return };
+    let is_file = |source: &Message<'_>| source.has("path") || source.has("path_config_source");
+    if cluster.int("type") != EDS || config.child("eds_config").is_some_and(is_file) {
         return;
     }
     if config.has("service_name") {
         let mut path = path.clone();
         path.push(Step::Field("eds_cluster_config"));
-        record(usages, Kind::Endpoints, config, "service_name", &path, true);
+        make_optional(usages.record(Kind::Endpoints, config, "service_name", &path));
     } else {
-        record(usages, Kind::Endpoints, cluster, "name", path, true);
-    }
-}
-
-fn record(
-    usages: &mut Usages,
-    kind: Kind,
-    message: &Message<'_>,
-    name: &str,
-    path: &Path<'_>,
-    optional: bool,
-) {
-    for (index, Entry { field, line, value }) in message.entries_of(name).iter().enumerate() {
-        let Some(remaining_bytes) = usages.remaining_bytes else { return };
-        let Some(target) = value.as_str().filter(|target| !target.is_empty()) else { continue };
-        let field = if field.repeated {
-            path.join(format_args!("{name}[{index}]"))
-        } else {
-            path.join(name)
-        };
-        usages.remaining_bytes =
-            remaining_bytes.checked_sub(size_of::<Usage>() + field.len() + target.len());
-        usages.list.push(Usage {
-            target: Reference { kind, name: canonical_name(target).into_owned() },
-            field,
-            line: *line,
-            optional,
-            types: Vec::new(),
-        });
+        make_optional(usages.record(Kind::Endpoints, cluster, "name", path));
     }
 }

@@ -33,13 +33,13 @@ pub fn uint(message: &[u8], number: u32) -> u64 {
 /// Copies the message, with the output of `write` in place of one field.
 pub fn replace_field(message: &[u8], number: u32, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::with_capacity(message.len() + 16);
-    records(message)
-        .filter(|record| record.number < number)
-        .for_each(|record| wire::put_record(&mut out, record));
+    for record in records(message).filter(|record| record.number < number) {
+        wire::put_record(&mut out, record);
+    }
     write(&mut out);
-    records(message)
-        .filter(|record| record.number > number)
-        .for_each(|record| wire::put_record(&mut out, record));
+    for record in records(message).filter(|record| record.number > number) {
+        wire::put_record(&mut out, record);
+    }
     out
 }
 

@@ -47,8 +47,6 @@ pub fn regions(assignment: &[u8]) -> BTreeSet<&str> {
 /// Gives the hosts of `region` priority over all others. The written priorities keep their order within and outside the
 /// region. The result has no gaps, which gRPC would refuse.
 pub fn with_region_first(assignment: &[u8], region: &str) -> Bytes {
-    renumber_priorities(assignment, |group| {
-        (region_of(group) != region.as_bytes(), priority_of(group))
-    })
-    .into()
+    let rank = |group: &[u8]| (region_of(group) != region.as_bytes(), priority_of(group));
+    renumber_priorities(assignment, rank).into()
 }

@@ -2,20 +2,18 @@
 
 use super::tree::{Entry, MAX_DEPTH, Message, Value};
 use crate::descriptor::{Field, FieldType, JsonForm, MessageType, Pool, unknown_type};
-use crate::problem::{Class, Problems, Subject};
+use crate::problem::{Problems, Subject};
 use crate::resource::Resource;
 use crate::wire::{self, Malformed, Record, WireType};
 
 /// Allows for the protocol's messages around a resource of the greatest depth.
 const MAX_DECODED_DEPTH: usize = MAX_DEPTH + 16;
 
+type Decoded<'s> = Result<Message<'s>, Malformed>;
+
 /// Decodes strictly: an unknown field or type is an error, so that nothing is lost unnoticed.
-pub(crate) fn decode<'s>(
-    pool: &'s Pool,
-    ty: &'s MessageType,
-    bytes: &[u8],
-) -> Result<Message<'s>, Malformed> {
-    Decoder { pool, strict: true }.message(ty, bytes, 0, None)
+pub(crate) fn decode<'s>(pool: &'s Pool, ty: &'s MessageType, bytes: &[u8]) -> Decoded<'s> {
+    Decoder { pool, strict: true, only: None }.message(ty, bytes, 0)
 }
 
 /// Decodes and skips unknown fields and types.
@@ -23,8 +21,8 @@ pub(crate) fn decode_known_fields<'s>(
     pool: &'s Pool,
     ty: &'s MessageType,
     bytes: &[u8],
-) -> Result<Message<'s>, Malformed> {
-    Decoder { pool, strict: false }.message(ty, bytes, 0, None)
+) -> Decoded<'s> {
+    Decoder { pool, strict: false, only: None }.message(ty, bytes, 0)
 }
 
 /// Decodes only the named fields.
@@ -33,54 +31,44 @@ pub(crate) fn decode_only<'s>(
     ty: &'s MessageType,
     bytes: &[u8],
     fields: &[&str],
-) -> Result<Message<'s>, Malformed> {
-    Decoder { pool, strict: false }.message(ty, bytes, 0, Some(fields))
+) -> Decoded<'s> {
+    Decoder { pool, strict: false, only: Some(fields) }.message(ty, bytes, 0)
 }
 
 pub(crate) fn decode_resource<'s>(
     pool: &'s Pool,
     resource: &Resource,
 ) -> Result<Message<'s>, Problems> {
-    decode(pool, pool.of_kind(resource.kind), &resource.body).map_err(|cause| {
-        undecodable(&Subject::default().named(resource.kind, &resource.name), &cause)
-    })
+    let Resource { kind, name, body, .. } = resource;
+    decode(pool, pool.of_kind(*kind), body)
+        .map_err(|cause| undecodable(&Subject::default().named(kind, name), &cause))
 }
 
 pub(crate) fn undecodable(subject: &Subject, cause: &Malformed) -> Problems {
-    Problems {
-        class: Class::Invalid,
-        errors: vec![subject.problem("", 0, &format!("cannot be decoded: {cause}"))],
-    }
+    subject.invalid(&format!("cannot be decoded: {cause}"))
 }
 
-struct Decoder<'s> {
+struct Decoder<'s, 'a> {
     pool: &'s Pool,
     strict: bool,
+    /// The fields of the outermost message to decode, if not all.
+    only: Option<&'a [&'a str]>,
 }
 
-impl<'s> Decoder<'s> {
-    fn message(
-        &self,
-        ty: &'s MessageType,
-        bytes: &[u8],
-        depth: usize,
-        only: Option<&[&str]>,
-    ) -> Result<Message<'s>, Malformed> {
+impl<'s> Decoder<'s, '_> {
+    fn message(&self, ty: &'s MessageType, bytes: &[u8], depth: usize) -> Decoded<'s> {
         if depth > MAX_DECODED_DEPTH {
             return Err(Malformed::new("messages are nested too deeply"));
         }
+        let is_wanted = |name| depth > 0 || self.only.is_none_or(|only| only.contains(&name));
         let mut found: Vec<(&Field, Record<'_>)> = Vec::new();
         for record in wire::records(bytes) {
-            let record = record?;
-            match ty.field_by_number(record.number) {
-                Some(field) if only.is_none_or(|only| only.contains(&field.name.as_str())) => {
-                    found.push((field, record))
-                }
+            let record @ Record { number, .. } = record?;
+            match ty.field_by_number(number) {
+                Some(field) if is_wanted(field.name.as_str()) => found.push((field, record)),
                 None if self.strict => {
-                    return Err(Malformed(format!(
-                        "the schema lacks field {} of {}",
-                        record.number, ty.name
-                    )));
+                    let cause = format!("the schema lacks field {number} of {}", ty.name);
+                    return Err(Malformed(cause));
                 }
                 _ => {}
             }
@@ -90,20 +78,18 @@ impl<'s> Decoder<'s> {
         let mut message = Message::new(ty, 0);
         for run in found.chunk_by(|a, b| a.0.number == b.0.number) {
             let field = run[0].0;
-            match field.ty {
+            let mut push = |value| message.entries.push(Entry { field, line: 0, value });
+            match (field.ty, run) {
+                _ if field.repeated => run
+                    .iter()
+                    .try_for_each(|(_, record)| self.values(field, record, depth, &mut push))?,
                 // Protobuf merges the occurrences of a single message.
-                FieldType::Message(id) if !field.repeated && run.len() > 1 => {
-                    let parts: Result<Vec<&[u8]>, _> =
-                        run.iter().map(|(_, record)| record.bytes()).collect();
-                    let merged =
-                        self.message(self.pool.message(id), &parts?.concat(), depth + 1, None)?;
-                    message.entries.push(Entry { field, line: 0, value: merged.into() });
+                (FieldType::Message(id), [_, _, ..]) => {
+                    let parts: Result<Vec<_>, _> =
+                        run.iter().map(|(_, part)| part.bytes()).collect();
+                    push(self.message(self.pool.message(id), &parts?.concat(), depth + 1)?.into());
                 }
-                _ => {
-                    for (_, record) in if field.repeated { run } else { &run[run.len() - 1..] } {
-                        self.record(field, record, depth, &mut message.entries)?;
-                    }
-                }
+                _ => self.values(field, &run[run.len() - 1].1, depth, &mut push)?,
             }
         }
         message.entries.retain(Entry::is_significant);
@@ -113,19 +99,19 @@ impl<'s> Decoder<'s> {
         Ok(message)
     }
 
-    fn record(
+    /// Decodes one record, which holds several values if they are packed.
+    fn values(
         &self,
-        field: &'s Field,
+        field: &Field,
         record: &Record<'_>,
         depth: usize,
-        out: &mut Vec<Entry<'s>>,
+        push: &mut impl FnMut(Value<'s>),
     ) -> Result<(), Malformed> {
-        let mut push = |value| out.push(Entry { field, line: 0, value });
         match field.ty {
             FieldType::String => push(record.text()?.into()),
             FieldType::Bytes => push(Value::Bytes(record.bytes()?.to_vec())),
             FieldType::Message(id) => {
-                push(self.message(self.pool.message(id), record.bytes()?, depth + 1, None)?.into())
+                push(self.message(self.pool.message(id), record.bytes()?, depth + 1)?.into())
             }
             ty => {
                 if !(field.repeated && record.wire_type == WireType::Delimited) {
@@ -144,10 +130,8 @@ impl<'s> Decoder<'s> {
         let url = any.string("type_url");
         match self.pool.find_url(url) {
             Some(ty) => {
-                let bytes =
-                    if let Some(Value::Bytes(bytes)) = any.get("value") { &bytes[..] } else { &[] };
-                let payload = self.message(ty, bytes, depth + 1, None)?;
-                any.set("value", payload);
+                let bytes = any.get("value").and_then(Value::as_bytes).unwrap_or_default();
+                any.set("value", self.message(ty, bytes, depth + 1)?);
             }
             None if self.strict && !any.entries.is_empty() => {
                 return Err(Malformed(unknown_type(self.pool, url)));

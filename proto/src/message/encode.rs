@@ -19,10 +19,9 @@ impl Message<'_> {
             let field = run[0].field;
             let wire_type = field.ty.wire_type();
             if field.repeated && wire_type != WireType::Delimited {
+                let numbers = run.iter().map(|entry| to_bits(field.ty, &entry.value));
                 wire::put_nested(out, field.number, |out| {
-                    run.iter().for_each(|entry| {
-                        wire::put_number(out, wire_type, to_bits(field.ty, &entry.value))
-                    });
+                    numbers.for_each(|bits| wire::put_number(out, wire_type, bits));
                 });
                 continue;
             }

@@ -50,10 +50,10 @@ impl Writer<'_> {
             (JsonForm::Wrapper | JsonForm::Struct | JsonForm::ListValue, Some(only)) => {
                 self.field(only, &message.entries)
             }
-            (JsonForm::Value, _) => message
-                .entries
-                .last()
-                .map_or(Json::Null, |kind| self.value(kind.field.ty, &kind.value)),
+            (JsonForm::Value, _) => match message.entries.last() {
+                Some(kind) => self.value(kind.field.ty, &kind.value),
+                None => Json::Null,
+            },
             _ => self.fields(message, Map::new()).into(),
         }
     }
@@ -64,10 +64,8 @@ impl Writer<'_> {
         runs.sort_by_key(|run| run[0].field.name != "name");
         for run in runs {
             let field = run[0].field;
-            object.insert(
-                if self.canonical { &field.json_name } else { &field.name }.clone(),
-                self.field(field, run),
-            );
+            let name = if self.canonical { &field.json_name } else { &field.name };
+            object.insert(name.clone(), self.field(field, run));
         }
         object
     }
@@ -86,11 +84,8 @@ impl Writer<'_> {
 
     fn field(&self, field: &Field, entries: &[Entry<'_>]) -> Json {
         if field.is_map {
-            entries
-                .iter()
-                .filter_map(|entry| self.map_entry(entry.value.as_message()?))
-                .collect::<Map<_, _>>()
-                .into()
+            let entries = entries.iter().filter_map(|entry| entry.value.as_message());
+            Json::Object(entries.filter_map(|entry| self.map_entry(entry)).collect())
         } else if field.repeated {
             entries.iter().map(|entry| self.value(field.ty, &entry.value)).collect()
         } else if let Some(entry) = entries.last() {

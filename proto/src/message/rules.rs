@@ -72,11 +72,8 @@ impl Rules {
             && wrapper.ty.json_form == JsonForm::Wrapper
         {
             let inner = wrapper.ty.fields.first()?.ty;
-            return self.violation(
-                pool,
-                inner,
-                wrapper.get("value").unwrap_or(&Value::default_of(pool, inner)),
-            );
+            let default = Value::default_of(pool, inner);
+            return self.violation(pool, inner, wrapper.get("value").unwrap_or(&default));
         }
         if self.ignore_empty && value.is_default() {
             return None;
@@ -93,11 +90,8 @@ impl Rules {
         if let Some(violation) = self.text.iter().find_map(|rule| rule.violation(value)) {
             return Some(violation);
         }
-        if self.lower.is_none()
-            && self.upper.is_none()
-            && self.allowed.is_empty()
-            && self.forbidden.is_empty()
-        {
+        let has_bounds = self.lower.is_some() || self.upper.is_some();
+        if !has_bounds && self.allowed.is_empty() && self.forbidden.is_empty() {
             return None;
         }
         let found = Constant::of(value)?;
@@ -116,33 +110,23 @@ impl Rules {
     }
 
     fn range_violation(&self, found: &Constant) -> Option<String> {
-        let above = self
-            .lower
-            .as_ref()
-            .is_none_or(|bound| *found > bound.limit || (bound.inclusive && *found == bound.limit));
-        let below = self
-            .upper
-            .as_ref()
-            .is_none_or(|bound| *found < bound.limit || (bound.inclusive && *found == bound.limit));
+        let (lower, upper) = (self.lower.as_ref(), self.upper.as_ref());
+        let is_at = |bound: &Bound| bound.inclusive && *found == bound.limit;
+        let above = lower.is_none_or(|bound| *found > bound.limit || is_at(bound));
+        let below = upper.is_none_or(|bound| *found < bound.limit || is_at(bound));
         // A lower bound above the upper one asks for a value outside the range.
-        let outside = matches!((&self.lower, &self.upper), (Some(lower), Some(upper)) if lower.limit > upper.limit);
+        let outside = lower.zip(upper).is_some_and(|(lower, upper)| lower.limit > upper.limit);
         if (above && below) || (outside && (above || below)) {
             return None;
         }
-        let word = |bound: &Option<Bound>, inclusive, exclusive| {
-            bound.as_ref().map(|bound| {
-                format!("{} {}", if bound.inclusive { inclusive } else { exclusive }, bound.limit)
-            })
+        let describe = |bound: &Bound, inclusive, exclusive| {
+            format!("{} {}", if bound.inclusive { inclusive } else { exclusive }, bound.limit)
         };
-        let limits = [
-            word(&self.lower, "at least", "greater than"),
-            word(&self.upper, "at most", "less than"),
-        ];
-        let limits: Vec<String> = limits.into_iter().flatten().collect();
-        Some(format!(
-            "must be {}, but is {found}",
-            limits.join(if outside { " or " } else { " and " })
-        ))
+        let lower = lower.map(|bound| describe(bound, "at least", "greater than"));
+        let upper = upper.map(|bound| describe(bound, "at most", "less than"));
+        let limits: Vec<String> = lower.into_iter().chain(upper).collect();
+        let limits = limits.join(if outside { " or " } else { " and " });
+        Some(format!("must be {limits}, but is {found}"))
     }
 }
 

@@ -3,43 +3,60 @@
 use chrono::DateTime;
 
 use super::tree::Message;
-use crate::descriptor::MessageType;
+use crate::descriptor::{JsonForm, MessageType};
 use crate::problem::quote;
 
 const SECOND: i128 = 1_000_000_000;
 /// Envoy refuses a duration whose nanoseconds might not fit in 64 bits.
-pub(crate) const MAX_DURATION: i128 = (i64::MAX as i128 / SECOND) * SECOND - 1;
+const MAX_DURATION: i128 = (i64::MAX as i128 / SECOND) * SECOND - 1;
 /// The years 1 to 9999.
-pub(crate) const TIMESTAMPS: std::ops::Range<i128> =
-    -62_135_596_800 * SECOND..253_402_300_800 * SECOND;
+const TIMESTAMPS: std::ops::Range<i128> = -62_135_596_800 * SECOND..253_402_300_800 * SECOND;
 
 pub(crate) fn nanoseconds(message: &Message<'_>) -> i128 {
     message.int("seconds") * SECOND + message.int("nanos")
 }
 
-pub(crate) fn to_message(ty: &MessageType, line: u32, nanoseconds: i128) -> Message<'_> {
-    Message::new(ty, line)
-        .with("seconds", nanoseconds.div_euclid(SECOND))
-        .with("nanos", nanoseconds.rem_euclid(SECOND))
+pub(crate) fn from_text(ty: &MessageType, text: &str) -> Result<i128, String> {
+    if ty.json_form == JsonForm::Duration {
+        return parse_duration(text);
+    }
+    let expected = "expected a time such as 2030-01-31T12:00:00Z";
+    parse_timestamp(text).ok_or_else(|| format!("{expected}, found {}", quote(text)))
+}
+
+pub(crate) fn from_parts(parts: &Message<'_>) -> Result<i128, String> {
+    match parts.int("nanos") {
+        0..SECOND => Ok(nanoseconds(parts)),
+        _ => Err("nanos must be from 0 to 999999999".to_owned()),
+    }
+}
+
+/// A `Duration` or `Timestamp` of `nanos` nanoseconds, if Envoy takes it.
+pub(crate) fn to_message(ty: &MessageType, line: u32, nanos: i128) -> Result<Message<'_>, String> {
+    let is_duration = ty.json_form == JsonForm::Duration;
+    if is_duration && nanos < 0 {
+        Err("a duration must not be negative".to_owned())
+    } else if is_duration && nanos > MAX_DURATION {
+        Err("the duration is longer than the 292 years that Envoy takes".to_owned())
+    } else if !TIMESTAMPS.contains(&nanos) {
+        Err("the time is not within the years 1 to 9999".to_owned())
+    } else {
+        let seconds = Message::new(ty, line).with("seconds", nanos.div_euclid(SECOND));
+        Ok(seconds.with("nanos", nanos.rem_euclid(SECOND)))
+    }
 }
 
 /// Parses `1.5s`, the only form that protobuf's JSON has.
-pub(crate) fn parse_duration(text: &str) -> Result<i128, String> {
+fn parse_duration(text: &str) -> Result<i128, String> {
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     if let Some(value) = unsigned.strip_suffix('s').and_then(billionths) {
         return Ok(sign * value);
     }
-    Err(match in_other_units(text) {
-        Some(meant) => format!(
-            "{} is not a duration that Envoy reads; write {}",
-            quote(text),
-            format_duration(meant)
-        ),
-        None => format!(
-            "{} is not a duration; write seconds with an s, such as 5s or 0.25s",
-            quote(text)
-        ),
-    })
+    let fix = match in_other_units(text) {
+        Some(meant) => format!(" that Envoy reads; write {}", format_duration(meant)),
+        None => "; write seconds with an s, such as 5s or 0.25s".to_owned(),
+    };
+    Err(format!("{} is not a duration{fix}", quote(text)))
 }
 
 /// A decimal number with at most nine places, times a billion.
@@ -72,7 +89,7 @@ fn fraction(nanoseconds: i128) -> String {
 }
 
 /// Parses RFC 3339.
-pub(crate) fn parse_timestamp(text: &str) -> Option<i128> {
+fn parse_timestamp(text: &str) -> Option<i128> {
     let time = DateTime::parse_from_rfc3339(text).ok()?;
     let nanoseconds = i128::from(time.timestamp_subsec_nanos());
     // Protobuf has neither leap seconds nor a space for the `T`.

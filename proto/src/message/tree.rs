@@ -25,14 +25,17 @@ pub(crate) struct Entry<'s> {
     pub value: Value<'s>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::From)]
 pub(crate) enum Value<'s> {
     Bool(bool),
     /// Any integer, or an enum's number.
+    #[from]
     Int(i128),
     Float(f64),
+    #[from(&str, String)]
     String(String),
     Bytes(Vec<u8>),
+    #[from]
     Message(Message<'s>),
 }
 
@@ -42,20 +45,16 @@ impl<'s> Message<'s> {
         Message { ty, line, entries: Vec::new() }
     }
 
-    pub fn entry(&self, name: &str) -> Option<&Entry<'s>> {
-        self.entries_of(name).first()
-    }
-
     pub fn entries_of(&self, name: &str) -> &[Entry<'s>] {
         self.ty.field(name).map_or(&[], |field| &self.entries[self.span(field)])
     }
 
     pub fn get(&self, name: &str) -> Option<&Value<'s>> {
-        self.entry(name).map(|entry| &entry.value)
+        self.entries_of(name).first().map(|entry| &entry.value)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.entry(name).is_some()
+        self.get(name).is_some()
     }
 
     /// A string field, or "" if it is absent.
@@ -89,6 +88,16 @@ impl<'s> Message<'s> {
         self.get(name)?.as_message()
     }
 
+    /// The child `name`, if it has `field`.
+    pub fn child_having(&self, name: &str, field: &str) -> Option<&Message<'s>> {
+        self.child(name).filter(|child| child.has(field))
+    }
+
+    /// The message at the end of a path of field names.
+    pub fn descendant(&self, path: &[&str]) -> Option<&Message<'s>> {
+        path.iter().try_fold(self, |message, name| message.child(name))
+    }
+
     pub fn children(&self, name: &str) -> impl Iterator<Item = &Message<'s>> + use<'_, 's> {
         self.entries_of(name).iter().filter_map(|entry| entry.value.as_message())
     }
@@ -103,7 +112,7 @@ impl<'s> Message<'s> {
 
     /// The line of a field, or else of the message.
     pub fn line_of(&self, name: &str) -> u32 {
-        self.entry(name).map_or(self.line, |entry| entry.line)
+        self.entries_of(name).first().map_or(self.line, |entry| entry.line)
     }
 
     /// Replaces a field. The caller must ensure that no other field of its oneof is set.
@@ -121,21 +130,15 @@ impl<'s> Message<'s> {
     /// Replaces a repeated field.
     pub fn set_children(&mut self, name: &str, children: impl IntoIterator<Item = Message<'s>>) {
         let field = self.field(name);
-        let entries = children.into_iter().map(|child| Entry {
-            field,
-            line: child.line,
-            value: child.into(),
-        });
-        self.entries.splice(self.span(field), entries);
+        let entry = |child: Message<'s>| Entry { field, line: child.line, value: child.into() };
+        self.entries.splice(self.span(field), children.into_iter().map(entry));
     }
 
     /// Removes a field and returns the messages that it held.
     pub fn take(&mut self, name: &str) -> Vec<Message<'s>> {
-        let taken = self.entries.drain(self.span(self.field(name)));
+        let taken = self.entries.drain(self.span(self.field(name))).map(|entry| entry.value);
         taken
-            .filter_map(
-                |entry| if let Value::Message(child) = entry.value { Some(child) } else { None },
-            )
+            .filter_map(|value| if let Value::Message(child) = value { Some(child) } else { None })
             .collect()
     }
 
@@ -167,16 +170,11 @@ impl<'s> Message<'s> {
         for run in self.entries_by_field() {
             let field = run[0].field;
             path.push(Step::Field(&field.name));
-            for (index, child) in
-                run.iter().filter_map(|entry| entry.value.as_message()).enumerate()
-            {
+            let children = run.iter().filter_map(|entry| entry.value.as_message());
+            for (index, child) in children.enumerate() {
                 if field.is_map {
-                    path.push(
-                        child
-                            .get("key")
-                            .and_then(Value::as_str)
-                            .map_or(Step::Index(index), Step::Key),
-                    );
+                    let key = child.get("key").and_then(Value::as_str);
+                    path.push(key.map_or(Step::Index(index), Step::Key));
                     child.children("value").for_each(|value| value.walk(path, visit));
                     path.pop();
                 } else if field.repeated {
@@ -247,29 +245,16 @@ impl<'s> Value<'s> {
         if let Value::String(text) = self { Some(text) } else { None }
     }
 
+    /// The content of a string or of bytes.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Value::Bytes(bytes) = self { Some(bytes) } else { self.as_str().map(str::as_bytes) }
+    }
+
     pub fn as_message(&self) -> Option<&Message<'s>> {
         if let Value::Message(message) = self { Some(message) } else { None }
     }
 
     pub fn as_message_mut(&mut self) -> Option<&mut Message<'s>> {
         if let Value::Message(message) = self { Some(message) } else { None }
-    }
-}
-
-impl From<&str> for Value<'_> {
-    fn from(text: &str) -> Self {
-        Value::String(text.to_owned())
-    }
-}
-
-impl From<i128> for Value<'_> {
-    fn from(value: i128) -> Self {
-        Value::Int(value)
-    }
-}
-
-impl<'s> From<Message<'s>> for Value<'s> {
-    fn from(message: Message<'s>) -> Self {
-        Value::Message(message)
     }
 }

@@ -57,10 +57,9 @@ impl<'s, 'a> Context<'s, 'a> {
     ) -> Option<T> {
         // The path's length is the nesting of this message as JSON, which must stay within what can be read back.
         if self.depth >= MAX_DEPTH || self.path.len() > MAX_DEPTH {
-            return self.too_large(
-                line,
-                &format!("is nested more than {MAX_DEPTH} levels deep, which Envoy cannot decode"),
-            );
+            let message =
+                format!("is nested more than {MAX_DEPTH} levels deep, which Envoy cannot decode");
+            return self.too_large(line, &message);
         }
         self.depth += 1;
         let result = read(self);
@@ -94,6 +93,16 @@ impl<'s, 'a> Context<'s, 'a> {
         self.report.error(|| self.subject.problem(&self.path.to_string(), line, &message()));
     }
 
+    /// [`Context::safe_error`] for a field of the current message.
+    pub(super) fn field_error(
+        &mut self,
+        name: &'a str,
+        line: u32,
+        message: impl FnOnce() -> String,
+    ) {
+        self.at(Step::Field(name), |cx| cx.safe_error(line, message));
+    }
+
     pub(super) fn warn(&mut self, line: u32, message: impl FnOnce() -> String) {
         self.report.warn(|| self.subject.problem(&self.path.to_string(), line, &message()));
     }
@@ -112,10 +121,8 @@ impl<'s, 'a> Context<'s, 'a> {
     pub(super) fn count_value(&mut self, line: u32) -> Option<()> {
         self.values += 1;
         if self.values == MAX_VALUES + 1 {
-            return self.too_large(
-                line,
-                &format!("one resource holds more than {MAX_VALUES} values; split it"),
-            );
+            let message = format!("one resource holds more than {MAX_VALUES} values; split it");
+            return self.too_large(line, &message);
         }
         (!self.is_over_limit()).then_some(())
     }

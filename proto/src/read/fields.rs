@@ -5,7 +5,6 @@ use super::validate::check_oneof_conflicts;
 use crate::descriptor::{
     Field, FieldType, JsonForm, MessageType, Pool, is_misspelt, unknown_field,
 };
-use crate::message::Step;
 use crate::text::{Content, Member, Node};
 
 pub(super) struct MatchedFields<'s, 'a> {
@@ -22,25 +21,23 @@ pub(super) fn match_fields<'s: 'a, 'a>(
     node: &'a Node,
     typed: bool,
 ) -> Option<MatchedFields<'s, 'a>> {
+    let pool = cx.pool;
     // A punctuation mistake can put a secret in its parent message, so errors there quote nothing either.
     let holds_secrets = || ty.fields.iter().any(|field| field.sensitive);
     let Some(members) = node.members().or(node.is_null().then_some(&[])) else {
-        if cx.in_secret || holds_secrets() {
-            cx.safe_error(node.line, || {
-                format!("expected a mapping with the fields of {}{NOT_SHOWN}", ty.short_name())
-            });
-            return None;
-        }
-        return cx.fail(node.line, || not_a_mapping(ty, node));
+        let is_secret = cx.in_secret || holds_secrets();
+        cx.safe_error(node.line, || {
+            let found = if is_secret { NOT_SHOWN } else { &found_instead(node) };
+            format!("expected a mapping with the fields of {}{found}", ty.short_name())
+        });
+        return None;
     };
-    let mut invalid: Vec<&'s Field> = Vec::new();
-    let mut given: Vec<(&'s Field, &'a Member)> =
-        Vec::with_capacity(members.len().min(ty.fields.len()));
+    let (mut given, mut invalid) = (Vec::<(&Field, _)>::new(), Vec::new());
     for member in members {
         match ty.field(&member.key) {
             Some(field) => {
                 given.retain(|(earlier, _)| earlier.number != field.number);
-                if !member.value.is_null() || takes_null(cx.pool, field) {
+                if !member.value.is_null() || takes_null(pool, field) {
                     given.push((field, member));
                 }
             }
@@ -49,18 +46,15 @@ pub(super) fn match_fields<'s: 'a, 'a>(
                 || (member.key.contains([':', '=', ' ']) && holds_secrets()) =>
             {
                 cx.safe_error(member.line, || {
-                    let names: Vec<_> = ty.fields.iter().map(|field| field.name.as_str()).collect();
-                    let (ty, names) = (ty.short_name(), names.join(", "));
+                    let names = ty.field_names().collect::<Vec<_>>().join(", ");
+                    let ty = ty.short_name();
                     format!("{ty} has no such field{NOT_SHOWN}; it has {names}")
                 })
             }
-            None => cx.at(Step::Field(&member.key), |cx| {
-                let pool = cx.pool;
-                cx.safe_error(member.line, || {
-                    let (message, meant) = unknown_field(pool, ty, &member.key);
-                    invalid.extend(meant);
-                    message
-                });
+            None => cx.field_error(&member.key, member.line, || {
+                let (message, meant) = unknown_field(pool, ty, &member.key);
+                invalid.extend(meant);
+                message
             }),
         }
     }
@@ -78,7 +72,7 @@ fn takes_null(pool: &Pool, field: &Field) -> bool {
     }
 }
 
-fn not_a_mapping(ty: &MessageType, node: &Node) -> String {
+fn found_instead(node: &Node) -> String {
     let fix = match &node.content {
         Content::List(items) if items.len() == 1 => "; remove the \"-\"",
         Content::Scalar(text, _) if text.contains(':') && !text.contains(' ') => {
@@ -86,9 +80,5 @@ fn not_a_mapping(ty: &MessageType, node: &Node) -> String {
         }
         _ => "",
     };
-    format!(
-        "expected a mapping with the fields of {}, found {}{fix}",
-        ty.short_name(),
-        node.describe()
-    )
+    format!(", found {}{fix}", node.describe())
 }

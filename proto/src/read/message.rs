@@ -4,252 +4,216 @@ use std::collections::BTreeMap;
 
 use super::context::Context;
 use super::fields::{MatchedFields, match_fields};
-use super::scalar::read_scalar;
+use super::scalar::{dynamic_number, read_scalar};
 use super::validate::{check_message, check_value};
-use super::well_known::{dynamic_number, time_from_parts, time_from_text, time_message};
 use crate::descriptor::{
     Field, FieldType, JsonForm, MessageType, Rules, TYPE_URL_PREFIX, TYPED_STRUCTS, type_name,
     unknown_type,
 };
-use crate::message::{Entry, Message, Step, Value};
+use crate::message::{Entry, Message, Step, Value, time};
 use crate::private_key::holds_key;
 use crate::problem::quote;
 use crate::suggest;
 use crate::text::{Content, Member, Node, Scalar};
 
-/// Reads a message that may have an `"@type"`, which the caller has already checked.
-pub(crate) fn read_resource<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    cx.nested(node.line, |cx| read_fields(cx, ty, node, true))
-}
+impl<'s: 'a, 'a> Context<'s, 'a> {
+    /// Reads a message that may have an `"@type"`, which the caller has already checked.
+    pub fn read_resource(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        self.nested(node.line, |cx| cx.fields(ty, node, true))
+    }
 
-pub(crate) fn read_message<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    cx.nested(node.line, |cx| match ty.json_form {
-        JsonForm::Ordinary => read_fields(cx, ty, node, false),
-        JsonForm::Any => read_any(cx, ty, node),
-        JsonForm::Duration | JsonForm::Timestamp => read_time(cx, ty, node),
-        JsonForm::Wrapper => read_wrapper(cx, ty, node),
-        JsonForm::Struct | JsonForm::ListValue => read_collection(cx, ty, node),
-        JsonForm::Value => read_dynamic(cx, ty, node),
-    })
-}
+    pub fn read_message(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        self.nested(node.line, |cx| match ty.json_form {
+            JsonForm::Ordinary => cx.fields(ty, node, false),
+            JsonForm::Any => cx.any(ty, node),
+            JsonForm::Duration | JsonForm::Timestamp => cx.time(ty, node),
+            JsonForm::Wrapper => cx.wrapper(ty, node),
+            JsonForm::Struct | JsonForm::ListValue => cx.collection(ty, node),
+            JsonForm::Value => cx.dynamic(ty, node),
+        })
+    }
 
-fn read_fields<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-    typed: bool,
-) -> Option<Message<'s>> {
-    let MatchedFields { given, mut invalid } = match_fields(cx, ty, node, typed)?;
-    let mut message = Message { ty, line: node.line, entries: Vec::with_capacity(given.len()) };
-    for (field, member) in given {
-        let (out, was_in_secret) = (&mut message.entries, cx.in_secret);
-        cx.in_secret |= field.sensitive;
-        if !cx.at(Step::Field(&field.name), |cx| {
-            read_field(cx, field, member.line, &member.value, out)
-        }) {
-            invalid.push(field);
-        }
-        cx.in_secret = was_in_secret;
-    }
-    if cx.validating && !cx.is_over_limit() {
-        check_message(cx, &message, &invalid);
-    }
-    message.entries.retain(Entry::is_significant);
-    Some(message)
-}
-
-/// Appends a field's entries to `out`, and returns whether all of them could be read.
-fn read_field<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    field: &'s Field,
-    line: u32,
-    node: &'a Node,
-    out: &mut Vec<Entry<'s>>,
-) -> bool {
-    let rules = field.rules.as_deref();
-    if let (true, FieldType::Message(id)) = (field.is_map, field.ty) {
-        return read_map(cx, field, cx.pool.message(id), node, out);
-    }
-    if !field.repeated {
-        // The key's line is used, because a block scalar or a collection starts on the line below.
-        let value = read_value(cx, field.ty, rules, line, node);
-        return value.map(|value| out.push(Entry { field, line, value })).is_some();
-    }
-    let (rules, mut is_complete) = (rules.and_then(|rules| rules.items.as_deref()), true);
-    for (index, item) in node.items().iter().enumerate() {
-        match cx.at(Step::Index(index), |cx| read_value(cx, field.ty, rules, item.line, item)) {
-            Some(value) => out.push(Entry { field, line: item.line, value }),
-            None => is_complete = false,
-        }
-    }
-    is_complete
-}
-
-fn read_map<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    field: &'s Field,
-    entry_type: &'s MessageType,
-    node: &'a Node,
-    out: &mut Vec<Entry<'s>>,
-) -> bool {
-    let (Some(members), [key_field, value_field]) = (node.members(), &entry_type.fields[..]) else {
-        cx.error(node.line, || format!("expected a mapping, found {}", node.describe()));
-        return false;
-    };
-    let key_rules = field.rules.as_ref().and_then(|rules| rules.keys.as_deref());
-    let value_rules = field.rules.as_ref().and_then(|rules| rules.items.as_deref());
-    let (mut sorted, mut is_complete) = (BTreeMap::new(), true);
-    for Member { key: text, line, value } in members {
-        let line = *line;
-        if cx.validating && holds_key(text.as_bytes()) {
-            cx.safe_error(line, || "has a private key in place of a name".to_owned());
-            is_complete = false;
-            continue;
-        }
-        let read = cx.at(Step::Key(text), |cx| {
-            let key = read_scalar(cx, key_field.ty, key_rules, line, &Node::string(text, line))?;
-            let value =
-                cx.nested(line, |cx| read_value(cx, value_field.ty, value_rules, line, value))?;
-            Some((key, value))
-        });
-        let Some((key, value)) = read else {
-            is_complete = false;
-            continue;
-        };
-        let order = match &key {
-            Value::Int(number) => (*number, ""),
-            Value::Bool(value) => (i128::from(*value), ""),
-            _ => (0, &**text),
-        };
-        let mut entries = vec![
-            Entry { field: key_field, line, value: key },
-            Entry { field: value_field, line, value },
-        ];
-        entries.retain(Entry::is_significant);
-        sorted.insert(
-            order,
-            Entry { field, line, value: Message { ty: entry_type, line, entries }.into() },
-        );
-    }
-    out.extend(sorted.into_values());
-    is_complete
-}
-
-fn read_value<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: FieldType,
-    rules: Option<&Rules>,
-    line: u32,
-    node: &'a Node,
-) -> Option<Value<'s>> {
-    cx.count_value(line)?;
-    let FieldType::Message(id) = ty else { return read_scalar(cx, ty, rules, line, node) };
-    let validating = cx.validating;
-    cx.validating &= !rules.is_some_and(|rules| rules.skip);
-    let message = read_message(cx, cx.pool.message(id), node);
-    cx.validating = validating;
-    let value = Value::Message(Message { line, ..message? });
-    check_value(cx, ty, rules, line, &value);
-    Some(value)
-}
-
-fn read_any<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    any: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    let empty = Message::new(any, node.line);
-    if node.is_null() || node.members().is_some_and(<[_]>::is_empty) {
-        return Some(empty);
-    }
-    let Some(url) = node.get("@type") else {
-        let found = if node.members().is_some() { "none".to_owned() } else { node.describe() };
-        return cx.fail(node.line, || {
-            format!("expected a mapping with an \"@type\", such as {TYPE_URL_PREFIX}envoy.extensions...; found {found}")
-        });
-    };
-    let (pool, text) = (cx.pool, url.text().unwrap_or_default());
-    let payload = match pool.find_url(text) {
-        Some(ty) if TYPED_STRUCTS.contains(&ty.name.as_str()) => read_typed_struct(cx, ty, node)?,
-        Some(ty) if ty.json_form == JsonForm::Ordinary => read_resource(cx, ty, node)?,
-        Some(ty) => read_under_value(cx, ty, node, &[])?,
-        None if cx.lenient => return Some(empty),
-        None => {
-            return cx.at(Step::Field("@type"), |cx| {
-                cx.safe_error(url.line, || unknown_type(pool, text));
-                None
-            });
-        }
-    };
-    Some(
-        empty
-            .with("type_url", [TYPE_URL_PREFIX, &payload.ty.name].concat().as_str())
-            .with("value", payload),
-    )
-}
-
-/// A `TypedStruct` of a known type is another spelling of that type, and is replaced by it. One of an unknown
-/// type passes through for Envoy to read.
-fn read_typed_struct<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    let url = node.get("type_url").or_else(|| node.get("typeUrl"));
-    let (line, url) =
-        (url.map_or(node.line, |url| url.line), url.and_then(Node::text).unwrap_or_default());
-    let (pool, name) = (cx.pool, type_name(url));
-    match pool.find(name) {
-        Some(inner)
-            if TYPED_STRUCTS.contains(&name)
-                || !matches!(inner.json_form, JsonForm::Ordinary | JsonForm::Struct) => {}
-        Some(inner) => return read_under_value(cx, inner, node, &["type_url", "typeUrl"]),
-        None if pool.successor(name).is_some() => {
-            return cx.at(Step::Field("type_url"), |cx| cx.fail(line, || unknown_type(pool, url)));
-        }
-        None => cx.warn(line, || {
-            let hint = suggest::hint(name, pool.message_names()).unwrap_or_default();
-            format!("type {} is unknown here, so its value is served unchecked{hint}", quote(name))
-        }),
-    }
-    read_resource(cx, pool.find(TYPED_STRUCTS[0]).unwrap_or(ty), node)
-}
-
-/// Reads a message that stands under the key `value`.
-fn read_under_value<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-    other_keys: &[&str],
-) -> Option<Message<'s>> {
-    for member in node.members()? {
-        if !cx.lenient
-            && !["@type", "value"].contains(&&*member.key)
-            && !other_keys.contains(&&*member.key)
-        {
-            let message = || {
-                format!(
-                    "unexpected here; the content of the {} goes under \"value\"",
-                    ty.short_name()
-                )
-            };
-            cx.at(Step::Field(&member.key), |cx| cx.error(member.line, message));
-        }
-    }
-    cx.at(Step::Field("value"), |cx| {
-        match node.members()?.iter().find(|member| &*member.key == "value") {
-            Some(member) => read_message(cx, ty, &member.value),
-            None if ty.json_form == JsonForm::Value => {
-                cx.fail(node.line, || "is required".to_owned())
+    fn fields(&mut self, ty: &'s MessageType, node: &'a Node, typed: bool) -> Option<Message<'s>> {
+        let MatchedFields { given, mut invalid } = match_fields(self, ty, node, typed)?;
+        let mut message = Message { ty, line: node.line, entries: Vec::with_capacity(given.len()) };
+        for (field, Member { line, value, .. }) in given {
+            let (out, was_in_secret) = (&mut message.entries, self.in_secret);
+            self.in_secret |= field.sensitive;
+            if !self.at(Step::Field(&field.name), |cx| cx.field(field, *line, value, out)) {
+                invalid.push(field);
             }
+            self.in_secret = was_in_secret;
+        }
+        if self.validating && !self.is_over_limit() {
+            check_message(self, &message, &invalid);
+        }
+        message.entries.retain(Entry::is_significant);
+        Some(message)
+    }
+
+    /// Appends a field's entries to `out`, and returns whether all of them could be read.
+    fn field(
+        &mut self,
+        field: &'s Field,
+        line: u32,
+        node: &'a Node,
+        out: &mut Vec<Entry<'s>>,
+    ) -> bool {
+        if field.is_map {
+            return self.map(field, node, out);
+        }
+        let rules = field.rules.as_deref();
+        if !field.repeated {
+            // The key's line is used, because a block scalar or a collection starts on the line below.
+            return self.entry(field, rules, line, node).map(|entry| out.push(entry)).is_some();
+        }
+        let (rules, before) = (rules.and_then(|rules| rules.items.as_deref()), out.len());
+        for (index, item) in node.items().iter().enumerate() {
+            out.extend(self.at(Step::Index(index), |cx| cx.entry(field, rules, item.line, item)));
+        }
+        out.len() - before == node.items().len()
+    }
+
+    fn map(&mut self, field: &'s Field, node: &'a Node, out: &mut Vec<Entry<'s>>) -> bool {
+        let FieldType::Message(id) = field.ty else { return false };
+        let ty = self.pool.message(id);
+        let (Some(members), [key_field, value_field]) = (node.members(), &ty.fields[..]) else {
+            self.error(node.line, || format!("expected a mapping, found {}", node.describe()));
+            return false;
+        };
+        let key_rules = field.rules.as_ref().and_then(|rules| rules.keys.as_deref());
+        let value_rules = field.rules.as_ref().and_then(|rules| rules.items.as_deref());
+        let (mut sorted, mut is_complete) = (BTreeMap::new(), true);
+        for &Member { key: ref text, line, ref value } in members {
+            if self.validating && holds_key(text.as_bytes()) {
+                self.safe_error(line, || "has a private key in place of a name".to_owned());
+                is_complete = false;
+                continue;
+            }
+            let read = self.at(Step::Key(text), |cx| {
+                let key =
+                    read_scalar(cx, key_field.ty, key_rules, line, &Node::string(text, line))?;
+                let value =
+                    cx.nested(line, |cx| cx.entry(value_field, value_rules, line, value))?;
+                Some(vec![Entry { field: key_field, line, value: key }, value])
+            });
+            let Some(mut entries) = read else {
+                is_complete = false;
+                continue;
+            };
+            let order = match entries[0].value {
+                Value::Int(number) => (number, ""),
+                Value::Bool(value) => (i128::from(value), ""),
+                _ => (0, &**text),
+            };
+            entries.retain(Entry::is_significant);
+            sorted
+                .insert(order, Entry { field, line, value: Message { ty, line, entries }.into() });
+        }
+        out.extend(sorted.into_values());
+        is_complete
+    }
+
+    /// Reads one value of a field.
+    fn entry(
+        &mut self,
+        field: &'s Field,
+        rules: Option<&Rules>,
+        line: u32,
+        node: &'a Node,
+    ) -> Option<Entry<'s>> {
+        self.count_value(line)?;
+        let FieldType::Message(id) = field.ty else {
+            return Some(Entry {
+                field,
+                line,
+                value: read_scalar(self, field.ty, rules, line, node)?,
+            });
+        };
+        let validating = self.validating;
+        self.validating &= !rules.is_some_and(|rules| rules.skip);
+        let message = self.read_message(self.pool.message(id), node);
+        self.validating = validating;
+        let value = Value::Message(Message { line, ..message? });
+        check_value(self, field.ty, rules, line, &value);
+        Some(Entry { field, line, value })
+    }
+
+    fn any(&mut self, any: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        let empty = Message::new(any, node.line);
+        if node.is_null() || node.members().is_some_and(<[_]>::is_empty) {
+            return Some(empty);
+        }
+        let Some(url) = node.get("@type") else {
+            let found = if node.members().is_some() { "none".to_owned() } else { node.describe() };
+            return self.fail(node.line, || {
+                format!("expected a mapping with an \"@type\", such as {TYPE_URL_PREFIX}envoy.extensions...; found {found}")
+            });
+        };
+        let (pool, text) = (self.pool, url.text().unwrap_or_default());
+        let payload = match pool.find_url(text) {
+            Some(ty) if TYPED_STRUCTS.contains(&ty.name.as_str()) => self.typed_struct(ty, node)?,
+            Some(ty) if ty.json_form == JsonForm::Ordinary => self.read_resource(ty, node)?,
+            Some(ty) => self.under_value(ty, node, &[])?,
+            None if self.lenient => return Some(empty),
+            None => {
+                self.field_error("@type", url.line, || unknown_type(pool, text));
+                return None;
+            }
+        };
+        let type_url = [TYPE_URL_PREFIX, &payload.ty.name].concat();
+        Some(empty.with("type_url", type_url).with("value", payload))
+    }
+
+    /// A `TypedStruct` of a known type is another spelling of that type, and is replaced by it. One of an unknown
+    /// type passes through for Envoy to read.
+    fn typed_struct(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        let url = node.get("type_url").or_else(|| node.get("typeUrl"));
+        let (line, url) = (url.unwrap_or(node).line, url.and_then(Node::text).unwrap_or_default());
+        let (pool, name) = (self.pool, type_name(url));
+        match pool.find(name) {
+            Some(inner)
+                if TYPED_STRUCTS.contains(&name)
+                    || !matches!(inner.json_form, JsonForm::Ordinary | JsonForm::Struct) => {}
+            Some(inner) => return self.under_value(inner, node, &["type_url", "typeUrl"]),
+            None if pool.successor(name).is_some() => {
+                return self
+                    .at(Step::Field("type_url"), |cx| cx.fail(line, || unknown_type(pool, url)));
+            }
+            None => self.warn(line, || {
+                let hint = suggest::hint(name, pool.message_names()).unwrap_or_default();
+                format!(
+                    "type {} is unknown here, so its value is served unchecked{hint}",
+                    quote(name)
+                )
+            }),
+        }
+        self.read_resource(pool.find(TYPED_STRUCTS[0]).unwrap_or(ty), node)
+    }
+
+    /// Reads a message that stands under the key `value`.
+    fn under_value(
+        &mut self,
+        ty: &'s MessageType,
+        node: &'a Node,
+        other_keys: &[&str],
+    ) -> Option<Message<'s>> {
+        let (mut value, name) = (None, ty.short_name());
+        for member in node.members()? {
+            match &*member.key {
+                "value" => value = Some(&member.value),
+                key if self.lenient || key == "@type" || other_keys.contains(&key) => {}
+                key => {
+                    let message = || {
+                        format!("unexpected here; the content of the {name} goes under \"value\"")
+                    };
+                    self.at(Step::Field(key), |cx| cx.error(member.line, message));
+                }
+            }
+        }
+        self.at(Step::Field("value"), |cx| match value {
+            Some(value) => cx.read_message(ty, value),
+            None if ty.json_form == JsonForm::Value => cx.fail(node.line, || "is required".into()),
             None => {
                 let message = Message::new(ty, node.line);
                 if cx.validating {
@@ -257,73 +221,56 @@ fn read_under_value<'s: 'a, 'a>(
                 }
                 Some(message)
             }
-        }
-    })
-}
-
-fn read_time<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    let parsed = match node.text() {
-        Some(text) => time_from_text(ty, text),
-        None => time_from_parts(&read_fields(cx, ty, node, false)?),
-    };
-    time_message(cx, ty, node, parsed)
-}
-
-fn read_wrapper<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    if node.members().is_some() || node.is_null() {
-        return read_fields(cx, ty, node, false);
+        })
     }
-    let value = read_scalar(cx, ty.fields.first()?.ty, None, node.line, node)?;
-    Some(Message::new(ty, node.line).with("value", value))
-}
 
-/// Reads a `Struct` or a `ListValue`, which is written as its only field.
-fn read_collection<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    let mut message = Message::new(ty, node.line);
-    let is_complete =
-        node.is_null() || read_field(cx, ty.fields.first()?, node.line, node, &mut message.entries);
-    is_complete.then_some(message)
-}
+    /// Reads a `Duration` or a `Timestamp`, written as text or as `{seconds, nanos}`.
+    fn time(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        let parsed = match node.text() {
+            Some(text) => time::from_text(ty, text),
+            None => time::from_parts(&self.fields(ty, node, false)?),
+        };
+        match parsed.and_then(|nanoseconds| time::to_message(ty, node.line, nanoseconds)) {
+            Ok(message) => Some(message),
+            Err(error) => self.fail(node.line, || error),
+        }
+    }
 
-/// Reads a `Value`, whose type follows from how it is written.
-fn read_dynamic<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    ty: &'s MessageType,
-    node: &'a Node,
-) -> Option<Message<'s>> {
-    let (name, value) = match &node.content {
-        Content::Map(_) => (
-            "struct_value",
-            read_message(cx, cx.pool.builtin_type("google.protobuf.Struct"), node)?.into(),
-        ),
-        Content::List(_) => (
-            "list_value",
-            read_message(cx, cx.pool.builtin_type("google.protobuf.ListValue"), node)?.into(),
-        ),
-        Content::Scalar(text, style) => match Scalar::of(text, *style) {
-            Scalar::Null => ("null_value", Value::Int(0)),
-            Scalar::Bool(value) => ("bool_value", Value::Bool(value)),
-            scalar => match dynamic_number(cx, scalar, text, *style, node.line) {
-                Some(number) => ("number_value", Value::Float(number + 0.0)),
-                None => ("string_value", Value::from(&**text)),
+    fn wrapper(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        if node.members().is_some() || node.is_null() {
+            return self.fields(ty, node, false);
+        }
+        let value = read_scalar(self, ty.fields.first()?.ty, None, node.line, node)?;
+        Some(Message::new(ty, node.line).with("value", value))
+    }
+
+    /// Reads a `Struct` or a `ListValue`, which is written as its only field.
+    fn collection(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        let (mut message, field) = (Message::new(ty, node.line), ty.fields.first()?);
+        let is_complete =
+            node.is_null() || self.field(field, node.line, node, &mut message.entries);
+        is_complete.then_some(message)
+    }
+
+    /// Reads a `Value`, whose type follows from how it is written.
+    fn dynamic(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
+        let message = Message::new(ty, node.line);
+        let mut collection = |field| {
+            let child = self.read_message(message.new_child(self.pool, field).ty, node)?;
+            Some((field, Value::Message(child)))
+        };
+        let (field, value) = match &node.content {
+            Content::Map(_) => collection("struct_value")?,
+            Content::List(_) => collection("list_value")?,
+            Content::Scalar(text, style) => match Scalar::of(text, *style) {
+                Scalar::Null => ("null_value", Value::Int(0)),
+                Scalar::Bool(value) => ("bool_value", Value::Bool(value)),
+                _ => match dynamic_number(self, text, *style, node.line) {
+                    Some(number) => ("number_value", Value::Float(number + 0.0)),
+                    None => ("string_value", Value::from(&**text)),
+                },
             },
-        },
-    };
-    Some(Message {
-        ty,
-        line: node.line,
-        entries: vec![Entry { field: ty.field(name)?, line: node.line, value }],
-    })
+        };
+        Some(message.with(field, value))
+    }
 }

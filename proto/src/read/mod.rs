@@ -7,7 +7,5 @@ mod fields;
 mod message;
 mod scalar;
 mod validate;
-mod well_known;
 
 pub(crate) use context::Context;
-pub(crate) use message::{read_message, read_resource};

@@ -5,8 +5,9 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::context::{Context, NOT_SHOWN};
 use super::validate::check_value;
-use crate::descriptor::{EnumType, FieldType, IntType, Pool, Rules};
-use crate::message::Value;
+use crate::descriptor::{EnumType, FieldType, Pool, Rules};
+use crate::message::{MAX_SAFE_INTEGER, Value};
+use crate::private_key::standard_digit;
 use crate::problem::quote;
 use crate::suggest;
 use crate::text::{Content, Node, Scalar, Style};
@@ -40,7 +41,11 @@ fn convert(pool: &Pool, ty: FieldType, node: &Node) -> Result<Value<'static>, St
             boolean(scalar).map(Value::Bool).ok_or_else(|| expected("true or false"))
         }
         FieldType::Int(number) => {
-            in_range(integer(scalar).ok_or_else(|| expected("a whole number"))?, number)
+            let value = integer(scalar).ok_or_else(|| expected("a whole number"))?;
+            match number.range() {
+                (min, max) if (min..=max).contains(&value) => Ok(Value::Int(value)),
+                (min, max) => Err(format!("must be from {min} to {max}, but is {value}")),
+            }
         }
         FieldType::Double => float(scalar).map(Value::Float).ok_or_else(|| expected("a number")),
         FieldType::Float => match float(scalar) {
@@ -71,26 +76,12 @@ fn boolean(scalar: Scalar<'_>) -> Option<bool> {
 /// Converts to an integer. `"5"`, `"0x10"`, `10.0` and `1e3` count as integers too.
 fn integer(scalar: Scalar<'_>) -> Option<i128> {
     match scalar {
-        Scalar::Int(value) => return Some(value),
-        Scalar::Text(text) => {
-            if let Ok(value) = text.parse() {
-                return Some(value);
-            }
-            if let Scalar::Int(value) = Scalar::of(text, Style::Plain) {
-                return Some(value);
-            }
+        Scalar::Int(value) => Some(value),
+        Scalar::Text(text) if let Ok(value) = text.parse() => Some(value),
+        Scalar::Text(text) if let Scalar::Int(value) = Scalar::of(text, Style::Plain) => {
+            Some(value)
         }
-        _ => {}
-    }
-    float(scalar).filter(|value| value.fract() == 0.0).map(|value| value as i128)
-}
-
-fn in_range(value: i128, number: IntType) -> Result<Value<'static>, String> {
-    let range = number.range();
-    if range.contains(&value) {
-        Ok(Value::Int(value))
-    } else {
-        Err(format!("must be from {} to {}, but is {value}", range.start(), range.end()))
+        _ => float(scalar).filter(|value| value.fract() == 0.0).map(|value| value as i128),
     }
 }
 
@@ -122,10 +113,8 @@ fn string(node: &Node) -> Result<&str, String> {
         Scalar::Bool(_) => "a boolean",
         Scalar::Text(_) | Scalar::Null => return Ok(text),
     };
-    Err(format!(
-        "expected a string, but {text} is {taken_for}; write it in quotes: {}",
-        quote(text)
-    ))
+    let quoted = quote(text);
+    Err(format!("expected a string, but {text} is {taken_for}; write it in quotes: {quoted}"))
 }
 
 /// Decodes base64 of either alphabet, padded or not, on one line or several.
@@ -134,11 +123,7 @@ fn base64(text: &str) -> Result<Vec<u8>, String> {
         .with_decode_padding_mode(DecodePaddingMode::Indifferent)
         .with_decode_allow_trailing_bits(true);
     const ENGINE: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, CONFIG);
-    let standard = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).map(|byte| match byte {
-        b'-' => b'+',
-        b'_' => b'/',
-        other => other,
-    });
+    let standard = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).map(standard_digit);
     ENGINE.decode(standard.collect::<Vec<u8>>()).map_err(|_| "expected bytes in base64".to_owned())
 }
 
@@ -148,20 +133,33 @@ fn enumeration(ty: &EnumType, node: &Node) -> Result<i128, String> {
     }
     let text = node.text().unwrap_or_default();
     let named = ty.values.iter().find(|(name, _)| name == text);
-    if let Some((_, number)) =
-        named.or_else(|| ty.values.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)))
-    {
-        return Ok((*number).into());
-    }
-    node.scalar().and_then(integer).filter(|&number| i32::try_from(number).is_ok()).ok_or_else(
-        || {
-            let hint =
-                suggest::hint_or_choices(text, ty.values.iter().map(|(name, _)| name.as_str()));
-            format!(
-                "{} is not a value of {}{hint}",
-                node.describe(),
-                ty.name.rsplit('.').next().unwrap_or_default()
-            )
-        },
-    )
+    let named =
+        named.or_else(|| ty.values.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)));
+    let number = named.map(|(_, number)| (*number).into()).or_else(|| integer(node.scalar()?));
+    number.filter(|&number| i32::try_from(number).is_ok()).ok_or_else(|| {
+        let hint = suggest::hint_or_choices(text, ty.values.iter().map(|(name, _)| name.as_str()));
+        let short_name = ty.name.rsplit('.').next().unwrap_or_default();
+        format!("{} is not a value of {short_name}{hint}", node.describe())
+    })
+}
+
+/// The number that a scalar in a `Struct` stands for, if any. Envoy's YAML loader makes a string of every number but a
+/// 32-bit integer, and its JSON loader does not. Here a number stays a number, so that YAML and JSON agree, unless that
+/// would lose digits, as with version `1.10` or a 20-digit id.
+pub(super) fn dynamic_number(cx: &mut Context, text: &str, style: Style, line: u32) -> Option<f64> {
+    let is_exact = |value: &f64| value.is_finite() && value.to_string() == text;
+    let number = match Scalar::of(text, style) {
+        Scalar::Int(value) if style == Style::Number || i32::try_from(value).is_ok() => {
+            return Some(value as f64);
+        }
+        Scalar::Float(value) => return Some(value).filter(|value| value.is_finite()),
+        Scalar::Int(value) if value.abs() <= MAX_SAFE_INTEGER => value as f64,
+        _ if style == Style::Plain => text.parse().ok().filter(is_exact)?,
+        _ => return None,
+    };
+    let text = if cx.in_secret { "this" } else { text };
+    cx.warn(line, || {
+        format!("{text} is served as a number, though Envoy's own YAML loader makes it a string; quote it for a string")
+    });
+    Some(number)
 }

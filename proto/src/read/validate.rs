@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::context::Context;
 use crate::descriptor::{Field, FieldType, Pool, Rules};
-use crate::message::{Entry, Message, Step, Value};
+use crate::message::{Entry, Message, Value};
 use crate::text::Member;
 
 pub(super) fn check_value<'s>(
@@ -26,27 +26,23 @@ pub(super) fn check_value<'s>(
     }
 }
 
-pub(super) fn check_oneof_conflicts<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    given: &[(&'s Field, &'a Member)],
-) {
-    for (index, (field, member)) in
-        given.iter().enumerate().filter(|(_, (field, _))| field.oneof.is_some())
-    {
-        if let Some((other, _)) =
-            given[..index].iter().find(|(earlier, _)| earlier.oneof == field.oneof)
+pub(super) fn check_oneof_conflicts<'a>(cx: &mut Context<'_, 'a>, given: &[(&'a Field, &Member)]) {
+    for (index, (field, member)) in given.iter().enumerate() {
+        if field.oneof.is_some()
+            && let Some((other, _)) =
+                given[..index].iter().find(|(earlier, _)| earlier.oneof == field.oneof)
         {
             let message =
                 || format!("cannot be set together with {}; keep one of them", other.name);
-            cx.at(Step::Field(&field.name), |cx| cx.safe_error(member.line, message));
+            cx.field_error(&field.name, member.line, message);
         }
     }
 }
 
 /// Checks for missing fields, and checks lists as a whole. The `invalid` fields already have an error.
-pub(super) fn check_message<'s: 'a, 'a>(
-    cx: &mut Context<'s, 'a>,
-    message: &Message<'s>,
+pub(super) fn check_message<'a>(
+    cx: &mut Context<'_, 'a>,
+    message: &Message<'a>,
     invalid: &[&Field],
 ) {
     let ty = message.ty;
@@ -57,30 +53,25 @@ pub(super) fn check_message<'s: 'a, 'a>(
         }
         let entries = &message.entries[message.span(field)];
         let violation = if field.repeated {
-            list_violation(rules, entries)
-                .map(|(line, violation)| (line.unwrap_or(message.line), violation))
+            list_violation(rules, entries, message.line)
         } else if entries.is_empty() {
             absence_violation(cx.pool, field, rules).map(|violation| (message.line, violation))
         } else {
             None
         };
         if let Some((line, violation)) = violation {
-            cx.at(Step::Field(&field.name), |cx| cx.safe_error(line, || violation));
+            cx.field_error(&field.name, line, || violation);
         }
     }
-    for (id, _) in ty.oneofs.iter().enumerate().filter(|(_, oneof)| oneof.required) {
+    for (id, oneof) in ty.oneofs.iter().enumerate().filter(|(_, oneof)| oneof.required) {
         let mut given =
             message.entries.iter().map(|entry| entry.field).chain(invalid.iter().copied());
         if !given.any(|field| field.oneof == Some(id)) {
             cx.safe_error(message.line, || {
                 let members = ty.fields.iter().filter(|field| field.oneof == Some(id));
                 let names: Vec<&str> = members.map(|field| field.name.as_str()).collect();
-                format!(
-                    "{} needs its {}: set one of {}",
-                    ty.short_name(),
-                    ty.oneofs[id].name,
-                    names.join(", ")
-                )
+                let (ty, names) = (ty.short_name(), names.join(", "));
+                format!("{ty} needs its {}: set one of {names}", oneof.name)
             });
         }
     }
@@ -94,21 +85,19 @@ fn absence_violation(pool: &Pool, field: &Field, rules: &Rules) -> Option<String
     Some(format!("is required, and {violation}"))
 }
 
-fn list_violation(rules: &Rules, entries: &[Entry<'_>]) -> Option<(Option<u32>, String)> {
+fn list_violation(rules: &Rules, entries: &[Entry<'_>], line: u32) -> Option<(u32, String)> {
     let items =
         |count: usize| if count == 1 { "1 item".to_owned() } else { format!("{count} items") };
     if entries.len() < rules.min_items && !(rules.ignore_empty && entries.is_empty()) {
-        return Some((None, format!("needs at least {}", items(rules.min_items))));
+        return Some((line, format!("needs at least {}", items(rules.min_items))));
     }
     if let Some(max) = rules.max_items
         && let Some(extra) = entries.get(max)
     {
-        return Some((Some(extra.line), format!("may have at most {}", items(max))));
+        return Some((extra.line, format!("may have at most {}", items(max))));
     }
-    if rules.unique {
-        let mut seen = HashSet::new();
-        let repeated = entries.iter().find(|entry| !seen.insert(entry.value.canonical_bytes()))?;
-        return Some((Some(repeated.line), "must not repeat an item".to_owned()));
-    }
-    None
+    let mut seen = HashSet::new();
+    let repeated =
+        entries.iter().find(|entry| rules.unique && !seen.insert(entry.value.canonical_bytes()))?;
+    Some((repeated.line, "must not repeat an item".to_owned()))
 }

@@ -69,9 +69,9 @@ fn restore(new: &mut Json, old: &Json, redacted: &Json) -> Result<(), String> {
 
 /// Only items that hold a placeholder are paired.
 fn pairing_items(items: &[Json]) -> Vec<Option<Item>> {
-    let item = |value: &Json| Item {
-        content: value.to_string().into(),
-        label: value["name"].to_string().into(),
+    let item = |value: &Json| {
+        let (content, label) = (value.to_string().into(), value["name"].to_string().into());
+        Item { content, label }
     };
     items.iter().map(|value| has_placeholder(value).then(|| item(value))).collect()
 }

@@ -8,33 +8,32 @@ use super::classify::for_each_secret;
 use crate::descriptor::{JsonForm, Pool, TYPE_URL_PREFIX};
 use crate::message::{Message, Value, decode, decode_resource, resource_to_json};
 use crate::private_key::PLACEHOLDER;
-use crate::problem::{Class, Problems, Subject};
+use crate::problem::{Problems, Subject};
 use crate::resource::{Kind, Resource};
 
 const STRING_VALUE: &str = "google.protobuf.StringValue";
 
 pub(crate) fn to_redacted_json(pool: &Pool, resource: &Resource) -> Result<Json, Problems> {
-    let mut message = decode_resource(pool, resource)?;
-    mask_secrets(pool, &mut message).ok_or_else(|| {
-        let subject = Subject::default().named(resource.kind, &resource.name);
+    let message = redacted(pool, decode_resource(pool, resource)?).ok_or_else(|| {
         let message =
             "holds a sensitive number, or a private key as a name, so only an admin who asks to reveal it can read it";
-        Problems { class: Class::Invalid, errors: vec![subject.problem("", 0, message)] }
+        Subject::default().named(resource.kind, &resource.name).invalid(message)
     })?;
     Ok(resource_to_json(pool, resource, &message))
 }
 
 pub(crate) fn redact_body(pool: &Pool, kind: Kind, name: &str, body: &[u8]) -> Vec<u8> {
     let ty = pool.of_kind(kind);
-    let redacted = decode(pool, ty, body)
-        .ok()
-        .and_then(|mut message| mask_secrets(pool, &mut message).map(|()| message));
-    redacted.unwrap_or_else(|| Message::new(ty, 0).with(kind.name_field(), name)).encode()
+    let message = decode(pool, ty, body).ok().and_then(|message| redacted(pool, message));
+    message.unwrap_or_else(|| Message::new(ty, 0).with(kind.name_field(), name)).encode()
 }
 
-/// Masks every secret. If this returns `None`, the message must not be shown.
-pub(super) fn mask_secrets<'s>(pool: &'s Pool, message: &mut Message<'s>) -> Option<()> {
-    for_each_secret(message, false, &mut |_, secret, text| *secret = mask(pool, secret, text))
+/// The message with every secret masked, or `None` if one cannot be.
+pub(super) fn redacted<'s>(pool: &'s Pool, mut message: Message<'s>) -> Option<Message<'s>> {
+    for_each_secret(&mut message, false, &mut |_, secret, text| {
+        *secret = mask(pool, secret, text)
+    })?;
+    Some(message)
 }
 
 /// A value of the secret's type that holds nothing but `text`.
@@ -45,7 +44,7 @@ pub(super) fn mask<'s>(pool: &'s Pool, secret: &Value<'s>, text: &str) -> Value<
     let mut masked = Message::new(message.ty, 0);
     if message.ty.json_form == JsonForm::Any {
         let payload = Message::new(pool.builtin_type(STRING_VALUE), 0).with("value", text);
-        masked.set("type_url", [TYPE_URL_PREFIX, STRING_VALUE].concat().as_str());
+        masked.set("type_url", [TYPE_URL_PREFIX, STRING_VALUE].concat());
         masked.set("value", payload);
     } else {
         let entry = masked.new_child(pool, "fields");

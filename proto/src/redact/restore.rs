@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::classify::{Sensitivity, classify, is_unknown_payload};
-use super::mask::{mask, mask_secrets};
+use super::mask::{mask, redacted};
 use super::pairing::{Item, pair_items};
 use crate::descriptor::{JsonForm, Pool};
 use crate::message::{Entry, Message, Path, Step, Value, decode_resource};
@@ -31,23 +31,11 @@ pub(crate) fn restore<'a>(
         let mut message = decode_resource(pool, resource)?;
         let before = stored(resource);
         let old = before.as_ref().and_then(|before| decode_resource(pool, before).ok());
-        let redacted = old
-            .clone()
-            .and_then(|mut redacted| mask_secrets(pool, &mut redacted).map(|()| redacted));
+        let redacted = old.clone().and_then(|old| redacted(pool, old));
         let subject = Subject::default().named(resource.kind, &resource.name);
-        let mut restorer = Restorer {
-            pool,
-            path: Path::default(),
-            subject,
-            report: &mut report,
-            restored_an_any_value: false,
-        };
-        let stored = old.as_ref().zip(redacted.as_ref());
-        restorer.message(
-            &mut message,
-            stored.map(|(old, redacted)| Stored { old, redacted }),
-            false,
-        );
+        let (path, report) = (Path::default(), &mut report);
+        let mut restorer = Restorer { pool, path, subject, report, restored_an_any_value: false };
+        restorer.message(&mut message, old.as_ref().zip(redacted.as_ref()), false);
         let resource = &mut restored.to_mut()[index];
         resource.body = message.encode().into_boxed_slice().into();
         if let Some(before) = before.filter(|_| restorer.restored_an_any_value) {
@@ -60,10 +48,7 @@ pub(crate) fn restore<'a>(
 }
 
 /// A stored value and its redacted form. Above their secrets, both have the same entries.
-struct Stored<'m, T> {
-    old: &'m T,
-    redacted: &'m T,
-}
+type Stored<'m, T> = Option<(&'m T, &'m T)>;
 
 struct Restorer<'s, 'r> {
     pool: &'s Pool,
@@ -75,40 +60,32 @@ struct Restorer<'s, 'r> {
 }
 
 impl<'s> Restorer<'s, '_> {
-    fn message(
-        &mut self,
-        new: &mut Message<'s>,
-        stored: Option<Stored<'_, Message<'s>>>,
-        sensitive: bool,
-    ) {
-        let stored = stored.filter(|stored| std::ptr::eq(stored.old.ty, new.ty));
+    fn message(&mut self, new: &mut Message<'s>, stored: Stored<Message<'s>>, sensitive: bool) {
+        let stored = stored.filter(|(old, _)| std::ptr::eq(old.ty, new.ty));
         let mut start = 0;
         while let Some(field) = new.entries.get(start).map(|entry| entry.field) {
             let run = new.span(field);
             start = run.end;
-            let to_restore: Vec<usize> = run
-                .clone()
-                .filter(|at| self.needs_restoring(new, &new.entries[*at], sensitive))
-                .collect();
+            let needs_restoring =
+                |&at: &usize| self.needs_restoring(new, &new.entries[at], sensitive);
+            let to_restore: Vec<usize> = run.clone().filter(needs_restoring).collect();
             if to_restore.is_empty() {
                 continue;
             }
             // With another `type_url`, the secret in a `TypedStruct` would be interpreted differently.
-            let stored = stored.as_ref().filter(|stored| {
-                !is_unknown_payload(new, field)
-                    || stored.old.string("type_url") == new.string("type_url")
+            let stored = stored.filter(|(old, _)| {
+                !is_unknown_payload(new, field) || old.string("type_url") == new.string("type_url")
             });
-            let (old, redacted) = stored.map_or((&[][..], &[][..]), |Stored { old, redacted }| {
+            let (old, redacted) = stored.map_or((&[][..], &[][..]), |(old, redacted)| {
                 (&old.entries[old.span(field)], &redacted.entries[redacted.span(field)])
             });
-            let pairs = match field.repeated {
-                true => {
-                    pair_items(&pairing_items(&new.entries[run.clone()]), &pairing_items(redacted))
-                }
-                false => vec![(!old.is_empty()).then_some(0)],
+            let pairs = if field.repeated {
+                pair_items(&pairing_items(&new.entries[run.clone()]), &pairing_items(redacted))
+            } else {
+                vec![(!old.is_empty()).then_some(0)]
             };
-            if let Some(stored) = stored.filter(|_| field.name == "private_key") {
-                self.check_certificate(new, stored.old);
+            if let Some((old, _)) = stored.filter(|_| field.name == "private_key") {
+                self.check_certificate(new, old);
             }
 
             let is_step = new.ty.json_form != JsonForm::Any && !new.ty.is_map_entry;
@@ -118,10 +95,7 @@ impl<'s> Restorer<'s, '_> {
             for at in to_restore {
                 let (sensitivity, index) =
                     (classify(new, &new.entries[at], sensitive), at - run.start);
-                let stored = pairs[index].map(|other| Stored {
-                    old: &old[other].value,
-                    redacted: &redacted[other].value,
-                });
+                let stored = pairs[index].map(|other| (&old[other].value, &redacted[other].value));
                 if field.repeated {
                     self.path.push(Step::Index(index));
                 }
@@ -136,25 +110,18 @@ impl<'s> Restorer<'s, '_> {
         }
     }
 
-    fn value(
-        &mut self,
-        new: &mut Value<'s>,
-        stored: Option<Stored<'_, Value<'s>>>,
-        sensitivity: Sensitivity,
-    ) {
+    fn value(&mut self, new: &mut Value<'s>, stored: Stored<Value<'s>>, sensitivity: Sensitivity) {
         let is_mask = self.is_mask(new);
         match (stored, sensitivity, new) {
-            (Some(Stored { old, redacted }), _, new) if is_mask && self.is_mask(redacted) => {
+(Some((old, redacted)), _, new) if is_mask && self.is_mask(redacted) => {
                 let old_form = old.as_message().map(|old| old.ty.json_form);
                 self.restored_an_any_value |= old_form == Some(JsonForm::Any);
                 *new = old.clone();
             }
             (stored, Sensitivity::Mixed { sensitive }, Value::Message(new)) if !is_mask => {
-                let stored = stored.and_then(|Stored { old, redacted }| {
-                    // A message that is secret as a whole is never restored field by field.
-                    (!self.is_mask(redacted)).then_some(())?;
-                    Some(Stored { old: old.as_message()?, redacted: redacted.as_message()? })
-                });
+// A message that is secret as a whole is never restored field by field.
+let stored = stored.filter(|(_, redacted)| !self.is_mask(redacted));
+let stored = stored.and_then(|(old, redacted)| old.as_message().zip(redacted.as_message()));
                 self.message(new, stored, sensitive);
             }
             _ => self.report.error(|| {
@@ -177,11 +144,9 @@ impl<'s> Restorer<'s, '_> {
             }
             (Sensitivity::Secret, value) => self.is_mask(value),
             (Sensitivity::Mixed { sensitive }, value @ Value::Message(child)) => {
+                let mut entries = child.entries.iter();
                 (child.ty.json_form == JsonForm::Any && self.is_mask(value))
-                    || child
-                        .entries
-                        .iter()
-                        .any(|entry| self.needs_restoring(child, entry, sensitive))
+                    || entries.any(|entry| self.needs_restoring(child, entry, sensitive))
             }
             _ => false,
         }
@@ -195,31 +160,15 @@ impl<'s> Restorer<'s, '_> {
     }
 
     fn is_mask(&self, value: &Value<'s>) -> bool {
-        [PLACEHOLDER, KEY_PLACEHOLDER]
-            .iter()
-            .any(|placeholder| self.is_masked_as(value, placeholder))
+        self.is_masked_as(value, PLACEHOLDER) || self.is_masked_as(value, KEY_PLACEHOLDER)
     }
 
     fn is_masked_as(&self, value: &Value<'s>, placeholder: &str) -> bool {
         match value {
             Value::String(text) => text.trim() == placeholder,
             Value::Bytes(bytes) => bytes.trim_ascii() == placeholder.as_bytes(),
-            Value::Message(message) => {
-                let could_be = match message.ty.json_form {
-                    JsonForm::Any => message
-                        .child("value")
-                        .is_some_and(|payload| payload.ty.json_form == JsonForm::Wrapper),
-                    JsonForm::Struct => {
-                        message.entries.len() == 1
-                            && message
-                                .children("fields")
-                                .all(|member| member.string("key") == "redacted")
-                    }
-                    _ => false,
-                };
-                could_be
-                    && value.canonical_bytes()
-                        == mask(self.pool, value, placeholder).canonical_bytes()
+            Value::Message(message) if could_be_mask(message) => {
+                message.encode() == mask(self.pool, value, placeholder).canonical_bytes()
             }
             _ => false,
         }
@@ -237,11 +186,20 @@ impl<'s> Restorer<'s, '_> {
     }
 }
 
-fn pairing_items(items: &[Entry<'_>]) -> Vec<Option<Item>> {
-    let item = |entry: &Entry<'_>| {
-        Some(Item { content: entry.value.canonical_bytes(), label: label(&entry.value) })
-    };
-    items.iter().map(item).collect()
+/// A cheap test that spares encoding most messages.
+fn could_be_mask(message: &Message<'_>) -> bool {
+    match (message.ty.json_form, message.child("value"), message.child("fields")) {
+        (JsonForm::Any, Some(payload), _) => payload.ty.json_form == JsonForm::Wrapper,
+        (JsonForm::Struct, _, Some(member)) => {
+            message.entries.len() == 1 && member.string("key") == "redacted"
+        }
+        _ => false,
+    }
+}
+
+fn pairing_items(entries: &[Entry<'_>]) -> Vec<Option<Item>> {
+    let item = |value: &Value<'_>| Item { content: value.canonical_bytes(), label: label(value) };
+    entries.iter().map(|entry| Some(item(&entry.value))).collect()
 }
 
 fn label(item: &Value<'_>) -> Vec<u8> {

@@ -83,12 +83,9 @@ fn collect(secret: &Value<'_>, pieces: &mut Vec<String>) {
 impl Secrets {
     /// Hides these secrets, and what [`scrub`] hides.
     pub fn scrub(&self, text: &str) -> String {
-        let mut text = scrub(text).into_owned();
-        for piece in &self.pieces {
-            if text.contains(piece) {
-                text = text.replace(piece, PLACEHOLDER);
-            }
-        }
-        text
+        let hide = |text: String, piece: &String| {
+            if text.contains(piece) { text.replace(piece, PLACEHOLDER) } else { text }
+        };
+        self.pieces.iter().fold(scrub(text).into_owned(), hide)
     }
 }

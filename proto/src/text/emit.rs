@@ -2,8 +2,6 @@
 //!
 //! The output goes to terminals. General YAML libraries print bidirectional overrides raw, so this one is our own.
 
-use std::fmt::Write;
-
 use serde_json::Value;
 
 use super::node::{Scalar, Style};
@@ -42,18 +40,19 @@ fn write_value(out: &mut String, value: &Value, indent: usize) {
                 out.push('\n');
             }
         }
-        Value::String(text) => {
-            write_string(out, text);
-            out.push('\n');
-        }
-        // A float is written without an exponent, which YAML dialects disagree on.
-        Value::Number(number) if number.is_f64() => {
-            let number = number.as_f64().unwrap_or_default();
-            let point = if number.fract() == 0.0 && number.abs() < 1e15 { ".0" } else { "" };
-            let _ = writeln!(out, "{number}{point}");
-        }
         _ => {
-            let _ = writeln!(out, "{value}");
+            match value {
+                Value::String(text) => write_string(out, text),
+                Value::Number(number) if number.is_f64() => {
+                    // A float is written without an exponent, which YAML dialects disagree on.
+                    let number = number.as_f64().unwrap_or_default();
+                    let point =
+                        if number.fract() == 0.0 && number.abs() < 1e15 { ".0" } else { "" };
+                    *out += &format!("{number}{point}");
+                }
+                _ => *out += &value.to_string(),
+            }
+            out.push('\n');
         }
     }
 }
@@ -102,10 +101,9 @@ fn can_be_plain(text: &str) -> bool {
     let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/' || c == '_')
         || (text.starts_with(|c: char| c.is_ascii_digit()) && is_duration)
         || text.parse::<std::net::Ipv4Addr>().is_ok();
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-./ ".contains(c);
     starts_well
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.' | '/' | ' '))
+        && text.chars().all(is_safe)
         && !text.ends_with(' ')
         && matches!(Scalar::of(text, Style::Plain), Scalar::Text(_))
 }
@@ -118,9 +116,7 @@ fn write_string(out: &mut String, text: &str) {
     for c in text.chars() {
         match c {
             '"' | '\\' | '\n' | '\r' | '\t' => out.extend(c.escape_default()),
-            _ if needs_escape(c) => {
-                let _ = write!(out, "\\u{:04x}", u32::from(c));
-            }
+            _ if needs_escape(c) => *out += &format!("\\u{:04x}", u32::from(c)),
             _ => out.push(c),
         }
     }

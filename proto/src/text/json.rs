@@ -5,13 +5,12 @@
 
 use std::fmt;
 
-use serde::de;
-use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
+use super::encoding::{NBSP, nbsp_error};
 use super::limits::{self, Budget};
-use super::nbsp::{NBSP, nbsp_error};
 use super::node::{Content, Member, Node, Parsed, Style, drop_duplicates};
-use crate::problem::{Class, Problems};
+use crate::problem::Problems;
 
 pub(super) enum Failure {
     /// The text is not JSON, but may be YAML.
@@ -28,35 +27,26 @@ pub(super) fn parse(
     let mut builder =
         Builder { rest: text, line: first_line, depth: 0, budget, parsed, limit_error: None };
     let mut deserializer = serde_json::Deserializer::from_str(text);
-    match (&mut builder)
-        .deserialize(&mut deserializer)
-        .and_then(|node| deserializer.end().map(|()| node))
-    {
-        Ok(node) => {
-            parsed.documents.push(node);
-            Ok(())
-        }
-        Err(error) => Err(builder
-            .limit_error
-            .map_or_else(|| syntax_error(text, first_line, &error), Failure::Refused)),
+    let node = (&mut builder).deserialize(&mut deserializer);
+    let node = node.and_then(|node| deserializer.end().map(|()| node));
+    if let Some(error) = builder.limit_error {
+        return Err(Failure::Refused(error));
     }
+    parsed.documents.push(node.map_err(|error| syntax_error(text, first_line, &error))?);
+    Ok(())
 }
 
 fn syntax_error(text: &str, first_line: u32, error: &serde_json::Error) -> Failure {
     let (index, column) = (error.line().saturating_sub(1), error.column());
-    let problem =
-        |message: &str| Problems::at(Class::Unreadable, first_line + index as u32, message);
-    let rest = text
-        .lines()
-        .nth(index)
-        .and_then(|line| line.get(column.saturating_sub(1)..))
-        .unwrap_or_default();
+    let (line, source) = (first_line + index as u32, text.lines().nth(index).unwrap_or_default());
+    let problem = |message: &str| Problems::unreadable(line, message);
+    let rest = source.get(column.saturating_sub(1)..).unwrap_or_default();
     // YAML would take such a comment for part of the next key.
     if rest.starts_with("//") || rest.starts_with("/*") {
         return Failure::Refused(problem("JSON has no comments; remove this one, or write YAML"));
     }
     if rest.starts_with(NBSP) {
-        return Failure::Refused(nbsp_error(first_line + index as u32));
+        return Failure::Refused(nbsp_error(line));
     }
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
@@ -76,11 +66,8 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn count_node<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
-        let counted = self
-            .budget
-            .add_node(bytes, self.line)
-            .and(limits::check_nesting(self.depth, self.line));
-        counted.map_err(|limit_error| {
+        let counted = self.budget.add_node(bytes, self.line);
+        counted.and(limits::check_nesting(self.depth, self.line)).map_err(|limit_error| {
             self.limit_error = Some(limit_error);
             E::custom("over a limit")
         })

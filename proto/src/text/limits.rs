@@ -28,10 +28,8 @@ impl Size {
             b'[' | b'-' => 1,
             _ => 0,
         };
-        Size {
-            nodes: MAX_NODES.min(1 + text.iter().map(nodes).sum::<u64>()),
-            bytes: text.len() as u64,
-        }
+        let nodes = MAX_NODES.min(1 + text.iter().map(nodes).sum::<u64>());
+        Size { nodes, bytes: text.len() as u64 }
     }
 }
 
@@ -57,13 +55,9 @@ impl Budget {
         self.written_nodes += 1;
         self.expanded.nodes += 1;
         self.expanded.bytes += bytes as u64;
-        if self.expanded.nodes > MAX_NODES {
-            return Err(too_large(
-                line,
-                format!("the input holds more than {MAX_NODES} keys and values"),
-            ));
-        }
-        Ok(())
+        check(self.expanded.nodes <= MAX_NODES, line, || {
+            format!("the input holds more than {MAX_NODES} keys and values")
+        })
     }
 
     pub(super) fn add_alias(&mut self, size: Size, line: u32) -> Result<(), Problems> {
@@ -71,43 +65,29 @@ impl Budget {
         self.expanded.nodes += size.nodes;
         self.expanded.bytes += size.bytes;
         let allowed = MAX_NODES.min(ALIAS_ALLOWANCE + ALIAS_RATIO * self.written_nodes);
-        if self.expanded.nodes > allowed {
-            return Err(too_large(
-                line,
-                format!("aliases expand the input to more than {allowed} keys and values"),
-            ));
-        }
-        if self.expanded.bytes > MAX_INPUT_BYTES as u64 {
-            return Err(too_large(
-                line,
-                format!("aliases expand the input beyond {} MiB", MAX_INPUT_BYTES >> 20),
-            ));
-        }
-        Ok(())
+        check(self.expanded.nodes <= allowed, line, || {
+            format!("aliases expand the input to more than {allowed} keys and values")
+        })?;
+        check(self.expanded.bytes <= MAX_INPUT_BYTES as u64, line, || {
+            format!("aliases expand the input beyond {} MiB", MAX_INPUT_BYTES >> 20)
+        })
     }
 }
 
 pub(super) fn check_input(bytes: usize) -> Result<(), Problems> {
-    if bytes > MAX_INPUT_BYTES {
-        return Err(too_large(
-            0,
-            format!("the input is larger than {} MiB", MAX_INPUT_BYTES >> 20),
-        ));
-    }
-    Ok(())
+    let message = || format!("the input is larger than {} MiB", MAX_INPUT_BYTES >> 20);
+    check(bytes <= MAX_INPUT_BYTES, 0, message)
 }
 
 pub(super) fn check_nesting(levels: usize, line: u32) -> Result<(), Problems> {
-    if levels > MAX_NESTING {
-        return Err(too_deep(line));
-    }
-    Ok(())
+    if levels <= MAX_NESTING { Ok(()) } else { Err(too_deep(line)) }
 }
 
 pub(super) fn too_deep(line: u32) -> Problems {
-    too_large(line, format!("the input is nested more than {MAX_NESTING} levels deep"))
+    let message = format!("the input is nested more than {MAX_NESTING} levels deep");
+    Problems::at(Class::TooLarge, line, message)
 }
 
-fn too_large(line: u32, message: String) -> Problems {
-    Problems::at(Class::TooLarge, line, message)
+fn check(is_within: bool, line: u32, message: impl FnOnce() -> String) -> Result<(), Problems> {
+    if is_within { Ok(()) } else { Err(Problems::at(Class::TooLarge, line, message())) }
 }

@@ -5,7 +5,6 @@ mod emit;
 mod encoding;
 mod json;
 mod limits;
-mod nbsp;
 mod node;
 mod parse;
 mod re2;

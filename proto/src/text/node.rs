@@ -51,26 +51,24 @@ pub enum Scalar<'a> {
 
 impl<'a> Scalar<'a> {
     pub fn of(text: &'a str, style: Style) -> Scalar<'a> {
-        match (style, text) {
-            (Style::Quoted, _) => Scalar::Text(text),
-            (Style::Number, _) => match (integer(text), text.parse()) {
-                (Some(value), _) => Scalar::Int(value),
-                (None, Ok(value)) => Scalar::Float(value),
-                (None, Err(_)) => Scalar::Text(text),
-            },
-            (_, "" | "~" | "null" | "Null" | "NULL") => Scalar::Null,
-            (
-                _,
-                "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "y" | "Y",
-            ) => Scalar::Bool(true),
-            (
-                _,
-                "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "n"
-                | "N",
-            ) => Scalar::Bool(false),
-            _ => integer(text).map_or(Scalar::Text(text), Scalar::Int),
+        const TRUE: &[&str] =
+            &["true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON", "y", "Y"];
+        const FALSE: &[&str] =
+            &["false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF", "n", "N"];
+        match style {
+            Style::Quoted => Scalar::Text(text),
+            _ if let Some(value) = integer(text) => Scalar::Int(value),
+            Style::Number => text.parse().map_or(Scalar::Text(text), Scalar::Float),
+            Style::Plain if is_null(text) => Scalar::Null,
+            Style::Plain if TRUE.contains(&text) => Scalar::Bool(true),
+            Style::Plain if FALSE.contains(&text) => Scalar::Bool(false),
+            Style::Plain => Scalar::Text(text),
         }
     }
+}
+
+fn is_null(text: &str) -> bool {
+    matches!(text, "" | "~" | "null" | "Null" | "NULL")
 }
 
 /// Decimal, `0x` hexadecimal, or octal with a leading zero.
@@ -97,29 +95,22 @@ impl Node {
     }
 
     pub fn scalar(&self) -> Option<Scalar<'_>> {
-        match &self.content {
-            Content::Scalar(text, style) => Some(Scalar::of(text, *style)),
-            _ => None,
-        }
+        let Content::Scalar(text, style) = &self.content else { return None };
+        Some(Scalar::of(text, *style))
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(&self.content, Content::Scalar(text, Style::Plain) if text.len() <= 4 && Scalar::of(text, Style::Plain) == Scalar::Null)
+        matches!(&self.content, Content::Scalar(text, Style::Plain) if is_null(text))
     }
 
     /// A scalar other than null, as it was written.
     pub fn text(&self) -> Option<&str> {
-        match &self.content {
-            Content::Scalar(text, _) if !self.is_null() => Some(text),
-            _ => None,
-        }
+        let Content::Scalar(text, _) = &self.content else { return None };
+        (!self.is_null()).then_some(text)
     }
 
     pub fn members(&self) -> Option<&[Member]> {
-        match &self.content {
-            Content::Map(members) => Some(members),
-            _ => None,
-        }
+        if let Content::Map(members) = &self.content { Some(members) } else { None }
     }
 
     /// The value of a key, unless it is null.

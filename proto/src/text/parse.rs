@@ -1,9 +1,9 @@
 //! Splits a file into documents, and parses each as JSON or YAML.
 
-use super::encoding::to_text;
+use super::encoding::{to_text, with_line_feeds};
 use super::limits::{Budget, Size};
 use super::node::{Node, Parsed};
-use super::{encoding, json, yaml};
+use super::{json, yaml};
 use crate::problem::{Class, Problems};
 
 /// Reads a small body that holds one YAML or JSON document.
@@ -18,13 +18,11 @@ pub fn measure(bytes: &[u8]) -> Option<Size> {
 }
 
 pub(crate) fn parse_one(bytes: &[u8]) -> Result<Node, Problems> {
-    let mut documents = parse(bytes, &mut Budget::default())?.documents.into_iter();
-    let first = documents.next().ok_or_else(empty_input)?;
-    match documents.next() {
-        Some(second) => {
-            Err(Problems::at(Class::Invalid, second.line, "expected one document, found a second"))
-        }
-        None => Ok(first),
+    let message = "expected one document, found a second";
+    match &parse(bytes, &mut Budget::default())?.documents[..] {
+        [] => Err(empty_input()),
+        [only] => Ok(only.clone()),
+        [_, second, ..] => Err(Problems::at(Class::Invalid, second.line, message)),
     }
 }
 
@@ -36,7 +34,7 @@ pub(crate) fn empty_input() -> Problems {
 pub fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problems> {
     budget.add_input(bytes.len())?;
     let text = to_text(bytes)?;
-    let text = encoding::with_line_feeds(&text)?;
+    let text = with_line_feeds(&text)?;
     let mut parsed = Parsed::default();
     for (first_line, document) in documents(&text) {
         // JSON has its own parser, because the YAML parser is slower and refuses tabs and surrogate escapes.
@@ -61,9 +59,8 @@ pub fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Parsed, Problems> {
 }
 
 fn looks_like_json(document: &str) -> bool {
-    document
-        .trim_start_matches(|c: char| c.is_whitespace() || c == '{' || c == '[')
-        .starts_with('"')
+    let opens = |c: char| c.is_whitespace() || c == '{' || c == '[';
+    document.trim_start_matches(opens).starts_with('"')
 }
 
 /// Splits a stream at `---` and `...`, which YAML forbids at the start of any other line. Each part comes with
@@ -81,10 +78,8 @@ fn documents(text: &str) -> impl Iterator<Item = (u32, &str)> {
                 rest = rest[3..].trim_start_matches([' ', '\t']);
             }
             let line = rest.split_inclusive('\n').next()?;
-            if !(line.trim().is_empty()
-                || line.trim_start().starts_with('#')
-                || line.starts_with('%'))
-            {
+            let content = line.trim_start();
+            if !(content.is_empty() || content.starts_with('#') || line.starts_with('%')) {
                 break;
             }
             rest = &rest[line.len()..];

@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 
+use super::encoding::{NBSP, has_misplaced_nbsp, nbsp_error};
 use super::limits::{self, Budget, Size};
-use super::nbsp::{NBSP, has_misplaced_nbsp, nbsp_error};
 use super::node::{Content, Member, Node, Parsed, Style, drop_duplicates};
 use crate::problem::{Class, Problems, quote};
 
@@ -40,10 +40,9 @@ pub(super) fn parse(
     });
     for event in Parser::new_from_iter(metered) {
         if ahead.replace(0) > MAX_LOOKAHEAD {
-            let line = builder
-                .open
-                .last()
-                .map_or(first_line, |open| open.key.as_ref().map_or(open.line, |key| key.line));
+            let open = builder.open.last();
+            let line =
+                open.map_or(first_line, |open| open.key.as_ref().map_or(open.line, |key| key.line));
             let message = format!(
                 "one YAML scalar or bracketed collection holds more than {MAX_LOOKAHEAD} punctuation marks; \
                  use block style, or strict JSON for the whole document"
@@ -115,16 +114,19 @@ impl Builder<'_> {
                 }
                 let tag = tag.as_deref();
                 let ignored = tag.is_some_and(|tag| tag.handle == "!" && tag.suffix == "ignore");
-                let style =
-                    if ignored { Style::Quoted } else { scalar_style(style, tag, &text, line)? };
+                let style = match tag {
+                    _ if ignored => Style::Quoted,
+                    Some(tag) => tagged_style(tag, &text)
+                        .map_err(|error| Problems::unreadable(line, error))?,
+                    None if style == ScalarStyle::Plain => Style::Plain,
+                    None => Style::Quoted,
+                };
                 let size = Size { nodes: 1, bytes: text.len() as u64 };
                 let node = Node { line, content: Content::Scalar(Rc::from(&*text), style) };
                 self.finish(Subtree { node, size, height: 0 }, anchor, ignored)
             }
             Event::Alias(anchor) => {
-                let inside = || {
-                    Problems::at(Class::Unreadable, line, "an alias stands inside its own anchor")
-                };
+                let inside = || Problems::unreadable(line, "an alias stands inside its own anchor");
                 let subtree = self.anchors.get(&anchor).cloned().ok_or_else(inside)?;
                 self.budget.add_alias(subtree.size, line)?;
                 limits::check_nesting(self.open.len() + subtree.height, line)?;
@@ -138,13 +140,8 @@ impl Builder<'_> {
     }
 
     fn begin(&mut self, line: u32, anchor: usize, is_map: bool) -> Result<(), Problems> {
-        self.open.push(OpenCollection {
-            line,
-            anchor,
-            is_map,
-            before: self.budget.expanded,
-            ..OpenCollection::default()
-        });
+        let before = self.budget.expanded;
+        self.open.push(OpenCollection { line, anchor, is_map, before, ..Default::default() });
         limits::check_nesting(self.open.len(), line)?;
         self.budget.add_node(0, line)
     }
@@ -183,7 +180,7 @@ impl Builder<'_> {
             None => {
                 let Content::Scalar(text, style) = node.content else {
                     let message = "a key must be a string; is this a template whose {{ }} were not filled in?";
-                    return Err(Problems::at(Class::Unreadable, node.line, message));
+                    return Err(Problems::unreadable(node.line, message));
                 };
                 let merges = style == Style::Plain && &*text == "<<";
                 parent.key = Some(Key { text, line: node.line, merges, ignored });
@@ -194,7 +191,7 @@ impl Builder<'_> {
                     let Content::Map(members) = &source.content else {
                         let message =
                             format!("<< merges mappings, but found {}", source.describe());
-                        return Err(Problems::at(Class::Unreadable, line, message));
+                        return Err(Problems::unreadable(line, message));
                     };
                     parent.merged.push(members.clone());
                 }
@@ -224,12 +221,8 @@ impl Builder<'_> {
         if let Some(at) = nbsp_line {
             return nbsp_error(self.line(at + 1));
         }
-        let fix = likely_fix(source);
-        Problems::at(
-            Class::Unreadable,
-            line,
-            format!("not valid YAML: {cause} (column {}){fix}", marker.col() + 1),
-        )
+        let (column, fix) = (marker.col() + 1, likely_fix(source));
+        Problems::unreadable(line, format!("not valid YAML: {cause} (column {column}){fix}"))
     }
 }
 
@@ -248,31 +241,17 @@ fn likely_fix(line: &str) -> &'static str {
     }
 }
 
-fn scalar_style(
-    written: ScalarStyle,
-    tag: Option<&Tag>,
-    text: &str,
-    line: u32,
-) -> Result<Style, Problems> {
-    let Some(tag) = tag else {
-        return Ok(if written == ScalarStyle::Plain { Style::Plain } else { Style::Quoted });
-    };
+fn tagged_style(tag: &Tag, text: &str) -> Result<Style, String> {
     match (tag.is_yaml_core_schema(), tag.suffix.as_str()) {
         (true, "int" | "float") => Ok(Style::Number),
         (true, "bool" | "null" | "merge") => Ok(Style::Plain),
         (true, _) | (false, "" | "!") => Ok(Style::Quoted),
         // This is more likely a password than a tag, so it is not quoted.
-        _ if text.is_empty() => Err(Problems::at(
-            Class::Unreadable,
-            line,
-            "a YAML tag without a value; a value that starts with ! needs quotes",
-        )),
+        _ if text.is_empty() => {
+            Err("a YAML tag without a value; a value that starts with ! needs quotes".to_owned())
+        }
         // A tag such as `!include` is meant for another tool, and its argument is not the value.
-        _ => Err(Problems::at(
-            Class::Unreadable,
-            line,
-            format!("unknown YAML tag {}", quote(&tag.to_string())),
-        )),
+        _ => Err(format!("unknown YAML tag {}", quote(&tag.to_string()))),
     }
 }
 

@@ -16,11 +16,8 @@ const KEYS_SUBSET: i128 = 4;
 pub(super) fn policy(cluster: &Message<'_>, rejections: &mut Rejections) {
     let (policy, common) = (cluster.int("lb_policy"), cluster.child("common_lb_config"));
     if cluster.int("type") == ORIGINAL_DST && policy != CLUSTER_PROVIDED {
-        return rejections.add(
-            cluster,
-            "lb_policy",
-            "must be CLUSTER_PROVIDED in an ORIGINAL_DST cluster",
-        );
+        let text = "must be CLUSTER_PROVIDED in an ORIGINAL_DST cluster";
+        return rejections.add(cluster, "lb_policy", text);
     }
     if let Some(hashing) = common.and_then(|common| common.child("consistent_hashing_lb_config"))
         && hashing.has("use_hostname_for_hashing")
@@ -33,8 +30,7 @@ pub(super) fn policy(cluster: &Message<'_>, rejections: &mut Rejections) {
         return extension(cluster, rejections);
     }
     cluster_provided(cluster, "lb_policy", policy == CLUSTER_PROVIDED, rejections);
-    let subsets = cluster.child("lb_subset_config");
-    let has_subsets = subsets.is_some_and(|subsets| subsets.has("subset_selectors"));
+    let has_subsets = cluster.child_having("lb_subset_config", "subset_selectors").is_some();
     match policy {
         POLICY_CONFIG => {
             rejections.add(cluster, "load_balancing_policy", "is required by this lb_policy")
@@ -43,52 +39,39 @@ pub(super) fn policy(cluster: &Message<'_>, rejections: &mut Rejections) {
             rejections.not_both(cluster, "lb_policy", "lb_subset_config")
         }
         _ if has_subsets => {}
-        RING_HASH => {
-            cluster.children("ring_hash_lb_config").for_each(|config| ring(config, rejections))
+        RING_HASH if let Some(config) = cluster.child("ring_hash_lb_config") => {
+            ring(config, rejections)
         }
-        MAGLEV => {
-            cluster.children("maglev_lb_config").for_each(|config| maglev(config, rejections))
+        MAGLEV if let Some(config) = cluster.child("maglev_lb_config") => {
+            maglev(config, rejections)
         }
         _ => {}
     }
-    let Some(subsets) = subsets else { return };
-    if subsets.has("locality_weight_aware")
-        && !common.is_some_and(|common| common.has("locality_weighted_lb_config"))
-    {
+    let Some(subsets) = cluster.child("lb_subset_config") else { return };
+    if !common.is_some_and(|common| common.has("locality_weighted_lb_config")) {
         let text = "needs common_lb_config: {locality_weighted_lb_config: {}}";
-        rejections.add(subsets, "locality_weight_aware", text);
+        rejections.forbid(subsets, "locality_weight_aware", text);
     }
     subsets.children("subset_selectors").for_each(|item| selector(item, rejections));
 }
 
 /// Some types of cluster bring their own balancer, and the policy must say so for those alone.
-fn cluster_provided(
-    cluster: &Message<'_>,
-    field: &str,
-    is_asked_for: bool,
-    rejections: &mut Rejections,
-) {
-    let has_one = match cluster.child("cluster_type") {
-        None => cluster.int("type") == ORIGINAL_DST,
-        Some(custom) => match typed_config(custom)
-            .and_then(|config| config.ty.name.strip_prefix(CLUSTERS))
-        {
-            Some("aggregate.v3.ClusterConfig" | "dynamic_forward_proxy.v3.ClusterConfig") => true,
-            Some("dns.v3.DnsCluster") => false,
-            _ => return,
-        },
+fn cluster_provided(cluster: &Message<'_>, field: &str, is_set: bool, rejections: &mut Rejections) {
+    let custom = cluster.child("cluster_type").and_then(typed_config);
+    let has_one = match custom.and_then(|config| config.ty.name.strip_prefix(CLUSTERS)) {
+        _ if !cluster.has("cluster_type") => cluster.int("type") == ORIGINAL_DST,
+        Some("aggregate.v3.ClusterConfig" | "dynamic_forward_proxy.v3.ClusterConfig") => true,
+        Some("dns.v3.DnsCluster") => false,
+        _ => return,
     };
-    if has_one && !is_asked_for {
+    if has_one && !is_set {
         let text = format_args!(
             "must be CLUSTER_PROVIDED for this type of cluster; if only gRPC clients get it, {HOW_TO_SKIP}"
         );
         rejections.add(cluster, field, text);
-    } else if is_asked_for && !has_one {
-        rejections.add(
-            cluster,
-            field,
-            "this type of cluster has no balancer of its own; choose another policy",
-        );
+    } else if is_set && !has_one {
+        let text = "this type of cluster has no balancer of its own; choose another policy";
+        rejections.add(cluster, field, text);
     }
 }
 
@@ -97,23 +80,13 @@ fn extension(cluster: &Message<'_>, rejections: &mut Rejections) {
     for field in
         ["zone_aware_lb_config", "locality_weighted_lb_config", "consistent_hashing_lb_config"]
     {
-        if let Some(common) = cluster.child("common_lb_config").filter(|common| common.has(field)) {
-            rejections.add(
-                common,
-                field,
-                "with a load_balancing_policy, this goes into the policy's typed_config",
-            );
-        }
+        let text = "with a load_balancing_policy, this goes into the policy's typed_config";
+        rejections.forbid_within(cluster, "common_lb_config", field, text);
     }
     // Envoy uses the first policy that it knows.
-    let Some(first) =
-        cluster.child("load_balancing_policy").and_then(|policy| policy.child("policies"))
-    else {
-        return rejections.add(
-            cluster,
-            "load_balancing_policy",
-            "needs at least one of its policies",
-        );
+    let Some(first) = cluster.descendant(&["load_balancing_policy", "policies"]) else {
+        let text = "needs at least one of its policies";
+        return rejections.add(cluster, "load_balancing_policy", text);
     };
     let Some(policy) = first.child("typed_extension_config").and_then(typed_config) else { return };
     match policy.ty.short_name() {
@@ -122,12 +95,8 @@ fn extension(cluster: &Message<'_>, rejections: &mut Rejections) {
         "ClusterProvided" | "LeastRequest" | "Random" | "RoundRobin" => {}
         _ => return,
     }
-    cluster_provided(
-        cluster,
-        "load_balancing_policy",
-        policy.ty.short_name() == "ClusterProvided",
-        rejections,
-    );
+    let is_set = policy.ty.short_name() == "ClusterProvided";
+    cluster_provided(cluster, "load_balancing_policy", is_set, rejections);
 }
 
 fn ring(ring: &Message<'_>, rejections: &mut Rejections) {

@@ -8,28 +8,20 @@ const REST: i128 = 1;
 const V2: i128 = 1;
 
 pub(super) fn endpoint_stats(cluster: &Message<'_>, rejections: &mut Rejections) {
-    if let Some(stats) =
-        cluster.child("track_cluster_stats").filter(|stats| stats.has("per_endpoint_stats"))
-    {
-        let text = format_args!(
-            "Envoy rejects this if its bootstrap has cluster_manager.load_stats_config, as that of `chancery bootstrap` \
-             has for rollouts; remove it, or if your proxies' bootstrap lacks that, {HOW_TO_SKIP}"
-        );
-        rejections.add(stats, "per_endpoint_stats", text);
-    }
+    let text = format_args!(
+        "Envoy rejects this if its bootstrap has cluster_manager.load_stats_config, as that of `chancery bootstrap` \
+         has for rollouts; remove it, or if your proxies' bootstrap lacks that, {HOW_TO_SKIP}"
+    );
+    rejections.forbid_within(cluster, "track_cluster_stats", "per_endpoint_stats", text);
 }
 
 pub(super) fn static_secret(secret: &Message<'_>, rejections: &mut Rejections) {
-    if secret.ty.name == SDS_TYPE
-        && secret.has("name")
-        && !secret.has("sds_config")
-        && !is_uri(secret.string("name"))
-    {
+    if secret.ty.name == SDS_TYPE && secret.has("name") && !is_uri(secret.string("name")) {
         let text = format_args!(
             "without this, Envoy looks for the secret in its own bootstrap; add sds_config: {{ads: {{}}}}, \
              or if your proxies' bootstrap has it, {HOW_TO_SKIP}"
         );
-        rejections.add(secret, "sds_config", text);
+        rejections.require(secret, "sds_config", text);
     }
 }
 
@@ -39,8 +31,8 @@ fn is_uri(name: &str) -> bool {
 }
 
 pub(super) fn rds(rds: &Message<'_>, rejections: &mut Rejections) {
-    if !rds.has("config_source") && !is_uri(rds.string("route_config_name")) {
-        rejections.add(rds, "config_source", "is required; write config_source: {ads: {}}");
+    if !is_uri(rds.string("route_config_name")) {
+        rejections.require(rds, "config_source", "is required; write config_source: {ads: {}}");
     }
 }
 
@@ -53,14 +45,12 @@ pub(super) fn api_source(source: &Message<'_>, rejections: &mut Rejections) {
     };
     if source.has(unwanted) {
         rejections.add(source, unwanted, format_args!("this api_type takes {wanted} instead"));
-    } else if !source.has(wanted) {
-        rejections.add(source, wanted, "is required by this api_type");
+    } else {
+        rejections.require(source, wanted, "is required by this api_type");
     }
-    if source.entries_of("cluster_names").len() > 1 {
-        rejections.add_item(source, "cluster_names", 1, "Envoy takes only one");
-    }
-    if source.int("api_type") == REST && !source.has("refresh_delay") {
-        rejections.add(source, "refresh_delay", "is required with REST");
+    rejections.at_most_one(source, "cluster_names", "Envoy takes only one");
+    if source.int("api_type") == REST {
+        rejections.require(source, "refresh_delay", "is required with REST");
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a listener chooses among its filter chains.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -16,9 +16,8 @@ pub(super) fn matches(listener: &Message<'_>, rejections: &mut Rejections) {
     for (index, chain) in listener.children("filter_chains").enumerate() {
         let chain_match = chain.child("filter_chain_match");
         for field in ["address_suffix", "suffix_len"] {
-            if let Some(chain_match) = chain_match.filter(|chain_match| chain_match.has(field)) {
-                rejections.add(chain_match, field, "Envoy does not implement this; remove it");
-            }
+            let text = "Envoy does not implement this; remove it";
+            rejections.forbid_within(chain, "filter_chain_match", field, text);
         }
         let keys = if !matched_by_name {
             chain_match.map_or(vec![0], |chain_match| match_keys(chain_match, rejections))
@@ -29,20 +28,17 @@ pub(super) fn matches(listener: &Message<'_>, rejections: &mut Rejections) {
             continue;
         };
         let first = keys.into_iter().map(|key| *owners.entry(key).or_insert(index)).min();
-        match first.filter(|&owner| owner != index) {
-            Some(earlier) if matched_by_name => {
-                let text = format_args!(
-                    "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{earlier}]"
-                );
-                rejections.add(chain, "name", text);
-            }
-            Some(earlier) => {
-                let text = format_args!(
-                    "duplicate filter chain match: filter_chains[{earlier}] matches the same connections"
-                );
-                rejections.add(chain, "filter_chain_match", text);
-            }
-            None => {}
+        let Some(earlier) = first.filter(|&owner| owner != index) else { continue };
+        if matched_by_name {
+            let text = format_args!(
+                "duplicate name: with a filter_chain_matcher it must differ from that of filter_chains[{earlier}]"
+            );
+            rejections.add(chain, "name", text);
+        } else {
+            let text = format_args!(
+                "duplicate filter chain match: filter_chains[{earlier}] matches the same connections"
+            );
+            rejections.add(chain, "filter_chain_match", text);
         }
     }
 }
@@ -72,10 +68,8 @@ fn match_keys(chain_match: &Message<'_>, rejections: &mut Rejections) -> Vec<u64
         if keys.len() * run.len() > 16 * chain_match.entries.len() {
             return vec![digest(chain_match.encode())];
         }
-        keys = keys
-            .iter()
-            .flat_map(|key| values.iter().map(move |value| digest((key, value))))
-            .collect();
+        let combine = |key| values.iter().map(move |value| digest((key, value)));
+        keys = keys.into_iter().flat_map(combine).collect();
     }
     keys
 }
@@ -100,9 +94,7 @@ fn normalized(entry: &Entry<'_>) -> Vec<u8> {
 }
 
 fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 pub(super) fn range(range: &Message<'_>, rejections: &mut Rejections) {

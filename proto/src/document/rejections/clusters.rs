@@ -21,8 +21,7 @@ pub(super) fn cluster(cluster: &Message<'_>, rejections: &mut Rejections) {
     for owner in [cluster].into_iter().chain(cluster.children("transport_socket_matches")) {
         tls::direction(owner, "Upstream", rejections);
     }
-    if let Some(source) =
-        cluster.child("upstream_bind_config").and_then(|bind| bind.child("source_address"))
+    if let Some(source) = cluster.descendant(&["upstream_bind_config", "source_address"])
         && !is_ip_or_resolved(source)
     {
         let text = format_args!("{} is not an IP address", quote(source.string("address")));
@@ -39,13 +38,12 @@ fn discovery(cluster: &Message<'_>, rejections: &mut Rejections) {
     let groups = || assignment.into_iter().flat_map(|assignment| assignment.children("endpoints"));
     let hosts = || groups().flat_map(|group| group.children("lb_endpoints"));
     match ty {
-        STATIC => {
-            for group in groups().filter(|group| group.has("leds_cluster_locality_config")) {
-                rejections.add(group, "leds_cluster_locality_config", "is only for EDS clusters");
-            }
-            assignment.into_iter().for_each(|assignment| self::assignment(assignment, rejections));
-            let addresses = hosts().filter_map(|host| host.child("endpoint")?.child("address"));
-            for socket in addresses.filter_map(|address| address.child("socket_address")) {
+        STATIC if let Some(assignment) = assignment => {
+            let text = "is only for EDS clusters";
+            rejections.forbid_within(assignment, "endpoints", "leds_cluster_locality_config", text);
+            self::assignment(assignment, rejections);
+            let socket = ["endpoint", "address", "socket_address"];
+            for socket in hosts().filter_map(|host| host.descendant(&socket)) {
                 listeners::numbered_port(socket, rejections);
             }
         }
@@ -54,18 +52,12 @@ fn discovery(cluster: &Message<'_>, rejections: &mut Rejections) {
             rejections.add(cluster, "load_assignment", text);
         }
         ORIGINAL_DST => {
-            if assignment.is_some() {
-                rejections.add(
-                    cluster,
-                    "load_assignment",
-                    "an ORIGINAL_DST cluster has none; remove it",
-                );
-            }
+            let text = "an ORIGINAL_DST cluster has none; remove it";
+            rejections.forbid(cluster, "load_assignment", text);
             if let Some(config) = cluster.child("original_dst_lb_config")
-                && config.has("http_header_name")
                 && !config.has("use_http_header")
             {
-                rejections.add(config, "http_header_name", "needs use_http_header: true");
+                rejections.forbid(config, "http_header_name", "needs use_http_header: true");
             }
         }
         _ => {}
@@ -77,8 +69,8 @@ fn discovery(cluster: &Message<'_>, rejections: &mut Rejections) {
     {
         rejections.add(rate, "max_interval", "must be at least the base_interval");
     }
-    if let Some(policy) =
-        assignment.filter(|_| ty <= LOGICAL_DNS).and_then(|assignment| assignment.child("policy"))
+    if let Some(policy) = cluster.descendant(&["load_assignment", "policy"])
+        && ty <= LOGICAL_DNS
     {
         drop_overloads(policy, rejections);
     }
@@ -86,19 +78,16 @@ fn discovery(cluster: &Message<'_>, rejections: &mut Rejections) {
 
 pub(super) fn assignment(assignment: &Message<'_>, rejections: &mut Rejections) {
     for host in assignment.children("endpoints").flat_map(|group| group.children("lb_endpoints")) {
-        if !host.child("endpoint").is_some_and(|endpoint| endpoint.has("address")) {
+        if host.child_having("endpoint", "address").is_none() {
             rejections.add(host, "endpoint", "needs an address");
         }
     }
 }
 
 fn drop_overloads(policy: &Message<'_>, rejections: &mut Rejections) {
-    if policy.entries_of("drop_overloads").len() > 1 {
-        rejections.add_item(policy, "drop_overloads", 1, "Envoy takes only one category");
-    }
-    for share in
-        policy.children("drop_overloads").filter_map(|overload| overload.child("drop_percentage"))
-    {
+    rejections.at_most_one(policy, "drop_overloads", "Envoy takes only one category");
+    for overload in policy.children("drop_overloads") {
+        let Some(share) = overload.child("drop_percentage") else { continue };
         let whole = [100, 10_000, 1_000_000].get(share.int("denominator") as usize);
         if let Some(whole) = whole.filter(|whole| share.int("numerator") > **whole) {
             rejections.add(share, "numerator", format_args!("must be at most {whole}"));
@@ -109,17 +98,11 @@ fn drop_overloads(policy: &Message<'_>, rejections: &mut Rejections) {
 fn protocols(cluster: &Message<'_>, rejections: &mut Rejections) {
     let mut options = None;
     for entry in cluster.children("typed_extension_protocol_options") {
-        let config = entry.child("value").and_then(|any| any.child("value"));
+        let config = entry.descendant(&["value", "value"]);
         let Some(config) = config.filter(|config| config.ty.name == HTTP_OPTIONS) else { continue };
         if entry.string("key") != HTTP_OPTIONS {
-            let field =
-                format_args!("typed_extension_protocol_options[{}]", quote(entry.string("key")));
-            rejections.add_at_line(
-                cluster,
-                field,
-                entry.line,
-                format_args!("the key must be {HTTP_OPTIONS}"),
-            );
+            let text = format_args!("the key must be {HTTP_OPTIONS}");
+            rejections.add_key(cluster, "typed_extension_protocol_options", entry, text);
         }
         options = Some(config);
     }
@@ -135,11 +118,9 @@ fn protocols(cluster: &Message<'_>, rejections: &mut Rejections) {
         rejections.not_both(cluster, "http_protocol_options", "http2_protocol_options");
     }
     let common = options.unwrap_or(cluster).child("common_http_protocol_options");
-    if cluster.has("max_requests_per_connection")
-        && common.is_some_and(|common| common.has("max_requests_per_connection"))
-    {
+    if common.is_some_and(|common| common.has("max_requests_per_connection")) {
         let text = "is also set in common_http_protocol_options; keep that one";
-        rejections.add(cluster, "max_requests_per_connection", text);
+        rejections.forbid(cluster, "max_requests_per_connection", text);
     }
     if has_version("http3_protocol_options") && tls::lacks_quic(cluster) {
         rejections.add(cluster, "transport_socket", "HTTP/3 needs a QuicUpstreamTransport here");
@@ -149,29 +130,19 @@ fn protocols(cluster: &Message<'_>, rejections: &mut Rejections) {
         rejections.add(cluster, "transport_socket", text);
     }
     if !negotiates && !has_version("http2_protocol_options") {
-        for check in
-            cluster.children("health_checks").filter(|check| check.has("grpc_health_check"))
-        {
-            let text = format_args!(
-                "needs HTTP/2; under typed_extension_protocol_options, give {HTTP_OPTIONS} \
-                 explicit_http_config: {{http2_protocol_options: {{}}}}"
-            );
-            rejections.add(check, "grpc_health_check", text);
-        }
+        let text = format_args!(
+            "needs HTTP/2; under typed_extension_protocol_options, give {HTTP_OPTIONS} \
+             explicit_http_config: {{http2_protocol_options: {{}}}}"
+        );
+        rejections.forbid_within(cluster, "health_checks", "grpc_health_check", text);
     }
 }
 
 pub(super) fn http_options(options: &Message<'_>, rejections: &mut Rejections) {
     filters::upstream_chain(options, "http_filters", rejections);
-    if let Some(auto) = options.child("auto_config")
-        && auto.has("http3_protocol_options")
-        && !auto.has("alternate_protocols_cache_options")
-    {
-        rejections.add(
-            auto,
-            "alternate_protocols_cache_options",
-            "is required with http3_protocol_options",
-        );
+    if let Some(auto) = options.child_having("auto_config", "http3_protocol_options") {
+        let text = "is required with http3_protocol_options";
+        rejections.require(auto, "alternate_protocols_cache_options", text);
     }
 }
 
@@ -186,8 +157,8 @@ pub(super) fn http_health_check(check: &Message<'_>, rejections: &mut Rejections
             }
         }
     }
-    if check.has("send") && !METHODS_WITH_BODY.contains(&check.int("method")) {
-        rejections.add(check, "send", "needs the method POST, PUT, PATCH or OPTIONS");
+    if !METHODS_WITH_BODY.contains(&check.int("method")) {
+        rejections.forbid(check, "send", "needs the method POST, PUT, PATCH or OPTIONS");
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use crate::message::{Message, Path};
-use crate::problem::{MAX_REPORTED, Problem, Report, Subject};
+use crate::problem::{MAX_REPORTED, Problem, Report, Subject, quote};
 
 pub(super) const HOW_TO_SKIP: &str =
     "set metadata: {filter_metadata: {chancery: {skip_checks: true}}}";
@@ -32,9 +32,8 @@ impl Rejections {
     pub fn report(mut self, resource: &Message<'_>, subject: &Subject, report: &mut Report) {
         if !self.found.is_empty() {
             resource.walk(&mut Path::default(), &mut |message, path| {
-                for (field, line, text) in
-                    self.found.remove(&address_of(message)).unwrap_or_default()
-                {
+                let found = self.found.remove(&address_of(message));
+                for (field, line, text) in found.unwrap_or_default() {
                     report.error(|| subject.problem(&path.join(field), line, &text));
                 }
                 true
@@ -43,42 +42,58 @@ impl Rejections {
         (0..self.omitted).for_each(|_| report.error(Problem::default));
     }
 
-    /// `message` must be an ordinary one: no `Any`, wrapper or entry of a map.
-    pub fn add(&mut self, message: &Message<'_>, field: &str, text: impl Display) {
-        self.add_at_line(message, field, message.line_of(field), text);
+    /// `owner` must be an ordinary message: no `Any`, wrapper or entry of a map.
+    pub fn add(&mut self, owner: &Message<'_>, field: &str, text: impl Display) {
+        self.push(owner, field, owner.line_of(field), text);
     }
 
-    pub fn add_item(
-        &mut self,
-        message: &Message<'_>,
-        field: &str,
-        index: usize,
-        text: impl Display,
-    ) {
-        let line = message.entries_of(field)[index].line;
-        self.add_at_line(message, format_args!("{field}[{index}]"), line, text);
+    pub fn add_item(&mut self, owner: &Message<'_>, list: &str, index: usize, text: impl Display) {
+        let line = owner.entries_of(list)[index].line;
+        self.push(owner, format_args!("{list}[{index}]"), line, text);
     }
 
-    pub fn add_at_line(
-        &mut self,
-        message: &Message<'_>,
-        field: impl Display,
-        line: u32,
-        text: impl Display,
-    ) {
+    pub fn add_key(&mut self, owner: &Message<'_>, map: &str, entry: &Message, text: impl Display) {
+        let field = format_args!("{map}[{}]", quote(entry.string("key")));
+        self.push(owner, field, entry.line, text);
+    }
+
+    fn push(&mut self, owner: &Message<'_>, field: impl Display, line: u32, text: impl Display) {
         if self.is_full() {
             self.omitted += 1;
         } else {
             self.remaining -= 1;
             let error = (field.to_string(), line, text.to_string());
-            self.found.entry(address_of(message)).or_default().push(error);
+            self.found.entry(address_of(owner)).or_default().push(error);
         }
     }
 
-    pub fn not_both(&mut self, message: &Message<'_>, first: &str, second: &str) {
-        if message.has(first) && message.has(second) {
+    pub fn require(&mut self, owner: &Message<'_>, field: &str, text: impl Display) {
+        if !owner.has(field) {
+            self.add(owner, field, text);
+        }
+    }
+
+    pub fn forbid(&mut self, owner: &Message<'_>, field: &str, text: impl Display) {
+        if owner.has(field) {
+            self.add(owner, field, text);
+        }
+    }
+
+    /// Forbids `field` in each message of the field `child`.
+    pub fn forbid_within(&mut self, owner: &Message, child: &str, field: &str, text: impl Display) {
+        owner.children(child).for_each(|child| self.forbid(child, field, &text));
+    }
+
+    pub fn at_most_one(&mut self, owner: &Message<'_>, list: &str, text: &str) {
+        if owner.entries_of(list).len() > 1 {
+            self.add_item(owner, list, 1, text);
+        }
+    }
+
+    pub fn not_both(&mut self, owner: &Message<'_>, first: &str, second: &str) {
+        if owner.has(first) {
             let text = format_args!("cannot be set together with {first}; keep one of them");
-            self.add(message, second, text);
+            self.forbid(owner, second, text);
         }
     }
 }

@@ -10,9 +10,8 @@ use crate::problem::quote;
 const MIN_FILL_MILLISECONDS: i128 = 50;
 
 pub(super) fn token_bucket(limit: &Message<'_>, rejections: &mut Rejections) {
-    if let Some(bucket) = limit.child("token_bucket").filter(|bucket| bucket.has("max_tokens"))
-        && milliseconds(bucket, "fill_interval")
-            .is_some_and(|interval| interval < MIN_FILL_MILLISECONDS)
+    if let Some(bucket) = limit.child_having("token_bucket", "max_tokens")
+        && let Some(..MIN_FILL_MILLISECONDS) = milliseconds(bucket, "fill_interval")
     {
         let text = "must be at least 0.05s; add more tokens_per_fill instead";
         rejections.add(bucket, "fill_interval", text);
@@ -24,10 +23,8 @@ pub(super) fn jwt_providers(filter: &Message<'_>, rejections: &mut Rejections) {
         filter.children("providers").map(|entry| entry.string("key")).collect();
     filter.walk(&mut Path::default(), &mut |inner, _| {
         let name = inner.string("provider_name");
-        if inner.has("provider_name")
-            && inner.ty.name.contains(".jwt_authn.")
-            && !providers.contains(name)
-        {
+        let names_provider = inner.has("provider_name") && inner.ty.name.contains(".jwt_authn.");
+        if names_provider && !providers.contains(name) {
             let text = format_args!("{} is not among the filter's providers", quote(name));
             rejections.add(inner, "provider_name", text);
         }
@@ -36,11 +33,6 @@ pub(super) fn jwt_providers(filter: &Message<'_>, rejections: &mut Rejections) {
 }
 
 pub(super) fn zipkin(tracer: &Message<'_>, rejections: &mut Rejections) {
-    if !tracer.has("collector_endpoint_version") {
-        rejections.add(
-            tracer,
-            "collector_endpoint_version",
-            "is required: HTTP_JSON or HTTP_PROTO",
-        );
-    }
+    let text = "is required: HTTP_JSON or HTTP_PROTO";
+    rejections.require(tracer, "collector_endpoint_version", text);
 }

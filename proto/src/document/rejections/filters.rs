@@ -1,7 +1,7 @@
 //! Filters. Envoy finds each by its type, accepts it only in its own kind of list, and needs a terminal one last.
 
 use super::collector::Rejections;
-use crate::descriptor::{MessageType, TYPE_URL_PREFIX};
+use crate::descriptor::TYPE_URL_PREFIX;
 use crate::document::envoy::typed_config;
 use crate::message::Message;
 use crate::problem::quote;
@@ -13,9 +13,8 @@ const CODEC: &str = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCod
 
 /// A filter's family: `http`, `network`, `listener` or `udp`. `None` if the type is not a built-in filter.
 pub(super) fn family<'s>(config: &Message<'s>) -> Option<&'s str> {
-    let ty: &'s MessageType = config.ty;
-    let family = ty.name.strip_prefix(FILTERS)?.split('.').next()?;
-    builtin::pool().find(&ty.name).and(Some(family))
+    let name = &config.ty.name;
+    builtin::pool().find(name).and(name.strip_prefix(FILTERS)?.split('.').next())
 }
 
 /// Whether the filter ends a chain, if its type tells.
@@ -108,113 +107,78 @@ fn chain(
     rejections: &mut Rejections,
 ) {
     let count = owner.entries_of(field).len();
+    // A terminal filter earlier in the list is reported itself, and explains a wrong last one.
+    let mut configs = owner.children(field).filter_map(typed_config);
+    let has_terminal = configs.any(|config| is_terminal(config) == Some(true));
     for (index, filter) in owner.children(field).enumerate() {
         check_family(filter, expected, rejections);
-        let Some(config) = typed_config(filter).filter(|config| family(config) == Some(expected))
-        else {
-            continue;
-        };
-        let name = || quote(filter.string("name"));
-        match (is_terminal(config), index + 1 == count) {
+        let Some(config) = config_of_family(filter, expected) else { continue };
+        let fault = match (is_terminal(config), index + 1 == count) {
             (Some(true), false) => {
-                let text = format_args!(
-                    "{} ends the chain, so it must be the last filter; move it to the end",
-                    name()
-                );
-                rejections.add_item(owner, field, index, text);
+                "ends the chain, so it must be the last filter; move it to the end"
             }
-            // A terminal filter earlier in the list is reported already, and explains this one.
-            (Some(false), true)
-                if !owner
-                    .children(field)
-                    .filter_map(typed_config)
-                    .any(|config| is_terminal(config) == Some(true)) =>
-            {
-                let text = format_args!(
-                    "{} cannot be the last filter; end the list with {ending}",
-                    name()
-                );
-                rejections.add_item(owner, field, index, text);
+            (Some(false), true) if !has_terminal => {
+                &format!("cannot be the last filter; end the list with {ending}")
             }
-            (Some(true), true) if expected == "http" && filter.has("disabled") => {
-                rejections.add(
-                    filter,
-                    "disabled",
-                    "the last filter cannot be disabled; remove this",
-                );
+            (Some(true), true) if expected == "http" => {
+                let text = "the last filter cannot be disabled; remove this";
+                return rejections.forbid(filter, "disabled", text);
             }
-            _ => {}
-        }
+            _ => continue,
+        };
+        let text = format_args!("{} {fault}", quote(filter.string("name")));
+        rejections.add_item(owner, field, index, text);
     }
 }
 
+fn config_of_family<'m, 's>(filter: &'m Message<'s>, expected: &str) -> Option<&'m Message<'s>> {
+    typed_config(filter).filter(|config| family(config) == Some(expected))
+}
+
 pub(super) fn network_chain(filter_chain: &Message<'_>, rejections: &mut Rejections) {
-    chain(
-        filter_chain,
-        "filters",
-        "network",
-        "an HttpConnectionManager, a TcpProxy or another proxy",
-        rejections,
-    );
+    let ending = "an HttpConnectionManager, a TcpProxy or another proxy";
+    chain(filter_chain, "filters", "network", ending, rejections);
 }
 
 pub(super) fn http_chain(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
-    http_filters(owner, field, ROUTER, CODEC, rejections);
+    http_filters(owner, field, ROUTER, rejections);
 }
 
 pub(super) fn upstream_chain(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
-    http_filters(owner, field, CODEC, ROUTER, rejections);
+    http_filters(owner, field, CODEC, rejections);
 }
 
 pub(super) fn router(router: &Message<'_>, rejections: &mut Rejections) {
     upstream_chain(router, "upstream_http_filters", rejections);
 }
 
-/// Checks HTTP filters. `last` must end the list; `other` is the terminal filter of the opposite direction.
-fn http_filters(
-    owner: &Message<'_>,
-    field: &str,
-    last: &str,
-    other: &str,
-    rejections: &mut Rejections,
-) {
+/// Checks HTTP filters. `last` must end the list, which cannot hold the terminal filter of the opposite direction.
+fn http_filters(owner: &Message<'_>, field: &str, last: &str, rejections: &mut Rejections) {
     if !owner.has(field) {
         return;
     }
     let ending = format!("{{name: last, typed_config: {{\"@type\": {TYPE_URL_PREFIX}{last}}}}}");
     chain(owner, field, "http", &ending, rejections);
+    let other = if last == ROUTER { CODEC } else { ROUTER };
     for filter in owner.children(field) {
-        let Some(config) = typed_config(filter).filter(|config| family(config) == Some("http"))
-        else {
-            continue;
-        };
+        let Some(config) = config_of_family(filter, "http") else { continue };
+        let name = config.ty.short_name();
+        let is_per_route = name.contains("PerRoute") || name == "CorsPolicy";
         if config.ty.name == other {
-            rejections.add(
-                filter,
-                "typed_config",
-                format_args!("this list must end with {last}, and cannot hold {other}"),
-            );
-        } else if is_per_route(config.ty) && !config.entries.is_empty() {
-            let text = format_args!(
-                "{} belongs in a route's typed_per_filter_config",
-                config.ty.short_name()
-            );
+            let text = format_args!("this list must end with {last}, and cannot hold {other}");
+            rejections.add(filter, "typed_config", text);
+        } else if is_per_route && !config.entries.is_empty() {
+            let text = format_args!("{name} belongs in a route's typed_per_filter_config");
             rejections.add(filter, "typed_config", text);
         }
     }
 }
 
-fn is_per_route(ty: &MessageType) -> bool {
-    ty.short_name().contains("PerRoute") || ty.short_name() == "CorsPolicy"
-}
-
 /// The `typed_per_filter_config` of a route table, a virtual host, a route or a weighted cluster.
 pub(super) fn overrides(owner: &Message<'_>, rejections: &mut Rejections) {
     for entry in owner.children("typed_per_filter_config") {
-        let error = entry.child("value").and_then(|any| override_error(any.child("value")?));
-        if let Some(error) = error {
-            let field = format_args!("typed_per_filter_config[{}]", quote(entry.string("key")));
-            rejections.add_at_line(owner, field, entry.line, error);
+        if let Some(error) = entry.descendant(&["value", "value"]).and_then(override_error) {
+            rejections.add_key(owner, "typed_per_filter_config", entry, error);
         }
     }
 }

@@ -5,8 +5,7 @@ use std::net::Ipv6Addr;
 
 use super::collector::Rejections;
 use super::{chains, filters, tls};
-use crate::document::address;
-use crate::document::address::UDP;
+use crate::document::address::{self, UDP};
 use crate::document::envoy::typed_config;
 use crate::message::Message;
 use crate::problem::quote;
@@ -17,7 +16,7 @@ const MAX_PIPE_BYTES: usize = 107;
 
 pub(super) fn listener(listener: &Message<'_>, rejections: &mut Rejections) {
     let is_udp = listener.child("address").is_some_and(is_udp);
-    let has_quic = listener.child("udp_listener_config").is_some_and(|udp| udp.has("quic_options"));
+    let has_quic = listener.child_having("udp_listener_config", "quic_options").is_some();
     if listener.has("internal_listener") {
         internal(listener, rejections);
     } else if listener.has("address") {
@@ -54,34 +53,22 @@ pub(super) fn listener(listener: &Message<'_>, rejections: &mut Rejections) {
         if is_udp {
             quic_chain(chain, rejections);
         }
-        for manager in
-            chain.children("filters").filter_map(typed_config).filter(|config| is_manager(config))
-        {
-            match (has_quic, manager.int("codec_type") == HTTP3) {
-                (true, false) => {
-                    rejections.add(
-                        manager,
-                        "codec_type",
-                        "must be HTTP3 in a listener with quic_options",
-                    );
-                }
+        let configs = chain.children("filters").filter_map(typed_config);
+        for manager in configs.filter(|config| config.ty.short_name() == "HttpConnectionManager") {
+            let text = match (has_quic, manager.int("codec_type") == HTTP3) {
+                (true, false) => "must be HTTP3 in a listener with quic_options",
                 (false, true) => {
-                    let text =
-                        "HTTP3 needs a UDP listener with udp_listener_config: {quic_options: {}}";
-                    rejections.add(manager, "codec_type", text);
+                    "HTTP3 needs a UDP listener with udp_listener_config: {quic_options: {}}"
                 }
-                _ => {}
-            }
+                _ => continue,
+            };
+            rejections.add(manager, "codec_type", text);
         }
     }
 }
 
 fn is_udp(address: &Message<'_>) -> bool {
     address.child("socket_address").is_some_and(|socket| socket.int("protocol") == UDP)
-}
-
-fn is_manager(config: &Message<'_>) -> bool {
-    config.ty.short_name() == "HttpConnectionManager"
 }
 
 fn internal(listener: &Message<'_>, rejections: &mut Rejections) {
@@ -97,7 +84,7 @@ fn internal(listener: &Message<'_>, rejections: &mut Rejections) {
     let present = present.into_iter().filter(|field| listener.has(field));
     let on = ["freebind", "transparent"].into_iter().filter(|field| listener.is_true(field));
     let balanced = Some("connection_balance_config")
-        .filter(|field| listener.child(field).is_some_and(|balance| balance.has("exact_balance")));
+        .filter(|field| listener.child_having(field, "exact_balance").is_some());
     for field in present.chain(on).chain(balanced) {
         rejections.add(listener, field, "an internal listener has no socket; remove this");
     }
@@ -105,12 +92,10 @@ fn internal(listener: &Message<'_>, rejections: &mut Rejections) {
 
 fn sockets(listener: &Message<'_>, udp: bool, rejections: &mut Rejections) {
     for (_, address) in address::addresses(listener) {
-        if address.has("envoy_internal_address") {
-            let text = "a listener cannot have this address; write internal_listener: {} instead";
-            rejections.add(address, "envoy_internal_address", text);
-        }
-        if listener.has("enable_mptcp") && (udp || address.has("pipe")) {
-            rejections.add(listener, "enable_mptcp", "is only for TCP addresses; remove it");
+        let text = "a listener cannot have this address; write internal_listener: {} instead";
+        rejections.forbid(address, "envoy_internal_address", text);
+        if udp || address.has("pipe") {
+            rejections.forbid(listener, "enable_mptcp", "is only for TCP addresses; remove it");
         }
         if is_udp(address) != udp {
             let field = if address.has("pipe") { "pipe" } else { "socket_address" };
@@ -154,11 +139,8 @@ fn quic_chain(chain: &Message<'_>, rejections: &mut Rejections) {
         })
     };
     if chain.children("filters").last().is_none_or(is_other) {
-        rejections.add(
-            chain,
-            "filters",
-            "in a QUIC listener the last must be an HttpConnectionManager",
-        );
+        let text = "in a QUIC listener the last must be an HttpConnectionManager";
+        rejections.add(chain, "filters", text);
     }
 }
 
@@ -176,10 +158,9 @@ pub(super) fn http_manager(manager: &Message<'_>, rejections: &mut Rejections) {
     if manager.is_true("use_remote_address") {
         rejections.not_both(manager, "original_ip_detection_extensions", "use_remote_address");
     }
-    if let Some(options) = manager.child("common_http_protocol_options")
-        && options.has("max_response_headers_kb")
-    {
-        rejections.add(options, "max_response_headers_kb", "is only for clusters; move it there");
+    if let Some(options) = manager.child("common_http_protocol_options") {
+        let text = "is only for clusters; move it there";
+        rejections.forbid(options, "max_response_headers_kb", text);
     }
 }
 

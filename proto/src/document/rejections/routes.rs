@@ -18,8 +18,7 @@ pub(super) fn table(table: &Message<'_>, rejections: &mut Rejections) {
         table.children("cluster_specifier_plugins").filter_map(|plugin| plugin.child("extension"));
     let plugins: HashSet<&str> = plugins.map(|extension| extension.string("name")).collect();
     for route in table.children("virtual_hosts").flat_map(|host| host.children("routes")) {
-        if let Some(action) =
-            route.child("route").filter(|action| action.has("cluster_specifier_plugin"))
+        if let Some(action) = route.child_having("route", "cluster_specifier_plugin")
             && let name = action.string("cluster_specifier_plugin")
             && !plugins.contains(name)
         {
@@ -28,8 +27,8 @@ pub(super) fn table(table: &Message<'_>, rejections: &mut Rejections) {
             rejections.add(action, "cluster_specifier_plugin", text);
         }
         if let Some(response) = route.child("direct_response")
-            && let Some(size) =
-                response.child("body").map(inline_size).filter(|size| *size as i128 > limit)
+            && let Some(size) = response.child("body").map(inline_size)
+            && size as i128 > limit
         {
             let text = format_args!(
                 "has {size} bytes, and the limit is {limit}; raise the table's max_direct_response_body_size_bytes"
@@ -40,10 +39,8 @@ pub(super) fn table(table: &Message<'_>, rejections: &mut Rejections) {
 }
 
 fn inline_size(source: &Message<'_>) -> usize {
-    match source.get("inline_bytes") {
-        Some(Value::Bytes(bytes)) => bytes.len(),
-        _ => source.string("inline_string").len(),
-    }
+    let inline = source.get("inline_bytes").or_else(|| source.get("inline_string"));
+    inline.and_then(Value::as_bytes).map_or(0, <[u8]>::len)
 }
 
 pub(super) fn virtual_host(host: &Message<'_>, rejections: &mut Rejections) {
@@ -60,11 +57,9 @@ pub(super) fn route(route: &Message<'_>, rejections: &mut Rejections) {
     rejections.not_both(action, "prefix_rewrite", "regex_rewrite");
     rejections.not_both(action, "prefix_rewrite", "path_rewrite_policy");
     rejections.not_both(action, "regex_rewrite", "path_rewrite_policy");
-    if route.child("match").is_some_and(|matcher| matcher.has("path_match_policy")) {
-        if action.has("prefix_rewrite") {
-            let text = "cannot follow a path_match_policy; use path_rewrite_policy";
-            rejections.add(action, "prefix_rewrite", text);
-        }
+    if route.child_having("match", "path_match_policy").is_some() {
+        let text = "cannot follow a path_match_policy; use path_rewrite_policy";
+        rejections.forbid(action, "prefix_rewrite", text);
     } else if (action.child("path_rewrite_policy").and_then(typed_config))
         .is_some_and(|policy| policy.ty.short_name() == "UriTemplateRewriteConfig")
     {
@@ -72,16 +67,11 @@ pub(super) fn route(route: &Message<'_>, rejections: &mut Rejections) {
         rejections.add(action, "path_rewrite_policy", text);
     }
     listeners::distinct_upgrades(action, rejections);
-    for upgrade in
-        action.children("upgrade_configs").filter(|upgrade| upgrade.has("connect_config"))
-    {
+    for upgrade in action.children("upgrade_configs") {
         let name = upgrade.string("upgrade_type");
         if !["CONNECT", "CONNECT-UDP"].iter().any(|connect| connect.eq_ignore_ascii_case(name)) {
-            rejections.add(
-                upgrade,
-                "connect_config",
-                "is only for CONNECT and CONNECT-UDP; remove it",
-            );
+            let text = "is only for CONNECT and CONNECT-UDP; remove it";
+            rejections.forbid(upgrade, "connect_config", text);
         }
     }
 }
@@ -91,11 +81,8 @@ pub(super) fn weighted_clusters(weighted: &Message<'_>, rejections: &mut Rejecti
     for cluster in weighted.children("clusters") {
         route_level(cluster, rejections);
         one_of(cluster, "name", "cluster_header", rejections);
-        let weight = cluster.wrapped_int("weight");
-        if weight.is_none() {
-            rejections.add(cluster, "weight", "is required");
-        }
-        sum = sum.zip(weight).map(|(sum, weight)| sum + weight);
+        rejections.require(cluster, "weight", "is required");
+        sum = sum.zip(cluster.wrapped_int("weight")).map(|(sum, weight)| sum + weight);
     }
     if let Some(sum) = sum.filter(|sum| !(1..=i128::from(u32::MAX)).contains(sum)) {
         let text = format_args!("the weights add up to {sum}; that must be from 1 to {}", u32::MAX);

@@ -1,7 +1,6 @@
 //! The syntax of regular expressions and format strings.
 
-use regex_syntax::ast;
-use regex_syntax::ast::{Ast, ErrorKind, RepetitionKind, RepetitionRange};
+use regex_syntax::ast::{self, Ast, ErrorKind, RepetitionKind, RepetitionRange};
 
 use super::collector::Rejections;
 use crate::message::Message;
@@ -98,10 +97,8 @@ pub(super) fn format_string(owner: &Message<'_>, field: &str, rejections: &mut R
 /// Skips `%`, `NAME%` or `NAME(ARGUMENTS):LENGTH%`, and returns the rest.
 fn after_command(text: &str) -> Option<&str> {
     fn after_length(text: &str) -> Option<&str> {
-        let digits = text
-            .strip_prefix(':')
-            .map(|length| length.trim_start_matches(|c: char| c.is_ascii_digit()));
-        digits.unwrap_or(text).strip_prefix('%')
+        let Some(length) = text.strip_prefix(':') else { return text.strip_prefix('%') };
+        length.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix('%')
     }
     let rest =
         text.trim_start_matches(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');

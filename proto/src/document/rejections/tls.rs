@@ -38,44 +38,28 @@ fn has_any(message: &Message<'_>, parts: &[&str]) -> bool {
 
 pub(super) fn server(context: &Message<'_>, rejections: &mut Rejections) {
     let sources = ["tls_certificate", "custom_handshaker"];
-    let Some(common) =
-        context.child("common_tls_context").filter(|common| has_any(common, &sources))
-    else {
+    let common = context.child("common_tls_context");
+    let Some(common) = common.filter(|common| has_any(common, &sources)) else {
         let text = "a server needs tls_certificates or tls_certificate_sds_secret_configs";
         return rejections.add(context, "common_tls_context", text);
     };
     rejections.not_both(common, "tls_certificates", "tls_certificate_sds_secret_configs");
-    for certificate in
-        common.children("tls_certificates").filter(|certificate| certificate.entries.is_empty())
-    {
+    let certificates = common.children("tls_certificates");
+    for certificate in certificates.filter(|certificate| certificate.entries.is_empty()) {
         rejections.add(certificate, "certificate_chain", "is required");
     }
 }
 
 pub(super) fn client(context: &Message<'_>, rejections: &mut Rejections) {
     let common = context.child("common_tls_context");
-    if context.has("auto_sni_san_validation")
-        && !common.is_some_and(|common| has_any(common, &["validation_context"]))
-    {
-        rejections.add(
-            context,
-            "auto_sni_san_validation",
-            "needs a validation_context with a trusted_ca",
-        );
+    if !common.is_some_and(|common| has_any(common, &["validation_context"])) {
+        let text = "needs a validation_context with a trusted_ca";
+        rejections.forbid(context, "auto_sni_san_validation", text);
     }
-    let Some(common) = common.filter(|common| !common.has("custom_tls_certificate_selector"))
-    else {
-        return;
-    };
-    for field in ["tls_certificates", "tls_certificate_sds_secret_configs"] {
-        if common.entries_of(field).len() > 1 {
-            rejections.add_item(
-                common,
-                field,
-                1,
-                "a client has only one certificate; remove the others",
-            );
-        }
+    if let Some(common) = common.filter(|common| !common.has("custom_tls_certificate_selector")) {
+        let text = "a client has only one certificate; remove the others";
+        rejections.at_most_one(common, "tls_certificates", text);
+        rejections.at_most_one(common, "tls_certificate_sds_secret_configs", text);
     }
 }
 
@@ -84,29 +68,21 @@ pub(super) fn common(context: &Message<'_>, rejections: &mut Rejections) {
         for part in ["certificate_chain", "private_key", "private_key_provider"] {
             rejections.not_both(certificate, "pkcs12", part);
         }
-        match (certificate.has("certificate_chain"), has_any(certificate, &["private_key"])) {
-            _ if certificate.has("pkcs12") => {}
-            (true, false) => {
-                rejections.add(certificate, "private_key", "is required with a certificate_chain")
-            }
-            (false, true) => {
-                rejections.add(certificate, "certificate_chain", "is required with a private key")
-            }
-            _ => {}
-        }
+        let (missing, text) =
+            match (certificate.has("certificate_chain"), has_any(certificate, &["private_key"])) {
+                _ if certificate.has("pkcs12") => continue,
+                (true, false) => ("private_key", "is required with a certificate_chain"),
+                (false, true) => ("certificate_chain", "is required with a private key"),
+                _ => continue,
+            };
+        rejections.add(certificate, missing, text);
     }
     let trusts = ["trusted_ca", "ca_certificate_provider", "system_root_certs", "custom_validator"];
-    if let Some(validation) =
-        context.child("validation_context").filter(|validation| !has_any(validation, &trusts))
-    {
-        let fields = [
-            "match_typed_subject_alt_names",
-            "match_subject_alt_names",
-            "allow_expired_certificate",
-            "crl",
-        ];
-        for field in fields.into_iter().filter(|field| validation.has(field)) {
-            rejections.add(validation, field, "means nothing without a trusted_ca; add one");
+    let validation = context.child("validation_context");
+    if let Some(validation) = validation.filter(|validation| !has_any(validation, &trusts)) {
+        let names = ["match_typed_subject_alt_names", "match_subject_alt_names"];
+        for field in names.into_iter().chain(["allow_expired_certificate", "crl"]) {
+            rejections.forbid(validation, field, "means nothing without a trusted_ca; add one");
         }
     }
 }
