@@ -1,6 +1,7 @@
 //! [`Schema`]: the entry point to everything that needs Envoy's types.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,9 +22,10 @@ use crate::{assignment, builtin, document, redact};
 #[derive(Clone)]
 pub struct Schema(Arc<Pool>);
 
-impl std::fmt::Debug for Schema {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Schema").finish_non_exhaustive()
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let messages = self.0.message_names().count();
+        f.debug_struct("Schema").field("messages", &messages).finish_non_exhaustive()
     }
 }
 

@@ -80,9 +80,11 @@ impl<'s> Decoder<'s, '_> {
             let field = run[0].0;
             let mut push = |value| message.entries.push(Entry { field, line: 0, value });
             match (field.ty, run) {
-                _ if field.repeated => run
-                    .iter()
-                    .try_for_each(|(_, record)| self.values(field, record, depth, &mut push))?,
+                _ if field.repeated => {
+                    for (_, record) in run {
+                        self.values(field, record, depth, &mut push)?;
+                    }
+                }
                 // Protobuf merges the occurrences of a single message.
                 (FieldType::Message(id), [_, _, ..]) => {
                     let parts: Result<Vec<_>, _> =

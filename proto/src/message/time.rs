@@ -24,6 +24,7 @@ pub(crate) fn from_text(ty: &MessageType, text: &str) -> Result<i128, String> {
     parse_timestamp(text).ok_or_else(|| format!("{expected}, found {}", quote(text)))
 }
 
+/// Reads the form `{seconds, nanos}`.
 pub(crate) fn from_parts(parts: &Message<'_>) -> Result<i128, String> {
     match parts.int("nanos") {
         0..SECOND => Ok(nanoseconds(parts)),

@@ -1,4 +1,4 @@
-//! The state of one read: the current path, the limits, and where problems are reported.
+//! The state of one read: the current path, the limits, and where problems are reported. `message` does the reading.
 
 use crate::descriptor::Pool;
 use crate::message::{MAX_DEPTH, Path, Step};
@@ -13,7 +13,7 @@ pub(crate) struct Context<'s, 'a> {
     pub(super) pool: &'s Pool,
     report: &'a mut Report,
     subject: &'a Subject,
-    pub(super) path: Path<'a>,
+    path: Path<'a>,
     depth: usize,
     values: usize,
     /// Whether field rules apply here.

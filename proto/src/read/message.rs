@@ -84,18 +84,20 @@ impl<'s: 'a, 'a> Context<'s, 'a> {
         let key_rules = field.rules.as_ref().and_then(|rules| rules.keys.as_deref());
         let value_rules = field.rules.as_ref().and_then(|rules| rules.items.as_deref());
         let (mut sorted, mut is_complete) = (BTreeMap::new(), true);
-        for &Member { key: ref text, line, ref value } in members {
+        for Member { key: text, line, value } in members {
+            let line = *line;
             if self.validating && holds_key(text.as_bytes()) {
                 self.safe_error(line, || "has a private key in place of a name".to_owned());
                 is_complete = false;
                 continue;
             }
             let read = self.at(Step::Key(text), |cx| {
-                let key =
-                    read_scalar(cx, key_field.ty, key_rules, line, &Node::string(text, line))?;
+                let key = read_scalar(cx, key_field.ty, line, &Node::string(text, line))?;
+                let key = Entry { field: key_field, line, value: key };
+                check_value(cx, key_rules, &key);
                 let value =
                     cx.nested(line, |cx| cx.entry(value_field, value_rules, line, value))?;
-                Some(vec![Entry { field: key_field, line, value: key }, value])
+                Some(vec![key, value])
             });
             let Some(mut entries) = read else {
                 is_complete = false;
@@ -107,8 +109,8 @@ impl<'s: 'a, 'a> Context<'s, 'a> {
                 _ => (0, &**text),
             };
             entries.retain(Entry::is_significant);
-            sorted
-                .insert(order, Entry { field, line, value: Message { ty, line, entries }.into() });
+            let value = Message { ty, line, entries }.into();
+            sorted.insert(order, Entry { field, line, value });
         }
         out.extend(sorted.into_values());
         is_complete
@@ -123,20 +125,16 @@ impl<'s: 'a, 'a> Context<'s, 'a> {
         node: &'a Node,
     ) -> Option<Entry<'s>> {
         self.count_value(line)?;
-        let FieldType::Message(id) = field.ty else {
-            return Some(Entry {
-                field,
-                line,
-                value: read_scalar(self, field.ty, rules, line, node)?,
-            });
+        let value = if let FieldType::Message(id) = field.ty {
+            let validating = self.validating;
+            self.validating &= !rules.is_some_and(|rules| rules.skip);
+            let message = self.read_message(self.pool.message(id), node);
+            self.validating = validating;
+            Value::Message(Message { line, ..message? })
+        } else {
+            read_scalar(self, field.ty, line, node)?
         };
-        let validating = self.validating;
-        self.validating &= !rules.is_some_and(|rules| rules.skip);
-        let message = self.read_message(self.pool.message(id), node);
-        self.validating = validating;
-        let value = Value::Message(Message { line, ..message? });
-        check_value(self, field.ty, rules, line, &value);
-        Some(Entry { field, line, value })
+        Some(Entry { field, line, value }).inspect(|entry| check_value(self, rules, entry))
     }
 
     fn any(&mut self, any: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {
@@ -240,7 +238,7 @@ impl<'s: 'a, 'a> Context<'s, 'a> {
         if node.members().is_some() || node.is_null() {
             return self.fields(ty, node, false);
         }
-        let value = read_scalar(self, ty.fields.first()?.ty, None, node.line, node)?;
+        let value = read_scalar(self, ty.fields.first()?.ty, node.line, node)?;
         Some(Message::new(ty, node.line).with("value", value))
     }
 

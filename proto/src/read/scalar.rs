@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::context::{Context, NOT_SHOWN};
-use super::validate::check_value;
-use crate::descriptor::{EnumType, FieldType, Pool, Rules};
+
+use crate::descriptor::{EnumType, FieldType, Pool};
 use crate::message::{MAX_SAFE_INTEGER, Value};
 use crate::private_key::standard_digit;
 use crate::problem::quote;
@@ -15,15 +15,11 @@ use crate::text::{Content, Node, Scalar, Style};
 pub(super) fn read_scalar<'s>(
     cx: &mut Context<'s, '_>,
     ty: FieldType,
-    rules: Option<&Rules>,
     line: u32,
     node: &Node,
 ) -> Option<Value<'s>> {
     match convert(cx.pool, ty, node) {
-        Ok(value) => {
-            check_value(cx, ty, rules, line, &value);
-            Some(value)
-        }
+        Ok(value) => Some(value),
         Err(_) if cx.in_secret && matches!(ty, FieldType::String | FieldType::Bytes) => {
             let what = if ty == FieldType::String { "a string" } else { "bytes in base64" };
             cx.safe_error(line, || format!("expected {what}, in quotes{NOT_SHOWN}"));

@@ -3,26 +3,17 @@
 use std::collections::HashSet;
 
 use super::context::Context;
-use crate::descriptor::{Field, FieldType, Pool, Rules};
+use crate::descriptor::{Field, Pool, Rules};
 use crate::message::{Entry, Message, Value};
 use crate::text::Member;
 
-pub(super) fn check_value<'s>(
-    cx: &mut Context<'s, '_>,
-    ty: FieldType,
-    rules: Option<&Rules>,
-    line: u32,
-    value: &Value<'s>,
-) {
-    if cx.validating
-        && let Some(violation) = rules.and_then(|rules| rules.violation(cx.pool, ty, value))
-    {
+pub(super) fn check_value(cx: &mut Context<'_, '_>, rules: Option<&Rules>, entry: &Entry<'_>) {
+    let rules = rules.filter(|_| cx.validating);
+    match rules.and_then(|rules| rules.violation(cx.pool, entry.field.ty, &entry.value)) {
         // A default value reveals no secret.
-        if value.is_default() {
-            cx.safe_error(line, || violation);
-        } else {
-            cx.error(line, || violation);
-        }
+        Some(violation) if entry.value.is_default() => cx.safe_error(entry.line, || violation),
+        Some(violation) => cx.error(entry.line, || violation),
+        None => {}
     }
 }
 

@@ -113,15 +113,16 @@ impl<'s> Restorer<'s, '_> {
     fn value(&mut self, new: &mut Value<'s>, stored: Stored<Value<'s>>, sensitivity: Sensitivity) {
         let is_mask = self.is_mask(new);
         match (stored, sensitivity, new) {
-(Some((old, redacted)), _, new) if is_mask && self.is_mask(redacted) => {
+            (Some((old, redacted)), _, new) if is_mask && self.is_mask(redacted) => {
                 let old_form = old.as_message().map(|old| old.ty.json_form);
                 self.restored_an_any_value |= old_form == Some(JsonForm::Any);
                 *new = old.clone();
             }
             (stored, Sensitivity::Mixed { sensitive }, Value::Message(new)) if !is_mask => {
-// A message that is secret as a whole is never restored field by field.
-let stored = stored.filter(|(_, redacted)| !self.is_mask(redacted));
-let stored = stored.and_then(|(old, redacted)| old.as_message().zip(redacted.as_message()));
+                // A message that is secret as a whole is never restored field by field.
+                let stored = stored
+                    .filter(|(_, redacted)| !self.is_mask(redacted))
+                    .and_then(|(old, redacted)| old.as_message().zip(redacted.as_message()));
                 self.message(new, stored, sensitive);
             }
             _ => self.report.error(|| {

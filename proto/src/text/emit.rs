@@ -40,20 +40,17 @@ fn write_value(out: &mut String, value: &Value, indent: usize) {
                 out.push('\n');
             }
         }
-        _ => {
-            match value {
-                Value::String(text) => write_string(out, text),
-                Value::Number(number) if number.is_f64() => {
-                    // A float is written without an exponent, which YAML dialects disagree on.
-                    let number = number.as_f64().unwrap_or_default();
-                    let point =
-                        if number.fract() == 0.0 && number.abs() < 1e15 { ".0" } else { "" };
-                    *out += &format!("{number}{point}");
-                }
-                _ => *out += &value.to_string(),
-            }
+        Value::String(text) => {
+            write_string(out, text);
             out.push('\n');
         }
+        // A float is written without an exponent, which YAML dialects disagree on.
+        Value::Number(number) if number.is_f64() => {
+            let number = number.as_f64().unwrap_or_default();
+            let point = if number.fract() == 0.0 && number.abs() < 1e15 { ".0" } else { "" };
+            *out += &format!("{number}{point}\n");
+        }
+        _ => *out += &format!("{value}\n"),
     }
 }
 

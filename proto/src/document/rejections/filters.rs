@@ -13,8 +13,8 @@ const CODEC: &str = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCod
 
 /// A filter's family: `http`, `network`, `listener` or `udp`. `None` if the type is not a built-in filter.
 pub(super) fn family<'s>(config: &Message<'s>) -> Option<&'s str> {
-    let name = &config.ty.name;
-    builtin::pool().find(name).and(name.strip_prefix(FILTERS)?.split('.').next())
+    let family = config.ty.name.strip_prefix(FILTERS)?.split('.').next()?;
+    builtin::pool().find(&config.ty.name).and(Some(family))
 }
 
 /// Whether the filter ends a chain, if its type tells.

@@ -80,8 +80,12 @@ pub(super) fn common(context: &Message<'_>, rejections: &mut Rejections) {
     let trusts = ["trusted_ca", "ca_certificate_provider", "system_root_certs", "custom_validator"];
     let validation = context.child("validation_context");
     if let Some(validation) = validation.filter(|validation| !has_any(validation, &trusts)) {
-        let names = ["match_typed_subject_alt_names", "match_subject_alt_names"];
-        for field in names.into_iter().chain(["allow_expired_certificate", "crl"]) {
+        for field in [
+            "match_typed_subject_alt_names",
+            "match_subject_alt_names",
+            "allow_expired_certificate",
+            "crl",
+        ] {
             rejections.forbid(validation, field, "means nothing without a trusted_ca; add one");
         }
     }
