@@ -1,4 +1,4 @@
-//! The state of one read: the current path, the limits, and where problems are reported.
+//! The state of one read: the current path, the limits, and where problems are reported. `message` does the reading.
 
 use crate::descriptor::Pool;
 use crate::message::{MAX_DEPTH, Path, Step};
@@ -13,7 +13,7 @@ pub(crate) struct Context<'s, 'a> {
     pub(super) pool: &'s Pool,
     report: &'a mut Report,
     subject: &'a Subject,
-    pub(super) path: Path<'a>,
+    path: Path<'a>,
     depth: usize,
     values: usize,
     /// Whether field rules apply here.
@@ -57,10 +57,9 @@ impl<'s, 'a> Context<'s, 'a> {
     ) -> Option<T> {
         // The path's length is the nesting of this message as JSON, which must stay within what can be read back.
         if self.depth >= MAX_DEPTH || self.path.len() > MAX_DEPTH {
-            return self.too_large(
-                line,
-                &format!("is nested more than {MAX_DEPTH} levels deep, which Envoy cannot decode"),
-            );
+            let message =
+                format!("is nested more than {MAX_DEPTH} levels deep, which Envoy cannot decode");
+            return self.too_large(line, &message);
         }
         self.depth += 1;
         let result = read(self);
@@ -94,6 +93,16 @@ impl<'s, 'a> Context<'s, 'a> {
         self.report.error(|| self.subject.problem(&self.path.to_string(), line, &message()));
     }
 
+    /// [`Context::safe_error`] for a field of the current message.
+    pub(super) fn field_error(
+        &mut self,
+        name: &'a str,
+        line: u32,
+        message: impl FnOnce() -> String,
+    ) {
+        self.at(Step::Field(name), |cx| cx.safe_error(line, message));
+    }
+
     pub(super) fn warn(&mut self, line: u32, message: impl FnOnce() -> String) {
         self.report.warn(|| self.subject.problem(&self.path.to_string(), line, &message()));
     }
@@ -112,10 +121,8 @@ impl<'s, 'a> Context<'s, 'a> {
     pub(super) fn count_value(&mut self, line: u32) -> Option<()> {
         self.values += 1;
         if self.values == MAX_VALUES + 1 {
-            return self.too_large(
-                line,
-                &format!("one resource holds more than {MAX_VALUES} values; split it"),
-            );
+            let message = format!("one resource holds more than {MAX_VALUES} values; split it");
+            return self.too_large(line, &message);
         }
         (!self.is_over_limit()).then_some(())
     }
