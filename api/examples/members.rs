@@ -9,7 +9,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     config.token = std::env::var("CHANCERY_TOKEN").ok();
     let cluster = Client::new(config)?.send(&routes::get_cluster()).await?.body;
     for member in cluster.members {
-        println!("{} {:?}", member.name, member.role);
+        println!("{} {}", member.name, member.role);
     }
     Ok(())
 }

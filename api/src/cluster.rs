@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::freeze::Freeze;
 use crate::serde_util::text_as_in_json;
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Cluster {
@@ -62,7 +63,7 @@ pub struct Member {
     pub name: String,
     /// `leader`, `follower`, `learner` or `unreachable`.
     #[schema(value_type = String)]
-    pub role: MemberRole,
+    pub role: OrUnknown<MemberRole>,
     pub region: String,
     /// The index of the last log entry that it has applied.
     pub applied: Option<u64>,

@@ -2,8 +2,20 @@
 
 #![expect(dead_code)]
 
-use serde_json::Value;
+use chancery_proto::Action;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
+use serde_json::{Value, json};
 use utoipa::ToSchema;
+
+/// Deserializes a diff. An action of a later release reads as `changed`, so it is still a difference.
+pub fn read<'de, D: Deserializer<'de>, T: DeserializeOwned>(diff: D) -> Result<T, D::Error> {
+    let mut diff = Value::deserialize(diff)?;
+    let changes = diff.get_mut("changes").and_then(Value::as_array_mut).into_iter().flatten();
+    for action in changes.filter_map(|change| change.get_mut("action")) {
+        *action = json!(Action::deserialize(&*action).unwrap_or(Action::Changed));
+    }
+    T::deserialize(diff).map_err(D::Error::custom)
+}
 
 #[derive(ToSchema)]
 pub struct Diff {

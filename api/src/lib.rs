@@ -1,7 +1,8 @@
 //! The requests and replies of Chancery's REST API, with one module for each subject, and a [`client`].
 //!
 //! Requests refuse unknown fields, and leave out what has its default value, so that an earlier release accepts them.
-//! Replies ignore unknown fields, and have a default for each field that an earlier release does not send.
+//! Replies ignore unknown fields, and have a default for each field that an earlier release does not send. Their
+//! enums also take [`unknown`] values.
 //! The comments on these types and their fields are the descriptions in the OpenAPI document.
 
 pub mod audit;
@@ -25,3 +26,4 @@ mod serde_util;
 pub mod snapshots;
 pub mod status;
 pub mod tokens;
+pub mod unknown;

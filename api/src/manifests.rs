@@ -10,6 +10,7 @@ use crate::delivery::{Delivery, Wait};
 use crate::diff_schema;
 use crate::policy::{Share, Span, Stages};
 use crate::serde_util::{is_default, text_as_in_json};
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -157,7 +158,11 @@ pub struct ManifestsWritten {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<bool>,
     /// In a dry run: how the live assignments would change.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "diff_schema::read"
+    )]
     #[schema(value_type = Option<diff_schema::Diff>)]
     pub endpoints_diff: Option<Diff>,
     /// Present with `wait`.
@@ -191,7 +196,8 @@ text_as_in_json!(ObjectAction);
 pub struct ObjectChange {
     /// `KIND/NAMESPACE/NAME`.
     pub id: String,
-    pub action: ObjectAction,
+    #[schema(value_type = ObjectAction)]
+    pub action: OrUnknown<ObjectAction>,
     /// In a dry run: the first 20 fields that would change, as `{path, old, new}`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
@@ -228,7 +234,11 @@ pub struct CompiledSnapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undone: Option<String>,
     /// In a dry run, if the token covers the snapshot: what would change.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "diff_schema::read"
+    )]
     #[schema(value_type = Option<diff_schema::Diff>)]
     pub diff: Option<Diff>,
     /// With `diff`, for the first 50 snapshots: how many proxies get it.

@@ -211,6 +211,13 @@ pub struct Policy {
     pub tolerate: Share,
 }
 
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Policy { waves, bake, patience, tolerate } = self;
+        write!(f, "waves {waves} (bake {bake}, patience {patience}, tolerate {tolerate})")
+    }
+}
+
 /// A write's `rollout` parameter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

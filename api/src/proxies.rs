@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::common::Limit;
 use crate::serde_util::{is_default, text_as_in_json};
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,7 +69,7 @@ pub struct Proxy {
     pub replica: String,
     /// `synced`, `pending`, `rejected` or `waiting`.
     #[schema(value_type = String)]
-    pub state: SyncState,
+    pub state: OrUnknown<SyncState>,
     /// The proxy's error message, when it has rejected something.
     pub error: Option<String>,
     pub region: String,
@@ -89,7 +90,7 @@ pub struct Proxy {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TypeState {
     #[schema(value_type = String)]
-    pub state: SyncState,
+    pub state: OrUnknown<SyncState>,
     pub error: Option<String>,
 }
 

@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::common::Limit;
 use crate::policy::{Policy, Share, Span, Waves};
 use crate::serde_util::{is_default, text_as_in_json};
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,9 +22,9 @@ pub enum RolloutState {
     Aborted,
 }
 
-impl RolloutState {
-    pub fn is_active(self) -> bool {
-        matches!(self, RolloutState::Running | RolloutState::Paused)
+impl OrUnknown<RolloutState> {
+    pub fn is_active(&self) -> bool {
+        matches!(self, OrUnknown::Known(RolloutState::Running | RolloutState::Paused))
     }
 }
 
@@ -84,7 +85,7 @@ pub struct Rollout {
     pub name: String,
     /// `running`, `paused`, `completed`, `reverted` (a wave failed) or `aborted`.
     #[schema(value_type = String)]
-    pub state: RolloutState,
+    pub state: OrUnknown<RolloutState>,
     /// The version that it releases.
     pub version: u64,
     pub last_good_version: u64,
@@ -99,7 +100,8 @@ pub struct Rollout {
     pub started: String,
     #[schema(format = DateTime)]
     pub ended: Option<String>,
-    pub policy: Policy,
+    #[schema(value_type = Policy)]
+    pub policy: OrUnknown<Policy>,
     /// The latest open wave, from 1; 0 before the first.
     pub wave: usize,
     pub waves: Vec<RolloutWave>,
@@ -123,7 +125,7 @@ pub struct RolloutWave {
     pub wave: String,
     /// `waiting`, `delivering`, `baking`, `passed`, `failed`, `skipped` or `stopped`.
     #[schema(value_type = String)]
-    pub state: WaveState,
+    pub state: OrUnknown<WaveState>,
     /// How many connected proxies it added; null until it opens.
     pub proxies: Option<usize>,
     /// Null if it is not known: no leader has given the progress of an open wave, or an operator ended the wave before
@@ -199,5 +201,6 @@ impl NewPolicy {
 pub struct DefaultPolicy {
     pub name: String,
     #[serde(flatten)]
-    pub policy: Policy,
+    #[schema(value_type = Policy)]
+    pub policy: OrUnknown<Policy>,
 }

@@ -11,6 +11,7 @@ use crate::diff_schema;
 use crate::policy::{Share, Span, Stages};
 use crate::rollouts::{Rollout, RolloutState};
 use crate::serde_util::is_default;
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Version {
@@ -76,7 +77,7 @@ pub struct SnapshotSummary {
     pub resources: usize,
     /// The state of its latest rollout, if it has had one.
     #[schema(value_type = Option<String>)]
-    pub rollout: Option<RolloutState>,
+    pub rollout: Option<OrUnknown<RolloutState>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -112,7 +113,7 @@ pub struct VersionDiff {
     pub from_rejected: Option<RejectedVersion>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_rejected: Option<RejectedVersion>,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "diff_schema::read")]
     #[schema(value_type = diff_schema::Diff)]
     pub diff: Diff,
     /// How many proxies get this snapshot now.
@@ -187,7 +188,11 @@ pub struct SnapshotWritten {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<bool>,
     /// In a dry run: what would change.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "diff_schema::read"
+    )]
     #[schema(value_type = Option<diff_schema::Diff>)]
     pub diff: Option<Diff>,
     /// In a dry run: how many proxies get this snapshot.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::serde_util::{is_default, text_as_in_json};
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,7 +60,7 @@ pub struct TokenCreated {
 pub struct Token {
     pub name: String,
     #[schema(value_type = String)]
-    pub role: Role,
+    pub role: OrUnknown<Role>,
     pub prefixes: Vec<String>,
     pub namespaces: Vec<String>,
     #[schema(format = DateTime)]
@@ -82,7 +83,7 @@ pub struct Identity {
     /// The token's name; null while the API needs no token.
     pub name: Option<String>,
     #[schema(value_type = String)]
-    pub role: Role,
+    pub role: OrUnknown<Role>,
     /// Empty unless the token is limited to some snapshots.
     pub prefixes: Vec<String>,
     /// Left out unless the token is limited to some namespaces.

@@ -13,6 +13,7 @@ use super::transport::Address;
 use super::*;
 use crate::common::{NoParams, ReadParams};
 use crate::delivery::Wait;
+use crate::rollouts::RolloutListParams;
 use crate::snapshots::SnapshotWriteParams;
 
 #[derive(Clone)]
@@ -178,6 +179,25 @@ async fn a_typed_request_has_its_query_and_skips_a_reply_of_another_shape() {
     let query = "message=a+b&external_cluster=x&external_cluster=y&wait=1000ms";
     assert!(head.starts_with(&format!("POST /v1/snapshots/s/undelete?{query} ")), "{head}");
     assert!(head.contains("if-match: \"1\""), "{head}");
+}
+
+#[tokio::test]
+async fn a_reply_may_hold_values_of_a_later_release_and_a_request_may_not() {
+    let written = json!({
+        "name": "s", "version": 2, "revision": 7, "hash": "h", "changed": true, "warnings": [],
+        "diff": {"changes": [{"type": "cluster", "name": "c", "action": "moved"}], "draining_listeners": []},
+        "rollout": {
+            "name": "s", "state": "queued", "version": 2, "last_good_version": 1, "author": "", "started": "", "wave": 0,
+            "policy": {"waves": ["zone:a"], "bake": "1s", "patience": "1s", "tolerate": "0%"},
+            "waves": [{"wave": "zone:a", "state": "held", "sample": []}],
+        },
+    });
+    let server = Scripted::new(&[ok(written)]).await;
+    let request = routes::undelete_snapshot("s", &SnapshotWriteParams::default());
+    let written = client(&[&server.address], 0).send(&request).await.unwrap().body;
+    assert_eq!(written.rollout.unwrap().state.to_string(), "queued");
+    assert_eq!(written.diff.unwrap().changes[0].action, chancery_proto::Action::Changed);
+    assert!(serde_html_form::from_str::<RolloutListParams>("state=queued").is_err());
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use chancery_api::client::Client;
 use chancery_api::client::routes::{self, RolloutAction};
 use chancery_api::common::ReadParams;
-use chancery_api::policy::{Policy, Waves};
+use chancery_api::policy::Waves;
 use chancery_api::rollouts::{
     NewPolicy, PolicyParams, Rollout, RolloutCommandParams, RolloutListParams, RolloutWave,
     WaveState,
@@ -212,14 +212,10 @@ impl PolicyFlags {
             None => routes::get_policy(name, &ReadParams::default()),
         };
         let reply = client.send(&request).await?;
-        let line = format!("New versions of {name} go out in {}", describe_policy(&reply.policy));
+        let line = format!("New versions of {name} go out in {}", reply.policy);
         output.report(&reply.json, |page| page.line(&line))?;
         Ok(Exit::Done)
     }
-}
-
-pub fn describe_policy(Policy { waves, bake, patience, tolerate }: &Policy) -> String {
-    format!("waves {waves} (bake {bake}, patience {patience}, tolerate {tolerate})")
 }
 
 fn show(page: &mut Page, rollout: &Rollout) {

@@ -7,6 +7,7 @@ use chancery_api::common::ReadParams;
 use chancery_api::delivery::Delivery;
 use chancery_api::policy::Share;
 use chancery_api::rollouts::{Rollout, RolloutState};
+use chancery_api::unknown::OrUnknown;
 use tokio::time::Instant;
 
 use super::delivery;
@@ -61,6 +62,11 @@ pub fn check(rollout: &Rollout, print_success: bool) -> Outcome {
         let message = format!("the rollout of version {version} is still {state}");
         return Err(Failure::new(Exit::Unreachable, message).details(waiting_for(rollout)));
     }
+    if let OrUnknown::Unknown(_) = state {
+        let message = format!("the rollout of version {version} is {state}");
+        let hint = "only a later release of `chancery` knows that state";
+        return Err(Failure::new(Exit::Unreachable, message).hint(hint));
+    }
     if *state != RolloutState::Completed {
         let message =
             format!("the rollout of version {version} was {state}: {}", optional(reason.as_ref()));
@@ -99,5 +105,22 @@ pub fn check_delivery(rollout: &Rollout, state: &Delivery, options: WaitOptions)
 
 /// Whether the rollout has completed, and its policy tolerates no proxy without the version.
 fn must_reach_all(rollout: &Rollout) -> bool {
-    rollout.state == RolloutState::Completed && rollout.policy.tolerate == Share::default()
+    let tolerates_some =
+        matches!(&rollout.policy, OrUnknown::Known(policy) if policy.tolerate > Share::default());
+    rollout.state == RolloutState::Completed && !tolerates_some
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_of_a_later_release_is_no_success() {
+        let rollout = serde_json::json!({
+            "name": "s", "state": "queued", "version": 2, "last_good_version": 1, "author": "", "started": "",
+            "policy": {}, "wave": 0, "waves": [],
+        });
+        let failure = check(&serde_json::from_value(rollout).unwrap(), false).unwrap_err();
+        assert_eq!(failure.exit, Exit::Unreachable);
+    }
 }

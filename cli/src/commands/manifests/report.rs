@@ -1,6 +1,7 @@
 //! The result of a write of manifests, as people read it.
 
 use chancery_api::manifests::{ManifestsWritten, ObjectAction, ObjectCounts};
+use chancery_api::unknown::OrUnknown::{Known, Unknown};
 use chancery_manifests::ObjectId;
 use chancery_proto::Action;
 
@@ -56,10 +57,10 @@ pub fn show_summary(page: &mut Page, written: &ManifestsWritten) {
 pub fn show_differences(page: &mut Page, written: &ManifestsWritten) {
     for object in &written.objects {
         let action = match object.action {
-            ObjectAction::Created => Action::Added,
-            ObjectAction::Deleted => Action::Removed,
-            ObjectAction::Changed => Action::Changed,
-            ObjectAction::Unchanged | ObjectAction::Absent => continue,
+            Known(ObjectAction::Created) => Action::Added,
+            Known(ObjectAction::Deleted) => Action::Removed,
+            Known(ObjectAction::Changed) | Unknown(_) => Action::Changed,
+            Known(ObjectAction::Unchanged | ObjectAction::Absent) => continue,
         };
         diff::show_heading(page, action, &object_title(&object.id));
         for field in &object.fields {

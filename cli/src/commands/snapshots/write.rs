@@ -4,7 +4,6 @@ use chancery_api::client::{Client, Reply, routes};
 use chancery_api::snapshots::{SnapshotWriteParams, SnapshotWritten};
 use serde_json::Value;
 
-use crate::commands::rollout::describe_policy;
 use crate::commands::upload::upload;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::wait::WaitOptions;
@@ -76,7 +75,7 @@ fn rollout_notice(written: &SnapshotWritten) -> Option<String> {
         return Some("It would go out in waves".to_owned());
     }
     let rollout = written.rollout.as_ref().filter(|rollout| rollout.state.is_active())?;
-    let (policy, name) = (describe_policy(&rollout.policy), shell_quote(&rollout.name));
+    let (policy, name) = (&rollout.policy, shell_quote(&rollout.name));
     Some(format!("It goes out in {policy}; see `chancery rollout status {name}`"))
 }
 

@@ -77,7 +77,8 @@ async fn status_and_members(app: &App) -> (ClusterStatus, Vec<Member>) {
             Role::Follower => MemberRole::Follower,
             Role::Learner => MemberRole::Learner,
             Role::Unreachable => MemberRole::Unreachable,
-        },
+        }
+        .into(),
         region: member.region.clone(),
         applied: member.applied,
         voter: member.voter,

@@ -302,5 +302,5 @@ fn to_object_change(change: chancery_catalog::manifests::ObjectChange) -> Object
         Action::Absent => ObjectAction::Absent,
     };
     let fields = change.fields.into_iter().flat_map(serde_json::from_value).collect();
-    ObjectChange { id: change.id, action, fields }
+    ObjectChange { id: change.id, action: action.into(), fields }
 }

@@ -76,7 +76,7 @@ fn errors(proxy: &mut Proxy) -> impl Iterator<Item = (Option<String>, &mut Strin
 
 fn to_proxy(fleet::Proxy { replica, status }: fleet::Proxy) -> Proxy {
     let types = status.types.into_iter().map(|(kind, status)| {
-        (kind, TypeState { state: to_state(status.state), error: status.error })
+        (kind, TypeState { state: to_state(status.state).into(), error: status.error })
     });
     Proxy {
         id: status.id,
@@ -86,7 +86,7 @@ fn to_proxy(fleet::Proxy { replica, status }: fleet::Proxy) -> Proxy {
         version: status.version,
         wave: status.wave,
         replica,
-        state: to_state(status.state),
+        state: to_state(status.state).into(),
         error: status.error,
         region: status.region,
         user_agent: status.user_agent,

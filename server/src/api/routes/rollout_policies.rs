@@ -20,7 +20,7 @@ pub async fn get_rollout_policy(
     Query(read, format): Query<ReadParams>,
 ) -> Reply {
     let policy = app.catalog.rollout_policies().get(&name, consistency(read.stale)).await?;
-    format.reply(&DefaultPolicy { name, policy })
+    format.reply(&DefaultPolicy { name, policy: policy.into() })
 }
 
 /// Release a snapshot's later versions in waves
@@ -48,7 +48,7 @@ pub async fn put_rollout_policy(
         .rollout_policies()
         .set(&name, policy.as_ref(), write_options(&params, conditions))
         .await?;
-    let reply = policy.map(|policy| DefaultPolicy { name, policy });
+    let reply = policy.map(|policy| DefaultPolicy { name, policy: policy.into() });
     Ok(mark_write(format.reply(&reply)?, &outcome, Some(params.author)))
 }
 

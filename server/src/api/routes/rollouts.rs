@@ -143,7 +143,7 @@ fn to_rollout(
     let ending = rollout.ending.as_ref();
     Rollout {
         name,
-        state: to_state(rollout.phase),
+        state: to_state(rollout.phase).into(),
         version: rollout.version,
         last_good_version: rollout.last_good.version,
         revision,
@@ -151,7 +151,7 @@ fn to_rollout(
         author: rollout.author,
         started: rfc3339(rollout.started_ms),
         ended: rollout.ended_ms.map(rfc3339),
-        policy: rollout.policy,
+        policy: rollout.policy.into(),
         wave: rollout.waves.len(),
         waves,
         waiting_for: progress.waiting_for,
@@ -184,7 +184,7 @@ fn to_wave(wave: &Wave, opened: Option<&Opened>, progress: Option<&Progress>) ->
     };
     RolloutWave {
         wave: wave.to_string(),
-        state,
+        state: state.into(),
         proxies: opened.map(|opened| opened.proxies),
         accepted: Some(counts.accepted).filter(|_| !is_uncounted),
         sample: opened.map(|opened| opened.sample.clone()).unwrap_or_default(),

@@ -37,7 +37,7 @@ pub async fn list_snapshots(
     let next = items.last().filter(|_| more).map(|last| last.name.clone());
     let summary = |snapshot: snapshots::Snapshot| SnapshotSummary {
         resources: snapshot.resource_count(),
-        rollout: snapshot.rollout().map(rollouts::to_state),
+        rollout: snapshot.rollout().map(|phase| rollouts::to_state(phase).into()),
         version: to_listed_version((snapshot.info.clone(), snapshot.rejected())),
         name: snapshot.name,
     };

@@ -22,7 +22,7 @@ pub async fn get_identity(caller: Caller, Query(_, format): Query<ReadParams>) -
     let (name, namespaces) = (caller.name().map(str::to_owned), caller.namespaces().to_vec());
     let prefixes =
         if let Caller::Holder(token) = &caller { token.prefixes.0.clone() } else { Vec::new() };
-    format.reply(&Identity { name, role: to_role(caller.role()), prefixes, namespaces })
+    format.reply(&Identity { name, role: to_role(caller.role()).into(), prefixes, namespaces })
 }
 
 /// Create a token
@@ -75,7 +75,7 @@ pub async fn list_tokens(app: App, Query(list, format): Query<ListParams>) -> Re
     let describe = |token: tokens::Token| Token {
         expired: token.is_expired(app.catalog.runner().now_ms()),
         name: token.name,
-        role: to_role(token.role),
+        role: to_role(token.role).into(),
         prefixes: token.prefixes.0,
         namespaces: token.namespaces,
         created: rfc3339(token.created_ms),
