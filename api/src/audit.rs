@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::common::Limit;
-use crate::serde_util::{is_default, text_as_in_json};
+use crate::serde_util::text_as_in_json;
 
 /// Each trail has its own size limit, so that frequent changes do not push out rare ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub enum Trail {
 text_as_in_json!(Trail);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AuditParams {
     /// `configuration`, `endpoints` or `administration`.
@@ -32,13 +32,11 @@ pub struct AuditParams {
     /// Only actions that start with this, such as `freeze` or `snapshot.rollback`.
     pub action: Option<String>,
     /// The page size: 500 by default, and at most 1000.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 

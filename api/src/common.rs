@@ -3,8 +3,6 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::serde_util::is_default;
-
 const DEFAULT_PAGE_SIZE: usize = 500;
 const MAX_PAGE_SIZE: usize = 1000;
 
@@ -14,39 +12,34 @@ const MAX_PAGE_SIZE: usize = 1000;
 pub struct NoParams {}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ReadParams {
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 
 /// For reading something that may hold sensitive values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct DocumentParams {
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
     /// Show sensitive values. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ListParams {
     /// The page size: 500 by default, and at most 1000.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 

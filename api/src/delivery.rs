@@ -6,8 +6,6 @@ use chancery_proto::parse_duration;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::serde_util::is_default;
-
 /// How long a replica may hold its reply back for a delivery. A number without a unit is read as seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -34,7 +32,7 @@ impl From<Wait> for String {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct DeliveryParams {
     /// The `revision` that a write answered with. By default that of the current version.
@@ -45,7 +43,6 @@ pub struct DeliveryParams {
     /// How many proxies must accept it for it to be `live`; by default 1.
     pub min_proxies: Option<usize>,
     /// Take the current version from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 
@@ -99,20 +96,10 @@ mod tests {
 
     #[test]
     fn waits_take_common_units_up_to_ten_minutes() {
-        let millis =
-            |text: &str| Wait::try_from(text.to_owned()).ok().map(|wait| wait.0.as_millis());
-        for (text, expected) in [
-            ("500ms", 500),
-            ("30s", 30_000),
-            ("2m", 120_000),
-            ("1m30s", 90_000),
-            ("7", 7000),
-            ("1.5s", 1500),
-            ("0", 0),
-        ] {
-            assert_eq!(millis(text), Some(expected), "{text}");
-        }
-        assert_eq!(millis("600000ms"), Some(600_000));
+        let millis = |text: &str| Some(Wait::try_from(text.to_owned()).ok()?.0.as_millis());
+        let texts = ["500ms", "30s", "2m", "1m30s", "7", "1.5s", "0", "600000ms"];
+        let expected = [500, 30_000, 120_000, 90_000, 7000, 1500, 0, 600_000];
+        assert_eq!(texts.map(millis), expected.map(Some));
         for text in ["", "s", "-1s", "601", "1h", "1d", "1e9", "NaN", "1.2.3", &"9".repeat(400)] {
             assert_eq!(millis(text), None, "{text}");
         }

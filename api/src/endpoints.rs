@@ -6,14 +6,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::delivery::{Delivery, Wait};
-use crate::serde_util::is_default;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct EndpointsWriteParams {
     /// Allow hiding shared hosts from a snapshot, or leaving a service that is in use without hosts.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the change.
     #[param(value_type = Option<String>)]

@@ -3,17 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::serde_util::is_default;
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct FreezeParams {
     /// The reason, which is shown to writers who are refused.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
 }
 

@@ -13,7 +13,7 @@ use crate::serde_util::{is_default, text_as_in_json};
 use crate::unknown::OrUnknown;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ManifestListParams {
     /// Only objects of this kind, in lower case.
@@ -21,19 +21,15 @@ pub struct ManifestListParams {
     /// Only objects of this namespace.
     pub namespace: Option<String>,
     /// Only objects that have a fault.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub faulty: bool,
     /// The page size: 500 by default, and at most 1000. A page also ends after 2 MiB.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
     /// Show the values of Secrets. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
@@ -94,25 +90,20 @@ pub struct ExplainParams {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ManifestWriteParams {
     /// The namespace of the objects that name none; by default `default`.
     pub namespace: Option<String>,
     /// A kind to leave out of the body, even if it is a policy that nothing then enforces. May be repeated.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skip_kind: Vec<String>,
     /// Check the write and show what it would change, without making it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
     /// Compile even if no object changes, and release again what a rollout has undone.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// The reason, for the history of the snapshots. Up to 4096 bytes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author, for the history. Up to 253 bytes. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for the proxies of the reply's `snapshots`.
     #[param(value_type = Option<String>)]
@@ -133,7 +124,6 @@ pub struct ManifestWriteParams {
     #[param(value_type = Option<String>)]
     pub tolerate: Option<Share>,
     /// Show sensitive values in a dry run's diff. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 

@@ -117,21 +117,19 @@ impl FromStr for Wave {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Wave, String> {
+        let is_region = |name: &str| {
+            let has_separator = name.contains(|c: char| c.is_control() || c == ',');
+            (1..=MAX_REGION_BYTES).contains(&name.len()) && !has_separator
+        };
         let wave = match text.strip_prefix("region:") {
-            Some(name) => (!name.is_empty()
-                && name.len() <= MAX_REGION_BYTES
-                && !name.contains(|c: char| c.is_control() || c == ','))
-            .then(|| Wave::Region(name.to_owned())),
+            Some(name) => is_region(name).then(|| Wave::Region(name.to_owned())),
             None if text.ends_with('%') => {
                 Some(text.parse()?).filter(|share| *share > Share(0)).map(Wave::Share)
             }
             None => text.parse().ok().filter(|count| *count > 0).map(Wave::Count),
         };
-        wave.ok_or_else(|| {
-            format!(
-                "{text:?} is not a wave: give a count (1), a share (25%) or a region (region:eu)"
-            )
-        })
+        let forms = "a count (1), a share (25%) or a region (region:eu)";
+        wave.ok_or_else(|| format!("{text:?} is not a wave: give {forms}"))
     }
 }
 

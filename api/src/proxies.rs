@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::common::Limit;
-use crate::serde_util::{is_default, text_as_in_json};
+use crate::serde_util::text_as_in_json;
 use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub enum SyncState {
 text_as_in_json!(SyncState);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ProxyListParams {
     /// Only proxies that get this snapshot.
@@ -35,19 +35,15 @@ pub struct ProxyListParams {
     /// Only proxies whose id starts with this.
     pub id: Option<String>,
     /// Words that must each occur in the id, cluster, snapshot, region, address or Envoy version, ignoring case.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub search: String,
     /// The page size: 500 by default, and at most 1000.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Has no effect: this route never needs a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
     /// Leave sensitive values in the proxies' errors. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
@@ -104,7 +100,7 @@ pub struct ProxyList {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ProxyCountParams {
     /// Only proxies that get this snapshot.
@@ -113,10 +109,8 @@ pub struct ProxyCountParams {
     /// Only proxies connected to this member.
     pub replica: Option<String>,
     /// As for the list of proxies.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub search: String,
     /// Has no effect: this route never needs a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 

@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::common::Limit;
 use crate::policy::{Policy, Share, Span, Waves};
-use crate::serde_util::{is_default, text_as_in_json};
+use crate::serde_util::text_as_in_json;
 use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,36 +44,31 @@ pub enum WaveState {
 text_as_in_json!(RolloutState, WaveState);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RolloutListParams {
     /// Only rollouts in this state.
     #[param(value_type = Option<String>)]
     pub state: Option<RolloutState>,
     /// The page size: 500 by default, and at most 1000.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 
 /// For `pause`, `resume`, `promote` and `abort`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RolloutCommandParams {
     /// The reason, for the audit trail; that of an abort also goes into the history.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
     /// With `promote` only: pass the current wave, and go on with the next.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub next: bool,
     /// Act only if the rollout's `revision` is still this: no wave has opened since, and no command was given.
     pub if_revision: Option<u64>,
@@ -153,14 +148,12 @@ pub struct RolloutList {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct PolicyParams {
     /// The reason, for the audit trail.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
 }
 

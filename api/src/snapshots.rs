@@ -10,7 +10,6 @@ use crate::delivery::{Delivery, Wait};
 use crate::diff_schema;
 use crate::policy::{Share, Span, Stages};
 use crate::rollouts::{Rollout, RolloutState};
-use crate::serde_util::is_default;
 use crate::unknown::OrUnknown;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -88,7 +87,7 @@ pub struct SnapshotList {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct DiffParams {
     /// By default the version before `to`. Version 0 is the empty snapshot.
@@ -96,10 +95,8 @@ pub struct DiffParams {
     /// By default the current version.
     pub to: Option<u64>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
     /// Show sensitive values. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
@@ -121,23 +118,18 @@ pub struct VersionDiff {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SnapshotWriteParams {
     /// Check the write and show what it would change, without making it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
     /// Allow removing the last listener, or over half of ten or more resources.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// The reason, for the history. Up to 4096 bytes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author, for the history. Up to 253 bytes. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
     /// A cluster that is defined in the proxies' bootstrap, so that naming it is no error. May be repeated.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub external_cluster: Vec<String>,
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
     #[param(value_type = Option<String>)]
@@ -158,7 +150,6 @@ pub struct SnapshotWriteParams {
     #[param(value_type = Option<String>)]
     pub tolerate: Option<Share>,
     /// Show sensitive values in a dry run's diff. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
@@ -210,14 +201,12 @@ pub struct SnapshotWritten {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SnapshotDeleteParams {
     /// Delete it although proxies get it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// Keep nothing to undelete. This also works on a snapshot that is deleted already.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub purge: bool,
 }
 

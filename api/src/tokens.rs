@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::serde_util::{is_default, text_as_in_json};
+use crate::serde_util::text_as_in_json;
 use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,11 +18,10 @@ pub enum Role {
 text_as_in_json!(Role);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct TokenWriteParams {
     /// Allow leaving the cluster without an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
 }
 

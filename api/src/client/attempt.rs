@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::time::Duration;
 
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -26,9 +26,12 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_secs(1));
 /// A 64 MiB input with YAML aliases can be far larger as JSON.
 const MAX_REPLY_BYTES: usize = 1 << 30;
+const NOT_APPLIED: [StatusCode; 3] =
+    [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE, StatusCode::REQUEST_TIMEOUT];
 const NOT_OUR_REPLY: &str = "the reply is not from Chancery's admin API";
 
 type Response = hyper::Response<Incoming>;
+type Attempt<T> = Result<T, AttemptError>;
 
 pub enum AttemptError {
     /// No other replica would do better.
@@ -39,7 +42,7 @@ pub enum AttemptError {
 pub struct Failure {
     pub reach: Reach,
     pub reason: String,
-    pub retry_after: Option<Duration>,
+    pub retry_after: Duration,
     pub is_unknown_ca: bool,
 }
 
@@ -54,14 +57,9 @@ pub enum Reach {
     InDoubt,
 }
 
-impl Failure {
-    fn new(reach: Reach, reason: impl Into<String>) -> Failure {
-        Failure { reach, reason: reason.into(), retry_after: None, is_unknown_ca: false }
-    }
-}
-
 fn retryable(reach: Reach, reason: impl Into<String>) -> AttemptError {
-    AttemptError::Retryable(Failure::new(reach, reason))
+    let (reason, retry_after) = (reason.into(), Duration::ZERO);
+    AttemptError::Retryable(Failure { reach, reason, retry_after, is_unknown_ca: false })
 }
 
 pub struct Sender {
@@ -75,7 +73,7 @@ impl Sender {
         &self,
         target: &Target,
         request: &Request<T>,
-    ) -> Result<Reply<T>, AttemptError> {
+    ) -> Attempt<Reply<T>> {
         let json = tokio::select! {
             biased;
             json = self.exchange(target, request) => json?,
@@ -87,18 +85,14 @@ impl Sender {
             .map_err(|error| retryable(Reach::InDoubt, format!("{NOT_OUR_REPLY}: {error}")))
     }
 
-    async fn exchange<T>(
-        &self,
-        target: &Target,
-        request: &Request<T>,
-    ) -> Result<Value, AttemptError> {
-        let (started, limit) = (Instant::now(), self.timeout.saturating_add(request.wait()));
+    async fn exchange<T>(&self, target: &Target, request: &Request<T>) -> Attempt<Value> {
+        let (started, limit) = (Instant::now(), self.timeout.saturating_add(request.parts.wait));
         let timed_out = |_| {
             let limit = humantime::format_duration(limit);
             retryable(Reach::InDoubt, format!("no answer within {limit}"))
         };
         let response = timeout(limit, self.send(target, request)).await.map_err(timed_out)??;
-        match request.download() {
+        match &request.parts.download {
             Some(file) if is_binary(&response) => download(response.into_body(), file, limit).await,
             _ => {
                 let left = limit.saturating_sub(started.elapsed());
@@ -107,11 +101,7 @@ impl Sender {
         }
     }
 
-    async fn send<T>(
-        &self,
-        target: &Target,
-        request: &Request<T>,
-    ) -> Result<Response, AttemptError> {
+    async fn send<T>(&self, target: &Target, request: &Request<T>) -> Attempt<Response> {
         let request = request
             .to_http(&target.url, self.token.as_deref())
             .map_err(|reason| AttemptError::Final(Error::InvalidRequest(reason)))?;
@@ -148,17 +138,13 @@ impl Sender {
 }
 
 fn not_connected(error: ConnectError) -> AttemptError {
-    let mut failure = Failure::new(Reach::Nothing, root_cause(&error));
-    match error.tls_error() {
-        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
-            failure.is_unknown_ca = true;
-        }
-        Some(rustls::Error::InvalidMessage(_)) => {
-            failure.reason += "; does it speak http:// instead?";
-        }
-        _ => {}
+    let (reason, tls_error) = (root_cause(&error), error.tls_error());
+    if let Some(rustls::Error::InvalidMessage(_)) = tls_error {
+        return retryable(Reach::Nothing, reason + "; does it speak http:// instead?");
     }
-    AttemptError::Retryable(failure)
+    let is_unknown_ca = tls_error == Some(&CertificateError::UnknownIssuer.into());
+    let (reach, retry_after) = (Reach::Nothing, Duration::ZERO);
+    AttemptError::Retryable(Failure { reach, reason, retry_after, is_unknown_ca })
 }
 
 fn is_binary(response: &Response) -> bool {
@@ -168,11 +154,7 @@ fn is_binary(response: &Response) -> bool {
 }
 
 /// Replaces the file's content. Only a pause longer than `max_pause` limits how long it takes.
-async fn download(
-    mut body: Incoming,
-    mut file: &File,
-    max_pause: Duration,
-) -> Result<Value, AttemptError> {
+async fn download(mut body: Incoming, mut file: &File, max_pause: Duration) -> Attempt<Value> {
     let unwritable = |error| AttemptError::Final(Error::Download(error));
     let stalled = |_| retryable(Reach::InDoubt, "the download stalled");
     file.set_len(0).and_then(|()| file.rewind()).map_err(unwritable)?;
@@ -183,7 +165,7 @@ async fn download(
     Ok(Value::Object(Map::new()))
 }
 
-async fn read_reply(response: Response) -> Result<Value, AttemptError> {
+async fn read_reply(response: Response) -> Attempt<Value> {
     let status = response.status();
     let retry_after = response.headers().get(RETRY_AFTER);
     let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
@@ -194,13 +176,9 @@ async fn read_reply(response: Response) -> Result<Value, AttemptError> {
     let refused = |problem| {
         AttemptError::Final(Error::Refused { problem: Box::new(problem), after_doubt: false })
     };
-    let (reach, problem) = match (status, body.ok().and_then(|body| to_problem(status, body))) {
-        (
-            StatusCode::TOO_MANY_REQUESTS
-            | StatusCode::SERVICE_UNAVAILABLE
-            | StatusCode::REQUEST_TIMEOUT,
-            problem,
-        ) => (Reach::NotApplied, problem),
+    let problem = body.ok().and_then(|body| to_problem(status, body));
+    let (reach, problem) = match (status, problem) {
+        (_, problem) if NOT_APPLIED.contains(&status) => (Reach::NotApplied, problem),
         (StatusCode::INSUFFICIENT_STORAGE, Some(problem)) => return Err(refused(problem)),
         (_, problem) if status.is_server_error() => (Reach::InDoubt, problem),
         (_, Some(problem)) => return Err(refused(problem)),
@@ -213,8 +191,8 @@ async fn read_reply(response: Response) -> Result<Value, AttemptError> {
         }
     };
     let reason = problem.map_or_else(|| format!("HTTP {status}"), |problem| problem.detail);
-    let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.into()));
-    Err(AttemptError::Retryable(Failure { retry_after, ..Failure::new(reach, reason) }))
+    let retry_after = Duration::from_secs(retry_after.unwrap_or(0).into());
+    Err(AttemptError::Retryable(Failure { reach, reason, retry_after, is_unknown_ca: false }))
 }
 
 /// Takes any document of RFC 9457 that has a detail or a title: a gateway may send one of its own.
@@ -237,16 +215,12 @@ fn to_problem(status: StatusCode, body: Value) -> Option<Problem> {
     })
 }
 
-async fn read_json(mut frames: Incoming) -> Result<Value, String> {
-    let mut body = Vec::new();
-    while let Some(frame) = frames.frame().await {
-        let chunk = frame.map_err(|error| root_cause(&error))?.into_data().unwrap_or_default();
-        if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(format!("the reply is larger than {} MiB", MAX_REPLY_BYTES >> 20));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    match serde_json::from_slice(&body) {
+async fn read_json(body: Incoming) -> Result<Value, String> {
+    let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| {
+        let too_large = format!("the reply is larger than {} MiB", MAX_REPLY_BYTES >> 20);
+        if error.is::<LengthLimitError>() { too_large } else { root_cause(&*error) }
+    })?;
+    match serde_json::from_slice(&body.to_bytes()) {
         Ok(value @ Value::Object(_)) => Ok(value),
         Ok(_) => Err(NOT_OUR_REPLY.to_owned()),
         Err(error) => Err(format!("{NOT_OUR_REPLY}: {error}")),

@@ -77,11 +77,8 @@ pub fn parse_server(text: &str) -> Result<Url, String> {
     if !matches!(url.scheme(), "http" | "https") {
         return Err("the admin API speaks HTTP: use http:// or https://".to_owned());
     }
-    if url.query().is_some()
-        || url.fragment().is_some()
-        || !url.username().is_empty()
-        || url.password().is_some()
-    {
+    let has_user = !url.username().is_empty() || url.password().is_some();
+    if has_user || url.query().is_some() || url.fragment().is_some() {
         return Err("a server's URL takes no query, fragment or user".to_owned());
     }
     Ok(url)

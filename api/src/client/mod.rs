@@ -15,22 +15,26 @@ pub mod routes;
 mod tests;
 mod transport;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::Instant;
 pub use url::Url;
 
 use self::attempt::{AttemptError, Reach, Sender};
 pub use self::config::{Config, ConfigError, is_loopback, parse_server};
 pub use self::error::{Error, ReplicaError};
+use self::paging::PageInfo;
 pub use self::paging::Paged;
-use self::paging::Pages;
 pub use self::request::{Reply, Request};
 use self::transport::{Target, Transport};
 
+const PAGE_SIZE: usize = 500;
+const MAX_PAGES: usize = 10_000;
 const RETRY_FOR: Duration = Duration::from_secs(10);
 /// When nothing listens at any address, the address is probably wrong, and waiting does not help.
 const RETRY_UNREACHED_FOR: Duration = Duration::from_secs(1);
@@ -79,13 +83,32 @@ impl Client {
         request: &Request<T>,
         limit: Option<usize>,
     ) -> Result<Reply<T>, Error> {
-        let mut pages = Pages::new(limit);
-        loop {
-            let page = self.send(&pages.next_request(request)).await?;
-            if let Some(whole) = pages.add(page)? {
-                return Ok(whole);
+        let limit = limit.unwrap_or(usize::MAX);
+        // Items stay JSON until the end, so that `Reply::json` keeps unknown fields.
+        let (mut items, mut unreachable, mut after) = (Vec::new(), BTreeSet::new(), None);
+        for _ in 0..MAX_PAGES {
+            let size = PAGE_SIZE.min(limit - items.len());
+            let request = request.page::<PageInfo>(size, after.as_deref());
+            let Reply { body: page, mut json } = self.send(&request).await?;
+            if let Value::Array(page_items) = json[T::ITEMS].take() {
+                items.extend(page_items.into_iter().take(size));
             }
+            if let Some(replicas) = page.unreachable {
+                unreachable.extend(replicas);
+                json["unreachable"] = unreachable.iter().cloned().collect();
+            }
+            let next = page.next.filter(|next| !next.is_empty());
+            if next.is_none() || items.len() == limit {
+                json[T::ITEMS] = items.into();
+                json.as_object_mut().and_then(|fields| fields.shift_remove("next"));
+                return Reply::from_json(json).map_err(|why| Error::MalformedList(T::ITEMS, why));
+            }
+            if next == after {
+                break;
+            }
+            after = next;
         }
+        Err(Error::EndlessList(T::ITEMS))
     }
 
     async fn resolve(&self) -> Vec<Target> {
@@ -134,8 +157,7 @@ impl Client {
                 reached |= failure.reach != Reach::Nothing;
                 // Only a success ends the doubt: a later 503 says nothing about an earlier try.
                 in_doubt |= failure.reach == Reach::InDoubt && request.is_write();
-                *not_before =
-                    Instant::now() + backoff(round).max(failure.retry_after.unwrap_or_default());
+                *not_before = Instant::now() + backoff(round).max(failure.retry_after);
                 *last_error = Some(ReplicaError {
                     replica: target.to_string(),
                     reason: failure.reason,

@@ -23,16 +23,30 @@ use crate::headers;
 const ESCAPED_IN_SEGMENTS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-type HttpRequest = hyper::Request<Full<Bytes>>;
+pub(super) type HttpRequest = hyper::Request<Full<Bytes>>;
+
+/// The parameters of a query.
+pub(super) trait Params: Serialize + DeserializeOwned {
+    /// Leaves out what an empty query would mean too, so that an earlier release accepts the request.
+    fn to_query(&self) -> Result<String, serde_html_form::ser::Error> {
+        let query = serde_html_form::to_string(self)?;
+        let Ok(defaults) = serde_html_form::from_str::<Self>("") else { return Ok(query) };
+        let defaults = serde_html_form::to_string(defaults)?;
+        let is_given = |pair: &&str| !defaults.split('&').any(|default| default == *pair);
+        Ok(query.split('&').filter(is_given).collect::<Vec<_>>().join("&"))
+    }
+}
+
+impl<P: Serialize + DeserializeOwned> Params for P {}
 
 /// A request whose reply is a `T`. The functions of [`routes`](super::routes) make them.
 pub struct Request<T> {
-    parts: Parts,
+    pub(super) parts: Parts,
     reply: PhantomData<fn() -> T>,
 }
 
 #[derive(Clone, Default)]
-struct Parts {
+pub(super) struct Parts {
     method: Method,
     /// The segments after `/v1`, not yet percent-encoded.
     path: Vec<String>,
@@ -43,9 +57,9 @@ struct Parts {
     /// Made once, so that the request is applied at most once however often it is sent.
     idempotency_key: Option<String>,
     /// How long the replica was asked to hold its reply back.
-    wait: Duration,
+    pub wait: Duration,
     /// Where a binary reply goes.
-    download: Option<Arc<File>>,
+    pub download: Option<Arc<File>>,
     /// Why the request cannot be sent.
     error: Option<String>,
 }
@@ -79,14 +93,14 @@ impl<T> Request<T> {
         self
     }
 
-    pub(super) fn new(method: Method, path: &[&str], params: &impl Serialize) -> Self {
+    pub(super) fn new(method: Method, path: &[&str], params: &impl Params) -> Self {
         let mut parts = Parts {
             idempotency_key: (method != Method::GET).then(random_key),
             method,
             path: path.iter().map(|&segment| segment.to_owned()).collect(),
             ..Parts::default()
         };
-        match serde_html_form::to_string(params) {
+        match params.to_query() {
             Ok(query) => parts.query = query,
             Err(error) => parts.error = Some(error.to_string()),
         }
@@ -141,14 +155,6 @@ impl<T> Request<T> {
 
     pub(super) fn is_write(&self) -> bool {
         self.parts.idempotency_key.is_some()
-    }
-
-    pub(super) fn wait(&self) -> Duration {
-        self.parts.wait
-    }
-
-    pub(super) fn download(&self) -> Option<&File> {
-        self.parts.download.as_deref()
     }
 
     pub(super) fn to_http(&self, server: &Url, token: Option<&str>) -> Result<HttpRequest, String> {

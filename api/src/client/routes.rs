@@ -7,11 +7,10 @@ use std::fs::File;
 
 use bytes::Bytes;
 use hyper::Method;
-use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::request::Request;
+use super::request::{Params, Request};
 use crate::audit::{AuditList, AuditParams};
 use crate::cluster::{
     Cluster, ClusterChanged, ClusterSettings, Latency, MemberList, NewLeader, NewMember, StateHash,
@@ -38,7 +37,7 @@ use crate::tokens::{Identity, NewToken, TokenCreated, TokenList, TokenWriteParam
 
 const NO_PARAMS: &NoParams = &NoParams {};
 
-fn get<T>(path: &[&str], params: &impl Serialize) -> Request<T> {
+fn get<T>(path: &[&str], params: &impl Params) -> Request<T> {
     Request::new(Method::GET, path, params)
 }
 

@@ -7,7 +7,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpSocket;
 
 use super::transport::Address;
 use super::*;
@@ -28,11 +28,9 @@ fn ok(body: Value) -> Step {
 }
 
 fn problem(status: u16) -> Step {
-    Step::Reply(
-        status,
-        "",
-        json!({"type": "urn:chancery:problem:kind", "detail": format!("said {status}"), "errors": [{"line": 3, "message": "m"}]}),
-    )
+    let (detail, errors) = (format!("said {status}"), json!([{"line": 3, "message": "m"}]));
+    let body = json!({"type": "urn:chancery:problem:kind", "detail": detail, "errors": errors});
+    Step::Reply(status, "", body)
 }
 
 struct Scripted {
@@ -43,10 +41,10 @@ struct Scripted {
 
 impl Scripted {
     /// Repeats its last step for ever.
-    async fn new(steps: &[Step]) -> Scripted {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server =
-            Scripted { address: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
+    fn new(steps: &[Step]) -> Scripted {
+        let (socket, address) = closed();
+        let listener = socket.listen(128).unwrap();
+        let server = Scripted { address, seen: Arc::default() };
         let (seen, steps) = (server.seen.clone(), steps.to_vec());
         tokio::spawn(async move {
             let mut frozen = Vec::new();
@@ -62,10 +60,8 @@ impl Scripted {
                 seen.lock().push((head, Instant::now()));
                 match step {
                     Step::Reply(status, headers, body) => {
-                        let reply = format!(
-                            "HTTP/1.1 {status} X\r\n{headers}connection: close\r\n\r\n{body}"
-                        );
-                        stream.write_all(reply.as_bytes()).await.unwrap();
+                        let head = format!("HTTP/1.1 {status} X\r\n{headers}connection: close");
+                        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
                     }
                     Step::HangUp => {}
                     Step::Freeze => frozen.push(stream),
@@ -108,17 +104,9 @@ fn read<T>(route: &str) -> Request<T> {
 #[tokio::test]
 async fn a_write_keeps_its_key_through_every_kind_of_failure() {
     let (_held, refusing) = closed();
-    let mut servers = Vec::new();
-    for step in [
-        problem(503),
-        problem(429),
-        problem(504),
-        Step::HangUp,
-        Step::Freeze,
-        ok(json!({"done": true})),
-    ] {
-        servers.push(Scripted::new(&[step]).await);
-    }
+    let done = ok(json!({"done": true}));
+    let steps = [problem(503), problem(429), problem(504), Step::HangUp, Step::Freeze, done];
+    let servers = steps.map(|step| Scripted::new(&[step]));
     let addresses: Vec<_> =
         std::iter::once(&refusing).chain(servers.iter().map(|server| &server.address)).collect();
     let client = client(&addresses, 0);
@@ -143,7 +131,7 @@ async fn the_outcome_is_unknown_only_if_a_write_may_have_arrived() {
         (Step::HangUp, write().dry_run(true), false),
         (problem(504), read("cluster"), false),
     ] {
-        let (first, second) = (Scripted::new(&[first]).await, Scripted::new(&[problem(503)]).await);
+        let (first, second) = (Scripted::new(&[first]), Scripted::new(&[problem(503)]));
         let (_held, refusing) = closed();
         let client = client(&[&first.address, &second.address, &refusing], 0);
         let replicas = match (client.send(&request).await.unwrap_err(), is_in_doubt) {
@@ -162,8 +150,7 @@ async fn a_typed_request_has_its_query_and_skips_a_reply_of_another_shape() {
         "name": "s", "version": 2, "revision": 7, "hash": "h", "changed": true, "warnings": [],
         "from_a_later_release": 1,
     });
-    let (other, replica) =
-        (Scripted::new(&[ok(json!({}))]).await, Scripted::new(&[ok(written.clone())]).await);
+    let (other, replica) = (Scripted::new(&[ok(json!({}))]), Scripted::new(&[ok(written.clone())]));
     let params = SnapshotWriteParams {
         message: "a b".into(),
         external_cluster: vec!["x".into(), "y".into()],
@@ -192,7 +179,7 @@ async fn a_reply_may_hold_values_of_a_later_release_and_a_request_may_not() {
             "waves": [{"wave": "zone:a", "state": "held", "sample": []}],
         },
     });
-    let server = Scripted::new(&[ok(written)]).await;
+    let server = Scripted::new(&[ok(written)]);
     let request = routes::undelete_snapshot("s", &SnapshotWriteParams::default());
     let written = client(&[&server.address], 0).send(&request).await.unwrap().body;
     assert_eq!(written.rollout.unwrap().state.to_string(), "queued");
@@ -202,8 +189,7 @@ async fn a_reply_may_hold_values_of_a_later_release_and_a_request_may_not() {
 
 #[tokio::test]
 async fn a_refusal_is_final() {
-    let (first, second) =
-        (Scripted::new(&[problem(422)]).await, Scripted::new(&[ok(json!({}))]).await);
+    let (first, second) = (Scripted::new(&[problem(422)]), Scripted::new(&[ok(json!({}))]));
     let error = client(&[&first.address, &second.address], 60).send(&write()).await.unwrap_err();
     let Error::Refused { problem, after_doubt: false } = &error else { panic!("{error:?}") };
     assert_eq!((error.code(), problem.errors[0].line), (Some("kind"), Some(3)));
@@ -212,15 +198,13 @@ async fn a_refusal_is_final() {
 
 #[tokio::test]
 async fn retry_after_is_honoured_within_the_time_allowed() {
-    let server =
-        Scripted::new(&[Step::Reply(429, "retry-after: 1\r\n", json!({})), ok(json!({}))]).await;
+    let busy_once = |header| Scripted::new(&[Step::Reply(429, header, json!({})), ok(json!({}))]);
+    let server = busy_once("retry-after: 1\r\n");
     client(&[&server.address], 60).send(&write()).await.unwrap();
     let times: Vec<_> = server.seen.lock().iter().map(|(_, time)| *time).collect();
     assert!(times[1] - times[0] >= Duration::from_secs(1));
 
-    let server =
-        Scripted::new(&[Step::Reply(429, "retry-after: 4000000000\r\n", json!({})), ok(json!({}))])
-            .await;
+    let server = busy_once("retry-after: 4000000000\r\n");
     let error = client(&[&server.address], 60).send(&write()).await.unwrap_err();
     assert!(matches!(error, Error::Unavailable { is_write: true, .. }), "{error:?}");
 }
@@ -240,13 +224,13 @@ async fn lists_follow_paging() {
         ok(json!({"proxies": [1, 2], "unreachable": ["c"], "next": "b&b"})),
         ok(json!({"proxies": [3], "unreachable": ["b", "c"], "next": null})),
     ];
-    let server = Scripted::new(&pages).await;
+    let server = Scripted::new(&pages);
     let list = read::<Numbers>("proxies");
     let all = client(&[&server.address], 0).list(&list, None).await.unwrap();
     assert_eq!(all.json, json!({"proxies": [1, 2, 3], "unreachable": ["b", "c"]}));
     assert!(server.seen.lock()[1].0.contains("after=b%26b"));
 
-    let endless = Scripted::new(&pages[..1]).await;
+    let endless = Scripted::new(&pages[..1]);
     let client = client(&[&endless.address], 0);
     assert_eq!(client.list(&list, Some(1)).await.unwrap().proxies, [1]);
     assert!(matches!(client.list(&list, None).await, Err(Error::EndlessList("proxies"))));
@@ -256,9 +240,8 @@ async fn lists_follow_paging() {
 #[tokio::test]
 async fn each_address_of_a_name_is_tried_and_the_name_is_resolved_again() {
     let (_held, refusing) = closed();
-    let (draining, dying) =
-        (Scripted::new(&[problem(503)]).await, Scripted::new(&[Step::HangUp]).await);
-    let moved = Scripted::new(&[ok(json!({"done": true}))]).await;
+    let (draining, dying) = (Scripted::new(&[problem(503)]), Scripted::new(&[Step::HangUp]));
+    let moved = Scripted::new(&[ok(json!({"done": true}))]);
     let answers = Mutex::new(vec![
         vec![&draining.address, &moved.address],
         vec![&draining.address, &dying.address, &refusing],
@@ -279,13 +262,10 @@ async fn each_address_of_a_name_is_tried_and_the_name_is_resolved_again() {
 
 #[tokio::test]
 async fn a_refused_token_does_not_end_the_doubt() {
-    let unauthenticated = Step::Reply(
-        401,
-        "",
-        json!({"type": "urn:chancery:problem:unauthenticated", "detail": "no"}),
-    );
+    let body = json!({"type": "urn:chancery:problem:unauthenticated", "detail": "no"});
+    let unauthenticated = Step::Reply(401, "", body);
     for (first, code) in [(problem(503), Some("unauthenticated")), (Step::HangUp, None)] {
-        let server = Scripted::new(&[first, unauthenticated.clone()]).await;
+        let server = Scripted::new(&[first, unauthenticated.clone()]);
         let client = client(&[&server.address], 60).with_token("t0ken");
         let error = client.send(&write()).await.unwrap_err();
         assert_eq!((error.code(), error.is_in_doubt()), (code, code.is_none()));
@@ -297,8 +277,8 @@ async fn a_refused_token_does_not_end_the_doubt() {
 async fn a_download_that_is_cut_short_starts_over_at_the_next_replica() {
     let binary = "content-type: application/octet-stream\r\n";
     let promised = "content-type: application/octet-stream\r\ncontent-length: 99\r\n";
-    let cut = Scripted::new(&[Step::Reply(200, promised, json!(1111111))]).await;
-    let whole = Scripted::new(&[Step::Reply(200, binary, json!(22))]).await;
+    let cut = Scripted::new(&[Step::Reply(200, promised, json!(1111111))]);
+    let whole = Scripted::new(&[Step::Reply(200, binary, json!(22))]);
     let file = tempfile::NamedTempFile::new().unwrap();
     let request = routes::backup(&ReadParams::default(), file.reopen().unwrap());
     client(&[&cut.address, &whole.address], 0).send(&request).await.unwrap();
@@ -307,7 +287,7 @@ async fn a_download_that_is_cut_short_starts_over_at_the_next_replica() {
 
 #[tokio::test]
 async fn a_proxy_forwards_plain_requests_and_is_asked_for_a_tunnel_for_tls() {
-    let proxy = Scripted::new(&[ok(json!({})), problem(403)]).await;
+    let proxy = Scripted::new(&[ok(json!({})), problem(403)]);
     for (url, start, works) in [
         ("http://replicas.invalid:1", "GET http://replicas.invalid:1/v1/cluster ", true),
         ("https://replicas.invalid", "CONNECT replicas.invalid:443 ", false),
@@ -317,10 +297,8 @@ async fn a_proxy_forwards_plain_requests_and_is_asked_for_a_tunnel_for_tls() {
             Matcher::builder().all(format!("http://u:p@{}", proxy.address)).build();
         assert_eq!(client.send(&read::<Value>("cluster")).await.is_ok(), works);
         let head = proxy.seen.lock().last().unwrap().0.clone();
-        assert!(
-            head.starts_with(start) && head.contains("proxy-authorization: Basic dTpw"),
-            "{head}"
-        );
+        assert!(head.starts_with(start), "{head}");
+        assert!(head.contains("proxy-authorization: Basic dTpw"), "{head}");
     }
 }
 

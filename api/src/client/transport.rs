@@ -11,10 +11,10 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use http_body_util::Full;
+use hyper::Response;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
-use hyper::{Request, Response};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
@@ -29,6 +29,7 @@ use tower::{BoxError, ServiceExt};
 use url::Url;
 
 use super::config::{host, is_loopback};
+use super::request::HttpRequest;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A name may have more addresses than anyone would wait for.
@@ -56,8 +57,8 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.url.as_str().trim_end_matches('/'))?;
         match self.address {
-            Address::Direct(address) if self.url.domain().is_some() => {
-                write!(f, " ({})", address.ip())
+            Address::Direct(socket) if self.url.domain().is_some() => {
+                write!(f, " ({})", socket.ip())
             }
             _ => Ok(()),
         }
@@ -127,10 +128,8 @@ impl Transport {
                     let tunnel = tunnel.with_headers(headers(Some(&proxy)));
                     (tunnel.oneshot(url.as_str().parse()?).await?.into_inner(), None)
                 } else {
-                    (
-                        HttpConnector::new().oneshot(proxy.uri().clone()).await?.into_inner(),
-                        Some(proxy),
-                    )
+                    let socket = HttpConnector::new().oneshot(proxy.uri().clone()).await?;
+                    (socket.into_inner(), Some(proxy))
                 }
             }
             (Address::Proxied, _) => return Err("only an http:// proxy can be used".into()),
@@ -161,10 +160,7 @@ impl Connection {
     }
 
     /// The request's URI must be absolute.
-    pub async fn send(
-        mut self,
-        mut request: Request<Full<Bytes>>,
-    ) -> hyper::Result<Response<Incoming>> {
+    pub async fn send(mut self, mut request: HttpRequest) -> hyper::Result<Response<Incoming>> {
         let uri = request.uri().clone();
         let authority = uri.authority().and_then(|authority| authority.as_str().parse().ok());
         request.headers_mut().extend(authority.map(|authority| (HOST, authority)));
