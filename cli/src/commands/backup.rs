@@ -1,4 +1,4 @@
-//! `backup`. The file gets its name only once it is complete, verified and synced.
+//! `backup`, and `restore`, which makes the data folder of a new cluster's first member.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use chancery_api::client::routes;
 use chancery_api::common::ReadParams;
-use chancery_store::Keys;
 use chancery_store::backup::{self, BackupInfo};
+use chancery_store::{Config, Keys};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::connection::ConnectionFlags;
 use crate::output::Output;
+use crate::values::{HostPort, shell_quote};
 
 /// Only the owner may read a backup: it holds every private key.
 const MODE: u32 = 0o600;
@@ -38,15 +39,16 @@ pub struct Backup {
     connection: ConnectionFlags,
 }
 
-pub fn load_keys(file: Option<&Path>) -> Result<Option<Keys>, Failure> {
+fn load_keys(file: Option<&Path>) -> Result<Option<Keys>, Failure> {
     file.map(Keys::load).transpose().map_err(|error| Failure::usage(error.to_string()))
 }
 
-pub fn info_to_json(info: &BackupInfo) -> Value {
+fn info_to_json(info: &BackupInfo) -> Value {
     json!({"cluster": info.cluster, "epoch": info.epoch, "revision": info.revision, "bytes": info.bytes})
 }
 
 impl Backup {
+    /// The file gets its name only once it is complete, verified and synced.
     pub async fn run(self) -> Outcome {
         let shown = self.file.display();
         let unwritable = |error| Failure::io(format!("cannot write {shown}"), error);
@@ -113,5 +115,100 @@ impl Backup {
                 .map_err(|error| Failure::io("the backup fails its check, and was not kept", error))
         });
         check.await.map_err(|error| Failure::io("cannot check the backup", error))?
+    }
+}
+
+/// The default of `serve --peer-addr`.
+const DEFAULT_PEER_ADDR: &str = "127.0.0.1:18100";
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// The file that `backup` wrote
+    #[arg(short, long, value_name = "FILE")]
+    file: PathBuf,
+    /// The name of the member that is made
+    #[arg(long)]
+    name: String,
+    /// Its data folder, which must be empty or missing
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// All members of the new cluster, this one included; the others start empty and copy from this one
+    #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = parse_member)]
+    initial_cluster: Vec<(String, HostPort)>,
+    /// Where the other members reach this one [default: its entry in --initial-cluster, else 127.0.0.1:18100]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise_peer_addr: Option<HostPort>,
+    /// The key file, if the backup is encrypted or the new folder is to be
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn parse_member(text: &str) -> Result<(String, HostPort), String> {
+    let (name, address) =
+        text.split_once('=').ok_or("expected NAME=HOST:PORT, such as a=10.0.0.1:18100")?;
+    Ok((name.trim().to_owned(), address.parse()?))
+}
+
+impl Restore {
+    pub fn run(self) -> Outcome {
+        let listed = self
+            .initial_cluster
+            .iter()
+            .find(|(name, _)| *name == self.name)
+            .map(|(_, address)| address);
+        let address = match self.advertise_peer_addr.as_ref().or(listed) {
+            Some(address) => address.clone(),
+            None => DEFAULT_PEER_ADDR.parse().map_err(Failure::usage)?,
+        };
+        let members =
+            self.initial_cluster.iter().map(|(name, address)| (name.clone(), address.to_string()));
+        let config = Config {
+            initial_cluster: members.collect(),
+            keys: load_keys(self.key_file.as_deref())?,
+            ..Config::new(&self.name, &self.data_dir, address.to_string())
+        };
+        let info = backup::restore(&self.file, &config)
+            .map_err(|error| Failure::negative(error.to_string()))?;
+
+        let all: Vec<_> = config
+            .initial_cluster
+            .iter()
+            .map(|(name, address)| format!("{name}={address}"))
+            .collect();
+        let key_file = self.key_file.as_ref().map(|file| shell_quote(&file.to_string_lossy()));
+        let keys = key_file.map(|file| format!(" --key-file {file}")).unwrap_or_default();
+        let serve = |name: &str, folder: &str, address: &HostPort| {
+            let members = match &all[..] {
+                [] => String::new(),
+                all => format!(" --initial-cluster {}", shell_quote(&all.join(","))),
+            };
+            let (name, folder, peer) =
+                (shell_quote(name), shell_quote(folder), address.serve_flags());
+            format!("chancery serve --name {name} --data-dir {folder} {peer}{members}{keys}")
+        };
+        let first = serve(&self.name, &self.data_dir.to_string_lossy(), &address);
+        let others = self.initial_cluster.iter().filter(|(name, _)| *name != self.name);
+        let mut others: Vec<_> =
+            others.map(|(name, address)| serve(name, "EMPTY_DIR", address)).collect();
+        if others.is_empty() {
+            others.push(format!(
+                "chancery serve --name NAME --data-dir EMPTY_DIR --join {}{keys}",
+                shell_quote(&address.to_string())
+            ));
+        }
+
+        let mut report = info_to_json(&info);
+        report["next"] = std::iter::once(&first).chain(&others).cloned().collect();
+        self.output.report(&report, |page| {
+            page.line(&format!("Restored revision {} as the new cluster {}, epoch {}", info.revision, info.cluster, info.epoch));
+            page.line("");
+            page.line("Stop what is left of the old cluster. Then start this member, adding your usual flags:");
+            page.line(&format!("  {first}"));
+            page.line("Start the others in empty folders, and do not restore there. They copy from this one:");
+            others.iter().for_each(|command| page.line(&format!("  {command}")));
+        })?;
+        Ok(Exit::Done)
     }
 }

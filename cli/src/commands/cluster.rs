@@ -1,14 +1,16 @@
-//! `cluster`.
+//! `cluster` and `member`.
 
-use chancery_api::client::routes;
-use chancery_api::cluster::{self, Region};
+use chancery_api::client::{Client, Error, Reply, routes};
+use chancery_api::cluster::{self, ClusterChanged, ClusterSettings, NewLeader, NewMember, Region};
+use serde_json::json;
 
 use super::freeze;
-use super::member::member_table;
-use crate::failure::{Exit, Outcome};
+use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::connection::ConnectionFlags;
 use crate::output::Output;
-use crate::term::{self, count};
+use crate::output::table::{optional, table};
+use crate::term::{self, Page, count};
+use crate::values::{self, HostPort, shell_quote};
 
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -54,4 +56,158 @@ fn summary(cluster: &cluster::Cluster) -> Vec<String> {
     }
     lines.retain(|line| !cluster.warnings.iter().any(|warning| warning.eq_ignore_ascii_case(line)));
     lines
+}
+
+#[derive(clap::Args)]
+pub struct Member {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the members; works without a quorum
+    List,
+    /// Add a member that has not started yet, and will join under this name; `serve --join` alone also adds one
+    Add {
+        /// The new member's name
+        #[arg(value_parser = values::name)]
+        name: String,
+        /// Where the others are to reach it
+        #[arg(long, value_name = "HOST:PORT")]
+        peer_addr: HostPort,
+        /// Leave it without a vote, instead of promoting it once it has caught up
+        #[arg(long)]
+        learner: bool,
+    },
+    /// Give a learner a vote
+    Promote {
+        /// The learner's name
+        #[arg(value_parser = values::name)]
+        name: String,
+    },
+    /// Remove a member, which then stops
+    Remove {
+        /// The member's name
+        #[arg(value_parser = values::name)]
+        name: String,
+    },
+    /// Hand leadership to a voter
+    Lead {
+        /// The voter's name [default: any but the leader]
+        #[arg(value_parser = values::name)]
+        name: Option<String>,
+    },
+    /// Keep the leader in a region, while a healthy voter is there
+    PreferRegion {
+        /// A region, as the members' --region gives it
+        #[arg(value_parser = values::name, required_unless_present = "none")]
+        region: Option<String>,
+        /// Prefer no region
+        #[arg(long, conflicts_with = "region")]
+        none: bool,
+    },
+}
+
+impl Member {
+    pub async fn run(self) -> Outcome {
+        let client = self.connection.client()?;
+        // The report reads "SUBJECT is now STATE".
+        let (request, subject, state) = match &self.action {
+            Action::List => {
+                let list = client.send(&routes::list_members()).await?;
+                self.output.report(&list.json, |page| member_table(page, &list.members))?;
+                return Ok(Exit::Done);
+            }
+            Action::Add { name, peer_addr, learner } => {
+                let member = NewMember {
+                    name: name.clone(),
+                    peer_addr: peer_addr.to_string(),
+                    learner: *learner,
+                };
+                (routes::add_member(&member), format!("Member {name}"), "added")
+            }
+            Action::Promote { name } => {
+                (routes::promote_member(name), format!("Member {name}"), "a voter")
+            }
+            Action::Remove { name } => {
+                (routes::remove_member(name), format!("Member {name}"), "removed")
+            }
+            Action::Lead { name } => {
+                let request = routes::move_leader(&NewLeader { name: name.clone() });
+                (request, "The leader".to_owned(), name.as_deref().unwrap_or("another"))
+            }
+            Action::PreferRegion { region, .. } => {
+                let request =
+                    routes::patch_cluster(&ClusterSettings { preferred_region: region.clone() });
+                (request, "The preferred region".to_owned(), region.as_deref().unwrap_or("none"))
+            }
+        };
+        let reply = match client.send(&request).await {
+            Err(error) if error.code() == Some("not-found") => self.not_found(error)?,
+            reply => reply?,
+        };
+        term::warn_all(&reply.warnings);
+        let state = reply.leader.as_deref().unwrap_or(state);
+        let when = if reply.changed { "now" } else { "already" };
+        self.output
+            .report(&reply.json, |page| page.line(&format!("{subject} is {when} {state}")))?;
+        if let Action::Add { name, peer_addr, learner } = &self.action
+            && let Ok(peers) = voter_addresses(&client).await
+        {
+            let (name, learner) = (shell_quote(name), if *learner { " --learner" } else { "" });
+            term::note(&format!(
+                "Start it, in an empty folder: chancery serve --name {name} --data-dir DIR {} --join {}{learner}",
+                peer_addr.serve_flags(),
+                shell_quote(&peers),
+            ));
+        }
+        Ok(Exit::Done)
+    }
+
+    /// A removal that finds no member has succeeded if an earlier try of it went unanswered.
+    fn not_found(&self, error: Error) -> Result<Reply<ClusterChanged>, Failure> {
+        match (&self.action, &error) {
+            (Action::Remove { .. }, Error::Refused { after_doubt: true, .. }) => {
+                let body = ClusterChanged { changed: true, leader: None, warnings: Vec::new() };
+                Ok(Reply { json: json!(body), body })
+            }
+            _ => Err(Failure::from(error).hint("`chancery member list` lists them")),
+        }
+    }
+}
+
+/// The voters' peer addresses, as `--join` takes them.
+async fn voter_addresses(client: &Client) -> Result<String, Error> {
+    let list = client.send(&routes::list_members()).await?;
+    let voters = list.members.iter().filter(|member| member.voter);
+    Ok(voters.map(|member| member.peer_addr.as_str()).collect::<Vec<_>>().join(","))
+}
+
+fn member_table(page: &mut Page, members: &[cluster::Member]) {
+    let row = |member: &cluster::Member| {
+        let disk = match (member.disk_full, member.reachable) {
+            (true, _) => "full",
+            (false, true) => "ok",
+            (false, false) => "",
+        };
+        [
+            member.name.clone(),
+            member.role.to_string(),
+            member.region.clone(),
+            member.peer_addr.clone(),
+            optional(member.applied),
+            if member.voter { "yes" } else { "no" }.to_owned(),
+            optional(member.streams),
+            disk.to_owned(),
+            optional(member.release.as_ref()),
+        ]
+    };
+    let header =
+        ["NAME", "ROLE", "REGION", "PEER", "APPLIED", "VOTER", "STREAMS", "DISK", "RELEASE"];
+    table(page, header, members.iter().map(row));
 }

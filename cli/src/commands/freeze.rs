@@ -5,8 +5,8 @@ use chancery_api::common::ReadParams;
 use chancery_api::freeze::{self, FreezeParams};
 
 use crate::failure::{Exit, Outcome};
-use crate::flags::attribution::{AUTHOR_HELP, author_or_login_name};
 use crate::flags::connection::ConnectionFlags;
+use crate::flags::write::{AUTHOR_HELP, author_or_login_name};
 use crate::output::Output;
 use crate::output::table::time;
 use crate::term;

@@ -11,10 +11,8 @@ mod endpoints;
 mod freeze;
 mod manifests;
 mod manual;
-mod member;
 mod offline;
 mod proxies;
-mod restore;
 mod rollout;
 mod serve;
 mod snapshots;
@@ -44,7 +42,7 @@ pub enum Command {
     /// Compare files with a snapshot, or two of its versions; exits 1 if they differ
     Diff(snapshots::diff::Diff),
     /// List a snapshot's versions, newest first
-    History(snapshots::history::History),
+    History(snapshots::get::History),
     /// Write an earlier version's content as a new version
     Rollback(snapshots::rollback::Rollback),
     /// Watch and steer versions that go out in waves, and set default waves
@@ -52,7 +50,7 @@ pub enum Command {
     /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
     Delete(snapshots::delete::Delete),
     /// Bring back a snapshot that was deleted in the last week, or list those
-    Undelete(snapshots::undelete::Undelete),
+    Undelete(snapshots::rollback::Undelete),
     /// Manage live endpoints, which change without making versions
     Endpoints(endpoints::Endpoints),
     /// Manage protobuf descriptor sets for extensions that are not built in
@@ -64,11 +62,11 @@ pub enum Command {
     /// Show the replicas, their leader, and whether they would survive losing a region
     Cluster(cluster::Cluster),
     /// Add, promote and remove replicas, and move the leader
-    Member(member::Member),
+    Member(cluster::Member),
     /// Write the whole store to a file, from a running cluster or a stopped member
     Backup(backup::Backup),
     /// Make the first member of a new cluster from a backup, without a server
-    Restore(restore::Restore),
+    Restore(backup::Restore),
     /// Manage the tokens of the admin API
     Token(tokens::Tokens),
     /// List who changed what, newest first

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::manifests::offline::CompiledManifests;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::input::{InputFlags, ONLY_FOR_MANIFESTS, refuse_flags};
-use crate::flags::role::RoleFlags;
+use crate::flags::target::RoleFlags;
 use crate::input::{self, Input};
 use crate::json::items;
 use crate::output::Output;

@@ -11,12 +11,11 @@ use chancery_api::rollouts::{
 use serde_json::json;
 
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::attribution::Attribution;
 use crate::flags::connection::ConnectionFlags;
 use crate::flags::override_help;
-use crate::flags::rollout::RolloutLimits;
-use crate::flags::snapshot::SnapshotArg;
+use crate::flags::target::SnapshotArg;
 use crate::flags::wait::{WaitFlags, WaitOptions};
+use crate::flags::write::{Attribution, RolloutLimits};
 use crate::output::Output;
 use crate::output::table::{optional, table, time};
 use crate::term::{self, Page};

@@ -1,11 +1,8 @@
 //! Groups of flags that several commands take.
 
-pub mod attribution;
 pub mod connection;
 pub mod input;
-pub mod role;
-pub mod rollout;
-pub mod snapshot;
+pub mod target;
 pub mod wait;
 pub mod write;
 

@@ -1,12 +1,11 @@
-//! The flags of every command that makes a version.
+//! The flags of the commands that write.
 
 use chancery_api::manifests::ManifestWriteParams;
+use chancery_api::policy::{Share, Span, Stages};
 use chancery_api::snapshots::SnapshotWriteParams;
 
-use super::attribution::Attribution;
 use super::connection::ConnectionFlags;
 use super::input::{ONLY_FOR_MANIFESTS, refuse_flags};
-use super::rollout::{RolloutFlags, RolloutLimits};
 use super::wait::{WaitFlags, WaitOptions};
 use crate::failure::Failure;
 use crate::output::Output;
@@ -80,4 +79,78 @@ impl WriteFlags {
         ];
         refuse_flags(flags, ONLY_FOR_MANIFESTS)
     }
+}
+
+/// How a write asks for a rollout.
+#[derive(clap::Args)]
+pub struct RolloutFlags {
+    /// Release in waves, such as 1,25%,100% or region:eu; `none` overrides the snapshot's policy
+    #[arg(long, value_name = "WAVES")]
+    pub rollout: Option<Stages>,
+    #[command(flatten)]
+    pub limits: RolloutLimits,
+}
+
+#[derive(clap::Args)]
+pub struct RolloutLimits {
+    /// How long each wave must stay healthy [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    pub bake: Option<Span>,
+    /// How long a proxy of a wave may be silent [default: the bake time, within 20s and 2m]
+    #[arg(long, value_name = "DURATION")]
+    pub patience: Option<Span>,
+    /// The share of the proxies reached so far that may fail without ending the rollout [default: 0%]
+    #[arg(long, value_name = "SHARE")]
+    pub tolerate: Option<Share>,
+}
+
+impl RolloutFlags {
+    pub fn is_given(&self) -> bool {
+        self.rollout.is_some() || self.limits.is_given()
+    }
+}
+
+impl RolloutLimits {
+    pub fn is_given(&self) -> bool {
+        self.bake.is_some() || self.patience.is_some() || self.tolerate.is_some()
+    }
+}
+
+pub const AUTHOR_HELP: &str =
+    "Who, for the history [default: your login name]; with a token, it is the token's name";
+
+#[derive(clap::Args)]
+pub struct Attribution {
+    /// Why, for the history and the audit trail
+    #[arg(short, long)]
+    pub message: Option<String>,
+    #[arg(long, value_name = "NAME", help = AUTHOR_HELP)]
+    author: Option<String>,
+}
+
+impl Attribution {
+    pub fn message(&self) -> String {
+        self.message.clone().unwrap_or_default()
+    }
+
+    pub fn author(&self) -> String {
+        author_or_login_name(self.author.clone())
+    }
+}
+
+pub fn author_or_login_name(author: Option<String>) -> String {
+    author.or_else(login_name).unwrap_or_default()
+}
+
+/// Containers and cron jobs often set none of the variables, so the password file is the last resort.
+fn login_name() -> Option<String> {
+    let from_variable = ["USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));
+    from_variable.or_else(|| {
+        let uid = rustix::process::getuid().as_raw().to_string();
+        let users = std::fs::read_to_string("/etc/passwd").ok()?;
+        let entry = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
+        entry.split(':').next().map(str::to_owned)
+    })
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::envoy::settings::{internal_listeners, limits_layer};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::role::RoleFlags;
+use crate::flags::target::RoleFlags;
 use crate::values::HostPort;
 use crate::{output, term};
 

@@ -12,7 +12,7 @@ use super::offline;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::connection::ConnectionFlags;
 use crate::flags::input::InputFlags;
-use crate::flags::role::RoleFlags;
+use crate::flags::target::RoleFlags;
 use crate::output::Output;
 use crate::term::{self, Colour};
 

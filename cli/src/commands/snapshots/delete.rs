@@ -9,7 +9,7 @@ use crate::commands::manifests;
 use crate::failure::{Exit, Outcome};
 use crate::flags::input::InputFlags;
 use crate::flags::override_help;
-use crate::flags::snapshot::{NAME_OR_KIND_HELP, SnapshotArg};
+use crate::flags::target::{NAME_OR_KIND_HELP, SnapshotArg};
 use crate::flags::write::WriteFlags;
 use crate::output::table::time;
 use crate::{term, values};

@@ -10,7 +10,7 @@ use crate::commands::manifests;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::connection::ConnectionFlags;
 use crate::flags::input::InputFlags;
-use crate::flags::snapshot::SnapshotArg;
+use crate::flags::target::SnapshotArg;
 use crate::output::{self, Output};
 use crate::term::{self, Colour};
 

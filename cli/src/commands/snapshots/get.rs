@@ -1,18 +1,19 @@
-//! `get`.
+//! `get` and `history`.
+
+use std::num::NonZeroUsize;
 
 use chancery_api::client::{Client, routes};
 use chancery_api::common::{DocumentParams, ListParams};
-use chancery_api::snapshots::SnapshotSummary;
+use chancery_api::snapshots::{ListedVersion, SnapshotSummary};
 
-use super::history::version_row;
 use crate::commands::manifests::get::{ObjectFlags, could_be_kind};
 use crate::failure::{Exit, Outcome};
 use crate::flags::connection::ConnectionFlags;
 use crate::flags::input::refuse_flags;
 use crate::flags::override_help;
-use crate::flags::snapshot::{NAME_OR_KIND_HELP, SnapshotArg};
+use crate::flags::target::{NAME_OR_KIND_HELP, SnapshotArg};
 use crate::output::Output;
-use crate::output::table::{resource_table, table};
+use crate::output::table::{resource_table, short_hash, table, time};
 use crate::term;
 
 #[derive(clap::Args)]
@@ -86,4 +87,50 @@ impl Get {
         })?;
         Ok(Exit::Done)
     }
+}
+
+#[derive(clap::Args)]
+pub struct History {
+    #[command(flatten)]
+    target: SnapshotArg,
+    /// Show only the newest N versions
+    #[arg(long, value_name = "N")]
+    last: Option<NonZeroUsize>,
+    /// Read what the replica has, which works without a quorum but may be out of date
+    #[arg(long)]
+    stale: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+impl History {
+    pub async fn run(self) -> Outcome {
+        let params = ListParams { stale: self.stale, ..ListParams::default() };
+        let request = routes::list_versions(self.target.required()?, &params);
+        let list =
+            self.connection.client()?.list(&request, self.last.map(NonZeroUsize::get)).await?;
+        let header = ["VERSION", "HASH", "TIME", "AUTHOR", "MESSAGE"];
+        self.output.report(&list.json, |page| {
+            table(page, header, list.versions.iter().map(version_row))
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn version_row(ListedVersion { version, rejected }: &ListedVersion) -> [String; 5] {
+    let message = match rejected {
+        None => version.message.clone(),
+        Some(rejected) => {
+            format!("[rejected by {}] {}", rejected.proxy, version.message).trim_end().to_owned()
+        }
+    };
+    [
+        version.version.to_string(),
+        short_hash(&version.hash),
+        time(&version.time),
+        version.author.clone(),
+        message,
+    ]
 }

@@ -5,7 +5,5 @@ pub mod apply;
 pub mod delete;
 pub mod diff;
 pub mod get;
-pub mod history;
 pub mod rollback;
-pub mod undelete;
 mod write;

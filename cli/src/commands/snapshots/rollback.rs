@@ -1,13 +1,17 @@
-//! `rollback`.
+//! `rollback` and `undelete`, which write earlier content as a new version.
 
 use chancery_api::client::routes;
+use chancery_api::common::ListParams;
 use chancery_api::snapshots;
+use chancery_api::snapshots::DeletedSnapshot;
 
 use super::write;
-use crate::failure::Outcome;
+use crate::failure::{Exit, Outcome};
 use crate::flags::override_help;
-use crate::flags::snapshot::SnapshotArg;
+use crate::flags::target::SnapshotArg;
 use crate::flags::write::WriteFlags;
+use crate::output::table::{table, time};
+use crate::term;
 
 #[derive(clap::Args)]
 #[command(mut_args(override_help(
@@ -31,5 +35,51 @@ impl Rollback {
         let request = routes::roll_back(name, &self.write.snapshot_params(), &to);
         let reply = client.send(&request.if_match(self.write.if_version)).await?;
         write::finish(&client, &self.write, name, reply).await
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_args(override_help(
+    "positional_name",
+    "The deleted snapshot; without one, they are listed"
+)))]
+#[command(mut_args(override_help(
+    "if_version",
+    "Undelete only if it was deleted at this version"
+)))]
+#[command(mut_args(|arg| {
+    let is_unused = ["force", "rollout", "bake", "patience", "tolerate"].contains(&arg.get_id().as_str());
+    if is_unused { arg.hide(true) } else { arg }
+}))]
+pub struct Undelete {
+    #[command(flatten)]
+    target: SnapshotArg,
+    #[command(flatten)]
+    write: WriteFlags,
+}
+
+impl Undelete {
+    pub async fn run(self) -> Outcome {
+        let client = self.write.connection.client()?;
+        if let Some(name) = self.target.name() {
+            let request = routes::undelete_snapshot(name, &self.write.snapshot_params());
+            let reply = client.send(&request.if_match(self.write.if_version)).await?;
+            return write::finish(&client, &self.write, name, reply).await;
+        }
+        let list =
+            client.list(&routes::list_deleted_snapshots(&ListParams::default()), None).await?;
+        let row = |deleted: &DeletedSnapshot| {
+            [
+                deleted.name.clone(),
+                deleted.version.to_string(),
+                time(&deleted.time),
+                time(&deleted.kept_until),
+            ]
+        };
+        self.write.output.report(&list.json, |page| match &list.snapshots[..] {
+            [] => term::note("No deleted snapshot is kept"),
+            all => table(page, ["NAME", "VERSION", "DELETED", "KEPT UNTIL"], all.iter().map(row)),
+        })?;
+        Ok(Exit::Done)
     }
 }

@@ -1,4 +1,6 @@
-//! The name of the snapshot that a command acts on.
+//! The flags that name a snapshot, directly or as a proxy's role.
+
+use chancery_manifests::ProxyRole;
 
 use crate::failure::Failure;
 use crate::values;
@@ -29,5 +31,26 @@ impl SnapshotArg {
         self.name().ok_or_else(|| {
             Failure::usage("a snapshot's name is required").hint("`chancery get` lists them")
         })
+    }
+}
+
+/// A proxy's role, which is the name of its snapshot.
+#[derive(Default, clap::Args)]
+#[group(id = "role", multiple = false)]
+pub struct RoleFlags {
+    /// The role of a proxy that serves this Gateway API Gateway
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = ProxyRole::gateway)]
+    gateway: Option<ProxyRole>,
+    /// The role of a proxy with these labels, which serves the Istio Gateways that select them
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = ProxyRole::selector)]
+    selector: Option<ProxyRole>,
+    /// The role of a sidecar in this namespace
+    #[arg(long, value_name = "NAMESPACE", value_parser = ProxyRole::sidecar)]
+    sidecar: Option<ProxyRole>,
+}
+
+impl RoleFlags {
+    pub fn get(&self) -> Option<&ProxyRole> {
+        self.gateway.as_ref().or(self.selector.as_ref()).or(self.sidecar.as_ref())
     }
 }
